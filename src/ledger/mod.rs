@@ -1,0 +1,3 @@
+//! The ledger.
+mod rules;
+pub use rules::Rules;

@@ -1,0 +1,46 @@
+//! The settings that change how a report is read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Resource, UnitOverride};
+
+/// How the ledger reads reports. A verdict may not depend on a worker's own settings, so these
+/// travel through the journal, and the last worker to start or reload decides them for the zone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    /// Seconds without a report after which a host is silent.
+    pub service_down_time: u32,
+    /// Seconds after which a claim lapses on a host whose reports list no instances.
+    pub settle_time: u32,
+    /// For hosts that report no ratio of their own.
+    pub ram_allocation_ratio: f64,
+    pub cpu_allocation_ratio: f64,
+    pub disk_allocation_ratio: f64,
+    /// The first that matches a host applies.
+    pub report_units: Vec<UnitOverride>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            service_down_time: 60,
+            settle_time: 180,
+            ram_allocation_ratio: 1.0,
+            cpu_allocation_ratio: 1.0,
+            disk_allocation_ratio: 1.0,
+            report_units: Vec::new(),
+        }
+    }
+}
+
+impl Rules {
+    pub fn allocation_ratio(&self, resource: &Resource) -> f64 {
+        match resource {
+            Resource::Ram => self.ram_allocation_ratio,
+            Resource::Vcpu => self.cpu_allocation_ratio,
+            Resource::Disk => self.disk_allocation_ratio,
+            Resource::Custom(_) => 1.0,
+        }
+    }
+}

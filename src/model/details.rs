@@ -1,0 +1,23 @@
+//! What is remembered of an instance for as long as it holds room.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Properties, Resources, is_default};
+
+/// An instance's size and ties. The instances of one request share a copy. It holds no secret.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub size: Resources,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: Option<Name>,
+    /// The id of its server group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reservation: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_properties: Properties,
+}

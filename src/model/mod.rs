@@ -1,0 +1,29 @@
+//! Hosts, resources and requests: plain types that carry their units.
+
+mod details;
+mod refusal;
+mod report;
+mod request;
+mod resources;
+mod units;
+
+pub use details::Details;
+pub use refusal::Refusal;
+pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
+pub use request::{Flavor, Group, GroupPolicy, Image, Request, RequestKey, Retry, Tried};
+pub use resources::{Resource, Resources};
+pub use units::{Unit, UnitOverride};
+
+/// The name or id of a host, an instance, a project or the like. Cheap to clone.
+pub type Name = std::sync::Arc<str>;
+
+/// Extra specs, image properties and other tables of text.
+pub type Properties = std::collections::BTreeMap<Name, Name>;
+
+/// The topic of the hosts that run instances.
+pub const COMPUTE: &str = "compute";
+
+/// Keeps default values out of what is stored: `#[serde(skip_serializing_if = "is_default")]`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

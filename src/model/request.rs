@@ -1,0 +1,154 @@
+//! What a caller asks for, in one form for every generation. It holds no secret.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Properties, Resources, is_default};
+
+/// What a request is known by: a hash of its `_unique_id`, or else of its body.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RequestKey(u64, u64);
+
+impl RequestKey {
+    /// The key of these bytes. Keys are stored, so the hash may never change.
+    pub fn of(bytes: &[u8]) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_128(bytes);
+        Self((hash >> 64) as u64, hash as u64)
+    }
+
+    pub fn as_u128(self) -> u128 {
+        u128::from(self.0) << 64 | u128::from(self.1)
+    }
+}
+
+impl fmt::Debug for RequestKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.as_u128())
+    }
+}
+
+/// A request to place one or more like instances.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The kind of host wanted: `compute`, `volume`, ...
+    pub topic: Name,
+    /// The instances to place, in order. No id appears twice.
+    pub instances: Vec<Name>,
+    /// Fewer placements than this are a refusal of them all.
+    pub min_count: usize,
+    /// The flavor, as given.
+    pub flavor: Flavor,
+    /// What each instance takes from its host.
+    pub size: Resources,
+    /// The image to boot.
+    pub image: Image,
+    /// The owner.
+    pub project_id: Option<Name>,
+    /// Shared by the instances of one boot.
+    pub reservation_id: Option<Name>,
+    /// The availability zone asked for.
+    pub availability_zone: Option<Name>,
+    /// Scheduler hints. A hint given as one value is a list of one.
+    pub hints: BTreeMap<Name, Vec<Name>>,
+    /// Hosts to leave out.
+    pub ignore_hosts: Vec<Name>,
+    /// If not empty, the only hosts to consider, whatever the filters say.
+    pub force_hosts: Vec<Name>,
+    /// Earlier attempts to build these instances.
+    pub retry: Retry,
+    /// The server group that the instances join.
+    pub group: Option<Group>,
+}
+
+impl Request {
+    /// The values of a scheduler hint; empty if it was not given.
+    pub fn hint(&self, name: &str) -> &[Name] {
+        self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// An instance type.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Flavor {
+    /// Such as `m1.small`.
+    pub name: Option<Name>,
+    /// Memory, in MiB.
+    pub memory_mb: i64,
+    /// Virtual CPUs.
+    pub vcpus: i64,
+    /// The root disk, in GiB.
+    pub root_gb: i64,
+    /// The ephemeral disk, in GiB.
+    pub ephemeral_gb: i64,
+    /// Swap, in MiB.
+    pub swap_mb: i64,
+    /// What else the flavor asks of a host.
+    pub extra_specs: Properties,
+}
+
+/// The image that an instance boots.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Image {
+    /// Its id, if the request gives one.
+    pub id: Option<Name>,
+    /// Its properties, under their current names and in their canonical spelling.
+    pub properties: Properties,
+}
+
+/// The failed attempts behind a rescheduled request.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retry {
+    /// How many attempts came before this one. Zero for a new request.
+    pub attempts: u32,
+    /// Where they failed, oldest first.
+    pub hosts: Vec<Tried>,
+}
+
+/// A host on which a build failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tried {
+    /// The host's name.
+    pub host: Name,
+    /// One of its nodes, or `None` for all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<Name>,
+}
+
+/// A server group, as a request describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its uuid or name.
+    pub id: Name,
+    /// `None` if the request names only the id.
+    pub policy: Option<GroupPolicy>,
+    /// Instances known to be members, beyond those that were placed under this id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub members: Vec<Name>,
+}
+
+/// How a server group's members lie in relation to one another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum GroupPolicy {
+    /// All on one host.
+    Affinity,
+    /// Apart.
+    AntiAffinity {
+        /// How many may share a host; usually 1.
+        max_server_per_host: u32,
+    },
+    /// Together if possible.
+    SoftAffinity,
+    /// Apart if possible.
+    SoftAntiAffinity,
+}

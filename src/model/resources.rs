@@ -1,0 +1,91 @@
+//! Amounts of what hosts offer and instances take.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, is_default};
+
+/// One thing that a host can run out of.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Resource {
+    /// Memory, in MiB.
+    Ram,
+    /// Virtual CPUs.
+    Vcpu,
+    /// Local disk, in GiB.
+    Disk,
+    /// A countable resource, such as `VGPU` or `CUSTOM_FPGA`.
+    Custom(Name),
+}
+
+impl Resource {
+    /// What follows a number of this resource in a sentence.
+    pub(crate) fn unit(&self) -> &'static str {
+        match self {
+            Self::Ram => " MB",
+            Self::Disk => " GB",
+            Self::Vcpu | Self::Custom(_) => "",
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ram => "RAM",
+            Self::Vcpu => "vCPUs",
+            Self::Disk => "disk",
+            Self::Custom(name) => name,
+        })
+    }
+}
+
+/// The size of an instance, or the sum of several.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Resources {
+    /// Memory, in MiB.
+    pub memory_mb: i64,
+    /// Virtual CPUs.
+    pub vcpus: i64,
+    /// Local root and ephemeral disks, in GiB.
+    pub disk_gb: i64,
+    /// Swap, rounded up to GiB. Nova charges it to a host's disk but leaves it out when weighing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub swap_gb: i64,
+    /// Countable resources by name. No amount is zero.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub custom: BTreeMap<Name, i64>,
+}
+
+impl Resources {
+    /// How much of `resource` this takes from a host's capacity.
+    pub fn amount(&self, resource: &Resource) -> i64 {
+        match resource {
+            Resource::Ram => self.memory_mb,
+            Resource::Vcpu => self.vcpus,
+            Resource::Disk => self.disk_gb + self.swap_gb,
+            Resource::Custom(name) => self.custom.get(name).copied().unwrap_or(0),
+        }
+    }
+
+    /// Adds `other` this many `times`; a negative number takes it away.
+    pub(crate) fn add(&mut self, other: &Self, times: i64) {
+        self.memory_mb += other.memory_mb * times;
+        self.vcpus += other.vcpus * times;
+        self.disk_gb += other.disk_gb * times;
+        self.swap_gb += other.swap_gb * times;
+        for (name, amount) in &other.custom {
+            let sum = self.custom.entry(name.clone()).or_default();
+            *sum += amount * times;
+            if *sum == 0 {
+                self.custom.remove(name);
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Choosing hosts now.

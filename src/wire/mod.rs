@@ -1,0 +1,1 @@
+//! Messages of each generation, to and from the model.

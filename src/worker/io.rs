@@ -1,0 +1,101 @@
+//! What goes into a worker and what comes out. Whoever drives it does the I/O.
+
+use bytes::Bytes;
+
+use crate::model::Name;
+
+/// Something that happened on the bus or to the process.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// A new session began, and the topology is declared.
+    Connected,
+    /// The session ended. The broker will deliver its unacknowledged requests again, and no event
+    /// of that session follows.
+    Disconnected,
+    /// A message from the shared queue.
+    Request(Delivery),
+    /// The next message of the journal.
+    Journal(Entry),
+    /// The broker has taken responsibility for a publication. A negative confirm is no event: it
+    /// ends the session.
+    Confirmed {
+        id: PublicationId,
+        /// It was mandatory, and no queue took it.
+        returned: bool,
+    },
+    /// Take no more requests, and finish those in hand.
+    Drain,
+}
+
+/// A message from the shared queue, which stays the broker's until it is acknowledged.
+#[derive(Debug, Clone)]
+pub struct Delivery {
+    pub tag: DeliveryTag,
+    pub body: Bytes,
+    pub redelivered: bool,
+}
+
+/// A message of a stream.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// Where to resume reading. Offsets have gaps, and prove nothing about what was missed.
+    pub offset: u64,
+    pub origin: Origin,
+    pub body: Bytes,
+}
+
+/// The exchange through which an entry came, which a publisher cannot fake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// The fanout: a report.
+    Fanout,
+    /// The stream's own exchange: a worker's record.
+    Worker,
+    /// Any other. It counts for nothing.
+    Stranger,
+}
+
+/// Names a delivery within its session.
+pub type DeliveryTag = u64;
+
+/// Names a publication. A worker never uses one twice.
+pub type PublicationId = u64;
+
+/// Something for the driver to do, in the order given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    /// Publish, and answer with [`Event::Confirmed`].
+    Publish(Publication),
+    Acknowledge(DeliveryTag),
+    /// Read the journal from this offset, or from its first entry, in place of any earlier reading.
+    ReadJournal {
+        from: Option<u64>,
+    },
+    /// Start taking requests from the shared queue.
+    Consume,
+    /// Stop taking requests. Some that were already on their way may still arrive.
+    StopConsuming,
+}
+
+/// A JSON message to send, persistent and with a confirm.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Publication {
+    pub id: PublicationId,
+    pub to: Destination,
+    pub body: Bytes,
+}
+
+/// Where a publication goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Destination {
+    /// The journal, through its own exchange.
+    Journal,
+    /// The key `<topic>.<host>` on the control exchange. Mandatory.
+    Host { topic: Name, host: Name },
+    /// The zone's results key on the control exchange.
+    Results,
+    /// A caller's queue, through the default exchange.
+    Reply { queue: Name },
+    /// The rejected queue, with the properties of the delivery that is being turned away.
+    Rejected { delivery: DeliveryTag, cause: String },
+}
