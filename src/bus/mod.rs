@@ -1,1 +1,85 @@
-//! bus
+//! The transport: what a worker and its peers need of a broker, whether real or in memory.
+
+mod names;
+mod settings;
+mod url;
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use crate::worker::{Command, Event};
+pub use names::Names;
+pub use settings::{RabbitSettings, Settings};
+pub use url::TransportUrl;
+
+/// Why a bus could not be reached, or a session on it ended. No message holds a password.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Trying again may help: the broker is down or restarting, or something on it was deleted.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Someone must change a setting or the broker first. The message names the cure.
+    #[error("{0}")]
+    Misconfigured(String),
+}
+
+/// The way to one zone on a broker.
+pub trait Bus: Send + Sync + 'static {
+    type Session: Session;
+    type Client: Client;
+
+    /// The zone's `scheduler_topic`.
+    fn topic(&self) -> &str;
+
+    /// Makes one attempt, bounded in time, to connect a worker and declare all that it needs.
+    fn session(&self) -> impl Future<Output = Result<Self::Session, Error>>;
+
+    /// Makes one attempt to connect a peer. It declares the zone too, so that nothing is lost
+    /// when it is sent before the first worker starts.
+    fn client(&self) -> impl Future<Output = Result<Self::Client, Error>> + Send;
+}
+
+/// A worker's time on the bus, from one connect to the first failure. When it is closed or
+/// dropped, its unacknowledged requests go back to the shared queue.
+pub trait Session {
+    /// Starts on the commands, in order, without waiting. Polling carries them further, and
+    /// reports their failures.
+    fn submit(&mut self, commands: Vec<Command>);
+
+    /// Yields the next [`Event::Request`], [`Event::Journal`] or [`Event::Confirmed`]. An error
+    /// ends the session, which must not be polled again.
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>>;
+
+    /// Whether [`Command::Consume`] has taken effect, and has not been stopped since.
+    fn is_consuming(&self) -> bool;
+
+    /// Sends the acknowledgements that were submitted, and says goodbye.
+    fn close(self) -> impl Future<Output = ()>;
+}
+
+/// The bodies of the messages that reach a queue, acknowledged on receipt. It ends when the queue
+/// is deleted or the connection is lost.
+pub type Inbox = BoxStream<'static, Bytes>;
+
+/// The bus as compute nodes, the API tier and operators use it. Sending ends when the broker has
+/// confirmed the message, and many sends may be in flight at once.
+pub trait Client: Send + Sync + 'static {
+    /// Publishes a capability report on the fanout.
+    fn report(&self, body: Bytes) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Casts a request to the shared queue.
+    fn cast(&self, body: Bytes) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Declares the queue `compute.<host>`, which outlives the client, and consumes it.
+    fn host_inbox(&self, host: &str) -> impl Future<Output = Result<Inbox, Error>> + Send;
+
+    /// Binds a private queue to the results key, and consumes it.
+    fn results_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
+
+    /// Deletes all that the topic owns, and the queues of these hosts. The control exchange is
+    /// shared, so it goes only if it has the topic's own name. Stop the workers first, or they
+    /// will declare it all again.
+    fn delete_zone(&self, hosts: &[String]) -> impl Future<Output = Result<(), Error>> + Send;
+}
