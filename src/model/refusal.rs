@@ -7,8 +7,9 @@ use super::Resource;
 
 /// A rule's verdict against one host, with its numbers.
 ///
-/// Refusals are counted into the reason that a caller receives, so their text names no host and
-/// no other tenant.
+/// A caller's reason counts the hosts that each rule removed, and quotes the cause of one of them.
+/// So a cause is true of every host that the rule refuses, and names no host and no other tenant.
+/// What is particular to a host goes in the detail, which only an operator sees.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -27,14 +28,21 @@ pub enum Refusal {
     Other {
         /// Words that can follow a count of hosts: "3 *without the trait SSD*".
         cause: Cow<'static, str>,
+        /// This host's own figures.
+        detail: Option<String>,
     },
 }
 
 impl Refusal {
     /// A refusal in the rule's own words, which should read well after a count of hosts, as in
-    /// "3 *not in the zone east*". Hosts that are refused in the same words are counted together.
+    /// "3 *outside the zone east*".
     pub fn because(cause: impl Into<Cow<'static, str>>) -> Self {
-        Self::Other { cause: cause.into() }
+        Self::Other { cause: cause.into(), detail: None }
+    }
+
+    /// Like [`Self::because`], with figures that are particular to this host.
+    pub fn with_detail(cause: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
+        Self::Other { cause: cause.into(), detail: Some(detail.into()) }
     }
 }
 
@@ -44,7 +52,8 @@ impl fmt::Display for Refusal {
             Self::Short { resource, wanted, free } => {
                 write!(f, "short of {resource} (wanted {wanted}{}, free {free})", resource.unit())
             }
-            Self::Other { cause } => f.write_str(cause),
+            Self::Other { cause, detail: None } => f.write_str(cause),
+            Self::Other { cause, detail: Some(detail) } => write!(f, "{cause} ({detail})"),
         }
     }
 }
