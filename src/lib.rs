@@ -11,3 +11,6 @@ mod service;
 mod settings;
 mod wire;
 mod worker;
+
+pub use cli::run;
+pub use policy::Registry;

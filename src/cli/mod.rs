@@ -1,1 +1,50 @@
-//! cli
+//! The command line. Each command has a file, with its `Args` and a
+//! `run(Args, &Registry) -> Result<(), Failure>`.
+
+mod args;
+mod failure;
+mod logging;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::policy::Registry;
+use args::{BrokerArgs, ConfigArgs};
+use failure::{EXIT_CODES, Failure};
+
+const EXAMPLES: &str = "\
+Examples:
+  zonecast demo
+  zonecast worker --url amqp://guest:guest@localhost --http 127.0.0.1:8080
+  zonecast plan --config zonecast.toml --hosts hosts.jsonl requests.jsonl";
+
+#[derive(Parser)]
+#[command(name = "zonecast", version, about, after_help = format!("{EXAMPLES}\n\n{EXIT_CODES}"))]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// Runs the `zonecast` command line, with the filters and weighers of `registry`.
+///
+/// This is the whole of the stock program. To add rules of your own, register them and call this
+/// from your `main`:
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     zonecast::run(zonecast::Registry::default())
+/// }
+/// ```
+pub fn run(registry: Registry) -> ExitCode {
+    let outcome = dispatch(Cli::parse().command, &registry);
+    logging::flush();
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
+    match command {}
+}

@@ -1,1 +1,102 @@
-//! settings
+//! Composes the settings of every module, and loads them: defaults, then a file, then `ZONECAST_*`
+//! variables, then flags.
+//!
+//! Each module owns a serde type with `#[serde(default)]`. The options are read off its serialised
+//! defaults, so a new field is a new option. Avoid `flatten` and `skip_serializing_if` there: the
+//! first loses the types that text is converted to, and the second hides the option.
+
+mod environment;
+mod error;
+mod file;
+mod given;
+mod lenient;
+mod logging;
+mod ranges;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use crate::{bus, ledger, policy};
+pub use environment::FILE_VARIABLE;
+pub use error::{Error, Origin};
+use given::Given;
+pub use logging::{Level, Logging};
+use schema::{DEFAULT, Key, Part, Schema};
+
+const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
+const LOGGING: Part<Logging> = Part::within(DEFAULT);
+const BUS: Part<bus::Settings> = Part::within(DEFAULT);
+const RABBIT: Part<bus::RabbitSettings> = Part::within("oslo_messaging_rabbit");
+const POLICY: Part<policy::Settings> = Part::of_sections();
+
+fn schema() -> Schema {
+    [RULES.keys(), LOGGING.keys(), BUS.keys(), RABBIT.keys(), POLICY.keys()].into_iter().flatten().collect()
+}
+
+/// Where to look for settings. With none of these, the defaults are in force.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    /// Names and values of environment variables. Only `ZONECAST_*` ones are read.
+    pub variables: Vec<(String, String)>,
+    pub flags: Vec<Flag>,
+}
+
+/// A command-line flag that stands for an option of `[DEFAULT]`.
+#[derive(Clone)]
+pub struct Flag {
+    /// As typed: `--url`.
+    pub name: &'static str,
+    /// As in a file: `transport_url`.
+    pub option: &'static str,
+    pub value: String,
+}
+
+/// The settings in force.
+#[derive(Clone)]
+pub struct Settings {
+    pub rules: ledger::Rules,
+    pub policy: policy::Settings,
+    pub bus: bus::Settings,
+    pub rabbit: bus::RabbitSettings,
+    pub logging: Logging,
+    /// What was ignored, for the caller to log once logging has started.
+    pub warnings: Vec<String>,
+    origins: given::Origins,
+}
+
+impl Settings {
+    pub fn load(sources: &Sources) -> Result<Self, Error> {
+        let schema = schema();
+        let mut given = Given::default();
+        if let Some(path) = &sources.file {
+            given.overlay(file::read(path, &schema)?)?;
+        }
+        let (variables, warnings) = environment::read(&sources.variables, &schema);
+        given.overlay(variables)?;
+        given.overlay(sources.flags.iter().map(|flag| given::Assignment {
+            key: Key::new(Some(DEFAULT), flag.option),
+            value: flag.value.as_str().into(),
+            origin: Origin::Flag(flag.name),
+        }))?;
+
+        let settings = Self {
+            rules: given.read(&RULES)?,
+            policy: given.read(&POLICY)?,
+            bus: given.read(&BUS)?,
+            rabbit: given.read(&RABBIT)?,
+            logging: given.read(&LOGGING)?,
+            warnings,
+            origins: given.into_origins(),
+        };
+        ranges::check(&settings)?;
+        Ok(settings)
+    }
+
+    /// Builds the policy, and blames a bad option on the file or variable that set it.
+    pub fn build_policy(&self, registry: &policy::Registry) -> Result<policy::Policy, Error> {
+        policy::Policy::new(&self.policy, registry).map_err(|bad| self.origins.blame(&bad.key, bad.problem))
+    }
+}

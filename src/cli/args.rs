@@ -1,0 +1,78 @@
+//! The flags that commands share.
+
+use std::path::PathBuf;
+
+use super::{Failure, logging};
+use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
+
+/// For every command that reads settings.
+#[derive(Clone, clap::Args)]
+pub struct ConfigArgs {
+    /// Settings file: TOML, or JSON if its name ends in .json [env: ZONECAST_CONFIG]
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Least severe messages to log: error, warn, info, debug or trace [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<String>,
+    /// Log one JSON object a line
+    #[arg(long)]
+    log_json: bool,
+}
+
+/// For every command that talks to a zone.
+#[derive(Clone, clap::Args)]
+pub struct BrokerArgs {
+    /// The broker, as amqp://, amqps:// or rabbit://USER:PASSWORD@HOST:PORT/VHOST
+    ///
+    /// Other users of this machine can see a command line. To keep a password off it, set
+    /// ZONECAST_TRANSPORT_URL, or transport_url in the settings file.
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+impl ConfigArgs {
+    /// Loads the settings, and starts logging as they say.
+    pub fn load(&self) -> Result<Settings, Failure> {
+        start(&self.sources())
+    }
+
+    fn sources(&self) -> Sources {
+        let level =
+            self.log_level.clone().map(|value| Flag { name: "--log-level", option: "log_level", value });
+        let json =
+            self.log_json.then(|| Flag { name: "--log-json", option: "use_json", value: "true".into() });
+        let named_file =
+            || std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        Sources {
+            file: self.config.clone().or_else(named_file),
+            variables: std::env::vars_os()
+                .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+                .collect(),
+            flags: level.into_iter().chain(json).collect(),
+        }
+    }
+}
+
+impl BrokerArgs {
+    /// Loads the settings, and starts logging as they say.
+    pub fn load(&self) -> Result<Settings, Failure> {
+        let mut sources = self.config.sources();
+        sources.flags.extend(self.url.clone().map(url_flag));
+        start(&sources)
+    }
+}
+
+pub fn url_flag(value: String) -> Flag {
+    Flag { name: "--url", option: "transport_url", value }
+}
+
+fn start(sources: &Sources) -> Result<Settings, Failure> {
+    let settings = Settings::load(sources)?;
+    logging::start(&settings.logging);
+    for warning in &settings.warnings {
+        tracing::warn!("{warning}");
+    }
+    Ok(settings)
+}

@@ -1,0 +1,56 @@
+//! Why a command did not succeed, and the exit code that says so.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::settings;
+
+/// The end of `--help`.
+pub const EXIT_CODES: &str = "\
+Exit codes:
+  0  success
+  1  failure, such as a broker that refuses the login
+  2  bad usage, input or settings
+  3  a request was refused";
+
+/// How a command ends when it does not succeed.
+#[derive(Debug)]
+pub enum Failure {
+    /// The work could not be done.
+    Failed(anyhow::Error),
+    /// The fault is in a file, a setting or a flag.
+    BadInput(anyhow::Error),
+    /// No host could take a request. The command's output has said why.
+    Refused,
+    /// Standard output could not be written.
+    Output(io::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<settings::Error> for Failure {
+    fn from(error: settings::Error) -> Self {
+        Self::BadInput(error.into())
+    }
+}
+
+impl Failure {
+    /// Tells the user, and gives the exit code.
+    pub fn report(self) -> ExitCode {
+        let (code, error) = match self {
+            // The reader has seen enough, as `head` does.
+            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+            Self::Output(error) => (1, anyhow::Error::new(error).context("cannot write the output")),
+            Self::Failed(error) => (1, error),
+            Self::BadInput(error) => (2, error),
+            Self::Refused => return ExitCode::from(3),
+        };
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        ExitCode::from(code)
+    }
+}

@@ -1,0 +1,76 @@
+//! What is wrong with a setting, and where it was given.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// Where an option's value came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Default,
+    File(PathBuf),
+    Variable(String),
+    Flag(&'static str),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("the default settings"),
+            Self::File(path) => path.display().fmt(f),
+            Self::Variable(name) => f.write_str(name),
+            Self::Flag(name) => f.write_str(name),
+        }
+    }
+}
+
+/// A source that cannot be read, or a bad setting in it.
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct Error {
+    origin: Origin,
+    problem: String,
+}
+
+impl Error {
+    pub(super) fn new(origin: &Origin, problem: impl fmt::Display) -> Self {
+        Self { origin: origin.clone(), problem: problem.to_string() }
+    }
+
+    pub(super) fn at(origin: &Origin, key: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self::new(origin, format_args!("{key}: {problem}"))
+    }
+}
+
+/// A user's word as a message may show it. Anything but a short plain word is withheld, since it
+/// could be a URL or a key that was pasted into the wrong place.
+pub(super) fn quoted(text: &str) -> String {
+    const MAX_BYTES: usize = 56;
+    let is_plain = |c: char| c.is_alphanumeric() || " _-+.,%".contains(c);
+    match text {
+        "" => "empty text".to_owned(),
+        _ if text.len() <= MAX_BYTES && text.chars().all(is_plain) => format!("`{text}`"),
+        _ => "(text not shown)".to_owned(),
+    }
+}
+
+/// The candidate that `typed` is most likely a misspelling of, if any is close.
+pub(super) fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = (T, String)>) -> Option<T> {
+    const MIN_SIMILARITY: f64 = 0.6;
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|(candidate, name)| {
+            (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), candidate)
+        })
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// What to tell someone whose word is none of `known`: the nearest, or else all of them.
+pub(super) fn advice(typed: &str, known: &[&str]) -> String {
+    match nearest(typed, known.iter().map(|name| (name, name.to_string()))) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("expected one of: {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,85 @@
+//! The values that sources gave, each with its origin, and their conversion to the modules' types.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use config::{Map, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::error::{Error, Origin};
+use super::lenient::Lenient;
+use super::schema::{Key, Part};
+
+/// One option as a source set it. A reader of any format has only to produce these: text is
+/// converted later, to whatever type the option has.
+pub struct Assignment {
+    pub key: Key,
+    pub value: Value,
+    pub origin: Origin,
+}
+
+/// The last value given for each option.
+#[derive(Default)]
+pub struct Given {
+    values: BTreeMap<Key, Value>,
+    origins: Origins,
+}
+
+impl Given {
+    /// Lays one source over the earlier ones. A list or a table is replaced whole.
+    pub fn overlay(&mut self, source: impl IntoIterator<Item = Assignment>) -> Result<(), Error> {
+        let mut origins = BTreeMap::new();
+        for Assignment { key, value, origin } in source {
+            match origins.insert(key.clone(), origin.clone()) {
+                None => self.values.insert(key, value),
+                Some(first) if first == origin => return Err(Error::at(&origin, key, "is set twice")),
+                Some(first) => return Err(Error::at(&origin, key, format!("is also set by {first}"))),
+            };
+        }
+        self.origins.0.append(&mut origins);
+        Ok(())
+    }
+
+    pub fn read<T: Default + Serialize + DeserializeOwned>(&self, part: &Part<T>) -> Result<T, Error> {
+        let mut fields = Map::new();
+        let mut sections: Map<String, Map<String, Value>> = Map::new();
+        for key in part.keys() {
+            let Some(value) = self.values.get(&key) else { continue };
+            let table = match key.section {
+                Some(section) if part.within.is_none() => sections.entry(section).or_default(),
+                _ => &mut fields,
+            };
+            table.insert(key.name, value.clone());
+        }
+        fields.extend(sections.into_iter().map(|(section, options)| (section, options.into())));
+
+        serde_path_to_error::deserialize(Lenient::from(Value::from(fields))).map_err(|error| {
+            let path = Key::new(part.within, &error.path().to_string()).to_string();
+            self.origins.blame(&path, error.inner())
+        })
+    }
+
+    pub fn into_origins(self) -> Origins {
+        self.origins
+    }
+}
+
+/// Where each option that is not at its default came from.
+#[derive(Clone, Default)]
+pub struct Origins(BTreeMap<Key, Origin>);
+
+impl Origins {
+    /// The origin of an option, or of a place inside one, such as `aggregates[2].name`.
+    pub fn of(&self, path: &str) -> &Origin {
+        let holds_path = |key: &Key| {
+            let rest = path.strip_prefix(&key.to_string());
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        self.0.iter().find(|(key, _)| holds_path(key)).map_or(&Origin::Default, |(_, origin)| origin)
+    }
+
+    pub fn blame(&self, path: &str, problem: impl Display) -> Error {
+        Error::at(self.of(path), path, problem)
+    }
+}
