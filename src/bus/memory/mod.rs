@@ -1,0 +1,188 @@
+//! A bus inside the process: a [`Broker`] behind a lock, and the waking of those who wait on it.
+
+mod broker;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+
+use super::{Bus, Client, Error, Inbox, RabbitSettings, Session};
+use crate::model::COMPUTE;
+use crate::worker::{Command, Event};
+use broker::{Broker, Lane, Mailbox, SessionId};
+
+/// One zone in memory. Its clones reach the same zone, and it is its own client.
+#[derive(Clone)]
+pub struct MemoryBus {
+    topic: Arc<str>,
+    shared: Arc<Mutex<Shared>>,
+}
+
+struct Shared {
+    broker: Broker,
+    listeners: u64,
+    /// Any change wakes them all, which costs little with the few dozen tasks of a demo.
+    waiting: Vec<Waker>,
+}
+
+impl MemoryBus {
+    pub fn new(topic: &str) -> Self {
+        let broker = Broker::new(RabbitSettings::default().prefetch().into());
+        Self {
+            topic: topic.into(),
+            shared: Arc::new(Mutex::new(Shared { broker, listeners: 0, waiting: vec![] })),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().expect("the broker does not panic")
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Broker) -> T) -> T {
+        let mut shared = self.lock();
+        let outcome = change(&mut shared.broker);
+        let waiting = std::mem::take(&mut shared.waiting);
+        drop(shared);
+        waiting.into_iter().for_each(Waker::wake);
+        outcome
+    }
+
+    /// Ready with what `take` finds. Otherwise the task is woken by the next change.
+    fn poll<T>(&self, context: &Context<'_>, take: impl FnOnce(&mut Broker) -> Option<T>) -> Poll<T> {
+        let mut shared = self.lock();
+        let found = take(&mut shared.broker);
+        if found.is_none() && !shared.waiting.iter().any(|waker| waker.will_wake(context.waker())) {
+            shared.waiting.push(context.waker().clone());
+        }
+        found.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn inbox(&self, mailbox: Mailbox) -> Inbox {
+        self.change(|broker| broker.declare(mailbox.clone()));
+        let reader = Reader { bus: self.clone(), mailbox };
+        stream::poll_fn(move |context| reader.poll_next(context)).boxed()
+    }
+}
+
+impl Bus for MemoryBus {
+    type Session = MemorySession;
+    type Client = Self;
+
+    fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    async fn session(&self) -> Result<MemorySession, Error> {
+        Ok(MemorySession { id: self.change(Broker::connect), bus: self.clone(), failure: None })
+    }
+
+    async fn client(&self) -> Result<Self, Error> {
+        Ok(self.clone())
+    }
+}
+
+impl Client for MemoryBus {
+    async fn report(&self, body: Bytes) -> Result<(), Error> {
+        self.change(|broker| broker.report(body));
+        Ok(())
+    }
+
+    async fn cast(&self, body: Bytes) -> Result<(), Error> {
+        self.change(|broker| broker.cast(body));
+        Ok(())
+    }
+
+    async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
+        Ok(self.inbox(host_mailbox(host)))
+    }
+
+    async fn results_inbox(&self) -> Result<Inbox, Error> {
+        let listener = {
+            let mut shared = self.lock();
+            shared.listeners += 1;
+            shared.listeners
+        };
+        Ok(self.inbox(Mailbox::Results { listener }))
+    }
+
+    async fn delete_zone(&self, hosts: &[String]) -> Result<(), Error> {
+        self.change(|broker| {
+            broker.delete_zone();
+            hosts.iter().for_each(|host| broker.delete(&host_mailbox(host)));
+        });
+        Ok(())
+    }
+}
+
+fn host_mailbox(host: &str) -> Mailbox {
+    Mailbox::Host { topic: COMPUTE.into(), host: host.into() }
+}
+
+/// A worker's session on a [`MemoryBus`].
+pub struct MemorySession {
+    bus: MemoryBus,
+    id: SessionId,
+    /// Why the first command to fail did.
+    failure: Option<Error>,
+}
+
+impl Session for MemorySession {
+    fn submit(&mut self, commands: Vec<Command>) {
+        // Idle workers would wake each other for ever, if doing nothing counted as a change.
+        if commands.is_empty() || self.failure.is_some() {
+            return;
+        }
+        let apply =
+            |broker: &mut Broker| commands.into_iter().try_for_each(|command| broker.apply(self.id, command));
+        self.failure = self.bus.change(apply).err();
+    }
+
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Err(failure));
+        }
+        self.bus.poll(context, |broker| {
+            Lane::ALL.into_iter().find_map(|lane| broker.next_event(self.id, lane).transpose())
+        })
+    }
+
+    fn is_consuming(&self) -> bool {
+        self.bus.lock().broker.is_consuming(self.id)
+    }
+
+    async fn close(self) {}
+}
+
+impl Drop for MemorySession {
+    fn drop(&mut self) {
+        self.bus.change(|broker| broker.disconnect(self.id));
+    }
+}
+
+/// The consumer of a mailbox.
+struct Reader {
+    bus: MemoryBus,
+    mailbox: Mailbox,
+}
+
+impl Reader {
+    fn poll_next(&self, context: &Context<'_>) -> Poll<Option<Bytes>> {
+        self.bus.poll(context, |broker| match broker.mailbox(&self.mailbox) {
+            Some(letters) => letters.pop_front().map(|letter| Some(letter.body)),
+            None => Some(None),
+        })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // A listener's queue is private, while a host's outlives its node.
+        if matches!(self.mailbox, Mailbox::Results { .. }) {
+            self.bus.change(|broker| broker.delete(&self.mailbox));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+use super::broker::Letter;
+use super::*;
+use crate::worker::{Destination, Origin, Publication};
+
+fn consumer(broker: &mut Broker) -> SessionId {
+    let id = broker.connect();
+    broker.apply(id, Command::Consume).unwrap();
+    id
+}
+
+fn publish(id: u64, to: Destination, body: &'static str) -> Command {
+    Command::Publish(Publication { id, to, body: body.into() })
+}
+
+fn events(broker: &mut Broker, id: SessionId, lane: Lane) -> Vec<Event> {
+    std::iter::from_fn(|| broker.next_event(id, lane).unwrap()).collect()
+}
+
+/// The bodies delivered since last asked, with a `!` after each that was redelivered.
+fn requests(broker: &mut Broker, id: SessionId) -> String {
+    let show = |event| match event {
+        Event::Request(delivery) => {
+            format!("{}{}", delivery.body.escape_ascii(), if delivery.redelivered { "!" } else { "" })
+        }
+        other => panic!("{other:?} is no request"),
+    };
+    events(broker, id, Lane::Requests).into_iter().map(show).collect()
+}
+
+fn journal(broker: &mut Broker, id: SessionId) -> Vec<(u64, Origin)> {
+    let show = |event| match event {
+        Event::Journal(entry) => (entry.offset, entry.origin),
+        other => panic!("{other:?} is no entry"),
+    };
+    events(broker, id, Lane::Journal).into_iter().map(show).collect()
+}
+
+#[test]
+fn consumers_take_turns_up_to_their_prefetch() {
+    let mut broker = Broker::new(2);
+    let (first, second) = (consumer(&mut broker), consumer(&mut broker));
+    ["a", "b", "c", "d", "e", "f"].into_iter().for_each(|body| broker.cast(body.into()));
+    assert_eq!([requests(&mut broker, first), requests(&mut broker, second)], ["ac", "bd"]);
+
+    broker.apply(first, Command::StopConsuming).unwrap();
+    broker.apply(first, Command::Acknowledge(1)).unwrap();
+    broker.apply(second, Command::Acknowledge(2)).unwrap();
+    assert_eq!([requests(&mut broker, first), requests(&mut broker, second)], ["", "e"]);
+}
+
+#[test]
+fn unacknowledged_requests_return_to_their_place_in_the_queue() {
+    let mut broker = Broker::new(3);
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|body| broker.cast(body.into()));
+    let first = consumer(&mut broker);
+    broker.apply(first, Command::StopConsuming).unwrap();
+    broker.apply(first, Command::Acknowledge(2)).unwrap();
+    broker.disconnect(first);
+    let second = consumer(&mut broker);
+    assert_eq!(requests(&mut broker, second), "a!c!d");
+}
+
+#[test]
+fn a_second_acknowledgement_ends_the_session() {
+    let mut broker = Broker::new(2);
+    ["a", "b"].into_iter().for_each(|body| broker.cast(body.into()));
+    let (first, second) = (consumer(&mut broker), consumer(&mut broker));
+    broker.apply(first, Command::Acknowledge(1)).unwrap();
+    assert!(broker.apply(first, Command::Acknowledge(1)).is_err());
+    assert!(broker.next_event(first, Lane::Requests).is_err());
+    assert_eq!(requests(&mut broker, second), "b!");
+}
+
+#[test]
+fn reports_and_records_share_one_order_that_can_be_read_from_any_offset() {
+    let mut broker = Broker::new(1);
+    let id = broker.connect();
+    broker.report("report".into());
+    broker.apply(id, publish(1, Destination::Journal, "record")).unwrap();
+    broker.report("report".into());
+    assert_eq!(journal(&mut broker, id), [], "nothing comes before it is asked for");
+
+    let all = [(0, Origin::Fanout), (2, Origin::Worker), (4, Origin::Fanout)];
+    for (from, skipped) in [(None, 0), (Some(2), 1), (Some(3), 2), (Some(99), 3)] {
+        broker.apply(id, Command::ReadJournal { from }).unwrap();
+        assert_eq!(journal(&mut broker, id), all[skipped..], "from {from:?}");
+    }
+    broker.report("report".into());
+    assert_eq!(journal(&mut broker, id), [(6, Origin::Fanout)]);
+}
+
+#[test]
+fn only_a_cast_to_a_host_without_a_queue_is_returned() {
+    let host = |name: &str| Destination::Host { topic: COMPUTE.into(), host: name.into() };
+    let cases = [
+        (host("present"), false),
+        (host("absent"), true),
+        (Destination::Results, false),
+        (Destination::Reply { queue: "absent".into() }, false),
+    ];
+    let mut broker = Broker::new(1);
+    broker.declare(host_mailbox("present"));
+    let session = broker.connect();
+    for (to, expected) in cases {
+        broker.apply(session, publish(7, to.clone(), "body")).unwrap();
+        let confirms = events(&mut broker, session, Lane::Confirms);
+        assert!(
+            matches!(confirms[..], [Event::Confirmed { id: 7, returned }] if returned == expected),
+            "{to:?}"
+        );
+    }
+}
+
+#[test]
+fn each_publication_reaches_its_own_mailboxes() {
+    let mut broker = Broker::new(1);
+    let reply = Mailbox::Reply { queue: "caller".into() };
+    let expected = [
+        (Mailbox::Results { listener: 1 }, "result", None),
+        (Mailbox::Results { listener: 2 }, "result", None),
+        (reply, "reply", None),
+        (Mailbox::Rejected, "junk", Some("not JSON".to_owned())),
+    ];
+    expected.iter().for_each(|(mailbox, ..)| broker.declare(mailbox.clone()));
+    broker.cast("junk".into());
+    let id = consumer(&mut broker);
+    broker.apply(id, publish(1, Destination::Results, "result")).unwrap();
+    broker.apply(id, publish(2, Destination::Reply { queue: "caller".into() }, "reply")).unwrap();
+    broker
+        .apply(id, publish(3, Destination::Rejected { delivery: 1, cause: "not JSON".into() }, "junk"))
+        .unwrap();
+    for (mailbox, body, cause) in expected {
+        assert_eq!(*broker.mailbox(&mailbox).unwrap(), [Letter { body: body.into(), cause }], "{mailbox:?}");
+    }
+}
+
+#[tokio::test]
+async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back() {
+    async fn next_event(session: &mut MemorySession) -> Event {
+        std::future::poll_fn(|context| session.poll_event(context)).await.unwrap()
+    }
+    let bus = MemoryBus::new("scheduler");
+    let node = tokio::spawn(bus.host_inbox("h1").await.unwrap().collect::<Vec<_>>());
+    let (mut first, mut second) = (bus.session().await.unwrap(), bus.session().await.unwrap());
+    first.submit(vec![Command::Consume]);
+    second.submit(vec![Command::Consume]);
+    bus.cast("request".into()).await.unwrap();
+    let successor = tokio::spawn(async move { next_event(&mut second).await });
+    tokio::task::yield_now().await;
+
+    first.submit(vec![publish(1, Destination::Host { topic: COMPUTE.into(), host: "h1".into() }, "cast")]);
+    drop(first);
+    assert!(matches!(successor.await.unwrap(), Event::Request(delivery) if delivery.redelivered));
+    tokio::task::yield_now().await;
+    bus.delete_zone(&["h1".to_owned()]).await.unwrap();
+    assert_eq!(node.await.unwrap(), ["cast"]);
+}
