@@ -30,12 +30,18 @@ impl IntoDeserializer<'_, Error> for Lenient {
 }
 
 impl Lenient {
-    /// A single value as text, without the spaces around it.
-    fn word(&self) -> Option<String> {
+    /// A single value as text.
+    fn text(&self) -> Option<String> {
         match &self.0 {
             ValueKind::Nil | ValueKind::Table(_) | ValueKind::Array(_) => None,
-            scalar => Some(scalar.to_string().trim().to_owned()),
+            // Keeps the fraction of 1.0, which matters where values are compared as text.
+            ValueKind::Float(number) => Some(format!("{number:?}")),
+            scalar => Some(scalar.to_string()),
         }
+    }
+
+    fn word(&self) -> Option<String> {
+        self.text().map(|text| text.trim().to_owned())
     }
 
     fn is_not(&self, expected: &str) -> Error {
@@ -137,7 +143,7 @@ impl<'de> Deserializer<'de> for Lenient {
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_string(self.word().ok_or_else(|| self.is_not("text"))?)
+        visitor.visit_string(self.text().ok_or_else(|| self.is_not("text"))?)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -157,7 +163,7 @@ impl<'de> Deserializer<'de> for Lenient {
             ValueKind::Array(items) => items,
             _ => {
                 let text = self.word().ok_or_else(|| self.is_not("a list"))?;
-                text.split(',').filter(|item| !item.trim().is_empty()).map(Value::from).collect()
+                text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Value::from).collect()
             }
         };
         SeqDeserializer::new(items.into_iter().map(Lenient::from)).deserialize_any(visitor)
