@@ -1,5 +1,6 @@
 //! The transport: what a worker and its peers need of a broker, whether real or in memory.
 
+mod amqp;
 mod memory;
 mod names;
 mod settings;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
+pub use amqp::AmqpBus;
 pub use memory::MemoryBus;
 pub use names::Names;
 pub use settings::{RabbitSettings, Settings};

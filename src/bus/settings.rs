@@ -57,7 +57,7 @@ pub struct RabbitSettings {
     pub ssl_ca_file: Option<PathBuf>,
     /// A PEM file with the client's certificate.
     pub ssl_cert_file: Option<PathBuf>,
-    /// A PEM file with that certificate's key, in PKCS #8.
+    /// A PEM file with that certificate's key, unencrypted.
     pub ssl_key_file: Option<PathBuf>,
 }
 

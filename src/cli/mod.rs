@@ -4,6 +4,7 @@
 mod args;
 mod failure;
 mod logging;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -27,7 +28,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Place instances until SIGTERM. Run as many as you like
+    Worker(worker::Args),
+}
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
 ///
@@ -46,5 +50,7 @@ pub fn run(registry: Registry) -> ExitCode {
 }
 
 fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
-    match command {}
+    match command {
+        Command::Worker(args) => worker::run(args, registry),
+    }
 }

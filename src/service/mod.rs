@@ -1,1 +1,81 @@
-//! service
+//! Runs one worker on a bus: its thread, its reconnects and its shutdown.
+
+mod driver;
+mod outage;
+mod status;
+
+use std::{io, sync::Arc, thread};
+
+use tokio::{
+    runtime::Handle,
+    sync::{oneshot, watch},
+};
+
+use crate::{
+    bus::{self, Bus},
+    ledger::Rules,
+    policy::Policy,
+    worker::{Stats, Worker},
+};
+use driver::Driver;
+pub use status::{Health, Monitor};
+
+/// Why a worker stopped without being asked to.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The broker turned it away before it was ever ready.
+    #[error(transparent)]
+    Bus(#[from] bus::Error),
+    #[error("cannot start the worker's thread: {0}")]
+    Thread(io::Error),
+    #[error("the worker panicked; its requests go back to the queue")]
+    Panicked,
+}
+
+/// A running worker.
+pub struct Service {
+    monitor: Monitor,
+    outcome: oneshot::Receiver<Result<Stats, bus::Error>>,
+}
+
+impl Service {
+    /// Starts a worker, which drains and stops once `shutdown` completes.
+    ///
+    /// It gets a thread of its own, so that planning never holds up the heartbeats and timers of
+    /// the tokio runtime in which this is called.
+    pub fn spawn<B: Bus>(
+        bus: Arc<B>,
+        rules: Rules,
+        policy: Policy,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Self, Error> {
+        let (status, monitor) = watch::channel(status::Status::default());
+        let (finish, outcome) = oneshot::channel();
+        let runtime = Handle::current();
+        let run = move || {
+            let worker = Worker::new(random_id(), bus.topic(), rules, policy);
+            let outcome = runtime.block_on(async { Driver::new(worker, status, shutdown).run(&*bus).await });
+            // The caller may have stopped listening.
+            let _ = finish.send(outcome);
+        };
+        thread::Builder::new().name("worker".to_owned()).spawn(run).map_err(Error::Thread)?;
+        Ok(Self { monitor: Monitor(monitor), outcome })
+    }
+
+    /// A view of the worker's health and counters.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Waits until the worker has stopped, and returns its final counters.
+    pub async fn join(self) -> Result<Stats, Error> {
+        Ok(self.outcome.await.map_err(|_| Error::Panicked)??)
+    }
+}
+
+/// Drawn from the keys that the operating system gives the standard hasher. `fastrand` seeds itself
+/// from the clock, which two containers that start together may share.
+fn random_id() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(())
+}

@@ -56,6 +56,8 @@ pub enum UrlError {
         "the broker URL names an account for only some of its hosts; repeat it before each one; {ESCAPING}"
     )]
     SomeAccounts,
+    #[error("the broker URL has a virtual host of more than 255 bytes")]
+    VirtualHost,
 }
 
 const ESCAPING: &str = "in a password, write `/` as %2F, `,` as %2C, `?` as %3F and `%` as %25";
@@ -110,6 +112,9 @@ impl FromStr for TransportUrl {
         // To oslo.messaging a bare trailing slash means the default virtual host. To AMQP it means
         // one with an empty name, which nobody who types it wants.
         let virtual_host = if path.is_empty() { "/".to_owned() } else { unescape(path)? };
+        if virtual_host.len() > usize::from(u8::MAX) {
+            return Err(UrlError::VirtualHost);
+        }
         Ok(Self { text: text.to_owned(), scheme, nodes, virtual_host })
     }
 }
@@ -177,3 +182,6 @@ impl fmt::Debug for TransportUrl {
         fmt::Display::fmt(self, f)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+//! The side of nodes, the API tier and operators, on pooled connections.
+
+use std::{future, sync::Arc};
+
+use bytes::Bytes;
+use deadpool::managed::{Object, Pool, PoolError};
+use futures_util::StreamExt;
+use lapin::{
+    Channel, Connection,
+    options::{BasicConsumeOptions, BasicPublishOptions, ExchangeDeleteOptions, QueueDeleteOptions},
+    types::{FieldTable, ShortString},
+};
+
+use super::{
+    connector::Connector, failure, host_key, in_time, json_properties, publisher::confirming_channel,
+    topology::Topology,
+};
+use crate::bus::{Client, Error, Inbox};
+
+const COMPUTE_TOPIC: &str = "compute";
+
+/// A peer of the workers. After a failure to send, make a new one.
+pub struct AmqpClient {
+    pool: Pool<Connector>,
+    topology: Arc<Topology>,
+    channel: Channel,
+}
+
+impl AmqpClient {
+    pub(super) async fn open(pool: Pool<Connector>, topology: Arc<Topology>) -> Result<Self, Error> {
+        let connection = borrow(&pool).await?;
+        let opened = in_time(async {
+            topology.declare_zone(&connection).await?;
+            confirming_channel(&connection).await.map_err(|error| failure::of("open a channel", &error))
+        });
+        match opened.await {
+            Ok(channel) => Ok(Self { pool, topology, channel }),
+            Err(error) => {
+                // It may be frozen, which the pool cannot tell.
+                drop(Object::take(connection));
+                Err(error)
+            }
+        }
+    }
+
+    async fn publish(&self, exchange: &str, key: &str, body: Bytes) -> Result<(), Error> {
+        let options = BasicPublishOptions::default();
+        let sent = self.channel.basic_publish(exchange.into(), key.into(), options, &body, json_properties());
+        match async { sent.await?.await }.await {
+            Ok(confirmation) if confirmation.is_ack() => Ok(()),
+            Ok(_) => Err(Error::Unavailable(format!("the broker did not accept a message for `{exchange}`"))),
+            Err(error) => Err(failure::of(&format!("publish to `{exchange}`"), &error)),
+        }
+    }
+}
+
+impl Client for AmqpClient {
+    async fn report(&self, body: Bytes) -> Result<(), Error> {
+        self.publish(&self.topology.names.fanout, "", body).await
+    }
+
+    async fn cast(&self, body: Bytes) -> Result<(), Error> {
+        let names = &self.topology.names;
+        self.publish(&names.control_exchange, &names.requests, body).await
+    }
+
+    async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
+        let queue = host_queue(host)?;
+        let connection = borrow(&self.pool).await?;
+        in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
+        consume(&connection, queue.as_str()).await
+    }
+
+    async fn results_inbox(&self) -> Result<Inbox, Error> {
+        let connection = borrow(&self.pool).await?;
+        let queue = in_time(self.topology.declare_results_queue(&connection)).await?;
+        consume(&connection, &queue).await
+    }
+
+    async fn delete_zone(&self, hosts: &[String]) -> Result<(), Error> {
+        let names = &self.topology.names;
+        let mut queues = hosts.iter().map(|host| host_queue(host)).collect::<Result<Vec<_>, _>>()?;
+        queues.extend(names.queues().map(ShortString::from));
+        let mut exchanges = vec![&names.fanout, &names.journal, &names.snapshots, &names.rejected];
+        exchanges.extend((names.control_exchange == names.requests).then_some(&names.control_exchange));
+
+        let connection = borrow(&self.pool).await?;
+        let deletions = async {
+            let channel = connection.create_channel().await?;
+            for queue in queues {
+                channel.queue_delete(queue, QueueDeleteOptions::default()).await?;
+            }
+            for exchange in exchanges {
+                channel.exchange_delete(exchange.as_str().into(), ExchangeDeleteOptions::default()).await?;
+            }
+            Ok(())
+        };
+        deletions.await.map_err(|error| failure::of(&format!("delete zone `{}`", names.requests), &error))
+    }
+}
+
+/// A connection is borrowed only to open channels, which go on working after it is given back.
+async fn borrow(pool: &Pool<Connector>) -> Result<Object<Connector>, Error> {
+    pool.get().await.map_err(|error| match error {
+        PoolError::Backend(error) => error,
+        other => Error::Unavailable(other.to_string()),
+    })
+}
+
+fn host_queue(host: &str) -> Result<ShortString, Error> {
+    host_key(COMPUTE_TOPIC, host)
+        .ok_or_else(|| Error::Misconfigured("a host's name is too long for its queue; shorten it".to_owned()))
+}
+
+async fn consume(connection: &Connection, queue: &str) -> Result<Inbox, Error> {
+    let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
+    let consumer = async {
+        let channel = connection.create_channel().await?;
+        channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await
+    };
+    let consumer =
+        consumer.await.map_err(|error| failure::of(&format!("consume queue `{queue}`"), &error))?;
+    Ok(consumer
+        .filter_map(|delivery| future::ready(delivery.ok().map(|delivery| delivery.data.into())))
+        .boxed())
+}

@@ -1,0 +1,99 @@
+//! Reads the journal stream.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use lapin::{
+    Channel, Connection, Consumer,
+    message::Delivery,
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
+    types::{AMQPValue, FieldTable},
+};
+
+use super::{
+    failure,
+    requests::{cancelled, send},
+    topology::text,
+};
+use crate::{
+    bus::{Error, Names},
+    worker::{Entry, Event, Origin},
+};
+
+/// Names both the consumer's argument and the header of each delivery. The broker overwrites a
+/// publisher's header of that name.
+const OFFSET: &str = "x-stream-offset";
+
+/// How many entries may be on their way.
+const PREFETCH: u16 = 1024;
+
+/// An acknowledgement only makes room for more entries. Even an idle journal brings this many well
+/// within the broker's `consumer_timeout`.
+const ENTRIES_PER_ACK: u64 = 64;
+
+/// One reading, on a channel of its own, so that no entry of an earlier reading can follow.
+pub enum Reading {
+    Starting(BoxFuture<'static, lapin::Result<(Channel, Consumer)>>),
+    Open(Box<(Channel, Consumer)>),
+}
+
+impl Reading {
+    pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Self {
+        let stream = names.journal.as_str().into();
+        let mut arguments = FieldTable::default();
+        let offset = from.map(|offset| AMQPValue::LongLongInt(offset.try_into().unwrap_or(i64::MAX)));
+        arguments.insert(OFFSET.into(), offset.unwrap_or_else(|| text("first")));
+        let start = async move {
+            let channel = connection.create_channel().await?;
+            channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+            let options = BasicConsumeOptions::default();
+            let consumer = channel.basic_consume(stream, "".into(), options, arguments).await?;
+            Ok((channel, consumer))
+        };
+        Self::Starting(start.boxed())
+    }
+
+    pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        let failed = |error| failure::of(&format!("read stream `{}`", names.journal), &error);
+        let (channel, consumer) = loop {
+            match self {
+                Self::Starting(start) => {
+                    *self = Self::Open(Box::new(ready!(start.poll_unpin(context)).map_err(failed)?));
+                }
+                Self::Open(open) => break &mut **open,
+            }
+        };
+        let delivery = ready!(consumer.poll_next_unpin(context));
+        let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
+        if delivery.delivery_tag.is_multiple_of(ENTRIES_PER_ACK) {
+            send(channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }))
+                .map_err(failed)?;
+        }
+        let offset = offset(&delivery).ok_or_else(|| {
+            Error::Misconfigured(format!(
+                "`{}` is not a stream; delete it, and a worker declares one",
+                names.journal
+            ))
+        })?;
+        let origin = origin(delivery.exchange.as_str(), names);
+        Poll::Ready(Ok(Event::Journal(Entry { offset, origin, body: delivery.data.into() })))
+    }
+}
+
+fn offset(delivery: &Delivery) -> Option<u64> {
+    delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()?.try_into().ok()
+}
+
+/// The broker stores the exchange to which a message was published, whatever its headers say.
+fn origin(exchange: &str, names: &Names) -> Origin {
+    if exchange == names.journal {
+        Origin::Worker
+    } else if exchange == names.fanout {
+        Origin::Fanout
+    } else {
+        Origin::Stranger
+    }
+}

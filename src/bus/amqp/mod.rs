@@ -1,0 +1,87 @@
+//! The bus on RabbitMQ, through lapin.
+
+mod client;
+mod connector;
+mod failure;
+mod journal;
+mod publisher;
+mod rejected;
+mod requests;
+mod session;
+mod topology;
+
+use std::{sync::Arc, time::Duration};
+
+use deadpool::managed::Pool;
+use lapin::{BasicProperties, types::ShortString};
+
+use super::{Bus, Error, RabbitSettings, Settings};
+use client::AmqpClient;
+use connector::Connector;
+use session::AmqpSession;
+use topology::Topology;
+
+/// How long a broker may take over a round of declarations. A new stream needs an election.
+const DECLARE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// AMQP's `delivery_mode` for a message that is written to disk.
+const PERSISTENT: u8 = 2;
+
+/// One zone on a RabbitMQ broker or cluster. Use it inside a multi-threaded tokio runtime, on whose
+/// threads the heartbeats run.
+pub struct AmqpBus {
+    /// Clients share these connections. A session opens its own, which end with it.
+    pool: Pool<Connector>,
+    topology: Arc<Topology>,
+    prefetch: u16,
+}
+
+impl AmqpBus {
+    /// Reads the TLS files, without connecting. The settings must have passed their checks.
+    pub fn new(settings: &Settings, rabbit: &RabbitSettings) -> Result<Self, Error> {
+        let connector = Connector::new(&settings.transport_url, rabbit)?;
+        Ok(Self {
+            pool: Pool::builder(connector).build().expect("a pool without timeouts needs no runtime"),
+            topology: Arc::new(Topology::new(settings.names(), rabbit)),
+            prefetch: rabbit.prefetch(),
+        })
+    }
+}
+
+impl Bus for AmqpBus {
+    type Session = AmqpSession;
+    type Client = AmqpClient;
+
+    fn topic(&self) -> &str {
+        &self.topology.names.requests
+    }
+
+    async fn session(&self) -> Result<AmqpSession, Error> {
+        let (consuming, publishing) = self.pool.manager().connect_worker().await?;
+        in_time(AmqpSession::open(consuming, publishing, self.topology.clone(), self.prefetch)).await
+    }
+
+    async fn client(&self) -> Result<AmqpClient, Error> {
+        AmqpClient::open(self.pool.clone(), self.topology.clone()).await
+    }
+}
+
+async fn in_time<T>(declarations: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(DECLARE_TIMEOUT, declarations).await.unwrap_or_else(|_| {
+        Err(Error::Unavailable(format!("the broker left a declaration unanswered for {DECLARE_TIMEOUT:?}")))
+    })
+}
+
+/// The properties that every generation of OpenStack's RPC expects.
+fn json_properties() -> BasicProperties {
+    BasicProperties::default()
+        .with_content_type("application/json".into())
+        .with_content_encoding("utf-8".into())
+        .with_delivery_mode(PERSISTENT)
+        .with_priority(0)
+}
+
+/// The key and queue of a host, unless that is longer than AMQP allows.
+fn host_key(topic: &str, host: &str) -> Option<ShortString> {
+    ShortString::try_new([topic, host].join(".")).ok()
+}

@@ -1,0 +1,175 @@
+//! A worker's session on RabbitMQ: turns commands into frames, and frames into events.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use lapin::{Connection, protocol::constants::REPLY_SUCCESS, types::ShortString};
+use tracing::{debug, info, warn};
+
+use super::{
+    failure, host_key,
+    journal::Reading,
+    json_properties,
+    publisher::{Message, Need, Publisher},
+    rejected,
+    requests::Requests,
+    topology::Topology,
+};
+use crate::{
+    bus::{Error, Session},
+    worker::{Command, Destination, Event, Publication},
+};
+
+/// Two connections to one member of the cluster, and their channels.
+pub struct AmqpSession {
+    topology: Arc<Topology>,
+    consuming: Arc<Connection>,
+    publishing: Connection,
+    alarms: BoxStream<'static, lapin::Event>,
+    requests: Requests,
+    reading: Option<Reading>,
+    /// Records have their own channel, so that a slow host's queue never holds back a claim.
+    records: Publisher,
+    casts: Publisher,
+    /// What was settled at submission, without the broker.
+    settled: VecDeque<Result<Event, Error>>,
+}
+
+impl AmqpSession {
+    pub(super) async fn open(
+        consuming: Connection,
+        publishing: Connection,
+        topology: Arc<Topology>,
+        prefetch: u16,
+    ) -> Result<Self, Error> {
+        topology.declare_zone(&consuming).await?;
+        let names = &topology.names;
+        let (requests, records, casts) = tokio::try_join!(
+            Requests::open(&consuming, &names.requests, prefetch),
+            Publisher::open(&publishing, format!("append to `{}`", names.journal)),
+            Publisher::open(&publishing, "publish a cast, result, reply or rejection".to_owned()),
+        )
+        .map_err(|error| failure::of("open a channel", &error))?;
+        Ok(Self {
+            topology,
+            consuming: Arc::new(consuming),
+            alarms: publishing.events_listener().boxed(),
+            publishing,
+            requests,
+            reading: None,
+            records,
+            casts,
+            settled: VecDeque::new(),
+        })
+    }
+
+    fn publish(&mut self, Publication { id, to, body }: Publication) {
+        let names = &self.topology.names;
+        let no_key = Some(ShortString::default());
+        let (exchange, key, need) = match &to {
+            Destination::Journal => (names.journal.as_str(), no_key, Need::OwnQueue),
+            Destination::Rejected { .. } => (names.rejected.as_str(), no_key, Need::OwnQueue),
+            Destination::Host { topic, host } => {
+                (&*names.control_exchange, host_key(topic, host), Need::Tracked)
+            }
+            Destination::Results => {
+                (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
+            }
+            Destination::Reply { queue } => {
+                let is_ours = names.queues().contains(&&**queue);
+                ("", ShortString::try_new(&**queue).ok().filter(|_| !is_ours), Need::BestEffort)
+            }
+        };
+        let Some(key) = key else {
+            // It ends as it would if the queue did not exist.
+            self.settled.push_back(Ok(Event::Confirmed { id, returned: need == Need::Tracked }));
+            return;
+        };
+        let properties = match &to {
+            Destination::Rejected { delivery, cause } => {
+                let original = self.requests.in_hand.properties(*delivery).cloned().unwrap_or_default();
+                rejected::properties(&original, cause, self.publishing.configuration().frame_max() as usize)
+            }
+            _ => json_properties(),
+        };
+        let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };
+        publisher.publish(id, Message { exchange: exchange.into(), key, properties, body, need });
+    }
+
+    /// Logs the broker's alarms, and notices a failure while nothing is being published.
+    fn poll_alarms(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        while let Poll::Ready(Some(event)) = self.alarms.poll_next_unpin(context) {
+            match event {
+                lapin::Event::Error(error) => return Poll::Ready(Err(failure::of("publish", &error))),
+                lapin::Event::ConnectionBlocked(reason) => {
+                    warn!(
+                        reason,
+                        "the broker has blocked publishers; nothing is placed until its alarm clears"
+                    );
+                }
+                lapin::Event::ConnectionUnblocked => info!("the broker's alarm has cleared"),
+                _ => {}
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl Session for AmqpSession {
+    fn submit(&mut self, commands: Vec<Command>) {
+        let mut finished = Vec::new();
+        for command in commands {
+            match command {
+                Command::Publish(publication) => self.publish(publication),
+                Command::Acknowledge(tag) => finished.push(tag),
+                Command::ReadJournal { from } => {
+                    self.reading = Some(Reading::start(self.consuming.clone(), &self.topology.names, from));
+                }
+                Command::Consume => self.requests.wanted = true,
+                Command::StopConsuming => self.requests.wanted = false,
+            }
+        }
+        if let Err(error) = self.requests.acknowledge(finished) {
+            self.settled.push_back(Err(error));
+        }
+    }
+
+    /// The journal, which alone has no bound, comes after the others and so cannot starve them.
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        if let Some(settled) = self.settled.pop_front() {
+            return Poll::Ready(settled);
+        }
+        let mut polled = self.casts.poll_confirmed(context);
+        if polled.is_pending() {
+            polled = self.records.poll_confirmed(context);
+        }
+        if polled.is_pending() {
+            polled = self.requests.poll_request(context);
+        }
+        if let (Poll::Pending, Some(reading)) = (&polled, &mut self.reading) {
+            polled = reading.poll_entry(&self.topology.names, context);
+        }
+        if polled.is_pending() { self.poll_alarms(context) } else { polled }
+    }
+
+    fn is_consuming(&self) -> bool {
+        self.requests.is_consuming()
+    }
+
+    async fn close(self) {
+        let consuming = async {
+            // Closing only the connection could overtake the last acknowledgements.
+            self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
+            self.consuming.close(REPLY_SUCCESS, "done".into()).await
+        };
+        let (consuming, publishing) =
+            tokio::join!(consuming, self.publishing.close(REPLY_SUCCESS, "done".into()));
+        if let Err(error) = consuming.and(publishing) {
+            debug!(%error, "the session did not close cleanly");
+        }
+    }
+}

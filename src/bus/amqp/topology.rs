@@ -1,0 +1,247 @@
+//! A zone's exchanges, queues and bindings. What exists is adopted, and the rest is declared.
+
+use lapin::{
+    Channel, Connection, ExchangeKind,
+    options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+
+use super::failure::{self, NOT_FOUND, PRECONDITION_FAILED};
+use crate::bus::{Error, Names, RabbitSettings};
+
+/// Past either bound the rejected queue drops its oldest. Refusing the newest would stall workers.
+const MAX_REJECTED_MESSAGES: i64 = 10_000;
+const MAX_REJECTED_BYTES: i64 = 256 << 20;
+
+/// An auto-delete exchange can vanish between declaring and binding, and then we start over.
+const BIND_ATTEMPTS: usize = 3;
+
+/// How to declare an exchange or a queue that does not exist yet.
+#[derive(Debug, Clone)]
+struct Object {
+    name: String,
+    kind: Kind,
+    durable: bool,
+    auto_delete: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Kind {
+    Exchange(ExchangeKind),
+    Queue { exclusive: bool, arguments: FieldTable },
+}
+
+pub struct Topology {
+    pub names: Names,
+    rabbit: RabbitSettings,
+}
+
+impl Topology {
+    pub fn new(names: Names, rabbit: &RabbitSettings) -> Self {
+        Self { names, rabbit: rabbit.clone() }
+    }
+
+    /// Makes sure of all that a worker needs. A restart of the broker drops the fanout and its binding.
+    pub async fn declare_zone(&self, connection: &Connection) -> Result<(), Error> {
+        let Names { requests, fanout, journal, snapshots, rejected, .. } = &self.names;
+        let fanout = Object {
+            durable: self.rabbit.rabbit_transient_quorum_queue,
+            auto_delete: true,
+            ..Object::own_exchange(fanout)
+        };
+        // The shared queue comes last: whoever sees it knows that reports and dead letters are kept.
+        let bindings = [
+            (Object::own_exchange(journal), Object::stream(journal), ""),
+            (fanout, Object::stream(journal), ""),
+            (Object::own_exchange(snapshots), Object::stream(snapshots), ""),
+            (Object::own_exchange(rejected), self.rejected_queue(), ""),
+            (self.control_exchange(), self.shared_queue(), requests),
+        ];
+        let mut declarer = Declarer { connection, channel: None };
+        for (exchange, queue, key) in &bindings {
+            declarer.bind(exchange, queue, key).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes sure of a compute node's queue, as the node itself would.
+    pub async fn declare_host_queue(&self, connection: &Connection, name: &str) -> Result<(), Error> {
+        let queue = self.topic_queue(name, []);
+        Declarer { connection, channel: None }.bind(&self.control_exchange(), &queue, name).await
+    }
+
+    /// Declares a queue for the results that goes away with its consumer, and returns its name.
+    pub async fn declare_results_queue(&self, connection: &Connection) -> Result<String, Error> {
+        let key = &self.names.results;
+        let queue = Object {
+            name: format!("{key}_{:016x}", fastrand::u64(..)),
+            kind: Kind::Queue { exclusive: true, arguments: FieldTable::default() },
+            durable: false,
+            auto_delete: true,
+        };
+        Declarer { connection, channel: None }.bind(&self.control_exchange(), &queue, key).await?;
+        Ok(queue.name)
+    }
+
+    fn control_exchange(&self) -> Object {
+        Object {
+            kind: Kind::Exchange(ExchangeKind::Topic),
+            ..self.topic_queue(&self.names.control_exchange, [])
+        }
+    }
+
+    /// A classic queue gets no arguments, since another client that declared it without them would
+    /// be refused. A quorum queue needs them: RabbitMQ 4 drops what it has redelivered 20 times.
+    fn shared_queue(&self) -> Object {
+        let dead_letters = [
+            ("x-dead-letter-exchange", text(&self.names.rejected)),
+            ("x-dead-letter-strategy", text("at-least-once")),
+            // That strategy demands it.
+            ("x-overflow", text("reject-publish")),
+        ];
+        let arguments = dead_letters.into_iter().filter(|_| self.rabbit.rabbit_quorum_queue);
+        self.topic_queue(&self.names.requests, arguments)
+    }
+
+    fn rejected_queue(&self) -> Object {
+        let bounds = [
+            ("x-max-length", AMQPValue::LongLongInt(MAX_REJECTED_MESSAGES)),
+            ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_REJECTED_BYTES)),
+        ];
+        Object { durable: true, auto_delete: false, ..self.topic_queue(&self.names.rejected, bounds) }
+    }
+
+    /// A queue with the flags that oslo.messaging would give it under the same options.
+    fn topic_queue(&self, name: &str, arguments: impl IntoIterator<Item = Argument>) -> Object {
+        let quorum = self.rabbit.rabbit_quorum_queue.then(|| ("x-queue-type", text("quorum")));
+        Object {
+            durable: self.rabbit.amqp_durable_queues || self.rabbit.rabbit_quorum_queue,
+            auto_delete: self.rabbit.amqp_auto_delete,
+            ..Object::durable_queue(name, arguments.into_iter().chain(quorum))
+        }
+    }
+}
+
+type Argument = (&'static str, AMQPValue);
+
+pub fn text(value: &str) -> AMQPValue {
+    AMQPValue::LongString(value.into())
+}
+
+impl Object {
+    /// A fanout ignores keys, so that neither a `CC` header nor a dead letter's key can steer it.
+    fn own_exchange(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind: Kind::Exchange(ExchangeKind::Fanout),
+            durable: true,
+            auto_delete: false,
+        }
+    }
+
+    fn stream(name: &str) -> Self {
+        Self::durable_queue(name, [("x-queue-type", text("stream"))])
+    }
+
+    fn durable_queue(name: &str, given: impl IntoIterator<Item = Argument>) -> Self {
+        let mut arguments = FieldTable::default();
+        for (key, value) in given {
+            arguments.insert(key.into(), value);
+        }
+        let kind = Kind::Queue { exclusive: false, arguments };
+        Self { name: name.to_owned(), kind, durable: true, auto_delete: false }
+    }
+}
+
+/// Works on throwaway channels, since the broker closes one with every refusal.
+struct Declarer<'a> {
+    connection: &'a Connection,
+    channel: Option<Channel>,
+}
+
+impl Declarer<'_> {
+    async fn bind(&mut self, exchange: &Object, queue: &Object, key: &str) -> Result<(), Error> {
+        let (from, to) = (exchange.name.as_str(), queue.name.as_str());
+        let mut attempt = 1;
+        loop {
+            for (what, object) in [("queue", queue), ("exchange", exchange)] {
+                let declared = self.adopt_or_declare(object).await;
+                declared
+                    .map_err(|error| failure::of(&format!("declare {what} `{}`", object.name), &error))?;
+            }
+            let bound = async {
+                let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+                self.channel().await?.queue_bind(to.into(), from.into(), key.into(), options, arguments).await
+            };
+            match bound.await {
+                Ok(()) => return Ok(()),
+                Err(error) if failure::is(&error, &NOT_FOUND) && attempt < BIND_ATTEMPTS => attempt += 1,
+                Err(error) => return Err(failure::of(&format!("bind `{to}` to exchange `{from}`"), &error)),
+            }
+        }
+    }
+
+    async fn adopt_or_declare(&mut self, object: &Object) -> lapin::Result<()> {
+        match self.declare(object, Mode::Probe).await {
+            Err(error) if failure::is(&error, &NOT_FOUND) => {}
+            probed => return probed,
+        }
+        match self.declare(object, Mode::Create).await {
+            // Someone may have declared it, with other flags, since the probe.
+            Err(clash) if failure::is(&clash, &PRECONDITION_FAILED) => {
+                self.declare(object, Mode::Probe).await.map_err(|_| clash)
+            }
+            declared => declared,
+        }
+    }
+
+    async fn declare(&mut self, object: &Object, mode: Mode) -> lapin::Result<()> {
+        let Object { name, kind, durable, auto_delete } = object.clone();
+        let passive = mode == Mode::Probe;
+        let channel = self.channel().await?;
+        match kind {
+            Kind::Exchange(kind) => {
+                let options = ExchangeDeclareOptions { passive, durable, auto_delete, ..Default::default() };
+                channel.exchange_declare(name.into(), kind, options, FieldTable::default()).await
+            }
+            Kind::Queue { exclusive, arguments } => {
+                let options = QueueDeclareOptions { passive, durable, exclusive, auto_delete, nowait: false };
+                channel.queue_declare(name.into(), options, arguments).await.map(drop)
+            }
+        }
+    }
+
+    async fn channel(&mut self) -> lapin::Result<&Channel> {
+        let channel = match self.channel.take() {
+            Some(channel) if channel.status().connected() => channel,
+            _ => self.connection.create_channel().await?,
+        };
+        Ok(self.channel.insert(channel))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Probe,
+    Create,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_quorum_queue_gets_dead_letter_arguments() {
+        for quorum in [false, true] {
+            let rabbit = RabbitSettings { rabbit_quorum_queue: quorum, ..RabbitSettings::default() };
+            let Kind::Queue { arguments, .. } =
+                Topology::new(Names::new("nova", "east"), &rabbit).shared_queue().kind
+            else {
+                panic!("the shared queue is not a queue");
+            };
+            assert_eq!(arguments.inner().is_empty(), !quorum);
+            let exchange = arguments.inner().get("x-dead-letter-exchange").cloned();
+            assert_eq!(exchange, quorum.then(|| text("east.rejected")));
+        }
+    }
+}

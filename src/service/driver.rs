@@ -1,0 +1,188 @@
+//! The loop that carries events from a session to the worker, and its commands back.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Fuse},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, Sleep, sleep_until, timeout},
+};
+use tracing::{error, info, warn};
+
+use super::{
+    outage::OutageLog,
+    status::{Health, Status},
+};
+use crate::{
+    bus::{Bus, Error, Session},
+    worker::{Event, Stats, Worker},
+};
+
+/// The least time from the start of one attempt to connect to the start of the next.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Requests still in hand by then are left to the broker, which delivers them again.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A broker that is frozen or blocked never answers a goodbye.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Keeps a long replay of the journal from holding up commands and shutdown.
+const MAX_EVENTS_PER_TURN: usize = 4096;
+
+pub struct Driver {
+    worker: Worker,
+    status: watch::Sender<Status>,
+    shutdown: Fuse<BoxFuture<'static, ()>>,
+    /// The zero of the worker's clock.
+    started: Instant,
+    timer: Pin<Box<Sleep>>,
+    drain_deadline: Option<Duration>,
+    /// From then on the settings are known to be good, and no failure is fatal.
+    was_ever_ready: bool,
+    outages: OutageLog,
+}
+
+impl Driver {
+    pub fn new(
+        worker: Worker,
+        status: watch::Sender<Status>,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let started = Instant::now();
+        Self {
+            worker,
+            status,
+            shutdown: shutdown.boxed().fuse(),
+            started,
+            timer: Box::pin(sleep_until(started)),
+            drain_deadline: None,
+            was_ever_ready: false,
+            outages: OutageLog::default(),
+        }
+    }
+
+    /// Connects again and again, until shutdown or a fault in the settings.
+    pub async fn run(mut self, bus: &impl Bus) -> Result<Stats, Error> {
+        let mut next_attempt = self.started;
+        while self.drain_deadline.is_none() {
+            let connect = async {
+                sleep_until(next_attempt).await;
+                next_attempt = Instant::now() + RETRY_INTERVAL;
+                bus.session().await
+            };
+            let outcome = tokio::select! {
+                biased;
+                () = &mut self.shutdown => break,
+                session = connect => match session {
+                    Ok(session) => self.serve(session).await,
+                    Err(error) => Err(error),
+                },
+            };
+            if let Err(error) = outcome {
+                self.note_failure(error)?;
+            }
+        }
+        Ok(self.worker.stats())
+    }
+
+    /// Runs a session until it fails, or the worker has drained.
+    async fn serve(&mut self, mut session: impl Session) -> Result<(), Error> {
+        self.worker.handle(Event::Connected, self.started.elapsed());
+        let outcome = poll_fn(|context| self.poll_session(&mut session, context)).await;
+        self.worker.handle(Event::Disconnected, self.started.elapsed());
+        self.show(Health::Disconnected);
+        // Past the timeout the session is dropped, which does as well, only less politely.
+        let _ = timeout(CLOSE_TIMEOUT, session.close()).await;
+        outcome
+    }
+
+    fn poll_session(
+        &mut self,
+        session: &mut impl Session,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        let now = self.started.elapsed();
+        if self.shutdown.poll_unpin(context).is_ready() {
+            info!("draining");
+            self.drain_deadline = Some(now + DRAIN_TIMEOUT);
+            self.worker.handle(Event::Drain, now);
+        }
+
+        let mut events = 0;
+        while events < MAX_EVENTS_PER_TURN
+            && let Poll::Ready(event) = session.poll_event(context)
+        {
+            self.worker.handle(event?, now);
+            events += 1;
+        }
+        let commands = self.worker.advance(self.started.elapsed());
+        // The session must be polled after new commands, or nothing would wake us for their answers.
+        let has_more = events == MAX_EVENTS_PER_TURN || !commands.is_empty();
+        session.submit(commands);
+        let is_ready = self.worker.is_ready() && session.is_consuming();
+        self.show(if is_ready { Health::Ready } else { Health::CatchingUp });
+
+        if let Some(deadline) = self.drain_deadline {
+            if self.worker.is_drained() {
+                return Poll::Ready(Ok(()));
+            }
+            if now >= deadline {
+                warn!("the drain took over {DRAIN_TIMEOUT:?}; unfinished requests go back to the queue");
+                return Poll::Ready(Ok(()));
+            }
+        }
+        if has_more || self.poll_deadline(context).is_ready() {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let Some(deadline) = self.worker.deadline().into_iter().chain(self.drain_deadline).min() else {
+            return Poll::Pending;
+        };
+        let deadline = self.started + deadline;
+        // The timer would round a deadline that is already due up to its next millisecond.
+        if deadline <= Instant::now() {
+            return Poll::Ready(());
+        }
+        if self.timer.deadline() != deadline {
+            self.timer.as_mut().reset(deadline);
+        }
+        self.timer.poll_unpin(context)
+    }
+
+    fn show(&mut self, health: Health) {
+        let health = if self.drain_deadline.is_some() { Health::Draining } else { health };
+        let stats = self.worker.stats();
+        if health == Health::Ready {
+            self.was_ever_ready = true;
+            if self.outages.is_ready_news() {
+                info!(hosts = stats.hosts, "ready");
+            }
+        }
+        // Watchers wait only for health, so new counters wake nobody.
+        self.status
+            .send_if_modified(|status| std::mem::replace(status, Status { health, stats }).health != health);
+    }
+
+    fn note_failure(&mut self, error: Error) -> Result<(), Error> {
+        match &error {
+            _ if self.drain_deadline.is_some() => warn!("{error}; unfinished requests go back to the queue"),
+            Error::Misconfigured(_) if !self.was_ever_ready => return Err(error),
+            _ if !self.outages.is_news(&error, self.started.elapsed()) => {}
+            Error::Misconfigured(_) => error!("{error}; trying again"),
+            Error::Unavailable(_) => warn!("{error}; trying again"),
+        }
+        Ok(())
+    }
+}
