@@ -2,6 +2,7 @@
 //! `run(Args, &Registry) -> Result<(), Failure>`.
 
 mod args;
+mod demo;
 mod failure;
 mod logging;
 mod worker;
@@ -31,6 +32,7 @@ struct Cli {
 enum Command {
     /// Place instances until SIGTERM. Run as many as you like
     Worker(worker::Args),
+    Demo(demo::Args),
 }
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
@@ -52,5 +54,6 @@ pub fn run(registry: Registry) -> ExitCode {
 fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
+        Command::Demo(args) => demo::run(args, registry),
     }
 }

@@ -1,0 +1,208 @@
+//! Checks the scheduler's promises from outside: from the casts that the nodes received and the
+//! results that were published, and nothing of the workers' own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::node::Node;
+use super::scenario::{Request, Size};
+
+/// The arguments of a `schedule_result`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Answer {
+    pub request_id: String,
+    pub placements: Vec<Placement>,
+    pub error: Option<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Placement {
+    pub instance: String,
+    pub host: String,
+}
+
+/// All that was sent and received.
+pub struct Evidence {
+    pub requests: Vec<Request>,
+    pub nodes: Vec<Node>,
+    /// The different answers to each request. One that is repeated unchanged counts once.
+    pub answers: BTreeMap<String, Vec<Answer>>,
+}
+
+/// A promise, and each way in which it was broken.
+pub struct Check {
+    pub promise: &'static str,
+    pub breaches: Vec<String>,
+}
+
+impl Evidence {
+    pub fn record(&mut self, answer: Answer) {
+        let answers = self.answers.entry(answer.request_id.clone()).or_default();
+        if !answers.contains(&answer) {
+            answers.push(answer);
+        }
+    }
+
+    pub fn placements(&self) -> impl Iterator<Item = &Placement> {
+        self.answers.values().flatten().flat_map(|answer| &answer.placements)
+    }
+
+    pub fn refusals(&self) -> impl Iterator<Item = (&Request, &Answer)> {
+        self.answered().filter(|(_, answer)| answer.error.is_some())
+    }
+
+    /// Whether every request has an answer, and the nodes have as many casts as those promise.
+    pub fn is_complete(&self) -> bool {
+        self.answers.len() >= self.requests.len() && self.casts().count() >= self.placements().count()
+    }
+
+    pub fn audit(&self) -> Vec<Check> {
+        let checks = [
+            ("no host was sent more than it can hold", self.overbooked_hosts()),
+            ("no instance was sent to two hosts", self.doubled_instances()),
+            ("every request has one answer, for all its instances or none", self.bad_answers()),
+            ("the answers match the casts", self.mismatches()),
+            ("no refused request fits in the room that is left", self.false_refusals()),
+        ];
+        checks.into_iter().map(|(promise, breaches)| Check { promise, breaches }).collect()
+    }
+
+    fn answered(&self) -> impl Iterator<Item = (&Request, &Answer)> {
+        self.requests.iter().filter_map(|request| Some((request, self.answers.get(&request.id)?.first()?)))
+    }
+
+    /// Each instance that a node received, with that node's host.
+    fn casts(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.nodes.iter().flat_map(|node| node.guests.keys().map(|instance| (instance, &node.host)))
+    }
+
+    fn overbooked_hosts(&self) -> Vec<String> {
+        let mut breaches = Vec::new();
+        for node in &self.nodes {
+            for ((used, total), unit) in node.gauges().zip(["MB of RAM", "vCPUs", "GB of disk"]) {
+                if used > total {
+                    breaches.push(format!("{} was sent {used} {unit}, and has {total}", node.label()));
+                }
+            }
+        }
+        breaches
+    }
+
+    fn doubled_instances(&self) -> Vec<String> {
+        let mut homes = BTreeMap::new();
+        let second_home = |(instance, host)| {
+            homes.insert(instance, host).map(|first| format!("{instance} is on {first} and on {host}"))
+        };
+        self.casts().filter_map(second_home).collect()
+    }
+
+    fn bad_answers(&self) -> Vec<String> {
+        let breach = |request: &Request| match self.answers.get(&request.id).map_or(&[][..], Vec::as_slice) {
+            [] => Some(format!("{} has no answer", request.id)),
+            [answer] => {
+                let placed: BTreeSet<_> =
+                    answer.placements.iter().map(|placement| &placement.instance).collect();
+                let due: BTreeSet<_> = request.instances.iter().filter(|_| answer.error.is_none()).collect();
+                (placed != due)
+                    .then(|| format!("the answer to {} places {placed:?}, not {due:?}", request.id))
+            }
+            answers => Some(format!("{} has {} different answers", request.id, answers.len())),
+        };
+        self.requests.iter().filter_map(breach).collect()
+    }
+
+    fn mismatches(&self) -> Vec<String> {
+        let cast: BTreeSet<_> = self.casts().collect();
+        let answered: BTreeSet<_> =
+            self.placements().map(|placed| (&placed.instance, &placed.host)).collect();
+        let lost =
+            answered.difference(&cast).map(|(instance, host)| format!("{instance} never reached {host}"));
+        let stray =
+            cast.difference(&answered).map(|(instance, host)| format!("no answer puts {instance} on {host}"));
+        lost.chain(stray).collect()
+    }
+
+    /// The demo deletes no instance, so whatever fits at the end also fitted when it was refused.
+    fn false_refusals(&self) -> Vec<String> {
+        let breach = |(request, _): (&Request, _)| {
+            let slots: u64 = self.nodes.iter().map(|node| slots_left(node, request.size)).sum();
+            (slots >= request.instances.len() as u64)
+                .then(|| format!("{} was refused, with room left for {slots} of its size", request.id))
+        };
+        self.refusals().filter_map(breach).collect()
+    }
+}
+
+fn slots_left(node: &Node, size: Size) -> u64 {
+    let slots = |((used, total), each): ((u64, u64), u64)| total.saturating_sub(used) / each;
+    node.gauges().zip(size.amounts()).map(slots).min().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLOT: Size = Size::new(1, 1, 1);
+
+    fn answer(request: &str, host: Option<&str>) -> Answer {
+        let placement = host.map(|host| Placement { instance: format!("vm-{request}"), host: host.into() });
+        let error = host.is_none().then(|| "NoValidHost".to_owned());
+        Answer { request_id: request.into(), placements: Vec::from_iter(placement), error, reason: None }
+    }
+
+    /// Three requests for two hosts of one slot each: `a` and `b` are placed, and `c` is refused.
+    fn faultless_run() -> Evidence {
+        let request = |id: &str| Request {
+            id: id.into(),
+            flavor: "slot",
+            size: SLOT,
+            instances: vec![format!("vm-{id}")],
+        };
+        let mut run = Evidence {
+            requests: ["a", "b", "c"].map(request).into(),
+            nodes: ["h1", "h2"].map(|host| Node::new(host.into(), SLOT)).into(),
+            answers: BTreeMap::new(),
+        };
+        run.nodes[0].guests.insert("vm-a".into(), SLOT);
+        run.nodes[1].guests.insert("vm-b".into(), SLOT);
+        for (request, host) in [("a", Some("h1")), ("b", Some("h2")), ("c", None)] {
+            run.record(answer(request, host));
+        }
+        run
+    }
+
+    #[test]
+    fn each_broken_promise_is_found() {
+        type Fault = fn(&mut Evidence);
+        let cases: [(Fault, &[&str]); 9] = [
+            (|_| (), &[]),
+            (|run| run.record(answer("a", Some("h1"))), &[]),
+            (|run| run.nodes[0].capacity.vcpus = 0, &["h1 was sent 1 vCPUs, and has 0"]),
+            (
+                |run| _ = run.nodes[1].guests.insert("vm-a".into(), Size::default()),
+                &["vm-a is on h1 and on h2", "no answer puts vm-a on h2"],
+            ),
+            (|run| _ = run.answers.remove("c"), &["c has no answer"]),
+            (|run| run.record(answer("a", None)), &["a has 2 different answers"]),
+            (
+                |run| run.requests[0].instances.push("vm-z".into()),
+                &[r#"the answer to a places {"vm-a"}, not {"vm-a", "vm-z"}"#],
+            ),
+            (
+                |run| run.nodes[1].guests.clear(),
+                &["vm-b never reached h2", "c was refused, with room left for 1 of its size"],
+            ),
+            (|run| run.nodes[0].capacity = SLOT + SLOT, &["c was refused, with room left for 1 of its size"]),
+        ];
+        for (fault, expected) in cases {
+            let mut run = faultless_run();
+            fault(&mut run);
+            assert_eq!(
+                run.audit().into_iter().flat_map(|check| check.breaches).collect::<Vec<_>>(),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The demo's workers: the same service that `zonecast worker` runs, several times over.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+use crate::bus::Bus;
+use crate::ledger::Rules;
+use crate::policy::Policy;
+use crate::service::Service;
+
+#[derive(Default)]
+pub struct Crew {
+    workers: Vec<Service>,
+    /// The workers drain when this is dropped.
+    on_duty: watch::Sender<()>,
+}
+
+impl Crew {
+    /// Starts `count` workers, and waits until all of them take requests.
+    pub async fn start(&mut self, count: u8, bus: &Arc<impl Bus>, policy: &Policy) -> anyhow::Result<()> {
+        for _ in 0..count {
+            let mut on_duty = self.on_duty.subscribe();
+            let dismissed = async move { _ = on_duty.changed().await };
+            self.workers.push(Service::spawn(bus.clone(), Rules::default(), policy.clone(), dismissed)?);
+        }
+        for worker in &self.workers {
+            ensure!(worker.monitor().ready().await, "a worker stopped before it was ready");
+        }
+        Ok(())
+    }
+
+    /// Waits until every worker has stopped, even if one of them failed.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        drop(self.on_duty);
+        let outcomes = join_all(self.workers.into_iter().map(Service::join)).await;
+        Ok(outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?)
+    }
+}
