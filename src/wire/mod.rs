@@ -1,1 +1,24 @@
 //! Messages of each generation, to and from the model.
+//!
+//! Generation A is Nova's RPC of 2011, B that of 2012.2 and 2013.1, and C is oslo.messaging, which
+//! carries B's methods in an envelope. `docs/protocol.md` describes them all.
+
+mod caller;
+mod envelope;
+mod failure;
+mod fault;
+mod fields;
+mod forward;
+mod image;
+mod json;
+pub mod limits;
+mod message;
+mod report;
+mod request;
+mod scalar;
+
+pub use caller::Caller;
+pub use failure::Failure;
+pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
+pub use message::{Message, Method, Unreadable, read_request};
+pub use report::{BadReport, ReportReader};

@@ -1,0 +1,62 @@
+//! What is wrong with a message, in words that are safe to log.
+
+use std::fmt;
+
+use super::limits::MAX_EXCERPT_CHARS;
+
+/// A field and its problem. It never holds a field's value, which might be a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    field: String,
+    problem: String,
+}
+
+impl Fault {
+    /// A problem of the whole value at hand.
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self { field: String::new(), problem: problem.into() }
+    }
+
+    pub fn at(field: &str, problem: impl Into<String>) -> Self {
+        Self::new(problem).under(field)
+    }
+
+    /// The same fault, as seen from the object that holds `parent`.
+    pub fn under(mut self, parent: &str) -> Self {
+        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        self.field = format!("{parent}{dot}{}", self.field);
+        self
+    }
+
+    /// Restates serde's error without the value that it quotes.
+    pub fn from_json(field: &str, error: &serde_json::Error) -> Self {
+        let text = error.to_string();
+        if !error.is_data() {
+            return Self::at(field, format!("not JSON: {text}"));
+        }
+        let text = text.rsplit_once(" at line ").map_or(&*text, |(text, _)| text);
+        match text.rsplit_once(", expected ") {
+            Some((_, expected)) => Self::at(field, format!("must be {expected}")),
+            None => Self::at(field, text),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.field.is_empty() {
+            write!(f, "{}: ", excerpt(&self.field))?;
+        }
+        f.write_str(&self.problem)
+    }
+}
+
+/// The start of a sender's text, on one line.
+pub fn excerpt(text: &str) -> String {
+    let mut escaped = text.escape_debug();
+    let mut start: String = escaped.by_ref().take(MAX_EXCERPT_CHARS).collect();
+    if escaped.next().is_some() {
+        start.push_str("...");
+    }
+    start
+}

@@ -1,0 +1,45 @@
+//! The most that a message may hold.
+//!
+//! Every worker must read a report alike, so these are constants and not settings.
+
+/// A request's body. Nova allows 64 KiB of user data and 50 KiB of files; 10,000 ids take 400 KiB.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// A report's body: room for some 15,000 fully described instances.
+pub const MAX_REPORT_BYTES: usize = 4 << 20;
+
+/// Arrays and objects within one another, also in values that are only passed on.
+pub const MAX_DEPTH: usize = 64;
+
+/// Instances in one request.
+pub const MAX_INSTANCES: usize = 10_000;
+
+/// A request's size, less its list of ids, times its instances: each cast repeats the request.
+pub const MAX_FAN_OUT_BYTES: usize = 128 << 20;
+
+/// An id, a name or a reply queue. AMQP's short strings hold no more.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// A host's name.
+pub const MAX_HOST_BYTES: usize = 200;
+
+/// A topic, such that the routing key `<topic>.<host>` is a short string.
+pub const MAX_TOPIC_BYTES: usize = MAX_NAME_BYTES - MAX_HOST_BYTES - ".".len();
+
+/// The scheduler hint `query`, which is evaluated on every host.
+pub const MAX_QUERY_BYTES: usize = 16 << 10;
+
+/// Extra specs, image properties, hints, or any other table that a rule walks for each host.
+pub const MAX_TABLE_ENTRIES: usize = 1024;
+
+/// Hypervisors in one report.
+pub const MAX_NODES: usize = 4096;
+
+/// Any size or count, in its own unit. Millions of them can be summed in an `i64`.
+pub const MAX_AMOUNT: i64 = (1 << 40) - 1;
+
+/// The characters of a sender's own text, such as a key or a method, that a cause repeats.
+pub const MAX_EXCERPT_CHARS: usize = 120;
+
+/// The text that a report reader keeps in order to recognise like hosts.
+pub const PLATFORM_CACHE_BYTES: usize = 1 << 20;

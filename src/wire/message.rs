@@ -1,0 +1,166 @@
+//! A message on the scheduler's queue: which method it calls, and for whom.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::caller::{Caller, Header, name_in};
+use super::envelope::{self, Version};
+use super::failure::Failure;
+use super::fault::{Fault, excerpt};
+use super::json::{self, Object};
+use super::limits::MAX_REQUEST_BYTES;
+use super::request::{Args, Origin};
+use super::scalar::{Label, Word};
+use crate::model::{Name, Request, RequestKey};
+
+/// A message that was understood. It holds no secret.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Message {
+    pub key: RequestKey,
+    /// Without one, the key is of the body, and the same body may come again as a new request.
+    pub has_unique_id: bool,
+    /// The context's request id, or one derived from the key.
+    pub request_id: Name,
+    /// `None` for a cast.
+    pub caller: Option<Caller>,
+    pub method: Method,
+}
+
+/// What a message asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Method {
+    RunInstance(Request),
+    SelectHosts(Request),
+    ReleaseInstance { instance: Name },
+    Ping { arg: Value },
+}
+
+/// A message that belongs in the rejected queue.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Unreadable {
+    /// One short line that names the field and quotes no value.
+    pub cause: String,
+    pub request_id: Option<Name>,
+    /// Who is to be told, if it was a call.
+    pub caller: Option<Caller>,
+    pub failure: Failure,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::nova("InvalidRequest", &fault.to_string())
+    }
+}
+
+/// A body or its envelope. `args` has the arguments of all methods, since `method` may follow it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body<'a> {
+    #[serde(borrow)]
+    method: Word<'a>,
+    namespace: Word<'a>,
+    version: Option<&'a RawValue>,
+    args: Object<Args<'a>>,
+    _msg_id: Word<'a>,
+    _reply_q: Word<'a>,
+    _unique_id: Word<'a>,
+    _context_request_id: Label,
+    _context_project_id: Word<'a>,
+    _context_project: Word<'a>,
+    #[serde(rename = "oslo.version")]
+    envelope_version: Option<&'a RawValue>,
+    #[serde(rename = "oslo.message")]
+    envelope_message: Option<&'a RawValue>,
+}
+
+/// Reads a message from the scheduler's queue.
+#[expect(clippy::result_large_err, reason = "a message is larger still")]
+pub fn read_request(body: &[u8]) -> Result<Message, Unreadable> {
+    read(body).map_err(|failure| salvage(body, failure))
+}
+
+fn read(body: &[u8]) -> Result<Message, Failure> {
+    let text = json::admit(body, MAX_REQUEST_BYTES)?;
+    let outer: Body<'_> = json::parse_object(text)?;
+    match envelope::open(outer.envelope_version, outer.envelope_message)? {
+        None => interpret(outer, text, false),
+        Some(inner) => interpret(json::parse_object(&inner)?, &inner, true),
+    }
+}
+
+fn interpret(body: Body<'_>, text: &str, wrapped: bool) -> Result<Message, Failure> {
+    let read_method = dispatch(body.version, body.namespace.get(), body.method.get())?;
+    let key = RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes());
+    let project = body._context_project_id.get().or(body._context_project.get());
+    let method = read_method(body.args.or_empty(), &Origin { key, project, body_bytes: text.len() })?;
+    let caller = match body._msg_id.get() {
+        // Reading the header again costs only calls, and leaves one way to find a caller.
+        Some(_) => json::parse_object::<Header<'_>>(text)?.caller(wrapped),
+        None => None,
+    };
+    Ok(Message {
+        key,
+        has_unique_id: body._unique_id.get().is_some(),
+        request_id: body._context_request_id.0.unwrap_or_else(|| derived_request_id(key)),
+        caller,
+        method,
+    })
+}
+
+type ReadMethod = fn(Args<'_>, &Origin<'_>) -> Result<Method, Failure>;
+
+/// The table of methods.
+fn dispatch(
+    version: Option<&RawValue>,
+    namespace: Option<&str>,
+    method: Option<&str>,
+) -> Result<ReadMethod, Failure> {
+    let unsupported = |fault: Fault| Failure::dispatcher("UnsupportedVersion", &fault.to_string());
+    let no_such_method = |problem: &str| Failure::dispatcher("NoSuchMethod", &format!("method: {problem}"));
+    Version::accept(version).map_err(unsupported)?;
+    match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
+        (None, "run_instance") => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
+        (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
+        (None, "release_instance") => {
+            Ok(|args, _| Ok(Method::ReleaseInstance { instance: args.instance()? }))
+        }
+        (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
+        (None, "update_service_capabilities") => Err(no_such_method(
+            "update_service_capabilities goes to the scheduler's fanout exchange, not to its queue",
+        )),
+        (None | Some("baseapi"), other) => Err(no_such_method(&format!("`{}` is unknown", excerpt(other)))),
+        (Some(other), _) => {
+            Err(unsupported(Fault::at("namespace", format!("`{}` is unknown", excerpt(other)))))
+        }
+    }
+}
+
+fn derived_request_id(key: RequestKey) -> Name {
+    let mut id = *b"req-00000000-0000-0000-0000-000000000000";
+    Uuid::from_u128(key.as_u128()).hyphenated().encode_lower(&mut id["req-".len()..]);
+    str::from_utf8(&id).expect("a uuid is ASCII").into()
+}
+
+/// Recovers what it can of an unreadable message, so that its caller does not wait in vain.
+#[cold]
+fn salvage(body: &[u8], mut failure: Failure) -> Unreadable {
+    let text = String::from_utf8_lossy(body);
+    let text = json::trim(&text);
+    let inner = envelope::peek(text);
+    let header = Header::read(inner.as_deref().unwrap_or(text)).unwrap_or_default();
+    // The arguments of a method or a version that is not served need not look like ours.
+    if let Some(method) = name_in(header.method)
+        && let Err(unserved) = dispatch(header.version, name_in(header.namespace).as_deref(), Some(&method))
+    {
+        failure = unserved;
+    }
+    Unreadable {
+        cause: failure.reason().into(),
+        request_id: name_in(header.request_id),
+        caller: header.caller(inner.is_some()),
+        failure,
+    }
+}

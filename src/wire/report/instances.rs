@@ -1,0 +1,96 @@
+//! The guests that a report lists.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Details, Flavor, Listed, Name};
+use crate::wire::fault::Fault;
+use crate::wire::image;
+use crate::wire::json::{self, Members};
+use crate::wire::request::size;
+use crate::wire::scalar::{Amount, Id, Label};
+
+/// Reads `instances`, sorted by id. A guest that is left out loses its room, so one bad entry
+/// fails them all.
+pub fn read(text: &str) -> Result<Option<Vec<Listed>>, Fault> {
+    let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
+    let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
+    // Of two entries for one guest, the one that says more is kept.
+    listed.sort_by(|a, b| a.id.cmp(&b.id).then(a.details.is_none().cmp(&b.details.is_none())));
+    listed.dedup_by(|a, b| a.id == b.id);
+    Ok(Some(listed))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Guest<'a> {
+    uuid: Label,
+    memory_mb: Amount,
+    vcpus: Amount,
+    root_gb: Amount,
+    ephemeral_gb: Amount,
+    swap: Amount,
+    resources: Option<BTreeMap<Name, Amount>>,
+    project_id: Label,
+    group: Label,
+    reservation_id: Label,
+    image_ref: Label,
+    #[serde(borrow)]
+    image_properties: Members<'a>,
+}
+
+impl Guest<'_> {
+    fn read(self) -> Result<Listed, Fault> {
+        let id = self.uuid.0.ok_or_else(|| Fault::at("uuid", "is missing"))?;
+        let flavor = Flavor {
+            memory_mb: self.memory_mb.or_zero(),
+            vcpus: self.vcpus.or_zero(),
+            root_gb: self.root_gb.or_zero(),
+            ephemeral_gb: self.ephemeral_gb.or_zero(),
+            swap_mb: self.swap.or_zero(),
+            ..Flavor::default()
+        };
+        let resources = self.resources.into_iter().flatten().map(|(name, amount)| (name, amount.or_zero()));
+        let details = Details {
+            size: size(&flavor, false, resources.collect()),
+            project: self.project_id.0,
+            group: self.group.0,
+            reservation: self.reservation_id.0,
+            image: self.image_ref.0,
+            image_properties: image::properties(&self.image_properties)
+                .map_err(|fault| fault.under("image_properties"))?,
+        };
+        Ok(Listed { id, details: (details != Details::default()).then(|| Arc::new(details)) })
+    }
+}
+
+/// An id, or an object that has one.
+struct Entry(Listed);
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Shape;
+        impl<'de> Visitor<'de> for Shape {
+            type Value = Listed;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an id or an object with a uuid")
+            }
+            fn visit_u64<E>(self, id: u64) -> Result<Listed, E> {
+                Ok(Listed { id: id.to_string().into(), details: None })
+            }
+            fn visit_str<E: Error>(self, id: &str) -> Result<Listed, E> {
+                Id::deserialize(StrDeserializer::new(id)).map(|Id(id)| Listed { id, details: None })
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Listed, A::Error> {
+                Guest::deserialize(MapAccessDeserializer::new(map))?.read().map_err(A::Error::custom)
+            }
+        }
+        deserializer.deserialize_any(Shape).map(Self)
+    }
+}

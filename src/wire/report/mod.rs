@@ -1,0 +1,138 @@
+//! Reading `update_service_capabilities`.
+
+mod gauges;
+mod instances;
+mod node;
+mod platform;
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use self::node::Sender;
+use self::platform::Platforms;
+use super::envelope::{self, Version};
+use super::fault::{Fault, excerpt};
+use super::json::{self, Members, Object, OneOrMany};
+use super::limits::{MAX_HOST_BYTES, MAX_NODES, MAX_REPORT_BYTES};
+use super::request::topic;
+use super::scalar::{Label, Word, check_name};
+use crate::model::{Name, Report, UnitOverride};
+
+/// Reads reports. What it returns depends only on its arguments; what it keeps only saves work.
+#[derive(Debug, Default)]
+pub struct ReportReader {
+    platforms: Platforms,
+}
+
+/// A message on the fanout that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct BadReport {
+    /// Its sender, if that much could be read.
+    pub host: Option<Name>,
+    fault: Fault,
+}
+
+impl fmt::Display for BadReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(host) = &self.host {
+            write!(f, "host {host}: ")?;
+        }
+        self.fault.fmt(f)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body<'a> {
+    #[serde(borrow)]
+    method: Word<'a>,
+    version: Option<&'a RawValue>,
+    args: Object<Args<'a>>,
+    #[serde(rename = "oslo.version")]
+    envelope_version: Option<&'a RawValue>,
+    #[serde(rename = "oslo.message")]
+    envelope_message: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Args<'a> {
+    #[serde(borrow)]
+    service_name: Word<'a>,
+    host: Label,
+    capabilities: OneOrMany<Members<'a>>,
+}
+
+impl ReportReader {
+    /// Reads a message from the fanout. Of the `units` that apply to a host, the first wins.
+    pub fn read(&mut self, body: &[u8], units: &[UnitOverride]) -> Result<Report, BadReport> {
+        self.open(body, units).map_err(|fault| BadReport { host: sender_of(body), fault })
+    }
+
+    fn open(&mut self, body: &[u8], units: &[UnitOverride]) -> Result<Report, Fault> {
+        let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
+        match envelope::open(outer.envelope_version, outer.envelope_message)? {
+            None => self.interpret(outer, units),
+            Some(inner) => self.interpret(json::parse_object(&inner)?, units),
+        }
+    }
+
+    fn interpret(&mut self, body: Body<'_>, units: &[UnitOverride]) -> Result<Report, Fault> {
+        match body.method.get() {
+            Some("update_service_capabilities") => {}
+            Some(other) => return Err(Fault::at("method", format!("`{}` is not a report", excerpt(other)))),
+            None => return Err(Fault::at("method", "is missing")),
+        }
+        let accepts_node = Version::accept(body.version)? >= Version(2, 4);
+        let args = body.args.or_empty();
+        let topic = topic(args.service_name.get()).map_err(|fault| fault.under("args.service_name"))?;
+        let host = args.host.0.ok_or_else(|| Fault::at("args.host", "is missing"))?;
+        check_name(&host, MAX_HOST_BYTES).map_err(|problem| Fault::at("args.host", problem))?;
+
+        let mut entries = args.capabilities.0;
+        if entries.len() > MAX_NODES {
+            return Err(Fault::at("args.capabilities", format!("has more than {MAX_NODES} nodes")));
+        }
+        if entries.is_empty() {
+            entries.push(Members::default());
+        }
+        let in_entry = |index: usize, fault: Fault| match entries.len() {
+            1 => fault.under("args.capabilities"),
+            _ => fault.under(&format!("args.capabilities[{index}]")),
+        };
+        let sender = Sender { topic: &topic, host: &host, accepts_node, units };
+        let mut nodes = Vec::with_capacity(entries.len());
+        for (index, entry) in entries.iter().enumerate() {
+            nodes.push(
+                node::read(entry, &sender, &mut self.platforms).map_err(|fault| in_entry(index, fault))?,
+            );
+        }
+        if nodes.len() > 1 {
+            let mut seen = foldhash::HashSet::default();
+            if let Some(index) = nodes.iter().position(|node| !seen.insert(&node.node)) {
+                return Err(in_entry(
+                    index,
+                    Fault::at("hypervisor_hostname", "must differ from node to node"),
+                ));
+            }
+        }
+        Ok(Report { topic, host, nodes })
+    }
+}
+
+/// The host that a bad report names.
+#[cold]
+fn sender_of(body: &[u8]) -> Option<Name> {
+    #[derive(Deserialize)]
+    struct Body {
+        args: Args,
+    }
+    #[derive(Deserialize)]
+    struct Args {
+        host: Label,
+    }
+    let text = json::trim(str::from_utf8(body).ok()?);
+    serde_json::from_str::<Body>(envelope::peek(text).as_deref().unwrap_or(text)).ok()?.args.host.0
+}

@@ -1,0 +1,136 @@
+//! What a request says about hosts: hints, its server group and its earlier attempts.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::model::{Group, GroupPolicy, Name, Request, Retry, Tried};
+use crate::wire::fault::Fault;
+use crate::wire::json::{self, Members, Object, OneOrMany};
+use crate::wire::limits::{MAX_NAME_BYTES, MAX_QUERY_BYTES};
+use crate::wire::scalar::{Amount, Id, Label, Word, check_name, names};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct FilterProperties<'a> {
+    #[serde(borrow)]
+    scheduler_hints: Members<'a>,
+    ignore_hosts: OneOrMany<Label>,
+    force_hosts: OneOrMany<Label>,
+    retry: Object<Attempts>,
+    instance_group: Object<InstanceGroup<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Attempts {
+    num_attempts: Amount,
+    /// Each a name, or a pair of host and node.
+    hosts: Option<Vec<OneOrMany<Label>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InstanceGroup<'a> {
+    uuid: Label,
+    name: Label,
+    #[serde(borrow)]
+    policy: Word<'a>,
+    /// The older form: a list of one.
+    policies: OneOrMany<Word<'a>>,
+    rules: Object<Rules>,
+    members: Option<Vec<Id>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rules {
+    max_server_per_host: Amount,
+}
+
+impl FilterProperties<'_> {
+    pub fn add_to(self, request: &mut Request) -> Result<(), Fault> {
+        let in_hints = |fault: Fault| fault.under("scheduler_hints");
+        for (name, value) in self.scheduler_hints.entries().map_err(in_hints)? {
+            let values = hint(name, value).map_err(|fault| in_hints(fault.under(name)))?;
+            if !values.is_empty() {
+                request.hints.insert(name.into(), values);
+            }
+        }
+        let hosts = |list: OneOrMany<Label>| list.0.into_iter().filter_map(|Label(host)| host).collect();
+        request.ignore_hosts = hosts(self.ignore_hosts);
+        request.force_hosts = hosts(self.force_hosts);
+        if let Some(attempts) = self.retry.0 {
+            request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;
+        }
+        let hinted = match request.hint("group") {
+            [] => None,
+            [id] => check_name(id, MAX_NAME_BYTES)
+                .map(|()| Some(id.clone()))
+                .map_err(|problem| in_hints(Fault::at("group", problem)))?,
+            _ => return Err(in_hints(Fault::at("group", "must name one group"))),
+        };
+        request.group =
+            self.instance_group.or_empty().read(hinted).map_err(|fault| fault.under("instance_group"))?;
+        Ok(())
+    }
+}
+
+/// A hint's values, without those that are null or empty.
+fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, Fault> {
+    let mut items = if value.get().starts_with('[') { json::parse(value.get())? } else { vec![value] };
+    // A query is itself a list, with an operator and arguments. A list of one holds a query.
+    if name == "query" && items.len() > 1 {
+        items = vec![value];
+    }
+    let mut values = Vec::with_capacity(items.len());
+    for item in items {
+        let Some(text) = json::text_of(item)?.filter(|text| !text.is_empty()) else { continue };
+        if name == "query" {
+            if text.len() > MAX_QUERY_BYTES {
+                return Err(Fault::new(format!("is longer than {MAX_QUERY_BYTES} bytes")));
+            }
+            json::check_depth(&text)?;
+        }
+        values.push(text.into());
+    }
+    Ok(values)
+}
+
+impl Attempts {
+    fn read(self) -> Result<Retry, Fault> {
+        let tried = |(index, entry): (usize, OneOrMany<Label>)| match &entry.0[..] {
+            [Label(Some(host))] => Ok(Tried { host: host.clone(), node: None }),
+            [Label(Some(host)), Label(node)] => Ok(Tried { host: host.clone(), node: node.clone() }),
+            _ => Err(Fault::at(&format!("hosts[{index}]"), "must be a host's name or [host, node]")),
+        };
+        let attempts = u16::try_from(self.num_attempts.or_zero())
+            .map_err(|_| Fault::at("num_attempts", format!("must be between 0 and {}", u16::MAX)))?;
+        let hosts = self.hosts.into_iter().flatten().enumerate().map(tried).collect::<Result<_, _>>()?;
+        Ok(Retry { attempts: attempts.into(), hosts })
+    }
+}
+
+impl InstanceGroup<'_> {
+    fn read(self, hinted: Option<Name>) -> Result<Option<Group>, Fault> {
+        let policy = self.policy.get().or_else(|| self.policies.0.first()?.get());
+        let policy = policy.map(|name| read_policy(name, &self.rules.or_empty())).transpose()?;
+        match self.uuid.0.or(hinted).or(self.name.0) {
+            Some(id) => Ok(Some(Group { id, policy, members: names(self.members.unwrap_or_default()) })),
+            None if policy.is_some() => Err(Fault::at("uuid", "is missing")),
+            None => Ok(None),
+        }
+    }
+}
+
+fn read_policy(name: &str, rules: &Rules) -> Result<GroupPolicy, Fault> {
+    match &*name.trim().to_ascii_lowercase().replace('_', "-") {
+        "affinity" => Ok(GroupPolicy::Affinity),
+        "soft-affinity" => Ok(GroupPolicy::SoftAffinity),
+        "soft-anti-affinity" => Ok(GroupPolicy::SoftAntiAffinity),
+        "anti-affinity" => match u32::try_from(rules.max_server_per_host.0.unwrap_or(1)) {
+            Ok(max_server_per_host @ 1..) => Ok(GroupPolicy::AntiAffinity { max_server_per_host }),
+            _ => Err(Fault::at("rules.max_server_per_host", format!("must be between 1 and {}", u32::MAX))),
+        },
+        _ => Err(Fault::at("policy", "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity")),
+    }
+}

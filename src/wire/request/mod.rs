@@ -1,0 +1,197 @@
+//! The arguments of the scheduler's methods.
+
+mod filter_properties;
+mod size;
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use self::filter_properties::FilterProperties;
+pub use self::size::size;
+use self::size::{BlockDevice, InstanceType};
+use super::failure::Failure;
+use super::fault::Fault;
+use super::image;
+use super::json::{self, Members, Object};
+use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
+use super::scalar::{Amount, Flag, Id, Label, Word, check_name, names};
+use crate::model::{COMPUTE, Image, Name, Request, RequestKey};
+
+/// What the arguments take from the message around them.
+pub struct Origin<'a> {
+    pub key: RequestKey,
+    /// The context's project.
+    pub project: Option<&'a str>,
+    pub body_bytes: usize,
+}
+
+/// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Args<'a> {
+    #[serde(borrow)]
+    request_spec: Object<RequestSpec<'a>>,
+    filter_properties: Object<FilterProperties<'a>>,
+    topic: Word<'a>,
+    availability_zone: Label,
+    instance_id: Label,
+    instance_uuid: Label,
+    arg: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RequestSpec<'a> {
+    #[serde(borrow)]
+    instance_type: Object<InstanceType<'a>>,
+    instance_properties: Object<InstanceProperties<'a>>,
+    image: Object<ImageSpec<'a>>,
+    instance_uuids: Option<Vec<Id>>,
+    num_instances: Amount,
+    min_count: Amount,
+    block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
+    is_bfv: Flag,
+    blob: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InstanceProperties<'a> {
+    project_id: Label,
+    reservation_id: Label,
+    availability_zone: Label,
+    image_ref: Label,
+    #[serde(borrow)]
+    root_device_name: Word<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ImageSpec<'a> {
+    id: Label,
+    #[serde(borrow)]
+    properties: Members<'a>,
+}
+
+impl Args<'_> {
+    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, Failure> {
+        let listed = self.request_spec.0.as_ref().and_then(|spec| spec.instance_uuids.as_deref());
+        if listed.is_some_and(<[Id]>::is_empty) {
+            return Err(Fault::at("args.request_spec.instance_uuids", "is empty").into());
+        }
+        // Each id comes with two quotes, a comma and often a space.
+        let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 4).sum();
+        let cast_bytes = origin.body_bytes.saturating_sub(list_bytes);
+        let request = self.request(origin, usize::MAX)?;
+        let count = request.instances.len();
+        if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {
+            let problem = format!(
+                "too large: {count} casts of {cast_bytes} bytes exceed {MAX_FAN_OUT_BYTES}; send smaller batches"
+            );
+            return Err(Fault::at("args.request_spec", problem).into());
+        }
+        Ok(request)
+    }
+
+    /// Nova answers with as many hosts as it finds, so one is enough.
+    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, Failure> {
+        self.request(origin, 1)
+    }
+
+    /// The one instance that the method is about.
+    pub fn instance(self) -> Result<Name, Fault> {
+        self.instance_uuid
+            .0
+            .or(self.instance_id.0)
+            .ok_or_else(|| Fault::at("args.instance_uuid", "is missing"))
+    }
+
+    pub fn ping_arg(self) -> Result<Value, Fault> {
+        json::parse(self.arg.map_or("null", RawValue::get)).map_err(|fault| fault.under("args.arg"))
+    }
+
+    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, Failure> {
+        let in_spec = |fault: Fault| fault.under("args.request_spec");
+        let spec = self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
+        if spec.blob.is_some() {
+            let fault = in_spec(Fault::at("blob", "no key of this zone opens it"));
+            return Err(Failure::nova("InvalidBlob", &fault.to_string()));
+        }
+        let properties = spec.instance_properties.or_empty();
+        let on_volume = spec.is_bfv.0.unwrap_or_else(|| {
+            let mut devices = spec.block_device_mapping.iter().flatten().flat_map(|device| &device.0);
+            devices.any(|device| device.is_root_volume(properties.root_device_name.get()))
+        });
+        let (flavor, size) = (spec.instance_type.0.ok_or_else(|| Fault::new("is missing")))
+            .and_then(|instance_type| instance_type.read(on_volume))
+            .map_err(|fault| in_spec(fault.under("instance_type")))?;
+        let instances = match spec.instance_uuids {
+            Some(ids) if !ids.is_empty() => listed_instances(ids),
+            _ => counted_instances(spec.num_instances, self.instance_id.0, origin.key),
+        }
+        .map_err(in_spec)?;
+        let min_count = spec.min_count.0.filter(|count| *count > 0).and_then(|count| count.try_into().ok());
+        let image = spec.image.or_empty();
+        let mut request = Request {
+            topic: topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?,
+            min_count: min_count.unwrap_or(default_min_count).min(instances.len()),
+            instances,
+            flavor,
+            size,
+            image: Image {
+                id: image.id.0.or(properties.image_ref.0),
+                properties: image::properties(&image.properties)
+                    .map_err(|fault| in_spec(fault.under("image.properties")))?,
+            },
+            project_id: properties.project_id.0.or_else(|| origin.project.map(Name::from)),
+            reservation_id: properties.reservation_id.0,
+            availability_zone: properties.availability_zone.0.or(self.availability_zone.0),
+            ..Request::default()
+        };
+        if let Some(filter_properties) = self.filter_properties.0 {
+            filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
+        }
+        Ok(request)
+    }
+}
+
+/// The topic of a request or a report; `compute` unless it says otherwise.
+pub fn topic(given: Option<&str>) -> Result<Name, Fault> {
+    static SHARED: LazyLock<Name> = LazyLock::new(|| COMPUTE.into());
+    match given {
+        None | Some(COMPUTE) => Ok(SHARED.clone()),
+        Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(Fault::new),
+    }
+}
+
+fn listed_instances(ids: Vec<Id>) -> Result<Vec<Name>, Fault> {
+    if ids.len() > MAX_INSTANCES {
+        return Err(Fault::at("instance_uuids", format!("has more than {MAX_INSTANCES} instances")));
+    }
+    let ids = names(ids);
+    if ids.len() > 1 {
+        let mut seen = foldhash::HashSet::default();
+        if let Some(index) = ids.iter().position(|id| !seen.insert(id)) {
+            return Err(Fault::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
+        }
+    }
+    Ok(ids)
+}
+
+fn counted_instances(count: Amount, mut first: Option<Name>, key: RequestKey) -> Result<Vec<Name>, Fault> {
+    let count = count.0.unwrap_or(1);
+    if !(1..=MAX_INSTANCES as i64).contains(&count) {
+        return Err(Fault::at("num_instances", format!("must be between 1 and {MAX_INSTANCES}")));
+    }
+    Ok((0..count).map(|index| first.take().unwrap_or_else(|| derived_id(key, index))).collect())
+}
+
+/// Every worker must give a redelivered request the same ids, so this may never change.
+fn derived_id(key: RequestKey, index: i64) -> Name {
+    let hash = xxhash_rust::xxh3::xxh3_128_with_seed(&key.as_u128().to_be_bytes(), index.cast_unsigned());
+    uuid::Builder::from_random_bytes(hash.to_be_bytes()).into_uuid().to_string().into()
+}
