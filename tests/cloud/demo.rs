@@ -1,0 +1,31 @@
+//! The demo shows a whole cloud at work, with or without a broker.
+
+use crate::harness::{Process, assert_mentions, broker, unique_id, zonecast};
+
+fn demo(arguments: &[&str]) -> String {
+    let screen = Process::spawn(zonecast().arg("demo").args(arguments)).succeeds();
+    assert_mentions(&screen, &["1000 answered", "How full", "NoValidHost", "short of", "Audit", "  ok  "]);
+    assert!(!screen.contains("FAILED"), "{screen}");
+    screen
+}
+
+#[test]
+fn the_demo_needs_no_server() {
+    assert_mentions(&demo(&[]), &["memory"]);
+}
+
+#[test]
+fn the_demo_on_a_broker_leaves_nothing_behind() {
+    let vhost = unique_id();
+    broker::ctl(&["add_vhost", &vhost]);
+    broker::ctl(&["set_permissions", "-p", &vhost, "guest", ".*", ".*", ".*"]);
+
+    let screen = demo(&["--url", &format!("amqp://guest:guest@{}/{vhost}", broker::address())]);
+
+    assert_mentions(&screen, &[&broker::address()]);
+    for listing in ["list_queues", "list_exchanges"] {
+        let names = broker::ctl(&[listing, "--silent", "-p", &vhost, "name"]);
+        let left: Vec<_> = names.split_whitespace().filter(|name| !name.starts_with("amq.")).collect();
+        assert!(left.is_empty(), "{left:?}");
+    }
+}

@@ -1,0 +1,229 @@
+//! One test's own corner of the broker.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::thread;
+
+use lapin::Consumer;
+use lapin::message::Delivery;
+use lapin::options::QueueDeclareOptions;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::client::receive;
+use super::outcome::Cast;
+use super::{
+    Caller, Client, Message, Outcome, Process, Tally, boot, broker, json_properties, unique_id, unwrapped,
+    wait_for, zonecast,
+};
+
+/// A scheduler topic and a control exchange that no other test uses.
+///
+/// One queue receives the results and the casts to every host that has reported. A worker
+/// publishes a result after its casts, so a test that has seen the one has seen the others.
+pub struct Zone {
+    pub client: Client,
+    pub topic: String,
+    pub exchange: String,
+    config: NamedTempFile,
+    observer: RefCell<Consumer>,
+}
+
+impl Zone {
+    pub fn new() -> Self {
+        Self::with_settings("")
+    }
+
+    /// `settings` are lines of TOML, which continue the section `[DEFAULT]`.
+    pub fn with_settings(settings: &str) -> Self {
+        let topic = format!("zone-{}", &unique_id()[..12]);
+        let exchange = format!("{topic}-control");
+        let mut config = NamedTempFile::with_suffix(".toml").unwrap();
+        writeln!(config, "[DEFAULT]\nscheduler_topic = '{topic}'\ncontrol_exchange = '{exchange}'").unwrap();
+        // However slow the machine is, time changes nothing unless a test asks for that.
+        for timer in ["service_down_time", "settle_time"].iter().filter(|&timer| !settings.contains(timer)) {
+            writeln!(config, "{timer} = 3600").unwrap();
+        }
+        writeln!(config, "{settings}").unwrap();
+
+        let client = Client::connect(&broker::url());
+        let observed = format!("{topic}.observed");
+        client.declare_queue(&observed, QueueDeclareOptions::exclusive(), &[]);
+        let observer = RefCell::new(client.consumer(&observed));
+        Self { client, topic, exchange, config, observer }
+    }
+
+    /// The name of one of the zone's objects, such as `.journal` or `_fanout`.
+    pub fn name(&self, suffix: &str) -> String {
+        format!("{}{suffix}", self.topic)
+    }
+
+    /// Starts a worker, and waits until it is ready.
+    pub fn worker(&self) -> Process {
+        self.ready(self.spawn_worker(&broker::url()))
+    }
+
+    /// Starts several workers at once, and waits until all are ready.
+    pub fn workers(&self, count: usize) -> Vec<Process> {
+        let starting: Vec<_> = (0..count).map(|_| self.spawn_worker(&broker::url())).collect();
+        starting.into_iter().map(|worker| self.ready(worker)).collect()
+    }
+
+    pub fn spawn_worker(&self, url: &str) -> Process {
+        let arguments = ["worker", "--url", url, "--http", "127.0.0.1:0", "--config"];
+        Process::spawn(zonecast().args(arguments).arg(self.config.path()))
+    }
+
+    /// Waits until a worker is ready, and listens for results on the exchange that it declared.
+    pub fn ready(&self, mut worker: Process) -> Process {
+        worker.wait_ready();
+        self.observe(&self.name("_results"));
+        worker
+    }
+
+    /// Receives what is published under this key of the control exchange.
+    pub fn observe(&self, key: &str) {
+        self.client.bind(&self.name(".observed"), &self.exchange, key);
+    }
+
+    /// Takes a host's queue away, so that casts to it come back.
+    pub fn unplug(&self, host: &str) {
+        self.client.unbind(&self.name(".observed"), &self.exchange, &format!("compute.{host}"));
+    }
+
+    /// Gives each host a queue, and returns once the reports are in the journal.
+    pub fn report(&self, reports: impl IntoIterator<Item = Message>) {
+        let bodies: Vec<_> = reports.into_iter().map(|report| report.bytes()).collect();
+        for body in &bodies {
+            self.observe(&format!("compute.{}", unwrapped(body)["args"]["host"].as_str().expect("a host")));
+        }
+        self.fan_out(bodies);
+    }
+
+    pub fn fan_out(&self, bodies: impl IntoIterator<Item = Vec<u8>>) {
+        self.client.publish_all(&self.name("_fanout"), "", bodies);
+    }
+
+    /// Casts without waiting for confirms, which may come only after the requests have been served.
+    pub fn send(&self, requests: &[Message]) {
+        for request in requests {
+            self.client.send(&self.exchange, &self.topic, &request.bytes(), json_properties());
+        }
+    }
+
+    /// Returns once the requests are on the shared queue.
+    pub fn cast<'a>(&self, requests: impl IntoIterator<Item = &'a Message>) {
+        self.client.publish_all(&self.exchange, &self.topic, requests.into_iter().map(Message::bytes));
+    }
+
+    /// The next cast or result, unread.
+    #[track_caller]
+    pub fn observed(&self) -> Delivery {
+        receive(&mut self.observer.borrow_mut(), "a cast or a result")
+    }
+
+    /// Adds the next cast or result to a tally.
+    #[track_caller]
+    pub fn tally_next(&self, tally: &mut Tally) {
+        let delivery = self.observed();
+        let mut body = unwrapped(&delivery.data);
+        if let Some(host) = delivery.routing_key.as_str().strip_prefix("compute.") {
+            tally.casts.push(Cast { host: host.to_owned(), body });
+        } else {
+            assert_eq!(body["method"], "schedule_result");
+            tally.add_result(serde_json::from_value(body["args"].take()).expect("a well-formed result"));
+        }
+    }
+
+    /// Goes on with a tally until each of these requests has a result.
+    #[track_caller]
+    pub fn tally_all(&self, mut tally: Tally, requests: &[Message]) -> Tally {
+        for id in requests.iter().map(Message::request_id).collect::<BTreeSet<_>>() {
+            while !tally.results.contains_key(&id) {
+                self.tally_next(&mut tally);
+            }
+        }
+        tally
+    }
+
+    /// Casts requests back to back, and waits for all their results.
+    #[track_caller]
+    pub fn burst(&self, requests: &[Message]) -> Tally {
+        self.cast(requests);
+        self.tally_all(Tally::default(), requests)
+    }
+
+    /// Waits for the result of a request that has been sent.
+    #[track_caller]
+    pub fn outcome(&self, request: &Message) -> Outcome {
+        let Tally { mut results, casts } = self.tally_all(Tally::default(), std::slice::from_ref(request));
+        Outcome { result: results.remove(&request.request_id()).unwrap(), casts }
+    }
+
+    /// Casts a request, and waits for its result.
+    #[track_caller]
+    pub fn ask(&self, request: &Message) -> Outcome {
+        self.send(std::slice::from_ref(request));
+        self.outcome(request)
+    }
+
+    /// Boots one instance after another until one is refused, and returns their hosts, sorted.
+    #[track_caller]
+    pub fn fill(&self) -> Vec<String> {
+        let place = || self.ask(&boot(&[&unique_id()])).hosts().first().map(|&host| host.to_owned());
+        let mut hosts: Vec<_> = std::iter::from_fn(place).take(100).collect();
+        hosts.sort();
+        hosts
+    }
+
+    /// Returns once a lone worker has read all that the journal holds, and checks that it has cast
+    /// nothing meanwhile. A refusal shows that, since the worker reads it back before it answers.
+    #[track_caller]
+    pub fn catch_up(&self) {
+        self.ask(&boot(&[&unique_id()]).flavor("memory_mb", 10_000_000)).refusal();
+    }
+
+    /// Calls as oslo.messaging does, and returns the result or the decoded failure.
+    #[track_caller]
+    pub fn call(&self, request: Message) -> Result<Value, Value> {
+        let queue = format!("reply_{}", unique_id());
+        let mut replies = self.client.inbox(&queue);
+        self.cast([&request.called_by(Caller::Oslo, &queue)]);
+        let mut reply = unwrapped(&replies.receive().data);
+        self.client.delete_queue(&queue);
+        match reply["failure"].as_str() {
+            Some(failure) => Err(serde_json::from_str(failure).expect("JSON inside the failure")),
+            None => Ok(reply["result"].take()),
+        }
+    }
+
+    /// Takes the next message of the rejected queue, and its cause.
+    #[track_caller]
+    pub fn rejected(&self) -> (Delivery, String) {
+        let delivery = wait_for("a rejected message", || self.client.take(&self.name(".rejected")));
+        let headers = delivery.properties.headers().clone().unwrap_or_default();
+        let cause = headers.inner().get("x-zonecast-error").and_then(|cause| cause.as_long_string());
+        (delivery, cause.expect("a cause in x-zonecast-error").to_string())
+    }
+
+    /// The requests that no worker has acknowledged. It waits for the broker to see all workers go.
+    pub fn unfinished_requests(&self) -> u32 {
+        let idle = || Some(self.client.inspect(&self.topic)).filter(|queue| queue.consumer_count() == 0);
+        wait_for("the workers to leave the queue", idle).message_count()
+    }
+}
+
+impl Drop for Zone {
+    fn drop(&mut self) {
+        // After a failure the channel may be closed, and a second panic would abort every test.
+        if !thread::panicking() {
+            for name in
+                ["", ".journal", ".snapshots", ".rejected", "-control"].map(|suffix| self.name(suffix))
+            {
+                self.client.delete_queue(&name);
+                self.client.delete_exchange(&name);
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The real binary on a real RabbitMQ, seen only from outside. `tests/run` provides the broker.
+//!
+//! All subjects share one test binary, so that it is linked once.
+
+mod harness;
+
+mod bad_input;
+mod claims;
+mod connection;
+mod demo;
+mod generations;
+mod journal;
+mod lifecycle;
+mod liveness;
+mod oslo;
+mod placement;
+mod races;
+mod redelivery;
+mod samples;
+mod topology;
