@@ -1,0 +1,66 @@
+//! A worker on a real broker, beside a bare relay that plans nothing. `benches/run` runs it.
+
+#[path = "../../tests/cloud/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod harness;
+mod measures;
+mod relay;
+mod workload;
+
+use clap::{Parser, ValueEnum};
+
+use measures::{Row, Sizes};
+
+// The relay gets the same allocator as the worker.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measure {
+    Throughput,
+    Latency,
+    Races,
+    Memory,
+}
+
+#[derive(Parser)]
+struct Arguments {
+    /// What to measure [default: all]
+    measures: Vec<Measure>,
+    /// Use sizes that only show that the benchmark runs
+    #[arg(long)]
+    small: bool,
+    /// Be the relay of a zone
+    #[arg(long, hide = true, num_args = 2, value_names = ["EXCHANGE", "TOPIC"])]
+    relay: Vec<String>,
+    /// Cargo passes this, unless it is only testing all targets
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    if let [exchange, topic] = arguments.relay.as_slice() {
+        return relay::run(&harness::broker::url(), exchange, topic);
+    }
+    if !arguments.bench {
+        return Ok(());
+    }
+    let sizes = if arguments.small { Sizes::SMALL } else { Sizes::FULL };
+    let chosen = if arguments.measures.is_empty() { Measure::value_variants() } else { &arguments.measures };
+    let measure = |measure: &Measure| match measure {
+        Measure::Throughput => measures::throughput(&sizes),
+        Measure::Latency => measures::latency(&sizes),
+        Measure::Races => measures::races(&sizes),
+        Measure::Memory => measures::memory(&sizes),
+    };
+    let rows: Vec<_> = chosen.iter().flat_map(measure).collect();
+
+    println!("\n| {:52} | {:>9} | {:>17} | {:22} | Met |", "Measure", "Relay", "Worker", "Target");
+    println!("|{:-<54}|{:-<11}|{:-<19}|{:-<24}|-----|", "", "", "", "");
+    for Row { measure, relay, worker, target, is_met } in rows {
+        let met = if is_met { "yes" } else { "NO" };
+        println!("| {measure:52} | {relay:>9} | {worker:>17} | {target:22} | {met:3} |");
+    }
+    Ok(())
+}
