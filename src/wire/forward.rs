@@ -146,7 +146,10 @@ impl Forwarder {
         let mut args = (self.args.clone())
             .with_object("request_spec", &request_spec)
             .with_object("filter_properties", &filter_properties)
-            .with_object("instance", &launched(&additions.instance).with("uuid", cast.instance));
+            .with_object(
+                "instance",
+                &launched(&additions.instance).with("uuid", cast.instance).with("host", cast.host),
+            );
         if let Some(node) = cast.node {
             args = args.with("node", node);
         }
@@ -197,7 +200,7 @@ impl Additions {
         let rescheduled =
             child(filter_properties, "retry").get("num_attempts").is_some_and(|n| n.get() != "0");
 
-        let mut instance = Fields::without(&properties, &["launch_index", "uuid"]);
+        let mut instance = Fields::without(&properties, &["launch_index", "uuid", "host"]);
         let flavor = child(spec, "instance_type");
         for size in ["memory_mb", "vcpus", "root_gb", "ephemeral_gb"] {
             if let Some(amount) = flavor.get(size).filter(|_| properties.0.iter().all(|(key, _)| key != size))
@@ -227,7 +230,7 @@ pub fn publish_service_capabilities(unique_id: u128) -> Bytes {
         .with("version", "2.0")
         .with_object("args", &Fields::default())
         .with_unique_id(unique_id)
-        // Nova cannot build a context without a user and a project, even if both are null.
+        // Nova's scheduler sends this as an administrator with no user.
         .with("_context_user_id", &())
         .with("_context_project_id", &())
         .with("_context_is_admin", &true)

@@ -16,6 +16,8 @@ mod message;
 mod report;
 mod request;
 mod scalar;
+#[cfg(test)]
+mod tests;
 
 pub use caller::Caller;
 pub use failure::Failure;

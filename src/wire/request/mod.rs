@@ -83,8 +83,8 @@ impl Args<'_> {
         if listed.is_some_and(<[Id]>::is_empty) {
             return Err(Fault::at("args.request_spec.instance_uuids", "is empty").into());
         }
-        // Each id comes with two quotes, a comma and often a space.
-        let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 4).sum();
+        // Each id comes with two quotes and a comma.
+        let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
         let cast_bytes = origin.body_bytes.saturating_sub(list_bytes);
         let request = self.request(origin, usize::MAX)?;
         let count = request.instances.len();
