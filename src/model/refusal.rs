@@ -44,6 +44,14 @@ impl Refusal {
     pub fn with_detail(cause: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
         Self::Other { cause: cause.into(), detail: Some(detail.into()) }
     }
+
+    /// The resource that ran out, if that is the cause.
+    pub(crate) fn resource(&self) -> Option<&Resource> {
+        match self {
+            Self::Short { resource, .. } => Some(resource),
+            Self::Other { .. } => None,
+        }
+    }
 }
 
 impl fmt::Display for Refusal {

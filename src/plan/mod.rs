@@ -1,1 +1,288 @@
-//! Choosing hosts now.
+//! Chooses hosts now. One planner serves the worker, `plan` and the simulators.
+
+mod choose;
+mod index;
+mod podium;
+mod scale;
+mod tally;
+mod turn;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use choose::Candidate;
+
+use crate::ledger::fit::Condition;
+use crate::ledger::{Decision, Draft, HostId, Ledger, Placement, Refused, View};
+use crate::model::{Details, Name, Request, RequestKey};
+use crate::policy::{Policy, Rule, Share};
+use index::Index;
+use turn::{Scene, Turn};
+
+/// The error of a request that does not fit.
+pub const NO_VALID_HOST: &str = "NoValidHost";
+
+/// The error of a request for an instance that exists with another size.
+const INSTANCE_EXISTS: &str = "InstanceExists";
+
+/// A ledger, the plans that are on their way into it, and the policy for choosing among its hosts.
+pub struct Planner {
+    ledger: Ledger,
+    draft: Draft,
+    policy: Policy,
+    /// One for each topic that has been asked for and has hosts.
+    indexes: Vec<Index>,
+    rng: fastrand::Rng,
+}
+
+/// What a plan is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// New instances. One that already has a host stays there.
+    Build,
+    /// An answer that nothing will act on.
+    Advice,
+}
+
+/// Hosts for a request's instances, or the reason why not.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan {
+    /// In the request's order.
+    pub picks: Vec<Pick>,
+    /// Present if any instance is left out.
+    pub shortfall: Option<Shortfall>,
+    details: Arc<Details>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pick {
+    pub instance: Name,
+    pub host: HostId,
+    pub weight: f64,
+    /// The instance is there already.
+    pub present: bool,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortfall {
+    pub error: &'static str,
+    /// It names no host and no other tenant.
+    pub reason: String,
+}
+
+impl Plan {
+    fn new_picks(&self) -> impl Iterator<Item = &Pick> {
+        self.picks.iter().filter(|pick| !pick.present)
+    }
+
+    fn refuse(&mut self, error: &'static str, reason: String) {
+        self.picks.retain(|pick| pick.present && error == NO_VALID_HOST);
+        self.shortfall = Some(Shortfall { error, reason });
+    }
+}
+
+impl Planner {
+    pub fn new(ledger: Ledger, policy: Policy, seed: u64) -> Self {
+        let rng = fastrand::Rng::with_seed(seed);
+        Self { ledger, draft: Draft::default(), policy, indexes: Vec::new(), rng }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Whether any plan is held.
+    pub fn is_holding(&self) -> bool {
+        !self.draft.is_empty()
+    }
+
+    /// Makes later plans count this one as taken, while its claim travels to the journal.
+    pub fn hold(&mut self, plan: &Plan) {
+        for pick in plan.new_picks() {
+            self.draft_pick(pick, &plan.details);
+        }
+    }
+
+    /// Undoes [`Self::hold`].
+    pub fn let_go(&mut self, plan: &Plan) {
+        for pick in plan.new_picks() {
+            self.undraft_pick(pick);
+        }
+    }
+
+    /// Picks a host for each instance in turn, and leaves everything as it was. With a `share`, it
+    /// prefers the hosts in it, and still searches all the others before it refuses.
+    pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+        let mut plan = self.plan_within(request, purpose, share);
+        if share.is_some() && plan.shortfall.is_some() {
+            plan = self.plan_within(request, purpose, None);
+        }
+        plan
+    }
+
+    /// Ranks every host that could take the request's first instance, best first.
+    pub fn candidates(&self, request: &Request) -> Vec<Candidate> {
+        match request.instances.first() {
+            Some(id) if self.vet(request).is_ok() => choose::rank(&Turn::new(self.scene(), request, id, &[], None)),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The record that would make a plan real, as of the ledger now. Its refusal is not firm.
+    pub fn decision(&self, key: RequestKey, request: &Request, plan: &Plan) -> Decision {
+        let placement = |pick: &Pick| {
+            let host = self.ledger.host(pick.host);
+            Placement {
+                instance: pick.instance.clone(),
+                host: host.name.clone(),
+                node: host.node.clone(),
+                conditions: pick.conditions.clone(),
+                present: pick.present,
+            }
+        };
+        Decision {
+            request: key,
+            follows: None,
+            topic: request.topic.clone(),
+            details: plan.details.clone(),
+            group: request.group.clone(),
+            attempt: request.retry.attempts.saturating_add(1),
+            tried: request.retry.hosts.clone(),
+            placements: plan.picks.iter().map(placement).collect(),
+            refused: plan.shortfall.as_ref().map(|shortfall| Refused {
+                error: shortfall.error.into(),
+                reason: shortfall.reason.as_str().into(),
+                as_of: self.ledger.position(),
+                firm: false,
+            }),
+        }
+    }
+
+    fn plan_within(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+        let mut plan = Plan { picks: Vec::new(), shortfall: None, details: Arc::new(details_of(request)) };
+        let share = share.map(|share| Rule::new("share", share));
+        let mut failure = self.vet(request).err();
+        let mut taken: Vec<HostId> = Vec::new();
+        let mut drafted = 0;
+        let mut resized = None;
+        for (at, id) in request.instances.iter().enumerate() {
+            if let Some(pick) = self.where_present(request, id).filter(|_| purpose == Purpose::Build) {
+                let size = self.view().host(pick.host).details_of(id).map(|details| &details.size);
+                if size.is_some_and(|size| size.memory_mb != request.size.memory_mb) {
+                    resized = Some(id);
+                }
+                plan.picks.push(pick);
+            } else if failure.is_none() {
+                // The instances are alike, so after one failure the rest need no search.
+                match self.pick(request, id, &taken, share.as_ref()) {
+                    Err(reason) => failure = Some(reason),
+                    Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
+                    Ok(pick) => {
+                        self.draft_pick(&pick, &plan.details);
+                        drafted += 1;
+                        if let Err(place) = taken.binary_search(&pick.host) {
+                            taken.insert(place, pick.host);
+                        }
+                        plan.picks.push(pick);
+                    }
+                }
+            }
+        }
+        for pick in plan.new_picks().take(drafted) {
+            self.undraft_pick(pick);
+        }
+
+        let (placed, wanted) = (plan.picks.len(), request.instances.len());
+        if let Some(id) = resized {
+            plan.refuse(INSTANCE_EXISTS, format!("instance {id} exists already, with another size"));
+        } else if let Some(mut reason) = failure.filter(|_| placed < wanted) {
+            if placed > 0 {
+                reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
+            }
+            if placed < request.min_count {
+                plan.refuse(NO_VALID_HOST, reason);
+            } else {
+                plan.shortfall = Some(Shortfall { error: NO_VALID_HOST, reason });
+            }
+        }
+        plan
+    }
+
+    fn vet(&self, request: &Request) -> Result<(), String> {
+        let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
+        if attempts >= most {
+            return Err(format!("no attempt is left: {attempts} failed, and max_attempts is {most}"));
+        }
+        let mut rules = self.policy.pipeline(&request.topic).rules_for(request);
+        rules.try_for_each(|(_, rule)| rule.filter.vet(request))
+    }
+
+    fn where_present(&self, request: &Request, id: &Name) -> Option<Pick> {
+        let host = self.view().home(id, &request.retry.hosts)?;
+        Some(Pick { instance: id.clone(), host, weight: 0.0, present: true, conditions: Vec::new() })
+    }
+
+    fn pick(&mut self, request: &Request, id: &Name, taken: &[HostId], share: Option<&Rule>) -> Result<Pick, String> {
+        while let Some((host, change)) = self.ledger.pop_change() {
+            let topic = &self.ledger.host(host).topic;
+            if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
+                index.note(host, change);
+            }
+        }
+        let scene = Scene { view: View { ledger: &self.ledger, draft: &self.draft }, policy: &self.policy };
+        let at = match self.indexes.iter().position(|index| *index.topic() == request.topic) {
+            Some(at) => at,
+            None if scene.hosts_of(&request.topic).next().is_none() => {
+                return Err(format!("0 hosts: no {} host has reported", request.topic));
+            }
+            None => {
+                self.indexes.push(Index::new(scene, &request.topic));
+                self.indexes.len() - 1
+            }
+        };
+        let turn = Turn::new(scene, request, id, taken, share);
+        let chosen = choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
+        let conditions = turn.conditions(chosen.host);
+        Ok(Pick { instance: id.clone(), host: chosen.host, weight: chosen.weight, present: false, conditions })
+    }
+
+    fn draft_pick(&mut self, pick: &Pick, details: &Arc<Details>) {
+        self.draft.add(pick.host, &pick.instance, details);
+        self.ledger.touch(pick.host);
+    }
+
+    fn undraft_pick(&mut self, pick: &Pick) {
+        self.draft.remove(pick.host, &pick.instance);
+        self.ledger.touch(pick.host);
+    }
+
+    fn view(&self) -> View<'_> {
+        View { ledger: &self.ledger, draft: &self.draft }
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        Scene { view: self.view(), policy: &self.policy }
+    }
+}
+
+fn details_of(request: &Request) -> Details {
+    Details {
+        size: request.size.clone(),
+        project: request.project_id.clone(),
+        group: request.group.as_ref().map(|group| group.id.clone()),
+        reservation: request.reservation_id.clone(),
+        image: request.image.id.clone(),
+        image_properties: request.image.properties.clone(),
+    }
+}

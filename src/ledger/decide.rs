@@ -1,0 +1,130 @@
+//! Judges decisions, and ends claims on a worker's word.
+
+use super::fit::{self, Newcomer};
+use super::fleet::HostIds;
+use super::host::Claim;
+use super::{Decision, Draft, Ledger, Slot, Verdict, View};
+use crate::model::{Name, RequestKey, Tried};
+
+impl Ledger {
+    pub(super) fn decide(&mut self, decision: &Decision) -> Verdict {
+        let verdict = if !self.awaits(decision) {
+            self.repeat(decision.request)
+        } else if let Some(hosts) = self.judge(decision) {
+            self.commit(decision, &hosts);
+            return Verdict::Held;
+        } else {
+            Verdict::Lost
+        };
+        if !decision.placements.is_empty() {
+            // Its worker has been planning as if this room were taken.
+            self.loosened_at = self.position;
+        }
+        verdict
+    }
+
+    /// A request's first outcome wins. Only a decision that knew of it may follow it.
+    fn awaits(&self, decision: &Decision) -> bool {
+        self.outcome(decision.request).is_none_or(|outcome| {
+            decision.follows == Some(outcome.position) && (outcome.is_open() || outcome.has_ended())
+        })
+    }
+
+    /// Returns the host of each placement, if the whole decision is still right.
+    fn judge(&self, decision: &Decision) -> Option<HostIds> {
+        if let Some(refused) = &decision.refused
+            && !refused.firm
+            && !self.is_no_looser_than(refused.as_of)
+        {
+            return None;
+        }
+        let mut hosts = HostIds::new();
+        let mut draft = Draft::default();
+        for placement in &decision.placements {
+            let view = View { ledger: self, draft: &draft };
+            let id = self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref())?;
+            hosts.push(id);
+            let home = view.home(&placement.instance, &decision.tried);
+            if placement.present {
+                (home == Some(id)).then_some(())?;
+                continue;
+            }
+            let host = view.host(id);
+            if home.is_some() || host.has(&placement.instance) {
+                return None;
+            }
+            let peers = decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
+            let newcomer = Newcomer { id: &placement.instance, size: &decision.details.size, peers: &peers };
+            fit::check(&host, newcomer, &placement.conditions).ok()?;
+            if hosts.len() < decision.placements.len() {
+                draft.add(id, &placement.instance, &decision.details);
+            }
+        }
+        Some(hosts)
+    }
+
+    fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
+        let (position, attempt) = (self.position, decision.attempt);
+        let claim = Claim { request: decision.request, position, made_at: self.tick, attempt };
+        let placements = decision.placements.iter().zip(hosts.iter().copied());
+        for (placement, host) in placements.clone().filter(|(placement, _)| !placement.present) {
+            self.add_guest(host, &placement.instance, Some(decision.details.clone()), Some(claim));
+        }
+        self.outcomes.record(decision.request, |outcome| {
+            outcome.position = position;
+            if let Some(refused) = &decision.refused {
+                outcome.refused = Some(Box::new(refused.clone()));
+            }
+            for (placement, host) in placements {
+                let instance = placement.instance.clone();
+                outcome.slots.push(Slot { instance, host, position, attempt, repeated: false });
+                outcome.live += u32::from(!placement.present);
+            }
+        });
+    }
+
+    pub(super) fn repeat(&mut self, request: RequestKey) -> Verdict {
+        let Some(outcome) = self.outcomes.get_mut(request) else { return Verdict::Lost };
+        for slot in &mut outcome.slots {
+            slot.repeated = true;
+        }
+        Verdict::Repeat
+    }
+
+    /// A cast that came back reached nobody, unless another copy of it got through.
+    pub(super) fn take_back(&mut self, request: RequestKey, instance: &Name) -> Verdict {
+        let Some(at) = self.outcome(request).and_then(|outcome| {
+            outcome.slots.iter().position(|slot| {
+                slot.instance == *instance && slot.position == outcome.position && !slot.repeated && self.holds(slot)
+            })
+        }) else {
+            return Verdict::Lost;
+        };
+        let outcome = self.outcomes.get_mut(request).expect("it was just found");
+        let slot = outcome.slots.remove(at);
+        let host = slot.host;
+        outcome.returned.push(slot);
+        self.remove_guest(host, instance);
+        Verdict::Held
+    }
+
+    /// Naming the host and the attempt makes a late or repeated notice harmless.
+    pub(super) fn fail(&mut self, instance: &str, tried: &Tried, attempt: u32) -> Verdict {
+        let failed = self.fleet.homes(instance).iter().copied().find(|&id| {
+            let claim = self.host(id).guest(instance).and_then(|guest| guest.claim);
+            self.host(id).was(tried) && claim.is_some_and(|claim| claim.attempt == attempt)
+        });
+        let Some(host) = failed else { return Verdict::Lost };
+        self.remove_guest(host, instance);
+        Verdict::Held
+    }
+
+    pub(super) fn release(&mut self, instance: &str, host_name: Option<&str>) -> Verdict {
+        let mut homes = HostIds::from_slice(self.fleet.homes(instance));
+        homes.retain(|id| host_name.is_none_or(|name| *self.host(*id).name == *name));
+        for &host in &homes {
+            self.remove_guest(host, instance);
+        }
+        if homes.is_empty() { Verdict::Lost } else { Verdict::Held }
+    }
+}

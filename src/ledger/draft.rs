@@ -1,0 +1,62 @@
+//! Placements that are not in the ledger yet.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::fleet::HostIds;
+use super::groups::Groups;
+use super::host::{HostId, Load};
+use crate::model::{Details, Name};
+
+/// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
+/// worker's claims in flight.
+#[derive(Debug, Clone, Default)]
+pub struct Draft {
+    pub(super) hosts: HashMap<HostId, Drafted>,
+    pub(super) homes: HashMap<Name, HostIds>,
+    pub(super) groups: Groups,
+}
+
+/// What a draft puts on one host.
+#[derive(Debug, Clone, Default)]
+pub struct Drafted {
+    pub load: Load,
+    pub guests: Vec<(Name, Arc<Details>)>,
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    pub fn add(&mut self, host: HostId, instance: &Name, details: &Arc<Details>) {
+        let drafted = self.hosts.entry(host).or_default();
+        drafted.load.add(&details.size, 1);
+        drafted.guests.push((instance.clone(), details.clone()));
+        self.homes.entry(instance.clone()).or_default().push(host);
+        if let Some(group) = &details.group {
+            self.groups.count(group, host, 1);
+        }
+    }
+
+    /// Undoes an [`Self::add`].
+    pub fn remove(&mut self, host: HostId, instance: &Name) {
+        const ADDED: &str = "only what was added is removed";
+        let drafted = self.hosts.get_mut(&host).expect(ADDED);
+        let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
+        let (_, details) = drafted.guests.swap_remove(at);
+        drafted.load.add(&details.size, -1);
+        if drafted.guests.is_empty() {
+            self.hosts.remove(&host);
+        }
+        let homes = self.homes.get_mut(instance).expect(ADDED);
+        homes.remove(homes.iter().position(|&home| home == host).expect(ADDED));
+        if homes.is_empty() {
+            self.homes.remove(instance);
+        }
+        if let Some(group) = &details.group {
+            self.groups.count(group, host, -1);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The one fit check. A planner calls it to choose a host, and the fold calls it again to judge
+//! the claim, so the two cannot disagree about the same ledger.
+
+use serde::{Deserialize, Serialize};
+
+use super::{HostView, Peers};
+use crate::model::{Name, Refusal, Resource, Resources};
+
+/// The resources that every instance may need.
+pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Disk];
+
+/// The instance that is to fit.
+#[derive(Debug, Clone, Copy)]
+pub struct Newcomer<'a> {
+    pub id: &'a str,
+    pub size: &'a Resources,
+    /// Where the members of its server group are.
+    pub peers: &'a Peers,
+}
+
+/// A limit that a racing worker could break. A claim carries those that it was planned under,
+/// since another worker's settings may differ.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// The host has fewer instances than this.
+    InstancesBelow(i64),
+    /// It has fewer I/O operations under way than this.
+    IoOpsBelow(i64),
+    /// It has fewer members of the group than this, or has this very instance.
+    PeersBelow(u32),
+    /// It has a member of the group, or no host has.
+    WithPeers,
+    /// It has none of these instances.
+    ApartFrom(Vec<Name>),
+    /// The instance fits under this allocation ratio too.
+    Ratio(Resource, f64),
+    /// With the instance, no more than this is in use.
+    UseAtMost(Resource, i64),
+    /// The disks fit, at this ratio, in what would be free if every thin disk grew.
+    GrownDisk { wanted_mb: i64, ratio: f64 },
+}
+
+/// Checks all that a claim needs of its host.
+pub fn check(host: &HostView, newcomer: Newcomer, conditions: &[Condition]) -> Result<(), Refusal> {
+    for resource in &STANDARD {
+        capacity(host, resource, newcomer.size)?;
+    }
+    custom_capacity(host, newcomer.size)?;
+    conditions.iter().try_for_each(|condition| condition.check(host, newcomer))
+}
+
+/// Checks one resource against the host's own limit.
+pub fn capacity(host: &HostView, resource: &Resource, size: &Resources) -> Result<(), Refusal> {
+    within(resource, size.amount(resource), host.room(resource))
+}
+
+pub fn custom_capacity(host: &HostView, size: &Resources) -> Result<(), Refusal> {
+    size.custom.keys().try_for_each(|name| capacity(host, &Resource::Custom(name.clone()), size))
+}
+
+/// An instance that needs none of a resource fits even where the host is over its limit.
+fn within(resource: &Resource, wanted: i64, room: Option<i64>) -> Result<(), Refusal> {
+    match room {
+        Some(room) if wanted > room.max(0) => {
+            Err(Refusal::Short { resource: resource.clone(), wanted, free: room.max(0) })
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Condition {
+    pub fn check(&self, host: &HostView, newcomer: Newcomer) -> Result<(), Refusal> {
+        let wanted = |resource| newcomer.size.amount(resource);
+        match self {
+            Self::InstancesBelow(limit) => below(host.num_instances(), *limit, "at their limit of instances"),
+            Self::IoOpsBelow(limit) => below(host.num_io_ops(), *limit, "at their limit of I/O operations"),
+            Self::PeersBelow(_) if host.has(newcomer.id) => Ok(()),
+            Self::PeersBelow(limit) => {
+                let cause = "at their limit of members of the anti-affinity group";
+                below(newcomer.peers.on(host.id), i64::from(*limit), cause)
+            }
+            Self::WithPeers if newcomer.peers.is_empty() || newcomer.peers.on(host.id) > 0 => Ok(()),
+            Self::WithPeers => Err(Refusal::because("apart from the affinity group")),
+            Self::ApartFrom(instances) => match instances.iter().find(|instance| host.has(instance)) {
+                Some(found) => Err(Refusal::with_detail("with an instance to keep away from", &**found)),
+                None => Ok(()),
+            },
+            Self::Ratio(resource, ratio) => within(resource, wanted(resource), host.room_at(resource, *ratio)),
+            Self::UseAtMost(resource, limit) => {
+                within(resource, wanted(resource), Some(limit - host.used(resource)))
+            }
+            Self::GrownDisk { wanted_mb, ratio } => grown_disk(host, *wanted_mb, *ratio),
+        }
+    }
+}
+
+fn below(count: i64, limit: i64, cause: &'static str) -> Result<(), Refusal> {
+    if count < limit { Ok(()) } else { Err(Refusal::with_detail(cause, format!("{count} of {limit}"))) }
+}
+
+fn grown_disk(host: &HostView, wanted_mb: i64, ratio: f64) -> Result<(), Refusal> {
+    let Some(gauge) = host.gauge(&Resource::Disk) else { return Ok(()) };
+    let total_mb = (gauge.total * 1024) as f64;
+    let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
+    let room_mb = total_mb.min(total_mb * ratio - used_mb).max(0.0);
+    if wanted_mb as f64 <= room_mb {
+        return Ok(());
+    }
+    let wanted = (wanted_mb + 1023) / 1024;
+    Err(Refusal::Short { resource: Resource::Disk, wanted, free: room_mb as i64 / 1024 })
+}

@@ -1,0 +1,120 @@
+//! The hosts, with the look-ups by name and by instance that must stay in step with them.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::host::{Guest, Host, HostId};
+use crate::model::Name;
+
+/// Almost always one host; four fit in the space of the pointer.
+pub type HostIds = SmallVec<[HostId; 4]>;
+
+/// How much of a host changed. The larger includes the smaller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    /// Its amounts, its guests or its liveness.
+    Usage,
+    /// Its profile too, or it is new.
+    Profile,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Fleet {
+    hosts: Vec<Host>,
+    /// Keyed in lower case, since `force_hosts` and `ignore_hosts` disregard case.
+    by_name: HashMap<Box<str>, HostIds>,
+    /// An instance has two homes while it moves, or while a host that failed it still lists it.
+    homes: HashMap<Name, HostIds>,
+    changes: Vec<Option<Change>>,
+    changed: Vec<HostId>,
+}
+
+impl Fleet {
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        &self.hosts[id.index()]
+    }
+
+    /// The host, for a caller that will [`Self::touch`] it if it changes what a plan depends on.
+    pub fn host_mut(&mut self, id: HostId) -> &mut Host {
+        &mut self.hosts[id.index()]
+    }
+
+    pub fn named(&self, name: &str) -> &[HostId] {
+        self.by_name.get(&*lower_case(name)).map_or(&[], |ids| ids)
+    }
+
+    /// Finds a hypervisor. A host's only one answers whether or not either side names the node, so
+    /// that its claims stay with it when its reports change form.
+    pub fn find(&self, topic: &str, name: &str, node: Option<&str>) -> Option<HostId> {
+        let mut nodes = self.named(name).iter().copied().filter(|&id| {
+            let host = self.host(id);
+            *host.name == *name && *host.topic == *topic
+        });
+        let exact = nodes.clone().find(|&id| self.host(id).node.as_deref() == node);
+        exact.or_else(|| {
+            let only = nodes.next().filter(|_| nodes.next().is_none())?;
+            (node.is_none() || self.host(only).node.is_none()).then_some(only)
+        })
+    }
+
+    pub fn homes(&self, instance: &str) -> &[HostId] {
+        self.homes.get(instance).map_or(&[], |ids| ids)
+    }
+
+    pub fn add_host(&mut self, host: Host) -> HostId {
+        let id = HostId::from_index(self.hosts.len());
+        self.by_name.entry(lower_case(&host.name).into()).or_default().push(id);
+        self.hosts.push(host);
+        self.changes.push(None);
+        self.touch(id, Change::Profile);
+        id
+    }
+
+    pub fn add_guest(&mut self, host: HostId, guest: Guest) {
+        let homes = self.homes.entry(guest.id.clone()).or_default();
+        // Sorted, so that the order does not depend on how the ledger came to be.
+        homes.insert(homes.partition_point(|&other| other < host), host);
+        self.host_mut(host).insert(guest);
+        self.touch(host, Change::Usage);
+    }
+
+    pub fn remove_guest(&mut self, host: HostId, id: &str) -> Option<Guest> {
+        let guest = self.host_mut(host).remove(id)?;
+        let homes = self.homes.get_mut(id).expect("a guest has a home");
+        homes.retain(|other| *other != host);
+        if homes.is_empty() {
+            self.homes.remove(id);
+        }
+        self.touch(host, Change::Usage);
+        Some(guest)
+    }
+
+    pub fn touch(&mut self, id: HostId, change: Change) {
+        let noted = &mut self.changes[id.index()];
+        if noted.is_none() {
+            self.changed.push(id);
+        }
+        *noted = (*noted).max(Some(change));
+    }
+
+    pub fn touch_all(&mut self) {
+        for index in 0..self.hosts.len() {
+            self.touch(HostId::from_index(index), Change::Profile);
+        }
+    }
+
+    pub fn pop_change(&mut self) -> Option<(HostId, Change)> {
+        let id = self.changed.pop()?;
+        Some((id, self.changes[id.index()].take()?))
+    }
+}
+
+fn lower_case(name: &str) -> Cow<'_, str> {
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
+}

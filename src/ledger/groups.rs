@@ -1,0 +1,61 @@
+//! How many members of each server group each host has.
+
+use foldhash::HashMap;
+
+use super::HostId;
+use crate::model::Name;
+
+/// How many members of one group each host has. Hosts with none are left out.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Peers(Vec<(HostId, i64)>);
+
+impl Peers {
+    pub fn on(&self, host: HostId) -> i64 {
+        self.seek(host).map_or(0, |at| self.0[at].1)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = HostId> + '_ {
+        self.0.iter().map(|&(host, _)| host)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(&mut self, host: HostId, count: i64) {
+        match self.seek(host) {
+            Ok(at) if self.0[at].1 + count == 0 => drop(self.0.remove(at)),
+            Ok(at) => self.0[at].1 += count,
+            Err(at) => self.0.insert(at, (host, count)),
+        }
+    }
+
+    pub(super) fn add_all(&mut self, other: &Self) {
+        for &(host, count) in &other.0 {
+            self.add(host, count);
+        }
+    }
+
+    fn seek(&self, host: HostId) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&host, |&(host, _)| host)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Groups {
+    peers: HashMap<Name, Peers>,
+}
+
+impl Groups {
+    pub fn peers(&self, group: &str) -> Option<&Peers> {
+        self.peers.get(group)
+    }
+
+    pub fn count(&mut self, group: &Name, host: HostId, change: i64) {
+        let peers = self.peers.entry(group.clone()).or_default();
+        peers.add(host, change);
+        if peers.is_empty() {
+            self.peers.remove(group);
+        }
+    }
+}

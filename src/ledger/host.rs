@@ -1,0 +1,130 @@
+//! One host's account: its last report, and the instances that hold room on it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Position, Tick};
+use crate::model::{Details, Name, Profile, Readings, RequestKey, Resources, Tried};
+
+/// A host's number in the ledger, in order of first report. It never changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HostId(u32);
+
+impl HostId {
+    pub fn from_index(index: usize) -> Self {
+        Self(u32::try_from(index).expect("the number of hosts is limited"))
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One hypervisor, or one host of a topic other than compute.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Host {
+    pub topic: Name,
+    pub name: Name,
+    /// Tells apart the hypervisors of one host.
+    pub node: Option<Name>,
+    pub profile: Profile,
+    pub readings: Readings,
+    /// It has not reported within `service_down_time`.
+    pub silent: bool,
+    pub(super) heard_at: Tick,
+    pub(super) sequence: Option<u64>,
+    /// The guests of known size that a report has listed.
+    pub(super) confirmed: Load,
+    /// The claims that no report has listed yet.
+    pub(super) unconfirmed: Load,
+    /// Sorted by id, like a report's list, so that the two merge in one pass.
+    pub(super) guests: Vec<Guest>,
+}
+
+/// An instance that holds room on a host.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Guest {
+    pub id: Name,
+    /// `None` for a stranger of which a report gives only the id.
+    pub details: Option<Arc<Details>>,
+    /// `None` for a guest that zonecast did not place.
+    pub claim: Option<Claim>,
+    /// A report has listed it.
+    pub confirmed: bool,
+}
+
+/// Where a guest's right to its room comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub request: RequestKey,
+    pub position: Position,
+    pub made_at: Tick,
+    pub attempt: u32,
+}
+
+/// A number of instances and their summed size.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Load {
+    pub count: i64,
+    pub size: Resources,
+}
+
+impl Load {
+    pub fn add(&mut self, size: &Resources, times: i64) {
+        self.count += times;
+        self.size.add(size, times);
+    }
+}
+
+impl Guest {
+    pub fn group(&self) -> Option<&Name> {
+        self.details.as_ref()?.group.as_ref()
+    }
+}
+
+impl Host {
+    /// The name by which Nova knows the hypervisor.
+    pub fn node_name(&self) -> &Name {
+        self.node.as_ref().unwrap_or(&self.name)
+    }
+
+    pub fn was(&self, tried: &Tried) -> bool {
+        // A node that has the host's own name stands for a host that named none at the time.
+        self.name == tried.host
+            && tried.node.as_ref().is_none_or(|node| node == self.node_name() || *node == self.name)
+    }
+
+    pub fn guest(&self, id: &str) -> Option<&Guest> {
+        self.seek(id).ok().map(|at| &self.guests[at])
+    }
+
+    pub(super) fn insert(&mut self, guest: Guest) {
+        let at = self.seek(&guest.id).expect_err("an instance is on a host at most once");
+        self.charge(&guest, 1);
+        self.guests.insert(at, guest);
+    }
+
+    pub(super) fn remove(&mut self, id: &str) -> Option<Guest> {
+        let guest = self.guests.remove(self.seek(id).ok()?);
+        self.charge(&guest, -1);
+        Some(guest)
+    }
+
+    pub(super) fn confirm(&mut self, id: &str) {
+        if let Some(guest) = self.remove(id) {
+            self.insert(Guest { confirmed: true, ..guest });
+        }
+    }
+
+    fn seek(&self, id: &str) -> Result<usize, usize> {
+        self.guests.binary_search_by(|guest| (*guest.id).cmp(id))
+    }
+
+    fn charge(&mut self, guest: &Guest, times: i64) {
+        if let Some(details) = &guest.details {
+            let load = if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed };
+            load.add(&details.size, times);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What became of each request, so that a redelivery can repeat it.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{HostId, Position, Refused};
+use crate::model::{Name, RequestKey, is_default};
+
+/// How many outcomes are kept after their last claim has ended.
+const ENDED_KEPT: usize = 100_000;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    /// Where its latest decision stands.
+    pub position: Position,
+    #[serde(skip_serializing_if = "is_default")]
+    pub slots: SmallVec<[Slot; 1]>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: Option<Box<Refused>>,
+    /// Slots whose cast found no queue, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returned: Vec<Slot>,
+    /// How many of its claims have not ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) live: u32,
+}
+
+/// One instance's host within an outcome.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    pub instance: Name,
+    pub host: HostId,
+    /// Where the decision that made it stands.
+    pub position: Position,
+    pub attempt: u32,
+    /// Its cast may have been sent more than once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) repeated: bool,
+}
+
+impl Outcome {
+    /// The slots that came back from the latest decision, and so await another.
+    pub fn reopened(&self) -> impl Iterator<Item = &Slot> {
+        self.returned.iter().filter(|slot| slot.position == self.position)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.reopened().next().is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.live == 0 && !self.is_open()
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Outcomes {
+    /// Boxed, because a table's spare buckets would otherwise outweigh its contents.
+    by_request: HashMap<RequestKey, Box<Outcome>>,
+    /// Oldest first. The position tells an outcome from a later one under the same key.
+    ended: VecDeque<(RequestKey, Position)>,
+}
+
+impl Outcomes {
+    pub fn len(&self) -> usize {
+        self.by_request.len()
+    }
+
+    pub fn get(&self, request: RequestKey) -> Option<&Outcome> {
+        self.by_request.get(&request).map(Box::as_ref)
+    }
+
+    pub fn get_mut(&mut self, request: RequestKey) -> Option<&mut Outcome> {
+        self.by_request.get_mut(&request).map(Box::as_mut)
+    }
+
+    /// Lets `decide` write a request's outcome, starting from a blank one if the last has ended.
+    pub fn record(&mut self, request: RequestKey, decide: impl FnOnce(&mut Outcome)) {
+        let outcome = self.by_request.entry(request).or_default();
+        if outcome.has_ended() {
+            **outcome = Outcome::default();
+        }
+        decide(outcome);
+        if outcome.live == 0 {
+            let position = outcome.position;
+            self.retire(request, position);
+        }
+    }
+
+    pub fn claim_ended(&mut self, request: RequestKey) {
+        let Some(outcome) = self.get_mut(request) else { return };
+        outcome.live -= 1;
+        if outcome.live == 0 {
+            let position = outcome.position;
+            self.retire(request, position);
+        }
+    }
+
+    fn retire(&mut self, request: RequestKey, position: Position) {
+        self.ended.push_back((request, position));
+        if self.ended.len() > ENDED_KEPT
+            && let Some((oldest, position)) = self.ended.pop_front()
+            && self.get(oldest).is_some_and(|outcome| outcome.position == position)
+        {
+            self.by_request.remove(&oldest);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What workers append to the journal. These types are a stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fit::Condition;
+use super::{Position, Rules, Tick};
+use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
+
+/// A random number that a worker draws when it starts.
+pub type WorkerId = u64;
+
+/// One message of the journal: all that a worker had ready.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub worker: WorkerId,
+    /// Counts this worker's records from 1.
+    pub number: u64,
+    pub ops: Vec<Op>,
+}
+
+impl Record {
+    /// The format that this release writes.
+    pub const FORMAT: u32 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Decide(Box<Decision>),
+    /// A worker is about to send a request's casts again.
+    Repeat { request: RequestKey },
+    /// The broker found no queue for a cast. It holds only if that cast was never repeated.
+    Returned { request: RequestKey, instance: Name },
+    /// A host failed this attempt to build an instance.
+    Failed { instance: Name, host: Tried, attempt: u32 },
+    /// Ends an instance's claim on one host, or on all.
+    Release {
+        instance: Name,
+        #[serde(default, skip_serializing_if = "is_default")]
+        host: Option<Name>,
+    },
+    /// A second has passed. `digest` is that of the writer's ledger at the tick before.
+    Tick { number: Tick, digest: u64 },
+    Rules(Box<Rules>),
+}
+
+/// A worker's answer to a request: claims, a refusal, or some of each. All of it holds, or none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub request: RequestKey,
+    /// The position of the outcome that this one follows, if the request has had one. Of several
+    /// decisions that follow the same outcome, the first wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<Position>,
+    pub topic: Name,
+    pub details: Arc<Details>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<Group>,
+    /// Counts from 1.
+    pub attempt: u32,
+    /// The hosts of earlier attempts. One of them may still list an instance that it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tried: Vec<Tried>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placements: Vec<Placement>,
+    /// Present if any instance is left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused: Option<Refused>,
+}
+
+/// One instance's host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub instance: Name,
+    pub host: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<Name>,
+    /// The limits that it was planned under, beyond the host's capacity.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The instance is there already, through another request, and claims nothing more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub present: bool,
+}
+
+/// Why instances were left out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refused {
+    /// The class of error that a caller sees.
+    pub error: Name,
+    pub reason: Name,
+    /// The ledger that it was true of.
+    pub as_of: Position,
+    /// That ledger was known to be newer than the request, and none of the worker's own claims
+    /// was in flight. A refusal that is not firm holds only if no room has appeared since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub firm: bool,
+}

@@ -1,0 +1,130 @@
+//! Folds in a host's report: its figures, and what its list says of the claims on it.
+
+use std::cmp::Ordering;
+
+use super::{Change, Host, HostId, Ledger};
+use crate::model::{Gauge, Listed, Name, NodeReport, Report};
+
+/// What a report's list shows about one instance.
+enum Finding<'a> {
+    /// It is claimed, and listed for the first time.
+    Arrived(&'a Name),
+    /// It was listed, and no longer is.
+    Left(Name),
+    /// It is not claimed, and is new or newly described.
+    Stranger(&'a Listed),
+}
+
+impl Ledger {
+    pub fn apply_report(&mut self, report: Report) {
+        self.position += 1;
+        for node in report.nodes {
+            let found = self.fleet.find(&report.topic, &report.host, node.node.as_deref());
+            let id = found.unwrap_or_else(|| {
+                let (topic, name) = (report.topic.clone(), report.host.clone());
+                self.fleet.add_host(Host { topic, name, silent: true, ..Host::default() })
+            });
+            self.apply_node(id, node);
+        }
+    }
+
+    fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
+        let host = self.fleet.host_mut(id);
+        // A host that fell silent may have come back with its counter reset.
+        if !host.silent && report.sequence.zip(host.sequence).is_some_and(|(new, last)| new < last) {
+            return;
+        }
+        host.heard_at = self.tick;
+        host.sequence = report.sequence;
+        recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
+        recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
+
+        let mut change = None;
+        if host.silent || host.readings != report.readings {
+            (host.silent, host.readings) = (false, report.readings);
+            change = Some(Change::Usage);
+        }
+        let node = report.node.or_else(|| host.node.clone());
+        if host.node != node || host.profile != report.profile {
+            (host.node, host.profile) = (node, report.profile);
+            change = Some(Change::Profile);
+        }
+        if let Some(change) = change {
+            self.note_change(id, change);
+        }
+        match &report.instances {
+            Some(listed) => self.reconcile(id, listed),
+            None => self.lapse_settled(id),
+        }
+    }
+
+    fn note_change(&mut self, id: HostId, change: Change) {
+        self.fleet.touch(id, change);
+        self.loosened_at = self.position;
+    }
+
+    fn reconcile(&mut self, id: HostId, listed: &[Listed]) {
+        for finding in compare(self.host(id), listed) {
+            match finding {
+                Finding::Arrived(instance) => self.fleet.host_mut(id).confirm(instance),
+                Finding::Left(instance) => self.remove_guest(id, &instance),
+                Finding::Stranger(entry) => {
+                    self.remove_guest(id, &entry.id);
+                    self.add_guest(id, &entry.id, entry.details.clone(), None);
+                }
+            }
+            self.note_change(id, Change::Usage);
+        }
+    }
+
+    /// A host that lists nothing gives no evidence, so its own figures take over after a time.
+    /// Strangers go at once: only the list vouched for them.
+    fn lapse_settled(&mut self, id: HostId) {
+        let guests = self.host(id).guests.iter();
+        let settled: Vec<Name> = guests
+            .filter(|guest| guest.claim.is_none_or(|claim| self.has_passed(self.rules.settle_time, claim.made_at)))
+            .map(|guest| guest.id.clone())
+            .collect();
+        for instance in settled {
+            self.remove_guest(id, &instance);
+        }
+    }
+}
+
+/// Where a report gives only what is free, the most that was ever free stands in for the total.
+/// Otherwise a running guest would count twice: in the figure, and as a claim.
+fn recall_total(new: &mut Option<Gauge>, last: Option<Gauge>) {
+    if let (Some(new), Some(last)) = (new, last)
+        && new.free_only
+    {
+        let free = new.total - new.used;
+        new.total = new.total.max(last.total);
+        new.used = new.total - free;
+    }
+}
+
+/// Walks the host's guests and the report's list together. Both are sorted by id.
+fn compare<'a>(host: &Host, mut listed: &'a [Listed]) -> Vec<Finding<'a>> {
+    let mut guests = host.guests.as_slice();
+    let mut findings = Vec::new();
+    loop {
+        let order = match (guests.first(), listed.first()) {
+            (None, None) => return findings,
+            (Some(_), None) => Ordering::Less,
+            (None, Some(_)) => Ordering::Greater,
+            (Some(guest), Some(entry)) => guest.id.cmp(&entry.id),
+        };
+        let guest = if order.is_le() { guests.split_off_first() } else { None };
+        let entry = if order.is_ge() { listed.split_off_first() } else { None };
+        findings.extend(match (guest, entry) {
+            (Some(guest), None) if guest.confirmed => Some(Finding::Left(guest.id.clone())),
+            (Some(guest), Some(entry)) if !guest.confirmed => Some(Finding::Arrived(&entry.id)),
+            (Some(guest), Some(entry)) => {
+                let redescribed = guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details;
+                redescribed.then_some(Finding::Stranger(entry))
+            }
+            (None, Some(entry)) => Some(Finding::Stranger(entry)),
+            (_, None) => None,
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! Time as a counter. It runs only while a worker does, so an outage silences no host, and no
+//! machine's clock can skew it.
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Change, HostId, Ledger, Op, Verdict, WorkerId};
+
+/// About a second.
+pub type Tick = u32;
+
+/// A worker that has appended nothing for this many ticks is not competing for hosts.
+const BUSY_TICKS: Tick = 2;
+
+/// One that has appended nothing for this many is forgotten.
+const FORGOTTEN_TICKS: Tick = 600;
+
+impl Ledger {
+    pub fn tick(&self) -> Tick {
+        self.tick
+    }
+
+    /// The operation that would move time on.
+    pub fn next_tick(&self) -> Op {
+        Op::Tick { number: self.tick + 1, digest: self.digest }
+    }
+
+    /// The workers that have appended something lately, in an order that all agree on.
+    pub fn busy_workers(&self) -> impl Iterator<Item = WorkerId> + '_ {
+        let busy = self.writers.iter().filter(|(_, writer)| !self.has_passed(BUSY_TICKS, writer.seen_at));
+        busy.map(|(&id, _)| id)
+    }
+
+    /// Strictly more, since `since` may have been nearly over when it was noted.
+    pub(super) fn has_passed(&self, ticks: Tick, since: Tick) -> bool {
+        self.tick - since > ticks
+    }
+
+    pub(super) fn advance_tick(&mut self, number: Tick, digest: u64) -> Verdict {
+        if number != self.tick + 1 {
+            return Verdict::Lost;
+        }
+        let agrees = digest == self.digest;
+        self.tick = number;
+        self.writers.retain(|_, writer| number - writer.seen_at <= FORGOTTEN_TICKS);
+        for id in (0..self.hosts().len()).map(HostId::from_index) {
+            let host = self.host(id);
+            if !host.silent && self.has_passed(self.rules.service_down_time, host.heard_at) {
+                self.fleet.host_mut(id).silent = true;
+                self.fleet.touch(id, Change::Usage);
+            }
+        }
+        self.digest = self.summarise();
+        if agrees { Verdict::Held } else { Verdict::Diverged }
+    }
+
+    /// Hashes the sums that verdicts rest on. Any differing verdict soon shows in them.
+    fn summarise(&self) -> u64 {
+        let mut hasher = Xxh3::new();
+        let mut write = |figures: &[i64]| figures.iter().for_each(|figure| hasher.update(&figure.to_le_bytes()));
+        write(&[self.position as i64, self.outcomes.len() as i64]);
+        for host in self.hosts() {
+            let memory = host.readings.memory_mb.unwrap_or_default();
+            write(&[memory.total, memory.used, host.guests.len() as i64, i64::from(host.silent)]);
+            for load in [&host.confirmed, &host.unconfirmed] {
+                write(&[load.size.memory_mb, load.size.vcpus, load.size.disk_gb]);
+            }
+        }
+        hasher.digest()
+    }
+}

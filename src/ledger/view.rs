@@ -1,0 +1,144 @@
+//! A ledger with a draft laid over it, and the sums that both the fit check and the rules read.
+
+use std::sync::Arc;
+
+use super::draft::{Draft, Drafted};
+use super::{Host, HostId, Ledger, Peers, Rules};
+use crate::model::{Details, Gauge, Group, Name, Resource, Resources, Tried};
+
+#[derive(Debug, Clone, Copy)]
+pub struct View<'a> {
+    pub ledger: &'a Ledger,
+    pub draft: &'a Draft,
+}
+
+impl<'a> View<'a> {
+    pub fn host(&self, id: HostId) -> HostView<'a> {
+        let (host, rules) = (self.ledger.host(id), &self.ledger.rules);
+        HostView { id, host, drafted: self.draft.hosts.get(&id), rules }
+    }
+
+    /// The hosts on which an instance holds room.
+    pub fn homes(&self, instance: &str) -> impl Iterator<Item = HostId> + use<'a> {
+        let drafted = self.draft.homes.get(instance).map_or(&[][..], |ids| ids);
+        self.ledger.fleet.homes(instance).iter().chain(drafted).copied()
+    }
+
+    /// Where an instance lives, leaving out hosts that have failed it.
+    pub fn home(&self, instance: &str, tried: &[Tried]) -> Option<HostId> {
+        self.homes(instance).find(|&id| !tried.iter().any(|tried| self.ledger.host(id).was(tried)))
+    }
+
+    /// Counts those that were placed in the group, and those that the request says are in it.
+    pub fn peers(&self, group: &Group) -> Peers {
+        let mut peers = self.ledger.groups.peers(&group.id).cloned().unwrap_or_default();
+        if let Some(drafted) = self.draft.groups.peers(&group.id) {
+            peers.add_all(drafted);
+        }
+        for member in &group.members {
+            for host in self.homes(member) {
+                let known_as = self.host(host).details_of(member).and_then(|details| details.group.as_ref());
+                if known_as != Some(&group.id) {
+                    peers.add(host, 1);
+                }
+            }
+        }
+        peers
+    }
+}
+
+/// One host, with all that is claimed and drafted on it.
+#[derive(Debug, Clone, Copy)]
+pub struct HostView<'a> {
+    pub id: HostId,
+    pub host: &'a Host,
+    pub rules: &'a Rules,
+    drafted: Option<&'a Drafted>,
+}
+
+impl<'a> HostView<'a> {
+    /// The reported figures. A host has none of a custom resource that it does not report, while
+    /// RAM, CPUs and disk that it does not report are not enforced.
+    pub fn gauge(&self, resource: &Resource) -> Option<Gauge> {
+        let gauge = self.host.readings.gauge(resource).copied();
+        gauge.or_else(|| matches!(resource, Resource::Custom(_)).then(Gauge::default))
+    }
+
+    pub fn allocation_ratio(&self, resource: &Resource) -> f64 {
+        let reported = self.gauge(resource).and_then(|gauge| gauge.ratio);
+        reported.unwrap_or_else(|| self.rules.allocation_ratio(resource))
+    }
+
+    /// How much may be in use at once.
+    pub fn limit(&self, resource: &Resource) -> Option<i64> {
+        Some(scaled(self.gauge(resource)?.total, self.allocation_ratio(resource)))
+    }
+
+    pub fn used(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.in_use(reported, |size| size.amount(resource))
+    }
+
+    /// The most that one more instance can have. No ratio lets it exceed the physical total.
+    pub fn room(&self, resource: &Resource) -> Option<i64> {
+        self.room_at(resource, self.allocation_ratio(resource))
+    }
+
+    /// The same under another allocation ratio.
+    pub fn room_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
+        let total = self.gauge(resource)?.total;
+        Some(total.min(scaled(total, ratio) - self.used(resource)))
+    }
+
+    /// Free disk as Nova weighs it: without ratio or swap, and allowing for thin disks to grow.
+    pub fn free_disk_gb(&self) -> i64 {
+        let Some(gauge) = self.host.readings.disk_gb else { return 0 };
+        let free_gb = gauge.total - self.in_use(gauge.used, |size| size.disk_gb);
+        let least_gb = self.host.readings.disk_available_least_gb;
+        least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(|size| size.disk_gb)))
+    }
+
+    pub fn num_instances(&self) -> i64 {
+        self.host.readings.running_vms.max(self.host.confirmed.count) + self.num_unlisted()
+    }
+
+    /// A claim counts as a build under way until a report lists it.
+    pub fn num_io_ops(&self) -> i64 {
+        self.host.readings.num_io_ops + self.num_unlisted()
+    }
+
+    pub fn has(&self, instance: &str) -> bool {
+        self.host.guest(instance).is_some() || self.drafted_guests().iter().any(|(id, _)| **id == *instance)
+    }
+
+    pub fn details_of(&self, instance: &str) -> Option<&'a Details> {
+        match self.host.guest(instance) {
+            Some(guest) => guest.details.as_deref(),
+            None => self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details),
+        }
+    }
+
+    fn drafted_guests(&self) -> &'a [(Name, Arc<Details>)] {
+        self.drafted.map_or(&[], |drafted| &drafted.guests)
+    }
+
+    /// A report may predate a claim, and may understate an idle guest, so neither frees anything.
+    fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        reported.max(amount(&self.host.confirmed.size)) + self.unlisted(amount)
+    }
+
+    fn unlisted(&self, amount: impl Fn(&Resources) -> i64) -> i64 {
+        amount(&self.host.unconfirmed.size) + self.drafted.map_or(0, |drafted| amount(&drafted.load.size))
+    }
+
+    fn num_unlisted(&self) -> i64 {
+        self.host.unconfirmed.count + self.drafted.map_or(0, |drafted| drafted.load.count)
+    }
+}
+
+/// One IEEE multiplication rounds alike on every platform, so a verdict may rest on it.
+fn scaled(total: i64, ratio: f64) -> i64 {
+    /// Far above any real amount, yet exact as a float and safe to add to.
+    const CEILING: i64 = 1 << 52;
+    ((total as f64 * ratio) as i64).min(CEILING)
+}

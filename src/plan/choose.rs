@@ -1,0 +1,92 @@
+//! Chooses one instance's host.
+//!
+//! The index answers for the hosts that the request does not single out. The few that it does, or
+//! all of them if a rule cannot be indexed, take the plain scan. The two are weighed on one scale.
+
+use smallvec::SmallVec;
+
+use super::index::Index;
+use super::podium::Podium;
+use super::scale::{Scale, Span};
+use super::tally::Tally;
+use super::turn::Turn;
+use crate::ledger::HostId;
+use crate::policy::Host;
+
+/// A host that passed the filters.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Candidate {
+    pub host: HostId,
+    pub weight: f64,
+}
+
+pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result<Candidate, Tally> {
+    let mut tally = Tally::default();
+    let mut search = index.search(turn);
+    let scanned = Scanned::new(turn, turn.sift(search.left_to_scan(), &mut tally));
+    let indexed = search.count_up_to_two();
+    if indexed + scanned.hosts.len() == 0 {
+        search.count_refusals(&mut tally);
+        return Err(tally);
+    }
+
+    let scales = scanned.scales(turn, |weighing| if indexed > 0 { search.span(weighing) } else { Span::EMPTY });
+    let mut podium = Podium::new(turn.pipeline);
+    scanned.candidates(turn, &scales).for_each(|candidate| podium.offer(candidate));
+    if indexed > 0 {
+        search.offer_best(&scales, &mut podium);
+    }
+    let mut chosen = podium.draw(rng).expect("weights are finite, so some host is on the podium");
+    if indexed + scanned.hosts.len() == 1 && !turn.pipeline.weighs_sole_host {
+        chosen.weight = 0.0;
+    }
+    Ok(chosen)
+}
+
+/// Ranks all hosts by the plain scan alone, best first. It is what the index is held to.
+pub fn rank(turn: &Turn) -> Vec<Candidate> {
+    let hosts = turn.sift(turn.scene.hosts_of(&turn.instance.request().topic), &mut Tally::default());
+    let scanned = Scanned::new(turn, hosts);
+    let mut ranking: Vec<Candidate> = scanned.candidates(turn, &scanned.scales(turn, |_| Span::EMPTY)).collect();
+    if let [sole] = ranking.as_mut_slice()
+        && !turn.pipeline.weighs_sole_host
+    {
+        sole.weight = 0.0;
+    }
+    ranking.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    ranking
+}
+
+/// The survivors of the plain scan, with their raw values.
+struct Scanned<'a> {
+    hosts: Vec<Host<'a>>,
+    /// For each weighing, one for each host. Empty if there are no hosts.
+    raws: Vec<Vec<f64>>,
+}
+
+impl<'a> Scanned<'a> {
+    fn new(turn: &Turn, hosts: Vec<Host<'a>>) -> Self {
+        let weighings = if hosts.is_empty() { &[][..] } else { &turn.pipeline.weighings };
+        let raws = weighings.iter().map(|weighing| weighing.raws(&hosts, &turn.instance)).collect();
+        Self { hosts, raws }
+    }
+
+    /// Each weighing's scale, over these hosts and whatever `others` adds to its span.
+    fn scales(&self, turn: &Turn, mut others: impl FnMut(usize) -> Span) -> SmallVec<[Scale; 16]> {
+        let scale = |(at, weighing)| {
+            let span = self.raws.get(at).map_or(Span::EMPTY, |raws: &Vec<f64>| Span::of(raws));
+            Scale::new(weighing, span.join(others(at)))
+        };
+        turn.pipeline.weighings.iter().enumerate().map(scale).collect()
+    }
+
+    fn candidates(&self, turn: &Turn, scales: &[Scale]) -> impl Iterator<Item = Candidate> {
+        self.hosts.iter().enumerate().map(move |(at, host)| {
+            let shares = turn.pipeline.weighings.iter().zip(scales).zip(&self.raws);
+            let weight = shares.fold(0.0, |sum, ((weighing, scale), raws)| {
+                sum + weighing.multiplier_on(host) * scale.apply(raws[at])
+            });
+            Candidate { host: host.view.id, weight }
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! What each column of the tree holds, and how a weight is a linear function of them.
+
+use smallvec::SmallVec;
+
+use super::tree::Term;
+use crate::ledger::fit::STANDARD;
+use crate::plan::scale::Scale;
+use crate::policy::{Host, Instance, Pipeline, Scope};
+
+pub type Row = SmallVec<[f64; 16]>;
+pub type Terms = SmallVec<[Term; 12]>;
+
+/// The room of a host on which a resource is not enforced.
+const UNLIMITED: f64 = 1e18;
+
+/// The room for each standard resource comes first, then the weighings' columns, then the guide.
+pub struct Columns {
+    weighings: Vec<Sources>,
+    /// The place of the guide's column.
+    pub guide: usize,
+}
+
+/// One weighing's columns.
+struct Sources {
+    /// Its raw value, if that depends on the host alone.
+    raw: Option<usize>,
+    /// Its multiplier, if aggregates vary it. With `raw`, the next column holds their product.
+    multiplier: Option<usize>,
+}
+
+impl Columns {
+    pub fn new(pipeline: &Pipeline, blank: &Instance) -> Self {
+        let mut next = STANDARD.len();
+        let mut take = |wanted: bool| {
+            next += usize::from(wanted);
+            wanted.then_some(next - 1)
+        };
+        let mut weighings = Vec::new();
+        for weighing in &pipeline.weighings {
+            let raw = take(weighing.weigher.scope(blank) == Scope::Host);
+            let multiplier = take(weighing.varies());
+            take(raw.is_some() && multiplier.is_some());
+            weighings.push(Sources { raw, multiplier });
+        }
+        Self { weighings, guide: next }
+    }
+
+    pub fn raw(&self, weighing: usize) -> Option<usize> {
+        self.weighings[weighing].raw
+    }
+
+    /// A host's values, up to the guide.
+    pub fn row(&self, pipeline: &Pipeline, host: &Host, blank: &Instance) -> Row {
+        let mut row = Row::new();
+        for resource in &STANDARD {
+            row.push(host.room(resource).map_or(UNLIMITED, |room| room as f64));
+        }
+        for (weighing, sources) in pipeline.weighings.iter().zip(&self.weighings) {
+            let raw = sources.raw.map(|_| weighing.raw(host, blank));
+            row.extend(raw);
+            if sources.multiplier.is_some() {
+                let multiplier = weighing.multiplier_on(host);
+                row.push(multiplier);
+                row.extend(raw.map(|raw| raw * multiplier));
+            }
+        }
+        row
+    }
+
+    /// The weight of a host as a constant and terms. A term without slope says that all candidates
+    /// have the value `origin` in its column.
+    pub fn weight(&self, pipeline: &Pipeline, scales: &[Scale]) -> (f64, Terms) {
+        let (mut constant, mut terms) = (0.0, Terms::new());
+        for ((weighing, sources), scale) in pipeline.weighings.iter().zip(&self.weighings).zip(scales) {
+            let Scale { origin, factor } = *scale;
+            let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });
+            match *sources {
+                Sources { raw: Some(raw), multiplier: None } => add(raw, weighing.multiplier * factor, origin),
+                Sources { raw: None, multiplier: None } => constant += weighing.multiplier * scale.apply(0.0),
+                Sources { raw, multiplier: Some(multiplier) } => {
+                    // m * (raw - origin) * factor, multiplied out, is linear in m and in m * raw.
+                    if origin * factor != 0.0 {
+                        add(multiplier, -origin * factor, 0.0);
+                    }
+                    if raw.is_some() && factor != 0.0 {
+                        add(multiplier + 1, factor, 0.0);
+                    }
+                }
+            }
+        }
+        (constant, terms)
+    }
+}

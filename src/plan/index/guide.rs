@@ -1,0 +1,72 @@
+//! A recent weight, kept as a column of its own, to make the tree's bounds tight.
+//!
+//! Bounding a weight column by column credits a node with one host's RAM and another's disk. Once
+//! spreading has levelled a fleet, that estimate beats the true best almost everywhere, and prunes
+//! little. But the scales drift slowly, so today's weight is a recent one plus a small correction.
+//! The tree bounds the recent one exactly, and only the correction column by column.
+
+use super::columns::Terms;
+use super::tree::{Linear, Term, Tree};
+
+/// How many nodes searches may open, for each leaf of the tree, before the guide is renewed.
+/// Renewing costs about one per leaf.
+const PATIENCE: usize = 4;
+
+pub struct Guide {
+    column: usize,
+    /// One for each column before its own.
+    terms: Vec<Term>,
+    /// Nodes opened since it was renewed, beyond what a perfect guide would need.
+    waste: usize,
+}
+
+impl Guide {
+    pub fn new(column: usize) -> Self {
+        let terms = (0..column).map(|column| Term { column, slope: 0.0, origin: 0.0 }).collect();
+        Self { column, terms, waste: 0 }
+    }
+
+    /// Its value for a host.
+    pub fn value(&self, row: &[f64]) -> f64 {
+        self.terms.iter().zip(row).fold(0.0, |sum, (term, value)| sum + (value - term.origin) * term.slope)
+    }
+
+    /// Rewrites a weight as the guide plus a correction.
+    pub fn restate(&self, weight: Linear) -> (f64, Terms) {
+        let mut constant = weight.constant;
+        let mut terms = Terms::from_slice(&[Term { column: self.column, slope: 1.0, origin: 0.0 }]);
+        for guide in &self.terms {
+            let mut slope = -guide.slope;
+            match weight.terms.iter().find(|term| term.column == guide.column) {
+                Some(term) if term.slope == 0.0 => {
+                    // The candidates are all alike here, whatever the other hosts are.
+                    constant += slope * (term.origin - guide.origin);
+                    continue;
+                }
+                Some(term) => {
+                    constant += term.slope * (guide.origin - term.origin);
+                    slope += term.slope;
+                }
+                None => {}
+            }
+            if slope != 0.0 {
+                terms.push(Term { slope, ..*guide });
+            }
+        }
+        (constant, terms)
+    }
+
+    /// Takes note of a search, and renews the guide if that would have paid for itself by now.
+    pub fn learn(&mut self, tree: &mut Tree, weight: Linear, opened: usize) {
+        self.waste += opened.saturating_sub(2 * tree.shape.levels);
+        if self.waste < PATIENCE * tree.shape.leaves() {
+            return;
+        }
+        self.waste = 0;
+        for term in weight.terms.iter().filter(|term| term.slope != 0.0) {
+            self.terms[term.column] = *term;
+        }
+        let terms: Terms = self.terms.iter().filter(|term| term.slope != 0.0).copied().collect();
+        tree.fill(self.column, Linear { constant: 0.0, terms: &terms });
+    }
+}

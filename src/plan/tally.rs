@@ -1,0 +1,54 @@
+//! Counts the hosts that each rule removed, and words that as a reason.
+
+use std::fmt;
+
+use crate::model::Refusal;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tally(Vec<Removed>);
+
+#[derive(Debug, Clone, PartialEq)]
+struct Removed {
+    /// The rule's place in the pipeline.
+    stage: usize,
+    count: usize,
+    /// That of one of the hosts: of those short of a resource, the one with most.
+    refusal: Refusal,
+}
+
+impl Tally {
+    /// Counts `count` more hosts that the rule at `stage` refused in this way.
+    pub fn add(&mut self, stage: usize, count: usize, refusal: Refusal) {
+        let same_cause = |removed: &&mut Removed| {
+            removed.stage == stage && removed.refusal.resource() == refusal.resource()
+        };
+        let Some(removed) = self.0.iter_mut().find(same_cause) else {
+            self.0.push(Removed { stage, count, refusal });
+            return;
+        };
+        removed.count += count;
+        if let (Refusal::Short { free: most, .. }, Refusal::Short { free, .. }) = (&mut removed.refusal, refusal) {
+            *most = free.max(*most);
+        }
+    }
+}
+
+/// "12 hosts: 9 short of RAM (wanted 8192 MB, most free 6144), 3 silent for over 60 s"
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total: usize = self.0.iter().map(|removed| removed.count).sum();
+        write!(f, "{total} {}:", if total == 1 { "host" } else { "hosts" })?;
+        let mut causes: Vec<&Removed> = self.0.iter().collect();
+        causes.sort_by_key(|removed| (std::cmp::Reverse(removed.count), removed.stage, removed.refusal.resource()));
+        for (at, Removed { count, refusal, .. }) in causes.into_iter().enumerate() {
+            write!(f, "{} {count} ", if at == 0 { "" } else { "," })?;
+            match refusal {
+                Refusal::Short { resource, wanted, free } => {
+                    write!(f, "short of {resource} (wanted {wanted}{}, most free {free})", resource.unit())?;
+                }
+                Refusal::Other { cause, .. } => f.write_str(cause)?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! One instance's turn, and the plain scan: every rule asked about every host that it is given.
+
+use super::tally::Tally;
+use crate::ledger::fit::Condition;
+use crate::ledger::{HostId, View};
+use crate::model::Request;
+use crate::policy::{Host, Instance, Pipeline, Policy, Rule};
+
+/// The hosts, as the rules see them.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub view: View<'a>,
+    pub policy: &'a Policy,
+}
+
+impl<'a> Scene<'a> {
+    pub fn host(&self, id: HostId) -> Host<'a> {
+        self.policy.host(self.view.host(id))
+    }
+
+    pub fn hosts_of(&self, topic: &str) -> impl Iterator<Item = HostId> {
+        let hosts = self.view.ledger.hosts().iter().enumerate();
+        hosts.filter(move |(_, host)| *host.topic == *topic).map(|(at, _)| HostId::from_index(at))
+    }
+}
+
+pub struct Turn<'a> {
+    pub scene: Scene<'a>,
+    pub pipeline: &'a Pipeline,
+    pub instance: Instance<'a>,
+    /// The hosts of the request's earlier instances, sorted.
+    pub taken: &'a [HostId],
+    share: Option<&'a Rule>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        scene: Scene<'a>,
+        request: &'a Request,
+        id: &'a str,
+        taken: &'a [HostId],
+        share: Option<&'a Rule>,
+    ) -> Self {
+        let pipeline = scene.policy.pipeline(&request.topic);
+        Self { scene, pipeline, instance: Instance::new(id, request, scene.view), taken, share }
+    }
+
+    /// The rules for this turn, each with its place in the pipeline.
+    pub fn rules(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
+        let share = self.share.map(|rule| (self.pipeline.rules.len(), rule));
+        self.pipeline.rules_for(self.instance.request()).chain(share)
+    }
+
+    /// Keeps the hosts that pass every rule, and counts the others under the first that they fail.
+    pub fn sift(&self, hosts: impl Iterator<Item = HostId>, tally: &mut Tally) -> Vec<Host<'a>> {
+        let mut hosts: Vec<Host> = hosts.map(|id| self.scene.host(id)).collect();
+        for (stage, rule) in self.rules() {
+            if hosts.is_empty() {
+                break;
+            }
+            let mut verdicts = rule.filter.check_all(&hosts, &self.instance).into_iter();
+            hosts.retain(|host| match verdicts.next() {
+                Some(Err(refusal)) if !self.excuses(rule, host.view.id) => {
+                    tally.add(stage, 1, refusal);
+                    false
+                }
+                _ => true,
+            });
+        }
+        hosts
+    }
+
+    /// What the journal must check again for this instance on this host.
+    pub fn conditions(&self, id: HostId) -> Vec<Condition> {
+        let host = self.scene.host(id);
+        let rules = self.rules().filter(|(_, rule)| !self.excuses(rule, id));
+        rules.filter_map(|(_, rule)| rule.filter.condition(&host, &self.instance)).collect()
+    }
+
+    /// Nova asks some filters only for a request's first instance. The hosts that earlier instances
+    /// took are the only ones to have changed since, so excusing those gives the same survivors.
+    fn excuses(&self, rule: &Rule, host: HostId) -> bool {
+        rule.once && self.taken.binary_search(&host).is_ok()
+    }
+}

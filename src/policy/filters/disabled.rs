@@ -1,0 +1,17 @@
+//! Drops hosts that ask for no new work.
+
+use super::require;
+use crate::model::Refusal;
+use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
+
+pub struct Disabled;
+
+impl Filter for Disabled {
+    fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
+        require(!host.profile().disabled, "disabled")
+    }
+
+    fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {
+        Scope::Host
+    }
+}

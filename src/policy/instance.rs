@@ -1,0 +1,54 @@
+//! The instance being placed, as a rule sees it.
+
+use std::sync::LazyLock;
+
+use super::Host;
+use crate::ledger::fit::Newcomer;
+use crate::ledger::{HostId, Peers, View};
+use crate::model::{Name, Request};
+
+/// One instance of a request, at its turn.
+#[derive(Debug, Clone)]
+pub struct Instance<'a> {
+    id: &'a str,
+    request: &'a Request,
+    peers: Peers,
+    view: View<'a>,
+}
+
+impl<'a> Instance<'a> {
+    pub(crate) fn new(id: &'a str, request: &'a Request, view: View<'a>) -> Self {
+        let peers = request.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
+        Self { id, request, peers, view }
+    }
+
+    /// A stand-in, for asking the rules that read only the host.
+    pub(crate) fn blank(view: View<'a>) -> Self {
+        static BLANK: LazyLock<Request> = LazyLock::new(Request::default);
+        Self::new("", &BLANK, view)
+    }
+
+    /// Its uuid.
+    pub fn id(&self) -> &'a str {
+        self.id
+    }
+
+    /// The request that it belongs to.
+    pub fn request(&self) -> &'a Request {
+        self.request
+    }
+
+    /// How many members of its server group are on a host.
+    pub fn peers_on(&self, host: &Host) -> i64 {
+        self.peers.on(host.view.id)
+    }
+
+    pub(crate) fn newcomer(&self) -> Newcomer<'_> {
+        Newcomer { id: self.id, size: &self.request.size, peers: &self.peers }
+    }
+
+    /// The hosts that go by any of these names, in any letter case.
+    pub(crate) fn hosts_named<'n>(&self, names: impl IntoIterator<Item = &'n Name>) -> Vec<HostId> {
+        names.into_iter().flat_map(|name| self.view.ledger.hosts_named(name)).copied().collect()
+    }
+}

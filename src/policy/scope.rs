@@ -1,0 +1,57 @@
+//! How a built-in rule tells the index what its answer depends on.
+
+use std::hash::{Hash, Hasher};
+
+use crate::ledger::HostId;
+
+/// What a rule reads when it judges hosts for one instance. The index trusts this, and a property
+/// test holds it to the plain scan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Scope {
+    /// Nothing: every host passes, or has the raw value 0.
+    Nothing,
+    /// The host alone. A rule that says so must say so for every instance.
+    Host,
+    /// The host's room for the standard resource at this place in `fit::STANDARD`.
+    Room(usize),
+    /// The class key, and the host's name, aggregates and profile. For filters only.
+    Profile,
+    /// The class key, and anything about the host. For filters only.
+    Usage,
+    /// Only these hosts can pass. For filters only.
+    Only(Vec<HostId>),
+    /// All other hosts pass, or have the raw value 0.
+    Except(Vec<HostId>),
+    /// It must be asked about every host.
+    Anything,
+}
+
+/// The parts of a request that a filter reads. Requests with the same key share cached verdicts.
+/// It keeps the bytes rather than a hash, so two classes never collide.
+#[derive(Debug, Default)]
+pub struct ClassKey(Vec<u8>);
+
+impl ClassKey {
+    /// Adds a part of the request.
+    pub fn push(&mut self, part: impl Hash) {
+        part.hash(self);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Hasher for ClassKey {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.0)
+    }
+}
