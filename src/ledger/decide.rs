@@ -95,7 +95,10 @@ impl Ledger {
     pub(super) fn take_back(&mut self, request: RequestKey, instance: &Name) -> Verdict {
         let Some(at) = self.outcome(request).and_then(|outcome| {
             outcome.slots.iter().position(|slot| {
-                slot.instance == *instance && slot.position == outcome.position && !slot.repeated && self.holds(slot)
+                slot.instance == *instance
+                    && slot.position == outcome.position
+                    && !slot.repeated
+                    && self.holds(slot)
             })
         }) else {
             return Verdict::Lost;

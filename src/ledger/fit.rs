@@ -86,7 +86,9 @@ impl Condition {
                 Some(found) => Err(Refusal::with_detail("with an instance to keep away from", &**found)),
                 None => Ok(()),
             },
-            Self::Ratio(resource, ratio) => within(resource, wanted(resource), host.room_at(resource, *ratio)),
+            Self::Ratio(resource, ratio) => {
+                within(resource, wanted(resource), host.room_at(resource, *ratio))
+            }
             Self::UseAtMost(resource, limit) => {
                 within(resource, wanted(resource), Some(limit - host.used(resource)))
             }

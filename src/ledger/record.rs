@@ -31,11 +31,20 @@ impl Record {
 pub enum Op {
     Decide(Box<Decision>),
     /// A worker is about to send a request's casts again.
-    Repeat { request: RequestKey },
+    Repeat {
+        request: RequestKey,
+    },
     /// The broker found no queue for a cast. It holds only if that cast was never repeated.
-    Returned { request: RequestKey, instance: Name },
+    Returned {
+        request: RequestKey,
+        instance: Name,
+    },
     /// A host failed this attempt to build an instance.
-    Failed { instance: Name, host: Tried, attempt: u32 },
+    Failed {
+        instance: Name,
+        host: Tried,
+        attempt: u32,
+    },
     /// Ends an instance's claim on one host, or on all.
     Release {
         instance: Name,
@@ -43,7 +52,10 @@ pub enum Op {
         host: Option<Name>,
     },
     /// A second has passed. `digest` is that of the writer's ledger at the tick before.
-    Tick { number: Tick, digest: u64 },
+    Tick {
+        number: Tick,
+        digest: u64,
+    },
     Rules(Box<Rules>),
 }
 

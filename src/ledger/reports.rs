@@ -82,7 +82,9 @@ impl Ledger {
     fn lapse_settled(&mut self, id: HostId) {
         let guests = self.host(id).guests.iter();
         let settled: Vec<Name> = guests
-            .filter(|guest| guest.claim.is_none_or(|claim| self.has_passed(self.rules.settle_time, claim.made_at)))
+            .filter(|guest| {
+                guest.claim.is_none_or(|claim| self.has_passed(self.rules.settle_time, claim.made_at))
+            })
             .map(|guest| guest.id.clone())
             .collect();
         for instance in settled {
@@ -120,7 +122,8 @@ fn compare<'a>(host: &Host, mut listed: &'a [Listed]) -> Vec<Finding<'a>> {
             (Some(guest), None) if guest.confirmed => Some(Finding::Left(guest.id.clone())),
             (Some(guest), Some(entry)) if !guest.confirmed => Some(Finding::Arrived(&entry.id)),
             (Some(guest), Some(entry)) => {
-                let redescribed = guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details;
+                let redescribed =
+                    guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details;
                 redescribed.then_some(Finding::Stranger(entry))
             }
             (None, Some(entry)) => Some(Finding::Stranger(entry)),

@@ -56,7 +56,8 @@ impl Ledger {
     /// Hashes the sums that verdicts rest on. Any differing verdict soon shows in them.
     fn summarise(&self) -> u64 {
         let mut hasher = Xxh3::new();
-        let mut write = |figures: &[i64]| figures.iter().for_each(|figure| hasher.update(&figure.to_le_bytes()));
+        let mut write =
+            |figures: &[i64]| figures.iter().for_each(|figure| hasher.update(&figure.to_le_bytes()));
         write(&[self.position as i64, self.outcomes.len() as i64]);
         for host in self.hosts() {
             let memory = host.readings.memory_mb.unwrap_or_default();

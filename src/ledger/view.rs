@@ -114,7 +114,9 @@ impl<'a> HostView<'a> {
     pub fn details_of(&self, instance: &str) -> Option<&'a Details> {
         match self.host.guest(instance) {
             Some(guest) => guest.details.as_deref(),
-            None => self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details),
+            None => {
+                self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details)
+            }
         }
     }
 

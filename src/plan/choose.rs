@@ -30,7 +30,8 @@ pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result
         return Err(tally);
     }
 
-    let scales = scanned.scales(turn, |weighing| if indexed > 0 { search.span(weighing) } else { Span::EMPTY });
+    let scales =
+        scanned.scales(turn, |weighing| if indexed > 0 { search.span(weighing) } else { Span::EMPTY });
     let mut podium = Podium::new(turn.pipeline);
     scanned.candidates(turn, &scales).for_each(|candidate| podium.offer(candidate));
     if indexed > 0 {
@@ -47,7 +48,8 @@ pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result
 pub fn rank(turn: &Turn) -> Vec<Candidate> {
     let hosts = turn.sift(turn.scene.hosts_of(&turn.instance.request().topic), &mut Tally::default());
     let scanned = Scanned::new(turn, hosts);
-    let mut ranking: Vec<Candidate> = scanned.candidates(turn, &scanned.scales(turn, |_| Span::EMPTY)).collect();
+    let mut ranking: Vec<Candidate> =
+        scanned.candidates(turn, &scanned.scales(turn, |_| Span::EMPTY)).collect();
     if let [sole] = ranking.as_mut_slice()
         && !turn.pipeline.weighs_sole_host
     {

@@ -134,7 +134,9 @@ impl Planner {
     /// Ranks every host that could take the request's first instance, best first.
     pub fn candidates(&self, request: &Request) -> Vec<Candidate> {
         match request.instances.first() {
-            Some(id) if self.vet(request).is_ok() => choose::rank(&Turn::new(self.scene(), request, id, &[], None)),
+            Some(id) if self.vet(request).is_ok() => {
+                choose::rank(&Turn::new(self.scene(), request, id, &[], None))
+            }
             _ => Vec::new(),
         }
     }
@@ -233,7 +235,13 @@ impl Planner {
         Some(Pick { instance: id.clone(), host, weight: 0.0, present: true, conditions: Vec::new() })
     }
 
-    fn pick(&mut self, request: &Request, id: &Name, taken: &[HostId], share: Option<&Rule>) -> Result<Pick, String> {
+    fn pick(
+        &mut self,
+        request: &Request,
+        id: &Name,
+        taken: &[HostId],
+        share: Option<&Rule>,
+    ) -> Result<Pick, String> {
         while let Some((host, change)) = self.ledger.pop_change() {
             let topic = &self.ledger.host(host).topic;
             if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
@@ -252,9 +260,16 @@ impl Planner {
             }
         };
         let turn = Turn::new(scene, request, id, taken, share);
-        let chosen = choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
+        let chosen =
+            choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
         let conditions = turn.conditions(chosen.host);
-        Ok(Pick { instance: id.clone(), host: chosen.host, weight: chosen.weight, present: false, conditions })
+        Ok(Pick {
+            instance: id.clone(),
+            host: chosen.host,
+            weight: chosen.weight,
+            present: false,
+            conditions,
+        })
     }
 
     fn draft_pick(&mut self, pick: &Pick, details: &Arc<Details>) {

@@ -27,7 +27,9 @@ impl Tally {
             return;
         };
         removed.count += count;
-        if let (Refusal::Short { free: most, .. }, Refusal::Short { free, .. }) = (&mut removed.refusal, refusal) {
+        if let (Refusal::Short { free: most, .. }, Refusal::Short { free, .. }) =
+            (&mut removed.refusal, refusal)
+        {
             *most = free.max(*most);
         }
     }
@@ -39,7 +41,9 @@ impl fmt::Display for Tally {
         let total: usize = self.0.iter().map(|removed| removed.count).sum();
         write!(f, "{total} {}:", if total == 1 { "host" } else { "hosts" })?;
         let mut causes: Vec<&Removed> = self.0.iter().collect();
-        causes.sort_by_key(|removed| (std::cmp::Reverse(removed.count), removed.stage, removed.refusal.resource()));
+        causes.sort_by_key(|removed| {
+            (std::cmp::Reverse(removed.count), removed.stage, removed.refusal.resource())
+        });
         for (at, Removed { count, refusal, .. }) in causes.into_iter().enumerate() {
             write!(f, "{} {count} ", if at == 0 { "" } else { "," })?;
             match refusal {

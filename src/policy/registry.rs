@@ -37,7 +37,9 @@ impl Registry {
                 chosen.extend(known.iter().cloned());
             } else {
                 let found = find(&known, |weighing| &weighing.name, path);
-                chosen.push(found.map_err(|problem| BadSetting::new("filter_scheduler.weight_classes", problem))?);
+                chosen.push(
+                    found.map_err(|problem| BadSetting::new("filter_scheduler.weight_classes", problem))?,
+                );
             }
         }
         Ok(chosen)

@@ -20,9 +20,12 @@ use super::{
     topology::Topology,
 };
 use crate::{
-    bus::{Error, Session},
+    bus::{Error, Names, Session},
     worker::{Command, Destination, Event, Publication},
 };
+
+/// Starts the name of a pseudo-queue for "direct reply-to", which no OpenStack client uses.
+const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
 
 /// Two connections to one member of the cluster, and their channels.
 pub struct AmqpSession {
@@ -79,10 +82,7 @@ impl AmqpSession {
             Destination::Results => {
                 (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
             }
-            Destination::Reply { queue } => {
-                let is_ours = names.queues().contains(&&**queue);
-                ("", ShortString::try_new(&**queue).ok().filter(|_| !is_ours), Need::BestEffort)
-            }
+            Destination::Reply { queue } => ("", reply_key(queue, names), Need::BestEffort),
         };
         let Some(key) = key else {
             // It ends as it would if the queue did not exist.
@@ -170,6 +170,35 @@ impl Session for AmqpSession {
             tokio::join!(consuming, self.publishing.close(REPLY_SUCCESS, "done".into()));
         if let Err(error) = consuming.and(publishing) {
             debug!(%error, "the session did not close cleanly");
+        }
+    }
+}
+
+/// The key of a caller's queue, unless sending there would do harm. RabbitMQ 3.10 answers a
+/// malformed pseudo-queue by dropping the connection, so that request would come back for ever.
+fn reply_key(queue: &str, names: &Names) -> Option<ShortString> {
+    let is_harmful = names.queues().contains(&queue) || queue.starts_with(DIRECT_REPLY_PREFIX);
+    ShortString::try_new(queue).ok().filter(|_| !is_harmful)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_cannot_name_a_reply_queue_that_harms_the_zone() {
+        let names = Names::new("nova", "scheduler");
+        let cases = [
+            ("reply_0f", true),
+            ("amq.gen-0f", true),
+            (&"q".repeat(255), true),
+            (&"q".repeat(256), false),
+            ("scheduler", false),
+            ("scheduler.journal", false),
+            ("amq.rabbitmq.reply-to.zzz.qq", false),
+        ];
+        for (queue, is_sent) in cases {
+            assert_eq!(reply_key(queue, &names).is_some(), is_sent, "{queue}");
         }
     }
 }

@@ -75,7 +75,9 @@ impl Columns {
             let Scale { origin, factor } = *scale;
             let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });
             match *sources {
-                Sources { raw: Some(raw), multiplier: None } => add(raw, weighing.multiplier * factor, origin),
+                Sources { raw: Some(raw), multiplier: None } => {
+                    add(raw, weighing.multiplier * factor, origin)
+                }
                 Sources { raw: None, multiplier: None } => constant += weighing.multiplier * scale.apply(0.0),
                 Sources { raw, multiplier: Some(multiplier) } => {
                     // m * (raw - origin) * factor, multiplied out, is linear in m and in m * raw.

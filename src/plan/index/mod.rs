@@ -120,7 +120,9 @@ impl Index {
     fn read_host(&mut self, scene: Scene, slot: Slot) {
         let pipeline = scene.policy.pipeline(&self.topic);
         let (host, blank) = (scene.host(self.hosts[slot]), Instance::blank(scene.view));
-        if let Some(&gate) = self.gates.iter().find(|&&at| pipeline.rules[at].filter.check(&host, &blank).is_err()) {
+        if let Some(&gate) =
+            self.gates.iter().find(|&&at| pipeline.rules[at].filter.check(&host, &blank).is_err())
+        {
             self.barred_by[slot] = gate;
             self.tree.set(slot, None);
         } else {

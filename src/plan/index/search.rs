@@ -39,7 +39,8 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(index: &'a mut Index, turn: &'a Turn<'a>) -> Self {
-        let mut search = Self { index, turn, tests: SmallVec::new(), singled_out: Vec::new(), scans_all: false };
+        let mut search =
+            Self { index, turn, tests: SmallVec::new(), singled_out: Vec::new(), scans_all: false };
         for weighing in &turn.pipeline.weighings {
             match weighing.weigher.scope(&turn.instance) {
                 Scope::Nothing | Scope::Host => {}
@@ -59,7 +60,8 @@ impl<'a> Search<'a> {
 
     /// The hosts that the index does not answer for.
     pub fn left_to_scan(&self) -> impl Iterator<Item = HostId> {
-        let (all, some) = if self.scans_all { (&self.index.hosts[..], &[][..]) } else { (&[][..], &self.singled_out[..]) };
+        let (all, some) =
+            if self.scans_all { (&self.index.hosts[..], &[][..]) } else { (&[][..], &self.singled_out[..]) };
         all.iter().copied().chain(some.iter().map(|&slot| self.index.hosts[slot]))
     }
 
@@ -91,7 +93,10 @@ impl<'a> Search<'a> {
         let weight = Linear { constant, terms: &terms };
         let sloped: Terms = terms.iter().filter(|term| term.slope != 0.0).copied().collect();
         let (twin_constant, twin_terms) = self.index.guide.restate(weight);
-        let goals = (Linear { constant, terms: &sloped }, Some(Linear { constant: twin_constant, terms: &twin_terms }));
+        let goals = (
+            Linear { constant, terms: &sloped },
+            Some(Linear { constant: twin_constant, terms: &twin_terms }),
+        );
         let opened = self.climb(goals, podium.bar(), |slot, weight| {
             podium.offer(Candidate { host: self.index.hosts[slot], weight });
             podium.bar()
@@ -121,7 +126,8 @@ impl<'a> Search<'a> {
                 Test::Class(class) => self.index.verdicts.passing(class).bits(),
                 Test::Nobody => &vec![0; left.len()],
             };
-            let failing: Vec<Bits> = left.iter().zip(passing).map(|(left, passing)| left & !passing).collect();
+            let failing: Vec<Bits> =
+                left.iter().zip(passing).map(|(left, passing)| left & !passing).collect();
             left.iter_mut().zip(passing).for_each(|(left, passing)| *left &= passing);
             self.count_failing(stage, rule, &failing, tally);
         }
@@ -134,7 +140,9 @@ impl<'a> Search<'a> {
         for (leaf, bits) in left.iter_mut().enumerate() {
             for slot in slots_in(leaf, *bits & !live[leaf]) {
                 // A gate that this request skips leaves its hosts to the later rules.
-                if let Some((_, _, count, example)) = barred.iter_mut().find(|gate| gate.0 == self.index.barred_by[slot]) {
+                if let Some((_, _, count, example)) =
+                    barred.iter_mut().find(|gate| gate.0 == self.index.barred_by[slot])
+                {
                     (*count, *example) = (*count + 1, slot);
                     *bits &= !(1 << (slot % FAN));
                 }
@@ -216,7 +224,12 @@ impl<'a> Search<'a> {
     }
 
     /// Searches the hosts that pass, leaving out those that are singled out.
-    fn climb(&self, goals: (Linear, Option<Linear>), mut bar: f64, mut found: impl FnMut(Slot, f64) -> f64) -> usize {
+    fn climb(
+        &self,
+        goals: (Linear, Option<Linear>),
+        mut bar: f64,
+        mut found: impl FnMut(Slot, f64) -> f64,
+    ) -> usize {
         let mut sets = SmallVec::<[&[Bits]; 8]>::new();
         let mut minimums = SmallVec::<[(usize, f64); 4]>::new();
         for &(.., test) in &self.tests {

@@ -213,7 +213,12 @@ impl Tree {
 
     /// Copies a child's extremes into its lane of its parent, and says whether they changed.
     #[inline(always)]
-    fn bound<S: Simd>(&mut self, simd: S, column: usize, (child, parent, lane): (usize, usize, usize)) -> bool {
+    fn bound<S: Simd>(
+        &mut self,
+        simd: S,
+        column: usize,
+        (child, parent, lane): (usize, usize, usize),
+    ) -> bool {
         let live = mask64x8::from_bitmask(simd, self.live.bits()[child].into());
         let (highs, lows) = self.columns_of(child);
         let infinity = f64x8::splat(simd, f64::INFINITY);
@@ -246,6 +251,7 @@ fn best_lane<S: Simd>(simd: S, values: f64x8<S>, among: Bits) -> usize {
     if among.is_power_of_two() {
         return among.trailing_zeros() as usize;
     }
-    let values = mask64x8::from_bitmask(simd, among.into()).select(values, f64x8::splat(simd, f64::NEG_INFINITY));
+    let values =
+        mask64x8::from_bitmask(simd, among.into()).select(values, f64x8::splat(simd, f64::NEG_INFINITY));
     values.simd_eq(values.reduce_max()).to_bitmask().trailing_zeros() as usize
 }

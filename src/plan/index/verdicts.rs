@@ -50,7 +50,14 @@ impl Changes {
 impl Verdicts {
     pub fn new(shape: Shape) -> Self {
         let (usage_changes, profile_changes) = Default::default();
-        Self { shape, by_key: HashMap::default(), classes: Vec::new(), usage_changes, profile_changes, lookups: 0 }
+        Self {
+            shape,
+            by_key: HashMap::default(),
+            classes: Vec::new(),
+            usage_changes,
+            profile_changes,
+            lookups: 0,
+        }
     }
 
     pub fn note(&mut self, slot: Slot, change: Change, hosts: usize) {
@@ -105,7 +112,8 @@ impl Verdicts {
             self.classes.push(class);
             self.classes.len() - 1
         } else {
-            let idlest = (0..MAX_CLASSES).min_by_key(|&id| self.classes[id].last_lookup).expect("there are some");
+            let idlest =
+                (0..MAX_CLASSES).min_by_key(|&id| self.classes[id].last_lookup).expect("there are some");
             self.by_key.retain(|_, id| *id != idlest);
             self.classes[idlest] = class;
             idlest

@@ -28,7 +28,9 @@ pub fn always_first() -> Vec<Rule> {
 /// Capacity comes last, so that "most free" in a reason speaks of hosts that were otherwise right.
 pub fn always_last() -> Vec<Rule> {
     let mut rules = vec![Rule::always("custom resources", capacity::Custom)];
-    rules.extend((0..STANDARD.len()).map(|at| Rule::always(&STANDARD[at].to_string(), capacity::Standard(at))));
+    rules.extend(
+        (0..STANDARD.len()).map(|at| Rule::always(&STANDARD[at].to_string(), capacity::Standard(at))),
+    );
     rules
 }
 
