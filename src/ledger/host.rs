@@ -89,6 +89,10 @@ impl Host {
         self.node.as_ref().unwrap_or(&self.name)
     }
 
+    pub fn as_tried(&self) -> Tried {
+        Tried { host: self.name.clone(), node: Some(self.node_name().clone()) }
+    }
+
     pub fn was(&self, tried: &Tried) -> bool {
         // A node that has the host's own name stands for a host that named none at the time.
         self.name == tried.host

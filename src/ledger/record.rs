@@ -13,12 +13,12 @@ pub type WorkerId = u64;
 
 /// One message of the journal: all that a worker had ready.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct Record<O = Op> {
     pub format: u32,
     pub worker: WorkerId,
     /// Counts this worker's records from 1.
     pub number: u64,
-    pub ops: Vec<Op>,
+    pub ops: Vec<O>,
 }
 
 impl Record {

@@ -17,7 +17,7 @@ pub use choose::Candidate;
 use crate::ledger::fit::Condition;
 use crate::ledger::{Decision, Draft, HostId, Ledger, Placement, Refused, View};
 use crate::model::{Details, Name, Request, RequestKey};
-use crate::policy::{Policy, Rule, Share};
+use crate::policy::{Host, Policy, Rule, Share};
 use index::Index;
 use turn::{Scene, Turn};
 
@@ -100,6 +100,11 @@ impl Planner {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// A host as the rules see it now.
+    pub fn host(&self, id: HostId) -> Host<'_> {
+        self.scene().host(id)
     }
 
     /// Whether any plan is held.

@@ -55,6 +55,11 @@ impl<'a> Host<'a> {
         self.view.room(resource)
     }
 
+    /// How much of a resource may be in use at once; `None` if it is not enforced here.
+    pub fn limit(&self, resource: &Resource) -> Option<i64> {
+        self.view.limit(resource)
+    }
+
     /// Physical memory less what is in use. Negative on a host that is overcommitted.
     pub fn free_ram_mb(&self) -> i64 {
         self.total(&Resource::Ram) - self.used(&Resource::Ram)

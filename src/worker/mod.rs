@@ -1,11 +1,39 @@
 //! The worker as a state machine: events and `now` in, commands and the next deadline out.
+//!
+//! A request becomes a [`Job`]. The worker plans it ([`deciding`]), appends the decision to the
+//! journal, and learns its verdict by folding the journal like every other worker ([`following`]).
+//! Only then does it cast, publish the result and acknowledge, each step after the broker has
+//! confirmed the one before ([`answering`]).
 
+mod answering;
+mod contention;
+mod deciding;
+mod following;
 mod io;
+mod job;
+mod outbox;
+mod scribe;
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{ledger, policy};
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
+
+use crate::ledger::{Ledger, Op, Rules, WorkerId};
+use crate::model::Name;
+use crate::plan::Planner;
+use crate::policy::Policy;
+use crate::wire::{self, ReportReader};
+use contention::Contention;
+use job::{Job, JobId};
+use outbox::{Outbox, Owner};
+use scribe::{Scribe, Waiter};
+
+/// How long a worker that has seen no tick waits before it appends one.
+const TICK: Duration = Duration::from_secs(1);
 
 /// Counters and gauges for health checks and logs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,44 +54,165 @@ pub struct Stats {
     pub hosts: usize,
 }
 
-/// One scheduler worker. Times are measured from any fixed moment, on a clock that never goes back.
-pub struct Worker {}
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Offline,
+    /// Reading the journal, up to the record that it appended on connecting.
+    CatchingUp,
+    Serving,
+}
 
-#[allow(unused_variables)]
+/// One scheduler worker. Times are measured from any fixed moment, on a clock that never goes back.
+pub struct Worker {
+    id: WorkerId,
+    topic: Name,
+    phase: Phase,
+    draining: bool,
+    /// Its own rules, until it has seen them in the journal.
+    unannounced: Option<Rules>,
+    planner: Planner,
+    reports: ReportReader,
+    /// The offset of the last entry that it folded.
+    offset: Option<u64>,
+    /// When to append a tick; `None` while its own is on the way.
+    tick_due: Option<Duration>,
+    jobs: BTreeMap<JobId, Box<Job>>,
+    last_job: JobId,
+    /// The jobs that can take a step. Oldest first, so a loser goes ahead of newer requests.
+    runnable: BTreeSet<JobId>,
+    /// When a caller must next hear that its call is alive.
+    heartbeats: BTreeSet<(Duration, JobId)>,
+    contention: Contention,
+    scribe: Scribe,
+    outbox: Outbox,
+    stats: Stats,
+}
+
 impl Worker {
     /// `id` must be random: it tells this worker's records from all others, and seeds its choices.
     /// `topic` is the zone's `scheduler_topic`.
-    pub fn new(id: u64, topic: &str, rules: ledger::Rules, policy: policy::Policy) -> Self {
-        todo!()
+    pub fn new(id: WorkerId, topic: &str, rules: Rules, policy: Policy) -> Self {
+        Self {
+            id,
+            topic: topic.into(),
+            phase: Phase::Offline,
+            draining: false,
+            unannounced: Some(rules),
+            planner: Planner::new(Ledger::default(), policy, id),
+            reports: ReportReader::default(),
+            offset: None,
+            tick_due: None,
+            jobs: BTreeMap::new(),
+            last_job: 0,
+            runnable: BTreeSet::new(),
+            heartbeats: BTreeSet::new(),
+            contention: Contention::default(),
+            scribe: Scribe::new(id),
+            outbox: Outbox::default(),
+            stats: Stats::default(),
+        }
     }
 
     /// Takes in an event. Hand over all that are ready before calling [`Self::advance`], so that
     /// one record can carry them.
     pub fn handle(&mut self, event: Event, now: Duration) {
-        todo!()
+        match event {
+            Event::Connected => self.connect(),
+            Event::Disconnected => self.disconnect(),
+            Event::Request(delivery) => self.take_request(delivery, now),
+            Event::Journal(entry) => self.follow(&entry, now),
+            Event::Confirmed { id, returned } => self.confirmed(id, returned),
+            Event::Drain => {
+                if !std::mem::replace(&mut self.draining, true) && self.phase == Phase::Serving {
+                    self.outbox.push(Command::StopConsuming);
+                }
+            }
+        }
     }
 
     /// Does the work that events and the passing of time call for, and returns what to do on the bus.
     pub fn advance(&mut self, now: Duration) -> Vec<Command> {
-        todo!()
+        if self.phase == Phase::Serving {
+            if self.tick_due.take_if(|due| *due <= now).is_some() {
+                self.scribe.append(&self.planner.ledger().next_tick(), Waiter::Tick);
+            }
+            self.send_heartbeats(now);
+            self.run_jobs(now);
+        }
+        self.scribe.flush(&mut self.outbox);
+        self.outbox.take()
     }
 
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
-        todo!()
+        let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
+        [self.tick_due, heartbeat].into_iter().flatten().min().filter(|_| self.phase == Phase::Serving)
     }
 
     /// Whether it has caught up with the journal and has asked for requests.
     pub fn is_ready(&self) -> bool {
-        todo!()
+        self.phase == Phase::Serving && !self.draining
     }
 
     /// Whether a drain has finished: no request is in hand.
     pub fn is_drained(&self) -> bool {
-        todo!()
+        self.draining && self.jobs.is_empty() && !self.outbox.is_rejecting()
     }
 
     pub fn stats(&self) -> Stats {
-        todo!()
+        Stats { hosts: self.planner.ledger().hosts().len(), ..self.stats.clone() }
+    }
+
+    fn connect(&mut self) {
+        self.phase = Phase::CatchingUp;
+        self.outbox.push(Command::ReadJournal { from: self.offset });
+        if let Some(rules) = &self.unannounced {
+            self.scribe.append(&Op::Rules(Box::new(rules.clone())), Waiter::Rules);
+        }
+        self.scribe.mark(Waiter::CaughtUp);
+    }
+
+    fn serve(&mut self, now: Duration) {
+        self.phase = Phase::Serving;
+        self.tick_due = Some(now + TICK);
+        if !self.draining {
+            self.outbox.push(Command::Consume);
+        }
+        tracing::info!(hosts = self.planner.ledger().hosts().len(), "caught up with the journal");
+    }
+
+    /// Forgets all work in hand, which the broker will deliver again. The ledger stays.
+    fn disconnect(&mut self) {
+        self.phase = Phase::Offline;
+        for plan in std::mem::take(&mut self.jobs).into_values().filter_map(|job| job.held) {
+            self.planner.let_go(&plan);
+        }
+        self.runnable.clear();
+        self.heartbeats.clear();
+        self.contention = Contention::default();
+        self.scribe.abandon();
+        self.outbox.abandon();
+    }
+
+    fn take_request(&mut self, delivery: Delivery, now: Duration) {
+        let message = match wire::read_request(&delivery.body) {
+            Ok(message) => message,
+            Err(unreadable) => return self.reject(delivery, unreadable),
+        };
+        self.last_job += 1;
+        if let Some(every) = message.caller.as_ref().and_then(wire::Caller::heartbeat_every) {
+            self.heartbeats.insert((now + every, self.last_job));
+        }
+        self.jobs.insert(self.last_job, Box::new(Job::new(delivery, message)));
+        self.runnable.insert(self.last_job);
+    }
+
+    fn confirmed(&mut self, id: PublicationId, returned: bool) {
+        match self.outbox.settle(id) {
+            Some(Owner::Cast { job, instance }) => self.cast_confirmed(job, returned.then_some(instance)),
+            Some(Owner::Answer(job)) => self.answer_confirmed(job),
+            Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
+            None => {}
+        }
     }
 }

@@ -1,0 +1,216 @@
+//! Carries out what the journal has decided: the casts, then the result and the reply, then the
+//! acknowledgement. Each waits for the broker to confirm the one before, so a crash can repeat a
+//! message but never lose one, and no result names a host that its cast did not reach.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::deciding::detours;
+use super::job::{Answer, Job, JobId, message_id};
+use super::outbox::Owner;
+use super::scribe::Waiter;
+use super::{Command, Delivery, Destination, Worker};
+use crate::ledger::{Op, Outcome, Slot};
+use crate::model::{Name, Request, RequestKey, Resource};
+use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
+
+type Messages = Vec<(Destination, Bytes)>;
+
+impl Worker {
+    /// Sends the casts of a job's outcome, and prepares its answer.
+    pub(super) fn cast(&mut self, id: JobId, job: &mut Job, is_first: bool) {
+        let Method::RunInstance(request) = &job.message.method else { unreachable!("only builds are cast") };
+        let ledger = self.planner.ledger();
+        let outcome = ledger.outcome(job.message.key).expect("its verdict was just given");
+        let forwarder = Forwarder::new(&job.delivery.body);
+        let slots: HashMap<&str, &Slot> = outcome.slots.iter().map(|slot| (&*slot.instance, slot)).collect();
+        let mut result = wire::Outcome {
+            request_id: &job.message.request_id,
+            reservation_id: request.reservation_id.as_deref(),
+            ..wire::Outcome::default()
+        };
+        for (index, instance) in request.instances.iter().enumerate() {
+            let Some(&slot) = slots.get(&**instance) else {
+                result.unplaced.push(instance);
+                continue;
+            };
+            let host = ledger.host(slot.host);
+            result.placements.push((instance, &host.name));
+            // A claim that has ended gives no right to build. An earlier attempt's casts are out.
+            if ledger.holds(slot) && (!is_first || slot.position == outcome.position) {
+                let body = self.cast_body(&forwarder, job.message.key, request, outcome, (index, slot));
+                let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
+                self.outbox.publish(to, body, Some(Owner::Cast { job: id, instance: instance.clone() }));
+                self.stats.placed += u64::from(is_first);
+                job.unconfirmed += 1;
+            }
+        }
+        if let Some(refused) = &outcome.refused {
+            result.reason = Some(&refused.reason);
+            result.error = (result.placements.len() < request.min_count).then_some(&refused.error);
+            self.stats.refused += u64::from(is_first && result.error.is_some());
+        }
+        log_result(&result, is_first);
+
+        let unique_id = |what| message_id(job.message.key, outcome.position, what);
+        let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id("/result")))];
+        messages.extend(match result.error.zip(result.reason) {
+            Some((error, reason)) => self.replies::<()>(job, Err(&Failure::nova(error, reason))),
+            None if job.message.caller.is_some() => self.replies(job, Ok(&forwarder.result_args(&result))),
+            None => Vec::new(),
+        });
+        let position = outcome.position;
+        job.afresh = false;
+        if job.unconfirmed == 0 {
+            self.send_answer(id, job, messages);
+        } else {
+            job.answer = Some(Answer { position, is_first, returned: Vec::new(), messages });
+        }
+    }
+
+    pub(super) fn cast_confirmed(&mut self, id: JobId, returned: Option<Name>) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        job.unconfirmed -= 1;
+        let mut answer = job.answer.take().expect("a job with casts out has its answer ready");
+        if let Some(instance) = returned {
+            let request_id = &*job.message.request_id;
+            tracing::warn!(request_id, instance = &*instance, "a cast came back: its host has no queue");
+            answer.returned.extend(answer.is_first.then_some(instance));
+        }
+        if job.unconfirmed > 0 {
+            job.answer = Some(answer);
+        } else if answer.returned.is_empty() {
+            self.send_answer(id, &mut job, answer.messages);
+        } else {
+            for instance in answer.returned.drain(..) {
+                self.stats.placed -= 1;
+                self.scribe.append(&Op::Returned { request: job.message.key, instance }, Waiter::Nobody);
+            }
+            self.scribe.mark(Waiter::Job(id));
+            job.answer = Some(answer);
+        }
+        self.keep_or_finish(id, job);
+    }
+
+    /// Ends a job that casts nothing, with a reply if it was a call.
+    pub(super) fn reply<T: Serialize>(&mut self, id: JobId, job: &mut Job, result: Result<&T, &Failure>) {
+        let replies = self.replies(job, result);
+        self.send_answer(id, job, replies);
+    }
+
+    pub(super) fn send_answer(&mut self, id: JobId, job: &mut Job, messages: Messages) {
+        job.is_answered = true;
+        for (to, body) in messages {
+            self.outbox.publish(to, body, Some(Owner::Answer(id)));
+            job.unconfirmed += 1;
+        }
+    }
+
+    pub(super) fn answer_confirmed(&mut self, id: JobId) {
+        if let Some(mut job) = self.jobs.remove(&id) {
+            job.unconfirmed -= 1;
+            self.keep_or_finish(id, job);
+        }
+    }
+
+    /// Puts back a job that was taken out to be worked on, or acknowledges it if all is done.
+    pub(super) fn keep_or_finish(&mut self, id: JobId, job: Box<Job>) {
+        if job.is_answered && job.unconfirmed == 0 {
+            self.outbox.push(Command::Acknowledge(job.delivery.tag));
+        } else {
+            self.jobs.insert(id, job);
+        }
+    }
+
+    pub(super) fn reject(&mut self, delivery: Delivery, unreadable: Unreadable) {
+        self.stats.rejected += 1;
+        tracing::warn!(request_id = unreadable.request_id.as_deref(), "rejected a request: {}", unreadable.cause);
+        if let Some((caller, to)) = self.reachable(unreadable.caller.as_ref()) {
+            let unique_id = message_id(RequestKey::of(&delivery.body), 0, "/reply");
+            self.outbox.publish(to, caller.failure(&unreadable.failure, unique_id), None);
+        }
+        let to = Destination::Rejected { delivery: delivery.tag, cause: unreadable.cause };
+        self.outbox.publish(to, delivery.body, Some(Owner::Rejection(delivery.tag)));
+    }
+
+    pub(super) fn send_heartbeats(&mut self, now: Duration) {
+        while let Some(&(due, id)) = self.heartbeats.first() {
+            let waiting = self.jobs.get(&id).filter(|job| !job.is_answered);
+            if waiting.is_some() && due > now {
+                break;
+            }
+            self.heartbeats.pop_first();
+            if let Some(job) = waiting
+                && let Some((caller, to)) = self.reachable(job.message.caller.as_ref())
+            {
+                let unique_id = message_id(job.message.key, now.as_millis() as u64, "/heartbeat");
+                self.outbox.publish(to, caller.heartbeat(unique_id), None);
+                self.heartbeats.extend(caller.heartbeat_every().map(|every| (now + every, id)));
+            }
+        }
+    }
+
+    fn cast_body(
+        &self,
+        forwarder: &Forwarder,
+        key: RequestKey,
+        request: &Request,
+        outcome: &Outcome,
+        (index, slot): (usize, &Slot),
+    ) -> Bytes {
+        let ledger = self.planner.ledger();
+        let view = self.planner.host(slot.host);
+        let host = view.view.host;
+        let mut retry = request.retry.clone();
+        retry.attempts = slot.attempt;
+        retry.hosts.extend(detours(ledger, outcome.returned.iter().filter(|back| back.position < slot.position)));
+        retry.hosts.push(host.as_tried());
+        forwarder.run_instance(&Cast {
+            instance: &slot.instance,
+            index,
+            host: &host.name,
+            node: host.profile.accepts_node.then(|| &**host.node_name()),
+            limits: Limits {
+                memory_mb: view.limit(&Resource::Ram),
+                vcpus: view.limit(&Resource::Vcpu),
+                disk_gb: view.limit(&Resource::Disk),
+            },
+            retry: (self.planner.policy().max_attempts > 1).then_some(&retry),
+            place: Place { epoch: 0, position: slot.position },
+            unique_id: message_id(key, slot.position, &slot.instance),
+        })
+    }
+
+    fn replies<T: Serialize>(&self, job: &Job, result: Result<&T, &Failure>) -> Messages {
+        let Some((caller, to)) = self.reachable(job.message.caller.as_ref()) else { return Vec::new() };
+        let unique_id = message_id(job.message.key, 0, "/reply");
+        let bodies = match result {
+            Ok(result) => caller.success(result, unique_id),
+            Err(failure) => vec![caller.failure(failure, unique_id)],
+        };
+        bodies.into_iter().map(|body| (to.clone(), body)).collect()
+    }
+
+    /// Where a caller's replies go. Never to one of the zone's own queues: a caller could use that
+    /// to write where it has no permission.
+    fn reachable<'a>(&self, caller: Option<&'a Caller>) -> Option<(&'a Caller, Destination)> {
+        let caller = caller?;
+        let queue = caller.queue();
+        let is_ours = queue.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        (!is_ours).then(|| (caller, Destination::Reply { queue: queue.clone() }))
+    }
+}
+
+fn log_result(result: &wire::Outcome, is_first: bool) {
+    let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
+    let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
+    match (result.reason, result.placements.as_slice()) {
+        (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
+        (Some(reason), _) => tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}"),
+        (None, [(instance, host)]) => tracing::info!(request_id, repeated, instance, host, "placed"),
+        (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
+    }
+}
