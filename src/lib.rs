@@ -13,9 +13,9 @@ mod wire;
 mod worker;
 
 pub use cli::run;
-pub use policy::Registry;
 pub use model::{
-    Flavor, Gauge, Group, GroupPolicy, Image, Name, Platform, Profile, Properties, Readings, Refusal, Request,
-    Resource, Resources, Retry, Tried,
+    Flavor, Gauge, Group, GroupPolicy, Image, Name, Platform, Profile, Properties, Readings, Refusal,
+    Request, Resource, Resources, Retry, Tried,
 };
+pub use policy::Registry;
 pub use policy::{Filter, Host, Instance, Weigher};

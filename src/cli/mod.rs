@@ -5,6 +5,7 @@ mod args;
 mod demo;
 mod failure;
 mod logging;
+mod plan;
 mod worker;
 
 use std::process::ExitCode;
@@ -33,6 +34,7 @@ enum Command {
     /// Place instances until SIGTERM. Run as many as you like
     Worker(worker::Args),
     Demo(demo::Args),
+    Plan(plan::Args),
 }
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
@@ -54,6 +56,7 @@ pub fn run(registry: Registry) -> ExitCode {
 fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
+        Command::Plan(args) => plan::run(args, registry),
         Command::Demo(args) => demo::run(args, registry),
     }
 }

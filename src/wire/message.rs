@@ -79,21 +79,28 @@ struct Body<'a> {
 /// Reads a message from the scheduler's queue.
 #[expect(clippy::result_large_err, reason = "a message is larger still")]
 pub fn read_request(body: &[u8]) -> Result<Message, Unreadable> {
-    read(body).map_err(|failure| salvage(body, failure))
+    read(body, None).map_err(|failure| salvage(body, failure))
 }
 
-fn read(body: &[u8]) -> Result<Message, Failure> {
+/// Reads one of the messages of a file. Its key is of its number alone, so that a line that is
+/// repeated asks for more instances rather than for the same ones again.
+#[expect(clippy::result_large_err, reason = "a message is larger still")]
+pub fn read_numbered_request(body: &[u8], number: u64) -> Result<Message, Unreadable> {
+    read(body, Some(RequestKey::of(&number.to_le_bytes()))).map_err(|failure| salvage(body, failure))
+}
+
+fn read(body: &[u8], key: Option<RequestKey>) -> Result<Message, Failure> {
     let text = json::admit(body, MAX_REQUEST_BYTES)?;
     let outer: Body<'_> = json::parse_object(text)?;
     match envelope::open(outer.envelope_version, outer.envelope_message)? {
-        None => interpret(outer, text, false),
-        Some(inner) => interpret(json::parse_object(&inner)?, &inner, true),
+        None => interpret(outer, text, false, key),
+        Some(inner) => interpret(json::parse_object(&inner)?, &inner, true, key),
     }
 }
 
-fn interpret(body: Body<'_>, text: &str, wrapped: bool) -> Result<Message, Failure> {
+fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>) -> Result<Message, Failure> {
     let read_method = dispatch(body.version, body.namespace.get(), body.method.get())?;
-    let key = RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes());
+    let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
     let project = body._context_project_id.get().or(body._context_project.get());
     let method = read_method(body.args.or_empty(), &Origin { key, project, body_bytes: text.len() })?;
     let caller = match body._msg_id.get() {

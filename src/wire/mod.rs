@@ -22,5 +22,5 @@ mod tests;
 pub use caller::Caller;
 pub use failure::Failure;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
-pub use message::{Message, Method, Unreadable, read_request};
+pub use message::{Message, Method, Unreadable, read_numbered_request, read_request};
 pub use report::{BadReport, ReportReader};

@@ -127,7 +127,11 @@ impl Worker {
 
     pub(super) fn reject(&mut self, delivery: Delivery, unreadable: Unreadable) {
         self.stats.rejected += 1;
-        tracing::warn!(request_id = unreadable.request_id.as_deref(), "rejected a request: {}", unreadable.cause);
+        tracing::warn!(
+            request_id = unreadable.request_id.as_deref(),
+            "rejected a request: {}",
+            unreadable.cause
+        );
         if let Some((caller, to)) = self.reachable(unreadable.caller.as_ref()) {
             let unique_id = message_id(RequestKey::of(&delivery.body), 0, "/reply");
             self.outbox.publish(to, caller.failure(&unreadable.failure, unique_id), None);
@@ -166,7 +170,9 @@ impl Worker {
         let host = view.view.host;
         let mut retry = request.retry.clone();
         retry.attempts = slot.attempt;
-        retry.hosts.extend(detours(ledger, outcome.returned.iter().filter(|back| back.position < slot.position)));
+        retry
+            .hosts
+            .extend(detours(ledger, outcome.returned.iter().filter(|back| back.position < slot.position)));
         retry.hosts.push(host.as_tried());
         forwarder.run_instance(&Cast {
             instance: &slot.instance,
@@ -199,7 +205,8 @@ impl Worker {
     fn reachable<'a>(&self, caller: Option<&'a Caller>) -> Option<(&'a Caller, Destination)> {
         let caller = caller?;
         let queue = caller.queue();
-        let is_ours = queue.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let is_ours =
+            queue.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         (!is_ours).then(|| (caller, Destination::Reply { queue: queue.clone() }))
     }
 }
@@ -209,7 +216,9 @@ fn log_result(result: &wire::Outcome, is_first: bool) {
     let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
     match (result.reason, result.placements.as_slice()) {
         (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
-        (Some(reason), _) => tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}"),
+        (Some(reason), _) => {
+            tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}")
+        }
         (None, [(instance, host)]) => tracing::info!(request_id, repeated, instance, host, "placed"),
         (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
     }

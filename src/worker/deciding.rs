@@ -58,7 +58,10 @@ impl Worker {
             Verdict::Held => self.cast(id, &mut job, true),
             Verdict::Repeat if stands => self.cast(id, &mut job, false),
             _ => {
-                tracing::debug!(request_id = &*job.message.request_id, "the journal has moved on; planning again");
+                tracing::debug!(
+                    request_id = &*job.message.request_id,
+                    "the journal has moved on; planning again"
+                );
                 job.synced = true;
                 self.runnable.insert(id);
             }
@@ -85,11 +88,16 @@ impl Worker {
             Method::SelectHosts(request) => {
                 let plan = self.planner.plan(request, Purpose::Advice, None);
                 let ledger = self.planner.ledger();
-                let hosts: Vec<_> = plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
+                let hosts: Vec<_> =
+                    plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
                 match plan.shortfall {
                     Some(_) if self.planner.is_holding() => return Step::Blocked,
                     Some(shortfall) if hosts.is_empty() => {
-                        tracing::info!(request_id = &*job.message.request_id, "refused: {}", shortfall.reason);
+                        tracing::info!(
+                            request_id = &*job.message.request_id,
+                            "refused: {}",
+                            shortfall.reason
+                        );
                         self.reply::<()>(id, job, Err(&Failure::nova(shortfall.error, &shortfall.reason)));
                     }
                     _ => self.reply(id, job, Ok(&hosts)),
@@ -155,7 +163,8 @@ impl Worker {
 /// Whether the outcome under a job's key is the job's own, complete answer.
 fn stands(ledger: &Ledger, outcome: &Outcome, job: &Job) -> bool {
     // Planning it anew would only find the same, and many copies would each need a turn.
-    let is_still_refused = job.synced && outcome.slots.is_empty() && ledger.is_no_looser_than(outcome.position);
+    let is_still_refused =
+        job.synced && outcome.slots.is_empty() && ledger.is_no_looser_than(outcome.position);
     !outcome.is_open() && (!job.afresh || !outcome.has_ended() || is_still_refused)
 }
 

@@ -16,10 +16,15 @@ impl Worker {
             Origin::Fanout => self.fold_report(&entry.body),
             Origin::Worker => match serde_json::from_slice(&entry.body) {
                 Ok(record) => self.fold_record(&record, now),
-                Err(_) => tracing::warn!(offset = entry.offset, "skipped an unreadable record in the journal"),
+                Err(_) => {
+                    tracing::warn!(offset = entry.offset, "skipped an unreadable record in the journal")
+                }
             },
             Origin::Stranger => {
-                tracing::warn!(offset = entry.offset, "skipped a journal entry that came through a foreign exchange");
+                tracing::warn!(
+                    offset = entry.offset,
+                    "skipped a journal entry that came through a foreign exchange"
+                );
             }
         }
     }
@@ -42,7 +47,10 @@ impl Worker {
                 && self.phase == Phase::Serving
                 && **rules != *self.planner.ledger().rules()
             {
-                tracing::warn!(?rules, "a worker has changed the rules by which the whole zone reads reports");
+                tracing::warn!(
+                    ?rules,
+                    "a worker has changed the rules by which the whole zone reads reports"
+                );
             }
             let verdict = self.planner.ledger_mut().apply(op);
             match op {

@@ -9,7 +9,10 @@ use crate::model::Name;
 
 /// What a confirm moves forward.
 pub enum Owner {
-    Cast { job: JobId, instance: Name },
+    Cast {
+        job: JobId,
+        instance: Name,
+    },
     /// A result or a reply.
     Answer(JobId),
     Rejection(DeliveryTag),

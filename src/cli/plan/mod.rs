@@ -1,0 +1,128 @@
+//! `zonecast plan`: the worker's planner and ledger, on files instead of a broker.
+
+mod input;
+mod output;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+
+use super::{ConfigArgs, Failure};
+use crate::ledger::{Ledger, Op, Verdict};
+use crate::model::{Request, RequestKey};
+use crate::plan::{Plan, Planner, Purpose};
+use crate::policy::Registry;
+use crate::wire::{self, Method, ReportReader};
+use input::Input;
+use output::Printer;
+
+const EXAMPLES: &str = "\
+Examples:
+  zonecast plan --hosts hosts.jsonl request.json --candidates
+  zonecast plan --config zonecast.toml --hosts hosts.jsonl requests.jsonl --json";
+
+/// Plan requests offline, against hosts in a file
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The hosts' update_service_capabilities messages, one a line
+    #[arg(long, value_name = "FILE")]
+    hosts: PathBuf,
+    /// One message, or one a line, taken in turn; - for standard input
+    requests: PathBuf,
+    /// Print one line of JSON for each request
+    #[arg(long)]
+    json: bool,
+    /// Also rank every host that could take each request's first instance
+    #[arg(long)]
+    candidates: bool,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+    let settings = args.config.load()?;
+    let mut planner = Planner::new(Ledger::default(), settings.build_policy(registry)?, fastrand::u64(..));
+    planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules)));
+    let requests = Input::read(&args.requests).map_err(Failure::BadInput)?;
+    load_hosts(&mut planner, &Input::read(&args.hosts).map_err(Failure::BadInput)?)
+        .map_err(Failure::BadInput)?;
+
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let ended = plan_all(&mut planner, &requests, &args, &mut Printer::new(&mut out, args.json));
+    out.flush().map_err(Failure::Output)?;
+    // Freeing a large ledger piece by piece would take longer than planning did.
+    std::mem::forget(planner);
+    ended
+}
+
+fn load_hosts(planner: &mut Planner, hosts: &Input) -> anyhow::Result<()> {
+    let mut reader = ReportReader::default();
+    for message in hosts.messages() {
+        let report = reader.read(message, &planner.ledger().rules().report_units);
+        planner
+            .ledger_mut()
+            .apply_report(report.map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?);
+    }
+    Ok(())
+}
+
+fn plan_all(
+    planner: &mut Planner,
+    requests: &Input,
+    args: &Args,
+    printer: &mut Printer<impl Write>,
+) -> Result<(), Failure> {
+    let (mut count, mut unreadable, mut any_refused) = (0, Vec::new(), false);
+    for body in requests.messages() {
+        count += 1;
+        let message = match wire::read_numbered_request(body, count) {
+            Ok(message) => message,
+            Err(problem) => {
+                printer.unreadable(&problem.failure).map_err(Failure::Output)?;
+                unreadable.push((body, problem.cause));
+                continue;
+            }
+        };
+        let (request, purpose) = match &message.method {
+            Method::RunInstance(request) => (request, Purpose::Build),
+            Method::SelectHosts(request) => (request, Purpose::Advice),
+            Method::ReleaseInstance { instance } => {
+                let verdict =
+                    planner.ledger_mut().apply(&Op::Release { instance: instance.clone(), host: None });
+                printer.released(instance, verdict == Verdict::Held).map_err(Failure::Output)?;
+                continue;
+            }
+            _ => {
+                let failure = wire::Failure::nova("InvalidRequest", "method: only a worker can answer it");
+                printer.unreadable(&failure).map_err(Failure::Output)?;
+                unreadable.push((body, failure.reason().into()));
+                continue;
+            }
+        };
+        let candidates = args.candidates.then(|| planner.candidates(request));
+        let plan = planner.plan(request, purpose, None);
+        any_refused |= plan.picks.len() < request.min_count;
+        printer.plan(planner.ledger(), request, &plan, candidates.as_deref()).map_err(Failure::Output)?;
+        if purpose == Purpose::Build && !plan.picks.is_empty() {
+            claim(planner, message.key, request, &plan);
+        }
+    }
+    match unreadable.as_slice() {
+        [] if count == 0 => Err(Failure::BadInput(anyhow!("{}: there is no request in it", requests.name()))),
+        [] if any_refused => Err(Failure::Refused),
+        [] => Ok(()),
+        [(body, cause)] => Err(Failure::BadInput(anyhow!("{}: {cause}", requests.locate(body)))),
+        [(body, cause), rest @ ..] => {
+            let (place, more) = (requests.locate(body), rest.len());
+            Err(Failure::BadInput(anyhow!("{place}: {cause} (and {more} more that cannot be read)")))
+        }
+    }
+}
+
+fn claim(planner: &mut Planner, key: RequestKey, request: &Request, plan: &Plan) {
+    let decision = planner.decision(key, request, plan);
+    let verdict = planner.ledger_mut().apply(&Op::Decide(Box::new(decision)));
+    assert_eq!(verdict, Verdict::Held, "the planner and the ledger share one fit check");
+}

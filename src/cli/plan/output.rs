@@ -1,0 +1,114 @@
+//! Prints each request's result, for a person or as a line of JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::ledger::Ledger;
+use crate::model::Request;
+use crate::plan::{Candidate, Plan};
+use crate::wire::Failure;
+
+#[derive(Default, Serialize)]
+struct Line<'a> {
+    placements: Vec<Placed<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unplaced: Vec<&'a str>,
+    error: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    candidates: Option<Vec<Ranked<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    released: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Placed<'a> {
+    instance: &'a str,
+    host: &'a str,
+    weight: f64,
+    /// The instance was there before this request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    present: bool,
+}
+
+#[derive(Serialize)]
+struct Ranked<'a> {
+    host: &'a str,
+    weight: f64,
+}
+
+pub struct Printer<W> {
+    out: W,
+    json: bool,
+}
+
+impl<W: Write> Printer<W> {
+    pub fn new(out: W, json: bool) -> Self {
+        Self { out, json }
+    }
+
+    pub fn plan(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        plan: &Plan,
+        ranking: Option<&[Candidate]>,
+    ) -> io::Result<()> {
+        let name = |host| &*ledger.host(host).name;
+        let ranked = |candidate: &Candidate| Ranked { host: name(candidate.host), weight: candidate.weight };
+        let mut line = Line {
+            candidates: ranking.map(|ranking| ranking.iter().map(ranked).collect()),
+            ..Line::default()
+        };
+        let mut picks = plan.picks.iter().peekable();
+        for instance in &request.instances {
+            match picks.next_if(|pick| pick.instance == *instance) {
+                Some(pick) => {
+                    let (weight, present) = (pick.weight, pick.present);
+                    line.placements.push(Placed { instance, host: name(pick.host), weight, present });
+                }
+                None => line.unplaced.push(instance),
+            }
+        }
+        if let Some(shortfall) = &plan.shortfall {
+            line.error = (plan.picks.len() < request.min_count).then_some(shortfall.error);
+            line.reason = Some(&shortfall.reason);
+        }
+        self.print(&line)
+    }
+
+    pub fn released(&mut self, instance: &str, was_held: bool) -> io::Result<()> {
+        if self.json {
+            return self.print(&Line { released: Some(was_held), ..Line::default() });
+        }
+        writeln!(self.out, "{instance}: {}", if was_held { "released" } else { "held no room" })
+    }
+
+    pub fn unreadable(&mut self, failure: &Failure) -> io::Result<()> {
+        self.print(&Line { error: Some(failure.class()), reason: Some(failure.reason()), ..Line::default() })
+    }
+
+    fn print(&mut self, line: &Line) -> io::Result<()> {
+        let out = &mut self.out;
+        if self.json {
+            serde_json::to_writer(&mut *out, line)?;
+            return out.write_all(b"\n");
+        }
+        for Placed { instance, host, weight, present } in &line.placements {
+            match present {
+                true => writeln!(out, "{instance} -> {host}  (already there)")?,
+                false => writeln!(out, "{instance} -> {host}  (weight {weight:.4})")?,
+            }
+        }
+        if let Some(reason) = line.reason {
+            let whom = if line.unplaced.is_empty() { "a request".into() } else { line.unplaced.join(", ") };
+            writeln!(out, "{whom} -> {}: {reason}", line.error.unwrap_or("left out"))?;
+        }
+        for (rank, Ranked { host, weight }) in line.candidates.iter().flatten().enumerate() {
+            writeln!(out, "  {:>4}. {weight:>12.4}  {host}", rank + 1)?;
+        }
+        Ok(())
+    }
+}
