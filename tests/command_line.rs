@@ -1,0 +1,58 @@
+//! What holds for every command: exit codes, where settings come from, and closed pipes.
+
+use std::net::TcpListener;
+use std::process::{Command, Output};
+
+fn zonecast(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_zonecast"));
+    command.args(arguments).env_clear();
+    command
+}
+
+fn code_and_errors(command: &mut Command) -> (Option<i32>, String) {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    (status.code(), String::from_utf8(stderr).unwrap())
+}
+
+#[test]
+fn bad_usage_and_bad_settings_exit_with_2_and_name_their_source() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[filter_scheduler]\nweight_classes = ['RAMWeighr']").unwrap();
+    let path = file.path().to_str().unwrap();
+    let unknown_weigher = format!("{path}: filter_scheduler.weight_classes");
+    // The settings are read first, so none of these gets as far as the missing hosts.
+    let plan = |flags: &[&str]| zonecast(&[&["plan", "--hosts", "none", "none"], flags].concat());
+    let cases = [
+        (&mut zonecast(&["demo", "--workers", "0"]), "--workers"),
+        (&mut zonecast(&["demo", "--url", "rabbit1"]), "--url: DEFAULT.transport_url"),
+        (&mut plan(&["--config", "absent.toml"]), "absent.toml: cannot be read"),
+        (&mut plan(&["--config", path]), &unknown_weigher),
+        (&mut plan(&["--log-level", "loud"]), "--log-level: DEFAULT.log_level"),
+    ];
+    let assert_refused = |command: &mut Command, expected: &str| {
+        let (code, errors) = code_and_errors(command);
+        assert!(code == Some(2) && errors.contains(expected), "{command:?} gave {code:?}: {errors}");
+    };
+    cases.into_iter().for_each(|(command, expected)| assert_refused(command, expected));
+    assert_refused(plan(&[]).env("ZONECAST_CONFIG", path), &unknown_weigher);
+    assert_refused(plan(&[]).env("ZONECAST_SETTLE_TIME", "0"), "ZONECAST_SETTLE_TIME: DEFAULT.settle_time");
+}
+
+#[test]
+fn the_demo_ignores_a_broker_named_in_the_environment() {
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    broker.set_nonblocking(true).unwrap();
+    let url = format!("amqp://{}", broker.local_addr().unwrap());
+    let variables = [("ZONECAST_TRANSPORT_URL", url.as_str()), ("ZONECAST_CONFIG", "absent.toml")];
+    assert_eq!(code_and_errors(zonecast(&["demo"]).envs(variables)), (Some(0), String::new()));
+    assert!(broker.accept().is_err(), "the demo connected");
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    for command in ["--help", "demo"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(code_and_errors(zonecast(&[command]).stdout(writer)), (Some(0), String::new()), "{command}");
+    }
+}
