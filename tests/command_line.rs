@@ -53,6 +53,10 @@ fn a_closed_pipe_ends_a_command_quietly() {
     for command in ["--help", "demo"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        assert_eq!(code_and_errors(zonecast(&[command]).stdout(writer)), (Some(0), String::new()), "{command}");
+        assert_eq!(
+            code_and_errors(zonecast(&[command]).stdout(writer)),
+            (Some(0), String::new()),
+            "{command}"
+        );
     }
 }

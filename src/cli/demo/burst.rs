@@ -113,6 +113,6 @@ async fn gather(
 }
 
 async fn report(client: &impl Client, nodes: &mut [Node]) -> anyhow::Result<()> {
-    let reports = nodes.iter_mut().map(|node| client.report(node.report()));
+    let reports = nodes.iter_mut().filter_map(Node::report).map(|report| client.report(report));
     try_join_all(reports).await.map(drop).context("a node cannot report")
 }

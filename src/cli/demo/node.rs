@@ -14,6 +14,7 @@ pub struct Node {
     /// The instances that it was cast, with the sizes that the casts gave.
     pub guests: BTreeMap<String, Size>,
     sequence: u64,
+    has_news: bool,
 }
 
 /// The part of a message that matters once its queue has told what it is.
@@ -35,7 +36,7 @@ struct RequestSpec {
 
 impl Node {
     pub fn new(host: String, capacity: Size) -> Self {
-        Self { host, capacity, guests: BTreeMap::new(), sequence: 0 }
+        Self { host, capacity, guests: BTreeMap::new(), sequence: 0, has_news: true }
     }
 
     /// A repeated cast changes nothing, as on a real node.
@@ -43,6 +44,7 @@ impl Node {
         let Message { args: RunInstance { request_spec } } = serde_json::from_slice(cast)?;
         let [instance] = request_spec.instance_uuids;
         self.guests.insert(instance, request_spec.instance_type);
+        self.has_news = true;
         Ok(())
     }
 
@@ -55,8 +57,14 @@ impl Node {
         self.used().amounts().into_iter().zip(self.capacity.amounts())
     }
 
-    /// During a burst this is out of date before it arrives, since more casts are on their way.
-    pub fn report(&mut self) -> Bytes {
+    /// A report, unless nothing has changed since the last. Repeats at the demo's pace would bury
+    /// workers that share a few busy cores.
+    ///
+    /// During a burst it is out of date before it arrives, since more casts are on their way.
+    pub fn report(&mut self) -> Option<Bytes> {
+        if !std::mem::take(&mut self.has_news) {
+            return None;
+        }
         self.sequence += 1;
         let (total, used) = (self.capacity, self.used());
         let instances: Vec<_> = self.guests.keys().map(|uuid| json!({"uuid": uuid})).collect();
@@ -70,11 +78,30 @@ impl Node {
                 "sequence": self.sequence,
             }},
         });
-        message.to_string().into()
+        Some(message.to_string().into())
     }
 
     /// The host's name without the demo's domain.
     pub fn label(&self) -> &str {
         self.host.split_once('.').map_or(&self.host, |(label, _)| label)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_reports_at_first_and_then_only_after_a_cast() {
+        let mut node = Node::new("h1".into(), Size::new(8, 8, 80));
+        assert_eq!([node.report().is_some(), node.report().is_some()], [true, false]);
+
+        let flavor = json!({"memory_mb": 512, "vcpus": 1, "root_gb": 10});
+        let cast = json!({"args": {"request_spec": {"instance_type": flavor, "instance_uuids": ["vm"]}}});
+        node.boot(cast.to_string().as_bytes()).unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&node.report().unwrap()).unwrap();
+        let capabilities = &report["args"]["capabilities"];
+        assert_eq!([&capabilities["sequence"], &capabilities["memory_mb_used"]], [2, 512]);
+        assert_eq!(capabilities["instances"], json!([{"uuid": "vm"}]));
     }
 }

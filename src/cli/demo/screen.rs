@@ -30,7 +30,7 @@ impl<W: Write> Screen<W> {
         let wanted_mb: u64 = instances().map(|size| size.memory_mb).sum();
         self.heading(&format!("A cloud {place}"))?;
         let (nodes, workers) = (run.nodes.len(), counted(workers.into(), "worker"));
-        writeln!(self.0, "  {workers} and {nodes} simulated hosts, with {} in all", described(total))?;
+        writeln!(self.0, "  {workers} and {nodes} simulated hosts: {}", described(total))?;
         writeln!(self.0)?;
         self.heading(&format!(
             "A burst of {} requests for {} instances, which need {}% of the RAM",
@@ -77,13 +77,14 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn refusal(&mut self, run: &Evidence) -> io::Result<()> {
-        let Some((request, answer)) = run.refusals().next() else { return Ok(()) };
+        let Some((request, answer)) = run.refusals().last() else { return Ok(()) };
         writeln!(self.0)?;
-        self.heading(&format!("One of the {} refusals", run.refusals().count()))?;
+        self.heading(&format!("The last of {} refusals", run.refusals().count()))?;
         let instances = counted(request.instances.len(), &format!("{} instance", request.flavor));
-        writeln!(self.0, "  {} asked for {instances} ({})", request.id, described(request.size))?;
+        writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.size))?;
         let [error, reason] = [&answer.error, &answer.reason].map(|text| text.as_deref().unwrap_or_default());
-        writeln!(self.0, "  {error}: {reason}")
+        // One cause a line, to stay within a narrow terminal.
+        writeln!(self.0, "  {error}: {}", reason.replace("), ", "),\n      "))
     }
 
     pub fn audit(&mut self, checks: &[Check]) -> io::Result<()> {
