@@ -18,8 +18,6 @@ mod ticks;
 mod view;
 
 #[cfg(test)]
-pub mod testing;
-#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;

@@ -60,7 +60,7 @@ pub enum Op {
 }
 
 /// A worker's answer to a request: claims, a refusal, or some of each. All of it holds, or none.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub request: RequestKey,
     /// The position of the outcome that this one follows, if the request has had one. Of several
@@ -84,7 +84,7 @@ pub struct Decision {
 }
 
 /// One instance's host.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub instance: Name,
     pub host: Name,

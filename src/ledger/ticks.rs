@@ -15,10 +15,6 @@ const BUSY_TICKS: Tick = 2;
 const FORGOTTEN_TICKS: Tick = 600;
 
 impl Ledger {
-    pub fn tick(&self) -> Tick {
-        self.tick
-    }
-
     /// The operation that would move time on.
     pub fn next_tick(&self) -> Op {
         Op::Tick { number: self.tick + 1, digest: self.digest }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RequestKey(u64, u64);
 
 impl RequestKey {

@@ -23,4 +23,4 @@ pub use caller::Caller;
 pub use failure::Failure;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use message::{Message, Method, Unreadable, read_numbered_request, read_request};
-pub use report::{BadReport, ReportReader};
+pub use report::ReportReader;

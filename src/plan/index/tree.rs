@@ -67,10 +67,6 @@ impl Tree {
         }
     }
 
-    pub fn value(&self, slot: Slot, column: usize) -> f64 {
-        self.highs[slot / FAN * self.columns + column].0[slot % FAN]
-    }
-
     /// Gives a host its row, or takes it away, and mends the bounds above it.
     pub fn set(&mut self, slot: Slot, row: Option<&[f64]>) {
         let toggled = self.live.set(self.shape, slot, row.is_some());
