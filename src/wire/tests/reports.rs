@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::model::{Gauge, NodeReport, Report, Unit, UnitOverride};
 use crate::wire::limits::MAX_DEPTH;
-use crate::wire::{BadReport, ReportReader};
+use crate::wire::report::{BadReport, ReportReader};
 
 const MIB: i64 = 1 << 20;
 const GIB: i64 = 1 << 30;
