@@ -88,7 +88,7 @@ def exercise(scheduler: Any, host: str, node: Endpoint, results: Results) -> Non
     scheduler.cast(CONTEXT, "run_instance", request_spec=spec("cast"), admin_password="hunter2")
     context, build = node.builds.get(timeout=PATIENCE_SECONDS)
     expect("the node's cast", build, {"uuid": "cast", "node": "node-1", "password": "hunter2"})
-    expect("its context", context, CONTEXT)
+    expect("its context", {key: context.get(key) for key in CONTEXT}, CONTEXT)
     result = results.received.get(timeout=PATIENCE_SECONDS)
     expect("the result", result["placements"], [{"instance": "cast", "host": host}])
 

@@ -20,7 +20,7 @@ fn an_unreadable_request_goes_unchanged_to_the_rejected_queue_with_its_cause() {
         // name, body, a word of the cause
         ("empty", Vec::new(), "JSON"),
         ("not JSON", b"run_instance please".to_vec(), "JSON"),
-        ("not UTF-8", b"{\"method\": \"\xff\xfe\"}".to_vec(), "JSON"),
+        ("not UTF-8", b"{\"method\": \"run_instance\", \"_context_user\": \"Ren\xe9\"}".to_vec(), "utf-8"),
         ("cut short", vm().bytes()[..60].to_vec(), "JSON"),
         ("not an object", b"[1, 2]".to_vec(), "object"),
         ("no method", vm().without("method").bytes(), "method"),
@@ -126,15 +126,16 @@ fn text_from_a_request_cannot_start_a_log_line() {
     let mut worker = zone.worker();
     let injected = "x\nFORGED line";
 
-    zone.ask(&boot(&["vm"]).with("_context_request_id", injected)).refusal();
-    zone.cast([&boot(&["vm"]).with("method", injected)]);
-    zone.rejected();
+    for field in ["_context_request_id", "method", "namespace"] {
+        zone.cast([&boot(&["vm"]).with(field, injected)]);
+        zone.rejected();
+    }
     zone.fan_out([report(injected, 1).capability("memory_mb", injected).bytes()]);
     zone.catch_up();
     worker.terminate();
 
     let log = worker.log();
-    assert_mentions(&log, &["FORGED"]);
+    assert_eq!(log.matches("WARN").count(), 4, "each message is logged");
     assert!(!log.contains("\nFORGED"), "{log}");
 }
 

@@ -171,10 +171,19 @@ impl Zone {
     /// Boots one instance after another until one is refused, and returns their hosts, sorted.
     #[track_caller]
     pub fn fill(&self) -> Vec<String> {
-        let place = || self.ask(&boot(&[&unique_id()])).hosts().first().map(|&host| host.to_owned());
-        let mut hosts: Vec<_> = std::iter::from_fn(place).take(100).collect();
-        hosts.sort();
-        hosts
+        let mut hosts = Vec::new();
+        loop {
+            let outcome = self.ask(&boot(&[&unique_id()]));
+            match outcome.hosts().first() {
+                Some(&host) => hosts.push(host.to_owned()),
+                None => {
+                    outcome.refusal();
+                    hosts.sort();
+                    return hosts;
+                }
+            }
+            assert!(hosts.len() <= 100, "the cloud never fills");
+        }
     }
 
     /// Returns once a lone worker has read all that the journal holds, and checks that it has cast
