@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture};
 use lapin::{
     Channel, Connection, Consumer,
     message::Delivery,
@@ -35,14 +35,17 @@ const PREFETCH: u16 = 1024;
 const ENTRIES_PER_ACK: u64 = 64;
 
 /// One reading, on a channel of its own, so that no entry of an earlier reading can follow.
-pub enum Reading {
-    Starting(BoxFuture<'static, lapin::Result<(Channel, Consumer)>>),
-    Open(Box<(Channel, Consumer)>),
+pub struct Reading {
+    channel: Channel,
+    consumer: Consumer,
 }
 
+/// A reading that the broker has yet to agree to.
+pub type Starting = BoxFuture<'static, Result<Reading, Error>>;
+
 impl Reading {
-    pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Self {
-        let stream = names.journal.as_str().into();
+    pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Starting {
+        let (stream, action) = (names.journal.as_str().into(), action(names));
         let mut arguments = FieldTable::default();
         let offset = from.map(|offset| AMQPValue::LongLongInt(offset.try_into().unwrap_or(i64::MAX)));
         arguments.insert(OFFSET.into(), offset.unwrap_or_else(|| text("first")));
@@ -51,21 +54,14 @@ impl Reading {
             channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
             let options = BasicConsumeOptions::default();
             let consumer = channel.basic_consume(stream, "".into(), options, arguments).await?;
-            Ok((channel, consumer))
+            Ok(Self { channel, consumer })
         };
-        Self::Starting(start.boxed())
+        start.map_err(move |error| failure::of(&action, &error)).boxed()
     }
 
     pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
-        let failed = |error| failure::of(&format!("read stream `{}`", names.journal), &error);
-        let (channel, consumer) = loop {
-            match self {
-                Self::Starting(start) => {
-                    *self = Self::Open(Box::new(ready!(start.poll_unpin(context)).map_err(failed)?));
-                }
-                Self::Open(open) => break &mut **open,
-            }
-        };
+        let failed = |error| failure::of(&action(names), &error);
+        let Self { channel, consumer } = self;
         let delivery = ready!(consumer.poll_next_unpin(context));
         let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
         if delivery.delivery_tag.is_multiple_of(ENTRIES_PER_ACK) {
@@ -81,6 +77,10 @@ impl Reading {
         let origin = origin(delivery.exchange.as_str(), names);
         Poll::Ready(Ok(Event::Journal(Entry { offset, origin, body: delivery.data.into() })))
     }
+}
+
+fn action(names: &Names) -> String {
+    format!("read stream `{}`", names.journal)
 }
 
 fn offset(delivery: &Delivery) -> Option<u64> {

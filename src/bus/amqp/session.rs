@@ -3,16 +3,16 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use lapin::{Connection, protocol::constants::REPLY_SUCCESS, types::ShortString};
 use tracing::{debug, info, warn};
 
 use super::{
     failure, host_key,
-    journal::Reading,
+    journal::{Reading, Starting},
     json_properties,
     publisher::{Message, Need, Publisher},
     rejected,
@@ -35,6 +35,10 @@ pub struct AmqpSession {
     alarms: BoxStream<'static, lapin::Event>,
     requests: Requests,
     reading: Option<Reading>,
+    /// While a reading starts, later commands wait. The broker reads an offset past the end as "from
+    /// now on", so a record that overtook the start would never be read back.
+    starting: Option<Starting>,
+    waiting: VecDeque<Command>,
     /// Records have their own channel, so that a slow host's queue never holds back a claim.
     records: Publisher,
     casts: Publisher,
@@ -64,10 +68,33 @@ impl AmqpSession {
             publishing,
             requests,
             reading: None,
+            starting: None,
+            waiting: VecDeque::new(),
             records,
             casts,
             settled: VecDeque::new(),
         })
+    }
+
+    fn carry_out_waiting(&mut self) {
+        let mut finished = Vec::new();
+        while self.starting.is_none()
+            && let Some(command) = self.waiting.pop_front()
+        {
+            match command {
+                Command::Publish(publication) => self.publish(publication),
+                Command::Acknowledge(tag) => finished.push(tag),
+                Command::ReadJournal { from } => {
+                    self.reading = None;
+                    self.starting = Some(Reading::start(self.consuming.clone(), &self.topology.names, from));
+                }
+                Command::Consume => self.requests.wanted = true,
+                Command::StopConsuming => self.requests.wanted = false,
+            }
+        }
+        if let Err(error) = self.requests.acknowledge(finished) {
+            self.settled.push_back(Err(error));
+        }
     }
 
     fn publish(&mut self, Publication { id, to, body }: Publication) {
@@ -121,25 +148,17 @@ impl AmqpSession {
 
 impl Session for AmqpSession {
     fn submit(&mut self, commands: Vec<Command>) {
-        let mut finished = Vec::new();
-        for command in commands {
-            match command {
-                Command::Publish(publication) => self.publish(publication),
-                Command::Acknowledge(tag) => finished.push(tag),
-                Command::ReadJournal { from } => {
-                    self.reading = Some(Reading::start(self.consuming.clone(), &self.topology.names, from));
-                }
-                Command::Consume => self.requests.wanted = true,
-                Command::StopConsuming => self.requests.wanted = false,
-            }
-        }
-        if let Err(error) = self.requests.acknowledge(finished) {
-            self.settled.push_back(Err(error));
-        }
+        self.waiting.extend(commands);
+        self.carry_out_waiting();
     }
 
     /// The journal, which alone has no bound, comes after the others and so cannot starve them.
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        while let Some(starting) = &mut self.starting {
+            self.reading = Some(ready!(starting.poll_unpin(context))?);
+            self.starting = None;
+            self.carry_out_waiting();
+        }
         if let Some(settled) = self.settled.pop_front() {
             return Poll::Ready(settled);
         }
