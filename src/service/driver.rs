@@ -17,10 +17,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{
-    outage::OutageLog,
-    status::{Health, Status},
-};
+use super::{health::Health, outage::OutageLog};
 use crate::{
     bus::{Bus, Error, Session},
     worker::{Event, Stats, Worker},
@@ -40,7 +37,7 @@ const MAX_EVENTS_PER_TURN: usize = 4096;
 
 pub struct Driver {
     worker: Worker,
-    status: watch::Sender<Status>,
+    health: watch::Sender<Health>,
     shutdown: Fuse<BoxFuture<'static, ()>>,
     /// The zero of the worker's clock.
     started: Instant,
@@ -54,13 +51,13 @@ pub struct Driver {
 impl Driver {
     pub fn new(
         worker: Worker,
-        status: watch::Sender<Status>,
+        health: watch::Sender<Health>,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let started = Instant::now();
         Self {
             worker,
-            status,
+            health,
             shutdown: shutdown.boxed().fuse(),
             started,
             timer: Box::pin(sleep_until(started)),
@@ -163,16 +160,13 @@ impl Driver {
 
     fn show(&mut self, health: Health) {
         let health = if self.drain_deadline.is_some() { Health::Draining } else { health };
-        let stats = self.worker.stats();
         if health == Health::Ready {
             self.was_ever_ready = true;
             if self.outages.is_ready_news() {
-                info!(hosts = stats.hosts, "ready");
+                info!("ready");
             }
         }
-        // Watchers wait only for health, so new counters wake nobody.
-        self.status
-            .send_if_modified(|status| std::mem::replace(status, Status { health, stats }).health != health);
+        self.health.send_if_modified(|shown| std::mem::replace(shown, health) != health);
     }
 
     fn note_failure(&mut self, error: Error) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! Runs one worker on a bus: its thread, its reconnects and its shutdown.
 
 mod driver;
+mod health;
 mod outage;
-mod status;
 
 use std::{io, sync::Arc, thread};
 
@@ -18,7 +18,7 @@ use crate::{
     worker::{Stats, Worker},
 };
 use driver::Driver;
-pub use status::{Health, Monitor};
+pub use health::{Health, Monitor};
 
 /// Why a worker stopped without being asked to.
 #[derive(Debug, thiserror::Error)]
@@ -49,12 +49,12 @@ impl Service {
         policy: Policy,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
-        let (status, monitor) = watch::channel(status::Status::default());
+        let (health, monitor) = watch::channel(Health::Disconnected);
         let (finish, outcome) = oneshot::channel();
         let runtime = Handle::current();
         let run = move || {
             let worker = Worker::new(random_id(), bus.topic(), rules, policy);
-            let outcome = runtime.block_on(async { Driver::new(worker, status, shutdown).run(&*bus).await });
+            let outcome = runtime.block_on(async { Driver::new(worker, health, shutdown).run(&*bus).await });
             // The caller may have stopped listening.
             let _ = finish.send(outcome);
         };
@@ -62,7 +62,7 @@ impl Service {
         Ok(Self { monitor: Monitor(monitor), outcome })
     }
 
-    /// A view of the worker's health and counters.
+    /// A view of the worker's health.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }

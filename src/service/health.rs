@@ -4,12 +4,9 @@ use std::fmt;
 
 use tokio::sync::watch;
 
-use crate::worker::Stats;
-
 /// Whether a worker takes requests, and if not, why.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Health {
-    #[default]
     Disconnected,
     CatchingUp,
     Ready,
@@ -29,29 +26,19 @@ impl fmt::Display for Health {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Status {
-    pub health: Health,
-    pub stats: Stats,
-}
-
 /// A view of a running worker, which is cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Monitor(pub(super) watch::Receiver<Status>);
+pub struct Monitor(pub(super) watch::Receiver<Health>);
 
 impl Monitor {
     pub fn health(&self) -> Health {
         // However the worker's thread ends, it drops the sender.
-        if self.0.has_changed().is_err() { Health::Stopped } else { self.0.borrow().health }
-    }
-
-    pub fn stats(&self) -> Stats {
-        self.0.borrow().stats.clone()
+        if self.0.has_changed().is_err() { Health::Stopped } else { *self.0.borrow() }
     }
 
     /// Waits until the worker is ready. False if it stops first.
     pub async fn ready(&self) -> bool {
-        self.0.clone().wait_for(|status| status.health == Health::Ready).await.is_ok()
+        self.0.clone().wait_for(|&health| health == Health::Ready).await.is_ok()
     }
 }
 
@@ -61,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_worker_whose_thread_has_died_is_not_ready() {
-        let (sender, receiver) = watch::channel(Status { health: Health::Ready, ..Status::default() });
+        let (sender, receiver) = watch::channel(Health::Ready);
         let monitor = Monitor(receiver);
         assert_eq!(monitor.health(), Health::Ready);
         drop(sender);
