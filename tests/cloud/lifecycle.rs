@@ -16,11 +16,13 @@ fn sigterm_finishes_the_requests_in_hand_and_leaves_the_rest() {
     zone.tally_next(&mut tally);
     draining.terminate();
 
+    let placed = draining.final_count("placed");
+    assert_eq!(draining.final_count("claims"), placed, "it left with a claim that it had not cast");
+    assert_eq!(u64::from(zone.unfinished_requests()), 1000 - placed);
     let _successor = zone.worker();
     let tally = zone.tally_all(tally, &requests);
     assert_eq!(tally.audit(10).values().flatten().count(), 1000);
     assert_eq!(tally.casts.len(), 1000, "a request that was half done would have been cast again");
-    assert!(draining.final_count("placed") > 0);
 }
 
 #[test]
