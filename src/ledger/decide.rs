@@ -4,7 +4,7 @@ use super::fit::{self, Newcomer};
 use super::fleet::HostIds;
 use super::host::Claim;
 use super::{Decision, Draft, Ledger, Slot, Verdict, View};
-use crate::model::{Name, RequestKey, Tried};
+use crate::model::{Group, Name, RequestKey, Tried};
 
 impl Ledger {
     pub(super) fn decide(&mut self, decision: &Decision) -> Verdict {
@@ -38,6 +38,12 @@ impl Ledger {
         {
             return None;
         }
+        if let Some(Group { id, policy: None, .. }) = &decision.group
+            && self.group_policy(id).is_some()
+        {
+            // It was planned before its worker had learnt what the group demands.
+            return None;
+        }
         let mut hosts = HostIds::new();
         let mut draft = Draft::default();
         for placement in &decision.placements {
@@ -49,12 +55,17 @@ impl Ledger {
                 (home == Some(id)).then_some(())?;
                 continue;
             }
-            let host = view.host(id);
+            let host = view.host(id).sharing_disk(placement.shared_disk);
             if home.is_some() || host.has(&placement.instance) {
                 return None;
             }
             let peers = decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
-            let newcomer = Newcomer { id: &placement.instance, size: &decision.details.size, peers: &peers };
+            let newcomer = Newcomer {
+                id: &placement.instance,
+                size: &decision.details.size,
+                peers: &peers,
+                apart_from: &decision.apart_from,
+            };
             fit::check(&host, newcomer, &placement.conditions).ok()?;
             if hosts.len() < decision.placements.len() {
                 draft.add(id, &placement.instance, &decision.details);
@@ -69,6 +80,9 @@ impl Ledger {
         let placements = decision.placements.iter().zip(hosts.iter().copied());
         for (placement, host) in placements.clone().filter(|(placement, _)| !placement.present) {
             self.add_guest(host, &placement.instance, Some(decision.details.clone()), Some(claim));
+        }
+        if let Some(Group { id, policy: Some(policy), .. }) = &decision.group {
+            self.groups.define(id, *policy);
         }
         self.outcomes.record(decision.request, |outcome| {
             outcome.position = position;

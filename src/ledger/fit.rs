@@ -16,6 +16,8 @@ pub struct Newcomer<'a> {
     pub size: &'a Resources,
     /// Where the members of its server group are.
     pub peers: &'a Peers,
+    /// The instances whose hosts it would avoid.
+    pub apart_from: &'a [Name],
 }
 
 /// A limit that a racing worker could break. A claim carries those that it was planned under,
@@ -31,8 +33,8 @@ pub enum Condition {
     PeersBelow(u32),
     /// It has a member of the group, or no host has.
     WithPeers,
-    /// It has none of these instances.
-    ApartFrom(Vec<Name>),
+    /// It has none of the instances that the newcomer would avoid.
+    Apart,
     /// The instance fits under this allocation ratio too.
     Ratio(Resource, f64),
     /// With the instance, no more than this is in use.
@@ -82,8 +84,10 @@ impl Condition {
             }
             Self::WithPeers if newcomer.peers.is_empty() || newcomer.peers.on(host.id) > 0 => Ok(()),
             Self::WithPeers => Err(Refusal::because("apart from the affinity group")),
-            Self::ApartFrom(instances) => match instances.iter().find(|instance| host.has(instance)) {
-                Some(found) => Err(Refusal::with_detail("with an instance to keep away from", &**found)),
+            Self::Apart => match newcomer.apart_from.iter().find(|instance| host.has(instance)) {
+                Some(found) => {
+                    Err(Refusal::with_detail("with an instance named in different_host", &**found))
+                }
                 None => Ok(()),
             },
             Self::Ratio(resource, ratio) => {
@@ -102,7 +106,7 @@ fn below(count: i64, limit: i64, cause: &'static str) -> Result<(), Refusal> {
 }
 
 fn grown_disk(host: &HostView, wanted_mb: i64, ratio: f64) -> Result<(), Refusal> {
-    let Some(gauge) = host.gauge(&Resource::Disk) else { return Ok(()) };
+    let Some(gauge) = host.enforced(&Resource::Disk) else { return Ok(()) };
     let total_mb = (gauge.total * 1024) as f64;
     let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
     let room_mb = total_mb.min(total_mb * ratio - used_mb).max(0.0);

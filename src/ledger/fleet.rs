@@ -1,12 +1,10 @@
 //! The hosts, with the look-ups by name and by instance that must stay in step with them.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::host::{Guest, Host, HostId};
-use crate::model::Name;
+use crate::model::{Name, lower_case};
 
 /// Almost always one host; four fit in the space of the pointer.
 pub type HostIds = SmallVec<[HostId; 4]>;
@@ -112,13 +110,5 @@ impl Fleet {
     pub fn pop_change(&mut self) -> Option<(HostId, Change)> {
         let id = self.changed.pop()?;
         Some((id, self.changes[id.index()].take()?))
-    }
-}
-
-fn lower_case(name: &str) -> Cow<'_, str> {
-    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        name.to_ascii_lowercase().into()
-    } else {
-        name.into()
     }
 }

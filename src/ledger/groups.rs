@@ -1,9 +1,12 @@
-//! How many members of each server group each host has.
+//! Server groups: their policies, and how many members each host has.
 
 use foldhash::HashMap;
 
 use super::HostId;
-use crate::model::Name;
+use crate::model::{GroupPolicy, Name};
+
+/// The policies of groups without members are forgotten once there are about this many.
+const IDLE_POLICIES_KEPT: usize = 100_000;
 
 /// How many members of one group each host has. Hosts with none are left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -44,9 +47,22 @@ impl Peers {
 #[derive(Debug, Clone, Default)]
 pub struct Groups {
     peers: HashMap<Name, Peers>,
+    policies: HashMap<Name, GroupPolicy>,
 }
 
 impl Groups {
+    pub fn policy(&self, group: &str) -> Option<GroupPolicy> {
+        self.policies.get(group).copied()
+    }
+
+    /// Remembers a policy, for later requests that name only the group.
+    pub fn define(&mut self, group: &Name, policy: GroupPolicy) {
+        if self.policies.len() > self.peers.len() + IDLE_POLICIES_KEPT {
+            self.policies.retain(|group, _| self.peers.contains_key(group));
+        }
+        self.policies.insert(group.clone(), policy);
+    }
+
     pub fn peers(&self, group: &str) -> Option<&Peers> {
         self.peers.get(group)
     }

@@ -99,6 +99,10 @@ impl Host {
             && tried.node.as_ref().is_none_or(|node| node == self.node_name() || *node == self.name)
     }
 
+    pub fn guests(&self) -> &[Guest] {
+        &self.guests
+    }
+
     pub fn guest(&self, id: &str) -> Option<&Guest> {
         self.seek(id).ok().map(|at| &self.guests[at])
     }

@@ -33,7 +33,7 @@ pub use rules::Rules;
 pub use ticks::Tick;
 pub use view::{HostView, View};
 
-use crate::model::{Details, Name, RequestKey};
+use crate::model::{Details, GroupPolicy, Name, RequestKey};
 use fleet::Fleet;
 use groups::Groups;
 use host::{Claim, Guest};
@@ -96,6 +96,11 @@ impl Ledger {
     /// The nodes of every topic that go by this host name, in any letter case.
     pub fn hosts_named(&self, name: &str) -> &[HostId] {
         self.fleet.named(name)
+    }
+
+    /// The policy that the last request to state one gave a server group.
+    pub fn group_policy(&self, group: &str) -> Option<GroupPolicy> {
+        self.groups.policy(group)
     }
 
     pub fn outcome(&self, request: RequestKey) -> Option<&Outcome> {

@@ -71,6 +71,9 @@ pub struct Decision {
     pub details: Arc<Details>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Group>,
+    /// The instances that [`Condition::Apart`] speaks of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub apart_from: Vec<Name>,
     /// Counts from 1.
     pub attempt: u32,
     /// The hosts of earlier attempts. One of them may still list an instance that it failed.
@@ -93,6 +96,9 @@ pub struct Placement {
     /// The limits that it was planned under, beyond the host's capacity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
+    /// The host's disk is shared storage, and is not checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_disk: bool,
     /// The instance is there already, through another request, and claims nothing more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub present: bool,

@@ -15,7 +15,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn host(&self, id: HostId) -> HostView<'a> {
         let (host, rules) = (self.ledger.host(id), &self.ledger.rules);
-        HostView { id, host, drafted: self.draft.hosts.get(&id), rules }
+        HostView { id, host, drafted: self.draft.hosts.get(&id), rules, shared_disk: false }
     }
 
     /// The hosts on which an instance holds room.
@@ -54,9 +54,20 @@ pub struct HostView<'a> {
     pub host: &'a Host,
     pub rules: &'a Rules,
     drafted: Option<&'a Drafted>,
+    shared_disk: bool,
 }
 
 impl<'a> HostView<'a> {
+    /// With `shared`, the host's disk is not its own, so claims neither need nor lessen it.
+    pub fn sharing_disk(self, shared: bool) -> Self {
+        Self { shared_disk: shared, ..self }
+    }
+
+    /// The figures of a resource that claims must fit in.
+    pub fn enforced(&self, resource: &Resource) -> Option<Gauge> {
+        self.gauge(resource).filter(|_| !(self.shared_disk && *resource == Resource::Disk))
+    }
+
     /// The reported figures. A host has none of a custom resource that it does not report, while
     /// RAM, CPUs and disk that it does not report are not enforced.
     pub fn gauge(&self, resource: &Resource) -> Option<Gauge> {
@@ -71,7 +82,7 @@ impl<'a> HostView<'a> {
 
     /// How much may be in use at once.
     pub fn limit(&self, resource: &Resource) -> Option<i64> {
-        Some(scaled(self.gauge(resource)?.total, self.allocation_ratio(resource)))
+        Some(scaled(self.enforced(resource)?.total, self.allocation_ratio(resource)))
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
@@ -86,16 +97,17 @@ impl<'a> HostView<'a> {
 
     /// The same under another allocation ratio.
     pub fn room_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
-        let total = self.gauge(resource)?.total;
+        let total = self.enforced(resource)?.total;
         Some(total.min(scaled(total, ratio) - self.used(resource)))
     }
 
     /// Free disk as Nova weighs it: without ratio or swap, and allowing for thin disks to grow.
     pub fn free_disk_gb(&self) -> i64 {
         let Some(gauge) = self.host.readings.disk_gb else { return 0 };
-        let free_gb = gauge.total - self.in_use(gauge.used, |size| size.disk_gb);
+        let local_gb = |size: &Resources| if self.shared_disk { 0 } else { size.disk_gb };
+        let free_gb = gauge.total - self.in_use(gauge.used, local_gb);
         let least_gb = self.host.readings.disk_available_least_gb;
-        least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(|size| size.disk_gb)))
+        least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(local_gb)))
     }
 
     pub fn num_instances(&self) -> i64 {

@@ -5,6 +5,7 @@ mod refusal;
 mod report;
 mod request;
 mod resources;
+mod spelling;
 mod units;
 
 pub use details::Details;
@@ -12,6 +13,7 @@ pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{Flavor, Group, GroupPolicy, Image, Request, RequestKey, Retry, Tried};
 pub use resources::{Resource, Resources};
+pub use spelling::{canonical_image_property, lower_case};
 pub use units::{Unit, UnitOverride};
 
 /// The name or id of a host, an instance, a project or the like. Cheap to clone.

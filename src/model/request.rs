@@ -61,12 +61,23 @@ pub struct Request {
     pub retry: Retry,
     /// The server group that the instances join.
     pub group: Option<Group>,
+    /// The class that generation A names for the host-filter driver.
+    pub(crate) host_filter: Option<Name>,
+    /// It comes with a NUMA layout, apart from what its flavor or image asks for.
+    pub(crate) has_numa_topology: bool,
+    /// Likewise with PCI devices.
+    pub(crate) has_pci_requests: bool,
 }
 
 impl Request {
     /// The values of a scheduler hint; empty if it was not given.
     pub fn hint(&self, name: &str) -> &[Name] {
         self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The instances whose hosts it would avoid.
+    pub(crate) fn apart_from(&self) -> &[Name] {
+        self.hint("different_host")
     }
 }
 
@@ -151,4 +162,20 @@ pub enum GroupPolicy {
     SoftAffinity,
     /// Apart if possible.
     SoftAntiAffinity,
+}
+
+impl GroupPolicy {
+    /// What to say of a name that is none of them.
+    pub(crate) const CHOICES: &str = "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity";
+
+    /// The policy of this name, with one member to a host for anti-affinity.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match &*name.trim().to_ascii_lowercase().replace('_', "-") {
+            "affinity" => Some(Self::Affinity),
+            "anti-affinity" => Some(Self::AntiAffinity { max_server_per_host: 1 }),
+            "soft-affinity" => Some(Self::SoftAffinity),
+            "soft-anti-affinity" => Some(Self::SoftAntiAffinity),
+            _ => None,
+        }
+    }
 }

@@ -86,7 +86,7 @@ impl<'a> Scanned<'a> {
         self.hosts.iter().enumerate().map(move |(at, host)| {
             let shares = turn.pipeline.weighings.iter().zip(scales).zip(&self.raws);
             let weight = shares.fold(0.0, |sum, ((weighing, scale), raws)| {
-                sum + weighing.multiplier_on(host) * scale.apply(raws[at])
+                sum + weighing.multiplier.on(host) * scale.apply(raws[at])
             });
             Candidate { host: host.view.id, weight }
         })

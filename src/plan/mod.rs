@@ -10,13 +10,14 @@ mod turn;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use choose::Candidate;
 
 use crate::ledger::fit::Condition;
 use crate::ledger::{Decision, Draft, HostId, Ledger, Placement, Refused, View};
-use crate::model::{Details, Name, Request, RequestKey};
+use crate::model::{Details, Group, GroupPolicy, Name, Request, RequestKey};
 use crate::policy::{Host, Policy, Rule, Share};
 use index::Index;
 use turn::{Scene, Turn};
@@ -54,6 +55,8 @@ pub struct Plan {
     /// Present if any instance is left out.
     pub shortfall: Option<Shortfall>,
     details: Arc<Details>,
+    /// The policy of its server group, even if the request named only the group.
+    group_policy: Option<GroupPolicy>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -64,6 +67,7 @@ pub struct Pick {
     /// The instance is there already.
     pub present: bool,
     conditions: Vec<Condition>,
+    shared_disk: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,11 +80,6 @@ pub struct Shortfall {
 impl Plan {
     fn new_picks(&self) -> impl Iterator<Item = &Pick> {
         self.picks.iter().filter(|pick| !pick.present)
-    }
-
-    fn refuse(&mut self, error: &'static str, reason: String) {
-        self.picks.retain(|pick| pick.present && error == NO_VALID_HOST);
-        self.shortfall = Some(Shortfall { error, reason });
     }
 }
 
@@ -129,6 +128,7 @@ impl Planner {
     /// Picks a host for each instance in turn, and leaves everything as it was. With a `share`, it
     /// prefers the hosts in it, and still searches all the others before it refuses.
     pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+        let request = &*self.with_group_policy(request);
         let mut plan = self.plan_within(request, purpose, share);
         if share.is_some() && plan.shortfall.is_some() {
             plan = self.plan_within(request, purpose, None);
@@ -138,6 +138,7 @@ impl Planner {
 
     /// Ranks every host that could take the request's first instance, best first.
     pub fn candidates(&self, request: &Request) -> Vec<Candidate> {
+        let request = &*self.with_group_policy(request);
         match request.instances.first() {
             Some(id) if self.vet(request).is_ok() => {
                 choose::rank(&Turn::new(self.scene(), request, id, &[], None))
@@ -155,6 +156,7 @@ impl Planner {
                 host: host.name.clone(),
                 node: host.node.clone(),
                 conditions: pick.conditions.clone(),
+                shared_disk: pick.shared_disk,
                 present: pick.present,
             }
         };
@@ -163,7 +165,8 @@ impl Planner {
             follows: None,
             topic: request.topic.clone(),
             details: plan.details.clone(),
-            group: request.group.clone(),
+            group: request.group.clone().map(|group| Group { policy: plan.group_policy, ..group }),
+            apart_from: request.apart_from().to_vec(),
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
             placements: plan.picks.iter().map(placement).collect(),
@@ -177,7 +180,12 @@ impl Planner {
     }
 
     fn plan_within(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
-        let mut plan = Plan { picks: Vec::new(), shortfall: None, details: Arc::new(details_of(request)) };
+        let mut plan = Plan {
+            picks: Vec::new(),
+            shortfall: None,
+            details: Arc::new(details_of(request)),
+            group_policy: request.group.as_ref().and_then(|group| group.policy),
+        };
         let share = share.map(|share| Rule::new("share", share));
         let mut failure = self.vet(request).err();
         let mut taken: Vec<HostId> = Vec::new();
@@ -212,18 +220,29 @@ impl Planner {
 
         let (placed, wanted) = (plan.picks.len(), request.instances.len());
         if let Some(id) = resized {
-            plan.refuse(INSTANCE_EXISTS, format!("instance {id} exists already, with another size"));
+            plan.picks.clear();
+            let reason = format!("instance {id} exists already, with another size");
+            plan.shortfall = Some(Shortfall { error: INSTANCE_EXISTS, reason });
         } else if let Some(mut reason) = failure.filter(|_| placed < wanted) {
             if placed > 0 {
                 reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
             }
             if placed < request.min_count {
-                plan.refuse(NO_VALID_HOST, reason);
-            } else {
-                plan.shortfall = Some(Shortfall { error: NO_VALID_HOST, reason });
+                plan.picks.retain(|pick| pick.present);
             }
+            let error = self.policy.pipeline(&request.topic).error_for(request).unwrap_or(NO_VALID_HOST);
+            plan.shortfall = Some(Shortfall { error, reason });
         }
         plan
+    }
+
+    /// Fills in the policy of a server group that the request only names.
+    fn with_group_policy<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
+        let Some(group) = request.group.as_ref().filter(|group| group.policy.is_none()) else {
+            return Cow::Borrowed(request);
+        };
+        let policy = self.ledger.group_policy(&group.id).or(self.policy.default_group_policy);
+        Cow::Owned(Request { group: Some(Group { policy, ..group.clone() }), ..request.clone() })
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {
@@ -237,7 +256,14 @@ impl Planner {
 
     fn where_present(&self, request: &Request, id: &Name) -> Option<Pick> {
         let host = self.view().home(id, &request.retry.hosts)?;
-        Some(Pick { instance: id.clone(), host, weight: 0.0, present: true, conditions: Vec::new() })
+        Some(Pick {
+            instance: id.clone(),
+            host,
+            weight: 0.0,
+            present: true,
+            conditions: Vec::new(),
+            shared_disk: false,
+        })
     }
 
     fn pick(
@@ -267,14 +293,13 @@ impl Planner {
         let turn = Turn::new(scene, request, id, taken, share);
         let chosen =
             choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
-        let conditions = turn.conditions(chosen.host);
+        let host = scene.host(chosen.host);
+        let (conditions, shared_disk) = (turn.conditions(&host), host.shares_disk());
         Ok(Pick {
             instance: id.clone(),
             host: chosen.host,
             weight: chosen.weight,
-            present: false,
-            conditions,
-        })
+            present: false, conditions, shared_disk })
     }
 
     fn draft_pick(&mut self, pick: &Pick, details: &Arc<Details>) {

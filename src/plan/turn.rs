@@ -71,10 +71,9 @@ impl<'a> Turn<'a> {
     }
 
     /// What the journal must check again for this instance on this host.
-    pub fn conditions(&self, id: HostId) -> Vec<Condition> {
-        let host = self.scene.host(id);
-        let rules = self.rules().filter(|(_, rule)| !self.excuses(rule, id));
-        rules.filter_map(|(_, rule)| rule.filter.condition(&host, &self.instance)).collect()
+    pub fn conditions(&self, host: &Host) -> Vec<Condition> {
+        let rules = self.rules().filter(|(_, rule)| !self.excuses(rule, host.view.id));
+        rules.filter_map(|(_, rule)| rule.filter.condition(host, &self.instance)).collect()
     }
 
     /// Nova asks some filters only for a request's first instance. The hosts that earlier instances

@@ -1,5 +1,6 @@
 //! A host, as a rule sees it.
 
+use super::aggregates::Membership;
 use crate::ledger::HostView;
 use crate::model::{Name, Platform, Profile, Readings, Resource};
 
@@ -7,6 +8,7 @@ use crate::model::{Name, Platform, Profile, Readings, Resource};
 #[derive(Debug, Clone, Copy)]
 pub struct Host<'a> {
     pub(crate) view: HostView<'a>,
+    pub(super) membership: &'a Membership,
 }
 
 impl<'a> Host<'a> {
@@ -33,6 +35,11 @@ impl<'a> Host<'a> {
     /// Its amounts as last reported, without the claims made since.
     pub fn readings(&self) -> &'a Readings {
         &self.view.host.readings
+    }
+
+    /// The values that its aggregates give for a metadata key, each split at commas.
+    pub fn metadata(&self, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.membership.values(key)
     }
 
     /// The physical amount of a resource; 0 if not reported.
@@ -80,6 +87,11 @@ impl<'a> Host<'a> {
         self.view.num_io_ops()
     }
 
+    /// The builds that have failed on it lately.
+    pub fn failed_builds(&self) -> i64 {
+        self.readings().failed_builds
+    }
+
     /// Whether this instance runs here or is on its way.
     pub fn has_instance(&self, id: &str) -> bool {
         self.view.has(id)
@@ -87,7 +99,17 @@ impl<'a> Host<'a> {
 
     /// The same for hosts that are in the same aggregates.
     pub(crate) fn aggregates_id(&self) -> usize {
-        0
+        self.membership.id
+    }
+
+    /// The lowest of the numbers that its aggregates give for a key.
+    pub(super) fn lowest_number(&self, key: &str) -> Option<f64> {
+        self.membership.lowest(key).filter(|number: &f64| number.is_finite())
+    }
+
+    /// Whether its guests' disks are on shared storage, and so are not counted.
+    pub(crate) fn shares_disk(&self) -> bool {
+        self.membership.shared_disk
     }
 
     /// Whether any of `names` is its own, in any letter case.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::Host;
 use crate::ledger::fit::Newcomer;
 use crate::ledger::{HostId, Peers, View};
-use crate::model::{Name, Request};
+use crate::model::{GroupPolicy, Name, Request};
 
 /// One instance of a request, at its turn.
 #[derive(Debug, Clone)]
@@ -44,7 +44,26 @@ impl<'a> Instance<'a> {
     }
 
     pub(crate) fn newcomer(&self) -> Newcomer<'_> {
-        Newcomer { id: self.id, size: &self.request.size, peers: &self.peers }
+        Newcomer {
+            id: self.id,
+            size: &self.request.size,
+            peers: &self.peers,
+            apart_from: self.request.apart_from(),
+        }
+    }
+
+    pub(super) fn group_policy(&self) -> Option<GroupPolicy> {
+        self.request.group.as_ref()?.policy
+    }
+
+    /// The hosts of its server group's members, if the group's policy is of this kind.
+    pub(super) fn peer_hosts_if(&self, kind: impl FnOnce(GroupPolicy) -> bool) -> Vec<HostId> {
+        if self.group_policy().is_some_and(kind) { self.peers.hosts().collect() } else { Vec::new() }
+    }
+
+    /// The hosts of these instances.
+    pub(super) fn homes_of(&self, instances: &[Name]) -> Vec<HostId> {
+        instances.iter().flat_map(|instance| self.view.homes(instance)).collect()
     }
 
     /// The hosts that go by any of these names, in any letter case.

@@ -1,16 +1,22 @@
 //! Which hosts may take an instance, and which of them is best: filters and weighers, one rule a
 //! file, and the settings that choose among them.
 
+mod aggregates;
+mod attributes;
+mod drivers;
 mod filters;
 mod host;
 mod instance;
+mod operators;
 mod pipeline;
+mod query;
 mod registry;
 mod scope;
 mod settings;
 mod traits;
 mod weighers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use filters::Share;
@@ -23,12 +29,19 @@ pub use settings::Settings;
 pub use traits::{Filter, Weigher};
 
 use crate::ledger::HostView;
+use crate::model::GroupPolicy;
+use aggregates::Aggregates;
+use drivers::Driver;
 
 /// The rules in force. Cheap to clone.
 #[derive(Clone)]
 pub struct Policy {
-    pipeline: Arc<Pipeline>,
+    /// By topic. The empty name stands for all others.
+    pipelines: Arc<BTreeMap<String, Pipeline>>,
+    aggregates: Arc<Aggregates>,
     pub max_attempts: u32,
+    /// For a server group that is named without a policy, and that no request has defined.
+    pub default_group_policy: Option<GroupPolicy>,
 }
 
 /// A setting that makes no sense.
@@ -48,17 +61,40 @@ impl BadSetting {
 
 impl Policy {
     pub fn new(settings: &Settings, registry: &Registry) -> Result<Self, BadSetting> {
-        let pipeline = Arc::new(Pipeline::new(settings, registry)?);
-        Ok(Self { pipeline, max_attempts: settings.scheduler.max_attempts })
+        let aggregates = Aggregates::new(settings);
+        let metrics = settings::ratios("metrics.weight_setting", &settings.metrics.weight_setting);
+        let known = registry
+            .over(filters::built_in(settings, &metrics), weighers::built_in(settings, &aggregates, &metrics));
+        // Nova fails the whole request when one host lacks a required metric. Only that host fails here.
+        let required_metrics = (settings.metrics.required && !metrics.is_empty())
+            .then(|| Rule::new("required metrics", filters::Metrics::new(&metrics)));
+
+        let driver = Driver::new(settings, &known)?;
+        let pipeline =
+            |topic: &str| Ok((topic.into(), Pipeline::new(driver.recipe(topic)?, required_metrics.as_ref())));
+        let pipelines = driver.topics().chain([""]).map(pipeline).collect::<Result<_, _>>()?;
+
+        let unknown_policy = || BadSetting::new("DEFAULT.default_group_policy", GroupPolicy::CHOICES);
+        let default_group_policy =
+            settings.general.default_group_policy.as_deref().filter(|name| !name.is_empty());
+        Ok(Self {
+            pipelines: Arc::new(pipelines),
+            aggregates: Arc::new(aggregates),
+            max_attempts: settings.scheduler.max_attempts,
+            default_group_policy: (default_group_policy
+                .map(|name| GroupPolicy::named(name).ok_or_else(unknown_policy)))
+            .transpose()?,
+        })
     }
 
     /// The rules for the hosts of a topic.
-    pub fn pipeline(&self, _topic: &str) -> &Arc<Pipeline> {
-        &self.pipeline
+    pub fn pipeline(&self, topic: &str) -> &Pipeline {
+        self.pipelines.get(topic).unwrap_or_else(|| &self.pipelines[""])
     }
 
     /// A host as the rules see it.
     pub fn host<'a>(&'a self, view: HostView<'a>) -> Host<'a> {
-        Host { view }
+        let membership = self.aggregates.of(&view.host.name);
+        Host { view: view.sharing_disk(membership.shared_disk), membership }
     }
 }

@@ -2,8 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{BadSetting, Filter, Host, Instance, Registry, Settings, Weigher, filters};
+use super::aggregates::Aggregates;
+use super::{ClassKey, Filter, Host, Instance, Scope, Weigher, filters};
+use crate::ledger::{Draft, Ledger, View};
 use crate::model::{Name, Request};
+
+/// No multiplier counts for more than this, so that weights stay finite.
+const LARGEST_MULTIPLIER: f64 = 1e100;
+
+/// What a driver asks for, before the checks that are always on are added.
+#[derive(Default)]
+pub struct Recipe {
+    pub rules: Vec<Rule>,
+    pub weighings: Vec<Weighing>,
+    pub subset_size: usize,
+    pub shuffles_ties: bool,
+    pub weighs_sole_host: bool,
+    pub forced_error: Option<&'static str>,
+}
 
 pub struct Pipeline {
     /// The order changes no result, only which rule is said to have removed a host. Those that
@@ -16,6 +32,8 @@ pub struct Pipeline {
     pub shuffles_ties: bool,
     /// Otherwise a host without a rival has the weight 0.
     pub weighs_sole_host: bool,
+    /// The error when a forced host will not do, if the driver has its own.
+    forced_error: Option<&'static str>,
 }
 
 /// A filter in force.
@@ -34,8 +52,17 @@ pub struct Rule {
 pub struct Weighing {
     pub name: Name,
     pub weigher: Arc<dyn Weigher>,
-    pub multiplier: f64,
+    pub multiplier: Multiplier,
     pub scaling: Scaling,
+}
+
+/// How much a weigher counts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Multiplier {
+    value: f64,
+    sign: f64,
+    /// The metadata key under which some aggregate gives its hosts another value.
+    key: Option<&'static str>,
 }
 
 /// How raw values are brought to a common scale.
@@ -50,13 +77,42 @@ pub enum Scaling {
 }
 
 impl Pipeline {
-    pub(super) fn new(settings: &Settings, registry: &Registry) -> Result<Self, BadSetting> {
+    /// `required_metrics` holds a host to the metrics weigher's demands, if that is in force.
+    pub(super) fn new(recipe: Recipe, required_metrics: Option<&Rule>) -> Self {
+        let Recipe {
+            rules: chosen,
+            mut weighings,
+            subset_size,
+            shuffles_ties,
+            weighs_sole_host,
+            forced_error,
+        } = recipe;
+        let names =
+            chosen.iter().map(|rule| &rule.name).chain(weighings.iter().map(|weighing| &weighing.name));
+        let enabled: Vec<Name> = names.cloned().collect();
+        let weighs_metrics = enabled.iter().any(|name| &**name == "MetricsWeigher");
+
         let mut rules = filters::always_first();
-        rules.extend(registry.filters());
+        rules.push(Rule::always("unsupported", filters::Unsupported { enabled }));
+        rules.extend(chosen);
+        rules.extend(required_metrics.filter(|_| weighs_metrics).cloned());
         rules.extend(filters::always_last());
-        let mut weighings = registry.weighings(settings)?;
-        weighings.retain(|weighing| weighing.multiplier != 0.0);
-        Ok(Self { rules, weighings, subset_size: 1, shuffles_ties: false, weighs_sole_host: false })
+        rules.sort_by_key(|rule| !rule.reads_host_alone());
+        weighings.retain(|weighing| weighing.multiplier.uniform() != Some(0.0));
+        Self {
+            rules,
+            weighings,
+            subset_size: subset_size.max(1),
+            shuffles_ties,
+            weighs_sole_host,
+            forced_error,
+        }
+    }
+
+    /// The class of error for a refusal of this request, if it is not the usual one.
+    pub fn error_for(&self, request: &Request) -> Option<&'static str> {
+        let forced = self.forced_error.filter(|_| !request.force_hosts.is_empty());
+        forced.or_else(|| self.rules_for(request).find_map(|(_, rule)| rule.filter.error(request)))
     }
 
     /// The rules that apply to a request, each with its place.
@@ -71,24 +127,25 @@ impl Rule {
         Self { name: name.into(), filter: Arc::new(filter), once: false, always: false }
     }
 
+    pub(super) fn once(name: &str, filter: impl Filter) -> Self {
+        Self { once: true, ..Self::new(name, filter) }
+    }
+
     pub(super) fn always(name: &str, filter: impl Filter) -> Self {
         Self { always: true, ..Self::new(name, filter) }
+    }
+
+    /// Whether its verdict on a host is the same for every request.
+    pub fn reads_host_alone(&self) -> bool {
+        let view = View { ledger: &Ledger::default(), draft: &Draft::default() };
+        self.filter.scope(&Instance::blank(view), &mut ClassKey::default()) == Scope::Host
     }
 }
 
 impl Weighing {
-    pub(super) fn new(name: &str, weigher: impl Weigher, multiplier: f64) -> Self {
+    pub(super) fn new(name: &str, weigher: impl Weigher, multiplier: Multiplier) -> Self {
         let scaling = Scaling::Span { floor: weigher.floor().filter(|floor| floor.is_finite()) };
         Self { name: name.into(), weigher: Arc::new(weigher), multiplier, scaling }
-    }
-
-    /// Whether some aggregate gives its hosts another multiplier.
-    pub fn varies(&self) -> bool {
-        false
-    }
-
-    pub fn multiplier_on(&self, _host: &Host) -> f64 {
-        self.multiplier
     }
 
     pub fn raw(&self, host: &Host, instance: &Instance) -> f64 {
@@ -111,6 +168,31 @@ impl Weighing {
             Scaling::Span { floor: Some(floor) } => raw.max(floor),
             _ => raw,
         }
+    }
+}
+
+impl Multiplier {
+    pub(super) fn fixed(value: f64) -> Self {
+        let value = if value.is_nan() { 0.0 } else { value.clamp(-LARGEST_MULTIPLIER, LARGEST_MULTIPLIER) };
+        Self { value, sign: 1.0, key: None }
+    }
+
+    pub(super) fn overridable(value: f64, key: &'static str, aggregates: &Aggregates) -> Self {
+        Self { key: aggregates.mention(key).then_some(key), ..Self::fixed(value) }
+    }
+
+    pub(super) fn negated(self) -> Self {
+        Self { sign: -self.sign, ..self }
+    }
+
+    /// Its value, if that is the same for every host.
+    pub fn uniform(self) -> Option<f64> {
+        self.key.is_none().then_some(self.sign * self.value)
+    }
+
+    pub fn on(self, host: &Host) -> f64 {
+        let own = self.key.and_then(|key| host.lowest_number(key));
+        self.sign * own.map_or(self.value, |own| Self::fixed(own).value)
     }
 }
 

@@ -1,45 +1,66 @@
 //! Finds rules by the names that settings give them.
 
-use super::{BadSetting, Filter, Rule, Settings, Weigher, Weighing, weighers};
+use super::pipeline::Multiplier;
+use super::{BadSetting, Filter, Rule, Weigher, Weighing};
 
 /// The filters and weighers that a program adds to the built-in ones.
 #[derive(Clone, Default)]
 pub struct Registry {
-    filters: Vec<Rule>,
-    weighings: Vec<Weighing>,
+    pub(super) filters: Vec<Rule>,
+    pub(super) weighings: Vec<Weighing>,
 }
 
 impl Registry {
-    /// Adds a filter.
+    /// Adds a filter that `enabled_filters` can name. It replaces a built-in one of the same name.
     #[must_use]
     pub fn filter(mut self, name: &str, filter: impl Filter) -> Self {
+        self.filters.retain(|rule| *rule.name != *name);
         self.filters.push(Rule::new(name, filter));
         self
     }
 
-    /// Adds a weigher that `weight_classes` can name. It is among `all_weighers`, the default.
+    /// Adds a weigher that `weight_classes` can name. It is among `all_weighers`, the default, and
+    /// replaces a built-in one of the same name.
     #[must_use]
     pub fn weigher(mut self, name: &str, weigher: impl Weigher, multiplier: f64) -> Self {
-        self.weighings.push(Weighing::new(name, weigher, multiplier));
+        self.weighings.retain(|weighing| *weighing.name != *name);
+        self.weighings.push(Weighing::new(name, weigher, Multiplier::fixed(multiplier)));
         self
     }
 
-    pub(super) fn filters(&self) -> Vec<Rule> {
-        self.filters.clone()
+    /// These rules, after the built-in ones that they do not replace.
+    pub(super) fn over(&self, mut filters: Vec<Rule>, mut weighings: Vec<Weighing>) -> Self {
+        filters.retain(|rule| self.filters.iter().all(|own| own.name != rule.name));
+        filters.extend(self.filters.iter().cloned());
+        weighings.retain(|weighing| self.weighings.iter().all(|own| own.name != weighing.name));
+        weighings.extend(self.weighings.iter().cloned());
+        Self { filters, weighings }
     }
 
-    pub(super) fn weighings(&self, settings: &Settings) -> Result<Vec<Weighing>, BadSetting> {
-        let mut known = weighers::built_in(settings);
-        known.extend(self.weighings.iter().cloned());
+    /// The filters that an option names.
+    pub(super) fn filters_in(
+        &self,
+        option: &str,
+        paths: &[impl AsRef<str>],
+    ) -> Result<Vec<Rule>, BadSetting> {
+        paths
+            .iter()
+            .map(|path| find(&self.filters, |rule| &rule.name, option, path.as_ref()).cloned())
+            .collect()
+    }
+
+    /// The weighers that an option names.
+    pub(super) fn weighings_in(
+        &self,
+        option: &str,
+        paths: &[impl AsRef<str>],
+    ) -> Result<Vec<Weighing>, BadSetting> {
         let mut chosen = Vec::new();
-        for path in &settings.filter_scheduler.weight_classes {
-            if class_name(path) == "all_weighers" {
-                chosen.extend(known.iter().cloned());
+        for path in paths.iter().map(AsRef::as_ref) {
+            if means_all(path) {
+                chosen.extend(self.weighings.iter().cloned());
             } else {
-                let found = find(&known, |weighing| &weighing.name, path);
-                chosen.push(
-                    found.map_err(|problem| BadSetting::new("filter_scheduler.weight_classes", problem))?,
-                );
+                chosen.push(find(&self.weighings, |weighing| &weighing.name, option, path)?.clone());
             }
         }
         Ok(chosen)
@@ -47,17 +68,26 @@ impl Registry {
 }
 
 /// The last part of one of Nova's dotted paths.
-fn class_name(path: &str) -> &str {
-    path.trim().rsplit('.').next().unwrap_or_default()
+pub(super) fn class_name(path: &str) -> &str {
+    path.trim().rsplit('.').find(|part| !part.is_empty()).unwrap_or_default()
 }
 
-fn find<T: Clone>(known: &[T], name: impl Fn(&T) -> &str, path: &str) -> Result<T, String> {
+pub(super) fn means_all(path: &str) -> bool {
+    class_name(path).eq_ignore_ascii_case("all_weighers")
+}
+
+/// Finds what a dotted path names, in any letter case, or else suggests the nearest name.
+pub(super) fn find<'a, T>(
+    known: &'a [T],
+    name: impl Fn(&T) -> &str,
+    option: &str,
+    path: &str,
+) -> Result<&'a T, BadSetting> {
     let wanted = class_name(path).to_lowercase();
-    let distance = |rule: &T| strsim::damerau_levenshtein(&name(rule).to_lowercase(), &wanted);
-    // From the end, so that a program's own rule replaces a built-in one of the same name.
-    match known.iter().rev().min_by_key(|rule| distance(rule)) {
-        Some(rule) if distance(rule) == 0 => Ok(rule.clone()),
-        Some(rule) => Err(format!("{path:?} is unknown; the nearest name is {}", name(rule))),
-        None => Err(format!("{path:?} is unknown")),
+    let likeness = |item: &T| strsim::jaro_winkler(&name(item).to_lowercase(), &wanted);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("some are built in");
+    if name(nearest).eq_ignore_ascii_case(&wanted) {
+        return Ok(nearest);
     }
+    Err(BadSetting::new(option, format!("{path:?} is unknown; the nearest name is {}", name(nearest))))
 }

@@ -37,6 +37,19 @@ impl ClassKey {
         part.hash(self);
     }
 
+    /// Adds the parts of the request that a filter compares with a host's profile. Without any,
+    /// the filter has nothing to do.
+    pub(super) fn of_profile(&mut self, parts: impl IntoIterator<Item = impl Hash>) -> Scope {
+        let before = self.0.len();
+        parts.into_iter().for_each(|part| self.push(part));
+        if self.0.len() > before { Scope::Profile } else { Scope::Nothing }
+    }
+
+    /// The same, for a filter that may read anything about a host.
+    pub(super) fn of_usage(&mut self, parts: impl IntoIterator<Item = impl Hash>) -> Scope {
+        if self.of_profile(parts) == Scope::Nothing { Scope::Nothing } else { Scope::Usage }
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -22,6 +22,12 @@ pub trait Filter: Send + Sync + 'static {
         Ok(())
     }
 
+    /// The class of error for a refusal of this request, if it is not the usual one.
+    #[doc(hidden)]
+    fn error(&self, _request: &Request) -> Option<&'static str> {
+        None
+    }
+
     /// What the verdict depends on, so that the index can avoid asking.
     #[doc(hidden)]
     fn scope(&self, _instance: &Instance, _key: &mut ClassKey) -> Scope {

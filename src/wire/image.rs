@@ -2,7 +2,7 @@
 
 use super::fault::Fault;
 use super::json::Members;
-use crate::model::Properties;
+use crate::model::{Properties, canonical_image_property};
 
 const RENAMED: [(&str, &str); 4] = [
     ("architecture", "hw_architecture"),
@@ -19,18 +19,8 @@ pub fn properties(given: &Members<'_>) -> Result<Properties, Fault> {
         }
     }
     for (name, value) in &mut properties {
-        if !matches!(&**name, "hw_architecture" | "img_hv_type" | "hw_vm_mode" | "os_type") {
-            continue;
-        }
-        let lower = value.trim().to_ascii_lowercase();
-        let canonical = match (&**name, &*lower) {
-            ("hw_architecture", "amd64") => "x86_64",
-            ("hw_architecture", "i386" | "i486" | "i586" | "x86_32" | "x86_32p") => "i686",
-            ("img_hv_type", "xapi") | ("hw_vm_mode", "pv") => "xen",
-            ("hw_vm_mode", "hv" | "baremetal") => "hvm",
-            (_, other) => other,
-        };
-        if canonical != &**value {
+        let canonical = canonical_image_property(name, value);
+        if *canonical != **value {
             *value = canonical.into();
         }
     }

@@ -12,7 +12,7 @@ use super::fault::{Fault, excerpt};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
 use super::request::{Args, Origin};
-use super::scalar::{Label, Word};
+use super::scalar::{Flag, Label, Word};
 use crate::model::{Name, Request, RequestKey};
 
 /// A message that was understood. It holds no secret.
@@ -70,6 +70,7 @@ struct Body<'a> {
     _context_request_id: Label,
     _context_project_id: Word<'a>,
     _context_project: Word<'a>,
+    _context_is_admin: Flag,
     #[serde(rename = "oslo.version")]
     envelope_version: Option<&'a RawValue>,
     #[serde(rename = "oslo.message")]
@@ -102,7 +103,9 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     let read_method = dispatch(body.version, body.namespace.get(), body.method.get())?;
     let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
     let project = body._context_project_id.get().or(body._context_project.get());
-    let method = read_method(body.args.or_empty(), &Origin { key, project, body_bytes: text.len() })?;
+    let is_admin = body._context_is_admin.0 == Some(true);
+    let method =
+        read_method(body.args.or_empty(), &Origin { key, project, is_admin, body_bytes: text.len() })?;
     let caller = match body._msg_id.get() {
         // Reading the header again costs only calls, and leaves one way to find a caller.
         Some(_) => json::parse_object::<Header<'_>>(text)?.caller(wrapped),

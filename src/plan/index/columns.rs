@@ -38,7 +38,7 @@ impl Columns {
         let mut weighings = Vec::new();
         for weighing in &pipeline.weighings {
             let raw = take(weighing.weigher.scope(blank) == Scope::Host);
-            let multiplier = take(weighing.varies());
+            let multiplier = take(weighing.multiplier.uniform().is_none());
             take(raw.is_some() && multiplier.is_some());
             weighings.push(Sources { raw, multiplier });
         }
@@ -59,7 +59,7 @@ impl Columns {
             let raw = sources.raw.map(|_| weighing.raw(host, blank));
             row.extend(raw);
             if sources.multiplier.is_some() {
-                let multiplier = weighing.multiplier_on(host);
+                let multiplier = weighing.multiplier.on(host);
                 row.push(multiplier);
                 row.extend(raw.map(|raw| raw * multiplier));
             }
@@ -74,11 +74,12 @@ impl Columns {
         for ((weighing, sources), scale) in pipeline.weighings.iter().zip(&self.weighings).zip(scales) {
             let Scale { origin, factor } = *scale;
             let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });
+            let uniform = weighing.multiplier.uniform().unwrap_or_default();
             match *sources {
                 Sources { raw: Some(raw), multiplier: None } => {
-                    add(raw, weighing.multiplier * factor, origin)
+                    add(raw, uniform * factor, origin)
                 }
-                Sources { raw: None, multiplier: None } => constant += weighing.multiplier * scale.apply(0.0),
+                Sources { raw: None, multiplier: None } => constant += uniform * scale.apply(0.0),
                 Sources { raw, multiplier: Some(multiplier) } => {
                     // m * (raw - origin) * factor, multiplied out, is linear in m and in m * raw.
                     if origin * factor != 0.0 {

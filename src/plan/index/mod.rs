@@ -17,7 +17,7 @@ use super::turn::{Scene, Turn};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Name;
-use crate::policy::{ClassKey, Instance, Scope};
+use crate::policy::{ClassKey, Instance};
 use columns::Columns;
 use guide::Guide;
 use search::Search;
@@ -49,9 +49,7 @@ impl Index {
     pub fn new(scene: Scene, topic: &Name) -> Self {
         let pipeline = scene.policy.pipeline(topic);
         let blank = Instance::blank(scene.view);
-        let mut key = ClassKey::default();
-        let is_gate = |&at: &usize| pipeline.rules[at].filter.scope(&blank, &mut key) == Scope::Host;
-        let gates = (0..pipeline.rules.len()).filter(is_gate).collect();
+        let gates = (0..pipeline.rules.len()).filter(|&at| pipeline.rules[at].reads_host_alone()).collect();
         let columns = Columns::new(pipeline, &blank);
 
         let mut hosts: Vec<HostId> = scene.hosts_of(topic).collect();
@@ -69,7 +67,7 @@ impl Index {
             columns,
             verdicts: Verdicts::new(shape),
             stale: Vec::new(),
-            key,
+            key: ClassKey::default(),
         };
         for id in hosts {
             let slot = index.append(id);

@@ -6,7 +6,11 @@ use crate::policy::{Registry, Settings};
 use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
+mod drivers;
+mod filters;
+mod groups;
 mod random;
+mod weighers;
 
 impl Planner {
     fn with_settings(settings: Value, registry: &Registry) -> Self {
@@ -33,10 +37,62 @@ impl Planner {
         self.ledger.apply(&Op::Decide(Box::new(decision)))
     }
 
+    /// The candidates, best first, with their weights to three places.
+    fn ranking(&self, request: &Request) -> Vec<(&str, f64)> {
+        let ranked = |candidate: Candidate| (&*self.ledger.host(candidate.host).name, (candidate.weight * 1e3).round() / 1e3);
+        self.candidates(request).into_iter().map(ranked).collect()
+    }
+
+    fn shortfall(&mut self, request: &Request) -> Shortfall {
+        self.plan(request, Purpose::Build, None).shortfall.expect("it is refused")
+    }
+
     fn hosts_for(&mut self, request: &Request) -> Vec<String> {
         let plan = self.plan(request, Purpose::Build, None);
         plan.picks.iter().map(|pick| self.ledger.host(pick.host).name.to_string()).collect()
     }
+}
+
+/// Lays the members of `patch` over `base`, at any depth.
+fn patched(mut base: Value, patch: &Value) -> Value {
+    match (&mut base, patch) {
+        (Value::Object(members), Value::Object(changes)) => {
+            for (key, change) in changes {
+                let merged = patched(members.remove(key).unwrap_or_default(), change);
+                members.insert(key.clone(), merged);
+            }
+            base
+        }
+        _ => patch.clone(),
+    }
+}
+
+/// A planner whose hosts, `h1` onwards, differ from an empty machine by these capabilities.
+fn fleet(settings: Value, hosts: &[Value]) -> Planner {
+    let mut planner = Planner::with_settings(settings, &Registry::default());
+    let empty = json!({"memory_mb": 8192, "vcpus": 8, "local_gb": 100, "instances": []});
+    for (at, host) in hosts.iter().enumerate() {
+        planner.hear(&format!("h{}", at + 1), &patched(empty.clone(), host));
+    }
+    planner
+}
+
+/// A request that differs from one for a small instance by these arguments.
+fn small(args: &Value) -> Request {
+    let flavor = json!({"name": "small", "memory_mb": 512, "vcpus": 1, "root_gb": 10});
+    read(&patched(json!({"request_spec": {"instance_type": flavor}}), args))
+}
+
+fn specs(extra_specs: Value) -> Value {
+    json!({"request_spec": {"instance_type": {"extra_specs": extra_specs}}})
+}
+
+fn image(properties: Value) -> Value {
+    json!({"request_spec": {"image": {"id": "img", "properties": properties}}})
+}
+
+fn hints(hints: Value) -> Value {
+    json!({"filter_properties": {"scheduler_hints": hints}})
 }
 
 fn read(args: &Value) -> Request {

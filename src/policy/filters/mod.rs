@@ -1,18 +1,100 @@
 //! The built-in filters.
 
+mod aggregate_extra_specs;
+mod aggregate_image_properties;
+mod aggregate_ratio;
+mod aggregate_tenants;
+mod aggregate_type;
+mod all_hosts;
 mod capacity;
+mod cidr;
+mod compute;
+mod compute_capabilities;
+mod different_host;
 mod disabled;
+mod disk;
 mod force_hosts;
+mod group_affinity;
+mod group_anti_affinity;
+mod guard;
+mod host_filter;
 mod ignore_hosts;
+mod image_properties;
+mod instance_type;
+mod io_ops;
+mod isolated_hosts;
+mod json;
+mod metrics;
+mod num_instances;
 mod retry;
+mod same_host;
 mod share;
 mod silent;
+mod simple_limit;
+mod specs;
+mod traits;
+mod unsupported;
+mod zone;
 
+pub use host_filter::HostFilter;
+pub use metrics::Metrics;
 pub use share::Share;
+pub use simple_limit::SimpleLimit;
+pub use unsupported::Unsupported;
+pub use zone::Zone;
 
-use super::Rule;
+use super::{Filter, Host, Instance, Rule, Settings};
 use crate::ledger::fit::STANDARD;
-use crate::model::Refusal;
+use crate::model::{Refusal, Resource};
+use aggregate_ratio::AggregateRatio;
+use all_hosts::AllHosts;
+use guard::Guarded;
+use io_ops::IoOps;
+use num_instances::NumInstances;
+
+/// The filters that `enabled_filters` can name.
+pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
+    let options = &settings.filter_scheduler;
+    let io_ops = |by_aggregate| Guarded(IoOps { limit: options.max_io_ops_per_host.into(), by_aggregate });
+    let instances =
+        |by_aggregate| Guarded(NumInstances { limit: options.max_instances_per_host.into(), by_aggregate });
+    let ratio = |resource, key| Guarded(AggregateRatio { resource, key });
+    vec![
+        Rule::once("AllHostsFilter", AllHosts),
+        Rule::once("ComputeFilter", compute::Compute),
+        Rule::once("ComputeCapabilitiesFilter", compute_capabilities::ComputeCapabilities),
+        Rule::once("ImagePropertiesFilter", image_properties::ImageProperties::new(options)),
+        Rule::new("JsonFilter", json::Json),
+        Rule::once("AggregateInstanceExtraSpecsFilter", aggregate_extra_specs::AggregateExtraSpecs),
+        Rule::once("AggregateImagePropertiesIsolation", aggregate_image_properties::Isolation::new(options)),
+        Rule::once("AggregateMultiTenancyIsolation", aggregate_tenants::AggregateTenants),
+        Rule::once("AggregateTypeAffinityFilter", aggregate_type::AggregateType),
+        Rule::once("IsolatedHostsFilter", isolated_hosts::IsolatedHosts::new(options)),
+        Rule::new("IoOpsFilter", io_ops(false)),
+        Rule::new("AggregateIoOpsFilter", io_ops(true)),
+        Rule::new("NumInstancesFilter", instances(false)),
+        Rule::new("AggregateNumInstancesFilter", instances(true)),
+        Rule::new("MetricsFilter", Metrics::new(metrics)),
+        Rule::once("SameHostFilter", same_host::SameHost),
+        Rule::once("DifferentHostFilter", Guarded(different_host::DifferentHost)),
+        Rule::once("SimpleCIDRAffinityFilter", cidr::Cidr),
+        Rule::new("ServerGroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
+        Rule::new("ServerGroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
+        Rule::new("DiskFilter", Guarded(disk::Disk)),
+        Rule::new("AggregateRamFilter", ratio(Resource::Ram, "ram_allocation_ratio")),
+        Rule::new("AggregateCoreFilter", ratio(Resource::Vcpu, "cpu_allocation_ratio")),
+        Rule::new("AggregateDiskFilter", Guarded(disk::AggregateDisk)),
+        Rule::once("InstanceTypeFilter", instance_type::InstanceType),
+        // The checks that are always on do all that these did.
+        Rule::new("RamFilter", AllHosts),
+        Rule::new("CoreFilter", AllHosts),
+        Rule::new("AvailabilityZoneFilter", AllHosts),
+        Rule::new("RetryFilter", AllHosts),
+        // A request that needs one of these is refused outright.
+        Rule::new("NUMATopologyFilter", AllHosts),
+        Rule::new("PciPassthroughFilter", AllHosts),
+    ]
+}
 
 /// The checks that no setting turns off, other than capacity.
 pub fn always_first() -> Vec<Rule> {
@@ -22,6 +104,7 @@ pub fn always_first() -> Vec<Rule> {
         Rule::always("ignore_hosts", ignore_hosts::IgnoreHosts),
         Rule::always("force_hosts", force_hosts::ForceHosts),
         Rule::always("retry", retry::Retry),
+        Rule::always("traits", traits::Traits),
     ]
 }
 
@@ -37,4 +120,29 @@ pub fn always_last() -> Vec<Rule> {
 /// Passes a host if `passes`, or else refuses it for a cause that has no figures.
 fn require(passes: bool, cause: &'static str) -> Result<(), Refusal> {
     if passes { Ok(()) } else { Err(Refusal::because(cause)) }
+}
+
+/// Joins a request's own words for use in a cause, cut to a length that a log line can bear.
+fn quote(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MAX_CHARS: usize = 120;
+    let mut text = String::new();
+    for part in parts {
+        text.push_str(if text.is_empty() { "" } else { ", " });
+        text.extend(part.as_ref().chars().take(MAX_CHARS).map(|c| if c.is_control() { ' ' } else { c }));
+        if let Some((end, _)) = text.char_indices().nth(MAX_CHARS - 1) {
+            return format!("{}...", &text[..end]);
+        }
+    }
+    text
+}
+
+/// Whether a list of those for whom a host is kept is empty, or has `name` in it.
+fn is_open_to<'a>(allowed: impl Iterator<Item = &'a str>, name: Option<&str>) -> bool {
+    let mut allowed = allowed.peekable();
+    allowed.peek().is_none() || allowed.any(|allowed| Some(allowed) == name)
+}
+
+/// [`Filter::check`], for a filter that does its work in [`Filter::check_all`].
+fn sole(filter: &impl Filter, host: &Host, instance: &Instance) -> Result<(), Refusal> {
+    filter.check_all(&[*host], instance).pop().unwrap_or(Ok(()))
 }

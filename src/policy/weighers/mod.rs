@@ -1,16 +1,88 @@
 //! The built-in weighers.
 
+mod build_failure;
+mod constant;
 mod cpu;
 mod disk;
+mod hypervisor_version;
+mod image_properties;
+mod io_ops;
+mod metrics;
+mod num_instances;
 mod ram;
+mod soft_group;
+mod used;
 
-use super::{Settings, Weighing};
+pub use constant::Constant;
+pub use num_instances::NumInstances;
+pub use ram::Ram;
+pub use used::Used;
 
-pub fn built_in(settings: &Settings) -> Vec<Weighing> {
+use super::aggregates::Aggregates;
+use super::pipeline::Multiplier;
+use super::{Settings, Weighing, settings};
+use crate::model::GroupPolicy::{SoftAffinity, SoftAntiAffinity};
+use build_failure::BuildFailure;
+use hypervisor_version::HypervisorVersion;
+use image_properties::ImageProperties;
+use soft_group::SoftGroup;
+
+/// The weighers that `weight_classes` can name.
+pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String, f64)]) -> Vec<Weighing> {
     let options = &settings.filter_scheduler;
+    // An aggregate overrides a multiplier under the option's own name.
+    macro_rules! option {
+        ($name:ident) => {
+            Multiplier::overridable(options.$name, stringify!($name), aggregates)
+        };
+    }
+    let metrics = metrics::Metrics {
+        ratios: metrics.to_vec(),
+        multiplier: Multiplier::overridable(
+            settings.metrics.weight_multiplier,
+            "metrics_weight_multiplier",
+            aggregates,
+        ),
+        unavailable: settings.metrics.weight_of_unavailable,
+    };
+    let metrics_multiplier = metrics.multiplier;
+    let ratios =
+        settings::ratios("filter_scheduler.image_props_weight_setting", &options.image_props_weight_setting);
+    let image_multiplier = match options.image_props_weight_multiplier {
+        // In Nova this turns the weigher off, whatever the aggregates say.
+        0.0 => Multiplier::fixed(0.0),
+        _ => option!(image_props_weight_multiplier),
+    };
     vec![
-        Weighing::new("RAMWeigher", ram::Ram, options.ram_weight_multiplier),
-        Weighing::new("CPUWeigher", cpu::Cpu, options.cpu_weight_multiplier),
-        Weighing::new("DiskWeigher", disk::Disk, options.disk_weight_multiplier),
+        Weighing::new("RAMWeigher", Ram, option!(ram_weight_multiplier)),
+        Weighing::new("CPUWeigher", cpu::Cpu, option!(cpu_weight_multiplier)),
+        Weighing::new("DiskWeigher", disk::Disk, option!(disk_weight_multiplier)),
+        Weighing::new("IoOpsWeigher", io_ops::IoOps, option!(io_ops_weight_multiplier)),
+        Weighing::new("NumInstancesWeigher", NumInstances, option!(num_instances_weight_multiplier)),
+        Weighing::new(
+            "HypervisorVersionWeigher",
+            HypervisorVersion,
+            option!(hypervisor_version_weight_multiplier),
+        ),
+        Weighing::new(
+            "BuildFailureWeigher",
+            BuildFailure,
+            option!(build_failure_weight_multiplier).negated(),
+        ),
+        Weighing::new(
+            "ServerGroupSoftAffinityWeigher",
+            SoftGroup(SoftAffinity),
+            option!(soft_affinity_weight_multiplier),
+        ),
+        Weighing::new(
+            "ServerGroupSoftAntiAffinityWeigher",
+            SoftGroup(SoftAntiAffinity),
+            option!(soft_anti_affinity_weight_multiplier),
+        ),
+        Weighing::new("MetricsWeigher", metrics, metrics_multiplier),
+        Weighing::new("ImagePropertiesWeigher", ImageProperties { ratios }, image_multiplier),
+        // Without cells and PCI devices, these weigh every host alike.
+        Weighing::new("CrossCellWeigher", Constant(0.0), Multiplier::fixed(0.0)),
+        Weighing::new("PCIWeigher", Constant(0.0), Multiplier::fixed(0.0)),
     ]
 }

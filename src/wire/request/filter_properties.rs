@@ -123,14 +123,14 @@ impl InstanceGroup<'_> {
 }
 
 fn read_policy(name: &str, rules: &Rules) -> Result<GroupPolicy, Fault> {
-    match &*name.trim().to_ascii_lowercase().replace('_', "-") {
-        "affinity" => Ok(GroupPolicy::Affinity),
-        "soft-affinity" => Ok(GroupPolicy::SoftAffinity),
-        "soft-anti-affinity" => Ok(GroupPolicy::SoftAntiAffinity),
-        "anti-affinity" => match u32::try_from(rules.max_server_per_host.0.unwrap_or(1)) {
-            Ok(max_server_per_host @ 1..) => Ok(GroupPolicy::AntiAffinity { max_server_per_host }),
-            _ => Err(Fault::at("rules.max_server_per_host", format!("must be between 1 and {}", u32::MAX))),
-        },
-        _ => Err(Fault::at("policy", "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity")),
+    let policy = GroupPolicy::named(name).ok_or_else(|| Fault::at("policy", GroupPolicy::CHOICES))?;
+    match (policy, rules.max_server_per_host.0.map(u32::try_from)) {
+        (GroupPolicy::AntiAffinity { .. }, Some(Ok(max_server_per_host @ 1..))) => {
+            Ok(GroupPolicy::AntiAffinity { max_server_per_host })
+        }
+        (GroupPolicy::AntiAffinity { .. }, Some(_)) => {
+            Err(Fault::at("rules.max_server_per_host", format!("must be between 1 and {}", u32::MAX)))
+        }
+        _ => Ok(policy),
     }
 }

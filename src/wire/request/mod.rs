@@ -26,6 +26,8 @@ pub struct Origin<'a> {
     pub key: RequestKey,
     /// The context's project.
     pub project: Option<&'a str>,
+    /// The context says so. Nothing proves it.
+    pub is_admin: bool,
     pub body_bytes: usize,
 }
 
@@ -56,6 +58,9 @@ struct RequestSpec<'a> {
     block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
     is_bfv: Flag,
     blob: Option<IgnoredAny>,
+    filter: Label,
+    numa_topology: Option<&'a RawValue>,
+    pci_requests: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,6 +72,8 @@ struct InstanceProperties<'a> {
     image_ref: Label,
     #[serde(borrow)]
     root_device_name: Word<'a>,
+    numa_topology: Option<&'a RawValue>,
+    pci_requests: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,13 +157,47 @@ impl Args<'_> {
             project_id: properties.project_id.0.or_else(|| origin.project.map(Name::from)),
             reservation_id: properties.reservation_id.0,
             availability_zone: properties.availability_zone.0.or(self.availability_zone.0),
+            host_filter: spec.filter.0,
+            has_numa_topology: [spec.numa_topology, properties.numa_topology]
+                .into_iter()
+                .any(|value| lists(value, "cells")),
+            has_pci_requests: [spec.pci_requests, properties.pci_requests]
+                .into_iter()
+                .any(|value| lists(value, "requests")),
             ..Request::default()
         };
         if let Some(filter_properties) = self.filter_properties.0 {
             filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
         }
+        if origin.is_admin {
+            force_host_in_zone(&mut request);
+        }
         Ok(request)
     }
+}
+
+/// An admin may write `zone:host` or `zone:host:node` for an availability zone, with any part empty.
+fn force_host_in_zone(request: &mut Request) {
+    let Some(given) = request.availability_zone.take_if(|zone| zone.contains(':')) else { return };
+    let mut parts = given.split(':').map(|part| (!part.is_empty()).then(|| Name::from(part)));
+    request.availability_zone = parts.next().flatten();
+    request.force_hosts.extend(parts.flatten().next());
+}
+
+/// Whether a value is a list with something in it, bare or under `key` in one of Nova's objects.
+fn lists(value: Option<&RawValue>, key: &str) -> bool {
+    fn is_filled(value: &Value, key: &str) -> bool {
+        match value {
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(members) => [key, "nova_object.data"]
+                .iter()
+                .filter_map(|key| members.get(*key))
+                .any(|inner| is_filled(inner, key)),
+            Value::String(text) => serde_json::from_str(text).is_ok_and(|inner| is_filled(&inner, key)),
+            _ => false,
+        }
+    }
+    value.and_then(|value| json::parse(value.get()).ok()).is_some_and(|value| is_filled(&value, key))
 }
 
 /// The topic of a request or a report; `compute` unless it says otherwise.

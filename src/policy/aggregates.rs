@@ -1,0 +1,103 @@
+//! What the aggregates say about each host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use foldhash::HashMap;
+
+use super::Settings;
+use crate::model::{Name, lower_case};
+
+/// The metadata key that puts an aggregate's hosts on shared storage.
+const SHARED_DISK: &str = "shared_disk";
+
+#[derive(Debug)]
+pub struct Aggregates {
+    /// Places in `memberships`, by host name in lower case. Any other host has the first.
+    by_host: HashMap<Box<str>, usize>,
+    /// One for each combination of aggregates that occurs, so there are few.
+    memberships: Vec<Membership>,
+}
+
+/// The merged metadata of the aggregates that a host is in.
+#[derive(Debug, Default)]
+pub struct Membership {
+    pub id: usize,
+    pub shared_disk: bool,
+    /// Each aggregate's value for a key, whole.
+    values: BTreeMap<Name, Vec<Name>>,
+}
+
+impl Aggregates {
+    pub fn new(settings: &Settings) -> Self {
+        let mut joined: BTreeMap<Box<str>, (BTreeSet<usize>, bool)> = BTreeMap::new();
+        for (at, aggregate) in settings.aggregates.iter().enumerate() {
+            for host in &aggregate.hosts {
+                joined.entry(lower_case(host.trim()).into()).or_default().0.insert(at);
+            }
+        }
+        for host in &settings.general.shared_disk_hosts {
+            joined.entry(lower_case(host.trim()).into()).or_default().1 = true;
+        }
+
+        let mut all = Self { by_host: HashMap::default(), memberships: vec![Membership::default()] };
+        let mut ids = BTreeMap::new();
+        for (host, combination) in joined {
+            let id = *ids.entry(combination).or_insert_with_key(|(aggregates, shared_disk)| {
+                let metadata = aggregates.iter().flat_map(|&at| &settings.aggregates[at].metadata);
+                all.memberships.push(Membership::new(all.memberships.len(), metadata, *shared_disk));
+                all.memberships.len() - 1
+            });
+            all.by_host.insert(host, id);
+        }
+        all
+    }
+
+    pub fn of(&self, host: &str) -> &Membership {
+        &self.memberships[self.by_host.get(&*lower_case(host)).copied().unwrap_or(0)]
+    }
+
+    /// Whether any host's metadata has this key.
+    pub fn mention(&self, key: &str) -> bool {
+        self.memberships.iter().any(|membership| membership.values.contains_key(key))
+    }
+}
+
+impl Membership {
+    fn new<'a>(
+        id: usize,
+        metadata: impl Iterator<Item = (&'a String, &'a String)>,
+        shared_disk: bool,
+    ) -> Self {
+        let mut membership = Self { id, shared_disk, values: BTreeMap::new() };
+        for (key, value) in metadata {
+            membership.values.entry(key.as_str().into()).or_default().push(value.as_str().into());
+        }
+        let is_true =
+            |value: &str| ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word));
+        let marked = membership.values(SHARED_DISK).any(is_true);
+        membership.shared_disk |= marked;
+        membership
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(|key| &**key)
+    }
+
+    /// The values of a key, each split at commas.
+    pub fn values(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.values.get(key).into_iter().flatten().flat_map(|value| value.split(',')).map(str::trim)
+    }
+
+    /// The lowest of a key's values. As in Nova, one that is no number spoils them all.
+    pub fn lowest<T: FromStr + PartialOrd>(&self, key: &str) -> Option<T> {
+        let mut lowest = None;
+        for value in self.values.get(key)? {
+            let number = value.trim().parse().ok()?;
+            if lowest.as_ref().is_none_or(|lowest| number < *lowest) {
+                lowest = Some(number);
+            }
+        }
+        lowest
+    }
+}

@@ -1,0 +1,31 @@
+//! Keeps hosts whose aggregates' metadata matches the flavor's extra specs.
+
+use super::sole;
+use super::specs::{self, Spec};
+use crate::model::{Refusal, Request};
+use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
+
+pub struct AggregateExtraSpecs;
+
+const SCOPE: &str = "aggregate_instance_extra_specs";
+
+impl Filter for AggregateExtraSpecs {
+    fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
+        sole(self, host, instance)
+    }
+
+    fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
+        let specs: Vec<Spec> = specs::in_scope(instance.request(), SCOPE).collect();
+        specs::check_all(hosts, &specs, |host, spec| {
+            Some(host.metadata(spec.subject).map(String::from).collect())
+        })
+    }
+
+    fn vet(&self, request: &Request) -> Result<(), String> {
+        specs::vet(specs::in_scope(request, SCOPE))
+    }
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        key.of_profile(specs::in_scope(instance.request(), SCOPE).map(|spec| (spec.key, spec.value)))
+    }
+}

@@ -1,0 +1,55 @@
+//! Keeps hosts whose attributes and stats match the flavor's extra specs.
+
+use super::sole;
+use super::specs::{self, Spec};
+use crate::model::{Refusal, Request};
+use crate::policy::attributes::{self, Attribute};
+use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
+
+pub struct ComputeCapabilities;
+
+const SCOPE: &str = "capabilities";
+
+/// Short for `capabilities:cpu_info:maxphysaddr:bits` with `>=`.
+const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
+
+fn value(host: &Host, spec: &Spec) -> Option<Vec<String>> {
+    let path: Vec<&str> = spec.subject.split(':').collect();
+    let stat = host.profile().stats.get(path[0]);
+    if spec.is_bare && stat.is_none() && Attribute::named(spec.key).is_none() {
+        return None;
+    }
+    let value =
+        attributes::attribute(host, &path).or_else(|| attributes::descend(&(**stat?).into(), &path[1..]));
+    Some(value.iter().map(attributes::as_text).collect())
+}
+
+impl Filter for ComputeCapabilities {
+    fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
+        sole(self, host, instance)
+    }
+
+    fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
+        let request = instance.request();
+        let bits = request.flavor.extra_specs.get(ADDRESS_BITS).map(|bits| format!(">= {bits}"));
+        let mut specs: Vec<Spec> = specs::in_scope(request, SCOPE).collect();
+        let subject = "cpu_info:maxphysaddr:bits";
+        specs.extend(bits.as_deref().map(|value| Spec { key: ADDRESS_BITS, value, subject, is_bare: false }));
+        specs::check_all(hosts, &specs, value)
+    }
+
+    fn vet(&self, request: &Request) -> Result<(), String> {
+        specs::vet(specs::in_scope(request, SCOPE))
+    }
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        let request = instance.request();
+        let bits = request.flavor.extra_specs.get(ADDRESS_BITS).map(|bits| (ADDRESS_BITS, &**bits));
+        let scope =
+            key.of_profile(specs::in_scope(request, SCOPE).map(|spec| (spec.key, spec.value)).chain(bits));
+        let mut heads = specs::in_scope(request, SCOPE).filter_map(|spec| spec.subject.split(':').next());
+        let reads_usage =
+            heads.any(|head| Attribute::named(head).is_some_and(|attribute| attribute.is_usage));
+        if reads_usage { Scope::Usage } else { scope }
+    }
+}

@@ -1,0 +1,17 @@
+//! Drops the hosts of the instances in the hint `different_host`.
+
+use super::guard::Guard;
+use crate::ledger::fit::Condition;
+use crate::policy::{ClassKey, Host, Instance, Scope};
+
+pub struct DifferentHost;
+
+impl Guard for DifferentHost {
+    fn condition(&self, _: &Host, instance: &Instance) -> Option<Condition> {
+        (!instance.request().apart_from().is_empty()).then_some(Condition::Apart)
+    }
+
+    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
+        Scope::Except(instance.homes_of(instance.request().apart_from()))
+    }
+}

@@ -1,0 +1,45 @@
+//! Keeps hosts whose disk would still do if every thin disk on them grew to its full size.
+
+use super::guard::Guard;
+use crate::ledger::fit::Condition;
+use crate::model::Resource;
+use crate::policy::{ClassKey, Host, Instance, Scope};
+
+/// Under the host's own allocation ratio.
+pub struct Disk;
+
+/// Under that of its aggregates, if they have one.
+pub struct AggregateDisk;
+
+impl Guard for Disk {
+    fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
+        condition(instance, host.allocation_ratio(&Resource::Disk))
+    }
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        key.push(wanted_mb(instance));
+        Scope::Usage
+    }
+}
+
+impl Guard for AggregateDisk {
+    fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
+        match host.lowest_number("disk_allocation_ratio") {
+            Some(ratio) => condition(instance, ratio),
+            None => Disk.condition(host, instance),
+        }
+    }
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        Disk.scope(instance, key)
+    }
+}
+
+fn condition(instance: &Instance, ratio: f64) -> Option<Condition> {
+    Some(Condition::GrownDisk { wanted_mb: wanted_mb(instance), ratio })
+}
+
+fn wanted_mb(instance: &Instance) -> i64 {
+    let request = instance.request();
+    request.size.disk_gb * 1024 + request.flavor.swap_mb
+}

@@ -1,0 +1,31 @@
+//! Filters that a racing worker could defeat.
+
+use crate::ledger::fit::Condition;
+use crate::model::Refusal;
+use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
+
+/// A filter that states its demand as a [`Condition`] and leaves the checking to the ledger. The
+/// claim carries that condition, so the journal judges it exactly as the planner did.
+pub trait Guard: Send + Sync + 'static {
+    /// `None` if it asks nothing of this host.
+    fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition>;
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope;
+}
+
+pub struct Guarded<G>(pub G);
+
+impl<G: Guard> Filter for Guarded<G> {
+    fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
+        let condition = self.0.condition(host, instance);
+        condition.map_or(Ok(()), |condition| condition.check(&host.view, instance.newcomer()))
+    }
+
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        self.0.scope(instance, key)
+    }
+
+    fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
+        self.0.condition(host, instance)
+    }
+}

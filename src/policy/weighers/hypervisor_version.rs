@@ -1,0 +1,15 @@
+//! Prefers newer hypervisors.
+
+use crate::policy::{Host, Instance, Scope, Weigher};
+
+pub struct HypervisorVersion;
+
+impl Weigher for HypervisorVersion {
+    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
+        host.platform().hypervisor_version as f64
+    }
+
+    fn scope(&self, _: &Instance) -> Scope {
+        Scope::Host
+    }
+}
