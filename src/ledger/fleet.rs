@@ -1,10 +1,15 @@
 //! The hosts, with the look-ups by name and by instance that must stay in step with them.
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::host::{Guest, Host, HostId};
-use crate::model::{Name, lower_case};
+use crate::model::{Details, Name, lower_case};
+
+/// How many distinct details are remembered for sharing.
+const RECENT_DETAILS: usize = 16_384;
 
 /// Almost always one host; four fit in the space of the pointer.
 pub type HostIds = SmallVec<[HostId; 4]>;
@@ -25,6 +30,8 @@ pub struct Fleet {
     by_name: HashMap<Box<str>, HostIds>,
     /// An instance has two homes while it moves, or while a host that failed it still lists it.
     homes: HashMap<Name, HostIds>,
+    /// Details seen lately, so that like guests share one copy.
+    recent_details: HashSet<Arc<Details>>,
     changes: Vec<Option<Change>>,
     changed: Vec<HostId>,
 }
@@ -74,7 +81,8 @@ impl Fleet {
         id
     }
 
-    pub fn add_guest(&mut self, host: HostId, guest: Guest) {
+    pub fn add_guest(&mut self, host: HostId, mut guest: Guest) {
+        guest.details = guest.details.map(|details| self.share(details));
         let homes = self.homes.entry(guest.id.clone()).or_default();
         // Sorted, so that the order does not depend on how the ledger came to be.
         homes.insert(homes.partition_point(|&other| other < host), host);
@@ -91,6 +99,17 @@ impl Fleet {
         }
         self.touch(host, Change::Usage);
         Some(guest)
+    }
+
+    fn share(&mut self, details: Arc<Details>) -> Arc<Details> {
+        if let Some(shared) = self.recent_details.get(&details) {
+            return shared.clone();
+        }
+        if self.recent_details.len() == RECENT_DETAILS {
+            self.recent_details.clear();
+        }
+        self.recent_details.insert(details.clone());
+        details
     }
 
     pub fn touch(&mut self, id: HostId, change: Change) {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, Properties, Resources, is_default};
 
-/// An instance's size and ties. The instances of one request share a copy. It holds no secret.
+/// An instance's size and ties. Like instances share a copy. It holds no secret.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Details {
@@ -14,8 +14,6 @@ pub struct Details {
     /// The id of its server group.
     #[serde(skip_serializing_if = "is_default")]
     pub group: Option<Name>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub reservation: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub image: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]

@@ -299,7 +299,10 @@ impl Planner {
             instance: id.clone(),
             host: chosen.host,
             weight: chosen.weight,
-            present: false, conditions, shared_disk })
+            present: false,
+            conditions,
+            shared_disk,
+        })
     }
 
     fn draft_pick(&mut self, pick: &Pick, details: &Arc<Details>) {
@@ -326,7 +329,6 @@ fn details_of(request: &Request) -> Details {
         size: request.size.clone(),
         project: request.project_id.clone(),
         group: request.group.as_ref().map(|group| group.id.clone()),
-        reservation: request.reservation_id.clone(),
         image: request.image.id.clone(),
         image_properties: request.image.properties.clone(),
     }

@@ -92,6 +92,9 @@ pub enum Destination {
     Journal,
     /// The key `<topic>.<host>` on the control exchange. Mandatory.
     Host { topic: Name, host: Name },
+    /// Every compute node that listens on `compute_fanout`, if that exists. It is confirmed at
+    /// once, and may be lost.
+    AllNodes,
     /// The zone's results key on the control exchange.
     Results,
     /// A caller's queue, through the default exchange.

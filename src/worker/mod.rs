@@ -178,6 +178,14 @@ impl Worker {
         if !self.draining {
             self.outbox.push(Command::Consume);
         }
+        if self.planner.ledger().hosts().is_empty() {
+            // The journal is new, so ask rather than wait out the nodes' periods.
+            self.outbox.publish(
+                Destination::AllNodes,
+                wire::publish_service_capabilities(self.id.into()),
+                None,
+            );
+        }
         tracing::info!(hosts = self.planner.ledger().hosts().len(), "caught up with the journal");
     }
 

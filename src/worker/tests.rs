@@ -16,6 +16,7 @@ struct Cloud {
     sent: Vec<(Destination, Value)>,
     acknowledged: Vec<DeliveryTag>,
     without_queue: Vec<&'static str>,
+    roll_calls: usize,
     last_tag: DeliveryTag,
     now: Duration,
 }
@@ -42,6 +43,7 @@ impl Cloud {
             sent: Vec::new(),
             acknowledged: Vec::new(),
             without_queue: Vec::new(),
+            roll_calls: 0,
             last_tag: 0,
             now: Duration::ZERO,
         };
@@ -81,6 +83,7 @@ impl Cloud {
                 Command::Publish(Publication { to: Destination::Journal, body, .. }) => {
                     self.append(Origin::Worker, body)
                 }
+                Command::Publish(Publication { to: Destination::AllNodes, .. }) => self.roll_calls += 1,
                 Command::Publish(publication) => self.unconfirmed.push((worker, publication)),
                 Command::Acknowledge(tag) => self.acknowledged.push(tag),
                 Command::ReadJournal { from } => self.read[worker] = from.unwrap_or(0) as usize,
@@ -301,4 +304,9 @@ fn a_drain_finishes_the_requests_in_hand() {
     cloud.settle();
     assert!(cloud.workers[0].is_drained());
     assert_eq!(cloud.acknowledged, [2, 1]);
+}
+
+#[test]
+fn only_a_worker_that_finds_no_host_asks_the_nodes_to_report() {
+    assert_eq!((Cloud::new(1, &[]).roll_calls, Cloud::new(1, &[("h", 1)]).roll_calls), (1, 0));
 }

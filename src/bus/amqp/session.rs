@@ -6,21 +6,25 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
-use lapin::{Connection, protocol::constants::REPLY_SUCCESS, types::ShortString};
+use lapin::{
+    Connection, options::BasicPublishOptions, protocol::constants::REPLY_SUCCESS, types::ShortString,
+};
 use tracing::{debug, info, warn};
 
 use super::{
     failure, host_key,
     journal::{Reading, Starting},
     json_properties,
-    publisher::{Message, Need, Publisher},
+    publisher::{Message, Need, Publisher, confirming_channel},
     rejected,
     requests::Requests,
     topology::Topology,
 };
 use crate::{
     bus::{Error, Names, Session},
+    model::COMPUTE,
     worker::{Command, Destination, Event, Publication},
 };
 
@@ -106,6 +110,10 @@ impl AmqpSession {
             Destination::Host { topic, host } => {
                 (&*names.control_exchange, host_key(topic, host), Need::Tracked)
             }
+            Destination::AllNodes => {
+                tokio::spawn(tell_all_nodes(self.consuming.clone(), body.clone()));
+                ("", None, Need::BestEffort)
+            }
             Destination::Results => {
                 (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
             }
@@ -190,6 +198,18 @@ impl Session for AmqpSession {
         if let Err(error) = consuming.and(publishing) {
             debug!(%error, "the session did not close cleanly");
         }
+    }
+}
+
+/// On a channel of its own, which the broker closes if there is no such exchange or no permission.
+async fn tell_all_nodes(connection: Arc<Connection>, body: Bytes) {
+    let sent = async {
+        let channel = confirming_channel(&connection).await?;
+        let (exchange, options) = (format!("{COMPUTE}_fanout").into(), BasicPublishOptions::default());
+        channel.basic_publish(exchange, "".into(), options, &body, json_properties()).await?.await
+    };
+    if let Err(error) = sent.await {
+        debug!(%error, "could not ask the nodes to report");
     }
 }
 

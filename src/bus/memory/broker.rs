@@ -203,6 +203,7 @@ impl Broker {
             Destination::Host { topic, host } => {
                 returned = !self.post(&Mailbox::Host { topic, host }, body, None)
             }
+            Destination::AllNodes => {}
             Destination::Results => {
                 let listeners = Mailbox::Results { listener: 0 }..=Mailbox::Results { listener: u64::MAX };
                 for (_, letters) in self.mailboxes.range_mut(listeners) {

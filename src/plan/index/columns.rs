@@ -76,9 +76,7 @@ impl Columns {
             let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });
             let uniform = weighing.multiplier.uniform().unwrap_or_default();
             match *sources {
-                Sources { raw: Some(raw), multiplier: None } => {
-                    add(raw, uniform * factor, origin)
-                }
+                Sources { raw: Some(raw), multiplier: None } => add(raw, uniform * factor, origin),
                 Sources { raw: None, multiplier: None } => constant += uniform * scale.apply(0.0),
                 Sources { raw, multiplier: Some(multiplier) } => {
                     // m * (raw - origin) * factor, multiplied out, is linear in m and in m * raw.

@@ -36,9 +36,13 @@ fn least_cost_fills_or_spreads_by_the_sign_of_its_weight() {
     ];
     for (weight, mut expected) in cases {
         let options = json!({"least_cost_scheduler_cost_functions": [FILL_FIRST], "compute_fill_first_cost_fn_weight": weight});
-        let mut planner = fleet(driver("nova.scheduler.least_cost.LeastCostScheduler", options), &free(&[1024, 2048, 3072]));
+        let mut planner = fleet(
+            driver("nova.scheduler.least_cost.LeastCostScheduler", options),
+            &free(&[1024, 2048, 3072]),
+        );
         let picks = planner.plan(&instances(4, 512), Purpose::Build, None).picks;
-        let mut got: Vec<_> = picks.iter().map(|pick| (&*planner.ledger.host(pick.host).name, pick.weight)).collect();
+        let mut got: Vec<_> =
+            picks.iter().map(|pick| (&*planner.ledger.host(pick.host).name, pick.weight)).collect();
         // Spreading's third pick is a tie.
         (got.sort_by_key(|pick| pick.0), expected.sort_by_key(|pick| pick.0));
         let agrees = |(a, b): (&(&str, f64), &(&str, f64))| a.0 == b.0 && (a.1 - b.1).abs() < 1e-9;
@@ -79,22 +83,35 @@ fn the_weighers_of_2012_are_not_scaled_and_fall_back_to_least_cost() {
         (json!({"compute_fill_first_cost_fn_weight": 1}), 1, ("h1", -512.0)),
         (json!({"least_cost_functions": [FILL_FIRST]}), -1, ("h4", 8192.0)),
         (json!({"scheduler_weight_classes": all, "noop_cost_fn_weight": 9}), -1, ("h1", -512.0)),
-        (json!({"scheduler_weight_classes": ["RAMWeigher"], "compute_fill_first_cost_fn_weight": 1}), 1, ("h4", 8192.0)),
+        (
+            json!({"scheduler_weight_classes": ["RAMWeigher"], "compute_fill_first_cost_fn_weight": 1}),
+            1,
+            ("h4", 8192.0),
+        ),
     ];
     for (options, multiplier, expected) in cases {
         let settings = json!({"DEFAULT": options, "filter_scheduler": {"ram_weight_multiplier": multiplier}});
-        assert_eq!(fleet(settings, &free(&[512, 1024, 3072, 8192])).ranking(&instances(1, 1))[0], expected, "{options}");
+        assert_eq!(
+            fleet(settings, &free(&[512, 1024, 3072, 8192])).ranking(&instances(1, 1))[0],
+            expected,
+            "{options}"
+        );
     }
 }
 
 #[test]
 fn the_host_filter_driver_runs_the_filter_that_the_request_names() {
-    let hosts: Vec<Value> = (1..=10).map(|at| json!({"host_memory_free": 10 * at, "disk_available": 100 * at, "kind": at % 5})).collect();
+    let hosts: Vec<Value> = (1..=10)
+        .map(|at| json!({"host_memory_free": 10 * at, "disk_available": 100 * at, "kind": at % 5}))
+        .collect();
     let mut planner = fleet(driver("HostFilterScheduler", json!({})), &hosts);
     let (m, d) = ("$compute.host_memory_free", "$compute.disk_available");
     let query = |query| ("JsonFilter", hints(json!({"query": query})));
     let cases = [
-        (query(json!(["or", ["and", ["<", m, 30], ["<", d, 300]], ["and", [">", m, 70], [">", d, 700]]])), "h1 h2 h8 h9 h10"),
+        (
+            query(json!(["or", ["and", ["<", m, 30], ["<", d, 300]], ["and", [">", m, 70], [">", d, 700]]])),
+            "h1 h2 h8 h9 h10",
+        ),
         (query(json!(["not", ["=", m, 30]])), "h1 h2 h4 h5 h6 h7 h8 h9 h10"),
         (query(json!(["in", m, 20, 40, 60])), "h2 h4 h6"),
         (("InstanceTypeFilter", specs(json!({"kind": "2"}))), "h2 h7"),
@@ -112,7 +129,9 @@ fn the_host_filter_driver_runs_the_filter_that_the_request_names() {
 fn chance_draws_from_all_live_hosts_and_zone_from_one_zone() {
     let hosts = [json!({}), json!({"memory_mb_used": 4096}), json!({"disabled": true})];
     let east = json!({"aggregates": [{"hosts": ["h2", "h3"], "metadata": {"availability_zone": "east"}}]});
-    for (name, expected) in [("ChanceScheduler", &["h1", "h2"][..]), ("nova.scheduler.zone.ZoneScheduler", &["h2"])] {
+    for (name, expected) in
+        [("ChanceScheduler", &["h1", "h2"][..]), ("nova.scheduler.zone.ZoneScheduler", &["h2"])]
+    {
         let mut planner = fleet(patched(driver(name, json!({})), &east), &hosts);
         assert_eq!(winners(&mut planner, &small(&json!({"availability_zone": "east"}))), expected);
     }
@@ -120,7 +139,12 @@ fn chance_draws_from_all_live_hosts_and_zone_from_one_zone() {
 
 #[test]
 fn simple_takes_the_fewest_cores_up_to_its_limit_unless_an_admin_names_the_host() {
-    let hosts = [json!({"vcpus_used": 3}), json!({"vcpus_used": 2}), json!({"vcpus_used": 4}), json!({"disabled": true})];
+    let hosts = [
+        json!({"vcpus_used": 3}),
+        json!({"vcpus_used": 2}),
+        json!({"vcpus_used": 4}),
+        json!({"disabled": true}),
+    ];
     let mut planner = fleet(driver("simple", json!({"max_cores": 4})), &hosts);
     assert_eq!(winners(&mut planner, &small(&json!({}))), ["h2"]);
     let count = |count| small(&json!({"request_spec": {"num_instances": count}}));
@@ -129,7 +153,9 @@ fn simple_takes_the_fewest_cores_up_to_its_limit_unless_an_admin_names_the_host(
     let as_admin = |zone| {
         let args = json!({"availability_zone": zone, "request_spec": {"instance_type": {"memory_mb": 1, "vcpus": 1}}});
         let body = json!({"method": "run_instance", "args": args, "_context_is_admin": true}).to_string();
-        let Method::RunInstance(request) = wire::read_request(body.as_bytes()).unwrap().method else { panic!() };
+        let Method::RunInstance(request) = wire::read_request(body.as_bytes()).unwrap().method else {
+            panic!()
+        };
         request
     };
     assert_eq!(planner.hosts_for(&as_admin("nova:h3")), ["h3"]);
@@ -140,16 +166,30 @@ fn simple_takes_the_fewest_cores_up_to_its_limit_unless_an_admin_names_the_host(
 fn an_unknown_name_fails_with_the_nearest_one() {
     let costs = |functions| driver("least_cost", json!({"least_cost_scheduler_cost_functions": functions}));
     let cases = [
-        (json!({"filter_scheduler": {"enabled_filters": ["a.b.ComputFilter"]}}), "enabled_filters", "is ComputeFilter"),
-        (json!({"filter_scheduler": {"weight_classes": ["RamWeighter."]}}), "weight_classes", "is RAMWeigher"),
-        (json!({"topics": {"volume": {"enabled_filters": ["JSONFiltre"]}}}), "topics.volume.enabled_filters", "is JsonFilter"),
+        (
+            json!({"filter_scheduler": {"enabled_filters": ["a.b.ComputFilter"]}}),
+            "enabled_filters",
+            "is ComputeFilter",
+        ),
+        (
+            json!({"filter_scheduler": {"weight_classes": ["RamWeighter."]}}),
+            "weight_classes",
+            "is RAMWeigher",
+        ),
+        (
+            json!({"topics": {"volume": {"enabled_filters": ["JSONFiltre"]}}}),
+            "topics.volume.enabled_filters",
+            "is JsonFilter",
+        ),
         (driver("chanse", json!({})), "scheduler_driver", "is chance"),
         (costs(json!(["compute_fillfirst"])), "cost_functions", "is compute_fill_first_cost_fn"),
         (costs(json!([])), "cost_functions", "no function's name starts with compute_"),
         (json!({"DEFAULT": {"default_group_policy": "apart"}}), "default_group_policy", "must be affinity"),
     ];
     for (settings, key, advice) in cases {
-        let Err(bad) = Policy::new(&serde_json::from_value(settings).unwrap(), &Registry::default()) else { panic!("{key}") };
+        let Err(bad) = Policy::new(&serde_json::from_value(settings).unwrap(), &Registry::default()) else {
+            panic!("{key}")
+        };
         assert!(bad.key.ends_with(key) && bad.problem.contains(advice), "{bad}");
     }
 }

@@ -15,7 +15,7 @@ fn by_id() -> Value {
     json!({"scheduler_hints": {"group": "g"}})
 }
 
-/// The first host is by far the best.
+/// The first host is the better.
 fn two_hosts(settings: Value) -> Planner {
     fleet(settings, &[json!({}), json!({"memory_mb_used": 2048})])
 }
@@ -28,7 +28,8 @@ fn place(planner: &mut Planner, request: &Request) -> Vec<String> {
 
 #[test]
 fn a_requests_members_see_one_another() {
-    let two_each = patched(group("anti-affinity"), &json!({"instance_group": {"rules": {"max_server_per_host": 2}}}));
+    let two_each =
+        patched(group("anti-affinity"), &json!({"instance_group": {"rules": {"max_server_per_host": 2}}}));
     let cases = [
         (group("anti-affinity"), 2, &["h1", "h2"][..]),
         (group("anti-affinity"), 3, &[]),
@@ -39,7 +40,8 @@ fn a_requests_members_see_one_another() {
         (group("soft-anti-affinity"), 3, &["h1", "h2", "h1"]),
     ];
     for (group, count, expected) in cases {
-        let mut hosts = two_hosts(json!({})).hosts_for(&members("vm", count, group.clone()));
+        let mut hosts = two_hosts(json!({"filter_scheduler": {"io_ops_weight_multiplier": 0}}))
+            .hosts_for(&members("vm", count, group.clone()));
         let mut expected = expected.to_vec();
         (hosts.sort(), expected.sort());
         assert_eq!(hosts, expected, "{group}");

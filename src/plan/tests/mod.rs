@@ -39,7 +39,9 @@ impl Planner {
 
     /// The candidates, best first, with their weights to three places.
     fn ranking(&self, request: &Request) -> Vec<(&str, f64)> {
-        let ranked = |candidate: Candidate| (&*self.ledger.host(candidate.host).name, (candidate.weight * 1e3).round() / 1e3);
+        let ranked = |candidate: Candidate| {
+            (&*self.ledger.host(candidate.host).name, (candidate.weight * 1e3).round() / 1e3)
+        };
         self.candidates(request).into_iter().map(ranked).collect()
     }
 
@@ -111,7 +113,7 @@ fn instances(count: usize, memory_mb: i64) -> Request {
 fn each_pick_sees_the_ones_before() {
     let hosts = [("h1", 1024), ("h2", 2100), ("h3", 3072)];
     for (multiplier, expected) in [(1.0, ["h3", "h2", "h3"]), (-1.0, ["h1", "h2", "h2"])] {
-        let settings = json!({"filter_scheduler": {"ram_weight_multiplier": multiplier}});
+        let settings = json!({"filter_scheduler": {"weight_classes": ["RAMWeigher"], "ram_weight_multiplier": multiplier}});
         assert_eq!(Planner::with_hosts(settings, &hosts).hosts_for(&instances(3, 1024)), expected);
     }
 }

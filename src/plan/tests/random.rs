@@ -18,17 +18,43 @@ fn some_hosts(rng: &mut Rng, hosts: usize) -> Vec<String> {
 }
 
 const FILTERS: [&str; 24] = [
-    "ComputeFilter", "ComputeCapabilitiesFilter", "ImagePropertiesFilter", "JsonFilter",
-    "AggregateInstanceExtraSpecsFilter", "AggregateImagePropertiesIsolation", "AggregateMultiTenancyIsolation",
-    "AggregateTypeAffinityFilter", "IsolatedHostsFilter", "IoOpsFilter", "AggregateIoOpsFilter", "NumInstancesFilter",
-    "AggregateNumInstancesFilter", "MetricsFilter", "SameHostFilter", "DifferentHostFilter", "SimpleCIDRAffinityFilter",
-    "ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter", "DiskFilter", "AggregateRamFilter",
-    "AggregateCoreFilter", "AggregateDiskFilter", "InstanceTypeFilter",
+    "ComputeFilter",
+    "ComputeCapabilitiesFilter",
+    "ImagePropertiesFilter",
+    "JsonFilter",
+    "AggregateInstanceExtraSpecsFilter",
+    "AggregateImagePropertiesIsolation",
+    "AggregateMultiTenancyIsolation",
+    "AggregateTypeAffinityFilter",
+    "IsolatedHostsFilter",
+    "IoOpsFilter",
+    "AggregateIoOpsFilter",
+    "NumInstancesFilter",
+    "AggregateNumInstancesFilter",
+    "MetricsFilter",
+    "SameHostFilter",
+    "DifferentHostFilter",
+    "SimpleCIDRAffinityFilter",
+    "ServerGroupAntiAffinityFilter",
+    "ServerGroupAffinityFilter",
+    "DiskFilter",
+    "AggregateRamFilter",
+    "AggregateCoreFilter",
+    "AggregateDiskFilter",
+    "InstanceTypeFilter",
 ];
 
 const WEIGHERS: [&str; 10] = [
-    "ram", "cpu", "disk", "io_ops", "num_instances", "hypervisor_version", "build_failure", "soft_affinity",
-    "soft_anti_affinity", "image_props",
+    "ram",
+    "cpu",
+    "disk",
+    "io_ops",
+    "num_instances",
+    "hypervisor_version",
+    "build_failure",
+    "soft_affinity",
+    "soft_anti_affinity",
+    "image_props",
 ];
 
 pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
@@ -47,7 +73,10 @@ pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
             options[format!("{weigher}_weight_multiplier")] = json!(one_of(rng, [1.0, -1.0, 0.0, 2.5]));
         }
     }
-    let driver = one_of(rng, ["filter", "filter", "filter", "filter", "filter", "least_cost", "host_filter", "simple", "zone"]);
+    let driver = one_of(
+        rng,
+        ["filter", "filter", "filter", "filter", "filter", "least_cost", "host_filter", "simple", "zone"],
+    );
     json!({
         "DEFAULT": {"scheduler_driver": driver, "least_cost_scheduler_cost_functions": ["compute_fill_first_cost_fn"]},
         "filter_scheduler": options,
@@ -60,12 +89,22 @@ fn aggregate(rng: &mut Rng, hosts: usize) -> Value {
     let multiplier = format!("{}_weight_multiplier", one_of(rng, WEIGHERS));
     let mut metadata = json!({multiplier: one_of(rng, ["-2", "0", "3", "heavy"])});
     for _ in 0..3 {
-        let (key, value) = one_of(rng, [
-            ("availability_zone", "east"), ("filter_tenant_id", "p0, p1"), ("instance_type", "f0"), ("ssd", "true"),
-            ("os_type", "linux"), ("ram_allocation_ratio", "0.5"), ("cpu_allocation_ratio", "1"),
-            ("disk_allocation_ratio", "0.8"), ("max_instances_per_host", "9"), ("max_io_ops_per_host", "2"),
-            ("shared_disk", "true"),
-        ]);
+        let (key, value) = one_of(
+            rng,
+            [
+                ("availability_zone", "east"),
+                ("filter_tenant_id", "p0, p1"),
+                ("instance_type", "f0"),
+                ("ssd", "true"),
+                ("os_type", "linux"),
+                ("ram_allocation_ratio", "0.5"),
+                ("cpu_allocation_ratio", "1"),
+                ("disk_allocation_ratio", "0.8"),
+                ("max_instances_per_host", "9"),
+                ("max_io_ops_per_host", "2"),
+                ("shared_disk", "true"),
+            ],
+        );
         metadata[key] = json!(value);
     }
     json!({"hosts": (0..hosts).filter(|_| rng.u8(..4) == 0).map(host_name).collect::<Vec<_>>(), "metadata": metadata})
@@ -119,20 +158,31 @@ pub fn request(rng: &mut Rng, number: usize, hosts: usize, known: &[Name]) -> Va
         2 => properties["retry"] = json!({"num_attempts": 1, "hosts": some_hosts(rng, hosts)}),
         3 => flavor["extra_specs"] = json!({"resources:VGPU": rng.u8(1..4).to_string()}),
         4..8 => {
-            let (key, value) = one_of(rng, [
-                ("trait:SSD", "required"), ("trait:SSD", "forbidden"), ("tier", "gold"), ("free_ram_mb", ">= 9000"),
-                ("capabilities:num_instances", "<= 3"), ("aggregate_instance_extra_specs:ssd", "true"),
-            ]);
+            let (key, value) = one_of(
+                rng,
+                [
+                    ("trait:SSD", "required"),
+                    ("trait:SSD", "forbidden"),
+                    ("tier", "gold"),
+                    ("free_ram_mb", ">= 9000"),
+                    ("capabilities:num_instances", "<= 3"),
+                    ("aggregate_instance_extra_specs:ssd", "true"),
+                ],
+            );
             flavor["extra_specs"] = json!({key: value});
         }
         8..13 => {
             let group = rng.usize(..8);
             let policy = ["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"][group % 4];
-            properties["instance_group"] = json!({"uuid": format!("g{group}"), "policy": policy, "members": others[..group / 4]});
+            properties["instance_group"] =
+                json!({"uuid": format!("g{group}"), "policy": policy, "members": others[..group / 4]});
         }
         13 => properties["scheduler_hints"] = json!({"same_host": others}),
         14 => properties["scheduler_hints"] = json!({"different_host": others}),
-        15 => properties["scheduler_hints"] = json!({"build_near_host_ip": "192.0.2.9", "cidr": one_of(rng, ["/25", "/27"])}),
+        15 => {
+            properties["scheduler_hints"] =
+                json!({"build_near_host_ip": "192.0.2.9", "cidr": one_of(rng, ["/25", "/27"])})
+        }
         16 => properties["scheduler_hints"] = json!({"query": ["<", "$num_io_ops", rng.u8(1..4)]}),
         _ => {}
     }

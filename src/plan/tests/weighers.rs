@@ -31,16 +31,22 @@ fn each_weigher_scales_its_own_figure() {
 
 #[test]
 fn the_lowest_of_a_hosts_aggregates_sets_its_multiplier_unless_one_is_no_number() {
-    let aggregate = |hosts: &[&str], value| json!({"hosts": hosts, "metadata": {"ram_weight_multiplier": value}});
+    let aggregate =
+        |hosts: &[&str], value| json!({"hosts": hosts, "metadata": {"ram_weight_multiplier": value}});
     let aggregates = [aggregate(&["h1", "h2"], "3"), aggregate(&["h1"], "2"), aggregate(&["h2"], "heavy")];
-    let planner = fleet(patched(only("RAMWeigher", json!({})), &json!({"aggregates": aggregates})), &[json!({}), json!({})]);
+    let planner = fleet(
+        patched(only("RAMWeigher", json!({})), &json!({"aggregates": aggregates})),
+        &[json!({}), json!({})],
+    );
     assert_eq!(planner.ranking(&small(&json!({}))), [("h1", 2.0), ("h2", 1.0)]);
 }
 
 #[test]
 fn a_missing_metric_fails_its_host_or_weighs_as_unavailable() {
     let hosts = [json!({"metrics": {"load": 10}}), json!({"metrics": {"load": 30}}), json!({})];
-    for (required, expected) in [(true, vec![("h1", 1.0), ("h2", 0.0)]), (false, vec![("h1", 1.0), ("h2", 0.5), ("h3", 0.0)])] {
+    for (required, expected) in
+        [(true, vec![("h1", 1.0), ("h2", 0.0)]), (false, vec![("h1", 1.0), ("h2", 0.5), ("h3", 0.0)])]
+    {
         let metrics = json!({"weight_setting": ["load=-1", "junk"], "required": required, "weight_of_unavailable": -50});
         let planner = fleet(patched(only("MetricsWeigher", json!({})), &json!({"metrics": metrics})), &hosts);
         assert_eq!(planner.ranking(&small(&json!({}))), expected);
@@ -50,7 +56,8 @@ fn a_missing_metric_fails_its_host_or_weighs_as_unavailable() {
 #[test]
 fn guests_with_the_same_image_properties_attract() {
     let host = |id, properties| json!({"instances": [{"uuid": id, "image_properties": properties}]});
-    let hosts = [host("a", json!({"os_distro": "debian"})), host("b", json!({"os_type": "Linux"})), json!({})];
+    let hosts =
+        [host("a", json!({"os_distro": "debian"})), host("b", json!({"os_type": "Linux"})), json!({})];
     let options = json!({"image_props_weight_multiplier": 1, "image_props_weight_setting": ["os_distro=4", "os_type=1"]});
     let request = small(&image(json!({"os_distro": "debian", "os_type": "linux"})));
     let planner = fleet(only("ImagePropertiesWeigher", options), &hosts);
@@ -63,14 +70,16 @@ fn the_winner_is_drawn_from_the_subset_or_from_the_tie() {
     for (subset, shuffles, expected) in [(1, false, 1), (4, false, 4), (1, true, 3), (4, true, 4)] {
         let options = json!({"host_subset_size": subset, "shuffle_best_same_weighed_hosts": shuffles});
         let mut planner = fleet(only("RAMWeigher", options), &hosts);
-        let winners: BTreeSet<String> = (0..100).flat_map(|_| planner.hosts_for(&small(&json!({})))).collect();
+        let winners: BTreeSet<String> =
+            (0..100).flat_map(|_| planner.hosts_for(&small(&json!({})))).collect();
         assert_eq!((winners.len(), winners.contains("h5")), (expected, false));
     }
 }
 
 #[test]
 fn weights_do_not_depend_on_what_was_asked_before() {
-    let hosts = [json!({"memory_mb": 1 << 20, "traits": ["BIG"]}), json!({}), json!({"memory_mb_used": 4096})];
+    let hosts =
+        [json!({"memory_mb": 1 << 20, "traits": ["BIG"]}), json!({}), json!({"memory_mb_used": 4096})];
     let request = small(&specs(json!({"trait:BIG": "forbidden"})));
     let (mut fresh, mut used) = (fleet(json!({}), &hosts), fleet(json!({}), &hosts));
     assert_eq!(used.hosts_for(&small(&json!({}))), ["h1"]);
@@ -88,7 +97,10 @@ fn a_users_weigher_may_compare_all_candidates_and_cannot_spoil_the_weights() {
 
         fn weigh_all(&self, hosts: &[Host], instance: &Instance) -> Vec<f64> {
             let before = |host: &Host| hosts.iter().filter(|other| other.name() < host.name()).count();
-            hosts.iter().map(|host| if before(host) == hosts.len() / 2 { 1.0 } else { self.weigh(host, instance) }).collect()
+            hosts
+                .iter()
+                .map(|host| if before(host) == hosts.len() / 2 { 1.0 } else { self.weigh(host, instance) })
+                .collect()
         }
     }
     let mut planner = Planner::with_settings(json!({}), &Registry::default().weigher("Median", Median, 5.0));

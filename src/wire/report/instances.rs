@@ -38,7 +38,6 @@ struct Guest<'a> {
     resources: Option<BTreeMap<Name, Amount>>,
     project_id: Label,
     group: Label,
-    reservation_id: Label,
     image_ref: Label,
     #[serde(borrow)]
     image_properties: Members<'a>,
@@ -60,7 +59,6 @@ impl Guest<'_> {
             size: size(&flavor, false, resources.collect()),
             project: self.project_id.0,
             group: self.group.0,
-            reservation: self.reservation_id.0,
             image: self.image_ref.0,
             image_properties: image::properties(&self.image_properties)
                 .map_err(|fault| fault.under("image_properties"))?,
