@@ -105,14 +105,15 @@ fn below(count: i64, limit: i64, cause: &'static str) -> Result<(), Refusal> {
     if count < limit { Ok(()) } else { Err(Refusal::with_detail(cause, format!("{count} of {limit}"))) }
 }
 
+/// Like Nova's disk filter, it refuses even a diskless instance on a host that is over.
 fn grown_disk(host: &HostView, wanted_mb: i64, ratio: f64) -> Result<(), Refusal> {
     let Some(gauge) = host.enforced(&Resource::Disk) else { return Ok(()) };
     let total_mb = (gauge.total * 1024) as f64;
     let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
-    let room_mb = total_mb.min(total_mb * ratio - used_mb).max(0.0);
+    let room_mb = total_mb.min(total_mb * ratio - used_mb);
     if wanted_mb as f64 <= room_mb {
         return Ok(());
     }
     let wanted = (wanted_mb + 1023) / 1024;
-    Err(Refusal::Short { resource: Resource::Disk, wanted, free: room_mb as i64 / 1024 })
+    Err(Refusal::Short { resource: Resource::Disk, wanted, free: (room_mb as i64 / 1024).max(0) })
 }

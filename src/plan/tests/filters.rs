@@ -68,6 +68,12 @@ fn the_filters_that_read_a_hosts_report() {
     on("MetricsFilter", json!({"metrics": {"load": 0}}), json!({})).refuses("not reporting the metrics load");
     on("DiskFilter", json!({"disk_available_least": 10}), json!({"disk_available_least": 9}))
         .refuses("short of disk");
+    let diskless = json!({"request_spec": {"instance_type": {"root_gb": 0}}});
+    Case {
+        args: diskless,
+        ..on("DiskFilter", json!({"disk_available_least": 0}), json!({"disk_available_least": -1}))
+    }
+    .refuses("short of disk");
     let cpu = |bits| json!({"cpu_info": {"maxphysaddr": {"bits": bits}}});
     Case {
         args: specs(json!({"hw:maxphysaddr_bits": "46"})),
