@@ -7,6 +7,7 @@ mod settings;
 mod url;
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -43,6 +44,10 @@ pub trait Bus: Send + Sync + 'static {
     /// Makes one attempt to connect a peer. It declares the zone too, so that nothing is lost
     /// when it is sent before the first worker starts.
     fn client(&self) -> impl Future<Output = Result<Self::Client, Error>> + Send;
+
+    /// The same for a peer that only asks questions. It declares nothing, and fails if no worker
+    /// or peer ever has.
+    fn visitor(&self) -> impl Future<Output = Result<Self::Client, Error>> + Send;
 }
 
 /// A worker's time on the bus, from one connect to the first failure. When it is closed or
@@ -75,6 +80,15 @@ pub trait Client: Send + Sync + 'static {
 
     /// Casts a request to the shared queue.
     fn cast(&self, body: Bytes) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Sends a call that names `reply_queue`, and consumes that queue, which is private. The broker
+    /// drops a call that no worker has taken within `lifetime`.
+    fn call(
+        &self,
+        body: Bytes,
+        reply_queue: &str,
+        lifetime: Duration,
+    ) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
     /// Declares the queue `compute.<host>`, which outlives the client, and consumes it.
     fn host_inbox(&self, host: &str) -> impl Future<Output = Result<Inbox, Error>> + Send;

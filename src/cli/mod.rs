@@ -3,9 +3,12 @@
 
 mod args;
 mod demo;
+mod explain;
 mod failure;
+mod input;
 mod logging;
 mod plan;
+mod render;
 mod worker;
 
 use std::process::ExitCode;
@@ -35,6 +38,7 @@ enum Command {
     Worker(worker::Args),
     Demo(demo::Args),
     Plan(plan::Args),
+    Explain(explain::Args),
 }
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
@@ -57,6 +61,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
+        Command::Explain(args) => explain::run(args, registry),
         Command::Demo(args) => demo::run(args, registry),
     }
 }

@@ -46,17 +46,37 @@ pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result
 
 /// Ranks all hosts by the plain scan alone, best first. It is what the index is held to.
 pub fn rank(turn: &Turn) -> Vec<Candidate> {
-    let hosts = turn.sift(turn.scene.hosts_of(&turn.instance.request().topic), &mut Tally::default());
-    let scanned = Scanned::new(turn, hosts);
-    let mut ranking: Vec<Candidate> =
-        scanned.candidates(turn, &scanned.scales(turn, |_| Span::EMPTY)).collect();
-    if let [sole] = ranking.as_mut_slice()
-        && !turn.pipeline.weighs_sole_host
-    {
-        sole.weight = 0.0;
+    Ranking::new(turn).candidates
+}
+
+/// The plain scan of all hosts, with its working.
+pub struct Ranking<'a> {
+    /// Best first.
+    pub candidates: Vec<Candidate>,
+    pub tally: Tally,
+    scanned: Scanned<'a>,
+    scales: SmallVec<[Scale; 16]>,
+}
+
+impl<'a> Ranking<'a> {
+    pub fn new(turn: &Turn<'a>) -> Self {
+        let mut tally = Tally::default();
+        let hosts = turn.sift(turn.scene.hosts_of(&turn.instance.request().topic), &mut tally);
+        let scanned = Scanned::new(turn, hosts);
+        let mut scales = scanned.scales(turn, |_| Span::EMPTY);
+        if scanned.hosts.len() == 1 && !turn.pipeline.weighs_sole_host {
+            scales.fill(Scale { origin: 0.0, factor: 0.0 });
+        }
+        let mut candidates: Vec<Candidate> = scanned.candidates(turn, &scales).collect();
+        candidates.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+        Self { candidates, tally, scanned, scales }
     }
-    ranking.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    ranking
+
+    /// For each weighing, a candidate's raw value and what that adds to its weight.
+    pub fn parts(&self, turn: &Turn, host: HostId) -> Vec<(f64, f64)> {
+        let at = self.scanned.hosts.iter().position(|candidate| candidate.view.id == host);
+        at.into_iter().flat_map(|at| self.scanned.parts(turn, &self.scales, at)).collect()
+    }
 }
 
 /// The survivors of the plain scan, with their raw values.
@@ -84,11 +104,14 @@ impl<'a> Scanned<'a> {
 
     fn candidates(&self, turn: &Turn, scales: &[Scale]) -> impl Iterator<Item = Candidate> {
         self.hosts.iter().enumerate().map(move |(at, host)| {
-            let shares = turn.pipeline.weighings.iter().zip(scales).zip(&self.raws);
-            let weight = shares.fold(0.0, |sum, ((weighing, scale), raws)| {
-                sum + weighing.multiplier.on(host) * scale.apply(raws[at])
-            });
+            let weight = self.parts(turn, scales, at).fold(0.0, |sum, (_, share)| sum + share);
             Candidate { host: host.view.id, weight }
+        })
+    }
+
+    fn parts(&self, turn: &Turn, scales: &[Scale], at: usize) -> impl Iterator<Item = (f64, f64)> {
+        turn.pipeline.weighings.iter().zip(scales).zip(&self.raws).map(move |((weighing, scale), raws)| {
+            (raws[at], weighing.multiplier.on(&self.hosts[at]) * scale.apply(raws[at]))
         })
     }
 }

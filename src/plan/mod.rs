@@ -1,6 +1,8 @@
 //! Chooses hosts now. One planner serves the worker, `plan` and the simulators.
 
 mod choose;
+mod explain;
+pub mod explanation;
 mod index;
 mod podium;
 mod scale;

@@ -8,10 +8,10 @@ use crate::model::Refusal;
 pub struct Tally(Vec<Removed>);
 
 #[derive(Debug, Clone, PartialEq)]
-struct Removed {
+pub struct Removed {
     /// The rule's place in the pipeline.
-    stage: usize,
-    count: usize,
+    pub stage: usize,
+    pub count: usize,
     /// That of one of the hosts: of those short of a resource, the one with most.
     refusal: Refusal,
 }
@@ -33,6 +33,13 @@ impl Tally {
             *most = free.max(*most);
         }
     }
+
+    /// In the order in which the rules ran.
+    pub fn by_stage(&self) -> Vec<&Removed> {
+        let mut causes: Vec<&Removed> = self.0.iter().collect();
+        causes.sort_by_key(|removed| (removed.stage, removed.refusal.resource()));
+        causes
+    }
 }
 
 /// "12 hosts: 9 short of RAM (wanted 8192 MB, most free 6144), 3 silent for over 60 s"
@@ -40,19 +47,23 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: usize = self.0.iter().map(|removed| removed.count).sum();
         write!(f, "{total} {}:", if total == 1 { "host" } else { "hosts" })?;
-        let mut causes: Vec<&Removed> = self.0.iter().collect();
-        causes.sort_by_key(|removed| {
-            (std::cmp::Reverse(removed.count), removed.stage, removed.refusal.resource())
-        });
-        for (at, Removed { count, refusal, .. }) in causes.into_iter().enumerate() {
-            write!(f, "{} {count} ", if at == 0 { "" } else { "," })?;
-            match refusal {
-                Refusal::Short { resource, wanted, free } => {
-                    write!(f, "short of {resource} (wanted {wanted}{}, most free {free})", resource.unit())?;
-                }
-                Refusal::Other { cause, .. } => f.write_str(cause)?,
-            }
+        let mut causes = self.by_stage();
+        causes.sort_by_key(|removed| std::cmp::Reverse(removed.count));
+        for (at, removed) in causes.into_iter().enumerate() {
+            write!(f, "{} {} {removed}", if at == 0 { "" } else { "," }, removed.count)?;
         }
         Ok(())
+    }
+}
+
+/// The cause, without the detail that only an operator may see.
+impl fmt::Display for Removed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.refusal {
+            Refusal::Short { resource, wanted, free } => {
+                write!(f, "short of {resource} (wanted {wanted}{}, most free {free})", resource.unit())
+            }
+            Refusal::Other { cause, .. } => f.write_str(cause),
+        }
     }
 }

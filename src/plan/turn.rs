@@ -3,7 +3,7 @@
 use super::tally::Tally;
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, View};
-use crate::model::Request;
+use crate::model::{Refusal, Request};
 use crate::policy::{Host, Instance, Pipeline, Policy, Rule};
 
 /// The hosts, as the rules see them.
@@ -58,9 +58,9 @@ impl<'a> Turn<'a> {
             if hosts.is_empty() {
                 break;
             }
-            let mut verdicts = rule.filter.check_all(&hosts, &self.instance).into_iter();
-            hosts.retain(|host| match verdicts.next() {
-                Some(Err(refusal)) if !self.excuses(rule, host.view.id) => {
+            let mut verdicts = self.verdicts(rule, &hosts).into_iter();
+            hosts.retain(|_| match verdicts.next() {
+                Some(Err(refusal)) => {
                     tally.add(stage, 1, refusal);
                     false
                 }
@@ -68,6 +68,17 @@ impl<'a> Turn<'a> {
             });
         }
         hosts
+    }
+
+    /// What one rule says of each host.
+    pub fn verdicts(&self, rule: &Rule, hosts: &[Host]) -> Vec<Result<(), Refusal>> {
+        let mut verdicts = rule.filter.check_all(hosts, &self.instance);
+        for (verdict, host) in verdicts.iter_mut().zip(hosts) {
+            if self.excuses(rule, host.view.id) {
+                *verdict = Ok(());
+            }
+        }
+        verdicts
     }
 
     /// What the journal must check again for this instance on this host.

@@ -33,6 +33,7 @@ pub struct Message {
 pub enum Method {
     RunInstance(Request),
     SelectHosts(Request),
+    Explain { request: Request, why_not: Option<Name> },
     ReleaseInstance { instance: Name },
     Ping { arg: Value },
 }
@@ -134,6 +135,7 @@ fn dispatch(
     match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
         (None, "run_instance") => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
+        (None, "explain") => Ok(|args, origin| args.explain(origin)),
         (None, "release_instance") => {
             Ok(|args, _| Ok(Method::ReleaseInstance { instance: args.instance()? }))
         }

@@ -24,3 +24,4 @@ pub use failure::Failure;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use message::{Message, Method, Unreadable, read_numbered_request, read_request};
 pub use report::ReportReader;
+pub use request::explain::{explain_call, read_explain_reply};

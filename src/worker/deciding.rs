@@ -84,7 +84,17 @@ impl Worker {
                 self.reply(id, job, Ok(&()));
             }
             // An answer must reflect the reports that were sent before the question.
-            Method::SelectHosts(_) if !job.synced => self.scribe.mark(Waiter::Job(id)),
+            Method::SelectHosts(_) | Method::Explain { .. } if !job.synced => {
+                self.scribe.mark(Waiter::Job(id))
+            }
+            Method::Explain { request, why_not } => {
+                match self.planner.explain(request, Purpose::Advice, why_not.as_deref()) {
+                    (plan, _) if plan.shortfall.is_some() && self.planner.is_holding() => {
+                        return Step::Blocked;
+                    }
+                    (_, explanation) => self.reply(id, job, Ok(&explanation)),
+                }
+            }
             Method::SelectHosts(request) => {
                 let plan = self.planner.plan(request, Purpose::Advice, None);
                 let ledger = self.planner.ledger();

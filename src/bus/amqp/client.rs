@@ -1,12 +1,12 @@
 //! The side of nodes, the API tier and operators, on pooled connections.
 
-use std::{future, sync::Arc};
+use std::{future, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use deadpool::managed::{Object, Pool, PoolError};
 use futures_util::StreamExt;
 use lapin::{
-    Channel, Connection,
+    BasicProperties, Channel, Connection,
     options::{BasicConsumeOptions, BasicPublishOptions, ExchangeDeleteOptions, QueueDeleteOptions},
     types::{FieldTable, ShortString},
 };
@@ -19,6 +19,12 @@ use crate::bus::{Client, Error, Inbox};
 
 const COMPUTE_TOPIC: &str = "compute";
 
+/// What a client does about a zone that does not exist.
+pub enum IfAbsent {
+    Declare,
+    Fail,
+}
+
 /// A peer of the workers. After a failure to send, make a new one.
 pub struct AmqpClient {
     pool: Pool<Connector>,
@@ -27,10 +33,17 @@ pub struct AmqpClient {
 }
 
 impl AmqpClient {
-    pub(super) async fn open(pool: Pool<Connector>, topology: Arc<Topology>) -> Result<Self, Error> {
+    pub(super) async fn open(
+        pool: Pool<Connector>,
+        topology: Arc<Topology>,
+        if_absent: IfAbsent,
+    ) -> Result<Self, Error> {
         let connection = borrow(&pool).await?;
         let opened = in_time(async {
-            topology.declare_zone(&connection).await?;
+            match if_absent {
+                IfAbsent::Declare => topology.declare_zone(&connection).await?,
+                IfAbsent::Fail => topology.find_zone(&connection).await?,
+            }
             confirming_channel(&connection).await.map_err(|error| failure::of("open a channel", &error))
         });
         match opened.await {
@@ -43,9 +56,15 @@ impl AmqpClient {
         }
     }
 
-    async fn publish(&self, exchange: &str, key: &str, body: Bytes) -> Result<(), Error> {
+    async fn publish(
+        &self,
+        exchange: &str,
+        key: &str,
+        body: Bytes,
+        properties: BasicProperties,
+    ) -> Result<(), Error> {
         let options = BasicPublishOptions::default();
-        let sent = self.channel.basic_publish(exchange.into(), key.into(), options, &body, json_properties());
+        let sent = self.channel.basic_publish(exchange.into(), key.into(), options, &body, properties);
         match async { sent.await?.await }.await {
             Ok(confirmation) if confirmation.is_ack() => Ok(()),
             Ok(_) => Err(Error::Unavailable(format!("the broker did not accept a message for `{exchange}`"))),
@@ -56,12 +75,21 @@ impl AmqpClient {
 
 impl Client for AmqpClient {
     async fn report(&self, body: Bytes) -> Result<(), Error> {
-        self.publish(&self.topology.names.fanout, "", body).await
+        self.publish(&self.topology.names.fanout, "", body, json_properties()).await
     }
 
     async fn cast(&self, body: Bytes) -> Result<(), Error> {
         let names = &self.topology.names;
-        self.publish(&names.control_exchange, &names.requests, body).await
+        self.publish(&names.control_exchange, &names.requests, body, json_properties()).await
+    }
+
+    async fn call(&self, body: Bytes, reply_queue: &str, lifetime: Duration) -> Result<Inbox, Error> {
+        let (names, connection) = (&self.topology.names, borrow(&self.pool).await?);
+        in_time(self.topology.declare_reply_queue(&connection, reply_queue)).await?;
+        let replies = consume(&connection, reply_queue).await?;
+        let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
+        self.publish(&names.control_exchange, &names.requests, body, properties).await?;
+        Ok(replies)
     }
 
     async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {

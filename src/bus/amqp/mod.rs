@@ -16,7 +16,7 @@ use deadpool::managed::Pool;
 use lapin::{BasicProperties, types::ShortString};
 
 use super::{Bus, Error, RabbitSettings, Settings};
-use client::AmqpClient;
+use client::{AmqpClient, IfAbsent};
 use connector::Connector;
 use session::AmqpSession;
 use topology::Topology;
@@ -62,7 +62,11 @@ impl Bus for AmqpBus {
     }
 
     async fn client(&self) -> Result<AmqpClient, Error> {
-        AmqpClient::open(self.pool.clone(), self.topology.clone()).await
+        AmqpClient::open(self.pool.clone(), self.topology.clone(), IfAbsent::Declare).await
+    }
+
+    async fn visitor(&self) -> Result<AmqpClient, Error> {
+        AmqpClient::open(self.pool.clone(), self.topology.clone(), IfAbsent::Fail).await
     }
 }
 

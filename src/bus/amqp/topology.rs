@@ -73,14 +73,27 @@ impl Topology {
     /// Declares a queue for the results that goes away with its consumer, and returns its name.
     pub async fn declare_results_queue(&self, connection: &Connection) -> Result<String, Error> {
         let key = &self.names.results;
-        let queue = Object {
-            name: format!("{key}_{:016x}", fastrand::u64(..)),
-            kind: Kind::Queue { exclusive: true, arguments: FieldTable::default() },
-            durable: false,
-            auto_delete: true,
-        };
+        let queue = Object::private_queue(format!("{key}_{:016x}", fastrand::u64(..)));
         Declarer { connection, channel: None }.bind(&self.control_exchange(), &queue, key).await?;
         Ok(queue.name)
+    }
+
+    /// Declares a caller's queue, which the default exchange reaches.
+    pub async fn declare_reply_queue(&self, connection: &Connection, name: &str) -> Result<(), Error> {
+        let queue = Object::private_queue(name.to_owned());
+        let declared = Declarer { connection, channel: None }.declare(&queue, Mode::Create).await;
+        declared.map_err(|error| failure::of(&format!("declare queue `{name}`"), &error))
+    }
+
+    /// Checks that the zone has been declared, and changes nothing.
+    pub async fn find_zone(&self, connection: &Connection) -> Result<(), Error> {
+        let topic = &self.names.requests;
+        match (Declarer { connection, channel: None }).declare(&self.shared_queue(), Mode::Probe).await {
+            Err(error) if failure::is(&error, &NOT_FOUND) => Err(Error::Misconfigured(format!(
+                "the broker has no zone `{topic}`; start a worker, or check scheduler_topic and the virtual host"
+            ))),
+            probed => probed.map_err(|error| failure::of(&format!("find queue `{topic}`"), &error)),
+        }
     }
 
     fn control_exchange(&self) -> Object {
@@ -137,6 +150,12 @@ impl Object {
             durable: true,
             auto_delete: false,
         }
+    }
+
+    /// One that goes away with its consumer.
+    fn private_queue(name: String) -> Self {
+        let kind = Kind::Queue { exclusive: true, arguments: FieldTable::default() };
+        Self { name, kind, durable: false, auto_delete: true }
     }
 
     fn stream(name: &str) -> Self {

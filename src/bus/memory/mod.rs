@@ -6,6 +6,7 @@ mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -83,6 +84,10 @@ impl Bus for MemoryBus {
     async fn client(&self) -> Result<Self, Error> {
         Ok(self.clone())
     }
+
+    async fn visitor(&self) -> Result<Self, Error> {
+        self.client().await
+    }
 }
 
 impl Client for MemoryBus {
@@ -94,6 +99,12 @@ impl Client for MemoryBus {
     async fn cast(&self, body: Bytes) -> Result<(), Error> {
         self.change(|broker| broker.cast(body));
         Ok(())
+    }
+
+    /// This broker has no clock, so the call waits for as long as it takes.
+    async fn call(&self, body: Bytes, reply_queue: &str, _: Duration) -> Result<Inbox, Error> {
+        let replies = self.inbox(Mailbox::Reply { queue: reply_queue.into() });
+        self.cast(body).await.map(|()| replies)
     }
 
     async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
@@ -180,8 +191,8 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        // A listener's queue is private, while a host's outlives its node.
-        if matches!(self.mailbox, Mailbox::Results { .. }) {
+        // A listener's or a caller's queue is private, while a host's outlives its node.
+        if matches!(self.mailbox, Mailbox::Results { .. } | Mailbox::Reply { .. }) {
             self.bus.change(|broker| broker.delete(&self.mailbox));
         }
     }

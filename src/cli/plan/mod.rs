@@ -1,6 +1,5 @@
 //! `zonecast plan`: the worker's planner and ledger, on files instead of a broker.
 
-mod input;
 mod output;
 
 use std::io::{self, BufWriter, Write};
@@ -8,18 +7,19 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 
-use super::{ConfigArgs, Failure};
+use super::input::Input;
+use super::{ConfigArgs, Failure, render};
 use crate::ledger::{Ledger, Op, Verdict};
 use crate::model::{Request, RequestKey};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::policy::Registry;
 use crate::wire::{self, Method, ReportReader};
-use input::Input;
 use output::Printer;
 
 const EXAMPLES: &str = "\
 Examples:
-  zonecast plan --hosts hosts.jsonl request.json --candidates
+  zonecast plan --hosts hosts.jsonl request.json
+  zonecast plan --hosts hosts.jsonl request.json --host kvm-07
   zonecast plan --config zonecast.toml --hosts hosts.jsonl requests.jsonl --json";
 
 /// Plan requests offline, against hosts in a file
@@ -37,6 +37,12 @@ pub struct Args {
     /// Also rank every host that could take each request's first instance
     #[arg(long)]
     candidates: bool,
+    /// Explain every request, and not only a sole or refused one; with --json, none is otherwise
+    #[arg(long)]
+    explain: bool,
+    /// Explain, and say why this host was not chosen
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -49,7 +55,10 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     load_hosts(&mut planner, &Input::read(&args.hosts).map_err(Failure::BadInput)?)
         .map_err(Failure::BadInput)?;
 
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    // Looking for colours to strip would slow JSON down.
+    let out: Box<dyn Write> =
+        if args.json { Box::new(io::stdout().lock()) } else { Box::new(anstream::stdout().lock()) };
+    let mut out = BufWriter::with_capacity(1 << 16, out);
     let ended = plan_all(&mut planner, &requests, &args, &mut Printer::new(&mut out, args.json));
     out.flush().map_err(Failure::Output)?;
     // Freeing a large ledger piece by piece would take longer than planning did.
@@ -75,6 +84,8 @@ fn plan_all(
     printer: &mut Printer<impl Write>,
 ) -> Result<(), Failure> {
     let (mut count, mut unreadable, mut any_refused) = (0, Vec::new(), false);
+    let is_sole = requests.messages().nth(1).is_none();
+    let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
     for body in requests.messages() {
         count += 1;
         let message = match wire::read_numbered_request(body, count) {
@@ -102,9 +113,19 @@ fn plan_all(
             }
         };
         let candidates = args.candidates.then(|| planner.candidates(request));
-        let plan = planner.plan(request, purpose, None);
+        let unexplained = (!explains_all).then(|| planner.plan(request, purpose, None));
+        let (plan, explanation) = match unexplained.filter(|plan| args.json || plan.shortfall.is_none()) {
+            Some(plan) => (plan, None),
+            None => {
+                let (plan, explanation) = planner.explain(request, purpose, args.host.as_deref());
+                render::check_host(&explanation)?;
+                (plan, Some(explanation))
+            }
+        };
         any_refused |= plan.picks.len() < request.min_count;
-        printer.plan(planner.ledger(), request, &plan, candidates.as_deref()).map_err(Failure::Output)?;
+        printer
+            .plan(planner.ledger(), request, &plan, candidates.as_deref(), explanation.as_ref())
+            .map_err(Failure::Output)?;
         if purpose == Purpose::Build && !plan.picks.is_empty() {
             claim(planner, message.key, request, &plan);
         }

@@ -4,8 +4,10 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
 use crate::model::Request;
+use crate::plan::explanation::Explanation;
 use crate::plan::{Candidate, Plan};
 use crate::wire::Failure;
 
@@ -21,6 +23,8 @@ struct Line<'a> {
     candidates: Option<Vec<Ranked<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     released: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<&'a Explanation>,
 }
 
 #[derive(Serialize)]
@@ -55,11 +59,13 @@ impl<W: Write> Printer<W> {
         request: &Request,
         plan: &Plan,
         ranking: Option<&[Candidate]>,
+        explanation: Option<&Explanation>,
     ) -> io::Result<()> {
         let name = |host| &*ledger.host(host).name;
         let ranked = |candidate: &Candidate| Ranked { host: name(candidate.host), weight: candidate.weight };
         let mut line = Line {
             candidates: ranking.map(|ranking| ranking.iter().map(ranked).collect()),
+            explanation,
             ..Line::default()
         };
         let mut picks = plan.picks.iter().peekable();
@@ -83,7 +89,7 @@ impl<W: Write> Printer<W> {
         if self.json {
             return self.print(&Line { released: Some(was_held), ..Line::default() });
         }
-        writeln!(self.out, "{instance}: {}", if was_held { "released" } else { "held no room" })
+        writeln!(self.out, "{}: {}", Plain(instance), if was_held { "released" } else { "held no room" })
     }
 
     pub fn unreadable(&mut self, failure: &Failure) -> io::Result<()> {
@@ -97,6 +103,7 @@ impl<W: Write> Printer<W> {
             return out.write_all(b"\n");
         }
         for Placed { instance, host, weight, present } in &line.placements {
+            let (instance, host) = (Plain(instance), Plain(host));
             match present {
                 true => writeln!(out, "{instance} -> {host}  (already there)")?,
                 false => writeln!(out, "{instance} -> {host}  (weight {weight:.4})")?,
@@ -104,10 +111,14 @@ impl<W: Write> Printer<W> {
         }
         if let Some(reason) = line.reason {
             let whom = if line.unplaced.is_empty() { "a request".into() } else { line.unplaced.join(", ") };
-            writeln!(out, "{whom} -> {}: {reason}", line.error.unwrap_or("left out"))?;
+            writeln!(out, "{} -> {}: {}", Plain(&whom), line.error.unwrap_or("left out"), Plain(reason))?;
         }
         for (rank, Ranked { host, weight }) in line.candidates.iter().flatten().enumerate() {
-            writeln!(out, "  {:>4}. {weight:>12.4}  {host}", rank + 1)?;
+            writeln!(out, "  {:>4}. {weight:>12.4}  {}", rank + 1, Plain(host))?;
+        }
+        if let Some(explanation) = line.explanation {
+            render::explanation(out, explanation)?;
+            writeln!(out)?;
         }
         Ok(())
     }

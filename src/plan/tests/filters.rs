@@ -33,6 +33,7 @@ impl Case {
         assert_eq!(planner.ranking(&request), [("h1", 0.0)]);
         let reason = planner.shortfall(&Request { ignore_hosts: vec!["H1".into()], ..request }).reason;
         assert!(reason.contains(&format!("1 {cause}")), "{reason}");
+        assert!(!reason.to_lowercase().contains("h1") && !reason.contains("h2"), "it names a host: {reason}");
     }
 }
 

@@ -7,6 +7,7 @@ use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
 mod drivers;
+mod explain;
 mod filters;
 mod groups;
 mod random;

@@ -1,5 +1,6 @@
 //! The arguments of the scheduler's methods.
 
+pub mod explain;
 mod filter_properties;
 mod size;
 
@@ -43,6 +44,7 @@ pub struct Args<'a> {
     instance_id: Label,
     instance_uuid: Label,
     arg: Option<&'a RawValue>,
+    why_not: Label,
 }
 
 #[derive(Default, Deserialize)]

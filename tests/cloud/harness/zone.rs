@@ -75,6 +75,13 @@ impl Zone {
         Process::spawn(zonecast().args(arguments).arg(self.config.path()))
     }
 
+    /// A command that talks to this zone.
+    pub fn command(&self, arguments: &[&str]) -> std::process::Command {
+        let mut command = zonecast();
+        command.args(arguments).args(["--url", &broker::url(), "--config"]).arg(self.config.path());
+        command
+    }
+
     /// Waits until a worker is ready, and listens for results on the exchange that it declared.
     pub fn ready(&self, mut worker: Process) -> Process {
         worker.wait_ready();

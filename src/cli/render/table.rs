@@ -1,0 +1,66 @@
+//! Text that is safe for a terminal, and columns of it.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Write};
+
+use anstyle::Style;
+
+/// Someone else's text, with the characters that would steer a terminal spelled out.
+pub struct Plain<'a>(pub &'a str);
+
+impl fmt::Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            let turns_text_round = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || turns_text_round {
+                write!(f, "{}", c.escape_default())
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<(Style, Vec<String>)>,
+}
+
+impl Table {
+    pub fn row(&mut self, style: Style, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.rows.push((style, cells.into_iter().map(|cell| Plain(cell.as_ref()).to_string()).collect()));
+    }
+
+    /// The columns for which `is_number` holds are aligned to the right.
+    pub fn write(&self, out: &mut impl Write, is_number: impl Fn(usize) -> bool) -> io::Result<()> {
+        for (style, cells) in &self.rows {
+            let padded = cells.iter().enumerate().map(|(column, cell)| match self.width(column) {
+                width if is_number(column) => format!("  {cell:>width$}"),
+                width => format!("  {cell:width$}"),
+            });
+            writeln!(out, "{style}{}{style:#}", padded.collect::<String>().trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn width(&self, column: usize) -> usize {
+        let cells = self.rows.iter().filter_map(|(_, cells)| cells.get(column));
+        // A format's width has 16 bits.
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(u16::MAX.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_line_up_and_stay_text() {
+        let mut table = Table::default();
+        table.row(Style::new(), ["a\x1b[2J\n", "1"]);
+        table.row(Style::new(), ["é\u{202e}", "100"]);
+        let mut out = Vec::new();
+        table.write(&mut out, |column| column == 1).unwrap();
+        assert_eq!(str::from_utf8(&out).unwrap(), "  a\\u{1b}[2J\\n    1\n  é\\u{202e}     100\n");
+    }
+}
