@@ -37,7 +37,7 @@ const REQUESTS: &[(&str, &[&str])] = &[
     ("c_run_instance_single_inner", &["kvm-21"]),
 ];
 
-/// Requests whose hints no filter acts on yet. They must be read, placed and passed on whole.
+/// Requests with the hints `query`, `different_host` and `group`, and their numbers of instances.
 const HINTED_REQUESTS: &[(&str, usize)] =
     &[("b_run_instance_with_hints", 1), ("c_run_instance_multi_with_hints_envelope", 2)];
 
@@ -160,6 +160,28 @@ fn requests_are_placed() {
 
         let hints = |message: &Value| message["args"]["filter_properties"]["scheduler_hints"].clone();
         assert_eq!(casts.iter().map(hints).collect::<Vec<_>>(), vec![hints(&unwrapped(&bytes(name))); count]);
+    }
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn hints_are_obeyed() {
+    const SETTINGS: &str = "default_group_policy = 'anti-affinity'
+        [filter_scheduler]
+        enabled_filters = ['JsonFilter', 'DifferentHostFilter', 'ServerGroupAntiAffinityFilter']
+        weight_classes = ['RAMWeigher']
+        ram_weight_multiplier = -1.0";
+    for &(name, count) in HINTED_REQUESTS {
+        let zone = Zone::with_settings(SETTINGS);
+        let _worker = zone.worker();
+        let request = unwrapped(&bytes(name));
+        let rival = request["args"]["filter_properties"]["scheduler_hints"]["different_host"][0].as_str();
+        // Packing would take these in order, and stay on one.
+        let shunned = host("shunned", 8).running(&[rival.unwrap()]);
+        zone.report([host("below-the-query", 3), shunned, host("first", 16), host("second", 32)]);
+        zone.catch_up();
+
+        assert_eq!(zone.ask(&sample(name)).hosts(), ["first", "second"][..count], "{name}");
     }
 }
 
