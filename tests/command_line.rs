@@ -16,10 +16,10 @@ fn code_and_errors(command: &mut Command) -> (Option<i32>, String) {
 
 #[test]
 fn bad_usage_and_bad_settings_exit_with_2_and_name_their_source() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
     std::fs::write(&file, "[filter_scheduler]\nweight_classes = ['RAMWeighr']").unwrap();
     let path = file.path().to_str().unwrap();
-    let unknown_weigher = format!("{path}: filter_scheduler.weight_classes");
+    let unknown_weigher = format!("{path}:2: filter_scheduler.weight_classes");
     // The settings are read first, so none of these gets as far as the missing hosts.
     let plan = |flags: &[&str]| zonecast(&[&["plan", "--hosts", "none", "none"], flags].concat());
     let cases = [
@@ -59,4 +59,44 @@ fn a_closed_pipe_ends_a_command_quietly() {
             "{command}"
         );
     }
+}
+
+#[test]
+fn config_shows_each_origin_hides_the_password_and_checks_the_policy() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    let config = |flags: &[&str]| {
+        let mut command = zonecast(&[&["config", "-c", "nova.conf", "-c", "more.toml"], flags].concat());
+        command.current_dir(&folder).env("ZONECAST_SETTLE_TIME", "9");
+        command
+    };
+    let printed = |flags| String::from_utf8(config(flags).output().unwrap().stdout).unwrap();
+    let hosts: Vec<_> = (0..1000).map(|number| format!("h{number}")).collect();
+    write("nova.conf", "[DEFAULT]\ntransport_url = rabbit://nova:hunter2@mq\nmax_cores = 1");
+    write("more.toml", &format!("[DEFAULT]\nmax_cores = 2\n[[aggregates]]\nname = 'a'\nhosts = {hosts:?}"));
+
+    let json: serde_json::Value = serde_json::from_str(&printed(&["--json", "--all", "--log-json"])).unwrap();
+    for (key, value, origin) in [
+        ("DEFAULT.transport_url", "\"rabbit://nova:***@mq\"", "nova.conf:2"),
+        ("DEFAULT.max_cores", "2", "more.toml:2"),
+        ("DEFAULT.settle_time", "9", "ZONECAST_SETTLE_TIME"),
+        ("DEFAULT.use_json", "true", "--log-json"),
+        ("scheduler.max_attempts", "3", "default"),
+    ] {
+        assert_eq!((&*json[key]["value"].to_string(), json[key]["origin"].as_str()), (value, Some(origin)));
+    }
+    assert_eq!(json["aggregates"]["value"][0]["hosts"][999], "h999");
+    let text = printed(&[]);
+    assert!(
+        text.contains("and 980 more") && !text.contains("hunter2") && !text.contains("max_attempts"),
+        "{text}"
+    );
+
+    write("nova.conf", "[filter_scheduler]\nenabled_filters = nova.scheduler.filters.ComputeFiltr");
+    let (code, errors) = code_and_errors(&mut config(&[]));
+    assert_eq!(code, Some(2));
+    assert!(
+        errors.contains("nova.conf:2: filter_scheduler.enabled_filters")
+            && errors.contains("is ComputeFilter")
+    );
 }

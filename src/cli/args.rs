@@ -8,9 +8,9 @@ use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
 /// For every command that reads settings.
 #[derive(Clone, clap::Args)]
 pub struct ConfigArgs {
-    /// Settings file: TOML, or JSON if its name ends in .json [env: ZONECAST_CONFIG]
+    /// Settings file: *.toml, *.json or a nova.conf. Repeat it to lay one over another [env: ZONECAST_CONFIG]
     #[arg(long, short, value_name = "FILE")]
-    config: Option<PathBuf>,
+    config: Vec<PathBuf>,
     /// Least severe messages to log: error, warn, info, debug or trace [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
@@ -43,10 +43,13 @@ impl ConfigArgs {
             self.log_level.clone().map(|value| Flag { name: "--log-level", option: "log_level", value });
         let json =
             self.log_json.then(|| Flag { name: "--log-json", option: "use_json", value: "true".into() });
-        let named_file =
-            || std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let mut files = self.config.clone();
+        if files.is_empty() {
+            let named = std::env::var_os(FILE_VARIABLE).unwrap_or_default();
+            files.extend(std::env::split_paths(&named).filter(|path| !path.as_os_str().is_empty()));
+        }
         Sources {
-            file: self.config.clone().or_else(named_file),
+            files,
             variables: std::env::vars_os()
                 .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
                 .collect(),
@@ -58,9 +61,13 @@ impl ConfigArgs {
 impl BrokerArgs {
     /// Loads the settings, and starts logging as they say.
     pub fn load(&self) -> Result<Settings, Failure> {
+        start(&self.sources())
+    }
+
+    pub fn sources(&self) -> Sources {
         let mut sources = self.config.sources();
         sources.flags.extend(self.url.clone().map(url_flag));
-        start(&sources)
+        sources
     }
 }
 

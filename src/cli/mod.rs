@@ -2,6 +2,7 @@
 //! `run(Args, &Registry) -> Result<(), Failure>`.
 
 mod args;
+mod config;
 mod demo;
 mod explain;
 mod failure;
@@ -9,6 +10,7 @@ mod input;
 mod logging;
 mod plan;
 mod render;
+mod signals;
 mod worker;
 
 use std::process::ExitCode;
@@ -34,11 +36,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Place instances until SIGTERM. Run as many as you like
+    /// Place instances until SIGTERM; SIGHUP reloads the policy. Run as many as you like
     Worker(worker::Args),
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(explain::Args),
+    /// Check the settings, and show where each came from
+    Config(config::Args),
 }
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
@@ -62,6 +66,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(args, registry),
+        Command::Config(args) => config::run(args, registry),
         Command::Demo(args) => demo::run(args, registry),
     }
 }

@@ -2,13 +2,11 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::Context;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
-use tracing::info;
+use anyhow::{Context, bail};
+use tokio::net::TcpListener;
+use tracing::{error, info, warn};
 
+use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{BrokerArgs, Failure};
 use crate::{
     bus::AmqpBus,
@@ -16,6 +14,7 @@ use crate::{
     ledger::Rules,
     policy::{Policy, Registry},
     service::Service,
+    settings::{Settings, Sources},
     worker::Stats,
 };
 
@@ -29,13 +28,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+    // The worker and each connection have their own threads. This one watches sockets and timers.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    // Before anything slow, since a SIGHUP that is not caught ends the process.
+    let hangups = runtime.block_on(async { Signals::catch(&[HANGUP]) })?;
+
     let settings = args.broker.load()?;
     let policy = settings.build_policy(registry)?;
     let bus =
         AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
-    // The worker and each connection have their own threads. This one watches sockets and timers.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
+    let reloader = Reloader { hangups, sources: args.broker.sources(), at_start: &settings, registry };
 
     info!(
         version = env!("CARGO_PKG_VERSION"),
@@ -43,7 +46,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         topic = settings.bus.scheduler_topic,
         "starting"
     );
-    let outcome = runtime.block_on(serve(bus, settings.rules, policy, args.http));
+    let outcome = runtime.block_on(serve(bus, settings.rules.clone(), policy, args.http, reloader));
     // Dropping it would wait for any name lookup that hangs.
     runtime.shutdown_background();
 
@@ -57,8 +60,10 @@ async fn serve(
     rules: Rules,
     policy: Policy,
     http: Option<SocketAddr>,
+    mut reloader: Reloader<'_>,
 ) -> anyhow::Result<Stats> {
-    let shutdown = stop_signal().context("cannot listen for signals")?;
+    let mut stops = Signals::catch(&[TERMINATE, INTERRUPT])?;
+    let shutdown = async move { stops.next().await };
     // A port that is taken must stop us before we hold any request.
     let listener = match http {
         Some(address) => {
@@ -70,7 +75,16 @@ async fn serve(
     if let Some(listener) = listener {
         tokio::spawn(http::serve(listener, service.monitor()));
     }
-    Ok(service.join().await?)
+    let monitor = service.monitor();
+    loop {
+        tokio::select! {
+            () = monitor.stopped() => return Ok(service.join().await?),
+            () = reloader.hangups.next() => match reloader.reload(&service) {
+                Ok(()) => info!("reloaded the settings"),
+                Err(error) => error!("cannot reload, so the settings stay as they were: {error}"),
+            },
+        }
+    }
 }
 
 async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -79,14 +93,30 @@ async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     Ok(listener)
 }
 
-/// Completes on the first SIGTERM or SIGINT from now on.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+/// Reads the settings again on SIGHUP. It runs on the main thread, which has nothing else to do.
+struct Reloader<'a> {
+    hangups: Signals,
+    sources: Sources,
+    at_start: &'a Settings,
+    registry: &'a Registry,
+}
+
+impl Reloader<'_> {
+    fn reload(&self, service: &Service) -> anyhow::Result<()> {
+        // A pipe would block, or read as empty and so put every option back to its default.
+        if let Some(path) = self.sources.files.iter().find(|path| path.exists() && !path.is_file()) {
+            bail!("{}: only a regular file can be read again", path.display());
         }
-    })
+        let settings = Settings::load(&self.sources)?;
+        let policy = settings.build_policy(self.registry)?;
+        for warning in &settings.warnings {
+            warn!("{warning}");
+        }
+        let unheeded = self.at_start.needing_restart(&settings);
+        if !unheeded.is_empty() {
+            warn!("these changes need a restart: {}", unheeded.join(", "));
+        }
+        service.reload(settings.rules, policy);
+        Ok(())
+    }
 }

@@ -103,6 +103,12 @@ impl Planner {
         &self.policy
     }
 
+    /// Later plans follow `policy`. Those that are held stay held.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.indexes.clear();
+    }
+
     /// A host as the rules see it now.
     pub fn host(&self, id: HostId) -> Host<'_> {
         self.scene().host(id)

@@ -12,7 +12,7 @@ use futures_util::{
     future::{BoxFuture, Fuse},
 };
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     time::{Instant, Sleep, sleep_until, timeout},
 };
 use tracing::{error, info, warn};
@@ -20,6 +20,8 @@ use tracing::{error, info, warn};
 use super::{health::Health, outage::OutageLog};
 use crate::{
     bus::{Bus, Error, Session},
+    ledger::Rules,
+    policy::Policy,
     worker::{Event, Stats, Worker},
 };
 
@@ -38,6 +40,8 @@ const MAX_EVENTS_PER_TURN: usize = 4096;
 pub struct Driver {
     worker: Worker,
     health: watch::Sender<Health>,
+    /// They wait here while there is no session.
+    reloads: mpsc::UnboundedReceiver<(Rules, Policy)>,
     shutdown: Fuse<BoxFuture<'static, ()>>,
     /// The zero of the worker's clock.
     started: Instant,
@@ -52,12 +56,14 @@ impl Driver {
     pub fn new(
         worker: Worker,
         health: watch::Sender<Health>,
+        reloads: mpsc::UnboundedReceiver<(Rules, Policy)>,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let started = Instant::now();
         Self {
             worker,
             health,
+            reloads,
             shutdown: shutdown.boxed().fuse(),
             started,
             timer: Box::pin(sleep_until(started)),
@@ -120,6 +126,9 @@ impl Driver {
         {
             self.worker.handle(event?, now);
             events += 1;
+        }
+        while let Poll::Ready(Some((rules, policy))) = self.reloads.poll_recv(context) {
+            self.worker.reload(rules, policy);
         }
         let commands = self.worker.advance(self.started.elapsed());
         // The session must be polled after new commands, or nothing would wake us for their answers.

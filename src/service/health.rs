@@ -36,6 +36,11 @@ impl Monitor {
         if self.0.has_changed().is_err() { Health::Stopped } else { *self.0.borrow() }
     }
 
+    /// Waits until the worker has stopped.
+    pub async fn stopped(&self) {
+        let _ = self.0.clone().wait_for(|_| false).await;
+    }
+
     /// Waits until the worker is ready. False if it stops first.
     pub async fn ready(&self) -> bool {
         self.0.clone().wait_for(|&health| health == Health::Ready).await.is_ok()

@@ -8,7 +8,7 @@ use std::{io, sync::Arc, thread};
 
 use tokio::{
     runtime::Handle,
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
 };
 
 use crate::{
@@ -35,6 +35,7 @@ pub enum Error {
 /// A running worker.
 pub struct Service {
     monitor: Monitor,
+    reloads: mpsc::UnboundedSender<(Rules, Policy)>,
     outcome: oneshot::Receiver<Result<Stats, bus::Error>>,
 }
 
@@ -51,15 +52,23 @@ impl Service {
     ) -> Result<Self, Error> {
         let (health, monitor) = watch::channel(Health::Disconnected);
         let (finish, outcome) = oneshot::channel();
+        let (reloads, reloaded) = mpsc::unbounded_channel();
         let runtime = Handle::current();
         let run = move || {
             let worker = Worker::new(random_id(), bus.topic(), rules, policy);
-            let outcome = runtime.block_on(async { Driver::new(worker, health, shutdown).run(&*bus).await });
+            let outcome =
+                runtime.block_on(async { Driver::new(worker, health, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.
             let _ = finish.send(outcome);
         };
         thread::Builder::new().name("worker".to_owned()).spawn(run).map_err(Error::Thread)?;
-        Ok(Self { monitor: Monitor(monitor), outcome })
+        Ok(Self { monitor: Monitor(monitor), reloads, outcome })
+    }
+
+    /// Has the worker use these from its next decision on.
+    pub fn reload(&self, rules: Rules, policy: Policy) {
+        // A worker that has stopped has no use for them.
+        let _ = self.reloads.send((rules, policy));
     }
 
     /// A view of the worker's health.

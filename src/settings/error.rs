@@ -8,6 +8,7 @@ use std::path::PathBuf;
 pub enum Origin {
     Default,
     File(PathBuf),
+    Line(PathBuf, usize),
     Variable(String),
     Flag(&'static str),
 }
@@ -17,6 +18,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Default => f.write_str("the default settings"),
             Self::File(path) => path.display().fmt(f),
+            Self::Line(path, line) => write!(f, "{}:{line}", path.display()),
             Self::Variable(name) => f.write_str(name),
             Self::Flag(name) => f.write_str(name),
         }

@@ -1,4 +1,4 @@
-//! Reads a settings file: JSON if its name ends in `.json`, and TOML otherwise.
+//! Reads a settings file: TOML or JSON if its name ends that way, and otherwise a `nova.conf`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,20 +9,47 @@ use config::{FileFormat, Format, Map, Value, ValueKind};
 
 use super::error::{Error, Origin};
 use super::given::Assignment;
-use super::schema::Schema;
+use super::schema::{Key, Schema};
+use super::{nova_conf, older};
 
 /// Room for aggregates that name a million hosts. It also ends a read of an endless device.
 const MAX_FILE_MB: u64 = 64;
 
-pub fn read(path: &Path, schema: &Schema) -> Result<Vec<Assignment>, Error> {
+pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<Vec<Assignment>, Error> {
     let origin = Origin::File(path.to_owned());
-    let text = read_text(path).map_err(|error| Error::new(&origin, format!("cannot be read: {error}")))?;
+    let blame = |problem| Error::new(&origin, problem);
+    let text = read_text(path).map_err(|error| blame(format!("cannot be read: {error}")))?;
     let text = text.trim_start_matches('\u{feff}');
-    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let document = if is_json { parse_json(text) } else { parse_toml(text) };
-    document
-        .and_then(|document| assignments(document, schema, &origin))
-        .map_err(|problem| Error::new(&origin, problem))
+    let in_document = |document| assignments(document, schema, &origin);
+    let file = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("json") => parse_json(text).and_then(in_document).map_err(blame)?,
+        Some("toml") => with_lines(parse_toml(text).and_then(in_document).map_err(blame)?, path, text),
+        _ => nova_conf::read(path, text, schema, warnings)?,
+    };
+    older::modernise(file, &schema.aliases)
+}
+
+/// Adds to each origin the line of its key in the TOML `text`.
+fn with_lines(mut file: Vec<Assignment>, path: &Path, text: &str) -> Vec<Assignment> {
+    let Ok(document) = toml::de::DeTable::parse(text) else { return file };
+    let start_of = |key: &Key| {
+        let entries =
+            |name| document.get_ref().iter().filter(move |(key, _)| key.get_ref().eq_ignore_ascii_case(name));
+        let (name, _) = match &key.section {
+            None => entries(&key.name).next()?,
+            Some(section) => {
+                (entries(section).filter_map(|(_, options)| options.get_ref().as_table()).flatten())
+                    .find(|(name, _)| name.get_ref().eq_ignore_ascii_case(&key.name))?
+            }
+        };
+        Some(name.span().start)
+    };
+    for assignment in &mut file {
+        if let Some(start) = start_of(&assignment.key) {
+            assignment.origin = Origin::Line(path.to_owned(), text[..start].split('\n').count());
+        }
+    }
+    file
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
@@ -60,8 +87,8 @@ fn assignments(
     schema: &Schema,
     origin: &Origin,
 ) -> Result<Vec<Assignment>, String> {
-    let assign = |section, name: &str, value| match schema.key(section, name) {
-        Some(key) => Ok(Assignment { key: key.clone(), value, origin: origin.clone() }),
+    let assign = |section, name: &str, value| match schema.key_or_older(section, name) {
+        Some(key) => Ok(Assignment { key, value, origin: origin.clone() }),
         None => Err(schema.unknown_option(section, name)),
     };
     let mut assignments = Vec::new();

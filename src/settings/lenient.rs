@@ -31,7 +31,7 @@ impl IntoDeserializer<'_, Error> for Lenient {
 
 impl Lenient {
     /// A single value as text.
-    fn text(&self) -> Option<String> {
+    pub fn text(&self) -> Option<String> {
         match &self.0 {
             ValueKind::Nil | ValueKind::Table(_) | ValueKind::Array(_) => None,
             // Keeps the fraction of 1.0, which matters where values are compared as text.

@@ -1,4 +1,4 @@
-//! Composes the settings of every module, and loads them: defaults, then a file, then `ZONECAST_*`
+//! Composes the settings of every module, and loads them: defaults, then files, then `ZONECAST_*`
 //! variables, then flags.
 //!
 //! Each module owns a serde type with `#[serde(default)]`. The options are read off its serialised
@@ -9,8 +9,12 @@ mod environment;
 mod error;
 mod file;
 mod given;
+mod in_force;
+mod ini;
 mod lenient;
 mod logging;
+mod nova_conf;
+mod older;
 mod ranges;
 mod schema;
 #[cfg(test)]
@@ -22,23 +26,27 @@ use crate::{bus, ledger, policy};
 pub use environment::FILE_VARIABLE;
 pub use error::{Error, Origin};
 use given::Given;
+pub use in_force::InForce;
 pub use logging::{Level, Logging};
-use schema::{DEFAULT, Key, Part, Schema};
+use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
 
 const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
 const LOGGING: Part<Logging> = Part::within(DEFAULT);
 const BUS: Part<bus::Settings> = Part::within(DEFAULT);
-const RABBIT: Part<bus::RabbitSettings> = Part::within("oslo_messaging_rabbit");
+const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
 const POLICY: Part<policy::Settings> = Part::of_sections();
 
 fn schema() -> Schema {
-    [RULES.keys(), LOGGING.keys(), BUS.keys(), RABBIT.keys(), POLICY.keys()].into_iter().flatten().collect()
+    Schema::new(
+        [RULES.defaults(), LOGGING.defaults(), BUS.defaults(), RABBIT.defaults(), POLICY.defaults()].concat(),
+    )
 }
 
 /// Where to look for settings. With none of these, the defaults are in force.
 #[derive(Clone, Default)]
 pub struct Sources {
-    pub file: Option<PathBuf>,
+    /// Each overrides those before it.
+    pub files: Vec<PathBuf>,
     /// Names and values of environment variables. Only `ZONECAST_*` ones are read.
     pub variables: Vec<(String, String)>,
     pub flags: Vec<Flag>,
@@ -71,10 +79,10 @@ impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         let schema = schema();
         let mut given = Given::default();
-        if let Some(path) = &sources.file {
-            given.overlay(file::read(path, &schema)?)?;
+        let (variables, mut warnings) = environment::read(&sources.variables, &schema);
+        for path in &sources.files {
+            given.overlay(file::read(path, &schema, &mut warnings)?)?;
         }
-        let (variables, warnings) = environment::read(&sources.variables, &schema);
         given.overlay(variables)?;
         given.overlay(sources.flags.iter().map(|flag| given::Assignment {
             key: Key::new(Some(DEFAULT), flag.option),

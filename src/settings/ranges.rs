@@ -1,12 +1,18 @@
 //! The bounds of options whose types allow more than makes sense.
 
+use std::collections::BTreeSet;
+
+use super::error::quoted;
 use super::{Error, Settings};
+use crate::model::COMPUTE;
 
 /// AMQP allows 255, and names derived from a topic add a suffix.
 const MAX_NAME_BYTES: usize = 200;
 
 pub fn check(settings: &Settings) -> Result<(), Error> {
-    check_numbers(settings).and_then(|()| check_names(settings))
+    [check_numbers, check_names, check_topics, check_aggregates]
+        .into_iter()
+        .try_for_each(|check| check(settings))
 }
 
 fn check_names(settings: &Settings) -> Result<(), Error> {
@@ -14,20 +20,62 @@ fn check_names(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.control_exchange", &settings.bus.control_exchange),
         ("DEFAULT.scheduler_topic", &settings.bus.scheduler_topic),
     ];
-    // `*` and `#` would turn a binding into a wildcard, which takes other services' messages.
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
-    let is_good = |name: &str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed);
-    match names.into_iter().find(|(_, name)| !is_good(name)) {
-        Some((key, _)) => {
-            let problem = format!("must be 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_`, `.` or `:`");
-            Err(settings.origins.blame(key, problem))
-        }
+    match names.into_iter().find(|(_, name)| !is_routable(name)) {
+        Some((key, _)) => Err(settings.origins.blame(key, must_be_routable())),
         None => Ok(()),
     }
 }
 
+/// `*` and `#` would turn a binding into a wildcard, which takes other services' messages.
+fn is_routable(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed)
+}
+
+fn must_be_routable() -> String {
+    format!("must be 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_`, `.` or `:`")
+}
+
+fn check_topics(settings: &Settings) -> Result<(), Error> {
+    for topic in settings.policy.topics.keys() {
+        let is_miscased = |usual: &&str| usual != topic && usual.eq_ignore_ascii_case(topic);
+        let problem = match [COMPUTE, "volume", "network"].into_iter().find(is_miscased) {
+            Some(usual) => format!("would match no `{usual}` host; write it in lower case"),
+            None if !is_routable(topic) => must_be_routable(),
+            None => continue,
+        };
+        return Err(settings.origins.blame("topics", format!("the name {} {problem}", quoted(topic))));
+    }
+    Ok(())
+}
+
+fn check_aggregates(settings: &Settings) -> Result<(), Error> {
+    let is_one_name =
+        |host: &str| !host.is_empty() && !host.contains(|c: char| c == ',' || c.is_whitespace());
+    let mut names = BTreeSet::new();
+    for (at, aggregate) in settings.policy.aggregates.iter().enumerate() {
+        let blame =
+            |field, problem: &str| Err(settings.origins.blame(&format!("aggregates[{at}].{field}"), problem));
+        let name = aggregate.name.trim();
+        if name.is_empty() || name.contains(char::is_control) {
+            return blame("name", "each aggregate needs a name, on one line");
+        }
+        if !names.insert(name) {
+            return blame("name", &format!("an earlier aggregate is also called {}", quoted(name)));
+        }
+        if let Some(host) = aggregate.hosts.iter().find(|host| !is_one_name(host.trim())) {
+            return blame("hosts", &format!("expected the name of one host, found {}", quoted(host)));
+        }
+        if aggregate.metadata.keys().any(|key| key.trim().is_empty()) {
+            return blame("metadata", "a key is empty");
+        }
+    }
+    Ok(())
+}
+
 fn check_numbers(settings: &Settings) -> Result<(), Error> {
     let Settings { rules, policy, .. } = settings;
+    let options = &policy.filter_scheduler;
     let bounds = [
         // option, value, least
         ("DEFAULT.service_down_time", rules.service_down_time.into(), 1.0),
@@ -36,6 +84,16 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.cpu_allocation_ratio", rules.cpu_allocation_ratio, 0.0),
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),
         ("scheduler.max_attempts", policy.scheduler.max_attempts.into(), 1.0),
+        ("scheduler.max_placement_results", policy.scheduler.max_placement_results.into(), 1.0),
+        ("filter_scheduler.host_subset_size", options.host_subset_size.into(), 1.0),
+        ("filter_scheduler.max_instances_per_host", options.max_instances_per_host.into(), 1.0),
+        ("filter_scheduler.soft_affinity_weight_multiplier", options.soft_affinity_weight_multiplier, 0.0),
+        (
+            "filter_scheduler.soft_anti_affinity_weight_multiplier",
+            options.soft_anti_affinity_weight_multiplier,
+            0.0,
+        ),
+        ("filter_scheduler.pci_weight_multiplier", options.pci_weight_multiplier, 0.0),
     ];
     match bounds.into_iter().find(|(_, value, least)| value < least) {
         Some((key, value, least)) => {

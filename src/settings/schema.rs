@@ -1,6 +1,6 @@
 //! Which options exist, as read off the serialised defaults of each module's type.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -8,9 +8,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::error::{advice, nearest, quoted};
+use super::{nova_conf::is_cost_weight, older};
 
 /// The section of the options that have no other.
 pub const DEFAULT: &str = "DEFAULT";
+
+pub const RABBIT_SECTION: &str = "oslo_messaging_rabbit";
 
 /// An option's full name. Lists and tables that users fill, such as `aggregates`, have no section.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,32 +57,64 @@ impl<T: Default + Serialize> Part<T> {
         Self { within: None, settings: PhantomData }
     }
 
-    pub fn keys(&self) -> Vec<Key> {
-        let Ok(Value::Object(fields)) = serde_json::to_value(T::default()) else {
-            unreachable!("a settings type is a struct")
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.defaults().into_iter().map(|(key, _)| key)
+    }
+
+    pub fn defaults(&self) -> Vec<(Key, Value)> {
+        self.values(&T::default())
+    }
+
+    /// Each option's value in `settings`.
+    pub fn values(&self, settings: &T) -> Vec<(Key, Value)> {
+        let fields = |settings| match serde_json::to_value(settings) {
+            Ok(Value::Object(fields)) => fields,
+            _ => unreachable!("a settings type is a struct"),
         };
-        let keys_of = |(field, default): (&String, &Value)| match default {
-            Value::Object(options) if self.within.is_none() && !options.is_empty() => {
-                options.keys().map(|name| Key::new(Some(field), name)).collect()
+        let default = T::default();
+        let defaults = fields(&default);
+        // A table that users fill is empty by default, and is one option.
+        let is_section = |field: &str| {
+            self.within.is_none() && defaults[field].as_object().is_some_and(|options| !options.is_empty())
+        };
+        let options_of = |(field, value): (String, Value)| match value {
+            Value::Object(options) if is_section(&field) => {
+                options.into_iter().map(|(name, value)| (Key::new(Some(&field), &name), value)).collect()
             }
-            _ => vec![Key::new(self.within, field)],
+            value => vec![(Key::new(self.within, &field), value)],
         };
-        fields.iter().flat_map(keys_of).collect()
+        fields(settings).into_iter().flat_map(options_of).collect()
     }
 }
 
 /// Every option. Names are found whatever their letter case.
-pub struct Schema(BTreeSet<Key>);
-
-impl FromIterator<Key> for Schema {
-    fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
-        Self(keys.into_iter().collect())
-    }
+pub struct Schema {
+    defaults: BTreeMap<Key, Value>,
+    /// Today's option for each older name.
+    pub aliases: BTreeMap<Key, Key>,
 }
 
 impl Schema {
+    pub fn new(defaults: Vec<(Key, Value)>) -> Self {
+        Self { defaults: defaults.into_iter().collect(), aliases: older::aliases() }
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.0.iter()
+        self.defaults.keys()
+    }
+
+    /// The default of an option, under any of its names.
+    pub fn default_of(&self, key: &Key) -> Option<&Value> {
+        // A part of the broker's URL has no default of its own.
+        let today = self.aliases.get(key).filter(|today| today.name != "transport_url");
+        self.defaults.get(today.unwrap_or(key))
+    }
+
+    /// The proper spelling of an option, or of an older name for one.
+    pub fn key_or_older(&self, section: Option<&str>, typed: &str) -> Option<Key> {
+        let older =
+            || Some(Key::new(section, &typed.to_lowercase())).filter(|key| self.aliases.contains_key(key));
+        self.key(section, typed).cloned().or_else(older)
     }
 
     /// The proper spelling of a section.
@@ -97,6 +132,10 @@ impl Schema {
             Some(section) => format!("unknown option {} in section [{section}]", quoted(typed)),
             None => format!("unknown option {} outside any section", quoted(typed)),
         };
+        if is_cost_weight(typed) && self.key(Some(DEFAULT), typed).is_none() {
+            let known = "`noop_cost_fn` and `compute_fill_first_cost_fn`";
+            return format!("{unknown}; the only cost functions with a weight to set are {known}");
+        }
         match nearest(typed, self.keys().map(|key| (key, key.name.clone()))) {
             Some(key) if key.section.as_deref() == section => {
                 format!("{unknown}; did you mean `{}`?", key.name)

@@ -78,7 +78,7 @@ impl Worker {
             Waiter::Job(id) => self.resume(id),
             Waiter::Decider(id) => self.take_verdict(id, verdict, now),
             Waiter::Tick => self.tick_due = Some(now + TICK),
-            Waiter::Rules => self.unannounced = None,
+            Waiter::Rules(edition) => self.unannounced &= edition != self.rules_edition,
             Waiter::CaughtUp => self.serve(now),
         }
     }

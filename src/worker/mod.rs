@@ -68,8 +68,11 @@ pub struct Worker {
     topic: Name,
     phase: Phase,
     draining: bool,
-    /// Its own rules, until it has seen them in the journal.
-    unannounced: Option<Rules>,
+    /// Its own rules, and how many times they have changed.
+    rules: Rules,
+    rules_edition: u64,
+    /// It has yet to see that edition in the journal.
+    unannounced: bool,
     planner: Planner,
     reports: ReportReader,
     /// The offset of the last entry that it folded.
@@ -97,7 +100,9 @@ impl Worker {
             topic: topic.into(),
             phase: Phase::Offline,
             draining: false,
-            unannounced: Some(rules),
+            rules,
+            rules_edition: 0,
+            unannounced: true,
             planner: Planner::new(Ledger::default(), policy, id),
             reports: ReportReader::default(),
             offset: None,
@@ -143,6 +148,16 @@ impl Worker {
         self.outbox.take()
     }
 
+    /// Decides by `policy` from now on. Rules that differ from its last become the zone's, as at start.
+    pub fn reload(&mut self, rules: Rules, policy: Policy) {
+        self.planner.set_policy(policy);
+        if rules != self.rules {
+            (self.rules, self.unannounced) = (rules, true);
+            self.rules_edition += 1;
+            self.announce_rules();
+        }
+    }
+
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
@@ -166,10 +181,14 @@ impl Worker {
     fn connect(&mut self) {
         self.phase = Phase::CatchingUp;
         self.outbox.push(Command::ReadJournal { from: self.offset });
-        if let Some(rules) = &self.unannounced {
-            self.scribe.append(&Op::Rules(Box::new(rules.clone())), Waiter::Rules);
-        }
+        self.announce_rules();
         self.scribe.mark(Waiter::CaughtUp);
+    }
+
+    fn announce_rules(&mut self) {
+        if self.unannounced && self.phase != Phase::Offline {
+            self.scribe.append(&Op::Rules(Box::new(self.rules.clone())), Waiter::Rules(self.rules_edition));
+        }
     }
 
     fn serve(&mut self, now: Duration) {

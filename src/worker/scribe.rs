@@ -25,7 +25,8 @@ pub enum Waiter {
     /// A job whose decision, or whose notice of a repeat, this is.
     Decider(JobId),
     Tick,
-    Rules,
+    /// The worker's rules, by edition.
+    Rules(u64),
     CaughtUp,
 }
 

@@ -18,5 +18,6 @@ mod placement;
 mod races;
 mod redelivery;
 mod rule_races;
+mod reload;
 mod samples;
 mod topology;

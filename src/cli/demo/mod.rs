@@ -8,14 +8,14 @@ mod scenario;
 mod screen;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{Failure, args::url_flag, logging};
 use crate::bus::{self, AmqpBus, Bus, Client, MemoryBus};
 use crate::policy::{Policy, Registry};
@@ -93,26 +93,25 @@ struct Demo<W> {
 impl<W: Write> Demo<W> {
     /// Plays the demo, and however that ends, stops the workers and deletes the zone.
     async fn perform(&mut self, bus: impl Bus, place: &str) -> Result<(), Failure> {
-        let interrupted = interruption().context("cannot listen for signals")?;
+        let mut interruptions = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
         let bus = Arc::new(bus);
         // This is bounded in time. Cutting it short could leave declarations on their way.
         let client = bus.client().await.map_err(anyhow::Error::new)?;
         let mut crew = Crew::default();
         let played = tokio::select! {
             biased;
-            () = interrupted => Err(anyhow!("interrupted").into()),
+            () = interruptions.next() => Err(anyhow!("interrupted").into()),
             () = sleep(PLAY_LIMIT) => Err(anyhow!("gave up after {PLAY_LIMIT:?}").into()),
             played = self.play(&bus, client, &mut crew, place) => played,
         };
 
         let hosts: Vec<_> = self.run.nodes.iter().map(|node| node.host.clone()).collect();
-        let interrupted = interruption().context("cannot listen for signals")?;
         let wind_up = async {
             let stopped = timeout(STOP_LIMIT, crew.stop()).await.context("the workers did not stop");
             delete_zone(&*bus, &hosts).await.map(|()| stopped.flatten())
         };
         let wound_up = tokio::select! {
-            () = interrupted => Err(anyhow!("interrupted")),
+            () = interruptions.next() => Err(anyhow!("interrupted")),
             wound_up = wind_up => wound_up,
         };
         let stopped = wound_up.with_context(|| {
@@ -146,20 +145,6 @@ impl<W: Write> Demo<W> {
         }
         shown.map_err(Failure::Output)
     }
-}
-
-/// Completes on Ctrl-C, a request to terminate, or the loss of the terminal.
-fn interruption() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => (),
-            _ = terminate.recv() => (),
-            _ = hangup.recv() => (),
-        }
-    })
 }
 
 /// Connects afresh, and keeps trying, since a lost connection may be what ended the demo.

@@ -26,7 +26,7 @@ pub struct Zone {
     pub client: Client,
     pub topic: String,
     pub exchange: String,
-    config: NamedTempFile,
+    pub config: NamedTempFile,
     observer: RefCell<Consumer>,
 }
 

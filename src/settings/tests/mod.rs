@@ -1,11 +1,13 @@
+mod nova_conf;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::*;
 
-const SAMPLE: &str = include_str!("../../config/zonecast.toml");
-const MANUAL: &str = include_str!("../../docs/settings.md");
+const SAMPLE: &str = include_str!("../../../config/zonecast.toml");
+const MANUAL: &str = include_str!("../../../docs/settings.md");
 
 /// Calls `read` with the path of a file, and takes the folder out of its error.
 fn with_file<T>(name: &str, text: &str, read: impl FnOnce(PathBuf) -> Result<T, Error>) -> Result<T, String> {
@@ -16,7 +18,7 @@ fn with_file<T>(name: &str, text: &str, read: impl FnOnce(PathBuf) -> Result<T, 
 }
 
 fn load(name: &str, text: &str) -> Result<Settings, String> {
-    with_file(name, text, |path| Settings::load(&Sources { file: Some(path), ..Sources::default() }))
+    with_file(name, text, |path| Settings::load(&Sources { files: vec![path], ..Sources::default() }))
 }
 
 fn variables(pairs: &[(&str, &str)]) -> Sources {
@@ -33,7 +35,7 @@ fn each_source_overrides_the_ones_before_it() {
     let text = "[DEFAULT]\nsettle_time = 1\nservice_down_time = 1\nlog_level = 'error'";
     let settings = with_file("a.toml", text, |path| {
         Settings::load(&Sources {
-            file: Some(path),
+            files: vec![path],
             flags: vec![Flag { name: "--log-level", option: "log_level", value: "trace".into() }],
             ..variables(&[("ZONECAST_SERVICE_DOWN_TIME", "2"), ("ZONECAST_LOG_LEVEL", "warn")])
         })
@@ -62,7 +64,6 @@ fn files_as_people_type_them_mean_the_same_as_a_clean_one() {
         ("quoted.toml", clean.replace("true", "'True'").replace('5', "' 5 '").replace("-1.0", "'-1'")),
         ("fraction.toml", clean.replace('5', "5.0")),
         ("commas.toml", clean.replace("['A', 'B']", "'A, B,'")),
-        ("no-extension", clean.to_owned()),
         ("marked.JSON", format!("\u{feff}{json}")),
     ];
     for (name, text) in cases {
@@ -108,11 +109,23 @@ fn a_bad_file_is_refused_by_name_key_and_cure() {
             "[[DEFAULT.report_units]]\ndisk = 'tons'",
             "[0].disk: unknown value `tons`; expected one of: bytes, mib",
         ),
+        (
+            "[filter_scheduler]\n\nhost_subset_size = 0",
+            ":3: filter_scheduler.host_subset_size: must be at least 1",
+        ),
+        ("[DEFAULT]\nmax_instances_per_host = 0", "max_instances_per_host: must be at least 1"),
+        ("[filter_scheduler]\nsoft_affinity_weight_multiplier = -1", "must be at least 0"),
+        ("[DEFAULT]\nmy_cost_fn_weight = 2", "the only cost functions with a weight to set are"),
+        ("[[aggregates]]\nhosts = ['a']", "aggregates[0].name: each aggregate needs a name"),
+        ("aggregates = [{name = 'a'}, {name = 'a'}]", "aggregates[1].name: an earlier aggregate"),
+        ("aggregates = [{name = 'a', hosts = ['h1 h2']}]", "expected the name of one host, found `h1 h2`"),
+        ("[topics.Compute]", "topics: the name `Compute` would match no `compute` host"),
+        ("[topics.'']", "must be 1 to 200 letters"),
         ("[DEFAULT]\n\ndebug = = 1", "at line 3 column 9"),
     ];
     for (text, expected) in cases {
         let error = load("a.toml", text).err().unwrap_or_default();
-        assert!(error.starts_with("a.toml: ") && error.contains(expected), "{text:?} gave {error:?}");
+        assert!(error.starts_with("a.toml:") && error.contains(expected), "{text:?} gave {error:?}");
     }
 }
 
@@ -206,7 +219,7 @@ fn a_new_type_brings_its_options_with_it_and_free_form_keys_keep_their_case() {
     let read = |text: &str| {
         with_file("a.toml", text, |path| {
             let (part, mut given) = (Part::<Fleet>::of_sections(), Given::default());
-            given.overlay(file::read(&path, &part.keys().into_iter().collect())?)?;
+            given.overlay(file::read(&path, &Schema::new(part.defaults()), &mut Vec::new())?)?;
             given.read(&part)
         })
     };
@@ -218,7 +231,7 @@ fn a_new_type_brings_its_options_with_it_and_free_form_keys_keep_their_case() {
     assert!(read(&text).unwrap().racks == [Rack { hosts, labels }]);
     assert_eq!(
         read("[rooms.East]\nhost = 'a'").unwrap_err(),
-        "a.toml: rooms.East: unknown key `host`; did you mean `hosts`?"
+        "a.toml:1: rooms.East: unknown key `host`; did you mean `hosts`?"
     );
 }
 
@@ -245,7 +258,8 @@ fn the_manual_lists_every_option_and_its_examples_load() {
         assert!(MANUAL.contains(&format!("| `{}` |", key.name)), "the manual lacks {key}");
     }
     let examples = MANUAL.split("```").filter_map(|block| block.split_once('\n'));
-    let examples: Vec<_> = examples.filter(|(language, _)| ["toml", "json"].contains(language)).collect();
+    let examples: Vec<_> =
+        examples.filter(|(language, _)| ["toml", "json", "ini"].contains(language)).collect();
     assert!(!examples.is_empty());
     for (language, text) in examples {
         let settings = load(&format!("a.{language}"), text).unwrap();

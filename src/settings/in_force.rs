@@ -1,0 +1,41 @@
+//! Every option's value and origin, fit to be shown.
+
+use serde_json::Value;
+
+use super::{BUS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings};
+
+pub struct InForce {
+    pub key: Key,
+    /// With any password hidden.
+    pub value: Value,
+    pub origin: Origin,
+}
+
+impl Settings {
+    /// Sorted by section and name.
+    pub fn in_force(&self) -> Vec<InForce> {
+        let mut values =
+            [RULES.values(&self.rules), POLICY.values(&self.policy), self.read_at_start()].concat();
+        values.sort_by(|a, b| a.0.cmp(&b.0));
+        let show = |(key, value): (Key, Value)| InForce {
+            value: if key.name == "transport_url" {
+                self.bus.transport_url.to_string().into()
+            } else {
+                value
+            },
+            origin: self.origins.of(&key.to_string()).clone(),
+            key,
+        };
+        values.into_iter().map(show).collect()
+    }
+
+    /// The options that `newer` changes, and that a running worker cannot follow.
+    pub fn needing_restart(&self, newer: &Self) -> Vec<String> {
+        let pairs = self.read_at_start().into_iter().zip(newer.read_at_start());
+        pairs.filter(|(old, new)| old != new).map(|((key, _), _)| key.to_string()).collect()
+    }
+
+    fn read_at_start(&self) -> Vec<(Key, Value)> {
+        [BUS.values(&self.bus), RABBIT.values(&self.rabbit), LOGGING.values(&self.logging)].concat()
+    }
+}

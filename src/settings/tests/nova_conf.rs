@@ -1,0 +1,100 @@
+use super::*;
+
+#[test]
+fn a_nova_conf_means_what_its_toml_does() {
+    let cases = [
+        (
+            "# a\n; b\n[DEFAULT]\ndebug: True\nmy_ip = 1\n[database]\ndebug = x\nconnection = $nothing\n\
+             [default]\nsettle_time = 1\nsettle_time='5'\nservice_down_time =\n",
+            "[DEFAULT]\ndebug = true\nsettle_time = 5",
+        ),
+        (
+            "[filter_scheduler]\nenabled_filters = a.A,\n  B,\n\tC\nweight_classes =\n\
+             available_filters = x\navailable_filters = y",
+            "[filter_scheduler]\nenabled_filters = ['a.A', 'B', 'C']\nweight_classes = []\navailable_filters = ['x', 'y']",
+        ),
+        (
+            "[DEFAULT]\nmy_ip = h\nat = ${other.user}\ntransport_url = rabbit://$at:a#;$$b\\$c$1@$my_ip/?ssl=1&x=y\n\
+             [other]\nuser = u\n[oslo_messaging_rabbit]\nssl = false",
+            "[DEFAULT]\ntransport_url = 'rabbit://u:a#;$b$c$1@h/'\n[oslo_messaging_rabbit]\nssl = true",
+        ),
+        (
+            "[DEFAULT]\ncpu_allocation_ratio = 0.0\ninitial_cpu_allocation_ratio = 4\ndisk_allocation_ratio = 0\n\
+             ram_allocation_ratio = 2\ninitial_ram_allocation_ratio = 3",
+            "[DEFAULT]\ncpu_allocation_ratio = 4\nram_allocation_ratio = 2",
+        ),
+        (
+            "[DEFAULT]\nscheduler_max_attempts = 9\nram_weight_multiplier = -1\n[scheduler]\ndriver = chance",
+            "[DEFAULT]\nscheduler_driver = 'chance'\n[scheduler]\nmax_attempts = 9\n\
+             [filter_scheduler]\nram_weight_multiplier = -1",
+        ),
+        (
+            "[DEFAULT]\nrabbit_userid = old\n[oslo_messaging_rabbit]\nrabbit_hosts = a:1, b\nrabbit_port = 2\n\
+             rabbit_userid = u\nrabbit_password = p/",
+            "[DEFAULT]\ntransport_url = 'rabbit://u:p%2F@a:1,u:p%2F@b:2/%2F'",
+        ),
+    ];
+    for (conf, toml) in cases {
+        let expected = values(load("a.toml", toml).unwrap());
+        for conf in [conf.to_owned(), format!("\u{feff}{}", conf.replace('\n', "\r\n"))] {
+            let settings = load("nova.conf", &conf).unwrap();
+            assert_eq!(settings.warnings, [""; 0]);
+            assert_eq!(values(settings), expected, "{conf}");
+        }
+    }
+}
+
+#[test]
+fn every_older_name_stands_for_an_option_in_json_too() {
+    let schema = schema();
+    for (older, today) in &schema.aliases {
+        let default = schema.default_of(today).unwrap_or_else(|| panic!("{today} is no option"));
+        let value = schema.default_of(older).map_or(1.into(), |_| default.clone());
+        let json = serde_json::json!({older.section.clone().unwrap(): {&older.name: value}});
+        let settings = load("a.json", &json.to_string()).unwrap();
+        assert_ne!(settings.origins.of(&today.to_string()), &Origin::Default, "{older}");
+    }
+}
+
+#[test]
+fn a_near_miss_is_a_warning() {
+    let cases = [
+        ("[filter_scheduler]\nenabled_filter = A", "did you mean `enabled_filters`?"),
+        ("[scheduler]\nenabled_filters = A", "it belongs in section [filter_scheduler]"),
+        ("[filter-scheduler]\na = 1\nb = 2", "did you mean [filter_scheduler]?"),
+        ("[aggregate:fast]\nhosts = a", "with a second --config"),
+    ];
+    for (text, expected) in cases {
+        let warnings = load("nova.conf", text).unwrap().warnings;
+        let is_expected = |warning: &str| warning.contains("nova.conf:2: ") && warning.ends_with(expected);
+        assert!(matches!(&warnings[..], [only] if is_expected(only)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_bad_nova_conf_is_refused_by_line_and_shows_no_password() {
+    let cases = [
+        ("debug = true", "1: this option is outside any section"),
+        ("[DEFAULT", "1: expected `[section]`"),
+        ("[DEFAULT]\nhunter2", "2: expected `name = value`"),
+        ("[DEFAULT]\n  debug = true", "2: this line is indented"),
+        ("[DEFAULT]\n\nscheduler_max_attempts = 0", "3: scheduler.max_attempts: must be at least 1"),
+        ("[DEFAULT]\ntransport_url = rabbit://u:$hunter2@h", "2: a `$` refers to an option"),
+        ("[DEFAULT]\ntransport_url = rabbit://u:a?hunter2@h", "2: DEFAULT.transport_url"),
+        ("[DEFAULT]\ndebug = $a\na = $a$a", "2: its `$` references form a cycle"),
+        ("[DEFAULT]\nisolated_hosts = a,\n rabbit_password = hunter2", "2: the indented lines below"),
+        ("[DEFAULT]\nisolated_hosts = a\n b", "2: the indented lines below"),
+        ("[DEFAULT]\nmy_cost_fn_weight = 1", "2: unknown option `my_cost_fn_weight`"),
+        ("[DEFAULT]\nisolated_hosts = ['a']", "2: this looks like TOML"),
+        ("[DEFAULT]\nisolated_hosts = [\n  'a',\n]", "4: this looks like TOML"),
+        ("[[aggregates]]\nname = 'a'", "2: this looks like TOML"),
+        ("{\"DEFAULT\": {}}", "1: this looks like JSON"),
+    ];
+    for (text, expected) in cases {
+        let error = load("nova", text).err().unwrap_or_default();
+        assert!(
+            error.starts_with(&format!("nova:{expected}")) && !error.contains("hunter2"),
+            "{text:?} gave {error:?}"
+        );
+    }
+}
