@@ -6,6 +6,7 @@ use std::path::Path;
 use super::error::{Error, Origin, quoted};
 use super::given::Assignment;
 use super::ini::{self, Expander, Fault, Setting};
+use super::older::URL_PARTS;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
 
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
@@ -79,13 +80,19 @@ pub fn is_cost_weight(name: &str) -> bool {
 /// Refuses a value that would be misread, or that would carry another line's secret into a message.
 fn check(setting: &Setting, key: &Key) -> Result<(), Fault> {
     let Setting { line, value, .. } = setting;
-    // Only the address of a broker can start with a bracket.
-    if value.starts_with('[') && !key.name.starts_with("rabbit_host") {
+    // The broker's address and account may hold any character.
+    if key.name == "transport_url" || URL_PARTS.contains(&&*key.name) {
+        return Ok(());
+    }
+    if value.starts_with('[') {
         return Err((*line, LOOKS_LIKE_TOML));
+    }
+    if [" #", "\t#", " ;", "\t;"].iter().any(|mark| value.contains(mark)) {
+        return Err((*line, "a comment needs a line of its own"));
     }
     let is_stray =
         |text: &str| text.starts_with(['#', ';']) || text.contains("://") || text.contains("password");
-    let swallows_line = key.name != "transport_url" && value.lines().skip(1).any(is_stray);
+    let swallows_line = value.lines().skip(1).any(is_stray);
     if swallows_line || value.split(',').any(|item| item.trim().contains('\n')) {
         return Err((
             *line,
@@ -96,8 +103,11 @@ fn check(setting: &Setting, key: &Key) -> Result<(), Fault> {
 }
 
 fn means_unset(key: &Key, text: &str, default: Option<&serde_json::Value>) -> bool {
-    let can_be_empty =
-        default.is_some_and(|it| it.is_array() || it.is_string()) && key.name != "transport_url";
+    if key.name == "transport_url" {
+        // oslo.messaging's default is a scheme alone.
+        return matches!(text, "" | "rabbit://");
+    }
+    let can_be_empty = default.is_some_and(|it| it.is_array() || it.is_string());
     // Nova's default ratio was long 0.0, which left the choice to each compute node.
     (text.is_empty() && !can_be_empty) || (key.name.ends_with("_allocation_ratio") && text.parse() == Ok(0.0))
 }

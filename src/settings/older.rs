@@ -53,7 +53,7 @@ const OF_RABBIT: &[(&str, &str)] = &[
 ];
 
 /// What `transport_url` replaced, in either of those sections.
-const URL_PARTS: &[&str] = &[
+pub const URL_PARTS: &[&str] = &[
     "rabbit_hosts",
     "rabbit_host",
     "rabbit_port",

@@ -17,7 +17,7 @@ mod oslo;
 mod placement;
 mod races;
 mod redelivery;
-mod rule_races;
 mod reload;
+mod rule_races;
 mod samples;
 mod topology;

@@ -5,7 +5,7 @@ fn a_nova_conf_means_what_its_toml_does() {
     let cases = [
         (
             "# a\n; b\n[DEFAULT]\ndebug: True\nmy_ip = 1\n[database]\ndebug = x\nconnection = $nothing\n\
-             [default]\nsettle_time = 1\nsettle_time='5'\nservice_down_time =\n",
+             [default]\nsettle_time = 1\nsettle_time='5'\nservice_down_time =\ntransport_url = rabbit://\n",
             "[DEFAULT]\ndebug = true\nsettle_time = 5",
         ),
         (
@@ -75,6 +75,7 @@ fn a_near_miss_is_a_warning() {
 fn a_bad_nova_conf_is_refused_by_line_and_shows_no_password() {
     let cases = [
         ("debug = true", "1: this option is outside any section"),
+        ("[DEFAULT]\nisolated_hosts = a # b", "2: a comment needs a line of its own"),
         ("[DEFAULT", "1: expected `[section]`"),
         ("[DEFAULT]\nhunter2", "2: expected `name = value`"),
         ("[DEFAULT]\n  debug = true", "2: this line is indented"),
