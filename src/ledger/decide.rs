@@ -3,7 +3,7 @@
 use super::fit::{self, Newcomer};
 use super::fleet::HostIds;
 use super::host::Claim;
-use super::{Decision, Draft, Ledger, Slot, Verdict, View};
+use super::{Decision, Draft, HostId, Intent, Ledger, Placement, Slot, Verdict, View};
 use crate::model::{Group, Name, RequestKey, Tried};
 
 impl Ledger {
@@ -48,7 +48,7 @@ impl Ledger {
         let mut draft = Draft::default();
         for placement in &decision.placements {
             let view = View { ledger: self, draft: &draft };
-            let id = self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref())?;
+            let id = self.find(decision, placement)?;
             hosts.push(id);
             let home = view.home(&placement.instance, &decision.tried);
             if placement.present {
@@ -56,7 +56,12 @@ impl Ledger {
                 continue;
             }
             let host = view.host(id).sharing_disk(placement.shared_disk);
-            if home.is_some() || host.has(&placement.instance) {
+            // Only a move may find its instance anywhere, and then only where it expects to.
+            let source = decision.source.as_ref().filter(|source| source.present);
+            if home != source.and_then(|source| self.find(decision, source))
+                || host.has(&placement.instance)
+                || (decision.intent == Intent::Move && self.is_moving(&placement.instance))
+            {
                 return None;
             }
             let peers = decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
@@ -74,25 +79,32 @@ impl Ledger {
         Some(hosts)
     }
 
+    fn find(&self, decision: &Decision, placement: &Placement) -> Option<HostId> {
+        self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref())
+    }
+
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
         let (position, attempt) = (self.position, decision.attempt);
-        let claim = Claim { request: decision.request, position, made_at: self.tick, attempt };
+        let is_move = decision.intent == Intent::Move;
+        let claim = Claim { request: decision.request, position, made_at: self.tick, attempt, is_move };
+        let claims = |placement: &Placement| decision.intent.claims() && !placement.present;
+        let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
         let placements = decision.placements.iter().zip(hosts.iter().copied());
-        for (placement, host) in placements.clone().filter(|(placement, _)| !placement.present) {
+        for (placement, host) in placements.clone().filter(|(placement, _)| claims(placement)) {
             self.add_guest(host, &placement.instance, Some(decision.details.clone()), Some(claim));
         }
         if let Some(Group { id, policy: Some(policy), .. }) = &decision.group {
             self.groups.define(id, *policy);
         }
         self.outcomes.record(decision.request, |outcome| {
-            outcome.position = position;
+            (outcome.position, outcome.intent, outcome.source) = (position, decision.intent, source);
             if let Some(refused) = &decision.refused {
                 outcome.refused = Some(Box::new(refused.clone()));
             }
             for (placement, host) in placements {
                 let instance = placement.instance.clone();
                 outcome.slots.push(Slot { instance, host, position, attempt, repeated: false });
-                outcome.live += u32::from(!placement.present);
+                outcome.live += u32::from(claims(placement));
             }
         });
     }
@@ -112,24 +124,27 @@ impl Ledger {
                 slot.instance == *instance
                     && slot.position == outcome.position
                     && !slot.repeated
-                    && self.holds(slot)
+                    && self.warrants(outcome, slot)
             })
         }) else {
             return Verdict::Lost;
         };
         let outcome = self.outcomes.get_mut(request).expect("it was just found");
         let slot = outcome.slots.remove(at);
-        let host = slot.host;
+        let (host, was_claimed) = (slot.host, outcome.intent.claims());
         outcome.returned.push(slot);
-        self.remove_guest(host, instance);
+        if was_claimed {
+            self.remove_guest(host, instance);
+        }
         Verdict::Held
     }
 
     /// Naming the host and the attempt makes a late or repeated notice harmless.
-    pub(super) fn fail(&mut self, instance: &str, tried: &Tried, attempt: u32) -> Verdict {
+    pub(super) fn fail(&mut self, instance: &str, tried: &Tried, attempt: u32, of_move: bool) -> Verdict {
         let failed = self.fleet.homes(instance).iter().copied().find(|&id| {
             let claim = self.host(id).guest(instance).and_then(|guest| guest.claim);
-            self.host(id).was(tried) && claim.is_some_and(|claim| claim.attempt == attempt)
+            self.host(id).was(tried)
+                && claim.is_some_and(|claim| claim.attempt == attempt && claim.is_move == of_move)
         });
         let Some(host) = failed else { return Verdict::Lost };
         self.remove_guest(host, instance);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Position, Tick};
-use crate::model::{Details, Name, Profile, Readings, RequestKey, Resources, Tried};
+use crate::model::{Details, Name, Profile, Readings, RequestKey, Resources, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,6 +61,9 @@ pub struct Claim {
     pub position: Position,
     pub made_at: Tick,
     pub attempt: u32,
+    /// The instance came, or is coming, from another host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_move: bool,
 }
 
 /// A number of instances and their summed size.
@@ -78,6 +81,11 @@ impl Load {
 }
 
 impl Guest {
+    /// Whether it is moving here, and has not been listed yet.
+    pub fn is_arriving(&self) -> bool {
+        !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
+    }
+
     pub fn group(&self) -> Option<&Name> {
         self.details.as_ref()?.group.as_ref()
     }

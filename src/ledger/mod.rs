@@ -28,7 +28,7 @@ pub use fleet::Change;
 pub use groups::Peers;
 pub use host::{Host, HostId};
 pub use outcomes::{Outcome, Slot};
-pub use record::{Decision, Op, Placement, Record, Refused, WorkerId};
+pub use record::{Decision, Intent, Op, Placement, Record, Refused, WorkerId};
 pub use rules::Rules;
 pub use ticks::Tick;
 pub use view::{HostView, View};
@@ -112,10 +112,24 @@ impl Ledger {
         self.loosened_at <= position
     }
 
-    /// Whether the claim behind this slot has not ended.
-    pub fn holds(&self, slot: &Slot) -> bool {
-        let claim = self.host(slot.host).guest(&slot.instance).and_then(|guest| guest.claim);
-        claim.is_some_and(|claim| claim.position == slot.position)
+    /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
+    pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
+        let guest = self.host(slot.host).guest(&slot.instance);
+        let claimed = guest.filter(|guest| guest.claim.is_some_and(|claim| claim.position == slot.position));
+        match outcome.intent {
+            Intent::Build => claimed.is_some(),
+            Intent::Move => claimed.is_some_and(Guest::is_arriving),
+            Intent::Visit => guest.is_some(),
+            Intent::Errand => true,
+        }
+    }
+
+    /// Whether an instance holds room at a destination that has not listed it yet.
+    pub fn is_moving(&self, instance: &str) -> bool {
+        self.fleet
+            .homes(instance)
+            .iter()
+            .any(|&id| self.host(id).guest(instance).is_some_and(Guest::is_arriving))
     }
 
     /// Takes one host that changed since it was last taken, for an index to follow.
@@ -145,7 +159,7 @@ impl Ledger {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.repeat(*request),
             Op::Returned { request, instance } => self.take_back(*request, instance),
-            Op::Failed { instance, host, attempt } => self.fail(instance, host, *attempt),
+            Op::Failed { instance, host, attempt, of_move } => self.fail(instance, host, *attempt, *of_move),
             Op::Release { instance, host } => self.release(instance, host.as_deref()),
             Op::Tick { number, digest } => self.advance_tick(*number, *digest),
             Op::Rules(rules) => self.adopt_rules(rules),

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{HostId, Position, Refused};
+use super::{HostId, Intent, Position, Refused};
 use crate::model::{Name, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended.
@@ -17,6 +17,11 @@ const ENDED_KEPT: usize = 100_000;
 pub struct Outcome {
     /// Where its latest decision stands.
     pub position: Position,
+    #[serde(skip_serializing_if = "is_default")]
+    pub intent: Intent,
+    /// The host that a move leaves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: Option<HostId>,
     #[serde(skip_serializing_if = "is_default")]
     pub slots: SmallVec<[Slot; 1]>,
     #[serde(skip_serializing_if = "is_default")]

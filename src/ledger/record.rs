@@ -44,6 +44,9 @@ pub enum Op {
         instance: Name,
         host: Tried,
         attempt: u32,
+        /// The attempt was to take in an instance that moves.
+        #[serde(default, skip_serializing_if = "is_default")]
+        of_move: bool,
     },
     /// Ends an instance's claim on one host, or on all.
     Release {
@@ -67,6 +70,11 @@ pub struct Decision {
     /// decisions that follow the same outcome, the first wins.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follows: Option<Position>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub intent: Intent,
+    /// The host that a move leaves. It is `present` unless only the caller says that the instance is there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<Box<Placement>>,
     pub topic: Name,
     pub details: Arc<Details>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -84,6 +92,27 @@ pub struct Decision {
     /// Present if any instance is left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refused: Option<Refused>,
+}
+
+/// What a decision's placements are for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// Each claims room for something new.
+    #[default]
+    Build,
+    /// It claims a second place for an instance, which keeps its first until it arrives.
+    Move,
+    /// A call about something goes to the host that has it, and claims nothing.
+    Visit,
+    /// A call goes to any host, and claims nothing.
+    Errand,
+}
+
+impl Intent {
+    pub fn claims(self) -> bool {
+        matches!(self, Self::Build | Self::Move)
+    }
 }
 
 /// One instance's host.

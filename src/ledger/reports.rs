@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
+use super::fleet::HostIds;
+use super::host::Guest;
 use super::{Change, Host, HostId, Ledger};
-use crate::model::{Gauge, Listed, Name, NodeReport, Report};
+use crate::model::{COMPUTE, Gauge, Listed, Name, NodeReport, Report, scoped_id};
 
 /// What a report's list shows about one instance.
 enum Finding<'a> {
@@ -18,7 +20,12 @@ enum Finding<'a> {
 impl Ledger {
     pub fn apply_report(&mut self, report: Report) {
         self.position += 1;
-        for node in report.nodes {
+        for mut node in report.nodes {
+            if *report.topic != *COMPUTE {
+                for entry in node.instances.iter_mut().flatten() {
+                    entry.id = scoped_id(&report.topic, entry.id.clone());
+                }
+            }
             let found = self.fleet.find(&report.topic, &report.host, node.node.as_deref());
             let id = found.unwrap_or_else(|| {
                 let (topic, name) = (report.topic.clone(), report.host.clone());
@@ -66,7 +73,7 @@ impl Ledger {
     fn reconcile(&mut self, id: HostId, listed: &[Listed]) {
         for finding in compare(self.host(id), listed) {
             match finding {
-                Finding::Arrived(instance) => self.fleet.host_mut(id).confirm(instance),
+                Finding::Arrived(instance) => self.arrive(id, instance),
                 Finding::Left(instance) => self.remove_guest(id, &instance),
                 Finding::Stranger(entry) => {
                     self.remove_guest(id, &entry.id);
@@ -75,6 +82,17 @@ impl Ledger {
             }
             self.note_change(id, Change::Usage);
         }
+    }
+
+    /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
+    fn arrive(&mut self, id: HostId, instance: &str) {
+        if self.host(id).guest(instance).is_some_and(Guest::is_arriving) {
+            for left in HostIds::from_slice(self.fleet.homes(instance)).into_iter().filter(|&home| home != id)
+            {
+                self.remove_guest(left, instance);
+            }
+        }
+        self.fleet.host_mut(id).confirm(instance);
     }
 
     /// A host that lists nothing gives no evidence, so its own figures take over after a time.

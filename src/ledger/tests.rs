@@ -252,7 +252,7 @@ fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
     ledger.claim("a", "h", 2048);
     let mut fail = |host: &str, attempt| {
         let host = Tried { host: host.into(), node: None };
-        ledger.apply(&Op::Failed { instance: "a".into(), host, attempt })
+        ledger.apply(&Op::Failed { instance: "a".into(), host, attempt, of_move: false })
     };
     assert_eq!([fail("k", 1), fail("h", 2), fail("h", 1)], [Verdict::Lost, Verdict::Lost, Verdict::Held]);
     assert_eq!(ledger.used_mb("h"), 0);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::draft::{Draft, Drafted};
+use super::host::Guest;
 use super::{Host, HostId, Ledger, Peers, Rules};
 use crate::model::{Details, Gauge, Group, Name, Resource, Resources, Tried};
 
@@ -24,9 +25,15 @@ impl<'a> View<'a> {
         self.ledger.fleet.homes(instance).iter().chain(drafted).copied()
     }
 
-    /// Where an instance lives, leaving out hosts that have failed it.
+    /// Where an instance lives, leaving out hosts that have failed it. During a move that is the
+    /// source, and afterwards the destination, even while the source still lists it.
     pub fn home(&self, instance: &str, tried: &[Tried]) -> Option<HostId> {
-        self.homes(instance).find(|&id| !tried.iter().any(|tried| self.ledger.host(id).was(tried)))
+        let untried =
+            self.homes(instance).filter(|&id| !tried.iter().any(|tried| self.ledger.host(id).was(tried)));
+        untried.min_by_key(|&id| {
+            let guest = self.ledger.host(id).guest(instance);
+            (guest.is_none_or(Guest::is_arriving), guest.is_none_or(|guest| guest.claim.is_none()))
+        })
     }
 
     /// Counts those that were placed in the group, and those that the request says are in it.

@@ -6,14 +6,16 @@ mod report;
 mod request;
 mod resources;
 mod spelling;
+mod topics;
 mod units;
 
 pub use details::Details;
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
-pub use request::{Flavor, Group, GroupPolicy, Image, Request, RequestKey, Retry, Tried};
+pub use request::{Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};
 pub use resources::{Resource, Resources};
 pub use spelling::{canonical_image_property, lower_case};
+pub use topics::{Consumption, Measure, plain_id, scoped_id};
 pub use units::{Unit, UnitOverride};
 
 /// The name or id of a host, an instance, a project or the like. Cheap to clone.

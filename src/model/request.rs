@@ -67,6 +67,22 @@ pub struct Request {
     pub(crate) has_numa_topology: bool,
     /// Likewise with PCI devices.
     pub(crate) has_pci_requests: bool,
+    /// Present if its one instance exists, and is to move.
+    pub(crate) journey: Option<Box<Journey>>,
+    /// It is a routed call whose arguments name what it is about.
+    pub(crate) names_subject: bool,
+}
+
+/// What a resize or a live migration says of its move.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Journey {
+    /// The guest keeps running, and its present host carries out the move.
+    pub is_live: bool,
+    /// Otherwise the instance keeps the size that the ledger knows.
+    pub has_size: bool,
+    /// Where the caller says that the instance is.
+    pub source: Option<Name>,
+    pub destination: Option<Name>,
 }
 
 impl Request {

@@ -74,6 +74,16 @@ impl Resources {
         }
     }
 
+    pub(crate) fn set(&mut self, resource: &Resource, amount: i64) {
+        match resource {
+            Resource::Ram => self.memory_mb = amount,
+            Resource::Vcpu => self.vcpus = amount,
+            Resource::Disk => (self.disk_gb, self.swap_gb) = (amount, 0),
+            Resource::Custom(name) if amount == 0 => drop(self.custom.remove(name)),
+            Resource::Custom(name) => drop(self.custom.insert(name.clone(), amount)),
+        }
+    }
+
     /// Adds `other` this many `times`; a negative number takes it away.
     pub(crate) fn add(&mut self, other: &Self, times: i64) {
         self.memory_mb += other.memory_mb * times;

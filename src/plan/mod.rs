@@ -4,7 +4,9 @@ mod choose;
 mod explain;
 pub mod explanation;
 mod index;
+mod moves;
 mod podium;
+mod routes;
 mod scale;
 mod tally;
 mod turn;
@@ -18,8 +20,8 @@ use std::sync::Arc;
 pub use choose::Candidate;
 
 use crate::ledger::fit::Condition;
-use crate::ledger::{Decision, Draft, HostId, Ledger, Placement, Refused, View};
-use crate::model::{Details, Group, GroupPolicy, Name, Request, RequestKey};
+use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Refused, View};
+use crate::model::{Details, Group, Name, Request, RequestKey};
 use crate::policy::{Host, Policy, Rule, Share};
 use index::Index;
 use turn::{Scene, Turn};
@@ -29,6 +31,9 @@ pub const NO_VALID_HOST: &str = "NoValidHost";
 
 /// The error of a request for an instance that exists with another size.
 const INSTANCE_EXISTS: &str = "InstanceExists";
+
+const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
+const SERVICE_UNAVAILABLE: &str = "ComputeServiceUnavailable";
 
 /// A ledger, the plans that are on their way into it, and the policy for choosing among its hosts.
 pub struct Planner {
@@ -47,18 +52,25 @@ pub enum Purpose {
     Build,
     /// An answer that nothing will act on.
     Advice,
+    /// Another host for an instance that exists.
+    Move,
+    /// A call to pass on, about something new or something that has a host.
+    Route,
 }
 
 /// Hosts for a request's instances, or the reason why not.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
     /// In the request's order.
     pub picks: Vec<Pick>,
     /// Present if any instance is left out.
     pub shortfall: Option<Shortfall>,
+    intent: Intent,
+    /// The host that a move leaves.
+    source: Option<Pick>,
     details: Arc<Details>,
-    /// The policy of its server group, even if the request named only the group.
-    group_policy: Option<GroupPolicy>,
+    /// Its server group, with what the ledger knew of it.
+    group: Option<Group>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -81,7 +93,20 @@ pub struct Shortfall {
 
 impl Plan {
     fn new_picks(&self) -> impl Iterator<Item = &Pick> {
-        self.picks.iter().filter(|pick| !pick.present)
+        self.picks.iter().filter(|pick| self.intent.claims() && !pick.present)
+    }
+}
+
+impl Pick {
+    fn present(instance: &Name, host: HostId) -> Self {
+        let instance = instance.clone();
+        Self { instance, host, weight: 0.0, present: true, conditions: Vec::new(), shared_disk: false }
+    }
+}
+
+impl Shortfall {
+    fn new(error: &'static str, reason: impl Into<String>) -> Self {
+        Self { error, reason: reason.into() }
     }
 }
 
@@ -136,8 +161,16 @@ impl Planner {
     /// Picks a host for each instance in turn, and leaves everything as it was. With a `share`, it
     /// prefers the hosts in it, and still searches all the others before it refuses.
     pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+        let refused = |shortfall| Plan { shortfall: Some(shortfall), ..Plan::default() };
+        if let Some(journey) = &request.journey {
+            return self.plan_move(request, journey).unwrap_or_else(refused);
+        }
+        if purpose == Purpose::Route {
+            return self.plan_route(request).unwrap_or_else(refused);
+        }
         let request = &*self.with_group_policy(request);
-        let mut plan = self.plan_within(request, purpose, share);
+        let share = share.map(|share| Rule::new("share", share));
+        let mut plan = self.plan_within(request, purpose, share.as_ref());
         if share.is_some() && plan.shortfall.is_some() {
             plan = self.plan_within(request, purpose, None);
         }
@@ -171,9 +204,11 @@ impl Planner {
         Decision {
             request: key,
             follows: None,
+            intent: plan.intent,
+            source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
             details: plan.details.clone(),
-            group: request.group.clone().map(|group| Group { policy: plan.group_policy, ..group }),
+            group: plan.group.clone(),
             apart_from: request.apart_from().to_vec(),
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
@@ -187,14 +222,16 @@ impl Planner {
         }
     }
 
-    fn plan_within(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+    /// Plans among the hosts that pass one more rule, if `only` is given.
+    fn plan_within(&mut self, request: &Request, purpose: Purpose, only: Option<&Rule>) -> Plan {
         let mut plan = Plan {
             picks: Vec::new(),
             shortfall: None,
+            intent: Intent::Build,
+            source: None,
             details: Arc::new(details_of(request)),
-            group_policy: request.group.as_ref().and_then(|group| group.policy),
+            group: request.group.clone(),
         };
-        let share = share.map(|share| Rule::new("share", share));
         let mut failure = self.vet(request).err();
         let mut taken: Vec<HostId> = Vec::new();
         let mut drafted = 0;
@@ -208,7 +245,7 @@ impl Planner {
                 plan.picks.push(pick);
             } else if failure.is_none() {
                 // The instances are alike, so after one failure the rest need no search.
-                match self.pick(request, id, &taken, share.as_ref()) {
+                match self.pick(request, id, &taken, only) {
                     Err(reason) => failure = Some(reason),
                     Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
                     Ok(pick) => {
@@ -263,15 +300,12 @@ impl Planner {
     }
 
     fn where_present(&self, request: &Request, id: &Name) -> Option<Pick> {
-        let host = self.view().home(id, &request.retry.hosts)?;
-        Some(Pick {
-            instance: id.clone(),
-            host,
-            weight: 0.0,
-            present: true,
-            conditions: Vec::new(),
-            shared_disk: false,
-        })
+        self.view().home(id, &request.retry.hosts).map(|host| Pick::present(id, host))
+    }
+
+    fn is_up(&self, id: HostId) -> bool {
+        let host = self.ledger.host(id);
+        !host.silent && !host.profile.forced_down
     }
 
     fn pick(

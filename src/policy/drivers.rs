@@ -4,7 +4,7 @@ use super::filters::{HostFilter, SimpleLimit, Zone};
 use super::pipeline::{Multiplier, Recipe};
 use super::registry::{self, class_name, means_all};
 use super::weighers::{Constant, NumInstances, Ram, Used};
-use super::{BadSetting, Registry, Rule, Scaling, Settings, Weighing};
+use super::{BadSetting, Registry, Rule, Scaling, Settings, Weighing, consumption};
 use crate::model::{COMPUTE, Resource};
 
 const FILL_FIRST: &str = "compute_fill_first_cost_fn";
@@ -73,6 +73,7 @@ impl<'a> Driver<'a> {
 
     pub fn recipe(&self, topic: &str) -> Result<Recipe, BadSetting> {
         let mut recipe = self.drivers_recipe(topic)?;
+        recipe.consumption.amounts = consumption::amounts(self.settings, topic)?;
         if let Some(own) = self.settings.topics.get(topic) {
             if let Some(paths) = &own.enabled_filters {
                 recipe.rules.retain(|rule| rule.always);
@@ -127,6 +128,7 @@ impl<'a> Driver<'a> {
                 recipe.least_used("max_gigabytes", Resource::Disk, general.max_gigabytes)
             }
             (Kind::Simple, "network") => {
+                recipe.consumption.is_counted = true;
                 recipe.rules.push(SimpleLimit::rule("max_networks", None, general.max_networks));
                 recipe.weighings.push(cost("networks", NumInstances, 1.0, Scaling::Raw));
             }

@@ -3,6 +3,7 @@
 
 mod aggregates;
 mod attributes;
+mod consumption;
 mod drivers;
 mod filters;
 mod host;
@@ -29,7 +30,7 @@ pub use settings::Settings;
 pub use traits::{Filter, Weigher};
 
 use crate::ledger::HostView;
-use crate::model::GroupPolicy;
+use crate::model::{Consumption, GroupPolicy};
 use aggregates::Aggregates;
 use drivers::Driver;
 
@@ -90,6 +91,11 @@ impl Policy {
     /// The rules for the hosts of a topic.
     pub fn pipeline(&self, topic: &str) -> &Pipeline {
         self.pipelines.get(topic).unwrap_or_else(|| &self.pipelines[""])
+    }
+
+    /// What a routed call takes from a host of this topic.
+    pub fn consumption(&self, topic: &str) -> &Consumption {
+        &self.pipeline(topic).consumption
     }
 
     /// A host as the rules see it.

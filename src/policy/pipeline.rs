@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::aggregates::Aggregates;
 use super::{ClassKey, Filter, Host, Instance, Scope, Weigher, filters};
 use crate::ledger::{Draft, Ledger, View};
-use crate::model::{Name, Request};
+use crate::model::{Consumption, Name, Request};
 
 /// No multiplier counts for more than this, so that weights stay finite.
 const LARGEST_MULTIPLIER: f64 = 1e100;
@@ -19,6 +19,7 @@ pub struct Recipe {
     pub shuffles_ties: bool,
     pub weighs_sole_host: bool,
     pub forced_error: Option<&'static str>,
+    pub consumption: Consumption,
 }
 
 pub struct Pipeline {
@@ -34,6 +35,7 @@ pub struct Pipeline {
     pub weighs_sole_host: bool,
     /// The error when a forced host will not do, if the driver has its own.
     forced_error: Option<&'static str>,
+    pub(super) consumption: Consumption,
 }
 
 /// A filter in force.
@@ -86,6 +88,7 @@ impl Pipeline {
             shuffles_ties,
             weighs_sole_host,
             forced_error,
+            consumption,
         } = recipe;
         let names =
             chosen.iter().map(|rule| &rule.name).chain(weighings.iter().map(|weighing| &weighing.name));
@@ -106,6 +109,7 @@ impl Pipeline {
             shuffles_ties,
             weighs_sole_host,
             forced_error,
+            consumption,
         }
     }
 

@@ -194,6 +194,8 @@ pub struct Aggregate {
 pub struct Topic {
     pub enabled_filters: Option<Vec<String>>,
     pub weight_classes: Option<Vec<String>>,
+    /// For each resource that a placement takes: a constant, or the arguments that may give the amount.
+    pub consumes: Option<BTreeMap<String, String>>,
 }
 
 /// Reads entries of the form `name=ratio`. Like Nova, it skips the others, with a warning.

@@ -82,6 +82,12 @@ impl<'a> Header<'a> {
         })
     }
 
+    /// Whether it is generation A's way to reach any method of a topic's hosts.
+    pub fn asks_for_routing(&self) -> bool {
+        let args = self.args.and_then(|args| json::parse::<json::Members<'a>>(args.get()).ok());
+        args.is_some_and(|args| args.get("topic").is_some()) && self.could_be_generation_a()
+    }
+
     fn could_be_generation_a(&self) -> bool {
         let member =
             |object: &'a RawValue, key| json::parse::<json::Members<'a>>(object.get()).ok()?.get(key);
@@ -114,6 +120,10 @@ impl Caller {
     /// The routing key of replies, on the default exchange.
     pub fn queue(&self) -> &Name {
         &self.queue
+    }
+
+    pub(super) fn is_generation_a(&self) -> bool {
+        self.generation_a
     }
 
     /// The messages that return `result`, in order.

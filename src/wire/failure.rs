@@ -25,7 +25,7 @@ impl Failure {
     }
 
     /// An exception of oslo.messaging's dispatcher, such as `NoSuchMethod`.
-    pub(super) fn dispatcher(class: &str, reason: &str) -> Self {
+    pub fn dispatcher(class: &str, reason: &str) -> Self {
         Self { class: class.into(), reason: reason.into(), origin: Origin::Dispatcher }
     }
 

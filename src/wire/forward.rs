@@ -65,7 +65,7 @@ pub struct Forwarder {
     request_spec: Fields,
     /// `None` for generation A, which adds nothing.
     additions: Option<Additions>,
-    /// The request's `instance_id`, if that is an integer.
+    /// The request's `instance_id` or `volume_id`, if that is an integer.
     integer_id: Option<Box<RawValue>>,
 }
 
@@ -81,20 +81,16 @@ struct Additions {
 impl Forwarder {
     /// Takes apart a body that [`read_request`](super::read_request) has accepted.
     pub fn new(body: &[u8]) -> Self {
-        let text = json::trim(str::from_utf8(body).unwrap_or_default());
-        let outer: Members<'_> = json::parse(text).unwrap_or_default();
-        match envelope::open(outer.get("oslo.version"), outer.get("oslo.message")) {
-            Ok(Some(inner)) => Self::from_members(&json::parse(&inner).unwrap_or_default()),
-            _ => Self::from_members(&outer),
-        }
+        with_members(body, Self::from_members)
     }
 
     fn from_members(message: &Members<'_>) -> Self {
         let args = child(message, "args");
         let spec = child(&args, "request_spec");
-        let context = Fields::copy(message, |key| key.starts_with("_context_"));
+        let context = context(message);
         let instance_id = args.get("instance_id");
-        let integer_id = instance_id.filter(|id| id.get().parse::<i128>().is_ok()).map(RawValue::to_owned);
+        let id = instance_id.or_else(|| args.get("volume_id"));
+        let integer_id = id.filter(|id| id.get().parse::<i128>().is_ok()).map(RawValue::to_owned);
         let versioned = Version::accept(message.get("version")).is_ok_and(|version| version >= Version(2, 0));
         if spec.get("instance_uuids").is_none() && (instance_id.is_some() || !versioned) {
             return Self {
@@ -237,11 +233,25 @@ pub fn publish_service_capabilities(unique_id: u128) -> Bytes {
         .into_body()
 }
 
-fn child<'a>(parent: &Members<'a>, key: &str) -> Members<'a> {
+/// Calls `read` with the members of a body that has been accepted, out of its envelope.
+pub(super) fn with_members<T>(body: &[u8], read: impl FnOnce(&Members<'_>) -> T) -> T {
+    let text = json::trim(str::from_utf8(body).unwrap_or_default());
+    let outer: Members<'_> = json::parse(text).unwrap_or_default();
+    match envelope::open(outer.get("oslo.version"), outer.get("oslo.message")) {
+        Ok(Some(inner)) => read(&json::parse(&inner).unwrap_or_default()),
+        _ => read(&outer),
+    }
+}
+
+pub(super) fn context(message: &Members<'_>) -> Fields {
+    Fields::copy(message, |key| key.starts_with("_context_"))
+}
+
+pub(super) fn child<'a>(parent: &Members<'a>, key: &str) -> Members<'a> {
     parent.get(key).and_then(|value| json::parse(value.get()).ok()).unwrap_or_default()
 }
 
-fn retry_fields(retry: &Retry, with_nodes: bool) -> Fields {
+pub(super) fn retry_fields(retry: &Retry, with_nodes: bool) -> Fields {
     let fields = Fields::default().with("num_attempts", &retry.attempts);
     let hosts = retry.hosts.iter();
     if with_nodes {

@@ -11,9 +11,12 @@ use super::failure::Failure;
 use super::fault::{Fault, excerpt};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
+use super::relay;
 use super::request::{Args, Origin};
 use super::scalar::{Flag, Label, Word};
-use crate::model::{Name, Request, RequestKey};
+use crate::model::{COMPUTE, Name, Request, RequestKey};
+use crate::plan::Purpose;
+use crate::policy::Policy;
 
 /// A message that was understood. It holds no secret.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,9 +36,55 @@ pub struct Message {
 pub enum Method {
     RunInstance(Request),
     SelectHosts(Request),
-    Explain { request: Request, why_not: Option<Name> },
-    ReleaseInstance { instance: Name },
-    Ping { arg: Value },
+    Explain {
+        request: Request,
+        why_not: Option<Name>,
+    },
+    /// `prep_resize` or `live_migration`.
+    Move(Request),
+    /// A call to pass on to a host. Unless the method `is_known`, only a topic's hosts can vouch for it.
+    Route {
+        request: Request,
+        is_known: bool,
+    },
+    ShowHostResources {
+        host: Name,
+    },
+    ReleaseInstance {
+        instance: Name,
+        host: Option<Name>,
+    },
+    Ping {
+        arg: Value,
+    },
+}
+
+impl Method {
+    /// The request of a method that ends in a decision, and in casts.
+    pub fn placing(&self) -> Option<(&Request, Purpose)> {
+        match self {
+            Self::RunInstance(request) => Some((request, Purpose::Build)),
+            Self::Move(request) => Some((request, Purpose::Move)),
+            Self::Route { request, .. } => Some((request, Purpose::Route)),
+            _ => None,
+        }
+    }
+}
+
+impl Message {
+    /// Gives a routed call the size that its topic's rule reads from `body`.
+    pub fn measure(&mut self, body: &[u8], policy: &Policy) -> Result<(), Failure> {
+        if let Method::Route { request, .. } = &mut self.method {
+            request.size = relay::consumed(body, policy.consumption(&request.topic))?;
+        }
+        Ok(())
+    }
+
+    /// The message as one for the rejected queue after all.
+    pub fn turned_away(self, failure: Failure) -> Unreadable {
+        let (request_id, caller) = (Some(self.request_id), self.caller);
+        Unreadable { cause: failure.reason().into(), request_id, caller, failure }
+    }
 }
 
 /// A message that belongs in the rejected queue.
@@ -101,12 +150,12 @@ fn read(body: &[u8], key: Option<RequestKey>) -> Result<Message, Failure> {
 }
 
 fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>) -> Result<Message, Failure> {
-    let read_method = dispatch(body.version, body.namespace.get(), body.method.get())?;
+    let is_routed = || !wrapped && Header::read(text).is_some_and(|header| header.asks_for_routing());
+    let read_method = dispatch(body.version, body.namespace.get(), body.method.get(), is_routed)?;
     let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
     let project = body._context_project_id.get().or(body._context_project.get());
     let is_admin = body._context_is_admin.0 == Some(true);
-    let method =
-        read_method(body.args.or_empty(), &Origin { key, project, is_admin, body_bytes: text.len() })?;
+    let method = read_method(body.args.or_empty(), &Origin { key, project, is_admin, text })?;
     let caller = match body._msg_id.get() {
         // Reading the header again costs only calls, and leaves one way to find a caller.
         Some(_) => json::parse_object::<Header<'_>>(text)?.caller(wrapped),
@@ -121,13 +170,14 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     })
 }
 
-type ReadMethod = fn(Args<'_>, &Origin<'_>) -> Result<Method, Failure>;
+type ReadMethod = for<'a> fn(Args<'a>, &Origin<'a>) -> Result<Method, Failure>;
 
 /// The table of methods.
 fn dispatch(
     version: Option<&RawValue>,
     namespace: Option<&str>,
     method: Option<&str>,
+    is_routed: impl FnOnce() -> bool,
 ) -> Result<ReadMethod, Failure> {
     let unsupported = |fault: Fault| Failure::dispatcher("UnsupportedVersion", &fault.to_string());
     let no_such_method = |problem: &str| Failure::dispatcher("NoSuchMethod", &format!("method: {problem}"));
@@ -136,13 +186,29 @@ fn dispatch(
         (None, "run_instance") => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
         (None, "explain") => Ok(|args, origin| args.explain(origin)),
-        (None, "release_instance") => {
-            Ok(|args, _| Ok(Method::ReleaseInstance { instance: args.instance()? }))
+        (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),
+        (None, "live_migration") => Ok(|args, origin| args.moved(origin, true).map(Method::Move)),
+        (None, "create_volume") => {
+            Ok(|args, origin| Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true }))
         }
+        (None, "start_instance") => Ok(|args, origin| match args.routed(origin, COMPUTE)? {
+            request if request.names_subject => Ok(Method::Route { request, is_known: true }),
+            _ => Err(Fault::at("args.instance_id", "is missing").into()),
+        }),
+        (None, "show_host_resources") => {
+            Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
+        }
+        (None, "release_instance") => Ok(|args, origin| {
+            let (instance, host) = args.released(origin)?;
+            Ok(Method::ReleaseInstance { instance, host })
+        }),
         (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
         (None, "update_service_capabilities") => Err(no_such_method(
             "update_service_capabilities goes to the scheduler's fanout exchange, not to its queue",
         )),
+        (None, _) if is_routed() => {
+            Ok(|args, origin| Ok(Method::Route { request: args.routed(origin, COMPUTE)?, is_known: false }))
+        }
         (None | Some("baseapi"), other) => Err(no_such_method(&format!("`{}` is unknown", excerpt(other)))),
         (Some(other), _) => {
             Err(unsupported(Fault::at("namespace", format!("`{}` is unknown", excerpt(other)))))
@@ -163,9 +229,11 @@ fn salvage(body: &[u8], mut failure: Failure) -> Unreadable {
     let text = json::trim(&text);
     let inner = envelope::peek(text);
     let header = Header::read(inner.as_deref().unwrap_or(text)).unwrap_or_default();
+    let is_routed = || inner.is_none() && header.asks_for_routing();
     // The arguments of a method or a version that is not served need not look like ours.
     if let Some(method) = name_in(header.method)
-        && let Err(unserved) = dispatch(header.version, name_in(header.namespace).as_deref(), Some(&method))
+        && let Err(unserved) =
+            dispatch(header.version, name_in(header.namespace).as_deref(), Some(&method), is_routed)
     {
         failure = unserved;
     }

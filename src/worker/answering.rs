@@ -14,7 +14,8 @@ use super::outbox::Owner;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
 use crate::ledger::{Op, Outcome, Slot};
-use crate::model::{Name, Request, RequestKey, Resource};
+use crate::model::{Name, Request, RequestKey, Resource, plain_id};
+use crate::plan::Purpose;
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
 
 type Messages = Vec<(Destination, Bytes)>;
@@ -22,7 +23,7 @@ type Messages = Vec<(Destination, Bytes)>;
 impl Worker {
     /// Sends the casts of a job's outcome, and prepares its answer.
     pub(super) fn cast(&mut self, id: JobId, job: &mut Job, is_first: bool) {
-        let Method::RunInstance(request) = &job.message.method else { unreachable!("only builds are cast") };
+        let (request, purpose) = job.message.method.placing().expect("only such a job has a verdict");
         let ledger = self.planner.ledger();
         let outcome = ledger.outcome(job.message.key).expect("its verdict was just given");
         let forwarder = Forwarder::new(&job.delivery.body);
@@ -34,15 +35,18 @@ impl Worker {
         };
         for (index, instance) in request.instances.iter().enumerate() {
             let Some(&slot) = slots.get(&**instance) else {
-                result.unplaced.push(instance);
+                result.unplaced.push(plain_id(instance));
                 continue;
             };
             let host = ledger.host(slot.host);
-            result.placements.push((instance, &host.name));
-            // A claim that has ended gives no right to build. An earlier attempt's casts are out.
-            if ledger.holds(slot) && (!is_first || slot.position == outcome.position) {
-                let body = self.cast_body(&forwarder, job.message.key, request, outcome, (index, slot));
-                let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
+            result.placements.push((plain_id(instance), &host.name));
+            // An earlier attempt's casts are out.
+            if ledger.warrants(outcome, slot) && (!is_first || slot.position == outcome.position) {
+                let body = self.cast_body(&forwarder, job, request, outcome, (index, slot));
+                // A running guest is sent on its way by the host that has it.
+                let is_live = request.journey.as_ref().is_some_and(|journey| journey.is_live);
+                let actor = outcome.source.filter(|_| is_live).map_or(host, |source| ledger.host(source));
+                let to = Destination::Host { topic: actor.topic.clone(), host: actor.name.clone() };
                 self.outbox.publish(to, body, Some(Owner::Cast { job: id, instance: instance.clone() }));
                 self.stats.placed += u64::from(is_first);
                 job.unconfirmed += 1;
@@ -59,6 +63,7 @@ impl Worker {
         let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id("/result")))];
         messages.extend(match result.error.zip(result.reason) {
             Some((error, reason)) => self.replies::<()>(job, Err(&Failure::nova(error, reason))),
+            None if purpose != Purpose::Build => self.replies(job, Ok(&())),
             None if job.message.caller.is_some() => self.replies(job, Ok(&forwarder.result_args(&result))),
             None => Vec::new(),
         });
@@ -77,7 +82,11 @@ impl Worker {
         let mut answer = job.answer.take().expect("a job with casts out has its answer ready");
         if let Some(instance) = returned {
             let request_id = &*job.message.request_id;
-            tracing::warn!(request_id, instance = &*instance, "a cast came back: its host has no queue");
+            tracing::warn!(
+                request_id,
+                instance = plain_id(&instance),
+                "a cast came back: its host has no queue"
+            );
             answer.returned.extend(answer.is_first.then_some(instance));
         }
         if job.unconfirmed > 0 {
@@ -160,7 +169,7 @@ impl Worker {
     fn cast_body(
         &self,
         forwarder: &Forwarder,
-        key: RequestKey,
+        job: &Job,
         request: &Request,
         outcome: &Outcome,
         (index, slot): (usize, &Slot),
@@ -174,8 +183,8 @@ impl Worker {
             .hosts
             .extend(detours(ledger, outcome.returned.iter().filter(|back| back.position < slot.position)));
         retry.hosts.push(host.as_tried());
-        forwarder.run_instance(&Cast {
-            instance: &slot.instance,
+        let cast = Cast {
+            instance: plain_id(&slot.instance),
             index,
             host: &host.name,
             node: host.profile.accepts_node.then(|| &**host.node_name()),
@@ -186,8 +195,12 @@ impl Worker {
             },
             retry: (self.planner.policy().max_attempts > 1).then_some(&retry),
             place: Place { epoch: 0, position: slot.position },
-            unique_id: message_id(key, slot.position, &slot.instance),
-        })
+            unique_id: message_id(job.message.key, slot.position, &slot.instance),
+        };
+        match &job.message.method {
+            Method::RunInstance(_) => forwarder.run_instance(&cast),
+            other => wire::relay(&job.delivery.body, other, &cast),
+        }
     }
 
     fn replies<T: Serialize>(&self, job: &Job, result: Result<&T, &Failure>) -> Messages {
@@ -205,9 +218,12 @@ impl Worker {
     fn reachable<'a>(&self, caller: Option<&'a Caller>) -> Option<(&'a Caller, Destination)> {
         let caller = caller?;
         let queue = caller.queue();
-        let is_ours =
-            queue.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        (!is_ours).then(|| (caller, Destination::Reply { queue: queue.clone() }))
+        (!self.is_ours(queue)).then(|| (caller, Destination::Reply { queue: queue.clone() }))
+    }
+
+    /// Whether a name is the zone's topic, or lies under it.
+    pub(super) fn is_ours(&self, name: &str) -> bool {
+        name.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 }
 

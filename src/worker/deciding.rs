@@ -7,9 +7,9 @@ use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use crate::ledger::{Ledger, Op, Outcome, Slot, Verdict};
-use crate::model::{Request, Tried};
+use crate::model::{Request, Tried, plain_id};
 use crate::plan::Purpose;
-use crate::wire::{Failure, Method};
+use crate::wire::{self, Failure, Method};
 
 /// Whether a job could take its step.
 #[derive(PartialEq, Eq)]
@@ -17,6 +17,8 @@ enum Step {
     Taken,
     /// Not until some of this worker's claims have landed. Newer jobs wait behind it.
     Blocked,
+    /// It belongs in the rejected queue.
+    TurnedAway(Failure),
 }
 
 impl Worker {
@@ -26,8 +28,12 @@ impl Worker {
         {
             let mut job = self.jobs.remove(&id).expect("a runnable job is in hand");
             let step = self.step(id, &mut job, now);
-            self.keep_or_finish(id, job);
-            if step == Step::Blocked {
+            let is_blocked = step == Step::Blocked;
+            match step {
+                Step::TurnedAway(failure) => self.reject(job.delivery, job.message.turned_away(failure)),
+                Step::Taken | Step::Blocked => self.keep_or_finish(id, job),
+            }
+            if is_blocked {
                 break;
             }
             self.runnable.remove(&id);
@@ -71,16 +77,33 @@ impl Worker {
 
     fn step(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
         match &job.message.method {
-            Method::RunInstance(_) => return self.run_instance(id, job, now),
+            Method::RunInstance(_) => return self.place(id, job, now),
+            // These speak of what is there, which must include all that was placed or reported before.
+            Method::Move(_) | Method::Route { .. } | Method::ShowHostResources { .. } if !job.synced => {
+                self.scribe.mark(Waiter::Job(id))
+            }
+            Method::Move(_) => return self.place(id, job, now),
+            Method::Route { request, is_known } => {
+                return match self.check_route(&request.topic, *is_known) {
+                    Ok(()) => self.place(id, job, now),
+                    Err(failure) => Step::TurnedAway(failure),
+                };
+            }
+            Method::ShowHostResources { host } => {
+                let shown = wire::host_resources(self.planner.ledger(), host, job.message.caller.as_ref());
+                self.reply(id, job, shown.as_ref());
+            }
             Method::Ping { arg } => {
                 let pong = serde_json::json!({"service": &*self.topic, "arg": arg});
                 self.reply(id, job, Ok(&pong));
             }
-            Method::ReleaseInstance { instance } if !job.synced => {
-                self.scribe.append(&Op::Release { instance: instance.clone(), host: None }, Waiter::Job(id));
+            Method::ReleaseInstance { instance, host } if !job.synced => {
+                self.scribe
+                    .append(&Op::Release { instance: instance.clone(), host: host.clone() }, Waiter::Job(id));
             }
-            Method::ReleaseInstance { instance } => {
-                tracing::info!(request_id = &*job.message.request_id, instance = &**instance, "released");
+            Method::ReleaseInstance { instance, host } => {
+                let (instance, host) = (plain_id(instance), host.as_deref());
+                tracing::info!(request_id = &*job.message.request_id, instance, host, "released");
                 self.reply(id, job, Ok(&()));
             }
             // An answer must reflect the reports that were sent before the question.
@@ -117,8 +140,20 @@ impl Worker {
         Step::Taken
     }
 
-    fn run_instance(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
-        let Method::RunInstance(request) = &job.message.method else { unreachable!("the caller matched it") };
+    /// Whether calls may be passed on to the hosts of a topic.
+    fn check_route(&self, topic: &str, is_known: bool) -> Result<(), Failure> {
+        if self.is_ours(topic) {
+            return Err(Failure::nova("InvalidRequest", "args.topic: is the scheduler's own"));
+        }
+        if !is_known && !self.planner.ledger().hosts().iter().any(|host| *host.topic == *topic) {
+            let cause = format!("method: is unknown, and no host of the topic `{topic}` has reported");
+            return Err(Failure::dispatcher("NoSuchMethod", &cause));
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
+        let (request, purpose) = job.message.method.placing().expect("the caller matched it");
         let (key, ledger) = (job.message.key, self.planner.ledger());
         let outcome = ledger.outcome(key);
         if let Some(answer) = job.answer.take()
@@ -133,7 +168,8 @@ impl Worker {
             self.scribe.append(&Op::Repeat { request: key }, Waiter::Decider(id));
         } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {
             for instance in request.instances.iter().cloned() {
-                let failed = Op::Failed { instance, host: host.clone(), attempt: request.retry.attempts };
+                let (attempt, of_move) = (request.retry.attempts, purpose == Purpose::Move);
+                let failed = Op::Failed { instance, host: host.clone(), attempt, of_move };
                 self.scribe.append(&failed, Waiter::Nobody);
             }
             self.scribe.mark(Waiter::Job(id));
@@ -147,7 +183,7 @@ impl Worker {
                 None => Cow::Borrowed(request),
             };
             let share = self.contention.share(ledger, self.id, now);
-            let plan = self.planner.plan(&request, Purpose::Build, share);
+            let plan = self.planner.plan(&request, purpose, share);
             let mut decision = self.planner.decision(key, &request, &plan);
             decision.follows = follows;
             if let Some(refused) = &mut decision.refused {
@@ -173,8 +209,11 @@ impl Worker {
 /// Whether the outcome under a job's key is the job's own, complete answer.
 fn stands(ledger: &Ledger, outcome: &Outcome, job: &Job) -> bool {
     // Planning it anew would only find the same, and many copies would each need a turn.
-    let is_still_refused =
-        job.synced && outcome.slots.is_empty() && ledger.is_no_looser_than(outcome.position);
+    // Only a build is refused for lack of room alone.
+    let is_still_refused = matches!(job.message.method, Method::RunInstance(_))
+        && job.synced
+        && outcome.slots.is_empty()
+        && ledger.is_no_looser_than(outcome.position);
     !outcome.is_open() && (!job.afresh || !outcome.has_ended() || is_still_refused)
 }
 

@@ -222,10 +222,13 @@ impl Worker {
     }
 
     fn take_request(&mut self, delivery: Delivery, now: Duration) {
-        let message = match wire::read_request(&delivery.body) {
+        let mut message = match wire::read_request(&delivery.body) {
             Ok(message) => message,
             Err(unreadable) => return self.reject(delivery, unreadable),
         };
+        if let Err(failure) = message.measure(&delivery.body, self.planner.policy()) {
+            return self.reject(delivery, message.turned_away(failure));
+        }
         self.last_job += 1;
         if let Some(every) = message.caller.as_ref().and_then(wire::Caller::heartbeat_every) {
             self.heartbeats.insert((now + every, self.last_job));

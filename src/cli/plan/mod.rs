@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use super::input::Input;
 use super::{ConfigArgs, Failure, render};
 use crate::ledger::{Ledger, Op, Verdict};
-use crate::model::{Request, RequestKey};
+use crate::model::{Request, RequestKey, plain_id};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::policy::Registry;
 use crate::wire::{self, Method, ReportReader};
@@ -88,7 +88,7 @@ fn plan_all(
     let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
     for body in requests.messages() {
         count += 1;
-        let message = match wire::read_numbered_request(body, count) {
+        let mut message = match wire::read_numbered_request(body, count) {
             Ok(message) => message,
             Err(problem) => {
                 printer.unreadable(&problem.failure).map_err(Failure::Output)?;
@@ -96,13 +96,21 @@ fn plan_all(
                 continue;
             }
         };
+        if let Err(failure) = message.measure(body, planner.policy()) {
+            printer.unreadable(&failure).map_err(Failure::Output)?;
+            unreadable.push((body, failure.reason().into()));
+            continue;
+        }
         let (request, purpose) = match &message.method {
             Method::RunInstance(request) => (request, Purpose::Build),
             Method::SelectHosts(request) => (request, Purpose::Advice),
-            Method::ReleaseInstance { instance } => {
-                let verdict =
-                    planner.ledger_mut().apply(&Op::Release { instance: instance.clone(), host: None });
-                printer.released(instance, verdict == Verdict::Held).map_err(Failure::Output)?;
+            Method::Move(request) => (request, Purpose::Move),
+            Method::Route { request, .. } => (request, Purpose::Route),
+            Method::ReleaseInstance { instance, host } => {
+                let verdict = planner
+                    .ledger_mut()
+                    .apply(&Op::Release { instance: instance.clone(), host: host.clone() });
+                printer.released(plain_id(instance), verdict == Verdict::Held).map_err(Failure::Output)?;
                 continue;
             }
             _ => {
@@ -112,21 +120,24 @@ fn plan_all(
                 continue;
             }
         };
-        let candidates = args.candidates.then(|| planner.candidates(request));
-        let unexplained = (!explains_all).then(|| planner.plan(request, purpose, None));
-        let (plan, explanation) = match unexplained.filter(|plan| args.json || plan.shortfall.is_none()) {
-            Some(plan) => (plan, None),
-            None => {
-                let (plan, explanation) = planner.explain(request, purpose, args.host.as_deref());
-                render::check_host(&explanation)?;
-                (plan, Some(explanation))
-            }
-        };
+        // A move or a routed call has checks of its own, which a ranking or a funnel would leave out.
+        let is_explicable = matches!(purpose, Purpose::Build | Purpose::Advice);
+        let candidates = (args.candidates && is_explicable).then(|| planner.candidates(request));
+        let unexplained = (!explains_all || !is_explicable).then(|| planner.plan(request, purpose, None));
+        let (plan, explanation) =
+            match unexplained.filter(|plan| args.json || !is_explicable || plan.shortfall.is_none()) {
+                Some(plan) => (plan, None),
+                None => {
+                    let (plan, explanation) = planner.explain(request, purpose, args.host.as_deref());
+                    render::check_host(&explanation)?;
+                    (plan, Some(explanation))
+                }
+            };
         any_refused |= plan.picks.len() < request.min_count;
         printer
             .plan(planner.ledger(), request, &plan, candidates.as_deref(), explanation.as_ref())
             .map_err(Failure::Output)?;
-        if purpose == Purpose::Build && !plan.picks.is_empty() {
+        if purpose != Purpose::Advice && !plan.picks.is_empty() {
             claim(planner, message.key, request, &plan);
         }
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
-use crate::model::Request;
+use crate::model::{Request, plain_id};
 use crate::plan::explanation::Explanation;
 use crate::plan::{Candidate, Plan};
 use crate::wire::Failure;
@@ -73,9 +73,14 @@ impl<W: Write> Printer<W> {
             match picks.next_if(|pick| pick.instance == *instance) {
                 Some(pick) => {
                     let (weight, present) = (pick.weight, pick.present);
-                    line.placements.push(Placed { instance, host: name(pick.host), weight, present });
+                    line.placements.push(Placed {
+                        instance: plain_id(instance),
+                        host: name(pick.host),
+                        weight,
+                        present,
+                    });
                 }
-                None => line.unplaced.push(instance),
+                None => line.unplaced.push(plain_id(instance)),
             }
         }
         if let Some(shortfall) = &plan.shortfall {

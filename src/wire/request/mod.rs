@@ -2,6 +2,7 @@
 
 pub mod explain;
 mod filter_properties;
+mod others;
 mod size;
 
 use std::sync::LazyLock;
@@ -20,7 +21,7 @@ use super::image;
 use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name, names};
-use crate::model::{COMPUTE, Image, Name, Request, RequestKey};
+use crate::model::{COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
@@ -29,7 +30,8 @@ pub struct Origin<'a> {
     pub project: Option<&'a str>,
     /// The context says so. Nothing proves it.
     pub is_admin: bool,
-    pub body_bytes: usize,
+    /// The whole body, out of its envelope.
+    pub text: &'a str,
 }
 
 /// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
@@ -94,7 +96,7 @@ impl Args<'_> {
         }
         // Each id comes with two quotes and a comma.
         let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
-        let cast_bytes = origin.body_bytes.saturating_sub(list_bytes);
+        let cast_bytes = origin.text.len().saturating_sub(list_bytes);
         let request = self.request(origin, usize::MAX)?;
         let count = request.instances.len();
         if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {
@@ -112,7 +114,7 @@ impl Args<'_> {
     }
 
     /// The one instance that the method is about.
-    pub fn instance(self) -> Result<Name, Fault> {
+    fn instance(self) -> Result<Name, Fault> {
         self.instance_uuid
             .0
             .or(self.instance_id.0)
@@ -170,6 +172,9 @@ impl Args<'_> {
         };
         if let Some(filter_properties) = self.filter_properties.0 {
             filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
+        }
+        if *request.topic != *COMPUTE {
+            request.instances.iter_mut().for_each(|id| *id = scoped_id(&request.topic, id.clone()));
         }
         if origin.is_admin {
             force_host_in_zone(&mut request);

@@ -27,6 +27,15 @@ pub struct InstanceType<'a> {
 }
 
 impl InstanceType<'_> {
+    /// Stands in for a flavor that a request does not give.
+    pub fn empty() -> Self {
+        Self { memory_mb: Amount(Some(0)), ..Self::default() }
+    }
+
+    pub fn has_size(&self) -> bool {
+        self.memory_mb.0.is_some()
+    }
+
     pub fn read(self, root_on_volume: bool) -> Result<(Flavor, Resources), Fault> {
         let in_specs = |fault: Fault| fault.under("extra_specs");
         let flavor = Flavor {

@@ -1,9 +1,13 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
+mod moves;
+mod routes;
+
 use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::Resource;
 use crate::policy::{Registry, Settings};
 
 struct Cloud {
@@ -33,7 +37,11 @@ fn with(mut message: Value, key: &str, value: Value) -> Value {
 
 impl Cloud {
     fn new(workers: u64, hosts_mb: &[(&str, i64)]) -> Self {
-        let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
+        Self::with_settings(&Settings::default(), workers, hosts_mb)
+    }
+
+    fn with_settings(settings: &Settings, workers: u64, hosts_mb: &[(&str, i64)]) -> Self {
+        let policy = Policy::new(settings, &Registry::default()).unwrap();
         let worker = |id| Worker::new(id, "scheduler", Rules::default(), policy.clone());
         let mut cloud = Self {
             workers: (0..workers).map(worker).collect(),
@@ -59,7 +67,11 @@ impl Cloud {
 
     fn report(&mut self, host: &str, memory_mb: i64) {
         let capabilities = json!({"memory_mb": memory_mb, "memory_mb_used": 0, "instances": []});
-        let args = json!({"service_name": "compute", "host": host, "capabilities": capabilities});
+        self.describe("compute", host, capabilities);
+    }
+
+    fn describe(&mut self, topic: &str, host: &str, capabilities: Value) {
+        let args = json!({"service_name": topic, "host": host, "capabilities": capabilities});
         self.append(
             Origin::Fanout,
             json!({"method": "update_service_capabilities", "args": args}).to_string().into(),
@@ -139,6 +151,20 @@ impl Cloud {
 
     fn cast_hosts(&self) -> Vec<&str> {
         self.casts().into_iter().map(|(host, _)| host).collect()
+    }
+
+    /// The routing key of each cast.
+    fn keys(&self) -> Vec<String> {
+        let key = |(to, _): &(Destination, Value)| match to {
+            Destination::Host { topic, host } => Some(format!("{topic}.{host}")),
+            _ => None,
+        };
+        self.sent.iter().filter_map(key).collect()
+    }
+
+    fn used_mb<const N: usize>(&self, hosts: [&str; N]) -> [i64; N] {
+        let planner = &self.workers[0].planner;
+        hosts.map(|name| planner.host(planner.ledger().hosts_named(name)[0]).used(&Resource::Ram))
     }
 
     fn results(&self) -> Vec<Value> {

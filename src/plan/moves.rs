@@ -1,0 +1,135 @@
+//! Plans a resize or a live migration: a second claim for an instance, away from its host.
+
+use std::sync::Arc;
+
+use super::tally::Tally;
+use super::turn::Turn;
+use super::{INSTANCE_NOT_FOUND, Pick, Plan, Planner, Purpose, SERVICE_UNAVAILABLE, Shortfall};
+use crate::ledger::{Draft, HostId, Intent, View};
+use crate::model::{Details, Group, Journey, Name, Platform, Refusal, Request};
+use crate::policy::{Filter, Host, Instance, Rule};
+
+const MIGRATION_ERROR: &str = "MigrationError";
+
+/// Keeps the hosts to which one instance may move.
+struct Landing {
+    /// The hosts that have it, by name.
+    origins: Vec<Name>,
+    /// The only host to consider, if the request names one.
+    destination: Option<Name>,
+    /// The hypervisor that a running guest comes from.
+    runs_on: Option<Arc<Platform>>,
+}
+
+impl Landing {
+    /// Nova's exception for a host that will not do, and the cause.
+    fn objection(&self, host: &Host) -> Option<(&'static str, &'static str)> {
+        if host.is_among(&self.origins) {
+            return Some(("UnableToMigrateToSelf", "holding the instance already"));
+        }
+        let (from, to) = (self.runs_on.as_ref()?, host.platform());
+        if from.hypervisor_type != to.hypervisor_type {
+            return Some(("InvalidHypervisorType", "on another type of hypervisor"));
+        }
+        (to.hypervisor_version < from.hypervisor_version)
+            .then_some(("DestinationHypervisorTooOld", "on an older hypervisor"))
+    }
+}
+
+impl Filter for Landing {
+    fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
+        if self.destination.is_some() && !host.is_among(self.destination.as_slice()) {
+            return Err(Refusal::because("not the destination"));
+        }
+        self.objection(host).map_or(Ok(()), |(_, cause)| Err(Refusal::because(cause)))
+    }
+}
+
+impl Planner {
+    pub(super) fn plan_move(&mut self, request: &Request, journey: &Journey) -> Result<Plan, Shortfall> {
+        let id = &request.instances[0];
+        if self.ledger.is_moving(id) {
+            return Err(Shortfall::new(MIGRATION_ERROR, "the instance is moving already"));
+        }
+        // Without the draft, in which another move of this instance may be about to lose.
+        let home = View { ledger: &self.ledger, draft: &Draft::default() }.home(id, &request.retry.hosts);
+        let source = home.or_else(|| self.nodes(request, journey.source.as_ref()?).next());
+        let known = home.and_then(|home| self.ledger.host(home).guest(id)?.details.clone());
+        if source.is_none() && (journey.is_live || !journey.has_size) {
+            return Err(Shortfall::new(INSTANCE_NOT_FOUND, "no host is known to have the instance"));
+        }
+        let request = as_known(request, journey, known.as_deref())?;
+        let request = &*self.with_group_policy(&request);
+
+        let running_on = source.filter(|_| journey.is_live);
+        if running_on.is_some_and(|source| !self.is_up(source)) {
+            return Err(Shortfall::new(SERVICE_UNAVAILABLE, "the instance's host is down"));
+        }
+        if journey.is_live && request.retry.attempts > 0 {
+            // The cast came back. It is for the source, so another destination would not help.
+            return Err(Shortfall::new(SERVICE_UNAVAILABLE, "the instance's host has no queue"));
+        }
+        let homes = self.view().homes(id).chain(source).map(|host| self.ledger.host(host).name.clone());
+        let landing = Landing {
+            origins: homes.chain(journey.source.clone()).collect(),
+            destination: journey.destination.clone(),
+            runs_on: running_on.map(|source| self.ledger.host(source).profile.platform.clone()),
+        };
+        self.check_destination(request, &landing)?;
+        let plan = self.plan_within(request, Purpose::Move, Some(&Rule::new("destination", landing)));
+        let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
+        Ok(Plan { intent: Intent::Move, source, ..plan })
+    }
+
+    /// A destination that the caller names must pass every rule, and is told which it failed.
+    fn check_destination(&self, request: &Request, landing: &Landing) -> Result<(), Shortfall> {
+        let Some(name) = &landing.destination else { return Ok(()) };
+        let mut nodes: Vec<HostId> = self.nodes(request, name).filter(|&node| self.is_up(node)).collect();
+        let mut objection = (SERVICE_UNAVAILABLE, "down or unknown");
+        nodes.retain(|&node| {
+            landing.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
+        });
+        if nodes.is_empty() {
+            return Err(Shortfall::new(objection.0, format!("the destination is {}", objection.1)));
+        }
+        let mut tally = Tally::default();
+        let turn = Turn::new(self.scene(), request, &request.instances[0], &[], None);
+        if turn.sift(nodes.into_iter(), &mut tally).is_empty() {
+            return Err(Shortfall::new(MIGRATION_ERROR, format!("the destination will not do; {tally}")));
+        }
+        Ok(())
+    }
+
+    fn nodes(&self, request: &Request, name: &str) -> impl Iterator<Item = HostId> {
+        let named = self.ledger.hosts_named(name).iter().copied();
+        named.filter(|&id| self.ledger.host(id).topic == request.topic)
+    }
+}
+
+/// The request, with what the ledger knows of its instance. An instance keeps its owner and its group.
+fn as_known(request: &Request, journey: &Journey, known: Option<&Details>) -> Result<Request, Shortfall> {
+    let mut request = request.clone();
+    let known = known.cloned().unwrap_or_default();
+    if !journey.has_size {
+        if known.size.memory_mb == 0 {
+            let reason = "the instance's size is unknown: neither the request nor a report gives it";
+            return Err(Shortfall::new(MIGRATION_ERROR, reason));
+        }
+        let (flavor, size) = (&mut request.flavor, &known.size);
+        (flavor.memory_mb, flavor.vcpus, flavor.root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
+        request.size = known.size;
+    } else if journey.is_live {
+        // An instance's record does not list its countable resources.
+        request.size.custom = known.size.custom;
+    }
+    request.project_id = known.project.or(request.project_id);
+    if let Some(id) = known.group {
+        let stated = request.group.filter(|group| group.id == id);
+        request.group = Some(stated.unwrap_or(Group { id, ..Group::default() }));
+    }
+    request.image.id = request.image.id.or(known.image);
+    if request.image.properties.is_empty() {
+        request.image.properties = known.image_properties;
+    }
+    Ok(request)
+}

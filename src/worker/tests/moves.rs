@@ -1,0 +1,193 @@
+//! Resizes and live migrations.
+
+use super::*;
+
+fn resize(instance: &str, memory_mb: i64) -> Value {
+    let args = json!({"instance": {"uuid": instance}, "instance_type": {"memory_mb": memory_mb}});
+    json!({"method": "prep_resize", "version": "2.0", "args": args})
+}
+
+fn migrate(instance: &str, dest: Option<&str>) -> Value {
+    let args = json!({"instance": {"uuid": instance}, "dest": dest, "block_migration": false});
+    json!({"method": "live_migration", "version": "2.0", "args": args})
+}
+
+/// The instance `a` has 2048 MB on `source`.
+fn cloud_with_a(workers: u64, others_mb: &[(&str, i64)]) -> Cloud {
+    let mut cloud = Cloud::new(workers, &[("source", 65536)]);
+    cloud.ask(&run_instance(&["a"], 2048), false);
+    others_mb.iter().for_each(|(host, memory_mb)| cloud.report(host, *memory_mb));
+    cloud.sent.clear();
+    cloud
+}
+
+#[test]
+fn a_resize_holds_room_at_both_ends_until_the_destination_lists_it() {
+    let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+    cloud.ask(&resize("a", 4096), false);
+    assert_eq!((cloud.keys(), cloud.used_mb(["source", "k"])), (vec!["compute.k".into()], [2048, 4096]));
+
+    let again = cloud.ask(&with(run_instance(&["a"], 2048), "_unique_id", json!("2")), false);
+    assert_eq!((&again["placements"][0]["host"], cloud.keys().len()), (&json!("source"), 1));
+
+    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.settle();
+    assert_eq!(cloud.used_mb(["source", "k"]), [0, 4096]);
+}
+
+#[test]
+fn a_source_that_still_lists_a_moved_instance_is_not_its_home() {
+    let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+    cloud.ask(&resize("a", 4096), false);
+    for host in ["k", "source"] {
+        cloud.describe("compute", host, json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+    }
+    cloud.ask(&json!({"method": "start_instance", "args": {"topic": "compute", "instance_id": "a"}}), false);
+    assert_eq!(cloud.keys(), ["compute.k", "compute.k"]);
+}
+
+#[test]
+fn an_instance_is_never_resized_onto_its_own_host() {
+    let result = cloud_with_a(1, &[]).ask(&resize("a", 4096), false);
+    assert_eq!(result["reason"], "1 host: 1 holding the instance already");
+}
+
+#[test]
+fn of_two_moves_of_one_instance_the_second_is_refused() {
+    let mut cloud = cloud_with_a(2, &[("k", 8192), ("l", 4096)]);
+    cloud.deliver(0, &resize("a", 4096), false);
+    cloud.deliver(1, &migrate("a", Some("l")), false);
+    cloud.settle();
+    let errors: Vec<Value> = cloud.results().iter().map(|result| result["error"].clone()).collect();
+    assert!(errors.contains(&json!("MigrationError")) && errors.contains(&json!(null)), "{errors:?}");
+    assert_eq!(cloud.used_mb(["source", "k", "l"]), [2048, 4096, 0]);
+}
+
+#[test]
+fn a_move_that_fails_frees_only_its_destination() {
+    let mut rescheduled = resize("a", 4096);
+    rescheduled["args"]["filter_properties"] = json!({"retry": {"num_attempts": 1, "hosts": [["k", "k"]]}});
+    let release = json!({"method": "release_instance", "args": {"instance_uuid": "a", "host": "k"}});
+    let cases = [
+        ("rescheduled", vec![], Some(rescheduled), [2048, 0, 4096]),
+        ("released there", vec![], Some(release), [2048, 0, 0]),
+        ("its cast came back", vec!["k"], None, [2048, 0, 4096]),
+    ];
+    for (name, without_queue, notice, expected) in cases {
+        let mut cloud = cloud_with_a(1, &[("k", 8192), ("l", 4096)]);
+        cloud.without_queue = without_queue;
+        cloud.ask(&resize("a", 4096), false);
+        notice.iter().for_each(|notice| cloud.deliver(0, notice, false));
+        cloud.settle();
+        assert_eq!(cloud.used_mb(["source", "k", "l"]), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_redelivered_move_repeats_its_cast_only_until_the_instance_arrives() {
+    let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+    let first = cloud.ask(&migrate("a", None), false);
+    cloud.ask(&migrate("a", None), true);
+    assert_eq!(cloud.sent[..2], cloud.sent[2..]);
+    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+    assert_eq!((cloud.ask(&migrate("a", None), true), cloud.keys().len()), (first, 2));
+}
+
+#[test]
+fn each_generations_move_is_cast_in_its_own_form() {
+    let old = |method, args| json!({"method": method, "args": args});
+    let cases = [
+        (
+            old("prep_resize", json!({"topic": "compute", "instance_id": "a", "flavor_id": 3})),
+            "compute.k",
+            json!({"instance_id": "a", "flavor_id": 3}),
+        ),
+        (
+            old("live_migration", json!({"topic": "compute", "instance_id": "a", "dest": "k"})),
+            "compute.source",
+            json!({"instance_id": "a", "dest": "k"}),
+        ),
+        (
+            resize("a", 2048),
+            "compute.k",
+            json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 2048}, "image": null, "reservations": null}),
+        ),
+        (
+            migrate("a", None),
+            "compute.source",
+            json!({"instance": {"uuid": "a"}, "dest": "k", "block_migration": false, "migrate_data": null}),
+        ),
+    ];
+    for (request, key, args) in cases {
+        let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+        cloud.ask(&with(request.clone(), "_msg_id", json!("m")), false);
+        let (cast, reply) = (&cloud.sent[0].1, &cloud.sent[2].1);
+        assert_eq!((cloud.keys(), &cast["args"]), (vec![key.into()], &args));
+        assert_eq!((&cast["method"], &cast["version"]), (&request["method"], &request["version"]));
+        assert_eq!((&reply["result"], &reply["failure"]), (&json!(null), &json!(null)));
+        assert_eq!(cloud.used_mb(["source", "k"]), [2048, 2048]);
+    }
+}
+
+#[test]
+fn a_live_migration_names_the_check_that_failed() {
+    let host = |changes: Value| {
+        let mut all = json!({"memory_mb": 8192, "memory_mb_used": 0, "hypervisor_type": "QEMU", "hypervisor_version": 5});
+        all.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        all
+    };
+    let (down, unavailable) = (json!({"forced_down": true}), Some("ComputeServiceUnavailable"));
+    let cases = [
+        // instance, dest, the source's report, the report of k, error
+        ("a", Some("k"), json!({}), json!({"hypervisor_version": 6}), None),
+        ("b", Some("k"), json!({}), json!({}), Some("InstanceNotFound")),
+        ("a", Some("k"), down.clone(), json!({}), unavailable),
+        ("a", Some("k"), json!({}), down, unavailable),
+        ("a", Some("nowhere"), json!({}), json!({}), unavailable),
+        ("a", Some("source"), json!({}), json!({}), Some("UnableToMigrateToSelf")),
+        ("a", Some("k"), json!({}), json!({"hypervisor_type": "Xen"}), Some("InvalidHypervisorType")),
+        ("a", Some("k"), json!({}), json!({"hypervisor_version": 4}), Some("DestinationHypervisorTooOld")),
+        ("a", Some("k"), json!({}), json!({"memory_mb": 2047}), Some("MigrationError")),
+        ("a", Some("k"), json!({}), json!({"disabled": true}), Some("MigrationError")),
+        ("a", None, json!({}), json!({"hypervisor_version": 4}), Some("NoValidHost")),
+        ("sizeless", None, json!({"instances": ["sizeless"]}), json!({}), Some("MigrationError")),
+    ];
+    for (row, (instance, dest, source, other, error)) in cases.into_iter().enumerate() {
+        let mut cloud = cloud_with_a(1, &[]);
+        cloud.describe("compute", "source", host(source));
+        cloud.describe("compute", "k", host(other));
+        assert_eq!(cloud.ask(&migrate(instance, dest), false)["error"].as_str(), error, "row {row}");
+    }
+}
+
+#[test]
+fn a_live_migration_whose_source_has_no_queue_holds_nothing() {
+    let mut cloud = cloud_with_a(1, &[("k", 8192), ("l", 8192)]);
+    cloud.without_queue = vec!["source"];
+    assert_eq!(cloud.ask(&migrate("a", None), false)["error"], "ComputeServiceUnavailable");
+    assert_eq!(cloud.used_mb(["source", "k", "l"]), [2048, 0, 0]);
+}
+
+#[test]
+fn an_instance_that_only_the_caller_knows_can_move() {
+    let mut cloud = Cloud::new(1, &[("source", 65536), ("k", 8192)]);
+    let mut request = migrate("a", None);
+    request["args"]["instance"] = json!({"uuid": "a", "host": "source", "memory_mb": 512});
+    cloud.ask(&request, false);
+    assert_eq!((cloud.keys(), cloud.used_mb(["k"])), (vec!["compute.source".into()], [512]));
+}
+
+#[test]
+fn anti_affine_members_that_move_at_once_stay_apart() {
+    let mut cloud = Cloud::new(2, &[("h", 4096), ("i", 4096)]);
+    let mut members = run_instance(&["a", "b"], 1024);
+    members["args"]["filter_properties"] =
+        json!({"instance_group": {"uuid": "g", "policy": "anti-affinity"}});
+    cloud.ask(&members, false);
+    cloud.report("big", 65536);
+    cloud.report("small", 2048);
+    cloud.deliver(0, &migrate("a", None), false);
+    cloud.deliver(1, &migrate("b", None), false);
+    cloud.settle();
+    assert_eq!((cloud.used_mb(["big", "small"]), cloud.workers[1].stats().claims_lost), ([1024, 1024], 1));
+}
