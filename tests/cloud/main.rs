@@ -13,6 +13,7 @@ mod generations;
 mod journal;
 mod lifecycle;
 mod liveness;
+mod moves;
 mod oslo;
 mod placement;
 mod races;

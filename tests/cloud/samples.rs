@@ -64,6 +64,8 @@ const CALLS: &[(&str, Option<&str>, &[&str])] = &[
 
 const PING: &str = "c_ping_call_with_namespace_envelope";
 
+const CREATE_VOLUME: &str = "a_create_volume_generic_fallback";
+
 const NOT_YET_COVERED: &[&str] = &[
     // Child zones.
     "a_get_zone_capabilities_reply_1_result",
@@ -72,8 +74,6 @@ const NOT_YET_COVERED: &[&str] = &[
     "a_select_call",
     "a_select_reply_1_result",
     "a_select_reply_2_terminator",
-    // Topics other than compute.
-    "a_create_volume_generic_fallback",
     // A worker asks for no reports, since the journal has them.
     "b_publish_service_capabilities_fanout",
     // Heartbeats, which only a call that lasts half its deadline gets.
@@ -121,7 +121,7 @@ const CLOUD: &[(&str, usize)] = &[("kvm-21", 256), ("kvm-07", 96), ("spare", 8)]
 #[test]
 #[ignore = "needs the samples"]
 fn every_sample_is_checked_or_listed_as_not_yet_covered() {
-    let mut listed = BTreeSet::from([PING]);
+    let mut listed = BTreeSet::from([PING, CREATE_VOLUME]);
     listed.extend(REPORTS.iter().map(|row| row.0));
     listed.extend(REQUESTS.iter().map(|row| row.0));
     listed.extend(HINTED_REQUESTS.iter().map(|row| row.0));
@@ -183,6 +183,26 @@ fn hints_are_obeyed() {
 
         assert_eq!(zone.ask(&sample(name)).hosts(), ["first", "second"][..count], "{name}");
     }
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn a_volume_goes_to_a_volume_host_without_its_topic() {
+    let zone = Zone::new();
+    let _worker = zone.worker();
+    zone.report([report("kvm-07", 4)]);
+    zone.observe("volume.store-1");
+    zone.fan_out([report("store-1", 4).with("args.service_name", "volume").bytes()]);
+
+    zone.client.publish_all(&zone.exchange, &zone.topic, [bytes(CREATE_VOLUME)]);
+
+    let cast = zone.observed();
+    assert_eq!(cast.routing_key.as_str(), "volume.store-1");
+    assert_eq!(
+        Message(unwrapped(&cast.data)).without("zonecast"),
+        sample(CREATE_VOLUME).without("args.topic")
+    );
+    assert_eq!(zone.outcome(&sample(CREATE_VOLUME)).result.placements[0].instance, 88);
 }
 
 /// Checks that `ours` has all that `theirs` has, with the same values.

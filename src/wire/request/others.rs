@@ -65,9 +65,14 @@ impl<'a> Args<'a> {
             true => args.object("instance")?.filter(InstanceType::has_size),
             false => args.object("instance_type")?.or(spec.instance_type.0),
         };
+        let has_size = flavor.as_ref().is_some_and(InstanceType::has_size);
+        // Only generation A, which sends no record of the instance, may leave out the new size.
+        if !is_live && !has_size && (flavor.is_some() || args.0.get("instance").is_some()) {
+            return Err(Fault::at("args.instance_type.memory_mb", "is missing").into());
+        }
         let journey = Journey {
             is_live,
-            has_size: flavor.is_some(),
+            has_size,
             source: args.object::<Identity>("instance")?.and_then(|row| row.host.0),
             destination: if is_live { args.name("dest")? } else { None },
         };

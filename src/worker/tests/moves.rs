@@ -53,6 +53,18 @@ fn an_instance_is_never_resized_onto_its_own_host() {
 }
 
 #[test]
+fn a_resize_that_omits_its_new_size_is_rejected() {
+    for flavor in [json!(null), json!({"vcpus": 2})] {
+        let (mut cloud, mut request) = (cloud_with_a(1, &[("k", 8192)]), resize("a", 1));
+        request["args"]["instance_type"] = flavor;
+        cloud.deliver(0, &request, false);
+        cloud.settle();
+        let [(Destination::Rejected { cause, .. }, _)] = &cloud.sent[..] else { panic!("it got through") };
+        assert_eq!(cause, "args.instance_type.memory_mb: is missing");
+    }
+}
+
+#[test]
 fn of_two_moves_of_one_instance_the_second_is_refused() {
     let mut cloud = cloud_with_a(2, &[("k", 8192), ("l", 4096)]);
     cloud.deliver(0, &resize("a", 4096), false);
