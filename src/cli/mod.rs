@@ -40,7 +40,7 @@ enum Command {
     Worker(worker::Args),
     Demo(demo::Args),
     Plan(plan::Args),
-    Explain(explain::Args),
+    Explain(Box<explain::Args>),
     /// Check the settings, and show where each came from
     Config(config::Args),
 }
@@ -65,7 +65,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
-        Command::Explain(args) => explain::run(args, registry),
+        Command::Explain(args) => explain::run(*args, registry),
         Command::Config(args) => config::run(args, registry),
         Command::Demo(args) => demo::run(args, registry),
     }

@@ -13,9 +13,10 @@ use crate::wire::{self, Method};
 const MB_PER_GB: u64 = 1024;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").required(true).args(["request", "memory"]))]
 pub struct Wish {
     /// A file with one run_instance or select_hosts message; - for standard input
-    #[arg(required_unless_present = "memory", conflicts_with = "Flags")]
+    #[arg(conflicts_with = "Flags")]
     request: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
