@@ -80,6 +80,9 @@ const NOT_YET_COVERED: &[&str] = &[
     "c_call_heartbeat_envelope",
 ];
 
+/// Some requests ask for this availability zone.
+const IN_EAST: &str = "default_availability_zone = 'east'";
+
 fn folder() -> PathBuf {
     env::var_os("TEST_WIRE_SAMPLES").expect("TEST_WIRE_SAMPLES must name the folder of samples").into()
 }
@@ -100,7 +103,7 @@ fn host(name: &str, slots: usize) -> Message {
 
 /// Sends a sample's own bytes to a fresh cloud. Returns the hosts chosen, and the casts' bodies.
 fn place(name: &str, hosts: &[(&str, usize)]) -> (Vec<String>, Vec<Value>) {
-    let zone = Zone::new();
+    let zone = Zone::with_settings(IN_EAST);
     let _worker = zone.worker();
     zone.report(hosts.iter().map(|&(name, slots)| host(name, slots)));
     zone.catch_up();
@@ -140,7 +143,7 @@ fn every_sample_is_checked_or_listed_as_not_yet_covered() {
 #[ignore = "needs the samples"]
 fn reports_give_their_hosts_the_right_room() {
     for &(name, memory_mb, disk_gb) in REPORTS {
-        let zone = Zone::new();
+        let zone = Zone::with_settings(IN_EAST);
         let _worker = zone.worker();
 
         zone.fan_out([bytes(name)]);
@@ -172,7 +175,7 @@ fn hints_are_obeyed() {
         weight_classes = ['RAMWeigher']
         ram_weight_multiplier = -1.0";
     for &(name, count) in HINTED_REQUESTS {
-        let zone = Zone::with_settings(SETTINGS);
+        let zone = Zone::with_settings(&format!("{IN_EAST}\n{SETTINGS}"));
         let _worker = zone.worker();
         let request = unwrapped(&bytes(name));
         let rival = request["args"]["filter_properties"]["scheduler_hints"]["different_host"][0].as_str();
@@ -237,7 +240,7 @@ fn casts_have_all_that_novas_have() {
 
 /// Sends a call to a fresh cloud, and returns `count` replies. One with no `_msg_id` gets one.
 fn call(name: &str, only_host: Option<&str>, count: usize) -> Vec<Value> {
-    let zone = Zone::new();
+    let zone = Zone::with_settings(IN_EAST);
     let _worker = zone.worker();
     zone.report(only_host.map(|name| host(name, 96)));
     zone.catch_up();
