@@ -99,11 +99,13 @@ fn host(name: &str, slots: usize) -> Message {
     report(name, slots)
         .with("version", "2.4")
         .capability("hypervisor_hostname", format!("{name}.example.org"))
+        .capability("supported_instances", json!([["x86_64", "kvm", "hvm"]]))
 }
 
 /// Sends a sample's own bytes to a fresh cloud. Returns the hosts chosen, and the casts' bodies.
 fn place(name: &str, hosts: &[(&str, usize)]) -> (Vec<String>, Vec<Value>) {
-    let zone = Zone::with_settings(IN_EAST);
+    let zone =
+        Zone::with_settings(&format!("{IN_EAST}\n[filter_scheduler]\nweight_classes = ['RAMWeigher']"));
     let _worker = zone.worker();
     zone.report(hosts.iter().map(|&(name, slots)| host(name, slots)));
     zone.catch_up();
