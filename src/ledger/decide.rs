@@ -59,7 +59,7 @@ impl Ledger {
             // Only a move may find its instance anywhere, and then only where it expects to.
             let source = decision.source.as_ref().filter(|source| source.present);
             if home != source.and_then(|source| self.find(decision, source))
-                || host.has(&placement.instance)
+                || view.homes(&placement.instance).any(|home| home == id)
                 || (decision.intent == Intent::Move && self.is_moving(&placement.instance))
             {
                 return None;

@@ -85,7 +85,7 @@ impl Fleet {
         guest.details = guest.details.map(|details| self.share(details));
         let homes = self.homes.entry(guest.id.clone()).or_default();
         // Sorted, so that the order does not depend on how the ledger came to be.
-        homes.insert(homes.partition_point(|&other| other < host), host);
+        homes.insert(homes.binary_search(&host).expect_err("an instance is on a host at most once"), host);
         self.host_mut(host).insert(guest);
         self.touch(host, Change::Usage);
     }

@@ -38,8 +38,10 @@ pub struct Host {
     pub(super) confirmed: Load,
     /// The claims that no report has listed yet.
     pub(super) unconfirmed: Load,
-    /// Sorted by id, like a report's list, so that the two merge in one pass.
+    /// Unsorted, so that a claim touches only the end.
     pub(super) guests: Vec<Guest>,
+    /// The hash of the last report's list, for as long as that list would tell nothing new.
+    pub(super) list_hash: Option<u64>,
 }
 
 /// An instance that holds room on a host.
@@ -52,6 +54,8 @@ pub struct Guest {
     pub claim: Option<Claim>,
     /// A report has listed it.
     pub confirmed: bool,
+    /// A hash of its id, so that a search need not follow every pointer.
+    tag: u32,
 }
 
 /// Where a guest's right to its room comes from.
@@ -81,6 +85,10 @@ impl Load {
 }
 
 impl Guest {
+    pub(super) fn new(id: Name, details: Option<Arc<Details>>, claim: Option<Claim>, confirmed: bool) -> Self {
+        Self { tag: tag_of(&id), id, details, claim, confirmed }
+    }
+
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
         !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
@@ -112,18 +120,18 @@ impl Host {
     }
 
     pub fn guest(&self, id: &str) -> Option<&Guest> {
-        self.seek(id).ok().map(|at| &self.guests[at])
+        self.seek(id).map(|at| &self.guests[at])
     }
 
     pub(super) fn insert(&mut self, guest: Guest) {
-        let at = self.seek(&guest.id).expect_err("an instance is on a host at most once");
         self.charge(&guest, 1);
-        self.guests.insert(at, guest);
+        self.guests.push(guest);
     }
 
     pub(super) fn remove(&mut self, id: &str) -> Option<Guest> {
-        let guest = self.guests.remove(self.seek(id).ok()?);
+        let guest = self.guests.swap_remove(self.seek(id)?);
         self.charge(&guest, -1);
+        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
         Some(guest)
     }
 
@@ -133,8 +141,10 @@ impl Host {
         }
     }
 
-    fn seek(&self, id: &str) -> Result<usize, usize> {
-        self.guests.binary_search_by(|guest| (*guest.id).cmp(id))
+    /// From the end, where the newest are.
+    fn seek(&self, id: &str) -> Option<usize> {
+        let tag = tag_of(id);
+        self.guests.iter().rposition(|guest| guest.tag == tag && *guest.id == *id)
     }
 
     fn charge(&mut self, guest: &Guest, times: i64) {
@@ -143,4 +153,8 @@ impl Host {
             load.add(&details.size, times);
         }
     }
+}
+
+fn tag_of(id: &str) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(id.as_bytes()) as u32
 }

@@ -177,7 +177,7 @@ impl Ledger {
 
     fn add_guest(&mut self, host: HostId, id: &Name, details: Option<Arc<Details>>, claim: Option<Claim>) {
         // A guest without a claim is known only because a report lists it.
-        let guest = Guest { id: id.clone(), details, claim, confirmed: claim.is_none() };
+        let guest = Guest::new(id.clone(), details, claim, claim.is_none());
         if let Some(group) = guest.group() {
             self.groups.count(group, host, 1);
         }

@@ -1,7 +1,5 @@
 //! Folds in a host's report: its figures, and what its list says of the claims on it.
 
-use std::cmp::Ordering;
-
 use super::fleet::HostIds;
 use super::host::Guest;
 use super::{Change, Host, HostId, Ledger};
@@ -13,8 +11,10 @@ enum Finding<'a> {
     Arrived(&'a Name),
     /// It was listed, and no longer is.
     Left(Name),
-    /// It is not claimed, and is new or newly described.
+    /// It is not claimed, and is listed for the first time.
     Stranger(&'a Listed),
+    /// It is not claimed, and the list says something new of it.
+    Redescribed(&'a Listed),
 }
 
 impl Ledger {
@@ -59,10 +59,17 @@ impl Ledger {
         if let Some(change) = change {
             self.note_change(id, change);
         }
-        match &report.instances {
-            Some(listed) => self.reconcile(id, listed),
-            None => self.lapse_settled(id),
+        match (&report.instances, report.list_hash) {
+            (Some(listed), _) => self.reconcile(id, listed),
+            (None, Some(_)) => {}
+            (None, None) => self.lapse_settled(id),
         }
+        self.fleet.host_mut(id).list_hash = report.list_hash;
+    }
+
+    /// The hash of a list of instances that need not be read, since it would change nothing.
+    pub fn known_list(&self, topic: &str, host: &str, node: Option<&str>) -> Option<u64> {
+        self.host(self.fleet.find(topic, host, node)?).list_hash
     }
 
     fn note_change(&mut self, id: HostId, change: Change) {
@@ -75,7 +82,8 @@ impl Ledger {
             match finding {
                 Finding::Arrived(instance) => self.arrive(id, instance),
                 Finding::Left(instance) => self.remove_guest(id, &instance),
-                Finding::Stranger(entry) => {
+                Finding::Stranger(entry) => self.add_guest(id, &entry.id, entry.details.clone(), None),
+                Finding::Redescribed(entry) => {
                     self.remove_guest(id, &entry.id);
                     self.add_guest(id, &entry.id, entry.details.clone(), None);
                 }
@@ -123,29 +131,24 @@ fn recall_total(new: &mut Option<Gauge>, last: Option<Gauge>) {
     }
 }
 
-/// Walks the host's guests and the report's list together. Both are sorted by id.
-fn compare<'a>(host: &Host, mut listed: &'a [Listed]) -> Vec<Finding<'a>> {
-    let mut guests = host.guests.as_slice();
+/// Holds the host's guests against the report's list, which is sorted by id.
+fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
     let mut findings = Vec::new();
-    loop {
-        let order = match (guests.first(), listed.first()) {
-            (None, None) => return findings,
-            (Some(_), None) => Ordering::Less,
-            (None, Some(_)) => Ordering::Greater,
-            (Some(guest), Some(entry)) => guest.id.cmp(&entry.id),
+    let mut is_known = vec![false; listed.len()];
+    for guest in &host.guests {
+        let Ok(at) = listed.binary_search_by(|entry| entry.id.cmp(&guest.id)) else {
+            findings.extend(guest.confirmed.then(|| Finding::Left(guest.id.clone())));
+            continue;
         };
-        let guest = if order.is_le() { guests.split_off_first() } else { None };
-        let entry = if order.is_ge() { listed.split_off_first() } else { None };
-        findings.extend(match (guest, entry) {
-            (Some(guest), None) if guest.confirmed => Some(Finding::Left(guest.id.clone())),
-            (Some(guest), Some(entry)) if !guest.confirmed => Some(Finding::Arrived(&entry.id)),
-            (Some(guest), Some(entry)) => {
-                let redescribed =
-                    guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details;
-                redescribed.then_some(Finding::Stranger(entry))
-            }
-            (None, Some(entry)) => Some(Finding::Stranger(entry)),
-            (_, None) => None,
-        });
+        let entry = &listed[at];
+        is_known[at] = true;
+        if !guest.confirmed {
+            findings.push(Finding::Arrived(&entry.id));
+        } else if guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details {
+            findings.push(Finding::Redescribed(entry));
+        }
     }
+    let strangers = listed.iter().zip(is_known).filter(|(_, is_known)| !is_known);
+    findings.extend(strangers.map(|(entry, _)| Finding::Stranger(entry)));
+    findings
 }

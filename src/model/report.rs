@@ -27,8 +27,11 @@ pub struct NodeReport {
     pub sequence: Option<u64>,
     pub profile: Profile,
     pub readings: Readings,
-    /// `None` where the report has no `instances` key. An empty list is a list.
+    /// Sorted by id. `None` where the report has no `instances` key, or the same list as the last
+    /// one, which only `list_hash` then stands for. An empty list is a list.
     pub instances: Option<Vec<Listed>>,
+    /// A hash of the text of `instances`.
+    pub list_hash: Option<u64>,
 }
 
 /// What kind of machine a host is. Like hosts share one copy.

@@ -24,14 +24,15 @@ pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result
     let mut tally = Tally::default();
     let mut search = index.search(turn);
     let scanned = Scanned::new(turn, turn.sift(search.left_to_scan(), &mut tally));
-    let indexed = search.count_up_to_two();
+    let survey = search.survey();
+    let indexed = survey.count;
     if indexed + scanned.hosts.len() == 0 {
         search.count_refusals(&mut tally);
         return Err(tally);
     }
 
     let scales =
-        scanned.scales(turn, |weighing| if indexed > 0 { search.span(weighing) } else { Span::EMPTY });
+        scanned.scales(turn, |weighing| if indexed > 0 { survey.spans[weighing] } else { Span::EMPTY });
     let mut podium = Podium::new(turn.pipeline);
     scanned.candidates(turn, &scales).for_each(|candidate| podium.offer(candidate));
     if indexed > 0 {

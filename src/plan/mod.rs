@@ -21,8 +21,8 @@ pub use choose::Candidate;
 
 use crate::ledger::fit::Condition;
 use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Refused, View};
-use crate::model::{Details, Group, Name, Request, RequestKey};
-use crate::policy::{Host, Policy, Rule, Share};
+use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
+use crate::policy::{Host, MembershipId, Policy, Rule, Share};
 use index::Index;
 use turn::{Scene, Turn};
 
@@ -40,6 +40,8 @@ pub struct Planner {
     ledger: Ledger,
     draft: Draft,
     policy: Policy,
+    /// By host, to spare a look-up by name.
+    memberships: Vec<MembershipId>,
     /// One for each topic that has been asked for and has hosts.
     indexes: Vec<Index>,
     rng: fastrand::Rng,
@@ -113,7 +115,7 @@ impl Shortfall {
 impl Planner {
     pub fn new(ledger: Ledger, policy: Policy, seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { ledger, draft: Draft::default(), policy, indexes: Vec::new(), rng }
+        Self { ledger, draft: Draft::default(), policy, memberships: Vec::new(), indexes: Vec::new(), rng }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -131,7 +133,13 @@ impl Planner {
     /// Later plans follow `policy`. Those that are held stay held.
     pub fn set_policy(&mut self, policy: Policy) {
         self.policy = policy;
+        self.memberships.clear();
         self.indexes.clear();
+    }
+
+    /// Indexes the compute hosts now, so that the first request need not wait for it.
+    pub fn warm_up(&mut self) {
+        self.index_of(&COMPUTE.into());
     }
 
     /// A host as the rules see it now.
@@ -315,23 +323,9 @@ impl Planner {
         taken: &[HostId],
         share: Option<&Rule>,
     ) -> Result<Pick, String> {
-        while let Some((host, change)) = self.ledger.pop_change() {
-            let topic = &self.ledger.host(host).topic;
-            if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
-                index.note(host, change);
-            }
-        }
-        let scene = Scene { view: View { ledger: &self.ledger, draft: &self.draft }, policy: &self.policy };
-        let at = match self.indexes.iter().position(|index| *index.topic() == request.topic) {
-            Some(at) => at,
-            None if scene.hosts_of(&request.topic).next().is_none() => {
-                return Err(format!("0 hosts: no {} host has reported", request.topic));
-            }
-            None => {
-                self.indexes.push(Index::new(scene, &request.topic));
-                self.indexes.len() - 1
-            }
-        };
+        let at = self.index_of(&request.topic).ok_or_else(|| format!("0 hosts: no {} host has reported", request.topic))?;
+        let view = View { ledger: &self.ledger, draft: &self.draft };
+        let scene = Scene { view, policy: &self.policy, memberships: &self.memberships };
         let turn = Turn::new(scene, request, id, taken, share);
         let chosen =
             choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
@@ -344,6 +338,23 @@ impl Planner {
             present: false,
             conditions,
             shared_disk,
+        })
+    }
+
+    /// Tells the indexes what has changed, and finds that of a topic, unless it has no hosts.
+    fn index_of(&mut self, topic: &Name) -> Option<usize> {
+        let newest = &self.ledger.hosts()[self.memberships.len()..];
+        self.memberships.extend(newest.iter().map(|host| self.policy.membership_of(&host.name)));
+        while let Some((host, change)) = self.ledger.pop_change() {
+            let topic = &self.ledger.host(host).topic;
+            if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
+                index.note(host, change);
+            }
+        }
+        self.indexes.iter().position(|index| index.topic() == topic).or_else(|| {
+            self.scene().hosts_of(topic).next()?;
+            self.indexes.push(Index::new(self.scene(), topic));
+            Some(self.indexes.len() - 1)
         })
     }
 
@@ -362,7 +373,7 @@ impl Planner {
     }
 
     fn scene(&self) -> Scene<'_> {
-        Scene { view: self.view(), policy: &self.policy }
+        Scene { view: self.view(), policy: &self.policy, memberships: &self.memberships }
     }
 }
 

@@ -4,18 +4,22 @@ use super::tally::Tally;
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, View};
 use crate::model::{Refusal, Request};
-use crate::policy::{Host, Instance, Pipeline, Policy, Rule};
+use crate::policy::{Host, Instance, MembershipId, Pipeline, Policy, Rule};
 
 /// The hosts, as the rules see them.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     pub view: View<'a>,
     pub policy: &'a Policy,
+    /// By host, for all but the newest.
+    pub memberships: &'a [MembershipId],
 }
 
 impl<'a> Scene<'a> {
     pub fn host(&self, id: HostId) -> Host<'a> {
-        self.policy.host(self.view.host(id))
+        let view = self.view.host(id);
+        let known = self.memberships.get(id.index()).copied();
+        self.policy.host(view, known.unwrap_or_else(|| self.policy.membership_of(&view.host.name)))
     }
 
     pub fn hosts_of(&self, topic: &str) -> impl Iterator<Item = HostId> {

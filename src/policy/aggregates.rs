@@ -11,10 +11,13 @@ use crate::model::{Name, lower_case};
 /// The metadata key that puts an aggregate's hosts on shared storage.
 const SHARED_DISK: &str = "shared_disk";
 
+/// Names a combination of aggregates, within one policy.
+pub type MembershipId = usize;
+
 #[derive(Debug)]
 pub struct Aggregates {
-    /// Places in `memberships`, by host name in lower case. Any other host has the first.
-    by_host: HashMap<Box<str>, usize>,
+    /// By host name in lower case. Any other host has the first.
+    by_host: HashMap<Box<str>, MembershipId>,
     /// One for each combination of aggregates that occurs, so there are few.
     memberships: Vec<Membership>,
 }
@@ -22,7 +25,7 @@ pub struct Aggregates {
 /// The merged metadata of the aggregates that a host is in.
 #[derive(Debug, Default)]
 pub struct Membership {
-    pub id: usize,
+    pub id: MembershipId,
     pub shared_disk: bool,
     /// Each aggregate's value for a key, whole.
     values: BTreeMap<Name, Vec<Name>>,
@@ -53,8 +56,12 @@ impl Aggregates {
         all
     }
 
-    pub fn of(&self, host: &str) -> &Membership {
-        &self.memberships[self.by_host.get(&*lower_case(host)).copied().unwrap_or(0)]
+    pub fn find(&self, host: &str) -> MembershipId {
+        self.by_host.get(&*lower_case(host)).copied().unwrap_or(0)
+    }
+
+    pub fn membership(&self, id: MembershipId) -> &Membership {
+        &self.memberships[id]
     }
 
     /// Whether any host's metadata has this key.

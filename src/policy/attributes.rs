@@ -2,23 +2,44 @@
 
 use serde_json::{Value, json};
 
-use super::Host;
+use super::{Host, Scope};
 use crate::model::Resource::{Disk, Ram, Vcpu};
 
 /// One of the attributes of Nova's host state.
 pub struct Attribute {
     name: &'static str,
-    /// It can change while the host's profile does not.
-    pub is_usage: bool,
+    reach: Reach,
     read: fn(&Host) -> Value,
 }
 
+/// How much of a host an attribute depends on. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Kind,
+    Profile,
+    Usage,
+}
+
+impl Reach {
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Kind => Scope::Kind,
+            Self::Profile => Scope::Profile,
+            Self::Usage => Scope::Usage,
+        }
+    }
+}
+
+const fn kind(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
+    Attribute { name, reach: Reach::Kind, read }
+}
+
 const fn fixed(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
-    Attribute { name, is_usage: false, read }
+    Attribute { name, reach: Reach::Profile, read }
 }
 
 const fn usage(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
-    Attribute { name, is_usage: true, read }
+    Attribute { name, reach: Reach::Usage, read }
 }
 
 static ATTRIBUTES: [Attribute; 22] = [
@@ -27,10 +48,10 @@ static ATTRIBUTES: [Attribute; 22] = [
     fixed("hypervisor_hostname", |host| json!(host.node())),
     fixed("host_ip", |host| json!(host.profile().host_ip)),
     fixed("stats", |host| json!(host.profile().stats)),
-    fixed("cpu_info", |host| host.platform().cpu_info.clone()),
-    fixed("hypervisor_type", |host| json!(host.platform().hypervisor_type)),
-    fixed("hypervisor_version", |host| json!(host.platform().hypervisor_version)),
-    fixed("supported_instances", |host| json!(host.platform().supported_instances)),
+    kind("cpu_info", |host| host.platform().cpu_info.clone()),
+    kind("hypervisor_type", |host| json!(host.platform().hypervisor_type)),
+    kind("hypervisor_version", |host| json!(host.platform().hypervisor_version)),
+    kind("supported_instances", |host| json!(host.platform().supported_instances)),
     usage("free_ram_mb", |host| json!(host.free_ram_mb())),
     usage("free_disk_mb", |host| json!(host.free_disk_mb())),
     usage("disk_mb_used", |host| json!(host.used(&Disk).saturating_mul(1024))),
@@ -50,6 +71,11 @@ impl Attribute {
     pub fn named(name: &str) -> Option<&'static Self> {
         ATTRIBUTES.iter().find(|attribute| attribute.name == name)
     }
+}
+
+/// What an attribute depends on, or else a key of the host's `stats`.
+pub fn reach(name: &str) -> Reach {
+    Attribute::named(name).map_or(Reach::Profile, |attribute| attribute.reach)
 }
 
 /// The value at `path`, which starts with an attribute's name. Null counts as missing.

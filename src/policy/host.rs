@@ -1,8 +1,13 @@
 //! A host, as a rule sees it.
 
+use std::sync::Arc;
+
 use super::aggregates::Membership;
 use crate::ledger::HostView;
 use crate::model::{Name, Platform, Profile, Readings, Resource};
+
+/// Tells apart hosts that a filter of [`super::Scope::Kind`] might judge differently.
+pub type Kind = (usize, usize);
 
 /// A host's last report, with the claims on it counted in.
 #[derive(Debug, Clone, Copy)]
@@ -97,9 +102,9 @@ impl<'a> Host<'a> {
         self.view.has(id)
     }
 
-    /// The same for hosts that are in the same aggregates.
-    pub(crate) fn aggregates_id(&self) -> usize {
-        self.membership.id
+    /// The same for hosts that are in the same aggregates and share one copy of their platform.
+    pub(crate) fn kind(&self) -> Kind {
+        (self.membership.id, Arc::as_ptr(&self.profile().platform).addr())
     }
 
     /// The lowest of the numbers that its aggregates give for a key.

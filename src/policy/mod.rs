@@ -20,8 +20,9 @@ mod weighers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use aggregates::MembershipId;
 pub use filters::Share;
-pub use host::Host;
+pub use host::{Host, Kind};
 pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};
 pub use registry::Registry;
@@ -98,9 +99,14 @@ impl Policy {
         &self.pipeline(topic).consumption
     }
 
+    /// Looks up the aggregates that a host is in.
+    pub fn membership_of(&self, host: &str) -> MembershipId {
+        self.aggregates.find(host)
+    }
+
     /// A host as the rules see it.
-    pub fn host<'a>(&'a self, view: HostView<'a>) -> Host<'a> {
-        let membership = self.aggregates.of(&view.host.name);
+    pub fn host<'a>(&'a self, view: HostView<'a>, membership: MembershipId) -> Host<'a> {
+        let membership = self.aggregates.membership(membership);
         Host { view: view.sharing_disk(membership.shared_disk), membership }
     }
 }

@@ -14,6 +14,8 @@ pub enum Scope {
     Host,
     /// The host's room for the standard resource at this place in `fit::STANDARD`.
     Room(usize),
+    /// The class key, and the host's platform and aggregates, which many hosts share. For filters only.
+    Kind,
     /// The class key, and the host's name, aggregates and profile. For filters only.
     Profile,
     /// The class key, and anything about the host. For filters only.
@@ -37,17 +39,12 @@ impl ClassKey {
         part.hash(self);
     }
 
-    /// Adds the parts of the request that a filter compares with a host's profile. Without any,
-    /// the filter has nothing to do.
-    pub(super) fn of_profile(&mut self, parts: impl IntoIterator<Item = impl Hash>) -> Scope {
+    /// Adds the parts of the request that a filter of this `scope` reads. Without any, the filter
+    /// has nothing to do.
+    pub(super) fn of(&mut self, scope: Scope, parts: impl IntoIterator<Item = impl Hash>) -> Scope {
         let before = self.0.len();
         parts.into_iter().for_each(|part| self.push(part));
-        if self.0.len() > before { Scope::Profile } else { Scope::Nothing }
-    }
-
-    /// The same, for a filter that may read anything about a host.
-    pub(super) fn of_usage(&mut self, parts: impl IntoIterator<Item = impl Hash>) -> Scope {
-        if self.of_profile(parts) == Scope::Nothing { Scope::Nothing } else { Scope::Usage }
+        if self.0.len() > before { scope } else { Scope::Nothing }
     }
 
     pub fn clear(&mut self) {

@@ -63,6 +63,9 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
 
 /// Parses a whole message.
 pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
+    if text.starts_with('[') {
+        return Err(Fault::new("must be an object, not a list of messages"));
+    }
     parse::<Object<T>>(text)?.0.ok_or_else(|| Fault::new("must be an object"))
 }
 

@@ -30,12 +30,9 @@ impl Worker {
     }
 
     fn fold_report(&mut self, body: &[u8]) {
-        match self.reports.read(body, &self.planner.ledger().rules().report_units) {
-            Ok(report) => self.planner.ledger_mut().apply_report(report),
-            Err(problem) => {
-                self.stats.bad_reports += 1;
-                tracing::warn!("ignored a bad report: {problem}");
-            }
+        if let Err(problem) = self.reports.fold(body, self.planner.ledger_mut()) {
+            self.stats.bad_reports += 1;
+            tracing::warn!("ignored a bad report: {problem}");
         }
     }
 

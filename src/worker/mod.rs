@@ -193,6 +193,7 @@ impl Worker {
 
     fn serve(&mut self, now: Duration) {
         self.phase = Phase::Serving;
+        self.planner.warm_up();
         self.tick_due = Some(now + TICK);
         if !self.draining {
             self.outbox.push(Command::Consume);

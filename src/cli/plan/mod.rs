@@ -29,7 +29,7 @@ pub struct Args {
     /// The hosts' update_service_capabilities messages, one a line
     #[arg(long, value_name = "FILE")]
     hosts: PathBuf,
-    /// One message, or one a line, taken in turn; - for standard input
+    /// One message, or one a line, taken in turn; reports may come between them; - for standard input
     requests: PathBuf,
     /// Print one line of JSON for each request
     #[arg(long)]
@@ -52,33 +52,32 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     let mut planner = Planner::new(Ledger::default(), settings.build_policy(registry)?, fastrand::u64(..));
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules)));
     let requests = Input::read(&args.requests).map_err(Failure::BadInput)?;
-    load_hosts(&mut planner, &Input::read(&args.hosts).map_err(Failure::BadInput)?)
+    let mut reader = ReportReader::default();
+    load_hosts(&mut planner, &mut reader, &Input::read(&args.hosts).map_err(Failure::BadInput)?)
         .map_err(Failure::BadInput)?;
 
     // Looking for colours to strip would slow JSON down.
     let out: Box<dyn Write> =
         if args.json { Box::new(io::stdout().lock()) } else { Box::new(anstream::stdout().lock()) };
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    let ended = plan_all(&mut planner, &requests, &args, &mut Printer::new(&mut out, args.json));
+    let ended = plan_all(&mut planner, &mut reader, &requests, &args, &mut Printer::new(&mut out, args.json));
     out.flush().map_err(Failure::Output)?;
     // Freeing a large ledger piece by piece would take longer than planning did.
     std::mem::forget(planner);
     ended
 }
 
-fn load_hosts(planner: &mut Planner, hosts: &Input) -> anyhow::Result<()> {
-    let mut reader = ReportReader::default();
+fn load_hosts(planner: &mut Planner, reader: &mut ReportReader, hosts: &Input) -> anyhow::Result<()> {
     for message in hosts.messages() {
-        let report = reader.read(message, &planner.ledger().rules().report_units);
-        planner
-            .ledger_mut()
-            .apply_report(report.map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?);
+        reader.fold(message, planner.ledger_mut()).map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?;
     }
+    planner.warm_up();
     Ok(())
 }
 
 fn plan_all(
     planner: &mut Planner,
+    reader: &mut ReportReader,
     requests: &Input,
     args: &Args,
     printer: &mut Printer<impl Write>,
@@ -86,13 +85,18 @@ fn plan_all(
     let (mut count, mut unreadable, mut any_refused) = (0, Vec::new(), false);
     let is_sole = requests.messages().nth(1).is_none();
     let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
+    let report_method = memchr::memmem::Finder::new("update_service_capabilities");
     for body in requests.messages() {
+        let as_report = report_method.find(body).map(|_| reader.fold(body, planner.ledger_mut()));
+        if let Some(Ok(())) = as_report {
+            continue;
+        }
         count += 1;
         let mut message = match wire::read_numbered_request(body, count) {
             Ok(message) => message,
             Err(problem) => {
                 printer.unreadable(&problem.failure).map_err(Failure::Output)?;
-                unreadable.push((body, problem.cause));
+                unreadable.push((body, as_report.and_then(Result::err).map_or(problem.cause, |bad| bad.to_string())));
                 continue;
             }
         };
@@ -142,7 +146,10 @@ fn plan_all(
         }
     }
     match unreadable.as_slice() {
-        [] if count == 0 => Err(Failure::BadInput(anyhow!("{}: there is no request in it", requests.name()))),
+        [] if count == 0 => {
+            tracing::warn!("{}: there is no request in it", requests.name());
+            Ok(())
+        }
         [] if any_refused => Err(Failure::Refused),
         [] => Ok(()),
         [(body, cause)] => Err(Failure::BadInput(anyhow!("{}: {cause}", requests.locate(body)))),

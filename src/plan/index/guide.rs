@@ -12,18 +12,23 @@ use super::tree::{Linear, Term, Tree};
 /// Renewing costs about one per leaf.
 const PATIENCE: usize = 4;
 
+/// Scales differ from one class of request to another, so the guide is the median of this many weights.
+const SAMPLES: usize = 9;
+
 pub struct Guide {
     column: usize,
     /// One for each column before its own.
     terms: Vec<Term>,
     /// Nodes opened since it was renewed, beyond what a perfect guide would need.
     waste: usize,
+    /// By column, the terms of the last few weights.
+    samples: Vec<Vec<Term>>,
 }
 
 impl Guide {
     pub fn new(column: usize) -> Self {
         let terms = (0..column).map(|column| Term { column, slope: 0.0, origin: 0.0 }).collect();
-        Self { column, terms, waste: 0 }
+        Self { column, terms, waste: 0, samples: vec![Vec::new(); column] }
     }
 
     /// Its value for a host.
@@ -62,9 +67,17 @@ impl Guide {
         if self.waste < PATIENCE * tree.shape.leaves() {
             return;
         }
-        self.waste = 0;
         for term in weight.terms.iter().filter(|term| term.slope != 0.0) {
-            self.terms[term.column] = *term;
+            self.samples[term.column].push(*term);
+        }
+        if self.samples.iter().all(|samples| samples.len() < SAMPLES) {
+            return;
+        }
+        self.waste = 0;
+        for (term, samples) in self.terms.iter_mut().zip(&mut self.samples) {
+            samples.sort_by(|a, b| a.slope.total_cmp(&b.slope));
+            *term = samples.get(samples.len() / 2).copied().unwrap_or(*term);
+            samples.clear();
         }
         let terms: Terms = self.terms.iter().filter(|term| term.slope != 0.0).copied().collect();
         tree.fill(self.column, Linear { constant: 0.0, terms: &terms });

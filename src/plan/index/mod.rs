@@ -10,26 +10,29 @@ mod search;
 mod shape;
 mod tree;
 mod verdicts;
+mod witnesses;
 
-use std::hash::BuildHasher;
+use foldhash::HashMap;
 
 use super::turn::{Scene, Turn};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Name;
-use crate::policy::{ClassKey, Instance};
+use crate::policy::{ClassKey, Host, Instance, Kind};
 use columns::Columns;
 use guide::Guide;
 use search::Search;
 use shape::{FAN, Shape, Slot};
 use tree::Tree;
 use verdicts::Verdicts;
+use witnesses::Witnesses;
 
 /// The hosts of one topic, under one policy.
 pub struct Index {
     topic: Name,
     /// By slot.
     hosts: Vec<HostId>,
+    kinds: Vec<Kind>,
     /// By host.
     slots: Vec<Option<u32>>,
     /// The places in the pipeline of the rules that read only the host.
@@ -40,6 +43,7 @@ pub struct Index {
     tree: Tree,
     guide: Guide,
     verdicts: Verdicts,
+    witnesses: Witnesses,
     /// Hosts that changed since the last search.
     stale: Vec<(HostId, Change)>,
     key: ClassKey,
@@ -53,17 +57,24 @@ impl Index {
         let columns = Columns::new(pipeline, &blank);
 
         let mut hosts: Vec<HostId> = scene.hosts_of(topic).collect();
-        hosts.sort_by_cached_key(|&id| likeness(scene, id));
+        let mut kinds = HashMap::default();
+        hosts.sort_by_cached_key(|&id| {
+            // Numbered in order of appearance, so that the layout does not depend on addresses.
+            let (host, next) = (scene.host(id), kinds.len());
+            likeness(&host, *kinds.entry(host.kind()).or_insert(next))
+        });
         // Newcomers go on the end, unsorted, until this margin is used up.
         let shape = Shape::holding(hosts.len() + hosts.len() / 8 + 1);
         let mut index = Self {
             topic: topic.clone(),
             hosts: Vec::new(),
+            kinds: Vec::new(),
             slots: Vec::new(),
             gates,
             barred_by: Vec::new(),
             tree: Tree::new(shape, columns.guide + 1),
             guide: Guide::new(columns.guide),
+            witnesses: Witnesses::new(columns.guide),
             columns,
             verdicts: Verdicts::new(shape),
             stale: Vec::new(),
@@ -109,6 +120,7 @@ impl Index {
     fn append(&mut self, id: HostId) -> Slot {
         let slot = self.hosts.len();
         self.hosts.push(id);
+        self.kinds.push(Kind::default());
         self.barred_by.push(0);
         self.slots.resize(self.slots.len().max(id.index() + 1), None);
         self.slots[id.index()] = Some(slot as u32);
@@ -118,6 +130,7 @@ impl Index {
     fn read_host(&mut self, scene: Scene, slot: Slot) {
         let pipeline = scene.policy.pipeline(&self.topic);
         let (host, blank) = (scene.host(self.hosts[slot]), Instance::blank(scene.view));
+        self.kinds[slot] = host.kind();
         if let Some(&gate) =
             self.gates.iter().find(|&&at| pipeline.rules[at].filter.check(&host, &blank).is_err())
         {
@@ -133,9 +146,7 @@ impl Index {
 
 /// Sorts like hosts together. A node of like hosts has tight bounds, and filters pass or refuse it
 /// whole.
-fn likeness(scene: Scene, id: HostId) -> impl Ord + use<> {
-    let host = scene.host(id);
-    let kind = foldhash::fast::FixedState::default().hash_one(host.platform());
+fn likeness(host: &Host, kind: usize) -> impl Ord + use<> {
     let totals = STANDARD.each_ref().map(|resource| host.total(resource));
-    (totals, host.platform().hypervisor_version, host.aggregates_id(), kind, host.free_ram_mb())
+    (totals, host.platform().hypervisor_version, kind, host.free_ram_mb())
 }

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::Index;
 use super::columns::Terms;
 use super::shape::{Bits, FAN, Slot, slots_in};
-use super::tree::{Linear, Sieve, Term};
-use super::verdicts::ClassId;
+use super::tree::{Linear, Sieve};
+use super::verdicts::{ClassId, Verdicts};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Refusal;
@@ -27,10 +27,20 @@ enum Test {
     Nobody,
 }
 
+/// What the index knows of the hosts that pass.
+pub struct Survey {
+    /// How many they are, counting no further than two.
+    pub count: usize,
+    /// If there are any, each weighing's span over them, as far as its scale depends on it.
+    pub spans: SmallVec<[Span; 12]>,
+}
+
 pub struct Search<'a> {
     index: &'a mut Index,
     turn: &'a Turn<'a>,
     tests: SmallVec<[(usize, &'a Rule, Test); 8]>,
+    /// Mostly differs where the cached classes among the tests do.
+    class: usize,
     /// Sorted: the hosts that some rule singles out.
     singled_out: Vec<Slot>,
     /// Some rule cannot be indexed.
@@ -40,7 +50,7 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(index: &'a mut Index, turn: &'a Turn<'a>) -> Self {
         let mut search =
-            Self { index, turn, tests: SmallVec::new(), singled_out: Vec::new(), scans_all: false };
+            Self { index, turn, tests: SmallVec::new(), class: 0, singled_out: Vec::new(), scans_all: false };
         for weighing in &turn.pipeline.weighings {
             match weighing.weigher.scope(&turn.instance) {
                 Scope::Nothing | Scope::Host => {}
@@ -51,6 +61,9 @@ impl<'a> Search<'a> {
         for (stage, rule) in turn.rules() {
             if let Some(test) = search.test_for(stage, rule) {
                 search.tests.push((stage, rule, test));
+                if let Test::Class(id) = test {
+                    search.class = search.class.wrapping_mul(11).wrapping_add(id + 1);
+                }
             }
         }
         search.singled_out.sort_unstable();
@@ -65,26 +78,44 @@ impl<'a> Search<'a> {
         all.iter().copied().chain(some.iter().map(|&slot| self.index.hosts[slot]))
     }
 
-    /// Whether no host, one or several pass, of those that the index answers for.
-    pub fn count_up_to_two(&self) -> usize {
-        let mut count = 0;
-        if !self.scans_all && !self.tests.iter().any(|(.., test)| matches!(test, Test::Nobody)) {
-            self.climb((Linear { constant: 0.0, terms: &[] }, None), f64::NEG_INFINITY, |_, _| {
-                count += 1;
-                if count < 2 { f64::NEG_INFINITY } else { f64::INFINITY }
+    /// Looks over the hosts that pass, of those that the index answers for.
+    pub fn survey(&mut self) -> Survey {
+        let weighings = &self.turn.pipeline.weighings;
+        let mut survey = Survey { count: 0, spans: SmallVec::from_elem(Span::EMPTY, weighings.len()) };
+        if self.scans_all || self.tests.iter().any(|(.., test)| matches!(test, Test::Nobody)) {
+            return survey;
+        }
+        let Index { tree, verdicts, columns, witnesses, .. } = &mut *self.index;
+        let sieve = sieve(&self.tests, verdicts, &self.singled_out);
+        let witnesses = witnesses.of(self.class);
+        let mut first = None;
+        for (at, (weighing, span)) in weighings.iter().zip(&mut survey.spans).enumerate() {
+            let Some(column) = columns.raw(at) else {
+                *span = Span { lo: 0.0, hi: 0.0 };
+                continue;
+            };
+            let (needs_lo, needs_hi) = weighing.scaling.needs();
+            for (side, is_needed, sign, end) in [(0, needs_lo, -1.0, &mut span.lo), (1, needs_hi, 1.0, &mut span.hi)] {
+                if !is_needed {
+                    continue;
+                }
+                let witness = &mut witnesses[column][side];
+                let Some((holder, value)) = tree.extreme(&sieve, column, sign, *witness) else {
+                    return Survey { count: 0, spans: SmallVec::new() };
+                };
+                (*witness, *end) = (holder, value);
+                if *first.get_or_insert(holder) != holder {
+                    survey.count = 2;
+                }
+            }
+        }
+        if survey.count < 2 {
+            tree.search(&sieve, (Linear { constant: 0.0, terms: &[] }, None), f64::NEG_INFINITY, |_, _| {
+                survey.count += 1;
+                if survey.count < 2 { f64::NEG_INFINITY } else { f64::INFINITY }
             });
         }
-        count
-    }
-
-    /// The span of one weighing over the hosts that pass, as far as its scale depends on it.
-    pub fn span(&self, weighing: usize) -> Span {
-        let Some(column) = self.index.columns.raw(weighing) else { return Span { lo: 0.0, hi: 0.0 } };
-        let (needs_lo, needs_hi) = self.turn.pipeline.weighings[weighing].scaling.needs();
-        Span {
-            lo: if needs_lo { -self.highest(column, -1.0) } else { Span::EMPTY.lo },
-            hi: if needs_hi { self.highest(column, 1.0) } else { Span::EMPTY.hi },
-        }
+        survey
     }
 
     /// Offers the podium every host that passes and could stand on it.
@@ -97,10 +128,12 @@ impl<'a> Search<'a> {
             Linear { constant, terms: &sloped },
             Some(Linear { constant: twin_constant, terms: &twin_terms }),
         );
-        let opened = self.climb(goals, podium.bar(), |slot, weight| {
+        let sieve = sieve(&self.tests, &self.index.verdicts, &self.singled_out);
+        let opened = self.index.tree.search(&sieve, goals, podium.bar(), |slot, weight| {
             podium.offer(Candidate { host: self.index.hosts[slot], weight });
             podium.bar()
         });
+        drop(sieve);
         self.index.guide.learn(&mut self.index.tree, weight, opened);
     }
 
@@ -187,63 +220,44 @@ impl<'a> Search<'a> {
                 let wanted = instance.request().size.amount(&STANDARD[column]);
                 return (wanted > 0).then_some(Test::Minimum(column, wanted as f64));
             }
-            Scope::Profile => return Some(self.class_test(stage, rule, Change::Profile)),
+            scope @ (Scope::Kind | Scope::Profile) => return Some(self.class_test(stage, rule, &scope)),
             Scope::Usage => {
                 if rule.once {
                     self.single_out(self.turn.taken);
                 }
-                return Some(self.class_test(stage, rule, Change::Usage));
+                return Some(self.class_test(stage, rule, &Scope::Usage));
             }
         }
         None
     }
 
-    fn class_test(&mut self, stage: usize, rule: &Rule, minds: Change) -> Test {
-        let Index { key, hosts, verdicts, .. } = &mut *self.index;
+    fn class_test(&mut self, stage: usize, rule: &Rule, scope: &Scope) -> Test {
+        let Index { key, hosts, kinds, verdicts, .. } = &mut *self.index;
         let turn = self.turn;
+        let minds = if *scope == Scope::Usage { Change::Usage } else { Change::Profile };
         key.push((stage, minds == Change::Usage));
         Test::Class(verdicts.lookup(key.as_bytes(), minds, hosts.len(), |slots| {
-            let batch: Vec<_> = slots.iter().map(|&slot| turn.scene.host(hosts[slot])).collect();
-            rule.filter.check_all(&batch, &turn.instance).iter().map(Result::is_ok).collect()
+            // Like hosts lie together, and the first of a run can answer for the rest.
+            let runs = slots.chunk_by(|&a, &b| *scope == Scope::Kind && kinds[a] == kinds[b]);
+            let firsts: Vec<_> = runs.clone().map(|run| turn.scene.host(hosts[run[0]])).collect();
+            let verdicts = rule.filter.check_all(&firsts, &turn.instance);
+            runs.zip(verdicts).flat_map(|(run, verdict)| std::iter::repeat_n(verdict.is_ok(), run.len())).collect()
         }))
     }
 
     fn single_out(&mut self, hosts: &[HostId]) {
         self.singled_out.extend(hosts.iter().filter_map(|&id| self.index.slot(id)));
     }
+}
 
-    /// The highest value of `sign` times a column, over the hosts that pass.
-    fn highest(&self, column: usize, sign: f64) -> f64 {
-        let mut highest = f64::NEG_INFINITY;
-        let goal = Linear { constant: 0.0, terms: &[Term { column, slope: sign, origin: 0.0 }] };
-        self.climb((goal, None), highest, |_, value| {
-            highest = value;
-            highest
-        });
-        highest
-    }
-
-    /// Searches the hosts that pass, leaving out those that are singled out.
-    fn climb(
-        &self,
-        goals: (Linear, Option<Linear>),
-        mut bar: f64,
-        mut found: impl FnMut(Slot, f64) -> f64,
-    ) -> usize {
-        let mut sets = SmallVec::<[&[Bits]; 8]>::new();
-        let mut minimums = SmallVec::<[(usize, f64); 4]>::new();
-        for &(.., test) in &self.tests {
-            match test {
-                Test::Class(class) => sets.push(self.index.verdicts.passing(class).bits()),
-                Test::Minimum(column, minimum) => minimums.push((column, minimum)),
-                Test::Nobody => {}
-            }
+fn sieve<'a>(tests: &[(usize, &Rule, Test)], verdicts: &'a Verdicts, except: &'a [Slot]) -> Sieve<'a> {
+    let mut sieve = Sieve { except, ..Sieve::default() };
+    for &(.., test) in tests {
+        match test {
+            Test::Class(class) => sieve.sets.push(verdicts.passing(class).bits()),
+            Test::Minimum(column, minimum) => sieve.minimums.push((column, minimum)),
+            Test::Nobody => {}
         }
-        self.index.tree.search(Sieve { sets: &sets, minimums: &minimums }, goals, bar, |slot, value| {
-            if self.singled_out.binary_search(&slot).is_err() {
-                bar = found(slot, value);
-            }
-            bar
-        })
     }
+    sieve
 }

@@ -4,6 +4,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f64x8, mask64x8};
 
+use smallvec::SmallVec;
+
 use super::shape::{Bits, FAN, HostSet, MAX_LEVELS, Shape, Slot};
 
 /// One column of one node.
@@ -39,11 +41,15 @@ pub struct Linear<'a> {
     pub terms: &'a [Term],
 }
 
-/// The hosts that a search may return: the live ones in all these sets, with at least these values.
-#[derive(Debug, Clone, Copy)]
+/// The hosts that a search may return.
+#[derive(Debug, Default)]
 pub struct Sieve<'a> {
-    pub sets: &'a [&'a [Bits]],
-    pub minimums: &'a [(usize, f64)],
+    /// They are in all of these.
+    pub sets: SmallVec<[&'a [Bits]; 8]>,
+    /// They have at least these values in these columns.
+    pub minimums: SmallVec<[(usize, f64); 4]>,
+    /// They are none of these, which are sorted.
+    pub except: &'a [Slot],
 }
 
 /// A node on the search's path, with the children that it has yet to try.
@@ -121,6 +127,20 @@ impl Tree {
         })
     }
 
+    /// The host in the sieve that is highest in `sign` times a column, and its value. A `guess` that
+    /// is right, as the last answer usually is, ends the search at the root.
+    pub fn extreme(&self, sieve: &Sieve, column: usize, sign: f64, guess: Slot) -> Option<(Slot, f64)> {
+        dispatch!(self.level, simd => {
+            let (leaf, lane) = (guess / FAN, guess % FAN);
+            let is_admitted = self.admitted(simd, leaf, sieve) >> lane & 1 == 1 && sieve.except.binary_search(&guess).is_err();
+            let mut best = is_admitted.then(|| (guess, sign * self.high(simd, leaf, column)[lane]));
+            let goal = Linear { constant: 0.0, terms: &[Term { column, slope: sign, origin: 0.0 }] };
+            let bar = best.map_or(f64::NEG_INFINITY, |(_, value)| value);
+            self.search_with(simd, sieve, (goal, None), bar, |slot, value| best.insert((slot, value)).1);
+            best.map(|(slot, value)| (slot, sign * value))
+        })
+    }
+
     /// Hands `found` every host in the sieve whose `goal` is above the bar, likeliest first. `found`
     /// returns the new bar. `twin` is the same function of the hosts, in other columns: each
     /// overestimates a node in its own way, and the lower estimate prunes.
@@ -128,7 +148,7 @@ impl Tree {
     /// Returns how many nodes it opened.
     pub fn search(
         &self,
-        sieve: Sieve,
+        sieve: &Sieve,
         (goal, twin): (Linear, Option<Linear>),
         bar: f64,
         found: impl FnMut(Slot, f64) -> f64,
@@ -140,7 +160,7 @@ impl Tree {
     fn search_with<S: Simd>(
         &self,
         simd: S,
-        sieve: Sieve,
+        sieve: &Sieve,
         (goal, twin): (Linear, Option<Linear>),
         mut bar: f64,
         mut found: impl FnMut(Slot, f64) -> f64,
@@ -177,19 +197,21 @@ impl Tree {
                     level -= 1;
                     break;
                 }
-                bar = found(at, frame.bounds[lane]);
+                if sieve.except.binary_search(&at).is_err() {
+                    bar = found(at, frame.bounds[lane]);
+                }
             }
         }
         unreachable!("the tree is finite")
     }
 
     #[inline(always)]
-    fn admitted<S: Simd>(&self, simd: S, node: usize, sieve: Sieve) -> Bits {
+    fn admitted<S: Simd>(&self, simd: S, node: usize, sieve: &Sieve) -> Bits {
         let mut bits = self.live.bits()[node];
-        for set in sieve.sets {
+        for set in &sieve.sets {
             bits &= set[node];
         }
-        for &(column, minimum) in sieve.minimums {
+        for &(column, minimum) in &sieve.minimums {
             bits &= self.high(simd, node, column).simd_ge(minimum).to_bitmask() as Bits;
         }
         bits

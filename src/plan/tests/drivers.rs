@@ -44,7 +44,8 @@ fn least_cost_fills_or_spreads_by_the_sign_of_its_weight() {
         let mut got: Vec<_> =
             picks.iter().map(|pick| (&*planner.ledger.host(pick.host).name, pick.weight)).collect();
         // Spreading's third pick is a tie.
-        (got.sort_by_key(|pick| pick.0), expected.sort_by_key(|pick| pick.0));
+        got.sort_by_key(|pick| pick.0);
+        expected.sort_by_key(|pick| pick.0);
         let agrees = |(a, b): (&(&str, f64), &(&str, f64))| a.0 == b.0 && (a.1 - b.1).abs() < 1e-9;
         assert!(got.len() == 4 && got.iter().zip(&expected).all(agrees), "{got:?}");
     }

@@ -43,7 +43,8 @@ fn a_requests_members_see_one_another() {
         let mut hosts = two_hosts(json!({"filter_scheduler": {"io_ops_weight_multiplier": 0}}))
             .hosts_for(&members("vm", count, group.clone()));
         let mut expected = expected.to_vec();
-        (hosts.sort(), expected.sort());
+        hosts.sort();
+        expected.sort();
         assert_eq!(hosts, expected, "{group}");
     }
 }

@@ -30,7 +30,7 @@ impl Planner {
     fn hear(&mut self, host: &str, capabilities: &Value) {
         let args = json!({"service_name": "compute", "host": host, "capabilities": capabilities});
         let body = json!({"method": "update_service_capabilities", "args": args}).to_string();
-        self.ledger.apply_report(ReportReader::default().read(body.as_bytes(), &[]).unwrap());
+        ReportReader::default().fold(body.as_bytes(), &mut self.ledger).unwrap();
     }
 
     fn commit(&mut self, request: &Request, plan: &Plan) -> Verdict {
@@ -145,4 +145,17 @@ fn a_share_is_preferred_but_causes_no_refusal() {
         let plan = planner.plan(&instances(1, memory_mb), Purpose::Build, share);
         assert_eq!(&*planner.ledger.host(plan.picks[0].host).name, expected);
     }
+}
+
+#[test]
+fn a_list_that_was_seen_before_is_read_again_after_a_release() {
+    let report = json!({"memory_mb": 4096, "instances": [{"uuid": "a", "memory_mb": 4096}]});
+    let mut planner = Planner::with_hosts(json!({}), &[]);
+    planner.hear("h", &report);
+    planner.hear("h", &report);
+    assert!(planner.hosts_for(&instances(1, 1)).is_empty());
+    planner.ledger.apply(&Op::Release { instance: "a".into(), host: None });
+    assert_eq!(planner.hosts_for(&instances(1, 1)), ["h"]);
+    planner.hear("h", &report);
+    assert!(planner.hosts_for(&instances(1, 1)).is_empty());
 }

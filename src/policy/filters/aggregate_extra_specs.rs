@@ -26,6 +26,6 @@ impl Filter for AggregateExtraSpecs {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(specs::in_scope(instance.request(), SCOPE).map(|spec| (spec.key, spec.value)))
+        key.of(Scope::Kind, specs::in_scope(instance.request(), SCOPE).map(|spec| (spec.key, spec.value)))
     }
 }

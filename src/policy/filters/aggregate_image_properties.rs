@@ -37,6 +37,6 @@ impl Filter for Isolation {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(self.properties(instance))
+        key.of(Scope::Kind, self.properties(instance))
     }
 }

@@ -15,6 +15,6 @@ impl Filter for AggregateTenants {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile([&instance.request().project_id])
+        key.of(Scope::Kind, [&instance.request().project_id])
     }
 }

@@ -13,6 +13,6 @@ impl Filter for AggregateType {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile([&instance.request().flavor.name])
+        key.of(Scope::Kind, [&instance.request().flavor.name])
     }
 }

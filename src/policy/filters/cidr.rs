@@ -34,6 +34,6 @@ impl Filter for Cidr {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(network(instance.request()).ok().flatten())
+        key.of(Scope::Profile, network(instance.request()).ok().flatten())
     }
 }

@@ -3,7 +3,7 @@
 use super::sole;
 use super::specs::{self, Spec};
 use crate::model::{Refusal, Request};
-use crate::policy::attributes::{self, Attribute};
+use crate::policy::attributes::{self, Attribute, Reach};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct ComputeCapabilities;
@@ -15,12 +15,12 @@ const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
 
 fn value(host: &Host, spec: &Spec) -> Option<Vec<String>> {
     let path: Vec<&str> = spec.subject.split(':').collect();
-    let stat = host.profile().stats.get(path[0]);
-    if spec.is_bare && stat.is_none() && Attribute::named(spec.key).is_none() {
-        return None;
-    }
-    let value =
-        attributes::attribute(host, &path).or_else(|| attributes::descend(&(**stat?).into(), &path[1..]));
+    let value = match (Attribute::named(path[0]), host.profile().stats.get(path[0])) {
+        (Some(_), _) => attributes::attribute(host, &path),
+        (None, Some(stat)) => attributes::descend(&(**stat).into(), &path[1..]),
+        (None, None) if spec.is_bare => return None,
+        (None, None) => None,
+    };
     Some(value.iter().map(attributes::as_text).collect())
 }
 
@@ -45,11 +45,8 @@ impl Filter for ComputeCapabilities {
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
         let request = instance.request();
         let bits = request.flavor.extra_specs.get(ADDRESS_BITS).map(|bits| (ADDRESS_BITS, &**bits));
-        let scope =
-            key.of_profile(specs::in_scope(request, SCOPE).map(|spec| (spec.key, spec.value)).chain(bits));
-        let mut heads = specs::in_scope(request, SCOPE).filter_map(|spec| spec.subject.split(':').next());
-        let reads_usage =
-            heads.any(|head| Attribute::named(head).is_some_and(|attribute| attribute.is_usage));
-        if reads_usage { Scope::Usage } else { scope }
+        let heads = specs::in_scope(request, SCOPE).filter_map(|spec| spec.subject.split(':').next());
+        let widest = heads.map(attributes::reach).max().unwrap_or(Reach::Kind);
+        key.of(widest.scope(), specs::in_scope(request, SCOPE).map(|spec| (spec.key, spec.value)).chain(bits))
     }
 }

@@ -119,6 +119,6 @@ impl Filter for ImageProperties {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(self.needs(instance.request()))
+        key.of(Scope::Kind, self.needs(instance.request()))
     }
 }

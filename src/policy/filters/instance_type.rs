@@ -24,6 +24,6 @@ impl Filter for InstanceType {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_usage(&instance.request().flavor.extra_specs)
+        key.of(Scope::Usage, &instance.request().flavor.extra_specs)
     }
 }

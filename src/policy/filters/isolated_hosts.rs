@@ -37,6 +37,6 @@ impl Filter for IsolatedHosts {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile([self.isolates(instance)])
+        key.of(Scope::Profile, [self.isolates(instance)])
     }
 }

@@ -47,6 +47,6 @@ impl Filter for Json {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_usage(instance.request().hint("query"))
+        key.of(Scope::Usage, instance.request().hint("query"))
     }
 }

@@ -42,6 +42,6 @@ impl Filter for Traits {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(named(instance.request()))
+        key.of(Scope::Kind, named(instance.request()))
     }
 }

@@ -23,6 +23,6 @@ impl Filter for Zone {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of_profile(instance.request().availability_zone.as_ref())
+        key.of(Scope::Kind, instance.request().availability_zone.as_ref())
     }
 }

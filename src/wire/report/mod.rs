@@ -18,6 +18,7 @@ use super::json::{self, Members, Object, OneOrMany};
 use super::limits::{MAX_HOST_BYTES, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
 use super::scalar::{Label, Word, check_name};
+use crate::ledger::Ledger;
 use crate::model::{Name, Report, UnitOverride};
 
 /// Reads reports. What it returns depends only on its arguments; what it keeps only saves work.
@@ -66,20 +67,27 @@ struct Args<'a> {
 }
 
 impl ReportReader {
-    /// Reads a message from the fanout. Of the `units` that apply to a host, the first wins.
-    pub fn read(&mut self, body: &[u8], units: &[UnitOverride]) -> Result<Report, BadReport> {
-        self.open(body, units).map_err(|fault| BadReport { host: sender_of(body), fault })
+    /// Folds a message from the fanout into a ledger, or leaves it as it was.
+    pub fn fold(&mut self, body: &[u8], ledger: &mut Ledger) -> Result<(), BadReport> {
+        let report = self.read(body, &ledger.rules().report_units, Some(ledger))?;
+        ledger.apply_report(report);
+        Ok(())
     }
 
-    fn open(&mut self, body: &[u8], units: &[UnitOverride]) -> Result<Report, Fault> {
+    /// Of the `units` that apply to a host, the first wins.
+    pub(super) fn read(&mut self, body: &[u8], units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, BadReport> {
+        self.open(body, units, ledger).map_err(|fault| BadReport { host: sender_of(body), fault })
+    }
+
+    fn open(&mut self, body: &[u8], units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, Fault> {
         let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
         match envelope::open(outer.envelope_version, outer.envelope_message)? {
-            None => self.interpret(outer, units),
-            Some(inner) => self.interpret(json::parse_object(&inner)?, units),
+            None => self.interpret(outer, units, ledger),
+            Some(inner) => self.interpret(json::parse_object(&inner)?, units, ledger),
         }
     }
 
-    fn interpret(&mut self, body: Body<'_>, units: &[UnitOverride]) -> Result<Report, Fault> {
+    fn interpret(&mut self, body: Body<'_>, units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, Fault> {
         match body.method.get() {
             Some("update_service_capabilities") => {}
             Some(other) => return Err(Fault::at("method", format!("`{}` is not a report", excerpt(other)))),
@@ -102,7 +110,9 @@ impl ReportReader {
             1 => fault.under("args.capabilities"),
             _ => fault.under(&format!("args.capabilities[{index}]")),
         };
-        let sender = Sender { topic: &topic, host: &host, accepts_node, units };
+        // Folding one node may change what is known of the next, so only a sole node's list is skipped.
+        let ledger = ledger.filter(|_| entries.len() == 1);
+        let sender = Sender { topic: &topic, host: &host, accepts_node, units, ledger };
         let mut nodes = Vec::with_capacity(entries.len());
         for (index, entry) in entries.iter().enumerate() {
             nodes.push(

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::gauges::{self, Figures, Unitless};
 use super::instances;
 use super::platform::{Described, Platforms};
+use crate::ledger::Ledger;
 use crate::model::{COMPUTE, Name, NodeReport, UnitOverride};
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Members, Object};
@@ -20,6 +21,8 @@ pub struct Sender<'a> {
     pub host: &'a str,
     pub accepts_node: bool,
     pub units: &'a [UnitOverride],
+    /// A ledger that may know its list of instances already.
+    pub ledger: Option<&'a Ledger>,
 }
 
 /// A node's entry, part read.
@@ -27,6 +30,7 @@ pub struct Sender<'a> {
 struct Draft<'a> {
     report: NodeReport,
     platform: Described<'a>,
+    instances: Option<&'a str>,
     memory: Figures,
     vcpus: Figures,
     disk: Figures,
@@ -43,6 +47,14 @@ pub fn read(
     let mut draft = Draft::default();
     for (key, value) in entry.entries()? {
         draft.take(key, value).map_err(|fault| fault.under(key))?;
+    }
+    if let Some(text) = draft.instances {
+        // The list is most of a report, and seldom changes.
+        draft.report.list_hash = Some(xxhash_rust::xxh3::xxh3_64(text.as_bytes()));
+        let node = draft.report.node.as_deref();
+        if draft.report.list_hash != sender.ledger.and_then(|ledger| ledger.known_list(sender.topic, sender.host, node)) {
+            draft.report.instances = instances::read(text).map_err(|fault| fault.under("instances"))?;
+        }
     }
     let NodeReport { profile, readings, .. } = &mut draft.report;
     profile.platform = platforms.get(&draft.platform)?;
@@ -68,7 +80,7 @@ impl<'a> Draft<'a> {
         let ratio = || json::parse(text).map(|Ratio(ratio)| ratio);
         let flag = || json::parse(text).map(|Flag(flag)| flag);
         let label = || json::parse(text).map(|Label(name)| name);
-        let NodeReport { node, sequence, profile, readings, instances } = &mut self.report;
+        let NodeReport { node, sequence, profile, readings, .. } = &mut self.report;
         match key {
             "memory_mb" => self.memory.total = amount()?,
             "memory_mb_used" => self.memory.used = amount()?,
@@ -103,7 +115,7 @@ impl<'a> Draft<'a> {
             "enabled" => profile.disabled |= flag()? == Some(false),
             "forced_down" => profile.forced_down = flag()? == Some(true),
             "sequence" => *sequence = json::parse::<Sequence>(text)?.0,
-            "instances" => *instances = instances::read(text)?,
+            "instances" => self.instances = (text != "null").then_some(text),
             _ => {
                 self.unitless.take(key, text)?;
                 profile.other.insert(key.into(), json::parse(text)?);

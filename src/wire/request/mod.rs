@@ -210,8 +210,9 @@ fn lists(value: Option<&RawValue>, key: &str) -> bool {
 /// The topic of a request or a report; `compute` unless it says otherwise.
 pub fn topic(given: Option<&str>) -> Result<Name, Fault> {
     static SHARED: LazyLock<Name> = LazyLock::new(|| COMPUTE.into());
-    match given {
-        None | Some(COMPUTE) => Ok(SHARED.clone()),
+    match given.map(str::trim) {
+        None => Ok(SHARED.clone()),
+        Some(name) if name.eq_ignore_ascii_case(COMPUTE) => Ok(SHARED.clone()),
         Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(Fault::new),
     }
 }

@@ -1,0 +1,22 @@
+//! Which host last held each column's lowest and highest value. They are only guesses.
+
+use super::shape::Slot;
+
+/// Classes of request share this many sets of guesses.
+const SETS: usize = 127;
+
+pub struct Witnesses {
+    columns: usize,
+    slots: Vec<[Slot; 2]>,
+}
+
+impl Witnesses {
+    pub fn new(columns: usize) -> Self {
+        Self { columns, slots: vec![[0; 2]; SETS * columns] }
+    }
+
+    /// By column, the holder of the lowest value and that of the highest.
+    pub fn of(&mut self, class: usize) -> &mut [[Slot; 2]] {
+        &mut self.slots[class % SETS * self.columns..][..self.columns]
+    }
+}
