@@ -85,7 +85,12 @@ impl Load {
 }
 
 impl Guest {
-    pub(super) fn new(id: Name, details: Option<Arc<Details>>, claim: Option<Claim>, confirmed: bool) -> Self {
+    pub(super) fn new(
+        id: Name,
+        details: Option<Arc<Details>>,
+        claim: Option<Claim>,
+        confirmed: bool,
+    ) -> Self {
         Self { tag: tag_of(&id), id, details, claim, confirmed }
     }
 

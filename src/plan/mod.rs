@@ -323,7 +323,9 @@ impl Planner {
         taken: &[HostId],
         share: Option<&Rule>,
     ) -> Result<Pick, String> {
-        let at = self.index_of(&request.topic).ok_or_else(|| format!("0 hosts: no {} host has reported", request.topic))?;
+        let at = self
+            .index_of(&request.topic)
+            .ok_or_else(|| format!("0 hosts: no {} host has reported", request.topic))?;
         let view = View { ledger: &self.ledger, draft: &self.draft };
         let scene = Scene { view, policy: &self.policy, memberships: &self.memberships };
         let turn = Turn::new(scene, request, id, taken, share);

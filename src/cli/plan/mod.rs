@@ -69,7 +69,9 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 
 fn load_hosts(planner: &mut Planner, reader: &mut ReportReader, hosts: &Input) -> anyhow::Result<()> {
     for message in hosts.messages() {
-        reader.fold(message, planner.ledger_mut()).map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?;
+        reader
+            .fold(message, planner.ledger_mut())
+            .map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?;
     }
     planner.warm_up();
     Ok(())
@@ -96,7 +98,10 @@ fn plan_all(
             Ok(message) => message,
             Err(problem) => {
                 printer.unreadable(&problem.failure).map_err(Failure::Output)?;
-                unreadable.push((body, as_report.and_then(Result::err).map_or(problem.cause, |bad| bad.to_string())));
+                unreadable.push((
+                    body,
+                    as_report.and_then(Result::err).map_or(problem.cause, |bad| bad.to_string()),
+                ));
                 continue;
             }
         };

@@ -95,7 +95,9 @@ impl<'a> Search<'a> {
                 continue;
             };
             let (needs_lo, needs_hi) = weighing.scaling.needs();
-            for (side, is_needed, sign, end) in [(0, needs_lo, -1.0, &mut span.lo), (1, needs_hi, 1.0, &mut span.hi)] {
+            for (side, is_needed, sign, end) in
+                [(0, needs_lo, -1.0, &mut span.lo), (1, needs_hi, 1.0, &mut span.hi)]
+            {
                 if !is_needed {
                     continue;
                 }
@@ -241,7 +243,9 @@ impl<'a> Search<'a> {
             let runs = slots.chunk_by(|&a, &b| *scope == Scope::Kind && kinds[a] == kinds[b]);
             let firsts: Vec<_> = runs.clone().map(|run| turn.scene.host(hosts[run[0]])).collect();
             let verdicts = rule.filter.check_all(&firsts, &turn.instance);
-            runs.zip(verdicts).flat_map(|(run, verdict)| std::iter::repeat_n(verdict.is_ok(), run.len())).collect()
+            runs.zip(verdicts)
+                .flat_map(|(run, verdict)| std::iter::repeat_n(verdict.is_ok(), run.len()))
+                .collect()
         }))
     }
 

@@ -75,11 +75,21 @@ impl ReportReader {
     }
 
     /// Of the `units` that apply to a host, the first wins.
-    pub(super) fn read(&mut self, body: &[u8], units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, BadReport> {
+    pub(super) fn read(
+        &mut self,
+        body: &[u8],
+        units: &[UnitOverride],
+        ledger: Option<&Ledger>,
+    ) -> Result<Report, BadReport> {
         self.open(body, units, ledger).map_err(|fault| BadReport { host: sender_of(body), fault })
     }
 
-    fn open(&mut self, body: &[u8], units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, Fault> {
+    fn open(
+        &mut self,
+        body: &[u8],
+        units: &[UnitOverride],
+        ledger: Option<&Ledger>,
+    ) -> Result<Report, Fault> {
         let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
         match envelope::open(outer.envelope_version, outer.envelope_message)? {
             None => self.interpret(outer, units, ledger),
@@ -87,7 +97,12 @@ impl ReportReader {
         }
     }
 
-    fn interpret(&mut self, body: Body<'_>, units: &[UnitOverride], ledger: Option<&Ledger>) -> Result<Report, Fault> {
+    fn interpret(
+        &mut self,
+        body: Body<'_>,
+        units: &[UnitOverride],
+        ledger: Option<&Ledger>,
+    ) -> Result<Report, Fault> {
         match body.method.get() {
             Some("update_service_capabilities") => {}
             Some(other) => return Err(Fault::at("method", format!("`{}` is not a report", excerpt(other)))),

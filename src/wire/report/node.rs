@@ -52,7 +52,9 @@ pub fn read(
         // The list is most of a report, and seldom changes.
         draft.report.list_hash = Some(xxhash_rust::xxh3::xxh3_64(text.as_bytes()));
         let node = draft.report.node.as_deref();
-        if draft.report.list_hash != sender.ledger.and_then(|ledger| ledger.known_list(sender.topic, sender.host, node)) {
+        if draft.report.list_hash
+            != sender.ledger.and_then(|ledger| ledger.known_list(sender.topic, sender.host, node))
+        {
             draft.report.instances = instances::read(text).map_err(|fault| fault.under("instances"))?;
         }
     }

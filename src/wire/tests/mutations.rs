@@ -95,6 +95,10 @@ fn a_used_reader_agrees_with_a_new_one() {
     let mut used = ReportReader::default();
     for seed in 0..3000 {
         let body = damaged(&good, seed);
-        assert_eq!(used.read(&body, &[], None), ReportReader::default().read(&body, &[], None), "seed {seed}");
+        assert_eq!(
+            used.read(&body, &[], None),
+            ReportReader::default().read(&body, &[], None),
+            "seed {seed}"
+        );
     }
 }
