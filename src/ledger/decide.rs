@@ -1,14 +1,14 @@
-//! Judges decisions, and ends claims on a worker's word.
+//! Judges decisions, and takes back the claims whose casts or builds failed.
 
 use super::fit::{self, Newcomer};
 use super::fleet::HostIds;
-use super::host::Claim;
-use super::{Decision, Draft, HostId, Intent, Ledger, Placement, Slot, Verdict, View};
+use super::host::{Claim, Guest};
+use super::{Decision, Draft, HostId, Intent, Ledger, Placement, Position, Slot, Verdict, View};
 use crate::model::{Group, Name, RequestKey, Tried};
 
 impl Ledger {
     pub(super) fn decide(&mut self, decision: &Decision) -> Verdict {
-        let verdict = if !self.awaits(decision) {
+        let verdict = if !self.awaits(decision.request, decision.follows) {
             self.repeat(decision.request)
         } else if let Some(hosts) = self.judge(decision) {
             self.commit(decision, &hosts);
@@ -24,14 +24,17 @@ impl Ledger {
     }
 
     /// A request's first outcome wins. Only a decision that knew of it may follow it.
-    fn awaits(&self, decision: &Decision) -> bool {
-        self.outcome(decision.request).is_none_or(|outcome| {
-            decision.follows == Some(outcome.position) && (outcome.is_open() || outcome.has_ended())
+    pub(super) fn awaits(&self, request: RequestKey, follows: Option<Position>) -> bool {
+        self.outcome(request).is_none_or(|outcome| {
+            follows == Some(outcome.position) && (outcome.is_open() || outcome.has_ended())
         })
     }
 
     /// Returns the host of each placement, if the whole decision is still right.
     fn judge(&self, decision: &Decision) -> Option<HostIds> {
+        if self.is_mending() {
+            return None;
+        }
         if let Some(refused) = &decision.refused
             && !refused.firm
             && !self.is_no_looser_than(refused.as_of)
@@ -58,7 +61,8 @@ impl Ledger {
             let host = view.host(id).sharing_disk(placement.shared_disk);
             // Only a move may find its instance anywhere, and then only where it expects to.
             let source = decision.source.as_ref().filter(|source| source.present);
-            if home != source.and_then(|source| self.find(decision, source))
+            if host.host.closed
+                || home != source.and_then(|source| self.find(decision, source))
                 || view.homes(&placement.instance).any(|home| home == id)
                 || (decision.intent == Intent::Move && self.is_moving(&placement.instance))
             {
@@ -85,13 +89,14 @@ impl Ledger {
 
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
         let (position, attempt) = (self.position, decision.attempt);
-        let is_move = decision.intent == Intent::Move;
-        let claim = Claim { request: decision.request, position, made_at: self.tick, attempt, is_move };
+        let slot = |placement: &Placement, host| Slot { instance: placement.instance.clone(), host, position, attempt, repeated: false };
         let claims = |placement: &Placement| decision.intent.claims() && !placement.present;
         let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
         let placements = decision.placements.iter().zip(hosts.iter().copied());
         for (placement, host) in placements.clone().filter(|(placement, _)| claims(placement)) {
-            self.add_guest(host, &placement.instance, Some(decision.details.clone()), Some(claim));
+            let slot = slot(placement, host);
+            let claim = Claim::behind(decision.request, decision.intent, &slot, self.tick);
+            self.add_guest(host, Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false));
         }
         if let Some(Group { id, policy: Some(policy), .. }) = &decision.group {
             self.groups.define(id, *policy);
@@ -102,8 +107,7 @@ impl Ledger {
                 outcome.refused = Some(Box::new(refused.clone()));
             }
             for (placement, host) in placements {
-                let instance = placement.instance.clone();
-                outcome.slots.push(Slot { instance, host, position, attempt, repeated: false });
+                outcome.slots.push(slot(placement, host));
                 outcome.live += u32::from(claims(placement));
             }
         });
@@ -133,6 +137,7 @@ impl Ledger {
         let slot = outcome.slots.remove(at);
         let (host, was_claimed) = (slot.host, outcome.intent.claims());
         outcome.returned.push(slot);
+        self.strike(host, None, false);
         if was_claimed {
             self.remove_guest(host, instance);
         }
@@ -147,16 +152,10 @@ impl Ledger {
                 && claim.is_some_and(|claim| claim.attempt == attempt && claim.is_move == of_move)
         });
         let Some(host) = failed else { return Verdict::Lost };
+        if let Some(guest) = self.host(host).guest(instance).cloned() {
+            self.strike(host, guest.details.as_deref(), guest.confirmed);
+        }
         self.remove_guest(host, instance);
         Verdict::Held
-    }
-
-    pub(super) fn release(&mut self, instance: &str, host_name: Option<&str>) -> Verdict {
-        let mut homes = HostIds::from_slice(self.fleet.homes(instance));
-        homes.retain(|id| host_name.is_none_or(|name| *self.host(*id).name == *name));
-        for &host in &homes {
-            self.remove_guest(host, instance);
-        }
-        if homes.is_empty() { Verdict::Lost } else { Verdict::Held }
     }
 }

@@ -72,6 +72,11 @@ impl Fleet {
         self.homes.get(instance).map_or(&[], |ids| ids)
     }
 
+    /// The copy of an instance's id that its guests hold.
+    pub fn shared_id(&self, instance: &str) -> Option<Name> {
+        self.homes.get_key_value(instance).map(|(id, _)| id.clone())
+    }
+
     pub fn add_host(&mut self, host: Host) -> HostId {
         let id = HostId::from_index(self.hosts.len());
         self.by_name.entry(lower_case(&host.name).into()).or_default().push(id);

@@ -60,7 +60,19 @@ impl Groups {
         if self.policies.len() > self.peers.len() + IDLE_POLICIES_KEPT {
             self.policies.retain(|group, _| self.peers.contains_key(group));
         }
+        self.restore(group, policy);
+    }
+
+    /// Puts back one of [`Self::policies`].
+    pub fn restore(&mut self, group: &Name, policy: GroupPolicy) {
         self.policies.insert(group.clone(), policy);
+    }
+
+    /// Sorted by group.
+    pub fn policies(&self) -> Vec<(Name, GroupPolicy)> {
+        let mut policies: Vec<_> = self.policies.iter().map(|(id, policy)| (id.clone(), *policy)).collect();
+        policies.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        policies
     }
 
     pub fn peers(&self, group: &str) -> Option<&Peers> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Position, Tick};
-use crate::model::{Details, Name, Profile, Readings, RequestKey, Resources, Tried, is_default};
+use super::{Intent, Position, Slot, Tick};
+use crate::model::{Details, Listed, Name, Profile, Readings, RequestKey, Resources, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ impl HostId {
 }
 
 /// One hypervisor, or one host of a topic other than compute.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub topic: Name,
     pub name: Name,
@@ -32,15 +32,23 @@ pub struct Host {
     pub readings: Readings,
     /// It has not reported within `service_down_time`.
     pub silent: bool,
+    /// Its last report no longer counts, because the journal broke or it was declared down.
+    pub closed: bool,
+    /// The failed builds that count against it, beyond those that it reports.
+    pub penalty: i64,
     pub(super) heard_at: Tick,
     pub(super) sequence: Option<u64>,
     /// The guests of known size that a report has listed.
+    #[serde(skip)]
     pub(super) confirmed: Load,
     /// The claims that no report has listed yet.
+    #[serde(skip)]
     pub(super) unconfirmed: Load,
     /// Unsorted, so that a claim touches only the end.
+    #[serde(skip)]
     pub(super) guests: Vec<Guest>,
     /// The hash of the last report's list, for as long as that list would tell nothing new.
+    #[serde(skip)]
     pub(super) list_hash: Option<u64>,
 }
 
@@ -70,6 +78,12 @@ pub struct Claim {
     pub is_move: bool,
 }
 
+impl Claim {
+    pub(super) fn behind(request: RequestKey, intent: Intent, slot: &Slot, made_at: Tick) -> Self {
+        Self { request, position: slot.position, made_at, attempt: slot.attempt, is_move: intent == Intent::Move }
+    }
+}
+
 /// A number of instances and their summed size.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Load {
@@ -85,6 +99,11 @@ impl Load {
 }
 
 impl Guest {
+    /// One that is known only because a report lists it.
+    pub(super) fn stranger(entry: &Listed) -> Self {
+        Self::new(entry.id.clone(), entry.details.clone(), None, true)
+    }
+
     pub(super) fn new(
         id: Name,
         details: Option<Arc<Details>>,
@@ -105,6 +124,10 @@ impl Guest {
 }
 
 impl Host {
+    pub(super) fn unheard(topic: &Name, name: &Name) -> Self {
+        Self { topic: topic.clone(), name: name.clone(), silent: true, ..Self::default() }
+    }
+
     /// The name by which Nova knows the hypervisor.
     pub fn node_name(&self) -> &Name {
         self.node.as_ref().unwrap_or(&self.name)
@@ -130,6 +153,7 @@ impl Host {
 
     pub(super) fn insert(&mut self, guest: Guest) {
         self.charge(&guest, 1);
+        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
         self.guests.push(guest);
     }
 

@@ -4,8 +4,11 @@
 //! ledger. For that to be true, nothing here may depend on a worker's settings, its clock or the
 //! order of a hash map.
 
+mod blame;
 mod decide;
 mod draft;
+mod ending;
+mod epoch;
 pub mod fit;
 mod fleet;
 mod groups;
@@ -14,6 +17,8 @@ mod outcomes;
 mod record;
 mod reports;
 mod rules;
+mod snapshot;
+mod suspects;
 mod ticks;
 mod view;
 
@@ -21,25 +26,33 @@ mod view;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 pub use draft::Draft;
+pub use ending::{Cause, Ending};
+pub use epoch::{Bequest, Epoch};
 pub use fleet::Change;
 pub use groups::Peers;
 pub use host::{Host, HostId};
 pub use outcomes::{Outcome, Slot};
-pub use record::{Decision, Intent, Op, Placement, Record, Refused, WorkerId};
+pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, WorkerId, format_of};
 pub use rules::Rules;
+pub use snapshot::{Anchor, Header, Unloadable};
+pub use suspects::{Remark, Suspicion};
 pub use ticks::Tick;
 pub use view::{HostView, View};
 
-use crate::model::{Details, GroupPolicy, Name, RequestKey};
+use crate::model::{GroupPolicy, RequestKey};
+use blame::Blame;
 use fleet::Fleet;
 use groups::Groups;
-use host::{Claim, Guest};
+use host::Guest;
 use outcomes::Outcomes;
+use suspects::Suspects;
 
-/// How many reports and operations have been folded in. It orders everything in the journal.
+/// The epoch, and how many reports, records and operations have been folded in since it began. It
+/// orders everything in the journal.
 pub type Position = u64;
 
 /// What became of an operation at its place in the journal.
@@ -54,11 +67,23 @@ pub enum Verdict {
     Diverged,
 }
 
+/// How a record relates to the ledger that it reaches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    Current,
+    /// It belongs to an earlier epoch, and counts for nothing.
+    Outdated,
+    /// Its writer had folded entries that this ledger has not, so the journal has a break.
+    Unforeseen,
+}
+
 /// A worker, as the journal knows it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Writer {
     last_record: u64,
     seen_at: Tick,
+    /// The newest format that it reads.
+    reads: u32,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -70,9 +95,13 @@ pub struct Ledger {
     tick: Tick,
     /// The digest of the ledger as it stood at the last tick.
     digest: u64,
+    /// The tick from which decisions hold again, after a new epoch began.
+    mended_at: Tick,
     fleet: Fleet,
     groups: Groups,
     outcomes: Outcomes,
+    blame: Blame,
+    suspects: Suspects,
     writers: BTreeMap<WorkerId, Writer>,
 }
 
@@ -114,14 +143,28 @@ impl Ledger {
 
     /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
     pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
-        let guest = self.host(slot.host).guest(&slot.instance);
-        let claimed = guest.filter(|guest| guest.claim.is_some_and(|claim| claim.position == slot.position));
         match outcome.intent {
-            Intent::Build => claimed.is_some(),
-            Intent::Move => claimed.is_some_and(Guest::is_arriving),
-            Intent::Visit => guest.is_some(),
+            Intent::Build => self.claimed(slot).is_some(),
+            Intent::Move => self.claimed(slot).is_some_and(Guest::is_arriving),
+            Intent::Visit => self.host(slot.host).guest(&slot.instance).is_some(),
             Intent::Errand => true,
         }
+    }
+
+    /// The guest behind a slot, unless its claim has ended.
+    fn claimed(&self, slot: &Slot) -> Option<&Guest> {
+        let guest = self.host(slot.host).guest(&slot.instance)?;
+        guest.claim.is_some_and(|claim| claim.position == slot.position).then_some(guest)
+    }
+
+    /// How often a message with this body has come back without being dealt with.
+    pub fn suspicion(&self, body: RequestKey) -> Suspicion {
+        self.suspects.get(body)
+    }
+
+    /// The newest format that every worker reads, which is the one to write.
+    pub fn common_format(&self) -> u32 {
+        self.writers.values().map(|writer| writer.reads.max(1)).fold(FORMAT, u32::min)
     }
 
     /// Whether an instance holds room at a destination that has not listed it yet.
@@ -142,15 +185,22 @@ impl Ledger {
         self.fleet.touch(host, Change::Usage);
     }
 
-    /// Notes a record's arrival. Its operations follow, through [`Self::apply`].
-    pub fn open_record(&mut self, record: &Record) {
+    /// Notes a record's arrival. If it is current, its operations follow, through [`Self::apply`].
+    pub fn open_record(&mut self, record: &Record) -> Admission {
+        if Epoch::of(record.after) < self.epoch() {
+            return Admission::Outdated;
+        }
+        if record.after > self.position {
+            return Admission::Unforeseen;
+        }
         self.position += 1;
         let writer = self.writers.entry(record.worker).or_default();
         if record.number != writer.last_record + 1 {
             // A refusal in this record may have counted on claims in one that never arrived.
             self.loosened_at = self.position;
         }
-        *writer = Writer { last_record: record.number, seen_at: self.tick };
+        *writer = Writer { last_record: record.number, seen_at: self.tick, reads: record.reads };
+        Admission::Current
     }
 
     pub fn apply(&mut self, op: &Op) -> Verdict {
@@ -160,7 +210,13 @@ impl Ledger {
             Op::Repeat { request } => self.repeat(*request),
             Op::Returned { request, instance } => self.take_back(*request, instance),
             Op::Failed { instance, host, attempt, of_move } => self.fail(instance, host, *attempt, *of_move),
-            Op::Release { instance, host } => self.release(instance, host.as_deref()),
+            Op::End(ending) => self.end(ending),
+            Op::Bequest(bequest) => self.inherit(bequest),
+            Op::Suspect(body, remark) => {
+                self.suspects.note(*body, *remark);
+                Verdict::Held
+            }
+            Op::Snapshot => Verdict::Held,
             Op::Tick { number, digest } => self.advance_tick(*number, *digest),
             Op::Rules(rules) => self.adopt_rules(rules),
         }
@@ -175,9 +231,7 @@ impl Ledger {
         Verdict::Held
     }
 
-    fn add_guest(&mut self, host: HostId, id: &Name, details: Option<Arc<Details>>, claim: Option<Claim>) {
-        // A guest without a claim is known only because a report lists it.
-        let guest = Guest::new(id.clone(), details, claim, claim.is_none());
+    fn add_guest(&mut self, host: HostId, guest: Guest) {
         if let Some(group) = guest.group() {
             self.groups.count(group, host, 1);
         }

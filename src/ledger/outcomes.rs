@@ -53,6 +53,10 @@ impl Outcome {
         self.returned.iter().filter(|slot| slot.position == self.position)
     }
 
+    pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
+        self.slots.iter_mut().chain(&mut self.returned).map(|slot| &mut slot.host).chain(&mut self.source)
+    }
+
     pub fn is_open(&self) -> bool {
         self.reopened().next().is_some()
     }
@@ -65,9 +69,9 @@ impl Outcome {
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
     /// Boxed, because a table's spare buckets would otherwise outweigh its contents.
-    by_request: HashMap<RequestKey, Box<Outcome>>,
+    pub(super) by_request: HashMap<RequestKey, Box<Outcome>>,
     /// Oldest first. The position tells an outcome from a later one under the same key.
-    ended: VecDeque<(RequestKey, Position)>,
+    pub(super) ended: VecDeque<(RequestKey, Position)>,
 }
 
 impl Outcomes {
@@ -77,6 +81,12 @@ impl Outcomes {
 
     pub fn get(&self, request: RequestKey) -> Option<&Outcome> {
         self.by_request.get(&request).map(Box::as_ref)
+    }
+
+    pub fn oldest_first(&self) -> Vec<(RequestKey, &Outcome)> {
+        let mut all: Vec<_> = self.by_request.iter().map(|(&request, outcome)| (request, &**outcome)).collect();
+        all.sort_by_cached_key(|(request, outcome)| (outcome.position, *request));
+        all
     }
 
     pub fn get_mut(&mut self, request: RequestKey) -> Option<&mut Outcome> {
@@ -97,7 +107,7 @@ impl Outcomes {
     }
 
     pub fn claim_ended(&mut self, request: RequestKey) {
-        let Some(outcome) = self.get_mut(request) else { return };
+        let Some(outcome) = self.get_mut(request).filter(|outcome| outcome.live > 0) else { return };
         outcome.live -= 1;
         if outcome.live == 0 {
             let position = outcome.position;

@@ -5,25 +5,39 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::{Position, Rules, Tick};
+use super::{Bequest, Ending, Epoch, Position, Remark, Rules, Tick};
 use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
 pub type WorkerId = u64;
 
+/// The newest format of records and snapshots that this release reads. It must rise with any change
+/// to what they hold, and with any change to how the fold or the reading of reports comes out.
+pub const FORMAT: u32 = 1;
+
+/// The format of a record or of a snapshot's header, however the rest of it looks.
+pub fn format_of(json: &[u8]) -> Option<u32> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    serde_json::from_slice(json).ok().map(|Versioned { format }| format)
+}
+
 /// One message of the journal: all that a worker had ready.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record<O = Op> {
     pub format: u32,
+    /// The newest format that its writer reads.
+    pub reads: u32,
     pub worker: WorkerId,
     /// Counts this worker's records from 1.
     pub number: u64,
+    /// Where its writer's ledger stood; 0 if it could not yet vouch for that.
+    pub after: Position,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begins: Option<Epoch>,
     pub ops: Vec<O>,
-}
-
-impl Record {
-    /// The format that this release writes.
-    pub const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,12 +62,12 @@ pub enum Op {
         #[serde(default, skip_serializing_if = "is_default")]
         of_move: bool,
     },
-    /// Ends an instance's claim on one host, or on all.
-    Release {
-        instance: Name,
-        #[serde(default, skip_serializing_if = "is_default")]
-        host: Option<Name>,
-    },
+    End(Box<Ending>),
+    Bequest(Box<Bequest>),
+    /// Of the message whose body has this hash.
+    Suspect(RequestKey, Remark),
+    /// A worker has taken a snapshot, so no other need for a while.
+    Snapshot,
     /// A second has passed. `digest` is that of the writer's ledger at the tick before.
     Tick {
         number: Tick,

@@ -5,6 +5,10 @@ use super::host::Guest;
 use super::{Change, Host, HostId, Ledger};
 use crate::model::{COMPUTE, Gauge, Listed, Name, NodeReport, Report, scoped_id};
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the zone has its limit of {0} hosts; raise max_hosts")]
+pub struct TooManyHosts(u32);
+
 /// What a report's list shows about one instance.
 enum Finding<'a> {
     /// It is claimed, and listed for the first time.
@@ -18,7 +22,14 @@ enum Finding<'a> {
 }
 
 impl Ledger {
-    pub fn apply_report(&mut self, report: Report) {
+    pub fn apply_report(&mut self, report: Report) -> Result<(), TooManyHosts> {
+        if self.hosts().len() + report.nodes.len() > self.rules.max_hosts as usize {
+            let is_new = |node: &&NodeReport| self.fleet.find(&report.topic, &report.host, node.node.as_deref()).is_none();
+            let new = report.nodes.iter().filter(is_new).count();
+            if new > 0 && self.hosts().len() + new > self.rules.max_hosts as usize {
+                return Err(TooManyHosts(self.rules.max_hosts));
+            }
+        }
         self.position += 1;
         for mut node in report.nodes {
             if *report.topic != *COMPUTE {
@@ -27,12 +38,10 @@ impl Ledger {
                 }
             }
             let found = self.fleet.find(&report.topic, &report.host, node.node.as_deref());
-            let id = found.unwrap_or_else(|| {
-                let (topic, name) = (report.topic.clone(), report.host.clone());
-                self.fleet.add_host(Host { topic, name, silent: true, ..Host::default() })
-            });
+            let id = found.unwrap_or_else(|| self.fleet.add_host(Host::unheard(&report.topic, &report.host)));
             self.apply_node(id, node);
         }
+        Ok(())
     }
 
     fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
@@ -48,7 +57,7 @@ impl Ledger {
 
         let mut change = None;
         if host.silent || host.readings != report.readings {
-            (host.silent, host.readings) = (false, report.readings);
+            (host.silent, host.closed, host.readings) = (false, false, report.readings);
             change = Some(Change::Usage);
         }
         let node = report.node.or_else(|| host.node.clone());
@@ -82,10 +91,10 @@ impl Ledger {
             match finding {
                 Finding::Arrived(instance) => self.arrive(id, instance),
                 Finding::Left(instance) => self.remove_guest(id, &instance),
-                Finding::Stranger(entry) => self.add_guest(id, &entry.id, entry.details.clone(), None),
+                Finding::Stranger(entry) => self.add_guest(id, Guest::stranger(entry)),
                 Finding::Redescribed(entry) => {
                     self.remove_guest(id, &entry.id);
-                    self.add_guest(id, &entry.id, entry.details.clone(), None);
+                    self.add_guest(id, Guest::stranger(entry));
                 }
             }
             self.note_change(id, Change::Usage);
@@ -101,6 +110,9 @@ impl Ledger {
             }
         }
         self.fleet.host_mut(id).confirm(instance);
+        if let Some(details) = self.host(id).guest(instance).and_then(|guest| guest.details.clone()) {
+            self.vouch(&details);
+        }
     }
 
     /// A host that lists nothing gives no evidence, so its own figures take over after a time.

@@ -13,6 +13,12 @@ pub struct Rules {
     pub service_down_time: u32,
     /// Seconds after which a claim lapses on a host whose reports list no instances.
     pub settle_time: u32,
+    /// Seconds for which a failed build counts against its host.
+    pub build_failure_penalty_time: u32,
+    /// Reports from further hosts are ignored.
+    pub max_hosts: u32,
+    /// A snapshot is taken after this many entries of the journal, or after 2 KiB times as many bytes.
+    pub snapshot_entries: u32,
     /// For hosts that report no ratio of their own.
     pub ram_allocation_ratio: f64,
     pub cpu_allocation_ratio: f64,
@@ -26,6 +32,9 @@ impl Default for Rules {
         Self {
             service_down_time: 60,
             settle_time: 180,
+            build_failure_penalty_time: 300,
+            max_hosts: 200_000,
+            snapshot_entries: 15_000,
             ram_allocation_ratio: 1.0,
             cpu_allocation_ratio: 1.0,
             disk_allocation_ratio: 1.0,

@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use super::fit::Condition;
 use super::*;
-use crate::model::{Gauge, Group, Listed, NodeReport, Readings, Report, Resource, Resources, Tried};
+use crate::model::{Details, Gauge, Group, Listed, NodeReport, Readings, Report, Resource, Resources, Tried};
 
 const TOTAL_MB: i64 = 8192;
 
@@ -38,6 +40,10 @@ fn decision(request: &str, memory_mb: i64, placements: &[(&str, &str)]) -> Decis
     }
 }
 
+fn record(number: u64, after: Position) -> Record {
+    Record { format: FORMAT, reads: FORMAT, worker: 1, number, after, begins: None, ops: Vec::new() }
+}
+
 impl Ledger {
     fn with_hosts(names: &[&str]) -> Self {
         let mut ledger = Self::default();
@@ -46,7 +52,7 @@ impl Ledger {
     }
 
     fn hear(&mut self, host: &str, node: NodeReport) {
-        self.apply_report(Report { topic: "compute".into(), host: host.into(), nodes: vec![node] });
+        self.apply_report(Report { topic: "compute".into(), host: host.into(), nodes: vec![node] }).unwrap();
     }
 
     fn submit(&mut self, decision: Decision) -> Verdict {
@@ -64,7 +70,8 @@ impl Ledger {
     }
 
     fn let_go(&mut self, instance: &str) -> Verdict {
-        self.apply(&Op::Release { instance: instance.into(), host: None })
+        let cause = Cause::Release { instance: instance.into(), host: None };
+        self.apply(&Op::End(Box::new(Ending { request: key(&format!("release {instance}")), follows: None, cause })))
     }
 
     fn wait(&mut self, ticks: Tick) {
@@ -232,7 +239,7 @@ fn a_refusal_that_is_not_firm_is_void_once_room_may_have_appeared() {
         ("a new host", |ledger| ledger.hear("k", node(0, None)), Verdict::Lost),
         (
             "a record that never arrived",
-            |ledger| ledger.open_record(&Record { format: 1, worker: 1, number: 2, ops: Vec::new() }),
+            |ledger| assert_eq!(ledger.open_record(&record(2, 0)), Admission::Current),
             Verdict::Lost,
         ),
     ];

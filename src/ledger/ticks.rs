@@ -15,6 +15,10 @@ const BUSY_TICKS: Tick = 2;
 const FORGOTTEN_TICKS: Tick = 600;
 
 impl Ledger {
+    pub fn tick(&self) -> Tick {
+        self.tick
+    }
+
     /// The operation that would move time on.
     pub fn next_tick(&self) -> Op {
         Op::Tick { number: self.tick + 1, digest: self.digest }
@@ -26,9 +30,14 @@ impl Ledger {
         busy.map(|(&id, _)| id)
     }
 
+    /// Whether a worker has appended anything within this many ticks.
+    pub fn has_heard(&self, worker: WorkerId, ticks: Tick) -> bool {
+        self.writers.get(&worker).is_some_and(|writer| !self.has_passed(ticks, writer.seen_at))
+    }
+
     /// Strictly more, since `since` may have been nearly over when it was noted.
     pub(super) fn has_passed(&self, ticks: Tick, since: Tick) -> bool {
-        self.tick - since > ticks
+        self.tick.saturating_sub(since) > ticks
     }
 
     pub(super) fn advance_tick(&mut self, number: Tick, digest: u64) -> Verdict {
@@ -37,7 +46,7 @@ impl Ledger {
         }
         let agrees = digest == self.digest;
         self.tick = number;
-        self.writers.retain(|_, writer| number - writer.seen_at <= FORGOTTEN_TICKS);
+        self.writers.retain(|_, writer| number.saturating_sub(writer.seen_at) <= FORGOTTEN_TICKS);
         for id in (0..self.hosts().len()).map(HostId::from_index) {
             let host = self.host(id);
             if !host.silent && self.has_passed(self.rules.service_down_time, host.heard_at) {
@@ -45,6 +54,7 @@ impl Ledger {
                 self.fleet.touch(id, Change::Usage);
             }
         }
+        self.forgive_old_strikes();
         self.digest = self.summarise();
         if agrees { Verdict::Held } else { Verdict::Diverged }
     }
@@ -57,7 +67,7 @@ impl Ledger {
         write(&[self.position as i64, self.outcomes.len() as i64]);
         for host in self.hosts() {
             let memory = host.readings.memory_mb.unwrap_or_default();
-            write(&[memory.total, memory.used, host.guests.len() as i64, i64::from(host.silent)]);
+            write(&[memory.total, memory.used, host.guests.len() as i64, i64::from(host.silent), host.penalty]);
             for load in [&host.confirmed, &host.unconfirmed] {
                 write(&[load.size.memory_mb, load.size.vcpus, load.size.disk_gb]);
             }

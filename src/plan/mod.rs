@@ -137,6 +137,13 @@ impl Planner {
         self.indexes.clear();
     }
 
+    /// Starts afresh on another ledger. No plan may be held.
+    pub fn replace_ledger(&mut self, ledger: Ledger) {
+        assert!(!self.is_holding(), "a held plan names the hosts of the old ledger");
+        self.ledger = ledger;
+        self.set_policy(self.policy.clone());
+    }
+
     /// Indexes the compute hosts now, so that the first request need not wait for it.
     pub fn warm_up(&mut self) {
         self.index_of(&COMPUTE.into());

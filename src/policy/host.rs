@@ -92,9 +92,9 @@ impl<'a> Host<'a> {
         self.view.num_io_ops()
     }
 
-    /// The builds that have failed on it lately.
+    /// The builds that have failed on it lately: those that it reports, and those that were rescheduled.
     pub fn failed_builds(&self) -> i64 {
-        self.readings().failed_builds
+        self.readings().failed_builds + self.view.host.penalty
     }
 
     /// Whether this instance runs here or is on its way.

@@ -130,6 +130,9 @@ impl Driver {
         while let Poll::Ready(Some((rules, policy))) = self.reloads.poll_recv(context) {
             self.worker.reload(rules, policy);
         }
+        if let Some(fault) = self.worker.fault() {
+            return Poll::Ready(Err(Error::Misconfigured(fault.into())));
+        }
         let commands = self.worker.advance(self.started.elapsed());
         // The session must be polled after new commands, or nothing would wake us for their answers.
         let has_more = events == MAX_EVENTS_PER_TURN || !commands.is_empty();
@@ -180,6 +183,7 @@ impl Driver {
 
     fn note_failure(&mut self, error: Error) -> Result<(), Error> {
         match &error {
+            _ if self.worker.fault().is_some() => return Err(error),
             _ if self.drain_deadline.is_some() => warn!("{error}; unfinished requests go back to the queue"),
             Error::Misconfigured(_) if !self.was_ever_ready => return Err(error),
             _ if !self.outages.is_news(&error, self.started.elapsed()) => {}

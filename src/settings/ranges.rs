@@ -80,6 +80,8 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         // option, value, least
         ("DEFAULT.service_down_time", rules.service_down_time.into(), 1.0),
         ("DEFAULT.settle_time", rules.settle_time.into(), 1.0),
+        ("DEFAULT.max_hosts", rules.max_hosts.into(), 1.0),
+        ("DEFAULT.snapshot_entries", rules.snapshot_entries.into(), 1.0),
         ("DEFAULT.ram_allocation_ratio", rules.ram_allocation_ratio, 0.0),
         ("DEFAULT.cpu_allocation_ratio", rules.cpu_allocation_ratio, 0.0),
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),

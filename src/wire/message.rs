@@ -14,6 +14,7 @@ use super::limits::MAX_REQUEST_BYTES;
 use super::relay;
 use super::request::{Args, Origin};
 use super::scalar::{Flag, Label, Word};
+use crate::ledger::Cause;
 use crate::model::{COMPUTE, Name, Request, RequestKey};
 use crate::plan::Purpose;
 use crate::policy::Policy;
@@ -50,10 +51,8 @@ pub enum Method {
     ShowHostResources {
         host: Name,
     },
-    ReleaseInstance {
-        instance: Name,
-        host: Option<Name>,
-    },
+    /// `release_instance` or `host_down`.
+    End(Cause),
     Ping {
         arg: Value,
     },
@@ -200,7 +199,11 @@ fn dispatch(
         }
         (None, "release_instance") => Ok(|args, origin| {
             let (instance, host) = args.released(origin)?;
-            Ok(Method::ReleaseInstance { instance, host })
+            Ok(Method::End(Cause::Release { instance, host }))
+        }),
+        (None, "host_down") => Ok(|args, origin| match origin.is_admin {
+            true => Ok(Method::End(Cause::HostDown { host: args.host(origin)? })),
+            false => Err(Failure::nova("AdminRequired", "_context_is_admin: host_down is for operators")),
         }),
         (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
         (None, "update_service_capabilities") => Err(no_such_method(

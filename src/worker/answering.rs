@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::deciding::detours;
 use super::job::{Answer, Job, JobId, message_id};
 use super::outbox::Owner;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
-use crate::ledger::{Op, Outcome, Slot};
+use crate::ledger::{Cause, Epoch, Op, Outcome, Slot};
 use crate::model::{Name, Request, RequestKey, Resource, plain_id};
 use crate::plan::Purpose;
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
@@ -104,6 +105,26 @@ impl Worker {
         self.keep_or_finish(id, job);
     }
 
+    /// Tells of a release, or of what was lost with a host.
+    pub(super) fn tell_ending(&mut self, id: JobId, job: &mut Job) {
+        let Method::End(cause) = &job.message.method else { unreachable!("the caller matched it") };
+        let request_id = &*job.message.request_id;
+        let outcome = self.planner.ledger().outcome(job.message.key).expect("its verdict was just given");
+        let result = match (cause, &outcome.refused) {
+            (_, Some(refused)) => Err(Failure::nova(&refused.error, &refused.reason)),
+            (Cause::Release { instance, host }, None) => {
+                tracing::info!(request_id, instance = plain_id(instance), host = host.as_deref(), "released");
+                Ok(Value::Null)
+            }
+            (Cause::HostDown { host }, None) => {
+                let lost: Vec<&str> = outcome.slots.iter().map(|slot| plain_id(&slot.instance)).collect();
+                tracing::warn!(request_id, host = &**host, ?lost, "an operator declared a host down");
+                Ok(json!({"host": host, "lost": lost}))
+            }
+        };
+        self.reply(id, job, result.as_ref());
+    }
+
     /// Ends a job that casts nothing, with a reply if it was a call.
     pub(super) fn reply<T: Serialize>(&mut self, id: JobId, job: &mut Job, result: Result<&T, &Failure>) {
         let replies = self.replies(job, result);
@@ -128,6 +149,7 @@ impl Worker {
     /// Puts back a job that was taken out to be worked on, or acknowledges it if all is done.
     pub(super) fn keep_or_finish(&mut self, id: JobId, job: Box<Job>) {
         if job.is_answered && job.unconfirmed == 0 {
+            self.acquit(&job.delivery);
             self.outbox.push(Command::Acknowledge(job.delivery.tag));
         } else {
             self.jobs.insert(id, job);
@@ -135,7 +157,6 @@ impl Worker {
     }
 
     pub(super) fn reject(&mut self, delivery: Delivery, unreadable: Unreadable) {
-        self.stats.rejected += 1;
         tracing::warn!(
             request_id = unreadable.request_id.as_deref(),
             "rejected a request: {}",
@@ -145,7 +166,13 @@ impl Worker {
             let unique_id = message_id(RequestKey::of(&delivery.body), 0, "/reply");
             self.outbox.publish(to, caller.failure(&unreadable.failure, unique_id), None);
         }
-        let to = Destination::Rejected { delivery: delivery.tag, cause: unreadable.cause };
+        self.send_to_rejected(delivery, unreadable.cause);
+    }
+
+    pub(super) fn send_to_rejected(&mut self, delivery: Delivery, cause: String) {
+        self.stats.rejected += 1;
+        self.acquit(&delivery);
+        let to = Destination::Rejected { delivery: delivery.tag, cause };
         self.outbox.publish(to, delivery.body, Some(Owner::Rejection(delivery.tag)));
     }
 
@@ -194,7 +221,7 @@ impl Worker {
                 disk_gb: view.limit(&Resource::Disk),
             },
             retry: (self.planner.policy().max_attempts > 1).then_some(&retry),
-            place: Place { epoch: 0, position: slot.position },
+            place: Place { epoch: Epoch::of(slot.position), position: slot.position },
             unique_id: message_id(job.message.key, slot.position, &slot.instance),
         };
         match &job.message.method {

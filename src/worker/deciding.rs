@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
-use crate::ledger::{Ledger, Op, Outcome, Slot, Verdict};
-use crate::model::{Request, Tried, plain_id};
+use crate::ledger::{Ending, Ledger, Op, Outcome, Slot, Verdict};
+use crate::model::{Request, Tried};
 use crate::plan::Purpose;
 use crate::wire::{self, Failure, Method};
 
@@ -60,7 +60,11 @@ impl Worker {
         }
         let ledger = self.planner.ledger();
         let stands = ledger.outcome(job.message.key).is_some_and(|outcome| stands(ledger, outcome, &job));
+        let is_ending = matches!(job.message.method, Method::End(_));
         match verdict {
+            Verdict::Held | Verdict::Repeat if is_ending && (stands || verdict == Verdict::Held) => {
+                self.tell_ending(id, &mut job);
+            }
             Verdict::Held => self.cast(id, &mut job, true),
             Verdict::Repeat if stands => self.cast(id, &mut job, false),
             _ => {
@@ -97,14 +101,11 @@ impl Worker {
                 let pong = serde_json::json!({"service": &*self.topic, "arg": arg});
                 self.reply(id, job, Ok(&pong));
             }
-            Method::ReleaseInstance { instance, host } if !job.synced => {
-                self.scribe
-                    .append(&Op::Release { instance: instance.clone(), host: host.clone() }, Waiter::Job(id));
-            }
-            Method::ReleaseInstance { instance, host } => {
-                let (instance, host) = (plain_id(instance), host.as_deref());
-                tracing::info!(request_id = &*job.message.request_id, instance, host, "released");
-                self.reply(id, job, Ok(&()));
+            Method::End(cause) => {
+                let request = job.message.key;
+                let follows = self.planner.ledger().outcome(request).filter(|_| job.afresh).map(|outcome| outcome.position);
+                let ending = Ending { request, follows, cause: cause.clone() };
+                self.scribe.append(&Op::End(Box::new(ending)), Waiter::Decider(id));
             }
             // An answer must reflect the reports that were sent before the question.
             Method::SelectHosts(_) | Method::Explain { .. } if !job.synced => {
@@ -161,9 +162,6 @@ impl Worker {
         {
             // Its casts came back, but a copy of them may have got through, so they stand.
             self.send_answer(id, job, answer.messages);
-        } else if job.delivery.redelivered && !job.synced {
-            // It has probably been decided, in a part of the journal that is not folded yet.
-            self.scribe.mark(Waiter::Job(id));
         } else if outcome.is_some_and(|outcome| stands(ledger, outcome, job)) {
             self.scribe.append(&Op::Repeat { request: key }, Waiter::Decider(id));
         } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {

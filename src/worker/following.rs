@@ -2,30 +2,36 @@
 
 use std::time::Duration;
 
-use super::scribe::Waiter;
+use super::cursor::Sighting;
+use super::joining::Footing;
+use super::keeping::Backlog;
+use super::scribe::{Waiter, Waiters};
 use super::{Entry, Origin, Phase, TICK, Worker};
-use crate::ledger::{Op, Record, Verdict};
+use crate::ledger::{Admission, Epoch, FORMAT, Op, Record, Verdict, format_of};
 
 impl Worker {
     pub(super) fn follow(&mut self, entry: &Entry, now: Duration) {
-        if self.offset.is_some_and(|folded| entry.offset <= folded) {
-            return;
+        self.scribe.heard_journal(now);
+        match self.cursor.sight(entry) {
+            Sighting::Known => return,
+            Sighting::Wrong => return self.note_break("entries that this worker had read are gone"),
+            Sighting::New => self.backlog.add(entry),
         }
-        self.offset = Some(entry.offset);
+        let offset = entry.offset;
         match entry.origin {
-            Origin::Fanout => self.fold_report(&entry.body),
-            Origin::Worker => match serde_json::from_slice(&entry.body) {
-                Ok(record) => self.fold_record(&record, now),
-                Err(_) => {
-                    tracing::warn!(offset = entry.offset, "skipped an unreadable record in the journal")
-                }
+            Origin::Fanout if self.footing == Footing::Sound => self.fold_report(&entry.body),
+            Origin::Fanout => {}
+            Origin::Worker => match serde_json::from_slice::<Record>(&entry.body) {
+                Ok(record) if record.format <= FORMAT => self.take_record(&record, now),
+                _ => match format_of(&entry.body).filter(|&format| format > FORMAT) {
+                    Some(format) => self.halt(format!(
+                        "the journal has a record of format {format}, and this release of zonecast reads up to \
+                         {FORMAT}; upgrade this worker"
+                    )),
+                    None => tracing::warn!(offset, "skipped an unreadable record in the journal"),
+                },
             },
-            Origin::Stranger => {
-                tracing::warn!(
-                    offset = entry.offset,
-                    "skipped a journal entry that came through a foreign exchange"
-                );
-            }
+            Origin::Stranger => tracing::warn!(offset, "skipped a journal entry that came through a foreign exchange"),
         }
     }
 
@@ -36,36 +42,60 @@ impl Worker {
         }
     }
 
-    fn fold_record(&mut self, record: &Record, now: Duration) {
-        let waiters = self.scribe.landed(record);
-        self.planner.ledger_mut().open_record(record);
+    fn take_record(&mut self, record: &Record, now: Duration) {
+        let Some(waiters) = self.scribe.landed(record) else {
+            return self.start_over("a record of this worker's never reached the journal".into());
+        };
+        if let Some(epoch) = record.begins.as_ref().filter(|epoch| epoch.number > self.planner.ledger().epoch()) {
+            self.enter(epoch, record.worker == self.id);
+        }
+        let admission = match &mut self.footing {
+            Footing::Searching { highest_epoch } => {
+                *highest_epoch = Epoch::of(record.after).max(*highest_epoch);
+                Admission::Outdated
+            }
+            _ => self.planner.ledger_mut().open_record(record),
+        };
+        match admission {
+            Admission::Current => self.fold_ops(record, &waiters, now),
+            Admission::Outdated => {}
+            Admission::Unforeseen => return self.note_break("a record builds on entries that it does not have"),
+        }
+        if self.phase != Phase::Offline {
+            waiters.after.into_iter().for_each(|waiter| self.wake(waiter, Verdict::Held, now));
+        }
+    }
+
+    fn fold_ops(&mut self, record: &Record, waiters: &Waiters, now: Duration) {
+        let mut leads = None;
         for (at, op) in record.ops.iter().enumerate() {
             if let Op::Rules(rules) = op
                 && self.phase == Phase::Serving
                 && **rules != *self.planner.ledger().rules()
             {
-                tracing::warn!(
-                    ?rules,
-                    "a worker has changed the rules by which the whole zone reads reports"
-                );
+                tracing::warn!(?rules, "a worker has changed the rules by which the whole zone reads reports");
             }
             let verdict = self.planner.ledger_mut().apply(op);
+            let waiter = waiters.by_op.get(at).copied().unwrap_or(Waiter::Nobody);
             match op {
                 Op::Tick { number, .. } if verdict != Verdict::Lost => {
                     self.tick_due = self.tick_due.map(|_| now + TICK);
+                    leads = Some(waiter == Waiter::Tick);
                     if verdict == Verdict::Diverged {
+                        self.stats.disagreements += 1;
                         let other = format_args!("{:016x}", record.worker);
                         tracing::error!(tick = number, %other, "this worker's ledger differs from another's");
                     }
                 }
                 Op::Decide(_) if record.worker != self.id => self.contention.rival_claimed(now),
+                Op::Snapshot => self.backlog = Backlog::default(),
                 _ => {}
             }
             // At once, since a later operation of this record may change the outcome.
-            self.wake(waiters.by_op.get(at).copied().unwrap_or(Waiter::Nobody), verdict, now);
+            self.wake(waiter, verdict, now);
         }
-        for waiter in waiters.after {
-            self.wake(waiter, Verdict::Held, now);
+        if let Some(leads) = leads {
+            self.keep_up(leads);
         }
     }
 
@@ -74,9 +104,11 @@ impl Worker {
             Waiter::Nobody => {}
             Waiter::Job(id) => self.resume(id),
             Waiter::Decider(id) => self.take_verdict(id, verdict, now),
+            Waiter::Suspect(tag) => self.judge_suspect(tag, now),
             Waiter::Tick => self.tick_due = Some(now + TICK),
             Waiter::Rules(edition) => self.unannounced &= edition != self.rules_edition,
-            Waiter::CaughtUp => self.serve(now),
+            Waiter::Bequest => self.estate.landed(),
+            Waiter::CaughtUp => self.caught_up(now),
         }
     }
 }

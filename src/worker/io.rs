@@ -16,6 +16,8 @@ pub enum Event {
     Request(Delivery),
     /// The next message of the journal.
     Journal(Entry),
+    /// The answer to [`Command::ReadSnapshot`].
+    Snapshot(Option<Bytes>),
     /// The broker has taken responsibility for a publication. A negative confirm is no event: it
     /// ends the session.
     Confirmed {
@@ -44,7 +46,8 @@ pub struct Entry {
     pub body: Bytes,
 }
 
-/// The exchange through which an entry came, which a publisher cannot fake.
+/// The exchange through which an entry came, which a publisher cannot fake. The order of the
+/// variants goes into the hashes that snapshots store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     /// The fanout: a report.
@@ -71,6 +74,10 @@ pub enum Command {
     ReadJournal {
         from: Option<u64>,
     },
+    /// Find the newest whole snapshot, if there is one, and answer with [`Event::Snapshot`].
+    ReadSnapshot,
+    /// End the session, for this reason, and begin another.
+    Reconnect(String),
     /// Start taking requests from the shared queue.
     Consume,
     /// Stop taking requests. Some that were already on their way may still arrive.
@@ -90,6 +97,8 @@ pub struct Publication {
 pub enum Destination {
     /// The journal, through its own exchange.
     Journal,
+    /// The stream of snapshots. The bus cuts a large one into parts, and may confirm each.
+    Snapshots,
     /// The key `<topic>.<host>` on the control exchange. Mandatory.
     Host { topic: Name, host: Name },
     /// Every compute node that listens on `compute_fanout`, if that exists. It is confirmed at

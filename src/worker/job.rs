@@ -46,10 +46,11 @@ impl Job {
     pub fn new(delivery: Delivery, message: Message) -> Self {
         let afresh = !delivery.redelivered && !message.has_unique_id;
         Self {
+            // Probation has taken it through the journal already.
+            synced: delivery.redelivered,
             delivery,
             message,
             afresh,
-            synced: false,
             failure_noted: false,
             held: None,
             unconfirmed: 0,

@@ -4,14 +4,20 @@
 //! journal, and learns its verdict by folding the journal like every other worker ([`following`]).
 //! Only then does it cast, publish the result and acknowledge, each step after the broker has
 //! confirmed the one before ([`answering`]).
+//!
+//! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
 
 mod answering;
 mod contention;
+mod cursor;
 mod deciding;
 mod following;
 mod io;
 mod job;
+mod joining;
+mod keeping;
 mod outbox;
+mod probation;
 mod scribe;
 
 #[cfg(test)]
@@ -22,14 +28,18 @@ use std::time::Duration;
 
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
 
-use crate::ledger::{Ledger, Op, Rules, WorkerId};
+use crate::ledger::{Ledger, Rules, WorkerId};
 use crate::model::Name;
 use crate::plan::Planner;
 use crate::policy::Policy;
 use crate::wire::{self, ReportReader};
 use contention::Contention;
+use cursor::Cursor;
 use job::{Job, JobId};
+use joining::Footing;
+use keeping::{Backlog, Estate};
 use outbox::{Outbox, Owner};
+use probation::Probation;
 use scribe::{Scribe, Waiter};
 
 /// How long a worker that has seen no tick waits before it appends one.
@@ -50,6 +60,8 @@ pub struct Stats {
     pub claims_lost: u64,
     /// Unreadable reports in the journal.
     pub bad_reports: u64,
+    /// Ticks at which its ledger differed from that of another worker.
+    pub disagreements: u64,
     /// Hosts in its ledger.
     pub hosts: usize,
 }
@@ -68,6 +80,12 @@ pub struct Worker {
     topic: Name,
     phase: Phase,
     draining: bool,
+    /// Why it cannot go on.
+    fault: Option<String>,
+    /// It only exports or imports the ledger, and takes no requests.
+    is_clerk: bool,
+    /// A ledger that it has yet to bring into the zone.
+    imported: Option<Ledger>,
     /// Its own rules, and how many times they have changed.
     rules: Rules,
     rules_edition: u64,
@@ -75,8 +93,11 @@ pub struct Worker {
     unannounced: bool,
     planner: Planner,
     reports: ReportReader,
-    /// The offset of the last entry that it folded.
-    offset: Option<u64>,
+    footing: Footing,
+    cursor: Cursor,
+    backlog: Backlog,
+    estate: Estate,
+    probation: Probation,
     /// When to append a tick; `None` while its own is on the way.
     tick_due: Option<Duration>,
     jobs: BTreeMap<JobId, Box<Job>>,
@@ -100,12 +121,19 @@ impl Worker {
             topic: topic.into(),
             phase: Phase::Offline,
             draining: false,
+            fault: None,
+            is_clerk: false,
+            imported: None,
             rules,
             rules_edition: 0,
             unannounced: true,
             planner: Planner::new(Ledger::default(), policy, id),
             reports: ReportReader::default(),
-            offset: None,
+            footing: Footing::New,
+            cursor: Cursor::default(),
+            backlog: Backlog::default(),
+            estate: Estate::default(),
+            probation: Probation::default(),
             tick_due: None,
             jobs: BTreeMap::new(),
             last_job: 0,
@@ -118,33 +146,52 @@ impl Worker {
         }
     }
 
+    /// One that takes no requests. It is ready once it has read the zone's ledger and, if given
+    /// another to import, has bequeathed both to a new epoch.
+    pub fn clerk(id: WorkerId, topic: &str, policy: Policy, imported: Option<Ledger>) -> Self {
+        Self { is_clerk: true, unannounced: false, imported, ..Self::new(id, topic, Rules::default(), policy) }
+    }
+
     /// Takes in an event. Hand over all that are ready before calling [`Self::advance`], so that
     /// one record can carry them.
     pub fn handle(&mut self, event: Event, now: Duration) {
         match event {
-            Event::Connected => self.connect(),
-            Event::Disconnected => self.disconnect(),
-            Event::Request(delivery) => self.take_request(delivery, now),
-            Event::Journal(entry) => self.follow(&entry, now),
-            Event::Confirmed { id, returned } => self.confirmed(id, returned),
             Event::Drain => {
                 if !std::mem::replace(&mut self.draining, true) && self.phase == Phase::Serving {
                     self.outbox.push(Command::StopConsuming);
                 }
             }
+            Event::Disconnected => self.disconnect(),
+            Event::Connected if self.fault.is_none() => self.connect(),
+            // The rest of a session that it has given up.
+            _ if self.phase == Phase::Offline => {}
+            Event::Connected => {}
+            Event::Request(delivery) => self.screen(delivery, now),
+            Event::Journal(entry) => self.follow(&entry, now),
+            Event::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
+            Event::Confirmed { id, returned } => self.confirmed(id, returned, now),
         }
     }
 
     /// Does the work that events and the passing of time call for, and returns what to do on the bus.
     pub fn advance(&mut self, now: Duration) -> Vec<Command> {
+        if self.scribe.overdue_at().is_some_and(|overdue_at| overdue_at <= now) {
+            self.start_over("the journal does not deliver what the broker confirmed".into());
+        }
         if self.phase == Phase::Serving {
             if self.tick_due.take_if(|due| *due <= now).is_some() {
                 self.scribe.append(&self.planner.ledger().next_tick(), Waiter::Tick);
             }
+            self.estate.send(&mut self.scribe);
             self.send_heartbeats(now);
-            self.run_jobs(now);
+            if !self.planner.ledger().is_mending() {
+                self.run_jobs(now);
+                // A trial may end as the jobs run, and what it kept waiting can then run at once.
+                self.hold_trials(now);
+                self.run_jobs(now);
+            }
         }
-        self.scribe.flush(&mut self.outbox);
+        self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving);
         self.outbox.take()
     }
 
@@ -154,59 +201,52 @@ impl Worker {
         if rules != self.rules {
             (self.rules, self.unannounced) = (rules, true);
             self.rules_edition += 1;
-            self.announce_rules();
+            if self.phase == Phase::Serving {
+                self.announce_rules();
+            }
         }
     }
 
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
-        [self.tick_due, heartbeat].into_iter().flatten().min().filter(|_| self.phase == Phase::Serving)
+        let when_serving = [self.tick_due, heartbeat].into_iter().filter(|_| self.phase == Phase::Serving);
+        when_serving.chain([self.scribe.overdue_at()]).flatten().min()
     }
 
-    /// Whether it has caught up with the journal and has asked for requests.
+    /// Whether it has caught up with the journal, has asked for requests, and can decide them.
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Serving && !self.draining
+        let is_able = if self.is_clerk { self.estate.is_settled() } else { !self.planner.ledger().is_mending() };
+        self.phase == Phase::Serving && !self.draining && is_able
     }
 
     /// Whether a drain has finished: no request is in hand.
     pub fn is_drained(&self) -> bool {
-        self.draining && self.jobs.is_empty() && !self.outbox.is_rejecting()
+        self.draining && self.jobs.is_empty() && self.probation.is_empty() && !self.outbox.is_rejecting()
+    }
+
+    /// Why it must be stopped, if it must.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.planner.ledger()
     }
 
     pub fn stats(&self) -> Stats {
         Stats { hosts: self.planner.ledger().hosts().len(), ..self.stats.clone() }
     }
 
-    fn connect(&mut self) {
-        self.phase = Phase::CatchingUp;
-        self.outbox.push(Command::ReadJournal { from: self.offset });
-        self.announce_rules();
-        self.scribe.mark(Waiter::CaughtUp);
+    /// Gives up this session.
+    fn start_over(&mut self, reason: String) {
+        self.disconnect();
+        self.outbox.push(Command::Reconnect(reason));
     }
 
-    fn announce_rules(&mut self) {
-        if self.unannounced && self.phase != Phase::Offline {
-            self.scribe.append(&Op::Rules(Box::new(self.rules.clone())), Waiter::Rules(self.rules_edition));
-        }
-    }
-
-    fn serve(&mut self, now: Duration) {
-        self.phase = Phase::Serving;
-        self.planner.warm_up();
-        self.tick_due = Some(now + TICK);
-        if !self.draining {
-            self.outbox.push(Command::Consume);
-        }
-        if self.planner.ledger().hosts().is_empty() {
-            // The journal is new, so ask rather than wait out the nodes' periods.
-            self.outbox.publish(
-                Destination::AllNodes,
-                wire::publish_service_capabilities(self.id.into()),
-                None,
-            );
-        }
-        tracing::info!(hosts = self.planner.ledger().hosts().len(), "caught up with the journal");
+    fn halt(&mut self, fault: String) {
+        self.disconnect();
+        self.fault = Some(fault);
     }
 
     /// Forgets all work in hand, which the broker will deliver again. The ledger stays.
@@ -218,6 +258,8 @@ impl Worker {
         self.runnable.clear();
         self.heartbeats.clear();
         self.contention = Contention::default();
+        self.probation = Probation::default();
+        self.estate.abandon();
         self.scribe.abandon();
         self.outbox.abandon();
     }
@@ -238,11 +280,12 @@ impl Worker {
         self.runnable.insert(self.last_job);
     }
 
-    fn confirmed(&mut self, id: PublicationId, returned: bool) {
+    fn confirmed(&mut self, id: PublicationId, returned: bool, now: Duration) {
         match self.outbox.settle(id) {
             Some(Owner::Cast { job, instance }) => self.cast_confirmed(job, returned.then_some(instance)),
             Some(Owner::Answer(job)) => self.answer_confirmed(job),
             Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
+            Some(Owner::Record(number)) => self.scribe.confirmed(number, now),
             None => {}
         }
     }

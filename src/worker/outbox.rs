@@ -16,6 +16,8 @@ pub enum Owner {
     /// A result or a reply.
     Answer(JobId),
     Rejection(DeliveryTag),
+    /// The record of this number.
+    Record(u64),
 }
 
 #[derive(Default)]

@@ -1,13 +1,14 @@
 //! Batches a worker's operations into records, and remembers who waits for each to be read back.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Destination;
 use super::job::JobId;
-use super::outbox::Outbox;
-use crate::ledger::{Op, Record, WorkerId};
+use super::outbox::{Outbox, Owner};
+use super::{DeliveryTag, Destination};
+use crate::ledger::{Epoch, FORMAT, Ledger, Op, Record, WorkerId};
 
 /// With this many records on their way, new work gathers for the next. An idle worker has none on
 /// the way and so never waits; a busy one sends few, large records.
@@ -15,6 +16,10 @@ const MAX_IN_FLIGHT: usize = 2;
 
 /// A record is closed once it is this large, far below any broker's limit on a message.
 const FULL_RECORD_BYTES: usize = 1 << 20;
+
+/// How long the journal may stay silent after the broker has confirmed a record. A broker confirms
+/// even what it sends to a stream that was deleted.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Who waits for an operation's verdict, or for a place in the journal to be reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +29,9 @@ pub enum Waiter {
     Job(JobId),
     /// A job whose decision, or whose notice of a repeat, this is.
     Decider(JobId),
+    /// A redelivered message that is being counted.
+    Suspect(DeliveryTag),
+    Bequest,
     Tick,
     /// The worker's rules, by edition.
     Rules(u64),
@@ -39,19 +47,22 @@ pub struct Waiters {
     pub after: Vec<Waiter>,
 }
 
+#[derive(Default)]
 pub struct Scribe {
     worker: WorkerId,
     last_number: u64,
+    begins: Option<Epoch>,
     ops: Vec<Box<RawValue>>,
     bytes: usize,
     waiters: Waiters,
     in_flight: VecDeque<(u64, Waiters)>,
+    /// When to give up on a record that was confirmed.
+    overdue_at: Option<Duration>,
 }
 
 impl Scribe {
     pub fn new(worker: WorkerId) -> Self {
-        let (waiters, in_flight) = Default::default();
-        Self { worker, last_number: 0, ops: Vec::new(), bytes: 0, waiters, in_flight }
+        Self { worker, ..Self::default() }
     }
 
     /// Whether what is appended now would leave with the next flush.
@@ -71,27 +82,59 @@ impl Scribe {
         self.waiters.after.push(waiter);
     }
 
-    pub fn flush(&mut self, outbox: &mut Outbox) {
+    /// Has the next record begin an epoch.
+    pub fn begin(&mut self, epoch: Epoch) {
+        self.begins = Some(epoch);
+    }
+
+    /// `is_vouched_for` says that the journal is known to carry on from `ledger`.
+    pub fn flush(&mut self, outbox: &mut Outbox, ledger: &Ledger, is_vouched_for: bool) {
         if self.in_flight.len() >= MAX_IN_FLIGHT || (self.ops.is_empty() && self.waiters.after.is_empty()) {
             return;
         }
         self.last_number += 1;
-        let ops = std::mem::take(&mut self.ops);
-        let record = Record { format: Record::FORMAT, worker: self.worker, number: self.last_number, ops };
+        let record = Record {
+            format: ledger.common_format(),
+            reads: FORMAT,
+            worker: self.worker,
+            number: self.last_number,
+            after: if is_vouched_for || !self.ops.is_empty() { ledger.position() } else { 0 },
+            begins: self.begins.take(),
+            ops: std::mem::take(&mut self.ops),
+        };
         let body = serde_json::to_vec(&record).expect("a record is plain JSON");
-        // Reading it back proves more than a confirm would.
-        outbox.publish(Destination::Journal, body.into(), None);
+        outbox.publish(Destination::Journal, body.into(), Some(Owner::Record(self.last_number)));
         self.in_flight.push_back((self.last_number, std::mem::take(&mut self.waiters)));
         self.bytes = 0;
     }
 
-    /// Those who wait for this record. Nobody does for another worker's, or an earlier session's.
-    pub fn landed(&mut self, record: &Record) -> Waiters {
-        let is_next = |(number, _): &(u64, _)| record.worker == self.worker && record.number == *number;
-        if self.in_flight.front().is_some_and(is_next) {
-            return self.in_flight.pop_front().map(|(_, waiters)| waiters).unwrap_or_default();
+    /// Those who wait for this record; nobody does for another worker's, or an earlier session's.
+    /// `None` if it shows that an earlier record of this session was lost.
+    pub fn landed(&mut self, record: &Record) -> Option<Waiters> {
+        let is_it = |(number, _): &(u64, _)| record.worker == self.worker && record.number == *number;
+        match self.in_flight.iter().position(is_it) {
+            None => Some(Waiters::default()),
+            Some(0) => {
+                self.overdue_at = self.overdue_at.filter(|_| self.in_flight.len() > 1);
+                self.in_flight.pop_front().map(|(_, waiters)| waiters)
+            }
+            Some(_) => None,
         }
-        Waiters::default()
+    }
+
+    pub fn confirmed(&mut self, number: u64, now: Duration) {
+        if self.in_flight.iter().any(|(in_flight, _)| *in_flight == number) {
+            self.overdue_at.get_or_insert(now + PATIENCE);
+        }
+    }
+
+    /// A journal that is delivering anything will come to this worker's records in time.
+    pub fn heard_journal(&mut self, now: Duration) {
+        self.overdue_at = self.overdue_at.map(|_| now + PATIENCE);
+    }
+
+    pub fn overdue_at(&self) -> Option<Duration> {
+        self.overdue_at
     }
 
     /// Forgets all that belonged to a session that has ended. Its records may still land.

@@ -45,15 +45,9 @@ pub type Starting = BoxFuture<'static, Result<Reading, Error>>;
 
 impl Reading {
     pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Starting {
-        let (stream, action) = (names.journal.as_str().into(), action(names));
-        let mut arguments = FieldTable::default();
-        let offset = from.map(|offset| AMQPValue::LongLongInt(offset.try_into().unwrap_or(i64::MAX)));
-        arguments.insert(OFFSET.into(), offset.unwrap_or_else(|| text("first")));
+        let (stream, action) = (names.journal.clone(), action(names));
         let start = async move {
-            let channel = connection.create_channel().await?;
-            channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-            let options = BasicConsumeOptions::default();
-            let consumer = channel.basic_consume(stream, "".into(), options, arguments).await?;
+            let (channel, consumer) = consume(&connection, &stream, from.map_or_else(|| text("first"), at), PREFETCH).await?;
             Ok(Self { channel, consumer })
         };
         start.map_err(move |error| failure::of(&action, &error)).boxed()
@@ -68,12 +62,7 @@ impl Reading {
             send(channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }))
                 .map_err(failed)?;
         }
-        let offset = offset(&delivery).ok_or_else(|| {
-            Error::Misconfigured(format!(
-                "`{}` is not a stream; delete it, and a worker declares one",
-                names.journal
-            ))
-        })?;
+        let offset = offset(&delivery, &names.journal)?;
         let origin = origin(delivery.exchange.as_str(), names);
         Poll::Ready(Ok(Event::Journal(Entry { offset, origin, body: delivery.data.into() })))
     }
@@ -83,8 +72,24 @@ fn action(names: &Names) -> String {
     format!("read stream `{}`", names.journal)
 }
 
-fn offset(delivery: &Delivery) -> Option<u64> {
-    delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()?.try_into().ok()
+/// Starts to read a stream, on a channel of its own.
+pub async fn consume(connection: &Connection, stream: &str, from: AMQPValue, prefetch: u16) -> lapin::Result<(Channel, Consumer)> {
+    let mut arguments = FieldTable::default();
+    arguments.insert(OFFSET.into(), from);
+    let channel = connection.create_channel().await?;
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
+    let consumer = channel.basic_consume(stream.into(), "".into(), BasicConsumeOptions::default(), arguments).await?;
+    Ok((channel, consumer))
+}
+
+/// An offset, as a place to read from.
+pub fn at(offset: u64) -> AMQPValue {
+    AMQPValue::LongLongInt(offset.try_into().unwrap_or(i64::MAX))
+}
+
+pub fn offset(delivery: &Delivery, stream: &str) -> Result<u64, Error> {
+    let header = || delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()?.try_into().ok();
+    header().ok_or_else(|| Error::Misconfigured(format!("`{stream}` is not a stream; delete it, and a worker declares one")))
 }
 
 /// The broker stores the exchange to which a message was published, whatever its headers say.

@@ -8,6 +8,7 @@ mod publisher;
 mod rejected;
 mod requests;
 mod session;
+mod snapshots;
 mod topology;
 
 use std::{sync::Arc, time::Duration};

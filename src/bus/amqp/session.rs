@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use lapin::{
     Connection, options::BasicPublishOptions, protocol::constants::REPLY_SUCCESS, types::ShortString,
 };
@@ -20,6 +20,7 @@ use super::{
     publisher::{Message, Need, Publisher, confirming_channel},
     rejected,
     requests::Requests,
+    snapshots,
     topology::Topology,
 };
 use crate::{
@@ -46,6 +47,9 @@ pub struct AmqpSession {
     /// Records have their own channel, so that a slow host's queue never holds back a claim.
     records: Publisher,
     casts: Publisher,
+    snapshots: Publisher,
+    /// The search for the newest snapshot, while one is under way.
+    finding: Option<BoxFuture<'static, Result<Option<Bytes>, Error>>>,
     /// What was settled at submission, without the broker.
     settled: VecDeque<Result<Event, Error>>,
 }
@@ -59,10 +63,11 @@ impl AmqpSession {
     ) -> Result<Self, Error> {
         topology.declare_zone(&consuming).await?;
         let names = &topology.names;
-        let (requests, records, casts) = tokio::try_join!(
+        let (requests, records, casts, snapshots) = tokio::try_join!(
             Requests::open(&consuming, &names.requests, prefetch),
             Publisher::open(&publishing, format!("append to `{}`", names.journal)),
             Publisher::open(&publishing, "publish a cast, result, reply or rejection".to_owned()),
+            Publisher::open(&publishing, format!("append to `{}`", names.snapshots)),
         )
         .map_err(|error| failure::of("open a channel", &error))?;
         Ok(Self {
@@ -76,6 +81,8 @@ impl AmqpSession {
             waiting: VecDeque::new(),
             records,
             casts,
+            snapshots,
+            finding: None,
             settled: VecDeque::new(),
         })
     }
@@ -92,6 +99,11 @@ impl AmqpSession {
                     self.reading = None;
                     self.starting = Some(Reading::start(self.consuming.clone(), &self.topology.names, from));
                 }
+                Command::ReadSnapshot => {
+                    let stream = self.topology.names.snapshots.clone();
+                    self.finding = Some(snapshots::newest(self.consuming.clone(), stream).boxed());
+                }
+                Command::Reconnect(reason) => self.settled.push_back(Err(Error::Unavailable(reason))),
                 Command::Consume => self.requests.wanted = true,
                 Command::StopConsuming => self.requests.wanted = false,
             }
@@ -106,6 +118,13 @@ impl AmqpSession {
         let no_key = Some(ShortString::default());
         let (exchange, key, need) = match &to {
             Destination::Journal => (names.journal.as_str(), no_key, Need::OwnQueue),
+            Destination::Snapshots => {
+                for (properties, body) in snapshots::parts(&body) {
+                    let (exchange, key) = (names.snapshots.as_str().into(), ShortString::default());
+                    self.snapshots.publish(id, Message { exchange, key, properties, body, need: Need::OwnQueue });
+                }
+                return;
+            }
             Destination::Rejected { .. } => (names.rejected.as_str(), no_key, Need::OwnQueue),
             Destination::Host { topic, host } => {
                 (&*names.control_exchange, host_key(topic, host), Need::Tracked)
@@ -133,6 +152,13 @@ impl AmqpSession {
         };
         let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };
         publisher.publish(id, Message { exchange: exchange.into(), key, properties, body, need });
+    }
+
+    fn poll_finding(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        let Some(finding) = &mut self.finding else { return Poll::Pending };
+        let found = ready!(finding.poll_unpin(context));
+        self.finding = None;
+        Poll::Ready(found.map(Event::Snapshot))
     }
 
     /// Logs the broker's alarms, and notices a failure while nothing is being published.
@@ -173,6 +199,12 @@ impl Session for AmqpSession {
         let mut polled = self.casts.poll_confirmed(context);
         if polled.is_pending() {
             polled = self.records.poll_confirmed(context);
+        }
+        if polled.is_pending() {
+            polled = self.snapshots.poll_confirmed(context);
+        }
+        if polled.is_pending() {
+            polled = self.poll_finding(context);
         }
         if polled.is_pending() {
             polled = self.requests.poll_request(context);

@@ -80,6 +80,7 @@ pub struct Broker {
     /// Consumers take turns, starting after this one.
     last_served: SessionId,
     journal: Vec<Entry>,
+    snapshot: Option<Bytes>,
     mailboxes: BTreeMap<Mailbox, VecDeque<Letter>>,
 }
 
@@ -94,6 +95,7 @@ impl Broker {
             connections: 0,
             last_served: SessionId(0),
             journal: Vec::new(),
+            snapshot: None,
             mailboxes: BTreeMap::new(),
         }
     }
@@ -176,6 +178,7 @@ impl Broker {
         self.sessions.clear();
         self.waiting.clear();
         self.journal.clear();
+        self.snapshot = None;
         self.delete(&Mailbox::Rejected);
     }
 
@@ -190,6 +193,8 @@ impl Broker {
                 let is_skipped = |entry: &Entry| from.is_some_and(|offset| entry.offset < offset);
                 session.journal_position = Some(self.journal.partition_point(is_skipped));
             }
+            Command::ReadSnapshot => session.confirms.push_back(Event::Snapshot(self.snapshot.clone())),
+            Command::Reconnect(reason) => return Err(Error::Unavailable(reason)),
             Command::Consume => session.is_consuming = true,
             Command::StopConsuming => session.is_consuming = false,
         }
@@ -203,6 +208,7 @@ impl Broker {
             Destination::Host { topic, host } => {
                 returned = !self.post(&Mailbox::Host { topic, host }, body, None)
             }
+            Destination::Snapshots => self.snapshot = Some(body),
             Destination::AllNodes => {}
             Destination::Results => {
                 let listeners = Mailbox::Results { listener: 0 }..=Mailbox::Results { listener: u64::MAX };

@@ -9,7 +9,7 @@ use anyhow::anyhow;
 
 use super::input::Input;
 use super::{ConfigArgs, Failure, render};
-use crate::ledger::{Ledger, Op, Verdict};
+use crate::ledger::{Cause, Ledger, Op, Verdict};
 use crate::model::{Request, RequestKey, plain_id};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::policy::Registry;
@@ -115,11 +115,9 @@ fn plan_all(
             Method::SelectHosts(request) => (request, Purpose::Advice),
             Method::Move(request) => (request, Purpose::Move),
             Method::Route { request, .. } => (request, Purpose::Route),
-            Method::ReleaseInstance { instance, host } => {
-                let verdict = planner
-                    .ledger_mut()
-                    .apply(&Op::Release { instance: instance.clone(), host: host.clone() });
-                printer.released(plain_id(instance), verdict == Verdict::Held).map_err(Failure::Output)?;
+            Method::End(Cause::Release { instance, host }) => {
+                let was_held = planner.ledger_mut().release(instance, host.as_deref());
+                printer.released(plain_id(instance), was_held).map_err(Failure::Output)?;
                 continue;
             }
             _ => {

@@ -58,8 +58,8 @@ fn run(seed: u64, hosts: usize, steps: usize) -> (usize, usize) {
                 planner.hear(&random::host_name(host), &random::capabilities(rng, host));
             }
             5 if !known.is_empty() => {
-                let instance = Name::clone(&known[rng.usize(..known.len())]);
-                planner.ledger.apply(&Op::Release { instance, host: None });
+                let instance: &Name = &known[rng.usize(..known.len())];
+                planner.ledger.release(instance, None);
             }
             6 if hosts < 100 => {
                 (0..rng.u8(..12)).for_each(|_| _ = planner.ledger.apply(&planner.ledger.next_tick()))

@@ -154,7 +154,7 @@ fn a_list_that_was_seen_before_is_read_again_after_a_release() {
     planner.hear("h", &report);
     planner.hear("h", &report);
     assert!(planner.hosts_for(&instances(1, 1)).is_empty());
-    planner.ledger.apply(&Op::Release { instance: "a".into(), host: None });
+    planner.ledger.release("a", None);
     assert_eq!(planner.hosts_for(&instances(1, 1)), ["h"]);
     planner.hear("h", &report);
     assert!(planner.hosts_for(&instances(1, 1)).is_empty());

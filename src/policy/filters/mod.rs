@@ -8,6 +8,7 @@ mod aggregate_type;
 mod all_hosts;
 mod capacity;
 mod cidr;
+mod closed;
 mod compute;
 mod compute_capabilities;
 mod different_host;
@@ -99,6 +100,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
 /// The checks that no setting turns off, other than capacity.
 pub fn always_first() -> Vec<Rule> {
     vec![
+        Rule::always("closed", closed::Closed),
         Rule::always("liveness", silent::Silent),
         Rule::always("disabled", disabled::Disabled),
         Rule::always("ignore_hosts", ignore_hosts::IgnoreHosts),

@@ -70,8 +70,8 @@ impl ReportReader {
     /// Folds a message from the fanout into a ledger, or leaves it as it was.
     pub fn fold(&mut self, body: &[u8], ledger: &mut Ledger) -> Result<(), BadReport> {
         let report = self.read(body, &ledger.rules().report_units, Some(ledger))?;
-        ledger.apply_report(report);
-        Ok(())
+        let host = Some(report.host.clone());
+        ledger.apply_report(report).map_err(|full| BadReport { host, fault: Fault::new(full.to_string()) })
     }
 
     /// Of the `units` that apply to a host, the first wins.

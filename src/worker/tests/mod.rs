@@ -1,6 +1,9 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
+mod failures;
+mod journal;
 mod moves;
+mod probation;
 mod routes;
 
 use bytes::Bytes;
@@ -20,6 +23,9 @@ struct Cloud {
     sent: Vec<(Destination, Value)>,
     acknowledged: Vec<DeliveryTag>,
     without_queue: Vec<&'static str>,
+    snapshot: Option<Bytes>,
+    /// How many entries retention has dropped from the start of the journal.
+    trimmed: usize,
     roll_calls: usize,
     last_tag: DeliveryTag,
     now: Duration,
@@ -51,6 +57,8 @@ impl Cloud {
             sent: Vec::new(),
             acknowledged: Vec::new(),
             without_queue: Vec::new(),
+            snapshot: None,
+            trimmed: 0,
             roll_calls: 0,
             last_tag: 0,
             now: Duration::ZERO,
@@ -96,9 +104,12 @@ impl Cloud {
                     self.append(Origin::Worker, body)
                 }
                 Command::Publish(Publication { to: Destination::AllNodes, .. }) => self.roll_calls += 1,
+                Command::Publish(Publication { to: Destination::Snapshots, body, .. }) => self.snapshot = Some(body),
+                Command::ReadSnapshot => self.tell(worker, Event::Snapshot(self.snapshot.clone())),
+                Command::Reconnect(_) => self.restart_session(worker),
                 Command::Publish(publication) => self.unconfirmed.push((worker, publication)),
                 Command::Acknowledge(tag) => self.acknowledged.push(tag),
-                Command::ReadJournal { from } => self.read[worker] = from.unwrap_or(0) as usize,
+                Command::ReadJournal { from } => self.read[worker] = (from.unwrap_or(0) as usize).clamp(self.trimmed, self.journal.len()),
                 _ => {}
             }
         }
@@ -137,11 +148,30 @@ impl Cloud {
         self.results().pop().unwrap()
     }
 
-    fn reconnect(&mut self, worker: usize) {
+    fn restart_session(&mut self, worker: usize) {
         self.unconfirmed.retain(|(owner, _)| *owner != worker);
         self.tell(worker, Event::Disconnected);
         self.tell(worker, Event::Connected);
+    }
+
+    fn reconnect(&mut self, worker: usize) {
+        self.restart_session(worker);
         self.read_journal();
+    }
+
+    /// Puts a new process in a worker's place.
+    fn replace(&mut self, worker: usize, rules: Rules) {
+        let policy = self.workers[worker].planner.policy().clone();
+        self.workers[worker] = Worker::new(1000 + self.journal.len() as u64, "scheduler", rules, policy);
+        self.reconnect(worker);
+    }
+
+    fn wait(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.now += TICK;
+            (0..self.workers.len()).for_each(|worker| self.advance(worker));
+            self.settle();
+        }
     }
 
     fn casts(&self) -> Vec<(&str, &Value)> {
@@ -216,11 +246,7 @@ fn a_request_that_overtakes_a_report_is_not_refused() {
 #[test]
 fn a_refusal_gives_its_numbers() {
     let mut cloud = Cloud::new(1, &[("old", 65536)]);
-    for _ in 0..61 {
-        cloud.now += TICK;
-        cloud.advance(0);
-        cloud.read_journal();
-    }
+    cloud.wait(61);
     cloud.report("h", 6144);
     cloud.report("k", 1024);
     let reason = "3 hosts: 2 short of RAM (wanted 8192 MB, most free 6144), 1 silent for over 60 s";

@@ -1,0 +1,185 @@
+//! Mends a break in the journal.
+//!
+//! When entries that a worker has folded are gone, no new worker can arrive at its ledger. So a new
+//! epoch begins, in which every ledger is empty, and each survivor bequeaths what it knew through
+//! the journal. The union keeps every claim that anyone knew of. Reports are not bequeathed, since
+//! some were lost: each host is closed until it reports again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::host::{Claim, Guest};
+use super::{Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
+use crate::model::{Details, GroupPolicy, Name, RequestKey, is_default};
+
+/// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
+const EPOCH_SHIFT: u32 = 40;
+
+/// Nothing is decided until this many ticks have passed without a bequest.
+const MENDING_TICKS: Tick = 3;
+
+/// The start of an epoch. Of several with one number, the first wins.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub number: u32,
+    pub rules: Rules,
+}
+
+impl Epoch {
+    pub fn of(position: Position) -> u32 {
+        (position >> EPOCH_SHIFT) as u32
+    }
+}
+
+/// One thing that a ledger of an earlier epoch knew.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bequest {
+    Host(HostName),
+    Group(Name, GroupPolicy),
+    /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
+    Request { request: RequestKey, outcome: Outcome, hosts: Vec<HostName>, claims: Vec<Heirloom> },
+}
+
+/// Host ids mean nothing in another epoch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostName {
+    topic: Name,
+    name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    node: Option<Name>,
+}
+
+/// The claim behind one slot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Heirloom {
+    /// The slot's place in the outcome.
+    slot: usize,
+    details: Option<Arc<Details>>,
+    confirmed: bool,
+}
+
+impl Ledger {
+    /// The ledger with which an epoch begins.
+    pub fn begin(epoch: &Epoch) -> Self {
+        let position = Position::from(epoch.number) << EPOCH_SHIFT;
+        Self { rules: epoch.rules.clone(), position, mended_at: MENDING_TICKS, ..Self::default() }
+    }
+
+    pub fn epoch(&self) -> u32 {
+        Epoch::of(self.position)
+    }
+
+    /// Whether bequests may still be on their way, so that no decision can hold.
+    pub fn is_mending(&self) -> bool {
+        self.tick < self.mended_at
+    }
+
+    /// Whether the last tick ended the mending.
+    pub fn is_newly_mended(&self) -> bool {
+        self.mended_at > 0 && self.tick == self.mended_at
+    }
+
+    /// All that the next epoch must not forget.
+    pub fn bequests(&self) -> impl Iterator<Item = Bequest> + '_ {
+        let hosts = self.hosts().iter().map(|host| Bequest::Host(HostName::of(host)));
+        let groups = self.groups.policies().into_iter().map(|(id, policy)| Bequest::Group(id, policy));
+        let requests = self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
+        hosts.chain(groups).chain(requests)
+    }
+
+    fn bequest(&self, request: RequestKey, outcome: &Outcome) -> Bequest {
+        let heirloom = |(at, slot)| {
+            let guest = self.claimed(slot)?;
+            Some(Heirloom { slot: at, details: guest.details.clone(), confirmed: guest.confirmed })
+        };
+        let claims = outcome.slots.iter().enumerate().filter_map(heirloom).collect();
+        let (mut outcome, mut hosts) = (outcome.clone(), Vec::new());
+        for host in outcome.hosts_mut() {
+            hosts.push(HostName::of(self.host(*host)));
+            *host = HostId::from_index(hosts.len() - 1);
+        }
+        Bequest::Request { request, outcome, hosts, claims }
+    }
+
+    pub(super) fn inherit(&mut self, bequest: &Bequest) -> Verdict {
+        if self.is_mending() {
+            self.mended_at = self.tick + MENDING_TICKS;
+        }
+        match bequest {
+            Bequest::Host(name) => drop(self.find_or_close(name)),
+            Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
+            Bequest::Group(id, policy) => self.groups.define(id, *policy),
+            Bequest::Request { request, outcome, hosts, claims } => {
+                let mut outcome = outcome.clone();
+                for host in outcome.hosts_mut() {
+                    let Some(name) = hosts.get(host.index()) else { return Verdict::Lost };
+                    *host = self.find_or_close(name);
+                }
+                self.inherit_outcome(*request, outcome, claims);
+            }
+        }
+        Verdict::Held
+    }
+
+    /// Of two accounts of one request, the later stands. Where they are of the same decision, a
+    /// claim that either saw end has ended.
+    fn inherit_outcome(&mut self, request: RequestKey, theirs: Outcome, claims: &[Heirloom]) {
+        let progress = |outcome: &Outcome| (outcome.position, outcome.returned.len());
+        if let Some(ours) = self.outcome(request).cloned() {
+            if progress(&ours) > progress(&theirs) {
+                return;
+            }
+            let is_same = progress(&ours) == progress(&theirs);
+            let mut stands = vec![false; ours.slots.len().max(theirs.slots.len())];
+            for claim in claims.iter().filter(|claim| claim.slot < theirs.slots.len()) {
+                stands[claim.slot] = is_same;
+            }
+            for (slot, _) in ours.slots.iter().zip(stands).filter(|(_, stands)| !stands) {
+                if self.claimed(slot).is_some() {
+                    self.remove_guest(slot.host, &slot.instance);
+                }
+            }
+            if is_same {
+                return;
+            }
+        }
+        let mut live = 0;
+        for claim in claims {
+            if let Some(slot) = theirs.slots.get(claim.slot) {
+                live += u32::from(self.inherit_claim(request, &theirs, slot, claim));
+            }
+        }
+        self.outcomes.record(request, |outcome| {
+            *outcome = Outcome { live, ..theirs };
+            // Whether a cast was sent before the break, nobody can say now.
+            outcome.slots.iter_mut().for_each(|slot| slot.repeated = true);
+        });
+    }
+
+    fn inherit_claim(&mut self, request: RequestKey, outcome: &Outcome, slot: &Slot, heirloom: &Heirloom) -> bool {
+        let there = self.host(slot.host).guest(&slot.instance);
+        if there.is_some_and(|guest| guest.claim.is_some()) {
+            return false;
+        }
+        // The host may have reported it already in this epoch, as a stranger.
+        let confirmed = heirloom.confirmed || there.is_some();
+        self.remove_guest(slot.host, &slot.instance);
+        let claim = Claim::behind(request, outcome.intent, slot, self.tick);
+        self.add_guest(slot.host, Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed));
+        true
+    }
+
+    fn find_or_close(&mut self, HostName { topic, name, node }: &HostName) -> HostId {
+        self.fleet.find(topic, name, node.as_deref()).unwrap_or_else(|| {
+            self.fleet.add_host(Host { node: node.clone(), closed: true, ..Host::unheard(topic, name) })
+        })
+    }
+}
+
+impl HostName {
+    fn of(host: &Host) -> Self {
+        Self { topic: host.topic.clone(), name: host.name.clone(), node: host.node.clone() }
+    }
+}

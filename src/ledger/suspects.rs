@@ -1,0 +1,49 @@
+//! Counts the times that a message has come back, across workers and their restarts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::RequestKey;
+
+/// Far more than all workers hold at once. Only acquittals that were lost can add up to it.
+const MAX_SUSPECTS: usize = 50_000;
+
+/// What a worker notes of a redelivered message, before it so much as reads it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remark {
+    Redelivered,
+    /// It is about to be handled alone.
+    Tried,
+    /// It was dealt with.
+    Acquitted,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspicion {
+    pub redeliveries: u8,
+    pub trials: u8,
+}
+
+/// By the hash of the message's body.
+#[derive(Debug, Clone, Default)]
+pub struct Suspects(pub(super) BTreeMap<RequestKey, Suspicion>);
+
+impl Suspects {
+    pub fn get(&self, body: RequestKey) -> Suspicion {
+        self.0.get(&body).copied().unwrap_or_default()
+    }
+
+    pub fn note(&mut self, body: RequestKey, remark: Remark) {
+        if self.0.len() >= MAX_SUSPECTS {
+            self.0.clear();
+        }
+        let count = match remark {
+            Remark::Redelivered => &mut self.0.entry(body).or_default().redeliveries,
+            Remark::Tried => &mut self.0.entry(body).or_default().trials,
+            Remark::Acquitted => return drop(self.0.remove(&body)),
+        };
+        *count = count.saturating_add(1);
+    }
+}

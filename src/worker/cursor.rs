@@ -1,0 +1,58 @@
+//! A worker's place in the journal.
+//!
+//! Offsets prove nothing: the broker accepts one that was trimmed or never written, and after a
+//! crash it may give an old offset to a new entry. So a worker resumes only by finding its last
+//! record again, followed by the very entries that followed it before.
+
+use super::{Entry, Origin};
+use crate::ledger::Anchor;
+
+#[derive(Debug, Default)]
+pub struct Cursor {
+    /// The last record that was folded, and the entries since. Records are unique; reports are not.
+    trail: Vec<Anchor>,
+    /// How much of the trail this session has found again.
+    found: usize,
+}
+
+/// What an entry is to a worker that resumes.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Sighting {
+    /// It was folded before.
+    Known,
+    New,
+    /// It is not what was there before.
+    Wrong,
+}
+
+impl Cursor {
+    /// Just after this entry.
+    pub fn at(anchor: Anchor) -> Self {
+        Self { trail: vec![anchor], found: 0 }
+    }
+
+    /// Starts a session, and returns the offset to read from.
+    pub fn rewind(&mut self) -> Option<u64> {
+        self.found = 0;
+        self.trail.first().map(|anchor| anchor.offset)
+    }
+
+    /// The last entry that was folded.
+    pub fn anchor(&self) -> Anchor {
+        self.trail.last().copied().unwrap_or_default()
+    }
+
+    pub fn sight(&mut self, entry: &Entry) -> Sighting {
+        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.body, entry.origin as u64);
+        if let Some(expected) = self.trail.get(self.found) {
+            self.found += 1;
+            return if expected.hash == hash { Sighting::Known } else { Sighting::Wrong };
+        }
+        if entry.origin == Origin::Worker {
+            self.trail.clear();
+        }
+        self.trail.push(Anchor { offset: entry.offset, hash });
+        self.found = self.trail.len();
+        Sighting::New
+    }
+}

@@ -1,0 +1,95 @@
+//! The upkeep of the journal: snapshots, bequests, and a worker's word that it is still there.
+
+use std::collections::VecDeque;
+
+use super::scribe::{Scribe, Waiter};
+use super::{Destination, Entry, Worker};
+use crate::ledger::{Bequest, Ledger, Op, Tick};
+
+/// An entry of this size takes about as long to replay as a second one would.
+const ENTRY_BYTES: u64 = 2048;
+
+/// After this many ticks of an epoch, what a worker knew before it is more likely stale than missing.
+const LAST_BEQUEST_TICK: Tick = 60;
+
+/// An idle worker appends an empty record this often, so that others know which formats it reads.
+const PRESENCE_TICKS: Tick = 30;
+
+/// What a new worker would have to replay.
+#[derive(Debug, Default)]
+pub struct Backlog {
+    entries: u64,
+    bytes: u64,
+}
+
+impl Backlog {
+    pub fn add(&mut self, entry: &Entry) {
+        self.entries += 1;
+        self.bytes += entry.body.len() as u64;
+    }
+
+    fn exceeds(&self, entries: u32) -> bool {
+        self.entries.max(self.bytes / ENTRY_BYTES) >= entries.into()
+    }
+}
+
+/// What a worker knew before the present epoch, until the journal has it.
+#[derive(Debug, Default)]
+pub struct Estate {
+    bequests: VecDeque<Bequest>,
+    /// How many of them are on their way.
+    sent: usize,
+}
+
+impl Estate {
+    pub fn add(&mut self, ledger: &Ledger) {
+        self.bequests.extend(ledger.bequests());
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.bequests.is_empty()
+    }
+
+    pub fn send(&mut self, scribe: &mut Scribe) {
+        while scribe.has_room()
+            && let Some(bequest) = self.bequests.get(self.sent)
+        {
+            scribe.append(&Op::Bequest(Box::new(bequest.clone())), Waiter::Bequest);
+            self.sent += 1;
+        }
+    }
+
+    pub fn landed(&mut self) {
+        self.bequests.pop_front();
+        self.sent -= 1;
+        if self.is_settled() {
+            *self = Self::default();
+        }
+    }
+
+    /// Those that were on their way in a session that has ended are sent again.
+    pub fn abandon(&mut self) {
+        self.sent = 0;
+    }
+}
+
+impl Worker {
+    /// Does what is due each second, once the record with the tick is folded whole. The worker whose
+    /// tick held leads for that second, so exactly one takes a snapshot, and none need be elected.
+    pub(super) fn keep_up(&mut self, leads: bool) {
+        let ledger = self.planner.ledger();
+        if ledger.tick() > LAST_BEQUEST_TICK && self.estate.sent == 0 {
+            self.estate = Estate::default();
+        }
+        if leads && (self.backlog.exceeds(ledger.rules().snapshot_entries) || ledger.is_newly_mended()) {
+            let snapshot = ledger.snapshot(self.cursor.anchor());
+            tracing::debug!(bytes = snapshot.len(), "took a snapshot");
+            self.outbox.publish(Destination::Snapshots, snapshot.into(), None);
+            self.scribe.append(&Op::Snapshot, Waiter::Nobody);
+            self.backlog = Backlog::default();
+        }
+        if self.is_ready() && !ledger.has_heard(self.id, PRESENCE_TICKS) {
+            self.scribe.mark(Waiter::Nobody);
+        }
+    }
+}
