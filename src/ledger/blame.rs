@@ -51,7 +51,9 @@ impl Blame {
     fn penalties(&self) -> BTreeMap<HostId, i64> {
         let mut hosts_failed: BTreeMap<&Image, usize> = BTreeMap::new();
         let mut projects_failed: BTreeMap<HostId, BTreeSet<&Option<Name>>> = BTreeMap::new();
-        for (host, image) in self.strikes.iter().filter_map(|strike| Some((strike.host, strike.image.as_ref()?))) {
+        for (host, image) in
+            self.strikes.iter().filter_map(|strike| Some((strike.host, strike.image.as_ref()?)))
+        {
             *hosts_failed.entry(image).or_default() += 1;
             projects_failed.entry(host).or_default().insert(&image.project);
         }
@@ -77,7 +79,8 @@ impl Ledger {
                 strike.is_vouched_for = false;
             }
             let earlier = strikes.iter().position(|strike| strike.host == host && strike.image == image);
-            let is_vouched_for = earlier.and_then(|at| strikes.remove(at)).is_some_and(|strike| strike.is_vouched_for);
+            let is_vouched_for =
+                earlier.and_then(|at| strikes.remove(at)).is_some_and(|strike| strike.is_vouched_for);
             strikes.push_back(Strike { host, image, is_vouched_for, at });
             strikes.drain(..strikes.len().saturating_sub(MAX_STRIKES));
         });
@@ -91,7 +94,10 @@ impl Ledger {
         };
         if self.blame.strikes.iter().any(is_in_doubt) {
             self.reassess(|strikes| {
-                strikes.iter_mut().filter(|strike| is_in_doubt(strike)).for_each(|strike| strike.is_vouched_for = true);
+                strikes
+                    .iter_mut()
+                    .filter(|strike| is_in_doubt(strike))
+                    .for_each(|strike| strike.is_vouched_for = true);
             });
         }
     }

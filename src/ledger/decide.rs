@@ -89,14 +89,23 @@ impl Ledger {
 
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
         let (position, attempt) = (self.position, decision.attempt);
-        let slot = |placement: &Placement, host| Slot { instance: placement.instance.clone(), host, position, attempt, repeated: false };
+        let slot = |placement: &Placement, host| Slot {
+            instance: placement.instance.clone(),
+            host,
+            position,
+            attempt,
+            repeated: false,
+        };
         let claims = |placement: &Placement| decision.intent.claims() && !placement.present;
         let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
         let placements = decision.placements.iter().zip(hosts.iter().copied());
         for (placement, host) in placements.clone().filter(|(placement, _)| claims(placement)) {
             let slot = slot(placement, host);
             let claim = Claim::behind(decision.request, decision.intent, &slot, self.tick);
-            self.add_guest(host, Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false));
+            self.add_guest(
+                host,
+                Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false),
+            );
         }
         if let Some(Group { id, policy: Some(policy), .. }) = &decision.group {
             self.groups.define(id, *policy);

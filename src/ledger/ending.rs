@@ -37,9 +37,10 @@ impl Ledger {
         }
         let (position, mut slots, mut refused) = (self.position, Vec::new(), None);
         match &ending.cause {
-            Cause::Release { instance, host } => drop(self.release(instance, host.as_deref())),
+            Cause::Release { instance, host } => _ = self.release(instance, host.as_deref()),
             Cause::HostDown { host } if self.hosts_named(host).is_empty() => {
-                let (error, reason) = ("ComputeHostNotFound".into(), "no host of that name has reported".into());
+                let (error, reason) =
+                    ("ComputeHostNotFound".into(), "no host of that name has reported".into());
                 refused = Some(Box::new(Refused { error, reason, as_of: position, firm: true }));
             }
             Cause::HostDown { host } => {

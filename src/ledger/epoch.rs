@@ -39,7 +39,12 @@ pub enum Bequest {
     Host(HostName),
     Group(Name, GroupPolicy),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
-    Request { request: RequestKey, outcome: Outcome, hosts: Vec<HostName>, claims: Vec<Heirloom> },
+    Request {
+        request: RequestKey,
+        outcome: Outcome,
+        hosts: Vec<HostName>,
+        claims: Vec<Heirloom>,
+    },
 }
 
 /// Host ids mean nothing in another epoch.
@@ -85,7 +90,8 @@ impl Ledger {
     pub fn bequests(&self) -> impl Iterator<Item = Bequest> + '_ {
         let hosts = self.hosts().iter().map(|host| Bequest::Host(HostName::of(host)));
         let groups = self.groups.policies().into_iter().map(|(id, policy)| Bequest::Group(id, policy));
-        let requests = self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
+        let requests =
+            self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
         hosts.chain(groups).chain(requests)
     }
 
@@ -108,7 +114,7 @@ impl Ledger {
             self.mended_at = self.tick + MENDING_TICKS;
         }
         match bequest {
-            Bequest::Host(name) => drop(self.find_or_close(name)),
+            Bequest::Host(name) => _ = self.find_or_close(name),
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
             Bequest::Request { request, outcome, hosts, claims } => {
@@ -158,7 +164,13 @@ impl Ledger {
         });
     }
 
-    fn inherit_claim(&mut self, request: RequestKey, outcome: &Outcome, slot: &Slot, heirloom: &Heirloom) -> bool {
+    fn inherit_claim(
+        &mut self,
+        request: RequestKey,
+        outcome: &Outcome,
+        slot: &Slot,
+        heirloom: &Heirloom,
+    ) -> bool {
         let there = self.host(slot.host).guest(&slot.instance);
         if there.is_some_and(|guest| guest.claim.is_some()) {
             return false;
@@ -167,7 +179,10 @@ impl Ledger {
         let confirmed = heirloom.confirmed || there.is_some();
         self.remove_guest(slot.host, &slot.instance);
         let claim = Claim::behind(request, outcome.intent, slot, self.tick);
-        self.add_guest(slot.host, Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed));
+        self.add_guest(
+            slot.host,
+            Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed),
+        );
         true
     }
 

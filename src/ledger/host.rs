@@ -80,7 +80,13 @@ pub struct Claim {
 
 impl Claim {
     pub(super) fn behind(request: RequestKey, intent: Intent, slot: &Slot, made_at: Tick) -> Self {
-        Self { request, position: slot.position, made_at, attempt: slot.attempt, is_move: intent == Intent::Move }
+        Self {
+            request,
+            position: slot.position,
+            made_at,
+            attempt: slot.attempt,
+            is_move: intent == Intent::Move,
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Outcomes {
     }
 
     pub fn oldest_first(&self) -> Vec<(RequestKey, &Outcome)> {
-        let mut all: Vec<_> = self.by_request.iter().map(|(&request, outcome)| (request, &**outcome)).collect();
+        let mut all: Vec<_> =
+            self.by_request.iter().map(|(&request, outcome)| (request, &**outcome)).collect();
         all.sort_by_cached_key(|(request, outcome)| (outcome.position, *request));
         all
     }

@@ -24,7 +24,9 @@ enum Finding<'a> {
 impl Ledger {
     pub fn apply_report(&mut self, report: Report) -> Result<(), TooManyHosts> {
         if self.hosts().len() + report.nodes.len() > self.rules.max_hosts as usize {
-            let is_new = |node: &&NodeReport| self.fleet.find(&report.topic, &report.host, node.node.as_deref()).is_none();
+            let is_new = |node: &&NodeReport| {
+                self.fleet.find(&report.topic, &report.host, node.node.as_deref()).is_none()
+            };
             let new = report.nodes.iter().filter(is_new).count();
             if new > 0 && self.hosts().len() + new > self.rules.max_hosts as usize {
                 return Err(TooManyHosts(self.rules.max_hosts));

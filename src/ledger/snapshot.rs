@@ -131,8 +131,18 @@ impl Ledger {
             serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
         let Stored { rules, loosened_at, tick, digest, mended_at, writers, blame, .. } = stored;
         let (position, suspects) = (header.position, Suspects(stored.suspects.into_iter().collect()));
-        let mut ledger =
-            Self { rules, position, loosened_at, tick, digest, mended_at, writers, blame, suspects, ..Self::default() };
+        let mut ledger = Self {
+            rules,
+            position,
+            loosened_at,
+            tick,
+            digest,
+            mended_at,
+            writers,
+            blame,
+            suspects,
+            ..Self::default()
+        };
 
         let dangling = || damaged("it refers to something that it does not hold");
         for (mut host, platform, guests) in stored.hosts {
@@ -170,7 +180,8 @@ impl Ledger {
 fn encode(header: &Header, stored: &impl Serialize) -> std::io::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec(header)?;
     bytes.push(b'\n');
-    let mut body = BufWriter::new(FrameEncoder::with_frame_info(FrameInfo::new().content_checksum(true), bytes));
+    let mut body =
+        BufWriter::new(FrameEncoder::with_frame_info(FrameInfo::new().content_checksum(true), bytes));
     serde_json::to_writer(&mut body, stored)?;
     Ok(body.into_inner()?.finish()?)
 }

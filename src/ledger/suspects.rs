@@ -42,7 +42,10 @@ impl Suspects {
         let count = match remark {
             Remark::Redelivered => &mut self.0.entry(body).or_default().redeliveries,
             Remark::Tried => &mut self.0.entry(body).or_default().trials,
-            Remark::Acquitted => return drop(self.0.remove(&body)),
+            Remark::Acquitted => {
+                self.0.remove(&body);
+                return;
+            }
         };
         *count = count.saturating_add(1);
     }

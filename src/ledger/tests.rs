@@ -71,7 +71,11 @@ impl Ledger {
 
     fn let_go(&mut self, instance: &str) -> Verdict {
         let cause = Cause::Release { instance: instance.into(), host: None };
-        self.apply(&Op::End(Box::new(Ending { request: key(&format!("release {instance}")), follows: None, cause })))
+        self.apply(&Op::End(Box::new(Ending {
+            request: key(&format!("release {instance}")),
+            follows: None,
+            cause,
+        })))
     }
 
     fn wait(&mut self, ticks: Tick) {

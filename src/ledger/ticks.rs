@@ -67,7 +67,13 @@ impl Ledger {
         write(&[self.position as i64, self.outcomes.len() as i64]);
         for host in self.hosts() {
             let memory = host.readings.memory_mb.unwrap_or_default();
-            write(&[memory.total, memory.used, host.guests.len() as i64, i64::from(host.silent), host.penalty]);
+            write(&[
+                memory.total,
+                memory.used,
+                host.guests.len() as i64,
+                i64::from(host.silent),
+                host.penalty,
+            ]);
             for load in [&host.confirmed, &host.unconfirmed] {
                 write(&[load.size.memory_mb, load.size.vcpus, load.size.disk_gb]);
             }

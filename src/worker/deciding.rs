@@ -103,7 +103,12 @@ impl Worker {
             }
             Method::End(cause) => {
                 let request = job.message.key;
-                let follows = self.planner.ledger().outcome(request).filter(|_| job.afresh).map(|outcome| outcome.position);
+                let follows = self
+                    .planner
+                    .ledger()
+                    .outcome(request)
+                    .filter(|_| job.afresh)
+                    .map(|outcome| outcome.position);
                 let ending = Ending { request, follows, cause: cause.clone() };
                 self.scribe.append(&Op::End(Box::new(ending)), Waiter::Decider(id));
             }

@@ -46,7 +46,9 @@ impl Worker {
         let Some(waiters) = self.scribe.landed(record) else {
             return self.start_over("a record of this worker's never reached the journal".into());
         };
-        if let Some(epoch) = record.begins.as_ref().filter(|epoch| epoch.number > self.planner.ledger().epoch()) {
+        if let Some(epoch) =
+            record.begins.as_ref().filter(|epoch| epoch.number > self.planner.ledger().epoch())
+        {
             self.enter(epoch, record.worker == self.id);
         }
         let admission = match &mut self.footing {
@@ -59,7 +61,9 @@ impl Worker {
         match admission {
             Admission::Current => self.fold_ops(record, &waiters, now),
             Admission::Outdated => {}
-            Admission::Unforeseen => return self.note_break("a record builds on entries that it does not have"),
+            Admission::Unforeseen => {
+                return self.note_break("a record builds on entries that it does not have");
+            }
         }
         if self.phase != Phase::Offline {
             waiters.after.into_iter().for_each(|waiter| self.wake(waiter, Verdict::Held, now));
@@ -73,7 +77,10 @@ impl Worker {
                 && self.phase == Phase::Serving
                 && **rules != *self.planner.ledger().rules()
             {
-                tracing::warn!(?rules, "a worker has changed the rules by which the whole zone reads reports");
+                tracing::warn!(
+                    ?rules,
+                    "a worker has changed the rules by which the whole zone reads reports"
+                );
             }
             let verdict = self.planner.ledger_mut().apply(op);
             let waiter = waiters.by_op.get(at).copied().unwrap_or(Waiter::Nobody);

@@ -33,7 +33,9 @@ impl Worker {
 
     pub(super) fn take_snapshot_found(&mut self, snapshot: Option<&[u8]>) {
         match snapshot.map(|snapshot| self.load_if_newer(snapshot)) {
-            Some(Err(newer @ Unloadable::Newer(_))) => return self.halt(format!("cannot read the zone's snapshot: {newer}")),
+            Some(Err(newer @ Unloadable::Newer(_))) => {
+                return self.halt(format!("cannot read the zone's snapshot: {newer}"));
+            }
             Some(Err(damaged)) => tracing::warn!("skipped the zone's snapshot: {damaged}"),
             Some(Ok(())) | None => {}
         }
@@ -69,7 +71,10 @@ impl Worker {
         if let Footing::Searching { highest_epoch } = self.footing {
             self.scribe.begin(Epoch { number: highest_epoch + 1, rules: ledger.rules().clone() });
         } else if let Some(imported) = &self.imported {
-            self.scribe.begin(Epoch { number: ledger.epoch().max(imported.epoch()) + 1, rules: imported.rules().clone() });
+            self.scribe.begin(Epoch {
+                number: ledger.epoch().max(imported.epoch()) + 1,
+                rules: imported.rules().clone(),
+            });
         } else if self.unannounced {
             self.announce_rules();
         } else {
@@ -108,7 +113,10 @@ impl Worker {
 
     /// Trades its ledger for the empty one of a new epoch, and readies what it knew as bequests.
     pub(super) fn enter(&mut self, epoch: &Epoch, is_own: bool) {
-        tracing::warn!(epoch = epoch.number, "a new epoch begins; each host is closed until it reports again");
+        tracing::warn!(
+            epoch = epoch.number,
+            "a new epoch begins; each host is closed until it reports again"
+        );
         let was_serving = self.phase == Phase::Serving;
         if was_serving {
             // Its work in hand was planned on the old ledger.

@@ -149,7 +149,12 @@ impl Worker {
     /// One that takes no requests. It is ready once it has read the zone's ledger and, if given
     /// another to import, has bequeathed both to a new epoch.
     pub fn clerk(id: WorkerId, topic: &str, policy: Policy, imported: Option<Ledger>) -> Self {
-        Self { is_clerk: true, unannounced: false, imported, ..Self::new(id, topic, Rules::default(), policy) }
+        Self {
+            is_clerk: true,
+            unannounced: false,
+            imported,
+            ..Self::new(id, topic, Rules::default(), policy)
+        }
     }
 
     /// Takes in an event. Hand over all that are ready before calling [`Self::advance`], so that
@@ -216,7 +221,8 @@ impl Worker {
 
     /// Whether it has caught up with the journal, has asked for requests, and can decide them.
     pub fn is_ready(&self) -> bool {
-        let is_able = if self.is_clerk { self.estate.is_settled() } else { !self.planner.ledger().is_mending() };
+        let is_able =
+            if self.is_clerk { self.estate.is_settled() } else { !self.planner.ledger().is_mending() };
         self.phase == Phase::Serving && !self.draining && is_able
     }
 

@@ -59,7 +59,8 @@ impl Worker {
         } else if suspicion.trials <= MAX_TRIALS {
             self.take_request(delivery, now);
         } else {
-            let cause = format!("it was alone in a worker {MAX_TRIALS} times, and that worker never finished it");
+            let cause =
+                format!("it was alone in a worker {MAX_TRIALS} times, and that worker never finished it");
             tracing::error!("rejected a request that may crash workers: {cause}");
             self.send_to_rejected(delivery, cause);
         }

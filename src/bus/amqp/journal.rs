@@ -47,7 +47,8 @@ impl Reading {
     pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Starting {
         let (stream, action) = (names.journal.clone(), action(names));
         let start = async move {
-            let (channel, consumer) = consume(&connection, &stream, from.map_or_else(|| text("first"), at), PREFETCH).await?;
+            let (channel, consumer) =
+                consume(&connection, &stream, from.map_or_else(|| text("first"), at), PREFETCH).await?;
             Ok(Self { channel, consumer })
         };
         start.map_err(move |error| failure::of(&action, &error)).boxed()
@@ -73,12 +74,18 @@ fn action(names: &Names) -> String {
 }
 
 /// Starts to read a stream, on a channel of its own.
-pub async fn consume(connection: &Connection, stream: &str, from: AMQPValue, prefetch: u16) -> lapin::Result<(Channel, Consumer)> {
+pub async fn consume(
+    connection: &Connection,
+    stream: &str,
+    from: AMQPValue,
+    prefetch: u16,
+) -> lapin::Result<(Channel, Consumer)> {
     let mut arguments = FieldTable::default();
     arguments.insert(OFFSET.into(), from);
     let channel = connection.create_channel().await?;
     channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-    let consumer = channel.basic_consume(stream.into(), "".into(), BasicConsumeOptions::default(), arguments).await?;
+    let consumer =
+        channel.basic_consume(stream.into(), "".into(), BasicConsumeOptions::default(), arguments).await?;
     Ok((channel, consumer))
 }
 
@@ -88,8 +95,11 @@ pub fn at(offset: u64) -> AMQPValue {
 }
 
 pub fn offset(delivery: &Delivery, stream: &str) -> Result<u64, Error> {
-    let header = || delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()?.try_into().ok();
-    header().ok_or_else(|| Error::Misconfigured(format!("`{stream}` is not a stream; delete it, and a worker declares one")))
+    let header =
+        || delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()?.try_into().ok();
+    header().ok_or_else(|| {
+        Error::Misconfigured(format!("`{stream}` is not a stream; delete it, and a worker declares one"))
+    })
 }
 
 /// The broker stores the exchange to which a message was published, whatever its headers say.

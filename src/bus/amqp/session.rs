@@ -121,7 +121,8 @@ impl AmqpSession {
             Destination::Snapshots => {
                 for (properties, body) in snapshots::parts(&body) {
                     let (exchange, key) = (names.snapshots.as_str().into(), ShortString::default());
-                    self.snapshots.publish(id, Message { exchange, key, properties, body, need: Need::OwnQueue });
+                    self.snapshots
+                        .publish(id, Message { exchange, key, properties, body, need: Need::OwnQueue });
                 }
                 return;
             }

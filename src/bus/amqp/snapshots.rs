@@ -12,7 +12,9 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use super::{PERSISTENT, failure, journal, publisher::confirming_channel, requests::cancelled, topology::text};
+use super::{
+    PERSISTENT, failure, journal, publisher::confirming_channel, requests::cancelled, topology::text,
+};
 use crate::bus::Error;
 
 /// Half of the smallest limit that a broker puts on a message by default.
@@ -46,7 +48,8 @@ impl Label {
 
     /// `None` for a message that did not come through the stream's own exchange.
     fn of(delivery: &Delivery, stream: &str) -> Option<Self> {
-        let headers = delivery.properties.headers().as_ref().filter(|_| delivery.exchange.as_str() == stream)?;
+        let headers =
+            delivery.properties.headers().as_ref().filter(|_| delivery.exchange.as_str() == stream)?;
         let get = |name| headers.inner().get(name)?.as_long_long_int();
         Some(Self { id: get(ID)?, part: get(PART)?, parts: get(PARTS)? })
     }
@@ -108,9 +111,14 @@ impl Reader<'_> {
     async fn probe(&self) -> Result<u64, Error> {
         let label = Label { id: fastrand::i64(..), part: 0, parts: 0 };
         let sent = async {
-            let (channel, consumer) = journal::consume(self.connection, self.stream, text("next"), PREFETCH).await?;
-            let (options, probes) = (BasicPublishOptions::default(), confirming_channel(self.connection).await?);
-            probes.basic_publish(self.stream.into(), "".into(), options, &[], label.properties()).await?.await?;
+            let (channel, consumer) =
+                journal::consume(self.connection, self.stream, text("next"), PREFETCH).await?;
+            let (options, probes) =
+                (BasicPublishOptions::default(), confirming_channel(self.connection).await?);
+            probes
+                .basic_publish(self.stream.into(), "".into(), options, &[], label.properties())
+                .await?
+                .await?;
             Ok((channel, consumer))
         };
         let (channel, mut consumer) = sent.await.map_err(|error| self.failed(&error))?;
@@ -142,7 +150,8 @@ impl Reader<'_> {
     async fn next(&self, consumer: &mut Consumer) -> Result<(u64, Delivery), Error> {
         let silent = |_| Error::Unavailable(format!("stream `{}` does not deliver", self.stream));
         let delivery = tokio::time::timeout(MESSAGE_TIMEOUT, consumer.next()).await.map_err(silent)?;
-        let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(|error| self.failed(&error))?;
+        let delivery =
+            delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(|error| self.failed(&error))?;
         delivery.ack(BasicAckOptions::default()).await.map_err(|error| self.failed(&error))?;
         Ok((journal::offset(&delivery, self.stream)?, delivery))
     }

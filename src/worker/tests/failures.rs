@@ -33,7 +33,8 @@ const HOSTS: [(&str, i64); 4] = [("h1", 1 << 20), ("h2", 1 << 16), ("h3", 1 << 1
 #[test]
 fn a_host_that_fails_every_build_stops_attracting_work_until_its_penalty_fades() {
     let mut cloud = Cloud::new(1, &HOSTS);
-    let tries: usize = (0..100).map(|at| cloud.build(&format!("vm-{at}"), "p", |host| host == "h1").len()).sum();
+    let tries: usize =
+        (0..100).map(|at| cloud.build(&format!("vm-{at}"), "p", |host| host == "h1").len()).sum();
     assert_eq!((tries, cloud.penalties()), (101, vec![1, 0, 0, 0]));
     cloud.wait(301);
     assert_eq!(cloud.penalties(), [0; 4]);
@@ -45,7 +46,10 @@ fn a_bad_image_stops_at_the_limit_of_attempts_and_penalises_nobody() {
     for id in ["a", "b", "c"] {
         assert_eq!(cloud.build(id, "careless", |_| true), ["h1", "h2", "h3"]);
     }
-    assert_eq!((cloud.penalties(), cloud.build("d", "other", |_| false)), (vec![0; 4], vec!["h1".to_owned()]));
+    assert_eq!(
+        (cloud.penalties(), cloud.build("d", "other", |_| false)),
+        (vec![0; 4], vec!["h1".to_owned()])
+    );
 }
 
 #[test]
@@ -81,7 +85,10 @@ fn a_dead_host_keeps_its_claims_until_an_operator_says_that_it_is_down() {
     assert!(call(down("dead", false), false)["failure"].as_str().unwrap().contains("AdminRequired"));
     assert!(call(down("typo", true), false)["failure"].as_str().unwrap().contains("ComputeHostNotFound"));
     for redelivered in [false, true] {
-        assert_eq!(call(down("dead", true), redelivered)["result"], json!({"host": "dead", "lost": ["a", "b"]}));
+        assert_eq!(
+            call(down("dead", true), redelivered)["result"],
+            json!({"host": "dead", "lost": ["a", "b"]})
+        );
     }
     assert_eq!(cloud.ask(&request, false)["placements"][1]["host"], "spare");
 }

@@ -31,7 +31,9 @@ fn a_new_worker_starts_from_a_snapshot_and_agrees_with_the_rest() {
     cloud.wait(3);
     assert_eq!(reason_for_more(&mut cloud), FULL);
     assert_eq!(cloud.ask(&run_instance(&["a"], 2048), true), cloud.results()[0]);
-    assert!(cloud.workers.iter().all(|worker| (worker.ledger().epoch(), worker.stats().disagreements) == (0, 0)));
+    assert!(
+        cloud.workers.iter().all(|worker| (worker.ledger().epoch(), worker.stats().disagreements) == (0, 0))
+    );
 }
 
 #[test]
@@ -82,7 +84,8 @@ fn a_break_keeps_every_claim_and_closes_each_host_until_it_reports() {
         assert_eq!(cloud.casts()[0], cloud.casts()[1], "{name}");
         cloud.replace(1, Rules::default());
         cloud.wait(2);
-        let state = |worker: &Worker| (worker.is_ready(), worker.ledger().epoch(), worker.stats().disagreements);
+        let state =
+            |worker: &Worker| (worker.is_ready(), worker.ledger().epoch(), worker.stats().disagreements);
         assert!(cloud.workers.iter().all(|worker| state(worker) == (true, 1, 0)), "{name}");
     }
 }
@@ -92,7 +95,11 @@ fn a_release_that_one_survivor_saw_outlives_the_break() {
     for behind in 0..2 {
         let mut cloud = full_zone(2);
         cloud.tell(behind, Event::Disconnected);
-        cloud.deliver(1 - behind, &json!({"method": "release_instance", "args": {"instance_uuid": "a"}}), false);
+        cloud.deliver(
+            1 - behind,
+            &json!({"method": "release_instance", "args": {"instance_uuid": "a"}}),
+            false,
+        );
         cloud.settle();
         cloud.journal.clear();
         (0..2).for_each(|worker| cloud.restart_session(worker));
@@ -131,12 +138,18 @@ fn a_newer_format_stops_the_worker() {
     let mut cloud = Cloud::new(1, &[]);
     cloud.append(Origin::Worker, newer.to_string().into());
     cloud.settle();
-    assert!(cloud.workers[0].fault().is_some_and(|fault| fault.contains("format 2") && fault.contains("upgrade")));
+    assert!(
+        cloud.workers[0].fault().is_some_and(|fault| fault.contains("format 2") && fault.contains("upgrade"))
+    );
 
     let mut cloud = Cloud::new(1, &[]);
     cloud.snapshot = Some(format!("{newer}\n").into());
     cloud.replace(0, Rules::default());
-    assert!(cloud.workers[0].fault().is_some_and(|fault| fault.contains("snapshot") && fault.contains("format 2")));
+    assert!(
+        cloud.workers[0]
+            .fault()
+            .is_some_and(|fault| fault.contains("snapshot") && fault.contains("format 2"))
+    );
 }
 
 #[test]

@@ -104,12 +104,16 @@ impl Cloud {
                     self.append(Origin::Worker, body)
                 }
                 Command::Publish(Publication { to: Destination::AllNodes, .. }) => self.roll_calls += 1,
-                Command::Publish(Publication { to: Destination::Snapshots, body, .. }) => self.snapshot = Some(body),
+                Command::Publish(Publication { to: Destination::Snapshots, body, .. }) => {
+                    self.snapshot = Some(body)
+                }
                 Command::ReadSnapshot => self.tell(worker, Event::Snapshot(self.snapshot.clone())),
                 Command::Reconnect(_) => self.restart_session(worker),
                 Command::Publish(publication) => self.unconfirmed.push((worker, publication)),
                 Command::Acknowledge(tag) => self.acknowledged.push(tag),
-                Command::ReadJournal { from } => self.read[worker] = (from.unwrap_or(0) as usize).clamp(self.trimmed, self.journal.len()),
+                Command::ReadJournal { from } => {
+                    self.read[worker] = (from.unwrap_or(0) as usize).clamp(self.trimmed, self.journal.len())
+                }
                 _ => {}
             }
         }

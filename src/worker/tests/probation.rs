@@ -3,7 +3,12 @@
 use super::*;
 
 fn rejected(cloud: &Cloud) -> Vec<&Value> {
-    cloud.sent.iter().filter(|(to, _)| matches!(to, Destination::Rejected { .. })).map(|(_, body)| body).collect()
+    cloud
+        .sent
+        .iter()
+        .filter(|(to, _)| matches!(to, Destination::Rejected { .. }))
+        .map(|(_, body)| body)
+        .collect()
 }
 
 #[test]
@@ -11,7 +16,11 @@ fn a_request_that_keeps_crashing_workers_is_rejected_without_its_neighbours() {
     let mut cloud = Cloud::new(1, &[("h", 4096)]);
     let mut queue = ["before", "poison", "after"].map(|id| Some(run_instance(&[id], 512)));
     let is_poisoned = |worker: &Worker| {
-        worker.jobs.values().filter_map(|job| job.message.method.placing()).any(|(request, _)| &*request.instances[0] == "poison")
+        worker
+            .jobs
+            .values()
+            .filter_map(|job| job.message.method.placing())
+            .any(|(request, _)| &*request.instances[0] == "poison")
     };
     let mut crashes = 0;
     while queue.iter().any(Option::is_some) {
@@ -22,7 +31,9 @@ fn a_request_that_keeps_crashing_workers_is_rejected_without_its_neighbours() {
                 None => cloud.last_tag += 1,
             }
         }
-        while !is_poisoned(&cloud.workers[0]) && (cloud.read[0] < cloud.journal.len() || !cloud.unconfirmed.is_empty()) {
+        while !is_poisoned(&cloud.workers[0])
+            && (cloud.read[0] < cloud.journal.len() || !cloud.unconfirmed.is_empty())
+        {
             cloud.confirm();
             if let Some(entry) = cloud.journal.get(cloud.read[0]).cloned() {
                 cloud.read[0] += 1;
@@ -54,8 +65,10 @@ fn a_request_that_is_dealt_with_each_time_it_comes_back_is_never_rejected() {
 #[test]
 fn a_redelivered_release_spares_an_instance_that_was_made_again() {
     let mut cloud = Cloud::new(1, &[("h", 2048)]);
-    let (create, release) = (run_instance(&["a"], 2048), json!({"method": "release_instance", "args": {"instance_uuid": "a"}}));
-    for (redelivered, expected) in [(false, json!(null)), (true, json!("NoValidHost")), (false, json!(null))] {
+    let (create, release) =
+        (run_instance(&["a"], 2048), json!({"method": "release_instance", "args": {"instance_uuid": "a"}}));
+    for (redelivered, expected) in [(false, json!(null)), (true, json!("NoValidHost")), (false, json!(null))]
+    {
         cloud.ask(&create, false);
         cloud.deliver(0, &release, redelivered);
         cloud.settle();
