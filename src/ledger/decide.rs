@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     fn find(&self, decision: &Decision, placement: &Placement) -> Option<HostId> {
-        self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref())
+        placement.id.or_else(|| self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref()))
     }
 
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::{Bequest, Ending, Epoch, Position, Remark, Rules, Tick};
+use super::{Bequest, Ending, Epoch, HostId, Position, Remark, Rules, Tick};
 use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
@@ -136,6 +136,9 @@ pub struct Placement {
     pub host: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub node: Option<Name>,
+    /// Spares a look-up by name, where a decision is folded by the ledger that it was planned on.
+    #[serde(skip)]
+    pub id: Option<HostId>,
     /// The limits that it was planned under, beyond the host's capacity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,

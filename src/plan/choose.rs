@@ -56,7 +56,7 @@ pub struct Ranking<'a> {
     pub candidates: Vec<Candidate>,
     pub tally: Tally,
     scanned: Scanned<'a>,
-    scales: SmallVec<[Scale; 16]>,
+    scales: SmallVec<[Scale; 10]>,
 }
 
 impl<'a> Ranking<'a> {
@@ -95,7 +95,7 @@ impl<'a> Scanned<'a> {
     }
 
     /// Each weighing's scale, over these hosts and whatever `others` adds to its span.
-    fn scales(&self, turn: &Turn, mut others: impl FnMut(usize) -> Span) -> SmallVec<[Scale; 16]> {
+    fn scales(&self, turn: &Turn, mut others: impl FnMut(usize) -> Span) -> SmallVec<[Scale; 10]> {
         let scale = |(at, weighing)| {
             let span = self.raws.get(at).map_or(Span::EMPTY, |raws: &Vec<f64>| Span::of(raws));
             Scale::new(weighing, span.join(others(at)))

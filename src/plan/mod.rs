@@ -211,6 +211,7 @@ impl Planner {
                 instance: pick.instance.clone(),
                 host: host.name.clone(),
                 node: host.node.clone(),
+                id: Some(pick.host),
                 conditions: pick.conditions.clone(),
                 shared_disk: pick.shared_disk,
                 present: pick.present,
@@ -350,14 +351,19 @@ impl Planner {
         })
     }
 
-    /// Tells the indexes what has changed, and finds that of a topic, unless it has no hosts.
+    /// Brings the indexes up to date, and finds that of a topic, unless it has no hosts.
     fn index_of(&mut self, topic: &Name) -> Option<usize> {
         let newest = &self.ledger.hosts()[self.memberships.len()..];
         self.memberships.extend(newest.iter().map(|host| self.policy.membership_of(&host.name)));
         while let Some((host, change)) = self.ledger.pop_change() {
             let topic = &self.ledger.host(host).topic;
             if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
-                index.note(host, change);
+                let view = View { ledger: &self.ledger, draft: &self.draft };
+                index.mend(
+                    Scene { view, policy: &self.policy, memberships: &self.memberships },
+                    host,
+                    change,
+                );
             }
         }
         self.indexes.iter().position(|index| index.topic() == topic).or_else(|| {

@@ -17,7 +17,6 @@ mod settings;
 mod traits;
 mod weighers;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use aggregates::MembershipId;
@@ -38,8 +37,8 @@ use drivers::Driver;
 /// The rules in force. Cheap to clone.
 #[derive(Clone)]
 pub struct Policy {
-    /// By topic. The empty name stands for all others.
-    pipelines: Arc<BTreeMap<String, Pipeline>>,
+    /// By topic, `compute` first. The last stands for all others.
+    pipelines: Arc<[(String, Pipeline)]>,
     aggregates: Arc<Aggregates>,
     pub max_attempts: u32,
     /// For a server group that is named without a policy, and that no request has defined.
@@ -80,7 +79,7 @@ impl Policy {
         let default_group_policy =
             settings.general.default_group_policy.as_deref().filter(|name| !name.is_empty());
         Ok(Self {
-            pipelines: Arc::new(pipelines),
+            pipelines,
             aggregates: Arc::new(aggregates),
             max_attempts: settings.scheduler.max_attempts,
             default_group_policy: (default_group_policy
@@ -91,7 +90,8 @@ impl Policy {
 
     /// The rules for the hosts of a topic.
     pub fn pipeline(&self, topic: &str) -> &Pipeline {
-        self.pipelines.get(topic).unwrap_or_else(|| &self.pipelines[""])
+        let own = self.pipelines.iter().position(|(name, _)| name == topic);
+        &self.pipelines[own.unwrap_or(self.pipelines.len() - 1)].1
     }
 
     /// What a routed call takes from a host of this topic.

@@ -8,7 +8,7 @@ use crate::plan::scale::Scale;
 use crate::policy::{Host, Instance, Pipeline, Scope};
 
 pub type Row = SmallVec<[f64; 16]>;
-pub type Terms = SmallVec<[Term; 12]>;
+pub type Terms = SmallVec<[Term; 8]>;
 
 /// The room of a host on which a resource is not enforced.
 const UNLIMITED: f64 = 1e18;

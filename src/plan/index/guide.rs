@@ -36,13 +36,14 @@ impl Guide {
         self.terms.iter().zip(row).fold(0.0, |sum, (term, value)| sum + (value - term.origin) * term.slope)
     }
 
-    /// Rewrites a weight as the guide plus a correction.
+    /// Rewrites a weight, whose terms are in the order of their columns, as the guide plus a correction.
     pub fn restate(&self, weight: Linear) -> (f64, Terms) {
         let mut constant = weight.constant;
         let mut terms = Terms::from_slice(&[Term { column: self.column, slope: 1.0, origin: 0.0 }]);
+        let mut weights = weight.terms.iter().peekable();
         for guide in &self.terms {
             let mut slope = -guide.slope;
-            match weight.terms.iter().find(|term| term.column == guide.column) {
+            match weights.next_if(|term| term.column == guide.column) {
                 Some(term) if term.slope == 0.0 => {
                     // The candidates are all alike here, whatever the other hosts are.
                     constant += slope * (term.origin - guide.origin);

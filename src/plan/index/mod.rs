@@ -44,8 +44,6 @@ pub struct Index {
     guide: Guide,
     verdicts: Verdicts,
     witnesses: Witnesses,
-    /// Hosts that changed since the last search.
-    stale: Vec<(HostId, Change)>,
     key: ClassKey,
 }
 
@@ -77,7 +75,6 @@ impl Index {
             witnesses: Witnesses::new(columns.guide),
             columns,
             verdicts: Verdicts::new(shape),
-            stale: Vec::new(),
             key: ClassKey::default(),
         };
         for id in hosts {
@@ -91,25 +88,22 @@ impl Index {
         &self.topic
     }
 
-    /// Takes note of a host that is new or has changed.
-    pub fn note(&mut self, host: HostId, change: Change) {
-        self.stale.push((host, change));
+    /// Takes in a host that is new or has changed.
+    pub fn mend(&mut self, scene: Scene, id: HostId, change: Change) {
+        let slot = match self.slot(id) {
+            Some(slot) => slot,
+            None if self.hosts.len() < self.tree.shape.leaves() * FAN => self.append(id),
+            None => {
+                *self = Self::new(scene, &self.topic);
+                return;
+            }
+        };
+        self.read_host(scene, slot);
+        self.verdicts.note(slot, change, self.hosts.len());
     }
 
-    /// Catches up with the changes noted, and begins one instance's search.
+    /// Begins one instance's search.
     pub fn search<'a>(&'a mut self, turn: &'a Turn) -> Search<'a> {
-        while let Some((id, change)) = self.stale.pop() {
-            let slot = match self.slot(id) {
-                Some(slot) => slot,
-                None if self.hosts.len() < self.tree.shape.leaves() * FAN => self.append(id),
-                None => {
-                    *self = Self::new(turn.scene, &self.topic);
-                    break;
-                }
-            };
-            self.read_host(turn.scene, slot);
-            self.verdicts.note(slot, change, self.hosts.len());
-        }
         Search::new(self, turn)
     }
 

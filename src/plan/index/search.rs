@@ -32,7 +32,7 @@ pub struct Survey {
     /// How many they are, counting no further than two.
     pub count: usize,
     /// If there are any, each weighing's span over them, as far as its scale depends on it.
-    pub spans: SmallVec<[Span; 12]>,
+    pub spans: SmallVec<[Span; 10]>,
 }
 
 pub struct Search<'a> {

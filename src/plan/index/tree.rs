@@ -136,7 +136,9 @@ impl Tree {
             let mut best = is_admitted.then(|| (guess, sign * self.high(simd, leaf, column)[lane]));
             let goal = Linear { constant: 0.0, terms: &[Term { column, slope: sign, origin: 0.0 }] };
             let bar = best.map_or(f64::NEG_INFINITY, |(_, value)| value);
-            self.search_with(simd, sieve, (goal, None), bar, |slot, value| best.insert((slot, value)).1);
+            if self.evaluate(simd, self.shape.nodes() - 1, goal).simd_gt(bar).any_true() {
+                self.search_with(simd, sieve, (goal, None), bar, |slot, value| best.insert((slot, value)).1);
+            }
             best.map(|(slot, value)| (slot, sign * value))
         })
     }
@@ -207,12 +209,10 @@ impl Tree {
 
     #[inline(always)]
     fn admitted<S: Simd>(&self, simd: S, node: usize, sieve: &Sieve) -> Bits {
-        let mut bits = self.live.bits()[node];
-        for set in &sieve.sets {
-            bits &= set[node];
-        }
+        let mut bits = sieve.sets.iter().fold(self.live.bits()[node], |bits, set| bits & set[node]);
+        let (highs, _) = self.columns_of(node);
         for &(column, minimum) in &sieve.minimums {
-            bits &= self.high(simd, node, column).simd_ge(minimum).to_bitmask() as Bits;
+            bits &= f64x8::load_array_ref(simd, &highs[column].0).simd_ge(minimum).to_bitmask() as Bits;
         }
         bits
     }
@@ -224,7 +224,7 @@ impl Tree {
         let mut sum = f64x8::splat(simd, function.constant);
         for term in function.terms {
             let lanes = &if term.slope > 0.0 { highs } else { lows }[term.column];
-            sum += (f64x8::load_array_ref(simd, &lanes.0) - term.origin) * term.slope;
+            sum = (f64x8::load_array_ref(simd, &lanes.0) - term.origin).mul_add(term.slope, sum);
         }
         sum
     }

@@ -36,6 +36,9 @@ impl ImageProperties {
 
     /// `None` if the image names no platform. As in Nova, nothing else is checked then.
     fn needs<'a>(&'a self, request: &'a Request) -> Option<Needs<'a>> {
+        if request.image.properties.is_empty() && self.default_architecture.is_none() {
+            return None;
+        }
         let get =
             |key| request.image.properties.get(key).map(|value| &**value).filter(|value| !value.is_empty());
         let architecture = get("hw_architecture").or(self.default_architecture.as_deref());

@@ -17,7 +17,7 @@ pub struct FilterProperties<'a> {
     ignore_hosts: OneOrMany<Label>,
     force_hosts: OneOrMany<Label>,
     retry: Object<Attempts>,
-    instance_group: Object<InstanceGroup<'a>>,
+    instance_group: Object<Box<InstanceGroup<'a>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,8 +69,10 @@ impl FilterProperties<'_> {
                 .map_err(|problem| in_hints(Fault::at("group", problem)))?,
             _ => return Err(in_hints(Fault::at("group", "must name one group"))),
         };
-        request.group =
-            self.instance_group.or_empty().read(hinted).map_err(|fault| fault.under("instance_group"))?;
+        request.group = match self.instance_group.0 {
+            Some(group) => group.read(hinted).map_err(|fault| fault.under("instance_group"))?,
+            None => hinted.map(|id| Group { id, ..Group::default() }),
+        };
         Ok(())
     }
 }

@@ -38,9 +38,10 @@ pub struct Origin<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Args<'a> {
+    /// Boxed, since each level of parsing would copy it several times.
     #[serde(borrow)]
-    request_spec: Object<RequestSpec<'a>>,
-    filter_properties: Object<FilterProperties<'a>>,
+    request_spec: Object<Box<RequestSpec<'a>>>,
+    filter_properties: Object<Box<FilterProperties<'a>>>,
     topic: Word<'a>,
     availability_zone: Label,
     instance_id: Label,
@@ -127,7 +128,7 @@ impl Args<'_> {
 
     fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, Failure> {
         let in_spec = |fault: Fault| fault.under("args.request_spec");
-        let spec = self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
+        let spec = *self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
         if spec.blob.is_some() {
             let fault = in_spec(Fault::at("blob", "no key of this zone opens it"));
             return Err(Failure::nova("InvalidBlob", &fault.to_string()));
