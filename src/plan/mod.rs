@@ -5,6 +5,7 @@ mod explain;
 pub mod explanation;
 mod index;
 mod moves;
+mod picks;
 mod podium;
 mod routes;
 mod scale;
@@ -18,8 +19,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use choose::Candidate;
+pub use picks::{Pick, Plan, Purpose, Shortfall};
 
-use crate::ledger::fit::Condition;
 use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Refused, View};
 use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy, Rule, Share};
@@ -45,71 +46,6 @@ pub struct Planner {
     /// One for each topic that has been asked for and has hosts.
     indexes: Vec<Index>,
     rng: fastrand::Rng,
-}
-
-/// What a plan is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// New instances. One that already has a host stays there.
-    Build,
-    /// An answer that nothing will act on.
-    Advice,
-    /// Another host for an instance that exists.
-    Move,
-    /// A call to pass on, about something new or something that has a host.
-    Route,
-}
-
-/// Hosts for a request's instances, or the reason why not.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Plan {
-    /// In the request's order.
-    pub picks: Vec<Pick>,
-    /// Present if any instance is left out.
-    pub shortfall: Option<Shortfall>,
-    intent: Intent,
-    /// The host that a move leaves.
-    source: Option<Pick>,
-    details: Arc<Details>,
-    /// Its server group, with what the ledger knew of it.
-    group: Option<Group>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Pick {
-    pub instance: Name,
-    pub host: HostId,
-    pub weight: f64,
-    /// The instance is there already.
-    pub present: bool,
-    conditions: Vec<Condition>,
-    shared_disk: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Shortfall {
-    pub error: &'static str,
-    /// It names no host and no other tenant.
-    pub reason: String,
-}
-
-impl Plan {
-    fn new_picks(&self) -> impl Iterator<Item = &Pick> {
-        self.picks.iter().filter(|pick| self.intent.claims() && !pick.present)
-    }
-}
-
-impl Pick {
-    fn present(instance: &Name, host: HostId) -> Self {
-        let instance = instance.clone();
-        Self { instance, host, weight: 0.0, present: true, conditions: Vec::new(), shared_disk: false }
-    }
-}
-
-impl Shortfall {
-    fn new(error: &'static str, reason: impl Into<String>) -> Self {
-        Self { error, reason: reason.into() }
-    }
 }
 
 impl Planner {

@@ -1,0 +1,72 @@
+//! What a planner returns.
+
+use std::sync::Arc;
+
+use crate::ledger::fit::Condition;
+use crate::ledger::{HostId, Intent};
+use crate::model::{Details, Group, Name};
+
+/// What a plan is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// New instances. One that already has a host stays there.
+    Build,
+    /// An answer that nothing will act on.
+    Advice,
+    /// Another host for an instance that exists.
+    Move,
+    /// A call to pass on, about something new or something that has a host.
+    Route,
+}
+
+/// Hosts for a request's instances, or the reason why not.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    /// In the request's order.
+    pub picks: Vec<Pick>,
+    /// Present if any instance is left out.
+    pub shortfall: Option<Shortfall>,
+    pub(super) intent: Intent,
+    /// The host that a move leaves.
+    pub(super) source: Option<Pick>,
+    pub(super) details: Arc<Details>,
+    /// Its server group, with what the ledger knew of it.
+    pub(super) group: Option<Group>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pick {
+    pub instance: Name,
+    pub host: HostId,
+    pub weight: f64,
+    /// The instance is there already.
+    pub present: bool,
+    pub(super) conditions: Vec<Condition>,
+    pub(super) shared_disk: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortfall {
+    pub error: &'static str,
+    /// It names no host and no other tenant.
+    pub reason: String,
+}
+
+impl Plan {
+    pub(super) fn new_picks(&self) -> impl Iterator<Item = &Pick> {
+        self.picks.iter().filter(|pick| self.intent.claims() && !pick.present)
+    }
+}
+
+impl Pick {
+    pub(super) fn present(instance: &Name, host: HostId) -> Self {
+        let instance = instance.clone();
+        Self { instance, host, weight: 0.0, present: true, conditions: Vec::new(), shared_disk: false }
+    }
+}
+
+impl Shortfall {
+    pub(super) fn new(error: &'static str, reason: impl Into<String>) -> Self {
+        Self { error, reason: reason.into() }
+    }
+}
