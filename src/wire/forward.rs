@@ -11,6 +11,9 @@ use super::fields::Fields;
 use super::json::{self, Members};
 use crate::model::Retry;
 
+/// A host needs these to build, but whoever listens for results does not.
+const CREDENTIALS: [&str; 2] = ["_context_auth_token", "_context_service_catalog"];
+
 /// One instance on its way to a host.
 #[derive(Debug, Clone, Copy)]
 pub struct Cast<'a> {
@@ -61,6 +64,8 @@ pub struct Outcome<'a> {
 /// The parts of a request that its casts repeat. It holds secrets, and so has no `Debug`.
 pub struct Forwarder {
     context: Fields,
+    /// The context without its credentials.
+    public_context: Fields,
     args: Fields,
     request_spec: Fields,
     /// `None` for generation A, which adds nothing.
@@ -88,6 +93,8 @@ impl Forwarder {
         let args = child(message, "args");
         let spec = child(&args, "request_spec");
         let context = context(message);
+        let public_context =
+            Fields::copy(message, |key| key.starts_with("_context_") && !CREDENTIALS.contains(&key));
         let instance_id = args.get("instance_id");
         let id = instance_id.or_else(|| args.get("volume_id"));
         let integer_id = id.filter(|id| id.get().parse::<i128>().is_ok()).map(RawValue::to_owned);
@@ -95,6 +102,7 @@ impl Forwarder {
         if spec.get("instance_uuids").is_none() && (instance_id.is_some() || !versioned) {
             return Self {
                 context,
+                public_context,
                 args: Fields::without(&args, &["topic", "instance_id", "request_spec"]),
                 request_spec: Fields::without(&spec, &["num_instances"]).with("num_instances", &1),
                 additions: None,
@@ -109,6 +117,7 @@ impl Forwarder {
             .with("is_first_time", args.get("is_first_time").unwrap_or(RawValue::TRUE));
         Self {
             context,
+            public_context,
             args: passed_on,
             request_spec: Fields::without(&spec, &["instance_uuids", "instance_properties"]),
             additions: Some(Additions::new(&spec, &child(&args, "filter_properties"))),
@@ -158,7 +167,7 @@ impl Forwarder {
 
     /// The `schedule_result` cast.
     pub fn result(&self, outcome: &Outcome<'_>, unique_id: u128) -> Bytes {
-        (self.context.clone())
+        (self.public_context.clone())
             .with("method", "schedule_result")
             .with("args", &self.result_args(outcome))
             .with_unique_id(unique_id)
