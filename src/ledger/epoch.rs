@@ -61,6 +61,7 @@ pub struct HostName {
 pub struct Heirloom {
     /// The slot's place in the outcome.
     slot: usize,
+    /// `None` if they are those of the claim before. A batch would otherwise outgrow a message.
     details: Option<Arc<Details>>,
     confirmed: bool,
 }
@@ -96,9 +97,13 @@ impl Ledger {
     }
 
     fn bequest(&self, request: RequestKey, outcome: &Outcome) -> Bequest {
+        let mut last_details = None;
         let heirloom = |(at, slot)| {
             let guest = self.claimed(slot)?;
-            Some(Heirloom { slot: at, details: guest.details.clone(), confirmed: guest.confirmed })
+            let is_news =
+                std::mem::replace(&mut last_details, guest.details.as_ref()) != guest.details.as_ref();
+            let details = guest.details.clone().filter(|_| is_news);
+            Some(Heirloom { slot: at, details, confirmed: guest.confirmed })
         };
         let claims = outcome.slots.iter().enumerate().filter_map(heirloom).collect();
         let (mut outcome, mut hosts) = (outcome.clone(), Vec::new());
@@ -151,10 +156,12 @@ impl Ledger {
                 return;
             }
         }
-        let mut live = 0;
+        let (mut live, mut details) = (0, None);
         for claim in claims {
+            details = claim.details.as_ref().or(details);
             if let Some(slot) = theirs.slots.get(claim.slot) {
-                live += u32::from(self.inherit_claim(request, &theirs, slot, claim));
+                let claim = Heirloom { details: details.cloned(), ..*claim };
+                live += u32::from(self.inherit_claim(request, &theirs, slot, &claim));
             }
         }
         self.outcomes.record(request, |outcome| {

@@ -11,6 +11,9 @@ use crate::model::{Details, Name, lower_case};
 /// How many distinct details are remembered for sharing.
 const RECENT_DETAILS: usize = 16_384;
 
+/// How much text their image properties may hold, since they outlive their guests here.
+const RECENT_DETAILS_BYTES: usize = 16 << 20;
+
 /// Almost always one host; four fit in the space of the pointer.
 pub type HostIds = SmallVec<[HostId; 4]>;
 
@@ -32,6 +35,7 @@ pub struct Fleet {
     homes: HashMap<Name, HostIds>,
     /// Details seen lately, so that like guests share one copy.
     recent_details: HashSet<Arc<Details>>,
+    recent_details_bytes: usize,
     changes: Vec<Option<Change>>,
     changed: Vec<HostId>,
 }
@@ -110,9 +114,12 @@ impl Fleet {
         if let Some(shared) = self.recent_details.get(&details) {
             return shared.clone();
         }
-        if self.recent_details.len() == RECENT_DETAILS {
+        if self.recent_details.len() == RECENT_DETAILS || self.recent_details_bytes > RECENT_DETAILS_BYTES {
             self.recent_details.clear();
+            self.recent_details_bytes = 0;
         }
+        let properties = details.image_properties.iter();
+        self.recent_details_bytes += properties.map(|(key, value)| key.len() + value.len()).sum::<usize>();
         self.recent_details.insert(details.clone());
         details
     }
@@ -134,5 +141,20 @@ impl Fleet {
     pub fn pop_change(&mut self) -> Option<(HostId, Change)> {
         let id = self.changed.pop()?;
         Some((id, self.changes[id.index()].take()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_details_that_no_guest_has_are_let_go() {
+        let (mut fleet, bulk) = (Fleet::default(), Name::from("x".repeat(1 << 20)));
+        for number in 0..40 {
+            let image_properties = [(number.to_string().into(), bulk.clone())].into();
+            fleet.share(Arc::new(Details { image_properties, ..Details::default() }));
+        }
+        assert!(fleet.recent_details.len() <= RECENT_DETAILS_BYTES / bulk.len() + 1);
     }
 }

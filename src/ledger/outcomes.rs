@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{HostId, Intent, Position, Refused};
 use crate::model::{Name, RequestKey, is_default};
 
-/// How many outcomes are kept after their last claim has ended.
+/// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
 const ENDED_KEPT: usize = 100_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,12 +117,38 @@ impl Outcomes {
     }
 
     fn retire(&mut self, request: RequestKey, position: Position) {
-        self.ended.push_back((request, position));
-        if self.ended.len() > ENDED_KEPT
+        // However large it is, it must not push out itself, or all that its worker has yet to answer.
+        let weight = self.get(request).map_or(0, |outcome| outcome.slots.len()).clamp(1, ENDED_KEPT / 10);
+        self.ended.extend(std::iter::repeat_n((request, position), weight));
+        while self.ended.len() > ENDED_KEPT
             && let Some((oldest, position)) = self.ended.pop_front()
-            && self.get(oldest).is_some_and(|outcome| outcome.position == position)
         {
-            self.by_request.remove(&oldest);
+            if self.get(oldest).is_some_and(|outcome| outcome.position == position) {
+                self.by_request.remove(&oldest);
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ended_batches_are_kept_by_their_instances_and_not_by_their_number() {
+        let slot = Slot {
+            instance: "vm".into(),
+            host: HostId::from_index(0),
+            position: 0,
+            attempt: 1,
+            repeated: false,
+        };
+        let mut outcomes = Outcomes::default();
+        for number in 0..30 {
+            outcomes
+                .record(RequestKey::of(&[number]), |outcome| outcome.slots = vec![slot.clone(); 5000].into());
+        }
+        assert_eq!(outcomes.len(), ENDED_KEPT / 5000);
+        assert!(outcomes.get(RequestKey::of(&[29])).is_some());
     }
 }

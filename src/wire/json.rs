@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::fault::Fault;
-use super::limits::{MAX_DEPTH, MAX_TABLE_ENTRIES};
+use super::limits::{MAX_DEPTH, MAX_TABLE_BYTES, MAX_TABLE_ENTRIES};
 use crate::model::Properties;
 
 /// The text of a body that is within the limits.
@@ -174,6 +174,9 @@ impl<'a> Members<'a> {
 
     /// The members as a table of text, without those that are null.
     pub fn to_properties(&self) -> Result<Properties, Fault> {
+        if self.0.iter().map(|(key, value)| key.len() + value.get().len()).sum::<usize>() > MAX_TABLE_BYTES {
+            return Err(Fault::new(format!("has more than {MAX_TABLE_BYTES} bytes")));
+        }
         let mut properties = Properties::new();
         for (key, value) in self.entries()? {
             if let Some(text) = text_of(value).map_err(|fault| fault.under(key))? {

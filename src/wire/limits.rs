@@ -32,6 +32,25 @@ pub const MAX_QUERY_BYTES: usize = 16 << 10;
 /// Extra specs, image properties, hints, or any other table that a rule walks for each host.
 pub const MAX_TABLE_ENTRIES: usize = 1024;
 
+/// The keys and values of such a table. The ledger keeps an image's for as long as its instances.
+pub const MAX_TABLE_BYTES: usize = 128 << 10;
+
+/// The names by which a request singles out hosts, in all its lists and hints together.
+pub const MAX_SINGLED_OUT: usize = 10_000;
+
+/// A request's instances times the square of those names: for each instance, each host that is
+/// singled out is compared with each name. So 10,000 instances may come with 100 names.
+pub const MAX_COMPARISONS: usize = MAX_SINGLED_OUT * MAX_SINGLED_OUT;
+
+/// Instances that join a server group in one request. Each is held against the hosts of all before it.
+pub const MAX_GROUP_INSTANCES: usize = 2_000;
+
+/// A request's instances times the members that it lists for their group.
+pub const MAX_MEMBER_LOOKUPS: usize = 5_000_000;
+
+/// The instances that one report lists. A host's guests are searched one by one.
+pub const MAX_LISTED: usize = 20_000;
+
 /// Hypervisors in one report.
 pub const MAX_NODES: usize = 4096;
 

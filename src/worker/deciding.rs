@@ -11,6 +11,11 @@ use crate::model::{Request, Tried};
 use crate::plan::Purpose;
 use crate::wire::{self, Failure, Method};
 
+/// Casts wait in memory for their confirms. Once those of the jobs under way come to this much, a
+/// job that would add more than a small share waits its turn.
+const MAX_CASTING_BYTES: usize = 32 << 20;
+const SMALL_CASTING_BYTES: usize = 256 << 10;
+
 /// Whether a job could take its step.
 #[derive(PartialEq, Eq)]
 enum Step {
@@ -158,6 +163,12 @@ impl Worker {
         Ok(())
     }
 
+    /// Of the jobs that wait for the journal or for confirms.
+    fn casting_bytes(&self) -> usize {
+        let under_way = self.jobs.iter().filter(|(id, _)| !self.runnable.contains(id));
+        under_way.map(|(_, job)| job.casting_bytes()).sum()
+    }
+
     fn place(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
         let (request, purpose) = job.message.method.placing().expect("the caller matched it");
         let (key, ledger) = (job.message.key, self.planner.ledger());
@@ -167,6 +178,8 @@ impl Worker {
         {
             // Its casts came back, but a copy of them may have got through, so they stand.
             self.send_answer(id, job, answer.messages);
+        } else if job.casting_bytes() > SMALL_CASTING_BYTES && self.casting_bytes() > MAX_CASTING_BYTES {
+            return Step::Blocked;
         } else if outcome.is_some_and(|outcome| stands(ledger, outcome, job)) {
             self.scribe.append(&Op::Repeat { request: key }, Waiter::Decider(id));
         } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {

@@ -58,6 +58,12 @@ impl Job {
             is_answered: false,
         }
     }
+
+    /// About how much its casts hold, since each repeats the request.
+    pub fn casting_bytes(&self) -> usize {
+        let instances = self.message.method.placing().map_or(0, |(request, _)| request.instances.len());
+        instances * self.delivery.body.len()
+    }
 }
 
 /// A `_unique_id` for a message that a request causes. A repeat has the same one, so that receivers

@@ -93,19 +93,34 @@ impl Scribe {
             return;
         }
         self.last_number += 1;
+        let (ops, waiters) = self.take_one_record();
         let record = Record {
             format: ledger.common_format(),
             reads: FORMAT,
             worker: self.worker,
             number: self.last_number,
-            after: if is_vouched_for || !self.ops.is_empty() { ledger.position() } else { 0 },
+            after: if is_vouched_for || !ops.is_empty() { ledger.position() } else { 0 },
             begins: self.begins.take(),
-            ops: std::mem::take(&mut self.ops),
+            ops,
         };
         let body = serde_json::to_vec(&record).expect("a record is plain JSON");
         outbox.publish(Destination::Journal, body.into(), Some(Owner::Record(self.last_number)));
-        self.in_flight.push_back((self.last_number, std::mem::take(&mut self.waiters)));
-        self.bytes = 0;
+        self.in_flight.push_back((self.last_number, waiters));
+    }
+
+    /// Not every caller can wait for room, so what has gathered may need several records.
+    fn take_one_record(&mut self) -> (Vec<Box<RawValue>>, Waiters) {
+        let (mut count, mut bytes) = (0, 0);
+        while count < self.ops.len() && bytes < FULL_RECORD_BYTES {
+            bytes += self.ops[count].get().len();
+            count += 1;
+        }
+        self.bytes -= bytes;
+        if count == self.ops.len() {
+            return (std::mem::take(&mut self.ops), std::mem::take(&mut self.waiters));
+        }
+        let by_op = self.waiters.by_op.drain(..count).collect();
+        (self.ops.drain(..count).collect(), Waiters { by_op, after: Vec::new() })
     }
 
     /// Those who wait for this record; nobody does for another worker's, or an earlier session's.

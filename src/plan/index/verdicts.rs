@@ -9,6 +9,9 @@ use crate::ledger::Change;
 /// comes back.
 pub const MAX_CLASSES: usize = 1024;
 
+/// The most that their keys take together. A key can be as large as the request that it comes from.
+const MAX_KEY_BYTES: usize = 16 << 20;
+
 /// The place of a class among those kept.
 pub type ClassId = usize;
 
@@ -107,6 +110,10 @@ impl Verdicts {
     }
 
     fn admit(&mut self, key: &[u8]) -> ClassId {
+        if self.by_key.keys().map(|key| key.len()).sum::<usize>() + key.len() > MAX_KEY_BYTES {
+            // The classes stay until they are the idlest, since the search under way may hold their ids.
+            self.by_key.clear();
+        }
         let class = Class { passing: HostSet::empty(self.shape), seen: None, last_lookup: 0 };
         let id = if self.classes.len() < MAX_CLASSES {
             self.classes.push(class);
@@ -120,5 +127,24 @@ impl Verdicts {
         };
         self.by_key.insert(key.into(), id);
         id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_many_keys_nor_large_ones_grow_it_without_end() {
+        for (keys, key_bytes) in [(2 * MAX_CLASSES, 8), (20, 1 << 20)] {
+            let mut verdicts = Verdicts::new(Shape::holding(1));
+            for number in 0..keys {
+                let mut key = vec![0; key_bytes];
+                key[..4].copy_from_slice(&(number as u32).to_le_bytes());
+                verdicts.lookup(&key, Change::Usage, 1, |slots| vec![true; slots.len()]);
+            }
+            assert!(verdicts.classes.len() <= MAX_CLASSES && verdicts.by_key.len() <= MAX_CLASSES);
+            assert!(verdicts.by_key.len() * key_bytes <= MAX_KEY_BYTES);
+        }
     }
 }

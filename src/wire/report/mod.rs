@@ -15,7 +15,7 @@ use self::platform::Platforms;
 use super::envelope::{self, Version};
 use super::fault::{Fault, excerpt};
 use super::json::{self, Members, Object, OneOrMany};
-use super::limits::{MAX_HOST_BYTES, MAX_NODES, MAX_REPORT_BYTES};
+use super::limits::{MAX_HOST_BYTES, MAX_LISTED, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
 use super::scalar::{Label, Word, check_name};
 use crate::ledger::Ledger;
@@ -133,6 +133,11 @@ impl ReportReader {
             nodes.push(
                 node::read(entry, &sender, &mut self.platforms).map_err(|fault| in_entry(index, fault))?,
             );
+        }
+        if nodes.iter().flat_map(|node| &node.instances).map(|listed| listed.len()).sum::<usize>()
+            > MAX_LISTED
+        {
+            return Err(Fault::at("args.capabilities", format!("lists more than {MAX_LISTED} instances")));
         }
         if nodes.len() > 1 {
             let mut seen = foldhash::HashSet::default();

@@ -6,7 +6,9 @@ use serde_json::value::RawValue;
 use crate::model::{Group, GroupPolicy, Name, Request, Retry, Tried};
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Members, Object, OneOrMany};
-use crate::wire::limits::{MAX_NAME_BYTES, MAX_QUERY_BYTES};
+use crate::wire::limits::{
+    MAX_COMPARISONS, MAX_GROUP_INSTANCES, MAX_MEMBER_LOOKUPS, MAX_NAME_BYTES, MAX_QUERY_BYTES,
+};
 use crate::wire::scalar::{Amount, Id, Label, Word, check_name, names};
 
 #[derive(Default, Deserialize)]
@@ -73,8 +75,31 @@ impl FilterProperties<'_> {
             Some(group) => group.read(hinted).map_err(|fault| fault.under("instance_group"))?,
             None => hinted.map(|id| Group { id, ..Group::default() }),
         };
-        Ok(())
+        check_effort(request)
     }
+}
+
+/// Refuses a request that would keep its worker from all others for long.
+fn check_effort(request: &Request) -> Result<(), Fault> {
+    let count = request.instances.len().max(1);
+    let hinted: usize = request.hints.values().map(Vec::len).sum();
+    let names = hinted + request.ignore_hosts.len() + request.force_hosts.len() + request.retry.hosts.len();
+    let most_names = (MAX_COMPARISONS / count).isqrt();
+    if names > most_names {
+        return Err(Fault::new(format!(
+            "too large: its hints and lists of hosts hold {names} names, \
+             and the limit for {count} instances is {most_names}"
+        )));
+    }
+    let Some(group) = &request.group else { return Ok(()) };
+    let most_instances = MAX_GROUP_INSTANCES.min(MAX_MEMBER_LOOKUPS / group.members.len().max(1));
+    if count > most_instances {
+        let problem = format!(
+            "too large: at most {most_instances} instances can join it at once; send smaller batches"
+        );
+        return Err(Fault::at("instance_group", problem));
+    }
+    Ok(())
 }
 
 /// A hint's values, without those that are null or empty.

@@ -2,6 +2,7 @@
 
 mod failures;
 mod journal;
+mod limits;
 mod moves;
 mod probation;
 mod routes;
