@@ -2,6 +2,9 @@
 
 mod bus;
 mod cli;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod http;
 mod ledger;
 mod model;

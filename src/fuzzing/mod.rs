@@ -1,0 +1,118 @@
+//! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics only if it has found a fault.
+
+mod solo;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+use std::{env, fs, process};
+
+use lz4_flex::frame::FrameEncoder;
+use serde_json::{Value, json};
+
+use crate::bus::TransportUrl;
+use crate::ledger::{Anchor, Ledger, Record};
+use crate::policy::Registry;
+use crate::settings::{Settings, Sources};
+use crate::wire::ReportReader;
+use solo::{HOSTS, Solo};
+
+fn lines(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    input.split(|&byte| byte == b'\n').take(8)
+}
+
+/// Each line is a request, which a worker must see through to its acknowledgement.
+pub fn requests(input: &[u8]) {
+    let mut solo = Solo::new();
+    lines(input).for_each(|line| solo.serve(line));
+}
+
+/// Each line is a report. Whatever hosts they make can be stored, and planned on.
+pub fn reports(input: &[u8]) {
+    let mut solo = Solo::new();
+    lines(input).for_each(|line| solo.report(line));
+    solo.serve(&boot(&json!({}), &json!({}), &json!({})));
+    assert_storable(solo.ledger());
+}
+
+/// Two lines, a key and a value, which the rules get as an extra spec, an image property and a hint.
+pub fn rules(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let (key, value) = text.split_once('\n').unwrap_or(("query", &text));
+    let (table, none) = (json!({key: value.trim_end_matches('\n')}), json!({}));
+    let mut solo = Solo::new();
+    for request in [boot(&table, &none, &none), boot(&none, &table, &none), boot(&none, &none, &table)] {
+        solo.serve(&request);
+    }
+}
+
+/// A transport URL. Neither it nor its error shows a password.
+pub fn urls(input: &[u8]) {
+    const PASSWORD: &str = "hunter2";
+    let text = String::from_utf8_lossy(input);
+    let shown = |url: &str| match url.parse::<TransportUrl>() {
+        Ok(url) => format!("{url} {url:?}"),
+        Err(error) => error.to_string(),
+    };
+    let is_echoed = shown(&text).contains(PASSWORD) || text.contains(PASSWORD);
+    assert!(is_echoed || !shown(&format!("amqp://user:{PASSWORD}@{text}")).contains(PASSWORD));
+}
+
+/// A settings file, read in each of the three formats.
+pub fn settings(input: &[u8]) {
+    for extension in ["conf", "json", "toml"] {
+        let path = env::temp_dir().join(format!("zonecast-fuzz-{}.{extension}", process::id()));
+        fs::write(&path, input).expect("the temporary folder can be written");
+        let loaded = Settings::load(&Sources { files: vec![path.clone()], ..Sources::default() });
+        fs::remove_file(path).expect("it was just written");
+        let checked = loaded.and_then(|settings| {
+            settings.in_force();
+            settings.build_policy(&Registry::default())
+        });
+        assert!(checked.err().is_none_or(|error| !error.to_string().is_empty()));
+    }
+}
+
+/// Each line is a record of the journal.
+pub fn records(input: &[u8]) {
+    let mut ledger = Ledger::default();
+    for host in HOSTS {
+        ReportReader::default().fold(host.as_bytes(), &mut ledger).expect("it is a good report");
+    }
+    for record in lines(input).filter_map(|line| serde_json::from_slice::<Record>(line).ok()) {
+        ledger.open_record(&record);
+        record.ops.iter().for_each(|op| _ = ledger.apply(op));
+    }
+    assert_storable(&ledger);
+}
+
+/// A snapshot, both as it is and with all after its first line compressed, which a fuzzer cannot do.
+pub fn snapshots(input: &[u8]) {
+    for snapshot in [input, &packed(input)] {
+        if let Ok(mut ledger) = Ledger::load(snapshot) {
+            ledger.apply(&ledger.next_tick());
+            ledger.bequests().for_each(drop);
+            assert_storable(&ledger);
+        }
+    }
+}
+
+fn packed(snapshot: &[u8]) -> Vec<u8> {
+    let (header, body) = snapshot.split_at(memchr::memchr(b'\n', snapshot).map_or(0, |end| end + 1));
+    let mut encoder = FrameEncoder::new(header.to_vec());
+    encoder.write_all(body).expect("it is written to memory");
+    encoder.finish().expect("it is written to memory")
+}
+
+fn boot(specs: &Value, image: &Value, hints: &Value) -> Vec<u8> {
+    let flavor = json!({"memory_mb": 512, "vcpus": 1, "root_gb": 1, "extra_specs": specs});
+    let spec = json!({"instance_type": flavor, "image": {"properties": image}, "num_instances": 2});
+    let args = json!({"request_spec": spec, "filter_properties": {"scheduler_hints": hints}});
+    json!({"method": "run_instance", "args": args}).to_string().into_bytes()
+}
+
+fn assert_storable(ledger: &Ledger) {
+    let snapshot = ledger.snapshot(Anchor::default());
+    let loaded = Ledger::load(&snapshot).expect("a ledger's own snapshot loads");
+    assert!(loaded.snapshot(Anchor::default()) == snapshot, "a snapshot changed on its way");
+}

@@ -1,0 +1,97 @@
+//! One worker with most filters on, on a bus that does at once what it is told.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::ledger::{Ledger, Rules};
+use crate::policy::{Policy, Registry};
+use crate::worker::{Command, Delivery, Destination, Entry, Event, Origin, Publication, Worker};
+
+pub const HOSTS: [&str; 3] = [
+    r#"{"method": "update_service_capabilities", "version": "2.4", "args": {"host": "h1", "capabilities": {
+        "memory_mb": 8192, "memory_mb_used": 512, "vcpus": 8, "local_gb": 100, "host_ip": "10.0.0.1",
+        "hypervisor_type": "QEMU", "hypervisor_version": 8002002, "traits": ["SSD"], "resources": {"VGPU": 2},
+        "supported_instances": [["x86_64", "kvm", "hvm"]], "cpu_info": {"arch": "x86_64", "features": ["aes"]},
+        "stats": {"rack": "7"}, "instances": [{"uuid": "old", "memory_mb": 512}]}}}"#,
+    r#"{"method": "update_service_capabilities", "args": {"host": "h2", "capabilities":
+        {"host_memory_total": 4096, "host_memory_free": 4096, "hypervisor_type": "QEMU"}}}"#,
+    r#"{"method": "update_service_capabilities", "args": {"service_name": "volume", "host": "v1",
+        "capabilities": {"total_capacity_gb": 100, "free_capacity_gb": 50}}}"#,
+];
+
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let filters = "Compute ComputeCapabilities ImageProperties Json AggregateInstanceExtraSpecs SameHost \
+        DifferentHost SimpleCIDRAffinity ServerGroupAntiAffinity ServerGroupAffinity Disk NumInstances";
+    let filters: Vec<_> = filters.split(' ').map(|name| format!("{name}Filter")).collect();
+    let settings = json!({
+        "filter_scheduler": {"enabled_filters": filters},
+        "aggregates": [{"name": "fast", "hosts": ["h1"], "metadata": {"ssd": "true"}}],
+    });
+    let settings = serde_json::from_value(settings).expect("they are settings");
+    Policy::new(&settings, &Registry::default()).expect("the filters exist")
+});
+
+pub struct Solo {
+    worker: Worker,
+    next_offset: u64,
+    last_tag: u64,
+    acknowledged: u64,
+}
+
+impl Solo {
+    pub fn new() -> Self {
+        let worker = Worker::new(1, "scheduler", Rules::default(), POLICY.clone());
+        let mut solo = Self { worker, next_offset: 0, last_tag: 0, acknowledged: 0 };
+        solo.tell(Event::Connected);
+        HOSTS.iter().for_each(|host| solo.report(host.as_bytes()));
+        assert_eq!(solo.ledger().hosts().len(), HOSTS.len());
+        solo
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.worker.ledger()
+    }
+
+    pub fn report(&mut self, body: &[u8]) {
+        let entry = self.entry(Origin::Fanout, Bytes::copy_from_slice(body));
+        self.tell(entry);
+    }
+
+    pub fn serve(&mut self, body: &[u8]) {
+        self.last_tag += 1;
+        let body = Bytes::copy_from_slice(body);
+        self.tell(Event::Request(Delivery { tag: self.last_tag, body, redelivered: false }));
+        assert_eq!(self.acknowledged, self.last_tag, "each request is acknowledged once");
+    }
+
+    fn entry(&mut self, origin: Origin, body: Bytes) -> Event {
+        self.next_offset += 1;
+        Event::Journal(Entry { offset: self.next_offset - 1, origin, body })
+    }
+
+    fn tell(&mut self, event: Event) {
+        let mut events = vec![event];
+        while !events.is_empty() {
+            events.drain(..).for_each(|event| self.worker.handle(event, Duration::ZERO));
+            for command in self.worker.advance(Duration::ZERO) {
+                match command {
+                    Command::Publish(Publication { id, to, body }) => {
+                        if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots) {
+                            serde_json::from_slice::<IgnoredAny>(&body).expect("a worker sends JSON");
+                        }
+                        events.extend((to == Destination::Journal).then(|| self.entry(Origin::Worker, body)));
+                        events.push(Event::Confirmed { id, returned: false });
+                    }
+                    Command::ReadSnapshot => events.push(Event::Snapshot(None)),
+                    Command::Acknowledge(_) => self.acknowledged += 1,
+                    Command::Reconnect(reason) => panic!("the worker gave up its session: {reason}"),
+                    _ => {}
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Runs each target on its seeds and on seeded damage to them, so that none rots between fuzzing runs.
+
+use std::path::Path;
+use std::{fs, panic};
+
+use super::*;
+
+const MUTATIONS_PER_SEED: u64 = 25;
+
+fn seeds(target: &str) -> Vec<Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(target);
+    fs::read_dir(folder).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect()
+}
+
+fn mutated(input: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    const AWKWARD: [&str; 9] = ["", "0", "-", "999999999999", "e308", "null", "\"", "é", "$"];
+    let start = rng.usize(..input.len());
+    let end = input.len().min(start + rng.usize(..3));
+    [&input[..start], rng.choice(AWKWARD).unwrap().as_bytes(), &input[end..]].concat()
+}
+
+#[test]
+fn every_target_survives_its_seeds_and_damage_to_them() {
+    let targets = [
+        ("records", records as fn(&[u8])),
+        ("reports", reports),
+        ("requests", requests),
+        ("rules", rules),
+        ("settings", settings),
+        ("snapshots", snapshots),
+        ("urls", urls),
+    ];
+    for (name, target) in targets {
+        for seed in seeds(name) {
+            let damaged = (0..MUTATIONS_PER_SEED).map(|n| mutated(&seed, &mut fastrand::Rng::with_seed(n)));
+            for input in damaged.chain([seed.clone()]) {
+                let outcome = panic::catch_unwind(|| target(&input));
+                assert!(outcome.is_ok(), "{name} failed on {}", String::from_utf8_lossy(&input));
+            }
+        }
+    }
+}
+
+/// A seed that its parser turns away leads the fuzzer nowhere.
+#[test]
+fn the_seeds_are_in_todays_formats() {
+    let check = |target, is_good: &dyn Fn(&[u8]) -> bool| {
+        for line in seeds(target).iter().flat_map(|seed| lines(seed)).filter(|line| !line.is_empty()) {
+            assert!(is_good(line), "{target}: {}", String::from_utf8_lossy(line));
+        }
+    };
+    check("records", &|line| serde_json::from_slice::<Record>(line).is_ok());
+    check("reports", &|line| ReportReader::default().fold(line, &mut Ledger::default()).is_ok());
+    check("requests", &|line| crate::wire::read_request(line).is_ok());
+    for seed in seeds("snapshots") {
+        Ledger::load(&packed(&seed)).unwrap();
+    }
+}
