@@ -59,6 +59,8 @@ pub struct RabbitSettings {
     pub ssl_cert_file: Option<PathBuf>,
     /// A PEM file with that certificate's key, unencrypted.
     pub ssl_key_file: Option<PathBuf>,
+    /// `EXTERNAL` logs in by the client's certificate; `PLAIN` and `AMQPLAIN` by the URL's password.
+    pub rabbit_login_method: String,
 }
 
 /// Enough to fill the pipeline, and few enough that other workers get their share of a burst.
@@ -77,6 +79,7 @@ impl Default for RabbitSettings {
             ssl_ca_file: None,
             ssl_cert_file: None,
             ssl_key_file: None,
+            rabbit_login_method: "PLAIN".to_owned(),
         }
     }
 }

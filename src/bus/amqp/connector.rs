@@ -10,7 +10,7 @@ use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use lapin::{
     Connection, ConnectionProperties, DefaultConnectionBuilder,
     tcp::{OwnedIdentity, OwnedTLSConfig},
-    uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo},
+    uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
 
 use super::failure;
@@ -36,6 +36,7 @@ impl Connector {
         } else {
             (AMQPScheme::AMQP, PLAIN_PORT, OwnedTLSConfig::default())
         };
+        let login_method = login_method(rabbit, &tls)?;
         let members = url.nodes().iter().map(|node| AMQPUri {
             scheme: scheme.clone(),
             authority: AMQPAuthority {
@@ -46,6 +47,7 @@ impl Connector {
             vhost: url.virtual_host().to_owned(),
             query: AMQPQueryString {
                 heartbeat: Some(rabbit.heartbeat_timeout_threshold),
+                auth_mechanism: Some(login_method),
                 ..AMQPQueryString::default()
             },
         });
@@ -104,6 +106,19 @@ impl Manager for Connector {
     }
 }
 
+fn login_method(rabbit: &RabbitSettings, tls: &OwnedTLSConfig) -> Result<SASLMechanism, Error> {
+    let cure = match rabbit.rabbit_login_method.trim().parse() {
+        Ok(SASLMechanism::External) if tls.identity.is_none() => {
+            "rabbit_login_method EXTERNAL needs amqps://, ssl_cert_file and ssl_key_file"
+        }
+        Ok(method @ (SASLMechanism::Plain | SASLMechanism::AMQPlain | SASLMechanism::External)) => {
+            return Ok(method);
+        }
+        _ => "rabbit_login_method must be PLAIN, AMQPLAIN or EXTERNAL",
+    };
+    Err(Error::Misconfigured(cure.into()))
+}
+
 fn read_tls_files(rabbit: &RabbitSettings) -> Result<OwnedTLSConfig, Error> {
     let identity = match (&rabbit.ssl_cert_file, &rabbit.ssl_key_file) {
         (Some(certificate), Some(key)) => Some(OwnedIdentity::PKCS8 {
@@ -141,6 +156,15 @@ mod tests {
             let connector = Connector::new(&url.parse().unwrap(), &rabbit).unwrap();
             let AMQPUri { scheme, authority, .. } = &connector.members[0];
             assert_eq!((scheme.clone(), authority.host.as_str(), authority.port), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_login_method_that_cannot_work_is_refused_before_connecting() {
+        for (method, expected) in [("external", "needs amqps://"), ("KERBEROS", "must be PLAIN")] {
+            let rabbit = RabbitSettings { rabbit_login_method: method.into(), ..Default::default() };
+            let message = Connector::new(&TransportUrl::default(), &rabbit).err().unwrap().to_string();
+            assert!(message.contains(expected), "{message}");
         }
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use lapin::{
     ErrorKind,
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
-    uri::AMQPUri,
+    uri::{AMQPUri, SASLMechanism},
 };
 
 use crate::bus::Error;
@@ -48,6 +48,12 @@ pub fn of_connecting(error: &lapin::Error, member: &AMQPUri) -> Error {
     let user = member.authority.userinfo.username.escape_debug();
     let vhost = member.vhost.escape_debug();
     Error::Misconfigured(match (error.kind(), refusal(error)) {
+        (_, Some((&ACCESS_REFUSED, _))) if member.query.auth_mechanism == Some(SASLMechanism::External) => {
+            format!(
+                "the broker at {address} refused the login by certificate; \
+             add the user that ssl_cert_file names, or check the broker's ssl_cert_login_from"
+            )
+        }
         (_, Some((&ACCESS_REFUSED, _))) => format!(
             "the broker at {address} refused the login of user `{user}`; \
              check the user name and password in transport_url or --url"
@@ -61,12 +67,25 @@ pub fn of_connecting(error: &lapin::Error, member: &AMQPUri) -> Error {
             "user `{user}` has no permission on virtual host `{vhost}` at {address}; \
              grant some with `rabbitmqctl set_permissions -p {vhost} {user} ...`"
         ),
-        (ErrorKind::IOError(cause), _) if cause.kind() == io::ErrorKind::InvalidData => format!(
-            "TLS with the broker at {address} failed ({cause}); \
-             check the host name, the port, ssl_ca_file, ssl_cert_file and ssl_key_file"
-        ),
+        (ErrorKind::IOError(cause), _) if cause.kind() == io::ErrorKind::InvalidData => {
+            format!("TLS with the broker at {address} failed ({cause}); {}", tls_cure(&cause.to_string()))
+        }
         _ => return Error::Unavailable(format!("cannot reach the broker at {address}: {}", cause(error))),
     })
+}
+
+/// Goes by rustls's words, since lapin does not export its types.
+fn tls_cure(words: &str) -> &'static str {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    if says(&["UnknownIssuer", "BadSignature"]) {
+        "set ssl_ca_file to the authority that signed the broker's certificate"
+    } else if says(&["not valid for name", "NotValidForName"]) {
+        "put a name from the subjectAltName of the broker's certificate in transport_url or --url"
+    } else if says(&["CertificateRequired", "UnknownCA", "BadCertificate", "CertificateExpired"]) {
+        "set ssl_cert_file and ssl_key_file to a valid certificate from an authority that the broker trusts"
+    } else {
+        "check the host name, the port, ssl_ca_file, ssl_cert_file and ssl_key_file"
+    }
 }
 
 /// Explains a failure on an open connection. `action` completes "cannot ...".

@@ -1,0 +1,135 @@
+//! The accounts of `docs/security.md`, made by its own lines: each can do its job, and nothing more.
+
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, Connection};
+
+use crate::harness::{
+    Caller, Client, Process, assert_mentions, block_on, boot, broker, json_properties, report, select_hosts,
+    unwrapped, zonecast,
+};
+
+const MANUAL: &str = include_str!("../../docs/security.md");
+
+fn url(user: &str) -> String {
+    format!("amqp://{user}:password@{}/cloud", broker::address())
+}
+
+fn make_accounts() {
+    broker::ctl(&["add_vhost", "cloud"]);
+    for line in MANUAL.lines().filter_map(|line| line.strip_prefix("rabbitmqctl ")) {
+        let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('\'')).collect();
+        if let ["set_permissions", "-p", _, user, ..] = words[..] {
+            broker::ctl(&["add_user", user, "password"]);
+        }
+        broker::ctl(&words);
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Act<'a> {
+    /// To an exchange, with a key.
+    Publish(&'a str, &'a str),
+    /// The account's own queue to an exchange, with a key.
+    Bind(&'a str, &'a str),
+    Consume(&'a str),
+    Delete(&'a str),
+}
+
+impl Act<'_> {
+    async fn attempt(self, channel: Channel, own_queue: &str) -> lapin::Result<()> {
+        match self {
+            Self::Publish(exchange, key) => {
+                channel.confirm_select(<_>::default()).await?;
+                let sent = channel.basic_publish(
+                    exchange.into(),
+                    key.into(),
+                    <_>::default(),
+                    b"{}",
+                    json_properties(),
+                );
+                sent.await?.await.map(drop)
+            }
+            Self::Bind(exchange, key) => {
+                channel
+                    .queue_bind(own_queue.into(), exchange.into(), key.into(), <_>::default(), <_>::default())
+                    .await
+            }
+            Self::Consume(queue) => {
+                channel.basic_qos(1, <_>::default()).await?;
+                let options = BasicConsumeOptions::default();
+                channel.basic_consume(queue.into(), "".into(), options, <_>::default()).await.map(drop)
+            }
+            Self::Delete(queue) => channel.queue_delete(queue.into(), <_>::default()).await.map(drop),
+        }
+    }
+}
+
+fn assert_refused(user: &str, own_queue: &str, acts: &[Act]) {
+    let connection = block_on("a login", Connection::connect(&url(user), <_>::default())).unwrap();
+    for act in acts {
+        let outcome =
+            block_on("a refusal", async { act.attempt(connection.create_channel().await?, own_queue).await });
+        let refusal = outcome.expect_err(&format!("{user} may {act:?}"));
+        assert_mentions(&refusal.to_string(), &["ACCESS_REFUSED"]);
+    }
+}
+
+#[test]
+fn the_documented_permissions_allow_each_job_and_no_more() {
+    use Act::{Bind, Consume, Delete, Publish};
+    make_accounts();
+    let settings = [("ZONECAST_SNAPSHOT_ENTRIES", "1"), ("ZONECAST_SERVICE_DOWN_TIME", "3600")];
+    let arguments = ["worker", "--log-level", "debug", "--http", "127.0.0.1:0", "--url", &url("worker")];
+    let mut worker = Process::spawn(zonecast().args(arguments).envs(settings));
+    worker.wait_ready();
+    let (node, api) = (Client::connect(&url("node-h1")), Client::connect(&url("api")));
+    let send = |client: &Client, body: Vec<u8>| client.publish("nova", "scheduler", &body, json_properties());
+
+    node.declare_queue("compute.h1", QueueDeclareOptions { durable: true, ..<_>::default() }, &[]);
+    node.bind("compute.h1", "nova", "compute.h1");
+    let mut casts = node.consume("compute.h1");
+    node.publish("scheduler_fanout", "", &report("h1", 2).bytes(), json_properties());
+    let (mut results, mut replies) = (api.inbox("scheduler_results_1"), api.inbox("reply_1"));
+    api.bind("scheduler_results_1", "nova", "scheduler_results");
+
+    send(&api, boot(&["vm"]).bytes());
+    let cast = unwrapped(&casts.receive().data);
+    assert_eq!(unwrapped(&results.receive().data)["args"]["placements"][0]["host"], "h1");
+    send(&node, boot(&["vm"]).with("args", cast["args"].clone()).bytes());
+    assert_mentions(&unwrapped(&results.receive().data).to_string(), &["already tried"]);
+    send(&api, b"unreadable".to_vec());
+    send(&api, select_hosts(1).called_by(Caller::Oslo, "reply_1").bytes());
+    assert_eq!(unwrapped(&replies.receive().data)["result"][0], "h1");
+    worker.logged(&["took a snapshot"]);
+    let operate = |words: &str| {
+        Process::spawn(zonecast().args(words.split(' ')).args(["--url", &url("operator")])).succeeds()
+    };
+    assert_mentions(&operate("explain --timeout 90 --memory 1G"), &["h1"]);
+
+    let zone_queues = ["scheduler", "scheduler.journal", "scheduler.snapshots", "scheduler.rejected"];
+    let mut forbidden = vec![
+        Bind("scheduler_fanout", ""),
+        Publish("nova", "compute.h2"),
+        Publish("nova", "scheduler_results"),
+    ];
+    forbidden.extend(["scheduler", "#", "*", "compute.*", "compute.h2"].map(|key| Bind("nova", key)));
+    forbidden
+        .extend(zone_queues.iter().flat_map(|queue| [Consume(queue), Delete(queue), Publish("", queue)]));
+    forbidden
+        .extend(zone_queues[1..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
+    assert_refused("node-h1", "compute.h1", &forbidden);
+    assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
+    assert_refused("api", "reply_2", &forbidden);
+    assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
+
+    // The manual warns of this gap in RabbitMQ's topic permissions.
+    let mut headers = FieldTable::default();
+    headers
+        .insert("CC".into(), AMQPValue::FieldArray(vec![AMQPValue::LongString("compute.h1".into())].into()));
+    api.publish("nova", "scheduler", b"copied", json_properties().with_headers(headers));
+    assert_eq!(casts.receive().data, b"copied");
+
+    worker.terminate();
+    assert!(!worker.log().contains("ACCESS_REFUSED"), "the worker lacked a permission");
+}
