@@ -16,6 +16,10 @@ pub struct Settings {
     pub control_exchange: String,
     /// The shared queue, from which the zone's other objects take their names.
     pub scheduler_topic: String,
+    /// The size past which the broker trims the journal, if zonecast declares it.
+    pub journal_max_mb: u32,
+    /// The same for the stream of snapshots.
+    pub snapshots_max_mb: u32,
 }
 
 impl Default for Settings {
@@ -24,6 +28,8 @@ impl Default for Settings {
             transport_url: TransportUrl::default(),
             control_exchange: "nova".to_owned(),
             scheduler_topic: "scheduler".to_owned(),
+            journal_max_mb: 1024,
+            snapshots_max_mb: 1024,
         }
     }
 }

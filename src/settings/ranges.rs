@@ -82,6 +82,8 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.settle_time", rules.settle_time.into(), 1.0),
         ("DEFAULT.max_hosts", rules.max_hosts.into(), 1.0),
         ("DEFAULT.snapshot_entries", rules.snapshot_entries.into(), 1.0),
+        ("DEFAULT.journal_max_mb", settings.bus.journal_max_mb.into(), 1.0),
+        ("DEFAULT.snapshots_max_mb", settings.bus.snapshots_max_mb.into(), 1.0),
         ("DEFAULT.ram_allocation_ratio", rules.ram_allocation_ratio, 0.0),
         ("DEFAULT.cpu_allocation_ratio", rules.cpu_allocation_ratio, 0.0),
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),

@@ -41,7 +41,7 @@ impl AmqpClient {
         let connection = borrow(&pool).await?;
         let opened = in_time(async {
             match if_absent {
-                IfAbsent::Declare => topology.declare_zone(&connection).await?,
+                IfAbsent::Declare => _ = topology.declare_zone(&connection).await?,
                 IfAbsent::Fail => topology.find_zone(&connection).await?,
             }
             confirming_channel(&connection).await.map_err(|error| failure::of("open a channel", &error))

@@ -8,12 +8,12 @@ use std::{
 
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use lapin::{
-    Connection, ConnectionProperties, DefaultConnectionBuilder,
+    Connection, ConnectionProperties,
     tcp::{OwnedIdentity, OwnedTLSConfig},
     uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
 
-use super::failure;
+use super::{failure, socket};
 use crate::bus::{Error, RabbitSettings, TransportUrl};
 
 /// A member that has not let us in by then gives way to the next attempt.
@@ -76,16 +76,9 @@ impl Connector {
         Err(Error::Unavailable(causes.join("; ")))
     }
 
-    /// lapin's sockets have `TCP_NODELAY` set.
     async fn connect(&self, member: &AMQPUri, purpose: &str) -> Result<Connection, Error> {
-        let attempt = async {
-            DefaultConnectionBuilder::new()?
-                .with_uri(member.clone())
-                .with_tls_config(self.tls.clone())
-                .with_properties(ConnectionProperties::default().with_connection_name(purpose.into()))
-                .connect()
-                .await
-        };
+        let properties = ConnectionProperties::default().with_connection_name(purpose.into());
+        let attempt = socket::connect(member.clone(), self.tls.clone(), properties);
         tokio::time::timeout(CONNECT_TIMEOUT, attempt)
             .await
             .unwrap_or_else(|elapsed| Err(std::io::Error::from(elapsed).into()))

@@ -16,10 +16,6 @@ const NOT_ALLOWED: AMQPErrorKind = AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED
 pub const NOT_FOUND: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND);
 pub const PRECONDITION_FAILED: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED);
 
-/// lapin gives up the whole connection over one such message, before we could turn it away.
-const UNREADABLE_FRAME: &str = "the peer sent what is not AMQP 0-9-1, or the zone's queue or journal holds a \
-    message whose AMQP properties are not UTF-8 or nest too deeply, which must be removed";
-
 /// The broker's code and words, if it was the broker that said no.
 fn refusal(error: &lapin::Error) -> Option<(&AMQPErrorKind, &str)> {
     match error.kind() {
@@ -37,7 +33,7 @@ fn cause(error: &lapin::Error) -> String {
     match (error.kind(), refusal(error)) {
         (_, Some((_, words))) => words.replace(char::is_control, " "),
         (ErrorKind::IOError(error), _) => error.to_string(),
-        (ErrorKind::ParsingError(_), _) => UNREADABLE_FRAME.to_owned(),
+        (ErrorKind::ParsingError(_), _) => "the peer sent what is not AMQP 0-9-1".to_owned(),
         _ => error.to_string(),
     }
 }

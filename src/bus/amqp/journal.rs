@@ -5,6 +5,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture};
 use lapin::{
     Channel, Connection, Consumer,
@@ -34,10 +35,19 @@ const PREFETCH: u16 = 1024;
 /// within the broker's `consumer_timeout`.
 const ENTRIES_PER_ACK: u64 = 64;
 
-/// One reading, on a channel of its own, so that no entry of an earlier reading can follow.
+/// One reading, on channels of its own, so that no entry of an earlier reading can follow.
 pub struct Reading {
-    channel: Channel,
-    consumer: Consumer,
+    entries: Entries,
+    lookout: Option<Lookout>,
+}
+
+/// Watches the end of the journal until it is known to lie past the start of a reading. From an
+/// offset that a new or shortened stream has not reached, the broker delivers nothing until it has.
+struct Lookout {
+    entries: Entries,
+    from: u64,
+    /// The worker's first record since. Only its offset tells, for a replica may lag.
+    record: Option<Bytes>,
 }
 
 /// A reading that the broker has yet to agree to.
@@ -47,14 +57,51 @@ impl Reading {
     pub fn start(connection: Arc<Connection>, names: &Names, from: Option<u64>) -> Starting {
         let (stream, action) = (names.journal.clone(), action(names));
         let start = async move {
-            let (channel, consumer) =
-                consume(&connection, &stream, from.map_or_else(|| text("first"), at), PREFETCH).await?;
-            Ok(Self { channel, consumer })
+            let open = async |from| {
+                let opened = consume(&connection, &stream, from, PREFETCH).await;
+                opened.map(|(channel, consumer)| Entries { channel, consumer })
+            };
+            let entries = open(from.map_or_else(|| text("first"), at)).await?;
+            let lookout = match from {
+                Some(from) => Some(Lookout { entries: open(text("next")).await?, from, record: None }),
+                None => None,
+            };
+            Ok(Self { entries, lookout })
         };
         start.map_err(move |error| failure::of(&action, &error)).boxed()
     }
 
+    /// Takes note of a record that the worker appends.
+    pub fn expect(&mut self, record: &Bytes) {
+        if let Some(lookout) = &mut self.lookout {
+            lookout.record.get_or_insert_with(|| record.clone());
+        }
+    }
+
+    /// A reading from past the end begins with the worker's first record.
     pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        while let Some(lookout) = &mut self.lookout
+            && let Poll::Ready(entry) = lookout.entries.poll_next(names, context)?
+        {
+            if entry.offset >= lookout.from {
+                self.lookout = None;
+            } else if lookout.record.as_ref() == Some(&entry.body) {
+                std::mem::swap(&mut self.entries, &mut lookout.entries);
+                self.lookout = None;
+                return Poll::Ready(Ok(Event::Journal(entry)));
+            }
+        }
+        self.entries.poll_next(names, context).map_ok(Event::Journal)
+    }
+}
+
+struct Entries {
+    channel: Channel,
+    consumer: Consumer,
+}
+
+impl Entries {
+    fn poll_next(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Entry, Error>> {
         let failed = |error| failure::of(&action(names), &error);
         let Self { channel, consumer } = self;
         let delivery = ready!(consumer.poll_next_unpin(context));
@@ -65,7 +112,7 @@ impl Reading {
         }
         let offset = offset(&delivery, &names.journal)?;
         let origin = origin(delivery.exchange.as_str(), names);
-        Poll::Ready(Ok(Event::Journal(Entry { offset, origin, body: delivery.data.into() })))
+        Poll::Ready(Ok(Entry { offset, origin, body: delivery.data.into() }))
     }
 }
 

@@ -4,12 +4,15 @@ mod client;
 mod connector;
 mod failure;
 mod journal;
+mod mending;
 mod publisher;
 mod rejected;
 mod requests;
 mod session;
 mod snapshots;
+mod socket;
 mod topology;
+mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
@@ -43,7 +46,7 @@ impl AmqpBus {
         let connector = Connector::new(&settings.transport_url, rabbit)?;
         Ok(Self {
             pool: Pool::builder(connector).build().expect("a pool without timeouts needs no runtime"),
-            topology: Arc::new(Topology::new(settings.names(), rabbit)),
+            topology: Arc::new(Topology::new(settings, rabbit)),
             prefetch: rabbit.prefetch(),
         })
     }

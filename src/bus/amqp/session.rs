@@ -22,6 +22,7 @@ use super::{
     requests::Requests,
     snapshots,
     topology::Topology,
+    upkeep::Upkeep,
 };
 use crate::{
     bus::{Error, Names, Session},
@@ -38,6 +39,7 @@ pub struct AmqpSession {
     consuming: Arc<Connection>,
     publishing: Connection,
     alarms: BoxStream<'static, lapin::Event>,
+    upkeep: Upkeep,
     requests: Requests,
     reading: Option<Reading>,
     /// While a reading starts, later commands wait. The broker reads an offset past the end as "from
@@ -70,9 +72,11 @@ impl AmqpSession {
             Publisher::open(&publishing, format!("append to `{}`", names.snapshots)),
         )
         .map_err(|error| failure::of("open a channel", &error))?;
+        let consuming = Arc::new(consuming);
         Ok(Self {
+            upkeep: Upkeep::start(consuming.clone(), topology.clone()),
             topology,
-            consuming: Arc::new(consuming),
+            consuming,
             alarms: publishing.events_listener().boxed(),
             publishing,
             requests,
@@ -117,7 +121,12 @@ impl AmqpSession {
         let names = &self.topology.names;
         let no_key = Some(ShortString::default());
         let (exchange, key, need) = match &to {
-            Destination::Journal => (names.journal.as_str(), no_key, Need::OwnQueue),
+            Destination::Journal => {
+                if let Some(reading) = &mut self.reading {
+                    reading.expect(&body);
+                }
+                (names.journal.as_str(), no_key, Need::OwnQueue)
+            }
             Destination::Snapshots => {
                 for (properties, body) in snapshots::parts(&body) {
                     let (exchange, key) = (names.snapshots.as_str().into(), ShortString::default());
@@ -221,6 +230,7 @@ impl Session for AmqpSession {
     }
 
     async fn close(self) {
+        drop(self.upkeep);
         let consuming = async {
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;

@@ -1,5 +1,7 @@
 //! A zone's exchanges, queues and bindings. What exists is adopted, and the rest is declared.
 
+use std::fmt;
+
 use lapin::{
     Channel, Connection, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions},
@@ -7,11 +9,17 @@ use lapin::{
 };
 
 use super::failure::{self, NOT_FOUND, PRECONDITION_FAILED};
-use crate::bus::{Error, Names, RabbitSettings};
+use crate::bus::{Error, Names, RabbitSettings, Settings};
 
 /// Past either bound the rejected queue drops its oldest. Refusing the newest would stall workers.
 const MAX_REJECTED_MESSAGES: i64 = 10_000;
 const MAX_REJECTED_BYTES: i64 = 256 << 20;
+
+/// The broker trims a stream by whole segments, so it keeps all but this fraction of its bound.
+const SEGMENTS_PER_STREAM: i64 = 16;
+
+/// The broker's default. It refuses segments of a few gigabytes.
+const MAX_SEGMENT_BYTES: i64 = 500_000_000;
 
 /// An auto-delete exchange can vanish between declaring and binding, and then we start over.
 const BIND_ATTEMPTS: usize = 3;
@@ -34,15 +42,19 @@ enum Kind {
 pub struct Topology {
     pub names: Names,
     rabbit: RabbitSettings,
+    journal_max_mb: u32,
+    snapshots_max_mb: u32,
 }
 
 impl Topology {
-    pub fn new(names: Names, rabbit: &RabbitSettings) -> Self {
-        Self { names, rabbit: rabbit.clone() }
+    pub fn new(settings: &Settings, rabbit: &RabbitSettings) -> Self {
+        let Settings { journal_max_mb, snapshots_max_mb, .. } = *settings;
+        Self { names: settings.names(), rabbit: rabbit.clone(), journal_max_mb, snapshots_max_mb }
     }
 
-    /// Makes sure of all that a worker needs. A restart of the broker drops the fanout and its binding.
-    pub async fn declare_zone(&self, connection: &Connection) -> Result<(), Error> {
+    /// Makes sure of all that a worker needs, and names what was not there. A restart of the broker
+    /// drops the fanout and its binding.
+    pub async fn declare_zone(&self, connection: &Connection) -> Result<Vec<String>, Error> {
         let Names { requests, fanout, journal, snapshots, rejected, .. } = &self.names;
         let fanout = Object {
             durable: self.rabbit.rabbit_transient_quorum_queue,
@@ -51,44 +63,44 @@ impl Topology {
         };
         // The shared queue comes last: whoever sees it knows that reports and dead letters are kept.
         let bindings = [
-            (Object::own_exchange(journal), Object::stream(journal), ""),
-            (fanout, Object::stream(journal), ""),
-            (Object::own_exchange(snapshots), Object::stream(snapshots), ""),
+            (Object::own_exchange(journal), Object::stream(journal, self.journal_max_mb), ""),
+            (fanout, Object::stream(journal, self.journal_max_mb), ""),
+            (Object::own_exchange(snapshots), Object::stream(snapshots, self.snapshots_max_mb), ""),
             (Object::own_exchange(rejected), self.rejected_queue(), ""),
             (self.control_exchange(), self.shared_queue(), requests),
         ];
-        let mut declarer = Declarer { connection, channel: None };
+        let mut declarer = Declarer::on(connection);
         for (exchange, queue, key) in &bindings {
             declarer.bind(exchange, queue, key).await?;
         }
-        Ok(())
+        Ok(declarer.created)
     }
 
     /// Makes sure of a compute node's queue, as the node itself would.
     pub async fn declare_host_queue(&self, connection: &Connection, name: &str) -> Result<(), Error> {
         let queue = self.topic_queue(name, []);
-        Declarer { connection, channel: None }.bind(&self.control_exchange(), &queue, name).await
+        Declarer::on(connection).bind(&self.control_exchange(), &queue, name).await
     }
 
     /// Declares a queue for the results that goes away with its consumer, and returns its name.
     pub async fn declare_results_queue(&self, connection: &Connection) -> Result<String, Error> {
         let key = &self.names.results;
         let queue = Object::private_queue(format!("{key}_{:016x}", fastrand::u64(..)));
-        Declarer { connection, channel: None }.bind(&self.control_exchange(), &queue, key).await?;
+        Declarer::on(connection).bind(&self.control_exchange(), &queue, key).await?;
         Ok(queue.name)
     }
 
     /// Declares a caller's queue, which the default exchange reaches.
     pub async fn declare_reply_queue(&self, connection: &Connection, name: &str) -> Result<(), Error> {
         let queue = Object::private_queue(name.to_owned());
-        let declared = Declarer { connection, channel: None }.declare(&queue, Mode::Create).await;
+        let declared = Declarer::on(connection).declare(&queue, Mode::Create).await;
         declared.map_err(|error| failure::of(&format!("declare queue `{name}`"), &error))
     }
 
     /// Checks that the zone has been declared, and changes nothing.
     pub async fn find_zone(&self, connection: &Connection) -> Result<(), Error> {
         let topic = &self.names.requests;
-        match (Declarer { connection, channel: None }).declare(&self.shared_queue(), Mode::Probe).await {
+        match Declarer::on(connection).declare(&self.shared_queue(), Mode::Probe).await {
             Err(error) if failure::is(&error, &NOT_FOUND) => Err(Error::Misconfigured(format!(
                 "the broker has no zone `{topic}`; start a worker, or check scheduler_topic and the virtual host"
             ))),
@@ -103,16 +115,15 @@ impl Topology {
         }
     }
 
-    /// A classic queue gets no arguments, since another client that declared it without them would
-    /// be refused. A quorum queue needs them: RabbitMQ 4 drops what it has redelivered 20 times.
+    /// The broker drops a request that expires, and RabbitMQ 4 one that a quorum queue has
+    /// redelivered 20 times. Both go to the rejected queue instead.
     fn shared_queue(&self) -> Object {
-        let dead_letters = [
-            ("x-dead-letter-exchange", text(&self.names.rejected)),
-            ("x-dead-letter-strategy", text("at-least-once")),
-            // That strategy demands it.
-            ("x-overflow", text("reject-publish")),
-        ];
-        let arguments = dead_letters.into_iter().filter(|_| self.rabbit.rabbit_quorum_queue);
+        let mut arguments = vec![("x-dead-letter-exchange", text(&self.names.rejected))];
+        if self.rabbit.rabbit_quorum_queue {
+            // The first demands the second.
+            arguments.push(("x-dead-letter-strategy", text("at-least-once")));
+            arguments.push(("x-overflow", text("reject-publish")));
+        }
         self.topic_queue(&self.names.requests, arguments)
     }
 
@@ -158,8 +169,17 @@ impl Object {
         Self { name, kind, durable: false, auto_delete: true }
     }
 
-    fn stream(name: &str) -> Self {
-        Self::durable_queue(name, [("x-queue-type", text("stream"))])
+    fn stream(name: &str, max_mb: u32) -> Self {
+        let max_bytes = i64::from(max_mb) << 20;
+        let arguments = [
+            ("x-queue-type", text("stream")),
+            ("x-max-length-bytes", AMQPValue::LongLongInt(max_bytes)),
+            (
+                "x-stream-max-segment-size-bytes",
+                AMQPValue::LongLongInt((max_bytes / SEGMENTS_PER_STREAM).min(MAX_SEGMENT_BYTES)),
+            ),
+        ];
+        Self::durable_queue(name, arguments)
     }
 
     fn durable_queue(name: &str, given: impl IntoIterator<Item = Argument>) -> Self {
@@ -172,21 +192,35 @@ impl Object {
     }
 }
 
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Exchange(_) => write!(f, "exchange `{}`", self.name),
+            Kind::Queue { .. } => write!(f, "queue `{}`", self.name),
+        }
+    }
+}
+
 /// Works on throwaway channels, since the broker closes one with every refusal.
 struct Declarer<'a> {
     connection: &'a Connection,
     channel: Option<Channel>,
+    /// What it did not find, such as "queue `scheduler`".
+    created: Vec<String>,
 }
 
-impl Declarer<'_> {
+impl<'a> Declarer<'a> {
+    fn on(connection: &'a Connection) -> Self {
+        Self { connection, channel: None, created: Vec::new() }
+    }
+
     async fn bind(&mut self, exchange: &Object, queue: &Object, key: &str) -> Result<(), Error> {
         let (from, to) = (exchange.name.as_str(), queue.name.as_str());
         let mut attempt = 1;
         loop {
-            for (what, object) in [("queue", queue), ("exchange", exchange)] {
+            for object in [queue, exchange] {
                 let declared = self.adopt_or_declare(object).await;
-                declared
-                    .map_err(|error| failure::of(&format!("declare {what} `{}`", object.name), &error))?;
+                declared.map_err(|error| failure::of(&format!("declare {object}"), &error))?;
             }
             let bound = async {
                 let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
@@ -202,7 +236,7 @@ impl Declarer<'_> {
 
     async fn adopt_or_declare(&mut self, object: &Object) -> lapin::Result<()> {
         match self.declare(object, Mode::Probe).await {
-            Err(error) if failure::is(&error, &NOT_FOUND) => {}
+            Err(error) if failure::is(&error, &NOT_FOUND) => self.created.push(object.to_string()),
             probed => return probed,
         }
         match self.declare(object, Mode::Create).await {
@@ -243,24 +277,4 @@ impl Declarer<'_> {
 enum Mode {
     Probe,
     Create,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_quorum_queue_gets_dead_letter_arguments() {
-        for quorum in [false, true] {
-            let rabbit = RabbitSettings { rabbit_quorum_queue: quorum, ..RabbitSettings::default() };
-            let Kind::Queue { arguments, .. } =
-                Topology::new(Names::new("nova", "east"), &rabbit).shared_queue().kind
-            else {
-                panic!("the shared queue is not a queue");
-            };
-            assert_eq!(arguments.inner().is_empty(), !quorum);
-            let exchange = arguments.inner().get("x-dead-letter-exchange").cloned();
-            assert_eq!(exchange, quorum.then(|| text("east.rejected")));
-        }
-    }
 }

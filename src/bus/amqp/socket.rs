@@ -1,0 +1,155 @@
+//! Puts [`mend_frame`] between lapin and its socket, above TLS.
+
+use std::{
+    io::{self, IoSlice, Read, Write},
+    net::SocketAddr,
+    os::fd::{AsFd, AsRawFd},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::{Duration, Instant},
+};
+
+use async_rs::{Runtime, Tokio, traits::Reactor, util::RuntimeParts};
+use futures_io::{AsyncRead, AsyncWrite};
+use futures_util::{Stream, TryFutureExt};
+use lapin::{
+    AsyncTcpStream, Connection, ConnectionProperties,
+    tcp::{AMQPUriTcpExt, OwnedTLSConfig},
+    uri::AMQPUri,
+};
+
+use super::mending::mend_frame;
+
+/// Opens a connection that no message can break. Its socket has `TCP_NODELAY` set.
+pub async fn connect(
+    member: AMQPUri,
+    tls: OwnedTLSConfig,
+    properties: ConnectionProperties,
+) -> lapin::Result<Connection> {
+    let tokio = Tokio::current();
+    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), MendingReactor(tokio.clone())));
+    let open = async move |member: AMQPUri, _| {
+        let socket = member.connect_with_config_async(tls.as_ref(), &Runtime::new(tokio.clone())).await?;
+        Ok(AsyncTcpStream::Plain(Mended::new(socket)))
+    };
+    Connection::connector(member, runtime, open, properties).await
+}
+
+/// A socket whose incoming frames are mended.
+struct Mended<S> {
+    socket: S,
+    arrived: Vec<u8>,
+    /// How much of that has been handed over.
+    taken: usize,
+    /// Where the first frame starts that has not been looked at. It may be yet to arrive.
+    cleared: usize,
+}
+
+impl<S> Mended<S> {
+    fn new(socket: S) -> Self {
+        Self { socket, arrived: Vec::new(), taken: 0, cleared: 0 }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Mended<S> {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
+        let Self { socket, arrived, taken, cleared } = self.get_mut();
+        while *taken == arrived.len().min(*cleared) {
+            arrived.drain(..*taken);
+            *cleared -= std::mem::take(taken);
+            match ready!(Pin::new(&mut *socket).poll_read(context, out))? {
+                0 => return Poll::Ready(Ok(0)),
+                count => arrived.extend_from_slice(&out[..count]),
+            }
+            while let Some(length) = arrived.get_mut(*cleared..).and_then(mend_frame) {
+                *cleared = cleared.saturating_add(length);
+            }
+        }
+        let count = Read::read(&mut &arrived[*taken..arrived.len().min(*cleared)], out)?;
+        *taken += count;
+        Poll::Ready(Ok(count))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Mended<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(context)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_close(context)
+    }
+}
+
+/// tokio's reactor with another type of socket, since lapin accepts only its reactor's own.
+#[derive(Debug, Clone)]
+struct MendingReactor(Tokio);
+
+impl Reactor for MendingReactor {
+    type TcpStream = Mended<AsyncTcpStream<<Tokio as Reactor>::TcpStream>>;
+    type Sleep = <Tokio as Reactor>::Sleep;
+
+    fn register<H: Read + Write + AsFd + AsRawFd + Send + 'static>(
+        &self,
+        socket: H,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
+        self.0.register(socket)
+    }
+
+    fn sleep(&self, duration: Duration) -> Self::Sleep {
+        self.0.sleep(duration)
+    }
+
+    fn interval(&self, period: Duration) -> impl Stream<Item = Instant> + Send + 'static {
+        self.0.interval(period)
+    }
+
+    fn tcp_connect_addr(
+        &self,
+        address: SocketAddr,
+    ) -> impl Future<Output = io::Result<Self::TcpStream>> + Send + 'static {
+        self.0.tcp_connect_addr(address).map_ok(|socket| Mended::new(AsyncTcpStream::Plain(socket)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use lapin::protocol::constants::FRAME_BODY;
+
+    use super::*;
+    use crate::bus::amqp::mending::tests::{content_header, frame};
+
+    #[test]
+    fn frames_are_mended_however_they_are_cut_and_a_body_never_is() {
+        let (bad, good) = (content_header(0x0400, b"\x01\xFF"), content_header(0x0400, b"\x01?"));
+        let body = frame(FRAME_BODY, &bad);
+        let sent = [&*bad, &body, &bad].concat();
+        for step in 1..=sent.len() {
+            let (mut socket, mut out, mut read) = (Mended::new(&*sent), vec![0; step], Vec::new());
+            while let Poll::Ready(Ok(count @ 1..)) =
+                Pin::new(&mut socket).poll_read(&mut Context::from_waker(Waker::noop()), &mut out)
+            {
+                read.extend_from_slice(&out[..count]);
+            }
+            assert_eq!(read, [&*good, &body, &good].concat(), "{step} bytes at a time");
+        }
+    }
+}

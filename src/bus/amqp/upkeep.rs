@@ -1,0 +1,44 @@
+//! Declares the zone again and again while a session lasts.
+//!
+//! Nothing tells a worker that an exchange or a binding was deleted. It would merely hear no more
+//! reports or requests.
+
+use std::{sync::Arc, time::Duration};
+
+use lapin::Connection;
+use tokio::task::JoinHandle;
+use tracing::warn;
+
+use super::{in_time, topology::Topology};
+
+/// Well within `service_down_time`, so that no host falls silent over a lost binding.
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// Runs beside the worker's thread, until it is dropped.
+pub struct Upkeep(JoinHandle<()>);
+
+impl Upkeep {
+    pub fn start(connection: Arc<Connection>, topology: Arc<Topology>) -> Self {
+        Self(tokio::spawn(async move {
+            let mut last_failure = None;
+            loop {
+                tokio::time::sleep(INTERVAL).await;
+                let outcome = in_time(topology.declare_zone(&connection)).await;
+                match &outcome {
+                    Ok(created) if created.is_empty() => {}
+                    Ok(created) => warn!("{} had been deleted; declared again", created.join(", ")),
+                    // The session goes on: it may still serve, and a new one would meet the same refusal.
+                    Err(error) if last_failure.as_ref() != Some(error) => warn!("{error}; trying again"),
+                    Err(_) => {}
+                }
+                last_failure = outcome.err();
+            }
+        }))
+    }
+}
+
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
