@@ -4,7 +4,7 @@ use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::AMQPValue;
 
-use crate::harness::{Zone, assert_mentions, boot, broker, report};
+use crate::harness::{Zone, assert_mentions, boot, broker, json_properties, report, wait_for};
 
 fn queue_type(name: &str) -> (&'static str, AMQPValue) {
     ("x-queue-type", AMQPValue::LongString(name.into()))
@@ -43,6 +43,25 @@ fn objects_that_exist_with_other_flags_are_adopted_with_their_requests() {
         zone.outcome(&waiting).refusal();
         zone.report([report("h1", 1)]);
         assert_eq!(zone.fill(), ["h1"], "{arguments:?}");
+    }
+}
+
+#[test]
+fn a_request_that_expires_in_the_queue_goes_to_the_rejected_queue() {
+    for quorum in [false, true] {
+        let zone = Zone::with_settings(&format!("[oslo_messaging_rabbit]\nrabbit_quorum_queue = {quorum}"));
+        zone.worker().terminate();
+        assert_eq!(zone.unfinished_requests(), 0);
+        let body = boot(&["late"]).bytes();
+
+        zone.client.publish(
+            &zone.exchange,
+            &zone.topic,
+            &body,
+            json_properties().with_expiration("1".into()),
+        );
+
+        assert_eq!(wait_for("a dead letter", || zone.client.take(&zone.name(".rejected"))).data, body);
     }
 }
 

@@ -114,6 +114,12 @@ impl Client {
         must(name, self.channel.exchange_delete(name.into(), <_>::default()));
     }
 
+    pub fn has_exchange(&self, name: &str) -> bool {
+        let passive = ExchangeDeclareOptions { passive: true, ..<_>::default() };
+        let channel = self.spare_channel();
+        block_on(name, channel.exchange_declare(name.into(), <_>::default(), passive, <_>::default())).is_ok()
+    }
+
     /// The queue's counts of waiting messages and of consumers.
     pub fn inspect(&self, queue: &str) -> lapin::Queue {
         let passive = QueueDeclareOptions::default().passive();

@@ -5,8 +5,10 @@
 
 pub mod broker;
 mod client;
+mod load;
 mod messages;
 mod outcome;
+mod private_broker;
 mod process;
 mod proxy;
 mod zone;
@@ -15,8 +17,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, block_on, json_properties};
+pub use load::Load;
 pub use messages::{Caller, Message, SLOT_MB, boot, release, report, select_hosts, unique_id, unwrapped};
 pub use outcome::{Outcome, Tally};
+pub use private_broker::PrivateBroker;
 pub use process::{Process, zonecast};
 pub use proxy::Proxy;
 pub use zone::Zone;

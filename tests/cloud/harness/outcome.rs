@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use lapin::message::Delivery;
 use serde::Deserialize;
 use serde_json::Value;
+
+use super::unwrapped;
 
 /// The arguments of a `schedule_result`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -83,8 +86,20 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Adds a cast or a result.
+    #[track_caller]
+    pub(super) fn add(&mut self, delivery: &Delivery) {
+        let mut body = unwrapped(&delivery.data);
+        if let Some(host) = delivery.routing_key.as_str().strip_prefix("compute.") {
+            self.casts.push(Cast { host: host.to_owned(), body });
+        } else {
+            assert_eq!(body["method"], "schedule_result");
+            self.add_result(serde_json::from_value(body["args"].take()).expect("a well-formed result"));
+        }
+    }
+
     /// Checks that a result which repeats is unchanged.
-    pub(super) fn add_result(&mut self, result: ScheduleResult) {
+    fn add_result(&mut self, result: ScheduleResult) {
         let first = self.results.entry(result.request_id.clone()).or_insert_with(|| result.clone());
         assert_eq!(*first, result, "a request had two outcomes");
     }

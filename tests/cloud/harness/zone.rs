@@ -12,7 +12,6 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::client::receive;
-use super::outcome::Cast;
 use super::{
     Caller, Client, Message, Outcome, Process, Tally, boot, broker, json_properties, unique_id, unwrapped,
     wait_for, zonecast,
@@ -37,6 +36,11 @@ impl Zone {
 
     /// `settings` are lines of TOML, which continue the section `[DEFAULT]`.
     pub fn with_settings(settings: &str) -> Self {
+        Self::on(&broker::url(), settings)
+    }
+
+    /// The same with its client on another broker. Start its workers with [`Self::spawn_worker`].
+    pub fn on(url: &str, settings: &str) -> Self {
         let topic = format!("zone-{}", &unique_id()[..12]);
         let exchange = format!("{topic}-control");
         let mut config = NamedTempFile::with_suffix(".toml").unwrap();
@@ -47,7 +51,7 @@ impl Zone {
         }
         writeln!(config, "{settings}").unwrap();
 
-        let client = Client::connect(&broker::url());
+        let client = Client::connect(url);
         let observed = format!("{topic}.observed");
         client.declare_queue(&observed, QueueDeclareOptions::exclusive(), &[]);
         let observer = RefCell::new(client.consumer(&observed));
@@ -133,14 +137,7 @@ impl Zone {
     /// Adds the next cast or result to a tally.
     #[track_caller]
     pub fn tally_next(&self, tally: &mut Tally) {
-        let delivery = self.observed();
-        let mut body = unwrapped(&delivery.data);
-        if let Some(host) = delivery.routing_key.as_str().strip_prefix("compute.") {
-            tally.casts.push(Cast { host: host.to_owned(), body });
-        } else {
-            assert_eq!(body["method"], "schedule_result");
-            tally.add_result(serde_json::from_value(body["args"].take()).expect("a well-formed result"));
-        }
+        tally.add(&self.observed());
     }
 
     /// Goes on with a tally until each of these requests has a result.
