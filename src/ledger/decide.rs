@@ -107,8 +107,8 @@ impl Ledger {
                 Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false),
             );
         }
-        if let Some(Group { id, policy: Some(policy), .. }) = &decision.group {
-            self.groups.define(id, *policy);
+        if let Some(group) = &decision.group {
+            self.learn_group(group);
         }
         self.outcomes.record(decision.request, |outcome| {
             (outcome.position, outcome.intent, outcome.source) = (position, decision.intent, source);

@@ -110,6 +110,19 @@ impl Fleet {
         Some(guest)
     }
 
+    /// Puts a guest that is in no server group into one, and says whether it did.
+    pub fn enrol(&mut self, host: HostId, id: &str, group: &Name) -> bool {
+        let Some(guest) = self.host(host).guest(id).filter(|guest| guest.group().is_none()) else {
+            return false;
+        };
+        let details =
+            Details { group: Some(group.clone()), ..guest.details.as_deref().cloned().unwrap_or_default() };
+        let details = self.share(Arc::new(details));
+        self.host_mut(host).describe(id, details);
+        self.touch(host, Change::Usage);
+        true
+    }
+
     fn share(&mut self, details: Arc<Details>) -> Arc<Details> {
         if let Some(shared) = self.recent_details.get(&details) {
             return shared.clone();

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::HostId;
-use crate::model::{GroupPolicy, Name};
+use super::fleet::HostIds;
+use super::{HostId, Ledger};
+use crate::model::{Group, GroupPolicy, Name};
 
 /// The policies of groups without members are forgotten once there are about this many.
 const IDLE_POLICIES_KEPT: usize = 100_000;
@@ -84,6 +85,22 @@ impl Groups {
         peers.add(host, change);
         if peers.is_empty() {
             self.peers.remove(group);
+        }
+    }
+}
+
+impl Ledger {
+    /// Keeps what a request says of a server group, for later requests that name only its id.
+    pub(super) fn learn_group(&mut self, group: &Group) {
+        if let Some(policy) = group.policy {
+            self.groups.define(&group.id, policy);
+        }
+        for member in &group.members {
+            for host in HostIds::from_slice(self.fleet.homes(member)) {
+                if self.fleet.enrol(host, member, &group.id) {
+                    self.groups.count(&group.id, host, 1);
+                }
+            }
         }
     }
 }

@@ -176,6 +176,13 @@ impl Host {
         }
     }
 
+    pub(super) fn describe(&mut self, id: &str, details: Arc<Details>) {
+        if let Some(mut guest) = self.remove(id) {
+            guest.details = Some(details);
+            self.insert(guest);
+        }
+    }
+
     /// From the end, where the newest are.
     fn seek(&self, id: &str) -> Option<usize> {
         let tag = tag_of(id);

@@ -227,6 +227,7 @@ impl Ledger {
             self.rules = rules.clone();
             self.loosened_at = self.position;
             self.fleet.touch_all();
+            self.note_silence();
         }
         Verdict::Held
     }

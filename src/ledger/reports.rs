@@ -3,7 +3,7 @@
 use super::fleet::HostIds;
 use super::host::Guest;
 use super::{Change, Host, HostId, Ledger};
-use crate::model::{COMPUTE, Gauge, Listed, Name, NodeReport, Report, scoped_id};
+use crate::model::{COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -18,7 +18,7 @@ enum Finding<'a> {
     /// It is not claimed, and is listed for the first time.
     Stranger(&'a Listed),
     /// It is not claimed, and the list says something new of it.
-    Redescribed(&'a Listed),
+    Redescribed(Listed),
 }
 
 impl Ledger {
@@ -96,7 +96,7 @@ impl Ledger {
                 Finding::Stranger(entry) => self.add_guest(id, Guest::stranger(entry)),
                 Finding::Redescribed(entry) => {
                     self.remove_guest(id, &entry.id);
-                    self.add_guest(id, Guest::stranger(entry));
+                    self.add_guest(id, Guest::stranger(&entry));
                 }
             }
             self.note_change(id, Change::Usage);
@@ -158,8 +158,18 @@ fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
         is_known[at] = true;
         if !guest.confirmed {
             findings.push(Finding::Arrived(&entry.id));
-        } else if guest.claim.is_none() && entry.details.is_some() && entry.details != guest.details {
-            findings.push(Finding::Redescribed(entry));
+        } else if let Some(listed) =
+            entry.details.as_ref().filter(|_| guest.claim.is_none() && entry.details != guest.details)
+        {
+            // Its group may be known from a request, and not to its host.
+            let details =
+                Details { group: listed.group.clone().or(guest.group().cloned()), ..Details::clone(listed) };
+            if guest.details.as_deref() != Some(&details) {
+                findings.push(Finding::Redescribed(Listed {
+                    id: entry.id.clone(),
+                    details: Some(details.into()),
+                }));
+            }
         }
     }
     let strangers = listed.iter().zip(is_known).filter(|(_, is_known)| !is_known);

@@ -320,3 +320,12 @@ fn a_tick_counts_once_and_shows_a_differing_ledger() {
     other.apply(&tick);
     assert_eq!(other.apply(&ledger.next_tick()), Verdict::Diverged);
 }
+
+#[test]
+fn raising_service_down_time_ends_a_silence_that_is_now_too_short() {
+    let mut ledger = Ledger::with_hosts(&["h"]);
+    ledger.wait(61);
+    assert!(ledger.hosts()[0].silent);
+    ledger.apply(&Op::Rules(Box::new(Rules { service_down_time: 61, ..Rules::default() })));
+    assert!(!ledger.hosts()[0].silent);
+}

@@ -47,16 +47,22 @@ impl Ledger {
         let agrees = digest == self.digest;
         self.tick = number;
         self.writers.retain(|_, writer| number.saturating_sub(writer.seen_at) <= FORGOTTEN_TICKS);
-        for id in (0..self.hosts().len()).map(HostId::from_index) {
-            let host = self.host(id);
-            if !host.silent && self.has_passed(self.rules.service_down_time, host.heard_at) {
-                self.fleet.host_mut(id).silent = true;
-                self.fleet.touch(id, Change::Usage);
-            }
-        }
+        self.note_silence();
         self.forgive_old_strikes();
         self.digest = self.summarise();
         if agrees { Verdict::Held } else { Verdict::Diverged }
+    }
+
+    /// A host may also cease to be silent, if `service_down_time` is raised.
+    pub(super) fn note_silence(&mut self) {
+        for id in (0..self.hosts().len()).map(HostId::from_index) {
+            let host = self.host(id);
+            let silent = host.closed || self.has_passed(self.rules.service_down_time, host.heard_at);
+            if silent != host.silent {
+                self.fleet.host_mut(id).silent = silent;
+                self.fleet.touch(id, Change::Usage);
+            }
+        }
     }
 
     /// Hashes the sums that verdicts rest on. Any differing verdict soon shows in them.

@@ -9,6 +9,12 @@ use super::{Name, Properties, Resources, is_default};
 #[serde(default)]
 pub struct Details {
     pub size: Resources,
+    /// Its root disk takes no local disk, whatever its flavor.
+    #[serde(skip_serializing_if = "is_default")]
+    pub root_on_volume: bool,
+    /// The availability zone that it asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub project: Option<Name>,
     /// The id of its server group.

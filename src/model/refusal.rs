@@ -7,9 +7,8 @@ use super::Resource;
 
 /// A rule's verdict against one host, with its numbers.
 ///
-/// A caller's reason counts the hosts that each rule removed, and quotes the cause of one of them.
-/// So a cause is true of every host that the rule refuses, and names no host and no other tenant.
-/// What is particular to a host goes in the detail, which only an operator sees.
+/// A caller's reason counts the hosts that were refused for each cause, so a cause names no host
+/// and no other tenant. What is particular to a host goes in the detail, which only an operator sees.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -43,6 +42,14 @@ impl Refusal {
     /// Like [`Self::because`], with figures that are particular to this host.
     pub fn with_detail(cause: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
         Self::Other { cause: cause.into(), detail: Some(detail.into()) }
+    }
+
+    /// Whether it differs from `other` only in a host's own figures.
+    pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Other { cause, .. }, Self::Other { cause: other, .. }) => cause == other,
+            _ => self.resource() == other.resource(),
+        }
     }
 
     /// The resource that ran out, if that is the cause.

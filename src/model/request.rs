@@ -57,6 +57,8 @@ pub struct Request {
     pub ignore_hosts: Vec<Name>,
     /// If not empty, the only hosts to consider, whatever the filters say.
     pub force_hosts: Vec<Name>,
+    /// Likewise for hypervisors.
+    pub force_nodes: Vec<Name>,
     /// Earlier attempts to build these instances.
     pub retry: Retry,
     /// The server group that the instances join.
@@ -89,6 +91,11 @@ impl Request {
     /// The values of a scheduler hint; empty if it was not given.
     pub fn hint(&self, name: &str) -> &[Name] {
         self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it names the only hosts to consider.
+    pub(crate) fn is_forced(&self) -> bool {
+        !self.force_hosts.is_empty() || !self.force_nodes.is_empty()
     }
 
     /// The instances whose hosts it would avoid.

@@ -84,6 +84,17 @@ impl Resources {
         }
     }
 
+    /// Makes each amount at least that of `other`.
+    pub(crate) fn raise_to(&mut self, other: &Self) {
+        self.memory_mb = self.memory_mb.max(other.memory_mb);
+        self.vcpus = self.vcpus.max(other.vcpus);
+        self.disk_gb = self.disk_gb.max(other.disk_gb);
+        self.swap_gb = self.swap_gb.max(other.swap_gb);
+        for (name, &amount) in &other.custom {
+            self.custom.entry(name.clone()).and_modify(|own| *own = amount.max(*own)).or_insert(amount);
+        }
+    }
+
     /// Adds `other` this many `times`; a negative number takes it away.
     pub(crate) fn add(&mut self, other: &Self, times: i64) {
         self.memory_mb += other.memory_mb * times;

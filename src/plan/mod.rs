@@ -331,6 +331,8 @@ impl Planner {
 fn details_of(request: &Request) -> Details {
     Details {
         size: request.size.clone(),
+        root_on_volume: request.flavor.root_gb > 0 && request.size.disk_gb == request.flavor.ephemeral_gb,
+        zone: request.availability_zone.clone(),
         project: request.project_id.clone(),
         group: request.group.as_ref().map(|group| group.id.clone()),
         image: request.image.id.clone(),

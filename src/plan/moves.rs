@@ -106,7 +106,7 @@ impl Planner {
     }
 }
 
-/// The request, with what the ledger knows of its instance. An instance keeps its owner and its group.
+/// The request, with what the ledger knows of its instance. It keeps its owner, group and zone.
 fn as_known(request: &Request, journey: &Journey, known: Option<&Details>) -> Result<Request, Shortfall> {
     let mut request = request.clone();
     let known = known.cloned().unwrap_or_default();
@@ -118,10 +118,17 @@ fn as_known(request: &Request, journey: &Journey, known: Option<&Details>) -> Re
         let (flavor, size) = (&mut request.flavor, &known.size);
         (flavor.memory_mb, flavor.vcpus, flavor.root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
         request.size = known.size;
-    } else if journey.is_live {
-        // An instance's record does not list its countable resources.
-        request.size.custom = known.size.custom;
+    } else {
+        let size = &mut request.size;
+        if known.root_on_volume {
+            size.disk_gb = size.disk_gb.min(request.flavor.ephemeral_gb);
+        }
+        if journey.is_live {
+            // An instance's record leaves out swap, and whatever its extra specs added.
+            size.raise_to(&known.size);
+        }
     }
+    request.availability_zone = request.availability_zone.or(known.zone);
     request.project_id = known.project.or(request.project_id);
     if let Some(id) = known.group {
         let stated = request.group.filter(|group| group.id == id);

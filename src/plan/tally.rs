@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::model::Refusal;
 
+/// The most causes told apart for one rule, since a user's own may word one for every host.
+const MAX_CAUSES: usize = 8;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tally(Vec<Removed>);
 
@@ -19,10 +22,15 @@ pub struct Removed {
 impl Tally {
     /// Counts `count` more hosts that the rule at `stage` refused in this way.
     pub fn add(&mut self, stage: usize, count: usize, refusal: Refusal) {
-        let same_cause = |removed: &&mut Removed| {
-            removed.stage == stage && removed.refusal.resource() == refusal.resource()
+        let of_stage = |removed: &&Removed| removed.stage == stage;
+        let is_counted = self.0.iter().filter(of_stage).any(|removed| removed.refusal.has_cause_of(&refusal));
+        let refusal = match is_counted || self.0.iter().filter(of_stage).count() < MAX_CAUSES {
+            true => refusal,
+            false => Refusal::because("refused for other causes"),
         };
-        let Some(removed) = self.0.iter_mut().find(same_cause) else {
+        let is_same =
+            |removed: &&mut Removed| removed.stage == stage && removed.refusal.has_cause_of(&refusal);
+        let Some(removed) = self.0.iter_mut().find(is_same) else {
             self.0.push(Removed { stage, count, refusal });
             return;
         };

@@ -24,7 +24,7 @@ enum Kind {
 }
 
 /// Each driver's own name, then Nova's class names and entry points for it.
-const NAMES: [(&str, Kind); 16] = [
+const NAMES: [(&str, Kind); 18] = [
     ("filter", Kind::Filter),
     ("least_cost", Kind::LeastCost),
     ("host_filter", Kind::HostFilter),
@@ -34,6 +34,8 @@ const NAMES: [(&str, Kind); 16] = [
     ("FilterScheduler", Kind::Filter),
     ("filter_scheduler", Kind::Filter),
     ("MultiScheduler", Kind::Filter),
+    ("CachingScheduler", Kind::Filter),
+    ("caching_scheduler", Kind::Filter),
     ("LeastCostScheduler", Kind::LeastCost),
     ("ZoneAwareScheduler", Kind::LeastCost),
     ("HostFilterScheduler", Kind::HostFilter),
@@ -109,7 +111,9 @@ impl<'a> Driver<'a> {
         }
 
         let option = "DEFAULT.scheduler_driver";
-        recipe.rules.extend(self.known.filters_in(option, &["ComputeFilter"])?);
+        // These drivers chose among live hosts only, even when told which.
+        let live = self.known.filters_in(option, &["ComputeFilter"])?;
+        recipe.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
         recipe.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
         match (self.kind, topic) {
             (Kind::Filter, "volume") => {
@@ -197,7 +201,18 @@ impl<'a> Driver<'a> {
         let (option, paths) = self.cost_functions();
         let mut chosen = Vec::new();
         for path in paths.map_or(vec![default], |paths| paths.iter().map(String::as_str).collect()) {
-            let function = registry::find(&known, |function| &function.name, option, path)?;
+            let function = match registry::find(&known, |function| &function.name, option, path) {
+                // Nova ships none for its other topics, so this is one of the operator's in Python.
+                Err(unknown)
+                    if ["volume_", "network_"].iter().any(|other| class_name(path).starts_with(other)) =>
+                {
+                    if topic == COMPUTE {
+                        tracing::warn!("skipped a cost function: {unknown}");
+                    }
+                    continue;
+                }
+                found => found?,
+            };
             if function.name.starts_with("noop") || function.name.starts_with(&format!("{topic}_")) {
                 chosen.push(function.clone());
             }

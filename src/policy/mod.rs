@@ -77,7 +77,15 @@ impl Policy {
 
         let unknown_policy = || BadSetting::new("DEFAULT.default_group_policy", GroupPolicy::CHOICES);
         let default_group_policy =
-            settings.general.default_group_policy.as_deref().filter(|name| !name.is_empty());
+            settings.general.default_group_policy.as_deref().filter(|name| !name.is_empty()).or_else(|| {
+                settings.filter_scheduler.enabled_filters.iter().find_map(|path| {
+                    match registry::class_name(path) {
+                        "GroupAntiAffinityFilter" => Some("anti-affinity"),
+                        "GroupAffinityFilter" => Some("affinity"),
+                        _ => None,
+                    }
+                })
+            });
         Ok(Self {
             pipelines,
             aggregates: Arc::new(aggregates),

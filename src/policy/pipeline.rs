@@ -115,13 +115,13 @@ impl Pipeline {
 
     /// The class of error for a refusal of this request, if it is not the usual one.
     pub fn error_for(&self, request: &Request) -> Option<&'static str> {
-        let forced = self.forced_error.filter(|_| !request.force_hosts.is_empty());
+        let forced = self.forced_error.filter(|_| request.is_forced());
         forced.or_else(|| self.rules_for(request).find_map(|(_, rule)| rule.filter.error(request)))
     }
 
     /// The rules that apply to a request, each with its place.
     pub fn rules_for(&self, request: &Request) -> impl Iterator<Item = (usize, &Rule)> + use<'_> {
-        let is_forced = !request.force_hosts.is_empty();
+        let is_forced = request.is_forced();
         self.rules.iter().enumerate().filter(move |(_, rule)| rule.always || !is_forced)
     }
 }

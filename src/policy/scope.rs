@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use crate::ledger::HostId;
 
 /// What a rule reads when it judges hosts for one instance. The index trusts this, and a property
-/// test holds it to the plain scan.
+/// test holds it to the plain scan. A filter that is indexed gives all hosts the same cause.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Scope {
     /// Nothing: every host passes, or has the raw value 0.

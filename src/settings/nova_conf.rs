@@ -12,6 +12,17 @@ use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
 const LOOKS_LIKE_JSON: &str = "this looks like JSON, which is read only from a file whose name ends in .json";
 
+/// Options that zonecast lacks, and what to do instead.
+const UNHEEDED: [(&str, &str); 7] = [
+    ("limit_tenants_to_placement_aggregate", "enable AggregateMultiTenancyIsolation"),
+    ("placement_aggregate_required_for_tenants", "give every host an aggregate with filter_tenant_id"),
+    ("enable_isolated_aggregate_filtering", "keep those hosts apart with an aggregate filter"),
+    ("allow_resize_to_same_host", "a resize always goes to another host"),
+    ("reserved_host_memory_mb", "have the nodes report it as used"),
+    ("reserved_host_disk_mb", "have the nodes report it as used"),
+    ("reserved_host_cpus", "have the nodes report it as used"),
+];
+
 /// The text of each option, and the line that set it.
 type Found = BTreeMap<Key, (String, usize)>;
 
@@ -25,6 +36,12 @@ pub fn read(
     let blame = |(line, problem): Fault| Error::new(&at(line), problem);
     if text.trim_start().starts_with('{') {
         return Err(blame((1, LOOKS_LIKE_JSON)));
+    }
+    if let Some(line) = text.lines().position(|line| line.starts_with("--")) {
+        return Err(blame((
+            line + 1,
+            "this is a flag file; put [DEFAULT] at the top, and drop each leading --",
+        )));
     }
     let settings = ini::parse(text).map_err(|(line, problem)| {
         let is_toml = toml::de::DeTable::parse(text).is_ok() && text.contains("= [");
@@ -50,6 +67,16 @@ pub fn read(
                 repeats.clear();
             }
             repeats.push(setting);
+        } else if let Some((_, instead)) =
+            UNHEEDED.iter().find(|(option, _)| option.eq_ignore_ascii_case(name))
+        {
+            if !["", "0", "false", "no", "off"].iter().any(|off| setting.value.eq_ignore_ascii_case(off)) {
+                warnings.push(format!(
+                    "{}: ignored {}, which changes Nova's choice; {instead}",
+                    at(line),
+                    quoted(name)
+                ));
+            }
         } else if is_cost_weight(name) {
             return Err(Error::new(&at(line), schema.unknown_option(Some(section), name)));
         } else if schema.keys().any(|key| key.section.is_some() && is_slip(name, &key.name)) {
@@ -106,6 +133,10 @@ fn means_unset(key: &Key, text: &str, default: Option<&serde_json::Value>) -> bo
     if key.name == "transport_url" {
         // oslo.messaging's default is a scheme alone.
         return matches!(text, "" | "rabbit://");
+    }
+    if key.name == "scheduler_driver" && text.ends_with("MultiScheduler") {
+        // It only handed over to `compute_scheduler_driver`.
+        return true;
     }
     let can_be_empty = default.is_some_and(|it| it.is_array() || it.is_string());
     // Nova's default ratio was long 0.0, which left the choice to each compute node.

@@ -18,6 +18,7 @@ const RENAMED: &[(&str, &str, &str, &str)] = &[
     (DEFAULT, "scheduler_host_subset_size", FILTERS, "host_subset_size"),
     (DEFAULT, "scheduler_tracks_instance_changes", FILTERS, "track_instance_changes"),
     (DEFAULT, "scheduler_max_attempts", "scheduler", "max_attempts"),
+    (DEFAULT, "compute_scheduler_driver", DEFAULT, "scheduler_driver"),
     ("scheduler", "driver", DEFAULT, "scheduler_driver"),
     // These are not older: Nova falls back on them, which comes to the same.
     (DEFAULT, "initial_ram_allocation_ratio", DEFAULT, "ram_allocation_ratio"),

@@ -151,7 +151,8 @@ from_scalar! {
     #[derive(Default)]
     Ratio(Option<f64>) = |scalar| match scalar.number()? {
         Some(ratio) if ratio < 0.0 => Err("must not be negative".into()),
-        ratio => Ok(ratio),
+        // In Nova's records, zero leaves the ratio to the settings.
+        ratio => Ok(ratio.filter(|ratio| *ratio != 0.0)),
     }
 }
 

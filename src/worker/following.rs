@@ -78,7 +78,7 @@ impl Worker {
                 && **rules != *self.planner.ledger().rules()
             {
                 tracing::warn!(
-                    ?rules,
+                    rules = %serde_json::json!(rules),
                     "a worker has changed the rules by which the whole zone reads reports"
                 );
             }

@@ -144,7 +144,8 @@ fn plan_all(
         printer
             .plan(planner.ledger(), request, &plan, candidates.as_deref(), explanation.as_ref())
             .map_err(Failure::Output)?;
-        if purpose != Purpose::Advice && !plan.picks.is_empty() {
+        // Even a refusal teaches the ledger its server group.
+        if purpose != Purpose::Advice && (!plan.picks.is_empty() || request.group.is_some()) {
             claim(planner, message.key, request, &plan);
         }
     }

@@ -62,7 +62,7 @@ fn costs_are_divided_by_their_highest_if_that_is_positive() {
         (vec![FILL_FIRST, "compute_io_cost_fn", "volume_cost_fn"], [("h1", -1.5), ("h2", -2.5)]),
         (vec!["compute_less_cost_fn"], [("h1", 2.0), ("h2", -1.0)]),
         (vec!["compute_below_cost_fn"], [("h2", 4.0), ("h1", 1.0)]),
-        (vec!["noop_cost_fn"], [("h1", -1.0), ("h2", -1.0)]),
+        (vec!["noop_cost_fn", "site.volume_unheard_of_cost_fn"], [("h1", -1.0), ("h2", -1.0)]),
     ];
     for (functions, expected) in cases {
         let settings = driver("least_cost", json!({"least_cost_scheduler_cost_functions": functions}));
@@ -144,7 +144,7 @@ fn simple_takes_the_fewest_cores_up_to_its_limit_unless_an_admin_names_the_host(
         json!({"vcpus_used": 3}),
         json!({"vcpus_used": 2}),
         json!({"vcpus_used": 4}),
-        json!({"disabled": true}),
+        json!({"forced_down": true}),
     ];
     let mut planner = fleet(driver("simple", json!({"max_cores": 4})), &hosts);
     assert_eq!(winners(&mut planner, &small(&json!({}))), ["h2"]);

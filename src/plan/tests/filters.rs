@@ -80,13 +80,13 @@ fn the_filters_that_read_a_hosts_report() {
         args: specs(json!({"hw:maxphysaddr_bits": "46"})),
         ..on("ComputeCapabilitiesFilter", cpu(46), cpu(39))
     }
-    .refuses("not matching the extra specs (hw:maxphysaddr_bits=>= 46)");
+    .refuses("not matching the extra specs (hw:maxphysaddr_bits >= 46)");
     // A bare key is not held against a host that has no such stat.
     Case {
         args: specs(json!({"tier": "gold"})),
         ..on("ComputeCapabilitiesFilter", json!({}), json!({"stats": {"tier": "tin"}}))
     }
-    .refuses("not matching the extra specs (tier=gold)");
+    .refuses("not matching the extra specs (tier gold)");
     Case { args: specs(json!({"rack": "7"})), ..on("InstanceTypeFilter", json!({"rack": 7}), json!({})) }
         .refuses("without the capabilities rack=7");
     let kvm =
@@ -176,6 +176,11 @@ fn what_makes_nova_raise_refuses_one_request_with_its_reason() {
             json!({"request_spec": {"instance_properties": {"pci_requests": {"requests": [{}]}}}}),
             "it needs PciPassthroughFilter",
         ),
+        (json!({"filter_properties": {"pci_requests": [{"count": 1}]}}), "it needs PciPassthroughFilter"),
+        (
+            hints(json!({"build_near_host_ip": "192.0.2.1", "cidr": "/255.255.0.0"})),
+            "1 outside the network 192.0.0.0/16",
+        ),
         (json!({"availability_zone": "nova:h1"}), "only an admin may name a host"),
     ];
     for (args, expected) in cases {
@@ -236,4 +241,22 @@ fn more_classes_than_the_index_keeps_are_still_answered_rightly() {
         let request = small(&hints(json!({"query": ["in", "$num_instances", number % 2, -1 - number]})));
         assert_eq!(planner.hosts_for(&request), [format!("h{}", 1 + number % 2)]);
     }
+}
+
+#[test]
+fn a_reported_ratio_of_zero_is_no_ratio() {
+    assert_eq!(
+        fleet(json!({}), &[json!({"ram_allocation_ratio": 0.0})]).hosts_for(&small(&json!({}))),
+        ["h1"]
+    );
+}
+
+#[test]
+fn force_nodes_picks_a_hypervisor() {
+    let mut planner =
+        fleet(json!({}), &[json!({}), json!({"hypervisor_hostname": "h2.example", "forced_down": true})]);
+    assert_eq!(
+        planner.hosts_for(&small(&json!({"filter_properties": {"force_nodes": ["h2.example"]}}))),
+        ["h2"]
+    );
 }

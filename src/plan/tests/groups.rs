@@ -96,3 +96,21 @@ fn a_stale_plan_cannot_land_beside_an_instance_that_it_would_avoid() {
     place(&mut planner, &members("a", 1, json!({})));
     assert_eq!(planner.commit(&shy, &plan), Verdict::Lost);
 }
+
+#[test]
+fn what_a_request_says_of_a_group_outlasts_it_even_if_it_is_refused() {
+    for (count, expected) in [(1, &[][..]), (5, &["h2"])] {
+        let mut planner = fleet(json!({}), &[json!({"instances": ["old"]}), json!({"memory_mb_used": 2048})]);
+        let listing = patched(group("anti-affinity"), &json!({"instance_group": {"members": ["old"]}}));
+        place(&mut planner, &members("a", count, listing));
+        planner.hear("h1", &json!({"memory_mb": 8192, "instances": [{"uuid": "old", "memory_mb": 1}]}));
+        assert_eq!(planner.hosts_for(&members("b", 1, by_id())), expected);
+    }
+}
+
+#[test]
+fn the_filter_of_2013_makes_a_hinted_group_anti_affine() {
+    let mut planner =
+        two_hosts(json!({"filter_scheduler": {"enabled_filters": ["GroupAntiAffinityFilter"]}}));
+    assert_eq!([2, 3].map(|count| planner.hosts_for(&members("vm", count, by_id())).len()), [2, 0]);
+}

@@ -13,7 +13,11 @@ fn network(request: &Request) -> Result<Option<IpNet>, &'static str> {
     let Some(address) = request.hint("build_near_host_ip").first() else { return Ok(None) };
     let address = address.trim().parse().map_err(|_| "the hint build_near_host_ip is not an IP address")?;
     let prefix = request.hint("cidr").first().map_or("24", |prefix| prefix.trim().trim_start_matches('/'));
-    let network = prefix.parse().ok().and_then(|prefix| IpNet::new(address, prefix).ok());
+    let network = prefix
+        .parse()
+        .ok()
+        .or_else(|| ipnet::ip_mask_to_prefix(prefix.parse().ok()?).ok())
+        .and_then(|prefix| IpNet::new(address, prefix).ok());
     Ok(Some(network.ok_or("the hint cidr is not a prefix length, such as /24")?.trunc()))
 }
 

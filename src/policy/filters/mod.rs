@@ -81,6 +81,9 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::once("SimpleCIDRAffinityFilter", cidr::Cidr),
         Rule::new("ServerGroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
         Rule::new("ServerGroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
+        // Their names in 2013, when the filter alone gave a hinted group its policy.
+        Rule::new("GroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
+        Rule::new("GroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
         Rule::new("DiskFilter", Guarded(disk::Disk)),
         Rule::new("AggregateRamFilter", ratio(Resource::Ram, "ram_allocation_ratio")),
         Rule::new("AggregateCoreFilter", ratio(Resource::Vcpu, "cpu_allocation_ratio")),

@@ -9,7 +9,10 @@ pub struct Retry;
 impl Filter for Retry {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
         let tried = &instance.request().retry.hosts;
-        require(!tried.iter().any(|tried| host.view.host.was(tried)), "already tried")
+        require(
+            !tried.iter().any(|tried| host.view.host.was(tried)),
+            "already tried (the build failed, or the host has no queue)",
+        )
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {

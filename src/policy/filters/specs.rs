@@ -39,7 +39,7 @@ pub fn check_all(
     values: impl Fn(&Host, &Spec) -> Option<Vec<String>>,
 ) -> Vec<Result<(), Refusal>> {
     let matchers: Vec<_> = specs.iter().map(|spec| Matcher::parse(spec.value).ok()).collect();
-    let wanted = quote(specs.iter().map(|spec| format!("{}={}", spec.key, spec.value)));
+    let wanted = quote(specs.iter().map(|spec| format!("{} {}", spec.key, spec.value)));
     let cause = format!("not matching the extra specs ({wanted})");
     let check = |host| {
         for (spec, matcher) in specs.iter().zip(&matchers) {

@@ -45,7 +45,11 @@ impl Filter for Unsupported {
             Some(GroupPolicy::SoftAffinity) => "ServerGroupSoftAffinityWeigher",
             Some(GroupPolicy::SoftAntiAffinity) => "ServerGroupSoftAntiAffinityWeigher",
         };
-        match self.enabled.iter().any(|name| **name == *needed) {
+        match self
+            .enabled
+            .iter()
+            .any(|name| **name == *needed || Some(&**name) == needed.strip_prefix("Server"))
+        {
             true => Ok(()),
             false => Err(format!("its server group needs {needed}, which is not enabled")),
         }

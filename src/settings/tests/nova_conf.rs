@@ -99,3 +99,17 @@ fn a_bad_nova_conf_is_refused_by_line_and_shows_no_password() {
         );
     }
 }
+
+#[test]
+fn options_that_would_change_novas_choice_are_followed_or_named() {
+    let text = "[DEFAULT]\nscheduler_driver=nova.scheduler.multi.MultiScheduler\ncompute_scheduler_driver=simple\n\
+        reserved_host_cpus=0\n[scheduler]\nlimit_tenants_to_placement_aggregate=True\n";
+    let settings = load("nova.conf", text).unwrap();
+    assert_eq!(settings.policy.general.scheduler_driver, "simple");
+    assert!(
+        matches!(&settings.warnings[..], [only] if only.contains("AggregateMultiTenancyIsolation")),
+        "{:?}",
+        settings.warnings
+    );
+    assert!(load("nova.conf", "--verbose=1\n").is_err_and(|error| error.contains("flag file")));
+}

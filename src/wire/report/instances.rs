@@ -62,6 +62,7 @@ impl Guest<'_> {
             image: self.image_ref.0,
             image_properties: image::properties(&self.image_properties)
                 .map_err(|fault| fault.under("image_properties"))?,
+            ..Details::default()
         };
         Ok(Listed { id, details: (details != Details::default()).then(|| Arc::new(details)) })
     }

@@ -53,7 +53,7 @@ pub fn explain_call(request: &Request, why_not: Option<&str>, reply_queue: &str)
         "filter_properties": {
             "scheduler_hints": request.hints,
             "ignore_hosts": request.ignore_hosts,
-            "force_hosts": request.force_hosts,
+            "force_hosts": request.force_hosts, "force_nodes": request.force_nodes,
             "retry": {"num_attempts": retry.attempts, "hosts": tried},
             "instance_group": request.group.as_ref().map(instance_group),
         },

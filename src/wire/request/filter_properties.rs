@@ -18,6 +18,8 @@ pub struct FilterProperties<'a> {
     scheduler_hints: Members<'a>,
     ignore_hosts: OneOrMany<Label>,
     force_hosts: OneOrMany<Label>,
+    force_nodes: OneOrMany<Label>,
+    pci_requests: Option<&'a RawValue>,
     retry: Object<Attempts>,
     instance_group: Object<Box<InstanceGroup<'a>>>,
 }
@@ -61,6 +63,8 @@ impl FilterProperties<'_> {
         let hosts = |list: OneOrMany<Label>| list.0.into_iter().filter_map(|Label(host)| host).collect();
         request.ignore_hosts = hosts(self.ignore_hosts);
         request.force_hosts = hosts(self.force_hosts);
+        request.force_nodes = hosts(self.force_nodes);
+        request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
             request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;
         }

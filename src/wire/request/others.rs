@@ -44,6 +44,12 @@ impl<'a> Arguments<'a> {
         self.get(key).map(|Object(object)| object)
     }
 
+    /// The flavor within an `instance` argument, with its name and extra specs, or else its bare sizes.
+    fn flavor_of_instance(&self) -> Result<Option<InstanceType<'a>>, Fault> {
+        let Object(nested) = Self(self.get("instance")?).get_at("args.instance.", "instance_type")?;
+        Ok(nested.filter(InstanceType::has_size).or(self.object("instance")?.filter(InstanceType::has_size)))
+    }
+
     /// The id of what a call on this topic is about: an instance, or else `volume_id` or the like.
     fn subject(&self, topic: &str) -> Result<Option<Name>, Fault> {
         if topic != COMPUTE {
@@ -62,7 +68,7 @@ impl<'a> Args<'a> {
             args.subject(COMPUTE)?.ok_or_else(|| Fault::at("args.instance", "is missing, or has no uuid"))?;
         let mut spec = self.request_spec.or_empty();
         let flavor = match is_live {
-            true => args.object("instance")?.filter(InstanceType::has_size),
+            true => args.flavor_of_instance()?,
             false => args.object("instance_type")?.or(spec.instance_type.0),
         };
         let has_size = flavor.as_ref().is_some_and(InstanceType::has_size);

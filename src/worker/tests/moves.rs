@@ -203,3 +203,50 @@ fn anti_affine_members_that_move_at_once_stay_apart() {
     cloud.settle();
     assert_eq!((cloud.used_mb(["big", "small"]), cloud.workers[1].stats().claims_lost), ([1024, 1024], 1));
 }
+
+#[test]
+fn a_live_migration_needs_what_the_instance_really_takes_and_what_its_flavor_asks() {
+    let cases = [
+        // name, additions to its request, additions to its record, the error
+        ("plain", json!({}), json!({}), json!(null)),
+        (
+            "swap",
+            json!({"instance_type": {"memory_mb": 512, "root_gb": 10, "swap": 1}}),
+            json!({}),
+            json!("MigrationError"),
+        ),
+        (
+            "on a volume",
+            json!({"instance_type": {"memory_mb": 512, "root_gb": 500}, "is_bfv": true}),
+            json!({"root_gb": 500}),
+            json!(null),
+        ),
+        (
+            "a trait",
+            json!({}),
+            json!({"instance_type": {"memory_mb": 512, "extra_specs": {"trait:X": "required"}}}),
+            json!("MigrationError"),
+        ),
+    ];
+    let add = |object: &mut Value, additions: Value| {
+        object.as_object_mut().unwrap().extend(additions.as_object().unwrap().clone())
+    };
+    for (name, spec, record, expected) in cases {
+        let (mut cloud, mut boot, mut request) =
+            (Cloud::new(1, &[("source", 8192)]), run_instance(&["a"], 512), migrate("a", Some("k")));
+        add(&mut boot["args"]["request_spec"], spec);
+        cloud.ask(&boot, false);
+        cloud.describe("compute", "k", json!({"memory_mb": 8192, "local_gb": 10, "instances": []}));
+        add(&mut request["args"]["instance"], json!({"memory_mb": 512, "root_gb": 10}));
+        add(&mut request["args"]["instance"], record);
+        assert_eq!(cloud.ask(&request, false)["error"], expected, "{name}");
+    }
+}
+
+#[test]
+fn a_rule_with_several_causes_counts_each_apart() {
+    let mut cloud = cloud_with_a(1, &[]);
+    cloud.describe("compute", "k", json!({"memory_mb": 8192, "hypervisor_type": "xen"}));
+    let reason = "2 hosts: 1 holding the instance already, 1 on another type of hypervisor";
+    assert_eq!(cloud.ask(&migrate("a", None), false)["reason"], reason);
+}
