@@ -90,9 +90,9 @@ pub fn records(input: &[u8]) {
 pub fn snapshots(input: &[u8]) {
     for snapshot in [input, &packed(input)] {
         if let Ok(mut ledger) = Ledger::load(snapshot) {
+            assert_storable(&ledger);
             ledger.apply(&ledger.next_tick());
             ledger.bequests().for_each(drop);
-            assert_storable(&ledger);
         }
     }
 }

@@ -19,6 +19,11 @@ fn mutated(input: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
     [&input[..start], rng.choice(AWKWARD).unwrap().as_bytes(), &input[end..]].concat()
 }
 
+fn assert_survives(name: &str, target: fn(&[u8]), input: &[u8]) {
+    let outcome = panic::catch_unwind(|| target(input));
+    assert!(outcome.is_ok(), "{name} failed on {}", String::from_utf8_lossy(input));
+}
+
 #[test]
 fn every_target_survives_its_seeds_and_damage_to_them() {
     let targets = [
@@ -34,8 +39,7 @@ fn every_target_survives_its_seeds_and_damage_to_them() {
         for seed in seeds(name) {
             let damaged = (0..MUTATIONS_PER_SEED).map(|n| mutated(&seed, &mut fastrand::Rng::with_seed(n)));
             for input in damaged.chain([seed.clone()]) {
-                let outcome = panic::catch_unwind(|| target(&input));
-                assert!(outcome.is_ok(), "{name} failed on {}", String::from_utf8_lossy(&input));
+                assert_survives(name, target, &input);
             }
         }
     }
@@ -54,5 +58,24 @@ fn the_seeds_are_in_todays_formats() {
     check("requests", &|line| crate::wire::read_request(line).is_ok());
     for seed in seeds("snapshots") {
         Ledger::load(&packed(&seed)).unwrap();
+    }
+}
+
+#[test]
+fn no_number_in_a_record_or_a_snapshot_makes_a_sum_overflow() {
+    let extremes = [i64::MIN.into(), i64::MAX.into(), u32::MAX.into(), i128::from(u64::MAX)];
+    for (name, target) in [("records", records as fn(&[u8])), ("snapshots", snapshots)] {
+        for seed in seeds(name) {
+            let runs: Vec<_> = seed.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).collect();
+            for at in (0..runs.len()).filter(|&at| runs[at][0].is_ascii_digit()) {
+                for extreme in extremes.map(|extreme| extreme.to_string().into_bytes()) {
+                    assert_survives(
+                        name,
+                        target,
+                        &[runs[..at].concat(), extreme, runs[at + 1..].concat()].concat(),
+                    );
+                }
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{HostView, Peers};
-use crate::model::{Name, Refusal, Resource, Resources};
+use crate::model::{Name, Refusal, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
 pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Disk];
@@ -38,9 +38,13 @@ pub enum Condition {
     /// The instance fits under this allocation ratio too.
     Ratio(Resource, f64),
     /// With the instance, no more than this is in use.
-    UseAtMost(Resource, i64),
+    UseAtMost(Resource, #[serde(deserialize_with = "stored_amount")] i64),
     /// The disks fit, at this ratio, in what would be free if every thin disk grew.
-    GrownDisk { wanted_mb: i64, ratio: f64 },
+    GrownDisk {
+        #[serde(deserialize_with = "stored_amount")]
+        wanted_mb: i64,
+        ratio: f64,
+    },
 }
 
 /// Checks all that a claim needs of its host.

@@ -195,7 +195,7 @@ impl Ledger {
         }
         self.position += 1;
         let writer = self.writers.entry(record.worker).or_default();
-        if record.number != writer.last_record + 1 {
+        if record.number != writer.last_record.wrapping_add(1) {
             // A refusal in this record may have counted on claims in one that never arrived.
             self.loosened_at = self.position;
         }

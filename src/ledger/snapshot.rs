@@ -129,6 +129,9 @@ impl Ledger {
         let (header, body) = Header::split(snapshot)?;
         let stored: Stored<Host, Box<Outcome>> =
             serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
+        if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
+            return Err(damaged("its counters are out of range"));
+        }
         let Stored { rules, loosened_at, tick, digest, mended_at, writers, blame, .. } = stored;
         let (position, suspects) = (header.position, Suspects(stored.suspects.into_iter().collect()));
         let mut ledger = Self {

@@ -161,5 +161,5 @@ impl<'a> HostView<'a> {
 fn scaled(total: i64, ratio: f64) -> i64 {
     /// Far above any real amount, yet exact as a float and safe to add to.
     const CEILING: i64 = 1 << 52;
-    ((total as f64 * ratio) as i64).min(CEILING)
+    ((total as f64 * ratio) as i64).clamp(-CEILING, CEILING)
 }

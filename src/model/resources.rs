@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Name, is_default};
 
@@ -50,16 +51,19 @@ impl fmt::Display for Resource {
 #[non_exhaustive]
 pub struct Resources {
     /// Memory, in MiB.
+    #[serde(deserialize_with = "stored_amount")]
     pub memory_mb: i64,
     /// Virtual CPUs.
+    #[serde(deserialize_with = "stored_amount")]
     pub vcpus: i64,
     /// Local root and ephemeral disks, in GiB.
+    #[serde(deserialize_with = "stored_amount")]
     pub disk_gb: i64,
     /// Swap, rounded up to GiB. Nova charges it to a host's disk but leaves it out when weighing.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "stored_amount")]
     pub swap_gb: i64,
     /// Countable resources by name. No amount is zero.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "stored_amounts")]
     pub custom: BTreeMap<Name, i64>,
 }
 
@@ -109,4 +113,19 @@ impl Resources {
             }
         }
     }
+}
+
+/// Reads an amount of a record or a snapshot. No message leads to one so large that sums overflow,
+/// so such a one is damage.
+pub fn stored_amount<'de, D: Deserializer<'de>>(value: D) -> Result<i64, D::Error> {
+    summable(i64::deserialize(value)?)
+}
+
+fn stored_amounts<'de, D: Deserializer<'de>>(value: D) -> Result<BTreeMap<Name, i64>, D::Error> {
+    let amounts = BTreeMap::<Name, i64>::deserialize(value)?;
+    amounts.values().try_for_each(|&amount| summable(amount).map(drop)).map(|()| amounts)
+}
+
+fn summable<E: Error>(amount: i64) -> Result<i64, E> {
+    if amount.unsigned_abs() <= 1 << 52 { Ok(amount) } else { Err(E::custom("an amount is out of range")) }
 }
