@@ -12,6 +12,7 @@ mod plan;
 mod policy;
 mod service;
 mod settings;
+mod sim;
 mod wire;
 mod worker;
 

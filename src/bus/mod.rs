@@ -14,7 +14,7 @@ use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
 pub use amqp::AmqpBus;
-pub use memory::MemoryBus;
+pub use memory::{Broker, Lane, Mailbox, MemoryBus, SessionId};
 pub use names::Names;
 pub use settings::{RabbitSettings, Settings};
 pub use url::TransportUrl;

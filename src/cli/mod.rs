@@ -11,6 +11,7 @@ mod logging;
 mod plan;
 mod render;
 mod signals;
+mod torture;
 mod worker;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ enum Command {
     Explain(Box<explain::Args>),
     /// Check the settings, and show where each came from
     Config(config::Args),
+    Torture(torture::Args),
 }
 
 /// Runs the `zonecast` command line, with the filters and weighers of `registry`.
@@ -67,6 +69,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
         Command::Config(args) => config::run(args, registry),
+        Command::Torture(args) => torture::run(args),
         Command::Demo(args) => demo::run(args, registry),
     }
 }

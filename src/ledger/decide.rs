@@ -35,10 +35,12 @@ impl Ledger {
         if self.is_mending() {
             return None;
         }
-        if let Some(refused) = &decision.refused
-            && !refused.firm
-            && !self.is_no_looser_than(refused.as_of)
-        {
+        let refused = decision.refused.as_ref();
+        let is_overtaken =
+            refused.is_some_and(|refused| !refused.firm && !self.is_no_looser_than(refused.as_of));
+        #[cfg(test)]
+        let is_overtaken = is_overtaken && !super::sabotage::Sabotage::RefusalCheck.is_on();
+        if is_overtaken {
             return None;
         }
         if let Some(Group { id, policy: None, .. }) = &decision.group
@@ -75,7 +77,10 @@ impl Ledger {
                 peers: &peers,
                 apart_from: &decision.apart_from,
             };
-            fit::check(&host, newcomer, &placement.conditions).ok()?;
+            let fits = fit::check(&host, newcomer, &placement.conditions).is_ok();
+            #[cfg(test)]
+            let fits = fits || super::sabotage::Sabotage::ClaimCheck.is_on();
+            fits.then_some(())?;
             if hosts.len() < decision.placements.len() {
                 draft.add(id, &placement.instance, &decision.details);
             }

@@ -23,6 +23,8 @@ mod ticks;
 mod view;
 
 #[cfg(test)]
+pub mod sabotage;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;

@@ -49,7 +49,11 @@ impl Ledger {
     fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
         let host = self.fleet.host_mut(id);
         // A host that fell silent may have come back with its counter reset.
-        if !host.silent && report.sequence.zip(host.sequence).is_some_and(|(new, last)| new < last) {
+        let is_stale =
+            !host.silent && report.sequence.zip(host.sequence).is_some_and(|(new, last)| new < last);
+        #[cfg(test)]
+        let is_stale = is_stale && !super::sabotage::Sabotage::StaleReports.is_on();
+        if is_stale {
             return;
         }
         host.heard_at = self.tick;

@@ -148,7 +148,10 @@ impl Worker {
 
     /// Puts back a job that was taken out to be worked on, or acknowledges it if all is done.
     pub(super) fn keep_or_finish(&mut self, id: JobId, job: Box<Job>) {
-        if job.is_answered && job.unconfirmed == 0 {
+        let is_confirmed = job.unconfirmed == 0;
+        #[cfg(test)]
+        let is_confirmed = is_confirmed || crate::ledger::sabotage::Sabotage::WaitForConfirms.is_on();
+        if job.is_answered && is_confirmed {
             self.acquit(&job.delivery);
             self.outbox.push(Command::Acknowledge(job.delivery.tag));
         } else {

@@ -45,6 +45,8 @@ pub struct Answer {
 impl Job {
     pub fn new(delivery: Delivery, message: Message) -> Self {
         let afresh = !delivery.redelivered && !message.has_unique_id;
+        #[cfg(test)]
+        let afresh = afresh || crate::ledger::sabotage::Sabotage::Redelivery.is_on();
         Self {
             // Probation has taken it through the journal already.
             synced: delivery.redelivered,

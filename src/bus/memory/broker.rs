@@ -9,10 +9,15 @@ use bytes::Bytes;
 
 use crate::bus::Error;
 use crate::model::Name;
-use crate::worker::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication};
+use crate::worker::{
+    Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId,
+};
 
 /// A real stream's offsets have gaps. So have these, so that no worker comes to count on them.
 const OFFSET_STEP: u64 = 2;
+
+/// How many of the latest acknowledgements a crash can undo.
+const UNSYNCED_ACKNOWLEDGEMENTS: usize = 16;
 
 /// Names a worker's session. None is used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +80,8 @@ pub struct Broker {
     /// The shared queue, by arrival.
     waiting: BTreeMap<u64, Request>,
     arrivals: u64,
+    /// Acknowledged, but perhaps not on disk yet. Oldest first.
+    just_acknowledged: VecDeque<Request>,
     sessions: BTreeMap<SessionId, Session>,
     connections: u64,
     /// Consumers take turns, starting after this one.
@@ -91,6 +98,7 @@ impl Broker {
             prefetch,
             waiting: BTreeMap::new(),
             arrivals: 0,
+            just_acknowledged: VecDeque::new(),
             sessions: BTreeMap::new(),
             connections: 0,
             last_served: SessionId(0),
@@ -177,6 +185,7 @@ impl Broker {
     pub fn delete_zone(&mut self) {
         self.sessions.clear();
         self.waiting.clear();
+        self.just_acknowledged.clear();
         self.journal.clear();
         self.snapshot = None;
         self.delete(&Mailbox::Rejected);
@@ -187,7 +196,11 @@ impl Broker {
         match command {
             Command::Publish(publication) => return self.publish(id, publication),
             Command::Acknowledge(tag) => {
-                drop(session.unacknowledged.remove(&tag).ok_or_else(|| unknown(tag))?)
+                let request = session.unacknowledged.remove(&tag).ok_or_else(|| unknown(tag))?;
+                if self.just_acknowledged.len() == UNSYNCED_ACKNOWLEDGEMENTS {
+                    self.just_acknowledged.pop_front();
+                }
+                self.just_acknowledged.push_back(request);
             }
             Command::ReadJournal { from } => {
                 let is_skipped = |entry: &Entry| from.is_some_and(|offset| entry.offset < offset);
@@ -202,6 +215,17 @@ impl Broker {
     }
 
     fn publish(&mut self, sender: SessionId, Publication { id, to, body }: Publication) -> Result<(), Error> {
+        if let Destination::Rejected { delivery, .. } = to {
+            self.session(sender)?.unacknowledged.get(&delivery).ok_or_else(|| unknown(delivery))?;
+        }
+        let returned = self.route(to, body);
+        self.session(sender)?.confirms.push_back(Event::Confirmed { id, returned });
+        Ok(())
+    }
+
+    /// Takes a message to where it goes, with no confirm, as befalls one that outlives its session.
+    /// Returns whether it was a cast that found no queue.
+    pub fn route(&mut self, to: Destination, body: Bytes) -> bool {
         let mut returned = false;
         match to {
             Destination::Journal => self.append(Origin::Worker, body),
@@ -217,13 +241,9 @@ impl Broker {
                 }
             }
             Destination::Reply { queue } => drop(self.post(&Mailbox::Reply { queue }, body, None)),
-            Destination::Rejected { delivery, cause } => {
-                self.session(sender)?.unacknowledged.get(&delivery).ok_or_else(|| unknown(delivery))?;
-                self.post(&Mailbox::Rejected, body, Some(cause));
-            }
+            Destination::Rejected { cause, .. } => drop(self.post(&Mailbox::Rejected, body, Some(cause))),
         }
-        self.session(sender)?.confirms.push_back(Event::Confirmed { id, returned });
-        Ok(())
+        returned
     }
 
     /// Returns whether the mailbox exists.
@@ -260,6 +280,83 @@ impl Broker {
 
     fn session(&mut self, id: SessionId) -> Result<&mut Session, Error> {
         self.sessions.get_mut(&id).ok_or_else(ended)
+    }
+}
+
+/// What a simulator looks at, and the harm that it does.
+impl Broker {
+    pub fn journal(&self) -> &[Entry] {
+        &self.journal
+    }
+
+    pub fn snapshot(&self) -> Option<&Bytes> {
+        self.snapshot.as_ref()
+    }
+
+    pub fn is_connected(&self, id: SessionId) -> bool {
+        self.sessions.contains_key(&id)
+    }
+
+    /// How many events wait for a session on a lane.
+    pub fn backlog(&self, id: SessionId, lane: Lane) -> usize {
+        self.sessions.get(&id).map_or(0, |session| match lane {
+            Lane::Confirms => session.confirms.len(),
+            Lane::Requests => session.deliveries.len(),
+            Lane::Journal => session.journal_position.map_or(0, |position| self.journal.len() - position),
+        })
+    }
+
+    /// The body of a delivery that awaits its acknowledgement.
+    pub fn delivered(&self, id: SessionId, tag: DeliveryTag) -> Option<&Bytes> {
+        Some(&self.sessions.get(&id)?.unacknowledged.get(&tag)?.body)
+    }
+
+    /// How many requests have yet to be acknowledged.
+    pub fn unfinished(&self) -> usize {
+        self.waiting.len() + self.sessions.values().map(|session| session.unacknowledged.len()).sum::<usize>()
+    }
+
+    /// Crashes and restarts. Every session ends, the latest `acknowledgements` are undone, and each
+    /// request that is recovered counts as redelivered.
+    pub fn crash(&mut self, acknowledgements: usize) {
+        let undone = std::mem::take(&mut self.just_acknowledged).into_iter().rev().take(acknowledgements);
+        let sessions = std::mem::take(&mut self.sessions).into_values();
+        let in_hand = sessions.flat_map(|session| session.unacknowledged.into_values());
+        self.waiting.extend(undone.chain(in_hand).map(|request| (request.arrival, request)));
+        self.waiting.values_mut().for_each(|request| request.redelivered = true);
+    }
+
+    /// Keeps only the journal's first `entries`, and ends every session. The offsets of the rest
+    /// will be used again. Keeping none is deleting it.
+    pub fn truncate_journal(&mut self, entries: usize) {
+        self.disconnect_if(|_| true);
+        self.journal.truncate(entries);
+    }
+
+    /// Drops the journal's first `entries`, as retention does, and ends the sessions that had yet
+    /// to read any of them.
+    pub fn trim_journal(&mut self, entries: usize) {
+        self.disconnect_if(|session| session.journal_position.is_some_and(|position| position < entries));
+        self.journal.drain(..entries);
+        for position in self.sessions.values_mut().filter_map(|session| session.journal_position.as_mut()) {
+            *position -= entries;
+        }
+    }
+
+    pub fn lose_snapshot(&mut self) {
+        self.snapshot = None;
+    }
+
+    /// Confirms a publication and drops it, as happens to one for a stream that is not there.
+    pub fn swallow(&mut self, sender: SessionId, id: PublicationId) {
+        if let Some(session) = self.sessions.get_mut(&sender) {
+            session.confirms.push_back(Event::Confirmed { id, returned: false });
+        }
+    }
+
+    fn disconnect_if(&mut self, is_doomed: impl Fn(&Session) -> bool) {
+        let doomed = self.sessions.iter().filter(|(_, session)| is_doomed(session)).map(|(&id, _)| id);
+        doomed.collect::<Vec<_>>().into_iter().for_each(|id| self.disconnect(id));
     }
 }
 

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, stream};
 use super::{Bus, Client, Error, Inbox, RabbitSettings, Session};
 use crate::model::COMPUTE;
 use crate::worker::{Command, Event};
-use broker::{Broker, Lane, Mailbox, SessionId};
+pub use broker::{Broker, Lane, Mailbox, SessionId};
 
 /// One zone in memory. Its clones reach the same zone, and it is its own client.
 #[derive(Clone)]

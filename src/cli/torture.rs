@@ -1,0 +1,144 @@
+//! `zonecast torture`: runs the cluster simulator over many seeds.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::{Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use serde_json::{Map, Value, json};
+
+use super::Failure;
+use crate::sim::cluster::{self, Coverage, Run, Violation};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+/// A campaign stops once this many seeds have failed.
+const MAX_FAILURES: usize = 20;
+
+/// Test the promises on simulated zones, under crashes and other faults. Needs no broker
+#[derive(clap::Args)]
+pub struct Args {
+    /// One seed, or those from A up to but not including B
+    #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = seeds)]
+    seeds: Range<u64>,
+    /// How many seeds to run at once [default: one for each core]
+    #[arg(long)]
+    threads: Option<NonZeroUsize>,
+    /// Print every message and fault of each run, in place of the summary
+    #[arg(long, conflicts_with = "json")]
+    trace: bool,
+    /// Print the summary as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default)]
+struct Campaign {
+    runs: u64,
+    coverage: Coverage,
+    /// Each failing seed, with its first violation.
+    failures: Vec<(u64, Violation)>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut out = io::stdout().lock();
+    let campaign = conduct(&args, &mut out).map_err(Failure::Output)?;
+    match (args.json, args.trace) {
+        (true, _) => write_json(&mut out, &campaign),
+        (_, true) => Ok(()),
+        _ => write_text(&mut out, &campaign),
+    }
+    .map_err(Failure::Output)?;
+    match campaign.failures.first() {
+        None => Ok(()),
+        Some((seed, _)) => Err(Failure::Failed(anyhow!(
+            "{} of {} seeds failed; replay one with `zonecast torture --seeds {seed} --trace`",
+            campaign.failures.len(),
+            campaign.runs
+        ))),
+    }
+}
+
+fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
+    let threads = args.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
+    let seeds = Mutex::new(args.seeds.clone());
+    let next_seed = || seeds.lock().expect("taking a seed does not panic").next();
+    thread::scope(|scope| {
+        let (sender, runs) = mpsc::sync_channel::<(u64, Run)>(threads);
+        for sender in vec![sender; threads] {
+            // Each ends when the seeds do, or when nobody is listening.
+            let runs = std::iter::from_fn(next_seed).map(|seed| (seed, cluster::run(seed)));
+            scope.spawn(move || runs.into_iter().try_for_each(|run| sender.send(run).ok()));
+        }
+        let (mut campaign, mut shown_at) = (Campaign::default(), Instant::now());
+        for (seed, run) in runs {
+            if args.trace {
+                writeln!(out, "seed {seed}\n{}", run.trace)?;
+            }
+            let shown = if args.trace { usize::MAX } else { usize::from(!args.json) };
+            for violation in run.violations.iter().take(shown) {
+                writeln!(out, "seed {seed} fails {violation}")?;
+            }
+            campaign.runs += 1;
+            campaign.coverage.add(&run.coverage);
+            campaign.failures.extend(run.violations.into_iter().next().map(|violation| (seed, violation)));
+            if campaign.failures.len() == MAX_FAILURES {
+                break;
+            }
+            if shown_at.elapsed() >= PROGRESS_EVERY {
+                shown_at = Instant::now();
+                let (total, failed) = (args.seeds.end - args.seeds.start, campaign.failures.len());
+                writeln!(io::stderr(), "{} of {total} seeds, {failed} failed", campaign.runs)?;
+            }
+        }
+        campaign.failures.sort_by_key(|(seed, _)| *seed);
+        Ok(campaign)
+    })
+}
+
+fn write_text(out: &mut impl Write, campaign: &Campaign) -> io::Result<()> {
+    writeln!(out, "Faults")?;
+    campaign.coverage.faults().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
+    writeln!(out, "Outcomes")?;
+    campaign.coverage.sights().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
+    writeln!(out, "Seeds: {} run, {} failed", campaign.runs, campaign.failures.len())
+}
+
+fn write_json(out: &mut impl Write, Campaign { runs, coverage, failures }: &Campaign) -> io::Result<()> {
+    let entry = |(label, times): (&str, u64)| (label.to_owned(), Value::from(times));
+    let failure =
+        |(seed, violation): &(u64, Violation)| json!({"seed": seed, "violation": violation.to_string()});
+    let summary = json!({
+        "seeds": runs,
+        "failures": failures.iter().map(failure).collect::<Vec<_>>(),
+        "faults": coverage.faults().map(entry).collect::<Map<_, _>>(),
+        "outcomes": coverage.sights().map(entry).collect::<Map<_, _>>(),
+    });
+    writeln!(out, "{summary}")
+}
+
+fn seeds(text: &str) -> Result<Range<u64>, &'static str> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    let range = match text.split_once("..") {
+        Some((first, end)) => number(first).zip(number(end)),
+        None => number(text).and_then(|seed| Some((seed, seed.checked_add(1)?))),
+    };
+    let range = range.map(|(first, end)| first..end).filter(|range| !range.is_empty());
+    range.ok_or("give a seed such as 7, or a rising range such as 0..1000")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seeds_are_one_number_or_a_rising_range() {
+        let cases = [("7", Some(7..8)), ("0..10", Some(0..10)), ("5..5", None), ("1..", None), ("-1", None)];
+        for (text, expected) in cases {
+            assert_eq!(seeds(text).ok(), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Switches off one safeguard at a time, to show that the cluster simulator notices. Only tests have it.
+
+use std::cell::Cell;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    /// A claim holds whether or not it still fits.
+    ClaimCheck,
+    /// A redelivered request is taken for a new one.
+    Redelivery,
+    /// A report counts whatever its `sequence`.
+    StaleReports,
+    /// A request is acknowledged before its result is confirmed.
+    WaitForConfirms,
+    /// A refusal holds though room has appeared since it was planned.
+    RefusalCheck,
+}
+
+thread_local! {
+    static CURRENT: Cell<Option<Sabotage>> = const { Cell::new(None) };
+}
+
+impl Sabotage {
+    pub fn is_on(self) -> bool {
+        CURRENT.get() == Some(self)
+    }
+}
+
+/// Does some work on this thread, with a safeguard off.
+pub fn with<T>(sabotage: Sabotage, work: impl FnOnce() -> T) -> T {
+    CURRENT.set(Some(sabotage));
+    let done = work();
+    CURRENT.set(None);
+    done
+}

@@ -1,0 +1,78 @@
+//! Checks the promises against a trace.
+//!
+//! It reads plain JSON, and uses nothing of the ledger, the planner or the wire, so that it cannot
+//! share their mistakes. Nor does it work out which claims held: a cast shows that. Between
+//! messages it knows only [`bounds`], and it convicts only if a promise is broken at every point
+//! within them.
+
+mod answers;
+mod bounds;
+mod history;
+mod messages;
+mod placements;
+
+use std::fmt;
+
+use super::coverage::Coverage;
+use super::trace::{Moment, Trace};
+use bounds::Bounds;
+use history::History;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Promise {
+    NoOverbooking,
+    NoLostRequest,
+    NoSecondHost,
+    TrueRefusal,
+    BestChoice,
+    /// What the five rest on.
+    Soundness,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Violation {
+    pub promise: Promise,
+    /// Where in the trace it shows.
+    pub moment: Moment,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let promise = match self.promise {
+            Promise::NoOverbooking => "no host is overbooked and no group rule broken",
+            Promise::NoLostRequest => "no request is lost",
+            Promise::NoSecondHost => "no instance goes to a second host, and repeats are unchanged",
+            Promise::TrueRefusal => "a refusal is true",
+            Promise::BestChoice => "a lone worker makes the best choice",
+            Promise::Soundness => "workers agree, and all work ends",
+        };
+        write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)
+    }
+}
+
+/// What the checks find.
+struct Findings<'a> {
+    violations: Vec<Violation>,
+    coverage: &'a mut Coverage,
+}
+
+impl Findings<'_> {
+    fn convict(&mut self, promise: Promise, moment: Moment, what: String) {
+        self.violations.push(Violation { promise, moment, what });
+    }
+}
+
+pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
+    let mut findings = Findings { violations: Vec::new(), coverage };
+    let history = History::read(trace, &mut findings);
+    let bounds = Bounds::of(&history);
+    for request in &history.requests {
+        answers::check(&bounds, request, &mut findings);
+    }
+    for claim in &bounds.claims {
+        placements::check(&bounds, claim, &mut findings);
+    }
+    findings.violations.sort_by_key(|violation| violation.moment);
+    findings.violations
+}

@@ -1,0 +1,192 @@
+//! The API tier and the operator: who asks for what, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::config::POISON_PROJECT;
+use super::coverage::Sight;
+use super::trace::Millis;
+use super::world::{Action, STORM_MS, World};
+
+/// The requests of one burst come within this time.
+const BURST_MS: Millis = 40;
+
+#[derive(Default)]
+pub struct Clients {
+    pub has_sent_poison: bool,
+    requests: usize,
+    bursts: Vec<Millis>,
+    /// The size and the server group of each instance, as its request gave them.
+    wishes: BTreeMap<String, (Value, Value)>,
+    /// The instances with which something has been done. One thing is all that each gets.
+    tended: BTreeSet<String>,
+    /// By request id, those that are sent afresh if they are refused.
+    insistent: BTreeMap<String, Bytes>,
+}
+
+impl Clients {
+    pub fn group_of(&self, instance: &str) -> Value {
+        self.wishes[instance].1["uuid"].clone()
+    }
+}
+
+impl World {
+    pub fn plan_requests(&mut self) {
+        for _ in 0..self.rng.usize(3..10) {
+            let at = self.rng.u64(500..STORM_MS - 1000);
+            self.clients.bursts.push(at);
+            for _ in 0..self.rng.usize(1..7) {
+                let delay = at + self.rng.u64(..BURST_MS);
+                if self.one_in(25) {
+                    self.send_unreadable(delay);
+                } else {
+                    self.order_instances(delay);
+                }
+            }
+        }
+    }
+
+    /// A time in the storm: as often as not, one at which a burst is being dealt with.
+    pub fn around_a_burst(&mut self) -> Millis {
+        let burst = self.clients.bursts[self.rng.usize(..self.clients.bursts.len())];
+        if self.rng.bool() { burst + self.rng.u64(..2 * BURST_MS) } else { self.rng.u64(..STORM_MS) }
+    }
+
+    fn order_instances(&mut self, delay: Millis) {
+        let count = if self.one_in(3) { self.rng.usize(2..=4) } else { 1 };
+        let first = self.clients.wishes.len();
+        let instances: Vec<String> = (first..first + count).map(|number| format!("vm{number}")).collect();
+        let size = self.draw_size();
+        let group = match self.rng.u8(..10) {
+            0 => json!({"uuid": "together", "policy": "affinity"}),
+            1 => json!({"uuid": "apart", "policy": "anti-affinity"}),
+            2 => json!({"uuid": "pairs", "policy": "anti-affinity", "rules": {"max_server_per_host": 2}}),
+            _ => Value::Null,
+        };
+        self.clients.wishes.extend(instances.iter().map(|id| (id.clone(), (size.clone(), group.clone()))));
+        let mut args = build_args(&instances, &size, &group);
+        if self.rng.bool() {
+            args["request_spec"]["min_count"] = self.rng.usize(1..=count).into();
+        }
+        let is_call = self.one_in(5);
+        let (id, body) = self.send(delay, "run_instance", args, is_call);
+        if self.one_in(3) {
+            self.clients.insistent.insert(id, body);
+        }
+    }
+
+    fn draw_size(&mut self) -> Value {
+        json!({"memory_mb": 512 << self.rng.u8(..4), "vcpus": self.rng.u8(1..=2)})
+    }
+
+    fn send_unreadable(&mut self, delay: Millis) {
+        if self.rng.bool() {
+            self.clients.requests += 1;
+            self.after(delay, Action::Send(format!("{{torn {}", self.clients.requests).into()));
+        } else {
+            let is_call = self.rng.bool();
+            self.send(delay, "run_instance", json!({"request_spec": {"instance_type": {}}}), is_call);
+        }
+    }
+
+    pub fn send_poison(&mut self) {
+        self.clients.has_sent_poison = true;
+        let mut args = build_args(&["vm-bad".into()], &self.draw_size(), &Value::Null);
+        args["request_spec"]["instance_properties"] = json!({"project_id": POISON_PROJECT});
+        self.send(0, "run_instance", args, false);
+    }
+
+    /// A node gives back the arguments of a build that it failed.
+    pub fn reschedule(&mut self, cast: &Value) {
+        let mut filter_properties = cast["filter_properties"].clone();
+        filter_properties["request_spec"].take();
+        let args = json!({"request_spec": cast["request_spec"], "filter_properties": filter_properties});
+        self.send(0, "run_instance", args, false);
+    }
+
+    /// Deletes, releases, moves or keeps a running instance.
+    pub fn tend(&mut self, node: usize, instance: &str) {
+        let is_there = self.nodes[node].guests.contains_key(instance);
+        let choice = self.rng.u8(..8);
+        if !is_there || self.now >= STORM_MS || choice > 5 || !self.clients.tended.insert(instance.into()) {
+            return;
+        }
+        let (mut record, group) = self.clients.wishes[instance].clone();
+        (record["uuid"], record["host"]) = (instance.into(), self.nodes[node].name.as_str().into());
+        let is_call = self.one_in(4);
+        match choice {
+            0 | 1 => self.destroy(node, instance),
+            2 | 3 => {
+                self.destroy(node, instance);
+                self.send(0, "release_instance", json!({"instance_uuid": instance}), is_call);
+            }
+            4 => {
+                let (size, filters) = (self.draw_size(), json!({"instance_group": group}));
+                let args = json!({"instance": record, "instance_type": size, "filter_properties": filters});
+                self.send(0, "prep_resize", args, is_call);
+            }
+            _ => drop(self.send(0, "live_migration", json!({"instance": record, "dest": null}), is_call)),
+        }
+    }
+
+    pub fn declare_down(&mut self, node: usize) {
+        self.send(0, "host_down", json!({"host": self.nodes[node].name}), true);
+    }
+
+    pub fn read_result(&mut self, body: &[u8]) {
+        if self.clients.insistent.is_empty() || self.now >= STORM_MS {
+            return;
+        }
+        let result: Value = serde_json::from_slice(body).expect("a result is JSON");
+        let request = result["args"]["request_id"].as_str().and_then(|id| self.clients.insistent.remove(id));
+        if let Some(request) = request.filter(|_| result["args"]["placements"][0].is_null()) {
+            self.within(2000, Action::Send(request));
+        }
+    }
+
+    /// The operator asks again for the instances that were running on a host that is down.
+    pub fn read_reply(&mut self, body: &[u8]) {
+        let reply: Value = serde_json::from_slice(body).expect("a reply is JSON");
+        let Some(host) = reply["result"]["host"].as_str() else { return };
+        let node = self.node_named(host);
+        for instance in reply["result"]["lost"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            if self.nodes[node].guests.contains_key(instance) && self.clients.tended.insert(instance.into()) {
+                let (size, group) = &self.clients.wishes[instance];
+                self.send(0, "run_instance", build_args(&[instance.into()], size, group), false);
+                self.coverage.see(Sight::Replaced);
+            }
+        }
+    }
+
+    fn send(&mut self, delay: Millis, method: &str, args: Value, is_call: bool) -> (String, Bytes) {
+        self.clients.requests += 1;
+        let id = format!("req{}", self.clients.requests);
+        let mut request =
+            json!({"method": method, "version": "2.0", "args": args, "_context_request_id": id});
+        if method == "host_down" {
+            request["_context_is_admin"] = true.into();
+        }
+        if is_call {
+            request["_msg_id"] = id.as_str().into();
+        }
+        let has_unique_id = self.rng.bool();
+        if has_unique_id {
+            request["_unique_id"] = id.as_str().into();
+        }
+        let body = Bytes::from(request.to_string());
+        self.after(delay, Action::Send(body.clone()));
+        if has_unique_id && self.one_in(8) {
+            // As a publisher does that has missed its confirm.
+            let again = delay + self.latency();
+            self.after(again, Action::Send(body.clone()));
+        }
+        (id, body)
+    }
+}
+
+fn build_args(instances: &[String], size: &Value, group: &Value) -> Value {
+    let spec = json!({"instance_uuids": instances, "instance_type": size});
+    json!({"request_spec": spec, "filter_properties": {"instance_group": group}})
+}

@@ -1,0 +1,109 @@
+//! Counts what runs have exercised, since a run in which nothing happens proves nothing.
+
+/// Declares an enum with a label for each variant, and the list of them all.
+macro_rules! labelled {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident: $label:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $(#[doc = $label] $variant,)* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn label(self) -> &'static str {
+                match self { $(Self::$variant => $label,)* }
+            }
+        }
+    };
+}
+
+labelled! {
+    /// Harm that the simulator does.
+    Fault {
+        Crash: "a worker crashes",
+        CrashInBatch: "a worker crashes between two commands",
+        Pause: "a worker pauses",
+        Drain: "a worker drains and restarts",
+        Reload: "a worker reloads other settings",
+        Disconnect: "a connection breaks",
+        Stall: "a lane or channel stalls",
+        SwallowedRecord: "a record is confirmed and dropped",
+        BrokerCrash: "the broker crashes, and loses acknowledgements and unread entries",
+        Retention: "the journal is trimmed up to a snapshot",
+        LostSnapshot: "the snapshot is lost",
+        LostTail: "the journal loses entries that were read",
+        LostHead: "the journal is trimmed with no snapshot",
+        DeletedJournal: "the journal is deleted",
+        SlowNode: "a node is slow",
+        SilentNode: "a node is silent",
+        FailingNode: "a node fails its builds",
+        NoQueue: "a node has no queue",
+        LateReports: "a node's reports overtake each other",
+        Fence: "a host is fenced and declared down",
+        Poison: "a request crashes a worker",
+    }
+}
+
+labelled! {
+    /// Something that came of a run.
+    Sight {
+        Placed: "an instance is cast to a host",
+        PlacedInGroup: "a member of a server group is cast",
+        PlacedInPart: "a request is placed in part",
+        Refused: "a refusal is found true",
+        BestChoice: "a lone worker's choice is found best",
+        LostRace: "a claim loses a race",
+        Rescheduled: "a failed build is cast again",
+        Moved: "a move is cast",
+        Released: "an instance is released",
+        Replaced: "an instance of a dead host is requested again",
+        Replied: "a call is answered",
+        Redelivered: "a request is redelivered",
+        SentTwice: "a request is sent twice",
+        RepeatedCast: "a cast repeats",
+        RepeatedResult: "a result repeats",
+        ReturnedCast: "a cast comes back",
+        LatePublication: "a publication outlives its session",
+        StaleReport: "a stale report reaches the journal",
+        Unreadable: "an unreadable request is rejected",
+        PoisonRejected: "a request that crashes workers is rejected",
+        Snapshot: "a worker is given a snapshot",
+        Epoch: "an epoch begins",
+        Rescued: "a survivor mends a break, and every check applies",
+        Forgotten: "a break has no sure survivor, and some checks are relaxed",
+    }
+}
+
+/// How often each fault and each sight occurred.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Coverage {
+    faults: [u64; Fault::ALL.len()],
+    sights: [u64; Sight::ALL.len()],
+}
+
+impl Coverage {
+    pub(super) fn suffer(&mut self, fault: Fault) {
+        self.faults[fault as usize] += 1;
+    }
+
+    pub(super) fn see(&mut self, sight: Sight) {
+        self.see_times(sight, 1);
+    }
+
+    pub(super) fn see_times(&mut self, sight: Sight, times: u64) {
+        self.sights[sight as usize] += times;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        let theirs = other.faults.iter().chain(&other.sights);
+        self.faults.iter_mut().chain(&mut self.sights).zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Fault::ALL.iter().map(|fault| fault.label()).zip(self.faults)
+    }
+
+    pub fn sights(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Sight::ALL.iter().map(|sight| sight.label()).zip(self.sights)
+    }
+}

@@ -1,0 +1,245 @@
+//! Runs real workers, as the service would: it connects them, feeds them and restarts them.
+
+use std::time::Duration;
+
+use super::config::{Config, MAX_DRIFT_PERCENT, POISON_PROJECT, SERVICE_DOWN_SECONDS};
+use super::coverage::{Fault, Sight};
+use super::network::mentions;
+use super::trace::{Fact, Millis};
+use super::world::{Action, World};
+use crate::bus::Lane;
+use crate::ledger::Rules;
+use crate::policy::{Policy, Registry, Settings};
+use crate::worker::{Command, Destination, Event, Publication, Stats, Worker};
+
+/// A place for one worker, which a new process takes when the last has gone.
+#[derive(Default)]
+pub struct Seat {
+    pub process: Option<Process>,
+}
+
+pub struct Process {
+    pub id: u64,
+    pub worker: Worker,
+    pub link: Option<usize>,
+    /// It does nothing before this time.
+    pub asleep_until: Millis,
+    /// It will crash in the middle of the next batch of commands that has a middle.
+    pub is_doomed: bool,
+    turn_at: Option<Millis>,
+    clock: Clock,
+    stats: Stats,
+}
+
+struct Clock {
+    offset_ms: Millis,
+    rate_percent: u64,
+}
+
+impl Clock {
+    fn read(&self, now: Millis) -> Duration {
+        Duration::from_millis(self.offset_ms + now * self.rate_percent / 100)
+    }
+
+    /// The true time at which it will show `reading`.
+    fn when(&self, reading: Duration) -> Millis {
+        ((reading.as_millis() as u64).saturating_sub(self.offset_ms) * 100).div_ceil(self.rate_percent)
+    }
+}
+
+impl Seat {
+    pub fn is_ready(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.worker.is_ready())
+    }
+}
+
+impl Process {
+    pub fn tell(&mut self, event: Event, now: Millis) {
+        self.worker.handle(event, self.clock.read(now));
+    }
+}
+
+impl World {
+    pub fn process(&mut self, seat: usize) -> &mut Process {
+        self.seats[seat].process.as_mut().expect("the caller found a process there")
+    }
+
+    pub fn start_worker(&mut self, seat: usize) {
+        // Short, for the reader's sake, and yet unique and in no order.
+        let id = self.rng.u64(1..10) * 100_000 + self.trace.0.len() as u64;
+        let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng));
+        self.note(Fact::Configured { worker: id, config });
+        let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
+        self.seats[seat].process = Some(Process {
+            id,
+            worker: Worker::new(id, "scheduler", rules(config), policy(config)),
+            link: None,
+            asleep_until: 0,
+            is_doomed: false,
+            turn_at: None,
+            clock: Clock { offset_ms: self.rng.u64(..1_000_000_000), rate_percent },
+            stats: Stats::default(),
+        });
+    }
+
+    pub fn reload_worker(&mut self, seat: usize) {
+        let (config, now) = (Config::draw(&mut self.rng), self.now);
+        let process = self.process(seat);
+        process.worker.reload(rules(config), policy(config));
+        let worker = process.id;
+        let turn_at = process.asleep_until.max(now);
+        self.note(Fact::Configured { worker, config });
+        self.plan_turn(seat, turn_at);
+    }
+
+    pub fn end_worker(&mut self, seat: usize) {
+        if let Some(link) = self.seats[seat].process.take().and_then(|process| process.link) {
+            self.sever(link);
+        }
+        self.within(1500, Action::Start { seat });
+    }
+
+    /// Gives a turn to each process that has something to do.
+    pub fn rouse_workers(&mut self) {
+        for seat in 0..self.seats.len() {
+            let Some(process) = &self.seats[seat].process else { continue };
+            let news_at = process.link.map_or(Some(self.upkeep.opens_at(seat)), |link| self.news_at(link));
+            let deadline = process.worker.deadline().map(|deadline| process.clock.when(deadline));
+            if let Some(due) = news_at.into_iter().chain(deadline).min() {
+                self.plan_turn(seat, due.max(process.asleep_until).max(self.now));
+            }
+        }
+    }
+
+    fn plan_turn(&mut self, seat: usize, due: Millis) {
+        /// A turn that is planned for this soon after it is due is soon enough.
+        const SLACK_MS: Millis = 120;
+        if self.process(seat).turn_at.is_none_or(|planned| planned > due + SLACK_MS) {
+            let at = due + self.latency();
+            self.process(seat).turn_at = Some(at);
+            self.after(at - self.now, Action::Turn { seat });
+        }
+    }
+
+    pub fn take_turn(&mut self, seat: usize) {
+        let now = self.now;
+        let Some(process) = &mut self.seats[seat].process else { return };
+        if process.turn_at.take_if(|at| *at == now).is_none() || now < process.asleep_until {
+            return;
+        }
+        let link = match process.link {
+            Some(link) if self.links[link].is_known_dead(now) => return self.hang_up(seat),
+            Some(link) => link,
+            None if now < self.upkeep.opens_at(seat) => return,
+            None => {
+                let link = self.open_link(seat);
+                self.process(seat).link = Some(link);
+                self.process(seat).tell(Event::Connected, now);
+                link
+            }
+        };
+        let most = if self.rng.bool() { 64 } else { self.rng.usize(1..4) };
+        for _ in 0..most {
+            let Some(lane) = self.lane_with_news(link) else { break };
+            self.feed(seat, link, lane);
+        }
+        self.advance(seat, link);
+    }
+
+    /// Hands a worker the next event of a lane that has one.
+    pub fn feed(&mut self, seat: usize, link: usize, lane: Lane) {
+        let (session, now) = (self.links[link].session, self.now);
+        let event = self.broker.next_event(session, lane).ok().flatten().expect("the lane has a backlog");
+        match &event {
+            Event::Request(delivery) => {
+                self.coverage.see_times(Sight::Redelivered, delivery.redelivered.into());
+                let (worker, unread) = (self.process(seat).id, self.broker.backlog(session, Lane::Journal));
+                self.note(Fact::Delivered { worker, session: link, unread, body: delivery.body.clone() });
+            }
+            Event::Journal(entry) => self.upkeep.note_read(entry.offset),
+            Event::Snapshot(Some(_)) => self.coverage.see(Sight::Snapshot),
+            _ => {}
+        }
+        self.process(seat).tell(event, now);
+    }
+
+    pub fn advance(&mut self, seat: usize, link: usize) {
+        let (now, is_spared) = (self.now, self.upkeep.spares(seat, self.now));
+        let process = self.process(seat);
+        let mut commands = process.worker.advance(process.clock.read(now));
+        let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
+        let crashes = process.is_doomed && commands.len() > 1 && !is_spared;
+        self.listen_for_alarms(seat);
+
+        if commands.iter().any(plans_poison) {
+            self.note_fault(Fault::Poison, name);
+            self.note(Fact::Poisoned { session: link });
+            return self.end_worker(seat);
+        }
+        if crashes {
+            commands.truncate(self.rng.usize(1..commands.len()));
+            self.note_fault(Fault::CrashInBatch, name.clone());
+        }
+        for command in commands {
+            if let Command::Reconnect(reason) = command {
+                self.note(Fact::Remark(format!("{name} starts over: {reason}")));
+                self.sever(link);
+                self.hang_up(seat);
+                break;
+            }
+            self.submit(link, command);
+        }
+        if crashes || is_drained {
+            self.end_worker(seat);
+        }
+    }
+
+    fn listen_for_alarms(&mut self, seat: usize) {
+        let process = self.process(seat);
+        let (id, stats) = (process.id, process.worker.stats());
+        let last = std::mem::replace(&mut process.stats, stats.clone());
+        assert_eq!(process.worker.fault(), None, "worker {id} has stopped");
+        if stats.disagreements > last.disagreements {
+            self.note(Fact::Alarm(format!("the ledger of worker {id} differs from another's")));
+        }
+        if stats.bad_reports > last.bad_reports {
+            self.note(Fact::Alarm(format!("worker {id} could not read a good report")));
+        }
+        self.coverage.see_times(Sight::LostRace, stats.claims_lost - last.claims_lost);
+    }
+
+    fn hang_up(&mut self, seat: usize) {
+        let (now, retry_ms) = (self.now, self.rng.u64(..=500));
+        let process = self.process(seat);
+        process.tell(Event::Disconnected, now);
+        (process.link, process.asleep_until) = (None, now + retry_ms);
+    }
+}
+
+fn plans_poison(command: &Command) -> bool {
+    let Command::Publish(Publication { to: Destination::Journal, body, .. }) = command else { return false };
+    mentions(body, POISON_PROJECT)
+}
+
+fn rules(config: Config) -> Rules {
+    Rules {
+        service_down_time: SERVICE_DOWN_SECONDS,
+        snapshot_entries: config.snapshot_entries,
+        ram_allocation_ratio: config.allocation_ratio,
+        cpu_allocation_ratio: config.allocation_ratio,
+        ..Rules::default()
+    }
+}
+
+fn policy(config: Config) -> Policy {
+    let mut settings = Settings::default();
+    settings.scheduler.max_attempts = config.max_attempts;
+    let filters = &mut settings.filter_scheduler;
+    filters.weight_classes = vec!["RAMWeigher".into()];
+    filters.ram_weight_multiplier = if config.packs { -1.0 } else { 1.0 };
+    if let Some(limit) = config.max_instances_per_host {
+        filters.enabled_filters.push("NumInstancesFilter".into());
+        filters.max_instances_per_host = limit;
+    }
+    Policy::new(&settings, &Registry::default()).expect("these settings are good")
+}

@@ -1,0 +1,51 @@
+//! A whole zone from one seed: real workers on the memory broker, with faults, and an audit.
+//!
+//! A run has two halves that meet only in its [`Trace`]. The [`world`] acts, and notes each message
+//! that passes the broker. The [`audit`] then reads those messages, and nothing else.
+//!
+//! To bring a new kind of peer or request in, give it an `Action` in the world, its messages a
+//! place in the audit's history, and its faults and outcomes a name in [`coverage`].
+
+mod audit;
+mod clients;
+mod config;
+mod coverage;
+mod crew;
+mod faults;
+mod network;
+mod nodes;
+mod trace;
+mod world;
+
+#[cfg(test)]
+mod tests;
+
+use std::panic::{self, AssertUnwindSafe};
+
+pub use audit::Violation;
+pub use coverage::Coverage;
+pub use trace::Trace;
+
+use trace::Fact;
+use world::World;
+
+/// What one seed came to.
+pub struct Run {
+    pub trace: Trace,
+    pub coverage: Coverage,
+    /// Earliest first. Empty if every promise held.
+    pub violations: Vec<Violation>,
+}
+
+/// The same seed gives the same run, byte for byte, in the same release.
+pub fn run(seed: u64) -> Run {
+    let mut world = World::new(seed);
+    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| world.run())) {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
+        world.note(Fact::Alarm(format!("a panic: {text}")));
+    }
+    let World { trace, mut coverage, .. } = world;
+    let violations = audit::audit(&trace, &mut coverage);
+    Run { trace, coverage, violations }
+}

@@ -1,0 +1,66 @@
+use super::audit::Promise;
+use super::*;
+use crate::ledger::sabotage::{self, Sabotage};
+
+/// As many as take about 15 seconds in a debug build.
+const QUICK_SEEDS: u64 = 250;
+
+#[test]
+fn the_promises_hold_through_every_kind_of_fault() {
+    let mut coverage = Coverage::default();
+    for seed in 0..QUICK_SEEDS {
+        let run = run(seed);
+        if let Some(violation) = run.violations.first() {
+            panic!("seed {seed} fails {violation}\nreplay it with `zonecast torture --seeds {seed} --trace`");
+        }
+        coverage.add(&run.coverage);
+    }
+    let missed: Vec<_> =
+        coverage.faults().chain(coverage.sights()).filter(|(_, times)| *times == 0).collect();
+    assert_eq!(missed, []);
+}
+
+/// Each hash table is seeded afresh, so this fails if anything depends on the order of one.
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..15 {
+        assert!(run(seed).trace == run(seed).trace, "seed {seed}");
+    }
+    assert!(run(0).trace != run(1).trace);
+}
+
+/// Prints how many seeds it took, for `--nocapture`.
+fn assert_caught(promise: Promise, harm: &str, violations: impl Fn(u64) -> Vec<Violation>) {
+    let caught = (0..QUICK_SEEDS).find_map(|seed| {
+        let violation = violations(seed).into_iter().find(|violation| violation.promise == promise)?;
+        Some(format!("{harm} is caught by seed {seed}, {violation}"))
+    });
+    println!("{}", caught.unwrap_or_else(|| panic!("{harm} goes unnoticed")));
+}
+
+#[test]
+fn each_sabotage_is_caught_as_the_promise_that_it_breaks() {
+    let cases = [
+        (Sabotage::ClaimCheck, Promise::NoOverbooking),
+        (Sabotage::Redelivery, Promise::NoSecondHost),
+        (Sabotage::StaleReports, Promise::NoOverbooking),
+        (Sabotage::WaitForConfirms, Promise::NoLostRequest),
+        (Sabotage::RefusalCheck, Promise::TrueRefusal),
+    ];
+    for (harm, promise) in cases {
+        assert_caught(promise, &format!("{harm:?}"), |seed| sabotage::with(harm, || run(seed).violations));
+    }
+}
+
+#[test]
+fn a_worker_that_spreads_when_told_to_pack_is_caught() {
+    assert_caught(Promise::BestChoice, "the wrong weigher", |seed| {
+        let Run { mut trace, mut coverage, .. } = run(seed);
+        for (_, fact) in &mut trace.0 {
+            if let Fact::Configured { config, .. } = fact {
+                config.packs = true;
+            }
+        }
+        audit::audit(&trace, &mut coverage)
+    });
+}

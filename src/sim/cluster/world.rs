@@ -1,0 +1,189 @@
+//! The virtual clock, and the agenda of what is to happen.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::clients::Clients;
+use super::config::Config;
+use super::coverage::{Coverage, Fault};
+use super::crew::Seat;
+use super::faults::Upkeep;
+use super::network::{Channel, Link};
+use super::nodes::{Chore, Node};
+use super::trace::{Fact, Millis, Trace};
+use crate::bus::Broker;
+
+/// Faults and new work stop at this time.
+pub const STORM_MS: Millis = 14_000;
+
+/// How long the zone then has to finish its work.
+const PATIENCE_MS: Millis = 120_000;
+
+/// How long it must stay at rest, so that ticks compare the workers' last ledgers.
+const REST_MS: Millis = 2500;
+
+/// No run takes nearly so many steps, unless it is going round in circles.
+const MAX_STEPS: usize = 500_000;
+
+pub enum Action {
+    /// A process starts in an empty seat.
+    Start {
+        seat: usize,
+    },
+    /// A process looks at its connection, its events and its clock.
+    Turn {
+        seat: usize,
+    },
+    /// A command reaches the broker.
+    Carry {
+        link: usize,
+        channel: Channel,
+    },
+    /// The broker notices that a session has ended.
+    Expire {
+        link: usize,
+    },
+    Node {
+        node: usize,
+        chore: Chore,
+    },
+    /// A report reaches the broker.
+    Report(Bytes),
+    /// A request does.
+    Send(Bytes),
+    Inflict(Fault),
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub now: Millis,
+    /// By time, and then in order of planning.
+    agenda: BTreeMap<(Millis, u64), Action>,
+    planned: u64,
+    /// One message in this many is slow.
+    hiccup_odds: u32,
+    /// The settings of every worker, unless each draws its own.
+    pub common_config: Option<Config>,
+    pub broker: Broker,
+    pub seats: Vec<Seat>,
+    /// One for each session that there has been.
+    pub links: Vec<Link>,
+    pub nodes: Vec<Node>,
+    pub clients: Clients,
+    pub upkeep: Upkeep,
+    pub trace: Trace,
+    pub coverage: Coverage,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        // Neighbouring seeds would otherwise begin alike.
+        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()));
+        Self {
+            now: 0,
+            agenda: BTreeMap::new(),
+            planned: 0,
+            hiccup_odds: [4, 20, 200][rng.usize(..3)],
+            common_config: rng.bool().then(|| Config::draw(&mut rng)),
+            broker: Broker::new([1, 4, 64][rng.usize(..3)]),
+            seats: (0..rng.usize(1..=4)).map(|_| Seat::default()).collect(),
+            links: Vec::new(),
+            nodes: (0..rng.usize(2..=5)).map(|index| Node::draw(index, &mut rng)).collect(),
+            clients: Clients::default(),
+            upkeep: Upkeep::default(),
+            trace: Trace::default(),
+            coverage: Coverage::default(),
+            rng,
+        }
+    }
+
+    pub fn run(&mut self) {
+        for seat in 0..self.seats.len() {
+            self.within(500, Action::Start { seat });
+        }
+        self.start_nodes();
+        self.plan_requests();
+        self.plan_faults();
+
+        let mut busy_at = STORM_MS;
+        for _ in 0..MAX_STEPS {
+            let ((at, _), action) = self.agenda.pop_first().expect("a node always has a report to come");
+            self.now = at;
+            self.act(action);
+            self.rouse_workers();
+            if self.now >= STORM_MS && !self.is_at_rest() {
+                busy_at = self.now;
+            }
+            if self.now >= busy_at + REST_MS {
+                return;
+            }
+            if self.now >= STORM_MS + PATIENCE_MS {
+                break;
+            }
+        }
+        let unready = self.seats.iter().filter(|seat| !seat.is_ready()).count();
+        let unfinished = self.broker.unfinished();
+        self.note(Fact::Alarm(format!(
+            "no rest: {unfinished} requests unfinished, {unready} workers not ready"
+        )));
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Start { seat } => self.start_worker(seat),
+            Action::Turn { seat } => self.take_turn(seat),
+            Action::Carry { link, channel } => self.carry(link, channel),
+            Action::Expire { link } => self.broker.disconnect(self.links[link].session),
+            Action::Node { node, chore } => self.do_chore(node, chore),
+            Action::Report(body) => {
+                self.note(Fact::Reported(body.clone()));
+                self.broker.report(body);
+            }
+            Action::Send(body) => {
+                self.note(Fact::Sent(body.clone()));
+                self.broker.cast(body);
+            }
+            Action::Inflict(fault) => self.inflict(fault),
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.broker.unfinished() == 0 && self.seats.iter().all(Seat::is_ready)
+    }
+
+    pub fn after(&mut self, delay: Millis, action: Action) {
+        self.planned += 1;
+        self.agenda.insert((self.now + delay, self.planned), action);
+    }
+
+    pub fn within(&mut self, longest: Millis, action: Action) {
+        let delay = self.rng.u64(..=longest);
+        self.after(delay, action);
+    }
+
+    /// After as long as a message takes.
+    pub fn soon(&mut self, action: Action) {
+        let delay = self.latency();
+        self.after(delay, action);
+    }
+
+    pub fn latency(&mut self) -> Millis {
+        let longest = if self.one_in(self.hiccup_odds) { 120 } else { 3 };
+        self.rng.u64(..=longest)
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.rng.u32(..odds) == 0
+    }
+
+    pub fn note(&mut self, fact: Fact) {
+        self.trace.0.push((self.now, fact));
+    }
+
+    pub fn note_fault(&mut self, fault: Fault, victim: impl Into<String>) {
+        self.coverage.suffer(fault);
+        self.note(Fact::Fault(fault, victim.into()));
+    }
+}

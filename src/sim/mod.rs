@@ -1,0 +1,3 @@
+//! Simulations, which drive the real core with a virtual clock.
+
+pub mod cluster;
