@@ -2,16 +2,16 @@
 //!
 //! When entries that a worker has folded are gone, no new worker can arrive at its ledger. So a new
 //! epoch begins, in which every ledger is empty, and each survivor bequeaths what it knew through
-//! the journal. The union keeps every claim that anyone knew of. Reports are not bequeathed, since
-//! some were lost: each host is closed until it reports again.
+//! the journal. The union keeps every claim that anyone knew of. Some reports were lost, so
+//! each host is closed until it reports again.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::host::{Claim, Guest};
-use super::{Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
-use crate::model::{Details, GroupPolicy, Name, RequestKey, is_default};
+use super::{Change, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
+use crate::model::{Details, GroupPolicy, Name, Readings, RequestKey, is_default};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
 const EPOCH_SHIFT: u32 = 40;
@@ -37,6 +37,13 @@ impl Epoch {
 #[serde(rename_all = "snake_case")]
 pub enum Bequest {
     Host(HostName),
+    /// Enough of a host's last report to know an older one, and to repeat a cast as it was.
+    Heard {
+        host: HostName,
+        sequence: Option<u64>,
+        readings: Box<Readings>,
+        accepts_node: bool,
+    },
     Group(Name, GroupPolicy),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
     Request {
@@ -93,7 +100,18 @@ impl Ledger {
         let groups = self.groups.policies().into_iter().map(|(id, policy)| Bequest::Group(id, policy));
         let requests =
             self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
-        hosts.chain(groups).chain(requests)
+        let heard = (0..self.hosts().len()).map(|index| self.heard(HostId::from_index(index)));
+        hosts.chain(heard).chain(groups).chain(requests)
+    }
+
+    fn heard(&self, id: HostId) -> Bequest {
+        let host = self.host(id);
+        Bequest::Heard {
+            host: HostName::of(host),
+            sequence: self.last_sequence(id),
+            readings: Box::new(host.readings.clone()),
+            accepts_node: host.profile.accepts_node,
+        }
     }
 
     fn bequest(&self, request: RequestKey, outcome: &Outcome) -> Bequest {
@@ -120,6 +138,15 @@ impl Ledger {
         }
         match bequest {
             Bequest::Host(name) => _ = self.find_or_close(name),
+            Bequest::Heard { host, sequence, readings, accepts_node } => {
+                let id = self.find_or_close(host);
+                let host = self.fleet.host_mut(id);
+                host.sequence = host.sequence.max(*sequence);
+                if host.closed && host.readings == Readings::default() {
+                    (host.readings, host.profile.accepts_node) = ((**readings).clone(), *accepts_node);
+                    self.fleet.touch(id, Change::Profile);
+                }
+            }
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
             Bequest::Request { request, outcome, hosts, claims } => {
@@ -135,7 +162,7 @@ impl Ledger {
     }
 
     /// Of two accounts of one request, the later stands. Where they are of the same decision, a
-    /// claim that either saw end has ended.
+    /// claim that either saw end has ended, and one that either saw listed is confirmed.
     fn inherit_outcome(&mut self, request: RequestKey, theirs: Outcome, claims: &[Heirloom]) {
         let progress = |outcome: &Outcome| (outcome.position, outcome.returned.len());
         if let Some(ours) = self.outcome(request).cloned() {
@@ -153,6 +180,13 @@ impl Ledger {
                 }
             }
             if is_same {
+                let listed = claims.iter().filter(|claim| claim.confirmed);
+                for slot in listed.filter_map(|claim| ours.slots.get(claim.slot)) {
+                    if self.claimed(slot).is_some() {
+                        self.fleet.host_mut(slot.host).confirm(&slot.instance);
+                        self.fleet.touch(slot.host, Change::Usage);
+                    }
+                }
                 return;
             }
         }

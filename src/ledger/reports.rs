@@ -47,10 +47,9 @@ impl Ledger {
     }
 
     fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
+        let last = self.last_sequence(id);
         let host = self.fleet.host_mut(id);
-        // A host that fell silent may have come back with its counter reset.
-        let is_stale =
-            !host.silent && report.sequence.zip(host.sequence).is_some_and(|(new, last)| new < last);
+        let is_stale = report.sequence.zip(last).is_some_and(|(new, last)| new < last);
         #[cfg(test)]
         let is_stale = is_stale && !super::sabotage::Sabotage::StaleReports.is_on();
         if is_stale {
@@ -80,6 +79,13 @@ impl Ledger {
             (None, None) => self.lapse_settled(id),
         }
         self.fleet.host_mut(id).list_hash = report.list_hash;
+    }
+
+    /// What a host's next report must not fall below. One that fell silent may have come back with
+    /// its counter reset.
+    pub(super) fn last_sequence(&self, id: HostId) -> Option<u64> {
+        let host = self.host(id);
+        host.sequence.filter(|_| !self.has_passed(self.rules.service_down_time, host.heard_at))
     }
 
     /// The hash of a list of instances that need not be read, since it would change nothing.

@@ -229,7 +229,9 @@ fn stands(ledger: &Ledger, outcome: &Outcome, job: &Job) -> bool {
     let is_still_refused = matches!(job.message.method, Method::RunInstance(_))
         && job.synced
         && outcome.slots.is_empty()
-        && ledger.is_no_looser_than(outcome.position);
+        && outcome.returned.is_empty()
+        // Room may have appeared while a firm refusal was on its way.
+        && outcome.refused.as_ref().is_some_and(|refused| ledger.is_no_looser_than(refused.as_of));
     !outcome.is_open() && (!job.afresh || !outcome.has_ended() || is_still_refused)
 }
 

@@ -43,9 +43,11 @@ impl Worker {
     }
 
     fn take_record(&mut self, record: &Record, now: Duration) {
-        let Some(waiters) = self.scribe.landed(record) else {
-            return self.start_over("a record of this worker's never reached the journal".into());
-        };
+        let waiters = self.scribe.landed(record).unwrap_or_else(|| {
+            // This one must be folded all the same: the cursor has passed it.
+            self.start_over("a record of this worker's never reached the journal".into());
+            Waiters::default()
+        });
         if let Some(epoch) =
             record.begins.as_ref().filter(|epoch| epoch.number > self.planner.ledger().epoch())
         {

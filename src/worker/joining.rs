@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::cursor::Cursor;
+use super::keeping::takes_bequests;
 use super::scribe::Waiter;
 use super::{Command, Destination, Phase, TICK, Worker};
 use crate::ledger::{Epoch, Header, Ledger, Op, Unloadable};
@@ -53,7 +54,12 @@ impl Worker {
     fn load_if_newer(&mut self, snapshot: &[u8]) -> Result<(), Unloadable> {
         let (header, _) = Header::split(snapshot)?;
         if header.position > self.planner.ledger().position() {
-            self.planner.replace_ledger(Ledger::load(snapshot)?);
+            let loaded = Ledger::load(snapshot)?;
+            if loaded.epoch() > self.planner.ledger().epoch() && takes_bequests(&loaded) {
+                // It may know of claims that were lost in the break, and that nobody else does.
+                self.estate.add(self.planner.ledger());
+            }
+            self.planner.replace_ledger(loaded);
             (self.footing, self.cursor) = (Footing::Sound, Cursor::at(header.anchor));
             tracing::info!(hosts = self.planner.ledger().hosts().len(), "loaded a snapshot");
         }

@@ -73,12 +73,16 @@ impl Estate {
     }
 }
 
+pub fn takes_bequests(ledger: &Ledger) -> bool {
+    ledger.tick() <= LAST_BEQUEST_TICK
+}
+
 impl Worker {
     /// Does what is due each second, once the record with the tick is folded whole. The worker whose
     /// tick held leads for that second, so exactly one takes a snapshot, and none need be elected.
     pub(super) fn keep_up(&mut self, leads: bool) {
         let ledger = self.planner.ledger();
-        if ledger.tick() > LAST_BEQUEST_TICK && self.estate.sent == 0 {
+        if !takes_bequests(ledger) && self.estate.sent == 0 {
             self.estate = Estate::default();
         }
         if leads && (self.backlog.exceeds(ledger.rules().snapshot_entries) || ledger.is_newly_mended()) {

@@ -196,7 +196,7 @@ impl Worker {
                 self.run_jobs(now);
             }
         }
-        self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving);
+        self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving, now);
         self.outbox.take()
     }
 
@@ -216,7 +216,7 @@ impl Worker {
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
         let when_serving = [self.tick_due, heartbeat].into_iter().filter(|_| self.phase == Phase::Serving);
-        when_serving.chain([self.scribe.overdue_at()]).flatten().min()
+        when_serving.chain([self.scribe.deadline()]).flatten().min()
     }
 
     /// Whether it has caught up with the journal, has asked for requests, and can decide them.

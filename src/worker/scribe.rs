@@ -58,6 +58,9 @@ pub struct Scribe {
     in_flight: VecDeque<(u64, Waiters)>,
     /// When to give up on a record that was confirmed.
     overdue_at: Option<Duration>,
+    /// When to send another after it, however many are on their way. A journal that is busy with
+    /// other entries shows that a record was lost only by delivering a later one.
+    probe_at: Option<Duration>,
 }
 
 impl Scribe {
@@ -88,8 +91,10 @@ impl Scribe {
     }
 
     /// `is_vouched_for` says that the journal is known to carry on from `ledger`.
-    pub fn flush(&mut self, outbox: &mut Outbox, ledger: &Ledger, is_vouched_for: bool) {
-        if self.in_flight.len() >= MAX_IN_FLIGHT || (self.ops.is_empty() && self.waiters.after.is_empty()) {
+    pub fn flush(&mut self, outbox: &mut Outbox, ledger: &Ledger, is_vouched_for: bool, now: Duration) {
+        let has_news = !self.ops.is_empty() || !self.waiters.after.is_empty();
+        let is_probe = self.probe_at.take_if(|due| *due <= now).is_some();
+        if !(is_probe || has_news && self.in_flight.len() < MAX_IN_FLIGHT) {
             return;
         }
         self.last_number += 1;
@@ -131,6 +136,7 @@ impl Scribe {
             None => Some(Waiters::default()),
             Some(0) => {
                 self.overdue_at = self.overdue_at.filter(|_| self.in_flight.len() > 1);
+                self.probe_at = self.overdue_at;
                 self.in_flight.pop_front().map(|(_, waiters)| waiters)
             }
             Some(_) => None,
@@ -140,6 +146,7 @@ impl Scribe {
     pub fn confirmed(&mut self, number: u64, now: Duration) {
         if self.in_flight.iter().any(|(in_flight, _)| *in_flight == number) {
             self.overdue_at.get_or_insert(now + PATIENCE);
+            self.probe_at.get_or_insert(now + PATIENCE);
         }
     }
 
@@ -150,6 +157,10 @@ impl Scribe {
 
     pub fn overdue_at(&self) -> Option<Duration> {
         self.overdue_at
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.probe_at.or(self.overdue_at)
     }
 
     /// Forgets all that belonged to a session that has ended. Its records may still land.

@@ -130,7 +130,9 @@ impl World {
         self.broker.crash(self.rng.usize(..12));
         self.broker.truncate_journal(entries_kept);
         for link in &mut self.links {
-            [Channel::Records, Channel::Casts, Channel::Snapshots].map(|channel| link.lose_commands(channel));
+            for channel in [Channel::Records, Channel::Casts, Channel::Snapshots] {
+                link.lose_commands(channel);
+            }
         }
     }
 

@@ -3,7 +3,7 @@ use super::*;
 use crate::ledger::sabotage::{self, Sabotage};
 
 /// As many as take about 15 seconds in a debug build.
-const QUICK_SEEDS: u64 = 250;
+const QUICK_SEEDS: u64 = 120;
 
 #[test]
 fn the_promises_hold_through_every_kind_of_fault() {

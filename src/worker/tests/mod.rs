@@ -5,6 +5,7 @@ mod journal;
 mod limits;
 mod moves;
 mod probation;
+mod recovery;
 mod routes;
 
 use bytes::Bytes;

@@ -67,19 +67,20 @@ impl<'a> Bounds<'a> {
 
     fn add_cast(&mut self, request: &'a Request, cast: &'a Cast) {
         let (history, Cast { instance, host, position, .. }) = (self.history, cast);
-        let repeated = self.claims.iter_mut().find(|claim| {
-            (claim.instance, claim.position) == (instance, *position)
-                && !history.has_lapse(*claim.made.start()..=cast.moment)
-        });
-        if let Some(claim) = repeated {
-            return claim.casts.push(cast);
-        }
         let span = request.sent[0]..=cast.moment;
         let is_for_it =
             |bid: &Bid| (&bid.instance, &bid.host) == (instance, host) && span.contains(&bid.moment);
         let bids: Vec<usize> = (0..history.bids.len()).filter(|&at| is_for_it(&history.bids[at])).collect();
         let moment = |bid: Option<&usize>| bid.map_or(cast.moment, |&at| history.bids[at].moment);
         let made = moment(bids.first())..=moment(bids.last());
+        // A journal that was lost may give the same position to another claim.
+        let repeated = self.claims.iter_mut().find(|claim| {
+            (claim.instance, claim.position) == (instance, *position)
+                && !history.has_lapse(*claim.made.start()..=*made.end())
+        });
+        if let Some(claim) = repeated {
+            return claim.casts.push(cast);
+        }
         let (casts, position, failed_from, ended_from) = (vec![cast], *position, NEVER, NEVER);
         self.claims.push(Claim {
             request,

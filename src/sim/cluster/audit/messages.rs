@@ -63,7 +63,7 @@ impl Wish {
             id: text(&message["_context_request_id"]),
             kind,
             size: size(flavor),
-            min_count: count(&spec["min_count"]).unwrap_or(instances.len()),
+            min_count: count(&spec["min_count"]).unwrap_or(usize::MAX).min(instances.len()),
             instances,
             group: group.is_object().then(|| Group {
                 id: text(&group["uuid"]),
