@@ -151,7 +151,9 @@ fn check_refusal(
         return;
     }
 
-    let needed = if outcome.placements.is_empty() && returned.is_empty() { wish.min_count } else { 1 };
+    // What is left after a cast came back is placed as far as it fits, unless the cast was another copy's.
+    let is_remainder = !returned.is_empty() && (wish.has_unique_id || request.sent.len() == 1);
+    let needed = if outcome.placements.is_empty() && !is_remainder { wish.min_count } else { 1 };
     // The first member of an affinity group goes to the best host, though the rest may not fit there.
     let is_greedy = bounds.group_of(instance).is_some_and(|group| group.most_per_host.is_none());
     let most_instances = configs.iter().filter_map(|config| config.max_instances_per_host).min();

@@ -159,11 +159,13 @@ impl<'a> Bounds<'a> {
             return NEVER;
         }
         let lists = |report: &&Report| report.listed.iter().any(|id| id == claim.instance);
-        let counted = self.reports(claim.host).iter().filter(|report| self.is_sure_to_count(report));
+        // Earlier evidence is of an earlier stay on this host.
+        let since = self.reports(claim.host).iter().filter(|report| report.moment > *claim.made.end());
+        let counted = since.filter(|report| self.is_sure_to_count(report));
         let unlisted = counted.skip_while(|report| !lists(report)).find(|report| !lists(report));
         let endings = self.reschedules(claim).chain(self.releases(claim.instance));
         let ended = endings
-            .filter(|request| request.rejected.is_none())
+            .filter(|request| request.rejected.is_none() && request.sent[0] > *claim.made.end())
             .flat_map(|request| request.acknowledged.first());
         let is_elsewhere = |placements: &[(String, String)]| {
             !placements.iter().any(|(instance, host)| instance == claim.instance && host == claim.host)
