@@ -3,6 +3,7 @@
 #[path = "../../tests/cloud/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
+mod longevity;
 mod measures;
 mod relay;
 mod workload;
@@ -21,6 +22,8 @@ enum Measure {
     Latency,
     Races,
     Memory,
+    Startup,
+    Churn,
 }
 
 #[derive(Parser)]
@@ -53,6 +56,8 @@ fn main() -> anyhow::Result<()> {
         Measure::Latency => measures::latency(&sizes),
         Measure::Races => measures::races(&sizes),
         Measure::Memory => measures::memory(&sizes),
+        Measure::Startup => longevity::startup(&sizes),
+        Measure::Churn => longevity::churn(&sizes),
     };
     let rows: Vec<_> = chosen.iter().flat_map(measure).collect();
 

@@ -14,23 +14,29 @@ use crate::harness::{Message, Process, Zone, json_properties, unwrapped};
 use crate::workload::{host, host_name, request, requests};
 
 pub struct Sizes {
-    rounds: usize,
-    hosts: usize,
+    pub rounds: usize,
+    pub hosts: usize,
     /// Requests in a burst.
     burst: usize,
     /// Requests timed one by one, in each round.
     probes: usize,
-    /// Hosts for the measure of memory, each of which gets ten instances.
-    fleet: usize,
+    /// Hosts for the measures of memory and of startup, each of which gets ten instances.
+    pub fleet: usize,
+    /// Instances that come and go, in the measure of churn.
+    pub cycles: usize,
 }
 
 impl Sizes {
-    pub const FULL: Self = Self { rounds: 5, hosts: 1000, burst: 20_000, probes: 1000, fleet: 10_000 };
-    pub const SMALL: Self = Self { rounds: 1, hosts: 50, burst: 1000, probes: 100, fleet: 100 };
+    pub const FULL: Self =
+        Self { rounds: 5, hosts: 1000, burst: 20_000, probes: 1000, fleet: 10_000, cycles: 1_000_000 };
+    pub const SMALL: Self =
+        Self { rounds: 1, hosts: 50, burst: 1000, probes: 100, fleet: 100, cycles: 10_000 };
 }
 
 /// A burst fills five eighths of the cloud.
-const SLOTS: usize = 32;
+pub const SLOTS: usize = 32;
+/// The instances of each host in a full fleet.
+pub const GUESTS: usize = 10;
 /// Enough for the last request's confirms and acknowledgement to be over.
 const IDLE_GAP: Duration = Duration::from_millis(5);
 
@@ -47,7 +53,7 @@ pub struct Row {
     pub is_met: bool,
 }
 
-fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
+pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[(values.len() * percent).div_ceil(100) - 1]
@@ -167,25 +173,35 @@ pub fn races(sizes: &Sizes) -> Vec<Row> {
     }]
 }
 
+/// Starts a worker, and fills a fleet. Returns it, and the reports in which the hosts list their guests.
 /// Each instance has a request of its own, which gives the ledger the most outcomes to keep.
-pub fn memory(sizes: &Sizes) -> Vec<Row> {
-    const GUESTS: usize = 10;
-    let zone = Zone::new();
-    let workers = start_workers(&zone, 1, sizes.fleet, GUESTS);
+pub fn fill_fleet(zone: &Zone, hosts: usize) -> (Process, Vec<Vec<u8>>) {
+    let worker = start_workers(zone, 1, hosts, GUESTS).remove(0);
     let mut guests = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..GUESTS {
-        for cast in zone.burst(&requests(sizes.fleet)).casts {
+        for cast in zone.burst(&requests(hosts)).casts {
             guests.entry(cast.host.clone()).or_default().push(cast.instance());
         }
     }
-    assert_eq!(guests.values().flatten().count(), sizes.fleet * GUESTS);
-    zone.fan_out((0..sizes.fleet).map(|n| host(n, GUESTS).running(&guests[&host_name(n)]).bytes()));
+    assert_eq!(guests.values().flatten().count(), hosts * GUESTS);
+    (worker, (0..hosts).map(|n| host(n, GUESTS).running(&guests[&host_name(n)]).bytes()).collect())
+}
+
+/// A figure from the kernel's account of a process, such as `VmRSS:`.
+pub fn megabytes(process: &Process, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("Linux's /proc");
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    kib.unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn memory(sizes: &Sizes) -> Vec<Row> {
+    let zone = Zone::new();
+    let (worker, reports) = fill_fleet(&zone, sizes.fleet);
+    zone.fan_out(reports);
     zone.catch_up();
 
-    let status = fs::read_to_string(format!("/proc/{}/status", workers[0].id())).expect("Linux's /proc");
     let row = |(name, field): (&str, &str)| {
-        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-        let megabytes = kib.unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6;
+        let megabytes = megabytes(&worker, field);
         Row {
             measure: format!("Memory, {} hosts, {} instances, {name}", sizes.fleet, sizes.fleet * GUESTS),
             relay: String::new(),

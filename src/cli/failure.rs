@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::settings;
+use crate::{bus, settings};
 
 /// The end of `--help`.
 pub const EXIT_CODES: &str = "\
@@ -29,6 +29,12 @@ pub enum Failure {
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self::Failed(error)
+    }
+}
+
+impl From<bus::Error> for Failure {
+    fn from(error: bus::Error) -> Self {
+        Self::Failed(error.into())
     }
 }
 

@@ -6,12 +6,16 @@ mod config;
 mod demo;
 mod explain;
 mod failure;
+mod host;
 mod input;
 mod logging;
 mod plan;
+mod rejected;
+mod remote;
 mod render;
 mod signals;
 mod torture;
+mod state;
 mod worker;
 
 use std::process::ExitCode;
@@ -42,6 +46,12 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
+    #[command(subcommand)]
+    Host(host::Command),
+    #[command(subcommand)]
+    Rejected(rejected::Command),
+    #[command(subcommand)]
+    State(state::Command),
     /// Check the settings, and show where each came from
     Config(config::Args),
     Torture(torture::Args),
@@ -68,6 +78,9 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
+        Command::Host(command) => host::run(command),
+        Command::Rejected(command) => rejected::run(command),
+        Command::State(command) => state::run(command),
         Command::Config(args) => config::run(args, registry),
         Command::Torture(args) => torture::run(args),
         Command::Demo(args) => demo::run(args, registry),

@@ -22,7 +22,7 @@ use crate::{
     bus::{Bus, Error, Session},
     ledger::Rules,
     policy::Policy,
-    worker::{Event, Stats, Worker},
+    worker::{Event, Worker},
 };
 
 /// The least time from the start of one attempt to connect to the start of the next.
@@ -50,6 +50,7 @@ pub struct Driver {
     /// From then on the settings are known to be good, and no failure is fatal.
     was_ever_ready: bool,
     outages: OutageLog,
+    stops_when_ready: bool,
 }
 
 impl Driver {
@@ -70,11 +71,17 @@ impl Driver {
             drain_deadline: None,
             was_ever_ready: false,
             outages: OutageLog::default(),
+            stops_when_ready: false,
         }
     }
 
+    /// For a clerk, whose work is done once it is ready.
+    pub fn until_ready(self) -> Self {
+        Self { stops_when_ready: true, ..self }
+    }
+
     /// Connects again and again, until shutdown or a fault in the settings.
-    pub async fn run(mut self, bus: &impl Bus) -> Result<Stats, Error> {
+    pub async fn run(mut self, bus: &impl Bus) -> Result<Worker, Error> {
         let mut next_attempt = self.started;
         while self.drain_deadline.is_none() {
             let connect = async {
@@ -94,7 +101,7 @@ impl Driver {
                 self.note_failure(error)?;
             }
         }
-        Ok(self.worker.stats())
+        Ok(self.worker)
     }
 
     /// Runs a session until it fails, or the worker has drained.
@@ -137,6 +144,10 @@ impl Driver {
         // The session must be polled after new commands, or nothing would wake us for their answers.
         let has_more = events == MAX_EVENTS_PER_TURN || !commands.is_empty();
         session.submit(commands);
+        if self.stops_when_ready && self.worker.is_ready() {
+            self.drain_deadline = Some(now);
+            return Poll::Ready(Ok(()));
+        }
         let is_ready = self.worker.is_ready() && session.is_consuming();
         self.show(if is_ready { Health::Ready } else { Health::CatchingUp });
 

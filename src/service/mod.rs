@@ -1,5 +1,6 @@
 //! Runs one worker on a bus: its thread, its reconnects and its shutdown.
 
+mod clerk;
 mod driver;
 mod health;
 mod outage;
@@ -17,6 +18,7 @@ use crate::{
     policy::Policy,
     worker::{Stats, Worker},
 };
+pub use clerk::run_clerk;
 use driver::Driver;
 pub use health::{Health, Monitor};
 
@@ -59,7 +61,7 @@ impl Service {
             let outcome =
                 runtime.block_on(async { Driver::new(worker, health, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.
-            let _ = finish.send(outcome);
+            let _ = finish.send(outcome.map(|worker| worker.stats()));
         };
         thread::Builder::new().name("worker".to_owned()).spawn(run).map_err(Error::Thread)?;
         Ok(Self { monitor: Monitor(monitor), reloads, outcome })

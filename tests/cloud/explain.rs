@@ -6,8 +6,7 @@ use crate::harness::{Zone, assert_mentions, boot, report, wait_until};
 
 /// The exit code, and all that was printed.
 fn explain(zone: &Zone, flags: &str) -> (Option<i32>, String) {
-    let output = zone.command(&["explain"]).args(flags.split(' ')).output().unwrap();
-    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    zone.operate(&["explain"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
 }
 
 #[test]

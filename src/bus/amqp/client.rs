@@ -13,7 +13,7 @@ use lapin::{
 
 use super::{
     connector::Connector, failure, host_key, in_time, json_properties, publisher::confirming_channel,
-    topology::Topology,
+    review::Review, topology::Topology,
 };
 use crate::bus::{Client, Error, Inbox};
 
@@ -54,6 +54,11 @@ impl AmqpClient {
                 Err(error)
             }
         }
+    }
+
+    /// Turns to the rejected queue. `patience` bounds each wait for the broker.
+    pub fn review(self, patience: Duration) -> Review {
+        Review::new(self.channel, self.topology.names.clone(), patience)
     }
 
     async fn publish(

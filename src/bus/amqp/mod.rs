@@ -8,6 +8,7 @@ mod mending;
 mod publisher;
 mod rejected;
 mod requests;
+mod review;
 mod session;
 mod snapshots;
 mod socket;
@@ -22,6 +23,7 @@ use lapin::{BasicProperties, types::ShortString};
 use super::{Bus, Error, RabbitSettings, Settings};
 use client::{AmqpClient, IfAbsent};
 use connector::Connector;
+pub use review::{Rejected, Review};
 use session::AmqpSession;
 use topology::Topology;
 

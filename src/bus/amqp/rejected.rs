@@ -1,5 +1,7 @@
 //! The properties of a message that is turned away to the rejected queue.
 
+use std::time::UNIX_EPOCH;
+
 use lapin::{
     BasicProperties,
     types::{FieldTable, generation::gen_field_table},
@@ -7,7 +9,7 @@ use lapin::{
 
 use super::{PERSISTENT, topology::text};
 
-const CAUSE_HEADER: &str = "x-zonecast-error";
+pub const CAUSE_HEADER: &str = "x-zonecast-error";
 const MAX_CAUSE_CHARS: usize = 500;
 
 /// The original's properties and the cause, made persistent.
@@ -25,6 +27,8 @@ pub fn properties(original: &BasicProperties, cause: &str, frame_bytes: usize) -
     headers.insert(CAUSE_HEADER.into(), text(&cause));
 
     let mut kept = BasicProperties::default().with_headers(headers).with_delivery_mode(PERSISTENT);
+    // So that an operator can see its age, even if its sender gave it no time.
+    kept = kept.with_timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     macro_rules! keep {
         ($($get:ident => $set:ident),*) => {
             $(if let Some(value) = original.$get() {

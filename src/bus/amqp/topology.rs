@@ -132,7 +132,10 @@ impl Topology {
             ("x-max-length", AMQPValue::LongLongInt(MAX_REJECTED_MESSAGES)),
             ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_REJECTED_BYTES)),
         ];
-        Object { durable: true, auto_delete: false, ..self.topic_queue(&self.names.rejected, bounds) }
+        // To list the queue is to deliver it, and RabbitMQ 4 would drop a message at the 20th look.
+        let looks = ("x-delivery-limit", AMQPValue::LongInt(i32::MAX));
+        let arguments = bounds.into_iter().chain(self.rabbit.rabbit_quorum_queue.then_some(looks));
+        Object { durable: true, auto_delete: false, ..self.topic_queue(&self.names.rejected, arguments) }
     }
 
     /// A queue with the flags that oslo.messaging would give it under the same options.

@@ -18,6 +18,11 @@ pub const FAINT: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// A number and its noun, such as "1 host" or "2 hosts".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Fails if `--host` named no host.
 pub fn check_host(explanation: &Explanation) -> Result<(), Failure> {
     let Some(UnknownHost { name, nearest }) = &explanation.unknown_host else { return Ok(()) };

@@ -33,8 +33,10 @@ impl Table {
 
     /// The columns for which `is_number` holds are aligned to the right.
     pub fn write(&self, out: &mut impl Write, is_number: impl Fn(usize) -> bool) -> io::Result<()> {
+        let columns = self.rows.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0);
+        let widths: Vec<_> = (0..columns).map(|column| self.width(column)).collect();
         for (style, cells) in &self.rows {
-            let padded = cells.iter().enumerate().map(|(column, cell)| match self.width(column) {
+            let padded = cells.iter().enumerate().map(|(column, cell)| match widths[column] {
                 width if is_number(column) => format!("  {cell:>width$}"),
                 width => format!("  {cell:width$}"),
             });

@@ -1,14 +1,11 @@
 //! The call `explain`, from both ends.
 
-use anyhow::{Context, bail};
 use bytes::Bytes;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Args, Origin};
 use crate::model::{Group, GroupPolicy, Request};
-use crate::wire::{Failure, Method};
+use crate::wire::{Failure, Method, admin_call};
 
 impl Args<'_> {
     pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, Failure> {
@@ -58,12 +55,7 @@ pub fn explain_call(request: &Request, why_not: Option<&str>, reply_queue: &str)
             "instance_group": request.group.as_ref().map(instance_group),
         },
     });
-    let call = json!({
-        "method": "explain", "args": args, "_context_is_admin": true,
-        // With `_timeout`, the result and the end of the call come as one message.
-        "_msg_id": reply_queue, "_reply_q": reply_queue, "_timeout": null,
-    });
-    call.to_string().into()
+    admin_call("explain", &args, reply_queue)
 }
 
 fn instance_group(Group { id, policy, members }: &Group) -> Value {
@@ -74,21 +66,6 @@ fn instance_group(Group { id, policy, members }: &Group) -> Value {
         other => (json!(other), None),
     };
     json!({"uuid": id, "members": members, "policy": policy, "rules": {"max_server_per_host": most}})
-}
-
-/// The result in the reply to [`explain_call`].
-pub fn read_explain_reply<T: DeserializeOwned>(body: &[u8]) -> anyhow::Result<T> {
-    #[derive(Deserialize)]
-    struct Reply<T> {
-        result: Option<T>,
-        failure: Option<String>,
-    }
-    let reply: Reply<T> = serde_json::from_slice(body).context("cannot read the worker's reply")?;
-    if let Some(failure) = reply.failure {
-        let exception: Value = serde_json::from_str(&failure).context("cannot read the worker's failure")?;
-        bail!("the worker answered {}: {}", exception["class"], exception["message"]);
-    }
-    reply.result.context("the worker's reply is empty")
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod moves;
 mod probation;
 mod recovery;
 mod routes;
+mod stored;
 
 use bytes::Bytes;
 use serde_json::{Value, json};

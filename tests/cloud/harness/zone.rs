@@ -86,6 +86,12 @@ impl Zone {
         command
     }
 
+    /// Runs such a command, and returns its exit code and all that it printed.
+    pub fn operate(&self, arguments: &[&str]) -> (Option<i32>, String) {
+        let output = self.command(arguments).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
     /// Waits until a worker is ready, and listens for results on the exchange that it declared.
     pub fn ready(&self, mut worker: Process) -> Process {
         worker.wait_ready();

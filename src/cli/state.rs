@@ -1,0 +1,171 @@
+//! `zonecast state`: a zone's ledger, to and from a file.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use foldhash::HashSet;
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use super::remote::{self, within};
+use super::render::counted;
+use super::{BrokerArgs, Failure};
+use crate::bus::Bus;
+use crate::ledger::{Anchor, Ledger};
+use crate::service::run_clerk;
+
+/// Far above the largest zone. It keeps a wrong file, such as a disk image, out of memory.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+const HELP: &str = "\
+Neither command needs a running worker.
+
+Examples:
+  zonecast state export zone.state
+  zonecast state import zone.state --url amqp://new-broker
+  zonecast state export - --config old.toml | zonecast state import - --config new.toml
+
+Exit codes:
+  0  success
+  1  the broker did not answer, the zone to export does not exist, or the file could not be written
+  2  bad usage or settings, a file that is damaged or of a newer format, or an import that needs --merge";
+
+/// Back a zone up, restore it, or move it to another broker
+#[derive(clap::Subcommand)]
+#[command(after_help = HELP)]
+pub enum Command {
+    /// Save the zone's hosts, claims and outcomes in a file that only you can read
+    #[command(after_help = HELP)]
+    Export(Args),
+    /// Bring an exported file into the zone. Each host is then closed until it reports again
+    #[command(after_help = HELP)]
+    Import {
+        /// Import even if the zone has instances, and keep those too
+        #[arg(long)]
+        merge: bool,
+        #[command(flatten)]
+        args: Args,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file, or - for standard output or input
+    file: PathBuf,
+    /// Print the summary as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// How long to wait for the broker at each stage
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = remote::seconds)]
+    timeout: Duration,
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    hosts: usize,
+    instances: usize,
+}
+
+impl Summary {
+    fn of(ledger: &Ledger) -> Self {
+        // One that is moving has two hosts.
+        let instances: HashSet<_> =
+            ledger.hosts().iter().flat_map(|host| host.guests()).map(|guest| &guest.id).collect();
+        Self { hosts: ledger.hosts().len(), instances: instances.len() }
+    }
+
+    fn print(&self, mut out: impl Write, done: &str, json: bool) -> Result<(), Failure> {
+        let line = if json { serde_json::json!(self).to_string() } else { format!("{done} {self}.") };
+        writeln!(out, "{line}").map_err(Failure::Output)
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} and {}", counted(self.hosts, "host"), counted(self.instances, "instance"))
+    }
+}
+
+pub fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Export(args) => export(&args),
+        Command::Import { merge, args } => import(&args, merge),
+    }
+}
+
+fn export(args: &Args) -> Result<(), Failure> {
+    let is_piped = args.file == Path::new("-");
+    if is_piped && io::stdout().is_terminal() {
+        return Err(Failure::BadInput(anyhow!("the state is not text; name a file, or redirect the output")));
+    }
+    let clerk = remote::visit(&args.broker, async |bus| {
+        // A clerk would declare the zone, and a mistyped name would pass for an empty backup.
+        within(args.timeout, bus.visitor()).await?;
+        Ok(within(args.timeout, run_clerk(bus, None)).await?)
+    })?;
+    let ledger = clerk.ledger();
+    if ledger.is_mending() {
+        tracing::warn!("a new epoch has just begun; if workers are running, they may have claims yet to add");
+    }
+    let (state, summary) = (ledger.snapshot(Anchor::default()), Summary::of(ledger));
+    if is_piped {
+        // Unlike other output, a backup that its reader cut short is a failure.
+        let written = io::stdout().write_all(&state).and_then(|()| io::stdout().flush());
+        written.context("cannot write standard output")?;
+        return summary.print(io::stderr(), "Exported", args.json);
+    }
+    replace(&args.file, &state).with_context(|| format!("cannot write {}", args.file.display()))?;
+    summary.print(io::stdout(), "Exported", args.json)
+}
+
+/// Leaves either the old file or the whole of the new one, which only its owner can read.
+fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    // The rename must not put a file in the place of a link or a device.
+    let path = if path.exists() { path.canonicalize()? } else { std::path::absolute(path)? };
+    ensure!(path.is_file() || !path.exists(), "it is not a regular file; use - for standard output");
+    let folder = path.parent().context("it is not in a folder")?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(File::open(folder)?.sync_all()?)
+}
+
+fn import(args: &Args, merge: bool) -> Result<(), Failure> {
+    let imported = match args.file == Path::new("-") {
+        true => load(Ok(io::stdin())).context("cannot import standard input"),
+        false => {
+            load(File::open(&args.file)).with_context(|| format!("cannot import {}", args.file.display()))
+        }
+    };
+    let imported = imported.map_err(Failure::BadInput)?;
+    let summary = Summary::of(&imported);
+    remote::visit(&args.broker, async |bus| {
+        // Unlike a clerk, it does not try again if the broker is away.
+        within(args.timeout, bus.client()).await?;
+        if !merge {
+            let present = Summary::of(within(args.timeout, run_clerk(bus, None)).await?.ledger());
+            if present.instances > 0 {
+                let topic = bus.topic();
+                let problem = anyhow!("zone `{topic}` already has {present}; to add the file's, use --merge");
+                return Err(Failure::BadInput(problem));
+            }
+        }
+        let finished = within(args.timeout, run_clerk(bus, Some(imported))).await;
+        Ok(finished.context("the import may be partial; run it again with --merge")?)
+    })?;
+    summary.print(io::stdout(), "Imported", args.json)
+}
+
+fn load(source: io::Result<impl Read>) -> anyhow::Result<Ledger> {
+    let mut bytes = Vec::new();
+    let length = source?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MAX_FILE_BYTES, "it is over {} GiB, which no export is", MAX_FILE_BYTES >> 30);
+    Ok(Ledger::load(&bytes)?)
+}

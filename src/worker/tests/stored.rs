@@ -1,0 +1,240 @@
+//! The journals and snapshots in `tests/fixtures`: a pair for each format, as its release wrote them.
+
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::*;
+use crate::ledger::fit::Condition;
+use crate::ledger::{
+    Anchor, Bequest, Cause, Decision, Draft, FORMAT, Header, Intent, Op, Placement, Record, Remark, View,
+};
+use crate::model::{Details, RequestKey, Resources};
+
+const DRIFT: &str = "the stored format has changed: raise FORMAT, and see tests/fixtures/README.md";
+
+fn folder(format: u32) -> PathBuf {
+    format!("{}/tests/fixtures/format-{format}", env!("CARGO_MANIFEST_DIR")).into()
+}
+
+fn stored_journal(format: u32) -> Vec<Entry> {
+    let entry = |(offset, line): (u64, &str)| {
+        let (kind, body) = line.split_once(' ').unwrap();
+        let origin = if kind == "report" { Origin::Fanout } else { Origin::Worker };
+        Entry { offset, origin, body: body.to_owned().into() }
+    };
+    (0..).zip(fs::read_to_string(folder(format).join("journal")).expect(DRIFT).lines()).map(entry).collect()
+}
+
+fn stored_snapshot(format: u32) -> Vec<u8> {
+    fs::read(folder(format).join("snapshot")).expect(DRIFT)
+}
+
+fn default_policy() -> Policy {
+    Policy::new(&Settings::default(), &Registry::default()).unwrap()
+}
+
+/// A new worker that has read a stored journal.
+fn replay(format: u32) -> Worker {
+    let mut worker = Worker::new(u64::MAX, "scheduler", Rules::default(), default_policy());
+    let entries = stored_journal(format).into_iter().map(Event::Journal);
+    for event in [Event::Connected, Event::Snapshot(None)].into_iter().chain(entries) {
+        worker.handle(event, Duration::ZERO);
+    }
+    worker
+}
+
+fn key(unique_id: &str) -> RequestKey {
+    RequestKey::of(unique_id.as_bytes())
+}
+
+/// Its `_unique_id` is the instance's name.
+fn boot(instance: &str, memory_mb: i64, filter_properties: Value) -> Value {
+    let mut request = with(run_instance(&[instance], memory_mb), "_unique_id", json!(instance));
+    request["args"]["filter_properties"] = filter_properties;
+    request
+}
+
+fn call(method: &str, args: Value) -> Value {
+    json!({"method": method, "args": args, "_context_is_admin": true})
+}
+
+/// No one policy asks for them all.
+fn claim_under_every_condition(instance: &str, memory_mb: i64) -> Op {
+    let conditions = vec![
+        Condition::InstancesBelow(10),
+        Condition::IoOpsBelow(10),
+        Condition::PeersBelow(1),
+        Condition::WithPeers,
+        Condition::Apart,
+        Condition::Ratio(Resource::Ram, 0.5),
+        Condition::UseAtMost(Resource::Ram, 5000),
+        Condition::GrownDisk { wanted_mb: 1024, ratio: 1.5 },
+    ];
+    let size = Resources { memory_mb, ..Resources::default() };
+    let placement = Placement { instance: instance.into(), host: "big".into(), conditions, ..<_>::default() };
+    Op::Decide(Box::new(Decision {
+        request: key(instance),
+        topic: "compute".into(),
+        details: Arc::new(Details { size, ..Details::default() }),
+        apart_from: vec!["b".into()],
+        attempt: 1,
+        placements: vec![placement],
+        ..Decision::default()
+    }))
+}
+
+/// A zone to which everything has happened once.
+fn eventful_zone() -> Cloud {
+    let mut cloud = Cloud::new(2, &[("big", 16384), ("small", 8192), ("unplugged", 65536)]);
+    let only = |host| json!({"force_hosts": [host]});
+    let append = |cloud: &mut Cloud, op| {
+        cloud.workers[0].scribe.append(&op, Waiter::Nobody);
+        cloud.wait(1);
+    };
+    cloud.without_queue = vec!["unplugged"];
+    cloud.describe("volume", "store", json!({"total_capacity_gb": 100, "free_capacity_gb": 100}));
+
+    let group = json!({"uuid": "g", "policy": "anti-affinity"});
+    let first = boot("a", 4096, json!({"ignore_hosts": ["unplugged"], "instance_group": group}));
+    cloud.ask(&first, false);
+    cloud.ask(&first, true);
+    cloud.ask(&boot("b", 2048, json!({"ignore_hosts": ["big"]})), false);
+    cloud.ask(&boot("huge", 1 << 20, json!({})), false);
+    cloud.ask(&boot("released", 1024, only("big")), false);
+    cloud.wait(1);
+    cloud.deliver(1, &call("release_instance", json!({"instance_uuid": "released"})), false);
+    cloud.deliver(1, &call("host_down", json!({"host": "unplugged"})), false);
+    cloud.ask(&call("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
+    cloud.ask(&call("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
+    let resize = json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 5000}});
+    cloud.ask(&with(call("prep_resize", resize), "version", json!("2.0")), false);
+    append(&mut cloud, claim_under_every_condition("fussy", 512));
+    append(&mut cloud, claim_under_every_condition("loser", 512));
+    cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
+    cloud.wait(2);
+
+    let mut other = Cloud::new(1, &[("far", 4096)]);
+    other.ask(&boot("imported", 2048, json!({})), false);
+    let imported = other.workers[0].ledger().clone();
+    cloud.workers[1] = Worker::clerk(7, "scheduler", default_policy(), Some(imported));
+    cloud.reconnect(1);
+    cloud.wait(4);
+
+    cloud.report("big", 16384);
+    let listed = json!(["b", {"uuid": "stranger", "memory_mb": 100}]);
+    cloud.describe("compute", "small", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
+    cloud.ask(&boot("c", 1024, only("big")), false);
+    let again = boot("c", 1024, json!({"retry": {"num_attempts": 1, "hosts": ["big"]}}));
+    cloud.ask(&with(again, "_unique_id", json!("c again")), false);
+    append(&mut cloud, Op::Suspect(key("poison"), Remark::Tried));
+    // The digest of one tick is checked by the next.
+    cloud.wait(2);
+    cloud
+}
+
+#[track_caller]
+fn assert_is_the_eventful_zone(ledger: &Ledger) {
+    let draft = Draft::default();
+    let account = |name| {
+        let host = View { ledger, draft: &draft }.host(ledger.hosts_named(name)[0]);
+        (host.used(&Resource::Ram), host.room(&Resource::Ram), host.host.closed, host.host.penalty)
+    };
+    assert_eq!(account("big"), (4096 + 512, Some(11_776), false, 1));
+    assert_eq!(account("small"), (2048 + 5000 + 100 + 1024, Some(20), false, 0));
+    assert_eq!(account("far"), (2048, None, true, 0));
+    assert_eq!(account("unplugged"), (0, None, true, 0));
+
+    let outcome = |unique_id| {
+        let outcome = ledger.outcome(key(unique_id))?;
+        let placed = outcome.slots.first().map(|slot| (&*ledger.host(slot.host).name, slot.attempt));
+        placed.or(outcome.refused.as_ref().map(|refused| (&*refused.error, 0)))
+    };
+    let outcomes = [
+        ("a", Some(("big", 1))),
+        ("b", Some(("small", 2))),
+        ("huge", Some(("NoValidHost", 0))),
+        ("released", Some(("big", 1))),
+        ("fussy", Some(("big", 1))),
+        ("loser", None),
+        ("imported", Some(("far", 1))),
+        ("c again", Some(("small", 2))),
+    ];
+    assert_eq!(outcomes.map(|(unique_id, _)| (unique_id, outcome(unique_id))), outcomes);
+    assert_eq!((ledger.epoch(), ledger.suspicion(key("poison")).trials), (1, 1));
+    assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
+}
+
+#[test]
+#[ignore = "it writes the fixtures of the present format"]
+fn write_the_stored_pair() {
+    let (cloud, folder) = (eventful_zone(), folder(FORMAT));
+    let ledger = cloud.workers[0].ledger();
+    assert_is_the_eventful_zone(ledger);
+    let line = |entry: &Entry| {
+        let kind = if entry.origin == Origin::Fanout { "report " } else { "record " };
+        [kind.as_bytes(), &entry.body, b"\n"].concat()
+    };
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("journal"), cloud.journal.iter().flat_map(line).collect::<Vec<_>>()).unwrap();
+    fs::write(folder.join("snapshot"), ledger.snapshot(Anchor::default())).unwrap();
+}
+
+#[test]
+fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
+    for format in 1..=FORMAT {
+        let worker = replay(format);
+        let Stats { disagreements, bad_reports, .. } = worker.stats();
+        assert_eq!((worker.fault(), disagreements, bad_reports), (None, 0, 0), "{DRIFT}");
+        assert_is_the_eventful_zone(worker.ledger());
+        assert_is_the_eventful_zone(&Ledger::load(&stored_snapshot(format)).expect(DRIFT));
+    }
+}
+
+#[test]
+fn the_present_format_is_written_as_it_was_stored() {
+    for entry in stored_journal(FORMAT).iter().filter(|entry| entry.origin == Origin::Worker) {
+        let record: Record = serde_json::from_slice(&entry.body).expect(DRIFT);
+        assert_eq!(serde_json::to_string(&record).unwrap(), str::from_utf8(&entry.body).unwrap(), "{DRIFT}");
+    }
+    // A compressor may change its mind, and that is no change of format.
+    let unpacked = |snapshot: &[u8]| {
+        let ((header, body), mut json) = (Header::split(snapshot).unwrap(), String::new());
+        lz4_flex::frame::FrameDecoder::new(body).read_to_string(&mut json).unwrap();
+        (header, json)
+    };
+    let stored = stored_snapshot(FORMAT);
+    for ledger in [replay(FORMAT).ledger(), &Ledger::load(&stored).expect(DRIFT)] {
+        assert_eq!(unpacked(&ledger.snapshot(Anchor::default())), unpacked(&stored), "{DRIFT}");
+    }
+}
+
+/// The stored names of an enum's variants, which serde lists when it meets an unknown one.
+fn variants<T: DeserializeOwned>() -> Vec<String> {
+    let error = serde_json::from_str::<T>("\"\"").err().unwrap().to_string();
+    let names: Vec<_> = error.split('`').skip(3).step_by(2).map(str::to_owned).collect();
+    assert!(names.len() > 1, "{error}");
+    names
+}
+
+#[test]
+fn the_stored_journal_has_every_kind_of_operation() {
+    let journal = fs::read_to_string(folder(FORMAT).join("journal")).expect(DRIFT);
+    let kinds = [
+        ("", variants::<Op>()),
+        ("", variants::<Condition>()),
+        ("", variants::<Remark>()),
+        ("\"cause\":{", variants::<Cause>()),
+        ("\"bequest\":{", variants::<Bequest>()),
+        // The first is the default, which is not written.
+        ("\"intent\":", variants::<Intent>().split_off(1)),
+    ];
+    for (before, names) in kinds {
+        for name in names {
+            assert!(journal.contains(&format!("{before}\"{name}\"")), "no `{name}`; {DRIFT}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! `zonecast rejected`.
+
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
+use serde_json::{Value, json};
+
+use crate::harness::{Message, Zone, assert_mentions, boot, json_properties, report, wait_for};
+
+fn list(zone: &Zone) -> Vec<Value> {
+    let (code, text) = zone.operate(&["rejected", "list", "--json", "--timeout=90"]);
+    assert_eq!(code, Some(0), "{text}");
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The ids in the queue, once it has this many messages.
+fn ids(zone: &Zone, count: usize) -> Vec<String> {
+    let lines = wait_for("the rejected messages", || Some(list(zone)).filter(|lines| lines.len() == count));
+    lines.iter().map(|line| line["id"].as_str().unwrap().to_owned()).collect()
+}
+
+/// A zone with no worker, whose rejected queue has these messages.
+fn zone_with(settings: &str, messages: &[Message]) -> Zone {
+    let zone = Zone::with_settings(settings);
+    zone.worker().terminate();
+    zone.client.publish_all(&zone.name(".rejected"), "", messages.iter().map(Message::bytes));
+    zone
+}
+
+#[test]
+fn a_list_names_each_cause_and_shows_no_secret_or_control_character() {
+    let zone = Zone::new();
+    let _worker = zone.worker();
+    let unreadable =
+        boot(&["vm"]).flavor("vcpus", "hunter2").with("args.admin_password", "hunter2").enveloped();
+    zone.cast([&unreadable]);
+    ids(&zone, 1);
+
+    let dying = zone.name(".dying");
+    let dead_letters = [("x-dead-letter-exchange", AMQPValue::LongString(zone.name(".rejected").into()))];
+    zone.client.declare_queue(&dying, QueueDeclareOptions::exclusive(), &dead_letters);
+    zone.client.publish("", &dying, &boot(&["late"]).bytes(), json_properties().with_expiration("0".into()));
+    ids(&zone, 2);
+
+    let mut headers = FieldTable::default();
+    headers.insert("x-zonecast-error".into(), AMQPValue::LongString("\x1b[2J\u{9b}\nforged".into()));
+    zone.client.publish(&zone.name(".rejected"), "", b"hunter2\xff", json_properties().with_headers(headers));
+
+    let lines = list(&zone);
+    assert_eq!(
+        (&lines[0]["method"], &lines[0]["request_id"], &lines[0]["bytes"]),
+        (&json!("run_instance"), &json!(unreadable.request_id()), &json!(unreadable.bytes().len()))
+    );
+    assert_eq!(
+        lines.iter().map(|line| line["age_seconds"].is_u64()).collect::<Vec<_>>(),
+        [true, true, false]
+    );
+    for flag in ["--json", "--log-level=info"] {
+        let (_, text) = zone.operate(&["rejected", "list", flag, "--timeout=90"]);
+        assert_mentions(&text, &["instance_type.vcpus", "expired", "forged"]);
+        assert!(
+            !text.contains("hunter2") && !text.contains(['\x1b', '\u{9b}']) && !text.contains("\nforged")
+        );
+    }
+}
+
+#[test]
+fn listing_often_neither_consumes_nor_reorders() {
+    for settings in ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true"] {
+        let messages: Vec<_> = (0..30).map(|n| boot(&[&format!("vm-{n}")])).collect();
+        let zone = zone_with(settings, &messages);
+        let mut expected = ids(&zone, 30);
+        assert_eq!(zone.operate(&["rejected", "drop", &expected.remove(7), "--timeout=90"]).0, Some(0));
+        // By default a quorum queue of RabbitMQ 4 delivers a message 20 times.
+        for _ in 0..22 {
+            assert_eq!(ids(&zone, 29), expected, "{settings}");
+        }
+    }
+}
+
+#[test]
+fn retry_and_drop_touch_only_what_they_name() {
+    let down = Message::request("host_down", json!({"host": "h1"})).with("_context_is_admin", true);
+    let messages = [boot(&["a"]), boot(&["b"]), down, boot(&["c"])];
+    let zone = zone_with("", &messages);
+    let all = ids(&zone, 4);
+    let rejected = |arguments: &[&str]| zone.operate(&[&["rejected"], arguments, &["--timeout=90"]].concat());
+
+    assert_eq!(rejected(&["drop"]).0, Some(2));
+    assert_eq!(rejected(&["drop", &all[0], "0123456789ab"]).0, Some(2));
+    assert_mentions(&rejected(&["retry", &all[1].to_uppercase()]).1, &["Retried 1 message."]);
+    assert_eq!(zone.client.take(&zone.topic).unwrap().data, messages[1].bytes());
+    assert_mentions(&rejected(&["drop", &all[0]]).1, &["Dropped 1 message."]);
+    assert_eq!(ids(&zone, 2), all[2..]);
+
+    let _worker = zone.worker();
+    zone.report([report("h1", 1)]);
+    assert_mentions(&rejected(&["retry", "--all"]).1, &["Retried 1 message.", "left a host_down call alone"]);
+    assert_eq!(zone.outcome(&messages[3]).hosts(), ["h1"]);
+    assert_mentions(&rejected(&["drop", "--all"]).1, &[&all[2]]);
+    assert!(list(&zone).is_empty());
+}
+
+#[test]
+fn a_retry_that_the_shared_queue_does_not_take_loses_nothing() {
+    let zone = zone_with("", &[boot(&["a"]), boot(&["b"])]);
+    let before = ids(&zone, 2);
+    zone.client.unbind(&zone.topic, &zone.exchange, &zone.topic);
+
+    let (code, text) = zone.operate(&["rejected", "retry", "--all", "--timeout=90"]);
+
+    assert_eq!(code, Some(1), "{text}");
+    assert_mentions(&text, &["did not take a message"]);
+    assert_eq!(ids(&zone, 2), before);
+}
