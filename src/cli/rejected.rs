@@ -105,8 +105,8 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Drop(choice) => (&choice.args, "Dropped"),
     };
     let lines = remote::visit(&args.broker, async |bus| {
-        let review = remote::within(args.timeout, bus.visitor()).await?.review(args.timeout);
-        let outcome = carry_out(&command, &review).await;
+        let mut review = remote::within(args.timeout, bus.visitor()).await?.review(args.timeout);
+        let outcome = carry_out(&command, &mut review).await;
         let finished = review.finish().await;
         let lines = outcome?;
         finished?;
@@ -116,7 +116,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
 }
 
 /// Returns the messages that the command applied to.
-async fn carry_out(command: &Command, review: &Review) -> Result<Vec<Line>, Failure> {
+async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, Failure> {
     let mut messages: Vec<_> =
         review.take_all().await?.into_iter().map(|message| (Line::of(&message), message)).collect();
     if let Command::Retry(Choice { ids, all, .. }) | Command::Drop(Choice { ids, all, .. }) = command {

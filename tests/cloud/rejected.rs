@@ -66,13 +66,13 @@ fn a_list_names_each_cause_and_shows_no_secret_or_control_character() {
 #[test]
 fn listing_often_neither_consumes_nor_reorders() {
     for settings in ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true"] {
-        let messages: Vec<_> = (0..30).map(|n| boot(&[&format!("vm-{n}")])).collect();
+        let messages: Vec<_> = (0..100).map(|n| boot(&[&format!("vm-{n}")])).collect();
         let zone = zone_with(settings, &messages);
-        let mut expected = ids(&zone, 30);
+        let mut expected = ids(&zone, 100);
         assert_eq!(zone.operate(&["rejected", "drop", &expected.remove(7), "--timeout=90"]).0, Some(0));
         // By default a quorum queue of RabbitMQ 4 delivers a message 20 times.
         for _ in 0..22 {
-            assert_eq!(ids(&zone, 29), expected, "{settings}");
+            assert_eq!(ids(&zone, 99), expected, "{settings}");
         }
     }
 }

@@ -5,19 +5,25 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures_util::TryStreamExt;
 use lapin::{
-    Channel,
+    Channel, Consumer,
     message::Delivery,
-    options::{BasicAckOptions, BasicGetOptions, BasicPublishOptions},
+    options::{BasicAckOptions, BasicPublishOptions, QueueDeclareOptions},
     protocol::constants::REPLY_SUCCESS,
     types::{AMQPValue, FieldTable},
 };
 
-use super::{failure, json_properties, rejected::CAUSE_HEADER};
+use super::{failure, json_properties, rejected::CAUSE_HEADER, requests::cancelled};
 use crate::bus::{Error, Names};
+
+/// How often a review that waits for its turn looks again.
+const TURN_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Review {
     channel: Channel,
+    /// Dropping it would cancel it, and a quorum queue may then take its messages back.
+    consumer: Option<Consumer>,
     names: Names,
     /// For each step, since a long queue takes many.
     patience: Duration,
@@ -29,21 +35,44 @@ pub struct Rejected(Delivery);
 impl Review {
     /// `channel` must be in confirm mode.
     pub(super) fn new(channel: Channel, names: Names, patience: Duration) -> Self {
-        Self { channel, names, patience }
+        Self { channel, consumer: None, names, patience }
     }
 
     /// What the queue holds now, oldest first.
-    pub async fn take_all(&self) -> Result<Vec<Rejected>, Error> {
-        let (queue, mut taken, mut total) = (self.names.rejected.as_str(), Vec::new(), None);
-        let action = format!("read queue `{queue}`");
-        // Messages that arrive meanwhile could keep it going for ever.
-        while total.is_none_or(|total| taken.len() < total) {
-            let get = self.channel.basic_get(queue.into(), BasicGetOptions { no_ack: false });
-            let Some(message) = self.step(&action, get).await? else { break };
-            total.get_or_insert(message.message_count as usize + 1);
-            taken.push(Rejected(message.delivery));
+    pub async fn take_all(&mut self) -> Result<Vec<Rejected>, Error> {
+        let queue = self.names.rejected.as_str();
+        let waiting = self.step(&format!("have queue `{queue}` to itself"), self.count_once_alone()).await?;
+        // The most that a prefetch can be, which is far above the queue's own bound.
+        let count = u16::try_from(waiting).unwrap_or(u16::MAX);
+        if count == 0 {
+            return Ok(Vec::new());
         }
+        // A quorum queue keeps the order of one consumer's messages, but not of those got one by one.
+        let consume = async {
+            self.channel.basic_qos(count, <_>::default()).await?;
+            self.channel.basic_consume(queue.into(), "".into(), <_>::default(), <_>::default()).await
+        };
+        let action = format!("read queue `{queue}`");
+        let (mut consumer, mut taken) = (self.step(&action, consume).await?, Vec::new());
+        for _ in 0..count {
+            let delivery = self.step(&action, consumer.try_next()).await?;
+            taken.push(Rejected(delivery.ok_or_else(|| cancelled(&consumer.queue()))?));
+        }
+        self.consumer = Some(consumer);
         Ok(taken)
+    }
+
+    /// While another review lasts, the messages that it holds cannot be seen.
+    async fn count_once_alone(&self) -> lapin::Result<u32> {
+        loop {
+            let (name, probe) =
+                (self.names.rejected.as_str().into(), QueueDeclareOptions::default().passive());
+            let queue = self.channel.queue_declare(name, probe, <_>::default()).await?;
+            if queue.consumer_count() == 0 {
+                return Ok(queue.message_count());
+            }
+            tokio::time::sleep(TURN_INTERVAL).await;
+        }
     }
 
     /// Sends the body as a new request. The rejected one goes only once the shared queue has it.
@@ -70,7 +99,7 @@ impl Review {
     }
 
     async fn step<T>(&self, action: &str, step: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
-        let silent = |_| Error::Unavailable(format!("cannot {action}: no answer within {:?}", self.patience));
+        let silent = |_| Error::Unavailable(format!("cannot {action} within {:?}", self.patience));
         let outcome = tokio::time::timeout(self.patience, step).await.map_err(silent)?;
         outcome.map_err(|error| failure::of(action, &error))
     }
