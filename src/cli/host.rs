@@ -1,14 +1,13 @@
 //! `zonecast host`: what only an operator can know about a host.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::render::{Plain, counted};
-use super::{BrokerArgs, Failure, remote};
+use super::{Failure, remote};
 use crate::wire::{self, Exception};
 
 const DOWN_HELP: &str = "\
@@ -38,14 +37,8 @@ pub enum Command {
 pub struct Down {
     /// The name under which the host reports
     name: String,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
-    /// How long to wait for a worker's answer
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = remote::seconds)]
-    timeout: Duration,
     #[command(flatten)]
-    broker: BrokerArgs,
+    ask: remote::AskArgs,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,8 +49,8 @@ struct Loss {
 
 pub fn run(Command::Down(args): Command) -> Result<(), Failure> {
     let write = |reply_queue: &str| wire::admin_call("host_down", &json!({"host": args.name}), reply_queue);
-    let loss = remote::visit(&args.broker, async |bus| {
-        remote::call(bus, args.timeout, write).await.map_err(|error| {
+    let loss = remote::visit(&args.ask.broker, async |bus| {
+        remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
             match error.downcast_ref::<Exception>().map(|exception| &*exception.class) {
                 Some("ComputeHostNotFound") => Failure::BadInput(anyhow!("{:?} has not reported", args.name)),
                 Some("InvalidRequest") => Failure::BadInput(error),
@@ -65,7 +58,7 @@ pub fn run(Command::Down(args): Command) -> Result<(), Failure> {
             }
         })
     })?;
-    print(&loss, args.json).map_err(Failure::Output)
+    print(&loss, args.ask.json).map_err(Failure::Output)
 }
 
 fn print(loss: &Loss, json: bool) -> io::Result<()> {

@@ -1,13 +1,12 @@
 //! `zonecast rejected`: the messages that no worker could serve.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::anyhow;
 use serde::Serialize;
 
 use super::render::{FAINT, NORMAL, Plain, Table, counted};
-use super::{BrokerArgs, Failure, remote};
+use super::{Failure, remote};
 use crate::bus::{Bus, Rejected, Review};
 use crate::model::RequestKey;
 use crate::wire;
@@ -32,25 +31,13 @@ Exit codes:
 pub enum Command {
     /// Show the messages, oldest first, and leave them as they are
     #[command(after_help = HELP)]
-    List(Args),
+    List(remote::AskArgs),
     /// Send messages to the workers again, unchanged. A host_down call is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
     /// Delete messages for good
     #[command(after_help = HELP)]
     Drop(Choice),
-}
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Print one line of JSON for each message
-    #[arg(long)]
-    json: bool,
-    /// How long to wait for each of the broker's answers
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = remote::seconds)]
-    timeout: Duration,
-    #[command(flatten)]
-    broker: BrokerArgs,
 }
 
 #[derive(clap::Args)]
@@ -62,7 +49,7 @@ pub struct Choice {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    args: Args,
+    args: remote::AskArgs,
 }
 
 /// All that is shown of a message. Its text is safe for a terminal, in JSON too.

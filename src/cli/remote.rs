@@ -12,6 +12,19 @@ use super::{BrokerArgs, Failure};
 use crate::bus::{AmqpBus, Bus, Client};
 use crate::wire;
 
+/// For every command that asks something of a zone, and prints the answer.
+#[derive(clap::Args)]
+pub struct AskArgs {
+    /// Print JSON, one object a line
+    #[arg(long)]
+    pub json: bool,
+    /// How long to wait for an answer
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub broker: BrokerArgs,
+}
+
 /// Reads the value of `--timeout`.
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (1..=3600).contains(seconds));

@@ -3,10 +3,9 @@
 mod wish;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use super::render::{self, BAD, GOOD, Plain};
-use super::{BrokerArgs, Failure, remote};
+use super::{Failure, remote};
 use crate::plan::explanation::Explanation;
 use crate::policy::Registry;
 use crate::wire;
@@ -27,14 +26,8 @@ pub struct Args {
     /// Also say why this host was not chosen
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
-    /// How long to wait for a worker's answer
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = remote::seconds)]
-    timeout: Duration,
     #[command(flatten)]
-    broker: BrokerArgs,
+    ask: remote::AskArgs,
     #[command(flatten)]
     wish: Wish,
 }
@@ -44,9 +37,9 @@ pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
     let request = args.wish.request().map_err(Failure::BadInput)?;
     let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
     let explanation =
-        remote::visit(&args.broker, async |bus| Ok(remote::call(bus, args.timeout, write).await?))?;
+        remote::visit(&args.ask.broker, async |bus| Ok(remote::call(bus, args.ask.timeout, write).await?))?;
     render::check_host(&explanation)?;
-    print(&explanation, args.json).map_err(Failure::Output)?;
+    print(&explanation, args.ask.json).map_err(Failure::Output)?;
     if explanation.error.is_some() { Err(Failure::Refused) } else { Ok(()) }
 }
 
