@@ -13,8 +13,8 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
-pub use memory::{Broker, Lane, Mailbox, MemoryBus, SessionId};
 pub use amqp::{AmqpBus, Rejected, Review};
+pub use memory::{Broker, Lane, Mailbox, MemoryBus, SessionId};
 pub use names::Names;
 pub use settings::{RabbitSettings, Settings};
 pub use url::TransportUrl;

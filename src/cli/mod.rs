@@ -14,8 +14,8 @@ mod rejected;
 mod remote;
 mod render;
 mod signals;
-mod torture;
 mod state;
+mod torture;
 mod worker;
 
 use std::process::ExitCode;

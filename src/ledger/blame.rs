@@ -23,23 +23,17 @@ pub struct Blame {
 struct Strike {
     host: HostId,
     /// `None` where nothing but the host can be at fault.
-    image: Option<Image>,
+    image: Option<ImageUse>,
     /// Some host has built that image since.
     is_vouched_for: bool,
     at: Tick,
 }
 
 /// One project's use of one image.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Image {
-    project: Option<Name>,
-    id: Option<Name>,
-}
-
-impl Image {
-    fn of(details: &Details) -> Self {
-        Self { project: details.project.clone(), id: details.image.clone() }
-    }
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ImageUse {
+    pub project: Option<Name>,
+    pub id: Option<Name>,
 }
 
 impl Blame {
@@ -49,7 +43,7 @@ impl Blame {
 
     /// How many failures count against each host that has any strike.
     fn penalties(&self) -> BTreeMap<HostId, i64> {
-        let mut hosts_failed: BTreeMap<&Image, usize> = BTreeMap::new();
+        let mut hosts_failed: BTreeMap<&ImageUse, usize> = BTreeMap::new();
         let mut projects_failed: BTreeMap<HostId, BTreeSet<&Option<Name>>> = BTreeMap::new();
         for (host, image) in
             self.strikes.iter().filter_map(|strike| Some((strike.host, strike.image.as_ref()?)))
@@ -71,8 +65,8 @@ impl Blame {
 
 impl Ledger {
     /// Notes that a host failed to build an instance, or with `None`, that its cast came back.
-    pub(super) fn strike(&mut self, host: HostId, details: Option<&Details>, was_listed: bool) {
-        let (image, at) = (details.map(Image::of), self.tick);
+    pub(super) fn strike(&mut self, host: HostId, image: Option<ImageUse>, was_listed: bool) {
+        let at = self.tick;
         self.reassess(|strikes| {
             // Being listed while it was built vouched for the image too soon.
             for strike in strikes.iter_mut().filter(|strike| was_listed && strike.image == image) {
@@ -89,7 +83,7 @@ impl Ledger {
     /// Notes that a host has built an instance, so its image is not what made others fail.
     pub(super) fn vouch(&mut self, details: &Details) {
         let is_in_doubt = |strike: &Strike| {
-            let is_same = |image: &Image| image.project == details.project && image.id == details.image;
+            let is_same = |image: &ImageUse| image.project == details.project && image.id == details.image;
             !strike.is_vouched_for && strike.image.as_ref().is_some_and(is_same)
         };
         if self.blame.strikes.iter().any(is_in_doubt) {

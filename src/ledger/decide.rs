@@ -3,7 +3,7 @@
 use super::fit::{self, Newcomer};
 use super::fleet::HostIds;
 use super::host::{Claim, Guest};
-use super::{Decision, Draft, HostId, Intent, Ledger, Placement, Position, Slot, Verdict, View};
+use super::{Decision, Draft, HostId, ImageUse, Intent, Ledger, Placement, Position, Slot, Verdict, View};
 use crate::model::{Group, Name, RequestKey, Tried};
 
 impl Ledger {
@@ -136,15 +136,17 @@ impl Ledger {
     }
 
     /// A cast that came back reached nobody, unless another copy of it got through.
-    pub(super) fn take_back(&mut self, request: RequestKey, instance: &Name) -> Verdict {
-        let Some(at) = self.outcome(request).and_then(|outcome| {
-            outcome.slots.iter().position(|slot| {
-                slot.instance == *instance
-                    && slot.position == outcome.position
-                    && !slot.repeated
-                    && self.warrants(outcome, slot)
+    pub(super) fn take_back(&mut self, request: RequestKey, position: Position, instance: &Name) -> Verdict {
+        let Some(at) =
+            self.outcome(request).filter(|outcome| outcome.position == position).and_then(|outcome| {
+                outcome.slots.iter().position(|slot| {
+                    slot.instance == *instance
+                        && slot.position == outcome.position
+                        && !slot.repeated
+                        && self.warrants(outcome, slot)
+                })
             })
-        }) else {
+        else {
             return Verdict::Lost;
         };
         let outcome = self.outcomes.get_mut(request).expect("it was just found");
@@ -159,17 +161,30 @@ impl Ledger {
     }
 
     /// Naming the host and the attempt makes a late or repeated notice harmless.
-    pub(super) fn fail(&mut self, instance: &str, tried: &Tried, attempt: u32, of_move: bool) -> Verdict {
-        let failed = self.fleet.homes(instance).iter().copied().find(|&id| {
-            let claim = self.host(id).guest(instance).and_then(|guest| guest.claim);
+    pub(super) fn fail(
+        &mut self,
+        instance: &str,
+        tried: &Tried,
+        image: &ImageUse,
+        attempt: (u32, bool),
+    ) -> Verdict {
+        let claim_on = |id: HostId| self.host(id).guest(instance)?.claim;
+        let mut homes = self.fleet.homes(instance).iter().copied();
+        let is_failed = |&id: &HostId| {
             self.host(id).was(tried)
-                && claim.is_some_and(|claim| claim.attempt == attempt && claim.is_move == of_move)
-        });
-        let Some(host) = failed else { return Verdict::Lost };
-        if let Some(guest) = self.host(host).guest(instance).cloned() {
-            self.strike(host, guest.details.as_deref(), guest.confirmed);
+                && claim_on(id).is_some_and(|claim| (claim.attempt, claim.is_move) == attempt)
+        };
+        if let Some(host) = homes.clone().find(is_failed) {
+            let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
+            self.strike(host, Some(image.clone()), was_listed);
+            self.remove_guest(host, instance);
+            return Verdict::Held;
         }
-        self.remove_guest(host, instance);
-        Verdict::Held
+        // A report that ceased to list the instance may have overtaken the notice.
+        let named = self.hosts_named(&tried.host).iter().copied().find(|&id| self.host(id).was(tried));
+        if let Some(host) = named.filter(|_| homes.all(|id| claim_on(id).is_none())) {
+            self.strike(host, Some(image.clone()), true);
+        }
+        Verdict::Lost
     }
 }

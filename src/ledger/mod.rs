@@ -31,6 +31,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use blame::ImageUse;
 pub use draft::Draft;
 pub use ending::{Cause, Ending};
 pub use epoch::{Bequest, Epoch};
@@ -210,8 +211,10 @@ impl Ledger {
         match op {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.repeat(*request),
-            Op::Returned { request, instance } => self.take_back(*request, instance),
-            Op::Failed { instance, host, attempt, of_move } => self.fail(instance, host, *attempt, *of_move),
+            Op::Returned { request, position, instance } => self.take_back(*request, *position, instance),
+            Op::Failed { instance, host, attempt, image, of_move } => {
+                self.fail(instance, host, image, (*attempt, *of_move))
+            }
             Op::End(ending) => self.end(ending),
             Op::Bequest(bequest) => self.inherit(bequest),
             Op::Suspect(body, remark) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::{Bequest, Ending, Epoch, HostId, Position, Remark, Rules, Tick};
+use super::{Bequest, Ending, Epoch, HostId, ImageUse, Position, Remark, Rules, Tick};
 use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
@@ -48,9 +48,10 @@ pub enum Op {
     Repeat {
         request: RequestKey,
     },
-    /// The broker found no queue for a cast. It holds only if that cast was never repeated.
+    /// The broker found no queue for a cast of the decision at `position`. It holds only if that cast was never repeated.
     Returned {
         request: RequestKey,
+        position: Position,
         instance: Name,
     },
     /// A host failed this attempt to build an instance.
@@ -58,6 +59,7 @@ pub enum Op {
         instance: Name,
         host: Tried,
         attempt: u32,
+        image: ImageUse,
         /// The attempt was to take in an instance that moves.
         #[serde(default, skip_serializing_if = "is_default")]
         of_move: bool,

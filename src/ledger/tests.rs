@@ -263,23 +263,51 @@ fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
     ledger.claim("a", "h", 2048);
     let mut fail = |host: &str, attempt| {
         let host = Tried { host: host.into(), node: None };
-        ledger.apply(&Op::Failed { instance: "a".into(), host, attempt, of_move: false })
+        ledger.apply(&Op::Failed {
+            instance: "a".into(),
+            host,
+            attempt,
+            image: ImageUse::default(),
+            of_move: false,
+        })
     };
     assert_eq!([fail("k", 1), fail("h", 2), fail("h", 1)], [Verdict::Lost, Verdict::Lost, Verdict::Held]);
     assert_eq!(ledger.used_mb("h"), 0);
 }
 
 #[test]
-fn a_returned_cast_stays_with_its_host_once_it_has_been_repeated() {
-    for (repeated, expected) in [(false, (Verdict::Held, 0)), (true, (Verdict::Lost, 2048))] {
+fn a_returned_cast_stays_with_its_host_if_it_was_repeated_or_is_of_an_earlier_decision() {
+    for (repeated, is_late, expected) in [
+        (false, false, (Verdict::Held, 0)),
+        (true, false, (Verdict::Lost, 2048)),
+        (false, true, (Verdict::Lost, 2048)),
+    ] {
         let mut ledger = Ledger::with_hosts(&["h"]);
         ledger.claim("a", "h", 2048);
+        let position = ledger.position() - u64::from(is_late);
         if repeated {
             ledger.apply(&Op::Repeat { request: key("a") });
         }
-        let verdict = ledger.apply(&Op::Returned { request: key("a"), instance: "a".into() });
+        let verdict = ledger.apply(&Op::Returned { request: key("a"), position, instance: "a".into() });
         assert_eq!((verdict, ledger.used_mb("h")), expected);
     }
+}
+
+#[test]
+fn a_failure_counts_against_its_host_even_if_a_report_ended_the_claim_first() {
+    let mut ledger = Ledger::with_hosts(&["h"]);
+    ledger.claim("a", "h", 2048);
+    ledger.hear("h", node(2048, Some(&["a"])));
+    ledger.hear("h", node(0, Some(&[])));
+    let host = Tried { host: "h".into(), node: None };
+    ledger.apply(&Op::Failed {
+        instance: "a".into(),
+        host,
+        attempt: 1,
+        image: ImageUse::default(),
+        of_move: false,
+    });
+    assert_eq!(ledger.hosts()[0].penalty, 1);
 }
 
 #[test]

@@ -97,7 +97,10 @@ impl Worker {
         } else {
             for instance in answer.returned.drain(..) {
                 self.stats.placed -= 1;
-                self.scribe.append(&Op::Returned { request: job.message.key, instance }, Waiter::Nobody);
+                self.scribe.append(
+                    &Op::Returned { request: job.message.key, position: answer.position, instance },
+                    Waiter::Nobody,
+                );
             }
             self.scribe.mark(Waiter::Job(id));
             job.answer = Some(answer);

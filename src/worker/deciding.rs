@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
-use crate::ledger::{Ending, Ledger, Op, Outcome, Slot, Verdict};
+use crate::ledger::{Ending, ImageUse, Ledger, Op, Outcome, Slot, Verdict};
 use crate::model::{Request, Tried};
 use crate::plan::Purpose;
 use crate::wire::{self, Failure, Method};
@@ -185,7 +185,8 @@ impl Worker {
         } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {
             for instance in request.instances.iter().cloned() {
                 let (attempt, of_move) = (request.retry.attempts, purpose == Purpose::Move);
-                let failed = Op::Failed { instance, host: host.clone(), attempt, of_move };
+                let image = ImageUse { project: request.project_id.clone(), id: request.image.id.clone() };
+                let failed = Op::Failed { instance, host: host.clone(), attempt, image, of_move };
                 self.scribe.append(&failed, Waiter::Nobody);
             }
             self.scribe.mark(Waiter::Job(id));

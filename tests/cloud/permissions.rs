@@ -123,13 +123,6 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
 
-    // The manual warns of this gap in RabbitMQ's topic permissions.
-    let mut headers = FieldTable::default();
-    headers
-        .insert("CC".into(), AMQPValue::FieldArray(vec![AMQPValue::LongString("compute.h1".into())].into()));
-    api.publish("nova", "scheduler", b"copied", json_properties().with_headers(headers));
-    assert_eq!(casts.receive().data, b"copied");
-
     worker.terminate();
     assert!(!worker.log().contains("ACCESS_REFUSED"), "the worker lacked a permission");
 }

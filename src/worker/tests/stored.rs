@@ -145,8 +145,8 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     };
     assert_eq!(account("big"), (4096 + 512, Some(11_776), false, 1));
     assert_eq!(account("small"), (2048 + 5000 + 100 + 1024, Some(20), false, 0));
-    assert_eq!(account("far"), (2048, None, true, 0));
-    assert_eq!(account("unplugged"), (0, None, true, 0));
+    assert_eq!(account("far"), (2048, Some(2048), true, 0));
+    assert_eq!(account("unplugged"), (0, Some(65_536), true, 0));
 
     let outcome = |unique_id| {
         let outcome = ledger.outcome(key(unique_id))?;
