@@ -1,7 +1,6 @@
 //! The accounts of `docs/security.md`, made by its own lines: each can do its job, and nothing more.
 
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection};
 
 use crate::harness::{
