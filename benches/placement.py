@@ -70,17 +70,24 @@ def write_variations(folder: Path) -> None:
     with (folder / "mixed.jsonl").open("w") as mixed:
         for request in (folder / "requests.jsonl").open():
             report = rng.choice(reports)
-            mixed.write(using(report, report["args"]["capabilities"]["memory_mb_used"] + rng.randrange(1, 64)))
+            mixed.write(
+                using(report, report["args"]["capabilities"]["memory_mb_used"] + rng.randrange(1, 64))
+            )
             mixed.write(request)
 
 
 def row(measure: str, microseconds: float, result: str, target: str, met: bool | None) -> None:
     verdict = {True: "yes", False: "NO", None: ""}[met]
-    print(f"| {measure:<38} | {microseconds:>6.1f} µs | {result:<22} | {target:<17} | {verdict:<3} |", flush=True)
+    print(
+        f"| {measure:<38} | {microseconds:>6.1f} µs | {result:<22} | {target:<17} | {verdict:<3} |",
+        flush=True,
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--peers", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--nova-python")
     parser.add_argument("--rounds", type=int, default=7)
@@ -113,7 +120,13 @@ def main() -> None:
                 ("A refusal on a full zone, with reason", ("full.jsonl", "requests.jsonl"), 10),
             ]:
                 cost = median(folder, *files)
-                row(measure, cost, f"{cost / placement:.1f} placements", f"at most {most}", cost <= most * placement)
+                row(
+                    measure,
+                    cost,
+                    f"{cost / placement:.1f} placements",
+                    f"at most {most}",
+                    cost <= most * placement,
+                )
 
 
 if __name__ == "__main__":
