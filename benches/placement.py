@@ -27,11 +27,11 @@ TARGETS = {10_000: 10_000, 100_000: 4_000}
 
 
 def plan_seconds(folder: Path, hosts: str, requests: str) -> float:
-    command = [BINARY, "plan", "--json", "--config", "config.json", "--hosts", hosts, requests]
+    command = [str(BINARY), "plan", "--json", "--config", "config.json", "--hosts", hosts, requests]
     child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 3):
-        sys.exit(f"{' '.join(map(str, command))} failed in {folder}")
+        sys.exit(f"{' '.join(command)} failed in {folder}")
     return usage.ru_utime + usage.ru_stime
 
 
