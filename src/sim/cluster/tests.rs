@@ -20,6 +20,16 @@ fn the_promises_hold_through_every_kind_of_fault() {
     assert_eq!(missed, []);
 }
 
+#[test]
+fn the_auditor_allows_for_unsurvived_breaks_and_for_a_requests_own_claims() {
+    let after_a_break = [2951, 5149, 9219, 21691, 30705, 33886, 45225, 62077, 64366];
+    let placed_in_part = [37789, 53234, 58838, 67052];
+    let violations = after_a_break.into_iter().chain(placed_in_part).flat_map(|seed| {
+        run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))
+    });
+    assert_eq!(violations.collect::<Vec<_>>(), Vec::<String>::new());
+}
+
 /// Each hash table is seeded afresh, so this fails if anything depends on the order of one.
 #[test]
 fn a_seed_replays_exactly() {

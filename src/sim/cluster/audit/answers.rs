@@ -161,7 +161,12 @@ fn check_refusal(
         let crowd = bounds.at_most(moment..=moment, |shadow| !shadow.is_draft);
         let rooms = history.reports.keys().map(|host| crowd.room(host, request, instance, most_instances));
         let room = rooms.sum::<usize>().min(if is_greedy { 1 } else { usize::MAX });
-        room < needed
+        // Until they are claimed, the instances that it did place need room too.
+        let unclaimed = bounds.claims.iter().filter(|claim| {
+            let is_placed = |(id, host): &(String, String)| id == claim.instance && host == claim.host;
+            !is_greedy && *claim.made.start() > moment && outcome.placements.iter().any(is_placed)
+        });
+        room < needed + unclaimed.filter(|claim| std::ptr::eq(claim.request, request)).count()
     };
     let changes = history.entries.iter().map(|entry| entry.moment).filter(|moment| span.contains(moment));
     if [moment]

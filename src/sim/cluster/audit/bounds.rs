@@ -75,8 +75,8 @@ impl<'a> Bounds<'a> {
         let made = moment(bids.first())..=moment(bids.last());
         // A journal that was lost may give the same position to another claim.
         let repeated = self.claims.iter_mut().find(|claim| {
-            (claim.instance, claim.position) == (instance, *position)
-                && !history.has_lapse(*claim.made.start()..=*made.end())
+            let both = *claim.made.start().min(made.start())..=*claim.made.end().max(made.end());
+            (claim.instance, claim.position) == (instance, *position) && !history.has_lapse(both)
         });
         if let Some(claim) = repeated {
             return claim.casts.push(cast);
@@ -132,7 +132,10 @@ impl<'a> Bounds<'a> {
     }
 
     fn first_sign_of_failure(&self, claim: &Claim) -> Moment {
-        let reached_nobody = claim.casts.iter().all(|cast| cast.is_returned).then(|| claim.casts[0].moment);
+        // A break may take the record that a cast came back, and the cast is then sent again.
+        let first = claim.casts[0].moment;
+        let mut remembered = claim.casts.iter().filter(|cast| !self.history.has_lapse(first..=cast.moment));
+        let reached_nobody = remembered.all(|cast| cast.is_returned).then_some(first);
         let rescheduled = self.reschedules(claim).map(|request| request.sent[0]);
         rescheduled.chain(reached_nobody).fold(self.declared_down(claim.host), Moment::min)
     }

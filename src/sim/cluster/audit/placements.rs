@@ -101,7 +101,8 @@ fn check_only_host(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
 }
 
 fn check_repeats(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
-    for repeat in &claim.casts[1..] {
+    let is_remembered = |repeat: &&&Cast| !bounds.history.has_lapse(*claim.made.start()..=repeat.moment);
+    for repeat in claim.casts[1..].iter().filter(is_remembered) {
         // A cast tells its host the limits that stand when it is sent.
         let (least, greatest) = bounds.history.ratios(*claim.made.start()..=repeat.moment);
         let essence = |cast: &Cast| {
