@@ -15,6 +15,7 @@ mod settings;
 mod sim;
 mod wire;
 mod worker;
+mod zones;
 
 pub use cli::run;
 pub use model::{

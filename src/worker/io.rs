@@ -1,5 +1,7 @@
 //! What goes into a worker and what comes out. Whoever drives it does the I/O.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use crate::model::Name;
@@ -12,8 +14,11 @@ pub enum Event {
     /// The session ended. The broker will deliver its unacknowledged requests again, and no event
     /// of that session follows.
     Disconnected,
-    /// A message from the shared queue.
+    /// A message from one of the queues that a zone's workers share: a request or a parent's order,
+    /// a parent's question, or a child's answer. Each queue has its own limit on messages in hand.
     Request(Delivery),
+    /// A child's reply to one of this worker's questions.
+    Reply(Bytes),
     /// The next message of the journal.
     Journal(Entry),
     /// The answer to [`Command::ReadSnapshot`].
@@ -108,6 +113,16 @@ pub enum Destination {
     Results,
     /// A caller's queue, through the default exchange.
     Reply { queue: Name },
+    /// A child zone's shared queue. It is confirmed once it is safe on this zone's own broker, so a
+    /// child's broker that is away holds up nothing.
+    Child { name: Name },
+    /// The answers of the parent that has this address. Mandatory.
+    Parent { address: Name },
+    /// A child's queue of questions. It is confirmed at once, may be lost, and is dropped if no
+    /// worker has taken it within its lifetime. The reply is an [`Event::Reply`].
+    Question { child: Name, lifetime: Duration },
+    /// The worker that sent the question in this delivery. It may be lost.
+    Asker { delivery: DeliveryTag },
     /// The rejected queue, with the properties of the delivery that is being turned away.
     Rejected { delivery: DeliveryTag, cause: String },
 }

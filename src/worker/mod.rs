@@ -33,6 +33,7 @@ use crate::model::Name;
 use crate::plan::Planner;
 use crate::policy::Policy;
 use crate::wire::{self, ReportReader};
+use crate::zones;
 use contention::Contention;
 use cursor::Cursor;
 use job::{Job, JobId};
@@ -91,6 +92,7 @@ pub struct Worker {
     rules_edition: u64,
     /// It has yet to see that edition in the journal.
     unannounced: bool,
+    zones: zones::Config,
     planner: Planner,
     reports: ReportReader,
     footing: Footing,
@@ -127,6 +129,7 @@ impl Worker {
             rules,
             rules_edition: 0,
             unannounced: true,
+            zones: zones::Config::default(),
             planner: Planner::new(Ledger::default(), policy, id),
             reports: ReportReader::default(),
             footing: Footing::New,
@@ -170,7 +173,7 @@ impl Worker {
             Event::Connected if self.fault.is_none() => self.connect(),
             // The rest of a session that it has given up.
             _ if self.phase == Phase::Offline => {}
-            Event::Connected => {}
+            Event::Connected | Event::Reply(_) => {}
             Event::Request(delivery) => self.screen(delivery, now),
             Event::Journal(entry) => self.follow(&entry, now),
             Event::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
@@ -210,6 +213,11 @@ impl Worker {
                 self.announce_rules();
             }
         }
+    }
+
+    /// Gives it its place in a tree of zones, at the start or later. Without this it stands alone.
+    pub fn set_zones(&mut self, config: zones::Config) {
+        self.zones = config;
     }
 
     /// When to call [`Self::advance`] even if nothing has happened.

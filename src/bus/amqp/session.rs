@@ -143,6 +143,10 @@ impl AmqpSession {
                 tokio::spawn(tell_all_nodes(self.consuming.clone(), body.clone()));
                 ("", None, Need::BestEffort)
             }
+            Destination::Child { .. }
+            | Destination::Parent { .. }
+            | Destination::Question { .. }
+            | Destination::Asker { .. } => ("", None, Need::BestEffort),
             Destination::Results => {
                 (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
             }

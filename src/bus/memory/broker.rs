@@ -233,7 +233,11 @@ impl Broker {
                 returned = !self.post(&Mailbox::Host { topic, host }, body, None)
             }
             Destination::Snapshots => self.snapshot = Some(body),
-            Destination::AllNodes => {}
+            Destination::AllNodes
+            | Destination::Child { .. }
+            | Destination::Parent { .. }
+            | Destination::Question { .. }
+            | Destination::Asker { .. } => {}
             Destination::Results => {
                 let listeners = Mailbox::Results { listener: 0 }..=Mailbox::Results { listener: u64::MAX };
                 for (_, letters) in self.mailboxes.range_mut(listeners) {

@@ -163,6 +163,10 @@ impl World {
                 self.ring_node(host);
             }
             Destination::AllNodes => self.call_roll(),
+            Destination::Child { .. }
+            | Destination::Parent { .. }
+            | Destination::Question { .. }
+            | Destination::Asker { .. } => {}
             Destination::Results => {
                 self.note(Fact::Result(body.clone()));
                 self.read_result(&body);
