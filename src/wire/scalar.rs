@@ -173,6 +173,23 @@ from_scalar! {
 }
 
 from_scalar! {
+    /// A boolean argument of generation A, whose reader refused nothing: an integer is true unless it
+    /// is zero, and other text only if it is `true`. Too lax for anything that grants a right.
+    #[derive(Default, Clone, Copy)]
+    LegacyFlag(bool) = |scalar| Ok(match scalar {
+        Scalar::Missing | Scalar::Float(_) => false,
+        Scalar::Bool(flag) => flag,
+        Scalar::Integer(number) => number != 0,
+        Scalar::Text(text) => {
+            // By its digits, since Python's integers have no bound.
+            let digits = text.trim().strip_prefix(['+', '-']).unwrap_or(text.trim());
+            let is_integer = digits.bytes().all(|byte| byte.is_ascii_digit());
+            (is_integer && digits.contains(|digit| digit != '0')) || text.eq_ignore_ascii_case("true")
+        }
+    })
+}
+
+from_scalar! {
     /// A name that may be missing. The oldest ids are integers.
     #[derive(Default, PartialEq)]
     Label(Option<Name>) = |scalar| Ok(scalar.name()?.map(Name::from))
@@ -210,5 +227,23 @@ impl Word<'_> {
 impl<'de: 'a, 'a> Deserialize<'de> for Word<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Scalar::deserialize(deserializer)?.name().map(Self).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_legacy_flag_is_true_for_the_word_and_for_any_integer_but_zero() {
+        let on = json!([true, 1, -1, "1", "-1", " 2 ", "true", "TRUE", "9".repeat(50)]);
+        let off = json!([null, false, 0, 1.0, "", " ", "-", "00", "+0", "1.0", "yes", " true", "false"]);
+        for (values, expected) in [(on, true), (off, false)] {
+            for value in values.as_array().unwrap() {
+                assert_eq!(LegacyFlag::deserialize(value).unwrap().0, expected, "{value}");
+            }
+        }
     }
 }
