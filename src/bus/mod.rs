@@ -14,10 +14,13 @@ use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
 pub use amqp::{AmqpBus, Rejected, Review};
-pub use memory::{Broker, Lane, Mailbox, MemoryBus, SessionId};
+pub use memory::{Broker, Lane, Mailbox, MemoryBus, Neighbour, Parcel, ParcelKind, SessionId};
 pub use names::Names;
 pub use settings::{RabbitSettings, Settings};
 pub use url::TransportUrl;
+
+/// Past this many, a zone's queue of questions drops its oldest.
+const MAX_WAITING_QUESTIONS: usize = 10_000;
 
 /// Why a bus could not be reached, or a session on it ended. No message holds a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +31,12 @@ pub enum Error {
     /// Someone must change a setting or the broker first. The message names the cure.
     #[error("{0}")]
     Misconfigured(String),
+}
+
+impl Error {
+    fn no_child(name: &str) -> Self {
+        Self::Unavailable(format!("there is no link to a child zone `{}`", name.escape_debug()))
+    }
 }
 
 /// The way to one zone on a broker.
@@ -57,8 +66,8 @@ pub trait Session {
     /// reports their failures.
     fn submit(&mut self, commands: Vec<Command>);
 
-    /// Yields the next [`Event::Request`], [`Event::Journal`] or [`Event::Confirmed`]. An error
-    /// ends the session, which must not be polled again.
+    /// Yields the next event from the broker. An error ends the session, which must not be polled
+    /// again.
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>>;
 
     /// Whether [`Command::Consume`] has taken effect, and has not been stopped since.

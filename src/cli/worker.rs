@@ -13,7 +13,7 @@ use crate::{
     http,
     ledger::Rules,
     policy::{Policy, Registry},
-    service::Service,
+    service::{Reload, Service},
     settings::{Settings, Sources},
     worker::Stats,
 };
@@ -75,7 +75,7 @@ async fn serve(
         }
         None => None,
     };
-    let service = Service::spawn(Arc::new(bus), rules, policy, shutdown)?;
+    let service = Service::spawn(Arc::new(bus), rules, policy, <_>::default(), shutdown)?;
     if let Some(listener) = listener {
         tokio::spawn(http::serve(listener, service.monitor()));
     }
@@ -120,7 +120,7 @@ impl Reloader<'_> {
         if !unheeded.is_empty() {
             warn!("these changes need a restart: {}", unheeded.join(", "));
         }
-        service.reload(settings.rules, policy);
+        service.reload(Reload { rules: settings.rules, policy, zones: <_>::default(), relink: None });
         Ok(())
     }
 }

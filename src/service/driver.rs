@@ -17,11 +17,9 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{health::Health, outage::OutageLog};
+use super::{Reload, health::Health, outage::OutageLog};
 use crate::{
     bus::{Bus, Error, Session},
-    ledger::Rules,
-    policy::Policy,
     worker::{Event, Worker},
 };
 
@@ -40,8 +38,9 @@ const MAX_EVENTS_PER_TURN: usize = 4096;
 pub struct Driver {
     worker: Worker,
     health: watch::Sender<Health>,
-    /// They wait here while there is no session.
-    reloads: mpsc::UnboundedReceiver<(Rules, Policy)>,
+    reloads: mpsc::UnboundedReceiver<Reload>,
+    /// One that has ended a session, and takes effect before the next.
+    relinking: Option<Reload>,
     shutdown: Fuse<BoxFuture<'static, ()>>,
     /// The zero of the worker's clock.
     started: Instant,
@@ -57,7 +56,7 @@ impl Driver {
     pub fn new(
         worker: Worker,
         health: watch::Sender<Health>,
-        reloads: mpsc::UnboundedReceiver<(Rules, Policy)>,
+        reloads: mpsc::UnboundedReceiver<Reload>,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let started = Instant::now();
@@ -65,6 +64,7 @@ impl Driver {
             worker,
             health,
             reloads,
+            relinking: None,
             shutdown: shutdown.boxed().fuse(),
             started,
             timer: Box::pin(sleep_until(started)),
@@ -84,6 +84,10 @@ impl Driver {
     pub async fn run(mut self, bus: &impl Bus) -> Result<Worker, Error> {
         let mut next_attempt = self.started;
         while self.drain_deadline.is_none() {
+            // The new settings may be the cure for what keeps a session from starting.
+            while let Some(reload) = self.relinking.take().or_else(|| self.reloads.try_recv().ok()) {
+                self.reload(reload);
+            }
             let connect = async {
                 sleep_until(next_attempt).await;
                 next_attempt = Instant::now() + RETRY_INTERVAL;
@@ -104,7 +108,7 @@ impl Driver {
         Ok(self.worker)
     }
 
-    /// Runs a session until it fails, or the worker has drained.
+    /// Runs a session until it fails, its links change, or the worker has drained.
     async fn serve(&mut self, mut session: impl Session) -> Result<(), Error> {
         self.worker.handle(Event::Connected, self.started.elapsed());
         let outcome = poll_fn(|context| self.poll_session(&mut session, context)).await;
@@ -134,8 +138,14 @@ impl Driver {
             self.worker.handle(event?, now);
             events += 1;
         }
-        while let Poll::Ready(Some((rules, policy))) = self.reloads.poll_recv(context) {
-            self.worker.reload(rules, policy);
+        while let Poll::Ready(Some(reload)) = self.reloads.poll_recv(context) {
+            if reload.relink.is_none() {
+                self.reload(reload);
+            } else if self.drain_deadline.is_none() {
+                info!("connecting again, since the links to child zones have changed");
+                self.relinking = Some(reload);
+                return Poll::Ready(Ok(()));
+            }
         }
         if let Some(fault) = self.worker.fault() {
             return Poll::Ready(Err(Error::Misconfigured(fault.into())));
@@ -164,6 +174,14 @@ impl Driver {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    fn reload(&mut self, Reload { rules, policy, zones, relink }: Reload) {
+        if let Some(relink) = relink {
+            relink();
+        }
+        self.worker.reload(rules, policy);
+        self.worker.set_zones(zones);
     }
 
     fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {

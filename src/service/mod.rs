@@ -17,6 +17,7 @@ use crate::{
     ledger::Rules,
     policy::Policy,
     worker::{Stats, Worker},
+    zones,
 };
 pub use clerk::run_clerk;
 use driver::Driver;
@@ -34,15 +35,26 @@ pub enum Error {
     Panicked,
 }
 
+/// New settings for a running worker.
+pub struct Reload {
+    pub rules: Rules,
+    pub policy: Policy,
+    pub zones: zones::Config,
+    /// Tells the bus of changed links to children. It is called between sessions, as the worker
+    /// learns of the change, so that neither ever knows a child that the other does not.
+    pub relink: Option<Box<dyn FnOnce() + Send>>,
+}
+
 /// A running worker.
 pub struct Service {
     monitor: Monitor,
-    reloads: mpsc::UnboundedSender<(Rules, Policy)>,
+    reloads: mpsc::UnboundedSender<Reload>,
     outcome: oneshot::Receiver<Result<Stats, bus::Error>>,
 }
 
 impl Service {
-    /// Starts a worker, which drains and stops once `shutdown` completes.
+    /// Starts a worker, which drains and stops once `shutdown` completes. The bus must have a link
+    /// to each child in `zones`.
     ///
     /// It gets a thread of its own, so that planning never holds up the heartbeats and timers of
     /// the tokio runtime in which this is called.
@@ -50,6 +62,7 @@ impl Service {
         bus: Arc<B>,
         rules: Rules,
         policy: Policy,
+        zones: zones::Config,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
         let (health, monitor) = watch::channel(Health::Disconnected);
@@ -57,7 +70,8 @@ impl Service {
         let (reloads, reloaded) = mpsc::unbounded_channel();
         let runtime = Handle::current();
         let run = move || {
-            let worker = Worker::new(random_id(), bus.topic(), rules, policy);
+            let mut worker = Worker::new(random_id(), bus.topic(), rules, policy);
+            worker.set_zones(zones);
             let outcome =
                 runtime.block_on(async { Driver::new(worker, health, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.
@@ -68,9 +82,9 @@ impl Service {
     }
 
     /// Has the worker use these from its next decision on.
-    pub fn reload(&self, rules: Rules, policy: Policy) {
+    pub fn reload(&self, reload: Reload) {
         // A worker that has stopped has no use for them.
-        let _ = self.reloads.send((rules, policy));
+        let _ = self.reloads.send(reload);
     }
 
     /// A view of the worker's health.

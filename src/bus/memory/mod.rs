@@ -1,10 +1,12 @@
 //! A bus inside the process: a [`Broker`] behind a lock, and the waking of those who wait on it.
 
 mod broker;
+mod links;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,9 +14,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::{Bus, Client, Error, Inbox, RabbitSettings, Session};
-use crate::model::COMPUTE;
+use crate::model::{COMPUTE, Name};
 use crate::worker::{Command, Event};
 pub use broker::{Broker, Lane, Mailbox, SessionId};
+pub use links::{Neighbour, Parcel, ParcelKind};
 
 /// One zone in memory. Its clones reach the same zone, and it is its own client.
 #[derive(Clone)]
@@ -26,6 +29,8 @@ pub struct MemoryBus {
 struct Shared {
     broker: Broker,
     listeners: u64,
+    /// Each has its own lock and its own waiters. One that nobody else holds has ceased to be.
+    neighbours: BTreeMap<Neighbour, Weak<Mutex<Shared>>>,
     /// Any change wakes them all, which costs little with the few dozen tasks of a demo.
     waiting: Vec<Waker>,
 }
@@ -33,22 +38,37 @@ struct Shared {
 impl MemoryBus {
     pub fn new(topic: &str) -> Self {
         let broker = Broker::new(RabbitSettings::default().prefetch().into());
-        Self {
-            topic: topic.into(),
-            shared: Arc::new(Mutex::new(Shared { broker, listeners: 0, waiting: vec![] })),
-        }
+        let shared = Shared { broker, listeners: 0, neighbours: BTreeMap::new(), waiting: vec![] };
+        Self { topic: topic.into(), shared: Arc::new(Mutex::new(shared)) }
+    }
+
+    /// Makes another zone this one's child of that name, for as long as both exist. `address` is
+    /// what this zone's workers call themselves.
+    pub fn attach(&self, address: &Name, name: &Name, child: &Self) {
+        assert!(!Arc::ptr_eq(&self.shared, &child.shared), "a zone cannot be its own child");
+        let (mut above, mut below) = (self.lock(), child.lock());
+        above.broker.attach(address, name, &mut below.broker);
+        above.neighbours.insert(Neighbour::Child { name: name.clone() }, Arc::downgrade(&child.shared));
+        below.neighbours.insert(Neighbour::Parent { address: address.clone() }, Arc::downgrade(&self.shared));
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().expect("the broker does not panic")
+        lock(&self.shared)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Broker) -> T) -> T {
         let mut shared = self.lock();
         let outcome = change(&mut shared.broker);
-        let waiting = std::mem::take(&mut shared.waiting);
-        drop(shared);
-        waiting.into_iter().for_each(Waker::wake);
+        let outgoing = shared.broker.take_outgoing().into_iter();
+        let outgoing: Vec<_> =
+            outgoing.filter_map(|(to, parcel)| Some((shared.neighbours[&to].upgrade()?, parcel))).collect();
+        // Only one lock is held at a time, or a parent and its child could wait for each other.
+        unlock_and_wake(shared);
+        for (neighbour, parcel) in outgoing {
+            let mut neighbour = lock(&neighbour);
+            neighbour.broker.receive(parcel);
+            unlock_and_wake(neighbour);
+        }
         outcome
     }
 
@@ -67,6 +87,16 @@ impl MemoryBus {
         let reader = Reader { bus: self.clone(), mailbox };
         stream::poll_fn(move |context| reader.poll_next(context)).boxed()
     }
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().expect("the broker does not panic")
+}
+
+fn unlock_and_wake(mut shared: MutexGuard<'_, Shared>) {
+    let waiting = std::mem::take(&mut shared.waiting);
+    drop(shared);
+    waiting.into_iter().for_each(Waker::wake);
 }
 
 impl Bus for MemoryBus {

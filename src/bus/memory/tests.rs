@@ -155,3 +155,82 @@ async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back()
     bus.delete_zone(&["h1".to_owned()]).await.unwrap();
     assert_eq!(node.await.unwrap(), ["cast"]);
 }
+
+/// A parent with the address `top`, and its child `east`.
+fn family(prefetch: usize) -> (Broker, Broker) {
+    let (mut parent, mut child) = (Broker::new(prefetch), Broker::new(prefetch));
+    parent.attach(&"top".into(), &"east".into(), &mut child);
+    (parent, child)
+}
+
+fn carry(from: &mut Broker, to: &mut Broker) {
+    from.take_outgoing().into_iter().for_each(|(_, parcel)| to.receive(parcel));
+}
+
+fn question(child: &str) -> Destination {
+    Destination::Question { child: child.into(), lifetime: Duration::from_secs(1) }
+}
+
+#[test]
+fn a_full_hand_of_requests_holds_up_no_question_or_answer_and_a_crash_loses_only_questions() {
+    let (mut parent, mut child) = family(1);
+    let (asker, worker) = (consumer(&mut parent), consumer(&mut child));
+    let order = || Destination::Child { name: "east".into() };
+    for (to, body) in [(order(), "o"), (order(), "p"), (question("east"), "q"), (question("east"), "r")] {
+        parent.apply(asker, publish(1, to, body)).unwrap();
+    }
+    assert_eq!(requests(&mut child, worker), "", "nothing crosses until it is carried");
+    carry(&mut parent, &mut child);
+    child.receive(Parcel { kind: ParcelKind::Answer, body: "a".into() });
+    assert_eq!(requests(&mut child, worker), "oqa");
+
+    child.crash(0);
+    let successor = consumer(&mut child);
+    assert_eq!((requests(&mut child, successor), child.unfinished()), ("o!a!".to_owned(), 3));
+}
+
+#[test]
+fn a_reply_reaches_only_the_session_that_asked() {
+    let (mut parent, mut child) = family(1);
+    let (other, asker, worker) = (consumer(&mut parent), consumer(&mut parent), consumer(&mut child));
+    parent.apply(asker, publish(1, question("east"), "q")).unwrap();
+    carry(&mut parent, &mut child);
+    child.apply(worker, publish(1, Destination::Asker { delivery: 1 }, "r")).unwrap();
+    carry(&mut child, &mut parent);
+    assert!(matches!(&events(&mut parent, asker, Lane::Requests)[..], [Event::Reply(body)] if body == "r"));
+    assert!(events(&mut parent, other, Lane::Requests).is_empty());
+}
+
+#[test]
+fn nothing_for_an_unknown_zone_passes_for_sent() {
+    let (mut parent, mut child) = family(1);
+    let (above, below) = (parent.connect(), child.connect());
+    parent.apply(above, publish(1, question("west"), "q")).unwrap();
+    assert!(parent.apply(above, publish(2, Destination::Child { name: "west".into() }, "o")).is_err());
+    assert_eq!(parent.take_outgoing(), []);
+
+    for (address, expected) in [("top", false), ("stranger", true)] {
+        child.apply(below, publish(1, Destination::Parent { address: address.into() }, "a")).unwrap();
+        let confirms = events(&mut child, below, Lane::Confirms);
+        assert!(matches!(confirms[..], [Event::Confirmed { returned, .. }] if returned == expected));
+    }
+}
+
+#[tokio::test]
+async fn an_order_wakes_its_own_zone_and_no_other() {
+    let [parent, east, west] = ["top", "east", "west"].map(MemoryBus::new);
+    let mut sessions = Vec::new();
+    for child in [&east, &west] {
+        parent.attach(&"top".into(), &child.topic().into(), child);
+        let mut session = child.session().await.unwrap();
+        session.submit(vec![Command::Consume]);
+        assert!(session.poll_event(&mut Context::from_waker(Waker::noop())).is_pending());
+        sessions.push(session);
+    }
+    let order = publish(1, Destination::Child { name: "east".into() }, "o");
+    parent.session().await.unwrap().submit(vec![order]);
+
+    assert_eq!([&east, &west].map(|zone| zone.lock().waiting.len()), [0, 1]);
+    let event = std::future::poll_fn(|context| sessions[0].poll_event(context)).await;
+    assert!(matches!(event, Ok(Event::Request(delivery)) if delivery.body == "o"));
+}

@@ -24,7 +24,13 @@ impl Crew {
         for _ in 0..count {
             let mut on_duty = self.on_duty.subscribe();
             let dismissed = async move { _ = on_duty.changed().await };
-            self.workers.push(Service::spawn(bus.clone(), Rules::default(), policy.clone(), dismissed)?);
+            self.workers.push(Service::spawn(
+                bus.clone(),
+                Rules::default(),
+                policy.clone(),
+                <_>::default(),
+                dismissed,
+            )?);
         }
         for worker in &self.workers {
             ensure!(worker.monitor().ready().await, "a worker stopped before it was ready");

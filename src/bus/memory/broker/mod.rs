@@ -3,15 +3,16 @@
 //! It does no I/O, reads no clock and iterates no hash table, so the same calls always give the
 //! same answers. Whoever drives it decides who hears what when.
 
+mod harm;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use crate::bus::Error;
+use super::links::{Asker, Links, Neighbour, Parcel, ParcelKind};
+use crate::bus::{Error, MAX_WAITING_QUESTIONS};
 use crate::model::Name;
-use crate::worker::{
-    Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId,
-};
+use crate::worker::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication};
 
 /// A real stream's offsets have gaps. So have these, so that no worker comes to count on them.
 const OFFSET_STEP: u64 = 2;
@@ -28,6 +29,7 @@ pub struct SessionId(u64);
 pub enum Lane {
     Confirms,
     Journal,
+    /// Deliveries from the shared queues, and children's replies.
     Requests,
 }
 
@@ -55,8 +57,20 @@ pub struct Letter {
     pub cause: Option<String>,
 }
 
-/// A message of the shared queue.
+/// The queues that a zone's workers share.
+#[derive(Clone, Copy)]
+enum Queue {
+    Requests,
+    Questions,
+    Answers,
+}
+
+const QUEUES: usize = 3;
+
+/// A message of a shared queue.
 struct Request {
+    queue: Queue,
+    asker: Option<Asker>,
     /// Its place in the queue, which it gets back when it is requeued.
     arrival: u64,
     body: Bytes,
@@ -68,7 +82,9 @@ struct Session {
     is_consuming: bool,
     last_tag: DeliveryTag,
     unacknowledged: BTreeMap<DeliveryTag, Request>,
-    deliveries: VecDeque<Delivery>,
+    /// How many of those came from each queue.
+    in_hand: [usize; QUEUES],
+    deliveries: VecDeque<Event>,
     confirms: VecDeque<Event>,
     /// The index of the next journal entry to deliver, once the session reads the journal.
     journal_position: Option<usize>,
@@ -77,34 +93,36 @@ struct Session {
 /// A broker with one zone on it.
 pub struct Broker {
     prefetch: usize,
-    /// The shared queue, by arrival.
-    waiting: BTreeMap<u64, Request>,
+    /// Each shared queue, by arrival.
+    waiting: [BTreeMap<u64, Request>; QUEUES],
     arrivals: u64,
     /// Acknowledged, but perhaps not on disk yet. Oldest first.
     just_acknowledged: VecDeque<Request>,
     sessions: BTreeMap<SessionId, Session>,
     connections: u64,
-    /// Consumers take turns, starting after this one.
-    last_served: SessionId,
+    /// A queue's consumers take turns, starting after this one.
+    last_served: [SessionId; QUEUES],
     journal: Vec<Entry>,
     snapshot: Option<Bytes>,
     mailboxes: BTreeMap<Mailbox, VecDeque<Letter>>,
+    links: Links,
 }
 
 impl Broker {
-    /// `prefetch` is how many unacknowledged requests a session may hold.
+    /// `prefetch` is how many unacknowledged messages a session may hold from each shared queue.
     pub fn new(prefetch: usize) -> Self {
         Self {
             prefetch,
-            waiting: BTreeMap::new(),
+            waiting: Default::default(),
             arrivals: 0,
             just_acknowledged: VecDeque::new(),
             sessions: BTreeMap::new(),
             connections: 0,
-            last_served: SessionId(0),
+            last_served: [SessionId(0); QUEUES],
             journal: Vec::new(),
             snapshot: None,
             mailboxes: BTreeMap::new(),
+            links: Links::default(),
         }
     }
 
@@ -121,7 +139,7 @@ impl Broker {
     pub fn disconnect(&mut self, id: SessionId) {
         let Some(session) = self.sessions.remove(&id) else { return };
         for request in session.unacknowledged.into_values() {
-            self.waiting.insert(request.arrival, Request { redelivered: true, ..request });
+            self.requeue(request);
         }
         self.dispatch();
     }
@@ -142,7 +160,7 @@ impl Broker {
         let session = self.sessions.get_mut(&id).ok_or_else(ended)?;
         Ok(match lane {
             Lane::Confirms => session.confirms.pop_front(),
-            Lane::Requests => session.deliveries.pop_front().map(Event::Request),
+            Lane::Requests => session.deliveries.pop_front(),
             Lane::Journal => session.journal_position.as_mut().and_then(|position| {
                 let entry = self.journal.get(*position)?;
                 *position += 1;
@@ -162,9 +180,39 @@ impl Broker {
 
     /// Publishes to the shared queue.
     pub fn cast(&mut self, body: Bytes) {
-        self.arrivals += 1;
-        self.waiting.insert(self.arrivals, Request { arrival: self.arrivals, body, redelivered: false });
-        self.dispatch();
+        self.enqueue(Queue::Requests, body, None);
+    }
+
+    /// Makes `child` this zone's child of that name. It answers to `address`.
+    pub fn attach(&mut self, address: &Name, name: &Name, child: &mut Self) {
+        self.links.address = address.clone();
+        self.links.neighbours.insert(Neighbour::Child { name: name.clone() });
+        child.links.neighbours.insert(Neighbour::Parent { address: address.clone() });
+    }
+
+    /// Takes what is bound for other zones, oldest first. It has been confirmed already.
+    pub fn take_outgoing(&mut self) -> Vec<(Neighbour, Parcel)> {
+        std::mem::take(&mut self.links.outgoing)
+    }
+
+    /// Takes in what another zone's broker handed out for this one.
+    pub fn receive(&mut self, Parcel { kind, body }: Parcel) {
+        match kind {
+            ParcelKind::Order => self.cast(body),
+            ParcelKind::Answer => self.enqueue(Queue::Answers, body, None),
+            ParcelKind::Question { asker, .. } => {
+                let questions = &mut self.waiting[Queue::Questions as usize];
+                if questions.len() >= MAX_WAITING_QUESTIONS {
+                    questions.pop_first();
+                }
+                self.enqueue(Queue::Questions, body, Some(asker));
+            }
+            ParcelKind::Reply { session } => {
+                if let Some(session) = self.sessions.get_mut(&session) {
+                    session.deliveries.push_back(Event::Reply(body));
+                }
+            }
+        }
     }
 
     /// Makes a mailbox, unless it exists. Until then, what is sent to it is returned or dropped.
@@ -181,10 +229,10 @@ impl Broker {
         self.mailboxes.get_mut(mailbox)
     }
 
-    /// Deletes the shared queue, the journal and the rejected queue, which ends every session.
+    /// Deletes the shared queues, the journal and the rejected queue, which ends every session.
     pub fn delete_zone(&mut self) {
         self.sessions.clear();
-        self.waiting.clear();
+        self.waiting = Default::default();
         self.just_acknowledged.clear();
         self.journal.clear();
         self.snapshot = None;
@@ -197,6 +245,7 @@ impl Broker {
             Command::Publish(publication) => return self.publish(id, publication),
             Command::Acknowledge(tag) => {
                 let request = session.unacknowledged.remove(&tag).ok_or_else(|| unknown(tag))?;
+                session.in_hand[request.queue as usize] -= 1;
                 if self.just_acknowledged.len() == UNSYNCED_ACKNOWLEDGEMENTS {
                     self.just_acknowledged.pop_front();
                 }
@@ -215,16 +264,35 @@ impl Broker {
     }
 
     fn publish(&mut self, sender: SessionId, Publication { id, to, body }: Publication) -> Result<(), Error> {
-        if let Destination::Rejected { delivery, .. } = to {
-            self.session(sender)?.unacknowledged.get(&delivery).ok_or_else(|| unknown(delivery))?;
+        let session = self.sessions.get(&sender).ok_or_else(ended)?;
+        let mut returned = false;
+        match to {
+            Destination::Rejected { delivery, .. } if !session.unacknowledged.contains_key(&delivery) => {
+                return Err(unknown(delivery));
+            }
+            Destination::Child { name } => {
+                if !self.links.send(Neighbour::Child { name: name.clone() }, ParcelKind::Order, body) {
+                    return Err(Error::no_child(&name));
+                }
+            }
+            Destination::Question { child: name, lifetime } => {
+                let asker = Asker { address: self.links.address.clone(), session: sender };
+                self.links.send(Neighbour::Child { name }, ParcelKind::Question { asker, lifetime }, body);
+            }
+            Destination::Asker { delivery } => {
+                let asker = session.unacknowledged.get(&delivery).and_then(|question| question.asker.clone());
+                if let Some(Asker { address, session }) = asker {
+                    self.links.send(Neighbour::Parent { address }, ParcelKind::Reply { session }, body);
+                }
+            }
+            to => returned = self.route(to, body),
         }
-        let returned = self.route(to, body);
         self.session(sender)?.confirms.push_back(Event::Confirmed { id, returned });
         Ok(())
     }
 
     /// Takes a message to where it goes, with no confirm, as befalls one that outlives its session.
-    /// Returns whether it was a cast that found no queue.
+    /// Returns whether it was a cast or an answer that found no queue.
     pub fn route(&mut self, to: Destination, body: Bytes) -> bool {
         let mut returned = false;
         match to {
@@ -233,11 +301,14 @@ impl Broker {
                 returned = !self.post(&Mailbox::Host { topic, host }, body, None)
             }
             Destination::Snapshots => self.snapshot = Some(body),
-            Destination::AllNodes
-            | Destination::Child { .. }
-            | Destination::Parent { .. }
-            | Destination::Question { .. }
-            | Destination::Asker { .. } => {}
+            Destination::Child { name } => {
+                self.links.send(Neighbour::Child { name }, ParcelKind::Order, body);
+            }
+            Destination::Parent { address } => {
+                returned = !self.links.send(Neighbour::Parent { address }, ParcelKind::Answer, body);
+            }
+            // A question and its reply mean nothing without their sessions.
+            Destination::AllNodes | Destination::Question { .. } | Destination::Asker { .. } => {}
             Destination::Results => {
                 let listeners = Mailbox::Results { listener: 0 }..=Mailbox::Results { listener: u64::MAX };
                 for (_, letters) in self.mailboxes.range_mut(listeners) {
@@ -260,107 +331,43 @@ impl Broker {
         self.journal.push(Entry { offset, origin, body });
     }
 
-    /// Hands waiting requests to the consumers that have room, in turn.
+    fn enqueue(&mut self, queue: Queue, body: Bytes, asker: Option<Asker>) {
+        self.arrivals += 1;
+        let request = Request { queue, asker, arrival: self.arrivals, body, redelivered: false };
+        self.waiting[queue as usize].insert(request.arrival, request);
+        self.dispatch();
+    }
+
+    fn requeue(&mut self, request: Request) {
+        self.waiting[request.queue as usize]
+            .insert(request.arrival, Request { redelivered: true, ..request });
+    }
+
+    /// Hands waiting messages to the consumers that have room, in turn.
     fn dispatch(&mut self) {
-        while let Some(next) = self.waiting.first_entry() {
-            let consumer = self
-                .sessions
-                .iter_mut()
-                .filter(|(_, session)| session.is_consuming && session.unacknowledged.len() < self.prefetch)
-                .min_by_key(|(id, _)| (**id <= self.last_served, **id));
-            let Some((&id, session)) = consumer else { return };
-            let request = next.remove();
-            session.last_tag += 1;
-            let tag = session.last_tag;
-            session.deliveries.push_back(Delivery {
-                tag,
-                body: request.body.clone(),
-                redelivered: request.redelivered,
-            });
-            session.unacknowledged.insert(tag, request);
-            self.last_served = id;
+        for (queue, (waiting, last_served)) in self.waiting.iter_mut().zip(&mut self.last_served).enumerate()
+        {
+            while let Some(next) = waiting.first_entry() {
+                let consumer = self
+                    .sessions
+                    .iter_mut()
+                    .filter(|(_, session)| session.is_consuming && session.in_hand[queue] < self.prefetch)
+                    .min_by_key(|(id, _)| (**id <= *last_served, **id));
+                let Some((&id, session)) = consumer else { break };
+                let request = next.remove();
+                session.last_tag += 1;
+                let (tag, body) = (session.last_tag, request.body.clone());
+                let delivery = Delivery { tag, body, redelivered: request.redelivered };
+                session.deliveries.push_back(Event::Request(delivery));
+                session.unacknowledged.insert(tag, request);
+                session.in_hand[queue] += 1;
+                *last_served = id;
+            }
         }
     }
 
     fn session(&mut self, id: SessionId) -> Result<&mut Session, Error> {
         self.sessions.get_mut(&id).ok_or_else(ended)
-    }
-}
-
-/// What a simulator looks at, and the harm that it does.
-impl Broker {
-    pub fn journal(&self) -> &[Entry] {
-        &self.journal
-    }
-
-    pub fn snapshot(&self) -> Option<&Bytes> {
-        self.snapshot.as_ref()
-    }
-
-    pub fn is_connected(&self, id: SessionId) -> bool {
-        self.sessions.contains_key(&id)
-    }
-
-    /// How many events wait for a session on a lane.
-    pub fn backlog(&self, id: SessionId, lane: Lane) -> usize {
-        self.sessions.get(&id).map_or(0, |session| match lane {
-            Lane::Confirms => session.confirms.len(),
-            Lane::Requests => session.deliveries.len(),
-            Lane::Journal => session.journal_position.map_or(0, |position| self.journal.len() - position),
-        })
-    }
-
-    /// The body of a delivery that awaits its acknowledgement.
-    pub fn delivered(&self, id: SessionId, tag: DeliveryTag) -> Option<&Bytes> {
-        Some(&self.sessions.get(&id)?.unacknowledged.get(&tag)?.body)
-    }
-
-    /// How many requests have yet to be acknowledged.
-    pub fn unfinished(&self) -> usize {
-        self.waiting.len() + self.sessions.values().map(|session| session.unacknowledged.len()).sum::<usize>()
-    }
-
-    /// Crashes and restarts. Every session ends, the latest `acknowledgements` are undone, and each
-    /// request that is recovered counts as redelivered.
-    pub fn crash(&mut self, acknowledgements: usize) {
-        let undone = std::mem::take(&mut self.just_acknowledged).into_iter().rev().take(acknowledgements);
-        let sessions = std::mem::take(&mut self.sessions).into_values();
-        let in_hand = sessions.flat_map(|session| session.unacknowledged.into_values());
-        self.waiting.extend(undone.chain(in_hand).map(|request| (request.arrival, request)));
-        self.waiting.values_mut().for_each(|request| request.redelivered = true);
-    }
-
-    /// Keeps only the journal's first `entries`, and ends every session. The offsets of the rest
-    /// will be used again. Keeping none is deleting it.
-    pub fn truncate_journal(&mut self, entries: usize) {
-        self.disconnect_if(|_| true);
-        self.journal.truncate(entries);
-    }
-
-    /// Drops the journal's first `entries`, as retention does, and ends the sessions that had yet
-    /// to read any of them.
-    pub fn trim_journal(&mut self, entries: usize) {
-        self.disconnect_if(|session| session.journal_position.is_some_and(|position| position < entries));
-        self.journal.drain(..entries);
-        for position in self.sessions.values_mut().filter_map(|session| session.journal_position.as_mut()) {
-            *position -= entries;
-        }
-    }
-
-    pub fn lose_snapshot(&mut self) {
-        self.snapshot = None;
-    }
-
-    /// Confirms a publication and drops it, as happens to one for a stream that is not there.
-    pub fn swallow(&mut self, sender: SessionId, id: PublicationId) {
-        if let Some(session) = self.sessions.get_mut(&sender) {
-            session.confirms.push_back(Event::Confirmed { id, returned: false });
-        }
-    }
-
-    fn disconnect_if(&mut self, is_doomed: impl Fn(&Session) -> bool) {
-        let doomed = self.sessions.iter().filter(|(_, session)| is_doomed(session)).map(|(&id, _)| id);
-        doomed.collect::<Vec<_>>().into_iter().for_each(|id| self.disconnect(id));
     }
 }
 
