@@ -11,6 +11,7 @@ mod cidr;
 mod closed;
 mod compute;
 mod compute_capabilities;
+mod count_limit;
 mod different_host;
 mod disabled;
 mod disk;
@@ -22,11 +23,9 @@ mod host_filter;
 mod ignore_hosts;
 mod image_properties;
 mod instance_type;
-mod io_ops;
 mod isolated_hosts;
 mod json;
 mod metrics;
-mod num_instances;
 mod retry;
 mod same_host;
 mod share;
@@ -45,20 +44,21 @@ pub use unsupported::Unsupported;
 pub use zone::Zone;
 
 use super::{Filter, Host, Instance, Rule, Settings};
-use crate::ledger::fit::STANDARD;
+use crate::ledger::fit::{Condition, STANDARD};
 use crate::model::{Refusal, Resource};
 use aggregate_ratio::AggregateRatio;
 use all_hosts::AllHosts;
+use count_limit::CountLimit;
 use guard::Guarded;
-use io_ops::IoOps;
-use num_instances::NumInstances;
 
 /// The filters that `enabled_filters` can name.
 pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
     let options = &settings.filter_scheduler;
-    let io_ops = |by_aggregate| Guarded(IoOps { limit: options.max_io_ops_per_host.into(), by_aggregate });
-    let instances =
-        |by_aggregate| Guarded(NumInstances { limit: options.max_instances_per_host.into(), by_aggregate });
+    let count = |below: fn(i64) -> Condition, limit: u32, aggregate_key| {
+        Guarded(CountLimit { below, limit: limit.into(), aggregate_key })
+    };
+    let io_ops = |key| count(Condition::IoOpsBelow, options.max_io_ops_per_host, key);
+    let instances = |key| count(Condition::InstancesBelow, options.max_instances_per_host, key);
     let ratio = |resource, key| Guarded(AggregateRatio { resource, key });
     vec![
         Rule::once("AllHostsFilter", AllHosts),
@@ -71,10 +71,10 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::once("AggregateMultiTenancyIsolation", aggregate_tenants::AggregateTenants),
         Rule::once("AggregateTypeAffinityFilter", aggregate_type::AggregateType),
         Rule::once("IsolatedHostsFilter", isolated_hosts::IsolatedHosts::new(options)),
-        Rule::new("IoOpsFilter", io_ops(false)),
-        Rule::new("AggregateIoOpsFilter", io_ops(true)),
-        Rule::new("NumInstancesFilter", instances(false)),
-        Rule::new("AggregateNumInstancesFilter", instances(true)),
+        Rule::new("IoOpsFilter", io_ops(None)),
+        Rule::new("AggregateIoOpsFilter", io_ops(Some("max_io_ops_per_host"))),
+        Rule::new("NumInstancesFilter", instances(None)),
+        Rule::new("AggregateNumInstancesFilter", instances(Some("max_instances_per_host"))),
         Rule::new("MetricsFilter", Metrics::new(metrics)),
         Rule::once("SameHostFilter", same_host::SameHost),
         Rule::once("DifferentHostFilter", Guarded(different_host::DifferentHost)),
