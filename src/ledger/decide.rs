@@ -32,7 +32,7 @@ impl Ledger {
 
     /// Returns the host of each placement, if the whole decision is still right.
     fn judge(&self, decision: &Decision) -> Option<HostIds> {
-        if self.is_mending() {
+        if self.is_mending() || !self.is_within_quota(decision) {
             return None;
         }
         let refused = decision.refused.as_ref();

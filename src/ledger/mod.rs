@@ -14,6 +14,7 @@ mod fleet;
 mod groups;
 mod host;
 mod outcomes;
+mod quota;
 mod record;
 mod reports;
 mod rules;
@@ -39,6 +40,7 @@ pub use fleet::Change;
 pub use groups::Peers;
 pub use host::{Host, HostId};
 pub use outcomes::{Outcome, Slot};
+pub use quota::{Quota, Usage};
 pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, WorkerId, format_of};
 pub use rules::Rules;
 pub use snapshot::{Anchor, Header, Unloadable};
@@ -52,6 +54,7 @@ use fleet::Fleet;
 use groups::Groups;
 use host::Guest;
 use outcomes::Outcomes;
+use quota::Projects;
 use suspects::Suspects;
 
 /// The epoch, and how many reports, records and operations have been folded in since it began. It
@@ -102,6 +105,7 @@ pub struct Ledger {
     mended_at: Tick,
     fleet: Fleet,
     groups: Groups,
+    projects: Projects,
     outcomes: Outcomes,
     blame: Blame,
     suspects: Suspects,
@@ -241,12 +245,14 @@ impl Ledger {
         if let Some(group) = guest.group() {
             self.groups.count(group, host, 1);
         }
+        self.charge_project(host, &guest);
         self.fleet.add_guest(host, guest);
     }
 
     /// Frees an instance's room on one host. Every claim ends here.
     fn remove_guest(&mut self, host: HostId, id: &str) {
         let Some(guest) = self.fleet.remove_guest(host, id) else { return };
+        self.refund_project(host, &guest);
         if let Some(group) = guest.group() {
             self.groups.count(group, host, -1);
         }

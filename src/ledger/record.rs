@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::{Bequest, Ending, Epoch, HostId, ImageUse, Position, Remark, Rules, Tick};
+use super::{Bequest, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules, Tick};
 use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
@@ -98,6 +98,9 @@ pub struct Decision {
     /// The instances that [`Condition::Apart`] speaks of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apart_from: Vec<Name>,
+    /// The limits of its project that it was planned under.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quota: Option<Quota>,
     /// Counts from 1.
     pub attempt: u32,
     /// The hosts of earlier attempts. One of them may still list an instance that it failed.

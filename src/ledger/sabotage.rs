@@ -6,6 +6,8 @@ use std::cell::Cell;
 pub enum Sabotage {
     /// A claim holds whether or not it still fits.
     ClaimCheck,
+    /// A claim holds whether or not its project's quota still admits it.
+    QuotaCheck,
     /// A redelivered request is taken for a new one.
     Redelivery,
     /// A report counts whatever its `sequence`.

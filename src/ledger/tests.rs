@@ -357,3 +357,31 @@ fn raising_service_down_time_ends_a_silence_that_is_now_too_short() {
     ledger.apply(&Op::Rules(Box::new(Rules { service_down_time: 61, ..Rules::default() })));
     assert!(!ledger.hosts()[0].silent);
 }
+
+#[test]
+fn usage_that_is_kept_in_step_equals_a_fresh_count() {
+    let (mut ledger, mut rng) = (Ledger::with_hosts(&["h", "k", "l"]), fastrand::Rng::with_seed(1));
+    let owned = |rng: &mut fastrand::Rng| {
+        let size = Resources { memory_mb: rng.i64(0..4), vcpus: rng.i64(0..4), ..Resources::default() };
+        let project = [None, Some("p".into()), Some("q".into())][rng.usize(..3)].clone();
+        Arc::new(Details { size, project, ..Details::default() })
+    };
+    let mut most = 0;
+    for step in 0..2000 {
+        let (host, id) = (["h", "k", "l"][rng.usize(..3)], ["a", "b", "c", "d"][rng.usize(..4)]);
+        match rng.u8(..3) {
+            0 => _ = ledger.release(id, None),
+            1 => {
+                let claim = decision(&step.to_string(), 0, &[(id, host)]);
+                ledger.submit(Decision { details: owned(&mut rng), ..claim });
+            }
+            _ => {
+                let listed = vec![Listed { id: id.into(), details: Some(owned(&mut rng)) }];
+                ledger.hear(host, NodeReport { instances: Some(listed), ..node(0, None) });
+            }
+        }
+        assert_eq!(*ledger.usage_by_project(), ledger.count_projects(), "step {step}");
+        most = most.max(ledger.usage("p").instances);
+    }
+    assert!(most > 1);
+}

@@ -5,6 +5,7 @@ use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
 use super::podium::TIE;
+use super::quota::INSTANCE_LIMIT_EXCEEDED;
 use super::turn::{Scene, Turn};
 use super::{INSTANCE_EXISTS, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
@@ -22,8 +23,11 @@ impl Planner {
         purpose: Purpose,
         why_not: Option<&str>,
     ) -> (Plan, Explanation) {
-        // A refusal would drop the picks that led up to it, and the replay needs them.
-        let lenient = Request { min_count: 0, ..self.with_group_policy(request).into_owned() };
+        // A refusal would drop the picks that led up to it, and the replay needs them. None leads
+        // up to a quota's.
+        let is_over_quota = self.cut(request, purpose).is_some_and(|cut| cut.is_refusal);
+        let min_count = if is_over_quota { request.min_count } else { 0 };
+        let lenient = Request { min_count, ..self.with_group_policy(request).into_owned() };
         let mut plan = self.plan(&lenient, purpose, None);
         let asked = why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.scene(), &request.topic, name));
         let search = self.replay(&lenient, &plan, asked.as_deref().unwrap_or_default());
@@ -47,7 +51,8 @@ impl Planner {
 
     fn replay(&mut self, request: &Request, plan: &Plan, asked: &[HostId]) -> Option<Search> {
         self.vet(request).ok()?;
-        let Some(shortfall) = &plan.shortfall else {
+        let of_hosts = plan.shortfall.as_ref().filter(|shortfall| shortfall.error != INSTANCE_LIMIT_EXCEEDED);
+        let Some(shortfall) = of_hosts else {
             let (at, pick) = plan.picks.iter().enumerate().find(|(_, pick)| !pick.present)?;
             let turn = Turn::new(self.scene(), request, &pick.instance, &[], None);
             return Some(search(&turn, at, Some(pick.host), asked));

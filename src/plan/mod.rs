@@ -7,6 +7,7 @@ mod index;
 mod moves;
 mod picks;
 mod podium;
+mod quota;
 mod routes;
 mod scale;
 mod tally;
@@ -161,6 +162,7 @@ impl Planner {
             topic: request.topic.clone(),
             details: plan.details.clone(),
             group: plan.group.clone(),
+            quota: plan.quota,
             apart_from: request.apart_from().to_vec(),
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
@@ -183,7 +185,9 @@ impl Planner {
             source: None,
             details: Arc::new(details_of(request)),
             group: request.group.clone(),
+            quota: self.quota_for(request, purpose),
         };
+        let cut = plan.quota.and_then(|_| self.cut(request, purpose));
         let mut failure = self.vet(request).err();
         let mut taken: Vec<HostId> = Vec::new();
         let mut drafted = 0;
@@ -195,7 +199,7 @@ impl Planner {
                     resized = Some(id);
                 }
                 plan.picks.push(pick);
-            } else if failure.is_none() {
+            } else if failure.is_none() && cut.as_ref().is_none_or(|cut| at < cut.at) {
                 // The instances are alike, so after one failure the rest need no search.
                 match self.pick(request, id, &taken, only) {
                     Err(reason) => failure = Some(reason),
@@ -229,6 +233,8 @@ impl Planner {
             }
             let error = self.policy.pipeline(&request.topic).error_for(request).unwrap_or(NO_VALID_HOST);
             plan.shortfall = Some(Shortfall { error, reason });
+        } else {
+            plan.shortfall = cut.map(|cut| cut.shortfall);
         }
         plan
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ledger::fit::Condition;
-use crate::ledger::{HostId, Intent};
+use crate::ledger::{HostId, Intent, Quota};
 use crate::model::{Details, Group, Name};
 
 /// What a plan is for.
@@ -32,6 +32,7 @@ pub struct Plan {
     pub(super) details: Arc<Details>,
     /// Its server group, with what the ledger knew of it.
     pub(super) group: Option<Group>,
+    pub(super) quota: Option<Quota>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

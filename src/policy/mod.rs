@@ -11,6 +11,7 @@ mod instance;
 mod operators;
 mod pipeline;
 mod query;
+mod quotas;
 mod registry;
 mod scope;
 mod settings;
@@ -33,6 +34,7 @@ use crate::ledger::HostView;
 use crate::model::{Consumption, GroupPolicy};
 use aggregates::Aggregates;
 use drivers::Driver;
+use quotas::Quotas;
 
 /// The rules in force. Cheap to clone.
 #[derive(Clone)]
@@ -40,6 +42,7 @@ pub struct Policy {
     /// By topic, `compute` first. The last stands for all others.
     pipelines: Arc<[(String, Pipeline)]>,
     aggregates: Arc<Aggregates>,
+    pub quotas: Arc<Quotas>,
     pub max_attempts: u32,
     /// For a server group that is named without a policy, and that no request has defined.
     pub default_group_policy: Option<GroupPolicy>,
@@ -89,6 +92,7 @@ impl Policy {
         Ok(Self {
             pipelines,
             aggregates: Arc::new(aggregates),
+            quotas: Arc::new(Quotas::new(&settings.quota)?),
             max_attempts: settings.scheduler.max_attempts,
             default_group_policy: (default_group_policy
                 .map(|name| GroupPolicy::named(name).ok_or_else(unknown_policy)))

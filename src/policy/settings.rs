@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::quotas::QuotaSettings;
+
 /// All that decides which host is chosen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +15,7 @@ pub struct Settings {
     pub filter_scheduler: FilterScheduler,
     pub scheduler: Scheduler,
     pub metrics: Metrics,
+    pub quota: QuotaSettings,
     pub aggregates: Vec<Aggregate>,
     /// The rules of topics other than `compute`, by topic.
     pub topics: BTreeMap<String, Topic>,

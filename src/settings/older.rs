@@ -18,6 +18,9 @@ const RENAMED: &[(&str, &str, &str, &str)] = &[
     (DEFAULT, "scheduler_host_subset_size", FILTERS, "host_subset_size"),
     (DEFAULT, "scheduler_tracks_instance_changes", FILTERS, "track_instance_changes"),
     (DEFAULT, "scheduler_max_attempts", "scheduler", "max_attempts"),
+    (DEFAULT, "quota_instances", "quota", "instances"),
+    (DEFAULT, "quota_cores", "quota", "cores"),
+    (DEFAULT, "quota_ram", "quota", "ram"),
     (DEFAULT, "compute_scheduler_driver", DEFAULT, "scheduler_driver"),
     ("scheduler", "driver", DEFAULT, "scheduler_driver"),
     // These are not older: Nova falls back on them, which comes to the same.

@@ -1,4 +1,4 @@
-//! Server groups, per-host limits and countable resources hold while four workers race.
+//! Server groups, per-host limits, quotas and countable resources hold while four workers race.
 
 use serde_json::{Value, json};
 
@@ -27,14 +27,19 @@ impl Race {
         Self { workers, zone }
     }
 
-    /// Sends the requests at once, and checks that no host took more than `most` of them.
-    /// Returns the numbers of hosts used, instances placed and requests refused.
-    fn run(mut self, count: usize, most: usize, request: impl Fn(usize) -> Message) -> (usize, usize, usize) {
-        let requests: Vec<_> = (0..count).map(request).collect();
-        let tally: Tally = self.zone.burst(&requests);
+    /// Sends the requests at once.
+    fn tally(mut self, requests: &[Message]) -> Tally {
+        let tally = self.zone.burst(requests);
         self.workers.iter_mut().for_each(Process::terminate);
         let racers = self.workers.iter().filter(|worker| worker.final_count("claims") > 0).count();
         assert!(racers >= 2, "one worker did it all, so nothing raced");
+        tally
+    }
+
+    /// Checks that no host took more than `most` of the requests. Returns the numbers of hosts used,
+    /// instances placed and requests refused.
+    fn run(self, count: usize, most: usize, request: impl Fn(usize) -> Message) -> (usize, usize, usize) {
+        let tally = self.tally(&(0..count).map(request).collect::<Vec<_>>());
         let guests = tally.audit(most);
         (guests.len(), guests.values().flatten().count(), tally.refusals())
     }
@@ -101,4 +106,19 @@ fn different_host_holds() {
 fn a_countable_resource_is_not_overbooked() {
     let request = |n| vm(n).flavor("extra_specs.resources:VGPU", "1");
     assert_eq!(Race::new("", 15).run(40, 2, request), (15, 30, 10));
+}
+
+#[test]
+fn each_project_gets_exactly_its_quota() {
+    let race = Race::new("[quota]\ninstances = 12\nprojects.large = { instances = 25 }", 30);
+    let project = |n: usize| ["small", "large"][n % 2];
+    let requests: Vec<_> =
+        (0..80).map(|n| vm(n).spec("instance_properties", json!({"project_id": project(n)}))).collect();
+    let tally = race.tally(&requests);
+    let guests = tally.audit(50);
+    let owners = guests.values().flatten().map(|id| project(id["vm-".len()..].parse().unwrap()));
+    let (small, large): (Vec<_>, Vec<_>) = owners.partition(|owner| *owner == "small");
+    assert_eq!((small.len(), large.len()), (12, 25));
+    let errors: Vec<_> = tally.results.values().filter_map(|result| result.error.as_deref()).collect();
+    assert_eq!(errors, ["InstanceLimitExceeded"; 80 - 37]);
 }

@@ -10,6 +10,7 @@ mod drivers;
 mod explain;
 mod filters;
 mod groups;
+mod quota;
 mod random;
 mod weighers;
 

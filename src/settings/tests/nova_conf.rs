@@ -29,6 +29,10 @@ fn a_nova_conf_means_what_its_toml_does() {
              [filter_scheduler]\nram_weight_multiplier = -1",
         ),
         (
+            "[DEFAULT]\nquota_cores = 8\nquota_ram = 1\n[quota]\nram = -1\ninstances = 3\nkey_pairs = 100",
+            "[quota]\ncores = 8\ninstances = 3",
+        ),
+        (
             "[DEFAULT]\nrabbit_userid = old\n[oslo_messaging_rabbit]\nrabbit_hosts = a:1, b\nrabbit_port = 2\n\
              rabbit_userid = u\nrabbit_password = p/",
             "[DEFAULT]\ntransport_url = 'rabbit://u:p%2F@a:1,u:p%2F@b:2/%2F'",

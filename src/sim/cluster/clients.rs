@@ -18,17 +18,28 @@ pub struct Clients {
     pub has_sent_poison: bool,
     requests: usize,
     bursts: Vec<Millis>,
-    /// The size and the server group of each instance, as its request gave them.
-    wishes: BTreeMap<String, (Value, Value)>,
+    wishes: BTreeMap<String, Wish>,
     /// The instances with which something has been done. One thing is all that each gets.
     tended: BTreeSet<String>,
     /// By request id, those that are sent afresh if they are refused.
     insistent: BTreeMap<String, Bytes>,
 }
 
+/// What its request said of an instance.
+#[derive(Clone)]
+struct Wish {
+    size: Value,
+    group: Value,
+    project: Option<&'static str>,
+}
+
 impl Clients {
     pub fn group_of(&self, instance: &str) -> Value {
-        self.wishes[instance].1["uuid"].clone()
+        self.wishes[instance].group["uuid"].clone()
+    }
+
+    pub fn project_of(&self, instance: &str) -> Option<&'static str> {
+        self.wishes[instance].project
     }
 }
 
@@ -65,8 +76,10 @@ impl World {
             2 => json!({"uuid": "pairs", "policy": "anti-affinity", "rules": {"max_server_per_host": 2}}),
             _ => Value::Null,
         };
-        self.clients.wishes.extend(instances.iter().map(|id| (id.clone(), (size.clone(), group.clone()))));
-        let mut args = build_args(&instances, &size, &group);
+        let project = self.has_quotas.then(|| ["red", "blue"][self.rng.usize(..2)]);
+        let wish = Wish { size, group, project };
+        self.clients.wishes.extend(instances.iter().map(|id| (id.clone(), wish.clone())));
+        let mut args = build_args(&instances, &wish);
         if self.rng.bool() {
             args["request_spec"]["min_count"] = self.rng.usize(1..=count).into();
         }
@@ -93,9 +106,8 @@ impl World {
 
     pub fn send_poison(&mut self) {
         self.clients.has_sent_poison = true;
-        let mut args = build_args(&["vm-bad".into()], &self.draw_size(), &Value::Null);
-        args["request_spec"]["instance_properties"] = json!({"project_id": POISON_PROJECT});
-        self.send(0, "run_instance", args, false);
+        let wish = Wish { size: self.draw_size(), group: Value::Null, project: Some(POISON_PROJECT) };
+        self.send(0, "run_instance", build_args(&["vm-bad".into()], &wish), false);
     }
 
     /// A node gives back the arguments of a build that it failed.
@@ -113,7 +125,8 @@ impl World {
         if !is_there || self.now >= STORM_MS || choice > 5 || !self.clients.tended.insert(instance.into()) {
             return;
         }
-        let (mut record, group) = self.clients.wishes[instance].clone();
+        let Wish { size: mut record, group, project } = self.clients.wishes[instance].clone();
+        record["project_id"] = project.into();
         (record["uuid"], record["host"]) = (instance.into(), self.nodes[node].name.as_str().into());
         let is_call = self.one_in(4);
         match choice {
@@ -153,8 +166,8 @@ impl World {
         let node = self.node_named(host);
         for instance in reply["result"]["lost"].as_array().into_iter().flatten().filter_map(Value::as_str) {
             if self.nodes[node].guests.contains_key(instance) && self.clients.tended.insert(instance.into()) {
-                let (size, group) = &self.clients.wishes[instance];
-                self.send(0, "run_instance", build_args(&[instance.into()], size, group), false);
+                let args = build_args(&[instance.into()], &self.clients.wishes[instance]);
+                self.send(0, "run_instance", args, false);
                 self.coverage.see(Sight::Replaced);
             }
         }
@@ -186,7 +199,8 @@ impl World {
     }
 }
 
-fn build_args(instances: &[String], size: &Value, group: &Value) -> Value {
-    let spec = json!({"instance_uuids": instances, "instance_type": size});
+fn build_args(instances: &[String], Wish { size, group, project }: &Wish) -> Value {
+    let owner = json!({"project_id": project});
+    let spec = json!({"instance_uuids": instances, "instance_type": size, "instance_properties": owner});
     json!({"request_spec": spec, "filter_properties": {"instance_group": group}})
 }

@@ -51,6 +51,7 @@ labelled! {
         PlacedInGroup: "a member of a server group is cast",
         PlacedInPart: "a request is placed in part",
         Refused: "a refusal is found true",
+        OverQuota: "a quota's refusal is found true",
         BestChoice: "a lone worker's choice is found best",
         LostRace: "a claim loses a race",
         Rescheduled: "a failed build is cast again",

@@ -67,7 +67,7 @@ impl World {
     pub fn start_worker(&mut self, seat: usize) {
         // Short, for the reader's sake, and yet unique and in no order.
         let id = self.rng.u64(1..10) * 100_000 + self.trace.0.len() as u64;
-        let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng));
+        let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng, self.has_quotas));
         self.note(Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
         self.seats[seat].process = Some(Process {
@@ -83,7 +83,7 @@ impl World {
     }
 
     pub fn reload_worker(&mut self, seat: usize) {
-        let (config, now) = (Config::draw(&mut self.rng), self.now);
+        let (config, now) = (Config::draw(&mut self.rng, self.has_quotas), self.now);
         let process = self.process(seat);
         process.worker.reload(rules(config), policy(config));
         let worker = process.id;
@@ -234,6 +234,9 @@ fn rules(config: Config) -> Rules {
 fn policy(config: Config) -> Policy {
     let mut settings = Settings::default();
     settings.scheduler.max_attempts = config.max_attempts;
+    if let Some(quota) = config.quota {
+        [settings.quota.instances, settings.quota.ram, settings.quota.cores] = quota;
+    }
     let filters = &mut settings.filter_scheduler;
     filters.weight_classes = vec!["RAMWeigher".into()];
     filters.ram_weight_multiplier = if config.packs { -1.0 } else { 1.0 };

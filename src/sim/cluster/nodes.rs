@@ -41,7 +41,7 @@ pub struct Node {
     vcpus: i64,
     /// It reports only half of the memory that its guests were given.
     understates: bool,
-    /// It lists its guests with their sizes and groups, and not by id alone.
+    /// It lists its guests with their sizes, groups and projects, and not by id alone.
     describes: bool,
     /// It reports on every change, as well as each period.
     is_eager: bool,
@@ -183,9 +183,11 @@ impl World {
         }
         *newest = position;
         let size = args.get("instance_type").unwrap_or(&args["instance"]);
-        let group = self.clients.group_of(&instance);
-        let guest =
-            json!({"uuid": instance, "memory_mb": size["memory_mb"], "vcpus": size["vcpus"], "group": group});
+        let (group, project) = (self.clients.group_of(&instance), self.clients.project_of(&instance));
+        let guest = json!({
+            "uuid": instance, "memory_mb": size["memory_mb"], "vcpus": size["vcpus"],
+            "group": group, "project_id": project,
+        });
         self.nodes[node].guests.insert(instance.clone(), guest);
         self.note_change(node);
         self.within(800, Action::Node { node, chore: Chore::Finish { instance, cast } });

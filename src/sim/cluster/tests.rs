@@ -52,6 +52,7 @@ fn assert_caught(promise: Promise, harm: &str, violations: impl Fn(u64) -> Vec<V
 fn each_sabotage_is_caught_as_the_promise_that_it_breaks() {
     let cases = [
         (Sabotage::ClaimCheck, Promise::NoOverbooking),
+        (Sabotage::QuotaCheck, Promise::WithinQuota),
         (Sabotage::Redelivery, Promise::NoSecondHost),
         (Sabotage::StaleReports, Promise::NoOverbooking),
         (Sabotage::WaitForConfirms, Promise::NoLostRequest),

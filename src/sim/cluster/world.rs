@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::clients::Clients;
-use super::config::Config;
+use super::config::{Config, QUOTA_PERIOD};
 use super::coverage::{Coverage, Fault};
 use super::crew::Seat;
 use super::faults::Upkeep;
@@ -66,6 +66,7 @@ pub struct World {
     hiccup_odds: u32,
     /// The settings of every worker, unless each draws its own.
     pub common_config: Option<Config>,
+    pub has_quotas: bool,
     pub broker: Broker,
     pub seats: Vec<Seat>,
     /// One for each session that there has been.
@@ -81,12 +82,14 @@ impl World {
     pub fn new(seed: u64) -> Self {
         // Neighbouring seeds would otherwise begin alike.
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()));
+        let has_quotas = seed.is_multiple_of(QUOTA_PERIOD);
         Self {
+            has_quotas,
             now: 0,
             agenda: BTreeMap::new(),
             planned: 0,
             hiccup_odds: [4, 20, 200][rng.usize(..3)],
-            common_config: rng.bool().then(|| Config::draw(&mut rng)),
+            common_config: rng.bool().then(|| Config::draw(&mut rng, has_quotas)),
             broker: Broker::new([1, 4, 64][rng.usize(..3)]),
             seats: (0..rng.usize(1..=4)).map(|_| Seat::default()).collect(),
             links: Vec::new(),

@@ -1,5 +1,6 @@
 //! The arguments of the scheduler's methods.
 
+mod counts;
 pub mod explain;
 mod filter_properties;
 mod others;
@@ -12,6 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use self::counts::Counts;
 use self::filter_properties::FilterProperties;
 pub use self::size::size;
 use self::size::{BlockDevice, InstanceType};
@@ -19,8 +21,8 @@ use super::failure::Failure;
 use super::fault::Fault;
 use super::image;
 use super::json::{self, Members, Object};
-use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
-use super::scalar::{Amount, Flag, Id, Label, Word, check_name, names};
+use super::limits::{MAX_FAN_OUT_BYTES, MAX_TOPIC_BYTES};
+use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
 use crate::model::{COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
@@ -46,6 +48,8 @@ pub struct Args<'a> {
     availability_zone: Label,
     instance_id: Label,
     instance_uuid: Label,
+    min_count: Amount,
+    max_count: Amount,
     arg: Option<&'a RawValue>,
     why_not: Label,
 }
@@ -60,6 +64,7 @@ struct RequestSpec<'a> {
     instance_uuids: Option<Vec<Id>>,
     num_instances: Amount,
     min_count: Amount,
+    max_count: Amount,
     block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
     is_bfv: Flag,
     blob: Option<IgnoredAny>,
@@ -141,16 +146,18 @@ impl Args<'_> {
         let (flavor, size) = (spec.instance_type.0.ok_or_else(|| Fault::new("is missing")))
             .and_then(|instance_type| instance_type.read(on_volume))
             .map_err(|fault| in_spec(fault.under("instance_type")))?;
-        let instances = match spec.instance_uuids {
-            Some(ids) if !ids.is_empty() => listed_instances(ids),
-            _ => counted_instances(spec.num_instances, self.instance_id.0, origin.key),
-        }
-        .map_err(in_spec)?;
-        let min_count = spec.min_count.0.filter(|count| *count > 0).and_then(|count| count.try_into().ok());
+        let counts = Counts {
+            instance_uuids: spec.instance_uuids,
+            num_instances: spec.num_instances,
+            min_count: counts::bound(spec.min_count, self.min_count),
+            max_count: counts::bound(spec.max_count, self.max_count),
+            instance_id: self.instance_id.0,
+        };
+        let (instances, min_count) = counts.read(origin.key, default_min_count).map_err(in_spec)?;
         let image = spec.image.or_empty();
         let mut request = Request {
             topic: topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?,
-            min_count: min_count.unwrap_or(default_min_count).min(instances.len()),
+            min_count,
             instances,
             flavor,
             size,
@@ -216,28 +223,6 @@ pub fn topic(given: Option<&str>) -> Result<Name, Fault> {
         Some(name) if name.eq_ignore_ascii_case(COMPUTE) => Ok(SHARED.clone()),
         Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(Fault::new),
     }
-}
-
-fn listed_instances(ids: Vec<Id>) -> Result<Vec<Name>, Fault> {
-    if ids.len() > MAX_INSTANCES {
-        return Err(Fault::at("instance_uuids", format!("has more than {MAX_INSTANCES} instances")));
-    }
-    let ids = names(ids);
-    if ids.len() > 1 {
-        let mut seen = foldhash::HashSet::default();
-        if let Some(index) = ids.iter().position(|id| !seen.insert(id)) {
-            return Err(Fault::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
-        }
-    }
-    Ok(ids)
-}
-
-fn counted_instances(count: Amount, mut first: Option<Name>, key: RequestKey) -> Result<Vec<Name>, Fault> {
-    let count = count.0.unwrap_or(1);
-    if !(1..=MAX_INSTANCES as i64).contains(&count) {
-        return Err(Fault::at("num_instances", format!("must be between 1 and {MAX_INSTANCES}")));
-    }
-    Ok((0..count).map(|index| first.take().unwrap_or_else(|| derived_id(key, index))).collect())
 }
 
 /// Every worker must give a redelivered request the same ids, so this may never change.

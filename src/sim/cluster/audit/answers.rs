@@ -3,7 +3,7 @@
 use super::bounds::Bounds;
 use super::history::{NEVER, Request};
 use super::messages::{Kind, Outcome};
-use super::{Findings, Promise};
+use super::{Findings, Promise, quotas};
 use crate::sim::cluster::coverage::Sight;
 use crate::sim::cluster::trace::Moment;
 
@@ -145,8 +145,10 @@ fn check_refusal(
     returned.dedup();
     let is_out_of_attempts =
         configs.iter().any(|config| wish.attempts + returned.len() >= config.max_attempts as usize);
+    let is_for_quota = outcome.reason.contains("quota");
     // A move may be refused for the state of its source, which is not a matter of room.
-    let is_for_source = wish.kind == Kind::Move && outcome.error.as_deref() != Some("NoValidHost");
+    let is_for_source =
+        wish.kind == Kind::Move && outcome.error.as_deref() != Some("NoValidHost") && !is_for_quota;
     if is_out_of_attempts || is_for_source {
         return;
     }
@@ -155,19 +157,26 @@ fn check_refusal(
     let is_remainder = !returned.is_empty() && (wish.has_unique_id || request.sent.len() == 1);
     let needed = if outcome.placements.is_empty() && !is_remainder { wish.min_count } else { 1 };
     // The first member of an affinity group goes to the best host, though the rest may not fit there.
-    let is_greedy = bounds.group_of(instance).is_some_and(|group| group.most_per_host.is_none());
+    let is_greedy =
+        !is_for_quota && bounds.group_of(instance).is_some_and(|group| group.most_per_host.is_none());
     let most_instances = configs.iter().filter_map(|config| config.max_instances_per_host).min();
-    let is_full_at = |moment: Moment| {
+    let room_at = |moment: Moment| {
+        if is_for_quota {
+            let room = |quota| quotas::room(bounds, wish, instance, quota, moment..=moment);
+            return configs.iter().filter_map(|config| config.quota).map(room).min().unwrap_or(usize::MAX);
+        }
         let crowd = bounds.at_most(moment..=moment, |shadow| !shadow.is_draft);
         let rooms = history.reports.keys().map(|host| crowd.room(host, request, instance, most_instances));
-        let room = rooms.sum::<usize>().min(if is_greedy { 1 } else { usize::MAX });
-        // Until they are claimed, the instances that it did place need room too.
-        let unclaimed = bounds.claims.iter().filter(|claim| {
-            let is_placed = |(id, host): &(String, String)| id == claim.instance && host == claim.host;
-            !is_greedy && *claim.made.start() > moment && outcome.placements.iter().any(is_placed)
-        });
-        room < needed + unclaimed.filter(|claim| std::ptr::eq(claim.request, request)).count()
+        rooms.sum::<usize>().min(if is_greedy { 1 } else { usize::MAX })
     };
+    // Until they are claimed, the instances that it did place need room too.
+    let own_claims = bounds.claims.iter().filter(|claim| {
+        let is_placed = |(id, host): &(String, String)| id == claim.instance && host == claim.host;
+        !is_greedy && std::ptr::eq(claim.request, request) && outcome.placements.iter().any(is_placed)
+    });
+    let claimed_at: Vec<Moment> = own_claims.map(|claim| *claim.made.start()).collect();
+    let is_full_at =
+        |moment: Moment| room_at(moment) < needed + claimed_at.iter().filter(|&&at| at > moment).count();
     let changes = history.entries.iter().map(|entry| entry.moment).filter(|moment| span.contains(moment));
     if [moment]
         .into_iter()
@@ -175,7 +184,7 @@ fn check_refusal(
         .chain(request.deliveries.first().map(|first| first.moment))
         .any(is_full_at)
     {
-        findings.coverage.see(Sight::Refused);
+        findings.coverage.see(if is_for_quota { Sight::OverQuota } else { Sight::Refused });
     } else {
         let what = format!("{} had room from #{} on, and is told: {}", wish.id, span.start(), outcome.reason);
         findings.convict(Promise::TrueRefusal, moment, what);

@@ -6,7 +6,7 @@
 
 use super::history::{Bid, Cast, History, NEVER, Report, Request, Span, in_force};
 use super::messages::{Group, Kind, Size};
-use crate::sim::cluster::config::{MAX_DRIFT_PERCENT, RESCUE_MS, SERVICE_DOWN_SECONDS};
+use crate::sim::cluster::config::{Config, MAX_DRIFT_PERCENT, RESCUE_MS, SERVICE_DOWN_SECONDS};
 use crate::sim::cluster::trace::Moment;
 
 /// A claim that a cast has shown to have held.
@@ -29,7 +29,7 @@ pub struct Claim<'a> {
 /// Room that the zone may have counted as taken.
 pub struct Shadow<'a> {
     pub instance: &'a str,
-    host: &'a str,
+    pub host: &'a str,
     pub size: Size,
     group: Option<&'a Group>,
     /// Its first bid's place in the history.
@@ -75,8 +75,8 @@ impl<'a> Bounds<'a> {
         let made = moment(bids.first())..=moment(bids.last());
         // A journal that was lost may give the same position to another claim.
         let repeated = self.claims.iter_mut().find(|claim| {
-            let both = *claim.made.start().min(made.start())..=*claim.made.end().max(made.end());
-            (claim.instance, claim.position) == (instance, *position) && !history.has_lapse(both)
+            (claim.instance, claim.position) == (instance, *position)
+                && history.is_unbroken_across(&claim.made, &made)
         });
         if let Some(claim) = repeated {
             return claim.casts.push(cast);
@@ -126,16 +126,31 @@ impl<'a> Bounds<'a> {
         self.about(instance).next()?.wish.group.as_ref()
     }
 
+    pub fn project_of(&self, instance: &str) -> Option<&'a str> {
+        self.about(instance).next()?.wish.project.as_deref()
+    }
+
+    /// The settings under which a claim may have been planned.
+    pub fn configs_behind(&self, claim: &Claim) -> impl Iterator<Item = Config> {
+        let (history, planned) = (self.history, claim.request.sent[0]..=*claim.made.end());
+        claim.bids.iter().flat_map(move |&at| history.configs(history.bids[at].worker, planned.clone()))
+    }
+
     /// Whether the zone may have forgotten something about an instance by some moment.
     pub fn may_have_forgotten(&self, instance: &str, by: Moment) -> bool {
         self.about(instance).next().is_some_and(|first| self.history.has_lapse(first.sent[0]..=by))
     }
 
-    fn first_sign_of_failure(&self, claim: &Claim) -> Moment {
+    /// The casts of a claim that were sent with no lapse since some moment.
+    pub fn remembered_casts(&self, claim: &Claim<'a>, since: Moment) -> impl Iterator<Item = &'a Cast> {
+        claim.casts.iter().copied().filter(move |cast| !self.history.has_lapse(since..=cast.moment))
+    }
+
+    fn first_sign_of_failure(&self, claim: &Claim<'a>) -> Moment {
         // A break may take the record that a cast came back, and the cast is then sent again.
         let first = claim.casts[0].moment;
-        let mut remembered = claim.casts.iter().filter(|cast| !self.history.has_lapse(first..=cast.moment));
-        let reached_nobody = remembered.all(|cast| cast.is_returned).then_some(first);
+        let reached_nobody =
+            self.remembered_casts(claim, first).all(|cast| cast.is_returned).then_some(first);
         let rescheduled = self.reschedules(claim).map(|request| request.sent[0]);
         rescheduled.chain(reached_nobody).fold(self.declared_down(claim.host), Moment::min)
     }
@@ -223,11 +238,9 @@ impl<'a> Bounds<'a> {
     /// The other claims that certainly stood when this one was made, on any host.
     pub fn certain_beside(&self, claim: &Claim) -> impl Iterator<Item = &Claim<'a>> {
         self.claims.iter().filter(move |other| {
-            let together =
-                *other.made.start().min(claim.made.start())..=*other.made.end().max(claim.made.end());
             (other.position, other.bids.first()) < (claim.position, claim.bids.first())
                 && other.ended_from > *claim.made.end()
-                && !self.history.has_lapse(together)
+                && self.history.is_unbroken_across(&other.made, &claim.made)
         })
     }
 
@@ -289,6 +302,11 @@ pub struct Crowd<'a> {
 }
 
 impl Crowd<'_> {
+    /// An instance may appear more than once.
+    pub fn sizes(&self) -> impl Iterator<Item = (&str, Size)> {
+        self.shadows.iter().map(|shadow| (shadow.instance, shadow.size))
+    }
+
     pub fn used(&self, host: &str) -> Size {
         sum(self.shadows.iter().filter(|shadow| shadow.host == host).map(|shadow| shadow.size))
     }

@@ -232,6 +232,11 @@ impl History {
         self.lapses.iter().any(|lapse| span.contains(lapse))
     }
 
+    /// Whether there was no lapse from the start of the earlier span to the end of the later.
+    pub fn is_unbroken_across(&self, one: &Span, other: &Span) -> bool {
+        !self.has_lapse(*one.start().min(other.start())..=*one.end().max(other.end()))
+    }
+
     /// The settings that a worker had within a span.
     pub fn configs(&self, worker: u64, span: Span) -> impl Iterator<Item = Config> {
         let own = self.configs.iter().filter(move |(_, id, _)| *id == worker);

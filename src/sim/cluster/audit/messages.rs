@@ -38,6 +38,8 @@ pub struct Wish {
     pub attempts: usize,
     /// The host that a move leaves.
     pub source: Option<String>,
+    pub is_live_migration: bool,
+    pub project: Option<String>,
     pub has_unique_id: bool,
     pub is_call: bool,
     pub is_poison: bool,
@@ -73,6 +75,8 @@ impl Wish {
             tried: texts(&filters["retry"]["hosts"]),
             attempts: count(&filters["retry"]["num_attempts"]).unwrap_or(0),
             source: args["instance"]["host"].as_str().map(String::from),
+            is_live_migration: message["method"] == "live_migration",
+            project: spec["instance_properties"]["project_id"].as_str().map(String::from),
             has_unique_id: message["_unique_id"].is_string(),
             is_call: message["_msg_id"].is_string(),
             is_poison: spec["instance_properties"]["project_id"] == POISON_PROJECT,

@@ -10,6 +10,7 @@ mod bounds;
 mod history;
 mod messages;
 mod placements;
+mod quotas;
 
 use std::fmt;
 
@@ -25,7 +26,8 @@ pub enum Promise {
     NoSecondHost,
     TrueRefusal,
     BestChoice,
-    /// What the five rest on.
+    WithinQuota,
+    /// What the others rest on.
     Soundness,
 }
 
@@ -45,6 +47,7 @@ impl fmt::Display for Violation {
             Promise::NoSecondHost => "no instance goes to a second host, and repeats are unchanged",
             Promise::TrueRefusal => "a refusal is true",
             Promise::BestChoice => "a lone worker makes the best choice",
+            Promise::WithinQuota => "no project exceeds its quota",
             Promise::Soundness => "workers agree, and all work ends",
         };
         write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::bounds::{Bounds, Claim, limit, sum};
 use super::history::{Cast, Span};
 use super::messages::Kind;
-use super::{Findings, Promise};
+use super::{Findings, Promise, quotas};
 use crate::sim::cluster::coverage::Sight;
 
 /// A worker is alone once it has appended this many ticks with no other session's record between.
@@ -29,6 +29,7 @@ pub fn check(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     }
     check_fit(bounds, claim, findings);
     check_group(bounds, claim, findings);
+    quotas::check(bounds, claim, findings);
     check_only_host(bounds, claim, findings);
     check_repeats(bounds, claim, findings);
     check_choice(bounds, claim, findings);
@@ -50,8 +51,7 @@ fn check_fit(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
             convict(format!("{used} {unit} of {}", limit(total, ratio)));
         }
     }
-    let planned = claim.request.sent[0]..=*claim.made.end();
-    let configs = claim.bids.iter().flat_map(|&at| history.configs(history.bids[at].worker, planned.clone()));
+    let configs = bounds.configs_behind(claim);
     let most = configs.map(|config| config.max_instances_per_host.unwrap_or(u32::MAX)).max().unwrap_or(0);
     if there.len() > most as usize {
         convict(format!("{} instances of {most}", there.len()));
@@ -101,8 +101,7 @@ fn check_only_host(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
 }
 
 fn check_repeats(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
-    let is_remembered = |repeat: &&&Cast| !bounds.history.has_lapse(*claim.made.start()..=repeat.moment);
-    for repeat in claim.casts[1..].iter().filter(is_remembered) {
+    for repeat in bounds.remembered_casts(claim, *claim.made.start()).skip(1) {
         // A cast tells its host the limits that stand when it is sent.
         let (least, greatest) = bounds.history.ratios(*claim.made.start()..=repeat.moment);
         let essence = |cast: &Cast| {

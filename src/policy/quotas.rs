@@ -1,0 +1,73 @@
+//! Each project's quota, from section `[quota]`.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::BadSetting;
+use crate::ledger::Quota;
+
+const UNLIMITED: i64 = -1;
+
+/// Section `[quota]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QuotaSettings {
+    pub instances: i64,
+    pub cores: i64,
+    /// In MB.
+    pub ram: i64,
+    /// By project id.
+    pub projects: BTreeMap<String, Overrides>,
+}
+
+impl Default for QuotaSettings {
+    fn default() -> Self {
+        Self { instances: UNLIMITED, cores: UNLIMITED, ram: UNLIMITED, projects: BTreeMap::new() }
+    }
+}
+
+/// One project's own limits. What is not given is as for all.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overrides {
+    pub instances: Option<i64>,
+    pub cores: Option<i64>,
+    pub ram: Option<i64>,
+}
+
+pub struct Quotas {
+    common: Quota,
+    own: HashMap<String, Quota>,
+}
+
+impl Quotas {
+    pub fn new(settings: &QuotaSettings) -> Result<Self, BadSetting> {
+        let quota = |table: &str, own: &Overrides| {
+            let limit = |name: &str, own: Option<i64>, common: i64| match own.unwrap_or(common) {
+                UNLIMITED => Ok(None),
+                limit @ 0.. => Ok(Some(limit)),
+                other => Err(BadSetting::new(
+                    format!("{table}.{name}"),
+                    format!("must be at least 0, or {UNLIMITED} for no limit, but is {other}"),
+                )),
+            };
+            Ok(Quota {
+                instances: limit("instances", own.instances, settings.instances)?,
+                cores: limit("cores", own.cores, settings.cores)?,
+                ram_mb: limit("ram", own.ram, settings.ram)?,
+            })
+        };
+        let common = quota("quota", &Overrides::default())?;
+        let own = settings.projects.iter().map(|(project, own)| {
+            Ok((project.clone(), quota(&format!("quota.projects.{}", project.escape_debug()), own)?))
+        });
+        Ok(Self { common, own: own.collect::<Result<_, _>>()? })
+    }
+
+    /// `None` if nothing limits the project.
+    pub fn of(&self, project: &str) -> Option<Quota> {
+        Some(*self.own.get(project).unwrap_or(&self.common)).filter(|quota| *quota != Quota::default())
+    }
+}
