@@ -115,7 +115,6 @@ mod tests {
 
     #[test]
     fn queries_mean_what_they_say() {
-        let host = json!({"five": 5, "zero": 0, "name": "h1"});
         let cases = [
             ("[]", true),
             (r#"["<", "$five", 6, 7]"#, true),
@@ -127,14 +126,25 @@ mod tests {
             (r#"["or"]"#, false),
             (r#"["not"]"#, false),
             (r#"["not", true, false]"#, true),
-            // Each of these went wrong in some release of Nova.
+        ];
+        assert_hold(&cases);
+    }
+
+    /// Each of these went wrong in some release of Nova.
+    #[test]
+    fn a_missing_variable_is_false_zero_is_a_value_and_not_negates_at_any_depth() {
+        assert_hold(&[
             (r#"[">", "$nope", 5, 3]"#, false),
             (r#"["=", "$zero", 0]"#, true),
             (r#"["and", ["not", true]]"#, false),
             (r#"["and", "$nope"]"#, false),
             (r#"["<", "$five", "text"]"#, false),
-        ];
-        for (text, expected) in cases {
+        ]);
+    }
+
+    fn assert_hold(cases: &[(&str, bool)]) {
+        let host = json!({"five": 5, "zero": 0, "name": "h1"});
+        for &(text, expected) in cases {
             assert_eq!(
                 Query::parse(text).unwrap().holds(&|name| host.get(name).cloned()),
                 expected,

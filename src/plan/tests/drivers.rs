@@ -127,6 +127,35 @@ fn the_host_filter_driver_runs_the_filter_that_the_request_names() {
 }
 
 #[test]
+fn a_host_that_lacks_what_a_filter_reads_fails_alone_and_extra_specs_are_optional() {
+    let mut planner = fleet(driver("HostFilterScheduler", json!({})), &[json!({"kind": "a"})]);
+    planner.hear("bare", &json!({"memory_mb": 1024}));
+    let cases = [
+        ("InstanceTypeFilter", json!({}), &["bare", "h1"][..]),
+        ("InstanceTypeFilter", specs(json!({"kind": "a"})), &["h1"]),
+        ("JsonFilter", hints(json!({"query": ["=", "$compute.kind", "a"]})), &["h1"]),
+    ];
+    for (filter, args, expected) in cases {
+        let request = small(&patched(args, &json!({"request_spec": {"filter": filter}})));
+        assert_eq!(winners(&mut planner, &request), expected, "{filter}");
+    }
+}
+
+#[test]
+fn the_lowest_of_a_users_costs_wins_under_the_drivers_of_both_years() {
+    let registry = Registry::default().weigher("compute_io_cost_fn", Figure(|host| host.num_io_ops()), 1.0);
+    for (name, option) in
+        [("least_cost", "least_cost_scheduler_cost_functions"), ("filter", "least_cost_functions")]
+    {
+        let mut planner =
+            Planner::with_settings(driver(name, json!({option: ["compute_io_cost_fn"]})), &registry);
+        planner.hear("busy", &json!({"memory_mb": 512, "num_io_ops": 4}));
+        planner.hear("calm", &json!({"memory_mb": 512, "num_io_ops": 1}));
+        assert_eq!(winners(&mut planner, &instances(1, 1)), ["calm"], "{name}");
+    }
+}
+
+#[test]
 fn chance_draws_from_all_live_hosts_and_zone_from_one_zone() {
     let hosts = [json!({}), json!({"memory_mb_used": 4096}), json!({"disabled": true})];
     let east = json!({"aggregates": [{"hosts": ["h2", "h3"], "metadata": {"availability_zone": "east"}}]});

@@ -24,7 +24,26 @@ fn the_promises_hold_through_every_kind_of_fault() {
 fn the_auditor_allows_for_unsurvived_breaks_and_for_a_requests_own_claims() {
     let after_a_break = [2951, 5149, 9219, 21691, 30705, 33886, 45225, 62077, 64366];
     let placed_in_part = [37789, 53234, 58838, 67052];
-    let violations = after_a_break.into_iter().chain(placed_in_part).flat_map(|seed| {
+    assert_pass(after_a_break.into_iter().chain(placed_in_part));
+}
+
+#[test]
+fn the_auditor_accepts_that_an_instance_which_was_resized_is_not_built_again_at_its_old_size() {
+    assert_pass([38261]);
+}
+
+#[test]
+fn the_auditor_does_not_judge_a_refusal_by_casts_that_came_back_after_it() {
+    assert_pass([47174]);
+}
+
+#[test]
+fn the_auditor_counts_every_trial_though_the_rejecting_worker_is_poisoned_later() {
+    assert_pass([62301]);
+}
+
+fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
+    let violations = seeds.into_iter().flat_map(|seed| {
         run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))
     });
     assert_eq!(violations.collect::<Vec<_>>(), Vec::<String>::new());

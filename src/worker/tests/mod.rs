@@ -1,5 +1,6 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
+mod counts;
 mod failures;
 mod journal;
 mod limits;
@@ -93,6 +94,13 @@ impl Cloud {
         self.last_tag += 1;
         let delivery = Delivery { tag: self.last_tag, body: message.to_string().into(), redelivered };
         self.tell(worker, Event::Request(delivery));
+    }
+
+    /// Gives every worker these settings of placement.
+    fn under(mut self, settings: Value) -> Self {
+        let policy = Policy::new(&serde_json::from_value(settings).unwrap(), &Registry::default()).unwrap();
+        self.workers.iter_mut().for_each(|worker| worker.planner.set_policy(policy.clone()));
+        self
     }
 
     fn tell(&mut self, worker: usize, event: Event) {

@@ -53,6 +53,21 @@ fn an_instance_is_never_resized_onto_its_own_host() {
 }
 
 #[test]
+fn every_driver_starts_creates_volumes_and_resizes_away_from_the_source() {
+    let call = |method, args| json!({"method": method, "args": args});
+    for driver in ["filter", "chance", "zone", "simple", "least_cost", "HostFilterScheduler"] {
+        let mut cloud = cloud_with_a(1, &[]).under(json!({"DEFAULT": {"scheduler_driver": driver}}));
+        cloud.describe("volume", "store", json!({"total_capacity_gb": 9, "free_capacity_gb": 9}));
+        cloud.ask(&call("start_instance", json!({"instance_id": "a"})), false);
+        cloud.ask(&call("create_volume", json!({"volume_id": 1, "size": 1})), false);
+        assert_eq!(cloud.ask(&resize("a", 4096), false)["error"], "NoValidHost", "{driver}");
+        cloud.report("k", 8192);
+        cloud.ask(&resize("a", 4096), false);
+        assert_eq!(cloud.keys(), ["compute.source", "volume.store", "compute.k"], "{driver}");
+    }
+}
+
+#[test]
 fn a_resize_that_omits_its_new_size_is_rejected() {
     for flavor in [json!(null), json!({"vcpus": 2})] {
         let (mut cloud, mut request) = (cloud_with_a(1, &[("k", 8192)]), resize("a", 1));

@@ -30,7 +30,9 @@ pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
             findings.convict(Promise::NoSecondHost, *moment, what);
         }
         check_result(bounds, request, *moment, outcome, findings);
-        if !outcome.unplaced.is_empty() {
+        if outcome.error.as_deref() == Some("InstanceExists") {
+            check_clash(bounds, request, *moment, findings);
+        } else if !outcome.unplaced.is_empty() {
             check_refusal(bounds, request, *moment, outcome, findings);
         }
     }
@@ -67,12 +69,11 @@ fn check_rejection(bounds: &Bounds, request: &Request, moment: Moment, findings:
     if request.wish.kind == Kind::Unreadable {
         return findings.coverage.see(Sight::Unreadable);
     }
-    // A crash that another request caused is no trial of this one.
-    let chances = request.deliveries.iter().filter(|delivery| {
-        delivery.moment < moment
-            && (request.wish.is_poison || !bounds.history.poisoned_sessions.contains(&delivery.session))
-    });
-    let failures = chances.count().saturating_sub(1);
+    // The last delivery is the one that was rejected. A crash that another request caused is no
+    // trial of this one.
+    let earlier = request.deliveries.iter().filter(|delivery| delivery.moment < moment).rev().skip(1);
+    let is_trial = |session| request.wish.is_poison || !bounds.history.poisoned_sessions.contains(session);
+    let failures = earlier.filter(|delivery| is_trial(&delivery.session)).count();
     if failures < TRIALS {
         let what = format!("{} is rejected after only {failures} trials", request.wish.id);
         findings.convict(Promise::NoLostRequest, moment, what);
@@ -125,6 +126,18 @@ fn check_result(
     findings.coverage.see_times(Sight::PlacedInPart, (placed > 0 && placed < wish.instances.len()).into());
 }
 
+/// A build may be refused, whatever the room, if one of its instances has been resized.
+fn check_clash(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
+    let wish = &request.wish;
+    let resized = bounds.at_most(request.sent[0]..=moment, |shadow| {
+        wish.instances.iter().any(|id| id == shadow.instance) && shadow.size != wish.size
+    });
+    if resized.sizes().next().is_none() {
+        let what = format!("{} is told of another size, which none of its instances had", wish.id);
+        findings.convict(Promise::TrueRefusal, moment, what);
+    }
+}
+
 /// A refusal is true if, at some moment while the request was in hand, too little may have fitted.
 fn check_refusal(
     bounds: &Bounds,
@@ -139,8 +152,9 @@ fn check_refusal(
         request.deliveries.iter().flat_map(|delivery| history.configs(delivery.worker, span.clone()));
     let configs: Vec<_> = configs.collect();
 
-    let mut returned: Vec<u64> =
-        request.casts.iter().filter(|cast| cast.is_returned).map(|cast| cast.position).collect();
+    // After a lapse it may be decided again, and those later casts say nothing of this result.
+    let earlier = request.casts.iter().filter(|cast| cast.moment < moment);
+    let mut returned: Vec<u64> = earlier.filter(|cast| cast.is_returned).map(|cast| cast.position).collect();
     returned.sort_unstable();
     returned.dedup();
     let is_out_of_attempts =
