@@ -42,6 +42,11 @@ fn the_auditor_counts_every_trial_though_the_rejecting_worker_is_poisoned_later(
     assert_pass([62301]);
 }
 
+#[test]
+fn the_auditor_knows_that_a_worker_still_counts_a_claim_whose_record_was_dropped() {
+    assert_pass([7344]);
+}
+
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
     let violations = seeds.into_iter().flat_map(|seed| {
         run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))

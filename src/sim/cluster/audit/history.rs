@@ -66,6 +66,8 @@ pub struct Bid {
     pub session: usize,
     pub instance: String,
     pub host: String,
+    /// Its record reached the journal.
+    pub is_kept: bool,
 }
 
 /// An entry of the journal.
@@ -203,7 +205,7 @@ impl History {
     ) {
         let (worker, ops) = (record["worker"].as_u64().unwrap_or(0), || items(&record["ops"]));
         for (instance, host) in ops().flat_map(|op| messages::placements(&op["decide"])) {
-            self.bids.push(Bid { moment, worker, session, instance, host });
+            self.bids.push(Bid { moment, worker, session, instance, host, is_kept });
         }
         if !is_kept {
             return;

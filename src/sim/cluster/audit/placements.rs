@@ -128,7 +128,9 @@ fn check_choice(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     else {
         return;
     };
-    let span = delivery.informed_at..=bid.moment;
+    // A worker counts a bid whose record was dropped for as long as its session lasts.
+    let dropped = history.bids.iter().filter(|other| other.session == bid.session && !other.is_kept);
+    let span = dropped.map(|other| other.moment).fold(delivery.informed_at, usize::min)..=bid.moment;
     let configs: Vec<_> = history.configs(bid.worker, span.clone()).collect();
     let &[config] = &configs[..] else { return };
     if !is_alone(bounds, bid.session, &span) {
