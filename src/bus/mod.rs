@@ -1,6 +1,7 @@
 //! The transport: what a worker and its peers need of a broker, whether real or in memory.
 
 mod amqp;
+mod links;
 mod memory;
 mod names;
 mod settings;
@@ -14,9 +15,10 @@ use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
 pub use amqp::{AmqpBus, Rejected, Review};
+pub use links::{Link, Links};
 pub use memory::{Broker, Lane, Mailbox, MemoryBus, Neighbour, Parcel, ParcelKind, SessionId};
-pub use names::Names;
-pub use settings::{RabbitSettings, Settings};
+pub use names::{MAX_KEY_BYTES, MAX_TOPIC_BYTES, Names, is_routable};
+pub use settings::{DEFAULT_TOPIC, RabbitSettings, Settings};
 pub use url::TransportUrl;
 
 /// Past this many, a zone's queue of questions drops its oldest.
@@ -105,8 +107,8 @@ pub trait Client: Send + Sync + 'static {
     /// Binds a private queue to the results key, and consumes it.
     fn results_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
-    /// Deletes all that the topic owns, and the queues of these hosts. The control exchange is
-    /// shared, so it goes only if it has the topic's own name. Stop the workers first, or they
-    /// will declare it all again.
+    /// Deletes all that the topic owns, its links to its children, and the queues of these hosts.
+    /// The control exchange is shared, so it goes only if it has the topic's own name. Stop the
+    /// workers first, the parent's too, or they will declare it all again.
     fn delete_zone(&self, hosts: &[String]) -> impl Future<Output = Result<(), Error>> + Send;
 }

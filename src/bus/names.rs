@@ -1,5 +1,19 @@
 //! The names of a zone's objects on the broker, which all follow from its topic.
 
+/// AMQP's limit on a name or a routing key.
+pub const MAX_KEY_BYTES: usize = 255;
+
+/// Names derived from a topic add a suffix.
+pub const MAX_TOPIC_BYTES: usize = 200;
+
+/// Follows a zone's topic in the keys of its answers.
+const ANSWER_MARK: &str = "_answers";
+
+/// `*` and `#` would turn a binding into a wildcard, which takes other services' messages.
+pub fn is_routable(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+}
+
 /// The names of a zone's queues, exchanges and keys.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Names {
@@ -7,6 +21,10 @@ pub struct Names {
     pub control_exchange: String,
     /// The shared queue, and its key on the control exchange.
     pub requests: String,
+    /// The queue of parents' questions, and its key on the control exchange.
+    pub questions: String,
+    /// The queue of children's answers.
+    pub answers: String,
     /// The exchange that carries reports.
     pub fanout: String,
     /// The journal stream, and the exchange through which workers append to it.
@@ -24,6 +42,8 @@ impl Names {
         Self {
             control_exchange: control_exchange.to_owned(),
             requests: topic.to_owned(),
+            questions: format!("{topic}.questions"),
+            answers: format!("{topic}.answers"),
             fanout: format!("{topic}_fanout"),
             journal: format!("{topic}.journal"),
             snapshots: format!("{topic}.snapshots"),
@@ -32,8 +52,39 @@ impl Names {
         }
     }
 
-    /// The queues and streams that belong to the zone.
-    pub fn queues(&self) -> [&str; 4] {
-        [&self.requests, &self.journal, &self.snapshots, &self.rejected]
+    /// The queues and streams that belong to the zone, apart from those of its far links.
+    pub fn queues(&self) -> [&str; 6] {
+        [&self.requests, &self.questions, &self.answers, &self.journal, &self.snapshots, &self.rejected]
+    }
+
+    /// Whether it is one of [`Self::queues`], or could belong to a far link.
+    pub fn is_own_queue(&self, queue: &str) -> bool {
+        let suffix = queue.strip_prefix(&self.requests).unwrap_or_default();
+        self.queues().contains(&queue) || suffix.starts_with(".outbox.") || suffix.starts_with(".answers.")
+    }
+
+    /// The queue in which orders wait for a child on another broker.
+    pub fn outbox(&self, child: &str) -> String {
+        format!("{}.outbox.{child}", self.requests)
+    }
+
+    /// The key on the control exchange of this zone's answers to a parent.
+    pub fn answer_key(&self, address: &str) -> String {
+        format!("{}{ANSWER_MARK}.{address}", self.requests)
+    }
+
+    /// Whether keys that start with this topic and a dot carry some zone's answers.
+    pub fn is_answer_topic(topic: &str) -> bool {
+        topic.ends_with(ANSWER_MARK)
+    }
+
+    /// The queue in which those answers wait for a parent on another broker.
+    pub fn answers_for(&self, address: &str) -> String {
+        format!("{}.{address}", self.answers)
+    }
+
+    /// A worker's private queue for its children's replies.
+    pub fn replies(&self, id: u64) -> String {
+        format!("{}.replies.{id:016x}", self.requests)
     }
 }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Names, TransportUrl};
 
+/// The `scheduler_topic` of a zone that names none.
+pub const DEFAULT_TOPIC: &str = "scheduler";
+
 /// The transport's part of `[DEFAULT]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +30,7 @@ impl Default for Settings {
         Self {
             transport_url: TransportUrl::default(),
             control_exchange: "nova".to_owned(),
-            scheduler_topic: "scheduler".to_owned(),
+            scheduler_topic: DEFAULT_TOPIC.to_owned(),
             journal_max_mb: 1024,
             snapshots_max_mb: 1024,
         }

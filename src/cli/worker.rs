@@ -9,9 +9,8 @@ use tracing::{error, info, warn};
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{BrokerArgs, Failure};
 use crate::{
-    bus::AmqpBus,
+    bus::{AmqpBus, Links},
     http,
-    ledger::Rules,
     policy::{Policy, Registry},
     service::{Reload, Service},
     settings::{Settings, Sources},
@@ -39,9 +38,11 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 
     let settings = args.broker.load()?;
     let policy = settings.build_policy(registry)?;
-    let bus =
-        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
-    let reloader = Reloader { hangups, sources: args.broker.sources(), at_start: &settings, registry };
+    let links = settings.links(&settings.bus)?;
+    let bus = AmqpBus::new(&settings.bus, &settings.rabbit).and_then(|bus| bus.with_links(&links));
+    let bus = Arc::new(bus.map_err(|error| Failure::BadInput(error.into()))?);
+    let sources = args.broker.sources();
+    let reloader = Reloader { hangups, sources, at_start: &settings, registry, bus: bus.clone(), links };
 
     info!(
         version = env!("CARGO_PKG_VERSION"),
@@ -49,7 +50,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         topic = settings.bus.scheduler_topic,
         "starting"
     );
-    let outcome = runtime.block_on(serve(bus, settings.rules.clone(), policy, args.http, reloader));
+    let outcome = runtime.block_on(serve(bus, &settings, policy, args.http, reloader));
     // Dropping it would wait for any name lookup that hangs.
     runtime.shutdown_background();
 
@@ -60,8 +61,8 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 async fn serve(
-    bus: AmqpBus,
-    rules: Rules,
+    bus: Arc<AmqpBus>,
+    settings: &Settings,
     policy: Policy,
     http: Option<SocketAddr>,
     mut reloader: Reloader<'_>,
@@ -75,7 +76,7 @@ async fn serve(
         }
         None => None,
     };
-    let service = Service::spawn(Arc::new(bus), rules, policy, <_>::default(), shutdown)?;
+    let service = Service::spawn(bus, settings.rules.clone(), policy, settings.zones(), shutdown)?;
     if let Some(listener) = listener {
         tokio::spawn(http::serve(listener, service.monitor()));
     }
@@ -103,16 +104,22 @@ struct Reloader<'a> {
     sources: Sources,
     at_start: &'a Settings,
     registry: &'a Registry,
+    bus: Arc<AmqpBus>,
+    /// As the worker was last told.
+    links: Links,
 }
 
 impl Reloader<'_> {
-    fn reload(&self, service: &Service) -> anyhow::Result<()> {
+    fn reload(&mut self, service: &Service) -> anyhow::Result<()> {
         // A pipe would block, or read as empty and so put every option back to its default.
         if let Some(path) = self.sources.files.iter().find(|path| path.exists() && !path.is_file()) {
             bail!("{}: only a regular file can be read again", path.display());
         }
         let settings = Settings::load(&self.sources)?;
         let policy = settings.build_policy(self.registry)?;
+        let links = settings.links(&self.at_start.bus)?;
+        let relink = (links != self.links).then(|| self.bus.relinker(&links)).transpose()?;
+        self.links = links;
         for warning in &settings.warnings {
             warn!("{warning}");
         }
@@ -120,7 +127,8 @@ impl Reloader<'_> {
         if !unheeded.is_empty() {
             warn!("these changes need a restart: {}", unheeded.join(", "));
         }
-        service.reload(Reload { rules: settings.rules, policy, zones: <_>::default(), relink: None });
+        let (zones, relink) = (settings.zones(), relink.map(|relink| Box::new(relink) as _));
+        service.reload(Reload { rules: settings.rules, policy, zones, relink });
         Ok(())
     }
 }

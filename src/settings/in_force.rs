@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::{BUS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings};
+use super::{BUS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
 
 pub struct InForce {
     pub key: Key,
-    /// With any password hidden.
+    /// With any password or key hidden.
     pub value: Value,
     pub origin: Origin,
 }
@@ -14,8 +14,14 @@ pub struct InForce {
 impl Settings {
     /// Sorted by section and name.
     pub fn in_force(&self) -> Vec<InForce> {
-        let mut values =
-            [RULES.values(&self.rules), POLICY.values(&self.policy), self.read_at_start()].concat();
+        let mut values = [
+            RULES.values(&self.rules),
+            POLICY.values(&self.policy),
+            ZONE.values(&self.zone),
+            TREE.values(&self.tree),
+            self.read_at_start(),
+        ]
+        .concat();
         values.sort_by(|a, b| a.0.cmp(&b.0));
         let show = |(key, value): (Key, Value)| InForce {
             value: if key.name == "transport_url" {

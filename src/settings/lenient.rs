@@ -11,6 +11,9 @@ use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 
 use super::error::{advice, quoted};
 
+/// A struct that serde knows by this name may be given as just the text of its field `name`.
+const NAME_OR_TABLE: &str = "NameOrTable";
+
 /// Takes text for a number, a boolean or a comma-separated list, and names in any letter case.
 /// The keys of a free-form table keep their case.
 pub struct Lenient(ValueKind);
@@ -175,11 +178,14 @@ impl<'de> Deserializer<'de> for Lenient {
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: &str,
+        name: &str,
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let table = BTreeMap::from_iter(self.into_table()?);
+        let table = match self.word().filter(|_| name == NAME_OR_TABLE) {
+            Some(word) => BTreeMap::from([("name".to_owned(), word.into())]),
+            None => BTreeMap::from_iter(self.into_table()?),
+        };
         let spelt =
             |(key, value): (String, Value)| Ok((spelling("key", &key, fields)?, Lenient::from(value)));
         let table = table.into_iter().map(spelt).collect::<Result<Vec<_>, Error>>()?;

@@ -19,6 +19,7 @@ mod ranges;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::path::PathBuf;
 
@@ -34,11 +35,22 @@ const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
 const LOGGING: Part<Logging> = Part::within(DEFAULT);
 const BUS: Part<bus::Settings> = Part::within(DEFAULT);
 const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
+const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
+const TREE: Part<zones::Tree> = Part::within("zones");
 const POLICY: Part<policy::Settings> = Part::of_sections();
 
 fn schema() -> Schema {
     Schema::new(
-        [RULES.defaults(), LOGGING.defaults(), BUS.defaults(), RABBIT.defaults(), POLICY.defaults()].concat(),
+        [
+            RULES.defaults(),
+            LOGGING.defaults(),
+            BUS.defaults(),
+            RABBIT.defaults(),
+            ZONE.defaults(),
+            TREE.defaults(),
+            POLICY.defaults(),
+        ]
+        .concat(),
     )
 }
 
@@ -72,6 +84,8 @@ pub struct Settings {
     pub logging: Logging,
     /// What was ignored, for the caller to log once logging has started.
     pub warnings: Vec<String>,
+    zone: zones::Zone,
+    tree: zones::Tree,
     origins: given::Origins,
 }
 
@@ -96,10 +110,13 @@ impl Settings {
             bus: given.read(&BUS)?,
             rabbit: given.read(&RABBIT)?,
             logging: given.read(&LOGGING)?,
+            zone: given.read(&ZONE)?,
+            tree: given.read(&TREE)?,
             warnings,
             origins: given.into_origins(),
         };
         ranges::check(&settings)?;
+        zones::check(&settings)?;
         Ok(settings)
     }
 

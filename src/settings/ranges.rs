@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use super::error::quoted;
 use super::{Error, Settings};
+use crate::bus::{MAX_TOPIC_BYTES, is_routable};
 use crate::model::COMPUTE;
-
-/// AMQP allows 255, and names derived from a topic add a suffix.
-const MAX_NAME_BYTES: usize = 200;
 
 pub fn check(settings: &Settings) -> Result<(), Error> {
     [check_numbers, check_names, check_topics, check_aggregates]
@@ -20,20 +18,17 @@ fn check_names(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.control_exchange", &settings.bus.control_exchange),
         ("DEFAULT.scheduler_topic", &settings.bus.scheduler_topic),
     ];
-    match names.into_iter().find(|(_, name)| !is_routable(name)) {
-        Some((key, _)) => Err(settings.origins.blame(key, must_be_routable())),
-        None => Ok(()),
+    names.into_iter().try_for_each(|(key, name)| {
+        check_name(name, MAX_TOPIC_BYTES).map_err(|problem| settings.origins.blame(key, problem))
+    })
+}
+
+/// Checks a name that goes into routing keys.
+pub fn check_name(name: &str, max_bytes: usize) -> Result<(), String> {
+    if is_routable(name) && name.len() <= max_bytes {
+        return Ok(());
     }
-}
-
-/// `*` and `#` would turn a binding into a wildcard, which takes other services' messages.
-fn is_routable(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
-    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed)
-}
-
-fn must_be_routable() -> String {
-    format!("must be 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_`, `.` or `:`")
+    Err(format!("must be 1 to {max_bytes} letters, digits, `-`, `_`, `.` or `:`"))
 }
 
 fn check_topics(settings: &Settings) -> Result<(), Error> {
@@ -41,8 +36,10 @@ fn check_topics(settings: &Settings) -> Result<(), Error> {
         let is_miscased = |usual: &&str| usual != topic && usual.eq_ignore_ascii_case(topic);
         let problem = match [COMPUTE, "volume", "network"].into_iter().find(is_miscased) {
             Some(usual) => format!("would match no `{usual}` host; write it in lower case"),
-            None if !is_routable(topic) => must_be_routable(),
-            None => continue,
+            None => match check_name(topic, MAX_TOPIC_BYTES) {
+                Ok(()) => continue,
+                Err(problem) => problem,
+            },
         };
         return Err(settings.origins.blame("topics", format!("the name {} {problem}", quoted(topic))));
     }
@@ -87,6 +84,10 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.ram_allocation_ratio", rules.ram_allocation_ratio, 0.0),
         ("DEFAULT.cpu_allocation_ratio", rules.cpu_allocation_ratio, 0.0),
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),
+        ("DEFAULT.zone_failures_to_offline", settings.zone.zone_failures_to_offline.into(), 1.0),
+        ("zones.max_hops", settings.tree.max_hops.into(), 1.0),
+        ("zones.blob_lifetime", settings.tree.blob_lifetime.into(), 1.0),
+        ("zones.asked_first", settings.tree.asked_first.into(), 1.0),
         ("scheduler.max_attempts", policy.scheduler.max_attempts.into(), 1.0),
         ("scheduler.max_placement_results", policy.scheduler.max_placement_results.into(), 1.0),
         ("filter_scheduler.host_subset_size", options.host_subset_size.into(), 1.0),

@@ -1,11 +1,13 @@
 //! The accounts of `docs/security.md`, made by its own lines: each can do its job, and nothing more.
 
+use std::io::Write;
+
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
 
 use crate::harness::{
     Caller, Client, Process, assert_mentions, block_on, boot, broker, json_properties, report, select_hosts,
-    unwrapped, zonecast,
+    unwrapped, wait_until, zonecast,
 };
 
 const MANUAL: &str = include_str!("../../docs/security.md");
@@ -16,6 +18,7 @@ fn url(user: &str) -> String {
 
 fn make_accounts() {
     broker::ctl(&["add_vhost", "cloud"]);
+    broker::ctl(&["add_vhost", "home"]);
     for line in MANUAL.lines().filter_map(|line| line.strip_prefix("rabbitmqctl ")) {
         let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('\'')).collect();
         if let ["set_permissions", "-p", _, user, ..] = words[..] {
@@ -74,6 +77,33 @@ fn assert_refused(user: &str, own_queue: &str, acts: &[Act]) {
     }
 }
 
+/// Starts a zone in another virtual host, makes it a parent by a reload, and tries its link both ways.
+fn adopt_by_reload() -> Process {
+    let home = url("top").replace("/cloud", "/home");
+    let mut config = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
+    writeln!(config, "[DEFAULT]\nscheduler_topic = 'top'").unwrap();
+    let arguments = ["worker", "--http", "127.0.0.1:0", "--url", &home, "--config"];
+    let mut parent = Process::spawn(zonecast().args(arguments).arg(config.path()));
+    parent.wait_ready();
+    writeln!(config, "[[zones.children]]\nname = 'east'\ntransport_url = '{}'", url("parent")).unwrap();
+    parent.signal("HUP");
+    parent.logged(&["links to child zones have changed"]);
+
+    // Each end rejects what the link brings it, since that is unreadable.
+    let (above, below) = (Client::connect(&home), Client::connect(&url("worker")));
+    let ends = [
+        (&above, "top.rejected", "", "top.outbox.east"),
+        (&below, "scheduler.rejected", "nova", "scheduler_answers.nova.top"),
+    ];
+    for ((sender, _, exchange, key), (receiver, rejected, ..)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+        wait_until("a message to cross the link", || {
+            sender.publish(exchange, key, b"ferried", json_properties());
+            std::iter::from_fn(|| receiver.take(rejected)).any(|message| message.data == b"ferried")
+        });
+    }
+    parent
+}
+
 #[test]
 fn the_documented_permissions_allow_each_job_and_no_more() {
     use Act::{Bind, Consume, Delete, Publish};
@@ -106,22 +136,35 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     };
     assert_mentions(&operate("explain --timeout 90 --memory 1G"), &["h1"]);
 
-    let zone_queues = ["scheduler", "scheduler.journal", "scheduler.snapshots", "scheduler.rejected"];
+    let mut parent = adopt_by_reload();
+
+    let zone_queues = [
+        "scheduler",
+        "scheduler.questions",
+        "scheduler.journal",
+        "scheduler.snapshots",
+        "scheduler.rejected",
+    ];
     let mut forbidden = vec![
         Bind("scheduler_fanout", ""),
         Publish("nova", "compute.h2"),
         Publish("nova", "scheduler_results"),
+        Publish("nova", "scheduler.questions"),
+        Publish("nova", "scheduler_answers.nova.top"),
+        Bind("nova", "scheduler_answers.nova.top"),
     ];
     forbidden.extend(["scheduler", "#", "*", "compute.*", "compute.h2"].map(|key| Bind("nova", key)));
     forbidden
         .extend(zone_queues.iter().flat_map(|queue| [Consume(queue), Delete(queue), Publish("", queue)]));
     forbidden
-        .extend(zone_queues[1..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
+        .extend(zone_queues[2..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
     assert_refused("node-h1", "compute.h1", &forbidden);
     assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
 
-    worker.terminate();
-    assert!(!worker.log().contains("ACCESS_REFUSED"), "the worker lacked a permission");
+    for process in [&mut parent, &mut worker] {
+        process.terminate();
+        assert!(!process.log().contains("ACCESS_REFUSED"), "a worker lacked a permission");
+    }
 }

@@ -114,6 +114,9 @@ impl Client for AmqpClient {
         let names = &self.topology.names;
         let mut queues = hosts.iter().map(|host| host_queue(host)).collect::<Result<Vec<_>, _>>()?;
         queues.extend(names.queues().map(ShortString::from));
+        let far_children =
+            || self.topology.children.iter().filter_map(|child| Some((child, child.far.as_ref()?)));
+        queues.extend(far_children().map(|(child, _)| names.outbox(&child.name).into()));
         let mut exchanges = vec![&names.fanout, &names.journal, &names.snapshots, &names.rejected];
         exchanges.extend((names.control_exchange == names.requests).then_some(&names.control_exchange));
 
@@ -126,9 +129,13 @@ impl Client for AmqpClient {
             for exchange in exchanges {
                 channel.exchange_delete(exchange.as_str().into(), ExchangeDeleteOptions::default()).await?;
             }
-            Ok(())
+            Ok::<_, lapin::Error>(())
         };
-        deletions.await.map_err(|error| failure::of(&format!("delete zone `{}`", names.requests), &error))
+        deletions.await.map_err(|error| failure::of(&format!("delete zone `{}`", names.requests), &error))?;
+        for (child, broker) in far_children() {
+            broker.delete_queue(&child.names.answers_for(&self.topology.address)).await?;
+        }
+        Ok(())
     }
 }
 

@@ -19,9 +19,6 @@ use crate::bus::{Error, RabbitSettings, TransportUrl};
 /// A member that has not let us in by then gives way to the next attempt.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1900);
 
-const PLAIN_PORT: u16 = 5672;
-const TLS_PORT: u16 = 5671;
-
 pub struct Connector {
     members: Vec<AMQPUri>,
     tls: OwnedTLSConfig,
@@ -31,10 +28,11 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(url: &TransportUrl, rabbit: &RabbitSettings) -> Result<Self, Error> {
-        let (scheme, default_port, tls) = if url.wants_tls() || rabbit.ssl {
-            (AMQPScheme::AMQPS, TLS_PORT, read_tls_files(rabbit)?)
+        let has_tls = url.wants_tls() || rabbit.ssl;
+        let (scheme, tls) = if has_tls {
+            (AMQPScheme::AMQPS, read_tls_files(rabbit)?)
         } else {
-            (AMQPScheme::AMQP, PLAIN_PORT, OwnedTLSConfig::default())
+            (AMQPScheme::AMQP, OwnedTLSConfig::default())
         };
         let login_method = login_method(rabbit, &tls)?;
         let members = url.nodes().iter().map(|node| AMQPUri {
@@ -42,7 +40,7 @@ impl Connector {
             authority: AMQPAuthority {
                 userinfo: AMQPUserInfo { username: node.user.clone(), password: node.password.clone() },
                 host: node.host.trim_matches(['[', ']']).to_owned(),
-                port: node.port.unwrap_or(default_port),
+                port: node.port_or_usual(has_tls),
             },
             vhost: url.virtual_host().to_owned(),
             query: AMQPQueryString {
@@ -56,9 +54,9 @@ impl Connector {
 
     /// Opens a connection for consuming and one for publishing. A broker that is short of memory
     /// stops reading from publishers, and would not hear their acknowledgements either.
-    pub async fn connect_worker(&self) -> Result<(Connection, Connection), Error> {
-        let (consuming, member) = self.connect_any("zonecast worker, consuming").await?;
-        Ok((consuming, self.connect(member, "zonecast worker, publishing").await?))
+    pub async fn connect_pair(&self, role: &str) -> Result<(Connection, Connection), Error> {
+        let (consuming, member) = self.connect_any(&format!("{role}, consuming")).await?;
+        Ok((consuming, self.connect(member, &format!("{role}, publishing")).await?))
     }
 
     async fn connect_any(&self, purpose: &str) -> Result<(Connection, &AMQPUri), Error> {

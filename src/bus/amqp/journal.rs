@@ -15,9 +15,9 @@ use lapin::{
 };
 
 use super::{
+    declarer::text,
     failure,
     requests::{cancelled, send},
-    topology::text,
 };
 use crate::{
     bus::{Error, Names},

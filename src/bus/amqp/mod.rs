@@ -1,17 +1,24 @@
 //! The bus on RabbitMQ, through lapin.
 
+mod children;
 mod client;
 mod connector;
+mod declarer;
 mod failure;
+mod far;
+mod ferry;
 mod journal;
 mod mending;
 mod publisher;
+mod questions;
 mod rejected;
 mod requests;
 mod review;
 mod session;
 mod snapshots;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod upkeep;
 
@@ -19,8 +26,9 @@ use std::{sync::Arc, time::Duration};
 
 use deadpool::managed::Pool;
 use lapin::{BasicProperties, types::ShortString};
+use tokio::sync::watch;
 
-use super::{Bus, Error, RabbitSettings, Settings};
+use super::{Bus, Error, Links, Names, RabbitSettings, Settings};
 use client::{AmqpClient, IfAbsent};
 use connector::Connector;
 pub use review::{Rejected, Review};
@@ -33,12 +41,17 @@ const DECLARE_TIMEOUT: Duration = Duration::from_secs(15);
 /// AMQP's `delivery_mode` for a message that is written to disk.
 const PERSISTENT: u8 = 2;
 
+/// The same for one that is kept only in memory.
+const TRANSIENT: u8 = 1;
+
 /// One zone on a RabbitMQ broker or cluster. Use it inside a multi-threaded tokio runtime, on whose
 /// threads the heartbeats run.
 pub struct AmqpBus {
     /// Clients share these connections. A session opens its own, which end with it.
     pool: Pool<Connector>,
-    topology: Arc<Topology>,
+    topic: String,
+    /// Each session and client keeps the one that it started with.
+    topology: watch::Sender<Arc<Topology>>,
     prefetch: u16,
 }
 
@@ -48,9 +61,26 @@ impl AmqpBus {
         let connector = Connector::new(&settings.transport_url, rabbit)?;
         Ok(Self {
             pool: Pool::builder(connector).build().expect("a pool without timeouts needs no runtime"),
-            topology: Arc::new(Topology::new(settings, rabbit)),
+            topic: settings.scheduler_topic.clone(),
+            topology: watch::Sender::new(Arc::new(Topology::new(settings, rabbit))),
             prefetch: rabbit.prefetch(),
         })
+    }
+
+    /// The same for a zone that has children.
+    pub fn with_links(self, links: &Links) -> Result<Self, Error> {
+        self.relinker(links)?();
+        Ok(self)
+    }
+
+    /// Checks other links, and returns what puts them in force from the next session on.
+    pub fn relinker(&self, links: &Links) -> Result<impl FnOnce() + Send + use<>, Error> {
+        let (linked, in_force) = (self.topology().with_links(links)?, self.topology.clone());
+        Ok(move || drop(in_force.send_replace(Arc::new(linked))))
+    }
+
+    fn topology(&self) -> Arc<Topology> {
+        self.topology.borrow().clone()
     }
 }
 
@@ -59,20 +89,20 @@ impl Bus for AmqpBus {
     type Client = AmqpClient;
 
     fn topic(&self) -> &str {
-        &self.topology.names.requests
+        &self.topic
     }
 
     async fn session(&self) -> Result<AmqpSession, Error> {
-        let (consuming, publishing) = self.pool.manager().connect_worker().await?;
-        in_time(AmqpSession::open(consuming, publishing, self.topology.clone(), self.prefetch)).await
+        let (consuming, publishing) = self.pool.manager().connect_pair("zonecast worker").await?;
+        in_time(AmqpSession::open(consuming, publishing, self.topology(), self.prefetch)).await
     }
 
     async fn client(&self) -> Result<AmqpClient, Error> {
-        AmqpClient::open(self.pool.clone(), self.topology.clone(), IfAbsent::Declare).await
+        AmqpClient::open(self.pool.clone(), self.topology(), IfAbsent::Declare).await
     }
 
     async fn visitor(&self) -> Result<AmqpClient, Error> {
-        AmqpClient::open(self.pool.clone(), self.topology.clone(), IfAbsent::Fail).await
+        AmqpClient::open(self.pool.clone(), self.topology(), IfAbsent::Fail).await
     }
 }
 
@@ -91,7 +121,12 @@ fn json_properties() -> BasicProperties {
         .with_priority(0)
 }
 
-/// The key and queue of a host, unless that is longer than AMQP allows.
+fn transient_properties() -> BasicProperties {
+    json_properties().with_delivery_mode(TRANSIENT)
+}
+
+/// The key and queue of a host, unless that is longer than AMQP allows, or would pass for the
+/// answer of a child zone.
 fn host_key(topic: &str, host: &str) -> Option<ShortString> {
-    ShortString::try_new([topic, host].join(".")).ok()
+    ShortString::try_new([topic, host].join(".")).ok().filter(|_| !Names::is_answer_topic(topic))
 }

@@ -37,7 +37,7 @@ pub struct Message {
 /// How much it matters that a queue takes a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    /// It goes to one of the zone's own queues. If that is gone, the session ends, and the next declares it.
+    /// It goes to a queue that we declare. If that is gone, the session ends, and the next declares it.
     OwnQueue,
     /// The worker must hear if no queue took it.
     Tracked,
@@ -109,15 +109,15 @@ impl Publisher {
     }
 
     fn note_return(&mut self, returned: &BasicReturnMessage) -> Result<(), Error> {
-        // Only tracked messages have a key: the zone's own exchanges need none.
-        let tracked = !returned.delivery.routing_key.as_str().is_empty();
+        // A rejected message keeps its sender's id, and has no key. Of the rest, only tracked ones have an id.
+        let key = returned.delivery.routing_key.as_str();
         let serial =
             returned.delivery.properties.message_id().as_ref().and_then(|id| id.as_str().parse().ok());
-        if tracked && serial.is_some_and(|serial| self.returns.note(serial)) {
+        if !key.is_empty() && serial.is_some_and(|serial| self.returns.note(serial)) {
             return Ok(());
         }
         Err(Error::Unavailable(format!(
-            "no queue took a message for exchange `{}`",
+            "no queue took a message for exchange `{}` with key `{key}`",
             returned.delivery.exchange
         )))
     }

@@ -7,7 +7,7 @@ use lapin::{
     types::{FieldTable, generation::gen_field_table},
 };
 
-use super::{PERSISTENT, topology::text};
+use super::{PERSISTENT, declarer::text};
 
 pub const CAUSE_HEADER: &str = "x-zonecast-error";
 const MAX_CAUSE_CHARS: usize = 500;

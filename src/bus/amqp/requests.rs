@@ -1,7 +1,7 @@
-//! Consumes the shared queue, and acknowledges in as few frames as is safe.
+//! Consumes the shared queues, and acknowledges in as few frames as is safe.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     task::{Context, Poll, ready},
 };
 
@@ -20,11 +20,16 @@ use crate::{
 
 pub struct Requests {
     pub channel: Channel,
-    queue: ShortString,
+    /// On one channel, so that their tags are distinct. Each has its own limit on messages in hand.
+    subscriptions: Vec<Subscription>,
     /// Whether the worker wants requests. Polling brings the state into line.
     pub wanted: bool,
-    state: State,
     pub in_hand: InHand,
+}
+
+struct Subscription {
+    queue: ShortString,
+    state: State,
 }
 
 enum State {
@@ -36,28 +41,49 @@ enum State {
 }
 
 impl Requests {
-    pub async fn open(connection: &Connection, queue: &str, prefetch: u16) -> lapin::Result<Self> {
+    pub async fn open(connection: &Connection, queues: &[&str], prefetch: u16) -> lapin::Result<Self> {
         let channel = connection.create_channel().await?;
         channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-        Ok(Self {
-            channel,
-            queue: queue.into(),
-            wanted: false,
-            state: State::Idle,
-            in_hand: InHand::default(),
-        })
+        let subscriptions =
+            queues.iter().map(|&queue| Subscription { queue: queue.into(), state: State::Idle }).collect();
+        Ok(Self { channel, subscriptions, wanted: false, in_hand: InHand::default() })
     }
 
     pub fn is_consuming(&self) -> bool {
-        self.wanted && matches!(self.state, State::Consuming(_))
+        self.wanted && self.subscriptions.iter().all(|it| matches!(it.state, State::Consuming(_)))
     }
 
     pub fn poll_request(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        for subscription in &mut self.subscriptions {
+            if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, self.wanted, context)? {
+                let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } = delivery;
+                self.in_hand.insert(tag, delivery.properties);
+                return Poll::Ready(Ok(Event::Request(Delivery { tag, body: data.into(), redelivered })));
+            }
+        }
+        Poll::Pending
+    }
+
+    pub fn acknowledge(&mut self, tags: Vec<DeliveryTag>) -> Result<(), Error> {
+        self.in_hand
+            .settle(tags)
+            .try_for_each(|(tag, multiple)| send(self.channel.basic_ack(tag, BasicAckOptions { multiple })))
+            .map_err(|error| failure::of("acknowledge a request", &error))
+    }
+}
+
+impl Subscription {
+    fn poll_delivery(
+        &mut self,
+        channel: &Channel,
+        wanted: bool,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<lapin::message::Delivery, Error>> {
         let failed = |error| failure::of(&format!("consume queue `{}`", self.queue), &error);
         loop {
             self.state = match &mut self.state {
-                State::Idle if self.wanted => {
-                    let (channel, queue) = (self.channel.clone(), self.queue.clone());
+                State::Idle if wanted => {
+                    let (channel, queue) = (channel.clone(), self.queue.clone());
                     let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
                     State::Starting(
                         async move { channel.basic_consume(queue, "".into(), options, arguments).await }
@@ -68,33 +94,20 @@ impl Requests {
                 State::Starting(start) => {
                     State::Consuming(ready!(start.poll_unpin(context)).map_err(failed)?)
                 }
-                State::Consuming(consumer) if !self.wanted => {
-                    send(self.channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()))
+                State::Consuming(consumer) if !wanted => {
+                    send(channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()))
                         .map_err(failed)?;
                     State::Stopping(consumer.clone())
                 }
                 State::Consuming(consumer) | State::Stopping(consumer) => {
                     match ready!(consumer.poll_next_unpin(context)).transpose().map_err(failed)? {
-                        Some(delivery) => {
-                            let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } =
-                                delivery;
-                            self.in_hand.insert(tag, delivery.properties);
-                            let request = Delivery { tag, body: data.into(), redelivered };
-                            return Poll::Ready(Ok(Event::Request(request)));
-                        }
+                        Some(delivery) => return Poll::Ready(Ok(delivery)),
                         None if matches!(self.state, State::Stopping(_)) => State::Idle,
                         None => return Poll::Ready(Err(cancelled(&self.queue))),
                     }
                 }
             };
         }
-    }
-
-    pub fn acknowledge(&mut self, tags: Vec<DeliveryTag>) -> Result<(), Error> {
-        self.in_hand
-            .settle(tags)
-            .try_for_each(|(tag, multiple)| send(self.channel.basic_ack(tag, BasicAckOptions { multiple })))
-            .map_err(|error| failure::of("acknowledge a request", &error))
     }
 }
 
@@ -112,8 +125,10 @@ pub fn cancelled(queue: &ShortString) -> Error {
 #[derive(Default)]
 pub struct InHand {
     properties: BTreeMap<DeliveryTag, BasicProperties>,
-    /// Tags count up from 1, and every one up to this has reached the worker.
-    seen_through: DeliveryTag,
+    /// Tags count up from 1, but one queue's deliveries may overtake another's.
+    newest: DeliveryTag,
+    /// The older tags that have not reached the worker.
+    overtaken: BTreeSet<DeliveryTag>,
 }
 
 impl InHand {
@@ -122,9 +137,9 @@ impl InHand {
     }
 
     fn insert(&mut self, tag: DeliveryTag, properties: BasicProperties) {
-        if tag == self.seen_through + 1 {
-            self.seen_through = tag;
-        }
+        self.overtaken.extend(self.newest + 1..tag);
+        self.overtaken.remove(&tag);
+        self.newest = self.newest.max(tag);
         self.properties.insert(tag, properties);
     }
 
@@ -133,8 +148,8 @@ impl InHand {
     fn settle(&mut self, mut tags: Vec<DeliveryTag>) -> impl Iterator<Item = (DeliveryTag, bool)> + use<> {
         tags.retain(|tag| self.properties.remove(tag).is_some());
         tags.sort_unstable();
-        let oldest_unfinished = self.properties.keys().next().copied().unwrap_or(DeliveryTag::MAX);
-        let covered = tags.partition_point(|&tag| tag < oldest_unfinished && tag <= self.seen_through);
+        let oldest_unfinished = self.properties.keys().next().into_iter().chain(self.overtaken.first()).min();
+        let covered = tags.partition_point(|&tag| oldest_unfinished.is_none_or(|&oldest| tag < oldest));
         let frames = tags.into_iter().enumerate().skip(covered.saturating_sub(1));
         frames.map(move |(index, tag)| (tag, index < covered))
     }
@@ -152,6 +167,7 @@ mod tests {
             ("the oldest is not", vec![1, 2, 3], vec![2, 3], vec![(2, false), (3, false)]),
             ("one in the middle is not", vec![1, 2, 3, 4], vec![1, 2, 4], vec![(2, true), (4, false)]),
             ("one never reached the worker", vec![1, 3], vec![1, 3], vec![(1, true), (3, false)]),
+            ("one was overtaken", vec![2, 3, 1], vec![1, 2, 3], vec![(3, true)]),
             ("repeated and unknown tags", vec![1, 2], vec![1, 1, 9], vec![(1, true)]),
             ("none finished", vec![1], vec![], vec![]),
         ];

@@ -14,7 +14,10 @@ use lapin::{
 use tracing::{debug, info, warn};
 
 use super::{
-    failure, host_key,
+    children::Children,
+    failure,
+    far::Connections,
+    host_key,
     journal::{Reading, Starting},
     json_properties,
     publisher::{Message, Need, Publisher, confirming_channel},
@@ -22,10 +25,11 @@ use super::{
     requests::Requests,
     snapshots,
     topology::Topology,
+    transient_properties,
     upkeep::Upkeep,
 };
 use crate::{
-    bus::{Error, Names, Session},
+    bus::{Error, Names, Session, is_routable},
     model::COMPUTE,
     worker::{Command, Destination, Event, Publication},
 };
@@ -37,10 +41,12 @@ const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
 pub struct AmqpSession {
     topology: Arc<Topology>,
     consuming: Arc<Connection>,
-    publishing: Connection,
+    publishing: Arc<Connection>,
     alarms: BoxStream<'static, lapin::Event>,
     upkeep: Upkeep,
     requests: Requests,
+    /// Unless the zone has none.
+    children: Option<Children>,
     reading: Option<Reading>,
     /// While a reading starts, later commands wait. The broker reads an offset past the end as "from
     /// now on", so a record that overtook the start would never be read back.
@@ -64,15 +70,18 @@ impl AmqpSession {
         prefetch: u16,
     ) -> Result<Self, Error> {
         topology.declare_zone(&consuming).await?;
-        let names = &topology.names;
+        let (names, queues) = (&topology.names, topology.shared_queues(&consuming).await?);
         let (requests, records, casts, snapshots) = tokio::try_join!(
-            Requests::open(&consuming, &names.requests, prefetch),
+            Requests::open(&consuming, &queues, prefetch),
             Publisher::open(&publishing, format!("append to `{}`", names.journal)),
             Publisher::open(&publishing, "publish a cast, result, reply or rejection".to_owned()),
             Publisher::open(&publishing, format!("append to `{}`", names.snapshots)),
         )
         .map_err(|error| failure::of("open a channel", &error))?;
-        let consuming = Arc::new(consuming);
+        let (consuming, publishing) = (Arc::new(consuming), Arc::new(publishing));
+        let near = Connections { consuming: consuming.clone(), publishing: publishing.clone() };
+        let children =
+            if topology.children.is_empty() { None } else { Some(Children::open(near, &topology).await?) };
         Ok(Self {
             upkeep: Upkeep::start(consuming.clone(), topology.clone()),
             topology,
@@ -80,6 +89,7 @@ impl AmqpSession {
             alarms: publishing.events_listener().boxed(),
             publishing,
             requests,
+            children,
             reading: None,
             starting: None,
             waiting: VecDeque::new(),
@@ -143,10 +153,23 @@ impl AmqpSession {
                 tokio::spawn(tell_all_nodes(self.consuming.clone(), body.clone()));
                 ("", None, Need::BestEffort)
             }
-            Destination::Child { .. }
-            | Destination::Parent { .. }
-            | Destination::Question { .. }
-            | Destination::Asker { .. } => ("", None, Need::BestEffort),
+            Destination::Child { name } => {
+                match self.children.as_ref().and_then(|all| all.address_of(name)) {
+                    Some((exchange, key)) => (exchange, Some(key), Need::OwnQueue),
+                    None => return self.settled.push_back(Err(Error::no_child(name))),
+                }
+            }
+            Destination::Parent { address } => {
+                (&*names.control_exchange, answer_key(address, names), Need::Tracked)
+            }
+            Destination::Question { child, lifetime } => {
+                let asked = self.children.as_ref().map_or(Ok(()), |all| all.ask(child, body, *lifetime));
+                return self.settled.push_back(asked.map(|()| Event::Confirmed { id, returned: false }));
+            }
+            Destination::Asker { delivery } => {
+                let queue = self.requests.in_hand.properties(*delivery).and_then(|it| it.reply_to().as_ref());
+                ("", queue.and_then(|queue| reply_key(queue.as_str(), names)), Need::BestEffort)
+            }
             Destination::Results => {
                 (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
             }
@@ -162,6 +185,7 @@ impl AmqpSession {
                 let original = self.requests.in_hand.properties(*delivery).cloned().unwrap_or_default();
                 rejected::properties(&original, cause, self.publishing.configuration().frame_max() as usize)
             }
+            Destination::Asker { .. } => transient_properties(),
             _ => json_properties(),
         };
         let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };
@@ -223,6 +247,9 @@ impl Session for AmqpSession {
         if polled.is_pending() {
             polled = self.requests.poll_request(context);
         }
+        if let (Poll::Pending, Some(children)) = (&polled, &mut self.children) {
+            polled = children.poll_reply(context).map_ok(Event::Reply);
+        }
         if let (Poll::Pending, Some(reading)) = (&polled, &mut self.reading) {
             polled = reading.poll_entry(&self.topology.names, context);
         }
@@ -234,7 +261,7 @@ impl Session for AmqpSession {
     }
 
     async fn close(self) {
-        drop(self.upkeep);
+        drop((self.upkeep, self.children));
         let consuming = async {
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
@@ -260,10 +287,15 @@ async fn tell_all_nodes(connection: Arc<Connection>, body: Bytes) {
     }
 }
 
+/// An address comes from a message. One that no parent can have could cost the session its channel.
+fn answer_key(address: &str, names: &Names) -> Option<ShortString> {
+    ShortString::try_new(names.answer_key(address)).ok().filter(|_| is_routable(address))
+}
+
 /// The key of a caller's queue, unless sending there would do harm. RabbitMQ 3.10 answers a
 /// malformed pseudo-queue by dropping the connection, so that request would come back for ever.
 fn reply_key(queue: &str, names: &Names) -> Option<ShortString> {
-    let is_harmful = names.queues().contains(&queue) || queue.starts_with(DIRECT_REPLY_PREFIX);
+    let is_harmful = names.is_own_queue(queue) || queue.starts_with(DIRECT_REPLY_PREFIX);
     ShortString::try_new(queue).ok().filter(|_| !is_harmful)
 }
 
@@ -281,6 +313,10 @@ mod tests {
             (&"q".repeat(256), false),
             ("scheduler", false),
             ("scheduler.journal", false),
+            ("scheduler.answers", false),
+            ("scheduler.answers.nova.top", false),
+            ("scheduler.outbox.east", false),
+            ("scheduler.replies.0f", true),
             ("amq.rabbitmq.reply-to.zzz.qq", false),
         ];
         for (queue, is_sent) in cases {

@@ -13,7 +13,7 @@ use lapin::{
 };
 
 use super::{
-    PERSISTENT, failure, journal, publisher::confirming_channel, requests::cancelled, topology::text,
+    PERSISTENT, declarer::text, failure, journal, publisher::confirming_channel, requests::cancelled,
 };
 use crate::bus::Error;
 

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::{in_time, topology::Topology};
 
 /// Well within `service_down_time`, so that no host falls silent over a lost binding.
-const INTERVAL: Duration = Duration::from_secs(5);
+pub const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs beside the worker's thread, until it is dropped.
 pub struct Upkeep(JoinHandle<()>);

@@ -65,6 +65,9 @@ const ESCAPING: &str = "in a password, write `/` as %2F, `,` as %2C, `?` as %3F 
 /// The account that RabbitMQ starts with, which is both the name and the password.
 const GUEST: &str = "guest";
 
+const PLAIN_PORT: u16 = 5672;
+const TLS_PORT: u16 = 5671;
+
 impl TransportUrl {
     pub(crate) fn nodes(&self) -> &[Node] {
         &self.nodes
@@ -76,6 +79,24 @@ impl TransportUrl {
 
     pub(crate) fn wants_tls(&self) -> bool {
         self.scheme == Scheme::Amqps
+    }
+
+    /// Whether both name the same virtual host and have a member in common, whatever the account.
+    pub(crate) fn is_same_place(&self, other: &Self) -> bool {
+        let port = |url: &Self, node: &Node| node.port_or_usual(url.wants_tls());
+        let is_shared = |ours: &Node| {
+            let is_ours = |theirs: &Node| {
+                ours.host.eq_ignore_ascii_case(&theirs.host) && port(self, ours) == port(other, theirs)
+            };
+            other.nodes.iter().any(is_ours)
+        };
+        self.virtual_host == other.virtual_host && self.nodes.iter().any(is_shared)
+    }
+}
+
+impl Node {
+    pub fn port_or_usual(&self, has_tls: bool) -> u16 {
+        self.port.unwrap_or(if has_tls { TLS_PORT } else { PLAIN_PORT })
     }
 }
 

@@ -1,4 +1,5 @@
 mod nova_conf;
+mod zones;
 
 use std::collections::BTreeMap;
 
@@ -27,7 +28,7 @@ fn variables(pairs: &[(&str, &str)]) -> Sources {
 }
 
 fn values(settings: Settings) -> impl PartialEq + std::fmt::Debug {
-    (settings.rules, settings.policy, settings.bus, settings.rabbit, settings.logging)
+    (settings.zones(), settings.rules, settings.policy, settings.bus, settings.rabbit, settings.logging)
 }
 
 #[test]

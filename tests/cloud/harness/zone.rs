@@ -237,8 +237,8 @@ impl Drop for Zone {
     fn drop(&mut self) {
         // After a failure the channel may be closed, and a second panic would abort every test.
         if !thread::panicking() {
-            for name in
-                ["", ".journal", ".snapshots", ".rejected", "-control"].map(|suffix| self.name(suffix))
+            for name in ["", ".questions", ".answers", ".journal", ".snapshots", ".rejected", "-control"]
+                .map(|suffix| self.name(suffix))
             {
                 self.client.delete_queue(&name);
                 self.client.delete_exchange(&name);
