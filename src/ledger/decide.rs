@@ -32,7 +32,7 @@ impl Ledger {
 
     /// Returns the host of each placement, if the whole decision is still right.
     fn judge(&self, decision: &Decision) -> Option<HostIds> {
-        if self.is_mending() || !self.is_within_quota(decision) {
+        if self.is_mending() || !self.keeps_zones_apart(decision) || !self.is_within_quota(decision) {
             return None;
         }
         let refused = decision.refused.as_ref();
@@ -115,7 +115,9 @@ impl Ledger {
         if let Some(group) = &decision.group {
             self.learn_group(group);
         }
+        let spread = self.deal(decision);
         self.outcomes.record(decision.request, |outcome| {
+            outcome.spread = spread;
             (outcome.position, outcome.intent, outcome.source) = (position, decision.intent, source);
             if let Some(refused) = &decision.refused {
                 outcome.refused = Some(Box::new(refused.clone()));

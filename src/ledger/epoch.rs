@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::abroad::Emigrant;
 use super::host::{Claim, Guest};
 use super::{Change, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
 use crate::model::{Details, GroupPolicy, Name, Readings, RequestKey, is_default};
@@ -45,6 +46,7 @@ pub enum Bequest {
         accepts_node: bool,
     },
     Group(Name, GroupPolicy),
+    Emigrant(Emigrant),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
     Request {
         request: RequestKey,
@@ -101,7 +103,7 @@ impl Ledger {
         let requests =
             self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
         let heard = (0..self.hosts().len()).map(|index| self.heard(HostId::from_index(index)));
-        hosts.chain(heard).chain(groups).chain(requests)
+        hosts.chain(heard).chain(groups).chain(requests).chain(self.tree.emigrants().map(Bequest::Emigrant))
     }
 
     fn heard(&self, id: HostId) -> Bequest {
@@ -147,6 +149,7 @@ impl Ledger {
                     self.fleet.touch(id, Change::Profile);
                 }
             }
+            Bequest::Emigrant(emigrant) => self.tree.inherit(emigrant, self.position),
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
             Bequest::Request { request, outcome, hosts, claims } => {
@@ -164,7 +167,10 @@ impl Ledger {
     /// Of two accounts of one request, the later stands. Where they are of the same decision, a
     /// claim that either saw end has ended, and one that either saw listed is confirmed.
     fn inherit_outcome(&mut self, request: RequestKey, theirs: Outcome, claims: &[Heirloom]) {
-        let progress = |outcome: &Outcome| (outcome.position, outcome.returned.len());
+        let progress = |outcome: &Outcome| {
+            let answers = outcome.spread.as_ref().map_or(0, |spread| spread.answers);
+            (outcome.position, outcome.returned.len(), answers)
+        };
         if let Some(ours) = self.outcome(request).cloned() {
             if progress(&ours) > progress(&theirs) {
                 return;
@@ -198,6 +204,8 @@ impl Ledger {
                 live += u32::from(self.inherit_claim(request, &theirs, slot, &claim));
             }
         }
+        let ours = self.outcomes.get(request).and_then(|ours| ours.spread.as_deref());
+        self.tree.replace(ours, theirs.spread.as_deref());
         self.outcomes.record(request, |outcome| {
             *outcome = Outcome { live, ..theirs };
             // Whether a cast was sent before the break, nobody can say now.

@@ -4,6 +4,7 @@
 //! ledger. For that to be true, nothing here may depend on a worker's settings, its clock or the
 //! order of a hash map.
 
+mod abroad;
 mod blame;
 mod decide;
 mod draft;
@@ -19,9 +20,11 @@ mod record;
 mod reports;
 mod rules;
 mod snapshot;
+mod spread;
 mod suspects;
 mod ticks;
 mod view;
+mod whereabouts;
 
 #[cfg(test)]
 pub mod sabotage;
@@ -32,6 +35,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use abroad::{Answered, Dealings, Handed, Settlement, Spent, ZoneId};
 pub use blame::ImageUse;
 pub use draft::Draft;
 pub use ending::{Cause, Ending};
@@ -44,11 +48,13 @@ pub use quota::{Quota, Usage};
 pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, WorkerId, format_of};
 pub use rules::Rules;
 pub use snapshot::{Anchor, Header, Unloadable};
+pub use spread::{Account, Handover, Reach, Rebuff, Remote, Share, Spread, Stage, Verb};
 pub use suspects::{Remark, Suspicion};
 pub use ticks::Tick;
 pub use view::{HostView, View};
 
 use crate::model::{GroupPolicy, RequestKey};
+use abroad::Tree;
 use blame::Blame;
 use fleet::Fleet;
 use groups::Groups;
@@ -109,6 +115,7 @@ pub struct Ledger {
     outcomes: Outcomes,
     blame: Blame,
     suspects: Suspects,
+    tree: Tree,
     writers: BTreeMap<WorkerId, Writer>,
 }
 
@@ -151,6 +158,7 @@ impl Ledger {
     /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
     pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
         match outcome.intent {
+            _ if outcome.stage() == Stage::Holding => false,
             Intent::Build => self.claimed(slot).is_some(),
             Intent::Move => self.claimed(slot).is_some_and(Guest::is_arriving),
             Intent::Visit => self.host(slot.host).guest(&slot.instance).is_some(),
@@ -201,6 +209,7 @@ impl Ledger {
             return Admission::Unforeseen;
         }
         self.position += 1;
+        self.tree.id.get_or_insert(record.worker);
         let writer = self.writers.entry(record.worker).or_default();
         if record.number != writer.last_record.wrapping_add(1) {
             // A refusal in this record may have counted on claims in one that never arrived.
@@ -219,6 +228,8 @@ impl Ledger {
             Op::Failed { instance, host, attempt, image, of_move } => {
                 self.fail(instance, host, image, (*attempt, *of_move))
             }
+            Op::Answered(answered) => self.take_answer(answered),
+            Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::End(ending) => self.end(ending),
             Op::Bequest(bequest) => self.inherit(bequest),
             Op::Suspect(body, remark) => {

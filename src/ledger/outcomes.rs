@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{HostId, Intent, Position, Refused};
+use super::{HostId, Intent, Position, Refused, Spread, Stage};
 use crate::model::{Name, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
@@ -29,6 +29,8 @@ pub struct Outcome {
     /// Slots whose cast found no queue, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub returned: Vec<Slot>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spread: Option<Box<Spread>>,
     /// How many of its claims have not ended.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) live: u32,
@@ -57,12 +59,41 @@ impl Outcome {
         self.slots.iter_mut().chain(&mut self.returned).map(|slot| &mut slot.host).chain(&mut self.source)
     }
 
+    /// Whether some of its instances await another decision, and no child owes an answer.
     pub fn is_open(&self) -> bool {
-        self.reopened().next().is_some()
+        let has_pending = self.spread.as_deref().is_some_and(Spread::has_pending);
+        (has_pending || self.reopened().next().is_some()) && !self.is_waiting()
+    }
+
+    /// Whether a child owes an answer.
+    pub fn is_waiting(&self) -> bool {
+        self.spread.as_deref().is_some_and(Spread::is_waiting)
+    }
+
+    /// How many of its instances have a host, here or in a child.
+    pub fn placed(&self) -> usize {
+        self.slots.len() + self.spread.as_ref().map_or(0, |spread| spread.placements().count())
+    }
+
+    /// Whether a commit left instances over at once, and so had no casts or orders of its own.
+    pub fn has_casts_behind(&self) -> bool {
+        self.stage() == Stage::Committed
+            && self.is_open()
+            && self.returned.is_empty()
+            && self.spread.as_ref().is_some_and(|spread| spread.shares.is_empty())
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.spread.as_ref().map_or(Stage::Plain, |spread| spread.stage)
     }
 
     pub fn has_ended(&self) -> bool {
-        self.live == 0 && !self.is_open()
+        self.is_done() && !self.is_open()
+    }
+
+    /// Whether it has no claim here, and nothing under way in the tree.
+    fn is_done(&self) -> bool {
+        self.live == 0 && self.spread.as_deref().is_none_or(Spread::is_finished)
     }
 }
 
@@ -101,24 +132,23 @@ impl Outcomes {
             **outcome = Outcome::default();
         }
         decide(outcome);
-        if outcome.live == 0 {
-            let position = outcome.position;
-            self.retire(request, position);
+        if outcome.is_done() {
+            self.retire_if_done(request);
         }
     }
 
     pub fn claim_ended(&mut self, request: RequestKey) {
         let Some(outcome) = self.get_mut(request).filter(|outcome| outcome.live > 0) else { return };
         outcome.live -= 1;
-        if outcome.live == 0 {
-            let position = outcome.position;
-            self.retire(request, position);
-        }
+        self.retire_if_done(request);
     }
 
-    fn retire(&mut self, request: RequestKey, position: Position) {
+    /// Puts an outcome that has just changed in line to be dropped, if that was its end.
+    pub fn retire_if_done(&mut self, request: RequestKey) {
+        let Some(outcome) = self.get(request).filter(|outcome| outcome.is_done()) else { return };
+        let position = outcome.position;
         // However large it is, it must not push out itself, or all that its worker has yet to answer.
-        let weight = self.get(request).map_or(0, |outcome| outcome.slots.len()).clamp(1, ENDED_KEPT / 10);
+        let weight = outcome.placed().clamp(1, ENDED_KEPT / 10);
         self.ended.extend(std::iter::repeat_n((request, position), weight));
         while self.ended.len() > ENDED_KEPT
             && let Some((oldest, position)) = self.ended.pop_front()

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::{Bequest, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules, Tick};
+use super::{
+    Answered, Bequest, Dealings, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules, Settlement,
+    Tick,
+};
 use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
@@ -64,6 +67,13 @@ pub enum Op {
         #[serde(default, skip_serializing_if = "is_default")]
         of_move: bool,
     },
+    Answered(Box<Answered>),
+    /// A hold ends.
+    Settle {
+        request: RequestKey,
+        follows: Option<Position>,
+        how: Settlement,
+    },
     End(Box<Ending>),
     Bequest(Box<Bequest>),
     /// Of the message whose body has this hash.
@@ -111,6 +121,8 @@ pub struct Decision {
     /// Present if any instance is left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refused: Option<Refused>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dealings: Option<Box<Dealings>>,
 }
 
 /// What a decision's placements are for.

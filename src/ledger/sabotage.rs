@@ -16,6 +16,8 @@ pub enum Sabotage {
     WaitForConfirms,
     /// A refusal holds though room has appeared since it was planned.
     RefusalCheck,
+    /// An instance or a server group may go to a second zone.
+    ZoneCheck,
 }
 
 thread_local! {

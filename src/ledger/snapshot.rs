@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 
+use super::abroad::Tree;
 use super::blame::Blame;
 use super::host::{Claim, Guest};
 use super::suspects::{Suspects, Suspicion};
@@ -57,6 +58,8 @@ struct Stored<H, O> {
     outcomes: Vec<(RequestKey, O)>,
     ended: Vec<(RequestKey, Position)>,
     blame: Blame,
+    #[serde(default)]
+    tree: Tree,
     suspects: Vec<(RequestKey, Suspicion)>,
 }
 
@@ -119,6 +122,7 @@ impl Ledger {
             outcomes: self.outcomes.oldest_first(),
             ended: self.outcomes.ended.iter().copied().collect(),
             blame: self.blame.clone(),
+            tree: self.tree.clone(),
             suspects: self.suspects.0.iter().map(|(&body, &suspicion)| (body, suspicion)).collect(),
         };
         let header = Header { format: self.common_format(), position: self.position, anchor };
@@ -132,7 +136,7 @@ impl Ledger {
         if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
             return Err(damaged("its counters are out of range"));
         }
-        let Stored { rules, loosened_at, tick, digest, mended_at, writers, blame, .. } = stored;
+        let Stored { rules, loosened_at, tick, digest, mended_at, writers, blame, tree, .. } = stored;
         let (position, suspects) = (header.position, Suspects(stored.suspects.into_iter().collect()));
         let mut ledger = Self {
             rules,
@@ -144,6 +148,7 @@ impl Ledger {
             writers,
             blame,
             suspects,
+            tree,
             ..Self::default()
         };
 

@@ -49,6 +49,7 @@ impl Ledger {
         self.writers.retain(|_, writer| number.saturating_sub(writer.seen_at) <= FORGOTTEN_TICKS);
         self.note_silence();
         self.forgive_old_strikes();
+        self.tree.forget_expired(number);
         self.digest = self.summarise();
         if agrees { Verdict::Held } else { Verdict::Diverged }
     }

@@ -12,7 +12,7 @@ mod units;
 pub use details::Details;
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
-pub use request::{Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};
+pub use request::{Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};
 pub use resources::{Resource, Resources, stored_amount};
 pub use spelling::{canonical_image_property, lower_case};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};

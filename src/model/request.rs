@@ -73,6 +73,20 @@ pub struct Request {
     pub(crate) journey: Option<Box<Journey>>,
     /// It is a routed call whose arguments name what it is about.
     pub(crate) names_subject: bool,
+    /// An offer that `select` made for it.
+    pub(crate) blob: Option<Blob>,
+    /// For a reschedule, the addresses of the zones that it first came through, from the root down.
+    pub(crate) parents: Vec<Name>,
+}
+
+/// A sealed offer, as text. It is never logged.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blob(pub Name);
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Blob(***)")
+    }
 }
 
 /// What a resize or a live migration says of its move.
@@ -96,6 +110,11 @@ impl Request {
     /// Whether it names the only hosts to consider.
     pub(crate) fn is_forced(&self) -> bool {
         !self.force_hosts.is_empty() || !self.force_nodes.is_empty()
+    }
+
+    /// Whether its root disk takes no local disk, whatever its flavor.
+    pub(crate) fn is_root_on_volume(&self) -> bool {
+        self.flavor.root_gb > 0 && self.size.disk_gb == self.flavor.ephemeral_gb
     }
 
     /// The instances whose hosts it would avoid.

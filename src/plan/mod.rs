@@ -5,6 +5,7 @@ mod explain;
 pub mod explanation;
 mod index;
 mod moves;
+mod offers;
 mod picks;
 mod podium;
 mod quota;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use choose::Candidate;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
+pub use quota::INSTANCE_LIMIT_EXCEEDED;
 
 use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Refused, View};
 use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
@@ -32,7 +34,7 @@ use turn::{Scene, Turn};
 pub const NO_VALID_HOST: &str = "NoValidHost";
 
 /// The error of a request for an instance that exists with another size.
-const INSTANCE_EXISTS: &str = "InstanceExists";
+pub const INSTANCE_EXISTS: &str = "InstanceExists";
 
 const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
 const SERVICE_UNAVAILABLE: &str = "ComputeServiceUnavailable";
@@ -113,12 +115,11 @@ impl Planner {
     /// Picks a host for each instance in turn, and leaves everything as it was. With a `share`, it
     /// prefers the hosts in it, and still searches all the others before it refuses.
     pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
-        let refused = |shortfall| Plan { shortfall: Some(shortfall), ..Plan::default() };
         if let Some(journey) = &request.journey {
-            return self.plan_move(request, journey).unwrap_or_else(refused);
+            return self.plan_move(request, journey).unwrap_or_else(Plan::refused);
         }
         if purpose == Purpose::Route {
-            return self.plan_route(request).unwrap_or_else(refused);
+            return self.plan_route(request).unwrap_or_else(Plan::refused);
         }
         let request = &*self.with_group_policy(request);
         let share = share.map(|share| Rule::new("share", share));
@@ -157,6 +158,7 @@ impl Planner {
         Decision {
             request: key,
             follows: None,
+            dealings: None,
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
@@ -337,7 +339,7 @@ impl Planner {
 fn details_of(request: &Request) -> Details {
     Details {
         size: request.size.clone(),
-        root_on_volume: request.flavor.root_gb > 0 && request.size.disk_gb == request.flavor.ephemeral_gb,
+        root_on_volume: request.is_root_on_volume(),
         zone: request.availability_zone.clone(),
         project: request.project_id.clone(),
         group: request.group.as_ref().map(|group| group.id.clone()),

@@ -54,6 +54,15 @@ pub struct Shortfall {
 }
 
 impl Plan {
+    pub fn refused(shortfall: Shortfall) -> Self {
+        Self { shortfall: Some(shortfall), ..Self::default() }
+    }
+
+    /// Keeps its first `count` new picks, which were made without knowing of the others.
+    pub fn keep_first(&mut self, mut count: usize) {
+        self.picks.retain(|pick| pick.present || count.checked_sub(1).map(|left| count = left).is_some());
+    }
+
     pub(super) fn new_picks(&self) -> impl Iterator<Item = &Pick> {
         self.picks.iter().filter(|pick| self.intent.claims() && !pick.present)
     }
@@ -67,7 +76,7 @@ impl Pick {
 }
 
 impl Shortfall {
-    pub(super) fn new(error: &'static str, reason: impl Into<String>) -> Self {
+    pub fn new(error: &'static str, reason: impl Into<String>) -> Self {
         Self { error, reason: reason.into() }
     }
 }

@@ -164,6 +164,14 @@ impl Weighing {
         raws
     }
 
+    /// What a host loses against an ideal one, whatever other hosts there are. It ranks hosts as the
+    /// raw value does, and lies between 0 and the multiplier's size unless that value is negative.
+    pub fn cost(&self, host: &Host, instance: &Instance) -> f64 {
+        let (raw, multiplier) = (self.raw(host, instance), self.multiplier.on(host));
+        let merit = raw / (raw.abs() + self.weigher.typical().max(f64::MIN_POSITIVE));
+        multiplier.max(0.0) - multiplier * merit
+    }
+
     fn tame(&self, raw: f64) -> f64 {
         /// Leaves room to multiply and sum without overflow.
         const LARGEST: f64 = 1e100;

@@ -59,6 +59,12 @@ pub trait Weigher: Send + Sync + 'static {
         None
     }
 
+    /// The size of an ordinary raw value. Zones have no candidates in common to scale by, so they
+    /// compare hosts by `raw / (|raw| + typical)`.
+    fn typical(&self) -> f64 {
+        1.0
+    }
+
     /// What the raw value depends on, so that the index can avoid asking.
     #[doc(hidden)]
     fn scope(&self, _instance: &Instance) -> Scope {

@@ -9,7 +9,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::envelope::{self, Version};
 use super::fields::Fields;
 use super::json::{self, Members};
-use crate::model::Retry;
+use crate::ledger::Remote;
+use crate::model::{Name, Retry, plain_id};
 
 /// A host needs these to build, but whoever listens for results does not.
 const CREDENTIALS: [&str; 2] = ["_context_auth_token", "_context_service_catalog"];
@@ -26,6 +27,8 @@ pub struct Cast<'a> {
     pub limits: Limits,
     /// This attempt's number, and the hosts tried, this one last. `None` forbids a reschedule.
     pub retry: Option<&'a Retry>,
+    /// The addresses of the zones that it came through, for a reschedule to go back by.
+    pub parents: &'a [&'a str],
     pub place: Place,
     pub unique_id: u128,
 }
@@ -53,8 +56,7 @@ pub struct Place {
 pub struct Outcome<'a> {
     pub request_id: &'a str,
     pub reservation_id: Option<&'a str>,
-    /// Pairs of instance and host.
-    pub placements: Vec<(&'a str, &'a str)>,
+    pub placements: &'a [Remote],
     pub unplaced: Vec<&'a str>,
     /// An exception's name, such as `NoValidHost`.
     pub error: Option<&'a str>,
@@ -91,7 +93,9 @@ impl Forwarder {
 
     fn from_members(message: &Members<'_>) -> Self {
         let args = child(message, "args");
-        let spec = child(&args, "request_spec");
+        let mut spec = child(&args, "request_spec");
+        // A host has no use for a blob.
+        spec.0.iter_mut().filter(|(key, _)| key == "blob").for_each(|(_, blob)| *blob = RawValue::NULL);
         let context = context(message);
         let public_context =
             Fields::copy(message, |key| key.starts_with("_context_") && !CREDENTIALS.contains(&key));
@@ -148,6 +152,9 @@ impl Forwarder {
             filter_properties =
                 filter_properties.with_object("retry", &retry_fields(retry, cast.node.is_some()));
         }
+        if !cast.parents.is_empty() {
+            filter_properties = filter_properties.with("zonecast_parents", cast.parents);
+        }
         let mut args = (self.args.clone())
             .with_object("request_spec", &request_spec)
             .with_object("filter_properties", &filter_properties)
@@ -176,11 +183,16 @@ impl Forwarder {
 
     /// The arguments of `schedule_result`, which are also the reply to a call.
     pub fn result_args(&self, outcome: &Outcome<'_>) -> Box<RawValue> {
-        let placement = |&(instance, host)| Placement { instance: self.id(instance), host };
+        let placements = outcome.placements.iter().map(|Remote { instance, host, path }| Placement {
+            instance: self.id(plain_id(instance)),
+            host,
+            zone: path.last(),
+            zone_path: path,
+        });
         to_raw_value(&ResultArgs {
             request_id: outcome.request_id,
             reservation_id: outcome.reservation_id,
-            placements: outcome.placements.iter().map(placement).collect(),
+            placements: placements.collect(),
             unplaced: outcome.unplaced.iter().map(|instance| self.id(instance)).collect(),
             error: outcome.error,
             reason: outcome.reason,
@@ -198,8 +210,15 @@ impl Forwarder {
 
 impl Additions {
     fn new(spec: &Members<'_>, filter_properties: &Members<'_>) -> Self {
-        const SET_HERE: [&str; 6] =
-            ["retry", "limits", "request_spec", "instance_type", "os_type", "config_options"];
+        const SET_HERE: [&str; 7] = [
+            "retry",
+            "limits",
+            "request_spec",
+            "instance_type",
+            "os_type",
+            "config_options",
+            "zonecast_parents",
+        ];
         let properties = child(spec, "instance_properties");
         let project = properties.get("project_id").or(filter_properties.get("project_id"));
         let rescheduled =
@@ -281,6 +300,10 @@ enum InstanceId<'a> {
 struct Placement<'a> {
     instance: InstanceId<'a>,
     host: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<&'a Name>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    zone_path: &'a [Name],
 }
 
 #[derive(Serialize)]

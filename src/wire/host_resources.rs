@@ -43,3 +43,14 @@ pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> R
     let usage: Map<_, _> = shares.into_iter().map(|(project, size)| (project.into(), share(size))).collect();
     Ok(json!({"resource": figures, "usage": usage}))
 }
+
+/// A host's report as `select` shows it: its amounts, with claims counted as used, and its other keys.
+pub fn capabilities(host: &crate::policy::Host) -> serde_json::Map<String, Value> {
+    let other = host.profile().other.iter().map(|(key, value)| (key.to_string(), value.clone()));
+    let keys = [("memory_mb", Resource::Ram), ("vcpus", Resource::Vcpu), ("local_gb", Resource::Disk)];
+    let reported = keys.into_iter().filter(|(_, resource)| host.readings().gauge(resource).is_some());
+    let amounts = reported.flat_map(|(key, resource)| {
+        [(key.to_owned(), host.total(&resource).into()), (format!("{key}_used"), host.used(&resource).into())]
+    });
+    other.chain(amounts).collect()
+}

@@ -15,12 +15,17 @@ use crate::model::Properties;
 
 /// The text of a body that is within the limits.
 pub fn admit(body: &[u8], max_bytes: usize) -> Result<&str, Fault> {
+    let text = text(body, max_bytes)?;
+    check_depth(text)?;
+    Ok(trim(text))
+}
+
+/// The text of a body that is not too large.
+pub fn text(body: &[u8], max_bytes: usize) -> Result<&str, Fault> {
     if body.len() > max_bytes {
         return Err(Fault::new(format!("too large: {} bytes, and the limit is {max_bytes}", body.len())));
     }
-    let text = str::from_utf8(body).map_err(|error| Fault::new(format!("not JSON: {error}")))?;
-    check_depth(text)?;
-    Ok(trim(text))
+    str::from_utf8(body).map_err(|error| Fault::new(format!("not JSON: {error}")))
 }
 
 /// Drops the byte-order mark and the line ending that an editor may have added.

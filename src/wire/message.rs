@@ -12,6 +12,7 @@ use super::fault::{Fault, excerpt};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
 use super::relay;
+use super::request::wish::{Terms, read_offers_call};
 use super::request::{Args, Origin};
 use super::scalar::{Flag, Label, Word};
 use crate::ledger::Cause;
@@ -37,6 +38,13 @@ pub struct Message {
 pub enum Method {
     RunInstance(Request),
     SelectHosts(Request),
+    Select(Request),
+    /// A parent's poll.
+    ZoneSummary,
+    ZoneOffers {
+        terms: Terms,
+        wishes: Vec<Result<Request, Failure>>,
+    },
     Explain {
         request: Request,
         why_not: Option<Name>,
@@ -184,6 +192,9 @@ fn dispatch(
     match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
         (None, "run_instance") => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
+        (None, "select") => Ok(|args, origin| args.select_hosts(origin).map(Method::Select)),
+        (None, "zone_summary") => Ok(|_, _| Ok(Method::ZoneSummary)),
+        (None, "zone_offers") => Ok(|_, origin| read_offers_call(origin)),
         (None, "explain") => Ok(|args, origin| args.explain(origin)),
         (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),
         (None, "live_migration") => Ok(|args, origin| args.moved(origin, true).map(Method::Move)),

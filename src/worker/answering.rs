@@ -10,66 +10,43 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::deciding::detours;
-use super::job::{Answer, Job, JobId, message_id};
+use super::job::{Answer, Job, JobId, Sender, message_id};
 use super::outbox::Owner;
+use super::relaying::readdress;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
 use crate::ledger::{Cause, Epoch, Op, Outcome, Slot};
 use crate::model::{Name, Request, RequestKey, Resource, plain_id};
-use crate::plan::Purpose;
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
 
-type Messages = Vec<(Destination, Bytes)>;
+pub type Messages = Vec<(Destination, Bytes)>;
 
 impl Worker {
     /// Sends the casts of a job's outcome, and prepares its answer.
     pub(super) fn cast(&mut self, id: JobId, job: &mut Job, is_first: bool) {
-        let (request, purpose) = job.message.method.placing().expect("only such a job has a verdict");
+        let (request, _) = job.message.method.placing().expect("only such a job has a verdict");
         let ledger = self.planner.ledger();
         let outcome = ledger.outcome(job.message.key).expect("its verdict was just given");
-        let forwarder = Forwarder::new(&job.delivery.body);
+        let forwarder = Forwarder::new(&job.body);
         let slots: HashMap<&str, &Slot> = outcome.slots.iter().map(|slot| (&*slot.instance, slot)).collect();
-        let mut result = wire::Outcome {
-            request_id: &job.message.request_id,
-            reservation_id: request.reservation_id.as_deref(),
-            ..wire::Outcome::default()
-        };
-        for (index, instance) in request.instances.iter().enumerate() {
-            let Some(&slot) = slots.get(&**instance) else {
-                result.unplaced.push(plain_id(instance));
-                continue;
-            };
-            let host = ledger.host(slot.host);
-            result.placements.push((plain_id(instance), &host.name));
+        let placed =
+            request.instances.iter().enumerate().filter_map(|(at, id)| Some((at, *slots.get(&**id)?)));
+        for (at, slot) in placed.filter(|(_, slot)| ledger.warrants(outcome, slot)) {
             // An earlier attempt's casts are out.
-            if ledger.warrants(outcome, slot) && (!is_first || slot.position == outcome.position) {
-                let body = self.cast_body(&forwarder, job, request, outcome, (index, slot));
+            if !is_first || slot.position == outcome.position || job.tour.owes_casts {
+                let body = self.cast_body(&forwarder, job, request, outcome, (job.launch_index(at), slot));
                 // A running guest is sent on its way by the host that has it.
                 let is_live = request.journey.as_ref().is_some_and(|journey| journey.is_live);
-                let actor = outcome.source.filter(|_| is_live).map_or(host, |source| ledger.host(source));
+                let actor = ledger.host(outcome.source.filter(|_| is_live).unwrap_or(slot.host));
                 let to = Destination::Host { topic: actor.topic.clone(), host: actor.name.clone() };
-                self.outbox.publish(to, body, Some(Owner::Cast { job: id, instance: instance.clone() }));
+                self.outbox.publish(to, body, Some(Owner::Cast { job: id, instance: slot.instance.clone() }));
                 self.stats.placed += u64::from(is_first);
                 job.unconfirmed += 1;
             }
         }
-        if let Some(refused) = &outcome.refused {
-            result.reason = Some(&refused.reason);
-            result.error = (result.placements.len() < request.min_count).then_some(&refused.error);
-            self.stats.refused += u64::from(is_first && result.error.is_some());
-        }
-        log_result(&result, is_first);
-
-        let unique_id = |what| message_id(job.message.key, outcome.position, what);
-        let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id("/result")))];
-        messages.extend(match result.error.zip(result.reason) {
-            Some((error, reason)) => self.replies::<()>(job, Err(&Failure::nova(error, reason))),
-            None if purpose != Purpose::Build => self.replies(job, Ok(&())),
-            None if job.message.caller.is_some() => self.replies(job, Ok(&forwarder.result_args(&result))),
-            None => Vec::new(),
-        });
         let position = outcome.position;
-        job.afresh = false;
+        let messages = self.conclusion(job, &forwarder, is_first);
+        (job.afresh, job.tour.owes_casts) = (false, false);
         if job.unconfirmed == 0 {
             self.send_answer(id, job, messages);
         } else {
@@ -136,17 +113,33 @@ impl Worker {
 
     pub(super) fn send_answer(&mut self, id: JobId, job: &mut Job, messages: Messages) {
         job.is_answered = true;
-        for (to, body) in messages {
+        for (to, body) in readdress(job, messages) {
             self.outbox.publish(to, body, Some(Owner::Answer(id)));
             job.unconfirmed += 1;
         }
     }
 
-    pub(super) fn answer_confirmed(&mut self, id: JobId) {
-        if let Some(mut job) = self.jobs.remove(&id) {
-            job.unconfirmed -= 1;
-            self.keep_or_finish(id, job);
+    /// Only a message to the parent can come back.
+    pub(super) fn answer_confirmed(&mut self, id: JobId, returned: bool) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        job.unconfirmed -= 1;
+        if returned && !std::mem::take(&mut job.tour.parents).is_empty() {
+            tracing::warn!(
+                request_id = &*job.message.request_id,
+                "no parent listens, so a reschedule stays in this zone"
+            );
+            job.is_answered = false;
+            self.runnable.insert(id);
+        } else if returned {
+            self.give_up(id, &mut job, "it came from a parent zone that has no queue for the answer");
         }
+        self.keep_or_finish(id, job);
+    }
+
+    /// Ends a job in the rejected queue, and tells nobody: another copy of its request may yet be answered.
+    pub(super) fn give_up(&mut self, id: JobId, job: &mut Job, cause: &str) {
+        self.stats.rejected += 1;
+        self.send_answer(id, job, vec![job.rejection(cause.into())]);
     }
 
     /// Puts back a job that was taken out to be worked on, or acknowledges it if all is done.
@@ -216,7 +209,9 @@ impl Worker {
             .hosts
             .extend(detours(ledger, outcome.returned.iter().filter(|back| back.position < slot.position)));
         retry.hosts.push(host.as_tried());
+        let parents: Vec<&str> = job.sender.trail().iter().map(|leg| &*leg.address).collect();
         let cast = Cast {
+            parents: &parents,
             instance: plain_id(&slot.instance),
             index,
             host: &host.name,
@@ -232,11 +227,17 @@ impl Worker {
         };
         match &job.message.method {
             Method::RunInstance(_) => forwarder.run_instance(&cast),
-            other => wire::relay(&job.delivery.body, other, &cast),
+            other => wire::relay(&job.body, other, &cast),
         }
     }
 
-    fn replies<T: Serialize>(&self, job: &Job, result: Result<&T, &Failure>) -> Messages {
+    pub(super) fn replies<T: Serialize>(&self, job: &Job, result: Result<&T, &Failure>) -> Messages {
+        if let Sender::Asker(question) = &job.sender {
+            return vec![(
+                Destination::Asker { delivery: job.delivery.tag },
+                wire::Reply::to(question, result),
+            )];
+        }
         let Some((caller, to)) = self.reachable(job.message.caller.as_ref()) else { return Vec::new() };
         let unique_id = message_id(job.message.key, 0, "/reply");
         let bodies = match result {
@@ -248,7 +249,7 @@ impl Worker {
 
     /// Where a caller's replies go. Never to one of the zone's own queues: a caller could use that
     /// to write where it has no permission.
-    fn reachable<'a>(&self, caller: Option<&'a Caller>) -> Option<(&'a Caller, Destination)> {
+    pub(super) fn reachable<'a>(&self, caller: Option<&'a Caller>) -> Option<(&'a Caller, Destination)> {
         let caller = caller?;
         let queue = caller.queue();
         (!self.is_ours(queue)).then(|| (caller, Destination::Reply { queue: queue.clone() }))
@@ -257,18 +258,5 @@ impl Worker {
     /// Whether a name is the zone's topic, or lies under it.
     pub(super) fn is_ours(&self, name: &str) -> bool {
         name.strip_prefix(&*self.topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    }
-}
-
-fn log_result(result: &wire::Outcome, is_first: bool) {
-    let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
-    let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
-    match (result.reason, result.placements.as_slice()) {
-        (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
-        (Some(reason), _) => {
-            tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}")
-        }
-        (None, [(instance, host)]) => tracing::info!(request_id, repeated, instance, host, "placed"),
-        (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
     }
 }

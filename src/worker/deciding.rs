@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::Worker;
-use super::job::{Job, JobId};
+use super::handing::{Choice, Errand, refusal};
+use super::job::{Job, JobId, Opening, Sender};
 use super::scribe::Waiter;
-use crate::ledger::{Ending, ImageUse, Ledger, Op, Outcome, Slot, Verdict};
-use crate::model::{Request, Tried};
-use crate::plan::Purpose;
-use crate::wire::{self, Failure, Method};
+use crate::ledger::{Dealings, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict};
+use crate::model::{Request, Tried, is_default};
+use crate::plan::{INSTANCE_EXISTS, Purpose, Shortfall};
+use crate::wire::{self, Failure, Forwarder, Method};
 
 /// Casts wait in memory for their confirms. Once those of the jobs under way come to this much, a
 /// job that would add more than a small share waits its turn.
@@ -18,7 +19,7 @@ const SMALL_CASTING_BYTES: usize = 256 << 10;
 
 /// Whether a job could take its step.
 #[derive(PartialEq, Eq)]
-enum Step {
+pub enum Step {
     Taken,
     /// Not until some of this worker's claims have landed. Newer jobs wait behind it.
     Blocked,
@@ -29,19 +30,28 @@ enum Step {
 impl Worker {
     pub(super) fn run_jobs(&mut self, now: Duration) {
         while self.scribe.has_room()
-            && let Some(&id) = self.runnable.first()
+            && let Some(id) = self.runnable.pop_first()
         {
             let mut job = self.jobs.remove(&id).expect("a runnable job is in hand");
-            let step = self.step(id, &mut job, now);
-            let is_blocked = step == Step::Blocked;
-            match step {
-                Step::TurnedAway(failure) => self.reject(job.delivery, job.message.turned_away(failure)),
-                Step::Taken | Step::Blocked => self.keep_or_finish(id, job),
+            match self.step(id, &mut job, now) {
+                Step::Taken => self.keep_or_finish(id, job),
+                Step::Blocked => {
+                    self.jobs.insert(id, job);
+                    self.runnable.insert(id);
+                    break;
+                }
+                Step::TurnedAway(failure) if job.sender == Sender::Caller => {
+                    self.reject(job.delivery, job.message.turned_away(failure));
+                }
+                Step::TurnedAway(failure) => {
+                    // Its caller is in another zone.
+                    self.reply::<()>(id, &mut job, Err(&failure));
+                    if job.unconfirmed == 0 {
+                        self.give_up(id, &mut job, failure.reason());
+                    }
+                    self.keep_or_finish(id, job);
+                }
             }
-            if is_blocked {
-                break;
-            }
-            self.runnable.remove(&id);
         }
         if self.jobs.is_empty() {
             self.contention.idle();
@@ -64,13 +74,24 @@ impl Worker {
             self.stats.claims_lost += u64::from(verdict == Verdict::Lost);
         }
         let ledger = self.planner.ledger();
-        let stands = ledger.outcome(job.message.key).is_some_and(|outcome| stands(ledger, outcome, &job));
+        let outcome = ledger.outcome(job.message.key);
+        let stands = outcome.is_some_and(|outcome| stands(ledger, outcome, &job, !self.children.is_empty()));
+        let has_more =
+            outcome.is_some_and(|outcome| outcome.is_open() || settlement(outcome, &job).is_some());
+        if std::mem::take(&mut job.tour.is_noting_answer) {
+            let is_waiting = outcome.is_some_and(Outcome::is_waiting);
+            self.go_on_from_answer(id, &mut job, verdict, (is_waiting, has_more));
+            return self.keep_or_finish(id, job);
+        }
         let is_ending = matches!(job.message.method, Method::End(_));
         match verdict {
             Verdict::Held | Verdict::Repeat if is_ending && (stands || verdict == Verdict::Held) => {
                 self.tell_ending(id, &mut job);
             }
+            Verdict::Held if has_more => _ = self.runnable.insert(id),
             Verdict::Held => self.cast(id, &mut job, true),
+            // It was told to end a hold that it knows nothing of, so it has nothing of that share.
+            Verdict::Lost if outcome.is_none() && job.tour.is_settling => self.conclude(id, &mut job),
             Verdict::Repeat if stands => self.cast(id, &mut job, false),
             _ => {
                 tracing::debug!(
@@ -84,8 +105,57 @@ impl Worker {
         self.keep_or_finish(id, job);
     }
 
+    /// Of the jobs that bring a request's answers, the one that brings the last goes on with it.
+    fn go_on_from_answer(
+        &mut self,
+        id: JobId,
+        job: &mut Job,
+        verdict: Verdict,
+        (is_waiting, has_more): (bool, bool),
+    ) {
+        match verdict {
+            Verdict::Held if has_more => _ = self.runnable.insert(id),
+            Verdict::Held if !is_waiting => self.conclude(id, job),
+            // Its last holder may have taken the next step, and died before all was sent.
+            Verdict::Repeat if job.delivery.redelivered => _ = self.runnable.insert(id),
+            Verdict::Held | Verdict::Repeat => self.send_answer(id, job, Vec::new()),
+            Verdict::Lost | Verdict::Diverged => {
+                self.give_up(
+                    id,
+                    job,
+                    "it is a child zone's answer that is malformed, or is to no order of this zone",
+                );
+            }
+        }
+    }
+
+    /// Ends a job whose outcome has no cast left to send.
+    fn conclude(&mut self, id: JobId, job: &mut Job) {
+        let messages = self.conclusion(job, &Forwarder::new(&job.body), true);
+        self.send_answer(id, job, messages);
+    }
+
     fn step(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
+        match job.tour.opening.take() {
+            Some(Opening::Note(op)) => {
+                job.tour.is_noting_answer = matches!(op, Op::Answered(_));
+                job.tour.is_settling = !job.tour.is_noting_answer;
+                self.scribe.append(&op, Waiter::Decider(id));
+            }
+            Some(Opening::Echo(messages)) => self.send_answer(id, job, messages),
+            None => return self.carry_out(id, job, now),
+        }
+        Step::Taken
+    }
+
+    fn carry_out(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
+        // An order is refused through the journal, like any other.
+        if let Some(veto) = job.tour.veto.as_ref().filter(|_| job.sender.portion().is_none()) {
+            return Step::TurnedAway(Failure::nova(veto.error, &veto.reason));
+        }
         match &job.message.method {
+            Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
+            Method::ZoneSummary => self.tell_summary(id, job, now),
             Method::RunInstance(_) => return self.place(id, job, now),
             // These speak of what is there, which must include all that was placed or reported before.
             Method::Move(_) | Method::Route { .. } | Method::ShowHostResources { .. } if !job.synced => {
@@ -180,7 +250,7 @@ impl Worker {
             self.send_answer(id, job, answer.messages);
         } else if job.casting_bytes() > SMALL_CASTING_BYTES && self.casting_bytes() > MAX_CASTING_BYTES {
             return Step::Blocked;
-        } else if outcome.is_some_and(|outcome| stands(ledger, outcome, job)) {
+        } else if outcome.is_some_and(|outcome| stands(ledger, outcome, job, !self.children.is_empty())) {
             self.scribe.append(&Op::Repeat { request: key }, Waiter::Decider(id));
         } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {
             for instance in request.instances.iter().cloned() {
@@ -191,58 +261,124 @@ impl Worker {
             }
             self.scribe.mark(Waiter::Job(id));
             job.failure_noted = true;
+        } else if !job.tour.parents.is_empty() {
+            self.rebound(id, job);
+        } else if let Some((outcome, how)) =
+            outcome.and_then(|outcome| Some((outcome, settlement(outcome, job)?)))
+        {
+            self.scribe.append(
+                &Op::Settle { request: key, follows: Some(outcome.position), how },
+                Waiter::Decider(id),
+            );
         } else if !self.contention.allows_claim() {
             return Step::Blocked;
         } else {
-            let follows = outcome.map(|outcome| outcome.position);
-            let request = match outcome.filter(|outcome| outcome.is_open()) {
-                Some(outcome) => Cow::Owned(remainder(ledger, request, outcome)),
-                None => Cow::Borrowed(request),
-            };
-            let share = self.contention.share(ledger, self.id, now);
-            let plan = self.planner.plan(&request, purpose, share);
-            let mut decision = self.planner.decision(key, &request, &plan);
-            decision.follows = follows;
-            if let Some(refused) = &mut decision.refused {
-                // At first a refusal costs no wait, and the journal voids it if room has appeared.
-                // That could go on for ever in a busy zone, so the next must be firm.
-                if job.synced && self.planner.is_holding() {
-                    return Step::Blocked;
+            return self.decide(id, job, now);
+        }
+        Step::Taken
+    }
+
+    fn decide(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
+        let (request, purpose) = job.message.method.placing().expect("the caller matched it");
+        let (key, ledger) = (job.message.key, self.planner.ledger());
+        let outcome = ledger.outcome(key);
+        let follows = outcome.map(|outcome| outcome.position);
+        job.tour.owes_casts |= outcome.is_some_and(|outcome| outcome.has_casts_behind());
+        let request = match outcome.filter(|outcome| outcome.is_open()) {
+            Some(outcome) => Cow::Owned(remainder(ledger, request, outcome)),
+            None => Cow::Borrowed(request),
+        };
+        let share = self.contention.share(ledger, self.id, now);
+        let mut choice = match purpose {
+            Purpose::Build => {
+                self.choose(&Errand { id, key, sender: &job.sender, request: &request, share }, &mut job.tour)
+            }
+            _ => Choice::Decide(self.planner.plan(&request, purpose, share), Dealings::default()),
+        };
+        let (plan, mut decision) = loop {
+            let (plan, dealings) = match choice {
+                Choice::Decide(plan, dealings) => (plan, dealings),
+                Choice::Pause(step) => return step,
+                Choice::Withdraw => {
+                    job.tour.stalls.clear();
+                    let withdraw = Op::Settle { request: key, follows, how: Settlement::Withdraw };
+                    self.scribe.append(&withdraw, Waiter::Decider(id));
+                    return Step::Taken;
                 }
-                refused.firm = job.synced;
+            };
+            let mut decision = self.planner.decision(key, &request, &plan);
+            (decision.follows, decision.dealings) =
+                (follows, (!is_default(&dealings)).then(|| Box::new(dealings)));
+            if self.planner.ledger().keeps_zones_apart(&decision) {
+                break (plan, decision);
             }
-            self.scribe.append(&Op::Decide(Box::new(decision)), Waiter::Decider(id));
-            if !plan.picks.is_empty() {
-                self.planner.hold(&plan);
-                self.contention.claimed();
-                self.stats.claims += 1;
-                job.held = Some(plan);
+            // No race is to blame, so planning again would only find the same.
+            let reason = "its instances or its server group are in different zones already";
+            choice = refusal(Shortfall::new(INSTANCE_EXISTS, reason));
+        };
+        if let Some(refused) = &mut decision.refused {
+            // At first a refusal costs no wait, and the journal voids it if room has appeared.
+            // That could go on for ever in a busy zone, so the next must be firm.
+            if job.synced && self.planner.is_holding() {
+                return Step::Blocked;
             }
+            refused.firm = job.synced;
+        }
+        job.tour.stalls.clear();
+        self.scribe.append(&Op::Decide(Box::new(decision)), Waiter::Decider(id));
+        if !plan.picks.is_empty() {
+            self.planner.hold(&plan);
+            self.contention.claimed();
+            self.stats.claims += 1;
+            job.held = Some(plan);
         }
         Step::Taken
     }
 }
 
+/// How this zone is to end a hold, if it is time and the hold is not its parent's to end.
+fn settlement(outcome: &Outcome, job: &Job) -> Option<Settlement> {
+    if outcome.stage() != Stage::Holding || outcome.is_waiting() || outcome.is_open() {
+        return None;
+    }
+    let (request, _) = job.message.method.placing()?;
+    match job.sender.portion() {
+        _ if outcome.placed() == 0 => Some(Settlement::Withdraw),
+        // The parent counts for itself, and a share that it settles is smaller than the one it ordered.
+        Some(portion) if portion.is_hold => None,
+        _ if outcome.placed() < request.min_count => Some(Settlement::Withdraw),
+        _ => Some(Settlement::Commit),
+    }
+}
+
 /// Whether the outcome under a job's key is the job's own, complete answer.
-fn stands(ledger: &Ledger, outcome: &Outcome, job: &Job) -> bool {
+fn stands(ledger: &Ledger, outcome: &Outcome, job: &Job, has_children: bool) -> bool {
     // Planning it anew would only find the same, and many copies would each need a turn.
-    // Only a build is refused for lack of room alone.
+    // Only a build is refused for lack of room alone, and this ledger knows nothing of a child's room.
     let is_still_refused = matches!(job.message.method, Method::RunInstance(_))
         && job.synced
         && outcome.slots.is_empty()
         && outcome.returned.is_empty()
+        && outcome.spread.is_none()
+        && !has_children
         // Room may have appeared while a firm refusal was on its way.
         && outcome.refused.as_ref().is_some_and(|refused| ledger.is_no_looser_than(refused.as_of));
-    !outcome.is_open() && (!job.afresh || !outcome.has_ended() || is_still_refused)
+    !outcome.is_open()
+        && settlement(outcome, job).is_none()
+        && (!job.afresh || !outcome.has_ended() || is_still_refused)
 }
 
-/// The part of a request whose casts came back, as another attempt.
+/// The part of a request that came back from hosts or from children, or was left for later.
 fn remainder(ledger: &Ledger, request: &Request, outcome: &Outcome) -> Request {
+    let spread = outcome.spread.as_deref();
     let mut rest = request.clone();
     rest.instances = outcome.reopened().map(|slot| slot.instance.clone()).collect();
-    // All or none covers placing, and the others are already being built.
-    rest.min_count = 0;
-    rest.retry.attempts = outcome.reopened().map(|slot| slot.attempt).max().unwrap_or_default();
+    rest.instances.extend(spread.into_iter().flat_map(|spread| spread.pending.iter().cloned()));
+    // All or none covers placing, and not what befalls the casts.
+    let is_building = outcome.stage() == Stage::Committed || !outcome.returned.is_empty();
+    rest.min_count = if is_building { 0 } else { request.min_count.saturating_sub(outcome.placed()) };
+    let attempts = outcome.reopened().map(|slot| slot.attempt).chain(spread.map(|spread| spread.attempts));
+    rest.retry.attempts = attempts.fold(request.retry.attempts, u32::max);
     rest.retry.hosts.extend(detours(ledger, outcome.returned.iter()));
     rest
 }

@@ -2,19 +2,26 @@
 
 use bytes::Bytes;
 
+use super::answering::Messages;
+use super::asking::Heard;
+use super::market::Stall;
 use super::{Delivery, Destination};
-use crate::ledger::Position;
-use crate::model::{Name, RequestKey};
-use crate::plan::Plan;
-use crate::wire::Message;
+use crate::ledger::{Op, Position, ZoneId};
+use crate::model::{Blob, Name, RequestKey};
+use crate::plan::{Plan, Shortfall};
+use crate::wire::{Leg, Message, Method, Portion, Question};
 
 /// Counts a worker's requests in order of arrival.
 pub type JobId = u64;
 
 pub struct Job {
-    /// Its body holds the request's secrets, which go nowhere else but into the casts.
     pub delivery: Delivery,
+    /// The message, without another zone's note. It holds the request's secrets, which go nowhere else
+    /// but into casts and posts.
+    pub body: Bytes,
     pub message: Message,
+    pub sender: Sender,
+    pub tour: Tour,
     /// Nothing says that it was seen before, so an ended outcome under its key is another request's.
     pub afresh: bool,
     /// The ledger is known to hold all that the journal did when the request arrived.
@@ -31,6 +38,74 @@ pub struct Job {
     pub is_answered: bool,
 }
 
+/// Whom a job is done for.
+#[derive(Debug, PartialEq)]
+pub enum Sender {
+    /// Whoever sent the message itself to this zone.
+    Caller,
+    /// A parent's worker, which waits for the reply.
+    Asker(Question),
+    /// The parent, which sent it by this trail.
+    Parent(Vec<Leg>),
+}
+
+/// A job's business with other zones.
+#[derive(Default)]
+pub struct Tour {
+    /// What its post calls for, before anything else.
+    pub opening: Option<Opening>,
+    /// Why it should never have come to this zone.
+    pub veto: Option<Shortfall>,
+    /// The operation that it has on its way is a child's answer.
+    pub is_noting_answer: bool,
+    /// It is the parent's order to end a hold.
+    pub is_settling: bool,
+    /// For a reschedule, the addresses of the zones above, from the root down.
+    pub parents: Vec<Name>,
+    /// Each child that it asked, and what it heard.
+    pub replies: Option<Vec<(Name, Heard)>>,
+    /// How many of those have yet to reply.
+    pub awaited: usize,
+    /// The offers for each of its wishes.
+    pub stalls: Vec<Stall>,
+    /// The likeliest children had too little, so from now on all are asked.
+    pub was_short: bool,
+    /// How often it has come up short while a child was late.
+    pub late_rounds: u32,
+    pub has_tried_offer: bool,
+    /// The blob inside its blob, for the child that it is handed to.
+    pub child_blob: Option<Blob>,
+    /// The casts of a commit may not have been sent, so they go with those of the next decision.
+    pub owes_casts: bool,
+}
+
+pub enum Opening {
+    Note(Op),
+    Echo(Messages),
+}
+
+impl Sender {
+    pub fn trail(&self) -> &[Leg] {
+        match self {
+            Self::Parent(trail) => trail,
+            Self::Caller | Self::Asker(_) => &[],
+        }
+    }
+
+    /// The zones above, from the top.
+    pub fn path(&self) -> Vec<ZoneId> {
+        match self {
+            Self::Asker(question) => question.path.clone(),
+            _ => self.trail().iter().map(|leg| leg.zone).collect(),
+        }
+    }
+
+    /// The share that the parent has ordered, if the job is for one.
+    pub fn portion(&self) -> Option<&Portion> {
+        self.trail().last()?.share.as_ref()
+    }
+}
+
 /// What to say once the casts are safe.
 pub struct Answer {
     /// The outcome that it tells of.
@@ -39,11 +114,15 @@ pub struct Answer {
     pub is_first: bool,
     /// The instances whose casts came back.
     pub returned: Vec<Name>,
-    pub messages: Vec<(Destination, Bytes)>,
+    pub messages: Messages,
 }
 
 impl Job {
-    pub fn new(delivery: Delivery, message: Message) -> Self {
+    pub fn new(delivery: Delivery, body: Bytes, message: Message) -> Self {
+        let parents = match &message.method {
+            Method::RunInstance(request) => request.parents.clone(),
+            _ => Vec::new(),
+        };
         let afresh = !delivery.redelivered && !message.has_unique_id;
         #[cfg(test)]
         let afresh = afresh || crate::ledger::sabotage::Sabotage::Redelivery.is_on();
@@ -51,6 +130,9 @@ impl Job {
             // Probation has taken it through the journal already.
             synced: delivery.redelivered,
             delivery,
+            body,
+            sender: Sender::Caller,
+            tour: Tour { parents, ..Tour::default() },
             message,
             afresh,
             failure_noted: false,
@@ -61,10 +143,35 @@ impl Job {
         }
     }
 
+    /// Makes it the job of whoever is at the end of a trail, and of the share that is named there.
+    pub fn come_by(&mut self, trail: Vec<Leg>) -> Result<(), &'static str> {
+        let Some(leg) = trail.last() else { return Ok(()) };
+        if let Some(portion) = &leg.share {
+            let Method::RunInstance(request) = &mut self.message.method else {
+                return Err("it is an order from another zone, and holds no run_instance");
+            };
+            portion.narrow(request)?;
+            self.message.key = portion.key(&leg.child);
+        }
+        self.sender = Sender::Parent(trail);
+        Ok(())
+    }
+
+    /// The place in the whole request of the job's instance at this place.
+    pub fn launch_index(&self, at: usize) -> usize {
+        self.sender.portion().map_or(at, |portion| portion.indices[at])
+    }
+
+    /// The message that puts its delivery in the rejected queue.
+    pub fn rejection(&self, cause: String) -> (Destination, Bytes) {
+        tracing::error!(request_id = &*self.message.request_id, "rejected a message: {cause}");
+        (Destination::Rejected { delivery: self.delivery.tag, cause }, self.delivery.body.clone())
+    }
+
     /// About how much its casts hold, since each repeats the request.
     pub fn casting_bytes(&self) -> usize {
         let instances = self.message.method.placing().map_or(0, |(request, _)| request.instances.len());
-        instances * self.delivery.body.len()
+        instances * self.body.len()
     }
 }
 

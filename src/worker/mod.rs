@@ -6,18 +6,28 @@
 //! confirmed the one before ([`answering`]).
 //!
 //! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
+//!
+//! In a tree, a worker finds out what its children could take ([`asking`], [`market`]), divides a
+//! request among them ([`handing`]), and answers its own parent ([`offering`], [`concluding`],
+//! [`relaying`]).
 
 mod answering;
+mod asking;
+mod concluding;
 mod contention;
 mod cursor;
 mod deciding;
 mod following;
+mod handing;
 mod io;
 mod job;
 mod joining;
 mod keeping;
+mod market;
+mod offering;
 mod outbox;
 mod probation;
+mod relaying;
 mod scribe;
 
 #[cfg(test)]
@@ -32,13 +42,16 @@ use crate::ledger::{Ledger, Rules, WorkerId};
 use crate::model::Name;
 use crate::plan::Planner;
 use crate::policy::Policy;
-use crate::wire::{self, ReportReader};
-use crate::zones;
+use crate::wire::{self, Post, ReportReader};
+use crate::zones::{self, Children, Sealer};
+use asking::Asking;
 use contention::Contention;
 use cursor::Cursor;
-use job::{Job, JobId};
+use job::{Job, JobId, Sender};
 use joining::Footing;
 use keeping::{Backlog, Estate};
+use market::Market;
+use offering::OwnSummary;
 use outbox::{Outbox, Owner};
 use probation::Probation;
 use scribe::{Scribe, Waiter};
@@ -93,6 +106,11 @@ pub struct Worker {
     /// It has yet to see that edition in the journal.
     unannounced: bool,
     zones: zones::Config,
+    children: Children,
+    asking: Asking,
+    market: Market,
+    sealer: Sealer,
+    own_summary: OwnSummary,
     planner: Planner,
     reports: ReportReader,
     footing: Footing,
@@ -130,6 +148,11 @@ impl Worker {
             rules_edition: 0,
             unannounced: true,
             zones: zones::Config::default(),
+            children: Children::default(),
+            asking: Asking::default(),
+            market: Market::default(),
+            sealer: Sealer::new(id),
+            own_summary: None,
             planner: Planner::new(Ledger::default(), policy, id),
             reports: ReportReader::default(),
             footing: Footing::New,
@@ -173,7 +196,8 @@ impl Worker {
             Event::Connected if self.fault.is_none() => self.connect(),
             // The rest of a session that it has given up.
             _ if self.phase == Phase::Offline => {}
-            Event::Connected | Event::Reply(_) => {}
+            Event::Connected => {}
+            Event::Reply(body) => self.take_reply(&body, now),
             Event::Request(delivery) => self.screen(delivery, now),
             Event::Journal(entry) => self.follow(&entry, now),
             Event::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
@@ -192,11 +216,13 @@ impl Worker {
             }
             self.estate.send(&mut self.scribe);
             self.send_heartbeats(now);
+            self.mind_children(now);
             if !self.planner.ledger().is_mending() {
                 self.run_jobs(now);
                 // A trial may end as the jobs run, and what it kept waiting can then run at once.
                 self.hold_trials(now);
                 self.run_jobs(now);
+                self.send_wishes(now);
             }
         }
         self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving, now);
@@ -217,13 +243,16 @@ impl Worker {
 
     /// Gives it its place in a tree of zones, at the start or later. Without this it stands alone.
     pub fn set_zones(&mut self, config: zones::Config) {
+        self.children.configure(&config);
         self.zones = config;
     }
 
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
-        let when_serving = [self.tick_due, heartbeat].into_iter().filter(|_| self.phase == Phase::Serving);
+        let when_serving = [self.tick_due, heartbeat, self.children_deadline()]
+            .into_iter()
+            .filter(|_| self.phase == Phase::Serving);
         when_serving.chain([self.scribe.deadline()]).flatten().min()
     }
 
@@ -273,31 +302,50 @@ impl Worker {
         self.heartbeats.clear();
         self.contention = Contention::default();
         self.probation = Probation::default();
+        self.market = Market::default();
+        self.asking.abandon();
         self.estate.abandon();
         self.scribe.abandon();
         self.outbox.abandon();
     }
 
     fn take_request(&mut self, delivery: Delivery, now: Duration) {
-        let mut message = match wire::read_request(&delivery.body) {
-            Ok(message) => message,
-            Err(unreadable) => return self.reject(delivery, unreadable),
+        let (post, body) = match Post::open(&delivery.body) {
+            Ok(parts) => parts,
+            Err(cause) => {
+                return self.turn_away_post(delivery, None, &wire::Failure::nova("InvalidRequest", &cause));
+            }
         };
-        if let Err(failure) = message.measure(&delivery.body, self.planner.policy()) {
-            return self.reject(delivery, message.turned_away(failure));
-        }
+        let message = match self.read(&body) {
+            Ok(message) => message,
+            Err(unreadable) if post.is_none() => return self.reject(delivery, *unreadable),
+            Err(unreadable) => return self.turn_away_post(delivery, post, &unreadable.failure),
+        };
         self.last_job += 1;
-        if let Some(every) = message.caller.as_ref().and_then(wire::Caller::heartbeat_every) {
-            self.heartbeats.insert((now + every, self.last_job));
+        let (id, mut job) = (self.last_job, Box::new(Job::new(delivery, body, message)));
+        if let Some(Err(cause)) = post.map(|post| self.receive(post, &mut job)) {
+            self.give_up(id, &mut job, cause);
+        } else {
+            let caller = job.message.caller.as_ref().filter(|_| job.sender == Sender::Caller);
+            self.heartbeats
+                .extend(caller.and_then(wire::Caller::heartbeat_every).map(|every| (now + every, id)));
+            self.runnable.insert(id);
         }
-        self.jobs.insert(self.last_job, Box::new(Job::new(delivery, message)));
-        self.runnable.insert(self.last_job);
+        self.jobs.insert(id, job);
+    }
+
+    fn read(&self, body: &[u8]) -> Result<wire::Message, Box<wire::Unreadable>> {
+        let mut message = wire::read_request(body)?;
+        match message.measure(body, self.planner.policy()) {
+            Ok(()) => Ok(message),
+            Err(failure) => Err(Box::new(message.turned_away(failure))),
+        }
     }
 
     fn confirmed(&mut self, id: PublicationId, returned: bool, now: Duration) {
         match self.outbox.settle(id) {
             Some(Owner::Cast { job, instance }) => self.cast_confirmed(job, returned.then_some(instance)),
-            Some(Owner::Answer(job)) => self.answer_confirmed(job),
+            Some(Owner::Answer(job)) => self.answer_confirmed(job, returned),
             Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
             Some(Owner::Record(number)) => self.scribe.confirmed(number, now),
             None => {}

@@ -1,6 +1,14 @@
 //! A zone's dealings with its children, apart from the journal: who is up, what each offers, and
 //! which offers to take.
 
+mod blob;
+mod children;
 mod config;
+mod lot;
+mod summary;
 
+pub use blob::{Sealer, Target};
+pub use children::{Children, Silence};
 pub use config::{Child, Config, Key};
+pub use lot::{Bid, Home, Lot, Source};
+pub use summary::Summary;

@@ -14,6 +14,10 @@ impl Weigher for Cpu {
         Some(0.0)
     }
 
+    fn typical(&self) -> f64 {
+        32.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -13,6 +13,10 @@ impl Weigher for Disk {
         Some(0.0)
     }
 
+    fn typical(&self) -> f64 {
+        1_048_576.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -9,6 +9,10 @@ impl Weigher for HypervisorVersion {
         host.platform().hypervisor_version as f64
     }
 
+    fn typical(&self) -> f64 {
+        8_000_000.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

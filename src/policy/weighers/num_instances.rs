@@ -9,6 +9,10 @@ impl Weigher for NumInstances {
         host.num_instances() as f64
     }
 
+    fn typical(&self) -> f64 {
+        16.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -13,6 +13,10 @@ impl Weigher for Ram {
         Some(0.0)
     }
 
+    fn typical(&self) -> f64 {
+        65_536.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -10,6 +10,10 @@ impl Weigher for Used {
         host.used(&self.0) as f64
     }
 
+    fn typical(&self) -> f64 {
+        32.0
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -22,6 +22,7 @@ pub struct FilterProperties<'a> {
     pci_requests: Option<&'a RawValue>,
     retry: Object<Attempts>,
     instance_group: Object<Box<InstanceGroup<'a>>>,
+    zonecast_parents: Option<Vec<Id>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,6 +68,8 @@ impl FilterProperties<'_> {
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
             request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;
+            request.parents =
+                names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
         }
         let hinted = match request.hint("group") {
             [] => None,

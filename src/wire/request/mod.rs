@@ -5,11 +5,11 @@ pub mod explain;
 mod filter_properties;
 mod others;
 mod size;
+pub mod wish;
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -23,7 +23,7 @@ use super::image;
 use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
-use crate::model::{COMPUTE, Image, Name, Request, RequestKey, scoped_id};
+use crate::model::{Blob, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
@@ -67,7 +67,7 @@ struct RequestSpec<'a> {
     max_count: Amount,
     block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
     is_bfv: Flag,
-    blob: Option<IgnoredAny>,
+    blob: Option<&'a RawValue>,
     filter: Label,
     numa_topology: Option<&'a RawValue>,
     pci_requests: Option<&'a RawValue>,
@@ -103,7 +103,20 @@ impl Args<'_> {
         // Each id comes with two quotes and a comma.
         let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
         let cast_bytes = origin.text.len().saturating_sub(list_bytes);
-        let request = self.request(origin, usize::MAX)?;
+        let is_batch = listed.is_some_and(|ids| ids.len() > 1);
+        let blob = self.request_spec.0.as_ref().and_then(|spec| spec.blob);
+        let mut request = self.request(origin, usize::MAX)?;
+        // A node that sends a build back may send its blob too.
+        if let Some(blob) = blob.filter(|_| request.retry.attempts == 0) {
+            if is_batch {
+                let problem = "args.request_spec.blob: builds one instance, and instance_uuids names several";
+                return Err(Failure::nova("InvalidBlob", problem));
+            }
+            request.blob = Some(Blob(json::text_of(blob)?.unwrap_or_default().into()));
+            // The count is that of the `select` whose request_spec this is.
+            request.instances.truncate(1);
+            request.min_count = 1;
+        }
         let count = request.instances.len();
         if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {
             let problem = format!(
@@ -134,10 +147,6 @@ impl Args<'_> {
     fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, Failure> {
         let in_spec = |fault: Fault| fault.under("args.request_spec");
         let spec = *self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
-        if spec.blob.is_some() {
-            let fault = in_spec(Fault::at("blob", "no key of this zone opens it"));
-            return Err(Failure::nova("InvalidBlob", &fault.to_string()));
-        }
         let properties = spec.instance_properties.or_empty();
         let on_volume = spec.is_bfv.0.unwrap_or_else(|| {
             let mut devices = spec.block_device_mapping.iter().flatten().flat_map(|device| &device.0);

@@ -3,6 +3,7 @@ use crate::model::{Retry, Tried};
 use crate::wire::{Cast, Forwarder, Limits, Outcome, Place};
 
 const CAST: Cast<'static> = Cast {
+    parents: &[],
     instance: "vm-2",
     index: 1,
     host: "h1",
@@ -90,7 +91,7 @@ fn generation_a_keeps_its_arguments_and_its_integer_id() {
 
     let outcome = Outcome {
         request_id: "r",
-        placements: vec![("42", "h1")],
+        placements: &[crate::ledger::Remote { instance: "42".into(), host: "h1".into(), path: Vec::new() }],
         unplaced: vec!["vm-2"],
         ..Outcome::default()
     };

@@ -66,6 +66,7 @@ fn an_accepted_request_makes_a_cast_of_the_same_size() {
         let Ok(Message { method: Method::RunInstance(read), .. }) = read_request(&body) else { continue };
         let (limits, place) = (Limits::default(), Place::default());
         let cast = Cast {
+            parents: &[],
             instance: &read.instances[0],
             index: 0,
             host: "h",

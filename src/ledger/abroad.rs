@@ -1,0 +1,351 @@
+//! Folds in what passes between zones: hand-overs, children's answers, and the end of a hold.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::host::Claim;
+use super::spread::{Account, Handover, Reach, Share, Spread, Stage, Standing, Verb};
+use super::whereabouts::{Abode, Whereabouts};
+use super::{Decision, Draft, Intent, Ledger, Position, Refused, Slot, Tick, Verdict, View, WorkerId};
+use crate::model::{Name, RequestKey, is_default};
+
+/// An order that has had no answer for this long is overdue.
+const OVERDUE_TICKS: Tick = 10;
+
+/// Tells one zone from all others, whatever their settings call them: the first worker that wrote to
+/// its journal in the present epoch.
+pub type ZoneId = WorkerId;
+
+/// What a ledger knows of the tree around it, beyond the outcomes of requests.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tree {
+    pub(super) id: Option<ZoneId>,
+    instances: Whereabouts,
+    groups: Whereabouts,
+    /// The blobs that have been built, until they expire.
+    spent: Vec<Spent>,
+}
+
+/// What a decision says beyond placing instances on hosts and casting them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dealings {
+    #[serde(skip_serializing_if = "is_default")]
+    pub handovers: Vec<Handover>,
+    /// The instances that are left for a later decision.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deferred: Vec<Name>,
+    /// Nothing is to be cast yet, here or in a child.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds: bool,
+    /// The child that had the server group had none of it left, when asked at this position.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group_gone_at: Option<Position>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spends: Option<Spent>,
+}
+
+/// A blob that may not be built again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Spent {
+    pub expires: Tick,
+    pub blob: RequestKey,
+}
+
+/// A child's answer to an order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Answered {
+    pub request: RequestKey,
+    pub zone: Name,
+    /// That of the share.
+    pub position: Position,
+    pub account: Account,
+}
+
+/// How a hold ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Commit,
+    /// Too little was found. All is let go, and the request starts over.
+    Withdraw,
+    /// All is let go, on the parent's order.
+    Cancel,
+}
+
+/// The instances in one child's hands for which it owes an answer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handed {
+    pub waiting: usize,
+    /// Those of them that have waited too long.
+    pub overdue: usize,
+}
+
+/// That an instance or a server group was placed in a child, for the next epoch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Emigrant {
+    id: Name,
+    is_group: bool,
+    zone: Name,
+}
+
+impl Tree {
+    pub(super) fn forget_expired(&mut self, tick: Tick) {
+        self.spent.drain(..self.spent.partition_point(|spent| spent.expires < tick));
+    }
+
+    pub(super) fn emigrants(&self) -> impl Iterator<Item = Emigrant> {
+        [(&self.instances, false), (&self.groups, true)].into_iter().flat_map(|(table, is_group)| {
+            table.placed().map(move |(id, zone)| Emigrant { id: id.clone(), is_group, zone: zone.clone() })
+        })
+    }
+
+    pub(super) fn inherit(&mut self, Emigrant { id, is_group, zone }: &Emigrant, position: Position) {
+        if *is_group { &mut self.groups } else { &mut self.instances }.note_placed(id, zone, position);
+    }
+
+    /// Trades one account of what a request has under way for another.
+    pub(super) fn replace(&mut self, old: Option<&Spread>, new: Option<&Spread>) {
+        for (spread, share) in unfinished(old) {
+            share.instances.iter().for_each(|instance| self.instances.close(instance));
+            spread.group.iter().for_each(|group| self.groups.close(group));
+        }
+        unfinished(new).for_each(|(spread, share)| self.open(share, spread.group.as_ref()));
+    }
+
+    fn open(&mut self, share: &Share, group: Option<&Name>) {
+        share.instances.iter().for_each(|instance| self.instances.open(instance, &share.zone));
+        group.into_iter().for_each(|group| self.groups.open(group, &share.zone));
+    }
+}
+
+fn unfinished(spread: Option<&Spread>) -> impl Iterator<Item = (&Spread, &Share)> {
+    let shares = spread.into_iter().flat_map(|spread| spread.shares.iter().map(move |share| (spread, share)));
+    shares.filter(|(_, share)| share.standing != Standing::Final)
+}
+
+impl Ledger {
+    pub fn zone_id(&self) -> ZoneId {
+        self.tree.id.unwrap_or_default()
+    }
+
+    /// The child that has an instance, or had it lately.
+    pub fn whereabouts(&self, instance: &str) -> Option<&Abode> {
+        self.tree.instances.get(instance)
+    }
+
+    /// The child that has a server group, or had it lately.
+    pub fn group_whereabouts(&self, group: &str) -> Option<&Abode> {
+        self.tree.groups.get(group)
+    }
+
+    pub fn is_spent(&self, blob: &Spent) -> bool {
+        self.tree.spent.binary_search(blob).is_ok()
+    }
+
+    /// What each child owes. It reads every outcome, so it is for an operator's question.
+    pub fn handed(&self) -> BTreeMap<Name, Handed> {
+        let mut by_child = BTreeMap::<Name, Handed>::new();
+        let spreads = self.outcomes.by_request.values().filter_map(|outcome| outcome.spread.as_deref());
+        for (share, _) in spreads.flat_map(Spread::orders) {
+            let (handed, count) = (by_child.entry(share.zone.clone()).or_default(), share.instances.len());
+            handed.waiting += count;
+            handed.overdue += if self.has_passed(OVERDUE_TICKS, share.since) { count } else { 0 };
+        }
+        by_child
+    }
+
+    /// Whether a decision leaves each instance and its server group in one zone, and spends no blob twice.
+    pub fn keeps_zones_apart(&self, decision: &Decision) -> bool {
+        let is_alone =
+            decision.dealings.is_none() && self.tree.instances.is_empty() && self.tree.groups.is_empty();
+        if is_alone || decision.intent != Intent::Build {
+            return true;
+        }
+        let none = Dealings::default();
+        let dealings = decision.dealings.as_deref().unwrap_or(&none);
+        let view = View { ledger: self, draft: &Draft::default() };
+        let claimed = || decision.placements.iter().filter(|new| !new.present);
+        let may_leave = |Handover { zone, instances, .. }: &Handover| {
+            instances.iter().all(|instance| {
+                self.tree.instances.allows(instance, Some(zone))
+                    && view.home(instance, &decision.tried).is_none()
+            })
+        };
+        let keeps_group = |group| {
+            let may_go = |zone| {
+                self.tree.groups.allows(group, zone)
+                    || (self.tree.groups.get(group).zip(dealings.group_gone_at))
+                        .is_some_and(|(abode, asked_at)| abode.was_settled_by(asked_at))
+            };
+            (claimed().next().is_none() || may_go(None))
+                && (dealings.handovers.iter()).all(|handover| {
+                    let is_there =
+                        self.tree.groups.get(group).is_some_and(|abode| abode.zone == handover.zone);
+                    is_there || (may_go(Some(&handover.zone)) && self.groups.peers(group).is_none())
+                })
+        };
+        let is_sound = claimed().all(|new| self.tree.instances.allows(&new.instance, None))
+            && dealings.handovers.iter().all(may_leave)
+            && decision.group.as_ref().is_none_or(|group| keeps_group(&group.id))
+            && dealings.spends.is_none_or(|blob| blob.expires >= self.tick && !self.is_spent(&blob));
+        #[cfg(test)]
+        let is_sound = is_sound || super::sabotage::Sabotage::ZoneCheck.is_on();
+        is_sound
+    }
+
+    /// Returns the request's spread as a decision that holds leaves it.
+    pub(super) fn deal(&mut self, decision: &Decision) -> Option<Box<Spread>> {
+        let outcome = self.outcomes.get(decision.request).filter(|outcome| !outcome.has_ended());
+        let earlier = outcome.and_then(|outcome| outcome.spread.clone());
+        let Some(dealings) = &decision.dealings else {
+            return earlier.map(|spread| Box::new(Spread { pending: Vec::new(), ..*spread }));
+        };
+        let mut spread = earlier.unwrap_or_default();
+        spread.group = decision.group.as_ref().map(|group| group.id.clone());
+        spread.pending = dealings.deferred.clone();
+        if dealings.holds && !(decision.placements.is_empty() && dealings.handovers.is_empty()) {
+            spread.stage = Stage::Holding;
+        }
+        if let Some((group, asked_at)) = spread.group.as_ref().zip(dealings.group_gone_at) {
+            self.tree.groups.forget(group, asked_at);
+        }
+        if let Some(blob) = dealings.spends {
+            self.tree.spent.insert(self.tree.spent.partition_point(|spent| *spent < blob), blob);
+        }
+        for Handover { zone, instances, min_count } in dealings.handovers.iter().cloned() {
+            let share = Share {
+                zone,
+                position: self.position,
+                instances,
+                min_count,
+                is_hold: dealings.holds,
+                standing: Standing::Ordered(Verb::Place),
+                since: self.tick,
+                placements: Vec::new(),
+            };
+            self.tree.open(&share, spread.group.as_ref());
+            spread.shares.push(share);
+        }
+        Some(spread)
+    }
+
+    /// An answer to an order that is no longer awaited is a repeat. One that makes no sense is lost.
+    pub(super) fn take_answer(
+        &mut self,
+        Answered { request, zone, position, account }: &Answered,
+    ) -> Verdict {
+        let Some(outcome) = self.outcomes.get_mut(*request) else { return Verdict::Lost };
+        let Some(spread) = outcome.spread.as_deref_mut() else { return Verdict::Repeat };
+        let is_awaited = |share: &Share| match share.standing {
+            _ if share.zone != *zone || share.position != *position => false,
+            Standing::Ordered(verb) => verb == Verb::Place || !account.is_held,
+            Standing::Held | Standing::Final => false,
+        };
+        let Some(at) = spread.shares.iter().position(is_awaited) else { return Verdict::Repeat };
+        let share = &mut spread.shares[at];
+        let placed: HashSet<&Name> = account.placements.iter().map(|remote| &remote.instance).collect();
+        let (kept, back): (Vec<Name>, Vec<Name>) =
+            share.instances.iter().cloned().partition(|instance| placed.contains(instance));
+        if kept.len() != account.placements.len() || (account.is_held && (!share.is_hold || kept.is_empty()))
+        {
+            return Verdict::Lost;
+        }
+
+        let is_fatal = account.rebuff.as_ref().is_some_and(|rebuff| rebuff.reach == Reach::Tree);
+        for instance in &back {
+            if !is_fatal {
+                self.tree.instances.forget(instance, *position);
+            }
+            self.tree.instances.close(instance);
+        }
+        if !account.is_held {
+            for instance in &kept {
+                self.tree.instances.note_placed(instance, zone, self.position);
+                self.tree.instances.close(instance);
+            }
+            if let Some(group) = &spread.group {
+                if !kept.is_empty() {
+                    self.tree.groups.note_placed(group, zone, self.position);
+                }
+                self.tree.groups.close(group);
+            }
+        }
+        share.standing = if account.is_held { Standing::Held } else { Standing::Final };
+        (share.instances, share.placements) = (kept, account.placements.clone());
+        if share.instances.is_empty() {
+            spread.shares.remove(at);
+        }
+        spread.answers = spread.answers.saturating_add(1);
+        match &account.rebuff {
+            Some(rebuff) if is_fatal => {
+                let (error, reason) =
+                    (rebuff.error.clone(), format!("zone {zone}: {}", rebuff.reason).into());
+                outcome.refused = Some(Box::new(Refused { error, reason, as_of: 0, firm: true }));
+            }
+            rebuff => {
+                rebuff.iter().for_each(|rebuff| spread.note_hand_back(zone, rebuff));
+                spread.pending.extend(back);
+            }
+        }
+        self.outcomes.retire_if_done(*request);
+        Verdict::Held
+    }
+
+    /// Ends a hold. A zone's own settlement names the outcome that it `follows`; its parent's does not.
+    pub(super) fn settle(
+        &mut self,
+        request: RequestKey,
+        follows: Option<Position>,
+        how: Settlement,
+    ) -> Verdict {
+        let Some(outcome) = self.outcome(request) else { return Verdict::Lost };
+        let is_due = |spread: &&Spread| spread.stage == Stage::Holding && !spread.is_waiting();
+        let spread = outcome.spread.as_deref().filter(is_due);
+        let Some(mut spread) = spread.filter(|_| follows.is_none_or(|at| at == outcome.position)).cloned()
+        else {
+            return self.repeat(request);
+        };
+        let mut slots = outcome.slots.clone();
+        slots.retain(|slot| {
+            let stands = self.settle_slot(slot, how == Settlement::Commit);
+            spread.pending.extend((!stands).then(|| slot.instance.clone()));
+            stands
+        });
+        let verb = if how == Settlement::Commit { Verb::Commit } else { Verb::Cancel };
+        for share in spread.shares.iter_mut().filter(|share| share.standing == Standing::Held) {
+            (share.standing, share.since) = (Standing::Ordered(verb), self.tick);
+            share.placements.clear();
+        }
+        spread.stage = match how {
+            Settlement::Commit => Stage::Committed,
+            Settlement::Withdraw => Stage::Plain,
+            Settlement::Cancel => Stage::Cancelled,
+        };
+        let outcome = self.outcomes.get_mut(request).expect("an outcome that holds is never dropped");
+        (outcome.position, outcome.slots, outcome.spread) = (self.position, slots, Some(Box::new(spread)));
+        self.outcomes.retire_if_done(request);
+        Verdict::Held
+    }
+
+    /// Makes a held claim this operation's own, to be cast for the first time, or else ends it.
+    /// Returns whether the instance is on the slot's host after that.
+    fn settle_slot(&mut self, slot: &mut Slot, commits: bool) -> bool {
+        match self.claimed(slot).cloned() {
+            Some(mut guest) if commits => {
+                (slot.position, slot.repeated) = (self.position, false);
+                guest.claim =
+                    guest.claim.map(|claim| Claim { position: self.position, made_at: self.tick, ..claim });
+                self.fleet.remove_guest(slot.host, &slot.instance);
+                self.fleet.add_guest(slot.host, guest);
+            }
+            Some(_) => self.remove_guest(slot.host, &slot.instance),
+            // It was there before the request came, or the claim has ended while it was held.
+            None => {}
+        }
+        self.host(slot.host).guest(&slot.instance).is_some()
+    }
+}

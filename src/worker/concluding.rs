@@ -1,0 +1,136 @@
+//! What follows an outcome's casts: orders to children, an answer to the parent, or the result.
+
+use foldhash::HashMap;
+
+use super::answering::Messages;
+use super::handing::INVALID_BLOB;
+use super::job::{Job, message_id};
+use super::{Destination, Worker};
+use crate::ledger::{Account, Outcome, Reach, Rebuff, Remote, Spread, Stage};
+use crate::model::{Name, Request, plain_id};
+use crate::plan::{INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST, Purpose};
+use crate::wire::{self, Failure, Forwarder, Portion, Post};
+
+impl Worker {
+    /// An outcome that the ledger does not have stands for a share that came to nothing.
+    pub(super) fn conclusion(&mut self, job: &Job, forwarder: &Forwarder, is_first: bool) -> Messages {
+        let (request, purpose) = job.message.method.placing().expect("only such a job has an outcome");
+        let (ledger, nothing) = (self.planner.ledger(), Outcome::default());
+        let outcome = ledger.outcome(job.message.key).unwrap_or(&nothing);
+        if let Some(spread) = outcome.spread.as_deref().filter(|spread| spread.is_waiting()) {
+            return self.orders(job, request, spread);
+        }
+
+        let own =
+            outcome.slots.iter().map(|slot| (&slot.instance, (&ledger.host(slot.host).name, Vec::new())));
+        let abroad = outcome.spread.iter().flat_map(|spread| spread.placements()).map(|(zone, remote)| {
+            (&remote.instance, (&remote.host, [zone].into_iter().chain(&remote.path).cloned().collect()))
+        });
+        let mut homes: HashMap<&Name, (&Name, Vec<Name>)> = own.chain(abroad).collect();
+        let (mut placements, mut unplaced) = (Vec::new(), Vec::new());
+        for instance in &request.instances {
+            match homes.remove(instance) {
+                Some((host, path)) => {
+                    placements.push(Remote { instance: instance.clone(), host: host.clone(), path })
+                }
+                None => unplaced.push(instance),
+            }
+        }
+        if let Some(leg) = job.sender.trail().last().filter(|leg| leg.share.is_some()) {
+            let is_held = outcome.stage() == Stage::Holding;
+            let account = Account { is_held, placements, rebuff: rebuff(outcome, &unplaced) };
+            log_account(&job.message.request_id, &account);
+            let answer = Post::Answer { trail: job.sender.trail().to_vec(), account };
+            return vec![(Destination::Parent { address: leg.address.clone() }, answer.around(&job.body))];
+        }
+
+        let refused = outcome.refused.as_ref();
+        let result = wire::Outcome {
+            request_id: &job.message.request_id,
+            reservation_id: request.reservation_id.as_deref(),
+            error: refused.filter(|_| placements.len() < request.min_count).map(|refused| &*refused.error),
+            reason: refused.map(|refused| &*refused.reason),
+            placements: &placements,
+            unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
+        };
+        self.stats.refused += u64::from(is_first && result.error.is_some());
+        log_result(&result, is_first);
+        let unique_id = message_id(job.message.key, outcome.position, "/result");
+        let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id))];
+        messages.extend(match result.error.zip(result.reason) {
+            Some((error, reason)) => self.replies::<()>(job, Err(&Failure::nova(error, reason))),
+            None if purpose != Purpose::Build => self.replies(job, Ok(&())),
+            None if job.message.caller.is_some() => self.replies(job, Ok(&forwarder.result_args(&result))),
+            None => Vec::new(),
+        });
+        messages
+    }
+
+    fn orders(&self, job: &Job, request: &Request, spread: &Spread) -> Messages {
+        let places: HashMap<&Name, usize> = request
+            .instances
+            .iter()
+            .enumerate()
+            .map(|(at, instance)| (instance, job.launch_index(at)))
+            .collect();
+        let order = |(share, verb): (&crate::ledger::Share, _)| {
+            if self.children.get(&share.zone).is_none() {
+                let cause =
+                    format!("it was handed to zone `{}`, which is no longer in zones.children", share.zone);
+                return job.rejection(cause);
+            }
+            let mut indices: Vec<usize> =
+                share.instances.iter().filter_map(|id| places.get(id).copied()).collect();
+            indices.sort_unstable();
+            let (position, min_count, is_hold) = (share.position, share.min_count, share.is_hold);
+            let attempts = spread.attempts.max(request.retry.attempts);
+            let portion =
+                Portion { request: job.message.key, position, indices, min_count, is_hold, attempts };
+            let trail = self.trail_to(job, &share.zone, Some(portion));
+            let post = Post::Order { trail, verb, blob: job.tour.child_blob.clone() };
+            (Destination::Child { name: share.zone.clone() }, post.around(&job.body))
+        };
+        spread.orders().map(order).collect()
+    }
+}
+
+/// Why instances go back to the parent, and what it may still try.
+fn rebuff(outcome: &Outcome, unplaced: &[&Name]) -> Option<Rebuff> {
+    let refused = outcome.refused.as_ref().filter(|_| !unplaced.is_empty())?;
+    let bounced = outcome.returned.iter().filter(|slot| unplaced.contains(&&slot.instance));
+    let below = outcome.spread.iter().map(|spread| spread.attempts);
+    let attempts = bounced.map(|slot| slot.attempt).chain(below).max().unwrap_or(0);
+    let reach = match &*refused.error {
+        INSTANCE_EXISTS | INVALID_BLOB => Reach::Tree,
+        // A host without a queue would be offered again, and use up the attempts that are left.
+        NO_VALID_HOST | INSTANCE_LIMIT_EXCEEDED if attempts == 0 => Reach::Now,
+        _ => Reach::Zone,
+    };
+    Some(Rebuff { reach, error: refused.error.clone(), reason: refused.reason.clone(), attempts })
+}
+
+fn log_account(request_id: &str, account: &Account) {
+    let (placed, held) = (account.placements.len(), account.is_held.then_some(true));
+    match &account.rebuff {
+        Some(rebuff) => {
+            tracing::info!(request_id, placed, held, "handed back to the parent: {}", rebuff.reason)
+        }
+        None => tracing::info!(request_id, placed, held, "answered the parent"),
+    }
+}
+
+fn log_result(result: &wire::Outcome, is_first: bool) {
+    let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
+    let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
+    match (result.reason, result.placements) {
+        (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
+        (Some(reason), _) => {
+            tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}")
+        }
+        (None, [Remote { instance, host, path }]) => {
+            let (instance, host, zone) = (plain_id(instance), &**host, path.last().map(|zone| &**zone));
+            tracing::info!(request_id, repeated, instance, host, zone, "placed")
+        }
+        (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
+    }
+}

@@ -1,0 +1,118 @@
+//! Seals an offer, so that its bearer can neither read it, change it, nor use it for anything else.
+//!
+//! A blob is the base64 of a nonce and an XChaCha20-Poly1305 box. Its life is counted in the
+//! journal's ticks, like the memory of its being spent, so no clock can open a gap between the two.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Key};
+use crate::ledger::{Ledger, Spent, Tick, WorkerId, ZoneId};
+use crate::model::{Blob, Name, Request, RequestKey};
+
+const NONCE_BYTES: usize = 24;
+
+/// What an offer is of.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Host { name: Name, node: Name },
+    Child { name: Name, blob: Option<Blob> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum BadBlob {
+    #[error("no key of this zone opens it; it is forged, damaged, or another zone's")]
+    Unopened,
+    #[error("it was sealed by another zone, or before this zone's journal began anew")]
+    Foreign,
+    #[error("it was offered for another request")]
+    Misapplied,
+    #[error("it has expired; call select again")]
+    Expired,
+    #[error("it has been built already")]
+    Spent,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    zone: ZoneId,
+    request: RequestKey,
+    expires: Tick,
+    target: Target,
+}
+
+/// One worker's means to seal and open.
+#[derive(Debug)]
+pub struct Sealer {
+    worker: WorkerId,
+    sealed: u64,
+}
+
+impl Sealer {
+    pub fn new(worker: WorkerId) -> Self {
+        Self { worker, sealed: 0 }
+    }
+
+    /// `None` if the zone has no key.
+    pub fn seal(
+        &mut self,
+        target: Target,
+        request: &Request,
+        config: &Config,
+        ledger: &Ledger,
+    ) -> Option<Blob> {
+        let key = config.keys.first()?;
+        self.sealed += 1;
+        // The worker's id is random and the count never repeats, so neither does the nonce.
+        let mut nonce = [0; NONCE_BYTES];
+        nonce.copy_from_slice(
+            [self.worker, self.sealed, ledger.position()].map(u64::to_le_bytes).as_flattened(),
+        );
+        let expires = ledger.tick().saturating_add(config.blob_lifetime);
+        let contents = Contents { zone: ledger.zone_id(), request: fingerprint(request), expires, target };
+        let plain = serde_json::to_vec(&contents).expect("it is plain JSON");
+        let sealed = cipher(key).encrypt(&nonce.into(), &*plain).expect("it is far below the cipher's limit");
+        Some(Blob(BASE64_STANDARD.encode([&nonce[..], &sealed].concat()).into()))
+    }
+
+    /// What a blob offers, and the note that would spend it.
+    pub fn open(
+        blob: &Blob,
+        request: &Request,
+        config: &Config,
+        ledger: &Ledger,
+    ) -> Result<(Target, Spent), BadBlob> {
+        let bytes = BASE64_STANDARD.decode(blob.0.trim()).map_err(|_| BadBlob::Unopened)?;
+        let (&nonce, sealed) = bytes.split_first_chunk::<NONCE_BYTES>().ok_or(BadBlob::Unopened)?;
+        let plain = config.keys.iter().find_map(|key| cipher(key).decrypt(&nonce.into(), sealed).ok());
+        let contents: Contents =
+            plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or(BadBlob::Unopened)?;
+        let spent = Spent { expires: contents.expires, blob: RequestKey::of(&nonce) };
+        let faults = [
+            (contents.zone != ledger.zone_id(), BadBlob::Foreign),
+            (contents.request != fingerprint(request), BadBlob::Misapplied),
+            (contents.expires < ledger.tick(), BadBlob::Expired),
+            (ledger.is_spent(&spent), BadBlob::Spent),
+        ];
+        faults
+            .into_iter()
+            .find(|(is_so, _)| *is_so)
+            .map_or(Ok((contents.target, spent)), |(_, fault)| Err(fault))
+    }
+}
+
+fn cipher(key: &Key) -> XChaCha20Poly1305 {
+    XChaCha20Poly1305::new(&key.0.into())
+}
+
+/// What a `select` and the build that follows it must have in common. Instances get their ids between the two.
+fn fingerprint(request: &Request) -> RequestKey {
+    let Request { topic, size, flavor, image, project_id, reservation_id, availability_zone, hints, .. } =
+        request;
+    let group = request.group.as_ref().map(|group| &group.id);
+    let what = (topic, size, &flavor.extra_specs, &image.id, availability_zone, hints, group);
+    RequestKey::of(&serde_json::to_vec(&(what, project_id, reservation_id)).expect("it is plain JSON"))
+}
