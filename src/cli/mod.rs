@@ -17,6 +17,7 @@ mod signals;
 mod state;
 mod torture;
 mod worker;
+mod zones;
 
 use std::process::ExitCode;
 
@@ -46,6 +47,7 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
+    Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
     #[command(subcommand)]
@@ -78,6 +80,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
+        Command::Zones(args) => zones::run(args),
         Command::Host(command) => host::run(command),
         Command::Rejected(command) => rejected::run(command),
         Command::State(command) => state::run(command),

@@ -41,6 +41,7 @@ pub enum Method {
     Select(Request),
     /// A parent's poll.
     ZoneSummary,
+    Survey(Extent),
     ZoneOffers {
         terms: Terms,
         wishes: Vec<Result<Request, Failure>>,
@@ -64,6 +65,14 @@ pub enum Method {
     Ping {
         arg: Value,
     },
+}
+
+/// How much of a tree of zones a caller asks about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Capabilities,
+    Children,
+    Tree,
 }
 
 impl Method {
@@ -194,6 +203,9 @@ fn dispatch(
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
         (None, "select") => Ok(|args, origin| args.select_hosts(origin).map(Method::Select)),
         (None, "zone_summary") => Ok(|_, _| Ok(Method::ZoneSummary)),
+        (None, "get_zone_capabilities") => Ok(|_, _| Ok(Method::Survey(Extent::Capabilities))),
+        (None, "get_zone_list") => Ok(|_, _| Ok(Method::Survey(Extent::Children))),
+        (None, "zone_tree") => Ok(|_, _| Ok(Method::Survey(Extent::Tree))),
         (None, "zone_offers") => Ok(|_, origin| read_offers_call(origin)),
         (None, "explain") => Ok(|args, origin| args.explain(origin)),
         (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),

@@ -155,6 +155,7 @@ impl Worker {
         }
         match &job.message.method {
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
+            &Method::Survey(extent) => self.survey(id, job, extent, now),
             Method::ZoneSummary => self.tell_summary(id, job, now),
             Method::RunInstance(_) => return self.place(id, job, now),
             // These speak of what is there, which must include all that was placed or reported before.

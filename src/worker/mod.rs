@@ -29,6 +29,7 @@ mod outbox;
 mod probation;
 mod relaying;
 mod scribe;
+mod surveying;
 
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,11 @@ mod children;
 mod config;
 mod lot;
 mod summary;
+mod survey;
 
 pub use blob::{Sealer, Target};
 pub use children::{Children, Silence};
 pub use config::{Child, Config, Key};
 pub use lot::{Bid, Home, Lot, Source};
 pub use summary::Summary;
+pub use survey::{Branch, Health, Room, Survey, ranges};
