@@ -36,7 +36,7 @@ pub const NO_VALID_HOST: &str = "NoValidHost";
 /// The error of a request for an instance that exists with another size.
 pub const INSTANCE_EXISTS: &str = "InstanceExists";
 
-const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
+pub const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
 const SERVICE_UNAVAILABLE: &str = "ComputeServiceUnavailable";
 
 /// A ledger, the plans that are on their way into it, and the policy for choosing among its hosts.

@@ -42,6 +42,7 @@ pub enum Method {
     /// A parent's poll.
     ZoneSummary,
     Survey(Extent),
+    Get(Lookup),
     ZoneOffers {
         terms: Terms,
         wishes: Vec<Result<Request, Failure>>,
@@ -73,6 +74,14 @@ pub enum Extent {
     Capabilities,
     Children,
     Tree,
+}
+
+/// An instance, and who asks for it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lookup {
+    pub instance: Name,
+    pub project: Option<Name>,
+    pub is_admin: bool,
 }
 
 impl Method {
@@ -220,6 +229,14 @@ fn dispatch(
         (None, "show_host_resources") => {
             Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
         }
+        (None, "get") => Ok(|args, origin| {
+            let (instance, _) = args.released(origin)?;
+            Ok(Method::Get(Lookup {
+                instance,
+                project: origin.project.map(Name::from),
+                is_admin: origin.is_admin,
+            }))
+        }),
         (None, "release_instance") => Ok(|args, origin| {
             let (instance, host) = args.released(origin)?;
             Ok(Method::End(Cause::Release { instance, host }))

@@ -27,7 +27,7 @@ pub use caller::Caller;
 pub use failure::Failure;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use host_resources::{capabilities, host_resources};
-pub use message::{Extent, Message, Method, Unreadable, read_numbered_request, read_request};
+pub use message::{Extent, Lookup, Message, Method, Unreadable, read_numbered_request, read_request};
 pub use operator::{Exception, admin_call, glance, read_reply};
 pub use post::{Leg, Portion, Post, Question, Reply, read_result};
 pub use relay::relay;

@@ -153,7 +153,14 @@ impl Worker {
         if let Some(veto) = job.tour.veto.as_ref().filter(|_| job.sender.portion().is_none()) {
             return Step::TurnedAway(Failure::nova(veto.error, &veto.reason));
         }
+        if let Some(step) = self.reroute(id, job, now) {
+            return step;
+        }
         match &job.message.method {
+            Method::Get(lookup) => {
+                let lookup = lookup.clone();
+                self.get(id, job, &lookup, now);
+            }
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
             &Method::Survey(extent) => self.survey(id, job, extent, now),
             Method::ZoneSummary => self.tell_summary(id, job, now),

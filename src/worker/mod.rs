@@ -17,6 +17,7 @@ mod concluding;
 mod contention;
 mod cursor;
 mod deciding;
+mod finding;
 mod following;
 mod handing;
 mod io;

@@ -1,0 +1,135 @@
+//! Finds an instance in this zone or below it, and passes a command on to the child that has it.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::deciding::Step;
+use super::job::{Job, JobId};
+use super::scribe::Waiter;
+use super::{Worker, asking};
+use crate::ledger::{Cause, Draft, View};
+use crate::model::{COMPUTE, Name, plain_id};
+use crate::plan::INSTANCE_NOT_FOUND;
+use crate::wire::{Failure, Lookup, Method};
+use crate::zones::Silence;
+
+/// What the children say of an instance.
+enum Search {
+    /// They have been asked, and the job will run again.
+    Begun,
+    Found {
+        child: Name,
+        record: Value,
+    },
+    /// None has it, except perhaps these.
+    Unheard(Vec<Name>),
+}
+
+impl Worker {
+    /// Answers `get`.
+    pub(super) fn get(&mut self, id: JobId, job: &mut Job, lookup: &Lookup, now: Duration) {
+        if !job.synced {
+            return self.scribe.mark(Waiter::Job(id));
+        }
+        let result = match self.record_of(lookup) {
+            Some(record) => Ok(record),
+            None if !self.zones.reroutes => Err(not_found(&[])),
+            None => match self.search(id, job, lookup, now) {
+                Search::Begun => return,
+                Search::Found { record, .. } => Ok(record),
+                Search::Unheard(children) => Err(not_found(&children)),
+            },
+        };
+        self.reply(id, job, result.as_ref());
+    }
+
+    /// Takes the job's step if its instance is, or may be, in a child. `None` leaves it to this zone.
+    pub(super) fn reroute(&mut self, id: JobId, job: &mut Job, now: Duration) -> Option<Step> {
+        if self.children.is_empty() || !self.zones.reroutes {
+            return None;
+        }
+        let lookup =
+            Lookup { instance: subject(&job.message.method)?.clone(), project: None, is_admin: true };
+        if !job.synced {
+            self.scribe.mark(Waiter::Job(id));
+            return Some(Step::Taken);
+        }
+        let ledger = self.planner.ledger();
+        let is_repeat =
+            !job.afresh && ledger.outcome(job.message.key).is_some_and(|done| done.refused.is_none());
+        if is_repeat || self.record_of(&lookup).is_some() {
+            return None;
+        }
+        let child = match ledger.whereabouts(&lookup.instance).cloned() {
+            Some(abode) if abode.is_under_way() => abode.zone,
+            hint => match (self.search(id, job, &lookup, now), hint) {
+                (Search::Begun, _) => return Some(Step::Taken),
+                (Search::Found { child, .. }, _) => child,
+                (Search::Unheard(children), _) if children.is_empty() => return None,
+                (Search::Unheard(children), Some(abode)) if children.contains(&abode.zone) => abode.zone,
+                (Search::Unheard(children), _) => return Some(Step::TurnedAway(not_found(&children))),
+            },
+        };
+        self.relay_to(id, job, &child);
+        Some(Step::Taken)
+    }
+
+    fn search(&mut self, id: JobId, job: &mut Job, lookup: &Lookup, now: Duration) -> Search {
+        let Some(replies) = &job.tour.replies else {
+            let question = json!({
+                "method": "get", "args": {"instance_uuid": lookup.instance},
+                "_context_project_id": lookup.project, "_context_is_admin": lookup.is_admin,
+            });
+            let children = self.children.names().cloned().collect();
+            self.ask_children(id, job, children, question.to_string().as_bytes(), now);
+            return Search::Begun;
+        };
+        let mut unheard = Vec::new();
+        for (child, heard) in replies {
+            match asking::read(heard) {
+                Ok(record) => return Search::Found { child: child.clone(), record },
+                // A zone that closes a cycle has been searched already.
+                Err(Silence::Failed { class, .. })
+                    if [INSTANCE_NOT_FOUND, "ZoneCycle"].contains(&&*class) => {}
+                Err(_) => unheard.push(child.clone()),
+            }
+        }
+        Search::Unheard(unheard)
+    }
+
+    /// Of an instance in this zone, if the caller may see it.
+    fn record_of(&self, lookup: &Lookup) -> Option<Value> {
+        let view = View { ledger: self.planner.ledger(), draft: &Draft::default() };
+        let host = view.ledger.host(view.home(&lookup.instance, &[])?);
+        let guest = host.guest(&lookup.instance)?;
+        let details = guest.details.as_deref();
+        let project = details.and_then(|details| details.project.as_ref());
+        (lookup.is_admin || project.is_some() && project == lookup.project.as_ref()).then(|| {
+            json!({"server": {
+                "id": guest.id, "zone": self.zones.name, "host": host.name, "project_id": project,
+                "size": details.map(|details| &details.size), "confirmed": guest.confirmed,
+            }})
+        })
+    }
+}
+
+/// The existing instance that a method acts on. A volume's id is scoped, and is no instance's.
+fn subject(method: &Method) -> Option<&Name> {
+    match method {
+        Method::Move(request) => request.instances.first(),
+        Method::Route { request, .. } if request.names_subject && *request.topic == *COMPUTE => {
+            request.instances.first()
+        }
+        Method::End(Cause::Release { instance, .. }) if plain_id(instance) == &**instance => Some(instance),
+        _ => None,
+    }
+}
+
+fn not_found(unheard: &[Name]) -> Failure {
+    if unheard.is_empty() {
+        return Failure::nova(INSTANCE_NOT_FOUND, "no host is known to have the instance");
+    }
+    let reason = format!("the instance may be in a zone that did not answer: {}", unheard.join(", "));
+    Failure::nova("ZoneUnavailable", &reason)
+}
