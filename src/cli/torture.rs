@@ -24,6 +24,9 @@ pub struct Args {
     /// One seed, or those from A up to but not including B
     #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = seeds)]
     seeds: Range<u64>,
+    /// Of those seeds, run only the one in seven that makes a tree of zones
+    #[arg(long)]
+    trees: bool,
     /// How many seeds to run at once [default: one for each core]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
@@ -64,7 +67,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
 fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
     let threads = args.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
-    let seeds = Mutex::new(args.seeds.clone());
+    let seeds = args.seeds.clone().filter(|&seed| !args.trees || cluster::is_tree(seed));
+    let seeds = Mutex::new(seeds);
     let next_seed = || seeds.lock().expect("taking a seed does not panic").next();
     thread::scope(|scope| {
         let (sender, runs) = mpsc::sync_channel::<(u64, Run)>(threads);
@@ -90,8 +94,8 @@ fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
             }
             if shown_at.elapsed() >= PROGRESS_EVERY {
                 shown_at = Instant::now();
-                let (total, failed) = (args.seeds.end - args.seeds.start, campaign.failures.len());
-                writeln!(io::stderr(), "{} of {total} seeds, {failed} failed", campaign.runs)?;
+                let (end, failed) = (args.seeds.end, campaign.failures.len());
+                writeln!(io::stderr(), "at seed {seed} of {end}: {} run, {failed} failed", campaign.runs)?;
             }
         }
         campaign.failures.sort_by_key(|(seed, _)| *seed);

@@ -158,6 +158,12 @@ impl Ledger {
         by_child
     }
 
+    /// How many requests hold room, wait for a child, or have instances left over. It reads every outcome.
+    pub fn unfinished_spreads(&self) -> usize {
+        let spreads = self.outcomes.by_request.values().filter_map(|outcome| outcome.spread.as_deref());
+        spreads.filter(|spread| !spread.is_finished()).count()
+    }
+
     /// Whether a decision leaves each instance and its server group in one zone, and spends no blob twice.
     pub fn keeps_zones_apart(&self, decision: &Decision) -> bool {
         let is_alone =

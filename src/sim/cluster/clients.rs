@@ -70,10 +70,17 @@ impl World {
         let first = self.clients.wishes.len();
         let instances: Vec<String> = (first..first + count).map(|number| format!("vm{number}")).collect();
         let size = self.draw_size();
-        let group = match self.rng.u8(..10) {
-            0 => json!({"uuid": "together", "policy": "affinity"}),
-            1 => json!({"uuid": "apart", "policy": "anti-affinity"}),
-            2 => json!({"uuid": "pairs", "policy": "anti-affinity", "rules": {"max_server_per_host": 2}}),
+        // Zones race for a group only while it has no members, so a tree gets new groups as it goes.
+        let (kinds, era) = match &self.site {
+            Some(site) => (site.group_odds, (self.clients.bursts.len() / 2).to_string()),
+            None => (10, String::new()),
+        };
+        let group = match self.rng.u8(..kinds) {
+            0 => json!({"uuid": format!("together{era}"), "policy": "affinity"}),
+            1 => json!({"uuid": format!("apart{era}"), "policy": "anti-affinity"}),
+            2 => {
+                json!({"uuid": format!("pairs{era}"), "policy": "anti-affinity", "rules": {"max_server_per_host": 2}})
+            }
             _ => Value::Null,
         };
         let project = self.has_quotas.then(|| ["red", "blue"][self.rng.usize(..2)]);
@@ -122,7 +129,13 @@ impl World {
     pub fn tend(&mut self, node: usize, instance: &str) {
         let is_there = self.nodes[node].guests.contains_key(instance);
         let choice = self.rng.u8(..8);
-        if !is_there || self.now >= STORM_MS || choice > 5 || !self.clients.tended.insert(instance.into()) {
+        // Nothing moves in a tree, and a calm one only fills.
+        let choices = self.site.as_ref().map_or(6, |site| if site.is_calm { 0 } else { 4 });
+        if !is_there
+            || self.now >= STORM_MS
+            || choice >= choices
+            || !self.clients.tended.insert(instance.into())
+        {
             return;
         }
         let Wish { size: mut record, group, project } = self.clients.wishes[instance].clone();
@@ -154,7 +167,9 @@ impl World {
         }
         let result: Value = serde_json::from_slice(body).expect("a result is JSON");
         let request = result["args"]["request_id"].as_str().and_then(|id| self.clients.insistent.remove(id));
-        if let Some(request) = request.filter(|_| result["args"]["placements"][0].is_null()) {
+        // A root keeps no claim on what its children run, and yet must not have it built again.
+        let is_insisted_on = self.site.is_some() || result["args"]["placements"][0].is_null();
+        if let Some(request) = request.filter(|_| is_insisted_on) {
             self.within(2000, Action::Send(request));
         }
     }
@@ -190,7 +205,7 @@ impl World {
         }
         let body = Bytes::from(request.to_string());
         self.after(delay, Action::Send(body.clone()));
-        if has_unique_id && self.one_in(8) {
+        if (has_unique_id || self.site.is_some()) && self.one_in(8) {
             // As a publisher does that has missed its confirm.
             let again = delay + self.latency();
             self.after(again, Action::Send(body.clone()));

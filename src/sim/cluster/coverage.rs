@@ -41,6 +41,11 @@ labelled! {
         LateReports: "a node's reports overtake each other",
         Fence: "a host is fenced and declared down",
         Poison: "a request crashes a worker",
+        Outage: "all the workers of one zone in a tree are down",
+        MuteChild: "a child zone never answers",
+        SlowLink: "messages between zones are late, and overtake each other",
+        RepeatingLink: "orders and answers arrive twice",
+        LossyLink: "questions and replies are lost",
     }
 }
 
@@ -72,14 +77,29 @@ labelled! {
         Epoch: "an epoch begins",
         Rescued: "a survivor mends a break, and every check applies",
         Forgotten: "a break has no sure survivor, and some checks are relaxed",
+        Tree: "a tree of zones is run",
+        PlacedInChild: "an instance is cast in a child zone",
+        PlacedInGrandchild: "an instance is cast two zones down",
+        Spanning: "a request is placed in several zones",
+        HandedBack: "a child hands instances back",
+        Committed: "a child is told to commit a hold",
+        Cancelled: "a child is told to cancel a hold",
+        ChangedZone: "a failed build is cast in another zone",
+        RefusedByTree: "a tree's refusal is found true",
     }
 }
 
 /// How often each fault and each sight occurred.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Coverage {
     faults: [u64; Fault::ALL.len()],
     sights: [u64; Sight::ALL.len()],
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self { faults: [0; Fault::ALL.len()], sights: [0; Sight::ALL.len()] }
+    }
 }
 
 impl Coverage {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::config::{Config, MAX_DRIFT_PERCENT, POISON_PROJECT, SERVICE_DOWN_SECONDS};
 use super::coverage::{Fault, Sight};
-use super::network::mentions;
+use super::network::{is_question, mentions};
 use super::trace::{Fact, Millis};
 use super::world::{Action, World};
 use crate::bus::Lane;
@@ -70,9 +70,13 @@ impl World {
         let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng, self.has_quotas));
         self.note(Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
+        let mut worker = Worker::new(id, "scheduler", rules(config), policy(config));
+        if let Some(site) = &self.site {
+            worker.set_zones(site.config.clone());
+        }
         self.seats[seat].process = Some(Process {
             id,
-            worker: Worker::new(id, "scheduler", rules(config), policy(config)),
+            worker,
             link: None,
             asleep_until: 0,
             is_doomed: false,
@@ -151,7 +155,7 @@ impl World {
         let (session, now) = (self.links[link].session, self.now);
         let event = self.broker.next_event(session, lane).ok().flatten().expect("the lane has a backlog");
         match &event {
-            Event::Request(delivery) => {
+            Event::Request(delivery) if !is_question(&delivery.body) => {
                 self.coverage.see_times(Sight::Redelivered, delivery.redelivered.into());
                 let (worker, unread) = (self.process(seat).id, self.broker.backlog(session, Lane::Journal));
                 self.note(Fact::Delivered { worker, session: link, unread, body: delivery.body.clone() });

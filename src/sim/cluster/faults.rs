@@ -65,10 +65,14 @@ impl Upkeep {
 impl World {
     /// Each run leaves most kinds of fault out, so that the rest are not drowned by them.
     pub fn plan_faults(&mut self) {
-        let odds = self.rng.u32(2..8);
+        // Each zone of a tree draws its own.
+        let odds = if self.site.is_some() { self.rng.u32(3..16) } else { self.rng.u32(2..8) };
         for &fault in Fault::ALL {
+            if !self.is_prone_to(fault) {
+                continue;
+            }
             let most = match fault {
-                Fault::Poison | Fault::Fence => 1,
+                Fault::Poison | Fault::Fence | Fault::Outage => 1,
                 Fault::LostTail | Fault::LostHead | Fault::DeletedJournal => 2,
                 Fault::Crash | Fault::CrashInBatch | Fault::Disconnect | Fault::Stall => 10,
                 _ => 4,
@@ -83,6 +87,19 @@ impl World {
         }
     }
 
+    fn is_prone_to(&self, fault: Fault) -> bool {
+        use Fault::*;
+        match fault {
+            Reload | LostSnapshot | LostTail | LostHead | DeletedJournal | Fence | Poison => {
+                self.site.is_none()
+            }
+            Outage | SlowLink | RepeatingLink | LossyLink => self.site.is_some(),
+            SlowNode | SilentNode | FailingNode | NoQueue | LateReports => !self.nodes.is_empty(),
+            MuteChild => false,
+            _ => true,
+        }
+    }
+
     pub fn inflict(&mut self, fault: Fault) {
         use Fault::*;
         match fault {
@@ -90,6 +107,7 @@ impl World {
                 self.harm_worker(fault);
             }
             SlowNode | SilentNode | FailingNode | NoQueue | LateReports | Fence => self.harm_node(fault),
+            Outage | SlowLink | RepeatingLink | LossyLink | MuteChild => self.harm_site(fault),
             // One harm to the journal at a time, or the survivor would not be one.
             _ if self.upkeep.is_rescuing(self.now) => {}
             Poison => self.send_poison(),

@@ -3,6 +3,8 @@
 //! A run has two halves that meet only in its [`Trace`]. The [`world`] acts, and notes each message
 //! that passes the broker. The [`audit`] then reads those messages, and nothing else.
 //!
+//! Some seeds run a [`tree`] of such zones.
+//!
 //! To bring a new kind of peer or request in, give it an `Action` in the world, its messages a
 //! place in the audit's history, and its faults and outcomes a name in [`coverage`].
 
@@ -15,6 +17,7 @@ mod faults;
 mod network;
 mod nodes;
 mod trace;
+mod tree;
 mod world;
 
 #[cfg(test)]
@@ -27,6 +30,7 @@ pub use coverage::Coverage;
 pub use trace::Trace;
 
 use trace::Fact;
+use tree::Tree;
 use world::World;
 
 /// What one seed came to.
@@ -37,15 +41,32 @@ pub struct Run {
     pub violations: Vec<Violation>,
 }
 
+/// One seed in seven runs a tree of zones.
+pub fn is_tree(seed: u64) -> bool {
+    seed % 7 == 2
+}
+
 /// The same seed gives the same run, byte for byte, in the same release.
 pub fn run(seed: u64) -> Run {
+    if is_tree(seed) {
+        let mut tree = Tree::new(seed);
+        let alarm = alarm_on_panic(|| tree.run());
+        let (trace, mut coverage) = tree.finish(alarm);
+        let violations = audit::audit_tree(&trace, &mut coverage);
+        return Run { trace, coverage, violations };
+    }
     let mut world = World::new(seed);
-    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| world.run())) {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-        world.note(Fact::Alarm(format!("a panic: {text}")));
+    if let Some(alarm) = alarm_on_panic(|| world.run()) {
+        world.note(alarm);
     }
     let World { trace, mut coverage, .. } = world;
     let violations = audit::audit(&trace, &mut coverage);
     Run { trace, coverage, violations }
+}
+
+fn alarm_on_panic(work: impl FnOnce()) -> Option<Fact> {
+    let payload = panic::catch_unwind(AssertUnwindSafe(work)).err()?;
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
+    Some(Fact::Alarm(format!("a panic: {text}")))
 }

@@ -128,7 +128,7 @@ impl World {
         match &command {
             Command::Publish(publication) => self.witness(link, publication),
             Command::Acknowledge(tag) => {
-                if let Some(body) = self.broker.delivered(session, *tag) {
+                if let Some(body) = self.broker.delivered(session, *tag).filter(|body| !is_question(body)) {
                     self.note(Fact::Acknowledged(body.clone()));
                 }
             }
@@ -163,10 +163,10 @@ impl World {
                 self.ring_node(host);
             }
             Destination::AllNodes => self.call_roll(),
-            Destination::Child { .. }
-            | Destination::Parent { .. }
-            | Destination::Question { .. }
-            | Destination::Asker { .. } => {}
+            Destination::Child { name: to } | Destination::Parent { address: to } => {
+                self.note(Fact::Posted { to: to.to_string(), body });
+            }
+            Destination::Question { .. } | Destination::Asker { .. } => {}
             Destination::Results => {
                 self.note(Fact::Result(body.clone()));
                 self.read_result(&body);
@@ -217,6 +217,11 @@ impl World {
     fn lingering(&mut self) -> Millis {
         if self.one_in(3) { self.rng.u64(..=LINGER_MS) } else { self.latency() }
     }
+}
+
+/// Questions are left out of the trace: they are many, and bind nobody.
+pub fn is_question(body: &[u8]) -> bool {
+    body.starts_with(br#"{"zonecast_post":{"question""#)
 }
 
 pub fn mentions(body: &[u8], text: &str) -> bool {

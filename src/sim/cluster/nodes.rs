@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::coverage::Fault;
-use super::trace::Millis;
+use super::trace::{Fact, Millis};
 use super::world::{Action, STORM_MS, World};
 use crate::bus::Mailbox;
 use crate::model::COMPUTE;
@@ -207,6 +207,9 @@ impl World {
 
     pub fn destroy(&mut self, node: usize, instance: &str) {
         if self.nodes[node].guests.remove(instance).is_some() {
+            if self.site.is_some() {
+                self.note(Fact::Vacated { host: self.nodes[node].name.clone(), instance: instance.into() });
+            }
             self.note_change(node);
         }
     }

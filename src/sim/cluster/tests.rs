@@ -4,11 +4,17 @@ use crate::ledger::sabotage::{self, Sabotage};
 
 /// As many as take about 15 seconds in a debug build.
 const QUICK_SEEDS: u64 = 120;
+const QUICK_TREES: usize = 30;
+
+/// The first seeds that run trees.
+fn tree_seeds(count: usize) -> impl Iterator<Item = u64> {
+    (0..).filter(|&seed| is_tree(seed)).take(count)
+}
 
 #[test]
 fn the_promises_hold_through_every_kind_of_fault() {
     let mut coverage = Coverage::default();
-    for seed in 0..QUICK_SEEDS {
+    for seed in (0..QUICK_SEEDS).filter(|&seed| !is_tree(seed)).chain(tree_seeds(QUICK_TREES)) {
         let run = run(seed);
         if let Some(violation) = run.violations.first() {
             panic!("seed {seed} fails {violation}\nreplay it with `zonecast torture --seeds {seed} --trace`");
@@ -65,7 +71,9 @@ fn a_seed_replays_exactly() {
 
 /// Prints how many seeds it took, for `--nocapture`.
 fn assert_caught(promise: Promise, harm: &str, violations: impl Fn(u64) -> Vec<Violation>) {
-    let caught = (0..QUICK_SEEDS).find_map(|seed| {
+    let takes_trees = promise == Promise::GroupInOneZone;
+    let mut seeds = (0..).filter(|&seed| is_tree(seed) == takes_trees).take(QUICK_SEEDS as usize);
+    let caught = seeds.find_map(|seed| {
         let violation = violations(seed).into_iter().find(|violation| violation.promise == promise)?;
         Some(format!("{harm} is caught by seed {seed}, {violation}"))
     });
@@ -81,6 +89,7 @@ fn each_sabotage_is_caught_as_the_promise_that_it_breaks() {
         (Sabotage::StaleReports, Promise::NoOverbooking),
         (Sabotage::WaitForConfirms, Promise::NoLostRequest),
         (Sabotage::RefusalCheck, Promise::TrueRefusal),
+        (Sabotage::ZoneCheck, Promise::GroupInOneZone),
     ];
     for (harm, promise) in cases {
         assert_caught(promise, &format!("{harm:?}"), |seed| sabotage::with(harm, || run(seed).violations));

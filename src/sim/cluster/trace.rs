@@ -66,6 +66,21 @@ pub enum Fact {
     Poisoned {
         session: usize,
     },
+    /// Something happened in one zone of a tree. The path leads there from the root.
+    In {
+        path: Vec<String>,
+        fact: Box<Fact>,
+    },
+    /// An order, an answer or a reschedule left for another zone.
+    Posted {
+        to: String,
+        body: Bytes,
+    },
+    /// A host in a tree failed an instance, or deleted it.
+    Vacated {
+        host: String,
+        instance: String,
+    },
     /// A worker cried out, or the run did not come to rest.
     Alarm(String),
     /// For the reader only, as are remarks.
@@ -111,6 +126,9 @@ impl fmt::Display for Fact {
             Self::Broken { is_rescued: true } => write!(out, "BREAK in the journal, with a survivor"),
             Self::Broken { is_rescued: false } => write!(out, "BREAK in the journal, with no sure survivor"),
             Self::Poisoned { session } => write!(out, "poisoned session {session}"),
+            Self::In { path, fact } => write!(out, "[/{}] {fact}", path.join("/")),
+            Self::Posted { to, body } => write!(out, "posted to {to} {}", label(body)),
+            Self::Vacated { host, instance } => write!(out, "{host} no longer has \"{instance}\""),
             Self::Alarm(alarm) => write!(out, "ALARM {alarm}"),
             Self::Fault(fault, victim) => write!(out, "FAULT {} ({victim})", fault.label()),
             Self::Remark(remark) => out.write_str(remark),
@@ -118,8 +136,11 @@ impl fmt::Display for Fact {
     }
 }
 
-/// A request's id, or all of it if it has none.
+/// A request's id, with another zone's note if it has one, or all of it if it has no id.
 fn label(body: &[u8]) -> String {
     let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    if let Some(id) = request["message"]["_context_request_id"].as_str() {
+        return format!("{id} {}", request["zonecast_post"]);
+    }
     request["_context_request_id"].as_str().map_or_else(|| String::from_utf8_lossy(body).into(), String::from)
 }

@@ -13,7 +13,8 @@ use super::faults::Upkeep;
 use super::network::{Channel, Link};
 use super::nodes::{Chore, Node};
 use super::trace::{Fact, Millis, Trace};
-use crate::bus::Broker;
+use super::tree::Site;
+use crate::bus::{Broker, Parcel};
 
 /// Faults and new work stop at this time.
 pub const STORM_MS: Millis = 14_000;
@@ -53,7 +54,31 @@ pub enum Action {
     Report(Bytes),
     /// A request does.
     Send(Bytes),
+    /// Something from another zone does.
+    Receive(Parcel),
     Inflict(Fault),
+}
+
+/// Tells when a run is over.
+pub struct Watch {
+    busy_at: Millis,
+    steps: usize,
+}
+
+impl Watch {
+    pub fn new() -> Self {
+        Self { busy_at: STORM_MS, steps: 0 }
+    }
+
+    /// Call it after each step. Once the run is over, it says whether it came to rest.
+    pub fn verdict(&mut self, now: Millis, is_at_rest: impl FnOnce() -> bool) -> Option<bool> {
+        self.steps += 1;
+        if now >= STORM_MS && !is_at_rest() {
+            self.busy_at = now;
+        }
+        let has_rested = now >= self.busy_at + REST_MS;
+        (has_rested || now >= STORM_MS + PATIENCE_MS || self.steps == MAX_STEPS).then_some(has_rested)
+    }
 }
 
 pub struct World {
@@ -67,6 +92,8 @@ pub struct World {
     /// The settings of every worker, unless each draws its own.
     pub common_config: Option<Config>,
     pub has_quotas: bool,
+    /// Its place in a tree, unless it stands alone.
+    pub site: Option<Site>,
     pub broker: Broker,
     pub seats: Vec<Seat>,
     /// One for each session that there has been.
@@ -85,6 +112,7 @@ impl World {
         let has_quotas = seed.is_multiple_of(QUOTA_PERIOD);
         Self {
             has_quotas,
+            site: None,
             now: 0,
             agenda: BTreeMap::new(),
             planned: 0,
@@ -103,29 +131,39 @@ impl World {
     }
 
     pub fn run(&mut self) {
+        self.start();
+        self.plan_requests();
+        self.plan_faults();
+        let mut watch = Watch::new();
+        loop {
+            self.step();
+            match watch.verdict(self.now, || self.is_at_rest()) {
+                Some(true) => return,
+                Some(false) => return self.note_unrest(),
+                None => {}
+            }
+        }
+    }
+
+    pub fn start(&mut self) {
         for seat in 0..self.seats.len() {
             self.within(500, Action::Start { seat });
         }
         self.start_nodes();
-        self.plan_requests();
-        self.plan_faults();
+    }
 
-        let mut busy_at = STORM_MS;
-        for _ in 0..MAX_STEPS {
-            let ((at, _), action) = self.agenda.pop_first().expect("a node always has a report to come");
-            self.now = at;
-            self.act(action);
-            self.rouse_workers();
-            if self.now >= STORM_MS && !self.is_at_rest() {
-                busy_at = self.now;
-            }
-            if self.now >= busy_at + REST_MS {
-                return;
-            }
-            if self.now >= STORM_MS + PATIENCE_MS {
-                break;
-            }
-        }
+    pub fn next_at(&self) -> Option<Millis> {
+        self.agenda.first_key_value().map(|(&(at, _), _)| at)
+    }
+
+    pub fn step(&mut self) {
+        let ((at, _), action) = self.agenda.pop_first().expect("a node always has a report to come");
+        self.now = at;
+        self.act(action);
+        self.rouse_workers();
+    }
+
+    pub fn note_unrest(&mut self) {
         let unready = self.seats.iter().filter(|seat| !seat.is_ready()).count();
         let unfinished = self.broker.unfinished();
         self.note(Fact::Alarm(format!(
@@ -135,6 +173,7 @@ impl World {
 
     fn act(&mut self, action: Action) {
         match action {
+            Action::Start { seat } if self.suffers(Fault::Outage) => self.within(500, Action::Start { seat }),
             Action::Start { seat } => self.start_worker(seat),
             Action::Turn { seat } => self.take_turn(seat),
             Action::Carry { link, channel } => self.carry(link, channel),
@@ -148,12 +187,14 @@ impl World {
                 self.note(Fact::Sent(body.clone()));
                 self.broker.cast(body);
             }
+            Action::Receive(parcel) => self.receive(parcel),
             Action::Inflict(fault) => self.inflict(fault),
         }
     }
 
-    fn is_at_rest(&self) -> bool {
-        self.broker.unfinished() == 0 && self.seats.iter().all(Seat::is_ready)
+    pub fn is_at_rest(&self) -> bool {
+        let is_expecting = self.site.as_ref().is_some_and(|site| site.posts_due > 0);
+        !is_expecting && self.broker.unfinished() == 0 && self.seats.iter().all(Seat::is_ready)
     }
 
     pub fn after(&mut self, delay: Millis, action: Action) {

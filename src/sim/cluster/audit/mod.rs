@@ -11,6 +11,7 @@ mod history;
 mod messages;
 mod placements;
 mod quotas;
+mod tree;
 
 use std::fmt;
 
@@ -18,6 +19,7 @@ use super::coverage::Coverage;
 use super::trace::{Moment, Trace};
 use bounds::Bounds;
 use history::History;
+pub use tree::audit_tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Promise {
@@ -27,6 +29,10 @@ pub enum Promise {
     TrueRefusal,
     BestChoice,
     WithinQuota,
+    TrueResult,
+    AllOrNone,
+    GroupInOneZone,
+    BoundedAttempts,
     /// What the others rest on.
     Soundness,
 }
@@ -48,6 +54,10 @@ impl fmt::Display for Violation {
             Promise::TrueRefusal => "a refusal is true",
             Promise::BestChoice => "a lone worker makes the best choice",
             Promise::WithinQuota => "no project exceeds its quota",
+            Promise::TrueResult => "one result names each instance's host and zone",
+            Promise::AllOrNone => "nothing is built for a request that falls short of its minimum",
+            Promise::GroupInOneZone => "a server group stays within one zone",
+            Promise::BoundedAttempts => "no instance has more than max_attempts",
             Promise::Soundness => "workers agree, and all work ends",
         };
         write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)
