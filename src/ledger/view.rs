@@ -27,10 +27,15 @@ impl<'a> View<'a> {
 
     /// Where an instance lives, leaving out hosts that have failed it. During a move that is the
     /// source, and afterwards the destination, even while the source still lists it.
+    ///
+    /// A failure ends its claim, so a claim on such a host is another request's, and counts.
     pub fn home(&self, instance: &str, tried: &[Tried]) -> Option<HostId> {
-        let untried =
-            self.homes(instance).filter(|&id| !tried.iter().any(|tried| self.ledger.host(id).was(tried)));
-        untried.min_by_key(|&id| {
+        let counts = |&id: &HostId| {
+            let host = self.ledger.host(id);
+            !tried.iter().any(|tried| host.was(tried))
+                || host.guest(instance).is_some_and(|guest| guest.claim.is_some())
+        };
+        self.homes(instance).filter(counts).min_by_key(|&id| {
             let guest = self.ledger.host(id).guest(instance);
             (guest.is_none_or(Guest::is_arriving), guest.is_none_or(|guest| guest.claim.is_none()))
         })

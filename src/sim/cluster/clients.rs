@@ -66,7 +66,8 @@ impl World {
     }
 
     fn order_instances(&mut self, delay: Millis) {
-        let count = if self.one_in(3) { self.rng.usize(2..=4) } else { 1 };
+        let batch_odds = self.site.as_ref().map_or(3, |site| site.batch_odds);
+        let count = if self.one_in(batch_odds) { self.rng.usize(2..=4) } else { 1 };
         let first = self.clients.wishes.len();
         let instances: Vec<String> = (first..first + count).map(|number| format!("vm{number}")).collect();
         let size = self.draw_size();

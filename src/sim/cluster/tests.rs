@@ -4,7 +4,7 @@ use crate::ledger::sabotage::{self, Sabotage};
 
 /// As many as take about 15 seconds in a debug build.
 const QUICK_SEEDS: u64 = 120;
-const QUICK_TREES: usize = 30;
+const QUICK_TREES: usize = 40;
 
 /// The first seeds that run trees.
 fn tree_seeds(count: usize) -> impl Iterator<Item = u64> {
@@ -51,6 +51,16 @@ fn the_auditor_counts_every_trial_though_the_rejecting_worker_is_poisoned_later(
 #[test]
 fn the_auditor_knows_that_a_worker_still_counts_a_claim_whose_record_was_dropped() {
     assert_pass([7344]);
+}
+
+#[test]
+fn a_reschedule_finds_its_instance_on_the_failed_host_if_a_copy_of_the_request_put_it_back() {
+    assert_pass([912]);
+}
+
+#[test]
+fn the_auditor_accepts_that_a_batch_sent_again_finds_only_some_of_its_instances_left() {
+    assert_pass([499]);
 }
 
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {

@@ -27,6 +27,8 @@ pub struct Site {
     pub is_calm: bool,
     /// Three requests in this many have a server group.
     pub group_odds: u8,
+    /// One request in this many is for several instances.
+    pub batch_odds: u32,
     /// How many orders and answers are on their way to it.
     pub posts_due: usize,
     /// The faults that it has had, and when each ends.
@@ -39,6 +41,7 @@ pub struct Tree {
     /// Of every worker.
     config: Config,
     is_calm: bool,
+    batch_odds: u32,
     zones: Vec<World>,
     // These three are lent to whichever zone is acting.
     clients: Clients,
@@ -53,6 +56,8 @@ impl Tree {
             now: 0,
             config: Config::draw(&mut rng, false),
             is_calm: rng.u8(..4) == 0,
+            // It takes many batches at once for a hold to fall short.
+            batch_odds: if seed % 3 == 2 { 1 } else { 3 },
             zones: Vec::new(),
             clients: Clients::default(),
             trace: Trace::default(),
@@ -87,6 +92,7 @@ impl Tree {
             parent,
             is_calm: self.is_calm,
             group_odds: [4, 10, 40][rng.usize(..3)],
+            batch_odds: self.batch_odds,
             posts_due: 0,
             ailments: Vec::new(),
         });

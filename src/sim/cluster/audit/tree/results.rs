@@ -86,7 +86,12 @@ impl Observer<'_> {
         }
         // All or none covers placing, and not what befalls the casts.
         let is_excused = self.placements_of(request).any(|it| it.has_come_back);
-        if (1..wish.min_count).contains(&placed) && !is_excused {
+        // A body that is sent again is told of the instances that are left from the last time.
+        let earlier =
+            || request.results.iter().filter(|(at, _)| *at < moment).flat_map(|(_, it)| placements(it));
+        let is_left_over =
+            request.sent.len() > 1 && placements(result).all(|(told, _)| earlier().any(|(it, _)| it == told));
+        if (1..wish.min_count).contains(&placed) && !is_excused && !is_left_over {
             findings.convict(Promise::AllOrNone, moment, format!("{id} gets {placed} of {}", wish.min_count));
         }
         if placed < wish.instances.len() {
