@@ -276,6 +276,16 @@ fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
 }
 
 #[test]
+fn a_host_that_failed_an_instance_is_its_home_only_if_it_has_been_claimed_there_again() {
+    let tried = [Tried { host: "h".into(), node: None }];
+    let has_home = |ledger: &Ledger| View { ledger, draft: &Draft::default() }.home("a", &tried).is_some();
+    let (mut listed, mut claimed) = (Ledger::with_hosts(&["h"]), Ledger::with_hosts(&["h"]));
+    listed.hear("h", node(2048, Some(&["a"])));
+    claimed.claim("a", "h", 2048);
+    assert_eq!([has_home(&listed), has_home(&claimed)], [false, true]);
+}
+
+#[test]
 fn a_returned_cast_stays_with_its_host_if_it_was_repeated_or_is_of_an_earlier_decision() {
     for (repeated, is_late, expected) in [
         (false, false, (Verdict::Held, 0)),

@@ -54,11 +54,6 @@ fn the_auditor_knows_that_a_worker_still_counts_a_claim_whose_record_was_dropped
 }
 
 #[test]
-fn a_reschedule_finds_its_instance_on_the_failed_host_if_a_copy_of_the_request_put_it_back() {
-    assert_pass([912]);
-}
-
-#[test]
 fn the_auditor_accepts_that_a_batch_sent_again_finds_only_some_of_its_instances_left() {
     assert_pass([499]);
 }

@@ -10,7 +10,8 @@ use crate::sim::cluster::coverage::{Fault, Sight};
 use crate::sim::cluster::trace::Moment;
 
 impl Observer<'_> {
-    /// Workers that crash while they hold a request may well take it for the cause.
+    /// Workers that crash while they hold a request may well take it for the cause. A release is turned
+    /// away if a silent child may have its instance.
     pub(super) fn take_rejection(
         &mut self,
         moment: Moment,
@@ -20,7 +21,7 @@ impl Observer<'_> {
     ) {
         let is_suspect = self.may_repeat() && !cause.contains("zone");
         let id = request_id(body);
-        let request = self.requests.get_mut(&id).filter(|it| is_suspect || it.wish.kind == Kind::Unreadable);
+        let request = self.requests.get_mut(&id).filter(|it| is_suspect || it.wish.kind != Kind::Build);
         match request {
             Some(request) => request.is_rejected = true,
             None => findings.convict(Promise::NoLostRequest, moment, format!("{id} is rejected: {cause}")),
