@@ -7,6 +7,7 @@ use super::{Observer, Placement, Request, request_id};
 use crate::sim::cluster::audit::messages::{Kind, items, placements, text};
 use crate::sim::cluster::audit::{Findings, Promise};
 use crate::sim::cluster::coverage::{Fault, Sight};
+use crate::sim::cluster::network::is_question;
 use crate::sim::cluster::trace::Moment;
 
 impl Observer<'_> {
@@ -20,6 +21,9 @@ impl Observer<'_> {
         findings: &mut Findings,
     ) {
         let is_suspect = self.may_repeat() && !cause.contains("zone");
+        if is_suspect && is_question(body) {
+            return;
+        }
         let id = request_id(body);
         let request = self.requests.get_mut(&id).filter(|it| is_suspect || it.wish.kind != Kind::Build);
         match request {
