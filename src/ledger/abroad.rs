@@ -46,6 +46,9 @@ pub struct Dealings {
     pub group_gone_at: Option<Position>,
     #[serde(skip_serializing_if = "is_default")]
     pub spends: Option<Spent>,
+    /// Where its worker's ledger stood, if it starts over a request that had ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub renewed_at: Option<Position>,
 }
 
 /// A blob that may not be built again.

@@ -35,6 +35,13 @@ impl Ledger {
         if self.is_mending() || !self.keeps_zones_apart(decision) || !self.is_within_quota(decision) {
             return None;
         }
+        // Its worker may be gone, and its request acknowledged on the strength of the old outcome.
+        // Nobody would then send its orders, and a hand-over never expires.
+        let renewed_at = decision.dealings.as_ref().and_then(|dealings| dealings.renewed_at);
+        if renewed_at.zip(self.outcome(decision.request)).is_some_and(|(at, outcome)| at < outcome.retold_at)
+        {
+            return None;
+        }
         let refused = decision.refused.as_ref();
         let is_overtaken =
             refused.is_some_and(|refused| !refused.firm && !self.is_no_looser_than(refused.as_of));
@@ -127,6 +134,13 @@ impl Ledger {
                 outcome.live += u32::from(claims(placement));
             }
         });
+    }
+
+    pub(super) fn retell(&mut self, request: RequestKey) -> Verdict {
+        if let Some(outcome) = self.outcomes.get_mut(request).filter(|outcome| outcome.has_ended()) {
+            outcome.retold_at = self.position;
+        }
+        self.repeat(request)
     }
 
     pub(super) fn repeat(&mut self, request: RequestKey) -> Verdict {

@@ -223,7 +223,7 @@ impl Ledger {
         self.position += 1;
         match op {
             Op::Decide(decision) => self.decide(decision),
-            Op::Repeat { request } => self.repeat(*request),
+            Op::Repeat { request } => self.retell(*request),
             Op::Returned { request, position, instance } => self.take_back(*request, *position, instance),
             Op::Failed { instance, host, attempt, image, of_move } => {
                 self.fail(instance, host, image, (*attempt, *of_move))

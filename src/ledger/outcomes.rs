@@ -31,6 +31,9 @@ pub struct Outcome {
     pub returned: Vec<Slot>,
     #[serde(skip_serializing_if = "is_default")]
     pub spread: Option<Box<Spread>>,
+    /// Where it was last given as the answer to a copy of its request, after it had ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) retold_at: Position,
     /// How many of its claims have not ended.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) live: u32,

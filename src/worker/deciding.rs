@@ -291,6 +291,7 @@ impl Worker {
         let (key, ledger) = (job.message.key, self.planner.ledger());
         let outcome = ledger.outcome(key);
         let follows = outcome.map(|outcome| outcome.position);
+        let renewed_at = outcome.is_some_and(Outcome::has_ended).then(|| ledger.position());
         job.tour.owes_casts |= outcome.is_some_and(|outcome| outcome.has_casts_behind());
         let request = match outcome.filter(|outcome| outcome.is_open()) {
             Some(outcome) => Cow::Owned(remainder(ledger, request, outcome)),
@@ -316,7 +317,7 @@ impl Worker {
             };
             let mut decision = self.planner.decision(key, &request, &plan);
             (decision.follows, decision.dealings) =
-                (follows, (!is_default(&dealings)).then(|| Box::new(dealings)));
+                (follows, (!is_default(&dealings)).then(|| Box::new(Dealings { renewed_at, ..dealings })));
             if self.planner.ledger().keeps_zones_apart(&decision) {
                 break (plan, decision);
             }

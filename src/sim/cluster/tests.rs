@@ -58,6 +58,11 @@ fn the_auditor_accepts_that_a_batch_sent_again_finds_only_some_of_its_instances_
     assert_pass([499]);
 }
 
+#[test]
+fn a_hand_over_that_outlives_its_session_is_void_if_its_request_has_been_answered_since() {
+    assert_pass([3439]);
+}
+
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
     let violations = seeds.into_iter().flat_map(|seed| {
         run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))
