@@ -11,7 +11,7 @@ use super::crew::Seat;
 use super::nodes::Node;
 use super::trace::{Fact, Millis, Trace};
 use super::world::{Action, STORM_MS, Watch, World};
-use crate::bus::{Neighbour, Parcel, ParcelKind};
+use crate::bus::{Broker, Neighbour, Parcel, ParcelKind};
 use crate::zones::{self, Child};
 
 const ROOT: usize = 0;
@@ -75,6 +75,10 @@ impl Tree {
         let (index, rng) = (self.zones.len(), &mut self.rng);
         let name = format!("z{index}");
         let (mut zone, mut path) = (World::new(rng.u64(..)), Vec::new());
+        if self.is_calm {
+            // Questions do not expire here, so a zone that takes one at a time can fall behind and seem offline.
+            zone.broker = Broker::new(64);
+        }
         if let Some(parent) = parent {
             let (weight_offset, weight_scale) =
                 ([0.0, 0.0, 0.3, -0.3, 100.0][rng.usize(..5)], [1.0, 1.0, 0.5, 2.0][rng.usize(..4)]);
