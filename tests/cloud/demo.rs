@@ -12,6 +12,7 @@ fn demo(arguments: &[&str]) -> String {
 #[test]
 fn the_demo_needs_no_server() {
     assert_mentions(&demo(&[]), &["memory"]);
+    assert_mentions(&demo(&["--zones"]), &["memory", "spread over the zones", "    east"]);
 }
 
 #[test]
@@ -20,9 +21,11 @@ fn the_demo_on_a_broker_leaves_nothing_behind() {
     broker::ctl(&["add_vhost", &vhost]);
     broker::ctl(&["set_permissions", "-p", &vhost, "guest", ".*", ".*", ".*"]);
 
-    let screen = demo(&["--url", &format!("amqp://guest:guest@{}/{vhost}", broker::address())]);
+    let url = format!("amqp://guest:guest@{}/{vhost}", broker::address());
 
-    assert_mentions(&screen, &[&broker::address()]);
+    let screens = [demo(&["--url", &url]), demo(&["--url", &url, "--zones", "--workers", "2"])];
+
+    screens.iter().for_each(|screen| assert_mentions(screen, &[&broker::address()]));
     for listing in ["list_queues", "list_exchanges"] {
         let names = broker::ctl(&[listing, "--silent", "-p", &vhost, "name"]);
         let left: Vec<_> = names.split_whitespace().filter(|name| !name.starts_with("amq.")).collect();

@@ -21,6 +21,7 @@ pub struct Answer {
 pub struct Placement {
     pub instance: String,
     pub host: String,
+    pub zone: Option<String>,
 }
 
 /// All that was sent and received.
@@ -121,7 +122,11 @@ impl Evidence {
             answered.difference(&cast).map(|(instance, host)| format!("{instance} never reached {host}"));
         let stray =
             cast.difference(&answered).map(|(instance, host)| format!("no answer puts {instance} on {host}"));
-        lost.chain(stray).collect()
+        let misfiled = self.placements().filter_map(|Placement { instance, host, zone }| {
+            let node = self.nodes.iter().find(|node| node.host == *host)?;
+            (node.zone != zone.as_deref()).then(|| format!("the answer for {instance} names the wrong zone"))
+        });
+        lost.chain(stray).chain(misfiled).collect()
     }
 
     /// The demo deletes no instance, so whatever fits at the end also fitted when it was refused.
@@ -147,7 +152,8 @@ mod tests {
     const SLOT: Size = Size::new(1, 1, 1);
 
     fn answer(request: &str, host: Option<&str>) -> Answer {
-        let placement = host.map(|host| Placement { instance: format!("vm-{request}"), host: host.into() });
+        let placement =
+            host.map(|host| Placement { instance: format!("vm-{request}"), host: host.into(), zone: None });
         let error = host.is_none().then(|| "NoValidHost".to_owned());
         Answer { request_id: request.into(), placements: Vec::from_iter(placement), error, reason: None }
     }
@@ -176,8 +182,9 @@ mod tests {
     #[test]
     fn each_broken_promise_is_found() {
         type Fault = fn(&mut Evidence);
-        let cases: [(Fault, &[&str]); 9] = [
+        let cases: [(Fault, &[&str]); 10] = [
             (|_| (), &[]),
+            (|run| run.nodes[0].zone = Some("east"), &["the answer for vm-a names the wrong zone"]),
             (|run| run.record(answer("a", Some("h1"))), &[]),
             (|run| run.nodes[0].capacity.vcpus = 0, &["h1 was sent 1 vCPUs, and has 0"]),
             (

@@ -1,4 +1,6 @@
 //! Plays the nodes and the API tier: sends the burst, and gathers what comes of it.
+//!
+//! There is a client for each zone, and the first is the root's.
 
 use std::io::Write;
 use std::time::Duration;
@@ -41,40 +43,40 @@ pub enum Arrival {
 pub type Arrivals = SelectAll<BoxStream<'static, Arrival>>;
 
 /// Brings the nodes up: each declares its queue, and then reports.
-pub async fn listen(client: &impl Client, nodes: &mut [Node]) -> anyhow::Result<Arrivals> {
+pub async fn listen(clients: &[impl Client], nodes: &mut [Node]) -> anyhow::Result<Arrivals> {
     fn tagged(inbox: Inbox, tag: impl Fn(Bytes) -> Arrival + Send + 'static) -> BoxStream<'static, Arrival> {
         inbox.map(tag).chain(stream::iter([Arrival::End])).boxed()
     }
     let mut arrivals = SelectAll::new();
-    arrivals.push(tagged(client.results_inbox().await?, Arrival::Result));
+    arrivals.push(tagged(clients[0].results_inbox().await?, Arrival::Result));
     for (index, node) in nodes.iter().enumerate() {
-        arrivals.push(tagged(client.host_inbox(&node.host).await?, move |body| Arrival::Cast {
+        arrivals.push(tagged(clients[node.site].host_inbox(&node.host).await?, move |body| Arrival::Cast {
             node: index,
             body,
         }));
     }
-    report(client, nodes).await?;
+    report(clients, nodes).await?;
     Ok(arrivals)
 }
 
 /// Sends every request, and returns once nothing more is to be expected.
 pub async fn send(
-    client: &impl Client,
+    clients: &[impl Client],
     arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
 ) -> Result<(), Failure> {
     let messages: Vec<_> = run.requests.iter().map(Request::message).collect();
     let sending = stream::iter(messages)
-        .map(|message| client.cast(message))
+        .map(|message| clients[0].cast(message))
         .buffered(REQUESTS_IN_FLIGHT)
         .map_err(|error| Failure::from(anyhow!(error).context("cannot send a request")))
         .try_collect::<()>();
-    tokio::try_join!(sending, gather(client, arrivals, run, screen)).map(drop)
+    tokio::try_join!(sending, gather(clients, arrivals, run, screen)).map(drop)
 }
 
 async fn gather(
-    client: &impl Client,
+    clients: &[impl Client],
     mut arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
@@ -90,7 +92,7 @@ async fn gather(
             arrival = arrivals.next() => arrival.unwrap_or(Arrival::End),
             () = time::sleep_until(give_up) => return Ok(()),
             _ = reports.tick() => {
-                report(client, &mut run.nodes).await?;
+                report(clients, &mut run.nodes).await?;
                 continue;
             }
         };
@@ -112,7 +114,7 @@ async fn gather(
     }
 }
 
-async fn report(client: &impl Client, nodes: &mut [Node]) -> anyhow::Result<()> {
-    let reports = nodes.iter_mut().filter_map(Node::report).map(|report| client.report(report));
+async fn report(clients: &[impl Client], nodes: &mut [Node]) -> anyhow::Result<()> {
+    let reports = nodes.iter_mut().filter_map(|node| Some(clients[node.site].report(node.report()?)));
     try_join_all(reports).await.map(drop).context("a node cannot report")
 }

@@ -10,6 +10,7 @@ use crate::bus::Bus;
 use crate::ledger::Rules;
 use crate::policy::Policy;
 use crate::service::Service;
+use crate::zones::Config;
 
 #[derive(Default)]
 pub struct Crew {
@@ -20,7 +21,13 @@ pub struct Crew {
 
 impl Crew {
     /// Starts `count` workers, and waits until all of them take requests.
-    pub async fn start(&mut self, count: u8, bus: &Arc<impl Bus>, policy: &Policy) -> anyhow::Result<()> {
+    pub async fn start(
+        &mut self,
+        count: u8,
+        bus: &Arc<impl Bus>,
+        policy: &Policy,
+        zone: &Config,
+    ) -> anyhow::Result<()> {
         for _ in 0..count {
             let mut on_duty = self.on_duty.subscribe();
             let dismissed = async move { _ = on_duty.changed().await };
@@ -28,7 +35,7 @@ impl Crew {
                 bus.clone(),
                 Rules::default(),
                 policy.clone(),
-                <_>::default(),
+                zone.clone(),
                 dismissed,
             )?);
         }

@@ -3,6 +3,7 @@
 mod audit;
 mod burst;
 mod crew;
+mod layout;
 mod node;
 mod scenario;
 mod screen;
@@ -13,15 +14,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{Failure, args::url_flag, logging};
-use crate::bus::{self, AmqpBus, Bus, Client, MemoryBus};
+use crate::bus::{Bus, Client};
 use crate::policy::{Policy, Registry};
 use crate::settings::{Level, Logging, Settings, Sources};
 use audit::Evidence;
 use crew::Crew;
+use layout::Layout;
 use node::Node;
 use screen::Screen;
 
@@ -38,13 +41,16 @@ const CLEAN_UP_RETRY: Duration = Duration::from_millis(500);
 /// no server, and reads no settings file or variable. The exit code is 1 if the audit fails.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  zonecast demo\n  zonecast demo --workers 8 --url amqp://guest:guest@localhost"
+    after_help = "Examples:\n  zonecast demo\n  zonecast demo --zones\n  zonecast demo --workers 8 --url amqp://guest:guest@localhost"
 )]
 pub struct Args {
     /// Run on this RabbitMQ, under a random topic that is deleted afterwards
     #[arg(long)]
     url: Option<String>,
-    /// How many workers race
+    /// Spread the hosts over a tree of zones, and send the burst to its root
+    #[arg(long)]
+    zones: bool,
+    /// How many workers race in each zone
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=32))]
     workers: u8,
 }
@@ -55,35 +61,44 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         Settings::load(&Sources { flags: Vec::from_iter(args.url.map(url_flag)), ..Sources::default() })?;
     logging::start(&Logging { log_level: Some(Level::Warn), ..Logging::default() });
 
-    let topic = format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48));
+    let layout = Layout {
+        sites: if args.zones { layout::TREE } else { layout::SINGLE },
+        prefix: format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48)),
+    };
     let mut demo = Demo {
         workers: args.workers,
         policy: settings.build_policy(registry)?,
-        run: Evidence {
-            requests: scenario::burst(),
-            nodes: scenario::hosts(&topic).into_iter().map(|(host, size)| Node::new(host, size)).collect(),
-            answers: BTreeMap::new(),
-        },
+        run: Evidence { requests: scenario::burst(), nodes: nodes(&layout), answers: BTreeMap::new() },
+        layout,
         screen: Screen(anstream::stdout()),
     };
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(async {
         if !on_broker {
-            return demo.perform(MemoryBus::new(&topic), "in memory").await;
+            return demo.perform(&demo.layout.in_memory(), "in memory").await;
         }
-        // An exchange of its own keeps the demo's casts away from any real cloud on the broker.
-        let zone =
-            bus::Settings { control_exchange: topic.clone(), scheduler_topic: topic.clone(), ..settings.bus };
-        let bus = AmqpBus::new(&zone, &settings.rabbit).map_err(anyhow::Error::new)?;
-        demo.perform(bus, &format!("on {}", zone.transport_url)).await?;
-        demo.screen.cleaned_up(&topic).map_err(Failure::Output)
+        let buses = demo.layout.on_broker(&settings).map_err(anyhow::Error::new)?;
+        demo.perform(&buses, &format!("on {}", settings.bus.transport_url)).await?;
+        demo.screen.cleaned_up(&demo.layout.prefix).map_err(Failure::Output)
     });
     // A name lookup that is stuck must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
+/// Each zone that has no children gets an equal run of the hosts, so the zones differ in kind.
+fn nodes(layout: &Layout) -> Vec<Node> {
+    let (hosts, leaves) = (scenario::hosts(&layout.prefix), layout.leaves());
+    let per_leaf = hosts.len().div_ceil(leaves.len());
+    let node = |(index, (host, size))| {
+        let site = leaves[index / per_leaf];
+        Node::new(host, size).in_zone(site, (site > 0).then(|| layout.sites[site].name))
+    };
+    hosts.into_iter().enumerate().map(node).collect()
+}
+
 struct Demo<W> {
+    layout: Layout,
     workers: u8,
     policy: Policy,
     run: Evidence,
@@ -91,24 +106,27 @@ struct Demo<W> {
 }
 
 impl<W: Write> Demo<W> {
-    /// Plays the demo, and however that ends, stops the workers and deletes the zone.
-    async fn perform(&mut self, bus: impl Bus, place: &str) -> Result<(), Failure> {
+    /// Plays the demo, and however that ends, stops the workers and deletes the zones.
+    async fn perform(&mut self, buses: &[Arc<impl Bus>], place: &str) -> Result<(), Failure> {
         let mut interruptions = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
-        let bus = Arc::new(bus);
         // This is bounded in time. Cutting it short could leave declarations on their way.
-        let client = bus.client().await.map_err(anyhow::Error::new)?;
+        let clients = try_join_all(buses.iter().map(|bus| bus.client())).await.map_err(anyhow::Error::new)?;
         let mut crew = Crew::default();
         let played = tokio::select! {
             biased;
             () = interruptions.next() => Err(anyhow!("interrupted").into()),
             () = sleep(PLAY_LIMIT) => Err(anyhow!("gave up after {PLAY_LIMIT:?}").into()),
-            played = self.play(&bus, client, &mut crew, place) => played,
+            played = self.play(buses, clients, &mut crew, place) => played,
         };
 
         let hosts: Vec<_> = self.run.nodes.iter().map(|node| node.host.clone()).collect();
         let wind_up = async {
             let stopped = timeout(STOP_LIMIT, crew.stop()).await.context("the workers did not stop");
-            delete_zone(&*bus, &hosts).await.map(|()| stopped.flatten())
+            // Parents go first, since connecting to one may declare its children's queues.
+            for bus in buses {
+                delete_zone(&**bus, &hosts).await?;
+            }
+            Ok(stopped.flatten())
         };
         let wound_up = tokio::select! {
             () = interruptions.next() => Err(anyhow!("interrupted")),
@@ -117,7 +135,7 @@ impl<W: Write> Demo<W> {
         let stopped = wound_up.with_context(|| {
             format!(
                 "could not clean up; delete the queues and exchanges with `{}` in their names",
-                bus.topic()
+                self.layout.prefix
             )
         })?;
         // A worker's failure is the cause of whatever else went wrong.
@@ -126,20 +144,26 @@ impl<W: Write> Demo<W> {
 
     async fn play(
         &mut self,
-        bus: &Arc<impl Bus>,
-        client: impl Client,
+        buses: &[Arc<impl Bus>],
+        clients: Vec<impl Client>,
         crew: &mut Crew,
         place: &str,
     ) -> Result<(), Failure> {
-        let Self { workers, policy, run, screen } = self;
-        let arrivals = burst::listen(&client, &mut run.nodes).await?;
-        crew.start(*workers, bus, policy).await?;
-        screen.opening(place, *workers, run).map_err(Failure::Output)?;
-        burst::send(&client, arrivals, run, screen).await?;
+        let Self { layout, workers, policy, run, screen } = self;
+        let arrivals = burst::listen(&clients, &mut run.nodes).await?;
+        // Children go first, so that no parent finds one missing.
+        for (site, bus) in buses.iter().enumerate().rev() {
+            crew.start(*workers, bus, policy, &layout.config(site)).await?;
+        }
+        screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
+        burst::send(&clients, arrivals, run, screen).await?;
 
         let checks = run.audit();
-        let shown =
-            screen.hosts(&run.nodes).and_then(|()| screen.refusal(run)).and_then(|()| screen.audit(&checks));
+        let shown = screen
+            .hosts(&run.nodes)
+            .and_then(|()| screen.zones(layout, &run.nodes))
+            .and_then(|()| screen.refusal(run))
+            .and_then(|()| screen.audit(&checks));
         if checks.iter().any(|check| !check.breaches.is_empty()) {
             return Err(anyhow!("the audit failed").into());
         }

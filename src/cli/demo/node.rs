@@ -10,6 +10,10 @@ use super::scenario::Size;
 
 pub struct Node {
     pub host: String,
+    /// Its zone's place in the layout.
+    pub site: usize,
+    /// That zone's name, unless it is the root.
+    pub zone: Option<&'static str>,
     pub capacity: Size,
     /// The instances that it was cast, with the sizes that the casts gave.
     pub guests: BTreeMap<String, Size>,
@@ -36,7 +40,11 @@ struct RequestSpec {
 
 impl Node {
     pub fn new(host: String, capacity: Size) -> Self {
-        Self { host, capacity, guests: BTreeMap::new(), sequence: 0, has_news: true }
+        Self { host, site: 0, zone: None, capacity, guests: BTreeMap::new(), sequence: 0, has_news: true }
+    }
+
+    pub fn in_zone(self, site: usize, zone: Option<&'static str>) -> Self {
+        Self { site, zone, ..self }
     }
 
     /// A repeated cast changes nothing, as on a real node.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 
 use super::audit::{Check, Evidence};
+use super::layout::Layout;
 use super::node::Node;
 use super::scenario::Size;
 
@@ -23,14 +24,19 @@ const BREACHES_SHOWN: usize = 3;
 pub struct Screen<W>(pub W);
 
 impl<W: Write> Screen<W> {
-    pub fn opening(&mut self, place: &str, workers: u8, run: &Evidence) -> io::Result<()> {
+    pub fn opening(&mut self, place: &str, workers: u8, layout: &Layout, run: &Evidence) -> io::Result<()> {
         let total = run.nodes.iter().fold(Size::default(), |sum, node| sum + node.capacity);
         let instances =
             || run.requests.iter().flat_map(|request| request.instances.iter().map(|_| request.size));
         let wanted_mb: u64 = instances().map(|size| size.memory_mb).sum();
         self.heading(&format!("A cloud {place}"))?;
         let (nodes, workers) = (run.nodes.len(), counted(workers.into(), "worker"));
-        writeln!(self.0, "  {workers} and {nodes} simulated hosts: {}", described(total))?;
+        if let zones @ 2.. = layout.sites.len() {
+            writeln!(self.0, "  {zones} zones in a tree, each with {workers}")?;
+            writeln!(self.0, "  {nodes} simulated hosts: {}", described(total))?;
+        } else {
+            writeln!(self.0, "  {workers} and {nodes} simulated hosts: {}", described(total))?;
+        }
         writeln!(self.0)?;
         self.heading(&format!(
             "A burst of {} requests for {} instances, which need {}% of the RAM",
@@ -57,23 +63,45 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn hosts(&mut self, nodes: &[Node]) -> io::Result<()> {
-        writeln!(self.0)?;
-        self.heading("How full the hosts are")?;
-        writeln!(self.0, "  {FAINT}{:9} {:>4}   {:19} {:19} disk{FAINT:#}", "host", "VMs", "RAM", "vCPUs")?;
-        for node in nodes {
-            write!(self.0, "  {:9} {:4}", node.label(), node.guests.len())?;
-            for (used, total) in node.gauges() {
-                let percent = used * 100 / total;
-                let style = match percent {
-                    _ if used > total => BAD,
-                    98.. => FULL_BAR,
-                    _ => BAR,
-                };
-                write!(self.0, "   {} {percent:3}%", bar(used, total, style))?;
-            }
-            writeln!(self.0)?;
+        self.table("How full the hosts are", "host")?;
+        nodes.iter().try_for_each(|node| self.row(node.label(), &[node]))
+    }
+
+    /// Draws the tree, if there is one. A zone's figures include those below it.
+    pub fn zones(&mut self, layout: &Layout, nodes: &[Node]) -> io::Result<()> {
+        if layout.sites.len() == 1 {
+            return Ok(());
         }
-        Ok(())
+        self.table("How the burst spread over the zones", "zone")?;
+        self.branch(layout, nodes, 0, 0)
+    }
+
+    fn branch(&mut self, layout: &Layout, nodes: &[Node], site: usize, depth: usize) -> io::Result<()> {
+        let within: Vec<_> = nodes.iter().filter(|node| layout.contains(site, node.site)).collect();
+        self.row(&format!("{}{}", "  ".repeat(depth), layout.sites[site].name), &within)?;
+        layout.children(site).try_for_each(|child| self.branch(layout, nodes, child, depth + 1))
+    }
+
+    fn table(&mut self, heading: &str, first_column: &str) -> io::Result<()> {
+        writeln!(self.0)?;
+        self.heading(heading)?;
+        writeln!(self.0, "  {FAINT}{first_column:9} {:>4}   {:19} {:19} disk{FAINT:#}", "VMs", "RAM", "vCPUs")
+    }
+
+    /// How full these nodes are together.
+    fn row(&mut self, label: &str, nodes: &[&Node]) -> io::Result<()> {
+        let sum = |size: fn(&Node) -> Size| nodes.iter().fold(Size::default(), |sum, node| sum + size(node));
+        write!(self.0, "  {label:9} {:4}", nodes.iter().map(|node| node.guests.len()).sum::<usize>())?;
+        for (used, total) in sum(Node::used).amounts().into_iter().zip(sum(|node| node.capacity).amounts()) {
+            let percent = used * 100 / total;
+            let style = match percent {
+                _ if used > total => BAD,
+                98.. => FULL_BAR,
+                _ => BAR,
+            };
+            write!(self.0, "   {} {percent:3}%", bar(used, total, style))?;
+        }
+        writeln!(self.0)
     }
 
     pub fn refusal(&mut self, run: &Evidence) -> io::Result<()> {
@@ -84,7 +112,7 @@ impl<W: Write> Screen<W> {
         writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.size))?;
         let [error, reason] = [&answer.error, &answer.reason].map(|text| text.as_deref().unwrap_or_default());
         // One cause a line, to stay within a narrow terminal.
-        writeln!(self.0, "  {error}: {}", reason.replace("), ", "),\n      "))
+        writeln!(self.0, "  {error}: {}", reason.replace("), ", "),\n      ").replace("]; ", "];\n    "))
     }
 
     pub fn audit(&mut self, checks: &[Check]) -> io::Result<()> {
