@@ -36,3 +36,4 @@ mod state;
 mod tls;
 mod topology;
 mod unusual_frames;
+mod zones;

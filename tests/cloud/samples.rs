@@ -10,7 +10,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 
 use crate::generations::assert_room;
-use crate::harness::{Message, Zone, report, unwrapped};
+use crate::harness::{Message, Zone, report, unique_id, unwrapped};
 
 /// Each report, with its host's free memory in MB and free disk in GB.
 const REPORTS: &[(&str, u64, u64)] = &[
@@ -66,14 +66,14 @@ const PING: &str = "c_ping_call_with_namespace_envelope";
 
 const CREATE_VOLUME: &str = "a_create_volume_generic_fallback";
 
+/// A `select`, its two replies, and the build of one of its offers.
+const SELECT: [&str; 4] =
+    ["a_select_call", "a_select_reply_1_result", "a_select_reply_2_terminator", "a_run_instance_with_blob"];
+
 const NOT_YET_COVERED: &[&str] = &[
     // Child zones.
     "a_get_zone_capabilities_reply_1_result",
     "a_get_zone_list_reply_1_result",
-    "a_run_instance_with_blob",
-    "a_select_call",
-    "a_select_reply_1_result",
-    "a_select_reply_2_terminator",
     // A worker asks for no reports, since the journal has them.
     "b_publish_service_capabilities_fanout",
     // Heartbeats, which only a call that lasts half its deadline gets.
@@ -132,6 +132,7 @@ fn every_sample_is_checked_or_listed_as_not_yet_covered() {
     listed.extend(HINTED_REQUESTS.iter().map(|row| row.0));
     listed.extend(CASTS.iter().map(|row| row.0));
     listed.extend(CALLS.iter().flat_map(|(call, _, replies)| replies.iter().chain([call])));
+    listed.extend(SELECT);
     listed.extend(NOT_YET_COVERED);
     let listed: BTreeSet<_> = listed.into_iter().map(|name| format!("{name}.json")).collect();
 
@@ -286,4 +287,34 @@ fn calls_get_the_replies_that_nova_gave() {
     }
     let pong = essence(&call(PING, None, 1)[0]);
     assert_eq!(pong["reply"]["result"]["arg"], "hello");
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn select_offers_what_novas_did_and_a_blob_is_built() {
+    let [select, their_plan, their_terminator, build] = SELECT.map(sample);
+    let key = format!("build_plan_encryption_key = '{}'", unique_id().repeat(2));
+    let child = Zone::with_settings(&key);
+    let parent = Zone::with_settings(&format!("{key}\n{}", child.as_child("child")));
+    let _workers = (child.worker(), parent.worker());
+    child.report([host("below", 96)]);
+    parent.report([host("here", 96)]);
+    let mut inbox = parent.client.inbox(select.0["_msg_id"].as_str().unwrap());
+
+    parent.cast([&select]);
+
+    let [plan, terminator] = [(); 2].map(|()| unwrapped(&inbox.receive().data));
+    assert_includes(&terminator, &their_terminator.0, "terminator");
+    let items = plan["result"].as_array().unwrap();
+    for theirs in their_plan.0["result"].as_array().unwrap() {
+        let is_like = |ours: &Value| theirs.as_object().unwrap().keys().all(|key| ours.get(key).is_some());
+        assert!(items.iter().any(is_like), "nothing like {theirs} in {plan}");
+    }
+    let offer = items.iter().find(|item| item["child_zone"] == "child").unwrap();
+    let outcome = parent.ask(&build.clone().spec("blob", offer["blob"].clone()));
+    assert_eq!(outcome.result.placements[0].host, "below");
+    assert_eq!(
+        unwrapped(&child.observed().data)["args"]["injected_files"],
+        build.0["args"]["injected_files"]
+    );
 }

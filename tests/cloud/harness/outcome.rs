@@ -24,6 +24,10 @@ pub struct Placement {
     /// A uuid, or the 2011 generation's integer.
     pub instance: Value,
     pub host: String,
+    /// For a host below the zone that was asked, its zone and the way there.
+    pub zone: Option<String>,
+    #[serde(default)]
+    pub zone_path: Vec<String>,
 }
 
 /// A message that reached a compute node.
@@ -88,7 +92,7 @@ pub struct Tally {
 impl Tally {
     /// Adds a cast or a result.
     #[track_caller]
-    pub(super) fn add(&mut self, delivery: &Delivery) {
+    pub fn add(&mut self, delivery: &Delivery) {
         let mut body = unwrapped(&delivery.data);
         if let Some(host) = delivery.routing_key.as_str().strip_prefix("compute.") {
             self.casts.push(Cast { host: host.to_owned(), body });

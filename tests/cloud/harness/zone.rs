@@ -63,6 +63,19 @@ impl Zone {
         format!("{}{suffix}", self.topic)
     }
 
+    /// Lines of TOML that make this zone a child of one on the same broker.
+    pub fn as_child(&self, name: &str) -> String {
+        let Self { topic, exchange, .. } = self;
+        format!(
+            "[[zones.children]]\nname = '{name}'\nscheduler_topic = '{topic}'\ncontrol_exchange = '{exchange}'\n"
+        )
+    }
+
+    /// Appends lines to the settings, for the workers that start from now on.
+    pub fn add_settings(&mut self, settings: &str) {
+        writeln!(self.config, "{settings}").unwrap();
+    }
+
     /// Starts a worker, and waits until it is ready.
     pub fn worker(&self) -> Process {
         self.ready(self.spawn_worker(&broker::url()))
