@@ -1,5 +1,7 @@
 //! A virtual-machine scheduler on RabbitMQ whose racing workers never overbook.
 
+#[doc(hidden)]
+pub mod bench;
 mod bus;
 mod cli;
 #[cfg(any(test, fuzzing))]

@@ -45,7 +45,7 @@ pub fn startup(sizes: &Sizes) -> Vec<Row> {
     let seconds = percentile((0..sizes.rounds).map(round), 50);
     vec![Row {
         measure: format!("Start to ready, {} hosts, {} instances", sizes.fleet, sizes.fleet * GUESTS),
-        relay: String::new(),
+        baseline: String::new(),
         worker: format!("{seconds:.2} s"),
         target: "at most 3 s",
         is_met: seconds <= 3.0,
@@ -92,7 +92,7 @@ pub fn churn(sizes: &Sizes) -> Vec<Row> {
         zone.fan_out(listed.iter().map(|(host, guests)| report(host, SLOTS).running(guests).bytes()));
         zone.fan_out(empty());
         zone.catch_up();
-        let used = megabytes(&worker, "VmRSS:");
+        let used = megabytes(worker.id(), "VmRSS:");
         eprintln!("churn: {used:.0} MB after {} cycles", (round + 1) * per_round);
         used
     };
@@ -102,7 +102,7 @@ pub fn churn(sizes: &Sizes) -> Vec<Row> {
     let (middle, end) = (around(55), around(85));
     vec![Row {
         measure: format!("Memory, last half of {} place-and-end cycles", sizes.cycles),
-        relay: String::new(),
+        baseline: String::new(),
         worker: format!("{middle:.0} to {end:.0} MB"),
         target: "flat, within 5%",
         is_met: end <= 1.05 * middle,

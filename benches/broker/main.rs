@@ -6,6 +6,7 @@ mod harness;
 mod longevity;
 mod measures;
 mod relay;
+mod trees;
 mod workload;
 
 use clap::{Parser, ValueEnum};
@@ -24,6 +25,8 @@ enum Measure {
     Memory,
     Startup,
     Churn,
+    Tree,
+    Million,
 }
 
 #[derive(Parser)]
@@ -36,6 +39,9 @@ struct Arguments {
     /// Be the relay of a zone
     #[arg(long, hide = true, num_args = 2, value_names = ["EXCHANGE", "TOPIC"])]
     relay: Vec<String>,
+    /// Be a whole tree on the memory bus
+    #[arg(long, hide = true, num_args = 3, value_names = ["ZONES", "HOSTS", "BURST"])]
+    in_memory: Vec<usize>,
     /// Cargo passes this, unless it is only testing all targets
     #[arg(long, hide = true)]
     bench: bool,
@@ -45,6 +51,13 @@ fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     if let [exchange, topic] = arguments.relay.as_slice() {
         return relay::run(&harness::broker::url(), exchange, topic);
+    }
+    if let &[zones, hosts_each, burst] = arguments.in_memory.as_slice() {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let outcome = runtime.block_on(trees::in_memory(zones, hosts_each, burst));
+        // The workers are still running, and need their timers until the process ends.
+        std::mem::forget(runtime);
+        return outcome;
     }
     if !arguments.bench {
         return Ok(());
@@ -58,14 +71,22 @@ fn main() -> anyhow::Result<()> {
         Measure::Memory => measures::memory(&sizes),
         Measure::Startup => longevity::startup(&sizes),
         Measure::Churn => longevity::churn(&sizes),
+        Measure::Tree => trees::tree(&sizes),
+        Measure::Million => trees::million(&sizes),
     };
     let rows: Vec<_> = chosen.iter().flat_map(measure).collect();
 
-    println!("\n| {:52} | {:>9} | {:>17} | {:22} | Met |", "Measure", "Relay", "Worker", "Target");
+    println!("\n| {:52} | {:>9} | {:>17} | {:22} | Met |", "Measure", "Baseline", "Worker", "Target");
     println!("|{:-<54}|{:-<11}|{:-<19}|{:-<24}|-----|", "", "", "", "");
-    for Row { measure, relay, worker, target, is_met } in rows {
-        let met = if is_met { "yes" } else { "NO" };
-        println!("| {measure:52} | {relay:>9} | {worker:>17} | {target:22} | {met:3} |");
+    for Row { measure, baseline, worker, target, is_met } in rows {
+        let met = if target.is_empty() {
+            ""
+        } else if is_met {
+            "yes"
+        } else {
+            "NO"
+        };
+        println!("| {measure:52} | {baseline:>9} | {worker:>17} | {target:22} | {met:3} |");
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ pub struct Sizes {
     pub rounds: usize,
     pub hosts: usize,
     /// Requests in a burst.
-    burst: usize,
+    pub burst: usize,
     /// Requests timed one by one, in each round.
     probes: usize,
     /// Hosts for the measures of memory and of startup, each of which gets ten instances.
@@ -47,7 +47,8 @@ ram_weight_multiplier = -1.0";
 /// A line of the table.
 pub struct Row {
     pub measure: String,
-    pub relay: String,
+    /// The relay's figure or, beside a tree, a single zone's.
+    pub baseline: String,
     pub worker: String,
     pub target: &'static str,
     pub is_met: bool,
@@ -119,7 +120,7 @@ pub fn throughput(sizes: &Sizes) -> Vec<Row> {
     assert!((relay_bytes / worker_bytes - 1.0).abs() < 0.05, "the relay no longer sends what a worker does");
     vec![Row {
         measure: format!("Requests a second, end to end, {} hosts", sizes.hosts),
-        relay: format!("{relay:.0}"),
+        baseline: format!("{relay:.0}"),
         worker: format!("{worker:.0} ({:.0}%)", 100.0 * worker / relay),
         target: "at least 80% of relay",
         is_met: worker >= 0.8 * relay,
@@ -144,7 +145,7 @@ pub fn latency(sizes: &Sizes) -> Vec<Row> {
     });
     let row = |(name, (relay, worker)): (&str, (f64, f64))| Row {
         measure: format!("Request to cast when idle, {name}"),
-        relay: format!("{relay:.2} ms"),
+        baseline: format!("{relay:.2} ms"),
         worker: format!("{worker:.2} ms ({:.1}x)", worker / relay),
         target: "at most 3x relay",
         is_met: worker <= 3.0 * relay,
@@ -166,7 +167,7 @@ pub fn races(sizes: &Sizes) -> Vec<Row> {
     let lost = percentile((0..sizes.rounds).map(round), 50);
     vec![Row {
         measure: "Claims lost to races, 4 workers, packing".to_owned(),
-        relay: String::new(),
+        baseline: String::new(),
         worker: format!("{lost:.1}%"),
         target: "under 5%",
         is_met: lost < 5.0,
@@ -188,8 +189,8 @@ pub fn fill_fleet(zone: &Zone, hosts: usize) -> (Process, Vec<Vec<u8>>) {
 }
 
 /// A figure from the kernel's account of a process, such as `VmRSS:`.
-pub fn megabytes(process: &Process, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("Linux's /proc");
+pub fn megabytes(process: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).expect("Linux's /proc");
     let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
     kib.unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
@@ -201,10 +202,10 @@ pub fn memory(sizes: &Sizes) -> Vec<Row> {
     zone.catch_up();
 
     let row = |(name, field): (&str, &str)| {
-        let megabytes = megabytes(&worker, field);
+        let megabytes = megabytes(worker.id(), field);
         Row {
             measure: format!("Memory, {} hosts, {} instances, {name}", sizes.fleet, sizes.fleet * GUESTS),
-            relay: String::new(),
+            baseline: String::new(),
             worker: format!("{megabytes:.0} MB"),
             target: "at most 100 MB",
             is_met: megabytes <= 100.0,
