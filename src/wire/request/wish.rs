@@ -122,3 +122,43 @@ pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, Failure> {
     };
     Ok(Method::ZoneOffers { terms, wishes: wishes.into_iter().map(read).collect() })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::read_request;
+
+    #[test]
+    fn a_child_plans_a_wish_as_its_parent_would_the_request() {
+        let flavor = json!({
+            "name": "m1", "memory_mb": 512, "vcpus": 2, "root_gb": 10, "ephemeral_gb": 5, "swap": 100,
+            "extra_specs": {"resources:VGPU": "1"},
+        });
+        let spec = json!({
+            "instance_type": flavor, "num_instances": 2, "is_bfv": true, "filter": "JsonFilter",
+            "instance_properties": {"availability_zone": "east:h1", "reservation_id": "r-1"},
+            "image": {"id": "i", "properties": {"architecture": "amd64"}},
+            "numa_topology": {"cells": [1]}, "pci_requests": [1],
+        });
+        let properties = json!({
+            "scheduler_hints": {"query": [">", "$free_ram_mb", 1], "different_host": ["a", "b"]},
+            "ignore_hosts": ["h2"], "force_nodes": ["n"], "retry": {"num_attempts": 2, "hosts": ["h3", ["h4", "n"]]},
+            "instance_group": {"uuid": "g", "policy": "anti-affinity", "rules": {"max_server_per_host": 2}, "members": ["m"]},
+        });
+        let args = json!({"request_spec": spec, "filter_properties": properties});
+        let body =
+            json!({"method": "select", "args": args, "_context_project_id": "p", "_context_is_admin": true});
+        let Method::Select(request) = read_request(body.to_string().as_bytes()).unwrap().method else {
+            panic!()
+        };
+
+        let call = offers_call(
+            Terms::Sealed,
+            [(RawValue::TRUE, 1), (&*wish(&request, Terms::Sealed), 2)].into_iter(),
+        );
+        let Method::ZoneOffers { mut wishes, .. } = read_request(&call).unwrap().method else { panic!() };
+        let wished = wishes.pop().unwrap().unwrap();
+        assert_eq!((wished.instances.len(), wishes[0].is_err()), (2, true));
+        assert_eq!(Request { instances: request.instances.clone(), ..wished }, request);
+    }
+}

@@ -9,6 +9,7 @@ mod probation;
 mod recovery;
 mod routes;
 mod stored;
+mod tree;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
