@@ -19,6 +19,7 @@ use crate::zones::{Home, Lot, Sealer, Source, Target};
 pub const INVALID_BLOB: &str = "InvalidBlob";
 
 /// What a build is to do next.
+#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost every build")]
 pub enum Choice {
     Decide(Plan, Dealings),
     /// Too little is left for the rest, so what is held must be let go.

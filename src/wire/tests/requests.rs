@@ -208,7 +208,8 @@ fn a_bad_field_is_named_and_never_quoted() {
         ("_reply_q", json!("q".repeat(256))),
     ];
     for (field, value) in cases {
-        let body = boot(&[(field, value)]);
+        // A blob is bad only in a batch.
+        let body = boot(&[(IDS, ids(2)), (field, value)]);
         for body in [enveloped(&body), body] {
             let refused = unreadable(&body);
             assert!(refused.cause.starts_with(field), "{field}: {refused}");
@@ -259,7 +260,7 @@ fn the_caller_of_an_unreadable_call_is_told_why() {
         (vec![("method", json!("update_service_capabilities"))], "NoSuchMethod", "fanout"),
         (vec![("version", json!("4.5")), ("args", json!(1))], "UnsupportedVersion", "4.5"),
         (vec![("namespace", json!("other"))], "UnsupportedVersion", "namespace"),
-        (vec![("args.request_spec.blob", json!("x"))], "InvalidBlob", "blob"),
+        (vec![(IDS, ids(2)), ("args.request_spec.blob", json!("x"))], "InvalidBlob", "blob"),
         (vec![(FLAVOR, json!(1))], "InvalidRequest", FLAVOR),
         (vec![("x", nested(200))], "InvalidRequest", "too deep"),
         (vec![("x", json!("x".repeat(MAX_REQUEST_BYTES)))], "InvalidRequest", "too large"),

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use super::*;
 use crate::ledger::fit::Condition;
 use crate::ledger::{
-    Anchor, Bequest, Cause, Decision, Draft, FORMAT, Header, Intent, Op, Placement, Record, Remark, View,
+    Account, Anchor, Answered, Bequest, Cause, Dealings, Decision, Draft, FORMAT, Handover, Header, Intent,
+    Op, Placement, Record, Remark, Remote, Settlement, View,
 };
 use crate::model::{Details, RequestKey, Resources};
 
@@ -87,14 +88,33 @@ fn claim_under_every_condition(instance: &str, memory_mb: i64) -> Op {
     }))
 }
 
+/// Has the child `east` hold an instance, and then build it.
+fn hand_over(cloud: &mut Cloud, instance: &str) {
+    let (request, zone) = (key(instance), Name::from("east"));
+    let handovers = vec![Handover { zone: zone.clone(), instances: vec![instance.into()], min_count: 1 }];
+    let dealings = Some(Box::new(Dealings { handovers, holds: true, ..Dealings::default() }));
+    let decision = Decision { request, topic: "compute".into(), attempt: 1, dealings, ..<_>::default() };
+    append(cloud, Op::Decide(Box::new(decision)));
+    let position = cloud.workers[0].ledger().outcome(request).unwrap().position;
+    let answer = |is_held| {
+        let placements = vec![Remote { instance: instance.into(), host: "east1".into(), path: Vec::new() }];
+        let account = Account { is_held, placements, rebuff: None };
+        Op::Answered(Box::new(Answered { request, zone: zone.clone(), position, account }))
+    };
+    append(cloud, answer(true));
+    append(cloud, Op::Settle { request, follows: Some(position), how: Settlement::Commit });
+    append(cloud, answer(false));
+}
+
+fn append(cloud: &mut Cloud, op: Op) {
+    cloud.workers[0].scribe.append(&op, Waiter::Nobody);
+    cloud.wait(1);
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
     let mut cloud = Cloud::new(2, &[("big", 16384), ("small", 8192), ("unplugged", 65536)]);
     let only = |host| json!({"force_hosts": [host]});
-    let append = |cloud: &mut Cloud, op| {
-        cloud.workers[0].scribe.append(&op, Waiter::Nobody);
-        cloud.wait(1);
-    };
     cloud.without_queue = vec!["unplugged"];
     cloud.describe("volume", "store", json!({"total_capacity_gb": 100, "free_capacity_gb": 100}));
 
@@ -114,6 +134,7 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&with(call("prep_resize", resize), "version", json!("2.0")), false);
     append(&mut cloud, claim_under_every_condition("fussy", 512));
     append(&mut cloud, claim_under_every_condition("loser", 512));
+    hand_over(&mut cloud, "emigrant");
     cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
     cloud.wait(2);
 
@@ -166,6 +187,7 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     assert_eq!(outcomes.map(|(unique_id, _)| (unique_id, outcome(unique_id))), outcomes);
     assert_eq!((ledger.epoch(), ledger.suspicion(key("poison")).trials), (1, 1));
     assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
+    assert!(ledger.whereabouts("emigrant").is_some_and(|it| &*it.zone == "east" && !it.is_under_way()));
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn assert_invalid(tree: &mut Tree, zone: &str, request: &Value, cause: &str) {
 
 #[test]
 fn select_merges_the_plan_best_first_and_consumes_nothing() {
-    let mut tree = Tree::new(&TREE);
+    let mut tree = Tree::new(&TREE).weighing_memory_alone();
     let plan = select(&mut tree, 3);
     let sources: Vec<_> =
         plan.iter().map(|item| item.get("hostname").unwrap_or(&item["child_zone"]).clone()).collect();

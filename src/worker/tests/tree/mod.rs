@@ -4,6 +4,7 @@ mod blobs;
 mod holding;
 mod outages;
 mod placing;
+mod surveys;
 
 use std::collections::BTreeMap;
 
@@ -83,6 +84,17 @@ impl Tree {
         let zone = self.zone(name);
         change(&mut zone.config);
         zone.worker.iter_mut().for_each(|(worker, _)| worker.set_zones(zone.config.clone()));
+    }
+
+    /// By default the builds under way on a host count too, and on hosts this small they outweigh memory.
+    fn weighing_memory_alone(mut self) -> Self {
+        let mut settings = Settings::default();
+        settings.filter_scheduler.io_ops_weight_multiplier = 0.0;
+        let policy = Policy::new(&settings, &Registry::default()).unwrap();
+        for (worker, _) in self.zones.iter_mut().flat_map(|zone| &mut zone.worker) {
+            worker.planner.set_policy(policy.clone());
+        }
+        self
     }
 
     fn add_host(&mut self, name: &str, memory_mb: i64) {

@@ -57,12 +57,20 @@ fn a_full_zone_never_looks_as_good_as_an_empty_one() {
 
 #[test]
 fn a_burst_spreads_over_zones_as_it_would_over_one_zones_hosts() {
-    let mut tree = Tree::new(&[("root", "", &[4096]), ("east", "root", &[8192]), ("west", "root", &[6144])]);
-    (0..9).for_each(|number| tree.send("root", &run_instance(&[&format!("vm{number}")], 1024)));
-    tree.carried.clear();
-    tree.settle();
-    let counts: Vec<usize> = tree.casts().values().map(Vec::len).collect();
-    assert_eq!(counts, [5, 1, 3], "east, root and west are left with 3 GB each");
+    let flat = || Tree::new(&[("root", "", &[8192, 4096, 6144])]);
+    let zones = || Tree::new(&[("root", "", &[4096]), ("east", "root", &[8192]), ("west", "root", &[6144])]);
+    let burst = |tree: &mut Tree| {
+        (0..9).for_each(|number| tree.send("root", &run_instance(&[&format!("vm{number}")], 1024)));
+        tree.carried.clear();
+        tree.settle();
+        tree.casts().values().map(Vec::len).collect::<Vec<_>>()
+    };
+    // Builds under way even it out, though not alike: a zone scales by its candidates, and a tree cannot.
+    assert_eq!([burst(&mut flat()), burst(&mut zones())], [[4, 2, 3], [3, 3, 3]]);
+
+    let mut tree = zones().weighing_memory_alone();
+    assert_eq!(burst(&mut flat().weighing_memory_alone()), [5, 1, 3], "each is left with 3 GB");
+    assert_eq!(burst(&mut tree), [5, 1, 3]);
     let questions =
         tree.carried.iter().filter(|(_, parcel)| matches!(parcel.kind, ParcelKind::Question { .. }));
     assert_eq!(questions.count(), 2, "one to each child");
