@@ -8,6 +8,7 @@ mod explain;
 mod failure;
 mod host;
 mod input;
+mod list;
 mod logging;
 mod plan;
 mod rejected;
@@ -47,6 +48,7 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
+    List(list::Args),
     Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
@@ -80,6 +82,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
+        Command::List(args) => list::run(args),
         Command::Zones(args) => zones::run(args),
         Command::Host(command) => host::run(command),
         Command::Rejected(command) => rejected::run(command),

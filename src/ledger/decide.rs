@@ -114,10 +114,8 @@ impl Ledger {
         for (placement, host) in placements.clone().filter(|(placement, _)| claims(placement)) {
             let slot = slot(placement, host);
             let claim = Claim::behind(decision.request, decision.intent, &slot, self.tick);
-            self.add_guest(
-                host,
-                Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false),
-            );
+            let guest = Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false);
+            self.add_guest(host, guest.labelled(decision.booking.clone(), None));
         }
         if let Some(group) = &decision.group {
             self.learn_group(group);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::abroad::Emigrant;
 use super::host::{Claim, Guest};
 use super::{Change, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
-use crate::model::{Details, GroupPolicy, Name, Readings, RequestKey, is_default};
+use crate::model::{Booking, Details, GroupPolicy, Name, Readings, RequestKey, Status, is_default};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
 const EPOCH_SHIFT: u32 = 40;
@@ -72,7 +72,12 @@ pub struct Heirloom {
     slot: usize,
     /// `None` if they are those of the claim before. A batch would otherwise outgrow a message.
     details: Option<Arc<Details>>,
+    /// Likewise.
+    #[serde(default, skip_serializing_if = "is_default")]
+    booking: Option<Booking>,
     confirmed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    status: Option<Status>,
 }
 
 impl Ledger {
@@ -117,13 +122,18 @@ impl Ledger {
     }
 
     fn bequest(&self, request: RequestKey, outcome: &Outcome) -> Bequest {
-        let mut last_details = None;
+        let mut last = None;
         let heirloom = |(at, slot)| {
             let guest = self.claimed(slot)?;
-            let is_news =
-                std::mem::replace(&mut last_details, guest.details.as_ref()) != guest.details.as_ref();
-            let details = guest.details.clone().filter(|_| is_news);
-            Some(Heirloom { slot: at, details, confirmed: guest.confirmed })
+            let shared = (&guest.details, &guest.booking);
+            let is_news = last.replace(shared) != Some(shared);
+            Some(Heirloom {
+                slot: at,
+                details: guest.details.clone().filter(|_| is_news),
+                booking: guest.booking.clone().filter(|_| is_news),
+                confirmed: guest.confirmed,
+                status: guest.status.clone(),
+            })
         };
         let claims = outcome.slots.iter().enumerate().filter_map(heirloom).collect();
         let (mut outcome, mut hosts) = (outcome.clone(), Vec::new());
@@ -196,11 +206,12 @@ impl Ledger {
                 return;
             }
         }
-        let (mut live, mut details) = (0, None);
+        let (mut live, mut details, mut booking) = (0, None, None);
         for claim in claims {
-            details = claim.details.as_ref().or(details);
+            (details, booking) = (claim.details.as_ref().or(details), claim.booking.as_ref().or(booking));
             if let Some(slot) = theirs.slots.get(claim.slot) {
-                let claim = Heirloom { details: details.cloned(), ..*claim };
+                let claim =
+                    Heirloom { details: details.cloned(), booking: booking.cloned(), ..claim.clone() };
                 live += u32::from(self.inherit_claim(request, &theirs, slot, &claim));
             }
         }
@@ -226,12 +237,11 @@ impl Ledger {
         }
         // The host may have reported it already in this epoch, as a stranger.
         let confirmed = heirloom.confirmed || there.is_some();
+        let status = there.map_or(&heirloom.status, |guest| &guest.status).clone();
         self.remove_guest(slot.host, &slot.instance);
         let claim = Claim::behind(request, outcome.intent, slot, self.tick);
-        self.add_guest(
-            slot.host,
-            Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed),
-        );
+        let guest = Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed);
+        self.add_guest(slot.host, guest.labelled(heirloom.booking.clone(), status));
         true
     }
 

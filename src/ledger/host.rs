@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Intent, Position, Slot, Tick};
-use crate::model::{Details, Listed, Name, Profile, Readings, RequestKey, Resources, Tried, is_default};
+use crate::model::{
+    Booking, Details, Listed, Name, Profile, Readings, RequestKey, Resources, Status, Tried, is_default,
+};
 
 /// A host's number in the ledger, in order of first report. It never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,6 +64,9 @@ pub struct Guest {
     pub claim: Option<Claim>,
     /// A report has listed it.
     pub confirmed: bool,
+    /// From its request, or for a stranger from its host.
+    pub booking: Option<Booking>,
+    pub status: Option<Status>,
     /// A hash of its id, so that a search need not follow every pointer.
     tag: u32,
 }
@@ -108,6 +113,7 @@ impl Guest {
     /// One that is known only because a report lists it.
     pub(super) fn stranger(entry: &Listed) -> Self {
         Self::new(entry.id.clone(), entry.details.clone(), None, true)
+            .labelled(entry.booking.clone(), entry.status.clone())
     }
 
     pub(super) fn new(
@@ -116,12 +122,30 @@ impl Guest {
         claim: Option<Claim>,
         confirmed: bool,
     ) -> Self {
-        Self { tag: tag_of(&id), id, details, claim, confirmed }
+        Self { tag: tag_of(&id), id, details, claim, confirmed, booking: None, status: None }
+    }
+
+    pub(super) fn labelled(self, booking: Option<Booking>, status: Option<Status>) -> Self {
+        Self { booking, status, ..self }
+    }
+
+    /// Whether a report's entry would leave its labels as they are.
+    pub(super) fn is_labelled_as(&self, entry: &Listed) -> bool {
+        self.status == entry.status && self.booking.as_ref() == self.booking_after(entry)
+    }
+
+    /// A request knows better than a host, and an entry that says nothing erases nothing.
+    fn booking_after<'a>(&'a self, entry: &'a Listed) -> Option<&'a Booking> {
+        entry.booking.as_ref().filter(|_| self.claim.is_none()).or(self.booking.as_ref())
     }
 
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
         !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
+    }
+
+    pub fn project(&self) -> Option<&Name> {
+        self.details.as_ref()?.project.as_ref()
     }
 
     pub fn group(&self) -> Option<&Name> {
@@ -180,6 +204,13 @@ impl Host {
         if let Some(mut guest) = self.remove(id) {
             guest.details = Some(details);
             self.insert(guest);
+        }
+    }
+
+    pub(super) fn relabel(&mut self, entry: &Listed) {
+        if let Some(at) = self.seek(&entry.id) {
+            let guest = &mut self.guests[at];
+            (guest.booking, guest.status) = (guest.booking_after(entry).cloned(), entry.status.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
     Answered, Bequest, Dealings, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules, Settlement,
     Tick,
 };
-use crate::model::{Details, Group, Name, RequestKey, Tried, is_default};
+use crate::model::{Booking, Details, Group, Name, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
 pub type WorkerId = u64;
@@ -103,6 +103,8 @@ pub struct Decision {
     pub source: Option<Box<Placement>>,
     pub topic: Name,
     pub details: Arc<Details>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub booking: Option<Booking>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Group>,
     /// The instances that [`Condition::Apart`] speaks of.

@@ -19,6 +19,8 @@ enum Finding<'a> {
     Stranger(&'a Listed),
     /// It is not claimed, and the list says something new of it.
     Redescribed(Listed),
+    /// Its state, its addresses or its names have changed.
+    Relabelled(&'a Listed),
 }
 
 impl Ledger {
@@ -108,6 +110,11 @@ impl Ledger {
                     self.remove_guest(id, &entry.id);
                     self.add_guest(id, Guest::stranger(&entry));
                 }
+                Finding::Relabelled(entry) => {
+                    // It makes no room, so it must void no refusal.
+                    self.fleet.host_mut(id).relabel(entry);
+                    continue;
+                }
             }
             self.note_change(id, Change::Usage);
         }
@@ -178,8 +185,13 @@ fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
                 findings.push(Finding::Redescribed(Listed {
                     id: entry.id.clone(),
                     details: Some(details.into()),
+                    booking: guest.booking.clone(),
+                    status: guest.status.clone(),
                 }));
             }
+        }
+        if !guest.is_labelled_as(entry) {
+            findings.push(Finding::Relabelled(entry));
         }
     }
     let strangers = listed.iter().zip(is_known).filter(|(_, is_known)| !is_known);

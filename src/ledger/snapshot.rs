@@ -15,7 +15,7 @@ use super::blame::Blame;
 use super::host::{Claim, Guest};
 use super::suspects::{Suspects, Suspicion};
 use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, WorkerId, Writer};
-use crate::model::{Details, GroupPolicy, Name, Platform, RequestKey};
+use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,7 @@ struct Stored<H, O> {
     writers: BTreeMap<WorkerId, Writer>,
     platforms: Vec<Arc<Platform>>,
     details: Vec<Arc<Details>>,
+    bookings: Vec<Booking>,
     /// Each with its platform's place, and its guests.
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
     groups: Vec<(Name, GroupPolicy)>,
@@ -63,21 +64,21 @@ struct Stored<H, O> {
     suspects: Vec<(RequestKey, Suspicion)>,
 }
 
-/// Its id, the place of its details, its claim, and whether it is confirmed.
-type StoredGuest = (Name, Option<usize>, Option<Claim>, bool);
+/// Its id, the place of its details, its claim, whether it is confirmed, the place of its booking, and its status.
+type StoredGuest = (Name, Option<usize>, Option<Claim>, bool, Option<usize>, Option<Status>);
 
 /// Distinct values, in order of first appearance.
 struct Table<'a, T> {
-    values: Vec<Arc<T>>,
+    values: Vec<T>,
     places: HashMap<&'a T, usize>,
 }
 
-impl<'a, T: Eq + Hash> Table<'a, T> {
+impl<'a, T: Clone + Eq + Hash> Table<'a, T> {
     fn new() -> Self {
         Self { values: Vec::new(), places: HashMap::default() }
     }
 
-    fn place(&mut self, value: &'a Arc<T>) -> usize {
+    fn place(&mut self, value: &'a T) -> usize {
         *self.places.entry(value).or_insert_with(|| {
             self.values.push(value.clone());
             self.values.len() - 1
@@ -99,12 +100,13 @@ impl Header {
 
 impl Ledger {
     pub fn snapshot(&self, anchor: Anchor) -> Vec<u8> {
-        let (mut platforms, mut details) = (Table::new(), Table::new());
+        let (mut platforms, mut details, mut bookings) = (Table::new(), Table::new(), Table::new());
         let mut hosts = Vec::with_capacity(self.hosts().len());
         for host in self.hosts() {
             let guests = host.guests.iter().map(|guest| {
                 let described = guest.details.as_ref().map(|described| details.place(described));
-                (guest.id.clone(), described, guest.claim, guest.confirmed)
+                let booked = guest.booking.as_ref().map(|booking| bookings.place(booking));
+                (guest.id.clone(), described, guest.claim, guest.confirmed, booked, guest.status.clone())
             });
             hosts.push((host, platforms.place(&host.profile.platform), guests.collect()));
         }
@@ -117,6 +119,7 @@ impl Ledger {
             writers: self.writers.clone(),
             platforms: platforms.values,
             details: details.values,
+            bookings: bookings.values,
             hosts,
             groups: self.groups.policies(),
             outcomes: self.outcomes.oldest_first(),
@@ -157,12 +160,14 @@ impl Ledger {
             host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
             host.guests.reserve_exact(guests.len());
             let host = ledger.fleet.add_host(host);
-            for (id, details, claim, confirmed) in guests {
+            for (id, details, claim, confirmed, booking, status) in guests {
                 if ledger.fleet.homes(&id).contains(&host) {
                     return Err(damaged("it has an instance twice on one host"));
                 }
                 let details = details.map(|place| stored.details.get(place).cloned().ok_or_else(dangling));
-                ledger.add_guest(host, Guest::new(id, details.transpose()?, claim, confirmed));
+                let booking = booking.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
+                let guest = Guest::new(id, details.transpose()?, claim, confirmed);
+                ledger.add_guest(host, guest.labelled(booking.transpose()?, status));
             }
         }
         let hosts = ledger.hosts().len();

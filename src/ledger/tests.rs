@@ -12,7 +12,7 @@ fn sized(memory_mb: i64) -> Arc<Details> {
 
 fn node(used_mb: i64, listed: Option<&[&str]>) -> NodeReport {
     let memory_mb = Some(Gauge { total: TOTAL_MB, used: used_mb, ..Gauge::default() });
-    let entry = |id: &&str| Listed { id: (*id).into(), details: None };
+    let entry = |id: &&str| Listed { id: (*id).into(), ..Listed::default() };
     NodeReport {
         readings: Readings { memory_mb, ..Readings::default() },
         instances: listed.map(|ids| ids.iter().map(entry).collect()),
@@ -169,7 +169,7 @@ fn an_older_report_counts_only_once_the_host_has_been_silent() {
 #[test]
 fn a_described_stranger_holds_room_until_it_is_no_longer_listed() {
     let mut ledger = Ledger::with_hosts(&["h", "k"]);
-    let instances = Some(vec![Listed { id: "x".into(), details: Some(sized(4096)) }]);
+    let instances = Some(vec![Listed { id: "x".into(), details: Some(sized(4096)), ..Listed::default() }]);
     ledger.hear("h", NodeReport { instances, ..node(0, None) });
     assert_eq!((ledger.used_mb("h"), ledger.claim("x", "k", 1)), (4096, Verdict::Lost));
     ledger.hear("h", node(0, Some(&[])));
@@ -386,7 +386,8 @@ fn usage_that_is_kept_in_step_equals_a_fresh_count() {
                 ledger.submit(Decision { details: owned(&mut rng), ..claim });
             }
             _ => {
-                let listed = vec![Listed { id: id.into(), details: Some(owned(&mut rng)) }];
+                let listed =
+                    vec![Listed { id: id.into(), details: Some(owned(&mut rng)), ..Listed::default() }];
                 ledger.hear(host, NodeReport { instances: Some(listed), ..node(0, None) });
             }
         }

@@ -1,6 +1,7 @@
 //! Hosts, resources and requests: plain types that carry their units.
 
 mod details;
+mod labels;
 mod refusal;
 mod report;
 mod request;
@@ -10,6 +11,7 @@ mod topics;
 mod units;
 
 pub use details::Details;
+pub use labels::{Booked, Booking, Status};
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};

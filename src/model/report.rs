@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Details, Name, Properties, Resource, is_default};
+use super::{Booking, Details, Name, Properties, Resource, Status, is_default};
 
 /// One `update_service_capabilities` message.
 #[derive(Debug, Clone, PartialEq)]
@@ -142,6 +142,8 @@ impl Readings {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Listed {
     pub id: Name,
-    /// What the entry says beyond its id, if anything. It lets the ledger adopt a stranger.
+    /// What the entry says of its size and ties, if anything. It lets the ledger adopt a stranger.
     pub details: Option<Arc<Details>>,
+    pub booking: Option<Booking>,
+    pub status: Option<Status>,
 }

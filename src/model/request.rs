@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Properties, Resources, is_default};
+use super::{Booking, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -63,6 +63,8 @@ pub struct Request {
     pub retry: Retry,
     /// The server group that the instances join.
     pub group: Option<Group>,
+    /// What a listing is to show of its instances.
+    pub(crate) booking: Option<Booking>,
     /// The class that generation A names for the host-filter driver.
     pub(crate) host_filter: Option<Name>,
     /// It comes with a NUMA layout, apart from what its flavor or image asks for.

@@ -163,6 +163,10 @@ impl Planner {
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
             details: plan.details.clone(),
+            booking: match plan.intent {
+                Intent::Move => self.booking_after_move(request, plan),
+                _ => request.booking.clone(),
+            },
             group: plan.group.clone(),
             quota: plan.quota,
             apart_from: request.apart_from().to_vec(),

@@ -6,7 +6,7 @@ use super::tally::Tally;
 use super::turn::Turn;
 use super::{INSTANCE_NOT_FOUND, Pick, Plan, Planner, Purpose, SERVICE_UNAVAILABLE, Shortfall};
 use crate::ledger::{Draft, HostId, Intent, View};
-use crate::model::{Details, Group, Journey, Name, Platform, Refusal, Request};
+use crate::model::{Booked, Booking, Details, Group, Journey, Name, Platform, Refusal, Request};
 use crate::policy::{Filter, Host, Instance, Rule};
 
 const MIGRATION_ERROR: &str = "MigrationError";
@@ -79,6 +79,17 @@ impl Planner {
         let plan = self.plan_within(request, Purpose::Move, Some(&Rule::new("destination", landing)));
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, ..plan })
+    }
+
+    /// An instance keeps its names as it moves, except that a resize changes its flavor.
+    pub(super) fn booking_after_move(&self, request: &Request, plan: &Plan) -> Option<Booking> {
+        let guest =
+            plan.source.as_ref().and_then(|source| self.ledger.host(source.host).guest(&source.instance));
+        let known = Booked::of(guest.and_then(|guest| guest.booking.as_ref()));
+        let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
+        Booked { flavor: known.flavor.filter(|_| !is_resize), ..known }
+            .or(Booked::of(request.booking.as_ref()))
+            .pack()
     }
 
     /// A destination that the caller names must pass every rule, and is told which it failed.

@@ -51,6 +51,12 @@ pub const MAX_MEMBER_LOOKUPS: usize = 5_000_000;
 /// The instances that one report lists. A host's guests are searched one by one.
 pub const MAX_LISTED: usize = 20_000;
 
+/// The addresses that are kept of one instance.
+pub const MAX_FIXED_IPS: usize = 16;
+
+/// The instances in one reply to `get_all`.
+pub const MAX_PAGE_INSTANCES: usize = 1000;
+
 /// Hypervisors in one report.
 pub const MAX_NODES: usize = 4096;
 

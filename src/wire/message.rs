@@ -6,12 +6,14 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::caller::{Caller, Header, name_in};
+use super::caption::Caption;
 use super::envelope::{self, Version};
 use super::failure::Failure;
 use super::fault::{Fault, excerpt};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
 use super::relay;
+use super::request::listing::Listing;
 use super::request::wish::{Terms, read_offers_call};
 use super::request::{Args, Origin};
 use super::scalar::{Flag, Label, Word};
@@ -43,6 +45,7 @@ pub enum Method {
     ZoneSummary,
     Survey(Extent),
     Get(Lookup),
+    GetAll(Listing),
     ZoneOffers {
         terms: Terms,
         wishes: Vec<Result<Request, Failure>>,
@@ -145,6 +148,8 @@ struct Body<'a> {
     _context_request_id: Label,
     _context_project_id: Word<'a>,
     _context_project: Word<'a>,
+    _context_user_id: Caption<'a>,
+    _context_user: Caption<'a>,
     _context_is_admin: Flag,
     #[serde(rename = "oslo.version")]
     envelope_version: Option<&'a RawValue>,
@@ -180,7 +185,9 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
     let project = body._context_project_id.get().or(body._context_project.get());
     let is_admin = body._context_is_admin.0 == Some(true);
-    let method = read_method(body.args.or_empty(), &Origin { key, project, is_admin, text })?;
+    let user = body._context_user_id.get().or_else(|| body._context_user.get());
+    let origin = Origin { key, project, user: user.as_deref(), is_admin, text };
+    let method = read_method(body.args.or_empty(), &origin)?;
     let caller = match body._msg_id.get() {
         // Reading the header again costs only calls, and leaves one way to find a caller.
         Some(_) => json::parse_object::<Header<'_>>(text)?.caller(wrapped),
@@ -237,6 +244,7 @@ fn dispatch(
                 is_admin: origin.is_admin,
             }))
         }),
+        (None, "get_all") => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
         (None, "release_instance") => Ok(|args, origin| {
             let (instance, host) = args.released(origin)?;
             Ok(Method::End(Cause::Release { instance, host }))

@@ -4,6 +4,7 @@
 //! carries B's methods in an envelope. `docs/protocol.md` describes them all.
 
 mod caller;
+mod caption;
 mod envelope;
 mod failure;
 mod fault;
@@ -33,4 +34,5 @@ pub use post::{Leg, Portion, Post, Question, Reply, read_result};
 pub use relay::relay;
 pub use report::ReportReader;
 pub use request::explain::explain_call;
+pub use request::listing::{Listing, Scope};
 pub use request::wish::{Terms, offers_call, wish};

@@ -161,6 +161,10 @@ impl Worker {
                 let lookup = lookup.clone();
                 self.get(id, job, &lookup, now);
             }
+            Method::GetAll(listing) => {
+                let listing = listing.clone();
+                self.list(id, job, &listing, now);
+            }
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
             &Method::Survey(extent) => self.survey(id, job, extent, now),
             Method::ZoneSummary => self.tell_summary(id, job, now),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::deciding::Step;
 use super::job::{Job, JobId};
@@ -12,7 +13,13 @@ use crate::ledger::{Cause, Draft, View};
 use crate::model::{COMPUTE, Name, plain_id};
 use crate::plan::INSTANCE_NOT_FOUND;
 use crate::wire::{Failure, Lookup, Method};
-use crate::zones::Silence;
+use crate::zones::{Server, Silence};
+
+/// The reply to `get`.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    server: Server,
+}
 
 /// What the children say of an instance.
 enum Search {
@@ -20,7 +27,7 @@ enum Search {
     Begun,
     Found {
         child: Name,
-        record: Value,
+        record: Box<Record>,
     },
     /// None has it, except perhaps these.
     Unheard(Vec<Name>),
@@ -37,7 +44,7 @@ impl Worker {
             None if !self.zones.reroutes => Err(not_found(&[])),
             None => match self.search(id, job, lookup, now) {
                 Search::Begun => return,
-                Search::Found { record, .. } => Ok(record),
+                Search::Found { child, record } => Ok(Record { server: record.server.below(&child) }),
                 Search::Unheard(children) => Err(not_found(&children)),
             },
         };
@@ -99,18 +106,12 @@ impl Worker {
     }
 
     /// Of an instance in this zone, if the caller may see it.
-    fn record_of(&self, lookup: &Lookup) -> Option<Value> {
+    fn record_of(&self, lookup: &Lookup) -> Option<Record> {
         let view = View { ledger: self.planner.ledger(), draft: &Draft::default() };
         let host = view.ledger.host(view.home(&lookup.instance, &[])?);
         let guest = host.guest(&lookup.instance)?;
-        let details = guest.details.as_deref();
-        let project = details.and_then(|details| details.project.as_ref());
-        (lookup.is_admin || project.is_some() && project == lookup.project.as_ref()).then(|| {
-            json!({"server": {
-                "id": guest.id, "zone": self.zones.name, "host": host.name, "project_id": project,
-                "size": details.map(|details| &details.size), "confirmed": guest.confirmed,
-            }})
-        })
+        let is_own = guest.project().is_some() && guest.project() == lookup.project.as_ref();
+        (lookup.is_admin || is_own).then(|| Record { server: Server::of(&self.zones.name, host, guest) })
     }
 }
 

@@ -24,6 +24,7 @@ mod io;
 mod job;
 mod joining;
 mod keeping;
+mod listing;
 mod market;
 mod offering;
 mod outbox;

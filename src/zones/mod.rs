@@ -5,6 +5,8 @@ mod blob;
 mod children;
 mod config;
 mod lot;
+mod page;
+mod server;
 mod summary;
 mod survey;
 
@@ -12,5 +14,7 @@ pub use blob::{Sealer, Target};
 pub use children::{Children, Silence};
 pub use config::{Child, Config, Key};
 pub use lot::{Bid, Home, Lot, Source};
+pub use page::Page;
+pub use server::Server;
 pub use summary::Summary;
 pub use survey::{Branch, Health, Room, Survey, ranges};

@@ -18,6 +18,7 @@ mod known_failures;
 mod lifecycle;
 mod limits;
 mod links;
+mod listing;
 mod liveness;
 mod moves;
 mod oslo;

@@ -70,10 +70,10 @@ const CREATE_VOLUME: &str = "a_create_volume_generic_fallback";
 const SELECT: [&str; 4] =
     ["a_select_call", "a_select_reply_1_result", "a_select_reply_2_terminator", "a_run_instance_with_blob"];
 
+/// The replies to `get_zone_capabilities` and `get_zone_list`.
+const SURVEYS: [&str; 2] = ["a_get_zone_capabilities_reply_1_result", "a_get_zone_list_reply_1_result"];
+
 const NOT_YET_COVERED: &[&str] = &[
-    // Child zones.
-    "a_get_zone_capabilities_reply_1_result",
-    "a_get_zone_list_reply_1_result",
     // A worker asks for no reports, since the journal has them.
     "b_publish_service_capabilities_fanout",
     // Heartbeats, which only a call that lasts half its deadline gets.
@@ -133,6 +133,7 @@ fn every_sample_is_checked_or_listed_as_not_yet_covered() {
     listed.extend(CASTS.iter().map(|row| row.0));
     listed.extend(CALLS.iter().flat_map(|(call, _, replies)| replies.iter().chain([call])));
     listed.extend(SELECT);
+    listed.extend(SURVEYS);
     listed.extend(NOT_YET_COVERED);
     let listed: BTreeSet<_> = listed.into_iter().map(|name| format!("{name}.json")).collect();
 
@@ -317,4 +318,29 @@ fn select_offers_what_novas_did_and_a_blob_is_built() {
         unwrapped(&child.observed().data)["args"]["injected_files"],
         build.0["args"]["injected_files"]
     );
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn a_zone_describes_itself_and_its_child_as_novas_did() {
+    let [ranges, children] = SURVEYS.map(|name| sample(name).0["result"].take());
+    let key = format!("build_plan_encryption_key = '{}'", unique_id().repeat(2));
+    let child = Zone::with_settings(&format!("{key}\nzone_capabilities = ['hypervisor=xenserver']"));
+    let parent = Zone::with_settings(&format!("{key}\n{}", child.as_child("east")));
+    let _workers = (child.worker(), parent.worker());
+    child.report([
+        host("small", 4).capability("local_gb", 120),
+        host("large", 12).capability("local_gb", 640),
+    ]);
+    let call = |zone: &Zone, method| zone.call(Message::request(method, json!({}))).unwrap();
+
+    assert_includes(&call(&child, "get_zone_capabilities"), &ranges, "ranges");
+
+    let (ours, theirs) = (&call(&parent, "get_zone_list")[0], &children[0]);
+    assert!(ours.as_object().unwrap().keys().eq(theirs.as_object().unwrap().keys()), "{ours}");
+    assert_eq!((&ours["name"], &ours["is_active"]), (&theirs["name"], &theirs["is_active"]));
+    let our_capabilities: Vec<_> = ours["capabilities"].as_str().unwrap().split(", ").collect();
+    for capability in theirs["capabilities"].as_str().unwrap().split(", ") {
+        assert!(our_capabilities.contains(&capability), "{ours} lacks {capability}");
+    }
 }

@@ -8,7 +8,8 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Details, Flavor, Listed, Name};
+use crate::model::{Booked, Details, Flavor, Listed, Name, Status};
+use crate::wire::caption::{Addresses, Caption};
 use crate::wire::fault::Fault;
 use crate::wire::image;
 use crate::wire::json::{self, Members};
@@ -21,7 +22,8 @@ pub fn read(text: &str) -> Result<Option<Vec<Listed>>, Fault> {
     let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
     let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
     // Of two entries for one guest, the one that says more is kept.
-    listed.sort_by(|a, b| a.id.cmp(&b.id).then(a.details.is_none().cmp(&b.details.is_none())));
+    let omits = |entry: &Listed| (entry.details.is_none(), entry.status.is_none(), entry.booking.is_none());
+    listed.sort_by(|a, b| a.id.cmp(&b.id).then(omits(a).cmp(&omits(b))));
     listed.dedup_by(|a, b| a.id == b.id);
     Ok(Some(listed))
 }
@@ -41,6 +43,13 @@ struct Guest<'a> {
     image_ref: Label,
     #[serde(borrow)]
     image_properties: Members<'a>,
+    reservation_id: Caption<'a>,
+    user_id: Caption<'a>,
+    flavor: Caption<'a>,
+    display_name: Caption<'a>,
+    state: Caption<'a>,
+    vm_state: Caption<'a>,
+    fixed_ips: Addresses<'a>,
 }
 
 impl Guest<'_> {
@@ -64,7 +73,15 @@ impl Guest<'_> {
                 .map_err(|fault| fault.under("image_properties"))?,
             ..Details::default()
         };
-        Ok(Listed { id, details: (details != Details::default()).then(|| Arc::new(details)) })
+        let captions = [self.reservation_id, self.user_id, self.flavor, self.display_name].map(Caption::get);
+        let [reservation, user, flavor, name] = captions.each_ref().map(Option::as_deref);
+        let state = self.state.get().or_else(|| self.vm_state.get());
+        Ok(Listed {
+            id,
+            details: (details != Details::default()).then(|| Arc::new(details)),
+            booking: Booked { reservation, user, flavor, name }.pack(),
+            status: Status::new(state.as_deref(), self.fixed_ips.get()),
+        })
     }
 }
 
@@ -81,10 +98,10 @@ impl<'de> Deserialize<'de> for Entry {
                 f.write_str("an id or an object with a uuid")
             }
             fn visit_u64<E>(self, id: u64) -> Result<Listed, E> {
-                Ok(Listed { id: id.to_string().into(), details: None })
+                Ok(Listed { id: id.to_string().into(), ..Listed::default() })
             }
             fn visit_str<E: Error>(self, id: &str) -> Result<Listed, E> {
-                Id::deserialize(StrDeserializer::new(id)).map(|Id(id)| Listed { id, details: None })
+                Id::deserialize(StrDeserializer::new(id)).map(|Id(id)| Listed { id, ..Listed::default() })
             }
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Listed, A::Error> {
                 Guest::deserialize(MapAccessDeserializer::new(map))?.read().map_err(A::Error::custom)

@@ -3,6 +3,7 @@
 mod counts;
 pub mod explain;
 mod filter_properties;
+pub mod listing;
 mod others;
 mod size;
 pub mod wish;
@@ -17,19 +18,22 @@ use self::counts::Counts;
 use self::filter_properties::FilterProperties;
 pub use self::size::size;
 use self::size::{BlockDevice, InstanceType};
+use super::caption::Caption;
 use super::failure::Failure;
 use super::fault::Fault;
 use super::image;
 use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
-use crate::model::{Blob, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
+use crate::model::{Blob, Booked, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
     pub key: RequestKey,
     /// The context's project.
     pub project: Option<&'a str>,
+    /// The context's user.
+    pub user: Option<&'a str>,
     /// The context says so. Nothing proves it.
     pub is_admin: bool,
     /// The whole body, out of its envelope.
@@ -82,6 +86,8 @@ struct InstanceProperties<'a> {
     image_ref: Label,
     #[serde(borrow)]
     root_device_name: Word<'a>,
+    user_id: Caption<'a>,
+    display_name: Caption<'a>,
     numa_topology: Option<&'a RawValue>,
     pci_requests: Option<&'a RawValue>,
 }
@@ -164,7 +170,15 @@ impl Args<'_> {
         };
         let (instances, min_count) = counts.read(origin.key, default_min_count).map_err(in_spec)?;
         let image = spec.image.or_empty();
+        let (user, name) = (properties.user_id.get(), properties.display_name.get());
+        let booked = Booked {
+            reservation: properties.reservation_id.0.as_deref(),
+            user: user.as_deref().or(origin.user),
+            flavor: flavor.name.as_deref(),
+            name: name.as_deref(),
+        };
         let mut request = Request {
+            booking: booked.pack(),
             topic: topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?,
             min_count,
             instances,

@@ -89,7 +89,7 @@ impl<'a> Args<'a> {
             Object(args.object::<InstanceProperties<'a>>("instance")?.or(spec.instance_properties.0));
         (self.request_spec, self.topic) = (Object(Some(spec)), Default::default());
         // The context is that of whoever moves the instance, who need not be its owner.
-        let request = self.request(&Origin { project: None, is_admin: false, ..*origin }, 1)?;
+        let request = self.request(&Origin { project: None, user: None, is_admin: false, ..*origin }, 1)?;
         Ok(Request { journey: Some(Box::new(journey)), ..request })
     }
 

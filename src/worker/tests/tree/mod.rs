@@ -2,6 +2,7 @@
 
 mod blobs;
 mod holding;
+mod listing;
 mod outages;
 mod placing;
 mod surveys;

@@ -1,0 +1,150 @@
+//! `zonecast list`: the instances of a zone, or of the whole tree below it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::net::IpAddr;
+
+use anyhow::{anyhow, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+
+use super::render::{BAD, FAINT, NORMAL, Plain, Table};
+use super::{Failure, remote};
+use crate::bus::AmqpBus;
+use crate::model::Name;
+use crate::wire::{self, Exception};
+use crate::zones::{Page, Server};
+
+const HELP: &str = "\
+An instance must meet every filter that is given. Its state and addresses are what its host last reported.
+Until a report lists it, its state shows as `scheduled`.
+
+Examples:
+  zonecast list
+  zonecast list --recurse-zones --project shop
+  zonecast list --recurse-zones --fixed-ip 10.0.0.7
+  zonecast list --reservation-id r-7hq2m0zd --json
+
+Exit codes:
+  0  the list is whole, even if it is empty
+  1  the list is partial because a zone did not answer, or no broker or worker answered
+  2  bad usage or settings";
+
+/// List instances, with their hosts, states and addresses
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// Only the instances of one boot, in whichever zones they are
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    reservation_id: Option<String>,
+    /// Only this project's
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    project: Option<String>,
+    /// Only those with this address
+    #[arg(long, value_name = "ADDRESS")]
+    fixed_ip: Option<IpAddr>,
+    /// Only those on this host
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    /// Include all zones below this one
+    #[arg(long)]
+    recurse_zones: bool,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let out = &mut anstream::stdout().lock();
+    let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
+    remote::visit(&args.ask.broker, async |bus| {
+        let mut marker = None;
+        loop {
+            let page = args.fetch(bus, marker.as_ref()).await?;
+            unanswered
+                .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
+            match args.ask.json {
+                true => print_lines(out, &page.servers).map_err(Failure::Output)?,
+                false => servers.extend(page.servers),
+            }
+            marker = page.next_marker;
+            if marker.is_none() {
+                return Ok(());
+            }
+        }
+    })?;
+    if !args.ask.json {
+        print_table(out, &servers, args.recurses()).map_err(Failure::Output)?;
+    }
+    if unanswered.is_empty() {
+        return Ok(());
+    }
+    let lines = unanswered.iter().map(|(zone, problem)| format!("\n  {}: {}", Plain(zone), Plain(problem)));
+    Err(anyhow!(
+        "the list is partial; it lacks these zones, and any below them:{}",
+        lines.collect::<String>()
+    )
+    .into())
+}
+
+impl Args {
+    fn recurses(&self) -> bool {
+        self.recurse_zones || self.reservation_id.is_some()
+    }
+
+    async fn fetch(&self, bus: &AmqpBus, marker: Option<&Name>) -> anyhow::Result<Page> {
+        let args = json!({
+            "reservation_id": self.reservation_id, "project_id": self.project, "fixed_ip": self.fixed_ip,
+            "host": self.host, "recurse_zones": self.recurse_zones, "marker": marker,
+        });
+        let write = |reply_queue: &str| wire::admin_call("get_all", &args, reply_queue);
+        let page = remote::call(bus, self.ask.timeout, write).await.or_else(|error| {
+            let is_miss = error.downcast_ref::<Exception>().is_some_and(|it| it.class == "FixedIpNotFound");
+            if is_miss { Ok(Page::default()) } else { Err(error) }
+        })?;
+        let goes_on = page.next_marker.as_ref().is_none_or(|next| Some(next) > marker);
+        ensure!(goes_on, "the list is partial: a zone's pages do not advance");
+        Ok(page)
+    }
+}
+
+fn print_lines(out: &mut impl Write, servers: &[Server]) -> io::Result<()> {
+    servers.iter().try_for_each(|server| writeln!(out, "{}", serde_json::to_string(server)?))
+}
+
+fn print_table(out: &mut impl Write, servers: &[Server], recurses: bool) -> io::Result<()> {
+    if servers.is_empty() {
+        let scope = if recurses { "" } else { " in this zone. --recurse-zones includes those below it" };
+        return writeln!(out, "No instance was found{scope}.");
+    }
+    let titles =
+        ["instance", "name", "state", "zone", "host", "project", "flavor", "addresses", "reservation"];
+    let rows: Vec<_> = servers.iter().map(|server| cells(server, recurses)).collect();
+    // Many clouds never send some of these, and a row is wide enough without them.
+    let shown: Vec<_> = (0..titles.len()).filter(|&at| rows.iter().any(|row| row[at].is_some())).collect();
+    let mut table = Table::default();
+    table.row(FAINT, shown.iter().map(|&at| titles[at]));
+    for (server, row) in servers.iter().zip(&rows) {
+        let style = if server.state.as_deref() == Some("error") { BAD } else { NORMAL };
+        table.row(style, shown.iter().map(|&at| row[at].as_deref().unwrap_or("-")));
+    }
+    table.write(out, |_| false)
+}
+
+fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {
+    let path = Some(&server.zone_path).filter(|path| !path.is_empty());
+    let addresses: Vec<_> = server.fixed_ips.iter().map(IpAddr::to_string).collect();
+    [
+        Some(server.id.clone()),
+        server.name.clone(),
+        server.state.clone().or_else(|| (!server.confirmed).then(|| "scheduled".into())),
+        recurses.then(|| path.map_or_else(|| server.zone.clone(), |path| path.join("/").into())),
+        Some(server.host.clone()),
+        server.project_id.clone(),
+        server.flavor.clone().or_else(|| {
+            let size = server.size.as_ref().filter(|size| size.memory_mb > 0)?;
+            Some(format!("{} MB", size.memory_mb).into())
+        }),
+        (!addresses.is_empty()).then(|| addresses.join(", ").into()),
+        server.reservation_id.clone(),
+    ]
+}

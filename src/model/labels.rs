@@ -1,0 +1,107 @@
+//! What is remembered of an instance only so that people can find it. No placement depends on it.
+//!
+//! A zone holds these for each of its guests, so each is one allocation: a line of text for each field.
+
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+
+/// Nova's `vm_state`s that last.
+const COMMON_STATES: [&str; 8] =
+    ["active", "building", "stopped", "paused", "suspended", "rescued", "resized", "error"];
+
+/// Who booted an instance, and as what. The instances of one request share a copy.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Booking(Name);
+
+/// The fields of a [`Booking`]. None may hold a line break.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Booked<'a> {
+    pub reservation: Option<&'a str>,
+    pub user: Option<&'a str>,
+    pub flavor: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Booked<'a> {
+    pub fn of(booking: Option<&'a Booking>) -> Self {
+        let mut lines = booking.map_or("", |Booking(text)| text).split('\n');
+        let mut next = || lines.next().filter(|line| !line.is_empty());
+        Self { reservation: next(), user: next(), flavor: next(), name: next() }
+    }
+
+    /// Fills in what is missing from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            reservation: self.reservation.or(other.reservation),
+            user: self.user.or(other.user),
+            flavor: self.flavor.or(other.flavor),
+            name: self.name.or(other.name),
+        }
+    }
+
+    /// `None` if it says nothing.
+    pub fn pack(self) -> Option<Booking> {
+        let lines = [self.reservation, self.user, self.flavor, self.name].map(Option::unwrap_or_default);
+        (self != Self::default()).then(|| Booking(lines.join("\n").trim_end_matches('\n').into()))
+    }
+}
+
+/// What its host last said of an instance: its state, and then its addresses.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Status(Name);
+
+impl Status {
+    /// `None` if it says nothing. The state may hold no line break.
+    pub fn new(state: Option<&str>, fixed_ips: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
+        let mut text = state.unwrap_or_default().to_owned();
+        text.extend(fixed_ips.into_iter().map(|address| format!("\n{address}")));
+        (!text.is_empty()).then(|| text.into())
+    }
+
+    pub fn state(&self) -> Option<&str> {
+        self.0.split('\n').next().filter(|state| !state.is_empty())
+    }
+
+    pub fn fixed_ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.0.split('\n').skip(1).filter_map(|line| line.parse().ok())
+    }
+}
+
+impl From<String> for Status {
+    fn from(text: String) -> Self {
+        static SHARED: LazyLock<[Name; COMMON_STATES.len()]> =
+            LazyLock::new(|| COMMON_STATES.map(Name::from));
+        Self(SHARED.iter().find(|state| ***state == *text).cloned().unwrap_or_else(|| text.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_booking_keeps_each_field_in_its_place_whichever_are_missing() {
+        for given in 0..16 {
+            let field = |bit: u8, text| (given & bit != 0).then_some(text);
+            let booked = Booked {
+                reservation: field(1, "r"),
+                user: field(2, "u"),
+                flavor: field(4, "f"),
+                name: field(8, "n"),
+            };
+            assert_eq!(Booked::of(booked.pack().as_ref()), booked);
+        }
+    }
+
+    #[test]
+    fn guests_in_a_common_state_share_it_also_once_stored() {
+        let reported = Status::new(Some("active"), []).unwrap();
+        let loaded: Status = serde_json::from_value(serde_json::to_value(&reported).unwrap()).unwrap();
+        assert!(Name::ptr_eq(&reported.0, &loaded.0));
+    }
+}

@@ -1,0 +1,59 @@
+//! An instance's record, as `get` and `get_all` give it.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Guest, Host};
+use crate::model::{Booked, Name, Resources, Status};
+
+/// Whatever neither its request nor its host has said is null.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub id: Name,
+    pub name: Option<Name>,
+    /// The last of `zone_path`, or else the `zone_name` of the zone that was called.
+    pub zone: Name,
+    /// The children that lead to it, from the zone that was called.
+    pub zone_path: Vec<Name>,
+    pub host: Name,
+    pub project_id: Option<Name>,
+    pub user_id: Option<Name>,
+    pub reservation_id: Option<Name>,
+    pub flavor: Option<Name>,
+    pub size: Option<Resources>,
+    /// A report has listed it.
+    pub confirmed: bool,
+    pub state: Option<Name>,
+    pub fixed_ips: Vec<IpAddr>,
+}
+
+impl Server {
+    pub fn of(zone: &Name, host: &Host, guest: &Guest) -> Self {
+        let booked = Booked::of(guest.booking.as_ref());
+        Self {
+            id: guest.id.clone(),
+            name: booked.name.map(Name::from),
+            zone: zone.clone(),
+            zone_path: Vec::new(),
+            host: host.name.clone(),
+            project_id: guest.project().cloned(),
+            user_id: booked.user.map(Name::from),
+            reservation_id: booked.reservation.map(Name::from),
+            flavor: booked.flavor.map(Name::from),
+            size: guest.details.as_ref().map(|details| details.size.clone()),
+            confirmed: guest.confirmed,
+            state: guest.status.as_ref().and_then(Status::state).map(Name::from),
+            fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
+        }
+    }
+
+    /// A child's record, as its parent passes it on.
+    pub fn below(mut self, child: &Name) -> Self {
+        if self.zone_path.is_empty() {
+            self.zone = child.clone();
+        }
+        self.zone_path.insert(0, child.clone());
+        self
+    }
+}
