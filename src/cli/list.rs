@@ -72,7 +72,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
             }
         }
     })?;
-    if !args.ask.json {
+    // To say that nothing was found would be to claim too much of a partial list.
+    let has_table = !servers.is_empty() || unanswered.is_empty();
+    if has_table && !args.ask.json {
         print_table(out, &servers, args.recurses()).map_err(Failure::Output)?;
     }
     if unanswered.is_empty() {

@@ -30,8 +30,7 @@ fn an_operator_sees_the_whole_tree_and_is_told_when_part_of_it_is_missing() {
     let shown = |arguments: &[&str]| {
         let (code, text) = parent.operate(arguments);
         assert_eq!(code, Some(0), "{text}");
-        if text.len() < 3000 {
-        }
+        if text.len() < 3000 {}
         rows(&text)
     };
 
@@ -54,6 +53,9 @@ fn an_operator_sees_the_whole_tree_and_is_told_when_part_of_it_is_missing() {
     drop(child_worker);
 
     let (code, text) = parent.operate(&["list", "--recurse-zones", "--project", "shop"]);
-    assert!(code == Some(1) && text.contains("the list is partial") && text.contains("east: "), "{text}");
+    assert!(
+        code == Some(1) && text.starts_with("error: the list is partial") && text.contains("east: "),
+        "{text}"
+    );
     assert!(shown(&["zones"])[2].starts_with("└─ east offline"));
 }

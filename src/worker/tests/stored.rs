@@ -13,7 +13,7 @@ use crate::ledger::{
     Account, Anchor, Answered, Bequest, Cause, Dealings, Decision, Draft, FORMAT, Handover, Header, Intent,
     Op, Placement, Record, Remark, Remote, Settlement, View,
 };
-use crate::model::{Details, RequestKey, Resources};
+use crate::model::{Booked, Details, RequestKey, Resources, Status};
 
 const DRIFT: &str = "the stored format has changed: raise FORMAT, and see tests/fixtures/README.md";
 
@@ -56,7 +56,7 @@ fn key(unique_id: &str) -> RequestKey {
 fn boot(instance: &str, memory_mb: i64, filter_properties: Value) -> Value {
     let mut request = with(run_instance(&[instance], memory_mb), "_unique_id", json!(instance));
     request["args"]["filter_properties"] = filter_properties;
-    request
+    with(request, "_context_user_id", json!("owner"))
 }
 
 fn call(method: &str, args: Value) -> Value {
@@ -146,7 +146,7 @@ fn eventful_zone() -> Cloud {
     cloud.wait(4);
 
     cloud.report("big", 16384);
-    let listed = json!(["b", {"uuid": "stranger", "memory_mb": 100}]);
+    let listed = json!([{"uuid": "b", "state": "active", "fixed_ips": ["10.0.0.2"]}, {"uuid": "stranger", "memory_mb": 100}]);
     cloud.describe("compute", "small", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
     cloud.ask(&boot("c", 1024, only("big")), false);
     let again = boot("c", 1024, json!({"retry": {"num_attempts": 1, "hosts": ["big"]}}));
@@ -186,6 +186,9 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     ];
     assert_eq!(outcomes.map(|(unique_id, _)| (unique_id, outcome(unique_id))), outcomes);
     assert_eq!((ledger.epoch(), ledger.suspicion(key("poison")).trials), (1, 1));
+    let b = ledger.host(ledger.hosts_named("small")[0]).guest("b").unwrap();
+    assert_eq!(Booked::of(b.booking.as_ref()).user, Some("owner"));
+    assert_eq!(b.status, Status::new(Some("active"), [[10, 0, 0, 2].into()]));
     assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
     assert!(ledger.whereabouts("emigrant").is_some_and(|it| &*it.zone == "east" && !it.is_under_way()));
 }
