@@ -9,6 +9,8 @@ mod relay;
 mod trees;
 mod workload;
 
+use std::num::NonZeroUsize;
+
 use clap::{Parser, ValueEnum};
 
 use measures::{Row, Sizes};
@@ -36,6 +38,9 @@ struct Arguments {
     /// Use sizes that only show that the benchmark runs
     #[arg(long)]
     small: bool,
+    /// Take the median of this many rounds [default: 5]
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
     /// Be the relay of a zone
     #[arg(long, hide = true, num_args = 2, value_names = ["EXCHANGE", "TOPIC"])]
     relay: Vec<String>,
@@ -62,7 +67,8 @@ fn main() -> anyhow::Result<()> {
     if !arguments.bench {
         return Ok(());
     }
-    let sizes = if arguments.small { Sizes::SMALL } else { Sizes::FULL };
+    let mut sizes = if arguments.small { Sizes::SMALL } else { Sizes::FULL };
+    sizes.rounds = arguments.rounds.map_or(sizes.rounds, NonZeroUsize::get);
     let chosen = if arguments.measures.is_empty() { Measure::value_variants() } else { &arguments.measures };
     let measure = |measure: &Measure| match measure {
         Measure::Throughput => measures::throughput(&sizes),
