@@ -30,7 +30,6 @@ fn an_operator_sees_the_whole_tree_and_is_told_when_part_of_it_is_missing() {
     let shown = |arguments: &[&str]| {
         let (code, text) = parent.operate(arguments);
         assert_eq!(code, Some(0), "{text}");
-        if text.len() < 3000 {}
         rows(&text)
     };
 
