@@ -56,6 +56,9 @@ impl Ledger {
             // It was planned before its worker had learnt what the group demands.
             return None;
         }
+        if decision.intent == Intent::Delete {
+            return self.judge_delete(decision);
+        }
         let mut hosts = HostIds::new();
         let mut draft = Draft::default();
         for placement in &decision.placements {
@@ -73,7 +76,8 @@ impl Ledger {
             if host.host.closed
                 || home != source.and_then(|source| self.find(decision, source))
                 || view.homes(&placement.instance).any(|home| home == id)
-                || (decision.intent == Intent::Move && self.is_moving(&placement.instance))
+                || (decision.intent == Intent::Move
+                    && (self.is_moving(&placement.instance) || self.is_deleting(&placement.instance)))
             {
                 return None;
             }
@@ -95,7 +99,7 @@ impl Ledger {
         Some(hosts)
     }
 
-    fn find(&self, decision: &Decision, placement: &Placement) -> Option<HostId> {
+    pub(super) fn find(&self, decision: &Decision, placement: &Placement) -> Option<HostId> {
         placement.id.or_else(|| self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref()))
     }
 
@@ -114,8 +118,12 @@ impl Ledger {
         for (placement, host) in placements.clone().filter(|(placement, _)| claims(placement)) {
             let slot = slot(placement, host);
             let claim = Claim::behind(decision.request, decision.intent, &slot, self.tick);
+            self.forget_deletion(host, &slot.instance);
             let guest = Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false);
             self.add_guest(host, guest.labelled(decision.booking.clone(), None));
+        }
+        if decision.intent == Intent::Delete {
+            placements.clone().for_each(|(end, host)| self.note_deletion(host, &end.instance, position));
         }
         if let Some(group) = &decision.group {
             self.learn_group(group);
@@ -164,6 +172,13 @@ impl Ledger {
             return Verdict::Lost;
         };
         let outcome = self.outcomes.get_mut(request).expect("it was just found");
+        if outcome.intent == Intent::Delete {
+            // Nothing tells which end of a move the cast was for, so the delete is void at both.
+            let ends = std::mem::take(&mut outcome.slots);
+            outcome.returned.extend(ends.iter().cloned());
+            ends.iter().for_each(|end| self.forget_deletion(end.host, instance));
+            return Verdict::Held;
+        }
         let slot = outcome.slots.remove(at);
         let (host, was_claimed) = (slot.host, outcome.intent.claims());
         outcome.returned.push(slot);

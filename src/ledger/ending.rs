@@ -1,10 +1,10 @@
-//! Ends claims on a caller's word: a release, or a host that is down.
+//! Ends claims on a caller's word: a release, a delete that is done, or a host that is down.
 
 use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
 use super::{Change, HostId, Intent, Ledger, Position, Refused, Slot, Verdict};
-use crate::model::{Name, RequestKey, is_default};
+use crate::model::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, RequestKey, is_default};
 
 /// A request that ends claims. It has an outcome like any other, or its redelivery could end the
 /// claims of instances that were made again since.
@@ -25,7 +25,11 @@ pub enum Cause {
         instance: Name,
         #[serde(default, skip_serializing_if = "is_default")]
         host: Option<Name>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        access: Access,
     },
+    /// A host has carried out the delete that was cast at `position`.
+    Deleted { instance: Name, host: Name, position: Position },
     /// An operator has made sure that a host runs nothing. The outcome's slots are what was lost.
     HostDown { host: Name },
 }
@@ -36,12 +40,22 @@ impl Ledger {
             return Verdict::Repeat;
         }
         let (position, mut slots, mut refused) = (self.position, Vec::new(), None);
+        let refusal = |error: &str, reason: &str| {
+            Some(Box::new(Refused {
+                error: error.into(),
+                reason: reason.into(),
+                as_of: position,
+                firm: true,
+            }))
+        };
         match &ending.cause {
-            Cause::Release { instance, host } => _ = self.release(instance, host.as_deref()),
+            Cause::Release { instance, access, .. } if !access.covers(self.project_of(instance)) => {
+                refused = refusal(INSTANCE_NOT_FOUND, NOT_FOUND_REASON);
+            }
+            Cause::Release { instance, host, .. } => _ = self.release(instance, host.as_deref()),
+            Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
             Cause::HostDown { host } if self.hosts_named(host).is_empty() => {
-                let (error, reason) =
-                    ("ComputeHostNotFound".into(), "no host of that name has reported".into());
-                refused = Some(Box::new(Refused { error, reason, as_of: position, firm: true }));
+                refused = refusal("ComputeHostNotFound", "no host of that name has reported");
             }
             Cause::HostDown { host } => {
                 for host in HostIds::from_slice(self.hosts_named(host)) {

@@ -44,6 +44,9 @@ pub enum Bequest {
         sequence: Option<u64>,
         readings: Box<Readings>,
         accepts_node: bool,
+        /// The instances that it was told to delete, and where.
+        #[serde(default, skip_serializing_if = "is_default")]
+        deletions: Vec<(Name, Position)>,
     },
     Group(Name, GroupPolicy),
     Emigrant(Emigrant),
@@ -118,6 +121,7 @@ impl Ledger {
             sequence: self.last_sequence(id),
             readings: Box::new(host.readings.clone()),
             accepts_node: host.profile.accepts_node,
+            deletions: host.deletions.iter().map(|(id, deletion)| (id.clone(), deletion.position)).collect(),
         }
     }
 
@@ -150,8 +154,9 @@ impl Ledger {
         }
         match bequest {
             Bequest::Host(name) => _ = self.find_or_close(name),
-            Bequest::Heard { host, sequence, readings, accepts_node } => {
+            Bequest::Heard { host, sequence, readings, accepts_node, deletions } => {
                 let id = self.find_or_close(host);
+                deletions.iter().for_each(|(instance, position)| self.note_deletion(id, instance, *position));
                 let host = self.fleet.host_mut(id);
                 host.sequence = host.sequence.max(*sequence);
                 if host.closed && host.readings == Readings::default() {

@@ -1,9 +1,11 @@
 //! One host's account: its last report, and the instances that hold room on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::deletions::Deletion;
 use super::{Intent, Position, Slot, Tick};
 use crate::model::{
     Booking, Details, Listed, Name, Profile, Readings, RequestKey, Resources, Status, Tried, is_default,
@@ -40,6 +42,9 @@ pub struct Host {
     pub penalty: i64,
     pub(super) heard_at: Tick,
     pub(super) sequence: Option<u64>,
+    /// The instances that it has lately been told to delete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) deletions: BTreeMap<Name, Deletion>,
     /// The guests of known size that a report has listed.
     #[serde(skip)]
     pub(super) confirmed: Load,
@@ -142,6 +147,11 @@ impl Guest {
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
         !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
+    }
+
+    /// Whether it was there before `position`, as far as a claim can tell.
+    pub(super) fn predates(&self, position: Position) -> bool {
+        self.claim.is_none_or(|claim| claim.position < position)
     }
 
     pub fn project(&self) -> Option<&Name> {

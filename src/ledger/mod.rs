@@ -7,6 +7,7 @@
 mod abroad;
 mod blame;
 mod decide;
+mod deletions;
 mod draft;
 mod ending;
 mod epoch;
@@ -53,7 +54,7 @@ pub use suspects::{Remark, Suspicion};
 pub use ticks::Tick;
 pub use view::{HostView, View};
 
-use crate::model::{GroupPolicy, RequestKey};
+use crate::model::{GroupPolicy, Name, RequestKey};
 use abroad::Tree;
 use blame::Blame;
 use fleet::Fleet;
@@ -156,11 +157,14 @@ impl Ledger {
 
     /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
     pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
+        let wanted = || self.claimed(slot).filter(|guest| !self.host(slot.host).is_deleting(guest));
         match outcome.intent {
             _ if outcome.stage() == Stage::Holding => false,
-            Intent::Build => self.claimed(slot).is_some(),
-            Intent::Move => self.claimed(slot).is_some_and(Guest::is_arriving),
-            Intent::Visit => self.host(slot.host).guest(&slot.instance).is_some(),
+            Intent::Build => wanted().is_some(),
+            Intent::Move => wanted().is_some_and(Guest::is_arriving),
+            Intent::Visit | Intent::Delete => {
+                self.host(slot.host).guest(&slot.instance).is_some_and(|guest| guest.predates(slot.position))
+            }
             Intent::Errand => true,
         }
     }
@@ -183,10 +187,20 @@ impl Ledger {
 
     /// Whether an instance holds room at a destination that has not listed it yet.
     pub fn is_moving(&self, instance: &str) -> bool {
-        self.fleet
-            .homes(instance)
-            .iter()
-            .any(|&id| self.host(id).guest(instance).is_some_and(Guest::is_arriving))
+        self.guests_named(instance).any(|(_, guest)| guest.is_arriving())
+    }
+
+    /// An instance's project, if that is known.
+    pub fn project_of(&self, instance: &str) -> Option<&Name> {
+        // What it was placed for outweighs what a host says of it.
+        let known = self.guests_named(instance).filter(|(_, guest)| guest.project().is_some());
+        known.min_by_key(|(_, guest)| guest.claim.is_none())?.1.project()
+    }
+
+    /// An instance on each host on which it holds room.
+    fn guests_named(&self, instance: &str) -> impl Iterator<Item = (&Host, &Guest)> {
+        let hosts = self.fleet.homes(instance).iter().map(|&id| self.host(id));
+        hosts.filter_map(move |host| Some((host, host.guest(instance)?)))
     }
 
     /// Takes one host that changed since it was last taken, for an index to follow.

@@ -138,6 +138,8 @@ pub enum Intent {
     Move,
     /// A call about something goes to the host that has it, and claims nothing.
     Visit,
+    /// A visit to every host that has an instance, which ends its life.
+    Delete,
     /// A call goes to any host, and claims nothing.
     Errand,
 }

@@ -57,6 +57,7 @@ impl Ledger {
         if is_stale {
             return;
         }
+        let was_silent = host.silent;
         host.heard_at = self.tick;
         host.sequence = report.sequence;
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
@@ -80,6 +81,7 @@ impl Ledger {
             (None, Some(_)) => {}
             (None, None) => self.lapse_settled(id),
         }
+        self.age_deletions(id, was_silent);
         self.fleet.host_mut(id).list_hash = report.list_hash;
     }
 

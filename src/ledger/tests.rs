@@ -70,7 +70,7 @@ impl Ledger {
     }
 
     fn let_go(&mut self, instance: &str) -> Verdict {
-        let cause = Cause::Release { instance: instance.into(), host: None };
+        let cause = Cause::Release { instance: instance.into(), host: None, access: Default::default() };
         self.apply(&Op::End(Box::new(Ending {
             request: key(&format!("release {instance}")),
             follows: None,

@@ -1,5 +1,6 @@
 //! Hosts, resources and requests: plain types that carry their units.
 
+mod access;
 mod details;
 mod labels;
 mod refusal;
@@ -10,6 +11,7 @@ mod spelling;
 mod topics;
 mod units;
 
+pub use access::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON};
 pub use details::Details;
 pub use labels::{Booked, Booking, Status};
 pub use refusal::Refusal;

@@ -72,6 +72,9 @@ pub struct Profile {
     /// The host is marked as down.
     #[serde(skip_serializing_if = "is_default")]
     pub forced_down: bool,
+    /// The host answers each delete with `instance_deleted`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) confirms_deletes: bool,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) accepts_node: bool,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Booking, Name, Properties, Resources, is_default};
+use super::{Access, Booking, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -75,6 +75,10 @@ pub struct Request {
     pub(crate) journey: Option<Box<Journey>>,
     /// It is a routed call whose arguments name what it is about.
     pub(crate) names_subject: bool,
+    /// It is a routed call that tells the host to delete its instance.
+    pub(crate) deletes: bool,
+    /// For a move or a routed call, whose instances its sender may act on.
+    pub(crate) access: Access,
     /// An offer that `select` made for it.
     pub(crate) blob: Option<Blob>,
     /// For a reschedule, the addresses of the zones that it first came through, from the root down.

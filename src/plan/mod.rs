@@ -36,7 +36,6 @@ pub const NO_VALID_HOST: &str = "NoValidHost";
 /// The error of a request for an instance that exists with another size.
 pub const INSTANCE_EXISTS: &str = "InstanceExists";
 
-pub const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
 const SERVICE_UNAVAILABLE: &str = "ComputeServiceUnavailable";
 
 /// A ledger, the plans that are on their way into it, and the policy for choosing among its hosts.
@@ -197,12 +196,14 @@ impl Planner {
         let mut failure = self.vet(request).err();
         let mut taken: Vec<HostId> = Vec::new();
         let mut drafted = 0;
-        let mut resized = None;
+        let mut clash = None;
         for (at, id) in request.instances.iter().enumerate() {
             if let Some(pick) = self.where_present(request, id).filter(|_| purpose == Purpose::Build) {
                 let size = self.view().host(pick.host).details_of(id).map(|details| &details.size);
                 if size.is_some_and(|size| size.memory_mb != request.size.memory_mb) {
-                    resized = Some(id);
+                    clash = Some(format!("instance {id} exists already, with another size"));
+                } else if self.ledger.is_deleting(id) {
+                    clash = Some(format!("instance {id} is still being deleted"));
                 }
                 plan.picks.push(pick);
             } else if failure.is_none() && cut.as_ref().is_none_or(|cut| at < cut.at) {
@@ -226,9 +227,8 @@ impl Planner {
         }
 
         let (placed, wanted) = (plan.picks.len(), request.instances.len());
-        if let Some(id) = resized {
+        if let Some(reason) = clash {
             plan.picks.clear();
-            let reason = format!("instance {id} exists already, with another size");
             plan.shortfall = Some(Shortfall { error: INSTANCE_EXISTS, reason });
         } else if let Some(mut reason) = failure.filter(|_| placed < wanted) {
             if placed > 0 {

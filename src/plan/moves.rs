@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::tally::Tally;
 use super::turn::Turn;
-use super::{INSTANCE_NOT_FOUND, Pick, Plan, Planner, Purpose, SERVICE_UNAVAILABLE, Shortfall};
+use super::{Pick, Plan, Planner, Purpose, SERVICE_UNAVAILABLE, Shortfall};
 use crate::ledger::{Draft, HostId, Intent, View};
 use crate::model::{Booked, Booking, Details, Group, Journey, Name, Platform, Refusal, Request};
 use crate::policy::{Filter, Host, Instance, Rule};
@@ -48,6 +48,14 @@ impl Filter for Landing {
 impl Planner {
     pub(super) fn plan_move(&mut self, request: &Request, journey: &Journey) -> Result<Plan, Shortfall> {
         let id = &request.instances[0];
+        // Where the ledger knows no owner, the caller's record of the instance may name one.
+        let owner = self.ledger.project_of(id).or(request.project_id.as_ref());
+        if (owner.is_some() || self.view().homes(id).next().is_some()) && !request.access.covers(owner) {
+            return Err(Shortfall::not_found());
+        }
+        if self.ledger.is_deleting(id) {
+            return Err(Shortfall::new(MIGRATION_ERROR, "the instance is being deleted"));
+        }
         if self.ledger.is_moving(id) {
             return Err(Shortfall::new(MIGRATION_ERROR, "the instance is moving already"));
         }
@@ -56,7 +64,7 @@ impl Planner {
         let source = home.or_else(|| self.nodes(request, journey.source.as_ref()?).next());
         let known = home.and_then(|home| self.ledger.host(home).guest(id)?.details.clone());
         if source.is_none() && (journey.is_live || !journey.has_size) {
-            return Err(Shortfall::new(INSTANCE_NOT_FOUND, "no host is known to have the instance"));
+            return Err(Shortfall::not_found());
         }
         let request = as_known(request, journey, known.as_deref())?;
         let request = &*self.with_group_policy(&request);

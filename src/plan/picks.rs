@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, Intent, Quota};
-use crate::model::{Details, Group, Name};
+use crate::model::{Details, Group, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name};
 
 /// What a plan is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,5 +78,9 @@ impl Pick {
 impl Shortfall {
     pub fn new(error: &'static str, reason: impl Into<String>) -> Self {
         Self { error, reason: reason.into() }
+    }
+
+    pub(super) fn not_found() -> Self {
+        Self::new(INSTANCE_NOT_FOUND, NOT_FOUND_REASON)
     }
 }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::caller::{Caller, Header, name_in};
 use super::caption::Caption;
+use super::command;
 use super::envelope::{self, Version};
 use super::failure::Failure;
 use super::fault::{Fault, excerpt};
@@ -18,7 +19,7 @@ use super::request::wish::{Terms, read_offers_call};
 use super::request::{Args, Origin};
 use super::scalar::{Flag, Label, Word};
 use crate::ledger::Cause;
-use crate::model::{COMPUTE, Name, Request, RequestKey};
+use crate::model::{Access, COMPUTE, Name, Request, RequestKey};
 use crate::plan::Purpose;
 use crate::policy::Policy;
 
@@ -60,11 +61,13 @@ pub enum Method {
     Route {
         request: Request,
         is_known: bool,
+        /// For a command, the method that its host gets.
+        cast_as: Option<&'static str>,
     },
     ShowHostResources {
         host: Name,
     },
-    /// `release_instance` or `host_down`.
+    /// `release_instance`, `instance_deleted` or `host_down`.
     End(Cause),
     Ping {
         arg: Value,
@@ -186,7 +189,12 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     let project = body._context_project_id.get().or(body._context_project.get());
     let is_admin = body._context_is_admin.0 == Some(true);
     let user = body._context_user_id.get().or_else(|| body._context_user.get());
-    let origin = Origin { key, project, user: user.as_deref(), is_admin, text };
+    let access = &match (body._context_is_admin.0, project.or(user.as_deref())) {
+        // Nodes and scripts send no context.
+        (Some(true), _) | (None, None) => Access::All,
+        _ => Access::Tenant { project: project.map(Name::from) },
+    };
+    let origin = Origin { key, project, user: user.as_deref(), is_admin, access, text };
     let method = read_method(body.args.or_empty(), &origin)?;
     let caller = match body._msg_id.get() {
         // Reading the header again costs only calls, and leaves one way to find a caller.
@@ -226,13 +234,10 @@ fn dispatch(
         (None, "explain") => Ok(|args, origin| args.explain(origin)),
         (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),
         (None, "live_migration") => Ok(|args, origin| args.moved(origin, true).map(Method::Move)),
-        (None, "create_volume") => {
-            Ok(|args, origin| Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true }))
-        }
-        (None, "start_instance") => Ok(|args, origin| match args.routed(origin, COMPUTE)? {
-            request if request.names_subject => Ok(Method::Route { request, is_known: true }),
-            _ => Err(Fault::at("args.instance_id", "is missing").into()),
+        (None, "create_volume") => Ok(|args, origin| {
+            Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true, cast_as: None })
         }),
+        (None, method) if command::find(method).is_some() => Ok(command::read),
         (None, "show_host_resources") => {
             Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
         }
@@ -245,10 +250,8 @@ fn dispatch(
             }))
         }),
         (None, "get_all") => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
-        (None, "release_instance") => Ok(|args, origin| {
-            let (instance, host) = args.released(origin)?;
-            Ok(Method::End(Cause::Release { instance, host }))
-        }),
+        (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
+        (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
         (None, "host_down") => Ok(|args, origin| match origin.is_admin {
             true => Ok(Method::End(Cause::HostDown { host: args.host(origin)? })),
             false => Err(Failure::nova("AdminRequired", "_context_is_admin: host_down is for operators")),
@@ -257,9 +260,9 @@ fn dispatch(
         (None, "update_service_capabilities") => Err(no_such_method(
             "update_service_capabilities goes to the scheduler's fanout exchange, not to its queue",
         )),
-        (None, _) if is_routed() => {
-            Ok(|args, origin| Ok(Method::Route { request: args.routed(origin, COMPUTE)?, is_known: false }))
-        }
+        (None, _) if is_routed() => Ok(|args, origin| {
+            Ok(Method::Route { request: args.routed(origin, COMPUTE)?, is_known: false, cast_as: None })
+        }),
         (None | Some("baseapi"), other) => Err(no_such_method(&format!("`{}` is unknown", excerpt(other)))),
         (Some(other), _) => {
             Err(unsupported(Fault::at("namespace", format!("`{}` is unknown", excerpt(other)))))

@@ -5,6 +5,7 @@
 
 mod caller;
 mod caption;
+mod command;
 mod envelope;
 mod failure;
 mod fault;

@@ -15,6 +15,13 @@ use crate::model::{Consumption, Measure, Resources};
 pub fn relay(body: &[u8], method: &Method, cast: &Cast<'_>) -> Bytes {
     with_members(body, |message| {
         let args = child(message, "args");
+        if let Method::Route { cast_as: Some(method), .. } = method {
+            // However the caller named the instance, the host reads the id whose owner was checked.
+            let args =
+                Fields::without(&args, &["topic", "instance_uuid"]).with("instance_uuid", cast.instance);
+            let head = context(message).with("method", method).with("zonecast", &cast.place);
+            return head.with_unique_id(cast.unique_id).with_object("args", &args).into_body();
+        }
         let head = context(message).with("method", &message.get("method")).with("zonecast", &cast.place);
         let copied =
             |keys: &[&str]| keys.iter().fold(Fields::default(), |all, key| all.with(key, &args.get(key)));

@@ -28,9 +28,8 @@ impl Worker {
         let ledger = self.planner.ledger();
         let outcome = ledger.outcome(job.message.key).expect("its verdict was just given");
         let forwarder = Forwarder::new(&job.body);
-        let slots: HashMap<&str, &Slot> = outcome.slots.iter().map(|slot| (&*slot.instance, slot)).collect();
-        let placed =
-            request.instances.iter().enumerate().filter_map(|(at, id)| Some((at, *slots.get(&**id)?)));
+        let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
+        let placed = outcome.slots.iter().filter_map(|slot| Some((*places.get(&slot.instance)?, slot)));
         for (at, slot) in placed.filter(|(_, slot)| ledger.warrants(outcome, slot)) {
             // An earlier attempt's casts are out.
             if !is_first || slot.position == outcome.position || job.tour.owes_casts {
@@ -85,15 +84,19 @@ impl Worker {
         self.keep_or_finish(id, job);
     }
 
-    /// Tells of a release, or of what was lost with a host.
+    /// Tells of a release or a delete, or of what was lost with a host.
     pub(super) fn tell_ending(&mut self, id: JobId, job: &mut Job) {
         let Method::End(cause) = &job.message.method else { unreachable!("the caller matched it") };
         let request_id = &*job.message.request_id;
         let outcome = self.planner.ledger().outcome(job.message.key).expect("its verdict was just given");
         let result = match (cause, &outcome.refused) {
             (_, Some(refused)) => Err(Failure::nova(&refused.error, &refused.reason)),
-            (Cause::Release { instance, host }, None) => {
+            (Cause::Release { instance, host, .. }, None) => {
                 tracing::info!(request_id, instance = plain_id(instance), host = host.as_deref(), "released");
+                Ok(Value::Null)
+            }
+            (Cause::Deleted { instance, host, .. }, None) => {
+                tracing::info!(request_id, instance = &**instance, host = &**host, "deleted");
                 Ok(Value::Null)
             }
             (Cause::HostDown { host }, None) => {
@@ -102,7 +105,20 @@ impl Worker {
                 Ok(json!({"host": host, "lost": lost}))
             }
         };
-        self.reply(id, job, result.as_ref());
+        let mut messages = self.replies(job, result.as_ref());
+        if let (Cause::Release { instance, .. }, Err(failure)) = (cause, &result) {
+            // A cast has no other way to hear of it.
+            let refusal = wire::Outcome {
+                request_id,
+                unplaced: vec![instance],
+                error: Some(failure.class()),
+                reason: Some(failure.reason()),
+                ..wire::Outcome::default()
+            };
+            let unique_id = message_id(job.message.key, outcome.position, "/result");
+            messages.insert(0, (Destination::Results, Forwarder::new(&job.body).result(&refusal, unique_id)));
+        }
+        self.send_answer(id, job, messages);
     }
 
     /// Ends a job that casts nothing, with a reply if it was a call.

@@ -1,6 +1,7 @@
 //! What follows an outcome's casts: orders to children, an answer to the parent, or the result.
 
 use foldhash::HashMap;
+use serde_json::json;
 
 use super::answering::Messages;
 use super::handing::INVALID_BLOB;
@@ -9,7 +10,7 @@ use super::{Destination, Worker};
 use crate::ledger::{Account, Outcome, Reach, Rebuff, Remote, Spread, Stage};
 use crate::model::{Name, Request, plain_id};
 use crate::plan::{INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST, Purpose};
-use crate::wire::{self, Failure, Forwarder, Portion, Post};
+use crate::wire::{self, Failure, Forwarder, Method, Portion, Post};
 
 impl Worker {
     /// An outcome that the ledger does not have stands for a share that came to nothing.
@@ -21,8 +22,12 @@ impl Worker {
             return self.orders(job, request, spread);
         }
 
-        let own =
-            outcome.slots.iter().map(|slot| (&slot.instance, (&ledger.host(slot.host).name, Vec::new())));
+        // A parent adds the way to a child's account, but passes on the result of a relay as it is.
+        let relayed_by = job.sender.trail().iter().filter(|_| job.sender.portion().is_none());
+        let way: Vec<Name> = relayed_by.map(|leg| leg.child.clone()).collect();
+        // Backwards, so that of a delete's two hosts the instance's home is the one named.
+        let own = outcome.slots.iter().rev();
+        let own = own.map(|slot| (&slot.instance, (&ledger.host(slot.host).name, way.clone())));
         let abroad = outcome.spread.iter().flat_map(|spread| spread.placements()).map(|(zone, remote)| {
             (&remote.instance, (&remote.host, [zone].into_iter().chain(&remote.path).cloned().collect()))
         });
@@ -54,11 +59,16 @@ impl Worker {
             unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
         };
         self.stats.refused += u64::from(is_first && result.error.is_some());
-        log_result(&result, is_first);
+        let is_command = matches!(job.message.method, Method::Route { cast_as: Some(_), .. });
+        log_result(&result, is_first, &job.message.method);
         let unique_id = message_id(job.message.key, outcome.position, "/result");
         let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id))];
         messages.extend(match result.error.zip(result.reason) {
             Some((error, reason)) => self.replies::<()>(job, Err(&Failure::nova(error, reason))),
+            None if is_command => {
+                let host = placements.first().map(|placed| &placed.host);
+                self.replies(job, Ok(&json!({"host": host, "zone": way.last().unwrap_or(&self.zones.name)})))
+            }
             None if purpose != Purpose::Build => self.replies(job, Ok(&())),
             None if job.message.caller.is_some() => self.replies(job, Ok(&forwarder.result_args(&result))),
             None => Vec::new(),
@@ -119,7 +129,7 @@ fn log_account(request_id: &str, account: &Account) {
     }
 }
 
-fn log_result(result: &wire::Outcome, is_first: bool) {
+fn log_result(result: &wire::Outcome, is_first: bool, method: &Method) {
     let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
     let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
     match (result.reason, result.placements) {
@@ -129,7 +139,12 @@ fn log_result(result: &wire::Outcome, is_first: bool) {
         }
         (None, [Remote { instance, host, path }]) => {
             let (instance, host, zone) = (plain_id(instance), &**host, path.last().map(|zone| &**zone));
-            tracing::info!(request_id, repeated, instance, host, zone, "placed")
+            match method {
+                Method::Route { cast_as: Some(method), .. } => {
+                    tracing::info!(request_id, repeated, instance, host, "sent {method}")
+                }
+                _ => tracing::info!(request_id, repeated, instance, host, zone, "placed"),
+            }
         }
         (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
     }

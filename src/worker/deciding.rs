@@ -8,7 +8,7 @@ use super::handing::{Choice, Errand, refusal};
 use super::job::{Job, JobId, Opening, Sender};
 use super::scribe::Waiter;
 use crate::ledger::{Dealings, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict};
-use crate::model::{Request, Tried, is_default};
+use crate::model::{INSTANCE_NOT_FOUND, Request, Tried, is_default};
 use crate::plan::{INSTANCE_EXISTS, Purpose, Shortfall};
 use crate::wire::{self, Failure, Forwarder, Method};
 
@@ -174,7 +174,7 @@ impl Worker {
                 self.scribe.mark(Waiter::Job(id))
             }
             Method::Move(_) => return self.place(id, job, now),
-            Method::Route { request, is_known } => {
+            Method::Route { request, is_known, .. } => {
                 return match self.check_route(&request.topic, *is_known) {
                     Ok(()) => self.place(id, job, now),
                     Err(failure) => Step::TurnedAway(failure),
@@ -273,7 +273,7 @@ impl Worker {
             }
             self.scribe.mark(Waiter::Job(id));
             job.failure_noted = true;
-        } else if !job.tour.parents.is_empty() {
+        } else if !job.tour.parents.is_empty() && !ledger.is_deleted(request) {
             self.rebound(id, job);
         } else if let Some((outcome, how)) =
             outcome.and_then(|outcome| Some((outcome, settlement(outcome, job)?)))
@@ -295,6 +295,7 @@ impl Worker {
         let (key, ledger) = (job.message.key, self.planner.ledger());
         let outcome = ledger.outcome(key);
         let follows = outcome.map(|outcome| outcome.position);
+        let is_deleted = outcome.is_none_or(Outcome::has_ended) && ledger.is_deleted(request);
         let renewed_at = outcome.is_some_and(Outcome::has_ended).then(|| ledger.position());
         job.tour.owes_casts |= outcome.is_some_and(|outcome| outcome.has_casts_behind());
         let request = match outcome.filter(|outcome| outcome.is_open()) {
@@ -303,6 +304,7 @@ impl Worker {
         };
         let share = self.contention.share(ledger, self.id, now);
         let mut choice = match purpose {
+            _ if is_deleted => refusal(Shortfall::new(INSTANCE_NOT_FOUND, "the instance was deleted")),
             Purpose::Build => {
                 self.choose(&Errand { id, key, sender: &job.sender, request: &request, share }, &mut job.tour)
             }

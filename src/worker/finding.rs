@@ -10,8 +10,7 @@ use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use super::{Worker, asking};
 use crate::ledger::{Cause, Draft, View};
-use crate::model::{COMPUTE, Name, plain_id};
-use crate::plan::INSTANCE_NOT_FOUND;
+use crate::model::{COMPUTE, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, plain_id};
 use crate::wire::{Failure, Lookup, Method};
 use crate::zones::{Server, Silence};
 
@@ -56,6 +55,7 @@ impl Worker {
         if self.children.is_empty() || !self.zones.reroutes {
             return None;
         }
+        // The zone that has the instance checks the caller's project, which travels with the message.
         let lookup =
             Lookup { instance: subject(&job.message.method)?.clone(), project: None, is_admin: true };
         if !job.synced {
@@ -73,6 +73,12 @@ impl Worker {
             hint => match (self.search(id, job, &lookup, now), hint) {
                 (Search::Begun, _) => return Some(Step::Taken),
                 (Search::Found { child, .. }, _) => child,
+                // It may be gone because of this very message, and only that zone has the outcome to repeat.
+                (Search::Unheard(children), Some(abode))
+                    if children.is_empty() && !job.afresh && self.children.get(&abode.zone).is_some() =>
+                {
+                    abode.zone
+                }
                 (Search::Unheard(children), _) if children.is_empty() => return None,
                 (Search::Unheard(children), Some(abode)) if children.contains(&abode.zone) => abode.zone,
                 (Search::Unheard(children), _) => return Some(Step::TurnedAway(not_found(&children))),
@@ -129,7 +135,7 @@ fn subject(method: &Method) -> Option<&Name> {
 
 fn not_found(unheard: &[Name]) -> Failure {
     if unheard.is_empty() {
-        return Failure::nova(INSTANCE_NOT_FOUND, "no host is known to have the instance");
+        return Failure::nova(INSTANCE_NOT_FOUND, NOT_FOUND_REASON);
     }
     let reason = format!("the instance may be in a zone that did not answer: {}", unheard.join(", "));
     Failure::nova("ZoneUnavailable", &reason)

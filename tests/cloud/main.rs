@@ -6,6 +6,7 @@ mod harness;
 
 mod bad_input;
 mod claims;
+mod commands;
 mod connection;
 mod crashes;
 mod deletions;

@@ -115,7 +115,7 @@ fn plan_all(
             Method::SelectHosts(request) => (request, Purpose::Advice),
             Method::Move(request) => (request, Purpose::Move),
             Method::Route { request, .. } => (request, Purpose::Route),
-            Method::End(Cause::Release { instance, host }) => {
+            Method::End(Cause::Release { instance, host, .. }) => {
                 let was_held = planner.ledger_mut().release(instance, host.as_deref());
                 printer.released(plain_id(instance), was_held).map_err(Failure::Output)?;
                 continue;

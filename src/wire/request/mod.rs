@@ -25,7 +25,7 @@ use super::image;
 use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
-use crate::model::{Blob, Booked, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
+use crate::model::{Access, Blob, Booked, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
@@ -36,6 +36,8 @@ pub struct Origin<'a> {
     pub user: Option<&'a str>,
     /// The context says so. Nothing proves it.
     pub is_admin: bool,
+    /// Whose instances the context lets it act on.
+    pub access: &'a Access,
     /// The whole body, out of its envelope.
     pub text: &'a str,
 }

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::size::InstanceType;
 use super::{Args, ImageSpec, InstanceProperties, Origin, derived_id, topic};
-use crate::model::{COMPUTE, Journey, Name, Request, scoped_id};
+use crate::ledger::{Cause, Position};
+use crate::model::{Access, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
 use crate::wire::failure::Failure;
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Members, Object};
@@ -90,7 +91,7 @@ impl<'a> Args<'a> {
         (self.request_spec, self.topic) = (Object(Some(spec)), Default::default());
         // The context is that of whoever moves the instance, who need not be its owner.
         let request = self.request(&Origin { project: None, user: None, is_admin: false, ..*origin }, 1)?;
-        Ok(Request { journey: Some(Box::new(journey)), ..request })
+        Ok(Request { journey: Some(Box::new(journey)), access: origin.access.clone(), ..request })
     }
 
     /// A call to pass on to a host of its topic. Its size depends on the settings, and is left out.
@@ -108,6 +109,7 @@ impl<'a> Args<'a> {
             topic,
             min_count: 1,
             project_id: origin.project.map(Name::from),
+            access: origin.access.clone(),
             availability_zone: self.availability_zone.0,
             ..Request::default()
         })
@@ -119,6 +121,25 @@ impl<'a> Args<'a> {
         let topic = topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?;
         let id = self.instance().or_else(|missing| args.subject(&topic)?.ok_or(missing))?;
         Ok((scoped_id(&topic, id), args.name("host")?))
+    }
+
+    /// `release_instance`. Only an instance has an owner to check.
+    pub fn release(self, origin: &Origin<'a>) -> Result<Cause, Fault> {
+        let (instance, host) = self.released(origin)?;
+        let access = if plain_id(&instance) == &*instance { origin.access.clone() } else { Access::All };
+        Ok(Cause::Release { instance, host, access })
+    }
+
+    /// `instance_deleted`.
+    pub fn deleted(self, origin: &Origin<'a>) -> Result<Cause, Fault> {
+        let (instance, host) = self.released(origin)?;
+        let host = host.ok_or_else(|| Fault::at("args.host", "is missing"))?;
+        // With its epoch, a position is beyond the range of an amount.
+        let position =
+            Arguments::of(origin)?.name("position")?.and_then(|text| text.parse::<Position>().ok());
+        let position =
+            position.ok_or_else(|| Fault::at("args.position", "must be that of the delete's cast"))?;
+        Ok(Cause::Deleted { instance, host, position })
     }
 
     pub fn host(self, origin: &Origin<'a>) -> Result<Name, Fault> {

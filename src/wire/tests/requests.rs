@@ -174,7 +174,11 @@ fn release_and_ping_are_understood() {
     let release = json!({"method": "release_instance", "args": {"instance_uuid": "vm-1"}});
     assert_eq!(
         message(&release).method,
-        Method::End(crate::ledger::Cause::Release { instance: "vm-1".into(), host: None })
+        Method::End(crate::ledger::Cause::Release {
+            instance: "vm-1".into(),
+            host: None,
+            access: Default::default()
+        })
     );
     let ping = json!({"method": "ping", "namespace": "baseapi", "args": {"arg": [1]}});
     assert_eq!(message(&ping).method, Method::Ping { arg: json!([1]) });

@@ -1,6 +1,8 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
+mod commands;
 mod counts;
+mod deleting;
 mod failures;
 mod journal;
 mod limits;

@@ -127,6 +127,11 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&boot("released", 1024, only("big")), false);
     cloud.wait(1);
     cloud.deliver(1, &call("release_instance", json!({"instance_uuid": "released"})), false);
+    cloud.ask(&boot("deleted", 1024, only("big")), false);
+    cloud.ask(&call("delete", json!({"instance_uuid": "deleted"})), false);
+    let done =
+        json!({"instance_uuid": "deleted", "host": "big", "position": cloud.workers[0].ledger().position()});
+    cloud.deliver(1, &call("instance_deleted", done), false);
     cloud.deliver(1, &call("host_down", json!({"host": "unplugged"})), false);
     cloud.ask(&call("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
     cloud.ask(&call("create_volume", json!({"topic": "volume", "volume_id": 1})), false);

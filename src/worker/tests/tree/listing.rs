@@ -100,9 +100,8 @@ fn an_instance_that_is_resized_is_listed_once_and_keeps_its_names() {
     let mut tree = Tree::new(&[("root", "", &[8192, 4096])]);
     tree.ask(&boot(&["a"], "ours"));
     let args = json!({"instance": {"uuid": "a"}, "instance_type": {"name": "large", "memory_mb": 2048}});
-    tree.ask(
-        &json!({"method": "prep_resize", "version": "2.0", "args": args, "_context_user_id": "operator"}),
-    );
+    let resize = json!({"method": "prep_resize", "version": "2.0", "args": args, "_context_is_admin": true});
+    tree.ask(&with(resize, "_context_user_id", json!("operator")));
     let seen = |tree: &mut Tree| {
         let page = tree.list(json!({}));
         assert_eq!(ids(&page), ["a"]);

@@ -5,6 +5,7 @@ mod holding;
 mod listing;
 mod outages;
 mod placing;
+mod rerouting;
 mod surveys;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,31 @@
+//! Whose instances a message may act on.
+
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+
+/// The error for an instance that is unknown, and also for one that is another project's.
+pub const INSTANCE_NOT_FOUND: &str = "InstanceNotFound";
+pub const NOT_FOUND_REASON: &str = "no host is known to have the instance";
+
+/// What a message's context allows. Nothing proves a context.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// An admin's, or that of a message which speaks for no tenant.
+    #[default]
+    All,
+    Tenant {
+        project: Option<Name>,
+    },
+}
+
+impl Access {
+    /// An instance of no known project is no tenant's.
+    pub fn covers(&self, owner: Option<&Name>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tenant { project } => owner.is_some() && owner == project.as_ref(),
+        }
+    }
+}
