@@ -27,6 +27,26 @@ pub fn requests(input: &[u8]) {
     lines(input).for_each(|line| solo.serve(line));
 }
 
+/// Each line is a request or another zone's post, or else a child's reply, for a worker with one child.
+/// `$TRAIL` stands for the trail of its last order, which a fuzzer could not guess.
+pub fn posts(input: &[u8]) {
+    converse(input);
+}
+
+fn converse(input: &[u8]) -> Solo {
+    let mut solo = Solo::with_child();
+    for line in lines(input).filter(|line| !line.is_empty()) {
+        let line = match str::from_utf8(line) {
+            Ok(text) => text.replace("$TRAIL", &solo.last_trail()).into_bytes(),
+            Err(_) => line.to_vec(),
+        };
+        if line.starts_with(br#"{"question""#) { solo.hear(&line) } else { solo.deliver(&line) }
+    }
+    solo.finish();
+    assert_storable(solo.ledger());
+    solo
+}
+
 /// Each line is a report. Whatever hosts they make can be stored, and planned on.
 pub fn reports(input: &[u8]) {
     let mut solo = Solo::new();

@@ -9,7 +9,12 @@ use serde_json::json;
 
 use crate::ledger::{Ledger, Rules};
 use crate::policy::{Policy, Registry};
+use crate::wire::Post;
 use crate::worker::{Command, Delivery, Destination, Entry, Event, Origin, Publication, Worker};
+use crate::zones::{Child, Config, Key};
+
+/// Far longer than it takes to give up on a child.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const HOSTS: [&str; 3] = [
     r#"{"method": "update_service_capabilities", "version": "2.4", "args": {"host": "h1", "capabilities": {
@@ -40,12 +45,36 @@ pub struct Solo {
     next_offset: u64,
     last_tag: u64,
     acknowledged: u64,
+    now: Duration,
+    /// All that it has published, other than records.
+    pub sent: Vec<(Destination, Bytes)>,
 }
 
 impl Solo {
     pub fn new() -> Self {
-        let worker = Worker::new(1, "scheduler", Rules::default(), POLICY.clone());
-        let mut solo = Self { worker, next_offset: 0, last_tag: 0, acknowledged: 0 };
+        Self::in_zone(Config::default())
+    }
+
+    /// Its first question, number 1, asks the child `east` for its summary.
+    pub fn with_child() -> Self {
+        Self::in_zone(Config {
+            children: vec![Child::named("east")],
+            keys: vec![Key([7; 32])],
+            ..Config::default()
+        })
+    }
+
+    fn in_zone(config: Config) -> Self {
+        let mut worker = Worker::new(1, "scheduler", Rules::default(), POLICY.clone());
+        worker.set_zones(config);
+        let mut solo = Self {
+            worker,
+            next_offset: 0,
+            last_tag: 0,
+            acknowledged: 0,
+            now: Duration::ZERO,
+            sent: Vec::new(),
+        };
         solo.tell(Event::Connected);
         HOSTS.iter().for_each(|host| solo.report(host.as_bytes()));
         assert_eq!(solo.ledger().hosts().len(), HOSTS.len());
@@ -62,10 +91,36 @@ impl Solo {
     }
 
     pub fn serve(&mut self, body: &[u8]) {
+        self.deliver(body);
+        assert_eq!(self.acknowledged, self.last_tag, "each request is acknowledged once");
+    }
+
+    pub fn deliver(&mut self, body: &[u8]) {
         self.last_tag += 1;
         let body = Bytes::copy_from_slice(body);
         self.tell(Event::Request(Delivery { tag: self.last_tag, body, redelivered: false }));
-        assert_eq!(self.acknowledged, self.last_tag, "each request is acknowledged once");
+    }
+
+    pub fn hear(&mut self, reply: &[u8]) {
+        self.tell(Event::Reply(Bytes::copy_from_slice(reply)));
+    }
+
+    /// Lets time pass until nothing waits for the child, which says no more.
+    pub fn finish(&mut self) {
+        while self.acknowledged != self.last_tag {
+            assert!(self.now < PATIENCE, "each request is acknowledged once");
+            self.now += Duration::from_secs(1);
+            self.run(Vec::new());
+        }
+    }
+
+    /// As JSON.
+    pub fn last_trail(&self) -> String {
+        let order = self.sent.iter().rfind(|(to, _)| matches!(to, Destination::Child { .. }));
+        match order.and_then(|(_, body)| Post::open(body).ok()?.0) {
+            Some(Post::Order { trail, .. } | Post::Relay { trail, .. }) => json!(trail).to_string(),
+            _ => "[]".into(),
+        }
     }
 
     fn entry(&mut self, origin: Origin, body: Bytes) -> Event {
@@ -74,16 +129,22 @@ impl Solo {
     }
 
     fn tell(&mut self, event: Event) {
-        let mut events = vec![event];
-        while !events.is_empty() {
-            events.drain(..).for_each(|event| self.worker.handle(event, Duration::ZERO));
-            for command in self.worker.advance(Duration::ZERO) {
+        self.run(vec![event]);
+    }
+
+    fn run(&mut self, mut events: Vec<Event>) {
+        loop {
+            events.drain(..).for_each(|event| self.worker.handle(event, self.now));
+            for command in self.worker.advance(self.now) {
                 match command {
                     Command::Publish(Publication { id, to, body }) => {
                         if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots) {
                             serde_json::from_slice::<IgnoredAny>(&body).expect("a worker sends JSON");
                         }
-                        events.extend((to == Destination::Journal).then(|| self.entry(Origin::Worker, body)));
+                        match to {
+                            Destination::Journal => events.push(self.entry(Origin::Worker, body)),
+                            to => self.sent.push((to, body)),
+                        }
                         events.push(Event::Confirmed { id, returned: false });
                     }
                     Command::ReadSnapshot => events.push(Event::Snapshot(None)),
@@ -91,6 +152,9 @@ impl Solo {
                     Command::Reconnect(reason) => panic!("the worker gave up its session: {reason}"),
                     _ => {}
                 }
+            }
+            if events.is_empty() {
+                return;
             }
         }
     }

@@ -3,7 +3,10 @@
 use std::path::Path;
 use std::{fs, panic};
 
+use bytes::Bytes;
+
 use super::*;
+use crate::worker::Destination;
 
 const MUTATIONS_PER_SEED: u64 = 25;
 
@@ -27,7 +30,8 @@ fn assert_survives(name: &str, target: fn(&[u8]), input: &[u8]) {
 #[test]
 fn every_target_survives_its_seeds_and_damage_to_them() {
     let targets = [
-        ("records", records as fn(&[u8])),
+        ("posts", posts as fn(&[u8])),
+        ("records", records),
         ("reports", reports),
         ("requests", requests),
         ("rules", rules),
@@ -62,9 +66,22 @@ fn the_seeds_are_in_todays_formats() {
 }
 
 #[test]
-fn no_number_in_a_record_or_a_snapshot_makes_a_sum_overflow() {
+fn the_seeds_of_posts_are_taken_and_lead_to_a_host() {
+    for seed in seeds("posts") {
+        let (sent, seed) = (converse(&seed).sent, String::from_utf8_lossy(&seed));
+        assert!(!sent.iter().any(|(to, _)| matches!(to, Destination::Rejected { .. })), "{seed}: {sent:?}");
+        let tells_of_a_host = |(to, body): &(_, Bytes)| {
+            matches!(to, Destination::Results | Destination::Parent { .. })
+                && str::from_utf8(body).unwrap().contains(r#""host":"far""#)
+        };
+        assert!(sent.iter().any(tells_of_a_host), "{seed}: {sent:?}");
+    }
+}
+
+#[test]
+fn no_number_in_a_record_a_snapshot_or_a_post_makes_a_sum_overflow() {
     let extremes = [i64::MIN.into(), i64::MAX.into(), u32::MAX.into(), i128::from(u64::MAX)];
-    for (name, target) in [("records", records as fn(&[u8])), ("snapshots", snapshots)] {
+    for (name, target) in [("records", records as fn(&[u8])), ("snapshots", snapshots), ("posts", posts)] {
         for seed in seeds(name) {
             let runs: Vec<_> = seed.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).collect();
             for at in (0..runs.len()).filter(|&at| runs[at][0].is_ascii_digit()) {
