@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::render::{FAINT, NORMAL, Plain, Table, counted};
 use super::{Failure, remote};
 use crate::bus::{Bus, Rejected, Review};
-use crate::model::RequestKey;
+use crate::model::{RequestKey, is_default};
 use crate::wire;
 
 /// A sender may have written the header itself.
@@ -32,10 +32,10 @@ pub enum Command {
     /// Show the messages, oldest first, and leave them as they are
     #[command(after_help = HELP)]
     List(remote::AskArgs),
-    /// Send messages to the workers again, unchanged. A host_down call is sent only by its id
+    /// Send messages to the workers again. A host_down call is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
-    /// Delete messages for good
+    /// Delete messages for good. One that a hand-over between zones waits for is deleted only by its id
     #[command(after_help = HELP)]
     Drop(Choice),
 }
@@ -61,6 +61,9 @@ struct Line {
     method: Option<String>,
     request_id: Option<String>,
     cause: Option<String>,
+    /// A hand-over between zones waits for it.
+    #[serde(skip_serializing_if = "is_default")]
+    is_awaited: bool,
 }
 
 impl Line {
@@ -77,6 +80,7 @@ impl Line {
             cause: message
                 .cause()
                 .map(|cause| plain(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>())),
+            is_awaited: wire::Post::is_awaited(body),
         }
     }
 
@@ -121,6 +125,10 @@ async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, 
                 tracing::warn!(id = line.id, "left a host_down call alone: its host may be back in service");
                 continue;
             }
+            Command::Drop(Choice { all: true, .. }) if line.is_awaited => {
+                tracing::warn!(id = line.id, "left a message alone: a hand-over between zones waits for it");
+                continue;
+            }
             Command::Retry(_) => review.retry(&message).await?,
             Command::Drop(_) => review.discard(&message).await?,
         }
@@ -139,13 +147,17 @@ fn print(lines: &[Line], done: &str, json: bool) -> io::Result<()> {
     if !lines.is_empty() {
         table.row(FAINT, ["id", "age", "bytes", "method", "request id", "cause"]);
     }
-    for Line { id, age_seconds, bytes, method, request_id, cause } in lines {
+    for Line { id, age_seconds, bytes, method, request_id, cause, .. } in lines {
         let (age, bytes) = (age_seconds.map(rounded), bytes.to_string());
         let cells =
             [Some(id), age.as_ref(), Some(&bytes), method.as_ref(), request_id.as_ref(), cause.as_ref()];
         table.row(NORMAL, cells.map(|cell| cell.map_or("-", String::as_str)));
     }
-    table.write(out, |column| matches!(column, 1 | 2))
+    table.write(out, |column| matches!(column, 1 | 2))?;
+    let mut awaited = lines.iter().filter(|line| line.is_awaited);
+    awaited.try_for_each(|line| {
+        writeln!(out, "{} is part of a hand-over between zones, which cannot end without it.", line.id)
+    })
 }
 
 fn rounded(seconds: u64) -> String {

@@ -189,19 +189,24 @@ impl Ledger {
         Verdict::Held
     }
 
-    /// Naming the host and the attempt makes a late or repeated notice harmless.
+    /// Naming the claim makes a late or repeated notice harmless. Host and attempt alone do not
+    /// quite name it: a request that is sent afresh counts its attempts from 1 again.
     pub(super) fn fail(
         &mut self,
         instance: &str,
         tried: &Tried,
         image: &ImageUse,
         attempt: (u32, bool),
+        position: Option<Position>,
     ) -> Verdict {
         let claim_on = |id: HostId| self.host(id).guest(instance)?.claim;
         let mut homes = self.fleet.homes(instance).iter().copied();
         let is_failed = |&id: &HostId| {
             self.host(id).was(tried)
-                && claim_on(id).is_some_and(|claim| (claim.attempt, claim.is_move) == attempt)
+                && claim_on(id).is_some_and(|claim| {
+                    (claim.attempt, claim.is_move) == attempt
+                        && position.is_none_or(|at| at == claim.position)
+                })
         };
         if let Some(host) = homes.clone().find(is_failed) {
             let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);

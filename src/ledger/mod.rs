@@ -238,8 +238,8 @@ impl Ledger {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.retell(*request),
             Op::Returned { request, position, instance } => self.take_back(*request, *position, instance),
-            Op::Failed { instance, host, attempt, image, of_move } => {
-                self.fail(instance, host, image, (*attempt, *of_move))
+            Op::Failed { instance, host, attempt, image, of_move, position } => {
+                self.fail(instance, host, image, (*attempt, *of_move), *position)
             }
             Op::Answered(answered) => self.take_answer(answered),
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),

@@ -66,6 +66,9 @@ pub enum Op {
         /// The attempt was to take in an instance that moves.
         #[serde(default, skip_serializing_if = "is_default")]
         of_move: bool,
+        /// That of the claim, unless the node did not say.
+        #[serde(default, skip_serializing_if = "is_default")]
+        position: Option<Position>,
     },
     Answered(Box<Answered>),
     /// A hold ends.

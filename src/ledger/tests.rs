@@ -269,6 +269,7 @@ fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
             attempt,
             image: ImageUse::default(),
             of_move: false,
+            position: None,
         })
     };
     assert_eq!([fail("k", 1), fail("h", 2), fail("h", 1)], [Verdict::Lost, Verdict::Lost, Verdict::Held]);
@@ -316,6 +317,7 @@ fn a_failure_counts_against_its_host_even_if_a_report_ended_the_claim_first() {
         attempt: 1,
         image: ImageUse::default(),
         of_move: false,
+        position: None,
     });
     assert_eq!(ledger.hosts()[0].penalty, 1);
 }

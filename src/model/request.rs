@@ -83,6 +83,8 @@ pub struct Request {
     pub(crate) blob: Option<Blob>,
     /// For a reschedule, the addresses of the zones that it first came through, from the root down.
     pub(crate) parents: Vec<Name>,
+    /// For a reschedule, the journal position of the cast that failed, if its node sent that back.
+    pub(crate) failed_position: Option<u64>,
 }
 
 /// A sealed offer, as text. It is never logged.

@@ -145,13 +145,10 @@ impl Forwarder {
         let request_spec = (self.request_spec.clone())
             .with("instance_uuids", &[cast.instance])
             .with_object("instance_properties", &launched(&additions.instance_properties));
-        let mut filter_properties = (additions.filter_properties.clone())
+        let filter_properties = (additions.filter_properties.clone())
             .with("limits", &cast.limits)
             .with_object("request_spec", &request_spec);
-        if let Some(retry) = cast.retry {
-            filter_properties =
-                filter_properties.with_object("retry", &retry_fields(retry, cast.node.is_some()));
-        }
+        let mut filter_properties = with_retry(filter_properties, cast, cast.node.is_some());
         if !cast.parents.is_empty() {
             filter_properties = filter_properties.with("zonecast_parents", cast.parents);
         }
@@ -210,7 +207,7 @@ impl Forwarder {
 
 impl Additions {
     fn new(spec: &Members<'_>, filter_properties: &Members<'_>) -> Self {
-        const SET_HERE: [&str; 7] = [
+        const SET_HERE: [&str; 8] = [
             "retry",
             "limits",
             "request_spec",
@@ -218,6 +215,7 @@ impl Additions {
             "os_type",
             "config_options",
             "zonecast_parents",
+            "zonecast_position",
         ];
         let properties = child(spec, "instance_properties");
         let project = properties.get("project_id").or(filter_properties.get("project_id"));
@@ -279,7 +277,15 @@ pub(super) fn child<'a>(parent: &Members<'a>, key: &str) -> Members<'a> {
     parent.get(key).and_then(|value| json::parse(value.get()).ok()).unwrap_or_default()
 }
 
-pub(super) fn retry_fields(retry: &Retry, with_nodes: bool) -> Fields {
+/// Adds to `filter_properties` what tells a reschedule's worker which cast has failed.
+pub(super) fn with_retry(properties: Fields, cast: &Cast<'_>, with_nodes: bool) -> Fields {
+    let Some(retry) = cast.retry else { return properties };
+    properties
+        .with_object("retry", &retry_fields(retry, with_nodes))
+        .with("zonecast_position", &cast.place.position)
+}
+
+fn retry_fields(retry: &Retry, with_nodes: bool) -> Fields {
     let fields = Fields::default().with("num_attempts", &retry.attempts);
     let hosts = retry.hosts.iter();
     if with_nodes {

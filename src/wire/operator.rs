@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::caller::{Header, name_in};
-use super::{envelope, json};
+use super::{Post, envelope, json};
 use crate::model::Name;
 
 /// An admin's call. `reply_queue` must be new, since it also tells this call from all others.
@@ -53,7 +53,9 @@ pub struct Glance {
 
 /// It leaves the arguments unread: they hold secrets, and may be what crashed a worker.
 pub fn glance(body: &[u8]) -> Glance {
-    let text = String::from_utf8_lossy(body);
+    let body = Bytes::copy_from_slice(body);
+    let message = Post::open(&body).map_or(body, |(_, message)| message);
+    let text = String::from_utf8_lossy(&message);
     let text = json::trim(&text);
     let inner = envelope::peek(text);
     let header = Header::read(inner.as_deref().unwrap_or(text)).unwrap_or_default();

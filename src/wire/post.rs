@@ -18,6 +18,9 @@ use crate::model::{Blob, Name, Request, RequestKey, is_default};
 /// How every post begins. It lets a plain request through without a second look.
 const OPENING: &str = r#"{"zonecast_post":"#;
 
+/// How a post ends once it has been taken out of the rejected queue.
+const RESENT_ENDING: &[u8] = br#","resent":true}"#;
+
 /// The note.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -114,6 +117,30 @@ impl Post {
         let note = serde_json::to_vec(self).expect("a post is plain JSON");
         let message = json::trim(str::from_utf8(message).unwrap_or_default());
         [OPENING.as_bytes(), &note, br#","message":"#, message.as_bytes(), b"}"].concat().into()
+    }
+
+    /// Whether a body is an order or an answer, which a hand-over waits for with no deadline.
+    pub fn is_awaited(body: &[u8]) -> bool {
+        matches!(
+            Self::open(&Bytes::copy_from_slice(body)),
+            Ok((Some(Self::Order { .. } | Self::Answer { .. }), _))
+        )
+    }
+
+    /// A rejected body as it is to be sent again. A post is marked, since the broker will not say that
+    /// a worker has had it, and may have left its work half done.
+    pub fn resent(body: &[u8]) -> Bytes {
+        match body
+            .strip_suffix(b"}")
+            .filter(|_| body.starts_with(OPENING.as_bytes()) && !Self::is_resent(body))
+        {
+            Some(members) => [members, RESENT_ENDING].concat().into(),
+            None => Bytes::copy_from_slice(body),
+        }
+    }
+
+    pub fn is_resent(body: &[u8]) -> bool {
+        body.starts_with(OPENING.as_bytes()) && body.ends_with(RESENT_ENDING)
     }
 
     /// Its names go into routing keys, results and logs.

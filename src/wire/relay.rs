@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::fault::Fault;
 use super::fields::Fields;
-use super::forward::{Cast, child, context, retry_fields, with_members};
+use super::forward::{Cast, child, context, with_members, with_retry};
 use super::json::{self, Members};
 use super::message::Method;
 use super::scalar::Amount;
@@ -52,11 +52,9 @@ pub fn relay(body: &[u8], method: &Method, cast: &Cast<'_>) -> Bytes {
 
 /// Adds what a node needs in order to send a resize back.
 fn reschedulable(passed_on: Fields, args: &Members<'_>, cast: &Cast<'_>) -> Fields {
-    let mut properties =
-        Fields::without(&child(args, "filter_properties"), &["retry", "limits"]).with("limits", &cast.limits);
-    if let Some(retry) = cast.retry {
-        properties = properties.with_object("retry", &retry_fields(retry, true));
-    }
+    let properties =
+        Fields::without(&child(args, "filter_properties"), &["retry", "limits", "zonecast_position"]);
+    let properties = with_retry(properties.with("limits", &cast.limits), cast, true);
     passed_on.with("request_spec", &args.get("request_spec")).with_object("filter_properties", &properties)
 }
 

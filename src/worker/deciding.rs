@@ -117,7 +117,7 @@ impl Worker {
             Verdict::Held if has_more => _ = self.runnable.insert(id),
             Verdict::Held if !is_waiting => self.conclude(id, job),
             // Its last holder may have taken the next step, and died before all was sent.
-            Verdict::Repeat if job.delivery.redelivered => _ = self.runnable.insert(id),
+            Verdict::Repeat if job.delivery.may_be_begun() => _ = self.runnable.insert(id),
             Verdict::Held | Verdict::Repeat => self.send_answer(id, job, Vec::new()),
             Verdict::Lost | Verdict::Diverged => {
                 self.give_up(
@@ -268,7 +268,8 @@ impl Worker {
             for instance in request.instances.iter().cloned() {
                 let (attempt, of_move) = (request.retry.attempts, purpose == Purpose::Move);
                 let image = ImageUse { project: request.project_id.clone(), id: request.image.id.clone() };
-                let failed = Op::Failed { instance, host: host.clone(), attempt, image, of_move };
+                let (host, position) = (host.clone(), request.failed_position);
+                let failed = Op::Failed { instance, host, attempt, image, of_move, position };
                 self.scribe.append(&failed, Waiter::Nobody);
             }
             self.scribe.mark(Waiter::Job(id));

@@ -9,7 +9,7 @@ use super::{Delivery, Destination};
 use crate::ledger::{Op, Position, ZoneId};
 use crate::model::{Blob, Name, RequestKey};
 use crate::plan::{Plan, Shortfall};
-use crate::wire::{Leg, Message, Method, Portion, Question};
+use crate::wire::{Leg, Message, Method, Portion, Post, Question};
 
 /// Counts a worker's requests in order of arrival.
 pub type JobId = u64;
@@ -84,6 +84,13 @@ pub enum Opening {
     Echo(Messages),
 }
 
+impl Delivery {
+    /// Whether a worker may have had it, and stopped half way.
+    pub(super) fn may_be_begun(&self) -> bool {
+        self.redelivered || Post::is_resent(&self.body)
+    }
+}
+
 impl Sender {
     pub fn trail(&self) -> &[Leg] {
         match self {
@@ -123,7 +130,7 @@ impl Job {
             Method::RunInstance(request) => request.parents.clone(),
             _ => Vec::new(),
         };
-        let afresh = !delivery.redelivered && !message.has_unique_id;
+        let afresh = !delivery.may_be_begun() && !message.has_unique_id;
         #[cfg(test)]
         let afresh = afresh || crate::ledger::sabotage::Sabotage::Redelivery.is_on();
         Self {

@@ -59,6 +59,7 @@ impl Worker {
         } else if suspicion.trials <= MAX_TRIALS {
             self.take_request(delivery, now);
         } else {
+            // Nothing can be concluded for a zone that waits: any of those workers may have cast it.
             let cause =
                 format!("it was alone in a worker {MAX_TRIALS} times, and that worker never finished it");
             tracing::error!("rejected a request that may crash workers: {cause}");

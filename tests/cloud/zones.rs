@@ -17,6 +17,9 @@ const ZONE_SLOTS: usize = HOSTS * SLOTS;
 /// With few requests in hand a burst lasts longer, and a fault finds some at every stage.
 const SLOW: &str = "[oslo_messaging_rabbit]\nrabbit_qos_prefetch_count = 8\namqp_durable_queues = true";
 
+/// How many requests a zone's two workers take at once.
+const IN_HAND: usize = 16;
+
 /// A zone and its two workers. Its casts wait in a durable queue, which outlasts the broker.
 struct Site {
     workers: Vec<Process>,
@@ -105,9 +108,19 @@ impl Tree {
     }
 
     fn cast(&mut self, count: usize) {
+        self.cast_with(count, &Value::Null);
+    }
+
+    /// Sends a build by an offer. It goes down without a question, so a zone that has just stopped is sure to be handed it.
+    fn build(&mut self, offer: &Value) {
+        self.cast_with(1, &offer["blob"]);
+    }
+
+    fn cast_with(&mut self, count: usize, blob: &Value) {
         let request = |_| {
             let instance = unique_id();
             boot(&[&instance])
+                .spec("blob", blob.clone())
                 .with("args.admin_password", format!("password of {instance}"))
                 .with("args.injected_files", json!([["/etc/motd", "Grüße\n"]]))
                 .with("_context_auth_token", format!("token of {instance}"))
@@ -179,20 +192,34 @@ fn a_tree_on_two_brokers_is_filled_exactly_whatever_fails() {
     // The workers of a leaf, and then those of the zone in the middle, die in the midst of a burst.
     let victims: [fn(&mut Tree) -> &mut Site; 2] = [|tree| &mut tree.east, |tree| &mut tree.europe];
     for (round, victim) in victims.into_iter().enumerate() {
-        tree.grow();
-        tree.cast(70);
-        tree.await_all_but(65);
+        tree.east.grow();
+        let offer = select(&tree.world.zone).remove(0);
+        [&tree.west, &tree.asia].into_iter().for_each(Site::grow);
+        tree.cast(IN_HAND - 1);
+        tree.await_all_but(IN_HAND - 2);
         victim(&mut tree).workers.clear();
+        tree.build(&offer);
+        wait_until("an order that no worker has finished", || {
+            victim(&mut tree).zone.unfinished_requests() > 0
+        });
+        tree.cast(70 - IN_HAND);
         victim(&mut tree).start_workers();
         tree.audit(60 * (round + 2));
     }
 
     // All the room is in asia when its broker dies. Then room for every request appears elsewhere.
-    (0..3).for_each(|_| tree.asia.grow());
-    tree.cast(3 * ZONE_SLOTS);
-    tree.await_all_but(3 * ZONE_SLOTS - 1);
+    tree.asia.grow();
+    let offer = select(&tree.world.zone).remove(0);
+    tree.cast(IN_HAND - 1);
+    tree.await_all_but(IN_HAND - 2);
     tree.asia.workers.iter().for_each(|worker| worker.signal("STOP"));
-    (0..4).for_each(|_| tree.west.grow());
+    tree.build(&offer);
+    (0..2).for_each(|_| tree.west.grow());
+    wait_until("a hand-over that asia has not answered", || {
+        let survey = tree.world.zone.call(Message::request("zone_tree", json!({}))).expect("a survey");
+        let asia = survey["children"].as_array().unwrap().iter().find(|child| child["name"] == "asia");
+        asia.unwrap()["handed"]["waiting"].as_u64() > Some(0)
+    });
     far.kill(0);
     tree.asia.workers.iter().for_each(|worker| worker.signal("CONT"));
     tree.cast(ZONE_SLOTS);
@@ -206,7 +233,7 @@ fn a_tree_on_two_brokers_is_filled_exactly_whatever_fails() {
     });
     far.revive(0);
     tree.asia.zone.client = Client::connect(&far.urls[0]);
-    tree.audit(3 * 60 + 4 * ZONE_SLOTS);
+    tree.audit(3 * 60 + IN_HAND + ZONE_SLOTS);
 }
 
 fn select(zone: &Zone) -> Vec<Value> {
@@ -308,4 +335,26 @@ fn a_malformed_answer_is_kept_with_its_cause_and_harms_no_request() {
         assert_mentions(&cause, &[word]);
     }
     assert_eq!(parent.ask(&boot(&["vm"])).result.placements[0].host, "h1");
+}
+
+#[test]
+fn a_rejected_answer_is_spared_by_drop_all_and_marked_when_it_is_retried() {
+    let zone = Zone::new();
+    let _worker = zone.worker();
+    let share = json!({"request": [1, 2], "position": 3, "indices": [0], "min_count": 1});
+    let trail = json!([{"zone": 1, "address": "above", "child": "east", "share": share}]);
+    let note = json!({"answer": {"trail": trail, "account": {}}});
+    let members = format!(r#"{{"zonecast_post":{note},"message":{}"#, boot(&["stray"]).0);
+    zone.client.publish_all("", &zone.topic, [format!("{members}}}").into_bytes()]);
+    let operate = |words: &[&str]| zone.operate(&[&["rejected"], words].concat()).1;
+    wait_until("the answer to be rejected", || {
+        zone.client.inspect(&zone.name(".rejected")).message_count() == 1
+    });
+
+    assert_mentions(&operate(&["list"]), &["run_instance", "hand-over between zones"]);
+    assert_mentions(&operate(&["drop", "--all"]), &["Dropped 0 messages", "left a message alone"]);
+    assert_mentions(&operate(&["retry", "--all"]), &["Retried 1 message"]);
+
+    // It answers no order, so it comes straight back.
+    assert_eq!(zone.rejected().0.data, format!(r#"{members},"resent":true}}"#).as_bytes());
 }

@@ -16,6 +16,7 @@ use lapin::{
 
 use super::{failure, json_properties, rejected::CAUSE_HEADER, requests::cancelled};
 use crate::bus::{Error, Names};
+use crate::wire::Post;
 
 /// How often a review that waits for its turn looks again.
 const TURN_INTERVAL: Duration = Duration::from_millis(100);
@@ -80,7 +81,8 @@ impl Review {
         let Names { control_exchange, requests, .. } = &self.names;
         let (exchange, key) = (control_exchange.as_str().into(), requests.as_str().into());
         let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let sent = self.channel.basic_publish(exchange, key, options, message.body(), json_properties());
+        let body = Post::resent(message.body());
+        let sent = self.channel.basic_publish(exchange, key, options, &body, json_properties());
         let confirmation =
             self.step(&format!("publish to `{requests}`"), async { sent.await?.await }).await?;
         if !confirmation.is_ack() || confirmation.take_message().is_some() {

@@ -175,7 +175,10 @@ impl World {
                 self.note(Fact::Reply { queue: queue.to_string(), body: body.clone() });
                 self.read_reply(&body);
             }
-            Destination::Rejected { cause, .. } => self.note(Fact::Rejected { cause: cause.clone(), body }),
+            Destination::Rejected { cause, .. } => {
+                self.note(Fact::Rejected { cause: cause.clone(), body: body.clone() });
+                self.retry_rejected(cause, &body);
+            }
         }
     }
 

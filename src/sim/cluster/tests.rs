@@ -63,6 +63,13 @@ fn a_hand_over_that_outlives_its_session_is_void_if_its_request_has_been_answere
     assert_pass([3439]);
 }
 
+#[test]
+fn a_hand_over_whose_order_was_rejected_ends_once_the_order_is_sent_again() {
+    let Run { trace, violations, .. } = run(7205);
+    assert!(trace.to_string().contains("alone in a worker"), "this seed no longer has an order rejected");
+    assert_eq!(violations.first().map(ToString::to_string), None);
+}
+
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
     let violations = seeds.into_iter().flat_map(|seed| {
         run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))

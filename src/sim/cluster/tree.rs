@@ -2,16 +2,19 @@
 
 use std::mem::swap;
 
+use bytes::Bytes;
 use fastrand::Rng;
 
 use super::clients::Clients;
 use super::config::Config;
 use super::coverage::{Coverage, Fault, Sight};
 use super::crew::Seat;
+use super::network::mentions;
 use super::nodes::Node;
 use super::trace::{Fact, Millis, Trace};
 use super::world::{Action, STORM_MS, Watch, World};
 use crate::bus::{Broker, Neighbour, Parcel, ParcelKind};
+use crate::wire::Post;
 use crate::zones::{self, Child};
 
 const ROOT: usize = 0;
@@ -233,6 +236,20 @@ impl World {
     pub fn receive(&mut self, parcel: Parcel) {
         self.site().posts_due -= usize::from(is_durable(&parcel));
         self.broker.receive(parcel);
+    }
+
+    /// In a tree, an operator sends again each build that was blamed for crashes: a hand-over may wait for it.
+    pub fn retry_rejected(&mut self, cause: &str, body: &Bytes) {
+        let is_blamed = cause.contains("alone in a worker") && mentions(body, "\"run_instance\"");
+        if self.site.is_none() || !is_blamed {
+            return;
+        }
+        if mentions(body, "\"zonecast_post\"") {
+            self.site().posts_due += 1;
+            self.within(2000, Action::Receive(Parcel { kind: ParcelKind::Order, body: Post::resent(body) }));
+        } else {
+            self.within(2000, Action::Send(body.clone()));
+        }
     }
 
     fn note_leftovers(&mut self) {

@@ -23,6 +23,7 @@ pub struct FilterProperties<'a> {
     retry: Object<Attempts>,
     instance_group: Object<Box<InstanceGroup<'a>>>,
     zonecast_parents: Option<Vec<Id>>,
+    zonecast_position: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +69,7 @@ impl FilterProperties<'_> {
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
             request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;
+            request.failed_position = self.zonecast_position;
             request.parents =
                 names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
         }

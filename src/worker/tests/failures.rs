@@ -102,3 +102,31 @@ fn hosts_past_the_limit_are_ignored_and_the_others_still_report() {
     assert_eq!(cloud.ask(&run_instance(&["a"], 512), false)["placements"][0]["host"], "h");
     assert_eq!((cloud.workers[0].stats().hosts, cloud.workers[0].stats().bad_reports), (1, 1));
 }
+
+#[test]
+fn a_late_reschedule_leaves_alone_the_claim_of_the_same_body_sent_afresh() {
+    for (names_its_cast, expected) in [(true, &["h", "h"][..]), (false, &["h", "h", "k"])] {
+        let mut cloud = Cloud::new(1, &[("h", 8192), ("k", 4096)]);
+        let request = run_instance(&["a"], 1024);
+        cloud.ask(&request, false);
+        let mut reschedule = json!({"method": "run_instance", "args": cloud.casts()[0].1["args"]});
+        if !names_its_cast {
+            reschedule["args"]["filter_properties"]["zonecast_position"].take();
+        }
+        // Its host's reports end the claim before the reschedule comes.
+        for instances in [json!(["a"]), json!([])] {
+            cloud.describe(
+                "compute",
+                "h",
+                json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": instances}),
+            );
+        }
+        cloud.settle();
+        cloud.ask(&request, false);
+
+        let result = cloud.ask(&reschedule, false);
+
+        assert_eq!(cloud.cast_hosts(), expected);
+        assert_eq!(result["placements"][0]["host"], expected[expected.len() - 1]);
+    }
+}

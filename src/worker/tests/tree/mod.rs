@@ -5,6 +5,7 @@ mod holding;
 mod listing;
 mod outages;
 mod placing;
+mod rejections;
 mod rerouting;
 mod surveys;
 
@@ -114,6 +115,12 @@ impl Tree {
     }
 
     fn start(&mut self, name: &str) {
+        self.boot(name);
+        self.settle();
+    }
+
+    /// Gives a zone a worker that has yet to take a step.
+    fn boot(&mut self, name: &str) {
         self.started += 1;
         let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
         let rules = Rules { service_down_time: 3600, ..Rules::default() };
@@ -122,7 +129,6 @@ impl Tree {
         worker.set_zones(zone.config.clone());
         worker.handle(Event::Connected, now);
         zone.worker = Some((worker, zone.broker.connect()));
-        self.settle();
     }
 
     fn kill(&mut self, name: &str) {

@@ -11,8 +11,8 @@ use crate::sim::cluster::network::is_question;
 use crate::sim::cluster::trace::Moment;
 
 impl Observer<'_> {
-    /// Workers that crash while they hold a request may well take it for the cause. A release is turned
-    /// away if a silent child may have its instance.
+    /// Workers that crash while they hold a request may well take it for the cause. A build is then
+    /// sent again, and must still get its result. A release is turned away if a silent child may have its instance.
     pub(super) fn take_rejection(
         &mut self,
         moment: Moment,
@@ -27,7 +27,7 @@ impl Observer<'_> {
         let id = request_id(body);
         let request = self.requests.get_mut(&id).filter(|it| is_suspect || it.wish.kind != Kind::Build);
         match request {
-            Some(request) => request.is_rejected = true,
+            Some(request) => request.is_rejected = request.wish.kind != Kind::Build,
             None => findings.convict(Promise::NoLostRequest, moment, format!("{id} is rejected: {cause}")),
         }
     }
