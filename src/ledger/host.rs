@@ -194,6 +194,10 @@ impl Host {
     pub(super) fn insert(&mut self, guest: Guest) {
         self.charge(&guest, 1);
         self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
+        // Doubling would leave megabytes unused across a fleet.
+        if self.guests.len() == self.guests.capacity() {
+            self.guests.reserve_exact((self.guests.len() / 4).max(2));
+        }
         self.guests.push(guest);
     }
 
