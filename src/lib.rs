@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod http;
 mod ledger;
 mod model;
+mod node;
 mod plan;
 mod policy;
 mod service;

@@ -1,0 +1,168 @@
+//! What the agent needs of a hypervisor. A driver keeps no account of its own: the agent stores
+//! what it has taken on, and the hypervisor knows what exists.
+
+use std::net::IpAddr;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{Name, Properties, Resources};
+
+/// One host's hypervisor. The agent has at most one action under way for a guest, but acts on
+/// several guests, and surveys, at once. Every call ends within a time limit of the driver's own.
+pub trait Driver: Send + Sync + 'static {
+    /// Lists every guest, running or not, whoever made it. It fails rather than leave one out.
+    fn survey(&self) -> BoxFuture<'_, Result<Survey, Error>>;
+
+    /// Returns once the action has taken effect. After a crash the agent repeats it, so an action
+    /// whose effect is there already succeeds.
+    fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>>;
+}
+
+/// What can be done to a guest.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action {
+    /// Gets the guest's image ready, ahead of a build that would otherwise do so. May do nothing.
+    FetchImage,
+    /// Makes the guest and starts it, or finishes a build that was cut short.
+    Build(Launch),
+    /// Removes the guest, however much of it there is, and the disks that a build made for it.
+    Destroy,
+    /// Asks the guest to shut down, and cuts its power if it does not.
+    Stop,
+    /// Cuts its power at once, and keeps its disks.
+    PowerOff,
+    Start,
+    Reboot,
+    /// Freezes it in memory.
+    Pause,
+    Unpause,
+    /// Saves its memory to disk, and stops it.
+    Suspend,
+    Resume,
+    /// Gives a stopped guest the size that [`Guest`] now has.
+    Resize,
+    /// Called on the source. On success the guest is in the destination's survey and no longer in
+    /// this one's. On failure it is here, as it was.
+    Migrate(Migration),
+}
+
+impl Action {
+    /// As in "cannot … a guest".
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::FetchImage => "fetch the image of",
+            Self::Build(_) => "build",
+            Self::Destroy => "destroy",
+            Self::Stop => "stop",
+            Self::PowerOff => "power off",
+            Self::Start => "start",
+            Self::Reboot => "reboot",
+            Self::Pause => "pause",
+            Self::Unpause => "unpause",
+            Self::Suspend => "suspend",
+            Self::Resume => "resume",
+            Self::Resize => "resize",
+            Self::Migrate(_) => "migrate",
+        }
+    }
+}
+
+/// Where a guest goes, and how.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Migration {
+    /// The host's name, as its reports give it.
+    pub destination: Name,
+    /// Otherwise the guest has been stopped, and arrives stopped.
+    pub live: bool,
+    /// The hosts share no storage, so the disks must travel too.
+    pub copy_disks: bool,
+}
+
+/// Who a guest is. All its text is a tenant's: an id may be `../x`, `--all` or `<a>`. It holds no
+/// secret, so a driver may keep it with the guest, and give it back in [`Found`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Guest {
+    pub uuid: Name,
+    /// `disk_gb` is the root and ephemeral disks together.
+    pub size: Resources,
+    pub display_name: Option<Name>,
+    pub flavor: Option<Name>,
+    pub image_ref: Option<Name>,
+    pub image_properties: Properties,
+    pub project_id: Option<Name>,
+    pub user_id: Option<Name>,
+    pub reservation_id: Option<Name>,
+    /// The id of its server group.
+    pub group: Option<Name>,
+}
+
+/// What only a build needs, as the request gave it; null where it gave nothing. It holds secrets.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    pub admin_password: Value,
+    pub injected_files: Value,
+    pub requested_networks: Value,
+    /// Where Nova puts `user_data`, `key_data` and `metadata`.
+    pub instance_properties: Value,
+    pub extra_specs: Properties,
+}
+
+impl std::fmt::Debug for Launch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Launch").finish_non_exhaustive()
+    }
+}
+
+/// What a hypervisor has.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    /// Such as `QEMU`. A live migration needs the same at both ends.
+    pub hypervisor_type: Option<Name>,
+    /// Three digits a part: 8.2.2 is 8002002.
+    pub hypervisor_version: u32,
+    /// The host's size, where it is not that of the machine on which the agent runs.
+    pub capacity: Option<Resources>,
+    pub guests: Vec<Found>,
+}
+
+/// A guest as the hypervisor sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    /// `uuid` is the one that it was built with. Of a guest that zonecast did not build, the agent
+    /// knows only what this says.
+    #[serde(flatten)]
+    pub guest: Guest,
+    pub state: Power,
+    #[serde(default)]
+    pub fixed_ips: Vec<IpAddr>,
+}
+
+/// What a guest is doing. The names are Nova's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Power {
+    Active,
+    Paused,
+    Suspended,
+    Stopped,
+    /// It crashed.
+    Error,
+    /// A migration is bringing it here, and it still runs on the source.
+    Arriving,
+}
+
+/// Why a driver did not do what it was asked. No message holds a secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Trying again cannot help, and nothing was changed.
+    #[error("the {driver} driver cannot {verb} a guest")]
+    Unsupported { driver: &'static str, verb: &'static str },
+    #[error("{0}")]
+    Failed(String),
+}
