@@ -6,6 +6,7 @@ mod config;
 mod demo;
 mod explain;
 mod failure;
+mod flavor;
 mod host;
 mod input;
 mod list;
@@ -17,6 +18,7 @@ mod render;
 mod signals;
 mod state;
 mod torture;
+mod wish;
 mod worker;
 mod zones;
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{BrokerArgs, Failure};
 use crate::bus::{AmqpBus, Bus, Client};
+use crate::settings::Settings;
 use crate::wire;
 
 /// For every command that asks something of a zone, and prints the answer.
@@ -36,7 +37,14 @@ pub fn visit<T>(
     broker: &BrokerArgs,
     work: impl AsyncFnOnce(&AmqpBus) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let settings = broker.load()?;
+    visit_with(&broker.load()?, work)
+}
+
+/// The same for a command that has loaded the settings itself.
+pub fn visit_with<T>(
+    settings: &Settings,
+    work: impl AsyncFnOnce(&AmqpBus) -> Result<T, Failure>,
+) -> Result<T, Failure> {
     let bus =
         AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();

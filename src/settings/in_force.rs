@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{BUS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
+use super::{BUS, FLAVORS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
 
 pub struct InForce {
     pub key: Key,
@@ -19,6 +19,7 @@ impl Settings {
             POLICY.values(&self.policy),
             ZONE.values(&self.zone),
             TREE.values(&self.tree),
+            FLAVORS.values(&self.catalogue),
             self.read_at_start(),
         ]
         .concat();

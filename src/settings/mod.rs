@@ -8,6 +8,7 @@
 mod environment;
 mod error;
 mod file;
+mod flavors;
 mod given;
 mod in_force;
 mod ini;
@@ -38,6 +39,7 @@ const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
 const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
 const TREE: Part<zones::Tree> = Part::within("zones");
 const POLICY: Part<policy::Settings> = Part::of_sections();
+const FLAVORS: Part<flavors::Catalogue> = Part::of_sections();
 
 fn schema() -> Schema {
     Schema::new(
@@ -49,6 +51,7 @@ fn schema() -> Schema {
             ZONE.defaults(),
             TREE.defaults(),
             POLICY.defaults(),
+            FLAVORS.defaults(),
         ]
         .concat(),
     )
@@ -86,6 +89,7 @@ pub struct Settings {
     pub warnings: Vec<String>,
     zone: zones::Zone,
     tree: zones::Tree,
+    catalogue: flavors::Catalogue,
     origins: given::Origins,
 }
 
@@ -112,11 +116,13 @@ impl Settings {
             logging: given.read(&LOGGING)?,
             zone: given.read(&ZONE)?,
             tree: given.read(&TREE)?,
+            catalogue: given.read(&FLAVORS)?,
             warnings,
             origins: given.into_origins(),
         };
         ranges::check(&settings)?;
         zones::check(&settings)?;
+        flavors::check(&settings)?;
         Ok(settings)
     }
 

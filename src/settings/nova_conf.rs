@@ -52,7 +52,10 @@ pub fn read(
     let mut other_sections = BTreeSet::new();
     for setting in &settings {
         let Setting { line, name, .. } = *setting;
-        if ["[", "topics.", "quota.", "zones."].iter().any(|start| setting.section.starts_with(start)) {
+        if ["[", "topics.", "flavors.", "quota.", "zones."]
+            .iter()
+            .any(|start| setting.section.starts_with(start))
+        {
             return Err(blame((line, LOOKS_LIKE_TOML)));
         }
         let Some(section) = schema.section(setting.section) else {

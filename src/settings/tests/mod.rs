@@ -120,6 +120,8 @@ fn a_bad_file_is_refused_by_name_key_and_cure() {
         ("[[aggregates]]\nhosts = ['a']", "aggregates[0].name: each aggregate needs a name"),
         ("aggregates = [{name = 'a'}, {name = 'a'}]", "aggregates[1].name: an earlier aggregate"),
         ("aggregates = [{name = 'a', hosts = ['h1 h2']}]", "expected the name of one host, found `h1 h2`"),
+        ("[flavors.big]\nvcpus = 2", "flavors: `big` needs a memory_mb"),
+        ("[flavors.big]\nmemory_mb = 1\nvcpu = 2", "did you mean `vcpus`?"),
         ("[topics.Compute]", "topics: the name `Compute` would match no `compute` host"),
         ("[topics.'']", "must be 1 to 200 letters"),
         ("[DEFAULT]\n\ndebug = = 1", "at line 3 column 9"),

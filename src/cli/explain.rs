@@ -1,20 +1,24 @@
 //! `zonecast explain`: asks a worker where a request would go, and why.
 
-mod wish;
-
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
+use anyhow::bail;
+
+use super::input::Input;
 use super::render::{self, BAD, GOOD, Plain};
-use super::{Failure, remote};
+use super::wish::{self, Wish};
+use super::{Failure, flavor, remote};
+use crate::model::Request;
 use crate::plan::explanation::Explanation;
 use crate::policy::Registry;
 use crate::wire;
-use wish::Wish;
 
 const HOSTS_SHOWN: usize = 10;
 
 const EXAMPLES: &str = "\
 Examples:
+  zonecast explain --flavor m1.small --count 20
   zonecast explain --memory 4G --vcpus 2 --disk 40G
   zonecast explain --memory 16G --spec resources:VGPU=1 --host kvm-07
   zonecast explain request.json --json";
@@ -23,6 +27,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// A file with one run_instance or select_hosts message, in place of the flags; - for standard input
+    #[arg(required_unless_present = flavor::SIZE, conflicts_with_all = wish::flags())]
+    request: Option<PathBuf>,
     /// Also say why this host was not chosen
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -34,13 +41,28 @@ pub struct Args {
 
 /// The rules that count are the worker's, so the registry is not needed.
 pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
-    let request = args.wish.request().map_err(Failure::BadInput)?;
+    let settings = args.ask.broker.load()?;
+    let request = match &args.request {
+        Some(path) => read_file(path).map_err(Failure::BadInput)?,
+        None => args.wish.request(&settings)?,
+    };
     let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
     let explanation =
-        remote::visit(&args.ask.broker, async |bus| Ok(remote::call(bus, args.ask.timeout, write).await?))?;
+        remote::visit_with(&settings, async |bus| Ok(remote::call(bus, args.ask.timeout, write).await?))?;
     render::check_host(&explanation)?;
     print(&explanation, args.ask.json).map_err(Failure::Output)?;
     if explanation.error.is_some() { Err(Failure::Refused) } else { Ok(()) }
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Request> {
+    let input = Input::read(path)?;
+    match input.messages().take(2).collect::<Vec<_>>()[..] {
+        [body] => wish::read(&input.locate(body), body),
+        [] => bail!("{}: there is no request in it", input.name()),
+        [.., second] => {
+            bail!("{}: a second request starts here, and explain takes one", input.locate(second))
+        }
+    }
 }
 
 fn print(explanation: &Explanation, json: bool) -> io::Result<()> {

@@ -1,0 +1,76 @@
+//! Named sizes, for commands. Workers never look one up: a request carries its sizes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{advice, quoted};
+use super::{Error, Settings};
+use crate::model::Flavor;
+
+/// Nova's own: the name, memory in MB, vCPUs, and the root disk in GB.
+const BUILT_IN: [(&str, u32, u32, u32); 5] = [
+    ("m1.tiny", 512, 1, 1),
+    ("m1.small", 2048, 1, 20),
+    ("m1.medium", 4096, 2, 40),
+    ("m1.large", 8192, 4, 80),
+    ("m1.xlarge", 16_384, 8, 160),
+];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Catalogue {
+    flavors: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default)]
+struct Entry {
+    memory_mb: u32,
+    vcpus: u32,
+    root_gb: u32,
+    ephemeral_gb: u32,
+    swap: u32,
+    extra_specs: BTreeMap<String, String>,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self { memory_mb: 0, vcpus: 1, root_gb: 0, ephemeral_gb: 0, swap: 0, extra_specs: BTreeMap::new() }
+    }
+}
+
+impl Settings {
+    /// Finds a flavor in any letter case. One of the settings hides a built-in one of its name.
+    pub fn flavor(&self, typed: &str) -> Result<Flavor, String> {
+        let built_in = BUILT_IN.map(|(name, memory_mb, vcpus, root_gb)| {
+            (name, Entry { memory_mb, vcpus, root_gb, ..Entry::default() })
+        });
+        let own = self.catalogue.flavors.iter().map(|(name, entry)| (name.as_str(), entry.clone()));
+        let all: Vec<_> = own.chain(built_in).collect();
+        let Some((name, entry)) = all.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed.trim())) else {
+            let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+            return Err(format!("there is no flavor {}; {}", quoted(typed), advice(typed, &names)));
+        };
+        Ok(Flavor {
+            name: Some((*name).into()),
+            memory_mb: entry.memory_mb.into(),
+            vcpus: entry.vcpus.into(),
+            root_gb: entry.root_gb.into(),
+            ephemeral_gb: entry.ephemeral_gb.into(),
+            swap_mb: entry.swap.into(),
+            extra_specs: entry
+                .extra_specs
+                .iter()
+                .map(|(key, value)| ((**key).into(), (**value).into()))
+                .collect(),
+        })
+    }
+}
+
+pub fn check(settings: &Settings) -> Result<(), Error> {
+    let Some((name, _)) = settings.catalogue.flavors.iter().find(|(_, entry)| entry.memory_mb == 0) else {
+        return Ok(());
+    };
+    Err(settings.origins.blame("flavors", format!("{} needs a memory_mb of at least 1", quoted(name))))
+}
