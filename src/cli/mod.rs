@@ -15,6 +15,7 @@ mod plan;
 mod rejected;
 mod remote;
 mod render;
+mod schema;
 mod signals;
 mod state;
 mod torture;
@@ -60,6 +61,7 @@ enum Command {
     State(state::Command),
     /// Check the settings, and show where each came from
     Config(config::Args),
+    Schema(schema::Args),
     Torture(torture::Args),
 }
 
@@ -90,6 +92,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Rejected(command) => rejected::run(command),
         Command::State(command) => state::run(command),
         Command::Config(args) => config::run(args, registry),
+        Command::Schema(args) => schema::run(args),
         Command::Torture(args) => torture::run(args),
         Command::Demo(args) => demo::run(args, registry),
     }

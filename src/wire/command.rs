@@ -10,7 +10,7 @@ use crate::model::{COMPUTE, Request};
 const TERMINATE: &str = "terminate_instance";
 
 /// Each command, and the compute method that carries it out.
-const COMMANDS: [(&str, &str); 11] = [
+pub(super) const COMMANDS: [(&str, &str); 11] = [
     ("delete", TERMINATE),
     ("stop", "stop_instance"),
     ("start", "start_instance"),

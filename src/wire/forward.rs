@@ -3,6 +3,7 @@
 //! Whatever the scheduler does not set is passed on byte for byte, never parsed and printed again.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -34,7 +35,7 @@ pub struct Cast<'a> {
 }
 
 /// A host's totals times its allocation ratios, for the node's own check.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_mb: Option<i64>,
@@ -45,7 +46,7 @@ pub struct Limits {
 }
 
 /// Where in the journal a cast was decided. Of two casts for an instance, the greater is the newer.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Place {
     pub epoch: u32,
     pub position: u64,
@@ -295,29 +296,31 @@ fn retry_fields(retry: &Retry, with_nodes: bool) -> Fields {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum InstanceId<'a> {
-    Integer(&'a RawValue),
+    Integer(#[schemars(with = "i128")] &'a RawValue),
     Text(&'a str),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Placement<'a> {
     instance: InstanceId<'a>,
     host: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<&'a Name>,
+    /// The child zones on the way down to the host.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     zone_path: &'a [Name],
 }
 
-#[derive(Serialize)]
-struct ResultArgs<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ResultArgs<'a> {
     request_id: &'a str,
     reservation_id: Option<&'a str>,
     placements: Vec<Placement<'a>>,
     unplaced: Vec<InstanceId<'a>>,
+    /// The name of a refusal, such as `NoValidHost`.
     error: Option<&'a str>,
     reason: Option<&'a str>,
 }

@@ -22,6 +22,7 @@ mod relay;
 mod report;
 mod request;
 mod scalar;
+pub mod schema;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,8 @@
-//! The accounts of `docs/security.md`, made by its own lines: each can do its job, and nothing more.
+//! The accounts of `deploy/accounts.py` and `docs/security.md`: each can do its job, and nothing more.
 
+use std::fs;
 use std::io::Write;
+use std::process::Command;
 
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
@@ -17,7 +19,17 @@ fn url(user: &str) -> String {
 }
 
 fn make_accounts() {
-    broker::ctl(&["add_vhost", "cloud"]);
+    let (folder, users) =
+        (tempfile::tempdir().unwrap(), ["worker", "node-h1", "api", "operator", "observer"]);
+    for user in users {
+        // An account that has a file keeps its password.
+        fs::write(folder.path().join(format!("{user}.env")), url(user)).unwrap();
+    }
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/accounts.py"));
+    Process::spawn(script.arg(format!("amqp://{}", broker::address())).arg(folder.path()).args(users))
+        .succeeds();
+    broker::ctl(&["import_definitions", folder.path().join("definitions.json").to_str().unwrap()]);
+
     broker::ctl(&["add_vhost", "home"]);
     for line in MANUAL.lines().filter_map(|line| line.strip_prefix("rabbitmqctl ")) {
         let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('\'')).collect();
@@ -162,6 +174,15 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
+    let observer = Client::connect(&url("observer"));
+    let _events = observer.inbox("scheduler_events_1");
+    observer.bind("scheduler_events_1", "nova", "scheduler_events");
+    forbidden.extend([
+        Publish("nova", "scheduler"),
+        Publish("scheduler_fanout", ""),
+        Bind("nova", "scheduler_results"),
+    ]);
+    assert_refused("observer", "scheduler_events_2", &forbidden);
 
     for process in [&mut parent, &mut worker] {
         process.terminate();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -15,6 +16,7 @@ use crate::wire::image;
 use crate::wire::json::{self, Members};
 use crate::wire::request::size;
 use crate::wire::scalar::{Amount, Id, Label};
+use crate::wire::schema::given;
 
 /// Reads `instances`, sorted by id. A guest that is left out loses its room, so one bad entry
 /// fails them all.
@@ -28,9 +30,10 @@ pub fn read(text: &str) -> Result<Option<Vec<Listed>>, Fault> {
     Ok(Some(listed))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Guest<'a> {
+#[schemars(transform = given(&["uuid"]))]
+pub struct Guest<'a> {
     uuid: Label,
     memory_mb: Amount,
     vcpus: Amount,

@@ -10,6 +10,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+pub(super) use self::instances::Guest;
 use self::node::Sender;
 use self::platform::Platforms;
 use super::envelope::{self, Version};

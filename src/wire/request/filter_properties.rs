@@ -1,5 +1,6 @@
 //! What a request says about hosts: hints, its server group and its earlier attempts.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -11,7 +12,7 @@ use crate::wire::limits::{
 };
 use crate::wire::scalar::{Amount, Id, Label, Word, check_name, names};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FilterProperties<'a> {
     #[serde(borrow)]
@@ -19,14 +20,16 @@ pub struct FilterProperties<'a> {
     ignore_hosts: OneOrMany<Label>,
     force_hosts: OneOrMany<Label>,
     force_nodes: OneOrMany<Label>,
+    #[schemars(skip)]
     pci_requests: Option<&'a RawValue>,
     retry: Object<Attempts>,
     instance_group: Object<Box<InstanceGroup<'a>>>,
     zonecast_parents: Option<Vec<Id>>,
+    /// In a reschedule, as the cast that failed gave it.
     zonecast_position: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Attempts {
     num_attempts: Amount,
@@ -34,11 +37,12 @@ struct Attempts {
     hosts: Option<Vec<OneOrMany<Label>>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct InstanceGroup<'a> {
     uuid: Label,
     name: Label,
+    /// `affinity`, `anti-affinity`, `soft-affinity` or `soft-anti-affinity`.
     #[serde(borrow)]
     policy: Word<'a>,
     /// The older form: a list of one.
@@ -47,7 +51,7 @@ struct InstanceGroup<'a> {
     members: Option<Vec<Id>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Rules {
     max_server_per_host: Amount,

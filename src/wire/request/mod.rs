@@ -10,6 +10,7 @@ pub mod wish;
 
 use std::sync::LazyLock;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -23,8 +24,9 @@ use super::failure::Failure;
 use super::fault::Fault;
 use super::image;
 use super::json::{self, Members, Object};
-use super::limits::{MAX_FAN_OUT_BYTES, MAX_TOPIC_BYTES};
+use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
+use super::schema::given;
 use crate::model::{Access, Blob, Booked, COMPUTE, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
@@ -43,43 +45,56 @@ pub struct Origin<'a> {
 }
 
 /// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(description = "Other arguments are passed on.", transform = given(&["request_spec"]))]
 pub struct Args<'a> {
-    /// Boxed, since each level of parsing would copy it several times.
+    // Boxed, since each level of parsing would copy it several times.
     #[serde(borrow)]
     request_spec: Object<Box<RequestSpec<'a>>>,
     filter_properties: Object<Box<FilterProperties<'a>>>,
     topic: Word<'a>,
     availability_zone: Label,
     instance_id: Label,
+    #[schemars(skip)]
     instance_uuid: Label,
     min_count: Amount,
     max_count: Amount,
+    #[schemars(skip)]
     arg: Option<&'a RawValue>,
+    #[schemars(skip)]
     why_not: Label,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(transform = given(&["instance_type"]))]
 struct RequestSpec<'a> {
     #[serde(borrow)]
     instance_type: Object<InstanceType<'a>>,
     instance_properties: Object<InstanceProperties<'a>>,
     image: Object<ImageSpec<'a>>,
+    /// Without it there are `num_instances`, and their ids derive from the request.
+    #[schemars(length(max = MAX_INSTANCES), extend("uniqueItems" = true))]
     instance_uuids: Option<Vec<Id>>,
     num_instances: Amount,
+    /// The fewest worth placing.
     min_count: Amount,
     max_count: Amount,
     block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
+    /// The root device is on a volume, and takes no local disk.
     is_bfv: Flag,
+    /// An offer from `select`.
+    #[schemars(with = "Value")]
     blob: Option<&'a RawValue>,
     filter: Label,
+    #[schemars(skip)]
     numa_topology: Option<&'a RawValue>,
+    #[schemars(skip)]
     pci_requests: Option<&'a RawValue>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct InstanceProperties<'a> {
     project_id: Label,
@@ -90,11 +105,13 @@ struct InstanceProperties<'a> {
     root_device_name: Word<'a>,
     user_id: Caption<'a>,
     display_name: Caption<'a>,
+    #[schemars(skip)]
     numa_topology: Option<&'a RawValue>,
+    #[schemars(skip)]
     pci_requests: Option<&'a RawValue>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct ImageSpec<'a> {
     id: Label,

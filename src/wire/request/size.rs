@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{self, BorrowedStrDeserializer};
 
@@ -10,9 +11,11 @@ use crate::wire::fault::Fault;
 use crate::wire::json::Members;
 use crate::wire::limits::{MAX_AMOUNT, MAX_NAME_BYTES};
 use crate::wire::scalar::{Amount, Label, Signed, Word, check_name};
+use crate::wire::schema::given;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(transform = given(&["memory_mb"]))]
 pub struct InstanceType<'a> {
     name: Label,
     memory_mb: Amount,
@@ -21,7 +24,9 @@ pub struct InstanceType<'a> {
     /// Generation A's only disk.
     local_gb: Amount,
     ephemeral_gb: Amount,
+    /// In MiB.
     swap: Amount,
+    /// `resources:NAME` asks for a countable resource, and `trait:NAME` for a trait.
     #[serde(borrow)]
     extra_specs: Members<'a>,
 }
@@ -85,7 +90,7 @@ fn resource_specs(extra_specs: &Properties) -> Result<BTreeMap<Name, i64>, Fault
 }
 
 /// An entry of `block_device_mapping`, in either of Nova's formats.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BlockDevice<'a> {
     boot_index: Signed,

@@ -1,0 +1,74 @@
+//! What a node receives. Casts are spliced from the bytes of requests, so these types only describe them.
+#![expect(dead_code, reason = "only their schemas are used")]
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::Value;
+
+use super::{Subject, given, when};
+use crate::wire::command::COMMANDS;
+use crate::wire::forward::{Limits, Place};
+use crate::wire::scalar::{Amount, Id, Label};
+
+pub fn cast(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "required": ["method", "args", "zonecast"],
+        "properties": {
+            "method": { "type": "string" },
+            "args": { "type": "object" },
+            "zonecast": generator.subschema_for::<Place>(),
+        },
+        // Generation A's builds and routed calls have no `_unique_id`, and carry their sender's arguments.
+        "dependentSchemas": { "_unique_id": { "allOf": [
+            when::<Build>(generator, &["run_instance"]),
+            when::<Subject>(generator, &COMMANDS.map(|(_, method)| method)),
+        ]}},
+    })
+}
+
+/// A node whose build fails sends these back as a `run_instance` request.
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["instance", "request_spec", "filter_properties"]))]
+struct Build {
+    instance: Instance,
+    request_spec: Spec,
+    filter_properties: Properties,
+    /// The hypervisor, if the host reports at version 2.4 or later.
+    node: Label,
+    admin_password: Value,
+    injected_files: Value,
+    requested_networks: Value,
+}
+
+/// It also has the request's `instance_properties`.
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["uuid", "host"]))]
+struct Instance {
+    uuid: Id,
+    host: Id,
+    /// Its position in the request.
+    launch_index: Amount,
+}
+
+/// The request's own, narrowed to one instance.
+#[derive(JsonSchema)]
+struct Spec {
+    instance_uuids: [Id; 1],
+    instance_type: serde_json::Map<String, Value>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["limits"]))]
+struct Properties {
+    limits: Limits,
+    /// Absent if the build may not be sent back.
+    retry: Retry,
+    zonecast_position: u64,
+}
+
+#[derive(JsonSchema)]
+struct Retry {
+    num_attempts: u32,
+    /// Those tried, this one last. Each is a name, or a pair of host and hypervisor.
+    hosts: Vec<Value>,
+}

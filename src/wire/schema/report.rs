@@ -1,0 +1,96 @@
+//! A report. Its reader matches keys one by one, so these types only describe them.
+#![expect(dead_code, reason = "only their schemas are used")]
+
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::Value;
+
+use super::{given, message};
+use crate::wire::json::OneOrMany;
+use crate::wire::limits::{MAX_HOST_BYTES, MAX_LISTED};
+use crate::wire::report::Guest;
+use crate::wire::scalar::{Amount, Flag, Id, Label, Number, Ratio, Signed};
+
+pub fn report(generator: &mut SchemaGenerator) -> Schema {
+    message::<Report>(generator, &["update_service_capabilities"])
+}
+
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["host"]))]
+struct Report {
+    /// The topic, which is `compute` if absent.
+    service_name: Label,
+    #[schemars(extend("maxLength" = MAX_HOST_BYTES))]
+    host: Label,
+    /// One for each hypervisor. A compute host needs a memory figure.
+    capabilities: OneOrMany<Capabilities>,
+}
+
+/// Other keys are kept for the filters to read.
+#[derive(JsonSchema)]
+#[schemars(transform = given(&[]))]
+struct Capabilities {
+    memory_mb: Amount,
+    memory_mb_used: Amount,
+    /// It counts only if `memory_mb` or `memory_mb_used` is absent.
+    free_ram_mb: Signed,
+    ram_allocation_ratio: Ratio,
+    vcpus: Amount,
+    vcpus_used: Amount,
+    cpu_allocation_ratio: Ratio,
+    local_gb: Amount,
+    local_gb_used: Amount,
+    free_disk_gb: Signed,
+    disk_available_least: Signed,
+    disk_allocation_ratio: Ratio,
+    /// Countable resources, by name.
+    resources: Option<BTreeMap<String, Resource>>,
+    running_vms: Amount,
+    failed_builds: Amount,
+    num_io_ops: Amount,
+    current_workload: Amount,
+    hypervisor_hostname: Label,
+    hypervisor_type: Label,
+    /// Such as 8002002 or "8.2.2".
+    hypervisor_version: Value,
+    /// Rows of architecture, hypervisor and mode.
+    supported_instances: Option<Vec<Vec<Label>>>,
+    traits: Option<Vec<Id>>,
+    host_ip: Label,
+    /// An object, or its JSON in a string. So are `stats` and `metrics`.
+    cpu_info: Value,
+    stats: Value,
+    metrics: Value,
+    disabled: Flag,
+    enabled: Flag,
+    forced_down: Flag,
+    /// The host answers each `terminate_instance` with `instance_deleted`.
+    confirms_deletes: Flag,
+    /// A rising integer or timestamp, by which an overtaken report is ignored.
+    #[schemars(extend("minimum" = 0))]
+    sequence: Number,
+    /// An empty list says that there are no guests. An absent key says nothing.
+    #[schemars(length(max = MAX_LISTED))]
+    instances: Option<Vec<Listed>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum Resource {
+    Total(Amount),
+    #[schemars(transform = given(&["total"]))]
+    Inventory {
+        total: Amount,
+        used: Amount,
+        allocation_ratio: Ratio,
+    },
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum Listed {
+    Id(Id),
+    Number(u64),
+    Described(Box<Guest<'static>>),
+}
