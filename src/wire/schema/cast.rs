@@ -4,10 +4,10 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
-use super::{Subject, given, when};
+use super::{Subject, when};
 use crate::wire::command::COMMANDS;
 use crate::wire::forward::{Limits, Place};
-use crate::wire::scalar::{Amount, Id, Label};
+use crate::wire::scalar::{Amount, Id};
 
 pub fn cast(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({
@@ -28,13 +28,13 @@ pub fn cast(generator: &mut SchemaGenerator) -> Schema {
 
 /// A node whose build fails sends these back as a `run_instance` request.
 #[derive(JsonSchema)]
-#[schemars(transform = given(&["instance", "request_spec", "filter_properties"]))]
 struct Build {
     instance: Instance,
     request_spec: Spec,
     filter_properties: Properties,
     /// The hypervisor, if the host reports at version 2.4 or later.
-    node: Label,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
     admin_password: Value,
     injected_files: Value,
     requested_networks: Value,
@@ -42,7 +42,6 @@ struct Build {
 
 /// It also has the request's `instance_properties`.
 #[derive(JsonSchema)]
-#[schemars(transform = given(&["uuid", "host"]))]
 struct Instance {
     uuid: Id,
     host: Id,
@@ -58,12 +57,13 @@ struct Spec {
 }
 
 #[derive(JsonSchema)]
-#[schemars(transform = given(&["limits"]))]
 struct Properties {
     limits: Limits,
     /// Absent if the build may not be sent back.
-    retry: Retry,
-    zonecast_position: u64,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    retry: Option<Retry>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    zonecast_position: Option<u64>,
 }
 
 #[derive(JsonSchema)]
