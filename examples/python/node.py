@@ -54,7 +54,7 @@ channel.queue_bind(queue, "nova", queue)
 report()
 print("ready", flush=True)
 for delivery, _, body in channel.consume(queue, inactivity_timeout=10):
-    if delivery and body:
+    if delivery and delivery.delivery_tag and body:
         obey(json.loads(body))
         channel.basic_ack(delivery.delivery_tag)
     report()
