@@ -77,7 +77,7 @@ impl Summary {
         // One that is moving has two hosts.
         let instances: HashSet<_> =
             ledger.hosts().iter().flat_map(|host| host.guests()).map(|guest| &guest.id).collect();
-        Self { hosts: ledger.hosts().len(), instances: instances.len() }
+        Self { hosts: ledger.host_count(), instances: instances.len() }
     }
 
     fn print(&self, mut out: impl Write, done: &str, json: bool) -> Result<(), Failure> {

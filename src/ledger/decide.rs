@@ -74,6 +74,8 @@ impl Ledger {
             // Only a move may find its instance anywhere, and then only where it expects to.
             let source = decision.source.as_ref().filter(|source| source.present);
             if host.host.closed
+                || host.host.disabled_for.is_some()
+                || decision.regrouped_at < self.regrouped_at()
                 || home != source.and_then(|source| self.find(decision, source))
                 || view.homes(&placement.instance).any(|home| home == id)
                 || (decision.intent == Intent::Move

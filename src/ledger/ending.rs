@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
-use super::{Change, HostId, Intent, Ledger, Position, Refused, Slot, Verdict};
+use super::{Change, HostId, Intent, Ledger, Objection, Position, Refused, Slot, Verdict};
 use crate::model::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, RequestKey, is_default};
 
 /// A request that ends claims. It has an outcome like any other, or its redelivery could end the
@@ -54,10 +54,8 @@ impl Ledger {
             }
             Cause::Release { instance, host, .. } => _ = self.release(instance, host.as_deref()),
             Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
-            Cause::HostDown { host } if self.hosts_named(host).is_empty() => {
-                refused = refusal("ComputeHostNotFound", "no host of that name has reported");
-            }
             Cause::HostDown { host } => {
+                refused = self.known_hosts(host).err().and_then(|Objection(error, why)| refusal(error, &why));
                 for host in HostIds::from_slice(self.hosts_named(host)) {
                     let slot = |instance| Slot { instance, host, position, attempt: 0, repeated: true };
                     slots.extend(self.close(host).into_iter().map(slot));
@@ -82,7 +80,7 @@ impl Ledger {
     }
 
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host.
-    fn close(&mut self, id: HostId) -> Vec<Name> {
+    pub(super) fn close(&mut self, id: HostId) -> Vec<Name> {
         let mut guests: Vec<Name> = self.host(id).guests.iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.iter().rev() {
             self.remove_guest(id, instance);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::abroad::Emigrant;
+use super::charter::Article;
 use super::host::{Claim, Guest};
 use super::{Change, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
 use crate::model::{Booking, Details, GroupPolicy, Name, Readings, RequestKey, Status, is_default};
@@ -49,6 +50,7 @@ pub enum Bequest {
         deletions: Vec<(Name, Position)>,
     },
     Group(Name, GroupPolicy),
+    Article(Article),
     Emigrant(Emigrant),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
     Request {
@@ -106,12 +108,14 @@ impl Ledger {
 
     /// All that the next epoch must not forget.
     pub fn bequests(&self) -> impl Iterator<Item = Bequest> + '_ {
-        let hosts = self.hosts().iter().map(|host| Bequest::Host(HostName::of(host)));
+        let articles = self.charter.articles().map(Bequest::Article);
+        let hosts = self.known_ids().map(|id| Bequest::Host(HostName::of(self.host(id))));
         let groups = self.groups.policies().into_iter().map(|(id, policy)| Bequest::Group(id, policy));
         let requests =
             self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
-        let heard = (0..self.hosts().len()).map(|index| self.heard(HostId::from_index(index)));
-        hosts.chain(heard).chain(groups).chain(requests).chain(self.tree.emigrants().map(Bequest::Emigrant))
+        let heard = self.known_ids().map(|id| self.heard(id));
+        let emigrants = self.tree.emigrants().map(Bequest::Emigrant);
+        articles.chain(hosts).chain(heard).chain(groups).chain(requests).chain(emigrants)
     }
 
     fn heard(&self, id: HostId) -> Bequest {
@@ -164,6 +168,7 @@ impl Ledger {
                     self.fleet.touch(id, Change::Profile);
                 }
             }
+            Bequest::Article(article) => self.enact(article.clone()),
             Bequest::Emigrant(emigrant) => self.tree.inherit(emigrant, self.position),
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
@@ -252,7 +257,7 @@ impl Ledger {
 
     fn find_or_close(&mut self, HostName { topic, name, node }: &HostName) -> HostId {
         self.fleet.find(topic, name, node.as_deref()).unwrap_or_else(|| {
-            self.fleet.add_host(Host { node: node.clone(), closed: true, ..Host::unheard(topic, name) })
+            self.add_host(Host { node: node.clone(), closed: true, ..Host::unheard(topic, name) })
         })
     }
 }

@@ -31,6 +31,9 @@ pub struct Fleet {
     hosts: Vec<Host>,
     /// Keyed in lower case, since `force_hosts` and `ignore_hosts` disregard case.
     by_name: HashMap<Box<str>, HostIds>,
+    /// By name, one for each. Outcomes refer to hosts by id, so a forgotten one keeps its place.
+    forgotten: HashMap<Name, HostId>,
+    forgotten_count: usize,
     /// An instance has two homes while it moves, or while a host that failed it still lists it.
     homes: HashMap<Name, HostIds>,
     /// Details seen lately, so that like guests share one copy.
@@ -61,6 +64,9 @@ impl Fleet {
     /// Finds a hypervisor. A host's only one answers whether or not either side names the node, so
     /// that its claims stay with it when its reports change form.
     pub fn find(&self, topic: &str, name: &str, node: Option<&str>) -> Option<HostId> {
+        if topic.is_empty() {
+            return self.forgotten.get(name).copied();
+        }
         let mut nodes = self.named(name).iter().copied().filter(|&id| {
             let host = self.host(id);
             *host.name == *name && *host.topic == *topic
@@ -83,11 +89,35 @@ impl Fleet {
 
     pub fn add_host(&mut self, host: Host) -> HostId {
         let id = HostId::from_index(self.hosts.len());
-        self.by_name.entry(lower_case(&host.name).into()).or_default().push(id);
+        if host.is_forgotten() {
+            self.note_forgotten(&host.name, id);
+        } else {
+            self.by_name.entry(lower_case(&host.name).into()).or_default().push(id);
+        }
         self.hosts.push(host);
         self.changes.push(None);
         self.touch(id, Change::Profile);
         id
+    }
+
+    /// Leaves only the name of a host that has no guest. No topic has it, and no look-up finds it.
+    pub fn forget(&mut self, id: HostId) {
+        let name = self.host(id).name.clone();
+        if let Some(named) = self.by_name.get_mut(&*lower_case(&name)) {
+            named.retain(|other| *other != id);
+        }
+        *self.host_mut(id) = Host { closed: true, ..Host::unheard(&Name::default(), &name) };
+        self.note_forgotten(&name, id);
+    }
+
+    fn note_forgotten(&mut self, name: &Name, id: HostId) {
+        // The lowest, so that the choice does not depend on how the ledger came to be.
+        self.forgotten.entry(name.clone()).and_modify(|first| *first = id.min(*first)).or_insert(id);
+        self.forgotten_count += 1;
+    }
+
+    pub fn forgotten_count(&self) -> usize {
+        self.forgotten_count
     }
 
     pub fn add_guest(&mut self, host: HostId, mut guest: Guest) {

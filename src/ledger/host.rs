@@ -38,6 +38,9 @@ pub struct Host {
     pub silent: bool,
     /// Its last report no longer counts, because the journal broke or it was declared down.
     pub closed: bool,
+    /// Present, though perhaps empty, if an operator has disabled it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled_for: Option<Name>,
     /// The failed builds that count against it, beyond those that it reports.
     pub penalty: i64,
     pub(super) heard_at: Tick,
@@ -166,6 +169,15 @@ impl Guest {
 impl Host {
     pub(super) fn unheard(topic: &Name, name: &Name) -> Self {
         Self { topic: topic.clone(), name: name.clone(), silent: true, ..Self::default() }
+    }
+
+    /// Whether an operator, or its own report, asks that it get no new work.
+    pub fn is_disabled(&self) -> bool {
+        self.disabled_for.is_some() || self.profile.disabled
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.topic.is_empty()
     }
 
     /// The name by which Nova knows the hypervisor.

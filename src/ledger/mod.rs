@@ -6,9 +6,12 @@
 
 mod abroad;
 mod blame;
+mod charter;
 mod decide;
 mod deletions;
+mod dossier;
 mod draft;
+mod edicts;
 mod ending;
 mod epoch;
 pub mod fit;
@@ -38,7 +41,10 @@ use serde::{Deserialize, Serialize};
 
 pub use abroad::{Answered, Dealings, Handed, Settlement, Spent, ZoneId};
 pub use blame::ImageUse;
+pub use charter::Aggregate;
+pub use dossier::{Dossier, Restorer, Tenure};
 pub use draft::Draft;
+pub use edicts::{AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Edict, Objection};
 pub use ending::{Cause, Ending};
 pub use epoch::{Bequest, Epoch};
 pub use fleet::Change;
@@ -57,6 +63,7 @@ pub use view::{HostView, View};
 use crate::model::{GroupPolicy, Name, RequestKey};
 use abroad::Tree;
 use blame::Blame;
+use charter::Charter;
 use fleet::Fleet;
 use groups::Groups;
 use outcomes::Outcomes;
@@ -110,6 +117,7 @@ pub struct Ledger {
     /// The tick from which decisions hold again, after a new epoch began.
     mended_at: Tick,
     fleet: Fleet,
+    charter: Charter,
     groups: Groups,
     projects: Projects,
     outcomes: Outcomes,
@@ -128,8 +136,23 @@ impl Ledger {
         self.position
     }
 
+    /// By id. Those that were forgotten keep their places, and have no topic.
     pub fn hosts(&self) -> &[Host] {
         self.fleet.hosts()
+    }
+
+    /// The hosts that have not been forgotten.
+    pub fn known_ids(&self) -> impl Iterator<Item = HostId> + '_ {
+        (0..self.hosts().len()).map(HostId::from_index).filter(|&id| !self.host(id).is_forgotten())
+    }
+
+    /// How many of them there are.
+    pub fn host_count(&self) -> usize {
+        self.hosts().len() - self.forgotten_count()
+    }
+
+    pub fn forgotten_count(&self) -> usize {
+        self.fleet.forgotten_count()
     }
 
     pub fn host(&self, id: HostId) -> &Host {
@@ -244,6 +267,7 @@ impl Ledger {
             Op::Answered(answered) => self.take_answer(answered),
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::End(ending) => self.end(ending),
+            Op::Decree(decree) => self.decree(decree),
             Op::Bequest(bequest) => self.inherit(bequest),
             Op::Suspect(body, remark) => {
                 self.suspects.note(*body, *remark);

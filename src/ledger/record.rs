@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
 use super::{
-    Answered, Bequest, Dealings, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules, Settlement,
-    Tick,
+    Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules,
+    Settlement, Tick,
 };
 use crate::model::{Booking, Details, Group, Name, RequestKey, Tried, is_default};
 
@@ -78,6 +78,7 @@ pub enum Op {
         how: Settlement,
     },
     End(Box<Ending>),
+    Decree(Box<Decree>),
     Bequest(Box<Bequest>),
     /// Of the message whose body has this hash.
     Suspect(RequestKey, Remark),
@@ -116,6 +117,9 @@ pub struct Decision {
     /// The limits of its project that it was planned under.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quota: Option<Quota>,
+    /// Where the live aggregates that it was planned under last changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub regrouped_at: Position,
     /// Counts from 1.
     pub attempt: u32,
     /// The hosts of earlier attempts. One of them may still list an instance that it failed.

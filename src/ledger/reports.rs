@@ -2,7 +2,7 @@
 
 use super::fleet::HostIds;
 use super::host::Guest;
-use super::{Change, Host, HostId, Ledger};
+use super::{Change, Host, HostId, Ledger, Tick};
 use crate::model::{COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,12 +25,12 @@ enum Finding<'a> {
 
 impl Ledger {
     pub fn apply_report(&mut self, report: Report) -> Result<(), TooManyHosts> {
-        if self.hosts().len() + report.nodes.len() > self.rules.max_hosts as usize {
+        if self.host_count() + report.nodes.len() > self.rules.max_hosts as usize {
             let is_new = |node: &&NodeReport| {
                 self.fleet.find(&report.topic, &report.host, node.node.as_deref()).is_none()
             };
             let new = report.nodes.iter().filter(is_new).count();
-            if new > 0 && self.hosts().len() + new > self.rules.max_hosts as usize {
+            if new > 0 && self.host_count() + new > self.rules.max_hosts as usize {
                 return Err(TooManyHosts(self.rules.max_hosts));
             }
         }
@@ -42,7 +42,7 @@ impl Ledger {
                 }
             }
             let found = self.fleet.find(&report.topic, &report.host, node.node.as_deref());
-            let id = found.unwrap_or_else(|| self.fleet.add_host(Host::unheard(&report.topic, &report.host)));
+            let id = found.unwrap_or_else(|| self.add_host(Host::unheard(&report.topic, &report.host)));
             self.apply_node(id, node);
         }
         Ok(())
@@ -90,6 +90,12 @@ impl Ledger {
     pub(super) fn last_sequence(&self, id: HostId) -> Option<u64> {
         let host = self.host(id);
         host.sequence.filter(|_| !self.has_passed(self.rules.service_down_time, host.heard_at))
+    }
+
+    /// The ticks since a host's last report, unless that no longer counts.
+    pub fn report_age(&self, id: HostId) -> Option<Tick> {
+        let host = self.host(id);
+        (!host.closed).then(|| self.tick.saturating_sub(host.heard_at))
     }
 
     /// The hash of a list of instances that need not be read, since it would change nothing.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::abroad::Tree;
 use super::blame::Blame;
+use super::charter::Charter;
 use super::host::{Claim, Guest};
 use super::suspects::{Suspects, Suspicion};
 use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, WorkerId, Writer};
@@ -55,6 +56,8 @@ struct Stored<H, O> {
     bookings: Vec<Booking>,
     /// Each with its platform's place, and its guests.
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
+    #[serde(default)]
+    charter: Charter,
     groups: Vec<(Name, GroupPolicy)>,
     outcomes: Vec<(RequestKey, O)>,
     ended: Vec<(RequestKey, Position)>,
@@ -121,6 +124,7 @@ impl Ledger {
             details: details.values,
             bookings: bookings.values,
             hosts,
+            charter: self.charter.clone(),
             groups: self.groups.policies(),
             outcomes: self.outcomes.oldest_first(),
             ended: self.outcomes.ended.iter().copied().collect(),
@@ -152,6 +156,7 @@ impl Ledger {
             blame,
             suspects,
             tree,
+            charter: stored.charter,
             ..Self::default()
         };
 

@@ -18,7 +18,7 @@ pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};
 pub use resources::{Resource, Resources, stored_amount};
-pub use spelling::{canonical_image_property, lower_case};
+pub use spelling::{canonical_image_property, lower_case, nearest, nearest_hint};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};
 pub use units::{Unit, UnitOverride};
 

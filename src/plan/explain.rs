@@ -9,7 +9,7 @@ use super::quota::INSTANCE_LIMIT_EXCEEDED;
 use super::turn::{Scene, Turn};
 use super::{INSTANCE_EXISTS, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
-use crate::model::{Refusal, Request, Resource, lower_case};
+use crate::model::{self, Refusal, Request, Resource, lower_case};
 use crate::policy::{Host, Rule};
 
 const BEST_SHOWN: usize = 5;
@@ -183,8 +183,7 @@ fn hosts_called(scene: Scene, topic: &str, name: &str) -> Result<Vec<HostId>, Un
         return Ok(found);
     }
     let names = scene.hosts_of(topic).map(|id| &ledger.host(id).name);
-    let nearest = names.min_by_key(|own| strsim::osa_distance(&lower_case(own), &wanted));
-    Err(UnknownHost { name: name.into(), nearest: nearest.cloned() })
+    Err(UnknownHost { name: name.into(), nearest: model::nearest(name, names).cloned() })
 }
 
 /// A host's name, with its node's if it has several.

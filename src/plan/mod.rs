@@ -9,6 +9,7 @@ mod offers;
 mod picks;
 mod podium;
 mod quota;
+pub mod roster;
 mod routes;
 mod scale;
 mod tally;
@@ -24,7 +25,7 @@ pub use choose::Candidate;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
 
-use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Refused, View};
+use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Position, Refused, View};
 use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy, Rule, Share};
 use index::Index;
@@ -47,13 +48,24 @@ pub struct Planner {
     memberships: Vec<MembershipId>,
     /// One for each topic that has been asked for and has hosts.
     indexes: Vec<Index>,
+    /// What [`Self::edicts`] said when the policy and the indexes were last made.
+    heeded: (Position, usize),
     rng: fastrand::Rng,
 }
 
 impl Planner {
     pub fn new(ledger: Ledger, policy: Policy, seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { ledger, draft: Draft::default(), policy, memberships: Vec::new(), indexes: Vec::new(), rng }
+        let (policy, heeded) = (policy.over(&ledger), Self::edicts(&ledger));
+        Self {
+            ledger,
+            draft: Draft::default(),
+            policy,
+            memberships: Vec::new(),
+            indexes: Vec::new(),
+            heeded,
+            rng,
+        }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -70,9 +82,20 @@ impl Planner {
 
     /// Later plans follow `policy`. Those that are held stay held.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.policy = policy;
+        (self.policy, self.heeded) = (policy.over(&self.ledger), Self::edicts(&self.ledger));
         self.memberships.clear();
         self.indexes.clear();
+    }
+
+    /// Follows the changes to the ledger that cannot be mended host by host.
+    pub fn heed_edicts(&mut self) {
+        if self.heeded != Self::edicts(&self.ledger) {
+            self.set_policy(self.policy.clone());
+        }
+    }
+
+    fn edicts(ledger: &Ledger) -> (Position, usize) {
+        (ledger.regrouped_at(), ledger.forgotten_count())
     }
 
     /// Starts afresh on another ledger. No plan may be held.
@@ -168,6 +191,7 @@ impl Planner {
             },
             group: plan.group.clone(),
             quota: plan.quota,
+            regrouped_at: self.heeded.0,
             apart_from: request.apart_from().to_vec(),
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
@@ -301,6 +325,7 @@ impl Planner {
 
     /// Brings the indexes up to date, and finds that of a topic, unless it has no hosts.
     fn index_of(&mut self, topic: &Name) -> Option<usize> {
+        self.heed_edicts();
         let newest = &self.ledger.hosts()[self.memberships.len()..];
         self.memberships.extend(newest.iter().map(|host| self.policy.membership_of(&host.name)));
         while let Some((host, change)) = self.ledger.pop_change() {

@@ -54,7 +54,7 @@ impl Planner {
     pub fn hosts_in_service<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = Host<'a>> {
         let ids = self.ledger.hosts().iter().enumerate().filter(move |(_, host)| *host.topic == *topic);
         let up = ids.map(|(at, _)| HostId::from_index(at)).filter(|&id| self.is_up(id));
-        up.map(|id| self.host(id)).filter(|host| !host.profile().disabled)
+        up.map(|id| self.host(id)).filter(|host| !host.view.host.is_disabled())
     }
 
     /// Whether any member of the request's server group is on a host of this zone, or on its way to one.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 
-use super::Settings;
+use super::settings::{Aggregate, Settings};
 use crate::model::{Name, lower_case};
 
 /// The metadata key that puts an aggregate's hosts on shared storage.
@@ -27,8 +27,10 @@ pub struct Aggregates {
 pub struct Membership {
     pub id: MembershipId,
     pub shared_disk: bool,
+    /// Sorted.
+    pub names: Vec<Name>,
     /// Each aggregate's value for a key, whole.
-    values: BTreeMap<Name, Vec<Name>>,
+    pub values: BTreeMap<Name, Vec<Name>>,
 }
 
 impl Aggregates {
@@ -47,8 +49,8 @@ impl Aggregates {
         let mut ids = BTreeMap::new();
         for (host, combination) in joined {
             let id = *ids.entry(combination).or_insert_with_key(|(aggregates, shared_disk)| {
-                let metadata = aggregates.iter().flat_map(|&at| &settings.aggregates[at].metadata);
-                all.memberships.push(Membership::new(all.memberships.len(), metadata, *shared_disk));
+                let joined = aggregates.iter().map(|&at| &settings.aggregates[at]);
+                all.memberships.push(Membership::new(all.memberships.len(), joined, *shared_disk));
                 all.memberships.len() - 1
             });
             all.by_host.insert(host, id);
@@ -71,13 +73,10 @@ impl Aggregates {
 }
 
 impl Membership {
-    fn new<'a>(
-        id: usize,
-        metadata: impl Iterator<Item = (&'a String, &'a String)>,
-        shared_disk: bool,
-    ) -> Self {
-        let mut membership = Self { id, shared_disk, values: BTreeMap::new() };
-        for (key, value) in metadata {
+    fn new<'a>(id: usize, joined: impl Iterator<Item = &'a Aggregate> + Clone, shared_disk: bool) -> Self {
+        let names: BTreeSet<Name> = joined.clone().map(|aggregate| aggregate.name.trim().into()).collect();
+        let mut membership = Self { id, shared_disk, names: Vec::from_iter(names), values: BTreeMap::new() };
+        for (key, value) in joined.flat_map(|aggregate| &aggregate.metadata) {
             membership.values.entry(key.as_str().into()).or_default().push(value.as_str().into());
         }
         let is_true =

@@ -1,5 +1,6 @@
 //! A host, as a rule sees it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::aggregates::Membership;
@@ -45,6 +46,15 @@ impl<'a> Host<'a> {
     /// The values that its aggregates give for a metadata key, each split at commas.
     pub fn metadata(&self, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
         self.membership.values(key)
+    }
+
+    pub(crate) fn all_metadata(&self) -> &'a BTreeMap<Name, Vec<Name>> {
+        &self.membership.values
+    }
+
+    /// The names of its aggregates, sorted.
+    pub(crate) fn aggregates(&self) -> &'a [Name] {
+        &self.membership.names
     }
 
     /// The physical amount of a resource; 0 if not reported.

@@ -30,7 +30,7 @@ pub use scope::{ClassKey, Scope};
 pub use settings::Settings;
 pub use traits::{Filter, Weigher};
 
-use crate::ledger::HostView;
+use crate::ledger::{HostView, Ledger};
 use crate::model::{Consumption, GroupPolicy};
 use aggregates::Aggregates;
 use drivers::Driver;
@@ -42,6 +42,9 @@ pub struct Policy {
     /// By topic, `compute` first. The last stands for all others.
     pipelines: Arc<[(String, Pipeline)]>,
     aggregates: Arc<Aggregates>,
+    /// What it was built from, which is needed again when the live aggregates change.
+    source: Arc<(Settings, Registry)>,
+    has_live_aggregates: bool,
     pub quotas: Arc<Quotas>,
     pub max_attempts: u32,
     /// For a server group that is named without a policy, and that no request has defined.
@@ -92,12 +95,37 @@ impl Policy {
         Ok(Self {
             pipelines,
             aggregates: Arc::new(aggregates),
+            source: Arc::new((settings.clone(), registry.clone())),
+            has_live_aggregates: false,
             quotas: Arc::new(Quotas::new(&settings.quota)?),
             max_attempts: settings.scheduler.max_attempts,
             default_group_policy: (default_group_policy
                 .map(|name| GroupPolicy::named(name).ok_or_else(unknown_policy)))
             .transpose()?,
         })
+    }
+
+    /// Without the live aggregates.
+    pub fn settings(&self) -> &Settings {
+        &self.source.0
+    }
+
+    /// The same rules, with a ledger's live aggregates beside those of the settings.
+    pub fn over(self, ledger: &Ledger) -> Self {
+        let has_live_aggregates = ledger.aggregates().next().is_some();
+        if !has_live_aggregates && !self.has_live_aggregates {
+            return self;
+        }
+        let (mut settings, registry) = (*self.source).clone();
+        settings.aggregates.extend(ledger.aggregates().map(|(name, live)| settings::Aggregate {
+            name: name.to_string(),
+            hosts: live.hosts.iter().map(|host| host.to_string()).collect(),
+            metadata: live.metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        }));
+        // The weighers depend on which keys the aggregates have.
+        let Self { pipelines, aggregates, .. } =
+            Self::new(&settings, &registry).expect("no aggregate makes settings invalid");
+        Self { pipelines, aggregates, has_live_aggregates, ..self }
     }
 
     /// The rules for the hosts of a topic.

@@ -57,6 +57,12 @@ pub const MAX_FIXED_IPS: usize = 16;
 /// The instances in one reply to `get_all`.
 pub const MAX_PAGE_INSTANCES: usize = 1000;
 
+/// The hosts that one of an operator's calls names.
+pub const MAX_HOSTS_NAMED: usize = 4096;
+
+/// One value of a live aggregate's metadata: room for a list of a hundred projects.
+pub const MAX_METADATA_VALUE_BYTES: usize = 4096;
+
 /// Hypervisors in one report.
 pub const MAX_NODES: usize = 4096;
 

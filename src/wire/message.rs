@@ -11,6 +11,7 @@ use super::command;
 use super::envelope::{self, Version};
 use super::failure::Failure;
 use super::fault::{Fault, excerpt};
+use super::fleet::{self, FleetCall};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
 use super::relay;
@@ -64,6 +65,7 @@ pub enum Method {
         /// For a command, the method that its host gets.
         cast_as: Option<&'static str>,
     },
+    Fleet(FleetCall),
     ShowHostResources {
         host: Name,
     },
@@ -238,6 +240,7 @@ fn dispatch(
             Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true, cast_as: None })
         }),
         (None, method) if command::find(method).is_some() => Ok(command::read),
+        (None, method) if fleet::serves(method) => Ok(fleet::read),
         (None, "show_host_resources") => {
             Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
         }

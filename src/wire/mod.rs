@@ -10,6 +10,7 @@ mod envelope;
 mod failure;
 mod fault;
 mod fields;
+pub mod fleet;
 mod forward;
 mod host_resources;
 mod image;

@@ -165,6 +165,10 @@ impl Worker {
                 let listing = listing.clone();
                 self.list(id, job, &listing, now);
             }
+            Method::Fleet(call) => {
+                let call = call.clone();
+                self.govern(id, job, &call);
+            }
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
             &Method::Survey(extent) => self.survey(id, job, extent, now),
             Method::ZoneSummary => self.tell_summary(id, job, now),

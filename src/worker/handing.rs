@@ -260,9 +260,7 @@ impl Worker {
 
     /// A zone that has only children has no reason of its own to give.
     pub(super) fn own_shortfall<'a>(&self, plan: &'a Plan) -> Option<&'a Shortfall> {
-        plan.shortfall
-            .as_ref()
-            .filter(|_| self.children.is_empty() || !self.planner.ledger().hosts().is_empty())
+        plan.shortfall.as_ref().filter(|_| self.children.is_empty() || self.planner.ledger().host_count() > 0)
     }
 
     fn shuns(&self, key: RequestKey, zone: &str) -> Option<&Name> {

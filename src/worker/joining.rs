@@ -61,7 +61,7 @@ impl Worker {
             }
             self.planner.replace_ledger(loaded);
             (self.footing, self.cursor) = (Footing::Sound, Cursor::at(header.anchor));
-            tracing::info!(hosts = self.planner.ledger().hosts().len(), "loaded a snapshot");
+            tracing::info!(hosts = self.planner.ledger().host_count(), "loaded a snapshot");
         }
         Ok(())
     }
@@ -104,12 +104,12 @@ impl Worker {
             self.outbox.push(Command::Consume);
         }
         let ledger = self.planner.ledger();
-        if ledger.hosts().is_empty() || ledger.is_mending() {
+        if ledger.host_count() == 0 || ledger.is_mending() {
             // Ask, rather than wait out the nodes' periods.
             let unique_id = u128::from(self.id) << 64 | u128::from(ledger.position());
             self.outbox.publish(Destination::AllNodes, wire::publish_service_capabilities(unique_id), None);
         }
-        tracing::info!(hosts = ledger.hosts().len(), "caught up with the journal");
+        tracing::info!(hosts = ledger.host_count(), "caught up with the journal");
     }
 
     pub(super) fn note_break(&mut self, what: &str) {

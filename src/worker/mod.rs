@@ -19,6 +19,7 @@ mod cursor;
 mod deciding;
 mod finding;
 mod following;
+mod governing;
 mod handing;
 mod io;
 mod job;
@@ -214,6 +215,7 @@ impl Worker {
             self.start_over("the journal does not deliver what the broker confirmed".into());
         }
         if self.phase == Phase::Serving {
+            self.planner.heed_edicts();
             if self.tick_due.take_if(|due| *due <= now).is_some() {
                 self.scribe.append(&self.planner.ledger().next_tick(), Waiter::Tick);
             }
@@ -281,7 +283,7 @@ impl Worker {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { hosts: self.planner.ledger().hosts().len(), ..self.stats.clone() }
+        Stats { hosts: self.planner.ledger().host_count(), ..self.stats.clone() }
     }
 
     /// Gives up this session.

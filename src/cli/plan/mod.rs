@@ -9,7 +9,7 @@ use anyhow::anyhow;
 
 use super::input::Input;
 use super::{ConfigArgs, Failure, render};
-use crate::ledger::{Cause, Ledger, Op, Verdict};
+use crate::ledger::{Cause, Ledger, Op, Restorer, Verdict};
 use crate::model::{Request, RequestKey, plain_id};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::policy::Registry;
@@ -26,7 +26,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The hosts' update_service_capabilities messages, one a line
+    /// The hosts' update_service_capabilities messages, one a line, or the output of `hosts --json`
     #[arg(long, value_name = "FILE")]
     hosts: PathBuf,
     /// One message, or one a line, taken in turn; reports may come between them; - for standard input
@@ -68,10 +68,14 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 fn load_hosts(planner: &mut Planner, reader: &mut ReportReader, hosts: &Input) -> anyhow::Result<()> {
+    let (ledger, mut restorer) = (planner.ledger_mut(), Restorer::default());
     for message in hosts.messages() {
-        reader
-            .fold(message, planner.ledger_mut())
-            .map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?;
+        let loaded = match wire::fleet::read_dossier(message) {
+            Some(Ok(dossier)) => restorer.restore(dossier, ledger),
+            Some(Err(fault)) => Err(fault.to_string()),
+            None => reader.fold(message, ledger).map_err(|bad| bad.to_string()),
+        };
+        loaded.map_err(|problem| anyhow!("{}: {problem}", hosts.locate(message)))?;
     }
     planner.warm_up();
     Ok(())

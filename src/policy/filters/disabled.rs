@@ -1,4 +1,4 @@
-//! Drops hosts that ask for no new work.
+//! Drops hosts that ask for no new work, or that an operator has disabled.
 
 use super::require;
 use crate::model::Refusal;
@@ -8,7 +8,7 @@ pub struct Disabled;
 
 impl Filter for Disabled {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        require(!host.profile().disabled, "disabled")
+        require(!host.view.host.is_disabled(), "disabled")
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

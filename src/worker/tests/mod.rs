@@ -3,6 +3,8 @@
 mod commands;
 mod counts;
 mod deleting;
+mod dossiers;
+mod edicts;
 mod failures;
 mod journal;
 mod limits;

@@ -106,7 +106,10 @@ fn hand_over(cloud: &mut Cloud, instance: &str) {
     append(cloud, answer(false));
 }
 
-fn append(cloud: &mut Cloud, op: Op) {
+fn append(cloud: &mut Cloud, mut op: Op) {
+    if let Op::Decide(decision) = &mut op {
+        decision.regrouped_at = cloud.workers[0].ledger().regrouped_at();
+    }
     cloud.workers[0].scribe.append(&op, Waiter::Nobody);
     cloud.wait(1);
 }
@@ -133,6 +136,9 @@ fn eventful_zone() -> Cloud {
         json!({"instance_uuid": "deleted", "host": "big", "position": cloud.workers[0].ledger().position()});
     cloud.deliver(1, &call("instance_deleted", done), false);
     cloud.deliver(1, &call("host_down", json!({"host": "unplugged"})), false);
+    cloud.deliver(1, &call("disable_hosts", json!({"hosts": ["unplugged"], "reason": "no power"})), false);
+    cloud.deliver(1, &call("create_aggregate", json!({"name": "r1", "hosts": ["big"]})), false);
+    cloud.settle();
     cloud.ask(&call("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
     cloud.ask(&call("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
     let resize = json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 5000}});
@@ -194,6 +200,8 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     let b = ledger.host(ledger.hosts_named("small")[0]).guest("b").unwrap();
     assert_eq!(Booked::of(b.booking.as_ref()).user, Some("owner"));
     assert_eq!(b.status, Status::new(Some("active"), [[10, 0, 0, 2].into()]));
+    assert_eq!(ledger.host(ledger.hosts_named("unplugged")[0]).disabled_for.as_deref(), Some("no power"));
+    assert!(ledger.aggregate("r1").is_some_and(|it| it.hosts.contains("big")));
     assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
     assert!(ledger.whereabouts("emigrant").is_some_and(|it| &*it.zone == "east" && !it.is_under_way()));
 }

@@ -1,0 +1,194 @@
+//! Judges and carries out an operator's changes to the fleet.
+
+use serde::{Deserialize, Serialize};
+
+use super::fleet::HostIds;
+use super::{Aggregate, HostId, Intent, Ledger, Position, Refused, Verdict};
+use crate::model::{Name, Properties, RequestKey, is_default, lower_case, nearest_hint};
+
+pub const HOST_NOT_FOUND: &str = "ComputeHostNotFound";
+pub const AGGREGATE_NOT_FOUND: &str = "AggregateNotFound";
+pub const AGGREGATE_EXISTS: &str = "AggregateNameExists";
+
+const MAX_AGGREGATES: usize = 10_000;
+
+/// With the next, it keeps an aggregate within one record and one reply.
+const MAX_MEMBERS: usize = 20_000;
+const MAX_METADATA_KEYS: usize = 128;
+
+/// A request that carries an edict. It has an outcome like any other, or its redelivery could undo
+/// a later edict.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decree {
+    pub request: RequestKey,
+    /// As for a decision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<Position>,
+    pub edict: Edict,
+}
+
+/// All of it holds, or none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edict {
+    /// The reason may be empty.
+    Disable {
+        hosts: Vec<Name>,
+        reason: Name,
+    },
+    Enable {
+        hosts: Vec<Name>,
+    },
+    Forget {
+        hosts: Vec<Name>,
+    },
+    CreateAggregate(Amendment),
+    AmendAggregate(Amendment),
+    DeleteAggregate {
+        name: Name,
+    },
+}
+
+/// Changes to one aggregate's hosts and metadata.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amendment {
+    pub name: Name,
+    pub add: Vec<Name>,
+    pub remove: Vec<Name>,
+    pub set: Properties,
+    pub unset: Vec<Name>,
+}
+
+/// Why an operator's call was refused: the class of error, and what to do about it.
+pub struct Objection(pub &'static str, pub String);
+
+impl Ledger {
+    /// The nodes of a host that an operator names.
+    pub fn known_hosts(&self, name: &str) -> Result<&[HostId], Objection> {
+        let named = self.hosts_named(name);
+        if named.is_empty() {
+            let hint = nearest_hint(name, self.known_ids().map(|id| &self.host(id).name));
+            return Err(Objection(HOST_NOT_FOUND, format!("{name:?} has not reported{hint}")));
+        }
+        Ok(named)
+    }
+
+    pub(super) fn decree(&mut self, decree: &Decree) -> Verdict {
+        if !self.awaits(decree.request, decree.follows) {
+            return Verdict::Repeat;
+        }
+        let position = self.position;
+        let refused = self.obey(&decree.edict).err().map(|Objection(error, reason)| {
+            Box::new(Refused { error: error.into(), reason: reason.into(), as_of: position, firm: true })
+        });
+        self.outcomes.record(decree.request, |outcome| {
+            (outcome.position, outcome.intent, outcome.refused) = (position, Intent::Errand, refused);
+        });
+        Verdict::Held
+    }
+
+    fn obey(&mut self, edict: &Edict) -> Result<(), Objection> {
+        match edict {
+            Edict::Disable { hosts, reason } => {
+                self.check_known(hosts)?;
+                hosts.iter().for_each(|host| self.set_disabled(host, Some(reason.clone())));
+            }
+            Edict::Enable { hosts } => {
+                self.check_known(hosts)?;
+                hosts.iter().for_each(|host| self.set_disabled(host, None));
+            }
+            Edict::Forget { hosts } => {
+                hosts.iter().try_for_each(|host| self.check_retired(host))?;
+                hosts.iter().for_each(|host| self.forget(host));
+            }
+            Edict::CreateAggregate(amendment) => {
+                if self.aggregate(&amendment.name).is_some() {
+                    let reason = format!("the aggregate {:?} exists already", amendment.name);
+                    return Err(Objection(AGGREGATE_EXISTS, reason));
+                }
+                check_limit(self.aggregates().count() + 1, MAX_AGGREGATES, "live aggregates in a zone")?;
+                self.amend(Aggregate::default(), amendment)?;
+            }
+            Edict::AmendAggregate(amendment) => {
+                self.amend(self.live_aggregate(&amendment.name)?.clone(), amendment)?;
+            }
+            Edict::DeleteAggregate { name } => {
+                self.live_aggregate(name)?;
+                self.set_aggregate(name, None);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_known(&self, hosts: &[Name]) -> Result<(), Objection> {
+        hosts.iter().try_for_each(|host| self.known_hosts(host).map(drop))
+    }
+
+    fn check_retired(&self, name: &str) -> Result<(), Objection> {
+        let nodes = self.known_hosts(name)?.iter().map(|&id| self.host(id));
+        let guests: usize = nodes.clone().map(|node| node.guests.len()).sum();
+        let problem = if guests > 0 {
+            let noun = if guests == 1 { "instance" } else { "instances" };
+            format!(
+                "still holds {guests} {noun}; empty it with `zonecast host drain`, or if it is dead and \
+                 fenced, with `zonecast host down`"
+            )
+        } else if nodes.clone().any(|node| !node.silent && !node.profile.forced_down) {
+            let seconds = self.rules.service_down_time;
+            format!(
+                "is still reporting; stop its node, and wait until it is down or silent (at most {seconds} s)"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Objection("ComputeServiceInUse", format!("{name:?} {problem}")))
+    }
+
+    /// If the host reports again, it is a new one: enabled, and in no live aggregate.
+    fn forget(&mut self, name: &str) {
+        self.set_disabled(name, None);
+        let member = &*lower_case(name);
+        let joined = self.aggregates().filter(|(_, aggregate)| aggregate.hosts.contains(member));
+        for aggregate in joined.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.open_aggregate(&aggregate).hosts.remove(member);
+        }
+        for id in HostIds::from_slice(self.hosts_named(name)) {
+            self.fleet.forget(id);
+        }
+    }
+
+    fn live_aggregate(&self, name: &str) -> Result<&Aggregate, Objection> {
+        self.aggregate(name).ok_or_else(|| {
+            let hint = nearest_hint(name, self.aggregates().map(|(name, _)| name));
+            Objection(AGGREGATE_NOT_FOUND, format!("there is no live aggregate {name:?}{hint}"))
+        })
+    }
+
+    fn amend(&mut self, mut aggregate: Aggregate, amendment: &Amendment) -> Result<(), Objection> {
+        let Amendment { name, add, remove, set, unset } = amendment;
+        self.check_known(add)?;
+        if let Some(key) = unset.iter().find(|key| !aggregate.metadata.contains_key(*key)) {
+            let hint = nearest_hint(key, aggregate.metadata.keys());
+            return Err(Objection("AggregateMetadataNotFound", format!("{name:?} has no key {key:?}{hint}")));
+        }
+        for host in remove {
+            if !aggregate.hosts.remove(&*lower_case(host)) {
+                self.known_hosts(host)?;
+            }
+        }
+        aggregate.hosts.extend(add.iter().map(|host| lower_case(host).into()));
+        aggregate.metadata.retain(|key, _| !unset.contains(key));
+        aggregate.metadata.extend(set.clone());
+        check_limit(aggregate.hosts.len(), MAX_MEMBERS, "hosts in a live aggregate")?;
+        check_limit(aggregate.metadata.len(), MAX_METADATA_KEYS, "keys in a live aggregate")?;
+        self.set_aggregate(name, Some(aggregate));
+        Ok(())
+    }
+}
+
+fn check_limit(count: usize, most: usize, what: &str) -> Result<(), Objection> {
+    if count > most {
+        return Err(Objection("InvalidRequest", format!("there may be at most {most} {what}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! Answers an operator's calls about hosts and aggregates, and takes edicts to the journal.
+
+use serde::Serialize;
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::Worker;
+use super::job::{Job, JobId};
+use super::scribe::Waiter;
+use crate::ledger::{
+    AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Draft, Edict, HostId, Objection, Op, View,
+};
+use crate::model::{INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, Status, nearest_hint};
+use crate::plan::roster::HostState;
+use crate::wire::Failure;
+use crate::wire::fleet::{Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet};
+
+/// A page ends once it is this large, so that no reply holds up requests for long.
+const FULL_PAGE_BYTES: usize = if cfg!(test) { 2 << 10 } else { 1 << 20 };
+
+type Answer = Result<Box<RawValue>, Failure>;
+
+impl From<Objection> for Failure {
+    fn from(Objection(class, reason): Objection) -> Self {
+        Self::nova(class, &reason)
+    }
+}
+
+impl Worker {
+    pub(super) fn govern(&mut self, id: JobId, job: &mut Job, call: &FleetCall) {
+        if !job.synced {
+            return self.scribe.mark(Waiter::Job(id));
+        }
+        let answer = match call {
+            FleetCall::Change(edict) => {
+                let Some(answer) = self.decree(id, job, edict) else { return };
+                answer
+            }
+            FleetCall::ListHosts(query) => self.list_hosts(query),
+            FleetCall::ShowHost { host } => self.show_host(host),
+            FleetCall::ListAggregates { name, marker } => {
+                self.list_aggregates(name.as_ref(), marker.as_deref())
+            }
+            FleetCall::GetPolicy => Ok(raw(&PolicyInForce {
+                rules: self.ledger().rules().clone(),
+                settings: self.planner.policy().settings().clone(),
+            })),
+            FleetCall::Locate { instance } => self.locate(instance),
+        };
+        self.reply(id, job, answer.as_ref());
+    }
+
+    /// `None` if the edict is on its way to the journal. The job then runs again.
+    fn decree(&mut self, id: JobId, job: &mut Job, edict: &Edict) -> Option<Answer> {
+        let (request, request_id) = (job.message.key, &*job.message.request_id);
+        let outcome = self.planner.ledger().outcome(request);
+        if let Some(outcome) = outcome.filter(|_| !job.afresh) {
+            if let Some(refused) = &outcome.refused {
+                return Some(Err(Failure::nova(&refused.error, &refused.reason)));
+            }
+            tracing::info!(request_id, edict = %json!(edict), "an operator changed the fleet");
+            return Some(Ok(self.aftermath(edict)));
+        }
+        if let Err(objection) = self.check_settings(edict) {
+            return Some(Err(objection.into()));
+        }
+        let decree = Decree { request, follows: outcome.map(|it| it.position), edict: edict.clone() };
+        self.scribe.append(&Op::Decree(Box::new(decree)), Waiter::Job(id));
+        job.afresh = false;
+        None
+    }
+
+    /// The ledger knows nothing of the aggregates in the settings.
+    fn check_settings(&self, edict: &Edict) -> Result<(), Objection> {
+        let (class, name) = match edict {
+            Edict::CreateAggregate(Amendment { name, .. }) => (AGGREGATE_EXISTS, name),
+            Edict::AmendAggregate(Amendment { name, .. }) | Edict::DeleteAggregate { name } => {
+                ("InvalidAggregateAction", name)
+            }
+            _ => return Ok(()),
+        };
+        let is_settled =
+            self.planner.policy().settings().aggregates.iter().any(|it| it.name.trim() == &**name);
+        if is_settled && self.ledger().aggregate(name).is_none() {
+            let cure = "change it there and send the workers SIGHUP, or use a live one of another name";
+            return Err(Objection(
+                class,
+                format!("the aggregate {name:?} is in the workers' settings; {cure}"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// What an edict named, as it is now.
+    fn aftermath(&self, edict: &Edict) -> Box<RawValue> {
+        match edict {
+            Edict::Disable { hosts, .. } | Edict::Enable { hosts } | Edict::Forget { hosts } => {
+                let nodes = hosts.iter().flat_map(|host| self.ledger().hosts_named(host));
+                raw(&nodes.map(|&id| self.planner.host_row(id)).collect::<Vec<_>>())
+            }
+            Edict::CreateAggregate(Amendment { name, .. })
+            | Edict::AmendAggregate(Amendment { name, .. })
+            | Edict::DeleteAggregate { name } => {
+                raw(&self.planner.aggregate_rows().filter(|row| row.name == *name).collect::<Vec<_>>())
+            }
+        }
+    }
+
+    fn list_hosts(&self, query: &HostQuery) -> Answer {
+        let ledger = self.ledger();
+        let ids = match &query.host {
+            Some(name) => ledger.known_hosts(name)?.to_vec(),
+            None => ledger.known_ids().collect(),
+        };
+        query.aggregate.iter().try_for_each(|name| self.check_aggregate(name))?;
+        let is_wanted = |&id: &HostId| {
+            let host = ledger.host(id);
+            let has_state =
+                |state| HostState::of(host) == state || state == HostState::Disabled && host.is_disabled();
+            query.state.is_none_or(has_state)
+                && query
+                    .aggregate
+                    .as_ref()
+                    .is_none_or(|name| self.planner.host(id).aggregates().contains(name))
+        };
+        let entry = |id| HostEntry {
+            row: self.planner.host_row(id),
+            dossier: query.with_dossiers.then(|| self.planner.dossier(id)),
+        };
+        // All workers give a host the same id, until the next epoch.
+        let places = ids.into_iter().filter(is_wanted).map(|id| (id.index(), id));
+        sheet(ledger.epoch().into(), query.marker.as_deref(), places, entry)
+    }
+
+    fn show_host(&self, name: &str) -> Answer {
+        let nodes = self.ledger().known_hosts(name)?.iter();
+        Ok(raw(&nodes.map(|&id| self.planner.host_detail(id)).collect::<Vec<_>>()))
+    }
+
+    fn list_aggregates(&self, name: Option<&Name>, marker: Option<&str>) -> Answer {
+        name.iter().try_for_each(|name| self.check_aggregate(name))?;
+        let rows = self.planner.aggregate_rows().filter(|row| name.is_none_or(|name| row.name == *name));
+        sheet(self.ledger().regrouped_at(), marker, rows.enumerate(), |row| row)
+    }
+
+    fn check_aggregate(&self, name: &Name) -> Result<(), Objection> {
+        let names: Vec<Name> = self.planner.aggregate_rows().map(|row| row.name).collect();
+        if !names.contains(name) {
+            let hint = nearest_hint(name, names.iter());
+            return Err(Objection(AGGREGATE_NOT_FOUND, format!("there is no aggregate {name:?}{hint}")));
+        }
+        Ok(())
+    }
+
+    fn locate(&self, instance: &str) -> Answer {
+        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let host = view.home(instance, &[]).map(|id| view.ledger.host(id));
+        let (host, guest) = (host.and_then(|host| Some((host, host.guest(instance)?))))
+            .ok_or_else(|| Failure::nova(INSTANCE_NOT_FOUND, NOT_FOUND_REASON))?;
+        let mut homes = view.homes(instance).map(|id| view.ledger.host(id));
+        let destination = homes.find(|home| home.guest(instance).is_some_and(|guest| guest.is_arriving()));
+        let is_building =
+            !guest.confirmed || guest.status.as_ref().and_then(Status::state) == Some("building");
+        let busy = match destination {
+            Some(destination) => Some(Busy::MovingTo(destination.name.clone())),
+            None if HostState::of(host) > HostState::Disabled => None,
+            None if host.is_deleting(guest) => Some(Busy::Deleting),
+            None => is_building.then_some(Busy::Building),
+        };
+        Ok(raw(&Location { host: host.name.clone(), busy }))
+    }
+}
+
+/// One page of a list whose items keep their places for as long as its `edition` stays the same.
+fn sheet<T, Shown: Serialize>(
+    edition: u64,
+    marker: Option<&str>,
+    list: impl Iterator<Item = (usize, T)>,
+    show: impl Fn(T) -> Shown,
+) -> Answer {
+    let place = |marker: &str| marker.strip_prefix(&format!("{edition}/"))?.parse().ok();
+    let start: usize = marker.map_or(Some(0), place).ok_or_else(|| {
+        Failure::nova("MarkerNotFound", "the list changed while it was being read; ask for it again")
+    })?;
+    let (mut sheet, mut bytes) = (Sheet { items: Vec::new(), next_marker: None }, 0);
+    for (place, item) in list.filter(|(place, _)| *place >= start) {
+        if bytes >= FULL_PAGE_BYTES {
+            sheet.next_marker = Some(format!("{edition}/{place}").into());
+            break;
+        }
+        let item = raw(&show(item));
+        bytes += item.get().len();
+        sheet.items.push(item);
+    }
+    Ok(raw(&sheet))
+}
+
+fn raw(reply: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(reply).expect("a reply is plain JSON")
+}
