@@ -11,7 +11,9 @@ Exit codes:
   0  success
   1  failure, such as a broker that refuses the login
   2  bad usage, input or settings
-  3  a request was refused";
+  3  a request was refused
+  4  time ran out, and what was asked may still happen
+  5  status or doctor found a problem";
 
 /// How a command ends when it does not succeed.
 #[derive(Debug)]
@@ -22,6 +24,12 @@ pub enum Failure {
     BadInput(anyhow::Error),
     /// No host could take a request. The command's output has said why.
     Refused,
+    /// The same, where the output has not.
+    RefusedFor(String),
+    /// The command gave up waiting for something that it had set going.
+    Unfinished(anyhow::Error),
+    /// The command's output has named a problem of the zone.
+    Unhealthy,
     /// Standard output could not be written.
     Output(io::Error),
 }
@@ -54,6 +62,9 @@ impl Failure {
             Self::Failed(error) => (1, error),
             Self::BadInput(error) => (2, error),
             Self::Refused => return ExitCode::from(3),
+            Self::RefusedFor(reason) => (3, anyhow::Error::msg(reason)),
+            Self::Unfinished(error) => (4, error),
+            Self::Unhealthy => return ExitCode::from(5),
         };
         // With standard error closed there is nobody left to tell.
         let _ = writeln!(io::stderr(), "error: {error:#}");

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::render::{BAD, FAINT, NORMAL, Plain, Table};
 use super::{Failure, remote};
@@ -57,20 +58,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let out = &mut anstream::stdout().lock();
     let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
     remote::visit(&args.ask.broker, async |bus| {
-        let mut marker = None;
-        loop {
-            let page = args.fetch(bus, marker.as_ref()).await?;
+        let take = |page: Page| {
             unanswered
                 .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
             match args.ask.json {
                 true => print_lines(out, &page.servers).map_err(Failure::Output)?,
                 false => servers.extend(page.servers),
             }
-            marker = page.next_marker;
-            if marker.is_none() {
-                return Ok(());
-            }
-        }
+            Ok(())
+        };
+        each_page(bus, args.ask.timeout, args.filters(), take).await
     })?;
     // To say that nothing was found would be to claim too much of a partial list.
     let has_table = !servers.is_empty() || unanswered.is_empty();
@@ -93,19 +90,37 @@ impl Args {
         self.recurse_zones || self.reservation_id.is_some()
     }
 
-    async fn fetch(&self, bus: &AmqpBus, marker: Option<&Name>) -> anyhow::Result<Page> {
-        let args = json!({
+    fn filters(&self) -> Value {
+        json!({
             "reservation_id": self.reservation_id, "project_id": self.project, "fixed_ip": self.fixed_ip,
-            "host": self.host, "recurse_zones": self.recurse_zones, "marker": marker,
-        });
+            "host": self.host, "recurse_zones": self.recurse_zones,
+        })
+    }
+}
+
+/// Calls `get_all` with these arguments, until `take` has had the last page.
+pub async fn each_page<E: From<anyhow::Error>>(
+    bus: &AmqpBus,
+    patience: Duration,
+    mut args: Value,
+    mut take: impl FnMut(Page) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut marker = None;
+    loop {
+        args["marker"] = json!(marker);
         let write = |reply_queue: &str| wire::admin_call("get_all", &args, reply_queue);
-        let page = remote::call(bus, self.ask.timeout, write).await.or_else(|error| {
+        let page = remote::call(bus, patience, write).await.or_else(|error| {
             let is_miss = error.downcast_ref::<Exception>().is_some_and(|it| it.class == "FixedIpNotFound");
             if is_miss { Ok(Page::default()) } else { Err(error) }
         })?;
-        let goes_on = page.next_marker.as_ref().is_none_or(|next| Some(next) > marker);
-        ensure!(goes_on, "the list is partial: a zone's pages do not advance");
-        Ok(page)
+        if page.next_marker.is_some() && page.next_marker <= marker {
+            return Err(anyhow!("the list is partial: a zone's pages do not advance").into());
+        }
+        marker = page.next_marker.clone();
+        take(page)?;
+        if marker.is_none() {
+            return Ok(());
+        }
     }
 }
 
@@ -120,16 +135,9 @@ fn print_table(out: &mut impl Write, servers: &[Server], recurses: bool) -> io::
     }
     let titles =
         ["instance", "name", "state", "zone", "host", "project", "flavor", "addresses", "reservation"];
-    let rows: Vec<_> = servers.iter().map(|server| cells(server, recurses)).collect();
-    // Many clouds never send some of these, and a row is wide enough without them.
-    let shown: Vec<_> = (0..titles.len()).filter(|&at| rows.iter().any(|row| row[at].is_some())).collect();
-    let mut table = Table::default();
-    table.row(FAINT, shown.iter().map(|&at| titles[at]));
-    for (server, row) in servers.iter().zip(&rows) {
-        let style = if server.state.as_deref() == Some("error") { BAD } else { NORMAL };
-        table.row(style, shown.iter().map(|&at| row[at].as_deref().unwrap_or("-")));
-    }
-    table.write(out, |_| false)
+    let style = |server: &Server| if server.state.as_deref() == Some("error") { BAD } else { NORMAL };
+    let rows = servers.iter().map(|server| (style(server), cells(server, recurses))).collect();
+    Table::sparse(FAINT, titles, rows).write(out, |_| false)
 }
 
 fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {

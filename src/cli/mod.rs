@@ -2,6 +2,8 @@
 //! `run(Args, &Registry) -> Result<(), Failure>`.
 
 mod args;
+mod boot;
+mod completions;
 mod config;
 mod demo;
 mod explain;
@@ -9,6 +11,7 @@ mod failure;
 mod flavor;
 mod host;
 mod input;
+mod instance;
 mod list;
 mod logging;
 mod plan;
@@ -25,7 +28,7 @@ mod zones;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::Registry;
 use args::{BrokerArgs, ConfigArgs};
@@ -51,7 +54,13 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
+    Boot(Box<boot::Args>),
     List(list::Args),
+    /// Destroy instances, with their disks
+    #[command(after_help = instance::DELETE_HELP)]
+    Delete(instance::Args),
+    #[command(subcommand)]
+    Instance(instance::Command),
     Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
@@ -62,6 +71,7 @@ enum Command {
     /// Check the settings, and show where each came from
     Config(config::Args),
     Schema(schema::Args),
+    Completions(completions::Args),
     Torture(torture::Args),
 }
 
@@ -86,6 +96,10 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
+        Command::Boot(args) => boot::run(*args),
+        Command::Delete(args) => instance::delete(&args),
+        Command::Instance(command) => instance::run(command),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::List(args) => list::run(args),
         Command::Zones(args) => zones::run(args),
         Command::Host(command) => host::run(command),

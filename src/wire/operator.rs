@@ -4,6 +4,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::caller::{Header, name_in};
@@ -25,23 +26,25 @@ pub fn admin_call(method: &str, args: &Value, reply_queue: &str) -> Bytes {
 #[error("the worker answered {class:?}: {message:?}")]
 pub struct Exception {
     pub class: String,
-    message: String,
+    pub message: String,
 }
 
 /// The result in the reply to an [`admin_call`]. The error may be an [`Exception`].
 pub fn read_reply<T: DeserializeOwned>(body: &[u8]) -> anyhow::Result<T> {
     #[derive(Deserialize)]
-    struct Reply<T> {
-        result: Option<T>,
+    struct Reply<'a> {
+        #[serde(borrow)]
+        result: Option<&'a RawValue>,
         failure: Option<String>,
     }
-    let reply: Reply<T> = serde_json::from_slice(body).context("cannot read the worker's reply")?;
+    let reply: Reply<'_> = serde_json::from_slice(body).context("cannot read the worker's reply")?;
     if let Some(failure) = reply.failure {
         let exception: Exception =
             serde_json::from_str(&failure).context("cannot read the worker's failure")?;
         return Err(exception.into());
     }
-    reply.result.context("the worker's reply is empty")
+    serde_json::from_str(reply.result.unwrap_or(RawValue::NULL).get())
+        .context("cannot read the worker's reply")
 }
 
 /// What may be shown of a message, whatever else it holds.

@@ -27,6 +27,21 @@ pub struct Table {
 }
 
 impl Table {
+    /// One without the columns that no row fills. Many clouds never send some of an instance's fields.
+    pub fn sparse<const N: usize>(
+        title_style: Style,
+        titles: [&str; N],
+        rows: Vec<(Style, [Option<impl AsRef<str>>; N])>,
+    ) -> Self {
+        let shown: Vec<_> = (0..N).filter(|&at| rows.iter().any(|(_, cells)| cells[at].is_some())).collect();
+        let mut table = Self::default();
+        table.row(title_style, shown.iter().map(|&at| titles[at]));
+        for (style, cells) in &rows {
+            table.row(*style, shown.iter().map(|&at| cells[at].as_ref().map_or("-", AsRef::as_ref)));
+        }
+        table
+    }
+
     pub fn row(&mut self, style: Style, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         self.rows.push((style, cells.into_iter().map(|cell| Plain(cell.as_ref()).to_string()).collect()));
     }

@@ -1,0 +1,113 @@
+//! How far a command has come with each instance, and the exit code that sums them up.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+
+use anyhow::anyhow;
+use serde::Serialize;
+
+use crate::cli::Failure;
+use crate::cli::render::{BAD, FAINT, NORMAL, Table, counted};
+use crate::model::Name;
+use crate::zones::Server;
+
+/// The state of an instance that no report has listed, as `list` shows it.
+const SCHEDULED: &str = "scheduled";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    NotSent,
+    /// The call may or may not have been carried out.
+    Unanswered,
+    Refused,
+    /// The cast is in the host's queue.
+    Sent,
+    Done,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub(super) id: Name,
+    name: Option<Name>,
+    pub(super) host: Name,
+    pub(super) state: Option<Name>,
+    fixed_ips: Vec<IpAddr>,
+    #[serde(rename = "outcome")]
+    pub(super) progress: Progress,
+    reason: Option<String>,
+}
+
+impl Row {
+    pub fn scheduled(id: Name, name: Option<Name>, host: Name) -> Self {
+        let state = Some(SCHEDULED.into());
+        Self { id, name, host, state, fixed_ips: Vec::new(), progress: Progress::Sent, reason: None }
+    }
+
+    pub(super) fn of(server: &Server) -> Self {
+        let mut row = Self::scheduled(server.id.clone(), server.name.clone(), server.host.clone());
+        row.progress = Progress::NotSent;
+        row.update(server);
+        row
+    }
+
+    pub(super) fn update(&mut self, server: &Server) {
+        self.state = if server.confirmed { server.state.clone() } else { Some(SCHEDULED.into()) };
+        (self.host, self.fixed_ips) = (server.host.clone(), server.fixed_ips.clone());
+    }
+
+    pub(super) fn end(&mut self, progress: Progress, reason: impl Into<String>) {
+        (self.progress, self.reason) = (progress, Some(reason.into()));
+    }
+
+    fn cells(&self) -> [Option<String>; 6] {
+        let text = |name: &Name| name.to_string();
+        let addresses: Vec<_> = self.fixed_ips.iter().map(IpAddr::to_string).collect();
+        let reason = self.reason.as_deref().unwrap_or_default();
+        let remark = match self.progress {
+            Progress::Done => None,
+            Progress::NotSent => Some("not sent".into()),
+            Progress::Unanswered => Some("no answer".into()),
+            Progress::Sent => Some("sent to its host".into()),
+            Progress::Refused => Some(format!("refused: {reason}")),
+            Progress::Failed => Some(format!("failed: {reason}")),
+        };
+        [
+            Some(text(&self.id)),
+            self.name.as_ref().map(text),
+            Some(text(&self.host)),
+            self.state.as_ref().map(text),
+            (!addresses.is_empty()).then(|| addresses.join(", ")),
+            remark,
+        ]
+    }
+}
+
+/// Prints the rows. `hitch` is what kept the command from seeing them through.
+pub fn conclude(rows: &[Row], hitch: Option<anyhow::Error>, json: bool) -> Result<(), Failure> {
+    print(rows, json).map_err(Failure::Output)?;
+    let count = |progress| rows.iter().filter(|row| row.progress == progress).count();
+    match (hitch, count(Progress::Failed), count(Progress::Refused)) {
+        (Some(hitch), ..) => Err(Failure::Unfinished(anyhow!(
+            "{hitch:#}\nNothing is cancelled: what was sent may still happen. See `zonecast list`."
+        ))),
+        (None, 0, 0) => Ok(()),
+        (None, 0, _) => Err(Failure::Refused),
+        (None, failed, _) => {
+            Err(anyhow!("{} failed; `zonecast show ID` tells what happened", counted(failed, "instance"))
+                .into())
+        }
+    }
+}
+
+fn print(rows: &[Row], json: bool) -> io::Result<()> {
+    let out = &mut anstream::stdout().lock();
+    if json {
+        return rows.iter().try_for_each(|row| writeln!(out, "{}", serde_json::to_string(row)?));
+    }
+    let style = |row: &Row| if row.reason.is_some() { BAD } else { NORMAL };
+    let titles = ["instance", "name", "host", "state", "addresses", "outcome"];
+    Table::sparse(FAINT, titles, rows.iter().map(|row| (style(row), row.cells())).collect())
+        .write(out, |_| false)
+}

@@ -1,0 +1,200 @@
+//! Waits until hosts have done what they were told.
+//!
+//! It asks again and again rather than listen for events, which a child zone's instances do not
+//! send here. Only a final failure leaves nothing to ask about, and that comes as a result.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures_util::{FutureExt, StreamExt};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::choice::get;
+use super::row::{Progress, Row};
+use crate::bus::{AmqpBus, Bus, Client, Inbox};
+use crate::cli::{list, remote};
+use crate::model::Name;
+use crate::zones::Server;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    /// How long to wait for the hosts to finish
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = remote::seconds)]
+    wait: Duration,
+    /// Return as soon as the hosts have been told
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
+}
+
+/// What shows that a host has finished.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal<'a> {
+    /// Nothing does.
+    Sent,
+    Built {
+        reservation: &'a str,
+    },
+    State(&'static str),
+    Moved,
+    Gone,
+}
+
+pub struct Watch<'a> {
+    bus: &'a AmqpBus,
+    patience: Duration,
+    wait: Duration,
+    /// `None` with `--no-wait`.
+    results: Option<Inbox>,
+}
+
+impl<'a> Watch<'a> {
+    /// Call it before sending anything, so that no result is missed.
+    pub async fn begin(bus: &'a AmqpBus, args: &WaitArgs, patience: Duration) -> anyhow::Result<Self> {
+        let client = remote::within(patience, bus.visitor()).await?;
+        let results = match args.no_wait {
+            true => None,
+            false => Some(remote::within(patience, client.results_inbox()).await?),
+        };
+        Ok(Self { bus, patience, wait: args.wait, results })
+    }
+
+    /// Brings the rows that were sent to an end, or returns what kept it from that.
+    pub async fn until(mut self, goal: Goal<'_>, rows: &mut [Row]) -> Option<anyhow::Error> {
+        let mut results = self.results.take().filter(|_| goal != Goal::Sent)?;
+        let style =
+            ProgressStyle::with_template("{spinner} waiting for the hosts: {pos} of {len}, {elapsed}");
+        // It draws only on a terminal.
+        let bar = ProgressBar::new(rows.len() as u64).with_style(style.expect("the template is valid"));
+        bar.enable_steady_tick(Duration::from_millis(100));
+        let follow = async {
+            let mut pause = FIRST_PAUSE;
+            while rows.iter().any(is_awaited) {
+                tokio::time::sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 3 / 2);
+                self.look(goal, rows).await?;
+                while let Some(result) = results.next().now_or_never() {
+                    let result = result.context("the connection to the broker was lost")?;
+                    note_failure(goal, &result, rows);
+                }
+                bar.set_position(rows.iter().filter(|row| !is_awaited(row)).count() as u64);
+            }
+            Ok(())
+        };
+        let outcome = tokio::time::timeout(self.wait, follow).await;
+        bar.finish_and_clear();
+        let late = |_| Err(anyhow!("the hosts did not finish within {} s; see --wait", self.wait.as_secs()));
+        outcome.unwrap_or_else(late).err()
+    }
+
+    async fn look(&self, goal: Goal<'_>, rows: &mut [Row]) -> anyhow::Result<()> {
+        let awaited = rows.iter_mut().filter(|row| is_awaited(row));
+        if let Goal::Built { reservation } = goal {
+            let mut servers = BTreeMap::new();
+            let listed =
+                list::each_page(self.bus, self.patience, json!({"reservation_id": reservation}), |page| {
+                    servers.extend(page.servers.into_iter().map(|server| (server.id.clone(), server)));
+                    anyhow::Ok(())
+                });
+            listed.await?;
+            awaited.for_each(|row| judge(goal, servers.get(&row.id), row));
+        } else {
+            for row in awaited {
+                judge(goal, get(self.bus, self.patience, &row.id).await?.as_ref(), row);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_awaited(row: &Row) -> bool {
+    row.progress == Progress::Sent
+}
+
+fn judge(goal: Goal, server: Option<&Server>, row: &mut Row) {
+    let Some(server) = server else {
+        match goal {
+            // It may be between two attempts.
+            Goal::Built { .. } => row.state = Some("unplaced".into()),
+            Goal::Gone => (row.state, row.progress) = (Some("deleted".into()), Progress::Done),
+            _ => row.end(Progress::Failed, "the instance is gone"),
+        }
+        return;
+    };
+    let has_moved = server.host != row.host;
+    row.update(server);
+    let is_done = match (goal, server.state.as_deref()) {
+        (Goal::Built { .. }, Some("error")) => return row.end(Progress::Failed, "its host reports an error"),
+        (Goal::Built { .. }, state) => server.confirmed && state != Some("building"),
+        // A host that reports no states will never say more.
+        (Goal::State(wanted), state) => server.confirmed && state.is_none_or(|state| state == wanted),
+        (Goal::Moved, _) => has_moved,
+        (Goal::Sent | Goal::Gone, _) => false,
+    };
+    if is_done {
+        row.progress = Progress::Done;
+    }
+}
+
+/// Takes in a `schedule_result`, which may tell of a reschedule that found no host.
+fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
+    #[derive(Deserialize)]
+    struct Cast {
+        args: Refusal,
+    }
+    #[derive(Deserialize)]
+    struct Refusal {
+        unplaced: Vec<Name>,
+        reason: String,
+    }
+    let can_reschedule = matches!(goal, Goal::Built { .. } | Goal::Moved);
+    if can_reschedule && let Ok(Cast { args }) = serde_json::from_slice(result) {
+        let failed = rows.iter_mut().filter(|row| is_awaited(row) && args.unplaced.contains(&row.id));
+        failed.for_each(|row| row.end(Progress::Failed, &args.reason));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Progress::{Done, Failed, Sent};
+    use super::*;
+
+    #[test]
+    fn a_wait_ends_only_on_evidence() {
+        let (built, stopped) = (Goal::Built { reservation: "r" }, Goal::State("stopped"));
+        let cases = [
+            // name, goal, (host, confirmed, state), expected
+            ("claimed", built, Some(("h1", false, None)), Sent),
+            ("between attempts", built, None, Sent),
+            ("building", built, Some(("h1", true, Some("building"))), Sent),
+            ("active on a second host", built, Some(("h2", true, Some("active"))), Done),
+            ("listed without a state", built, Some(("h1", true, None)), Done),
+            ("crashed", built, Some(("h1", true, Some("error"))), Failed),
+            ("still running", stopped, Some(("h1", true, Some("active"))), Sent),
+            ("not built yet", stopped, Some(("h1", false, None)), Sent),
+            ("stopped", stopped, Some(("h1", true, Some("stopped"))), Done),
+            ("deleted meanwhile", stopped, None, Failed),
+            ("at the source", Goal::Moved, Some(("h1", true, Some("active"))), Sent),
+            ("arrived", Goal::Moved, Some(("h2", true, Some("active"))), Done),
+            ("holding room", Goal::Gone, Some(("h1", false, None)), Sent),
+            ("gone", Goal::Gone, None, Done),
+        ];
+        for (name, goal, seen, expected) in cases {
+            let server = seen.map(|(host, confirmed, state): (&str, bool, Option<&str>)| {
+                let record = json!({
+                    "id": "vm", "zone": "z", "zone_path": [], "fixed_ips": [],
+                    "host": host, "confirmed": confirmed, "state": state,
+                });
+                serde_json::from_value(record).unwrap()
+            });
+            let mut row = Row::scheduled("vm".into(), None, "h1".into());
+            judge(goal, server.as_ref(), &mut row);
+            assert_eq!(row.progress, expected, "{name}");
+        }
+    }
+}
