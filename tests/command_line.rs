@@ -1,5 +1,8 @@
 //! What holds for every command: exit codes, where settings come from, and closed pipes.
 
+#[path = "cloud/zone_commands.rs"]
+mod zone_commands;
+
 use std::net::TcpListener;
 use std::process::{Command, Output};
 
@@ -49,12 +52,61 @@ fn the_demo_ignores_a_broker_named_in_the_environment() {
 }
 
 #[test]
+fn no_command_waits_for_good_for_a_broker_that_is_gone_or_mute() {
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let gone = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    std::thread::scope(|scope| {
+        for address in [gone, mute.local_addr().unwrap()] {
+            for line in zone_commands::ZONE_COMMANDS {
+                let mut command = zonecast(&line.split(' ').collect::<Vec<_>>());
+                scope.spawn(move || {
+                    let output = command.args(["--url", &format!("amqp://{address}")]).output().unwrap();
+                    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+                    let code = if line.starts_with("doctor") { 5 } else { 1 };
+                    assert_eq!(output.status.code(), Some(code), "{line}: {text}");
+                    assert!(
+                        text.contains(&format!("cannot reach the broker at {address}")),
+                        "{line}: {text}"
+                    );
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn a_bad_request_is_refused_before_any_broker_is_asked() {
+    let gone = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let cases = [
+        ("boot web", "--flavor"),
+        ("boot --flavor m1.smal", "did you mean `m1.small`?"),
+        ("boot --memory 1G --count 10001", "between 1 and 10000"),
+        ("boot --memory 1G --ssh-key absent.pub", "--ssh-key absent.pub"),
+        ("boot --memory 1G --user-data /dev/zero", "over 65535 bytes"),
+        ("explain request.json --vcpus 2", "cannot be used with"),
+    ];
+    for (line, expected) in cases {
+        let mut command = zonecast(&line.split(' ').collect::<Vec<_>>());
+        let (code, errors) = code_and_errors(command.args(["--url", &format!("amqp://{gone}")]));
+        assert!(code == Some(2) && errors.contains(expected), "{line} gave {code:?}: {errors}");
+    }
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = String::from_utf8(zonecast(&["completions", shell]).output().unwrap().stdout).unwrap();
+        assert!(script.contains("doctor") && script.contains("min-count"), "{shell}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    for command in ["--help", "demo"] {
+    for command in ["--help", "demo", "completions bash"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         assert_eq!(
-            code_and_errors(zonecast(&[command]).stdout(writer)),
+            code_and_errors(zonecast(&command.split(' ').collect::<Vec<_>>()).stdout(writer)),
             (Some(0), String::new()),
             "{command}"
         );

@@ -6,6 +6,7 @@ mod boot;
 mod completions;
 mod config;
 mod demo;
+mod doctor;
 mod explain;
 mod failure;
 mod flavor;
@@ -21,6 +22,7 @@ mod render;
 mod schema;
 mod signals;
 mod state;
+mod status;
 mod torture;
 mod wish;
 mod worker;
@@ -61,6 +63,8 @@ enum Command {
     Delete(instance::Args),
     #[command(subcommand)]
     Instance(instance::Command),
+    Status(status::Args),
+    Doctor(doctor::Args),
     Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
@@ -101,6 +105,8 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Instance(command) => instance::run(command),
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::List(args) => list::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Zones(args) => zones::run(args),
         Command::Host(command) => host::run(command),
         Command::Rejected(command) => rejected::run(command),

@@ -7,6 +7,7 @@
 mod abroad;
 mod blame;
 mod charter;
+mod colleagues;
 mod decide;
 mod deletions;
 mod dossier;
@@ -42,6 +43,7 @@ use serde::{Deserialize, Serialize};
 pub use abroad::{Answered, Dealings, Handed, Settlement, Spent, ZoneId};
 pub use blame::ImageUse;
 pub use charter::Aggregate;
+pub use colleagues::About;
 pub use dossier::{Dossier, Restorer, Tenure};
 pub use draft::Draft;
 pub use edicts::{AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Edict, Objection};
@@ -97,12 +99,14 @@ pub enum Admission {
 }
 
 /// A worker, as the journal knows it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Writer {
     last_record: u64,
     seen_at: Tick,
     /// The newest format that it reads.
     reads: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    about: Option<About>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -251,7 +255,7 @@ impl Ledger {
             // A refusal in this record may have counted on claims in one that never arrived.
             self.loosened_at = self.position;
         }
-        *writer = Writer { last_record: record.number, seen_at: self.tick, reads: record.reads };
+        (writer.last_record, writer.seen_at, writer.reads) = (record.number, self.tick, record.reads);
         Admission::Current
     }
 
@@ -274,6 +278,10 @@ impl Ledger {
                 Verdict::Held
             }
             Op::Snapshot => Verdict::Held,
+            Op::Introduce { worker, about } => {
+                self.introduce(*worker, about.as_ref());
+                Verdict::Held
+            }
             Op::Tick { number, digest } => self.advance_tick(*number, *digest),
             Op::Rules(rules) => self.adopt_rules(rules),
         }

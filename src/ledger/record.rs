@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
 use super::{
-    Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark, Rules,
-    Settlement, Tick,
+    About, Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark,
+    Rules, Settlement, Tick,
 };
 use crate::model::{Booking, Details, Group, Name, RequestKey, Tried, is_default};
 
@@ -84,6 +84,11 @@ pub enum Op {
     Suspect(RequestKey, Remark),
     /// A worker has taken a snapshot, so no other need for a while.
     Snapshot,
+    /// A worker says who it is, or with `None`, that it is leaving.
+    Introduce {
+        worker: WorkerId,
+        about: Option<About>,
+    },
     /// A second has passed. `digest` is that of the writer's ledger at the tick before.
     Tick {
         number: Tick,

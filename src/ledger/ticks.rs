@@ -3,7 +3,7 @@
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Change, HostId, Ledger, Op, Verdict, WorkerId};
+use super::{Change, Guest, Host, HostId, Ledger, Op, Verdict, WorkerId};
 
 /// About a second.
 pub type Tick = u32;
@@ -33,6 +33,17 @@ impl Ledger {
     /// Whether a worker has appended anything within this many ticks.
     pub fn has_heard(&self, worker: WorkerId, ticks: Tick) -> bool {
         self.writers.get(&worker).is_some_and(|writer| !self.has_passed(ticks, writer.seen_at))
+    }
+
+    /// The claims that no report has listed within `settle_time`, each with its age.
+    pub fn overdue_claims(&self) -> impl Iterator<Item = (&Host, &Guest, Tick)> {
+        let hosts = self.hosts().iter().filter(|host| host.unconfirmed.count > 0);
+        hosts.flat_map(|host| host.guests().iter().map(move |guest| (host, guest))).filter_map(
+            |(host, guest)| {
+                let made_at = guest.claim.filter(|_| !guest.confirmed)?.made_at;
+                self.has_passed(self.rules.settle_time, made_at).then(|| (host, guest, self.tick - made_at))
+            },
+        )
     }
 
     /// Strictly more, since `since` may have been nearly over when it was noted.

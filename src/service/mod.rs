@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     bus::{self, Bus},
-    ledger::Rules,
+    ledger::{About, Rules},
     policy::Policy,
     worker::{Stats, Worker},
     zones,
@@ -72,6 +72,8 @@ impl Service {
         let run = move || {
             let mut worker = Worker::new(random_id(), bus.topic(), rules, policy);
             worker.set_zones(zones);
+            let machine = sysinfo::System::host_name().unwrap_or_default().into();
+            worker.introduce(About { machine, version: env!("CARGO_PKG_VERSION").into() });
             let outcome =
                 runtime.block_on(async { Driver::new(worker, health, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.

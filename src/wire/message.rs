@@ -46,6 +46,7 @@ pub enum Method {
     /// A parent's poll.
     ZoneSummary,
     Survey(Extent),
+    Status,
     Get(Lookup),
     GetAll(Listing),
     ZoneOffers {
@@ -232,6 +233,10 @@ fn dispatch(
         (None, "get_zone_capabilities") => Ok(|_, _| Ok(Method::Survey(Extent::Capabilities))),
         (None, "get_zone_list") => Ok(|_, _| Ok(Method::Survey(Extent::Children))),
         (None, "zone_tree") => Ok(|_, _| Ok(Method::Survey(Extent::Tree))),
+        (None, "status") => Ok(|_, origin| match origin.is_admin {
+            true => Ok(Method::Status),
+            false => Err(Failure::nova("AdminRequired", "_context_is_admin: status is for operators")),
+        }),
         (None, "zone_offers") => Ok(|_, origin| read_offers_call(origin)),
         (None, "explain") => Ok(|args, origin| args.explain(origin)),
         (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),

@@ -188,6 +188,11 @@ impl Worker {
                 let shown = wire::host_resources(self.planner.ledger(), host, job.message.caller.as_ref());
                 self.reply(id, job, shown.as_ref());
             }
+            Method::Status if !job.synced => self.scribe.mark(Waiter::Job(id)),
+            Method::Status => {
+                let standing = self.standing();
+                self.reply(id, job, Ok(&standing));
+            }
             Method::Ping { arg } => {
                 let pong = serde_json::json!({"service": &*self.topic, "arg": arg});
                 self.reply(id, job, Ok(&pong));

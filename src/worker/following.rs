@@ -92,6 +92,7 @@ impl Worker {
                     leads = Some(waiter == Waiter::Tick);
                     if verdict == Verdict::Diverged {
                         self.stats.disagreements += 1;
+                        self.disagreed_at = Some(*number);
                         let other = format_args!("{:016x}", record.worker);
                         tracing::error!(tick = number, %other, "this worker's ledger differs from another's");
                     }

@@ -98,6 +98,7 @@ impl Worker {
         if self.is_clerk {
             return;
         }
+        self.tell_colleagues();
         self.planner.warm_up();
         self.tick_due = Some(now + TICK);
         if !self.draining {

@@ -32,6 +32,7 @@ mod outbox;
 mod probation;
 mod relaying;
 mod scribe;
+mod standing;
 mod surveying;
 
 #[cfg(test)]
@@ -41,8 +42,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
+pub use standing::Standing;
 
-use crate::ledger::{Ledger, Rules, WorkerId};
+use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
 use crate::model::Name;
 use crate::plan::Planner;
 use crate::policy::Policy;
@@ -96,6 +98,9 @@ enum Phase {
 pub struct Worker {
     id: WorkerId,
     topic: Name,
+    about: Option<About>,
+    /// When its ledger last differed from another's.
+    disagreed_at: Option<Tick>,
     phase: Phase,
     draining: bool,
     /// Why it cannot go on.
@@ -143,6 +148,8 @@ impl Worker {
         Self {
             id,
             topic: topic.into(),
+            about: None,
+            disagreed_at: None,
             phase: Phase::Offline,
             draining: false,
             fault: None,
@@ -194,6 +201,7 @@ impl Worker {
             Event::Drain => {
                 if !std::mem::replace(&mut self.draining, true) && self.phase == Phase::Serving {
                     self.outbox.push(Command::StopConsuming);
+                    self.tell_colleagues();
                 }
             }
             Event::Disconnected => self.disconnect(),

@@ -140,7 +140,7 @@ impl Client for AmqpClient {
 }
 
 /// A connection is borrowed only to open channels, which go on working after it is given back.
-async fn borrow(pool: &Pool<Connector>) -> Result<Object<Connector>, Error> {
+pub(super) async fn borrow(pool: &Pool<Connector>) -> Result<Object<Connector>, Error> {
     pool.get().await.map_err(|error| match error {
         PoolError::Backend(error) => error,
         other => Error::Unavailable(other.to_string()),

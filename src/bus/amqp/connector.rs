@@ -13,7 +13,7 @@ use lapin::{
     uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
 
-use super::{failure, socket};
+use super::{failure, greeting, socket};
 use crate::bus::{Error, RabbitSettings, TransportUrl};
 
 /// A member that has not let us in by then gives way to the next attempt.
@@ -57,6 +57,17 @@ impl Connector {
     pub async fn connect_pair(&self, role: &str) -> Result<(Connection, Connection), Error> {
         let (consuming, member) = self.connect_any(&format!("{role}, consuming")).await?;
         Ok((consuming, self.connect(member, &format!("{role}, publishing")).await?))
+    }
+
+    pub async fn broker_version(&self) -> Option<String> {
+        for member in &self.members {
+            if let Ok(Some(version)) =
+                tokio::time::timeout(CONNECT_TIMEOUT, greeting::version(member, &self.tls)).await
+            {
+                return Some(version);
+            }
+        }
+        None
     }
 
     async fn connect_any(&self, purpose: &str) -> Result<(Connection, &AMQPUri), Error> {

@@ -29,6 +29,11 @@ pub fn is(error: &lapin::Error, code: &AMQPErrorKind) -> bool {
     refusal(error).is_some_and(|(kind, _)| kind == code)
 }
 
+/// What the broker said, if it refused.
+pub fn words(error: &lapin::Error) -> Option<&str> {
+    refusal(error).map(|(_, words)| words)
+}
+
 fn cause(error: &lapin::Error) -> String {
     match (error.kind(), refusal(error)) {
         (_, Some((_, words))) => words.replace(char::is_control, " "),

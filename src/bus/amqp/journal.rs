@@ -150,7 +150,7 @@ pub fn offset(delivery: &Delivery, stream: &str) -> Result<u64, Error> {
 }
 
 /// The broker stores the exchange to which a message was published, whatever its headers say.
-fn origin(exchange: &str, names: &Names) -> Origin {
+pub fn origin(exchange: &str, names: &Names) -> Origin {
     if exchange == names.journal {
         Origin::Worker
     } else if exchange == names.fanout {

@@ -4,9 +4,11 @@ mod children;
 mod client;
 mod connector;
 mod declarer;
+mod examiner;
 mod failure;
 mod far;
 mod ferry;
+mod greeting;
 mod journal;
 mod mending;
 mod publisher;
@@ -31,6 +33,7 @@ use tokio::sync::watch;
 use super::{Bus, Error, Links, Names, RabbitSettings, Settings};
 use client::{AmqpClient, IfAbsent};
 use connector::Connector;
+pub use examiner::{Depth, Difference, Examiner, Likeness};
 pub use review::{Rejected, Review};
 use session::AmqpSession;
 use topology::Topology;
@@ -77,6 +80,16 @@ impl AmqpBus {
     pub fn relinker(&self, links: &Links) -> Result<impl FnOnce() + Send + use<>, Error> {
         let (linked, in_force) = (self.topology().with_links(links)?, self.topology.clone());
         Ok(move || drop(in_force.send_replace(Arc::new(linked))))
+    }
+
+    /// Makes one attempt to connect, whether or not the zone exists.
+    pub async fn examiner(&self) -> Result<Examiner, Error> {
+        Ok(Examiner { connection: client::borrow(&self.pool).await?, topology: self.topology() })
+    }
+
+    /// That of the first member which tells.
+    pub async fn broker_version(&self) -> Option<String> {
+        self.pool.manager().broker_version().await
     }
 
     fn topology(&self) -> Arc<Topology> {

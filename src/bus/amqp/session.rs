@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -186,6 +187,9 @@ impl AmqpSession {
                 rejected::properties(&original, cause, self.publishing.configuration().frame_max() as usize)
             }
             Destination::Asker { .. } => transient_properties(),
+            // Only `zonecast doctor` reads it, to compare clocks.
+            Destination::Journal => json_properties()
+                .with_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()),
             _ => json_properties(),
         };
         let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };

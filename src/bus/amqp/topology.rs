@@ -78,21 +78,9 @@ impl Topology {
     /// Makes sure of all that a worker needs, and names what was not there. A restart of the broker
     /// drops the fanout and its binding.
     pub async fn declare_zone(&self, connection: &Connection) -> Result<Vec<String>, Error> {
-        let Names { fanout, journal, snapshots, rejected, .. } = &self.names;
-        let fanout = Object {
-            durable: self.rabbit.rabbit_transient_quorum_queue,
-            auto_delete: true,
-            ..Object::own_exchange(fanout)
-        };
-        let bindings = [
-            (Object::own_exchange(journal), Object::stream(journal, self.journal_max_mb), ""),
-            (fanout, Object::stream(journal, self.journal_max_mb), ""),
-            (Object::own_exchange(snapshots), Object::stream(snapshots, self.snapshots_max_mb), ""),
-            (Object::own_exchange(rejected), self.rejected_queue(), ""),
-        ];
         let mut declarer = Declarer::on(connection);
-        for (exchange, queue, key) in &bindings {
-            declarer.bind(exchange, queue, key).await?;
+        for (exchange, queue) in &self.own_bindings() {
+            declarer.bind(exchange, queue, "").await?;
         }
         // After those, so that reports and dead letters are kept from the first request on.
         self.declare_entrances(&mut declarer, &self.names).await?;
@@ -108,6 +96,35 @@ impl Topology {
             }
         }
         Ok(declarer.created)
+    }
+
+    /// The exchanges and queues of a zone without children.
+    pub fn objects(&self) -> Vec<Object> {
+        let mut objects = vec![
+            self.control_exchange(&self.names),
+            self.shared_queue(&self.names),
+            self.questions_queue(&self.names),
+        ];
+        objects.extend(self.own_bindings().into_iter().flat_map(<[Object; 2]>::from));
+        objects.sort_by_cached_key(Object::to_string);
+        objects.dedup_by_key(|object| object.to_string());
+        objects
+    }
+
+    /// Each of the zone's own exchanges, and the queue that it feeds.
+    fn own_bindings(&self) -> [(Object, Object); 4] {
+        let Names { fanout, journal, snapshots, rejected, .. } = &self.names;
+        let fanout = Object {
+            durable: self.rabbit.rabbit_transient_quorum_queue,
+            auto_delete: true,
+            ..Object::own_exchange(fanout)
+        };
+        [
+            (Object::own_exchange(journal), Object::stream(journal, self.journal_max_mb)),
+            (fanout, Object::stream(journal, self.journal_max_mb)),
+            (Object::own_exchange(snapshots), Object::stream(snapshots, self.snapshots_max_mb)),
+            (Object::own_exchange(rejected), self.rejected_queue()),
+        ]
     }
 
     /// Makes sure of all that a link needs on the child's own broker.
@@ -145,11 +162,7 @@ impl Topology {
     /// The queues by which a zone is reached. A parent declares them just as the zone itself would.
     async fn declare_entrances(&self, declarer: &mut Declarer<'_>, zone: &Names) -> Result<(), Error> {
         let exchange = self.control_exchange(zone);
-        let bounds = [
-            ("x-max-length", AMQPValue::LongLongInt(MAX_WAITING_QUESTIONS as i64)),
-            ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_QUESTION_BYTES)),
-        ];
-        declarer.bind(&exchange, &self.topic_queue(&zone.questions, bounds), &zone.questions).await?;
+        declarer.bind(&exchange, &self.questions_queue(zone), &zone.questions).await?;
         declarer.bind(&exchange, &self.shared_queue(zone), &zone.requests).await
     }
 
@@ -203,6 +216,14 @@ impl Topology {
 
     fn shared_queue(&self, zone: &Names) -> Object {
         self.topic_queue(&zone.requests, self.dead_lettering(zone))
+    }
+
+    fn questions_queue(&self, zone: &Names) -> Object {
+        let bounds = [
+            ("x-max-length", AMQPValue::LongLongInt(MAX_WAITING_QUESTIONS as i64)),
+            ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_QUESTION_BYTES)),
+        ];
+        self.topic_queue(&zone.questions, bounds)
     }
 
     fn answers_queue(&self) -> Object {

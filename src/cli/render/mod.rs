@@ -23,6 +23,15 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first few of `count` names, such as "a, b, c, d, e and 7 more".
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>, count: usize) -> String {
+    let shown: Vec<_> = names.into_iter().take(5).map(|name| name.to_string()).collect();
+    match count.saturating_sub(shown.len()) {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
 /// Fails if `--host` named no host.
 pub fn check_host(explanation: &Explanation) -> Result<(), Failure> {
     let Some(UnknownHost { name, nearest }) = &explanation.unknown_host else { return Ok(()) };

@@ -1,0 +1,127 @@
+//! `zonecast doctor`: looks for what is wrong around a zone, and names the cure. It changes nothing.
+
+mod clocks;
+mod finding;
+mod objects;
+mod queues;
+
+use std::time::Duration;
+
+use super::remote::{self, within};
+use super::render::counted;
+use super::{Failure, status};
+use crate::bus::{AmqpBus, Bus, Client, Examiner};
+use crate::settings::Settings;
+use crate::worker::Standing;
+use finding::{Findings, Verdict};
+
+/// The first release of RabbitMQ that has streams, and the oldest that zonecast is tested on.
+const STREAMS_SINCE: (u32, u32) = (3, 9);
+const TESTED_SINCE: (u32, u32) = (3, 10);
+
+const HELP: &str = "\
+It changes nothing, and takes no message. It exits with 5 if it finds a problem, but not for a warning.
+
+Examples:
+  zonecast doctor
+  zonecast doctor --config /etc/zonecast/zonecast.toml --listen 60";
+
+/// Check the broker, this account, the queues and the clocks, and name the cure for each fault
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// How long to listen to the journal. Only the clocks of those who write meanwhile are compared
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = remote::seconds)]
+    listen: Duration,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let settings = args.ask.broker.load()?;
+    let mut findings = Findings::default();
+    remote::visit_with(&settings, async |bus| {
+        if let Err(error) = examine(bus, &settings, &args, &mut findings).await {
+            let cure = "check transport_url or --url, and that `rabbitmq-diagnostics status` answers there";
+            findings.about("broker").problem(format!("{error:#}"), cure);
+        }
+        Ok(())
+    })?;
+    findings.print(args.ask.json).map_err(Failure::Output)?;
+    if findings.count(Verdict::Problem) == 0 { Ok(()) } else { Err(Failure::Unhealthy) }
+}
+
+/// Fails only if the broker cannot be reached, or stops answering.
+async fn examine(
+    bus: &AmqpBus,
+    settings: &Settings,
+    args: &Args,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    let patience = args.ask.timeout;
+    let examiner = within(patience, bus.examiner()).await?;
+    judge_version(bus.broker_version().await.as_deref(), settings, findings.about("broker"));
+    let objects = within(patience, async { Ok(examiner.compare_all().await) }).await?;
+    if !objects::judge(objects, settings, examiner.names(), findings) {
+        return Ok(());
+    }
+    let standing = ask_worker(bus, &examiner, patience, findings.about("workers")).await?;
+    let results = within(patience, async { bus.visitor().await?.results_inbox().await }).await;
+    match results {
+        Ok(_) => findings.about("permissions").ok("this account may hear results, as `boot` and `delete` do"),
+        Err(error) => findings.about("permissions").not_allowed(format!("{error:#}")),
+    }
+    queues::check(&examiner, standing.as_ref(), patience, findings.about("queues")).await?;
+    clocks::check(&examiner, standing.as_ref(), args.listen, findings).await;
+    Ok(())
+}
+
+fn judge_version(version: Option<&str>, settings: &Settings, findings: &mut Findings) {
+    let text = format!(
+        "logged in to RabbitMQ {} at {}",
+        version.unwrap_or("of unknown version"),
+        settings.bus.transport_url
+    );
+    let mut numbers = version.unwrap_or_default().split('.').map_while(|part| part.parse().ok());
+    match numbers.next().zip(numbers.next()) {
+        Some(release) if release < STREAMS_SINCE => {
+            findings.problem(text, "it has no streams; upgrade to 3.10 or later")
+        }
+        Some(release) if release < TESTED_SINCE => {
+            findings.warning(text, "it is untested; upgrade to 3.10 or later")
+        }
+        _ => findings.ok(text),
+    }
+}
+
+async fn ask_worker(
+    bus: &AmqpBus,
+    examiner: &Examiner,
+    patience: Duration,
+    findings: &mut Findings,
+) -> anyhow::Result<Option<Standing>> {
+    let queue = within(patience, examiner.depth(bus.topic())).await?.unwrap_or_default();
+    if queue.consumers == 0 {
+        let waiting = counted(queue.messages as usize, "request");
+        findings.problem(
+            format!("nobody reads queue `{}`, which holds {waiting}", bus.topic()),
+            "run `zonecast worker`",
+        );
+        return Ok(None);
+    }
+    let answer = status::ask_worker(bus, patience, queue).await;
+    match &answer {
+        Ok(_) => findings.ok(format!(
+            "a worker answered; the queue has {}",
+            counted(queue.consumers as usize, "consumer")
+        )),
+        Err(error) if matches!(error.downcast_ref(), Some(crate::bus::Error::Misconfigured(_))) => {
+            findings.about("permissions").not_allowed(error.to_string());
+        }
+        Err(error) => findings.problem(
+            format!("{error:#}"),
+            "see the workers' logs, and `rabbitmqctl list_consumers` for other programs that read the queue",
+        ),
+    }
+    Ok(answer.ok())
+}

@@ -1,0 +1,78 @@
+//! Queues that hold messages which nobody reads.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::finding::Findings;
+use crate::bus::{Depth, Error, Examiner};
+use crate::cli::remote::within;
+use crate::cli::render::{counted, some_of};
+use crate::plan::roster::HostState;
+use crate::worker::Standing;
+
+pub async fn check(
+    examiner: &Examiner,
+    standing: Option<&Standing>,
+    patience: Duration,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    match within(patience, examiner.depth(&examiner.names().rejected)).await {
+        Ok(Some(Depth { messages: 0, .. })) => findings.ok("the rejected queue is empty"),
+        Ok(Some(Depth { messages, .. })) => findings.warning(
+            format!("the rejected queue holds {}", counted(messages as usize, "message")),
+            "see `zonecast rejected list`, then retry or drop them",
+        ),
+        Ok(None) => {}
+        Err(error) => excuse(error, findings)?,
+    }
+    // Only a worker knows the hosts.
+    let Some(standing) = standing else { return Ok(()) };
+    check_hosts(examiner, standing, patience, findings.about("queues"))
+        .await
+        .or_else(|error| excuse(error, findings))
+}
+
+fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
+    let Some(Error::Misconfigured(refusal)) = error.downcast_ref() else { return Err(error) };
+    findings.about("permissions").not_allowed(refusal.clone());
+    Ok(())
+}
+
+async fn check_hosts(
+    examiner: &Examiner,
+    standing: &Standing,
+    patience: Duration,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
+    for (host, state) in &standing.some_hosts {
+        match within(patience, examiner.host_depth(host)).await? {
+            Some(Depth { messages: messages @ 1.., consumers: 0 }) => {
+                _ = unread.insert(format!("{host} ({messages})"))
+            }
+            Some(Depth { consumers: 0, .. }) | None if *state == HostState::Up => {
+                _ = unreachable.insert(host)
+            }
+            _ => {}
+        }
+    }
+    if !unread.is_empty() {
+        findings.problem(
+            format!("casts wait unread for {}", some_of(&unread, unread.len())),
+            "start `zonecast node` there; if the host is dead, fence it, run `zonecast host down`, and delete its queue",
+        );
+    }
+    if !unreachable.is_empty() {
+        findings.warning(
+            format!("nobody reads a queue `compute.<host>` for {}", some_of(&unreachable, unreachable.len())),
+            "start `zonecast node` there, with this zone's control_exchange",
+        );
+    }
+    let (checked, total) = (standing.some_hosts.len(), standing.hosts_by_state.values().sum::<usize>());
+    if total == 0 {
+        findings.about("hosts").problem("no host has reported".into(), "run `zonecast node` on one");
+    } else if unread.is_empty() && unreachable.is_empty() {
+        findings.ok(format!("no casts wait unread; checked {checked} of {}", counted(total, "host")));
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! `zonecast status`: whether a zone is well, on one screen.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use serde::Serialize;
+use serde_json::json;
+
+use super::Failure;
+use super::remote::{self, within};
+use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, some_of};
+use crate::bus::{AmqpBus, Bus, Depth};
+use crate::ledger::Tick;
+use crate::plan::roster::HostState;
+use crate::service::run_clerk;
+use crate::wire;
+use crate::worker::Standing;
+
+/// An idle worker is heard every 30 seconds.
+const QUIET_SECONDS: Tick = 40;
+
+/// Only the digest of each second's leader is compared, so a lasting difference may show seldom.
+const DISAGREEMENT_SECONDS: Tick = 600;
+
+const OVERDUE_SHOWN: usize = 10;
+
+const HELP: &str = "\
+It exits with 5 if no worker answers, no host is up, a host is silent, a claim is overdue, the journal lags,
+or the workers' ledgers differ. With no worker it reads the journal itself.
+
+Examples:
+  zonecast status
+  zonecast status --json --timeout 3";
+
+/// Show the workers, queues, hosts and overdue claims, and say whether the zone is healthy
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+#[derive(Serialize)]
+struct Status {
+    zone: String,
+    problems: Vec<String>,
+    /// A worker answered. Otherwise the ledger is as it stood when the last one stopped.
+    answered: bool,
+    queue: Depth,
+    rejected_messages: u32,
+    ledger: Option<Standing>,
+}
+
+pub fn run(Args { ask }: Args) -> Result<(), Failure> {
+    let status = remote::visit(&ask.broker, async |bus| Ok(gather(bus, ask.timeout).await?))?;
+    print(&status, ask.json).map_err(Failure::Output)?;
+    if status.problems.is_empty() { Ok(()) } else { Err(Failure::Unhealthy) }
+}
+
+/// Asks a worker, if the shared queue has any. A call that none took would end in the rejected queue.
+pub async fn ask_worker(bus: &AmqpBus, patience: Duration, queue: Depth) -> anyhow::Result<Standing> {
+    if queue.consumers == 0 {
+        return Err(anyhow!("no worker takes requests; start one with `zonecast worker`"));
+    }
+    remote::call(bus, patience, |reply_queue| wire::admin_call("status", &json!({}), reply_queue)).await
+}
+
+async fn gather(bus: &AmqpBus, patience: Duration) -> anyhow::Result<Status> {
+    let depths = within(patience, async {
+        bus.visitor().await?;
+        let examiner = bus.examiner().await?;
+        Ok([
+            examiner.depth(&examiner.names().requests).await?,
+            examiner.depth(&examiner.names().rejected).await?,
+        ])
+    });
+    let [queue, rejected] = depths.await?.map(Option::unwrap_or_default);
+    let answer = ask_worker(bus, patience, queue).await;
+    let (answered, mut problems) = (answer.is_ok(), Vec::new());
+    let ledger = match answer {
+        Ok(standing) => Ok(standing),
+        Err(silence) => {
+            problems.push(format!("{silence:#}"));
+            within(patience, run_clerk(bus, None)).await.map(|clerk| clerk.standing())
+        }
+    };
+    match &ledger {
+        Ok(standing) => problems.extend(problems_of(standing)),
+        Err(error) => problems.push(format!("cannot read the journal: {error:#}")),
+    }
+    let (zone, rejected_messages) = (bus.topic().into(), rejected.messages);
+    Ok(Status { zone, problems, answered, queue, rejected_messages, ledger: ledger.ok() })
+}
+
+fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
+    let count = |state| standing.hosts_by_state.get(&state).copied().unwrap_or(0);
+    let silent =
+        standing.some_hosts.iter().filter(|(_, state)| *state == HostState::Silent).map(|(name, _)| name);
+    [
+        (count(HostState::Up) == 0).then(|| "no host is up; start `zonecast node` on one".to_owned()),
+        (count(HostState::Silent) > 0).then(|| {
+            let names = some_of(silent, count(HostState::Silent));
+            format!("silent: {names}; start the node's agent, or fence the host and run `zonecast host down`")
+        }),
+        (standing.overdue_claims > 0).then(|| {
+            let claims = counted(standing.overdue_claims, "claim");
+            format!("no report has listed {claims} within settle_time; see the host's log, or run `zonecast delete`")
+        }),
+        standing.disagreed_seconds_ago.is_some_and(|age| age <= DISAGREEMENT_SECONDS).then(|| {
+            "the workers' ledgers differ; their logs name the odd one out, which needs a restart".to_owned()
+        }),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn print(status: &Status, json: bool) -> io::Result<()> {
+    let out = &mut anstream::stdout().lock();
+    if json {
+        return writeln!(out, "{}", serde_json::to_string(status)?);
+    }
+    match status.problems.len() {
+        0 => writeln!(out, "Zone {} is {GOOD}healthy{GOOD:#}.", status.zone)?,
+        count => writeln!(out, "Zone {} has {BAD}{}{BAD:#}:", status.zone, counted(count, "problem"))?,
+    }
+    status.problems.iter().try_for_each(|problem| writeln!(out, "  - {}", Plain(problem)))?;
+    if !status.answered && status.ledger.is_some() {
+        writeln!(
+            out,
+            "\nThe ledger's time stands still without a worker, so ages and states may be out of date."
+        )?;
+    }
+    let ledger = status.ledger.iter();
+    let tables =
+        [figures(status)].into_iter().chain(ledger.flat_map(|it| workers(it).into_iter().chain(overdue(it))));
+    tables.into_iter().try_for_each(|table| writeln!(out).and_then(|()| table.write(out, |_| false)))
+}
+
+fn figures(status: &Status) -> Table {
+    let mut table = Table::default();
+    let mut row = |title: &str, text: String| table.row(NORMAL, [title, &text]);
+    let Depth { messages, consumers } = status.queue;
+    row("queue", format!("{messages} waiting, {}", counted(consumers as usize, "consumer")));
+    let hint = if status.rejected_messages > 0 { "; see `zonecast rejected list`" } else { "" };
+    row("rejected", format!("{}{hint}", counted(status.rejected_messages as usize, "message")));
+    if let Some(standing) = &status.ledger {
+        let hosts: Vec<_> =
+            standing.hosts_by_state.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        row("hosts", if hosts.is_empty() { "none".into() } else { hosts.join(", ") });
+        row("instances", format!("{}, of which {} overdue", standing.instances, standing.overdue_claims));
+        row(
+            "digests",
+            standing.disagreed_seconds_ago.map_or("agree".into(), |age| format!("differed {age} s ago")),
+        );
+    }
+    table
+}
+
+fn workers(standing: &Standing) -> Option<Table> {
+    let mut table = Table::default();
+    table.row(FAINT, ["worker", "machine", "version", "last heard"]);
+    for worker in &standing.workers {
+        let (style, remark) =
+            if worker.heard_seconds_ago > QUIET_SECONDS { (FAINT, ", presumed dead") } else { (NORMAL, "") };
+        let heard = format!("{} s ago{remark}", worker.heard_seconds_ago);
+        table.row(style, [&*worker.id, &worker.about.machine, &worker.about.version, &heard]);
+    }
+    (!standing.workers.is_empty()).then_some(table)
+}
+
+fn overdue(standing: &Standing) -> Option<Table> {
+    let mut table = Table::default();
+    table.row(FAINT, ["overdue instance", "host", "claimed"]);
+    for claim in standing.some_overdue.iter().take(OVERDUE_SHOWN) {
+        table.row(NORMAL, [&*claim.instance, &claim.host, &format!("{} s ago", claim.age_seconds)]);
+    }
+    if standing.overdue_claims > OVERDUE_SHOWN {
+        table.row(FAINT, [format!("and {} more", standing.overdue_claims - OVERDUE_SHOWN)]);
+    }
+    (standing.overdue_claims > 0).then_some(table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zone_is_unhealthy_only_for_what_needs_an_operator() {
+        let cases = [
+            (json!({}), None),
+            (json!({"hosts_by_state": {"up": 1, "down": 1, "disabled": 1}}), None),
+            (json!({"hosts_by_state": {"disabled": 1}}), Some("no host is up")),
+            (
+                json!({"hosts_by_state": {"up": 1, "silent": 2}, "some_hosts": [["h", "silent"]]}),
+                Some("h and 1 more"),
+            ),
+            (json!({"overdue_claims": 1}), Some("listed 1 claim within")),
+            (json!({"disagreed_seconds_ago": 600}), Some("differ")),
+            (json!({"disagreed_seconds_ago": 601}), None),
+        ];
+        for (change, expected) in cases {
+            let mut standing = json!({
+                "workers": [], "hosts_by_state": {"up": 1}, "some_hosts": [],
+                "instances": 0, "overdue_claims": 0, "some_overdue": [],
+            });
+            standing.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+            let problems: Vec<_> = problems_of(&serde_json::from_value(standing).unwrap()).collect();
+            assert_eq!(problems.len(), usize::from(expected.is_some()), "{change}: {problems:?}");
+            assert!(problems.concat().contains(expected.unwrap_or_default()), "{change}: {problems:?}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! How the zone stands, as one worker sees it: the reply to `status`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Worker;
+use super::scribe::Waiter;
+use crate::ledger::{About, Op, Tick};
+use crate::model::{COMPUTE, Name, plain_id};
+use crate::plan::roster::HostState;
+
+/// The most hosts or claims that a list names.
+const MAX_NAMED: usize = 1000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub workers: Vec<Colleague>,
+    /// The seconds since its ledger last differed from another's, if it ever has.
+    pub disagreed_seconds_ago: Option<Tick>,
+    pub hosts_by_state: BTreeMap<HostState, usize>,
+    /// Compute hosts, with the likeliest to have unread casts first: the silent, then those that are building.
+    pub some_hosts: Vec<(Name, HostState)>,
+    pub instances: usize,
+    pub overdue_claims: usize,
+    /// Oldest first.
+    pub some_overdue: Vec<Overdue>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Colleague {
+    pub id: String,
+    #[serde(flatten)]
+    pub about: About,
+    pub heard_seconds_ago: Tick,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overdue {
+    pub instance: Name,
+    pub host: Name,
+    pub age_seconds: Tick,
+}
+
+impl Worker {
+    /// Has it tell the zone who it is, for as long as it serves.
+    pub fn introduce(&mut self, about: About) {
+        self.about = Some(about);
+    }
+
+    /// Tells the journal that it has begun or ceased to serve, unless that is known.
+    pub(super) fn tell_colleagues(&mut self) {
+        let listed =
+            self.planner.ledger().colleagues().find(|(id, ..)| *id == self.id).map(|(_, about, _)| about);
+        let about = self.about.as_ref().filter(|_| !self.draining);
+        if listed != about {
+            self.scribe.append(&Op::Introduce { worker: self.id, about: about.cloned() }, Waiter::Nobody);
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        let ledger = self.planner.ledger();
+        let colleague = |(id, about, heard_seconds_ago): (_, &About, _)| Colleague {
+            id: format!("{id:016x}"),
+            about: about.clone(),
+            heard_seconds_ago,
+        };
+        let mut hosts: Vec<_> = ledger.hosts().iter().filter(|host| *host.topic == *COMPUTE).collect();
+        let mut hosts_by_state = BTreeMap::new();
+        hosts.iter().for_each(|host| *hosts_by_state.entry(HostState::of(host)).or_default() += 1);
+        let instances =
+            hosts.iter().flat_map(|host| host.guests()).filter(|guest| !guest.is_arriving()).count();
+        hosts.sort_by_cached_key(|host| {
+            (HostState::of(host) != HostState::Silent, host.guests().iter().all(|guest| guest.confirmed))
+        });
+        let mut overdue: Vec<_> = ledger.overdue_claims().collect();
+        overdue.sort_by_key(|&(.., age)| std::cmp::Reverse(age));
+        Standing {
+            workers: ledger.colleagues().map(colleague).collect(),
+            disagreed_seconds_ago: self.disagreed_at.map(|at| ledger.tick().saturating_sub(at)),
+            hosts_by_state,
+            some_hosts: hosts
+                .iter()
+                .take(MAX_NAMED)
+                .map(|host| (host.name.clone(), HostState::of(host)))
+                .collect(),
+            instances,
+            overdue_claims: overdue.len(),
+            some_overdue: (overdue.iter().take(MAX_NAMED))
+                .map(|&(host, guest, age_seconds)| Overdue {
+                    instance: plain_id(&guest.id).into(),
+                    host: host.name.clone(),
+                    age_seconds,
+                })
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! `zonecast status` and `zonecast doctor`, and every command in a zone without a worker.
+
+use lapin::options::QueueDeclareOptions;
+use lapin::types::AMQPValue;
+use serde_json::{Value, json};
+
+use crate::harness::{Process, Zone, assert_mentions, boot, report, wait_for, wait_until};
+use crate::zone_commands::ZONE_COMMANDS;
+
+fn status(zone: &Zone) -> (Option<i32>, Value) {
+    let output = zone.command(&["status", "--json", "--timeout", "90"]).output().unwrap();
+    (output.status.code(), serde_json::from_slice(&output.stdout).unwrap())
+}
+
+fn doctor(zone: &Zone) -> (Option<i32>, String) {
+    zone.operate(&["doctor", "--timeout", "90", "--listen", "2"])
+}
+
+#[test]
+fn status_names_workers_and_overdue_claims_even_after_the_last_worker_has_gone() {
+    let zone = Zone::with_settings("settle_time = 1");
+    let mut workers = zone.workers(2);
+    zone.report([report("h", 4)]);
+    let (code, healthy) = status(&zone);
+    assert_eq!((code, &healthy["ledger"]["hosts_by_state"]), (Some(0), &json!({"up": 1})), "{healthy}");
+    assert_eq!(healthy["ledger"]["workers"][1]["version"], env!("CARGO_PKG_VERSION"));
+
+    zone.ask(&boot(&["stuck"]));
+    wait_until("the claim to be overdue", || status(&zone).0 == Some(5));
+    workers.iter_mut().for_each(Process::terminate);
+    zone.unfinished_requests();
+    zone.cast([&boot(&["waiting"])]);
+
+    let (code, text) = zone.operate(&["status", "--timeout", "90"]);
+    assert_eq!(code, Some(5), "{text}");
+    assert_mentions(&text, &["no worker takes requests", "1 waiting, 0 consumers", "stuck", "1 up", "agree"]);
+}
+
+#[test]
+fn doctor_passes_a_sound_zone_and_finds_unread_casts_without_taking_them() {
+    let zone = Zone::new();
+    let (code, text) = doctor(&zone);
+    assert_eq!(code, Some(5), "{text}");
+    assert_mentions(&text, &["the broker has no zone"]);
+    assert!(!zone.client.has_exchange(&zone.exchange));
+
+    let _worker = zone.worker();
+    let (host, queue) = (&zone.topic, format!("compute.{}", zone.topic));
+    zone.client.declare_queue(&queue, QueueDeclareOptions::durable(), &[]);
+    zone.report([report(host, 4).capability("disabled", true)]);
+    let text =
+        wait_for("a worker's clock", || Some(doctor(&zone).1).filter(|text| text.contains("the 1 worker")));
+    assert_mentions(&text, &["logged in to RabbitMQ", "0 problems, 0 warnings"]);
+    assert!(!text.contains("unknown version"), "{text}");
+
+    zone.client.publish_all("", &queue, [b"{}".to_vec()]);
+    zone.client.publish_all(&zone.name(".rejected"), "", [b"{}".to_vec()]);
+    let (code, text) = doctor(&zone);
+    assert_eq!(code, Some(5), "{text}");
+    assert_mentions(&text, &[&format!("casts wait unread for {host} (1)"), "rejected queue holds 1 message"]);
+    for queue in [&queue, &zone.name(".rejected")] {
+        assert!(!zone.client.take(queue).unwrap().redelivered);
+    }
+    zone.client.delete_queue(&queue);
+}
+
+#[test]
+fn doctor_names_each_flaw_of_an_adopted_queue() {
+    let zone = Zone::new();
+    let flags = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
+    zone.client.declare_queue(&zone.topic, flags, &[]);
+    let stream = [("x-queue-type", AMQPValue::LongString("stream".into()))];
+    zone.client.declare_queue(&zone.name(".journal"), QueueDeclareOptions::durable(), &stream);
+    zone.client.declare_queue(&zone.name(".snapshots"), QueueDeclareOptions::durable(), &[]);
+
+    let (code, text) = doctor(&zone);
+
+    assert_eq!(code, Some(5), "{text}");
+    let flaws =
+        ["auto_delete = true", "that expires is dropped", "grows for ever", "snapshots` is not a stream"];
+    assert_mentions(&text, &flaws);
+    assert_mentions(&text, &["rabbitmqctl set_policy", "nobody reads queue", "the broker lacks"]);
+}
+
+#[test]
+fn no_command_waits_for_good_when_no_worker_answers() {
+    let zone = Zone::new();
+    zone.worker().terminate();
+    let start = |line: &&str| {
+        Process::spawn(zone.command(&line.split(' ').collect::<Vec<_>>()).args(["--timeout", "1"]))
+    };
+    for (line, mut process) in ZONE_COMMANDS.iter().zip(ZONE_COMMANDS.iter().map(start).collect::<Vec<_>>()) {
+        let code = wait_for(line, || process.exit_status()).code();
+        let needs_no_worker = line.starts_with("rejected") || line.starts_with("state");
+        assert!(matches!(code, Some(1 | 4 | 5)) || needs_no_worker, "{line}: {code:?}: {}", process.log());
+    }
+}
