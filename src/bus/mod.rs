@@ -107,6 +107,9 @@ pub trait Client: Send + Sync + 'static {
     /// Binds a private queue to the results key, and consumes it.
     fn results_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
+    /// The same for the events key. [`crate::wire::SchedulerEvent::read`] reads what arrives.
+    fn events_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
+
     /// Deletes all that the topic owns, its links to its children, and the queues of these hosts.
     /// The control exchange is shared, so it goes only if it has the topic's own name. Stop the
     /// workers first, the parent's too, or they will declare it all again.

@@ -35,6 +35,8 @@ pub struct Names {
     pub rejected: String,
     /// The key of `schedule_result` on the control exchange.
     pub results: String,
+    /// The key of `scheduler_event` on the control exchange.
+    pub events: String,
 }
 
 impl Names {
@@ -49,6 +51,7 @@ impl Names {
             snapshots: format!("{topic}.snapshots"),
             rejected: format!("{topic}.rejected"),
             results: format!("{topic}_results"),
+            events: format!("{topic}_events"),
         }
     }
 

@@ -128,7 +128,7 @@ fn print_lines(out: &mut impl Write, servers: &[Server]) -> io::Result<()> {
     servers.iter().try_for_each(|server| writeln!(out, "{}", serde_json::to_string(server)?))
 }
 
-fn print_table(out: &mut impl Write, servers: &[Server], recurses: bool) -> io::Result<()> {
+pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bool) -> io::Result<()> {
     if servers.is_empty() {
         let scope = if recurses { "" } else { " in this zone. --recurse-zones includes those below it" };
         return writeln!(out, "No instance was found{scope}.");

@@ -7,6 +7,7 @@ mod completions;
 mod config;
 mod demo;
 mod doctor;
+mod events;
 mod explain;
 mod failure;
 mod flavor;
@@ -20,6 +21,7 @@ mod rejected;
 mod remote;
 mod render;
 mod schema;
+mod show;
 mod signals;
 mod state;
 mod status;
@@ -65,6 +67,8 @@ enum Command {
     Instance(instance::Command),
     Status(status::Args),
     Doctor(doctor::Args),
+    Show(show::Args),
+    Events(events::Args),
     Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
@@ -107,6 +111,8 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::List(args) => list::run(args),
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Events(args) => events::run(args),
         Command::Zones(args) => zones::run(args),
         Command::Host(command) => host::run(command),
         Command::Rejected(command) => rejected::run(command),

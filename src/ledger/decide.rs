@@ -3,7 +3,10 @@
 use super::fit::{self, Newcomer};
 use super::fleet::HostIds;
 use super::host::{Claim, Guest};
-use super::{Decision, Draft, HostId, ImageUse, Intent, Ledger, Placement, Position, Slot, Verdict, View};
+use super::{
+    Decision, Draft, HappeningKind, HostId, ImageUse, Intent, Ledger, Placement, Position, Slot, Verdict,
+    View,
+};
 use crate::model::{Group, Name, RequestKey, Tried};
 
 impl Ledger {
@@ -132,16 +135,24 @@ impl Ledger {
         }
         let spread = self.deal(decision);
         self.outcomes.record(decision.request, |outcome| {
-            outcome.spread = spread;
+            (outcome.spread, outcome.request_id) = (spread, decision.request_id.clone());
             (outcome.position, outcome.intent, outcome.source) = (position, decision.intent, source);
             if let Some(refused) = &decision.refused {
                 outcome.refused = Some(Box::new(refused.clone()));
             }
-            for (placement, host) in placements {
+            for (placement, host) in placements.clone() {
                 outcome.slots.push(slot(placement, host));
                 outcome.live += u32::from(claims(placement));
             }
         });
+        for (placement, host) in placements.filter(|(placement, _)| attempt > 1 && claims(placement)) {
+            self.tell_of_guest(
+                HappeningKind::Rescheduled,
+                host,
+                &placement.instance,
+                "an earlier attempt failed",
+            );
+        }
     }
 
     pub(super) fn retell(&mut self, request: RequestKey) -> Verdict {
@@ -186,7 +197,7 @@ impl Ledger {
         outcome.returned.push(slot);
         self.strike(host, None, false);
         if was_claimed {
-            self.remove_guest(host, instance);
+            self.fail_guest(host, instance, "its cast came back: the host has no queue");
         }
         Verdict::Held
     }
@@ -213,7 +224,10 @@ impl Ledger {
         if let Some(host) = homes.clone().find(is_failed) {
             let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
             self.strike(host, Some(image.clone()), was_listed);
-            self.remove_guest(host, instance);
+            let (_, of_move) = attempt;
+            let reason =
+                if of_move { "the host failed to take it in" } else { "the host failed to build it" };
+            self.fail_guest(host, instance, reason);
             return Verdict::Held;
         }
         // A report that ceased to list the instance may have overtaken the notice.

@@ -77,7 +77,7 @@ impl Ledger {
             let host = self.host(id);
             let is_meant = |guest: &Guest| host.is_deleting(guest) && guest.predates(position);
             if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {
-                self.remove_guest(id, instance);
+                self.lose_guest(id, instance, "it was deleted");
             }
         }
     }
@@ -99,7 +99,7 @@ impl Ledger {
                 && !host.profile.confirms_deletes
                 && self.has_passed(self.rules.settle_time, deletion.since)
             {
-                self.remove_guest(id, instance);
+                self.lose_guest(id, instance, "it was deleted");
             }
             is_awaited || !self.has_passed(KEPT_TICKS, deletion.since)
         });

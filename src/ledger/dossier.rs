@@ -142,7 +142,14 @@ impl Ledger {
     fn restore_cohort(&mut self, host: HostId, cohort: Cohort) -> Result<(), String> {
         let Cohort { ids, tenure, deleting, details } = cohort;
         let is_move = tenure == Tenure::Arriving;
-        let claim = Claim { request: RequestKey::default(), position: 0, made_at: 0, attempt: 1, is_move };
+        let claim = Claim {
+            request: RequestKey::default(),
+            position: 0,
+            made_at: 0,
+            attempt: 1,
+            is_move,
+            is_built: false,
+        };
         let claim = (tenure != Tenure::Adopted).then_some(claim);
         for id in ids {
             if self.fleet.homes(&id).contains(&host) {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
-use super::{Change, HostId, Intent, Ledger, Objection, Position, Refused, Slot, Verdict};
+use super::{Change, HappeningKind, HostId, Intent, Ledger, Objection, Position, Refused, Slot, Verdict};
 use crate::model::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, RequestKey, is_default};
 
 /// A request that ends claims. It has an outcome like any other, or its redelivery could end the
@@ -74,16 +74,17 @@ impl Ledger {
         let mut homes = HostIds::from_slice(self.fleet.homes(instance));
         homes.retain(|id| host_name.is_none_or(|name| *self.host(*id).name == *name));
         for &host in &homes {
-            self.remove_guest(host, instance);
+            self.lose_guest(host, instance, "it was released");
         }
         !homes.is_empty()
     }
 
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host.
     pub(super) fn close(&mut self, id: HostId) -> Vec<Name> {
+        self.tell_of_host(HappeningKind::HostDown, id, "an operator declared it down");
         let mut guests: Vec<Name> = self.host(id).guests.iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.iter().rev() {
-            self.remove_guest(id, instance);
+            self.lose_guest(id, instance, "its host was declared down");
         }
         let host = self.fleet.host_mut(id);
         (host.closed, host.silent) = (true, true);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::abroad::Emigrant;
 use super::charter::Article;
 use super::host::{Claim, Guest};
-use super::{Change, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
+use super::{Change, Happening, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
 use crate::model::{Booking, Details, GroupPolicy, Name, Readings, RequestKey, Status, is_default};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
@@ -52,6 +52,8 @@ pub enum Bequest {
     Group(Name, GroupPolicy),
     Article(Article),
     Emigrant(Emigrant),
+    /// Some that may not have been published.
+    Happenings(Vec<Happening>),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
     Request {
         request: RequestKey,
@@ -81,6 +83,8 @@ pub struct Heirloom {
     #[serde(default, skip_serializing_if = "is_default")]
     booking: Option<Booking>,
     confirmed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_built: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     status: Option<Status>,
 }
@@ -115,7 +119,8 @@ impl Ledger {
             self.outcomes.oldest_first().into_iter().map(|(request, outcome)| self.bequest(request, outcome));
         let heard = self.known_ids().map(|id| self.heard(id));
         let emigrants = self.tree.emigrants().map(Bequest::Emigrant);
-        articles.chain(hosts).chain(heard).chain(groups).chain(requests).chain(emigrants)
+        let firsts = articles.chain(self.unpublished.bequests());
+        firsts.chain(hosts).chain(heard).chain(groups).chain(requests).chain(emigrants)
     }
 
     fn heard(&self, id: HostId) -> Bequest {
@@ -140,6 +145,7 @@ impl Ledger {
                 details: guest.details.clone().filter(|_| is_news),
                 booking: guest.booking.clone().filter(|_| is_news),
                 confirmed: guest.confirmed,
+                is_built: !guest.is_unbuilt(),
                 status: guest.status.clone(),
             })
         };
@@ -170,6 +176,7 @@ impl Ledger {
             }
             Bequest::Article(article) => self.enact(article.clone()),
             Bequest::Emigrant(emigrant) => self.tree.inherit(emigrant, self.position),
+            Bequest::Happenings(happenings) => self.unpublished.inherit(happenings),
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
             Bequest::Request { request, outcome, hosts, claims } => {
@@ -249,7 +256,8 @@ impl Ledger {
         let confirmed = heirloom.confirmed || there.is_some();
         let status = there.map_or(&heirloom.status, |guest| &guest.status).clone();
         self.remove_guest(slot.host, &slot.instance);
-        let claim = Claim::behind(request, outcome.intent, slot, self.tick);
+        let claim =
+            Claim { is_built: heirloom.is_built, ..Claim::behind(request, outcome.intent, slot, self.tick) };
         let guest = Guest::new(slot.instance.clone(), heirloom.details.clone(), Some(claim), confirmed);
         self.add_guest(slot.host, guest.labelled(heirloom.booking.clone(), status));
         true

@@ -89,6 +89,9 @@ pub struct Claim {
     /// The instance came, or is coming, from another host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_move: bool,
+    /// A report has listed it in a state other than `building`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_built: bool,
 }
 
 impl Claim {
@@ -99,6 +102,7 @@ impl Claim {
             made_at,
             attempt: slot.attempt,
             is_move: intent == Intent::Move,
+            is_built: false,
         }
     }
 }
@@ -145,6 +149,11 @@ impl Guest {
     /// A request knows better than a host, and an entry that says nothing erases nothing.
     fn booking_after<'a>(&'a self, entry: &'a Listed) -> Option<&'a Booking> {
         entry.booking.as_ref().filter(|_| self.claim.is_none()).or(self.booking.as_ref())
+    }
+
+    /// Whether it is claimed, and its host has yet to say that it is built.
+    pub(super) fn is_unbuilt(&self) -> bool {
+        self.claim.is_some_and(|claim| !claim.is_built)
     }
 
     /// Whether it is moving here, and has not been listed yet.
@@ -223,6 +232,12 @@ impl Host {
     pub(super) fn confirm(&mut self, id: &str) {
         if let Some(guest) = self.remove(id) {
             self.insert(Guest { confirmed: true, ..guest });
+        }
+    }
+
+    pub(super) fn note_built(&mut self, id: &str) {
+        if let Some(claim) = self.seek(id).and_then(|at| self.guests[at].claim.as_mut()) {
+            claim.is_built = true;
         }
     }
 

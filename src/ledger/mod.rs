@@ -18,7 +18,9 @@ mod epoch;
 pub mod fit;
 mod fleet;
 mod groups;
+mod happenings;
 mod host;
+mod leader;
 mod outcomes;
 mod quota;
 mod record;
@@ -28,6 +30,7 @@ mod snapshot;
 mod spread;
 mod suspects;
 mod ticks;
+mod unpublished;
 mod view;
 mod whereabouts;
 
@@ -51,23 +54,27 @@ pub use ending::{Cause, Ending};
 pub use epoch::{Bequest, Epoch};
 pub use fleet::Change;
 pub use groups::Peers;
+pub use happenings::{Happening, HappeningKind};
 pub use host::{Guest, Host, HostId};
+pub use leader::{Lead, Term};
 pub use outcomes::{Outcome, Slot};
 pub use quota::{Quota, Usage};
-pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, WorkerId, format_of};
+pub use record::{Decision, FORMAT, Intent, Merit, Op, Placement, Record, Refused, WorkerId, format_of};
 pub use rules::Rules;
 pub use snapshot::{Anchor, Header, Unloadable};
 pub use spread::{Account, Handover, Reach, Rebuff, Remote, Share, Spread, Stage, Verb};
 pub use suspects::{Remark, Suspicion};
 pub use ticks::Tick;
+pub use unpublished::Unpublished;
 pub use view::{HostView, View};
 
-use crate::model::{GroupPolicy, Name, RequestKey};
+use crate::model::{GroupPolicy, Name, RequestId, RequestKey};
 use abroad::Tree;
 use blame::Blame;
 use charter::Charter;
 use fleet::Fleet;
 use groups::Groups;
+use leader::Leadership;
 use outcomes::Outcomes;
 use quota::Projects;
 use suspects::Suspects;
@@ -129,6 +136,8 @@ pub struct Ledger {
     suspects: Suspects,
     tree: Tree,
     writers: BTreeMap<WorkerId, Writer>,
+    leadership: Leadership,
+    unpublished: Unpublished,
 }
 
 impl Ledger {
@@ -175,6 +184,14 @@ impl Ledger {
 
     pub fn outcome(&self, request: RequestKey) -> Option<&Outcome> {
         self.outcomes.get(request)
+    }
+
+    /// The outcomes of the requests with this id, oldest first. It reads every outcome.
+    pub fn outcomes_of(&self, id: &RequestId) -> Vec<&Outcome> {
+        let all = self.outcomes.by_request.values().map(Box::as_ref);
+        let mut found: Vec<_> = all.filter(|outcome| outcome.request_id.as_ref() == Some(id)).collect();
+        found.sort_by_key(|outcome| outcome.position);
+        found
     }
 
     /// Whether nothing has happened since `position` that could make room.
@@ -277,6 +294,7 @@ impl Ledger {
                 self.suspects.note(*body, *remark);
                 Verdict::Held
             }
+            Op::Lead { term, step } => self.lead(*term, step),
             Op::Snapshot => Verdict::Held,
             Op::Introduce { worker, about } => {
                 self.introduce(*worker, about.as_ref());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{HostId, Intent, Position, Refused, Spread, Stage};
-use crate::model::{Name, RequestKey, is_default};
+use crate::model::{Name, RequestId, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
 const ENDED_KEPT: usize = 100_000;
@@ -17,6 +17,8 @@ const ENDED_KEPT: usize = 100_000;
 pub struct Outcome {
     /// Where its latest decision stands.
     pub position: Position,
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_id: Option<RequestId>,
     #[serde(skip_serializing_if = "is_default")]
     pub intent: Intent,
     /// The host that a move leaves.

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
 use super::{
-    About, Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Position, Quota, Remark,
-    Rules, Settlement, Tick,
+    About, Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Lead, Position, Quota,
+    Remark, Rules, Settlement, Term, Tick,
 };
-use crate::model::{Booking, Details, Group, Name, RequestKey, Tried, is_default};
+use crate::model::{Booking, Details, Group, Name, RequestId, RequestKey, Tried, is_default};
 
 /// A random number that a worker draws when it starts.
 pub type WorkerId = u64;
@@ -82,6 +82,10 @@ pub enum Op {
     Bequest(Box<Bequest>),
     /// Of the message whose body has this hash.
     Suspect(RequestKey, Remark),
+    Lead {
+        term: Term,
+        step: Lead,
+    },
     /// A worker has taken a snapshot, so no other need for a while.
     Snapshot,
     /// A worker says who it is, or with `None`, that it is leaving.
@@ -137,6 +141,15 @@ pub struct Decision {
     pub refused: Option<Refused>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dealings: Option<Box<Dealings>>,
+    /// This and the fields below are for people. No verdict depends on them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_id: Option<RequestId>,
+    /// The method of a command.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call: Option<Name>,
+    /// The instances that are refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unplaced: Vec<Name>,
 }
 
 /// What a decision's placements are for.
@@ -181,6 +194,17 @@ pub struct Placement {
     /// The instance is there already, through another request, and claims nothing more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub present: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merit: Option<Merit>,
+}
+
+/// How a host came to be chosen. It is for people, and no verdict depends on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Merit {
+    /// Its weight, in thousandths.
+    pub weight_milli: i32,
+    /// How many hosts passed the filters.
+    pub candidates: u32,
 }
 
 /// Why instances were left out.

@@ -2,8 +2,8 @@
 
 use super::fleet::HostIds;
 use super::host::Guest;
-use super::{Change, Host, HostId, Ledger, Tick};
-use crate::model::{COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, scoped_id};
+use super::{Change, HappeningKind, Host, HostId, Ledger, Tick};
+use crate::model::{COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, Status, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -21,6 +21,8 @@ enum Finding<'a> {
     Redescribed(Listed),
     /// Its state, its addresses or its names have changed.
     Relabelled(&'a Listed),
+    /// It is claimed, and for the first time is listed as anything but `building`.
+    Built(&'a Name),
 }
 
 impl Ledger {
@@ -57,7 +59,7 @@ impl Ledger {
         if is_stale {
             return;
         }
-        let was_silent = host.silent;
+        let (was_silent, was_down) = (host.silent, host.profile.forced_down);
         host.heard_at = self.tick;
         host.sequence = report.sequence;
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
@@ -75,6 +77,15 @@ impl Ledger {
         }
         if let Some(change) = change {
             self.note_change(id, change);
+            match (was_down, self.host(id).profile.forced_down) {
+                (false, true) => {
+                    self.tell_of_host(HappeningKind::HostDown, id, "it reported that it is down")
+                }
+                (_, false) if was_down || was_silent => {
+                    self.tell_of_host(HappeningKind::HostUp, id, "it reported")
+                }
+                _ => {}
+            }
         }
         match (&report.instances, report.list_hash) {
             (Some(listed), _) => self.reconcile(id, listed),
@@ -112,7 +123,7 @@ impl Ledger {
         for finding in compare(self.host(id), listed) {
             match finding {
                 Finding::Arrived(instance) => self.arrive(id, instance),
-                Finding::Left(instance) => self.remove_guest(id, &instance),
+                Finding::Left(instance) => self.leave(id, &instance),
                 Finding::Stranger(entry) => self.add_guest(id, Guest::stranger(entry)),
                 Finding::Redescribed(entry) => {
                     self.remove_guest(id, &entry.id);
@@ -121,6 +132,11 @@ impl Ledger {
                 Finding::Relabelled(entry) => {
                     // It makes no room, so it must void no refusal.
                     self.fleet.host_mut(id).relabel(entry);
+                    continue;
+                }
+                Finding::Built(instance) => {
+                    self.fleet.host_mut(id).note_built(instance);
+                    self.tell_of_guest(HappeningKind::Active, id, instance, "its host lists it");
                     continue;
                 }
             }
@@ -142,6 +158,17 @@ impl Ledger {
         }
     }
 
+    /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.
+    fn leave(&mut self, id: HostId, instance: &str) {
+        if self.is_deleting(instance) {
+            self.lose_guest(id, instance, "it was deleted");
+        } else if self.host(id).guest(instance).is_some_and(Guest::is_unbuilt) {
+            self.fail_guest(id, instance, "the host stopped listing it before it was built");
+        } else {
+            self.lose_guest(id, instance, "its host no longer lists it");
+        }
+    }
+
     /// A host that lists nothing gives no evidence, so its own figures take over after a time.
     /// Strangers go at once: only the list vouched for them.
     fn lapse_settled(&mut self, id: HostId) {
@@ -153,7 +180,11 @@ impl Ledger {
             .map(|guest| guest.id.clone())
             .collect();
         for instance in settled {
-            self.remove_guest(id, &instance);
+            // Otherwise nothing says that it has stopped running.
+            match self.is_deleting(&instance) {
+                true => self.lose_guest(id, &instance, "it was deleted"),
+                false => self.remove_guest(id, &instance),
+            }
         }
     }
 }
@@ -200,6 +231,9 @@ fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
         }
         if !guest.is_labelled_as(entry) {
             findings.push(Finding::Relabelled(entry));
+        }
+        if guest.is_unbuilt() && !entry.status.as_ref().is_some_and(Status::is_building) {
+            findings.push(Finding::Built(&entry.id));
         }
     }
     let strangers = listed.iter().zip(is_known).filter(|(_, is_known)| !is_known);

@@ -14,8 +14,9 @@ use super::abroad::Tree;
 use super::blame::Blame;
 use super::charter::Charter;
 use super::host::{Claim, Guest};
+use super::leader::Leadership;
 use super::suspects::{Suspects, Suspicion};
-use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, WorkerId, Writer};
+use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, Unpublished, WorkerId, Writer};
 use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
@@ -44,7 +45,7 @@ pub enum Unloadable {
 
 /// The ledger without what can be worked out again. Generic, so that writing it borrows the bulk.
 #[derive(Serialize, Deserialize)]
-struct Stored<H, O> {
+struct Stored<H, O, U> {
     rules: Rules,
     loosened_at: Position,
     tick: Tick,
@@ -65,6 +66,10 @@ struct Stored<H, O> {
     #[serde(default)]
     tree: Tree,
     suspects: Vec<(RequestKey, Suspicion)>,
+    #[serde(default)]
+    leadership: Leadership,
+    #[serde(default)]
+    unpublished: U,
 }
 
 /// Its id, the place of its details, its claim, whether it is confirmed, the place of its booking, and its status.
@@ -131,6 +136,8 @@ impl Ledger {
             blame: self.blame.clone(),
             tree: self.tree.clone(),
             suspects: self.suspects.0.iter().map(|(&body, &suspicion)| (body, suspicion)).collect(),
+            leadership: self.leadership,
+            unpublished: &self.unpublished,
         };
         let header = Header { format: self.common_format(), position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -138,7 +145,7 @@ impl Ledger {
 
     pub fn load(snapshot: &[u8]) -> Result<Self, Unloadable> {
         let (header, body) = Header::split(snapshot)?;
-        let stored: Stored<Host, Box<Outcome>> =
+        let stored: Stored<Host, Box<Outcome>, Unpublished> =
             serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
         if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
             return Err(damaged("its counters are out of range"));
@@ -157,6 +164,8 @@ impl Ledger {
             suspects,
             tree,
             charter: stored.charter,
+            leadership: stored.leadership,
+            unpublished: stored.unpublished,
             ..Self::default()
         };
 

@@ -3,7 +3,7 @@
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Change, Guest, Host, HostId, Ledger, Op, Verdict, WorkerId};
+use super::{Change, Guest, HappeningKind, Host, HostId, Ledger, Op, Verdict, WorkerId};
 
 /// About a second.
 pub type Tick = u32;
@@ -71,6 +71,16 @@ impl Ledger {
             let host = self.host(id);
             let silent = host.closed || self.has_passed(self.rules.service_down_time, host.heard_at);
             if silent != host.silent {
+                // One that said that it was going is not missed.
+                match (host.profile.forced_down, silent) {
+                    (true, _) => {}
+                    (false, true) => {
+                        self.tell_of_host(HappeningKind::HostSilent, id, "it has stopped reporting")
+                    }
+                    (false, false) => {
+                        self.tell_of_host(HappeningKind::HostUp, id, "service_down_time was raised")
+                    }
+                }
                 self.fleet.host_mut(id).silent = silent;
                 self.fleet.touch(id, Change::Usage);
             }
@@ -82,7 +92,7 @@ impl Ledger {
         let mut hasher = Xxh3::new();
         let mut write =
             |figures: &[i64]| figures.iter().for_each(|figure| hasher.update(&figure.to_le_bytes()));
-        write(&[self.position as i64, self.outcomes.len() as i64]);
+        write(&[self.position as i64, self.outcomes.len() as i64, self.unpublished.end() as i64]);
         for host in self.hosts() {
             let memory = host.readings.memory_mb.unwrap_or_default();
             write(&[

@@ -17,6 +17,12 @@ const COMMON_STATES: [&str; 8] =
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Booking(Name);
 
+impl Booking {
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
 /// The fields of a [`Booking`]. None may hold a line break.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Booked<'a> {
@@ -65,6 +71,10 @@ impl Status {
 
     pub fn state(&self) -> Option<&str> {
         self.0.split('\n').next().filter(|state| !state.is_empty())
+    }
+
+    pub fn is_building(&self) -> bool {
+        self.state().is_some_and(|state| state.eq_ignore_ascii_case("building"))
     }
 
     pub fn fixed_ips(&self) -> impl Iterator<Item = IpAddr> {

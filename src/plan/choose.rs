@@ -20,7 +20,8 @@ pub struct Candidate {
     pub weight: f64,
 }
 
-pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result<Candidate, Tally> {
+/// Also says how many hosts passed the filters.
+pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result<(Candidate, usize), Tally> {
     let mut tally = Tally::default();
     let mut search = index.search(turn);
     let scanned = Scanned::new(turn, turn.sift(search.left_to_scan(), &mut tally));
@@ -42,7 +43,7 @@ pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result
     if indexed + scanned.hosts.len() == 1 && !turn.pipeline.weighs_sole_host {
         chosen.weight = 0.0;
     }
-    Ok(chosen)
+    Ok((chosen, indexed + scanned.hosts.len()))
 }
 
 /// Ranks all hosts by the plain scan alone, best first. It is what the index is held to.

@@ -25,7 +25,7 @@ pub use choose::Candidate;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
 
-use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Placement, Position, Refused, View};
+use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Merit, Placement, Position, Refused, View};
 use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy, Rule, Share};
 use index::Index;
@@ -175,12 +175,19 @@ impl Planner {
                 conditions: pick.conditions.clone(),
                 shared_disk: pick.shared_disk,
                 present: pick.present,
+                merit: (pick.candidates > 0).then_some(Merit {
+                    weight_milli: (pick.weight * 1e3) as i32,
+                    candidates: pick.candidates,
+                }),
             }
         };
         Decision {
             request: key,
             follows: None,
             dealings: None,
+            request_id: None,
+            call: None,
+            unplaced: Vec::new(),
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
@@ -309,7 +316,7 @@ impl Planner {
         let view = View { ledger: &self.ledger, draft: &self.draft };
         let scene = Scene { view, policy: &self.policy, memberships: &self.memberships };
         let turn = Turn::new(scene, request, id, taken, share);
-        let chosen =
+        let (chosen, candidates) =
             choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
         let host = scene.host(chosen.host);
         let (conditions, shared_disk) = (turn.conditions(&host), host.shares_disk());
@@ -317,6 +324,7 @@ impl Planner {
             instance: id.clone(),
             host: chosen.host,
             weight: chosen.weight,
+            candidates: candidates as u32,
             present: false,
             conditions,
             shared_disk,

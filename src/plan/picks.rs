@@ -40,6 +40,8 @@ pub struct Pick {
     pub instance: Name,
     pub host: HostId,
     pub weight: f64,
+    /// How many hosts it was chosen from; 0 if there was no choice to make.
+    pub(super) candidates: u32,
     /// The instance is there already.
     pub present: bool,
     pub(super) conditions: Vec<Condition>,
@@ -71,7 +73,15 @@ impl Plan {
 impl Pick {
     pub(super) fn present(instance: &Name, host: HostId) -> Self {
         let instance = instance.clone();
-        Self { instance, host, weight: 0.0, present: true, conditions: Vec::new(), shared_disk: false }
+        Self {
+            instance,
+            host,
+            weight: 0.0,
+            candidates: 0,
+            present: true,
+            conditions: Vec::new(),
+            shared_disk: false,
+        }
     }
 }
 

@@ -70,6 +70,10 @@ pub enum Method {
     ShowHostResources {
         host: Name,
     },
+    /// An instance, a request or a reservation, with its history.
+    Show {
+        id: Name,
+    },
     /// `release_instance`, `instance_deleted` or `host_down`.
     End(Cause),
     Ping {
@@ -258,6 +262,7 @@ fn dispatch(
             }))
         }),
         (None, "get_all") => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
+        (None, "show") => Ok(|_, origin| super::request::show::read(origin)),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
         (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
         (None, "host_down") => Ok(|args, origin| match origin.is_admin {

@@ -7,6 +7,7 @@ mod caller;
 mod caption;
 mod command;
 mod envelope;
+mod event;
 mod failure;
 mod fault;
 mod fields;
@@ -28,6 +29,7 @@ pub mod schema;
 mod tests;
 
 pub use caller::Caller;
+pub use event::SchedulerEvent;
 pub use failure::Failure;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use host_resources::{capabilities, host_resources};

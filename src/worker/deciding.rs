@@ -3,11 +3,15 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use super::Worker;
 use super::handing::{Choice, Errand, refusal};
 use super::job::{Job, JobId, Opening, Sender};
 use super::scribe::Waiter;
-use crate::ledger::{Dealings, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict};
+use crate::ledger::{
+    Dealings, Decision, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict,
+};
 use crate::model::{INSTANCE_NOT_FOUND, Request, Tried, is_default};
 use crate::plan::{INSTANCE_EXISTS, Purpose, Shortfall};
 use crate::wire::{self, Failure, Forwarder, Method};
@@ -168,6 +172,10 @@ impl Worker {
             Method::Fleet(call) => {
                 let call = call.clone();
                 self.govern(id, job, &call);
+            }
+            Method::Show { id: wanted } => {
+                let wanted = wanted.clone();
+                self.show(id, job, &wanted);
             }
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
             &Method::Survey(extent) => self.survey(id, job, extent, now),
@@ -349,6 +357,7 @@ impl Worker {
             }
             refused.firm = job.synced;
         }
+        label(&mut decision, &job.message, &request);
         job.tour.stalls.clear();
         self.scribe.append(&Op::Decide(Box::new(decision)), Waiter::Decider(id));
         if !plan.picks.is_empty() {
@@ -358,6 +367,20 @@ impl Worker {
             job.held = Some(plan);
         }
         Step::Taken
+    }
+}
+
+/// Adds what the history needs of a decision.
+fn label(decision: &mut Decision, message: &wire::Message, request: &Request) {
+    decision.request_id = Some((*message.request_id).into());
+    if let Method::Route { cast_as, .. } = &message.method {
+        decision.call = cast_as.map(Into::into);
+    }
+    if decision.refused.is_some() {
+        let handed = decision.dealings.iter().flat_map(|dealings| &dealings.handovers);
+        let placed = decision.placements.iter().map(|placed| &placed.instance);
+        let housed: HashSet<_> = placed.chain(handed.flat_map(|handover| &handover.instances)).collect();
+        decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
     }
 }
 

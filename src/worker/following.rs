@@ -7,7 +7,7 @@ use super::joining::Footing;
 use super::keeping::Backlog;
 use super::scribe::{Waiter, Waiters};
 use super::{Entry, Origin, Phase, TICK, Worker};
-use crate::ledger::{Admission, Epoch, FORMAT, Op, Record, Verdict, format_of};
+use crate::ledger::{Admission, Epoch, FORMAT, Lead, Op, Record, Verdict, format_of};
 
 impl Worker {
     pub(super) fn follow(&mut self, entry: &Entry, now: Duration) {
@@ -36,10 +36,12 @@ impl Worker {
     }
 
     fn fold_report(&mut self, body: &[u8]) {
+        let happened = self.ledger().unpublished().end();
         if let Err(problem) = self.reports.fold(body, self.planner.ledger_mut()) {
             self.stats.bad_reports += 1;
             tracing::warn!("ignored a bad report: {problem}");
         }
+        self.history.note_happenings(self.planner.ledger(), happened);
     }
 
     fn take_record(&mut self, record: &Record, now: Duration) {
@@ -84,7 +86,13 @@ impl Worker {
                     "a worker has changed the rules by which the whole zone reads reports"
                 );
             }
+            let happened = self.ledger().unpublished().end();
             let verdict = self.planner.ledger_mut().apply(op);
+            self.history.note_op(self.planner.ledger(), op, verdict, record.worker);
+            // What is bequeathed is no news.
+            if !matches!(op, Op::Bequest(_)) {
+                self.history.note_happenings(self.planner.ledger(), happened);
+            }
             let waiter = waiters.by_op.get(at).copied().unwrap_or(Waiter::Nobody);
             match op {
                 Op::Tick { number, .. } if verdict != Verdict::Lost => {
@@ -98,6 +106,11 @@ impl Worker {
                     }
                 }
                 Op::Decide(_) if record.worker != self.id => self.contention.rival_claimed(now),
+                &Op::Lead { term, step: Lead::Take(leader) }
+                    if leader == self.id && verdict == Verdict::Held =>
+                {
+                    tracing::info!(term, "this worker now leads the zone");
+                }
                 Op::Snapshot => self.backlog = Backlog::default(),
                 _ => {}
             }

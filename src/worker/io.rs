@@ -111,6 +111,8 @@ pub enum Destination {
     AllNodes,
     /// The zone's results key on the control exchange.
     Results,
+    /// The zone's events key on the control exchange.
+    Events,
     /// A caller's queue, through the default exchange.
     Reply { queue: Name },
     /// A child zone's shared queue. It is confirmed once it is safe on this zone's own broker, so a

@@ -6,11 +6,13 @@
 //! confirmed the one before ([`answering`]).
 //!
 //! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
+//! One worker is [`leading`], and so [`announcing`] events. Each keeps a [`history`] of what all decided.
 //!
 //! In a tree, a worker finds out what its children could take ([`asking`], [`market`]), divides a
 //! request among them ([`handing`]), and answers its own parent ([`offering`], [`concluding`],
 //! [`relaying`]).
 
+mod announcing;
 mod answering;
 mod asking;
 mod concluding;
@@ -21,10 +23,12 @@ mod finding;
 mod following;
 mod governing;
 mod handing;
+mod history;
 mod io;
 mod job;
 mod joining;
 mod keeping;
+mod leading;
 mod listing;
 mod market;
 mod offering;
@@ -32,6 +36,7 @@ mod outbox;
 mod probation;
 mod relaying;
 mod scribe;
+mod showing;
 mod standing;
 mod surveying;
 
@@ -41,7 +46,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub use history::{History, HistoryLine};
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
+pub use showing::{NOT_FOUND, Story, Subject};
 pub use standing::Standing;
 
 use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
@@ -50,12 +57,14 @@ use crate::plan::Planner;
 use crate::policy::Policy;
 use crate::wire::{self, Post, ReportReader};
 use crate::zones::{self, Children, Sealer};
+use announcing::Announcer;
 use asking::Asking;
 use contention::Contention;
 use cursor::Cursor;
 use job::{Job, JobId, Sender};
 use joining::Footing;
 use keeping::{Backlog, Estate};
+use leading::Candidacy;
 use market::Market;
 use offering::OwnSummary;
 use outbox::{Outbox, Owner};
@@ -136,6 +145,9 @@ pub struct Worker {
     /// When a caller must next hear that its call is alive.
     heartbeats: BTreeSet<(Duration, JobId)>,
     contention: Contention,
+    candidacy: Candidacy,
+    announcer: Announcer,
+    history: History,
     scribe: Scribe,
     outbox: Outbox,
     stats: Stats,
@@ -177,6 +189,9 @@ impl Worker {
             runnable: BTreeSet::new(),
             heartbeats: BTreeSet::new(),
             contention: Contention::default(),
+            candidacy: Candidacy::default(),
+            announcer: Announcer::default(),
+            history: History::default(),
             scribe: Scribe::new(id),
             outbox: Outbox::default(),
             stats: Stats::default(),
@@ -236,6 +251,7 @@ impl Worker {
                 self.hold_trials(now);
                 self.run_jobs(now);
                 self.send_wishes(now);
+                self.lead();
             }
         }
         self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving, now);
@@ -290,6 +306,11 @@ impl Worker {
         self.planner.ledger()
     }
 
+    /// What all workers have lately decided, and the events.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
     pub fn stats(&self) -> Stats {
         Stats { hosts: self.planner.ledger().host_count(), ..self.stats.clone() }
     }
@@ -316,6 +337,8 @@ impl Worker {
         self.contention = Contention::default();
         self.probation = Probation::default();
         self.market = Market::default();
+        self.candidacy = Candidacy::default();
+        self.announcer = Announcer::default();
         self.asking.abandon();
         self.estate.abandon();
         self.scribe.abandon();
@@ -361,6 +384,7 @@ impl Worker {
             Some(Owner::Answer(job)) => self.answer_confirmed(job, returned),
             Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
             Some(Owner::Record(number)) => self.scribe.confirmed(number, now),
+            Some(Owner::Event(number)) => self.announcer.confirmed(number),
             None => {}
         }
     }

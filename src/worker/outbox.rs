@@ -18,6 +18,8 @@ pub enum Owner {
     Rejection(DeliveryTag),
     /// The record of this number.
     Record(u64),
+    /// The event for the happening of this number.
+    Event(u64),
 }
 
 #[derive(Default)]

@@ -12,6 +12,7 @@ mod crashes;
 mod deletions;
 mod demo;
 mod doctor;
+mod events;
 mod explain;
 mod generations;
 mod host_down;

@@ -133,12 +133,15 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     node.publish("scheduler_fanout", "", &report("h1", 2).bytes(), json_properties());
     let (mut results, mut replies) = (api.inbox("scheduler_results_1"), api.inbox("reply_1"));
     api.bind("scheduler_results_1", "nova", "scheduler_results");
+    let mut events = api.inbox("scheduler_events_1");
+    api.bind("scheduler_events_1", "nova", "scheduler_events");
 
     send(&api, boot(&["vm"]).bytes());
     let cast = unwrapped(&casts.receive().data);
     assert_eq!(unwrapped(&results.receive().data)["args"]["placements"][0]["host"], "h1");
     send(&node, boot(&["vm"]).with("args", cast["args"].clone()).bytes());
     assert_mentions(&unwrapped(&results.receive().data).to_string(), &["already tried"]);
+    while unwrapped(&events.receive().data)["args"]["kind"] != "failed" {}
     send(&api, b"unreadable".to_vec());
     send(&api, select_hosts(1).called_by(Caller::Oslo, "reply_1").bytes());
     assert_eq!(unwrapped(&replies.receive().data)["result"][0], "h1");
@@ -147,6 +150,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         Process::spawn(zonecast().args(words.split(' ')).args(["--url", &url("operator")])).succeeds()
     };
     assert_mentions(&operate("explain --timeout 90 --memory 1G"), &["h1"]);
+    Process::spawn(zonecast().args(["events", "--url", &url("observer")])).logged(&["following the events"]);
 
     let mut parent = adopt_by_reload();
 
@@ -161,6 +165,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         Bind("scheduler_fanout", ""),
         Publish("nova", "compute.h2"),
         Publish("nova", "scheduler_results"),
+        Publish("nova", "scheduler_events"),
         Publish("nova", "scheduler.questions"),
         Publish("nova", "scheduler_answers.nova.top"),
         Bind("nova", "scheduler_answers.nova.top"),
@@ -172,6 +177,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         .extend(zone_queues[2..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
     assert_refused("node-h1", "compute.h1", &forbidden);
     assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
+    assert_refused("node-h1", "compute.h1", &[Bind("nova", "scheduler_events")]);
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
     let observer = Client::connect(&url("observer"));

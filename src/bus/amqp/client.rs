@@ -61,6 +61,12 @@ impl AmqpClient {
         Review::new(self.channel, self.topology.names.clone(), patience)
     }
 
+    async fn listen(&self, key: &str) -> Result<Inbox, Error> {
+        let connection = borrow(&self.pool).await?;
+        let queue = in_time(self.topology.declare_listener_queue(&connection, key)).await?;
+        consume(&connection, &queue).await
+    }
+
     async fn publish(
         &self,
         exchange: &str,
@@ -105,9 +111,11 @@ impl Client for AmqpClient {
     }
 
     async fn results_inbox(&self) -> Result<Inbox, Error> {
-        let connection = borrow(&self.pool).await?;
-        let queue = in_time(self.topology.declare_results_queue(&connection)).await?;
-        consume(&connection, &queue).await
+        self.listen(&self.topology.names.results).await
+    }
+
+    async fn events_inbox(&self) -> Result<Inbox, Error> {
+        self.listen(&self.topology.names.events).await
     }
 
     async fn delete_zone(&self, hosts: &[String]) -> Result<(), Error> {

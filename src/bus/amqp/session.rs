@@ -174,6 +174,9 @@ impl AmqpSession {
             Destination::Results => {
                 (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
             }
+            Destination::Events => {
+                (&*names.control_exchange, Some(names.events.as_str().into()), Need::IfBound)
+            }
             Destination::Reply { queue } => ("", reply_key(queue, names), Need::BestEffort),
         };
         let Some(key) = key else {

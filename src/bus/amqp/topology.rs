@@ -172,9 +172,8 @@ impl Topology {
         Declarer::on(connection).bind(&self.control_exchange(&self.names), &queue, name).await
     }
 
-    /// Declares a queue for the results that goes away with its consumer, and returns its name.
-    pub async fn declare_results_queue(&self, connection: &Connection) -> Result<String, Error> {
-        let key = &self.names.results;
+    /// Declares a queue for results or events that goes away with its consumer, and returns its name.
+    pub async fn declare_listener_queue(&self, connection: &Connection, key: &str) -> Result<String, Error> {
         let queue = Object::private_queue(format!("{key}_{:016x}", fastrand::u64(..)));
         Declarer::on(connection).bind(&self.control_exchange(&self.names), &queue, key).await?;
         Ok(queue.name)

@@ -87,6 +87,12 @@ impl MemoryBus {
         let reader = Reader { bus: self.clone(), mailbox };
         stream::poll_fn(move |context| reader.poll_next(context)).boxed()
     }
+
+    fn new_listener(&self) -> u64 {
+        let mut shared = self.lock();
+        shared.listeners += 1;
+        shared.listeners
+    }
 }
 
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
@@ -142,12 +148,11 @@ impl Client for MemoryBus {
     }
 
     async fn results_inbox(&self) -> Result<Inbox, Error> {
-        let listener = {
-            let mut shared = self.lock();
-            shared.listeners += 1;
-            shared.listeners
-        };
-        Ok(self.inbox(Mailbox::Results { listener }))
+        Ok(self.inbox(Mailbox::Results { listener: self.new_listener() }))
+    }
+
+    async fn events_inbox(&self) -> Result<Inbox, Error> {
+        Ok(self.inbox(Mailbox::Events { listener: self.new_listener() }))
     }
 
     async fn delete_zone(&self, hosts: &[String]) -> Result<(), Error> {
@@ -222,7 +227,7 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         // A listener's or a caller's queue is private, while a host's outlives its node.
-        if matches!(self.mailbox, Mailbox::Results { .. } | Mailbox::Reply { .. }) {
+        if matches!(self.mailbox, Mailbox::Results { .. } | Mailbox::Events { .. } | Mailbox::Reply { .. }) {
             self.bus.change(|broker| broker.delete(&self.mailbox));
         }
     }

@@ -51,9 +51,17 @@ impl Seat {
     pub fn is_ready(&self) -> bool {
         self.process.as_ref().is_some_and(|process| process.worker.is_ready())
     }
+
+    pub fn has_events(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.unpublished().next().is_some())
+    }
 }
 
 impl Process {
+    fn unpublished(&self) -> impl Iterator<Item = u128> {
+        self.worker.ledger().unpublished().since(0).map(|(_, happening)| happening.id.as_u128())
+    }
+
     pub fn tell(&mut self, event: Event, now: Millis) {
         self.worker.handle(event, self.clock.read(now));
     }
@@ -174,6 +182,7 @@ impl World {
         let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
         let crashes = process.is_doomed && commands.len() > 1 && !is_spared;
         self.listen_for_alarms(seat);
+        self.note_events_due(seat);
 
         if commands.iter().any(plans_poison) {
             self.note_fault(Fault::Poison, name);
@@ -210,6 +219,15 @@ impl World {
             self.note(Fact::Alarm(format!("worker {id} could not read a good report")));
         }
         self.coverage.see_times(Sight::LostRace, stats.claims_lost - last.claims_lost);
+    }
+
+    fn note_events_due(&mut self, seat: usize) {
+        let ids: Vec<_> = self.process(seat).unpublished().collect();
+        for id in ids {
+            if self.events_due.insert(id) {
+                self.note(Fact::EventDue(format!("{id:032x}")));
+            }
+        }
     }
 
     fn hang_up(&mut self, seat: usize) {

@@ -171,6 +171,7 @@ impl World {
                 self.note(Fact::Result(body.clone()));
                 self.read_result(&body);
             }
+            Destination::Events => self.note(Fact::Event(body)),
             Destination::Reply { queue } => {
                 self.note(Fact::Reply { queue: queue.to_string(), body: body.clone() });
                 self.read_reply(&body);

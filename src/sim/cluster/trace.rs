@@ -47,6 +47,9 @@ pub enum Fact {
         body: Bytes,
     },
     Result(Bytes),
+    /// The first worker has found that the event with this id is to be published.
+    EventDue(String),
+    Event(Bytes),
     Reply {
         queue: String,
         body: Bytes,
@@ -120,6 +123,8 @@ impl fmt::Display for Fact {
                 )
             }
             Self::Result(body) => write!(out, "result {}", text(body)),
+            Self::EventDue(id) => write!(out, "due: event {id}"),
+            Self::Event(body) => write!(out, "event {}", text(body)),
             Self::Reply { queue, body } => write!(out, "reply to {queue} {}", text(body)),
             Self::Rejected { cause, body } => write!(out, "rejected {}: {cause}", label(body)),
             Self::LostUnread(entries) => write!(out, "LOST the journal's last {entries} entries, all unread"),

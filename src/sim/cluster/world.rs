@@ -1,6 +1,6 @@
 //! The virtual clock, and the agenda of what is to happen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -101,6 +101,8 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub clients: Clients,
     pub upkeep: Upkeep,
+    /// The events that the trace has as due.
+    pub events_due: BTreeSet<u128>,
     pub trace: Trace,
     pub coverage: Coverage,
 }
@@ -124,6 +126,7 @@ impl World {
             nodes: (0..rng.usize(2..=5)).map(|index| Node::draw(index, &mut rng)).collect(),
             clients: Clients::default(),
             upkeep: Upkeep::default(),
+            events_due: BTreeSet::new(),
             trace: Trace::default(),
             coverage: Coverage::default(),
             rng,
@@ -194,7 +197,9 @@ impl World {
 
     pub fn is_at_rest(&self) -> bool {
         let is_expecting = self.site.as_ref().is_some_and(|site| site.posts_due > 0);
-        !is_expecting && self.broker.unfinished() == 0 && self.seats.iter().all(Seat::is_ready)
+        !is_expecting
+            && self.broker.unfinished() == 0
+            && self.seats.iter().all(|seat| seat.is_ready() && !seat.has_events())
     }
 
     pub fn after(&mut self, delay: Millis, action: Action) {

@@ -5,6 +5,7 @@ pub mod explain;
 mod filter_properties;
 pub mod listing;
 mod others;
+pub(super) mod show;
 mod size;
 pub mod wish;
 

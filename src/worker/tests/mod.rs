@@ -5,7 +5,9 @@ mod counts;
 mod deleting;
 mod dossiers;
 mod edicts;
+mod events;
 mod failures;
+mod history;
 mod journal;
 mod limits;
 mod moves;
@@ -30,6 +32,9 @@ struct Cloud {
     unconfirmed: Vec<(usize, Publication)>,
     /// What the broker has confirmed, other than records.
     sent: Vec<(Destination, Value)>,
+    /// Events wait apart, so that other tests need not count them.
+    unconfirmed_events: Vec<(usize, Publication)>,
+    events: Vec<(usize, wire::SchedulerEvent)>,
     acknowledged: Vec<DeliveryTag>,
     without_queue: Vec<&'static str>,
     snapshot: Option<Bytes>,
@@ -64,6 +69,8 @@ impl Cloud {
             read: vec![0; workers as usize],
             unconfirmed: Vec::new(),
             sent: Vec::new(),
+            unconfirmed_events: Vec::new(),
+            events: Vec::new(),
             acknowledged: Vec::new(),
             without_queue: Vec::new(),
             snapshot: None,
@@ -125,6 +132,9 @@ impl Cloud {
                 }
                 Command::ReadSnapshot => self.tell(worker, Event::Snapshot(self.snapshot.clone())),
                 Command::Reconnect(_) => self.restart_session(worker),
+                Command::Publish(event @ Publication { to: Destination::Events, .. }) => {
+                    self.unconfirmed_events.push((worker, event))
+                }
                 Command::Publish(publication) => self.unconfirmed.push((worker, publication)),
                 Command::Acknowledge(tag) => self.acknowledged.push(tag),
                 Command::ReadJournal { from } => {
@@ -144,6 +154,10 @@ impl Cloud {
     }
 
     fn confirm(&mut self) {
+        for (worker, Publication { id, body, .. }) in std::mem::take(&mut self.unconfirmed_events) {
+            self.events.push((worker, wire::SchedulerEvent::read(&body).unwrap()));
+            self.tell(worker, Event::Confirmed { id, returned: false });
+        }
         for (worker, Publication { id, to, body }) in std::mem::take(&mut self.unconfirmed) {
             let returned =
                 matches!(&to, Destination::Host { host, .. } if self.without_queue.contains(&&**host));
@@ -156,7 +170,7 @@ impl Cloud {
 
     fn settle(&mut self) {
         self.read_journal();
-        while !self.unconfirmed.is_empty() {
+        while !self.unconfirmed.is_empty() || !self.unconfirmed_events.is_empty() {
             self.confirm();
             self.read_journal();
         }
@@ -170,6 +184,7 @@ impl Cloud {
 
     fn restart_session(&mut self, worker: usize) {
         self.unconfirmed.retain(|(owner, _)| *owner != worker);
+        self.unconfirmed_events.retain(|(owner, _)| *owner != worker);
         self.tell(worker, Event::Disconnected);
         self.tell(worker, Event::Connected);
     }

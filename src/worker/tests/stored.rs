@@ -151,6 +151,9 @@ fn eventful_zone() -> Cloud {
 
     let mut other = Cloud::new(1, &[("far", 4096)]);
     other.ask(&boot("imported", 2048, json!({})), false);
+    // Its leader has yet to publish this.
+    other.report("farther", 1024);
+    other.read_journal();
     let imported = other.workers[0].ledger().clone();
     cloud.workers[1] = Worker::clerk(7, "scheduler", default_policy(), Some(imported));
     cloud.reconnect(1);

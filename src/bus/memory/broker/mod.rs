@@ -44,6 +44,8 @@ pub enum Mailbox {
     Host { topic: Name, host: Name },
     /// One listener's copy of the results.
     Results { listener: u64 },
+    /// One listener's copy of the events.
+    Events { listener: u64 },
     /// A caller's replies.
     Reply { queue: Name },
     /// The requests that workers turned away. Their causes are in [`Letter::cause`].
@@ -309,16 +311,18 @@ impl Broker {
             }
             // A question and its reply mean nothing without their sessions.
             Destination::AllNodes | Destination::Question { .. } | Destination::Asker { .. } => {}
-            Destination::Results => {
-                let listeners = Mailbox::Results { listener: 0 }..=Mailbox::Results { listener: u64::MAX };
-                for (_, letters) in self.mailboxes.range_mut(listeners) {
-                    letters.push_back(Letter { body: body.clone(), cause: None });
-                }
-            }
+            Destination::Results => self.post_to_all(|listener| Mailbox::Results { listener }, &body),
+            Destination::Events => self.post_to_all(|listener| Mailbox::Events { listener }, &body),
             Destination::Reply { queue } => drop(self.post(&Mailbox::Reply { queue }, body, None)),
             Destination::Rejected { cause, .. } => drop(self.post(&Mailbox::Rejected, body, Some(cause))),
         }
         returned
+    }
+
+    fn post_to_all(&mut self, mailbox_of: fn(u64) -> Mailbox, body: &Bytes) {
+        for (_, letters) in self.mailboxes.range_mut(mailbox_of(0)..=mailbox_of(u64::MAX)) {
+            letters.push_back(Letter { body: body.clone(), cause: None });
+        }
     }
 
     /// Returns whether the mailbox exists.

@@ -7,6 +7,7 @@
 
 mod answers;
 mod bounds;
+mod events;
 mod history;
 mod messages;
 mod placements;
@@ -33,6 +34,7 @@ pub enum Promise {
     AllOrNone,
     GroupInOneZone,
     BoundedAttempts,
+    NoLostEvent,
     /// What the others rest on.
     Soundness,
 }
@@ -58,6 +60,7 @@ impl fmt::Display for Violation {
             Promise::AllOrNone => "nothing is built for a request that falls short of its minimum",
             Promise::GroupInOneZone => "a server group stays within one zone",
             Promise::BoundedAttempts => "no instance has more than max_attempts",
+            Promise::NoLostEvent => "each event is published at least once, and repeats are unchanged",
             Promise::Soundness => "workers agree, and all work ends",
         };
         write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)
@@ -86,6 +89,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     for claim in &bounds.claims {
         placements::check(&bounds, claim, &mut findings);
     }
+    events::check(trace, &history, &mut findings);
     findings.violations.sort_by_key(|violation| violation.moment);
     findings.violations
 }

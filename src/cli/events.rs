@@ -1,0 +1,167 @@
+//! `zonecast events`: follows a zone's events as they happen.
+
+use std::collections::{HashSet, VecDeque};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use futures_util::StreamExt;
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
+
+use super::render::{BAD, FAINT, NORMAL, Plain};
+use super::signals::{INTERRUPT, Signals, TERMINATE};
+use super::{Failure, remote};
+use crate::bus::{AmqpBus, Bus, Client, Inbox};
+use crate::ledger::HappeningKind;
+use crate::model::Name;
+use crate::wire::SchedulerEvent;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// More than a new leader repeats, unless it starts with a backlog.
+const REMEMBERED_IDS: usize = 10_000;
+
+const HELP: &str = "\
+It shows what happens from now on, in this zone alone, and drops repeats. An event must meet every filter that is
+given, and any one of a filter's values. If the broker goes away it waits for it, and misses the events in between.
+
+Examples:
+  zonecast events
+  zonecast events --kind failed,gone --project shop
+  zonecast events --instance web-1 --json
+
+Exit codes:
+  0  it was interrupted, or its reader closed the pipe
+  1  at the start, no broker answered within --timeout, or the broker has no such zone
+  2  bad usage or settings";
+
+/// Follow what happens to instances and hosts, until Ctrl-C
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// Only events of these kinds
+    #[arg(long, value_delimiter = ',', ignore_case = true,
+          value_parser = PossibleValuesParser::new(HappeningKind::ALL.map(HappeningKind::name)))]
+    kind: Vec<String>,
+    /// Only those on this host
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// Only those of the instance with this id or name
+    #[arg(long, value_name = "ID")]
+    instance: Vec<String>,
+    /// Only this project's
+    #[arg(long, value_name = "ID")]
+    project: Vec<String>,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    remote::visit(&args.ask.broker, async |bus| {
+        let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
+        tokio::select! {
+            () = signals.next() => Ok(()),
+            () = reader_leaves() => Ok(()),
+            failure = args.follow(bus) => failure,
+        }
+    })
+}
+
+pub(super) fn is_bad_news(kind: &str) -> bool {
+    [HappeningKind::Failed, HappeningKind::HostSilent, HappeningKind::HostDown]
+        .iter()
+        .any(|bad| bad.name() == kind)
+}
+
+impl Args {
+    async fn follow(&self, bus: &AmqpBus) -> Result<(), Failure> {
+        let (mut inbox, mut seen) = (self.listen(bus).await?, Seen::default());
+        remark(&format!("following the events of zone `{}`", bus.topic()));
+        loop {
+            while let Some(body) = inbox.next().await {
+                let event =
+                    SchedulerEvent::read(&body).filter(|event| self.wants(event) && seen.is_new(&event.id));
+                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(Failure::Output)?;
+            }
+            remark("lost the broker; events are missed until it is back");
+            inbox = loop {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                if let Ok(inbox) = self.listen(bus).await {
+                    break inbox;
+                }
+            };
+            remark("the broker is back");
+        }
+    }
+
+    async fn listen(&self, bus: &AmqpBus) -> anyhow::Result<Inbox> {
+        remote::within(self.ask.timeout, async { bus.visitor().await?.events_inbox().await }).await
+    }
+
+    fn wants(&self, event: &SchedulerEvent) -> bool {
+        let passes = |filter: &[String], is_it: &dyn Fn(&str) -> bool| {
+            filter.is_empty() || filter.iter().any(|value| is_it(value))
+        };
+        let is = |field: &Option<Name>, value: &str| field.as_deref() == Some(value);
+        passes(&self.kind, &|kind| kind.eq_ignore_ascii_case(&event.kind))
+            && passes(&self.host, &|name| {
+                event.host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
+            })
+            && passes(&self.instance, &|id| is(&event.instance, id) || is(&event.name, id))
+            && passes(&self.project, &|id| is(&event.project_id, id))
+    }
+}
+
+/// The ids of the latest events.
+#[derive(Default)]
+struct Seen {
+    ids: HashSet<Name>,
+    oldest_first: VecDeque<Name>,
+}
+
+impl Seen {
+    fn is_new(&mut self, id: &str) -> bool {
+        let id = Name::from(id);
+        let is_new = self.ids.insert(id.clone());
+        self.oldest_first.extend(is_new.then_some(id));
+        if self.ids.len() > REMEMBERED_IDS
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.ids.remove(&oldest);
+        }
+        is_new
+    }
+}
+
+/// Completes when standard output is a pipe that nobody reads. A quiet zone might never make a write fail.
+async fn reader_leaves() {
+    // Unchecked, or standard output would be made non-blocking.
+    match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked) {
+        Ok(out) if out.ready(Interest::ERROR).await.is_ok() => {}
+        _ => std::future::pending().await,
+    }
+}
+
+fn remark(text: &str) {
+    // With standard error closed the events can still be shown.
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+fn print(event: &SchedulerEvent, json: bool) -> io::Result<()> {
+    let out = &mut anstream::stdout().lock();
+    if json {
+        return writeln!(out, "{}", serde_json::to_string(event)?);
+    }
+    let style = if is_bad_news(&event.kind) { BAD } else { NORMAL };
+    let (time, kind) = (jiff::ZonedDateTime::now().strftime("%H:%M:%S"), Plain(&event.kind).to_string());
+    write!(out, "{FAINT}{time}{FAINT:#}  {style}{kind:11}{style:#}  ")?;
+    match (&event.name, &event.instance) {
+        (Some(name), Some(id)) => write!(out, "{} ({}) on ", Plain(name), Plain(id))?,
+        (None, Some(id)) => write!(out, "{} on ", Plain(id))?,
+        (_, None) => {}
+    }
+    let [host, reason] = [&event.host, &event.reason].map(|text| Plain(text.as_deref().unwrap_or("-")));
+    writeln!(out, "{host}: {reason}")
+}

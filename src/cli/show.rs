@@ -1,0 +1,105 @@
+//! `zonecast show`: an instance, a request or a reservation, and what has happened to it.
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+
+use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
+use super::{Failure, events, list, remote};
+use crate::wire::{self, Exception};
+use crate::worker::{HistoryLine, NOT_FOUND, Story, Subject};
+
+const HELP: &str = "\
+The history is what the worker that answers has in memory: about the zone's last 10,000 decisions and events,
+and none from before the snapshot that it started from. Only this zone is searched.
+
+Examples:
+  zonecast show web-1
+  zonecast show req-0a1b2c3d-7f10-4c55-9e21-5d0c3b6a8f42
+  zonecast show r-7hq2m0zd --json
+
+Exit codes:
+  0  it was found, even if only in the history
+  1  no broker or worker answered
+  2  bad usage or settings, a name that several instances have, or nothing was found";
+
+/// Show an instance, a request or a reservation, with its recent history and the reasons
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// An instance's id or name, a request id, or a reservation id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    id: String,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let write = |reply_queue: &str| wire::admin_call("show", &json!({"id": args.id}), reply_queue);
+    let story = remote::visit(&args.ask.broker, async |bus| {
+        remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
+            match error.downcast_ref::<Exception>().map(|exception| &*exception.class) {
+                Some(NOT_FOUND) => Failure::BadInput(anyhow!(
+                    "this zone knows no instance, request or reservation {:?}",
+                    args.id
+                )),
+                Some("InvalidRequest") => Failure::BadInput(error),
+                _ => Failure::Failed(error),
+            }
+        })
+    })?;
+    print(&mut anstream::stdout().lock(), &story, args.ask.json).map_err(Failure::Output)
+}
+
+fn print(out: &mut impl Write, story: &Story, json: bool) -> io::Result<()> {
+    if json {
+        return writeln!(out, "{}", serde_json::to_string(story)?);
+    }
+    writeln!(out, "{HEADING}{:?} {}{HEADING:#}", story.subject, Plain(&story.id))?;
+    match (&story.instances[..], &story.child_zone) {
+        ([], Some(zone)) => writeln!(out, "  It went to the child zone {}; ask there.", Plain(zone))?,
+        ([], None) => writeln!(out, "  It holds no room in this zone.")?,
+        (servers, _) => list::print_table(out, servers, false)?,
+    }
+    if let more @ 1.. = story.instance_count.saturating_sub(story.instances.len()) {
+        writeln!(out, "  ... and {more} more")?;
+    }
+    if let Some(reason) = &story.refusal {
+        writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
+    }
+    writeln!(out, "\n{HEADING}History{HEADING:#}")?;
+    print_history(out, story)
+}
+
+fn print_history(out: &mut impl Write, story: &Story) -> io::Result<()> {
+    if story.history.is_empty() {
+        return writeln!(out, "  Nothing recent.");
+    }
+    // The heading has said the one, so the column gives the other.
+    let is_instance = story.subject == Subject::Instance;
+    let other = |line: &HistoryLine| match (is_instance, line.instance.as_deref(), line.count) {
+        (true, ..) => line.request_id.as_ref().map(ToString::to_string),
+        (false, Some(first), count @ 2..) => Some(format!("{first} and {} more", count - 1)),
+        (false, instance, _) => instance.map(str::to_owned),
+    };
+    let mut table = Table::default();
+    table.row(FAINT, ["age", "what", "where", if is_instance { "request" } else { "instance" }, "why"]);
+    for line in &story.history {
+        let place: Vec<&str> = [&line.zone, &line.host].into_iter().flatten().map(|name| &**name).collect();
+        let place = if place.is_empty() { "-".into() } else { place.join("/") };
+        let style = if line.cause.is_some() || events::is_bad_news(&line.kind) { BAD } else { NORMAL };
+        let other = other(line).unwrap_or_else(|| "-".into());
+        table.row(style, [&age(line.age_seconds), &line.kind, &place, &other, &line.explanation]);
+    }
+    table.write(out, |column| column == 0)
+}
+
+fn age(seconds: u32) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}
