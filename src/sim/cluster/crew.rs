@@ -184,7 +184,9 @@ impl World {
         self.listen_for_alarms(seat);
         self.note_events_due(seat);
 
-        if commands.iter().any(plans_poison) {
+        let is_brittle = self.site.as_ref().is_some_and(|site| site.is_brittle);
+        let fatal = if is_brittle { "\"decide\"" } else { POISON_PROJECT };
+        if commands.iter().any(|command| records(command, fatal)) {
             self.note_fault(Fault::Poison, name);
             self.note(Fact::Poisoned { session: link });
             return self.end_worker(seat);
@@ -238,9 +240,9 @@ impl World {
     }
 }
 
-fn plans_poison(command: &Command) -> bool {
+fn records(command: &Command, text: &str) -> bool {
     let Command::Publish(Publication { to: Destination::Journal, body, .. }) = command else { return false };
-    mentions(body, POISON_PROJECT)
+    mentions(body, text)
 }
 
 fn rules(config: Config) -> Rules {

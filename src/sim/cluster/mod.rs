@@ -49,11 +49,7 @@ pub fn is_tree(seed: u64) -> bool {
 /// The same seed gives the same run, byte for byte, in the same release.
 pub fn run(seed: u64) -> Run {
     if is_tree(seed) {
-        let mut tree = Tree::new(seed);
-        let alarm = alarm_on_panic(|| tree.run());
-        let (trace, mut coverage) = tree.finish(alarm);
-        let violations = audit::audit_tree(&trace, &mut coverage);
-        return Run { trace, coverage, violations };
+        return run_tree(Tree::new(seed));
     }
     let mut world = World::new(seed);
     if let Some(alarm) = alarm_on_panic(|| world.run()) {
@@ -61,6 +57,13 @@ pub fn run(seed: u64) -> Run {
     }
     let World { trace, mut coverage, .. } = world;
     let violations = audit::audit(&trace, &mut coverage);
+    Run { trace, coverage, violations }
+}
+
+fn run_tree(mut tree: Tree) -> Run {
+    let alarm = alarm_on_panic(|| tree.run());
+    let (trace, mut coverage) = tree.finish(alarm);
+    let violations = audit::audit_tree(&trace, &mut coverage);
     Run { trace, coverage, violations }
 }
 

@@ -6,6 +6,9 @@ use crate::ledger::sabotage::{self, Sabotage};
 const QUICK_SEEDS: u64 = 120;
 const QUICK_TREES: usize = 40;
 
+/// Any change to what workers send deals the seeds anew, so a rare harm needs room. The search ends at its first catch.
+const MOST_TO_CATCH: usize = 1000;
+
 /// The first seeds that run trees.
 fn tree_seeds(count: usize) -> impl Iterator<Item = u64> {
     (0..).filter(|&seed| is_tree(seed)).take(count)
@@ -65,8 +68,9 @@ fn a_hand_over_that_outlives_its_session_is_void_if_its_request_has_been_answere
 
 #[test]
 fn a_hand_over_whose_order_was_rejected_ends_once_the_order_is_sent_again() {
-    let Run { trace, violations, .. } = run(7205);
-    assert!(trace.to_string().contains("alone in a worker"), "this seed no longer has an order rejected");
+    let mut runs = tree_seeds(10).map(|seed| run_tree(Tree::new(seed).with_brittle_child()));
+    let run = runs.find(|run| run.trace.to_string().contains("alone in a worker"));
+    let Run { violations, .. } = run.expect("an order is rejected");
     assert_eq!(violations.first().map(ToString::to_string), None);
 }
 
@@ -89,7 +93,7 @@ fn a_seed_replays_exactly() {
 /// Prints how many seeds it took, for `--nocapture`.
 fn assert_caught(promise: Promise, harm: &str, violations: impl Fn(u64) -> Vec<Violation>) {
     let takes_trees = promise == Promise::GroupInOneZone;
-    let mut seeds = (0..).filter(|&seed| is_tree(seed) == takes_trees).take(QUICK_SEEDS as usize);
+    let mut seeds = (0..).filter(|&seed| is_tree(seed) == takes_trees).take(MOST_TO_CATCH);
     let caught = seeds.find_map(|seed| {
         let violation = violations(seed).into_iter().find(|violation| violation.promise == promise)?;
         Some(format!("{harm} is caught by seed {seed}, {violation}"))
@@ -111,6 +115,15 @@ fn each_sabotage_is_caught_as_the_promise_that_it_breaks() {
     for (harm, promise) in cases {
         assert_caught(promise, &format!("{harm:?}"), |seed| sabotage::with(harm, || run(seed).violations));
     }
+}
+
+#[test]
+fn an_event_that_never_reaches_the_broker_is_caught() {
+    assert_caught(Promise::NoLostEvent, "a lost event", |seed| {
+        let Run { mut trace, mut coverage, .. } = run(seed);
+        trace.0.retain(|(_, fact)| !matches!(fact, Fact::Event(_)));
+        audit::audit(&trace, &mut coverage)
+    });
 }
 
 #[test]

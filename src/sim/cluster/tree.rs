@@ -34,6 +34,8 @@ pub struct Site {
     pub batch_odds: u32,
     /// How many orders and answers are on their way to it.
     pub posts_due: usize,
+    /// Its workers crash whenever they decide, until it has rejected a build.
+    pub is_brittle: bool,
     /// The faults that it has had, and when each ends.
     ailments: Vec<(Fault, Millis)>,
 }
@@ -73,6 +75,13 @@ impl Tree {
         tree
     }
 
+    /// Has the first child reject an order, which chance does in one tree of thousands.
+    #[cfg(test)]
+    pub fn with_brittle_child(mut self) -> Self {
+        self.zones[ROOT + 1].site().is_brittle = true;
+        self
+    }
+
     /// Adds a zone with neither workers nor hosts.
     fn found(&mut self, parent: Option<usize>) -> usize {
         let (index, rng) = (self.zones.len(), &mut self.rng);
@@ -101,6 +110,7 @@ impl Tree {
             group_odds: [4, 10, 40][rng.usize(..3)],
             batch_odds: self.batch_odds,
             posts_due: 0,
+            is_brittle: false,
             ailments: Vec::new(),
         });
         (zone.common_config, zone.has_quotas) = (Some(self.config), false);
@@ -244,6 +254,7 @@ impl World {
         if self.site.is_none() || !is_blamed {
             return;
         }
+        self.site().is_brittle = false;
         if mentions(body, "\"zonecast_post\"") {
             self.site().posts_due += 1;
             self.within(2000, Action::Receive(Parcel { kind: ParcelKind::Order, body: Post::resent(body) }));
