@@ -1,8 +1,10 @@
 //! The flags that commands share.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::{Failure, logging};
+use crate::http;
 use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
 
 /// For every command that reads settings.
@@ -30,6 +32,16 @@ pub struct BrokerArgs {
     url: Option<String>,
     #[command(flatten)]
     config: ConfigArgs,
+}
+
+/// For every command that can serve the dashboard.
+#[derive(Clone, clap::Args)]
+pub struct HttpArgs {
+    /// Serve the dashboard, its API, /metrics, /healthz and /readyz on PORT of loopback, or on IP:PORT
+    ///
+    /// With no ADDR it is 127.0.0.1:8080. To require a token, set ZONECAST_HTTP__TOKEN.
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "8080", value_parser = http::read_address)]
+    pub http: Option<SocketAddr>,
 }
 
 impl ConfigArgs {

@@ -3,11 +3,10 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, bail};
-use tokio::net::TcpListener;
 use tracing::{error, info, warn};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
-use super::{BrokerArgs, Failure};
+use super::{BrokerArgs, Failure, args::HttpArgs};
 use crate::{
     bus::{AmqpBus, Links},
     http,
@@ -21,9 +20,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     broker: BrokerArgs,
-    /// Serve /healthz and /readyz on this IP address and port, such as 127.0.0.1:8080
-    #[arg(long, value_name = "ADDR")]
-    http: Option<SocketAddr>,
+    #[command(flatten)]
+    http: HttpArgs,
 }
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
@@ -50,7 +48,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         topic = settings.bus.scheduler_topic,
         "starting"
     );
-    let outcome = runtime.block_on(serve(bus, &settings, policy, args.http, reloader));
+    let outcome = runtime.block_on(serve(bus, &settings, policy, args.http.http, reloader));
     // Dropping it would wait for any name lookup that hangs.
     runtime.shutdown_background();
 
@@ -70,15 +68,13 @@ async fn serve(
     let mut stops = Signals::catch(&[TERMINATE, INTERRUPT])?;
     let shutdown = async move { stops.next().await };
     // A port that is taken must stop us before we hold any request.
-    let listener = match http {
-        Some(address) => {
-            Some(listen(address).await.with_context(|| format!("cannot serve HTTP on {address}"))?)
-        }
+    let server = match http {
+        Some(address) => Some(http::Server::bind(address, &settings.http).await?),
         None => None,
     };
     let service = Service::spawn(bus, settings.rules.clone(), policy, settings.zones(), shutdown)?;
-    if let Some(listener) = listener {
-        tokio::spawn(http::serve(listener, service.monitor()));
+    if let Some(server) = server {
+        tokio::spawn(server.serve(vec![service.monitor()]));
     }
     let monitor = service.monitor();
     loop {
@@ -90,12 +86,6 @@ async fn serve(
             },
         }
     }
-}
-
-async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await?;
-    info!(address = %listener.local_addr()?, "serving HTTP");
-    Ok(listener)
 }
 
 /// Reads the settings again on SIGHUP. It runs on the main thread, which has nothing else to do.

@@ -1,53 +1,85 @@
-//! The endpoints that a supervisor or a load balancer asks about a worker.
+//! A worker's read-only face on HTTP: health checks, metrics, a JSON API, and the dashboard that reads it.
+
+mod api;
+mod cache;
+mod census;
+mod guard;
+mod health;
+mod metrics;
+mod page;
+mod problem;
+mod series;
+mod settings;
+mod stories;
+mod watch;
 
 use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use anyhow::Context;
+use axum::http::HeaderValue;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::Response;
+use axum::routing::get;
+use futures_util::future::join_all;
 use tokio::net::TcpListener;
+use tracing::{info, warn};
 
-use crate::service::{Health, Monitor};
+use crate::service::Monitor;
+use guard::Guard;
+pub use settings::{Settings, read_address};
+use watch::Watch;
 
-/// Serves `/healthz` and `/readyz` for as long as it is polled.
-pub async fn serve(listener: TcpListener, monitor: Monitor) -> io::Result<()> {
-    let routes = Router::new()
-        .route("/healthz", get(|State(monitor): State<Monitor>| async move { liveness(monitor.health()) }))
-        .route("/readyz", get(|State(monitor): State<Monitor>| async move { readiness(monitor.health()) }));
-    axum::serve(listener, routes.with_state(monitor)).await
+/// A port that is open, but not yet served.
+pub struct Server {
+    listener: TcpListener,
+    guard: Guard,
+    /// With the port that the system chose, if it was 0.
+    pub address: SocketAddr,
 }
 
-/// A worker that is waiting for its broker is alive: restarting it would not help.
-fn liveness(health: Health) -> (StatusCode, String) {
-    match health {
-        Health::Stopped => readiness(health),
-        _ => (StatusCode::OK, "ok\n".to_owned()),
-    }
-}
-
-fn readiness(health: Health) -> (StatusCode, String) {
-    let code = if health == Health::Ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, format!("{health}\n"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_running_worker_is_alive_but_only_a_consuming_one_is_ready() {
-        let cases = [
-            // health, /healthz, /readyz
-            (Health::Disconnected, 200, 503),
-            (Health::CatchingUp, 200, 503),
-            (Health::Ready, 200, 200),
-            (Health::Draining, 200, 503),
-            (Health::Stopped, 503, 503),
-        ];
-        for (health, alive, ready) in cases {
-            assert_eq!(
-                (liveness(health).0.as_u16(), readiness(health).0.as_u16()),
-                (alive, ready),
-                "{health}"
+impl Server {
+    pub async fn bind(address: SocketAddr, settings: &Settings) -> anyhow::Result<Self> {
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot serve HTTP on {address}"))?;
+        let address = listener.local_addr()?;
+        info!(%address, "serving HTTP");
+        let guard = Guard::new(address.ip(), settings.token.clone());
+        if matches!(guard, Guard::Open) {
+            warn!(
+                "whoever can reach {address} can read the names of hosts, projects and instances; set ZONECAST_HTTP__TOKEN to require a token"
             );
         }
+        Ok(Self { listener, guard, address })
     }
+
+    /// Serves for as long as it is polled. It shows one worker of each zone, the root first.
+    pub async fn serve(self, monitors: Vec<Monitor>) -> io::Result<()> {
+        let checks = health::routes(monitors[0].clone());
+        let watches: Option<Arc<[_]>> =
+            join_all(monitors.into_iter().map(Watch::new)).await.into_iter().collect();
+        let watches = watches.ok_or_else(|| io::Error::other("a worker has stopped"))?;
+        let routes = api::routes()
+            .route("/metrics", get(metrics::scrape))
+            .route_layer(from_fn_with_state(self.guard, guard::check))
+            .with_state(watches.clone())
+            .merge(page::routes())
+            .merge(checks)
+            .layer(map_response(hardened));
+        let sampling = join_all(watches.iter().map(|watch| watch.keep_sampling()));
+        tokio::join!(axum::serve(self.listener, routes), sampling).0
+    }
+}
+
+async fn hardened(mut response: Response) -> Response {
+    let headers = [
+        (CONTENT_SECURITY_POLICY, page::CONTENT_POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "no-referrer"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }

@@ -27,7 +27,7 @@ pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};
 pub use registry::Registry;
 pub use scope::{ClassKey, Scope};
-pub use settings::Settings;
+pub use settings::{Aggregate, Settings};
 pub use traits::{Filter, Weigher};
 
 use crate::ledger::{HostView, Ledger};

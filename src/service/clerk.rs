@@ -2,9 +2,9 @@
 
 use std::future;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use super::{Health, driver::Driver, random_id};
+use super::{Monitor, driver::Driver, random_id};
 use crate::{
     bus::{Bus, Error},
     ledger::Ledger,
@@ -19,6 +19,6 @@ pub async fn run_clerk(bus: &impl Bus, imported: Option<Ledger>) -> Result<Worke
     // A clerk plans nothing, so it need not know the zone's own filters.
     let policy = Policy::new(&Settings::default(), &Registry::default()).expect("the defaults are valid");
     let clerk = Worker::clerk(random_id(), bus.topic(), policy, imported);
-    let (health, reloads) = (watch::Sender::new(Health::Disconnected), mpsc::unbounded_channel().1);
-    Driver::new(clerk, health, reloads, future::pending()).until_ready().run(bus).await
+    let (window, reloads) = (Monitor::new().1, mpsc::unbounded_channel().1);
+    Driver::new(clerk, window, reloads, future::pending()).until_ready().run(bus).await
 }

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll},
     time::Duration,
 };
@@ -12,12 +12,16 @@ use futures_util::{
     future::{BoxFuture, Fuse},
 };
 use tokio::{
-    sync::{mpsc, watch},
+    sync::mpsc,
     time::{Instant, Sleep, sleep_until, timeout},
 };
 use tracing::{error, info, warn};
 
-use super::{Reload, health::Health, outage::OutageLog};
+use super::{
+    Reload,
+    health::{Health, Window},
+    outage::OutageLog,
+};
 use crate::{
     bus::{Bus, Error, Session},
     worker::{Event, Worker},
@@ -37,7 +41,7 @@ const MAX_EVENTS_PER_TURN: usize = 4096;
 
 pub struct Driver {
     worker: Worker,
-    health: watch::Sender<Health>,
+    window: Window,
     reloads: mpsc::UnboundedReceiver<Reload>,
     /// One that has ended a session, and takes effect before the next.
     relinking: Option<Reload>,
@@ -55,14 +59,14 @@ pub struct Driver {
 impl Driver {
     pub fn new(
         worker: Worker,
-        health: watch::Sender<Health>,
+        window: Window,
         reloads: mpsc::UnboundedReceiver<Reload>,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let started = Instant::now();
         Self {
             worker,
-            health,
+            window,
             reloads,
             relinking: None,
             shutdown: shutdown.boxed().fuse(),
@@ -89,9 +93,17 @@ impl Driver {
                 self.reload(reload);
             }
             let connect = async {
-                sleep_until(next_attempt).await;
-                next_attempt = Instant::now() + RETRY_INTERVAL;
-                bus.session().await
+                let mut attempt = pin!(async {
+                    sleep_until(next_attempt).await;
+                    next_attempt = Instant::now() + RETRY_INTERVAL;
+                    bus.session().await
+                });
+                loop {
+                    tokio::select! {
+                        session = &mut attempt => return session,
+                        Some(inspect) = self.window.inspections.recv() => inspect(&mut self.worker),
+                    }
+                }
             };
             let outcome = tokio::select! {
                 biased;
@@ -146,6 +158,11 @@ impl Driver {
                 self.relinking = Some(reload);
                 return Poll::Ready(Ok(()));
             }
+        }
+        // One a turn, so that those who watch cannot crowd out the work.
+        if let Poll::Ready(Some(inspect)) = self.window.inspections.poll_recv(context) {
+            inspect(&mut self.worker);
+            context.waker().wake_by_ref();
         }
         if let Some(fault) = self.worker.fault() {
             return Poll::Ready(Err(Error::Misconfigured(fault.into())));
@@ -207,7 +224,7 @@ impl Driver {
                 info!("ready");
             }
         }
-        self.health.send_if_modified(|shown| std::mem::replace(shown, health) != health);
+        self.window.health.send_if_modified(|shown| std::mem::replace(shown, health) != health);
     }
 
     fn note_failure(&mut self, error: Error) -> Result<(), Error> {

@@ -2,7 +2,14 @@
 
 use std::fmt;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::worker::Worker;
+
+/// Past this many, further inspectors wait their turn.
+const MAX_WAITING_INSPECTIONS: usize = 16;
+
+pub type Inspection = Box<dyn FnOnce(&mut Worker) + Send>;
 
 /// Whether a worker takes requests, and if not, why.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,22 +35,48 @@ impl fmt::Display for Health {
 
 /// A view of a running worker, which is cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Monitor(pub(super) watch::Receiver<Health>);
+pub struct Monitor {
+    health: watch::Receiver<Health>,
+    inspections: mpsc::Sender<Inspection>,
+}
+
+/// The worker's end of its monitors.
+pub struct Window {
+    pub health: watch::Sender<Health>,
+    pub inspections: mpsc::Receiver<Inspection>,
+}
 
 impl Monitor {
+    pub(super) fn new() -> (Self, Window) {
+        let (shown, health) = watch::channel(Health::Disconnected);
+        let (inspections, waiting) = mpsc::channel(MAX_WAITING_INSPECTIONS);
+        (Self { health, inspections }, Window { health: shown, inspections: waiting })
+    }
+
+    /// Runs `look` on the worker's thread, which does nothing else meanwhile, so keep it short. It
+    /// works without a broker too. `None` if the worker has stopped.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, seen) = oneshot::channel();
+        self.inspections.send(Box::new(move |worker| _ = reply.send(look(worker)))).await.ok()?;
+        seen.await.ok()
+    }
+
     pub fn health(&self) -> Health {
         // However the worker's thread ends, it drops the sender.
-        if self.0.has_changed().is_err() { Health::Stopped } else { *self.0.borrow() }
+        if self.health.has_changed().is_err() { Health::Stopped } else { *self.health.borrow() }
     }
 
     /// Waits until the worker has stopped.
     pub async fn stopped(&self) {
-        let _ = self.0.clone().wait_for(|_| false).await;
+        let _ = self.health.clone().wait_for(|_| false).await;
     }
 
     /// Waits until the worker is ready. False if it stops first.
     pub async fn ready(&self) -> bool {
-        self.0.clone().wait_for(|&health| health == Health::Ready).await.is_ok()
+        self.health.clone().wait_for(|&health| health == Health::Ready).await.is_ok()
     }
 }
 
@@ -51,12 +84,13 @@ impl Monitor {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_worker_whose_thread_has_died_is_not_ready() {
-        let (sender, receiver) = watch::channel(Health::Ready);
-        let monitor = Monitor(receiver);
+    #[tokio::test]
+    async fn a_worker_whose_thread_has_died_is_not_ready() {
+        let (monitor, window) = Monitor::new();
+        window.health.send_replace(Health::Ready);
         assert_eq!(monitor.health(), Health::Ready);
-        drop(sender);
+        drop(window);
+        assert_eq!(monitor.inspect(|_| ()).await, None);
         assert_eq!(monitor.health(), Health::Stopped);
     }
 }

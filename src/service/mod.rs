@@ -9,7 +9,7 @@ use std::{io, sync::Arc, thread};
 
 use tokio::{
     runtime::Handle,
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
 };
 
 use crate::{
@@ -65,7 +65,7 @@ impl Service {
         zones: zones::Config,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
-        let (health, monitor) = watch::channel(Health::Disconnected);
+        let (monitor, window) = Monitor::new();
         let (finish, outcome) = oneshot::channel();
         let (reloads, reloaded) = mpsc::unbounded_channel();
         let runtime = Handle::current();
@@ -75,12 +75,12 @@ impl Service {
             let machine = sysinfo::System::host_name().unwrap_or_default().into();
             worker.introduce(About { machine, version: env!("CARGO_PKG_VERSION").into() });
             let outcome =
-                runtime.block_on(async { Driver::new(worker, health, reloaded, shutdown).run(&*bus).await });
+                runtime.block_on(async { Driver::new(worker, window, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.
             let _ = finish.send(outcome.map(|worker| worker.stats()));
         };
         thread::Builder::new().name("worker".to_owned()).spawn(run).map_err(Error::Thread)?;
-        Ok(Self { monitor: Monitor(monitor), reloads, outcome })
+        Ok(Self { monitor, reloads, outcome })
     }
 
     /// Has the worker use these from its next decision on.
@@ -89,7 +89,7 @@ impl Service {
         let _ = self.reloads.send(reload);
     }
 
-    /// A view of the worker's health.
+    /// A view of the worker.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{BUS, FLAVORS, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
+use super::{BUS, FLAVORS, HTTP, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
 
 pub struct InForce {
     pub key: Key,
@@ -20,6 +20,7 @@ impl Settings {
             ZONE.values(&self.zone),
             TREE.values(&self.tree),
             FLAVORS.values(&self.catalogue),
+            HTTP.values(&self.http),
             self.read_at_start(),
         ]
         .concat();
@@ -39,7 +40,9 @@ impl Settings {
     /// The options that `newer` changes, and that a running worker cannot follow.
     pub fn needing_restart(&self, newer: &Self) -> Vec<String> {
         let pairs = self.read_at_start().into_iter().zip(newer.read_at_start());
-        pairs.filter(|(old, new)| old != new).map(|((key, _), _)| key.to_string()).collect()
+        let changed = pairs.filter(|(old, new)| old != new).map(|((key, _), _)| key.to_string());
+        // A token's value is hidden, so it is compared apart.
+        changed.chain((self.http != newer.http).then(|| "http.token".to_owned())).collect()
     }
 
     fn read_at_start(&self) -> Vec<(Key, Value)> {

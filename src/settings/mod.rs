@@ -24,7 +24,7 @@ mod zones;
 
 use std::path::PathBuf;
 
-use crate::{bus, ledger, policy};
+use crate::{bus, http, ledger, policy};
 pub use environment::FILE_VARIABLE;
 pub use error::{Error, Origin};
 use given::Given;
@@ -38,6 +38,7 @@ const BUS: Part<bus::Settings> = Part::within(DEFAULT);
 const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
 const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
 const TREE: Part<zones::Tree> = Part::within("zones");
+const HTTP: Part<http::Settings> = Part::within("http");
 const POLICY: Part<policy::Settings> = Part::of_sections();
 const FLAVORS: Part<flavors::Catalogue> = Part::of_sections();
 
@@ -50,6 +51,7 @@ fn schema() -> Schema {
             RABBIT.defaults(),
             ZONE.defaults(),
             TREE.defaults(),
+            HTTP.defaults(),
             POLICY.defaults(),
             FLAVORS.defaults(),
         ]
@@ -85,6 +87,7 @@ pub struct Settings {
     pub bus: bus::Settings,
     pub rabbit: bus::RabbitSettings,
     pub logging: Logging,
+    pub http: http::Settings,
     /// What was ignored, for the caller to log once logging has started.
     pub warnings: Vec<String>,
     zone: zones::Zone,
@@ -114,6 +117,7 @@ impl Settings {
             bus: given.read(&BUS)?,
             rabbit: given.read(&RABBIT)?,
             logging: given.read(&LOGGING)?,
+            http: given.read(&HTTP)?,
             zone: given.read(&ZONE)?,
             tree: given.read(&TREE)?,
             catalogue: given.read(&FLAVORS)?,

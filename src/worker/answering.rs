@@ -164,6 +164,9 @@ impl Worker {
         #[cfg(test)]
         let is_confirmed = is_confirmed || crate::ledger::sabotage::Sabotage::WaitForConfirms.is_on();
         if job.is_answered && is_confirmed {
+            if job.message.method.placing().is_some() {
+                self.latencies.add(self.clock.saturating_sub(job.arrived_at));
+            }
             self.acquit(&job.delivery);
             self.outbox.push(Command::Acknowledge(job.delivery.tag));
         } else {

@@ -30,6 +30,8 @@ pub struct Asking {
     poll_due: Duration,
     /// What was last logged of each child, so that a lasting fault is logged once.
     complaints: HashMap<Name, Silence>,
+    /// The replies so far to [`Worker::ask_for_tree`].
+    pub tree: HashMap<Name, Heard>,
 }
 
 struct Pending {
@@ -42,6 +44,8 @@ struct Pending {
 /// Who waits for a reply.
 pub enum Inquirer {
     Poll,
+    /// Whoever watches this worker.
+    Tree,
     /// A job, for this place among its replies.
     Job(JobId, usize),
     /// The lots that a question asks offers for, in its order.
@@ -175,6 +179,7 @@ impl Worker {
                 Ok(summary) => self.children.note_summary(&child, summary),
                 Err(silence) => self.complain(&child, &silence),
             },
+            Inquirer::Tree => drop(self.asking.tree.insert(child, heard)),
             Inquirer::Stalls(stalls) => self.take_bids(&child, &stalls, &heard),
             Inquirer::Job(id, place) => {
                 let Some(tour) = self.jobs.get_mut(&id).map(|job| &mut job.tour) else { return };

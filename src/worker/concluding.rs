@@ -6,7 +6,7 @@ use serde_json::json;
 use super::answering::Messages;
 use super::handing::INVALID_BLOB;
 use super::job::{Job, message_id};
-use super::{Destination, Worker};
+use super::{Destination, RefusalCause, Worker};
 use crate::ledger::{Account, Outcome, Reach, Rebuff, Remote, Spread, Stage};
 use crate::model::{Name, Request, plain_id};
 use crate::plan::{INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST, Purpose};
@@ -58,7 +58,10 @@ impl Worker {
             placements: &placements,
             unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
         };
-        self.stats.refused += u64::from(is_first && result.error.is_some());
+        if let Some(refused) = refused.filter(|_| is_first && result.error.is_some()) {
+            self.stats.refused += 1;
+            self.refusals[RefusalCause::of(refused) as usize] += 1;
+        }
         let is_command = matches!(job.message.method, Method::Route { cast_as: Some(_), .. });
         log_result(&result, is_first, &job.message.method);
         let unique_id = message_id(job.message.key, outcome.position, "/result");

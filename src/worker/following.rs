@@ -45,7 +45,7 @@ impl Worker {
     }
 
     fn take_record(&mut self, record: &Record, now: Duration) {
-        let waiters = self.scribe.landed(record).unwrap_or_else(|| {
+        let waiters = self.scribe.landed(record, now).unwrap_or_else(|| {
             // This one must be folded all the same: the cursor has passed it.
             self.start_over("a record of this worker's never reached the journal".into());
             Waiters::default()

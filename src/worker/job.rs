@@ -1,5 +1,7 @@
 //! One request in a worker's hands, from its delivery to its acknowledgement.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::answering::Messages;
@@ -16,6 +18,7 @@ pub type JobId = u64;
 
 pub struct Job {
     pub delivery: Delivery,
+    pub arrived_at: Duration,
     /// The message, without another zone's note. It holds the request's secrets, which go nowhere else
     /// but into casts and posts.
     pub body: Bytes,
@@ -125,7 +128,7 @@ pub struct Answer {
 }
 
 impl Job {
-    pub fn new(delivery: Delivery, body: Bytes, message: Message) -> Self {
+    pub fn new(delivery: Delivery, body: Bytes, message: Message, arrived_at: Duration) -> Self {
         let parents = match &message.method {
             Method::RunInstance(request) => request.parents.clone(),
             _ => Vec::new(),
@@ -137,6 +140,7 @@ impl Job {
             // Probation has taken it through the journal already.
             synced: delivery.redelivered,
             delivery,
+            arrived_at,
             body,
             sender: Sender::Caller,
             tour: Tour { parents, ..Tour::default() },

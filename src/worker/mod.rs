@@ -28,6 +28,7 @@ mod io;
 mod job;
 mod joining;
 mod keeping;
+mod latency;
 mod leading;
 mod listing;
 mod market;
@@ -46,8 +47,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use history::{History, HistoryLine};
+pub use history::{History, HistoryKind, HistoryLine, RefusalCause};
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
+pub use latency::Latencies;
 pub use showing::{NOT_FOUND, Story, Subject};
 pub use standing::Standing;
 
@@ -151,6 +153,10 @@ pub struct Worker {
     scribe: Scribe,
     outbox: Outbox,
     stats: Stats,
+    refusals: [u64; RefusalCause::ALL.len()],
+    latencies: Latencies,
+    /// The time that it was last told.
+    clock: Duration,
 }
 
 impl Worker {
@@ -195,6 +201,9 @@ impl Worker {
             scribe: Scribe::new(id),
             outbox: Outbox::default(),
             stats: Stats::default(),
+            refusals: Default::default(),
+            latencies: Latencies::default(),
+            clock: Duration::ZERO,
         }
     }
 
@@ -212,6 +221,7 @@ impl Worker {
     /// Takes in an event. Hand over all that are ready before calling [`Self::advance`], so that
     /// one record can carry them.
     pub fn handle(&mut self, event: Event, now: Duration) {
+        self.clock = now;
         match event {
             Event::Drain => {
                 if !std::mem::replace(&mut self.draining, true) && self.phase == Phase::Serving {
@@ -234,6 +244,7 @@ impl Worker {
 
     /// Does the work that events and the passing of time call for, and returns what to do on the bus.
     pub fn advance(&mut self, now: Duration) -> Vec<Command> {
+        self.clock = now;
         if self.scribe.overdue_at().is_some_and(|overdue_at| overdue_at <= now) {
             self.start_over("the journal does not deliver what the broker confirmed".into());
         }
@@ -311,6 +322,15 @@ impl Worker {
         &self.history
     }
 
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    /// [`Stats::refused`], for every cause.
+    pub fn own_refusals(&self) -> impl Iterator<Item = (RefusalCause, u64)> {
+        RefusalCause::ALL.into_iter().zip(self.refusals)
+    }
+
     pub fn stats(&self) -> Stats {
         Stats { hosts: self.planner.ledger().host_count(), ..self.stats.clone() }
     }
@@ -358,7 +378,7 @@ impl Worker {
             Err(unreadable) => return self.turn_away_post(delivery, post, &unreadable.failure),
         };
         self.last_job += 1;
-        let (id, mut job) = (self.last_job, Box::new(Job::new(delivery, body, message)));
+        let (id, mut job) = (self.last_job, Box::new(Job::new(delivery, body, message, now)));
         if let Some(Err(cause)) = post.map(|post| self.receive(post, &mut job)) {
             self.give_up(id, &mut job, cause);
         } else {

@@ -47,6 +47,13 @@ pub struct Waiters {
     pub after: Vec<Waiter>,
 }
 
+/// A record that has been sent, and not yet read back.
+struct Flight {
+    number: u64,
+    sent_at: Duration,
+    waiters: Waiters,
+}
+
 #[derive(Default)]
 pub struct Scribe {
     worker: WorkerId,
@@ -55,7 +62,9 @@ pub struct Scribe {
     ops: Vec<Box<RawValue>>,
     bytes: usize,
     waiters: Waiters,
-    in_flight: VecDeque<(u64, Waiters)>,
+    in_flight: VecDeque<Flight>,
+    /// How long the last record took to come back.
+    round_trip: Duration,
     /// When to give up on a record that was confirmed.
     overdue_at: Option<Duration>,
     /// When to send another after it, however many are on their way. A journal that is busy with
@@ -110,7 +119,7 @@ impl Scribe {
         };
         let body = serde_json::to_vec(&record).expect("a record is plain JSON");
         outbox.publish(Destination::Journal, body.into(), Some(Owner::Record(self.last_number)));
-        self.in_flight.push_back((self.last_number, waiters));
+        self.in_flight.push_back(Flight { number: self.last_number, sent_at: now, waiters });
     }
 
     /// Not every caller can wait for room, so what has gathered may need several records.
@@ -130,21 +139,23 @@ impl Scribe {
 
     /// Those who wait for this record; nobody does for another worker's, or an earlier session's.
     /// `None` if it shows that an earlier record of this session was lost.
-    pub fn landed(&mut self, record: &Record) -> Option<Waiters> {
-        let is_it = |(number, _): &(u64, _)| record.worker == self.worker && record.number == *number;
+    pub fn landed(&mut self, record: &Record, now: Duration) -> Option<Waiters> {
+        let is_it = |flight: &Flight| record.worker == self.worker && record.number == flight.number;
         match self.in_flight.iter().position(is_it) {
             None => Some(Waiters::default()),
             Some(0) => {
                 self.overdue_at = self.overdue_at.filter(|_| self.in_flight.len() > 1);
                 self.probe_at = self.overdue_at;
-                self.in_flight.pop_front().map(|(_, waiters)| waiters)
+                let flight = self.in_flight.pop_front()?;
+                self.round_trip = now.saturating_sub(flight.sent_at);
+                Some(flight.waiters)
             }
             Some(_) => None,
         }
     }
 
     pub fn confirmed(&mut self, number: u64, now: Duration) {
-        if self.in_flight.iter().any(|(in_flight, _)| *in_flight == number) {
+        if self.in_flight.iter().any(|flight| flight.number == number) {
             self.overdue_at.get_or_insert(now + PATIENCE);
             self.probe_at.get_or_insert(now + PATIENCE);
         }
@@ -153,6 +164,12 @@ impl Scribe {
     /// A journal that is delivering anything will come to this worker's records in time.
     pub fn heard_journal(&mut self, now: Duration) {
         self.overdue_at = self.overdue_at.map(|_| now + PATIENCE);
+    }
+
+    /// How long its last record took to come back, or the next has taken so far if that is longer.
+    pub fn lag(&self, now: Duration) -> Duration {
+        let waited = self.in_flight.front().map(|flight| now.saturating_sub(flight.sent_at));
+        self.round_trip.max(waited.unwrap_or_default())
     }
 
     pub fn overdue_at(&self) -> Option<Duration> {

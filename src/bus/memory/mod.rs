@@ -19,6 +19,9 @@ use crate::worker::{Command, Event};
 pub use broker::{Broker, Lane, Mailbox, SessionId};
 pub use links::{Neighbour, Parcel, ParcelKind};
 
+/// Enough for a worker that reconnects to find its last record again.
+const RETAINED_ENTRIES: usize = 1000;
+
 /// One zone in memory. Its clones reach the same zone, and it is its own client.
 #[derive(Clone)]
 pub struct MemoryBus {
@@ -33,12 +36,15 @@ struct Shared {
     neighbours: BTreeMap<Neighbour, Weak<Mutex<Shared>>>,
     /// Any change wakes them all, which costs little with the few dozen tasks of a demo.
     waiting: Vec<Waker>,
+    /// There may be thousands of hosts, so each is woken only by its own mailbox.
+    waiting_hosts: BTreeMap<Mailbox, Vec<Waker>>,
 }
 
 impl MemoryBus {
     pub fn new(topic: &str) -> Self {
         let broker = Broker::new(RabbitSettings::default().prefetch().into());
-        let shared = Shared { broker, listeners: 0, neighbours: BTreeMap::new(), waiting: vec![] };
+        let (neighbours, waiting_hosts) = Default::default();
+        let shared = Shared { broker, listeners: 0, neighbours, waiting: vec![], waiting_hosts };
         Self { topic: topic.into(), shared: Arc::new(Mutex::new(shared)) }
     }
 
@@ -50,6 +56,11 @@ impl MemoryBus {
         above.broker.attach(address, name, &mut below.broker);
         above.neighbours.insert(Neighbour::Child { name: name.clone() }, Arc::downgrade(&child.shared));
         below.neighbours.insert(Neighbour::Parent { address: address.clone() }, Arc::downgrade(&self.shared));
+    }
+
+    /// Stands in for a stream's retention, in a process that runs for long.
+    pub fn forget_old_entries(&self) {
+        self.lock().broker.trim_read_entries(RETAINED_ENTRIES);
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -72,14 +83,26 @@ impl MemoryBus {
         outcome
     }
 
-    /// Ready with what `take` finds. Otherwise the task is woken by the next change.
-    fn poll<T>(&self, context: &Context<'_>, take: impl FnOnce(&mut Broker) -> Option<T>) -> Poll<T> {
+    /// Ready with what `take` finds. Otherwise the task is woken by the next change, or if it reads a
+    /// host's `mailbox`, by the next change to that.
+    fn poll<T>(
+        &self,
+        context: &Context<'_>,
+        mailbox: Option<&Mailbox>,
+        take: impl FnOnce(&mut Broker) -> Option<T>,
+    ) -> Poll<T> {
         let mut shared = self.lock();
-        let found = take(&mut shared.broker);
-        if found.is_none() && !shared.waiting.iter().any(|waker| waker.will_wake(context.waker())) {
-            shared.waiting.push(context.waker().clone());
+        if let Some(found) = take(&mut shared.broker) {
+            return Poll::Ready(found);
         }
-        found.map_or(Poll::Pending, Poll::Ready)
+        let waiting = match mailbox {
+            Some(mailbox @ Mailbox::Host { .. }) => shared.waiting_hosts.entry(mailbox.clone()).or_default(),
+            _ => &mut shared.waiting,
+        };
+        if !waiting.iter().any(|waker| waker.will_wake(context.waker())) {
+            waiting.push(context.waker().clone());
+        }
+        Poll::Pending
     }
 
     fn inbox(&self, mailbox: Mailbox) -> Inbox {
@@ -100,7 +123,10 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 }
 
 fn unlock_and_wake(mut shared: MutexGuard<'_, Shared>) {
-    let waiting = std::mem::take(&mut shared.waiting);
+    let mut waiting = std::mem::take(&mut shared.waiting);
+    for mailbox in shared.broker.take_stirred() {
+        waiting.extend(shared.waiting_hosts.remove(&mailbox).unwrap_or_default());
+    }
     drop(shared);
     waiting.into_iter().for_each(Waker::wake);
 }
@@ -191,7 +217,7 @@ impl Session for MemorySession {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Err(failure));
         }
-        self.bus.poll(context, |broker| {
+        self.bus.poll(context, None, |broker| {
             Lane::ALL.into_iter().find_map(|lane| broker.next_event(self.id, lane).transpose())
         })
     }
@@ -217,7 +243,7 @@ struct Reader {
 
 impl Reader {
     fn poll_next(&self, context: &Context<'_>) -> Poll<Option<Bytes>> {
-        self.bus.poll(context, |broker| match broker.mailbox(&self.mailbox) {
+        self.bus.poll(context, Some(&self.mailbox), |broker| match broker.mailbox(&self.mailbox) {
             Some(letters) => letters.pop_front().map(|letter| Some(letter.body)),
             None => Some(None),
         })

@@ -1,3 +1,6 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Wake;
+
 use super::broker::Letter;
 use super::*;
 use crate::worker::{Destination, Origin, Publication};
@@ -233,4 +236,42 @@ async fn an_order_wakes_its_own_zone_and_no_other() {
     assert_eq!([&east, &west].map(|zone| zone.lock().waiting.len()), [0, 1]);
     let event = std::future::poll_fn(|context| sessions[0].poll_event(context)).await;
     assert!(matches!(event, Ok(Event::Request(delivery)) if delivery.body == "o"));
+}
+
+#[test]
+fn trimming_spares_what_any_session_has_yet_to_read() {
+    let mut broker = Broker::new(1);
+    let [quick, slow] = [(); 2].map(|()| broker.connect());
+    for id in [quick, slow] {
+        broker.apply(id, Command::ReadJournal { from: None }).unwrap();
+    }
+    (0..5).for_each(|_| broker.report("r".into()));
+    journal(&mut broker, quick);
+    broker.trim_read_entries(2);
+    assert_eq!(journal(&mut broker, slow).len(), 5);
+    broker.trim_read_entries(2);
+    assert_eq!((broker.journal().len(), broker.is_connected(slow)), (2, true));
+}
+
+#[test]
+fn a_host_is_woken_by_its_own_mailbox_alone() {
+    struct Flag(AtomicBool);
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let bus = MemoryBus::new("scheduler");
+    let mut hosts = Vec::new();
+    for host in ["cast-to", "deleted", "idle"] {
+        let (mut inbox, flag) = (bus.inbox(host_mailbox(host)), Arc::new(Flag(false.into())));
+        assert!(inbox.poll_next_unpin(&mut Context::from_waker(&flag.clone().into())).is_pending());
+        hosts.push((inbox, flag));
+    }
+    bus.change(|broker| {
+        broker.route(Destination::Host { topic: COMPUTE.into(), host: "cast-to".into() }, "c".into())
+    });
+    bus.change(|broker| broker.delete(&host_mailbox("deleted")));
+    let woken: Vec<_> = hosts.iter().map(|(_, flag)| flag.0.load(Ordering::Relaxed)).collect();
+    assert_eq!(woken, [true, true, false]);
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::bus::Bus;
 use crate::ledger::Rules;
 use crate::policy::Policy;
-use crate::service::Service;
+use crate::service::{Monitor, Service};
 use crate::zones::Config;
 
 #[derive(Default)]
@@ -20,20 +20,21 @@ pub struct Crew {
 }
 
 impl Crew {
-    /// Starts `count` workers, and waits until all of them take requests.
+    /// Starts `count` workers, and waits until all of them take requests. Returns a view of one.
     pub async fn start(
         &mut self,
         count: u8,
         bus: &Arc<impl Bus>,
+        rules: &Rules,
         policy: &Policy,
         zone: &Config,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Monitor> {
         for _ in 0..count {
             let mut on_duty = self.on_duty.subscribe();
             let dismissed = async move { _ = on_duty.changed().await };
             self.workers.push(Service::spawn(
                 bus.clone(),
-                Rules::default(),
+                rules.clone(),
                 policy.clone(),
                 zone.clone(),
                 dismissed,
@@ -42,7 +43,7 @@ impl Crew {
         for worker in &self.workers {
             ensure!(worker.monitor().ready().await, "a worker stopped before it was ready");
         }
-        Ok(())
+        self.workers.last().map(Service::monitor).context("a zone needs a worker")
     }
 
     /// Waits until every worker has stopped, even if one of them failed.

@@ -3,10 +3,13 @@
 mod audit;
 mod burst;
 mod crew;
+mod estate;
 mod layout;
+mod lively;
 mod node;
 mod scenario;
 mod screen;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -18,13 +21,20 @@ use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
-use super::{Failure, args::url_flag, logging};
+use super::{
+    Failure,
+    args::{HttpArgs, url_flag},
+    logging,
+};
 use crate::bus::{Bus, Client};
+use crate::ledger::Rules;
 use crate::policy::{Policy, Registry};
 use crate::settings::{Level, Logging, Settings, Sources};
 use audit::Evidence;
 use crew::Crew;
+use estate::Estate;
 use layout::Layout;
+use lively::Lively;
 use node::Node;
 use screen::Screen;
 
@@ -39,13 +49,15 @@ const CLEAN_UP_RETRY: Duration = Duration::from_millis(500);
 ///
 /// Real workers race to place a burst of requests on simulated hosts, all in this process. It needs
 /// no server, and reads no settings file or variable. The exit code is 1 if the audit fails.
+///
+/// With --http a larger cloud stays busy behind the dashboard instead, until it is stopped.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  zonecast demo\n  zonecast demo --zones\n  zonecast demo --workers 8 --url amqp://guest:guest@localhost"
+    after_help = "Examples:\n  zonecast demo\n  zonecast demo --zones\n  zonecast demo --http\n  zonecast demo --http 8080 --hosts 10000\n  zonecast demo --workers 8 --url amqp://guest:guest@localhost"
 )]
 pub struct Args {
     /// Run on this RabbitMQ, under a random topic that is deleted afterwards
-    #[arg(long)]
+    #[arg(long, conflicts_with = "http")]
     url: Option<String>,
     /// Spread the hosts over a tree of zones, and send the burst to its root
     #[arg(long)]
@@ -53,6 +65,11 @@ pub struct Args {
     /// How many workers race in each zone
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=32))]
     workers: u8,
+    #[command(flatten)]
+    http: HttpArgs,
+    /// How many hosts there are, with --http
+    #[arg(long, value_name = "N", default_value_t = 240, requires = "http", value_parser = clap::value_parser!(u32).range(8..=20_000))]
+    hosts: u32,
 }
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
@@ -65,6 +82,9 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         sites: if args.zones { layout::TREE } else { layout::SINGLE },
         prefix: format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48)),
     };
+    if let Some(address) = args.http.http {
+        return Lively::new(layout, Estate { hosts: args.hosts }, args.workers, registry)?.run(address);
+    }
     let mut demo = Demo {
         workers: args.workers,
         policy: settings.build_policy(registry)?,
@@ -153,7 +173,7 @@ impl<W: Write> Demo<W> {
         let arrivals = burst::listen(&clients, &mut run.nodes).await?;
         // Children go first, so that no parent finds one missing.
         for (site, bus) in buses.iter().enumerate().rev() {
-            crew.start(*workers, bus, policy, &layout.config(site)).await?;
+            crew.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
         }
         screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
         burst::send(&clients, arrivals, run, screen).await?;

@@ -61,7 +61,7 @@ impl RefusalCause {
 
     /// What ruled out most of the live hosts. It goes by the reason's words, since those are all that
     /// comes back from a child zone. A reason counts hosts by cause, the commonest first.
-    pub(super) fn of(refused: &Refused) -> Self {
+    pub fn of(refused: &Refused) -> Self {
         let reason = &*refused.reason;
         let tally = [" hosts: ", " host: "].into_iter().find_map(|mark| reason.split_once(mark));
         match tally {

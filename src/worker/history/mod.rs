@@ -54,6 +54,14 @@ impl History {
         RefusalCause::ALL.into_iter().zip(self.refusals)
     }
 
+    /// The entries of some kinds, oldest first.
+    pub fn of_kinds(
+        &self,
+        is_wanted: impl Fn(HistoryKind) -> bool,
+    ) -> impl DoubleEndedIterator<Item = HistoryLine> {
+        self.lines(move |note| is_wanted(note.kind))
+    }
+
     pub(super) fn notes(&self) -> impl Iterator<Item = &Note> {
         self.notes.iter()
     }

@@ -72,6 +72,12 @@ impl Broker {
         }
     }
 
+    /// Drops the entries that every session has read, but for the last `kept` of those.
+    pub fn trim_read_entries(&mut self, kept: usize) {
+        let read = self.sessions.values().filter_map(|session| session.journal_position).min();
+        self.trim_journal(read.unwrap_or(0).saturating_sub(kept));
+    }
+
     pub fn lose_snapshot(&mut self) {
         self.snapshot = None;
     }

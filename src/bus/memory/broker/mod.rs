@@ -5,7 +5,7 @@
 
 mod harm;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 
@@ -107,6 +107,8 @@ pub struct Broker {
     journal: Vec<Entry>,
     snapshot: Option<Bytes>,
     mailboxes: BTreeMap<Mailbox, VecDeque<Letter>>,
+    /// The hosts' mailboxes that have had a letter, or been deleted, since anyone asked.
+    stirred: BTreeSet<Mailbox>,
     links: Links,
 }
 
@@ -124,6 +126,7 @@ impl Broker {
             journal: Vec::new(),
             snapshot: None,
             mailboxes: BTreeMap::new(),
+            stirred: BTreeSet::new(),
             links: Links::default(),
         }
     }
@@ -223,7 +226,18 @@ impl Broker {
     }
 
     pub fn delete(&mut self, mailbox: &Mailbox) {
+        self.stir(mailbox);
         self.mailboxes.remove(mailbox);
+    }
+
+    pub fn take_stirred(&mut self) -> BTreeSet<Mailbox> {
+        std::mem::take(&mut self.stirred)
+    }
+
+    fn stir(&mut self, mailbox: &Mailbox) {
+        if matches!(mailbox, Mailbox::Host { .. }) {
+            self.stirred.insert(mailbox.clone());
+        }
     }
 
     /// A mailbox's messages, oldest first, if it exists.
@@ -327,6 +341,7 @@ impl Broker {
 
     /// Returns whether the mailbox exists.
     fn post(&mut self, mailbox: &Mailbox, body: Bytes, cause: Option<String>) -> bool {
+        self.stir(mailbox);
         self.mailbox(mailbox).map(|letters| letters.push_back(Letter { body, cause })).is_some()
     }
 

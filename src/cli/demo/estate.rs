@@ -1,0 +1,107 @@
+//! The hosts of the lively demo: real agents, on simulated hypervisors.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::scenario::Size;
+use crate::bus::MemoryBus;
+use crate::ledger::Rules;
+use crate::node::drivers::{Simulated, simulated};
+use crate::node::{self, Config, DriverKind, Node, NovaSettings, Store};
+use crate::policy::Aggregate;
+
+/// Each row of hosts is an aggregate, and an availability zone of the same name.
+pub struct Row {
+    pub name: &'static str,
+    size: Size,
+    /// How much of its RAM the tenants fill, on average.
+    pub appeal: f64,
+}
+
+pub const ROWS: [Row; 8] = [
+    Row { name: "amber", size: Size::new(64, 32, 900), appeal: 0.62 },
+    Row { name: "birch", size: Size::new(64, 32, 1200), appeal: 0.78 },
+    Row { name: "cedar", size: Size::new(96, 40, 1800), appeal: 0.45 },
+    Row { name: "delta", size: Size::new(64, 48, 700), appeal: 0.7 },
+    Row { name: "ember", size: Size::new(128, 48, 2000), appeal: 0.28 },
+    Row { name: "fjord", size: Size::new(48, 24, 900), appeal: 0.84 },
+    Row { name: "grove", size: Size::new(96, 64, 1200), appeal: 0.55 },
+    Row { name: "heath", size: Size::new(64, 32, 2400), appeal: 0.36 },
+];
+
+const BUILD_FAILURE_RATE: f64 = 0.004;
+
+/// A larger fleet reports less often, to stay near this.
+const REPORTS_PER_SECOND: u32 = 100;
+const LEAST_REPORT_INTERVAL_SECONDS: u32 = 4;
+
+const TIME_BETWEEN_HANGS: Duration = Duration::from_secs(20);
+
+/// A number of hosts, dealt out to the rows in turn.
+#[derive(Clone, Copy)]
+pub struct Estate {
+    pub hosts: u32,
+}
+
+impl Estate {
+    /// Each host's name, and the place of its row.
+    pub fn plots(self) -> impl Iterator<Item = (String, usize)> {
+        let plot =
+            |at: usize| (format!("{}-{}", ROWS[at % ROWS.len()].name, at / ROWS.len() + 1), at % ROWS.len());
+        (0..self.hosts as usize).map(plot)
+    }
+
+    pub fn memory_mb(self, row: usize) -> u64 {
+        self.names_in(row).count() as u64 * ROWS[row].size.memory_mb
+    }
+
+    pub fn aggregates(self) -> Vec<Aggregate> {
+        let aggregate = |(row, Row { name, .. }): (usize, &Row)| Aggregate {
+            name: (*name).to_owned(),
+            hosts: self.names_in(row).collect(),
+            metadata: [("availability_zone".to_owned(), (*name).to_owned())].into(),
+        };
+        ROWS.iter().enumerate().map(aggregate).collect()
+    }
+
+    pub fn rules(self) -> Rules {
+        Rules { service_down_time: 3 * self.report_interval(), ..Rules::default() }
+    }
+
+    pub fn node(self, host: &str, row: usize) -> anyhow::Result<Node> {
+        let [memory_mb, vcpus, disk_gb] = ROWS[row].size.amounts().map(|amount| amount as u32);
+        let hypervisor = simulated::Settings {
+            memory_mb,
+            vcpus,
+            disk_gb,
+            failure_rate: BUILD_FAILURE_RATE,
+            ..Default::default()
+        };
+        let nova = NovaSettings { report_interval: self.report_interval(), ..NovaSettings::default() };
+        let node = node::Settings { driver: DriverKind::Simulated, ..node::Settings::default() };
+        let config = Config { host: host.into(), node, nova, ..Config::default() };
+        Node::new(config, Arc::new(Simulated::new(hypervisor, Store::default())?), Store::default())
+    }
+
+    /// Runs a host that now and then hangs for long enough to fall silent, and then carries on.
+    pub async fn run_fitfully(self, bus: &MemoryBus, node: Node) -> anyhow::Result<()> {
+        let mut running = std::pin::pin!(node::run(bus, vec![node], || (), std::future::pending()));
+        let down_time = Duration::from_secs(self.rules().service_down_time.into());
+        loop {
+            tokio::select! {
+                ended = &mut running => return ended,
+                () = sleep(TIME_BETWEEN_HANGS) => sleep(down_time + TIME_BETWEEN_HANGS).await,
+            }
+        }
+    }
+
+    fn names_in(self, row: usize) -> impl Iterator<Item = String> {
+        self.plots().filter(move |plot| plot.1 == row).map(|plot| plot.0)
+    }
+
+    fn report_interval(self) -> u32 {
+        (self.hosts / REPORTS_PER_SECOND).max(LEAST_REPORT_INTERVAL_SECONDS)
+    }
+}

@@ -1,0 +1,139 @@
+//! `zonecast demo --http`: a cloud in memory that stays busy behind the dashboard until it is stopped.
+
+use std::future::pending;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::StreamExt;
+use futures_util::future::{try_join_all, try_join3};
+use tokio::sync::watch;
+use tokio::time::{self, Instant, MissedTickBehavior};
+
+use super::crew::Crew;
+use super::estate::Estate;
+use super::layout::Layout;
+use super::node::Message;
+use super::tenants::Tenants;
+use crate::bus::{Client, MemoryBus};
+use crate::cli::Failure;
+use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
+use crate::policy::{Policy, Registry};
+use crate::settings::{Settings, Sources};
+use crate::{http, node};
+
+/// The only setting that the demo reads.
+const TOKEN_VARIABLE: &str = "ZONECAST_HTTP__TOKEN";
+
+const STEP: Duration = Duration::from_millis(100);
+
+/// The mean number of boots and deletes in a step. It swings by half, so that the charts have a shape.
+const WHIMS_PER_STEP: f64 = 2.0;
+const SWING_SECONDS: f64 = 14.0;
+
+pub struct Lively {
+    layout: Layout,
+    estate: Estate,
+    workers: u8,
+    policy: Policy,
+    http: http::Settings,
+}
+
+impl Lively {
+    pub fn new(layout: Layout, estate: Estate, workers: u8, registry: &Registry) -> Result<Self, Failure> {
+        let token = std::env::var_os(TOKEN_VARIABLE)
+            .map(|token| (TOKEN_VARIABLE.into(), token.to_string_lossy().into()));
+        let mut settings =
+            Settings::load(&Sources { variables: Vec::from_iter(token), ..Sources::default() })?;
+        settings.policy.aggregates = estate.aggregates();
+        Ok(Self { layout, estate, workers, policy: settings.build_policy(registry)?, http: settings.http })
+    }
+
+    /// Runs until a signal comes.
+    pub fn run(&self, address: SocketAddr) -> Result<(), Failure> {
+        // The nodes and the tenants have this thread, and the server has the runtime's.
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.context("cannot start the runtime")?;
+        let mut crew = Crew::default();
+        let outcome = runtime.block_on(async {
+            let mut stops = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
+            tokio::select! {
+                () = stops.next() => Ok(()),
+                ended = self.live(address, &mut crew) => ended,
+            }
+        });
+        // The workers need the runtime's timers to the end.
+        runtime.block_on(crew.stop())?;
+        outcome
+    }
+
+    async fn live(&self, address: SocketAddr, crew: &mut Crew) -> Result<(), Failure> {
+        let server = http::Server::bind(address, &self.http).await?;
+        let (buses, mut monitors) = (self.layout.in_memory(), Vec::new());
+        // Children go first, so that no parent finds one missing.
+        for (site, bus) in buses.iter().enumerate().rev() {
+            let zone = self.layout.config(site);
+            monitors
+                .insert(0, crew.start(self.workers, bus, &self.estate.rules(), &self.policy, &zone).await?);
+        }
+        self.announce(server.address).map_err(Failure::Output)?;
+
+        let reported = watch::Sender::new(0);
+        let zones = try_join_all(self.layout.leaves().into_iter().enumerate().map(|(leaf, site)| {
+            self.run_hosts(leaf, &buses[site], || reported.send_modify(|zones| *zones += 1))
+        }));
+        let tenants = async {
+            _ = reported.subscribe().wait_for(|&zones| zones == self.layout.leaves().len()).await;
+            self.run_tenants(&buses).await
+        };
+        let serving = async { anyhow::Ok(tokio::spawn(server.serve(monitors)).await??) };
+        Ok(try_join3(zones, tenants, serving).await.map(drop)?)
+    }
+
+    fn announce(&self, address: SocketAddr) -> std::io::Result<()> {
+        // The root of a tree has no hosts to show.
+        let leaf = Some(self.layout.leaves()[0]).filter(|&site| site > 0);
+        let view = leaf.map(|site| format!("#zone={}", self.layout.sites[site].name)).unwrap_or_default();
+        let hosts = self.estate.hosts;
+        writeln!(
+            std::io::stdout(),
+            "A cloud of {hosts} simulated hosts runs until Ctrl-C. Open http://{address}/{view}"
+        )
+    }
+
+    /// Runs one leaf's share of the hosts, which is a part of every row.
+    async fn run_hosts(&self, leaf: usize, bus: &MemoryBus, ready: impl FnOnce()) -> anyhow::Result<()> {
+        let plots = self.estate.plots().skip(leaf).step_by(self.layout.leaves().len());
+        let mut nodes =
+            plots.map(|(host, row)| self.estate.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
+        let fitful = self.estate.run_fitfully(bus, nodes.swap_remove(nodes.len() / 3));
+        tokio::try_join!(node::run(bus, nodes, ready, pending()), fitful).map(drop)
+    }
+
+    async fn run_tenants(&self, buses: &[Arc<MemoryBus>]) -> anyhow::Result<()> {
+        let (root, started) = (&buses[0], Instant::now());
+        let mut tenants = Tenants::new(self.estate, fastrand::u64(..));
+        let mut results = root.results_inbox().await?;
+        let mut steps = time::interval(STEP);
+        steps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                result = results.next() => {
+                    let Message { args } = serde_json::from_slice(&result.context("the results have ended")?)?;
+                    tenants.hear(&args);
+                }
+                _ = steps.tick() => {
+                    let now = started.elapsed();
+                    let whims = WHIMS_PER_STEP * (1.0 + (now.as_secs_f64() / SWING_SECONDS).sin() / 2.0);
+                    let mut messages: Vec<_> =
+                        (0..(whims + fastrand::f64()) as usize).filter_map(|_| tenants.whim(now)).collect();
+                    messages.extend(std::iter::from_fn(|| tenants.rush(now)));
+                    try_join_all(messages.into_iter().map(|message| root.cast(message))).await?;
+                    buses.iter().for_each(|bus| bus.forget_old_entries());
+                }
+            }
+        }
+    }
+}

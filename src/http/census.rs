@@ -1,0 +1,108 @@
+//! The zone's compute hosts, copied off the worker's thread a few at a time.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::ledger::HostId;
+use crate::model::{COMPUTE, Name};
+use crate::plan::roster::{HostRow, HostState, Meter};
+use crate::service::Monitor;
+use crate::worker::Worker;
+
+/// The worker goes back to its requests after copying this many.
+const HOSTS_PER_LOOK: usize = 500;
+
+const STATES: [HostState; 4] = [HostState::Up, HostState::Disabled, HostState::Silent, HostState::Down];
+
+type Reading = fn(&HostRow) -> Option<Meter>;
+const RESOURCES: [(&str, Reading); 3] =
+    [("memory_mb", |row| row.memory_mb), ("vcpus", |row| row.vcpus), ("disk_gb", |row| row.disk_gb)];
+
+pub struct Census(Vec<HostRow>);
+
+/// The sums over a fleet.
+#[derive(Debug, Clone, Serialize)]
+pub struct Sums {
+    pub hosts: BTreeMap<HostState, usize>,
+    pub instances: i64,
+    /// Of the hosts that are up.
+    pub resources: [Usage<i64>; 3],
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Usage<T> {
+    pub name: &'static str,
+    pub allocated: T,
+    /// Under the allocation ratio.
+    pub capacity: T,
+}
+
+/// Every host, by columns, which take a fifth of the bytes that rows would.
+#[derive(Serialize)]
+pub struct Columns<'a> {
+    name: Vec<&'a Name>,
+    node: Vec<&'a Option<Name>>,
+    state: Vec<HostState>,
+    aggregates: Vec<&'a Vec<Name>>,
+    instances: Vec<i64>,
+    resources: [Usage<Vec<Option<i64>>>; 3],
+}
+
+impl Census {
+    /// `None` if the worker has stopped.
+    pub async fn take(monitor: &Monitor) -> Option<Self> {
+        let mut rows = Vec::new();
+        for first in (0..).step_by(HOSTS_PER_LOOK) {
+            let (some, is_last) = monitor.inspect(move |worker| rows_from(worker, first)).await?;
+            rows.extend(some);
+            if is_last {
+                break;
+            }
+        }
+        Some(Self(rows))
+    }
+
+    pub fn sums(&self) -> Sums {
+        let in_state = |state| self.0.iter().filter(move |row| row.state == state);
+        let usage = |(name, read): (_, Reading)| {
+            let limited =
+                in_state(HostState::Up).filter_map(read).filter_map(|it| Some((it.used, it.limit?)));
+            let (allocated, capacity) = limited
+                .fold((0, 0), |sum: (i64, i64), it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)));
+            Usage { name, allocated, capacity }
+        };
+        Sums {
+            hosts: STATES.map(|state| (state, in_state(state).count())).into(),
+            instances: self.0.iter().map(|row| row.instances).fold(0, i64::saturating_add),
+            resources: RESOURCES.map(usage),
+        }
+    }
+
+    pub fn columns(&self) -> Columns<'_> {
+        Columns {
+            name: self.column(|row| &row.host),
+            node: self.column(|row| &row.node),
+            state: self.column(|row| row.state),
+            aggregates: self.column(|row| &row.aggregates),
+            instances: self.column(|row| row.instances),
+            resources: RESOURCES.map(|(name, read)| Usage {
+                name,
+                allocated: self.column(|row| Some(read(row)?.used)),
+                capacity: self.column(|row| read(row)?.limit),
+            }),
+        }
+    }
+
+    fn column<'a, T>(&'a self, cell: impl Fn(&'a HostRow) -> T) -> Vec<T> {
+        self.0.iter().map(cell).collect()
+    }
+}
+
+/// One look's worth of rows, and whether they are the last.
+fn rows_from(worker: &Worker, first: usize) -> (Vec<HostRow>, bool) {
+    let count = worker.ledger().hosts().len();
+    let ids = (first..count).take(HOSTS_PER_LOOK).map(HostId::from_index);
+    let computes = ids.filter(|&id| *worker.ledger().host(id).topic == *COMPUTE);
+    (computes.map(|id| worker.planner().host_row(id)).collect(), first + HOSTS_PER_LOOK >= count)
+}

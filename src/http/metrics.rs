@@ -1,0 +1,116 @@
+//! `/metrics`. Every label's values are a fixed set, or the children in the worker's settings.
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+
+use super::api::Zone;
+use super::problem::Problem;
+use super::watch::Overview;
+
+pub async fn scrape(Zone(watch): Zone) -> Result<impl IntoResponse, Problem> {
+    let mut registry = Registry::with_prefix("zonecast");
+    registry.register_collector(Box::new(Scrape(watch.overview().await?)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("the names are valid, and a string takes any text");
+    Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+#[derive(Debug)]
+struct Scrape(Arc<Overview>);
+
+impl Collector for Scrape {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        self.encode_zone(&mut out)?;
+        self.encode_worker(&mut out)
+    }
+}
+
+impl Scrape {
+    /// What every worker of a zone says alike.
+    fn encode_zone(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let Overview { sums, overdue_claims, overdue_handovers, children, .. } = &*self.0;
+        let hosts = sums.hosts.iter().map(|(state, &count)| (state.to_string(), count));
+        gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
+        gauge(out, "instances", "Instances on the zone's own hosts, claims included.", sums.instances)?;
+        let capacity = sums.resources.iter().map(|it| (it.name.to_owned(), it.capacity));
+        gauges(
+            out,
+            "capacity",
+            "What hosts that are up may give, under their ratios.",
+            "resource",
+            capacity,
+        )?;
+        let allocated = sums.resources.iter().map(|it| (it.name.to_owned(), it.allocated));
+        gauges(out, "allocated", "What is used or claimed of that capacity.", "resource", allocated)?;
+        gauge(
+            out,
+            "overdue_claims",
+            "Claims that no report has listed within settle_time.",
+            *overdue_claims,
+        )?;
+        gauge(
+            out,
+            "overdue_handovers",
+            "Instances that a child zone is late to answer for.",
+            *overdue_handovers,
+        )?;
+        let children = children.iter().map(|(name, &is_up)| (name.to_string(), u32::from(is_up)));
+        gauges(out, "child_up", "Whether a child zone answers this worker.", "zone", children)
+    }
+
+    /// What is this worker's own, so that it can be summed over a zone.
+    fn encode_worker(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let Overview { ready, worker, .. } = &*self.0;
+        gauge(out, "ready", "Whether this worker takes requests.", u32::from(*ready))?;
+        let lag = "How long this worker's records take to come back through the journal.";
+        gauge(out, "journal_lag_seconds", lag, worker.journal_lag_seconds)?;
+        let counters = [
+            ("placed", "Instances that this worker has placed.", worker.placed),
+            ("rejected", "Messages that this worker has sent to the rejected queue.", worker.rejected),
+            ("claims", "Claims that this worker has appended to the journal.", worker.claims),
+            ("claims_lost", "Claims of this worker's that lost a race.", worker.claims_lost),
+            (
+                "ledger_disagreements",
+                "Ticks at which its ledger differed from another's.",
+                worker.disagreements,
+            ),
+            ("bad_reports", "Unreadable reports that this worker has met.", worker.bad_reports),
+        ];
+        for (name, help, count) in counters {
+            out.encode_descriptor(name, help, None, Counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+        }
+        let mut refused =
+            out.encode_descriptor("refused", "Requests that this worker has refused.", None, Counter)?;
+        for (&cause, count) in &worker.refused {
+            refused.encode_family(&[("cause", cause)])?.encode_counter::<NoLabelSet, _, u64>(count, None)?;
+        }
+        let (latencies, help) = (&worker.latencies, "From a request's delivery to its acknowledgement.");
+        let buckets: Vec<_> = latencies.buckets().collect();
+        out.encode_descriptor("request_duration_seconds", help, None, Histogram)?
+            .encode_histogram::<NoLabelSet>(latencies.sum.as_secs_f64(), latencies.count(), &buckets, None)
+    }
+}
+
+fn gauge(out: &mut DescriptorEncoder, name: &str, help: &str, value: impl EncodeGaugeValue) -> fmt::Result {
+    out.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&value)
+}
+
+/// A gauge for each value of one label.
+fn gauges(
+    out: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    label: &str,
+    mut values: impl Iterator<Item = (String, impl EncodeGaugeValue)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, Gauge)?;
+    values.try_for_each(|(labelled, value)| family.encode_family(&[(label, labelled)])?.encode_gauge(&value))
+}

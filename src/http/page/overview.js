@@ -1,0 +1,83 @@
+// The zone's figures, and its refusals by cause.
+
+import { byId, element, empty, fill, gauges, meter } from "./dom.js";
+import { counted, duration, label, percent, usage, whole } from "./format.js";
+
+/** @import { Overview } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+
+const CAUSES = new Map([
+  ["ram", "Short of RAM"],
+  ["vcpus", "Short of vCPUs"],
+  ["disk", "Short of disk"],
+  ["quota", "Over quota"],
+  ["group", "Server group's rule"],
+  ["no_live_host", "No live host"],
+  ["attempts", "No attempt left"],
+  ["filter", "Another filter"],
+  ["other", "Other"],
+]);
+
+/** @param {Overview} overview */
+export function showOverview({ hosts, instances, overdue_claims, resources, refusals, worker }) {
+  const troubles = Object.entries(hosts).filter(([state, count]) => state !== "up" && count > 0);
+  const away = element(
+    "span",
+    { className: hosts.silent + hosts.down > 0 ? "bad" : "" },
+    troubles.map(([state, count]) => `${whole(count)} ${state}`).join(", ") || "None silent",
+  );
+  const overdue =
+    overdue_claims > 0 && element("span", { className: "warn" }, counted(overdue_claims, "overdue claim"));
+  const disagreements =
+    worker.disagreements > 0 &&
+    element("span", { className: "bad" }, counted(worker.disagreements, "ledger disagreement"));
+  fill(
+    byId("figures", HTMLElement),
+    figure("Hosts up", whole(hosts.up), away),
+    figure("Instances", whole(instances), overdue || "No overdue claims"),
+    ...resources.map(({ name, allocated, capacity }) =>
+      capacity > 0
+        ? figure(
+            label(name),
+            percent(allocated / capacity),
+            usage(name, allocated, capacity),
+            allocated / capacity,
+          )
+        : figure(label(name), "–", "None in service"),
+    ),
+    figure("Journal lag", duration(worker.journal_lag_seconds), disagreements || "No ledger disagreements"),
+  );
+
+  const causes = Object.entries(refusals)
+    .filter(([, count]) => count > 0)
+    .sort(([, a], [, b]) => b - a);
+  const total = causes.reduce((sum, [, count]) => sum + count, 0);
+  const rows = causes.map(([cause, count]) => ({
+    label: CAUSES.get(cause) ?? cause,
+    figure: whole(count),
+    share: count / total,
+    tone: /** @type {const} */ ("bad"),
+  }));
+  fill(byId("refusals", HTMLElement), total ? gauges(rows) : empty("No request has been refused."));
+}
+
+/**
+ * @param {string} title
+ * @param {string} value
+ * @param {Child} note
+ * @param {number} [share]
+ */
+function figure(title, value, note, share) {
+  return element(
+    "div",
+    { className: "card" },
+    element("h2", {}, title),
+    element(
+      "div",
+      { className: "figure" },
+      element("strong", {}, value),
+      share !== undefined && meter(share),
+    ),
+    element("p", {}, note),
+  );
+}

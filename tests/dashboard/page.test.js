@@ -1,0 +1,138 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { get } from "node:http";
+import { test } from "node:test";
+
+import { browse, report, zonecast } from "./harness.js";
+
+const TOKEN = "open-sesame";
+const TAG = "<img src=x onerror=alert(1)>";
+const ADDRESS = /127\.0\.0\.1:\d+/;
+
+test("an operator with the token watches a worker's fleet", async (t) => {
+  const variables = {
+    ZONECAST_TRANSPORT_URL:
+      process.env.TEST_BROKER_URL ?? assert.fail("run this through tests/dashboard/run"),
+    ZONECAST_HTTP__TOKEN: TOKEN,
+  };
+  const run = (/** @type {string[]} */ ...args) => zonecast(t, args, variables);
+  const worker = run("worker", "--http", "0", "--log-level", "debug");
+  const origin = `http://${(await worker.says(/serving HTTP.*\n/)).match(ADDRESS)}`;
+  const ask = (/** @type {string} */ path) =>
+    fetch(origin + path, { headers: { authorization: `Bearer ${TOKEN}` } });
+  const { page, shows, mishaps } = await browse(t, origin);
+
+  await t.test("only the health checks and the page itself are open", async () => {
+    await worker.says(/ ready/);
+    const data = ["overview", "hosts", "host?name=h", "series", "history", "zones"].map(
+      (name) => `/api/v1/${name}`,
+    );
+    for (const path of [...data, "/metrics"]) assert.equal((await fetch(origin + path)).status, 401, path);
+    for (const path of ["/", "/healthz", "/readyz"])
+      assert.equal((await fetch(origin + path)).status, 200, path);
+  });
+
+  await t.test("a bad question gets an error that names the cause", async () => {
+    for (const [path, status, error] of /** @type {const} */ ([
+      ["host", 400, /name/],
+      ["host?name=nobody", 404, /no host/],
+      ["series?since_ms=soon", 400, /since_ms/],
+      ["hosts?zone=mars", 404, /zone/],
+    ])) {
+      const response = await ask(`/api/v1/${path}`);
+      assert.equal(response.status, status, path);
+      assert.match((await response.json()).error, error);
+    }
+  });
+
+  await t.test("the page asks for the token until it gets the right one", async () => {
+    for (const token of ["wrong", TOKEN]) {
+      await page.getByLabel("Token", { exact: true }).fill(token);
+      await page.keyboard.press("Enter");
+      if (token !== TOKEN) await shows("#login-problem", "did not accept");
+    }
+    await shows("#fleet-empty", "No host has reported");
+  });
+
+  await t.test("hosts and decisions appear without a reload, and their names stay text", async () => {
+    await report(variables.ZONECAST_TRANSPORT_URL, [`${TAG}-1`, `${TAG}-2`, `${TAG}-3`]);
+    await shows("#fleet-count", "3 hosts");
+    assert.equal(await run("boot", TAG, "--flavor", "m1.tiny", "--count", "3", "--project", TAG).exited, 0);
+    assert.equal(await run("boot", "--memory", "100000G").exited, 3);
+    await shows("#history", "short of RAM");
+    await shows("#history a", TAG);
+    await shows("#refusals", /RAM|memory/i);
+    assert.equal(await page.locator("main img").count(), 0);
+  });
+
+  await t.test("the keyboard finds a host and opens it", async () => {
+    for (const key of ["/", ..."img", "Enter", "End", "ArrowLeft"]) await page.keyboard.press(key);
+    await shows("#fleet-spoken", `${TAG}-2`);
+    await page.keyboard.press("Enter");
+    await shows("#host-title", `${TAG}-2`);
+    await shows("#host td", TAG);
+    assert.equal(await page.locator("main img").count(), 0);
+    await page.keyboard.press("Escape");
+    await shows("#host-title", "Fullest hosts");
+  });
+
+  await t.test("the pointer and the search find hosts too", async () => {
+    await page.getByRole("searchbox").fill("-3");
+    await shows("#fleet-count", "1 of 3 hosts");
+    await page.locator("#fleet-map").hover({ position: { x: 10, y: 10 } });
+    await shows("#fleet-tip", `${TAG}-3`);
+  });
+
+  await t.test("a narrow screen needs no sideways scrolling", async () => {
+    await page.setViewportSize({ width: 360, height: 700 });
+    await page.waitForFunction(() => document.documentElement.scrollWidth <= 360);
+  });
+
+  await t.test("the metrics count what happened, and promtool accepts them", async () => {
+    const metrics = await (await ask("/metrics")).text();
+    execFileSync("promtool", ["check", "metrics"], { input: metrics });
+    for (const line of [
+      /^zonecast_ready 1$/m,
+      /^zonecast_hosts\{state="up"\} 3$/m,
+      /^zonecast_instances 3$/m,
+      /^zonecast_placed_total 3$/m,
+      /^zonecast_refused_total\{cause="\w+"\} 1$/m,
+      /^zonecast_request_duration_seconds_count 2$/m,
+      /^zonecast_allocated\{resource="memory_mb"\} 1536$/m,
+    ]) {
+      assert.match(metrics, line);
+    }
+    assert.ok(!metrics.includes("img"));
+  });
+
+  await t.test("the page says when the worker has gone", async () => {
+    worker.child.kill();
+    await shows("#status", "Disconnected");
+  });
+
+  assert.deepEqual(mishaps, []);
+  assert.ok(!worker.output().includes(TOKEN) && !page.url().includes(TOKEN));
+});
+
+test("the demo keeps a tree of zones busy until it is stopped", async (t) => {
+  const demo = zonecast(t, ["demo", "--zones", "--hosts", "30", "--workers", "1", "--http", "0"]);
+  const origin = `http://${await demo.says(ADDRESS)}`;
+  const { page, shows, mishaps } = await browse(t, origin);
+
+  await page.locator("#zones").getByRole("link", { name: "asia" }).click();
+  await shows("#zone-name", "asia");
+  await shows("#fleet-count", "10 hosts");
+  await shows("#history", "placed");
+  await shows("#rates-key b", /[1-9]/);
+  assert.deepEqual(mishaps, []);
+
+  const headers = { host: "rebound.example" };
+  const status = await new Promise((done) =>
+    get(`${origin}/metrics`, { headers }, (reply) => done(reply.resume().statusCode)),
+  );
+  assert.equal(status, 403);
+  assert.match(await (await fetch(`${origin}/metrics`)).text(), /^zonecast_child_up\{zone="asia"\} 1$/m);
+
+  demo.child.kill("SIGINT");
+  assert.equal(await demo.exited, 0);
+});
