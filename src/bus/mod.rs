@@ -11,6 +11,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
@@ -83,6 +84,12 @@ pub trait Session {
 /// is deleted or the connection is lost.
 pub type Inbox = BoxStream<'static, Bytes>;
 
+/// The casts on a host's queue. It ends as an [`Inbox`] does.
+pub type Casts = BoxStream<'static, (Bytes, Receipt)>;
+
+/// Awaiting it acknowledges a cast, which otherwise comes again to the queue's next consumer.
+pub type Receipt = BoxFuture<'static, ()>;
+
 /// The bus as compute nodes, the API tier and operators use it. Sending ends when the broker has
 /// confirmed the message, and many sends may be in flight at once.
 pub trait Client: Send + Sync + 'static {
@@ -103,6 +110,9 @@ pub trait Client: Send + Sync + 'static {
 
     /// Declares the queue `compute.<host>`, which outlives the client, and consumes it.
     fn host_inbox(&self, host: &str) -> impl Future<Output = Result<Inbox, Error>> + Send;
+
+    /// Declares the queue `compute.<host>`, which outlives the client, and is its only consumer.
+    fn host_casts(&self, host: &str) -> impl Future<Output = Result<Casts, Error>> + Send;
 
     /// Binds a private queue to the results key, and consumes it.
     fn results_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;

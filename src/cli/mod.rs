@@ -16,6 +16,7 @@ mod input;
 mod instance;
 mod list;
 mod logging;
+mod node;
 mod plan;
 mod rejected;
 mod remote;
@@ -55,6 +56,7 @@ struct Cli {
 enum Command {
     /// Place instances until SIGTERM; SIGHUP reloads the policy. Run as many as you like
     Worker(worker::Args),
+    Node(node::Args),
     Demo(demo::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
@@ -102,6 +104,7 @@ pub fn run(registry: Registry) -> ExitCode {
 fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
+        Command::Node(args) => node::run(args),
         Command::Plan(args) => plan::run(args, registry),
         Command::Explain(args) => explain::run(*args, registry),
         Command::Boot(args) => boot::run(*args),

@@ -19,6 +19,7 @@ pub mod fit;
 mod fleet;
 mod groups;
 mod happenings;
+mod homes;
 mod host;
 mod leader;
 mod outcomes;

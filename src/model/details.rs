@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Properties, Resources, is_default};
+use super::{Name, Properties, Request, Resources, is_default};
 
 /// An instance's size and ties. Like instances share a copy. It holds no secret.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,4 +24,18 @@ pub struct Details {
     pub image: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub image_properties: Properties,
+}
+
+impl Details {
+    pub fn of(request: &Request) -> Self {
+        Self {
+            size: request.size.clone(),
+            root_on_volume: request.is_root_on_volume(),
+            zone: request.availability_zone.clone(),
+            project: request.project_id.clone(),
+            group: request.group.as_ref().map(|group| group.id.clone()),
+            image: request.image.id.clone(),
+            image_properties: request.image.properties.clone(),
+        }
+    }
 }

@@ -219,7 +219,7 @@ impl Planner {
             shortfall: None,
             intent: Intent::Build,
             source: None,
-            details: Arc::new(details_of(request)),
+            details: Arc::new(Details::of(request)),
             group: request.group.clone(),
             quota: self.quota_for(request, purpose),
         };
@@ -370,17 +370,5 @@ impl Planner {
 
     fn scene(&self) -> Scene<'_> {
         Scene { view: self.view(), policy: &self.policy, memberships: &self.memberships }
-    }
-}
-
-fn details_of(request: &Request) -> Details {
-    Details {
-        size: request.size.clone(),
-        root_on_volume: request.is_root_on_volume(),
-        zone: request.availability_zone.clone(),
-        project: request.project_id.clone(),
-        group: request.group.as_ref().map(|group| group.id.clone()),
-        image: request.image.id.clone(),
-        image_properties: request.image.properties.clone(),
     }
 }

@@ -22,6 +22,7 @@ use crate::{
 pub use clerk::run_clerk;
 use driver::Driver;
 pub use health::{Health, Monitor};
+pub use outage::OutageLog;
 
 /// Why a worker stopped without being asked to.
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{BUS, FLAVORS, HTTP, Key, LOGGING, Origin, POLICY, RABBIT, RULES, Settings, TREE, ZONE};
+use super::{
+    BUS, FLAVORS, HTTP, Key, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings, TREE,
+    ZONE,
+};
 
 pub struct InForce {
     pub key: Key,
@@ -21,6 +24,9 @@ impl Settings {
             TREE.values(&self.tree),
             FLAVORS.values(&self.catalogue),
             HTTP.values(&self.http),
+            NODE.values(&self.node),
+            NOVA_NODE.values(&self.nova_node),
+            SIMULATED.values(&self.simulated),
             self.read_at_start(),
         ]
         .concat();

@@ -24,7 +24,7 @@ mod zones;
 
 use std::path::PathBuf;
 
-use crate::{bus, http, ledger, policy};
+use crate::{bus, http, ledger, node, policy};
 pub use environment::FILE_VARIABLE;
 pub use error::{Error, Origin};
 use given::Given;
@@ -39,6 +39,9 @@ const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
 const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
 const TREE: Part<zones::Tree> = Part::within("zones");
 const HTTP: Part<http::Settings> = Part::within("http");
+const NODE: Part<node::Settings> = Part::within("node");
+const NOVA_NODE: Part<node::NovaSettings> = Part::within(DEFAULT);
+const SIMULATED: Part<node::drivers::simulated::Settings> = Part::within("simulated");
 const POLICY: Part<policy::Settings> = Part::of_sections();
 const FLAVORS: Part<flavors::Catalogue> = Part::of_sections();
 
@@ -52,6 +55,9 @@ fn schema() -> Schema {
             ZONE.defaults(),
             TREE.defaults(),
             HTTP.defaults(),
+            NODE.defaults(),
+            NOVA_NODE.defaults(),
+            SIMULATED.defaults(),
             POLICY.defaults(),
             FLAVORS.defaults(),
         ]
@@ -88,6 +94,9 @@ pub struct Settings {
     pub rabbit: bus::RabbitSettings,
     pub logging: Logging,
     pub http: http::Settings,
+    pub node: node::Settings,
+    pub nova_node: node::NovaSettings,
+    pub simulated: node::drivers::simulated::Settings,
     /// What was ignored, for the caller to log once logging has started.
     pub warnings: Vec<String>,
     zone: zones::Zone,
@@ -118,6 +127,9 @@ impl Settings {
             rabbit: given.read(&RABBIT)?,
             logging: given.read(&LOGGING)?,
             http: given.read(&HTTP)?,
+            node: given.read(&NODE)?,
+            nova_node: given.read(&NOVA_NODE)?,
+            simulated: given.read(&SIMULATED)?,
             zone: given.read(&ZONE)?,
             tree: given.read(&TREE)?,
             catalogue: given.read(&FLAVORS)?,

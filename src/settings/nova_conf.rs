@@ -13,14 +13,11 @@ const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a f
 const LOOKS_LIKE_JSON: &str = "this looks like JSON, which is read only from a file whose name ends in .json";
 
 /// Options that zonecast lacks, and what to do instead.
-const UNHEEDED: [(&str, &str); 7] = [
+const UNHEEDED: [(&str, &str); 4] = [
     ("limit_tenants_to_placement_aggregate", "enable AggregateMultiTenancyIsolation"),
     ("placement_aggregate_required_for_tenants", "give every host an aggregate with filter_tenant_id"),
     ("enable_isolated_aggregate_filtering", "keep those hosts apart with an aggregate filter"),
     ("allow_resize_to_same_host", "a resize always goes to another host"),
-    ("reserved_host_memory_mb", "have the nodes report it as used"),
-    ("reserved_host_disk_mb", "have the nodes report it as used"),
-    ("reserved_host_cpus", "have the nodes report it as used"),
 ];
 
 /// The text of each option, and the line that set it.

@@ -6,9 +6,10 @@ use super::error::quoted;
 use super::{Error, Settings};
 use crate::bus::{MAX_TOPIC_BYTES, is_routable};
 use crate::model::COMPUTE;
+use crate::wire::limits::MAX_NAME_BYTES;
 
 pub fn check(settings: &Settings) -> Result<(), Error> {
-    [check_numbers, check_names, check_topics, check_aggregates]
+    [check_numbers, check_names, check_topics, check_aggregates, check_node]
         .into_iter()
         .try_for_each(|check| check(settings))
 }
@@ -70,6 +71,27 @@ fn check_aggregates(settings: &Settings) -> Result<(), Error> {
     Ok(())
 }
 
+fn check_node(settings: &Settings) -> Result<(), Error> {
+    let Settings { node, simulated, origins, .. } = settings;
+    let traits = node.traits.iter().map(|name| ("node.traits", name));
+    for (key, name) in traits.chain(node.resources.keys().map(|name| ("node.resources", name))) {
+        check_name(name, MAX_NAME_BYTES)
+            .map_err(|problem| origins.blame(key, format!("the name {} {problem}", quoted(name))))?;
+    }
+    let bounds = [
+        // option, value, most
+        ("simulated.build_time", simulated.build_time, 86_400.0),
+        ("simulated.failure_rate", simulated.failure_rate, 1.0),
+        ("simulated.migration_failure_rate", simulated.migration_failure_rate, 1.0),
+    ];
+    match bounds.into_iter().find(|(_, value, most)| !(0.0..=*most).contains(value)) {
+        Some((key, value, most)) => {
+            Err(origins.blame(key, format!("must be from 0 to {most}, but is {value}")))
+        }
+        None => Ok(()),
+    }
+}
+
 fn check_numbers(settings: &Settings) -> Result<(), Error> {
     let Settings { rules, policy, .. } = settings;
     let options = &policy.filter_scheduler;
@@ -85,6 +107,7 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.cpu_allocation_ratio", rules.cpu_allocation_ratio, 0.0),
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),
         ("DEFAULT.zone_failures_to_offline", settings.zone.zone_failures_to_offline.into(), 1.0),
+        ("DEFAULT.report_interval", settings.nova_node.report_interval.into(), 1.0),
         ("zones.max_hops", settings.tree.max_hops.into(), 1.0),
         ("zones.blob_lifetime", settings.tree.blob_lifetime.into(), 1.0),
         ("zones.asked_first", settings.tree.asked_first.into(), 1.0),

@@ -4,13 +4,13 @@
 
 use bytes::Bytes;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::envelope::{self, Version};
 use super::fields::Fields;
 use super::json::{self, Members};
-use crate::ledger::Remote;
+use crate::ledger::{Epoch, Position, Remote};
 use crate::model::{Name, Retry, plain_id};
 
 /// A host needs these to build, but whoever listens for results does not.
@@ -35,7 +35,7 @@ pub struct Cast<'a> {
 }
 
 /// A host's totals times its allocation ratios, for the node's own check.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_mb: Option<i64>,
@@ -46,10 +46,16 @@ pub struct Limits {
 }
 
 /// Where in the journal a cast was decided. Of two casts for an instance, the greater is the newer.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub epoch: u32,
     pub position: u64,
+}
+
+impl Place {
+    pub fn at(position: Position) -> Self {
+        Self { epoch: Epoch::of(position), position }
+    }
 }
 
 /// How a request ended.

@@ -14,6 +14,7 @@ use super::fault::{Fault, excerpt};
 use super::fleet::{self, FleetCall};
 use super::json::{self, Object};
 use super::limits::MAX_REQUEST_BYTES;
+use super::node::NodeCall;
 use super::relay;
 use super::request::listing::Listing;
 use super::request::wish::{Terms, read_offers_call};
@@ -76,6 +77,7 @@ pub enum Method {
     },
     /// `release_instance`, `instance_deleted` or `host_down`.
     End(Cause),
+    Node(NodeCall),
     Ping {
         arg: Value,
     },
@@ -170,18 +172,23 @@ struct Body<'a> {
 /// Reads a message from the scheduler's queue.
 #[expect(clippy::result_large_err, reason = "a message is larger still")]
 pub fn read_request(body: &[u8]) -> Result<Message, Unreadable> {
-    read(body, None).map_err(|failure| salvage(body, failure))
+    read_within(body, MAX_REQUEST_BYTES, None).map_err(|failure| salvage(body, failure))
 }
 
 /// Reads one of the messages of a file. Its key is of its number alone, so that a line that is
 /// repeated asks for more instances rather than for the same ones again.
 #[expect(clippy::result_large_err, reason = "a message is larger still")]
 pub fn read_numbered_request(body: &[u8], number: u64) -> Result<Message, Unreadable> {
-    read(body, Some(RequestKey::of(&number.to_le_bytes()))).map_err(|failure| salvage(body, failure))
+    let key = RequestKey::of(&number.to_le_bytes());
+    read_within(body, MAX_REQUEST_BYTES, Some(key)).map_err(|failure| salvage(body, failure))
 }
 
-fn read(body: &[u8], key: Option<RequestKey>) -> Result<Message, Failure> {
-    let text = json::admit(body, MAX_REQUEST_BYTES)?;
+pub(super) fn read_within(
+    body: &[u8],
+    max_bytes: usize,
+    key: Option<RequestKey>,
+) -> Result<Message, Failure> {
+    let text = json::admit(body, max_bytes)?;
     let outer: Body<'_> = json::parse_object(text)?;
     match envelope::open(outer.envelope_version, outer.envelope_message)? {
         None => interpret(outer, text, false, key),
@@ -265,6 +272,9 @@ fn dispatch(
         (None, "show") => Ok(|_, origin| super::request::show::read(origin)),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
         (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
+        (None, "check_instances" | "fetch_instance" | "instance_moved") => {
+            Ok(|_, origin| NodeCall::read(origin))
+        }
         (None, "host_down") => Ok(|args, origin| match origin.is_admin {
             true => Ok(Method::End(Cause::HostDown { host: args.host(origin)? })),
             false => Err(Failure::nova("AdminRequired", "_context_is_admin: host_down is for operators")),

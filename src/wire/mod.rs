@@ -18,6 +18,7 @@ mod image;
 mod json;
 pub mod limits;
 mod message;
+pub mod node;
 mod operator;
 mod post;
 mod relay;

@@ -15,7 +15,7 @@ use super::outbox::Owner;
 use super::relaying::readdress;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
-use crate::ledger::{Cause, Epoch, Op, Outcome, Slot};
+use crate::ledger::{Cause, Op, Outcome, Slot};
 use crate::model::{Name, Request, RequestKey, Resource, plain_id};
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
 
@@ -135,10 +135,12 @@ impl Worker {
         }
     }
 
-    /// Only a message to the parent can come back.
+    /// Only a message to the parent or to a node can come back.
     pub(super) fn answer_confirmed(&mut self, id: JobId, returned: bool) {
         let Some(mut job) = self.jobs.remove(&id) else { return };
         job.unconfirmed -= 1;
+        // A node that has lost its queue asks again when it has a new one.
+        let returned = returned && !matches!(job.message.method, Method::Node(_));
         if returned && !std::mem::take(&mut job.tour.parents).is_empty() {
             tracing::warn!(
                 request_id = &*job.message.request_id,
@@ -241,7 +243,7 @@ impl Worker {
                 disk_gb: view.limit(&Resource::Disk),
             },
             retry: (self.planner.policy().max_attempts > 1).then_some(&retry),
-            place: Place { epoch: Epoch::of(slot.position), position: slot.position },
+            place: Place::at(slot.position),
             unique_id: message_id(job.message.key, slot.position, &slot.instance),
         };
         match &job.message.method {

@@ -200,6 +200,9 @@ impl Worker {
             Method::Status => {
                 let standing = self.standing();
                 self.reply(id, job, Ok(&standing));
+            Method::Node(call) => {
+                let call = call.clone();
+                self.serve_node(id, job, &call);
             }
             Method::Ping { arg } => {
                 let pong = serde_json::json!({"service": &*self.topic, "arg": arg});

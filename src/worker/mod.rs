@@ -24,6 +24,7 @@ mod following;
 mod governing;
 mod handing;
 mod history;
+mod hosting;
 mod io;
 mod job;
 mod joining;

@@ -25,6 +25,7 @@ mod links;
 mod listing;
 mod liveness;
 mod moves;
+mod node;
 mod oslo;
 mod permissions;
 mod placement;

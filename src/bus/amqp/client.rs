@@ -4,10 +4,13 @@ use std::{future, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use deadpool::managed::{Object, Pool, PoolError};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use lapin::{
     BasicProperties, Channel, Connection,
-    options::{BasicConsumeOptions, BasicPublishOptions, ExchangeDeleteOptions, QueueDeleteOptions},
+    options::{
+        BasicAckOptions, BasicConsumeOptions, BasicPublishOptions, BasicQosOptions, ExchangeDeleteOptions,
+        QueueDeleteOptions,
+    },
     types::{FieldTable, ShortString},
 };
 
@@ -15,9 +18,12 @@ use super::{
     connector::Connector, failure, host_key, in_time, json_properties, publisher::confirming_channel,
     review::Review, topology::Topology,
 };
-use crate::bus::{Client, Error, Inbox};
+use crate::bus::{Casts, Client, Error, Inbox};
 
 const COMPUTE_TOPIC: &str = "compute";
+
+/// How many casts a node may hold that it has not stored yet.
+const CAST_PREFETCH: u16 = 256;
 
 /// What a client does about a zone that does not exist.
 pub enum IfAbsent {
@@ -108,6 +114,33 @@ impl Client for AmqpClient {
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
         consume(&connection, queue.as_str()).await
+    }
+
+    async fn host_casts(&self, host: &str) -> Result<Casts, Error> {
+        let queue = host_queue(host)?;
+        let connection = borrow(&self.pool).await?;
+        in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
+        // Two agents with one name would each get half of the casts.
+        let options = BasicConsumeOptions { exclusive: true, ..BasicConsumeOptions::default() };
+        let consumer = async {
+            let channel = connection.create_channel().await?;
+            channel.basic_qos(CAST_PREFETCH, BasicQosOptions::default()).await?;
+            channel.basic_consume(queue.clone(), "".into(), options, FieldTable::default()).await
+        };
+        let explain = |error: lapin::Error| match error.to_string().contains("in exclusive use") {
+            true => {
+                Error::Unavailable(format!("another agent is running as host `{host}`, or has just died"))
+            }
+            false => failure::of(&format!("consume queue `{queue}`"), &error),
+        };
+        let deliveries = in_time(async { consumer.await.map_err(explain) }).await?;
+        let casts = deliveries.filter_map(|delivery| future::ready(delivery.ok())).map(|delivery| {
+            let acker = delivery.acker;
+            // If the channel has failed, the stream of casts ends.
+            let receipt = async move { _ = acker.ack(BasicAckOptions::default()).await };
+            (delivery.data.into(), receipt.boxed())
+        });
+        Ok(casts.boxed())
     }
 
     async fn results_inbox(&self) -> Result<Inbox, Error> {

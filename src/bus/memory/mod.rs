@@ -11,9 +11,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 
-use super::{Bus, Client, Error, Inbox, RabbitSettings, Session};
+use super::{Bus, Casts, Client, Error, Inbox, RabbitSettings, Session};
 use crate::model::{COMPUTE, Name};
 use crate::worker::{Command, Event};
 pub use broker::{Broker, Lane, Mailbox, SessionId};
@@ -171,6 +171,11 @@ impl Client for MemoryBus {
 
     async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
         Ok(self.inbox(host_mailbox(host)))
+    }
+
+    /// This broker ends with the process, so a cast has no next consumer to wait for.
+    async fn host_casts(&self, host: &str) -> Result<Casts, Error> {
+        Ok(self.inbox(host_mailbox(host)).map(|body| (body, async {}.boxed())).boxed())
     }
 
     async fn results_inbox(&self) -> Result<Inbox, Error> {

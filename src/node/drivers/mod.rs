@@ -1,6 +1,9 @@
 //! What the agent needs of a hypervisor. A driver keeps no account of its own: the agent stores
 //! what it has taken on, and the hypervisor knows what exists.
 
+mod absent;
+pub mod simulated;
+
 use std::net::IpAddr;
 
 use futures_util::future::BoxFuture;
@@ -8,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{Name, Properties, Resources};
+pub use absent::Absent;
+pub use simulated::Simulated;
 
 /// One host's hypervisor. The agent has at most one action under way for a guest, but acts on
 /// several guests, and surveys, at once. Every call ends within a time limit of the driver's own.
@@ -47,6 +52,10 @@ pub enum Action {
     /// Called on the source. On success the guest is in the destination's survey and no longer in
     /// this one's. On failure it is here, as it was.
     Migrate(Migration),
+    /// Called on the destination after a migration, which was `live` or not. May do nothing.
+    Receive {
+        live: bool,
+    },
 }
 
 impl Action {
@@ -66,6 +75,19 @@ impl Action {
             Self::Resume => "resume",
             Self::Resize => "resize",
             Self::Migrate(_) => "migrate",
+            Self::Receive { .. } => "receive",
+        }
+    }
+
+    /// The state in which it leaves a guest, if it decides that.
+    pub fn leaves(&self) -> Option<Power> {
+        match self {
+            Self::Build(_) | Self::Start | Self::Reboot | Self::Unpause | Self::Resume => Some(Power::Active),
+            Self::Receive { live } => live.then_some(Power::Active),
+            Self::Stop | Self::PowerOff => Some(Power::Stopped),
+            Self::Pause => Some(Power::Paused),
+            Self::Suspend => Some(Power::Suspended),
+            Self::FetchImage | Self::Destroy | Self::Resize | Self::Migrate(_) => None,
         }
     }
 }
@@ -155,6 +177,13 @@ pub enum Power {
     Error,
     /// A migration is bringing it here, and it still runs on the source.
     Arriving,
+}
+
+impl Power {
+    /// Whether the guest is in memory.
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Active | Self::Paused)
+    }
 }
 
 /// Why a driver did not do what it was asked. No message holds a secret.

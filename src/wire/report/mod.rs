@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 pub(super) use self::instances::Guest;
+pub(super) use self::instances::read as read_instances;
 use self::node::Sender;
 use self::platform::Platforms;
 use super::envelope::{self, Version};

@@ -1,0 +1,114 @@
+//! `zonecast node`: makes this machine a compute node until it is told to stop.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use tracing::{info, warn};
+
+use super::signals::{INTERRUPT, Signals, TERMINATE};
+use super::{BrokerArgs, Failure};
+use crate::bus::{AmqpBus, is_routable};
+use crate::node::drivers::{Absent, Driver, Simulated};
+use crate::node::{self, Config, DriverKind, Machine, Node, StateDir, Store};
+use crate::settings::Settings;
+use crate::wire::limits::MAX_HOST_BYTES;
+
+const DEFAULT_STATE_DIR: &str = "/var/lib/zonecast";
+
+/// Make this machine a compute node, until SIGTERM
+///
+/// The agent reports the machine, and builds and runs guests through a driver. Guests keep running
+/// when it stops.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  zonecast node --driver libvirt --config /etc/zonecast/zonecast.toml
+  zonecast node --driver simulated --host sim --count 100")]
+pub struct Args {
+    /// The host's name in the zone [default: the machine's]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// What runs the guests [default: driver in [node]]
+    #[arg(long)]
+    driver: Option<DriverKind>,
+    /// Run this many simulated nodes, called NAME-1, NAME-2 and so on
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    count: Option<u16>,
+    /// Where to keep the agent's state [default: /var/lib/zonecast; simulated nodes keep none]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut settings = args.broker.load()?;
+    settings.node.driver = args.driver.unwrap_or(settings.node.driver);
+    settings.node.state_dir = args.state_dir.or(settings.node.state_dir);
+    let hosts = hosts(args.host, args.count, settings.node.driver).map_err(Failure::BadInput)?;
+    let bus =
+        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
+    let nodes = nodes(&hosts, &settings)?;
+
+    let (version, count) = (env!("CARGO_PKG_VERSION"), hosts.len());
+    info!(version, broker = %settings.bus.transport_url, topic = settings.bus.scheduler_topic, "starting");
+    if settings.node.driver == DriverKind::None {
+        warn!("no driver is configured, so this node reports the machine and cannot build; see --driver");
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        let mut stops = Signals::catch(&[TERMINATE, INTERRUPT])?;
+        node::run(&bus, nodes, || info!(host = hosts[0], count, "ready"), stops.next()).await
+    });
+    // Dropping it would wait for any name lookup that hangs.
+    runtime.shutdown_background();
+    outcome?;
+    info!("stopped");
+    Ok(())
+}
+
+fn hosts(name: Option<String>, count: Option<u16>, driver: DriverKind) -> anyhow::Result<Vec<String>> {
+    let name =
+        name.or_else(Machine::host_name).ok_or_else(|| anyhow!("this machine has no name; give --host"))?;
+    ensure!(count.is_none() || driver == DriverKind::Simulated, "--count needs --driver simulated");
+    let hosts = match count {
+        Some(count) => (1..=count).map(|number| format!("{name}-{number}")).collect(),
+        None => vec![name],
+    };
+    ensure!(
+        hosts.iter().all(|host| is_routable(host) && host.len() <= MAX_HOST_BYTES),
+        "a host's name must be 1 to {MAX_HOST_BYTES} letters, digits, `-`, `_`, `.` or `:`; see --host"
+    );
+    Ok(hosts)
+}
+
+fn nodes(hosts: &[String], settings: &Settings) -> anyhow::Result<Vec<Node>> {
+    let options = &settings.node;
+    let state_path = options.state_dir.as_deref().unwrap_or(Path::new(DEFAULT_STATE_DIR));
+    let keeps_state = match options.driver {
+        // It would find none of the guests that the state speaks of.
+        DriverKind::None => false,
+        kind => kind != DriverKind::Simulated || options.state_dir.is_some(),
+    };
+    let dir = keeps_state.then(|| StateDir::open(state_path)).transpose()?;
+    let store = |name: String| dir.as_ref().map_or_else(Store::default, |dir| dir.store(&name));
+    let machine = Machine::measure(options.disk_path.as_deref().unwrap_or(state_path), &settings.nova_node);
+    let node = |host: &String| {
+        let driver: Arc<dyn Driver> = match options.driver {
+            DriverKind::None => Arc::new(Absent),
+            DriverKind::Simulated => {
+                Arc::new(Simulated::new(settings.simulated.clone(), store(format!("{host}.simulated")))?)
+            }
+        };
+        let config = Config {
+            host: host.as_str().into(),
+            machine: machine.clone(),
+            node: options.clone(),
+            nova: settings.nova_node.clone(),
+            is_credulous: false,
+        };
+        Node::new(config, driver, store(format!("{host}.json")))
+    };
+    hosts.iter().map(node).collect()
+}

@@ -1,0 +1,228 @@
+//! Turns each cast into steps for its guest, unless it is a repeat or has been superseded.
+
+use std::time::Duration;
+
+use tracing::{debug, error, info, warn};
+
+use super::Agent;
+use super::observing::Sighting;
+use super::state::{Entry, Leaving, Stage};
+use crate::model::{Booked, Booking, Details, Name, Resource};
+use crate::node::DriverKind;
+use crate::node::drivers::{Action, Guest, Launch, Migration, Power};
+use crate::wire::Place;
+use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
+
+/// The most steps that may wait for one guest. Further commands are dropped.
+const MAX_STEPS: usize = 16;
+
+impl Agent {
+    pub(super) fn take_cast(&mut self, body: &[u8], now: Duration) {
+        let (place, order) = match node::read_order(body) {
+            Ok(read) => read,
+            Err(fault) => return error!("dropped a cast that cannot be read: {fault}"),
+        };
+        let cast = || String::from_utf8_lossy(body).into_owned();
+        match order {
+            Order::Build(wanted) => self.build(*wanted, place, cast()),
+            Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
+            Order::Migrate { instance, destination, copy_disks } => {
+                self.leave(&instance, place, Migration { destination, live: true, copy_disks });
+            }
+            Order::Command { instance, method } => self.command(&instance, place, &method),
+            Order::Notice(Notice::SendInstance { instance_uuid, dest }) => {
+                self.leave(
+                    &instance_uuid,
+                    place,
+                    Migration { destination: dest, live: false, copy_disks: true },
+                );
+            }
+            Order::Notice(Notice::ReceiveInstance { instance_uuid, details, booking, arrival }) => {
+                self.receive(guest(instance_uuid, details, booking.as_ref()), place, arrival);
+            }
+            Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
+            Order::Notice(Notice::InstancesChecked { question, elsewhere }) => {
+                self.take_answer(question, place, &elsewhere, now);
+            }
+        }
+    }
+
+    fn build(&mut self, wanted: Wanted, place: Place, cast: String) {
+        let instance = wanted.instance.clone();
+        if self.state.is_outdated(&instance, place) {
+            return debug!(instance = &*instance, "ignored an old or repeated build");
+        }
+        if let Some(entry) = self.state.guests.get_mut(&instance).filter(|entry| entry.is_wanted()) {
+            entry.since = Some(place);
+            if let Stage::Building { cast: older } = &mut entry.stage {
+                *older = cast;
+            }
+            return info!(instance = &*instance, "the guest is here already");
+        }
+        if let Some(objection) = self.objection(&wanted) {
+            return self.refuse(&instance, place, &cast, &objection);
+        }
+        let Wanted { request, mut args, .. } = wanted;
+        let launch = Launch {
+            admin_password: args["admin_password"].take(),
+            injected_files: args["injected_files"].take(),
+            requested_networks: args["requested_networks"].take(),
+            instance_properties: args["request_spec"]["instance_properties"].take(),
+            extra_specs: request.flavor.extra_specs.clone(),
+        };
+        let entry = Entry {
+            guest: guest(instance, Details::of(&request), request.booking.as_ref()),
+            stage: Stage::Building { cast },
+            since: Some(place),
+            steps: [Action::Build(launch)].into(),
+            ..Entry::default()
+        };
+        self.admit(entry);
+    }
+
+    /// The destination keeps no note of a resize: its claim holds the room until the guest arrives.
+    fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str) {
+        let instance = &wanted.instance;
+        if self.state.is_outdated(instance, place)
+            || self.state.guests.get(instance).is_some_and(Entry::is_wanted)
+        {
+            return debug!(instance = &**instance, "ignored an old or repeated resize");
+        }
+        if let Some(objection) = self.objection(wanted) {
+            return self.refuse(instance, place, cast, &objection);
+        }
+        let fetch =
+            NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
+        self.state.outbox.push(fetch.to_text());
+    }
+
+    /// Why this host cannot take an instance.
+    fn objection(&self, Wanted { instance, request, limits, .. }: &Wanted) -> Option<String> {
+        if self.config.node.driver == DriverKind::None {
+            return Some("the node has no driver, so it cannot build".into());
+        }
+        if self.state.guests.contains_key(instance) {
+            return Some("the host still has an earlier guest with this id".into());
+        }
+        let used = self.used();
+        let limits = [
+            (Resource::Ram, limits.memory_mb),
+            (Resource::Vcpu, limits.vcpus),
+            (Resource::Disk, limits.disk_gb),
+        ];
+        limits.into_iter().filter(|_| !self.config.is_credulous).find_map(|(resource, limit)| {
+            let (wanted, free) =
+                (request.size.amount(&resource), limit?.saturating_sub(used.amount(&resource)).max(0));
+            let unit = resource.unit();
+            (wanted > free)
+                .then(|| format!("the host is short of {resource}: {wanted}{unit} wanted, {free}{unit} free"))
+        })
+    }
+
+    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
+        warn!(instance = &**instance, "sent back: {objection}");
+        self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
+        self.state.remember(instance, place);
+    }
+
+    /// A migration that is not live is a resize.
+    fn leave(&mut self, instance: &Name, place: Place, migration: Migration) {
+        let moved_at = self.state.guests.get(instance).map(|entry| entry.moved_at);
+        if self.state.is_outdated(instance, place) || Some(place) <= moved_at {
+            return debug!(instance = &**instance, "ignored an old or repeated move");
+        }
+        let destination = migration.destination.clone();
+        let entry = self.state.guests.get_mut(instance);
+        let Some(entry) = entry.filter(|entry| entry.is_wanted() && entry.leaving.is_none()) else {
+            warn!(instance = &**instance, "cannot move a guest that is not here, or is leaving already");
+            return self.state.outbox.push(node::release_destination(instance, &destination, place));
+        };
+        let seen = self.sightings.get(instance).map(|sighting| sighting.power);
+        let will_run =
+            entry.steps.iter().rev().find_map(Action::leaves).or(seen).is_some_and(Power::is_running);
+        let resize = !migration.live;
+        // A guest that does not run has no memory to carry.
+        let arrival = Arrival { live: !resize && will_run, resize, start: resize && will_run };
+        entry.steps.extend(arrival.start.then_some(Action::Stop));
+        entry.steps.push_back(Action::Migrate(Migration { live: arrival.live, ..migration }));
+        (entry.moved_at, entry.leaving) = (place, Some(Leaving { destination, arrival }));
+    }
+
+    fn receive(&mut self, guest: Guest, place: Place, Arrival { live, resize, start }: Arrival) {
+        if self.state.is_outdated(&guest.uuid, place) {
+            return debug!(instance = &*guest.uuid, "ignored an old or repeated arrival");
+        }
+        // A survey may have found it first, and commands may have followed.
+        let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
+        let finish = [
+            Some(Action::Receive { live }),
+            resize.then_some(Action::Resize),
+            start.then_some(Action::Start),
+        ];
+        let in_hand = usize::from(self.busy.contains_key(&guest.uuid)).min(entry.steps.len());
+        let later = entry.steps.split_off(in_hand);
+        entry.steps.extend(finish.into_iter().flatten().chain(later));
+        let power = if live { Power::Active } else { Power::Stopped };
+        self.sightings.entry(guest.uuid.clone()).or_insert(Sighting { power, fixed_ips: Vec::new() });
+        self.admit(Entry { guest, since: Some(place), ..entry });
+    }
+
+    fn command(&mut self, instance: &Name, place: Place, method: &str) {
+        let action = match method {
+            "terminate_instance" => return self.delete(instance, place),
+            "stop_instance" => Action::Stop,
+            "start_instance" => Action::Start,
+            "reboot_instance" => Action::Reboot,
+            "pause_instance" => Action::Pause,
+            "unpause_instance" => Action::Unpause,
+            "suspend_instance" => Action::Suspend,
+            "resume_instance" => Action::Resume,
+            _ => return warn!(instance = &**instance, "dropped {method}, which the agent does not have"),
+        };
+        match self.state.guests.get_mut(instance).filter(|entry| entry.is_wanted()) {
+            None => warn!(instance = &**instance, "dropped {method}: the guest is not here"),
+            Some(entry) if Some(place) <= entry.since.max(Some(entry.commanded_at)) => {
+                debug!(instance = &**instance, "ignored an old or repeated {method}");
+            }
+            Some(entry) if entry.steps.len() >= MAX_STEPS => {
+                warn!(instance = &**instance, "dropped {method}: {MAX_STEPS} steps are waiting already");
+            }
+            Some(entry) => {
+                entry.commanded_at = place;
+                entry.steps.push_back(action);
+            }
+        }
+    }
+
+    fn delete(&mut self, instance: &Name, mut place: Place) {
+        let is_another = |entry: &Entry| entry.is_superseded() || Some(place) < entry.since;
+        if self.state.guests.get(instance).is_some_and(is_another) {
+            self.state.remember(instance, place);
+            return self.state.outbox.push(node::instance_deleted(instance, &self.config.host, place));
+        }
+        // Even an unknown guest is destroyed, since it may have arrived after the last survey.
+        let unknown =
+            || Entry { guest: Guest { uuid: instance.clone(), ..Guest::default() }, ..Entry::default() };
+        let entry = self.state.guests.remove(instance).unwrap_or_else(unknown);
+        if let Stage::Deleting { place: other } = entry.stage {
+            place = place.max(other);
+        }
+        self.admit(Entry { stage: Stage::Deleting { place }, steps: [Action::Destroy].into(), ..entry });
+    }
+}
+
+fn guest(uuid: Name, details: Details, booking: Option<&Booking>) -> Guest {
+    let booked = Booked::of(booking);
+    Guest {
+        uuid,
+        size: details.size,
+        display_name: booked.name.map(Name::from),
+        flavor: booked.flavor.map(Name::from),
+        image_ref: details.image,
+        image_properties: details.image_properties,
+        project_id: details.project,
+        user_id: booked.user.map(Name::from),
+        reservation_id: booked.reservation.map(Name::from),
+        group: details.group,
+    }
+}

@@ -1,0 +1,156 @@
+//! What the agent has taken on. These types are a stored format.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use anyhow::{bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::format_of;
+use crate::model::Name;
+use crate::node::drivers::{Action, Guest};
+use crate::wire::Place;
+use crate::wire::node::Arrival;
+
+/// It must rise with any change that an older release would misread.
+const FORMAT: u32 = 1;
+
+/// How many instances that have ended are remembered. A worker repeats no cast whose claim has
+/// ended, so only one that was on its way already can come late.
+const ENDED_KEPT: usize = 1000;
+
+/// It holds the secrets of builds that have not ended, and so has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    format: u32,
+    /// No report has had a greater `sequence`, even if the clock has gone back since.
+    pub(super) sequence_ceiling: u64,
+    pub(super) guests: BTreeMap<Name, Entry>,
+    /// The newest cast for each instance that is no longer here.
+    pub(super) ended: BTreeMap<Name, Place>,
+    /// Casts to the scheduler that the broker has not confirmed, oldest first.
+    pub(super) outbox: Vec<String>,
+}
+
+/// One guest. Casts can overtake each other, and each kind is held only against its own: a `stop`
+/// must not outdate the delete or the move that it overtook.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub guest: Guest,
+    pub stage: Stage,
+    /// The cast that brought it here. `None` for a guest that a survey found.
+    pub since: Option<Place>,
+    pub commanded_at: Place,
+    pub moved_at: Place,
+    /// What is still to be done to it. The first stays until it has ended, so a crash repeats it.
+    pub steps: VecDeque<Action>,
+    pub leaving: Option<Leaving>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    /// The cast is kept in order to send it back.
+    Building {
+        cast: String,
+    },
+    /// Its build failed. The request goes out once the remains are cleared away.
+    Failed {
+        reschedule: String,
+    },
+    #[default]
+    Built,
+    Deleting {
+        place: Place,
+    },
+    /// Its id belongs to a guest on another host. It is not listed, and its disks are left alone.
+    Superseded,
+}
+
+/// A move away from this host, which has not ended.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Leaving {
+    pub destination: Name,
+    pub arrival: Arrival,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let (guests, ended, outbox) = Default::default();
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox }
+    }
+}
+
+impl State {
+    pub fn read(bytes: &[u8]) -> anyhow::Result<Self> {
+        let format = format_of(bytes).unwrap_or(FORMAT);
+        ensure!(format <= FORMAT, "it has format {format}, and this release reads up to {FORMAT}; upgrade");
+        match serde_json::from_slice(bytes) {
+            Ok(state) => Ok(state),
+            // The parser's own words could quote a secret.
+            Err(error) => bail!(
+                "it is damaged at byte {}; move it away, and the agent adopts the guests that it finds",
+                error.column()
+            ),
+        }
+    }
+
+    /// Drops an instance, and from now on ignores the casts that it has had.
+    pub(super) fn end(&mut self, instance: &Name) {
+        if let Some(entry) = self.guests.remove(instance) {
+            self.remember(instance, entry.newest());
+        }
+    }
+
+    /// From now on, no cast up to `place` brings the instance here.
+    pub(super) fn remember(&mut self, instance: &Name, place: Place) {
+        let newest = self.ended.entry(instance.clone()).or_default();
+        *newest = place.max(*newest);
+        if self.ended.len() > ENDED_KEPT
+            && let Some((oldest, _)) = self.ended.iter().min_by_key(|&(_, place)| place)
+        {
+            self.ended.remove(&oldest.clone());
+        }
+    }
+
+    /// Whether a cast that would bring an instance here is a repeat, or has been superseded.
+    pub(super) fn is_outdated(&self, instance: &str, place: Place) -> bool {
+        let own = self.guests.get(instance).and_then(|entry| match entry.stage {
+            Stage::Deleting { place } => Some(place),
+            _ => entry.since,
+        });
+        Some(place) <= own.max(self.ended.get(instance).copied())
+    }
+
+    pub(super) fn newest_place(&self) -> Place {
+        self.guests.values().map(Entry::newest).chain(self.ended.values().copied()).max().unwrap_or_default()
+    }
+
+    /// For a zone whose journal counts from the start again.
+    pub(super) fn forget_places(&mut self) {
+        self.ended.clear();
+        for entry in self.guests.values_mut() {
+            entry.since = entry.since.and(Some(Place::default()));
+            (entry.commanded_at, entry.moved_at) = Default::default();
+        }
+    }
+}
+
+impl Entry {
+    fn newest(&self) -> Place {
+        self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at)
+    }
+
+    /// Whether it is here to stay, and takes commands.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.stage, Stage::Building { .. } | Stage::Built)
+    }
+
+    /// Whether it weighs on the host's disks and network, as Nova's `num_io_ops` counts.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.stage, Stage::Building { .. }) || self.leaving.is_some()
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        matches!(self.stage, Stage::Superseded)
+    }
+}

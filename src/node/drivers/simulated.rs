@@ -1,0 +1,101 @@
+//! A hypervisor whose guests exist only on paper.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+use super::{Action, Driver, Error, Found, Guest, Power, Survey};
+use crate::model::{Name, Resources};
+use crate::node::Store;
+
+/// `[simulated]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub memory_mb: u32,
+    pub vcpus: u32,
+    pub disk_gb: u32,
+    /// Seconds that a build or a migration takes.
+    pub build_time: f64,
+    /// The share of builds that fail, from 0 to 1.
+    pub failure_rate: f64,
+    pub migration_failure_rate: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            memory_mb: 65_536,
+            vcpus: 32,
+            disk_gb: 2000,
+            build_time: 0.2,
+            failure_rate: 0.0,
+            migration_failure_rate: 0.0,
+        }
+    }
+}
+
+pub struct Simulated {
+    settings: Settings,
+    /// With a store that keeps them, they outlive the agent as real guests do.
+    guests: Mutex<(BTreeMap<Name, Found>, Store)>,
+}
+
+impl Simulated {
+    pub fn new(settings: Settings, store: Store) -> anyhow::Result<Self> {
+        let guests = store.load(|bytes| Ok(serde_json::from_slice(bytes)?))?;
+        Ok(Self { settings, guests: Mutex::new((guests, store)) })
+    }
+
+    async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
+        let failure_rate = match action {
+            Action::Build(_) => Some(self.settings.failure_rate),
+            Action::Migrate(_) => Some(self.settings.migration_failure_rate),
+            _ => None,
+        };
+        if let Some(rate) = failure_rate {
+            sleep(Duration::from_secs_f64(self.settings.build_time)).await;
+            if fastrand::f64() < rate {
+                return Err(Error::Failed("a simulated failure".into()));
+            }
+        }
+        let (guests, store) = &mut *self.guests.lock().await;
+        let before = guests.get(&guest.uuid).map(|found| found.state);
+        match (action, before) {
+            (Action::FetchImage, _) => {}
+            (Action::Destroy | Action::Migrate(_), _) => _ = guests.remove(&guest.uuid),
+            // There is nothing to carry, so a guest arrives by being announced.
+            (Action::Build(_) | Action::Receive { .. }, _) | (_, Some(_)) => {
+                let state = action.leaves().or(before).unwrap_or(Power::Stopped);
+                guests
+                    .insert(guest.uuid.clone(), Found { guest: guest.clone(), state, fixed_ips: Vec::new() });
+            }
+            (_, None) => return Err(Error::Failed("there is no such guest".into())),
+        }
+        store.save(guests).await.map_err(|error| Error::Failed(format!("{error:#}")))
+    }
+}
+
+impl Driver for Simulated {
+    fn survey(&self) -> BoxFuture<'_, Result<Survey, Error>> {
+        let Settings { memory_mb, vcpus, disk_gb, .. } = self.settings;
+        let (memory_mb, vcpus, disk_gb) = (memory_mb.into(), vcpus.into(), disk_gb.into());
+        Box::pin(async move {
+            Ok(Survey {
+                hypervisor_type: Some("simulated".into()),
+                hypervisor_version: 1_000_000,
+                capacity: Some(Resources { memory_mb, vcpus, disk_gb, ..Resources::default() }),
+                guests: self.guests.lock().await.0.values().cloned().collect(),
+            })
+        })
+    }
+
+    fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>> {
+        self.act(guest, action).boxed()
+    }
+}

@@ -1,0 +1,146 @@
+//! Runs agents: stores their state, calls their drivers, and keeps them on the bus.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tracing::{Instrument, error_span, info};
+
+use super::agent::{Agent, Effects, Event, State};
+use super::drivers::Driver;
+use super::link::{Link, Switchboard};
+use super::{Config, Machine, Store};
+use crate::bus::Bus;
+
+/// How long a node that stops waits for its actions and its goodbye. The next start repeats the rest.
+const STOP_GRACE: Duration = Duration::from_secs(10);
+
+/// The most events that share one write of the state.
+const MAX_BATCH: usize = 256;
+
+/// One host, ready to run.
+pub struct Node {
+    config: Config,
+    driver: Arc<dyn Driver>,
+    store: Store,
+    state: State,
+}
+
+impl Node {
+    pub fn new(config: Config, driver: Arc<dyn Driver>, store: Store) -> anyhow::Result<Self> {
+        Ok(Self { config, driver, state: store.load(State::read)?, store })
+    }
+}
+
+/// Runs nodes until `stop` completes, and calls `ready` once all have reported. It outlasts any
+/// outage of the bus, and fails only if a state cannot be stored.
+pub async fn run(
+    bus: &impl Bus,
+    nodes: Vec<Node>,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let (switchboard, count) = (Switchboard::new(bus), nodes.len());
+    let (stopping, heard) = (watch::Sender::new(false), watch::Sender::new(0));
+    let nodes = try_join_all(nodes.into_iter().map(|node| {
+        let span = error_span!("node", host = &*node.config.host);
+        let link = Link::new(&switchboard, node.config.host.clone());
+        serve(node, link, stopping.subscribe(), &heard).instrument(span)
+    }));
+    let announce = async {
+        _ = heard.subscribe().wait_for(|&heard| heard == count).await;
+        ready();
+    };
+    let dismiss = stop.map(|()| _ = stopping.send_replace(true));
+    tokio::select! {
+        outcome = nodes => outcome.map(drop),
+        never = async { tokio::join!(announce, dismiss); std::future::pending().await } => never,
+    }
+}
+
+async fn serve(
+    Node { config, driver, mut store, state }: Node,
+    mut link: Link<'_, impl Bus>,
+    mut stopping: watch::Receiver<bool>,
+    heard: &watch::Sender<usize>,
+) -> anyhow::Result<()> {
+    let clock = Clock::start();
+    let mut agent = Agent::new(config, state, clock.now());
+    let mut calls: FuturesUnordered<BoxFuture<'_, Event>> = FuturesUnordered::new();
+    let (mut give_up, mut was_ready) = (None, false);
+    loop {
+        let Effects { survey, actions, post } = agent.poll(clock.now());
+        store.save(agent.state()).await?;
+        link.acknowledge().await;
+        link.send(post);
+        let driver = &*driver;
+        if survey {
+            calls.push(
+                driver.survey().map(|survey| Event::Surveyed { survey, load: Machine::load() }).boxed(),
+            );
+        }
+        for (guest, action) in actions {
+            calls.push(Box::pin(async move {
+                let outcome = driver.perform(&guest, &action).await;
+                Event::Performed { instance: guest.uuid, outcome }
+            }));
+        }
+        if agent.is_ready() && !std::mem::replace(&mut was_ready, true) {
+            heard.send_modify(|heard| *heard += 1);
+        }
+        if agent.is_done() {
+            return Ok(());
+        }
+
+        let deadline = give_up.or(agent.deadline().map(|deadline| clock.instant(deadline)));
+        let mut event = tokio::select! {
+            biased;
+            () = async { _ = stopping.wait_for(|&stopping| stopping).await }, if give_up.is_none() => {
+                give_up = Some(Instant::now() + STOP_GRACE);
+                Some(Event::Stop)
+            }
+            Some(event) = calls.next() => Some(event),
+            event = link.next(agent.can_connect()) => Some(event),
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
+        };
+        if event.is_none() && give_up.is_some() {
+            info!("stopping with work under way, which the next start takes up again");
+            return Ok(());
+        }
+        for taken in 1.. {
+            let Some(next) = event.take() else { break };
+            agent.handle(next, clock.now());
+            if taken < MAX_BATCH {
+                event = calls
+                    .next()
+                    .now_or_never()
+                    .flatten()
+                    .or_else(|| link.next(agent.can_connect()).now_or_never());
+            }
+        }
+    }
+}
+
+/// The time since the Unix epoch, read once and then carried on by a clock that cannot go back.
+struct Clock {
+    started: Instant,
+    at_start: Duration,
+}
+
+impl Clock {
+    fn start() -> Self {
+        Self { started: Instant::now(), at_start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
+    }
+
+    fn now(&self) -> Duration {
+        self.at_start + self.started.elapsed()
+    }
+
+    fn instant(&self, time: Duration) -> Instant {
+        self.started + time.saturating_sub(self.at_start)
+    }
+}

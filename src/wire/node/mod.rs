@@ -1,0 +1,39 @@
+//! The node's end of the wire: the casts that it reads, and what it sends.
+
+mod casts;
+mod dialogue;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::Place;
+use super::fault::Fault;
+use crate::model::{COMPUTE, RequestKey};
+pub use casts::{Order, Wanted, read_order, send_back};
+pub use dialogue::{Arrival, MAX_CHECKED, NodeCall, Notice, Rival};
+
+/// A whole report. From version 2.4 on, a host's resizes come with their limits.
+pub fn report(host: &str, capabilities: &Value) -> Bytes {
+    let args = json!({"service_name": COMPUTE, "host": host, "capabilities": capabilities});
+    json!({"method": "update_service_capabilities", "version": "2.4", "args": args}).to_string().into()
+}
+
+/// Checks a report's `instances`, of which one bad entry would void the whole report.
+pub fn check_instances(instances: &Value) -> Result<(), Fault> {
+    super::report::read_instances(&instances.to_string()).map(drop)
+}
+
+/// Says that the delete which was cast at `place` is done.
+pub fn instance_deleted(instance: &str, host: &str, place: Place) -> String {
+    let args = json!({"instance_uuid": instance, "host": host, "position": place.position});
+    json!({"method": "instance_deleted", "args": args}).to_string()
+}
+
+/// Frees the destination of the move that was cast at `place`.
+pub fn release_destination(instance: &str, destination: &str, place: Place) -> String {
+    // Without an id of its own, a repeat could free the room of a later move to the same host.
+    let key = RequestKey::of(format!("release {instance} {destination} {}", place.position).as_bytes());
+    let args = json!({"instance_uuid": instance, "host": destination});
+    json!({"method": "release_instance", "args": args, "_unique_id": format!("{:032x}", key.as_u128())})
+        .to_string()
+}

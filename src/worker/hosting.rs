@@ -1,0 +1,61 @@
+//! Serves the node agents: answers their checks, and carries word between the two ends of a move.
+
+use super::job::{Job, JobId};
+use super::scribe::Waiter;
+use super::{Destination, Worker};
+use crate::ledger::{Draft, Ledger, Position, View};
+use crate::model::{COMPUTE, Name};
+use crate::wire::Place;
+use crate::wire::node::{NodeCall, Notice, Rival};
+
+impl Worker {
+    pub(super) fn serve_node(&mut self, id: JobId, job: &mut Job, call: &NodeCall) {
+        if !job.synced {
+            return self.scribe.mark(Waiter::Job(id));
+        }
+        let cast = notice(self.planner.ledger(), call).map(|(host, position, notice)| {
+            let to = Destination::Host { topic: COMPUTE.into(), host: host.clone() };
+            (to, notice.cast_at(Place::at(position)))
+        });
+        if cast.is_none() {
+            tracing::warn!(?call, "a node spoke of a move that is not under way");
+        }
+        self.send_answer(id, job, Vec::from_iter(cast));
+    }
+}
+
+/// Who is to be told what, and the place in the journal that it rests on.
+fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Position, Notice)> {
+    match call {
+        NodeCall::CheckInstances { host, question, instances } => {
+            let rival = |instance: &Name| {
+                let is_listed_here = ledger.guest_on(instance, host).is_some();
+                let host = ledger.placed_elsewhere(instance, host)?.name.clone();
+                Some((instance.clone(), Rival { host, is_listed_here }))
+            };
+            let elsewhere = instances.iter().filter_map(rival).collect();
+            Some((host, ledger.position(), Notice::InstancesChecked { question: *question, elsewhere }))
+        }
+        NodeCall::FetchInstance { instance_uuid, host } => {
+            let claim = ledger.guest_on(instance_uuid, host).filter(|guest| guest.is_arriving())?.claim?;
+            let home = View { ledger, draft: &Draft::default() }.home(instance_uuid, &[])?;
+            let source = Some(&ledger.host(home).name).filter(|&source| source != host)?;
+            let send = Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone() };
+            Some((source, claim.position, send))
+        }
+        NodeCall::InstanceMoved { instance_uuid, host, arrival } => {
+            let instance_uuid = instance_uuid.clone();
+            if let Some(position) = ledger.deleted_at(&instance_uuid, host) {
+                return Some((host, position, Notice::DiscardInstance { instance_uuid }));
+            }
+            let guest = ledger.guest_on(&instance_uuid, host)?;
+            let claim = guest.claim.filter(|claim| claim.is_move)?;
+            let (details, booking) = (guest.details.as_deref()?.clone(), guest.booking.clone());
+            Some((
+                host,
+                claim.position,
+                Notice::ReceiveInstance { instance_uuid, details, booking, arrival: *arrival },
+            ))
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! `zonecast node`, with the simulated driver.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tempfile::tempdir;
+
+use crate::harness::{
+    Message, Process, Proxy, SLOT_MB, Zone, assert_mentions, boot, unique_id, wait_for, wait_until, zonecast,
+};
+
+/// Hosts' queues are shared by the whole broker, so each test has its own names.
+fn host(label: &str) -> String {
+    format!("{label}-{}", &unique_id()[..8])
+}
+
+/// `options` are those of `[simulated]`, in upper case.
+fn spawn(zone: &Zone, host: &str, state: &Path, options: &[(&str, &str)]) -> Process {
+    let mut command = zone.command(&["node", "--driver", "simulated", "--host", host]);
+    command.envs(options.iter().map(|(name, value)| (format!("ZONECAST_SIMULATED__{name}"), value)));
+    Process::spawn(command.arg("--state-dir").arg(state))
+}
+
+fn ready(mut node: Process) -> Process {
+    node.logged(&["INFO", "ready"]);
+    node
+}
+
+/// The record of an instance, or null.
+fn record(zone: &Zone, instance: &str) -> Value {
+    let get = Message::request("get", json!({"instance_uuid": instance})).with("_context_is_admin", true);
+    zone.call(get).map_or(Value::Null, |mut reply| reply["server"].take())
+}
+
+#[track_caller]
+fn wait_for_state(zone: &Zone, instance: &str, host: &str, state: &str) -> Value {
+    wait_for(&format!("{instance} to be {state} on {host}"), || {
+        Some(record(zone, instance)).filter(|record| record["host"] == host && record["state"] == state)
+    })
+}
+
+fn command(zone: &Zone, method: &str, instance: &str) {
+    zone.call(Message::request(method, json!({"instance_uuid": instance}))).unwrap();
+}
+
+fn boot_on(zone: &Zone, instance: &str, host: &str) {
+    zone.call(boot(&[instance]).with("args.filter_properties.force_hosts", host)).unwrap();
+}
+
+fn used_slots(zone: &Zone, host: &str) -> usize {
+    let shown = zone.call(Message::request("show_host_resources", json!({"host": host}))).unwrap();
+    shown["resource"]["memory_mb_used"].as_u64().unwrap() as usize / SLOT_MB
+}
+
+/// The state of a guest as the simulated hypervisor has it, or null.
+fn truth(state: &Path, host: &str, instance: &str) -> Value {
+    let guests = fs::read(state.join(format!("{host}.simulated"))).unwrap_or(b"{}".into());
+    serde_json::from_slice::<Value>(&guests).unwrap()[instance]["state"].take()
+}
+
+#[test]
+fn a_guest_is_built_obeys_commands_outlives_its_agent_and_is_deleted() {
+    let (zone, state, h1) = (Zone::new(), tempdir().unwrap(), host("h1"));
+    let _worker = zone.worker();
+    let slow = ready(spawn(&zone, &h1, state.path(), &[("BUILD_TIME", "3600")]));
+    assert_mentions(&spawn(&zone, "other", state.path(), &[]).fails(), &["another agent is using"]);
+    zone.call(boot(&["vm"]).with("args.admin_password", "hunter2")).unwrap();
+    wait_for_state(&zone, "vm", &h1, "building");
+
+    drop(slow);
+    let mut node = ready(spawn(&zone, &h1, state.path(), &[]));
+    wait_for_state(&zone, "vm", &h1, "active");
+    let stored = fs::read_to_string(state.path().join(format!("{h1}.json"))).unwrap();
+    assert!(stored.contains("vm") && !stored.contains("hunter2") && !node.log().contains("hunter2"));
+    command(&zone, "stop", "vm");
+    wait_for_state(&zone, "vm", &h1, "stopped");
+
+    node.terminate();
+    assert_eq!(zone.call(boot(&["late"])).unwrap_err()["class"], "NoValidHost", "it said goodbye");
+    let _node = ready(spawn(&zone, &h1, state.path(), &[]));
+    assert_eq!((&record(&zone, "vm")["state"], used_slots(&zone, &h1)), (&json!("stopped"), 1));
+    command(&zone, "delete", "vm");
+    wait_until("its room to be free", || record(&zone, "vm").is_null() && used_slots(&zone, &h1) == 0);
+    assert_eq!(truth(state.path(), &h1, "vm"), Value::Null);
+}
+
+#[test]
+fn a_failed_build_goes_to_another_host() {
+    let (zone, states) = (Zone::new(), [tempdir().unwrap(), tempdir().unwrap()]);
+    let (roomy, small, _worker) = (host("roomy"), host("small"), zone.worker());
+    let nodes = [
+        spawn(&zone, &roomy, states[0].path(), &[("FAILURE_RATE", "1")]),
+        spawn(&zone, &small, states[1].path(), &[("MEMORY_MB", "2048")]),
+    ];
+    let _nodes = nodes.map(ready);
+
+    assert_eq!(zone.call(boot(&["vm"])).unwrap()["placements"][0]["host"], roomy);
+
+    wait_for_state(&zone, "vm", &small, "active");
+    wait_until("the first host to be empty", || used_slots(&zone, &roomy) == 0);
+}
+
+#[test]
+fn a_host_that_returns_runs_nothing_that_was_placed_elsewhere_meanwhile() {
+    let (zone, states, link) = (Zone::new(), [tempdir().unwrap(), tempdir().unwrap()], Proxy::start());
+    let (dead, spare, _worker) = (host("dead"), host("spare"), zone.worker());
+    let mut cut_off = zonecast();
+    cut_off.args(["node", "--driver", "simulated", "--host", &dead, "--url", link.url(), "--config"]);
+    cut_off.arg(zone.config.path()).arg("--state-dir").arg(states[0].path());
+    let _nodes = [Process::spawn(&mut cut_off), spawn(&zone, &spare, states[1].path(), &[])].map(ready);
+    for instance in ["rebuilt", "forgotten"] {
+        boot_on(&zone, instance, &dead);
+        wait_for_state(&zone, instance, &dead, "active");
+    }
+
+    link.cut();
+    boot_on(&zone, "queued", &dead);
+    assert_eq!(zone.operate(&["host", "down", &dead, "--timeout=90"]).0, Some(0));
+    zone.call(boot(&["rebuilt", "queued"])).unwrap();
+    link.mend();
+
+    wait_for_state(&zone, "forgotten", &dead, "active");
+    wait_until("the double to stop", || truth(states[0].path(), &dead, "rebuilt") == "stopped");
+    wait_for_state(&zone, "queued", &spare, "active");
+    assert_eq!((truth(states[0].path(), &dead, "queued"), used_slots(&zone, &dead)), (Value::Null, 1));
+}
+
+#[test]
+fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
+    let (zone, states) = (Zone::new(), [tempdir().unwrap(), tempdir().unwrap()]);
+    let (good, stuck, _worker) = (host("good"), host("stuck"), zone.worker());
+    let nodes = [
+        spawn(&zone, &good, states[0].path(), &[]),
+        spawn(&zone, &stuck, states[1].path(), &[("MIGRATION_FAILURE_RATE", "1")]),
+    ];
+    let [_good, mut stuck_node] = nodes.map(ready);
+    let migrate = |id: &str| Message::request("live_migration", json!({"instance": {"uuid": id}}));
+    let resize = |id: &str| {
+        let args = json!({"instance": {"uuid": id}, "instance_type": {"memory_mb": 4 * SLOT_MB}});
+        Message::request("prep_resize", args).with("version", "2.0")
+    };
+    for instance in ["live", "cold"] {
+        boot_on(&zone, instance, &good);
+    }
+
+    zone.call(migrate("live")).unwrap();
+    zone.call(resize("cold")).unwrap();
+    wait_for_state(&zone, "live", &stuck, "active");
+    assert_eq!(wait_for_state(&zone, "cold", &stuck, "active")["size"]["memory_mb"], 4 * SLOT_MB);
+    wait_until("the source to be empty", || used_slots(&zone, &good) == 0);
+
+    zone.call(migrate("live")).unwrap();
+    zone.call(resize("cold")).unwrap();
+    for instance in ["live", "cold"] {
+        stuck_node.logged(&["the guest stays", instance]);
+        wait_until("it to run again", || truth(states[1].path(), &stuck, instance) == "active");
+    }
+    wait_until("the destination to be free", || used_slots(&zone, &good) == 0);
+    assert_eq!(used_slots(&zone, &stuck), 5);
+}
+
+#[test]
+fn many_simulated_nodes_share_a_few_connections() {
+    let (zone, name) = (Zone::new(), host("sim"));
+    let _worker = zone.worker();
+    let node = ready(Process::spawn(&mut zone.command(&[
+        "node",
+        "--driver=simulated",
+        "--count=100",
+        "--host",
+        &name,
+    ])));
+
+    let placed = zone.call(boot(&[]).without("args.request_spec.instance_uuids").spec("num_instances", 100));
+
+    let placements = placed.unwrap()["placements"].take();
+    let last = placements.as_array().unwrap().iter().find(|placed| placed["host"] == format!("{name}-100"));
+    wait_for_state(&zone, last.unwrap()["instance"].as_str().unwrap(), &format!("{name}-100"), "active");
+    let open_files = fs::read_dir(format!("/proc/{}/fd", node.id())).map_or(0, Iterator::count);
+    assert!(open_files < 50, "{open_files} files and sockets are open");
+}
+
+#[test]
+fn without_a_driver_it_reports_the_machine_and_takes_no_build() {
+    let (zone, h1) = (Zone::new(), host("h1"));
+    let _worker = zone.worker();
+    let node = ready(Process::spawn(&mut zone.command(&["node", "--host", &h1])));
+
+    let shown = zone.call(Message::request("show_host_resources", json!({"host": h1}))).unwrap();
+
+    assert!(
+        shown["resource"]["memory_mb"].as_u64() > Some(0) && shown["resource"]["vcpus"].as_u64() > Some(0)
+    );
+    assert_mentions(zone.call(boot(&["vm"])).unwrap_err()["message"].as_str().unwrap(), &["disabled"]);
+    assert_mentions(&node.log(), &["no driver", "cannot build"]);
+    let mut twin = Process::spawn(&mut zone.command(&["node", "--host", &h1]));
+    twin.logged(&["another agent is running as host"]);
+}
