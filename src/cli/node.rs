@@ -106,6 +106,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> anyhow::Result<Vec<Node>> {
             machine: machine.clone(),
             node: options.clone(),
             nova: settings.nova_node.clone(),
+            is_driverless: options.driver == DriverKind::None,
             is_credulous: false,
         };
         Node::new(config, driver, store(format!("{host}.json")))

@@ -8,7 +8,6 @@ use super::Agent;
 use super::observing::Sighting;
 use super::state::{Entry, Leaving, Stage};
 use crate::model::{Booked, Booking, Details, Name, Resource};
-use crate::node::DriverKind;
 use crate::node::drivers::{Action, Guest, Launch, Migration, Power};
 use crate::wire::Place;
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
@@ -98,7 +97,7 @@ impl Agent {
 
     /// Why this host cannot take an instance.
     fn objection(&self, Wanted { instance, request, limits, .. }: &Wanted) -> Option<String> {
-        if self.config.node.driver == DriverKind::None {
+        if self.config.is_driverless {
             return Some("the node has no driver, so it cannot build".into());
         }
         if self.state.guests.contains_key(instance) {

@@ -29,6 +29,8 @@ pub struct Config {
     pub machine: Machine,
     pub node: Settings,
     pub nova: NovaSettings,
+    /// Its driver only stands in for one.
+    pub is_driverless: bool,
     /// Takes a build that exceeds its limits, so that an audit can see the scheduler's mistakes.
     pub is_credulous: bool,
 }

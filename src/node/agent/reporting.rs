@@ -9,7 +9,6 @@ use super::Agent;
 use super::observing::Sighting;
 use super::state::{Entry, Stage};
 use crate::model::Resources;
-use crate::node::DriverKind;
 use crate::node::drivers::Guest;
 use crate::wire;
 
@@ -120,7 +119,7 @@ impl Agent {
             capabilities["supported_instances"] =
                 json!([[config.machine.cpu.arch, kind.to_lowercase(), "hvm"]]);
         }
-        let handicap = if config.node.driver == DriverKind::None {
+        let handicap = if config.is_driverless {
             // It cannot see the guests either, and an empty list would say that there are none.
             Some("the node has no driver, so it cannot build")
         } else {
