@@ -1,7 +1,15 @@
 //! What the agent needs of a hypervisor. A driver keeps no account of its own: the agent stores
 //! what it has taken on, and the hypervisor knows what exists.
 
+/// An [`Error::Failed`], from the arguments of `format!`.
+macro_rules! failed {
+    ($($message:tt)*) => { $crate::node::drivers::Error::Failed(format!($($message)*)) };
+}
+
 mod absent;
+pub mod hook;
+pub mod libvirt;
+mod program;
 pub mod simulated;
 
 use std::net::IpAddr;

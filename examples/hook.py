@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""A hook for `zonecast node --driver hook`, whose guests are plain processes.
+
+    [hook]
+    command = ["/usr/local/lib/zonecast/hook.py", "/var/lib/zonecast/guests"]
+
+Put your own hypervisor's command in `guest_command`. docs/drivers.md gives the protocol.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+UNSUPPORTED = 3
+
+Guest = dict[str, Any]
+
+
+def guest_command(guest: Guest) -> list[str]:
+    return ["sleep", "infinity"]
+
+
+def is_running(record: Path) -> bool:
+    """A guest holds the lock on its pid file for as long as it lives."""
+    try:
+        with record.with_suffix(".pid").open() as pid_file:
+            fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
+def save(record: Path, guest: Guest) -> None:
+    """A survey may run meanwhile, and must not read half a record."""
+    record.with_suffix(".new").write_text(json.dumps(guest))
+    record.with_suffix(".new").replace(record)
+
+
+def start(record: Path, guest: Guest) -> None:
+    if is_running(record):
+        return
+    with record.with_suffix(".pid").open("w") as pid_file, record.with_suffix(".log").open("a") as log:
+        fcntl.flock(pid_file, fcntl.LOCK_EX)
+        # With its own session and streams, it outlives this hook and the agent.
+        process = subprocess.Popen(
+            guest_command(guest),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            pass_fds=[pid_file.fileno()],
+        )
+        pid_file.write(str(process.pid))
+
+
+def stop(record: Path) -> None:
+    if is_running(record):
+        with record.with_suffix(".pid").open() as pid_file:
+            os.killpg(int(pid_file.read()), signal.SIGKILL)
+            fcntl.flock(pid_file, fcntl.LOCK_SH)
+
+
+def survey(folder: Path) -> list[Guest]:
+    guests = []
+    for record in folder.glob("*.json"):
+        # It may have been destroyed just now.
+        with suppress(FileNotFoundError):
+            state = "active" if is_running(record) else "stopped"
+            guests.append(json.loads(record.read_text()) | {"state": state})
+    return guests
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    if request["version"] != 1:
+        sys.exit(f"this hook does not know version {request['version']}")
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    if request["action"] == "survey":
+        json.dump({"hypervisor_type": "process", "guests": survey(folder)}, sys.stdout)
+        return
+
+    guest = request["guest"]
+    # The id is a tenant's text, and may be `../x`.
+    record = folder / f"{hashlib.sha256(guest['uuid'].encode()).hexdigest()}.json"
+    match request["action"]:
+        case "build":
+            save(record, guest)
+            start(record, guest)
+        case "start" | "reboot":
+            if request["action"] == "reboot":
+                stop(record)
+            start(record, guest)
+        case "stop" | "power_off":
+            stop(record)
+        case "resize":
+            save(record, guest)
+        case "destroy":
+            stop(record)
+            for suffix in (".pid", ".log", ".json"):
+                record.with_suffix(suffix).unlink(missing_ok=True)
+        case _:
+            sys.exit(UNSUPPORTED)
+
+
+if __name__ == "__main__":
+    main()

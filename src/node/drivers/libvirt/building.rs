@@ -1,0 +1,128 @@
+//! Makes, resizes and removes guests.
+//!
+//! A domain is defined before its files are made, and undefined after they are removed. So whatever a
+//! crash leaves is listed, and no file is ever removed but through a domain that zonecast built.
+
+use roxmltree::Document;
+use uuid::Uuid;
+
+use super::Libvirt;
+use super::definition::{Definition, NAMESPACE, facts};
+use super::domain::{self, Domain};
+use super::files::{cannot, exists, install};
+use super::image::{self, Image};
+use super::seed::Seed;
+use crate::node::drivers::{Error, Guest, Launch, Power};
+
+impl Libvirt {
+    pub(super) async fn build(&self, guest: &Guest, launch: &Launch) -> Result<(), Error> {
+        let uuid = match domain::find(&self.virsh, &guest.uuid).await? {
+            None => uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid(),
+            Some(domain) if !domain.is_ours => {
+                return Err(failed!("a guest that zonecast did not build has this id"));
+            }
+            // It may have run, so its disk is neither made again nor removed on a failure.
+            Some(domain) if exists(&self.files(domain.uuid).disk).await? => return self.start(&domain).await,
+            Some(domain) => domain.uuid,
+        };
+        let built = self.assemble(uuid, guest, launch).await;
+        if built.is_err()
+            && let Err(error) = self.destroy(guest).await
+        {
+            tracing::warn!(instance = ?guest.uuid, %error, "cannot clean up after a failed build");
+        }
+        built
+    }
+
+    async fn assemble(&self, uuid: Uuid, guest: &Guest, launch: &Launch) -> Result<(), Error> {
+        let image = self.image_of(guest).await?;
+        let size_bytes = image.size_within(guest.size.disk_gb)?;
+        let seed = Seed::of(guest, launch)?;
+        let files = self.files(uuid);
+        let definition = Definition {
+            uuid,
+            guest,
+            files: &files,
+            has_seed: seed.is_some(),
+            uses_kvm: self.uses_kvm().await?,
+            network: &self.settings.network,
+        };
+        self.virsh.feed(&["define", "--file", "/dev/stdin"], &definition.xml()).await?;
+
+        let folder = &self.settings.instance_dir;
+        tokio::fs::create_dir_all(folder).await.map_err(cannot("make", folder))?;
+        files.begin_work().await?;
+        if let Some(seed) = seed {
+            seed.write(&files, self.virsh.limit).await?;
+        }
+        let disk = files.scratch.join("disk");
+        image.overlay(&disk, size_bytes, self.virsh.limit).await?;
+        install(&disk, &files.disk).await?;
+        files.end_work().await?;
+        self.virsh.on(uuid, "start", &[]).await
+    }
+
+    pub(super) async fn image_of(&self, guest: &Guest) -> Result<Image, Error> {
+        Image::find(&self.settings.image_dir, guest.image_ref.as_deref()).await
+    }
+
+    async fn uses_kvm(&self) -> Result<bool, Error> {
+        if self.settings.virt_type != "auto" {
+            return Ok(self.settings.virt_type == "kvm");
+        }
+        let capabilities = self.virsh.run(&["capabilities"]).await?;
+        let capabilities = Document::parse(&capabilities)
+            .map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))?;
+        let mut offers = capabilities.descendants().filter(|node| node.has_tag_name("domain"));
+        let has_kvm = offers.any(|offer| offer.attribute("type") == Some("kvm"));
+        if !has_kvm {
+            tracing::warn!("libvirt offers no KVM, so the guest is emulated, and slow");
+        }
+        Ok(has_kvm)
+    }
+
+    pub(super) async fn destroy(&self, guest: &Guest) -> Result<(), Error> {
+        let Some(domain) = domain::find(&self.virsh, &guest.uuid).await? else { return Ok(()) };
+        self.power_off(&domain).await?;
+        if domain.is_ours {
+            self.files(domain.uuid).remove().await?;
+        }
+        let flags = ["--managed-save", "--snapshots-metadata", "--checkpoints-metadata", "--keep-nvram"];
+        match self.virsh.on(domain.uuid, "undefine", &flags).await {
+            // A transient domain went with its power.
+            Err(error) if domain::find(&self.virsh, &guest.uuid).await?.is_some() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The disk grows last, so the old size can be restored after any failure before that.
+    pub(super) async fn resize(&self, domain: &Domain, guest: &Guest) -> Result<(), Error> {
+        if domain.is_running || domain.power == Power::Suspended {
+            return Err(failed!("only a stopped guest can be resized"));
+        }
+        let disk = self.files(domain.uuid).disk;
+        let mut growth = None;
+        if domain.is_ours {
+            let present = Image::open(disk.clone()).await?;
+            growth =
+                Some(present.size_within(guest.size.disk_gb)?).filter(|&bytes| bytes > present.size_bytes);
+        }
+        let (uuid, memory_mb, vcpus) = (domain.uuid, guest.size.memory_mb, guest.size.vcpus.max(1));
+        let changes = [
+            format!("setmaxmem {uuid} --config --size {memory_mb}MiB"),
+            format!("setmem {uuid} --config --size {memory_mb}MiB"),
+            format!("setvcpus {uuid} --config --maximum --count {vcpus}"),
+            format!("setvcpus {uuid} --config --count {vcpus}"),
+        ];
+        self.virsh.batch(&changes).await?;
+        if domain.is_ours {
+            let element = format!("<guest>{}</guest>", facts(guest));
+            let arguments = ["--config", "--uri", NAMESPACE, "--key", "zonecast", "--set", &element];
+            self.virsh.on(uuid, "metadata", &arguments).await?;
+        }
+        match growth {
+            Some(size_bytes) => image::grow(&disk, size_bytes, self.virsh.limit).await,
+            None => Ok(()),
+        }
+    }
+}

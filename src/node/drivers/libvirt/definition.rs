@@ -1,0 +1,110 @@
+//! Writes the XML of a guest's domain.
+
+use std::path::Path;
+
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::files::Files;
+use crate::node::drivers::Guest;
+
+/// Of the element in a domain's metadata that holds the [`Guest`], as JSON.
+pub const NAMESPACE: &str = "urn:zonecast:guest:1";
+
+/// libvirt makes file names of it, so an id that is not plain is replaced by its hash.
+pub fn domain_name(id: &str) -> String {
+    let is_plain =
+        id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if is_plain { format!("zonecast-{id}") } else { format!("zonecast.{:032x}", xxh3_128(id.as_bytes())) }
+}
+
+pub struct Definition<'a> {
+    pub uuid: Uuid,
+    pub guest: &'a Guest,
+    pub files: &'a Files,
+    pub has_seed: bool,
+    pub uses_kvm: bool,
+    /// As the option has it.
+    pub network: &'a str,
+}
+
+impl Definition<'_> {
+    pub fn xml(&self) -> String {
+        let Self { uuid, guest, files, .. } = self;
+        let name = domain_name(&guest.uuid);
+        let title = escape(guest.display_name.as_deref().unwrap_or_default());
+        let facts = facts(guest);
+        let (memory_mb, vcpus) = (guest.size.memory_mb, guest.size.vcpus.max(1));
+        // Current distributions do not boot on QEMU's default CPU.
+        let (virt_type, cpu) = if self.uses_kvm { ("kvm", "host-model") } else { ("qemu", "maximum") };
+        let root = disk(&files.disk, "qcow2", "vda", "");
+        // Not a CD: some cloud kernels have no driver for one, and cloud-init goes by the label.
+        let seed = if self.has_seed { disk(&files.seed, "raw", "vdb", "<readonly/>") } else { String::new() };
+        let interface = interface(self.network);
+        let console = escape(&files.console.to_string_lossy());
+        // Some images' boot loaders need a video card, though nothing shows its screen.
+        format!(
+            "<domain type='{virt_type}'>
+  <name>{name}</name>
+  <uuid>{uuid}</uuid>
+  <title>{title}</title>
+  <metadata><zonecast:guest xmlns:zonecast='{NAMESPACE}'>{facts}</zonecast:guest></metadata>
+  <memory unit='MiB'>{memory_mb}</memory>
+  <vcpu>{vcpus}</vcpu>
+  <os><type>hvm</type></os>
+  <features><acpi/><apic/></features>
+  <cpu mode='{cpu}'/>
+  <devices>
+    {root}{seed}{interface}
+    <serial type='pty'><log file='{console}' append='on'/></serial>
+    <video><model type='vga'/></video>
+    <rng model='virtio'><backend model='random'>/dev/urandom</backend></rng>
+  </devices>
+</domain>"
+        )
+    }
+}
+
+/// The text of the metadata's element.
+pub fn facts(guest: &Guest) -> String {
+    let json = serde_json::json!(guest).to_string();
+    let spell = |c: char| if fits_xml(c) { c.to_string() } else { format!("\\u{:04x}", u32::from(c)) };
+    escape(&json.chars().map(spell).collect::<String>())
+}
+
+fn disk(path: &Path, format: &str, device: &str, flags: &str) -> String {
+    let path = escape(&path.to_string_lossy());
+    format!(
+        "<disk type='file' device='disk'><driver name='qemu' type='{format}'/>\
+         <source file='{path}'/><target dev='{device}' bus='virtio'/>{flags}</disk>"
+    )
+}
+
+fn interface(network: &str) -> String {
+    let (kind, name) = match network.strip_prefix("bridge:") {
+        Some(bridge) => ("bridge", escape(bridge)),
+        None if network.eq_ignore_ascii_case("none") => return String::new(),
+        None => ("network", escape(network)),
+    };
+    format!("<interface type='{kind}'><source {kind}='{name}'/><model type='virtio'/></interface>")
+}
+
+fn fits_xml(c: char) -> bool {
+    !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')
+}
+
+/// For an element or an attribute. What XML cannot hold becomes a space.
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '\'' => escaped.push_str("&apos;"),
+            '"' => escaped.push_str("&quot;"),
+            _ => escaped.push(if fits_xml(c) { c } else { ' ' }),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,92 @@
+//! Runs guests under libvirt and QEMU, through `virsh`.
+
+mod building;
+mod definition;
+mod domain;
+mod files;
+mod image;
+mod migration;
+mod power;
+mod seed;
+mod settings;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod virsh;
+
+use std::collections::HashMap;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::Mutex;
+use uuid::Uuid;
+
+use super::program::seconds;
+use super::{Action, Driver, Error, Guest, Survey};
+use files::Files;
+pub use settings::Settings;
+use virsh::Virsh;
+
+pub struct Libvirt {
+    settings: Settings,
+    virsh: Virsh,
+    /// As last measured, for guests that zonecast did not build. libvirt cannot measure a busy one.
+    foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
+}
+
+impl Libvirt {
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let mut settings = settings.clone();
+        settings.virt_type.make_ascii_lowercase();
+        if !["auto", "kvm", "qemu"].contains(&settings.virt_type.as_str()) {
+            return Err(failed!("`virt_type` in section [libvirt] must be auto, kvm or qemu"));
+        }
+        for (option, path) in [("image_dir", &settings.image_dir), ("instance_dir", &settings.instance_dir)] {
+            // The daemon and the other hosts have working folders of their own.
+            if !path.is_absolute() {
+                return Err(failed!("`{option}` in section [libvirt] must be an absolute path"));
+            }
+        }
+        let uri =
+            Some(&*settings.connection_uri).filter(|uri| !uri.is_empty()).unwrap_or(settings::DEFAULT_URI);
+        let virsh = Virsh { uri: uri.to_owned(), limit: seconds(settings.command_timeout) };
+        Ok(Self { settings, virsh, foreign_disks_gb: Mutex::default() })
+    }
+
+    async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
+        let domain = async {
+            domain::find(&self.virsh, &guest.uuid).await?.ok_or(failed!("libvirt has no such guest"))
+        };
+        match action {
+            Action::FetchImage => self.image_of(guest).await.map(drop),
+            Action::Build(launch) => self.build(guest, launch).await,
+            Action::Destroy => self.destroy(guest).await,
+            Action::Stop => self.stop(&domain.await?).await,
+            Action::PowerOff => self.power_off(&domain.await?).await,
+            Action::Start | Action::Unpause | Action::Resume => self.start(&domain.await?).await,
+            Action::Reboot => self.reboot(&domain.await?).await,
+            Action::Pause => self.pause(&domain.await?).await,
+            Action::Suspend => self.suspend(&domain.await?).await,
+            Action::Resize => self.resize(&domain.await?, guest).await,
+            Action::Migrate(migration) => self.migrate(guest, migration).await,
+        }
+    }
+
+    fn files(&self, domain: Uuid) -> Files {
+        Files::of(&self.settings.instance_dir, domain)
+    }
+
+    /// Runs a command that moves a guest's memory or disk.
+    async fn transfer(&self, domain: Uuid, verb: &str, arguments: &[&str]) -> Result<(), Error> {
+        self.virsh.within(seconds(self.settings.transfer_timeout)).on(domain, verb, arguments).await
+    }
+}
+
+impl Driver for Libvirt {
+    fn survey(&self) -> BoxFuture<'_, Result<Survey, Error>> {
+        Box::pin(self.take_survey())
+    }
+
+    fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.act(guest, action))
+    }
+}

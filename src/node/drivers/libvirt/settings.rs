@@ -1,0 +1,54 @@
+//! The options of the libvirt driver.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// `[libvirt]`. In the options for migration, `%s` stands for the destination's name, as in Nova.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The daemon of this machine. Nova's empty value picks the default.
+    pub connection_uri: String,
+    /// `kvm`, `qemu`, or `auto` for the first of them that libvirt offers.
+    pub virt_type: String,
+    /// The images, which guests' disks go on reading.
+    pub image_dir: PathBuf,
+    /// The guests' disks, seeds and console logs.
+    pub instance_dir: PathBuf,
+    /// A libvirt network's name, `bridge:NAME`, or `none`.
+    pub network: String,
+    /// The daemon of another host.
+    pub live_migration_uri: String,
+    /// Where a running guest's memory and disks are sent.
+    pub migration_data_uri: String,
+    /// Where the destination listens for them. Empty leaves it to libvirt, which takes every address.
+    pub migration_listen_address: String,
+    /// Seconds that a guest has to shut down before its power is cut.
+    pub stop_timeout: u32,
+    /// Seconds that a command may take.
+    pub command_timeout: NonZeroU32,
+    /// The same for one that saves, restores or sends a guest's memory or disk.
+    pub transfer_timeout: NonZeroU32,
+}
+
+pub const DEFAULT_URI: &str = "qemu:///system";
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            connection_uri: DEFAULT_URI.to_owned(),
+            virt_type: "auto".to_owned(),
+            image_dir: "/var/lib/zonecast/images".into(),
+            instance_dir: "/var/lib/zonecast/instances".into(),
+            network: "default".to_owned(),
+            live_migration_uri: "qemu+ssh://%s/system".to_owned(),
+            migration_data_uri: "tcp://%s".to_owned(),
+            migration_listen_address: String::new(),
+            stop_timeout: 60,
+            command_timeout: const { NonZeroU32::new(60).unwrap() },
+            transfer_timeout: const { NonZeroU32::new(3600).unwrap() },
+        }
+    }
+}
