@@ -84,7 +84,8 @@ impl Libvirt {
     pub(super) async fn destroy(&self, guest: &Guest) -> Result<(), Error> {
         let Some(domain) = domain::find(&self.virsh, &guest.uuid).await? else { return Ok(()) };
         self.power_off(&domain).await?;
-        if domain.is_ours {
+        // One that is arriving still runs on its source, perhaps from these very files.
+        if domain.is_ours && domain.power != Power::Arriving {
             self.files(domain.uuid).remove().await?;
         }
         let flags = ["--managed-save", "--snapshots-metadata", "--checkpoints-metadata", "--keep-nvram"];

@@ -164,7 +164,9 @@ async fn guests_that_fail_exit_hang_or_were_there_before_and_a_daemon_that_dies(
     let xml = xml.replace(&format!("<uuid>{}", disk.file_stem().unwrap().display()), &format!("<uuid>{id}"));
     fs::write(host.daemon.path("clone.xml"), xml).unwrap();
     host.daemon.virsh(&["create", host.daemon.path("clone.xml").to_str().unwrap()]);
-    let stranger = Guest { display_name: Some("old one".into()), image_ref: None, ..guest(id, "") };
+    let mut stranger = Guest { display_name: Some("old one".into()), image_ref: None, ..guest(id, "") };
+    // Its seed counts as a disk, and the sum is rounded up.
+    stranger.size.disk_gb = 2;
     assert_eq!(host.found(&stranger).await.unwrap().guest, stranger);
     assert!(host.failure(&stranger, build()).await.contains("did not build"));
     host.take(&stranger, Action::Destroy, None).await;
