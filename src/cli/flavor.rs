@@ -33,6 +33,13 @@ pub struct FlavorArgs {
 }
 
 impl FlavorArgs {
+    /// Stands for this flavor if neither `--flavor` nor `--memory` was given.
+    pub fn default_to(&mut self, name: &str) {
+        if self.memory.is_none() {
+            self.flavor.get_or_insert_with(|| name.into());
+        }
+    }
+
     pub fn resolve(&self, settings: &Settings) -> Result<Flavor, Failure> {
         let mut flavor = match (&self.flavor, self.memory) {
             (Some(name), _) => settings.flavor(name).map_err(|problem| anyhow!("--flavor: {problem}")),

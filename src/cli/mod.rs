@@ -1,8 +1,10 @@
 //! The command line. Each command has a file, with its `Args` and a
 //! `run(Args, &Registry) -> Result<(), Failure>`.
 
+mod aggregate;
 mod args;
 mod boot;
+mod capacity;
 mod completions;
 mod config;
 mod demo;
@@ -11,12 +13,15 @@ mod events;
 mod explain;
 mod failure;
 mod flavor;
+mod fleet;
 mod host;
+mod hosts;
 mod input;
 mod instance;
 mod list;
 mod logging;
 mod node;
+mod mover;
 mod plan;
 mod rejected;
 mod remote;
@@ -74,6 +79,10 @@ enum Command {
     Zones(zones::Args),
     #[command(subcommand)]
     Host(host::Command),
+    Hosts(hosts::Args),
+    #[command(subcommand)]
+    Aggregate(aggregate::Command),
+    Capacity(capacity::Args),
     #[command(subcommand)]
     Rejected(rejected::Command),
     #[command(subcommand)]
@@ -117,7 +126,10 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Show(args) => show::run(args),
         Command::Events(args) => events::run(args),
         Command::Zones(args) => zones::run(args),
-        Command::Host(command) => host::run(command),
+        Command::Host(command) => host::run(command, registry),
+        Command::Hosts(args) => hosts::run(&args),
+        Command::Aggregate(command) => aggregate::run(command),
+        Command::Capacity(args) => capacity::run(args, registry),
         Command::Rejected(command) => rejected::run(command),
         Command::State(command) => state::run(command),
         Command::Config(args) => config::run(args, registry),

@@ -41,7 +41,7 @@ pub struct Dossier {
 #[serde(deny_unknown_fields)]
 pub struct Cohort {
     pub ids: Vec<Name>,
-    tenure: Tenure,
+    pub tenure: Tenure,
     #[serde(default, skip_serializing_if = "is_default")]
     deleting: bool,
     pub details: Option<Arc<Details>>,
@@ -162,6 +162,24 @@ impl Ledger {
             self.add_guest(host, Guest::new(id, details.clone(), claim, confirmed));
         }
         Ok(())
+    }
+
+    /// Empties and closes a host, for a trial on a ledger that follows no journal. Returns it as it was.
+    pub fn take_out(&mut self, id: HostId) -> Host {
+        let host = self.host(id).clone();
+        host.guests.iter().rev().for_each(|guest| self.remove_guest(id, &guest.id));
+        self.set_closed(id, true);
+        host
+    }
+
+    pub fn put_back(&mut self, id: HostId, host: Host) {
+        self.set_closed(id, host.closed);
+        host.guests.into_iter().for_each(|guest| self.add_guest(id, guest));
+    }
+
+    fn set_closed(&mut self, id: HostId, closed: bool) {
+        self.fleet.host_mut(id).closed = closed;
+        self.touch(id);
     }
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::fleet::HostIds;
 use super::groups::Groups;
 use super::host::{HostId, Load};
-use crate::model::{Details, Name};
+use crate::model::{Details, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
 /// worker's claims in flight.
@@ -16,16 +16,31 @@ pub struct Draft {
     pub(super) hosts: HashMap<HostId, Drafted>,
     pub(super) homes: HashMap<Name, HostIds>,
     pub(super) groups: Groups,
+    /// Its instances are taken to be built already.
+    is_settled: bool,
 }
 
 /// What a draft puts on one host.
 #[derive(Debug, Clone, Default)]
 pub struct Drafted {
     pub load: Load,
+    /// How many count as builds under way.
+    pub building: i64,
     pub guests: Vec<(Name, Arc<Details>)>,
 }
 
 impl Draft {
+    pub fn settled() -> Self {
+        Self { is_settled: true, ..Self::default() }
+    }
+
+    /// One in which a host has built this many nameless instances.
+    pub fn supposing(host: HostId, size: &Resources, count: i64) -> Self {
+        let mut draft = Self::settled();
+        draft.hosts.entry(host).or_default().load.add(size, count);
+        draft
+    }
+
     pub fn is_empty(&self) -> bool {
         self.hosts.is_empty()
     }
@@ -33,6 +48,7 @@ impl Draft {
     pub fn add(&mut self, host: HostId, instance: &Name, details: &Arc<Details>) {
         let drafted = self.hosts.entry(host).or_default();
         drafted.load.add(&details.size, 1);
+        drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), details.clone()));
         self.homes.entry(instance.clone()).or_default().push(host);
         if let Some(group) = &details.group {
@@ -47,6 +63,7 @@ impl Draft {
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
         let (_, details) = drafted.guests.swap_remove(at);
         drafted.load.add(&details.size, -1);
+        drafted.building -= i64::from(!self.is_settled);
         if drafted.guests.is_empty() {
             self.hosts.remove(&host);
         }

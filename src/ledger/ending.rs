@@ -80,7 +80,7 @@ impl Ledger {
     }
 
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host.
-    pub(super) fn close(&mut self, id: HostId) -> Vec<Name> {
+    fn close(&mut self, id: HostId) -> Vec<Name> {
         self.tell_of_host(HappeningKind::HostDown, id, "an operator declared it down");
         let mut guests: Vec<Name> = self.host(id).guests.iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.iter().rev() {

@@ -232,7 +232,11 @@ impl Ledger {
 
     /// Whether an instance holds room at a destination that has not listed it yet.
     pub fn is_moving(&self, instance: &str) -> bool {
-        self.guests_named(instance).any(|(_, guest)| guest.is_arriving())
+        self.destination_of(instance).is_some()
+    }
+
+    pub fn destination_of(&self, instance: &str) -> Option<&Host> {
+        self.guests_named(instance).find(|(_, guest)| guest.is_arriving()).map(|(host, _)| host)
     }
 
     /// An instance's project, if that is known.

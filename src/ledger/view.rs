@@ -128,7 +128,8 @@ impl<'a> HostView<'a> {
 
     /// A claim counts as a build under way until a report lists it.
     pub fn num_io_ops(&self) -> i64 {
-        self.host.readings.num_io_ops + self.num_unlisted()
+        let drafted = self.drafted.map_or(0, |drafted| drafted.building);
+        self.host.readings.num_io_ops + self.host.unconfirmed.count + drafted
     }
 
     pub fn has(&self, instance: &str) -> bool {

@@ -3,7 +3,9 @@
 mod choose;
 mod explain;
 pub mod explanation;
+mod headroom;
 mod index;
+mod losses;
 mod moves;
 mod offers;
 mod picks;
@@ -22,6 +24,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use choose::Candidate;
+pub use headroom::Headroom;
+pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
 

@@ -126,7 +126,11 @@ impl Planner {
 }
 
 /// The request, with what the ledger knows of its instance. It keeps its owner, group and zone.
-fn as_known(request: &Request, journey: &Journey, known: Option<&Details>) -> Result<Request, Shortfall> {
+pub(super) fn as_known(
+    request: &Request,
+    journey: &Journey,
+    known: Option<&Details>,
+) -> Result<Request, Shortfall> {
     let mut request = request.clone();
     let known = known.cloned().unwrap_or_default();
     if !journey.has_size {

@@ -65,7 +65,7 @@ pub struct PolicyInForce {
     pub settings: policy::Settings,
 }
 
-/// The reply to `locate_instance`.
+/// The reply to `locate_instance`, unless the zone has no such instance.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     /// During a move, the source.

@@ -10,7 +10,7 @@ use super::scribe::Waiter;
 use crate::ledger::{
     AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Draft, Edict, HostId, Objection, Op, View,
 };
-use crate::model::{INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, Status, nearest_hint};
+use crate::model::{Name, Status, nearest_hint};
 use crate::plan::roster::HostState;
 use crate::wire::Failure;
 use crate::wire::fleet::{Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet};
@@ -45,7 +45,7 @@ impl Worker {
                 rules: self.ledger().rules().clone(),
                 settings: self.planner.policy().settings().clone(),
             })),
-            FleetCall::Locate { instance } => self.locate(instance),
+            FleetCall::Locate { instance } => Ok(raw(&self.locate(instance))),
         };
         self.reply(id, job, answer.as_ref());
     }
@@ -152,22 +152,19 @@ impl Worker {
         Ok(())
     }
 
-    fn locate(&self, instance: &str) -> Answer {
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
-        let host = view.home(instance, &[]).map(|id| view.ledger.host(id));
-        let (host, guest) = (host.and_then(|host| Some((host, host.guest(instance)?))))
-            .ok_or_else(|| Failure::nova(INSTANCE_NOT_FOUND, NOT_FOUND_REASON))?;
-        let mut homes = view.homes(instance).map(|id| view.ledger.host(id));
-        let destination = homes.find(|home| home.guest(instance).is_some_and(|guest| guest.is_arriving()));
+    fn locate(&self, instance: &str) -> Option<Location> {
+        let ledger = self.ledger();
+        let host = ledger.host(View { ledger, draft: &Draft::default() }.home(instance, &[])?);
+        let guest = host.guest(instance)?;
         let is_building =
             !guest.confirmed || guest.status.as_ref().and_then(Status::state) == Some("building");
-        let busy = match destination {
+        let busy = match ledger.destination_of(instance) {
             Some(destination) => Some(Busy::MovingTo(destination.name.clone())),
-            None if HostState::of(host) > HostState::Disabled => None,
+            None if matches!(HostState::of(host), HostState::Silent | HostState::Down) => None,
             None if host.is_deleting(guest) => Some(Busy::Deleting),
             None => is_building.then_some(Busy::Building),
         };
-        Ok(raw(&Location { host: host.name.clone(), busy }))
+        Some(Location { host: host.name.clone(), busy })
     }
 }
 

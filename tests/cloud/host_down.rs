@@ -13,7 +13,7 @@ fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
     assert_eq!(zone.ask(&boot(&["a", "b"])).result.placements[0].host, "dead");
 
     let (code, text) = down("daed", "--json");
-    assert_eq!((code, &*text), (Some(2), "error: \"daed\" has not reported\n"));
+    assert_eq!((code, &*text), (Some(2), "error: \"daed\" has not reported; the nearest name is \"dead\"\n"));
     let (code, text) = down("dead", "--json");
     assert_eq!((code, &*text), (Some(0), "{\"host\":\"dead\",\"lost\":[\"a\",\"b\"]}\n"));
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["spare"; 2]);

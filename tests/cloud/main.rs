@@ -14,6 +14,7 @@ mod demo;
 mod doctor;
 mod events;
 mod explain;
+mod fleet;
 mod generations;
 mod host_down;
 mod instances;

@@ -1,11 +1,13 @@
 //! Prints an explanation for a person.
 
+pub mod amounts;
 mod table;
 
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::anyhow;
+use serde::Serialize;
 
 use super::Failure;
 use crate::model::Resources;
@@ -30,6 +32,11 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>, count: usize) -> 
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),
     }
+}
+
+/// Prints each item as one line of JSON.
+pub fn json_lines(out: &mut impl Write, items: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+    items.into_iter().try_for_each(|item| writeln!(out, "{}", serde_json::to_string(&item)?))
 }
 
 /// Fails if `--host` named no host.
@@ -64,11 +71,11 @@ pub fn explanation(out: &mut impl Write, explanation: &Explanation) -> io::Resul
     search.why_not.iter().try_for_each(|answer| why_not(out, answer, search))
 }
 
-fn heading(out: &mut impl Write, text: &str) -> io::Result<()> {
+pub fn heading(out: &mut impl Write, text: &str) -> io::Result<()> {
     writeln!(out, "\n{HEADING}{}{HEADING:#}", Plain(text))
 }
 
-fn sized(size: &Resources) -> String {
+pub fn sized(size: &Resources) -> String {
     let plural = if size.vcpus == 1 { "" } else { "s" };
     let custom: String = size.custom.iter().map(|(name, amount)| format!(", {amount} {name}")).collect();
     format!(

@@ -46,6 +46,11 @@ impl Table {
         self.rows.push((style, cells.into_iter().map(|cell| Plain(cell.as_ref()).to_string()).collect()));
     }
 
+    /// What the first row has in a column.
+    pub fn title(&self, column: usize) -> &str {
+        self.rows.first().and_then(|(_, titles)| titles.get(column)).map_or("", String::as_str)
+    }
+
     /// The columns for which `is_number` holds are aligned to the right.
     pub fn write(&self, out: &mut impl Write, is_number: impl Fn(usize) -> bool) -> io::Result<()> {
         let columns = self.rows.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0);

@@ -6,6 +6,7 @@ use crate::policy::{Registry, Settings};
 use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
+mod capacity;
 mod drivers;
 mod explain;
 mod filters;

@@ -1,16 +1,14 @@
-//! `zonecast host`: what only an operator can know about a host.
+//! `zonecast host down`: what only an operator can know about a host.
 
 use std::io::{self, Write};
 
-use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::render::{Plain, counted};
-use super::{Failure, remote};
-use crate::wire::{self, Exception};
+use crate::cli::render::{Plain, counted, json_lines};
+use crate::cli::{Failure, fleet, remote};
 
-const DOWN_HELP: &str = "\
+const HELP: &str = "\
 The host must really be fenced: powered off, or cut off from its network and storage. zonecast cannot
 check that. If it still runs its instances, placing them again makes two of each.
 
@@ -25,16 +23,10 @@ Exit codes:
   1  no broker or worker answered; a worker that had taken the call may still carry it out
   2  bad usage or settings, or no host of that name has reported";
 
-/// Tell the zone what has become of a host
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// End the claims of a host that has been fenced, and list the instances that were lost
-    #[command(after_help = DOWN_HELP)]
-    Down(Down),
-}
-
+/// End the claims of a host that has been fenced, and list the instances that were lost
 #[derive(clap::Args)]
-pub struct Down {
+#[command(after_help = HELP)]
+pub struct Args {
     /// The name under which the host reports
     name: String,
     #[command(flatten)]
@@ -47,24 +39,16 @@ struct Loss {
     lost: Vec<String>,
 }
 
-pub fn run(Command::Down(args): Command) -> Result<(), Failure> {
-    let write = |reply_queue: &str| wire::admin_call("host_down", &json!({"host": args.name}), reply_queue);
-    let loss = remote::visit(&args.ask.broker, async |bus| {
-        remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
-            match error.downcast_ref::<Exception>().map(|exception| &*exception.class) {
-                Some("ComputeHostNotFound") => Failure::BadInput(anyhow!("{:?} has not reported", args.name)),
-                Some("InvalidRequest") => Failure::BadInput(error),
-                _ => Failure::Failed(error),
-            }
-        })
-    })?;
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let loss =
+        fleet::visit(&args.ask, async |fleet| fleet.call("host_down", &json!({"host": args.name})).await)?;
     print(&loss, args.ask.json).map_err(Failure::Output)
 }
 
 fn print(loss: &Loss, json: bool) -> io::Result<()> {
     let out = &mut io::stdout().lock();
     if json {
-        return writeln!(out, "{}", serde_json::to_string(loss)?);
+        return json_lines(out, [loss]);
     }
     let lost = counted(loss.lost.len(), "instance");
     writeln!(out, "{} is closed until it reports again. It lost {lost}.", Plain(&loss.host))?;

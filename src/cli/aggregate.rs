@@ -1,0 +1,179 @@
+//! `zonecast aggregate`: shows all aggregates, and changes the live ones.
+
+use std::io::{self, Write};
+
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
+
+use super::flavor::pair;
+use super::render::amounts::natural_order;
+use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
+use super::{Failure, fleet, remote};
+use crate::plan::roster::AggregateRow;
+
+const HELP: &str = "\
+An aggregate is a set of hosts, with metadata for the rules to read. A live one is kept in the journal, and a
+change to it counts on every worker at once. Those in the workers' settings count beside them, and can be changed
+only there. No change moves an instance.
+
+Examples:
+  zonecast aggregate create rack-7 kvm-07 kvm-08 --set rack=7 --set availability_zone=east
+  zonecast aggregate add rack-7 kvm-09
+  zonecast aggregate set rack-7 ssd=true
+  zonecast aggregate list
+
+Exit codes:
+  0  success
+  1  no broker or worker answered; a worker that had taken the call may still carry it out
+  2  bad usage or settings, an unknown host, key or aggregate, or a name that is taken; nothing was changed";
+
+/// Group hosts, and give them metadata for the rules to read
+#[derive(clap::Subcommand)]
+#[command(after_help = HELP)]
+pub enum Command {
+    /// List the aggregates, both live and in the settings
+    #[command(after_help = HELP)]
+    List(remote::AskArgs),
+    /// Show an aggregate's hosts and metadata
+    #[command(after_help = HELP)]
+    Show(Named),
+    /// Make a live aggregate
+    #[command(after_help = HELP)]
+    Create {
+        #[command(flatten)]
+        named: Named,
+        /// Its first hosts
+        #[arg(value_name = "HOST")]
+        hosts: Vec<String>,
+        /// Its metadata; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+    },
+    /// Delete a live aggregate, whatever hosts it has
+    #[command(after_help = HELP)]
+    Delete(Named),
+    /// Put hosts in it
+    #[command(after_help = HELP)]
+    Add(Members),
+    /// Take hosts out of it
+    #[command(after_help = HELP)]
+    Remove(Members),
+    /// Set keys of its metadata
+    #[command(after_help = HELP)]
+    Set {
+        #[command(flatten)]
+        named: Named,
+        /// Several values go between commas
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
+        metadata: Vec<(String, String)>,
+    },
+    /// Remove keys of its metadata
+    #[command(after_help = HELP)]
+    Unset {
+        #[command(flatten)]
+        named: Named,
+        /// The keys
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The aggregate
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: String,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Members {
+    #[command(flatten)]
+    named: Named,
+    /// The names under which the hosts report
+    #[arg(required = true, value_name = "HOST")]
+    hosts: Vec<String>,
+}
+
+pub fn run(command: Command) -> Result<(), Failure> {
+    const UPDATE: &str = "update_aggregate";
+    match command {
+        Command::List(ask) => print(&ask, list(&ask, None)?, print_table),
+        Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(&name))?, print_each),
+        Command::Create { named, hosts, set } => {
+            named.change("create_aggregate", json!({"hosts": hosts, "metadata": Value::from_iter(set)}))
+        }
+        Command::Delete(named) => named.delete(),
+        Command::Add(Members { named, hosts }) => named.change(UPDATE, json!({"hosts": hosts})),
+        Command::Remove(Members { named, hosts }) => named.change(UPDATE, json!({"remove_hosts": hosts})),
+        Command::Set { named, metadata } => {
+            named.change(UPDATE, json!({"metadata": Value::from_iter(metadata)}))
+        }
+        Command::Unset { named, keys } => named.change(UPDATE, json!({"remove_keys": keys})),
+    }
+}
+
+fn list(ask: &remote::AskArgs, name: Option<&str>) -> Result<Vec<AggregateRow>, Failure> {
+    fleet::visit(ask, async |fleet| fleet.all("list_aggregates", json!({"name": name})).await)
+}
+
+impl Named {
+    fn call(&self, method: &str, mut args: Value) -> Result<Vec<AggregateRow>, Failure> {
+        args["name"] = json!(self.name);
+        fleet::visit(&self.ask, async |fleet| fleet.call(method, &args).await)
+    }
+
+    fn change(&self, method: &str, args: Value) -> Result<(), Failure> {
+        print(&self.ask, self.call(method, args)?, print_table)
+    }
+
+    fn delete(&self) -> Result<(), Failure> {
+        self.call("delete_aggregate", json!({}))?;
+        match self.ask.json {
+            true => json_lines(&mut io::stdout(), [json!({"name": self.name, "deleted": true})]),
+            false => writeln!(io::stdout(), "Deleted the live aggregate {}.", Plain(&self.name)),
+        }
+        .map_err(Failure::Output)
+    }
+}
+
+fn print(
+    ask: &remote::AskArgs,
+    mut rows: Vec<AggregateRow>,
+    for_people: fn(&mut dyn Write, &[AggregateRow]) -> io::Result<()>,
+) -> Result<(), Failure> {
+    rows.sort_by_cached_key(|row| natural_order(&row.name));
+    rows.iter_mut().for_each(|row| row.hosts.sort_by_cached_key(|host| natural_order(host)));
+    let out = &mut anstream::stdout().lock();
+    if ask.json { json_lines(out, &rows) } else { for_people(out, &rows) }.map_err(Failure::Output)
+}
+
+fn print_table(mut out: &mut dyn Write, rows: &[AggregateRow]) -> io::Result<()> {
+    if rows.is_empty() {
+        return writeln!(out, "There is no aggregate. `zonecast aggregate create` makes one.");
+    }
+    let mut table = Table::default();
+    table.row(FAINT, ["aggregate", "source", "hosts", "metadata"]);
+    for row in rows {
+        let metadata: Vec<_> = row.metadata.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        table.row(NORMAL, [&row.name, source(row), &row.hosts.len().to_string(), &metadata.join("  ")]);
+    }
+    table.write(&mut out, |column| column == 2)
+}
+
+fn print_each(out: &mut dyn Write, rows: &[AggregateRow]) -> io::Result<()> {
+    for row in rows {
+        writeln!(out, "{HEADING}{}{HEADING:#} ({})", Plain(&row.name), source(row))?;
+        row.metadata
+            .iter()
+            .try_for_each(|(key, value)| writeln!(out, "  {}={}", Plain(key), Plain(value)))?;
+        writeln!(out, "\n{}", counted(row.hosts.len(), "host"))?;
+        row.hosts.iter().try_for_each(|host| writeln!(out, "  {}", Plain(host)))?;
+    }
+    Ok(())
+}
+
+fn source(row: &AggregateRow) -> &'static str {
+    if row.live { "live" } else { "settings" }
+}

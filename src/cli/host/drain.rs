@@ -1,0 +1,236 @@
+//! `zonecast host drain`: disables hosts, and moves their instances to others.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::cli::fleet::{self, Fleet};
+use crate::cli::mover::{Fate, Move, Mover};
+use crate::cli::render::{BAD, NORMAL, Plain, counted, json_lines, some_of};
+use crate::cli::{Failure, remote};
+use crate::ledger::{Decree, Edict, Op, Tenure};
+use crate::model::{COMPUTE, Name, RequestKey};
+use crate::plan::Planner;
+use crate::policy::Registry;
+use crate::wire::fleet::HostEntry;
+use crate::wire::limits::MAX_HOSTS_NAMED;
+
+const HELP: &str = "\
+The scheduler chooses each destination, and the largest instances go first. The hosts stay disabled until
+`zonecast host enable`. It is safe to interrupt a drain, and to run it again: it waits for the moves that
+are under way, and tries the rest.
+
+Examples:
+  zonecast host drain kvm-07 --dry-run
+  zonecast host drain kvm-07 --reason 'kernel update'
+  zonecast host drain --aggregate rack-7 --at-once 8
+
+Exit codes:
+  0  the hosts are empty, or with --dry-run, would be
+  1  no broker or worker answered
+  2  bad usage or settings, or there is no such host or aggregate
+  3  some instances could not move
+  4  time ran out for some, which may still move";
+
+/// Disable hosts, and live-migrate their instances to others
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// The name under which the host reports
+    #[arg(required_unless_present = "aggregate", conflicts_with = "aggregate")]
+    name: Option<String>,
+    /// Drain all the hosts of this aggregate
+    #[arg(long, value_name = "NAME")]
+    aggregate: Option<String>,
+    /// Why, for `hosts` to show. A host that is disabled already keeps its reason
+    #[arg(long, value_name = "TEXT", default_value = "drained")]
+    reason: String,
+    /// Show where the instances would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    mover: Mover,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+/// Prints each move as it ends, and keeps count.
+struct Log<'a> {
+    args: &'a Args,
+    /// Sorted.
+    hosts: Vec<Name>,
+    moved: usize,
+    /// The instances that are still there, by reason.
+    left: BTreeMap<String, Vec<Name>>,
+    is_unfinished: bool,
+}
+
+pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
+    // An empty filter would match every host.
+    if args.name.iter().chain(&args.aggregate).any(|name| name.is_empty()) {
+        return Err(Failure::BadInput(anyhow!("the name of the host or the aggregate is empty")));
+    }
+    let mut log = Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), is_unfinished: false };
+    fleet::visit(&args.ask, async |fleet| {
+        let hosts = args.hosts(fleet).await?;
+        if args.dry_run {
+            let mut planner = disabled_copy(fleet, registry, &hosts).await?;
+            let moves = moves_from(&hosts);
+            log.begin(&hosts, &moves).map_err(Failure::Output)?;
+            return moves.iter().try_for_each(|step| log.note(step, args.mover.rehearse(&mut planner, step)));
+        }
+        let enabled = names(hosts.iter().filter(|host| host.row.disabled_reason.is_none()));
+        for hosts in enabled.chunks(MAX_HOSTS_NAMED) {
+            fleet
+                .call::<IgnoredAny>("disable_hosts", &json!({"hosts": hosts, "reason": args.reason}))
+                .await?;
+        }
+        // Only now can no claim be added to them.
+        let hosts = args.hosts(fleet).await?;
+        let moves = moves_from(&hosts);
+        log.begin(&hosts, &moves).map_err(Failure::Output)?;
+        let bar = fleet::progress("moving", moves.len());
+        let tell = |step: &Move, fate| {
+            bar.inc(1);
+            bar.suspend(|| log.note(step, fate))
+        };
+        args.mover.run(fleet, &moves, tell).await
+    })?;
+    log.end()
+}
+
+impl Args {
+    async fn hosts(&self, fleet: Fleet<'_>) -> Result<Vec<HostEntry>, Failure> {
+        let query = json!({"host": self.name, "aggregate": self.aggregate, "dossiers": true});
+        let mut hosts: Vec<HostEntry> = fleet.all("list_hosts", query).await?;
+        hosts.retain(|host| *host.row.topic == *COMPUTE);
+        if hosts.is_empty() {
+            return Err(Failure::BadInput(anyhow!("that names no compute host that has reported")));
+        }
+        Ok(hosts)
+    }
+}
+
+fn names<'a>(hosts: impl IntoIterator<Item = &'a HostEntry>) -> Vec<Name> {
+    Vec::from_iter(hosts.into_iter().map(|host| host.row.host.clone()).collect::<BTreeSet<_>>())
+}
+
+async fn disabled_copy(
+    fleet: Fleet<'_>,
+    registry: &Registry,
+    hosts: &[HostEntry],
+) -> Result<Planner, Failure> {
+    let (mut ledger, policy) = fleet.copy(registry).await?;
+    let edict = Edict::Disable { hosts: names(hosts), reason: Name::default() };
+    ledger.apply(&Op::Decree(Box::new(Decree { request: RequestKey::default(), follows: None, edict })));
+    Ok(Planner::rehearsal(ledger, policy))
+}
+
+/// Largest first, while there is most room. One that is moving between two of the hosts has to leave the second.
+fn moves_from(hosts: &[HostEntry]) -> Vec<Move> {
+    let mut guests = BTreeMap::new();
+    for dossier in hosts.iter().filter_map(|host| host.dossier.as_ref()) {
+        for cohort in &dossier.guests {
+            let memory_mb = cohort.details.as_ref().map_or(0, |details| details.size.memory_mb);
+            for id in &cohort.ids {
+                if cohort.tenure == Tenure::Arriving || !guests.contains_key(id) {
+                    guests.insert(id, (Reverse(memory_mb), id, &dossier.host));
+                }
+            }
+        }
+    }
+    let ordered: BTreeSet<_> = guests.into_values().collect();
+    let step = |(_, id, host): (_, &Name, &Name)| Move {
+        instance: id.clone(),
+        source: host.clone(),
+        destination: None,
+    };
+    ordered.into_iter().map(step).collect()
+}
+
+impl Log<'_> {
+    fn begin(&mut self, hosts: &[HostEntry], moves: &[Move]) -> io::Result<()> {
+        self.hosts = names(hosts);
+        for HostEntry { row, dossier } in hosts {
+            if row.instances > 0 && dossier.as_ref().is_some_and(|dossier| dossier.guests.is_empty()) {
+                let unlisted =
+                    self.left.entry("its reports count them, but do not list them".into()).or_default();
+                unlisted.push(format!("{} on {}", counted(row.instances as usize, "guest"), row.host).into());
+            }
+        }
+        if self.args.ask.json {
+            return Ok(());
+        }
+        let (hosts, instances) = (some_of(&self.hosts, self.hosts.len()), counted(moves.len(), "instance"));
+        let verb = if self.args.dry_run { "Would disable" } else { "Disabled" };
+        writeln!(io::stdout(), "{verb} {}, with {instances} to move.", Plain(&hosts))
+    }
+
+    fn note(&mut self, step: &Move, mut fate: Fate) -> Result<(), Failure> {
+        if matches!(&fate, Fate::Moved { destination } if self.hosts.binary_search(destination).is_ok()) {
+            fate = Fate::Stuck { reason: "an earlier move leaves it on a drained host; drain again".into() };
+        }
+        self.print(step, &fate).map_err(Failure::Output)?;
+        self.is_unfinished |= matches!(fate, Fate::Unfinished { .. });
+        match fate {
+            Fate::Moved { .. } => self.moved += 1,
+            Fate::Gone => {}
+            Fate::Stuck { reason } | Fate::Unfinished { reason } => {
+                self.left.entry(reason).or_default().push(step.instance.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&self, step: &Move, fate: &Fate) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            step: &'a Move,
+            #[serde(flatten)]
+            fate: &'a Fate,
+        }
+        let out = &mut anstream::stdout().lock();
+        if self.args.ask.json {
+            return json_lines(out, [Line { step, fate }]);
+        }
+        let (style, end) = match fate {
+            Fate::Moved { destination } => (NORMAL, format!("-> {destination}")),
+            Fate::Gone => (NORMAL, "no longer exists".into()),
+            Fate::Stuck { .. } => (BAD, "cannot move".into()),
+            Fate::Unfinished { .. } => (BAD, "has not moved".into()),
+        };
+        writeln!(
+            out,
+            "  {style}{} on {} {}{style:#}",
+            Plain(&step.instance),
+            Plain(&step.source),
+            Plain(&end)
+        )
+    }
+
+    fn end(self) -> Result<(), Failure> {
+        if !self.args.ask.json {
+            let verb = if self.args.dry_run { "Would move" } else { "Moved" };
+            writeln!(io::stdout(), "{verb} {}.", counted(self.moved, "instance")).map_err(Failure::Output)?;
+        }
+        if self.left.is_empty() {
+            return Ok(());
+        }
+        let line = |(reason, ids): (&String, &Vec<Name>)| {
+            format!("\n  {}: {}", Plain(&some_of(ids, ids.len())), Plain(reason))
+        };
+        let verb = if self.args.dry_run { "would be" } else { "are" };
+        let problem = format!("these {verb} left behind:{}", self.left.iter().map(line).collect::<String>());
+        Err(if self.is_unfinished {
+            Failure::Unfinished(anyhow!(problem))
+        } else {
+            Failure::RefusedFor(problem)
+        })
+    }
+}

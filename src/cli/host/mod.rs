@@ -1,0 +1,122 @@
+//! `zonecast host`: looks at one host, or takes hosts out of service and back.
+
+mod down;
+mod drain;
+mod show;
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::render::{Plain, counted, json_lines};
+use super::{Failure, fleet, remote};
+use crate::plan::roster::{HostRow, HostState};
+use crate::policy::Registry;
+
+const DISABLE_HELP: &str = "\
+A disabled host gets no new instance and no move, even by force_hosts. Its instances keep running, and still
+take commands. It stays disabled through its own restarts and those of the workers.
+
+Examples:
+  zonecast host disable kvm-07 --reason 'bad DIMM, ticket 4411'
+  zonecast host enable kvm-07 kvm-08
+
+Exit codes:
+  0  success
+  1  no broker or worker answered; a worker that had taken the call may still carry it out
+  2  bad usage or settings, or a host has not reported; nothing was changed";
+
+const FORGET_HELP: &str = "\
+The host must hold no instance, and must be silent or down. If it reports again, it is a new host: enabled,
+and in no live aggregate.
+
+Examples:
+  zonecast host forget kvm-07
+
+Exit codes:
+  0  success
+  1  no broker or worker answered; a worker that had taken the call may still carry it out
+  2  bad usage or settings, or a host has not reported; nothing was changed
+  3  a host holds instances or is still reporting; nothing was changed";
+
+/// Show a host, or take hosts out of service and back
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Show(show::Args),
+    /// Place nothing more on these hosts
+    #[command(after_help = DISABLE_HELP)]
+    Disable {
+        /// Why, for `hosts` to show
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Undo a disable or a drain
+    #[command(after_help = DISABLE_HELP)]
+    Enable(Named),
+    Drain(drain::Args),
+    Down(down::Args),
+    /// Drop hosts that have been retired from the zone's lists
+    #[command(after_help = FORGET_HELP)]
+    Forget(Named),
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The names under which the hosts report
+    #[arg(required = true, value_name = "NAME")]
+    hosts: Vec<String>,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
+    match command {
+        Command::Show(args) => show::run(&args),
+        Command::Disable { reason, named } => named.switch("disable_hosts", reason.as_deref()),
+        Command::Enable(named) => named.switch("enable_hosts", None),
+        Command::Drain(args) => drain::run(&args, registry),
+        Command::Down(args) => down::run(&args),
+        Command::Forget(named) => named.forget(),
+    }
+}
+
+impl Named {
+    fn call(&self, method: &str, reason: Option<&str>) -> Result<Vec<HostRow>, Failure> {
+        let args = json!({"hosts": self.hosts, "reason": reason});
+        fleet::visit(&self.ask, async |fleet| fleet.call(method, &args).await)
+    }
+
+    fn switch(&self, method: &str, reason: Option<&str>) -> Result<(), Failure> {
+        let (rows, out) = (self.call(method, reason)?, &mut io::stdout().lock());
+        match self.ask.json {
+            true => json_lines(out, &rows),
+            false => rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), standing(row))),
+        }
+        .map_err(Failure::Output)
+    }
+
+    fn forget(&self) -> Result<(), Failure> {
+        self.call("forget_hosts", None)?;
+        let out = &mut io::stdout().lock();
+        match self.ask.json {
+            true => json_lines(out, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true}))),
+            false => self.hosts.iter().try_for_each(|host| writeln!(out, "{} is forgotten.", Plain(host))),
+        }
+        .map_err(Failure::Output)
+    }
+}
+
+fn standing(row: &HostRow) -> String {
+    match (&row.disabled_reason, row.state) {
+        (Some(_), _) if row.instances > 0 => {
+            let instances = counted(row.instances as usize, "instance");
+            format!("is disabled. It still has {instances}; `zonecast host drain` empties it.")
+        }
+        (Some(_), _) => "is disabled.".into(),
+        (None, _) if row.disabled => "is enabled, but its own report still asks for no work.".into(),
+        (None, HostState::Up) => "is enabled.".into(),
+        (None, state) => format!("is enabled, but takes no work while it is {state}."),
+    }
+}

@@ -1,0 +1,133 @@
+//! `zonecast host show`: one host in full.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use crate::cli::render::amounts::{amount, percent, style_of};
+use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, json_lines};
+use crate::cli::{Failure, fleet, hosts, remote};
+use crate::ledger::Tenure;
+use crate::model::{Name, Platform, Resource};
+use crate::plan::roster::{GuestRow, HostDetail, Meter};
+
+const HELP: &str = "\
+A host with several hypervisors is shown once for each.
+
+Examples:
+  zonecast host show kvm-07
+  zonecast host show kvm-07 --json
+
+Exit codes:
+  0  success
+  1  no broker or worker answered
+  2  bad usage or settings, or no host of that name has reported";
+
+/// Show a host's state, resources, aggregates and instances
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// The name under which the host reports
+    name: String,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let nodes: Vec<HostDetail> =
+        fleet::visit(&args.ask, async |fleet| fleet.call("show_host", &json!({"host": args.name})).await)?;
+    let out = &mut anstream::stdout().lock();
+    match args.ask.json {
+        true => json_lines(out, &nodes),
+        false => nodes.iter().try_for_each(|node| print(out, node)),
+    }
+    .map_err(Failure::Output)
+}
+
+fn print(out: &mut impl Write, host: &HostDetail) -> io::Result<()> {
+    let (row, style) = (&host.row, style_of(host.row.state));
+    let note = hosts::note(row).map(|note| format!(" ({})", Plain(&note))).unwrap_or_default();
+    writeln!(out, "{HEADING}{}{HEADING:#} is {style}{}{style:#}{note}\n", Plain(&row.host), row.state)?;
+    facts(host).write(out, |_| false)?;
+    writeln!(out)?;
+    resources(host).write(out, |column| column > 0)?;
+    if host.guests.is_empty() {
+        return writeln!(out, "\nNo instance is known to be on it.");
+    }
+    writeln!(out)?;
+    let titles = ["instance", "name", "state", "project", "flavor", "memory", "vCPUs", "disk", "group"];
+    let table = Table::sparse(FAINT, titles, host.guests.iter().map(|it| (NORMAL, cells(it))).collect());
+    table.write(out, |column| titles[5..8].contains(&table.title(column)))
+}
+
+fn facts(host: &HostDetail) -> Table {
+    let HostDetail { row, platform, .. } = host;
+    let count = |count: i64| Some(count.to_string()).filter(|_| count > 0);
+    let metadata = host.metadata.iter().map(|(key, values)| format!("{key}={}", values.join(",")));
+    let facts = [
+        ("topic", Some(row.topic.to_string())),
+        ("node", row.node.as_deref().map(String::from)),
+        ("address", host.host_ip.as_deref().map(String::from)),
+        ("hypervisor", hypervisor(platform)),
+        ("last report", row.report_age_s.map(|seconds| format!("{seconds} s ago"))),
+        ("traits", Some(Vec::from_iter(platform.traits.iter().cloned()).join(", "))),
+        ("aggregates", Some(row.aggregates.join(", "))),
+        ("metadata", Some(metadata.collect::<Vec<_>>().join("  "))),
+        ("I/O operations", count(host.io_ops)),
+        ("failed builds", count(host.failed_builds)),
+    ];
+    let mut table = Table::default();
+    for (name, value) in facts {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            table.row(NORMAL, [name, &value]);
+        }
+    }
+    table
+}
+
+fn hypervisor(platform: &Platform) -> Option<String> {
+    let kind = platform.hypervisor_type.as_ref()?;
+    Some(match platform.hypervisor_version {
+        0 => kind.to_string(),
+        version => format!("{kind} {}.{}.{}", version / 1_000_000, version / 1000 % 1000, version % 1000),
+    })
+}
+
+fn resources(HostDetail { row, resources, .. }: &HostDetail) -> Table {
+    let standard =
+        [(Resource::Ram, row.memory_mb), (Resource::Vcpu, row.vcpus), (Resource::Disk, row.disk_gb)];
+    let standard = standard.into_iter().filter_map(|(resource, meter)| Some((resource, meter?)));
+    let custom = resources.iter().map(|(name, meter)| (Resource::Custom(name.clone()), *meter));
+    let mut table = Table::default();
+    table.row(FAINT, ["resource", "used", "limit", "", "physical"]);
+    for (resource, Meter { used, total, limit }) in standard.chain(custom) {
+        let [used_text, total] = [used, total].map(|it| amount(&resource, it));
+        let limit_text = limit.map_or("shared".into(), |limit| amount(&resource, limit));
+        table.row(
+            NORMAL,
+            [resource.to_string(), used_text, limit_text, percent(used, limit.unwrap_or(0)), total],
+        );
+    }
+    table
+}
+
+fn cells(guest: &GuestRow) -> [Option<Name>; 9] {
+    let size = guest.size.as_ref().filter(|size| size.memory_mb > 0);
+    let part = |resource| size.map(|size| amount(&resource, size.amount(&resource)).into());
+    let state = match guest.tenure {
+        Tenure::Scheduled => Some("scheduled".into()),
+        Tenure::Arriving => Some("arriving".into()),
+        Tenure::Confirmed | Tenure::Adopted => guest.state.clone(),
+    };
+    [
+        Some(guest.id.clone()),
+        guest.name.clone(),
+        state,
+        guest.project_id.clone(),
+        guest.flavor.clone(),
+        part(Resource::Ram),
+        part(Resource::Vcpu),
+        part(Resource::Disk),
+        guest.group.clone(),
+    ]
+}

@@ -1,0 +1,175 @@
+//! `zonecast hosts`: the hosts of a zone, and how full they are.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::render::amounts::{natural_order, out_of, percent, style_of};
+use super::render::{FAINT, Table, counted, some_of};
+use super::{Failure, fleet, remote};
+use crate::model::{COMPUTE, Resource};
+use crate::plan::roster::{HostRow, HostState, Meter};
+
+/// On a terminal, unless `--all` is given.
+const ROWS_SHOWN: usize = 50;
+
+const HELP: &str = "\
+Each amount is what is used or claimed, out of what the host's allocation ratio allows. A terminal gets the
+first 50 rows, beginning with the hosts that are not up; a pipe gets them all.
+
+Examples:
+  zonecast hosts
+  zonecast hosts --aggregate rack-7 --sort memory
+  zonecast hosts --state silent
+  zonecast hosts --json > hosts.jsonl && zonecast plan --hosts hosts.jsonl request.json
+
+Exit codes:
+  0  success, even if no host was found
+  1  no broker or worker answered
+  2  bad usage or settings, or there is no such aggregate";
+
+/// List the hosts, with their states and how full they are
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// Only the hosts of this aggregate
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    aggregate: Option<String>,
+    /// Only those in this state; `disabled` includes those that are silent or down as well
+    #[arg(long, ignore_case = true, value_parser = ["up", "disabled", "silent", "down"])]
+    state: Option<String>,
+    /// Order the table by this, fullest first [default: by name]
+    #[arg(long, value_name = "COLUMN", ignore_case = true, conflicts_with = "json")]
+    sort: Option<Column>,
+    /// Show every row on a terminal too
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Column {
+    Instances,
+    Memory,
+    Vcpus,
+    Disk,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let state = args.state.as_deref().map(str::to_ascii_lowercase);
+    let query = json!({"aggregate": args.aggregate, "state": state, "dossiers": args.ask.json});
+    if args.ask.json {
+        let out = &mut io::stdout().lock();
+        let print = |line: Box<RawValue>| writeln!(out, "{line}").map_err(Failure::Output);
+        return fleet::visit(&args.ask, async |fleet| fleet.each("list_hosts", query, print).await);
+    }
+    let rows = fleet::visit(&args.ask, async |fleet| fleet.all("list_hosts", query).await)?;
+    let most = if io::stdout().is_terminal() && !args.all { ROWS_SHOWN } else { usize::MAX };
+    let out = &mut BufWriter::new(anstream::stdout().lock());
+    args.print(out, rows, most).and_then(|()| out.flush()).map_err(Failure::Output)
+}
+
+impl Args {
+    fn print(&self, out: &mut impl Write, mut rows: Vec<HostRow>, most: usize) -> io::Result<()> {
+        if rows.is_empty() {
+            let is_filtered = self.aggregate.is_some() || self.state.is_some();
+            let none = if is_filtered {
+                "No host matches."
+            } else {
+                "No host has reported. `zonecast node` makes one."
+            };
+            return writeln!(out, "{none}");
+        }
+        rows.sort_by_cached_key(|row| (natural_order(&row.host), row.node.clone()));
+        match self.sort {
+            Some(column) => rows.sort_by(|a, b| column.fullness(b).total_cmp(&column.fullness(a))),
+            None if rows.len() > most => rows.sort_by_key(|row| Reverse(row.state)),
+            None => {}
+        }
+        let titles = [
+            "host",
+            "node",
+            "topic",
+            "state",
+            "instances",
+            "memory",
+            "",
+            "vCPUs",
+            "disk",
+            "aggregates",
+            "note",
+        ];
+        let shown = rows.iter().take(most).map(|row| (style_of(row.state), cells(row))).collect();
+        let table = Table::sparse(FAINT, titles, shown);
+        table.write(out, |column| titles[4..9].contains(&table.title(column)))?;
+        if rows.len() > most {
+            let rest = rows.len() - most;
+            writeln!(out, "  and {rest} more; see --all, --sort, --state and --aggregate")?;
+        }
+        writeln!(out, "\n{}", summary(&rows))
+    }
+}
+
+impl Column {
+    fn fullness(self, row: &HostRow) -> f64 {
+        let share = |meter: Option<Meter>| Some(meter?.used as f64 / meter?.limit?.max(1) as f64);
+        match self {
+            Self::Instances => Some(row.instances as f64),
+            Self::Memory => share(row.memory_mb),
+            Self::Vcpus => share(row.vcpus),
+            Self::Disk => share(row.disk_gb),
+        }
+        .unwrap_or(0.0)
+    }
+}
+
+fn cells(row: &HostRow) -> [Option<String>; 11] {
+    let filled = |resource, meter: Option<Meter>| {
+        meter.map(|it| it.limit.map_or("shared".into(), |limit| out_of(&resource, it.used, limit)))
+    };
+    [
+        Some(row.host.to_string()),
+        row.node.as_deref().filter(|node| **node != *row.host).map(String::from),
+        (*row.topic != *COMPUTE).then(|| row.topic.to_string()),
+        Some(row.state.to_string()),
+        Some(row.instances.to_string()),
+        filled(Resource::Ram, row.memory_mb),
+        row.memory_mb.and_then(|memory| Some(percent(memory.used, memory.limit?))),
+        filled(Resource::Vcpu, row.vcpus),
+        filled(Resource::Disk, row.disk_gb),
+        (!row.aggregates.is_empty()).then(|| some_of(&row.aggregates, row.aggregates.len())),
+        note(row),
+    ]
+}
+
+/// What a host's state leaves unsaid.
+pub fn note(row: &HostRow) -> Option<String> {
+    let absence = match (row.state, row.report_age_s) {
+        (HostState::Up | HostState::Disabled, _) => None,
+        (_, None) => Some("closed until it reports again".into()),
+        (_, Some(seconds @ ..120)) => Some(format!("last report {seconds} s ago")),
+        (_, Some(seconds @ ..7200)) => Some(format!("last report {} min ago", seconds / 60)),
+        (_, Some(seconds)) => Some(format!("last report {} h ago", seconds / 3600)),
+    };
+    let disabling = match (row.disabled_reason.as_deref(), absence.is_some()) {
+        (None, _) => row.disabled.then(|| "disabled by its own report".into()),
+        (Some(""), is_absent) => is_absent.then(|| "disabled".into()),
+        (Some(reason), true) => Some(format!("disabled: {reason}")),
+        (Some(reason), false) => Some(reason.into()),
+    };
+    absence.into_iter().chain(disabling).reduce(|first, second| format!("{first}; {second}"))
+}
+
+/// "12 hosts: 11 up, 1 silent. 40 instances."
+fn summary(rows: &[HostRow]) -> String {
+    let mut by_state = BTreeMap::new();
+    rows.iter().for_each(|row| *by_state.entry(row.state).or_insert(0) += 1);
+    let states: Vec<_> = by_state.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let instances = rows.iter().map(|row| row.instances.max(0) as usize).sum();
+    format!("{}: {}. {}.", counted(rows.len(), "host"), states.join(", "), counted(instances, "instance"))
+}

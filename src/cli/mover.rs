@@ -1,0 +1,178 @@
+//! Live-migrates instances through the scheduler, a few at a time, and sees each move to its end.
+//!
+//! It keeps nothing: each move goes on from where the zone says that its instance is. So the same
+//! moves may be given to it again, after it was interrupted or ran out of time.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::fleet::Fleet;
+use super::{Failure, remote};
+use crate::model::{INSTANCE_NOT_FOUND, Name};
+use crate::plan::Planner;
+use crate::wire::fleet::{Busy, Location};
+use crate::wire::{self, Exception};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// The flags of a command that moves instances.
+#[derive(clap::Args)]
+pub struct Mover {
+    /// How many moves may be under way at once
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=64))]
+    at_once: u16,
+    /// How long to wait for one instance. Its move is not called off after that
+    #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = remote::seconds)]
+    move_timeout: Duration,
+    /// Ask the hosts to copy each guest's disks too, since they share no storage
+    #[arg(long)]
+    block_migration: bool,
+}
+
+/// One instance that is to leave its host.
+#[derive(Debug, Clone, Serialize)]
+pub struct Move {
+    pub instance: Name,
+    /// If the instance is found anywhere else, the move is done.
+    pub source: Name,
+    /// `None` leaves the choice to the scheduler.
+    #[serde(skip)]
+    pub destination: Option<Name>,
+}
+
+/// How a move ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Fate {
+    Moved {
+        destination: Name,
+    },
+    /// The instance has ceased to exist.
+    Gone,
+    /// The scheduler refused the move, or the hosts failed it.
+    Stuck {
+        reason: String,
+    },
+    /// It may yet move, or was not tried.
+    Unfinished {
+        reason: String,
+    },
+}
+
+impl Mover {
+    /// Tells of each move as it ends.
+    pub async fn run(
+        &self,
+        fleet: Fleet<'_>,
+        moves: &[Move],
+        mut tell: impl FnMut(&Move, Fate) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        // Without this, each move that is left would wait out a zone that is away.
+        let is_cut_off = &Cell::new(false);
+        let attempt = async |step| {
+            if is_cut_off.get() {
+                return (
+                    step,
+                    Fate::Unfinished { reason: "not tried, since the zone stopped answering".into() },
+                );
+            }
+            let fate = self.see_through(fleet, step).await.unwrap_or_else(|error| {
+                is_cut_off.set(true);
+                Fate::Unfinished { reason: format!("{error:#}") }
+            });
+            (step, fate)
+        };
+        let mut ended = stream::iter(moves).map(attempt).buffer_unordered(self.at_once.into());
+        while let Some((step, fate)) = ended.next().await {
+            tell(step, fate)?;
+        }
+        Ok(())
+    }
+
+    /// What would come of a move, on a planner that keeps the moves before it in mind.
+    pub fn rehearse(&self, planner: &mut Planner, step: &Move) -> Fate {
+        if let Some(destination) = planner.ledger().destination_of(&step.instance) {
+            return Fate::Moved { destination: destination.name.clone() };
+        }
+        let call = wire::read_request(&wire::admin_call("live_migration", &self.arguments(step), "reply"));
+        let Some((request, purpose)) = call.as_ref().ok().and_then(|call| call.method.placing()) else {
+            return Fate::Stuck { reason: "no call can name it".into() };
+        };
+        let plan = planner.plan(request, purpose, None);
+        planner.hold(&plan);
+        match (plan.picks.first(), plan.shortfall) {
+            (Some(pick), _) => Fate::Moved { destination: planner.ledger().host(pick.host).name.clone() },
+            (None, shortfall) => Fate::Stuck { reason: shortfall.map(|it| it.reason).unwrap_or_default() },
+        }
+    }
+
+    /// It fails if the zone does not answer.
+    async fn see_through(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Fate> {
+        let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
+        let mut is_begun = false;
+        loop {
+            let busy = match locate(fleet, &step.instance).await {
+                Ok(None) => return Ok(Fate::Gone),
+                Ok(Some(Location { busy: Some(busy @ Busy::MovingTo(_)), .. })) => Ok(busy),
+                Ok(Some(Location { host, .. })) if host != step.source => {
+                    return Ok(Fate::Moved { destination: host });
+                }
+                Ok(Some(Location { busy: Some(busy), .. })) => Ok(busy),
+                Ok(Some(_)) if is_begun => {
+                    return Ok(Fate::Stuck {
+                        reason: "the hosts failed the move; its host's log says why".into(),
+                    });
+                }
+                Ok(Some(_)) => {
+                    if let Some(fate) = self.begin(fleet, step).await? {
+                        return Ok(fate);
+                    }
+                    is_begun = true;
+                    continue;
+                }
+                // A move under way is worth the wait for a worker that restarts.
+                Err(error) if is_begun => Err(error),
+                Err(error) => return Err(error),
+            };
+            if Instant::now() >= deadline {
+                return Ok(Fate::Unfinished { reason: self.overdue(&busy?) });
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        }
+    }
+
+    /// `None` if the move is under way.
+    async fn begin(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Option<Fate>> {
+        let Err(error) = fleet.try_call::<()>("live_migration", &self.arguments(step)).await else {
+            return Ok(None);
+        };
+        let Exception { class, message } = error.downcast()?;
+        let reason = message.trim_start_matches("No valid host was found. ").into();
+        Ok(Some(if class == INSTANCE_NOT_FOUND { Fate::Gone } else { Fate::Stuck { reason } }))
+    }
+
+    fn arguments(&self, step: &Move) -> Value {
+        json!({"instance": {"uuid": step.instance}, "dest": step.destination, "block_migration": self.block_migration})
+    }
+
+    fn overdue(&self, busy: &Busy) -> String {
+        let doing = match busy {
+            Busy::Building => "its host has still not listed it as built".into(),
+            Busy::Deleting => "it is still being deleted".into(),
+            Busy::MovingTo(destination) => format!("it is still on its way to {destination}"),
+        };
+        format!("after {} s {doing}", self.move_timeout.as_secs())
+    }
+}
+
+/// `None` if the zone has no such instance.
+async fn locate(fleet: Fleet<'_>, instance: &str) -> anyhow::Result<Option<Location>> {
+    fleet.try_call("locate_instance", &json!({"instance_uuid": instance})).await
+}
