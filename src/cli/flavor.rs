@@ -1,11 +1,12 @@
 //! The flags that give a size: a named flavor, or its parts.
 
 use anyhow::anyhow;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Failure;
 use crate::model::Flavor;
 use crate::settings::Settings;
+use crate::wire;
 
 const MB_PER_GB: u64 = 1024;
 
@@ -41,27 +42,29 @@ impl FlavorArgs {
     }
 
     pub fn resolve(&self, settings: &Settings) -> Result<Flavor, Failure> {
-        let mut flavor = match (&self.flavor, self.memory) {
-            (Some(name), _) => settings.flavor(name).map_err(|problem| anyhow!("--flavor: {problem}")),
-            (None, Some(_)) => Ok(Flavor { vcpus: 1, ..Flavor::default() }),
-            (None, None) => Err(anyhow!("give a size, with --flavor or --memory")),
-        }
-        .map_err(Failure::BadInput)?;
+        let bare = self.memory.map(|_| Flavor { vcpus: 1, ..Flavor::default() });
+        let missing = || Failure::BadInput(anyhow!("give a size, with --flavor or --memory"));
+        Ok(self.amend(self.named(settings)?.or(bare).ok_or_else(missing)?))
+    }
+
+    /// The one that `--flavor` names.
+    pub fn named(&self, settings: &Settings) -> Result<Option<Flavor>, Failure> {
+        let flavor = self.flavor.as_deref().map(|name| settings.flavor(name)).transpose();
+        flavor.map_err(|problem| Failure::BadInput(anyhow!("--flavor: {problem}")))
+    }
+
+    /// Applies the other flags.
+    pub fn amend(&self, mut flavor: Flavor) -> Flavor {
         flavor.memory_mb = self.memory.map_or(flavor.memory_mb, i64::from);
         flavor.vcpus = self.vcpus.map_or(flavor.vcpus, i64::from);
         flavor.root_gb = self.disk.map_or(flavor.root_gb, |mb| mb.div_ceil(MB_PER_GB as u32).into());
         flavor.extra_specs.extend(self.spec.iter().map(|(key, value)| ((**key).into(), (**value).into())));
-        Ok(flavor)
+        flavor
     }
 
-    /// The same as a message's `instance_type`.
+    /// What it resolves to, as a message's `instance_type`.
     pub fn instance_type(&self, settings: &Settings) -> Result<Value, Failure> {
-        let Flavor { name, memory_mb, vcpus, root_gb, ephemeral_gb, swap_mb, extra_specs } =
-            self.resolve(settings)?;
-        Ok(json!({
-            "name": name, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": root_gb,
-            "ephemeral_gb": ephemeral_gb, "swap": swap_mb, "extra_specs": extra_specs,
-        }))
+        Ok(wire::instance_type(&self.resolve(settings)?))
     }
 }
 
@@ -91,6 +94,7 @@ fn size_mb(text: &str, bare_unit_mb: u64) -> Result<u32, &'static str> {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
+    use serde_json::json;
 
     use super::*;
     use crate::settings::Sources;

@@ -41,4 +41,4 @@ pub use relay::relay;
 pub use report::ReportReader;
 pub use request::explain::explain_call;
 pub use request::listing::{Listing, Scope};
-pub use request::wish::{Terms, offers_call, wish};
+pub use request::wish::{Terms, instance_type, offers_call, wish};

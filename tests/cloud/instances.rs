@@ -33,8 +33,10 @@ fn each_command_waits_for_its_host_through_an_instances_life() {
     let user_data = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&user_data, "#!").unwrap();
 
-    let booting =
-        start(&zone, &format!("boot web --flavor m1.tiny --user-data {}", user_data.path().display()));
+    let booting = start(
+        &zone,
+        &format!("boot web --flavor m1.tiny --vcpus 3 --user-data {}", user_data.path().display()),
+    );
     let cast = next_cast(&zone, "run_instance");
     assert_eq!(cast["request_spec"]["instance_properties"]["user_data"], "IyE=");
     let id = &cast["request_spec"]["instance_uuids"][0];
@@ -50,7 +52,7 @@ fn each_command_waits_for_its_host_through_an_instances_life() {
 
     let resizing = start(&zone, "instance resize web --memory 2G");
     let flavor = &next_cast(&zone, "prep_resize")["instance_type"];
-    assert_eq!([&flavor["memory_mb"], &flavor["root_gb"]], [2048, 1]);
+    assert_eq!([&flavor["memory_mb"], &flavor["vcpus"], &flavor["root_gb"]], [2048, 3, 1]);
     zone.report([listing("a", id, "active"), report("b", 3)]);
     assert_ends(resizing, 0, &["web   a "]);
 

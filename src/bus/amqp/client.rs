@@ -16,7 +16,7 @@ use lapin::{
 
 use super::{
     connector::Connector, failure, host_key, in_time, json_properties, publisher::confirming_channel,
-    review::Review, topology::Topology,
+    review::Review, stamped_properties, topology::Topology,
 };
 use crate::bus::{Casts, Client, Error, Inbox};
 
@@ -92,7 +92,7 @@ impl AmqpClient {
 
 impl Client for AmqpClient {
     async fn report(&self, body: Bytes) -> Result<(), Error> {
-        self.publish(&self.topology.names.fanout, "", body, json_properties()).await
+        self.publish(&self.topology.names.fanout, "", body, stamped_properties()).await
     }
 
     async fn cast(&self, body: Bytes) -> Result<(), Error> {

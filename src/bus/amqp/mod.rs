@@ -24,7 +24,10 @@ mod tests;
 mod topology;
 mod upkeep;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use deadpool::managed::Pool;
 use lapin::{BasicProperties, types::ShortString};
@@ -132,6 +135,11 @@ fn json_properties() -> BasicProperties {
         .with_content_encoding("utf-8".into())
         .with_delivery_mode(PERSISTENT)
         .with_priority(0)
+}
+
+/// For what enters the journal. Only `zonecast doctor` reads the time, to compare clocks.
+fn stamped_properties() -> BasicProperties {
+    json_properties().with_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
 }
 
 fn transient_properties() -> BasicProperties {

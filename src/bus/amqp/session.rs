@@ -4,7 +4,6 @@ use std::{
     collections::VecDeque,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -24,7 +23,7 @@ use super::{
     publisher::{Message, Need, Publisher, confirming_channel},
     rejected,
     requests::Requests,
-    snapshots,
+    snapshots, stamped_properties,
     topology::Topology,
     transient_properties,
     upkeep::Upkeep,
@@ -190,9 +189,7 @@ impl AmqpSession {
                 rejected::properties(&original, cause, self.publishing.configuration().frame_max() as usize)
             }
             Destination::Asker { .. } => transient_properties(),
-            // Only `zonecast doctor` reads it, to compare clocks.
-            Destination::Journal => json_properties()
-                .with_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()),
+            Destination::Journal => stamped_properties(),
             _ => json_properties(),
         };
         let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };

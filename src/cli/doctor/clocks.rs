@@ -1,6 +1,4 @@
-//! This machine's clock, against the times in what enters the journal.
-//!
-//! A worker stamps each record. A node's clock shows only if its `sequence` is a time.
+//! This machine's clock, against the AMQP timestamps of the records and reports that enter the journal.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -14,9 +12,6 @@ use crate::worker::{Origin, Standing};
 
 /// Well above the second to which a stamp is cut.
 const TOLERANCE_SECONDS: f64 = 5.0;
-
-/// The years 2001 to 2096. A `sequence` that is in it, in any unit, is taken for a time.
-const PLAUSIBLE_SECONDS: std::ops::Range<f64> = 1e9..4e9;
 
 /// By how many seconds each writer's clock is ahead of this machine's.
 #[derive(Default)]
@@ -67,17 +62,11 @@ pub async fn check(
 
 impl Leads {
     fn note(&mut self, origin: Origin, body: &[u8], stamp: Option<u64>, now_seconds: f64) -> Option<()> {
+        let sent = stamp? as f64;
         let body: Value = serde_json::from_slice(body).ok()?;
-        let (leads, who, sent) = match origin {
-            Origin::Worker => {
-                (&mut self.workers, format!("{:016x}", body["worker"].as_u64()?), stamp? as f64)
-            }
-            Origin::Fanout => {
-                let sequence = body["args"]["capabilities"]["sequence"].as_f64()?;
-                let mut readings = [1.0, 1e3, 1e6, 1e9].into_iter().map(|per_second| sequence / per_second);
-                let sent = readings.find(|seconds| PLAUSIBLE_SECONDS.contains(seconds))?;
-                (&mut self.nodes, body["args"]["host"].as_str()?.to_owned(), sent)
-            }
+        let (leads, who) = match origin {
+            Origin::Worker => (&mut self.workers, format!("{:016x}", body["worker"].as_u64()?)),
+            Origin::Fanout => (&mut self.nodes, body["args"]["host"].as_str()?.to_owned()),
             Origin::Stranger => return None,
         };
         // A delay only ever makes a clock seem slow.
@@ -94,17 +83,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_clock_is_judged_by_its_promptest_message_and_a_counter_is_no_clock() {
+    fn a_clock_is_judged_by_its_promptest_message() {
         const NOW: u64 = 1_800_000_000;
         let mut leads = Leads::default();
         for stamp in [Some(NOW - 1), Some(NOW - 30), None] {
             leads.note(Origin::Worker, br#"{"worker": 255}"#, stamp, NOW as f64);
         }
-        for (host, sequence) in [("seconds", NOW - 60), ("micros", (NOW + 90) * 1_000_000), ("counter", 7)] {
-            let report = json!({"args": {"host": host, "capabilities": {"sequence": sequence}}});
-            leads.note(Origin::Fanout, report.to_string().as_bytes(), None, NOW as f64);
+        for (host, stamp) in [("slow", Some(NOW - 60)), ("fast", Some(NOW + 90)), ("unstamped", None)] {
+            let report = json!({"args": {"host": host}});
+            leads.note(Origin::Fanout, report.to_string().as_bytes(), stamp, NOW as f64);
         }
         assert_eq!(json!(leads.workers), json!({"00000000000000ff": -1.0}));
-        assert_eq!(json!(leads.nodes), json!({"seconds": -60.0, "micros": 90.0}));
+        assert_eq!(json!(leads.nodes), json!({"slow": -60.0, "fast": 90.0}));
     }
 }

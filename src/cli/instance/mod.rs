@@ -4,10 +4,12 @@ mod choice;
 mod row;
 mod watch;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::flavor::{self, FlavorArgs};
 use super::{Failure, remote};
+use crate::model::{Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::{self, Exception};
 use crate::zones::Server;
@@ -29,6 +31,7 @@ Examples:
   zonecast instance stop web db
   zonecast instance start batch --all
   zonecast instance resize db --flavor m1.large
+  zonecast instance resize db --vcpus 8
   zonecast instance migrate db --to kvm-07";
 
 fn examples(command: &str) -> String {
@@ -62,9 +65,9 @@ pub enum Command {
     /// Wake instances that are suspended
     #[command(after_help = examples("resume"))]
     Resume(Args),
-    /// Give instances another size, on another host. They are stopped meanwhile
+    /// Give instances another size, on another host. Without --flavor, what is not given stays
     #[command(after_help = examples("resize --flavor m1.large"))]
-    #[command(mut_group(flavor::SIZE, |size| size.required(true)))]
+    #[command(mut_group(flavor::SIZE, |size| size.args(["vcpus", "disk", "spec"]).required(true)))]
     Resize {
         #[command(flatten)]
         flavor: FlavorArgs,
@@ -110,23 +113,27 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Resume(args) => args.command("resume", Goal::State("active")),
         Command::Resize { flavor, args } => {
             let settings = args.ask.broker.load()?;
-            let (flavor, root_gb) = (flavor.instance_type(&settings)?, flavor.resolve(&settings)?.root_gb);
+            let named = flavor.named(&settings)?;
             args.call_each(&settings, "prep_resize", Goal::Moved, |server| {
-                let mut flavor = flavor.clone();
-                // As in Nova, a flavor without a disk leaves the disk as it is.
-                if let Some(size) = server.size.as_ref().filter(|_| root_gb == 0) {
-                    flavor["root_gb"] = size.disk_gb.into();
-                }
-                json!({"instance": record(server), "instance_type": flavor, "request_spec": {}})
+                let unknown = || format!("the size of {:?} is unknown; give --flavor", server.id);
+                let base =
+                    named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
+                let flavor = wire::instance_type(&flavor.amend(base));
+                Ok(json!({"instance": record(server), "instance_type": flavor, "request_spec": {}}))
             })
         }
-        Command::Migrate { to, shared_storage, args } => args.call_each(
-            &args.ask.broker.load()?,
-            "live_migration",
-            Goal::Moved,
-            |server| json!({"instance": record(server), "dest": to, "block_migration": !shared_storage}),
-        ),
+        Command::Migrate { to, shared_storage, args } => {
+            args.call_each(&args.ask.broker.load()?, "live_migration", Goal::Moved, |server| {
+                Ok(json!({"instance": record(server), "dest": to, "block_migration": !shared_storage}))
+            })
+        }
     }
+}
+
+fn flavor_of(Resources { memory_mb, vcpus, disk_gb, swap_gb, custom }: Resources) -> Flavor {
+    let spec = |(name, amount): (Name, i64)| (format!("resources:{name}").into(), amount.to_string().into());
+    let extra_specs = custom.into_iter().map(spec).collect();
+    Flavor { memory_mb, vcpus, root_gb: disk_gb, swap_mb: swap_gb * 1024, extra_specs, ..Flavor::default() }
 }
 
 /// The argument `instance` of a move.
@@ -140,7 +147,9 @@ fn record(server: &Server) -> Value {
 
 impl Args {
     fn command(&self, method: &str, goal: Goal) -> Result<(), Failure> {
-        self.call_each(&self.ask.broker.load()?, method, goal, |server| json!({"instance_uuid": server.id}))
+        self.call_each(&self.ask.broker.load()?, method, goal, |server| {
+            Ok(json!({"instance_uuid": server.id}))
+        })
     }
 
     /// A refusal concerns one instance, but after silence no more calls are made.
@@ -149,15 +158,17 @@ impl Args {
         settings: &Settings,
         method: &str,
         goal: Goal,
-        args_for: impl Fn(&Server) -> Value,
+        args_for: impl Fn(&Server) -> anyhow::Result<Value>,
     ) -> Result<(), Failure> {
         let patience = self.ask.timeout;
         let (rows, hitch) = remote::visit_with(settings, async |bus| {
             let servers = self.choice.find(bus, patience).await?;
+            let calls =
+                servers.iter().map(args_for).collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
             let watch = Watch::begin(bus, &self.wait, patience).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
-            for (server, row) in servers.iter().zip(&mut rows) {
-                let write = |reply_queue: &str| wire::admin_call(method, &args_for(server), reply_queue);
+            for (args, row) in calls.iter().zip(&mut rows) {
+                let write = |reply_queue: &str| wire::admin_call(method, args, reply_queue);
                 match remote::call::<Value>(bus, patience, write)
                     .await
                     .map_err(anyhow::Error::downcast::<Exception>)

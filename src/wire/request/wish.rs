@@ -43,14 +43,19 @@ struct Wishes<'a> {
     wishes: Vec<(&'a RawValue, u16)>,
 }
 
+/// A flavor, as a message gives it.
+pub fn instance_type(flavor: &Flavor) -> Value {
+    let Flavor { name, memory_mb, vcpus, root_gb, ephemeral_gb, swap_mb, extra_specs } = flavor;
+    json!({
+        "name": name, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": root_gb,
+        "ephemeral_gb": ephemeral_gb, "swap": swap_mb, "extra_specs": extra_specs,
+    })
+}
+
 /// The arguments of a `select_hosts` for instances like a request's.
 pub fn wish(request: &Request, terms: Terms) -> Box<RawValue> {
-    let Flavor { name, memory_mb, vcpus, root_gb, ephemeral_gb, swap_mb, extra_specs } = &request.flavor;
     let mut spec = json!({
-        "instance_type": {
-            "name": name, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": root_gb,
-            "ephemeral_gb": ephemeral_gb, "swap": swap_mb, "extra_specs": extra_specs,
-        },
+        "instance_type": instance_type(&request.flavor),
         "instance_properties": {"project_id": request.project_id, "availability_zone": request.availability_zone},
         "image": {"id": request.image.id, "properties": request.image.properties},
     });
