@@ -31,6 +31,8 @@ mod show;
 mod signals;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 mod torture;
 mod wish;
 mod worker;
