@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    BUS, FLAVORS, HTTP, Key, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings, TREE,
-    ZONE,
+    BUS, FLAVORS, HTTP, Key, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings,
+    TREE, ZONE,
 };
 
 pub struct InForce {

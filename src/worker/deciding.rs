@@ -200,6 +200,7 @@ impl Worker {
             Method::Status => {
                 let standing = self.standing();
                 self.reply(id, job, Ok(&standing));
+            }
             Method::Node(call) => {
                 let call = call.clone();
                 self.serve_node(id, job, &call);
