@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
 use super::{BrokerArgs, Failure};
 use crate::bus::{AmqpBus, is_routable};
-use crate::node::drivers::{Absent, Driver, Simulated};
+use crate::node::drivers::{Absent, Driver, Hook, Libvirt, Simulated};
 use crate::node::{self, Config, DriverKind, Machine, Node, StateDir, Store};
 use crate::settings::Settings;
 use crate::wire::limits::MAX_HOST_BYTES;
@@ -83,7 +83,7 @@ fn hosts(name: Option<String>, count: Option<u16>, driver: DriverKind) -> anyhow
     Ok(hosts)
 }
 
-fn nodes(hosts: &[String], settings: &Settings) -> anyhow::Result<Vec<Node>> {
+fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
     let options = &settings.node;
     let state_path = options.state_dir.as_deref().unwrap_or(Path::new(DEFAULT_STATE_DIR));
     let keeps_state = match options.driver {
@@ -93,10 +93,14 @@ fn nodes(hosts: &[String], settings: &Settings) -> anyhow::Result<Vec<Node>> {
     };
     let dir = keeps_state.then(|| StateDir::open(state_path)).transpose()?;
     let store = |name: String| dir.as_ref().map_or_else(Store::default, |dir| dir.store(&name));
-    let machine = Machine::measure(options.disk_path.as_deref().unwrap_or(state_path), &settings.nova_node);
+    let disks = if options.driver == DriverKind::Libvirt { &settings.libvirt.instance_dir } else { state_path };
+    let machine = Machine::measure(options.disk_path.as_deref().unwrap_or(disks), &settings.nova_node);
+    let bad_option = |error| Failure::BadInput(anyhow::Error::new(error));
     let node = |host: &String| {
         let driver: Arc<dyn Driver> = match options.driver {
             DriverKind::None => Arc::new(Absent),
+            DriverKind::Libvirt => Arc::new(Libvirt::new(&settings.libvirt).map_err(bad_option)?),
+            DriverKind::Hook => Arc::new(Hook::new(&settings.hook, host.as_str().into()).map_err(bad_option)?),
             DriverKind::Simulated => {
                 Arc::new(Simulated::new(settings.simulated.clone(), store(format!("{host}.simulated")))?)
             }
@@ -109,7 +113,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> anyhow::Result<Vec<Node>> {
             is_driverless: options.driver == DriverKind::None,
             is_credulous: false,
         };
-        Node::new(config, driver, store(format!("{host}.json")))
+        Ok(Node::new(config, driver, store(format!("{host}.json")))?)
     };
     hosts.iter().map(node).collect()
 }

@@ -25,6 +25,10 @@ pub enum DriverKind {
     /// Reports the machine, and builds nothing
     #[default]
     None,
+    /// QEMU and KVM, through virsh
+    Libvirt,
+    /// Your own program: command in [hook]
+    Hook,
     /// Guests that exist only on paper
     Simulated,
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    BUS, FLAVORS, HTTP, Key, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings,
+    BUS, FLAVORS, HOOK, HTTP, Key, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings,
     TREE, ZONE,
 };
 
@@ -26,6 +26,8 @@ impl Settings {
             HTTP.values(&self.http),
             NODE.values(&self.node),
             NOVA_NODE.values(&self.nova_node),
+            LIBVIRT.values(&self.libvirt),
+            HOOK.values(&self.hook),
             SIMULATED.values(&self.simulated),
             self.read_at_start(),
         ]

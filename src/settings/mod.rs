@@ -41,6 +41,8 @@ const TREE: Part<zones::Tree> = Part::within("zones");
 const HTTP: Part<http::Settings> = Part::within("http");
 const NODE: Part<node::Settings> = Part::within("node");
 const NOVA_NODE: Part<node::NovaSettings> = Part::within(DEFAULT);
+const LIBVIRT: Part<node::drivers::libvirt::Settings> = Part::within("libvirt");
+const HOOK: Part<node::drivers::hook::Settings> = Part::within("hook");
 const SIMULATED: Part<node::drivers::simulated::Settings> = Part::within("simulated");
 const POLICY: Part<policy::Settings> = Part::of_sections();
 const FLAVORS: Part<flavors::Catalogue> = Part::of_sections();
@@ -57,6 +59,8 @@ fn schema() -> Schema {
             HTTP.defaults(),
             NODE.defaults(),
             NOVA_NODE.defaults(),
+            LIBVIRT.defaults(),
+            HOOK.defaults(),
             SIMULATED.defaults(),
             POLICY.defaults(),
             FLAVORS.defaults(),
@@ -96,6 +100,8 @@ pub struct Settings {
     pub http: http::Settings,
     pub node: node::Settings,
     pub nova_node: node::NovaSettings,
+    pub libvirt: node::drivers::libvirt::Settings,
+    pub hook: node::drivers::hook::Settings,
     pub simulated: node::drivers::simulated::Settings,
     /// What was ignored, for the caller to log once logging has started.
     pub warnings: Vec<String>,
@@ -129,6 +135,8 @@ impl Settings {
             http: given.read(&HTTP)?,
             node: given.read(&NODE)?,
             nova_node: given.read(&NOVA_NODE)?,
+            libvirt: given.read(&LIBVIRT)?,
+            hook: given.read(&HOOK)?,
             simulated: given.read(&SIMULATED)?,
             zone: given.read(&ZONE)?,
             tree: given.read(&TREE)?,

@@ -20,6 +20,8 @@ use serde_json::Value;
 
 use crate::model::{Name, Properties, Resources};
 pub use absent::Absent;
+pub use hook::Hook;
+pub use libvirt::Libvirt;
 pub use simulated::Simulated;
 
 /// One host's hypervisor. The agent has at most one action under way for a guest, but acts on
