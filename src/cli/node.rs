@@ -93,14 +93,17 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
     };
     let dir = keeps_state.then(|| StateDir::open(state_path)).transpose()?;
     let store = |name: String| dir.as_ref().map_or_else(Store::default, |dir| dir.store(&name));
-    let disks = if options.driver == DriverKind::Libvirt { &settings.libvirt.instance_dir } else { state_path };
+    let disks =
+        if options.driver == DriverKind::Libvirt { &settings.libvirt.instance_dir } else { state_path };
     let machine = Machine::measure(options.disk_path.as_deref().unwrap_or(disks), &settings.nova_node);
     let bad_option = |error| Failure::BadInput(anyhow::Error::new(error));
     let node = |host: &String| {
         let driver: Arc<dyn Driver> = match options.driver {
             DriverKind::None => Arc::new(Absent),
             DriverKind::Libvirt => Arc::new(Libvirt::new(&settings.libvirt).map_err(bad_option)?),
-            DriverKind::Hook => Arc::new(Hook::new(&settings.hook, host.as_str().into()).map_err(bad_option)?),
+            DriverKind::Hook => {
+                Arc::new(Hook::new(&settings.hook, host.as_str().into()).map_err(bad_option)?)
+            }
             DriverKind::Simulated => {
                 Arc::new(Simulated::new(settings.simulated.clone(), store(format!("{host}.simulated")))?)
             }

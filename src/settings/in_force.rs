@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    BUS, FLAVORS, HOOK, HTTP, Key, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES, SIMULATED, Settings,
-    TREE, ZONE,
+    BUS, FLAVORS, HOOK, HTTP, Key, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES,
+    SIMULATED, Settings, TREE, ZONE,
 };
 
 pub struct InForce {

@@ -1,4 +1,4 @@
-//! Checks the scheduler's promises from outside: from the casts that the nodes received and the
+//! Checks the scheduler's promises from outside: from the guests that the nodes built and the
 //! results that were published, and nothing of the workers' own.
 
 use std::collections::{BTreeMap, BTreeSet};

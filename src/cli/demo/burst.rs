@@ -1,28 +1,23 @@
-//! Plays the nodes and the API tier: sends the burst, and gathers what comes of it.
-//!
-//! There is a client for each zone, and the first is the root's.
+//! Plays the API tier: sends the burst to the root zone, and gathers what comes of it.
 
 use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use futures_util::future::try_join_all;
-use futures_util::stream::{self, BoxStream, SelectAll};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::time::{self, Instant, MissedTickBehavior};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, timeout};
 
 use super::audit::Evidence;
-use super::node::{Message, Node};
+use super::node::{Build, Message};
 use super::scenario::Request;
 use super::screen::Screen;
-use crate::bus::{Client, Inbox};
+use crate::bus::Client;
 use crate::cli::Failure;
 
 const REQUESTS_IN_FLIGHT: usize = 100;
-
-/// Far more often than real nodes, so that stale reports land in the midst of the burst.
-const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// After this long without a message, what is missing is taken to be lost.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -31,74 +26,47 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const AFTERMATH: Duration = Duration::from_millis(250);
 
 pub enum Arrival {
-    Cast {
-        node: usize,
-        body: Bytes,
-    },
+    Build(Build),
     Result(Bytes),
-    /// One of the queues has gone.
+    /// The queue of results has gone.
     End,
 }
 
-pub type Arrivals = SelectAll<BoxStream<'static, Arrival>>;
+pub type Arrivals = BoxStream<'static, Arrival>;
 
-/// Brings the nodes up: each declares its queue, and then reports.
-pub async fn listen(clients: &[impl Client], nodes: &mut [Node]) -> anyhow::Result<Arrivals> {
-    fn tagged(inbox: Inbox, tag: impl Fn(Bytes) -> Arrival + Send + 'static) -> BoxStream<'static, Arrival> {
-        inbox.map(tag).chain(stream::iter([Arrival::End])).boxed()
-    }
-    let mut arrivals = SelectAll::new();
-    arrivals.push(tagged(clients[0].results_inbox().await?, Arrival::Result));
-    for (index, node) in nodes.iter().enumerate() {
-        arrivals.push(tagged(clients[node.site].host_inbox(&node.host).await?, move |body| Arrival::Cast {
-            node: index,
-            body,
-        }));
-    }
-    report(clients, nodes).await?;
-    Ok(arrivals)
+pub async fn listen(client: &impl Client, mut builds: UnboundedReceiver<Build>) -> anyhow::Result<Arrivals> {
+    let results = client.results_inbox().await?.map(Arrival::Result).chain(stream::iter([Arrival::End]));
+    let builds = stream::poll_fn(move |context| builds.poll_recv(context)).map(Arrival::Build);
+    Ok(stream::select(results, builds).boxed())
 }
 
 /// Sends every request, and returns once nothing more is to be expected.
 pub async fn send(
-    clients: &[impl Client],
+    client: &impl Client,
     arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
 ) -> Result<(), Failure> {
     let messages: Vec<_> = run.requests.iter().map(Request::message).collect();
     let sending = stream::iter(messages)
-        .map(|message| clients[0].cast(message))
+        .map(|message| client.cast(message))
         .buffered(REQUESTS_IN_FLIGHT)
         .map_err(|error| Failure::from(anyhow!(error).context("cannot send a request")))
         .try_collect::<()>();
-    tokio::try_join!(sending, gather(clients, arrivals, run, screen)).map(drop)
+    tokio::try_join!(sending, gather(arrivals, run, screen)).map(drop)
 }
 
 async fn gather(
-    clients: &[impl Client],
     mut arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
 ) -> Result<(), Failure> {
     let started = Instant::now();
-    let mut give_up = started + PATIENCE;
-    let mut reports = time::interval_at(started + REPORT_INTERVAL, REPORT_INTERVAL);
-    reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        // What has arrived goes first, or a slow broker would leave time for nothing but reports.
-        let arrival = tokio::select! {
-            biased;
-            arrival = arrivals.next() => arrival.unwrap_or(Arrival::End),
-            () = time::sleep_until(give_up) => return Ok(()),
-            _ = reports.tick() => {
-                report(clients, &mut run.nodes).await?;
-                continue;
-            }
-        };
-        match arrival {
-            Arrival::Cast { node, body } => {
-                run.nodes[node].boot(&body).context("a node cannot read its cast")?
+    let mut patience = PATIENCE;
+    while let Ok(arrival) = timeout(patience, arrivals.next()).await {
+        match arrival.unwrap_or(Arrival::End) {
+            Arrival::Build(Build { node, instance, size }) => {
+                _ = run.nodes[node].guests.insert(instance, size)
             }
             Arrival::Result(body) => {
                 let answered = run.answers.len();
@@ -110,11 +78,7 @@ async fn gather(
             }
             Arrival::End => return Err(anyhow!("lost the connection to the broker, or a queue on it").into()),
         }
-        give_up = Instant::now() + if run.is_complete() { AFTERMATH } else { PATIENCE };
+        patience = if run.is_complete() { AFTERMATH } else { PATIENCE };
     }
-}
-
-async fn report(clients: &[impl Client], nodes: &mut [Node]) -> anyhow::Result<()> {
-    let reports = nodes.iter_mut().filter_map(|node| Some(clients[node.site].report(node.report()?)));
-    try_join_all(reports).await.map(drop).context("a node cannot report")
+    Ok(())
 }

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures_util::future::try_join_all;
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
@@ -170,13 +171,22 @@ impl<W: Write> Demo<W> {
         place: &str,
     ) -> Result<(), Failure> {
         let Self { layout, workers, policy, run, screen } = self;
-        let arrivals = burst::listen(&clients, &mut run.nodes).await?;
-        // Children go first, so that no parent finds one missing.
-        for (site, bus) in buses.iter().enumerate().rev() {
-            crew.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
+        let (witnessed, builds) = mpsc::unbounded_channel();
+        let arrivals = burst::listen(&clients[0], builds).await?;
+        let (agents, reported) = node::run_agents(buses, &run.nodes, &witnessed)?;
+        let burst = async {
+            reported.await;
+            // Children go first, so that no parent finds one missing.
+            for (site, bus) in buses.iter().enumerate().rev() {
+                crew.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
+            }
+            screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
+            burst::send(&clients[0], arrivals, run, screen).await
+        };
+        tokio::select! {
+            failed = agents => failed?,
+            sent = burst => sent?,
         }
-        screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
-        burst::send(&clients, arrivals, run, screen).await?;
 
         let checks = run.audit();
         let shown = screen

@@ -1,12 +1,20 @@
-//! A simulated compute node. It takes every cast, whether or not it has room, and reports.
+//! A host of the demo: a real agent on a simulated hypervisor, and what the audit knows of it.
 
 use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
 
-use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use serde::Deserialize;
-use serde_json::json;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
 use super::scenario::Size;
+use crate::bus::Bus;
+use crate::model::Resources;
+use crate::node::drivers::{Action, Driver, Error, Guest, Simulated, Survey, simulated};
+use crate::node::{self, Config, Store};
 
 pub struct Node {
     pub host: String,
@@ -15,10 +23,8 @@ pub struct Node {
     /// That zone's name, unless it is the root.
     pub zone: Option<&'static str>,
     pub capacity: Size,
-    /// The instances that it was cast, with the sizes that the casts gave.
+    /// The instances that it has built, with the sizes that the casts gave.
     pub guests: BTreeMap<String, Size>,
-    sequence: u64,
-    has_news: bool,
 }
 
 /// The part of a message that matters once its queue has told what it is.
@@ -27,33 +33,31 @@ pub struct Message<Args> {
     pub args: Args,
 }
 
-#[derive(Deserialize)]
-struct RunInstance {
-    request_spec: RequestSpec,
-}
-
-#[derive(Deserialize)]
-struct RequestSpec {
-    instance_type: Size,
-    instance_uuids: [String; 1],
+/// An instance that a node has built.
+pub struct Build {
+    /// The node's place in the list.
+    pub node: usize,
+    pub instance: String,
+    pub size: Size,
 }
 
 impl Node {
     pub fn new(host: String, capacity: Size) -> Self {
-        Self { host, site: 0, zone: None, capacity, guests: BTreeMap::new(), sequence: 0, has_news: true }
+        Self { host, site: 0, zone: None, capacity, guests: BTreeMap::new() }
     }
 
     pub fn in_zone(self, site: usize, zone: Option<&'static str>) -> Self {
         Self { site, zone, ..self }
     }
 
-    /// A repeated cast changes nothing, as on a real node.
-    pub fn boot(&mut self, cast: &[u8]) -> serde_json::Result<()> {
-        let Message { args: RunInstance { request_spec } } = serde_json::from_slice(cast)?;
-        let [instance] = request_spec.instance_uuids;
-        self.guests.insert(instance, request_spec.instance_type);
-        self.has_news = true;
-        Ok(())
+    /// Its agent builds whatever it is cast, room or no room, so that it hides no mistake from the audit.
+    fn agent(&self, node: usize, builds: UnboundedSender<Build>) -> anyhow::Result<node::Node> {
+        let [memory_mb, vcpus, disk_gb] = self.capacity.amounts().map(|amount| amount as u32);
+        let settings =
+            simulated::Settings { memory_mb, vcpus, disk_gb, build_time: 0.0, ..Default::default() };
+        let witness = Witness { hypervisor: Simulated::new(settings, Store::default())?, node, builds };
+        let config = Config { host: self.host.as_str().into(), is_credulous: true, ..Config::default() };
+        node::Node::new(config, Arc::new(witness), Store::default())
     }
 
     pub fn used(&self) -> Size {
@@ -65,51 +69,51 @@ impl Node {
         self.used().amounts().into_iter().zip(self.capacity.amounts())
     }
 
-    /// A report, unless nothing has changed since the last. Repeats at the demo's pace would bury
-    /// workers that share a few busy cores.
-    ///
-    /// During a burst it is out of date before it arrives, since more casts are on their way.
-    pub fn report(&mut self) -> Option<Bytes> {
-        if !std::mem::take(&mut self.has_news) {
-            return None;
-        }
-        self.sequence += 1;
-        let (total, used) = (self.capacity, self.used());
-        let instances: Vec<_> = self.guests.keys().map(|uuid| json!({"uuid": uuid})).collect();
-        let message = json!({
-            "method": "update_service_capabilities",
-            "args": {"service_name": "compute", "host": self.host, "capabilities": {
-                "memory_mb": total.memory_mb, "memory_mb_used": used.memory_mb,
-                "vcpus": total.vcpus, "vcpus_used": used.vcpus,
-                "local_gb": total.disk_gb, "local_gb_used": used.disk_gb,
-                "instances": instances,
-                "sequence": self.sequence,
-            }},
-        });
-        Some(message.to_string().into())
-    }
-
     /// The host's name without the demo's domain.
     pub fn label(&self) -> &str {
         self.host.split_once('.').map_or(&self.host, |(label, _)| label)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Two futures: one runs each node's agent on its zone's bus, and one ends once all have reported.
+pub fn run_agents<'a, B: Bus>(
+    buses: &'a [Arc<B>],
+    nodes: &[Node],
+    builds: &UnboundedSender<Build>,
+) -> anyhow::Result<(impl Future<Output = anyhow::Result<()>> + use<'a, B>, impl Future + use<B>)> {
+    let (mut runs, mut reports) = (Vec::new(), Vec::new());
+    for (site, bus) in buses.iter().enumerate() {
+        let here = nodes.iter().enumerate().filter(|(_, node)| node.site == site);
+        let agents: Vec<_> =
+            here.map(|(at, node)| node.agent(at, builds.clone())).collect::<Result<_, _>>()?;
+        if !agents.is_empty() {
+            let (ready, reported) = oneshot::channel();
+            runs.push(node::run(&**bus, agents, move || _ = ready.send(()), pending()));
+            reports.push(reported);
+        }
+    }
+    Ok((try_join_all(runs).map(|outcome| outcome.map(drop)), join_all(reports)))
+}
 
-    #[test]
-    fn a_node_reports_at_first_and_then_only_after_a_cast() {
-        let mut node = Node::new("h1".into(), Size::new(8, 8, 80));
-        assert_eq!([node.report().is_some(), node.report().is_some()], [true, false]);
+/// A hypervisor that tells of each build.
+struct Witness {
+    hypervisor: Simulated,
+    node: usize,
+    builds: UnboundedSender<Build>,
+}
 
-        let flavor = json!({"memory_mb": 512, "vcpus": 1, "root_gb": 10});
-        let cast = json!({"args": {"request_spec": {"instance_type": flavor, "instance_uuids": ["vm"]}}});
-        node.boot(cast.to_string().as_bytes()).unwrap();
-        let report: serde_json::Value = serde_json::from_slice(&node.report().unwrap()).unwrap();
-        let capabilities = &report["args"]["capabilities"];
-        assert_eq!([&capabilities["sequence"], &capabilities["memory_mb_used"]], [2, 512]);
-        assert_eq!(capabilities["instances"], json!([{"uuid": "vm"}]));
+impl Driver for Witness {
+    fn survey(&self) -> BoxFuture<'_, Result<Survey, Error>> {
+        self.hypervisor.survey()
+    }
+
+    fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>> {
+        if let Action::Build(_) = action {
+            let Resources { memory_mb, vcpus, disk_gb, .. } = guest.size;
+            let [memory_mb, vcpus, disk_gb] = [memory_mb, vcpus, disk_gb].map(i64::cast_unsigned);
+            let size = Size { memory_mb, vcpus, disk_gb };
+            _ = self.builds.send(Build { node: self.node, instance: guest.uuid.to_string(), size });
+        }
+        self.hypervisor.perform(guest, action)
     }
 }

@@ -3,16 +3,14 @@
 use std::ops::Add;
 
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::json;
 
 /// What a host has or an instance takes. The demo does its own sums, so that its audit shares no
 /// code with the scheduler that it judges.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Size {
     pub memory_mb: u64,
     pub vcpus: u64,
-    #[serde(rename = "root_gb")]
     pub disk_gb: u64,
 }
 
