@@ -30,9 +30,9 @@ pub struct Mover {
     /// How long to wait for one instance. Its move is not called off after that
     #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = remote::seconds)]
     move_timeout: Duration,
-    /// Ask the hosts to copy each guest's disks too, since they share no storage
+    /// The hosts share the disks, so do not copy them
     #[arg(long)]
-    block_migration: bool,
+    shared_storage: bool,
 }
 
 /// One instance that is to leave its host.
@@ -159,7 +159,7 @@ impl Mover {
     }
 
     fn arguments(&self, step: &Move) -> Value {
-        json!({"instance": {"uuid": step.instance}, "dest": step.destination, "block_migration": self.block_migration})
+        json!({"instance": {"uuid": step.instance}, "dest": step.destination, "block_migration": !self.shared_storage})
     }
 
     fn overdue(&self, busy: &Busy) -> String {

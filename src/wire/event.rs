@@ -3,16 +3,17 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use crate::ledger::{Epoch, Happening};
 use crate::model::{Booked, Name, Status};
 
-const METHOD: &str = "scheduler_event";
+pub(super) const METHOD: &str = "scheduler_event";
 
 /// The arguments of a `scheduler_event`. Whatever is unknown, or does not apply, is null.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SchedulerEvent {
     /// The same in every repeat of this event, and in no other event.

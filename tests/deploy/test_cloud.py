@@ -1,11 +1,13 @@
 """The tutorial, the examples, the alerts and the schemas, on one real cloud with the least permissions."""
 
+import json
 import os
 import re
 import sys
 import unittest
 import urllib.request
 from collections import Counter
+from collections.abc import Set
 from unittest import addModuleCleanup
 
 from cloud import CHECKOUT, FOLDER, ZONECAST, Background, Tap, fenced_blocks, run
@@ -37,20 +39,20 @@ def kind_of(key: str, method: str) -> str | None:
     if method == "update_service_capabilities":
         return "report"
     if key == "scheduler":
-        methods = {kind: VALIDATORS[kind].schema["properties"]["method"]["enum"] for kind in ("request", "command")}
-        return next((kind for kind in methods if method in methods[kind]), None)
+        kinds = ("request", "command", "agent")
+        return next((kind for kind in kinds if f'"{method}"' in json.dumps(VALIDATORS[kind].schema)), None)
     return {"compute": "cast", "scheduler_results": "result", "scheduler_events": "event"}[key.split(".")[0]]
 
 
 class CloudTest(unittest.TestCase):
-    def check_traffic(self) -> None:
-        """All that was sent fits its schema, every kind was sent, and the broker refused nobody."""
+    def check_traffic(self, unused: Set[str] = frozenset()) -> None:
+        """All that was sent fits its schema, every other kind was sent, and the broker refused nobody."""
         seen: Counter[str] = Counter()
         for key, message in tap.drain():
             if kind := kind_of(key, message["method"]):
                 VALIDATORS[kind].validate(message)
                 seen[kind] += 1
-        self.assertEqual(seen.keys(), VALIDATORS.keys())
+        self.assertEqual(seen.keys() | unused, VALIDATORS.keys())
         for log in FOLDER.glob("*.log"):
             self.assertNotRegex(log.read_text(), "ACCESS_REFUSED|ERROR", log.name)
 
@@ -73,7 +75,7 @@ class CloudTest(unittest.TestCase):
         self.assertRegex(printed, r"^(\S+) is active on python\n\1 is gone on python\n$")
         self.assertIn("NoValidHost", run(*client, "CUSTOM_ABSENT", account="api", expect=1))
         run(ZONECAST, "host", "disable", "python", account="operator")
-        self.check_traffic()
+        self.check_traffic(unused={"agent"})
 
     def test_every_metric_that_an_alert_names_is_exported(self) -> None:
         dashboard = re.findall(r"http://\S+", cloud.printed)[0]

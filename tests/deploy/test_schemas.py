@@ -74,7 +74,7 @@ class SchemaTest(unittest.TestCase):
             run(ZONECAST, "plan", "--hosts", *files, expect=expect)
 
     def test_each_is_a_valid_schema(self) -> None:
-        self.assertEqual(VALIDATORS.keys(), {"report", "request", "command", "cast", "result", "event"})
+        self.assertEqual(VALIDATORS.keys(), {"report", "request", "command", "agent", "cast", "result", "event"})
         for validator in VALIDATORS.values():
             Draft202012Validator.check_schema(validator.schema)
 
@@ -91,9 +91,8 @@ class SchemaTest(unittest.TestCase):
                 self.plan(report(), message, expect=0 if message in GOOD_REQUESTS else 2)
 
     def test_each_message_in_the_manual_fits_one_schema(self) -> None:
-        messages = [
-            json.loads(text) for language, text in fenced_blocks("docs/protocol.md") if language == "json"
-        ]
+        blocks = fenced_blocks("docs/protocol.md") + fenced_blocks("docs/events.md")
+        messages = [json.loads(text) for language, text in blocks if language == "json"]
         self.assertGreater(len(messages), 5)
         for message in messages:
             self.assertEqual(sum(schema.is_valid(message) for schema in VALIDATORS.values()), 1, message)
@@ -107,6 +106,9 @@ class SchemaTest(unittest.TestCase):
             ("cast", {"method": "terminate_instance", "args": {"instance_uuid": "vm-1"}}),
             ("cast", {"method": "terminate_instance", "args": {}, **place}),
             ("cast", {**request(), **place}),
+            ("cast", {"method": "send_instance", "namespace": "zonecast", "args": {}, "zonecast": place["zonecast"]}),
+            ("agent", {"method": "fetch_instance", "args": {"instance_uuid": "vm-1", "host": "h1"}}),
+            ("agent", {"method": "fetch_instance", "args": {"host": "h1"}, "_context_is_admin": True}),
             ("result", {"method": "schedule_result", "args": {"request_id": "req-1"}}),
             ("event", {"method": "scheduler_event", "args": {"id": "1", "kind": "exploded"}}),
         ]

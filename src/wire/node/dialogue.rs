@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Access, Booking, Details, Name};
@@ -23,7 +24,7 @@ pub const MAX_CHECKED: usize = 1000;
 pub(super) const NAMESPACE: &str = "zonecast";
 
 /// A node's cast to the scheduler.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
 pub enum NodeCall {
     /// Have any of these guests of `host` been placed elsewhere? The answer repeats `question`.
@@ -35,7 +36,7 @@ pub enum NodeCall {
 }
 
 /// A worker's cast to a node, because of a [`NodeCall`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
 pub enum Notice {
     InstancesChecked {
@@ -50,7 +51,9 @@ pub enum Notice {
     /// To the destination of any move, with the instance as it was claimed there.
     ReceiveInstance {
         instance_uuid: Name,
+        #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
         details: Details,
+        #[schemars(with = "Option<String>")]
         booking: Option<Booking>,
         arrival: Arrival,
     },
@@ -61,7 +64,7 @@ pub enum Notice {
 }
 
 /// The host on which an instance has been placed, which is not the one that asked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rival {
     pub host: Name,
     /// The asker's reports have listed it too, since it was last declared down.
@@ -69,7 +72,7 @@ pub struct Rival {
 }
 
 /// How a guest reaches its destination, and what is left to do there.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Arrival {
     pub live: bool,
     pub resize: bool,

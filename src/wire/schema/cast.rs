@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Subject, when};
 use crate::wire::command::COMMANDS;
 use crate::wire::forward::{Limits, Place};
+use crate::wire::node::Notice;
 use crate::wire::scalar::{Amount, Id};
 
 pub fn cast(generator: &mut SchemaGenerator) -> Schema {
@@ -18,11 +19,14 @@ pub fn cast(generator: &mut SchemaGenerator) -> Schema {
             "args": { "type": "object" },
             "zonecast": generator.subschema_for::<Place>(),
         },
-        // Generation A's builds and routed calls have no `_unique_id`, and carry their sender's arguments.
-        "dependentSchemas": { "_unique_id": { "allOf": [
-            when::<Build>(generator, &["run_instance"]),
-            when::<Subject>(generator, &COMMANDS.map(|(_, method)| method)),
-        ]}},
+        "dependentSchemas": {
+            // Generation A's builds and routed calls have none, and carry their sender's arguments.
+            "_unique_id": { "allOf": [
+                when::<Build>(generator, &["run_instance"]),
+                when::<Subject>(generator, &COMMANDS.map(|(_, method)| method)),
+            ]},
+            "namespace": generator.subschema_for::<Notice>(),
+        },
     })
 }
 

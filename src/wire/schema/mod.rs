@@ -10,7 +10,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::command::COMMANDS;
+use super::event::{self, SchedulerEvent};
 use super::forward::ResultArgs;
+use super::node::NodeCall;
 use super::request::Args;
 use super::scalar::{Flag, Label};
 
@@ -23,7 +25,7 @@ pub struct Kind {
     is_sent: bool,
 }
 
-pub const KINDS: [Kind; 5] = [
+pub const KINDS: [Kind; 7] = [
     Kind {
         name: "report",
         description: "A node's state, on the exchange scheduler_fanout",
@@ -43,6 +45,12 @@ pub const KINDS: [Kind; 5] = [
         is_sent: false,
     },
     Kind {
+        name: "agent",
+        description: "A node's call about its guests or a move, with the key scheduler",
+        body: agent_call,
+        is_sent: false,
+    },
+    Kind {
         name: "cast",
         description: "An order to a node, with the key compute.<host>",
         body: cast::cast,
@@ -52,6 +60,12 @@ pub const KINDS: [Kind; 5] = [
         name: "result",
         description: "How a request or a command ended, with the key scheduler_results",
         body: |generator| message::<ResultArgs<'_>>(generator, &["schedule_result"]),
+        is_sent: true,
+    },
+    Kind {
+        name: "event",
+        description: "What happened to an instance or a host, with the key scheduler_events",
+        body: |generator| message::<SchedulerEvent>(generator, &[event::METHOD]),
         is_sent: true,
     },
 ];
@@ -105,6 +119,12 @@ fn command(generator: &mut SchemaGenerator) -> Schema {
     methods.extend(["release_instance", "instance_deleted"]);
     let mut schema = message::<Subject>(generator, &methods);
     schema.insert("allOf".into(), json!([when::<Deleted>(generator, &["instance_deleted"])]));
+    schema
+}
+
+fn agent_call(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = NodeCall::json_schema(generator);
+    schema.insert("required".into(), json!(["_context_is_admin"]));
     schema
 }
 
