@@ -12,6 +12,7 @@ mod crashes;
 mod deletions;
 mod demo;
 mod doctor;
+mod drivers;
 mod events;
 mod explain;
 mod fleet;

@@ -136,8 +136,11 @@ impl Agent {
         if entry.is_wanted() {
             let migration = entry.steps.iter().position(|step| matches!(step, Action::Migrate(_)));
             let at = migration.and_then(|at| entry.steps.remove(at).and(Some(at))).unwrap_or(0);
-            if arrival.start {
-                entry.steps.insert(at, Action::Start);
+            match at.checked_sub(1) {
+                _ if !arrival.start => {}
+                // The stop that comes just before the migration has not begun.
+                Some(stop) => _ = entry.steps.remove(stop),
+                None => entry.steps.push_front(Action::Start),
             }
         }
     }

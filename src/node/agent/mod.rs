@@ -131,6 +131,8 @@ impl Agent {
     }
 
     pub fn handle(&mut self, event: Event, now: Duration) {
+        // An answer that has waited out a freeze must not pass for a fresh one.
+        self.notice_absence(now);
         self.reports.may_be_stale = true;
         match event {
             Event::Connected => {

@@ -147,7 +147,7 @@ impl Entry {
 
     /// Whether it weighs on the host's disks and network, as Nova's `num_io_ops` counts.
     pub fn is_busy(&self) -> bool {
-        matches!(self.stage, Stage::Building { .. }) || self.leaving.is_some()
+        matches!(self.stage, Stage::Building { .. }) || (self.leaving.is_some() && !self.is_superseded())
     }
 
     pub fn is_superseded(&self) -> bool {

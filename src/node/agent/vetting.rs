@@ -151,7 +151,7 @@ impl Agent {
                 Some(rival) => self.supersede(&instance, &rival.host),
                 None if entry.is_superseded() && is_running => {
                     info!(instance = &*instance, "a guest runs again, and no other host has its id");
-                    (entry.stage, entry.since) = (Stage::Built, None);
+                    (entry.stage, entry.since, entry.leaving) = (Stage::Built, None, None);
                 }
                 None if was_unvetted => _ = self.vetting.unlisted.insert(instance),
                 None => {}

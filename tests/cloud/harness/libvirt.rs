@@ -47,6 +47,7 @@ impl Daemon {
     }
 
     /// As on another machine, it has an instance folder of its own at the path of `other`'s.
+    #[allow(dead_code, reason = "only the unit tests migrate")]
     pub fn start_apart_from(other: &Self) -> Self {
         let daemon = Self::prepare();
         assert!(daemon.script("start").arg(other.path("instances")).status().unwrap().success());

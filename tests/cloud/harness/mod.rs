@@ -5,6 +5,7 @@
 
 pub mod broker;
 mod client;
+pub mod libvirt;
 mod load;
 mod messages;
 mod outcome;

@@ -1,0 +1,222 @@
+//! Drives one agent by hand, playing its hypervisor, its broker and a worker.
+
+mod building;
+mod moving;
+mod returning;
+mod watching;
+
+use std::mem;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::Resources;
+use crate::node::drivers::{Found, Power};
+use crate::wire::Place;
+use crate::wire::node::{Notice, Rival};
+
+const GUEST_MB: i64 = 1024;
+/// Room for three guests.
+const LIMIT_MB: i64 = 3 * GUEST_MB;
+/// Past every cast of a test.
+const JOURNAL_END: u64 = 1000;
+
+/// Surveys, confirms and answers come at once. An action lasts until the test ends it.
+struct Rig {
+    agent: Agent,
+    now: Duration,
+    hypervisor: BTreeMap<Name, Found>,
+    is_hypervisor_down: bool,
+    in_hand: BTreeMap<Name, (Guest, Action)>,
+    /// The guests that the worker has on another host.
+    elsewhere: Vec<&'static str>,
+    is_worker_down: bool,
+    /// The `capabilities` of each.
+    reports: Vec<Value>,
+    /// All but the questions.
+    sent: Vec<Value>,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::with(|_| ())
+    }
+
+    fn with(prepare: impl FnOnce(&mut Self)) -> Self {
+        let now = Duration::from_secs(1_000_000);
+        let mut rig = Self {
+            agent: Agent::new(Config { host: "h1".into(), ..Config::default() }, State::default(), now),
+            now,
+            hypervisor: BTreeMap::new(),
+            is_hypervisor_down: false,
+            in_hand: BTreeMap::new(),
+            elsewhere: Vec::new(),
+            is_worker_down: false,
+            reports: Vec::new(),
+            sent: Vec::new(),
+        };
+        prepare(&mut rig);
+        rig.start();
+        rig
+    }
+
+    /// With `vm` built by the cast at position 1.
+    fn with_guest() -> Self {
+        let mut rig = Self::new();
+        rig.build("vm", 1);
+        rig.succeed("vm");
+        rig
+    }
+
+    fn start(&mut self) {
+        self.wait(0);
+        if self.agent.can_connect() {
+            self.handle(Event::Connected);
+        }
+    }
+
+    /// Kills the agent, and starts another from what it had stored.
+    fn restart(&mut self) {
+        let state = State::read(&serde_json::to_vec(self.agent.state()).unwrap()).unwrap();
+        self.agent = Agent::new(self.agent.config.clone(), state, self.now);
+        self.in_hand.clear();
+        self.start();
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.agent.handle(event, self.now);
+        self.wait(2);
+    }
+
+    /// Polls as the runner does: after each event, and at each deadline.
+    fn wait(&mut self, seconds: u64) {
+        let until = self.now + Duration::from_secs(seconds);
+        for _ in 0..1000 {
+            let events = self.poll();
+            if events.is_empty() {
+                let Some(deadline) = self.agent.deadline().filter(|&deadline| deadline <= until) else {
+                    return self.now = until;
+                };
+                self.now = self.now.max(deadline);
+            }
+            events.into_iter().for_each(|event| self.agent.handle(event, self.now));
+        }
+        panic!("the agent never comes to rest");
+    }
+
+    fn poll(&mut self) -> Vec<Event> {
+        let Effects { survey, actions, post } = self.agent.poll(self.now);
+        let mut events = Vec::from_iter((!post.is_empty()).then_some(Event::Posted));
+        if survey {
+            events.push(self.survey());
+        }
+        for (guest, action) in actions {
+            assert!(
+                self.in_hand.insert(guest.uuid.clone(), (guest, action)).is_none(),
+                "two actions at once"
+            );
+        }
+        for Letter::Report(body) | Letter::Cast(body) in post {
+            let mut message: Value = serde_json::from_slice(&body).unwrap();
+            match message["method"].as_str().unwrap() {
+                "update_service_capabilities" => self.reports.push(message["args"]["capabilities"].take()),
+                "check_instances" => events.extend(self.answer(&message["args"])),
+                _ => self.sent.push(message),
+            }
+        }
+        events
+    }
+
+    fn survey(&self) -> Event {
+        let found = Survey { guests: self.hypervisor.values().cloned().collect(), ..Survey::default() };
+        let survey =
+            if self.is_hypervisor_down { Err(Error::Failed("it is down".into())) } else { Ok(found) };
+        Event::Surveyed { survey, load: 0.0 }
+    }
+
+    fn answer(&self, check: &Value) -> Option<Event> {
+        let rival = |&id: &&str| (id.into(), Rival { host: "h2".into(), is_listed_here: false });
+        let elsewhere = self.elsewhere.iter().map(rival).collect();
+        let answer = Notice::InstancesChecked { question: check["question"].as_u64().unwrap(), elsewhere };
+        (!self.is_worker_down).then(|| Event::Cast(answer.cast_at(Place::at(JOURNAL_END))))
+    }
+
+    fn cast(&mut self, method: &str, position: u64, args: Value) {
+        let cast = json!({"method": method, "version": "2.0", "args": args, "zonecast": Place::at(position)});
+        self.handle(Event::Cast(cast.to_string().into()));
+    }
+
+    fn notify(&mut self, position: u64, notice: &Notice) {
+        self.handle(Event::Cast(notice.cast_at(Place::at(position))));
+    }
+
+    fn build(&mut self, id: &str, position: u64) {
+        let args = json!({
+            "request_spec": {"instance_type": {"memory_mb": GUEST_MB}, "instance_uuids": [id]},
+            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
+        });
+        self.cast("run_instance", position, args);
+    }
+
+    fn command(&mut self, verb: &str, id: &str, position: u64) {
+        self.cast(&format!("{verb}_instance"), position, json!({"instance_uuid": id}));
+    }
+
+    /// Puts a guest on the hypervisor, behind the agent's back.
+    fn plant(&mut self, id: &str, state: Power) {
+        let guest = Guest { uuid: id.into(), size: guests(1), ..Guest::default() };
+        self.hypervisor.insert(id.into(), Found { guest, state, fixed_ips: Vec::new() });
+    }
+
+    #[track_caller]
+    fn succeed(&mut self, id: &str) -> Action {
+        let (guest, action) = self.in_hand.remove(id).expect("an action is in hand");
+        let before = self.hypervisor.remove(id).map(|found| found.state);
+        if !matches!(action, Action::Destroy | Action::Migrate(_)) {
+            let state = action.leaves().or(before).unwrap_or(Power::Stopped);
+            self.hypervisor.insert(id.into(), Found { guest, state, fixed_ips: Vec::new() });
+        }
+        self.handle(Event::Performed { instance: id.into(), outcome: Ok(()) });
+        action
+    }
+
+    #[track_caller]
+    fn fail(&mut self, id: &str) -> Action {
+        let (_, action) = self.in_hand.remove(id).expect("an action is in hand");
+        self.handle(Event::Performed { instance: id.into(), outcome: Err(Error::Failed("no luck".into())) });
+        action
+    }
+
+    /// Lets all of a guest's steps succeed.
+    fn finish(&mut self, id: &str) -> Vec<&'static str> {
+        std::iter::from_fn(|| self.in_hand.contains_key(id).then(|| self.succeed(id).verb())).collect()
+    }
+
+    /// Such as `build vm, stop db`.
+    fn doing(&self) -> String {
+        let each = self.in_hand.iter().map(|(id, (_, action))| format!("{} {id}", action.verb()));
+        each.collect::<Vec<_>>().join(", ")
+    }
+
+    fn report(&self) -> &Value {
+        self.reports.last().expect("it has reported")
+    }
+
+    /// The last report's, such as `db active, vm building`.
+    fn listed(&self) -> String {
+        let entry = |entry: &Value| ["uuid", "state"].map(|key| entry[key].as_str().unwrap()).join(" ");
+        self.report()["instances"].as_array().unwrap().iter().map(entry).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The arguments of the one message that has been sent since the last look.
+    #[track_caller]
+    fn sent_only(&mut self, method: &str) -> Value {
+        let [mut message]: [Value; 1] = mem::take(&mut self.sent).try_into().expect("one message");
+        assert_eq!(message["method"], method);
+        message["args"].take()
+    }
+}
+
+fn guests(count: i64) -> Resources {
+    Resources { memory_mb: count * GUEST_MB, ..Resources::default() }
+}

@@ -1,0 +1,133 @@
+//! Restarts, outages and `host down`.
+
+use super::*;
+
+#[test]
+fn a_restart_repeats_the_action_under_way_and_keeps_the_sequence_rising_though_the_clock_went_back() {
+    let mut rig = Rig::with_guest();
+    rig.build("new", 2);
+    rig.command("stop", "new", 3);
+    rig.now = Duration::from_secs(1);
+
+    rig.restart();
+
+    assert_eq!([rig.doing(), rig.listed()], ["build new", "new building, vm active"]);
+    assert_eq!(rig.finish("new"), ["build", "stop"]);
+    assert!(rig.reports.is_sorted_by(|a, b| a["sequence"].as_u64() < b["sequence"].as_u64()));
+}
+
+#[test]
+fn what_the_broker_has_not_confirmed_is_sent_again_after_a_restart() {
+    let mut rig = Rig::with_guest();
+    rig.command("terminate", "vm", 2);
+    rig.hypervisor.clear();
+    rig.agent.handle(Event::Performed { instance: "vm".into(), outcome: Ok(()) }, rig.now);
+    drop(rig.poll());
+    let unconfirmed = rig.sent_only("instance_deleted");
+
+    rig.restart();
+    rig.restart();
+
+    assert_eq!(rig.sent_only("instance_deleted"), unconfirmed);
+}
+
+#[test]
+fn a_state_that_is_damaged_or_too_new_is_refused_without_quoting_it() {
+    let error = |text: &str| State::read(text.as_bytes()).err().unwrap().to_string();
+    assert!(error(r#"{"format": 2}"#).contains("upgrade"));
+    let damaged = error(r#"{"format": 1, "sequence_ceiling": "hunter2"}"#);
+    assert!(damaged.contains("damaged") && !damaged.contains("hunter2"), "{damaged}");
+}
+
+#[test]
+fn a_host_that_returns_cuts_the_power_of_a_double_and_never_lists_or_destroys_it() {
+    let absences: [(&str, fn(&mut Rig)); 4] = [
+        ("a restart", Rig::restart),
+        ("an outage", |rig| {
+            [Event::Disconnected, Event::Connected].into_iter().for_each(|it| rig.handle(it))
+        }),
+        ("a freeze", |rig| {
+            rig.now += Duration::from_secs(31);
+            rig.wait(2);
+        }),
+        ("a lost state", |rig| {
+            rig.agent.state = State::default();
+            rig.restart();
+        }),
+    ];
+    for (name, be_away) in absences {
+        let mut rig = Rig::with_guest();
+        rig.build("kept", 2);
+        rig.succeed("kept");
+        (rig.elsewhere, rig.reports) = (vec!["vm"], Vec::new());
+
+        be_away(&mut rig);
+
+        assert_eq!(rig.finish("vm"), ["power off"], "{name}");
+        rig.command("start", "vm", 3);
+        rig.command("terminate", "vm", 4);
+        assert_eq!([rig.doing(), rig.listed()], ["", "kept active"], "{name}");
+        assert!(rig.reports.iter().all(|report| report["memory_mb_used"] == GUEST_MB), "{name}");
+    }
+}
+
+#[test]
+fn a_cast_that_waited_in_the_queue_is_built_only_once_a_worker_has_vouched_for_it() {
+    let mut rig = Rig::with(|rig| (rig.is_worker_down, rig.elsewhere) = (true, vec!["stale"]));
+    rig.build("stale", 1);
+    rig.build("fresh", 2);
+    rig.wait(60);
+    assert_eq!(rig.doing(), "");
+
+    rig.is_worker_down = false;
+    rig.wait(60);
+
+    assert_eq!([rig.doing(), rig.listed()], ["build fresh", "fresh building"]);
+}
+
+#[test]
+fn an_answer_that_waited_out_a_freeze_does_not_hide_it() {
+    let mut rig = Rig::with_guest();
+    rig.agent.vetting.suspect("vm".into());
+    let before_the_freeze = rig.poll();
+    rig.now += Duration::from_secs(600);
+    rig.elsewhere = vec!["vm"];
+
+    before_the_freeze.into_iter().for_each(|event| rig.agent.handle(event, rig.now));
+    rig.wait(2);
+
+    assert_eq!(rig.doing(), "power off vm");
+}
+
+#[test]
+fn a_double_that_is_started_by_hand_runs_only_once_its_rival_has_gone() {
+    let mut rig = Rig::with_guest();
+    rig.cast("live_migration", 2, json!({"instance": {"uuid": "vm"}, "dest": "h3"}));
+    rig.elsewhere = vec!["vm"];
+    rig.restart();
+    rig.finish("vm");
+    assert_eq!(rig.report()["num_io_ops"], 0, "its move has lapsed");
+
+    rig.plant("vm", Power::Active);
+    rig.wait(11);
+    assert_eq!(rig.finish("vm"), ["power off"]);
+
+    rig.elsewhere.clear();
+    rig.plant("vm", Power::Active);
+    rig.wait(11);
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+    rig.cast("live_migration", 3, json!({"instance": {"uuid": "vm"}, "dest": "h3"}));
+    assert_eq!(rig.doing(), "migrate vm");
+}
+
+#[test]
+fn casts_of_a_journal_that_began_anew_are_not_taken_for_old_ones() {
+    let mut rig = Rig::new();
+    rig.build("vm", JOURNAL_END + 1);
+    rig.succeed("vm");
+
+    rig.restart();
+    rig.command("stop", "vm", 1);
+
+    assert_eq!(rig.doing(), "stop vm");
+}

@@ -1,0 +1,104 @@
+//! A worker, `zonecast node` on a real driver, and the operator's commands.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+use tempfile::tempdir;
+
+use crate::harness::libvirt::Daemon;
+use crate::harness::{Process, Zone, assert_mentions, unique_id, wait_until};
+
+const BRISK: &str = "report_interval = 2";
+
+fn agent(zone: &Zone, driver: &str, host: &str, state: &Path) -> Process {
+    let mut command = zone.command(&["node", "--driver", driver, "--host", host]);
+    let mut node = Process::spawn(command.arg("--state-dir").arg(state));
+    node.logged(&["INFO", "ready"]);
+    node
+}
+
+#[track_caller]
+fn operate(zone: &Zone, line: &str) -> String {
+    let (code, screen) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
+    assert_eq!(code, Some(0), "{line}: {screen}");
+    screen
+}
+
+#[test]
+fn a_guest_of_the_example_hook_outlives_its_agent_and_obeys_the_operator() {
+    let (folder, host) = (tempdir().unwrap(), unique_id());
+    let (guests, state) = (folder.path().join("guests"), folder.path().join("state"));
+    let command = json!([concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hook.py"), guests]);
+    let zone = Zone::with_settings(&format!("{BRISK}\n[hook]\ncommand = {command}"));
+    let (_worker, mut node) = (zone.worker(), agent(&zone, "hook", &host, &state));
+    let pid = || {
+        let mut files = fs::read_dir(&guests).unwrap().map(|entry| entry.unwrap().path());
+        files.find(|path| path.extension() == Some("pid".as_ref())).map(|path| fs::read(path).unwrap())
+    };
+    assert_mentions(&operate(&zone, "boot web --memory 32M"), &[&host, "active"]);
+    let first = pid().unwrap();
+
+    node.terminate();
+    let mut node = agent(&zone, "hook", &host, &state);
+    assert_mentions(&operate(&zone, "list"), &["web", "active"]);
+    assert_eq!(pid().unwrap(), first);
+
+    operate(&zone, "instance suspend web --no-wait");
+    node.logged(&["the hook driver cannot suspend a guest"]);
+    assert_mentions(&operate(&zone, "instance stop web"), &["stopped"]);
+    assert_mentions(&operate(&zone, "instance start web"), &["active"]);
+    assert_ne!(pid().unwrap(), first);
+    operate(&zone, "delete web");
+    assert_eq!(pid(), None);
+}
+
+#[test]
+fn a_driver_that_is_badly_set_up_names_the_option() {
+    let (zone, state) = (Zone::with_settings("[libvirt]\nvirt_type = 'xen'"), tempdir().unwrap());
+    for (driver, option) in [("hook", "`command`"), ("libvirt", "`virt_type`")] {
+        let (code, screen) =
+            zone.operate(&["node", "--driver", driver, "--state-dir", state.path().to_str().unwrap()]);
+        assert_eq!(code, Some(2), "{screen}");
+        assert_mentions(&screen, &[option, driver]);
+    }
+}
+
+mod libvirt {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
+    fn a_real_guest_outlives_its_agent_and_its_daemon_and_obeys_the_operator() {
+        let (daemon, host) = (Daemon::start(), unique_id());
+        let (uri, state) = (daemon.uri(), daemon.path("state"));
+        let [images, instances] = ["images", "instances"].map(|name| json!(daemon.path(name)));
+        let zone = Zone::with_settings(&format!(
+            "{BRISK}\n[libvirt]\nconnection_uri = '{uri}'\nvirt_type = 'qemu'\nnetwork = 'none'\n\
+             image_dir = {images}\ninstance_dir = {instances}"
+        ));
+        let (_worker, node) = (zone.worker(), agent(&zone, "libvirt", &host, &state));
+        assert_mentions(&operate(&zone, "boot web --memory 32M --image obliging"), &[&host, "active"]);
+        daemon.console_shows("1");
+
+        drop(node);
+        let _node = agent(&zone, "libvirt", &host, &state);
+        daemon.crash();
+        wait_until("the host to close", || operate(&zone, "hosts").contains("disabled"));
+        assert_mentions(&operate(&zone, "list"), &["web", "active"]);
+        daemon.restart();
+
+        for (verb, state, console) in [
+            ("suspend", "suspended", "1"),
+            ("resume", "active", "1"),
+            ("stop", "stopped", "1."),
+            ("start", "active", "1.2"),
+        ] {
+            assert_mentions(&operate(&zone, &format!("instance {verb} web")), &[state]);
+            daemon.console_shows(console);
+        }
+        operate(&zone, "delete web");
+        assert_eq!(daemon.virsh(&["list", "--all", "--name"]).trim(), "");
+        assert_eq!(fs::read_dir(daemon.path("instances")).unwrap().count(), 0);
+    }
+}
