@@ -78,7 +78,11 @@ mod libvirt {
              image_dir = {images}\ninstance_dir = {instances}"
         ));
         let (_worker, node) = (zone.worker(), agent(&zone, "libvirt", &host, &state));
-        assert_mentions(&operate(&zone, "boot web --memory 32M --image obliging"), &[&host, "active"]);
+        // The BIOS does not boot from a disk as small as the image.
+        assert_mentions(
+            &operate(&zone, "boot web --memory 32M --disk 1G --image obliging"),
+            &[&host, "active"],
+        );
         daemon.console_shows("1");
 
         drop(node);
