@@ -119,7 +119,10 @@ impl Mover {
         loop {
             let busy = match locate(fleet, &step.instance).await {
                 Ok(None) => return Ok(Fate::Gone),
-                Ok(Some(Location { busy: Some(busy @ Busy::MovingTo(_)), .. })) => Ok(busy),
+                // The source may let go of a guest before the destination lists it.
+                Ok(Some(Location { busy: Some(busy @ (Busy::MovingTo(_) | Busy::Building)), .. })) => {
+                    Ok(busy)
+                }
                 Ok(Some(Location { host, .. })) if host != step.source => {
                     return Ok(Fate::Moved { destination: host });
                 }

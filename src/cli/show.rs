@@ -40,12 +40,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let write = |reply_queue: &str| wire::admin_call("show", &json!({"id": args.id}), reply_queue);
     let story = remote::visit(&args.ask.broker, async |bus| {
         remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
-            match error.downcast_ref::<Exception>().map(|exception| &*exception.class) {
-                Some(NOT_FOUND) => Failure::BadInput(anyhow!(
+            match error.downcast_ref::<Exception>().map(|it| (&*it.class, &it.message)) {
+                Some((NOT_FOUND, _)) => Failure::BadInput(anyhow!(
                     "this zone knows no instance, request or reservation {:?}",
                     args.id
                 )),
-                Some("InvalidRequest") => Failure::BadInput(error),
+                Some(("InvalidRequest", message)) => Failure::BadInput(anyhow!("{}", Plain(message))),
                 _ => Failure::Failed(error),
             }
         })

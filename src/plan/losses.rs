@@ -11,7 +11,7 @@ use super::{Plan, Planner, Purpose};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Draft, HostId, Ledger};
 use crate::model::{COMPUTE, Details, Journey, Name, Request, Resources};
-use crate::policy::Policy;
+use crate::policy::{Closed, Policy};
 
 /// A report may count any number of guests. No more than this are made up for it.
 const MOST_UNLISTED: i64 = 1000;
@@ -54,7 +54,9 @@ impl Planner {
             loss.instances += alike.len();
             loss.memory_mb = loss.memory_mb.saturating_add(details.size.memory_mb * alike.len() as i64);
             loss.stranded += alike.len() - plan.picks.len();
-            loss.reason = loss.reason.or_else(|| Some(plan.shortfall.as_ref()?.reason.clone()));
+            // The hosts that were taken out are closed, but no report will bring them back.
+            let reason = || Some(plan.shortfall.as_ref()?.reason.replace(Closed::CAUSE, "lost"));
+            loss.reason = loss.reason.or_else(reason);
             plans.push(plan);
         }
         plans.iter().for_each(|plan| self.let_go(plan));

@@ -37,17 +37,21 @@ pub struct Row {
     #[serde(rename = "outcome")]
     pub(super) progress: Progress,
     reason: Option<String>,
+    /// The host and the state that it had when the command found it.
+    #[serde(skip)]
+    pub(super) origin: Option<(Name, Option<Name>)>,
 }
 
 impl Row {
     pub fn scheduled(id: Name, name: Option<Name>, host: Name) -> Self {
-        let state = Some(SCHEDULED.into());
-        Self { id, name, host, state, fixed_ips: Vec::new(), progress: Progress::Sent, reason: None }
+        let (state, progress) = (Some(SCHEDULED.into()), Progress::Sent);
+        Self { id, name, host, state, fixed_ips: Vec::new(), progress, reason: None, origin: None }
     }
 
     pub(super) fn of(server: &Server) -> Self {
         let mut row = Self::scheduled(server.id.clone(), server.name.clone(), server.host.clone());
         row.progress = Progress::NotSent;
+        row.origin = Some((server.host.clone(), server.state.clone()));
         row.update(server);
         row
     }

@@ -126,14 +126,20 @@ fn judge(goal: Goal, server: Option<&Server>, row: &mut Row) {
         }
         return;
     };
-    let has_moved = server.host != row.host;
+    let (source, state_before) = row.origin.clone().unzip();
+    let has_arrived = server.confirmed && source.is_some_and(|source| source != server.host);
+    let was_running = state_before.flatten().as_deref() == Some("active");
     row.update(server);
     let is_done = match (goal, server.state.as_deref()) {
         (Goal::Built { .. }, Some("error")) => return row.end(Progress::Failed, "its host reports an error"),
         (Goal::Built { .. }, state) => server.confirmed && state != Some("building"),
         // A host that reports no states will never say more.
         (Goal::State(wanted), state) => server.confirmed && state.is_none_or(|state| state == wanted),
-        (Goal::Moved, _) => has_moved,
+        (Goal::Moved, Some("error")) if has_arrived => {
+            return row.end(Progress::Failed, "its host reports an error");
+        }
+        // A guest that is resized arrives stopped, and is started again if it ran.
+        (Goal::Moved, state) => has_arrived && !(was_running && state == Some("stopped")),
         (Goal::Sent | Goal::Gone, _) => false,
     };
     if is_done {
@@ -180,6 +186,9 @@ mod tests {
             ("stopped", stopped, Some(("h1", true, Some("stopped"))), Done),
             ("deleted meanwhile", stopped, None, Failed),
             ("at the source", Goal::Moved, Some(("h1", true, Some("active"))), Sent),
+            ("between the hosts", Goal::Moved, Some(("h2", false, None)), Sent),
+            ("not started again", Goal::Moved, Some(("h2", true, Some("stopped"))), Sent),
+            ("crashed on arrival", Goal::Moved, Some(("h2", true, Some("error"))), Failed),
             ("arrived", Goal::Moved, Some(("h2", true, Some("active"))), Done),
             ("holding room", Goal::Gone, Some(("h1", false, None)), Sent),
             ("gone", Goal::Gone, None, Done),
@@ -193,6 +202,7 @@ mod tests {
                 serde_json::from_value(record).unwrap()
             });
             let mut row = Row::scheduled("vm".into(), None, "h1".into());
+            row.origin = Some(("h1".into(), Some("active".into())));
             judge(goal, server.as_ref(), &mut row);
             assert_eq!(row.progress, expected, "{name}");
         }

@@ -77,6 +77,12 @@ fn a_loss_is_absorbed_only_if_each_instance_fits_whole() {
 }
 
 #[test]
+fn a_loss_that_is_not_absorbed_calls_its_hosts_lost() {
+    let mut planner = rehearsal(json!({}), &[running(&[guest("a", 1000, None)])]);
+    assert_eq!(planner.try_loss(&[HostId::from_index(0)]).reason.unwrap(), "1 host: 1 lost");
+}
+
+#[test]
 fn a_lost_member_of_a_group_keeps_to_its_policy() {
     for (policy, expected) in [("anti-affinity", (1, 1)), ("affinity", (0, 2))] {
         let mut planner = rehearsal(json!({}), &[json!({}), json!({})]);

@@ -6,9 +6,13 @@ use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct Closed;
 
+impl Closed {
+    pub const CAUSE: &str = "closed until they report again";
+}
+
 impl Filter for Closed {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        require(!host.view.host.closed, "closed until they report again")
+        require(!host.view.host.closed, Self::CAUSE)
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

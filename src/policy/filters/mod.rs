@@ -36,6 +36,7 @@ mod traits;
 mod unsupported;
 mod zone;
 
+pub use closed::Closed;
 pub use host_filter::HostFilter;
 pub use metrics::Metrics;
 pub use share::Share;
@@ -103,7 +104,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
 /// The checks that no setting turns off, other than capacity.
 pub fn always_first() -> Vec<Rule> {
     vec![
-        Rule::always("closed", closed::Closed),
+        Rule::always("closed", Closed),
         Rule::always("liveness", silent::Silent),
         Rule::always("disabled", disabled::Disabled),
         Rule::always("ignore_hosts", ignore_hosts::IgnoreHosts),
