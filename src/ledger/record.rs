@@ -203,7 +203,7 @@ pub struct Placement {
 pub struct Merit {
     /// Its weight, in thousandths.
     pub weight_milli: i32,
-    /// How many hosts passed the filters.
+    /// At least this many hosts passed the filters. Only 1 is exact, since the index stops counting at 2.
     pub candidates: u32,
 }
 

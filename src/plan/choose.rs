@@ -20,7 +20,7 @@ pub struct Candidate {
     pub weight: f64,
 }
 
-/// Also says how many hosts passed the filters.
+/// Also says how many hosts passed the filters, at least: the index stops counting at two.
 pub fn choose(turn: &Turn, index: &mut Index, rng: &mut fastrand::Rng) -> Result<(Candidate, usize), Tally> {
     let mut tally = Tally::default();
     let mut search = index.search(turn);

@@ -40,7 +40,7 @@ pub struct Pick {
     pub instance: Name,
     pub host: HostId,
     pub weight: f64,
-    /// How many hosts it was chosen from; 0 if there was no choice to make.
+    /// How many hosts it was chosen from, at least; 0 if there was no choice to make.
     pub(super) candidates: u32,
     /// The instance is there already.
     pub present: bool,

@@ -158,11 +158,8 @@ impl Note {
             (None, HistoryKind::Withdrawn, _) => "the room that was held for it was let go".into(),
             (None, HistoryKind::Command, _) => "sent a call".into(),
             (None, _, Some(Merit { candidates: 1, .. })) => "the only host that fitted".into(),
-            (None, _, Some(Merit { candidates, weight_milli })) => {
-                format!(
-                    "chosen from {candidates} hosts that fitted, with weight {:.3}",
-                    weight_milli as f64 / 1e3
-                )
+            (None, _, Some(Merit { weight_milli, .. })) => {
+                format!("chosen from several hosts that fitted, with weight {:.3}", weight_milli as f64 / 1e3)
             }
             (None, _, None) => "no host had to be chosen".into(),
         }

@@ -40,7 +40,7 @@ fn every_worker_has_what_all_decided_with_the_reasons_and_the_ages() {
     };
     let briefs: Vec<_> = lines.iter().map(brief).collect();
     assert!(
-        briefs[0].starts_with("3 s placed req-a: chosen from 2 hosts that fitted, with weight "),
+        briefs[0].starts_with("3 s placed req-a: chosen from several hosts that fitted, with weight "),
         "{briefs:?}"
     );
     let rest = [
