@@ -70,11 +70,12 @@ class CloudTest(unittest.TestCase):
             sys.executable, "examples/python/node.py", "python", sign="ready", account="node-python"
         )
         self.addCleanup(node.interrupt)
-        client = (sys.executable, "examples/python/client.py")
+        # Or the tutorial would place instances on a node that has gone.
+        self.addCleanup(run, ZONECAST, "host", "disable", "python", account="operator")
+        client = (sys.executable, "-Wignore::DeprecationWarning", "examples/python/client.py")
         printed = run(*client, "CUSTOM_PYTHON", account="api")
         self.assertRegex(printed, r"^(\S+) is active on python\n\1 is gone on python\n$")
         self.assertIn("NoValidHost", run(*client, "CUSTOM_ABSENT", account="api", expect=1))
-        run(ZONECAST, "host", "disable", "python", account="operator")
         self.check_traffic(unused={"agent"})
 
     def test_every_metric_that_an_alert_names_is_exported(self) -> None:
