@@ -19,8 +19,12 @@ only there. No change moves an instance.
 Examples:
   zonecast aggregate create rack-7 kvm-07 kvm-08 --set rack=7 --set availability_zone=east
   zonecast aggregate add rack-7 kvm-09
+  zonecast aggregate remove rack-7 kvm-08
   zonecast aggregate set rack-7 ssd=true
+  zonecast aggregate unset rack-7 ssd
   zonecast aggregate list
+  zonecast aggregate show rack-7
+  zonecast aggregate delete rack-7
 
 Exit codes:
   0  success

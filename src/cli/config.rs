@@ -12,6 +12,8 @@ use crate::settings::{InForce, Origin};
 const MAX_ITEMS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  zonecast config --config /etc/zonecast/zonecast.toml")]
 pub struct Args {
     #[command(flatten)]
     broker: BrokerArgs,

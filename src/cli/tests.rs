@@ -24,7 +24,15 @@ fn examples(command: &Command) -> Vec<Vec<String>> {
     let uses = lines
         .flat_map(|line| line.split(['|', '>', '#', '&']))
         .filter_map(|part| part.find("zonecast ").map(|at| &part[at..]));
-    uses.map(|words| words.split_whitespace().map(String::from).collect()).collect()
+    uses.map(shell_words).collect()
+}
+
+fn shell_words(line: &str) -> Vec<String> {
+    let words = |(at, part): (usize, &str)| match at % 2 {
+        0 => part.split_whitespace().map(String::from).collect(),
+        _ => vec![part.to_owned()],
+    };
+    line.split('\'').enumerate().flat_map(words).collect()
 }
 
 #[test]

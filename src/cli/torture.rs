@@ -20,6 +20,9 @@ const MAX_FAILURES: usize = 20;
 
 /// Test the promises on simulated zones, under crashes and other faults. Needs no broker
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  zonecast torture --seeds 0..1000
+  zonecast torture --seeds 62 --trace")]
 pub struct Args {
     /// One seed, or those from A up to but not including B
     #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = seeds)]

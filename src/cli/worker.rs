@@ -17,6 +17,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  zonecast worker --url amqp://guest:guest@localhost --http
+  zonecast worker --config /etc/zonecast/zonecast.toml --log-json")]
 pub struct Args {
     #[command(flatten)]
     broker: BrokerArgs,

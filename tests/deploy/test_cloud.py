@@ -86,4 +86,4 @@ class CloudTest(unittest.TestCase):
             exported = reply.read().decode()
         named = set(re.findall(r"zonecast_\w+", (CHECKOUT / "deploy/prometheus/alerts.yaml").read_text()))
         self.assertGreater(len(named), 10)
-        self.assertEqual(named - set(re.findall(r"^zonecast_\w+", exported, re.MULTILINE)), set())
+        self.assertEqual(named - set(re.findall(r"^(?:# TYPE )?(zonecast_\w+)", exported, re.MULTILINE)), set())

@@ -13,6 +13,12 @@ use super::{Failure, fleet, remote};
 use crate::plan::roster::{HostRow, HostState};
 use crate::policy::Registry;
 
+const HELP: &str = "\
+Examples:
+  zonecast host show kvm-07
+  zonecast host drain kvm-07
+  zonecast host enable kvm-07";
+
 const DISABLE_HELP: &str = "\
 A disabled host gets no new instance and no move, even by force_hosts. Its instances keep running, and still
 take commands. It stays disabled through its own restarts and those of the workers.
@@ -41,6 +47,7 @@ Exit codes:
 
 /// Show a host, or take hosts out of service and back
 #[derive(clap::Subcommand)]
+#[command(after_help = HELP)]
 pub enum Command {
     Show(show::Args),
     /// Place nothing more on these hosts
