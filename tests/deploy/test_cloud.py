@@ -1,8 +1,8 @@
 """The tutorial, the examples, the alerts and the schemas, on one real cloud with the least permissions."""
 
 import json
-import os
 import re
+import subprocess
 import sys
 import unittest
 import urllib.request
@@ -23,6 +23,7 @@ def setUpModule() -> None:
     cloud = Background(*START.split(), sign="Ctrl-C")
     addModuleCleanup(check_that_ctrl_c_leaves_nothing)
     tap = Tap()
+    addModuleCleanup(tap.channel.connection.close)
 
 
 def check_that_ctrl_c_leaves_nothing() -> None:
@@ -30,7 +31,7 @@ def check_that_ctrl_c_leaves_nothing() -> None:
     cloud.interrupt()
     assert len(pids) == 8, "a broker, its epmd, two workers and four nodes"
     assert not FOLDER.exists()
-    states = os.popen(f"ps -o stat= -p {','.join(map(str, pids))}").read().split()
+    states = subprocess.getoutput(f"ps -o stat= -p {','.join(map(str, pids))}").split()
     assert all(state.startswith("Z") for state in states), states
 
 
@@ -86,4 +87,6 @@ class CloudTest(unittest.TestCase):
             exported = reply.read().decode()
         named = set(re.findall(r"zonecast_\w+", (CHECKOUT / "deploy/prometheus/alerts.yaml").read_text()))
         self.assertGreater(len(named), 10)
-        self.assertEqual(named - set(re.findall(r"^(?:# TYPE )?(zonecast_\w+)", exported, re.MULTILINE)), set())
+        self.assertEqual(
+            named - set(re.findall(r"^(?:# TYPE )?(zonecast_\w+)", exported, re.MULTILINE)), set()
+        )

@@ -74,7 +74,9 @@ class SchemaTest(unittest.TestCase):
             run(ZONECAST, "plan", "--hosts", *files, expect=expect)
 
     def test_each_is_a_valid_schema(self) -> None:
-        self.assertEqual(VALIDATORS.keys(), {"report", "request", "command", "agent", "cast", "result", "event"})
+        self.assertEqual(
+            VALIDATORS.keys(), {"report", "request", "command", "agent", "cast", "result", "event"}
+        )
         for validator in VALIDATORS.values():
             Draft202012Validator.check_schema(validator.schema)
 
@@ -106,9 +108,16 @@ class SchemaTest(unittest.TestCase):
             ("cast", {"method": "terminate_instance", "args": {"instance_uuid": "vm-1"}}),
             ("cast", {"method": "terminate_instance", "args": {}, **place}),
             ("cast", {**request(), **place}),
-            ("cast", {"method": "send_instance", "namespace": "zonecast", "args": {}, "zonecast": place["zonecast"]}),
-            ("agent", {"method": "fetch_instance", "args": {"instance_uuid": "vm-1", "host": "h1"}}),
-            ("agent", {"method": "fetch_instance", "args": {"host": "h1"}, "_context_is_admin": True}),
+            (
+                "cast",
+                {
+                    "method": "send_instance",
+                    "namespace": "zonecast",
+                    "args": {},
+                    "zonecast": place["zonecast"],
+                },
+            ),
+            ("agent", {"method": "fetch_instance", "args": {"host": "h1"}}),
             ("result", {"method": "schedule_result", "args": {"request_id": "req-1"}}),
             ("event", {"method": "scheduler_event", "args": {"id": "1", "kind": "exploded"}}),
         ]

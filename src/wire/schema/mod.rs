@@ -47,7 +47,7 @@ pub const KINDS: [Kind; 7] = [
     Kind {
         name: "agent",
         description: "A node's call about its guests or a move, with the key scheduler",
-        body: agent_call,
+        body: NodeCall::json_schema,
         is_sent: false,
     },
     Kind {
@@ -119,12 +119,6 @@ fn command(generator: &mut SchemaGenerator) -> Schema {
     methods.extend(["release_instance", "instance_deleted"]);
     let mut schema = message::<Subject>(generator, &methods);
     schema.insert("allOf".into(), json!([when::<Deleted>(generator, &["instance_deleted"])]));
-    schema
-}
-
-fn agent_call(generator: &mut SchemaGenerator) -> Schema {
-    let mut schema = NodeCall::json_schema(generator);
-    schema.insert("required".into(), json!(["_context_is_admin"]));
     schema
 }
 
