@@ -7,7 +7,6 @@ import sys
 import unittest
 import urllib.request
 from collections import Counter
-from collections.abc import Set
 from unittest import addModuleCleanup
 
 from cloud import CHECKOUT, FOLDER, ZONECAST, Background, Tap, fenced_blocks, run
@@ -46,14 +45,14 @@ def kind_of(key: str, method: str) -> str | None:
 
 
 class CloudTest(unittest.TestCase):
-    def check_traffic(self, unused: Set[str] = frozenset()) -> None:
+    def check_traffic(self, unused: tuple[str, ...] = ()) -> None:
         """All that was sent fits its schema, every other kind was sent, and the broker refused nobody."""
         seen: Counter[str] = Counter()
         for key, message in tap.drain():
             if kind := kind_of(key, message["method"]):
                 VALIDATORS[kind].validate(message)
                 seen[kind] += 1
-        self.assertEqual(seen.keys() | unused, VALIDATORS.keys())
+        self.assertEqual(seen.keys() | set(unused), VALIDATORS.keys())
         for log in FOLDER.glob("*.log"):
             self.assertNotRegex(log.read_text(), "ACCESS_REFUSED|ERROR", log.name)
 
@@ -77,7 +76,7 @@ class CloudTest(unittest.TestCase):
         printed = run(*client, "CUSTOM_PYTHON", account="api")
         self.assertRegex(printed, r"^(\S+) is active on python\n\1 is gone on python\n$")
         self.assertIn("NoValidHost", run(*client, "CUSTOM_ABSENT", account="api", expect=1))
-        self.check_traffic(unused={"agent"})
+        self.check_traffic(unused=("agent",))
 
     def test_every_metric_that_an_alert_names_is_exported(self) -> None:
         dashboard = re.findall(r"http://\S+", cloud.printed)[0]
