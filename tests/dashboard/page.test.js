@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { get } from "node:http";
 import { test } from "node:test";
 
@@ -131,7 +132,14 @@ test("the demo keeps a tree of zones busy until it is stopped", async (t) => {
     get(`${origin}/metrics`, { headers }, (reply) => done(reply.resume().statusCode)),
   );
   assert.equal(status, 403);
-  assert.match(await (await fetch(`${origin}/metrics`)).text(), /^zonecast_child_up\{zone="asia"\} 1$/m);
+
+  // Only a parent has every metric.
+  const metrics = await (await fetch(`${origin}/metrics`)).text();
+  assert.match(metrics, /^zonecast_child_up\{zone="asia"\} 1$/m);
+  const alerts = readFileSync("deploy/prometheus/alerts.yaml", "utf8");
+  for (const name of alerts.match(/zonecast_\w+/g) ?? assert.fail("the alert rules name no metric")) {
+    assert.match(metrics, new RegExp(`^${name}[ {]`, "m"), `an alert rule needs ${name}`);
+  }
 
   demo.child.kill("SIGINT");
   assert.equal(await demo.exited, 0);

@@ -70,5 +70,5 @@ export const shareOf = (used, limit) => (limit > 0 ? used / limit : 1);
 /** @param {number} seconds */
 export function age(seconds) {
   if (seconds < 60) return seconds < 2 ? "now" : `${seconds} s ago`;
-  return seconds < 3600 ? `${Math.floor(seconds / 60)} m ago` : `${whole(Math.floor(seconds / 3600))} h ago`;
+  return seconds < 3600 ? `${Math.floor(seconds / 60)} min ago` : `${whole(Math.floor(seconds / 3600))} h ago`;
 }

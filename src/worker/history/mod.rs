@@ -22,7 +22,7 @@ pub struct History {
     notes: VecDeque<Note>,
     bytes: usize,
     /// How many entries there have been.
-    cursor: u64,
+    count: u64,
     /// Unlike the ledger's tick, it goes on counting in a new epoch.
     tick: Tick,
     ledger_tick: Tick,
@@ -30,19 +30,7 @@ pub struct History {
     refusals: [u64; RefusalCause::ALL.len()],
 }
 
-#[cfg_attr(not(test), expect(dead_code, reason = "the totals and the cursor are for the dashboard"))]
 impl History {
-    /// The number of the newest entry. They count from 1.
-    pub fn cursor(&self) -> u64 {
-        self.cursor
-    }
-
-    /// The entries after a cursor that are still kept, oldest first. For the newest few, use `.rev().take(n)`.
-    pub fn since(&self, cursor: u64) -> impl DoubleEndedIterator<Item = HistoryLine> + '_ {
-        let new = self.cursor.saturating_sub(cursor).min(self.notes.len() as u64) as usize;
-        self.notes.range(self.notes.len() - new..).map(|note| note.line(self.tick))
-    }
-
     /// How many there have been of a kind, since the snapshot from which this worker started.
     /// Refusals and lost races count requests, and other decisions count instances.
     pub fn total(&self, kind: HistoryKind) -> u64 {
@@ -84,14 +72,14 @@ impl History {
         if let Some(cause) = note.cause {
             self.refusals[cause as usize] += 1;
         }
-        self.cursor += 1;
+        self.count += 1;
         self.bytes += note.bytes();
         while self.bytes > MAX_BYTES
             && let Some(oldest) = self.notes.pop_front()
         {
             self.bytes -= oldest.bytes();
         }
-        self.notes.push_back(Note { number: self.cursor, tick: self.tick, ..note });
+        self.notes.push_back(Note { number: self.count, tick: self.tick, ..note });
     }
 }
 
@@ -100,16 +88,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn old_entries_make_way_and_the_totals_and_the_cursor_go_on() {
+    fn old_entries_make_way_and_the_totals_and_the_numbers_go_on() {
         let mut history = History::default();
         let reason = Some("x".repeat(MAX_BYTES / 10).into());
         (0..25).for_each(|_| {
             history.push(Note { reason: reason.clone(), ..Note::new(HistoryKind::HandedBack) })
         });
-        let numbers = |cursor| history.since(cursor).map(|line| line.number).collect::<Vec<_>>();
-        assert_eq!(numbers(0), (17..=25).collect::<Vec<_>>());
-        assert_eq!((numbers(23), numbers(25), numbers(99)), (vec![24, 25], vec![], vec![]));
-        assert_eq!((history.cursor(), history.total(HistoryKind::HandedBack)), (25, 25));
+        let numbers: Vec<_> = history.lines(|_| true).map(|line| line.number).collect();
+        assert_eq!(numbers, Vec::from_iter(17..=25));
+        assert_eq!(history.total(HistoryKind::HandedBack), 25);
     }
 
     #[test]
@@ -118,6 +105,6 @@ mod tests {
         history.keep_time(500);
         history.push(Note::new(HistoryKind::Placed));
         [503, 0, 2].into_iter().for_each(|tick| history.keep_time(tick));
-        assert_eq!(history.since(0).next().unwrap().age_seconds, 5);
+        assert_eq!(history.lines(|_| true).next().unwrap().age_seconds, 5);
     }
 }

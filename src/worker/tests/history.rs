@@ -32,8 +32,8 @@ fn every_worker_has_what_all_decided_with_the_reasons_and_the_ages() {
     cloud.settle();
     cloud.wait(3);
     cloud.ask(&boot("c", "web", 2048), false);
-    let lines: Vec<_> = cloud.workers[1].history().since(0).collect();
-    assert_eq!(lines, cloud.workers[0].history().since(0).collect::<Vec<_>>());
+    let lines: Vec<_> = cloud.workers[1].history().of_kinds(|_| true).collect();
+    assert_eq!(lines, cloud.workers[0].history().of_kinds(|_| true).collect::<Vec<_>>());
     let brief = |line: &HistoryLine| {
         let request_id = line.request_id.as_ref().unwrap();
         format!("{} s {} {request_id}: {}", line.age_seconds, line.kind, line.explanation)
