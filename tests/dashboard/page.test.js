@@ -77,6 +77,15 @@ test("an operator with the token watches a worker's fleet", async (t) => {
     await shows("#host-title", "Fullest hosts");
   });
 
+  await t.test("the decisions are one stop for Tab, and the arrows reach their hosts", async () => {
+    await page.getByRole("radio", { name: "Decisions" }).focus();
+    for (const key of ["Tab", "ArrowDown", "Enter"]) await page.keyboard.press(key);
+    await shows("#host-title", TAG);
+    await page.keyboard.press("Tab");
+    assert.equal(await page.locator("#history :focus").count(), 0);
+    await page.keyboard.press("Escape");
+  });
+
   await t.test("the pointer and the search find hosts too", async () => {
     await page.getByRole("searchbox").fill("-3");
     await shows("#fleet-count", "1 of 3 hosts");
@@ -97,7 +106,7 @@ test("an operator with the token watches a worker's fleet", async (t) => {
       /^zonecast_hosts\{state="up"\} 3$/m,
       /^zonecast_instances 3$/m,
       /^zonecast_placed_total 3$/m,
-      /^zonecast_refused_total\{cause="\w+"\} 1$/m,
+      /^zonecast_refused_total\{cause="ram"\} 1$/m,
       /^zonecast_request_duration_seconds_count 2$/m,
       /^zonecast_allocated\{resource="memory_mb"\} 1536$/m,
     ]) {

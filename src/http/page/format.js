@@ -17,7 +17,10 @@ const RESOURCES = new Map([
 export const whole = (number) => WHOLE.format(number);
 
 /** @param {number} number */
-export const brief = (number) => BRIEF.format(number);
+const brief = (number) => BRIEF.format(number);
+
+/** @param {number} perSecond */
+export const rate = (perSecond) => brief(Math.round(perSecond * 100) / 100);
 
 /** @param {number} timeMs */
 export const clock = (timeMs) => CLOCK.format(timeMs);
@@ -70,5 +73,7 @@ export const shareOf = (used, limit) => (limit > 0 ? used / limit : 1);
 /** @param {number} seconds */
 export function age(seconds) {
   if (seconds < 60) return seconds < 2 ? "now" : `${seconds} s ago`;
-  return seconds < 3600 ? `${Math.floor(seconds / 60)} min ago` : `${whole(Math.floor(seconds / 3600))} h ago`;
+  return seconds < 3600
+    ? `${Math.floor(seconds / 60)} min ago`
+    : `${whole(Math.floor(seconds / 3600))} h ago`;
 }

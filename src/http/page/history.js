@@ -69,7 +69,9 @@ function item({
   const what = name ?? instance;
   const facts = [flavor, project_id].filter(Boolean).join(", ");
   // A child's host is not this zone's to show.
-  const where = zone ? [host, `zone ${zone}`].filter(Boolean).join(" in ") : host && hostLink(host);
+  const where = zone
+    ? [host, `zone ${zone}`].filter(Boolean).join(" in ")
+    : host && Object.assign(hostLink(host), { tabIndex: -1 });
   return element(
     "li",
     {},
@@ -86,3 +88,13 @@ function item({
     element("small", {}, explanation),
   );
 }
+
+// The list is one stop for Tab, not fifty. Past its first or last link, an arrow scrolls it.
+list.addEventListener("keydown", (event) => {
+  const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+  const links = [...list.querySelectorAll("a")];
+  const next = step && links[links.findIndex((link) => link === event.target) + step];
+  if (!next) return;
+  next.focus();
+  event.preventDefault();
+});

@@ -8,7 +8,7 @@ import { hostLink, href, shown } from "./place.js";
 /** @import { Guest, HostDetail } from "./api.js" */
 /** @import { Host } from "./fleet.js" */
 
-const FULLEST_SHOWN = 9;
+const FULLEST_SHOWN = 8;
 const GUESTS_SHOWN = 200;
 
 const panel = byId("host", HTMLElement);

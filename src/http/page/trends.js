@@ -2,7 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { Choice } from "./dom.js";
-import { brief, duration } from "./format.js";
+import { duration, rate } from "./format.js";
 
 /** @import { Sample } from "./api.js" */
 
@@ -17,7 +17,7 @@ const rates = new Chart(
     { label: "Gone", colour: "faint", dash: [2, 3] },
     { label: "Refused", colour: "bad" },
   ],
-  brief,
+  rate,
   "Nothing has happened in this time.",
 );
 const latency = new Chart(

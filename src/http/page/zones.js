@@ -18,8 +18,7 @@ export function showZones({ tree, served }) {
   fill(
     byId("zones", HTMLElement),
     branches([root], served),
-    tree.children.length === 0 &&
-      empty("This zone has no children. Those in [[zones.children]] appear here."),
+    tree.children.length === 0 && empty("This zone has no child zones."),
   );
 }
 

@@ -59,20 +59,30 @@ impl RefusalCause {
         }
     }
 
-    /// What ruled out most of the live hosts. It goes by the reason's words, since those are all that
-    /// comes back from a child zone. A reason counts hosts by cause, the commonest first.
+    /// What ruled out the hosts that came closest. It goes by the reason's words, since those are all
+    /// that comes back from a child zone. A reason counts hosts by cause, the commonest first.
     pub fn of(refused: &Refused) -> Self {
         let reason = &*refused.reason;
         let tally = [" hosts: ", " host: "].into_iter().find_map(|mark| reason.split_once(mark));
         match tally {
             _ if *refused.error == *INSTANCE_LIMIT_EXCEEDED => Self::Quota,
             Some((_, tally)) => {
-                let mut causes = tally.split(", ").filter_map(Self::of_clause);
-                causes.find(|&cause| cause != Self::NoLiveHost).unwrap_or(Self::NoLiveHost)
+                let causes = tally.split(", ").filter_map(Self::of_clause);
+                causes.min_by_key(|cause| cause.distance()).unwrap_or(Self::NoLiveHost)
             }
             None if reason.contains("no attempt is left") => Self::Attempts,
             None if *refused.error == *NO_VALID_HOST => Self::Filter,
             None => Self::Other,
+        }
+    }
+
+    /// How far a host was from fitting. Room is checked last, so one that lacks it was otherwise right.
+    fn distance(self) -> u8 {
+        match self {
+            Self::Ram | Self::Vcpus | Self::Disk => 0,
+            Self::Group => 1,
+            Self::NoLiveHost => 3,
+            _ => 2,
         }
     }
 

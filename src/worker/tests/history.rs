@@ -102,6 +102,16 @@ fn a_refusal_counts_under_what_ruled_out_the_live_hosts() {
 }
 
 #[test]
+fn a_full_host_is_the_cause_however_many_a_filter_ruled_out() {
+    let mut cloud = Cloud::new(1, &[("a", 4096), ("b", 4096), ("full", 1024)]);
+    let mut request = run_instance(&["x"], 2048);
+    request["args"]["filter_properties"] = json!({"ignore_hosts": ["a", "b"]});
+    cloud.ask(&request, false);
+    let refusal = cloud.workers[0].history().of_kinds(|kind| kind == HistoryKind::Refused).next().unwrap();
+    assert_eq!(refusal.cause.as_deref(), Some("ram"), "{}", refusal.explanation);
+}
+
+#[test]
 fn an_instance_is_shown_by_its_id_its_name_its_request_or_its_reservation() {
     let mut cloud = Cloud::new(1, &[("h", 4096)]);
     cloud.ask(&boot("a", "web", 1024), false);
