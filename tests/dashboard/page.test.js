@@ -58,7 +58,8 @@ test("an operator with the token watches a worker's fleet", async (t) => {
   await t.test("hosts and decisions appear without a reload, and their names stay text", async () => {
     await report(variables.ZONECAST_TRANSPORT_URL, [`${TAG}-1`, `${TAG}-2`, `${TAG}-3`]);
     await shows("#fleet-count", "3 hosts");
-    assert.equal(await run("boot", TAG, "--flavor", "m1.tiny", "--count", "3", "--project", TAG).exited, 0);
+    const boot = run("boot", TAG, "--flavor", "m1.tiny", "--count", "3", "--project", TAG, "--no-wait");
+    assert.equal(await boot.exited, 0, boot.output());
     assert.equal(await run("boot", "--memory", "100000G").exited, 3);
     await shows("#history", "short of RAM");
     await shows("#history a", TAG);
