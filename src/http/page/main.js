@@ -38,7 +38,6 @@ async function refresh(signal) {
   await Promise.all([
     Date.now() >= hostsDueMs && refreshFleet(Object.keys(overview.children).length > 0, signal),
     get("series", { since_ms: String(newestMs()) }, signal).then(({ samples }) => addSamples(samples)),
-    refreshHost(signal),
     refreshHistory(signal),
   ]);
   heardMs = Date.now();
@@ -108,6 +107,8 @@ function start() {
   polling.abort();
   polling = new AbortController();
   void repeat(refresh, polling.signal);
+  // Apart, so that a host opens at once, however long a large fleet takes to count.
+  void repeat(refreshHost, polling.signal);
   // Apart, since a slow child zone holds up its answer. The other poll tells of failures.
   void repeat((signal) => get("zones", {}, signal).then(showZones, () => {}), polling.signal);
 }
