@@ -181,8 +181,8 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
     let observer = Client::connect(&url("observer"));
-    let _events = observer.inbox("scheduler_events_1");
-    observer.bind("scheduler_events_1", "nova", "scheduler_events");
+    let _events = observer.inbox("scheduler_events_3");
+    observer.bind("scheduler_events_3", "nova", "scheduler_events");
     forbidden.extend([
         Publish("nova", "scheduler"),
         Publish("scheduler_fanout", ""),
