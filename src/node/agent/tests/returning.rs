@@ -41,7 +41,8 @@ fn a_state_that_is_damaged_or_too_new_is_refused_without_quoting_it() {
 
 #[test]
 fn a_host_that_returns_cuts_the_power_of_a_double_and_never_lists_or_destroys_it() {
-    let absences: [(&str, fn(&mut Rig)); 4] = [
+    type Absence = fn(&mut Rig);
+    let absences: [(&str, Absence); 4] = [
         ("a restart", Rig::restart),
         ("an outage", |rig| {
             [Event::Disconnected, Event::Connected].into_iter().for_each(|it| rig.handle(it))
