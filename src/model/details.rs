@@ -24,6 +24,9 @@ pub struct Details {
     pub image: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub image_properties: Properties,
+    /// The lease whose reservations hold its room.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lease_id: Option<Name>,
 }
 
 impl Details {
@@ -36,6 +39,7 @@ impl Details {
             group: request.group.as_ref().map(|group| group.id.clone()),
             image: request.image.id.clone(),
             image_properties: request.image.properties.clone(),
+            lease_id: request.lease_id.clone(),
         }
     }
 }

@@ -85,6 +85,8 @@ pub struct Request {
     pub(crate) parents: Vec<Name>,
     /// For a reschedule, the journal position of the cast that failed, if its node sent that back.
     pub(crate) failed_position: Option<u64>,
+    /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
+    pub(crate) lease_id: Option<Name>,
 }
 
 /// A sealed offer, as text. It is never logged.

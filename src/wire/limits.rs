@@ -14,6 +14,10 @@ pub const MAX_DEPTH: usize = 64;
 /// Instances in one request.
 pub const MAX_INSTANCES: usize = 10_000;
 
+/// Instances in one lease.
+pub const MAX_LEASE_INSTANCES: usize = 1000;
+/// A `create_lease`, which the ledger keeps, sealed, until the lease ends.
+pub const MAX_LEASE_REQUEST_BYTES: usize = 256 << 10;
 /// A request's size, less its list of ids, times its instances: each cast repeats the request.
 pub const MAX_FAN_OUT_BYTES: usize = 128 << 20;
 

@@ -13,6 +13,7 @@ use super::failure::Failure;
 use super::fault::{Fault, excerpt};
 use super::fleet::{self, FleetCall};
 use super::json::{self, Object};
+use super::lease::{self, LeaseCall};
 use super::limits::MAX_REQUEST_BYTES;
 use super::node::NodeCall;
 use super::relay;
@@ -68,6 +69,10 @@ pub enum Method {
         cast_as: Option<&'static str>,
     },
     Fleet(FleetCall),
+    Lease {
+        call: LeaseCall,
+        access: Access,
+    },
     ShowHostResources {
         host: Name,
     },
@@ -257,6 +262,7 @@ fn dispatch(
         }),
         (None, method) if command::find(method).is_some() => Ok(command::read),
         (None, method) if fleet::serves(method) => Ok(fleet::read),
+        (None, method) if lease::serves(method) => Ok(lease::read),
         (None, "show_host_resources") => {
             Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
         }

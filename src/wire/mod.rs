@@ -16,6 +16,7 @@ mod forward;
 mod host_resources;
 mod image;
 mod json;
+pub mod lease;
 pub mod limits;
 mod message;
 pub mod node;

@@ -173,6 +173,12 @@ impl Worker {
                 let call = call.clone();
                 self.govern(id, job, &call);
             }
+            Method::Lease { .. } => {
+                return Step::TurnedAway(Failure::dispatcher(
+                    "NoSuchMethod",
+                    "method: leases are not served",
+                ));
+            }
             Method::Show { id: wanted } => {
                 let wanted = wanted.clone();
                 self.show(id, job, &wanted);

@@ -29,6 +29,9 @@ impl Agent {
                 self.leave(&instance, place, Migration { destination, live: true, copy_disks });
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
+            Order::CacheImage { image } => {
+                debug!(image = &*image, "the image is fetched with its first guest")
+            }
             Order::Notice(Notice::SendInstance { instance_uuid, dest }) => {
                 self.leave(
                     &instance_uuid,

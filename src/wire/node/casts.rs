@@ -9,10 +9,12 @@ use serde_json::value::RawValue;
 
 use super::dialogue::{NAMESPACE, Notice};
 use crate::model::{Name, Request, RequestKey};
+use crate::wire::caller::name_in;
 use crate::wire::fault::{Fault, excerpt};
 use crate::wire::fields::Fields;
 use crate::wire::forward::{child, context, with_members};
 use crate::wire::json::{self, Members, Object};
+use crate::wire::lease::CACHE_IMAGE;
 use crate::wire::limits::MAX_REQUEST_BYTES;
 use crate::wire::message::read_within;
 use crate::wire::scalar::{Flag, Word};
@@ -36,6 +38,10 @@ pub enum Order {
     Command {
         instance: Name,
         method: String,
+    },
+    /// `cache_image`: a lease's instances are soon to boot from it.
+    CacheImage {
+        image: Name,
     },
     Notice(Notice),
 }
@@ -61,6 +67,7 @@ struct Head<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Args {
+    image_id: Option<Box<RawValue>>,
     block_migration: Option<Box<RawValue>>,
     filter_properties: Object<FilterProperties>,
 }
@@ -80,6 +87,11 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
         return Ok((place, Order::Notice(json::parse(text)?)));
     }
     let (method, args) = (head.method.get().unwrap_or_default(), head.args.or_empty());
+    if method == CACHE_IMAGE {
+        let image =
+            name_in(args.image_id.as_deref()).ok_or_else(|| Fault::at("args.image_id", "is missing"))?;
+        return Ok((place, Order::CacheImage { image }));
+    }
     let unknown = || Fault::at("method", format!("`{}` is not for a node", excerpt(method)));
     let message = read_within(body, MAX_CAST_BYTES, None).map_err(|failure| Fault::new(failure.reason()))?;
     let (request, _) = message.method.placing().ok_or_else(unknown)?;

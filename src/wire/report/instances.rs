@@ -43,6 +43,7 @@ pub struct Guest<'a> {
     resources: Option<BTreeMap<Name, Amount>>,
     project_id: Label,
     group: Label,
+    lease_id: Label,
     image_ref: Label,
     #[serde(borrow)]
     image_properties: Members<'a>,
@@ -71,6 +72,7 @@ impl Guest<'_> {
             size: size(&flavor, false, resources.collect()),
             project: self.project_id.0,
             group: self.group.0,
+            lease_id: self.lease_id.0,
             image: self.image_ref.0,
             image_properties: image::properties(&self.image_properties)
                 .map_err(|fault| fault.under("image_properties"))?,

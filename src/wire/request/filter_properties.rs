@@ -27,6 +27,8 @@ pub struct FilterProperties<'a> {
     zonecast_parents: Option<Vec<Id>>,
     /// In a reschedule, as the cast that failed gave it.
     zonecast_position: Option<u64>,
+    #[schemars(skip)]
+    zonecast_lease: Label,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -70,6 +72,7 @@ impl FilterProperties<'_> {
         request.ignore_hosts = hosts(self.ignore_hosts);
         request.force_hosts = hosts(self.force_hosts);
         request.force_nodes = hosts(self.force_nodes);
+        request.lease_id = self.zonecast_lease.0;
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
             request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;

@@ -1,0 +1,13 @@
+//! The five calls about leases, their replies, and the casts that carry a lease out.
+
+mod calls;
+mod casts;
+mod moment;
+mod replies;
+
+pub use calls::{Asked, LeaseCall, LeaseChange, LeaseQuery, Start};
+pub(super) use calls::{read, serves};
+pub(super) use casts::CACHE_IMAGE;
+pub use casts::{Errand, Steward};
+pub use moment::Moment;
+pub use replies::{LEASE_NOT_FOUND, LEASE_REFUSED, LeaseRecord, Period, Seat};
