@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::*;
 use crate::ledger::fit::Condition;
 use crate::ledger::{
-    Account, Anchor, Answered, Bequest, Cause, Dealings, Decision, Draft, FORMAT, Handover, Header, Intent,
-    Op, Placement, Record, Remark, Remote, Settlement, View,
+    About, Account, Anchor, Answered, Bequest, Cause, Dealings, Decision, Draft, FORMAT, Handover, Header,
+    Intent, Op, Placement, Record, Remark, Remote, Settlement, View,
 };
 use crate::model::{Booked, Details, RequestKey, Resources, Status};
 
@@ -166,6 +166,8 @@ fn eventful_zone() -> Cloud {
     let again = boot("c", 1024, json!({"retry": {"num_attempts": 1, "hosts": ["big"]}}));
     cloud.ask(&with(again, "_unique_id", json!("c again")), false);
     append(&mut cloud, Op::Suspect(key("poison"), Remark::Tried));
+    let (worker, about) = (cloud.workers[0].id, About { machine: "ctl".into(), version: "0.1.0".into() });
+    append(&mut cloud, Op::Introduce { worker, about: Some(about) });
     // The digest of one tick is checked by the next.
     cloud.wait(2);
     cloud
