@@ -1,0 +1,303 @@
+//! The calendar: every lease with its plan, and what follows from them.
+//!
+//! The records (leases, transfers, caches, a header) are all that is stored or compared. The slot
+//! table, the queue and the agenda are derived, and mended in place by each edit. Capacities come
+//! from outside: they are no records, so a calendar that was just read has none.
+
+mod agenda;
+mod changes;
+mod demand;
+mod records;
+mod soundness;
+mod table;
+mod timeline;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use agenda::Phase;
+pub use changes::{Changes, Mark, Unfit};
+pub use demand::{Demand, Shape};
+pub use records::{
+    Cached, Cargo, Close, Haggle, Haggles, Hosts, Lease, Migration, Move, Parked, Run, Seating, Stage, Supply,
+    Transfer, TransferId,
+};
+pub use soundness::HORIZON;
+pub use table::{Room, Table};
+
+use crate::model::Name;
+use crate::model::lease::{Amounts, HostNumber, LeaseId, MAX_HOSTS, Seconds};
+use agenda::Agenda;
+use changes::Edit;
+
+/// Work that a change has left for the scheduler's next turn. Each includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    #[default]
+    Nothing,
+    ServeQueue,
+    /// Room was given back early, so plans may move forward.
+    Replan,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Header {
+    version: u64,
+    now: Seconds,
+    chore: Chore,
+}
+
+/// A lease, with its demand in the table's numbers. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub lease: Arc<Lease>,
+    pub demand: Arc<Demand>,
+}
+
+/// A lease's place in the order of submission.
+pub type Place = (u64, LeaseId);
+
+impl Entry {
+    pub fn place(&self) -> Place {
+        (self.lease.order, self.lease.id)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Calendar {
+    header: Header,
+    leases: BTreeMap<LeaseId, Entry>,
+    transfers: BTreeMap<TransferId, Transfer>,
+    caches: BTreeMap<HostNumber, Vec<Cached>>,
+    haggles: Haggles,
+
+    table: Table,
+    agenda: Agenda,
+    queue: BTreeMap<Place, Entry>,
+    /// The leases that have a run, and those among them that have a booking.
+    planned: BTreeSet<Place>,
+    booked: BTreeSet<Place>,
+    /// The queue up to here was tried, and no room has been given back since.
+    tried: Option<Place>,
+
+    /// The old values of what the open transactions have edited.
+    undo: Vec<Edit>,
+    depth: usize,
+}
+
+impl Calendar {
+    /// Rises with every edit of a record.
+    pub fn version(&self) -> u64 {
+        self.header.version
+    }
+
+    /// The time of the last edit.
+    pub fn now(&self) -> Seconds {
+        self.header.now
+    }
+
+    /// When the scheduler next has something to do. That may be in the past. Capacities and host rules
+    /// are not watched: when they change, the scheduler deserves a turn as well.
+    pub fn next_event(&self) -> Option<Seconds> {
+        let chore = (self.header.chore != Chore::Nothing).then_some(self.header.now);
+        self.agenda.next().into_iter().chain(chore).min()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.leases.is_empty()
+    }
+
+    pub fn lease(&self, id: LeaseId) -> Option<&Lease> {
+        self.entry(id).map(|entry| &*entry.lease)
+    }
+
+    /// By id, with the finished ones that have not been forgotten.
+    pub fn leases(&self) -> impl Iterator<Item = &Lease> {
+        self.leases.values().map(|entry| &*entry.lease)
+    }
+
+    pub fn queue_length(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn transfers(&self) -> &BTreeMap<TransferId, Transfer> {
+        &self.transfers
+    }
+
+    pub fn cache(&self, host: HostNumber) -> &[Cached] {
+        self.caches.get(&host).map_or(&[], Vec::as_slice)
+    }
+
+    /// The most of a resource that is reserved on a host at any time from now on.
+    pub fn peak(&self, host: HostNumber, resource: &str) -> i64 {
+        self.table.peak(host, resource)
+    }
+
+    /// Says what leases may use of a host. Of a type that is left out, it has none.
+    pub fn set_capacity(&mut self, host: HostNumber, capacity: &Amounts) {
+        if (host as usize) < MAX_HOSTS && self.table.set_capacity(host, capacity) {
+            self.tried = None;
+        }
+    }
+
+    /// Drops a lease if it has finished, and says whether it did.
+    pub fn forget(&mut self, id: LeaseId) -> bool {
+        let is_finished = self.lease(id).is_some_and(|lease| lease.ended.is_some());
+        if is_finished {
+            self.edit(Edit::Lease(id, None));
+        }
+        is_finished
+    }
+}
+
+/// What the scheduler works with.
+impl Calendar {
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn entry(&self, id: LeaseId) -> Option<&Entry> {
+        self.leases.get(&id)
+    }
+
+    /// The queued leases behind a place, in order.
+    pub fn queued(&self, behind: Option<Place>) -> impl Iterator<Item = &Entry> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        self.queue.range((behind.map_or(Unbounded, Excluded), Unbounded)).map(|(_, entry)| entry)
+    }
+
+    /// The leases that have a run, in the order of submission.
+    pub fn planned(&self) -> impl Iterator<Item = &Entry> {
+        self.planned.iter().map(|(_, id)| &self.leases[id])
+    }
+
+    /// The leases that have a booking, in the order of submission.
+    pub fn booked(&self) -> impl ExactSizeIterator<Item = &Entry> {
+        self.booked.iter().map(|(_, id)| &self.leases[id])
+    }
+
+    /// The id of a lease, or for [`Phase::Transfer`] a transfer, that is due for a transition.
+    pub fn due(&self, phase: Phase, now: Seconds) -> Option<u64> {
+        self.agenda.due(phase, now)
+    }
+
+    pub fn haggles(&self) -> &Haggles {
+        &self.haggles
+    }
+
+    pub fn chore(&self) -> Chore {
+        self.header.chore
+    }
+
+    pub fn tried(&self) -> Option<Place> {
+        self.tried
+    }
+
+    pub fn note_queue_tried(&mut self) {
+        self.tried = self.queue.last_key_value().map(|(place, _)| *place);
+    }
+
+    pub fn set_chore(&mut self, chore: Chore) {
+        if self.header.chore != chore {
+            (self.header.chore, self.header.version) = (chore, self.header.version + 1);
+        }
+    }
+
+    pub fn put_lease(&mut self, lease: Lease, now: Seconds) {
+        self.header.now = now;
+        self.edit(Edit::Lease(lease.id, Some(Arc::new(lease))));
+    }
+
+    pub fn put_transfer(&mut self, id: TransferId, transfer: Option<Transfer>) {
+        self.edit(Edit::Transfer(id, transfer));
+    }
+
+    pub fn put_cache(&mut self, host: HostNumber, images: Vec<Cached>) {
+        self.edit(Edit::Cache(host, images));
+    }
+
+    pub fn put_haggle(&mut self, user: Name, haggle: Haggle) {
+        self.edit(Edit::Haggle(user, Some(haggle)));
+    }
+
+    /// Replaces a record, mends what is derived from it, and returns the old value.
+    fn swap(&mut self, edit: Edit) -> Edit {
+        match edit {
+            Edit::Lease(id, lease) => Edit::Lease(id, self.swap_lease(id, lease)),
+            Edit::Transfer(id, transfer) => {
+                self.agenda.replace_transfer(id, self.transfers.get(&id), transfer.as_ref());
+                Edit::Transfer(id, replace(&mut self.transfers, id, transfer))
+            }
+            Edit::Cache(host, images) => {
+                let images = Some(images).filter(|images| !images.is_empty());
+                Edit::Cache(host, replace(&mut self.caches, host, images).unwrap_or_default())
+            }
+            Edit::Haggle(user, haggle) => Edit::Haggle(user.clone(), replace(&mut self.haggles, user, haggle)),
+        }
+    }
+
+    fn swap_lease(&mut self, id: LeaseId, lease: Option<Arc<Lease>>) -> Option<Arc<Lease>> {
+        let new = lease.map(|lease| {
+            let is_alike = |old: &&Entry| Arc::ptr_eq(&old.lease.terms, &lease.terms) && old.lease.ended.is_none();
+            let demand = match self.leases.get(&id).filter(is_alike) {
+                Some(old) => old.demand.clone(),
+                // Or refused requests could fill the table with types that nothing has.
+                None if lease.ended.is_some() => Arc::default(),
+                None => Arc::new(self.table.intern(&lease.terms)),
+            };
+            Entry { lease, demand }
+        });
+        let old = replace(&mut self.leases, id, new.clone());
+        self.agenda.replace_lease(id, old.as_ref().map(|it| &*it.lease), new.as_ref().map(|it| &*it.lease));
+        self.reserve(old.as_ref(), new.as_ref());
+        self.enlist(old.as_ref(), new.as_ref());
+        old.map(|entry| entry.lease)
+    }
+
+    /// Mends the slot table, leaving alone the runs that hold what they held.
+    fn reserve(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
+        for (entry, other, sign) in [(old, new, -1), (new, old, 1)] {
+            let Some(entry) = entry else { continue };
+            let other = other.filter(|other| Arc::ptr_eq(&other.demand, &entry.demand));
+            for (index, run) in entry.lease.runs.iter().enumerate() {
+                let is_same = |twin: &Run| {
+                    twin.window() == run.window() && twin.seating == run.seating && twin.migrations == run.migrations
+                };
+                if !other.and_then(|other| other.lease.runs.get(index)).is_some_and(is_same) {
+                    self.table.change(&entry.demand, run, sign);
+                    self.tried = self.tried.filter(|_| sign > 0);
+                }
+            }
+        }
+    }
+
+    fn enlist(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
+        if let Some(place) = old.map(Entry::place) {
+            self.queue.remove(&place);
+            self.planned.remove(&place);
+            if self.booked.remove(&place) {
+                self.tried = None;
+            }
+        }
+        let Some(entry) = new else { return };
+        if entry.lease.is_queued() {
+            self.tried = self.tried.filter(|&tried| tried < entry.place());
+            self.queue.insert(entry.place(), entry.clone());
+        } else if let Some(run) = entry.lease.runs.first() {
+            self.planned.insert(entry.place());
+            if run.is_booking {
+                self.booked.insert(entry.place());
+            }
+        }
+    }
+}
+
+fn replace<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}
