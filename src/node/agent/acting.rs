@@ -19,10 +19,14 @@ const DELETE_RETRY: Duration = Duration::from_secs(10);
 impl Agent {
     pub(super) fn begin_actions(&mut self, now: Duration) -> Vec<(Guest, Action)> {
         self.resting.retain(|_, until| now < *until);
+        self.check_waiting_builds(now);
         let is_free =
             |id: &Name| self.is_vetted(id) && !self.busy.contains_key(id) && !self.resting.contains_key(id);
         let waiting = self.state.guests.values().filter_map(|entry| Some((entry, entry.steps.front()?)));
         let mut waiting: Vec<_> = waiting.filter(|(entry, _)| is_free(&entry.guest.uuid)).collect();
+        if waiting.iter().any(|(entry, _)| entry.needs_room()) && self.is_room_coming() {
+            waiting.retain(|(entry, _)| !entry.needs_room());
+        }
         waiting.sort_by_key(|(entry, _)| entry.since);
 
         let most_builds = match self.config.nova.max_concurrent_builds {
@@ -51,13 +55,15 @@ impl Agent {
             entry.steps.pop_front();
         }
         match (outcome, &action) {
-            (Ok(()), _) | (Err(Error::Unsupported { .. }), Action::Receive { .. } | Action::FetchImage) => {
+            (Ok(()), _) | (Err(Error::Unsupported { .. }), Action::Receive { .. }) => {
                 info!(instance = &**instance, action = action.verb(), "done");
                 self.succeed(instance, &action, now);
             }
             (Err(error), _) => {
                 error!(instance = &**instance, "cannot {} a guest: {error}", action.verb());
-                self.fail(instance, &action, &error, now);
+                if !self.do_without_memory(instance, &action, &error) {
+                    self.fail(instance, &action, &error, now);
+                }
             }
         }
     }

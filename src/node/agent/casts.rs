@@ -7,10 +7,10 @@ use tracing::{debug, error, info, warn};
 use super::Agent;
 use super::observing::Sighting;
 use super::state::{Entry, Leaving, Stage};
-use crate::model::{Booked, Booking, Details, Name, Resource};
+use crate::model::{Booked, Booking, Details, Name, Resource, Resources};
 use crate::node::drivers::{Action, Guest, Launch, Migration, Power};
-use crate::wire::Place;
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
+use crate::wire::{Limits, Place};
 
 /// The most steps that may wait for one guest. Further commands are dropped.
 const MAX_STEPS: usize = 16;
@@ -29,9 +29,8 @@ impl Agent {
                 self.leave(&instance, place, Migration { destination, live: true, copy_disks });
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
-            Order::CacheImage { image } => {
-                debug!(image = &*image, "the image is fetched with its first guest")
-            }
+            Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
+            Order::CacheImage { image } => self.fetches.add(image),
             Order::Notice(Notice::SendInstance { instance_uuid, dest }) => {
                 self.leave(
                     &instance_uuid,
@@ -61,7 +60,15 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        if let Some(objection) = self.objection(&wanted) {
+        // A lease that was killed starts again under the same ids.
+        let is_killed =
+            |entry: &Entry| entry.guest.lease_id.is_some() && matches!(entry.stage, Stage::Deleting { .. });
+        let is_restart =
+            wanted.request.lease_id.is_some() && self.state.guests.get(&instance).is_some_and(is_killed);
+        let shortage = self.shortage(&wanted.request.size, wanted.limits);
+        let unchecked = (shortage.is_some() && self.is_room_coming()).then_some(wanted.limits);
+        let objection = self.objection(&instance).or(shortage.filter(|_| unchecked.is_none()));
+        if let Some(objection) = objection.filter(|_| !is_restart) {
             return self.refuse(&instance, place, &cast, &objection);
         }
         let Wanted { request, mut args, .. } = wanted;
@@ -76,7 +83,8 @@ impl Agent {
             guest: guest(instance, Details::of(&request), request.booking.as_ref()),
             stage: Stage::Building { cast },
             since: Some(place),
-            steps: [Action::Build(launch)].into(),
+            steps: is_restart.then_some(Action::Destroy).into_iter().chain([Action::Build(launch)]).collect(),
+            unchecked: unchecked.filter(|_| !is_restart),
             ..Entry::default()
         };
         self.admit(entry);
@@ -90,7 +98,9 @@ impl Agent {
         {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
-        if let Some(objection) = self.objection(wanted) {
+        if let Some(objection) =
+            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits))
+        {
             return self.refuse(instance, place, cast, &objection);
         }
         let fetch =
@@ -98,15 +108,19 @@ impl Agent {
         self.state.outbox.push(fetch.to_text());
     }
 
-    /// Why this host cannot take an instance.
-    fn objection(&self, Wanted { instance, request, limits, .. }: &Wanted) -> Option<String> {
+    /// Why this host cannot take an instance of any size.
+    fn objection(&self, instance: &Name) -> Option<String> {
         if self.config.is_driverless {
             return Some("the node has no driver, so it cannot build".into());
         }
-        if self.state.guests.contains_key(instance) {
-            return Some("the host still has an earlier guest with this id".into());
-        }
-        let used = self.used();
+        self.state
+            .guests
+            .contains_key(instance)
+            .then(|| "the host still has an earlier guest with this id".into())
+    }
+
+    pub(super) fn shortage(&self, size: &Resources, limits: Limits) -> Option<String> {
+        let used = self.taken();
         let limits = [
             (Resource::Ram, limits.memory_mb),
             (Resource::Vcpu, limits.vcpus),
@@ -114,14 +128,14 @@ impl Agent {
         ];
         limits.into_iter().filter(|_| !self.config.is_credulous).find_map(|(resource, limit)| {
             let (wanted, free) =
-                (request.size.amount(&resource), limit?.saturating_sub(used.amount(&resource)).max(0));
+                (size.amount(&resource), limit?.saturating_sub(used.amount(&resource)).max(0));
             let unit = resource.unit();
             (wanted > free)
                 .then(|| format!("the host is short of {resource}: {wanted}{unit} wanted, {free}{unit} free"))
         })
     }
 
-    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
+    pub(super) fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
         warn!(instance = &**instance, "sent back: {objection}");
         self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
         self.state.remember(instance, place);
@@ -166,7 +180,13 @@ impl Agent {
         entry.steps.extend(finish.into_iter().flatten().chain(later));
         let power = if live { Power::Active } else { Power::Stopped };
         self.sightings.entry(guest.uuid.clone()).or_insert(Sighting { power, fixed_ips: Vec::new() });
+        let instance = guest.uuid.clone();
+        // A lease moves its guests while they are suspended. If it has spoken since, that stands.
+        entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
         self.admit(Entry { guest, since: Some(place), ..entry });
+        if let Some(resumed_at) = self.state.awaited.remove(&instance) {
+            self.park(&instance, resumed_at, false);
+        }
     }
 
     fn command(&mut self, instance: &Name, place: Place, method: &str) {
@@ -185,6 +205,9 @@ impl Agent {
             None => warn!(instance = &**instance, "dropped {method}: the guest is not here"),
             Some(entry) if Some(place) <= entry.since.max(Some(entry.commanded_at)) => {
                 debug!(instance = &**instance, "ignored an old or repeated {method}");
+            }
+            Some(entry) if entry.is_parked => {
+                warn!(instance = &**instance, "dropped {method}: the guest's lease has suspended it");
             }
             Some(entry) if entry.steps.len() >= MAX_STEPS => {
                 warn!(instance = &**instance, "dropped {method}: {MAX_STEPS} steps are waiting already");
@@ -226,5 +249,6 @@ fn guest(uuid: Name, details: Details, booking: Option<&Booking>) -> Guest {
         user_id: booked.user.map(Name::from),
         reservation_id: booked.reservation.map(Name::from),
         group: details.group,
+        lease_id: details.lease_id,
     }
 }

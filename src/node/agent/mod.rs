@@ -2,6 +2,7 @@
 
 mod acting;
 mod casts;
+mod leasing;
 mod observing;
 mod reporting;
 mod state;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 use super::drivers::{Action, Error, Guest, Survey};
 use super::{Machine, NovaSettings, Settings};
 use crate::model::Name;
+use leasing::Fetches;
 use observing::{Sighting, Surveys};
 use reporting::Reports;
 pub use state::State;
@@ -85,6 +87,7 @@ pub struct Agent {
     busy: BTreeMap<Name, Action>,
     /// When each guest's failed delete is tried again.
     resting: BTreeMap<Name, Duration>,
+    fetches: Fetches,
     surveys: Surveys,
     reports: Reports,
     vetting: Vetting,
@@ -104,6 +107,7 @@ impl Agent {
             sightings: BTreeMap::new(),
             busy: BTreeMap::new(),
             resting: BTreeMap::new(),
+            fetches: Fetches::default(),
             surveys: Surveys::default(),
             posting: None,
             is_connected: false,
@@ -147,6 +151,7 @@ impl Agent {
                 self.reports.is_heard |= has_report;
             }
             Event::Surveyed { survey, load } => self.take_survey(survey, load),
+            Event::Performed { instance, outcome } if instance.is_empty() => self.fetches.end(outcome),
             Event::Performed { instance, outcome } => self.take_outcome(&instance, outcome, now),
             Event::Stop => self.is_stopping = true,
         }
@@ -159,6 +164,7 @@ impl Agent {
         if !self.is_stopping {
             effects.survey = self.surveys.begin(now, self.report_interval());
             effects.actions = self.begin_actions(now);
+            effects.actions.extend(self.fetches.begin());
         }
         if self.can_post() {
             let casts = self.state.outbox.iter().map(|cast| Letter::Cast(cast.clone().into()));

@@ -96,7 +96,8 @@ impl Agent {
         match self.state.guests.get_mut(&instance) {
             None => {
                 info!(instance = &*instance, "adopted a guest");
-                self.admit(Entry { guest, ..Entry::default() });
+                let is_parked = guest.lease_id.is_some() && power == Power::Suspended;
+                self.admit(Entry { guest, is_parked, ..Entry::default() });
             }
             // It may have come back by a migration, so only the scheduler can say that it must stop.
             Some(entry) if entry.is_superseded() && power.is_running() => self.vetting.suspect(instance),
@@ -121,6 +122,10 @@ impl Agent {
     pub(super) fn sight(&mut self, instance: &Name, power: Power) {
         let unseen = Sighting { power, fixed_ips: Vec::new() };
         self.sightings.entry(instance.clone()).or_insert(unseen).power = power;
+    }
+
+    pub(super) fn is_suspended(&self, instance: &str) -> bool {
+        self.sightings.get(instance).is_some_and(|sighting| sighting.power == Power::Suspended)
     }
 
     pub(super) fn is_running(&self, instance: &str) -> bool {

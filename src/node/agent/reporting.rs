@@ -9,7 +9,7 @@ use super::Agent;
 use super::observing::Sighting;
 use super::state::{Entry, Stage};
 use crate::model::Resources;
-use crate::node::drivers::Guest;
+use crate::node::drivers::{Guest, Power};
 use crate::wire;
 
 /// Changes within this time of a report share the next.
@@ -83,19 +83,29 @@ impl Agent {
         self.reports.sequence
     }
 
-    /// A guest is charged its size for as long as it is listed. A superseded one keeps only its disks.
-    pub(super) fn used(&self) -> Resources {
+    /// A guest is charged its size for as long as it is listed. A superseded one keeps only its disks,
+    /// and one that `is_asleep` all but its memory and CPUs.
+    pub(super) fn used(&self, is_asleep: impl Fn(&Entry) -> bool) -> Resources {
         let mut used = Resources::default();
         for entry in self.state.guests.values() {
-            let Resources { disk_gb, swap_gb, .. } = entry.guest.size;
-            let disks = Resources { disk_gb, swap_gb, ..Resources::default() };
-            used.add(if entry.is_superseded() { &disks } else { &entry.guest.size }, 1);
+            let size @ &Resources { disk_gb, swap_gb, .. } = &entry.guest.size;
+            if entry.is_superseded() {
+                used.add(&Resources { disk_gb, swap_gb, ..Resources::default() }, 1);
+            } else if is_asleep(entry) {
+                used.add(&Resources { memory_mb: 0, vcpus: 0, ..size.clone() }, 1);
+            } else {
+                used.add(size, 1);
+            }
         }
         used
     }
 
     fn capabilities(&self) -> Option<Value> {
-        let (config, platform, used) = (&self.config, self.surveys.platform.as_ref()?, self.used());
+        let (config, platform) = (&self.config, self.surveys.platform.as_ref()?);
+        let used = self.used(|entry| {
+            entry.guest.lease_id.is_some()
+                && self.listing(entry).is_some_and(|listed| listed["state"] == "suspended")
+        });
         let total = platform.capacity.as_ref().unwrap_or(&config.machine.capacity);
         let configured = config.node.resources.iter().map(|(name, &total)| (&**name, i64::from(total)));
         let resources = total.custom.iter().map(|(name, &total)| (&**name, total)).chain(configured);
@@ -139,6 +149,10 @@ impl Agent {
             // It is known only by its delete.
             _ if entry.since.is_none() && sighting.is_none() => None,
             Stage::Building { .. } | Stage::Failed { .. } => Some(listed(&entry.guest, None)),
+            // With or without its memory, it awaits its lease's next run.
+            Stage::Built if self.is_aside(entry) => {
+                Some(listed(&entry.guest, Some(&Sighting { power: Power::Suspended, fixed_ips: Vec::new() })))
+            }
             Stage::Built | Stage::Deleting { .. } => Some(listed(&entry.guest, sighting)),
         }
     }
@@ -155,7 +169,7 @@ pub fn listed(guest: &Guest, sighting: Option<&Sighting>) -> Value {
         "swap": size.swap_gb.saturating_mul(1024), "resources": size.custom,
         "project_id": guest.project_id, "user_id": guest.user_id, "group": guest.group,
         "reservation_id": guest.reservation_id, "flavor": guest.flavor, "display_name": guest.display_name,
-        "image_ref": guest.image_ref, "image_properties": guest.image_properties,
+        "image_ref": guest.image_ref, "image_properties": guest.image_properties, "lease_id": guest.lease_id,
     });
     let says_nothing = [Value::Null, json!(0), json!([]), json!({})];
     entry.as_object_mut().expect("it is an object").retain(|_, value| !says_nothing.contains(value));

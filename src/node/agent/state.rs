@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::format_of;
 use crate::model::Name;
 use crate::node::drivers::{Action, Guest};
-use crate::wire::Place;
 use crate::wire::node::Arrival;
+use crate::wire::{Limits, Place};
 
 /// It must rise with any change that an older release would misread.
 const FORMAT: u32 = 1;
@@ -27,6 +27,9 @@ pub struct State {
     pub(super) guests: BTreeMap<Name, Entry>,
     /// The newest cast for each instance that is no longer here.
     pub(super) ended: BTreeMap<Name, Place>,
+    /// The resumptions of leases' guests that have yet to migrate here.
+    #[serde(default)]
+    pub(super) awaited: BTreeMap<Name, Place>,
     /// Casts to the scheduler that the broker has not confirmed, oldest first.
     pub(super) outbox: Vec<String>,
 }
@@ -34,6 +37,7 @@ pub struct State {
 /// One guest. Casts can overtake each other, and each kind is held only against its own: a `stop`
 /// must not outdate the delete or the move that it overtook.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Entry {
     pub guest: Guest,
     pub stage: Stage,
@@ -44,6 +48,11 @@ pub(super) struct Entry {
     /// What is still to be done to it. The first stays until it has ended, so a crash repeats it.
     pub steps: VecDeque<Action>,
     pub leaving: Option<Leaving>,
+    /// Its lease's last word was to suspend it.
+    pub is_parked: bool,
+    pub parked_at: Place,
+    /// The limits of a build that waits for a lease's guest to leave its room.
+    pub unchecked: Option<Limits>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -75,8 +84,8 @@ pub(super) struct Leaving {
 
 impl Default for State {
     fn default() -> Self {
-        let (guests, ended, outbox) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox }
+        let (guests, ended, awaited, outbox) = Default::default();
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, awaited, outbox }
     }
 }
 
@@ -103,6 +112,7 @@ impl State {
 
     /// From now on, no cast up to `place` brings the instance here.
     pub(super) fn remember(&mut self, instance: &Name, place: Place) {
+        self.awaited.remove(instance);
         let newest = self.ended.entry(instance.clone()).or_default();
         *newest = place.max(*newest);
         if self.ended.len() > ENDED_KEPT
@@ -128,16 +138,17 @@ impl State {
     /// For a zone whose journal counts from the start again.
     pub(super) fn forget_places(&mut self) {
         self.ended.clear();
+        self.awaited.values_mut().for_each(|place| *place = Place::default());
         for entry in self.guests.values_mut() {
             entry.since = entry.since.and(Some(Place::default()));
-            (entry.commanded_at, entry.moved_at) = Default::default();
+            (entry.commanded_at, entry.moved_at, entry.parked_at) = Default::default();
         }
     }
 }
 
 impl Entry {
     fn newest(&self) -> Place {
-        self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at)
+        self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at).max(self.parked_at)
     }
 
     /// Whether it is here to stay, and takes commands.

@@ -40,6 +40,7 @@ pub trait Driver: Send + Sync + 'static {
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action {
     /// Gets the guest's image ready, ahead of a build that would otherwise do so. May do nothing.
+    /// The guest has only its `image_ref`.
     FetchImage,
     /// Makes the guest and starts it, or finishes a build that was cut short.
     Build(Launch),
@@ -107,7 +108,7 @@ impl Action {
 pub struct Migration {
     /// The host's name, as its reports give it.
     pub destination: Name,
-    /// Otherwise the guest has been stopped, and arrives stopped.
+    /// Otherwise the guest is stopped or suspended, and arrives so.
     pub live: bool,
     /// The hosts share no storage, so the disks must travel too.
     pub copy_disks: bool,
@@ -130,6 +131,8 @@ pub struct Guest {
     pub reservation_id: Option<Name>,
     /// The id of its server group.
     pub group: Option<Name>,
+    /// The lease that starts and ends it.
+    pub lease_id: Option<Name>,
 }
 
 /// What only a build needs, as the request gave it; null where it gave nothing. It holds secrets.

@@ -39,6 +39,11 @@ pub enum Order {
         instance: Name,
         method: String,
     },
+    /// `suspend_instance` or `resume_instance`, from the instance's lease.
+    Park {
+        instance: Name,
+        is_parked: bool,
+    },
     /// `cache_image`: a lease's instances are soon to boot from it.
     CacheImage {
         image: Name,
@@ -60,6 +65,7 @@ struct Head<'a> {
     #[serde(borrow)]
     method: Word<'a>,
     namespace: Word<'a>,
+    lease_id: Word<'a>,
     zonecast: Option<Place>,
     args: Object<Args>,
 }
@@ -116,6 +122,9 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
             }
         }
         (_, Some(_)) => Order::Resize(wanted(instance)?),
+        _ if head.lease_id.get().is_some() && matches!(method, "suspend_instance" | "resume_instance") => {
+            Order::Park { instance, is_parked: method == "suspend_instance" }
+        }
         (Method::Route { is_known: true, .. }, _) => Order::Command { instance, method: method.to_owned() },
         _ => return Err(unknown()),
     };

@@ -1,6 +1,7 @@
 //! Drives one agent by hand, playing its hypervisor, its broker and a worker.
 
 mod building;
+mod leasing;
 mod moving;
 mod returning;
 mod watching;

@@ -71,7 +71,7 @@ async fn a_hook_reads_the_documented_json() {
         "guest": {
             "uuid": "$(x) 'y'", "size": {"memory_mb": 512, "vcpus": 1, "disk_gb": 2}, "display_name": null,
             "flavor": null, "image_ref": null, "image_properties": {}, "project_id": null, "user_id": null,
-            "reservation_id": null, "group": null,
+            "reservation_id": null, "group": null, "lease_id": null,
         },
     });
     assert_eq!(serde_json::from_str::<Value>(&script.file("input")).unwrap(), expected);

@@ -36,7 +36,10 @@ impl Libvirt {
             (None, None) => return Err(failed!("neither host has this guest")),
             (Some(_), Some(_)) => return Err(failed!("the destination has a guest with this id already")),
         };
-        if domain.power == Power::Suspended || (domain.is_running && !migration.live) {
+        if domain.power == Power::Suspended {
+            return Err(Error::Unsupported { driver: "libvirt", verb: "move the saved memory of" });
+        }
+        if domain.is_running && !migration.live {
             return Err(failed!("a guest must be stopped to move, or run and move live"));
         }
         if !domain.is_ours {

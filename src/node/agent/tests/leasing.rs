@@ -1,0 +1,189 @@
+//! Leases' guests, which pass their room to one another.
+
+use super::*;
+use crate::model::Details;
+use crate::node::drivers::Migration;
+use crate::wire::node::Arrival;
+
+impl Rig {
+    /// With a lease's guest `old` that fills the host.
+    fn leased_out() -> Self {
+        let mut rig = Self::new();
+        rig.start_lease("old", 1);
+        rig.succeed("old");
+        rig
+    }
+
+    fn lease_cast(&mut self, method: &str, position: u64, args: &Value) {
+        let cast = json!({"method": method, "lease_id": "l", "args": args, "zonecast": Place::at(position)});
+        self.handle(Event::Cast(cast.to_string().into()));
+    }
+
+    fn start_lease(&mut self, id: &str, position: u64) {
+        let args = json!({
+            "request_spec": {"instance_type": {"memory_mb": LIMIT_MB}, "instance_uuids": [id]},
+            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}, "zonecast_lease": "l"},
+        });
+        self.lease_cast("run_instance", position, &args);
+    }
+
+    fn step(&mut self, verb: &str, id: &str, position: u64) {
+        self.lease_cast(&format!("{verb}_instance"), position, &json!({"instance_uuid": id}));
+    }
+
+    fn lack(&mut self, id: &str) -> &'static str {
+        let verb = self.in_hand.remove(id).expect("an action is in hand").1.verb();
+        let outcome = Err(Error::Unsupported { driver: "test", verb });
+        self.handle(Event::Performed { instance: id.into(), outcome });
+        verb
+    }
+}
+
+#[test]
+fn a_start_waits_for_a_slow_stop_or_suspension_even_across_a_restart() {
+    for (verb, doing, after) in
+        [("terminate", "destroy old", "new active"), ("suspend", "suspend old", "new active, old suspended")]
+    {
+        let mut rig = Rig::leased_out();
+        rig.step(verb, "old", 2);
+        rig.start_lease("new", 3);
+        rig.wait(25);
+        rig.restart();
+        assert_eq!([rig.doing(), rig.listed()], [doing, "new building, old active"]);
+
+        rig.succeed("old");
+
+        assert_eq!((rig.finish("new"), &*rig.listed()), (vec!["build"], after));
+        assert_eq!(rig.report()["instances"][0]["lease_id"], "l");
+        assert_eq!(rig.report()["memory_mb_used"], LIMIT_MB);
+        assert!(rig.sent.iter().all(|message| message["method"] == "instance_deleted"));
+    }
+}
+
+#[test]
+fn a_start_is_sent_back_when_the_room_does_not_come() {
+    let mut rig = Rig::leased_out();
+    rig.start_lease("at-once", 2);
+    assert_eq!(rig.sent_only("run_instance")["filter_properties"]["zonecast_lease"], "l");
+
+    rig.step("terminate", "old", 3);
+    rig.start_lease("later", 4);
+    rig.fail("old");
+    assert_eq!(rig.sent_only("run_instance")["request_spec"]["instance_uuids"], json!(["later"]));
+    assert_eq!(rig.listed(), "old active");
+}
+
+#[test]
+fn of_two_starts_that_wait_for_one_room_the_first_gets_it() {
+    let mut rig = Rig::leased_out();
+    rig.step("suspend", "old", 2);
+    rig.start_lease("z-first", 3);
+    rig.start_lease("second", 4);
+
+    rig.succeed("old");
+
+    assert_eq!(rig.doing(), "build z-first");
+    assert_eq!(rig.sent_only("run_instance")["request_spec"]["instance_uuids"], json!(["second"]));
+}
+
+#[test]
+fn a_resumption_waits_for_the_stop_and_then_holds_its_room_again() {
+    let mut rig = Rig::leased_out();
+    rig.step("suspend", "old", 2);
+    rig.succeed("old");
+    rig.start_lease("new", 3);
+    rig.succeed("new");
+    rig.command("resume", "old", 4);
+    assert_eq!(rig.doing(), "", "only its lease may wake it");
+
+    rig.step("terminate", "new", 5);
+    rig.step("resume", "old", 6);
+    rig.step("suspend", "old", 2);
+    assert_eq!(rig.doing(), "destroy new");
+    rig.succeed("new");
+    rig.sent_only("instance_deleted");
+    rig.build("plain", 7);
+
+    rig.sent_only("run_instance");
+    assert_eq!((rig.finish("old"), &*rig.listed()), (vec!["resume"], "old active"));
+}
+
+#[test]
+fn a_guest_that_its_owner_suspends_keeps_its_room() {
+    let mut rig = Rig::leased_out();
+    rig.command("suspend", "old", 2);
+    rig.succeed("old");
+    rig.build("plain", 3);
+    rig.sent_only("run_instance");
+}
+
+#[test]
+fn a_driver_that_cannot_suspend_cuts_the_power_and_boots_afresh() {
+    let mut rig = Rig::leased_out();
+    rig.step("suspend", "old", 2);
+    rig.start_lease("new", 3);
+
+    assert_eq!([rig.lack("old"), &rig.doing()], ["suspend", "power off old"]);
+    rig.succeed("old");
+    assert_eq!((rig.finish("new"), &*rig.listed()), (vec!["build"], "new active, old suspended"));
+    rig.step("terminate", "new", 4);
+    rig.step("resume", "old", 5);
+    rig.succeed("new");
+    assert_eq!((rig.lack("old"), rig.finish("old")), ("resume", vec!["start"]));
+}
+
+#[test]
+fn a_lease_that_is_killed_and_restarted_at_once_gets_a_fresh_guest() {
+    let mut rig = Rig::leased_out();
+    rig.step("terminate", "old", 2);
+    rig.start_lease("old", 3);
+    assert_eq!((rig.finish("old"), &*rig.listed()), (vec!["destroy", "build"], "old active"));
+}
+
+#[test]
+fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_carry_that() {
+    let mut rig = Rig::leased_out();
+    rig.step("suspend", "old", 2);
+    rig.lease_cast("live_migration", 3, &json!({"instance_uuid": "old", "dest": "h2"}));
+    rig.succeed("old");
+    let cold = Migration { destination: "h2".into(), live: false, copy_disks: false };
+    assert_eq!(rig.in_hand["old"].1, Action::Migrate(cold));
+
+    rig.lack("old");
+
+    assert_eq!(rig.finish("old"), ["power off", "migrate"]);
+    assert_eq!(rig.sent_only("instance_moved")["arrival"], json!(Arrival::default()));
+}
+
+#[test]
+fn a_guest_that_arrives_is_resumed_whether_or_not_the_order_overtook_it() {
+    let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
+    let arrival = Arrival::default();
+    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival };
+    for is_overtaken in [false, true] {
+        let mut rig = Rig::new();
+        if is_overtaken {
+            rig.step("resume", "vm", 3);
+        }
+        rig.notify(4, &arrived);
+        rig.succeed("vm");
+        if !is_overtaken {
+            assert_eq!([rig.doing(), rig.listed()], ["", "vm suspended"]);
+            rig.step("resume", "vm", 3);
+        }
+        assert_eq!((rig.finish("vm"), &*rig.listed()), (vec!["resume"], "vm active"));
+    }
+}
+
+#[test]
+fn images_are_fetched_one_at_a_time_and_a_failure_holds_nothing_up() {
+    let mut rig = Rig::new();
+    for image in ["a", "b", "a"] {
+        rig.lease_cast("cache_image", 1, &json!({"image_id": image}));
+    }
+    for image in ["a", "b"] {
+        assert_eq!(rig.in_hand[""].0.image_ref.as_deref(), Some(image));
+        assert_eq!(rig.fail(""), Action::FetchImage);
+    }
+    assert_eq!([rig.doing(), rig.listed()], ["", ""]);
+}
