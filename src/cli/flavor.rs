@@ -76,7 +76,7 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// As in Nova, units are powers of two however they are spelled.
-fn size_mb(text: &str, bare_unit_mb: u64) -> Result<u32, &'static str> {
+pub fn size_mb(text: &str, bare_unit_mb: u64) -> Result<u32, &'static str> {
     const EXPECTED: &str = "must be a size such as 512M, 4G or 1.5T";
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

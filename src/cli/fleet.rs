@@ -12,6 +12,7 @@ use crate::bus::AmqpBus;
 use crate::ledger::{Ledger, Op, Restorer};
 use crate::policy::{Policy, Registry};
 use crate::wire::fleet::{HostEntry, PolicyInForce, Sheet};
+use crate::wire::lease::LEASE_REFUSED;
 use crate::wire::{self, Exception};
 
 /// The way to a zone's workers.
@@ -51,7 +52,7 @@ impl Fleet<'_> {
         self.try_call(method, args).await.map_err(|error| {
             let Some(Exception { class, message }) = error.downcast_ref() else { return error.into() };
             match &**class {
-                "ComputeServiceInUse" => Failure::RefusedFor(message.clone()),
+                "ComputeServiceInUse" | LEASE_REFUSED => Failure::RefusedFor(message.clone()),
                 "MarkerNotFound" | "NoSuchMethod" => Failure::Failed(error),
                 _ => Failure::BadInput(anyhow!("{message}")),
             }

@@ -18,6 +18,8 @@ mod host;
 mod hosts;
 mod input;
 mod instance;
+mod launch;
+mod lease;
 mod list;
 mod logging;
 mod mover;
@@ -74,6 +76,8 @@ enum Command {
     Delete(instance::Args),
     #[command(subcommand)]
     Instance(instance::Command),
+    #[command(subcommand)]
+    Lease(lease::Command),
     Status(status::Args),
     Doctor(doctor::Args),
     Show(show::Args),
@@ -121,6 +125,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Boot(args) => boot::run(*args),
         Command::Delete(args) => instance::delete(&args),
         Command::Instance(command) => instance::run(command),
+        Command::Lease(command) => lease::run(command),
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::List(args) => list::run(args),
         Command::Status(args) => status::run(args),

@@ -1,0 +1,207 @@
+//! `zonecast lease`: books instances for a time, and shows, changes and ends those bookings.
+
+mod print;
+mod terms;
+mod when;
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use clap::builder::NonEmptyStringValueParser;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+
+use super::fleet::{self, Fleet};
+use super::launch::{self, LaunchArgs};
+use super::render::json_lines;
+use super::{Failure, flavor, remote};
+use crate::bus;
+use crate::wire::lease::{LEASE_REFUSED, LeaseRecord, Moment};
+use terms::{Change, Terms};
+use when::Clock;
+
+const HELP: &str = "\
+A TIME is `2027-03-01 09:00`, `tomorrow 09:00`, `17:30`, `+2h`, `now` or RFC 3339, and may end in a zone such as
+Europe/Berlin. A LENGTH is 45s, 90m, 1h30m, 2d or 1w.
+
+  With --start TIME   a reservation, which runs exactly then or is refused
+  With --start now    an immediate lease, which runs at once or is refused
+  With --deadline     it runs whenever it can end by then, or is refused
+  With neither        a best-effort lease, which waits in the queue
+
+Examples:
+  zonecast lease create exam --flavor m1.large --count 30 --start '2027-03-01 09:00' --duration 3h
+  zonecast lease create render --flavor m1.xlarge --duration 90m --deadline 'tomorrow 08:00'
+  zonecast lease create batch --memory 4G --count 8 --duration 2d
+  zonecast lease list --all --tz UTC
+  zonecast lease show exam
+  zonecast lease update exam --extend 30m
+  zonecast lease update exam --start '2027-03-02 09:00 Europe/Berlin'
+  zonecast lease cancel exam
+
+Exit codes:
+  0  success
+  1  no broker or worker answered a question
+  2  bad usage or settings, or an unknown lease; nothing was changed
+  3  the lease or the change was refused; nothing was changed
+  4  no answer came to a change, and a worker may still make it";
+
+/// Book instances for a time: reservations, deadlines and a queue
+#[derive(clap::Subcommand)]
+#[command(after_help = HELP)]
+pub enum Command {
+    /// Book a lease. The workers start and end its instances
+    #[command(after_help = HELP, mut_group(flavor::SIZE, |size| size.required(true)))]
+    #[command(mut_arg("min_count", |flag| flag.hide(true).conflicts_with(terms::LENGTH)))]
+    Create(Box<Create>),
+    /// List the leases that have not ended, in the order of their starts
+    #[command(after_help = HELP)]
+    List(List),
+    /// Show a lease, with its plan and its instances
+    #[command(after_help = HELP)]
+    Show(Named),
+    /// Extend, shorten, move or rename a lease
+    #[command(after_help = HELP)]
+    Update {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Give up a lease. If it runs, its instances are destroyed, with their disks
+    #[command(after_help = HELP, visible_alias = "end")]
+    Cancel(Named),
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// What to call it and its instances. It also gets an id
+    name: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
+    desk: Desk,
+    #[command(flatten)]
+    launch: LaunchArgs,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Also those that have lately ended
+    #[arg(long, short)]
+    all: bool,
+    /// Only this project's
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    project: Option<String>,
+    /// Only those with room booked on this host
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    #[command(flatten)]
+    desk: Desk,
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The lease's id, or its name if no other has it
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    lease: String,
+    #[command(flatten)]
+    desk: Desk,
+}
+
+/// What all five share.
+#[derive(clap::Args)]
+struct Desk {
+    /// The time zone in which times are read and shown, such as Europe/Berlin [default: this machine's]
+    #[arg(long, value_name = "NAME", value_parser = when::zone)]
+    tz: Option<TimeZone>,
+    #[command(flatten)]
+    ask: remote::AskArgs,
+}
+
+pub fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Create(create) => create.run(),
+        Command::List(list) => list.run(),
+        Command::Show(Named { lease, desk }) => {
+            let args = json!({"lease_id": lease});
+            desk.show(&fleet::visit(&desk.ask, async |fleet| fleet.call("get_lease", &args).await)?)
+        }
+        Command::Update { named: Named { lease, desk }, change } => {
+            let args = json!(change.to(&lease, &desk.clock())?);
+            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "update_lease", &args).await)
+        }
+        Command::Cancel(Named { lease, desk }) => {
+            let args = json!({"lease_id": lease});
+            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "cancel_lease", &args).await)
+        }
+    }
+}
+
+impl Create {
+    fn run(&self) -> Result<(), Failure> {
+        let (desk, name) = (&self.desk, self.name.as_deref());
+        let settings = desk.ask.broker.load()?;
+        let mut args = self.launch.args(&settings, name, &launch::new_reservation())?;
+        args["lease"] = json!(self.terms.asked(name, &desk.clock())?);
+        remote::visit_with(&settings, async |bus| {
+            desk.change(Fleet { bus, patience: desk.ask.timeout }, "create_lease", &args).await
+        })
+    }
+}
+
+impl List {
+    fn run(&self) -> Result<(), Failure> {
+        let query = json!({"all": self.all, "project_id": self.project, "host": self.host});
+        let mut leases: Vec<LeaseRecord> =
+            fleet::visit(&self.desk.ask, async |fleet| fleet.all("list_leases", query).await)?;
+        leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
+        let out = &mut anstream::stdout().lock();
+        match self.desk.ask.json {
+            true => json_lines(out, &leases),
+            false => print::table(out, &leases, &self.desk.clock()),
+        }
+        .map_err(Failure::Output)
+    }
+}
+
+impl Desk {
+    fn clock(&self) -> Clock {
+        Clock::new(Timestamp::now(), self.tz.clone().unwrap_or_else(TimeZone::system))
+    }
+
+    fn show(&self, lease: &LeaseRecord) -> Result<(), Failure> {
+        let out = &mut anstream::stdout().lock();
+        if self.ask.json { json_lines(out, [lease]) } else { print::lease(out, lease, &self.clock()) }
+            .map_err(Failure::Output)
+    }
+
+    /// Makes a call that changes a lease, and shows the lease.
+    async fn change(&self, fleet: Fleet<'_>, method: &str, args: &Value) -> Result<(), Failure> {
+        match fleet.call(method, args).await {
+            Ok(lease) => self.show(&lease),
+            Err(Failure::RefusedFor(reason)) if self.ask.json => {
+                let instead = reason.rsplit_once("could start at ").map(|(_, time)| time);
+                let refusal = json!({"error": LEASE_REFUSED, "reason": reason, "could_start_at": instead});
+                writeln!(io::stdout(), "{refusal}").map_err(Failure::Output)?;
+                Err(Failure::Refused)
+            }
+            Err(Failure::RefusedFor(reason)) => {
+                Err(Failure::RefusedFor(print::reason(&reason, &self.clock())))
+            }
+            Err(Failure::BadInput(error)) => {
+                Err(Failure::BadInput(anyhow!(print::reason(&error.to_string(), &self.clock()))))
+            }
+            Err(Failure::Failed(error))
+                if !matches!(error.downcast_ref(), Some(bus::Error::Misconfigured(_))) =>
+            {
+                Err(Failure::Unfinished(anyhow!(
+                    "{error:#}\nA worker that has taken the call may still carry it out. \
+                     Before you try again, see `zonecast lease list`."
+                )))
+            }
+            Err(other) => Err(other),
+        }
+    }
+}
