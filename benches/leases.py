@@ -100,7 +100,7 @@ def year(args: argparse.Namespace) -> bool:
 def binding(args: argparse.Namespace) -> bool:
     waits = {}
     for mode in ("early", "late"):
-        command = simulate(args, args.trace, args.hosts, "override-memory=1024", f"host-binding={mode}")
+        command = simulate(args, args.trace, args.hosts, "override-memory=1024", f"binding={mode}")
         seconds = statistics.median(measure(command)[0] for _ in range(args.rounds))
         figures = summary(command)
         waits[mode] = figures["mean_wait"]

@@ -3,6 +3,7 @@
 mod access;
 mod details;
 mod labels;
+mod markup;
 mod refusal;
 mod report;
 mod request;
@@ -15,6 +16,7 @@ mod units;
 pub use access::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON};
 pub use details::Details;
 pub use labels::{Booked, Booking, Status};
+pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};

@@ -34,11 +34,11 @@ pub struct Error {
 }
 
 impl Error {
-    pub(super) fn new(origin: &Origin, problem: impl fmt::Display) -> Self {
+    pub fn new(origin: &Origin, problem: impl fmt::Display) -> Self {
         Self { origin: origin.clone(), problem: problem.to_string() }
     }
 
-    pub(super) fn at(origin: &Origin, key: impl fmt::Display, problem: impl fmt::Display) -> Self {
+    pub fn at(origin: &Origin, key: impl fmt::Display, problem: impl fmt::Display) -> Self {
         Self::new(origin, format_args!("{key}: {problem}"))
     }
 }
@@ -56,7 +56,7 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 /// The candidate that `typed` is most likely a misspelling of, if any is close.
-pub(super) fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = (T, String)>) -> Option<T> {
+pub fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = (T, String)>) -> Option<T> {
     const MIN_SIMILARITY: f64 = 0.6;
     let typed = typed.to_lowercase();
     candidates

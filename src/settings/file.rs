@@ -1,8 +1,6 @@
 //! Reads a settings file: TOML or JSON if its name ends that way, and otherwise a `nova.conf`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use config::{FileFormat, Format, Map, Value, ValueKind};
@@ -10,16 +8,15 @@ use config::{FileFormat, Format, Map, Value, ValueKind};
 use super::error::{Error, Origin};
 use super::given::Assignment;
 use super::schema::{Key, Schema};
-use super::{nova_conf, older};
+use super::{nova_conf, older, read_text};
 
-/// Room for aggregates that name a million hosts. It also ends a read of an endless device.
+/// Room for aggregates that name a million hosts.
 const MAX_FILE_MB: u64 = 64;
 
 pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<Vec<Assignment>, Error> {
     let origin = Origin::File(path.to_owned());
     let blame = |problem| Error::new(&origin, problem);
-    let text = read_text(path).map_err(|error| blame(format!("cannot be read: {error}")))?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &read_text(path, "a settings file", MAX_FILE_MB)?;
     let in_document = |document| assignments(document, schema, &origin);
     let file = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("json") => parse_json(text).and_then(in_document).map_err(blame)?,
@@ -50,15 +47,6 @@ fn with_lines(mut file: Vec<Assignment>, path: &Path, text: &str) -> Vec<Assignm
         }
     }
     file
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_FILE_MB << 20);
-    let text = io::read_to_string(&mut file)?;
-    if file.limit() == 0 {
-        return Err(io::Error::other(format!("a settings file must be smaller than {MAX_FILE_MB} MB")));
-    }
-    Ok(text)
 }
 
 fn parse_json(text: &str) -> Result<Map<String, Value>, String> {

@@ -11,7 +11,7 @@ mod file;
 mod flavors;
 mod given;
 mod in_force;
-mod ini;
+pub mod ini;
 mod lenient;
 mod logging;
 mod nova_conf;
@@ -20,17 +20,20 @@ mod ranges;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod text;
 mod zones;
 
 use std::path::PathBuf;
 
 use crate::{bus, http, ledger, node, policy};
 pub use environment::FILE_VARIABLE;
-pub use error::{Error, Origin};
+pub use error::{Error, Origin, nearest};
 use given::Given;
 pub use in_force::InForce;
+pub use lenient::Lenient;
 pub use logging::{Level, Logging};
 use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
+pub use text::read_text;
 
 const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
 const LOGGING: Part<Logging> = Part::within(DEFAULT);

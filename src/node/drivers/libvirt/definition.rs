@@ -6,6 +6,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::files::Files;
+use crate::model::{Markup, fits_xml};
 use crate::node::drivers::Guest;
 
 /// Of the element in a domain's metadata that holds the [`Guest`], as JSON.
@@ -89,22 +90,6 @@ fn interface(network: &str) -> String {
     format!("<interface type='{kind}'><source {kind}='{name}'/><model type='virtio'/></interface>")
 }
 
-fn fits_xml(c: char) -> bool {
-    !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}')
-}
-
-/// For an element or an attribute. What XML cannot hold becomes a space.
 fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '&' => escaped.push_str("&amp;"),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '\'' => escaped.push_str("&apos;"),
-            '"' => escaped.push_str("&quot;"),
-            _ => escaped.push(if fits_xml(c) { c } else { ' ' }),
-        }
-    }
-    escaped
+    Markup(text).to_string()
 }
