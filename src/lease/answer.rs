@@ -41,7 +41,7 @@ pub enum Denial {
     Begun,
     #[error("the admission policy does not accept it")]
     NotAdmitted,
-    #[error("it would not fit even if no other lease held anything")]
+    #[error("the hosts that it may use could not take it even if no lease held anything")]
     TooLarge,
     #[error("its start is past, or too near to prepare for")]
     TooSoon { could_start: Option<Seconds> },

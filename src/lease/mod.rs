@@ -19,6 +19,7 @@
 //! reservation may kill a victim, and a cancellation stops VMs.
 
 mod answer;
+mod binding;
 mod costs;
 mod deadline;
 mod images;
@@ -30,6 +31,7 @@ mod preemption;
 mod pricing;
 mod queue;
 mod requests;
+mod revising;
 mod search;
 mod settings;
 mod step;

@@ -74,7 +74,7 @@ pub struct Terms {
     pub vms: Vec<VmGroup>,
     pub duration_s: Seconds,
     pub start: Start,
-    /// The latest time at which its VMs may stop.
+    /// The latest time at which it may end, after its shutdown.
     pub deadline: Option<Seconds>,
     pub image: Option<DiskImage>,
     pub preemptible: bool,

@@ -49,8 +49,8 @@ impl Agenda {
 }
 
 fn next_of_lease(lease: &Lease) -> Option<(Phase, Seconds)> {
-    if let Some(until) = lease.parked.as_ref().and_then(|parked| parked.moving_until) {
-        return Some((Phase::Progress, until));
+    if let Some(round) = lease.migration_under_way() {
+        return Some((Phase::Progress, round.end));
     }
     let run = lease.runs.first()?;
     Some(match run.stage {

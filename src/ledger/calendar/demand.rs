@@ -65,6 +65,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn amount(&self, resource: usize) -> i64 {
+        self.parts.iter().filter(|part| part.resource == resource).map(|part| part.amount).sum()
+    }
+
     /// Where a VM's entries lie in [`super::Seating::instances`].
     pub fn entries(&self, vm: usize) -> Range<usize> {
         let first = self.first_entry + (vm - self.vms.start) * self.parts.len();

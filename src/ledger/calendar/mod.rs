@@ -78,7 +78,7 @@ pub struct Calendar {
     agenda: Agenda,
     queue: BTreeMap<Place, Entry>,
     /// The leases that have a run, and those among them that have a booking.
-    planned: BTreeSet<Place>,
+    planned: BTreeMap<Place, Entry>,
     booked: BTreeSet<Place>,
     /// The queue up to here was tried, and no room has been given back since.
     tried: Option<Place>,
@@ -171,7 +171,7 @@ impl Calendar {
 
     /// The leases that have a run, in the order of submission.
     pub fn planned(&self) -> impl Iterator<Item = &Entry> {
-        self.planned.iter().map(|(_, id)| &self.leases[id])
+        self.planned.values()
     }
 
     /// The leases that have a booking, in the order of submission.
@@ -262,6 +262,10 @@ impl Calendar {
         for (entry, other, sign) in [(old, new, -1), (new, old, 1)] {
             let Some(entry) = entry else { continue };
             let other = other.filter(|other| Arc::ptr_eq(&other.demand, &entry.demand));
+            if let Some(round) = entry.lease.migration_under_way() {
+                self.table.change_network(round, sign);
+                self.tried = None;
+            }
             for (index, run) in entry.lease.runs.iter().enumerate() {
                 let is_same = |twin: &Run| {
                     twin.window() == run.window() && twin.seating == run.seating && twin.migrations == run.migrations
@@ -287,7 +291,7 @@ impl Calendar {
             self.tried = self.tried.filter(|&tried| tried < entry.place());
             self.queue.insert(entry.place(), entry.clone());
         } else if let Some(run) = entry.lease.runs.first() {
-            self.planned.insert(entry.place());
+            self.planned.insert(entry.place(), entry.clone());
             if run.is_booking {
                 self.booked.insert(entry.place());
             }

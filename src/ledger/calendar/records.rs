@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::lease::{DiskImage, Fate, HostNumber, LeaseId, Seconds, State, Terms};
+use crate::model::Name;
+use crate::model::lease::{DiskImage, Fate, HostNumber, LeaseId, Seconds, Start, State, Terms};
 
 /// The host of each of a lease's VMs.
 pub type Hosts = Arc<[HostNumber]>;
@@ -37,8 +38,8 @@ pub struct Lease {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parked {
     pub hosts: Hosts,
-    /// The end of the migration that is under way.
-    pub moving_until: Option<Seconds>,
+    /// The round of migration that is under way.
+    pub moving: Option<Migration>,
 }
 
 /// How far a lease's image has come.
@@ -148,7 +149,7 @@ pub struct Haggle {
 }
 
 /// By user. Leases that name none share the empty name.
-pub type Haggles = BTreeMap<crate::model::Name, Haggle>;
+pub type Haggles = BTreeMap<Name, Haggle>;
 
 impl Lease {
     pub fn new(id: LeaseId, terms: Arc<Terms>, submitted_at: Seconds, order: u64) -> Self {
@@ -176,7 +177,7 @@ impl Lease {
             return if self.parked.is_some() { State::SuspendedQueued } else { State::Queued };
         };
         match (run.stage, &self.parked, self.supply) {
-            (Stage::Planned, Some(Parked { moving_until: Some(_), .. }), _) => State::Migrating,
+            (Stage::Planned, Some(Parked { moving: Some(_), .. }), _) => State::Migrating,
             (Stage::Planned, Some(_), _) => State::SuspendedScheduled,
             (Stage::Planned, None, Supply::Planned) => State::Scheduled,
             (Stage::Planned, None, Supply::UnderWay) => State::Preparing,
@@ -196,15 +197,38 @@ impl Lease {
         self.runs.first().filter(|run| run.stage != Stage::Planned)
     }
 
+    /// Whether its VMs have been told to stop for good.
+    pub fn is_shutting_down(&self) -> bool {
+        self.runs.first().is_some_and(|run| run.stage == Stage::Closing && run.close == Close::Shutdown)
+    }
+
     /// Where its VMs are, running or suspended. None if they do not exist.
     pub fn hosts(&self) -> Option<&Hosts> {
         self.current_run().map(|run| &run.seating.hosts).or(self.parked.as_ref().map(|parked| &parked.hosts))
     }
 
+    pub fn migration_under_way(&self) -> Option<&Migration> {
+        self.parked.as_ref()?.moving.as_ref()
+    }
+
+    /// The start that it asked for, or else when it was submitted.
+    pub fn earliest_start(&self) -> Seconds {
+        if let Start::At(start) = self.terms.start { start } else { self.submitted_at }
+    }
+
+    /// Its running time by `now`, counting only the runs that have begun.
+    pub fn worked_so_far(&self, now: Seconds) -> Seconds {
+        let working = self.current_run().filter(|run| run.stage != Stage::Closing);
+        self.worked_s + working.map_or(0, |run| run.worked_by(now))
+    }
+
     /// Its running time at `time`, if the plan holds until then.
     pub fn worked_by(&self, time: Seconds) -> Seconds {
         let to_come = self.runs.iter().filter(|run| run.stage != Stage::Closing);
-        self.worked_s + to_come.map(|run| time.clamp(run.start, run.stop) - run.start).sum::<Seconds>()
+        to_come.fold(self.worked_s, |worked_s, run| match run.close {
+            Close::Kill if time > run.stop => 0,
+            _ => worked_s + run.worked_by(time),
+        })
     }
 
     /// When its VMs stop for good, if the plan reaches that far.
@@ -217,6 +241,10 @@ impl Run {
     /// The time for which it holds its room.
     pub fn window(&self) -> Range<Seconds> {
         self.begin..self.end
+    }
+
+    pub fn worked_by(&self, time: Seconds) -> Seconds {
+        time.clamp(self.start, self.stop) - self.start
     }
 
     pub fn overlaps(&self, window: &Range<Seconds>) -> bool {

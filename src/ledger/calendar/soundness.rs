@@ -2,13 +2,11 @@
 
 use super::Header;
 use super::changes::Edit;
-use super::records::{Lease, Run, Stage, Transfer};
+use super::records::{Lease, Migration, Run, Stage, Transfer};
 use crate::model::lease::{DiskImage, HostNumber, MAX_AMOUNT, MAX_HOSTS, MAX_INSTANCES, Seconds, Terms, VmGroup};
 
 /// No plan reaches past this time, which leaves room for sums.
 pub const HORIZON: Seconds = 1 << 50;
-
-const MAX_RUNS: usize = 1 << 12;
 
 type Checked = Result<(), &'static str>;
 
@@ -26,8 +24,7 @@ pub(super) fn check(header: &Header, edits: &[Edit]) -> Checked {
 
 fn check_lease(lease: &Lease) -> Checked {
     lease.terms.check()?;
-    let moving_until = lease.parked.as_ref().and_then(|parked| parked.moving_until);
-    let times = [lease.submitted_at, lease.worked_s].into_iter().chain(lease.started_at).chain(moving_until);
+    let times = [lease.submitted_at, lease.worked_s].into_iter().chain(lease.started_at);
     require(times.chain(lease.ended.map(|(at, _)| at)).all(|time| in_order([time])), "a lease's times")?;
     require(lease.order < 1 << 62 && are_hosts(&lease.copies), "a lease's order or copies")?;
     let vm_count = lease.terms.vm_count();
@@ -37,7 +34,8 @@ fn check_lease(lease: &Lease) -> Checked {
     require(lease.ended.is_none() || lease.runs.is_empty() && lease.parked.is_none(), "a finished lease")?;
     require(lease.runs.iter().skip(1).all(|run| run.stage == Stage::Planned), "two runs under way")?;
     let times = lease.runs.iter().flat_map(|run| [run.begin, run.start, run.stop, run.end]);
-    require(lease.runs.len() <= MAX_RUNS && in_order(times), "a run's times")?;
+    require(in_order(times), "a run's times")?;
+    lease.migration_under_way().map_or(Ok(()), |round| check_migration(round, vm_count))?;
     lease.runs.iter().try_for_each(|run| check_run(run, &lease.terms))
 }
 
@@ -47,12 +45,13 @@ fn check_run(run: &Run, terms: &Terms) -> Checked {
     let entry_count: usize = terms.vms.iter().map(|group| parts(group) * group.count as usize).sum();
     let is_complete = instances.is_empty() || instances.len() == entry_count;
     require(is_complete && instances.iter().all(|&it| usize::from(it) < MAX_INSTANCES), "a run's instances")?;
-    run.migrations.iter().try_for_each(|migration| {
-        let are_moves =
-            migration.moves.iter().all(|it| (it.vm as usize) < run.seating.hosts.len() && are_hosts(&[it.from, it.to]));
-        let is_rate = (0..=MAX_AMOUNT).contains(&migration.mbit_per_s);
-        require(are_moves && is_rate && in_order([migration.start, migration.end]), "a migration")
-    })
+    run.migrations.iter().try_for_each(|round| check_migration(round, run.seating.hosts.len()))
+}
+
+fn check_migration(round: &Migration, vm_count: usize) -> Checked {
+    let are_moves = round.moves.iter().all(|it| (it.vm as usize) < vm_count && are_hosts(&[it.from, it.to]));
+    let is_rate = (0..=MAX_AMOUNT).contains(&round.mbit_per_s);
+    require(are_moves && is_rate && in_order([round.start, round.end]), "a migration")
 }
 
 fn check_transfer(transfer: &Transfer) -> Checked {

@@ -60,8 +60,13 @@ impl Table {
         room
     }
 
-    /// Whether each part of a VM would fit on a host by itself: a quick test that most hosts fail.
-    pub fn may_take(&self, host: HostNumber, shape: &Shape, window: &Range<Seconds>) -> bool {
+    /// In ascending order, at least all the hosts that have room for one of the VMs.
+    pub fn open_hosts(&self, demand: &Demand, window: &Range<Seconds>) -> impl Iterator<Item = HostNumber> {
+        self.hosts().filter(move |&host| demand.shapes.iter().any(|shape| self.may_take(host, shape, window)))
+    }
+
+    /// Whether each part of a VM would fit on a host by itself.
+    fn may_take(&self, host: HostNumber, shape: &Shape, window: &Range<Seconds>) -> bool {
         let Berth { capacity, held } = &self.hosts[host as usize];
         let fits = |part: &Part, row: &[i64]| {
             let has_room = |&column: &usize| cell(row, column) <= cell(capacity, column) - part.amount;
@@ -198,12 +203,13 @@ impl Table {
         each_host(&self.types, demand, &run.seating, |host, charges| {
             hold(&mut self.hosts, &mut self.overbooked, host, &window, charges, sign);
         });
-        for migration in run.migrations.iter().filter(|migration| migration.mbit_per_s > 0) {
-            self.change_network(migration, sign);
-        }
+        run.migrations.iter().for_each(|round| self.change_network(round, sign));
     }
 
-    fn change_network(&mut self, migration: &Migration, sign: i32) {
+    pub(super) fn change_network(&mut self, migration: &Migration, sign: i32) {
+        if migration.mbit_per_s == 0 {
+            return;
+        }
         let window = migration.start..migration.end;
         let (outward, inward) = (self.intern_type(NET_OUT), self.intern_type(NET_IN));
         for (host, resource) in migration.moves.iter().flat_map(|it| [(it.from, outward), (it.to, inward)]) {

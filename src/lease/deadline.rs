@@ -1,0 +1,94 @@
+//! Leases that may run anywhere between a start and a deadline.
+
+use std::cmp::Ordering;
+
+use super::Moment;
+use super::preemption::Victims;
+use super::search::Wish;
+use crate::ledger::calendar::{Lease, Run, Stage};
+use crate::model::lease::{Kind, LeaseId, Seconds};
+
+impl Moment<'_> {
+    /// Plans what remains of a deadline lease. On failure nothing has changed.
+    pub(super) fn place_by_deadline(&mut self, id: LeaseId) -> Option<Victims> {
+        let lease = self.lease(id);
+        let (terms, deadline) = (&lease.terms, lease.terms.deadline?);
+        let start = lease.earliest_start().max(self.soonest);
+        let stop = start + terms.duration_s;
+        let is_tight = deadline - lease.earliest_start() <= 2 * terms.duration_s;
+        let is_new = lease.runs.is_empty() && lease.parked.is_none();
+        if is_tight
+            && is_new
+            && stop + self.settings.shutdown_s(terms) <= deadline
+            && let Ok(victims) = self.place_exactly(id, start..stop)
+        {
+            return Some(victims);
+        }
+        let is_placed = self.place_in_window(id).is_some()
+            || self.succeeds(|moment| moment.push_back(id, start, true))
+            || self.succeeds(|moment| moment.push_back(id, start, false));
+        is_placed.then(Victims::new)
+    }
+
+    fn place_in_window(&mut self, id: LeaseId) -> Option<()> {
+        self.place_earliest(id, Wish { not_before: self.lease(id).earliest_start(), may_wait: true })
+    }
+
+    /// Lifts the deadline runs that reach `time` and have not begun, and places them again with the
+    /// newcomer, least slack first. With `keep_places`, one whose place is still free returns to it.
+    fn push_back(&mut self, newcomer: LeaseId, time: Seconds, keep_places: bool) -> Option<()> {
+        let others = self.calendar.planned().map(|entry| &entry.lease);
+        let movable = others.filter(|it| it.id != newcomer && it.terms.kind() == Kind::Deadline).filter_map(|lease| {
+            let first = lease.runs.iter().position(|run| run.stage == Stage::Planned && run.end >= time)?;
+            Some((lease.id, first, lease.runs[first..].to_vec()))
+        });
+        let mut lifted: Vec<(LeaseId, usize, Vec<Run>)> = movable.collect();
+        if lifted.is_empty() {
+            return None;
+        }
+        // Their transfers stay for now, for those that return.
+        lifted.iter().for_each(|&(id, first, _)| self.edit(id, |lease| lease.runs.truncate(first)));
+        lifted.push((newcomer, 0, Vec::new()));
+        lifted.sort_by(|one, other| by_slack(&self.lease(one.0), &self.lease(other.0), time));
+
+        lifted.into_iter().try_for_each(|(id, _, runs)| {
+            let entry = self.entry(id);
+            let is_free = |run: &Run| run.migrations.is_empty() && self.can_stay(&entry, &run.seating, &run.window());
+            if keep_places && id != newcomer && runs.iter().all(is_free) {
+                self.edit(id, |lease| lease.runs.extend(runs));
+                return Some(());
+            }
+            self.drop_idle_transfers(id);
+            self.place_in_window(id)
+        })
+    }
+
+    /// After room was given back early: moves unbegun, unsplit leases forward, least slack first.
+    pub(super) fn pull_forward(&mut self) {
+        let is_delayed = |lease: &Lease| match lease.runs.as_slice() {
+            [run] if lease.terms.kind() == Kind::Deadline && lease.hosts().is_none() => {
+                run.begin > lease.earliest_start().max(self.soonest)
+            }
+            _ => false,
+        };
+        let mut delayed: Vec<_> = self.calendar.planned().map(|it| &it.lease).filter(|it| is_delayed(it)).cloned().collect();
+        delayed.sort_by(|one, other| slack(one, one.earliest_start(), 0).total_cmp(&slack(other, other.earliest_start(), 0)));
+        for lease in delayed {
+            self.succeeds(|moment| {
+                moment.drop_runs(lease.id, 0);
+                moment.place_in_window(lease.id)?;
+                (moment.lease(lease.id).runs[0].begin < lease.runs[0].begin).then_some(())
+            });
+        }
+    }
+}
+
+/// The time from `time` to the deadline, over the work that is left after `worked_s`.
+fn slack(lease: &Lease, time: Seconds, worked_s: Seconds) -> f64 {
+    (lease.terms.deadline.unwrap_or(time) - time) as f64 / (lease.terms.duration_s - worked_s).max(1) as f64
+}
+
+fn by_slack(one: &Lease, other: &Lease, time: Seconds) -> Ordering {
+    let slack = |lease: &Lease| slack(lease, time, lease.worked_by(Seconds::MAX));
+    slack(one).total_cmp(&slack(other))
+}
