@@ -8,6 +8,7 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzzing;
 mod http;
+mod lease;
 mod ledger;
 mod model;
 mod node;

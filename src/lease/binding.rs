@@ -28,7 +28,8 @@ impl Moment<'_> {
         let job = self.job(&entry);
         let ready_at = job.free_at.max(wish.not_before).max(self.sources(&job).anywhere_at);
         // A whole run beats a partial one that begins as early.
-        let to_beat = pinned.map_or(Seconds::MAX, |run| run.begin + Seconds::from(run.close != Close::Shutdown));
+        let to_beat =
+            pinned.map_or(Seconds::MAX, |run| run.begin + Seconds::from(run.close != Close::Shutdown));
         let (mut next, mut tries) = (Some(ready_at), 0);
         while let Some(begin) = next.filter(|&it| it < to_beat && (wish.may_wait || it == ready_at)) {
             let window = begin..begin + job.full_s;

@@ -38,10 +38,12 @@ impl Moment<'_> {
     /// newcomer, least slack first. With `keep_places`, one whose place is still free returns to it.
     fn push_back(&mut self, newcomer: LeaseId, time: Seconds, keep_places: bool) -> Option<()> {
         let others = self.calendar.planned().map(|entry| &entry.lease);
-        let movable = others.filter(|it| it.id != newcomer && it.terms.kind() == Kind::Deadline).filter_map(|lease| {
-            let first = lease.runs.iter().position(|run| run.stage == Stage::Planned && run.end >= time)?;
-            Some((lease.id, first, lease.runs[first..].to_vec()))
-        });
+        let movable =
+            others.filter(|it| it.id != newcomer && it.terms.kind() == Kind::Deadline).filter_map(|lease| {
+                let first =
+                    lease.runs.iter().position(|run| run.stage == Stage::Planned && run.end >= time)?;
+                Some((lease.id, first, lease.runs[first..].to_vec()))
+            });
         let mut lifted: Vec<(LeaseId, usize, Vec<Run>)> = movable.collect();
         if lifted.is_empty() {
             return None;
@@ -53,7 +55,8 @@ impl Moment<'_> {
 
         lifted.into_iter().try_for_each(|(id, _, runs)| {
             let entry = self.entry(id);
-            let is_free = |run: &Run| run.migrations.is_empty() && self.can_stay(&entry, &run.seating, &run.window());
+            let is_free =
+                |run: &Run| run.migrations.is_empty() && self.can_stay(&entry, &run.seating, &run.window());
             if keep_places && id != newcomer && runs.iter().all(is_free) {
                 self.edit(id, |lease| lease.runs.extend(runs));
                 return Some(());
@@ -71,8 +74,11 @@ impl Moment<'_> {
             }
             _ => false,
         };
-        let mut delayed: Vec<_> = self.calendar.planned().map(|it| &it.lease).filter(|it| is_delayed(it)).cloned().collect();
-        delayed.sort_by(|one, other| slack(one, one.earliest_start(), 0).total_cmp(&slack(other, other.earliest_start(), 0)));
+        let mut delayed: Vec<_> =
+            self.calendar.planned().map(|it| &it.lease).filter(|it| is_delayed(it)).cloned().collect();
+        delayed.sort_by(|one, other| {
+            slack(one, one.earliest_start(), 0).total_cmp(&slack(other, other.earliest_start(), 0))
+        });
         for lease in delayed {
             self.succeeds(|moment| {
                 moment.drop_runs(lease.id, 0);

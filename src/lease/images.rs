@@ -45,13 +45,15 @@ impl Moment<'_> {
         let anywhere_at = self.shared_transfer(image, own_end).map_or(own_end, |(_, transfer)| transfer.end);
         let arrivals: Vec<_> = self.rides(lease.id).map(|(_, transfer)| transfer.end).collect();
         let may_be_there = !lease.copies.is_empty() || self.settings.diskimage_reuse == Reuse::ImageCaches;
-        let somewhere_at = if may_be_there { 0 } else { arrivals.iter().copied().fold(anywhere_at, Seconds::min) };
+        let somewhere_at =
+            if may_be_there { 0 } else { arrivals.iter().copied().fold(anywhere_at, Seconds::min) };
         Sources { somewhere_at, anywhere_at, arrivals }
     }
 
     /// Whether a host will have a lease's image at `time`, with no further transfer.
     pub(super) fn has_image(&self, lease: &Lease, host: HostNumber, time: Seconds) -> bool {
-        let brings_it = |it: &Transfer| it.end <= time && it.hosts_of(lease.id).is_some_and(|to| to.contains(&host));
+        let brings_it =
+            |it: &Transfer| it.end <= time && it.hosts_of(lease.id).is_some_and(|to| to.contains(&host));
         lease.copies.binary_search(&host).is_ok()
             || self.is_cached(lease, host, time)
             || self.calendar.transfers().values().any(brings_it)
@@ -62,7 +64,9 @@ impl Moment<'_> {
     pub(super) fn provide_image(&mut self, id: LeaseId, run: &Run, timing: Timing) -> Option<()> {
         let lease = self.lease(id);
         let resumes = lease.runs.last().map_or(lease.parked.is_some(), |last| last.close == Close::Suspend);
-        let Some(image) = self.settings.image_to_send(&lease.terms).filter(|_| !resumes) else { return Some(()) };
+        let Some(image) = self.settings.image_to_send(&lease.terms).filter(|_| !resumes) else {
+            return Some(());
+        };
         let hosts = || run.seating.hosts.iter().copied();
         let lacking: Vec<_> = hosts().filter(|&host| !self.has_image(&lease, host, run.begin)).collect();
         if !lacking.is_empty() {
@@ -88,7 +92,8 @@ impl Moment<'_> {
 
     /// Takes a lease off some of its transfers. One that is not under way goes with its last rider.
     pub(super) fn leave_transfers(&mut self, id: LeaseId, which: impl Fn(&Transfer) -> bool) {
-        let left: Vec<_> = self.rides(id).filter(|(_, it)| which(it)).map(|(number, it)| (number, it.clone())).collect();
+        let left: Vec<_> =
+            self.rides(id).filter(|(_, it)| which(it)).map(|(number, it)| (number, it.clone())).collect();
         for (number, mut transfer) in left {
             transfer.riders.retain(|&(rider, _)| rider != id);
             let goes_on = transfer.is_under_way || !transfer.riders.is_empty();
@@ -110,7 +115,10 @@ impl Moment<'_> {
                 self.note_supply(id, hosts);
             } else {
                 self.note_supply(id, []);
-                self.record(id, Action::FetchImage { hosts, until: transfer.end.max(self.now), shared: index > 0 });
+                self.record(
+                    id,
+                    Action::FetchImage { hosts, until: transfer.end.max(self.now), shared: index > 0 },
+                );
             }
         }
     }
@@ -126,7 +134,8 @@ impl Moment<'_> {
                 self.calendar.put_transfer(number, Some(transfer));
             }
         }
-        let holders: Vec<_> = self.unfinished().filter(|lease| lease.copies.contains(&host)).map(|it| it.id).collect();
+        let holders: Vec<_> =
+            self.unfinished().filter(|lease| lease.copies.contains(&host)).map(|it| it.id).collect();
         holders.into_iter().for_each(|id| self.edit(id, |lease| lease.copies.retain(|&it| it != host)));
     }
 
@@ -145,7 +154,8 @@ impl Moment<'_> {
         };
         let shared = self.shared_transfer(image, end).filter(|_| matches!(timing, Timing::Earliest));
         let (number, transfer) = shared.map(|(number, it)| (number, it.clone())).unwrap_or_else(|| {
-            let transfer = Transfer { image: image.clone(), start, end, is_under_way: false, riders: Vec::new() };
+            let transfer =
+                Transfer { image: image.clone(), start, end, is_under_way: false, riders: Vec::new() };
             (self.calendar.version(), transfer)
         });
         (transfer.start >= self.soonest && transfer.end <= needed_at).then_some((number, transfer))
@@ -153,14 +163,17 @@ impl Moment<'_> {
 
     /// The first multicast of an image that has not set out and ends before `to_beat`.
     fn shared_transfer(&self, image: &DiskImage, to_beat: Seconds) -> Option<(TransferId, &Transfer)> {
-        let may_share = self.settings.avoid_redundant_transfers && self.settings.transfer_mechanism == Mechanism::Multicast;
-        let is_open = |it: &Transfer| may_share && !it.is_under_way && it.start >= self.soonest && it.end < to_beat;
+        let may_share = self.settings.avoid_redundant_transfers
+            && self.settings.transfer_mechanism == Mechanism::Multicast;
+        let is_open =
+            |it: &Transfer| may_share && !it.is_under_way && it.start >= self.soonest && it.end < to_beat;
         let open = self.calendar.transfers().iter().filter(|(_, it)| is_open(it) && it.image == *image);
         open.min_by_key(|(_, it)| it.end).map(|(&number, transfer)| (number, transfer))
     }
 
     fn transfer_s(&self, image: &DiskImage, vm_count: usize) -> Seconds {
-        let copy_s = self.settings.force_imagetransfer_time.unwrap_or_else(|| self.settings.copy_s(image.size_mb));
+        let copy_s =
+            self.settings.force_imagetransfer_time.unwrap_or_else(|| self.settings.copy_s(image.size_mb));
         match self.settings.transfer_mechanism {
             Mechanism::Multicast => copy_s,
             Mechanism::Unicast => capped(copy_s * vm_count as Seconds),
@@ -225,7 +238,8 @@ impl Moment<'_> {
         let limit_mb = u128::try_from(self.settings.diskimage_cache_size).unwrap_or(u128::MAX);
         while cache.iter().map(|it| u128::from(it.image.size_mb.unsigned_abs())).sum::<u128>() > limit_mb {
             let is_used = |image: &DiskImage| {
-                self.unfinished().any(|it| it.terms.image.as_ref() == Some(image) && it.copies.contains(&host))
+                self.unfinished()
+                    .any(|it| it.terms.image.as_ref() == Some(image) && it.copies.contains(&host))
             };
             let unused = cache.iter().enumerate().filter(|(_, it)| it.image != *image && !is_used(&it.image));
             let Some((oldest, _)) = unused.min_by_key(|(_, it)| it.stamp) else { return };

@@ -35,7 +35,9 @@ impl Moment<'_> {
             Reach::Anywhere => self.seat(entry, window, &[], self.ranked(entry, window, &|_| true)),
             Reach::Among(is_allowed) => self.seat(entry, window, &[], self.ranked(entry, window, is_allowed)),
             Reach::Exactly(homes) => self.pack(entry, window, homes, []),
-            Reach::Preferably(homes) => self.seat(entry, window, homes, self.ranked(entry, window, &|_| true)),
+            Reach::Preferably(homes) => {
+                self.seat(entry, window, homes, self.ranked(entry, window, &|_| true))
+            }
         }
     }
 
@@ -57,13 +59,21 @@ impl Moment<'_> {
     }
 
     /// The hosts that may have room for a VM, best first.
-    fn ranked(&self, entry: &Entry, window: &Range<Seconds>, is_allowed: &dyn Fn(HostNumber) -> bool) -> Vec<HostNumber> {
+    fn ranked(
+        &self,
+        entry: &Entry,
+        window: &Range<Seconds>,
+        is_allowed: &dyn Fn(HostNumber) -> bool,
+    ) -> Vec<HostNumber> {
         let (table, lease) = (self.calendar.table(), &entry.lease);
         let score = |host| {
             let (leases, next_change) = table.outlook(host, window.start);
             let outlook = Outlook { leases, steady_s: next_change.map(|at| at - window.start) };
             // An image that was delivered for this lease should not have to be sent again.
-            (lease.copies.binary_search(&host).is_ok(), self.policies.host_selection.score(&lease.terms, &outlook))
+            (
+                lease.copies.binary_search(&host).is_ok(),
+                self.policies.host_selection.score(&lease.terms, &outlook),
+            )
         };
         let open = table.open_hosts(&entry.demand, window).filter(|&host| is_allowed(host));
         let mut hosts: Vec<_> = open.map(|host| (score(host), host)).collect();
@@ -94,11 +104,13 @@ impl Moment<'_> {
         hosts: impl IntoIterator<Item = HostNumber>,
     ) -> Option<Seating> {
         let table = self.calendar.table();
-        let vacancy = |host| Vacancy { host, room: table.room(host, window), vms: self.most_vms(entry, host, window) };
+        let vacancy =
+            |host| Vacancy { host, room: table.room(host, window), vms: self.most_vms(entry, host, window) };
         let mut seats = vec![None; entry.demand.vm_count];
         let mut instances = vec![0; entry.demand.entry_count];
         let mut admit = |vacancy: &mut Vacancy, shape: &Shape, vm| {
-            let fits = vacancy.vms > 0 && table.take(&mut vacancy.room, shape, &mut instances[shape.entries(vm)]);
+            let fits =
+                vacancy.vms > 0 && table.take(&mut vacancy.room, shape, &mut instances[shape.entries(vm)]);
             vacancy.vms -= u32::from(fits);
             fits.then_some(vacancy.host)
         };
@@ -109,7 +121,8 @@ impl Moment<'_> {
         for (shape, vm) in vms().take(homes.len()) {
             seats[vm] = admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm])), shape, vm);
         }
-        let mut vacancies = hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));
+        let mut vacancies =
+            hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));
         let mut current = vacancies.next();
         for (shape, vm) in vms() {
             while seats[vm].is_none() {
@@ -126,7 +139,11 @@ impl Moment<'_> {
     }
 
     fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
-        if self.lost_hosts.contains(&host) { 0 } else { self.rules.most_vms(self.calendar, &entry.lease, host, window) }
+        if self.lost_hosts.contains(&host) {
+            0
+        } else {
+            self.rules.most_vms(self.calendar, &entry.lease, host, window)
+        }
     }
 
     /// A VM's size is the sum, over single-instance types, of its share of the lease's largest demand.
@@ -139,7 +156,9 @@ impl Moment<'_> {
         for &(resource, _) in &entry.demand.total {
             if !self.calendar.table().is_multi_instance(resource) {
                 let largest = shapes.iter().map(|shape| shape.amount(resource)).max().unwrap_or(1);
-                sized.iter_mut().for_each(|(size, shape)| *size += shape.amount(resource) as f64 / largest as f64);
+                sized
+                    .iter_mut()
+                    .for_each(|(size, shape)| *size += shape.amount(resource) as f64 / largest as f64);
             }
         }
         sized.sort_by(|one, other| f64::total_cmp(&other.0, &one.0));

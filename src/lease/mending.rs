@@ -21,7 +21,8 @@ impl Moment<'_> {
         let is_affected = |lease: &Lease| {
             has_vms_there(lease) || lease.runs.iter().any(|run| run.seating.hosts.contains(&host))
         };
-        let mut affected: Vec<_> = self.unfinished().filter(|it| is_affected(it) && !it.is_shutting_down()).collect();
+        let mut affected: Vec<_> =
+            self.unfinished().filter(|it| is_affected(it) && !it.is_shutting_down()).collect();
         // Best-effort leases only give room back, which the others may need.
         affected.sort_by_key(|lease| (lease.terms.kind() != Kind::BestEffort, lease.order));
         for id in affected.into_iter().map(|lease| lease.id).collect::<Vec<_>>() {
@@ -44,7 +45,8 @@ impl Moment<'_> {
         if !self.calendar.table().has_overbooked_hosts() {
             return;
         }
-        let mut suspects: Vec<_> = self.calendar.planned().filter(|it| self.lacks_room(it, Seconds::MAX)).cloned().collect();
+        let mut suspects: Vec<_> =
+            self.calendar.planned().filter(|it| self.lacks_room(it, Seconds::MAX)).cloned().collect();
         suspects.sort_by_key(|it| (it.lease.terms.kind() != Kind::BestEffort, Reverse(it.lease.order)));
         for id in suspects.into_iter().map(|entry| entry.lease.id) {
             if self.lacks_room(&self.entry(id), Seconds::MAX)
@@ -76,7 +78,8 @@ impl Moment<'_> {
                 Kind::Deadline => drop(moment.place_by_deadline(id)?),
                 Kind::Reservation => {
                     let (start, now) = (lease.earliest_start(), moment.now);
-                    let working = Some(start.max(now)..start + lease.terms.duration_s).filter(|it| !it.is_empty())?;
+                    let working =
+                        Some(start.max(now)..start + lease.terms.duration_s).filter(|it| !it.is_empty())?;
                     moment.place_exactly(id, working).ok()?;
                 }
             }

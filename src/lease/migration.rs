@@ -15,12 +15,19 @@ impl Moment<'_> {
     pub(super) fn plan_migrations(&self, job: &Job, run: &Run) -> Vec<Migration> {
         let (lease, Some(origin)) = (&job.entry.lease, job.origin) else { return Vec::new() };
         let pairs = (0..).zip(origin.iter().zip(run.seating.hosts.iter()));
-        let moves: Vec<_> = pairs.map(|(vm, (&from, &to))| Move { vm, from, to }).filter(|it| it.from != it.to).collect();
+        let moves: Vec<_> =
+            pairs.map(|(vm, (&from, &to))| Move { vm, from, to }).filter(|it| it.from != it.to).collect();
         if moves.is_empty() {
             return Vec::new();
         }
         if self.settings.migration == MigrationMode::YesNotransfer {
-            return vec![Migration { cargo: Cargo::Memory, moves, start: run.begin, end: run.begin, mbit_per_s: 0 }];
+            return vec![Migration {
+                cargo: Cargo::Memory,
+                moves,
+                start: run.begin,
+                end: run.begin,
+                mbit_per_s: 0,
+            }];
         }
         let image_mb = self.settings.image_to_send(&lease.terms).map(|image| image.size_mb);
         let memory_mb: Vec<i64> = lease.terms.each_vm().map(|group| group.amount(MEMORY)).collect();
@@ -39,10 +46,17 @@ impl Moment<'_> {
         planned.collect()
     }
 
-    fn earliest_round(&self, cargo: Cargo, moves: Vec<Move>, mut start: Seconds, length_s: Seconds) -> Migration {
+    fn earliest_round(
+        &self,
+        cargo: Cargo,
+        moves: Vec<Move>,
+        mut start: Seconds,
+        length_s: Seconds,
+    ) -> Migration {
         let table = self.calendar.table();
         let free = |window: Range<Seconds>| {
-            let link = |it: &Move| table.free(it.from, NET_OUT, &window).min(table.free(it.to, NET_IN, &window));
+            let link =
+                |it: &Move| table.free(it.from, NET_OUT, &window).min(table.free(it.to, NET_IN, &window));
             moves.iter().map(link).min().unwrap_or(0)
         };
         // Hosts that do not count their network reserve none of it.

@@ -44,8 +44,8 @@ pub use answer::{Accepted, Denial, Price, Revision};
 pub use policies::Policies;
 pub use pricing::USER_RATE;
 pub use settings::{
-    AdmissionPolicy, Backfilling, BadSetting, Binding, Exclusion, HostSelectionPolicy, KillVictims, Mechanism,
-    MigrationMode, PreemptionPolicy, Preparation, PricingPolicy, Reuse, Settings, Suspension,
+    AdmissionPolicy, Backfilling, BadSetting, Binding, Exclusion, HostSelectionPolicy, KillVictims,
+    Mechanism, MigrationMode, PreemptionPolicy, Preparation, PricingPolicy, Reuse, Settings, Suspension,
 };
 pub use step::{Action, Step};
 
@@ -109,7 +109,12 @@ impl Scheduler {
     }
 
     /// A clock that is behind the calendar's counts as standing still.
-    pub fn at<'a>(&'a self, now: Seconds, calendar: &'a mut Calendar, rules: &'a dyn HostRules) -> Moment<'a> {
+    pub fn at<'a>(
+        &'a self,
+        now: Seconds,
+        calendar: &'a mut Calendar,
+        rules: &'a dyn HostRules,
+    ) -> Moment<'a> {
         let now = now.min(MAX_SECONDS << 8).max(calendar.now());
         Moment {
             settings: &self.settings,

@@ -65,7 +65,8 @@ impl Preemption for PreemptionPolicy {
             (Self::Deadline, Kind::Reservation | Kind::Deadline, Kind::Deadline) => {
                 let kept_s = overhead_s.map_or(0, |_| victim.worked_by(at));
                 let remaining_s = (victim.terms.duration_s - kept_s).max(1);
-                let left_s = victim.terms.deadline? - at - preemptor.terms.duration_s - overhead_s.unwrap_or(0);
+                let left_s =
+                    victim.terms.deadline? - at - preemptor.terms.duration_s - overhead_s.unwrap_or(0);
                 (remaining_s < left_s).then(|| left_s as f64 / remaining_s as f64)
             }
             _ => None,
@@ -92,7 +93,8 @@ impl HostSelection for HostSelectionPolicy {
             Self::NoPolicy => 1.0,
             Self::Greedy => {
                 let emptiness = f64::from(4 - host.leases.min(4)) / 4.0;
-                let steadiness = host.steady_s.map_or(1.0, |it| (it as f64 / terms.duration_s as f64).min(1.0));
+                let steadiness =
+                    host.steady_s.map_or(1.0, |it| (it as f64 / terms.duration_s as f64).min(1.0));
                 0.5 * emptiness + 0.25 + 0.25 * steadiness
             }
         }

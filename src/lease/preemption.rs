@@ -60,7 +60,8 @@ impl Moment<'_> {
     ) -> Result<Victims, Denial> {
         let mut candidates = self.candidates(&self.lease(id), window);
         loop {
-            let (seating, victims) = self.suppose(|moment| moment.choose_victims(&candidates, &seat)).ok_or(NO_ROOM)?;
+            let (seating, victims) =
+                self.suppose(|moment| moment.choose_victims(&candidates, &seat)).ok_or(NO_ROOM)?;
             let outcome = self.attempt(|moment| {
                 victims.iter().for_each(|&victim| moment.vacate(victim, window));
                 take(moment, seating).map_err(Setback::Denied)?;
@@ -77,13 +78,15 @@ impl Moment<'_> {
     /// The leases that may be preempted, first choice first.
     fn candidates(&self, preemptor: &Lease, window: &Range<Seconds>) -> Vec<LeaseId> {
         let score = |victim: &Lease| {
-            let may_yield = victim.terms.preemptible && matches!(victim.terms.kind(), Kind::BestEffort | Kind::Deadline);
+            let may_yield =
+                victim.terms.preemptible && matches!(victim.terms.kind(), Kind::BestEffort | Kind::Deadline);
             let run = victim.runs.iter().find(|run| may_yield && run.overlaps(window))?;
             (victim.id != preemptor.id && run.stage != Stage::Closing).then_some(())?;
             let overhead_s = self.overhead_s(&victim.terms);
             self.policies.preemption.score(&Threat { preemptor, victim, at: window.start, overhead_s })
         };
-        let mut scored: Vec<_> = self.calendar.planned().filter_map(|it| Some((score(&it.lease)?, it.place()))).collect();
+        let mut scored: Vec<_> =
+            self.calendar.planned().filter_map(|it| Some((score(&it.lease)?, it.place()))).collect();
         scored.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
         scored.into_iter().map(|(_, (_, id))| id).collect()
     }
@@ -124,7 +127,8 @@ impl Moment<'_> {
         let run = &lease.runs[index];
         let resumes = index > 0 || lease.parked.is_some();
         let shortened = self.suspended_by(&lease, run, resumes, window.start).or_else(|| {
-            let can_wait = self.settings.kill_victims == KillVictims::WhenNeeded && run.stage == Stage::Running;
+            let can_wait =
+                self.settings.kill_victims == KillVictims::WhenNeeded && run.stage == Stage::Running;
             let stop = window.start.clamp(run.start, run.stop);
             can_wait.then(|| Run { stop, end: stop, close: Close::Kill, ..run.clone() })
         });
@@ -142,7 +146,10 @@ impl Moment<'_> {
     /// A run cut short by a suspension that ends at `time`, if that is possible and worth it.
     fn suspended_by(&self, lease: &Lease, run: &Run, resumes: bool, time: Seconds) -> Option<Run> {
         let terms = &lease.terms;
-        if !self.settings.can_suspend(terms) || run.begin >= time || time - run.start < self.settings.threshold_s(terms, resumes) {
+        if !self.settings.can_suspend(terms)
+            || run.begin >= time
+            || time - run.start < self.settings.threshold_s(terms, resumes)
+        {
             return None;
         }
         let suspend_s = self.settings.swap_s(Swap::Suspend, terms, &run.seating.hosts);
@@ -154,7 +161,8 @@ impl Moment<'_> {
 
     /// A victim with a deadline gets the rest of its time at once. The others rejoin the queue.
     fn replan_victims(&mut self, victims: &[LeaseId], not_before: Seconds) -> Result<(), Setback> {
-        let mut urgent: Vec<_> = victims.iter().filter_map(|&id| Some((self.lease(id).terms.deadline?, id))).collect();
+        let mut urgent: Vec<_> =
+            victims.iter().filter_map(|&id| Some((self.lease(id).terms.deadline?, id))).collect();
         urgent.sort_unstable();
         urgent.into_iter().try_for_each(|(_, id)| {
             let not_before = not_before.max(self.lease(id).earliest_start());

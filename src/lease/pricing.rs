@@ -86,7 +86,8 @@ impl Moment<'_> {
     pub(super) fn quote(&self, lease: &Lease, victims: &[LeaseId]) -> Result<Option<Price>, Denial> {
         let Some(rate) = self.policies.pricing.rate(lease, self.calendar.haggles()) else { return Ok(None) };
         let upset_hours = |victim: &Lease| Some(vm_hours(&victim.terms, self.overhead_s(&victim.terms)?));
-        let upset = victims.iter().filter_map(|&id| upset_hours(&self.lease(id))).fold(0.0, |sum, it| sum + it);
+        let upset =
+            victims.iter().filter_map(|&id| upset_hours(&self.lease(id))).fold(0.0, |sum, it| sum + it);
         let hours = vm_hours(&lease.terms, lease.terms.duration_s);
         let price = Price { rate, base: hours * rate, surcharge: upset * rate };
         match user_rate(&lease.terms) {

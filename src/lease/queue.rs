@@ -60,9 +60,13 @@ impl Moment<'_> {
     /// A quick test, which spares most of a long queue the search.
     fn may_start_promptly(&self, entry: &Entry) -> bool {
         let has_room_for = |length_s| {
-            self.calendar.table().site_full_until(&entry.demand, &(self.soonest..self.soonest + length_s)).is_none()
+            self.calendar
+                .table()
+                .site_full_until(&entry.demand, &(self.soonest..self.soonest + length_s))
+                .is_none()
         };
-        let starts_later = entry.lease.parked.is_some() || self.settings.image_to_send(&entry.lease.terms).is_some();
+        let starts_later =
+            entry.lease.parked.is_some() || self.settings.image_to_send(&entry.lease.terms).is_some();
         starts_later || has_room_for(1) && has_room_for(self.job(entry).least_s)
     }
 
@@ -87,7 +91,8 @@ impl Moment<'_> {
     /// Lets a lease run to its end after all, if what it was to make way for has gone.
     fn reprieve(&mut self) {
         let is_cut_short = |run: &Run| run.close != Close::Shutdown && run.stage != Stage::Closing;
-        let cut_short: Vec<_> = self.calendar.planned().filter(|it| is_cut_short(&it.lease.runs[0])).cloned().collect();
+        let cut_short: Vec<_> =
+            self.calendar.planned().filter(|it| is_cut_short(&it.lease.runs[0])).cloned().collect();
         for Entry { lease, .. } in cut_short {
             let run = &lease.runs[0];
             let stop = (run.start + lease.terms.duration_s - lease.worked_s).max(run.stop);
@@ -95,9 +100,13 @@ impl Moment<'_> {
             self.succeeds(|moment| {
                 moment.drop_runs(lease.id, 1);
                 let is_in_time = lease.terms.deadline.is_none_or(|deadline| end <= deadline);
-                (is_in_time && moment.can_stay(&moment.entry(lease.id), &run.seating, &(run.end..end))).then(|| {
-                    moment.edit(lease.id, |it| it.runs[0] = Run { stop, end, close: Close::Shutdown, ..run.clone() });
-                })
+                (is_in_time && moment.can_stay(&moment.entry(lease.id), &run.seating, &(run.end..end))).then(
+                    || {
+                        moment.edit(lease.id, |it| {
+                            it.runs[0] = Run { stop, end, close: Close::Shutdown, ..run.clone() }
+                        });
+                    },
+                )
             });
         }
     }

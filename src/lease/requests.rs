@@ -23,7 +23,10 @@ impl Moment<'_> {
             moment.calendar.put_lease(lease, moment.now);
             let victims = moment.plan_afresh(id)?;
             let lease = moment.lease(id);
-            Ok(Accepted { start: lease.runs.first().map(|run| run.start), price: moment.quote(&lease, &victims)? })
+            Ok(Accepted {
+                start: lease.runs.first().map(|run| run.start),
+                price: moment.quote(&lease, &victims)?,
+            })
         });
         match answer {
             Ok(Accepted { price: Some(price), .. }) => self.learn(&terms, price, true),
@@ -83,14 +86,18 @@ impl Moment<'_> {
                 Some(()) => Ok(Victims::new()),
                 None => Err(Denial::NoRoom { could_start: self.could_start(id) }),
             },
-            Kind::Deadline => {
-                self.place_by_deadline(id).ok_or_else(|| Denial::Deadline { could_start: self.could_start(id) })
+            Kind::Deadline => self
+                .place_by_deadline(id)
+                .ok_or_else(|| Denial::Deadline { could_start: self.could_start(id) }),
+            Kind::Reservation if start < self.soonest => {
+                Err(Denial::TooSoon { could_start: self.could_start(id) })
             }
-            Kind::Reservation if start < self.soonest => Err(Denial::TooSoon { could_start: self.could_start(id) }),
             Kind::Reservation => {
-                self.place_exactly(id, start..start + entry.lease.terms.duration_s).map_err(|denial| match denial {
-                    Denial::ImageLate { .. } => Denial::ImageLate { could_start: self.could_start(id) },
-                    _ => Denial::NoRoom { could_start: self.could_start(id) },
+                self.place_exactly(id, start..start + entry.lease.terms.duration_s).map_err(|denial| {
+                    match denial {
+                        Denial::ImageLate { .. } => Denial::ImageLate { could_start: self.could_start(id) },
+                        _ => Denial::NoRoom { could_start: self.could_start(id) },
+                    }
                 })
             }
         }

@@ -101,7 +101,8 @@ impl Moment<'_> {
                 next = if wish.may_wait { Some(full_until) } else { next };
             } else {
                 let has_image = |host| self.has_image(&entry.lease, host, begin);
-                let hosts = if begin < sources.anywhere_at { Reach::Among(&has_image) } else { Reach::Anywhere };
+                let hosts =
+                    if begin < sources.anywhere_at { Reach::Among(&has_image) } else { Reach::Anywhere };
                 for run in self.runs_at(&job, begin, hosts).filter(|run| run.end <= deadline) {
                     let arrival = run.migrations.last().map_or(begin, |last| last.end);
                     if arrival <= begin {
@@ -119,14 +120,20 @@ impl Moment<'_> {
     }
 
     /// The runs that could begin at a time, best first: whole before partial, at home before elsewhere.
-    fn runs_at<'s>(&'s self, job: &'s Job, begin: Seconds, hosts: Reach<'s>) -> impl Iterator<Item = Run> + 's {
+    fn runs_at<'s>(
+        &'s self,
+        job: &'s Job,
+        begin: Seconds,
+        hosts: Reach<'s>,
+    ) -> impl Iterator<Item = Run> + 's {
         let may_migrate = self.settings.migration != MigrationMode::No;
         let reaches = match job.origin {
             Some(origin) => [Some(Reach::Exactly(origin)), may_migrate.then_some(Reach::Preferably(origin))],
             None => [Some(hosts), None],
         };
         let whole = reaches.into_iter().flatten().filter_map(move |reach| self.whole_run(job, begin, reach));
-        let partial = reaches.into_iter().flatten().filter_map(move |reach| self.partial_run(job, begin, reach));
+        let partial =
+            reaches.into_iter().flatten().filter_map(move |reach| self.partial_run(job, begin, reach));
         whole.chain(partial).map(|run| Run { migrations: self.plan_migrations(job, &run), ..run })
     }
 
@@ -136,7 +143,12 @@ impl Moment<'_> {
         let within = |end| {
             let seating = self.map(job.entry, &(begin..end), reach)?;
             let start = begin + self.resume_s(job, &seating);
-            Some(planned_run(seating, begin..start + after_start_s, start..start + job.work_s, Close::Shutdown))
+            Some(planned_run(
+                seating,
+                begin..start + after_start_s,
+                start..start + job.work_s,
+                Close::Shutdown,
+            ))
         };
         match within(begin + job.full_s)? {
             // An overridden resumption time is estimated once, and may be needed for each VM.

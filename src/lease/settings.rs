@@ -119,7 +119,11 @@ impl Settings {
             number("min_rate", self.min_rate),
             number("max_rate", self.max_rate),
             ("max_rate", self.min_rate <= self.max_rate, "at least `min_rate`"),
-            ("imagetransfer_bandwidth", (1..=MAX_AMOUNT).contains(&self.imagetransfer_bandwidth), "from 1 to 2^40"),
+            (
+                "imagetransfer_bandwidth",
+                (1..=MAX_AMOUNT).contains(&self.imagetransfer_bandwidth),
+                "from 1 to 2^40",
+            ),
             ("diskimage_cache_size", self.diskimage_cache_size >= -1, "a size in MB, or -1 for no limit"),
         ];
         let broken = rules.into_iter().find(|(_, holds, _)| !holds);

@@ -19,24 +19,52 @@ pub struct Step {
 pub enum Action {
     /// Its image sets out for these hosts. Of the leases that share a transfer, all but the first
     /// are `shared`.
-    FetchImage { hosts: Vec<HostNumber>, until: Seconds, shared: bool },
+    FetchImage {
+        hosts: Vec<HostNumber>,
+        until: Seconds,
+        shared: bool,
+    },
     /// The VMs start from zero.
-    Start { hosts: Hosts, until: Seconds },
+    Start {
+        hosts: Hosts,
+        until: Seconds,
+    },
     /// The VMs stop working and are saved.
-    Suspend { hosts: Hosts, until: Seconds },
+    Suspend {
+        hosts: Hosts,
+        until: Seconds,
+    },
     /// The suspension is over, and its room is free.
     Suspended,
-    Migrate { cargo: Cargo, moves: Vec<Move>, until: Seconds },
-    Resume { hosts: Hosts, until: Seconds },
+    Migrate {
+        cargo: Cargo,
+        moves: Vec<Move>,
+        until: Seconds,
+    },
+    Resume {
+        hosts: Hosts,
+        until: Seconds,
+    },
     /// The resumption is over, and the VMs work again.
-    Resumed { hosts: Hosts, until: Seconds },
+    Resumed {
+        hosts: Hosts,
+        until: Seconds,
+    },
     /// The VMs, running or suspended, are destroyed for good. `End` follows at `until`.
-    Stop { hosts: Hosts, until: Seconds },
+    Stop {
+        hosts: Hosts,
+        until: Seconds,
+    },
     /// The VMs, running or suspended, are destroyed and their work is lost. The lease starts again,
     /// unless it then fails.
-    Kill { hosts: Hosts },
+    Kill {
+        hosts: Hosts,
+    },
     /// A host was lost or shrank, and the lease has this plan instead.
-    Moved { hosts: Hosts, start: Seconds },
+    Moved {
+        hosts: Hosts,
+        start: Seconds,
+    },
     /// The last step of every lease that was not refused.
     End(Fate),
 }

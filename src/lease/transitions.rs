@@ -62,7 +62,11 @@ impl Moment<'_> {
                 lease.copies.retain(|host| hosts.contains(host));
             }
         });
-        let action = if resumes { Action::Resume { hosts, until: run.start } } else { Action::Start { hosts, until: run.stop } };
+        let action = if resumes {
+            Action::Resume { hosts, until: run.start }
+        } else {
+            Action::Start { hosts, until: run.stop }
+        };
         self.record(id, action);
     }
 
@@ -105,7 +109,11 @@ impl Moment<'_> {
             lease.worked_s += run.stop - run.start;
         });
         let (hosts, until) = (run.seating.hosts.clone(), run.end.max(self.now));
-        let action = if run.close == Close::Suspend { Action::Suspend { hosts, until } } else { Action::Stop { hosts, until } };
+        let action = if run.close == Close::Suspend {
+            Action::Suspend { hosts, until }
+        } else {
+            Action::Stop { hosts, until }
+        };
         self.record(id, action);
     }
 
@@ -123,7 +131,10 @@ impl Moment<'_> {
         let lease = self.lease(id);
         if let Some(hosts) = lease.hosts().filter(|_| !lease.is_shutting_down()).cloned() {
             let is_lost = matches!(fate, Fate::Failed(_));
-            self.record(id, if is_lost { Action::Kill { hosts } } else { Action::Stop { hosts, until: self.now } });
+            self.record(
+                id,
+                if is_lost { Action::Kill { hosts } } else { Action::Stop { hosts, until: self.now } },
+            );
         }
         self.conclude(id, fate);
         self.leave(Chore::Replan);

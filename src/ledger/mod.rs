@@ -6,6 +6,7 @@
 
 mod abroad;
 mod blame;
+pub mod calendar;
 mod charter;
 mod colleagues;
 mod decide;

@@ -3,6 +3,7 @@
 mod access;
 mod details;
 mod labels;
+pub mod lease;
 mod markup;
 mod refusal;
 mod report;

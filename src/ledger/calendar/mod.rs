@@ -21,8 +21,8 @@ pub use agenda::Phase;
 pub use changes::{Changes, Mark, Unfit};
 pub use demand::{Demand, Shape};
 pub use records::{
-    Cached, Cargo, Close, Haggle, Haggles, Hosts, Lease, Migration, Move, Parked, Run, Seating, Stage, Supply,
-    Transfer, TransferId,
+    Cached, Cargo, Close, Haggle, Haggles, Hosts, Lease, Migration, Move, Parked, Run, Seating, Stage,
+    Supply, Transfer, TransferId,
 };
 pub use soundness::HORIZON;
 pub use table::{Room, Table};
@@ -235,13 +235,16 @@ impl Calendar {
                 let images = Some(images).filter(|images| !images.is_empty());
                 Edit::Cache(host, replace(&mut self.caches, host, images).unwrap_or_default())
             }
-            Edit::Haggle(user, haggle) => Edit::Haggle(user.clone(), replace(&mut self.haggles, user, haggle)),
+            Edit::Haggle(user, haggle) => {
+                Edit::Haggle(user.clone(), replace(&mut self.haggles, user, haggle))
+            }
         }
     }
 
     fn swap_lease(&mut self, id: LeaseId, lease: Option<Arc<Lease>>) -> Option<Arc<Lease>> {
         let new = lease.map(|lease| {
-            let is_alike = |old: &&Entry| Arc::ptr_eq(&old.lease.terms, &lease.terms) && old.lease.ended.is_none();
+            let is_alike =
+                |old: &&Entry| Arc::ptr_eq(&old.lease.terms, &lease.terms) && old.lease.ended.is_none();
             let demand = match self.leases.get(&id).filter(is_alike) {
                 Some(old) => old.demand.clone(),
                 // Or refused requests could fill the table with types that nothing has.
@@ -268,7 +271,9 @@ impl Calendar {
             }
             for (index, run) in entry.lease.runs.iter().enumerate() {
                 let is_same = |twin: &Run| {
-                    twin.window() == run.window() && twin.seating == run.seating && twin.migrations == run.migrations
+                    twin.window() == run.window()
+                        && twin.seating == run.seating
+                        && twin.migrations == run.migrations
                 };
                 if !other.and_then(|other| other.lease.runs.get(index)).is_some_and(is_same) {
                     self.table.change(&entry.demand, run, sign);

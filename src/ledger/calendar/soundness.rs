@@ -3,7 +3,9 @@
 use super::Header;
 use super::changes::Edit;
 use super::records::{Lease, Migration, Run, Stage, Transfer};
-use crate::model::lease::{DiskImage, HostNumber, MAX_AMOUNT, MAX_HOSTS, MAX_INSTANCES, Seconds, Terms, VmGroup};
+use crate::model::lease::{
+    DiskImage, HostNumber, MAX_AMOUNT, MAX_HOSTS, MAX_INSTANCES, Seconds, Terms, VmGroup,
+};
 
 /// No plan reaches past this time, which leaves room for sums.
 pub const HORIZON: Seconds = 1 << 50;
@@ -56,7 +58,10 @@ fn check_migration(round: &Migration, vm_count: usize) -> Checked {
 
 fn check_transfer(transfer: &Transfer) -> Checked {
     let is_addressed = transfer.riders.iter().all(|(_, hosts)| are_hosts(hosts));
-    require(is_addressed && is_image(&transfer.image) && in_order([transfer.start, transfer.end]), "a transfer")
+    require(
+        is_addressed && is_image(&transfer.image) && in_order([transfer.start, transfer.end]),
+        "a transfer",
+    )
 }
 
 fn is_image(image: &DiskImage) -> bool {

@@ -261,7 +261,12 @@ fn review(overbooked: &mut BTreeSet<HostNumber>, host: HostNumber, berth: &Berth
 }
 
 /// Calls `visit` once for each host of a seating, with the sum of what its VMs take there.
-fn each_host(types: &Types, demand: &Demand, seating: &Seating, mut visit: impl FnMut(HostNumber, &[Charge])) {
+fn each_host(
+    types: &Types,
+    demand: &Demand,
+    seating: &Seating,
+    mut visit: impl FnMut(HostNumber, &[Charge]),
+) {
     let mut vms: Vec<(HostNumber, usize, &Shape)> = Vec::with_capacity(demand.vm_count);
     for shape in &demand.shapes {
         vms.extend(shape.vms.clone().map(|vm| (seating.hosts[vm], vm, shape)));

@@ -57,7 +57,11 @@ impl Timeline {
     }
 
     /// The end of the first stretch in `window` whose row is `too_full`.
-    pub fn blocked_until(&self, window: &Range<Seconds>, too_full: impl Fn(&[i64]) -> bool) -> Option<Seconds> {
+    pub fn blocked_until(
+        &self,
+        window: &Range<Seconds>,
+        too_full: impl Fn(&[i64]) -> bool,
+    ) -> Option<Seconds> {
         let mut index = self.after(window.start).saturating_sub(1);
         // The last row is all zeros.
         while index + 1 < self.points.len() && self.points[index].at < window.end {
