@@ -31,6 +31,7 @@ mod render;
 mod schema;
 mod show;
 mod signals;
+mod simulate;
 mod state;
 mod status;
 #[cfg(test)]
@@ -68,6 +69,7 @@ enum Command {
     Node(node::Args),
     Demo(demo::Args),
     Plan(plan::Args),
+    Simulate(simulate::Args),
     Explain(Box<explain::Args>),
     Boot(Box<boot::Args>),
     List(list::Args),
@@ -121,6 +123,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, registry),
         Command::Node(args) => node::run(args),
         Command::Plan(args) => plan::run(args, registry),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Explain(args) => explain::run(*args, registry),
         Command::Boot(args) => boot::run(*args),
         Command::Delete(args) => instance::delete(&args),

@@ -28,12 +28,12 @@ pub fn setups(args: &Args) -> Result<Vec<Setup>, Failure> {
         args.hosts.iter().try_for_each(|site| options.set("--hosts", "resources", site))?;
         args.set.iter().try_for_each(|(option, value)| options.set("--set", option, value))?;
     }
-    for (option, values) in &args.compare {
-        if variants.len() * values.split(',').count() > MAX_RUNS {
+    for (option, values) in compared(args) {
+        if variants.len() * values.len() > MAX_RUNS {
             return Err(Failure::BadInput(anyhow!("--compare: at most {MAX_RUNS} runs can be compared")));
         }
         for (labels, options) in std::mem::take(&mut variants) {
-            for value in values.split(',').map(str::trim) {
+            for value in &values {
                 let (mut labels, mut options) = (labels.clone(), options.clone());
                 labels.push(format!("{option}={value}"));
                 options.set("--compare", option, value)?;
@@ -42,4 +42,17 @@ pub fn setups(args: &Args) -> Result<Vec<Setup>, Failure> {
         }
     }
     variants.iter().map(|(labels, options)| Ok(Setup::new(labels.join(", "), options)?)).collect()
+}
+
+/// Each option once, with the values of all the flags that name it.
+fn compared(args: &Args) -> Vec<(&str, Vec<&str>)> {
+    let mut compared: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (option, values) in &args.compare {
+        let values = values.split(',').map(str::trim);
+        match compared.iter_mut().find(|(known, _)| known == option) {
+            Some((_, earlier)) => earlier.extend(values),
+            None => compared.push((option, values.collect())),
+        }
+    }
+    compared
 }

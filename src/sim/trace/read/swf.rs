@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::columns::Columns;
 use super::{Ids, Job, Trace, cores_and_memory};
 use crate::model::Name;
-use crate::model::lease::{Amounts, MEMORY, Seconds, Terms, VmGroup};
+use crate::model::lease::{Amounts, LeaseId, MEMORY, Seconds, Terms, VmGroup};
 use crate::settings::Error;
 use crate::sim::trace::source::Source;
 use crate::sim::trace::values::{MAX_AMOUNT, MAX_ID, Parsed, decimal, seconds, seconds_if_known, whole};
@@ -34,6 +34,8 @@ const ATTRIBUTES: [(usize, &str); 4] =
     [(3, "swf_wait"), (6, "swf_cpu_time"), (13, "swf_group"), (14, "swf_executable")];
 const UNKNOWN: i64 = -1;
 const CANCELLED: i64 = 5;
+/// The statuses of a line about one part of a job that was swapped out. An earlier line has the whole.
+const PARTS: Range<i64> = 2..5;
 
 /// Which jobs to take, and what VMs to make of them.
 pub struct Choices {
@@ -72,8 +74,13 @@ impl Reader<'_> {
         let Choices { queues, window, .. } = self.choices;
         let fields = Columns::split(line, &FIELDS)?;
         let (submitted, queue) = (fields.get(2, seconds)?, fields.get(15, label)?);
+        let id = fields.get(1, |text| whole(text, 0..=MAX_ID))?;
+        let id = match self.ids.take(id) {
+            Err(_) if PARTS.contains(&fields.get(11, label)?) => return Ok(()),
+            taken => taken?,
+        };
         if window.contains(&submitted) && queues.as_ref().is_none_or(|queues| queues.contains(&queue)) {
-            match self.job(&fields, submitted - window.start)? {
+            match self.job(id, &fields, submitted - window.start)? {
                 Some(job) => self.trace.jobs.push(job),
                 None => self.trace.skipped += 1,
             }
@@ -81,7 +88,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn job(&mut self, fields: &Columns<18>, arrival: Seconds) -> Parsed<Option<Job>> {
+    fn job(&self, id: LeaseId, fields: &Columns<18>, arrival: Seconds) -> Parsed<Option<Job>> {
         let processors = |field| fields.get(field, |text| whole(text, UNKNOWN..=MAX_AMOUNT));
         let processors = [processors(8)?, processors(5)?].into_iter().find(|count| *count > 0);
         let ran_s = fields.get(4, seconds_if_known)?.map(|seconds| seconds.max(1));
@@ -105,7 +112,6 @@ impl Reader<'_> {
         for (field, name) in &self.attributes {
             terms.attributes.extend(fields.get(*field, text_if_known)?.map(|value| (name.clone(), value)));
         }
-        let id = fields.get(1, |text| self.ids.take(whole(text, 0..=MAX_ID)?))?;
         Ok(Some(Job { id, arrival, real_duration_s: ran_s.unwrap_or(1), terms }))
     }
 }

@@ -13,6 +13,7 @@ const SWF: &str = "\
 4 130 5  -1 -1  -1 -1  4  600 2048 5 7 3 -1 1 -1 -1 -1
 5 140 5  70  1  -1 -1  1   -1 2048 1 7 3 -1 1 -1 -1 -1
 6 150 5  70 -1  -1 -1 -1  600 2048 0 7 3 -1 1 -1 -1 -1
+1 100 5  20  8 0.5 -1 16  600 2048 2 7 3 -1 1 -1 -1 -1
 ";
 
 fn each<T>(jobs: &[Job], field: impl Fn(&Job) -> T) -> Vec<T> {
@@ -143,7 +144,7 @@ fn a_bad_line_is_named_with_its_file_and_cause() {
     let cases = [
         (SWF.replace("900", "9x0"), "trace:4: field 4 (run time): expected a number"),
         (SWF.replace("1025", "-1"), "trace:3: field 10 (requested memory): it is unknown; give"),
-        (SWF.replace("3 120", "1 120"), "trace:4: field 1 (job number): the id 1 is used twice"),
+        (SWF.replace("3 120", "1 120"), "trace:4: the id 1 is used twice"),
         (SWF.replace("5 140", "140"), "trace:6: expected 18 fields with spaces between them, found 17"),
         ("# title\n0 -1 1 1 1.5 1 1 0 a 1".into(), "trace:2: field 5 (VMs): expected a whole number"),
         ("1e99 -1 1 1 1 1 1 0 a 1".into(), "trace:1: field 1 (arrival): expected a number from 0 to"),
