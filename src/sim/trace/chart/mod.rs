@@ -89,7 +89,7 @@ fn legend(canvas: &mut Canvas, runs: &[Run]) -> fmt::Result {
     for (class, name) in LEGEND.into_iter().filter(|(class, _)| is_used(*class)) {
         canvas.rect(class, x..x + 12.0, 12.0..24.0)?;
         canvas.text("", x + 17.0, 22.0, name)?;
-        x += 32.0 + 6.2 * name.len() as f64;
+        x += 34.0 + 6.6 * name.len() as f64;
     }
     canvas.top = 24.0;
     Ok(())

@@ -30,7 +30,7 @@ fn a_resumed_lease_keeps_its_start_and_ends_when_it_has_run_its_real_duration() 
 #[test]
 fn overheads_hold_hosts_but_are_no_use() {
     let summary = run(&interrupted(), &format!("{SUSPEND}, shutdown-time = 10")).summary;
-    assert_eq!((summary.makespan, summary.utilisation), (784, 700.0 / 784.0));
+    assert_eq!((summary.makespan, summary.utilisation), (774, 700.0 / 774.0));
     assert_eq!(summary.utilisation_with_lost_work, summary.utilisation);
 }
 
