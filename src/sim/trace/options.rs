@@ -57,6 +57,7 @@ pub(super) const IGNORED: &[(&str, &str)] = &[
 
 #[derive(Clone, Default)]
 pub struct Options {
+    file: Option<PathBuf>,
     given: BTreeMap<&'static str, (String, Origin)>,
     /// What was given, but will have no effect.
     pub warnings: Vec<String>,
@@ -68,7 +69,7 @@ impl Options {
     }
 
     pub(super) fn parse(source: &Source) -> Result<Self, Error> {
-        let mut options = Self::default();
+        let mut options = Self { file: Some(source.path.clone()), ..Self::default() };
         for setting in ini::parse(&source.text).map_err(|(line, problem)| source.error_at(line, problem))? {
             let origin = Origin::Line(source.path.clone(), setting.line);
             if setting.section.contains(':') {
@@ -123,7 +124,8 @@ impl Options {
     }
 
     pub(super) fn error(&self, name: &str, problem: &str) -> Error {
-        let origin = self.given.get(name).map_or(Origin::Default, |(_, origin)| origin.clone());
+        let unset = || self.file.clone().map_or(Origin::Default, Origin::File);
+        let origin = self.given.get(name).map_or_else(unset, |(_, origin)| origin.clone());
         Error::at(&origin, name, problem)
     }
 

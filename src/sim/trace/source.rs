@@ -15,7 +15,8 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        Ok(Self { path: path.into(), text: read_text(path, "a trace or a config", MAX_FILE_MB)? })
+        let text = read_text(path, "a trace or a config", MAX_FILE_MB)?;
+        Ok(Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
     }
 
     /// The numbered lines that are neither blank nor comments.

@@ -40,6 +40,7 @@ fn a_bad_value_is_named_with_its_line() {
     let cases = [
         ("backfilling = agressive", "config:4: backfilling: unknown value `agressive`; did you mean"),
         ("suspend-rate = 0", "config:4: suspend-rate: it must be above 0"),
+        ("min-rate = 5", "config: max-rate: it must be at least `min-rate`"),
         ("mode = opennebula", "config:4: mode: expected one of simulated"),
         ("resources = 4 CPU:100", "config:4: resources: every host needs `Memory`"),
         ("resources = 2000000", "config:4: resources: a site must have from 1 to 1000000 hosts"),

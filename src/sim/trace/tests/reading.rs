@@ -57,6 +57,7 @@ fn a_file_as_an_editor_saves_it_reads_like_a_clean_one() {
     for clean in [SWF, EXAMPLE, &text_trace(&[[0, -1, 60, 30, 1], [5, 100, 60, 60, 2]])] {
         let saved = format!("\u{feff}\r\n{}", clean.replace('\n', " \r\n\r\n").replace("  ", "\t"));
         assert_eq!(load(&saved, "").jobs, load(clean, "").jobs);
+        assert_eq!(load(&clean.replace('\n', "\r"), "").jobs, load(clean, "").jobs);
     }
     let shouted = EXAMPLE.replace("true", "TRUE").replace("Memory", "memory").replace("numnodes", "numNodes");
     assert_eq!(load(&shouted, "").jobs, load(EXAMPLE, "").jobs);
