@@ -68,7 +68,7 @@ def summary(command: list[str]) -> dict[str, float]:
 
 def simulate(args: argparse.Namespace, trace: Path, hosts: int, *options: str) -> list[str]:
     flags = [f"--set={option}" for option in ("backfilling=aggressive", *options, *args.set)]
-    return [str(args.binary), "simulate", str(trace), f"--hosts={hosts}", *flags]
+    return [str(args.binary.resolve()), "simulate", str(trace), f"--hosts={hosts}", *flags]
 
 
 def year(args: argparse.Namespace) -> bool:
