@@ -61,6 +61,11 @@ def measure(command: list[str]) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def mean_of(runs: int, command: list[str]) -> tuple[float, float]:
+    seconds, megabytes = zip(*(measure(command) for _ in range(runs)), strict=True)
+    return statistics.mean(seconds), statistics.mean(megabytes)
+
+
 def summary(command: list[str]) -> dict[str, float]:
     done = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True)
     return dict(json.loads(done.stdout)["summary"])
@@ -78,7 +83,9 @@ def year(args: argparse.Namespace) -> bool:
             trace = Path(args.keep or scratch) / f"{count}.swf"
             write_jobs(trace, count, args.seed)
             commands[count] = simulate(args, trace, HOSTS)
-        rounds = [[measure(command) for command in commands.values()] for _ in range(args.rounds)]
+        short, long = commands.values()
+        # Ten short runs take as long as the long one, so a busy spell weighs on both sides alike.
+        rounds = [(mean_of(10, short), measure(long)) for _ in range(args.rounds)]
         seconds, megabytes = (
             [statistics.median(taken[size][figure] for taken in rounds) for size in (0, 1)]
             for figure in (0, 1)
