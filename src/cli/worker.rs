@@ -75,7 +75,14 @@ async fn serve(
         Some(address) => Some(http::Server::bind(address, &settings.http).await?),
         None => None,
     };
-    let service = Service::spawn(bus, settings.rules.clone(), policy, settings.zones(), shutdown)?;
+    let service = Service::spawn(
+        bus,
+        settings.rules.clone(),
+        policy,
+        settings.zones(),
+        settings.leases.clone(),
+        shutdown,
+    )?;
     if let Some(server) = server {
         tokio::spawn(server.serve(vec![service.monitor()]));
     }
@@ -121,7 +128,7 @@ impl Reloader<'_> {
             warn!("these changes need a restart: {}", unheeded.join(", "));
         }
         let (zones, relink) = (settings.zones(), relink.map(|relink| Box::new(relink) as _));
-        service.reload(Reload { rules: settings.rules, policy, zones, relink });
+        service.reload(Reload { rules: settings.rules, policy, zones, leases: settings.leases, relink });
         Ok(())
     }
 }

@@ -67,7 +67,7 @@ impl Moment<'_> {
     }
 
     /// Replaces the runs that have not begun. On failure nothing has changed.
-    fn relocate(&mut self, id: LeaseId) -> bool {
+    pub fn relocate(&mut self, id: LeaseId) -> bool {
         self.succeeds(|moment| {
             moment.drop_plans(id);
             moment.leave(Chore::Replan);

@@ -70,7 +70,8 @@ impl Ledger {
             hosts.push(id);
             let home = view.home(&placement.instance, &decision.tried);
             if placement.present {
-                (home == Some(id)).then_some(())?;
+                let is_barred = decision.intent == Intent::Visit && self.is_dormant(&placement.instance);
+                (home == Some(id) && !is_barred).then_some(())?;
                 continue;
             }
             let host = view.host(id).sharing_disk(placement.shared_disk);

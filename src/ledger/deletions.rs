@@ -75,7 +75,10 @@ impl Ledger {
     pub(super) fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
-            let is_meant = |guest: &Guest| host.is_deleting(guest) && guest.predates(position);
+            // Until a report leaves it out, a lease's guest would pass for use that has no end.
+            let is_reported = |guest: &Guest| guest.confirmed && guest.lease_id().is_some();
+            let is_meant =
+                |guest: &Guest| host.is_deleting(guest) && guest.predates(position) && !is_reported(guest);
             if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {
                 self.lose_guest(id, instance, "it was deleted");
             }

@@ -7,9 +7,11 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::host::{Claim, Guest};
+use super::leases::LeasedShare;
 use super::{Host, HostId, Ledger};
 use crate::model::{
-    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, RequestKey, is_default, lower_case,
+    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, RequestKey, Resources, is_default,
+    lower_case,
 };
 
 /// Above any amount that reports lead to, and small enough that a host's sums cannot overflow.
@@ -30,6 +32,9 @@ pub struct Dossier {
     profile: Profile,
     platform: Arc<Platform>,
     pub guests: Vec<Cohort>,
+    /// The most that leases will hold at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    reserved: Option<Resources>,
     /// The policies of its guests' server groups.
     groups: BTreeMap<Name, GroupPolicy>,
     /// The metadata of the live aggregates that it is in.
@@ -109,6 +114,7 @@ impl Ledger {
             profile: host.profile.clone(),
             platform: host.profile.platform.clone(),
             guests: cohorts(host),
+            reserved: host.reserved().cloned(),
             groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(group)?))).collect(),
             aggregates: joined.collect(),
         }
@@ -134,6 +140,7 @@ impl Ledger {
             profile: Profile { platform, ..profile },
             disabled_for: dossier.disabled_for,
             penalty: dossier.penalty.into(),
+            leased: dossier.reserved.map(|peak| Box::new(LeasedShare { peak, ..LeasedShare::default() })),
             ..Host::unheard(&topic, &name)
         });
         dossier.guests.into_iter().try_for_each(|cohort| self.restore_cohort(host, cohort))

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::abroad::Emigrant;
 use super::charter::Article;
 use super::host::{Claim, Guest};
+use super::leases::Legacy;
 use super::{Change, Happening, Host, HostId, Ledger, Outcome, Position, Rules, Slot, Tick, Verdict};
 use crate::model::{Booking, Details, GroupPolicy, Name, Readings, RequestKey, Status, is_default};
 
@@ -52,6 +53,12 @@ pub enum Bequest {
     Group(Name, GroupPolicy),
     Article(Article),
     Emigrant(Emigrant),
+    /// Its host ids are places in `hosts`.
+    Leases {
+        legacy: Legacy,
+        revised_at: Position,
+        hosts: Vec<HostName>,
+    },
     /// Some that may not have been published.
     Happenings(Vec<Happening>),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
@@ -120,7 +127,13 @@ impl Ledger {
         let heard = self.known_ids().map(|id| self.heard(id));
         let emigrants = self.tree.emigrants().map(Bequest::Emigrant);
         let firsts = articles.chain(self.unpublished.bequests());
-        firsts.chain(hosts).chain(heard).chain(groups).chain(requests).chain(emigrants)
+        firsts
+            .chain(hosts)
+            .chain(heard)
+            .chain(groups)
+            .chain(requests)
+            .chain(emigrants)
+            .chain(self.lease_bequests())
     }
 
     fn heard(&self, id: HostId) -> Bequest {
@@ -176,6 +189,12 @@ impl Ledger {
             }
             Bequest::Article(article) => self.enact(article.clone()),
             Bequest::Emigrant(emigrant) => self.tree.inherit(emigrant, self.position),
+            Bequest::Leases { legacy, revised_at, hosts } => {
+                let hosts: Vec<_> = hosts.iter().map(|name| self.find_or_close(name)).collect();
+                return self
+                    .inherit_leases(legacy, *revised_at, &hosts)
+                    .map_or(Verdict::Lost, |()| Verdict::Held);
+            }
             Bequest::Happenings(happenings) => self.unpublished.inherit(happenings),
             Bequest::Group(id, _) if self.groups.policy(id).is_some() => {}
             Bequest::Group(id, policy) => self.groups.define(id, *policy),
@@ -271,7 +290,7 @@ impl Ledger {
 }
 
 impl HostName {
-    fn of(host: &Host) -> Self {
+    pub(super) fn of(host: &Host) -> Self {
         Self { topic: host.topic.clone(), name: host.name.clone(), node: host.node.clone() }
     }
 }

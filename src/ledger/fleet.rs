@@ -142,7 +142,9 @@ impl Fleet {
 
     /// Puts a guest that is in no server group into one, and says whether it did.
     pub fn enrol(&mut self, host: HostId, id: &str, group: &Name) -> bool {
-        let Some(guest) = self.host(host).guest(id).filter(|guest| guest.group().is_none()) else {
+        let Some(guest) =
+            self.host(host).guest(id).filter(|guest| guest.group().or(guest.lease_id()).is_none())
+        else {
             return false;
         };
         let details =

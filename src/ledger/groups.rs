@@ -1,6 +1,7 @@
 //! Server groups: their policies, and how many members each host has.
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
 use super::{HostId, Ledger};
@@ -10,7 +11,7 @@ use crate::model::{Group, GroupPolicy, Name};
 const IDLE_POLICIES_KEPT: usize = 100_000;
 
 /// How many members of one group each host has. Hosts with none are left out.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peers(Vec<(HostId, i64)>);
 
 impl Peers {
@@ -20,6 +21,10 @@ impl Peers {
 
     pub fn hosts(&self) -> impl Iterator<Item = HostId> + '_ {
         self.0.iter().map(|&(host, _)| host)
+    }
+
+    pub(super) fn counts(&self) -> impl Iterator<Item = (HostId, i64)> + '_ {
+        self.0.iter().copied()
     }
 
     pub fn is_empty(&self) -> bool {

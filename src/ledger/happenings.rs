@@ -18,10 +18,19 @@ pub enum HappeningKind {
     HostSilent,
     HostDown,
     HostUp,
+    LeaseStarted,
+    LeaseSuspended,
+    LeaseResumed,
+    LeaseEnding,
+    LeaseEnded,
+    LeaseMoved,
+    LeaseFailed,
+    LeaseRequeued,
+    LeaseAtRisk,
 }
 
 impl HappeningKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 16] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
@@ -29,6 +38,15 @@ impl HappeningKind {
         Self::HostSilent,
         Self::HostDown,
         Self::HostUp,
+        Self::LeaseStarted,
+        Self::LeaseSuspended,
+        Self::LeaseResumed,
+        Self::LeaseEnding,
+        Self::LeaseEnded,
+        Self::LeaseMoved,
+        Self::LeaseFailed,
+        Self::LeaseRequeued,
+        Self::LeaseAtRisk,
     ];
 
     pub fn name(self) -> &'static str {
@@ -40,6 +58,15 @@ impl HappeningKind {
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
             Self::HostUp => "host_up",
+            Self::LeaseStarted => "lease_started",
+            Self::LeaseSuspended => "lease_suspended",
+            Self::LeaseResumed => "lease_resumed",
+            Self::LeaseEnding => "lease_ending",
+            Self::LeaseEnded => "lease_ended",
+            Self::LeaseMoved => "lease_moved",
+            Self::LeaseFailed => "lease_failed",
+            Self::LeaseRequeued => "lease_requeued",
+            Self::LeaseAtRisk => "lease_at_risk",
         }
     }
 }
@@ -50,6 +77,7 @@ pub struct Happening {
     pub position: Position,
     pub kind: HappeningKind,
     pub reason: Cow<'static, str>,
+    /// Empty if it befalls a lease as a whole.
     pub host: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub node: Option<Name>,
@@ -64,6 +92,8 @@ pub struct Happening {
     pub booking: Option<Booking>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub status: Option<Status>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease_id: Option<Name>,
 }
 
 impl Happening {
@@ -81,6 +111,7 @@ impl Happening {
             project: None,
             booking: None,
             status: None,
+            lease_id: None,
         }
     }
 }
@@ -111,6 +142,7 @@ impl Ledger {
             project: guest.project().cloned(),
             booking: guest.booking.clone(),
             status: guest.status.clone(),
+            lease_id: guest.lease_id().cloned(),
             ..Happening::new(kind, self.host(host), reason)
         });
     }
@@ -131,6 +163,7 @@ impl Ledger {
         if self.is_deleting(id) {
             return self.lose_guest(host, id, "it was deleted");
         }
+        self.note_unbuilt(host, id);
         self.tell_of_guest(HappeningKind::Failed, host, id, reason);
         self.remove_guest(host, id);
     }
@@ -140,7 +173,7 @@ impl Ledger {
         !self.writers.is_empty() && *self.host(host).topic == *COMPUTE
     }
 
-    fn tell(&mut self, happening: Happening) {
+    pub(super) fn tell(&mut self, happening: Happening) {
         // Positions alone would repeat in another zone, and in a journal that was lost and begun anew.
         let place = [self.zone_id(), self.position, self.unpublished.end()].map(u64::to_le_bytes);
         let subject = happening.instance.as_ref().unwrap_or(&happening.host);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::deletions::Deletion;
+use super::leases::LeasedShare;
 use super::{Intent, Position, Slot, Tick};
 use crate::model::{
     Booking, Details, Listed, Name, Profile, Readings, RequestKey, Resources, Status, Tried, is_default,
@@ -54,6 +55,9 @@ pub struct Host {
     /// The claims that no report has listed yet.
     #[serde(skip)]
     pub(super) unconfirmed: Load,
+    /// Absent until a lease has needed it.
+    #[serde(skip)]
+    pub(super) leased: Option<Box<LeasedShare>>,
     /// Unsorted, so that a claim touches only the end.
     #[serde(skip)]
     pub(super) guests: Vec<Guest>,
@@ -170,6 +174,11 @@ impl Guest {
         self.details.as_ref()?.project.as_ref()
     }
 
+    /// The lease that started it. A stranger has no end, whatever its host says.
+    pub fn lease_id(&self) -> Option<&Name> {
+        self.claim.and(self.details.as_ref())?.lease_id.as_ref()
+    }
+
     pub fn group(&self) -> Option<&Name> {
         self.details.as_ref()?.group.as_ref()
     }
@@ -202,6 +211,11 @@ impl Host {
         // A node that has the host's own name stands for a host that named none at the time.
         self.name == tried.host
             && tried.node.as_ref().is_none_or(|node| node == self.node_name() || *node == self.name)
+    }
+
+    /// The most of each resource that leases will hold at once, if they will hold any.
+    pub fn reserved(&self) -> Option<&Resources> {
+        self.leased.as_ref().map(|leased| &leased.peak).filter(|&peak| !is_default(peak))
     }
 
     pub fn guests(&self) -> &[Guest] {
@@ -250,8 +264,11 @@ impl Host {
 
     pub(super) fn relabel(&mut self, entry: &Listed) {
         if let Some(at) = self.seek(&entry.id) {
-            let guest = &mut self.guests[at];
+            let mut guest = self.guests[at].clone();
+            self.charge(&guest, -1);
             (guest.booking, guest.status) = (guest.booking_after(entry).cloned(), entry.status.clone());
+            self.charge(&guest, 1);
+            self.guests[at] = guest;
         }
     }
 
@@ -265,6 +282,9 @@ impl Host {
         if let Some(details) = &guest.details {
             let load = if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed };
             load.add(&details.size, times);
+            if guest.lease_id().is_some() {
+                self.leased.get_or_insert_default().charge(guest, &details.size, times);
+            }
         }
     }
 }

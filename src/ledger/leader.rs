@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Tick, Verdict, WorkerId};
+use super::{Ledger, Position, Tick, Verdict, WorkerId};
 
 /// A leader that has appended nothing for more than this many ticks may be replaced.
 const SILENT_TICKS: Tick = 3;
@@ -29,6 +29,8 @@ pub enum Lead {
     Resign,
     /// The broker has confirmed all happenings below this number.
     Published(u64),
+    /// It has confirmed the casts of the leases' errands at these positions.
+    Cast(Vec<Position>),
 }
 
 impl Ledger {
@@ -49,6 +51,7 @@ impl Ledger {
             Lead::Take(_) => return Verdict::Lost,
             _ if term != self.term() => return Verdict::Lost,
             Lead::Resign => self.leadership.leader = None,
+            Lead::Cast(ref errands) => self.leases.tick_off(errands),
             Lead::Published(end) => self.unpublished.forget_below(end),
         }
         Verdict::Held

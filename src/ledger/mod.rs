@@ -23,6 +23,7 @@ mod happenings;
 mod homes;
 mod host;
 mod leader;
+pub mod leases;
 mod outcomes;
 mod quota;
 mod record;
@@ -77,6 +78,7 @@ use charter::Charter;
 use fleet::Fleet;
 use groups::Groups;
 use leader::Leadership;
+use leases::Leases;
 use outcomes::Outcomes;
 use quota::Projects;
 use suspects::Suspects;
@@ -139,6 +141,7 @@ pub struct Ledger {
     tree: Tree,
     writers: BTreeMap<WorkerId, Writer>,
     leadership: Leadership,
+    leases: Leases,
     unpublished: Unpublished,
 }
 
@@ -295,6 +298,7 @@ impl Ledger {
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::End(ending) => self.end(ending),
             Op::Decree(decree) => self.decree(decree),
+            Op::Lease(revision) => self.revise(revision),
             Op::Bequest(bequest) => self.inherit(bequest),
             Op::Suspect(body, remark) => {
                 self.suspects.note(*body, *remark);

@@ -25,12 +25,18 @@ impl Usage {
         Self { instances: 1, cores: size.vcpus, ram_mb: size.memory_mb }
     }
 
+    /// That of this many like instances.
+    pub fn of_many(size: &Resources, count: usize) -> Self {
+        let instances = count as i64;
+        Self::of(size).combine(Self { instances, cores: instances, ram_mb: instances }, i64::saturating_mul)
+    }
+
     pub fn plus(self, other: Self) -> Self {
         self.combine(other, i64::saturating_add)
     }
 
     /// By how much it exceeds `other`, in each amount.
-    fn beyond(self, other: Self) -> Self {
+    pub(super) fn beyond(self, other: Self) -> Self {
         self.combine(other, |own, other| own.saturating_sub(other).max(0))
     }
 
@@ -130,7 +136,11 @@ impl Ledger {
             return;
         };
         let growth = self.growth(&guest.id, details);
-        let projects = self.projects.0.get_mut().expect("they were just found to be counted");
+        self.adjust_usage(project, growth, adjust);
+    }
+
+    pub(super) fn adjust_usage(&mut self, project: &Name, growth: Usage, adjust: fn(Usage, Usage) -> Usage) {
+        let Some(projects) = self.projects.0.get_mut() else { return };
         let usage = projects.entry(project.clone()).or_default();
         *usage = adjust(*usage, growth);
         if usage.instances == 0 {
@@ -149,12 +159,20 @@ impl Ledger {
                 *usage = usage.plus(self.growth_over(counted, &guest.id, details));
             }
         }
+        for (project, own) in self.leases.live().filter_map(|(_, tenancy)| tenancy.usage()) {
+            let usage = projects.entry(project.clone()).or_default();
+            *usage = usage.plus(own);
+        }
         projects
     }
 
-    /// The project that a guest counts against. Volumes and the like count against none.
+    /// The project that a guest counts against. Volumes and the like count against none, and a
+    /// lease counts in place of its guests.
     fn owner<'a>(&self, host: HostId, guest: &'a Guest) -> Option<(&'a Name, &'a Details)> {
-        let details = guest.details.as_deref().filter(|_| *self.host(host).topic == *COMPUTE)?;
+        let details = guest
+            .details
+            .as_deref()
+            .filter(|_| *self.host(host).topic == *COMPUTE && guest.lease_id().is_none())?;
         Some((details.project.as_ref()?, details))
     }
 }

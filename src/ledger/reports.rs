@@ -132,6 +132,9 @@ impl Ledger {
                 Finding::Relabelled(entry) => {
                     // It makes no room, so it must void no refusal.
                     self.fleet.host_mut(id).relabel(entry);
+                    if self.host(id).leased.is_some() {
+                        self.touch(id);
+                    }
                     continue;
                 }
                 Finding::Built(instance) => {
@@ -174,6 +177,8 @@ impl Ledger {
     fn lapse_settled(&mut self, id: HostId) {
         let guests = self.host(id).guests.iter();
         let settled: Vec<Name> = guests
+            // Its lease says when it goes.
+            .filter(|guest| guest.lease_id().is_none() || self.host(id).is_deleting(guest))
             .filter(|guest| {
                 guest.claim.is_none_or(|claim| self.has_passed(self.rules.settle_time, claim.made_at))
             })

@@ -18,6 +18,8 @@ pub enum Sabotage {
     RefusalCheck,
     /// An instance or a server group may go to a second zone.
     ZoneCheck,
+    /// A plain instance may take room that leases have reserved.
+    ReservedRoom,
 }
 
 thread_local! {

@@ -15,6 +15,7 @@ use super::blame::Blame;
 use super::charter::Charter;
 use super::host::{Claim, Guest};
 use super::leader::Leadership;
+use super::leases::Leases;
 use super::suspects::{Suspects, Suspicion};
 use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, Unpublished, WorkerId, Writer};
 use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
@@ -45,7 +46,7 @@ pub enum Unloadable {
 
 /// The ledger without what can be worked out again. Generic, so that writing it borrows the bulk.
 #[derive(Serialize, Deserialize)]
-struct Stored<H, O, U> {
+struct Stored<H, O, U, L> {
     rules: Rules,
     loosened_at: Position,
     tick: Tick,
@@ -70,6 +71,7 @@ struct Stored<H, O, U> {
     leadership: Leadership,
     #[serde(default)]
     unpublished: U,
+    leases: L,
 }
 
 /// Its id, the place of its details, its claim, whether it is confirmed, the place of its booking, and its status.
@@ -138,6 +140,7 @@ impl Ledger {
             suspects: self.suspects.0.iter().map(|(&body, &suspicion)| (body, suspicion)).collect(),
             leadership: self.leadership,
             unpublished: &self.unpublished,
+            leases: &self.leases,
         };
         let header = Header { format: self.common_format(), position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -145,7 +148,7 @@ impl Ledger {
 
     pub fn load(snapshot: &[u8]) -> Result<Self, Unloadable> {
         let (header, body) = Header::split(snapshot)?;
-        let stored: Stored<Host, Box<Outcome>, Unpublished> =
+        let stored: Stored<Host, Box<Outcome>, Unpublished, Leases> =
             serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
         if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
             return Err(damaged("its counters are out of range"));
@@ -166,6 +169,7 @@ impl Ledger {
             charter: stored.charter,
             leadership: stored.leadership,
             unpublished: stored.unpublished,
+            leases: stored.leases,
             ..Self::default()
         };
 
@@ -200,7 +204,7 @@ impl Ledger {
         }
         ledger.outcomes.ended = stored.ended.into();
         stored.groups.iter().for_each(|(id, policy)| ledger.groups.restore(id, *policy));
-        if ledger.blame.hosts().all(is_known) { Ok(ledger) } else { Err(dangling()) }
+        if ledger.blame.hosts().all(is_known) && ledger.index_leases() { Ok(ledger) } else { Err(dangling()) }
     }
 }
 

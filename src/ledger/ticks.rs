@@ -93,6 +93,7 @@ impl Ledger {
         let mut write =
             |figures: &[i64]| figures.iter().for_each(|figure| hasher.update(&figure.to_le_bytes()));
         write(&[self.position as i64, self.outcomes.len() as i64, self.unpublished.end() as i64]);
+        write(&[self.leases.revised_at() as i64, self.leases.errands().len() as i64]);
         for host in self.hosts() {
             let memory = host.readings.memory_mb.unwrap_or_default();
             write(&[

@@ -41,11 +41,13 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Counts those that were placed in the group, and those that the request says are in it.
+    /// Counts those that were placed or booked in the group, and those that the request says are in it.
     pub fn peers(&self, group: &Group) -> Peers {
         let mut peers = self.ledger.groups.peers(&group.id).cloned().unwrap_or_default();
-        if let Some(drafted) = self.draft.groups.peers(&group.id) {
-            peers.add_all(drafted);
+        for later in
+            [self.draft.groups.peers(&group.id), self.ledger.leases.booked(&group.id)].into_iter().flatten()
+        {
+            peers.add_all(later);
         }
         for member in &group.members {
             for host in self.homes(member) {
@@ -94,7 +96,24 @@ impl<'a> HostView<'a> {
 
     /// How much may be in use at once.
     pub fn limit(&self, resource: &Resource) -> Option<i64> {
-        Some(scaled(self.enforced(resource)?.total, self.allocation_ratio(resource)))
+        self.limit_at(resource, self.allocation_ratio(resource))
+    }
+
+    /// The same under another allocation ratio.
+    pub fn limit_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
+        Some(scaled(self.enforced(resource)?.total, ratio))
+    }
+
+    /// What is in use apart from leases.
+    pub fn used_without_end(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.in_plain_use(reported, |size| size.amount(resource))
+    }
+
+    /// What [`Self::used`] counts only because leases will need it later.
+    pub fn kept_for_leases(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.used(resource) - self.in_use_now(reported, |size| size.amount(resource))
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
@@ -149,8 +168,26 @@ impl<'a> HostView<'a> {
         self.drafted.map_or(&[], |drafted| &drafted.guests)
     }
 
-    /// A report may predate a claim, and may understate an idle guest, so neither frees anything.
+    /// The most that is in use now or, with what leases have reserved, at any later time.
     fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        let now = self.in_use_now(reported, &amount);
+        let Some(leased) = &self.host.leased else { return now };
+        #[cfg(test)]
+        if super::sabotage::Sabotage::ReservedRoom.is_on() {
+            return now;
+        }
+        now.max(self.in_plain_use(reported, &amount) + amount(&leased.peak))
+    }
+
+    fn in_plain_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        let Some(leased) = &self.host.leased else { return self.in_use_now(reported, amount) };
+        self.in_use_now(reported + amount(&leased.asleep), &amount)
+            - amount(&leased.confirmed)
+            - amount(&leased.unconfirmed)
+    }
+
+    /// A report may predate a claim, and may understate an idle guest, so neither frees anything.
+    fn in_use_now(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
         reported.max(amount(&self.host.confirmed.size)) + self.unlisted(amount)
     }
 

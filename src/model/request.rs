@@ -30,7 +30,8 @@ impl fmt::Debug for RequestKey {
 }
 
 /// A request to place one or more like instances.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Request {
     /// The kind of host wanted: `compute`, `volume`, ...
@@ -72,18 +73,25 @@ pub struct Request {
     /// Likewise with PCI devices.
     pub(crate) has_pci_requests: bool,
     /// Present if its one instance exists, and is to move.
+    #[serde(skip)]
     pub(crate) journey: Option<Box<Journey>>,
     /// It is a routed call whose arguments name what it is about.
+    #[serde(skip)]
     pub(crate) names_subject: bool,
     /// It is a routed call that tells the host to delete its instance.
+    #[serde(skip)]
     pub(crate) deletes: bool,
     /// For a move or a routed call, whose instances its sender may act on.
+    #[serde(skip)]
     pub(crate) access: Access,
     /// An offer that `select` made for it.
+    #[serde(skip)]
     pub(crate) blob: Option<Blob>,
     /// For a reschedule, the addresses of the zones that it first came through, from the root down.
+    #[serde(skip)]
     pub(crate) parents: Vec<Name>,
     /// For a reschedule, the journal position of the cast that failed, if its node sent that back.
+    #[serde(skip)]
     pub(crate) failed_position: Option<u64>,
     /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
     pub(crate) lease_id: Option<Name>,
@@ -134,7 +142,7 @@ impl Request {
 }
 
 /// An instance type.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Flavor {
     /// Such as `m1.small`.
@@ -154,7 +162,7 @@ pub struct Flavor {
 }
 
 /// The image that an instance boots.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Image {
     /// Its id, if the request gives one.
@@ -164,7 +172,7 @@ pub struct Image {
 }
 
 /// The failed attempts behind a rescheduled request.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retry {
     /// How many attempts came before this one. Zero for a new request.

@@ -78,6 +78,12 @@ impl Resources {
         }
     }
 
+    /// The standard resources, and the countable ones of which it has any.
+    pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
+        let custom = self.custom.keys().cloned().map(Resource::Custom);
+        [Resource::Ram, Resource::Vcpu, Resource::Disk].into_iter().chain(custom)
+    }
+
     pub(crate) fn set(&mut self, resource: &Resource, amount: i64) {
         match resource {
             Resource::Ram => self.memory_mb = amount,

@@ -93,7 +93,9 @@ impl Planner {
 
         let mut share = Resources::default();
         for resource in &STANDARD {
-            let rest = (host.used(resource) - explained.amount(resource)).max(0);
+            let rest =
+                (host.used(resource) - host.view.kept_for_leases(resource) - explained.amount(resource))
+                    .max(0);
             share.set(resource, rest / vague.len().max(1) as i64);
         }
         share.memory_mb = share.memory_mb.max(1);

@@ -5,6 +5,7 @@ mod explain;
 pub mod explanation;
 mod headroom;
 mod index;
+mod leasing;
 mod losses;
 mod moves;
 mod offers;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 pub use choose::Candidate;
 pub use headroom::Headroom;
+pub use leasing::Admitted;
 pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
@@ -269,6 +271,7 @@ impl Planner {
             if placed > 0 {
                 reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
             }
+            reason += &self.blame_on_leases(request);
             if placed < request.min_count {
                 plan.picks.retain(|pick| pick.present);
             }

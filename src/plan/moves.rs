@@ -56,6 +56,12 @@ impl Planner {
         if self.ledger.is_deleting(id) {
             return Err(Shortfall::new(MIGRATION_ERROR, "the instance is being deleted"));
         }
+        if self.ledger.lease_of(id).is_some() {
+            return Err(Shortfall::new(
+                MIGRATION_ERROR,
+                "the instance is a lease's, and stays until that ends",
+            ));
+        }
         if self.ledger.is_moving(id) {
             return Err(Shortfall::new(MIGRATION_ERROR, "the instance is moving already"));
         }

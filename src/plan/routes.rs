@@ -14,6 +14,12 @@ impl Planner {
                 return Err(Shortfall::not_found());
             }
             Some(home) if request.deletes => return self.plan_delete(request, home),
+            Some(_) if self.ledger.is_dormant(id) => {
+                return Err(Shortfall::new(
+                    "InstanceInvalidState",
+                    "its lease has suspended it, or has ended",
+                ));
+            }
             Some(home) => return self.plan_visit(request, [home], Intent::Visit),
             // On a host of our choosing it could start a guest that holds no room.
             None if is_instance => return Err(Shortfall::not_found()),

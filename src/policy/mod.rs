@@ -21,7 +21,7 @@ mod weighers;
 use std::sync::Arc;
 
 pub use aggregates::MembershipId;
-pub use filters::{Closed, Share};
+pub use filters::{CUSTOM_RESOURCES, Closed, Share};
 pub use host::{Host, Kind};
 pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};

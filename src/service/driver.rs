@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     pin::{Pin, pin},
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use futures_util::{
@@ -137,6 +137,7 @@ impl Driver {
         context: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         let now = self.started.elapsed();
+        self.worker.set_wall_clock(UNIX_EPOCH.elapsed().unwrap_or_default(), now);
         if self.shutdown.poll_unpin(context).is_ready() {
             info!("draining");
             self.drain_deadline = Some(now + DRAIN_TIMEOUT);
@@ -193,12 +194,13 @@ impl Driver {
         Poll::Pending
     }
 
-    fn reload(&mut self, Reload { rules, policy, zones, relink }: Reload) {
+    fn reload(&mut self, Reload { rules, policy, zones, leases, relink }: Reload) {
         if let Some(relink) = relink {
             relink();
         }
         self.worker.reload(rules, policy);
         self.worker.set_zones(zones);
+        self.worker.set_leases(leases);
     }
 
     fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {

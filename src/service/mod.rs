@@ -16,7 +16,7 @@ use crate::{
     bus::{self, Bus},
     ledger::{About, Rules},
     policy::Policy,
-    worker::{Stats, Worker},
+    worker::{LeaseSettings, Stats, Worker},
     zones,
 };
 pub use clerk::run_clerk;
@@ -41,6 +41,7 @@ pub struct Reload {
     pub rules: Rules,
     pub policy: Policy,
     pub zones: zones::Config,
+    pub leases: LeaseSettings,
     /// Tells the bus of changed links to children. It is called between sessions, as the worker
     /// learns of the change, so that neither ever knows a child that the other does not.
     pub relink: Option<Box<dyn FnOnce() + Send>>,
@@ -64,6 +65,7 @@ impl Service {
         rules: Rules,
         policy: Policy,
         zones: zones::Config,
+        leases: LeaseSettings,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
         let (monitor, window) = Monitor::new();
@@ -73,6 +75,7 @@ impl Service {
         let run = move || {
             let mut worker = Worker::new(random_id(), bus.topic(), rules, policy);
             worker.set_zones(zones);
+            worker.set_leases(leases);
             let machine = sysinfo::System::host_name().unwrap_or_default().into();
             worker.introduce(About { machine, version: env!("CARGO_PKG_VERSION").into() });
             let outcome =

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    BUS, FLAVORS, HOOK, HTTP, Key, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES,
+    BUS, FLAVORS, HOOK, HTTP, Key, LEASES, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES,
     SIMULATED, Settings, TREE, ZONE,
 };
 
@@ -23,6 +23,7 @@ impl Settings {
             ZONE.values(&self.zone),
             TREE.values(&self.tree),
             FLAVORS.values(&self.catalogue),
+            LEASES.values(&self.leases),
             HTTP.values(&self.http),
             NODE.values(&self.node),
             NOVA_NODE.values(&self.nova_node),

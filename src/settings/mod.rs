@@ -25,7 +25,7 @@ mod zones;
 
 use std::path::PathBuf;
 
-use crate::{bus, http, ledger, node, policy};
+use crate::{bus, http, ledger, node, policy, worker};
 pub use environment::FILE_VARIABLE;
 pub use error::{Error, Origin, nearest};
 use given::Given;
@@ -41,6 +41,7 @@ const BUS: Part<bus::Settings> = Part::within(DEFAULT);
 const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
 const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
 const TREE: Part<zones::Tree> = Part::within("zones");
+const LEASES: Part<worker::LeaseSettings> = Part::within("leases");
 const HTTP: Part<http::Settings> = Part::within("http");
 const NODE: Part<node::Settings> = Part::within("node");
 const NOVA_NODE: Part<node::NovaSettings> = Part::within(DEFAULT);
@@ -59,6 +60,7 @@ fn schema() -> Schema {
             RABBIT.defaults(),
             ZONE.defaults(),
             TREE.defaults(),
+            LEASES.defaults(),
             HTTP.defaults(),
             NODE.defaults(),
             NOVA_NODE.defaults(),
@@ -100,6 +102,7 @@ pub struct Settings {
     pub bus: bus::Settings,
     pub rabbit: bus::RabbitSettings,
     pub logging: Logging,
+    pub leases: worker::LeaseSettings,
     pub http: http::Settings,
     pub node: node::Settings,
     pub nova_node: node::NovaSettings,
@@ -135,6 +138,7 @@ impl Settings {
             bus: given.read(&BUS)?,
             rabbit: given.read(&RABBIT)?,
             logging: given.read(&LOGGING)?,
+            leases: given.read(&LEASES)?,
             http: given.read(&HTTP)?,
             node: given.read(&NODE)?,
             nova_node: given.read(&NOVA_NODE)?,

@@ -5,13 +5,21 @@ use std::collections::BTreeSet;
 use super::error::quoted;
 use super::{Error, Settings};
 use crate::bus::{MAX_TOPIC_BYTES, is_routable};
+use crate::lease::BadSetting;
 use crate::model::COMPUTE;
 use crate::wire::limits::MAX_NAME_BYTES;
 
 pub fn check(settings: &Settings) -> Result<(), Error> {
-    [check_numbers, check_names, check_topics, check_aggregates, check_node]
+    [check_numbers, check_names, check_topics, check_aggregates, check_node, check_leases]
         .into_iter()
         .try_for_each(|check| check(settings))
+}
+
+fn check_leases(settings: &Settings) -> Result<(), Error> {
+    let blame = |bad: BadSetting| {
+        settings.origins.blame(&format!("leases.{}", bad.option), format!("must be {}", bad.range))
+    };
+    settings.leases.scheduler().map(drop).map_err(blame)
 }
 
 fn check_names(settings: &Settings) -> Result<(), Error> {

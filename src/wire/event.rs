@@ -18,7 +18,9 @@ pub(super) const METHOD: &str = "scheduler_event";
 pub struct SchedulerEvent {
     /// The same in every repeat of this event, and in no other event.
     pub id: String,
-    /// `active`, `failed`, `rescheduled`, `gone`, `host_silent`, `host_down` or `host_up`. More may come.
+    /// `active`, `failed`, `rescheduled`, `gone`, `host_silent`, `host_down` or `host_up`; or
+    /// `lease_` and `started`, `suspended`, `resumed`, `ending`, `ended`, `moved`, `failed`, `requeued` or
+    /// `at_risk`. More may come.
     pub kind: String,
     pub instance: Option<Name>,
     /// The instance's display name.
@@ -30,6 +32,8 @@ pub struct SchedulerEvent {
     pub request_id: Option<Name>,
     pub reservation_id: Option<Name>,
     pub project_id: Option<Name>,
+    /// The lease that it befalls, or whose instance it befalls.
+    pub lease_id: Option<Name>,
     /// A few words for people.
     pub reason: Option<Name>,
     /// What the host last said of the instance.
@@ -49,7 +53,8 @@ impl SchedulerEvent {
             kind: happening.kind.name().into(),
             instance: happening.instance.clone(),
             name: booked.name.map(Name::from),
-            host: Some(happening.host.clone()),
+            host: Some(happening.host.clone()).filter(|host| !host.is_empty()),
+            lease_id: happening.lease_id.clone(),
             node: happening.node.clone(),
             request_id: happening.request_id.as_ref().map(|id| id.to_string().into()),
             reservation_id: booked.reservation.map(Name::from),

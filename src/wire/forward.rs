@@ -10,8 +10,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::envelope::{self, Version};
 use super::fields::Fields;
 use super::json::{self, Members};
+use crate::ledger::fit::STANDARD;
 use crate::ledger::{Epoch, Position, Remote};
 use crate::model::{Name, Retry, plain_id};
+use crate::policy::Host;
 
 /// A host needs these to build, but whoever listens for results does not.
 const CREDENTIALS: [&str; 2] = ["_context_auth_token", "_context_service_catalog"];
@@ -43,6 +45,13 @@ pub struct Limits {
     pub vcpus: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_gb: Option<i64>,
+}
+
+impl Limits {
+    pub fn of(host: &Host) -> Self {
+        let [memory_mb, vcpus, disk_gb] = STANDARD.each_ref().map(|resource| host.limit(resource));
+        Self { memory_mb, vcpus, disk_gb }
+    }
 }
 
 /// Where in the journal a cast was decided. Of two casts for an instance, the greater is the newer.
@@ -104,8 +113,7 @@ impl Forwarder {
         // A host has no use for a blob.
         spec.0.iter_mut().filter(|(key, _)| key == "blob").for_each(|(_, blob)| *blob = RawValue::NULL);
         let context = context(message);
-        let public_context =
-            Fields::copy(message, |key| key.starts_with("_context_") && !CREDENTIALS.contains(&key));
+        let public_context = public_context(message);
         let instance_id = args.get("instance_id");
         let id = instance_id.or_else(|| args.get("volume_id"));
         let integer_id = id.filter(|id| id.get().parse::<i128>().is_ok()).map(RawValue::to_owned);
@@ -278,6 +286,10 @@ pub(super) fn with_members<T>(body: &[u8], read: impl FnOnce(&Members<'_>) -> T)
 
 pub(super) fn context(message: &Members<'_>) -> Fields {
     Fields::copy(message, |key| key.starts_with("_context_"))
+}
+
+pub(super) fn public_context(message: &Members<'_>) -> Fields {
+    Fields::copy(message, |key| key.starts_with("_context_") && !CREDENTIALS.contains(&key))
 }
 
 pub(super) fn child<'a>(parent: &Members<'a>, key: &str) -> Members<'a> {

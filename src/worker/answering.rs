@@ -16,7 +16,7 @@ use super::relaying::readdress;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
 use crate::ledger::{Cause, Op, Outcome, Slot};
-use crate::model::{Name, Request, RequestKey, Resource, plain_id};
+use crate::model::{Name, Request, RequestKey, plain_id};
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
 
 pub type Messages = Vec<(Destination, Bytes)>;
@@ -237,11 +237,7 @@ impl Worker {
             index,
             host: &host.name,
             node: host.profile.accepts_node.then(|| &**host.node_name()),
-            limits: Limits {
-                memory_mb: view.limit(&Resource::Ram),
-                vcpus: view.limit(&Resource::Vcpu),
-                disk_gb: view.limit(&Resource::Disk),
-            },
+            limits: Limits::of(&view),
             retry: (self.planner.policy().max_attempts > 1).then_some(&retry),
             place: Place::at(slot.position),
             unique_id: message_id(job.message.key, slot.position, &slot.instance),

@@ -173,11 +173,9 @@ impl Worker {
                 let call = call.clone();
                 self.govern(id, job, &call);
             }
-            Method::Lease { .. } => {
-                return Step::TurnedAway(Failure::dispatcher(
-                    "NoSuchMethod",
-                    "method: leases are not served",
-                ));
+            Method::Lease { call, access } => {
+                let (call, access) = (call.clone(), access.clone());
+                return self.serve_lease(id, job, &call, &access);
             }
             Method::Show { id: wanted } => {
                 let wanted = wanted.clone();
@@ -186,6 +184,7 @@ impl Worker {
             Method::Select(_) | Method::ZoneOffers { .. } => return self.offer(id, job),
             &Method::Survey(extent) => self.survey(id, job, extent, now),
             Method::ZoneSummary => self.tell_summary(id, job, now),
+            Method::RunInstance(request) if request.lease_id.is_some() => return self.take_unbuilt(id, job),
             Method::RunInstance(_) => return self.place(id, job, now),
             // These speak of what is there, which must include all that was placed or reported before.
             Method::Move(_) | Method::Route { .. } | Method::ShowHostResources { .. } if !job.synced => {
@@ -279,7 +278,7 @@ impl Worker {
     }
 
     fn place(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
-        let (request, purpose) = job.message.method.placing().expect("the caller matched it");
+        let (request, _) = job.message.method.placing().expect("the caller matched it");
         let (key, ledger) = (job.message.key, self.planner.ledger());
         let outcome = ledger.outcome(key);
         if let Some(answer) = job.answer.take()
@@ -291,16 +290,8 @@ impl Worker {
             return Step::Blocked;
         } else if outcome.is_some_and(|outcome| stands(ledger, outcome, job, !self.children.is_empty())) {
             self.scribe.append(&Op::Repeat { request: key }, Waiter::Decider(id));
-        } else if let Some(host) = request.retry.hosts.last().filter(|_| !job.failure_noted) {
-            for instance in request.instances.iter().cloned() {
-                let (attempt, of_move) = (request.retry.attempts, purpose == Purpose::Move);
-                let image = ImageUse { project: request.project_id.clone(), id: request.image.id.clone() };
-                let (host, position) = (host.clone(), request.failed_position);
-                let failed = Op::Failed { instance, host, attempt, image, of_move, position };
-                self.scribe.append(&failed, Waiter::Nobody);
-            }
-            self.scribe.mark(Waiter::Job(id));
-            job.failure_noted = true;
+        } else if !request.retry.hosts.is_empty() && !job.failure_noted {
+            self.note_failure(id, job);
         } else if !job.tour.parents.is_empty() && !ledger.is_deleted(request) {
             self.rebound(id, job);
         } else if let Some((outcome, how)) =
@@ -316,6 +307,20 @@ impl Worker {
             return self.decide(id, job, now);
         }
         Step::Taken
+    }
+
+    /// Tells the journal of the failed build behind a reschedule. The job then runs again.
+    pub(super) fn note_failure(&mut self, id: JobId, job: &mut Job) {
+        let (request, purpose) = job.message.method.placing().expect("the caller matched it");
+        let (attempt, of_move) = (request.retry.attempts, purpose == Purpose::Move);
+        for (instance, host) in request.instances.iter().zip(request.retry.hosts.last().into_iter().cycle()) {
+            let image = ImageUse { project: request.project_id.clone(), id: request.image.id.clone() };
+            let (instance, host, position) = (instance.clone(), host.clone(), request.failed_position);
+            self.scribe
+                .append(&Op::Failed { instance, host, attempt, image, of_move, position }, Waiter::Nobody);
+        }
+        self.scribe.mark(Waiter::Job(id));
+        job.failure_noted = true;
     }
 
     fn decide(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {

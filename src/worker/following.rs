@@ -130,6 +130,7 @@ impl Worker {
             Waiter::Suspect(tag) => self.judge_suspect(tag, now),
             Waiter::Tick => self.tick_due = Some(now + TICK),
             Waiter::Rules(edition) => self.unannounced &= edition != self.rules_edition,
+            Waiter::Revision(job) => self.revision_landed(job, verdict),
             Waiter::Bequest => self.estate.landed(),
             Waiter::CaughtUp => self.caught_up(now),
         }

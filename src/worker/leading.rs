@@ -35,6 +35,8 @@ impl Worker {
                 {
                     self.scribe.mark(Waiter::Nobody);
                 }
+                self.tend_leases();
+                self.run_errands();
                 self.announce();
                 if self.draining {
                     // Its successor then need not wait out its silence.

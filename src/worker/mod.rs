@@ -6,7 +6,7 @@
 //! confirmed the one before ([`answering`]).
 //!
 //! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
-//! One worker is [`leading`], and so [`announcing`] events. Each keeps a [`history`] of what all decided.
+//! One worker is [`leading`], and so [`announcing`] events and driving the clock of [`leasing`]. Each keeps a [`history`] of what all decided.
 //!
 //! In a tree, a worker finds out what its children could take ([`asking`], [`market`]), divides a
 //! request among them ([`handing`]), and answers its own parent ([`offering`], [`concluding`],
@@ -31,6 +31,7 @@ mod joining;
 mod keeping;
 mod latency;
 mod leading;
+mod leasing;
 mod listing;
 mod market;
 mod offering;
@@ -51,6 +52,7 @@ use std::time::Duration;
 pub use history::{History, HistoryKind, HistoryLine, RefusalCause};
 pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
 pub use latency::Latencies;
+pub use leasing::LeaseSettings;
 pub use showing::{NOT_FOUND, Story, Subject};
 pub use standing::Standing;
 
@@ -68,6 +70,7 @@ use job::{Job, JobId, Sender};
 use joining::Footing;
 use keeping::{Backlog, Estate};
 use leading::Candidacy;
+use leasing::Leasing;
 use market::Market;
 use offering::OwnSummary;
 use outbox::{Outbox, Owner};
@@ -150,6 +153,7 @@ pub struct Worker {
     contention: Contention,
     candidacy: Candidacy,
     announcer: Announcer,
+    leasing: Leasing,
     history: History,
     scribe: Scribe,
     outbox: Outbox,
@@ -198,6 +202,7 @@ impl Worker {
             contention: Contention::default(),
             candidacy: Candidacy::default(),
             announcer: Announcer::default(),
+            leasing: Leasing::default(),
             history: History::default(),
             scribe: Scribe::new(id),
             outbox: Outbox::default(),
@@ -291,7 +296,7 @@ impl Worker {
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
-        let when_serving = [self.tick_due, heartbeat, self.children_deadline()]
+        let when_serving = [self.tick_due, heartbeat, self.children_deadline(), self.leasing_deadline()]
             .into_iter()
             .filter(|_| self.phase == Phase::Serving);
         when_serving.chain([self.scribe.deadline()]).flatten().min()
@@ -360,6 +365,7 @@ impl Worker {
         self.market = Market::default();
         self.candidacy = Candidacy::default();
         self.announcer = Announcer::default();
+        self.leasing.abandon();
         self.asking.abandon();
         self.estate.abandon();
         self.scribe.abandon();
@@ -406,6 +412,7 @@ impl Worker {
             Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
             Some(Owner::Record(number)) => self.scribe.confirmed(number, now),
             Some(Owner::Event(number)) => self.announcer.confirmed(number),
+            Some(Owner::Errand(position)) => self.errand_confirmed(position, returned),
             None => {}
         }
     }

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 
 use super::job::JobId;
 use super::{Command, DeliveryTag, Destination, Publication, PublicationId};
+use crate::ledger::Position;
 use crate::model::Name;
 
 /// What a confirm moves forward.
@@ -20,6 +21,8 @@ pub enum Owner {
     Record(u64),
     /// The event for the happening of this number.
     Event(u64),
+    /// The cast for the lease's errand at this position.
+    Errand(Position),
 }
 
 #[derive(Default)]

@@ -31,6 +31,8 @@ pub enum Waiter {
     Decider(JobId),
     /// A redelivered message that is being counted.
     Suspect(DeliveryTag),
+    /// A revision of the leases, with the job that it is for, if any.
+    Revision(Option<JobId>),
     Bequest,
     Tick,
     /// The worker's rules, by edition.

@@ -64,6 +64,13 @@ impl Sealer {
         config: &Config,
         ledger: &Ledger,
     ) -> Option<Blob> {
+        let expires = ledger.tick().saturating_add(config.blob_lifetime);
+        let contents = Contents { zone: ledger.zone_id(), request: fingerprint(request), expires, target };
+        self.seal_text(&serde_json::to_vec(&contents).expect("it is plain JSON"), config, ledger).map(Blob)
+    }
+
+    /// Seals anything. `None` if the zone has no key.
+    pub fn seal_text(&mut self, plain: &[u8], config: &Config, ledger: &Ledger) -> Option<Name> {
         let key = config.keys.first()?;
         self.sealed += 1;
         // The worker's id is random and the count never repeats, so neither does the nonce.
@@ -71,11 +78,15 @@ impl Sealer {
         nonce.copy_from_slice(
             [self.worker, self.sealed, ledger.position()].map(u64::to_le_bytes).as_flattened(),
         );
-        let expires = ledger.tick().saturating_add(config.blob_lifetime);
-        let contents = Contents { zone: ledger.zone_id(), request: fingerprint(request), expires, target };
-        let plain = serde_json::to_vec(&contents).expect("it is plain JSON");
-        let sealed = cipher(key).encrypt(&nonce.into(), &*plain).expect("it is far below the cipher's limit");
-        Some(Blob(BASE64_STANDARD.encode([&nonce[..], &sealed].concat()).into()))
+        let sealed = cipher(key).encrypt(&nonce.into(), plain).expect("it is far below the cipher's limit");
+        Some(BASE64_STANDARD.encode([&nonce[..], &sealed].concat()).into())
+    }
+
+    /// What was sealed, and its nonce. `None` if no key opens it.
+    pub fn open_text(text: &str, config: &Config) -> Option<(Vec<u8>, [u8; NONCE_BYTES])> {
+        let bytes = BASE64_STANDARD.decode(text.trim()).ok()?;
+        let (&nonce, sealed) = bytes.split_first_chunk::<NONCE_BYTES>()?;
+        config.keys.iter().find_map(|key| Some((cipher(key).decrypt(&nonce.into(), sealed).ok()?, nonce)))
     }
 
     /// What a blob offers, and the note that would spend it.
@@ -85,11 +96,8 @@ impl Sealer {
         config: &Config,
         ledger: &Ledger,
     ) -> Result<(Target, Spent), BadBlob> {
-        let bytes = BASE64_STANDARD.decode(blob.0.trim()).map_err(|_| BadBlob::Unopened)?;
-        let (&nonce, sealed) = bytes.split_first_chunk::<NONCE_BYTES>().ok_or(BadBlob::Unopened)?;
-        let plain = config.keys.iter().find_map(|key| cipher(key).decrypt(&nonce.into(), sealed).ok());
-        let contents: Contents =
-            plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or(BadBlob::Unopened)?;
+        let (plain, nonce) = Self::open_text(&blob.0, config).ok_or(BadBlob::Unopened)?;
+        let contents: Contents = serde_json::from_slice(&plain).map_err(|_| BadBlob::Unopened)?;
         let spent = Spent { expires: contents.expires, blob: RequestKey::of(&nonce) };
         let faults = [
             (contents.zone != ledger.zone_id(), BadBlob::Foreign),

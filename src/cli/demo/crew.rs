@@ -37,6 +37,7 @@ impl Crew {
                 rules.clone(),
                 policy.clone(),
                 zone.clone(),
+                Default::default(),
                 dismissed,
             )?);
         }

@@ -34,7 +34,7 @@ pub struct Mark {
 pub struct Changes {
     planned_on: u64,
     header: Header,
-    edits: Vec<Edit>,
+    pub(super) edits: Vec<Edit>,
 }
 
 impl Changes {
@@ -132,7 +132,7 @@ impl Calendar {
     }
 
     /// The changes that turn an empty calendar into this one.
-    fn whole(&self) -> Changes {
+    pub(super) fn whole(&self) -> Changes {
         let leases = self.leases.iter().map(|(id, entry)| Edit::Lease(*id, Some(entry.lease.clone())));
         let transfers = self.transfers.iter().map(|(id, it)| Edit::Transfer(*id, Some(it.clone())));
         let caches = self.caches.iter().map(|(host, images)| Edit::Cache(*host, images.clone()));

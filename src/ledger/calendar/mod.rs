@@ -8,6 +8,7 @@ mod agenda;
 mod changes;
 mod demand;
 mod records;
+mod renumbering;
 mod soundness;
 mod table;
 mod timeline;

@@ -52,6 +52,9 @@ use all_hosts::AllHosts;
 use count_limit::CountLimit;
 use guard::Guarded;
 
+/// The name of the check of countable resources.
+pub const CUSTOM_RESOURCES: &str = "custom resources";
+
 /// The filters that `enabled_filters` can name.
 pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
     let options = &settings.filter_scheduler;
@@ -116,7 +119,7 @@ pub fn always_first() -> Vec<Rule> {
 
 /// Capacity comes last, so that "most free" in a reason speaks of hosts that were otherwise right.
 pub fn always_last() -> Vec<Rule> {
-    let mut rules = vec![Rule::always("custom resources", capacity::Custom)];
+    let mut rules = vec![Rule::always(CUSTOM_RESOURCES, capacity::Custom)];
     rules.extend(
         (0..STANDARD.len()).map(|at| Rule::always(&STANDARD[at].to_string(), capacity::Standard(at))),
     );

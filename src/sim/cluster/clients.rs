@@ -48,7 +48,7 @@ impl World {
         for _ in 0..self.rng.usize(3..10) {
             let at = self.rng.u64(500..STORM_MS - 1000);
             self.clients.bursts.push(at);
-            for _ in 0..self.rng.usize(1..7) {
+            for _ in 0..self.rng.usize(1..if self.has_leases { 3 } else { 7 }) {
                 let delay = at + self.rng.u64(..BURST_MS);
                 if self.one_in(25) {
                     self.send_unreadable(delay);
@@ -130,8 +130,11 @@ impl World {
     pub fn tend(&mut self, node: usize, instance: &str) {
         let is_there = self.nodes[node].guests.contains_key(instance);
         let choice = self.rng.u8(..8);
-        // Nothing moves in a tree, and a calm one only fills.
-        let choices = self.site.as_ref().map_or(6, |site| if site.is_calm { 0 } else { 4 });
+        // Nothing moves beside leases or in a tree, and a calm tree only fills.
+        let choices = self
+            .site
+            .as_ref()
+            .map_or(if self.has_leases { 4 } else { 6 }, |site| if site.is_calm { 0 } else { 4 });
         if !is_there
             || self.now >= STORM_MS
             || choice >= choices
@@ -181,7 +184,10 @@ impl World {
         let Some(host) = reply["result"]["host"].as_str() else { return };
         let node = self.node_named(host);
         for instance in reply["result"]["lost"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            if self.nodes[node].guests.contains_key(instance) && self.clients.tended.insert(instance.into()) {
+            if self.clients.wishes.contains_key(instance)
+                && self.nodes[node].guests.contains_key(instance)
+                && self.clients.tended.insert(instance.into())
+            {
                 let args = build_args(&[instance.into()], &self.clients.wishes[instance]);
                 self.send(0, "run_instance", args, false);
                 self.coverage.see(Sight::Replaced);
@@ -189,7 +195,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, delay: Millis, method: &str, args: Value, is_call: bool) -> (String, Bytes) {
+    pub fn send(&mut self, delay: Millis, method: &str, args: Value, is_call: bool) -> (String, Bytes) {
         self.clients.requests += 1;
         let id = format!("req{}", self.clients.requests);
         let mut request =

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::config::{Config, MAX_DRIFT_PERCENT, POISON_PROJECT, SERVICE_DOWN_SECONDS};
 use super::coverage::{Fault, Sight};
+use super::leasing;
 use super::network::{is_question, mentions};
 use super::trace::{Fact, Millis};
 use super::world::{Action, World};
 use crate::bus::Lane;
+use crate::lease::MigrationMode;
 use crate::ledger::Rules;
 use crate::policy::{Policy, Registry, Settings};
-use crate::worker::{Command, Destination, Event, Publication, Stats, Worker};
+use crate::worker::{Command, Destination, Event, LeaseSettings, Publication, Stats, Worker};
 
 /// A place for one worker, which a new process takes when the last has gone.
 #[derive(Default)]
@@ -79,6 +81,7 @@ impl World {
         self.note(Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
         let mut worker = Worker::new(id, "scheduler", rules(config), policy(config));
+        worker.set_leases(lease_settings(config));
         if let Some(site) = &self.site {
             worker.set_zones(site.config.clone());
         }
@@ -178,6 +181,9 @@ impl World {
     pub fn advance(&mut self, seat: usize, link: usize) {
         let (now, is_spared) = (self.now, self.upkeep.spares(seat, self.now));
         let process = self.process(seat);
+        // Wall clocks differ by up to half a second.
+        let wall_clock = leasing::wall_clock(now + process.clock.offset_ms % 500);
+        process.worker.set_wall_clock(wall_clock, process.clock.read(now));
         let mut commands = process.worker.advance(process.clock.read(now));
         let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
         let crashes = process.is_doomed && commands.len() > 1 && !is_spared;
@@ -269,4 +275,17 @@ fn policy(config: Config) -> Policy {
         filters.max_instances_per_host = limit;
     }
     Policy::new(&settings, &Registry::default()).expect("these settings are good")
+}
+
+fn lease_settings(config: Config) -> LeaseSettings {
+    LeaseSettings {
+        migration: if config.packs { MigrationMode::No } else { MigrationMode::Yes },
+        suspend_rate: 1e5,
+        resume_rate: 1e5,
+        scheduling_threshold_factor: 0.0,
+        non_schedulable_interval: 0,
+        imagetransfer_bandwidth: 1_000_000,
+        notice_time: 2,
+        ..LeaseSettings::default()
+    }
 }

@@ -90,6 +90,7 @@ impl World {
     fn is_prone_to(&self, fault: Fault) -> bool {
         use Fault::*;
         match fault {
+            Reload if self.has_leases => false,
             Reload | LostSnapshot | LostTail | LostHead | DeletedJournal | Fence | Poison => {
                 self.site.is_none()
             }

@@ -14,6 +14,7 @@ mod config;
 mod coverage;
 mod crew;
 mod faults;
+mod leasing;
 mod network;
 mod nodes;
 mod trace;
@@ -46,17 +47,26 @@ pub fn is_tree(seed: u64) -> bool {
     seed % 7 == 2
 }
 
+/// Of the others, one in eleven has leases.
+pub fn has_leases(seed: u64) -> bool {
+    seed % 11 == 9 && !is_tree(seed)
+}
+
 /// The same seed gives the same run, byte for byte, in the same release.
 pub fn run(seed: u64) -> Run {
     if is_tree(seed) {
         return run_tree(Tree::new(seed));
     }
     let mut world = World::new(seed);
+    if has_leases(seed) {
+        world.allow_leases();
+    }
     if let Some(alarm) = alarm_on_panic(|| world.run()) {
         world.note(alarm);
     }
     let World { trace, mut coverage, .. } = world;
-    let violations = audit::audit(&trace, &mut coverage);
+    let audit = if has_leases(seed) { audit::audit_leases } else { audit::audit };
+    let violations = audit(&trace, &mut coverage);
     Run { trace, coverage, violations }
 }
 

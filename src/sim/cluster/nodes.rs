@@ -76,13 +76,21 @@ impl Node {
         self.ailments.iter().any(|&(ailment, until)| ailment == fault && now < until)
     }
 
+    /// Whether a cast is the newest for its instance, which it then stays.
+    pub fn is_news(&mut self, instance: &str, cast: &Value) -> bool {
+        let position = cast["zonecast"]["position"].as_u64().expect("a cast has its place");
+        let newest = self.newest.entry(instance.into()).or_default();
+        std::mem::replace(newest, position.max(*newest)) < position
+    }
+
     fn mailbox(&self) -> Mailbox {
         Mailbox::Host { topic: COMPUTE.into(), host: self.name.as_str().into() }
     }
 
     fn report(&mut self) -> Value {
         self.sequence += 1;
-        let used = |key| self.guests.values().filter_map(|guest| guest[key].as_i64()).sum::<i64>();
+        let awake = || self.guests.values().filter(|guest| guest["state"] != "suspended");
+        let used = |key| awake().filter_map(|guest| guest[key].as_i64()).sum::<i64>();
         let entry = |guest: &Value| if self.describes { guest.clone() } else { guest["uuid"].clone() };
         let capabilities = json!({
             "memory_mb": self.memory_mb,
@@ -173,15 +181,15 @@ impl World {
             return;
         };
         let cast: Value = serde_json::from_slice(&letter.body).expect("a cast is JSON");
+        if cast["lease_id"].is_string() {
+            return self.serve_lease(taker, cast);
+        }
         let args = &cast["args"];
         let instance = args["instance"]["uuid"].as_str().expect("a cast names its instance").to_owned();
         let node = args["dest"].as_str().map_or(taker, |dest| self.node_named(dest));
-        let position = cast["zonecast"]["position"].as_u64().expect("a cast has its place");
-        let newest = self.nodes[node].newest.entry(instance.clone()).or_default();
-        if position <= *newest {
+        if !self.nodes[node].is_news(&instance, &cast) {
             return;
         }
-        *newest = position;
         let size = args.get("instance_type").unwrap_or(&args["instance"]);
         let (group, project) = (self.clients.group_of(&instance), self.clients.project_of(&instance));
         let guest = json!({
@@ -200,7 +208,7 @@ impl World {
         } else if self.nodes[node].suffers(Fault::FailingNode, self.now) {
             self.destroy(node, &instance);
             self.reschedule(&cast["args"]);
-        } else {
+        } else if cast["lease_id"].is_null() {
             self.within(5000, Action::Node { node, chore: Chore::Tend { instance } });
         }
     }
@@ -214,7 +222,10 @@ impl World {
         }
     }
 
-    fn note_change(&mut self, node: usize) {
+    pub fn note_change(&mut self, node: usize) {
+        if self.has_leases {
+            self.note_guests(node);
+        }
         if self.nodes[node].is_eager {
             self.soon(Action::Node { node, chore: Chore::Report });
         }

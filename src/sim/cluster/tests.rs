@@ -5,6 +5,7 @@ use crate::ledger::sabotage::{self, Sabotage};
 /// As many as take about 15 seconds in a debug build.
 const QUICK_SEEDS: u64 = 120;
 const QUICK_TREES: usize = 40;
+const QUICK_LEASE_RUNS: usize = 40;
 
 /// Any change to what workers send deals the seeds anew, so a rare harm needs room. The search ends at its first catch.
 const MOST_TO_CATCH: usize = 1000;
@@ -14,10 +15,15 @@ fn tree_seeds(count: usize) -> impl Iterator<Item = u64> {
     (0..).filter(|&seed| is_tree(seed)).take(count)
 }
 
+fn lease_seeds(count: usize) -> impl Iterator<Item = u64> {
+    (0..).filter(|&seed| has_leases(seed)).take(count)
+}
+
 #[test]
 fn the_promises_hold_through_every_kind_of_fault() {
     let mut coverage = Coverage::default();
-    for seed in (0..QUICK_SEEDS).filter(|&seed| !is_tree(seed)).chain(tree_seeds(QUICK_TREES)) {
+    let plain = (0..QUICK_SEEDS).filter(|&seed| !is_tree(seed) && !has_leases(seed));
+    for seed in plain.chain(tree_seeds(QUICK_TREES)).chain(lease_seeds(QUICK_LEASE_RUNS)) {
         let run = run(seed);
         if let Some(violation) = run.violations.first() {
             panic!("seed {seed} fails {violation}\nreplay it with `zonecast torture --seeds {seed} --trace`");
@@ -93,7 +99,8 @@ fn a_seed_replays_exactly() {
 /// Prints how many seeds it took, for `--nocapture`.
 fn assert_caught(promise: Promise, harm: &str, violations: impl Fn(u64) -> Vec<Violation>) {
     let takes_trees = promise == Promise::GroupInOneZone;
-    let mut seeds = (0..).filter(|&seed| is_tree(seed) == takes_trees).take(MOST_TO_CATCH);
+    let mut seeds =
+        (0..).filter(|&seed| is_tree(seed) == takes_trees && !has_leases(seed)).take(MOST_TO_CATCH);
     let caught = seeds.find_map(|seed| {
         let violation = violations(seed).into_iter().find(|violation| violation.promise == promise)?;
         Some(format!("{harm} is caught by seed {seed}, {violation}"))
@@ -137,4 +144,24 @@ fn a_worker_that_spreads_when_told_to_pack_is_caught() {
         }
         audit::audit(&trace, &mut coverage)
     });
+}
+
+#[test]
+fn plain_instances_that_take_reserved_room_are_caught() {
+    let violations = |seed| sabotage::with(Sabotage::ReservedRoom, || run(seed).violations);
+    let mut found = lease_seeds(MOST_TO_CATCH).flat_map(violations);
+    assert!(found.any(|violation| violation.promise == Promise::NoOverbooking));
+}
+
+#[test]
+fn a_lease_whose_end_is_never_told_or_whose_guest_stays_is_caught() {
+    let is_caught = |is_hidden: fn(&Fact) -> bool| {
+        lease_seeds(10).any(|seed| {
+            let Run { mut trace, mut coverage, .. } = run(seed);
+            trace.0.retain(|(_, fact)| !is_hidden(fact));
+            audit::audit_leases(&trace, &mut coverage).iter().any(|found| found.promise == Promise::LeaseEnds)
+        })
+    };
+    assert!(is_caught(|fact| fact.to_string().contains("\"kind\":\"lease_ended\"")));
+    assert!(is_caught(|fact| matches!(fact, Fact::Hosting { .. }) && !fact.to_string().contains("lease_id")));
 }

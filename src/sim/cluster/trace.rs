@@ -84,6 +84,11 @@ pub enum Fact {
         host: String,
         instance: String,
     },
+    /// In a run with leases, a host's guests have changed.
+    Hosting {
+        host: String,
+        guests: Vec<serde_json::Value>,
+    },
     /// A worker cried out, or the run did not come to rest.
     Alarm(String),
     /// For the reader only, as are remarks.
@@ -134,6 +139,7 @@ impl fmt::Display for Fact {
             Self::In { path, fact } => write!(out, "[/{}] {fact}", path.join("/")),
             Self::Posted { to, body } => write!(out, "posted to {to} {}", label(body)),
             Self::Vacated { host, instance } => write!(out, "{host} no longer has \"{instance}\""),
+            Self::Hosting { host, guests } => write!(out, "{host} has {}", serde_json::json!(guests)),
             Self::Alarm(alarm) => write!(out, "ALARM {alarm}"),
             Self::Fault(fault, victim) => write!(out, "FAULT {} ({victim})", fault.label()),
             Self::Remark(remark) => out.write_str(remark),

@@ -92,6 +92,7 @@ pub struct World {
     /// The settings of every worker, unless each draws its own.
     pub common_config: Option<Config>,
     pub has_quotas: bool,
+    pub has_leases: bool,
     /// Its place in a tree, unless it stands alone.
     pub site: Option<Site>,
     pub broker: Broker,
@@ -114,6 +115,7 @@ impl World {
         let has_quotas = seed.is_multiple_of(QUOTA_PERIOD);
         Self {
             has_quotas,
+            has_leases: false,
             site: None,
             now: 0,
             agenda: BTreeMap::new(),
@@ -136,6 +138,9 @@ impl World {
     pub fn run(&mut self) {
         self.start();
         self.plan_requests();
+        if self.has_leases {
+            self.plan_leases();
+        }
         self.plan_faults();
         let mut watch = Watch::new();
         loop {
@@ -198,6 +203,7 @@ impl World {
     pub fn is_at_rest(&self) -> bool {
         let is_expecting = self.site.as_ref().is_some_and(|site| site.posts_due > 0);
         !is_expecting
+            && !(self.has_leases && self.is_leasing())
             && self.broker.unfinished() == 0
             && self.seats.iter().all(|seat| seat.is_ready() && !seat.has_events())
     }

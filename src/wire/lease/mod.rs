@@ -2,6 +2,7 @@
 
 mod calls;
 mod casts;
+mod launch;
 mod moment;
 mod replies;
 
@@ -9,5 +10,6 @@ pub use calls::{Asked, LeaseCall, LeaseChange, LeaseQuery, Start};
 pub(super) use calls::{read, serves};
 pub(super) use casts::CACHE_IMAGE;
 pub use casts::{Errand, Steward};
+pub use launch::without_secrets;
 pub use moment::Moment;
 pub use replies::{LEASE_NOT_FOUND, LEASE_REFUSED, LeaseRecord, Period, Seat};

@@ -46,7 +46,7 @@ impl History {
                 instance: happening.instance.clone(),
                 booking: happening.booking.clone(),
                 project: happening.project.clone(),
-                host: Some(happening.host.clone()),
+                host: Some(happening.host.clone()).filter(|host| !host.is_empty()),
                 reason: Some(Name::from(&*happening.reason)),
                 ..Note::new(HistoryKind::Event(happening.kind))
             });

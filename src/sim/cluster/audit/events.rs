@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::history::{History, NEVER};
 use super::messages::{parse, text};
 use super::{Findings, Promise};
-use crate::sim::cluster::trace::{Fact, Trace};
+use crate::sim::cluster::trace::{Fact, Moment, Trace};
 
-pub fn check(trace: &Trace, history: &History, findings: &mut Findings) {
+/// `may_be_forgotten` tells whether the journal broke, with no survivor, after a moment.
+pub fn check(trace: &Trace, may_be_forgotten: impl Fn(Moment) -> bool, findings: &mut Findings) {
     let facts = || trace.0.iter().map(|(_, fact)| fact).enumerate();
     let mut published = BTreeMap::new();
     for (moment, fact) in facts() {
@@ -24,7 +24,7 @@ pub fn check(trace: &Trace, history: &History, findings: &mut Findings) {
     for (moment, fact) in facts() {
         if let Fact::EventDue(id) = fact
             && !published.contains_key(id)
-            && !history.has_lapse(moment..=NEVER)
+            && !may_be_forgotten(moment)
         {
             findings.convict(Promise::NoLostEvent, moment, format!("event {id} was never published"));
         }

@@ -9,6 +9,7 @@ mod answers;
 mod bounds;
 mod events;
 mod history;
+mod leases;
 mod messages;
 mod placements;
 mod quotas;
@@ -20,6 +21,7 @@ use super::coverage::Coverage;
 use super::trace::{Moment, Trace};
 use bounds::Bounds;
 use history::History;
+pub use leases::audit_leases;
 pub use tree::audit_tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub enum Promise {
     GroupInOneZone,
     BoundedAttempts,
     NoLostEvent,
+    ReservationKept,
+    LeaseEnds,
     /// What the others rest on.
     Soundness,
 }
@@ -61,6 +65,8 @@ impl fmt::Display for Violation {
             Promise::GroupInOneZone => "a server group stays within one zone",
             Promise::BoundedAttempts => "no instance has more than max_attempts",
             Promise::NoLostEvent => "each event is published at least once, and repeats are unchanged",
+            Promise::ReservationKept => "an accepted reservation keeps its room",
+            Promise::LeaseEnds => "every lease ends, and leaves no guest",
             Promise::Soundness => "workers agree, and all work ends",
         };
         write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)
@@ -89,7 +95,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     for claim in &bounds.claims {
         placements::check(&bounds, claim, &mut findings);
     }
-    events::check(trace, &history, &mut findings);
+    events::check(trace, |moment| history.has_lapse(moment..=history::NEVER), &mut findings);
     findings.violations.sort_by_key(|violation| violation.moment);
     findings.violations
 }

@@ -1,0 +1,60 @@
+//! The hosts that records name, for a calendar that must go by other numbers.
+
+use std::sync::Arc;
+
+use super::changes::Edit;
+use super::{Calendar, Lease};
+use crate::model::lease::HostNumber;
+
+impl Lease {
+    /// Every host that it names, some more than once.
+    pub fn named_hosts(&self) -> impl Iterator<Item = HostNumber> {
+        let lists =
+            self.runs.iter().map(|run| &run.seating.hosts).chain(self.parked.iter().map(|it| &it.hosts));
+        let moves = self.runs.iter().flat_map(|run| &run.migrations).flat_map(|migration| &migration.moves);
+        lists
+            .flat_map(|hosts| hosts.iter())
+            .chain(&self.copies)
+            .copied()
+            .chain(moves.flat_map(|it| [it.from, it.to]))
+    }
+
+    fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostNumber> {
+        let of_runs = self.runs.iter_mut().flat_map(|run| {
+            let moves = run.migrations.iter_mut().flat_map(|migration| &mut migration.moves);
+            Arc::make_mut(&mut run.seating.hosts)
+                .iter_mut()
+                .chain(moves.flat_map(|it| [&mut it.from, &mut it.to]))
+        });
+        of_runs
+            .chain(self.parked.iter_mut().flat_map(|it| Arc::make_mut(&mut it.hosts)))
+            .chain(&mut self.copies)
+    }
+}
+
+impl Calendar {
+    /// The same records, without capacities. None if a host has no new number.
+    pub fn renumbered(&self, mut number: impl FnMut(HostNumber) -> Option<HostNumber>) -> Option<Self> {
+        let mut renumber = |host: &mut HostNumber| number(*host).map(|new| *host = new);
+        let mut whole = self.whole();
+        for edit in &mut whole.edits {
+            match edit {
+                Edit::Lease(_, Some(lease)) => {
+                    let lease = Arc::make_mut(lease);
+                    lease.hosts_mut().try_for_each(&mut renumber)?;
+                    lease.copies.sort_unstable();
+                }
+                Edit::Transfer(_, Some(transfer)) => {
+                    for (_, hosts) in &mut transfer.riders {
+                        hosts.iter_mut().try_for_each(&mut renumber)?;
+                        hosts.sort_unstable();
+                    }
+                }
+                Edit::Cache(host, _) => renumber(host)?,
+                Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::Haggle(..) => {}
+            }
+        }
+        let mut calendar = Self::default();
+        calendar.apply(&whole).ok().map(|()| calendar)
+    }
+}

@@ -1,0 +1,197 @@
+//! Books a lease, and changes one, as a caller asks.
+
+use std::sync::Arc;
+
+use super::sitting::Sitting;
+use crate::lease::{self, Denial};
+use crate::ledger::leases::{Contract, Launch, Standing, Tenancy, amounts};
+use crate::ledger::{Draft, View};
+use crate::model::lease::{DiskImage, LeaseId, Seconds, Start, Terms, VmGroup};
+use crate::model::{Booked, Name, Request};
+use crate::plan::{INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST};
+use crate::wire::Failure;
+use crate::wire::lease::{self as wire, Asked, LEASE_REFUSED, LeaseChange, Moment};
+
+/// What the leases that have not ended may come to. The ledger holds them all in memory, and a new
+/// epoch must get their calendar in one message.
+const MAX_INSTANCES: usize = 100_000;
+const MAX_LAUNCH_BYTES: usize = 64 << 20;
+
+/// A `create_lease` that has been read.
+pub struct Application<'a> {
+    pub id: Name,
+    pub request_id: &'a str,
+    pub request: &'a Request,
+    pub asked: &'a Asked,
+    pub launch: Launch,
+}
+
+fn invalid(reason: &str) -> Failure {
+    Failure::nova("InvalidRequest", reason)
+}
+
+fn refusal(denial: Denial) -> Failure {
+    match (denial, denial.could_start()) {
+        (Denial::Invalid(problem), _) => invalid(problem),
+        (_, Some(start)) => {
+            Failure::nova(LEASE_REFUSED, &format!("{denial}; it could start at {}", Moment(start)))
+        }
+        (_, None) => Failure::nova(LEASE_REFUSED, &denial.to_string()),
+    }
+}
+
+impl Sitting<'_> {
+    pub fn create(
+        &mut self,
+        Application { id, request_id, request, asked, launch }: Application,
+    ) -> Result<(), Failure> {
+        let (planner, ledger) = (self.rules.planner, self.ledger());
+        let request =
+            planner.vet_for_lease(request).map_err(|reason| Failure::nova(NO_VALID_HOST, &reason))?;
+        let terms = self.terms(&request, asked)?;
+        let (kind, request_id, launch) = (terms.kind(), request_id.into(), Some(launch));
+        let contract = Arc::new(Contract { id, request_id, kind, created_at: self.now, request, launch });
+        let (request, number) = (&contract.request, self.next_number());
+        self.check_limits(&contract)?;
+        let quota = planner.quota_of(request);
+        if let Some(((project, wanted), quota)) = contract.usage().zip(quota) {
+            let over = |excess| Failure::nova(INSTANCE_LIMIT_EXCEEDED, &format!("over quota: {excess}"));
+            quota.check(ledger.usage(project), wanted).map_err(over)?;
+        }
+        let view = View { ledger, draft: &Draft::default() };
+        if let Some(instance) = request.instances.iter().find(|id| view.homes(id).next().is_some()) {
+            return Err(Failure::nova(INSTANCE_EXISTS, &format!("instance {instance} exists already")));
+        }
+        if let Some(reason) = self.rules.admit(request).refusal() {
+            return Err(Failure::nova(NO_VALID_HOST, &reason));
+        }
+        let (name, instances) = (asked.name.clone(), request.instances.clone());
+        let standing = Standing { number, name, instances, ..Standing::default() };
+        self.rules.enter(Tenancy { contract: contract.clone(), standing, unbuilt_on: None });
+        if let Err(denial) = self.act(|moment| moment.submit(number, terms)) {
+            self.rules.revised.remove(&number);
+            return Err(refusal(denial));
+        }
+        // The same message, sent afresh once its lease has ended, makes a new lease with that id.
+        if let Some(earlier) = ledger.leases().get(&contract.id) {
+            self.calendar.forget(earlier.standing.number);
+        }
+        self.revision.signed = Some((contract, quota));
+        Ok(())
+    }
+
+    pub fn update(&mut self, number: LeaseId, change: &LeaseChange) -> Result<(), Failure> {
+        let plan = self.calendar.lease(number).ok_or(Denial::Unknown).map_err(refusal)?;
+        let start = change.start.map(|start| self.second_of(start));
+        let duration_s = match (change.end, change.extend_by, start) {
+            (Some(Moment(end)), _, Some(start)) => Some(end - start),
+            (Some(Moment(end)), _, None) if plan.ended.is_none() => {
+                let stop = plan
+                    .planned_stop()
+                    .ok_or_else(|| invalid("args.end: the lease has no planned end; give duration"))?;
+                Some(plan.terms.duration_s + end - stop)
+            }
+            (_, Some(more), _) => Some(plan.terms.duration_s + more),
+            (end, None, _) => change.duration.or(end.map(|_| plan.terms.duration_s)),
+        };
+        let revision = lease::Revision { start, duration_s, deadline: change.deadline.map(|Moment(at)| at) };
+        if revision != lease::Revision::default() {
+            self.check_times(duration_s, start.max(revision.deadline))?;
+            self.act(|moment| moment.update(number, revision)).map_err(refusal)?;
+        }
+        if let Some(name) = &change.name {
+            self.amend(number, |standing| standing.name = Some(name.clone()));
+        }
+        Ok(())
+    }
+
+    /// To cancel a lease that has ended is no error.
+    pub fn cancel(&mut self, number: LeaseId) -> Result<(), Failure> {
+        match self.act(|moment| moment.cancel(number)) {
+            Ok(()) | Err(Denial::Ended) => Ok(()),
+            Err(denial) => Err(refusal(denial)),
+        }
+    }
+
+    fn second_of(&self, start: wire::Start) -> Seconds {
+        match start {
+            wire::Start::Now => self.soonest(),
+            wire::Start::At(Moment(at)) => at,
+        }
+    }
+
+    fn terms(&self, request: &Request, asked: &Asked) -> Result<Terms, Failure> {
+        let (begins, deadline) =
+            (asked.start.map(|start| self.second_of(start)), asked.deadline.map(|Moment(at)| at));
+        let duration_s =
+            asked.end.zip(begins).map(|(Moment(end), start)| end - start).or(asked.duration).unwrap_or(0);
+        self.check_times(Some(duration_s), begins.max(deadline))?;
+        let image = asked.image_size_mb.map(|size_mb| {
+            let id = request
+                .image
+                .id
+                .clone()
+                .ok_or_else(|| invalid("args.lease.image_size_mb: there is no image"))?;
+            Ok::<_, Failure>(DiskImage { id, size_mb })
+        });
+        Ok(Terms {
+            vms: vec![VmGroup { count: request.instances.len() as u32, demand: amounts(&request.size) }],
+            duration_s,
+            start: match asked.start {
+                None => Start::Whenever,
+                Some(wire::Start::Now) => Start::Now,
+                Some(wire::Start::At(Moment(at))) => Start::At(at),
+            },
+            deadline,
+            image: image.transpose()?,
+            preemptible: asked.preemptible.unwrap_or(asked.start.is_none() || deadline.is_some()),
+            user: Booked::of(request.booking.as_ref()).user.map(Name::from),
+            ..Terms::default()
+        })
+    }
+
+    fn check_times(&self, duration_s: Option<Seconds>, latest: Option<Seconds>) -> Result<(), Failure> {
+        let (longest, furthest) = (self.settings.max_duration, self.settings.max_advance);
+        match duration_s {
+            Some(..1) => Err(invalid("the lease would not end after it starts")),
+            Some(seconds) if seconds > longest.into() => {
+                Err(invalid(&format!("a lease may last at most {longest} s (leases.max_duration)")))
+            }
+            _ if latest.is_some_and(|at| at - self.now > furthest.into()) => {
+                Err(invalid(&format!("a lease may be at most {furthest} s ahead (leases.max_advance)")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_limits(&self, new: &Contract) -> Result<(), Failure> {
+        let contracts = || self.ledger().leases().live().map(|(_, tenancy)| &*tenancy.contract).chain([new]);
+        let project = new.request.project_id.as_ref();
+        let own = contracts().filter(|it| project.is_some() && it.request.project_id.as_ref() == project);
+        let launch_bytes = contracts().flat_map(|it| &it.launch).map(Launch::bytes).sum();
+        let limits = [
+            (
+                own.count(),
+                self.settings.max_leases_per_project as usize,
+                "leases in a project (leases.max_leases_per_project)",
+            ),
+            (
+                contracts().count(),
+                self.settings.max_leases as usize,
+                "leases in the zone (leases.max_leases)",
+            ),
+            (
+                contracts().map(|it| it.request.instances.len()).sum(),
+                MAX_INSTANCES,
+                "instances in the zone's leases",
+            ),
+            (launch_bytes, MAX_LAUNCH_BYTES, "bytes of launch arguments in the zone's leases"),
+        ];
+        match limits.into_iter().find(|(count, most, _)| count > most) {
+            Some((_, most, what)) => {
+                Err(Failure::nova("LeaseLimitExceeded", &format!("there may be at most {most} {what}")))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Describes leases to callers and to the dashboard.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::sitting::Sitting;
+use crate::ledger::Ledger;
+use crate::ledger::calendar::Lease;
+use crate::ledger::leases::{Tenancy, host_id, host_number};
+use crate::model::lease::{HostNumber, LeaseId, Seconds};
+use crate::model::{Access, Booked, Name};
+use crate::wire::fleet::Sheet;
+use crate::wire::lease::{LeaseQuery, LeaseRecord, Moment, Period, Seat};
+use crate::worker::Worker;
+
+/// A page ends once its leases have this many instances.
+const PAGE_INSTANCES: usize = if cfg!(test) { 4 } else { 2000 };
+
+impl Worker {
+    /// Every lease that the ledger has, with the last of those that have ended, by id.
+    pub fn leases(&self) -> Vec<LeaseRecord> {
+        self.records(self.ledger().leases().all().values())
+    }
+
+    pub(super) fn lease_sheet(&self, query: &LeaseQuery, access: &Access) -> Sheet<LeaseRecord> {
+        let (ledger, leases) = (self.ledger(), self.ledger().leases());
+        let is_on = |plan: &Lease, name| {
+            ledger.hosts_named(name).iter().any(|&id| plan.named_hosts().any(|host| host == host_number(id)))
+        };
+        let is_wanted = |tenancy: &&Tenancy| {
+            let project = tenancy.contract.request.project_id.as_ref();
+            access.covers(project)
+                && (query.all || !tenancy.has_ended())
+                && query.project_id.as_ref().is_none_or(|wanted| project == Some(wanted))
+                && query
+                    .host
+                    .as_ref()
+                    .is_none_or(|name| leases.plan_of(tenancy).is_some_and(|plan| is_on(plan, name)))
+        };
+        let rest =
+            leases.all().range::<Name, _>((query.marker.as_ref().map_or(Unbounded, Excluded), Unbounded));
+        let (mut wanted, mut page, mut instances) = (rest.map(|(_, it)| it).filter(is_wanted), Vec::new(), 0);
+        while instances < PAGE_INSTANCES
+            && let Some(tenancy) = wanted.next()
+        {
+            instances += tenancy.standing.instances.len();
+            page.push(tenancy);
+        }
+        let next_marker = wanted.next().and(page.last()).map(|last| last.contract.id.clone());
+        Sheet { items: self.records(page), next_marker }
+    }
+
+    pub(super) fn records<'a>(&self, tenancies: impl IntoIterator<Item = &'a Tenancy>) -> Vec<LeaseRecord> {
+        let (ledger, mut expected) = (self.ledger(), None);
+        let record = |tenancy: &Tenancy| {
+            let plan = ledger.leases().plan_of(tenancy)?;
+            let starts = plan.is_queued().then(|| &*expected.get_or_insert_with(|| self.expected_starts()));
+            let expected_start = starts.and_then(|starts| starts.get(&plan.id).copied()).map(Moment);
+            Some(LeaseRecord { expected_start, ..record(ledger, tenancy, plan) })
+        };
+        tenancies.into_iter().filter_map(record).collect()
+    }
+
+    fn expected_starts(&self) -> BTreeMap<LeaseId, Seconds> {
+        let mut calendar = self.ledger().leases().calendar().clone();
+        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, self.time_of_day());
+        sitting.act(|moment| moment.expected_starts()).into_iter().collect()
+    }
+}
+
+fn record(ledger: &Ledger, Tenancy { contract, standing, .. }: &Tenancy, plan: &Lease) -> LeaseRecord {
+    let (request, name) = (&contract.request, |&host: &HostNumber| ledger.host(host_id(host)).name.clone());
+    let hosts = plan.hosts().or(plan.runs.first().map(|run| &run.seating.hosts));
+    let seat = |(at, uuid): (usize, &Name)| Seat {
+        uuid: uuid.clone(),
+        host: hosts.and_then(|it| it.get(at)).map(name),
+    };
+    let periods = plan.runs.iter().map(|run| Period {
+        start: Moment(run.start),
+        end: Moment(run.stop),
+        hosts: run.seating.hosts.iter().map(name).collect(),
+    });
+    let begun = plan.started_at.filter(|_| plan.hosts().is_some() || plan.ended.is_some());
+    LeaseRecord {
+        id: contract.id.clone(),
+        name: standing.name.clone(),
+        project_id: request.project_id.clone(),
+        user_id: Booked::of(request.booking.as_ref()).user.map(Name::from),
+        kind: contract.kind.to_string().into(),
+        state: plan.state().to_string().into(),
+        has_ended: plan.ended.is_some(),
+        reason: standing.reason.clone(),
+        preemptible: plan.terms.preemptible,
+        flavor: request.flavor.name.clone(),
+        size: request.size.clone(),
+        image: request.image.id.clone(),
+        instances: standing.instances.iter().enumerate().map(seat).collect(),
+        created_at: Moment(contract.created_at),
+        duration: plan.terms.duration_s,
+        start: begun.or(plan.runs.first().map(|run| run.start)).map(Moment),
+        end: plan.ended.map(|(at, _)| at).or(plan.planned_stop()).map(Moment),
+        deadline: plan.terms.deadline.map(Moment),
+        expected_start: None,
+        periods: periods.collect(),
+    }
+}
