@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{Failure, remote};
 use crate::bus::AmqpBus;
 use crate::ledger::{Ledger, Op, Restorer};
+use crate::plan::{INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST};
 use crate::policy::{Policy, Registry};
 use crate::wire::fleet::{HostEntry, PolicyInForce, Sheet};
 use crate::wire::lease::LEASE_REFUSED;
@@ -52,7 +53,11 @@ impl Fleet<'_> {
         self.try_call(method, args).await.map_err(|error| {
             let Some(Exception { class, message }) = error.downcast_ref() else { return error.into() };
             match &**class {
-                "ComputeServiceInUse" | LEASE_REFUSED => Failure::RefusedFor(message.clone()),
+                "ComputeServiceInUse"
+                | "LeaseLimitExceeded"
+                | LEASE_REFUSED
+                | NO_VALID_HOST
+                | INSTANCE_LIMIT_EXCEEDED => Failure::RefusedFor(message.clone()),
                 "MarkerNotFound" | "NoSuchMethod" => Failure::Failed(error),
                 _ => Failure::BadInput(anyhow!("{message}")),
             }

@@ -30,6 +30,7 @@ pub fn routes() -> Router<Watches> {
         .route("/api/v1/host", get(host))
         .route("/api/v1/series", get(series))
         .route("/api/v1/history", get(history))
+        .route("/api/v1/leases", get(async |Zone(watch)| watch.calendar().await.map(Json)))
         .route("/api/v1/zones", get(zones))
 }
 

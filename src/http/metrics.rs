@@ -35,7 +35,7 @@ impl Collector for Scrape {
 impl Scrape {
     /// What every worker of a zone says alike.
     fn encode_zone(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Overview { sums, overdue_claims, overdue_handovers, children, .. } = &*self.0;
+        let Overview { sums, leases, overdue_claims, overdue_handovers, children, .. } = &*self.0;
         let hosts = sums.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", sums.instances)?;
@@ -49,6 +49,8 @@ impl Scrape {
         )?;
         let allocated = sums.resources.iter().map(|it| (it.name.to_owned(), it.allocated));
         gauges(out, "allocated", "What is used or claimed of that capacity.", "resource", allocated)?;
+        let leases = leases.iter().map(|(state, &count)| (state.to_string(), count));
+        gauges(out, "leases", "Leases that have not ended.", "state", leases)?;
         gauge(
             out,
             "overdue_claims",

@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod calendar;
 mod census;
 mod guard;
 mod health;

@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::{self, Instant, Interval, MissedTickBehavior};
 
 use super::cache::Cache;
+use super::calendar;
 use super::census::{Census, Sums};
 use super::problem::Problem;
 use super::series::{self, Reading, Sample, Series};
@@ -19,6 +20,7 @@ use crate::ledger::HappeningKind;
 use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostDetail;
 use crate::service::{Health, Monitor};
+use crate::wire::lease::Moment;
 use crate::worker::{HistoryKind, Latencies, Worker};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -42,6 +44,7 @@ pub struct Watch {
     overview: Kept<Arc<Overview>>,
     hosts: Kept<Bytes>,
     stories: Kept<Arc<Stories>>,
+    calendar: Kept<Value>,
     tree: Kept<Value>,
     detail_turns: Mutex<Interval>,
     series: Mutex<Series>,
@@ -55,6 +58,7 @@ pub struct Overview {
     health: String,
     #[serde(flatten)]
     pub sums: Sums,
+    pub leases: BTreeMap<&'static str, usize>,
     pub overdue_claims: usize,
     pub overdue_handovers: usize,
     /// Whether each answers.
@@ -89,6 +93,7 @@ impl Watch {
             overview: Cache::new(FRESH_FOR),
             hosts: Cache::new(FRESH_FOR),
             stories: Cache::new(FRESH_FOR),
+            calendar: Cache::new(FRESH_FOR),
             tree: Cache::new(TREE_FRESH_FOR),
             detail_turns: Mutex::new(paced(DETAIL_INTERVAL)),
             series: Mutex::default(),
@@ -143,6 +148,10 @@ impl Watch {
         Ok(json!(self.stories.get(make).await?.about(subject)))
     }
 
+    pub async fn calendar(&self) -> Result<Value, Problem> {
+        self.calendar.get(self.look(|worker| calendar::calendar(worker, Moment(now_ms() / 1000)))).await
+    }
+
     pub async fn tree(&self) -> Result<Value, Problem> {
         let make = async {
             self.monitor.inspect(Worker::ask_for_tree).await?;
@@ -178,6 +187,7 @@ impl Overview {
             ready: health == Health::Ready,
             health: health.to_string(),
             sums,
+            leases: calendar::counts(ledger),
             overdue_claims: ledger.overdue_claims().count(),
             overdue_handovers: worker.handed().values().map(|handed| handed.overdue).sum(),
             children,

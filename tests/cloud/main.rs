@@ -21,6 +21,7 @@ mod host_down;
 mod instances;
 mod journal;
 mod known_failures;
+mod leases;
 mod lifecycle;
 mod limits;
 mod links;

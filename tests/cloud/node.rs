@@ -11,18 +11,18 @@ use crate::harness::{
 };
 
 /// Hosts' queues are shared by the whole broker, so each test has its own names.
-fn host(label: &str) -> String {
+pub fn host(label: &str) -> String {
     format!("{label}-{}", &unique_id()[..8])
 }
 
 /// `options` are those of `[simulated]`, in upper case.
-fn spawn(zone: &Zone, host: &str, state: &Path, options: &[(&str, &str)]) -> Process {
+pub fn spawn(zone: &Zone, host: &str, state: &Path, options: &[(&str, &str)]) -> Process {
     let mut command = zone.command(&["node", "--driver", "simulated", "--host", host]);
     command.envs(options.iter().map(|(name, value)| (format!("ZONECAST_SIMULATED__{name}"), value)));
     Process::spawn(command.arg("--state-dir").arg(state))
 }
 
-fn ready(mut node: Process) -> Process {
+pub fn ready(mut node: Process) -> Process {
     node.logged(&["INFO", "ready"]);
     node
 }
@@ -54,7 +54,7 @@ fn used_slots(zone: &Zone, host: &str) -> usize {
 }
 
 /// The state of a guest as the simulated hypervisor has it, or null.
-fn truth(state: &Path, host: &str, instance: &str) -> Value {
+pub fn truth(state: &Path, host: &str, instance: &str) -> Value {
     let guests = fs::read(state.join(format!("{host}.simulated"))).unwrap_or(b"{}".into());
     serde_json::from_slice::<Value>(&guests).unwrap()[instance]["state"].take()
 }

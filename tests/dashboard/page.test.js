@@ -25,7 +25,7 @@ test("an operator with the token watches a worker's fleet", async (t) => {
 
   await t.test("only the health checks and the page itself are open", async () => {
     await worker.says(/ ready/);
-    const data = ["overview", "hosts", "host?name=h", "series", "history", "zones"].map(
+    const data = ["overview", "hosts", "host?name=h", "series", "history", "leases", "zones"].map(
       (name) => `/api/v1/${name}`,
     );
     for (const path of [...data, "/metrics"]) assert.equal((await fetch(origin + path)).status, 401, path);
@@ -94,6 +94,27 @@ test("an operator with the token watches a worker's fleet", async (t) => {
     await shows("#fleet-tip", `${TAG}-3`);
   });
 
+  await t.test("the calendar shows a lease at its time, and its name stays text", async () => {
+    await shows("#leases", "No lease is booked");
+    const terms = ["--flavor", "m1.tiny", "--project", TAG, "--start", "+6h", "--duration", "12h"];
+    const booking = run("lease", "create", TAG, ...terms);
+    assert.equal(await booking.exited, 0, booking.output());
+    await shows("#leases b", TAG);
+    await shows("#leases a", TAG);
+    assert.equal(await page.locator("main img").count(), 0);
+
+    await page.getByRole("radio", { name: "Day" }).check();
+    const [left, right] = await page
+      .locator("#leases .run.reservation")
+      .evaluate((/** @type {HTMLElement} */ bar) =>
+        [bar.offsetLeft, bar.offsetLeft + bar.offsetWidth].map((x) =>
+          Math.round((100 * x) / (bar.parentElement?.offsetWidth ?? NaN)),
+        ),
+      );
+    // The present is at 12%, and the day takes the other 88.
+    assert.deepEqual([left, right], [34, 78]);
+  });
+
   await t.test("a narrow screen needs no sideways scrolling", async () => {
     await page.setViewportSize({ width: 360, height: 700 });
     await page.waitForFunction(() => document.documentElement.scrollWidth <= 360);
@@ -106,6 +127,7 @@ test("an operator with the token watches a worker's fleet", async (t) => {
       /^zonecast_ready 1$/m,
       /^zonecast_hosts\{state="up"\} 3$/m,
       /^zonecast_instances 3$/m,
+      /^zonecast_leases\{state="booked"\} 1$/m,
       /^zonecast_placed_total 3$/m,
       /^zonecast_refused_total\{cause="ram"\} 1$/m,
       /^zonecast_request_duration_seconds_count 2$/m,
@@ -134,6 +156,7 @@ test("the demo keeps a tree of zones busy until it is stopped", async (t) => {
   await shows("#zone-name", "asia");
   await shows("#fleet-count", "10 hosts");
   await shows("#history", "placed");
+  await shows("#leases li", "m1.medium");
   await shows("#rates-key b", /[1-9]/);
   assert.deepEqual(mishaps, []);
 

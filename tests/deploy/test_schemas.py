@@ -25,6 +25,10 @@ def request(hosts: Any = None, **spec: Any) -> dict[str, Any]:
     return {"method": "run_instance", "args": args}
 
 
+def lease(**terms: Any) -> dict[str, Any]:
+    return {"method": "create_lease", "args": {**request()["args"], "lease": terms}}
+
+
 GOOD_REPORTS = [
     report(),
     report(vcpus="8", vcpus_used=1.0, local_gb=None, free_disk_gb=-3, disabled="No", sequence=1.5, rack="r1"),
@@ -75,7 +79,8 @@ class SchemaTest(unittest.TestCase):
 
     def test_each_is_a_valid_schema(self) -> None:
         self.assertEqual(
-            VALIDATORS.keys(), {"report", "request", "command", "agent", "cast", "result", "event"}
+            VALIDATORS.keys(),
+            {"report", "request", "command", "lease", "lease-record", "agent", "cast", "result", "event"},
         )
         for validator in VALIDATORS.values():
             Draft202012Validator.check_schema(validator.schema)
@@ -99,6 +104,18 @@ class SchemaTest(unittest.TestCase):
         for message in messages:
             self.assertEqual(sum(schema.is_valid(message) for schema in VALIDATORS.values()), 1, message)
 
+    def test_each_kind_of_lease_is_valid(self) -> None:
+        nine, ten = "2027-03-01T09:00:00Z", "2027-03-01T11:00:00+01:00"
+        for message in (
+            lease(duration="60"),
+            lease(start="now", duration=60, name="a"),
+            lease(start=nine, end=ten),
+            lease(duration=60, deadline=ten),
+            {"method": "update_lease", "args": {"lease_id": "a", "extend_by": -60}},
+            {"method": "list_leases", "args": {}},
+        ):
+            VALIDATORS["lease"].validate(message)
+
     def test_what_lacks_an_essential_is_invalid(self) -> None:
         place = {"zonecast": {"epoch": 0, "position": 1}, "_unique_id": "1"}
         cases = [
@@ -117,6 +134,11 @@ class SchemaTest(unittest.TestCase):
                     "zonecast": place["zonecast"],
                 },
             ),
+            ("lease", lease(start="now")),
+            ("lease", lease(duration=60, start="2027-03-01 09:00")),
+            ("lease", lease(duration=60, strat="now")),
+            ("lease", {"method": "cancel_lease", "args": {}}),
+            ("cast", {"method": "cache_image", "args": {}, **place}),
             ("agent", {"method": "fetch_instance", "args": {"host": "h1"}}),
             ("result", {"method": "schedule_result", "args": {"request_id": "req-1"}}),
             ("event", {"method": "scheduler_event", "args": {"id": "1", "kind": "exploded"}}),

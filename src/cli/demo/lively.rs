@@ -12,6 +12,7 @@ use futures_util::future::{try_join_all, try_join3};
 use tokio::sync::watch;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
+use super::bookings;
 use super::crew::Crew;
 use super::estate::Estate;
 use super::layout::Layout;
@@ -22,6 +23,7 @@ use crate::cli::Failure;
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use crate::policy::{Policy, Registry};
 use crate::settings::{Settings, Sources};
+use crate::wire::lease::Moment;
 use crate::{http, node};
 
 /// The only setting that the demo reads.
@@ -86,7 +88,7 @@ impl Lively {
         }));
         let tenants = async {
             _ = reported.subscribe().wait_for(|&zones| zones == self.layout.leaves().len()).await;
-            self.run_tenants(&buses).await
+            tokio::try_join!(self.run_tenants(&buses), self.book_leases(&buses))
         };
         let serving = async { anyhow::Ok(tokio::spawn(server.serve(monitors)).await??) };
         Ok(try_join3(zones, tenants, serving).await.map(drop)?)
@@ -110,6 +112,20 @@ impl Lively {
             plots.map(|(host, row)| self.estate.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
         let fitful = self.estate.run_fitfully(bus, nodes.swap_remove(nodes.len() / 3));
         tokio::try_join!(node::run(bus, nodes, ready, pending()), fitful).map(drop)
+    }
+
+    /// A lease is booked in a zone that has hosts.
+    async fn book_leases(&self, buses: &[Arc<MemoryBus>]) -> anyhow::Result<()> {
+        for number in 0.. {
+            if number >= bookings::AT_FIRST {
+                time::sleep(bookings::INTERVAL).await;
+            }
+            let now = Moment(jiff::Timestamp::now().as_second());
+            for site in self.layout.leaves() {
+                buses[site].cast(bookings::booking(number, now)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn run_tenants(&self, buses: &[Arc<MemoryBus>]) -> anyhow::Result<()> {

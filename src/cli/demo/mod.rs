@@ -1,6 +1,7 @@
 //! `zonecast demo`: a small cloud in one process, overfilled and then audited.
 
 mod audit;
+mod bookings;
 mod burst;
 mod crew;
 mod estate;

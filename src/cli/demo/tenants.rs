@@ -29,7 +29,7 @@ const GIANTS: [(&str, Size); 4] = [
 ];
 const GIANT_SHARE: f64 = 0.025;
 
-const PROJECTS: [&str; 6] = ["shop", "search", "billing", "analytics", "ci", "research"];
+pub const PROJECTS: [&str; 6] = ["shop", "search", "billing", "analytics", "ci", "research"];
 const ROLES: [&str; 7] = ["web", "api", "db", "cache", "batch", "runner", "queue"];
 
 /// Demand rises and falls by this share of the RAM, each row in its own time.

@@ -17,7 +17,7 @@ use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
 use super::{Failure, flavor, remote};
 use crate::bus;
-use crate::wire::lease::{LEASE_REFUSED, LeaseRecord, Moment};
+use crate::wire::lease::{LeaseRecord, Moment};
 use terms::{Change, Terms};
 use when::Clock;
 
@@ -183,7 +183,7 @@ impl Desk {
             Ok(lease) => self.show(&lease),
             Err(Failure::RefusedFor(reason)) if self.ask.json => {
                 let instead = reason.rsplit_once("could start at ").map(|(_, time)| time);
-                let refusal = json!({"error": LEASE_REFUSED, "reason": reason, "could_start_at": instead});
+                let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
                 writeln!(io::stdout(), "{refusal}").map_err(Failure::Output)?;
                 Err(Failure::Refused)
             }

@@ -98,12 +98,30 @@ import { shown } from "./place.js";
 /** @typedef {{tree: Survey, served: string[]}} Zones */
 
 /**
+ * @typedef {object} Lease
+ * @property {string} id
+ * @property {string | null} name
+ * @property {string | null} project_id
+ * @property {string} kind
+ * @property {string} state
+ * @property {number} count
+ * @property {string | null} flavor
+ * @property {string[]} hosts
+ * @property {number} duration
+ * @property {string | null} expected_start
+ * @property {{start: string, end: string}[]} periods
+ */
+
+/** @typedef {{now: string, total: number, leases: Lease[]}} Calendar */
+
+/**
  * @typedef {object} Answers
  * @property {Overview} overview
  * @property {Hosts} hosts
  * @property {{nodes: HostDetail[]}} host
  * @property {{samples: Sample[]}} series
  * @property {{entries: Entry[]}} history
+ * @property {Calendar} leases
  * @property {Zones} zones
  */
 

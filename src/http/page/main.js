@@ -1,6 +1,7 @@
 // Keeps every panel fresh, and says so when it cannot.
 
 import { get, hasToken, Refused, setToken } from "./api.js";
+import { refreshCalendar } from "./calendar.js";
 import { byId } from "./dom.js";
 import { showFleet } from "./fleet.js";
 import { clock } from "./format.js";
@@ -39,6 +40,7 @@ async function refresh(signal) {
     Date.now() >= hostsDueMs && refreshFleet(Object.keys(overview.children).length > 0, signal),
     get("series", { since_ms: String(newestMs()) }, signal).then(({ samples }) => addSamples(samples)),
     refreshHistory(signal),
+    refreshCalendar(signal),
   ]);
   heardMs = Date.now();
   if (overview.ready) tell("Live", "good");

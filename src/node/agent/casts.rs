@@ -60,15 +60,9 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        // A lease that was killed starts again under the same ids.
-        let is_killed =
-            |entry: &Entry| entry.guest.lease_id.is_some() && matches!(entry.stage, Stage::Deleting { .. });
-        let is_restart =
-            wanted.request.lease_id.is_some() && self.state.guests.get(&instance).is_some_and(is_killed);
         let shortage = self.shortage(&wanted.request.size, wanted.limits);
         let unchecked = (shortage.is_some() && self.is_room_coming()).then_some(wanted.limits);
-        let objection = self.objection(&instance).or(shortage.filter(|_| unchecked.is_none()));
-        if let Some(objection) = objection.filter(|_| !is_restart) {
+        if let Some(objection) = self.objection(&instance).or(shortage.filter(|_| unchecked.is_none())) {
             return self.refuse(&instance, place, &cast, &objection);
         }
         let Wanted { request, mut args, .. } = wanted;
@@ -83,8 +77,8 @@ impl Agent {
             guest: guest(instance, Details::of(&request), request.booking.as_ref()),
             stage: Stage::Building { cast },
             since: Some(place),
-            steps: is_restart.then_some(Action::Destroy).into_iter().chain([Action::Build(launch)]).collect(),
-            unchecked: unchecked.filter(|_| !is_restart),
+            steps: [Action::Build(launch)].into(),
+            unchecked,
             ..Entry::default()
         };
         self.admit(entry);
@@ -180,13 +174,9 @@ impl Agent {
         entry.steps.extend(finish.into_iter().flatten().chain(later));
         let power = if live { Power::Active } else { Power::Stopped };
         self.sightings.entry(guest.uuid.clone()).or_insert(Sighting { power, fixed_ips: Vec::new() });
-        let instance = guest.uuid.clone();
         // A lease moves its guests while they are suspended. If it has spoken since, that stands.
         entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
         self.admit(Entry { guest, since: Some(place), ..entry });
-        if let Some(resumed_at) = self.state.awaited.remove(&instance) {
-            self.park(&instance, resumed_at, false);
-        }
     }
 
     fn command(&mut self, instance: &Name, place: Place, method: &str) {

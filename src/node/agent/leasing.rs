@@ -10,8 +10,8 @@ use crate::model::{Name, Resources};
 use crate::node::drivers::{Action, Error, Guest};
 use crate::wire::{Limits, Place};
 
-/// The most images, and the most resumptions, that may wait. Further ones are dropped.
-const MAX_WAITING: usize = 1000;
+/// The most images that may wait. Further ones are dropped.
+const MAX_FETCHES: usize = 1000;
 
 /// The images to fetch, the one in hand first. They are not stored, since a build fetches its own.
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Fetches {
 
 impl Fetches {
     pub fn add(&mut self, image: Name) {
-        if !self.images.contains(&image) && self.images.len() < MAX_WAITING {
+        if !self.images.contains(&image) && self.images.len() < MAX_FETCHES {
             self.images.push(image);
         }
     }
@@ -96,7 +96,7 @@ impl Agent {
         }
     }
 
-    /// A lease's own suspension or resumption. The latter may overtake the guest as it migrates here.
+    /// A lease's own suspension or resumption.
     pub(super) fn park(&mut self, instance: &Name, place: Place, is_parked: bool) {
         if Some(place) <= self.state.ended.get(instance).copied() {
             return debug!(instance = &**instance, "ignored an old step of a lease");
@@ -116,11 +116,7 @@ impl Agent {
                 }
                 entry.steps.push_back(if is_parked { Action::Suspend } else { Action::Resume });
             }
-            None if is_parked => _ = self.state.awaited.remove(instance),
-            None if self.state.awaited.len() >= MAX_WAITING => {
-                warn!(instance = &**instance, "dropped a resumption: the guest is not here");
-            }
-            None => _ = self.state.awaited.insert(instance.clone(), place),
+            None => warn!(instance = &**instance, "dropped a step of a lease: the guest is not here"),
         }
     }
 

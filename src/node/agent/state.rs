@@ -27,9 +27,6 @@ pub struct State {
     pub(super) guests: BTreeMap<Name, Entry>,
     /// The newest cast for each instance that is no longer here.
     pub(super) ended: BTreeMap<Name, Place>,
-    /// The resumptions of leases' guests that have yet to migrate here.
-    #[serde(default)]
-    pub(super) awaited: BTreeMap<Name, Place>,
     /// Casts to the scheduler that the broker has not confirmed, oldest first.
     pub(super) outbox: Vec<String>,
 }
@@ -84,8 +81,8 @@ pub(super) struct Leaving {
 
 impl Default for State {
     fn default() -> Self {
-        let (guests, ended, awaited, outbox) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, awaited, outbox }
+        let (guests, ended, outbox) = Default::default();
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox }
     }
 }
 
@@ -112,7 +109,6 @@ impl State {
 
     /// From now on, no cast up to `place` brings the instance here.
     pub(super) fn remember(&mut self, instance: &Name, place: Place) {
-        self.awaited.remove(instance);
         let newest = self.ended.entry(instance.clone()).or_default();
         *newest = place.max(*newest);
         if self.ended.len() > ENDED_KEPT
@@ -138,7 +134,6 @@ impl State {
     /// For a zone whose journal counts from the start again.
     pub(super) fn forget_places(&mut self) {
         self.ended.clear();
-        self.awaited.values_mut().for_each(|place| *place = Place::default());
         for entry in self.guests.values_mut() {
             entry.since = entry.since.and(Some(Place::default()));
             (entry.commanded_at, entry.moved_at, entry.parked_at) = Default::default();

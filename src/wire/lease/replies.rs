@@ -1,5 +1,6 @@
 //! What callers are told of a lease.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
@@ -12,7 +13,7 @@ pub const LEASE_NOT_FOUND: &str = "LeaseNotFound";
 pub const LEASE_REFUSED: &str = "LeaseRefused";
 
 /// The reply to `create_lease`, `update_lease`, `cancel_lease` and `get_lease`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LeaseRecord {
     pub id: Name,
@@ -30,6 +31,7 @@ pub struct LeaseRecord {
     pub preemptible: bool,
     pub flavor: Option<Name>,
     /// Of each instance.
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub size: Resources,
     pub image: Option<Name>,
     pub instances: Vec<Seat>,
@@ -48,7 +50,7 @@ pub struct LeaseRecord {
 }
 
 /// One instance of a lease.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Seat {
     pub uuid: Name,
     /// Where it is, or is next to run.
@@ -56,7 +58,7 @@ pub struct Seat {
 }
 
 /// A stretch of time in which a lease's instances run.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Period {
     pub start: Moment,
     pub end: Moment,

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Subject, when};
 use crate::wire::command::COMMANDS;
 use crate::wire::forward::{Limits, Place};
+use crate::wire::lease::CACHE_IMAGE;
 use crate::wire::node::Notice;
 use crate::wire::scalar::{Amount, Id};
 
@@ -17,12 +18,14 @@ pub fn cast(generator: &mut SchemaGenerator) -> Schema {
         "properties": {
             "method": { "type": "string" },
             "args": { "type": "object" },
+            "lease_id": { "description": "Marks a step of a lease.", "type": "string" },
             "zonecast": generator.subschema_for::<Place>(),
         },
         "dependentSchemas": {
             // Generation A's builds and routed calls have none, and carry their sender's arguments.
             "_unique_id": { "allOf": [
                 when::<Build>(generator, &["run_instance"]),
+                when::<Fetch>(generator, &[CACHE_IMAGE]),
                 when::<Subject>(generator, &COMMANDS.map(|(_, method)| method)),
             ]},
             "namespace": generator.subschema_for::<Notice>(),
@@ -42,6 +45,12 @@ struct Build {
     admin_password: Value,
     injected_files: Value,
     requested_networks: Value,
+}
+
+/// A lease's instances are soon to boot from this image.
+#[derive(JsonSchema)]
+struct Fetch {
+    image_id: Id,
 }
 
 /// It also has the request's `instance_properties`.
@@ -68,6 +77,9 @@ struct Properties {
     retry: Option<Retry>,
     #[schemars(skip_serializing_if = "Option::is_none")]
     zonecast_position: Option<u64>,
+    /// The lease whose instance it is. A report lists it as `lease_id`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    zonecast_lease: Option<String>,
 }
 
 #[derive(JsonSchema)]

@@ -1,6 +1,7 @@
 //! JSON Schemas of the messages, for those who write a client or a node.
 
 mod cast;
+mod lease;
 mod report;
 mod values;
 
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use super::command::COMMANDS;
 use super::event::{self, SchedulerEvent};
 use super::forward::ResultArgs;
+use super::lease::LeaseRecord;
 use super::node::NodeCall;
 use super::request::Args;
 use super::scalar::{Flag, Label};
@@ -25,7 +27,7 @@ pub struct Kind {
     is_sent: bool,
 }
 
-pub const KINDS: [Kind; 7] = [
+pub const KINDS: [Kind; 9] = [
     Kind {
         name: "report",
         description: "A node's state, on the exchange scheduler_fanout",
@@ -43,6 +45,18 @@ pub const KINDS: [Kind; 7] = [
         description: "A command on one instance, or a node's word of a delete, with the key scheduler",
         body: command,
         is_sent: false,
+    },
+    Kind {
+        name: "lease",
+        description: "A call that books, changes, ends or asks about leases, with the key scheduler",
+        body: lease::call,
+        is_sent: false,
+    },
+    Kind {
+        name: "lease-record",
+        description: "A lease, as the result of such a call gives it",
+        body: LeaseRecord::json_schema,
+        is_sent: true,
     },
     Kind {
         name: "agent",
@@ -64,7 +78,7 @@ pub const KINDS: [Kind; 7] = [
     },
     Kind {
         name: "event",
-        description: "What happened to an instance or a host, with the key scheduler_events",
+        description: "What happened to an instance, a host or a lease, with the key scheduler_events",
         body: |generator| message::<SchedulerEvent>(generator, &[event::METHOD]),
         is_sent: true,
     },

@@ -22,6 +22,17 @@ impl Worker {
         self.records(self.ledger().leases().all().values())
     }
 
+    /// The first `count` to start of those that have not ended.
+    pub fn first_leases(&self, count: usize) -> Vec<LeaseRecord> {
+        let leases = self.ledger().leases();
+        let mut live: Vec<_> = leases.live().map(|(_, tenancy)| tenancy).collect();
+        live.sort_by_cached_key(|tenancy| {
+            let next_run = leases.plan_of(tenancy).and_then(|plan| plan.runs.first());
+            (next_run.map_or(Seconds::MAX, |run| run.start), tenancy.standing.number)
+        });
+        self.records(live.into_iter().take(count))
+    }
+
     pub(super) fn lease_sheet(&self, query: &LeaseQuery, access: &Access) -> Sheet<LeaseRecord> {
         let (ledger, leases) = (self.ledger(), self.ledger().leases());
         let is_on = |plan: &Lease, name| {

@@ -133,14 +133,6 @@ fn a_driver_that_cannot_suspend_cuts_the_power_and_boots_afresh() {
 }
 
 #[test]
-fn a_lease_that_is_killed_and_restarted_at_once_gets_a_fresh_guest() {
-    let mut rig = Rig::leased_out();
-    rig.step("terminate", "old", 2);
-    rig.start_lease("old", 3);
-    assert_eq!((rig.finish("old"), &*rig.listed()), (vec!["destroy", "build"], "old active"));
-}
-
-#[test]
 fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_carry_that() {
     let mut rig = Rig::leased_out();
     rig.step("suspend", "old", 2);
@@ -156,23 +148,18 @@ fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_car
 }
 
 #[test]
-fn a_guest_that_arrives_is_resumed_whether_or_not_the_order_overtook_it() {
+fn a_guest_that_arrives_takes_no_memory_until_it_is_resumed() {
     let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
     let arrival = Arrival::default();
     let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival };
-    for is_overtaken in [false, true] {
-        let mut rig = Rig::new();
-        if is_overtaken {
-            rig.step("resume", "vm", 3);
-        }
-        rig.notify(4, &arrived);
-        rig.succeed("vm");
-        if !is_overtaken {
-            assert_eq!([rig.doing(), rig.listed()], ["", "vm suspended"]);
-            rig.step("resume", "vm", 3);
-        }
-        assert_eq!((rig.finish("vm"), &*rig.listed()), (vec!["resume"], "vm active"));
-    }
+    let mut rig = Rig::new();
+    rig.notify(2, &arrived);
+    rig.succeed("vm");
+    assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("vm suspended", &json!(0)));
+
+    rig.step("resume", "vm", 3);
+
+    assert_eq!((rig.finish("vm"), &*rig.listed()), (vec!["resume"], "vm active"));
 }
 
 #[test]

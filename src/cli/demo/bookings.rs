@@ -1,0 +1,44 @@
+//! The leases of the lively demo: a few of each kind, always.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::json;
+
+use super::tenants::PROJECTS;
+use crate::wire::lease::{Asked, Moment, Start};
+
+/// So many are booked at the start, and then one in each interval, which is about as many as end.
+pub const AT_FIRST: usize = 8;
+pub const INTERVAL: Duration = Duration::from_secs(120);
+
+const PURPOSES: [&str; 7] = ["training", "load-test", "render", "workshop", "nightly", "reindex", "release"];
+
+/// The `create_lease` of this number.
+pub fn booking(number: usize, now: Moment) -> Bytes {
+    let in_minutes = |minutes: i64| Moment((now.0 / 60 + minutes) * 60);
+    let minutes = fastrand::i64(5..15);
+    let (start, deadline) = match number % 5 {
+        0 => (None, None),
+        2 => (Some(Start::At(in_minutes(fastrand::i64(2..10)))), Some(in_minutes(3 * minutes + 10))),
+        4 => (Some(Start::Now), None),
+        _ => (Some(Start::At(in_minutes(fastrand::i64(2..25)))), None),
+    };
+    let name = format!("{}-{}", PURPOSES[number % PURPOSES.len()], number / PURPOSES.len() + 1);
+    let lease = Asked {
+        name: Some(name.as_str().into()),
+        start,
+        deadline,
+        duration: Some(60 * minutes),
+        ..Asked::default()
+    };
+    let spec = json!({
+        "instance_type": {"name": "m1.medium", "memory_mb": 4096, "vcpus": 2, "root_gb": 40},
+        "instance_properties": {"display_name": name, "project_id": PROJECTS[number % PROJECTS.len()]},
+        "num_instances": fastrand::u32(1..=12),
+    });
+    let args = json!({"request_spec": spec, "lease": lease});
+    json!({"method": "create_lease", "args": args, "_context_is_admin": true, "_unique_id": name})
+        .to_string()
+        .into()
+}
