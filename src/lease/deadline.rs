@@ -1,7 +1,5 @@
 //! Leases that may run anywhere between a start and a deadline.
 
-use std::cmp::Ordering;
-
 use super::Moment;
 use super::preemption::Victims;
 use super::search::Wish;
@@ -38,22 +36,25 @@ impl Moment<'_> {
     /// newcomer, least slack first. With `keep_places`, one whose place is still free returns to it.
     fn push_back(&mut self, newcomer: LeaseId, time: Seconds, keep_places: bool) -> Option<()> {
         let others = self.calendar.planned().map(|entry| &entry.lease);
-        let movable =
-            others.filter(|it| it.id != newcomer && it.terms.kind() == Kind::Deadline).filter_map(|lease| {
-                let first =
-                    lease.runs.iter().position(|run| run.stage == Stage::Planned && run.end >= time)?;
-                Some((lease.id, first, lease.runs[first..].to_vec()))
-            });
-        let mut lifted: Vec<(LeaseId, usize, Vec<Run>)> = movable.collect();
+        let others = others.filter(|it| it.id != newcomer && it.terms.kind() == Kind::Deadline);
+        let movable = others.filter_map(|lease| {
+            let first = lease.runs.iter().position(|run| run.stage == Stage::Planned && run.end >= time)?;
+            Some((lease.id, lease.runs[first..].to_vec()))
+        });
+        let mut lifted: Vec<(LeaseId, Vec<Run>)> = movable.collect();
         if lifted.is_empty() {
             return None;
         }
         // Their transfers stay for now, for those that return.
-        lifted.iter().for_each(|&(id, first, _)| self.edit(id, |lease| lease.runs.truncate(first)));
-        lifted.push((newcomer, 0, Vec::new()));
-        lifted.sort_by(|one, other| by_slack(&self.lease(one.0), &self.lease(other.0), time));
+        for (id, runs) in &lifted {
+            self.edit(*id, |lease| lease.runs.truncate(lease.runs.len() - runs.len()));
+        }
+        lifted.push((newcomer, Vec::new()));
+        lifted.sort_by(|one, other| {
+            slack(&self.lease(one.0), time).total_cmp(&slack(&self.lease(other.0), time))
+        });
 
-        lifted.into_iter().try_for_each(|(id, _, runs)| {
+        lifted.into_iter().try_for_each(|(id, runs)| {
             let entry = self.entry(id);
             let is_free =
                 |run: &Run| run.migrations.is_empty() && self.can_stay(&entry, &run.seating, &run.window());
@@ -76,9 +77,8 @@ impl Moment<'_> {
         };
         let mut delayed: Vec<_> =
             self.calendar.planned().map(|it| &it.lease).filter(|it| is_delayed(it)).cloned().collect();
-        delayed.sort_by(|one, other| {
-            slack(one, one.earliest_start(), 0).total_cmp(&slack(other, other.earliest_start(), 0))
-        });
+        let slack = |lease: &Lease| slack_of(lease, lease.earliest_start(), lease.terms.duration_s);
+        delayed.sort_by(|one, other| slack(one).total_cmp(&slack(other)));
         for lease in delayed {
             self.succeeds(|moment| {
                 moment.drop_runs(lease.id, 0);
@@ -89,12 +89,12 @@ impl Moment<'_> {
     }
 }
 
-/// The time from `time` to the deadline, over the work that is left after `worked_s`.
-fn slack(lease: &Lease, time: Seconds, worked_s: Seconds) -> f64 {
-    (lease.terms.deadline.unwrap_or(time) - time) as f64 / (lease.terms.duration_s - worked_s).max(1) as f64
+/// The slack of what a lease has not planned yet.
+fn slack(lease: &Lease, time: Seconds) -> f64 {
+    slack_of(lease, time, lease.terms.duration_s - lease.worked_by(Seconds::MAX))
 }
 
-fn by_slack(one: &Lease, other: &Lease, time: Seconds) -> Ordering {
-    let slack = |lease: &Lease| slack(lease, time, lease.worked_by(Seconds::MAX));
-    slack(one).total_cmp(&slack(other))
+/// How many times some work would fit between `time` and a lease's deadline.
+fn slack_of(lease: &Lease, time: Seconds, work_s: Seconds) -> f64 {
+    (lease.terms.deadline.unwrap_or(time) - time) as f64 / work_s.max(1) as f64
 }

@@ -37,6 +37,9 @@ mod settings;
 mod step;
 mod transitions;
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Moment;
 use super::search::Wish;
 use super::settings::{Backfilling, MigrationMode, Preparation};
-use crate::ledger::calendar::{Close, Entry, Run, Stage, Supply};
+use crate::ledger::calendar::{Close, Entry, Lease, Run, Stage, Supply};
 use crate::model::lease::{LeaseId, Seconds};
 
 /// How far into the queue a forecast looks.
@@ -70,20 +70,17 @@ impl Moment<'_> {
         starts_later || has_room_for(1) && has_room_for(self.job(entry).least_s)
     }
 
-    /// Makes use of room that was given back early. No lease ends up later than it was.
+    /// Makes use of room that was given back early. The bookings are all lifted before any is made
+    /// again, or a lease could be kept waiting by one that came after it.
     pub(super) fn replan(&mut self) {
         self.reprieve();
-        let bookings: Vec<_> = self.calendar.booked().map(|entry| entry.lease.id).collect();
+        let is_movable = |it: &&Lease| it.supply != Supply::UnderWay && it.migration_under_way().is_none();
+        let booked = self.calendar.booked().map(|entry| &*entry.lease);
+        let bookings: Vec<_> = booked.filter(is_movable).map(|lease| lease.id).collect();
+        bookings.iter().for_each(|&id| self.drop_runs(id, 0));
         for id in bookings {
-            let lease = self.lease(id);
-            if lease.supply == Supply::UnderWay || lease.migration_under_way().is_some() {
-                continue;
-            }
-            self.succeeds(|moment| {
-                moment.drop_runs(id, 0);
-                moment.place_earliest(id, Wish { not_before: 0, may_wait: true })?;
-                (moment.lease(id).runs[0].begin <= lease.runs[0].begin).then_some(())
-            });
+            // One that finds no place is back in the queue.
+            self.place_earliest(id, Wish { not_before: 0, may_wait: true });
         }
         self.pull_forward();
     }

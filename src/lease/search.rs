@@ -43,7 +43,8 @@ impl Moment<'_> {
         let work_s = (terms.duration_s - lease.worked_by(Seconds::MAX)).max(1);
         let resume_s = origin.map_or(0, |_| self.settings.estimate_s(Swap::Resume, terms));
         let full_s = resume_s + work_s + self.settings.shutdown_s(terms);
-        let least_s = if terms.kind() == Kind::BestEffort && self.settings.can_suspend(terms) {
+        let may_split = terms.kind() == Kind::BestEffort && terms.preemptible;
+        let least_s = if may_split && self.settings.can_suspend(terms) {
             self.settings.threshold_s(terms, origin.is_some()).clamp(1, full_s)
         } else {
             full_s

@@ -13,6 +13,9 @@ mod soundness;
 mod table;
 mod timeline;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::demand::{Demand, Part, Shape, Types};
+use super::demand::{Demand, Shape, Types};
 use super::records::{Migration, Run, Seating};
 use super::timeline::{Charge, Timeline, cell};
 use crate::model::lease::{Amounts, HostNumber, MAX_AMOUNT, MAX_INSTANCES, NET_IN, NET_OUT, Seconds, Terms};
@@ -62,17 +62,20 @@ impl Table {
 
     /// In ascending order, at least all the hosts that have room for one of the VMs.
     pub fn open_hosts(&self, demand: &Demand, window: &Range<Seconds>) -> impl Iterator<Item = HostNumber> {
-        self.hosts().filter(move |&host| demand.shapes.iter().any(|shape| self.may_take(host, shape, window)))
-    }
-
-    /// Whether each part of a VM would fit on a host by itself.
-    fn may_take(&self, host: HostNumber, shape: &Shape, window: &Range<Seconds>) -> bool {
-        let Berth { capacity, held } = &self.hosts[host as usize];
-        let fits = |part: &Part, row: &[i64]| {
-            let has_room = |&column: &usize| cell(row, column) <= cell(capacity, column) - part.amount;
-            self.types.columns(part.resource).iter().any(has_room)
+        // What every VM needs of the types with one instance. The mapper sees to the rest.
+        let least = |resource| demand.shapes.iter().map(|shape| shape.amount(resource)).min();
+        let need = |&(resource, _): &Charge| match *self.types.columns(resource) {
+            [column] => Some((column, least(resource)?)),
+            _ => None,
         };
-        held.blocked_until(window, |row| !shape.parts.iter().all(|part| fits(part, row))).is_none()
+        let needs: SmallVec<[Charge; 6]> = demand.total.iter().filter_map(need).collect();
+        let is_open = move |Berth { capacity, held }: &Berth| {
+            let capacity = capacity.as_slice();
+            let lacks =
+                |row: &[i64]| needs.iter().any(|&(at, amount)| cell(row, at) > cell(capacity, at) - amount);
+            held.blocked_until(window, lacks).is_none()
+        };
+        (0..).zip(&self.hosts).filter(move |(_, berth)| is_open(berth)).map(|(host, _)| host)
     }
 
     /// Takes one VM out of `room`, each part from the first instance that has enough, and notes

@@ -57,6 +57,7 @@ impl Timeline {
     }
 
     /// The end of the first stretch in `window` whose row is `too_full`.
+    #[inline]
     pub fn blocked_until(
         &self,
         window: &Range<Seconds>,
