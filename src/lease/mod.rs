@@ -48,7 +48,8 @@ pub use policies::Policies;
 pub use pricing::USER_RATE;
 pub use settings::{
     AdmissionPolicy, Backfilling, BadSetting, Binding, Exclusion, HostSelectionPolicy, KillVictims,
-    Mechanism, MigrationMode, PreemptionPolicy, Preparation, PricingPolicy, Reuse, Settings, Suspension,
+    Mechanism, MigrationMode, PreemptionPolicy, Preparation, PricingPolicy, Rebooking, Reuse, Settings,
+    Suspension,
 };
 pub use step::{Action, Step};
 

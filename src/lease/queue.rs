@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Moment;
 use super::search::Wish;
-use super::settings::{Backfilling, MigrationMode, Preparation};
-use crate::ledger::calendar::{Close, Entry, Lease, Run, Stage, Supply};
+use super::settings::{Backfilling, MigrationMode, Preparation, Rebooking};
+use crate::ledger::calendar::{Close, Entry, Run, Stage, Supply};
 use crate::model::lease::{LeaseId, Seconds};
 
 /// How far into the queue a forecast looks.
@@ -36,7 +36,9 @@ impl Moment<'_> {
         let mut behind = self.calendar.tried().filter(|_| !is_strict && self.only_room_matters());
         loop {
             let may_wait = self.calendar.booked().len() < self.settings.booking_limit();
-            let is_worth_a_try = |entry: &&Entry| is_strict || may_wait || self.may_start_promptly(entry);
+            let is_worth_a_try = |entry: &&Entry| {
+                is_strict || may_wait || self.may_have_room(entry, || self.job(entry).least_s)
+            };
             let Some(entry) = self.calendar.queued(behind).find(is_worth_a_try).cloned() else { break };
             behind = Some(entry.place());
             let is_placed = self.place_earliest(entry.lease.id, Wish { not_before: 0, may_wait }).is_some();
@@ -57,8 +59,8 @@ impl Moment<'_> {
             && self.settings.migration != MigrationMode::Yes
     }
 
-    /// A quick test, which spares most of a long queue the search.
-    fn may_start_promptly(&self, entry: &Entry) -> bool {
+    /// Whether a lease might start without waiting: a quick test, which spares most the search.
+    fn may_have_room(&self, entry: &Entry, length_s: impl Fn() -> Seconds) -> bool {
         let has_room_for = |length_s| {
             self.calendar
                 .table()
@@ -67,22 +69,34 @@ impl Moment<'_> {
         };
         let starts_later =
             entry.lease.parked.is_some() || self.settings.image_to_send(&entry.lease.terms).is_some();
-        starts_later || has_room_for(1) && has_room_for(self.job(entry).least_s)
+        starts_later || has_room_for(1) && has_room_for(length_s())
     }
 
-    /// Makes use of room that was given back early. The bookings are all lifted before any is made
-    /// again, or a lease could be kept waiting by one that came after it.
+    /// Makes use of room that was given back early. Plans move one at a time, so none ends up later.
     pub(super) fn replan(&mut self) {
         self.reprieve();
-        let is_movable = |it: &&Lease| it.supply != Supply::UnderWay && it.migration_under_way().is_none();
-        let booked = self.calendar.booked().map(|entry| &*entry.lease);
-        let bookings: Vec<_> = booked.filter(is_movable).map(|lease| lease.id).collect();
-        bookings.iter().for_each(|&id| self.drop_runs(id, 0));
-        for id in bookings {
-            // One that finds no place is back in the queue.
-            self.place_earliest(id, Wish { not_before: 0, may_wait: true });
+        let mut bookings: Vec<_> = self.calendar.booked().cloned().collect();
+        if self.settings.rebooking == Rebooking::ShortestFirst && bookings.len() > 1 {
+            bookings.sort_by_key(|entry| entry.lease.terms.duration_s - entry.lease.worked_s);
+            // Or a booking that merely moves up could take room in which another can start now.
+            bookings.iter().for_each(|entry| self.rebook(entry.lease.id, false));
         }
+        bookings.iter().for_each(|entry| self.rebook(entry.lease.id, true));
         self.pull_forward();
+    }
+
+    fn rebook(&mut self, id: LeaseId, may_wait: bool) {
+        let lease = self.lease(id);
+        let is_on_its_way = lease.supply == Supply::UnderWay || lease.migration_under_way().is_some();
+        let Some(old) = lease.runs.first().filter(|run| run.is_booking && !is_on_its_way) else { return };
+        if !may_wait && !self.may_have_room(&self.entry(id), || 1) {
+            return;
+        }
+        self.succeeds(|moment| {
+            moment.drop_runs(id, 0);
+            moment.place_earliest(id, Wish { not_before: 0, may_wait })?;
+            (moment.lease(id).runs[0].begin <= old.begin).then_some(())
+        });
     }
 
     /// Lets a lease run to its end after all, if what it was to make way for has gone.

@@ -68,7 +68,7 @@ impl Moment<'_> {
     /// Replaces a lease's only run with one that ends at another time.
     fn stretch(&mut self, id: LeaseId, run: Run) -> Result<(), Denial> {
         let entry = self.entry(id);
-        let added = entry.lease.runs[0].end.max(self.now)..run.end;
+        let added = entry.lease.runs[0].end..run.end;
         let seat = |moment: &Self| moment.can_stay(&entry, &run.seating, &added).then(|| run.seating.clone());
         let take = |moment: &mut Self, _| {
             moment.edit(id, |lease| lease.runs[0] = run.clone());

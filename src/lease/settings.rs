@@ -10,6 +10,7 @@ pub struct Settings {
     pub backfilling: Backfilling,
     /// How many bookings `intermediate` backfilling allows.
     pub backfilling_reservations: u32,
+    pub rebooking: Rebooking,
     pub binding: Binding,
     pub policy_admission: AdmissionPolicy,
     pub policy_preemption: PreemptionPolicy,
@@ -56,6 +57,7 @@ impl Default for Settings {
         Self {
             backfilling: Backfilling::Aggressive,
             backfilling_reservations: 4,
+            rebooking: Rebooking::ShortestFirst,
             binding: Binding::Early,
             policy_admission: AdmissionPolicy::AcceptAll,
             policy_preemption: PreemptionPolicy::NoPreemption,
@@ -152,6 +154,8 @@ macro_rules! choices {
 
 choices! {
     Backfilling { Off, Aggressive, Intermediate, Conservative }
+    /// Which bookings get first pick of room that is given back early.
+    Rebooking { ShortestFirst, SubmissionOrder }
     /// When a plan's hosts become final: as it is made, or as it begins.
     Binding { Early, Late }
     AdmissionPolicy { AcceptAll, #[serde(rename = "no-ARs", alias = "no-ars")] NoReservations }

@@ -34,7 +34,9 @@ pub const MAX_AMOUNT: i64 = 1 << 40;
 pub const MAX_VMS: usize = 1 << 20;
 pub const MAX_HOSTS: usize = 1 << 20;
 pub const MAX_INSTANCES: usize = 4096;
-pub const MAX_TYPES: usize = 256;
+const MAX_TYPES: usize = 256;
+/// Of amounts, over all the VMs of a lease. A plan stores an instance for each.
+const MAX_PARTS: usize = 1 << 24;
 
 /// Several VMs of one size.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +108,9 @@ impl Terms {
         let is_time = |time| (0..=MAX_SECONDS).contains(&time);
         let is_amount = |amount: &i64| (0..=MAX_AMOUNT).contains(amount);
         let lists = || self.vms.iter().flat_map(|group| group.demand.values());
+        let parts =
+            |vm: &VmGroup| vm.demand.values().map(Vec::len).sum::<usize>().saturating_mul(vm.count as usize);
+        let part_count = self.vms.iter().map(parts).fold(0, usize::saturating_add);
         let rules = [
             ((1..=MAX_VMS).contains(&self.vm_count()), "the number of VMs must be from 1 to 1,048,576"),
             (self.duration_s > 0 && is_time(self.duration_s), "the duration must be from 1 to 2^40 seconds"),
@@ -113,6 +118,7 @@ impl Terms {
             (self.deadline.is_none_or(is_time), "the deadline is out of range"),
             (self.vms.iter().all(|vm| vm.demand.len() <= MAX_TYPES), "a VM has over 256 types of resource"),
             (lists().all(|list| list.len() <= MAX_INSTANCES), "a resource has over 4,096 instances"),
+            (part_count <= MAX_PARTS, "the VMs have over 2^24 amounts between them"),
             (lists().flatten().all(is_amount), "an amount must be from 0 to 2^40"),
             (self.image.iter().all(|image| is_amount(&image.size_mb)), "the image's size is out of range"),
         ];

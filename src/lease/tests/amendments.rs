@@ -55,6 +55,14 @@ fn a_move_may_overlap_the_old_time_and_a_refused_one_keeps_it() {
 }
 
 #[test]
+fn an_extension_that_comes_after_the_end_cannot_reach_back_over_another_lease() {
+    let mut site = Site::new(1, Settings::default());
+    site.accept([reservation(1, 0..100), reservation(1, 100..110)]);
+    site.now = 120;
+    assert!(site.act(|moment| moment.update(1, lasting(200))).is_err());
+}
+
+#[test]
 fn a_suspended_lease_can_be_extended() {
     let mut site = Site::new(1, suspending());
     site.accept([best_effort(1, 500), reservation(1, 100..200)]);

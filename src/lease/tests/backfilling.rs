@@ -24,14 +24,29 @@ fn each_kind_of_backfilling_protects_as_many_leases_as_it_books() {
 }
 
 #[test]
-fn after_a_premature_end_bookings_are_made_again_in_the_order_of_submission() {
-    let mut site = Site::new(2, backfilling(Backfilling::Conservative));
-    for (id, terms) in [(1, best_effort(2, 1000)), (9, best_effort(2, 100)), (5, best_effort(1, 100))] {
-        site.submit(id, terms).unwrap();
+fn after_a_premature_end_bookings_are_made_again_in_a_stated_order() {
+    let cases = [
+        (Rebooking::SubmissionOrder, [(10, 110), (110, 160), (160, 210)]),
+        (Rebooking::ShortestFirst, [(110, 210), (10, 60), (60, 110)]),
+    ];
+    for (rebooking, spans) in cases {
+        let mut site = Site::new(1, Settings { rebooking, ..backfilling(Backfilling::Conservative) });
+        for (id, duration_s) in [(1, 1000), (9, 100), (8, 50), (7, 50)] {
+            site.submit(id, best_effort(1, duration_s)).unwrap();
+        }
+        site.run_until(10);
+        site.end_early(1);
+        assert!(site.finish()[1..].iter().rev().eq(&spans), "{rebooking:?}: {:?}", site.story());
     }
+}
+
+#[test]
+fn no_booking_is_delayed_by_one_that_moves_forward() {
+    let mut site = Site::new(2, backfilling(Backfilling::Conservative));
+    site.accept([(1, 1000), (1, 100), (2, 500), (1, 300)].map(|(vms, time)| best_effort(vms, time)));
     site.run_until(10);
     site.end_early(1);
-    assert_eq!(site.finish(), [(0, 10), (110, 210), (10, 110)]);
+    assert_eq!(site.finish()[2..], [(310, 810), (10, 310)]);
 }
 
 #[test]

@@ -150,8 +150,10 @@ fn the_largest_settings_and_terms_overflow_nothing() {
         ..suspending()
     };
     let mut site = Site::new(2, settings);
-    site.accept([with_image("x", best_effort(2, MAX_SECONDS)), reservation(2, MAX_SECONDS..2 * MAX_SECONDS)]);
-    assert_eq!(site.run(1).begin, 3 * MAX_SECONDS);
+    site.accept([reservation(2, MAX_SECONDS..2 * MAX_SECONDS), with_image("x", best_effort(2, MAX_SECONDS))]);
+    assert_eq!(site.run(2).window(), 3 * MAX_SECONDS..5 * MAX_SECONDS);
+    let sprawling = sized(amounts(&[1; 4096], 1), best_effort(1 << 20, 10));
+    assert!(matches!(site.submit(3, sprawling), Err(Denial::Invalid(_))));
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn settings(rng: &mut Rng) -> Settings {
     Settings {
         backfilling: pick(rng, &[Off, Aggressive, Intermediate, Conservative]),
         backfilling_reservations: rng.u32(..4),
+        rebooking: pick(rng, &[Rebooking::ShortestFirst, Rebooking::SubmissionOrder]),
         binding: pick(rng, &[Binding::Early, Binding::Late]),
         policy_preemption: pick(
             rng,
