@@ -75,6 +75,7 @@ struct Row<'a> {
     wait: Option<i64>,
     slowdown: Option<f64>,
     price: Option<f64>,
+    surcharge: Option<f64>,
     reason: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<&'a [Span]>,
@@ -96,7 +97,8 @@ impl<'a> From<&'a Outcome> for Row<'a> {
             lost: lease.seconds_in(Phase::Lost),
             wait: lease.wait(),
             slowdown: lease.slowdown(),
-            price: lease.price.map(|price| price.total()),
+            price: lease.price.map(|price| price.base),
+            surcharge: lease.price.map(|price| price.surcharge),
             reason: lease.reason.as_deref(),
             steps: None,
         }

@@ -217,7 +217,10 @@ impl Witness {
             }
         }
         for ((host, name), (sum, is_asked)) in held {
-            let capacity = self.hosts[host as usize].get(name).map_or(0, |it| it.iter().sum());
+            // Sums say nothing of a host that lost one instance under a VM and has room in another.
+            let had_several = self.largest[host as usize].get(name).is_some_and(|it| it.len() > 1);
+            let hosts = if had_several { &self.largest } else { &self.hosts };
+            let capacity = hosts[host as usize].get(name).map_or(0, |it| it.iter().sum());
             assert!(!is_asked || sum <= capacity, "{step:?} overbooks {name} of host {host}");
         }
     }
