@@ -34,7 +34,7 @@ pub const MAX_AMOUNT: i64 = 1 << 40;
 pub const MAX_VMS: usize = 1 << 20;
 pub const MAX_HOSTS: usize = 1 << 20;
 pub const MAX_INSTANCES: usize = 4096;
-const MAX_TYPES: usize = 256;
+pub const MAX_TYPES: usize = 256;
 /// Of amounts, over all the VMs of a lease. A plan stores an instance for each.
 const MAX_PARTS: usize = 1 << 24;
 
