@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 
 use super::render::{BAD, FAINT, NORMAL, Plain};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{Failure, remote};
+use super::{Failure, lease, remote};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
 use crate::ledger::HappeningKind;
 use crate::model::Name;
@@ -37,7 +37,7 @@ Exit codes:
   1  at the start, no broker answered within --timeout, or the broker has no such zone
   2  bad usage or settings";
 
-/// Follow what happens to instances and hosts, until Ctrl-C
+/// Follow what happens to instances, hosts and leases, until Ctrl-C
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
@@ -51,6 +51,9 @@ pub struct Args {
     /// Only those of the instance with this id or name
     #[arg(long, value_name = "ID")]
     instance: Vec<String>,
+    /// Only those of the lease with this id or name, and of its instances
+    #[arg(long, value_name = "ID")]
+    lease: Vec<String>,
     /// Only this project's
     #[arg(long, value_name = "ID")]
     project: Vec<String>,
@@ -70,7 +73,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 pub(super) fn is_bad_news(kind: &str) -> bool {
-    [HappeningKind::Failed, HappeningKind::HostSilent, HappeningKind::HostDown]
+    [HappeningKind::Failed, HappeningKind::HostSilent, HappeningKind::HostDown, HappeningKind::LeaseFailed]
         .iter()
         .any(|bad| bad.name() == kind)
 }
@@ -110,6 +113,9 @@ impl Args {
                 event.host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
             })
             && passes(&self.instance, &|id| is(&event.instance, id) || is(&event.name, id))
+            && passes(&self.lease, &|id| {
+                is(&event.lease_id, id) || (event.lease_id.is_some() && is(&event.name, id))
+            })
             && passes(&self.project, &|id| is(&event.project_id, id))
     }
 }
@@ -156,12 +162,16 @@ fn print(event: &SchedulerEvent, json: bool) -> io::Result<()> {
     }
     let style = if is_bad_news(&event.kind) { BAD } else { NORMAL };
     let (time, kind) = (jiff::ZonedDateTime::now().strftime("%H:%M:%S"), Plain(&event.kind).to_string());
-    write!(out, "{FAINT}{time}{FAINT:#}  {style}{kind:11}{style:#}  ")?;
-    match (&event.name, &event.instance) {
-        (Some(name), Some(id)) => write!(out, "{} ({}) on ", Plain(name), Plain(id))?,
-        (None, Some(id)) => write!(out, "{} on ", Plain(id))?,
-        (_, None) => {}
-    }
-    let [host, reason] = [&event.host, &event.reason].map(|text| Plain(text.as_deref().unwrap_or("-")));
-    writeln!(out, "{host}: {reason}")
+    write!(out, "{FAINT}{time}{FAINT:#}  {style}{kind:15}{style:#}  ")?;
+    let subject = event.instance.as_ref().or(event.lease_id.as_ref()).map(|id| match &event.name {
+        Some(name) => format!("{name} ({id})"),
+        None => id.to_string(),
+    });
+    let about: Vec<_> = [subject.as_deref(), event.host.as_deref()].into_iter().flatten().collect();
+    writeln!(
+        out,
+        "{}: {}",
+        Plain(&about.join(" on ")),
+        lease::in_local_time(event.reason.as_deref().unwrap_or("-"))
+    )
 }

@@ -180,6 +180,7 @@ fn a_user_books_changes_and_cancels_leases_in_their_own_time_zone() {
     assert!(listed.contains("2097-03-02 00:00 UTC") && !listed.contains("rival"), "{listed}");
     assert_mentions(&cloud.says(0, "lease list --all"), &["rival", "cancelled"]);
     cloud.says(2, "lease show nothing");
+    assert_mentions(&cloud.says(2, "lease create --memory 1G --for 1h --deadline +30m"), &["leaves 30m"]);
     assert_mentions(&cloud.says(2, "lease update exam --start 2001-01-01"), &["is past"]);
     assert_mentions(&cloud.says(2, "lease create --memory 1G --duration 90"), &["with its unit"]);
 }
@@ -262,13 +263,16 @@ fn preempted(settings: &str, hosts: usize) -> (Cloud, usize) {
 #[test]
 fn a_reservation_suspends_a_best_effort_lease_which_resumes_after_it() {
     let (mut cloud, host) = preempted("", 1);
+    let mut follower = Process::spawn(&mut cloud.zone.command(&["events", "--lease", "batch"]));
+    follower.logged(&["following the events"]);
 
     cloud.lease("cancel urgent");
 
     assert_eq!(cloud.wait_for("batch", "active"), host);
     cloud.wait_gone("urgent");
     cloud.hear("lease_suspended", "batch");
-    cloud.hear("lease_resumed", "batch");
+    follower.logged(&["lease_resumed", "batch ("]);
+    assert!(!follower.log().contains("urgent"));
 }
 
 #[test]

@@ -131,7 +131,8 @@ test("an operator with the token watches a worker's fleet", async (t) => {
       /^zonecast_placed_total 3$/m,
       /^zonecast_refused_total\{cause="ram"\} 1$/m,
       /^zonecast_request_duration_seconds_count 2$/m,
-      /^zonecast_allocated\{resource="memory_mb"\} 1536$/m,
+      // Three instances, and the room that is kept for the lease.
+      /^zonecast_allocated\{resource="memory_mb"\} 2048$/m,
     ]) {
       assert.match(metrics, line);
     }

@@ -139,6 +139,11 @@ pub fn run(command: Command) -> Result<(), Failure> {
     }
 }
 
+/// A worker's words, with their times in this machine's zone.
+pub fn in_local_time(text: &str) -> String {
+    print::reason(text, &Clock::new(Timestamp::now(), TimeZone::system()))
+}
+
 impl Create {
     fn run(&self) -> Result<(), Failure> {
         let (desk, name) = (&self.desk, self.name.as_deref());
@@ -190,9 +195,10 @@ impl Desk {
             Err(Failure::RefusedFor(reason)) => {
                 Err(Failure::RefusedFor(print::reason(&reason, &self.clock())))
             }
-            Err(Failure::BadInput(error)) => {
-                Err(Failure::BadInput(anyhow!(print::reason(&error.to_string(), &self.clock()))))
-            }
+            Err(Failure::BadInput(error)) => Err(Failure::BadInput(anyhow!(print::reason(
+                error.to_string().trim_start_matches("args."),
+                &self.clock()
+            )))),
             Err(Failure::Failed(error))
                 if !matches!(error.downcast_ref(), Some(bus::Error::Misconfigured(_))) =>
             {

@@ -33,7 +33,7 @@ pub struct Terms {
     #[arg(long, value_name = "TIME")]
     deadline: Option<String>,
     /// Whether it may give way to a reservation [default: yes, unless it has a fixed start]
-    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes")]
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     preemptible: Option<bool>,
     /// The image's size, such as 2G. With it, the hosts fetch the image ahead of the start
@@ -71,7 +71,7 @@ pub struct Change {
 
 impl Terms {
     pub fn asked(&self, name: Option<&str>, clock: &Clock) -> Result<Asked, Failure> {
-        Ok(Asked {
+        let asked = Asked {
             name: name.map(Name::from),
             start: start(self.start.as_deref(), clock)?,
             duration: self.duration,
@@ -79,7 +79,18 @@ impl Terms {
             deadline: moment("--deadline", self.deadline.as_deref(), clock)?,
             preemptible: self.preemptible,
             image_size_mb: self.image_size.map(i64::from),
-        })
+        };
+        let earliest =
+            if let Some(Start::At(Moment(at))) = asked.start { at } else { clock.now().as_second() };
+        match asked.deadline.zip(asked.duration) {
+            Some((Moment(deadline), duration)) if deadline - earliest < duration => {
+                let left = when::length(deadline - earliest);
+                Err(Failure::BadInput(anyhow!(
+                    "--deadline: it leaves {left}, which is less than the duration"
+                )))
+            }
+            _ => Ok(asked),
+        }
     }
 }
 
