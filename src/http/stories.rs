@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::ledger::HappeningKind::{Active, Gone};
+use crate::ledger::HappeningKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
 use crate::worker::{History, HistoryKind, HistoryLine};
 
 const LINES_PER_SUBJECT: usize = 50;
@@ -28,7 +28,9 @@ impl Subject {
             Self::All => true,
             Self::Decisions => !matches!(kind, Command | LostRace | Event(_)),
             Self::Refusals => matches!(kind, Refused | HandedBack),
-            Self::Trouble => matches!(kind, Event(event) if !matches!(event, Active | Gone)),
+            Self::Trouble => {
+                matches!(kind, Event(event) if !matches!(event, Active | Gone | LeaseStarted | LeaseResumed | LeaseEnding | LeaseEnded))
+            }
         }
     }
 }
