@@ -7,7 +7,7 @@ use super::costs::capped;
 use super::search::Job;
 use super::settings::{Mechanism, Reuse};
 use super::step::Action;
-use crate::ledger::calendar::{Cached, Close, Lease, Run, Stage, Supply, Transfer, TransferId};
+use crate::ledger::calendar::{Cached, Close, Lease, Migration, Run, Stage, Supply, Transfer, TransferId};
 use crate::model::lease::{DiskImage, HostNumber, Kind, LeaseId, Seconds};
 
 /// Which of the repository's gaps a new transfer takes.
@@ -134,9 +134,17 @@ impl Moment<'_> {
                 self.calendar.put_transfer(number, Some(transfer));
             }
         }
-        let holders: Vec<_> =
-            self.unfinished().filter(|lease| lease.copies.contains(&host)).map(|it| it.id).collect();
-        holders.into_iter().for_each(|id| self.edit(id, |lease| lease.copies.retain(|&it| it != host)));
+        let is_bound_there = |round: &Migration| round.moves.iter().any(|it| it.to == host);
+        let is_holder =
+            |it: &&Lease| it.copies.contains(&host) || it.migration_under_way().is_some_and(is_bound_there);
+        for id in self.unfinished().filter(is_holder).map(|lease| lease.id).collect::<Vec<_>>() {
+            self.edit(id, |lease| {
+                lease.copies.retain(|&it| it != host);
+                if let Some(round) = lease.parked.as_mut().and_then(|parked| parked.moving.as_mut()) {
+                    round.moves.retain(|it| it.to != host);
+                }
+            });
+        }
     }
 
     /// A transfer that serves so many VMs by `needed_at`: a new one, or one that may be shared.

@@ -17,7 +17,10 @@ impl Moment<'_> {
     pub fn evacuate(&mut self, host: HostNumber) {
         self.lost_hosts.push(host);
         self.lose_images(host);
-        let has_vms_there = |lease: &Lease| lease.hosts().is_some_and(|hosts| hosts.contains(&host));
+        let has_vms_there = |lease: &Lease| {
+            let mut moves = lease.migration_under_way().into_iter().flat_map(|round| &round.moves);
+            lease.hosts().is_some_and(|hosts| hosts.contains(&host)) || moves.any(|it| it.from == host)
+        };
         let is_affected = |lease: &Lease| {
             has_vms_there(lease) || lease.runs.iter().any(|run| run.seating.hosts.contains(&host))
         };

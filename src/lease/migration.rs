@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Moment;
+use super::images::merge;
 use super::search::Job;
 use super::settings::MigrationMode;
 use super::step::Action;
@@ -73,7 +74,6 @@ impl Moment<'_> {
     /// Sets off the next round. From now on the VMs count as being at their targets, so the plan may
     /// still be cancelled.
     pub(super) fn begin_migration(&mut self, id: LeaseId, round: Migration) {
-        let has_image = self.settings.image_to_send(&self.lease(id).terms).is_some();
         self.edit(id, |lease| {
             lease.runs[0].migrations.remove(0);
             let Some(parked) = &mut lease.parked else { return };
@@ -81,14 +81,22 @@ impl Moment<'_> {
             if round.cargo == Cargo::Memory {
                 round.moves.iter().for_each(|it| hosts[it.vm as usize] = it.to);
             }
-            if has_image {
-                super::images::merge(&mut lease.copies, round.moves.iter().map(|it| it.to));
-            }
             parked.hosts = hosts.into();
             parked.moving = Some(round.clone());
         });
         let until = round.end.max(self.now);
         self.record(id, Action::Migrate { cargo: round.cargo, moves: round.moves, until });
+    }
+
+    pub(super) fn end_migration(&mut self, id: LeaseId) {
+        let has_image = self.settings.image_to_send(&self.lease(id).terms).is_some();
+        self.edit(id, |lease| {
+            if let Some(round) = lease.parked.as_mut().and_then(|parked| parked.moving.take())
+                && has_image
+            {
+                merge(&mut lease.copies, round.moves.iter().map(|it| it.to));
+            }
+        });
     }
 }
 

@@ -72,8 +72,8 @@ impl Moment<'_> {
 
     fn progress(&mut self, id: LeaseId) {
         let lease = self.lease(id);
-        if let Some(Parked { hosts, moving: Some(_) }) = &lease.parked {
-            return self.edit(id, |lease| lease.parked = Some(Parked { hosts: hosts.clone(), moving: None }));
+        if lease.migration_under_way().is_some() {
+            return self.end_migration(id);
         }
         let run = &lease.runs[0];
         let hosts = run.seating.hosts.clone();

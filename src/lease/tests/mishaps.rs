@@ -33,6 +33,23 @@ fn what_ran_on_a_lost_host_starts_again_unless_its_time_was_fixed() {
 }
 
 #[test]
+fn a_migration_is_lost_with_its_source_and_an_unfinished_one_delivers_no_image() {
+    // The disk moves from 200 to 220, and the memory until 246.
+    for (lost_at, start) in [(210, 230), (230, 230)] {
+        let lease_preparation = Preparation::Imagetransfer;
+        let mut site =
+            Site::new(2, Settings { migration: MigrationMode::Yes, lease_preparation, ..suspending() });
+        site.accept([
+            with_image("x", best_effort(1, 500)),
+            with_attribute("avoid", "1", reservation(1, 200..900)),
+        ]);
+        site.run_until(lost_at);
+        site.lose(0);
+        assert_eq!(site.finish()[0], (start, start + 500));
+    }
+}
+
+#[test]
 fn a_reservation_on_a_shrunken_host_waits_for_the_room_until_it_is_due() {
     let mut site = Site::new(1, Settings::default());
     site.accept([reservation(1, 100..200), reservation(1, 300..400)]);

@@ -171,12 +171,12 @@ fn play(
 
 #[test]
 fn the_invariants_hold_under_every_mix_of_policies() {
-    for_each_seed(200, |rng| drop(play(rng, false, |site, play| play(site))));
+    for_each_seed(300, |rng| drop(play(rng, false, |site, play| play(site))));
 }
 
 #[test]
 fn the_invariants_hold_through_outages_and_lost_hosts() {
-    for_each_seed(200, |rng| drop(play(rng, true, |site, play| play(site))));
+    for_each_seed(300, |rng| drop(play(rng, true, |site, play| play(site))));
 }
 
 /// What is derived from the records, as far as it can be seen.

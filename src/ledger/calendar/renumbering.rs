@@ -11,7 +11,8 @@ impl Lease {
     pub fn named_hosts(&self) -> impl Iterator<Item = HostNumber> {
         let lists =
             self.runs.iter().map(|run| &run.seating.hosts).chain(self.parked.iter().map(|it| &it.hosts));
-        let moves = self.runs.iter().flat_map(|run| &run.migrations).flat_map(|migration| &migration.moves);
+        let rounds = self.runs.iter().flat_map(|run| &run.migrations).chain(self.migration_under_way());
+        let moves = rounds.flat_map(|round| &round.moves);
         lists
             .flat_map(|hosts| hosts.iter())
             .chain(&self.copies)
@@ -26,9 +27,11 @@ impl Lease {
                 .iter_mut()
                 .chain(moves.flat_map(|it| [&mut it.from, &mut it.to]))
         });
-        of_runs
-            .chain(self.parked.iter_mut().flat_map(|it| Arc::make_mut(&mut it.hosts)))
-            .chain(&mut self.copies)
+        let of_parked = self.parked.iter_mut().flat_map(|parked| {
+            let moves = parked.moving.iter_mut().flat_map(|round| &mut round.moves);
+            Arc::make_mut(&mut parked.hosts).iter_mut().chain(moves.flat_map(|it| [&mut it.from, &mut it.to]))
+        });
+        of_runs.chain(of_parked).chain(&mut self.copies)
     }
 }
 
