@@ -3,6 +3,7 @@
 #[path = "../../tests/cloud/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
+mod leases;
 mod longevity;
 mod measures;
 mod relay;
@@ -24,6 +25,7 @@ enum Measure {
     Throughput,
     Latency,
     Races,
+    Leases,
     Memory,
     Startup,
     Churn,
@@ -74,6 +76,7 @@ fn main() -> anyhow::Result<()> {
         Measure::Throughput => measures::throughput(&sizes),
         Measure::Latency => measures::latency(&sizes),
         Measure::Races => measures::races(&sizes),
+        Measure::Leases => leases::leases(&sizes),
         Measure::Memory => measures::memory(&sizes),
         Measure::Startup => longevity::startup(&sizes),
         Measure::Churn => longevity::churn(&sizes),

@@ -73,7 +73,7 @@ fn start_relay(zone: &Zone) -> Process {
     relay
 }
 
-fn start_workers(zone: &Zone, count: usize, hosts: usize, slots: usize) -> Vec<Process> {
+pub fn start_workers(zone: &Zone, count: usize, hosts: usize, slots: usize) -> Vec<Process> {
     let workers = zone.workers(count);
     zone.observe("compute.#");
     zone.fan_out((0..hosts).map(|number| host(number, slots).bytes()));

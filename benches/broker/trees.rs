@@ -20,7 +20,7 @@ const SUMMARY_DELAY: Duration = Duration::from_secs(2);
 const TICK_US: f64 = 10_000.0;
 
 /// The CPU time that a process has used, in all its threads.
-fn cpu_us(process: u32) -> f64 {
+pub fn cpu_us(process: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).expect("Linux's /proc");
     let times = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
     times.map(|ticks| ticks.parse::<f64>().unwrap() * TICK_US).sum()

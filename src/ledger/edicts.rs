@@ -154,6 +154,8 @@ impl Ledger {
         }
         for id in HostIds::from_slice(self.hosts_named(name)) {
             self.fleet.forget(id);
+            // Its reservations stand until the leader has moved them.
+            self.recount_peaks([id].into());
         }
     }
 

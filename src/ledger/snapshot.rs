@@ -71,6 +71,7 @@ struct Stored<H, O, U, L> {
     leadership: Leadership,
     #[serde(default)]
     unpublished: U,
+    #[serde(default)]
     leases: L,
 }
 

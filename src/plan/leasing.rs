@@ -5,7 +5,7 @@
 
 use super::Planner;
 use super::tally::Tally;
-use super::turn::{Scene, Turn};
+use super::turn::Turn;
 use crate::ledger::fit::{Condition, STANDARD};
 use crate::ledger::{HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
@@ -66,7 +66,7 @@ impl Planner {
     }
 
     /// What to add to the reason for refusing a plain instance, if reservations are the cause.
-    pub(super) fn blame_on_leases(&self, request: &Request) -> String {
+    pub(super) fn blame_on_leases(&self, request: &Request) -> &'static str {
         let resources: Vec<Resource> = request.size.resources().collect();
         let is_only_reserved = |&id: &HostId| {
             let (host, wanted) = (self.host(id), |resource| request.size.amount(resource));
@@ -76,21 +76,20 @@ impl Planner {
             resources.iter().all(|resource| fits(resource, host.view.kept_for_leases(resource)))
                 && !resources.iter().all(|resource| fits(resource, 0))
         };
-        let hosts: Vec<_> = self.ledger.reserved_hosts().filter(is_only_reserved).collect();
-        if hosts.is_empty() {
-            return String::new();
-        }
-        let peers = request.group.as_ref().map(|group| self.view().peers(group)).unwrap_or_default();
-        let admitted = self.admit(request, &peers);
-        match hosts.into_iter().filter(|host| admitted.most[host.index()] > 0).count() {
-            0 => String::new(),
-            count => format!("; {count} would do, but for room that leases have reserved"),
+        let is_otherwise_right = |id: HostId| {
+            let (turn, host) = (Turn::new(self.scene(), request, "", &[], None), [self.host(id)]);
+            let mut rules = turn.rules().filter(|(_, rule)| guarded_resources(rule, &turn).is_none());
+            rules.all(|(_, rule)| turn.verdicts(rule, &host).iter().all(Result::is_ok))
+        };
+        match self.ledger.reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
+            true => "; a host would do, but for room that leases have reserved",
+            false => "",
         }
     }
 
     /// `peers` are the members of the request's server group that it must reckon with at any time.
     pub fn admit(&self, request: &Request, peers: &Peers) -> Admitted {
-        let scene: Scene = self.scene();
+        let scene = self.scene();
         let turn = Turn::new(scene, request, "", &[], None);
         let mut admitted = Admitted { most: vec![0; self.ledger.hosts().len()], ..Admitted::default() };
         let mut hosts: Vec<(Host, i64)> =

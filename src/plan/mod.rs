@@ -271,7 +271,7 @@ impl Planner {
             if placed > 0 {
                 reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
             }
-            reason += &self.blame_on_leases(request);
+            reason += self.blame_on_leases(request);
             if placed < request.min_count {
                 plan.picks.retain(|pick| pick.present);
             }

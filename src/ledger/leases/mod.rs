@@ -161,7 +161,7 @@ impl Ledger {
         std::mem::take(&mut self.leases.tenancies)
             .into_values()
             .for_each(|tenancy| self.put_tenancy(tenancy));
-        self.recount_peaks(self.known_ids().collect());
+        self.recount_peaks((0..count).map(HostId::from_index).collect());
         true
     }
 

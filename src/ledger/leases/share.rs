@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     /// Copies the calendar's peaks to these hosts.
-    pub(super) fn recount_peaks(&mut self, hosts: BTreeSet<HostId>) {
+    pub(in crate::ledger) fn recount_peaks(&mut self, hosts: BTreeSet<HostId>) {
         let types: Vec<_> = self.leased_resources().into_iter().map(|it| (type_name(&it), it)).collect();
         for id in hosts {
             let mut peak = Resources::default();

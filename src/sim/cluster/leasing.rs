@@ -108,7 +108,8 @@ impl World {
     pub fn is_leasing(&self) -> bool {
         self.seats.iter().flat_map(|seat| &seat.process).any(|process| {
             let (ledger, leases) = (process.worker.ledger(), process.worker.ledger().leases());
-            let mut guests = ledger.hosts().iter().flat_map(|host| host.guests());
+            // A silent host keeps its claims, and a break may have lost the word that it is down.
+            let mut guests = ledger.hosts().iter().filter(|host| !host.silent).flat_map(|host| host.guests());
             leases.live().next().is_some()
                 || !leases.errands().is_empty()
                 || guests

@@ -11,7 +11,9 @@ mod records;
 mod rules;
 mod settings;
 mod sitting;
+mod steps;
 mod tending;
+mod troubles;
 
 use std::time::Duration;
 

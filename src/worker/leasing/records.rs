@@ -17,11 +17,6 @@ use crate::worker::Worker;
 const PAGE_INSTANCES: usize = if cfg!(test) { 4 } else { 2000 };
 
 impl Worker {
-    /// Every lease that the ledger has, with the last of those that have ended, by id.
-    pub fn leases(&self) -> Vec<LeaseRecord> {
-        self.records(self.ledger().leases().all().values())
-    }
-
     /// The first `count` to start of those that have not ended.
     pub fn first_leases(&self, count: usize) -> Vec<LeaseRecord> {
         let leases = self.ledger().leases();
@@ -97,7 +92,8 @@ fn record(ledger: &Ledger, Tenancy { contract, standing, .. }: &Tenancy, plan: &
         name: standing.name.clone(),
         project_id: request.project_id.clone(),
         user_id: Booked::of(request.booking.as_ref()).user.map(Name::from),
-        kind: contract.kind.to_string().into(),
+        // One that had to start again was planned anew as another kind.
+        kind: if standing.shunned.is_empty() { plan.terms.kind() } else { contract.kind }.to_string().into(),
         state: plan.state().to_string().into(),
         has_ended: plan.ended.is_some(),
         reason: standing.reason.clone(),

@@ -6,17 +6,14 @@ use uuid::Builder;
 
 use super::rules::Rules;
 use super::{LeaseSettings, Leasing};
-use crate::lease::{Action, Moment, Scheduler, Step};
-use crate::ledger::calendar::{Calendar, Cargo, Mark};
+use crate::lease::{Moment, Scheduler};
+use crate::ledger::calendar::{Calendar, Chore, Lease, Mark};
 use crate::ledger::fit::STANDARD;
-use crate::ledger::leases::{
-    Deed, Errand, News, Revision, Standing, Tenancy, host_id, host_number, type_name,
-};
-use crate::ledger::{Draft, HappeningKind, HostId, Ledger, View};
-use crate::model::lease::{Amounts, Fate, HostNumber, LeaseId, MAX_AMOUNT, Seconds};
+use crate::ledger::leases::{News, Revision, Standing, Tenancy, host_id, host_number, type_name};
+use crate::ledger::{HappeningKind, HostId, Ledger};
+use crate::model::lease::{Amounts, LeaseId, MAX_AMOUNT, Seconds};
 use crate::model::{COMPUTE, Name, RequestKey, Resource};
 use crate::plan::Planner;
-use crate::wire::lease;
 use crate::worker::Worker;
 
 /// How many leases can still be asked about after they have ended.
@@ -30,7 +27,7 @@ pub struct Sitting<'a> {
     pub revision: Revision,
     scheduler: &'a Scheduler,
     /// The instances that it has started.
-    started: BTreeSet<Name>,
+    pub started: BTreeSet<Name>,
 }
 
 impl Worker {
@@ -91,6 +88,21 @@ impl<'a> Sitting<'a> {
         found
     }
 
+    /// The scheduler does not watch capacities, so it is asked to plan again if that would bring a
+    /// booking forward. Asking every time would fill the journal with plans that are unchanged.
+    pub fn use_new_room(&mut self) {
+        let before: Vec<_> = self.calendar.booked().map(|entry| entry.lease.clone()).collect();
+        let mark = self.calendar.mark();
+        self.calendar.set_chore(Chore::Replan);
+        self.scheduler.at(self.now, self.calendar, &self.rules).catch_up();
+        let begin = |plan: &Lease| plan.runs.first().map(|run| run.begin);
+        let gains = before.iter().any(|old| self.calendar.lease(old.id).and_then(begin) < begin(old));
+        self.calendar.roll_back(mark);
+        if gains {
+            self.calendar.set_chore(Chore::Replan);
+        }
+    }
+
     /// A number that the calendar has no lease under, and that none has had in this sitting.
     pub fn next_number(&self) -> LeaseId {
         self.calendar.version() + 1
@@ -112,115 +124,6 @@ impl<'a> Sitting<'a> {
     pub fn explain(&mut self, number: LeaseId, kind: HappeningKind, reason: &str) {
         self.amend(number, |standing| standing.reason = Some(reason.into()));
         self.tell(number, kind, reason);
-    }
-
-    /// `None` if the lease has no owner to tell.
-    fn follow(&mut self, Step { at, lease: number, action }: Step) -> Option<()> {
-        use HappeningKind::*;
-        let until = |time| format!("it runs until {}", lease::Moment(time));
-        if matches!(action, Action::Start { .. }) {
-            self.name_instances(number)?;
-        }
-        let tenancy = self.rules.tenancy(number)?.clone();
-        match action {
-            Action::FetchImage { hosts, shared: false, .. } => {
-                let lease_id = &tenancy.contract.id;
-                let fetch = |host| Errand {
-                    lease_id: lease_id.clone(),
-                    instance: Name::default(),
-                    host,
-                    deed: Deed::Fetch,
-                };
-                self.revision.errands.extend(BTreeSet::from_iter(hosts).into_iter().map(host_id).map(fetch));
-            }
-            Action::Start { hosts, until: stop } => {
-                self.send(&tenancy, &hosts, Deed::Start);
-                self.tell(number, LeaseStarted, until(stop));
-            }
-            Action::Suspend { hosts, .. } => {
-                self.send(&tenancy, &hosts, Deed::Suspend);
-                self.tell(number, LeaseSuspended, "another lease needs its room");
-            }
-            Action::Resume { hosts, .. } => self.send(&tenancy, &hosts, Deed::Resume),
-            Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
-            Action::Migrate { cargo: Cargo::Memory, moves, .. } => {
-                for it in moves {
-                    let (lease_id, instance) = (
-                        tenancy.contract.id.clone(),
-                        tenancy.standing.instances.get(it.vm as usize)?.clone(),
-                    );
-                    let (host, deed) = (host_id(it.from), Deed::MigrateTo(host_id(it.to)));
-                    self.revision.errands.push(Errand { lease_id, instance, host, deed });
-                }
-            }
-            Action::Stop { hosts, .. } => self.stop(&tenancy, &hosts),
-            Action::Kill { hosts } => {
-                self.stop(&tenancy, &hosts);
-                if self.calendar.lease(number)?.ended.is_none() {
-                    self.explain(
-                        number,
-                        LeaseRequeued,
-                        "its instances were destroyed, and it is to start again",
-                    );
-                }
-            }
-            Action::Moved { start, .. } => {
-                self.explain(
-                    number,
-                    LeaseMoved,
-                    &format!("it has other hosts, from {}", lease::Moment(start)),
-                );
-            }
-            Action::End(fate) => {
-                self.amend(number, |standing| (standing.ended_at, standing.reason) = (Some(at), None));
-                match fate {
-                    Fate::Failed(failure) => self.explain(number, LeaseFailed, &failure.to_string()),
-                    Fate::Cancelled => self.tell(number, LeaseEnded, "it was cancelled"),
-                    _ => self.tell(number, LeaseEnded, "it is done"),
-                }
-            }
-            // A disk travels with its guest.
-            Action::FetchImage { .. } | Action::Migrate { .. } | Action::Suspended => {}
-        }
-        Some(())
-    }
-
-    /// The first start uses the caller's ids, unless they have been taken since.
-    fn name_instances(&mut self, number: LeaseId) -> Option<()> {
-        let Tenancy { contract, standing, .. } = self.rules.tenancy(number)?.clone();
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
-        let mut instances = standing.instances;
-        for (index, id) in instances.iter_mut().enumerate() {
-            let mut is_used = standing.starts > 0;
-            while std::mem::take(&mut is_used)
-                || view.homes(id).next().is_some()
-                || !self.started.insert(id.clone())
-            {
-                *id = derived_id(&format!("{} {index} {id}", contract.id));
-            }
-        }
-        self.amend(number, |it| {
-            (it.instances, it.starts, it.reason) = (instances, it.starts.saturating_add(1), None)
-        });
-        Some(())
-    }
-
-    fn send(&mut self, tenancy: &Tenancy, hosts: &[HostNumber], deed: Deed) {
-        for (instance, &host) in tenancy.standing.instances.iter().zip(hosts) {
-            let (lease_id, instance) = (tenancy.contract.id.clone(), instance.clone());
-            self.revision.errands.push(Errand { lease_id, instance, host: host_id(host), deed });
-        }
-    }
-
-    /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
-    fn stop(&mut self, tenancy: &Tenancy, hosts: &[HostNumber]) {
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
-        for (instance, &planned) in tenancy.standing.instances.iter().zip(hosts) {
-            for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {
-                let (lease_id, instance) = (tenancy.contract.id.clone(), instance.clone());
-                self.revision.errands.push(Errand { lease_id, instance, host, deed: Deed::Stop });
-            }
-        }
     }
 
     fn close(mut self, mark: &Mark) -> Revision {

@@ -9,6 +9,7 @@ mod events;
 mod failures;
 mod history;
 mod journal;
+mod leases;
 mod limits;
 mod moves;
 mod probation;

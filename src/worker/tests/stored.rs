@@ -146,6 +146,14 @@ fn eventful_zone() -> Cloud {
     append(&mut cloud, claim_under_every_condition("fussy", 512));
     append(&mut cloud, claim_under_every_condition("loser", 512));
     hand_over(&mut cloud, "emigrant");
+    let lease = |name, start| {
+        let spec = json!({"instance_type": {"memory_mb": 256}, "instance_uuids": [name]});
+        let lease = json!({"name": name, "start": start, "duration": 3600});
+        call("create_lease", json!({"lease": lease, "request_spec": spec, "filter_properties": only("big")}))
+    };
+    cloud.deliver(0, &lease("running", "now"), false);
+    cloud.deliver(1, &lease("booked", "1970-01-02T00:00:00Z"), false);
+    cloud.wait(3);
     cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
     cloud.wait(2);
 
@@ -180,7 +188,7 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
         let host = View { ledger, draft: &draft }.host(ledger.hosts_named(name)[0]);
         (host.used(&Resource::Ram), host.room(&Resource::Ram), host.host.closed, host.host.penalty)
     };
-    assert_eq!(account("big"), (4096 + 512, Some(11_776), false, 1));
+    assert_eq!(account("big"), (4096 + 512 + 256, Some(11_520), false, 1));
     assert_eq!(account("small"), (2048 + 5000 + 100 + 1024, Some(20), false, 0));
     assert_eq!(account("far"), (2048, Some(2048), true, 0));
     assert_eq!(account("unplugged"), (0, Some(65_536), true, 0));
@@ -207,6 +215,7 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     assert_eq!(b.status, Status::new(Some("active"), [[10, 0, 0, 2].into()]));
     assert_eq!(ledger.host(ledger.hosts_named("unplugged")[0]).disabled_for.as_deref(), Some("no power"));
     assert!(ledger.aggregate("r1").is_some_and(|it| it.hosts.contains("big")));
+    assert_eq!((ledger.leases().live().count(), ledger.lease_of("running").is_some()), (2, true));
     assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
     assert!(ledger.whereabouts("emigrant").is_some_and(|it| &*it.zone == "east" && !it.is_under_way()));
 }

@@ -1,0 +1,123 @@
+//! Turns the scheduler's steps into errands for hosts, and news for owners.
+
+use std::collections::BTreeSet;
+
+use super::sitting::{Sitting, derived_id};
+use crate::lease::{Action, Step};
+use crate::ledger::calendar::Cargo;
+use crate::ledger::leases::{Deed, Errand, Tenancy, host_id};
+use crate::ledger::{Draft, HappeningKind, View};
+use crate::model::Name;
+use crate::model::lease::{Fate, HostNumber, LeaseId};
+use crate::wire::lease;
+
+impl Sitting<'_> {
+    /// `None` if the lease has no owner to tell.
+    pub fn follow(&mut self, Step { at, lease: number, action }: Step) -> Option<()> {
+        use HappeningKind::*;
+        let until = |time| format!("it runs until {}", lease::Moment(time));
+        if matches!(action, Action::Start { .. }) {
+            self.name_instances(number)?;
+        }
+        let tenancy = self.rules.tenancy(number)?.clone();
+        match action {
+            Action::FetchImage { hosts, shared: false, .. } => {
+                let lease_id = &tenancy.contract.id;
+                let fetch = |host| Errand {
+                    lease_id: lease_id.clone(),
+                    instance: Name::default(),
+                    host,
+                    deed: Deed::Fetch,
+                };
+                self.revision.errands.extend(BTreeSet::from_iter(hosts).into_iter().map(host_id).map(fetch));
+            }
+            Action::Start { hosts, until: stop } => {
+                self.send(&tenancy, &hosts, Deed::Start);
+                self.tell(number, LeaseStarted, until(stop));
+            }
+            Action::Suspend { hosts, .. } => {
+                self.send(&tenancy, &hosts, Deed::Suspend);
+                self.tell(number, LeaseSuspended, "another lease needs its room");
+            }
+            Action::Resume { hosts, .. } => self.send(&tenancy, &hosts, Deed::Resume),
+            Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
+            Action::Migrate { cargo: Cargo::Memory, moves, .. } => {
+                for it in moves {
+                    let (lease_id, instance) = (
+                        tenancy.contract.id.clone(),
+                        tenancy.standing.instances.get(it.vm as usize)?.clone(),
+                    );
+                    let (host, deed) = (host_id(it.from), Deed::MigrateTo(host_id(it.to)));
+                    self.revision.errands.push(Errand { lease_id, instance, host, deed });
+                }
+            }
+            Action::Stop { hosts, .. } => self.stop(&tenancy, &hosts),
+            Action::Kill { hosts } => {
+                self.stop(&tenancy, &hosts);
+                if self.calendar.lease(number)?.ended.is_none() {
+                    self.explain(
+                        number,
+                        LeaseRequeued,
+                        "its instances were destroyed, and it is to start again",
+                    );
+                }
+            }
+            Action::Moved { start, .. } => {
+                self.explain(
+                    number,
+                    LeaseMoved,
+                    &format!("it has other hosts, from {}", lease::Moment(start)),
+                );
+            }
+            Action::End(fate) => {
+                self.amend(number, |standing| (standing.ended_at, standing.reason) = (Some(at), None));
+                match fate {
+                    Fate::Failed(failure) => self.explain(number, LeaseFailed, &failure.to_string()),
+                    Fate::Cancelled => self.tell(number, LeaseEnded, "it was cancelled"),
+                    _ => self.tell(number, LeaseEnded, "it is done"),
+                }
+            }
+            // A disk travels with its guest.
+            Action::FetchImage { .. } | Action::Migrate { .. } | Action::Suspended => {}
+        }
+        Some(())
+    }
+
+    /// The first start uses the caller's ids, unless they have been taken since.
+    fn name_instances(&mut self, number: LeaseId) -> Option<()> {
+        let Tenancy { contract, standing, .. } = self.rules.tenancy(number)?.clone();
+        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let mut instances = standing.instances;
+        for (index, id) in instances.iter_mut().enumerate() {
+            let mut is_used = standing.starts > 0;
+            while std::mem::take(&mut is_used)
+                || view.homes(id).next().is_some()
+                || !self.started.insert(id.clone())
+            {
+                *id = derived_id(&format!("{} {index} {id}", contract.id));
+            }
+        }
+        self.amend(number, |it| {
+            (it.instances, it.starts, it.reason) = (instances, it.starts.saturating_add(1), None)
+        });
+        Some(())
+    }
+
+    fn send(&mut self, tenancy: &Tenancy, hosts: &[HostNumber], deed: Deed) {
+        for (instance, &host) in tenancy.standing.instances.iter().zip(hosts) {
+            let (lease_id, instance) = (tenancy.contract.id.clone(), instance.clone());
+            self.revision.errands.push(Errand { lease_id, instance, host: host_id(host), deed });
+        }
+    }
+
+    /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
+    fn stop(&mut self, tenancy: &Tenancy, hosts: &[HostNumber]) {
+        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        for (instance, &planned) in tenancy.standing.instances.iter().zip(hosts) {
+            for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {
+                let (lease_id, instance) = (tenancy.contract.id.clone(), instance.clone());
+                self.revision.errands.push(Errand { lease_id, instance, host, deed: Deed::Stop });
+            }
+        }
+    }
+}
