@@ -149,9 +149,10 @@ impl Site {
             let id = args["instance"]["uuid"].as_str().or(args["instance_uuid"].as_str()).unwrap_or_default();
             let key = (host.to_string(), id.to_owned());
             let guest = match (method, self.guests.remove(&key)) {
-                ("run_instance", _) => Some(
-                    json!({"uuid": id, "memory_mb": args["instance"]["memory_mb"], "lease_id": cast["lease_id"]}),
-                ),
+                ("run_instance", _) => {
+                    let memory_mb = &args["instance"]["memory_mb"];
+                    Some(json!({"uuid": id, "memory_mb": memory_mb, "lease_id": cast["lease_id"]}))
+                }
                 ("suspend_instance", guest) => guest.map(|guest| with(guest, "state", "suspended".into())),
                 ("resume_instance", guest) => guest.map(|guest| with(guest, "state", "active".into())),
                 ("terminate_instance" | "live_migration", _) => None,

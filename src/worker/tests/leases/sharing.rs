@@ -74,7 +74,9 @@ fn leases_obey_the_filters() {
 #[test]
 fn a_countable_resource_is_reserved_too() {
     let mut site = Site::new(1, &[]);
-    let capabilities = json!({"memory_mb": 4096, "memory_mb_used": 0, "resources": {"VGPU": {"total": 1, "used": 0}}, "instances": []});
+    let resources = json!({"VGPU": {"total": 1, "used": 0}});
+    let capabilities =
+        json!({"memory_mb": 4096, "memory_mb_used": 0, "resources": resources, "instances": []});
     site.cloud.describe("compute", "h", capabilities);
     let with_gpu = |mut message: Value| {
         message["args"]["request_spec"]["instance_type"]["extra_specs"] = json!({"resources:VGPU": 1});
