@@ -7,7 +7,7 @@ use super::costs::capped;
 use super::search::Job;
 use super::settings::{Mechanism, Reuse};
 use super::step::Action;
-use crate::ledger::calendar::{Cached, Close, Lease, Migration, Run, Stage, Supply, Transfer, TransferId};
+use crate::ledger::calendar::{Cached, Close, Lease, Run, Stage, Supply, Transfer, TransferId};
 use crate::model::lease::{DiskImage, HostNumber, Kind, LeaseId, Seconds};
 
 /// Which of the repository's gaps a new transfer takes.
@@ -120,30 +120,6 @@ impl Moment<'_> {
                     Action::FetchImage { hosts, until: transfer.end.max(self.now), shared: index > 0 },
                 );
             }
-        }
-    }
-
-    /// Forgets the images that a lost host had or was about to get.
-    pub(super) fn lose_images(&mut self, host: HostNumber) {
-        if !self.calendar.cache(host).is_empty() {
-            self.calendar.put_cache(host, Vec::new());
-        }
-        for (number, mut transfer) in self.calendar.transfers().clone() {
-            if transfer.riders.iter().any(|(_, hosts)| hosts.contains(&host)) {
-                transfer.riders.iter_mut().for_each(|(_, hosts)| hosts.retain(|&it| it != host));
-                self.calendar.put_transfer(number, Some(transfer));
-            }
-        }
-        let is_bound_there = |round: &Migration| round.moves.iter().any(|it| it.to == host);
-        let is_holder =
-            |it: &&Lease| it.copies.contains(&host) || it.migration_under_way().is_some_and(is_bound_there);
-        for id in self.unfinished().filter(is_holder).map(|lease| lease.id).collect::<Vec<_>>() {
-            self.edit(id, |lease| {
-                lease.copies.retain(|&it| it != host);
-                if let Some(round) = lease.parked.as_mut().and_then(|parked| parked.moving.as_mut()) {
-                    round.moves.retain(|it| it.to != host);
-                }
-            });
         }
     }
 

@@ -139,11 +139,7 @@ impl Moment<'_> {
     }
 
     fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
-        if self.lost_hosts.contains(&host) {
-            0
-        } else {
-            self.rules.most_vms(self.calendar, &entry.lease, host, window)
-        }
+        self.rules.most_vms(self.calendar, &entry.lease, host, window)
     }
 
     /// A VM's size is the sum, over single-instance types, of its share of the lease's largest demand.

@@ -5,43 +5,13 @@ use std::cmp::Reverse;
 use super::Moment;
 use super::search::Wish;
 use super::step::Action;
-use crate::ledger::calendar::{Chore, Close, Entry, Lease, Run, Stage};
-use crate::model::lease::{Failure, Fate, HostNumber, Kind, LeaseId, Seconds};
+use crate::ledger::calendar::{Chore, Close, Entry, Run, Stage};
+use crate::model::lease::{Failure, Fate, Kind, LeaseId, Seconds};
 
 /// A best-effort lease would rather lose this much of its time, at most, than its booking.
 const GRACE_S: Seconds = 60;
 
 impl Moment<'_> {
-    /// Gives up a host, with the VMs and images on it. Plans move elsewhere, best-effort and deadline
-    /// leases start again, and the rest fail. To keep later moments off it, take away its capacity.
-    pub fn evacuate(&mut self, host: HostNumber) {
-        self.lost_hosts.push(host);
-        self.lose_images(host);
-        let has_vms_there = |lease: &Lease| {
-            let mut moves = lease.migration_under_way().into_iter().flat_map(|round| &round.moves);
-            lease.hosts().is_some_and(|hosts| hosts.contains(&host)) || moves.any(|it| it.from == host)
-        };
-        let is_affected = |lease: &Lease| {
-            has_vms_there(lease) || lease.runs.iter().any(|run| run.seating.hosts.contains(&host))
-        };
-        let mut affected: Vec<_> =
-            self.unfinished().filter(|it| is_affected(it) && !it.is_shutting_down()).collect();
-        // Best-effort leases only give room back, which the others may need.
-        affected.sort_by_key(|lease| (lease.terms.kind() != Kind::BestEffort, lease.order));
-        for id in affected.into_iter().map(|lease| lease.id).collect::<Vec<_>>() {
-            let lease = self.lease(id);
-            if has_vms_there(&lease) {
-                self.kill(id);
-            } else if !is_affected(&lease) {
-                continue;
-            }
-            let may_restart = matches!(lease.terms.kind(), Kind::BestEffort | Kind::Deadline);
-            if has_vms_there(&lease) && !may_restart || !self.relocate(id) {
-                self.terminate(id, Fate::Failed(Failure::HostLost));
-            }
-        }
-    }
-
     /// Moves the plans for which a host has become too small. One that cannot move keeps its place
     /// until it is due, since the room may come back. What runs already is left alone.
     pub(super) fn mend_overbooking(&mut self) {

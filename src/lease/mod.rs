@@ -9,7 +9,7 @@
 //! moment.catch_up();             // planned ends and starts, without the queue
 //! moment.submit(id, terms)       // Result<Accepted, Denial>; a refusal leaves no lease behind
 //! moment.update(id, revision)    // Result<Accepted, Denial>
-//! moment.evacuate(host);
+//! moment.relocate(id)            // off hosts that the rules no longer allow
 //! moment.expected_starts()       // of the queued leases, by id; changes nothing
 //! moment.advance();              // catch_up, a pass over the queue, and what that made due
 //! let steps = moment.finish();
@@ -46,10 +46,11 @@ use std::sync::Arc;
 pub use answer::{Accepted, Denial, Price, Revision};
 pub use policies::Policies;
 pub use pricing::USER_RATE;
+#[cfg(test)]
+pub use settings::{AdmissionPolicy, Binding, Exclusion, Mechanism, Rebooking};
 pub use settings::{
-    AdmissionPolicy, Backfilling, BadSetting, Binding, Exclusion, HostSelectionPolicy, KillVictims,
-    Mechanism, MigrationMode, PreemptionPolicy, Preparation, PricingPolicy, Rebooking, Reuse, Settings,
-    Suspension,
+    Backfilling, BadSetting, HostSelectionPolicy, KillVictims, MigrationMode, PreemptionPolicy, Preparation,
+    PricingPolicy, Reuse, Settings, Suspension,
 };
 pub use step::{Action, Step};
 
@@ -127,7 +128,6 @@ impl Scheduler {
             rules,
             now,
             soonest: now + self.lead_s,
-            lost_hosts: Vec::new(),
             steps: Vec::new(),
         }
     }
@@ -142,7 +142,6 @@ pub struct Moment<'a> {
     now: Seconds,
     /// The earliest time for which anything may be planned.
     soonest: Seconds,
-    lost_hosts: Vec<HostNumber>,
     steps: Vec<Step>,
 }
 

@@ -1,7 +1,6 @@
 //! Lost hosts, shrinking hosts, and a scheduler that was away.
 
 use super::*;
-use crate::model::lease::Failure;
 
 #[test]
 fn the_plans_of_a_lost_host_move_or_fail() {
@@ -14,38 +13,17 @@ fn the_plans_of_a_lost_host_move_or_fail() {
 }
 
 #[test]
-fn what_ran_on_a_lost_host_starts_again_unless_its_time_was_fixed() {
-    let failed = Fate::Failed(Failure::HostLost);
-    let cases = [
-        (best_effort(1, 100), (150, Fate::Done)),
-        (by_deadline(1, 100, 0..150), (150, Fate::Done)),
-        (by_deadline(1, 100, 0..149), (50, failed)),
-        (reservation(1, 0..100), (50, failed)),
-    ];
-    for (terms, ended) in cases {
-        let mut site = Site::new(2, Settings::default());
-        site.accept([terms]);
-        site.run_until(50);
-        site.lose(0);
-        site.finish();
-        assert_eq!((site.lease(1).ended, &*site.story()[1]), (Some(ended), "50 1 Kill"));
-    }
-}
-
-#[test]
-fn a_migration_is_lost_with_its_source_and_an_unfinished_one_delivers_no_image() {
-    // The disk moves from 200 to 220, and the memory until 246.
-    for (lost_at, start) in [(210, 230), (230, 230)] {
-        let lease_preparation = Preparation::Imagetransfer;
-        let mut site =
-            Site::new(2, Settings { migration: MigrationMode::Yes, lease_preparation, ..suspending() });
-        site.accept([
-            with_image("x", best_effort(1, 500)),
-            with_attribute("avoid", "1", reservation(1, 200..900)),
-        ]);
-        site.run_until(lost_at);
-        site.lose(0);
-        assert_eq!(site.finish()[0], (start, start + 500));
+fn a_migrating_disk_counts_as_there_only_when_it_has_arrived() {
+    let lease_preparation = Preparation::Imagetransfer;
+    let mut site =
+        Site::new(2, Settings { migration: MigrationMode::Yes, lease_preparation, ..suspending() });
+    site.accept([
+        with_image("x", best_effort(1, 500)),
+        with_attribute("avoid", "1", reservation(1, 200..900)),
+    ]);
+    for (time, copies) in [(219, &[0][..]), (220, &[0, 1])] {
+        site.run_until(time);
+        assert_eq!((site.state(1), &site.lease(1).copies[..]), (State::Migrating, copies));
     }
 }
 

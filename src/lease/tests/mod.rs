@@ -14,7 +14,7 @@ mod witness;
 
 use super::*;
 use crate::ledger::calendar::Run;
-use crate::model::lease::{Amounts, CPU, DiskImage, Fate, MEMORY, Start, State, Terms, VmGroup};
+use crate::model::lease::{Amounts, CPU, DiskImage, Failure, Fate, MEMORY, Start, State, Terms, VmGroup};
 use witness::Witness;
 
 fn amounts(cpu: &[i64], memory_mb: i64) -> Amounts {
@@ -165,10 +165,16 @@ impl Site {
         self.witness.resize(host, capacity);
     }
 
+    /// Does what a worker does about a dead host.
     fn lose(&mut self, host: HostNumber) {
         self.set_capacity(host, Amounts::new());
-        self.witness.lose(host);
-        self.act(|moment| moment.evacuate(host));
+        for id in self.calendar.leases().map(|lease| lease.id).collect::<Vec<_>>() {
+            let has_vms_there = self.lease(id).hosts().is_some_and(|hosts| hosts.contains(&host));
+            let is_planned_there = self.lease(id).runs.iter().any(|run| run.seating.hosts.contains(&host));
+            if has_vms_there || is_planned_there && !self.act(|moment| moment.relocate(id)) {
+                self.act(|moment| moment.fail(id, Failure::HostLost)).unwrap();
+            }
+        }
         self.advance();
     }
 

@@ -73,10 +73,6 @@ impl Witness {
         (self.hosts[host as usize], self.has_lost_room) = (capacity, true);
     }
 
-    pub fn lose(&mut self, host: HostNumber) {
-        self.deliveries.retain(|&(holder, ..)| holder != host);
-    }
-
     pub fn watch(&mut self, steps: &[Step], calendar: &Calendar) {
         for step in steps {
             let lease = calendar.lease(step.lease).unwrap();
@@ -184,6 +180,7 @@ impl Witness {
                     "{step:?}"
                 );
             }
+            Action::End(Fate::Failed(Failure::HostLost)) => assert!(self.has_lost_room),
             Action::End(Fate::Failed(_)) => {
                 assert!(!is_undisturbed && terms.kind() != Kind::BestEffort, "{step:?}")
             }

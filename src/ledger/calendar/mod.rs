@@ -23,7 +23,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use agenda::Phase;
-pub use changes::{Changes, Mark, Unfit};
+pub use changes::{Changes, Mark};
 pub use demand::{Demand, Shape};
 pub use records::{
     Cached, Cargo, Close, Haggle, Haggles, Hosts, Lease, Migration, Move, Parked, Run, Seating, Stage,

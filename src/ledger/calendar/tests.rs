@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::changes::Unfit;
 use super::timeline::{Timeline, cell};
 use super::*;
 use crate::model::lease::{CPU, Fate, Terms, VmGroup};
