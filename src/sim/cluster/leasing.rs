@@ -8,6 +8,7 @@ use super::config::Config;
 use super::nodes::Chore;
 use super::trace::{Fact, Millis};
 use super::world::{Action, STORM_MS, World};
+use crate::model::Name;
 use crate::wire::lease::Moment;
 
 /// The wall clock's reading, in seconds, when a run begins.
@@ -106,14 +107,15 @@ impl World {
 
     /// Whether some worker has a lease yet to end, or a guest of one yet to be rid of.
     pub fn is_leasing(&self) -> bool {
-        self.seats.iter().flat_map(|seat| &seat.process).any(|process| {
+        self.seats.iter().flat_map(|seat| &seat.process).filter(|_| self.has_leases).any(|process| {
             let (ledger, leases) = (process.worker.ledger(), process.worker.ledger().leases());
             // A silent host keeps its claims, and a break may have lost the word that it is down.
             let mut guests = ledger.hosts().iter().filter(|host| !host.silent).flat_map(|host| host.guests());
+            // The guests of a lease that a break has made it forget run on.
+            let is_known = |id: &Name| leases.get(id).is_some();
             leases.live().next().is_some()
                 || !leases.errands().is_empty()
-                || guests
-                    .any(|guest| guest.details.as_ref().is_some_and(|details| details.lease_id.is_some()))
+                || guests.any(|guest| guest.details.iter().flat_map(|it| &it.lease_id).any(is_known))
         })
     }
 

@@ -165,3 +165,8 @@ fn a_lease_whose_end_is_never_told_or_whose_guest_stays_is_caught() {
     assert!(is_caught(|fact| fact.to_string().contains("\"kind\":\"lease_ended\"")));
     assert!(is_caught(|fact| matches!(fact, Fact::Hosting { .. }) && !fact.to_string().contains("lease_id")));
 }
+
+#[test]
+fn a_run_comes_to_rest_though_a_break_leaves_guests_of_leases_behind() {
+    assert_pass([482, 2154, 3331, 4222, 4453, 5080, 5344, 5597, 6191, 6433, 6565]);
+}

@@ -203,7 +203,7 @@ impl World {
     pub fn is_at_rest(&self) -> bool {
         let is_expecting = self.site.as_ref().is_some_and(|site| site.posts_due > 0);
         !is_expecting
-            && !(self.has_leases && self.is_leasing())
+            && !self.is_leasing()
             && self.broker.unfinished() == 0
             && self.seats.iter().all(|seat| seat.is_ready() && !seat.has_events())
     }
