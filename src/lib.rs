@@ -17,6 +17,7 @@ mod policy;
 mod service;
 mod settings;
 mod sim;
+mod solve;
 mod wire;
 mod worker;
 mod zones;
