@@ -109,10 +109,6 @@ impl Scheduler {
         Ok(Self { policies: Policies::named_in(&settings), settings, lead_s })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
     /// A clock that is behind the calendar's counts as standing still.
     pub fn at<'a>(
         &'a self,
@@ -146,6 +142,7 @@ pub struct Moment<'a> {
 }
 
 impl Moment<'_> {
+    #[cfg(test)]
     pub fn calendar(&self) -> &Calendar {
         self.calendar
     }

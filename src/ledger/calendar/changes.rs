@@ -42,11 +42,6 @@ impl Changes {
         self.header.version == self.planned_on
     }
 
-    /// The version of the calendar to which they apply.
-    pub fn planned_on(&self) -> u64 {
-        self.planned_on
-    }
-
     /// The leases that were touched. One that was forgotten comes with None.
     pub fn leases(&self) -> impl Iterator<Item = (LeaseId, Option<&Lease>)> {
         self.edits.iter().filter_map(|edit| match edit {
