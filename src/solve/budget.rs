@@ -46,3 +46,61 @@ impl Budget for Steps {
         false
     }
 }
+
+/// A budget that runs out once a share of another has gone.
+pub(super) struct Part<'a> {
+    whole: &'a dyn Budget,
+    reserve: Duration,
+}
+
+impl<'a> Part<'a> {
+    pub fn new(whole: &'a dyn Budget, share: f64) -> Self {
+        let left = whole.left(0);
+        let reserve = Duration::try_from_secs_f64(left.as_secs_f64() * (1.0 - share)).unwrap_or(left);
+        Self { whole, reserve }
+    }
+}
+
+impl Budget for Part<'_> {
+    fn left(&self, steps: u64) -> Duration {
+        self.whole.left(steps).saturating_sub(self.reserve)
+    }
+
+    fn is_timed(&self) -> bool {
+        self.whole.is_timed()
+    }
+}
+
+/// Spends a part of a budget, and asks it only now and then, since that may read a clock.
+pub(super) struct Meter<'a> {
+    budget: Part<'a>,
+    unreported: u64,
+    spent: bool,
+}
+
+impl<'a> Meter<'a> {
+    const STEPS_PER_REPORT: u64 = 2000;
+
+    /// A meter that runs out once `share` of what is left now has gone.
+    pub fn new(budget: &'a dyn Budget, share: f64) -> Self {
+        let budget = Part::new(budget, share);
+        Self { spent: budget.left(0).is_zero(), budget, unreported: 0 }
+    }
+
+    pub fn charge(&mut self, steps: usize) {
+        self.unreported += steps as u64;
+        if self.unreported >= Self::STEPS_PER_REPORT {
+            self.spent = self.budget.left(std::mem::take(&mut self.unreported)).is_zero();
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.spent
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        self.budget.left(self.unreported);
+    }
+}

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Assignment, Constraint, Domains, Failure, Limit, Problem};
 
+/// Domains are counted in arrays, so a wild number would exhaust memory.
+const MOST_DOMAINS: usize = 1 << 20;
+
 impl Problem {
     /// The cost of an assignment, or the first thing that it breaks.
     pub fn cost(&self, assignment: &Assignment) -> Result<f64, String> {
@@ -67,6 +70,7 @@ impl Problem {
             need(sound, "a constraint's requests")?;
             if let Domains::Sets(sets) = &constraint.domains {
                 let distinct = |set: &Vec<usize>| (0..set.len()).all(|at| !set[..at].contains(&set[at]));
+                need(sets.iter().flatten().all(|&domain| domain < MOST_DOMAINS), "a domain's number")?;
                 need(sets.len() == hosts && sets.iter().all(distinct), "a constraint's domains")?;
             }
         }

@@ -1,48 +1,96 @@
-//! The fast solver.
+//! The fast solver: greedy, then local search and patterns, until a bound is met or gains dry up.
 
-use super::{Assignment, Budget, Failure, Problem, Solution, Solver};
+use super::budget::{Meter, Part};
+use super::model::Model;
+use super::packing::Packing;
+use super::patterns::Patterns;
+use super::search::{COST_TOLERANCE, Search, Taste};
+use super::{Assignment, Budget, Failure, Problem, Solution, Solver, bounds};
 
+/// Rounds of local search without a gain after which it gives up, at the least.
+const PATIENCE: usize = 100;
+/// How often it packs afresh from patterns.
+const DIVES: usize = 48;
+/// The first dives are hasty, which is enough for most batches.
+const HASTY_DIVES: usize = 4;
+/// The rest of the budget is for the cost, and for checking the answer.
+const COUNT_SHARE: f64 = 0.85;
+
+/// Gives the same answer on every run, unless a timed budget cuts it short.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Fast;
 
 impl Solver for Fast {
     fn solve(&self, problem: &Problem, start: &Assignment, budget: &dyn Budget) -> Result<Solution, Failure> {
         problem.well_formed()?;
-        let mut best = (problem.cost(start).map_err(Failure::BadStart)?, start.clone());
-        let mut loose = problem.clone();
-        loose.requests.iter_mut().for_each(|request| (request.min_count, request.required) = (0, 0));
-        let mut rng = fastrand::Rng::with_seed(0);
-        let mut order: Vec<_> = (0..problem.requests.len()).collect();
-        for _ in 0..50 {
-            if best.1.placed() == problem.asked() || budget.left(1000).is_zero() {
-                break;
-            }
-            rng.shuffle(&mut order);
-            let mut tried = Assignment::empty(problem);
-            for &index in &order {
-                let request = problem.requests[index];
-                for offer in &problem.kinds[request.kind].offers {
-                    tried.hosts[index].push(offer.host);
-                    while loose.cost(&tried).is_ok() {
-                        tried.hosts[index].push(offer.host);
-                    }
-                    tried.hosts[index].pop();
-                }
-                if !request.accepts(tried.hosts[index].len() as u32) {
-                    tried.hosts[index].clear();
-                }
-            }
-            match problem.cost(&tried) {
-                Ok(cost) if tried.placed() > best.1.placed() => best = (cost, tried),
-                _ => {}
-            }
-        }
-        Ok(Solution {
-            assignment: best.1,
-            cost: best.0,
-            bound: problem.asked(),
-            cost_proved: false,
-            warning: None,
-        })
+        problem.cost(start).map_err(Failure::BadStart)?;
+        let model = Model::new(problem);
+        let (fullest, bound) = most_placed(&model, start, 0, &Part::new(budget, COUNT_SHARE));
+        cheapen(&model, &fullest, bound, budget)
     }
+}
+
+/// Lowers the cost of an assignment, and never its count.
+pub fn cheapen(
+    model: &Model,
+    start: &Assignment,
+    bound: u64,
+    budget: &dyn Budget,
+) -> Result<Solution, Failure> {
+    let problem = model.problem;
+    let start_cost = problem.cost(start).map_err(Failure::BadAnswer)?;
+    let mut search = Search::new(Packing::empty(model), start);
+    let floor = bounds::least_cost(model, start.placed());
+    search.lower_cost(floor, patience(problem), &mut Meter::new(budget, 0.8));
+
+    let mut assignment = search.best;
+    let mut cost = problem.cost(&assignment).map_err(Failure::BadAnswer)?;
+    if assignment.placed() == start.placed() && cost >= start_cost {
+        (assignment, cost) = (start.clone(), start_cost);
+    }
+    let is_at_floor = start.placed() == bound && cost.is_finite() && cost <= floor + COST_TOLERANCE;
+    Ok(Solution { assignment, cost, bound, cost_proved: is_at_floor, warning: None })
+}
+
+fn patience(problem: &Problem) -> usize {
+    PATIENCE + 2 * problem.asked().min(10_000) as usize
+}
+
+/// Places as many as it can, and gives the bound. It gives up once the bound is below `needed`.
+///
+/// Each stage leaves budget for those after it.
+pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn Budget) -> (Assignment, u64) {
+    let mut search = Search::new(Packing::empty(model), start);
+    let goal = |search: &Search| needed.max(search.best_placed + 1);
+    let patience = patience(model.problem);
+    let mut bound = bounds::most_placed(model);
+    if goal(&search) <= bound {
+        let meter = &mut Meter::new(budget, 0.25);
+        search.fill(Taste::Cheapest, meter);
+        search.raise_count(bound, PATIENCE, meter);
+    }
+    let mut patterns = if goal(&search) <= bound { Patterns::new(model) } else { None };
+    if let Some(patterns) = &mut patterns {
+        let goal = goal(&search);
+        let tighter = patterns.bound(&mut search.packing, goal, &mut Meter::new(budget, 0.5));
+        bound = bounds::attainable(model, bound.min(tighter));
+    }
+    let reserve = budget.left(0) / 20;
+    for attempt in 0..DIVES {
+        if goal(&search) > bound || budget.left(0) <= reserve {
+            break;
+        }
+        match &mut patterns {
+            // Patterns know nothing of racks or whole requests, so the best so far gets its turns too.
+            Some(patterns) if attempt % 4 != 3 => {
+                let is_hasty = attempt < HASTY_DIVES;
+                patterns.dive(&mut search.packing, is_hasty, &mut search.rng, &mut Meter::new(budget, 0.4));
+            }
+            _ => search.packing.load(&search.best),
+        }
+        let meter = &mut Meter::new(budget, 0.5);
+        search.fill(Taste::Tightest, meter);
+        search.raise_count(bound, patience, meter);
+    }
+    (search.best, bound)
 }

@@ -1,14 +1,21 @@
 //! Packs a batch jointly: most instances first, then least cost. See docs/solving.md.
 //!
 //! This layer knows only numbers. It imports nothing from the rest of the crate and reads no clock.
-#![allow(dead_code, unused_imports)] // Until the planner calls it.
 
+mod bounds;
 mod budget;
 mod check;
 mod conflict;
 mod exact;
 mod fast;
+mod model;
+mod packing;
+mod patterns;
 mod problem;
+mod search;
+mod tally;
+#[cfg(test)]
+mod tests;
 
 pub use budget::{Budget, Steps, Timed};
 pub use conflict::{Conflict, conflict};
