@@ -25,6 +25,7 @@ mod logging;
 mod mover;
 mod node;
 mod plan;
+mod rebalance;
 mod rejected;
 mod remote;
 mod render;
@@ -91,6 +92,7 @@ enum Command {
     #[command(subcommand)]
     Aggregate(aggregate::Command),
     Capacity(capacity::Args),
+    Rebalance(Box<rebalance::Args>),
     #[command(subcommand)]
     Rejected(rejected::Command),
     #[command(subcommand)]
@@ -140,6 +142,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Hosts(args) => hosts::run(&args),
         Command::Aggregate(command) => aggregate::run(command),
         Command::Capacity(args) => capacity::run(args, registry),
+        Command::Rebalance(args) => rebalance::run(&args, registry),
         Command::Rejected(command) => rejected::run(command),
         Command::State(command) => state::run(command),
         Command::Config(args) => config::run(args, registry),

@@ -4,6 +4,8 @@
 //! moves may be given to it again, after it was interrupted or ran out of time.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -12,9 +14,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::fleet::Fleet;
+use super::render::{BAD, NORMAL, Plain, json_lines};
 use super::{Failure, remote};
 use crate::model::{INSTANCE_NOT_FOUND, Name};
-use crate::plan::Planner;
+use crate::plan::roster::HostDetail;
+use crate::plan::{Migration, Planner};
 use crate::wire::fleet::{Busy, Location};
 use crate::wire::{self, Exception};
 
@@ -65,6 +69,42 @@ pub enum Fate {
     },
 }
 
+impl From<&Migration> for Move {
+    fn from(planned: &Migration) -> Self {
+        let Migration { instance, source, destination, .. } = planned;
+        Self { instance: instance.clone(), source: source.clone(), destination: Some(destination.clone()) }
+    }
+}
+
+impl Move {
+    pub fn print(&self, fate: &Fate, as_json: bool) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            step: &'a Move,
+            #[serde(flatten)]
+            fate: &'a Fate,
+        }
+        let out = &mut anstream::stdout().lock();
+        if as_json {
+            return json_lines(out, [Line { step: self, fate }]);
+        }
+        let (style, end) = match fate {
+            Fate::Moved { destination } => (NORMAL, format!("-> {destination}")),
+            Fate::Gone => (NORMAL, "no longer exists".into()),
+            Fate::Stuck { .. } => (BAD, "cannot move".into()),
+            Fate::Unfinished { .. } => (BAD, "has not moved".into()),
+        };
+        writeln!(
+            out,
+            "  {style}{} on {} {}{style:#}",
+            Plain(&self.instance),
+            Plain(&self.source),
+            Plain(&end)
+        )
+    }
+}
+
 impl Mover {
     /// Tells of each move as it ends.
     pub async fn run(
@@ -93,6 +133,51 @@ impl Mover {
             tell(step, fate)?;
         }
         Ok(())
+    }
+
+    /// Makes moves that may need the room which earlier ones leave. Once one has gone wrong it begins
+    /// no more, and still waits for those under way.
+    pub async fn follow_plan(&self, fleet: Fleet<'_>, mut moves: &[Move], mut tell: impl FnMut(&Move, Fate)) {
+        let has_failed = &Cell::new(false);
+        let attempt = async |step| {
+            if has_failed.get() {
+                return None;
+            }
+            let fate = self.see_off(fleet, step).await;
+            let fate = fate.unwrap_or_else(|error| Fate::Unfinished { reason: format!("{error:#}") });
+            has_failed.set(has_failed.get() || !matches!(fate, Fate::Moved { .. } | Fate::Gone));
+            Some((step, fate))
+        };
+        while !moves.is_empty() && !has_failed.get() {
+            let wave;
+            (wave, moves) = moves.split_at(independent_count(moves));
+            let mut ended = stream::iter(wave).map(attempt).buffer_unordered(self.at_once.into());
+            while let Some(ending) = ended.next().await {
+                ending.into_iter().for_each(|(step, fate)| tell(step, fate));
+            }
+        }
+    }
+
+    /// Sees a move through to its planned destination, and waits until its room at the source is free.
+    async fn see_off(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Fate> {
+        let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
+        let fate = self.see_through(fleet, step).await?;
+        let Fate::Moved { destination } = &fate else { return Ok(fate) };
+        if step.destination.as_ref() != Some(destination) {
+            return Ok(Fate::Stuck { reason: format!("something else has moved it to {destination}") });
+        }
+        loop {
+            let nodes: Vec<HostDetail> = fleet.try_call("show_host", &json!({"host": step.source})).await?;
+            if !nodes.iter().flat_map(|node| &node.guests).any(|guest| guest.id == step.instance) {
+                return Ok(fate);
+            }
+            if Instant::now() >= deadline {
+                return Ok(Fate::Unfinished {
+                    reason: format!("it has arrived, but {} still lists it", step.source),
+                });
+            }
+            back_off(&mut pause).await;
+        }
     }
 
     /// What would come of a move, on a planner that keeps the moves before it in mind.
@@ -146,8 +231,7 @@ impl Mover {
             if Instant::now() >= deadline {
                 return Ok(Fate::Unfinished { reason: self.overdue(&busy?) });
             }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            back_off(&mut pause).await;
         }
     }
 
@@ -173,6 +257,23 @@ impl Mover {
         };
         format!("after {} s {doing}", self.move_timeout.as_secs())
     }
+}
+
+/// How many of the first moves may be made in any order: none takes room that another leaves, and no
+/// instance moves twice.
+fn independent_count(moves: &[Move]) -> usize {
+    let (mut sources, mut instances) = (BTreeSet::new(), BTreeSet::new());
+    let is_independent = |step: &&Move| {
+        sources.insert(step.source.clone());
+        step.destination.as_ref().is_none_or(|host| !sources.contains(host))
+            && instances.insert(step.instance.clone())
+    };
+    moves.iter().take_while(is_independent).count().max(1)
+}
+
+async fn back_off(pause: &mut Duration) {
+    sleep(*pause).await;
+    *pause = LONGEST_PAUSE.min(*pause * 3 / 2);
 }
 
 /// `None` if the zone has no such instance.

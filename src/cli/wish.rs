@@ -76,6 +76,22 @@ impl Wish {
     }
 }
 
+/// An admin's request for one instance, with no image, group or hint.
+pub fn one(
+    flavor: &FlavorArgs,
+    project: Option<&str>,
+    zone: Option<&str>,
+    settings: &Settings,
+) -> Result<Request, Failure> {
+    let spec = json!({
+        "instance_type": flavor.instance_type(settings)?,
+        "instance_properties": {"project_id": project, "availability_zone": zone},
+    });
+    let message =
+        json!({"method": "run_instance", "args": {"request_spec": spec}, "_context_is_admin": true});
+    read("the flags", message.to_string().as_bytes()).map_err(Failure::BadInput)
+}
+
 /// The ids of all its flags. clap's own group leaves them out, since some are in a struct within.
 pub fn flags() -> Vec<clap::Id> {
     let command = <Wish as clap::Args>::augment_args(clap::Command::default());

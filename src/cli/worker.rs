@@ -55,9 +55,21 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     // Dropping it would wait for any name lookup that hangs.
     runtime.shutdown_background();
 
-    let Stats { placed, refused, rejected, claims, claims_lost, bad_reports, disagreements, hosts } =
-        outcome?;
-    info!(placed, refused, rejected, claims, claims_lost, bad_reports, disagreements, hosts, "stopped");
+    let Stats {
+        placed,
+        refused,
+        rejected,
+        claims,
+        claims_lost,
+        claims_solved,
+        bad_reports,
+        disagreements,
+        hosts,
+    } = outcome?;
+    info!(
+        placed,
+        refused, rejected, claims, claims_lost, claims_solved, bad_reports, disagreements, hosts, "stopped"
+    );
     Ok(())
 }
 

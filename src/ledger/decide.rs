@@ -93,6 +93,7 @@ impl Ledger {
                 size: &decision.details.size,
                 peers: &peers,
                 apart_from: &decision.apart_from,
+                view,
             };
             let fits = fit::check(&host, newcomer, &placement.conditions).is_ok();
             #[cfg(test)]

@@ -10,8 +10,8 @@ use super::host::{Claim, Guest};
 use super::leases::LeasedShare;
 use super::{Host, HostId, Ledger};
 use crate::model::{
-    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, RequestKey, Resources, is_default,
-    lower_case,
+    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, RequestKey, Resources, Status,
+    is_default, lower_case,
 };
 
 /// Above any amount that reports lead to, and small enough that a host's sums cannot overflow.
@@ -49,6 +49,9 @@ pub struct Cohort {
     pub tenure: Tenure,
     #[serde(default, skip_serializing_if = "is_default")]
     deleting: bool,
+    /// Their host lists them as `building`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    building: bool,
     pub details: Option<Arc<Details>>,
 }
 
@@ -147,7 +150,8 @@ impl Ledger {
     }
 
     fn restore_cohort(&mut self, host: HostId, cohort: Cohort) -> Result<(), String> {
-        let Cohort { ids, tenure, deleting, details } = cohort;
+        let Cohort { ids, tenure, deleting, building, details } = cohort;
+        let status = Status::new(building.then_some("building"), []);
         let is_move = tenure == Tenure::Arriving;
         let claim = Claim {
             request: RequestKey::default(),
@@ -166,27 +170,12 @@ impl Ledger {
                 self.note_deletion(host, &id, self.position);
             }
             let confirmed = matches!(tenure, Tenure::Confirmed | Tenure::Adopted);
-            self.add_guest(host, Guest::new(id, details.clone(), claim, confirmed));
+            self.add_guest(
+                host,
+                Guest::new(id, details.clone(), claim, confirmed).labelled(None, status.clone()),
+            );
         }
         Ok(())
-    }
-
-    /// Empties and closes a host, for a trial on a ledger that follows no journal. Returns it as it was.
-    pub fn take_out(&mut self, id: HostId) -> Host {
-        let host = self.host(id).clone();
-        host.guests.iter().rev().for_each(|guest| self.remove_guest(id, &guest.id));
-        self.set_closed(id, true);
-        host
-    }
-
-    pub fn put_back(&mut self, id: HostId, host: Host) {
-        self.set_closed(id, host.closed);
-        host.guests.into_iter().for_each(|guest| self.add_guest(id, guest));
-    }
-
-    fn set_closed(&mut self, id: HostId, closed: bool) {
-        self.fleet.host_mut(id).closed = closed;
-        self.touch(id);
     }
 }
 
@@ -221,8 +210,15 @@ fn cohorts(host: &Host) -> Vec<Cohort> {
     let (mut cohorts, mut places) = (Vec::new(), HashMap::default());
     for guest in &host.guests {
         let (tenure, deleting) = (guest.tenure(), host.is_deleting(guest));
-        let at = *places.entry((tenure, deleting, &guest.details)).or_insert_with(|| {
-            cohorts.push(Cohort { ids: Vec::new(), tenure, deleting, details: guest.details.clone() });
+        let building = guest.confirmed && guest.is_building();
+        let at = *places.entry((tenure, deleting, building, &guest.details)).or_insert_with(|| {
+            cohorts.push(Cohort {
+                ids: Vec::new(),
+                tenure,
+                deleting,
+                building,
+                details: guest.details.clone(),
+            });
             cohorts.len() - 1
         });
         cohorts[at].ids.push(guest.id.clone());

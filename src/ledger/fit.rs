@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostView, Peers};
+use super::{HostView, Peers, Premise, View};
 use crate::model::{Name, Refusal, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
@@ -18,6 +18,8 @@ pub struct Newcomer<'a> {
     pub peers: &'a Peers,
     /// The instances whose hosts it would avoid.
     pub apart_from: &'a [Name],
+    /// Where all other instances are.
+    pub view: View<'a>,
 }
 
 /// A limit that a racing worker could break. A claim carries those that it was planned under,
@@ -45,6 +47,12 @@ pub enum Condition {
         wanted_mb: i64,
         ratio: f64,
     },
+    /// Just this much is free, without any ratio. Disk is in MB.
+    ExactlyFree(Resource, #[serde(deserialize_with = "stored_amount")] i64),
+    /// Every instance on the host is of the newcomer's size.
+    Alike,
+    /// Other instances are where the planner saw them.
+    Given(Premise),
 }
 
 /// Checks all that a claim needs of its host.
@@ -101,6 +109,13 @@ impl Condition {
                 within(resource, wanted(resource), Some(limit - host.used(resource)))
             }
             Self::GrownDisk { wanted_mb, ratio } => grown_disk(host, *wanted_mb, *ratio),
+            Self::ExactlyFree(resource, wanted) => exactly_free(host, resource, *wanted),
+            Self::Alike if host.all_details().all(|it| it.is_some_and(|it| it.size == *newcomer.size)) => {
+                Ok(())
+            }
+            Self::Alike => Err(Refusal::because("with instances of another flavor")),
+            Self::Given(premise) if premise.holds(newcomer) => Ok(()),
+            Self::Given(_) => Err(Refusal::because("planned before a related instance was placed")),
         }
     }
 }
@@ -109,12 +124,33 @@ fn below(count: i64, limit: i64, cause: &'static str) -> Result<(), Refusal> {
     if count < limit { Ok(()) } else { Err(Refusal::with_detail(cause, format!("{count} of {limit}"))) }
 }
 
+fn exactly_free(host: &HostView, resource: &Resource, wanted: i64) -> Result<(), Refusal> {
+    let free = host.enforced(resource).map(|gauge| match resource {
+        Resource::Disk => host.free_disk_gb().saturating_mul(1024),
+        _ => gauge.total - host.used(resource),
+    });
+    let unit = if *resource == Resource::Disk { " MB" } else { resource.unit() };
+    let detail = match free {
+        Some(free) if free == wanted => return Ok(()),
+        Some(free) => format!("free {free}"),
+        None => "not counted there".into(),
+    };
+    Err(Refusal::with_detail(format!("without exactly {wanted}{unit} {resource} free"), detail))
+}
+
+/// What would be left of a host's disk, at this ratio, if every thin disk grew.
+pub fn grown_room_mb(host: &HostView, ratio: f64) -> Option<f64> {
+    let total_mb = (host.enforced(&Resource::Disk)?.total * 1024) as f64;
+    let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
+    Some(total_mb * ratio - used_mb)
+}
+
 /// Like Nova's disk filter, it refuses even a diskless instance on a host that is over.
 fn grown_disk(host: &HostView, wanted_mb: i64, ratio: f64) -> Result<(), Refusal> {
-    let Some(gauge) = host.enforced(&Resource::Disk) else { return Ok(()) };
-    let total_mb = (gauge.total * 1024) as f64;
-    let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
-    let room_mb = total_mb.min(total_mb * ratio - used_mb);
+    let Some((gauge, left_mb)) = host.enforced(&Resource::Disk).zip(grown_room_mb(host, ratio)) else {
+        return Ok(());
+    };
+    let room_mb = left_mb.min((gauge.total * 1024) as f64);
     if wanted_mb as f64 <= room_mb {
         return Ok(());
     }

@@ -23,7 +23,7 @@ impl Peers {
         self.0.iter().map(|&(host, _)| host)
     }
 
-    pub(super) fn counts(&self) -> impl Iterator<Item = (HostId, i64)> + '_ {
+    pub fn counts(&self) -> impl Iterator<Item = (HostId, i64)> + '_ {
         self.0.iter().copied()
     }
 
@@ -31,7 +31,7 @@ impl Peers {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, host: HostId, count: i64) {
+    pub fn add(&mut self, host: HostId, count: i64) {
         match self.seek(host) {
             Ok(at) if self.0[at].1 + count == 0 => drop(self.0.remove(at)),
             Ok(at) => self.0[at].1 += count,
@@ -47,6 +47,14 @@ impl Peers {
 
     fn seek(&self, host: HostId) -> Result<usize, usize> {
         self.0.binary_search_by_key(&host, |&(host, _)| host)
+    }
+}
+
+impl FromIterator<HostId> for Peers {
+    fn from_iter<I: IntoIterator<Item = HostId>>(hosts: I) -> Self {
+        let mut peers = Self::default();
+        hosts.into_iter().for_each(|host| peers.add(host, 1));
+        peers
     }
 }
 

@@ -160,6 +160,11 @@ impl Guest {
         self.claim.is_some_and(|claim| !claim.is_built)
     }
 
+    /// Whether its host has yet to list it, or lists it as `building`.
+    pub fn is_building(&self) -> bool {
+        !self.confirmed || self.status.as_ref().is_some_and(Status::is_building)
+    }
+
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
         !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)

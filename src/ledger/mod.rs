@@ -25,6 +25,7 @@ mod host;
 mod leader;
 pub mod leases;
 mod outcomes;
+mod premise;
 mod quota;
 mod record;
 mod reports;
@@ -32,7 +33,9 @@ mod rules;
 mod snapshot;
 mod spread;
 mod suspects;
+mod tenants;
 mod ticks;
+mod trials;
 mod unpublished;
 mod view;
 mod whereabouts;
@@ -61,6 +64,7 @@ pub use happenings::{Happening, HappeningKind};
 pub use host::{Guest, Host, HostId};
 pub use leader::{Lead, Term};
 pub use outcomes::{Outcome, Slot};
+pub use premise::Premise;
 pub use quota::{Quota, Usage};
 pub use record::{Decision, FORMAT, Intent, Merit, Op, Placement, Record, Refused, WorkerId, format_of};
 pub use rules::Rules;
@@ -82,6 +86,7 @@ use leases::Leases;
 use outcomes::Outcomes;
 use quota::Projects;
 use suspects::Suspects;
+use tenants::Tenants;
 
 /// The epoch, and how many reports, records and operations have been folded in since it began. It
 /// orders everything in the journal.
@@ -135,6 +140,7 @@ pub struct Ledger {
     charter: Charter,
     groups: Groups,
     projects: Projects,
+    tenants: Tenants,
     outcomes: Outcomes,
     blame: Blame,
     suspects: Suspects,

@@ -123,11 +123,13 @@ impl Ledger {
 
     /// Counts a guest that is about to join its host.
     pub(super) fn charge_project(&mut self, host: HostId, guest: &Guest) {
+        self.count_tenant(host, guest, 1);
         self.adjust_project(host, guest, Usage::plus);
     }
 
     /// Stops counting one that has just left.
     pub(super) fn refund_project(&mut self, host: HostId, guest: &Guest) {
+        self.count_tenant(host, guest, -1);
         self.adjust_project(host, guest, Usage::beyond);
     }
 

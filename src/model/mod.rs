@@ -20,7 +20,10 @@ pub use labels::{Booked, Booking, Status};
 pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
-pub use request::{Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, Tried};
+pub use request::{
+    Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, SOFT_DIFFERENT_HOST,
+    SOFT_SAME_HOST, Tried,
+};
 pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};
 pub use spelling::{canonical_image_property, lower_case, nearest, nearest_hint};

@@ -29,6 +29,12 @@ impl fmt::Debug for RequestKey {
     }
 }
 
+/// The hint of instances to be near, if possible. Given empty, it asks that of the request's own.
+pub const SOFT_SAME_HOST: &str = "soft_same_host";
+
+/// Its opposite.
+pub const SOFT_DIFFERENT_HOST: &str = "soft_different_host";
+
 /// A request to place one or more like instances.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -133,6 +139,16 @@ impl Request {
     /// Whether its root disk takes no local disk, whatever its flavor.
     pub(crate) fn is_root_on_volume(&self) -> bool {
         self.flavor.root_gb > 0 && self.size.disk_gb == self.flavor.ephemeral_gb
+    }
+
+    /// The local disk of one instance, with its swap.
+    pub(crate) fn disk_mb(&self) -> i64 {
+        self.size.disk_gb * 1024 + self.flavor.swap_mb
+    }
+
+    /// The aggregate key over whose values it is to be spread. More than one is its sender's mistake.
+    pub(crate) fn spread_by(&self) -> &[Name] {
+        self.hint("spread_by")
     }
 
     /// The instances whose hosts it would avoid.

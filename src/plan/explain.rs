@@ -30,7 +30,7 @@ impl Planner {
         let lenient = Request { min_count, ..self.with_group_policy(request).into_owned() };
         let mut plan = self.plan(&lenient, purpose, None);
         let asked = why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.scene(), &request.topic, name));
-        let search = self.replay(&lenient, &plan, asked.as_deref().unwrap_or_default());
+        let search = self.retrace(&lenient, &plan, asked.as_deref().unwrap_or_default());
 
         let is_refused = plan.picks.len() < request.min_count;
         if is_refused {
@@ -49,7 +49,7 @@ impl Planner {
         (plan, explanation)
     }
 
-    fn replay(&mut self, request: &Request, plan: &Plan, asked: &[HostId]) -> Option<Search> {
+    fn retrace(&mut self, request: &Request, plan: &Plan, asked: &[HostId]) -> Option<Search> {
         self.vet(request).ok()?;
         let of_hosts = plan.shortfall.as_ref().filter(|shortfall| shortfall.error != INSTANCE_LIMIT_EXCEEDED);
         let Some(shortfall) = of_hosts else {

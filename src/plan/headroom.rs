@@ -45,7 +45,7 @@ impl Planner {
         self.warm_up();
         let mut stops = BTreeMap::new();
         for host in self.scene().hosts_of(&request.topic) {
-            let fit = first_failing(|more| self.refusal_after(request, host, more).is_none());
+            let fit = self.fit_on(request, host);
             let (cause, is_short) = match self.refusal_after(request, host, fit) {
                 Some(Refusal::Short { resource, .. }) => (format!("short of {resource}"), true),
                 Some(Refusal::Other { cause, .. }) => (cause.into_owned(), false),
@@ -67,6 +67,11 @@ impl Planner {
             quota_allows,
             stops,
         })
+    }
+
+    /// How many more of the request's instances one host would take.
+    pub(super) fn fit_on(&self, request: &Request, host: HostId) -> i64 {
+        first_failing(|more| self.refusal_after(request, host, more).is_none())
     }
 
     /// Why a host would refuse the instance, once it had built this many `more` of them.

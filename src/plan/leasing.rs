@@ -38,6 +38,9 @@ impl Admitted {
 impl Planner {
     /// Checks a request as a whole, and gives its server group the policy that it is to have.
     pub fn vet_for_lease(&self, request: &Request) -> Result<Request, String> {
+        if !request.spread_by().is_empty() {
+            return Err("a lease cannot have the hint spread_by".into());
+        }
         self.vet(request).map(|()| self.with_group_policy(request).into_owned())
     }
 
@@ -164,7 +167,8 @@ fn allowance(
             let leased = host.view.host.guests().iter().filter(|guest| guest.lease_id().is_some()).count();
             left(limit - (host.num_instances() - leased as i64), "at their limit of instances")
         }
-        Condition::Apart => now.map(|()| i64::MAX),
+        Condition::Apart | Condition::Alike | Condition::Given(_) => now.map(|()| i64::MAX),
+        Condition::ExactlyFree(..) => now.map(|()| 1),
         Condition::IoOpsBelow(_)
         | Condition::Ratio(..)
         | Condition::UseAtMost(..)

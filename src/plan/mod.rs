@@ -5,6 +5,7 @@ mod explain;
 pub mod explanation;
 mod headroom;
 mod index;
+mod joint;
 mod leasing;
 mod losses;
 mod moves;
@@ -12,6 +13,7 @@ mod offers;
 mod picks;
 mod podium;
 mod quota;
+mod rebalance;
 pub mod roster;
 mod routes;
 mod scale;
@@ -26,10 +28,12 @@ use std::sync::Arc;
 
 pub use choose::Candidate;
 pub use headroom::Headroom;
+pub use joint::{JointPlan, Model, Summary, Task, solver};
 pub use leasing::Admitted;
 pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
+pub use rebalance::{Aim, Migration, Proposal};
 
 use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Merit, Placement, Position, Refused, View};
 use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
@@ -220,6 +224,16 @@ impl Planner {
 
     /// Plans among the hosts that pass one more rule, if `only` is given.
     fn plan_within(&mut self, request: &Request, purpose: Purpose, only: Option<&Rule>) -> Plan {
+        self.plan_by(request, purpose, |planner, id, taken| planner.pick(request, id, taken, only))
+    }
+
+    /// Plans with `pick` to find each new instance a host, given the hosts of those before it.
+    fn plan_by(
+        &mut self,
+        request: &Request,
+        purpose: Purpose,
+        mut pick: impl FnMut(&mut Self, &Name, &[HostId]) -> Result<Pick, String>,
+    ) -> Plan {
         let mut plan = Plan {
             picks: Vec::new(),
             shortfall: None,
@@ -245,7 +259,7 @@ impl Planner {
                 plan.picks.push(pick);
             } else if failure.is_none() && cut.as_ref().is_none_or(|cut| at < cut.at) {
                 // The instances are alike, so after one failure the rest need no search.
-                match self.pick(request, id, &taken, only) {
+                match pick(self, id, &taken) {
                     Err(reason) => failure = Some(reason),
                     Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
                     Ok(pick) => {
@@ -325,17 +339,7 @@ impl Planner {
         let turn = Turn::new(scene, request, id, taken, share);
         let (chosen, candidates) =
             choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
-        let host = scene.host(chosen.host);
-        let (conditions, shared_disk) = (turn.conditions(&host), host.shares_disk());
-        Ok(Pick {
-            instance: id.clone(),
-            host: chosen.host,
-            weight: chosen.weight,
-            candidates: candidates as u32,
-            present: false,
-            conditions,
-            shared_disk,
-        })
+        Ok(turn.pick(id, chosen, candidates as u32))
     }
 
     /// Brings the indexes up to date, and finds that of a topic, unless it has no hosts.

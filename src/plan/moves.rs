@@ -7,7 +7,7 @@ use super::turn::Turn;
 use super::{Pick, Plan, Planner, Purpose, SERVICE_UNAVAILABLE, Shortfall};
 use crate::ledger::{Draft, HostId, Intent, View};
 use crate::model::{Booked, Booking, Details, Group, Journey, Name, Platform, Refusal, Request};
-use crate::policy::{Filter, Host, Instance, Rule};
+use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
 const MIGRATION_ERROR: &str = "MigrationError";
 
@@ -42,6 +42,10 @@ impl Filter for Landing {
             return Err(Refusal::because("not the destination"));
         }
         self.objection(host).map_or(Ok(()), |(_, cause)| Err(Refusal::because(cause)))
+    }
+
+    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
+        self.destination.as_ref().map_or(Scope::Anything, |name| Scope::Only(instance.hosts_named([name])))
     }
 }
 

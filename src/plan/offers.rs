@@ -31,7 +31,7 @@ impl Planner {
         let mut costs = Vec::new();
         for pick in plan.new_picks() {
             let (host, instance) =
-                (self.host(pick.host), Instance::new(&pick.instance, request, self.view()));
+                (self.host(pick.host), Instance::new(&pick.instance, request, self.view(), &self.policy));
             let weighings = self.policy.pipeline(&request.topic).weighings.iter();
             let in_use = host.used(&Resource::Ram) as f64 / host.total(&Resource::Ram).max(1) as f64;
             costs.push(

@@ -37,6 +37,10 @@ impl Scale {
                 Self { origin, factor: if span.hi > origin { 1.0 / (span.hi - origin) } else { 0.0 } }
             }
             Scaling::Highest if span.hi > 0.0 => Self { origin: 0.0, factor: 1.0 / span.hi },
+            Scaling::Largest => {
+                let largest = span.hi.max(-span.lo);
+                Self { origin: 0.0, factor: if largest > 0.0 { 1.0 / largest } else { 0.0 } }
+            }
             Scaling::Highest | Scaling::Raw => Self { origin: 0.0, factor: 1.0 },
         }
     }

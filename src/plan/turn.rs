@@ -1,9 +1,10 @@
 //! One instance's turn, and the plain scan: every rule asked about every host that it is given.
 
 use super::tally::Tally;
+use super::{Candidate, Pick};
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, View};
-use crate::model::{Refusal, Request};
+use crate::model::{Name, Refusal, Request};
 use crate::policy::{Host, Instance, MembershipId, Pipeline, Policy, Rule};
 
 /// The hosts, as the rules see them.
@@ -46,7 +47,7 @@ impl<'a> Turn<'a> {
         share: Option<&'a Rule>,
     ) -> Self {
         let pipeline = scene.policy.pipeline(&request.topic);
-        Self { scene, pipeline, instance: Instance::new(id, request, scene.view), taken, share }
+        Self { scene, pipeline, instance: Instance::new(id, request, scene.view, scene.policy), taken, share }
     }
 
     /// The rules for this turn, each with its place in the pipeline.
@@ -89,6 +90,20 @@ impl<'a> Turn<'a> {
     pub fn conditions(&self, host: &Host) -> Vec<Condition> {
         let rules = self.rules().filter(|(_, rule)| !self.excuses(rule, host.view.id));
         rules.filter_map(|(_, rule)| rule.filter.condition(host, &self.instance)).collect()
+    }
+
+    /// Settles on a host that has passed, as one of so many `candidates`.
+    pub fn pick(&self, id: &Name, chosen: Candidate, candidates: u32) -> Pick {
+        let host = self.scene.host(chosen.host);
+        Pick {
+            instance: id.clone(),
+            host: chosen.host,
+            weight: chosen.weight,
+            candidates,
+            present: false,
+            conditions: self.conditions(&host),
+            shared_disk: host.shares_disk(),
+        }
     }
 
     /// Nova asks some filters only for a request's first instance. The hosts that earlier instances

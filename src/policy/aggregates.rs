@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::settings::{Aggregate, Settings};
 use crate::model::{Name, lower_case};
@@ -64,6 +64,12 @@ impl Aggregates {
 
     pub fn membership(&self, id: MembershipId) -> &Membership {
         &self.memberships[id]
+    }
+
+    /// How many values the hosts have for this key between them.
+    pub fn count_values(&self, key: &str) -> u32 {
+        let values = self.memberships.iter().flat_map(|membership| membership.values(key));
+        values.filter(|value| !value.is_empty()).collect::<HashSet<_>>().len() as u32
     }
 
     /// Whether any host's metadata has this key.

@@ -4,7 +4,7 @@ use super::filters::{HostFilter, SimpleLimit, Zone};
 use super::pipeline::{Multiplier, Recipe};
 use super::registry::{self, class_name, means_all};
 use super::weighers::{Constant, NumInstances, Ram, Used};
-use super::{BadSetting, Registry, Rule, Scaling, Settings, Weighing, consumption};
+use super::{BadSetting, Registry, Rule, Scaling, Settings, SolverKind, Weighing, consumption};
 use crate::model::{COMPUTE, Resource};
 
 const FILL_FIRST: &str = "compute_fill_first_cost_fn";
@@ -16,6 +16,7 @@ const GROUP_FILTERS: [&str; 2] = ["ServerGroupAntiAffinityFilter", "ServerGroupA
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Filter,
+    Solver,
     LeastCost,
     HostFilter,
     Simple,
@@ -24,8 +25,9 @@ enum Kind {
 }
 
 /// Each driver's own name, then Nova's class names and entry points for it.
-const NAMES: [(&str, Kind); 18] = [
+const NAMES: [(&str, Kind); 20] = [
     ("filter", Kind::Filter),
+    ("solver", Kind::Solver),
     ("least_cost", Kind::LeastCost),
     ("host_filter", Kind::HostFilter),
     ("simple", Kind::Simple),
@@ -36,6 +38,7 @@ const NAMES: [(&str, Kind); 18] = [
     ("MultiScheduler", Kind::Filter),
     ("CachingScheduler", Kind::Filter),
     ("caching_scheduler", Kind::Filter),
+    ("ConstraintSolverScheduler", Kind::Solver),
     ("LeastCostScheduler", Kind::LeastCost),
     ("ZoneAwareScheduler", Kind::LeastCost),
     ("HostFilterScheduler", Kind::HostFilter),
@@ -57,6 +60,11 @@ impl<'a> Driver<'a> {
         let name = &settings.general.scheduler_driver;
         let &(_, kind) = registry::find(&NAMES, |(name, _)| name, "DEFAULT.scheduler_driver", name)?;
         Ok(Self { kind, settings, known })
+    }
+
+    /// The solver, unless the settings name one.
+    pub fn default_solver(&self) -> Option<SolverKind> {
+        (self.kind == Kind::Solver).then_some(SolverKind::Fast)
     }
 
     /// The topics that may be treated otherwise than one that nobody has heard of.
@@ -94,14 +102,12 @@ impl<'a> Driver<'a> {
     fn drivers_recipe(&self, topic: &str) -> Result<Recipe, BadSetting> {
         let (general, options) = (&self.settings.general, &self.settings.filter_scheduler);
         let mut recipe = Recipe { shuffles_ties: true, weighs_sole_host: true, ..Recipe::default() };
-        if matches!(self.kind, Kind::Filter | Kind::Zone) {
+        if matches!(self.kind, Kind::Filter | Kind::Solver | Kind::Zone) {
             let zone = Zone { default: general.default_availability_zone.clone() };
             recipe.rules.push(Rule::always("availability zone", zone));
         }
-        if self.kind == Kind::Filter && topic == COMPUTE {
-            recipe
-                .rules
-                .extend(self.known.filters_in("filter_scheduler.enabled_filters", &options.enabled_filters)?);
+        if matches!(self.kind, Kind::Filter | Kind::Solver) && topic == COMPUTE {
+            recipe.rules.extend(self.filter_drivers_rules()?);
             recipe.weighings = self.filter_drivers_weighings()?;
             recipe.subset_size = options.host_subset_size.max(1) as usize;
             recipe.shuffles_ties = options.shuffle_best_same_weighed_hosts;
@@ -116,7 +122,7 @@ impl<'a> Driver<'a> {
         recipe.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
         recipe.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
         match (self.kind, topic) {
-            (Kind::Filter, "volume") => {
+            (Kind::Filter | Kind::Solver, "volume") => {
                 recipe.weighings = self.known.weighings_in(option, &["DiskWeigher"])?
             }
             (Kind::LeastCost, _) => {
@@ -142,7 +148,30 @@ impl<'a> Driver<'a> {
         Ok(recipe)
     }
 
+    fn filter_drivers_rules(&self) -> Result<Vec<Rule>, BadSetting> {
+        let option = "solver_scheduler.scheduler_solver_constraints";
+        match (&self.settings.solver_scheduler.scheduler_solver_constraints, self.kind) {
+            (Some(paths), _) => self.known.filters_in(option, paths),
+            (None, Kind::Solver) => {
+                self.known.filters_in(option, &[&["ActiveHostsConstraint"], &GROUP_FILTERS[..]].concat())
+            }
+            (None, _) => self.known.filters_in(
+                "filter_scheduler.enabled_filters",
+                &self.settings.filter_scheduler.enabled_filters,
+            ),
+        }
+    }
+
     fn filter_drivers_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
+        let option = "solver_scheduler.scheduler_solver_costs";
+        match (&self.settings.solver_scheduler.scheduler_solver_costs, self.kind) {
+            (Some(paths), _) => self.known.weighings_in(option, paths),
+            (None, Kind::Solver) => self.known.weighings_in(option, &["RamCost"]),
+            (None, _) => self.novas_weighings(),
+        }
+    }
+
+    fn novas_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
         let general = &self.settings.general;
         let (option, paths) = match &general.scheduler_weight_classes {
             Some(paths) => ("DEFAULT.scheduler_weight_classes", paths),

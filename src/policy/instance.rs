@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::Host;
+use super::aggregates::{Aggregates, Membership};
+use super::{Host, Policy};
 use crate::ledger::fit::Newcomer;
 use crate::ledger::{HostId, Peers, View};
 use crate::model::{GroupPolicy, Name, Request};
@@ -13,19 +14,21 @@ pub struct Instance<'a> {
     id: &'a str,
     request: &'a Request,
     peers: Peers,
-    view: View<'a>,
+    pub(super) view: View<'a>,
+    pub(super) aggregates: &'a Aggregates,
 }
 
 impl<'a> Instance<'a> {
-    pub(crate) fn new(id: &'a str, request: &'a Request, view: View<'a>) -> Self {
+    pub(crate) fn new(id: &'a str, request: &'a Request, view: View<'a>, policy: &'a Policy) -> Self {
         let peers = request.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
-        Self { id, request, peers, view }
+        Self { id, request, peers, view, aggregates: &policy.aggregates }
     }
 
     /// A stand-in, for asking the rules that read only the host.
     pub(crate) fn blank(view: View<'a>) -> Self {
         static BLANK: LazyLock<Request> = LazyLock::new(Request::default);
-        Self::new("", &BLANK, view)
+        static NONE: LazyLock<Aggregates> = LazyLock::new(|| Aggregates::new(&Default::default()));
+        Self { id: "", request: &BLANK, peers: Peers::default(), view, aggregates: &NONE }
     }
 
     /// Its uuid.
@@ -49,7 +52,12 @@ impl<'a> Instance<'a> {
             size: &self.request.size,
             peers: &self.peers,
             apart_from: self.request.apart_from(),
+            view: self.view,
         }
+    }
+
+    pub(super) fn membership_of(&self, host: HostId) -> &'a Membership {
+        self.aggregates.membership(self.aggregates.find(&self.view.ledger.host(host).name))
     }
 
     pub(super) fn group_policy(&self) -> Option<GroupPolicy> {

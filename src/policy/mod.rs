@@ -13,8 +13,10 @@ mod pipeline;
 mod query;
 mod quotas;
 mod registry;
+mod relation;
 mod scope;
 mod settings;
+mod solver;
 mod traits;
 mod weighers;
 
@@ -26,8 +28,10 @@ pub use host::{Host, Kind};
 pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};
 pub use registry::Registry;
+pub use relation::{Domain, Kin, Limit, RACK, Relation};
 pub use scope::{ClassKey, Scope};
 pub use settings::{Aggregate, Settings};
+pub use solver::{SolverKind, Solving};
 pub use traits::{Filter, Weigher};
 
 use crate::ledger::{HostView, Ledger};
@@ -47,6 +51,7 @@ pub struct Policy {
     has_live_aggregates: bool,
     pub quotas: Arc<Quotas>,
     pub max_attempts: u32,
+    pub solving: Solving,
     /// For a server group that is named without a policy, and that no request has defined.
     pub default_group_policy: Option<GroupPolicy>,
 }
@@ -70,8 +75,11 @@ impl Policy {
     pub fn new(settings: &Settings, registry: &Registry) -> Result<Self, BadSetting> {
         let aggregates = Aggregates::new(settings);
         let metrics = settings::ratios("metrics.weight_setting", &settings.metrics.weight_setting);
-        let known = registry
-            .over(filters::built_in(settings, &metrics), weighers::built_in(settings, &aggregates, &metrics));
+        let known = registry.over(
+            filters::built_in(settings, &metrics),
+            weighers::built_in(settings, &aggregates, &metrics),
+            weighers::costs(settings, &metrics),
+        );
         // Nova fails the whole request when one host lacks a required metric. Only that host fails here.
         let required_metrics = (settings.metrics.required && !metrics.is_empty())
             .then(|| Rule::new("required metrics", filters::Metrics::new(&metrics)));
@@ -99,6 +107,7 @@ impl Policy {
             has_live_aggregates: false,
             quotas: Arc::new(Quotas::new(&settings.quota)?),
             max_attempts: settings.scheduler.max_attempts,
+            solving: Solving::new(&settings.solver_scheduler, driver.default_solver())?,
             default_group_policy: (default_group_policy
                 .map(|name| GroupPolicy::named(name).ok_or_else(unknown_policy)))
             .transpose()?,

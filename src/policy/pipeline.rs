@@ -74,6 +74,8 @@ pub enum Scaling {
     Span { floor: Option<f64> },
     /// Divided by the highest, if that is positive.
     Highest,
+    /// Divided by the largest in size, so that values below zero are still told apart.
+    Largest,
     /// Not at all.
     Raw,
 }
@@ -214,6 +216,7 @@ impl Scaling {
         match self {
             Self::Span { floor } => (floor.is_none(), true),
             Self::Highest => (false, true),
+            Self::Largest => (true, true),
             Self::Raw => (false, false),
         }
     }

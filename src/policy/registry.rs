@@ -1,5 +1,6 @@
 //! Finds rules by the names that settings give them.
 
+use super::filters::CONSTRAINTS;
 use super::pipeline::Multiplier;
 use super::{BadSetting, Filter, Rule, Weigher, Weighing};
 
@@ -8,6 +9,8 @@ use super::{BadSetting, Filter, Rule, Weigher, Weighing};
 pub struct Registry {
     pub(super) filters: Vec<Rule>,
     pub(super) weighings: Vec<Weighing>,
+    /// The built-in weighers that are not among `all_weighers`.
+    costs: Vec<Weighing>,
 }
 
 impl Registry {
@@ -29,12 +32,18 @@ impl Registry {
     }
 
     /// These rules, after the built-in ones that they do not replace.
-    pub(super) fn over(&self, mut filters: Vec<Rule>, mut weighings: Vec<Weighing>) -> Self {
+    pub(super) fn over(
+        &self,
+        mut filters: Vec<Rule>,
+        mut weighings: Vec<Weighing>,
+        mut costs: Vec<Weighing>,
+    ) -> Self {
         filters.retain(|rule| self.filters.iter().all(|own| own.name != rule.name));
         filters.extend(self.filters.iter().cloned());
         weighings.retain(|weighing| self.weighings.iter().all(|own| own.name != weighing.name));
         weighings.extend(self.weighings.iter().cloned());
-        Self { filters, weighings }
+        costs.retain(|cost| self.weighings.iter().all(|own| own.name != cost.name));
+        Self { filters, weighings, costs }
     }
 
     /// The filters that an option names.
@@ -43,10 +52,11 @@ impl Registry {
         option: &str,
         paths: &[impl AsRef<str>],
     ) -> Result<Vec<Rule>, BadSetting> {
-        paths
-            .iter()
-            .map(|path| find(&self.filters, |rule| &rule.name, option, path.as_ref()).cloned())
-            .collect()
+        let named = |name: &str| self.filters.iter().find(|rule| *rule.name == *name);
+        let constraints = CONSTRAINTS.iter().filter_map(|&(name, filter)| Some((name, named(filter)?)));
+        // Of two with one name the last is found, so a program's own filter comes after the constraints.
+        let known: Vec<_> = constraints.chain(self.filters.iter().map(|rule| (&*rule.name, rule))).collect();
+        paths.iter().map(|path| Ok(find(&known, |it| it.0, option, path.as_ref())?.1.clone())).collect()
     }
 
     /// The weighers that an option names.
@@ -55,12 +65,13 @@ impl Registry {
         option: &str,
         paths: &[impl AsRef<str>],
     ) -> Result<Vec<Weighing>, BadSetting> {
+        let known: Vec<_> = self.weighings.iter().chain(&self.costs).collect();
         let mut chosen = Vec::new();
         for path in paths.iter().map(AsRef::as_ref) {
             if means_all(path) {
                 chosen.extend(self.weighings.iter().cloned());
             } else {
-                chosen.push(find(&self.weighings, |weighing| &weighing.name, option, path)?.clone());
+                chosen.push(Weighing::clone(find(&known, |weighing| &weighing.name, option, path)?));
             }
         }
         Ok(chosen)

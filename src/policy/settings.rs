@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::quotas::QuotaSettings;
+use super::solver::SolverScheduler;
 
 /// All that decides which host is chosen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,7 @@ pub struct Settings {
     pub general: General,
     pub filter_scheduler: FilterScheduler,
     pub scheduler: Scheduler,
+    pub solver_scheduler: SolverScheduler,
     pub metrics: Metrics,
     pub quota: QuotaSettings,
     pub aggregates: Vec<Aggregate>,
@@ -169,6 +171,8 @@ pub struct Metrics {
     /// A host that lacks one of the metrics is refused, rather than weighed as unavailable.
     pub required: bool,
     pub weight_of_unavailable: f64,
+    /// Where MetricsCost puts such a host: 0 is level with the lowest, and 1 with the highest.
+    pub weight_multiplier_of_unavailable: f64,
 }
 
 impl Default for Metrics {
@@ -178,6 +182,7 @@ impl Default for Metrics {
             weight_multiplier: 1.0,
             required: true,
             weight_of_unavailable: -10_000.0,
+            weight_multiplier_of_unavailable: -1.0,
         }
     }
 }

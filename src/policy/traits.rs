@@ -1,6 +1,6 @@
 //! What a rule is.
 
-use super::{ClassKey, Host, Instance, Scope};
+use super::{ClassKey, Host, Instance, Relation, Scope};
 use crate::ledger::fit::Condition;
 use crate::model::{Refusal, Request};
 
@@ -37,6 +37,12 @@ pub trait Filter: Send + Sync + 'static {
     /// What the journal must check again, because a racing worker could break it.
     #[doc(hidden)]
     fn condition(&self, _host: &Host, _instance: &Instance) -> Option<Condition> {
+        None
+    }
+
+    /// How it ties this instance's host to those of others, if it does.
+    #[doc(hidden)]
+    fn relation<'a>(&self, _instance: &Instance<'a>) -> Option<Relation<'a>> {
         None
     }
 }

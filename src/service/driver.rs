@@ -13,6 +13,7 @@ use futures_util::{
 };
 use tokio::{
     sync::mpsc,
+    task::{JoinHandle, spawn_blocking},
     time::{Instant, Sleep, sleep_until, timeout},
 };
 use tracing::{error, info, warn};
@@ -24,7 +25,8 @@ use super::{
 };
 use crate::{
     bus::{Bus, Error, Session},
-    worker::{Event, Worker},
+    solve::Timed,
+    worker::{Event, Solved, Worker},
 };
 
 /// The least time from the start of one attempt to connect to the start of the next.
@@ -52,6 +54,8 @@ pub struct Driver {
     drain_deadline: Option<Duration>,
     /// From then on the settings are known to be good, and no failure is fatal.
     was_ever_ready: bool,
+    /// At most one runs, even if the worker has ceased to wait for it.
+    solve: Option<JoinHandle<Solved>>,
     outages: OutageLog,
     stops_when_ready: bool,
 }
@@ -74,6 +78,7 @@ impl Driver {
             timer: Box::pin(sleep_until(started)),
             drain_deadline: None,
             was_ever_ready: false,
+            solve: None,
             outages: OutageLog::default(),
             stops_when_ready: false,
         }
@@ -151,6 +156,14 @@ impl Driver {
             self.worker.handle(event?, now);
             events += 1;
         }
+        if let Some(Poll::Ready(solved)) = self.solve.as_mut().map(|solve| solve.poll_unpin(context)) {
+            self.solve = None;
+            match solved {
+                Ok(solved) => self.worker.handle(Event::Solved(Box::new(solved)), now),
+                // The worker goes on without the answer once that is overdue.
+                Err(error) => error!("the solver failed: {error}"),
+            }
+        }
         while let Poll::Ready(Some(reload)) = self.reloads.poll_recv(context) {
             if reload.relink.is_none() {
                 self.reload(reload);
@@ -169,8 +182,8 @@ impl Driver {
             return Poll::Ready(Err(Error::Misconfigured(fault.into())));
         }
         let commands = self.worker.advance(self.started.elapsed());
-        // The session must be polled after new commands, or nothing would wake us for their answers.
-        let has_more = events == MAX_EVENTS_PER_TURN || !commands.is_empty();
+        // The session and the solve must be polled after new work, or nothing would wake us for its answers.
+        let has_more = self.start_solve() || events == MAX_EVENTS_PER_TURN || !commands.is_empty();
         session.submit(commands);
         if self.stops_when_ready && self.worker.is_ready() {
             self.drain_deadline = Some(now);
@@ -192,6 +205,17 @@ impl Driver {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    /// Returns whether there was one to start.
+    fn start_solve(&mut self) -> bool {
+        let Some(solve) = self.solve.is_none().then(|| self.worker.take_solve()).flatten() else {
+            return false;
+        };
+        let deadline = std::time::Instant::now() + solve.budget;
+        let left = move || deadline.saturating_duration_since(std::time::Instant::now());
+        self.solve = Some(spawn_blocking(move || solve.run(&Timed(left))));
+        true
     }
 
     fn reload(&mut self, Reload { rules, policy, zones, leases, relink }: Reload) {

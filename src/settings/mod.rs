@@ -16,6 +16,7 @@ mod lenient;
 mod logging;
 mod nova_conf;
 mod older;
+mod racks;
 mod ranges;
 mod schema;
 #[cfg(test)]
@@ -132,7 +133,7 @@ impl Settings {
             origin: Origin::Flag(flag.name),
         }))?;
 
-        let settings = Self {
+        let mut settings = Self {
             rules: given.read(&RULES)?,
             policy: given.read(&POLICY)?,
             bus: given.read(&BUS)?,
@@ -154,6 +155,7 @@ impl Settings {
         ranges::check(&settings)?;
         zones::check(&settings)?;
         flavors::check(&settings)?;
+        racks::add(&mut settings)?;
         Ok(settings)
     }
 

@@ -10,6 +10,7 @@ use super::lenient::Lenient;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION as RABBIT};
 
 const FILTERS: &str = "filter_scheduler";
+const SOLVER: &str = "solver_scheduler";
 
 /// The older section and name, then today's.
 const RENAMED: &[(&str, &str, &str, &str)] = &[
@@ -23,6 +24,9 @@ const RENAMED: &[(&str, &str, &str, &str)] = &[
     (DEFAULT, "quota_ram", "quota", "ram"),
     (DEFAULT, "compute_scheduler_driver", DEFAULT, "scheduler_driver"),
     ("scheduler", "driver", DEFAULT, "scheduler_driver"),
+    (DEFAULT, "max_racks_per_tenant", SOLVER, "max_racks_per_tenant"),
+    (DEFAULT, "rack_config", SOLVER, "rack_config"),
+    (DEFAULT, "rack_config_prefix", SOLVER, "rack_config_prefix"),
     // These are not older: Nova falls back on them, which comes to the same.
     (DEFAULT, "initial_ram_allocation_ratio", DEFAULT, "ram_allocation_ratio"),
     (DEFAULT, "initial_cpu_allocation_ratio", DEFAULT, "cpu_allocation_ratio"),

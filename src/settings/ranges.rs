@@ -121,6 +121,8 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("zones.asked_first", settings.tree.asked_first.into(), 1.0),
         ("scheduler.max_attempts", policy.scheduler.max_attempts.into(), 1.0),
         ("scheduler.max_placement_results", policy.scheduler.max_placement_results.into(), 1.0),
+        ("solver_scheduler.max_batch_requests", policy.solver_scheduler.max_batch_requests.into(), 1.0),
+        ("solver_scheduler.max_racks_per_tenant", policy.solver_scheduler.max_racks_per_tenant.into(), 1.0),
         ("filter_scheduler.host_subset_size", options.host_subset_size.into(), 1.0),
         ("filter_scheduler.max_instances_per_host", options.max_instances_per_host.into(), 1.0),
         ("filter_scheduler.soft_affinity_weight_multiplier", options.soft_affinity_weight_multiplier, 0.0),

@@ -46,7 +46,8 @@ pub const MAX_SINGLED_OUT: usize = 10_000;
 /// singled out is compared with each name. So 10,000 instances may come with 100 names.
 pub const MAX_COMPARISONS: usize = MAX_SINGLED_OUT * MAX_SINGLED_OUT;
 
-/// Instances that join a server group in one request. Each is held against the hosts of all before it.
+/// Instances that join a server group in one request, or that its hints tie to one another. Each is
+/// held against the hosts of all before it.
 pub const MAX_GROUP_INSTANCES: usize = 2_000;
 
 /// A request's instances times the members that it lists for their group.

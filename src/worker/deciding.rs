@@ -13,13 +13,13 @@ use crate::ledger::{
     Dealings, Decision, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict,
 };
 use crate::model::{INSTANCE_NOT_FOUND, Request, Tried, is_default};
-use crate::plan::{INSTANCE_EXISTS, Purpose, Shortfall};
+use crate::plan::{INSTANCE_EXISTS, Plan, Purpose, Shortfall};
 use crate::wire::{self, Failure, Forwarder, Method};
 
 /// Casts wait in memory for their confirms. Once those of the jobs under way come to this much, a
 /// job that would add more than a small share waits its turn.
 const MAX_CASTING_BYTES: usize = 32 << 20;
-const SMALL_CASTING_BYTES: usize = 256 << 10;
+pub(super) const SMALL_CASTING_BYTES: usize = 256 << 10;
 
 /// Whether a job could take its step.
 #[derive(PartialEq, Eq)]
@@ -301,6 +301,8 @@ impl Worker {
                 &Op::Settle { request: key, follows: Some(outcome.position), how },
                 Waiter::Decider(id),
             );
+        } else if self.joins_batch(job) {
+            self.solving.enlist(id, job);
         } else if !self.contention.allows_claim() {
             return Step::Blocked;
         } else {
@@ -374,6 +376,12 @@ impl Worker {
         }
         label(&mut decision, &job.message, &request);
         job.tour.stalls.clear();
+        self.submit(id, job, decision, plan);
+        Step::Taken
+    }
+
+    /// Appends a decision, and holds its plan until the verdict.
+    pub(super) fn submit(&mut self, id: JobId, job: &mut Job, decision: Decision, plan: Plan) {
         self.scribe.append(&Op::Decide(Box::new(decision)), Waiter::Decider(id));
         if !plan.picks.is_empty() {
             self.planner.hold(&plan);
@@ -381,12 +389,11 @@ impl Worker {
             self.stats.claims += 1;
             job.held = Some(plan);
         }
-        Step::Taken
     }
 }
 
 /// Adds what the history needs of a decision.
-fn label(decision: &mut Decision, message: &wire::Message, request: &Request) {
+pub(super) fn label(decision: &mut Decision, message: &wire::Message, request: &Request) {
     decision.request_id = Some((*message.request_id).into());
     if let Method::Route { cast_as, .. } = &message.method {
         decision.call = cast_as.map(Into::into);

@@ -10,7 +10,7 @@ use super::scribe::Waiter;
 use crate::ledger::{
     AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Draft, Edict, HostId, Objection, Op, View,
 };
-use crate::model::{Name, Status, nearest_hint};
+use crate::model::{Name, nearest_hint};
 use crate::plan::roster::HostState;
 use crate::wire::Failure;
 use crate::wire::fleet::{Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet};
@@ -156,13 +156,11 @@ impl Worker {
         let ledger = self.ledger();
         let host = ledger.host(View { ledger, draft: &Draft::default() }.home(instance, &[])?);
         let guest = host.guest(instance)?;
-        let is_building =
-            !guest.confirmed || guest.status.as_ref().and_then(Status::state) == Some("building");
         let busy = match ledger.destination_of(instance) {
             Some(destination) => Some(Busy::MovingTo(destination.name.clone())),
             None if matches!(HostState::of(host), HostState::Silent | HostState::Down) => None,
             None if host.is_deleting(guest) => Some(Busy::Deleting),
-            None => is_building.then_some(Busy::Building),
+            None => guest.is_building().then_some(Busy::Building),
         };
         Some(Location { host: host.name.clone(), busy })
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Solved;
 use crate::model::Name;
 
 /// Something that happened on the bus or to the process.
@@ -30,6 +31,8 @@ pub enum Event {
         /// It was mandatory, and no queue took it.
         returned: bool,
     },
+    /// The answer to what [`super::Worker::take_solve`] gave.
+    Solved(Box<Solved>),
     /// Take no more requests, and finish those in hand.
     Drain,
 }

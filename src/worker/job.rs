@@ -31,6 +31,8 @@ pub struct Job {
     pub synced: bool,
     /// The journal has been told of the failed build behind this reschedule.
     pub failure_noted: bool,
+    /// It has had its one chance to be solved with others.
+    pub was_enlisted: bool,
     /// The plan that the planner holds while its decision is in flight.
     pub held: Option<Plan>,
     /// Its publications that the broker has yet to confirm.
@@ -147,6 +149,7 @@ impl Job {
             message,
             afresh,
             failure_noted: false,
+            was_enlisted: false,
             held: None,
             unconfirmed: 0,
             answer: None,

@@ -5,6 +5,8 @@
 //! Only then does it cast, publish the result and acknowledge, each step after the broker has
 //! confirmed the one before ([`answering`]).
 //!
+//! With a solver, builds that wait together are planned together ([`solving`]).
+//!
 //! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
 //! One worker is [`leading`], and so [`announcing`] events and driving the clock of [`leasing`]. Each keeps a [`history`] of what all decided.
 //!
@@ -40,6 +42,7 @@ mod probation;
 mod relaying;
 mod scribe;
 mod showing;
+mod solving;
 mod standing;
 mod surveying;
 
@@ -54,6 +57,7 @@ pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, 
 pub use latency::Latencies;
 pub use leasing::LeaseSettings;
 pub use showing::{NOT_FOUND, Story, Subject};
+pub use solving::Solved;
 pub use standing::Standing;
 
 use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
@@ -76,6 +80,7 @@ use offering::OwnSummary;
 use outbox::{Outbox, Owner};
 use probation::Probation;
 use scribe::{Scribe, Waiter};
+use solving::Solving;
 
 /// How long a worker that has seen no tick waits before it appends one.
 const TICK: Duration = Duration::from_secs(1);
@@ -93,6 +98,8 @@ pub struct Stats {
     pub claims: u64,
     /// Those of its claims that lost a race.
     pub claims_lost: u64,
+    /// Those that it planned jointly with others.
+    pub claims_solved: u64,
     /// Unreadable reports in the journal.
     pub bad_reports: u64,
     /// Ticks at which its ledger differed from that of another worker.
@@ -151,6 +158,7 @@ pub struct Worker {
     /// When a caller must next hear that its call is alive.
     heartbeats: BTreeSet<(Duration, JobId)>,
     contention: Contention,
+    solving: Solving,
     candidacy: Candidacy,
     announcer: Announcer,
     leasing: Leasing,
@@ -200,6 +208,7 @@ impl Worker {
             runnable: BTreeSet::new(),
             heartbeats: BTreeSet::new(),
             contention: Contention::default(),
+            solving: Solving::default(),
             candidacy: Candidacy::default(),
             announcer: Announcer::default(),
             leasing: Leasing::default(),
@@ -241,6 +250,7 @@ impl Worker {
             _ if self.phase == Phase::Offline => {}
             Event::Connected => {}
             Event::Reply(body) => self.take_reply(&body, now),
+            Event::Solved(solved) => self.solving.take_answer(*solved),
             Event::Request(delivery) => self.screen(delivery, now),
             Event::Journal(entry) => self.follow(&entry, now),
             Event::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
@@ -262,11 +272,15 @@ impl Worker {
             self.estate.send(&mut self.scribe);
             self.send_heartbeats(now);
             self.mind_children(now);
+            self.end_solve(now);
             if !self.planner.ledger().is_mending() {
                 self.run_jobs(now);
                 // A trial may end as the jobs run, and what it kept waiting can then run at once.
                 self.hold_trials(now);
                 self.run_jobs(now);
+                while self.begin_solve(now) {
+                    self.run_jobs(now);
+                }
                 self.send_wishes(now);
                 self.lead();
             }
@@ -296,9 +310,15 @@ impl Worker {
     /// When to call [`Self::advance`] even if nothing has happened.
     pub fn deadline(&self) -> Option<Duration> {
         let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
-        let when_serving = [self.tick_due, heartbeat, self.children_deadline(), self.leasing_deadline()]
-            .into_iter()
-            .filter(|_| self.phase == Phase::Serving);
+        let when_serving = [
+            self.tick_due,
+            heartbeat,
+            self.children_deadline(),
+            self.leasing_deadline(),
+            self.solving.deadline(),
+        ]
+        .into_iter()
+        .filter(|_| self.phase == Phase::Serving);
         when_serving.chain([self.scribe.deadline()]).flatten().min()
     }
 
@@ -365,6 +385,7 @@ impl Worker {
         self.market = Market::default();
         self.candidacy = Candidacy::default();
         self.announcer = Announcer::default();
+        self.solving.abandon();
         self.leasing.abandon();
         self.asking.abandon();
         self.estate.abandon();

@@ -11,7 +11,6 @@ use std::io::Write;
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
-use serde_json::json;
 
 use super::flavor::FlavorArgs;
 use super::fleet::Fleet;
@@ -19,10 +18,9 @@ use super::render::json_lines;
 use super::{Failure, remote, wish};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
-use crate::model::{COMPUTE, Name, Request, Resource, Resources, nearest_hint};
+use crate::model::{COMPUTE, Name, Resource, Resources, nearest_hint};
 use crate::plan::{Headroom, Planner};
 use crate::policy::Registry;
-use crate::settings::Settings;
 use resilience::Resilience;
 
 const DEFAULT_FLAVOR: &str = "m1.small";
@@ -100,7 +98,7 @@ struct Project {
 pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let request = args.request(&settings)?;
+    let request = wish::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
     let (ledger, policy) = remote::visit_with(&settings, async |bus| {
         Fleet { bus, patience: args.ask.timeout }.copy(registry).await
     })?;
@@ -121,16 +119,6 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn request(&self, settings: &Settings) -> Result<Request, Failure> {
-        let spec = json!({
-            "instance_type": self.flavor.instance_type(settings)?,
-            "instance_properties": {"project_id": self.project, "availability_zone": self.zone},
-        });
-        let message =
-            json!({"method": "run_instance", "args": {"request_spec": spec}, "_context_is_admin": true});
-        wish::read("the flags", message.to_string().as_bytes()).map_err(Failure::BadInput)
-    }
-
     fn losses(&self, planner: &mut Planner) -> Result<Vec<Resilience>, Failure> {
         if self.quick {
             return Ok(Vec::new());

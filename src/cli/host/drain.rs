@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::cli::fleet::{self, Fleet};
 use crate::cli::mover::{Fate, Move, Mover};
-use crate::cli::render::{BAD, NORMAL, Plain, counted, json_lines, some_of};
+use crate::cli::render::{Plain, counted, some_of};
 use crate::cli::{Failure, remote};
 use crate::ledger::{Decree, Edict, Op, Tenure};
 use crate::model::{COMPUTE, Name, RequestKey};
@@ -175,7 +174,7 @@ impl Log<'_> {
         if matches!(&fate, Fate::Moved { destination } if self.hosts.binary_search(destination).is_ok()) {
             fate = Fate::Stuck { reason: "an earlier move leaves it on a drained host; drain again".into() };
         }
-        self.print(step, &fate).map_err(Failure::Output)?;
+        step.print(&fate, self.args.ask.json).map_err(Failure::Output)?;
         self.is_unfinished |= matches!(fate, Fate::Unfinished { .. });
         match fate {
             Fate::Moved { .. } => self.moved += 1,
@@ -185,33 +184,6 @@ impl Log<'_> {
             }
         }
         Ok(())
-    }
-
-    fn print(&self, step: &Move, fate: &Fate) -> io::Result<()> {
-        #[derive(Serialize)]
-        struct Line<'a> {
-            #[serde(flatten)]
-            step: &'a Move,
-            #[serde(flatten)]
-            fate: &'a Fate,
-        }
-        let out = &mut anstream::stdout().lock();
-        if self.args.ask.json {
-            return json_lines(out, [Line { step, fate }]);
-        }
-        let (style, end) = match fate {
-            Fate::Moved { destination } => (NORMAL, format!("-> {destination}")),
-            Fate::Gone => (NORMAL, "no longer exists".into()),
-            Fate::Stuck { .. } => (BAD, "cannot move".into()),
-            Fate::Unfinished { .. } => (BAD, "has not moved".into()),
-        };
-        writeln!(
-            out,
-            "  {style}{} on {} {}{style:#}",
-            Plain(&step.instance),
-            Plain(&step.source),
-            Plain(&end)
-        )
     }
 
     fn end(self) -> Result<(), Failure> {

@@ -1,9 +1,11 @@
 //! `zonecast plan`: the worker's planner and ledger, on files instead of a broker.
 
+mod joint;
 mod output;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::anyhow;
 
@@ -20,7 +22,8 @@ const EXAMPLES: &str = "\
 Examples:
   zonecast plan --hosts hosts.jsonl request.json
   zonecast plan --hosts hosts.jsonl request.json --host kvm-07
-  zonecast plan --config zonecast.toml --hosts hosts.jsonl requests.jsonl --json";
+  zonecast plan --config zonecast.toml --hosts hosts.jsonl requests.jsonl --json
+  zonecast plan --hosts hosts.jsonl requests.jsonl --joint --budget 1";
 
 /// Plan requests offline, against hosts in a file
 #[derive(clap::Args)]
@@ -43,6 +46,12 @@ pub struct Args {
     /// Explain, and say why this host was not chosen
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
+    /// Solve the builds together, to place the most instances; any other message ends a batch
+    #[arg(long, conflicts_with_all = ["candidates", "explain", "host"])]
+    joint: bool,
+    /// How long each batch may take [default: pulp_solver_timeout_seconds, which is 20]
+    #[arg(long, value_name = "SECONDS", requires = "joint", value_parser = joint::budget)]
+    budget: Option<Duration>,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -67,7 +76,11 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     ended
 }
 
-fn load_hosts(planner: &mut Planner, reader: &mut ReportReader, hosts: &Input) -> anyhow::Result<()> {
+pub(super) fn load_hosts(
+    planner: &mut Planner,
+    reader: &mut ReportReader,
+    hosts: &Input,
+) -> anyhow::Result<()> {
     let (ledger, mut restorer) = (planner.ledger_mut(), Restorer::default());
     for message in hosts.messages() {
         let loaded = match wire::fleet::read_dossier(message) {
@@ -92,7 +105,9 @@ fn plan_all(
     let is_sole = requests.messages().nth(1).is_none();
     let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
     let report_method = memchr::memmem::Finder::new("update_service_capabilities");
-    for body in requests.messages() {
+    let bodies: Vec<&[u8]> = requests.messages().collect();
+    let mut batch = None;
+    for (at, &body) in bodies.iter().enumerate() {
         let as_report = report_method.find(body).map(|_| reader.fold(body, planner.ledger_mut()));
         if let Some(Ok(())) = as_report {
             continue;
@@ -115,6 +130,16 @@ fn plan_all(
             continue;
         }
         let (request, purpose) = match &message.method {
+            Method::RunInstance(request) if args.joint => {
+                let solve = || joint::solve(planner, bodies[at..].iter().copied(), count, args.budget);
+                let plan = batch.get_or_insert_with(solve).plans.pop_front().expect("each build has a plan");
+                any_refused |= plan.picks.len() < request.min_count;
+                printer.plan(planner.ledger(), request, &plan, None, None).map_err(Failure::Output)?;
+                if let Some(ended) = batch.take_if(|batch| batch.plans.is_empty()) {
+                    printer.account(&joint::account(&ended.summary)).map_err(Failure::Output)?;
+                }
+                continue;
+            }
             Method::RunInstance(request) => (request, Purpose::Build),
             Method::SelectHosts(request) => (request, Purpose::Advice),
             Method::Move(request) => (request, Purpose::Move),
@@ -148,9 +173,9 @@ fn plan_all(
         printer
             .plan(planner.ledger(), request, &plan, candidates.as_deref(), explanation.as_ref())
             .map_err(Failure::Output)?;
-        // Even a refusal teaches the ledger its server group.
-        if purpose != Purpose::Advice && (!plan.picks.is_empty() || request.group.is_some()) {
-            claim(planner, message.key, request, &plan);
+        if purpose != Purpose::Advice {
+            let verdict = claim(planner, message.key, request, &plan);
+            assert_eq!(verdict, Verdict::Held, "the planner and the ledger share one fit check");
         }
     }
     match unreadable.as_slice() {
@@ -168,8 +193,11 @@ fn plan_all(
     }
 }
 
-fn claim(planner: &mut Planner, key: RequestKey, request: &Request, plan: &Plan) {
+fn claim(planner: &mut Planner, key: RequestKey, request: &Request, plan: &Plan) -> Verdict {
+    // Even a refusal teaches the ledger its server group.
+    if plan.picks.is_empty() && request.group.is_none() {
+        return Verdict::Held;
+    }
     let decision = planner.decision(key, request, plan);
-    let verdict = planner.ledger_mut().apply(&Op::Decide(Box::new(decision)));
-    assert_eq!(verdict, Verdict::Held, "the planner and the ledger share one fit check");
+    planner.ledger_mut().apply(&Op::Decide(Box::new(decision)))
 }

@@ -90,6 +90,15 @@ impl<W: Write> Printer<W> {
         self.print(&line)
     }
 
+    /// Sums up a batch. JSON output has a line for each request and no other, so there it goes to the log.
+    pub fn account(&mut self, account: &str) -> io::Result<()> {
+        if self.json {
+            tracing::info!("{account}");
+            return Ok(());
+        }
+        writeln!(self.out, "\nJointly {account}.")
+    }
+
     pub fn released(&mut self, instance: &str, was_held: bool) -> io::Result<()> {
         if self.json {
             return self.print(&Line { released: Some(was_held), ..Line::default() });

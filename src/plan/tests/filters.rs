@@ -260,3 +260,17 @@ fn force_nodes_picks_a_hypervisor() {
         ["h2"]
     );
 }
+
+#[test]
+fn trust_comes_from_aggregates() {
+    let args = specs(json!({"trust:trusted_host": "Unknown"}));
+    Case { args, metadata: json!({"trusted_host": "trusted"}), ..case("TrustedFilter") }
+        .refuses("not attested as Unknown");
+}
+
+#[test]
+fn type_affinity_keeps_sizes_apart() {
+    let with =
+        |mb| json!({"instances": [{"uuid": format!("x{mb}"), "memory_mb": mb, "vcpus": 1, "root_gb": 10}]});
+    on("TypeAffinityFilter", with(512), with(1024)).refuses("with instances of another flavor");
+}

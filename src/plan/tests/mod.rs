@@ -7,12 +7,16 @@ use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
 mod capacity;
+mod cisco;
 mod drivers;
 mod explain;
 mod filters;
 mod groups;
+mod joint;
 mod quota;
+mod racks;
 mod random;
+mod rebalance;
 mod weighers;
 
 impl Planner {
@@ -86,6 +90,12 @@ fn fleet(settings: Value, hosts: &[Value]) -> Planner {
 fn small(args: &Value) -> Request {
     let flavor = json!({"name": "small", "memory_mb": 512, "vcpus": 1, "root_gb": 10});
     read(&patched(json!({"request_spec": {"instance_type": flavor}}), args))
+}
+
+/// Settings with an aggregate for each rack.
+fn racks(racks: &[&[&str]]) -> Value {
+    let rack = |(at, hosts)| json!({"hosts": hosts, "metadata": {"rack": format!("r{at}")}});
+    json!({"aggregates": racks.iter().enumerate().map(rack).collect::<Value>()})
 }
 
 fn specs(extra_specs: Value) -> Value {

@@ -17,7 +17,7 @@ fn some_hosts(rng: &mut Rng, hosts: usize) -> Vec<String> {
     (0..rng.usize(1..4)).map(|_| host_name(rng.usize(..hosts))).collect()
 }
 
-const FILTERS: [&str; 24] = [
+const FILTERS: [&str; 28] = [
     "ComputeFilter",
     "ComputeCapabilitiesFilter",
     "ImagePropertiesFilter",
@@ -42,6 +42,20 @@ const FILTERS: [&str; 24] = [
     "AggregateCoreFilter",
     "AggregateDiskFilter",
     "InstanceTypeFilter",
+    "SameRackFilter",
+    "DifferentRackFilter",
+    "TenantRackFilter",
+    "TrustedFilter",
+];
+
+const COSTS: [&str; 7] = [
+    "RamCost",
+    "VcpuCost",
+    "IoOpsCost",
+    "MetricsCost",
+    "AffinityCost",
+    "AntiAffinityCost",
+    "TenantRackAffinityCost",
 ];
 
 const WEIGHERS: [&str; 10] = [
@@ -58,7 +72,10 @@ const WEIGHERS: [&str; 10] = [
 ];
 
 pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
-    let filters: Vec<&str> = FILTERS.into_iter().filter(|_| rng.bool()).collect();
+    let mut filters: Vec<&str> = FILTERS.into_iter().filter(|_| rng.bool()).collect();
+    // These pass few hosts.
+    filters.extend(["ExactCoreFilter", "TypeAffinityFilter"].into_iter().filter(|_| rng.u8(..16) == 0));
+    let costs: Vec<&str> = COSTS.into_iter().filter(|_| rng.bool()).collect();
     let mut options = json!({
         "enabled_filters": filters,
         "host_subset_size": one_of(rng, [1, 1, 1, 3]),
@@ -80,6 +97,10 @@ pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
     json!({
         "DEFAULT": {"scheduler_driver": driver, "least_cost_scheduler_cost_functions": ["compute_fill_first_cost_fn"]},
         "filter_scheduler": options,
+        "solver_scheduler": {
+            "scheduler_solver_costs": (rng.u8(..3) == 0).then_some(costs),
+            "max_racks_per_tenant": rng.u8(1..4),
+        },
         "metrics": {"weight_setting": one_of(rng, [&[][..], &["load=-0.5"]]), "required": rng.bool()},
         "aggregates": (0..5).map(|_| aggregate(rng, hosts)).collect::<Vec<_>>(),
     })
@@ -88,6 +109,7 @@ pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
 fn aggregate(rng: &mut Rng, hosts: usize) -> Value {
     let multiplier = format!("{}_weight_multiplier", one_of(rng, WEIGHERS));
     let mut metadata = json!({multiplier: one_of(rng, ["-2", "0", "3", "heavy"])});
+    metadata["rack"] = json!(one_of(rng, ["a", "b", "c", ""]));
     for _ in 0..3 {
         let (key, value) = one_of(
             rng,
@@ -103,6 +125,7 @@ fn aggregate(rng: &mut Rng, hosts: usize) -> Value {
                 ("max_instances_per_host", "9"),
                 ("max_io_ops_per_host", "2"),
                 ("shared_disk", "true"),
+                ("trusted_host", "trusted"),
             ],
         );
         metadata[key] = json!(value);
@@ -164,6 +187,7 @@ pub fn request(rng: &mut Rng, number: usize, hosts: usize, known: &[Name]) -> Va
                     ("trait:SSD", "required"),
                     ("trait:SSD", "forbidden"),
                     ("tier", "gold"),
+                    ("trust:trusted_host", "trusted"),
                     ("free_ram_mb", ">= 9000"),
                     ("capabilities:num_instances", "<= 3"),
                     ("aggregate_instance_extra_specs:ssd", "true"),
@@ -184,6 +208,14 @@ pub fn request(rng: &mut Rng, number: usize, hosts: usize, known: &[Name]) -> Va
                 json!({"build_near_host_ip": "192.0.2.9", "cidr": one_of(rng, ["/25", "/27"])})
         }
         16 => properties["scheduler_hints"] = json!({"query": ["<", "$num_io_ops", rng.u8(1..4)]}),
+        17..20 => {
+            let hint = one_of(rng, ["same_rack", "different_rack", "soft_same_host", "soft_different_host"]);
+            properties["scheduler_hints"] = json!({hint: others[..rng.usize(..=others.len())]});
+        }
+        20 => {
+            let (most, group) = (one_of(rng, [None, Some(2)]), one_of(rng, [None, Some("spread")]));
+            properties["scheduler_hints"] = json!({"spread_by": "rack", "spread_max": most, "group": group});
+        }
         _ => {}
     }
     let ids: Vec<String> = (0..one_of(rng, [1, 1, 1, 2, 5])).map(|at| format!("vm-{number}-{at}")).collect();

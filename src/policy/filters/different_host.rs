@@ -2,13 +2,17 @@
 
 use super::guard::Guard;
 use crate::ledger::fit::Condition;
-use crate::policy::{ClassKey, Host, Instance, Scope};
+use crate::policy::{ClassKey, Host, Instance, Limit, Relation, Scope};
 
 pub struct DifferentHost;
 
 impl Guard for DifferentHost {
     fn condition(&self, _: &Host, instance: &Instance) -> Option<Condition> {
         (!instance.request().apart_from().is_empty()).then_some(Condition::Apart)
+    }
+
+    fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
+        Relation::to_named(None, instance.request().apart_from(), Limit::Apart)
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {

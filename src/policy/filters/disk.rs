@@ -17,7 +17,7 @@ impl Guard for Disk {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.push(wanted_mb(instance));
+        key.push(instance.request().disk_mb());
         Scope::Usage
     }
 }
@@ -36,10 +36,5 @@ impl Guard for AggregateDisk {
 }
 
 fn condition(instance: &Instance, ratio: f64) -> Option<Condition> {
-    Some(Condition::GrownDisk { wanted_mb: wanted_mb(instance), ratio })
-}
-
-fn wanted_mb(instance: &Instance) -> i64 {
-    let request = instance.request();
-    request.size.disk_gb * 1024 + request.flavor.swap_mb
+    Some(Condition::GrownDisk { wanted_mb: instance.request().disk_mb(), ratio })
 }

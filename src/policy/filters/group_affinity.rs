@@ -3,13 +3,19 @@
 use super::guard::Guard;
 use crate::ledger::fit::Condition;
 use crate::model::GroupPolicy;
-use crate::policy::{ClassKey, Host, Instance, Scope};
+use crate::policy::{ClassKey, Host, Instance, Kin, Limit, Relation, Scope};
 
 pub struct GroupAffinity;
 
 impl Guard for GroupAffinity {
     fn condition(&self, _: &Host, instance: &Instance) -> Option<Condition> {
         (instance.group_policy() == Some(GroupPolicy::Affinity)).then_some(Condition::WithPeers)
+    }
+
+    fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
+        let group =
+            instance.request().group.as_ref().filter(|group| group.policy == Some(GroupPolicy::Affinity))?;
+        Some(Relation { key: None, kin: Kin::Group(&group.id), limit: Limit::Domains(1) })
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {

@@ -3,7 +3,7 @@
 use super::guard::Guard;
 use crate::ledger::fit::Condition;
 use crate::model::GroupPolicy;
-use crate::policy::{ClassKey, Host, Instance, Scope};
+use crate::policy::{ClassKey, Host, Instance, Kin, Limit, Relation, Scope};
 
 pub struct GroupAntiAffinity;
 
@@ -15,6 +15,12 @@ impl Guard for GroupAntiAffinity {
             }
             _ => None,
         }
+    }
+
+    fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
+        let group = instance.request().group.as_ref()?;
+        let GroupPolicy::AntiAffinity { max_server_per_host } = group.policy? else { return None };
+        Some(Relation { key: None, kin: Kin::Group(&group.id), limit: Limit::PerDomain(max_server_per_host) })
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {

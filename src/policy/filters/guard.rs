@@ -2,7 +2,7 @@
 
 use crate::ledger::fit::Condition;
 use crate::model::Refusal;
-use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
+use crate::policy::{ClassKey, Filter, Host, Instance, Relation, Scope};
 
 /// A filter that states its demand as a [`Condition`] and leaves the checking to the ledger. The
 /// claim carries that condition, so the journal judges it exactly as the planner did.
@@ -11,6 +11,10 @@ pub trait Guard: Send + Sync + 'static {
     fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition>;
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope;
+
+    fn relation<'a>(&self, _instance: &Instance<'a>) -> Option<Relation<'a>> {
+        None
+    }
 }
 
 pub struct Guarded<G>(pub G);
@@ -27,5 +31,9 @@ impl<G: Guard> Filter for Guarded<G> {
 
     fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
         self.0.condition(host, instance)
+    }
+
+    fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
+        self.0.relation(instance)
     }
 }

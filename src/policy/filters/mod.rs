@@ -11,10 +11,12 @@ mod cidr;
 mod closed;
 mod compute;
 mod compute_capabilities;
+mod constraints;
 mod count_limit;
 mod different_host;
 mod disabled;
 mod disk;
+mod exact;
 mod force_hosts;
 mod group_affinity;
 mod group_anti_affinity;
@@ -26,17 +28,24 @@ mod instance_type;
 mod isolated_hosts;
 mod json;
 mod metrics;
+mod rack_hints;
+mod related;
 mod retry;
 mod same_host;
 mod share;
 mod silent;
 mod simple_limit;
 mod specs;
+mod spread;
+mod tenant_rack;
 mod traits;
+mod trusted;
+mod type_affinity;
 mod unsupported;
 mod zone;
 
 pub use closed::Closed;
+pub use constraints::CONSTRAINTS;
 pub use host_filter::HostFilter;
 pub use metrics::Metrics;
 pub use share::Share;
@@ -50,7 +59,9 @@ use crate::model::{Refusal, Resource};
 use aggregate_ratio::AggregateRatio;
 use all_hosts::AllHosts;
 use count_limit::CountLimit;
+use exact::Exact;
 use guard::Guarded;
+use related::Related;
 
 /// The name of the check of countable resources.
 pub const CUSTOM_RESOURCES: &str = "custom resources";
@@ -64,6 +75,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
     let io_ops = |key| count(Condition::IoOpsBelow, options.max_io_ops_per_host, key);
     let instances = |key| count(Condition::InstancesBelow, options.max_instances_per_host, key);
     let ratio = |resource, key| Guarded(AggregateRatio { resource, key });
+    let most_racks = settings.solver_scheduler.max_racks_per_tenant;
     vec![
         Rule::once("AllHostsFilter", AllHosts),
         Rule::once("ComputeFilter", compute::Compute),
@@ -93,6 +105,14 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::new("AggregateCoreFilter", ratio(Resource::Vcpu, "cpu_allocation_ratio")),
         Rule::new("AggregateDiskFilter", Guarded(disk::AggregateDisk)),
         Rule::once("InstanceTypeFilter", instance_type::InstanceType),
+        Rule::new("ExactRamFilter", Guarded(Exact(Resource::Ram))),
+        Rule::new("ExactCoreFilter", Guarded(Exact(Resource::Vcpu))),
+        Rule::new("ExactDiskFilter", Guarded(Exact(Resource::Disk))),
+        Rule::new("TypeAffinityFilter", Guarded(type_affinity::TypeAffinity)),
+        Rule::once("TrustedFilter", trusted::Trusted),
+        Rule::new("SameRackFilter", Related(rack_hints::SameRack)),
+        Rule::new("DifferentRackFilter", Related(rack_hints::DifferentRack)),
+        Rule::new("TenantRackFilter", Related(tenant_rack::TenantRack { most_racks })),
         // The checks that are always on do all that these did.
         Rule::new("RamFilter", AllHosts),
         Rule::new("CoreFilter", AllHosts),
@@ -114,6 +134,7 @@ pub fn always_first() -> Vec<Rule> {
         Rule::always("force_hosts", force_hosts::ForceHosts),
         Rule::always("retry", retry::Retry),
         Rule::always("traits", traits::Traits),
+        Rule::always("spread_by", Related(spread::Spread)),
     ]
 }
 

@@ -9,8 +9,12 @@ mod image_properties;
 mod io_ops;
 mod metrics;
 mod num_instances;
+mod physical_cpu;
 mod ram;
+mod relative_metrics;
 mod soft_group;
+mod soft_hint;
+mod tenant_rack;
 mod used;
 
 pub use constant::Constant;
@@ -20,12 +24,16 @@ pub use used::Used;
 
 use super::aggregates::Aggregates;
 use super::pipeline::Multiplier;
-use super::{Settings, Weighing, settings};
+use super::{Scaling, Settings, Weigher, Weighing, settings};
 use crate::model::GroupPolicy::{SoftAffinity, SoftAntiAffinity};
+use crate::model::{SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
 use build_failure::BuildFailure;
 use hypervisor_version::HypervisorVersion;
 use image_properties::ImageProperties;
+use relative_metrics::RelativeMetrics;
 use soft_group::SoftGroup;
+use soft_hint::SoftHint;
+use tenant_rack::TenantRack;
 
 /// The weighers that `weight_classes` can name.
 pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String, f64)]) -> Vec<Weighing> {
@@ -84,5 +92,25 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         // Without cells and PCI devices, these weigh every host alike.
         Weighing::new("CrossCellWeigher", Constant(0.0), Multiplier::fixed(0.0)),
         Weighing::new("PCIWeigher", Constant(0.0), Multiplier::fixed(0.0)),
+    ]
+}
+
+/// The costs of Cisco's solver scheduler, negated. They count only where they are named.
+pub fn costs(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Weighing> {
+    use Scaling::{Largest, Raw};
+    fn cost(name: &str, weigher: impl Weigher, multiplier: f64, scaling: Scaling) -> Weighing {
+        Weighing { scaling, ..Weighing::new(name, weigher, Multiplier::fixed(multiplier)) }
+    }
+    let options = &settings.solver_scheduler;
+    let unavailable = settings.metrics.weight_multiplier_of_unavailable;
+    let metrics = RelativeMetrics { ratios: metrics.to_vec(), unavailable };
+    vec![
+        cost("RamCost", Ram, options.ram_cost_multiplier, Largest),
+        cost("VcpuCost", physical_cpu::PhysicalCpu, options.vcpu_cost_multiplier, Largest),
+        cost("IoOpsCost", io_ops::IoOps, -options.io_ops_cost_multiplier, Largest),
+        cost("MetricsCost", metrics, options.metrics_cost_multiplier, Largest),
+        cost("AffinityCost", SoftHint(SOFT_SAME_HOST), options.affinity_cost_multiplier, Raw),
+        cost("AntiAffinityCost", SoftHint(SOFT_DIFFERENT_HOST), -options.anti_affinity_cost_multiplier, Raw),
+        cost("TenantRackAffinityCost", TenantRack, options.tenant_rack_affinity_cost_multiplier, Raw),
     ]
 }

@@ -16,6 +16,9 @@ impl Weigher for SoftGroup {
     }
 
     fn scope(&self, instance: &Instance) -> Scope {
-        Scope::Except(instance.peer_hosts_if(|policy| policy == self.0))
+        match instance.group_policy() == Some(self.0) {
+            true => Scope::Except(instance.peer_hosts_if(|_| true)),
+            false => Scope::Nothing,
+        }
     }
 }

@@ -117,3 +117,24 @@ fn options_that_would_change_novas_choice_are_followed_or_named() {
     );
     assert!(load("nova.conf", "--verbose=1\n").is_err_and(|error| error.contains("flag file")));
 }
+
+#[test]
+fn racks_come_from_the_sections_of_rack_config_that_have_the_prefix() {
+    let with_racks = |text: &str| {
+        with_file("ml2.ini", text, |path| {
+            let conf = format!("[DEFAULT]\nrack_config = {}\nrack_config_prefix = tor", path.display());
+            Ok(load("nova.conf", &conf).map(|settings| settings.policy.aggregates))
+        })
+        .unwrap()
+    };
+    let racks = with_racks("\u{feff}[TOR:a]\r\nh1=1/1\r\nh2 = 1/2\r\n\r\n[other]\r\nh3=x\r\n").unwrap();
+    let expected = policy::Aggregate {
+        name: "TOR:a".into(),
+        hosts: vec!["h1".into(), "h2".into()],
+        metadata: [("rack".into(), "TOR:a".into())].into(),
+    };
+    assert_eq!(racks, [expected]);
+    assert!(with_racks("[other]\nh3=x").unwrap_err().contains("ml2.ini: there is no host in a section"));
+    let error = with_racks("[tor:a]\nhunter2").unwrap_err();
+    assert!(error.contains("expected `name = value`") && !error.contains("hunter2"), "{error}");
+}

@@ -19,12 +19,18 @@ pub const POISON_PROJECT: &str = "poison";
 /// One seed in this many has projects, and quotas for them.
 pub const QUOTA_PERIOD: u64 = 6;
 
+/// One seed in ten has its workers solve waiting requests together.
+pub fn has_solver(seed: u64) -> bool {
+    seed % 10 == 3
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Config {
     /// Of memory and of vCPUs.
     pub allocation_ratio: f64,
     /// It prefers the host with the least free memory, rather than the most.
     pub packs: bool,
+    pub solves: bool,
     pub max_instances_per_host: Option<u32>,
     pub max_attempts: u32,
     pub snapshot_entries: u32,
@@ -37,6 +43,7 @@ impl Config {
         Self {
             allocation_ratio: [1.0, 1.0, 1.5][rng.usize(..3)],
             packs: rng.bool(),
+            solves: false,
             max_instances_per_host: (rng.u8(..4) == 0).then(|| rng.u32(2..6)),
             max_attempts: rng.u32(2..=3),
             snapshot_entries: [8, 40, 15_000][rng.usize(..3)],

@@ -59,6 +59,7 @@ labelled! {
         OverQuota: "a quota's refusal is found true",
         BestChoice: "a lone worker's choice is found best",
         LostRace: "a claim loses a race",
+        Solved: "a request is claimed as a solver placed it",
         Rescheduled: "a failed build is cast again",
         Moved: "a move is cast",
         Released: "an instance is released",

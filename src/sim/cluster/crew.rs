@@ -12,7 +12,8 @@ use crate::bus::Lane;
 use crate::lease::MigrationMode;
 use crate::ledger::Rules;
 use crate::policy::{Policy, Registry, Settings};
-use crate::worker::{Command, Destination, Event, LeaseSettings, Publication, Stats, Worker};
+use crate::solve::Steps;
+use crate::worker::{Command, Destination, Event, LeaseSettings, Publication, Solved, Stats, Worker};
 
 /// A place for one worker, which a new process takes when the last has gone.
 #[derive(Default)]
@@ -78,6 +79,7 @@ impl World {
         // Short, for the reader's sake, and yet unique and in no order.
         let id = self.rng.u64(1..10) * 100_000 + self.trace.0.len() as u64;
         let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng, self.has_quotas));
+        let config = Config { solves: self.has_solver, ..config };
         self.note(Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
         let mut worker = Worker::new(id, "scheduler", rules(config), policy(config));
@@ -99,6 +101,7 @@ impl World {
 
     pub fn reload_worker(&mut self, seat: usize) {
         let (config, now) = (Config::draw(&mut self.rng, self.has_quotas), self.now);
+        let config = Config { solves: self.has_solver, ..config };
         let process = self.process(seat);
         process.worker.reload(rules(config), policy(config));
         let worker = process.id;
@@ -187,6 +190,7 @@ impl World {
         let mut commands = process.worker.advance(process.clock.read(now));
         let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
         let crashes = process.is_doomed && commands.len() > 1 && !is_spared;
+        self.start_solve(seat);
         self.listen_for_alarms(seat);
         self.note_events_due(seat);
 
@@ -215,6 +219,24 @@ impl World {
         }
     }
 
+    /// The answer takes a while to come, and now and then longer than the worker waits.
+    fn start_solve(&mut self, seat: usize) {
+        let process = self.process(seat);
+        let (worker, Some(solve)) = (process.id, process.worker.take_solve()) else { return };
+        let (solved, longest) =
+            (Box::new(solve.run(&Steps::new(5_000))), if self.one_in(10) { 2000 } else { 200 });
+        self.within(longest, Action::Solved { seat, worker, solved });
+    }
+
+    pub fn end_solve(&mut self, seat: usize, worker: u64, solved: Box<Solved>) {
+        let Some(process) = self.seats[seat].process.as_mut().filter(|process| process.id == worker) else {
+            return;
+        };
+        process.tell(Event::Solved(solved), self.now);
+        let turn_at = process.asleep_until.max(self.now);
+        self.plan_turn(seat, turn_at);
+    }
+
     fn listen_for_alarms(&mut self, seat: usize) {
         let process = self.process(seat);
         let (id, stats) = (process.id, process.worker.stats());
@@ -227,6 +249,7 @@ impl World {
             self.note(Fact::Alarm(format!("worker {id} could not read a good report")));
         }
         self.coverage.see_times(Sight::LostRace, stats.claims_lost - last.claims_lost);
+        self.coverage.see_times(Sight::Solved, stats.claims_solved - last.claims_solved);
     }
 
     fn note_events_due(&mut self, seat: usize) {
@@ -264,6 +287,7 @@ fn rules(config: Config) -> Rules {
 fn policy(config: Config) -> Policy {
     let mut settings = Settings::default();
     settings.scheduler.max_attempts = config.max_attempts;
+    settings.solver_scheduler.scheduler_host_solver = config.solves.then(|| "fast".into());
     if let Some(quota) = config.quota {
         [settings.quota.instances, settings.quota.ram, settings.quota.cores] = quota;
     }

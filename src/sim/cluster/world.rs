@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::clients::Clients;
-use super::config::{Config, QUOTA_PERIOD};
+use super::config::{Config, QUOTA_PERIOD, has_solver};
 use super::coverage::{Coverage, Fault};
 use super::crew::Seat;
 use super::faults::Upkeep;
@@ -15,6 +15,7 @@ use super::nodes::{Chore, Node};
 use super::trace::{Fact, Millis, Trace};
 use super::tree::Site;
 use crate::bus::{Broker, Parcel};
+use crate::worker::Solved;
 
 /// Faults and new work stop at this time.
 pub const STORM_MS: Millis = 14_000;
@@ -36,6 +37,12 @@ pub enum Action {
     /// A process looks at its connection, its events and its clock.
     Turn {
         seat: usize,
+    },
+    /// A solve ends, for the process that has this id.
+    Solved {
+        seat: usize,
+        worker: u64,
+        solved: Box<Solved>,
     },
     /// A command reaches the broker.
     Carry {
@@ -93,6 +100,7 @@ pub struct World {
     pub common_config: Option<Config>,
     pub has_quotas: bool,
     pub has_leases: bool,
+    pub has_solver: bool,
     /// Its place in a tree, unless it stands alone.
     pub site: Option<Site>,
     pub broker: Broker,
@@ -116,6 +124,7 @@ impl World {
         Self {
             has_quotas,
             has_leases: false,
+            has_solver: has_solver(seed),
             site: None,
             now: 0,
             agenda: BTreeMap::new(),
@@ -184,6 +193,7 @@ impl World {
             Action::Start { seat } if self.suffers(Fault::Outage) => self.within(500, Action::Start { seat }),
             Action::Start { seat } => self.start_worker(seat),
             Action::Turn { seat } => self.take_turn(seat),
+            Action::Solved { seat, worker, solved } => self.end_solve(seat, worker, solved),
             Action::Carry { link, channel } => self.carry(link, channel),
             Action::Expire { link } => self.broker.disconnect(self.links[link].session),
             Action::Node { node, chore } => self.do_chore(node, chore),

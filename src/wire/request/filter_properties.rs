@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::model::{Group, GroupPolicy, Name, Request, Retry, Tried};
+use crate::model::{Group, GroupPolicy, Name, Request, Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried};
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
@@ -59,12 +59,14 @@ struct Rules {
     max_server_per_host: Amount,
 }
 
+const SOFT_HINTS: [&str; 2] = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST];
+
 impl FilterProperties<'_> {
     pub fn add_to(self, request: &mut Request) -> Result<(), Fault> {
         let in_hints = |fault: Fault| fault.under("scheduler_hints");
         for (name, value) in self.scheduler_hints.entries().map_err(in_hints)? {
             let values = hint(name, value).map_err(|fault| in_hints(fault.under(name)))?;
-            if !values.is_empty() {
+            if !values.is_empty() || (SOFT_HINTS.contains(&name) && value.get() != "null") {
                 request.hints.insert(name.into(), values);
             }
         }
@@ -106,6 +108,11 @@ fn check_effort(request: &Request) -> Result<(), Fault> {
             "too large: its hints and lists of hosts hold {names} names, \
              and the limit for {count} instances is {most_names}"
         )));
+    }
+    let tie = SOFT_HINTS.into_iter().chain(["spread_by"]).find(|hint| request.hints.contains_key(*hint));
+    if let Some(hint) = tie.filter(|_| count > MAX_GROUP_INSTANCES) {
+        let problem = format!("too large: it can tie at most {MAX_GROUP_INSTANCES} instances together");
+        return Err(Fault::at(hint, problem).under("scheduler_hints"));
     }
     let Some(group) = &request.group else { return Ok(()) };
     let most_instances = MAX_GROUP_INSTANCES.min(MAX_MEMBER_LOOKUPS / group.members.len().max(1));

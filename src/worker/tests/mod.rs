@@ -15,6 +15,7 @@ mod moves;
 mod probation;
 mod recovery;
 mod routes;
+mod solving;
 mod stored;
 mod tree;
 

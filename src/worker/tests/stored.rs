@@ -74,6 +74,9 @@ fn claim_under_every_condition(instance: &str, memory_mb: i64) -> Op {
         Condition::Ratio(Resource::Ram, 0.5),
         Condition::UseAtMost(Resource::Ram, 5000),
         Condition::GrownDisk { wanted_mb: 1024, ratio: 1.5 },
+        Condition::Given(Premise::PeersAtMost(Peers::default())),
+        Condition::Given(Premise::Homes(vec!["absent".into()], Peers::default())),
+        Condition::Given(Premise::ProjectWithin("absent".into(), vec![HostId::from_index(0)])),
     ];
     let size = Resources { memory_mb, ..Resources::default() };
     let placement = Placement { instance: instance.into(), host: "big".into(), conditions, ..<_>::default() };

@@ -133,7 +133,8 @@ fn check_choice(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     let span = dropped.map(|other| other.moment).fold(delivery.informed_at, usize::min)..=bid.moment;
     let configs: Vec<_> = history.configs(bid.worker, span.clone()).collect();
     let &[config] = &configs[..] else { return };
-    if !is_alone(bounds, bid.session, &span) {
+    // A solver may pass over the best host for one request, for the sake of another.
+    if config.solves || !is_alone(bounds, bid.session, &span) {
         return;
     }
     let crowd = bounds.at_most(span, |shadow| shadow.bid < at);

@@ -1,0 +1,53 @@
+//! Changes that can be undone, for trials on a ledger that follows no journal.
+
+use super::fit::STANDARD;
+use super::{Guest, Host, HostId, Ledger};
+use crate::model::Readings;
+
+impl Ledger {
+    /// Empties and closes a host. Returns it as it was.
+    pub fn take_out(&mut self, id: HostId) -> Host {
+        let host = self.host(id).clone();
+        host.guests.iter().rev().for_each(|guest| self.remove_guest(id, &guest.id));
+        self.set_closed(id, true);
+        host
+    }
+
+    pub fn put_back(&mut self, id: HostId, host: Host) {
+        self.set_closed(id, host.closed);
+        host.guests.into_iter().for_each(|guest| self.add_guest(id, guest));
+    }
+
+    fn set_closed(&mut self, id: HostId, closed: bool) {
+        self.fleet.host_mut(id).closed = closed;
+        self.touch(id);
+    }
+
+    /// Takes a listed guest off its host, and out of the host's last report.
+    pub fn lift(&mut self, host: HostId, instance: &str) -> Guest {
+        let guest = self.host(host).guest(instance).expect("only a guest is lifted").clone();
+        self.remove_guest(host, instance);
+        count(&mut self.fleet.host_mut(host).readings, &guest, -1);
+        guest
+    }
+
+    /// Puts a lifted guest on a host, as if that had reported it since.
+    pub fn set_down(&mut self, host: HostId, guest: Guest) {
+        count(&mut self.fleet.host_mut(host).readings, &guest, 1);
+        self.add_guest(host, guest);
+    }
+}
+
+/// A figure may fall below zero, so that the change can be undone. Claims then count in its place.
+fn count(readings: &mut Readings, guest: &Guest, times: i64) {
+    readings.running_vms += times;
+    let Some(size) = guest.details.as_ref().map(|details| &details.size) else { return };
+    let gauges = [&mut readings.memory_mb, &mut readings.vcpus, &mut readings.disk_gb];
+    for (gauge, resource) in gauges.into_iter().zip(&STANDARD) {
+        gauge.iter_mut().for_each(|gauge| gauge.used += times * size.amount(resource));
+    }
+    for (name, gauge) in &mut readings.custom {
+        gauge.used += times * size.custom.get(name).unwrap_or(&0);
+    }
+    readings.disk_available_least_gb.iter_mut().for_each(|least_gb| *least_gb -= times * size.disk_gb);
+}

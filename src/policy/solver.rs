@@ -1,0 +1,112 @@
+//! The settings of joint placement, under the names of Cisco's solver scheduler.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BadSetting, registry};
+
+/// Section `[solver_scheduler]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SolverScheduler {
+    /// Unset, placement is greedy.
+    pub scheduler_host_solver: Option<String>,
+    /// In place of `enabled_filters`.
+    pub scheduler_solver_constraints: Option<Vec<String>>,
+    /// In place of `weight_classes`.
+    pub scheduler_solver_costs: Option<Vec<String>>,
+    /// How long a solve may take offline.
+    pub pulp_solver_timeout_seconds: f64,
+    /// How long one may take in a worker.
+    pub worker_timeout_seconds: f64,
+    /// The most waiting requests that a worker solves together.
+    pub max_batch_requests: u32,
+    pub max_racks_per_tenant: u32,
+    /// A file of racks, for settings whose aggregates name none.
+    pub rack_config: String,
+    /// How the names of that file's sections begin, if they are racks.
+    pub rack_config_prefix: String,
+    pub ram_cost_multiplier: f64,
+    pub vcpu_cost_multiplier: f64,
+    pub io_ops_cost_multiplier: f64,
+    pub metrics_cost_multiplier: f64,
+    pub affinity_cost_multiplier: f64,
+    pub anti_affinity_cost_multiplier: f64,
+    pub tenant_rack_affinity_cost_multiplier: f64,
+}
+
+impl Default for SolverScheduler {
+    fn default() -> Self {
+        Self {
+            scheduler_host_solver: None,
+            scheduler_solver_constraints: None,
+            scheduler_solver_costs: None,
+            pulp_solver_timeout_seconds: 20.0,
+            worker_timeout_seconds: 0.2,
+            max_batch_requests: 64,
+            max_racks_per_tenant: 1,
+            rack_config: String::new(),
+            rack_config_prefix: String::new(),
+            ram_cost_multiplier: 1.0,
+            vcpu_cost_multiplier: 1.0,
+            io_ops_cost_multiplier: 1.0,
+            metrics_cost_multiplier: 1.0,
+            affinity_cost_multiplier: 1.0,
+            anti_affinity_cost_multiplier: 1.0,
+            tenant_rack_affinity_cost_multiplier: 1.0,
+        }
+    }
+}
+
+/// Which solver places a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SolverKind {
+    Fast,
+    Exact,
+}
+
+const SOLVERS: [(&str, SolverKind); 4] = [
+    ("fast", SolverKind::Fast),
+    ("exact", SolverKind::Exact),
+    ("FastSolver", SolverKind::Fast),
+    ("PulpSolver", SolverKind::Exact),
+];
+
+/// How batches are solved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Solving {
+    /// `None` if placement is greedy.
+    pub solver: Option<SolverKind>,
+    pub offline_budget: Duration,
+    pub worker_budget: Duration,
+    pub max_batch_requests: usize,
+}
+
+impl Solving {
+    pub(super) fn new(options: &SolverScheduler, default: Option<SolverKind>) -> Result<Self, BadSetting> {
+        let named = |path| {
+            let option = "solver_scheduler.scheduler_host_solver";
+            registry::find(&SOLVERS, |(name, _)| name, option, path).map(|&(_, kind)| kind)
+        };
+        let path = options.scheduler_host_solver.as_deref().filter(|path| !path.trim().is_empty());
+        Ok(Self {
+            solver: path.map(named).transpose()?.or(default),
+            offline_budget: budget(
+                "pulp_solver_timeout_seconds",
+                options.pulp_solver_timeout_seconds,
+                86_400.0,
+            )?,
+            worker_budget: budget("worker_timeout_seconds", options.worker_timeout_seconds, 10.0)?,
+            max_batch_requests: options.max_batch_requests.max(1) as usize,
+        })
+    }
+}
+
+fn budget(option: &str, seconds: f64, most_seconds: f64) -> Result<Duration, BadSetting> {
+    if seconds > 0.0 && seconds <= most_seconds {
+        return Ok(Duration::from_secs_f64(seconds));
+    }
+    let problem = format!("must be above 0 and at most {most_seconds}, but is {seconds}");
+    Err(BadSetting::new(format!("solver_scheduler.{option}"), problem))
+}
