@@ -1,0 +1,234 @@
+//! A copy of the zone on which moves are made and taken back.
+//!
+//! Its plain numbers only narrow the search. Whether a move may be made is the move planner's word.
+
+use std::array::from_fn;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::ledger::fit::STANDARD;
+use crate::ledger::{Guest, HostId};
+use crate::model::{COMPUTE, Details, GroupPolicy, Journey, Name, Request, Resources};
+use crate::plan::roster::HostState;
+use crate::plan::{Planner, Purpose};
+use crate::solve::Budget;
+
+/// Of each standard resource. RAM is first.
+pub type Amounts = [i64; STANDARD.len()];
+
+/// The room in a resource that a host does not enforce: above any limit, and safe to add to.
+const UNLIMITED: i64 = 1 << 56;
+
+/// About how many of a budget's steps it takes to ask the planner.
+const STEPS_TO_PLAN: u64 = 50;
+
+/// An instance that can move.
+pub struct Movable {
+    pub id: Name,
+    pub details: Arc<Details>,
+    pub size: Amounts,
+    /// No rule tells two of one kind apart.
+    pub kind: usize,
+    pub host: usize,
+}
+
+/// A host.
+pub struct Site {
+    /// Negative where it is over its limit.
+    pub free: Amounts,
+    /// The movable ones, in order, and so smallest first.
+    pub guests: Vec<usize>,
+    pub takes_guests: bool,
+    /// It holds nothing but its movable guests.
+    pub is_clearable: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hop {
+    pub guest: usize,
+    pub from: usize,
+    pub to: usize,
+}
+
+pub struct Trial<'a> {
+    pub planner: &'a mut Planner,
+    budget: &'a dyn Budget,
+    /// By size, and then by kind.
+    pub guests: Vec<Movable>,
+    /// By the index of the host's id.
+    pub sites: Vec<Site>,
+    pub left_alone: usize,
+    hops: Vec<Hop>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(planner: &'a mut Planner, budget: &'a dyn Budget) -> Self {
+        let (mut guests, mut sites, mut kinds) = (Vec::new(), Vec::new(), HashMap::default());
+        let mut left_alone = 0;
+        for (at, account) in planner.ledger.hosts().iter().enumerate() {
+            let (host, state) = (planner.host(HostId::from_index(at)), HostState::of(account));
+            let is_compute = *account.topic == *COMPUTE;
+            let is_up = is_compute && matches!(state, HostState::Up | HostState::Disabled);
+            let mut staying = host.num_instances().max(account.guests().len() as i64);
+            for guest in account.guests().iter().filter(|guest| is_up && can_move(planner, guest)) {
+                let Some(details) = guest.details.clone() else { continue };
+                let next = kinds.len();
+                let (size, kind) = (amounts(&details.size), *kinds.entry(details.clone()).or_insert(next));
+                guests.push(Movable { id: guest.id.clone(), details, size, kind, host: at });
+                staying -= 1;
+            }
+            left_alone += if is_compute { staying as usize } else { 0 };
+            sites.push(Site {
+                free: STANDARD
+                    .each_ref()
+                    .map(|it| host.limit(it).map_or(UNLIMITED, |all| all - host.used(it))),
+                guests: Vec::new(),
+                takes_guests: is_up && state == HostState::Up,
+                is_clearable: is_up && staying == 0 && account.reserved().is_none(),
+            });
+        }
+        guests.sort_unstable_by(|a, b| (a.size, a.kind, &a.id).cmp(&(b.size, b.kind, &b.id)));
+        guests.iter().enumerate().for_each(|(at, guest)| sites[guest.host].guests.push(at));
+        Self { planner, budget, guests, sites, left_alone, hops: Vec::new() }
+    }
+
+    pub fn name(&self, host: usize) -> &Name {
+        &self.planner.ledger.hosts()[host].name
+    }
+
+    /// The moves that stand.
+    pub fn hops(&self) -> &[Hop] {
+        &self.hops
+    }
+
+    /// Whether the budget has run out, after this many more steps.
+    pub fn is_spent(&self, steps: usize) -> bool {
+        self.budget.left(steps as u64).is_zero()
+    }
+
+    /// Whether a worker would grant the move now. Once the budget is spent, it allows none.
+    pub fn allows(&mut self, guest: usize, to: usize) -> bool {
+        let (guest, site) = (&self.guests[guest], &self.sites[to]);
+        if guest.host == to || !site.takes_guests || !fits(guest.size, site.free) {
+            return false;
+        }
+        let journey =
+            Journey { is_live: true, destination: Some(self.name(to).clone()), ..Journey::default() };
+        let request = Request {
+            topic: COMPUTE.into(),
+            instances: vec![guest.id.clone()],
+            journey: Some(Box::new(journey)),
+            ..Request::default()
+        };
+        // A move names only a host. Of its hypervisors, the planner may prefer another.
+        !self.budget.left(STEPS_TO_PLAN).is_zero()
+            && self.planner.plan(&request, Purpose::Move, None).picks.iter().any(|it| it.host.index() == to)
+    }
+
+    /// Makes a move that is allowed, and lets it end.
+    pub fn hop(&mut self, guest: usize, to: usize) {
+        self.hops.push(Hop { guest, from: self.guests[guest].host, to });
+        self.shift(guest, to);
+    }
+
+    /// Takes back all but the first moves.
+    pub fn rewind(&mut self, kept: usize) {
+        for hop in self.hops.split_off(kept).into_iter().rev() {
+            self.shift(hop.guest, hop.from);
+        }
+    }
+
+    /// Returns to where an earlier series of moves led.
+    pub fn go_to(&mut self, hops: &[Hop]) {
+        let shared = hops.iter().zip(&self.hops).take_while(|(a, b)| a == b).count();
+        self.rewind(shared);
+        hops[shared..].iter().for_each(|hop| self.hop(hop.guest, hop.to));
+    }
+
+    /// Comes to the same end with no guest moving twice, if its first turn or its last allows that.
+    pub fn straighten(&mut self) {
+        let (winding, mut turns) = (self.hops.clone(), HashMap::default());
+        for (at, hop) in winding.iter().enumerate() {
+            turns.entry(hop.guest).or_insert([at; 2])[1] = at;
+        }
+        if turns.len() == winding.len() {
+            return;
+        }
+        for end in [0, 1] {
+            self.rewind(0);
+            let is_valid = winding.iter().enumerate().all(|(at, &Hop { guest, .. })| {
+                let to = winding[turns[&guest][1]].to;
+                let is_due = at == turns[&guest][end] && to != self.guests[guest].host;
+                !is_due || self.allows(guest, to).then(|| self.hop(guest, to)).is_some()
+            });
+            if is_valid {
+                return;
+            }
+        }
+        self.go_to(&winding);
+    }
+
+    /// Upper bounds on what is free, once none of these guests has left, then one, and so on.
+    pub fn freed(&self, free: Amounts, guests: &[usize]) -> Vec<Amounts> {
+        let mut freed = vec![free; guests.len() + 1];
+        for resource in 0..STANDARD.len() {
+            let mut sizes: Vec<i64> = guests.iter().map(|&guest| self.guests[guest].size[resource]).collect();
+            sizes.sort_unstable_by_key(|&size| Reverse(size));
+            let mut sum = 0;
+            for (freed, size) in freed[1..].iter_mut().zip(sizes) {
+                sum += size;
+                freed[resource] += sum;
+            }
+        }
+        freed
+    }
+
+    /// Looks at a host as it would be without its movable guests.
+    pub fn without_guests<T>(&mut self, host: usize, look: impl FnOnce(&Planner) -> T) -> T {
+        let (id, ledger) = (HostId::from_index(host), &mut self.planner.ledger);
+        let lift = |&guest: &usize| ledger.lift(id, &self.guests[guest].id);
+        let lifted: Vec<Guest> = self.sites[host].guests.iter().map(lift).collect();
+        let seen = look(self.planner);
+        lifted.into_iter().for_each(|guest| self.planner.ledger.set_down(id, guest));
+        seen
+    }
+
+    fn shift(&mut self, guest: usize, to: usize) {
+        let Movable { id, size, host, .. } = &mut self.guests[guest];
+        let from = std::mem::replace(host, to);
+        let lifted = self.planner.ledger.lift(HostId::from_index(from), id);
+        self.planner.ledger.set_down(HostId::from_index(to), lifted);
+
+        let source = &mut self.sites[from];
+        source.free = from_fn(|at| source.free[at] + size[at]);
+        source.guests.retain(|&other| other != guest);
+        let destination = &mut self.sites[to];
+        destination.free = less(destination.free, *size);
+        destination.guests.insert(destination.guests.partition_point(|&other| other < guest), guest);
+    }
+}
+
+fn can_move(planner: &Planner, guest: &Guest) -> bool {
+    let ledger = &planner.ledger;
+    let policy = |group: &Name| ledger.group_policy(group).or(planner.policy.default_group_policy);
+    !guest.is_building()
+        && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
+        && guest.group().and_then(policy) != Some(GroupPolicy::Affinity)
+        && guest.lease_id().is_none()
+        && !ledger.is_deleting(&guest.id)
+        && planner.view().homes(&guest.id).count() == 1
+}
+
+pub fn amounts(size: &Resources) -> Amounts {
+    STANDARD.each_ref().map(|resource| size.amount(resource))
+}
+
+pub fn less(amounts: Amounts, taken: Amounts) -> Amounts {
+    from_fn(|at| amounts[at] - taken[at])
+}
+
+pub fn fits(size: Amounts, free: Amounts) -> bool {
+    size.iter().zip(free).all(|(&wanted, free)| wanted <= free.max(0))
+}
