@@ -11,7 +11,7 @@ use super::*;
 use crate::ledger::fit::Condition;
 use crate::ledger::{
     About, Account, Anchor, Answered, Bequest, Cause, Dealings, Decision, Draft, FORMAT, Handover, Header,
-    Intent, Op, Placement, Record, Remark, Remote, Settlement, View,
+    HostId, Intent, Op, Peers, Placement, Premise, Record, Remark, Remote, Settlement, View,
 };
 use crate::model::{Booked, Details, RequestKey, Resources, Status};
 
@@ -64,8 +64,8 @@ fn call(method: &str, args: Value) -> Value {
 }
 
 /// No one policy asks for them all.
-fn claim_under_every_condition(instance: &str, memory_mb: i64) -> Op {
-    let conditions = vec![
+fn conditions_that_hold_once() -> Vec<Condition> {
+    vec![
         Condition::InstancesBelow(10),
         Condition::IoOpsBelow(10),
         Condition::PeersBelow(1),
@@ -77,7 +77,10 @@ fn claim_under_every_condition(instance: &str, memory_mb: i64) -> Op {
         Condition::Given(Premise::PeersAtMost(Peers::default())),
         Condition::Given(Premise::Homes(vec!["absent".into()], Peers::default())),
         Condition::Given(Premise::ProjectWithin("absent".into(), vec![HostId::from_index(0)])),
-    ];
+    ]
+}
+
+fn claim(instance: &str, memory_mb: i64, conditions: Vec<Condition>) -> Op {
     let size = Resources { memory_mb, ..Resources::default() };
     let placement = Placement { instance: instance.into(), host: "big".into(), conditions, ..<_>::default() };
     Op::Decide(Box::new(Decision {
@@ -146,8 +149,10 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&call("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
     let resize = json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 5000}});
     cloud.ask(&with(call("prep_resize", resize), "version", json!("2.0")), false);
-    append(&mut cloud, claim_under_every_condition("fussy", 512));
-    append(&mut cloud, claim_under_every_condition("loser", 512));
+    append(&mut cloud, claim("fussy", 512, conditions_that_hold_once()));
+    append(&mut cloud, claim("loser", 512, conditions_that_hold_once()));
+    append(&mut cloud, claim("loser", 512, vec![Condition::Alike]));
+    append(&mut cloud, claim("loser", 512, vec![Condition::ExactlyFree(Resource::Ram, 512)]));
     hand_over(&mut cloud, "emigrant");
     let lease = |name, start| {
         let spec = json!({"instance_type": {"memory_mb": 256}, "instance_uuids": [name]});
