@@ -161,19 +161,27 @@ impl Mover {
     /// Sees a move through to its planned destination, and waits until its room at the source is free.
     async fn see_off(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Fate> {
         let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
+        let show_source =
+            async || fleet.try_call::<Vec<HostDetail>>("show_host", &json!({"host": step.source})).await;
+        let usual_mb = unexplained_mb(&show_source().await?);
         let fate = self.see_through(fleet, step).await?;
         let Fate::Moved { destination } = &fate else { return Ok(fate) };
         if step.destination.as_ref() != Some(destination) {
             return Ok(Fate::Stuck { reason: format!("something else has moved it to {destination}") });
         }
+        let arrived_at = Instant::now();
         loop {
-            let nodes: Vec<HostDetail> = fleet.try_call("show_host", &json!({"host": step.source})).await?;
-            if !nodes.iter().flat_map(|node| &node.guests).any(|guest| guest.id == step.instance) {
+            // The source's last report may still count the guest, in its list or only in its usage.
+            let nodes = show_source().await?;
+            let is_listed = nodes.iter().flat_map(|node| &node.guests).any(|guest| guest.id == step.instance);
+            let is_later = |age_s: u32| u64::from(age_s) + 1 < arrived_at.elapsed().as_secs();
+            let has_reported = nodes.iter().all(|node| node.row.report_age_s.is_some_and(is_later));
+            if !is_listed && (has_reported || unexplained_mb(&nodes) <= usual_mb) {
                 return Ok(fate);
             }
             if Instant::now() >= deadline {
                 return Ok(Fate::Unfinished {
-                    reason: format!("it has arrived, but {} still lists it", step.source),
+                    reason: format!("it has arrived, but {} still counts it", step.source),
                 });
             }
             back_off(&mut pause).await;
@@ -269,6 +277,13 @@ fn independent_count(moves: &[Move]) -> usize {
             && instances.insert(step.instance.clone())
     };
     moves.iter().take_while(is_independent).count().max(1)
+}
+
+/// The memory in use on a host beyond that of its guests.
+fn unexplained_mb(nodes: &[HostDetail]) -> i64 {
+    let used = nodes.iter().filter_map(|node| node.row.memory_mb.as_ref()).map(|meter| meter.used);
+    let sizes = nodes.iter().flat_map(|node| &node.guests).filter_map(|guest| guest.size.as_ref());
+    used.chain(sizes.map(|size| size.memory_mb.saturating_neg())).fold(0, i64::saturating_add)
 }
 
 async fn back_off(pause: &mut Duration) {

@@ -1,6 +1,6 @@
 //! Workers mend whatever is deleted on the broker, without a restart.
 
-use crate::harness::{Load, Zone, boot, broker, report, wait_until};
+use crate::harness::{Load, Process, Zone, boot, broker, report, wait_until};
 
 fn load() -> Load {
     Load::start(&broker::url(), &broker::url(), "")
@@ -36,7 +36,9 @@ fn deleting_the_fanout_and_the_journals_exchange_under_load_loses_nothing() {
         zone.client.delete_exchange(&zone.name(".journal"));
     });
 
-    load.all_logged(&["trying again"]);
+    // The first worker to notice declares them again, perhaps before the others have missed them.
+    let has_noticed = |worker: &Process| worker.log().contains("trying again");
+    wait_until("a worker to notice", || load.workers.iter().any(has_noticed));
     load.audit();
 }
 

@@ -59,7 +59,9 @@ fn a_step_waits_for_the_room_that_it_needs_and_none_follows_one_that_fails() {
     let _worker = zone.worker();
     let listing = |host, slots, guests: &[(&str, usize)]| {
         let entry = |(id, slots): &(&str, usize)| json!({"uuid": id, "memory_mb": slots * SLOT_MB});
-        report(host, slots).capability("instances", guests.iter().map(entry).collect::<Value>())
+        let used_mb = guests.iter().map(|guest| guest.1 * SLOT_MB).sum::<usize>();
+        let listed = guests.iter().map(entry).collect::<Value>();
+        report(host, slots).capability("instances", listed).capability("memory_mb_used", used_mb)
     };
     zone.report([
         listing("large", 8, &[("a", 4)]),
@@ -92,5 +94,5 @@ fn a_step_waits_for_the_room_that_it_needs_and_none_follows_one_that_fails() {
     let waiting = apply("--move-timeout=2");
     assert_eq!(next_move(), "b");
     zone.report([listing("small", 3, &[("b", 3)])]);
-    assert_ends(waiting, 4, &["stopped after 0 of 2 moves"]);
+    assert_ends(waiting, 4, &["stopped after 0 of 2 moves", "medium still counts it"]);
 }

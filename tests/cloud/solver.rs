@@ -12,7 +12,7 @@ fn sized(id: &str, slots: usize) -> Message {
 
 #[test]
 fn a_worker_solves_a_backlog_and_overbooks_nothing() {
-    let zone = Zone::with_settings("[solver_scheduler]\nscheduler_host_solver = 'fast'");
+    let zone = Zone::with_settings("use_json = true\n[solver_scheduler]\nscheduler_host_solver = 'fast'");
     let mut worker = zone.worker();
     zone.report((0..8).map(|host| report(&format!("h{host}"), 10)));
     zone.catch_up();

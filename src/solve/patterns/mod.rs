@@ -18,6 +18,8 @@ use relaxation::Relaxation;
 const MOST_BLOCKS: usize = 48;
 /// With more classes than this, the linear program takes longer than it is worth.
 const MOST_CLASSES: usize = 200;
+/// A dive ends by placing its last guess whatever the budget, so that must be quick.
+const MOST_INSTANCES: u64 = 1_000_000;
 /// How long to search for one host's best load. A short search finds most columns, and only the
 /// proof that there is no better one needs a long search.
 const NODES: [usize; 3] = [500, 10_000, 200_000];
@@ -43,7 +45,8 @@ pub struct Patterns {
 
 impl Patterns {
     pub fn new(model: &Model) -> Option<Self> {
-        if model.classes.len() > MOST_CLASSES {
+        let wanted: u64 = model.classes.iter().map(|class| class.most).sum();
+        if model.classes.len() > MOST_CLASSES || wanted > MOST_INSTANCES {
             return None;
         }
         let offered = |&host: &usize| (0..model.offers.len()).any(|kind| model.offer(kind, host).is_some());
