@@ -11,6 +11,7 @@ use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 
 use crate::harness::{Message, Process, Zone, json_properties, unwrapped};
+use crate::trees::cpu_us;
 use crate::workload::{host, host_name, request, requests};
 
 pub struct Sizes {
@@ -195,11 +196,24 @@ pub fn megabytes(process: u32, field: &str) -> f64 {
     kib.unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
+/// Waits for five seconds in which a process uses under 2% of a core.
+fn wait_for_rest(process: &Process) {
+    loop {
+        let before_us = cpu_us(process.id());
+        thread::sleep(Duration::from_secs(5));
+        if cpu_us(process.id()) - before_us < 100_000.0 {
+            return;
+        }
+    }
+}
+
 pub fn memory(sizes: &Sizes) -> Vec<Row> {
     let zone = Zone::new();
     let (worker, reports) = fill_fleet(&zone, sizes.fleet);
     zone.fan_out(reports);
     zone.catch_up();
+    // Each instance that a report has listed is now an event to publish.
+    wait_for_rest(&worker);
 
     let row = |(name, field): (&str, &str)| {
         let megabytes = megabytes(worker.id(), field);
@@ -211,5 +225,5 @@ pub fn memory(sizes: &Sizes) -> Vec<Row> {
             is_met: megabytes <= 100.0,
         }
     };
-    [("at the end", "VmRSS:"), ("peak", "VmHWM:")].map(row).into()
+    [("at rest", "VmRSS:"), ("peak", "VmHWM:")].map(row).into()
 }
