@@ -17,7 +17,7 @@ use formulation::Formulation;
 /// The back end looks at its clock only now and then, and its answer has yet to be checked.
 const COUNT_SHARE: f64 = 0.8;
 /// A proof of least cost comes quickly or not at all, so it gets little of a long budget.
-const COST_SHARE: f64 = 0.003;
+const COST_SHARE: f64 = 0.0025;
 const COST_TIME_AT_LEAST: Duration = Duration::from_millis(50);
 /// How many variables the back end can be given for each second, and still stop in time.
 const VARIABLES_PER_SECOND: f64 = 5_000.0;
