@@ -4,12 +4,14 @@ import json
 import re
 import subprocess
 import sys
+import time
 import unittest
 import urllib.request
 from collections import Counter
+from typing import Any
 from unittest import addModuleCleanup
 
-from cloud import CHECKOUT, FOLDER, ZONECAST, Background, Tap, fenced_blocks, run
+from cloud import CHECKOUT, FOLDER, PATIENCE_S, ZONECAST, Background, Tap, fenced_blocks, run
 from test_schemas import VALIDATORS
 
 (_, START), *STEPS = fenced_blocks("docs/tutorial.md")
@@ -39,7 +41,7 @@ def kind_of(key: str, method: str) -> str | None:
     if method == "update_service_capabilities":
         return "report"
     if key == "scheduler":
-        kinds = ("request", "command", "agent")
+        kinds = ("request", "command", "agent", "lease")
         return next((kind for kind in kinds if f'"{method}"' in json.dumps(VALIDATORS[kind].schema)), None)
     return {"compute": "cast", "scheduler_results": "result", "scheduler_events": "event"}[key.split(".")[0]]
 
@@ -52,7 +54,8 @@ class CloudTest(unittest.TestCase):
             if kind := kind_of(key, message["method"]):
                 VALIDATORS[kind].validate(message)
                 seen[kind] += 1
-        self.assertEqual(seen.keys() | set(unused), VALIDATORS.keys())
+        # A lease's record is a reply, which the tap does not see.
+        self.assertEqual({*seen, *unused, "lease-record"}, VALIDATORS.keys())
         for log in FOLDER.glob("*.log"):
             self.assertNotRegex(log.read_text(), "ACCESS_REFUSED|ERROR", log.name)
 
@@ -76,7 +79,22 @@ class CloudTest(unittest.TestCase):
         printed = run(*client, "CUSTOM_PYTHON", account="api")
         self.assertRegex(printed, r"^(\S+) is active on python\n\1 is gone on python\n$")
         self.assertIn("NoValidHost", run(*client, "CUSTOM_ABSENT", account="api", expect=1))
-        self.check_traffic(unused=("agent",))
+        self.check_traffic(unused=("agent", "lease"))
+
+    def test_a_lease_runs_to_its_end_and_its_record_fits_the_schema(self) -> None:
+        def lease(*arguments: str) -> Any:
+            record = json.loads(run(ZONECAST, "lease", *arguments, "--json", account="operator"))
+            VALIDATORS["lease-record"].validate(record)
+            return record
+
+        record = lease("create", "brief", "--flavor", "m1.tiny", "--start", "now", "--duration", "3s")
+        deadline = time.monotonic() + PATIENCE_S
+        while not record["has_ended"]:
+            self.assertLess(time.monotonic(), deadline, record)
+            time.sleep(0.2)
+            record = lease("show", record["id"])
+        self.assertEqual(record["state"], "done")
+        self.check_traffic(unused=("request", "command", "agent", "result"))
 
     def test_every_metric_that_an_alert_names_is_exported(self) -> None:
         dashboard = re.findall(r"http://\S+", cloud.printed)[0]
