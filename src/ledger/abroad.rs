@@ -14,6 +14,9 @@ use crate::model::{Name, RequestKey, is_default};
 /// An order that has had no answer for this long is overdue.
 const OVERDUE_TICKS: Tick = 10;
 
+/// A hold that is older than this is stuck behind a silent zone, and not worth waiting for.
+const RECENT_HOLD_TICKS: Tick = 5;
+
 /// Tells one zone from all others, whatever their settings call them: the first worker that wrote to
 /// its journal in the present epoch.
 pub type ZoneId = WorkerId;
@@ -27,6 +30,9 @@ pub struct Tree {
     groups: Whereabouts,
     /// The blobs that have been built, until they expire.
     spent: Vec<Spent>,
+    /// The requests that have lately begun to hold room on this zone's hosts, and when.
+    #[serde(skip_serializing_if = "is_default")]
+    recent_holds: Vec<(RequestKey, Tick)>,
 }
 
 /// What a decision says beyond placing instances on hosts and casting them.
@@ -98,6 +104,7 @@ pub struct Emigrant {
 impl Tree {
     pub(super) fn forget_expired(&mut self, tick: Tick) {
         self.spent.drain(..self.spent.partition_point(|spent| spent.expires < tick));
+        self.recent_holds.retain(|(_, since)| tick <= since.saturating_add(RECENT_HOLD_TICKS));
     }
 
     pub(super) fn emigrants(&self) -> impl Iterator<Item = Emigrant> {
@@ -143,6 +150,11 @@ impl Ledger {
     /// The child that has a server group, or had it lately.
     pub fn group_whereabouts(&self, group: &str) -> Option<&Abode> {
         self.tree.groups.get(group)
+    }
+
+    /// Whether some of the room that is taken here may soon be let go.
+    pub fn has_recent_hold(&self) -> bool {
+        !self.tree.recent_holds.is_empty()
     }
 
     pub fn is_spent(&self, blob: &Spent) -> bool {
@@ -218,6 +230,9 @@ impl Ledger {
         spread.pending = dealings.deferred.clone();
         if dealings.holds && !(decision.placements.is_empty() && dealings.handovers.is_empty()) {
             spread.stage = Stage::Holding;
+        }
+        if dealings.holds && !decision.placements.is_empty() {
+            self.tree.recent_holds.push((decision.request, self.tick));
         }
         if let Some((group, asked_at)) = spread.group.as_ref().zip(dealings.group_gone_at) {
             self.tree.groups.forget(group, asked_at);
@@ -319,6 +334,7 @@ impl Ledger {
             return self.repeat(request);
         };
         let mut slots = outcome.slots.clone();
+        self.tree.recent_holds.retain(|(holder, _)| *holder != request);
         slots.retain(|slot| {
             let stands = self.settle_slot(slot, how == Settlement::Commit);
             spread.pending.extend((!stands).then(|| slot.instance.clone()));

@@ -13,7 +13,7 @@ use crate::ledger::{
     Dealings, Decision, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict,
 };
 use crate::model::{INSTANCE_NOT_FOUND, Request, Tried, is_default};
-use crate::plan::{INSTANCE_EXISTS, Plan, Purpose, Shortfall};
+use crate::plan::{INSTANCE_EXISTS, NO_VALID_HOST, Plan, Purpose, Shortfall};
 use crate::wire::{self, Failure, Forwarder, Method};
 
 /// Casts wait in memory for their confirms. Once those of the jobs under way come to this much, a
@@ -375,6 +375,10 @@ impl Worker {
             refused.firm = job.synced;
         }
         label(&mut decision, &job.message, &request);
+        let is_short = plan.shortfall.as_ref().is_some_and(|short| short.error == NO_VALID_HOST);
+        if is_short && purpose == Purpose::Build && self.postpone(id, job, now) {
+            return Step::Taken;
+        }
         job.tour.stalls.clear();
         self.submit(id, job, decision, plan);
         Step::Taken

@@ -77,6 +77,8 @@ pub struct Tour {
     pub was_short: bool,
     /// How often it has come up short while a child was late.
     pub late_rounds: u32,
+    /// When its refusal was first put off.
+    pub postponed_at: Option<Duration>,
     pub has_tried_offer: bool,
     /// The blob inside its blob, for the child that it is handed to.
     pub child_blob: Option<Blob>,

@@ -38,6 +38,7 @@ mod listing;
 mod market;
 mod offering;
 mod outbox;
+mod postponing;
 mod probation;
 mod relaying;
 mod scribe;
@@ -157,6 +158,8 @@ pub struct Worker {
     runnable: BTreeSet<JobId>,
     /// When a caller must next hear that its call is alive.
     heartbeats: BTreeSet<(Duration, JobId)>,
+    /// When each job whose refusal was put off is to be planned again.
+    postponed: BTreeSet<(Duration, JobId)>,
     contention: Contention,
     solving: Solving,
     candidacy: Candidacy,
@@ -207,6 +210,7 @@ impl Worker {
             last_job: 0,
             runnable: BTreeSet::new(),
             heartbeats: BTreeSet::new(),
+            postponed: BTreeSet::new(),
             contention: Contention::default(),
             solving: Solving::default(),
             candidacy: Candidacy::default(),
@@ -273,6 +277,7 @@ impl Worker {
             self.send_heartbeats(now);
             self.mind_children(now);
             self.end_solve(now);
+            self.wake_postponed(now);
             if !self.planner.ledger().is_mending() {
                 self.run_jobs(now);
                 // A trial may end as the jobs run, and what it kept waiting can then run at once.
@@ -313,6 +318,7 @@ impl Worker {
         let when_serving = [
             self.tick_due,
             heartbeat,
+            self.postponed.first().map(|&(due, _)| due),
             self.children_deadline(),
             self.leasing_deadline(),
             self.solving.deadline(),
@@ -380,6 +386,7 @@ impl Worker {
         }
         self.runnable.clear();
         self.heartbeats.clear();
+        self.postponed.clear();
         self.contention = Contention::default();
         self.probation = Probation::default();
         self.market = Market::default();

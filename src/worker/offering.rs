@@ -106,6 +106,7 @@ impl Worker {
         let bid = Bid {
             has_group: matches!(home, Home::In(_)),
             is_partial: lot.is_partial(),
+            has_holds: is_short && (self.planner.ledger().has_recent_hold() || lot.has_holds()),
             // No refusal rests on a hasty bid.
             reason: (is_short && lot.terms != Terms::Hasty)
                 .then(|| lot.shortfall(self.own_shortfall(&plan), &home, |_| None).reason.into()),

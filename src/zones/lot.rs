@@ -29,6 +29,9 @@ pub struct Bid {
     /// A zone below it was late, so there may be more.
     #[serde(skip_serializing_if = "is_default")]
     pub is_partial: bool,
+    /// Some room there is held for a request that may yet let it go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_holds: bool,
     /// Why it offers no more.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Name>,
@@ -93,6 +96,10 @@ impl Lot {
     pub fn is_partial(&self) -> bool {
         self.replies()
             .any(|(_, bid)| bid.as_ref().map_or_else(|why| *why == Silence::Late, |bid| bid.is_partial))
+    }
+
+    pub fn has_holds(&self) -> bool {
+        self.offers().any(|(_, bid)| bid.has_holds)
     }
 
     /// Whether another request has taken any of its offers.

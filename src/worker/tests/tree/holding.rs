@@ -91,7 +91,7 @@ fn of_two_batches_that_race_for_the_same_room_one_is_built() {
     let mut tree = Tree::new(&FIVE_SLOTS);
     tree.send("root", &run_instance(&["a", "b", "c", "d"], 1024));
     tree.send("root", &run_instance(&["w", "x", "y", "z"], 1024));
-    tree.settle();
+    tree.wait(1);
     let mut counts: Vec<usize> = tree.results().iter().map(|result| hosts(result).len()).collect();
     counts.sort_unstable();
     assert_eq!((counts, tree.builds().len(), tree.claims()), (vec![0, 4], 4, 4));
@@ -145,4 +145,34 @@ fn a_snapshot_and_a_new_epoch_keep_what_is_under_way() {
         (known(ledger).0["mid"].waiting, known(&loaded), known(&heir)),
         (2, known(ledger), known(ledger))
     );
+}
+
+#[test]
+fn a_request_waits_for_room_that_is_only_held() {
+    for asked in ["root", "side"] {
+        let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |tree| {
+            tree.settle();
+            tree.send(asked, &run_instance(&["late"], 2048));
+            tree.wait(1);
+        });
+        tree.wait(1);
+        assert_eq!(tree.builds(), ["side1:late"], "asked of {asked}");
+    }
+}
+
+#[test]
+fn a_hold_below_a_child_is_waited_for_and_one_that_is_stuck_only_for_a_while() {
+    let plots: [Plot; 4] =
+        [("root", "", &[]), ("mid", "root", &[]), ("slow", "mid", &[512]), ("quick", "mid", &[768])];
+    let mut tree = Tree::new(&plots);
+    tree.slow_link = Some("slow");
+    tree.send("root", &run_instance(&["a", "b"], 512));
+    tree.settle();
+
+    tree.send("root", &run_instance(&["early"], 768));
+    tree.wait(4);
+    assert!(tree.results().is_empty());
+    tree.wait(3);
+    assert_eq!(tree.result()["error"], "NoValidHost");
+    assert_eq!(tree.ask(&run_instance(&["late"], 768))["error"], "NoValidHost", "no wait any more");
 }
