@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::harness::{Message, Zone, boot, json_properties};
 use crate::measures::{Row, SLOTS, Sizes, percentile, start_workers};
-use crate::trees::cpu_us;
+use crate::usage::cpu_us;
 use crate::workload::{host_name, requests};
 
 /// One reservation to a host, each with its own start, from tomorrow on.

@@ -7,7 +7,8 @@ use lapin::options::QueueDeclareOptions;
 use lapin::types::AMQPValue;
 
 use crate::harness::{Process, Zone, boot, release, report, unique_id, wait_until};
-use crate::measures::{GUESTS, Row, SLOTS, Sizes, fill_fleet, megabytes, percentile};
+use crate::measures::{GUESTS, Row, SLOTS, Sizes, fill_fleet, percentile};
+use crate::usage::megabytes;
 use crate::workload::host_name;
 
 /// How often each host has reported before the last snapshot.

@@ -8,6 +8,7 @@ mod longevity;
 mod measures;
 mod relay;
 mod trees;
+mod usage;
 mod workload;
 
 use std::num::NonZeroUsize;

@@ -5,13 +5,13 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 
 use crate::harness::{Message, Process, Zone, json_properties, unwrapped};
-use crate::trees::cpu_us;
+use crate::usage::{cpu_us, megabytes};
 use crate::workload::{host, host_name, request, requests};
 
 pub struct Sizes {
@@ -187,13 +187,6 @@ pub fn fill_fleet(zone: &Zone, hosts: usize) -> (Process, Vec<Vec<u8>>) {
     }
     assert_eq!(guests.values().flatten().count(), hosts * GUESTS);
     (worker, (0..hosts).map(|n| host(n, GUESTS).running(&guests[&host_name(n)]).bytes()).collect())
-}
-
-/// A figure from the kernel's account of a process, such as `VmRSS:`.
-pub fn megabytes(process: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).expect("Linux's /proc");
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-    kib.unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 /// Waits for five seconds in which a process uses under 2% of a core.

@@ -10,21 +10,13 @@ use serde_json::Value;
 use zonecast::bench::MemoryZone;
 
 use crate::harness::{Message, Process, Zone, broker, json_properties, unwrapped};
-use crate::measures::{Row, SLOTS, Sizes, megabytes, percentile};
+use crate::measures::{Row, SLOTS, Sizes, percentile};
+use crate::usage::{cpu_us, megabytes};
 use crate::workload::{host, host_name, request, requests};
 
 const CHILDREN: usize = 4;
 /// Long enough for a parent to have a fresh summary of each child.
 const SUMMARY_DELAY: Duration = Duration::from_secs(2);
-/// Linux counts CPU time in hundredths of a second.
-const TICK_US: f64 = 10_000.0;
-
-/// The CPU time that a process has used, in all its threads.
-pub fn cpu_us(process: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).expect("Linux's /proc");
-    let times = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-    times.map(|ticks| ticks.parse::<f64>().unwrap() * TICK_US).sum()
-}
 
 /// How many messages the broker has taken in. The counter is RabbitMQ's own.
 fn messages_published() -> f64 {
