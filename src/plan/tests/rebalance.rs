@@ -228,7 +228,7 @@ impl Model {
 #[test]
 fn plans_are_valid_and_match_brute_force_and_bounds_hold_whenever_the_budget_ends() {
     let mut long_plans = 0;
-    for seed in 0..800 {
+    for seed in 0..1200 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let (model, start) = Model::random(rng);
         let most_moves = if rng.u8(..3) == 0 { rng.usize(..4) } else { NO_CAP };
@@ -257,5 +257,5 @@ fn plans_are_valid_and_match_brute_force_and_bounds_hold_whenever_the_budget_end
             }
         }
     }
-    assert!(long_plans > 15, "only {long_plans} cases are hard");
+    assert!(long_plans > 20, "only {long_plans} cases are hard");
 }
