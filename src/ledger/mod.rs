@@ -119,8 +119,6 @@ pub enum Admission {
 struct Writer {
     last_record: u64,
     seen_at: Tick,
-    /// The newest format that it reads.
-    reads: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     about: Option<About>,
 }
@@ -235,11 +233,6 @@ impl Ledger {
         self.suspects.get(body)
     }
 
-    /// The newest format that every worker reads, which is the one to write.
-    pub fn common_format(&self) -> u32 {
-        self.writers.values().map(|writer| writer.reads.max(1)).fold(FORMAT, u32::min)
-    }
-
     /// Whether an instance holds room at a destination that has not listed it yet.
     pub fn is_moving(&self, instance: &str) -> bool {
         self.destination_of(instance).is_some()
@@ -287,7 +280,7 @@ impl Ledger {
             // A refusal in this record may have counted on claims in one that never arrived.
             self.loosened_at = self.position;
         }
-        (writer.last_record, writer.seen_at, writer.reads) = (record.number, self.tick, record.reads);
+        (writer.last_record, writer.seen_at) = (record.number, self.tick);
         Admission::Current
     }
 

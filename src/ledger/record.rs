@@ -15,9 +15,10 @@ use crate::model::{Booking, Details, Group, Name, RequestId, RequestKey, Tried, 
 /// A random number that a worker draws when it starts.
 pub type WorkerId = u64;
 
-/// The newest format of records and snapshots that this release reads. It must rise with any change
-/// to what they hold, and with any change to how the fold or the reading of reports comes out.
-pub const FORMAT: u32 = 1;
+/// The format of the records and snapshots that this release writes. It reads every earlier one.
+/// The number must rise with any change to what they hold, and with any change to how the fold or the
+/// reading of reports comes out. A worker of an older release then stops at the first such record.
+pub const FORMAT: u32 = 2;
 
 /// The format of a record or of a snapshot's header, however the rest of it looks.
 pub fn format_of(json: &[u8]) -> Option<u32> {
@@ -32,8 +33,6 @@ pub fn format_of(json: &[u8]) -> Option<u32> {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record<O = Op> {
     pub format: u32,
-    /// The newest format that its writer reads.
-    pub reads: u32,
     pub worker: WorkerId,
     /// Counts this worker's records from 1.
     pub number: u64,

@@ -143,7 +143,7 @@ impl Ledger {
             unpublished: &self.unpublished,
             leases: &self.leases,
         };
-        let header = Header { format: self.common_format(), position: self.position, anchor };
+        let header = Header { format: FORMAT, position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
     }
 

@@ -12,7 +12,7 @@ const ENTRY_BYTES: u64 = 2048;
 /// After this many ticks of an epoch, what a worker knew before it is more likely stale than missing.
 const LAST_BEQUEST_TICK: Tick = 60;
 
-/// An idle worker appends an empty record this often, so that others know which formats it reads.
+/// An idle worker appends an empty record this often, so that `status` knows that it runs.
 const PRESENCE_TICKS: Tick = 30;
 
 /// What a new worker would have to replay.

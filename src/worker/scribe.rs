@@ -111,8 +111,7 @@ impl Scribe {
         self.last_number += 1;
         let (ops, waiters) = self.take_one_record();
         let record = Record {
-            format: ledger.common_format(),
-            reads: FORMAT,
+            format: FORMAT,
             worker: self.worker,
             number: self.last_number,
             after: if is_vouched_for || !ops.is_empty() { ledger.position() } else { 0 },
