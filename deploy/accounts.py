@@ -37,16 +37,16 @@ ROLES = {
     "worker": Role(
         configure=r"{exchange}|{topic}_fanout|" + ZONE_QUEUES,
         write=r"{exchange}|compute_fanout|amq\.default|" + ZONE_QUEUES,
-        read=r"{exchange}|{topic}_fanout|" + ZONE_QUEUES,
+        read=r"{exchange}|{topic}_fanout|{topic}\.nodes|" + ZONE_QUEUES,
         publish_keys=r"{topic}_(results|events)|[^.]+\..+",
         bind_keys=r"{topic}(\.questions)?",
     ),
-    # Reports, takes its own host's casts, and sends failed builds back.
+    # Takes its own host's casts. It sends only to the nodes' exchange, where workers demand its user_id.
     "node": Role(
         configure=r"compute\.{host}",
-        write=r"{exchange}|{topic}_fanout|compute\.{host}",
+        write=r"{topic}\.nodes|compute\.{host}",
         read=r"{exchange}|compute\.{host}",
-        publish_keys=r"{topic}",
+        publish_keys="",
         bind_keys=r"compute\.{host}",
     ),
     # Sends requests, and receives replies, results and events on queues of its own.
@@ -151,8 +151,12 @@ def main() -> None:
         keys = {"write": role.publish_keys, "read": role.bind_keys}
         topic_permissions.append({**who, "exchange": options.exchange, **keys})
 
+    # Workers that find this exchange hold each account to its role.
+    flags = {"durable": True, "auto_delete": False, "internal": False, "arguments": {}}
+    nodes = {"name": f"{options.topic}.nodes", "vhost": options.vhost, "type": "direct", **flags}
     definitions = {
         "vhosts": [{"name": options.vhost}],
+        "exchanges": [nodes],
         "users": users,
         "permissions": permissions,
         "topic_permissions": topic_permissions,

@@ -8,19 +8,29 @@ import os
 import sys
 import time
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import pika
 
 host = sys.argv[1]
 guests: dict[str, dict[str, Any]] = {}
 newest_cast: dict[str, tuple[int, int]] = {}
-channel = pika.BlockingConnection(pika.URLParameters(os.environ["ZONECAST_TRANSPORT_URL"])).channel()
+url = os.environ["ZONECAST_TRANSPORT_URL"]
+account = unquote(urlsplit(url).username or "guest")
+channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
 channel.confirm_delivery()
 
 
-def send(exchange: str, key: str, method: str, **args: Any) -> None:
-    body = json.dumps({"method": method, "args": args})
-    channel.basic_publish(exchange, key, body, pika.BasicProperties("application/json", delivery_mode=2))
+# A node that has an account of its own sends everything to one exchange, and names that account.
+if account == f"node-{host}":
+    reports, requests = ("scheduler.nodes", "report"), ("scheduler.nodes", "request")
+else:
+    reports, requests = ("scheduler_fanout", ""), ("nova", "scheduler")
+
+
+def send(to: tuple[str, str], method: str, **args: Any) -> None:
+    properties = pika.BasicProperties("application/json", delivery_mode=2, user_id=account)
+    channel.basic_publish(*to, json.dumps({"method": method, "args": args}), properties)
 
 
 def report() -> None:
@@ -32,10 +42,12 @@ def report() -> None:
         "sequence": time.time_ns(),
         "confirms_deletes": True,
     }
-    send("scheduler_fanout", "", "update_service_capabilities", host=host, capabilities=capabilities)
+    send(reports, "update_service_capabilities", host=host, capabilities=capabilities)
 
 
 def obey(cast: dict[str, Any]) -> None:
+    if cast["method"] == "publish_service_capabilities":
+        return  # A report follows each cast.
     args, place = cast["args"], (cast["zonecast"]["epoch"], cast["zonecast"]["position"])
     uuid = args.get("instance_uuid") or args["instance"]["uuid"]
     if place < newest_cast.get(uuid, place):
@@ -45,7 +57,7 @@ def obey(cast: dict[str, Any]) -> None:
         guests[uuid] = {"uuid": uuid, "memory_mb": int(args["instance"]["memory_mb"]), "state": "active"}
     elif cast["method"] == "terminate_instance":
         guests.pop(uuid, None)
-        send("nova", "scheduler", "instance_deleted", instance_uuid=uuid, host=host, position=place[1])
+        send(requests, "instance_deleted", instance_uuid=uuid, host=host, position=place[1])
 
 
 queue = f"compute.{host}"

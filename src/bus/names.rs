@@ -27,6 +27,8 @@ pub struct Names {
     pub answers: String,
     /// The exchange that carries reports.
     pub fanout: String,
+    /// The exchange to which nodes publish where accounts have roles. It exists only there.
+    pub nodes: String,
     /// The journal stream, and the exchange through which workers append to it.
     pub journal: String,
     /// The snapshot stream, and its exchange.
@@ -47,6 +49,7 @@ impl Names {
             questions: format!("{topic}.questions"),
             answers: format!("{topic}.answers"),
             fanout: format!("{topic}_fanout"),
+            nodes: format!("{topic}.nodes"),
             journal: format!("{topic}.journal"),
             snapshots: format!("{topic}.snapshots"),
             rejected: format!("{topic}.rejected"),

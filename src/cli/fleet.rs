@@ -58,7 +58,7 @@ impl Fleet<'_> {
                 | LEASE_REFUSED
                 | NO_VALID_HOST
                 | INSTANCE_LIMIT_EXCEEDED => Failure::RefusedFor(message.clone()),
-                "MarkerNotFound" | "NoSuchMethod" => Failure::Failed(error),
+                "MarkerNotFound" | "NoSuchMethod" | "Forbidden" => Failure::Failed(error),
                 _ => Failure::BadInput(anyhow!("{message}")),
             }
         })

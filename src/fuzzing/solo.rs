@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::ledger::{Ledger, Rules};
+use crate::model::Role;
 use crate::policy::{Policy, Registry};
 use crate::wire::Post;
 use crate::worker::{Command, Delivery, Destination, Entry, Event, Origin, Publication, Worker};
@@ -98,7 +99,12 @@ impl Solo {
     pub fn deliver(&mut self, body: &[u8]) {
         self.last_tag += 1;
         let body = Bytes::copy_from_slice(body);
-        self.tell(Event::Request(Delivery { tag: self.last_tag, body, redelivered: false }));
+        self.tell(Event::Request(Delivery {
+            tag: self.last_tag,
+            body,
+            redelivered: false,
+            role: Role::Trusted,
+        }));
     }
 
     pub fn hear(&mut self, reply: &[u8]) {

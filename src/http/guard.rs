@@ -12,21 +12,26 @@ use axum::response::Response;
 use super::problem::Problem;
 use super::settings::Token;
 
+pub const METRICS_PATH: &str = "/metrics";
+pub const METRICS_ONLY: &str = "beyond loopback and without a token, only /healthz, /readyz and /metrics are served; \
+                                set ZONECAST_HTTP__TOKEN to use the dashboard";
+
 #[derive(Clone)]
 pub enum Guard {
     Token(Token),
     /// Only this machine can connect. But a page from elsewhere can make a browser here do so, by
     /// pointing its own name at loopback, and then that name is in the `Host` header.
     Loopback,
-    Open,
+    /// Anyone can connect, and nobody can prove a right to more than the metrics.
+    MetricsOnly,
 }
 
 impl Guard {
     pub fn new(address: IpAddr, token: Option<Token>) -> Self {
-        token.map_or(if is_loopback(address) { Self::Loopback } else { Self::Open }, Self::Token)
+        token.map_or(if is_loopback(address) { Self::Loopback } else { Self::MetricsOnly }, Self::Token)
     }
 
-    fn admit(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), Problem> {
         let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         match self {
             Self::Token(token)
@@ -38,13 +43,16 @@ impl Guard {
                 StatusCode::FORBIDDEN,
                 "without a token this server answers only to localhost; set ZONECAST_HTTP__TOKEN to use another name",
             )),
+            Self::MetricsOnly if path != METRICS_PATH => {
+                Err(Problem::new(StatusCode::FORBIDDEN, METRICS_ONLY))
+            }
             _ => Ok(()),
         }
     }
 }
 
 pub async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Result<Response, Problem> {
-    guard.admit(request.headers())?;
+    guard.admit(request.uri().path(), request.headers())?;
     Ok(next.run(request).await)
 }
 
@@ -71,6 +79,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn beyond_loopback_the_metrics_need_a_token_only_if_there_is_one() {
+        let admits = |token: Option<&str>| {
+            let guard =
+                Guard::new([0, 0, 0, 0].into(), token.map(|token| token.to_owned().try_into().unwrap()));
+            guard.admit(METRICS_PATH, &HeaderMap::new()).is_ok()
+        };
+        assert_eq!([None, Some("sesame")].map(admits), [true, false]);
+    }
+
+    #[test]
     fn a_token_is_needed_if_there_is_one_and_else_loopback_needs_its_own_name() {
         let cases = [
             // listening on, token, Host, Authorization, status
@@ -83,7 +101,8 @@ mod tests {
             ("127.0.0.1", None, "127.0.0.1.example", "", 403),
             ("::ffff:127.0.0.1", None, "rebound.example", "", 403),
             ("127.0.0.1", None, "", "", 403),
-            ("0.0.0.0", None, "scheduler.example", "", 200),
+            ("0.0.0.0", None, "scheduler.example", "", 403),
+            ("0.0.0.0", None, "localhost", "Bearer sesame", 403),
             ("127.0.0.1", Some("sesame"), "proxy.example", "Bearer sesame", 200),
             ("0.0.0.0", Some("sesame"), "localhost", "bearer  sesame", 200),
             ("127.0.0.1", Some("sesame"), "localhost", "", 401),
@@ -96,7 +115,7 @@ mod tests {
             let headers = [(HOST, host), (AUTHORIZATION, credentials)]
                 .map(|(name, text)| (name, text.parse().unwrap()));
             assert_eq!(
-                guard.admit(&HeaderMap::from_iter(headers)).into_response().status(),
+                guard.admit("/api/v1/hosts", &HeaderMap::from_iter(headers)).into_response().status(),
                 expected,
                 "{case:?}"
             );

@@ -29,7 +29,7 @@ use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use crate::service::Monitor;
-use guard::Guard;
+use guard::{Guard, METRICS_ONLY, METRICS_PATH};
 pub use settings::{Settings, read_address};
 use watch::Watch;
 
@@ -48,10 +48,8 @@ impl Server {
         let address = listener.local_addr()?;
         info!(%address, "serving HTTP");
         let guard = Guard::new(address.ip(), settings.token.clone());
-        if matches!(guard, Guard::Open) {
-            warn!(
-                "whoever can reach {address} can read the names of hosts, projects and instances; set ZONECAST_HTTP__TOKEN to require a token"
-            );
+        if matches!(guard, Guard::MetricsOnly) {
+            warn!("{METRICS_ONLY}");
         }
         Ok(Self { listener, guard, address })
     }
@@ -62,11 +60,17 @@ impl Server {
         let watches: Option<Arc<[_]>> =
             join_all(monitors.into_iter().map(Watch::new)).await.into_iter().collect();
         let watches = watches.ok_or_else(|| io::Error::other("a worker has stopped"))?;
+        let guarded = from_fn_with_state(self.guard.clone(), guard::check);
+        // The page holds no data and asks for the token itself, so it is withheld only where it cannot work.
+        let page = match self.guard {
+            Guard::MetricsOnly => page::routes().route_layer(guarded.clone()),
+            Guard::Token(_) | Guard::Loopback => page::routes(),
+        };
         let routes = api::routes()
-            .route("/metrics", get(metrics::scrape))
-            .route_layer(from_fn_with_state(self.guard, guard::check))
+            .route(METRICS_PATH, get(metrics::scrape))
+            .route_layer(guarded)
             .with_state(watches.clone())
-            .merge(page::routes())
+            .merge(page)
             .merge(checks)
             .layer(map_response(hardened));
         let sampling = join_all(watches.iter().map(|watch| watch.keep_sampling()));

@@ -22,6 +22,11 @@ pub struct Deletion {
 }
 
 impl Host {
+    /// Whether a delete of the instance was lately cast to it.
+    pub fn was_told_to_delete(&self, instance: &str) -> bool {
+        self.deletions.contains_key(instance)
+    }
+
     /// Whether a delete was sent for this guest, and not for an earlier one with its id.
     pub fn is_deleting(&self, guest: &Guest) -> bool {
         self.deletions.get(&guest.id).is_some_and(|deletion| guest.predates(deletion.position))
@@ -38,9 +43,8 @@ impl Ledger {
     pub fn is_deleted(&self, request: &Request) -> bool {
         request.retry.hosts.last().is_some_and(|tried| {
             let mut hosts = self.hosts_named(&tried.host).iter().map(|&id| self.host(id));
-            hosts.any(|host| {
-                host.was(tried) && request.instances.iter().all(|id| host.deletions.contains_key(id))
-            })
+            hosts
+                .any(|host| host.was(tried) && request.instances.iter().all(|id| host.was_told_to_delete(id)))
         })
     }
 

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
-use super::{Change, HappeningKind, HostId, Intent, Ledger, Objection, Position, Refused, Slot, Verdict};
+use super::{
+    Change, Guest, HappeningKind, HostId, Intent, Ledger, Objection, Position, Refused, Slot, Verdict,
+};
 use crate::model::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON, Name, RequestKey, is_default};
 
 /// A request that ends claims. It has an outcome like any other, or its redelivery could end the
@@ -49,7 +51,9 @@ impl Ledger {
             }))
         };
         match &ending.cause {
-            Cause::Release { instance, access, .. } if !access.covers(self.project_of(instance)) => {
+            Cause::Release { instance, host, access }
+                if !self.may_release(instance, host.as_deref(), access) =>
+            {
                 refused = refusal(INSTANCE_NOT_FOUND, NOT_FOUND_REASON);
             }
             Cause::Release { instance, host, .. } => _ = self.release(instance, host.as_deref()),
@@ -67,6 +71,13 @@ impl Ledger {
             (outcome.slots, outcome.refused) = (slots.into(), refused);
         });
         Verdict::Held
+    }
+
+    /// A node has no context, and its word that a move has failed frees only room where nothing runs.
+    fn may_release(&self, instance: &str, host_name: Option<&str>, access: &Access) -> bool {
+        let frees_no_guest = |name| self.guest_on(instance, name).is_none_or(Guest::is_arriving);
+        access.covers(self.project_of(instance))
+            || (*access == Access::Unowned && host_name.is_some_and(frees_no_guest))
     }
 
     /// Frees an instance's room on one host, or on all, and says whether it held any.

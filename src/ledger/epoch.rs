@@ -112,6 +112,20 @@ impl Ledger {
         self.tick < self.mended_at
     }
 
+    /// Whether a host that the break closed still has time to report again.
+    pub fn awaits_report(&self, id: HostId) -> bool {
+        self.is_in_reporting_period() && self.host(id).closed && self.host(id).heard_at == 0
+    }
+
+    /// Whether any host does, so that a refusal would rest on hosts that are about to be back.
+    pub fn awaits_reports(&self) -> bool {
+        self.is_in_reporting_period() && self.known_ids().any(|id| self.awaits_report(id))
+    }
+
+    fn is_in_reporting_period(&self) -> bool {
+        self.epoch() > 0 && self.tick <= self.rules.service_down_time
+    }
+
     /// Whether the last tick ended the mending.
     pub fn is_newly_mended(&self) -> bool {
         self.mended_at > 0 && self.tick == self.mended_at

@@ -42,6 +42,9 @@ pub struct Host {
     /// Present, though perhaps empty, if an operator has disabled it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disabled_for: Option<Name>,
+    /// Its last report had an `instances` key, so it has no guest that the ledger lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lists_instances: bool,
     /// The failed builds that count against it, beyond those that it reports.
     pub penalty: i64,
     pub(super) heard_at: Tick,
@@ -64,6 +67,13 @@ pub struct Host {
     /// The hash of the last report's list, for as long as that list would tell nothing new.
     #[serde(skip)]
     pub(super) list_hash: Option<u64>,
+}
+
+/// Tells one of a host's reports from an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReportMark {
+    tick: Tick,
+    sequence: Option<u64>,
 }
 
 /// An instance that holds room on a host.
@@ -197,6 +207,12 @@ impl Host {
     /// Whether an operator, or its own report, asks that it get no new work.
     pub fn is_disabled(&self) -> bool {
         self.disabled_for.is_some() || self.profile.disabled
+    }
+
+    /// `None` if it is closed, or last said that it is down.
+    pub fn last_live_report(&self) -> Option<ReportMark> {
+        let is_live = !self.closed && !self.profile.forced_down;
+        is_live.then_some(ReportMark { tick: self.heard_at, sequence: self.sequence })
     }
 
     pub fn is_forgotten(&self) -> bool {

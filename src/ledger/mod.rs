@@ -61,7 +61,7 @@ pub use epoch::{Bequest, Epoch};
 pub use fleet::Change;
 pub use groups::Peers;
 pub use happenings::{Happening, HappeningKind};
-pub use host::{Guest, Host, HostId};
+pub use host::{Guest, Host, HostId, ReportMark};
 pub use leader::{Lead, Term};
 pub use outcomes::{Outcome, Slot};
 pub use premise::Premise;

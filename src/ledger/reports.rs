@@ -62,6 +62,7 @@ impl Ledger {
         let (was_silent, was_down) = (host.silent, host.profile.forced_down);
         host.heard_at = self.tick;
         host.sequence = report.sequence;
+        host.lists_instances = report.instances.is_some() || report.list_hash.is_some();
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
         recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
 

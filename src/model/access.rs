@@ -12,9 +12,11 @@ pub const NOT_FOUND_REASON: &str = "no host is known to have the instance";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
-    /// An admin's, or that of a message which speaks for no tenant.
+    /// An admin's.
     #[default]
     All,
+    /// That of a message with no context. Forgetting one must not open every project.
+    Unowned,
     Tenant {
         project: Option<Name>,
     },
@@ -25,6 +27,7 @@ impl Access {
     pub fn covers(&self, owner: Option<&Name>) -> bool {
         match self {
             Self::All => true,
+            Self::Unowned => owner.is_none(),
             Self::Tenant { project } => owner.is_some() && owner == project.as_ref(),
         }
     }

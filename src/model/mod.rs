@@ -10,6 +10,7 @@ mod report;
 mod request;
 mod request_id;
 mod resources;
+mod role;
 mod spelling;
 mod topics;
 mod units;
@@ -26,6 +27,7 @@ pub use request::{
 };
 pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};
+pub use role::Role;
 pub use spelling::{canonical_image_property, lower_case, nearest, nearest_hint};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};
 pub use units::{Unit, UnitOverride};

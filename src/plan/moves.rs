@@ -10,6 +10,7 @@ use crate::model::{Booked, Booking, Details, Group, Journey, Name, Platform, Ref
 use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
 const MIGRATION_ERROR: &str = "MigrationError";
+const CANNOT_RESIZE_DISK: &str = "CannotResizeDisk";
 
 /// Keeps the hosts to which one instance may move.
 struct Landing {
@@ -53,8 +54,10 @@ impl Planner {
     pub(super) fn plan_move(&mut self, request: &Request, journey: &Journey) -> Result<Plan, Shortfall> {
         let id = &request.instances[0];
         // Where the ledger knows no owner, the caller's record of the instance may name one.
-        let owner = self.ledger.project_of(id).or(request.project_id.as_ref());
-        if (owner.is_some() || self.view().homes(id).next().is_some()) && !request.access.covers(owner) {
+        let known_owner = self.ledger.project_of(id);
+        let owner = known_owner.or(request.project_id.as_ref());
+        let is_allowed = request.access.covers(known_owner) || request.access.covers(owner);
+        if (owner.is_some() || self.view().homes(id).next().is_some()) && !is_allowed {
             return Err(Shortfall::not_found());
         }
         if self.ledger.is_deleting(id) {
@@ -76,11 +79,20 @@ impl Planner {
         if source.is_none() && (journey.is_live || !journey.has_size) {
             return Err(Shortfall::not_found());
         }
+        if home.is_none() && !self.may_run_unseen(request, source) {
+            return Err(Shortfall::not_found());
+        }
         let request = as_known(request, journey, known.as_deref())?;
         let request = &*self.with_group_policy(&request);
 
+        let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
+        if wanted_gb < had_gb {
+            let reason =
+                format!("a disk cannot shrink: the instance has {had_gb} GB, and the new size {wanted_gb}");
+            return Err(Shortfall::new(CANNOT_RESIZE_DISK, reason));
+        }
         let running_on = source.filter(|_| journey.is_live);
-        if running_on.is_some_and(|source| !self.is_up(source)) {
+        if source.is_some_and(|source| !self.is_up(source)) {
             return Err(Shortfall::new(SERVICE_UNAVAILABLE, "the instance's host is down"));
         }
         if journey.is_live && request.retry.attempts > 0 {
@@ -97,6 +109,17 @@ impl Planner {
         let plan = self.plan_within(request, Purpose::Move, Some(&Rule::new("destination", landing)));
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, ..plan })
+    }
+
+    /// Whether an instance that holds no room could still exist, on `source` or else on any host.
+    /// One that does not would never arrive, and its destination's room would be held for good.
+    fn may_run_unseen(&self, request: &Request, source: Option<HostId>) -> bool {
+        let id = &request.instances[0];
+        let is_suspect = |host: &HostId| {
+            source.is_none_or(|source| source == *host) && self.ledger.host(*host).topic == request.topic
+        };
+        let hosts = || self.ledger.known_ids().filter(is_suspect).map(|host| self.ledger.host(host));
+        hosts().any(|host| !host.lists_instances) && !hosts().any(|host| host.was_told_to_delete(id))
     }
 
     /// An instance keeps its names as it moves, except that a resize changes its flavor.

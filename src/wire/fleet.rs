@@ -1,5 +1,7 @@
 //! An operator's calls about hosts and aggregates, and their replies.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -19,6 +21,10 @@ pub enum FleetCall {
     Change(Edict),
     ListHosts(HostQuery),
     ShowHost {
+        host: Name,
+    },
+    /// Asks a host for a report, and says whether one came.
+    ProbeHost {
         host: Name,
     },
     ListAggregates {
@@ -56,6 +62,15 @@ pub struct HostEntry {
     pub row: HostRow,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dossier: Option<Dossier>,
+}
+
+/// How long a worker waits for the report that `probe_host` asks for.
+pub const PROBE_TIME: Duration = Duration::from_secs(5);
+
+/// The reply to `probe_host`.
+#[derive(Serialize, Deserialize)]
+pub struct Probed {
+    pub answered: bool,
 }
 
 /// The reply to `get_policy`.
@@ -137,6 +152,7 @@ fn find(method: &str) -> Option<Reader> {
             }))
         },
         "show_host" => |args| Ok(FleetCall::ShowHost { host: given(args.host, "host")? }),
+        "probe_host" => |args| Ok(FleetCall::ProbeHost { host: given(args.host, "host")? }),
         "get_policy" => |_| Ok(FleetCall::GetPolicy),
         "locate_instance" => {
             |args| Ok(FleetCall::Locate { instance: given(args.instance_uuid, "instance_uuid")? })

@@ -260,10 +260,12 @@ impl Additions {
     }
 }
 
-/// The cast that asks every node to repeat its last report.
+pub(super) const PUBLISH_CAPABILITIES: &str = "publish_service_capabilities";
+
+/// The cast that asks a node to repeat its last report.
 pub fn publish_service_capabilities(unique_id: u128) -> Bytes {
     Fields::default()
-        .with("method", "publish_service_capabilities")
+        .with("method", PUBLISH_CAPABILITIES)
         .with("version", "2.0")
         .with_object("args", &Fields::default())
         .with_unique_id(unique_id)

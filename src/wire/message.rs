@@ -209,8 +209,8 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     let is_admin = body._context_is_admin.0 == Some(true);
     let user = body._context_user_id.get().or_else(|| body._context_user.get());
     let access = &match (body._context_is_admin.0, project.or(user.as_deref())) {
-        // Nodes and scripts send no context.
-        (Some(true), _) | (None, None) => Access::All,
+        (Some(true), _) => Access::All,
+        (None, None) => Access::Unowned,
         _ => Access::Tenant { project: project.map(Name::from) },
     };
     let origin = Origin { key, project, user: user.as_deref(), is_admin, access, text };

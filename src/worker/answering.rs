@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::deciding::detours;
 use super::job::{Answer, Job, JobId, Sender, message_id};
 use super::outbox::Owner;
+use super::permissions::{Denial, FORBIDDEN};
 use super::relaying::readdress;
 use super::scribe::Waiter;
 use super::{Command, Delivery, Destination, Worker};
@@ -187,6 +188,15 @@ impl Worker {
             self.outbox.publish(to, caller.failure(&unreadable.failure, unique_id), None);
         }
         self.send_to_rejected(delivery, unreadable.cause);
+    }
+
+    /// Turns away a message that its sender may not send.
+    pub(super) fn forbid(&mut self, delivery: Delivery, denial: &Denial) {
+        let failure = Failure::nova(FORBIDDEN, &denial.to_string());
+        match wire::read_request(&delivery.body) {
+            Ok(message) => self.reject(delivery, message.turned_away(failure)),
+            Err(_) => self.turn_away_post(delivery, None, &failure),
+        }
     }
 
     pub(super) fn send_to_rejected(&mut self, delivery: Delivery, cause: String) {

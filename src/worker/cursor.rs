@@ -43,7 +43,14 @@ impl Cursor {
     }
 
     pub fn sight(&mut self, entry: &Entry) -> Sighting {
-        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.body, entry.origin as u64);
+        // Snapshots store these hashes, so the seeds must never change.
+        let seed = match entry.origin {
+            Origin::Fanout => 0,
+            Origin::Worker => 1,
+            Origin::Stranger => 2,
+            Origin::Node(_) => 3,
+        };
+        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.body, seed);
         if let Some(expected) = self.trail.get(self.found) {
             self.found += 1;
             return if expected.hash == hash { Sighting::Known } else { Sighting::Wrong };

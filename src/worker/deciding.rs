@@ -8,11 +8,12 @@ use foldhash::HashSet;
 use super::Worker;
 use super::handing::{Choice, Errand, refusal};
 use super::job::{Job, JobId, Opening, Sender};
+use super::permissions::{Denial, check_method};
 use super::scribe::Waiter;
 use crate::ledger::{
     Dealings, Decision, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict,
 };
-use crate::model::{INSTANCE_NOT_FOUND, Request, Tried, is_default};
+use crate::model::{INSTANCE_NOT_FOUND, Request, Role, Tried, is_default};
 use crate::plan::{INSTANCE_EXISTS, NO_VALID_HOST, Plan, Purpose, Shortfall};
 use crate::wire::{self, Failure, Forwarder, Method};
 
@@ -29,6 +30,7 @@ pub enum Step {
     Blocked,
     /// It belongs in the rejected queue.
     TurnedAway(Failure),
+    Forbidden(Denial),
 }
 
 impl Worker {
@@ -38,6 +40,7 @@ impl Worker {
         {
             let mut job = self.jobs.remove(&id).expect("a runnable job is in hand");
             match self.step(id, &mut job, now) {
+                Step::Forbidden(denial) => self.forbid(job.delivery, &denial),
                 Step::Taken => self.keep_or_finish(id, job),
                 Step::Blocked => {
                     self.jobs.insert(id, job);
@@ -140,6 +143,16 @@ impl Worker {
     }
 
     fn step(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
+        if !job.is_permitted {
+            if matches!(job.delivery.role, Role::Node(_)) && !job.synced {
+                self.scribe.mark(Waiter::Job(id));
+                return Step::Taken;
+            }
+            if let Err(denial) = check_method(&job.delivery.role, &job.message.method, self.ledger()) {
+                return Step::Forbidden(denial);
+            }
+            job.is_permitted = true;
+        }
         match job.tour.opening.take() {
             Some(Opening::Note(op)) => {
                 job.tour.is_noting_answer = matches!(op, Op::Answered(_));
@@ -244,6 +257,7 @@ impl Worker {
                     plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
                 match plan.shortfall {
                     Some(_) if self.planner.is_holding() => return Step::Blocked,
+                    Some(_) if self.wait_for_reports(id, job) => {}
                     Some(shortfall) if hosts.is_empty() => {
                         tracing::info!(
                             request_id = &*job.message.request_id,
@@ -376,7 +390,10 @@ impl Worker {
         }
         label(&mut decision, &job.message, &request);
         let is_short = plan.shortfall.as_ref().is_some_and(|short| short.error == NO_VALID_HOST);
-        if is_short && purpose == Purpose::Build && self.postpone(id, job, now) {
+        if plan.shortfall.is_some() && self.wait_for_reports(id, job) {
+            return Step::Taken;
+        }
+        if is_short && purpose == Purpose::Build && self.wait_for_held_room(id, job, now) {
             return Step::Taken;
         }
         job.tour.stalls.clear();

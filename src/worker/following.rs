@@ -18,9 +18,10 @@ impl Worker {
             Sighting::New => self.backlog.add(entry),
         }
         let offset = entry.offset;
-        match entry.origin {
-            Origin::Fanout if self.footing == Footing::Sound => self.fold_report(&entry.body),
-            Origin::Fanout => {}
+        match &entry.origin {
+            Origin::Fanout | Origin::Node(_) if self.footing != Footing::Sound => {}
+            Origin::Fanout => self.fold_report(&entry.body, None),
+            Origin::Node(host) => self.fold_report(&entry.body, Some(host)),
             Origin::Worker => match serde_json::from_slice::<Record>(&entry.body) {
                 Ok(record) if record.format <= FORMAT => self.take_record(&record, now),
                 _ => match format_of(&entry.body).filter(|&format| format > FORMAT) {
@@ -31,13 +32,13 @@ impl Worker {
                     None => tracing::warn!(offset, "skipped an unreadable record in the journal"),
                 },
             },
-            Origin::Stranger => tracing::warn!(offset, "skipped a journal entry that came through a foreign exchange"),
+            Origin::Stranger => tracing::warn!(offset, "skipped a journal entry that came through a foreign exchange, or has no node's user_id"),
         }
     }
 
-    fn fold_report(&mut self, body: &[u8]) {
+    fn fold_report(&mut self, body: &[u8], only_host: Option<&str>) {
         let happened = self.ledger().unpublished().end();
-        if let Err(problem) = self.reports.fold(body, self.planner.ledger_mut()) {
+        if let Err(problem) = self.reports.fold_from(only_host, body, self.planner.ledger_mut()) {
             self.stats.bad_reports += 1;
             tracing::warn!("ignored a bad report: {problem}");
         }

@@ -38,6 +38,10 @@ impl Worker {
             }
             FleetCall::ListHosts(query) => self.list_hosts(query),
             FleetCall::ShowHost { host } => self.show_host(host),
+            FleetCall::ProbeHost { host } => {
+                let Some(probed) = self.probe(id, job, host).transpose() else { return };
+                probed.map(|probed| raw(&probed)).map_err(Failure::from)
+            }
             FleetCall::ListAggregates { name, marker } => {
                 self.list_aggregates(name.as_ref(), marker.as_deref())
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Solved;
-use crate::model::Name;
+use crate::model::{Name, Role};
 
 /// Something that happened on the bus or to the process.
 #[derive(Debug, Clone)]
@@ -43,6 +43,7 @@ pub struct Delivery {
     pub tag: DeliveryTag,
     pub body: Bytes,
     pub redelivered: bool,
+    pub role: Role,
 }
 
 /// A message of a stream.
@@ -54,9 +55,8 @@ pub struct Entry {
     pub body: Bytes,
 }
 
-/// The exchange through which an entry came, which a publisher cannot fake. The order of the
-/// variants goes into the hashes that snapshots store.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The exchange through which an entry came, which a publisher cannot fake.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
     /// The fanout: a report.
     Fanout,
@@ -64,6 +64,8 @@ pub enum Origin {
     Worker,
     /// Any other. It counts for nothing.
     Stranger,
+    /// The nodes' exchange: a report from this host's account.
+    Node(Name),
 }
 
 /// Names a delivery within its session.

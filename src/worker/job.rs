@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::answering::Messages;
 use super::asking::Heard;
 use super::market::Stall;
+use super::probe::Probe;
 use super::{Delivery, Destination};
 use crate::ledger::{Op, Position, ZoneId};
 use crate::model::{Blob, Name, RequestKey};
@@ -29,12 +30,15 @@ pub struct Job {
     pub afresh: bool,
     /// The ledger is known to hold all that the journal did when the request arrived.
     pub synced: bool,
+    /// Its sender may send it. This is checked once, since the job's own steps change the evidence.
+    pub is_permitted: bool,
     /// The journal has been told of the failed build behind this reschedule.
     pub failure_noted: bool,
     /// It has had its one chance to be solved with others.
     pub was_enlisted: bool,
     /// The plan that the planner holds while its decision is in flight.
     pub held: Option<Plan>,
+    pub probe: Option<Box<Probe>>,
     /// Its publications that the broker has yet to confirm.
     pub unconfirmed: usize,
     /// Waits here while its casts are out.
@@ -150,9 +154,11 @@ impl Job {
             tour: Tour { parents, ..Tour::default() },
             message,
             afresh,
+            is_permitted: false,
             failure_noted: false,
             was_enlisted: false,
             held: None,
+            probe: None,
             unconfirmed: 0,
             answer: None,
             is_answered: false,

@@ -38,8 +38,10 @@ mod listing;
 mod market;
 mod offering;
 mod outbox;
+mod permissions;
 mod postponing;
 mod probation;
+mod probe;
 mod relaying;
 mod scribe;
 mod showing;
@@ -407,6 +409,9 @@ impl Worker {
                 return self.turn_away_post(delivery, None, &wire::Failure::nova("InvalidRequest", &cause));
             }
         };
+        if let Err(denial) = permissions::check_post(&delivery.role, post.as_ref()) {
+            return self.forbid(delivery, &denial);
+        }
         let message = match self.read(&body) {
             Ok(message) => message,
             Err(unreadable) if post.is_none() => return self.reject(delivery, *unreadable),

@@ -76,6 +76,10 @@ impl Worker {
         if let Method::Select(request) = &job.message.method {
             // As in the original, the plan is not cut to the number of instances.
             let offers = self.merge(request, next(), usize::MAX);
+            if offers.bid.awaits_reports {
+                self.postpone(id, job);
+                return Step::Taken;
+            }
             let items: Vec<Value> =
                 offers.items.into_iter().map(|item| self.plan_item(request, item)).collect();
             self.reply(id, job, Ok(&items));
@@ -107,6 +111,7 @@ impl Worker {
             has_group: matches!(home, Home::In(_)),
             is_partial: lot.is_partial(),
             has_holds: is_short && (self.planner.ledger().has_recent_hold() || lot.has_holds()),
+            awaits_reports: is_short && (self.planner.ledger().awaits_reports() || lot.awaits_reports()),
             // No refusal rests on a hasty bid.
             reason: (is_short && lot.terms != Terms::Hasty)
                 .then(|| lot.shortfall(self.own_shortfall(&plan), &home, |_| None).reason.into()),

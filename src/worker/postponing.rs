@@ -1,9 +1,11 @@
-//! Puts off a refusal while room is only held for another request, which may yet let it go.
+//! Puts off a refusal that may soon be untrue: room is only held for another request, or hosts have
+//! yet to report after a break in the journal.
 
 use std::time::Duration;
 
 use super::Worker;
 use super::job::{Job, JobId};
+use super::scribe::Waiter;
 use crate::ledger::{Outcome, Stage};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -13,7 +15,7 @@ const MOST_POSTPONED: Duration = Duration::from_secs(5);
 
 impl Worker {
     /// Takes a build that is short of room, and returns whether it is to be planned again later.
-    pub(super) fn postpone(&mut self, id: JobId, job: &mut Job, now: Duration) -> bool {
+    pub(super) fn wait_for_held_room(&mut self, id: JobId, job: &mut Job, now: Duration) -> bool {
         let ledger = self.planner.ledger();
         let is_room_held =
             ledger.has_recent_hold() || job.tour.stalls.iter().any(|stall| stall.borrow().lot.has_holds());
@@ -23,10 +25,30 @@ impl Worker {
         let waits =
             is_room_held && may_wait && now < *job.tour.postponed_at.get_or_insert(now) + MOST_POSTPONED;
         if waits {
-            job.tour.stalls.clear();
-            self.postponed.insert((now + RETRY_AFTER, id));
+            self.postpone(id, job);
         }
         waits
+    }
+
+    /// Takes any job that would be refused, and returns whether it is to be planned again later.
+    /// Each zone stops waiting for its hosts after `service_down_time`.
+    pub(super) fn wait_for_reports(&mut self, id: JobId, job: &mut Job) -> bool {
+        let waits = self.planner.ledger().awaits_reports()
+            || job.tour.stalls.iter().any(|stall| stall.borrow().lot.awaits_reports());
+        if waits && !job.synced {
+            // The report may be in the journal already.
+            job.tour.stalls.clear();
+            self.scribe.mark(Waiter::Job(id));
+        } else if waits {
+            self.postpone(id, job);
+        }
+        waits
+    }
+
+    /// Has a job take its step again shortly.
+    pub(super) fn postpone(&mut self, id: JobId, job: &mut Job) {
+        job.tour.stalls.clear();
+        self.postponed.insert((self.clock + RETRY_AFTER, id));
     }
 
     pub(super) fn wake_postponed(&mut self, now: Duration) {

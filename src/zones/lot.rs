@@ -32,6 +32,9 @@ pub struct Bid {
     /// Some room there is held for a request that may yet let it go.
     #[serde(skip_serializing_if = "is_default")]
     pub has_holds: bool,
+    /// Some hosts there have yet to report after a break in their journal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_reports: bool,
     /// Why it offers no more.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Name>,
@@ -100,6 +103,10 @@ impl Lot {
 
     pub fn has_holds(&self) -> bool {
         self.offers().any(|(_, bid)| bid.has_holds)
+    }
+
+    pub fn awaits_reports(&self) -> bool {
+        self.offers().any(|(_, bid)| bid.awaits_reports)
     }
 
     /// Whether another request has taken any of its offers.

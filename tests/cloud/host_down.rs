@@ -20,7 +20,7 @@ fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
 
     zone.report([report("dead", 8)]);
     assert_eq!(zone.ask(&boot(&["c"])).hosts(), ["dead"]);
-    let (code, text) = down("dead", "--log-level=info");
+    let (code, text) = down("dead", "--force");
     assert_eq!(
         (code, &*text),
         (Some(0), "dead is closed until it reports again. It lost 1 instance.\n  c\n")
@@ -36,7 +36,7 @@ fn a_call_that_no_worker_answered_does_not_wait_for_the_next_one() {
     first.terminate();
 
     wait_until("the call to be sent in time and go unanswered", || {
-        let (code, text) = zone.operate(&["host", "down", "h1", "--timeout=1"]);
+        let (code, text) = zone.operate(&["host", "down", "h1", "--force", "--timeout=1"]);
         assert_eq!(code, Some(1), "{text}");
         text.contains("no worker of zone")
     });

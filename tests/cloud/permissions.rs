@@ -5,11 +5,13 @@ use std::io::Write;
 use std::process::Command;
 
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
-use lapin::{Channel, Connection};
+use lapin::types::AMQPValue;
+use lapin::{BasicProperties, Channel, Connection};
+use serde_json::json;
 
 use crate::harness::{
-    Caller, Client, Process, assert_mentions, block_on, boot, broker, json_properties, report, select_hosts,
-    unwrapped, wait_until, zonecast,
+    Caller, Client, Message, Process, assert_mentions, block_on, boot, broker, json_properties, report,
+    select_hosts, unwrapped, wait_until, zonecast,
 };
 
 const MANUAL: &str = include_str!("../../docs/security.md");
@@ -18,9 +20,13 @@ fn url(user: &str) -> String {
     format!("amqp://{user}:password@{}/cloud", broker::address())
 }
 
+fn signed(user: &str) -> BasicProperties {
+    json_properties().with_user_id(user.into())
+}
+
 fn make_accounts() {
     let (folder, users) =
-        (tempfile::tempdir().unwrap(), ["worker", "node-h1", "api", "operator", "observer"]);
+        (tempfile::tempdir().unwrap(), ["worker", "node-h1", "node-h2", "api", "operator", "observer"]);
     for user in users {
         // An account that has a file keeps its password.
         fs::write(folder.path().join(format!("{user}.env")), url(user)).unwrap();
@@ -116,6 +122,55 @@ fn adopt_by_reload() -> Process {
     parent
 }
 
+/// Sends what the broker lets through, and what workers and agents must therefore turn away.
+fn assert_workers_hold_each_account_to_its_role(worker: &mut Process) {
+    let run_as = |user: &str, words: &str| {
+        Process::spawn(zonecast().args(words.split(' ')).args(["--timeout=90", "--url", &url(user)]))
+    };
+    let state = tempfile::tempdir().unwrap();
+    let arguments =
+        ["node", "--driver", "simulated", "--host", "h2", "--url", &url("node-h2"), "--state-dir"];
+    let mut agent = Process::spawn(zonecast().args(arguments).arg(state.path()));
+    agent.logged(&["ready"]);
+    run_as("operator", "boot kept --memory 1G --zone :h2 --project ours").succeeds();
+
+    let (node, api) = (Client::connect(&url("node-h1")), Client::connect(&url("api")));
+    let emptied = report("h2", 0).bytes();
+    node.publish("scheduler.nodes", "report", &emptied, signed("node-h1"));
+    worker.logged(&["ignored a bad report", "whose account sent the report"]);
+    node.publish("scheduler.nodes", "report", &emptied, json_properties());
+    worker.logged(&["skipped a journal entry"]);
+    let down = Message::request("host_down", json!({"host": "h2"})).with("_context_is_admin", true).bytes();
+    node.publish("scheduler.nodes", "request", &down, signed("node-h1"));
+    worker.logged(&["only of its own host"]);
+    node.publish("scheduler.nodes", "request", &down, json_properties());
+    worker.logged(&["lacks a node's user_id"]);
+    assert_mentions(&run_as("api", "host down h2 --force").fails(), &["for operators"]);
+    let trail = json!([{"zone": 1, "address": "nova.top", "child": "east"}]);
+    let note = json!({"echo": {"trail": trail, "results": [{"method": "schedule_result"}], "replies": []}});
+    let echo = format!(r#"{{"zonecast_post":{note},"message":{{"method":"zone_summary"}}}}"#);
+    api.publish("nova", "scheduler", echo.as_bytes(), json_properties());
+    worker.logged(&["only a linked zone"]);
+
+    // The broker checks no key of a dead letter.
+    let text = |text: &str| AMQPValue::LongString(text.into());
+    let detour = [
+        ("x-message-ttl", AMQPValue::LongInt(0)),
+        ("x-dead-letter-exchange", text("nova")),
+        ("x-dead-letter-routing-key", text("compute.h2")),
+    ];
+    api.declare_queue("reply_detour", QueueDeclareOptions::exclusive(), &detour);
+    api.declare_exchange("reply_detour", lapin::ExchangeKind::Fanout, <_>::default());
+    api.bind("reply_detour", "reply_detour", "");
+    api.publish("reply_detour", "compute.h2", b"{}", json_properties());
+    agent.logged(&["as a dead letter"]);
+
+    assert_mentions(&run_as("operator", "host down h2").fails(), &["h2 is alive", "--force"]);
+    assert_mentions(&run_as("operator", "list").succeeds(), &["kept", "active"]);
+    run_as("operator", "delete kept").succeeds();
+    agent.terminate();
+}
+
 #[test]
 fn the_documented_permissions_allow_each_job_and_no_more() {
     use Act::{Bind, Consume, Delete, Publish};
@@ -130,7 +185,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     node.declare_queue("compute.h1", QueueDeclareOptions { durable: true, ..<_>::default() }, &[]);
     node.bind("compute.h1", "nova", "compute.h1");
     let mut casts = node.consume("compute.h1");
-    node.publish("scheduler_fanout", "", &report("h1", 2).bytes(), json_properties());
+    node.publish("scheduler.nodes", "report", &report("h1", 2).bytes(), signed("node-h1"));
     let (mut results, mut replies) = (api.inbox("scheduler_results_1"), api.inbox("reply_1"));
     api.bind("scheduler_results_1", "nova", "scheduler_results");
     let mut events = api.inbox("scheduler_events_1");
@@ -139,7 +194,8 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     send(&api, boot(&["vm"]).bytes());
     let cast = unwrapped(&casts.receive().data);
     assert_eq!(unwrapped(&results.receive().data)["args"]["placements"][0]["host"], "h1");
-    send(&node, boot(&["vm"]).with("args", cast["args"].clone()).bytes());
+    let sent_back = boot(&["vm"]).with("args", cast["args"].clone());
+    node.publish("scheduler.nodes", "request", &sent_back.bytes(), signed("node-h1"));
     assert_mentions(&unwrapped(&results.receive().data).to_string(), &["already tried"]);
     while unwrapped(&events.receive().data)["args"]["kind"] != "failed" {}
     send(&api, b"unreadable".to_vec());
@@ -152,6 +208,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
     assert_mentions(&operate("explain --timeout 90 --memory 1G"), &["h1"]);
     Process::spawn(zonecast().args(["events", "--url", &url("observer")])).logged(&["following the events"]);
 
+    assert_workers_hold_each_account_to_its_role(&mut worker);
     let mut parent = adopt_by_reload();
 
     let zone_queues = [
@@ -177,7 +234,17 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         .extend(zone_queues[2..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
     assert_refused("node-h1", "compute.h1", &forbidden);
     assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
-    assert_refused("node-h1", "compute.h1", &[Bind("nova", "scheduler_events")]);
+    assert_refused(
+        "node-h1",
+        "compute.h1",
+        &[Bind("nova", "scheduler_events"), Bind("scheduler.nodes", "request")],
+    );
+    assert_refused("node-h1", "compute.h1", &[Publish("nova", "scheduler"), Publish("scheduler_fanout", "")]);
+    assert_refused(
+        "api",
+        "reply_2",
+        &[Publish("scheduler.nodes", "report"), Bind("scheduler.nodes", "request")],
+    );
     assert_refused("api", "reply_2", &forbidden);
     assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
     let observer = Client::connect(&url("observer"));

@@ -15,10 +15,16 @@ use lapin::{
 };
 
 use super::{
-    connector::Connector, failure, host_key, in_time, json_properties, publisher::confirming_channel,
-    review::Review, stamped_properties, topology::Topology,
+    connector::Connector,
+    failure, host_key, in_time, json_properties,
+    publisher::confirming_channel,
+    review::Review,
+    senders::{Account, REPORT_KEY, REQUEST_KEY, was_sent_to},
+    stamped_properties,
+    topology::Topology,
 };
 use crate::bus::{Casts, Client, Error, Inbox};
+use crate::model::Role;
 
 const COMPUTE_TOPIC: &str = "compute";
 
@@ -36,6 +42,9 @@ pub struct AmqpClient {
     pool: Pool<Connector>,
     topology: Arc<Topology>,
     channel: Channel,
+    account: Account,
+    /// It is a node in a zone whose accounts have roles, and so may publish only to the nodes' exchange.
+    is_confined: bool,
 }
 
 impl AmqpClient {
@@ -45,15 +54,19 @@ impl AmqpClient {
         if_absent: IfAbsent,
     ) -> Result<Self, Error> {
         let connection = borrow(&pool).await?;
+        let account = Account::of(&connection);
         let opened = in_time(async {
             match if_absent {
                 IfAbsent::Declare => _ = topology.declare_zone(&connection).await?,
                 IfAbsent::Fail => topology.find_zone(&connection).await?,
             }
-            confirming_channel(&connection).await.map_err(|error| failure::of("open a channel", &error))
+            let is_confined =
+                matches!(account.role, Role::Node(_)) && topology.has_roles(&connection).await?;
+            let channel = confirming_channel(&connection).await;
+            Ok((channel.map_err(|error| failure::of("open a channel", &error))?, is_confined))
         });
         match opened.await {
-            Ok(channel) => Ok(Self { pool, topology, channel }),
+            Ok((channel, is_confined)) => Ok(Self { pool, topology, channel, account, is_confined }),
             Err(error) => {
                 // It may be frozen, which the pool cannot tell.
                 drop(Object::take(connection));
@@ -70,7 +83,7 @@ impl AmqpClient {
     async fn listen(&self, key: &str) -> Result<Inbox, Error> {
         let connection = borrow(&self.pool).await?;
         let queue = in_time(self.topology.declare_listener_queue(&connection, key)).await?;
-        consume(&connection, &queue).await
+        consume(&connection, &queue, key).await
     }
 
     async fn publish(
@@ -80,7 +93,7 @@ impl AmqpClient {
         body: Bytes,
         properties: BasicProperties,
     ) -> Result<(), Error> {
-        let options = BasicPublishOptions::default();
+        let (options, properties) = (BasicPublishOptions::default(), self.account.sign(properties));
         let sent = self.channel.basic_publish(exchange.into(), key.into(), options, &body, properties);
         match async { sent.await?.await }.await {
             Ok(confirmation) if confirmation.is_ack() => Ok(()),
@@ -92,18 +105,25 @@ impl AmqpClient {
 
 impl Client for AmqpClient {
     async fn report(&self, body: Bytes) -> Result<(), Error> {
-        self.publish(&self.topology.names.fanout, "", body, stamped_properties()).await
+        let names = &self.topology.names;
+        let (exchange, key) = if self.is_confined { (&names.nodes, REPORT_KEY) } else { (&names.fanout, "") };
+        self.publish(exchange, key, body, stamped_properties()).await
     }
 
     async fn cast(&self, body: Bytes) -> Result<(), Error> {
         let names = &self.topology.names;
-        self.publish(&names.control_exchange, &names.requests, body, json_properties()).await
+        let (exchange, key) = if self.is_confined {
+            (&names.nodes, REQUEST_KEY)
+        } else {
+            (&names.control_exchange, &*names.requests)
+        };
+        self.publish(exchange, key, body, json_properties()).await
     }
 
     async fn call(&self, body: Bytes, reply_queue: &str, lifetime: Duration) -> Result<Inbox, Error> {
         let (names, connection) = (&self.topology.names, borrow(&self.pool).await?);
         in_time(self.topology.declare_reply_queue(&connection, reply_queue)).await?;
-        let replies = consume(&connection, reply_queue).await?;
+        let replies = consume(&connection, reply_queue, reply_queue).await?;
         let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
         self.publish(&names.control_exchange, &names.requests, body, properties).await?;
         Ok(replies)
@@ -113,7 +133,7 @@ impl Client for AmqpClient {
         let queue = host_queue(host)?;
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
-        consume(&connection, queue.as_str()).await
+        consume(&connection, queue.as_str(), queue.as_str()).await
     }
 
     async fn host_casts(&self, host: &str) -> Result<Casts, Error> {
@@ -134,12 +154,19 @@ impl Client for AmqpClient {
             false => failure::of(&format!("consume queue `{queue}`"), &error),
         };
         let deliveries = in_time(async { consumer.await.map_err(explain) }).await?;
-        let casts = deliveries.filter_map(|delivery| future::ready(delivery.ok())).map(|delivery| {
-            let acker = delivery.acker;
-            // If the channel has failed, the stream of casts ends.
-            let receipt = async move { _ = acker.ack(BasicAckOptions::default()).await };
-            (delivery.data.into(), receipt.boxed())
-        });
+        let casts =
+            deliveries.filter_map(|delivery| future::ready(delivery.ok())).filter_map(move |delivery| {
+                let (is_genuine, acker) = (was_sent_to(&delivery, queue.as_str()), delivery.acker);
+                // If the channel has failed, the stream of casts ends.
+                let receipt = async move { _ = acker.ack(BasicAckOptions::default()).await };
+                async move {
+                    if !is_genuine {
+                        receipt.await;
+                        return None;
+                    }
+                    Some((delivery.data.into(), receipt.boxed()))
+                }
+            });
         Ok(casts.boxed())
     }
 
@@ -193,7 +220,8 @@ fn host_queue(host: &str) -> Result<ShortString, Error> {
         .ok_or_else(|| Error::Misconfigured("a host's name is too long for its queue; shorten it".to_owned()))
 }
 
-async fn consume(connection: &Connection, queue: &str) -> Result<Inbox, Error> {
+/// It yields only the messages that were published with `key`.
+async fn consume(connection: &Connection, queue: &str, key: &str) -> Result<Inbox, Error> {
     let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
     let consumer = async {
         let channel = connection.create_channel().await?;
@@ -201,7 +229,8 @@ async fn consume(connection: &Connection, queue: &str) -> Result<Inbox, Error> {
     };
     let consumer =
         consumer.await.map_err(|error| failure::of(&format!("consume queue `{queue}`"), &error))?;
-    Ok(consumer
-        .filter_map(|delivery| future::ready(delivery.ok().map(|delivery| delivery.data.into())))
-        .boxed())
+    let key = key.to_owned();
+    let genuine =
+        consumer.filter_map(move |delivery| future::ready(delivery.ok().filter(|it| was_sent_to(it, &key))));
+    Ok(genuine.map(|delivery| delivery.data.into()).boxed())
 }

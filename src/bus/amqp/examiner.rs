@@ -118,11 +118,7 @@ impl Examiner {
             let (_channel, mut entries) =
                 journal::consume(&self.connection, &names.journal, text("next"), PREFETCH).await?;
             while let Some(entry) = entries.try_next().await? {
-                take(
-                    journal::origin(entry.exchange.as_str(), names),
-                    &entry.data,
-                    *entry.properties.timestamp(),
-                );
+                take(super::senders::origin(&entry, names), &entry.data, *entry.properties.timestamp());
                 entry.ack(BasicAckOptions::default()).await?;
             }
             Ok(())

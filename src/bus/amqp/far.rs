@@ -123,9 +123,11 @@ impl FarLink {
         // Before the first order, or its answer could find no queue.
         self.declare(&far).await?;
         let (ours, theirs) = (&self.parent.names, &self.child.names);
+        let outbox = ours.outbox(&self.child.name);
         let orders = Ferry {
             from: &self.near.consuming,
-            queue: &ours.outbox(&self.child.name),
+            queue: &outbox,
+            entry_key: &outbox,
             to: &far.publishing,
             exchange: &theirs.control_exchange,
             key: &theirs.requests,
@@ -133,6 +135,7 @@ impl FarLink {
         let answers = Ferry {
             from: &far.consuming,
             queue: &theirs.answers_for(&self.parent.address),
+            entry_key: &theirs.answer_key(&self.parent.address),
             to: &self.near.publishing,
             exchange: "",
             key: &ours.answers,

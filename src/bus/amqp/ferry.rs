@@ -14,6 +14,7 @@ use super::{
     failure, json_properties,
     publisher::{Message, Need, Publisher},
     requests::{cancelled, send},
+    senders::{Account, was_sent_to},
 };
 use crate::{bus::Error, worker::Event};
 
@@ -23,6 +24,8 @@ const IN_FLIGHT: u16 = 256;
 pub struct Ferry<'a> {
     pub from: &'a Connection,
     pub queue: &'a str,
+    /// The key under which messages rightly enter that queue. Any other is dropped.
+    pub entry_key: &'a str,
     pub to: &'a Connection,
     pub exchange: &'a str,
     pub key: &'a str,
@@ -40,13 +43,19 @@ impl Ferry<'_> {
         let mut consumer =
             channel.basic_consume(self.queue.into(), "".into(), options, arguments).await.map_err(failed)?;
 
+        let account = Account::of(self.to);
         poll_fn(|context| {
             while let Poll::Ready(delivery) = consumer.poll_next_unpin(context) {
                 let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
+                if !was_sent_to(&delivery, self.entry_key) {
+                    send(channel.basic_ack(delivery.delivery_tag, BasicAckOptions::default()))
+                        .map_err(failed)?;
+                    continue;
+                }
                 let message = Message {
                     exchange: self.exchange.into(),
                     key: self.key.into(),
-                    properties: json_properties(),
+                    properties: account.sign(json_properties()),
                     body: delivery.data.into(),
                     need: Need::OwnQueue,
                 };

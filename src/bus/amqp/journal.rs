@@ -18,10 +18,11 @@ use super::{
     declarer::text,
     failure,
     requests::{cancelled, send},
+    senders,
 };
 use crate::{
     bus::{Error, Names},
-    worker::{Entry, Event, Origin},
+    worker::{Entry, Event},
 };
 
 /// Names both the consumer's argument and the header of each delivery. The broker overwrites a
@@ -111,7 +112,7 @@ impl Entries {
                 .map_err(failed)?;
         }
         let offset = offset(&delivery, &names.journal)?;
-        let origin = origin(delivery.exchange.as_str(), names);
+        let origin = senders::origin(&delivery, names);
         Poll::Ready(Ok(Entry { offset, origin, body: delivery.data.into() }))
     }
 }
@@ -147,15 +148,4 @@ pub fn offset(delivery: &Delivery, stream: &str) -> Result<u64, Error> {
     header().ok_or_else(|| {
         Error::Misconfigured(format!("`{stream}` is not a stream; delete it, and a worker declares one"))
     })
-}
-
-/// The broker stores the exchange to which a message was published, whatever its headers say.
-pub fn origin(exchange: &str, names: &Names) -> Origin {
-    if exchange == names.journal {
-        Origin::Worker
-    } else if exchange == names.fanout {
-        Origin::Fanout
-    } else {
-        Origin::Stranger
-    }
 }

@@ -16,6 +16,7 @@ mod questions;
 mod rejected;
 mod requests;
 mod review;
+mod senders;
 mod session;
 mod snapshots;
 mod socket;

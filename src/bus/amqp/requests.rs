@@ -12,9 +12,9 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 
-use super::failure;
+use super::{failure, senders};
 use crate::{
-    bus::Error,
+    bus::{Error, Names},
     worker::{Delivery, DeliveryTag, Event},
 };
 
@@ -25,6 +25,7 @@ pub struct Requests {
     /// Whether the worker wants requests. Polling brings the state into line.
     pub wanted: bool,
     pub in_hand: InHand,
+    has_roles: bool,
 }
 
 struct Subscription {
@@ -41,24 +42,35 @@ enum State {
 }
 
 impl Requests {
-    pub async fn open(connection: &Connection, queues: &[&str], prefetch: u16) -> lapin::Result<Self> {
+    pub async fn open(
+        connection: &Connection,
+        queues: &[&str],
+        prefetch: u16,
+        has_roles: bool,
+    ) -> lapin::Result<Self> {
         let channel = connection.create_channel().await?;
         channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
         let subscriptions =
             queues.iter().map(|&queue| Subscription { queue: queue.into(), state: State::Idle }).collect();
-        Ok(Self { channel, subscriptions, wanted: false, in_hand: InHand::default() })
+        Ok(Self { channel, subscriptions, wanted: false, in_hand: InHand::default(), has_roles })
     }
 
     pub fn is_consuming(&self) -> bool {
         self.wanted && self.subscriptions.iter().all(|it| matches!(it.state, State::Consuming(_)))
     }
 
-    pub fn poll_request(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    pub fn poll_request(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
         for subscription in &mut self.subscriptions {
             if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, self.wanted, context)? {
+                let role = senders::role(&delivery, subscription.queue.as_str(), names, self.has_roles);
                 let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } = delivery;
                 self.in_hand.insert(tag, delivery.properties);
-                return Poll::Ready(Ok(Event::Request(Delivery { tag, body: data.into(), redelivered })));
+                return Poll::Ready(Ok(Event::Request(Delivery {
+                    tag,
+                    body: data.into(),
+                    redelivered,
+                    role,
+                })));
             }
         }
         Poll::Pending

@@ -23,10 +23,11 @@ use super::{
     publisher::{Message, Need, Publisher, confirming_channel},
     rejected,
     requests::Requests,
+    senders::Account,
     snapshots, stamped_properties,
     topology::Topology,
     transient_properties,
-    upkeep::Upkeep,
+    upkeep::{self, Upkeep},
 };
 use crate::{
     bus::{Error, Names, Session, is_routable},
@@ -44,6 +45,7 @@ pub struct AmqpSession {
     publishing: Arc<Connection>,
     alarms: BoxStream<'static, lapin::Event>,
     upkeep: Upkeep,
+    account: Account,
     requests: Requests,
     /// Unless the zone has none.
     children: Option<Children>,
@@ -69,10 +71,11 @@ impl AmqpSession {
         topology: Arc<Topology>,
         prefetch: u16,
     ) -> Result<Self, Error> {
-        topology.declare_zone(&consuming).await?;
+        let has_roles = topology.has_roles(&consuming).await?;
+        upkeep::declare(&consuming, &topology, has_roles).await?;
         let (names, queues) = (&topology.names, topology.shared_queues(&consuming).await?);
         let (requests, records, casts, snapshots) = tokio::try_join!(
-            Requests::open(&consuming, &queues, prefetch),
+            Requests::open(&consuming, &queues, prefetch, has_roles),
             Publisher::open(&publishing, format!("append to `{}`", names.journal)),
             Publisher::open(&publishing, "publish a cast, result, reply or rejection".to_owned()),
             Publisher::open(&publishing, format!("append to `{}`", names.snapshots)),
@@ -83,7 +86,8 @@ impl AmqpSession {
         let children =
             if topology.children.is_empty() { None } else { Some(Children::open(near, &topology).await?) };
         Ok(Self {
-            upkeep: Upkeep::start(consuming.clone(), topology.clone()),
+            upkeep: Upkeep::start(consuming.clone(), topology.clone(), has_roles),
+            account: Account::of(&publishing),
             topology,
             consuming,
             alarms: publishing.events_listener().boxed(),
@@ -190,6 +194,7 @@ impl AmqpSession {
             }
             Destination::Asker { .. } => transient_properties(),
             Destination::Journal => stamped_properties(),
+            Destination::Child { .. } => self.account.sign(json_properties()),
             _ => json_properties(),
         };
         let publisher = if to == Destination::Journal { &mut self.records } else { &mut self.casts };
@@ -249,7 +254,7 @@ impl Session for AmqpSession {
             polled = self.poll_finding(context);
         }
         if polled.is_pending() {
-            polled = self.requests.poll_request(context);
+            polled = self.requests.poll_request(&self.topology.names, context);
         }
         if let (Poll::Pending, Some(children)) = (&polled, &mut self.children) {
             polled = children.poll_reply(context).map_ok(Event::Reply);

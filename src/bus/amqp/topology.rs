@@ -9,6 +9,7 @@ use super::{
     declarer::{Argument, Declarer, Kind, Mode, Object, text},
     failure,
     far::FarBroker,
+    senders::{REPORT_KEY, REQUEST_KEY},
 };
 use crate::{
     bus::{Error, Link, Links, MAX_WAITING_QUESTIONS, Names, RabbitSettings, Settings, TransportUrl},
@@ -96,6 +97,24 @@ impl Topology {
             }
         }
         Ok(declarer.created)
+    }
+
+    /// Whether the zone's accounts have roles. The nodes' exchange is imported with them, and no
+    /// worker declares it.
+    pub async fn has_roles(&self, connection: &Connection) -> Result<bool, Error> {
+        Declarer::on(connection).finds(&self.nodes_exchange()).await
+    }
+
+    /// Lets in what nodes send where accounts have roles.
+    pub async fn bind_nodes(&self, connection: &Connection) -> Result<(), Error> {
+        let (mut declarer, exchange) = (Declarer::on(connection), self.nodes_exchange());
+        let journal = Object::stream(&self.names.journal, self.journal_max_mb);
+        declarer.bind(&exchange, &journal, REPORT_KEY).await?;
+        declarer.bind(&exchange, &self.shared_queue(&self.names), REQUEST_KEY).await
+    }
+
+    fn nodes_exchange(&self) -> Object {
+        Object { kind: Kind::Exchange(ExchangeKind::Direct), ..Object::own_exchange(&self.names.nodes) }
     }
 
     /// The exchanges and queues of a zone without children.

@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use tracing::warn;
 
 use super::{in_time, topology::Topology};
+use crate::bus::Error;
 
 /// Well within `service_down_time`, so that no host falls silent over a lost binding.
 pub const INTERVAL: Duration = Duration::from_secs(5);
@@ -18,12 +19,12 @@ pub const INTERVAL: Duration = Duration::from_secs(5);
 pub struct Upkeep(JoinHandle<()>);
 
 impl Upkeep {
-    pub fn start(connection: Arc<Connection>, topology: Arc<Topology>) -> Self {
+    pub fn start(connection: Arc<Connection>, topology: Arc<Topology>, has_roles: bool) -> Self {
         Self(tokio::spawn(async move {
             let mut last_failure = None;
             loop {
                 tokio::time::sleep(INTERVAL).await;
-                let outcome = in_time(topology.declare_zone(&connection)).await;
+                let outcome = in_time(declare(&connection, &topology, has_roles)).await;
                 match &outcome {
                     Ok(created) if created.is_empty() => {}
                     Ok(created) => warn!("{} had been deleted; declared again", created.join(", ")),
@@ -35,6 +36,19 @@ impl Upkeep {
             }
         }))
     }
+}
+
+/// Makes sure of all that a worker needs, and names what was not there.
+pub async fn declare(
+    connection: &Connection,
+    topology: &Topology,
+    has_roles: bool,
+) -> Result<Vec<String>, Error> {
+    let created = topology.declare_zone(connection).await?;
+    if has_roles {
+        topology.bind_nodes(connection).await?;
+    }
+    Ok(created)
 }
 
 impl Drop for Upkeep {

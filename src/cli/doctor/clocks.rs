@@ -66,7 +66,7 @@ impl Leads {
         let body: Value = serde_json::from_slice(body).ok()?;
         let (leads, who) = match origin {
             Origin::Worker => (&mut self.workers, format!("{:016x}", body["worker"].as_u64()?)),
-            Origin::Fanout => (&mut self.nodes, body["args"]["host"].as_str()?.to_owned()),
+            Origin::Fanout | Origin::Node(_) => (&mut self.nodes, body["args"]["host"].as_str()?.to_owned()),
             Origin::Stranger => return None,
         };
         // A delay only ever makes a clock seem slow.

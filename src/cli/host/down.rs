@@ -5,12 +5,15 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::cli::fleet::Fleet;
 use crate::cli::render::{Plain, counted, json_lines};
 use crate::cli::{Failure, fleet, remote};
+use crate::wire::fleet::{PROBE_TIME, Probed};
 
 const HELP: &str = "\
-The host must really be fenced: powered off, or cut off from its network and storage. zonecast cannot
-check that. If it still runs its instances, placing them again makes two of each.
+The host must really be fenced: powered off, or cut off from its network and storage. If it still runs
+its instances, placing them again makes two of each. So the host is asked for a report first, and the
+command refuses if one comes within 5 seconds. Silence does not prove that its guests have stopped.
 
 Nothing is placed again until its request is sent again. The host takes work as soon as it next reports.
 
@@ -21,7 +24,8 @@ Examples:
 Exit codes:
   0  the host's claims have ended
   1  no broker or worker answered; a worker that had taken the call may still carry it out
-  2  bad usage or settings, or no host of that name has reported";
+  2  bad usage or settings, or no host of that name has reported
+  3  the host answered, and nothing was changed";
 
 /// End the claims of a host that has been fenced, and list the instances that were lost
 #[derive(clap::Args)]
@@ -29,6 +33,9 @@ Exit codes:
 pub struct Args {
     /// The name under which the host reports
     name: String,
+    /// Do not ask the host first whether it is alive
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     ask: remote::AskArgs,
 }
@@ -40,8 +47,20 @@ struct Loss {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let loss =
-        fleet::visit(&args.ask, async |fleet| fleet.call("host_down", &json!({"host": args.name})).await)?;
+    let host = json!({"host": args.name});
+    let loss = fleet::visit(&args.ask, async |fleet| {
+        if !args.force {
+            let patient = Fleet { patience: fleet.patience + PROBE_TIME, ..fleet };
+            if patient.call::<Probed>("probe_host", &host).await?.answered {
+                return Err(Failure::RefusedFor(format!(
+                    "{} is alive: it has just reported. Empty it with `zonecast host drain`, or fence it and \
+                     try again. With --force its claims end, though its guests may still run",
+                    Plain(&args.name)
+                )));
+            }
+        }
+        fleet.call("host_down", &host).await
+    })?;
     print(&loss, args.ask.json).map_err(Failure::Output)
 }
 

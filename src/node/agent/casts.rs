@@ -30,6 +30,7 @@ impl Agent {
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
+            Order::Report => self.reports.hasten(),
             Order::CacheImage { image } => self.fetches.add(image),
             Order::Notice(Notice::SendInstance { instance_uuid, dest }) => {
                 self.leave(

@@ -45,6 +45,10 @@ impl Reports {
         (self.due, self.is_heard) = (Duration::ZERO, false);
     }
 
+    pub fn hasten(&mut self) {
+        self.due = self.due.min(self.quiet_until);
+    }
+
     pub fn give_way(&mut self, now: Duration) {
         self.quiet_until = now + RESCHEDULE_LEAD;
     }

@@ -200,7 +200,7 @@ impl World {
         let id = format!("req{}", self.clients.requests);
         let mut request =
             json!({"method": method, "version": "2.0", "args": args, "_context_request_id": id});
-        if method == "host_down" {
+        if ["host_down", "release_instance", "prep_resize", "live_migration"].contains(&method) {
             request["_context_is_admin"] = true.into();
         }
         if is_call {

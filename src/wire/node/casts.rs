@@ -12,7 +12,7 @@ use crate::model::{Name, Request, RequestKey};
 use crate::wire::caller::name_in;
 use crate::wire::fault::{Fault, excerpt};
 use crate::wire::fields::Fields;
-use crate::wire::forward::{child, context, with_members};
+use crate::wire::forward::{PUBLISH_CAPABILITIES, child, context, with_members};
 use crate::wire::json::{self, Members, Object};
 use crate::wire::lease::CACHE_IMAGE;
 use crate::wire::limits::MAX_REQUEST_BYTES;
@@ -49,6 +49,8 @@ pub enum Order {
         image: Name,
     },
     Notice(Notice),
+    /// `publish_service_capabilities`: report now.
+    Report,
 }
 
 /// An instance that is to take room on the host.
@@ -88,6 +90,9 @@ struct FilterProperties {
 pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
     let text = json::admit(body, MAX_CAST_BYTES)?;
     let head: Head<'_> = json::parse_object(text)?;
+    if head.method.get() == Some(PUBLISH_CAPABILITIES) {
+        return Ok((Place::default(), Order::Report));
+    }
     let place = head.zonecast.ok_or_else(|| Fault::at("zonecast", "is missing"))?;
     if head.namespace.get() == Some(NAMESPACE) {
         return Ok((place, Order::Notice(json::parse(text)?)));

@@ -81,7 +81,7 @@ pub struct Arrival {
 
 impl NodeCall {
     pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, Failure> {
-        if *origin.access != Access::All {
+        if matches!(origin.access, Access::Tenant { .. }) {
             return Err(Failure::nova("AdminRequired", "_context_is_admin: this method is for nodes"));
         }
         let call: Self = json::parse(origin.text)?;

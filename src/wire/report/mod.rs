@@ -71,8 +71,22 @@ struct Args<'a> {
 impl ReportReader {
     /// Folds a message from the fanout into a ledger, or leaves it as it was.
     pub fn fold(&mut self, body: &[u8], ledger: &mut Ledger) -> Result<(), BadReport> {
+        self.fold_from(None, body, ledger)
+    }
+
+    /// The same for a sender that may speak for only one host.
+    pub fn fold_from(
+        &mut self,
+        only_host: Option<&str>,
+        body: &[u8],
+        ledger: &mut Ledger,
+    ) -> Result<(), BadReport> {
         let report = self.read(body, &ledger.rules().report_units, Some(ledger))?;
         let host = Some(report.host.clone());
+        if let Some(own) = only_host.filter(|own| **own != *report.host) {
+            let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
+            return Err(BadReport { host, fault: Fault::at("args.host", problem) });
+        }
         ledger.apply_report(report).map_err(|full| BadReport { host, fault: Fault::new(full.to_string()) })
     }
 

@@ -177,7 +177,7 @@ fn release_and_ping_are_understood() {
         Method::End(crate::ledger::Cause::Release {
             instance: "vm-1".into(),
             host: None,
-            access: Default::default()
+            access: crate::model::Access::Unowned
         })
     );
     let ping = json!({"method": "ping", "namespace": "baseapi", "args": {"arg": [1]}});

@@ -2,7 +2,12 @@
 
 use super::*;
 
+/// One from the project `ours`.
 pub fn command(method: &str, instance: &str) -> Value {
+    by("ours", without_context(method, instance))
+}
+
+fn without_context(method: &str, instance: &str) -> Value {
     json!({"method": method, "args": {"instance_uuid": instance}})
 }
 
@@ -26,7 +31,7 @@ fn each_command_reaches_the_host_under_novas_name_with_its_context_and_arguments
     for (name, method) in regular.map(|name| (name, format!("{name}_instance"))).into_iter().chain(others) {
         let call = json!({
             "method": name, "args": {"instance_id": "a", "topic": "compute", "how": "HARD"},
-            "_context_auth_token": "secret", "_msg_id": "m",
+            "_context_project_id": "ours", "_context_auth_token": "secret", "_msg_id": "m",
         });
         assert_eq!(cloud.ask(&call, false)["placements"], json!([{"instance": "a", "host": "h"}]));
         let (cast, reply) = (&cloud.sent[0].1, &cloud.sent[2].1);
@@ -58,9 +63,9 @@ fn a_command_without_an_instance_is_rejected() {
 }
 
 #[test]
-fn only_its_project_an_admin_or_a_message_without_context_may_act_on_an_instance() {
+fn only_its_project_or_an_admin_may_act_on_an_instance() {
     let contexts = [
-        (json!({}), true),
+        (json!({}), false),
         (json!({"_context_project_id": "ours", "_context_is_admin": false}), true),
         (json!({"_context_project": "ours"}), true),
         (json!({"_context_project_id": "theirs", "_context_is_admin": true}), true),
@@ -70,7 +75,8 @@ fn only_its_project_an_admin_or_a_message_without_context_may_act_on_an_instance
     ];
     for method in ["delete", "start_instance", "release_instance", "prep_resize", "live_migration"] {
         for (context, is_allowed) in &contexts {
-            let (mut cloud, mut call) = (cloud_with_a(1), with(command(method, "a"), "_msg_id", json!("m")));
+            let (mut cloud, mut call) =
+                (cloud_with_a(1), with(without_context(method, "a"), "_msg_id", json!("m")));
             call.as_object_mut().unwrap().extend(context.as_object().unwrap().clone());
             cloud.deliver(0, &call, false);
             cloud.settle();
@@ -114,4 +120,15 @@ fn a_redelivered_command_repeats_its_bytes_and_spares_a_new_instance_of_that_id(
         assert_eq!(cloud.ask(&run_instance(&["a"], 512), false)["placements"][0]["host"], "h");
         assert_eq!((cloud.ask(&command(method, "a"), true), cloud.keys().len()), (first, 3));
     }
+}
+
+#[test]
+fn a_message_with_no_context_acts_on_what_has_no_project_and_frees_no_other_guest() {
+    let mut cloud = cloud_with_a(1);
+    let release = json!({"method": "release_instance", "args": {"instance_uuid": "a", "host": "h"}});
+    assert_eq!(cloud.ask(&release, false)["error"], "InstanceNotFound");
+    assert_eq!(cloud.used_mb(["h"]), [2048]);
+    cloud.ask(&run_instance(&["unowned"], 512), false);
+    assert_eq!(cloud.ask(&without_context("delete", "unowned"), false)["error"], json!(null));
+    assert_eq!(cloud.sent[cloud.sent.len() - 2].1["method"], "terminate_instance");
 }

@@ -77,9 +77,12 @@ fn a_break_keeps_every_claim_and_closes_each_host_until_it_reports() {
         cloud.settle();
         assert!(cloud.workers.iter().all(|worker| !worker.is_ready()), "{name}");
         cloud.wait(3);
-        assert_eq!(reason_for_more(&mut cloud), "1 host: 1 closed until they report again", "{name}");
+        cloud.deliver(0, &run_instance(&["more"], 1), false);
+        cloud.wait(1);
+        assert_eq!(cloud.results().len(), 1, "{name}: the request waits for the host");
         cloud.report("h", 2048);
-        assert_eq!(reason_for_more(&mut cloud), FULL, "{name}");
+        cloud.wait(2);
+        assert_eq!(cloud.results()[1]["reason"], FULL, "{name}");
         cloud.ask(&run_instance(&["a"], 2048), true);
         assert_eq!(cloud.casts()[0], cloud.casts()[1], "{name}");
         cloud.replace(1, Rules::default());
@@ -88,6 +91,32 @@ fn a_break_keeps_every_claim_and_closes_each_host_until_it_reports() {
             |worker: &Worker| (worker.is_ready(), worker.ledger().epoch(), worker.stats().disagreements);
         assert!(cloud.workers.iter().all(|worker| state(worker) == (true, 1, 0)), "{name}");
     }
+}
+
+#[test]
+fn after_a_break_requests_wait_for_the_hosts_but_only_within_service_down_time() {
+    let mut cloud = Cloud::new(1, &[("slow", 8192), ("dead", 65536), ("prompt", 1024)]);
+    cloud.ask(&run_instance(&["a"], 60_000), false);
+    cloud.ask(&run_instance(&["b"], 8192 - 2048), false);
+    cloud.sent.clear();
+    cloud.journal.clear();
+    cloud.restart_session(0);
+    cloud.wait(4);
+    cloud.report("prompt", 1024);
+    let stop = json!({"method": "stop", "args": {"instance_uuid": "b"}});
+    for request in [run_instance(&["c"], 2048), stop, run_instance(&["d"], 4096), run_instance(&["e"], 1024)]
+    {
+        cloud.deliver(0, &request, false);
+    }
+    cloud.wait(20);
+    assert_eq!((cloud.workers[0].ledger().epoch(), cloud.keys()), (1, vec!["compute.prompt".into()]));
+    cloud.report("slow", 8192);
+    cloud.wait(30);
+    assert_eq!((cloud.keys().len(), cloud.results().len()), (3, 3));
+    cloud.wait(12);
+    let refused = cloud.results().pop().unwrap();
+    assert_eq!(refused["unplaced"], json!(["d"]));
+    assert!(refused["reason"].as_str().unwrap().contains("1 closed until they report again"), "{refused}");
 }
 
 #[test]
@@ -139,16 +168,18 @@ fn a_newer_format_stops_the_worker() {
     cloud.append(Origin::Worker, newer.to_string().into());
     cloud.settle();
     assert!(
-        cloud.workers[0].fault().is_some_and(|fault| fault.contains("format 2") && fault.contains("upgrade"))
+        cloud.workers[0].fault().is_some_and(
+            |fault| fault.contains(&format!("format {}", FORMAT + 1)) && fault.contains("upgrade")
+        )
     );
 
     let mut cloud = Cloud::new(1, &[]);
     cloud.snapshot = Some(format!("{newer}\n").into());
     cloud.replace(0, Rules::default());
     assert!(
-        cloud.workers[0]
-            .fault()
-            .is_some_and(|fault| fault.contains("snapshot") && fault.contains("format 2"))
+        cloud.workers[0].fault().is_some_and(
+            |fault| fault.contains("snapshot") && fault.contains(&format!("format {}", FORMAT + 1))
+        )
     );
 }
 

@@ -13,7 +13,9 @@ mod leases;
 mod limits;
 mod moves;
 mod probation;
+mod probing;
 mod recovery;
+mod roles;
 mod routes;
 mod solving;
 mod stored;
@@ -23,7 +25,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::Resource;
+use crate::model::{Resource, Role};
 use crate::policy::{Registry, Settings};
 
 struct Cloud {
@@ -106,7 +108,12 @@ impl Cloud {
 
     fn deliver(&mut self, worker: usize, message: &Value, redelivered: bool) {
         self.last_tag += 1;
-        let delivery = Delivery { tag: self.last_tag, body: message.to_string().into(), redelivered };
+        let delivery = Delivery {
+            tag: self.last_tag,
+            body: message.to_string().into(),
+            redelivered,
+            role: Role::Trusted,
+        };
         self.tell(worker, Event::Request(delivery));
     }
 

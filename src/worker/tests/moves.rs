@@ -197,7 +197,8 @@ fn a_live_migration_whose_source_has_no_queue_holds_nothing() {
 
 #[test]
 fn an_instance_that_only_the_caller_knows_can_move() {
-    let mut cloud = Cloud::new(1, &[("source", 65536), ("k", 8192)]);
+    let mut cloud = Cloud::new(1, &[("k", 8192)]);
+    cloud.describe("compute", "source", json!({"memory_mb": 65536, "memory_mb_used": 512}));
     let mut request = migrate("a", None);
     request["args"]["instance"] = json!({"uuid": "a", "host": "source", "memory_mb": 512});
     cloud.ask(&request, false);
@@ -264,4 +265,61 @@ fn a_rule_with_several_causes_counts_each_apart() {
     cloud.describe("compute", "k", json!({"memory_mb": 8192, "hypervisor_type": "xen"}));
     let reason = "2 hosts: 1 holding the instance already, 1 on another type of hypervisor";
     assert_eq!(cloud.ask(&migrate("a", None), false)["reason"], reason);
+}
+
+#[test]
+fn a_resize_to_a_smaller_disk_is_refused() {
+    let with_disk = |mut request: Value, path: &str, root_gb: i64| {
+        request.pointer_mut(path).unwrap()["root_gb"] = root_gb.into();
+        request
+    };
+    let mut cloud = Cloud::new(1, &[("source", 65536), ("k", 8192)]);
+    cloud.ask(&with_disk(run_instance(&["a"], 4096), "/args/request_spec/instance_type", 20), false);
+    for (root_gb, error) in
+        [(19, json!("CannotResizeDisk")), (0, json!("CannotResizeDisk")), (20, json!(null))]
+    {
+        let result = cloud.ask(&with_disk(resize("a", 2048), "/args/instance_type", root_gb), false);
+        assert_eq!(result["error"], error, "{root_gb}");
+        assert_eq!(cloud.used_mb(["k"]), [if error.is_null() { 2048 } else { 0 }]);
+    }
+}
+
+#[test]
+fn a_resize_from_a_host_that_is_down_or_silent_is_refused() {
+    for has_said_so in [true, false] {
+        let mut cloud = cloud_with_a(1, &[]);
+        let report =
+            json!({"memory_mb": 65536, "memory_mb_used": 0, "instances": ["a"], "forced_down": has_said_so});
+        cloud.describe("compute", "source", report);
+        cloud.wait(if has_said_so { 1 } else { 62 });
+        cloud.report("k", 8192);
+        assert_eq!(cloud.ask(&resize("a", 4096), false)["error"], "ComputeServiceUnavailable");
+        assert_eq!(cloud.used_mb(["source", "k"]), [2048, 0]);
+    }
+}
+
+#[test]
+fn a_move_of_an_instance_that_was_deleted_holds_no_room() {
+    for lists_instances in [true, false] {
+        let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+        if !lists_instances {
+            cloud.describe("compute", "source", json!({"memory_mb": 65536, "memory_mb_used": 0}));
+        }
+        cloud.ask(&json!({"method": "delete", "args": {"instance_uuid": "a"}}), false);
+        let done =
+            json!({"instance_uuid": "a", "host": "source", "position": cloud.workers[0].ledger().position()});
+        cloud.deliver(0, &json!({"method": "instance_deleted", "args": done}), false);
+        for (mut request, host) in [
+            (resize("a", 4096), None),
+            (resize("a", 4096), Some("source")),
+            (migrate("a", None), Some("source")),
+        ] {
+            request["args"]["instance"] = json!({"uuid": "a", "host": host, "memory_mb": 2048});
+            let result = cloud.ask(&with(request, "_context_is_admin", json!(true)), false);
+            assert_eq!(
+                (&result["error"], cloud.used_mb(["source", "k"])),
+                (&json!("InstanceNotFound"), [0, 0])
+            );
+        }
+    }
 }

@@ -70,7 +70,8 @@ fn a_report_from_before_a_break_ends_no_claim_after_it() {
     cloud.list("h", 5, &["a"]);
     cloud.survive(&[0]);
     cloud.list("h", 4, &[]);
-    assert!(!cloud.has_room());
+    let ledger = cloud.workers[0].ledger();
+    assert!(ledger.awaits_reports() && ledger.guest_on("a", "h").is_some());
     cloud.list("h", 6, &[]);
     assert!(cloud.has_room());
 }

@@ -22,8 +22,15 @@ impl Cloud {
         for (id, gb) in builds {
             self.last_tag += 1;
             let body = run_instance(&[id], gb * GB).to_string().into();
-            self.workers[0]
-                .handle(Event::Request(Delivery { tag: self.last_tag, body, redelivered: false }), self.now);
+            self.workers[0].handle(
+                Event::Request(Delivery {
+                    tag: self.last_tag,
+                    body,
+                    redelivered: false,
+                    role: Role::Trusted,
+                }),
+                self.now,
+            );
         }
         self.advance(0);
         self.solve().expect("it asks for a solve")

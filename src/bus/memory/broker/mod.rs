@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::links::{Asker, Links, Neighbour, Parcel, ParcelKind};
 use crate::bus::{Error, MAX_WAITING_QUESTIONS};
-use crate::model::Name;
+use crate::model::{Name, Role};
 use crate::worker::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication};
 
 /// A real stream's offsets have gaps. So have these, so that no worker comes to count on them.
@@ -376,7 +376,7 @@ impl Broker {
                 let request = next.remove();
                 session.last_tag += 1;
                 let (tag, body) = (session.last_tag, request.body.clone());
-                let delivery = Delivery { tag, body, redelivered: request.redelivered };
+                let delivery = Delivery { tag, body, redelivered: request.redelivered, role: Role::Trusted };
                 session.deliveries.push_back(Event::Request(delivery));
                 session.unacknowledged.insert(tag, request);
                 session.in_hand[queue] += 1;

@@ -115,10 +115,15 @@ fn a_tenant_sees_and_changes_only_its_own() {
         assert_says(&site.refusal(of("blue", message)), "LeaseNotFound");
     }
     let list = |args| json!({"method": "list_leases", "args": args});
-    let counts =
-        [of("red", list(json!({}))), of("red", list(json!({"project_id": "blue"}))), list(json!({}))]
-            .map(|message| site.book(message)["items"].as_array().unwrap().len());
-    assert_eq!((counts, &site.book(of("red", about("get_lease", "a")))["id"]), ([1, 0, 2], &json!(id)));
+    let counts = [
+        of("red", list(json!({}))),
+        of("red", list(json!({"project_id": "blue"}))),
+        list(json!({})),
+        admin("list_leases", json!({})),
+    ]
+    .map(|message| site.book(message)["items"].as_array().unwrap().len());
+    assert_eq!((counts, &site.book(of("red", about("get_lease", "a")))["id"]), ([1, 0, 0, 2], &json!(id)));
+    assert_says(&site.refusal(json!({"method": "cancel_lease", "args": {"lease_id": id}})), "LeaseNotFound");
     assert_says(&site.refusal(about("get_lease", "a")), "several leases have that name");
 
     let mut foreign = of("blue", reserve("b", 1024, 100, 200));

@@ -42,7 +42,7 @@ fn best_effort(name: &str, memory_mb: i64, duration: i64) -> Value {
 }
 
 fn about(method: &str, name: &str) -> Value {
-    json!({"method": method, "args": {"lease_id": name}})
+    admin(method, json!({"lease_id": name}))
 }
 
 fn update(name: &str, change: Value) -> Value {
@@ -55,7 +55,7 @@ fn filtered(mut message: Value, filter_properties: Value) -> Value {
 }
 
 fn of(project: &str, message: Value) -> Value {
-    with(message, "_context_project_id", project.into())
+    with(with(message, "_context_project_id", project.into()), "_context_is_admin", false.into())
 }
 
 fn admin(method: &str, args: Value) -> Value {
@@ -125,7 +125,7 @@ impl Site {
             self.cloud.last_tag += 1;
             let (tag, body) = (self.cloud.last_tag, calls[worker].to_string().into());
             self.cloud.workers[worker]
-                .take_request(Delivery { tag, body, redelivered: true }, self.cloud.now);
+                .take_request(Delivery { tag, body, redelivered: true, role: Role::Trusted }, self.cloud.now);
             self.cloud.advance(worker);
         }
         let is_plan = |entry: &&Entry| {

@@ -85,7 +85,7 @@ fn survivors_carry_the_leases_into_a_new_epoch() {
 fn an_export_carries_them_to_a_zone_that_numbers_its_hosts_otherwise() {
     let old = busy();
     let exported = Ledger::load(&old.cloud.workers[0].ledger().snapshot(Anchor::default())).unwrap();
-    let mut site = Site::new(2, &[("k", 4096), ("h", 4096)]);
+    let mut site = Site::new(2, &[("k", 4096), ("h", 4096), ("unused", 1)]);
     (site.guests, site.cloud.now, site.cloud.last_tag) = (old.guests, old.cloud.now, old.cloud.last_tag);
     let policy = site.cloud.workers[0].planner.policy().clone();
     site.cloud.workers[1] = Worker::clerk(7, "scheduler", policy, Some(exported));

@@ -1,0 +1,46 @@
+//! Finds out whether a host is alive, by asking it for a report.
+
+use std::time::Duration;
+
+use super::job::{Job, JobId, message_id};
+use super::{Destination, Worker};
+use crate::ledger::{Objection, ReportMark};
+use crate::wire::fleet::{PROBE_TIME, Probed};
+use crate::wire::publish_service_capabilities;
+
+/// A host that has been asked for a report.
+pub struct Probe {
+    deadline: Duration,
+    /// The last report of each of its nodes before that.
+    marks: Vec<Option<ReportMark>>,
+}
+
+impl Worker {
+    /// `None` while the answer is awaited. The job then runs again.
+    pub(super) fn probe(
+        &mut self,
+        id: JobId,
+        job: &mut Job,
+        name: &str,
+    ) -> Result<Option<Probed>, Objection> {
+        let ledger = self.planner.ledger();
+        let nodes = || ledger.hosts_named(name).iter().map(|&node| ledger.host(node));
+        ledger.known_hosts(name)?;
+        let marks: Vec<_> = nodes().map(|node| node.last_live_report()).collect();
+        let probe = job.probe.get_or_insert_with(|| {
+            let mut queues: Vec<_> = nodes().map(|node| (node.topic.clone(), node.name.clone())).collect();
+            queues.dedup();
+            for (topic, host) in queues {
+                let body = publish_service_capabilities(message_id(job.message.key, 0, &topic));
+                self.outbox.publish(Destination::Host { topic, host }, body, None);
+            }
+            Box::new(Probe { deadline: self.clock + PROBE_TIME, marks: marks.clone() })
+        });
+        let answered = marks.iter().zip(&probe.marks).any(|(now, before)| now.is_some() && now != before);
+        if answered || self.clock >= probe.deadline {
+            return Ok(Some(Probed { answered }));
+        }
+        self.postpone(id, job);
+        Ok(None)
+    }
+}
