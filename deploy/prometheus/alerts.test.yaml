@@ -15,6 +15,8 @@ tests:
       - { series: 'zonecast_allocated{job="z", resource="disk_gb"}', values: 20x30 }
       - { series: 'zonecast_refused_total{job="z", cause="ram"}', values: 0x25 1x4 }
       - { series: 'zonecast_rejected_total{job="z"}', values: 7x26 0x3 }
+      - { series: 'zonecast_rejected_messages{job="z", queue="kept"}', values: 0x26 1x3 }
+      - { series: 'zonecast_rejected_messages{job="z", queue="bounded"}', values: 5000x30 }
       - { series: 'zonecast_ledger_disagreements_total{job="z"}', values: 0x30 }
       - { series: 'zonecast_bad_reports_total{job="z"}', values: 0x25 1x4 }
       - { series: 'zonecast_journal_lag_seconds{job="z"}', values: 5x30 }
@@ -52,6 +54,8 @@ tests:
       - { series: 'zonecast_allocated{job="z", resource="vcpus"}', values: 91x30 }
       - { series: 'zonecast_refused_total{job="z", cause="ram"}', values: 0+1x30 }
       - { series: 'zonecast_rejected_total{job="z"}', values: 0x27 1x2 }
+      - { series: 'zonecast_rejected_messages{job="z", queue="kept"}', values: 1x30 }
+      - { series: 'zonecast_rejected_messages{job="z", queue="bounded"}', values: 5001x30 }
       - { series: 'zonecast_ledger_disagreements_total{job="z"}', values: 0x27 1x2 }
       - { series: 'zonecast_bad_reports_total{job="z"}', values: 0+1x30 }
       - { series: 'zonecast_journal_lag_seconds{job="z"}', values: 6x30 }
@@ -73,6 +77,8 @@ tests:
           - { labels: '{alertname="ZonecastLedgersDisagree"}', value: 1 }
           - { labels: '{alertname="ZonecastNearlyFull"}', value: 1 }
           - { labels: '{alertname="ZonecastRefusing"}', value: 1 }
+          - { labels: '{alertname="ZonecastRejectedMessagesWait"}', value: 1 }
+          - { labels: '{alertname="ZonecastRejectedQueueFilling"}', value: 1 }
           - { labels: '{alertname="ZonecastRequestsRejected"}', value: 1 }
           - { labels: '{alertname="ZonecastSlowRequests"}', value: 1 }
           - { labels: '{alertname="ZonecastWorkerLags"}', value: 1 }

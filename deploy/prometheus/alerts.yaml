@@ -79,6 +79,20 @@ groups:
         annotations:
           summary: Requests could not be read. Run `zonecast rejected list`.
 
+      - alert: ZonecastRejectedMessagesWait
+        expr: max by (job) (zonecast_rejected_messages{queue="kept"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Requests or hand-overs that nobody will send again wait for an operator. Run `zonecast rejected list`.
+
+      - alert: ZonecastRejectedQueueFilling
+        expr: max by (job) (zonecast_rejected_messages{queue="bounded"}) > 5000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Unreadable requests and expired calls pile up, and past 10,000 the oldest go. Run `zonecast rejected list`.
+
       - alert: ZonecastBadReports
         expr: max by (job) (increase(zonecast_bad_reports_total[5m])) > 0
         for: 10m

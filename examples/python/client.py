@@ -29,7 +29,7 @@ def ask(method: str, until: str, **args: Any) -> None:
     context = {"_unique_id": uuid4().hex, "_context_request_id": request_id, "_context_project_id": "example"}
     request = json.dumps({"method": method, "args": args, **context})
     properties = pika.BasicProperties("application/json", delivery_mode=2)
-    channel.basic_publish("nova", "scheduler", request, properties)
+    channel.basic_publish("nova", "scheduler", request, properties, mandatory=True)
 
     for _, _, body in channel.consume(queue, auto_ack=True, inactivity_timeout=1):
         news = json.loads(body)["args"] if body else {}

@@ -30,7 +30,7 @@ else:
 
 def send(to: tuple[str, str], method: str, **args: Any) -> None:
     properties = pika.BasicProperties("application/json", delivery_mode=2, user_id=account)
-    channel.basic_publish(*to, json.dumps({"method": method, "args": args}), properties)
+    channel.basic_publish(*to, json.dumps({"method": method, "args": args}), properties, mandatory=True)
 
 
 def report() -> None:

@@ -34,12 +34,22 @@ pub enum Error {
     /// Someone must change a setting or the broker first. The message names the cure.
     #[error("{0}")]
     Misconfigured(String),
+    /// A client's message found no queue, or a full one. The client can send it again later.
+    #[error("{0}")]
+    NotTaken(String),
 }
 
 impl Error {
     fn no_child(name: &str) -> Self {
         Self::Unavailable(format!("there is no link to a child zone `{}`", name.escape_debug()))
     }
+}
+
+/// How many messages wait in each [`crate::worker::RejectedQueue`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+pub struct RejectedDepth {
+    pub bounded: u32,
+    pub kept: u32,
 }
 
 /// The way to one zone on a broker.
@@ -76,6 +86,12 @@ pub trait Session {
     /// Whether [`Command::Consume`] has taken effect, and has not been stopped since.
     fn is_consuming(&self) -> bool;
 
+    /// How many requests it may have in hand.
+    fn prefetch(&self) -> usize;
+
+    /// As of the last few seconds. `None` if the broker has not told.
+    fn rejected_depth(&self) -> Option<RejectedDepth>;
+
     /// Sends the acknowledgements that were submitted, and says goodbye.
     fn close(self) -> impl Future<Output = ()>;
 }
@@ -91,7 +107,7 @@ pub type Casts = BoxStream<'static, (Bytes, Receipt)>;
 pub type Receipt = BoxFuture<'static, ()>;
 
 /// The bus as compute nodes, the API tier and operators use it. Sending ends when the broker has
-/// confirmed the message, and many sends may be in flight at once.
+/// confirmed that a queue has the message, and many sends may be in flight at once.
 pub trait Client: Send + Sync + 'static {
     /// Publishes a capability report on the fanout.
     fn report(&self, body: Bytes) -> impl Future<Output = Result<(), Error>> + Send;

@@ -1,5 +1,7 @@
 //! The names of a zone's objects on the broker, which all follow from its topic.
 
+use crate::worker::RejectedQueue;
+
 /// AMQP's limit on a name or a routing key.
 pub const MAX_KEY_BYTES: usize = 255;
 
@@ -33,8 +35,12 @@ pub struct Names {
     pub journal: String,
     /// The snapshot stream, and its exchange.
     pub snapshots: String,
-    /// The queue of unreadable messages, and its exchange.
+    /// The bounded queue of rejected messages, and the exchange for dead letters.
     pub rejected: String,
+    /// The queue of rejected messages that must not be dropped.
+    pub kept: String,
+    /// The queue in which dead letters wait for a worker to sort them into those two.
+    pub unsorted: String,
     /// The key of `schedule_result` on the control exchange.
     pub results: String,
     /// The key of `scheduler_event` on the control exchange.
@@ -53,14 +59,32 @@ impl Names {
             journal: format!("{topic}.journal"),
             snapshots: format!("{topic}.snapshots"),
             rejected: format!("{topic}.rejected"),
+            kept: format!("{topic}.rejected.kept"),
+            unsorted: format!("{topic}.rejected.unsorted"),
             results: format!("{topic}_results"),
             events: format!("{topic}_events"),
         }
     }
 
     /// The queues and streams that belong to the zone, apart from those of its far links.
-    pub fn queues(&self) -> [&str; 6] {
-        [&self.requests, &self.questions, &self.answers, &self.journal, &self.snapshots, &self.rejected]
+    pub fn queues(&self) -> [&str; 8] {
+        [
+            &self.requests,
+            &self.questions,
+            &self.answers,
+            &self.journal,
+            &self.snapshots,
+            &self.rejected,
+            &self.kept,
+            &self.unsorted,
+        ]
+    }
+
+    pub fn rejected_queue(&self, queue: RejectedQueue) -> &str {
+        match queue {
+            RejectedQueue::Bounded => &self.rejected,
+            RejectedQueue::Kept => &self.kept,
+        }
     }
 
     /// Whether it is one of [`Self::queues`], or could belong to a far link.

@@ -75,6 +75,9 @@ pub struct RabbitSettings {
 /// Enough to fill the pipeline, and few enough that other workers get their share of a burst.
 const DEFAULT_PREFETCH: u16 = 256;
 
+/// With less, a busy broker would pass for a dead one.
+const MIN_NODE_HEARTBEAT_SECONDS: u16 = 5;
+
 impl Default for RabbitSettings {
     fn default() -> Self {
         Self {
@@ -94,6 +97,15 @@ impl Default for RabbitSettings {
 }
 
 impl RabbitSettings {
+    /// Has a node leave a frozen member of the cluster in time to report through another.
+    pub(crate) fn fail_over_within(&mut self, service_down_seconds: u32) {
+        let most =
+            u16::try_from(service_down_seconds / 2).unwrap_or(u16::MAX).max(MIN_NODE_HEARTBEAT_SECONDS);
+        if !(1..=most).contains(&self.heartbeat_timeout_threshold) {
+            self.heartbeat_timeout_threshold = most;
+        }
+    }
+
     /// The limit on requests in hand. Without one, a worker would take a whole backlog into memory.
     pub(crate) fn prefetch(&self) -> u16 {
         NonZeroU16::new(self.rabbit_qos_prefetch_count).map_or(DEFAULT_PREFETCH, NonZeroU16::get)

@@ -46,6 +46,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     settings.node.driver = args.driver.unwrap_or(settings.node.driver);
     settings.node.state_dir = args.state_dir.or(settings.node.state_dir);
     let hosts = hosts(args.host, args.count, settings.node.driver).map_err(Failure::BadInput)?;
+    settings.rabbit.fail_over_within(settings.rules.service_down_time);
     let bus =
         AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
     let nodes = nodes(&hosts, &settings)?;

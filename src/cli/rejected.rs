@@ -29,10 +29,10 @@ Exit codes:
 #[derive(clap::Subcommand)]
 #[command(after_help = HELP)]
 pub enum Command {
-    /// Show the messages, oldest first, and leave them as they are
+    /// Show the messages, and leave them as they are
     #[command(after_help = HELP)]
     List(remote::AskArgs),
-    /// Send messages to the workers again. A host_down call is sent only by its id
+    /// Send messages to the workers again. One whose sender has stopped waiting is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
     /// Delete messages for good. One that a hand-over between zones waits for is deleted only by its id
@@ -64,12 +64,16 @@ struct Line {
     /// A hand-over between zones waits for it.
     #[serde(skip_serializing_if = "is_default")]
     is_awaited: bool,
+    /// Its sender has stopped waiting, and may have done something else instead.
+    #[serde(skip_serializing_if = "is_default")]
+    is_abandoned: bool,
 }
 
 impl Line {
     fn of(message: &Rejected) -> Self {
         let (body, plain) = (message.body(), |text: &str| Plain(text).to_string());
         let glance = wire::glance(body);
+        let is_awaited = wire::Post::is_awaited(body);
         Self {
             // 48 bits tell apart all that the queue can hold.
             id: format!("{:012x}", RequestKey::of(body).as_u128() >> 80),
@@ -80,7 +84,8 @@ impl Line {
             cause: message
                 .cause()
                 .map(|cause| plain(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>())),
-            is_awaited: wire::Post::is_awaited(body),
+            is_awaited,
+            is_abandoned: !is_awaited && (glance.is_call || message.had_deadline()),
         }
     }
 
@@ -123,6 +128,21 @@ async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, 
             Command::List(_) => {}
             Command::Retry(Choice { all: true, .. }) if line.method.as_deref() == Some("host_down") => {
                 tracing::warn!(id = line.id, "left a host_down call alone: its host may be back in service");
+                continue;
+            }
+            Command::Retry(Choice { all: true, .. }) if message.is_forbidden() => {
+                tracing::warn!(
+                    id = line.id,
+                    "left a message alone: its sender may not send it, and a retry is in your name"
+                );
+                continue;
+            }
+            Command::Retry(Choice { all: true, .. }) if line.is_abandoned => {
+                tracing::warn!(
+                    id = line.id,
+                    method = line.method,
+                    "left a message alone: its sender has stopped waiting; retry it by its id if it is still wanted"
+                );
                 continue;
             }
             Command::Drop(Choice { all: true, .. }) if line.is_awaited => {

@@ -70,10 +70,7 @@ async fn gather(bus: &AmqpBus, patience: Duration) -> anyhow::Result<Status> {
     let depths = within(patience, async {
         bus.visitor().await?;
         let examiner = bus.examiner().await?;
-        Ok([
-            examiner.depth(&examiner.names().requests).await?,
-            examiner.depth(&examiner.names().rejected).await?,
-        ])
+        Ok([examiner.depth(&examiner.names().requests).await?, examiner.rejected_depth().await?])
     });
     let [queue, rejected] = depths.await?.map(Option::unwrap_or_default);
     let answer = ask_worker(bus, patience, queue).await;

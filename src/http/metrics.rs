@@ -13,17 +13,24 @@ use prometheus_client::registry::Registry;
 use super::api::Zone;
 use super::problem::Problem;
 use super::watch::Overview;
+use crate::bus::RejectedDepth;
 
 pub async fn scrape(Zone(watch): Zone) -> Result<impl IntoResponse, Problem> {
     let mut registry = Registry::with_prefix("zonecast");
-    registry.register_collector(Box::new(Scrape(watch.overview().await?)));
+    registry.register_collector(Box::new(Scrape {
+        overview: watch.overview().await?,
+        rejected: watch.rejected_depth(),
+    }));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("the names are valid, and a string takes any text");
     Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
 #[derive(Debug)]
-struct Scrape(Arc<Overview>);
+struct Scrape {
+    overview: Arc<Overview>,
+    rejected: Option<RejectedDepth>,
+}
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
@@ -35,7 +42,7 @@ impl Collector for Scrape {
 impl Scrape {
     /// What every worker of a zone says alike.
     fn encode_zone(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Overview { sums, leases, overdue_claims, overdue_handovers, children, .. } = &*self.0;
+        let Overview { sums, leases, overdue_claims, overdue_handovers, children, .. } = &*self.overview;
         let hosts = sums.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", sums.instances)?;
@@ -63,13 +70,17 @@ impl Scrape {
             "Instances that a child zone is late to answer for.",
             *overdue_handovers,
         )?;
+        let depths =
+            self.rejected.iter().flat_map(|depth| [("bounded", depth.bounded), ("kept", depth.kept)]);
+        let depths = depths.map(|(queue, messages)| (queue.to_owned(), messages));
+        gauges(out, "rejected_messages", "Messages that wait in the rejected queues.", "queue", depths)?;
         let children = children.iter().map(|(name, &is_up)| (name.to_string(), u32::from(is_up)));
         gauges(out, "child_up", "Whether a child zone answers this worker.", "zone", children)
     }
 
     /// What is this worker's own, so that it can be summed over a zone.
     fn encode_worker(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Overview { ready, worker, .. } = &*self.0;
+        let Overview { ready, worker, .. } = &*self.overview;
         gauge(out, "ready", "Whether this worker takes requests.", u32::from(*ready))?;
         let lag = "How long this worker's records take to come back through the journal.";
         gauge(out, "journal_lag_seconds", lag, worker.journal_lag_seconds)?;

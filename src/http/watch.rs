@@ -16,6 +16,7 @@ use super::census::{Census, Sums};
 use super::problem::Problem;
 use super::series::{self, Reading, Sample, Series};
 use super::stories::{Stories, Subject};
+use crate::bus::RejectedDepth;
 use crate::ledger::HappeningKind;
 use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostDetail;
@@ -120,6 +121,10 @@ impl Watch {
             self.look(move |worker| Arc::new(Overview::of(worker, sums, health))).await
         };
         self.overview.get(make).await
+    }
+
+    pub fn rejected_depth(&self) -> Option<RejectedDepth> {
+        self.monitor.rejected_depth()
     }
 
     /// As JSON, which takes a while to write for a large fleet.

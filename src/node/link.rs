@@ -1,7 +1,7 @@
 //! One node's connection to the bus, made again after every failure.
 
 use std::future::pending;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -42,15 +42,42 @@ impl<'a, B: Bus> Switchboard<'a, B> {
         }
     }
 
+    fn outages(&self) -> MutexGuard<'_, OutageLog> {
+        self.outages.lock().expect("logging does not panic")
+    }
+
+    async fn pause_after(&self, error: &Error) {
+        if self.outages().is_news(error, self.started.elapsed()) {
+            warn!("{error}; trying again");
+        }
+        sleep(Duration::from_millis(fastrand::u64(RETRY_MS))).await;
+    }
+
+    /// Casts after one that no queue took wait with it, to keep their order. Reports go out all the
+    /// same, or a full queue would make the host seem dead.
+    async fn post(&self, client: Arc<B::Client>, letters: Vec<Letter>) -> Result<Event, Error> {
+        let (mut casts_taken, mut refusal) = (0, None);
+        for letter in letters {
+            match letter {
+                Letter::Report(body) => client.report(body).await?,
+                Letter::Cast(_) if refusal.is_some() => {}
+                Letter::Cast(body) => match client.cast(body).await {
+                    Ok(()) => casts_taken += 1,
+                    Err(error @ Error::NotTaken(_)) => refusal = Some(error),
+                    Err(error) => return Err(error),
+                },
+            }
+        }
+        let Some(refusal) = refusal else { return Ok(Event::Posted) };
+        self.pause_after(&refusal).await;
+        Ok(Event::PostedInPart { casts_taken })
+    }
+
     /// Tries for as long as it takes.
     async fn connect(&self, host: Name, mut failure: Option<Error>) -> (B::Client, Casts) {
-        let outages = || self.outages.lock().expect("logging does not panic");
         loop {
             if let Some(error) = failure {
-                if outages().is_news(&error, self.started.elapsed()) {
-                    warn!("{error}; trying again");
-                }
-                sleep(Duration::from_millis(fastrand::u64(RETRY_MS))).await;
+                self.pause_after(&error).await;
             }
             let _turn = self.turns.acquire().await;
             // A node's account may declare nothing but its own queue.
@@ -60,7 +87,7 @@ impl<'a, B: Bus> Switchboard<'a, B> {
             };
             match attempt.await {
                 Ok(connection) => {
-                    if outages().is_ready_news() {
+                    if self.outages().is_ready_news() {
                         info!("connected");
                     }
                     return connection;
@@ -84,7 +111,7 @@ enum Stage<'a, C> {
         casts: Casts,
         /// Of the casts that have been passed on, and not yet acknowledged.
         receipts: Vec<Receipt>,
-        post: Option<BoxFuture<'static, Result<(), Error>>>,
+        post: Option<BoxFuture<'a, Result<Event, Error>>>,
     },
 }
 
@@ -107,9 +134,9 @@ impl<'a, B: Bus> Link<'a, B> {
             Stage::Connected { casts, receipts, post, .. } => tokio::select! {
                 biased;
                 Some(sent) = OptionFuture::from(post.as_mut()) => match sent {
-                    Ok(()) => {
+                    Ok(event) => {
                         *post = None;
-                        return Event::Posted;
+                        return event;
                     }
                     Err(error) => error,
                 },
@@ -139,18 +166,8 @@ impl<'a, B: Bus> Link<'a, B> {
     /// Starts on a post, which [`Self::next`] carries further.
     pub fn send(&mut self, letters: Vec<Letter>) {
         let Stage::Connected { client, post, .. } = &mut self.stage else { return };
-        if letters.is_empty() {
-            return;
+        if !letters.is_empty() {
+            *post = Some(self.switchboard.post(client.clone(), letters).boxed());
         }
-        let client = client.clone();
-        *post = Some(Box::pin(async move {
-            for letter in letters {
-                match letter {
-                    Letter::Report(body) => client.report(body).await?,
-                    Letter::Cast(body) => client.cast(body).await?,
-                }
-            }
-            Ok(())
-        }));
     }
 }

@@ -127,10 +127,12 @@ impl Driver {
 
     /// Runs a session until it fails, its links change, or the worker has drained.
     async fn serve(&mut self, mut session: impl Session) -> Result<(), Error> {
+        self.worker.set_prefetch(session.prefetch());
         self.worker.handle(Event::Connected, self.started.elapsed());
         let outcome = poll_fn(|context| self.poll_session(&mut session, context)).await;
         self.worker.handle(Event::Disconnected, self.started.elapsed());
         self.show(Health::Disconnected);
+        self.window.rejected_depth.send_replace(None);
         // Past the timeout the session is dropped, which does as well, only less politely.
         let _ = timeout(CLOSE_TIMEOUT, session.close()).await;
         outcome
@@ -189,6 +191,8 @@ impl Driver {
             self.drain_deadline = Some(now);
             return Poll::Ready(Ok(()));
         }
+        let depth = session.rejected_depth();
+        self.window.rejected_depth.send_if_modified(|shown| std::mem::replace(shown, depth) != depth);
         let is_ready = self.worker.is_ready() && session.is_consuming();
         self.show(if is_ready { Health::Ready } else { Health::CatchingUp });
 
@@ -260,7 +264,7 @@ impl Driver {
             Error::Misconfigured(_) if !self.was_ever_ready => return Err(error),
             _ if !self.outages.is_news(&error, self.started.elapsed()) => {}
             Error::Misconfigured(_) => error!("{error}; trying again"),
-            Error::Unavailable(_) => warn!("{error}; trying again"),
+            Error::Unavailable(_) | Error::NotTaken(_) => warn!("{error}; trying again"),
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::worker::Worker;
+use crate::{bus::RejectedDepth, worker::Worker};
 
 /// Past this many, further inspectors wait their turn.
 const MAX_WAITING_INSPECTIONS: usize = 16;
@@ -37,12 +37,14 @@ impl fmt::Display for Health {
 #[derive(Debug, Clone)]
 pub struct Monitor {
     health: watch::Receiver<Health>,
+    rejected_depth: watch::Receiver<Option<RejectedDepth>>,
     inspections: mpsc::Sender<Inspection>,
 }
 
 /// The worker's end of its monitors.
 pub struct Window {
     pub health: watch::Sender<Health>,
+    pub rejected_depth: watch::Sender<Option<RejectedDepth>>,
     pub inspections: mpsc::Receiver<Inspection>,
 }
 
@@ -50,7 +52,11 @@ impl Monitor {
     pub(super) fn new() -> (Self, Window) {
         let (shown, health) = watch::channel(Health::Disconnected);
         let (inspections, waiting) = mpsc::channel(MAX_WAITING_INSPECTIONS);
-        (Self { health, inspections }, Window { health: shown, inspections: waiting })
+        let (measured, rejected_depth) = watch::channel(None);
+        (
+            Self { health, rejected_depth, inspections },
+            Window { health: shown, rejected_depth: measured, inspections: waiting },
+        )
     }
 
     /// Runs `look` on the worker's thread, which does nothing else meanwhile, so keep it short. It
@@ -67,6 +73,11 @@ impl Monitor {
     pub fn health(&self) -> Health {
         // However the worker's thread ends, it drops the sender.
         if self.health.has_changed().is_err() { Health::Stopped } else { *self.health.borrow() }
+    }
+
+    /// `None` while the worker has no word of it from the broker.
+    pub fn rejected_depth(&self) -> Option<RejectedDepth> {
+        *self.rejected_depth.borrow()
     }
 
     /// Waits until the worker has stopped.

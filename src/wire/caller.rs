@@ -40,7 +40,7 @@ pub(super) struct Header<'a> {
     #[serde(rename = "_context_request_id")]
     pub request_id: Option<&'a RawValue>,
     args: Option<&'a RawValue>,
-    _msg_id: Option<&'a RawValue>,
+    pub _msg_id: Option<&'a RawValue>,
     _reply_q: Option<&'a RawValue>,
     #[serde(deserialize_with = "present")]
     _timeout: Option<&'a RawValue>,

@@ -52,6 +52,42 @@ pub fn read_reply<T: DeserializeOwned>(body: &[u8]) -> anyhow::Result<T> {
 pub struct Glance {
     pub method: Option<Name>,
     pub request_id: Option<Name>,
+    /// Its sender waited for a reply.
+    pub is_call: bool,
+}
+
+/// The methods that change nothing.
+const READ_ONLY_METHODS: &[&str] = &[
+    "check_instances",
+    "diagnostics",
+    "explain",
+    "get",
+    "get_all",
+    "get_lease",
+    "get_policy",
+    "get_zone_capabilities",
+    "get_zone_list",
+    "list_aggregates",
+    "list_hosts",
+    "list_leases",
+    "locate_instance",
+    "ping",
+    "probe_host",
+    "select",
+    "select_hosts",
+    "show",
+    "show_host",
+    "show_host_resources",
+    "status",
+    "zone_offers",
+    "zone_summary",
+    "zone_tree",
+];
+
+impl Glance {
+    pub fn is_read_only(&self) -> bool {
+        self.method.as_deref().is_some_and(|method| READ_ONLY_METHODS.contains(&method))
+    }
 }
 
 /// It leaves the arguments unread: they hold secrets, and may be what crashed a worker.
@@ -62,5 +98,9 @@ pub fn glance(body: &[u8]) -> Glance {
     let text = json::trim(&text);
     let inner = envelope::peek(text);
     let header = Header::read(inner.as_deref().unwrap_or(text)).unwrap_or_default();
-    Glance { method: name_in(header.method), request_id: name_in(header.request_id) }
+    Glance {
+        method: name_in(header.method),
+        request_id: name_in(header.request_id),
+        is_call: name_in(header._msg_id).is_some(),
+    }
 }

@@ -15,7 +15,7 @@ use super::outbox::Owner;
 use super::permissions::{Denial, FORBIDDEN};
 use super::relaying::readdress;
 use super::scribe::Waiter;
-use super::{Command, Delivery, Destination, Worker};
+use super::{Command, Delivery, DeliveryTag, Destination, RejectedQueue, Worker};
 use crate::ledger::{Cause, Op, Outcome, Slot};
 use crate::model::{Name, Request, RequestKey, plain_id};
 use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
@@ -171,10 +171,15 @@ impl Worker {
                 self.latencies.add(self.clock.saturating_sub(job.arrived_at));
             }
             self.acquit(&job.delivery);
-            self.outbox.push(Command::Acknowledge(job.delivery.tag));
+            self.acknowledge(job.delivery.tag);
         } else {
             self.jobs.insert(id, job);
         }
+    }
+
+    pub(super) fn acknowledge(&mut self, tag: DeliveryTag) {
+        self.resends.forget(tag);
+        self.outbox.push(Command::Acknowledge(tag));
     }
 
     pub(super) fn reject(&mut self, delivery: Delivery, unreadable: Unreadable) {
@@ -183,26 +188,39 @@ impl Worker {
             "rejected a request: {}",
             unreadable.cause
         );
-        if let Some((caller, to)) = self.reachable(unreadable.caller.as_ref()) {
-            let unique_id = message_id(RequestKey::of(&delivery.body), 0, "/reply");
-            self.outbox.publish(to, caller.failure(&unreadable.failure, unique_id), None);
-        }
-        self.send_to_rejected(delivery, unreadable.cause);
+        self.tell_failure(&delivery, unreadable.caller.as_ref(), &unreadable.failure);
+        self.send_to_rejected(delivery, unreadable.cause, RejectedQueue::Bounded);
     }
 
     /// Turns away a message that its sender may not send.
-    pub(super) fn forbid(&mut self, delivery: Delivery, denial: &Denial) {
-        let failure = Failure::nova(FORBIDDEN, &denial.to_string());
-        match wire::read_request(&delivery.body) {
-            Ok(message) => self.reject(delivery, message.turned_away(failure)),
-            Err(_) => self.turn_away_post(delivery, None, &failure),
+    pub(super) fn forbid(&mut self, delivery: Delivery, caller: Option<&Caller>, denial: &Denial) {
+        let cause = denial.to_string();
+        tracing::warn!(role = ?delivery.role, "rejected a message that its sender may not send: {cause}");
+        self.tell_failure(&delivery, caller, &Failure::nova(FORBIDDEN, &cause));
+        let to = Destination::Rejected {
+            delivery: delivery.tag,
+            cause,
+            queue: RejectedQueue::Bounded,
+            is_forbidden: true,
+        };
+        self.publish_rejection(delivery, to);
+    }
+
+    fn tell_failure(&mut self, delivery: &Delivery, caller: Option<&Caller>, failure: &Failure) {
+        if let Some((caller, to)) = self.reachable(caller) {
+            let unique_id = message_id(RequestKey::of(&delivery.body), 0, "/reply");
+            self.outbox.publish(to, caller.failure(failure, unique_id), None);
         }
     }
 
-    pub(super) fn send_to_rejected(&mut self, delivery: Delivery, cause: String) {
+    pub(super) fn send_to_rejected(&mut self, delivery: Delivery, cause: String, queue: RejectedQueue) {
+        let to = Destination::Rejected { delivery: delivery.tag, cause, queue, is_forbidden: false };
+        self.publish_rejection(delivery, to);
+    }
+
+    fn publish_rejection(&mut self, delivery: Delivery, to: Destination) {
         self.stats.rejected += 1;
         self.acquit(&delivery);
-        let to = Destination::Rejected { delivery: delivery.tag, cause };
         self.outbox.publish(to, delivery.body, Some(Owner::Rejection(delivery.tag)));
     }
 

@@ -40,7 +40,7 @@ impl Worker {
         {
             let mut job = self.jobs.remove(&id).expect("a runnable job is in hand");
             match self.step(id, &mut job, now) {
-                Step::Forbidden(denial) => self.forbid(job.delivery, &denial),
+                Step::Forbidden(denial) => self.forbid(job.delivery, job.message.caller.as_ref(), &denial),
                 Step::Taken => self.keep_or_finish(id, job),
                 Step::Blocked => {
                     self.jobs.insert(id, job);

@@ -24,13 +24,14 @@ pub enum Event {
     Journal(Entry),
     /// The answer to [`Command::ReadSnapshot`].
     Snapshot(Option<Bytes>),
-    /// The broker has taken responsibility for a publication. A negative confirm is no event: it
-    /// ends the session.
+    /// The broker has taken responsibility for a publication.
     Confirmed {
         id: PublicationId,
         /// It was mandatory, and no queue took it.
         returned: bool,
     },
+    /// Some queue refused a publication. Any others that it was routed to may have it.
+    Nacked { id: PublicationId },
     /// The answer to what [`super::Worker::take_solve`] gave.
     Solved(Box<Solved>),
     /// Take no more requests, and finish those in hand.
@@ -77,7 +78,7 @@ pub type PublicationId = u64;
 /// Something for the driver to do, in the order given.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
-    /// Publish, and answer with [`Event::Confirmed`].
+    /// Publish, and answer with [`Event::Confirmed`] or [`Event::Nacked`].
     Publish(Publication),
     Acknowledge(DeliveryTag),
     /// Read the journal from this offset, or from its first entry, in place of any earlier reading.
@@ -130,6 +131,21 @@ pub enum Destination {
     Question { child: Name, lifetime: Duration },
     /// The worker that sent the question in this delivery. It may be lost.
     Asker { delivery: DeliveryTag },
-    /// The rejected queue, with the properties of the delivery that is being turned away.
-    Rejected { delivery: DeliveryTag, cause: String },
+    /// A rejected queue, with the properties of the delivery that is being turned away.
+    Rejected {
+        delivery: DeliveryTag,
+        cause: String,
+        queue: RejectedQueue,
+        /// Its sender may not send it, so it must not be retried in an operator's name unseen.
+        is_forbidden: bool,
+    },
+}
+
+/// Rejected messages wait in two queues, so that junk cannot push out what matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RejectedQueue {
+    /// For a message that is itself at fault, or whose caller has seen it fail. It drops its oldest.
+    Bounded,
+    /// For a message that nobody would send again. It drops nothing.
+    Kept,
 }

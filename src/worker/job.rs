@@ -8,7 +8,7 @@ use super::answering::Messages;
 use super::asking::Heard;
 use super::market::Stall;
 use super::probe::Probe;
-use super::{Delivery, Destination};
+use super::{Delivery, Destination, RejectedQueue};
 use crate::ledger::{Op, Position, ZoneId};
 use crate::model::{Blob, Name, RequestKey};
 use crate::plan::{Plan, Shortfall};
@@ -187,7 +187,13 @@ impl Job {
     /// The message that puts its delivery in the rejected queue.
     pub fn rejection(&self, cause: String) -> (Destination, Bytes) {
         tracing::error!(request_id = &*self.message.request_id, "rejected a message: {cause}");
-        (Destination::Rejected { delivery: self.delivery.tag, cause }, self.delivery.body.clone())
+        let to = Destination::Rejected {
+            delivery: self.delivery.tag,
+            cause,
+            queue: RejectedQueue::Kept,
+            is_forbidden: false,
+        };
+        (to, self.delivery.body.clone())
     }
 
     /// About how much its casts hold, since each repeats the request.

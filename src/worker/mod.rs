@@ -36,6 +36,7 @@ mod leading;
 mod leasing;
 mod listing;
 mod market;
+mod nacks;
 mod offering;
 mod outbox;
 mod permissions;
@@ -56,7 +57,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use history::{History, HistoryKind, HistoryLine, RefusalCause};
-pub use io::{Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId};
+pub use io::{
+    Command, Delivery, DeliveryTag, Destination, Entry, Event, Origin, Publication, PublicationId,
+    RejectedQueue,
+};
 pub use latency::Latencies;
 pub use leasing::LeaseSettings;
 pub use showing::{NOT_FOUND, Story, Subject};
@@ -79,6 +83,7 @@ use keeping::{Backlog, Estate};
 use leading::Candidacy;
 use leasing::Leasing;
 use market::Market;
+use nacks::Resends;
 use offering::OwnSummary;
 use outbox::{Outbox, Owner};
 use probation::Probation;
@@ -170,6 +175,9 @@ pub struct Worker {
     history: History,
     scribe: Scribe,
     outbox: Outbox,
+    resends: Resends,
+    /// How many requests its session may have in hand.
+    prefetch: usize,
     stats: Stats,
     refusals: [u64; RefusalCause::ALL.len()],
     latencies: Latencies,
@@ -221,6 +229,8 @@ impl Worker {
             history: History::default(),
             scribe: Scribe::new(id),
             outbox: Outbox::default(),
+            resends: Resends::default(),
+            prefetch: usize::MAX,
             stats: Stats::default(),
             refusals: Default::default(),
             latencies: Latencies::default(),
@@ -260,7 +270,17 @@ impl Worker {
             Event::Request(delivery) => self.screen(delivery, now),
             Event::Journal(entry) => self.follow(&entry, now),
             Event::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
-            Event::Confirmed { id, returned } => self.confirmed(id, returned, now),
+            Event::Confirmed { id, returned } => match self.outbox.settle(id) {
+                // The earlier copy may have arrived, so this one's return proves nothing.
+                Some(sent) if returned && sent.is_resend => self.on_nack(sent, now),
+                Some(sent) => self.confirmed(sent.owner, returned, now),
+                None => {}
+            },
+            Event::Nacked { id } => {
+                if let Some(sent) = self.outbox.settle(id) {
+                    self.on_nack(sent, now);
+                }
+            }
         }
     }
 
@@ -277,6 +297,7 @@ impl Worker {
             }
             self.estate.send(&mut self.scribe);
             self.send_heartbeats(now);
+            self.resend_due(now);
             self.mind_children(now);
             self.end_solve(now);
             self.wake_postponed(now);
@@ -320,6 +341,7 @@ impl Worker {
         let when_serving = [
             self.tick_due,
             heartbeat,
+            self.resends.deadline(),
             self.postponed.first().map(|&(due, _)| due),
             self.children_deadline(),
             self.leasing_deadline(),
@@ -337,9 +359,9 @@ impl Worker {
         self.phase == Phase::Serving && !self.draining && is_able
     }
 
-    /// Whether a drain has finished: no request is in hand.
+    /// Whether a drain has finished: no request is in hand, but for those that wait for a full queue.
     pub fn is_drained(&self) -> bool {
-        self.draining && self.jobs.is_empty() && self.probation.is_empty() && !self.outbox.is_rejecting()
+        self.draining && self.is_idle() && self.probation.is_empty()
     }
 
     /// Why it must be stopped, if it must.
@@ -391,6 +413,7 @@ impl Worker {
         self.postponed.clear();
         self.contention = Contention::default();
         self.probation = Probation::default();
+        self.resends = Resends::default();
         self.market = Market::default();
         self.candidacy = Candidacy::default();
         self.announcer = Announcer::default();
@@ -410,7 +433,7 @@ impl Worker {
             }
         };
         if let Err(denial) = permissions::check_post(&delivery.role, post.as_ref()) {
-            return self.forbid(delivery, &denial);
+            return self.forbid(delivery, None, &denial);
         }
         let message = match self.read(&body) {
             Ok(message) => message,
@@ -438,15 +461,14 @@ impl Worker {
         }
     }
 
-    fn confirmed(&mut self, id: PublicationId, returned: bool, now: Duration) {
-        match self.outbox.settle(id) {
-            Some(Owner::Cast { job, instance }) => self.cast_confirmed(job, returned.then_some(instance)),
-            Some(Owner::Answer(job)) => self.answer_confirmed(job, returned),
-            Some(Owner::Rejection(tag)) => self.outbox.push(Command::Acknowledge(tag)),
-            Some(Owner::Record(number)) => self.scribe.confirmed(number, now),
-            Some(Owner::Event(number)) => self.announcer.confirmed(number),
-            Some(Owner::Errand(position)) => self.errand_confirmed(position, returned),
-            None => {}
+    fn confirmed(&mut self, owner: Owner, returned: bool, now: Duration) {
+        match owner {
+            Owner::Cast { job, instance } => self.cast_confirmed(job, returned.then_some(instance)),
+            Owner::Answer(job) => self.answer_confirmed(job, returned),
+            Owner::Rejection(tag) => self.acknowledge(tag),
+            Owner::Record(number) => self.scribe.confirmed(number, now),
+            Owner::Event(number) => self.announcer.confirmed(number),
+            Owner::Errand(position) => self.errand_confirmed(position, returned),
         }
     }
 }

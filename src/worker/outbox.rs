@@ -25,11 +25,20 @@ pub enum Owner {
     Errand(Position),
 }
 
+/// A publication whose confirm somebody waits for.
+pub struct Sent {
+    pub owner: Owner,
+    pub to: Destination,
+    /// An earlier copy was nacked.
+    pub is_resend: bool,
+    body: Bytes,
+}
+
 #[derive(Default)]
 pub struct Outbox {
     commands: Vec<Command>,
     last_id: PublicationId,
-    owners: HashMap<PublicationId, Owner>,
+    unconfirmed: HashMap<PublicationId, Sent>,
 }
 
 impl Outbox {
@@ -40,17 +49,23 @@ impl Outbox {
     pub fn publish(&mut self, to: Destination, body: Bytes, owner: Option<Owner>) {
         self.last_id += 1;
         if let Some(owner) = owner {
-            self.owners.insert(self.last_id, owner);
+            let sent = Sent { owner, to: to.clone(), is_resend: false, body: body.clone() };
+            self.unconfirmed.insert(self.last_id, sent);
         }
         self.push(Command::Publish(Publication { id: self.last_id, to, body }));
     }
 
-    pub fn settle(&mut self, id: PublicationId) -> Option<Owner> {
-        self.owners.remove(&id)
+    pub fn resend(&mut self, message: Sent) {
+        self.publish(message.to.clone(), message.body.clone(), None);
+        self.unconfirmed.insert(self.last_id, Sent { is_resend: true, ..message });
+    }
+
+    pub fn settle(&mut self, id: PublicationId) -> Option<Sent> {
+        self.unconfirmed.remove(&id)
     }
 
     pub fn is_rejecting(&self) -> bool {
-        self.owners.values().any(|owner| matches!(owner, Owner::Rejection(_)))
+        self.unconfirmed.values().any(|sent| matches!(sent.owner, Owner::Rejection(_)))
     }
 
     pub fn take(&mut self) -> Vec<Command> {
@@ -60,6 +75,6 @@ impl Outbox {
     /// Drops all that belonged to a session that has ended.
     pub fn abandon(&mut self) {
         self.commands.clear();
-        self.owners.clear();
+        self.unconfirmed.clear();
     }
 }

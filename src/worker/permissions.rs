@@ -13,8 +13,6 @@ pub const FORBIDDEN: &str = "Forbidden";
 pub enum Denial {
     #[error("this method is for operators: send it from an operator's account, and name that in user_id")]
     ForOperators,
-    #[error("this method is for nodes, and came from another account")]
-    ForNodes,
     #[error("a node's account may speak only of its own host, and of what was cast to it")]
     NotTheNodes,
     #[error("only a linked zone may send a zonecast_post; a parent's account must be named parent or worker")]
@@ -50,7 +48,6 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
             | Method::Explain { .. }
             | Method::End(Cause::HostDown { .. }),
         ) => Err(Denial::ForOperators),
-        (_, Method::Node(_) | Method::End(Cause::Deleted { .. })) => Err(Denial::ForNodes),
         _ => Ok(()),
     }
 }

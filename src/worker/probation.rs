@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::scribe::Waiter;
-use super::{Delivery, DeliveryTag, Worker};
+use super::{Delivery, DeliveryTag, RejectedQueue, Worker};
 use crate::ledger::{Op, Remark};
 use crate::model::RequestKey;
 
@@ -63,13 +63,13 @@ impl Worker {
             let cause =
                 format!("it was alone in a worker {MAX_TRIALS} times, and that worker never finished it");
             tracing::error!("rejected a request that may crash workers: {cause}");
-            self.send_to_rejected(delivery, cause);
+            self.send_to_rejected(delivery, cause, RejectedQueue::Kept);
         }
     }
 
     /// Opens the next trial once the worker is idle, or lets the others in after the last.
     pub(super) fn hold_trials(&mut self, now: Duration) {
-        let is_idle = self.jobs.is_empty() && !self.outbox.is_rejecting();
+        let is_idle = self.is_idle();
         let probation = &mut self.probation;
         if is_idle && probation.on_trial.is_none_or(|tag| !probation.noted.contains_key(&tag)) {
             probation.on_trial = probation.awaiting_trial.front().map(|delivery| delivery.tag);

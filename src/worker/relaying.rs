@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::answering::Messages;
 use super::job::{Job, JobId, Opening, Sender};
 use super::outbox::Owner;
-use super::{Delivery, Destination, Worker};
+use super::{Delivery, Destination, RejectedQueue, Worker};
 use crate::ledger::{Answered, Op, Settlement, Verb};
 use crate::model::Name;
 use crate::plan::Shortfall;
@@ -75,7 +75,9 @@ impl Worker {
     pub(super) fn turn_away_post(&mut self, delivery: Delivery, post: Option<Post>, failure: &Failure) {
         let Some(Post::Question(question)) = post else {
             tracing::error!("rejected a message from another zone: {}", failure.reason());
-            return self.send_to_rejected(delivery, failure.reason().into());
+            let queue =
+                if Post::is_awaited(&delivery.body) { RejectedQueue::Kept } else { RejectedQueue::Bounded };
+            return self.send_to_rejected(delivery, failure.reason().into(), queue);
         };
         let reply = Reply::to(&question, Err::<&(), _>(failure));
         self.acquit(&delivery);

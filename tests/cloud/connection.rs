@@ -1,6 +1,10 @@
 //! A worker outlasts a broker that is away, and explains one that turns it down.
 
-use crate::harness::{Proxy, Tally, Zone, assert_mentions, boot, broker, report, unique_id, wait_until};
+use std::net::TcpListener;
+
+use crate::harness::{
+    Process, Proxy, Tally, Zone, assert_mentions, boot, broker, report, unique_id, wait_until, zonecast,
+};
 
 #[test]
 fn a_worker_waits_for_a_broker_that_is_not_up_yet() {
@@ -74,6 +78,43 @@ fn links_that_break_under_load_lose_nothing_and_overbook_nothing() {
 
     assert_eq!(tally.audit(4).values().flatten().count(), 400);
     assert_eq!(tally.refusals(), 50);
+}
+
+#[test]
+fn a_member_that_never_answers_gives_way_to_the_next() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("amqp://{},{}", silent.local_addr().unwrap(), broker::address());
+    let zone = Zone::new();
+
+    let worker = zone.ready(zone.spawn_worker(&url));
+
+    silent.set_nonblocking(true).unwrap();
+    assert!(silent.accept().is_ok(), "the silent member was tried");
+    assert!(!worker.log().contains("trying again"), "{}", worker.log());
+}
+
+#[test]
+fn a_node_asks_for_heartbeats_that_let_it_move_before_it_falls_silent() {
+    let (zone, state) = (Zone::with_settings("service_down_time = 60"), tempfile::tempdir().unwrap());
+    let _worker = zone.worker();
+    let (tuned, heartbeats) = std::sync::mpsc::channel();
+    let link = Proxy::tapped(move |bytes| {
+        // The frame of connection.tune-ok ends with the heartbeat.
+        let start = [1, 0, 0, 0, 0, 0, 12, 0, 10, 0, 31];
+        if let Some(frame) = bytes.windows(start.len() + 8).find(|it| it.starts_with(&start)) {
+            tuned.send(u16::from_be_bytes([frame[17], frame[18]])).unwrap();
+        }
+    });
+    let host = crate::node::host("h1");
+    let mut command = zonecast();
+    command.args(["node", "--driver", "simulated", "--host", &host, "--url", link.url()]);
+    command.arg("--config").arg(zone.config.path()).arg("--state-dir").arg(state.path());
+
+    let _node = crate::node::ready(Process::spawn(&mut command));
+
+    // lapin needs up to two and a half of these to notice, which makes half of service_down_time.
+    assert_eq!(heartbeats.try_recv(), Ok(12));
+    zone.client.delete_queue(&format!("compute.{host}"));
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn doctor_passes_a_sound_zone_and_finds_unread_casts_without_taking_them() {
     assert!(!text.contains("unknown version"), "{text}");
 
     zone.client.publish_all("", &queue, [b"{}".to_vec()]);
-    zone.client.publish_all(&zone.name(".rejected"), "", [b"{}".to_vec()]);
+    zone.client.publish_all("", &zone.name(".rejected"), [b"{}".to_vec()]);
     let (code, text) = doctor(&zone);
     assert_eq!(code, Some(5), "{text}");
     assert_mentions(&text, &[&format!("casts wait unread for {host} (1)"), "rejected queue holds 1 message"]);

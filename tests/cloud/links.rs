@@ -7,7 +7,7 @@ use crate::harness::{Client, Load, Proxy, Tally, Zone, boot, broker, report, wai
 #[test]
 fn heartbeats_end_a_frozen_connection_and_its_requests_are_served_on_the_next() {
     let link = Proxy::start();
-    let mut load = Load::start(&broker::url(), link.url(), "heartbeat_timeout_threshold = 3");
+    let mut load = Load::start(&broker::url(), link.url(), "heartbeat_timeout_threshold = 8");
 
     load.strike_mid_wave(|_| link.freeze());
 

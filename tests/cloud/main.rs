@@ -28,6 +28,7 @@ mod links;
 mod listing;
 mod liveness;
 mod moves;
+mod nacks;
 mod node;
 mod oslo;
 mod permissions;

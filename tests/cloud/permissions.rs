@@ -165,6 +165,13 @@ fn assert_workers_hold_each_account_to_its_role(worker: &mut Process) {
     api.publish("reply_detour", "compute.h2", b"{}", json_properties());
     agent.logged(&["as a dead letter"]);
 
+    let disable = Message::request("disable_hosts", json!({"hosts": ["h2"]})).with("_context_is_admin", true);
+    api.publish("nova", "scheduler", &disable.bytes(), json_properties());
+    wait_until("the call to be rejected", || {
+        run_as("operator", "rejected list").succeeds().contains("disable_hosts")
+    });
+    assert!(!run_as("operator", "rejected retry --all --json").succeeds().contains("disable_hosts"));
+
     assert_mentions(&run_as("operator", "host down h2").fails(), &["h2 is alive", "--force"]);
     assert_mentions(&run_as("operator", "list").succeeds(), &["kept", "active"]);
     run_as("operator", "delete kept").succeeds();

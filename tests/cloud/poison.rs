@@ -26,7 +26,7 @@ fn a_request_that_aborts_real_workers_is_rejected_and_its_neighbours_are_placed(
     command.arg("--config").arg(zone.config.path()).arg("--config").arg(settings);
 
     let (mut worker, mut crashes) = (Process::spawn(&mut command), 0);
-    let rejected = zone.name(".rejected");
+    let rejected = zone.name(".rejected.kept");
     wait_for("the request to be rejected", || {
         if let Some(status) = worker.exit_status() {
             assert_eq!(status.code(), None, "it should have aborted");

@@ -1,10 +1,13 @@
 //! `zonecast rejected`.
 
-use lapin::options::QueueDeclareOptions;
+use lapin::ExchangeKind;
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use serde_json::{Value, json};
 
-use crate::harness::{Message, Zone, assert_mentions, boot, json_properties, report, wait_for};
+use crate::harness::{
+    Caller, Message, Zone, assert_mentions, boot, json_properties, report, wait_for, wait_until,
+};
 
 fn list(zone: &Zone) -> Vec<Value> {
     let (code, text) = zone.operate(&["rejected", "list", "--json", "--timeout=90"]);
@@ -22,7 +25,7 @@ fn ids(zone: &Zone, count: usize) -> Vec<String> {
 fn zone_with(settings: &str, messages: &[Message]) -> Zone {
     let zone = Zone::with_settings(settings);
     zone.worker().terminate();
-    zone.client.publish_all(&zone.name(".rejected"), "", messages.iter().map(Message::bytes));
+    zone.client.publish_all("", &zone.name(".rejected"), messages.iter().map(Message::bytes));
     zone
 }
 
@@ -43,11 +46,13 @@ fn a_list_names_each_cause_and_shows_no_secret_or_control_character() {
 
     let mut headers = FieldTable::default();
     headers.insert("x-zonecast-error".into(), AMQPValue::LongString("\x1b[2J\u{9b}\nforged".into()));
-    zone.client.publish(&zone.name(".rejected"), "", b"hunter2\xff", json_properties().with_headers(headers));
+    zone.client.publish("", &zone.name(".rejected"), b"hunter2\xff", json_properties().with_headers(headers));
 
-    let lines = list(&zone);
+    let lines = wait_for("the dead letter to be sorted", || {
+        Some(list(&zone)).filter(|it| it[0]["cause"] == "expired")
+    });
     assert_eq!(
-        (&lines[0]["method"], &lines[0]["request_id"], &lines[0]["bytes"]),
+        (&lines[1]["method"], &lines[1]["request_id"], &lines[1]["bytes"]),
         (&json!("run_instance"), &json!(unreadable.request_id()), &json!(unreadable.bytes().len()))
     );
     assert_eq!(
@@ -111,4 +116,81 @@ fn a_retry_that_the_shared_queue_does_not_take_loses_nothing() {
     assert_eq!(code, Some(1), "{text}");
     assert_mentions(&text, &["did not take a message"]);
     assert_eq!(ids(&zone, 2), before);
+}
+
+#[test]
+fn junk_pushes_out_only_junk_also_in_a_zone_that_was_declared_with_one_rejected_queue() {
+    for settings in ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true"] {
+        let zone = Zone::with_settings(settings);
+        let name = zone.name(".rejected");
+        let durable = ExchangeDeclareOptions { durable: true, ..<_>::default() };
+        zone.client.declare_exchange(&name, ExchangeKind::Fanout, durable);
+        zone.client.declare_queue(
+            &name,
+            QueueDeclareOptions::durable(),
+            &[("x-max-length", AMQPValue::LongInt(5))],
+        );
+        zone.client.bind(&name, &name, "");
+        zone.worker().terminate();
+        assert_eq!(zone.unfinished_requests(), 0);
+        let expire = |body: &[u8]| {
+            zone.client.publish(
+                &zone.exchange,
+                &zone.topic,
+                body,
+                json_properties().with_expiration("1".into()),
+            )
+        };
+        let cast = boot(&["late"]);
+        expire(&Message::request("get_all", json!({})).called_by(Caller::Oslo, "reply_gone").bytes());
+        expire(&cast.bytes());
+        let unsorted = || zone.client.inspect(&zone.name(".rejected.unsorted")).message_count();
+        wait_until("both to expire", || unsorted() == 2);
+        assert_eq!((list(&zone).len(), zone.client.inspect(&name).message_count()), (1, 0));
+
+        let mut worker = zone.worker();
+        zone.client.publish_all(
+            &zone.exchange,
+            &zone.topic,
+            (0..20).map(|n| format!("junk {n}").into_bytes()),
+        );
+        zone.catch_up();
+
+        wait_until("the depths to be exported", || {
+            let metrics = worker.http_get("/metrics");
+            metrics.contains("zonecast_rejected_messages{queue=\"bounded\"} 5\n")
+                && metrics.contains("zonecast_rejected_messages{queue=\"kept\"} 1\n")
+        });
+        let lines = list(&zone);
+        assert_eq!((lines.len(), unsorted()), (6, 0));
+        assert_eq!(
+            (&lines[0]["request_id"], &lines[0]["cause"]),
+            (&json!(cast.request_id()), &json!("expired"))
+        );
+    }
+}
+
+#[test]
+fn retry_all_leaves_alone_what_its_sender_has_given_up() {
+    let zone = zone_with("", &[boot(&["called"]).called_by(Caller::Oslo, "reply_gone")]);
+    assert_eq!(zone.unfinished_requests(), 0);
+    let late = boot(&["late"]);
+    zone.client.publish(
+        &zone.exchange,
+        &zone.topic,
+        &late.bytes(),
+        json_properties().with_expiration("1".into()),
+    );
+    ids(&zone, 2);
+    let retry = |choice: &str| zone.operate(&["rejected", "retry", choice, "--timeout=90"]).1;
+    assert_mentions(&retry("--all"), &["Retried 0 messages", "stopped waiting"]);
+
+    let _worker = zone.worker();
+    zone.report([report("h1", 2)]);
+    wait_until("the sorting", || zone.client.inspect(&zone.name(".rejected.kept")).message_count() == 1);
+    assert_mentions(&retry("--all"), &["Retried 0 messages", "stopped waiting"]);
+
+    assert_mentions(&retry(&ids(&zone, 2)[0]), &["Retried 1 message"]);
+    assert_eq!(zone.outcome(&late).hosts(), ["h1"]);
+    assert_eq!(zone.fill(), ["h1"]);
 }

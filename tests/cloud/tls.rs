@@ -110,6 +110,13 @@ fn a_worker_serves_over_tls_and_each_mistake_is_told_with_its_cure() {
         worker.terminate();
     }
 
+    // The certificate does not bear the first member's name.
+    let members = format!("127.0.0.1:{},localhost", broker.tls_port);
+    let mut worker = broker.worker(&members, "ca", Some("guest"), "PLAIN");
+    worker.wait_ready();
+    worker.logged(&["connected to another member", "subjectAltName"]);
+    worker.terminate();
+
     let mistakes = [
         // host, authority, identity, login method, cure
         ("localhost", "other-ca", Some("guest"), "PLAIN", "set ssl_ca_file"),

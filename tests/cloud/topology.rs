@@ -61,7 +61,10 @@ fn a_request_that_expires_in_the_queue_goes_to_the_rejected_queue() {
             json_properties().with_expiration("1".into()),
         );
 
-        assert_eq!(wait_for("a dead letter", || zone.client.take(&zone.name(".rejected"))).data, body);
+        assert_eq!(
+            wait_for("a dead letter", || zone.client.take(&zone.name(".rejected.unsorted"))).data,
+            body
+        );
     }
 }
 

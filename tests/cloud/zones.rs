@@ -348,7 +348,7 @@ fn a_rejected_answer_is_spared_by_drop_all_and_marked_when_it_is_retried() {
     zone.client.publish_all("", &zone.topic, [format!("{members}}}").into_bytes()]);
     let operate = |words: &[&str]| zone.operate(&[&["rejected"], words].concat()).1;
     wait_until("the answer to be rejected", || {
-        zone.client.inspect(&zone.name(".rejected")).message_count() == 1
+        zone.client.inspect(&zone.name(".rejected.kept")).message_count() == 1
     });
 
     assert_mentions(&operate(&["list"]), &["run_instance", "hand-over between zones"]);

@@ -8,8 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::{
     BasicProperties, Channel, Connection,
     options::{
-        BasicAckOptions, BasicConsumeOptions, BasicPublishOptions, BasicQosOptions, ExchangeDeleteOptions,
-        QueueDeleteOptions,
+        BasicAckOptions, BasicConsumeOptions, BasicQosOptions, ExchangeDeleteOptions, QueueDeleteOptions,
     },
     types::{FieldTable, ShortString},
 };
@@ -17,14 +16,16 @@ use lapin::{
 use super::{
     connector::Connector,
     failure, host_key, in_time, json_properties,
-    publisher::confirming_channel,
+    publisher::{Message, Need, Publisher, confirming_channel},
     review::Review,
     senders::{Account, REPORT_KEY, REQUEST_KEY, was_sent_to},
+    shared_publisher::SharedPublisher,
     stamped_properties,
     topology::Topology,
 };
-use crate::bus::{Casts, Client, Error, Inbox};
+use crate::bus::{Casts, Client, Error, Inbox, Names};
 use crate::model::Role;
+use crate::worker::Event;
 
 const COMPUTE_TOPIC: &str = "compute";
 
@@ -42,6 +43,8 @@ pub struct AmqpClient {
     pool: Pool<Connector>,
     topology: Arc<Topology>,
     channel: Channel,
+    /// It publishes on that channel.
+    publisher: SharedPublisher,
     account: Account,
     /// It is a node in a zone whose accounts have roles, and so may publish only to the nodes' exchange.
     is_confined: bool,
@@ -66,7 +69,10 @@ impl AmqpClient {
             Ok((channel.map_err(|error| failure::of("open a channel", &error))?, is_confined))
         });
         match opened.await {
-            Ok((channel, is_confined)) => Ok(Self { pool, topology, channel, account, is_confined }),
+            Ok((channel, is_confined)) => {
+                let publisher = SharedPublisher::start(Publisher::on(channel.clone(), "publish".into()));
+                Ok(Self { pool, topology, channel, publisher, account, is_confined })
+            }
             Err(error) => {
                 // It may be frozen, which the pool cannot tell.
                 drop(Object::take(connection));
@@ -77,7 +83,7 @@ impl AmqpClient {
 
     /// Turns to the rejected queue. `patience` bounds each wait for the broker.
     pub fn review(self, patience: Duration) -> Review {
-        Review::new(self.channel, self.topology.names.clone(), patience)
+        Review::new(self.channel, self.topology.names.clone(), self.account, patience)
     }
 
     async fn listen(&self, key: &str) -> Result<Inbox, Error> {
@@ -86,46 +92,41 @@ impl AmqpClient {
         consume(&connection, &queue, key).await
     }
 
-    async fn publish(
-        &self,
-        exchange: &str,
-        key: &str,
-        body: Bytes,
-        properties: BasicProperties,
-    ) -> Result<(), Error> {
-        let (options, properties) = (BasicPublishOptions::default(), self.account.sign(properties));
-        let sent = self.channel.basic_publish(exchange.into(), key.into(), options, &body, properties);
-        match async { sent.await?.await }.await {
-            Ok(confirmation) if confirmation.is_ack() => Ok(()),
-            Ok(_) => Err(Error::Unavailable(format!("the broker did not accept a message for `{exchange}`"))),
-            Err(error) => Err(failure::of(&format!("publish to `{exchange}`"), &error)),
-        }
+    async fn send_request(&self, body: Bytes, properties: BasicProperties) -> Result<(), Error> {
+        let Names { control_exchange, requests, nodes, .. } = &self.topology.names;
+        let (exchange, key) =
+            if self.is_confined { (nodes, REQUEST_KEY) } else { (control_exchange, &**requests) };
+        let (exchange, properties) = (exchange.as_str().into(), self.account.sign(properties));
+        let message = Message { exchange, key: key.into(), properties, body, need: Need::Tracked };
+        let cause = match self.publisher.publish(message).await? {
+            Event::Confirmed { returned: false, .. } => return Ok(()),
+            Event::Confirmed { .. } => "it or its binding is missing, until a worker declares it again",
+            _ => "it may be full, or its node down",
+        };
+        Err(Error::NotTaken(format!("queue `{requests}` did not take a message: {cause}")))
     }
 }
 
 impl Client for AmqpClient {
     async fn report(&self, body: Bytes) -> Result<(), Error> {
-        let names = &self.topology.names;
-        let (exchange, key) = if self.is_confined { (&names.nodes, REPORT_KEY) } else { (&names.fanout, "") };
-        self.publish(exchange, key, body, stamped_properties()).await
+        let Names { fanout, nodes, .. } = &self.topology.names;
+        let (exchange, key) = if self.is_confined { (nodes, REPORT_KEY) } else { (fanout, "") };
+        let (exchange, properties) = (exchange.as_str().into(), self.account.sign(stamped_properties()));
+        let message = Message { exchange, key: key.into(), properties, body, need: Need::OwnQueue };
+        // A stream is never full, so a nack is that of some other listener to the fanout.
+        self.publisher.publish(message).await.map(drop)
     }
 
     async fn cast(&self, body: Bytes) -> Result<(), Error> {
-        let names = &self.topology.names;
-        let (exchange, key) = if self.is_confined {
-            (&names.nodes, REQUEST_KEY)
-        } else {
-            (&names.control_exchange, &*names.requests)
-        };
-        self.publish(exchange, key, body, json_properties()).await
+        self.send_request(body, json_properties()).await
     }
 
     async fn call(&self, body: Bytes, reply_queue: &str, lifetime: Duration) -> Result<Inbox, Error> {
-        let (names, connection) = (&self.topology.names, borrow(&self.pool).await?);
+        let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_reply_queue(&connection, reply_queue)).await?;
         let replies = consume(&connection, reply_queue, reply_queue).await?;
         let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
-        self.publish(&names.control_exchange, &names.requests, body, properties).await?;
+        self.send_request(body, properties).await?;
         Ok(replies)
     }
 

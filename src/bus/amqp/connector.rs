@@ -1,6 +1,8 @@
 //! Opens connections to the members of a cluster, in turn.
 
 use std::{
+    io,
+    net::SocketAddr,
     path::Path,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
@@ -13,11 +15,43 @@ use lapin::{
     uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
 
-use super::{failure, greeting, socket};
+use tokio::{net::lookup_host, time::timeout};
+use tracing::warn;
+
+use super::{failure, greeting, race::first_success, socket};
 use crate::bus::{Error, RabbitSettings, TransportUrl};
 
-/// A member that has not let us in by then gives way to the next attempt.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(1900);
+/// Long enough for a resolver to give up on two name servers, and ask a third.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The time that each address has for TCP, TLS and the login.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A connection, and where it leads.
+struct Reached<'a> {
+    connection: Connection,
+    member: &'a AMQPUri,
+    address: SocketAddr,
+}
+
+/// Why a member did not let us in.
+struct Refusal {
+    error: Error,
+    /// The account or the virtual host is at fault, which all members share.
+    is_cluster_wide: bool,
+}
+
+impl Refusal {
+    fn new(cause: &lapin::Error, member: &AMQPUri) -> Self {
+        let error = failure::of_connecting(cause, member);
+        let is_cluster_wide = matches!(error, Error::Misconfigured(_)) && failure::words(cause).is_some();
+        Self { error, is_cluster_wide }
+    }
+
+    fn needs_cure(&self) -> bool {
+        matches!(self.error, Error::Misconfigured(_))
+    }
+}
 
 pub struct Connector {
     members: Vec<AMQPUri>,
@@ -44,7 +78,7 @@ impl Connector {
             },
             vhost: url.virtual_host().to_owned(),
             query: AMQPQueryString {
-                heartbeat: Some(rabbit.heartbeat_timeout_threshold),
+                heartbeat: Some(heartbeat_seconds(rabbit.heartbeat_timeout_threshold)),
                 auth_mechanism: Some(login_method),
                 ..AMQPQueryString::default()
             },
@@ -55,43 +89,83 @@ impl Connector {
     /// Opens a connection for consuming and one for publishing. A broker that is short of memory
     /// stops reading from publishers, and would not hear their acknowledgements either.
     pub async fn connect_pair(&self, role: &str) -> Result<(Connection, Connection), Error> {
-        let (consuming, member) = self.connect_any(&format!("{role}, consuming")).await?;
-        Ok((consuming, self.connect(member, &format!("{role}, publishing")).await?))
+        let Reached { connection, member, address } = self.connect_any(&format!("{role}, consuming")).await?;
+        let publishing = self.connect(member, address, &format!("{role}, publishing")).await;
+        Ok((connection, publishing.map_err(|refusal| refusal.error)?.connection))
     }
 
     pub async fn broker_version(&self) -> Option<String> {
-        for member in &self.members {
-            if let Ok(Some(version)) =
-                tokio::time::timeout(CONNECT_TIMEOUT, greeting::version(member, &self.tls)).await
-            {
-                return Some(version);
-            }
-        }
-        None
+        let ask = async |member| {
+            let addresses = addresses(member, 0).await.map_err(drop)?;
+            let greetings = addresses.into_iter().map(async |address| {
+                let greeting = greeting::version(member, address, &self.tls);
+                timeout(CONNECT_TIMEOUT, greeting).await.ok().flatten().ok_or(())
+            });
+            first_success(greetings.collect()).await.0.ok_or(())
+        };
+        first_success(self.members.iter().map(ask).collect()).await.0
     }
 
-    async fn connect_any(&self, purpose: &str) -> Result<(Connection, &AMQPUri), Error> {
-        let mut causes = Vec::new();
-        for _ in &self.members {
-            let member = &self.members[self.turn.fetch_add(1, Ordering::Relaxed) % self.members.len()];
-            match self.connect(member, purpose).await {
-                Ok(connection) => return Ok((connection, member)),
-                Err(Error::Unavailable(cause)) => causes.push(cause),
-                Err(misconfigured) => return Err(misconfigured),
-            }
+    async fn connect_any(&self, purpose: &str) -> Result<Reached<'_>, Error> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let mut attempts = Vec::new();
+        for member in rotated(&self.members, turn) {
+            attempts.push(self.connect_member(member, turn / self.members.len(), purpose));
         }
-        // The same outage should read the same, whichever member was tried first.
-        causes.sort();
-        Err(Error::Unavailable(causes.join("; ")))
+        let (reached, refusals) = first_success(attempts).await;
+        let reached = reached.ok_or_else(|| summarize(&refusals))?;
+        warn_of(&refusals);
+        Ok(reached)
     }
 
-    async fn connect(&self, member: &AMQPUri, purpose: &str) -> Result<Connection, Error> {
+    async fn connect_member<'a>(
+        &self,
+        member: &'a AMQPUri,
+        round: usize,
+        purpose: &str,
+    ) -> Result<Reached<'a>, Refusal> {
+        let addresses =
+            addresses(member, round).await.map_err(|error| Refusal::new(&error.into(), member))?;
+        self.connect_first(member, addresses, purpose).await
+    }
+
+    async fn connect_first<'a>(
+        &self,
+        member: &'a AMQPUri,
+        addresses: Vec<SocketAddr>,
+        purpose: &str,
+    ) -> Result<Reached<'a>, Refusal> {
+        let attempts = addresses.into_iter().map(|address| self.connect(member, address, purpose)).collect();
+        let (reached, refusals) = first_success(attempts).await;
+        if let Some(reached) = reached {
+            warn_of(&refusals);
+            return Ok(reached);
+        }
+        // A name often has an address on which nothing listens, and the one that answered says more.
+        let worst =
+            refusals.into_iter().max_by_key(|it| (it.is_cluster_wide, it.needs_cure(), it.error.to_string()));
+        Err(worst
+            .unwrap_or_else(|| Refusal::new(&io::Error::other("its name has no address").into(), member)))
+    }
+
+    async fn connect<'a>(
+        &self,
+        member: &'a AMQPUri,
+        address: SocketAddr,
+        purpose: &str,
+    ) -> Result<Reached<'a>, Refusal> {
         let properties = ConnectionProperties::default().with_connection_name(purpose.into());
-        let attempt = socket::connect(member.clone(), self.tls.clone(), properties);
-        tokio::time::timeout(CONNECT_TIMEOUT, attempt)
-            .await
-            .unwrap_or_else(|elapsed| Err(std::io::Error::from(elapsed).into()))
-            .map_err(|error| failure::of_connecting(&error, member))
+        match socket::connect(member.clone(), address, self.tls.clone(), properties, CONNECT_TIMEOUT).await {
+            Ok(connection) => Ok(Reached { connection, member, address }),
+            Err(error) => Err(Refusal::new(&error, member)),
+        }
+    }
+}
+
+/// A fault that another member hides today leaves the zone without a spare.
+fn warn_of(refusals: &[Refusal]) {
+    for refusal in refusals.iter().filter(|refusal| refusal.needs_cure()) {
+        warn!("connected to another member, since {}", refusal.error);
     }
 }
 
@@ -100,11 +174,47 @@ impl Manager for Connector {
     type Error = Error;
 
     async fn create(&self) -> Result<Connection, Error> {
-        Ok(self.connect_any("zonecast client").await?.0)
+        Ok(self.connect_any("zonecast client").await?.connection)
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
         if connection.status().connected() { Ok(()) } else { Err(RecycleError::message("it has closed")) }
+    }
+}
+
+/// The member's addresses, starting at another on each round.
+async fn addresses(member: &AMQPUri, round: usize) -> io::Result<Vec<SocketAddr>> {
+    let lookup = lookup_host((member.authority.host.as_str(), member.authority.port));
+    let found: Vec<_> = timeout(LOOKUP_TIMEOUT, lookup).await??.collect();
+    Ok(rotated(&found, round).copied().collect())
+}
+
+fn rotated<T>(items: &[T], turn: usize) -> impl Iterator<Item = &T> {
+    let (last, first) = items.split_at(turn % items.len().max(1));
+    first.iter().chain(last)
+}
+
+/// Trying again is of use while any member may yet come back and let us in.
+fn summarize(refusals: &[Refusal]) -> Error {
+    if let Some(refusal) = refusals.iter().find(|refusal| refusal.is_cluster_wide) {
+        return refusal.error.clone();
+    }
+    // The same outage should read the same, whichever member was tried first.
+    let mut causes: Vec<_> = refusals.iter().map(|refusal| refusal.error.to_string()).collect();
+    causes.sort();
+    if refusals.iter().all(Refusal::needs_cure) {
+        Error::Misconfigured(causes.join("; "))
+    } else {
+        Error::Unavailable(causes.join("; "))
+    }
+}
+
+/// What to ask of the broker, so that a silent connection ends within the threshold. lapin gives up
+/// after two of these, and looks once in half of one.
+fn heartbeat_seconds(threshold_seconds: u16) -> u16 {
+    match threshold_seconds {
+        0 => 0,
+        _ => (u32::from(threshold_seconds) * 2 / 5).max(1) as u16,
     }
 }
 
@@ -159,6 +269,37 @@ mod tests {
             let AMQPUri { scheme, authority, .. } = &connector.members[0];
             assert_eq!((scheme.clone(), authority.host.as_str(), authority.port), expected, "{url}");
         }
+    }
+
+    #[test]
+    fn a_bad_certificate_is_fatal_only_if_every_member_has_one() {
+        let member = AMQPUri::default();
+        let failed = |kind| Refusal::new(&io::Error::from(kind).into(), &member);
+        let (bad, down) = (io::ErrorKind::InvalidData, io::ErrorKind::ConnectionRefused);
+        assert!(matches!(summarize(&[failed(bad), failed(bad)]), Error::Misconfigured(_)));
+        let mixed = summarize(&[failed(bad), failed(down)]);
+        assert!(matches!(&mixed, Error::Unavailable(causes) if causes.contains("ssl_ca_file")), "{mixed:?}");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs a broker"]
+    async fn an_address_that_hangs_leaves_the_others_of_its_name_their_time() {
+        let url = std::env::var("TEST_BROKER_URL").unwrap().parse().unwrap();
+        let connector = Connector::new(&url, &RabbitSettings::default()).unwrap();
+        let member = &connector.members[0];
+        let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let live = addresses(member, 0).await.unwrap();
+        let all = [&[silent.local_addr().unwrap()], &live[..]].concat();
+
+        let reached = connector.connect_first(member, all, "test").await.ok().unwrap();
+
+        assert!(live.contains(&reached.address));
+        timeout(CONNECT_TIMEOUT, silent.accept()).await.expect("the silent address was tried").unwrap();
+    }
+
+    #[test]
+    fn lapin_gives_up_on_a_silent_broker_within_the_threshold() {
+        assert_eq!([0, 1, 5, 60, u16::MAX].map(heartbeat_seconds), [0, 1, 2, 24, 26214]);
     }
 
     #[test]

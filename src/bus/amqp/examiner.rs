@@ -58,19 +58,7 @@ impl Examiner {
 
     /// `None` if there is no such queue.
     pub async fn depth(&self, queue: &str) -> Result<Option<Depth>, Error> {
-        let probe = async {
-            let channel = self.connection.create_channel().await?;
-            channel
-                .queue_declare(queue.into(), QueueDeclareOptions::default().passive(), <_>::default())
-                .await
-        };
-        match probe.await {
-            Ok(found) => {
-                Ok(Some(Depth { messages: found.message_count(), consumers: found.consumer_count() }))
-            }
-            Err(error) if failure::is(&error, &NOT_FOUND) => Ok(None),
-            Err(error) => Err(failure::of(&format!("find queue `{queue}`"), &error)),
-        }
+        depth(&self.connection, queue).await
     }
 
     pub async fn host_depth(&self, host: &str) -> Result<Option<Depth>, Error> {
@@ -125,6 +113,19 @@ impl Examiner {
         };
         let outcome = tokio::time::timeout(time, listen).await.unwrap_or(Ok(()));
         outcome.map_err(|error| failure::of(&format!("read stream `{}`", names.journal), &error))
+    }
+}
+
+/// `None` if there is no such queue.
+pub async fn depth(connection: &lapin::Connection, queue: &str) -> Result<Option<Depth>, Error> {
+    let probe = async {
+        let channel = connection.create_channel().await?;
+        channel.queue_declare(queue.into(), QueueDeclareOptions::default().passive(), <_>::default()).await
+    };
+    match probe.await {
+        Ok(found) => Ok(Some(Depth { messages: found.message_count(), consumers: found.consumer_count() })),
+        Err(error) if failure::is(&error, &NOT_FOUND) => Ok(None),
+        Err(error) => Err(failure::of(&format!("find queue `{queue}`"), &error)),
     }
 }
 

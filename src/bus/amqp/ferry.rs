@@ -1,11 +1,12 @@
-//! Moves messages from a queue on one broker to a queue on another. It loses none, and after a
-//! failure may repeat those that were on their way.
+//! Moves messages from one queue to another, which may be on another broker. It loses none, and
+//! after a failure may repeat those that were on their way.
 
 use std::{convert::Infallible, future::poll_fn, task::Poll};
 
 use futures_util::StreamExt;
 use lapin::{
     Connection,
+    message::Delivery,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
     types::FieldTable,
 };
@@ -32,40 +33,59 @@ pub struct Ferry<'a> {
 }
 
 impl Ferry<'_> {
-    /// Runs until something fails. Its channels then close, and what it held goes back to the queue.
+    /// Runs until something fails.
     pub async fn run(&self) -> Result<Infallible, Error> {
         let action = format!("move messages from `{}` to `{}`", self.queue, self.key);
-        let failed = |error| failure::of(&action, &error);
-        let mut publisher = Publisher::open(self.to, action.clone()).await.map_err(failed)?;
-        let channel = self.from.create_channel().await.map_err(failed)?;
-        channel.basic_qos(IN_FLIGHT, BasicQosOptions::default()).await.map_err(failed)?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        let mut consumer =
-            channel.basic_consume(self.queue.into(), "".into(), options, arguments).await.map_err(failed)?;
-
         let account = Account::of(self.to);
-        poll_fn(|context| {
-            while let Poll::Ready(delivery) = consumer.poll_next_unpin(context) {
-                let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
-                if !was_sent_to(&delivery, self.entry_key) {
-                    send(channel.basic_ack(delivery.delivery_tag, BasicAckOptions::default()))
-                        .map_err(failed)?;
-                    continue;
-                }
-                let message = Message {
-                    exchange: self.exchange.into(),
-                    key: self.key.into(),
-                    properties: account.sign(json_properties()),
-                    body: delivery.data.into(),
-                    need: Need::OwnQueue,
-                };
-                publisher.publish(delivery.delivery_tag, message);
-            }
-            while let Poll::Ready(Event::Confirmed { id: tag, .. }) = publisher.poll_confirmed(context)? {
-                send(channel.basic_ack(tag, BasicAckOptions::default())).map_err(failed)?;
-            }
-            Poll::Pending
-        })
-        .await
+        let address = |delivery: Delivery| {
+            was_sent_to(&delivery, self.entry_key).then(|| Message {
+                exchange: self.exchange.into(),
+                key: self.key.into(),
+                properties: account.sign(json_properties()),
+                body: delivery.data.into(),
+                need: Need::OwnQueue,
+            })
+        };
+        forward(self.from, self.queue, self.to, action, address).await
     }
+}
+
+/// Publishes what `address` makes of each message of a queue, and drops those of which it makes
+/// nothing. When something fails its channels close, and what it held goes back to the queue.
+pub async fn forward(
+    from: &Connection,
+    queue: &str,
+    to: &Connection,
+    action: String,
+    address: impl Fn(Delivery) -> Option<Message>,
+) -> Result<Infallible, Error> {
+    let failed = |error| failure::of(&action, &error);
+    let mut publisher = Publisher::open(to, action.clone()).await.map_err(failed)?;
+    let channel = from.create_channel().await.map_err(failed)?;
+    channel.basic_qos(IN_FLIGHT, BasicQosOptions::default()).await.map_err(failed)?;
+    let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+    let mut consumer =
+        channel.basic_consume(queue.into(), "".into(), options, arguments).await.map_err(failed)?;
+    let acknowledge = |tag| send(channel.basic_ack(tag, BasicAckOptions::default())).map_err(failed);
+
+    poll_fn(|context| {
+        while let Poll::Ready(delivery) = consumer.poll_next_unpin(context) {
+            let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
+            let tag = delivery.delivery_tag;
+            match address(delivery) {
+                Some(message) => publisher.publish(tag, message),
+                None => acknowledge(tag)?,
+            }
+        }
+        while let Poll::Ready(outcome) = publisher.poll_confirmed(context)? {
+            let Event::Confirmed { id: tag, .. } = outcome else {
+                // The rest are bound for the same full queue, so they all wait where they are.
+                let cause = "a queue refused one; it may be full, or its node down";
+                return Poll::Ready(Err(Error::Unavailable(format!("cannot {action}: {cause}"))));
+            };
+            acknowledge(tag)?;
+        }
+        Poll::Pending
+    })
+    .await
 }

@@ -1,13 +1,11 @@
 //! Reads a broker's version from its greeting, which lapin does not keep.
 
-use std::{future::poll_fn, pin::Pin};
+use std::{future::poll_fn, net::SocketAddr, pin::Pin};
 
-use async_rs::{Runtime, Tokio};
 use futures_io::{AsyncRead, AsyncWrite};
-use lapin::{
-    tcp::{AMQPUriTcpExt, OwnedTLSConfig},
-    uri::AMQPUri,
-};
+use lapin::{tcp::OwnedTLSConfig, uri::AMQPUri};
+
+use super::socket;
 
 const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 
@@ -18,9 +16,8 @@ const VERSION_FIELD: &[u8] = b"\x07versionS";
 const MAX_GREETING_BYTES: usize = 4096;
 
 /// Hangs up without logging in.
-pub async fn version(member: &AMQPUri, tls: &OwnedTLSConfig) -> Option<String> {
-    let mut socket =
-        member.connect_with_config_async(tls.as_ref(), &Runtime::new(Tokio::current())).await.ok()?;
+pub async fn version(member: &AMQPUri, address: SocketAddr, tls: &OwnedTLSConfig) -> Option<String> {
+    let mut socket = socket::open(member, address, tls).await.ok()?;
     poll_fn(|context| Pin::new(&mut socket).poll_write(context, PROTOCOL_HEADER)).await.ok()?;
     poll_fn(|context| Pin::new(&mut socket).poll_flush(context)).await.ok()?;
     let (mut greeting, mut length) = (vec![0; MAX_GREETING_BYTES], 0);

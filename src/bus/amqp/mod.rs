@@ -3,6 +3,7 @@
 mod children;
 mod client;
 mod connector;
+mod dead_letters;
 mod declarer;
 mod examiner;
 mod failure;
@@ -13,11 +14,13 @@ mod journal;
 mod mending;
 mod publisher;
 mod questions;
+mod race;
 mod rejected;
 mod requests;
 mod review;
 mod senders;
 mod session;
+mod shared_publisher;
 mod snapshots;
 mod socket;
 #[cfg(test)]

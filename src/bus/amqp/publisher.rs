@@ -34,16 +34,21 @@ pub struct Message {
     pub need: Need,
 }
 
+impl Message {
+    /// One for a queue that we declare, through the default exchange.
+    pub fn to_queue(queue: &str, properties: BasicProperties, body: Bytes) -> Self {
+        Self { exchange: ShortString::default(), key: queue.into(), properties, body, need: Need::OwnQueue }
+    }
+}
+
 /// How much it matters that a queue takes a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     /// It goes to a queue that we declare. If that is gone, the session ends, and the next declares it.
     OwnQueue,
-    /// The worker must hear if no queue took it.
+    /// The sender must hear if no queue took it.
     Tracked,
-    /// Nobody has to listen, but a queue that is bound must accept it.
-    IfBound,
-    /// Even a refusal is the recipient's own affair, or one caller's full queue would halt the zone.
+    /// Nobody has to listen.
     BestEffort,
 }
 
@@ -57,17 +62,20 @@ pub struct Publisher {
 
 struct InFlight {
     id: PublicationId,
-    need: Need,
     serial: u64,
     confirm: BoxFuture<'static, lapin::Result<Confirmation>>,
 }
 
 impl Publisher {
     pub async fn open(connection: &Connection, action: String) -> lapin::Result<Self> {
-        let channel = Arc::new(confirming_channel(connection).await?);
+        Ok(Self::on(confirming_channel(connection).await?, action))
+    }
+
+    /// `channel` must be in confirm mode.
+    pub fn on(channel: Channel, action: String) -> Self {
         // The random start keeps message ids of different sessions apart.
         let returns = Returns::starting_at(fastrand::u64(..u64::MAX / 2));
-        Ok(Self { channel, action, in_flight: VecDeque::new(), returns })
+        Self { channel: Arc::new(channel), action, in_flight: VecDeque::new(), returns }
     }
 
     pub fn publish(&mut self, id: PublicationId, message: Message) {
@@ -87,39 +95,36 @@ impl Publisher {
         if let Poll::Ready(outcome) = confirm.poll_unpin(&mut Context::from_waker(Waker::noop())) {
             confirm = future::ready(outcome).boxed();
         }
-        self.in_flight.push_back(InFlight { id, need, serial, confirm });
+        self.in_flight.push_back(InFlight { id, serial, confirm });
     }
 
-    /// Yields [`Event::Confirmed`] for the oldest message. While none is in flight, no waker is kept.
+    /// Yields [`Event::Confirmed`] or [`Event::Nacked`] for the oldest message. While none is in flight,
+    /// no waker is kept.
     pub fn poll_confirmed(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
         let Some(oldest) = self.in_flight.front_mut() else { return Poll::Pending };
         let outcome = ready!(oldest.confirm.poll_unpin(context));
-        let InFlight { id, need, serial, .. } = *oldest;
+        let InFlight { id, serial, .. } = *oldest;
         self.in_flight.pop_front();
 
         let confirmation = outcome.map_err(|error| failure::of(&self.action, &error))?;
-        if confirmation.is_nack() && need != Need::BestEffort {
-            let cause = "the broker did not accept a message; a queue may be full, or its node down";
-            return Poll::Ready(Err(Error::Unavailable(format!("cannot {}: {cause}", self.action))));
-        }
+        let is_nack = confirmation.is_nack();
         if let Some(returned) = confirmation.take_message() {
             self.note_return(&returned)?;
         }
-        Poll::Ready(Ok(Event::Confirmed { id, returned: self.returns.settle(serial) }))
+        let returned = self.returns.settle(serial);
+        Poll::Ready(Ok(if is_nack { Event::Nacked { id } } else { Event::Confirmed { id, returned } }))
     }
 
     fn note_return(&mut self, returned: &BasicReturnMessage) -> Result<(), Error> {
-        // A rejected message keeps its sender's id, and has no key. Of the rest, only tracked ones have an id.
-        let key = returned.delivery.routing_key.as_str();
+        // A rejected message keeps its sender's id, and goes through the default exchange. Of the rest,
+        // only tracked ones have an id.
+        let (exchange, key) = (returned.delivery.exchange.as_str(), returned.delivery.routing_key.as_str());
         let serial =
             returned.delivery.properties.message_id().as_ref().and_then(|id| id.as_str().parse().ok());
-        if !key.is_empty() && serial.is_some_and(|serial| self.returns.note(serial)) {
+        if !exchange.is_empty() && serial.is_some_and(|serial| self.returns.note(serial)) {
             return Ok(());
         }
-        Err(Error::Unavailable(format!(
-            "no queue took a message for exchange `{}` with key `{key}`",
-            returned.delivery.exchange
-        )))
+        Err(Error::Unavailable(format!("no queue took a message for exchange `{exchange}` with key `{key}`")))
     }
 }
 

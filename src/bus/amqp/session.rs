@@ -15,6 +15,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     children::Children,
+    dead_letters::{self, Sorter},
     failure,
     far::Connections,
     host_key,
@@ -30,7 +31,7 @@ use super::{
     upkeep::{self, Upkeep},
 };
 use crate::{
-    bus::{Error, Names, Session, is_routable},
+    bus::{Error, Names, RejectedDepth, Session, is_routable},
     model::COMPUTE,
     worker::{Command, Destination, Event, Publication},
 };
@@ -46,7 +47,10 @@ pub struct AmqpSession {
     alarms: BoxStream<'static, lapin::Event>,
     upkeep: Upkeep,
     account: Account,
+    /// From the time that the worker takes requests.
+    sorter: Option<Sorter>,
     requests: Requests,
+    prefetch: u16,
     /// Unless the zone has none.
     children: Option<Children>,
     reading: Option<Reading>,
@@ -73,6 +77,7 @@ impl AmqpSession {
     ) -> Result<Self, Error> {
         let has_roles = topology.has_roles(&consuming).await?;
         upkeep::declare(&consuming, &topology, has_roles).await?;
+        dead_letters::unbind_bounded_queue(&consuming, &topology.names).await?;
         let (names, queues) = (&topology.names, topology.shared_queues(&consuming).await?);
         let (requests, records, casts, snapshots) = tokio::try_join!(
             Requests::open(&consuming, &queues, prefetch, has_roles),
@@ -92,7 +97,9 @@ impl AmqpSession {
             consuming,
             alarms: publishing.events_listener().boxed(),
             publishing,
+            sorter: None,
             requests,
+            prefetch,
             children,
             reading: None,
             starting: None,
@@ -122,7 +129,14 @@ impl AmqpSession {
                     self.finding = Some(snapshots::newest(self.consuming.clone(), stream).boxed());
                 }
                 Command::Reconnect(reason) => self.settled.push_back(Err(Error::Unavailable(reason))),
-                Command::Consume => self.requests.wanted = true,
+                Command::Consume => {
+                    self.requests.wanted = true;
+                    let connections = Connections {
+                        consuming: self.consuming.clone(),
+                        publishing: self.publishing.clone(),
+                    };
+                    self.sorter.get_or_insert_with(|| Sorter::start(connections, &self.topology.names));
+                }
                 Command::StopConsuming => self.requests.wanted = false,
             }
         }
@@ -149,7 +163,9 @@ impl AmqpSession {
                 }
                 return;
             }
-            Destination::Rejected { .. } => (names.rejected.as_str(), no_key, Need::OwnQueue),
+            Destination::Rejected { queue, .. } => {
+                ("", Some(names.rejected_queue(*queue).into()), Need::OwnQueue)
+            }
             Destination::Host { topic, host } => {
                 (&*names.control_exchange, host_key(topic, host), Need::Tracked)
             }
@@ -175,10 +191,10 @@ impl AmqpSession {
                 ("", queue.and_then(|queue| reply_key(queue.as_str(), names)), Need::BestEffort)
             }
             Destination::Results => {
-                (&*names.control_exchange, Some(names.results.as_str().into()), Need::IfBound)
+                (&*names.control_exchange, Some(names.results.as_str().into()), Need::BestEffort)
             }
             Destination::Events => {
-                (&*names.control_exchange, Some(names.events.as_str().into()), Need::IfBound)
+                (&*names.control_exchange, Some(names.events.as_str().into()), Need::BestEffort)
             }
             Destination::Reply { queue } => ("", reply_key(queue, names), Need::BestEffort),
         };
@@ -188,9 +204,14 @@ impl AmqpSession {
             return;
         };
         let properties = match &to {
-            Destination::Rejected { delivery, cause } => {
+            Destination::Rejected { delivery, cause, is_forbidden, .. } => {
                 let original = self.requests.in_hand.properties(*delivery).cloned().unwrap_or_default();
-                rejected::properties(&original, cause, self.publishing.configuration().frame_max() as usize)
+                let properties = rejected::properties(
+                    &original,
+                    cause,
+                    self.publishing.configuration().frame_max() as usize,
+                );
+                if *is_forbidden { rejected::marked_forbidden(properties) } else { properties }
             }
             Destination::Asker { .. } => transient_properties(),
             Destination::Journal => stamped_properties(),
@@ -269,8 +290,16 @@ impl Session for AmqpSession {
         self.requests.is_consuming()
     }
 
+    fn prefetch(&self) -> usize {
+        self.prefetch.into()
+    }
+
+    fn rejected_depth(&self) -> Option<RejectedDepth> {
+        self.sorter.as_ref()?.depth()
+    }
+
     async fn close(self) {
-        drop((self.upkeep, self.children));
+        drop((self.upkeep, self.sorter, self.children));
         let consuming = async {
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
@@ -323,6 +352,7 @@ mod tests {
             ("scheduler", false),
             ("scheduler.journal", false),
             ("scheduler.answers", false),
+            ("scheduler.rejected.kept", false),
             ("scheduler.answers.nova.top", false),
             ("scheduler.outbox.east", false),
             ("scheduler.replies.0f", true),

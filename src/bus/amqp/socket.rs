@@ -5,6 +5,7 @@ use std::{
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd},
     pin::Pin,
+    sync::Mutex,
     task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
@@ -14,25 +15,46 @@ use futures_io::{AsyncRead, AsyncWrite};
 use futures_util::{Stream, TryFutureExt};
 use lapin::{
     AsyncTcpStream, Connection, ConnectionProperties,
-    tcp::{AMQPUriTcpExt, OwnedTLSConfig},
-    uri::AMQPUri,
+    tcp::OwnedTLSConfig,
+    uri::{AMQPScheme, AMQPUri},
 };
+use tokio::time::timeout;
 
 use super::mending::mend_frame;
 
-/// Opens a connection that no message can break. Its socket has `TCP_NODELAY` set.
+type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
+
+/// Opens a connection that no message can break, to one of a member's addresses.
 pub async fn connect(
     member: AMQPUri,
+    address: SocketAddr,
     tls: OwnedTLSConfig,
     properties: ConnectionProperties,
+    patience: Duration,
 ) -> lapin::Result<Connection> {
     let tokio = Tokio::current();
-    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), MendingReactor(tokio.clone())));
-    let open = async move |member: AMQPUri, _| {
-        let socket = member.connect_with_config_async(tls.as_ref(), &Runtime::new(tokio.clone())).await?;
-        Ok(AsyncTcpStream::Plain(Mended::new(socket)))
+    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), MendingReactor(tokio)));
+    let attempt = async {
+        // Here, and not on lapin's thread, so that giving up on a dead address leaves nothing behind.
+        let socket = Mutex::new(Some(open(&member, address, &tls).await?));
+        let hand_over = async move |_, _| {
+            let socket = socket.lock().ok().and_then(|mut socket| socket.take());
+            Ok(AsyncTcpStream::Plain(Mended::new(
+                socket.ok_or(io::Error::from(io::ErrorKind::NotConnected))?,
+            )))
+        };
+        Connection::connector(member, runtime, hand_over, properties).await
     };
-    Connection::connector(member, runtime, open, properties).await
+    timeout(patience, attempt).await.map_err(io::Error::from)?
+}
+
+/// Opens a socket that has `TCP_NODELAY` set. With TLS, the certificate must bear the member's name.
+pub async fn open(member: &AMQPUri, address: SocketAddr, tls: &OwnedTLSConfig) -> io::Result<Socket> {
+    let socket = AsyncTcpStream::connect(&Tokio::current(), address).await?;
+    match member.scheme {
+        AMQPScheme::AMQP => Ok(socket),
+        AMQPScheme::AMQPS => socket.into_tls(&member.authority.host, tls.as_ref()).await,
+    }
 }
 
 /// A socket whose incoming frames are mended.
@@ -102,7 +124,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Mended<S> {
 struct MendingReactor(Tokio);
 
 impl Reactor for MendingReactor {
-    type TcpStream = Mended<AsyncTcpStream<<Tokio as Reactor>::TcpStream>>;
+    type TcpStream = Mended<Socket>;
     type Sleep = <Tokio as Reactor>::Sleep;
 
     fn register<H: Read + Write + AsFd + AsRawFd + Send + 'static>(

@@ -16,7 +16,7 @@ use crate::{
     model::Name,
 };
 
-/// Past either bound the rejected queue drops its oldest. Refusing the newest would stall workers.
+/// Past either bound the bounded one of the rejected queues drops its oldest.
 const MAX_REJECTED_MESSAGES: i64 = 10_000;
 const MAX_REJECTED_BYTES: i64 = 256 << 20;
 
@@ -83,6 +83,9 @@ impl Topology {
         for (exchange, queue) in &self.own_bindings() {
             declarer.bind(exchange, queue, "").await?;
         }
+        for queue in &self.rejected_queues() {
+            declarer.ensure(queue).await?;
+        }
         // After those, so that reports and dead letters are kept from the first request on.
         self.declare_entrances(&mut declarer, &self.names).await?;
 
@@ -125,6 +128,7 @@ impl Topology {
             self.questions_queue(&self.names),
         ];
         objects.extend(self.own_bindings().into_iter().flat_map(<[Object; 2]>::from));
+        objects.extend(self.rejected_queues());
         objects.sort_by_cached_key(Object::to_string);
         objects.dedup_by_key(|object| object.to_string());
         objects
@@ -142,7 +146,7 @@ impl Topology {
             (Object::own_exchange(journal), Object::stream(journal, self.journal_max_mb)),
             (fanout, Object::stream(journal, self.journal_max_mb)),
             (Object::own_exchange(snapshots), Object::stream(snapshots, self.snapshots_max_mb)),
-            (Object::own_exchange(rejected), self.rejected_queue()),
+            (Object::own_exchange(rejected), self.lasting_queue(&self.names.unsorted, [])),
         ]
     }
 
@@ -249,12 +253,12 @@ impl Topology {
         Object { durable: true, auto_delete: false, ..queue }
     }
 
-    fn rejected_queue(&self) -> Object {
+    fn rejected_queues(&self) -> [Object; 2] {
         let bounds = [
             ("x-max-length", AMQPValue::LongLongInt(MAX_REJECTED_MESSAGES)),
             ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_REJECTED_BYTES)),
         ];
-        self.lasting_queue(&self.names.rejected, bounds)
+        [self.lasting_queue(&self.names.rejected, bounds), self.lasting_queue(&self.names.kept, [])]
     }
 
     /// One that keeps a message however often it is delivered, by a listing or to a link that

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::{Bus, Casts, Client, Error, Inbox, RabbitSettings, Session};
+use super::{Bus, Casts, Client, Error, Inbox, RabbitSettings, RejectedDepth, Session};
 use crate::model::{COMPUTE, Name};
 use crate::worker::{Command, Event};
 pub use broker::{Broker, Lane, Mailbox, SessionId};
@@ -229,6 +229,16 @@ impl Session for MemorySession {
 
     fn is_consuming(&self) -> bool {
         self.bus.lock().broker.is_consuming(self.id)
+    }
+
+    fn prefetch(&self) -> usize {
+        RabbitSettings::default().prefetch().into()
+    }
+
+    /// This broker has one rejected queue, which drops nothing.
+    fn rejected_depth(&self) -> Option<RejectedDepth> {
+        let kept = self.bus.lock().broker.mailbox(&Mailbox::Rejected)?.len().try_into().ok()?;
+        Some(RejectedDepth { bounded: 0, kept })
     }
 
     async fn close(self) {}

@@ -130,7 +130,18 @@ fn each_publication_reaches_its_own_mailboxes() {
     broker.apply(id, publish(1, Destination::Results, "result")).unwrap();
     broker.apply(id, publish(2, Destination::Reply { queue: "caller".into() }, "reply")).unwrap();
     broker
-        .apply(id, publish(3, Destination::Rejected { delivery: 1, cause: "not JSON".into() }, "junk"))
+        .apply(
+            id,
+            publish(
+                3,
+                Destination::Rejected {
+                    delivery: 1,
+                    cause: "not JSON".into(),
+                    queue: crate::worker::RejectedQueue::Bounded,
+                },
+                "junk",
+            ),
+        )
         .unwrap();
     for (mailbox, body, cause) in expected {
         assert_eq!(*broker.mailbox(&mailbox).unwrap(), [Letter { body: body.into(), cause }], "{mailbox:?}");

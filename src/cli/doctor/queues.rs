@@ -16,7 +16,7 @@ pub async fn check(
     patience: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    match within(patience, examiner.depth(&examiner.names().rejected)).await {
+    match within(patience, examiner.rejected_depth()).await {
         Ok(Some(Depth { messages: 0, .. })) => findings.ok("the rejected queue is empty"),
         Ok(Some(Depth { messages, .. })) => findings.warning(
             format!("the rejected queue holds {}", counted(messages as usize, "message")),

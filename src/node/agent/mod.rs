@@ -45,6 +45,10 @@ pub enum Event {
     Cast(Bytes),
     /// The broker has confirmed the whole of the last post.
     Posted,
+    /// The zone has the last post's report, if it had one, but only so many of its casts.
+    PostedInPart {
+        casts_taken: usize,
+    },
     Surveyed {
         survey: Result<Survey, Error>,
         load: f64,
@@ -145,11 +149,8 @@ impl Agent {
             }
             Event::Disconnected => (self.is_connected, self.posting) = (false, None),
             Event::Cast(body) => self.take_cast(&body, now),
-            Event::Posted => {
-                let Some(Posting { casts, has_report }) = self.posting.take() else { return };
-                self.state.outbox.drain(..casts);
-                self.reports.is_heard |= has_report;
-            }
+            Event::Posted => self.end_post(usize::MAX),
+            Event::PostedInPart { casts_taken } => self.end_post(casts_taken),
             Event::Surveyed { survey, load } => self.take_survey(survey, load),
             Event::Performed { instance, outcome } if instance.is_empty() => self.fetches.end(outcome),
             Event::Performed { instance, outcome } => self.take_outcome(&instance, outcome, now),
@@ -186,6 +187,12 @@ impl Agent {
         let posts = [self.next_report(), self.vetting.next_repeat()].into_iter().flatten();
         let posts = posts.filter(|_| self.can_post());
         posts.chain(self.surveys.next()).chain(self.resting.values().copied()).min()
+    }
+
+    fn end_post(&mut self, casts_taken: usize) {
+        let Some(Posting { casts, has_report }) = self.posting.take() else { return };
+        self.state.outbox.drain(..casts.min(casts_taken));
+        self.reports.is_heard |= has_report;
     }
 
     fn can_post(&self) -> bool {

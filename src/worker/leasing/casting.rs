@@ -96,7 +96,10 @@ impl Worker {
         let host = ledger.host(id);
         if returned && !host.closed {
             if runner.unreachable.insert(id, ledger.tick()).is_none() {
-                tracing::warn!(host = &*host.name, "a lease's cast came back: its host has no queue");
+                tracing::warn!(
+                    host = &*host.name,
+                    "a lease's cast came back: its host has no queue, or a full one"
+                );
             }
         } else {
             runner.unreachable.remove(&id);

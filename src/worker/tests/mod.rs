@@ -12,6 +12,7 @@ mod journal;
 mod leases;
 mod limits;
 mod moves;
+mod nacks;
 mod probation;
 mod probing;
 mod recovery;

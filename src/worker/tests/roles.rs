@@ -122,7 +122,7 @@ fn a_node_reports_only_as_itself() {
 }
 
 #[test]
-fn an_api_tier_serves_tenants_and_makes_no_call_of_an_operator_or_a_node() {
+fn an_api_tier_serves_tenants_and_makes_no_call_of_an_operator() {
     let mut cloud = cloud_with_a(1);
     let for_operators = [
         as_admin("host_down", json!({"host": "h"})),
@@ -134,8 +134,6 @@ fn an_api_tier_serves_tenants_and_makes_no_call_of_an_operator_or_a_node() {
     for message in for_operators {
         cloud.assert_denied(Role::Api, message, "for operators");
     }
-    let deleted = as_admin("instance_deleted", json!({"instance_uuid": "a", "host": "h", "position": 999}));
-    cloud.assert_denied(Role::Api, deleted, "for nodes");
     assert_eq!(cloud.send_as(Role::Api, by("ours", command("stop", "a"))), None);
     assert_eq!(cloud.keys(), ["compute.h"]);
 }

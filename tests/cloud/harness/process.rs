@@ -71,6 +71,11 @@ impl Process {
 
     /// The status code of a GET on the address that a worker says it listens on.
     pub fn http_status(&mut self, path: &str) -> u16 {
+        self.http_get(path).split(' ').nth(1).and_then(|code| code.parse().ok()).expect("an HTTP status line")
+    }
+
+    /// The whole response to such a GET.
+    pub fn http_get(&mut self, path: &str) -> String {
         let line = self.logged(&["serving HTTP"]);
         let mut words = line.split(|c: char| !c.is_ascii_digit() && c != '.' && c != ':');
         let address: SocketAddr = words.find_map(|word| word.parse().ok()).expect("an address");
@@ -79,7 +84,7 @@ impl Process {
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        response.split(' ').nth(1).and_then(|code| code.parse().ok()).expect("an HTTP status line")
+        response
     }
 
     #[track_caller]

@@ -230,10 +230,12 @@ impl Zone {
         }
     }
 
-    /// Takes the next message of the rejected queue, and its cause.
+    /// Takes the next message of either rejected queue, and its cause.
     #[track_caller]
     pub fn rejected(&self) -> (Delivery, String) {
-        let delivery = wait_for("a rejected message", || self.client.take(&self.name(".rejected")));
+        let take = |suffix| self.client.take(&self.name(suffix));
+        let delivery =
+            wait_for("a rejected message", || take(".rejected").or_else(|| take(".rejected.kept")));
         let headers = delivery.properties.headers().clone().unwrap_or_default();
         let cause = headers.inner().get("x-zonecast-error").and_then(|cause| cause.as_long_string());
         (delivery, cause.expect("a cause in x-zonecast-error").to_string())
@@ -250,6 +252,8 @@ impl Drop for Zone {
     fn drop(&mut self) {
         // After a failure the channel may be closed, and a second panic would abort every test.
         if !thread::panicking() {
+            self.client.delete_queue(&self.name(".rejected.kept"));
+            self.client.delete_queue(&self.name(".rejected.unsorted"));
             for name in ["", ".questions", ".answers", ".journal", ".snapshots", ".rejected", "-control"]
                 .map(|suffix| self.name(suffix))
             {
