@@ -9,8 +9,8 @@ use tracing::{info, warn};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
 use super::{BrokerArgs, Failure};
 use crate::bus::{AmqpBus, is_routable};
-use crate::node::drivers::{Absent, Driver, Hook, Libvirt, Simulated};
-use crate::node::{self, Config, DriverKind, Machine, Node, StateDir, Store};
+use crate::node::drivers::{self, Absent, Driver, Hook, Libvirt, Simulated};
+use crate::node::{self, Config, DiskShare, DriverKind, Machine, Node, StateDir, Store};
 use crate::settings::Settings;
 use crate::wire::limits::MAX_HOST_BYTES;
 
@@ -92,12 +92,16 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
         DriverKind::None => false,
         kind => kind != DriverKind::Simulated || options.state_dir.is_some(),
     };
-    let dir = keeps_state.then(|| StateDir::open(state_path)).transpose()?;
+    let dir = keeps_state.then(|| StateDir::open(state_path, &hosts[0])).transpose()?;
     let store = |name: String| dir.as_ref().map_or_else(Store::default, |dir| dir.store(&name));
     let disks =
         if options.driver == DriverKind::Libvirt { &settings.libvirt.instance_dir } else { state_path };
-    let machine = Machine::measure(options.disk_path.as_deref().unwrap_or(disks), &settings.nova_node);
-    let bad_option = |error| Failure::BadInput(anyhow::Error::new(error));
+    let disks = options.disk_path.as_deref().unwrap_or(disks);
+    let machine = Machine::measure(disks, &settings.nova_node);
+    let bad_option = |error| match error {
+        drivers::Error::BadOption { section, option, .. } => settings.blame(section, option, error).into(),
+        _ => Failure::BadInput(anyhow::Error::new(error)),
+    };
     let node = |host: &String| {
         let driver: Arc<dyn Driver> = match options.driver {
             DriverKind::None => Arc::new(Absent),
@@ -117,7 +121,12 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
             is_driverless: options.driver == DriverKind::None,
             is_credulous: false,
         };
-        Ok(Node::new(config, driver, store(format!("{host}.json")))?)
+        let node = Node::new(config, driver, store(format!("{host}.json")))?;
+        if options.driver == DriverKind::None {
+            return Ok(node);
+        }
+        let reserved_mb = settings.nova_node.reserved_host_disk_mb;
+        Ok(node.with_disk(DiskShare::new(disks, host, reserved_mb, settings.rules.disk_allocation_ratio)))
     };
     hosts.iter().map(node).collect()
 }

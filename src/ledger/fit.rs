@@ -28,7 +28,11 @@ pub struct Newcomer<'a> {
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     /// The host has fewer instances than this.
+    #[serde(rename = "guests_below")]
     InstancesBelow(i64),
+    /// The same without the guests of unknown size. Only stored claims carry it, and keep their verdicts.
+    #[serde(rename = "instances_below")]
+    SizedInstancesBelow(i64),
     /// It has fewer I/O operations under way than this.
     IoOpsBelow(i64),
     /// It has fewer members of the group than this, or has this very instance.
@@ -88,6 +92,9 @@ impl Condition {
         let wanted = |resource| newcomer.size.amount(resource);
         match self {
             Self::InstancesBelow(limit) => below(host.num_instances(), *limit, "at their limit of instances"),
+            Self::SizedInstancesBelow(limit) => {
+                below(host.num_sized_instances(), *limit, "at their limit of instances")
+            }
             Self::IoOpsBelow(limit) => below(host.num_io_ops(), *limit, "at their limit of I/O operations"),
             Self::PeersBelow(_) if host.has(newcomer.id) => Ok(()),
             Self::PeersBelow(limit) => {

@@ -323,6 +323,21 @@ fn a_failure_counts_against_its_host_even_if_a_report_ended_the_claim_first() {
 }
 
 #[test]
+fn a_guest_that_is_listed_only_by_its_id_counts_except_against_a_stored_limit() {
+    for (condition, verdict) in [
+        (r#"{"guests_below": 2}"#, Verdict::Lost),
+        (r#"{"guests_below": 3}"#, Verdict::Held),
+        (r#"{"instances_below": 1}"#, Verdict::Held),
+    ] {
+        let mut ledger = Ledger::default();
+        ledger.hear("h", node(0, Some(&["x", "y"])));
+        let mut claim = decision("a", 1, &[("a", "h")]);
+        claim.placements[0].conditions = vec![serde_json::from_str(condition).unwrap()];
+        assert_eq!(ledger.submit(claim), verdict, "{condition}");
+    }
+}
+
+#[test]
 fn a_claim_is_judged_under_the_conditions_that_it_carries() {
     let cases = [
         // condition, verdict beside the first member, verdict on another host

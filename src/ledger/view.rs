@@ -141,7 +141,14 @@ impl<'a> HostView<'a> {
         least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(local_gb)))
     }
 
+    /// A host has at least the guests that it lists, whatever figure it gives.
     pub fn num_instances(&self) -> i64 {
+        let listed = self.host.guests.len() as i64 - self.host.unconfirmed.count;
+        self.host.readings.running_vms.max(listed) + self.num_unlisted()
+    }
+
+    /// The same without the guests of which a report gives only the id.
+    pub(super) fn num_sized_instances(&self) -> i64 {
         self.host.readings.running_vms.max(self.host.confirmed.count) + self.num_unlisted()
     }
 

@@ -12,7 +12,7 @@ mod settings;
 mod store;
 
 pub use agent::Config;
-pub use machine::Machine;
+pub use machine::{DiskShare, Machine};
 pub use runner::{Node, run};
 pub use settings::{DriverKind, NovaSettings, Settings};
 pub use store::{StateDir, Store};

@@ -13,7 +13,7 @@ use tracing::{Instrument, error_span, info};
 use super::agent::{Agent, Effects, Event, State};
 use super::drivers::Driver;
 use super::link::{Link, Switchboard};
-use super::{Config, Machine, Store};
+use super::{Config, DiskShare, Machine, Store};
 use crate::bus::Bus;
 
 /// How long a node that stops waits for its actions and its goodbye. The next start repeats the rest.
@@ -28,11 +28,17 @@ pub struct Node {
     driver: Arc<dyn Driver>,
     store: Store,
     state: State,
+    disk: Option<DiskShare>,
 }
 
 impl Node {
     pub fn new(config: Config, driver: Arc<dyn Driver>, store: Store) -> anyhow::Result<Self> {
-        Ok(Self { config, driver, state: store.load(State::read)?, store })
+        Ok(Self { config, driver, state: store.load(State::read)?, store, disk: None })
+    }
+
+    /// Offers this share, in place of the machine's whole disk.
+    pub fn with_disk(self, disk: DiskShare) -> Self {
+        Self { disk: Some(disk), ..self }
     }
 }
 
@@ -63,7 +69,7 @@ pub async fn run(
 }
 
 async fn serve(
-    Node { config, driver, mut store, state }: Node,
+    Node { config, driver, mut store, state, disk }: Node,
     mut link: Link<'_, impl Bus>,
     mut stopping: watch::Receiver<bool>,
     heard: &watch::Sender<usize>,
@@ -79,9 +85,14 @@ async fn serve(
         link.send(post);
         let driver = &*driver;
         if survey {
-            calls.push(
-                driver.survey().map(|survey| Event::Surveyed { survey, load: Machine::load() }).boxed(),
-            );
+            let (disk, usage) = (disk.as_ref(), agent.disk_use());
+            calls.push(Box::pin(async move {
+                let mut survey = driver.survey().await;
+                if let (Some(disk), Ok(survey)) = (disk, &mut survey) {
+                    disk.add_to(survey, usage).await;
+                }
+                Event::Surveyed { survey, load: Machine::load() }
+            }));
         }
         for (guest, action) in actions {
             calls.push(Box::pin(async move {

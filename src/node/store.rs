@@ -1,8 +1,8 @@
-//! Keeps files that must outlive the agent, in a folder that only one agent can use.
+//! Keeps files that must outlive the agent, in a folder that other hosts' agents may use too.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use serde::Serialize;
 
 const DRAFT_SUFFIX: &str = ".draft";
 
-/// A folder, locked for as long as this or any of its stores exists.
+/// A folder, locked for one host for as long as this or any of its stores exists.
 #[derive(Clone)]
 pub struct StateDir {
     path: PathBuf,
@@ -19,15 +19,15 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(path: &Path, host: &str) -> anyhow::Result<Self> {
         let cannot = || format!("cannot use {} for the node's state; see --state-dir", path.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(cannot)?;
-        let lock = File::create(path.join("lock")).with_context(cannot)?;
+        make_folder(path).with_context(cannot)?;
+        let lock = private_file().open(path.join(format!("{host}.lock"))).with_context(cannot)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: Arc::new(lock) }),
             Err(TryLockError::WouldBlock) => {
                 bail!(
-                    "another agent is using {}; stop it, or give this one its own --state-dir",
+                    "another agent is using {} for the host {host}; stop it, or give this one its own --host",
                     path.display()
                 )
             }
@@ -72,12 +72,31 @@ impl Store {
     }
 }
 
+/// Makes a folder, and those above it, if they are missing. Other users can pass through them, as
+/// QEMU's must on its way to the guests' disks, but cannot list them.
+pub(super) fn make_folder(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> =
+        path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()).collect();
+    for folder in missing.into_iter().rev() {
+        match fs::create_dir(folder) {
+            // Another host's agent was first.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            // A mode that is given at the making would be subject to the umask.
+            made => made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o711)))?,
+        }
+    }
+    Ok(())
+}
+
+fn private_file() -> OpenOptions {
+    File::options().write(true).create(true).truncate(true).mode(0o600).clone()
+}
+
 fn replace(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    use std::os::unix::fs::OpenOptionsExt;
     // The draft has a fixed name, so that one left by a crash, with its secrets, is overwritten.
     let mut draft = path.as_os_str().to_owned();
     draft.push(DRAFT_SUFFIX);
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut file = private_file().open(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, path)?;
@@ -86,23 +105,23 @@ fn replace(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[tokio::test]
-    async fn a_folder_serves_one_agent_and_keeps_its_files_private() {
+    async fn a_folder_serves_one_agent_for_each_host_and_lets_others_through_but_not_read() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("state");
+        let path = folder.path().join("lib/state");
         let read = |store: &Store| store.load(|bytes| Ok(serde_json::from_slice::<u32>(bytes)?));
-        let mut store = StateDir::open(&path).unwrap().store("h1.json");
+        let mut store = StateDir::open(&path, "h1").unwrap().store("h1.json");
         assert_eq!(read(&store).unwrap(), 0);
 
         store.save(&7).await.unwrap();
 
         assert_eq!(read(&store).unwrap(), 7);
-        assert_eq!(fs::metadata(path.join("h1.json")).unwrap().permissions().mode() & 0o777, 0o600);
-        assert!(StateDir::open(&path).is_err_and(|error| error.to_string().contains("another agent")));
+        let mode = |name| fs::metadata(path.join(name)).unwrap().permissions().mode() & 0o777;
+        assert_eq!(["..", ".", "h1.json", "h1.lock"].map(mode), [0o711, 0o711, 0o600, 0o600]);
+        assert_eq!(read(&StateDir::open(&path, "h2").unwrap().store("h2.json")).unwrap(), 0);
+        assert!(StateDir::open(&path, "h1").is_err_and(|error| error.to_string().contains("another agent")));
         fs::write(path.join("h1.json"), "{").unwrap();
         assert!(read(&store).is_err_and(|error| error.to_string().ends_with("state/h1.json")));
     }

@@ -163,7 +163,7 @@ fn allowance(
         }
         Condition::WithPeers if peers.is_empty() || here > 0 => Ok(i64::MAX),
         Condition::WithPeers => Err(Refusal::because("apart from the affinity group")),
-        Condition::InstancesBelow(limit) => {
+        Condition::InstancesBelow(limit) | Condition::SizedInstancesBelow(limit) => {
             let leased = host.view.host.guests().iter().filter(|guest| guest.lease_id().is_some()).count();
             left(limit - (host.num_instances() - leased as i64), "at their limit of instances")
         }

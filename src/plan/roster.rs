@@ -147,7 +147,7 @@ impl Planner {
             disabled: account.is_disabled(),
             disabled_reason: account.disabled_for.clone(),
             report_age_s: self.ledger.report_age(id),
-            instances: host.num_instances().max(account.guests().len() as i64),
+            instances: host.num_instances(),
             memory_mb: Meter::of(&host, &Resource::Ram),
             vcpus: Meter::of(&host, &Resource::Vcpu),
             disk_gb: Meter::of(&host, &Resource::Disk),

@@ -63,11 +63,13 @@ pub struct BadSetting {
     /// Section and option, as in `filter_scheduler.weight_classes`.
     pub key: String,
     pub problem: String,
+    /// The entry at fault, if the option is a list.
+    pub entry: Option<String>,
 }
 
 impl BadSetting {
     fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { key: key.into(), problem: problem.into() }
+        Self { key: key.into(), problem: problem.into(), entry: None }
     }
 }
 

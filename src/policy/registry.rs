@@ -95,10 +95,26 @@ pub(super) fn find<'a, T>(
     path: &str,
 ) -> Result<&'a T, BadSetting> {
     let wanted = class_name(path).to_lowercase();
-    let likeness = |item: &T| strsim::jaro_winkler(&name(item).to_lowercase(), &wanted);
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("some are built in");
-    if name(nearest).eq_ignore_ascii_case(&wanted) {
-        return Ok(nearest);
+    if let Some(found) = known.iter().rfind(|item| name(item).eq_ignore_ascii_case(&wanted)) {
+        return Ok(found);
     }
-    Err(BadSetting::new(option, format!("{path:?} is unknown; the nearest name is {}", name(nearest))))
+    // A name that is far from all is a plug-in of Nova's or of the operator's, and no misspelling.
+    let problem = match known
+        .iter()
+        .map(name)
+        .filter(|name| is_slip(&wanted, name))
+        .min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase()))
+    {
+        Some(nearest) => format!("{path:?} is unknown; the nearest name is {nearest}"),
+        None => format!(
+            "zonecast has no {path:?} for this option, and loads no Python; remove it, or see docs/placement.md"
+        ),
+    };
+    Err(BadSetting { entry: Some(path.into()), ..BadSetting::new(option, problem) })
+}
+
+/// Whether `typed` is `name` with a slip or two of the fingers, or without its end.
+fn is_slip(typed: &str, name: &str) -> bool {
+    let [typed, name] = [typed, name].map(|text| text.to_lowercase().replace('_', ""));
+    strsim::osa_distance(&typed, &name) <= 2 || (typed.len() >= 3 && name.starts_with(&typed))
 }

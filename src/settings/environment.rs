@@ -2,6 +2,7 @@
 
 use super::error::{Origin, nearest};
 use super::given::Assignment;
+use super::nova_names;
 use super::schema::{DEFAULT, Key, Schema};
 
 const PREFIX: &str = "ZONECAST_";
@@ -20,11 +21,11 @@ pub fn read(variables: &[(String, String)], schema: &Schema) -> (Vec<Assignment>
             continue;
         };
         match option_named(typed, schema) {
-            Some(key) => assignments.push(Assignment {
-                key: key.clone(),
-                value: value.as_str().into(),
-                origin: Origin::Variable(name.clone()),
-            }),
+            Some(key) => assignments.push(Assignment::new(
+                key.clone(),
+                value.as_str().into(),
+                Origin::Variable(name.clone()),
+            )),
             None => warnings.push(ignored(typed, schema)),
         }
     }
@@ -51,6 +52,9 @@ fn option_named<'a>(typed: &str, schema: &'a Schema) -> Option<&'a Key> {
 }
 
 fn ignored(typed: &str, schema: &Schema) -> String {
+    if nova_names::options().any(|key| usual_name(key).eq_ignore_ascii_case(typed)) {
+        return format!("{PREFIX}{typed} is ignored, as its option is Nova's and is not read");
+    }
     let spellings = schema.keys().flat_map(|key| [(key, usual_name(key)), (key, key.name.clone())]);
     let advice = nearest(typed, spellings).map(|key| format!("; did you mean {PREFIX}{}?", usual_name(key)));
     format!("{PREFIX}{typed} is ignored, as it names no option{}", advice.unwrap_or_default())

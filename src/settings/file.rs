@@ -76,7 +76,7 @@ fn assignments(
     origin: &Origin,
 ) -> Result<Vec<Assignment>, String> {
     let assign = |section, name: &str, value| match schema.key_or_older(section, name) {
-        Some(key) => Ok(Assignment { key, value, origin: origin.clone() }),
+        Some(key) => Ok(Assignment::new(key, value, origin.clone())),
         None => Err(schema.unknown_option(section, name)),
     };
     let mut assignments = Vec::new();

@@ -13,10 +13,19 @@ use super::schema::{Key, Part};
 
 /// One option as a source set it. A reader of any format has only to produce these: text is
 /// converted later, to whatever type the option has.
+#[derive(Clone)]
 pub struct Assignment {
     pub key: Key,
     pub value: Value,
     pub origin: Origin,
+    /// Each entry of a list that a `nova.conf` spreads over lines, with its own origin.
+    pub entries: Vec<(String, Origin)>,
+}
+
+impl Assignment {
+    pub fn new(key: Key, value: Value, origin: Origin) -> Self {
+        Self { key, value, origin, entries: Vec::new() }
+    }
 }
 
 /// The last value given for each option.
@@ -30,11 +39,11 @@ impl Given {
     /// Lays one source over the earlier ones. A list or a table is replaced whole.
     pub fn overlay(&mut self, source: impl IntoIterator<Item = Assignment>) -> Result<(), Error> {
         let mut origins = BTreeMap::new();
-        for Assignment { key, value, origin } in source {
-            match origins.insert(key.clone(), origin.clone()) {
+        for Assignment { key, value, origin, entries } in source {
+            match origins.insert(key.clone(), (origin.clone(), entries)) {
                 None => self.values.insert(key, value),
-                Some(first) if first == origin => return Err(Error::at(&origin, key, "is set twice")),
-                Some(first) => return Err(Error::at(&origin, key, format!("is also set by {first}"))),
+                Some((first, _)) if first == origin => return Err(Error::at(&origin, key, "is set twice")),
+                Some((first, _)) => return Err(Error::at(&origin, key, format!("is also set by {first}"))),
             };
         }
         self.origins.0.append(&mut origins);
@@ -65,18 +74,30 @@ impl Given {
     }
 }
 
-/// Where each option that is not at its default came from.
+/// Where each option that is not at its default came from, and its entries.
 #[derive(Clone, Default)]
-pub struct Origins(BTreeMap<Key, Origin>);
+pub struct Origins(BTreeMap<Key, (Origin, Vec<(String, Origin)>)>);
 
 impl Origins {
     /// The origin of an option, or of a place inside one, such as `aggregates[2].name`.
     pub fn of(&self, path: &str) -> &Origin {
-        let holds_path = |key: &Key| {
-            let rest = path.strip_prefix(&key.to_string());
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-        };
-        self.0.iter().find(|(key, _)| holds_path(key)).map_or(&Origin::Default, |(_, origin)| origin)
+        for (key, (origin, entries)) in &self.0 {
+            let Some(rest) = path.strip_prefix(&key.to_string()) else { continue };
+            if rest.is_empty() || rest.starts_with(['.', '[']) {
+                let index =
+                    rest.strip_prefix('[').and_then(|rest| rest.split(']').next()?.parse::<usize>().ok());
+                return index.and_then(|index| entries.get(index)).map_or(origin, |(_, origin)| origin);
+            }
+        }
+        &Origin::Default
+    }
+
+    /// Blames the entry of a list that has this text.
+    pub fn blame_entry(&self, path: &str, entry: &str, problem: impl Display) -> Error {
+        let mut entries =
+            self.0.iter().filter(|(key, _)| key.to_string() == path).flat_map(|(_, (_, entries))| entries);
+        let origin = entries.find(|(text, _)| text == entry).map(|(_, origin)| origin);
+        Error::at(origin.unwrap_or(self.of(path)), path, problem)
     }
 
     pub fn blame(&self, path: &str, problem: impl Display) -> Error {

@@ -19,8 +19,17 @@ pub type Fault = (usize, &'static str);
 pub struct Setting<'a> {
     pub line: usize,
     pub section: &'a str,
+    /// The line of the section's header.
+    pub section_line: usize,
     pub name: &'a str,
     pub value: String,
+}
+
+impl Setting<'_> {
+    /// The value's lines, each with its number in the file.
+    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        (self.line..).zip(self.value.split('\n'))
+    }
 }
 
 pub fn parse(text: &str) -> Result<Vec<Setting<'_>>, Fault> {
@@ -43,14 +52,20 @@ pub fn parse(text: &str) -> Result<Vec<Setting<'_>>, Fault> {
         }
         if let Some(rest) = text.strip_prefix('[') {
             let name = rest.strip_suffix(']').map(str::trim).filter(|name| !name.is_empty());
-            section = Some(name.ok_or((line, "expected `[section]`, alone on its line"))?);
+            section = Some((name.ok_or((line, "expected `[section]`, alone on its line"))?, line));
             continue;
         }
         let pair = text.split_once(['=', ':']).filter(|(name, _)| !name.is_empty());
         let (name, value) = pair.ok_or((line, "expected `name = value`, `[section]` or a comment"))?;
-        let section =
+        let (section, section_line) =
             section.ok_or((line, "this option is outside any section; put `[DEFAULT]` above it"))?;
-        settings.push(Setting { line, section, name: name.trim_end(), value: unquoted(value.trim()).into() });
+        settings.push(Setting {
+            line,
+            section,
+            section_line,
+            name: name.trim_end(),
+            value: unquoted(value.trim()).into(),
+        });
         may_continue = true;
     }
     Ok(settings)
@@ -63,21 +78,27 @@ fn unquoted(value: &str) -> &str {
 /// Replaces `$name`, `${name}` and `${section.name}` by what the file sets them to.
 pub struct Expander<'a> {
     /// By `section.name`, in lower case.
-    values: HashMap<String, &'a str>,
+    values: HashMap<String, &'a Setting<'a>>,
     budget_bytes: usize,
 }
 
 impl<'a> Expander<'a> {
-    pub fn new(settings: &'a [Setting]) -> Self {
-        let entry = |it: &'a Setting| (format!("{}.{}", it.section, it.name).to_lowercase(), &*it.value);
+    pub fn new(settings: &'a [Setting<'a>]) -> Self {
+        let entry = |it: &'a Setting<'a>| (format!("{}.{}", it.section, it.name).to_lowercase(), it);
         Self { values: settings.iter().map(entry).collect(), budget_bytes: MAX_EXPANSION_BYTES }
     }
 
-    pub fn expand(&mut self, setting: &Setting) -> Result<String, Fault> {
-        self.expand_within(setting.section, &setting.value, 0).map_err(|problem| (setting.line, problem))
+    /// Each line of the value, expanded, with its number in the file.
+    pub fn expand(&mut self, setting: &Setting) -> Result<Vec<(usize, String)>, Fault> {
+        self.expand_lines(setting, 0)
     }
 
-    fn expand_within(&mut self, section: &str, text: &str, depth: usize) -> Result<String, &'static str> {
+    fn expand_lines(&mut self, setting: &Setting, depth: usize) -> Result<Vec<(usize, String)>, Fault> {
+        let expand = |(line, text)| Ok((line, self.expand_line(setting.section, line, text, depth)?));
+        setting.lines().map(expand).collect()
+    }
+
+    fn expand_line(&mut self, section: &str, line: usize, text: &str, depth: usize) -> Result<String, Fault> {
         let text = text.replace("\\$", "$$");
         let (mut expanded, mut rest) = (String::new(), text.as_str());
         while let Some((before, after)) = rest.split_once('$') {
@@ -88,15 +109,17 @@ impl<'a> Expander<'a> {
                 continue;
             };
             let (home, name) = name.split_once('.').unwrap_or((section, name));
-            let in_section = |home| Some((home, *self.values.get(&format!("{home}.{name}").to_lowercase())?));
-            let (home, value) = in_section(home)
-                .or_else(|| in_section("default"))
-                .ok_or("a `$` refers to an option that this file does not set; write `$$` for a plain `$`")?;
-            let left = self.budget_bytes.checked_sub(value.len() + REFERENCE_BYTES);
+            let in_section = |home| self.values.get(&format!("{home}.{name}").to_lowercase()).copied();
+            let target = in_section(home).or_else(|| in_section("default")).ok_or((
+                line,
+                "a `$` refers to an option that this file does not set; write `$$` for a plain `$`",
+            ))?;
+            let left = self.budget_bytes.checked_sub(target.value.len() + REFERENCE_BYTES);
             self.budget_bytes = left
                 .filter(|_| depth < MAX_DEPTH)
-                .ok_or("its `$` references form a cycle, or are too many")?;
-            expanded.push_str(&self.expand_within(home, value, depth + 1)?);
+                .ok_or((line, "its `$` references form a cycle, or are too many"))?;
+            let lines = self.expand_lines(target, depth + 1)?.into_iter().map(|(_, text)| text);
+            expanded.push_str(&Vec::from_iter(lines).join("\n"));
             rest = after;
         }
         Ok(expanded + rest)

@@ -15,6 +15,7 @@ pub mod ini;
 mod lenient;
 mod logging;
 mod nova_conf;
+mod nova_names;
 mod older;
 mod racks;
 mod ranges;
@@ -22,6 +23,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
+mod unread;
 mod zones;
 
 use std::path::PathBuf;
@@ -34,7 +36,7 @@ pub use in_force::InForce;
 pub use lenient::Lenient;
 pub use logging::{Level, Logging};
 use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
-pub use text::read_text;
+pub use text::{read_text, read_text_through};
 
 const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
 const LOGGING: Part<Logging> = Part::within(DEFAULT);
@@ -127,10 +129,9 @@ impl Settings {
             given.overlay(file::read(path, &schema, &mut warnings)?)?;
         }
         given.overlay(variables)?;
-        given.overlay(sources.flags.iter().map(|flag| given::Assignment {
-            key: Key::new(Some(DEFAULT), flag.option),
-            value: flag.value.as_str().into(),
-            origin: Origin::Flag(flag.name),
+        given.overlay(sources.flags.iter().map(|flag| {
+            let key = Key::new(Some(DEFAULT), flag.option);
+            given::Assignment::new(key, flag.value.as_str().into(), Origin::Flag(flag.name))
         }))?;
 
         let mut settings = Self {
@@ -161,6 +162,14 @@ impl Settings {
 
     /// Builds the policy, and blames a bad option on the file or variable that set it.
     pub fn build_policy(&self, registry: &policy::Registry) -> Result<policy::Policy, Error> {
-        policy::Policy::new(&self.policy, registry).map_err(|bad| self.origins.blame(&bad.key, bad.problem))
+        policy::Policy::new(&self.policy, registry).map_err(|bad| match &bad.entry {
+            Some(entry) => self.origins.blame_entry(&bad.key, entry, bad.problem),
+            None => self.origins.blame(&bad.key, bad.problem),
+        })
+    }
+
+    /// Puts an option's origin before a problem that names the option, and that only its user can find.
+    pub fn blame(&self, section: &str, option: &str, problem: impl std::fmt::Display) -> Error {
+        Error::new(self.origins.of(&Key::new(Some(section), option).to_string()), problem)
     }
 }

@@ -8,20 +8,13 @@ use super::given::Assignment;
 use super::ini::{self, Expander, Fault, Setting};
 use super::older::URL_PARTS;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
+use super::{nova_names, unread};
 
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
 const LOOKS_LIKE_JSON: &str = "this looks like JSON, which is read only from a file whose name ends in .json";
 
-/// Options that zonecast lacks, and what to do instead.
-const UNHEEDED: [(&str, &str); 4] = [
-    ("limit_tenants_to_placement_aggregate", "enable AggregateMultiTenancyIsolation"),
-    ("placement_aggregate_required_for_tenants", "give every host an aggregate with filter_tenant_id"),
-    ("enable_isolated_aggregate_filtering", "keep those hosts apart with an aggregate filter"),
-    ("allow_resize_to_same_host", "a resize always goes to another host"),
-];
-
-/// The text of each option, and the line that set it.
-type Found = BTreeMap<Key, (String, usize)>;
+/// A value as its lines, each with its number in the file. It has at least one.
+type Lines = Vec<(usize, String)>;
 
 pub fn read(
     path: &Path,
@@ -31,34 +24,20 @@ pub fn read(
 ) -> Result<Vec<Assignment>, Error> {
     let at = |line| Origin::Line(path.to_owned(), line);
     let blame = |(line, problem): Fault| Error::new(&at(line), problem);
-    if text.trim_start().starts_with('{') {
-        return Err(blame((1, LOOKS_LIKE_JSON)));
-    }
-    if let Some(line) = text.lines().position(|line| line.starts_with("--")) {
-        return Err(blame((
-            line + 1,
-            "this is a flag file; put [DEFAULT] at the top, and drop each leading --",
-        )));
-    }
-    let settings = ini::parse(text).map_err(|(line, problem)| {
-        let is_toml = toml::de::DeTable::parse(text).is_ok() && text.contains("= [");
-        blame((line, if is_toml { LOOKS_LIKE_TOML } else { problem }))
-    })?;
+    let settings = parse(text).map_err(blame)?;
 
     let mut ours: BTreeMap<Key, Vec<&Setting>> = BTreeMap::new();
     let mut other_sections = BTreeSet::new();
     for setting in &settings {
-        let Setting { line, name, .. } = *setting;
-        if ["[", "topics.", "flavors.", "quota.", "zones."]
-            .iter()
-            .any(|start| setting.section.starts_with(start))
-        {
-            return Err(blame((line, LOOKS_LIKE_TOML)));
-        }
+        let Setting { line, section_line, name, .. } = *setting;
+        let mut warn = |line, advice: Option<String>| {
+            warnings.extend(advice.map(|advice| format!("{}: {advice}", at(line))));
+        };
+        warn(line, unread::warning(setting));
         let Some(section) = schema.section(setting.section) else {
-            let advice =
-                other_sections.insert(setting.section).then(|| near_section(setting.section, schema));
-            warnings.extend(advice.flatten().map(|advice| format!("{}: {advice}", at(line))));
+            if other_sections.insert(setting.section) {
+                warn(section_line, near_section(setting.section, schema));
+            }
             continue;
         };
         if let Some(key) = schema.key_or_older(Some(section), name) {
@@ -67,37 +46,63 @@ pub fn read(
                 repeats.clear();
             }
             repeats.push(setting);
-        } else if let Some((_, instead)) =
-            UNHEEDED.iter().find(|(option, _)| option.eq_ignore_ascii_case(name))
-        {
-            if !["", "0", "false", "no", "off"].iter().any(|off| setting.value.eq_ignore_ascii_case(off)) {
-                warnings.push(format!(
-                    "{}: ignored {}, which changes Nova's choice; {instead}",
-                    at(line),
-                    quoted(name)
-                ));
-            }
         } else if is_cost_weight(name) {
             return Err(Error::new(&at(line), schema.unknown_option(Some(section), name)));
-        } else if schema.keys().any(|key| key.section.is_some() && is_slip(name, &key.name)) {
-            warnings.push(format!("{}: ignored {}", at(line), schema.unknown_option(Some(section), name)));
+        } else {
+            warn(line, near_option(section, name, schema));
         }
     }
 
     let mut expander = Expander::new(&settings);
-    let mut found = Found::new();
+    let mut found = BTreeMap::new();
     for (key, repeats) in ours {
-        let default = schema.default_of(&key);
-        let expand = |setting: &&Setting| check(setting, &key).and_then(|()| expander.expand(setting));
-        let text = repeats.iter().map(expand).collect::<Result<Vec<_>, _>>().map_err(blame)?.join(",");
-        if !means_unset(&key, &text, default) {
-            found.insert(key, (text, repeats[0].line));
+        let mut values = Vec::new();
+        for setting in repeats {
+            check(setting, &key).map_err(blame)?;
+            values.push(expander.expand(setting).map_err(blame)?);
+        }
+        let text = Vec::from_iter(values.iter().map(joined)).join(",");
+        if !means_unset(&key, &text, schema.default_of(&key)) {
+            let lines = values.concat();
+            let entries = entries(&lines).map(|(line, entry)| (entry.to_owned(), at(line))).collect();
+            found
+                .insert(key.clone(), Assignment { key, value: text.into(), origin: at(lines[0].0), entries });
         }
     }
     split_url(&mut found, schema);
-    let assign =
-        |(key, (text, line)): (Key, (String, _))| Assignment { key, value: text.into(), origin: at(line) };
-    Ok(found.into_iter().map(assign).collect())
+    Ok(found.into_values().collect())
+}
+
+/// The file's settings. A file in another format is refused as such.
+fn parse(text: &str) -> Result<Vec<Setting<'_>>, Fault> {
+    let mut lines = (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty());
+    if let Some((line, _)) = lines.clone().next().filter(|(_, text)| text.trim_start().starts_with('{')) {
+        return Err((line, LOOKS_LIKE_JSON));
+    }
+    if let Some((line, _)) = lines.find(|(_, text)| text.starts_with("--")) {
+        return Err((line, "this is a flag file; put [DEFAULT] at the top, and drop each leading --"));
+    }
+    let settings = ini::parse(text).map_err(|(line, problem)| {
+        let is_toml = toml::de::DeTable::parse(text).is_ok() && text.contains("= [");
+        (line, if is_toml { LOOKS_LIKE_TOML } else { problem })
+    })?;
+    let is_table = |section: &str| {
+        ["[", "topics.", "flavors.", "quota.", "zones."].iter().any(|start| section.starts_with(start))
+    };
+    match settings.iter().find(|setting| is_table(setting.section)) {
+        Some(setting) => Err((setting.section_line, LOOKS_LIKE_TOML)),
+        None => Ok(settings),
+    }
+}
+
+fn joined(lines: &Lines) -> String {
+    Vec::from_iter(lines.iter().map(|(_, text)| text.as_str())).join("\n")
+}
+
+/// What a value would hold as a list, with the line of each entry.
+fn entries(lines: &Lines) -> impl Iterator<Item = (usize, &str)> {
+    let all = lines.iter().flat_map(|(line, text)| text.split(',').map(|entry| (*line, entry.trim())));
+    all.filter(|(_, entry)| !entry.is_empty())
 }
 
 pub fn is_cost_weight(name: &str) -> bool {
@@ -114,17 +119,23 @@ fn check(setting: &Setting, key: &Key) -> Result<(), Fault> {
     if value.starts_with('[') {
         return Err((*line, LOOKS_LIKE_TOML));
     }
-    if [" #", "\t#", " ;", "\t;"].iter().any(|mark| value.contains(mark)) {
-        return Err((*line, "a comment needs a line of its own"));
-    }
-    let is_stray =
-        |text: &str| text.starts_with(['#', ';']) || text.contains("://") || text.contains("password");
-    let swallows_line = value.lines().skip(1).any(is_stray);
-    if swallows_line || value.split(',').any(|item| item.trim().contains('\n')) {
-        return Err((
-            *line,
-            "the indented lines below continue this value; add a comma, or remove the indent",
-        ));
+    let mut awaits_entry = true;
+    for (number, text) in setting.lines() {
+        let is_continued = number > *line;
+        if is_continued && text.starts_with(['#', ';']) {
+            return Err((number, "an indented comment continues the value above it; remove the indent"));
+        }
+        if [" #", "\t#", " ;", "\t;"].iter().any(|mark| text.contains(mark)) {
+            return Err((number, "a comment needs a line of its own"));
+        }
+        let is_stray = text.contains("://") || text.contains("password");
+        if is_continued && (is_stray || !(awaits_entry || text.starts_with(','))) {
+            return Err((
+                number,
+                "this indented line continues the value above it; remove the indent, or put a comma between them",
+            ));
+        }
+        awaits_entry = text.is_empty() || text.ends_with(',');
     }
     Ok(())
 }
@@ -144,18 +155,36 @@ fn means_unset(key: &Key, text: &str, default: Option<&serde_json::Value>) -> bo
 }
 
 /// To oslo.messaging, `?ssl=1` after the URL overrides that option of `[oslo_messaging_rabbit]`.
-fn split_url(found: &mut Found, schema: &Schema) {
-    let Some((url, line)) = found.get_mut(&Key::new(Some(DEFAULT), "transport_url")) else { return };
+fn split_url(found: &mut BTreeMap<Key, Assignment>, schema: &Schema) {
+    let Some(assignment) = found.get_mut(&Key::new(Some(DEFAULT), "transport_url")) else { return };
+    let mut url = assignment.value.to_string();
     if let Some(rest) = url.strip_prefix("kombu://") {
-        *url = format!("rabbit://{rest}");
+        url = format!("rabbit://{rest}");
     }
     // With an `@` after it, the `?` is in a password, which the URL's own reader explains.
-    let Some(start) = url.find('?').filter(|&start| !url[start..].contains('@')) else { return };
-    let (query, line) = (url.split_off(start), *line);
-    for (name, value) in query[1..].split('&').filter_map(|pair| pair.split_once('=')) {
-        let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy().into();
-        found.extend(schema.key(Some(RABBIT_SECTION), name).map(|key| (key.clone(), (value, line))));
+    let start = url.find('?').filter(|&start| !url[start..].contains('@'));
+    let query = url.split_off(start.unwrap_or(url.len()));
+    assignment.value = url.into();
+    let origin = assignment.origin.clone();
+    for (name, value) in query.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('=')) {
+        let Some(key) = schema.key(Some(RABBIT_SECTION), name) else { continue };
+        let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned();
+        found.insert(key.clone(), Assignment::new(key.clone(), value.into(), origin.clone()));
     }
+}
+
+/// The warning for an option that is nearly one of ours, unless it is nearer to one of Nova's.
+fn near_option(section: &str, typed: &str, schema: &Schema) -> Option<String> {
+    if nova_names::has_option(Some(section), typed) {
+        return None;
+    }
+    // Few names pass this test, and it is much quicker than the next.
+    schema
+        .keys()
+        .chain(schema.aliases.keys())
+        .find(|key| key.section.is_some() && is_slip(typed, &key.name))?;
+    let meant = schema.meant_by(Some(section), typed)?;
+    schema.reads(meant).then(|| format!("ignored {}", schema.unknown_option(Some(section), typed)))
 }
 
 /// Strict, since Nova has hundreds of options and many resemble ours.
@@ -166,6 +195,9 @@ fn is_slip(typed: &str, name: &str) -> bool {
 }
 
 fn near_section(typed: &str, schema: &Schema) -> Option<String> {
+    if nova_names::has_section(typed) {
+        return None;
+    }
     let advice = if typed.to_lowercase().starts_with("aggregate") {
         "give aggregates in a TOML or JSON file, with a second --config".to_owned()
     } else {

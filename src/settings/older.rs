@@ -88,20 +88,29 @@ pub fn modernise(file: Vec<Assignment>, aliases: &BTreeMap<Key, Key>) -> Result<
     let (older, mut current): (Vec<_>, Vec<_>) =
         file.into_iter().partition(|it| aliases.contains_key(&it.key));
     // From the last, so that `[oslo_messaging_rabbit]` wins over `[DEFAULT]`.
-    for Assignment { key, value, origin } in older.iter().rev() {
-        let today = &aliases[key];
-        if current.iter().all(|set| set.key != *today) {
-            let value =
-                if URL_PARTS.contains(&&*key.name) { url_from(&older)?.into() } else { value.clone() };
-            current.push(Assignment { key: today.clone(), value, origin: origin.clone() });
+    for assignment in older.iter().rev() {
+        let key = aliases[&assignment.key].clone();
+        if current.iter().any(|set| set.key == key) {
+            continue;
+        }
+        if URL_PARTS.contains(&&*assignment.key.name) {
+            // The port is checked apart and the rest is escaped, so only a host can spoil the URL.
+            let hosts = last(&older, "rabbit_hosts").or(last(&older, "rabbit_host")).unwrap_or(assignment);
+            current.push(Assignment::new(key, url_from(&older)?.into(), hosts.origin.clone()));
+        } else {
+            current.push(Assignment { key, ..assignment.clone() });
         }
     }
     Ok(current)
 }
 
+fn last<'a>(older: &'a [Assignment], name: &str) -> Option<&'a Assignment> {
+    older.iter().rfind(|it| it.key.name == name)
+}
+
 fn url_from(older: &[Assignment]) -> Result<String, Error> {
-    let part = |name: &str, default: &str| match older.iter().rfind(|it| it.key.name == name) {
-        Some(Assignment { key, value, origin }) => {
+    let part = |name: &str, default: &str| match last(older, name) {
+        Some(Assignment { key, value, origin, .. }) => {
             Lenient::from(value.clone()).text().ok_or_else(|| Error::at(origin, key, "expected text"))
         }
         None => Ok(default.to_owned()),
@@ -110,6 +119,12 @@ fn url_from(older: &[Assignment]) -> Result<String, Error> {
         |name, default| Ok(utf8_percent_encode(&part(name, default)?, NON_ALPHANUMERIC).to_string());
     let (user, password) = (escaped("rabbit_userid", "guest")?, escaped("rabbit_password", "guest")?);
     let (hosts, port) = (part("rabbit_hosts", &part("rabbit_host", "localhost")?)?, part("rabbit_port", "")?);
+    if let Some(Assignment { key, origin, .. }) = last(older, "rabbit_port")
+        && !port.is_empty()
+        && port.parse::<std::num::NonZeroU16>().is_err()
+    {
+        return Err(Error::at(origin, key, "expected a port from 1 to 65535"));
+    }
     let node = |host: &str| {
         let has_port = host.contains(':') && !host.ends_with(']');
         let port = if has_port || port.is_empty() { String::new() } else { format!(":{port}") };

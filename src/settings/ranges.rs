@@ -83,8 +83,9 @@ fn check_node(settings: &Settings) -> Result<(), Error> {
     let Settings { node, simulated, origins, .. } = settings;
     let traits = node.traits.iter().map(|name| ("node.traits", name));
     for (key, name) in traits.chain(node.resources.keys().map(|name| ("node.resources", name))) {
-        check_name(name, MAX_NAME_BYTES)
-            .map_err(|problem| origins.blame(key, format!("the name {} {problem}", quoted(name))))?;
+        check_name(name, MAX_NAME_BYTES).map_err(|problem| {
+            origins.blame_entry(key, name, format!("the name {} {problem}", quoted(name)))
+        })?;
     }
     let bounds = [
         // option, value, most

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::error::{advice, nearest, quoted};
-use super::{nova_conf::is_cost_weight, older};
+use super::{nova_conf::is_cost_weight, nova_names, older};
 
 /// The section of the options that have no other.
 pub const DEFAULT: &str = "DEFAULT";
@@ -136,19 +136,43 @@ impl Schema {
             let known = "`noop_cost_fn` and `compute_fill_first_cost_fn`";
             return format!("{unknown}; the only cost functions with a weight to set are {known}");
         }
-        match nearest(typed, self.keys().map(|key| (key, key.name.clone()))) {
+        match self.meant_by(section, typed) {
+            None => unknown,
+            Some(key) if !self.reads(key) && key.name.eq_ignore_ascii_case(typed) => {
+                format!("{unknown}; it is Nova's, and is not read")
+            }
+            Some(key) if !self.reads(key) => format!("{unknown}; Nova has `{}`, which is not read", key.name),
             Some(key) if key.section.as_deref() == section => {
                 format!("{unknown}; did you mean `{}`?", key.name)
             }
             Some(key) if key.name.eq_ignore_ascii_case(typed) => {
-                format!("{unknown}; it belongs {}", key.place())
+                let homes = self.keys().chain(self.aliases.keys()).filter(|other| other.name == key.name);
+                // An older name in `[DEFAULT]` is no place to send anyone.
+                let homes = homes.filter(|home| *home == key || home.section.as_deref() != Some(DEFAULT));
+                format!("{unknown}; it belongs {}", Vec::from_iter(homes.map(Key::place)).join(" or "))
             }
             Some(key) => format!("{unknown}; did you mean `{}` {}?", key.name, key.place()),
-            None => unknown,
         }
     }
 
+    /// The option that is most like `typed`, which may be one that only Nova reads.
+    pub fn meant_by(&self, section: Option<&str>, typed: &str) -> Option<&Key> {
+        let mut all: Vec<&Key> = nova_names::options().collect();
+        all.extend(self.aliases.keys().chain(self.keys()));
+        // Of names that are equally like it, the last is taken.
+        all.sort_by_key(|key| key.section.as_deref() == section);
+        nearest(typed, all.into_iter().map(|key| (key, key.name.clone())))
+    }
+
+    /// Whether a key names an option, by today's name or an older one.
+    pub fn reads(&self, key: &Key) -> bool {
+        self.defaults.contains_key(key) || self.aliases.contains_key(key)
+    }
+
     pub fn unknown_section(&self, typed: &str) -> String {
+        if nova_names::has_section(typed) {
+            return format!("unknown section {}; it is Nova's, and is not read", quoted(typed));
+        }
         let top_level: BTreeSet<&str> =
             self.keys().map(|key| key.section.as_deref().unwrap_or(&key.name)).collect();
         format!("unknown section {}; {}", quoted(typed), advice(typed, &Vec::from_iter(top_level)))

@@ -103,6 +103,7 @@ mod libvirt {
         }
         operate(&zone, "delete web");
         assert_eq!(daemon.virsh(&["list", "--all", "--name"]).trim(), "");
-        assert_eq!(fs::read_dir(daemon.path("instances")).unwrap().count(), 0);
+        let left = fs::read_dir(daemon.path("instances")).unwrap().map(|entry| entry.unwrap().file_name());
+        assert_eq!(Vec::from_iter(left), [".zonecast-hosts"]);
     }
 }

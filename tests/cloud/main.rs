@@ -43,6 +43,7 @@ mod retention;
 mod rule_races;
 mod samples;
 mod secrets;
+mod shared_folder;
 mod solver;
 mod state;
 mod tls;

@@ -64,7 +64,7 @@ fn a_guest_is_built_obeys_commands_outlives_its_agent_and_is_deleted() {
     let (zone, state, h1) = (Zone::new(), tempdir().unwrap(), host("h1"));
     let _worker = zone.worker();
     let slow = ready(spawn(&zone, &h1, state.path(), &[("BUILD_TIME", "3600")]));
-    assert_mentions(&spawn(&zone, "other", state.path(), &[]).fails(), &["another agent is using"]);
+    assert_mentions(&spawn(&zone, &h1, state.path(), &[]).fails(), &["another agent is using"]);
     zone.call(boot(&["vm"]).with("args.admin_password", "hunter2")).unwrap();
     wait_for_state(&zone, "vm", &h1, "building");
 

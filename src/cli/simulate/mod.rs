@@ -26,7 +26,7 @@ docs/simulating.md describes the traces, the options and the figures.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// An LWF or SWF file, in place of the config's tracefile
+    /// An LWF or SWF file, plain or as *.gz, in place of the config's tracefile
     #[arg(required_unless_present = "config")]
     trace: Option<String>,
     /// A Haizea config. Repeat it to compare several

@@ -10,6 +10,7 @@ use super::observing::Sighting;
 use super::state::{Entry, Stage};
 use crate::model::Resources;
 use crate::node::drivers::{Guest, Power};
+use crate::node::machine::DiskUse;
 use crate::wire;
 
 /// Changes within this time of a report share the next.
@@ -104,6 +105,11 @@ impl Agent {
         used
     }
 
+    pub fn disk_use(&self) -> DiskUse {
+        let Resources { disk_gb, swap_gb, .. } = self.used(|_| false);
+        DiskUse { used_gb: disk_gb + swap_gb, is_heard: self.is_ready() }
+    }
+
     fn capabilities(&self) -> Option<Value> {
         let (config, platform) = (&self.config, self.surveys.platform.as_ref()?);
         let used = self.used(|entry| {
@@ -120,16 +126,18 @@ impl Agent {
         let mut capabilities = json!({
             "memory_mb": total.memory_mb, "memory_mb_used": used.memory_mb,
             "vcpus": total.vcpus, "vcpus_used": used.vcpus,
-            "local_gb": total.disk_gb, "local_gb_used": used.disk_gb + used.swap_gb,
+            "local_gb": platform.disk_gb.unwrap_or(total.disk_gb), "local_gb_used": used.disk_gb + used.swap_gb,
             "resources": Value::from_iter(resources),
             "traits": config.node.traits,
-            "cpu_info": config.machine.cpu,
+            "cpu_info": platform.cpu.as_ref().unwrap_or(&config.machine.cpu),
             "hypervisor_type": platform.hypervisor_type, "hypervisor_version": platform.hypervisor_version,
             "running_vms": instances.len(),
             "num_io_ops": self.state.guests.values().filter(|entry| entry.is_busy()).count(),
             "forced_down": self.is_stopping,
         });
-        if let Some(kind) = &platform.hypervisor_type {
+        if !platform.supported_instances.is_empty() {
+            capabilities["supported_instances"] = json!(platform.supported_instances);
+        } else if let Some(kind) = &platform.hypervisor_type {
             capabilities["supported_instances"] =
                 json!([[config.machine.cpu.arch, kind.to_lowercase(), "hvm"]]);
         }

@@ -163,6 +163,12 @@ pub struct Survey {
     pub hypervisor_version: u32,
     /// The host's size, where it is not that of the machine on which the agent runs.
     pub capacity: Option<Resources>,
+    /// The host's share of that machine's disk, which the runner adds.
+    pub disk_gb: Option<i64>,
+    /// The CPU, where the hypervisor has its own names for it.
+    pub cpu: Option<super::machine::Cpu>,
+    /// Rows of architecture, hypervisor and VM mode, where `hypervisor_type` does not tell them.
+    pub supported_instances: Vec<[Name; 3]>,
     pub guests: Vec<Found>,
 }
 
@@ -205,6 +211,9 @@ pub enum Error {
     /// Trying again cannot help, and nothing was changed.
     #[error("the {driver} driver cannot {verb} a guest")]
     Unsupported { driver: &'static str, verb: &'static str },
+    /// The driver cannot start with this setting.
+    #[error("`{option}` in section [{section}] {problem}")]
+    BadOption { section: &'static str, option: &'static str, problem: &'static str },
     #[error("{0}")]
     Failed(String),
 }

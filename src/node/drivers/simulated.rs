@@ -91,6 +91,7 @@ impl Driver for Simulated {
                 hypervisor_version: 1_000_000,
                 capacity: Some(Resources { memory_mb, vcpus, disk_gb, ..Resources::default() }),
                 guests: self.guests.lock().await.0.values().cloned().collect(),
+                ..Survey::default()
             })
         })
     }

@@ -71,7 +71,7 @@ impl<'a> Trial<'a> {
             let (host, state) = (planner.host(HostId::from_index(at)), HostState::of(account));
             let is_compute = *account.topic == *COMPUTE;
             let is_up = is_compute && matches!(state, HostState::Up | HostState::Disabled);
-            let mut staying = host.num_instances().max(account.guests().len() as i64);
+            let mut staying = host.num_instances();
             for guest in account.guests().iter().filter(|guest| is_up && can_move(planner, guest)) {
                 let Some(details) = guest.details.clone() else { continue };
                 let next = kinds.len();

@@ -40,7 +40,9 @@ fn a_nova_conf_means_what_its_toml_does() {
     ];
     for (conf, toml) in cases {
         let expected = values(load("a.toml", toml).unwrap());
-        for conf in [conf.to_owned(), format!("\u{feff}{}", conf.replace('\n', "\r\n"))] {
+        for conf in
+            [conf.to_owned(), format!("\u{feff}{}", conf.replace('\n', "\r\n")), conf.replace('\n', "\r")]
+        {
             let settings = load("nova.conf", &conf).unwrap();
             assert_eq!(settings.warnings, [""; 0]);
             assert_eq!(values(settings), expected, "{conf}");
@@ -64,9 +66,11 @@ fn every_older_name_stands_for_an_option_in_json_too() {
 fn a_near_miss_is_a_warning() {
     let cases = [
         ("[filter_scheduler]\nenabled_filter = A", "did you mean `enabled_filters`?"),
+        ("[DEFAULT]\nscheduler_default_filter = A", "did you mean `scheduler_default_filters`?"),
         ("[scheduler]\nenabled_filters = A", "it belongs in section [filter_scheduler]"),
-        ("[filter-scheduler]\na = 1\nb = 2", "did you mean [filter_scheduler]?"),
-        ("[aggregate:fast]\nhosts = a", "with a second --config"),
+        ("[filter_scheduler]\ndriver = chance", "in section [node] or in section [scheduler]"),
+        ("\n[filter-scheduler]\na = 1\nb = 2", "did you mean [filter_scheduler]?"),
+        ("\n[aggregate:fast]\nhosts = a", "with a second --config"),
     ];
     for (text, expected) in cases {
         let warnings = load("nova.conf", text).unwrap().warnings;
@@ -86,13 +90,21 @@ fn a_bad_nova_conf_is_refused_by_line_and_shows_no_password() {
         ("[DEFAULT]\n\nscheduler_max_attempts = 0", "3: scheduler.max_attempts: must be at least 1"),
         ("[DEFAULT]\ntransport_url = rabbit://u:$hunter2@h", "2: a `$` refers to an option"),
         ("[DEFAULT]\ntransport_url = rabbit://u:a?hunter2@h", "2: DEFAULT.transport_url"),
-        ("[DEFAULT]\ndebug = $a\na = $a$a", "2: its `$` references form a cycle"),
-        ("[DEFAULT]\nisolated_hosts = a,\n rabbit_password = hunter2", "2: the indented lines below"),
-        ("[DEFAULT]\nisolated_hosts = a\n b", "2: the indented lines below"),
+        ("[DEFAULT]\ndebug = $a\na = $hunter2", "3: a `$` refers to an option"),
+        ("[DEFAULT]\nisolated_hosts = a,\n $hunter2", "3: a `$` refers to an option"),
+        ("[DEFAULT]\nisolated_hosts = a,\n b # c", "3: a comment needs a line of its own"),
+        ("[DEFAULT]\nisolated_hosts = a,\n # b,\n c", "3: an indented comment"),
+        ("[DEFAULT]\nrabbit_port = x\nrabbit_userid = u", "2: DEFAULT.rabbit_port: expected a port"),
+        ("[DEFAULT]\nrabbit_hosts = a:x\nrabbit_password = hunter2", "2: DEFAULT.transport_url"),
+        ("[node]\ntraits = A,\n B C", "3: node.traits: the name `B C`"),
+        ("[zones]\nchildren = a,\n b c", "3: zones.children[1]"),
+        ("[DEFAULT]\ndebug = $a\na = $a$a", "3: its `$` references form a cycle"),
+        ("[DEFAULT]\nisolated_hosts = a,\n rabbit_password = hunter2", "3: this indented line continues"),
+        ("[DEFAULT]\nisolated_hosts = a\n b", "3: this indented line continues"),
         ("[DEFAULT]\nmy_cost_fn_weight = 1", "2: unknown option `my_cost_fn_weight`"),
         ("[DEFAULT]\nisolated_hosts = ['a']", "2: this looks like TOML"),
         ("[DEFAULT]\nisolated_hosts = [\n  'a',\n]", "4: this looks like TOML"),
-        ("[[aggregates]]\nname = 'a'", "2: this looks like TOML"),
+        ("[[aggregates]]\nname = 'a'", "1: this looks like TOML"),
         ("{\"DEFAULT\": {}}", "1: this looks like JSON"),
     ];
     for (text, expected) in cases {
@@ -116,6 +128,69 @@ fn options_that_would_change_novas_choice_are_followed_or_named() {
         settings.warnings
     );
     assert!(load("nova.conf", "--verbose=1\n").is_err_and(|error| error.contains("flag file")));
+}
+
+#[test]
+fn no_option_of_novas_is_taken_for_a_misspelling() {
+    let schema = schema();
+    let unread: Vec<_> = nova_names::options().filter(|key| !schema.reads(key)).collect();
+    assert!(unread.len() > 300);
+    let entry = |key: &&Key| format!("[{}]\n{} =\n", key.section.as_ref().unwrap(), key.name);
+    assert_eq!(load("nova.conf", &String::from_iter(unread.iter().map(entry))).unwrap().warnings, [""; 0]);
+
+    for text in
+        ["[quota]\ndriver = 1", "[DEFAULT]\nlog_file = 1", "[libvirt]\nimages_type = 1", "[cells]\na = 1"]
+    {
+        let error = load("a.toml", text).err().unwrap();
+        assert!(error.ends_with("it is Nova's, and is not read"), "{error}");
+    }
+    assert!(load("a.toml", "[quota]\ndrivr = 1").is_err_and(|error| error.contains("Nova has `driver`")));
+    assert_eq!(load("nova.conf", "[quota]\ndrivr = 1").unwrap().warnings, [""; 0]);
+    let warnings = Settings::load(&variables(&[("ZONECAST_QUOTA__DRIVER", "x")])).unwrap().warnings;
+    assert!(warnings[0].ends_with("is Nova's and is not read"), "{warnings:?}");
+}
+
+#[test]
+fn a_quota_driver_that_would_change_the_quotas_is_said_not_to_be_read() {
+    let warnings =
+        |driver| load("nova.conf", &format!("[quota]\ndriver = nova.quota.{driver}")).unwrap().warnings;
+    assert_eq!(warnings("DbQuotaDriver"), [""; 0]);
+    let warnings = warnings("NoopQuotaDriver");
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("is not read; the limits in [quota]")),
+        "{warnings:?}"
+    );
+}
+
+#[test]
+fn an_unknown_plug_in_is_cited_by_its_own_line_and_only_a_slip_gets_a_suggestion() {
+    let cases = [
+        ("enabled_filters = ComputeFilter,\n IoOpsFiltr", true),
+        ("enabled_filters = ComputeFilter,\n nova.cells.filters.different_cell.DifferentCellFilter", false),
+        ("enabled_filters =\n BlazarFilter,\n ComputeFilter", false),
+        ("enabled_filters =\n RAMWeigher", false),
+        ("weight_classes =\n RamByInstanceTypeWeigher", false),
+        ("[scheduler]\ndriver = fake_scheduler", false),
+    ];
+    for (option, is_slip) in cases {
+        let settings = load("nova.conf", &format!("[filter_scheduler]\n{option}")).unwrap();
+        let error = settings.build_policy(&policy::Registry::default()).err().unwrap().to_string();
+        assert!(error.contains("nova.conf:3: "), "{error}");
+        assert_eq!(
+            (error.contains("the nearest name"), error.contains("zonecast has no")),
+            (is_slip, !is_slip),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn text_in_another_encoding_is_cited_by_line() {
+    let error = with_file("nova.conf", "", |path| {
+        std::fs::write(&path, b"[DEFAULT]\n\n# Z\xfcrich\n").unwrap();
+        read_text(&path, "a file", 1)
+    });
+    assert!(error.unwrap_err().starts_with("nova.conf:3: this is not UTF-8"));
 }
 
 #[test]

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::settings::{Error, Origin, read_text};
+use flate2::read::MultiGzDecoder;
 
-/// Several times a log of a million jobs.
+use crate::settings::{Error, Origin, read_text, read_text_through};
+
+/// Several times a log of a million jobs. It applies after unpacking.
 const MAX_FILE_MB: u64 = 512;
 
 pub struct Source {
@@ -14,9 +16,27 @@ pub struct Source {
 }
 
 impl Source {
+    /// A file whose name ends in `.gz` is unpacked.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = read_text(path, "a trace or a config", MAX_FILE_MB)?;
-        Ok(Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        Self::read_up_to(path, MAX_FILE_MB)
+    }
+
+    pub(super) fn read_up_to(path: &Path, max_mb: u64) -> Result<Self, Error> {
+        let text = if ends_in(path, "gz") {
+            read_text_through(MultiGzDecoder::new, path, "once unpacked, a trace", max_mb)?
+        } else {
+            read_text(path, "a trace or a config", max_mb)?
+        };
+        Ok(Self { path: path.into(), text })
+    }
+
+    /// Whether the file's name has this extension, before any `.gz`.
+    pub fn is_named(&self, extension: &str) -> bool {
+        if ends_in(&self.path, "gz") {
+            ends_in(&self.path.with_extension(""), extension)
+        } else {
+            ends_in(&self.path, extension)
+        }
     }
 
     /// The numbered lines that are neither blank nor comments.
@@ -32,4 +52,8 @@ impl Source {
     pub fn error_at(&self, line: usize, problem: impl fmt::Display) -> Error {
         Error::new(&Origin::Line(self.path.clone(), line), problem)
     }
+}
+
+fn ends_in(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }

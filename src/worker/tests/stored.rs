@@ -67,6 +67,7 @@ fn call(method: &str, args: Value) -> Value {
 fn conditions_that_hold_once() -> Vec<Condition> {
     vec![
         Condition::InstancesBelow(10),
+        Condition::SizedInstancesBelow(10),
         Condition::IoOpsBelow(10),
         Condition::PeersBelow(1),
         Condition::WithPeers,

@@ -54,6 +54,7 @@ pub fn read_survey(output: &str) -> Result<Survey, String> {
         hypervisor_version: answer.hypervisor_version.unwrap_or(0),
         capacity: answer.capacity,
         guests: answer.guests,
+        ..Survey::default()
     })
 }
 

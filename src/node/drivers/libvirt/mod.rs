@@ -1,6 +1,7 @@
 //! Runs guests under libvirt and QEMU, through `virsh`.
 
 mod building;
+mod capabilities;
 mod definition;
 mod domain;
 mod files;
@@ -31,6 +32,7 @@ pub struct Libvirt {
     virsh: Virsh,
     /// As last measured, for guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
+    capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
 }
 
 impl Libvirt {
@@ -38,18 +40,26 @@ impl Libvirt {
         let mut settings = settings.clone();
         settings.virt_type.make_ascii_lowercase();
         if !["auto", "kvm", "qemu"].contains(&settings.virt_type.as_str()) {
-            return Err(failed!("`virt_type` in section [libvirt] must be auto, kvm or qemu"));
+            return Err(Error::BadOption {
+                section: "libvirt",
+                option: "virt_type",
+                problem: "must be auto, kvm or qemu",
+            });
         }
         for (option, path) in [("image_dir", &settings.image_dir), ("instance_dir", &settings.instance_dir)] {
             // The daemon and the other hosts have working folders of their own.
             if !path.is_absolute() {
-                return Err(failed!("`{option}` in section [libvirt] must be an absolute path"));
+                return Err(Error::BadOption {
+                    section: "libvirt",
+                    option,
+                    problem: "must be an absolute path",
+                });
             }
         }
         let uri =
             Some(&*settings.connection_uri).filter(|uri| !uri.is_empty()).unwrap_or(settings::DEFAULT_URI);
         let virsh = Virsh { uri: uri.to_owned(), limit: seconds(settings.command_timeout) };
-        Ok(Self { settings, virsh, foreign_disks_gb: Mutex::default() })
+        Ok(Self { settings, virsh, foreign_disks_gb: Mutex::default(), capabilities: Default::default() })
     }
 
     async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use uuid::Uuid;
 
 use super::Libvirt;
+use super::capabilities::Capabilities;
 use super::domain::{self, Domain};
 use crate::node::drivers::{Error, Found, Survey};
 
@@ -37,11 +38,15 @@ impl Libvirt {
             guests.push(Found { guest, state: domain.power, fixed_ips: fixed_ips(&addresses) });
         }
         *known_disks_gb = disks_gb;
+        // These are details too, and are asked for until libvirt has given them.
+        let capabilities = self.capabilities.get_or_try_init(|| Capabilities::ask(&self.virsh)).await.ok();
         Ok(Survey {
             hypervisor_type: Some(hypervisor_type.into()),
             hypervisor_version,
-            capacity: None,
+            cpu: capabilities.map(|it| it.cpu.clone()),
+            supported_instances: capabilities.map(|it| it.supported_instances.clone()).unwrap_or_default(),
             guests,
+            ..Survey::default()
         })
     }
 }

@@ -41,10 +41,9 @@ pub struct Trace {
 pub fn trace(source: &Source, choices: &swf::Choices) -> Result<Trace, Error> {
     let Some((_, first)) = source.records().next() else { return Ok(Trace::default()) };
     let fields = first.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).count();
-    let is_named_swf = source.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("swf"));
     if first.starts_with('<') {
         lwf::read(source)
-    } else if fields == swf::FIELDS.len() || is_named_swf {
+    } else if fields == swf::FIELDS.len() || source.is_named("swf") {
         swf::read(source, choices)
     } else {
         lwf_text::read(source)

@@ -24,7 +24,7 @@ pub fn site(site: Element) -> Result<Vec<HostGroup>, Error> {
     checked(nodes(hosts.ok_or_else(|| site.lacks("nodes"))?)?).map_err(|problem| site.error(problem))
 }
 
-/// `4 CPU:100,Memory:1024`, or just `4` for the same.
+/// `4 CPU:100 Memory:1024` as Haizea 1.0 has it, the same with a comma as in 1.1, or just `4`.
 pub fn from_text(text: &str) -> Parsed<Vec<HostGroup>> {
     let Some((hosts, list)) = text.split_once(char::is_whitespace) else {
         let count = count(text).map_err(|_| {
@@ -36,7 +36,9 @@ pub fn from_text(text: &str) -> Parsed<Vec<HostGroup>> {
         return checked(vec![HostGroup { count, demand: cores_and_memory(1, 1024) }]);
     };
     let mut demand = Amounts::new();
-    for item in list.split(',').filter(|item| !item.trim().is_empty()) {
+    // A space beside a colon separates nothing.
+    let list = Vec::from_iter(list.split(':').map(str::trim)).join(":");
+    for item in list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty()) {
         let (kind, size) =
             item.split_once(':').ok_or_else(|| format!("expected TYPE:AMOUNT, found {}", shown(item)))?;
         demand.entry(resource(kind)?).or_default().push(amount(size)?);

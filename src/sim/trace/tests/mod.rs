@@ -2,6 +2,7 @@
 
 mod accounting;
 mod charts;
+mod compressed;
 mod options;
 mod reading;
 

@@ -4,6 +4,7 @@ use super::{text_trace, try_load};
 use crate::lease::{AdmissionPolicy, Backfilling, PreemptionPolicy};
 use crate::sim::trace::Options;
 use crate::sim::trace::options::{HONOURED, IGNORED};
+use crate::sim::trace::read::site::from_text;
 use crate::sim::trace::source::Source;
 
 fn parse(text: &str) -> Options {
@@ -53,6 +54,23 @@ fn a_bad_value_is_named_with_its_line() {
         let error =
             try_load(&[("trace", &text_trace(&[[0, -1, 1, 1, 1]]))], options).err().unwrap_or_default();
         assert!(error.starts_with(expected), "{error}\nis not\n{expected}");
+    }
+}
+
+#[test]
+fn resources_are_separated_by_spaces_or_commas() {
+    let site = |text| from_text(text).unwrap();
+    let expected = site("3 CPU:100,CPU:100,Memory:2048");
+    assert_eq!((expected[0].count, expected[0].amount("CPU"), expected[0].amount("Memory")), (3, 200, 2048));
+    for text in [
+        "3  CPU:100 CPU:100\tMemory:2048",
+        "3 CPU: 100, CPU :100 ,Memory : 2048,",
+        "3\nCPU:100 CPU:100\nMemory:2048",
+    ] {
+        assert_eq!(site(text), expected, "{text}");
+    }
+    for text in ["3 CPU:100 Memory:2 048", "3 CPU:100 Memory:2,048", "3 CPU: Memory:2048"] {
+        assert!(from_text(text).is_err(), "{text}");
     }
 }
 
