@@ -1,11 +1,12 @@
 //! The greedy mapper: which host takes which VM, for a given interval.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::Moment;
 use super::policies::Outlook;
 use crate::ledger::calendar::{Entry, HORIZON, Room, Seating, Shape};
+use crate::ledger::leases::count_on;
 use crate::model::lease::{HostNumber, Seconds};
 
 /// Which hosts the VMs may take.
@@ -53,9 +54,12 @@ impl Moment<'_> {
 
     /// Whether a lease's VMs, which are not in the table for `window`, could stay as they are seated.
     pub(super) fn can_stay(&self, entry: &Entry, seating: &Seating, window: &Range<Seconds>) -> bool {
-        let is_allowed = |&host| self.most_vms(entry, host, window) > 0;
+        let is_allowed = |&host| self.most_vms(entry, host, window) >= count_on(&seating.hosts, host);
         let has_room = || self.calendar.table().has_room_for(&entry.demand, seating, window);
-        window.is_empty() || window.end <= HORIZON && has_room() && seating.hosts.iter().all(is_allowed)
+        window.is_empty()
+            || window.end <= HORIZON
+                && has_room()
+                && BTreeSet::from_iter(&*seating.hosts).into_iter().all(is_allowed)
     }
 
     /// The hosts that may have room for a VM, best first.

@@ -7,6 +7,7 @@ use super::Planner;
 use super::tally::Tally;
 use super::turn::Turn;
 use crate::ledger::fit::{Condition, STANDARD};
+use crate::ledger::leases::GroupRule;
 use crate::ledger::{HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
 use crate::policy::{CUSTOM_RESOURCES, ClassKey, Host, Rule, Scope};
@@ -16,10 +17,8 @@ use crate::policy::{CUSTOM_RESOURCES, ClassKey, Host, Rule, Scope};
 pub struct Admitted {
     /// By host, how many of them.
     pub most: Vec<u32>,
-    /// They must all share a host.
-    pub is_together: bool,
-    /// They count against the same limit as the other members of their group.
-    pub is_apart: bool,
+    /// The rule of their server group, which [`Self::most`] applies only to its plain members.
+    pub group_rule: Option<GroupRule>,
     /// The hosts that take none, by cause.
     refusals: Tally,
 }
@@ -97,17 +96,14 @@ impl Planner {
         let mut admitted = Admitted { most: vec![0; self.ledger.hosts().len()], ..Admitted::default() };
         let mut hosts: Vec<(Host, i64)> =
             scene.hosts_of(COMPUTE).map(|id| (scene.host(id), i64::MAX)).collect();
+        admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&turn, host));
         for (stage, rule) in turn.rules() {
             let verdicts = turn.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());
             let (mut verdicts, capacity) = (verdicts.into_iter(), guarded_resources(rule, &turn));
             hosts.retain_mut(|(host, most)| {
                 let verdict = verdicts.next().unwrap_or(Ok(()));
                 let allowed = match (rule.filter.condition(host, &turn.instance), &capacity) {
-                    (Some(condition), _) => {
-                        admitted.is_together |= condition == Condition::WithPeers;
-                        admitted.is_apart |= matches!(condition, Condition::PeersBelow(_));
-                        allowance(&condition, host, peers, verdict)
-                    }
+                    (Some(condition), _) => allowance(&condition, host, peers, verdict),
                     (None, Some(resources)) => is_large_enough(host, request, resources).map(|()| i64::MAX),
                     (None, None) => verdict.map(|()| i64::MAX),
                 };
@@ -121,10 +117,24 @@ impl Planner {
             });
         }
         for (host, most) in hosts {
-            admitted.most[host.view.id.index()] = most.try_into().unwrap_or(u32::MAX);
+            // A forced host skips the filters, but no lease starts on one that is out of service.
+            if host.view.host.is_unfit_for_leases() {
+                admitted.refusals.add(usize::MAX, 1, Refusal::because("silent, down or disabled"));
+            } else {
+                admitted.most[host.view.id.index()] = most.try_into().unwrap_or(u32::MAX);
+            }
         }
         admitted
     }
+}
+
+/// A group's condition is the same on every host, so any will do.
+fn group_rule(turn: &Turn, host: &Host) -> Option<GroupRule> {
+    turn.rules().find_map(|(_, rule)| match rule.filter.condition(host, &turn.instance)? {
+        Condition::WithPeers => Some(GroupRule::Together),
+        Condition::PeersBelow(limit) => Some(GroupRule::Apart(limit)),
+        _ => None,
+    })
 }
 
 /// The resources whose room a rule checks, if it is one of capacity.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::records::{Cached, Haggle, Lease, Transfer, TransferId};
 use super::{Calendar, Header};
 use crate::model::Name;
-use crate::model::lease::{HostNumber, LeaseId};
+use crate::model::lease::{HostNumber, LeaseId, Seconds};
 
 /// The value of one record. None, or an empty cache, stands for its absence.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub struct Changes {
 impl Changes {
     pub fn is_empty(&self) -> bool {
         self.header.version == self.planned_on
+    }
+
+    /// The time at which they were planned.
+    pub fn now(&self) -> Seconds {
+        self.header.now
     }
 
     /// The leases that were touched. One that was forgotten comes with None.

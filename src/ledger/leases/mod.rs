@@ -1,5 +1,6 @@
 //! The zone's leases: the calendar, whose each lease is, and the casts that are yet to be confirmed.
 
+mod groups;
 mod legacy;
 mod revision;
 mod share;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use groups::{GroupRule, Members, count_on};
 pub use legacy::Legacy;
 pub use revision::{News, Receipt, Revision};
 pub(super) use share::LeasedShare;
@@ -17,7 +19,7 @@ pub use tenancy::{Contract, Deed, Errand, Launch, Standing, Tenancy};
 
 use super::calendar::{Calendar, Lease, Stage};
 use super::groups::Groups;
-use super::{Guest, HostId, Ledger, Peers, Position, Usage};
+use super::{Guest, Host, HostId, Ledger, Peers, Position, Usage};
 use crate::model::lease::LeaseId;
 use crate::model::{Group, Name};
 
@@ -83,6 +85,13 @@ impl Leases {
 
     pub(super) fn tick_off(&mut self, errands: &[Position]) {
         errands.iter().for_each(|position| _ = self.errands.remove(position));
+    }
+}
+
+impl Host {
+    /// Whether no run of a lease may be planned on it.
+    pub fn is_unfit_for_leases(&self) -> bool {
+        self.silent || self.is_disabled() || self.profile.forced_down
     }
 }
 

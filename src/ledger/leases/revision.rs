@@ -1,15 +1,15 @@
 //! Judges and folds in a change to the leases.
 //!
 //! The scheduler does not run here, since a verdict may not depend on a worker's settings or clock.
-//! A revision brings the new records. It holds if no other came first, and if no plain instance has
-//! taken what it counted on.
+//! A revision brings the new records. It holds if no other came first, if no plain instance has
+//! taken what it counted on, and if it keeps the rules of server groups.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contract, Deed, Errand, Standing, Tenancy, host_id};
+use super::{Contract, Deed, Errand, GroupRule, Standing, Tenancy, host_id};
 use crate::ledger::calendar::Changes;
 use crate::ledger::host::Claim;
 use crate::ledger::{
@@ -36,6 +36,9 @@ pub struct Revision {
     /// Where the plain members were of the server groups that it planned for.
     #[serde(skip_serializing_if = "is_default")]
     pub peers: Vec<(Name, Peers)>,
+    /// The rules of those groups that it was planned under.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group_rules: Vec<(Name, GroupRule)>,
     /// Those of its hosts whose disks are shared storage, and are not checked.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_disks: Vec<HostId>,
@@ -112,6 +115,7 @@ impl Ledger {
             && revision.errands.iter().all(can_be_run)
             && revision.standings.iter().all(|(_, it)| it.shunned.clone().iter_mut().all(is_known))
             && plans.all(|plan| self.knows_hosts_of(plan))
+            && self.keeps_group_rules(revision)
     }
 
     /// Applies the calendar's changes, unless they need room that is gone.

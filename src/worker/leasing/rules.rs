@@ -8,8 +8,9 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::lease::HostRules;
-use crate::ledger::calendar::{Calendar, Lease};
-use crate::ledger::leases::{Tenancy, host_id};
+use crate::ledger::Peers;
+use crate::ledger::calendar::{Calendar, Lease, Run};
+use crate::ledger::leases::{GroupRule, Members, Tenancy, count_on, host_id};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 use crate::model::{Name, Request};
 use crate::plan::{Admitted, Planner};
@@ -26,6 +27,8 @@ pub struct Rules<'a> {
 
 struct Verdicts {
     admitted: Rc<Admitted>,
+    /// The members of its server group that are no leases'.
+    plain: Peers,
     /// The other leases of its server group.
     fellows: Vec<LeaseId>,
 }
@@ -48,11 +51,17 @@ impl<'a> Rules<'a> {
     pub fn admit(&self, request: &Request) -> Rc<Admitted> {
         let class = Request { instances: Vec::new(), booking: None, reservation_id: None, ..request.clone() };
         let key = serde_json::to_string(&class).expect("a request is plain JSON");
-        let admit = || {
-            let peers = request.group.as_ref().map(|group| self.planner.ledger().peers_of_leases(group));
-            Rc::new(self.planner.admit(request, &peers.unwrap_or_default()))
-        };
+        let admit = || Rc::new(self.planner.admit(request, &self.plain_members(request)));
         self.by_class.borrow_mut().entry(key).or_insert_with(admit).clone()
+    }
+
+    /// The rule of its server group that a lease is planned under.
+    pub fn group_rule(&self, number: LeaseId) -> Option<GroupRule> {
+        self.verdicts(self.tenancy(number)?).admitted.group_rule
+    }
+
+    fn plain_members(&self, request: &Request) -> Peers {
+        request.group.as_ref().map(|group| self.planner.ledger().peers_of_leases(group)).unwrap_or_default()
     }
 
     fn verdicts(&self, tenancy: &Tenancy) -> Rc<Verdicts> {
@@ -60,7 +69,8 @@ impl<'a> Rules<'a> {
         let work_out = || {
             let fellows = tenancy.group().into_iter().flat_map(|group| self.members(group));
             let fellows = fellows.filter(|&other| other != number).collect();
-            Rc::new(Verdicts { admitted: self.admit(&tenancy.contract.request), fellows })
+            let request = &tenancy.contract.request;
+            Rc::new(Verdicts { admitted: self.admit(request), plain: self.plain_members(request), fellows })
         };
         self.by_lease.borrow_mut().entry(number).or_insert_with(work_out).clone()
     }
@@ -79,33 +89,35 @@ impl HostRules for Rules<'_> {
         else {
             return 0;
         };
-        let Verdicts { admitted, fellows } = &*self.verdicts(tenancy);
-        let here = |hosts: &[HostNumber]| hosts.iter().filter(|&&it| it == host).count() as u32;
-        let fellows = || fellows.iter().filter_map(|&number| calendar.lease(number));
-        let mut most = admitted.most.get(host as usize).copied().unwrap_or(0);
-        if admitted.is_apart {
-            for fellow in fellows() {
-                let runs =
-                    fellow.runs.iter().filter(|run| run.overlaps(window)).map(|run| &run.seating.hosts);
-                // Instances that exist may be suspended, and must then be able to resume where they lie.
-                let is_there = |_: &_| fellow.planned_stop().is_none_or(|stop| stop > window.start);
-                most = most.saturating_sub(
-                    runs.chain(fellow.hosts().filter(is_there)).map(|it| here(it)).max().unwrap_or(0),
-                );
+        let Verdicts { admitted, plain, fellows } = &*self.verdicts(tenancy);
+        // Its instances may go on where they are, though the host takes no new ones.
+        let settled = lease.hosts().map_or(0, |hosts| count_on(hosts, host));
+        let most = admitted.most.get(host as usize).copied().unwrap_or(0).max(settled);
+        let Some(rule) = admitted.group_rule.filter(|_| most > 0) else { return most };
+        let leases = fellows.iter().filter_map(|&number| calendar.lease(number)).collect();
+        let members = Members { rule, plain, leases };
+        let room = members.room(host, window, settled);
+        match rule {
+            // If it had two hosts in turn, a plain member could join it on the one that it leaves.
+            GroupRule::Together if !lease.is_only_on(host) => 0,
+            GroupRule::Together => most.min(room),
+            GroupRule::Apart(_) => {
+                let kept = waiting_to_resume(&members.leases, host, window);
+                most.min(room).min(room.saturating_sub(kept).max(settled))
             }
         }
-        let is_elsewhere = |fellow: &Lease| {
-            let mut seatings = fellow.runs.iter().map(|run| &run.seating.hosts).chain(fellow.hosts());
-            seatings.any(|hosts| here(hosts) == 0)
-        };
-        if admitted.is_together && fellows().any(is_elsewhere) {
-            most = 0;
-        }
-        // Its instances may go on where they are, though the host takes no new ones.
-        most.max(lease.hosts().map_or(0, |hosts| here(hosts)))
     }
 
     fn needs_one_host(&self, lease: &Lease) -> bool {
-        self.tenancy(lease.id).is_some_and(|tenancy| self.verdicts(tenancy).admitted.is_together)
+        self.group_rule(lease.id) == Some(GroupRule::Together)
     }
+}
+
+/// How many instances may lie suspended on a host during `window`. A newcomer leaves them their places.
+fn waiting_to_resume(leases: &[&Lease], host: HostNumber, window: &Range<Seconds>) -> u32 {
+    let is_waiting = |lease: &&&Lease| {
+        let runs_here = |run: &Run| run.overlaps(window) && run.seating.hosts.contains(&host);
+        lease.planned_stop().is_none_or(|stop| stop > window.start) && !lease.runs.iter().any(runs_here)
+    };
+    leases.iter().filter(is_waiting).filter_map(|lease| lease.hosts()).map(|it| count_on(it, host)).sum()
 }

@@ -133,13 +133,20 @@ impl<'a> Sitting<'a> {
         }
         let changes = self.calendar.changes_since(mark);
         let planned = || changes.leases().filter_map(|(_, plan)| plan).filter(|plan| !plan.runs.is_empty());
-        let groups: BTreeSet<_> = planned().filter_map(|plan| self.rules.tenancy(plan.id)?.group()).collect();
+        let mut groups = BTreeMap::new();
+        for plan in planned() {
+            let Some(group) = self.rules.tenancy(plan.id).and_then(Tenancy::group) else { continue };
+            // Leases that were booked under different policies have no one rule for the fold to check.
+            let rule = self.rules.group_rule(plan.id);
+            groups.entry(group.clone()).or_insert(rule).take_if(|first| Some(*first) != rule);
+        }
         let hosts: BTreeSet<_> = planned().flat_map(|plan| plan.named_hosts()).map(host_id).collect();
         // Of two accounts of one lease, that under the later number stands.
         let standings: BTreeMap<_, _> =
             self.rules.revised.values().map(|it| (it.contract.id.clone(), it.standing.clone())).collect();
         Revision {
-            peers: groups.into_iter().map(|group| (group.clone(), ledger.plain_peers(group))).collect(),
+            peers: groups.keys().map(|group| (group.clone(), ledger.plain_peers(group))).collect(),
+            group_rules: groups.into_iter().filter_map(|(group, rule)| Some((group, rule?))).collect(),
             shared_disks: hosts.into_iter().filter(|&id| self.rules.planner.host(id).shares_disk()).collect(),
             standings: standings.into_iter().collect(),
             changes: Some(changes).filter(|changes| !changes.is_empty()),

@@ -66,7 +66,7 @@ impl Sitting<'_> {
                 self.explain(
                     number,
                     LeaseMoved,
-                    &format!("it has other hosts, from {}", lease::Moment(start)),
+                    &format!("it has a new plan, from {}", lease::Moment(start)),
                 );
             }
             Action::End(fate) => {

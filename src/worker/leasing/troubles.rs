@@ -57,8 +57,7 @@ fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
     let host = ledger.host(id);
     // A new epoch closes every host, and each has its usual time to report again.
     let is_awaited = ledger.epoch() > 0 && ledger.tick() <= ledger.rules().service_down_time;
-    let is_unfit = host.silent || host.is_disabled() || host.profile.forced_down;
-    is_unfit && !(host.closed && is_awaited)
+    host.is_unfit_for_leases() && !(host.closed && is_awaited)
 }
 
 impl Sitting<'_> {

@@ -136,3 +136,39 @@ fn a_host_that_lists_no_instances_keeps_its_lease_past_the_settling_time() {
     }
     assert_eq!(site.casts(), ["1 run h"]);
 }
+
+#[test]
+fn a_lease_that_is_pinned_to_a_host_out_of_service_is_not_moved_to_it() {
+    let harms: [fn(&mut Site); 2] = [
+        |site| _ = site.live.remove(0),
+        |site| _ = site.book(admin("disable_hosts", json!({"hosts": ["h"]}))),
+    ];
+    for harm in harms {
+        let pinned = |message| filtered(message, json!({"force_hosts": ["h"]}));
+        let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
+        site.book(pinned(reserve("fixed", 4096, 80, 90)));
+        site.book(pinned(create(
+            "due",
+            1,
+            4096,
+            json!({"start": at(200), "duration": 9, "deadline": at(900)}),
+        )));
+        harm(&mut site);
+        site.run_to(70);
+        assert_eq!((site.told("fixed"), site.told("due")), (vec!["at_risk"], vec!["at_risk"]));
+        assert_says(&site.refusal(pinned(reserve("new", 1, 300, 400))), "NoValidHost");
+        site.run_to(81);
+        assert_eq!((site.told("fixed"), site.casts()), (vec!["at_risk", "failed"], vec![]));
+    }
+}
+
+#[test]
+fn nor_is_one_whose_agent_has_said_that_it_is_going() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.book(filtered(reserve("a", 4096, 80, 90), json!({"force_hosts": ["h"]})));
+    site.live.clear();
+    let last = json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": [], "forced_down": true});
+    site.cloud.describe("compute", "h", last);
+    site.run_to(5);
+    assert_eq!(site.told("a"), ["at_risk"]);
+}

@@ -1,6 +1,7 @@
 //! Leases, on hosts that do as they are told. The wall clock shows the cloud's own time.
 
 mod booking;
+mod groups;
 mod hosts;
 mod running;
 mod sharing;
