@@ -27,7 +27,7 @@ const OVERDUE_SHOWN: usize = 10;
 
 const HELP: &str = "\
 It exits with 5 if no worker answers, no host is up, a host is silent, a claim is overdue, the journal lags,
-or the workers' ledgers differ. With no worker it reads the journal itself.
+the workers' ledgers differ, or a worker's clock is out of step. With no worker it reads the journal itself.
 
 Examples:
   zonecast status
@@ -110,6 +110,39 @@ fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
     ]
     .into_iter()
     .flatten()
+    .chain(clock_problems(standing))
+}
+
+/// A host's clock matters only if too few others outvote it.
+fn clock_problems(standing: &Standing) -> Vec<String> {
+    let clocks = &standing.clocks;
+    let cure = if clocks.in_step == 0 { "; or if it is right, start another worker" } else { "" };
+    let mut problems = Vec::new();
+    for worker in standing.workers.iter().filter(|worker| worker.heard_seconds_ago <= QUIET_SECONDS) {
+        if let Some(&ahead_s) = clocks.workers_ahead.get(&worker.id) {
+            problems.push(format!(
+                "the clock of worker {} on {} is out of step, {}, so leases do not go by it; run NTP there{cure}",
+                worker.id,
+                worker.about.machine,
+                skew(ahead_s),
+            ));
+        }
+    }
+    if clocks.hosts_ahead.len() >= clocks.in_step.max(1) {
+        let hosts = hosts_out_of_step(standing);
+        problems
+            .push(format!("the clocks of hosts dispute the leases' time: {hosts}; run NTP on every machine"));
+    }
+    problems
+}
+
+fn hosts_out_of_step(standing: &Standing) -> String {
+    let hosts = &standing.clocks.hosts_ahead;
+    some_of(hosts.iter().map(|(name, &ahead_s)| format!("{name} ({})", skew(ahead_s))), hosts.len())
+}
+
+fn skew(ahead_s: i64) -> String {
+    format!("{} s {}", ahead_s.unsigned_abs(), if ahead_s > 0 { "ahead" } else { "behind" })
 }
 
 fn print(status: &Status, json: bool) -> io::Result<()> {
@@ -150,6 +183,9 @@ fn figures(status: &Status) -> Table {
             "digests",
             standing.disagreed_seconds_ago.map_or("agree".into(), |age| format!("differed {age} s ago")),
         );
+        if !standing.clocks.hosts_ahead.is_empty() {
+            row("wrong clocks", hosts_out_of_step(standing));
+        }
     }
     table
 }
@@ -184,6 +220,12 @@ mod tests {
 
     #[test]
     fn a_zone_is_unhealthy_only_for_what_needs_an_operator() {
+        let clocks = |in_step: u32, workers, hosts| {
+            json!({
+                "workers": [{"id": "w", "machine": "ctl", "version": "1", "heard_seconds_ago": 0}],
+                "clocks": {"in_step": in_step, "workers_ahead": workers, "hosts_ahead": hosts},
+            })
+        };
         let cases = [
             (json!({}), None),
             (json!({"hosts_by_state": {"up": 1, "down": 1, "disabled": 1}}), None),
@@ -195,6 +237,12 @@ mod tests {
             (json!({"overdue_claims": 1}), Some("listed 1 claim within")),
             (json!({"disagreed_seconds_ago": 600}), Some("differ")),
             (json!({"disagreed_seconds_ago": 601}), None),
+            (
+                clocks(2, json!({"w": 86400}), json!({})),
+                Some("worker w on ctl is out of step, 86400 s ahead"),
+            ),
+            (clocks(2, json!({"gone": 86400}), json!({"h": -60})), None),
+            (clocks(1, json!({}), json!({"h": -60})), Some("h (60 s behind)")),
         ];
         for (change, expected) in cases {
             let mut standing = json!({

@@ -131,7 +131,7 @@ impl Solo {
 
     fn entry(&mut self, origin: Origin, body: Bytes) -> Event {
         self.next_offset += 1;
-        Event::Journal(Entry { offset: self.next_offset - 1, origin, body })
+        Event::Journal(Entry { offset: self.next_offset - 1, origin, stamp_s: None, body })
     }
 
     fn tell(&mut self, event: Event) {

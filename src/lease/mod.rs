@@ -10,6 +10,7 @@
 //! moment.submit(id, terms)       // Result<Accepted, Denial>; a refusal leaves no lease behind
 //! moment.update(id, revision)    // Result<Accepted, Denial>
 //! moment.relocate(id)            // off hosts that the rules no longer allow
+//! moment.rewind(back_s, ..)      // after the calendar was turned back
 //! moment.expected_starts()       // of the queued leases, by id; changes nothing
 //! moment.advance();              // catch_up, a pass over the queue, and what that made due
 //! let steps = moment.finish();
@@ -32,6 +33,7 @@ mod pricing;
 mod queue;
 mod requests;
 mod revising;
+mod rewinding;
 mod search;
 mod settings;
 mod step;
@@ -46,6 +48,7 @@ use std::sync::Arc;
 pub use answer::{Accepted, Denial, Price, Revision};
 pub use policies::Policies;
 pub use pricing::USER_RATE;
+pub use rewinding::Revival;
 #[cfg(test)]
 pub use settings::{AdmissionPolicy, Binding, Exclusion, Mechanism, Rebooking};
 pub use settings::{

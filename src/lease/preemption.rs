@@ -25,11 +25,13 @@ enum Setback {
 }
 
 impl Moment<'_> {
-    /// Plans a lease's one run to work for exactly this time.
+    /// Plans a lease's one run to work for exactly this time. Suspended VMs resume where they lie.
     pub(super) fn place_exactly(&mut self, id: LeaseId, working: Range<Seconds>) -> Result<Victims, Denial> {
         let entry = self.entry(id);
         let window = working.start..working.end + self.settings.shutdown_s(&entry.lease.terms);
-        let anywhere = |moment: &Self| moment.map(&entry, &window, Reach::Anywhere);
+        let reach =
+            entry.lease.parked.as_ref().map_or(Reach::Anywhere, |parked| Reach::Exactly(&parked.hosts));
+        let anywhere = |moment: &Self| moment.map(&entry, &window, reach);
         let take = |moment: &mut Self, seating| {
             let run = planned_run(seating, window.clone(), working.clone(), Close::Shutdown);
             moment.book(id, run, Timing::Latest).ok_or(IMAGE_LATE)

@@ -298,6 +298,7 @@ impl Ledger {
             Op::End(ending) => self.end(ending),
             Op::Decree(decree) => self.decree(decree),
             Op::Lease(revision) => self.revise(revision),
+            Op::Clock(op) => self.apply_clock(op),
             Op::Bequest(bequest) => self.inherit(bequest),
             Op::Suspect(body, remark) => {
                 self.suspects.note(*body, *remark);

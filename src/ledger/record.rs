@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fit::Condition;
-use super::leases::Revision;
+use super::leases::{ClockOp, Revision};
 use super::{
     About, Answered, Bequest, Dealings, Decree, Ending, Epoch, HostId, ImageUse, Lead, Position, Quota,
     Remark, Rules, Settlement, Term, Tick,
@@ -80,6 +80,7 @@ pub enum Op {
     End(Box<Ending>),
     Decree(Box<Decree>),
     Lease(Box<Revision>),
+    Clock(Box<ClockOp>),
     Bequest(Box<Bequest>),
     /// Of the message whose body has this hash.
     Suspect(RequestKey, Remark),

@@ -39,7 +39,7 @@ pub use message::{Extent, Lookup, Message, Method, Unreadable, read_numbered_req
 pub use operator::{Exception, admin_call, glance, read_reply};
 pub use post::{Leg, Portion, Post, Question, Reply, read_result};
 pub use relay::relay;
-pub use report::ReportReader;
+pub use report::{ReportReader, sender_of};
 pub use request::explain::explain_call;
 pub use request::listing::{Listing, Scope};
 pub use request::wish::{Terms, instance_type, offers_call, wish};

@@ -20,8 +20,8 @@ impl Worker {
         let offset = entry.offset;
         match &entry.origin {
             Origin::Fanout | Origin::Node(_) if self.footing != Footing::Sound => {}
-            Origin::Fanout => self.fold_report(&entry.body, None),
-            Origin::Node(host) => self.fold_report(&entry.body, Some(host)),
+            Origin::Fanout => self.fold_report(entry, None),
+            Origin::Node(host) => self.fold_report(entry, Some(host)),
             Origin::Worker => match serde_json::from_slice::<Record>(&entry.body) {
                 Ok(record) if record.format <= FORMAT => self.take_record(&record, now),
                 _ => match format_of(&entry.body).filter(|&format| format > FORMAT) {
@@ -36,11 +36,13 @@ impl Worker {
         }
     }
 
-    fn fold_report(&mut self, body: &[u8], only_host: Option<&str>) {
+    fn fold_report(&mut self, entry: &Entry, only_host: Option<&str>) {
         let happened = self.ledger().unpublished().end();
-        if let Err(problem) = self.reports.fold_from(only_host, body, self.planner.ledger_mut()) {
+        if let Err(problem) = self.reports.fold_from(only_host, &entry.body, self.planner.ledger_mut()) {
             self.stats.bad_reports += 1;
             tracing::warn!("ignored a bad report: {problem}");
+        } else {
+            self.hear_host_clock(entry);
         }
         self.history.note_happenings(self.planner.ledger(), happened);
     }
@@ -112,6 +114,7 @@ impl Worker {
                 {
                     tracing::info!(term, "this worker now leads the zone");
                 }
+                Op::Clock(op) => self.hear_worker_clock(record.worker, op, verdict),
                 Op::Snapshot => self.backlog = Backlog::default(),
                 _ => {}
             }

@@ -53,6 +53,8 @@ pub struct Entry {
     /// Where to resume reading. Offsets have gaps, and prove nothing about what was missed.
     pub offset: u64,
     pub origin: Origin,
+    /// Its AMQP timestamp: what its sender's clock showed. No verdict may depend on it.
+    pub stamp_s: Option<u64>,
     pub body: Bytes,
 }
 

@@ -302,6 +302,7 @@ impl Worker {
             self.end_solve(now);
             self.wake_postponed(now);
             if !self.planner.ledger().is_mending() {
+                self.mind_clock();
                 self.run_jobs(now);
                 // A trial may end as the jobs run, and what it kept waiting can then run at once.
                 self.hold_trials(now);

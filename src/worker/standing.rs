@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Worker;
 use super::scribe::Waiter;
+use crate::ledger::leases::Witness;
 use crate::ledger::{About, Op, Tick};
+use crate::model::lease::Seconds;
 use crate::model::{COMPUTE, Name, plain_id};
 use crate::plan::roster::HostState;
 
@@ -25,6 +27,17 @@ pub struct Standing {
     pub overdue_claims: usize,
     /// Oldest first.
     pub some_overdue: Vec<Overdue>,
+    #[serde(default)]
+    pub clocks: Clocks,
+}
+
+/// The clocks that the last poll found to differ from the zone's time, and the number that did not.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Clocks {
+    pub in_step: usize,
+    /// By id, each with the seconds by which it is ahead.
+    pub workers_ahead: BTreeMap<String, Seconds>,
+    pub hosts_ahead: BTreeMap<Name, Seconds>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,6 +71,18 @@ impl Worker {
         }
     }
 
+    fn clocks(&self) -> Clocks {
+        let census = &self.ledger().leases().clock().census;
+        let mut clocks = Clocks { in_step: census.in_step, ..Clocks::default() };
+        for (witness, ahead_s) in &census.out_of_step {
+            match witness {
+                Witness::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),
+                Witness::Host(name) => clocks.hosts_ahead.insert(name.clone(), *ahead_s),
+            };
+        }
+        clocks
+    }
+
     pub fn standing(&self) -> Standing {
         let ledger = self.planner.ledger();
         let colleague = |(id, about, heard_seconds_ago): (_, &About, _)| Colleague {
@@ -85,6 +110,7 @@ impl Worker {
                 .map(|host| (host.name.clone(), HostState::of(host)))
                 .collect(),
             instances,
+            clocks: self.clocks(),
             overdue_claims: overdue.len(),
             some_overdue: (overdue.iter().take(MAX_NAMED))
                 .map(|&(host, guest, age_seconds)| Overdue {

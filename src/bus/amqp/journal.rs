@@ -113,7 +113,12 @@ impl Entries {
         }
         let offset = offset(&delivery, &names.journal)?;
         let origin = senders::origin(&delivery, names);
-        Poll::Ready(Ok(Entry { offset, origin, body: delivery.data.into() }))
+        Poll::Ready(Ok(Entry {
+            offset,
+            origin,
+            stamp_s: *delivery.properties.timestamp(),
+            body: delivery.data.into(),
+        }))
     }
 }
 

@@ -141,7 +141,7 @@ fn json_properties() -> BasicProperties {
         .with_priority(0)
 }
 
-/// For what enters the journal. Only `zonecast doctor` reads the time, to compare clocks.
+/// For what enters the journal. Workers and `zonecast doctor` read the time, to compare clocks.
 fn stamped_properties() -> BasicProperties {
     json_properties().with_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
 }

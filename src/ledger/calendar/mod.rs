@@ -211,6 +211,11 @@ impl Calendar {
         }
     }
 
+    /// Every other edit only moves the calendar's time forward.
+    pub fn turn_back(&mut self, now: Seconds) {
+        (self.header.now, self.header.version) = (now, self.header.version + 1);
+    }
+
     pub fn put_lease(&mut self, lease: Lease, now: Seconds) {
         self.header.now = now;
         self.edit(Edit::Lease(lease.id, Some(Arc::new(lease))));

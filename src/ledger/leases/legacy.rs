@@ -100,12 +100,15 @@ impl Ledger {
                 self.leases.errands.clear();
                 self.recount_peaks(self.reserved_hosts().chain(hosts.iter().copied()).collect());
             }
-            Legacy::Lease { tenancy, lodgers, errands }
+            Legacy::Lease { mut tenancy, lodgers, errands }
                 if revised_at == self.leases.revised_at
                     && self.leases.get(&tenancy.contract.id).is_none() =>
             {
                 lodgers.into_iter().for_each(|lodger| self.inherit_lodger(&tenancy, lodger));
                 self.leases.errands.extend(errands);
+                if let Some(grace) = &mut tenancy.standing.grace {
+                    grace.since = self.tick;
+                }
                 self.put_tenancy(*tenancy);
             }
             _ => {}

@@ -1,5 +1,6 @@
 //! The zone's leases: the calendar, whose each lease is, and the casts that are yet to be confirmed.
 
+mod clock;
 mod groups;
 mod legacy;
 mod revision;
@@ -10,12 +11,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use clock::{ClockCensus, ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness, ZoneClock};
 pub use groups::{GroupRule, Members, count_on};
 pub use legacy::Legacy;
 pub use revision::{News, Receipt, Revision};
 pub(super) use share::LeasedShare;
 pub use share::{amounts, host_id, host_number, type_name};
-pub use tenancy::{Contract, Deed, Errand, Launch, Standing, Tenancy};
+pub use tenancy::{Contract, Deed, Errand, Grace, Launch, Standing, Tenancy};
 
 use super::calendar::{Calendar, Lease, Stage};
 use super::groups::Groups;
@@ -31,6 +33,8 @@ pub struct Leases {
     /// Each has a position of its own, by which a node tells the newer of two casts.
     errands: BTreeMap<Position, Errand>,
     revised_at: Position,
+    #[serde(default)]
+    clock: ZoneClock,
     #[serde(skip)]
     ids: BTreeMap<LeaseId, Name>,
     /// The members of server groups that are planned, and are no guests yet.
@@ -47,6 +51,15 @@ pub struct Leases {
 impl Leases {
     pub fn calendar(&self) -> &Calendar {
         &self.calendar
+    }
+
+    pub fn clock(&self) -> &ZoneClock {
+        &self.clock
+    }
+
+    /// Whether any lease would suffer from a wrong time.
+    pub fn depend_on_time(&self) -> bool {
+        self.tenancies.values().any(|tenancy| !tenancy.has_ended() || tenancy.standing.grace.is_some())
     }
 
     pub fn revised_at(&self) -> Position {

@@ -113,7 +113,7 @@ impl Ledger {
             && revision.signed.as_ref().is_none_or(is_within_quota)
             && revision.peers.iter().all(|(group, peers)| self.plain_peers(group) == *peers)
             && revision.errands.iter().all(can_be_run)
-            && revision.standings.iter().all(|(_, it)| it.shunned.clone().iter_mut().all(is_known))
+            && revision.standings.iter().all(|(_, it)| it.clone().hosts_mut().all(is_known))
             && plans.all(|plan| self.knows_hosts_of(plan))
             && self.keeps_group_rules(revision)
     }
@@ -150,7 +150,7 @@ impl Ledger {
             let signed =
                 revision.signed.as_ref().map(|(contract, _)| contract.clone()).filter(|it| it.id == id);
             let Some(mut contract) = signed.or(old.map(|old| old.contract)) else { continue };
-            if standing.ended_at.is_some() {
+            if standing.ended_at.is_some() && standing.grace.is_none() {
                 Arc::make_mut(&mut contract).launch = None;
             }
             self.put_tenancy(Tenancy { contract, standing, unbuilt_on });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{HostId, Usage};
+use crate::ledger::{HostId, Tick, Usage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
 use crate::model::{Details, Name, Request, RequestId, is_default};
 
@@ -25,7 +25,7 @@ pub struct Contract {
     pub kind: Kind,
     pub created_at: Seconds,
     pub request: Request,
-    /// Dropped when the lease ends.
+    /// Dropped when the lease has ended for good.
     pub launch: Option<Launch>,
 }
 
@@ -54,6 +54,20 @@ pub struct Standing {
     pub warned_of: Option<Seconds>,
     pub reason: Option<Name>,
     pub ended_at: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace: Option<Grace>,
+}
+
+/// What is kept of a lease that a jump in time cut short, in case the jump is taken back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grace {
+    /// It is counted in ticks, so that no further jump can end it.
+    pub since: Tick,
+    /// When its plan was to end.
+    pub stop: Seconds,
+    pub worked_s: Seconds,
+    /// The instances that were suspended rather than destroyed, each with its host.
+    pub guests: Vec<(Name, HostId)>,
 }
 
 /// A cast that the journal has decided on.
@@ -91,7 +105,19 @@ impl Tenancy {
     }
 
     pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
-        self.standing.shunned.iter_mut().chain(&mut self.unbuilt_on)
+        self.standing.hosts_mut().chain(&mut self.unbuilt_on)
+    }
+}
+
+impl Standing {
+    /// Whether a grace period keeps this instance.
+    pub fn spares(&self, instance: &Name) -> bool {
+        self.grace.iter().flat_map(|grace| &grace.guests).any(|(id, _)| id == instance)
+    }
+
+    pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
+        let spared = self.grace.iter_mut().flat_map(|grace| &mut grace.guests).map(|(_, host)| host);
+        self.shunned.iter_mut().chain(spared)
     }
 }
 

@@ -25,6 +25,7 @@ labelled! {
         Pause: "a worker pauses",
         Drain: "a worker drains and restarts",
         Reload: "a worker reloads other settings",
+        WrongClock: "a worker's clock is a day ahead for a while",
         Disconnect: "a connection breaks",
         Stall: "a lane or channel stalls",
         SwallowedRecord: "a record is confirmed and dropped",

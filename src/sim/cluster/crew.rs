@@ -19,6 +19,8 @@ use crate::worker::{Command, Destination, Event, LeaseSettings, Publication, Sol
 #[derive(Default)]
 pub struct Seat {
     pub process: Option<Process>,
+    /// Its machine's clock is a day ahead until this time.
+    pub clock_ahead_until: Millis,
 }
 
 pub struct Process {
@@ -167,7 +169,8 @@ impl World {
     /// Hands a worker the next event of a lane that has one.
     pub fn feed(&mut self, seat: usize, link: usize, lane: Lane) {
         let (session, now) = (self.links[link].session, self.now);
-        let event = self.broker.next_event(session, lane).ok().flatten().expect("the lane has a backlog");
+        let mut event = self.broker.next_event(session, lane).ok().flatten().expect("the lane has a backlog");
+        self.stamp(&mut event);
         match &event {
             Event::Request(delivery) if !is_question(&delivery.body) => {
                 self.coverage.see_times(Sight::Redelivered, delivery.redelivered.into());
@@ -183,9 +186,10 @@ impl World {
 
     pub fn advance(&mut self, seat: usize, link: usize) {
         let (now, is_spared) = (self.now, self.upkeep.spares(seat, self.now));
+        let error_ms = self.clock_error_ms(seat);
         let process = self.process(seat);
-        // Wall clocks differ by up to half a second.
-        let wall_clock = leasing::wall_clock(now + process.clock.offset_ms % 500);
+        // Even wall clocks that are right differ by up to half a second.
+        let wall_clock = leasing::wall_clock(now + error_ms + process.clock.offset_ms % 500);
         process.worker.set_wall_clock(wall_clock, process.clock.read(now));
         let mut commands = process.worker.advance(process.clock.read(now));
         let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
@@ -310,6 +314,7 @@ fn lease_settings(config: Config) -> LeaseSettings {
         non_schedulable_interval: 0,
         imagetransfer_bandwidth: 1_000_000,
         notice_time: 2,
+        grace_time: 12,
         ..LeaseSettings::default()
     }
 }

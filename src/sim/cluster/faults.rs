@@ -91,6 +91,7 @@ impl World {
         use Fault::*;
         match fault {
             Reload if self.has_leases => false,
+            WrongClock => self.has_leases,
             Reload | LostSnapshot | LostTail | LostHead | DeletedJournal | Fence | Poison => {
                 self.site.is_none()
             }
@@ -109,6 +110,7 @@ impl World {
             }
             SlowNode | SilentNode | FailingNode | NoQueue | LateReports | Fence => self.harm_node(fault),
             Outage | SlowLink | RepeatingLink | LossyLink | MuteChild => self.harm_site(fault),
+            WrongClock => self.set_clock_ahead(),
             // One harm to the journal at a time, or the survivor would not be one.
             _ if self.upkeep.is_rescuing(self.now) => {}
             Poison => self.send_poison(),

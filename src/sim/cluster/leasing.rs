@@ -5,14 +5,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::config::Config;
+use super::coverage::Fault;
 use super::nodes::Chore;
 use super::trace::{Fact, Millis};
 use super::world::{Action, STORM_MS, World};
 use crate::model::Name;
 use crate::wire::lease::Moment;
+use crate::worker::Event;
 
 /// The wall clock's reading, in seconds, when a run begins.
 const DAWN: u64 = 1_800_000_000;
+const DAY_MS: Millis = 24 * 3600 * 1000;
 /// A best-effort lease may wait for ever behind plain instances, so its owner gives up at this time.
 const GIVING_UP_MS: Millis = STORM_MS + 12_000;
 
@@ -24,6 +27,27 @@ impl World {
     /// Its auditor knows of one allocation ratio, so all workers have the same settings.
     pub fn allow_leases(&mut self) {
         (self.has_leases, self.common_config) = (true, Some(Config::draw(&mut self.rng, self.has_quotas)));
+    }
+
+    /// The clock stays wrong though its worker restarts.
+    pub fn set_clock_ahead(&mut self) {
+        let seat = self.rng.usize(..self.seats.len());
+        self.seats[seat].clock_ahead_until = self.now + self.rng.u64(2000..12_000);
+        self.note_fault(Fault::WrongClock, format!("seat {seat}"));
+    }
+
+    pub fn clock_error_ms(&self, seat: usize) -> Millis {
+        if self.now < self.seats[seat].clock_ahead_until { DAY_MS } else { 0 }
+    }
+
+    /// In a zone with an even number of nodes, their reports bear the true time. In the rest they bear none.
+    pub fn stamp(&self, event: &mut Event) {
+        if let Event::Journal(entry) = event
+            && self.has_leases
+            && self.nodes.len().is_multiple_of(2)
+        {
+            entry.stamp_s = Some(wall_clock(self.now).as_secs());
+        }
     }
 
     pub fn plan_leases(&mut self) {

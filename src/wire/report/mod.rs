@@ -168,9 +168,9 @@ impl ReportReader {
     }
 }
 
-/// The host that a bad report names.
+/// The host that a report names, even a bad one.
 #[cold]
-fn sender_of(body: &[u8]) -> Option<Name> {
+pub fn sender_of(body: &[u8]) -> Option<Name> {
     #[derive(Deserialize)]
     struct Body {
         args: Args,

@@ -105,8 +105,9 @@ impl Sitting<'_> {
         Ok(())
     }
 
-    /// To cancel a lease that has ended is no error.
+    /// To cancel a lease that has ended is no error, and cuts its grace period short.
     pub fn cancel(&mut self, number: LeaseId) -> Result<(), Failure> {
+        self.end_grace(number);
         match self.act(|moment| moment.cancel(number)) {
             Ok(()) | Err(Denial::Ended) => Ok(()),
             Err(denial) => Err(refusal(denial)),

@@ -1,5 +1,7 @@
 //! Takes each of the five calls as far as its reply.
 
+use std::time::Duration;
+
 use super::booking::Application;
 use super::sitting::{Sitting, derived_id};
 use crate::ledger::Refused;
@@ -11,6 +13,9 @@ use crate::worker::Worker;
 use crate::worker::deciding::Step;
 use crate::worker::job::{Job, JobId};
 use crate::worker::scribe::Waiter;
+
+/// How soon a call that waits for the time of day is tried again.
+const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// The id of the lease that a request books.
 fn lease_id(request: RequestKey) -> Name {
@@ -77,6 +82,11 @@ impl Worker {
 
     /// Journals the call's outcome, whatever that is. The job then runs again.
     fn revise_for(&mut self, id: JobId, job: &Job, call: &LeaseCall, access: &Access) -> Step {
+        let Some(now) = self.time_of_day() else {
+            // A poll of the clocks takes seconds, and other requests must not wait behind this one.
+            self.postponed.insert((self.clock + RETRY_AFTER, id));
+            return Step::Taken;
+        };
         if self.leasing.is_revising {
             return Step::Blocked;
         }
@@ -91,7 +101,7 @@ impl Worker {
             (LeaseCall::Update(change), _) => sitting.update(subject?, change),
             _ => sitting.cancel(subject?),
         };
-        let (result, mut revision) = self.sit(|sitting| {
+        let (result, mut revision) = self.sit(now, |sitting| {
             sitting.catch_up();
             carry_out(sitting).inspect(|()| sitting.act(|moment| moment.advance()))
         });

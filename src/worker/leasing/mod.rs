@@ -3,10 +3,13 @@
 //! A worker runs the scheduler on its ledger's calendar in a [`sitting`], undoes that, and journals
 //! what changed as one revision. Any worker does so for the [`calls`] that it takes. The leader does
 //! so as time passes ([`tending`]), and it alone sends what revisions ask of hosts ([`casting`]).
+//! All go by the zone's [`clock`], which [`jumps`] only when others bear that out.
 
 mod booking;
 mod calls;
 mod casting;
+mod clock;
+mod jumps;
 mod records;
 mod rules;
 mod settings;
@@ -25,15 +28,14 @@ use super::scribe::Waiter;
 use crate::lease::Scheduler;
 use crate::ledger::leases::Revision;
 use crate::ledger::{Op, Verdict};
-use crate::model::lease::Seconds;
 use casting::Runner;
+use clock::Clock;
 use tending::Watch;
 
 pub struct Leasing {
     settings: LeaseSettings,
     scheduler: Scheduler,
-    /// The time since 1970, and what the worker's own clock showed then.
-    wall_clock: (Duration, Duration),
+    clock: Clock,
     /// A revision of its own is on the way, and a second would be planned on what that replaces.
     is_revising: bool,
     watch: Watch,
@@ -46,7 +48,7 @@ impl Default for Leasing {
         Self {
             scheduler: settings.scheduler().expect("the defaults are good"),
             settings,
-            wall_clock: Default::default(),
+            clock: Clock::default(),
             is_revising: false,
             watch: Watch::default(),
             runner: Runner::default(),
@@ -58,6 +60,7 @@ impl Leasing {
     /// Forgets all that belonged to a session that has ended.
     pub fn abandon(&mut self) {
         (self.is_revising, self.watch, self.runner) = Default::default();
+        self.clock.abandon();
     }
 }
 
@@ -66,21 +69,6 @@ impl Worker {
     pub fn set_leases(&mut self, settings: LeaseSettings) {
         self.leasing.scheduler = settings.scheduler().expect("the settings were checked as they were loaded");
         self.leasing.settings = settings;
-    }
-
-    /// Tells it the time of day at `now`. Only leases use that.
-    pub fn set_wall_clock(&mut self, since_1970: Duration, now: Duration) {
-        self.leasing.wall_clock = (since_1970, now);
-    }
-
-    fn wall_clock(&self) -> Duration {
-        let (since_1970, read_at) = self.leasing.wall_clock;
-        since_1970 + self.clock.saturating_sub(read_at)
-    }
-
-    /// Leases' time never goes back, though this worker's clock be behind another's.
-    fn time_of_day(&self) -> Seconds {
-        (self.wall_clock().as_secs() as Seconds).max(self.ledger().leases().calendar().now())
     }
 
     /// The leader looks at the leases as each second begins.

@@ -69,7 +69,8 @@ impl Worker {
 
     fn expected_starts(&self) -> BTreeMap<LeaseId, Seconds> {
         let mut calendar = self.ledger().leases().calendar().clone();
-        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, self.time_of_day());
+        let now = self.time_of_day().unwrap_or(calendar.now());
+        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
         sitting.act(|moment| moment.expected_starts()).into_iter().collect()
     }
 }

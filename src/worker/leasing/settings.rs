@@ -29,6 +29,8 @@ pub struct LeaseSettings {
     pub imagetransfer_bandwidth: i64,
     /// How long before a lease's end its owner is told.
     pub notice_time: u32,
+    /// How long the instances of a lease that a jump in time has ended are kept.
+    pub grace_time: u32,
     pub max_duration: u32,
     /// How far ahead a start or a deadline may be.
     pub max_advance: u32,
@@ -57,6 +59,7 @@ impl Default for LeaseSettings {
             non_schedulable_interval: 1,
             imagetransfer_bandwidth: 1000,
             notice_time: 600,
+            grace_time: 24 * 3600,
             max_duration: YEAR,
             max_advance: 100 * YEAR,
             max_leases: 5000,

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Builder;
 
+use super::jumps::Jump;
 use super::rules::Rules;
 use super::{LeaseSettings, Leasing};
 use crate::lease::{Moment, Scheduler};
 use crate::ledger::calendar::{Calendar, Chore, Lease, Mark};
 use crate::ledger::fit::STANDARD;
-use crate::ledger::leases::{News, Revision, Standing, Tenancy, host_id, host_number, type_name};
+use crate::ledger::leases::{Grace, News, Revision, Standing, Tenancy, host_id, host_number, type_name};
 use crate::ledger::{HappeningKind, HostId, Ledger};
 use crate::model::lease::{Amounts, LeaseId, MAX_AMOUNT, Seconds};
 use crate::model::{COMPUTE, Name, RequestKey, Resource};
@@ -28,20 +29,30 @@ pub struct Sitting<'a> {
     scheduler: &'a Scheduler,
     /// The instances that it has started.
     pub started: BTreeSet<Name>,
+    /// While it crosses a jump, the grace that each lease gets if that ends it.
+    pub overtaken: BTreeMap<LeaseId, Grace>,
 }
 
 impl Worker {
     /// Lets `work` change the leases, and leaves the ledger as it was.
-    pub(super) fn sit<T>(&mut self, work: impl FnOnce(&mut Sitting) -> T) -> (T, Revision) {
-        let now = self.time_of_day();
+    pub(super) fn sit<T>(&mut self, now: Seconds, work: impl FnOnce(&mut Sitting) -> T) -> (T, Revision) {
+        let jump = self.pending_jump(now);
         let mut calendar = std::mem::take(self.planner.ledger_mut().calendar_mut());
         let mark = calendar.mark();
         let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
+        if let Some(jump) = jump {
+            sitting.cross(jump);
+        }
         let found = work(&mut sitting);
         let revision = sitting.close(&mark);
         calendar.roll_back(mark);
         *self.planner.ledger_mut().calendar_mut() = calendar;
         (found, revision)
+    }
+
+    pub(super) fn pending_jump(&self, now: Seconds) -> Option<Jump> {
+        let leases = self.ledger().leases();
+        Jump::pending(leases.clock(), leases.calendar(), now)
     }
 }
 
@@ -55,6 +66,7 @@ pub fn derived_id(text: &str) -> Name {
 
 impl<'a> Sitting<'a> {
     pub fn new(planner: &'a Planner, leasing: &'a Leasing, calendar: &'a mut Calendar, now: Seconds) -> Self {
+        let now = now.max(calendar.now());
         for id in (0..planner.ledger().hosts().len()).map(HostId::from_index) {
             calendar.set_capacity(host_number(id), &capacity(planner, id, leasing.watch.has_shrunk(id, now)));
         }
@@ -68,6 +80,7 @@ impl<'a> Sitting<'a> {
             revision,
             scheduler,
             started: BTreeSet::new(),
+            overtaken: BTreeMap::new(),
         }
     }
 
@@ -157,6 +170,7 @@ impl<'a> Sitting<'a> {
     fn forget_oldest(&mut self) {
         let signed = self.revision.signed.as_ref().map(|(contract, _)| contract.id.clone());
         let others = self.ledger().leases().all().iter().filter(|(id, _)| signed.as_ref() != Some(id));
+        let others = others.filter(|(_, it)| it.standing.grace.is_none());
         let mut ended: Vec<_> =
             others.filter_map(|(id, it)| Some((it.standing.ended_at?, it.standing.number, id))).collect();
         ended.sort_unstable();

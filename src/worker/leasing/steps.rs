@@ -70,8 +70,17 @@ impl Sitting<'_> {
                 );
             }
             Action::End(fate) => {
+                self.spare(&tenancy, &[]);
                 self.amend(number, |standing| (standing.ended_at, standing.reason) = (Some(at), None));
+                let is_spared = tenancy.standing.grace.as_ref().is_some_and(|it| !it.guests.is_empty());
                 match fate {
+                    Fate::Done if is_spared => {
+                        let reason = format!(
+                            "the zone's time jumped past its end; its instances are destroyed {} s later",
+                            self.settings.grace_time
+                        );
+                        self.explain(number, LeaseEnded, &reason);
+                    }
                     Fate::Failed(failure) => self.explain(number, LeaseFailed, &failure.to_string()),
                     Fate::Cancelled => self.tell(number, LeaseEnded, "it was cancelled"),
                     _ => self.tell(number, LeaseEnded, "it is done"),
@@ -103,7 +112,7 @@ impl Sitting<'_> {
         Some(())
     }
 
-    fn send(&mut self, tenancy: &Tenancy, hosts: &[HostNumber], deed: Deed) {
+    pub fn send(&mut self, tenancy: &Tenancy, hosts: &[HostNumber], deed: Deed) {
         for (instance, &host) in tenancy.standing.instances.iter().zip(hosts) {
             let (lease_id, instance) = (tenancy.contract.id.clone(), instance.clone());
             self.revision.errands.push(Errand { lease_id, instance, host: host_id(host), deed });
@@ -112,6 +121,9 @@ impl Sitting<'_> {
 
     /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
     fn stop(&mut self, tenancy: &Tenancy, hosts: &[HostNumber]) {
+        if self.spare(tenancy, hosts) {
+            return;
+        }
         let view = View { ledger: self.ledger(), draft: &Draft::default() };
         for (instance, &planned) in tenancy.standing.instances.iter().zip(hosts) {
             for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::troubles::{Trouble, trouble_with_guests, trouble_with_hosts};
 use crate::ledger::calendar::{Lease, Stage};
-use crate::ledger::leases::{Deed, Errand};
+use crate::ledger::leases::{Deed, Errand, Grace, TOLERANCE_S};
 use crate::ledger::{HostId, Position, Verdict};
 use crate::model::lease::{Failure, LeaseId, Seconds};
 use crate::model::{Name, Resource};
@@ -27,6 +27,14 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Whether it has yet to look in this second. After a jump back, it forgets the times that it has noted.
+    fn looks(&mut self, now: Seconds) -> bool {
+        if self.swept_at - now > TOLERANCE_S {
+            *self = Self::default();
+        }
+        self.looked_at.replace(now) != Some(now)
+    }
+
     pub fn has_shrunk(&self, host: HostId, now: Seconds) -> bool {
         self.short_since.get(&host).is_some_and(|since| now - since >= PATIENCE)
     }
@@ -42,12 +50,18 @@ impl Watch {
 impl Worker {
     /// Looks once a second, and revises the leases if anything is due.
     pub(in crate::worker) fn tend_leases(&mut self) {
-        let now = self.time_of_day();
+        let Some(now) = self.time_of_day() else { return };
         let is_able =
             !self.draining && !self.leasing.is_revising && !self.ledger().leases().calendar().is_empty();
-        if !is_able || self.leasing.watch.looked_at.replace(now) == Some(now) {
+        if !is_able || !self.leasing.watch.looks(now) {
             return;
         }
+        if self.pending_jump(now).is_some() {
+            // What is amiss with a lease is judged once the jump has been crossed.
+            let ((), revision) = self.sit(now, |sitting| sitting.act(|moment| moment.advance()));
+            return self.append_revision(revision, None);
+        }
+        let past_grace = self.past_grace();
         let (has_shrunk, leftovers, troubles) =
             (self.note_short_hosts(now), self.sweep(now), self.troubles(now));
         let (ledger, watch) = (self.planner.ledger(), &mut self.leasing.watch);
@@ -55,12 +69,14 @@ impl Worker {
         let has_waiters = calendar.queue_length() + calendar.booked().len() > 0;
         let may_serve_queue = has_waiters && !ledger.is_no_looser_than(watch.queue_tried_at);
         let is_due = calendar.next_event().is_some_and(|at| at <= now);
-        if !(is_due || may_serve_queue || has_shrunk || !troubles.is_empty() || !leftovers.is_empty()) {
+        let has_work = !troubles.is_empty() || !leftovers.is_empty() || !past_grace.is_empty();
+        if !(is_due || may_serve_queue || has_shrunk || has_work) {
             return;
         }
         watch.queue_tried_at = ledger.position();
-        let ((), revision) = self.sit(|sitting| {
+        let ((), revision) = self.sit(now, |sitting| {
             sitting.revision.errands = leftovers;
+            past_grace.into_iter().for_each(|number| sitting.end_grace(number));
             troubles.into_iter().for_each(|(number, trouble)| sitting.deal_with(number, trouble));
             if may_serve_queue {
                 sitting.use_new_room();
@@ -70,6 +86,13 @@ impl Worker {
         if !revision.is_idle() {
             self.append_revision(revision, None);
         }
+    }
+
+    fn past_grace(&self) -> Vec<LeaseId> {
+        let (tick, grace_time) = (self.ledger().tick(), self.leasing.settings.grace_time);
+        let standings = self.ledger().leases().all().values().map(|tenancy| &tenancy.standing);
+        let is_over = |grace: &Grace| tick.saturating_sub(grace.since) >= grace_time;
+        standings.filter(|it| it.grace.as_ref().is_some_and(is_over)).map(|it| it.number).collect()
     }
 
     /// Returns whether any host has been short for too long.
@@ -109,7 +132,8 @@ impl Worker {
                 // A stranger of a lease that the ledger never knew may be all that is left of a lost journal.
                 let is_over = leases.get(&lease_id).map_or(guest.claim.is_some(), |tenancy| {
                     let has_instances = leases.plan_of(tenancy).is_some_and(|plan| plan.hosts().is_some());
-                    !has_instances || !tenancy.standing.instances.contains(&guest.id)
+                    let is_current = has_instances && tenancy.standing.instances.contains(&guest.id);
+                    !is_current && !tenancy.standing.spares(&guest.id)
                 });
                 let (key, instance) = ((host, guest.id.clone()), guest.id.clone());
                 if is_over && !underway.contains(&instance) {

@@ -91,7 +91,7 @@ impl Cloud {
     }
 
     fn append(&mut self, origin: Origin, body: Bytes) {
-        self.journal.push(Entry { offset: self.journal.len() as u64, origin, body });
+        self.journal.push(Entry { offset: self.journal.len() as u64, origin, stamp_s: None, body });
     }
 
     fn report(&mut self, host: &str, memory_mb: i64) {

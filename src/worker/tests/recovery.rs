@@ -47,10 +47,13 @@ fn a_lost_record_is_noticed_though_reports_keep_coming() {
     let [Command::Publish(tick)] = &worker.advance(TICK)[..] else { panic!("a tick is due") };
     worker.handle(Event::Confirmed { id: tick.id, returned: false }, TICK);
     let deadline = worker.deadline().unwrap();
-    worker.handle(Event::Journal(Entry { offset: 90, origin: Origin::Fanout, body: "{}".into() }), deadline);
+    worker.handle(
+        Event::Journal(Entry { offset: 90, origin: Origin::Fanout, stamp_s: None, body: "{}".into() }),
+        deadline,
+    );
     let [Command::Publish(probe)] = &worker.advance(deadline)[..] else { panic!("a probe is due") };
     worker.handle(
-        Event::Journal(Entry { offset: 91, origin: Origin::Worker, body: probe.body.clone() }),
+        Event::Journal(Entry { offset: 91, origin: Origin::Worker, stamp_s: None, body: probe.body.clone() }),
         deadline,
     );
     assert!(matches!(&worker.advance(deadline)[..], [Command::Reconnect(_)]));

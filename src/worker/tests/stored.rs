@@ -25,7 +25,7 @@ fn stored_journal(format: u32) -> Vec<Entry> {
     let entry = |(offset, line): (u64, &str)| {
         let (kind, body) = line.split_once(' ').unwrap();
         let origin = if kind == "report" { Origin::Fanout } else { Origin::Worker };
-        Entry { offset, origin, body: body.to_owned().into() }
+        Entry { offset, origin, stamp_s: None, body: body.to_owned().into() }
     };
     (0..).zip(fs::read_to_string(folder(format).join("journal")).expect(DRIFT).lines()).map(entry).collect()
 }

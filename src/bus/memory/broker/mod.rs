@@ -347,7 +347,7 @@ impl Broker {
 
     fn append(&mut self, origin: Origin, body: Bytes) {
         let offset = self.journal.last().map_or(0, |last| last.offset + OFFSET_STEP);
-        self.journal.push(Entry { offset, origin, body });
+        self.journal.push(Entry { offset, origin, stamp_s: None, body });
     }
 
     fn enqueue(&mut self, queue: Queue, body: Bytes, asker: Option<Asker>) {

@@ -1,6 +1,7 @@
 //! Leases, on hosts that do as they are told. The wall clock shows the cloud's own time.
 
 mod booking;
+mod clocks;
 mod groups;
 mod hosts;
 mod running;
@@ -22,6 +23,8 @@ struct Site {
     /// When each cast was sent, its method and its host.
     log: Vec<(u64, String, String)>,
     obeyed: usize,
+    /// The hosts whose reports bear a time, and how far ahead that is.
+    stamps_ahead_s: BTreeMap<&'static str, i64>,
 }
 
 fn at(second: i64) -> Value {
@@ -72,7 +75,8 @@ impl Site {
     /// The first worker leads.
     fn new(workers: u64, hosts_mb: &[(&'static str, i64)]) -> Self {
         let (cloud, live) = (Cloud::new(workers, hosts_mb), hosts_mb.to_vec());
-        Self { cloud, live, guests: BTreeMap::new(), log: Vec::new(), obeyed: 0 }.with(settings())
+        let (guests, stamps_ahead_s) = Default::default();
+        Self { cloud, live, guests, log: Vec::new(), obeyed: 0, stamps_ahead_s }.with(settings())
     }
 
     fn with(mut self, settings: LeaseSettings) -> Self {
@@ -172,6 +176,8 @@ impl Site {
             let used: i64 = awake.filter_map(|guest| guest["memory_mb"].as_i64()).sum();
             let capabilities = json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
             self.cloud.describe("compute", host, capabilities);
+            let stamp = |ahead_s: &i64| self.cloud.now.as_secs().saturating_add_signed(*ahead_s);
+            self.cloud.journal.last_mut().unwrap().stamp_s = self.stamps_ahead_s.get(host).map(stamp);
         }
         self.settle();
     }
