@@ -105,7 +105,10 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
     let node = |host: &String| {
         let driver: Arc<dyn Driver> = match options.driver {
             DriverKind::None => Arc::new(Absent),
-            DriverKind::Libvirt => Arc::new(Libvirt::new(&settings.libvirt).map_err(bad_option)?),
+            DriverKind::Libvirt => {
+                let libvirt = Libvirt::new(&settings.libvirt).map_err(bad_option)?;
+                Arc::new(libvirt.with_store(store(format!("{host}.migrations")))?)
+            }
             DriverKind::Hook => {
                 Arc::new(Hook::new(&settings.hook, host.as_str().into()).map_err(bad_option)?)
             }

@@ -77,6 +77,7 @@ async fn serve(
     let clock = Clock::start();
     let mut agent = Agent::new(config, state, clock.now());
     let mut calls: FuturesUnordered<BoxFuture<'_, Event>> = FuturesUnordered::new();
+    calls.push(driver.upkeep().then(|()| std::future::pending()).boxed());
     let (mut give_up, mut was_ready) = (None, false);
     loop {
         let Effects { survey, actions, post } = agent.poll(clock.now());

@@ -37,10 +37,13 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             Some((host, ledger.position(), Notice::InstancesChecked { question: *question, elsewhere }))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {
-            let claim = ledger.guest_on(instance_uuid, host).filter(|guest| guest.is_arriving())?.claim?;
+            let guest = ledger.guest_on(instance_uuid, host).filter(|guest| guest.is_arriving())?;
+            let claim = guest.claim?;
+            let disk_gb = guest.details.as_deref().map(|details| details.size.disk_gb);
             let home = View { ledger, draft: &Draft::default() }.home(instance_uuid, &[])?;
             let source = Some(&ledger.host(home).name).filter(|&source| source != host)?;
-            let send = Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone() };
+            let send =
+                Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone(), disk_gb };
             Some((source, claim.position, send))
         }
         NodeCall::InstanceMoved { instance_uuid, host, arrival } => {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::harness::libvirt::Daemon;
+use crate::harness::libvirt::{Daemon, Stall};
 use crate::harness::{Process, Zone, assert_mentions, unique_id, wait_until};
 
 const BRISK: &str = "report_interval = 2";
@@ -54,6 +54,29 @@ fn a_guest_of_the_example_hook_outlives_its_agent_and_obeys_the_operator() {
 }
 
 #[test]
+fn a_hook_dies_with_its_agent_and_the_next_agent_repeats_the_action() {
+    let (folder, host) = (tempdir().unwrap(), unique_id());
+    let (state, pid) = (folder.path().join("state"), folder.path().join("pid"));
+    let script = r#"case $(cat) in
+        *'"survey"'*) echo '{"guests": []}' ;;
+        *) [ -e "$0" ] || { sleep 600 & echo $! >"$0.new"; mv "$0.new" "$0"; wait; } ;;
+    esac"#;
+    let zone =
+        Zone::with_settings(&format!("{BRISK}\n[hook]\ncommand = {}", json!(["sh", "-c", script, pid])));
+    let (_worker, node) = (zone.worker(), agent(&zone, "hook", &host, &state));
+    operate(&zone, "boot web --memory 32M --no-wait");
+    wait_until("the hook to begin", || pid.exists());
+    let status = format!("/proc/{}/status", fs::read_to_string(&pid).unwrap().trim());
+    let runs = || fs::read_to_string(&status).is_ok_and(|status| !status.contains("zombie"));
+    assert!(runs());
+
+    drop(node);
+
+    wait_until("the hook's child to end", || !runs());
+    agent(&zone, "hook", &host, &state).logged(&["done", "build"]);
+}
+
+#[test]
 fn a_driver_that_is_badly_set_up_names_the_option() {
     let (zone, state) = (Zone::with_settings("[libvirt]\nvirt_type = 'xen'"), tempdir().unwrap());
     for (driver, option) in [("hook", "`command`"), ("libvirt", "`virt_type`")] {
@@ -67,16 +90,75 @@ fn a_driver_that_is_badly_set_up_names_the_option() {
 mod libvirt {
     use super::*;
 
+    fn settings(daemon: &Daemon) -> String {
+        let uri = daemon.uri();
+        let [images, instances] = ["images", "instances"].map(|name| json!(daemon.path(name)));
+        format!(
+            "{BRISK}\n[libvirt]\nconnection_uri = '{uri}'\nvirt_type = 'qemu'\nnetwork = 'none'\n\
+             image_dir = {images}\ninstance_dir = {instances}\nmigration_socket_dir = {instances}"
+        )
+    }
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
+    fn a_move_ends_well_though_its_agent_is_killed_or_stopped() {
+        let source = Daemon::start();
+        let destination = Daemon::start_apart_from(&source);
+        let uri = destination.serve_ssh_to(&source);
+        let zone = Zone::with_settings(&format!("{}\nlive_migration_uri = '{uri}'", settings(&source)));
+        let (from, to) = (unique_id(), unique_id());
+        let start_source = || agent(&zone, "libvirt", &from, &source.path("state"));
+        let (_worker, mut node) = (zone.worker(), start_source());
+        for name in ["web", "db"] {
+            operate(&zone, &format!("boot {name} --memory 32M --disk 1G --image obliging"));
+        }
+        source.console_shows("11");
+        operate(&zone, "instance stop db");
+        let own_settings = destination.path("zonecast.toml");
+        fs::write(&own_settings, format!("[DEFAULT]\n{}", settings(&destination))).unwrap();
+        let mut command = zone.command(&["node", "--driver", "libvirt", "--host", &to]);
+        command.arg("--config").arg(own_settings).arg("--state-dir").arg(destination.path("state"));
+        let mut other_node = Process::spawn(&mut command);
+        other_node.logged(&["INFO", "ready"]);
+        let has_arrived = |name: &str, state: &str| {
+            operate(&zone, "list").lines().any(|row| [name, state, &to].iter().all(|part| row.contains(part)))
+        };
+
+        // The guest lands while no agent watches.
+        destination.stall(Stall::DaemonConnecting);
+        operate(&zone, "instance migrate db --no-wait");
+        wait_until("the daemon to take on the move", || destination.has_stalled());
+        drop(node);
+        node = start_source();
+        destination.release();
+        other_node.logged(&["done", "receive"]);
+        wait_until("db to arrive", || has_arrived("db", "stopped"));
+
+        destination.stall(Stall::MemorySending);
+        operate(&zone, "instance migrate web --no-wait");
+        wait_until("the memory to be on its way", || destination.has_stalled());
+        drop(node);
+        destination.stall(Stall::MemorySending);
+        node = start_source();
+        wait_until("the memory to be on its way again", || destination.has_stalled());
+        node.terminate();
+        assert_mentions(&node.log(), &["stopping with work under way"]);
+        destination.release();
+        wait_until("the guest to run on", || source.virsh(&["list"]).contains("running"));
+        let node = start_source();
+        wait_until("web to arrive", || has_arrived("web", "active"));
+
+        wait_until("the source to be clear", || source.instance_files().is_empty());
+        assert_eq!(source.virsh(&["list", "--all", "--name"]).trim(), "");
+        assert!(!node.log().contains("the move has failed"));
+    }
+
     #[test]
     #[ignore = "needs libvirt and QEMU"]
     fn a_real_guest_outlives_its_agent_and_its_daemon_and_obeys_the_operator() {
         let (daemon, host) = (Daemon::start(), unique_id());
-        let (uri, state) = (daemon.uri(), daemon.path("state"));
-        let [images, instances] = ["images", "instances"].map(|name| json!(daemon.path(name)));
-        let zone = Zone::with_settings(&format!(
-            "{BRISK}\n[libvirt]\nconnection_uri = '{uri}'\nvirt_type = 'qemu'\nnetwork = 'none'\n\
-             image_dir = {images}\ninstance_dir = {instances}"
-        ));
+        let state = daemon.path("state");
+        let zone = Zone::with_settings(&settings(&daemon));
         let (_worker, node) = (zone.worker(), agent(&zone, "libvirt", &host, &state));
         // The BIOS does not boot from a disk as small as the image.
         assert_mentions(

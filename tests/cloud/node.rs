@@ -137,7 +137,8 @@ fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
     let [_good, mut stuck_node] = nodes.map(ready);
     let migrate = |id: &str| Message::request("live_migration", json!({"instance": {"uuid": id}}));
     let resize = |id: &str| {
-        let args = json!({"instance": {"uuid": id}, "instance_type": {"memory_mb": 4 * SLOT_MB}});
+        let args =
+            json!({"instance": {"uuid": id}, "instance_type": {"memory_mb": 4 * SLOT_MB, "root_gb": 10}});
         Message::request("prep_resize", args).with("version", "2.0")
     };
     for instance in ["live", "cold"] {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{error, info, warn};
 
 use super::Agent;
-use super::state::{Leaving, Stage};
+use super::state::{Leaving, Resizing, Stage};
 use crate::model::Name;
 use crate::node::drivers::{Action, Error, Guest};
 use crate::wire::node::{self, NodeCall};
@@ -14,7 +14,8 @@ use crate::wire::node::{self, NodeCall};
 /// The most actions at once that are not builds. Each may be a process.
 const MAX_OTHER_ACTIONS: usize = 32;
 
-const DELETE_RETRY: Duration = Duration::from_secs(10);
+/// How long a failed delete or an undecided migration rests.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 impl Agent {
     pub(super) fn begin_actions(&mut self, now: Duration) -> Vec<(Guest, Action)> {
@@ -23,7 +24,8 @@ impl Agent {
         let is_free =
             |id: &Name| self.is_vetted(id) && !self.busy.contains_key(id) && !self.resting.contains_key(id);
         let waiting = self.state.guests.values().filter_map(|entry| Some((entry, entry.steps.front()?)));
-        let mut waiting: Vec<_> = waiting.filter(|(entry, _)| is_free(&entry.guest.uuid)).collect();
+        let mut waiting: Vec<_> =
+            waiting.filter(|(entry, _)| is_free(&entry.guest.uuid) && !entry.awaits_size()).collect();
         if waiting.iter().any(|(entry, _)| entry.needs_room()) && self.is_room_coming() {
             waiting.retain(|(entry, _)| !entry.needs_room());
         }
@@ -50,6 +52,11 @@ impl Agent {
         let Some(action) = self.busy.remove(instance) else { return };
         self.surveys.outdate(instance, now);
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
+        if let Err(error @ Error::Undecided(_)) = &outcome {
+            warn!(instance = &**instance, "{error}");
+            self.resting.insert(instance.clone(), now + RETRY_DELAY);
+            return;
+        }
         // A delete may have replaced the steps meanwhile.
         if entry.steps.front() == Some(&action) {
             entry.steps.pop_front();
@@ -76,6 +83,7 @@ impl Agent {
         match (action, &mut entry.stage) {
             (Action::Build(_), stage @ Stage::Building { .. }) => *stage = Stage::Built,
             (Action::Migrate(_), _) => self.depart(instance),
+            (Action::Resize, _) => entry.resizing = None,
             (Action::Destroy, &mut Stage::Deleting { place }) => {
                 self.state.outbox.push(node::instance_deleted(instance, &self.config.host, place));
                 self.state.remember(instance, place);
@@ -110,7 +118,11 @@ impl Agent {
             }
             (Action::Destroy, Stage::Deleting { .. }) => {
                 entry.steps = [Action::Destroy].into();
-                self.resting.insert(instance.clone(), now + DELETE_RETRY);
+                self.resting.insert(instance.clone(), now + RETRY_DELAY);
+            }
+            (Action::Resize, Stage::Built) => {
+                let from = entry.present_size().cloned();
+                entry.resizing = Some(Resizing { from, has_failed: true });
             }
             // Any step before the migration may be one that it counts on.
             (_, Stage::Built) => self.stay(instance),
@@ -123,6 +135,7 @@ impl Agent {
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         let Some(Leaving { destination, arrival }) = entry.leaving.take() else { return };
         let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
+        entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));
         self.state.outbox.push(moved.to_text());
         if !matches!(entry.stage, Stage::Deleting { .. }) {
             self.forget(instance);

@@ -6,7 +6,7 @@ use tracing::{debug, error, info, warn};
 
 use super::Agent;
 use super::observing::Sighting;
-use super::state::{Entry, Leaving, Stage};
+use super::state::{Entry, Leaving, Resizing, Stage};
 use crate::model::{Booked, Booking, Details, Name, Resource, Resources};
 use crate::node::drivers::{Action, Guest, Launch, Migration, Power};
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
@@ -26,18 +26,15 @@ impl Agent {
             Order::Build(wanted) => self.build(*wanted, place, cast()),
             Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
             Order::Migrate { instance, destination, copy_disks } => {
-                self.leave(&instance, place, Migration { destination, live: true, copy_disks });
+                self.leave(&instance, place, Migration { destination, live: true, copy_disks }, None);
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
             Order::Report => self.reports.hasten(),
             Order::CacheImage { image } => self.fetches.add(image),
-            Order::Notice(Notice::SendInstance { instance_uuid, dest }) => {
-                self.leave(
-                    &instance_uuid,
-                    place,
-                    Migration { destination: dest, live: false, copy_disks: true },
-                );
+            Order::Notice(Notice::SendInstance { instance_uuid, dest, disk_gb }) => {
+                let migration = Migration { destination: dest, live: false, copy_disks: true };
+                self.leave(&instance_uuid, place, migration, disk_gb);
             }
             Order::Notice(Notice::ReceiveInstance { instance_uuid, details, booking, arrival }) => {
                 self.receive(guest(instance_uuid, details, booking.as_ref()), place, arrival);
@@ -85,7 +82,7 @@ impl Agent {
         self.admit(entry);
     }
 
-    /// The destination keeps no note of a resize: its claim holds the room until the guest arrives.
+    /// The destination reserves nothing for a resize: its claim holds the room until the guest arrives.
     fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str) {
         let instance = &wanted.instance;
         if self.state.is_outdated(instance, place)
@@ -98,6 +95,7 @@ impl Agent {
         {
             return self.refuse(instance, place, cast, &objection);
         }
+        self.state.resize_limits = wanted.limits;
         let fetch =
             NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
         self.state.outbox.push(fetch.to_text());
@@ -136,8 +134,8 @@ impl Agent {
         self.state.remember(instance, place);
     }
 
-    /// A migration that is not live is a resize.
-    fn leave(&mut self, instance: &Name, place: Place, migration: Migration) {
+    /// A migration that is not live is a resize, and may come with the size that the disk is to have.
+    fn leave(&mut self, instance: &Name, place: Place, migration: Migration, new_disk_gb: Option<i64>) {
         let moved_at = self.state.guests.get(instance).map(|entry| entry.moved_at);
         if self.state.is_outdated(instance, place) || Some(place) <= moved_at {
             return debug!(instance = &**instance, "ignored an old or repeated move");
@@ -148,6 +146,15 @@ impl Agent {
             warn!(instance = &**instance, "cannot move a guest that is not here, or is leaving already");
             return self.state.outbox.push(node::release_destination(instance, &destination, place));
         };
+        let disk_gb = entry.guest.size.disk_gb;
+        if let Some(new_disk_gb) = new_disk_gb.filter(|&new_disk_gb| new_disk_gb < disk_gb) {
+            error!(
+                instance = &**instance,
+                "refused a resize: a disk of {disk_gb} GB cannot shrink to {new_disk_gb} GB"
+            );
+            entry.moved_at = place;
+            return self.state.outbox.push(node::release_destination(instance, &destination, place));
+        }
         let seen = self.sightings.get(instance).map(|sighting| sighting.power);
         let will_run =
             entry.steps.iter().rev().find_map(Action::leaves).or(seen).is_some_and(Power::is_running);
@@ -165,6 +172,10 @@ impl Agent {
         }
         // A survey may have found it first, and commands may have followed.
         let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
+        if resize {
+            let from = self.sightings.contains_key(&guest.uuid).then(|| entry.guest.size.clone());
+            entry.resizing = Some(Resizing { from, has_failed: false });
+        }
         let finish = [
             Some(Action::Receive { live }),
             resize.then_some(Action::Resize),
@@ -223,7 +234,10 @@ impl Agent {
         if let Stage::Deleting { place: other } = entry.stage {
             place = place.max(other);
         }
-        self.admit(Entry { stage: Stage::Deleting { place }, steps: [Action::Destroy].into(), ..entry });
+        // Only the end of a migration that has begun shows which host has the guest to destroy.
+        let migration = entry.steps.front().filter(|step| matches!(step, Action::Migrate(_))).cloned();
+        let steps = migration.into_iter().chain([Action::Destroy]).collect();
+        self.admit(Entry { stage: Stage::Deleting { place }, steps, ..entry });
     }
 }
 

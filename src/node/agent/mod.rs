@@ -5,6 +5,7 @@ mod casts;
 mod leasing;
 mod observing;
 mod reporting;
+mod sizing;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -89,7 +90,7 @@ pub struct Agent {
     sightings: BTreeMap<Name, Sighting>,
     /// The action that the driver has in hand for each guest.
     busy: BTreeMap<Name, Action>,
-    /// When each guest's failed delete is tried again.
+    /// When each guest's failed delete, or undecided migration, is tried again.
     resting: BTreeMap<Name, Duration>,
     fetches: Fetches,
     surveys: Surveys,

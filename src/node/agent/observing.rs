@@ -102,7 +102,7 @@ impl Agent {
             // It may have come back by a migration, so only the scheduler can say that it must stop.
             Some(entry) if entry.is_superseded() && power.is_running() => self.vetting.suspect(instance),
             Some(entry) if entry.since.is_none() => entry.guest = guest,
-            Some(_) => {}
+            Some(_) => self.take_size(&instance, guest),
         }
     }
 
@@ -111,7 +111,7 @@ impl Agent {
         match (&entry.stage, entry.steps.front()) {
             // The migration ended while the agent was away.
             (_, Some(Action::Migrate(_))) => self.depart(instance),
-            (Stage::Built | Stage::Superseded, None) => {
+            (Stage::Built | Stage::Superseded, step) if step.is_none() || entry.awaits_size() => {
                 warn!(instance = &**instance, "the hypervisor no longer has a guest");
                 self.forget(instance);
             }

@@ -93,7 +93,7 @@ impl Agent {
     pub(super) fn used(&self, is_asleep: impl Fn(&Entry) -> bool) -> Resources {
         let mut used = Resources::default();
         for entry in self.state.guests.values() {
-            let size @ &Resources { disk_gb, swap_gb, .. } = &entry.guest.size;
+            let size @ &Resources { disk_gb, swap_gb, .. } = &entry.room();
             if entry.is_superseded() {
                 used.add(&Resources { disk_gb, swap_gb, ..Resources::default() }, 1);
             } else if is_asleep(entry) {
@@ -156,16 +156,17 @@ impl Agent {
 
     fn listing(&self, entry: &Entry) -> Option<Value> {
         let sighting = self.sightings.get(&entry.guest.uuid);
+        let guest = &Guest { size: entry.present_size()?.clone(), ..entry.guest.clone() };
         match entry.stage {
             Stage::Superseded => None,
             // It is known only by its delete.
             _ if entry.since.is_none() && sighting.is_none() => None,
-            Stage::Building { .. } | Stage::Failed { .. } => Some(listed(&entry.guest, None)),
+            Stage::Building { .. } | Stage::Failed { .. } => Some(listed(guest, None)),
             // With or without its memory, it awaits its lease's next run.
             Stage::Built if self.is_aside(entry) => {
-                Some(listed(&entry.guest, Some(&Sighting { power: Power::Suspended, fixed_ips: Vec::new() })))
+                Some(listed(guest, Some(&Sighting { power: Power::Suspended, fixed_ips: Vec::new() })))
             }
-            Stage::Built | Stage::Deleting { .. } => Some(listed(&entry.guest, sighting)),
+            Stage::Built | Stage::Deleting { .. } => Some(listed(guest, sighting)),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::format_of;
-use crate::model::Name;
+use crate::model::{Name, Resources};
 use crate::node::drivers::{Action, Guest};
 use crate::wire::node::Arrival;
 use crate::wire::{Limits, Place};
@@ -29,6 +29,9 @@ pub struct State {
     pub(super) ended: BTreeMap<Name, Place>,
     /// Casts to the scheduler that the broker has not confirmed, oldest first.
     pub(super) outbox: Vec<String>,
+    /// The host's limits, as the last resize to it gave them.
+    #[serde(default)]
+    pub(super) resize_limits: Limits,
 }
 
 /// One guest. Casts can overtake each other, and each kind is held only against its own: a `stop`
@@ -45,6 +48,8 @@ pub(super) struct Entry {
     /// What is still to be done to it. The first stays until it has ended, so a crash repeats it.
     pub steps: VecDeque<Action>,
     pub leaving: Option<Leaving>,
+    /// While it is set, `guest` has the size that is wanted.
+    pub resizing: Option<Resizing>,
     /// Its lease's last word was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,
@@ -79,10 +84,18 @@ pub(super) struct Leaving {
     pub arrival: Arrival,
 }
 
+/// A resize of a guest that has arrived on this host.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Resizing {
+    /// The guest's size by the last survey, if one has found it.
+    pub from: Option<Resources>,
+    pub has_failed: bool,
+}
+
 impl Default for State {
     fn default() -> Self {
         let (guests, ended, outbox) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox }
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox, resize_limits: Limits::default() }
     }
 }
 
@@ -154,6 +167,11 @@ impl Entry {
     /// Whether it weighs on the host's disks and network, as Nova's `num_io_ops` counts.
     pub fn is_busy(&self) -> bool {
         matches!(self.stage, Stage::Building { .. }) || (self.leaving.is_some() && !self.is_superseded())
+    }
+
+    /// Whether the driver may have begun to migrate it.
+    pub fn is_migrating(&self) -> bool {
+        matches!(self.steps.front(), Some(Action::Migrate(_)))
     }
 
     pub fn is_superseded(&self) -> bool {

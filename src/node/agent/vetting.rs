@@ -147,7 +147,11 @@ impl Agent {
             let Some(entry) = self.state.guests.get_mut(&instance) else { continue };
             // A guest that someone brought here by hand may be the true one, and the claim out of date.
             let is_lost = |rival: &&Rival| !rival.is_listed_here || entry.since.is_some();
-            match elsewhere.get(&instance).filter(is_lost) {
+            // If its own migration has brought it to the rival, the driver must finish that.
+            let destination =
+                entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
+            let is_unrelated = |rival: &&Rival| destination != Some(&rival.host);
+            match elsewhere.get(&instance).filter(is_lost).filter(is_unrelated) {
                 Some(rival) => self.supersede(&instance, &rival.host),
                 None if entry.is_superseded() && is_running => {
                     info!(instance = &*instance, "a guest runs again, and no other host has its id");

@@ -1,5 +1,5 @@
-//! What the agent needs of a hypervisor. A driver keeps no account of its own: the agent stores
-//! what it has taken on, and the hypervisor knows what exists.
+//! What the agent needs of a hypervisor. A driver keeps no list of guests: the agent stores what it
+//! has taken on, and the hypervisor knows what exists.
 
 /// An [`Error::Failed`], from the arguments of `format!`.
 macro_rules! failed {
@@ -33,6 +33,11 @@ pub trait Driver: Send + Sync + 'static {
     /// Returns once the action has taken effect. After a crash the agent repeats it, so an action
     /// whose effect is there already succeeds.
     fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// Runs beside the other calls for as long as the agent does, to remove what they had to leave behind.
+    fn upkeep(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// What can be done to a guest.
@@ -61,7 +66,7 @@ pub enum Action {
     /// Gives a stopped guest the size that [`Guest`] now has.
     Resize,
     /// Called on the source. On success the guest is in the destination's survey and no longer in
-    /// this one's. On failure it is here, as it was.
+    /// this one's. After any failure but [`Error::Undecided`] it is here, as it was.
     Migrate(Migration),
     /// Called on the destination after a migration, which was `live` or not. May do nothing.
     Receive {
@@ -216,4 +221,13 @@ pub enum Error {
     BadOption { section: &'static str, option: &'static str, problem: &'static str },
     #[error("{0}")]
     Failed(String),
+    /// A migration may have taken effect or not. The agent repeats it, and keeps the room at both ends.
+    #[error("cannot yet tell where the guest is: {0}")]
+    Undecided(Box<Error>),
+}
+
+impl Error {
+    fn undecided(self) -> Self {
+        Self::Undecided(Box::new(self))
+    }
 }

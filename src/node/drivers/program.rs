@@ -64,12 +64,14 @@ impl Program {
     }
 
     /// Waits for the program itself, not for its pipes, which a child of its own may hold for ever.
-    /// Past a limit, or if the future is dropped, its whole process group is killed.
+    /// Past a limit, if the future is dropped, or if this process dies, its whole process group is killed.
     pub async fn run(mut self, input: &[u8], limit: Duration) -> Result<Exit, Error> {
         let title = self.title;
         let path = self.command.as_std().get_program().to_owned();
         let child = self.command.spawn();
         let mut group = Group(child.map_err(|error| failed!("cannot run {}: {error}", path.display()))?);
+        let _watchdog =
+            group.watchdog().map_err(|error| failed!("cannot run /bin/sh to watch {title}: {error}"))?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let ended = tokio::time::timeout(limit, converse(&mut group.0, input, &mut stdout, &mut stderr));
         let status = match ended.await {
@@ -101,6 +103,27 @@ impl Exit {
 }
 
 struct Group(Child);
+
+impl Group {
+    /// Adds a process that kills the group when its input ends, as it does if this process dies. A
+    /// program that outlived the agent would race with the successor that repeats its action.
+    fn watchdog(&self) -> io::Result<Watchdog> {
+        let leader = self.0.id().and_then(|id| id.try_into().ok()).expect("the child has not been reaped");
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", "read -r line || kill -KILL 0"]).env_clear().process_group(leader);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().map(Watchdog)
+    }
+}
+
+struct Watchdog(Child);
+
+impl Drop for Watchdog {
+    /// The watchdog dies before its input is closed, so what a program has left running is spared.
+    fn drop(&mut self) {
+        let _ = self.0.start_kill();
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {

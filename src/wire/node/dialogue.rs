@@ -47,6 +47,9 @@ pub enum Notice {
     SendInstance {
         instance_uuid: Name,
         dest: Name,
+        /// The size of the root and ephemeral disks that it is to have there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        disk_gb: Option<i64>,
     },
     /// To the destination of any move, with the instance as it was claimed there.
     ReceiveInstance {

@@ -33,6 +33,20 @@ const SHUT_DOWN: &[&[u8]] = &[
 ];
 const HANG: &[&[u8]] = &[b"\xfa\xf4\xeb\xfd"]; // cli; again: hlt; jmp again
 
+/// Where a migration to a daemon comes to a halt.
+#[derive(Debug, Clone, Copy)]
+#[allow(dead_code, reason = "the unit tests use them all")]
+pub enum Stall {
+    /// Every connection fails.
+    Unreachable,
+    /// The guest's disk is there, and still empty.
+    DiskCreated,
+    /// The source's daemon has taken on the migration, and goes on when it is released.
+    DaemonConnecting,
+    /// The disk has come, and QEMU waits for memory that never does.
+    MemorySending,
+}
+
 /// Dropping it kills the daemon and its guests.
 pub struct Daemon {
     folder: TempDir,
@@ -47,11 +61,53 @@ impl Daemon {
     }
 
     /// As on another machine, it has an instance folder of its own at the path of `other`'s.
-    #[allow(dead_code, reason = "only the unit tests migrate")]
     pub fn start_apart_from(other: &Self) -> Self {
         let daemon = Self::prepare();
         assert!(daemon.script("start").arg(other.path("instances")).status().unwrap().success());
         daemon
+    }
+
+    /// Starts an SSH server for a daemon that is apart from `other`, and returns a `live_migration_uri`.
+    pub fn serve_ssh_to(&self, other: &Self) -> String {
+        let output = self.script("sshd").arg(other.path("instances")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Puts commands before each run of `ssh` to this daemon, until [`Self::release`].
+    pub fn stall(&self, stall: Stall) {
+        let commands = match stall {
+            Stall::Unreachable => "exit 255",
+            Stall::DiskCreated => "if ls \"$dir\"/instances/*.qcow2 >/dev/null 2>&1; then hold; fi",
+            Stall::DaemonConnecting => "if grep -q libvirtd /proc/$PPID/comm; then hold; fi",
+            // The memory is forwarded to a listener that reads none of it, and ends with the tunnel.
+            Stall::MemorySending => {
+                r#"for word; do
+                    shift
+                    case $word in -L*/m.*)
+                        word=${word%%:*}:$dir/ssh/mute
+                        rm -f "$dir/ssh/mute"
+                        python3 -c 'import socket, sys, time
+s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1] + "/mute"); s.listen(); held = s.accept()
+open(sys.argv[1] + "/stalled", "w"); time.sleep(600)' "$dir/ssh" &
+                        until [ -e "$dir/ssh/mute" ]; do sleep 0.05; done
+                    esac
+                    set -- "$@" "$word"
+                done"#
+            }
+        };
+        let hold = r#"hold() { : >"$dir/ssh/stalled"; while [ -e "$dir/ssh/stall" ]; do sleep 0.05; done; }"#;
+        let _ = fs::remove_file(self.path("ssh/stalled"));
+        fs::write(self.path("ssh/stall"), format!("dir={}\n{hold}\n{commands}\n", self.path("").display()))
+            .unwrap();
+    }
+
+    pub fn has_stalled(&self) -> bool {
+        self.path("ssh/stalled").exists()
+    }
+
+    pub fn release(&self) {
+        fs::remove_file(self.path("ssh/stall")).unwrap();
     }
 
     fn prepare() -> Self {
@@ -103,6 +159,15 @@ impl Daemon {
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path("instances")).unwrap().map(|entry| entry.unwrap().path());
         paths.filter(|path| path.extension() == Some(OsStr::new(extension))).collect()
+    }
+
+    /// The kind of each thing in the instance folder, but for the folder of a tunnel's sockets.
+    pub fn instance_files(&self) -> Vec<String> {
+        let paths = fs::read_dir(self.path("instances")).unwrap().map(|entry| entry.unwrap().path());
+        let mut kinds: Vec<_> =
+            paths.filter_map(|path| Some(path.extension()?.to_str()?.to_owned())).collect();
+        kinds.sort();
+        kinds
     }
 
     /// Waits until this is all that the one guest has written to its serial port.

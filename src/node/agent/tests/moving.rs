@@ -13,7 +13,17 @@ fn migrate(rig: &mut Rig, position: u64) {
 }
 
 fn send_for_resize(rig: &mut Rig, position: u64) {
-    rig.notify(position, &Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into() });
+    rig.notify(
+        position,
+        &Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb: None },
+    );
+}
+
+fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
+    let details = Details { size, ..Details::default() };
+    let arrived =
+        Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival: RESIZED };
+    rig.notify(position, &arrived);
 }
 
 #[test]
@@ -111,14 +121,90 @@ fn a_resized_guest_gets_its_new_size_once_whether_or_not_a_survey_saw_it_arrive(
         rig.plant("vm", Power::Stopped);
         rig.wait(seconds_until_notice);
 
-        let details = Details { size: guests(2), ..Details::default() };
-        let arrived =
-            Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival: RESIZED };
-        rig.notify(2, &arrived);
-        rig.notify(2, &arrived);
+        announce_resized(&mut rig, 2, guests(2));
+        announce_resized(&mut rig, 2, guests(2));
 
         assert_eq!(rig.finish("vm"), ["receive", "resize", "start"]);
         assert_eq!(rig.hypervisor["vm"].guest.size, guests(2));
         assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("vm active", &json!(2 * GUEST_MB)));
+    }
+}
+
+#[test]
+fn an_undecided_migration_keeps_both_rooms_and_is_repeated() {
+    let mut rig = Rig::with_guest();
+    migrate(&mut rig, 2);
+    rig.in_hand.clear();
+    let outcome = Err(Error::Undecided(Box::new(Error::Failed("h2 does not answer".into()))));
+
+    rig.handle(Event::Performed { instance: "vm".into(), outcome });
+
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+    rig.wait(10);
+    assert!(rig.sent.is_empty());
+    assert_eq!(rig.finish("vm"), ["migrate"]);
+    rig.sent_only("instance_moved");
+}
+
+#[test]
+fn a_migration_is_taken_up_again_though_the_destination_lists_the_guest_or_it_was_deleted() {
+    for is_deleted in [false, true] {
+        let mut rig = Rig::with_guest();
+        migrate(&mut rig, 2);
+        if is_deleted {
+            rig.command("terminate", "vm", 3);
+        } else {
+            rig.elsewhere.push("vm");
+        }
+
+        rig.restart();
+
+        assert_eq!(rig.succeed("vm").verb(), "migrate");
+        rig.sent_only("instance_moved");
+        assert_eq!(rig.doing(), if is_deleted { "destroy vm" } else { "" });
+    }
+}
+
+#[test]
+fn the_source_refuses_a_smaller_disk_before_it_stops_the_guest() {
+    let mut rig = Rig::with_guest();
+    rig.hypervisor.get_mut("vm").unwrap().guest.size.disk_gb = 20;
+    rig.wait(11);
+    let send = |disk_gb| Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb };
+
+    rig.notify(2, &send(Some(19)));
+    rig.notify(2, &send(Some(19)));
+
+    assert_eq!(rig.sent_only("release_instance")["host"], "h2");
+    assert_eq!(rig.doing(), "");
+    rig.notify(3, &send(Some(20)));
+    assert_eq!(rig.doing(), "stop vm");
+}
+
+#[test]
+fn a_guest_that_cannot_be_resized_is_reported_as_it_is_and_starts_only_if_that_fits() {
+    for (old_guests, seconds_until_notice) in [(3, 0), (3, 11), (4, 0), (4, 11)] {
+        let mut rig = Rig::new();
+        let args = json!({
+            "instance": {"uuid": "vm"}, "instance_type": {"memory_mb": GUEST_MB},
+            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
+        });
+        rig.cast("prep_resize", 2, args);
+        rig.plant("vm", Power::Stopped);
+        rig.hypervisor.get_mut("vm").unwrap().guest.size = guests(old_guests);
+        rig.wait(seconds_until_notice);
+        announce_resized(&mut rig, 2, guests(1));
+        rig.in_hand.clear();
+        rig.handle(Event::Performed { instance: "vm".into(), outcome: Ok(()) });
+
+        assert_eq!(rig.fail("vm"), Action::Resize);
+
+        let fits = old_guests * GUEST_MB <= LIMIT_MB;
+        assert_eq!(rig.finish("vm"), Vec::from_iter(fits.then_some("start")));
+        assert_eq!(rig.listed(), if fits { "vm active" } else { "vm stopped" });
+        for report in rig.reports.iter().filter(|report| report["instances"] != json!([])) {
+            assert_eq!(report["instances"][0]["memory_mb"], old_guests * GUEST_MB);
+            assert_eq!(report["memory_mb_used"], old_guests * GUEST_MB);
+        }
     }
 }

@@ -12,6 +12,7 @@ use super::domain::{self, Domain};
 use super::files::{cannot, exists, install};
 use super::image::{self, Image};
 use super::seed::Seed;
+use super::virsh::Virsh;
 use crate::node::drivers::{Error, Guest, Launch, Power};
 
 impl Libvirt {
@@ -88,12 +89,7 @@ impl Libvirt {
         if domain.is_ours && domain.power != Power::Arriving {
             self.files(domain.uuid).remove().await?;
         }
-        let flags = ["--managed-save", "--snapshots-metadata", "--checkpoints-metadata", "--keep-nvram"];
-        match self.virsh.on(domain.uuid, "undefine", &flags).await {
-            // A transient domain went with its power.
-            Err(error) if domain::find(&self.virsh, &guest.uuid).await?.is_some() => Err(error),
-            _ => Ok(()),
-        }
+        undefine(&self.virsh, &domain).await
     }
 
     /// The disk grows last, so the old size can be restored after any failure before that.
@@ -125,5 +121,22 @@ impl Libvirt {
             Some(size_bytes) => image::grow(&disk, size_bytes, self.virsh.limit).await,
             None => Ok(()),
         }
+    }
+}
+
+/// Removes a domain from either host of a migration, and leaves its files.
+pub async fn remove_domain(virsh: &Virsh, domain: &Domain) -> Result<(), Error> {
+    if domain.is_running {
+        virsh.on(domain.uuid, "destroy", &[]).await?;
+    }
+    undefine(virsh, domain).await
+}
+
+async fn undefine(virsh: &Virsh, domain: &Domain) -> Result<(), Error> {
+    let flags = ["--managed-save", "--snapshots-metadata", "--checkpoints-metadata", "--keep-nvram"];
+    match virsh.on(domain.uuid, "undefine", &flags).await {
+        // A transient domain went with its power.
+        Err(error) if domain::find(virsh, &domain.guest.uuid).await?.is_some() => Err(error),
+        _ => Ok(()),
     }
 }

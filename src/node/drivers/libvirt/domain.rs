@@ -14,12 +14,15 @@ const ATTEMPTS: usize = 3;
 pub struct Domain {
     /// libvirt's own, which commands take. Each build draws a new one.
     pub uuid: Uuid,
+    pub name: String,
     /// A guest that zonecast did not build has libvirt's UUID as its id, and no disk size yet.
     pub guest: Guest,
     pub is_ours: bool,
     pub power: Power,
     /// Whether it has a process. One that crashed may have, or not.
     pub is_running: bool,
+    /// A migration has paused it. If that migration has broken off, nothing else will resume it.
+    pub is_frozen_by_migration: bool,
     /// Where `virsh domifaddr` may find its addresses.
     pub address_source: Option<&'static str>,
 }
@@ -73,7 +76,7 @@ pub fn power(state: &str, is_saved: bool, is_transient: bool) -> Option<Power> {
     Some(match (state, reason) {
         // The destination defines a guest only once it has all of it.
         ("paused", "migrating" | "starting up") if is_transient => Power::Arriving,
-        ("paused", "migrating" | "starting up" | "saving" | "dumping" | "creating snapshot") => Power::Active,
+        ("paused", "starting up" | "saving" | "dumping" | "creating snapshot") => Power::Active,
         ("running" | "idle" | "in shutdown" | "no state", _) => Power::Active,
         ("shut off", _) if is_saved => Power::Suspended,
         ("crashed", _) | ("shut off" | "paused", "crashed") => Power::Error,
@@ -92,20 +95,27 @@ fn read(uuid: Uuid, xml: &str, state: &str, power: Option<Power>) -> Result<Doma
     // A clone has the metadata of its original, but not the name.
     let ours = facts.filter(|guest| domain_name(&guest.uuid) == name);
     let interface = child(root, "devices").and_then(|devices| child(devices, "interface"));
+    let size = size(root).ok_or("its memory or vCPUs are no number")?;
     Ok(Domain {
         uuid,
+        name: name.to_owned(),
         is_ours: ours.is_some(),
         guest: match ours {
-            Some(guest) => guest,
+            // The metadata is out of date after half a resize, or one by hand.
+            Some(guest) => Guest {
+                size: Resources { memory_mb: size.memory_mb, vcpus: size.vcpus, ..guest.size },
+                ..guest
+            },
             None => Guest {
                 uuid: uuid.to_string().into(),
-                size: size(root).ok_or("its memory or vCPUs are no number")?,
+                size,
                 display_name: Some(name.into()),
                 ..Guest::default()
             },
         },
         power: power.ok_or_else(|| format!("its state is {state:?}"))?,
         is_running: !state.starts_with("shut off"),
+        is_frozen_by_migration: state == "paused (migrating)",
         address_source: interface
             .map(|it| if it.attribute("type") == Some("network") { "lease" } else { "arp" }),
     })

@@ -27,6 +27,25 @@ impl Files {
         Self { disk: path("qcow2"), seed: path("iso"), console: path("log"), scratch: path("tmp") }
     }
 
+    /// A file that shows whether another host sees this folder. A new number defeats that host's cache.
+    pub fn probe(&self, number: u128) -> PathBuf {
+        self.disk.with_extension(format!("{number:032x}.probe"))
+    }
+
+    /// Removes those that a crash has left, too.
+    pub async fn remove_probes(&self) -> Result<(), Error> {
+        let folder = self.disk.parent().expect("a guest's files lie in a folder");
+        let prefix = self.disk.with_extension("").to_string_lossy().into_owned();
+        let mut entries = fs::read_dir(folder).await.map_err(cannot("list", folder))?;
+        while let Some(entry) = entries.next_entry().await.map_err(cannot("list", folder))? {
+            let path = entry.path();
+            if path.to_string_lossy().starts_with(&prefix) && path.extension() == Some("probe".as_ref()) {
+                gone(fs::remove_file(&path).await).map_err(cannot("remove", &path))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes the scratch folder, empty and private.
     pub async fn begin_work(&self) -> Result<(), Error> {
         self.end_work().await?;

@@ -1,18 +1,23 @@
 //! Runs guests under libvirt and QEMU, through `virsh`.
 
+mod attempts;
 mod building;
 mod capabilities;
 mod definition;
+mod destination;
 mod domain;
 mod files;
 mod image;
 mod migration;
 mod power;
+mod recovery;
 mod seed;
 mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod transport;
+mod tunnel;
 mod virsh;
 
 use std::collections::HashMap;
@@ -23,6 +28,8 @@ use uuid::Uuid;
 
 use super::program::seconds;
 use super::{Action, Driver, Error, Guest, Survey};
+use crate::node::Store;
+use attempts::Attempts;
 use files::Files;
 pub use settings::Settings;
 use virsh::Virsh;
@@ -30,6 +37,7 @@ use virsh::Virsh;
 pub struct Libvirt {
     settings: Settings,
     virsh: Virsh,
+    attempts: Attempts,
     /// As last measured, for guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
     capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
@@ -56,10 +64,28 @@ impl Libvirt {
                 });
             }
         }
+        if !settings.migration_socket_dir.starts_with('/')
+            || !tunnel::is_plain(&settings.migration_socket_dir)
+        {
+            return Err(failed!(
+                "`migration_socket_dir` in section [libvirt] must be an absolute path of letters, digits and /.-_"
+            ));
+        }
         let uri =
             Some(&*settings.connection_uri).filter(|uri| !uri.is_empty()).unwrap_or(settings::DEFAULT_URI);
         let virsh = Virsh { uri: uri.to_owned(), limit: seconds(settings.command_timeout) };
-        Ok(Self { settings, virsh, foreign_disks_gb: Mutex::default(), capabilities: Default::default() })
+        Ok(Self {
+            settings,
+            virsh,
+            attempts: Attempts::default(),
+            foreign_disks_gb: Mutex::default(),
+            capabilities: Default::default(),
+        })
+    }
+
+    /// With a store that keeps them, the migrations that a crash interrupts can be cleaned up.
+    pub fn with_store(self, store: Store) -> anyhow::Result<Self> {
+        Ok(Self { attempts: Attempts::load(store)?, ..self })
     }
 
     async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
@@ -99,5 +125,9 @@ impl Driver for Libvirt {
 
     fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(self.act(guest, action))
+    }
+
+    fn upkeep(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.keep_cleaning_up())
     }
 }

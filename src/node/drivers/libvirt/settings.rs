@@ -21,9 +21,13 @@ pub struct Settings {
     pub network: String,
     /// The daemon of another host.
     pub live_migration_uri: String,
-    /// Where a running guest's memory and disks are sent.
+    /// Whether QEMU sends a running guest over TLS of its own, and not through SSH.
+    pub live_migration_with_native_tls: bool,
+    /// Where the folder for the sockets that SSH forwards is made. It is the same on all hosts.
+    pub migration_socket_dir: String,
+    /// Where a running guest's memory and disks are sent, if not through SSH.
     pub migration_data_uri: String,
-    /// Where the destination listens for them. Empty leaves it to libvirt, which takes every address.
+    /// Where the destination listens for them. Empty means the address in `migration_data_uri`.
     pub migration_listen_address: String,
     /// Seconds that a guest has to shut down before its power is cut.
     pub stop_timeout: u32,
@@ -44,7 +48,9 @@ impl Default for Settings {
             instance_dir: "/var/lib/zonecast/instances".into(),
             network: "default".to_owned(),
             live_migration_uri: "qemu+ssh://%s/system".to_owned(),
-            migration_data_uri: "tcp://%s".to_owned(),
+            live_migration_with_native_tls: false,
+            migration_socket_dir: "/run/libvirt".to_owned(),
+            migration_data_uri: String::new(),
             migration_listen_address: String::new(),
             stop_timeout: 60,
             command_timeout: const { NonZeroU32::new(60).unwrap() },

@@ -13,39 +13,37 @@ use super::daemon::Daemon;
 use crate::model::Resources;
 use crate::node::drivers::{Action, Driver, Found, Guest, Launch, Migration, Power};
 
-struct Host {
-    daemon: Daemon,
-    driver: Libvirt,
+pub struct Host {
+    pub daemon: Daemon,
+    pub driver: Libvirt,
 }
 
 impl Host {
-    fn new(daemon: Daemon) -> Self {
+    pub fn new(daemon: Daemon) -> Self {
         let settings = Settings {
             connection_uri: daemon.uri(),
             virt_type: "qemu".into(),
             image_dir: daemon.path("images"),
             instance_dir: daemon.path("instances"),
             network: "none".into(),
-            migration_data_uri: "tcp://127.0.0.1".into(),
-            migration_listen_address: "127.0.0.1".into(),
             ..Settings::default()
         };
         Self { driver: Libvirt::new(&settings).unwrap(), daemon }
     }
 
-    async fn found(&self, guest: &Guest) -> Option<Found> {
+    pub async fn found(&self, guest: &Guest) -> Option<Found> {
         self.driver.survey().await.unwrap().guests.into_iter().find(|found| found.guest.uuid == guest.uuid)
     }
 
     /// Twice, as after a crash of the agent.
-    async fn take(&self, guest: &Guest, action: Action, expected: Option<Power>) {
+    pub async fn take(&self, guest: &Guest, action: Action, expected: Option<Power>) {
         for _ in 0..2 {
             self.driver.perform(guest, &action).await.unwrap_or_else(|error| panic!("{action:?}: {error}"));
             assert_eq!(self.found(guest).await.map(|found| found.state), expected, "after {action:?}");
         }
     }
 
-    async fn failure(&self, guest: &Guest, action: Action) -> String {
+    pub async fn failure(&self, guest: &Guest, action: Action) -> String {
         self.driver.perform(guest, &action).await.unwrap_err().to_string()
     }
 
@@ -60,12 +58,12 @@ impl Host {
     }
 }
 
-fn guest(id: &str, image: &str) -> Guest {
+pub fn guest(id: &str, image: &str) -> Guest {
     let size = Resources { memory_mb: 32, vcpus: 1, disk_gb: 1, ..Resources::default() };
     Guest { uuid: id.into(), size, image_ref: Some(image.into()), ..Guest::default() }
 }
 
-fn build() -> Action {
+pub fn build() -> Action {
     Action::Build(Launch::default())
 }
 
@@ -120,6 +118,11 @@ async fn a_guest_goes_through_its_whole_life() {
 
     host.driver.perform(&guest, &Action::Reboot).await.unwrap();
     host.daemon.console_shows("1.2.3");
+    // The survey gives what the domain has, whatever its metadata says.
+    host.daemon.virsh(&["setmaxmem", "--config", host.daemon.virsh(&["list", "--uuid"]).trim(), "40MiB"]);
+    host.driver.perform(&guest, &Action::PowerOff).await.unwrap();
+    assert_eq!(host.found(&guest).await.unwrap().guest.size.memory_mb, 40);
+    host.driver.perform(&guest, &Action::Start).await.unwrap();
     host.take(&guest, Action::Suspend, Some(Power::Suspended)).await;
     host.take(&guest, Action::Destroy, None).await;
     assert_eq!(fs::read_dir(host.daemon.path("instances")).unwrap().count(), 0);
@@ -171,46 +174,6 @@ async fn guests_that_fail_exit_hang_or_were_there_before_and_a_daemon_that_dies(
     assert!(host.failure(&stranger, build()).await.contains("did not build"));
     host.take(&stranger, Action::Destroy, None).await;
     assert!(disk.exists());
-}
-
-#[tokio::test]
-#[ignore = "needs libvirt and QEMU"]
-async fn a_guest_migrates_live_and_cold_with_its_disk() {
-    let mut source = Host::new(Daemon::start());
-    let destination = Host::new(Daemon::start_apart_from(&source.daemon));
-    source.driver.settings.live_migration_uri = destination.daemon.uri();
-    let migrate = |live| Action::Migrate(Migration { destination: "b".into(), live, copy_disks: true });
-
-    for live in [true, false] {
-        let guest = guest("vm", "obliging");
-        source.take(&guest, build(), Some(Power::Active)).await;
-        source.daemon.console_shows("1");
-        if live {
-            source.driver.settings.migration_data_uri.insert_str(0, "no-");
-            source.failure(&guest, migrate(live)).await;
-            source.driver.settings.migration_data_uri.drain(..3);
-            assert_eq!(source.found(&guest).await.unwrap().state, Power::Active);
-            assert_eq!(fs::read_dir(destination.daemon.path("instances")).unwrap().count(), 0);
-        } else {
-            source.take(&guest, Action::Stop, Some(Power::Stopped)).await;
-            // A file that is there already may be the guest's only disk, on shared storage.
-            let name = source.daemon.files("qcow2").pop().unwrap().file_name().unwrap().to_owned();
-            let in_the_way = destination.daemon.path("instances").join(name);
-            fs::write(&in_the_way, "kept").unwrap();
-            assert!(source.failure(&guest, migrate(live)).await.contains("exists"));
-            assert_eq!(fs::read_to_string(&in_the_way).unwrap(), "kept");
-            fs::remove_file(in_the_way).unwrap();
-        }
-        source.take(&guest, migrate(live), None).await;
-        assert_eq!(fs::read_dir(source.daemon.path("instances")).unwrap().count(), 0);
-
-        let found = destination.found(&guest).await.unwrap();
-        assert_eq!((&found.guest, found.state), (&guest, if live { Power::Active } else { Power::Stopped }));
-        // The count of boots came along on its disk.
-        destination.driver.perform(&guest, &Action::Reboot).await.unwrap();
-        destination.daemon.console_shows(if live { ".2" } else { "2" });
-        destination.take(&guest, Action::Destroy, None).await;
-    }
 }
 
 #[tokio::test]

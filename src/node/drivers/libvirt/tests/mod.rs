@@ -1,8 +1,9 @@
-//! Tests that need neither libvirt nor QEMU. Those in `live` start both.
+//! Tests that need neither libvirt nor QEMU. Those in `live` and `migrating` start both.
 
 #[path = "../../../../../tests/cloud/harness/libvirt.rs"]
 mod daemon;
 mod live;
+mod migrating;
 
 use std::fs;
 
@@ -57,7 +58,7 @@ fn libvirts_states_become_novas() {
         ("running (booted)", false, false, Some(Power::Active)),
         ("paused (user)", false, true, Some(Power::Paused)),
         ("paused (I/O error)", false, false, Some(Power::Paused)),
-        ("paused (migrating)", false, false, Some(Power::Active)),
+        ("paused (migrating)", false, false, Some(Power::Paused)),
         ("paused (migrating)", false, true, Some(Power::Arriving)),
         ("shut off (unknown)", true, false, Some(Power::Suspended)),
         ("shut off (saved)", false, false, Some(Power::Stopped)),
@@ -66,6 +67,25 @@ fn libvirts_states_become_novas() {
     ];
     for (state, is_saved, is_transient, expected) in cases {
         assert_eq!(domain::power(state, is_saved, is_transient), expected, "{state}");
+    }
+}
+
+#[test]
+fn qemus_user_is_read_from_the_label_for_files() {
+    let system = "<host><secmodel><baselabel>system_u:system_r:svirt_t:s0</baselabel></secmodel>\
+                  <secmodel><model>dac</model><baselabel type='kvm'>+64055:+108</baselabel></secmodel></host>";
+    for (capabilities, expected) in [(system, Some(64055)), ("<host><secmodel/></host>", None)] {
+        assert_eq!(tunnel::qemu_user(&roxmltree::Document::parse(capabilities).unwrap()), expected);
+    }
+}
+
+#[test]
+fn the_folder_for_sockets_must_be_safe_in_a_remote_command() {
+    for folder in ["run", "/run/a b", "/run/a:b", "/run/$HOME"] {
+        let settings = Settings { migration_socket_dir: folder.into(), ..Settings::default() };
+        assert!(
+            Libvirt::new(&settings).is_err_and(|error| error.to_string().contains("migration_socket_dir"))
+        );
     }
 }
 
