@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
@@ -10,6 +11,8 @@ use super::render::amounts::natural_order;
 use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
 use super::{Failure, fleet, remote};
 use crate::plan::roster::AggregateRow;
+use crate::policy::misspelt_metadata;
+use crate::wire::fleet::AmendedAggregate;
 
 const HELP: &str = "\
 An aggregate is a set of hosts, with metadata for the rules to read. A live one is kept in the journal, and a
@@ -29,7 +32,8 @@ Examples:
 Exit codes:
   0  success
   1  no broker or worker answered; a worker that had taken the call may still carry it out
-  2  bad usage or settings, an unknown host, key or aggregate, or a name that is taken; nothing was changed";
+  2  bad usage or settings, an unknown host, key or aggregate, a name that is taken, a misspelt key, or a change
+     that an availability zone does not allow; nothing was changed";
 
 /// Group hosts, and give them metadata for the rules to read
 #[derive(clap::Subcommand)]
@@ -52,6 +56,8 @@ pub enum Command {
         /// Its metadata; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Delete a live aggregate, whatever hosts it has
     #[command(after_help = HELP)]
@@ -70,6 +76,8 @@ pub enum Command {
         /// Several values go between commas
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
         metadata: Vec<(String, String)>,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Remove keys of its metadata
     #[command(after_help = HELP)]
@@ -100,19 +108,38 @@ pub struct Members {
     hosts: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Spelling {
+    /// Set a key even if it looks like a slip for one that a rule reads
+    #[arg(long)]
+    allow_ignored: bool,
+}
+
+impl Spelling {
+    /// The argument `metadata`, unless a key is misspelt.
+    fn check(&self, pairs: Vec<(String, String)>) -> Result<Value, Failure> {
+        match pairs.iter().find_map(|(key, _)| misspelt_metadata(key)) {
+            Some(ignored) if !self.allow_ignored => {
+                Err(Failure::BadInput(anyhow!("{ignored} (--allow-ignored sets it regardless)")))
+            }
+            _ => Ok(Value::from_iter(pairs)),
+        }
+    }
+}
+
 pub fn run(command: Command) -> Result<(), Failure> {
     const UPDATE: &str = "update_aggregate";
     match command {
         Command::List(ask) => print(&ask, list(&ask, None)?, print_table),
         Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(&name))?, print_each),
-        Command::Create { named, hosts, set } => {
-            named.change("create_aggregate", json!({"hosts": hosts, "metadata": Value::from_iter(set)}))
+        Command::Create { named, hosts, set, spelling } => {
+            named.change("create_aggregate", json!({"hosts": hosts, "metadata": spelling.check(set)?}))
         }
         Command::Delete(named) => named.delete(),
         Command::Add(Members { named, hosts }) => named.change(UPDATE, json!({"hosts": hosts})),
         Command::Remove(Members { named, hosts }) => named.change(UPDATE, json!({"remove_hosts": hosts})),
-        Command::Set { named, metadata } => {
-            named.change(UPDATE, json!({"metadata": Value::from_iter(metadata)}))
+        Command::Set { named, metadata, spelling } => {
+            named.change(UPDATE, json!({"metadata": spelling.check(metadata)?}))
         }
         Command::Unset { named, keys } => named.change(UPDATE, json!({"remove_keys": keys})),
     }
@@ -123,13 +150,18 @@ fn list(ask: &remote::AskArgs, name: Option<&str>) -> Result<Vec<AggregateRow>, 
 }
 
 impl Named {
-    fn call(&self, method: &str, mut args: Value) -> Result<Vec<AggregateRow>, Failure> {
+    fn call(&self, method: &str, mut args: Value) -> Result<Vec<AmendedAggregate>, Failure> {
         args["name"] = json!(self.name);
         fleet::visit(&self.ask, async |fleet| fleet.call(method, &args).await)
     }
 
     fn change(&self, method: &str, args: Value) -> Result<(), Failure> {
-        print(&self.ask, self.call(method, args)?, print_table)
+        let mut rows = Vec::new();
+        for AmendedAggregate { row, ignored } in self.call(method, args)? {
+            ignored.iter().for_each(|ignored| tracing::warn!("{}", Plain(ignored)));
+            rows.push(row);
+        }
+        print(&self.ask, rows, print_table)
     }
 
     fn delete(&self) -> Result<(), Failure> {

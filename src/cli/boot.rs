@@ -3,12 +3,14 @@
 use anyhow::anyhow;
 use serde::Deserialize;
 
+use super::fleet::Fleet;
 use super::instance::{Goal, Row, WaitArgs, Watch, conclude};
 use super::launch::{self, LaunchArgs};
 use super::render::Plain;
 use super::{Failure, flavor, remote};
 use crate::bus;
 use crate::model::Name;
+use crate::plan::INVALID_REQUEST;
 use crate::wire::{self, Exception};
 
 const HELP: &str = "\
@@ -51,8 +53,9 @@ struct Placement {
 pub fn run(args: Args) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
-    let request = args.launch.args(&settings, args.name.as_deref(), &reservation)?;
+    let mut request = args.launch.args(&settings, args.name.as_deref(), &reservation)?;
     let (rows, hitch) = remote::visit_with(&settings, async |bus| {
+        args.launch.resolve_hints(&mut request, Fleet { bus, patience: args.ask.timeout }).await?;
         let watch = Watch::begin(bus, &args.wait, args.ask.timeout).await?;
         let write = |reply_queue: &str| wire::admin_call("run_instance", &request, reply_queue);
         let placed: Placed = remote::call(bus, args.ask.timeout, write)
@@ -74,6 +77,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
 fn not_placed(error: anyhow::Error, reservation: &str) -> Failure {
     match (error.downcast_ref::<Exception>(), error.downcast_ref()) {
+        (Some(refusal), _) if refusal.class == INVALID_REQUEST => {
+            Failure::BadInput(anyhow!("{}", Plain(&refusal.message)))
+        }
         (Some(refusal), _) => Failure::RefusedFor(Plain(&refusal.message).to_string()),
         (_, Some(bus::Error::Misconfigured(_))) => Failure::Failed(error),
         _ => Failure::Unfinished(anyhow!(

@@ -3,13 +3,15 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 
+use super::fleet::Fleet;
 use super::input::Input;
 use super::render::{self, BAD, GOOD, Plain};
 use super::wish::{self, Wish};
 use super::{Failure, flavor, remote};
 use crate::model::Request;
+use crate::plan::INVALID_REQUEST;
 use crate::plan::explanation::Explanation;
 use crate::policy::Registry;
 use crate::wire;
@@ -42,13 +44,21 @@ pub struct Args {
 /// The rules that count are the worker's, so the registry is not needed.
 pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
-    let request = match &args.request {
+    let mut request = match &args.request {
         Some(path) => read_file(path).map_err(Failure::BadInput)?,
         None => args.wish.request(&settings)?,
     };
-    let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
-    let explanation =
-        remote::visit_with(&settings, async |bus| Ok(remote::call(bus, args.ask.timeout, write).await?))?;
+    let explanation: Explanation = remote::visit_with(&settings, async |bus| {
+        request.hints.extend(args.wish.instance_hints(Fleet { bus, patience: args.ask.timeout }).await?);
+        let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
+        Ok(remote::call(bus, args.ask.timeout, write).await?)
+    })?;
+    if explanation.error.as_deref() == Some(INVALID_REQUEST) {
+        return Err(Failure::BadInput(anyhow!(
+            "{}",
+            Plain(explanation.reason.as_deref().unwrap_or_default())
+        )));
+    }
     render::check_host(&explanation)?;
     print(&explanation, args.ask.json).map_err(Failure::Output)?;
     if explanation.error.is_some() { Err(Failure::Refused) } else { Ok(()) }

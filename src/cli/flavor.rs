@@ -31,6 +31,9 @@ pub struct FlavorArgs {
     /// An extra spec, such as trait:SSD=required; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     spec: Vec<(String, String)>,
+    /// Go on even if the workers would ignore a spec, hint, property or group
+    #[arg(long)]
+    pub allow_ignored: bool,
 }
 
 impl FlavorArgs {

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Failure;
+use super::fleet::Fleet;
 use super::wish::{self, Wish};
 use crate::settings::Settings;
 use crate::wire;
@@ -52,11 +53,23 @@ impl LaunchArgs {
             properties["key_data"] =
                 read(path).and_then(public_keys).map_err(blame("--ssh-key", path))?.into();
         }
-        // A worker would put a request that is past a limit in the rejected queue, secrets and all.
-        wish::read("the flags", &wire::admin_call("run_instance", &request, "check"))
-            .map_err(Failure::BadInput)?;
-        Ok(request)
+        check(&request).map(|()| request)
     }
+
+    /// Puts ids in those arguments, where hints name instances.
+    pub async fn resolve_hints(&self, request: &mut Value, fleet: Fleet<'_>) -> Result<(), Failure> {
+        for (hint, ids) in self.wish.instance_hints(fleet).await? {
+            request["filter_properties"]["scheduler_hints"][&*hint] = json!(ids);
+        }
+        check(request)
+    }
+}
+
+/// A worker would put a request that is past a limit in the rejected queue, secrets and all.
+fn check(request: &Value) -> Result<(), Failure> {
+    wish::read("the flags", &wire::admin_call("run_instance", request, "check"))
+        .map(drop)
+        .map_err(Failure::BadInput)
 }
 
 fn blame(flag: &str, path: &Path) -> impl FnOnce(anyhow::Error) -> Failure {

@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail};
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
 use super::Failure;
 use super::flavor::{FlavorArgs, pair};
-use crate::model::Request;
+use super::fleet::Fleet;
+use super::instance;
+use crate::model::{INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
+use crate::plan::{INVALID_REQUEST, Planner};
+use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::wire::{self, Method};
 
@@ -35,13 +40,13 @@ pub struct Wish {
     #[arg(long, alias = "availability-zone", value_name = "NAME")]
     zone: Option<String>,
     /// The server group to join
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Its policy, if the zone does not know it
+    /// Its policy. A new group needs one, and a group with members keeps its own
     #[arg(long, value_name = "POLICY", requires = "group", ignore_case = true)]
     #[arg(value_parser = ["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"])]
     policy: Option<String>,
-    /// A scheduler hint; repeat a key to give it a list
+    /// A scheduler hint, such as different_host=NAME; repeat a key to give it a list
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     hint: Vec<(String, String)>,
 }
@@ -51,6 +56,13 @@ impl Wish {
     pub fn args(&self, settings: &Settings) -> Result<Value, Failure> {
         let mut hints = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in &self.hint {
+            // A message drops an empty hint, so no worker could object to it.
+            let may_be_empty = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST].contains(&&**name);
+            if value.is_empty() && Policy::knows_hint(name) && !may_be_empty {
+                return Err(Failure::BadInput(anyhow!(
+                    "--hint {name}: is empty; give a value, or leave it out"
+                )));
+            }
             hints.entry(name).or_default().push(value);
         }
         let spec = json!({
@@ -63,9 +75,29 @@ impl Wish {
         });
         let group =
             json!({"uuid": self.group, "policy": self.policy.as_deref().map(str::to_ascii_lowercase)});
-        Ok(
-            json!({"request_spec": spec, "filter_properties": {"scheduler_hints": hints, "instance_group": group}}),
-        )
+        let properties = json!({
+            "scheduler_hints": hints, "instance_group": group, "zonecast_strict": !self.flavor.allow_ignored,
+        });
+        Ok(json!({"request_spec": spec, "filter_properties": properties}))
+    }
+
+    /// Its hints that name instances, with ids for their names. A name stands for all that have it.
+    pub async fn instance_hints(&self, fleet: Fleet<'_>) -> Result<BTreeMap<Name, Vec<Name>>, Failure> {
+        let mut hints = BTreeMap::<Name, Vec<Name>>::new();
+        for (hint, word) in &self.hint {
+            if word.is_empty() || !INSTANCE_HINTS.contains(&&**hint) {
+                continue;
+            }
+            let mut ids = instance::ids_of(word, self.project.as_deref(), fleet).await?;
+            if ids.is_empty() && !self.flavor.allow_ignored {
+                let problem = format!("no instance has the id or name {word:?}; see `zonecast list`");
+                return Err(Failure::BadInput(anyhow!("--hint {hint}: {problem}")));
+            } else if ids.is_empty() {
+                ids.push(word.as_str().into());
+            }
+            hints.entry(hint.as_str().into()).or_default().extend(ids);
+        }
+        Ok(hints)
     }
 
     /// It is read from a message, so that flags are checked and spelled as messages are.
@@ -87,9 +119,19 @@ pub fn one(
         "instance_type": flavor.instance_type(settings)?,
         "instance_properties": {"project_id": project, "availability_zone": zone},
     });
-    let message =
-        json!({"method": "run_instance", "args": {"request_spec": spec}, "_context_is_admin": true});
+    let args = json!({"request_spec": spec, "filter_properties": {"zonecast_strict": !flavor.allow_ignored}});
+    let message = json!({"method": "run_instance", "args": args, "_context_is_admin": true});
     read("the flags", message.to_string().as_bytes()).map_err(Failure::BadInput)
+}
+
+/// Fails as a worker would, if a copy of the zone finds fault with the flags.
+pub fn check(planner: &Planner, request: &Request) -> Result<(), Failure> {
+    match planner.check(request) {
+        Err(shortfall) if shortfall.error == INVALID_REQUEST => {
+            Err(Failure::BadInput(anyhow!(shortfall.reason)))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The ids of all its flags. clap's own group leaves them out, since some are in a struct within.

@@ -59,6 +59,11 @@ impl Ledger {
         self.charter.aggregates.get(name)?.1.as_ref()
     }
 
+    /// Where one of them last changed; 0 if it never has.
+    pub(super) fn aggregate_changed_at(&self, name: &str) -> Position {
+        self.charter.aggregates.get(name).map_or(0, |Ruling(position, _)| *position)
+    }
+
     /// Where the live aggregates last changed; 0 if they never have.
     pub fn regrouped_at(&self) -> Position {
         self.charter.regrouped_at

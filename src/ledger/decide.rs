@@ -59,6 +59,9 @@ impl Ledger {
             // It was planned before its worker had learnt what the group demands.
             return None;
         }
+        if self.breaks_group_policy(decision) {
+            return None;
+        }
         if decision.intent == Intent::Delete {
             return self.judge_delete(decision);
         }
@@ -112,6 +115,7 @@ impl Ledger {
 
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
         let (position, attempt) = (self.position, decision.attempt);
+        let group = self.group_defined_by(decision);
         let slot = |placement: &Placement, host| Slot {
             instance: placement.instance.clone(),
             host,
@@ -132,7 +136,7 @@ impl Ledger {
         if decision.intent == Intent::Delete {
             placements.clone().for_each(|(end, host)| self.note_deletion(host, &end.instance, position));
         }
-        if let Some(group) = &decision.group {
+        if let Some(group) = group {
             self.learn_group(group);
         }
         let spread = self.deal(decision);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fleet::HostIds;
-use super::{Aggregate, HostId, Intent, Ledger, Position, Refused, Verdict};
+use super::{Aggregate, ConfiguredZones, HostId, Intent, Ledger, Position, Refused, Verdict};
 use crate::model::{Name, Properties, RequestKey, is_default, lower_case, nearest_hint};
 
 pub const HOST_NOT_FOUND: &str = "ComputeHostNotFound";
@@ -25,6 +25,9 @@ pub struct Decree {
     #[serde(default, skip_serializing_if = "is_default")]
     pub follows: Option<Position>,
     pub edict: Edict,
+    /// If present, a change to an aggregate holds only if it keeps the availability zones sound.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zones: Option<ConfiguredZones>,
 }
 
 /// All of it holds, or none.
@@ -78,16 +81,17 @@ impl Ledger {
             return Verdict::Repeat;
         }
         let position = self.position;
-        let refused = self.obey(&decree.edict).err().map(|Objection(error, reason)| {
-            Box::new(Refused { error: error.into(), reason: reason.into(), as_of: position, firm: true })
-        });
+        let refused =
+            self.obey(&decree.edict, decree.zones.as_ref()).err().map(|Objection(error, reason)| {
+                Box::new(Refused { error: error.into(), reason: reason.into(), as_of: position, firm: true })
+            });
         self.outcomes.record(decree.request, |outcome| {
             (outcome.position, outcome.intent, outcome.refused) = (position, Intent::Errand, refused);
         });
         Verdict::Held
     }
 
-    fn obey(&mut self, edict: &Edict) -> Result<(), Objection> {
+    fn obey(&mut self, edict: &Edict, zones: Option<&ConfiguredZones>) -> Result<(), Objection> {
         match edict {
             Edict::Disable { hosts, reason } => {
                 self.check_known(hosts)?;
@@ -107,14 +111,16 @@ impl Ledger {
                     return Err(Objection(AGGREGATE_EXISTS, reason));
                 }
                 check_limit(self.aggregates().count() + 1, MAX_AGGREGATES, "live aggregates in a zone")?;
-                self.amend(Aggregate::default(), amendment)?;
+                let aggregate = self.amended(Aggregate::default(), amendment)?;
+                self.replace_aggregate(&amendment.name, Some(aggregate), zones)?;
             }
             Edict::AmendAggregate(amendment) => {
-                self.amend(self.live_aggregate(&amendment.name)?.clone(), amendment)?;
+                let aggregate = self.amended(self.live_aggregate(&amendment.name)?.clone(), amendment)?;
+                self.replace_aggregate(&amendment.name, Some(aggregate), zones)?;
             }
             Edict::DeleteAggregate { name } => {
                 self.live_aggregate(name)?;
-                self.set_aggregate(name, None);
+                self.replace_aggregate(name, None, zones)?;
             }
         }
         Ok(())
@@ -166,7 +172,21 @@ impl Ledger {
         })
     }
 
-    fn amend(&mut self, mut aggregate: Aggregate, amendment: &Amendment) -> Result<(), Objection> {
+    /// `None` deletes the aggregate.
+    fn replace_aggregate(
+        &mut self,
+        name: &Name,
+        aggregate: Option<Aggregate>,
+        zones: Option<&ConfiguredZones>,
+    ) -> Result<(), Objection> {
+        if let Some(zones) = zones {
+            self.check_zones(name, aggregate.as_ref().unwrap_or(&Aggregate::default()), zones)?;
+        }
+        self.set_aggregate(name, aggregate);
+        Ok(())
+    }
+
+    fn amended(&self, mut aggregate: Aggregate, amendment: &Amendment) -> Result<Aggregate, Objection> {
         let Amendment { name, add, remove, set, unset } = amendment;
         self.check_known(add)?;
         if let Some(key) = unset.iter().find(|key| !aggregate.metadata.contains_key(*key)) {
@@ -183,8 +203,7 @@ impl Ledger {
         aggregate.metadata.extend(set.clone());
         check_limit(aggregate.hosts.len(), MAX_MEMBERS, "hosts in a live aggregate")?;
         check_limit(aggregate.metadata.len(), MAX_METADATA_KEYS, "keys in a live aggregate")?;
-        self.set_aggregate(name, Some(aggregate));
-        Ok(())
+        Ok(aggregate)
     }
 }
 

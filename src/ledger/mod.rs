@@ -5,6 +5,7 @@
 //! order of a hash map.
 
 mod abroad;
+mod availability;
 mod blame;
 pub mod calendar;
 mod charter;
@@ -50,6 +51,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use abroad::{Answered, Dealings, Handed, Settlement, Spent, ZoneId};
+pub use availability::{ConfiguredZones, INVALID_AGGREGATE_ACTION};
 pub use blame::ImageUse;
 pub use charter::Aggregate;
 pub use colleagues::About;
@@ -186,7 +188,7 @@ impl Ledger {
         self.fleet.named(name)
     }
 
-    /// The policy that the last request to state one gave a server group.
+    /// The policy under which a server group's members were placed.
     pub fn group_policy(&self, group: &str) -> Option<GroupPolicy> {
         self.groups.policy(group)
     }

@@ -122,6 +122,9 @@ pub struct Decision {
     pub booking: Option<Booking>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Group>,
+    /// It neither changes the policy of a group that has members, nor defines a group by a refusal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_group_policy: bool,
     /// The instances that [`Condition::Apart`] speaks of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apart_from: Vec<Name>,

@@ -1,7 +1,9 @@
 //! Hosts, resources and requests: plain types that carry their units.
 
 mod access;
+mod availability;
 mod details;
+mod features;
 mod labels;
 pub mod lease;
 mod markup;
@@ -16,14 +18,16 @@ mod topics;
 mod units;
 
 pub use access::{Access, INSTANCE_NOT_FOUND, NOT_FOUND_REASON};
+pub use availability::{AVAILABILITY_ZONE, check_zone_name};
 pub use details::Details;
+pub use features::{feature_properties, feature_specs};
 pub use labels::{Booked, Booking, Status};
 pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{
-    Blob, Flavor, Group, GroupPolicy, Image, Journey, Request, RequestKey, Retry, SOFT_DIFFERENT_HOST,
-    SOFT_SAME_HOST, Tried,
+    Blob, Flavor, Group, GroupPolicy, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry,
+    SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried,
 };
 pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};

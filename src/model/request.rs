@@ -35,6 +35,10 @@ pub const SOFT_SAME_HOST: &str = "soft_same_host";
 /// Its opposite.
 pub const SOFT_DIFFERENT_HOST: &str = "soft_different_host";
 
+/// The hints whose values are the ids of instances.
+pub const INSTANCE_HINTS: [&str; 6] =
+    ["same_host", "different_host", "same_rack", "different_rack", SOFT_SAME_HOST, SOFT_DIFFERENT_HOST];
+
 /// A request to place one or more like instances.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -78,6 +82,9 @@ pub struct Request {
     pub(crate) has_numa_topology: bool,
     /// Likewise with PCI devices.
     pub(crate) has_pci_requests: bool,
+    /// It is to be refused if any of its rules would be ignored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_strict: bool,
     /// Present if its one instance exists, and is to move.
     #[serde(skip)]
     pub(crate) journey: Option<Box<Journey>>,
@@ -252,6 +259,30 @@ impl GroupPolicy {
             "soft-affinity" => Some(Self::SoftAffinity),
             "soft-anti-affinity" => Some(Self::SoftAntiAffinity),
             _ => None,
+        }
+    }
+
+    /// The filter or weigher that keeps it.
+    pub(crate) fn rule(self) -> &'static str {
+        match self {
+            Self::Affinity => "ServerGroupAffinityFilter",
+            Self::AntiAffinity { .. } => "ServerGroupAntiAffinityFilter",
+            Self::SoftAffinity => "ServerGroupSoftAffinityWeigher",
+            Self::SoftAntiAffinity => "ServerGroupSoftAntiAffinityWeigher",
+        }
+    }
+}
+
+impl fmt::Display for GroupPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Affinity => f.write_str("affinity"),
+            Self::AntiAffinity { max_server_per_host: 1 } => f.write_str("anti-affinity"),
+            Self::AntiAffinity { max_server_per_host } => {
+                write!(f, "anti-affinity with max_server_per_host {max_server_per_host}")
+            }
+            Self::SoftAffinity => f.write_str("soft-affinity"),
+            Self::SoftAntiAffinity => f.write_str("soft-anti-affinity"),
         }
     }
 }

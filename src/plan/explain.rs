@@ -27,7 +27,7 @@ impl Planner {
         // up to a quota's.
         let is_over_quota = self.cut(request, purpose).is_some_and(|cut| cut.is_refusal);
         let min_count = if is_over_quota { request.min_count } else { 0 };
-        let lenient = Request { min_count, ..self.with_group_policy(request).into_owned() };
+        let lenient = Request { min_count, ..self.with_defaults(request).into_owned() };
         let mut plan = self.plan(&lenient, purpose, None);
         let asked = why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.scene(), &request.topic, name));
         let search = self.retrace(&lenient, &plan, asked.as_deref().unwrap_or_default());
@@ -44,6 +44,7 @@ impl Planner {
             error: shortfall.filter(|_| is_refused).map(|shortfall| shortfall.error.into()),
             reason: shortfall.map(|shortfall| shortfall.reason.clone()),
             search,
+            ignored: self.ignored(request, false).iter().map(ToString::to_string).collect(),
             unknown_host: asked.err(),
         };
         (plan, explanation)

@@ -18,6 +18,9 @@ pub struct Explanation {
     pub reason: Option<String>,
     /// Absent if the request was refused outright, or all its instances have hosts already.
     pub search: Option<Search>,
+    /// A sentence for each of the request's rules that has no effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<String>,
     /// The name that was asked about, if no host has it.
     pub unknown_host: Option<UnknownHost>,
 }

@@ -41,6 +41,7 @@ pub struct Stop {
 impl Planner {
     /// It fails with the reason if the request is refused outright. Its server group is not counted.
     pub fn headroom(&mut self, request: &Request) -> Result<Headroom, String> {
+        let request = &*self.with_defaults(request);
         self.vet(request)?;
         self.warm_up();
         let mut stops = BTreeMap::new();

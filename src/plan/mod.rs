@@ -19,11 +19,11 @@ mod routes;
 mod scale;
 mod tally;
 mod turn;
+mod vetting;
 
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use choose::Candidate;
@@ -34,9 +34,10 @@ pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose, Shortfall};
 pub use quota::INSTANCE_LIMIT_EXCEEDED;
 pub use rebalance::{Aim, Migration, Proposal};
+pub use vetting::INVALID_REQUEST;
 
 use crate::ledger::{Decision, Draft, HostId, Intent, Ledger, Merit, Placement, Position, Refused, View};
-use crate::model::{COMPUTE, Details, Group, Name, Request, RequestKey};
+use crate::model::{COMPUTE, Details, Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy, Rule, Share};
 use index::Index;
 use turn::{Scene, Turn};
@@ -153,7 +154,7 @@ impl Planner {
         if purpose == Purpose::Route {
             return self.plan_route(request).unwrap_or_else(Plan::refused);
         }
-        let request = &*self.with_group_policy(request);
+        let request = &*self.with_defaults(request);
         let share = share.map(|share| Rule::new("share", share));
         let mut plan = self.plan_within(request, purpose, share.as_ref());
         if share.is_some() && plan.shortfall.is_some() {
@@ -164,7 +165,7 @@ impl Planner {
 
     /// Ranks every host that could take the request's first instance, best first.
     pub fn candidates(&self, request: &Request) -> Vec<Candidate> {
-        let request = &*self.with_group_policy(request);
+        let request = &*self.with_defaults(request);
         match request.instances.first() {
             Some(id) if self.vet(request).is_ok() => {
                 choose::rank(&Turn::new(self.scene(), request, id, &[], None))
@@ -207,6 +208,7 @@ impl Planner {
                 _ => request.booking.clone(),
             },
             group: plan.group.clone(),
+            keeps_group_policy: plan.group.is_some(),
             quota: plan.quota,
             regrouped_at: self.heeded.0,
             apart_from: request.apart_from().to_vec(),
@@ -244,7 +246,9 @@ impl Planner {
             quota: self.quota_for(request, purpose),
         };
         let cut = plan.quota.and_then(|_| self.cut(request, purpose));
-        let mut failure = self.vet(request).err();
+        let objection = self.judge(request, false).err();
+        let is_invalid = objection.as_ref().is_some_and(|it| it.error == INVALID_REQUEST);
+        let mut failure = objection.map(|it| it.reason);
         let mut taken: Vec<HostId> = Vec::new();
         let mut drafted = 0;
         let mut clash = None;
@@ -281,6 +285,8 @@ impl Planner {
         if let Some(reason) = clash {
             plan.picks.clear();
             plan.shortfall = Some(Shortfall { error: INSTANCE_EXISTS, reason });
+        } else if let Some(reason) = failure.take_if(|_| is_invalid && placed < wanted) {
+            plan.shortfall = Some(Shortfall { error: INVALID_REQUEST, reason });
         } else if let Some(mut reason) = failure.filter(|_| placed < wanted) {
             if placed > 0 {
                 reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
@@ -295,24 +301,6 @@ impl Planner {
             plan.shortfall = cut.map(|cut| cut.shortfall);
         }
         plan
-    }
-
-    /// Fills in the policy of a server group that the request only names.
-    fn with_group_policy<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
-        let Some(group) = request.group.as_ref().filter(|group| group.policy.is_none()) else {
-            return Cow::Borrowed(request);
-        };
-        let policy = self.ledger.group_policy(&group.id).or(self.policy.default_group_policy);
-        Cow::Owned(Request { group: Some(Group { policy, ..group.clone() }), ..request.clone() })
-    }
-
-    fn vet(&self, request: &Request) -> Result<(), String> {
-        let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
-        if attempts >= most {
-            return Err(format!("no attempt is left: {attempts} failed, and max_attempts is {most}"));
-        }
-        let mut rules = self.policy.pipeline(&request.topic).rules_for(request);
-        rules.try_for_each(|(_, rule)| rule.filter.vet(request))
     }
 
     fn where_present(&self, request: &Request, id: &Name) -> Option<Pick> {

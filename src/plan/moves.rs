@@ -82,7 +82,7 @@ impl Planner {
         if home.is_none() && !self.may_run_unseen(request, source) {
             return Err(Shortfall::not_found());
         }
-        let request = as_known(request, journey, known.as_deref())?;
+        let request = self.refreshed(as_known(request, journey, known.as_deref())?);
         let request = &*self.with_group_policy(&request);
 
         let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);

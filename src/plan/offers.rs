@@ -27,7 +27,7 @@ impl Filter for Offered {
 impl Planner {
     /// The cost of each of a plan's new picks, at its turn. Lower is better.
     pub fn costs(&mut self, request: &Request, plan: &Plan) -> Vec<f64> {
-        let request = &*self.with_group_policy(request);
+        let request = &*self.with_defaults(request);
         let mut costs = Vec::new();
         for pick in plan.new_picks() {
             let (host, instance) =
@@ -46,7 +46,7 @@ impl Planner {
     /// Plans on one hypervisor alone, under every rule.
     pub fn plan_on(&mut self, request: &Request, host: &str, node: &str) -> Plan {
         let only = Rule::new("offered", Offered { host: host.into(), node: node.into() });
-        let request = &*self.with_group_policy(request);
+        let request = &*self.with_defaults(request);
         self.plan_within(request, Purpose::Build, Some(&only))
     }
 

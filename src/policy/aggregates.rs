@@ -72,6 +72,15 @@ impl Aggregates {
         values.filter(|value| !value.is_empty()).collect::<HashSet<_>>().len() as u32
     }
 
+    /// The hosts that have different values for this key, in order.
+    pub fn hosts_with_several(&self, key: &str) -> BTreeSet<&str> {
+        let has_several = |id: MembershipId| {
+            let mut values = self.memberships[id].values(key);
+            values.next().is_some_and(|first| values.any(|other| other != first))
+        };
+        self.by_host.iter().filter(|(_, id)| has_several(**id)).map(|(host, _)| &**host).collect()
+    }
+
     /// Whether any host's metadata has this key.
     pub fn mention(&self, key: &str) -> bool {
         self.memberships.iter().any(|membership| membership.values.contains_key(key))

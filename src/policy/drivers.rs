@@ -103,8 +103,7 @@ impl<'a> Driver<'a> {
         let (general, options) = (&self.settings.general, &self.settings.filter_scheduler);
         let mut recipe = Recipe { shuffles_ties: true, weighs_sole_host: true, ..Recipe::default() };
         if matches!(self.kind, Kind::Filter | Kind::Solver | Kind::Zone) {
-            let zone = Zone { default: general.default_availability_zone.clone() };
-            recipe.rules.push(Rule::always("availability zone", zone));
+            recipe.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
         }
         if matches!(self.kind, Kind::Filter | Kind::Solver) && topic == COMPUTE {
             recipe.rules.extend(self.filter_drivers_rules()?);

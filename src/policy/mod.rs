@@ -3,10 +3,12 @@
 
 mod aggregates;
 mod attributes;
+mod availability;
 mod consumption;
 mod drivers;
 mod filters;
 mod host;
+mod ignored;
 mod instance;
 mod operators;
 mod pipeline;
@@ -20,11 +22,13 @@ mod solver;
 mod traits;
 mod weighers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use aggregates::MembershipId;
 pub use filters::{CUSTOM_RESOURCES, Closed, Share};
 pub use host::{Host, Kind};
+pub use ignored::{Cause, Ignored, Source, misspelt_metadata};
 pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};
 pub use registry::Registry;
@@ -35,7 +39,7 @@ pub use solver::{SolverKind, Solving};
 pub use traits::{Filter, Weigher};
 
 use crate::ledger::{HostView, Ledger};
-use crate::model::{Consumption, GroupPolicy};
+use crate::model::{AVAILABILITY_ZONE, Consumption, GroupPolicy, Name};
 use aggregates::Aggregates;
 use drivers::Driver;
 use quotas::Quotas;
@@ -54,6 +58,12 @@ pub struct Policy {
     pub solving: Solving,
     /// For a server group that is named without a policy, and that no request has defined.
     pub default_group_policy: Option<GroupPolicy>,
+    /// The availability zone of a new instance whose request names none.
+    pub default_schedule_zone: Option<Name>,
+    /// The availability zones of the settings, by the names of their hosts in lower case.
+    pub configured_zones: Arc<BTreeMap<Name, Name>>,
+    /// Those and the live ones.
+    pub zones: Arc<filters::Zone>,
 }
 
 /// A setting that makes no sense.
@@ -75,6 +85,16 @@ impl BadSetting {
 
 impl Policy {
     pub fn new(settings: &Settings, registry: &Registry) -> Result<Self, BadSetting> {
+        for aggregate in &settings.aggregates {
+            for ignored in aggregate.metadata.keys().filter_map(|key| misspelt_metadata(key)) {
+                tracing::warn!("aggregate {:?}: {ignored}", aggregate.name);
+            }
+        }
+        Ok(Self { configured_zones: Arc::new(settings.zones_by_host()?), ..Self::build(settings, registry)? })
+    }
+
+    /// Accepts any aggregates, since the live ones were judged by the journal.
+    fn build(settings: &Settings, registry: &Registry) -> Result<Self, BadSetting> {
         let aggregates = Aggregates::new(settings);
         let metrics = settings::ratios("metrics.weight_setting", &settings.metrics.weight_setting);
         let known = registry.over(
@@ -107,6 +127,9 @@ impl Policy {
             aggregates: Arc::new(aggregates),
             source: Arc::new((settings.clone(), registry.clone())),
             has_live_aggregates: false,
+            default_schedule_zone: settings.default_schedule_zone().map(Name::from),
+            configured_zones: Arc::default(),
+            zones: Arc::new(filters::Zone::new(settings)),
             quotas: Arc::new(Quotas::new(&settings.quota)?),
             max_attempts: settings.scheduler.max_attempts,
             solving: Solving::new(&settings.solver_scheduler, driver.default_solver())?,
@@ -134,9 +157,16 @@ impl Policy {
             metadata: live.metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
         }));
         // The weighers depend on which keys the aggregates have.
-        let Self { pipelines, aggregates, .. } =
-            Self::new(&settings, &registry).expect("no aggregate makes settings invalid");
-        Self { pipelines, aggregates, has_live_aggregates, ..self }
+        let Self { pipelines, aggregates, zones, .. } =
+            Self::build(&settings, &registry).expect("no aggregate makes settings invalid");
+        let torn = aggregates.hosts_with_several(AVAILABILITY_ZONE);
+        if !torn.is_empty() {
+            tracing::warn!(
+                "these hosts are in several availability zones, and serve none until they are in one: {}",
+                filters::quote(torn)
+            );
+        }
+        Self { pipelines, aggregates, zones, has_live_aggregates, ..self }
     }
 
     /// The rules for the hosts of a topic.

@@ -36,6 +36,8 @@ pub struct Pipeline {
     /// The error when a forced host will not do, if the driver has its own.
     forced_error: Option<&'static str>,
     pub(super) consumption: Consumption,
+    /// The filters and weighers that the settings name, with the weighers whose multiplier is 0.
+    listed: Vec<Name>,
 }
 
 /// A filter in force.
@@ -98,7 +100,7 @@ impl Pipeline {
         let weighs_metrics = enabled.iter().any(|name| &**name == "MetricsWeigher");
 
         let mut rules = filters::always_first();
-        rules.push(Rule::always("unsupported", filters::Unsupported { enabled }));
+        rules.push(Rule::always("unsupported", filters::Unsupported { enabled: enabled.clone() }));
         rules.extend(chosen);
         rules.extend(required_metrics.filter(|_| weighs_metrics).cloned());
         rules.extend(filters::always_last());
@@ -112,7 +114,19 @@ impl Pipeline {
             weighs_sole_host,
             forced_error,
             consumption,
+            listed: enabled,
         }
+    }
+
+    /// Whether the settings name this filter or weigher.
+    pub(super) fn lists(&self, name: &str) -> bool {
+        self.listed.iter().any(|listed| **listed == *name)
+    }
+
+    /// Whether this filter or weigher has any effect.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.rules.iter().any(|rule| *rule.name == *name)
+            || self.weighings.iter().any(|weighing| *weighing.name == *name)
     }
 
     /// The class of error for a refusal of this request, if it is not the usual one.

@@ -29,6 +29,8 @@ pub struct Settings {
 pub struct General {
     /// The zone of a host that no aggregate puts in one.
     pub default_availability_zone: String,
+    /// The zone of a new instance whose request names none.
+    pub default_schedule_zone: Option<String>,
     /// Hosts whose guests' disks are on shared storage, and so are not counted.
     pub shared_disk_hosts: Vec<String>,
     /// For a server group that a request names without a policy, and that no request has defined.
@@ -52,6 +54,7 @@ impl Default for General {
     fn default() -> Self {
         Self {
             default_availability_zone: "nova".into(),
+            default_schedule_zone: None,
             shared_disk_hosts: Vec::new(),
             default_group_policy: None,
             scheduler_driver: "filter".into(),

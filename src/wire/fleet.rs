@@ -13,7 +13,7 @@ use super::request::{Args, Origin};
 use super::scalar::{Flag, Id, Label, check_name, names};
 use crate::ledger::{Amendment, Dossier, Edict, Rules};
 use crate::model::{Name, Properties};
-use crate::plan::roster::{HostRow, HostState};
+use crate::plan::roster::{AggregateRow, HostRow, HostState};
 use crate::policy;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +71,16 @@ pub const PROBE_TIME: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 pub struct Probed {
     pub answered: bool,
+}
+
+/// An item of the reply to `create_aggregate` and `update_aggregate`.
+#[derive(Serialize, Deserialize)]
+pub struct AmendedAggregate {
+    #[serde(flatten)]
+    pub row: AggregateRow,
+    /// A sentence for each key that the call set, and that no rule in force reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<String>,
 }
 
 /// The reply to `get_policy`.

@@ -22,6 +22,10 @@ impl Worker {
             return self.orders(job, request, spread);
         }
 
+        if is_first && purpose != Purpose::Route && !outcome.slots.is_empty() {
+            self.planner.log_ignored(&job.message.request_id, request, false);
+        }
+
         // A parent adds the way to a child's account, but passes on the result of a relay as it is.
         let relayed_by = job.sender.trail().iter().filter(|_| job.sender.portion().is_none());
         let way: Vec<Name> = relayed_by.map(|leg| leg.child.clone()).collect();

@@ -266,7 +266,10 @@ impl Worker {
                         );
                         self.reply::<()>(id, job, Err(&Failure::nova(shortfall.error, &shortfall.reason)));
                     }
-                    _ => self.reply(id, job, Ok(&hosts)),
+                    _ => {
+                        self.planner.log_ignored(&job.message.request_id, request, false);
+                        self.reply(id, job, Ok(&hosts));
+                    }
                 }
             }
         }

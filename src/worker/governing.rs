@@ -1,5 +1,7 @@
 //! Answers an operator's calls about hosts and aggregates, and takes edicts to the journal.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -8,12 +10,15 @@ use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use crate::ledger::{
-    AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, Decree, Draft, Edict, HostId, Objection, Op, View,
+    AGGREGATE_EXISTS, AGGREGATE_NOT_FOUND, Amendment, ConfiguredZones, Decree, Draft, Edict, HostId,
+    INVALID_AGGREGATE_ACTION, Objection, Op, View,
 };
-use crate::model::{Name, nearest_hint};
+use crate::model::{AVAILABILITY_ZONE, Name, check_zone_name, lower_case, nearest_hint};
 use crate::plan::roster::HostState;
 use crate::wire::Failure;
-use crate::wire::fleet::{Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet};
+use crate::wire::fleet::{
+    AmendedAggregate, Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet,
+};
 
 /// A page ends once it is this large, so that no reply holds up requests for long.
 const FULL_PAGE_BYTES: usize = if cfg!(test) { 2 << 10 } else { 1 << 20 };
@@ -65,10 +70,11 @@ impl Worker {
             tracing::info!(request_id, edict = %json!(edict), "an operator changed the fleet");
             return Some(Ok(self.aftermath(edict)));
         }
-        if let Err(objection) = self.check_settings(edict) {
+        if let Err(objection) = check_zone_in(edict).and_then(|()| self.check_settings(edict)) {
             return Some(Err(objection.into()));
         }
-        let decree = Decree { request, follows: outcome.map(|it| it.position), edict: edict.clone() };
+        let follows = outcome.map(|it| it.position);
+        let decree = Decree { request, follows, edict: edict.clone(), zones: self.configured_zones(edict) };
         self.scribe.append(&Op::Decree(Box::new(decree)), Waiter::Job(id));
         job.afresh = false;
         None
@@ -79,7 +85,7 @@ impl Worker {
         let (class, name) = match edict {
             Edict::CreateAggregate(Amendment { name, .. }) => (AGGREGATE_EXISTS, name),
             Edict::AmendAggregate(Amendment { name, .. }) | Edict::DeleteAggregate { name } => {
-                ("InvalidAggregateAction", name)
+                (INVALID_AGGREGATE_ACTION, name)
             }
             _ => return Ok(()),
         };
@@ -95,6 +101,26 @@ impl Worker {
         Ok(())
     }
 
+    /// What the fold needs of the settings, to judge a change to an aggregate.
+    fn configured_zones(&self, edict: &Edict) -> Option<ConfiguredZones> {
+        let (name, added) = match edict {
+            Edict::CreateAggregate(amendment) | Edict::AmendAggregate(amendment) => {
+                (&amendment.name, &amendment.add[..])
+            }
+            Edict::DeleteAggregate { name } => (name, &[][..]),
+            Edict::Disable { .. } | Edict::Enable { .. } | Edict::Forget { .. } => return None,
+        };
+        let (policy, ledger) = (self.planner.policy(), self.ledger());
+        let hosts = ledger.aggregate(name).into_iter().flat_map(|aggregate| &aggregate.hosts).chain(added);
+        let configured = hosts.filter_map(|host| policy.configured_zones.get_key_value(&*lower_case(host)));
+        let by_host: BTreeMap<_, _> = configured.map(|(host, zone)| (host.clone(), zone.clone())).collect();
+        Some(ConfiguredZones {
+            default: policy.settings().general.default_availability_zone.trim().into(),
+            as_of: (by_host.len() < policy.configured_zones.len()).then(|| ledger.regrouped_at()),
+            by_host,
+        })
+    }
+
     /// What an edict named, as it is now.
     fn aftermath(&self, edict: &Edict) -> Box<RawValue> {
         match edict {
@@ -102,9 +128,19 @@ impl Worker {
                 let nodes = hosts.iter().flat_map(|host| self.ledger().hosts_named(host));
                 raw(&nodes.map(|&id| self.planner.host_row(id)).collect::<Vec<_>>())
             }
-            Edict::CreateAggregate(Amendment { name, .. })
-            | Edict::AmendAggregate(Amendment { name, .. })
-            | Edict::DeleteAggregate { name } => {
+            Edict::CreateAggregate(Amendment { name, set, .. })
+            | Edict::AmendAggregate(Amendment { name, set, .. }) => {
+                let ignored =
+                    set.iter().filter_map(|(key, value)| self.planner.policy().ignored_metadata(key, value));
+                let ignored: Vec<String> = ignored.map(|ignored| ignored.to_string()).collect();
+                let rows = self.planner.aggregate_rows().filter(|row| row.name == *name);
+                let amended = rows.map(|row| {
+                    let ignored = if row.live { ignored.clone() } else { Vec::new() };
+                    AmendedAggregate { row, ignored }
+                });
+                raw(&amended.collect::<Vec<_>>())
+            }
+            Edict::DeleteAggregate { name } => {
                 raw(&self.planner.aggregate_rows().filter(|row| row.name == *name).collect::<Vec<_>>())
             }
         }
@@ -168,6 +204,13 @@ impl Worker {
         };
         Some(Location { host: host.name.clone(), busy })
     }
+}
+
+/// Refuses to make an availability zone that no request could name.
+fn check_zone_in(edict: &Edict) -> Result<(), Objection> {
+    let (Edict::CreateAggregate(amendment) | Edict::AmendAggregate(amendment)) = edict else { return Ok(()) };
+    let Some(zone) = amendment.set.get(AVAILABILITY_ZONE) else { return Ok(()) };
+    check_zone_name(zone).map_err(|bad| Objection(INVALID_AGGREGATE_ACTION, bad.to_string()))
 }
 
 /// One page of a list whose items keep their places for as long as its `edition` stays the same.

@@ -11,7 +11,7 @@ use super::market::{Stall, is_filled};
 use super::scribe::Waiter;
 use crate::ledger::{HostId, Position};
 use crate::model::{Blob, Name, Request};
-use crate::plan::{Plan, Purpose};
+use crate::plan::{INVALID_REQUEST, Plan, Purpose};
 use crate::wire::{self, Failure, Method, Terms};
 use crate::zones::{Bid, Home, Source, Summary, Target};
 
@@ -107,14 +107,16 @@ impl Worker {
         let wanted = request.instances.len();
         let sources = lot.choose(&costs, if home == Home::Unbound { most } else { wanted }, &home, |_| false);
         let is_short = sources.len() < wanted;
+        // No refusal rests on a hasty bid.
+        let shortfall = (is_short && lot.terms != Terms::Hasty)
+            .then(|| lot.shortfall(self.own_shortfall(&plan), &home, |_| None));
         let bid = Bid {
             has_group: matches!(home, Home::In(_)),
             is_partial: lot.is_partial(),
             has_holds: is_short && (self.planner.ledger().has_recent_hold() || lot.has_holds()),
             awaits_reports: is_short && (self.planner.ledger().awaits_reports() || lot.awaits_reports()),
-            // No refusal rests on a hasty bid.
-            reason: (is_short && lot.terms != Terms::Hasty)
-                .then(|| lot.shortfall(self.own_shortfall(&plan), &home, |_| None).reason.into()),
+            is_invalid: shortfall.as_ref().is_some_and(|shortfall| shortfall.error == INVALID_REQUEST),
+            reason: shortfall.map(|shortfall| shortfall.reason.into()),
             ..Bid::default()
         };
         let mut own = costs.into_iter().zip(&plan.picks);

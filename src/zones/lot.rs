@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
 use crate::model::{Blob, Name, is_default};
-use crate::plan::{NO_VALID_HOST, Shortfall};
+use crate::plan::{INVALID_REQUEST, NO_VALID_HOST, Shortfall};
 use crate::wire::Terms;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
@@ -38,6 +38,9 @@ pub struct Bid {
     /// Why it offers no more.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Name>,
+    /// That reason lies in the wish itself, and not in a lack of room.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_invalid: bool,
 }
 
 /// Where an offer comes from: a child, or with `None`, the zone's own hosts.
@@ -203,7 +206,15 @@ impl Lot {
         if *home != Home::Unbound && !self.bids.is_empty() {
             reason.insert_str(0, "a server group stays within one zone; ");
         }
-        Shortfall::new(own.map_or(NO_VALID_HOST, |own| own.error), reason)
+        // The request is at fault only if every zone that could take it says so.
+        let asked = self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
+        let faults = asked.map(|(_, bid)| bid.as_ref().is_ok_and(|bid| bid.is_invalid));
+        let faults = faults.chain(own.map(|own| own.error == INVALID_REQUEST));
+        if faults.reduce(|all, next| all && next) == Some(true) {
+            return Shortfall::new(INVALID_REQUEST, reason);
+        }
+        let error = own.map(|own| own.error).filter(|&error| error != INVALID_REQUEST);
+        Shortfall::new(error.unwrap_or(NO_VALID_HOST), reason)
     }
 
     fn replies(&self) -> impl Iterator<Item = (&Name, &Result<Bid, Silence>)> {

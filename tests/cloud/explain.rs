@@ -60,3 +60,47 @@ fn without_a_worker_it_gives_up_and_leaves_nothing_behind() {
     });
     wait_until("the call to expire", || zone.unfinished_requests() == 0);
 }
+
+#[test]
+fn every_command_obeys_a_rule_or_names_it_and_the_wire_is_told_what_was_ignored() {
+    let mut zone = Zone::with_settings("[filter_scheduler]\nenabled_filters = ['DifferentHostFilter']");
+    let mut worker = zone.worker();
+    // The rules that count are the worker's, and not those of the commands' settings.
+    let own = std::fs::read_to_string(zone.config.path()).unwrap().replace("DifferentHost", "SameHost");
+    zone.config = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
+    std::fs::write(&zone.config, own).unwrap();
+    zone.report([report("large", 30), report("small", 10)]);
+    let run = |line: &str, code, words: &[&str]| {
+        let (got, text) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
+        assert_eq!(got, Some(code), "{line}: {text}");
+        assert_mentions(&text, words);
+    };
+    run("boot web --memory 1G --no-wait", 0, &["large"]);
+    run("boot db --memory 1G --no-wait --hint different_host=web --hint mine=1", 0, &["small"]);
+
+    let asking = ["boot --no-wait", "explain", "lease create --duration 1h"];
+    for command in asking {
+        run(
+            &format!("{command} --memory 1G --hint same_host=web"),
+            2,
+            &["SameHostFilter", "enabled_filters"],
+        );
+        run(&format!("{command} --memory 1G --hint different_host=wbe"), 2, &["no instance has", "wbe"]);
+        run(&format!("{command} --memory 1G --group g"), 2, &["--policy"]);
+    }
+    run("boot --memory 1G --hint different_host=", 2, &["is empty"]);
+    for command in asking.into_iter().chain(["capacity", "rebalance"]) {
+        run(&format!("{command} --memory 1G --zone mars"), 2, &["mars does not exist"]);
+    }
+    for command in asking.into_iter().chain(["capacity", "rebalance", "instance resize web"]) {
+        run(&format!("{command} --memory 1G --spec resource:VGPU=1"), 2, &["did you mean `resources:VGPU`"]);
+    }
+    run("explain --memory 1G --hint same_host=db --allow-ignored", 0, &["Would go to large", "is ignored"]);
+    run("aggregate create a large --set availabilty_zone=east", 2, &["did you mean `availability_zone`"]);
+    run("aggregate create a large --set filter_tenant_id=p", 0, &["AggregateMultiTenancyIsolation is not"]);
+
+    let hinted = boot(&["plain"]).with("args.filter_properties.scheduler_hints.query", "[\"=\", 1, 2]");
+    zone.cast([&hinted]);
+    worker.logged(&["the hint `query` is ignored", &hinted.request_id()]);
+    worker.logged(&["placed", &hinted.request_id()]);
+}

@@ -39,8 +39,8 @@ Examples:
 Exit codes:
   0  success, even if nothing fits or a loss could not be absorbed
   1  no broker or worker answered
-  2  bad usage or settings, or no host has the key of --by
-  3  the rules refuse such an instance outright";
+  2  bad usage or settings, a rule that the workers would not obey, or no host has the key of --by
+  3  with --allow-ignored, the rules refuse such an instance outright";
 
 /// Count how many more instances fit, and try the loss of each host and rack
 #[derive(clap::Args)]
@@ -103,6 +103,7 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
         Fleet { bus, patience: args.ask.timeout }.copy(registry).await
     })?;
     let planner = &mut Planner::rehearsal(ledger, policy);
+    wish::check(planner, &request)?;
     let report = Report {
         headroom: planner.headroom(&request).map_err(Failure::RefusedFor)?,
         hosts: planner.ledger().hosts().iter().filter(|host| *host.topic == *COMPUTE).count(),

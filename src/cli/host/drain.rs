@@ -126,7 +126,12 @@ async fn disabled_copy(
 ) -> Result<Planner, Failure> {
     let (mut ledger, policy) = fleet.copy(registry).await?;
     let edict = Edict::Disable { hosts: names(hosts), reason: Name::default() };
-    ledger.apply(&Op::Decree(Box::new(Decree { request: RequestKey::default(), follows: None, edict })));
+    ledger.apply(&Op::Decree(Box::new(Decree {
+        request: RequestKey::default(),
+        follows: None,
+        edict,
+        zones: None,
+    })));
     Ok(Planner::rehearsal(ledger, policy))
 }
 

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::bus::AmqpBus;
+use crate::cli::fleet::Fleet;
 use crate::cli::render::Plain;
 use crate::cli::{Failure, list, remote};
-use crate::model::INSTANCE_NOT_FOUND;
+use crate::model::{INSTANCE_NOT_FOUND, Name};
 use crate::wire::{self, Exception};
 use crate::zones::Server;
 
@@ -85,6 +86,16 @@ impl Choice {
             }
         }
     }
+}
+
+/// The instance that has this word as its id, or else all of a project's that have it as their name.
+pub async fn ids_of(word: &str, project: Option<&str>, fleet: Fleet<'_>) -> anyhow::Result<Vec<Name>> {
+    if let Some(server) = get(fleet.bus, fleet.patience, word).await? {
+        return Ok(vec![server.id]);
+    }
+    let choice = Choice { instances: Vec::new(), all: true, project: project.map(String::from) };
+    let named = choice.named(fleet.bus, fleet.patience, &[word].into()).await?;
+    Ok(named.into_iter().map(|server| server.id).collect())
 }
 
 /// The instance that has this id, in this zone or below it.

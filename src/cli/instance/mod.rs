@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 use super::flavor::{self, FlavorArgs};
 use super::{Failure, remote};
 use crate::model::{Flavor, Name, Resources};
+use crate::plan::INVALID_REQUEST;
 use crate::settings::Settings;
 use crate::wire::{self, Exception};
 use crate::zones::Server;
 use choice::Choice;
+pub use choice::ids_of;
 use row::Progress;
 pub use row::{Row, conclude};
 pub use watch::{Goal, WaitArgs, Watch};
@@ -118,8 +120,10 @@ pub fn run(command: Command) -> Result<(), Failure> {
                 let unknown = || format!("the size of {:?} is unknown; give --flavor", server.id);
                 let base =
                     named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
-                let flavor = wire::instance_type(&flavor.amend(base));
-                Ok(json!({"instance": record(server), "instance_type": flavor, "request_spec": {}}))
+                Ok(json!({
+                    "instance": record(server), "instance_type": wire::instance_type(&flavor.amend(base)),
+                    "request_spec": {}, "filter_properties": {"zonecast_strict": !flavor.allow_ignored},
+                }))
             })
         }
         Command::Migrate { to, shared_storage, args } => {
@@ -167,13 +171,16 @@ impl Args {
                 servers.iter().map(args_for).collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
             let watch = Watch::begin(bus, &self.wait, patience).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
-            for (args, row) in calls.iter().zip(&mut rows) {
+            for (at, (args, row)) in calls.iter().zip(&mut rows).enumerate() {
                 let write = |reply_queue: &str| wire::admin_call(method, args, reply_queue);
                 match remote::call::<Value>(bus, patience, write)
                     .await
                     .map_err(anyhow::Error::downcast::<Exception>)
                 {
                     Ok(_) => row.progress = Progress::Sent,
+                    Err(Ok(refusal)) if at == 0 && refusal.class == INVALID_REQUEST => {
+                        return Err(Failure::BadInput(anyhow::Error::msg(refusal.message)));
+                    }
                     Err(Ok(refusal)) => row.end(Progress::Refused, refusal.message),
                     Err(Err(silence)) => {
                         row.progress = Progress::Unanswered;

@@ -151,7 +151,9 @@ impl Create {
         let mut args = self.launch.args(&settings, name, &launch::new_reservation())?;
         args["lease"] = json!(self.terms.asked(name, &desk.clock())?);
         remote::visit_with(&settings, async |bus| {
-            desk.change(Fleet { bus, patience: desk.ask.timeout }, "create_lease", &args).await
+            let fleet = Fleet { bus, patience: desk.ask.timeout };
+            self.launch.resolve_hints(&mut args, fleet).await?;
+            desk.change(fleet, "create_lease", &args).await
         })
     }
 }

@@ -194,8 +194,7 @@ fn plan_all(
 }
 
 fn claim(planner: &mut Planner, key: RequestKey, request: &Request, plan: &Plan) -> Verdict {
-    // Even a refusal teaches the ledger its server group.
-    if plan.picks.is_empty() && request.group.is_none() {
+    if plan.picks.is_empty() {
         return Verdict::Held;
     }
     let decision = planner.decision(key, request, plan);

@@ -90,6 +90,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
             Ok(Planner::rehearsal(ledger, policy))
         })?,
     };
+    request.iter().try_for_each(|request| wish::check(&planner, request))?;
     let deadline = Instant::now() + args.search_time;
     let budget = Timed(|| deadline.saturating_duration_since(Instant::now()));
     let proposal =

@@ -48,6 +48,10 @@ pub fn check_host(explanation: &Explanation) -> Result<(), Failure> {
 
 /// All but the outcome, which each command words in its own way.
 pub fn explanation(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+    if !explanation.ignored.is_empty() {
+        heading(out, "Ignored")?;
+        explanation.ignored.iter().try_for_each(|ignored| writeln!(out, "  {}", Plain(ignored)))?;
+    }
     let Some(search) = &explanation.search else {
         return match explanation.reason {
             Some(_) => writeln!(out, "\nThe request was refused outright, before any host was considered."),

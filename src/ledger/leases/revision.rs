@@ -29,6 +29,9 @@ pub struct Revision {
     /// A new lease, and the limits of its project that it was accepted under.
     #[serde(skip_serializing_if = "is_default")]
     pub signed: Option<(Arc<Contract>, Option<Quota>)>,
+    /// The new lease holds only under the policy that its server group has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_group_policy: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub standings: Vec<(Name, Standing)>,
     #[serde(skip_serializing_if = "is_default")]
@@ -76,6 +79,10 @@ impl Ledger {
     pub(in crate::ledger) fn revise(&mut self, revision: &Revision) -> Verdict {
         if revision.receipt.as_ref().is_some_and(|receipt| !self.awaits(receipt.request, receipt.follows)) {
             return Verdict::Repeat;
+        }
+        let group = revision.signed.as_ref().and_then(|(contract, _)| contract.request.group.as_ref());
+        if revision.keeps_group_policy && group.is_some_and(|group| self.is_group_outdated(group)) {
+            return Verdict::Lost;
         }
         if !self.is_as_planned(revision) || !self.adopt_plans(revision) {
             return Verdict::Lost;

@@ -41,7 +41,7 @@ impl Planner {
             Aim::Fair => MOST_PAIRS_FOR_COST,
         };
         let requests: Vec<Cow<Request>> =
-            requests.iter().map(|request| self.with_group_policy(request)).collect();
+            requests.iter().map(|request| self.with_defaults(request)).collect();
         let (members, is_complete) = self.members(&requests, greedy);
         let is_fixed =
             |(at, _): &(usize, &Plan)| members.binary_search_by_key(at, |member| member.at).is_err();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Aim, Model, Part};
 use crate::model::{GroupPolicy, Name, Request};
-use crate::plan::{NO_VALID_HOST, Plan, Planner};
+use crate::plan::{NO_VALID_HOST, Plan, Planner, Purpose};
 use crate::solve::{self, Budget, Conflict, Solver};
 
 pub struct JointPlan {
@@ -37,7 +37,7 @@ impl Planner {
         budget: &dyn Budget,
         inquiry: &dyn Budget,
     ) -> JointPlan {
-        let requests = with_groups_in_common(requests);
+        let requests = self.with_groups_in_common(requests);
         let requests: Vec<&Request> = requests.iter().collect();
         let greedy = self.plan_in_turn(&requests);
         let model = self.model(&requests, &greedy, Aim::Most);
@@ -88,19 +88,30 @@ fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget
     short.for_each(|shortfall| shortfall.reason += &format!("; {verdict}, because of {cause}"));
 }
 
-/// Tells each request all that the batch says of its server group, since any may be claimed first.
-fn with_groups_in_common(requests: &[&Request]) -> Vec<Request> {
-    let mut known: BTreeMap<&Name, (Option<GroupPolicy>, BTreeSet<&Name>)> = BTreeMap::new();
-    for group in requests.iter().filter_map(|request| request.group.as_ref()) {
-        let (policy, members) = known.entry(&group.id).or_default();
-        *policy = policy.or(group.policy);
-        members.extend(&group.members);
+impl Planner {
+    /// Tells each request all that the batch says of its server group, since any may be claimed first.
+    fn with_groups_in_common(&mut self, requests: &[&Request]) -> Vec<Request> {
+        let mut members: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
+        let mut policies: BTreeMap<&Name, Option<GroupPolicy>> = BTreeMap::new();
+        for group in requests.iter().filter_map(|request| request.group.as_ref()) {
+            members.entry(&group.id).or_default().extend(&group.members);
+            if group.policy.is_none() {
+                policies.entry(&group.id).or_insert_with(|| self.first_policy(&group.id, requests));
+            }
+        }
+        let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
+        for group in requests.iter_mut().filter_map(|request| request.group.as_mut()) {
+            group.policy = group.policy.or_else(|| policies[&group.id]);
+            group.members = members[&group.id].iter().map(|&member| member.clone()).collect();
+        }
+        requests
     }
-    let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
-    for group in requests.iter_mut().filter_map(|request| request.group.as_mut()) {
-        let (policy, members) = &known[&group.id];
-        group.policy = group.policy.or(*policy);
-        group.members = members.iter().map(|&member| member.clone()).collect();
+
+    /// The first policy that the batch states for a group. A request that is refused anyway has no say.
+    fn first_policy(&mut self, id: &Name, requests: &[&Request]) -> Option<GroupPolicy> {
+        requests.iter().find_map(|request| {
+            let policy = request.group.as_ref().filter(|group| group.id == *id)?.policy?;
+            (!self.plan(request, Purpose::Build, None).picks.is_empty()).then_some(policy)
+        })
     }
-    requests
 }

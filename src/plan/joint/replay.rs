@@ -57,7 +57,7 @@ impl Planner {
 
     /// Gives the instances those seats that will do, and the rest the best hosts if it `searches`.
     fn plan_seated(&mut self, request: &Request, seats: &[Seat], searches: bool) -> Plan {
-        let request = &*self.with_group_policy(request);
+        let request = &*self.with_defaults(request);
         let mut seats = seats.iter();
         self.plan_by(request, Purpose::Build, |planner, id, taken| {
             match seats.find_map(|seat| planner.take_seat(request, id, taken, seat)) {

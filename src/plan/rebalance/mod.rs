@@ -115,10 +115,14 @@ impl Planner {
         budget: &dyn Budget,
     ) -> Result<Proposal, String> {
         self.warm_up();
+        let wanted = match aim {
+            Aim::Room { request, count } => Some((self.with_defaults(request), count)),
+            Aim::Empty => None,
+        };
         let trial = &mut Trial::new(self, budget);
-        let goal: &dyn Goal = match aim {
-            Aim::Room { request, count } => &room::Room::new(trial, request, count)?,
-            Aim::Empty => &empty::Empty,
+        let goal: &dyn Goal = match &wanted {
+            Some((request, count)) => &room::Room::new(trial, request, *count)?,
+            None => &empty::Empty,
         };
         let start = goal.outlook(trial);
         let mut best = Standing::by_guessing(trial, goal, &start, most_moves);

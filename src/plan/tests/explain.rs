@@ -111,7 +111,7 @@ fn no_rule_tells_a_caller_of_a_host_or_another_tenant() {
         AggregateNumInstancesFilter MetricsFilter SameHostFilter DifferentHostFilter SimpleCIDRAffinityFilter \
         AggregateRamFilter AggregateCoreFilter AggregateDiskFilter InstanceTypeFilter";
     let always = [
-        json!({"availability_zone": "east"}),
+        json!({"availability_zone": "nova"}),
         specs(json!({"trait:SSD": "required"})),
         specs(json!({"resources:VGPU": "1"})),
         json!({"filter_properties": {"ignore_hosts": ["secret-host"]}}),

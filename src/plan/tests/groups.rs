@@ -98,14 +98,43 @@ fn a_stale_plan_cannot_land_beside_an_instance_that_it_would_avoid() {
 }
 
 #[test]
-fn what_a_request_says_of_a_group_outlasts_it_even_if_it_is_refused() {
+fn what_a_request_says_of_a_group_outlasts_it_unless_it_is_refused() {
     for (count, expected) in [(1, &[][..]), (5, &["h2"])] {
         let mut planner = fleet(json!({}), &[json!({"instances": ["old"]}), json!({"memory_mb_used": 2048})]);
         let listing = patched(group("anti-affinity"), &json!({"instance_group": {"members": ["old"]}}));
         place(&mut planner, &members("a", count, listing));
         planner.hear("h1", &json!({"memory_mb": 8192, "instances": [{"uuid": "old", "memory_mb": 1}]}));
-        assert_eq!(planner.hosts_for(&members("b", 1, by_id())), expected);
+        let later = members("b", 1, by_id());
+        assert_eq!(planner.hosts_for(&later), expected);
+        let is_known = (planner.ledger.group_policy("g").is_some(), planner.has_group_of(&later));
+        assert_eq!(is_known, (count == 1, count == 1));
     }
+}
+
+#[test]
+fn in_a_batch_a_request_that_is_refused_gives_no_other_its_policy() {
+    let mut planner = two_hosts(json!({}));
+    place(&mut planner, &members("a", 1, group("anti-affinity")));
+    let (rival, plain) = (members("b", 1, group("affinity")), members("c", 1, by_id()));
+    let budget = crate::solve::Timed(|| std::time::Duration::from_secs(60));
+    let fast = solver(crate::policy::SolverKind::Fast);
+    let mut plans = planner.plan_jointly(&[&rival, &plain], fast, &budget, &budget).plans;
+    plans.sort_by_key(|&(at, _)| at);
+    assert_eq!(plans[0].1.shortfall.as_ref().unwrap().error, INVALID_REQUEST);
+    assert_eq!(&*planner.ledger.host(plans[1].1.picks[0].host).name, "h2");
+    assert_eq!(planner.commit(&plain, &plans[1].1), Verdict::Held);
+}
+
+#[test]
+fn a_record_of_an_earlier_release_still_gives_its_group_a_policy_by_a_refusal() {
+    let mut planner = two_hosts(json!({}));
+    let request = members("a", 3, group("anti-affinity"));
+    let plan = planner.plan(&request, Purpose::Build, None);
+    let decision =
+        Decision { keeps_group_policy: false, ..planner.decision(RequestKey::default(), &request, &plan) };
+    assert!(decision.placements.is_empty());
+    assert_eq!(planner.ledger.apply(&Op::Decide(Box::new(decision))), Verdict::Held);
+    assert!(planner.ledger.group_policy("g").is_some());
 }
 
 #[test]

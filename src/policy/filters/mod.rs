@@ -153,7 +153,7 @@ fn require(passes: bool, cause: &'static str) -> Result<(), Refusal> {
 }
 
 /// Joins a request's own words for use in a cause, cut to a length that a log line can bear.
-fn quote(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(super) fn quote(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_CHARS: usize = 120;
     let mut text = String::new();
     for part in parts {

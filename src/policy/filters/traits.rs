@@ -1,7 +1,7 @@
 //! Keeps hosts that have the traits which the flavor or the image requires, and none that the
-//! flavor forbids.
+//! flavor forbids. A feature such as encrypted memory implies traits too.
 
-use super::quote;
+use super::{quote, sole};
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
@@ -17,18 +17,34 @@ fn named(request: &Request) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
+/// The traits that it names or implies, each with whether a host must have it or else must lack it.
+fn wanted(request: &Request) -> impl Iterator<Item = (&str, bool)> {
+    let implied: Vec<(&str, bool)> = request.implied_traits().unwrap_or_default();
+    named(request).map(|(name, value)| (name, is_required(value))).chain(implied)
+}
+
 fn is_required(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("required")
 }
 
 impl Filter for Traits {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        let is_unmet =
-            |&(name, value): &(&str, &str)| host.platform().traits.contains(name) != is_required(value);
-        let Some((name, value)) = named(instance.request()).find(is_unmet) else { return Ok(()) };
-        let wanted = named(instance.request()).map(|(name, value)| format!("{name} {value}"));
-        let detail = format!("it {} {}", if is_required(value) { "lacks" } else { "has" }, quote([name]));
-        Err(Refusal::with_detail(format!("with the wrong traits ({})", quote(wanted)), detail))
+        sole(self, host, instance)
+    }
+
+    fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
+        let wanted: Vec<_> = wanted(instance.request()).collect();
+        let check = |host: &Host| {
+            let is_unmet =
+                |&&(name, required): &&(&str, bool)| host.platform().traits.contains(name) != required;
+            let Some(&(name, required)) = wanted.iter().find(is_unmet) else { return Ok(()) };
+            let all = wanted.iter().map(|&(name, required)| {
+                format!("{name} {}", if required { "required" } else { "forbidden" })
+            });
+            let detail = format!("it {} {}", if required { "lacks" } else { "has" }, quote([name]));
+            Err(Refusal::with_detail(format!("with the wrong traits ({})", quote(all)), detail))
+        };
+        hosts.iter().map(check).collect()
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {
@@ -37,11 +53,11 @@ impl Filter for Traits {
             Some((name, _)) => {
                 Err(format!("the extra spec trait:{} must be required or forbidden", quote([name])))
             }
-            None => Ok(()),
+            None => request.implied_traits().map(drop).map_err(|error| error.to_string()),
         }
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.of(Scope::Kind, named(instance.request()))
+        key.of(Scope::Kind, wanted(instance.request()))
     }
 }

@@ -38,12 +38,9 @@ impl Filter for Unsupported {
         if request.availability_zone.as_ref().is_some_and(|zone| zone.contains(':')) {
             return Err("only an admin may name a host in availability_zone".into());
         }
-        let needed = match request.group.as_ref().and_then(|group| group.policy) {
-            None => return Ok(()),
-            Some(GroupPolicy::Affinity) => "ServerGroupAffinityFilter",
-            Some(GroupPolicy::AntiAffinity { .. }) => "ServerGroupAntiAffinityFilter",
-            Some(GroupPolicy::SoftAffinity) => "ServerGroupSoftAffinityWeigher",
-            Some(GroupPolicy::SoftAntiAffinity) => "ServerGroupSoftAntiAffinityWeigher",
+        let Some(needed) = request.group.as_ref().and_then(|group| group.policy).map(GroupPolicy::rule)
+        else {
+            return Ok(());
         };
         match self
             .enabled

@@ -52,6 +52,7 @@ pub fn explain_call(request: &Request, why_not: Option<&str>, reply_queue: &str)
             "ignore_hosts": request.ignore_hosts,
             "force_hosts": request.force_hosts, "force_nodes": request.force_nodes,
             "retry": {"num_attempts": retry.attempts, "hosts": tried},
+            "zonecast_strict": request.is_strict,
             "instance_group": request.group.as_ref().map(instance_group),
         },
     });
@@ -92,6 +93,7 @@ mod tests {
                 "filter_properties": {
                     "scheduler_hints": {"query": ["=", "$host", "h"], "different_host": ["x", "y"]},
                     "ignore_hosts": ["h1"], "force_hosts": ["h2"], "instance_group": group,
+                    "zonecast_strict": true,
                     "retry": {"num_attempts": 2, "hosts": ["h3", ["h4", "node"]], "exc": "hunter2"},
                 },
             })

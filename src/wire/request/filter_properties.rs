@@ -10,7 +10,7 @@ use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
     MAX_COMPARISONS, MAX_GROUP_INSTANCES, MAX_MEMBER_LOOKUPS, MAX_NAME_BYTES, MAX_QUERY_BYTES,
 };
-use crate::wire::scalar::{Amount, Id, Label, Word, check_name, names};
+use crate::wire::scalar::{Amount, Flag, Id, Label, Word, check_name, names};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -27,6 +27,8 @@ pub struct FilterProperties<'a> {
     zonecast_parents: Option<Vec<Id>>,
     /// In a reschedule, as the cast that failed gave it.
     zonecast_position: Option<u64>,
+    /// Refuse the request if any of its rules would be ignored.
+    zonecast_strict: Flag,
     #[schemars(skip)]
     zonecast_lease: Label,
 }
@@ -74,6 +76,7 @@ impl FilterProperties<'_> {
         request.ignore_hosts = hosts(self.ignore_hosts);
         request.force_hosts = hosts(self.force_hosts);
         request.force_nodes = hosts(self.force_nodes);
+        request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {

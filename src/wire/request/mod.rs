@@ -221,6 +221,7 @@ impl Args<'_> {
                 .any(|value| lists(value, "requests")),
             ..Request::default()
         };
+        request.add_implied_resources();
         if let Some(filter_properties) = self.filter_properties.0 {
             filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
         }

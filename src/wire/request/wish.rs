@@ -68,6 +68,7 @@ pub fn wish(request: &Request, terms: Terms) -> Box<RawValue> {
     add("ignore_hosts", !request.ignore_hosts.is_empty(), &|| json!(request.ignore_hosts));
     add("force_hosts", !request.force_hosts.is_empty(), &|| json!(request.force_hosts));
     add("force_nodes", !request.force_nodes.is_empty(), &|| json!(request.force_nodes));
+    add("zonecast_strict", request.is_strict, &|| json!(true));
     add("pci_requests", request.has_pci_requests, &|| json!([{}]));
     add("retry", request.retry != Default::default(), &|| {
         let hosts: Vec<_> = request.retry.hosts.iter().map(|tried| (&tried.host, &tried.node)).collect();

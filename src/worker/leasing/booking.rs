@@ -46,6 +46,8 @@ impl Sitting<'_> {
         Application { id, request_id, request, asked, launch }: Application,
     ) -> Result<(), Failure> {
         let (planner, ledger) = (self.rules.planner, self.ledger());
+        let request = &*planner.accept_lease(request).map_err(|bad| Failure::nova(bad.error, &bad.reason))?;
+        planner.log_ignored(request_id, request, true);
         let request =
             planner.vet_for_lease(request).map_err(|reason| Failure::nova(NO_VALID_HOST, &reason))?;
         let terms = self.terms(&request, asked)?;
@@ -76,6 +78,7 @@ impl Sitting<'_> {
         if let Some(earlier) = ledger.leases().get(&contract.id) {
             self.calendar.forget(earlier.standing.number);
         }
+        self.revision.keeps_group_policy = request.group.is_some();
         self.revision.signed = Some((contract, quota));
         Ok(())
     }

@@ -56,7 +56,7 @@ fn busy_zone(rng: &mut fastrand::Rng, settings: &Value) -> Cloud {
 
 #[test]
 fn a_planner_that_is_given_the_dossiers_ranks_and_refuses_as_the_zone_does() {
-    let west = json!({"name": "west", "hosts": ["h4", "h5"], "metadata": {"availability_zone": "west"}});
+    let west = json!({"name": "west", "hosts": ["h5", "h6"], "metadata": {"availability_zone": "west"}});
     let settings = json!({"aggregates": [west], "quota": {"projects": {"p": {"instances": 40}}}});
     for seed in 0..5 {
         let rng = &mut fastrand::Rng::with_seed(seed);

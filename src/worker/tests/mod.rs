@@ -1,5 +1,6 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
+mod availability;
 mod commands;
 mod counts;
 mod deleting;
@@ -7,6 +8,7 @@ mod dossiers;
 mod edicts;
 mod events;
 mod failures;
+mod groups;
 mod history;
 mod journal;
 mod leases;

@@ -4,6 +4,7 @@ mod booking;
 mod clocks;
 mod groups;
 mod hosts;
+mod rules;
 mod running;
 mod sharing;
 mod surviving;

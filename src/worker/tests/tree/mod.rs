@@ -7,6 +7,7 @@ mod outages;
 mod placing;
 mod rejections;
 mod rerouting;
+mod rules;
 mod surveys;
 
 use std::collections::BTreeMap;
