@@ -59,7 +59,8 @@ ROLES = {
     ),
     # Runs every command, and so reads the rejected queue, and exports and imports the ledger.
     "operator": Role(
-        configure=OPERATED,
+        # `doctor` can learn the type of a host's queue only by declaring it again.
+        configure=OPERATED + r"|compute\..+",
         write=OPERATED,
         read=OPERATED,
         publish_keys=r"{topic}",

@@ -64,7 +64,8 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 
 fn start_relay(zone: &Zone) -> Process {
     let durable = ExchangeDeclareOptions { durable: true, ..<_>::default() };
     zone.client.declare_exchange(&zone.exchange, ExchangeKind::Topic, durable);
-    zone.client.declare_queue(&zone.topic, QueueDeclareOptions::durable(), &[]);
+    let quorum = [("x-queue-type", lapin::types::AMQPValue::LongString("quorum".into()))];
+    zone.client.declare_queue(&zone.topic, QueueDeclareOptions::durable(), &quorum);
     zone.client.bind(&zone.topic, &zone.exchange, &zone.topic);
     zone.observe(&zone.name("_results"));
     zone.observe("compute.#");

@@ -61,7 +61,8 @@ def obey(cast: dict[str, Any]) -> None:
 
 
 queue = f"compute.{host}"
-channel.queue_declare(queue, durable=True)
+replicated = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+channel.queue_declare(queue, durable=True, arguments=replicated)
 channel.queue_bind(queue, "nova", queue)
 report()
 print("ready", flush=True)

@@ -15,7 +15,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Event};
-pub use amqp::{AmqpBus, Depth, Difference, Examiner, Likeness, Rejected, Review};
+pub use amqp::{AmqpBus, Depth, Difference, Examiner, HostQueue, Likeness, Rejected, Review};
 pub use links::{Link, Links};
 pub use memory::{Broker, Lane, Mailbox, MemoryBus, Neighbour, Parcel, ParcelKind, SessionId};
 pub use names::{MAX_KEY_BYTES, MAX_TOPIC_BYTES, Names, is_routable};

@@ -52,8 +52,8 @@ pub struct RabbitSettings {
     pub amqp_durable_queues: bool,
     /// Makes the control exchange and the shared queue go away with their last user.
     pub amqp_auto_delete: bool,
-    /// Makes the shared queue a quorum queue, which is always durable.
-    pub rabbit_quorum_queue: bool,
+    /// Makes the queues of the zone and of its hosts quorum queues, which are always durable.
+    pub rabbit_quorum_queue: Option<bool>,
     /// Makes the fanout exchange durable, as oslo.messaging does under this option.
     pub rabbit_transient_quorum_queue: bool,
     /// How many requests a worker may have in hand. Nova's 0, for no limit, picks the default.
@@ -83,7 +83,7 @@ impl Default for RabbitSettings {
         Self {
             amqp_durable_queues: true,
             amqp_auto_delete: false,
-            rabbit_quorum_queue: false,
+            rabbit_quorum_queue: None,
             rabbit_transient_quorum_queue: false,
             rabbit_qos_prefetch_count: DEFAULT_PREFETCH,
             heartbeat_timeout_threshold: 60,
@@ -104,6 +104,12 @@ impl RabbitSettings {
         if !(1..=most).contains(&self.heartbeat_timeout_threshold) {
             self.heartbeat_timeout_threshold = most;
         }
+    }
+
+    /// AMQP does not tell a cluster from a lone broker, and one address may stand for many members.
+    /// So queues are replicated unless the settings ask for what a quorum queue cannot be.
+    pub(crate) fn uses_quorum_queues(&self) -> bool {
+        self.rabbit_quorum_queue.unwrap_or(self.amqp_durable_queues && !self.amqp_auto_delete)
     }
 
     /// The limit on requests in hand. Without one, a worker would take a whole backlog into memory.

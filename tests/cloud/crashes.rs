@@ -1,8 +1,28 @@
 //! The promises hold when workers or brokers die, or a broker runs short of memory.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 
-use crate::harness::{Caller, Client, Load, PrivateBroker, broker, select_hosts, unwrapped, wait_until};
+use lapin::options::QueueDeclareOptions;
+use tempfile::tempdir;
+
+use crate::harness::{
+    Caller, Client, Load, PrivateBroker, Process, Zone, assert_mentions, boot, broker, report, select_hosts,
+    unwrapped, wait_for, wait_until, zonecast,
+};
+use crate::node;
+
+fn command(zone: &Zone, url: &str, arguments: &[&str]) -> Command {
+    let mut command = zonecast();
+    command.args(arguments).args(["--url", url, "--config"]).arg(zone.config.path());
+    command
+}
+
+fn doctor(zone: &Zone, url: &str) -> (Option<i32>, String) {
+    let output = command(zone, url, &["doctor", "--timeout", "90", "--listen", "1"]).output().unwrap();
+    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+}
 
 #[test]
 fn workers_killed_under_load_lose_nothing_and_overbook_nothing() {
@@ -19,11 +39,11 @@ fn workers_killed_under_load_lose_nothing_and_overbook_nothing() {
 }
 
 #[test]
-#[ignore = "run it alone: on a busy machine, RabbitMQ 3.10 may never recover a stream after a kill"]
 fn a_broker_killed_under_load_loses_nothing_and_calls_whose_callers_went_with_it_hold_nothing_up() {
     let broker = PrivateBroker::start();
     let url = &broker.urls[0];
     let mut load = Load::start(url, url, "");
+    broker.save_names();
 
     load.strike_mid_wave(|Load { zone, .. }| {
         let queues: Vec<_> = (0..10).map(|n| format!("reply_{n}")).collect();
@@ -46,12 +66,65 @@ fn a_broker_killed_under_load_loses_nothing_and_calls_whose_callers_went_with_it
 }
 
 #[test]
-fn workers_fail_over_when_a_cluster_loses_the_leader_of_their_queue_and_journal() {
+fn the_doctors_cure_starts_the_streams_that_a_kill_left_down_and_keeps_the_journal() {
+    let broker = PrivateBroker::start();
+    if !broker.ctl(&["version"]).starts_with("3.10.") {
+        return eprintln!("skipped: the damage is that of RabbitMQ 3.10");
+    }
+    let url = &broker.urls[0];
+    let mut load = Load::start(url, url, "");
+    let journal = load.zone.name(".journal");
+    let lose_coordinator = || fs::remove_file(broker.data_path(&["coordination", "", "names.dets"])).unwrap();
+    let folder = broker.data_path(&["stream", &format!("__{}_journal", load.zone.topic)]);
+    let begin_segment = || fs::write(folder.join("00000000000001000000.index"), b"OSII\0\0\0\x01").unwrap();
+    let cases: [(&dyn Fn(), _); 2] =
+        [(&lose_coordinator, "is down or inaccessible"), (&begin_segment, "replica on the local node")];
+
+    for (damage, symptom) in cases {
+        let first_entry = load.zone.client.read_stream(&journal).remove(0).data;
+        broker.save_names();
+        load.strike_mid_wave(|_| broker.kill(0));
+        damage();
+        broker.revive(0);
+        load.zone.client = Client::connect(url);
+        load.all_logged(&[symptom]);
+
+        let (code, text) = doctor(&load.zone, url);
+        assert_eq!(code, Some(5), "{text}");
+        assert_mentions(&text, &[&journal, "but down"]);
+        assert!(!text.contains("the broker lacks"), "{text}");
+        let (_, cure) = text.split_once("rabbitmqctl eval '").expect(&text);
+        broker.ctl(&["eval", cure.split('\'').next().unwrap()]);
+
+        load.wait_ready();
+        load.settle();
+        assert_eq!(load.zone.client.read_stream(&journal)[0].data, first_entry);
+    }
+    load.audit();
+}
+
+#[test]
+fn by_default_workers_and_agents_go_on_when_a_cluster_loses_the_leader_of_all_their_queues() {
     let cluster = PrivateBroker::cluster_of_three();
+    let (url, survivor) = (cluster.transport_url(), &cluster.urls[2]);
     // Workers try the first member first, and a queue's leader is where it was declared.
-    let mut load = Load::start(&cluster.urls[2], &cluster.transport_url(), "rabbit_quorum_queue = true");
+    let mut load = Load::start(survivor, &url, "");
+
+    // A second zone has an agent, and a node that declares a plain durable queue.
+    let (zone, state) = (Zone::on(survivor, ""), tempdir().unwrap());
+    let mut worker = zone.spawn_worker(&url);
+    worker.wait_ready();
+    let mut agent = command(&zone, &url, &["node", "--driver", "simulated", "--host", "new"]);
+    let _agent = node::ready(Process::spawn(agent.arg("--state-dir").arg(state.path())));
+    Client::connect(&cluster.urls[0]).declare_queue("compute.old", QueueDeclareOptions::durable(), &[]);
+    zone.report([report("old", 1).capability("disabled", true)]);
+    let (code, text) = doctor(&zone, &url);
+    assert_eq!(code, Some(5), "{text}");
+    assert_mentions(&text, &["lost with the member that holds them: queue `compute.old`\n", "1 problem"]);
+
     let queues = cluster.ctl(&["list_queues", "name", "leader", "members"]);
-    for name in ["", ".journal", ".snapshots"].map(|suffix| load.zone.name(suffix)) {
+    let own = ["", ".questions", ".rejected", ".journal", ".snapshots"].map(|suffix| load.zone.name(suffix));
+    for name in own.iter().map(String::as_str).chain(["compute.new"]) {
         let led = format!("{name}\t{}\t", cluster.node_name(0));
         let members = queues.lines().find_map(|line| line.strip_prefix(&led));
         assert_eq!(members.map(|members| members.matches('@').count()), Some(3), "{name} in\n{queues}");
@@ -60,7 +133,13 @@ fn workers_fail_over_when_a_cluster_loses_the_leader_of_their_queue_and_journal(
     load.strike_mid_wave(|_| cluster.kill(0));
 
     load.all_logged(&["trying again"]);
+    load.add_workers(1);
     load.audit();
+    zone.call(boot(&["vm"])).unwrap();
+    wait_until("the agent to build", || node::truth(state.path(), "new", "vm") == "active");
+    let text =
+        wait_for("a queue to be down", || Some(doctor(&zone, &url).1).filter(|it| it.contains("but down")));
+    assert_mentions(&text, &["a worker answered", "has queue `compute.old`, but down", "1 problem"]);
 }
 
 #[test]

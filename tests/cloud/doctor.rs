@@ -3,8 +3,10 @@
 use lapin::options::QueueDeclareOptions;
 use lapin::types::AMQPValue;
 use serde_json::{Value, json};
+use tempfile::tempdir;
 
-use crate::harness::{Process, Zone, assert_mentions, boot, report, wait_for, wait_until};
+use crate::harness::{Process, Zone, assert_mentions, boot, broker, report, wait_for, wait_until};
+use crate::node;
 use crate::zone_commands::ZONE_COMMANDS;
 
 fn status(zone: &Zone) -> (Option<i32>, Value) {
@@ -69,6 +71,8 @@ fn doctor_names_each_flaw_of_an_adopted_queue() {
     let zone = Zone::new();
     let flags = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
     zone.client.declare_queue(&zone.topic, flags, &[]);
+    let quorum = [("x-queue-type", AMQPValue::LongString("quorum".into()))];
+    zone.client.declare_queue(&zone.name(".questions"), QueueDeclareOptions::durable(), &quorum);
     let stream = [("x-queue-type", AMQPValue::LongString("stream".into()))];
     zone.client.declare_queue(&zone.name(".journal"), QueueDeclareOptions::durable(), &stream);
     zone.client.declare_queue(&zone.name(".snapshots"), QueueDeclareOptions::durable(), &[]);
@@ -79,7 +83,41 @@ fn doctor_names_each_flaw_of_an_adopted_queue() {
     let flaws =
         ["auto_delete = true", "that expires is dropped", "grows for ever", "snapshots` is not a stream"];
     assert_mentions(&text, &flaws);
-    assert_mentions(&text, &["rabbitmqctl set_policy", "nobody reads queue", "the broker lacks"]);
+    assert_mentions(
+        &text,
+        &["rabbitmqctl set_policy", "nobody reads queue", "the broker lacks", "20 deliveries"],
+    );
+}
+
+#[test]
+fn doctor_finds_classic_queues_and_deleting_them_converts_them() {
+    let (zone, state, host) = (Zone::new(), tempdir().unwrap(), node::host("h"));
+    let mut classic = zone.command(&["worker"]);
+    let classic = classic.env("ZONECAST_OSLO_MESSAGING_RABBIT__RABBIT_QUORUM_QUEUE", "false");
+    Process::spawn(classic).logged(&["INFO", "ready"]);
+    let queues = [zone.name(""), zone.name(".questions"), zone.name(".rejected"), format!("compute.{host}")];
+    zone.client.declare_queue(&queues[3], QueueDeclareOptions::durable(), &[]);
+    let _worker = zone.worker();
+    let _agent = node::ready(node::spawn(&zone, &host, state.path(), &[]));
+    let is_built = |instance: &str| node::truth(state.path(), &host, instance) == "active";
+    zone.call(boot(&["before"])).unwrap();
+    wait_until("a build through the adopted queues", || is_built("before"));
+
+    let (code, text) = doctor(&zone);
+    assert_eq!(code, Some(0), "{text}");
+    let classic: Vec<_> = text.lines().filter(|line| line.contains("classic queues are lost")).collect();
+    for queue in &queues {
+        assert_mentions(&classic.concat(), &[&format!("`{queue}`")]);
+    }
+    assert!(!text.contains("unlike the settings"), "{text}");
+
+    for queue in &queues {
+        broker::ctl(&["delete_queue", "--if-empty", queue]);
+    }
+    let is_converted = |text: String| text.contains("0 problems, 0 warnings") && !text.contains("classic");
+    wait_until("the queues to be converted", || is_converted(doctor(&zone).1));
+    zone.call(boot(&["after"])).unwrap();
+    wait_until("a build through the new queues", || is_built("after"));
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_list_names_each_cause_and_shows_no_secret_or_control_character() {
 
 #[test]
 fn listing_often_neither_consumes_nor_reorders() {
-    for settings in ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true"] {
+    for settings in ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = false"] {
         let messages: Vec<_> = (0..100).map(|n| boot(&[&format!("vm-{n}")])).collect();
         let zone = zone_with(settings, &messages);
         let mut expected = ids(&zone, 100);

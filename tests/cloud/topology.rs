@@ -3,8 +3,12 @@
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::AMQPValue;
+use tempfile::tempdir;
 
-use crate::harness::{Zone, assert_mentions, boot, broker, json_properties, report, wait_for};
+use crate::harness::{
+    Client, Zone, assert_mentions, boot, broker, json_properties, report, unique_id, wait_for, wait_until,
+};
+use crate::node;
 
 fn queue_type(name: &str) -> (&'static str, AMQPValue) {
     ("x-queue-type", AMQPValue::LongString(name.into()))
@@ -69,13 +73,79 @@ fn a_request_that_expires_in_the_queue_goes_to_the_rejected_queue() {
 }
 
 #[test]
-fn rabbit_quorum_queue_gives_a_shared_queue_that_works() {
-    let zone = Zone::with_settings("[oslo_messaging_rabbit]\nrabbit_quorum_queue = true");
-    let _worker = zone.worker();
-    zone.report([report("h1", 2)]);
+fn queues_are_quorum_queues_unless_the_settings_ask_for_what_those_cannot_be() {
+    let cases = [
+        ("", "quorum"),
+        ("rabbit_quorum_queue = false", "classic"),
+        ("amqp_auto_delete = true", "classic"),
+        ("amqp_durable_queues = false\nrabbit_quorum_queue = true", "quorum"),
+    ];
+    let zones = cases.map(|(lines, _)| Zone::with_settings(&format!("[oslo_messaging_rabbit]\n{lines}")));
+    let _workers = zones.each_ref().map(Zone::worker);
 
-    assert_eq!(zone.fill(), ["h1"; 2]);
-    assert_mentions(&broker::ctl(&["list_queues", "name", "type"]), &[&format!("{}\tquorum", zone.topic)]);
+    let queues = broker::ctl(&["list_queues", "name", "type"]);
+    for (zone, (_, expected)) in zones.iter().zip(cases) {
+        for suffix in ["", ".questions", ".rejected"] {
+            assert_mentions(&queues, &[&format!("{}\t{expected}", zone.name(suffix))]);
+        }
+        zone.report([report("h1", 2)]);
+        assert_eq!(zone.fill(), ["h1"; 2]);
+    }
+}
+
+#[test]
+fn a_virtual_hosts_default_type_neither_changes_a_queue_nor_limits_its_deliveries() {
+    let vhost = unique_id();
+    broker::ctl(&["add_vhost", &vhost, "--default-queue-type", "quorum"]);
+    broker::ctl(&["set_permissions", "-p", &vhost, "guest", ".*", ".*", ".*"]);
+    let url = format!("amqp://guest:guest@{}/{vhost}", broker::address());
+    let zones =
+        ["", "[oslo_messaging_rabbit]\nrabbit_quorum_queue = false"].map(|lines| Zone::on(&url, lines));
+    zones[0].client.declare_queue("plain", QueueDeclareOptions::durable(), &[]);
+    for zone in &zones {
+        zone.spawn_worker(&url).wait_ready();
+    }
+
+    let queues = broker::ctl(&["list_queues", "-p", &vhost, "name", "type", "arguments"]);
+    let row = |name: &str| queues.lines().find(|line| line.starts_with(&format!("{name}\t"))).expect(name);
+    assert_mentions(row("plain"), &["\tquorum\t"]);
+    for suffix in ["", ".questions", ".rejected"] {
+        assert_mentions(row(&zones[0].name(suffix)), &["\tquorum\t", "x-delivery-limit"]);
+        assert_mentions(row(&zones[1].name(suffix)), &["\tclassic\t"]);
+    }
+}
+
+#[test]
+fn a_hosts_quorum_queue_has_one_agent_and_keeps_a_cast_however_often_it_is_delivered() {
+    let (zone, states, host) = (Zone::new(), [(); 2].map(|()| tempdir().unwrap()), node::host("h"));
+    let (_worker, queue) = (zone.worker(), format!("compute.{host}"));
+    let mut agent = node::ready(node::spawn(&zone, &host, states[0].path(), &[]));
+    // The broker refuses this unless the agent chose the same.
+    let arguments = [queue_type("quorum"), ("x-delivery-limit", AMQPValue::LongInt(i32::MAX))];
+    zone.client.declare_queue(&queue, QueueDeclareOptions::durable(), &arguments);
+
+    let mut twin = node::spawn(&zone, &host, states[1].path(), &[]);
+    twin.logged(&["another agent is running as host"]);
+    let instances = ["a", "b", "c", "d"];
+    zone.call(boot(&instances)).unwrap();
+    wait_until("the first agent to build all", || {
+        instances.iter().all(|instance| node::truth(states[0].path(), &host, instance) == "active")
+    });
+    drop(twin);
+
+    // An agent gives way to a rival that does not count the consumers.
+    let rival = Client::connect(&broker::url());
+    let inbox = rival.consume(&queue);
+    agent.logged(&["another agent is running as host"]);
+    drop((agent, inbox));
+    wait_until("the consumers to leave", || zone.client.inspect(&queue).consumer_count() == 0);
+
+    zone.client.publish_all("", &queue, [b"{}".to_vec()]);
+    for _ in 0..25 {
+        zone.client.take_and_requeue(&queue);
+    }
+    assert_eq!(wait_for("the cast", || zone.client.take(&queue)).data, b"{}");
+    zone.client.delete_queue(&queue);
 }
 
 #[test]

@@ -7,9 +7,7 @@ use deadpool::managed::{Object, Pool, PoolError};
 use futures_util::{FutureExt, StreamExt};
 use lapin::{
     BasicProperties, Channel, Connection,
-    options::{
-        BasicAckOptions, BasicConsumeOptions, BasicQosOptions, ExchangeDeleteOptions, QueueDeleteOptions,
-    },
+    options::{BasicAckOptions, BasicConsumeOptions, ExchangeDeleteOptions, QueueDeleteOptions},
     types::{FieldTable, ShortString},
 };
 
@@ -20,7 +18,7 @@ use super::{
     review::Review,
     senders::{Account, REPORT_KEY, REQUEST_KEY, was_sent_to},
     shared_publisher::SharedPublisher,
-    stamped_properties,
+    sole_consumer, stamped_properties,
     topology::Topology,
 };
 use crate::bus::{Casts, Client, Error, Inbox, Names};
@@ -28,9 +26,6 @@ use crate::model::Role;
 use crate::worker::Event;
 
 const COMPUTE_TOPIC: &str = "compute";
-
-/// How many casts a node may hold that it has not stored yet.
-const CAST_PREFETCH: u16 = 256;
 
 /// What a client does about a zone that does not exist.
 pub enum IfAbsent {
@@ -141,20 +136,7 @@ impl Client for AmqpClient {
         let queue = host_queue(host)?;
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
-        // Two agents with one name would each get half of the casts.
-        let options = BasicConsumeOptions { exclusive: true, ..BasicConsumeOptions::default() };
-        let consumer = async {
-            let channel = connection.create_channel().await?;
-            channel.basic_qos(CAST_PREFETCH, BasicQosOptions::default()).await?;
-            channel.basic_consume(queue.clone(), "".into(), options, FieldTable::default()).await
-        };
-        let explain = |error: lapin::Error| match error.to_string().contains("in exclusive use") {
-            true => {
-                Error::Unavailable(format!("another agent is running as host `{host}`, or has just died"))
-            }
-            false => failure::of(&format!("consume queue `{queue}`"), &error),
-        };
-        let deliveries = in_time(async { consumer.await.map_err(explain) }).await?;
+        let deliveries = in_time(sole_consumer::consume(&connection, queue.clone(), host)).await?;
         let casts =
             deliveries.filter_map(|delivery| future::ready(delivery.ok())).filter_map(move |delivery| {
                 let (is_genuine, acker) = (was_sent_to(&delivery, queue.as_str()), delivery.acker);

@@ -1,12 +1,16 @@
 //! Adopts the exchanges and queues that exist, and declares the rest.
 
-use std::fmt;
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
 use lapin::{
     Channel, Connection, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
+use serde::Serialize;
 
 use super::failure::{self, NOT_FOUND, PRECONDITION_FAILED};
 use crate::bus::Error;
@@ -19,6 +23,55 @@ const MAX_SEGMENT_BYTES: i64 = 500_000_000;
 
 /// An auto-delete exchange can vanish between declaring and binding, and then we start over.
 const BIND_ATTEMPTS: usize = 3;
+
+/// A quorum queue that takes this long to count itself is said to have no messages and no consumers.
+const COUNT_TIMEOUT: Duration = Duration::from_millis(250);
+const COUNT_ATTEMPTS: usize = 5;
+
+pub const QUEUE_TYPE: &str = "x-queue-type";
+pub const DELIVERY_LIMIT: &str = "x-delivery-limit";
+
+/// What a queue holds. Messages that a consumer has in hand are not counted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Depth {
+    pub messages: u32,
+    pub consumers: u32,
+}
+
+impl Depth {
+    pub(super) async fn of(channel: &Channel, queue: &str) -> lapin::Result<Self> {
+        let mut attempt = 1;
+        loop {
+            let (asked, probe) = (Instant::now(), QueueDeclareOptions::default().passive());
+            let found = channel.queue_declare(queue.into(), probe, FieldTable::default()).await?;
+            let depth = Self { messages: found.message_count(), consumers: found.consumer_count() };
+            if depth != Self::default() || asked.elapsed() < COUNT_TIMEOUT || attempt == COUNT_ATTEMPTS {
+                return Ok(depth);
+            }
+            attempt += 1;
+        }
+    }
+}
+
+/// Whether the broker has the queue, but cannot run it. Its code is the same as for no such queue.
+pub fn is_down(error: &lapin::Error) -> bool {
+    let phrases = ["- home node", "is stopped by supervisor", "has crashed", "- failed to perform operation"];
+    let words = failure::words(error).unwrap_or_default();
+    failure::is(error, &NOT_FOUND) && phrases.iter().any(|phrase| words.contains(phrase))
+}
+
+pub fn is_absent(error: &lapin::Error) -> bool {
+    failure::is(error, &NOT_FOUND) && !is_down(error)
+}
+
+/// Explains a failure to find or declare an object. `action` completes "cannot ...".
+pub fn explain(action: &str, error: &lapin::Error) -> Error {
+    let failure = failure::of(action, error);
+    if is_down(error) {
+        return Error::Unavailable(format!("{failure}; if that lasts, `zonecast doctor` names the cure"));
+    }
+    failure
+}
 
 /// How to declare an exchange or a queue that does not exist yet.
 #[derive(Debug, Clone)]
@@ -61,7 +114,7 @@ impl Object {
     pub fn stream(name: &str, max_mb: u32) -> Self {
         let max_bytes = i64::from(max_mb) << 20;
         let arguments = [
-            ("x-queue-type", text("stream")),
+            (QUEUE_TYPE, text("stream")),
             ("x-max-length-bytes", AMQPValue::LongLongInt(max_bytes)),
             (
                 "x-stream-max-segment-size-bytes",
@@ -122,20 +175,20 @@ impl<'a> Declarer<'a> {
     }
 
     pub async fn ensure(&mut self, object: &Object) -> Result<(), Error> {
-        self.adopt_or_declare(object).await.map_err(|error| failure::of(&format!("declare {object}"), &error))
+        self.adopt_or_declare(object).await.map_err(|error| explain(&format!("declare {object}"), &error))
     }
 
     pub async fn finds(&mut self, object: &Object) -> Result<bool, Error> {
         match self.declare(object, Mode::Probe).await {
             Ok(()) => Ok(true),
-            Err(error) if failure::is(&error, &NOT_FOUND) => Ok(false),
-            Err(error) => Err(failure::of(&format!("find {object}"), &error)),
+            Err(error) if is_absent(&error) => Ok(false),
+            Err(error) => Err(explain(&format!("find {object}"), &error)),
         }
     }
 
     async fn adopt_or_declare(&mut self, object: &Object) -> lapin::Result<()> {
         match self.declare(object, Mode::Probe).await {
-            Err(error) if failure::is(&error, &NOT_FOUND) => self.created.push(object.to_string()),
+            Err(error) if is_absent(&error) => self.created.push(object.to_string()),
             probed => return probed,
         }
         match self.declare(object, Mode::Create).await {

@@ -2,20 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use deadpool::managed::Object as Borrowed;
+use deadpool::managed::{Manager, Object as Borrowed};
 use futures_util::TryStreamExt;
-use lapin::options::{BasicAckOptions, QueueDeclareOptions};
-use serde::Serialize;
+use lapin::options::BasicAckOptions;
 
 use super::{
     connector::Connector,
-    declarer::{Declarer, Kind, Mode, Object, text},
-    failure::{self, NOT_FOUND},
+    declarer::{
+        DELIVERY_LIMIT, Declarer, Depth, Kind, Mode, Object, QUEUE_TYPE, explain, is_absent, is_down, text,
+    },
+    failure::{self, PRECONDITION_FAILED},
     host_key, journal,
     topology::Topology,
 };
 use crate::{
-    bus::{Error, Names},
+    bus::{Error, Links, Names},
     model::COMPUTE,
     worker::Origin,
 };
@@ -28,17 +29,21 @@ pub struct Examiner {
     pub(super) topology: Arc<Topology>,
 }
 
-/// What a queue holds. Messages that a consumer has in hand are not counted.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct Depth {
-    pub messages: u32,
-    pub consumers: u32,
+/// A host's queue, as any account may see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostQueue {
+    Absent,
+    /// The broker has it, but cannot run it.
+    Down,
+    Up(Depth),
 }
 
 /// How an object compares with the one that the settings would declare.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Likeness {
     Absent,
+    /// The broker has it, but cannot run it.
+    Down,
     /// It is the same if there are none.
     Differs(Vec<Difference>),
 }
@@ -61,26 +66,71 @@ impl Examiner {
         depth(&self.connection, queue).await
     }
 
-    pub async fn host_depth(&self, host: &str) -> Result<Option<Depth>, Error> {
-        let Some(queue) = host_key(COMPUTE, host) else { return Ok(None) };
-        self.depth(queue.as_str()).await
+    pub async fn host_queue(&self, host: &str) -> Result<HostQueue, Error> {
+        let Some(queue) = host_key(COMPUTE, host) else { return Ok(HostQueue::Absent) };
+        match self.count(queue.as_str()).await {
+            Ok(depth) => Ok(HostQueue::Up(depth)),
+            Err(error) if is_absent(&error) => Ok(HostQueue::Absent),
+            Err(error) if is_down(&error) => Ok(HostQueue::Down),
+            Err(error) => Err(failure::of(&format!("find queue `{queue}`"), &error)),
+        }
     }
 
-    /// Compares each of the zone's objects, which it calls "queue `scheduler`" and the like.
-    pub async fn compare_all(&self) -> Vec<(String, Result<Likeness, Error>)> {
+    async fn count(&self, queue: &str) -> lapin::Result<Depth> {
+        Depth::of(&self.connection.create_channel().await?, queue).await
+    }
+
+    /// Compares each of the zone's objects, which it calls "queue `scheduler`" and the like. Of the
+    /// queues for children, it takes those that exist.
+    pub async fn compare_all(&self, links: &Links) -> Vec<(String, Result<Likeness, Error>)> {
         let mut all = Vec::new();
         for object in self.topology.objects() {
             all.push((object.to_string(), self.compare(object).await));
         }
+        for queue in self.topology.link_queues(links) {
+            let (name, likeness) = (queue.to_string(), self.compare(queue).await);
+            if likeness != Ok(Likeness::Absent) {
+                all.push((name, likeness));
+            }
+        }
         all
+    }
+
+    /// Compares a host's queue with the one that its agent would declare.
+    pub async fn compare_host_queue(&self, host: &str) -> Result<Likeness, Error> {
+        let Some(queue) = host_key(COMPUTE, host) else { return Ok(Likeness::Absent) };
+        self.compare(self.topology.host_queue(queue.as_str())).await
+    }
+
+    /// Opens one more connection, which goes to the next member in turn, and returns the zone's
+    /// streams of which that member runs no replica.
+    pub async fn streams_lacking_on_next_member(&self) -> Result<Vec<&str>, Error> {
+        let pool = Borrowed::pool(&self.connection).expect("the bus outlives its examiner");
+        let connection = pool.manager().create().await?;
+        let mut lacking = Vec::new();
+        for stream in [&self.names().journal, &self.names().snapshots] {
+            let refusal = journal::consume(&connection, stream, text("next"), 1).await.err();
+            let lacks_replica = |error: lapin::Error| {
+                failure::is(&error, &PRECONDITION_FAILED)
+                    && failure::words(&error).is_some_and(|words| words.contains("replica on the local node"))
+            };
+            // The other checks tell of a stream that is missing, or that this account may not read.
+            if refusal.is_some_and(lacks_replica) {
+                lacking.push(stream.as_str());
+            }
+        }
+        Ok(lacking)
     }
 
     /// AMQP cannot read flags. But to declare what exists changes nothing, and the broker's refusal
     /// names the first difference. Giving way on that one brings out the next.
     async fn compare(&self, mut object: Object) -> Result<Likeness, Error> {
         let mut declarer = Declarer::on(&self.connection);
-        if !declarer.finds(&object).await? {
-            return Ok(Likeness::Absent);
+        match declarer.declare(&object, Mode::Probe).await {
+            Ok(()) => {}
+            Err(error) if is_absent(&error) => return Ok(Likeness::Absent),
+            Err(error) if is_down(&error) => return Ok(Likeness::Down),
+            Err(error) => return Err(failure::of(&format!("find {object}"), &error)),
         }
         let mut differences = Vec::new();
         while let Err(error) = declarer.declare(&object, Mode::Create).await {
@@ -118,18 +168,28 @@ impl Examiner {
 
 /// `None` if there is no such queue.
 pub async fn depth(connection: &lapin::Connection, queue: &str) -> Result<Option<Depth>, Error> {
-    let probe = async {
-        let channel = connection.create_channel().await?;
-        channel.queue_declare(queue.into(), QueueDeclareOptions::default().passive(), <_>::default()).await
-    };
-    match probe.await {
-        Ok(found) => Ok(Some(Depth { messages: found.message_count(), consumers: found.consumer_count() })),
-        Err(error) if failure::is(&error, &NOT_FOUND) => Ok(None),
-        Err(error) => Err(failure::of(&format!("find queue `{queue}`"), &error)),
+    match async { Depth::of(&connection.create_channel().await?, queue).await }.await {
+        Ok(depth) => Ok(Some(depth)),
+        Err(error) if is_absent(&error) => Ok(None),
+        Err(error) => Err(explain(&format!("find queue `{queue}`"), &error)),
     }
 }
 
 impl Difference {
+    pub fn is_of_type(&self) -> bool {
+        self.aspect == QUEUE_TYPE
+    }
+
+    /// Whether it is to be expected of a classic queue that stands in for a quorum queue.
+    pub fn follows_from_type(&self) -> bool {
+        let only_for_quorum = [DELIVERY_LIMIT, "x-dead-letter-strategy", "x-overflow"];
+        self.is_of_type() || (self.found.is_none() && only_for_quorum.contains(&self.aspect.as_str()))
+    }
+
+    pub fn is_missing_delivery_limit(&self) -> bool {
+        self.aspect == DELIVERY_LIMIT && self.found.is_none()
+    }
+
     /// From "inequivalent arg 'durable' for queue ...: received 'true' but current is 'false'".
     fn read(words: &str) -> Option<Self> {
         let aspect = words.split_once("inequivalent arg '")?.1.split('\'').next()?.into();

@@ -23,6 +23,7 @@ mod session;
 mod shared_publisher;
 mod snapshots;
 mod socket;
+mod sole_consumer;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -40,7 +41,8 @@ use tokio::sync::watch;
 use super::{Bus, Error, Links, Names, RabbitSettings, Settings};
 use client::{AmqpClient, IfAbsent};
 use connector::Connector;
-pub use examiner::{Depth, Difference, Examiner, Likeness};
+pub use declarer::Depth;
+pub use examiner::{Difference, Examiner, HostQueue, Likeness};
 pub use review::{Rejected, Review};
 use session::AmqpSession;
 use topology::Topology;

@@ -6,7 +6,7 @@ use lapin::{Connection, ExchangeKind, types::AMQPValue};
 
 use super::{
     connector::Connector,
-    declarer::{Argument, Declarer, Kind, Mode, Object, text},
+    declarer::{Argument, DELIVERY_LIMIT, Declarer, Kind, Mode, Object, QUEUE_TYPE, text},
     failure,
     far::FarBroker,
     senders::{REPORT_KEY, REQUEST_KEY},
@@ -134,6 +134,16 @@ impl Topology {
         objects
     }
 
+    /// The queues that the zone may have, on its own broker, for these children.
+    pub fn link_queues(&self, links: &Links) -> Vec<Object> {
+        let outbox = |child: &Link| self.lasting_queue(&self.names.outbox(&child.name), []);
+        links.children.iter().map(outbox).chain([self.answers_queue()]).collect()
+    }
+
+    pub fn host_queue(&self, name: &str) -> Object {
+        self.topic_queue(name, [])
+    }
+
     /// Each of the zone's own exchanges, and the queue that it feeds.
     fn own_bindings(&self) -> [(Object, Object); 4] {
         let Names { fanout, journal, snapshots, rejected, .. } = &self.names;
@@ -191,7 +201,7 @@ impl Topology {
 
     /// Makes sure of a compute node's queue, as the node itself would.
     pub async fn declare_host_queue(&self, connection: &Connection, name: &str) -> Result<(), Error> {
-        let queue = self.topic_queue(name, []);
+        let queue = self.host_queue(name);
         Declarer::on(connection).bind(&self.control_exchange(&self.names), &queue, name).await
     }
 
@@ -224,11 +234,10 @@ impl Topology {
         Object { kind: Kind::Exchange(ExchangeKind::Topic), ..self.topic_queue(&zone.control_exchange, []) }
     }
 
-    /// The broker drops a request that expires, and RabbitMQ 4 one that a quorum queue has
-    /// redelivered 20 times. Both go to the rejected queue instead.
+    /// A request that expires goes to the rejected queue, where the broker would drop it.
     fn dead_lettering(&self, zone: &Names) -> Vec<Argument> {
         let mut arguments = vec![("x-dead-letter-exchange", text(&zone.rejected))];
-        if self.rabbit.rabbit_quorum_queue {
+        if self.rabbit.uses_quorum_queues() {
             // The first demands the second.
             arguments.push(("x-dead-letter-strategy", text("at-least-once")));
             arguments.push(("x-overflow", text("reject-publish")));
@@ -261,21 +270,26 @@ impl Topology {
         [self.lasting_queue(&self.names.rejected, bounds), self.lasting_queue(&self.names.kept, [])]
     }
 
-    /// One that keeps a message however often it is delivered, by a listing or to a link that
-    /// fails. RabbitMQ 4 would drop it at the 20th time.
-    fn lasting_queue(&self, name: &str, given: impl IntoIterator<Item = Argument>) -> Object {
-        let deliveries = ("x-delivery-limit", AMQPValue::LongInt(i32::MAX));
-        let arguments = given.into_iter().chain(self.rabbit.rabbit_quorum_queue.then_some(deliveries));
+    /// One that outlives its users and the broker's restarts, whatever the settings say.
+    fn lasting_queue(&self, name: &str, arguments: impl IntoIterator<Item = Argument>) -> Object {
         Object { durable: true, auto_delete: false, ..self.topic_queue(name, arguments) }
     }
 
     /// A queue with the flags that oslo.messaging would give it under the same options.
     fn topic_queue(&self, name: &str, arguments: impl IntoIterator<Item = Argument>) -> Object {
-        let quorum = self.rabbit.rabbit_quorum_queue.then(|| ("x-queue-type", text("quorum")));
         Object {
-            durable: self.rabbit.amqp_durable_queues || self.rabbit.rabbit_quorum_queue,
+            durable: self.rabbit.amqp_durable_queues || self.rabbit.uses_quorum_queues(),
             auto_delete: self.rabbit.amqp_auto_delete,
-            ..Object::durable_queue(name, arguments.into_iter().chain(quorum))
+            ..Object::durable_queue(name, arguments.into_iter().chain(self.queue_type()))
         }
+    }
+
+    /// The type is always named, since a virtual host may have a default of its own.
+    fn queue_type(&self) -> Vec<Argument> {
+        if !self.rabbit.uses_quorum_queues() {
+            return vec![(QUEUE_TYPE, text("classic"))];
+        }
+        // RabbitMQ 4 would drop a message at its 20th delivery, and 3.10 has no value for "never".
+        vec![(QUEUE_TYPE, text("quorum")), (DELIVERY_LIMIT, AMQPValue::LongInt(i32::MAX))]
     }
 }

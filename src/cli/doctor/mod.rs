@@ -4,6 +4,7 @@ mod clocks;
 mod finding;
 mod objects;
 mod queues;
+mod replicas;
 
 use std::time::Duration;
 
@@ -61,8 +62,11 @@ async fn examine(
     let patience = args.ask.timeout;
     let examiner = within(patience, bus.examiner()).await?;
     judge_version(bus.broker_version().await.as_deref(), settings, findings.about("broker"));
-    let objects = within(patience, async { Ok(examiner.compare_all().await) }).await?;
-    if !objects::judge(objects, settings, examiner.names(), findings) {
+    let links = settings.links(&settings.bus)?;
+    let objects = within(patience, async { Ok(examiner.compare_all(&links).await) }).await?;
+    let is_up = objects::judge(objects, settings, examiner.names(), findings)
+        && replicas::check_streams(&examiner, settings, patience, findings).await?;
+    if !is_up {
         return Ok(());
     }
     let standing = ask_worker(bus, &examiner, patience, findings.about("workers")).await?;
@@ -72,6 +76,11 @@ async fn examine(
         Err(error) => findings.about("permissions").not_allowed(format!("{error:#}")),
     }
     queues::check(&examiner, standing.as_ref(), patience, findings.about("queues")).await?;
+    if let Some(standing) = &standing
+        && settings.rabbit.uses_quorum_queues()
+    {
+        queues::compare_hosts(&examiner, standing, settings, patience, findings).await?;
+    }
     clocks::check(&examiner, standing.as_ref(), args.listen, findings).await;
     Ok(())
 }

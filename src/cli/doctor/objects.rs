@@ -1,10 +1,11 @@
 //! The zone's exchanges and queues, against those that the settings would declare.
 
 use super::finding::Findings;
+use super::replicas::{self, Owner, WeakQueues};
 use crate::bus::{Difference, Error, Likeness, Names};
 use crate::settings::Settings;
 
-/// Returns whether the zone exists, so that the other checks can run.
+/// Returns whether the zone exists and none of it is down, so that the other checks can run.
 pub fn judge(
     objects: Vec<(String, Result<Likeness, Error>)>,
     settings: &Settings,
@@ -13,12 +14,20 @@ pub fn judge(
 ) -> bool {
     let (total, mut alike) = (objects.len(), 0);
     let (mut absent, mut refusals) = (Vec::new(), Vec::new());
+    let (mut down_streams, mut down_queues) = (Vec::new(), Vec::new());
+    let mut weak = WeakQueues::of(Owner::Zone);
+    let streams = [&names.journal, &names.snapshots].map(|name| format!("queue `{name}`"));
     findings.about("flags");
     for (object, likeness) in objects {
         match likeness {
             Ok(Likeness::Absent) => absent.push(object),
-            Ok(Likeness::Differs(differences)) => {
+            Ok(Likeness::Down) if streams.contains(&object) => down_streams.push(object),
+            Ok(Likeness::Down) => down_queues.push(object),
+            Ok(Likeness::Differs(mut differences)) => {
                 alike += usize::from(differences.is_empty());
+                if settings.rabbit.uses_quorum_queues() && !streams.contains(&object) {
+                    weak.note(&object, &mut differences);
+                }
                 differences.iter().for_each(|it| judge_difference(&object, it, settings, names, findings));
             }
             Err(error) => refusals.push(error),
@@ -29,7 +38,7 @@ pub fn judge(
             "all {total} exchanges and queues match the settings: streams are bounded, and dead letters kept"
         ));
     }
-    if !settings.rabbit.amqp_durable_queues && !settings.rabbit.rabbit_quorum_queue {
+    if !settings.rabbit.amqp_durable_queues && !settings.rabbit.uses_quorum_queues() {
         let text = "the settings make queues transient, so a restart of the broker loses requests and casts";
         findings.warning(text.into(), "set amqp_durable_queues = true in [oslo_messaging_rabbit]");
     }
@@ -46,7 +55,15 @@ pub fn judge(
         let cure = "run a worker with these settings, which declares them; check control_exchange";
         findings.about("zone").problem(format!("the broker lacks {}", absent.join(", ")), cure);
     }
-    exists
+    replicas::check_settings(settings, findings);
+    weak.report(settings, findings);
+    if !down_streams.is_empty() {
+        replicas::report_down_streams(&down_streams, findings);
+    }
+    if !down_queues.is_empty() {
+        replicas::report_down_queues(&down_queues, findings);
+    }
+    exists && down_streams.is_empty() && down_queues.is_empty()
 }
 
 fn judge_difference(

@@ -1,13 +1,16 @@
-//! Queues that hold messages which nobody reads.
+//! The rejected queue and the hosts' queues, which may hold messages that nobody reads.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::finding::Findings;
-use crate::bus::{Depth, Error, Examiner};
+use super::replicas::{self, Owner, WeakQueues};
+use crate::bus::{Depth, Error, Examiner, HostQueue, Likeness};
 use crate::cli::remote::within;
 use crate::cli::render::{counted, some_of};
+use crate::model::COMPUTE;
 use crate::plan::roster::HostState;
+use crate::settings::Settings;
 use crate::worker::Standing;
 
 pub async fn check(
@@ -32,6 +35,30 @@ pub async fn check(
         .or_else(|error| excuse(error, findings))
 }
 
+/// Tells which hosts' queues are weaker than those that an agent would declare.
+pub async fn compare_hosts(
+    examiner: &Examiner,
+    standing: &Standing,
+    settings: &Settings,
+    patience: Duration,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    let mut weak = WeakQueues::of(Owner::Hosts);
+    for (host, _) in &standing.some_hosts {
+        match within(patience, examiner.compare_host_queue(host)).await {
+            Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
+            Ok(Likeness::Absent | Likeness::Down) => {}
+            Err(error) => return excuse(error, findings),
+        }
+    }
+    weak.report(settings, findings);
+    Ok(())
+}
+
+fn queue_of(host: &str) -> String {
+    format!("queue `{COMPUTE}.{host}`")
+}
+
 fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
     let Some(Error::Misconfigured(refusal)) = error.downcast_ref() else { return Err(error) };
     findings.about("permissions").not_allowed(refusal.clone());
@@ -45,12 +72,14 @@ async fn check_hosts(
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
+    let mut down = Vec::new();
     for (host, state) in &standing.some_hosts {
-        match within(patience, examiner.host_depth(host)).await? {
-            Some(Depth { messages: messages @ 1.., consumers: 0 }) => {
+        match within(patience, examiner.host_queue(host)).await? {
+            HostQueue::Down => down.push(queue_of(host)),
+            HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
                 _ = unread.insert(format!("{host} ({messages})"))
             }
-            Some(Depth { consumers: 0, .. }) | None if *state == HostState::Up => {
+            HostQueue::Up(Depth { consumers: 0, .. }) | HostQueue::Absent if *state == HostState::Up => {
                 _ = unreachable.insert(host)
             }
             _ => {}
@@ -73,6 +102,9 @@ async fn check_hosts(
         findings.about("hosts").problem("no host has reported".into(), "run `zonecast node` on one");
     } else if unread.is_empty() && unreachable.is_empty() {
         findings.ok(format!("no casts wait unread; checked {checked} of {}", counted(total, "host")));
+    }
+    if !down.is_empty() {
+        replicas::report_down_queues(&down, findings);
     }
     Ok(())
 }

@@ -54,6 +54,21 @@ impl PrivateBroker {
         run(Command::new(SCRIPT).arg("kill").arg(&self.members[member]));
     }
 
+    /// Has the first member write down the names of its new queues and streams, as it would by
+    /// itself within seconds. RabbitMQ 3.10 forgets them if it is killed before that.
+    pub fn save_names(&self) {
+        self.ctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]);
+    }
+
+    /// The file or folder at this path among the first member's data. Each part is the start of a name.
+    pub fn data_path(&self, parts: &[&str]) -> PathBuf {
+        let node = self.members[0].join("data").join(self.node_name(0));
+        parts.iter().fold(node, |folder, part| {
+            let mut entries = folder.read_dir().unwrap().map(Result::unwrap);
+            entries.find(|entry| entry.file_name().to_string_lossy().starts_with(part)).expect(part).path()
+        })
+    }
+
     /// Starts a member again, with its ports and its data.
     pub fn revive(&self, member: usize) {
         run(Command::new(SCRIPT).arg("start").arg(&self.members[member]));
