@@ -61,7 +61,7 @@ def obey(cast: dict[str, Any]) -> None:
 
 
 queue = f"compute.{host}"
-replicated = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+replicated = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1, "x-single-active-consumer": True}
 channel.queue_declare(queue, durable=True, arguments=replicated)
 channel.queue_bind(queue, "nova", queue)
 report()

@@ -1,12 +1,13 @@
 //! What a worker declares, and how it treats what is there already.
 
-use lapin::ExchangeKind;
-use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use futures_util::{StreamExt, future};
+use lapin::options::{BasicNackOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::AMQPValue;
+use lapin::{Connection, ExchangeKind};
 use tempfile::tempdir;
 
 use crate::harness::{
-    Client, Zone, assert_mentions, boot, broker, json_properties, report, unique_id, wait_for, wait_until,
+    Zone, assert_mentions, block_on, boot, broker, json_properties, report, unique_id, wait_for, wait_until,
 };
 use crate::node;
 
@@ -119,9 +120,13 @@ fn a_virtual_hosts_default_type_neither_changes_a_queue_nor_limits_its_deliverie
 fn a_hosts_quorum_queue_has_one_agent_and_keeps_a_cast_however_often_it_is_delivered() {
     let (zone, states, host) = (Zone::new(), [(); 2].map(|()| tempdir().unwrap()), node::host("h"));
     let (_worker, queue) = (zone.worker(), format!("compute.{host}"));
-    let mut agent = node::ready(node::spawn(&zone, &host, states[0].path(), &[]));
+    let agent = node::ready(node::spawn(&zone, &host, states[0].path(), &[]));
     // The broker refuses this unless the agent chose the same.
-    let arguments = [queue_type("quorum"), ("x-delivery-limit", AMQPValue::LongInt(i32::MAX))];
+    let arguments = [
+        queue_type("quorum"),
+        ("x-delivery-limit", AMQPValue::LongInt(i32::MAX)),
+        ("x-single-active-consumer", AMQPValue::Boolean(true)),
+    ];
     zone.client.declare_queue(&queue, QueueDeclareOptions::durable(), &arguments);
 
     let mut twin = node::spawn(&zone, &host, states[1].path(), &[]);
@@ -131,20 +136,24 @@ fn a_hosts_quorum_queue_has_one_agent_and_keeps_a_cast_however_often_it_is_deliv
     wait_until("the first agent to build all", || {
         instances.iter().all(|instance| node::truth(states[0].path(), &host, instance) == "active")
     });
-    drop(twin);
+    assert!(!twin.log().contains("ready"), "{}", twin.log());
 
-    // An agent gives way to a rival that does not count the consumers.
-    let rival = Client::connect(&broker::url());
-    let inbox = rival.consume(&queue);
-    agent.logged(&["another agent is running as host"]);
-    drop((agent, inbox));
+    drop(agent);
+    twin.logged(&["INFO", "connected"]);
+    drop(twin);
     wait_until("the consumers to leave", || zone.client.inspect(&queue).consumer_count() == 0);
 
     zone.client.publish_all("", &queue, [b"{}".to_vec()]);
-    for _ in 0..25 {
-        zone.client.take_and_requeue(&queue);
-    }
-    assert_eq!(wait_for("the cast", || zone.client.take(&queue)).data, b"{}");
+    block_on("25 deliveries of the cast", async {
+        let connection = Connection::connect(&broker::url(), <_>::default()).await.unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        let consumer =
+            channel.basic_consume(queue.as_str().into(), "".into(), <_>::default(), <_>::default());
+        let casts = consumer.await.unwrap().map(Result::unwrap).filter(|it| future::ready(it.data == b"{}"));
+        let requeue = BasicNackOptions { requeue: true, multiple: false };
+        let requeued = casts.take(25).then(async |cast| cast.nack(requeue).await.unwrap());
+        assert_eq!(requeued.count().await, 25);
+    });
     zone.client.delete_queue(&queue);
 }
 

@@ -136,10 +136,11 @@ impl Client for AmqpClient {
         let queue = host_queue(host)?;
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
-        let deliveries = in_time(sole_consumer::consume(&connection, queue.clone(), host)).await?;
+        let queue = self.topology.host_queue(queue.as_str());
+        let deliveries = in_time(sole_consumer::consume(&connection, &queue, host)).await?;
         let casts =
             deliveries.filter_map(|delivery| future::ready(delivery.ok())).filter_map(move |delivery| {
-                let (is_genuine, acker) = (was_sent_to(&delivery, queue.as_str()), delivery.acker);
+                let (is_genuine, acker) = (was_sent_to(&delivery, &queue.name), delivery.acker);
                 // If the channel has failed, the stream of casts ends.
                 let receipt = async move { _ = acker.ack(BasicAckOptions::default()).await };
                 async move {

@@ -29,6 +29,7 @@ const COUNT_TIMEOUT: Duration = Duration::from_millis(250);
 const COUNT_ATTEMPTS: usize = 5;
 
 pub const QUEUE_TYPE: &str = "x-queue-type";
+pub const SINGLE_CONSUMER: &str = "x-single-active-consumer";
 pub const DELIVERY_LIMIT: &str = "x-delivery-limit";
 
 /// What a queue holds. Messages that a consumer has in hand are not counted.

@@ -9,7 +9,8 @@ use lapin::options::BasicAckOptions;
 use super::{
     connector::Connector,
     declarer::{
-        DELIVERY_LIMIT, Declarer, Depth, Kind, Mode, Object, QUEUE_TYPE, explain, is_absent, is_down, text,
+        DELIVERY_LIMIT, Declarer, Depth, Kind, Mode, Object, QUEUE_TYPE, SINGLE_CONSUMER, explain, is_absent,
+        is_down, text,
     },
     failure::{self, PRECONDITION_FAILED},
     host_key, journal,
@@ -33,7 +34,7 @@ pub struct Examiner {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HostQueue {
     Absent,
-    /// The broker has it, but cannot run it.
+    /// As [`Likeness::Down`].
     Down,
     Up(Depth),
 }
@@ -42,7 +43,7 @@ pub enum HostQueue {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Likeness {
     Absent,
-    /// The broker has it, but cannot run it.
+    /// The broker cannot run it, or is silent about it, as RabbitMQ 4 is for a minute before it says so.
     Down,
     /// It is the same if there are none.
     Differs(Vec<Difference>),
@@ -66,9 +67,12 @@ impl Examiner {
         depth(&self.connection, queue).await
     }
 
-    pub async fn host_queue(&self, host: &str) -> Result<HostQueue, Error> {
+    pub async fn host_queue(&self, host: &str, patience: Duration) -> Result<HostQueue, Error> {
         let Some(queue) = host_key(COMPUTE, host) else { return Ok(HostQueue::Absent) };
-        match self.count(queue.as_str()).await {
+        let Ok(counted) = tokio::time::timeout(patience, self.count(queue.as_str())).await else {
+            return Ok(HostQueue::Down);
+        };
+        match counted {
             Ok(depth) => Ok(HostQueue::Up(depth)),
             Err(error) if is_absent(&error) => Ok(HostQueue::Absent),
             Err(error) if is_down(&error) => Ok(HostQueue::Down),
@@ -82,13 +86,17 @@ impl Examiner {
 
     /// Compares each of the zone's objects, which it calls "queue `scheduler`" and the like. Of the
     /// queues for children, it takes those that exist.
-    pub async fn compare_all(&self, links: &Links) -> Vec<(String, Result<Likeness, Error>)> {
+    pub async fn compare_all(
+        &self,
+        links: &Links,
+        patience: Duration,
+    ) -> Vec<(String, Result<Likeness, Error>)> {
         let mut all = Vec::new();
         for object in self.topology.objects() {
-            all.push((object.to_string(), self.compare(object).await));
+            all.push((object.to_string(), self.compare_within(object, patience).await));
         }
         for queue in self.topology.link_queues(links) {
-            let (name, likeness) = (queue.to_string(), self.compare(queue).await);
+            let (name, likeness) = (queue.to_string(), self.compare_within(queue, patience).await);
             if likeness != Ok(Likeness::Absent) {
                 all.push((name, likeness));
             }
@@ -97,9 +105,17 @@ impl Examiner {
     }
 
     /// Compares a host's queue with the one that its agent would declare.
-    pub async fn compare_host_queue(&self, host: &str) -> Result<Likeness, Error> {
+    pub async fn compare_host_queue(&self, host: &str, patience: Duration) -> Result<Likeness, Error> {
         let Some(queue) = host_key(COMPUTE, host) else { return Ok(Likeness::Absent) };
-        self.compare(self.topology.host_queue(queue.as_str())).await
+        self.compare_within(self.topology.host_queue(queue.as_str()), patience).await
+    }
+
+    async fn compare_within(&self, object: Object, patience: Duration) -> Result<Likeness, Error> {
+        let silence = match object.kind {
+            Kind::Queue { .. } => Ok(Likeness::Down),
+            Kind::Exchange(_) => Err(Error::Unavailable(format!("the broker did not answer about {object}"))),
+        };
+        tokio::time::timeout(patience, self.compare(object)).await.unwrap_or(silence)
     }
 
     /// Opens one more connection, which goes to the next member in turn, and returns the zone's
@@ -184,6 +200,10 @@ impl Difference {
     pub fn follows_from_type(&self) -> bool {
         let only_for_quorum = [DELIVERY_LIMIT, "x-dead-letter-strategy", "x-overflow"];
         self.is_of_type() || (self.found.is_none() && only_for_quorum.contains(&self.aspect.as_str()))
+    }
+
+    pub fn is_of_single_consumer(&self) -> bool {
+        self.aspect == SINGLE_CONSUMER
     }
 
     pub fn is_missing_delivery_limit(&self) -> bool {

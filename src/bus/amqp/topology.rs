@@ -6,7 +6,7 @@ use lapin::{Connection, ExchangeKind, types::AMQPValue};
 
 use super::{
     connector::Connector,
-    declarer::{Argument, DELIVERY_LIMIT, Declarer, Kind, Mode, Object, QUEUE_TYPE, text},
+    declarer::{Argument, DELIVERY_LIMIT, Declarer, Kind, Mode, Object, QUEUE_TYPE, SINGLE_CONSUMER, text},
     failure,
     far::FarBroker,
     senders::{REPORT_KEY, REQUEST_KEY},
@@ -140,8 +140,10 @@ impl Topology {
         links.children.iter().map(outbox).chain([self.answers_queue()]).collect()
     }
 
+    /// A classic queue needs no argument to have one consumer, since it obeys the flag `exclusive`.
     pub fn host_queue(&self, name: &str) -> Object {
-        self.topic_queue(name, [])
+        let single = (SINGLE_CONSUMER, AMQPValue::Boolean(true));
+        self.topic_queue(name, self.rabbit.uses_quorum_queues().then_some(single))
     }
 
     /// Each of the zone's own exchanges, and the queue that it feeds.

@@ -63,7 +63,7 @@ async fn examine(
     let examiner = within(patience, bus.examiner()).await?;
     judge_version(bus.broker_version().await.as_deref(), settings, findings.about("broker"));
     let links = settings.links(&settings.bus)?;
-    let objects = within(patience, async { Ok(examiner.compare_all(&links).await) }).await?;
+    let objects = examiner.compare_all(&links, patience).await;
     let is_up = objects::judge(objects, settings, examiner.names(), findings)
         && replicas::check_streams(&examiner, settings, patience, findings).await?;
     if !is_up {

@@ -47,11 +47,13 @@ pub fn judge(
             format!("the flags of {} of the {total} objects were not checked: {first}", refusals.len());
         findings.about("permissions").not_allowed(text);
     }
+    let is_up = down_streams.is_empty() && down_queues.is_empty();
     let exists = !absent.contains(&format!("queue `{}`", names.requests));
     if !exists {
         let cure = "run `zonecast worker`, or check scheduler_topic and the virtual host";
         findings.about("zone").problem(format!("the broker has no zone `{}`", names.requests), cure);
-    } else if !absent.is_empty() {
+    } else if is_up && !absent.is_empty() {
+        // A worker stops declaring at the first queue that is down, so the rest may be missing for that.
         let cure = "run a worker with these settings, which declares them; check control_exchange";
         findings.about("zone").problem(format!("the broker lacks {}", absent.join(", ")), cure);
     }
@@ -63,7 +65,7 @@ pub fn judge(
     if !down_queues.is_empty() {
         replicas::report_down_queues(&down_queues, findings);
     }
-    exists && down_streams.is_empty() && down_queues.is_empty()
+    exists && is_up
 }
 
 fn judge_difference(

@@ -45,10 +45,10 @@ pub async fn compare_hosts(
 ) -> anyhow::Result<()> {
     let mut weak = WeakQueues::of(Owner::Hosts);
     for (host, _) in &standing.some_hosts {
-        match within(patience, examiner.compare_host_queue(host)).await {
+        match examiner.compare_host_queue(host, patience).await {
             Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
             Ok(Likeness::Absent | Likeness::Down) => {}
-            Err(error) => return excuse(error, findings),
+            Err(error) => return excuse(error.into(), findings),
         }
     }
     weak.report(settings, findings);
@@ -74,7 +74,7 @@ async fn check_hosts(
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
     let mut down = Vec::new();
     for (host, state) in &standing.some_hosts {
-        match within(patience, examiner.host_queue(host)).await? {
+        match examiner.host_queue(host, patience).await? {
             HostQueue::Down => down.push(queue_of(host)),
             HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
                 _ = unread.insert(format!("{host} ({messages})"))

@@ -96,11 +96,13 @@ pub struct WeakQueues {
     owner: Owner,
     classic: Vec<String>,
     limited: Vec<String>,
+    /// Hosts' quorum queues that deliver to every consumer.
+    shared: Vec<String>,
 }
 
 impl WeakQueues {
     pub fn of(owner: Owner) -> Self {
-        Self { owner, classic: Vec::new(), limited: Vec::new() }
+        Self { owner, classic: Vec::new(), limited: Vec::new(), shared: Vec::new() }
     }
 
     /// Takes from a queue's differences those that it accounts for.
@@ -108,14 +110,19 @@ impl WeakQueues {
         if differences.iter().any(Difference::is_of_type) {
             self.classic.push(queue.to_owned());
             differences.retain(|difference| !difference.follows_from_type());
-        } else if differences.iter().any(Difference::is_missing_delivery_limit) {
+            return;
+        }
+        if differences.iter().any(Difference::is_of_single_consumer) {
+            self.shared.push(queue.to_owned());
+        }
+        if differences.iter().any(Difference::is_missing_delivery_limit) {
             self.limited.push(queue.to_owned());
             differences.retain(|difference| !difference.is_missing_delivery_limit());
         }
     }
 
     pub fn report(self, settings: &Settings, findings: &mut Findings) {
-        let Self { owner, classic, limited } = self;
+        let Self { owner, classic, limited, shared } = self;
         findings.about("replicas");
         if !classic.is_empty() {
             let text = format!(
@@ -132,6 +139,13 @@ impl WeakQueues {
                 }
                 Owner::Hosts => findings.ok(format!("transport_url names one broker; {text}")),
             }
+        }
+        if !shared.is_empty() {
+            let text = format!(
+                "two agents of one name would share a quorum queue with no x-single-active-consumer: {}",
+                some_of(&shared, shared.len())
+            );
+            findings.warning(text, CONVERT);
         }
         if !limited.is_empty() {
             let text = format!(
