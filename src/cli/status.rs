@@ -91,6 +91,7 @@ async fn gather(bus: &AmqpBus, patience: Duration) -> anyhow::Result<Status> {
 }
 
 fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
+    let overdue_builds = standing.overdue_claims.saturating_sub(standing.overdue_moves);
     let count = |state| standing.hosts_by_state.get(&state).copied().unwrap_or(0);
     let silent =
         standing.some_hosts.iter().filter(|(_, state)| *state == HostState::Silent).map(|(name, _)| name);
@@ -100,9 +101,16 @@ fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
             let names = some_of(silent, count(HostState::Silent));
             format!("silent: {names}; start the node's agent, or fence the host and run `zonecast host down`")
         }),
-        (standing.overdue_claims > 0).then(|| {
-            let claims = counted(standing.overdue_claims, "claim");
-            format!("no report has listed {claims} within settle_time; see the host's log, or run `zonecast delete`")
+        (overdue_builds > 0).then(|| {
+            let claims = counted(overdue_builds, "claim");
+            format!("no report has listed {claims} within settle_time; see that the host's agent runs, and read its log")
+        }),
+        (standing.overdue_moves > 0).then(|| {
+            let moves = counted(standing.overdue_moves, "move");
+            format!(
+                "{moves} did not end within settle_time; see that the agents of both \
+                 hosts run, and read the source's log"
+            )
         }),
         standing.disagreed_seconds_ago.is_some_and(|age| age <= DISAGREEMENT_SECONDS).then(|| {
             "the workers' ledgers differ; their logs name the odd one out, which needs a restart".to_owned()
@@ -206,7 +214,8 @@ fn overdue(standing: &Standing) -> Option<Table> {
     let mut table = Table::default();
     table.row(FAINT, ["overdue instance", "host", "claimed"]);
     for claim in standing.some_overdue.iter().take(OVERDUE_SHOWN) {
-        table.row(NORMAL, [&*claim.instance, &claim.host, &format!("{} s ago", claim.age_seconds)]);
+        let purpose = if claim.is_move { ", for a move" } else { "" };
+        table.row(NORMAL, [&*claim.instance, &claim.host, &format!("{} s ago{purpose}", claim.age_seconds)]);
     }
     if standing.overdue_claims > OVERDUE_SHOWN {
         table.row(FAINT, [format!("and {} more", standing.overdue_claims - OVERDUE_SHOWN)]);
@@ -235,6 +244,7 @@ mod tests {
                 Some("h and 1 more"),
             ),
             (json!({"overdue_claims": 1}), Some("listed 1 claim within")),
+            (json!({"overdue_claims": 1, "overdue_moves": 1}), Some("1 move did not end")),
             (json!({"disagreed_seconds_ago": 600}), Some("differ")),
             (json!({"disagreed_seconds_ago": 601}), None),
             (
@@ -252,6 +262,7 @@ mod tests {
             standing.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
             let problems: Vec<_> = problems_of(&serde_json::from_value(standing).unwrap()).collect();
             assert_eq!(problems.len(), usize::from(expected.is_some()), "{change}: {problems:?}");
+            assert!(!problems.concat().contains("delete"), "{change}: {problems:?}");
             assert!(problems.concat().contains(expected.unwrap_or_default()), "{change}: {problems:?}");
         }
     }

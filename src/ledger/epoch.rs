@@ -113,13 +113,13 @@ impl Ledger {
     }
 
     /// Whether a host that the break closed still has time to report again.
-    pub fn awaits_report(&self, id: HostId) -> bool {
-        self.is_in_reporting_period() && self.host(id).closed && self.host(id).heard_at == 0
+    pub fn awaits_report(&self, host: &Host) -> bool {
+        self.is_in_reporting_period() && host.closed && host.heard_at == 0
     }
 
     /// Whether any host does, so that a refusal would rest on hosts that are about to be back.
     pub fn awaits_reports(&self) -> bool {
-        self.is_in_reporting_period() && self.known_ids().any(|id| self.awaits_report(id))
+        self.is_in_reporting_period() && self.known_ids().any(|id| self.awaits_report(self.host(id)))
     }
 
     fn is_in_reporting_period(&self) -> bool {

@@ -1,9 +1,13 @@
 //! Folds in a host's report: its figures, and what its list says of the claims on it.
 
+use std::sync::Arc;
+
 use super::fleet::HostIds;
 use super::host::Guest;
 use super::{Change, HappeningKind, Host, HostId, Ledger, Tick};
-use crate::model::{COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, Status, scoped_id};
+use crate::model::{
+    Booked, COMPUTE, Details, Gauge, Listed, Name, NodeReport, Report, Resources, Status, scoped_id,
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -19,6 +23,8 @@ enum Finding<'a> {
     Stranger(&'a Listed),
     /// It is not claimed, and the list says something new of it.
     Redescribed(Listed),
+    /// It is claimed with the size of a resize, and has kept another.
+    NotResized(&'a Listed),
     /// Its state, its addresses or its names have changed.
     Relabelled(&'a Listed),
     /// It is claimed, and for the first time is listed as anything but `building`.
@@ -130,6 +136,7 @@ impl Ledger {
                     self.remove_guest(id, &entry.id);
                     self.add_guest(id, Guest::stranger(&entry));
                 }
+                Finding::NotResized(entry) => self.undo_resize(id, entry),
                 Finding::Relabelled(entry) => {
                     // It makes no room, so it must void no refusal.
                     self.fleet.host_mut(id).relabel(entry);
@@ -160,6 +167,19 @@ impl Ledger {
         if let Some(details) = self.host(id).guest(instance).and_then(|guest| guest.details.clone()) {
             self.vouch(&details);
         }
+    }
+
+    /// Gives a claim the size and the flavor that its guest really has, so that a later move makes room for those.
+    fn undo_resize(&mut self, id: HostId, entry: &Listed) {
+        let Some(mut guest) = self.fleet.remove_guest(id, &entry.id) else { return };
+        self.refund_project(id, &guest);
+        let (size, claimed) = (size_of(&entry.details).cloned(), guest.details.as_deref().cloned());
+        guest.details =
+            Some(Arc::new(Details { size: size.unwrap_or_default(), ..claimed.unwrap_or_default() }));
+        let flavor = Booked::of(entry.booking.as_ref()).flavor;
+        guest.booking = Booked { flavor, ..Booked::of(guest.booking.as_ref()) }.pack();
+        self.charge_project(id, &guest);
+        self.fleet.add_guest(id, guest);
     }
 
     /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.
@@ -207,6 +227,10 @@ fn recall_total(new: &mut Option<Gauge>, last: Option<Gauge>) {
     }
 }
 
+fn size_of(details: &Option<Arc<Details>>) -> Option<&Resources> {
+    details.as_ref().map(|details| &details.size)
+}
+
 /// Holds the host's guests against the report's list, which is sorted by id.
 fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
     let mut findings = Vec::new();
@@ -232,8 +256,16 @@ fn compare<'a>(host: &Host, listed: &'a [Listed]) -> Vec<Finding<'a>> {
                     details: Some(details.into()),
                     booking: guest.booking.clone(),
                     status: guest.status.clone(),
+                    resize_failed: false,
                 }));
             }
+        }
+        if entry.resize_failed
+            && guest.claim.is_some()
+            && entry.details.is_some()
+            && size_of(&entry.details) != size_of(&guest.details)
+        {
+            findings.push(Finding::NotResized(entry));
         }
         if !guest.is_labelled_as(entry) {
             findings.push(Finding::Relabelled(entry));

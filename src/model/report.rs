@@ -149,4 +149,6 @@ pub struct Listed {
     pub details: Option<Arc<Details>>,
     pub booking: Option<Booking>,
     pub status: Option<Status>,
+    /// The host could not give it the size that was claimed, so `details` has the one that it kept.
+    pub resize_failed: bool,
 }

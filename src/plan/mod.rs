@@ -254,8 +254,11 @@ impl Planner {
         let mut clash = None;
         for (at, id) in request.instances.iter().enumerate() {
             if let Some(pick) = self.where_present(request, id).filter(|_| purpose == Purpose::Build) {
-                let size = self.view().host(pick.host).details_of(id).map(|details| &details.size);
-                if size.is_some_and(|size| size.memory_mb != request.size.memory_mb) {
+                let details = self.view().host(pick.host).details_of(id);
+                let owner = details.and_then(|details| details.project.as_ref());
+                if owner.is_some() && owner != request.project_id.as_ref() {
+                    clash = Some(format!("the id {id} is taken"));
+                } else if details.is_some_and(|details| details.size.memory_mb != request.size.memory_mb) {
                     clash = Some(format!("instance {id} exists already, with another size"));
                 } else if self.ledger.is_deleting(id) {
                     clash = Some(format!("instance {id} is still being deleted"));

@@ -25,6 +25,9 @@ pub struct Standing {
     pub some_hosts: Vec<(Name, HostState)>,
     pub instances: usize,
     pub overdue_claims: usize,
+    /// Those of them that are for the destination of a move.
+    #[serde(default)]
+    pub overdue_moves: usize,
     /// Oldest first.
     pub some_overdue: Vec<Overdue>,
     #[serde(default)]
@@ -53,6 +56,9 @@ pub struct Overdue {
     pub instance: Name,
     pub host: Name,
     pub age_seconds: Tick,
+    /// The instance is on another host, and is to move to this one.
+    #[serde(default)]
+    pub is_move: bool,
 }
 
 impl Worker {
@@ -112,11 +118,13 @@ impl Worker {
             instances,
             clocks: self.clocks(),
             overdue_claims: overdue.len(),
+            overdue_moves: overdue.iter().filter(|(_, guest, _)| guest.is_arriving()).count(),
             some_overdue: (overdue.iter().take(MAX_NAMED))
                 .map(|&(host, guest, age_seconds)| Overdue {
                     instance: plain_id(&guest.id).into(),
                     host: host.name.clone(),
                     age_seconds,
+                    is_move: guest.is_arriving(),
                 })
                 .collect(),
         }

@@ -166,7 +166,13 @@ impl Agent {
             Stage::Built if self.is_aside(entry) => {
                 Some(listed(guest, Some(&Sighting { power: Power::Suspended, fixed_ips: Vec::new() })))
             }
-            Stage::Built | Stage::Deleting { .. } => Some(listed(guest, sighting)),
+            Stage::Built | Stage::Deleting { .. } => {
+                let mut listed = listed(guest, sighting);
+                if entry.has_old_size {
+                    listed["resize_failed"] = true.into();
+                }
+                Some(listed)
+            }
         }
     }
 }

@@ -45,7 +45,7 @@ impl Agent {
             None => entry.guest.size = size,
             Some(resizing) if !resizing.has_failed => resizing.from = Some(size),
             Some(_) => {
-                entry.resizing = None;
+                (entry.resizing, entry.has_old_size) = (None, true);
                 entry.guest.size = size;
                 entry.guest.flavor = found.flavor;
                 self.keep_stopped_unless_it_fits(instance);

@@ -50,6 +50,8 @@ pub(super) struct Entry {
     pub leaving: Option<Leaving>,
     /// While it is set, `guest` has the size that is wanted.
     pub resizing: Option<Resizing>,
+    /// Its last resize failed, so the zone must charge it the size that is listed.
+    pub has_old_size: bool,
     /// Its lease's last word was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,

@@ -15,7 +15,7 @@ use crate::wire::fault::Fault;
 use crate::wire::image;
 use crate::wire::json::{self, Members};
 use crate::wire::request::size;
-use crate::wire::scalar::{Amount, Id, Label};
+use crate::wire::scalar::{Amount, Flag, Id, Label};
 use crate::wire::schema::given;
 
 /// Reads `instances`, sorted by id. A guest that is left out loses its room, so one bad entry
@@ -54,6 +54,8 @@ pub struct Guest<'a> {
     state: Caption<'a>,
     vm_state: Caption<'a>,
     fixed_ips: Addresses<'a>,
+    /// The guest has kept its old size, which is then charged in place of the one that was asked for.
+    resize_failed: Flag,
 }
 
 impl Guest<'_> {
@@ -86,6 +88,7 @@ impl Guest<'_> {
             details: (details != Details::default()).then(|| Arc::new(details)),
             booking: Booked { reservation, user, flavor, name }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
+            resize_failed: self.resize_failed.0 == Some(true),
         })
     }
 }

@@ -1,7 +1,5 @@
 //! Takes each of the five calls as far as its reply.
 
-use std::time::Duration;
-
 use super::booking::Application;
 use super::sitting::{Sitting, derived_id};
 use crate::ledger::Refused;
@@ -13,9 +11,6 @@ use crate::worker::Worker;
 use crate::worker::deciding::Step;
 use crate::worker::job::{Job, JobId};
 use crate::worker::scribe::Waiter;
-
-/// How soon a call that waits for the time of day is tried again.
-const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// The id of the lease that a request books.
 fn lease_id(request: RequestKey) -> Name {
@@ -81,10 +76,10 @@ impl Worker {
     }
 
     /// Journals the call's outcome, whatever that is. The job then runs again.
-    fn revise_for(&mut self, id: JobId, job: &Job, call: &LeaseCall, access: &Access) -> Step {
+    fn revise_for(&mut self, id: JobId, job: &mut Job, call: &LeaseCall, access: &Access) -> Step {
         let Some(now) = self.time_of_day() else {
             // A poll of the clocks takes seconds, and other requests must not wait behind this one.
-            self.postponed.insert((self.clock + RETRY_AFTER, id));
+            self.postpone(id, job);
             return Step::Taken;
         };
         if self.leasing.is_revising {
@@ -108,6 +103,9 @@ impl Worker {
         // Its own claims in flight took room from the calendar, and they may yet lose.
         if result.is_err() && self.planner.is_holding() {
             return Step::Blocked;
+        }
+        if result.is_err() && self.wait_for_reports(id, job) {
+            return Step::Taken;
         }
         let (as_of, follows) =
             (self.ledger().position(), self.ledger().outcome(request).map(|it| it.position));

@@ -3,7 +3,7 @@
 use super::sitting::Sitting;
 use crate::ledger::calendar::{Lease, Stage};
 use crate::ledger::leases::{Tenancy, host_id};
-use crate::ledger::{Draft, HappeningKind, Host, HostId, Ledger, View};
+use crate::ledger::{Draft, HappeningKind, HostId, Ledger, View};
 use crate::model::Name;
 use crate::model::lease::{Failure, Kind, LeaseId, Seconds, Start, Terms};
 use crate::wire::lease::Moment;
@@ -55,12 +55,7 @@ pub fn trouble_with_hosts(ledger: &Ledger, tenancy: &Tenancy, plan: &Lease) -> O
 
 fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
     let host = ledger.host(id);
-    host.is_unfit_for_leases() && !is_awaited(ledger, host)
-}
-
-/// A new epoch closes every host, and each has its usual time to report again.
-pub fn is_awaited(ledger: &Ledger, host: &Host) -> bool {
-    host.closed && ledger.epoch() > 0 && ledger.tick() <= ledger.rules().service_down_time
+    host.is_unfit_for_leases() && !ledger.awaits_report(host)
 }
 
 impl Sitting<'_> {

@@ -132,3 +132,12 @@ fn a_message_with_no_context_acts_on_what_has_no_project_and_frees_no_other_gues
     assert_eq!(cloud.ask(&without_context("delete", "unowned"), false)["error"], json!(null));
     assert_eq!(cloud.sent[cloud.sent.len() - 2].1["method"], "terminate_instance");
 }
+
+#[test]
+fn a_request_for_the_id_of_anothers_instance_learns_nothing_of_it() {
+    let mut cloud = cloud_with_a(1);
+    for request in [run_instance(&["a"], 2048), by("theirs", run_instance(&["a"], 2048))] {
+        let result = cloud.ask(&request, false);
+        assert_eq!((&result["error"], &result["placements"]), (&json!("InstanceExists"), &json!([])));
+    }
+}

@@ -323,3 +323,14 @@ fn a_move_of_an_instance_that_was_deleted_holds_no_room() {
         }
     }
 }
+
+#[test]
+fn a_guest_that_keeps_its_old_size_is_charged_that_and_moves_with_it() {
+    let mut cloud = cloud_with_a(1, &[("k", 8192)]);
+    cloud.ask(&resize("a", 512), false);
+    assert_eq!(cloud.used_mb(["k"]), [512]);
+    let listed = json!([{"uuid": "a", "memory_mb": 2048, "resize_failed": true}]);
+    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
+    cloud.ask(&migrate("a", None), false);
+    assert_eq!(cloud.used_mb(["source", "k"]), [2048, 2048]);
+}

@@ -9,7 +9,6 @@ mod vote;
 
 use std::time::Duration;
 
-use super::troubles::is_awaited;
 use crate::ledger::leases::{ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness};
 use crate::ledger::{Op, Tick, Verdict, WorkerId};
 use crate::model::lease::{MAX_SECONDS, Seconds};
@@ -189,7 +188,7 @@ impl Worker {
         let (time, ledger) = (vote.time(), self.ledger());
         let is_short = (time - vote.kept).abs() <= LONG_JUMP_S && rounds >= SHORT_POLL_ROUNDS;
         let has_had_its_say = |id| match ledger.host(id) {
-            host if host.silent => !is_awaited(ledger, host),
+            host if host.silent => !ledger.awaits_report(host),
             host => host.profile.forced_down || ledger.report_age(id) < Some(tick - began_at),
         };
         let have_all_reported = ledger.known_ids().all(has_had_its_say);
