@@ -315,6 +315,7 @@ mod tests {
     fn an_overcommitted_host_stays_within_its_part() {
         let folder = TempDir::new().unwrap();
         let mut members = ["a", "b"].map(|host| Member { allocation_ratio: 2.0, ..member(&folder, host) });
+        assert_eq!(settle(&mut members[..1], &[120]), [TOTAL_GB]);
         assert_eq!(settle(&mut members, &[120, 0]), [60, 60]);
     }
 
