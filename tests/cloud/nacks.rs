@@ -7,14 +7,14 @@ use tempfile::tempdir;
 use crate::harness::{Process, Zone, assert_mentions, boot, report, unique_id, wait_until};
 use crate::node::{host, ready, spawn};
 
+fn no_room() -> [(&'static str, AMQPValue); 2] {
+    [("x-max-length", AMQPValue::LongInt(0)), ("x-overflow", AMQPValue::LongString("reject-publish".into()))]
+}
+
 /// Binds a queue that refuses every message, and returns its name.
 fn bind_full_queue(zone: &Zone, exchange: &str, key: &str) -> String {
     let queue = format!("full-{}", unique_id());
-    let bounds = [
-        ("x-max-length", AMQPValue::LongInt(0)),
-        ("x-overflow", AMQPValue::LongString("reject-publish".into())),
-    ];
-    zone.client.declare_queue(&queue, QueueDeclareOptions::exclusive(), &bounds);
+    zone.client.declare_queue(&queue, QueueDeclareOptions::exclusive(), &no_room());
     zone.client.bind(&queue, exchange, key);
     queue
 }
@@ -99,4 +99,25 @@ fn a_reschedule_and_a_command_do_not_vanish_while_the_shared_queue_is_unbound() 
     zone.outcome(&request).refusal();
     assert!(!node.log().contains("connected"), "it kept its link: {}", node.log());
     zone.client.delete_queue(&format!("compute.{h1}"));
+}
+
+#[test]
+fn a_dead_letter_that_is_refused_waits_and_repeats_none_of_those_behind_it() {
+    let zone = Zone::new();
+    let (bounded, unsorted) = (zone.name(".rejected"), zone.name(".rejected.unsorted"));
+    zone.client.declare_queue(&bounded, QueueDeclareOptions::durable(), &no_room());
+    zone.client.declare_queue(&unsorted, QueueDeclareOptions::durable(), &[]);
+    zone.client.publish_all("", &unsorted, [b"junk".to_vec(), boot(&["vm"]).bytes()]);
+
+    let mut worker = zone.worker();
+    worker.logged(&["cannot sort the dead letters", "refused"]);
+    zone.client.delete_queue(&bounded);
+
+    let count = |queue: &str| zone.client.inspect(queue).message_count();
+    worker.logged(&[&bounded, "had been deleted"]);
+    wait_until("the junk and the request", || {
+        count(&bounded) == 1 && count(&zone.name(".rejected.kept")) > 0
+    });
+    worker.terminate();
+    assert_eq!((count(&zone.name(".rejected.kept")), count(&unsorted)), (1, 0));
 }

@@ -68,8 +68,10 @@ pub async fn forward(
         channel.basic_consume(queue.into(), "".into(), options, arguments).await.map_err(failed)?;
     let acknowledge = |tag| send(channel.basic_ack(tag, BasicAckOptions::default())).map_err(failed);
 
+    // After a nack it takes no more, but hears out the rest, so that only what was refused goes back.
+    let mut was_nacked = false;
     poll_fn(|context| {
-        while let Poll::Ready(delivery) = consumer.poll_next_unpin(context) {
+        while !was_nacked && let Poll::Ready(delivery) = consumer.poll_next_unpin(context) {
             let delivery = delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(failed)?;
             let tag = delivery.delivery_tag;
             match address(delivery) {
@@ -78,12 +80,14 @@ pub async fn forward(
             }
         }
         while let Poll::Ready(outcome) = publisher.poll_confirmed(context)? {
-            let Event::Confirmed { id: tag, .. } = outcome else {
-                // The rest are bound for the same full queue, so they all wait where they are.
-                let cause = "a queue refused one; it may be full, or its node down";
-                return Poll::Ready(Err(Error::Unavailable(format!("cannot {action}: {cause}"))));
-            };
-            acknowledge(tag)?;
+            match outcome {
+                Event::Confirmed { id: tag, .. } => acknowledge(tag)?,
+                _ => was_nacked = true,
+            }
+        }
+        if was_nacked && publisher.is_idle() {
+            let cause = "a queue refused one; it may be full, or its node down";
+            return Poll::Ready(Err(Error::Unavailable(format!("cannot {action}: {cause}"))));
         }
         Poll::Pending
     })

@@ -98,6 +98,10 @@ impl Publisher {
         self.in_flight.push_back(InFlight { id, serial, confirm });
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
     /// Yields [`Event::Confirmed`] or [`Event::Nacked`] for the oldest message. While none is in flight,
     /// no waker is kept.
     pub fn poll_confirmed(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
