@@ -257,7 +257,7 @@ impl Worker {
                     plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
                 match plan.shortfall {
                     Some(_) if self.planner.is_holding() => return Step::Blocked,
-                    Some(_) if self.wait_for_reports(id, job) => {}
+                    Some(_) if ledger.awaits_reports() => self.postpone(id, job),
                     Some(shortfall) if hosts.is_empty() => {
                         tracing::info!(
                             request_id = &*job.message.request_id,

@@ -137,6 +137,7 @@ fn each_publication_reaches_its_own_mailboxes() {
                 Destination::Rejected {
                     delivery: 1,
                     cause: "not JSON".into(),
+                    is_forbidden: false,
                     queue: crate::worker::RejectedQueue::Bounded,
                 },
                 "junk",

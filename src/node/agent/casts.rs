@@ -217,6 +217,9 @@ impl Agent {
             Some(entry) => {
                 entry.commanded_at = place;
                 entry.steps.push_back(action);
+                if entry.has_old_size && !self.is_running(instance) {
+                    self.keep_stopped_unless_it_fits(instance);
+                }
             }
         }
     }

@@ -54,7 +54,7 @@ impl Agent {
     }
 
     /// Only the new size was claimed, so the old one may not fit.
-    fn keep_stopped_unless_it_fits(&mut self, instance: &Name) {
+    pub(super) fn keep_stopped_unless_it_fits(&mut self, instance: &Name) {
         let taken = self.taken();
         let limits = self.state.resize_limits;
         let exceeds = |used, limit: Option<i64>| limit.is_some_and(|limit| used > limit);

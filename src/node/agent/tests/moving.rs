@@ -206,5 +206,8 @@ fn a_guest_that_cannot_be_resized_is_reported_as_it_is_and_starts_only_if_that_f
             assert_eq!(report["instances"][0]["memory_mb"], old_guests * GUEST_MB);
             assert_eq!(report["memory_mb_used"], old_guests * GUEST_MB);
         }
+        assert_eq!(rig.report()["instances"][0]["resize_failed"], true);
+        rig.command("start", "vm", 3);
+        assert_eq!(rig.finish("vm").is_empty(), !fits, "its owner cannot start it in room that others have");
     }
 }

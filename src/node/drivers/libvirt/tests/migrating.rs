@@ -44,7 +44,7 @@ impl Pair {
         source.driver.settings.live_migration_uri = destination.daemon.serve_ssh_to(&source.daemon);
         // Each of the two sees a folder of its own there.
         source.driver.settings.migration_socket_dir = source.daemon.path("instances").display().to_string();
-        let state = StateDir::open(&source.daemon.path("state")).unwrap();
+        let state = StateDir::open(&source.daemon.path("state"), "source").unwrap();
         let mut pair = Self { source, destination, state, guest: guest("vm", "obliging") };
         pair.restart_driver();
         pair
