@@ -17,7 +17,8 @@ guests: dict[str, dict[str, Any]] = {}
 newest_cast: dict[str, tuple[int, int]] = {}
 url = os.environ["ZONECAST_TRANSPORT_URL"]
 account = unquote(urlsplit(url).username or "guest")
-channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
+connection = pika.BlockingConnection(pika.URLParameters(url))
+channel = connection.channel()
 channel.confirm_delivery()
 
 
@@ -46,8 +47,8 @@ def report() -> None:
 
 
 def obey(cast: dict[str, Any]) -> None:
-    if cast["method"] == "publish_service_capabilities":
-        return  # A report follows each cast.
+    if "zonecast" not in cast:
+        return  # It asks for a report at most, and one follows each cast.
     args, place = cast["args"], (cast["zonecast"]["epoch"], cast["zonecast"]["position"])
     uuid = args.get("instance_uuid") or args["instance"]["uuid"]
     if place < newest_cast.get(uuid, place):
@@ -62,7 +63,10 @@ def obey(cast: dict[str, Any]) -> None:
 
 queue = f"compute.{host}"
 replicated = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1, "x-single-active-consumer": True}
-channel.queue_declare(queue, durable=True, arguments=replicated)
+try:
+    connection.channel().queue_declare(queue, passive=True)
+except pika.exceptions.ChannelClosedByBroker:
+    channel.queue_declare(queue, durable=True, arguments=replicated)
 channel.queue_bind(queue, "nova", queue)
 report()
 print("ready", flush=True)

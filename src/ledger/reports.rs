@@ -180,6 +180,7 @@ impl Ledger {
         guest.booking = Booked { flavor, ..Booked::of(guest.booking.as_ref()) }.pack();
         self.charge_project(id, &guest);
         self.fleet.add_guest(id, guest);
+        self.tell_of_guest(HappeningKind::Failed, id, &entry.id, "its host could not resize it");
     }
 
     /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.

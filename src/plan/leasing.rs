@@ -51,7 +51,7 @@ impl Planner {
     pub fn leasable(&self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
         let request = Request { topic: COMPUTE.into(), ..Request::default() };
         let (turn, host) = (Turn::new(self.scene(), &request, "", &[], None), self.host(id));
-        let conditions = turn.conditions(&host);
+        let (conditions, spared) = (turn.conditions(&host), self.ledger.held_in_grace(id));
         let leasable = |resource: &Resource| {
             let tighter = conditions.iter().filter_map(|condition| match condition {
                 Condition::Ratio(of, ratio) if of == resource => host.view.limit_at(resource, *ratio),
@@ -62,7 +62,7 @@ impl Planner {
                 _ => None,
             });
             let limit = tighter.chain(host.limit(resource)).min()?;
-            Some((limit - host.view.used_without_end(resource)).max(0))
+            Some((limit - host.view.used_without_end(resource) - spared.amount(resource)).max(0))
         };
         resources.iter().map(leasable).collect()
     }

@@ -64,8 +64,9 @@ pub struct HostEntry {
     pub dossier: Option<Dossier>,
 }
 
-/// How long a worker waits for the report that `probe_host` asks for.
-pub const PROBE_TIME: Duration = Duration::from_secs(5);
+/// `probe_host` waits until the host's last report is this old, since a node that ignores the question
+/// still reports by itself, every ten seconds by default.
+pub const PROBE_TIME: Duration = Duration::from_secs(15);
 
 /// The reply to `probe_host`.
 #[derive(Serialize, Deserialize)]

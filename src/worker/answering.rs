@@ -18,7 +18,7 @@ use super::scribe::Waiter;
 use super::{Command, Delivery, DeliveryTag, Destination, RejectedQueue, Worker};
 use crate::ledger::{Cause, Op, Outcome, Slot};
 use crate::model::{Name, Request, RequestKey, plain_id};
-use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Unreadable};
+use crate::wire::{self, Caller, Cast, Failure, Forwarder, Limits, Method, Place, Post, Unreadable};
 
 pub type Messages = Vec<(Destination, Bytes)>;
 
@@ -197,12 +197,10 @@ impl Worker {
         let cause = denial.to_string();
         tracing::warn!(role = ?delivery.role, "rejected a message that its sender may not send: {cause}");
         self.tell_failure(&delivery, caller, &Failure::nova(FORBIDDEN, &cause));
-        let to = Destination::Rejected {
-            delivery: delivery.tag,
-            cause,
-            queue: RejectedQueue::Bounded,
-            is_forbidden: true,
-        };
+        // A parent whose account is misnamed would not send its order again.
+        let queue =
+            if Post::is_awaited(&delivery.body) { RejectedQueue::Kept } else { RejectedQueue::Bounded };
+        let to = Destination::Rejected { delivery: delivery.tag, cause, queue, is_forbidden: true };
         self.publish_rejection(delivery, to);
     }
 

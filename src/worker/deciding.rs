@@ -9,6 +9,7 @@ use super::Worker;
 use super::handing::{Choice, Errand, refusal};
 use super::job::{Job, JobId, Opening, Sender};
 use super::permissions::{Denial, check_method};
+use super::postponing::depends_on_hosts;
 use super::scribe::Waiter;
 use crate::ledger::{
     Dealings, Decision, Ending, ImageUse, Ledger, Op, Outcome, Settlement, Slot, Stage, Verdict,
@@ -257,7 +258,9 @@ impl Worker {
                     plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
                 match plan.shortfall {
                     Some(_) if self.planner.is_holding() => return Step::Blocked,
-                    Some(_) if ledger.awaits_reports() => self.postpone(id, job),
+                    Some(short) if ledger.awaits_reports() && depends_on_hosts(short.error) => {
+                        self.postpone(id, job)
+                    }
                     Some(shortfall) if hosts.is_empty() => {
                         tracing::info!(
                             request_id = &*job.message.request_id,
@@ -393,7 +396,7 @@ impl Worker {
         }
         label(&mut decision, &job.message, &request);
         let is_short = plan.shortfall.as_ref().is_some_and(|short| short.error == NO_VALID_HOST);
-        if plan.shortfall.is_some() && self.wait_for_reports(id, job) {
+        if plan.shortfall.as_ref().is_some_and(|short| self.wait_for_reports(id, job, short.error)) {
             return Step::Taken;
         }
         if is_short && purpose == Purpose::Build && self.wait_for_held_room(id, job, now) {

@@ -60,7 +60,10 @@ fn is_own_affair(own: &str, method: &Method, ledger: &Ledger) -> bool {
         }
         // Of a host that holds no room for the instance, these two change nothing.
         Method::Node(NodeCall::InstanceMoved { instance_uuid, host, .. }) => {
-            ledger.guest_on(instance_uuid, host).is_none_or(|guest| ledger.came_from(guest, own))
+            let is_deleted_on = |host| ledger.deleted_at(instance_uuid, host).is_some();
+            // After a delete the destination may have adopted the guest, which it must be told to discard.
+            (is_deleted_on(host) && is_deleted_on(own))
+                || ledger.guest_on(instance_uuid, host).is_none_or(|guest| ledger.came_from(guest, own))
         }
         Method::End(Cause::Release { instance, host: Some(host), .. }) => {
             **host == *own

@@ -7,11 +7,17 @@ use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use crate::ledger::{Outcome, Stage};
+use crate::plan::{INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED, INVALID_REQUEST};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// In a busy tree some room may always be held, and a refusal must still come.
 const MOST_POSTPONED: Duration = Duration::from_secs(5);
+
+/// Whether a host's report could overturn a refusal of this class.
+pub fn depends_on_hosts(error: &str) -> bool {
+    ![INVALID_REQUEST, INSTANCE_EXISTS, INSTANCE_LIMIT_EXCEEDED].contains(&error)
+}
 
 impl Worker {
     /// Takes a build that is short of room, and returns whether it is to be planned again later.
@@ -32,7 +38,10 @@ impl Worker {
 
     /// Takes any job that would be refused, and returns whether it is to be planned again later.
     /// Each zone stops waiting for its hosts after `service_down_time`.
-    pub(super) fn wait_for_reports(&mut self, id: JobId, job: &mut Job) -> bool {
+    pub(super) fn wait_for_reports(&mut self, id: JobId, job: &mut Job, error: &str) -> bool {
+        if !depends_on_hosts(error) {
+            return false;
+        }
         let waits = self.planner.ledger().awaits_reports()
             || job.tour.stalls.iter().any(|stall| stall.borrow().lot.awaits_reports());
         if waits && !job.synced {

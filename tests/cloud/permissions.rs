@@ -165,6 +165,21 @@ fn assert_workers_hold_each_account_to_its_role(worker: &mut Process) {
     api.publish("reply_detour", "compute.h2", b"{}", json_properties());
     agent.logged(&["as a dead letter"]);
 
+    // Nor does it check one that an account's own exchange passes on.
+    api.declare_exchange("reply_relay", lapin::ExchangeKind::Fanout, <_>::default());
+    api.bind_exchange("nova", "reply_relay");
+    api.publish("reply_relay", "scheduler.questions", &down, json_properties());
+    worker.logged(&["Unknown", "a way that its sender may not use"]);
+    let stop = Message::request("stop_instance", json!({"instance_uuid": "kept"}));
+    api.publish("reply_relay", "compute.h2", &stop.bytes(), json_properties());
+    agent.logged(&["by another exchange"]);
+    node.declare_exchange("compute.h1", lapin::ExchangeKind::Fanout, <_>::default());
+    node.bind_exchange("scheduler.nodes", "compute.h1");
+    node.publish("compute.h1", "request", &boot(&["relayed"]).bytes(), json_properties());
+    wait_until("the node's boot to be rejected", || {
+        run_as("operator", "rejected list").succeeds().contains("run_instance")
+    });
+
     let disable = Message::request("disable_hosts", json!({"hosts": ["h2"]})).with("_context_is_admin", true);
     api.publish("nova", "scheduler", &disable.bytes(), json_properties());
     wait_until("the call to be rejected", || {

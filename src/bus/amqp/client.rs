@@ -84,7 +84,7 @@ impl AmqpClient {
     async fn listen(&self, key: &str) -> Result<Inbox, Error> {
         let connection = borrow(&self.pool).await?;
         let queue = in_time(self.topology.declare_listener_queue(&connection, key)).await?;
-        consume(&connection, &queue, key).await
+        consume(&connection, &queue, &self.topology.names.control_exchange, key).await
     }
 
     async fn send_request(&self, body: Bytes, properties: BasicProperties) -> Result<(), Error> {
@@ -119,7 +119,7 @@ impl Client for AmqpClient {
     async fn call(&self, body: Bytes, reply_queue: &str, lifetime: Duration) -> Result<Inbox, Error> {
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_reply_queue(&connection, reply_queue)).await?;
-        let replies = consume(&connection, reply_queue, reply_queue).await?;
+        let replies = consume(&connection, reply_queue, "", reply_queue).await?;
         let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
         self.send_request(body, properties).await?;
         Ok(replies)
@@ -129,7 +129,7 @@ impl Client for AmqpClient {
         let queue = host_queue(host)?;
         let connection = borrow(&self.pool).await?;
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
-        consume(&connection, queue.as_str(), queue.as_str()).await
+        consume(&connection, queue.as_str(), &self.topology.names.control_exchange, queue.as_str()).await
     }
 
     async fn host_casts(&self, host: &str) -> Result<Casts, Error> {
@@ -138,9 +138,10 @@ impl Client for AmqpClient {
         in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
         let queue = self.topology.host_queue(queue.as_str());
         let deliveries = in_time(sole_consumer::consume(&connection, &queue, host)).await?;
+        let exchange = self.topology.names.control_exchange.clone();
         let casts =
             deliveries.filter_map(|delivery| future::ready(delivery.ok())).filter_map(move |delivery| {
-                let (is_genuine, acker) = (was_sent_to(&delivery, &queue.name), delivery.acker);
+                let (is_genuine, acker) = (was_sent_to(&delivery, &exchange, &queue.name), delivery.acker);
                 // If the channel has failed, the stream of casts ends.
                 let receipt = async move { _ = acker.ack(BasicAckOptions::default()).await };
                 async move {
@@ -204,8 +205,8 @@ fn host_queue(host: &str) -> Result<ShortString, Error> {
         .ok_or_else(|| Error::Misconfigured("a host's name is too long for its queue; shorten it".to_owned()))
 }
 
-/// It yields only the messages that were published with `key`.
-async fn consume(connection: &Connection, queue: &str, key: &str) -> Result<Inbox, Error> {
+/// It yields only the messages that were published to `exchange` with `key`.
+async fn consume(connection: &Connection, queue: &str, exchange: &str, key: &str) -> Result<Inbox, Error> {
     let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
     let consumer = async {
         let channel = connection.create_channel().await?;
@@ -213,8 +214,9 @@ async fn consume(connection: &Connection, queue: &str, key: &str) -> Result<Inbo
     };
     let consumer =
         consumer.await.map_err(|error| failure::of(&format!("consume queue `{queue}`"), &error))?;
-    let key = key.to_owned();
-    let genuine =
-        consumer.filter_map(move |delivery| future::ready(delivery.ok().filter(|it| was_sent_to(it, &key))));
+    let (exchange, key) = (exchange.to_owned(), key.to_owned());
+    let genuine = consumer.filter_map(move |delivery| {
+        future::ready(delivery.ok().filter(|it| was_sent_to(it, &exchange, &key)))
+    });
     Ok(genuine.map(|delivery| delivery.data.into()).boxed())
 }

@@ -127,6 +127,7 @@ impl FarLink {
         let orders = Ferry {
             from: &self.near.consuming,
             queue: &outbox,
+            entry_exchange: "",
             entry_key: &outbox,
             to: &far.publishing,
             exchange: &theirs.control_exchange,
@@ -135,6 +136,7 @@ impl FarLink {
         let answers = Ferry {
             from: &far.consuming,
             queue: &theirs.answers_for(&self.parent.address),
+            entry_exchange: &theirs.control_exchange,
             entry_key: &theirs.answer_key(&self.parent.address),
             to: &self.near.publishing,
             exchange: "",

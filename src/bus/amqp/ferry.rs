@@ -25,7 +25,8 @@ const IN_FLIGHT: u16 = 256;
 pub struct Ferry<'a> {
     pub from: &'a Connection,
     pub queue: &'a str,
-    /// The key under which messages rightly enter that queue. Any other is dropped.
+    /// The exchange and the key by which messages rightly enter that queue. Any other message is dropped.
+    pub entry_exchange: &'a str,
     pub entry_key: &'a str,
     pub to: &'a Connection,
     pub exchange: &'a str,
@@ -38,7 +39,7 @@ impl Ferry<'_> {
         let action = format!("move messages from `{}` to `{}`", self.queue, self.key);
         let account = Account::of(self.to);
         let address = |delivery: Delivery| {
-            was_sent_to(&delivery, self.entry_key).then(|| Message {
+            was_sent_to(&delivery, self.entry_exchange, self.entry_key).then(|| Message {
                 exchange: self.exchange.into(),
                 key: self.key.into(),
                 properties: account.sign(json_properties()),

@@ -12,9 +12,9 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 
-use super::{failure, senders};
+use super::{failure, senders, topology::Topology};
 use crate::{
-    bus::{Error, Names},
+    bus::Error,
     worker::{Delivery, DeliveryTag, Event},
 };
 
@@ -59,10 +59,14 @@ impl Requests {
         self.wanted && self.subscriptions.iter().all(|it| matches!(it.state, State::Consuming(_)))
     }
 
-    pub fn poll_request(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    pub fn poll_request(
+        &mut self,
+        topology: &Topology,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Event, Error>> {
         for subscription in &mut self.subscriptions {
             if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, self.wanted, context)? {
-                let role = senders::role(&delivery, subscription.queue.as_str(), names, self.has_roles);
+                let role = senders::role(&delivery, subscription.queue.as_str(), topology, self.has_roles);
                 let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } = delivery;
                 self.in_hand.insert(tag, delivery.properties);
                 return Poll::Ready(Ok(Event::Request(Delivery {

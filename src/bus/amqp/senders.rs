@@ -6,6 +6,7 @@
 use lapin::{BasicProperties, Connection, message::Delivery};
 use tracing::warn;
 
+use super::topology::Topology;
 use crate::{bus::Names, model::Role, worker::Origin};
 
 /// The keys on the nodes' exchange.
@@ -32,25 +33,29 @@ impl Account {
 }
 
 /// The role behind a message from one of the queues that a zone's workers share.
-pub fn role(delivery: &Delivery, queue: &str, names: &Names, has_roles: bool) -> Role {
-    let (signed, key) = (signed_role(delivery), delivery.routing_key.as_str());
+pub fn role(delivery: &Delivery, queue: &str, topology: &Topology, has_roles: bool) -> Role {
+    let (signed, key, names) = (signed_role(delivery), delivery.routing_key.as_str(), &topology.names);
     if delivery.exchange.as_str() == names.nodes {
         return if matches!(signed, Role::Node(_)) { signed } else { Role::Unknown };
     }
     if !has_roles {
         return Role::Trusted;
     }
+    let is_direct = came_through(delivery, &names.control_exchange);
     if queue == names.requests {
-        return signed;
+        return if is_direct { signed } else { Role::Unknown };
     }
+    if is_dead_letter(delivery) {
+        return Role::Unknown;
+    }
+    if queue != names.answers {
+        return if is_direct && key == queue { Role::Trusted } else { Role::Unknown };
+    }
+    let is_from_child = is_direct
+        || topology.children.iter().any(|child| came_through(delivery, &child.names.control_exchange));
     let is_answer =
         key == queue || key.split_once('.').is_some_and(|(topic, _)| Names::is_answer_topic(topic));
-    match queue == names.answers {
-        _ if is_dead_letter(delivery) => Role::Unknown,
-        true if is_answer => Role::Child,
-        false if key == queue => Role::Trusted,
-        _ => Role::Unknown,
-    }
+    if is_from_child && is_answer { Role::Child } else { Role::Unknown }
 }
 
 /// The broker stores the exchange to which a message was published, whatever its headers say.
@@ -68,14 +73,21 @@ pub fn origin(entry: &Delivery, names: &Names) -> Origin {
     }
 }
 
-/// Whether a message was published with this key, and so by an account that may use the key. The broker
-/// checks no key of a dead letter, and RabbitMQ 3.10 none in a `CC` header.
-pub fn was_sent_to(delivery: &Delivery, key: &str) -> bool {
-    let was_sent = delivery.routing_key.as_str() == key && !is_dead_letter(delivery);
+/// Whether a message was published to this exchange with this key, and so by an account that may use the
+/// key. The broker checks no key of a dead letter, none that another exchange passes on, and on RabbitMQ
+/// 3.10 none in a `CC` header.
+pub fn was_sent_to(delivery: &Delivery, exchange: &str, key: &str) -> bool {
+    let was_sent =
+        came_through(delivery, exchange) && delivery.routing_key.as_str() == key && !is_dead_letter(delivery);
     if !was_sent {
-        warn!("dropped a message that reached `{key}` as a dead letter, or under another key");
+        warn!("dropped a message that reached `{key}` as a dead letter, or by another exchange or key");
     }
     was_sent
+}
+
+/// The default exchange counts too, since only workers may write to it.
+fn came_through(delivery: &Delivery, exchange: &str) -> bool {
+    [exchange, ""].contains(&delivery.exchange.as_str())
 }
 
 fn signed_role(delivery: &Delivery) -> Role {

@@ -275,7 +275,7 @@ impl Session for AmqpSession {
             polled = self.poll_finding(context);
         }
         if polled.is_pending() {
-            polled = self.requests.poll_request(&self.topology.names, context);
+            polled = self.requests.poll_request(&self.topology, context);
         }
         if let (Poll::Pending, Some(children)) = (&polled, &mut self.children) {
             polled = children.poll_reply(context).map_ok(Event::Reply);

@@ -140,6 +140,13 @@ fn flavor_of(Resources { memory_mb, vcpus, disk_gb, swap_gb, custom }: Resources
     Flavor { memory_mb, vcpus, root_gb: disk_gb, swap_mb: swap_gb * 1024, extra_specs, ..Flavor::default() }
 }
 
+/// Whether a call's flavor, if it has one, differs from this size. A root disk on a volume has no size here.
+fn changes_size(flavor: &Value, size: &Resources) -> bool {
+    let differs = |key: &str, amount| flavor[key].as_i64().is_some_and(|wanted| wanted != amount);
+    let grows_disk = size.disk_gb > 0 && flavor["root_gb"].as_i64().is_some_and(|gb| gb > size.disk_gb);
+    differs("memory_mb", size.memory_mb) || differs("vcpus", size.vcpus) || grows_disk
+}
+
 /// The argument `instance` of a move.
 fn record(server: &Server) -> Value {
     let Server { id, host, name, project_id, user_id, reservation_id, .. } = server;
@@ -172,6 +179,8 @@ impl Args {
             let watch = Watch::begin(bus, &self.wait, patience).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
             for (at, (args, row)) in calls.iter().zip(&mut rows).enumerate() {
+                row.old_size =
+                    servers[at].size.clone().filter(|size| changes_size(&args["instance_type"], size));
                 let write = |reply_queue: &str| wire::admin_call(method, args, reply_queue);
                 match remote::call::<Value>(bus, patience, write)
                     .await

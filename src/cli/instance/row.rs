@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::cli::Failure;
 use crate::cli::render::{BAD, FAINT, NORMAL, Table, counted};
-use crate::model::Name;
+use crate::model::{Name, Resources};
 use crate::zones::Server;
 
 /// The state of an instance that no report has listed, as `list` shows it.
@@ -40,12 +40,25 @@ pub struct Row {
     /// The host and the state that it had when the command found it.
     #[serde(skip)]
     pub(super) origin: Option<(Name, Option<Name>)>,
+    /// The size that a resize must have changed.
+    #[serde(skip)]
+    pub(super) old_size: Option<Resources>,
 }
 
 impl Row {
     pub fn scheduled(id: Name, name: Option<Name>, host: Name) -> Self {
         let (state, progress) = (Some(SCHEDULED.into()), Progress::Sent);
-        Self { id, name, host, state, fixed_ips: Vec::new(), progress, reason: None, origin: None }
+        Self {
+            id,
+            name,
+            host,
+            state,
+            fixed_ips: Vec::new(),
+            progress,
+            reason: None,
+            origin: None,
+            old_size: None,
+        }
     }
 
     pub(super) fn of(server: &Server) -> Self {

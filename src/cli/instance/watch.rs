@@ -138,6 +138,9 @@ fn judge(goal: Goal, server: Option<&Server>, row: &mut Row) {
         (Goal::Moved, Some("error")) if has_arrived => {
             return row.end(Progress::Failed, "its host reports an error");
         }
+        (Goal::Moved, _) if has_arrived && row.old_size.is_some() && server.size == row.old_size => {
+            return row.end(Progress::Failed, "it has moved, but its host could not resize it");
+        }
         // A guest that is resized arrives stopped, and is started again if it ran.
         (Goal::Moved, state) => has_arrived && !(was_running && state == Some("stopped")),
         (Goal::Sent | Goal::Gone, _) => false,
@@ -205,6 +208,21 @@ mod tests {
             row.origin = Some(("h1".into(), Some("active".into())));
             judge(goal, server.as_ref(), &mut row);
             assert_eq!(row.progress, expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_guest_that_arrives_with_its_old_size_was_not_resized() {
+        let size = |memory_mb| crate::model::Resources { memory_mb, ..Default::default() };
+        for (memory_mb, expected) in [(512, Failed), (1024, Done)] {
+            let record = json!({
+                "id": "vm", "zone": "z", "zone_path": [], "fixed_ips": [],
+                "host": "h2", "confirmed": true, "state": "active", "size": size(memory_mb),
+            });
+            let mut row = Row::scheduled("vm".into(), None, "h1".into());
+            (row.origin, row.old_size) = (Some(("h1".into(), None)), Some(size(512)));
+            judge(Goal::Moved, Some(&serde_json::from_value(record).unwrap()), &mut row);
+            assert_eq!(row.progress, expected);
         }
     }
 }

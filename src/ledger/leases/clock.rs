@@ -59,6 +59,8 @@ pub struct ZoneClock {
     pub unconfirmed_s: Seconds,
     /// The last long jump forward, from and to, less what has been taken back.
     pub skipped: Option<(Seconds, Seconds)>,
+    /// The tick at which that jump was made.
+    pub skipped_at: Tick,
     /// The length of the last jump back.
     pub rewound_s: Seconds,
 }
@@ -126,7 +128,7 @@ impl Ledger {
         clock.was_confirmed |= census.is_confirmed();
         clock.unconfirmed_s = if census.is_confirmed() { 0 } else { (clock.unconfirmed_s + jump_s).max(0) };
         if jump_s > LONG_JUMP_S {
-            clock.skipped = Some((from, to));
+            (clock.skipped, clock.skipped_at) = (Some((from, to)), self.tick);
         } else if jump_s < -TOLERANCE_S {
             clock.skipped = clock.skipped.map(|(start, end)| (start, end.min(to)));
             clock.rewound_s = -jump_s;

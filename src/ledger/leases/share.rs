@@ -60,6 +60,21 @@ pub fn amounts(size: &Resources) -> Amounts {
 }
 
 impl Ledger {
+    /// What the suspended guests of leases that have ended still hold on a host, during their grace periods.
+    pub fn held_in_grace(&self, id: HostId) -> Resources {
+        let mut held = Resources::default();
+        if self.host(id).leased.is_none() {
+            return held;
+        }
+        for guest in self.host(id).guests() {
+            let tenancy = guest.lease_id().and_then(|lease_id| self.leases.get(lease_id));
+            if let Some(tenancy) = tenancy.filter(|tenancy| tenancy.standing.spares(&guest.id)) {
+                held.add(&tenancy.contract.request.size, 1);
+            }
+        }
+        Resources { memory_mb: 0, vcpus: 0, ..held }
+    }
+
     /// The countable resources that leases have asked for.
     fn leased_resources(&self) -> Vec<Resource> {
         let sizes = self.leases.calendar.leases().flat_map(|lease| &lease.terms.vms);

@@ -152,6 +152,8 @@ impl Agent {
             "the move has failed, and the guest stays"
         );
         self.state.outbox.push(node::release_destination(instance, &destination, entry.moved_at));
+        // If the link broke at the hand-over, the destination may run the guest and have listed it.
+        self.vetting.suspect(instance.clone());
         if entry.is_wanted() {
             let migration = entry.steps.iter().position(|step| matches!(step, Action::Migrate(_)));
             let at = migration.and_then(|at| entry.steps.remove(at).and(Some(at))).unwrap_or(0);

@@ -136,8 +136,7 @@ fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, Failure> {
     let asked = arguments::<Creation>(origin)?.lease.0.ok_or_else(|| Fault::new("is missing"));
     let asked = asked.and_then(Asked::checked).map_err(|fault| fault.under("args.lease"))?;
     let request = args.run_instance(origin)?;
-    let is_foreign =
-        matches!(origin.access, Access::Tenant { .. }) && request.project_id.as_deref() != origin.project;
+    let is_foreign = *origin.access != Access::All && request.project_id.as_deref() != origin.project;
     let (field, problem) = if request.instances.len() > MAX_LEASE_INSTANCES {
         ("args.request_spec", format!("a lease has at most {MAX_LEASE_INSTANCES} instances"))
     } else if *request.topic != *COMPUTE {

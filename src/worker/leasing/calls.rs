@@ -104,7 +104,7 @@ impl Worker {
         if result.is_err() && self.planner.is_holding() {
             return Step::Blocked;
         }
-        if result.is_err() && self.wait_for_reports(id, job) {
+        if result.as_ref().is_err_and(|failure| self.wait_for_reports(id, job, failure.class())) {
             return Step::Taken;
         }
         let (as_of, follows) =

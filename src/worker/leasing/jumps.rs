@@ -54,8 +54,24 @@ impl Sitting<'_> {
         self.overtaken.clear();
     }
 
-    /// Begins a lease's grace period, if the jump that is being crossed is what ends it. Its instances on
-    /// `hosts` are then suspended.
+    /// A lease that ran across a recent jump ends early if that jump was wrong, so it gets a grace period too.
+    pub fn expect_early_ends(&mut self) {
+        let (clock, since) = (self.ledger().leases().clock(), self.ledger().tick());
+        let Some((from, to)) = clock.skipped else { return };
+        if from >= to || since.saturating_sub(clock.skipped_at) >= self.settings.grace_time {
+            return;
+        }
+        let grace = |plan: &Lease| {
+            let stop = plan.runs.last()?.stop;
+            let worked_s = plan.worked_so_far(self.now - (to - from));
+            let ran_across = plan.started_at.is_some_and(|at| at <= from);
+            let is_due = plan.runs[0].stop <= self.now && !plan.is_shutting_down();
+            (ran_across && is_due).then_some((plan.id, Grace { since, stop, worked_s, guests: Vec::new() }))
+        };
+        self.overtaken = self.calendar.leases().filter_map(grace).collect();
+    }
+
+    /// Begins a lease's grace period, if a jump is what ends it. Its instances on `hosts` are then suspended.
     pub fn spare(&mut self, tenancy: &Tenancy, hosts: &[HostNumber]) -> bool {
         let number = tenancy.standing.number;
         let Some(mut grace) = self.overtaken.remove(&number) else { return false };

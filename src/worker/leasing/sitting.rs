@@ -29,7 +29,7 @@ pub struct Sitting<'a> {
     scheduler: &'a Scheduler,
     /// The instances that it has started.
     pub started: BTreeSet<Name>,
-    /// While it crosses a jump, the grace that each lease gets if that ends it.
+    /// The grace that each lease gets if it ends now, because a jump may have brought its end forward.
     pub overtaken: BTreeMap<LeaseId, Grace>,
 }
 
@@ -43,6 +43,7 @@ impl Worker {
         if let Some(jump) = jump {
             sitting.cross(jump);
         }
+        sitting.expect_early_ends();
         let found = work(&mut sitting);
         let revision = sitting.close(&mark);
         calendar.roll_back(mark);

@@ -55,7 +55,7 @@ fn an_unlisted_instance_holds_its_room_until_its_host_confirms_the_delete() {
     confirm(&mut cloud, "h", &position);
     assert_eq!(cloud.used_mb(["h"]), [0]);
 
-    cloud.ask(&run_instance(&["a"], 512), false);
+    cloud.ask(&by("ours", run_instance(&["a"], 512)), false);
     delete_a(&mut cloud);
     confirm(&mut cloud, "h", &position);
     assert_eq!(cloud.used_mb(["h"]), [512], "a late word is of the earlier instance");
@@ -64,10 +64,8 @@ fn an_unlisted_instance_holds_its_room_until_its_host_confirms_the_delete() {
 #[test]
 fn on_a_host_that_confirms_nothing_the_claim_lapses_but_not_while_it_is_silent() {
     let mut cloud = cloud_with_a(1);
-    cloud.ask(
-        &json!({"method": "terminate_instance", "args": {"topic": "compute", "instance_id": "a"}}),
-        false,
-    );
+    let terminate = json!({"method": "terminate_instance", "args": {"topic": "compute", "instance_id": "a"}});
+    cloud.ask(&by("ours", terminate), false);
     cloud.wait(200);
     pass_minutes(&mut cloud, 3, false);
     assert_eq!(cloud.used_mb(["h"]), [2048]);

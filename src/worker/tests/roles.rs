@@ -151,3 +151,22 @@ fn only_a_zone_sends_a_post_and_a_child_sends_nothing_else() {
     cloud.assert_denied(Role::Child, by("ours", command("delete", "a")), "may only answer");
     assert_eq!((cloud.send_as(Role::Child, &echo), cloud.results().len()), (None, 1));
 }
+
+#[test]
+fn a_source_may_announce_a_deleted_guest_that_its_destination_has_adopted() {
+    let mut cloud = cloud_with_a(1);
+    cloud.ask(&as_admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})), false);
+    cloud.sent.clear();
+    cloud.ask(&command("delete", "a"), false);
+    let position = cloud.sent[0].1["zonecast"]["position"].clone();
+    let deleted = json!({"instance_uuid": "a", "host": "k", "position": position});
+    assert_eq!(cloud.send_as(node("k"), json!({"method": "instance_deleted", "args": deleted})), None);
+    cloud.describe("compute", "k", json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.settle();
+    assert!(cloud.workers[0].ledger().guest_on("a", "k").unwrap().claim.is_none());
+
+    let arrival = json!({"live": true, "resize": false, "start": false});
+    let moved = json!({"instance_uuid": "a", "host": "k", "arrival": arrival});
+    assert_eq!(cloud.send_as(node("h"), json!({"method": "instance_moved", "args": moved})), None);
+    assert_eq!(cloud.sent[0].1["method"], "discard_instance");
+}

@@ -102,6 +102,14 @@ impl Client {
         must(key, self.channel.queue_bind(queue, exchange, key.into(), <_>::default(), <_>::default()));
     }
 
+    pub fn bind_exchange(&self, destination: &str, source: &str) {
+        let (options, arguments) = Default::default();
+        must(
+            source,
+            self.channel.exchange_bind(destination.into(), source.into(), "".into(), options, arguments),
+        );
+    }
+
     pub fn unbind(&self, queue: &str, exchange: &str, key: &str) {
         must(key, self.channel.queue_unbind(queue.into(), exchange.into(), key.into(), <_>::default()));
     }

@@ -211,3 +211,15 @@ fn a_guest_that_cannot_be_resized_is_reported_as_it_is_and_starts_only_if_that_f
         assert_eq!(rig.finish("vm").is_empty(), !fits, "its owner cannot start it in room that others have");
     }
 }
+
+#[test]
+fn a_guest_is_stopped_here_if_a_migration_that_seemed_to_fail_has_brought_it_elsewhere() {
+    let mut rig = Rig::with_guest();
+    migrate(&mut rig, 2);
+    rig.elsewhere.push("vm");
+
+    rig.fail("vm");
+
+    assert_eq!(rig.succeed("vm"), Action::PowerOff);
+    assert_eq!(rig.listed(), "");
+}

@@ -44,12 +44,21 @@ impl Libvirt {
                 Some(copy) if copy.power == Power::Arriving => {
                     return Err(failed!("{} has not yet dropped its copy of the guest", there.host));
                 }
+                // libvirt resumes the source if the link breaks at the hand-over, though the copy may run.
+                Some(copy) if copy.is_running && self.runs_here(attempt).await? => {
+                    warn!(instance = &*attempt.instance, host = %there.host, "stopping a second copy of a guest");
+                    there.virsh.on(copy.uuid, "destroy", &[]).await?;
+                }
                 // The guest has come there in some other way, so the files are its own.
                 Some(_) => {}
             }
         }
         self.attempts.remove(attempt).await?;
         Ok(Outcome::Stayed)
+    }
+
+    async fn runs_here(&self, attempt: &Attempt) -> Result<bool, Error> {
+        Ok(find(&self.virsh, attempt).await?.is_some_and(|source| source.runs_here()))
     }
 
     /// Removes the domain at one end, and lets that at the other run.
@@ -59,7 +68,7 @@ impl Libvirt {
         };
         let copy = match whole_copy(attempt, there).await {
             Ok(copy) => copy,
-            // libvirt lets the source run on only after the migration has failed.
+            // libvirt lets the source run on only once it has given the migration up.
             Err(_) if source.runs_here() => None,
             Err(error) => {
                 return Err(failed!(

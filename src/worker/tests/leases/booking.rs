@@ -224,3 +224,12 @@ fn secrets_reach_the_host_and_never_the_journal() {
     assert_says(site.lease("late")["reason"].as_str().unwrap(), "no key of the leading worker opens");
     assert!(site.cloud.workers[0].ledger().leases().all().values().all(|it| it.contract.launch.is_none()));
 }
+
+#[test]
+fn a_call_with_no_context_books_no_lease_for_a_project() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    let mut lease = reserve("a", 1024, 10, 20);
+    lease["args"]["request_spec"]["instance_properties"] = json!({"project_id": "p"});
+    assert_says(&site.refusal(lease), "must be the caller's project");
+    assert!(site.cloud.workers[0].ledger().leases().all().is_empty());
+}

@@ -273,3 +273,38 @@ fn reports_that_a_paused_worker_reads_late_do_not_put_the_time_back() {
         (vec!["2 run".to_owned(), "100 terminate".into()], vec![DAY])
     );
 }
+
+#[test]
+fn a_lease_that_a_jump_only_brings_nearer_to_its_end_gets_the_grace_period_too() {
+    let mut site = empty(1, Reports::Plain);
+    site.book(reserve("a", 4096, DAWN + 2, DAWN + DAY + 30));
+    site.go_to(5);
+    site.restart(0, DAY);
+    site.go_to(20);
+    assert_eq!(site.methods(), ["run"]);
+    site.go_to(35);
+    assert_eq!(site.methods(), ["run", "suspend"]);
+    site.step_clock(0, 0);
+    site.go_to(120);
+    assert_eq!((site.methods(), site.guests.len()), (vec!["run", "suspend", "resume"], 1));
+}
+
+#[test]
+fn the_disk_of_a_guest_in_its_grace_period_is_not_booked_again() {
+    let with_disk = |name, start, end| {
+        let mut lease = reserve(name, 1024, start, end);
+        lease["args"]["request_spec"]["instance_type"]["root_gb"] = 60.into();
+        lease
+    };
+    let mut site = empty(1, Reports::Plain);
+    site.disk_gb = Some(100);
+    site.go_to(1);
+    site.book(with_disk("a", DAWN + 2, DAWN + 100));
+    site.go_to(5);
+    misled(&mut site);
+    let later = |name| with_disk(name, DAWN + DAY + 30, DAWN + DAY + 40);
+    assert!(site.call(later("refused")).is_err());
+    site.book(about("cancel_lease", "a"));
+    site.go_to(22);
+    site.book(later("booked"));
+}

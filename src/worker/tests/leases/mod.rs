@@ -26,6 +26,8 @@ struct Site {
     obeyed: usize,
     /// The hosts whose reports bear a time, and how far ahead that is.
     stamps_ahead_s: BTreeMap<&'static str, i64>,
+    /// The size of each host's disk, if hosts report one.
+    disk_gb: Option<i64>,
 }
 
 fn at(second: i64) -> Value {
@@ -77,7 +79,8 @@ impl Site {
     fn new(workers: u64, hosts_mb: &[(&'static str, i64)]) -> Self {
         let (cloud, live) = (Cloud::new(workers, hosts_mb), hosts_mb.to_vec());
         let (guests, stamps_ahead_s) = Default::default();
-        Self { cloud, live, guests, log: Vec::new(), obeyed: 0, stamps_ahead_s }.with(settings())
+        Self { cloud, live, guests, log: Vec::new(), obeyed: 0, stamps_ahead_s, disk_gb: None }
+            .with(settings())
     }
 
     fn with(mut self, settings: LeaseSettings) -> Self {
@@ -175,7 +178,11 @@ impl Site {
                 self.guests.iter().filter(|((on, _), _)| on == host).map(|(_, guest)| guest).collect();
             let awake = guests.iter().filter(|guest| guest["state"] != "suspended");
             let used: i64 = awake.filter_map(|guest| guest["memory_mb"].as_i64()).sum();
-            let capabilities = json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
+            let mut capabilities =
+                json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
+            if let Some(disk_gb) = self.disk_gb {
+                (capabilities["local_gb"], capabilities["local_gb_used"]) = (disk_gb.into(), 0.into());
+            }
             self.cloud.describe("compute", host, capabilities);
             let stamp = |ahead_s: &i64| self.cloud.now.as_secs().saturating_add_signed(*ahead_s);
             self.cloud.journal.last_mut().unwrap().stamp_s = self.stamps_ahead_s.get(host).map(stamp);

@@ -87,7 +87,7 @@ fn a_command_waits_for_the_silent_child_that_has_the_instance_and_is_never_calle
 fn an_instance_whose_room_is_only_held_cannot_be_deleted_yet() {
     let mut tree = Tree::new(&[("root", "", &[1024]), ("leaf", "root", &[1024])]);
     tree.slow_link = Some("leaf");
-    tree.send("root", &run_instance(&["a", "b"], 1024));
+    tree.send("root", &crate::worker::tests::commands::by("ours", run_instance(&["a", "b"], 1024)));
     tree.settle();
     let held = tree.ledger("root").hosts()[0].guests()[0].id.clone();
     assert_eq!(tree.ask(&command("delete", &held))["error"], "InstanceNotReady");
