@@ -1,5 +1,8 @@
 //! A virtual-machine scheduler on RabbitMQ whose racing workers never overbook.
 
+// The proof that a future which holds a lapin channel is `Send` runs deep.
+#![recursion_limit = "256"]
+
 #[doc(hidden)]
 pub mod bench;
 mod bus;

@@ -64,15 +64,14 @@ fn claims_outlast_the_shared_queue_and_the_control_exchange() {
 }
 
 #[test]
-fn claims_outlast_a_journal_deleted_under_load_and_hosts_are_closed_until_they_report() {
+fn claims_outlast_a_journal_deleted_under_load_and_requests_wait_for_the_hosts() {
     let mut load = load();
 
     load.strike_mid_wave(|Load { zone, .. }| zone.client.delete_queue(&zone.name(".journal")));
 
     load.all_logged(&["a new epoch begins"]);
-    let placed = load.settle();
-    load.cast(5);
-    assert_eq!(load.settle(), placed);
+    load.report();
+    assert_eq!(load.settle(), 100, "what was in hand has waited for the hosts");
     load.audit();
 }
 
@@ -94,6 +93,7 @@ fn a_snapshot_alone_carries_claims_past_the_loss_of_the_journal_and_of_every_wor
     load.add_workers(2);
 
     load.cast(5);
-    assert_eq!(load.settle(), 100, "hosts are closed until they report");
+    load.report();
+    assert_eq!(load.settle(), 105);
     load.audit();
 }

@@ -95,8 +95,11 @@ fn doctor_finds_classic_queues_and_deleting_them_converts_them() {
     let mut classic = zone.command(&["worker"]);
     let classic = classic.env("ZONECAST_OSLO_MESSAGING_RABBIT__RABBIT_QUORUM_QUEUE", "false");
     Process::spawn(classic).logged(&["INFO", "ready"]);
-    let queues = [zone.name(""), zone.name(".questions"), zone.name(".rejected"), format!("compute.{host}")];
-    zone.client.declare_queue(&queues[3], QueueDeclareOptions::durable(), &[]);
+    let mut queues = vec![format!("compute.{host}")];
+    queues.extend(
+        ["", ".questions", ".rejected", ".rejected.kept", ".rejected.unsorted"].map(|it| zone.name(it)),
+    );
+    zone.client.declare_queue(&queues[0], QueueDeclareOptions::durable(), &[]);
     let _worker = zone.worker();
     let _agent = node::ready(node::spawn(&zone, &host, state.path(), &[]));
     let is_built = |instance: &str| node::truth(state.path(), &host, instance) == "active";
@@ -106,7 +109,7 @@ fn doctor_finds_classic_queues_and_deleting_them_converts_them() {
     let (code, text) = doctor(&zone);
     assert_eq!(code, Some(0), "{text}");
     let classic: Vec<_> = text.lines().filter(|line| line.contains("classic queues are lost")).collect();
-    for queue in &queues {
+    for queue in &queues[..3] {
         assert_mentions(&classic.concat(), &[&format!("`{queue}`")]);
     }
     assert!(!text.contains("unlike the settings"), "{text}");

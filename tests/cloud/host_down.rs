@@ -16,6 +16,7 @@ fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
     assert_eq!((code, &*text), (Some(2), "error: \"daed\" has not reported; the nearest name is \"dead\"\n"));
     let (code, text) = down("dead", "--json");
     assert_eq!((code, &*text), (Some(0), "{\"host\":\"dead\",\"lost\":[\"a\",\"b\"]}\n"));
+    assert_mentions(&String::from_utf8_lossy(&zone.observed().data), &["publish_service_capabilities"]);
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["spare"; 2]);
 
     zone.report([report("dead", 8)]);

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::harness::{Message, SLOT_MB, Zone, boot, report};
 
 fn resize(instance: &str, slots: usize) -> Message {
-    let args = json!({"instance": {"uuid": instance}, "instance_type": {"memory_mb": slots * SLOT_MB}});
+    let flavor = json!({"memory_mb": slots * SLOT_MB, "root_gb": 10});
+    let args = json!({"instance": {"uuid": instance}, "instance_type": flavor});
     Message::request("prep_resize", args).with("version", "2.0")
 }
 

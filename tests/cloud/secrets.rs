@@ -62,12 +62,13 @@ fn url(user: &str, password: &str) -> String {
 /// Sends what must be answered, and checks the casts. Returns the results and the replies.
 fn serve_requests(zone: &Zone) -> String {
     let retry = json!({"num_attempts": 1, "hosts": [["h1", "h1"]], "exc": [secret("exc")]});
+    let larger = json!({"memory_mb": SLOT_MB, "root_gb": 20});
     let requests = [
         // request, whether it is cast
         (planted("good"), true),
         (planted("refused").flavor("memory_mb", 99 * SLOT_MB), false),
         (planted("good").with("args.filter_properties.retry", retry), true),
-        (planted("good").with("method", "prep_resize").with("args.instance_type.memory_mb", SLOT_MB), true),
+        (planted("good").with("method", "prep_resize").with("args.instance_type", larger), true),
         (planted("unknown").with("method", "live_migration"), false),
         (planted("good").with("method", "start_instance").with("args.topic", "compute"), true),
     ];

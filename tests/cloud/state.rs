@@ -32,9 +32,12 @@ fn a_zone_moves_to_another_topic_with_its_claims_and_outcomes() {
     assert_eq!((code, &*text), (Some(0), "{\"hosts\":1,\"instances\":2}\n"));
 
     let mut worker = new.worker();
-    assert_mentions(new.ask(&boot(&["early"])).refusal(), &["1 closed until they report again"]);
+    let early = boot(&["early"]);
+    new.cast([&early]);
+    assert_eq!(new.operate(&["hosts"]).0, Some(0));
     new.report([report("h1", 3)]);
-    assert_eq!(new.fill(), ["h1"]);
+    assert_eq!(new.outcome(&early).hosts(), ["h1"], "it has waited for the host's report");
+    assert!(new.fill().is_empty());
 
     worker.terminate();
     new.report([report("emptier", 100)]);

@@ -24,5 +24,5 @@ fn probe(report: Option<Value>, after_s: u32) -> Value {
 fn only_a_new_report_of_a_host_that_is_up_is_an_answer() {
     let report = |is_down| json!({"memory_mb": 4096, "memory_mb_used": 0, "forced_down": is_down});
     assert_eq!([Some(report(false)), Some(report(true)), None].map(|it| probe(it, 2)), [true, false, false]);
-    assert!(probe(Some(report(false)), 10), "a node that only reports by itself is alive too");
+    assert_eq!(probe(Some(report(false)), 10), json!(true), "a node that only reports by itself is alive too");
 }
