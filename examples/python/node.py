@@ -7,18 +7,19 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pika
+from pika.exceptions import ChannelClosedByBroker
 
 host = sys.argv[1]
 guests: dict[str, dict[str, Any]] = {}
 newest_cast: dict[str, tuple[int, int]] = {}
 url = os.environ["ZONECAST_TRANSPORT_URL"]
 account = unquote(urlsplit(url).username or "guest")
-connection = pika.BlockingConnection(pika.URLParameters(url))
-channel = connection.channel()
+channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
 channel.confirm_delivery()
 
 
@@ -63,10 +64,9 @@ def obey(cast: dict[str, Any]) -> None:
 
 queue = f"compute.{host}"
 replicated = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1, "x-single-active-consumer": True}
-try:
-    connection.channel().queue_declare(queue, passive=True)
-except pika.exceptions.ChannelClosedByBroker:
-    channel.queue_declare(queue, durable=True, arguments=replicated)
+# A queue that exists with other arguments refuses these and closes the channel. It will do as it is.
+with pika.BlockingConnection(pika.URLParameters(url)) as declaring, suppress(ChannelClosedByBroker):
+    declaring.channel().queue_declare(queue, durable=True, arguments=replicated)
 channel.queue_bind(queue, "nova", queue)
 report()
 print("ready", flush=True)

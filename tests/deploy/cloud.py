@@ -88,7 +88,8 @@ class Tap:
         self.channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
         self.channel.queue_declare("tap", exclusive=True)
         self.channel.queue_bind("tap", "nova", "#")
-        self.channel.queue_bind("tap", "scheduler_fanout", "")
+        for key in ("report", "request"):
+            self.channel.queue_bind("tap", "scheduler.nodes", key)
 
     def drain(self) -> Iterator[tuple[str, Any]]:
         """The routing key and the body of each."""

@@ -40,7 +40,7 @@ def kind_of(key: str, method: str) -> str | None:
     """The schema for a message. Operators' calls have none."""
     if method == "update_service_capabilities":
         return "report"
-    if key == "scheduler":
+    if key in ("scheduler", "request"):
         kinds = ("request", "command", "agent", "lease")
         return next((kind for kind in kinds if f'"{method}"' in json.dumps(VALIDATORS[kind].schema)), None)
     return {"compute": "cast", "scheduler_results": "result", "scheduler_events": "event"}[key.split(".")[0]]
