@@ -2,6 +2,7 @@
 
 // The proof that a future which holds a lapin channel is `Send` runs deep.
 #![recursion_limit = "256"]
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod bench;
@@ -11,19 +12,12 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzzing;
 mod http;
-mod lease;
-mod ledger;
-mod model;
 mod node;
-mod plan;
-mod policy;
+mod replay;
 mod service;
 mod settings;
-mod sim;
-mod solve;
-mod wire;
-mod worker;
-mod zones;
+
+use zonecast_core::{lease, ledger, model, plan, policy, solve, wire, worker, zones};
 
 pub use cli::run;
 pub use model::{

@@ -14,16 +14,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use crate::worker::{Command, Event};
+use crate::worker::{Command, Input};
 pub use amqp::{AmqpBus, Depth, Difference, Examiner, HostQueue, Likeness, Rejected, Review};
 pub use links::{Link, Links};
-pub use memory::{Broker, Lane, Mailbox, MemoryBus, Neighbour, Parcel, ParcelKind, SessionId};
+pub use memory::MemoryBus;
 pub use names::{MAX_KEY_BYTES, MAX_TOPIC_BYTES, Names, is_routable};
 pub use settings::{DEFAULT_TOPIC, RabbitSettings, Settings};
 pub use url::TransportUrl;
-
-/// Past this many, a zone's queue of questions drops its oldest.
-const MAX_WAITING_QUESTIONS: usize = 10_000;
 
 /// Why a bus could not be reached, or a session on it ended. No message holds a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -81,7 +78,7 @@ pub trait Session {
 
     /// Yields the next event from the broker. An error ends the session, which must not be polled
     /// again.
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>>;
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>>;
 
     /// Whether [`Command::Consume`] has taken effect, and has not been stopped since.
     fn is_consuming(&self) -> bool;

@@ -9,8 +9,7 @@ use super::launch::{self, LaunchArgs};
 use super::render::Plain;
 use super::{Failure, flavor, remote};
 use crate::bus;
-use crate::model::Name;
-use crate::plan::INVALID_REQUEST;
+use crate::model::{ErrorClass, Name};
 use crate::wire::{self, Exception};
 
 const HELP: &str = "\
@@ -77,7 +76,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
 fn not_placed(error: anyhow::Error, reservation: &str) -> Failure {
     match (error.downcast_ref::<Exception>(), error.downcast_ref()) {
-        (Some(refusal), _) if refusal.class == INVALID_REQUEST => {
+        (Some(refusal), _) if refusal.class == ErrorClass::InvalidRequest => {
             Failure::BadInput(anyhow!("{}", Plain(&refusal.message)))
         }
         (Some(refusal), _) => Failure::RefusedFor(Plain(&refusal.message).to_string()),

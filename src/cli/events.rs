@@ -14,7 +14,7 @@ use super::render::{BAD, FAINT, NORMAL, Plain};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
 use super::{Failure, lease, remote};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
-use crate::ledger::HappeningKind;
+use crate::ledger::EventKind;
 use crate::model::Name;
 use crate::wire::SchedulerEvent;
 
@@ -43,7 +43,7 @@ Exit codes:
 pub struct Args {
     /// Only events of these kinds
     #[arg(long, value_delimiter = ',', ignore_case = true,
-          value_parser = PossibleValuesParser::new(HappeningKind::ALL.map(HappeningKind::name)))]
+          value_parser = PossibleValuesParser::new(EventKind::ALL.map(EventKind::name)))]
     kind: Vec<String>,
     /// Only those on this host
     #[arg(long, value_name = "NAME")]
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 pub(super) fn is_bad_news(kind: &str) -> bool {
-    [HappeningKind::Failed, HappeningKind::HostSilent, HappeningKind::HostDown, HappeningKind::LeaseFailed]
+    [EventKind::Failed, EventKind::HostSilent, EventKind::HostDown, EventKind::LeaseFailed]
         .iter()
         .any(|bad| bad.name() == kind)
 }

@@ -10,8 +10,7 @@ use super::input::Input;
 use super::render::{self, BAD, GOOD, Plain};
 use super::wish::{self, Wish};
 use super::{Failure, flavor, remote};
-use crate::model::Request;
-use crate::plan::INVALID_REQUEST;
+use crate::model::{ErrorClass, Request};
 use crate::plan::explanation::Explanation;
 use crate::policy::Registry;
 use crate::wire;
@@ -53,7 +52,7 @@ pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
         let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
         Ok(remote::call(bus, args.ask.timeout, write).await?)
     })?;
-    if explanation.error.as_deref() == Some(INVALID_REQUEST) {
+    if explanation.error == Some(ErrorClass::InvalidRequest) {
         return Err(Failure::BadInput(anyhow!(
             "{}",
             Plain(explanation.reason.as_deref().unwrap_or_default())
@@ -87,7 +86,12 @@ fn print(explanation: &Explanation, json: bool) -> io::Result<()> {
         writeln!(out, "{GOOD}Would go to{GOOD:#} {}{more}", Plain(&shown.join(", ")))?;
     }
     if let Some(reason) = reason {
-        writeln!(out, "{BAD}{}{BAD:#}: {}", Plain(error.as_deref().unwrap_or("Left out")), Plain(reason))?;
+        writeln!(
+            out,
+            "{BAD}{}{BAD:#}: {}",
+            error.map_or("Left out".into(), |class| class.to_string()),
+            Plain(reason)
+        )?;
     }
     render::explanation(out, explanation)
 }

@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use super::{Failure, remote};
 use crate::bus::AmqpBus;
 use crate::ledger::{Ledger, Op, Restorer};
-use crate::plan::{INSTANCE_LIMIT_EXCEEDED, NO_VALID_HOST};
+use crate::model::ErrorClass;
 use crate::policy::{Policy, Registry};
 use crate::wire::fleet::{HostEntry, PolicyInForce, Sheet};
-use crate::wire::lease::LEASE_REFUSED;
 use crate::wire::{self, Exception};
 
 /// The way to a zone's workers.
@@ -52,13 +51,15 @@ impl Fleet<'_> {
             .map_err(|problem| Failure::BadInput(anyhow!("{}", problem.cause.trim_start_matches("args."))))?;
         self.try_call(method, args).await.map_err(|error| {
             let Some(Exception { class, message }) = error.downcast_ref() else { return error.into() };
-            match &**class {
-                "ComputeServiceInUse"
-                | "LeaseLimitExceeded"
-                | LEASE_REFUSED
-                | NO_VALID_HOST
-                | INSTANCE_LIMIT_EXCEEDED => Failure::RefusedFor(message.clone()),
-                "MarkerNotFound" | "NoSuchMethod" | "Forbidden" => Failure::Failed(error),
+            match class {
+                ErrorClass::ComputeServiceInUse
+                | ErrorClass::LeaseLimitExceeded
+                | ErrorClass::LeaseRefused
+                | ErrorClass::NoValidHost
+                | ErrorClass::InstanceLimitExceeded => Failure::RefusedFor(message.clone()),
+                ErrorClass::MarkerNotFound | ErrorClass::NoSuchMethod | ErrorClass::Forbidden => {
+                    Failure::Failed(error)
+                }
                 _ => Failure::BadInput(anyhow!("{message}")),
             }
         })
@@ -96,9 +97,9 @@ impl Fleet<'_> {
         let (mut ledger, mut restorer) = (Ledger::default(), Restorer::default());
         ledger.apply(&Op::Rules(Box::new(rules)));
         let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        let restore = |HostEntry { dossier, .. }| {
+        let restore = |HostEntry { host_snapshot, .. }| {
             spinner.set_message(format!("reading the hosts: {}", ledger.host_count()));
-            let restored = restorer.restore(dossier.context("a host has no dossier")?, &mut ledger);
+            let restored = restorer.restore(host_snapshot.context("a host has no dossier")?, &mut ledger);
             Ok(restored.map_err(|problem| anyhow!("cannot copy the zone: {problem}"))?)
         };
         self.each("list_hosts", json!({"dossiers": true}), restore).await?;

@@ -110,7 +110,9 @@ pub async fn each_page<E: From<anyhow::Error>>(
         args["marker"] = json!(marker);
         let write = |reply_queue: &str| wire::admin_call("get_all", &args, reply_queue);
         let page = remote::call(bus, patience, write).await.or_else(|error| {
-            let is_miss = error.downcast_ref::<Exception>().is_some_and(|it| it.class == "FixedIpNotFound");
+            let is_miss = error
+                .downcast_ref::<Exception>()
+                .is_some_and(|it| it.class == crate::model::ErrorClass::FixedIpNotFound);
             if is_miss { Ok(Page::default()) } else { Err(error) }
         })?;
         if page.next_marker.is_some() && page.next_marker <= marker {

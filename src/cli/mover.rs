@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::fleet::Fleet;
 use super::render::{BAD, NORMAL, Plain, json_lines};
 use super::{Failure, remote};
-use crate::model::{INSTANCE_NOT_FOUND, Name};
+use crate::model::{ErrorClass, Name};
 use crate::plan::roster::HostDetail;
 use crate::plan::{Migration, Planner};
 use crate::wire::fleet::{Busy, Location};
@@ -250,7 +250,7 @@ impl Mover {
         };
         let Exception { class, message } = error.downcast()?;
         let reason = message.trim_start_matches("No valid host was found. ").into();
-        Ok(Some(if class == INSTANCE_NOT_FOUND { Fate::Gone } else { Fate::Stuck { reason } }))
+        Ok(Some(if class == ErrorClass::InstanceNotFound { Fate::Gone } else { Fate::Stuck { reason } }))
     }
 
     fn arguments(&self, step: &Move) -> Value {

@@ -73,7 +73,7 @@ impl Line {
     fn of(message: &Rejected) -> Self {
         let (body, plain) = (message.body(), |text: &str| Plain(text).to_string());
         let glance = wire::glance(body);
-        let is_awaited = wire::Post::is_awaited(body);
+        let is_awaited = wire::ZoneMessage::is_awaited(body);
         Self {
             // 48 bits tell apart all that the queue can hold.
             id: format!("{:012x}", RequestKey::of(body).as_u128() >> 80),

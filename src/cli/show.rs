@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
 use super::{Failure, events, list, remote};
+use crate::model::ErrorClass;
 use crate::wire::{self, Exception};
-use crate::worker::{HistoryLine, NOT_FOUND, Story, Subject};
+use crate::worker::{HistoryLine, Story, Subject};
 
 const HELP: &str = "\
 The history is what the worker that answers has in memory: about the zone's last 10,000 decisions and events,
@@ -40,12 +41,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let write = |reply_queue: &str| wire::admin_call("show", &json!({"id": args.id}), reply_queue);
     let story = remote::visit(&args.ask.broker, async |bus| {
         remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
-            match error.downcast_ref::<Exception>().map(|it| (&*it.class, &it.message)) {
-                Some((NOT_FOUND, _)) => Failure::BadInput(anyhow!(
+            match error.downcast_ref::<Exception>().map(|it| (it.class, &it.message)) {
+                Some((ErrorClass::NotFound, _)) => Failure::BadInput(anyhow!(
                     "this zone knows no instance, request or reservation {:?}",
                     args.id
                 )),
-                Some(("InvalidRequest", message)) => Failure::BadInput(anyhow!("{}", Plain(message))),
+                Some((ErrorClass::InvalidRequest, message)) => {
+                    Failure::BadInput(anyhow!("{}", Plain(message)))
+                }
                 _ => Failure::Failed(error),
             }
         })

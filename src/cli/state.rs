@@ -110,7 +110,7 @@ fn export(args: &Args) -> Result<(), Failure> {
         Ok(within(args.timeout, run_clerk(bus, None)).await?)
     })?;
     let ledger = clerk.ledger();
-    if ledger.is_mending() {
+    if ledger.is_recovering() {
         tracing::warn!("a new epoch has just begun; if workers are running, they may have claims yet to add");
     }
     let (state, summary) = (ledger.snapshot(Anchor::default()), Summary::of(ledger));

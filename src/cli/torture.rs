@@ -11,7 +11,7 @@ use anyhow::anyhow;
 use serde_json::{Map, Value, json};
 
 use super::Failure;
-use crate::sim::cluster::{self, Coverage, Run, Violation};
+use zonecast_sim::cluster::{self, Coverage, Run, Violation};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 

@@ -10,8 +10,8 @@ use super::Failure;
 use super::flavor::{FlavorArgs, pair};
 use super::fleet::Fleet;
 use super::instance;
-use crate::model::{INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
-use crate::plan::{INVALID_REQUEST, Planner};
+use crate::model::{ErrorClass, INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
+use crate::plan::Planner;
 use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::wire::{self, Method};
@@ -127,7 +127,7 @@ pub fn one(
 /// Fails as a worker would, if a copy of the zone finds fault with the flags.
 pub fn check(planner: &Planner, request: &Request) -> Result<(), Failure> {
     match planner.check(request) {
-        Err(shortfall) if shortfall.error == INVALID_REQUEST => {
+        Err(shortfall) if shortfall.class == ErrorClass::InvalidRequest => {
             Err(Failure::BadInput(anyhow!(shortfall.reason)))
         }
         _ => Ok(()),

@@ -112,7 +112,7 @@ pub fn snapshots(input: &[u8]) {
         if let Ok(mut ledger) = Ledger::load(snapshot) {
             assert_storable(&ledger);
             ledger.apply(&ledger.next_tick());
-            ledger.bequests().for_each(drop);
+            ledger.carryovers().for_each(drop);
         }
     }
 }

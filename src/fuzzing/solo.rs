@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::ledger::{Ledger, Rules};
 use crate::model::Role;
 use crate::policy::{Policy, Registry};
-use crate::wire::Post;
-use crate::worker::{Command, Delivery, Destination, Entry, Event, Origin, Publication, Worker};
+use crate::wire::ZoneMessage;
+use crate::worker::{Command, Delivery, Destination, Entry, Input, Origin, Publication, Worker};
 use crate::zones::{Child, Config, Key};
 
 /// Far longer than it takes to give up on a child.
@@ -76,7 +76,7 @@ impl Solo {
             now: Duration::ZERO,
             sent: Vec::new(),
         };
-        solo.tell(Event::Connected);
+        solo.tell(Input::Connected);
         HOSTS.iter().for_each(|host| solo.report(host.as_bytes()));
         assert_eq!(solo.ledger().hosts().len(), HOSTS.len());
         solo
@@ -99,7 +99,7 @@ impl Solo {
     pub fn deliver(&mut self, body: &[u8]) {
         self.last_tag += 1;
         let body = Bytes::copy_from_slice(body);
-        self.tell(Event::Request(Delivery {
+        self.tell(Input::Request(Delivery {
             tag: self.last_tag,
             body,
             redelivered: false,
@@ -108,7 +108,7 @@ impl Solo {
     }
 
     pub fn hear(&mut self, reply: &[u8]) {
-        self.tell(Event::Reply(Bytes::copy_from_slice(reply)));
+        self.tell(Input::Reply(Bytes::copy_from_slice(reply)));
     }
 
     /// Lets time pass until nothing waits for the child, which says no more.
@@ -123,22 +123,24 @@ impl Solo {
     /// As JSON.
     pub fn last_trail(&self) -> String {
         let order = self.sent.iter().rfind(|(to, _)| matches!(to, Destination::Child { .. }));
-        match order.and_then(|(_, body)| Post::open(body).ok()?.0) {
-            Some(Post::Order { trail, .. } | Post::Relay { trail, .. }) => json!(trail).to_string(),
+        match order.and_then(|(_, body)| ZoneMessage::open(body).ok()?.0) {
+            Some(ZoneMessage::Order { trail, .. } | ZoneMessage::Relay { trail, .. }) => {
+                json!(trail).to_string()
+            }
             _ => "[]".into(),
         }
     }
 
-    fn entry(&mut self, origin: Origin, body: Bytes) -> Event {
+    fn entry(&mut self, origin: Origin, body: Bytes) -> Input {
         self.next_offset += 1;
-        Event::Journal(Entry { offset: self.next_offset - 1, origin, stamp_s: None, body })
+        Input::Journal(Entry { offset: self.next_offset - 1, origin, stamp_s: None, body })
     }
 
-    fn tell(&mut self, event: Event) {
+    fn tell(&mut self, event: Input) {
         self.run(vec![event]);
     }
 
-    fn run(&mut self, mut events: Vec<Event>) {
+    fn run(&mut self, mut events: Vec<Input>) {
         loop {
             events.drain(..).for_each(|event| self.worker.handle(event, self.now));
             for command in self.worker.advance(self.now) {
@@ -151,9 +153,9 @@ impl Solo {
                             Destination::Journal => events.push(self.entry(Origin::Worker, body)),
                             to => self.sent.push((to, body)),
                         }
-                        events.push(Event::Confirmed { id, returned: false });
+                        events.push(Input::Confirmed { id, returned: false });
                     }
-                    Command::ReadSnapshot => events.push(Event::Snapshot(None)),
+                    Command::ReadSnapshot => events.push(Input::Snapshot(None)),
                     Command::Acknowledge(_) => self.acknowledged += 1,
                     Command::Reconnect(reason) => panic!("the worker gave up its session: {reason}"),
                     _ => {}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::ledger::Ledger;
 use crate::model::lease::State;
-use crate::wire::lease::{LeaseRecord, Moment};
+use crate::wire::lease::{LeaseView, Moment};
 use crate::worker::Worker;
 
 const MAX_SHOWN: usize = 200;
@@ -22,7 +22,7 @@ pub fn calendar(worker: &Worker, now: Moment) -> Value {
 pub fn counts(ledger: &Ledger) -> BTreeMap<&'static str, usize> {
     let leases = ledger.leases();
     let mut counts = BTreeMap::from(["queued", "booked", "active", "suspended"].map(|name| (name, 0)));
-    for plan in leases.live().filter_map(|(_, tenancy)| leases.plan_of(tenancy)) {
+    for plan in leases.live().filter_map(|(_, lease_record)| leases.plan_of(lease_record)) {
         let name = match plan.state() {
             State::Queued => "queued",
             State::Scheduled | State::Preparing | State::Ready => "booked",
@@ -37,7 +37,7 @@ pub fn counts(ledger: &Ledger) -> BTreeMap<&'static str, usize> {
     counts
 }
 
-fn entry(lease: &LeaseRecord) -> Value {
+fn entry(lease: &LeaseView) -> Value {
     let periods = lease.periods.iter().map(|run| json!({"start": run.start, "end": run.end}));
     json!({
         "id": lease.id, "name": lease.name, "project_id": lease.project_id,

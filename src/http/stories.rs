@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::ledger::HappeningKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
+use crate::ledger::EventKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
 use crate::worker::{History, HistoryKind, HistoryLine};
 
 const LINES_PER_SUBJECT: usize = 50;

@@ -17,7 +17,7 @@ use super::problem::Problem;
 use super::series::{self, Reading, Sample, Series};
 use super::stories::{Stories, Subject};
 use crate::bus::RejectedDepth;
-use crate::ledger::HappeningKind;
+use crate::ledger::EventKind;
 use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostDetail;
 use crate::service::{Health, Monitor};
@@ -218,7 +218,7 @@ fn reading(worker: &Worker) -> Option<Reading> {
         at: Instant::now(),
         placed: total(HistoryKind::Placed) + total(HistoryKind::PlacedInChild),
         refused: total(HistoryKind::Refused),
-        gone: total(HistoryKind::Event(HappeningKind::Gone)),
+        gone: total(HistoryKind::Event(EventKind::Gone)),
         latencies: worker.latencies(),
     })
 }

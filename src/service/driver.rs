@@ -26,7 +26,7 @@ use super::{
 use crate::{
     bus::{Bus, Error, Session},
     solve::Timed,
-    worker::{Event, Solved, Worker},
+    worker::{Input, Solved, Worker},
 };
 
 /// The least time from the start of one attempt to connect to the start of the next.
@@ -128,9 +128,9 @@ impl Driver {
     /// Runs a session until it fails, its links change, or the worker has drained.
     async fn serve(&mut self, mut session: impl Session) -> Result<(), Error> {
         self.worker.set_prefetch(session.prefetch());
-        self.worker.handle(Event::Connected, self.started.elapsed());
+        self.worker.handle(Input::Connected, self.started.elapsed());
         let outcome = poll_fn(|context| self.poll_session(&mut session, context)).await;
-        self.worker.handle(Event::Disconnected, self.started.elapsed());
+        self.worker.handle(Input::Disconnected, self.started.elapsed());
         self.show(Health::Disconnected);
         self.window.rejected_depth.send_replace(None);
         // Past the timeout the session is dropped, which does as well, only less politely.
@@ -148,7 +148,7 @@ impl Driver {
         if self.shutdown.poll_unpin(context).is_ready() {
             info!("draining");
             self.drain_deadline = Some(now + DRAIN_TIMEOUT);
-            self.worker.handle(Event::Drain, now);
+            self.worker.handle(Input::Drain, now);
         }
 
         let mut events = 0;
@@ -161,7 +161,7 @@ impl Driver {
         if let Some(Poll::Ready(solved)) = self.solve.as_mut().map(|solve| solve.poll_unpin(context)) {
             self.solve = None;
             match solved {
-                Ok(solved) => self.worker.handle(Event::Solved(Box::new(solved)), now),
+                Ok(solved) => self.worker.handle(Input::Solved(Box::new(solved)), now),
                 // The worker goes on without the answer once that is overdue.
                 Err(error) => error!("the solver failed: {error}"),
             }

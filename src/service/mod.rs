@@ -77,7 +77,7 @@ impl Service {
             worker.set_zones(zones);
             worker.set_leases(leases);
             let machine = sysinfo::System::host_name().unwrap_or_default().into();
-            worker.introduce(About { machine, version: env!("CARGO_PKG_VERSION").into() });
+            worker.register(About { machine, version: env!("CARGO_PKG_VERSION").into() });
             let outcome =
                 runtime.block_on(async { Driver::new(worker, window, reloaded, shutdown).run(&*bus).await });
             // The caller may have stopped listening.

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::bus::{Casts, Client, Error, Inbox, Names};
 use crate::model::Role;
-use crate::worker::Event;
+use crate::worker::Input;
 
 const COMPUTE_TOPIC: &str = "compute";
 
@@ -94,8 +94,8 @@ impl AmqpClient {
         let (exchange, properties) = (exchange.as_str().into(), self.account.sign(properties));
         let message = Message { exchange, key: key.into(), properties, body, need: Need::Tracked };
         let cause = match self.publisher.publish(message).await? {
-            Event::Confirmed { returned: false, .. } => return Ok(()),
-            Event::Confirmed { .. } => "it or its binding is missing, until a worker declares it again",
+            Input::Confirmed { returned: false, .. } => return Ok(()),
+            Input::Confirmed { .. } => "it or its binding is missing, until a worker declares it again",
             _ => "it may be full, or its node down",
         };
         Err(Error::NotTaken(format!("queue `{requests}` did not take a message: {cause}")))

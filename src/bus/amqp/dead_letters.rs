@@ -9,14 +9,14 @@ use tracing::{debug, warn};
 use super::{
     Depth, Examiner, examiner, failure,
     far::Connections,
-    ferry,
     publisher::Message,
     rejected::{self, Death},
+    shovel,
     upkeep::INTERVAL,
 };
 use crate::{
     bus::{Error, Names, RejectedDepth},
-    wire::{self, Post},
+    wire::{self, ZoneMessage},
     worker::RejectedQueue,
 };
 
@@ -54,7 +54,7 @@ pub async fn unbind_bounded_queue(connection: &Connection, names: &Names) -> Res
 /// The queue for a dead letter, or `None` if nobody can want it any more.
 pub fn queue_for(body: &[u8], has_expired: bool) -> Option<RejectedQueue> {
     let glance = wire::glance(body);
-    if Post::is_awaited(body) {
+    if ZoneMessage::is_awaited(body) {
         Some(RejectedQueue::Kept)
     } else if has_expired && glance.is_read_only() {
         None
@@ -77,7 +77,7 @@ async fn keep_sorting(Connections { consuming, publishing }: Connections, names:
     let mut last_failure = None;
     loop {
         let action = format!("sort the dead letters in `{}`", names.unsorted);
-        let Err(error) = ferry::forward(&consuming, &names.unsorted, &publishing, action, &address).await;
+        let Err(error) = shovel::forward(&consuming, &names.unsorted, &publishing, action, &address).await;
         // The session reports a lost connection.
         if consuming.status().connected() && last_failure.as_ref() != Some(&error) {
             warn!("{error}; dead letters wait meanwhile");

@@ -21,9 +21,8 @@ use tracing::{info, warn};
 
 use super::{
     connector::Connector,
-    failure,
-    ferry::Ferry,
-    in_time, questions,
+    failure, in_time, questions,
+    shovel::Shovel,
     topology::{Child, Topology},
     upkeep,
 };
@@ -124,7 +123,7 @@ impl FarLink {
         self.declare(&far).await?;
         let (ours, theirs) = (&self.parent.names, &self.child.names);
         let outbox = ours.outbox(&self.child.name);
-        let orders = Ferry {
+        let orders = Shovel {
             from: &self.near.consuming,
             queue: &outbox,
             entry_exchange: "",
@@ -133,7 +132,7 @@ impl FarLink {
             exchange: &theirs.control_exchange,
             key: &theirs.requests,
         };
-        let answers = Ferry {
+        let answers = Shovel {
             from: &far.consuming,
             queue: &theirs.answers_for(&self.parent.address),
             entry_exchange: &theirs.control_exchange,
@@ -174,9 +173,9 @@ impl FarLink {
         }
     }
 
-    async fn keep_running(&self, ferry: Ferry<'_>) -> Infallible {
+    async fn keep_running(&self, shovel: Shovel<'_>) -> Infallible {
         loop {
-            let Err(error) = ferry.run().await;
+            let Err(error) = shovel.run().await;
             self.pause_after(error).await;
         }
     }

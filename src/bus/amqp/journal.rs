@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     bus::{Error, Names},
-    worker::{Entry, Event},
+    worker::{Entry, Input},
 };
 
 /// Names both the consumer's argument and the header of each delivery. The broker overwrites a
@@ -80,7 +80,7 @@ impl Reading {
     }
 
     /// A reading from past the end begins with the worker's first record.
-    pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         while let Some(lookout) = &mut self.lookout
             && let Poll::Ready(entry) = lookout.entries.poll_next(names, context)?
         {
@@ -89,10 +89,10 @@ impl Reading {
             } else if lookout.record.as_ref() == Some(&entry.body) {
                 std::mem::swap(&mut self.entries, &mut lookout.entries);
                 self.lookout = None;
-                return Poll::Ready(Ok(Event::Journal(entry)));
+                return Poll::Ready(Ok(Input::Journal(entry)));
             }
         }
-        self.entries.poll_next(names, context).map_ok(Event::Journal)
+        self.entries.poll_next(names, context).map_ok(Input::Journal)
     }
 }
 

@@ -22,7 +22,7 @@ use lapin::{
 use super::failure;
 use crate::{
     bus::Error,
-    worker::{Event, PublicationId},
+    worker::{Input, PublicationId},
 };
 
 /// A message and its address.
@@ -102,9 +102,9 @@ impl Publisher {
         self.in_flight.is_empty()
     }
 
-    /// Yields [`Event::Confirmed`] or [`Event::Nacked`] for the oldest message. While none is in flight,
+    /// Yields [`Input::Confirmed`] or [`Input::Nacked`] for the oldest message. While none is in flight,
     /// no waker is kept.
-    pub fn poll_confirmed(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    pub fn poll_confirmed(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         let Some(oldest) = self.in_flight.front_mut() else { return Poll::Pending };
         let outcome = ready!(oldest.confirm.poll_unpin(context));
         let InFlight { id, serial, .. } = *oldest;
@@ -116,7 +116,7 @@ impl Publisher {
             self.note_return(&returned)?;
         }
         let returned = self.returns.settle(serial);
-        Poll::Ready(Ok(if is_nack { Event::Nacked { id } } else { Event::Confirmed { id, returned } }))
+        Poll::Ready(Ok(if is_nack { Input::Nacked { id } } else { Input::Confirmed { id, returned } }))
     }
 
     fn note_return(&mut self, returned: &BasicReturnMessage) -> Result<(), Error> {

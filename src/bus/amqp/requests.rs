@@ -15,7 +15,7 @@ use lapin::{
 use super::{failure, senders, topology::Topology};
 use crate::{
     bus::Error,
-    worker::{Delivery, DeliveryTag, Event},
+    worker::{Delivery, DeliveryTag, Input},
 };
 
 pub struct Requests {
@@ -63,13 +63,13 @@ impl Requests {
         &mut self,
         topology: &Topology,
         context: &mut Context<'_>,
-    ) -> Poll<Result<Event, Error>> {
+    ) -> Poll<Result<Input, Error>> {
         for subscription in &mut self.subscriptions {
             if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, self.wanted, context)? {
                 let role = senders::role(&delivery, subscription.queue.as_str(), topology, self.has_roles);
                 let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } = delivery;
                 self.in_hand.insert(tag, delivery.properties);
-                return Poll::Ready(Ok(Event::Request(Delivery {
+                return Poll::Ready(Ok(Input::Request(Delivery {
                     tag,
                     body: data.into(),
                     redelivered,

@@ -20,7 +20,7 @@ use super::{
     senders::Account,
 };
 use crate::bus::{Error, Names};
-use crate::wire::Post;
+use crate::wire::ZoneMessage;
 
 /// How often a review that waits for its turn looks again.
 const TURN_INTERVAL: Duration = Duration::from_millis(100);
@@ -109,7 +109,7 @@ impl Review {
         let Names { control_exchange, requests, .. } = &self.names;
         let (exchange, key) = (control_exchange.as_str().into(), requests.as_str().into());
         let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let body = Post::resent(message.body());
+        let body = ZoneMessage::resent(message.body());
         let sent =
             self.channel.basic_publish(exchange, key, options, &body, self.account.sign(json_properties()));
         let confirmation =

@@ -33,7 +33,7 @@ use super::{
 use crate::{
     bus::{Error, Names, RejectedDepth, Session, is_routable},
     model::COMPUTE,
-    worker::{Command, Destination, Event, Publication},
+    worker::{Command, Destination, Input, Publication},
 };
 
 /// Starts the name of a pseudo-queue for "direct reply-to", which no OpenStack client uses.
@@ -65,7 +65,7 @@ pub struct AmqpSession {
     /// The search for the newest snapshot, while one is under way.
     finding: Option<BoxFuture<'static, Result<Option<Bytes>, Error>>>,
     /// What was settled at submission, without the broker.
-    settled: VecDeque<Result<Event, Error>>,
+    settled: VecDeque<Result<Input, Error>>,
 }
 
 impl AmqpSession {
@@ -184,7 +184,7 @@ impl AmqpSession {
             }
             Destination::Question { child, lifetime } => {
                 let asked = self.children.as_ref().map_or(Ok(()), |all| all.ask(child, body, *lifetime));
-                return self.settled.push_back(asked.map(|()| Event::Confirmed { id, returned: false }));
+                return self.settled.push_back(asked.map(|()| Input::Confirmed { id, returned: false }));
             }
             Destination::Asker { delivery } => {
                 let queue = self.requests.in_hand.properties(*delivery).and_then(|it| it.reply_to().as_ref());
@@ -200,7 +200,7 @@ impl AmqpSession {
         };
         let Some(key) = key else {
             // It ends as it would if the queue did not exist.
-            self.settled.push_back(Ok(Event::Confirmed { id, returned: need == Need::Tracked }));
+            self.settled.push_back(Ok(Input::Confirmed { id, returned: need == Need::Tracked }));
             return;
         };
         let properties = match &to {
@@ -222,15 +222,15 @@ impl AmqpSession {
         publisher.publish(id, Message { exchange: exchange.into(), key, properties, body, need });
     }
 
-    fn poll_finding(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    fn poll_finding(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         let Some(finding) = &mut self.finding else { return Poll::Pending };
         let found = ready!(finding.poll_unpin(context));
         self.finding = None;
-        Poll::Ready(found.map(Event::Snapshot))
+        Poll::Ready(found.map(Input::Snapshot))
     }
 
     /// Logs the broker's alarms, and notices a failure while nothing is being published.
-    fn poll_alarms(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    fn poll_alarms(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         while let Poll::Ready(Some(event)) = self.alarms.poll_next_unpin(context) {
             match event {
                 lapin::Event::Error(error) => return Poll::Ready(Err(failure::of("publish", &error))),
@@ -255,7 +255,7 @@ impl Session for AmqpSession {
     }
 
     /// The journal, which alone has no bound, comes after the others and so cannot starve them.
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         while let Some(starting) = &mut self.starting {
             self.reading = Some(ready!(starting.poll_unpin(context))?);
             self.starting = None;
@@ -278,7 +278,7 @@ impl Session for AmqpSession {
             polled = self.requests.poll_request(&self.topology, context);
         }
         if let (Poll::Pending, Some(children)) = (&polled, &mut self.children) {
-            polled = children.poll_reply(context).map_ok(Event::Reply);
+            polled = children.poll_reply(context).map_ok(Input::Reply);
         }
         if let (Poll::Pending, Some(reading)) = (&polled, &mut self.reading) {
             polled = reading.poll_entry(&self.topology.names, context);

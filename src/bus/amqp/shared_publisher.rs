@@ -9,9 +9,9 @@ use std::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::publisher::{Message, Publisher};
-use crate::{bus::Error, worker::Event};
+use crate::{bus::Error, worker::Input};
 
-type Reply = oneshot::Sender<Result<Event, Error>>;
+type Reply = oneshot::Sender<Result<Input, Error>>;
 
 /// Its task ends when it is dropped.
 pub struct SharedPublisher(mpsc::UnboundedSender<(Message, Reply)>);
@@ -36,8 +36,8 @@ impl SharedPublisher {
         Self(sender)
     }
 
-    /// Ends with [`Event::Confirmed`] or [`Event::Nacked`].
-    pub async fn publish(&self, message: Message) -> Result<Event, Error> {
+    /// Ends with [`Input::Confirmed`] or [`Input::Nacked`].
+    pub async fn publish(&self, message: Message) -> Result<Input, Error> {
         let (reply, outcome) = oneshot::channel();
         // If the task is gone, so is `reply`.
         let _ = self.0.send((message, reply));

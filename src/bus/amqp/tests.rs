@@ -11,7 +11,7 @@ use tokio::{
 
 use super::*;
 use crate::bus::{Client, Link, Session, TransportUrl};
-use crate::worker::{Command, Delivery, Destination, Event, Publication};
+use crate::worker::{Command, Delivery, Destination, Input, Publication};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -54,7 +54,7 @@ fn zone(virtual_host: &str, topic: &str, children: &[(&str, Option<&TransportUrl
 /// A consuming session, and the events that came while another was awaited.
 struct Hand {
     session: AmqpSession,
-    early: Vec<Event>,
+    early: Vec<Input>,
 }
 
 impl Hand {
@@ -64,7 +64,7 @@ impl Hand {
         Self { session, early: Vec::new() }
     }
 
-    async fn first<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Result<T, Error> {
+    async fn first<T>(&mut self, pick: impl Fn(&Input) -> Option<T>) -> Result<T, Error> {
         loop {
             if let Some(at) = self.early.iter().position(|event| pick(event).is_some()) {
                 return Ok(pick(&self.early.remove(at)).unwrap());
@@ -77,13 +77,13 @@ impl Hand {
     /// Whether it was returned.
     async fn send(&mut self, to: Destination, body: &str) -> Result<bool, Error> {
         self.session.submit(vec![Command::Publish(Publication { id: 1, to, body: body.to_owned().into() })]);
-        self.first(|event| if let Event::Confirmed { returned, .. } = event { Some(*returned) } else { None })
+        self.first(|event| if let Input::Confirmed { returned, .. } = event { Some(*returned) } else { None })
             .await
     }
 
     async fn hold(&mut self, body: &str) -> Delivery {
-        let pick = |event: &Event| match event {
-            Event::Request(delivery) if delivery.body == body => Some(delivery.clone()),
+        let pick = |event: &Input| match event {
+            Input::Request(delivery) if delivery.body == body => Some(delivery.clone()),
             _ => None,
         };
         self.first(pick).await.unwrap()
@@ -99,7 +99,7 @@ impl Hand {
         let delivery = child.hold("question").await.tag;
         child.send(Destination::Asker { delivery }, "reply").await.unwrap();
         child.session.submit(vec![Command::Acknowledge(delivery)]);
-        self.first(|event| matches!(event, Event::Reply(body) if body == "reply").then_some(()))
+        self.first(|event| matches!(event, Input::Reply(body) if body == "reply").then_some(()))
             .await
             .unwrap();
     }

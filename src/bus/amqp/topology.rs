@@ -12,8 +12,9 @@ use super::{
     senders::{REPORT_KEY, REQUEST_KEY},
 };
 use crate::{
-    bus::{Error, Link, Links, MAX_WAITING_QUESTIONS, Names, RabbitSettings, Settings, TransportUrl},
+    bus::{Error, Link, Links, Names, RabbitSettings, Settings, TransportUrl},
     model::Name,
+    wire::limits::MAX_WAITING_QUESTIONS,
 };
 
 /// Past either bound the bounded one of the rejected queues drops its oldest.

@@ -1,7 +1,5 @@
 //! A bus inside the process: a [`Broker`] behind a lock, and the waking of those who wait on it.
 
-mod broker;
-mod links;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +13,14 @@ use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{Bus, Casts, Client, Error, Inbox, RabbitSettings, RejectedDepth, Session};
 use crate::model::{COMPUTE, Name};
-use crate::worker::{Command, Event};
-pub use broker::{Broker, Lane, Mailbox, SessionId};
-pub use links::{Neighbour, Parcel, ParcelKind};
+use crate::worker::{Command, Input};
+use zonecast_sim::broker::{Broker, Lane, Mailbox, Neighbour, SessionEnded, SessionId};
+
+impl From<SessionEnded> for Error {
+    fn from(SessionEnded(reason): SessionEnded) -> Self {
+        Self::Unavailable(reason)
+    }
+}
 
 /// Enough for a worker that reconnects to find its last record again.
 const RETAINED_ENTRIES: usize = 1000;
@@ -215,16 +218,18 @@ impl Session for MemorySession {
         }
         let apply =
             |broker: &mut Broker| commands.into_iter().try_for_each(|command| broker.apply(self.id, command));
-        self.failure = self.bus.change(apply).err();
+        self.failure = self.bus.change(apply).err().map(Error::from);
     }
 
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Err(failure));
         }
-        self.bus.poll(context, None, |broker| {
-            Lane::ALL.into_iter().find_map(|lane| broker.next_event(self.id, lane).transpose())
-        })
+        self.bus
+            .poll(context, None, |broker| {
+                Lane::ALL.into_iter().find_map(|lane| broker.next_event(self.id, lane).transpose())
+            })
+            .map_err(Error::from)
     }
 
     fn is_consuming(&self) -> bool {

@@ -1,7 +1,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
 
-use super::broker::Letter;
+use zonecast_sim::broker::{Letter, Parcel, ParcelKind};
+
 use super::*;
 use crate::worker::{Destination, Origin, Publication};
 
@@ -15,14 +16,14 @@ fn publish(id: u64, to: Destination, body: &'static str) -> Command {
     Command::Publish(Publication { id, to, body: body.into() })
 }
 
-fn events(broker: &mut Broker, id: SessionId, lane: Lane) -> Vec<Event> {
+fn events(broker: &mut Broker, id: SessionId, lane: Lane) -> Vec<Input> {
     std::iter::from_fn(|| broker.next_event(id, lane).unwrap()).collect()
 }
 
 /// The bodies delivered since last asked, with a `!` after each that was redelivered.
 fn requests(broker: &mut Broker, id: SessionId) -> String {
     let show = |event| match event {
-        Event::Request(delivery) => {
+        Input::Request(delivery) => {
             format!("{}{}", delivery.body.escape_ascii(), if delivery.redelivered { "!" } else { "" })
         }
         other => panic!("{other:?} is no request"),
@@ -32,7 +33,7 @@ fn requests(broker: &mut Broker, id: SessionId) -> String {
 
 fn journal(broker: &mut Broker, id: SessionId) -> Vec<(u64, Origin)> {
     let show = |event| match event {
-        Event::Journal(entry) => (entry.offset, entry.origin),
+        Input::Journal(entry) => (entry.offset, entry.origin),
         other => panic!("{other:?} is no entry"),
     };
     events(broker, id, Lane::Journal).into_iter().map(show).collect()
@@ -108,7 +109,7 @@ fn only_a_cast_to_a_host_without_a_queue_is_returned() {
         broker.apply(session, publish(7, to.clone(), "body")).unwrap();
         let confirms = events(&mut broker, session, Lane::Confirms);
         assert!(
-            matches!(confirms[..], [Event::Confirmed { id: 7, returned }] if returned == expected),
+            matches!(confirms[..], [Input::Confirmed { id: 7, returned }] if returned == expected),
             "{to:?}"
         );
     }
@@ -151,7 +152,7 @@ fn each_publication_reaches_its_own_mailboxes() {
 
 #[tokio::test]
 async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back() {
-    async fn next_event(session: &mut MemorySession) -> Event {
+    async fn next_event(session: &mut MemorySession) -> Input {
         std::future::poll_fn(|context| session.poll_event(context)).await.unwrap()
     }
     let bus = MemoryBus::new("scheduler");
@@ -165,7 +166,7 @@ async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back()
 
     first.submit(vec![publish(1, Destination::Host { topic: COMPUTE.into(), host: "h1".into() }, "cast")]);
     drop(first);
-    assert!(matches!(successor.await.unwrap(), Event::Request(delivery) if delivery.redelivered));
+    assert!(matches!(successor.await.unwrap(), Input::Request(delivery) if delivery.redelivered));
     tokio::task::yield_now().await;
     bus.delete_zone(&["h1".to_owned()]).await.unwrap();
     assert_eq!(node.await.unwrap(), ["cast"]);
@@ -212,7 +213,7 @@ fn a_reply_reaches_only_the_session_that_asked() {
     carry(&mut parent, &mut child);
     child.apply(worker, publish(1, Destination::Asker { delivery: 1 }, "r")).unwrap();
     carry(&mut child, &mut parent);
-    assert!(matches!(&events(&mut parent, asker, Lane::Requests)[..], [Event::Reply(body)] if body == "r"));
+    assert!(matches!(&events(&mut parent, asker, Lane::Requests)[..], [Input::Reply(body)] if body == "r"));
     assert!(events(&mut parent, other, Lane::Requests).is_empty());
 }
 
@@ -227,7 +228,7 @@ fn nothing_for_an_unknown_zone_passes_for_sent() {
     for (address, expected) in [("top", false), ("stranger", true)] {
         child.apply(below, publish(1, Destination::Parent { address: address.into() }, "a")).unwrap();
         let confirms = events(&mut child, below, Lane::Confirms);
-        assert!(matches!(confirms[..], [Event::Confirmed { returned, .. }] if returned == expected));
+        assert!(matches!(confirms[..], [Input::Confirmed { returned, .. }] if returned == expected));
     }
 }
 
@@ -247,7 +248,7 @@ async fn an_order_wakes_its_own_zone_and_no_other() {
 
     assert_eq!([&east, &west].map(|zone| zone.lock().waiting.len()), [0, 1]);
     let event = std::future::poll_fn(|context| sessions[0].poll_event(context)).await;
-    assert!(matches!(event, Ok(Event::Request(delivery)) if delivery.body == "o"));
+    assert!(matches!(event, Ok(Input::Request(delivery)) if delivery.body == "o"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::cli::fleet::{self, Fleet};
 use crate::cli::mover::{Fate, Move, Mover};
 use crate::cli::render::{Plain, counted, some_of};
 use crate::cli::{Failure, remote};
-use crate::ledger::{Decree, Edict, Op, Tenure};
+use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::plan::Planner;
 use crate::policy::Registry;
@@ -125,11 +125,11 @@ async fn disabled_copy(
     hosts: &[HostEntry],
 ) -> Result<Planner, Failure> {
     let (mut ledger, policy) = fleet.copy(registry).await?;
-    let edict = Edict::Disable { hosts: names(hosts), reason: Name::default() };
-    ledger.apply(&Op::Decree(Box::new(Decree {
+    let admin_change = AdminChange::Disable { hosts: names(hosts), reason: Name::default() };
+    ledger.apply(&Op::AdminRequest(Box::new(AdminRequest {
         request: RequestKey::default(),
         follows: None,
-        edict,
+        admin_change,
         zones: None,
     })));
     Ok(Planner::rehearsal(ledger, policy))
@@ -138,12 +138,12 @@ async fn disabled_copy(
 /// Largest first, while there is most room. One that is moving between two of the hosts has to leave the second.
 fn moves_from(hosts: &[HostEntry]) -> Vec<Move> {
     let mut guests = BTreeMap::new();
-    for dossier in hosts.iter().filter_map(|host| host.dossier.as_ref()) {
-        for cohort in &dossier.guests {
-            let memory_mb = cohort.details.as_ref().map_or(0, |details| details.size.memory_mb);
-            for id in &cohort.ids {
-                if cohort.tenure == Tenure::Arriving || !guests.contains_key(id) {
-                    guests.insert(id, (Reverse(memory_mb), id, &dossier.host));
+    for host_snapshot in hosts.iter().filter_map(|host| host.host_snapshot.as_ref()) {
+        for instance_set in &host_snapshot.guests {
+            let memory_mb = instance_set.details.as_ref().map_or(0, |details| details.size.memory_mb);
+            for id in &instance_set.ids {
+                if instance_set.claim_state == ClaimState::Arriving || !guests.contains_key(id) {
+                    guests.insert(id, (Reverse(memory_mb), id, &host_snapshot.host));
                 }
             }
         }
@@ -160,8 +160,10 @@ fn moves_from(hosts: &[HostEntry]) -> Vec<Move> {
 impl Log<'_> {
     fn begin(&mut self, hosts: &[HostEntry], moves: &[Move]) -> io::Result<()> {
         self.hosts = names(hosts);
-        for HostEntry { row, dossier } in hosts {
-            if row.instances > 0 && dossier.as_ref().is_some_and(|dossier| dossier.guests.is_empty()) {
+        for HostEntry { row, host_snapshot } in hosts {
+            if row.instances > 0
+                && host_snapshot.as_ref().is_some_and(|host_snapshot| host_snapshot.guests.is_empty())
+            {
                 let unlisted =
                     self.left.entry("its reports count them, but do not list them".into()).or_default();
                 unlisted.push(format!("{} on {}", counted(row.instances as usize, "guest"), row.host).into());

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::cli::render::amounts::{amount, percent, style_of};
 use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, json_lines};
 use crate::cli::{Failure, fleet, hosts, remote};
-use crate::ledger::Tenure;
+use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
 use crate::plan::roster::{GuestRow, HostDetail, Meter};
 
@@ -114,10 +114,10 @@ fn resources(HostDetail { row, resources, .. }: &HostDetail) -> Table {
 fn cells(guest: &GuestRow) -> [Option<Name>; 9] {
     let size = guest.size.as_ref().filter(|size| size.memory_mb > 0);
     let part = |resource| size.map(|size| amount(&resource, size.amount(&resource)).into());
-    let state = match guest.tenure {
-        Tenure::Scheduled => Some("scheduled".into()),
-        Tenure::Arriving => Some("arriving".into()),
-        Tenure::Confirmed | Tenure::Adopted => guest.state.clone(),
+    let state = match guest.claim_state {
+        ClaimState::Scheduled => Some("scheduled".into()),
+        ClaimState::Arriving => Some("arriving".into()),
+        ClaimState::Confirmed | ClaimState::Adopted => guest.state.clone(),
     };
     [
         Some(guest.id.clone()),

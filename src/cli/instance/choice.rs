@@ -12,7 +12,7 @@ use crate::bus::AmqpBus;
 use crate::cli::fleet::Fleet;
 use crate::cli::render::Plain;
 use crate::cli::{Failure, list, remote};
-use crate::model::{INSTANCE_NOT_FOUND, Name};
+use crate::model::{ErrorClass, Name};
 use crate::wire::{self, Exception};
 use crate::zones::Server;
 
@@ -107,7 +107,11 @@ pub async fn get(bus: &AmqpBus, patience: Duration, id: &str) -> anyhow::Result<
     let write = |reply_queue: &str| wire::admin_call("get", &json!({"instance_uuid": id}), reply_queue);
     match remote::call(bus, patience, write).await {
         Ok(Record { server }) => Ok(Some(server)),
-        Err(error) if error.downcast_ref::<Exception>().is_some_and(|it| it.class == INSTANCE_NOT_FOUND) => {
+        Err(error)
+            if error
+                .downcast_ref::<Exception>()
+                .is_some_and(|it| it.class == ErrorClass::InstanceNotFound) =>
+        {
             Ok(None)
         }
         Err(error) => Err(error),

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use super::flavor::{self, FlavorArgs};
 use super::{Failure, remote};
-use crate::model::{Flavor, Name, Resources};
-use crate::plan::INVALID_REQUEST;
+use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::{self, Exception};
 use crate::zones::Server;
@@ -187,7 +186,7 @@ impl Args {
                     .map_err(anyhow::Error::downcast::<Exception>)
                 {
                     Ok(_) => row.progress = Progress::Sent,
-                    Err(Ok(refusal)) if at == 0 && refusal.class == INVALID_REQUEST => {
+                    Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
                         return Err(Failure::BadInput(anyhow::Error::msg(refusal.message)));
                     }
                     Err(Ok(refusal)) => row.end(Progress::Refused, refusal.message),

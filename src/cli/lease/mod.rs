@@ -17,7 +17,7 @@ use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
 use super::{Failure, flavor, remote};
 use crate::bus;
-use crate::wire::lease::{LeaseRecord, Moment};
+use crate::wire::lease::{LeaseView, Moment};
 use terms::{Change, Terms};
 use when::Clock;
 
@@ -161,7 +161,7 @@ impl Create {
 impl List {
     fn run(&self) -> Result<(), Failure> {
         let query = json!({"all": self.all, "project_id": self.project, "host": self.host});
-        let mut leases: Vec<LeaseRecord> =
+        let mut leases: Vec<LeaseView> =
             fleet::visit(&self.desk.ask, async |fleet| fleet.all("list_leases", query).await)?;
         leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
         let out = &mut anstream::stdout().lock();
@@ -178,7 +178,7 @@ impl Desk {
         Clock::new(Timestamp::now(), self.tz.clone().unwrap_or_else(TimeZone::system))
     }
 
-    fn show(&self, lease: &LeaseRecord) -> Result<(), Failure> {
+    fn show(&self, lease: &LeaseView) -> Result<(), Failure> {
         let out = &mut anstream::stdout().lock();
         if self.ask.json { json_lines(out, [lease]) } else { print::lease(out, lease, &self.clock()) }
             .map_err(Failure::Output)

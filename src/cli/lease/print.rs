@@ -10,15 +10,15 @@ use super::when::{Clock, length};
 use crate::cli::render::amounts::natural_order;
 use crate::cli::render::{BAD, FAINT, GOOD, HEADING, NORMAL, Plain, Table, heading, sized, some_of};
 use crate::model::Name;
-use crate::wire::lease::{LeaseRecord, Moment};
+use crate::wire::lease::{LeaseView, Moment};
 
-pub fn table(out: &mut impl Write, leases: &[LeaseRecord], clock: &Clock) -> io::Result<()> {
+pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::Result<()> {
     if leases.is_empty() {
         return writeln!(out, "No lease was found. --all includes those that have lately ended.");
     }
     let titles = ["lease", "name", "kind", "state", "project", "size", "start", "end", "hosts"];
     let text = |name: &Name| Some(name.to_string());
-    let row = |lease: &LeaseRecord| {
+    let row = |lease: &LeaseView| {
         let expected = lease.expected_start.map(|time| format!("about {}", shown(time, clock)));
         let flavor = lease.flavor.as_ref().and_then(text).unwrap_or(format!("{} MB", lease.size.memory_mb));
         let cells = [
@@ -37,7 +37,7 @@ pub fn table(out: &mut impl Write, leases: &[LeaseRecord], clock: &Clock) -> io:
     Table::sparse(FAINT, titles, leases.iter().map(row).collect()).write(out, |_| false)
 }
 
-pub fn lease(out: &mut impl Write, lease: &LeaseRecord, clock: &Clock) -> io::Result<()> {
+pub fn lease(out: &mut impl Write, lease: &LeaseView, clock: &Clock) -> io::Result<()> {
     let (title, style) = (Plain(lease.name.as_ref().unwrap_or(&lease.id)), style(lease));
     writeln!(out, "Lease {HEADING}{title}{HEADING:#}: {style}{}{style:#}", Plain(&lease.state))?;
     facts(lease, clock).write(out, |_| false)?;
@@ -69,7 +69,7 @@ pub fn reason(text: &str, clock: &Clock) -> String {
     Plain(&text.split(' ').map(local).collect::<Vec<String>>().join(" ")).to_string()
 }
 
-fn facts(lease: &LeaseRecord, clock: &Clock) -> Table {
+fn facts(lease: &LeaseView, clock: &Clock) -> Table {
     let when = |time: Moment| match time.0.saturating_sub(clock.now().as_second()) {
         // The two largest units are enough.
         ahead @ 1.. => {
@@ -110,7 +110,7 @@ fn hosts<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     some_of(&names, names.len())
 }
 
-fn style(lease: &LeaseRecord) -> Style {
+fn style(lease: &LeaseView) -> Style {
     match &*lease.state {
         "failed" => BAD,
         "active" => GOOD,

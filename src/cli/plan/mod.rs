@@ -12,7 +12,7 @@ use anyhow::anyhow;
 use super::input::Input;
 use super::{ConfigArgs, Failure, render};
 use crate::ledger::{Cause, Ledger, Op, Restorer, Verdict};
-use crate::model::{Request, RequestKey, plain_id};
+use crate::model::{ApiError, Request, RequestKey, plain_id};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::policy::Registry;
 use crate::wire::{self, Method, ReportReader};
@@ -83,8 +83,8 @@ pub(super) fn load_hosts(
 ) -> anyhow::Result<()> {
     let (ledger, mut restorer) = (planner.ledger_mut(), Restorer::default());
     for message in hosts.messages() {
-        let loaded = match wire::fleet::read_dossier(message) {
-            Some(Ok(dossier)) => restorer.restore(dossier, ledger),
+        let loaded = match wire::fleet::read_host_snapshot(message) {
+            Some(Ok(host_snapshot)) => restorer.restore(host_snapshot, ledger),
             Some(Err(fault)) => Err(fault.to_string()),
             None => reader.fold(message, ledger).map_err(|bad| bad.to_string()),
         };
@@ -126,7 +126,7 @@ fn plan_all(
         };
         if let Err(failure) = message.measure(body, planner.policy()) {
             printer.unreadable(&failure).map_err(Failure::Output)?;
-            unreadable.push((body, failure.reason().into()));
+            unreadable.push((body, failure.reason.as_str().into()));
             continue;
         }
         let (request, purpose) = match &message.method {
@@ -150,9 +150,9 @@ fn plan_all(
                 continue;
             }
             _ => {
-                let failure = wire::Failure::nova("InvalidRequest", "method: only a worker can answer it");
+                let failure = ApiError::invalid("method: only a worker can answer it");
                 printer.unreadable(&failure).map_err(Failure::Output)?;
-                unreadable.push((body, failure.reason().into()));
+                unreadable.push((body, failure.reason.as_str().into()));
                 continue;
             }
         };

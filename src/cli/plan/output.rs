@@ -6,17 +6,16 @@ use serde::Serialize;
 
 use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
-use crate::model::{Request, plain_id};
+use crate::model::{ApiError, ErrorClass, Request, plain_id};
 use crate::plan::explanation::Explanation;
 use crate::plan::{Candidate, Plan};
-use crate::wire::Failure;
 
 #[derive(Default, Serialize)]
 struct Line<'a> {
     placements: Vec<Placed<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unplaced: Vec<&'a str>,
-    error: Option<&'a str>,
+    error: Option<ErrorClass>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,7 +83,7 @@ impl<W: Write> Printer<W> {
             }
         }
         if let Some(shortfall) = &plan.shortfall {
-            line.error = (plan.picks.len() < request.min_count).then_some(shortfall.error);
+            line.error = (plan.picks.len() < request.min_count).then_some(shortfall.class);
             line.reason = Some(&shortfall.reason);
         }
         self.print(&line)
@@ -106,8 +105,12 @@ impl<W: Write> Printer<W> {
         writeln!(self.out, "{}: {}", Plain(instance), if was_held { "released" } else { "held no room" })
     }
 
-    pub fn unreadable(&mut self, failure: &Failure) -> io::Result<()> {
-        self.print(&Line { error: Some(failure.class()), reason: Some(failure.reason()), ..Line::default() })
+    pub fn unreadable(&mut self, failure: &ApiError) -> io::Result<()> {
+        self.print(&Line {
+            error: Some(failure.class),
+            reason: Some(failure.reason.as_str()),
+            ..Line::default()
+        })
     }
 
     fn print(&mut self, line: &Line) -> io::Result<()> {
@@ -125,7 +128,13 @@ impl<W: Write> Printer<W> {
         }
         if let Some(reason) = line.reason {
             let whom = if line.unplaced.is_empty() { "a request".into() } else { line.unplaced.join(", ") };
-            writeln!(out, "{} -> {}: {}", Plain(&whom), line.error.unwrap_or("left out"), Plain(reason))?;
+            writeln!(
+                out,
+                "{} -> {}: {}",
+                Plain(&whom),
+                line.error.map_or("left out".into(), |class| class.to_string()),
+                Plain(reason)
+            )?;
         }
         for (rank, Ranked { host, weight }) in line.candidates.iter().flatten().enumerate() {
             writeln!(out, "  {:>4}. {weight:>12.4}  {}", rank + 1, Plain(host))?;

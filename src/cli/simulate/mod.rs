@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Failure;
 use super::render::Plain;
-use crate::sim::trace::{self, Run, Setup, chart, values};
+use crate::replay::{self, Run, Setup, chart, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -119,7 +119,7 @@ fn replay(setup: &Setup, keeps_hosts: bool) -> Result<Run, Failure> {
         .with_prefix(Plain(&setup.name).to_string())
         .with_finish(ProgressFinish::AndClear);
     let mut next_status = setup.status_every_s;
-    let run = trace::replay(setup, workload, keeps_hosts, |progress| {
+    let run = replay::replay(setup, workload, keeps_hosts, |progress| {
         if progress.finished as u64 >= bar.position() + 32 {
             bar.set_position(progress.finished as u64);
         }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, heading, some_of};
 use crate::model::lease::{Kind, State};
-use crate::sim::trace::{Outcome, Phase, Run, Span, Summary, side_by_side};
+use crate::replay::{Outcome, Phase, Run, Span, Summary, side_by_side};
 
 const MAX_REASONS: usize = 5;
 

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::{Args, note};
 use crate::cli::Failure;
-use crate::sim::trace::{Options, Setup};
+use crate::replay::{Options, Setup};
 
 const MAX_RUNS: usize = 64;
 

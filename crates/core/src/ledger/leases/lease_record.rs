@@ -1,0 +1,151 @@
+//! What the ledger knows of a lease beyond its times: whose it is, and which guests are its own.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{HostId, Tick, Usage};
+use crate::model::lease::{Kind, LeaseId, Seconds};
+use crate::model::{Details, Name, Request, RequestId, is_default};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LeaseRecord {
+    #[serde(rename = "contract")]
+    pub spec: Arc<LeaseSpec>,
+    #[serde(rename = "standing")]
+    pub status: LeaseStatus,
+    /// A host that has failed to build one of its present instances.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unbuilt_on: Option<HostId>,
+}
+
+/// What never changes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LeaseSpec {
+    pub id: Name,
+    pub request_id: RequestId,
+    pub kind: Kind,
+    pub created_at: Seconds,
+    pub request: Request,
+    /// Dropped when the lease has ended for good.
+    pub launch: Option<Launch>,
+}
+
+/// The message from which a lease's `run_instance` casts are written.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Launch {
+    Sealed(Name),
+    /// All that might be secret has been taken out.
+    Open(Name),
+}
+
+/// What a revision may change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct LeaseStatus {
+    /// What the calendar knows it by.
+    pub number: LeaseId,
+    pub name: Option<Name>,
+    /// A lease that starts again does so with new instances, since the old may not be gone yet.
+    pub instances: Vec<Name>,
+    /// How often it has started from nothing.
+    pub starts: u32,
+    /// The hosts that have failed to build it.
+    pub shunned: Vec<HostId>,
+    /// The end of which its owner has had notice.
+    pub warned_of: Option<Seconds>,
+    pub reason: Option<Name>,
+    pub ended_at: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace: Option<Grace>,
+}
+
+/// What is kept of a lease that a jump in time cut short, in case the jump is taken back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grace {
+    /// It is counted in ticks, so that no further jump can end it.
+    pub since: Tick,
+    /// When its plan was to end.
+    pub stop: Seconds,
+    pub worked_s: Seconds,
+    /// The instances that were suspended rather than destroyed, each with its host.
+    pub guests: Vec<(Name, HostId)>,
+}
+
+/// A cast that the journal has decided on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostCommand {
+    pub lease_id: Name,
+    pub instance: Name,
+    pub host: HostId,
+    #[serde(rename = "deed")]
+    pub action: HostAction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostAction {
+    Fetch,
+    Start,
+    Suspend,
+    Resume,
+    MigrateTo(HostId),
+    Stop,
+}
+
+impl LeaseRecord {
+    pub fn has_ended(&self) -> bool {
+        self.status.ended_at.is_some()
+    }
+
+    pub fn group(&self) -> Option<&Name> {
+        self.spec.request.group.as_ref().map(|group| &group.id)
+    }
+
+    /// A lease counts against its project's quota from when it is accepted until it ends.
+    pub fn usage(&self) -> Option<(&Name, Usage)> {
+        self.spec.usage().filter(|_| !self.has_ended())
+    }
+
+    pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
+        self.status.hosts_mut().chain(&mut self.unbuilt_on)
+    }
+}
+
+impl LeaseStatus {
+    /// Whether a grace period keeps this instance.
+    pub fn spares(&self, instance: &Name) -> bool {
+        self.grace.iter().flat_map(|grace| &grace.guests).any(|(id, _)| id == instance)
+    }
+
+    pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
+        let spared = self.grace.iter_mut().flat_map(|grace| &mut grace.guests).map(|(_, host)| host);
+        self.shunned.iter_mut().chain(spared)
+    }
+}
+
+impl LeaseSpec {
+    /// Those of each of its instances.
+    pub fn details(&self) -> Details {
+        Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
+    }
+
+    pub fn usage(&self) -> Option<(&Name, Usage)> {
+        let Request { project_id, size, instances, .. } = &self.request;
+        Some((project_id.as_ref()?, Usage::of_many(size, instances.len())))
+    }
+}
+
+impl Launch {
+    pub fn bytes(&self) -> usize {
+        let (Self::Sealed(text) | Self::Open(text)) = self;
+        text.len()
+    }
+}
+
+impl HostCommand {
+    pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
+        let destination = if let HostAction::MigrateTo(host) = &mut self.action { Some(host) } else { None };
+        [&mut self.host].into_iter().chain(destination)
+    }
+}

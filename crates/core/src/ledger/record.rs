@@ -1,0 +1,244 @@
+//! What workers append to the journal. These types are a stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fit::Condition;
+use super::leases::{ClockOp, Revision};
+use super::{
+    About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
+    Lead, Position, Quota, Rules, Settlement, Term, Tick,
+};
+use crate::model::{
+    ApiError, Booking, Details, ErrorClass, Group, Name, RequestId, RequestKey, Tried, is_default,
+};
+
+/// A random number that a worker draws when it starts.
+pub type WorkerId = u64;
+
+/// The format of the records and snapshots that this release writes. It reads every earlier one.
+/// The number must rise with any change to what they hold, and with any change to how the fold or the
+/// reading of reports comes out. A worker of an older release then stops at the first such record.
+pub const FORMAT: u32 = 2;
+
+/// The format of a record or of a snapshot's header, however the rest of it looks.
+pub fn format_of(json: &[u8]) -> Option<u32> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    serde_json::from_slice(json).ok().map(|Versioned { format }| format)
+}
+
+/// One message of the journal: all that a worker had ready.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record<O = Op> {
+    pub format: u32,
+    pub worker: WorkerId,
+    /// Counts this worker's records from 1.
+    pub number: u64,
+    /// Where its writer's ledger stood; 0 if it could not yet vouch for that.
+    pub after: Position,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begins: Option<Epoch>,
+    pub ops: Vec<O>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Decide(Box<Decision>),
+    /// A worker is about to send a request's casts again.
+    Repeat {
+        request: RequestKey,
+    },
+    /// The broker found no queue for a cast of the decision at `position`. It holds only if that cast was never repeated.
+    Returned {
+        request: RequestKey,
+        position: Position,
+        instance: Name,
+    },
+    /// A host failed this attempt to build an instance.
+    Failed {
+        instance: Name,
+        host: Tried,
+        attempt: u32,
+        image: ImageUse,
+        /// The attempt was to take in an instance that moves.
+        #[serde(default, skip_serializing_if = "is_default")]
+        of_move: bool,
+        /// That of the claim, unless the node did not say.
+        #[serde(default, skip_serializing_if = "is_default")]
+        position: Option<Position>,
+    },
+    Answered(Box<Answered>),
+    /// A hold ends.
+    Settle {
+        request: RequestKey,
+        follows: Option<Position>,
+        how: Settlement,
+    },
+    End(Box<Ending>),
+    #[serde(rename = "decree")]
+    AdminRequest(Box<AdminRequest>),
+    Lease(Box<Revision>),
+    Clock(Box<ClockOp>),
+    #[serde(rename = "bequest")]
+    Carryover(Box<Carryover>),
+    /// Of the message whose body has this hash.
+    #[serde(rename = "suspect")]
+    Redelivery(RequestKey, DeliveryNote),
+    Lead {
+        term: Term,
+        step: Lead,
+    },
+    /// A worker has taken a snapshot, so no other need for a while.
+    Snapshot,
+    /// A worker says who it is, or with `None`, that it is leaving.
+    #[serde(rename = "introduce")]
+    Register {
+        worker: WorkerId,
+        about: Option<About>,
+    },
+    /// A second has passed. `digest` is that of the writer's ledger at the tick before.
+    Tick {
+        number: Tick,
+        digest: u64,
+    },
+    Rules(Box<Rules>),
+}
+
+/// A worker's answer to a request: claims, a refusal, or some of each. All of it holds, or none.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub request: RequestKey,
+    /// The position of the outcome that this one follows, if the request has had one. Of several
+    /// decisions that follow the same outcome, the first wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<Position>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub intent: Intent,
+    /// The host that a move leaves. It is `present` unless only the caller says that the instance is there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<Box<Placement>>,
+    pub topic: Name,
+    pub details: Arc<Details>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub booking: Option<Booking>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<Group>,
+    /// It neither changes the policy of a group that has members, nor defines a group by a refusal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_group_policy: bool,
+    /// The instances that [`Condition::Apart`] speaks of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub apart_from: Vec<Name>,
+    /// The limits of its project that it was planned under.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quota: Option<Quota>,
+    /// Where the live aggregates that it was planned under last changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub regrouped_at: Position,
+    /// Counts from 1.
+    pub attempt: u32,
+    /// The hosts of earlier attempts. One of them may still list an instance that it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tried: Vec<Tried>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placements: Vec<Placement>,
+    /// Present if any instance is left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused: Option<Refused>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "dealings")]
+    pub delegation: Option<Box<Delegation>>,
+    /// This and the fields below are for people. No verdict depends on them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_id: Option<RequestId>,
+    /// The method of a command.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call: Option<Name>,
+    /// The instances that are refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unplaced: Vec<Name>,
+}
+
+/// What a decision's placements are for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// Each claims room for something new.
+    #[default]
+    Build,
+    /// It claims a second place for an instance, which keeps its first until it arrives.
+    Move,
+    /// A call about something goes to the host that has it, and claims nothing.
+    Visit,
+    /// A visit to every host that has an instance, which ends its life.
+    Delete,
+    /// A call goes to any host, and claims nothing.
+    Errand,
+}
+
+impl Intent {
+    pub fn claims(self) -> bool {
+        matches!(self, Self::Build | Self::Move)
+    }
+}
+
+/// One instance's host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub instance: Name,
+    pub host: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<Name>,
+    /// Spares a look-up by name, where a decision is folded by the ledger that it was planned on.
+    #[serde(skip)]
+    pub id: Option<HostId>,
+    /// The limits that it was planned under, beyond the host's capacity.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The host's disk is shared storage, and is not checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_disk: bool,
+    /// The instance is there already, through another request, and claims nothing more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub present: bool,
+    #[serde(default, skip_serializing_if = "is_default", rename = "merit")]
+    pub score: Option<Score>,
+}
+
+/// How a host came to be chosen. It is for people, and no verdict depends on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Score {
+    /// Its weight, in thousandths.
+    pub weight_milli: i32,
+    /// At least this many hosts passed the filters. Only 1 is exact, since the index stops counting at 2.
+    pub candidates: u32,
+}
+
+/// Why instances were left out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refused {
+    /// The class of error that a caller sees.
+    pub error: ErrorClass,
+    pub reason: Name,
+    /// The ledger that it was true of.
+    pub as_of: Position,
+    /// That ledger was known to be newer than the request, and none of the worker's own claims
+    /// was in flight. A refusal that is not firm holds only if no room has appeared since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub firm: bool,
+}
+
+impl Refused {
+    /// A refusal that no later change to the ledger makes void.
+    pub fn firm(error: ApiError, as_of: Position) -> Self {
+        Self { error: error.class, reason: error.reason.into(), as_of, firm: true }
+    }
+
+    pub fn to_error(&self) -> ApiError {
+        ApiError::new(self.error, &*self.reason)
+    }
+}

@@ -1,0 +1,42 @@
+//! Switches off one safeguard at a time, to show that the cluster simulator notices.
+//! Only debug builds can.
+
+use std::cell::Cell;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    /// A claim holds whether or not it still fits.
+    ClaimCheck,
+    /// A claim holds whether or not its project's quota still admits it.
+    QuotaCheck,
+    /// A redelivered request is taken for a new one.
+    Redelivery,
+    /// A report counts whatever its `sequence`.
+    StaleReports,
+    /// A request is acknowledged before its result is confirmed.
+    WaitForConfirms,
+    /// A refusal holds though room has appeared since it was planned.
+    RefusalCheck,
+    /// An instance or a server group may go to a second zone.
+    ZoneCheck,
+    /// A plain instance may take room that leases have reserved.
+    ReservedRoom,
+}
+
+thread_local! {
+    static CURRENT: Cell<Option<Sabotage>> = const { Cell::new(None) };
+}
+
+impl Sabotage {
+    pub fn is_on(self) -> bool {
+        cfg!(debug_assertions) && CURRENT.get() == Some(self)
+    }
+}
+
+/// Does some work on this thread, with a safeguard off.
+pub fn with<T>(sabotage: Sabotage, work: impl FnOnce() -> T) -> T {
+    CURRENT.set(Some(sabotage));
+    let done = work();
+    CURRENT.set(None);
+    done
+}

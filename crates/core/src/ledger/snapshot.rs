@@ -1,0 +1,237 @@
+//! A whole ledger as bytes, so that the journal before it can be dropped. This is a stored format:
+//! one line of JSON, the [`Header`], and then an LZ4 frame of JSON with a checksum.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::io::{BufReader, BufWriter};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
+use serde::{Deserialize, Serialize};
+
+use super::build_failures::BuildFailures;
+use super::delegations::Tree;
+use super::fleet_config::FleetConfig;
+use super::host::{Claim, Guest};
+use super::leader::Leadership;
+use super::leases::Leases;
+use super::redeliveries::{Redeliveries, RedeliveryCount};
+use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, Unpublished, WorkerId, Writer};
+use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
+
+/// What can be known of a snapshot without loading it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub position: Position,
+    /// The last entry that was folded into it.
+    pub anchor: Anchor,
+}
+
+/// One entry of the journal. An offset alone proves nothing, so it is found again by its hash.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchor {
+    pub offset: u64,
+    pub hash: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unloadable {
+    #[error("it has format {0}, and this release of zonecast reads up to {FORMAT}; upgrade zonecast")]
+    Newer(u32),
+    #[error("it is damaged, or is no zonecast snapshot: {0}")]
+    Damaged(String),
+}
+
+/// The ledger without what can be worked out again. Generic, so that writing it borrows the bulk.
+#[derive(Serialize, Deserialize)]
+struct Stored<H, O, U, L> {
+    rules: Rules,
+    loosened_at: Position,
+    tick: Tick,
+    digest: u64,
+    #[serde(rename = "mended_at")]
+    recovered_at: Tick,
+    writers: BTreeMap<WorkerId, Writer>,
+    platforms: Vec<Arc<Platform>>,
+    details: Vec<Arc<Details>>,
+    bookings: Vec<Booking>,
+    /// Each with its platform's place, and its guests.
+    hosts: Vec<(H, usize, Vec<StoredGuest>)>,
+    #[serde(default, rename = "charter")]
+    fleet_config: FleetConfig,
+    groups: Vec<(Name, GroupPolicy)>,
+    outcomes: Vec<(RequestKey, O)>,
+    ended: Vec<(RequestKey, Position)>,
+    #[serde(rename = "blame")]
+    build_failures: BuildFailures,
+    #[serde(default)]
+    tree: Tree,
+    #[serde(rename = "suspects")]
+    redeliveries: Vec<(RequestKey, RedeliveryCount)>,
+    #[serde(default)]
+    leadership: Leadership,
+    #[serde(default)]
+    unpublished: U,
+    #[serde(default)]
+    leases: L,
+}
+
+/// Its id, the place of its details, its claim, whether it is confirmed, the place of its booking, and its status.
+type StoredGuest = (Name, Option<usize>, Option<Claim>, bool, Option<usize>, Option<Status>);
+
+/// Distinct values, in order of first appearance.
+struct Table<'a, T> {
+    values: Vec<T>,
+    places: HashMap<&'a T, usize>,
+}
+
+impl<'a, T: Clone + Eq + Hash> Table<'a, T> {
+    fn new() -> Self {
+        Self { values: Vec::new(), places: HashMap::default() }
+    }
+
+    fn place(&mut self, value: &'a T) -> usize {
+        *self.places.entry(value).or_insert_with(|| {
+            self.values.push(value.clone());
+            self.values.len() - 1
+        })
+    }
+}
+
+impl Header {
+    /// Splits a snapshot into its header and the rest.
+    pub fn split(snapshot: &[u8]) -> Result<(Self, &[u8]), Unloadable> {
+        let end = memchr::memchr(b'\n', snapshot).ok_or_else(|| damaged("it has no header"))?;
+        let (line, body) = (&snapshot[..end], &snapshot[end + 1..]);
+        match super::format_of(line) {
+            Some(format) if format > FORMAT => Err(Unloadable::Newer(format)),
+            _ => Ok((serde_json::from_slice(line).map_err(|_| damaged("its header is unreadable"))?, body)),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn snapshot(&self, anchor: Anchor) -> Vec<u8> {
+        let (mut platforms, mut details, mut bookings) = (Table::new(), Table::new(), Table::new());
+        let mut hosts = Vec::with_capacity(self.hosts().len());
+        for host in self.hosts() {
+            let guests = host.guests.iter().map(|guest| {
+                let described = guest.details.as_ref().map(|described| details.place(described));
+                let booked = guest.booking.as_ref().map(|booking| bookings.place(booking));
+                (guest.id.clone(), described, guest.claim, guest.confirmed, booked, guest.status.clone())
+            });
+            hosts.push((host, platforms.place(&host.profile.platform), guests.collect()));
+        }
+        let stored = Stored {
+            rules: self.rules.clone(),
+            loosened_at: self.loosened_at,
+            tick: self.tick,
+            digest: self.digest,
+            recovered_at: self.recovered_at,
+            writers: self.writers.clone(),
+            platforms: platforms.values,
+            details: details.values,
+            bookings: bookings.values,
+            hosts,
+            fleet_config: self.fleet_config.clone(),
+            groups: self.groups.policies(),
+            outcomes: self.outcomes.oldest_first(),
+            ended: self.outcomes.ended.iter().copied().collect(),
+            build_failures: self.build_failures.clone(),
+            tree: self.tree.clone(),
+            redeliveries: self
+                .redeliveries
+                .0
+                .iter()
+                .map(|(&body, &redelivery_count)| (body, redelivery_count))
+                .collect(),
+            leadership: self.leadership,
+            unpublished: &self.unpublished,
+            leases: &self.leases,
+        };
+        let header = Header { format: FORMAT, position: self.position, anchor };
+        encode(&header, &stored).expect("it is plain JSON, written to memory")
+    }
+
+    pub fn load(snapshot: &[u8]) -> Result<Self, Unloadable> {
+        let (header, body) = Header::split(snapshot)?;
+        let stored: Stored<Host, Box<Outcome>, Unpublished, Leases> =
+            serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
+        if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
+            return Err(damaged("its counters are out of range"));
+        }
+        let Stored { rules, loosened_at, tick, digest, recovered_at, writers, build_failures, tree, .. } =
+            stored;
+        let (position, redeliveries) =
+            (header.position, Redeliveries(stored.redeliveries.into_iter().collect()));
+        let mut ledger = Self {
+            rules,
+            position,
+            loosened_at,
+            tick,
+            digest,
+            recovered_at,
+            writers,
+            build_failures,
+            redeliveries,
+            tree,
+            fleet_config: stored.fleet_config,
+            leadership: stored.leadership,
+            unpublished: stored.unpublished,
+            leases: stored.leases,
+            ..Self::default()
+        };
+
+        let dangling = || damaged("it refers to something that it does not hold");
+        for (mut host, platform, guests) in stored.hosts {
+            host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
+            host.guests.reserve_exact(guests.len());
+            let host = ledger.fleet.add_host(host);
+            for (id, details, claim, confirmed, booking, status) in guests {
+                if ledger.fleet.homes(&id).contains(&host) {
+                    return Err(damaged("it has an instance twice on one host"));
+                }
+                let details = details.map(|place| stored.details.get(place).cloned().ok_or_else(dangling));
+                let booking = booking.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
+                let guest = Guest::new(id, details.transpose()?, claim, confirmed);
+                ledger.add_guest(host, guest.labelled(booking.transpose()?, status));
+            }
+        }
+        let hosts = ledger.hosts().len();
+        let is_known = |host: HostId| host.index() < hosts;
+        for (request, mut outcome) in stored.outcomes {
+            if !outcome.hosts_mut().all(|host| is_known(*host)) {
+                return Err(dangling());
+            }
+            for slot in &mut outcome.slots {
+                // One copy of the id serves both, as it did before.
+                if let Some(id) = ledger.fleet.shared_id(&slot.instance) {
+                    slot.instance = id;
+                }
+            }
+            ledger.outcomes.by_request.insert(request, outcome);
+        }
+        ledger.outcomes.ended = stored.ended.into();
+        stored.groups.iter().for_each(|(id, policy)| ledger.groups.restore(id, *policy));
+        if ledger.build_failures.hosts().all(is_known) && ledger.index_leases() {
+            Ok(ledger)
+        } else {
+            Err(dangling())
+        }
+    }
+}
+
+fn encode(header: &Header, stored: &impl Serialize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec(header)?;
+    bytes.push(b'\n');
+    let mut body =
+        BufWriter::new(FrameEncoder::with_frame_info(FrameInfo::new().content_checksum(true), bytes));
+    serde_json::to_writer(&mut body, stored)?;
+    Ok(body.into_inner()?.finish()?)
+}
+
+fn damaged(problem: impl ToString) -> Unloadable {
+    Unloadable::Damaged(problem.to_string())
+}

@@ -1,0 +1,76 @@
+//! Why a request or a call failed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The kind of an error. Each variant has the name of the exception that a caller raises.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorClass {
+    AdminRequired,
+    AggregateMetadataNotFound,
+    AggregateNameExists,
+    AggregateNotFound,
+    CannotResizeDisk,
+    ComputeHostNotFound,
+    ComputeServiceInUse,
+    ComputeServiceUnavailable,
+    DestinationHypervisorTooOld,
+    FixedIpNotFound,
+    Forbidden,
+    InstanceExists,
+    InstanceInvalidState,
+    InstanceLimitExceeded,
+    InstanceNotFound,
+    InstanceNotReady,
+    InvalidAggregateAction,
+    InvalidBlob,
+    InvalidHypervisorType,
+    InvalidRequest,
+    LeaseLimitExceeded,
+    LeaseNotFound,
+    LeaseRefused,
+    MarkerNotFound,
+    MigrationError,
+    NoSuchMethod,
+    NoValidHost,
+    NotFound,
+    SchedulerHostFilterNotFound,
+    UnableToMigrateToSelf,
+    UnsupportedVersion,
+    WillNotSchedule,
+    ZoneCycle,
+    ZoneHopLimit,
+    ZoneUnavailable,
+    /// The base class. It also stands for any class that a newer release has added.
+    #[serde(other)]
+    NovaException,
+}
+
+impl fmt::Display for ErrorClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An error for a caller. Programs act on the class; the reason is for people.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ApiError {
+    pub class: ErrorClass,
+    pub reason: String,
+}
+
+impl ApiError {
+    pub fn new(class: ErrorClass, reason: impl Into<String>) -> Self {
+        Self { class, reason: reason.into() }
+    }
+
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::new(ErrorClass::InvalidRequest, reason)
+    }
+
+    /// Another project's instance gets this error too, so that its id gives nothing away.
+    pub fn instance_not_found() -> Self {
+        Self::new(ErrorClass::InstanceNotFound, "no host is known to have the instance")
+    }
+}

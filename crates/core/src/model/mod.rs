@@ -1,0 +1,53 @@
+//! Hosts, resources and requests: plain types that carry their units.
+
+mod access;
+mod availability;
+mod details;
+mod error;
+mod features;
+mod labels;
+pub mod lease;
+mod markup;
+mod refusal;
+mod report;
+mod request;
+mod request_id;
+mod resources;
+mod role;
+mod spelling;
+mod topics;
+mod units;
+
+pub use access::Access;
+pub use availability::{AVAILABILITY_ZONE, check_zone_name};
+pub use details::Details;
+pub use error::{ApiError, ErrorClass};
+pub use features::{feature_properties, feature_specs};
+pub use labels::{Booked, Booking, Status};
+pub use markup::{Markup, fits_xml};
+pub use refusal::Refusal;
+pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
+pub use request::{
+    Blob, Flavor, Group, GroupPolicy, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry,
+    SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried,
+};
+pub use request_id::RequestId;
+pub use resources::{Resource, Resources, stored_amount};
+pub use role::Role;
+pub use spelling::{canonical_image_property, lower_case, nearest, nearest_hint};
+pub use topics::{Consumption, Measure, plain_id, scoped_id};
+pub use units::{Unit, UnitOverride};
+
+/// The name or id of a host, an instance, a project or the like. Cheap to clone.
+pub type Name = std::sync::Arc<str>;
+
+/// Extra specs, image properties and other tables of text.
+pub type Properties = std::collections::BTreeMap<Name, Name>;
+
+/// The topic of the hosts that run instances.
+pub const COMPUTE: &str = "compute";
+
+/// Keeps default values out of what is stored: `#[serde(skip_serializing_if = "is_default")]`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,157 @@
+//! What a host says of itself, in one form for every generation and driver.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Booking, Details, Name, Properties, Resource, Status, is_default};
+
+/// One `update_service_capabilities` message.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    /// The service that reports: `compute`, `volume`, ...
+    pub topic: Name,
+    pub host: Name,
+    /// One entry for each hypervisor that the host's service manages.
+    pub nodes: Vec<NodeReport>,
+}
+
+/// The part of a report that describes one hypervisor.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeReport {
+    /// Its `hypervisor_hostname`.
+    pub node: Option<Name>,
+    /// Rises from one report to the next, where the node sends it.
+    pub sequence: Option<u64>,
+    pub profile: Profile,
+    pub readings: Readings,
+    /// Sorted by id. `None` where the report has no `instances` key, or the same list as the last
+    /// one, which only `list_hash` then stands for. An empty list is a list.
+    pub instances: Option<Vec<Listed>>,
+    /// A hash of the text of `instances`.
+    pub list_hash: Option<u64>,
+}
+
+/// What kind of machine a host is. Like hosts share one copy.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Platform {
+    /// Such as `QEMU`.
+    pub hypervisor_type: Option<Name>,
+    /// Three digits a part: 8002002 is 8.2.2. Zero if not reported.
+    pub hypervisor_version: i64,
+    /// Rows of architecture, hypervisor and VM mode.
+    pub supported_instances: Vec<Vec<Name>>,
+    /// As reported; null if not.
+    pub cpu_info: Value,
+    /// Such as `HW_CPU_X86_AVX2`.
+    pub traits: BTreeSet<Name>,
+}
+
+/// Everything in a report that is not an amount. Placing an instance changes none of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The kind of machine.
+    // A snapshot stores each distinct platform once, apart from the hosts.
+    #[serde(skip)]
+    pub platform: Arc<Platform>,
+    /// The host's address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_ip: Option<Name>,
+    /// The report's `stats`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stats: Properties,
+    /// The host asks for no new work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disabled: bool,
+    /// The host is marked as down.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forced_down: bool,
+    /// The host answers each delete with `instance_deleted`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub confirms_deletes: bool,
+    /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub accepts_node: bool,
+    /// The keys that have no field of their own, as reported. The oldest drivers' memory and
+    /// disk keys stay here too, in their own units.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other: BTreeMap<Name, Value>,
+}
+
+/// One resource of a host, as reported.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Gauge {
+    /// The physical amount.
+    pub total: i64,
+    /// May exceed the total.
+    pub used: i64,
+    /// The allocation ratio, if the host states one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ratio: Option<f64>,
+    /// The report gave only the free amount, which stands in for the total.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub free_only: bool,
+}
+
+/// The amounts in a report. RAM, CPUs or disk that a report omits are not enforced on that host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Readings {
+    /// Memory, in MiB.
+    pub memory_mb: Option<Gauge>,
+    /// Virtual CPUs.
+    pub vcpus: Option<Gauge>,
+    /// Local disk, or a volume host's store, in GiB.
+    pub disk_gb: Option<Gauge>,
+    /// Countable resources by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub custom: BTreeMap<Name, Gauge>,
+    /// Disk that would be free if every thin disk grew to its full size, in GiB.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disk_available_least_gb: Option<i64>,
+    /// Guests on the host.
+    pub running_vms: i64,
+    /// Builds, moves and snapshots under way.
+    pub num_io_ops: i64,
+    /// Builds that failed lately.
+    pub failed_builds: i64,
+    /// The report's `metrics`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metrics: BTreeMap<Name, f64>,
+}
+
+impl Readings {
+    /// The reported figures for `resource`, if there are any.
+    pub fn gauge(&self, resource: &Resource) -> Option<&Gauge> {
+        match resource {
+            Resource::Ram => self.memory_mb.as_ref(),
+            Resource::Vcpu => self.vcpus.as_ref(),
+            Resource::Disk => self.disk_gb.as_ref(),
+            Resource::Custom(name) => self.custom.get(name),
+        }
+    }
+}
+
+/// An entry of a report's `instances`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Listed {
+    pub id: Name,
+    /// What the entry says of its size and ties, if anything. It lets the ledger adopt a stranger.
+    pub details: Option<Arc<Details>>,
+    pub booking: Option<Booking>,
+    pub status: Option<Status>,
+    /// The host could not give it the size that was claimed, so `details` has the one that it kept.
+    pub resize_failed: bool,
+}

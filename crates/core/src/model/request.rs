@@ -1,0 +1,308 @@
+//! What a caller asks for, in one form for every generation. It holds no secret.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Booking, Name, Properties, Resources, is_default};
+
+/// What a request is known by: a hash of its `_unique_id`, or else of its body.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RequestKey(u64, u64);
+
+impl RequestKey {
+    /// The key of these bytes. Keys are stored, so the hash may never change.
+    pub fn of(bytes: &[u8]) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_128(bytes);
+        Self((hash >> 64) as u64, hash as u64)
+    }
+
+    pub fn as_u128(self) -> u128 {
+        u128::from(self.0) << 64 | u128::from(self.1)
+    }
+}
+
+impl fmt::Debug for RequestKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.as_u128())
+    }
+}
+
+/// The hint of instances to be near, if possible. Given empty, it asks that of the request's own.
+pub const SOFT_SAME_HOST: &str = "soft_same_host";
+
+/// Its opposite.
+pub const SOFT_DIFFERENT_HOST: &str = "soft_different_host";
+
+/// The hints whose values are the ids of instances.
+pub const INSTANCE_HINTS: [&str; 6] =
+    ["same_host", "different_host", "same_rack", "different_rack", SOFT_SAME_HOST, SOFT_DIFFERENT_HOST];
+
+/// A request to place one or more like instances.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Request {
+    /// The kind of host wanted: `compute`, `volume`, ...
+    pub topic: Name,
+    /// The instances to place, in order. No id appears twice.
+    pub instances: Vec<Name>,
+    /// Fewer placements than this are a refusal of them all.
+    pub min_count: usize,
+    /// The flavor, as given.
+    pub flavor: Flavor,
+    /// What each instance takes from its host.
+    pub size: Resources,
+    /// The image to boot.
+    pub image: Image,
+    /// The owner.
+    pub project_id: Option<Name>,
+    /// Shared by the instances of one boot.
+    pub reservation_id: Option<Name>,
+    /// The availability zone asked for.
+    pub availability_zone: Option<Name>,
+    /// Scheduler hints. A hint given as one value is a list of one.
+    pub hints: BTreeMap<Name, Vec<Name>>,
+    /// Hosts to leave out.
+    pub ignore_hosts: Vec<Name>,
+    /// If not empty, the only hosts to consider, whatever the filters say.
+    pub force_hosts: Vec<Name>,
+    /// Likewise for hypervisors.
+    pub force_nodes: Vec<Name>,
+    /// Earlier attempts to build these instances.
+    pub retry: Retry,
+    /// The server group that the instances join.
+    pub group: Option<Group>,
+    /// What a listing is to show of its instances.
+    #[doc(hidden)]
+    pub booking: Option<Booking>,
+    /// The class that generation A names for the host-filter driver.
+    #[doc(hidden)]
+    pub host_filter: Option<Name>,
+    /// It comes with a NUMA layout, apart from what its flavor or image asks for.
+    #[doc(hidden)]
+    pub has_numa_topology: bool,
+    /// Likewise with PCI devices.
+    #[doc(hidden)]
+    pub has_pci_requests: bool,
+    /// It is to be refused if any of its rules would be ignored.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub is_strict: bool,
+    /// Present if its one instance exists, and is to move.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub journey: Option<Box<Journey>>,
+    /// It is a routed call whose arguments name what it is about.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub names_subject: bool,
+    /// It is a routed call that tells the host to delete its instance.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub deletes: bool,
+    /// For a move or a routed call, whose instances its sender may act on.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub access: Access,
+    /// An offer that `select` made for it.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub blob: Option<Blob>,
+    /// For a reschedule, the addresses of the zones that it first came through, from the root down.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub parents: Vec<Name>,
+    /// For a reschedule, the journal position of the cast that failed, if its node sent that back.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub failed_position: Option<u64>,
+    /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
+    #[doc(hidden)]
+    pub lease_id: Option<Name>,
+}
+
+/// A sealed offer, as text. It is never logged.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blob(pub Name);
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Blob(***)")
+    }
+}
+
+/// What a resize or a live migration says of its move.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Journey {
+    /// The guest keeps running, and its present host carries out the move.
+    pub is_live: bool,
+    /// Otherwise the instance keeps the size that the ledger knows.
+    pub has_size: bool,
+    /// Where the caller says that the instance is.
+    pub source: Option<Name>,
+    pub destination: Option<Name>,
+}
+
+impl Request {
+    /// The values of a scheduler hint; empty if it was not given.
+    pub fn hint(&self, name: &str) -> &[Name] {
+        self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it names the only hosts to consider.
+    #[doc(hidden)]
+    pub fn is_forced(&self) -> bool {
+        !self.force_hosts.is_empty() || !self.force_nodes.is_empty()
+    }
+
+    /// Whether its root disk takes no local disk, whatever its flavor.
+    #[doc(hidden)]
+    pub fn is_root_on_volume(&self) -> bool {
+        self.flavor.root_gb > 0 && self.size.disk_gb == self.flavor.ephemeral_gb
+    }
+
+    /// The local disk of one instance, with its swap.
+    #[doc(hidden)]
+    pub fn disk_mb(&self) -> i64 {
+        self.size.disk_gb * 1024 + self.flavor.swap_mb
+    }
+
+    /// The aggregate key over whose values it is to be spread. More than one is its sender's mistake.
+    #[doc(hidden)]
+    pub fn spread_by(&self) -> &[Name] {
+        self.hint("spread_by")
+    }
+
+    /// The instances whose hosts it would avoid.
+    #[doc(hidden)]
+    pub fn apart_from(&self) -> &[Name] {
+        self.hint("different_host")
+    }
+}
+
+/// An instance type.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flavor {
+    /// Such as `m1.small`.
+    pub name: Option<Name>,
+    /// Memory, in MiB.
+    pub memory_mb: i64,
+    /// Virtual CPUs.
+    pub vcpus: i64,
+    /// The root disk, in GiB.
+    pub root_gb: i64,
+    /// The ephemeral disk, in GiB.
+    pub ephemeral_gb: i64,
+    /// Swap, in MiB.
+    pub swap_mb: i64,
+    /// What else the flavor asks of a host.
+    pub extra_specs: Properties,
+}
+
+/// The image that an instance boots.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    /// Its id, if the request gives one.
+    pub id: Option<Name>,
+    /// Its properties, under their current names and in their canonical spelling.
+    pub properties: Properties,
+}
+
+/// The failed attempts behind a rescheduled request.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retry {
+    /// How many attempts came before this one. Zero for a new request.
+    pub attempts: u32,
+    /// Where they failed, oldest first.
+    pub hosts: Vec<Tried>,
+}
+
+/// A host on which a build failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tried {
+    /// The host's name.
+    pub host: Name,
+    /// One of its nodes, or `None` for all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<Name>,
+}
+
+/// A server group, as a request describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its uuid or name.
+    pub id: Name,
+    /// `None` if the request names only the id.
+    pub policy: Option<GroupPolicy>,
+    /// Instances known to be members, beyond those that were placed under this id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub members: Vec<Name>,
+}
+
+/// How a server group's members lie in relation to one another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum GroupPolicy {
+    /// All on one host.
+    Affinity,
+    /// Apart.
+    AntiAffinity {
+        /// How many may share a host; usually 1.
+        max_server_per_host: u32,
+    },
+    /// Together if possible.
+    SoftAffinity,
+    /// Apart if possible.
+    SoftAntiAffinity,
+}
+
+impl GroupPolicy {
+    /// What to say of a name that is none of them.
+    #[doc(hidden)]
+    pub const CHOICES: &str = "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity";
+
+    /// The policy of this name, with one member to a host for anti-affinity.
+    #[doc(hidden)]
+    pub fn named(name: &str) -> Option<Self> {
+        match &*name.trim().to_ascii_lowercase().replace('_', "-") {
+            "affinity" => Some(Self::Affinity),
+            "anti-affinity" => Some(Self::AntiAffinity { max_server_per_host: 1 }),
+            "soft-affinity" => Some(Self::SoftAffinity),
+            "soft-anti-affinity" => Some(Self::SoftAntiAffinity),
+            _ => None,
+        }
+    }
+
+    /// The filter or weigher that keeps it.
+    #[doc(hidden)]
+    pub fn rule(self) -> &'static str {
+        match self {
+            Self::Affinity => "ServerGroupAffinityFilter",
+            Self::AntiAffinity { .. } => "ServerGroupAntiAffinityFilter",
+            Self::SoftAffinity => "ServerGroupSoftAffinityWeigher",
+            Self::SoftAntiAffinity => "ServerGroupSoftAntiAffinityWeigher",
+        }
+    }
+}
+
+impl fmt::Display for GroupPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Affinity => f.write_str("affinity"),
+            Self::AntiAffinity { max_server_per_host: 1 } => f.write_str("anti-affinity"),
+            Self::AntiAffinity { max_server_per_host } => {
+                write!(f, "anti-affinity with max_server_per_host {max_server_per_host}")
+            }
+            Self::SoftAffinity => f.write_str("soft-affinity"),
+            Self::SoftAntiAffinity => f.write_str("soft-anti-affinity"),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Explains a plan, by replaying one instance's turn with the plain scan.
+
+use super::choose::{Candidate, Ranking};
+use super::explanation::{
+    Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
+};
+use super::top_k::TIE;
+use super::turn::{ClusterView, Turn};
+use super::{Plan, Planner, Purpose};
+use crate::ledger::{HostId, Ledger};
+use crate::model::{self, ErrorClass, Refusal, Request, Resource, lower_case};
+use crate::policy::{Host, Rule};
+
+const BEST_SHOWN: usize = 5;
+const NEAREST_SHOWN: usize = 3;
+
+impl Planner {
+    /// Plans as [`Self::plan`] does, and says why; also why not the host named `why_not`.
+    pub fn explain(
+        &mut self,
+        request: &Request,
+        purpose: Purpose,
+        why_not: Option<&str>,
+    ) -> (Plan, Explanation) {
+        // A refusal would drop the picks that led up to it, and the replay needs them. None leads
+        // up to a quota's.
+        let is_over_quota = self.cut(request, purpose).is_some_and(|cut| cut.is_refusal);
+        let min_count = if is_over_quota { request.min_count } else { 0 };
+        let lenient = Request { min_count, ..self.with_defaults(request).into_owned() };
+        let mut plan = self.plan(&lenient, purpose, None);
+        let asked =
+            why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.cluster_view(), &request.topic, name));
+        let search = self.retrace(&lenient, &plan, asked.as_deref().unwrap_or_default());
+
+        let is_refused = plan.picks.len() < request.min_count;
+        if is_refused {
+            plan.picks.retain(|pick| pick.present);
+        }
+        let shortfall = plan.shortfall.as_ref();
+        let explanation = Explanation {
+            count: request.instances.len(),
+            size: request.size.clone(),
+            hosts: plan.picks.iter().map(|pick| label(&self.ledger, pick.host)).collect(),
+            error: shortfall.filter(|_| is_refused).map(|shortfall| shortfall.class),
+            reason: shortfall.map(|shortfall| shortfall.reason.clone()),
+            search,
+            ignored: self.ignored(request, false).iter().map(ToString::to_string).collect(),
+            unknown_host: asked.err(),
+        };
+        (plan, explanation)
+    }
+
+    fn retrace(&mut self, request: &Request, plan: &Plan, asked: &[HostId]) -> Option<Search> {
+        self.vet(request).ok()?;
+        let of_hosts =
+            plan.shortfall.as_ref().filter(|shortfall| shortfall.class != ErrorClass::InstanceLimitExceeded);
+        let Some(shortfall) = of_hosts else {
+            let (at, pick) = plan.picks.iter().enumerate().find(|(_, pick)| !pick.present)?;
+            let turn = Turn::new(self.cluster_view(), request, &pick.instance, &[], None);
+            return Some(search(&turn, at, Some(pick.host), asked));
+        };
+        if shortfall.class == ErrorClass::InstanceExists {
+            return None;
+        }
+        let at =
+            plan.picks.iter().zip(&request.instances).take_while(|(pick, id)| pick.instance == **id).count();
+        let failed = request.instances.get(at)?;
+        let mut taken: Vec<HostId> = plan.new_picks().map(|pick| pick.host).collect();
+        taken.sort_unstable();
+        self.hold(plan);
+        let search = search(&Turn::new(self.cluster_view(), request, failed, &taken, None), at, None, asked);
+        self.release(plan);
+        Some(search)
+    }
+}
+
+fn search(turn: &Turn, at: usize, chosen: Option<HostId>, asked: &[HostId]) -> Search {
+    let ranking = Ranking::new(turn);
+    let hosts: Vec<HostId> = turn.cluster_view.hosts_of(&turn.instance.request().topic).collect();
+    let mut left = hosts.len();
+    let funnel = ranking.tally.by_stage().into_iter().map(|removed| {
+        left -= removed.count;
+        let rule = turn.pipeline.rules[removed.stage].name.clone();
+        Step { rule, removed: removed.count, left, cause: removed.to_string() }
+    });
+
+    let candidate = |host| ranking.candidates.iter().find(|candidate| candidate.host == host);
+    let others = ranking.candidates.iter().filter(|other| Some(other.host) != chosen);
+    let ranked = |candidate: &Candidate| ranked(turn, &ranking, candidate, chosen);
+    let best: Vec<Ranked> =
+        chosen.and_then(candidate).into_iter().chain(others).take(BEST_SHOWN).map(ranked).collect();
+    let why_not = asked.iter().flat_map(|&host| match candidate(host).map(ranked) {
+        Some(ranked) => Some(WhyNot::Fits { loses_on: losses(&ranked, &best[0]), ranked }),
+        None => nearest_misses(turn, &[host]).pop().map(WhyNot::Refused),
+    });
+    Search {
+        instance: at + 1,
+        considered: hosts.len(),
+        funnel: funnel.collect(),
+        nearest: if best.is_empty() { nearest_misses(turn, &hosts) } else { Vec::new() },
+        why_not: why_not.collect(),
+        best,
+    }
+}
+
+fn ranked(turn: &Turn, ranking: &Ranking, candidate: &Candidate, chosen: Option<HostId>) -> Ranked {
+    let parts = turn.pipeline.weighings.iter().zip(ranking.parts(turn, candidate.host));
+    Ranked {
+        host: label(turn.cluster_view.view.ledger, candidate.host),
+        rank: 1 + ranking.candidates.partition_point(|ahead| ahead.weight > candidate.weight + TIE),
+        chosen: Some(candidate.host) == chosen,
+        weight: candidate.weight,
+        // Adding zero turns the -0.0 of a negative multiplier into 0.0.
+        parts: parts
+            .map(|(weighing, (raw, share))| Part { weigher: weighing.name.clone(), raw, share: share + 0.0 })
+            .collect(),
+    }
+}
+
+fn losses(loser: &Ranked, winner: &Ranked) -> Vec<Loss> {
+    let loss = |(own, winners): (&Part, &Part)| Loss {
+        weigher: own.weigher.clone(),
+        by: winners.share - own.share,
+        raw: own.raw,
+        winners_raw: winners.raw,
+    };
+    let mut losses: Vec<Loss> =
+        loser.parts.iter().zip(&winner.parts).map(loss).filter(|loss| loss.by > TIE).collect();
+    losses.sort_by(|a, b| b.by.total_cmp(&a.by));
+    losses
+}
+
+/// Of these hosts, those that fail the fewest rules, and then by the least.
+fn nearest_misses(turn: &Turn, hosts: &[HostId]) -> Vec<Miss> {
+    let views: Vec<Host> = hosts.iter().map(|&host| turn.cluster_view.host(host)).collect();
+    let mut misses: Vec<(HostId, Vec<(&Rule, Refusal)>)> =
+        hosts.iter().map(|&host| (host, Vec::new())).collect();
+    for (_, rule) in turn.rules() {
+        for ((_, fails), verdict) in misses.iter_mut().zip(turn.verdicts(rule, &views)) {
+            fails.extend(verdict.err().map(|refusal| (rule, refusal)));
+        }
+    }
+    let gap = |fails: &[(&Rule, Refusal)]| fails.iter().map(|(_, refusal)| shortage(refusal)).sum::<f64>();
+    misses.sort_by(|(_, a), (_, b)| a.len().cmp(&b.len()).then_with(|| gap(a).total_cmp(&gap(b))));
+    let objection = |(rule, refusal): (&Rule, Refusal)| Objection {
+        rule: rule.name.clone(),
+        problem: refusal.to_string(),
+        needs: remedy(&refusal),
+    };
+    let miss = |(host, fails): (HostId, Vec<_>)| Miss {
+        host: label(turn.cluster_view.view.ledger, host),
+        fails: fails.into_iter().map(objection).collect(),
+    };
+    misses.into_iter().take(NEAREST_SHOWN).map(miss).collect()
+}
+
+/// The fraction of what was wanted that is missing. A refusal without numbers misses it all.
+fn shortage(refusal: &Refusal) -> f64 {
+    match *refusal {
+        Refusal::Short { wanted, free, .. } if wanted > free => (wanted - free) as f64 / wanted as f64,
+        _ => 1.0,
+    }
+}
+
+fn remedy(refusal: &Refusal) -> Option<String> {
+    let Refusal::Short { resource, wanted, free } = refusal else { return None };
+    match (wanted - free, resource) {
+        (..=0, _) => None,
+        (1, Resource::Vcpu) => Some("1 more vCPU".into()),
+        (missing, _) => Some(format!("{missing}{} more {resource}", resource.unit())),
+    }
+}
+
+/// The hosts of a topic that have this name, node or label, in any letter case.
+fn hosts_called(cluster_view: ClusterView, topic: &str, name: &str) -> Result<Vec<HostId>, UnknownHost> {
+    let (ledger, wanted) = (cluster_view.view.ledger, lower_case(name.trim()));
+    let is_called = |&id: &HostId| {
+        let host = ledger.host(id);
+        [&*host.name, host.node_name(), &label(ledger, id)]
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(&wanted))
+    };
+    let found: Vec<HostId> = cluster_view.hosts_of(topic).filter(is_called).collect();
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let names = cluster_view.hosts_of(topic).map(|id| &ledger.host(id).name);
+    Err(UnknownHost { name: name.into(), nearest: model::nearest(name, names).cloned() })
+}
+
+/// A host's name, with its node's if it has several.
+fn label(ledger: &Ledger, id: HostId) -> String {
+    let host = ledger.host(id);
+    let is_sibling = |&other: &HostId| other != id && ledger.host(other).topic == host.topic;
+    match ledger.hosts_named(&host.name).iter().any(is_sibling) {
+        true => format!("{}/{}", host.name, host.node_name()),
+        false => host.name.to_string(),
+    }
+}

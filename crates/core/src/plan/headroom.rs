@@ -1,0 +1,106 @@
+//! Counts how many more like instances a zone could take.
+//!
+//! Outside a server group, what one host takes does not bear on another. So each host is asked, under
+//! every rule, and nothing need be weighed or placed.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::turn::{ClusterView, Turn};
+use super::{Planner, Purpose};
+use crate::ledger::{Draft, HostId, Usage, View};
+use crate::model::{Refusal, Request};
+
+/// No count goes higher, for one host or under one quota. An instance of no size fits without end.
+const MOST_COUNTED: i64 = 1 << 20;
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Headroom {
+    /// The lower of the next two.
+    pub fit: i64,
+    pub hosts_allow: i64,
+    /// `None` if no quota limits the project.
+    pub quota_allows: Option<i64>,
+    /// What stops the hosts from taking more. First is what runs out on the most hosts.
+    pub stops: Vec<Stop>,
+}
+
+/// The hosts that refuse a further instance for one cause.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Stop {
+    pub cause: String,
+    /// Otherwise they are no place for such an instance, however empty.
+    pub runs_out: bool,
+    pub hosts: usize,
+    /// How many they take before that.
+    pub fit: i64,
+}
+
+impl Planner {
+    /// It fails with the reason if the request is refused outright. Its server group is not counted.
+    pub fn headroom(&mut self, request: &Request) -> Result<Headroom, String> {
+        let request = &*self.with_defaults(request);
+        self.vet(request)?;
+        self.warm_up();
+        let mut stops = BTreeMap::new();
+        for host in self.cluster_view().hosts_of(&request.topic) {
+            let fit = self.fit_on(request, host);
+            let (cause, is_short) = match self.refusal_after(request, host, fit) {
+                Some(Refusal::Short { resource, .. }) => (format!("short of {resource}"), true),
+                Some(Refusal::Other { cause, .. }) => (cause.into_owned(), false),
+                None => ("past counting".into(), false),
+            };
+            let stop =
+                stops.entry(cause.clone()).or_insert(Stop { cause, runs_out: false, hosts: 0, fit: 0 });
+            stop.runs_out |= is_short || fit > 0;
+            stop.hosts += 1;
+            stop.fit += fit;
+        }
+        let mut stops: Vec<Stop> = stops.into_values().collect();
+        stops.sort_by_key(|stop| Reverse((stop.runs_out, stop.hosts)));
+        let (hosts_allow, quota_allows) =
+            (stops.iter().map(|stop| stop.fit).sum(), self.quota_allows(request));
+        Ok(Headroom {
+            fit: quota_allows.unwrap_or(i64::MAX).min(hosts_allow),
+            hosts_allow,
+            quota_allows,
+            stops,
+        })
+    }
+
+    /// How many more of the request's instances one host would take.
+    pub(super) fn fit_on(&self, request: &Request, host: HostId) -> i64 {
+        first_failing(|more| self.refusal_after(request, host, more).is_none())
+    }
+
+    /// Why a host would refuse the instance, once it had built this many `more` of them.
+    fn refusal_after(&self, request: &Request, host: HostId, more: i64) -> Option<Refusal> {
+        let view = View { ledger: &self.ledger, draft: &Draft::supposing(host, &request.size, more) };
+        let cluster_view = ClusterView { view, ..self.cluster_view() };
+        let (turn, host) = (Turn::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
+        turn.rules().find_map(|(_, rule)| turn.verdicts(rule, &host).pop()?.err())
+    }
+
+    fn quota_allows(&self, request: &Request) -> Option<i64> {
+        let quota = self.quota_for(request, Purpose::Build)?;
+        let (used, size) = (self.ledger.usage(request.project_id.as_ref()?), &request.size);
+        let wanted =
+            |count| Usage { instances: count, cores: size.vcpus * count, ram_mb: size.memory_mb * count };
+        Some(first_failing(|more| quota.check(used, wanted(more + 1)).is_ok()))
+    }
+}
+
+/// The lowest number that fails a test which all below it pass, and all above it fail.
+fn first_failing(passes: impl Fn(i64) -> bool) -> i64 {
+    let (mut low, mut high) = (0, 0);
+    while high < MOST_COUNTED && passes(high) {
+        (low, high) = (high + 1, (high * 4 + 3).min(MOST_COUNTED));
+    }
+    while low < high {
+        let middle = low.midpoint(high);
+        if passes(middle) { low = middle + 1 } else { high = middle }
+    }
+    low
+}

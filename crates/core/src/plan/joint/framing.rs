@@ -1,0 +1,199 @@
+//! States a batch as a packing problem.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::kinds::{self, Price};
+use super::rooms::{self, Dimension};
+use super::ties::Ties;
+use super::{Aim, Model, Part, Seat};
+use crate::ledger::{HostId, Usage};
+use crate::model::{Name, Request};
+use crate::plan::turn::Turn;
+use crate::plan::{Pick, Plan, Planner, Purpose};
+use crate::solve::{self, Assignment, Kind, Offer, Problem};
+
+/// The most pairs of a kind and a host that are sifted and weighed. Past that, hosts are sampled.
+const MOST_PAIRS_OFFLINE: usize = 2_000_000;
+/// The same on a worker's thread, and there when greedy leaves nothing to gain but a lower cost.
+const MOST_PAIRS_LIVE: usize = 50_000;
+const MOST_PAIRS_FOR_COST: usize = 2_000;
+
+/// A request that the solver is to place.
+pub struct Member<'a> {
+    /// Its place in the batch.
+    pub at: usize,
+    pub request: &'a Request,
+    /// How many of its instances its quota leaves to it.
+    count: usize,
+    kind: usize,
+}
+
+impl Planner {
+    /// `greedy` has the plans of the requests in turn.
+    pub(super) fn model(&mut self, requests: &[&Request], greedy: &[Plan], aim: Aim) -> Model {
+        let most_pairs = match aim {
+            Aim::Most => MOST_PAIRS_OFFLINE,
+            Aim::Fair if self.could_place_more(requests, greedy) => MOST_PAIRS_LIVE,
+            Aim::Fair => MOST_PAIRS_FOR_COST,
+        };
+        let requests: Vec<Cow<Request>> =
+            requests.iter().map(|request| self.with_defaults(request)).collect();
+        let (members, is_complete) = self.members(&requests, greedy);
+        let is_fixed =
+            |(at, _): &(usize, &Plan)| members.binary_search_by_key(at, |member| member.at).is_err();
+        let fixed: Vec<&Plan> = greedy.iter().enumerate().filter(is_fixed).map(|(_, plan)| plan).collect();
+
+        fixed.iter().for_each(|plan| self.hold(plan));
+        let mut rng = self.rng.fork();
+        let mut model = self.frame(members, greedy, aim, |kinds| {
+            sample(self.ledger.hosts().len(), most_pairs / kinds.max(1), greedy, &mut rng)
+        });
+        fixed.iter().for_each(|plan| self.release(plan));
+        model.is_complete &= is_complete;
+        model
+    }
+
+    /// Whether any request got less than it could have had alone, in whole or in part.
+    fn could_place_more(&mut self, requests: &[&Request], greedy: &[Plan]) -> bool {
+        let mut short = requests.iter().zip(greedy).filter(|(_, plan)| plan.shortfall.is_some());
+        short.any(|(&request, plan)| {
+            self.plan(&Request { min_count: 0, ..request.clone() }, Purpose::Build, None).picks.len()
+                > plan.picks.len()
+        })
+    }
+
+    /// The requests for new instances that are not refused outright, and whether that loses no plan.
+    ///
+    /// A quota spans hosts, so the solver knows none. Each request keeps what greedy gave it of its
+    /// project's quota, and what remains is dealt out in turn.
+    fn members<'a>(&mut self, requests: &'a [Cow<Request>], greedy: &[Plan]) -> (Vec<Member<'a>>, bool) {
+        let (mut members, mut is_complete) = (Vec::new(), true);
+        let mut seen: HashSet<&Name> = HashSet::default();
+        for (at, request) in requests.iter().enumerate() {
+            let is_new = |id: &&'a Name| seen.insert(id) && self.view().homes(id).next().is_none();
+            let count = request.instances.iter().filter(is_new).count();
+            if count < request.instances.len() {
+                is_complete &= greedy[at].shortfall.is_none() && greedy[at].new_picks().next().is_none();
+            } else if count > 0 && self.vet(request).is_ok() {
+                members.push(Member { at, request, count, kind: 0 });
+            }
+        }
+
+        greedy.iter().for_each(|plan| self.hold(plan));
+        let mut usages: HashMap<&Name, Usage> = HashMap::default();
+        for Member { at, request, count, .. } in &mut members {
+            let quota = self.quota_for(request, Purpose::Build);
+            let Some((quota, project)) = quota.zip(request.project_id.as_ref()) else { continue };
+            let used = usages.entry(project).or_insert_with(|| self.view().usage(project));
+            let (placed, of) = (greedy[*at].picks.len(), |more| Usage::of_many(&request.size, more));
+            let more = (1..=*count - placed).take_while(|&more| quota.check(*used, of(more)).is_ok()).count();
+            is_complete &= placed + more == *count;
+            *count = if placed + more < request.min_count { 0 } else { placed + more };
+            *used = used.plus(of(count.saturating_sub(placed)));
+        }
+        greedy.iter().for_each(|plan| self.release(plan));
+        members.retain(|member| member.count > 0);
+        (members, is_complete)
+    }
+
+    fn frame(
+        &self,
+        mut members: Vec<Member>,
+        greedy: &[Plan],
+        aim: Aim,
+        hosts_for_kinds: impl FnOnce(usize) -> Vec<HostId>,
+    ) -> Model {
+        let ties = Ties::new(self.cluster_view(), &members);
+        let loosened: Vec<Cow<Request>> = members.iter().map(|member| ties.loosen(member)).collect();
+        let (mut numbers, mut turns) = (HashMap::default(), Vec::new());
+        for (member, request) in members.iter_mut().zip(&loosened) {
+            let turn = Turn::new(self.cluster_view(), request, &request.instances[0], &[], None);
+            member.kind = *numbers.entry(kinds::likeness(&turn)).or_insert_with(|| {
+                turns.push(turn);
+                turns.len() - 1
+            });
+        }
+        let searched = hosts_for_kinds(turns.len());
+        let prices: Vec<Vec<Price>> = turns.iter().map(|turn| kinds::prices(turn, &searched)).collect();
+        members.retain(|member| !prices[member.kind].is_empty() || !greedy[member.at].picks.is_empty());
+
+        let mut hosts: Vec<HostId> = prices.iter().flatten().map(|price| price.host).collect();
+        hosts.sort();
+        hosts.dedup();
+        let (mut problem, binds_forced) = self.packing(&hosts, &turns, &prices);
+        problem.constraints = ties.constraints(&members, &hosts);
+
+        let seat = |pick: &Pick| Seat { host: pick.host, weight: pick.weight, candidates: pick.candidates };
+        let mut parts: Vec<_> =
+            greedy.iter().map(|plan| Part::Fixed(plan.new_picks().map(seat).collect())).collect();
+        let mut start = Assignment::default();
+        for Member { at, request, count, kind } in members {
+            parts[at] = Part::Solved(problem.requests.len());
+            let picks = &greedy[at].picks;
+            start.hosts.push(picks.iter().filter_map(|pick| hosts.binary_search(&pick.host).ok()).collect());
+            let (count, min_count) = (count as u32, request.min_count.min(count) as u32);
+            let required = if aim == Aim::Fair { picks.len() as u32 } else { 0 };
+            problem.requests.push(solve::Request { kind, count, min_count, required });
+        }
+        let is_complete = searched.len() == self.ledger.hosts().len() && !binds_forced && ties.is_complete();
+        Model { problem: Arc::new(problem), start, hosts, parts, is_complete }
+    }
+
+    /// The hosts and kinds of a problem, and whether it holds a forced request to limits that it may pass.
+    fn packing(&self, hosts: &[HostId], turns: &[Turn], prices: &[Vec<Price>]) -> (Problem, bool) {
+        let number =
+            |price: &Price| hosts.binary_search(&price.host).expect("every priced host is among them");
+        let is_forced = |turn: &Turn| turn.instance.request().is_forced();
+        // These limits are the same for every kind that is subject to them, so one is asked.
+        let mut limits: Vec<Option<Vec<(Dimension, i64)>>> = vec![None; hosts.len()];
+        for (turn, prices) in turns.iter().zip(prices).filter(|(turn, _)| !is_forced(turn)) {
+            for price in prices {
+                limits[number(price)].get_or_insert_with(|| {
+                    let host = self.host(price.host);
+                    turn.conditions(&host)
+                        .iter()
+                        .filter_map(|condition| rooms::limit(condition, &host.view))
+                        .collect()
+                });
+            }
+        }
+        let mut dimensions: BTreeSet<_> =
+            limits.iter().flatten().flatten().map(|limit| limit.0.clone()).collect();
+        let binds_forced = !dimensions.is_empty() && turns.iter().any(is_forced);
+        dimensions.extend(
+            turns.iter().flat_map(|turn| turn.instance.request().size.resources()).map(Dimension::Resource),
+        );
+
+        let room = |(&host, limits): (&HostId, &Option<Vec<_>>)| {
+            let (host, limits) = (self.host(host), limits.as_deref().unwrap_or_default());
+            dimensions.iter().map(|dimension| dimension.room(&host.view, limits)).collect()
+        };
+        let offer =
+            |price: &Price| Offer { host: number(price), cap: u32::MAX, cost: price.cost, step: price.step };
+        let kind = |(turn, prices): (&Turn, &Vec<Price>)| Kind {
+            size: dimensions.iter().map(|dimension| dimension.size(turn.instance.request())).collect(),
+            offers: prices.iter().map(offer).collect(),
+        };
+        let problem = Problem {
+            dimensions: dimensions.iter().map(Dimension::name).collect(),
+            rooms: hosts.iter().zip(&limits).map(room).collect(),
+            kinds: turns.iter().zip(prices).map(kind).collect(),
+            ..Problem::default()
+        };
+        (problem, binds_forced)
+    }
+}
+
+/// All of `count` hosts, or else greedy's and about `most` others; sorted.
+fn sample(count: usize, most: usize, greedy: &[Plan], rng: &mut fastrand::Rng) -> Vec<HostId> {
+    if count <= most {
+        return (0..count).map(HostId::from_index).collect();
+    }
+    let chosen = greedy.iter().flat_map(|plan| &plan.picks).map(|pick| pick.host);
+    let others = (0..most).map(|_| HostId::from_index(rng.usize(..count)));
+    chosen.chain(others).collect::<BTreeSet<_>>().into_iter().collect()
+}

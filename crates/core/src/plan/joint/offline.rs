@@ -1,0 +1,117 @@
+//! A joint plan from start to finish, for the most instances, with an account of how good it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Aim, Model, Part};
+use crate::model::{ErrorClass, GroupPolicy, Name, Request};
+use crate::plan::{Plan, Planner, Purpose};
+use crate::solve::{self, Budget, Conflict, Solver};
+
+pub struct JointPlan {
+    /// In the order in which to claim them, each with its request's place in the batch.
+    pub plans: Vec<(usize, Plan)>,
+    pub summary: Summary,
+}
+
+/// Counts of instances, and what is known of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub asked: usize,
+    pub placed: usize,
+    /// What the requests get when each is planned in its turn.
+    pub greedy: usize,
+    /// No plan places more.
+    pub bound: usize,
+    /// No plan that places as many costs less.
+    pub is_cheapest: bool,
+    /// Why the solver that was asked for did not give the answer.
+    pub warning: Option<String>,
+}
+
+impl Planner {
+    /// Leaves everything as it was. `inquiry` is the budget for finding out why some are left out.
+    pub fn plan_jointly(
+        &mut self,
+        requests: &[&Request],
+        solver: &'static dyn Solver,
+        budget: &dyn Budget,
+        inquiry: &dyn Budget,
+    ) -> JointPlan {
+        let requests = self.with_groups_in_common(requests);
+        let requests: Vec<&Request> = requests.iter().collect();
+        let greedy = self.plan_in_turn(&requests);
+        let model = self.model(&requests, &greedy, Aim::Most);
+
+        let asked = requests.iter().map(|request| request.instances.len()).sum();
+        let mut plans: Vec<_> = greedy.into_iter().enumerate().collect();
+        let mut summary = Summary { asked, greedy: placed(&plans), bound: asked, ..Summary::default() };
+        match model.task(solver).run(budget) {
+            Err(failure) => summary.warning = Some(format!("{failure}, so the greedy plan stands")),
+            Ok(solution) => {
+                let is_fixed = |(at, _): &&(usize, Plan)| matches!(model.parts[*at], Part::Fixed(_));
+                let fixed = placed(plans.iter().filter(is_fixed));
+                let replay = self.replay(&requests, &model.seats(&solution), Aim::Most);
+                let count = placed(replay.plans());
+                if model.is_complete {
+                    summary.bound = (fixed + solution.bound as usize).max(count).max(summary.greedy);
+                    summary.is_cheapest = solution.cost_proved && count == fixed + solution.placed() as usize;
+                }
+                summary.warning = solution.warning;
+                if count >= summary.greedy {
+                    plans = replay.seated.into_iter().chain(replay.rest).collect();
+                }
+            }
+        }
+        summary.placed = placed(&plans);
+        summary.is_cheapest &= summary.placed == summary.bound;
+        name_conflict(&model, &mut plans, inquiry);
+        JointPlan { plans, summary }
+    }
+}
+
+fn placed<'a>(plans: impl IntoIterator<Item = &'a (usize, Plan)>) -> usize {
+    plans.into_iter().map(|(_, plan)| plan.picks.len()).sum()
+}
+
+/// Adds what makes the batch impossible to the reason of each request that had candidates.
+fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget) {
+    let solved = plans.iter_mut().filter(|(at, _)| matches!(model.parts[*at], Part::Solved(_)));
+    let short = solved.filter_map(|(_, plan)| plan.shortfall.as_mut());
+    let mut short = short.filter(|shortfall| shortfall.class == ErrorClass::NoValidHost).peekable();
+    let Some(Conflict { names, proved }) = short.peek().and_then(|_| solve::conflict(&model.problem, budget))
+    else {
+        return;
+    };
+    let verdict =
+        if proved { "the batch cannot be placed whole" } else { "no way was found to place the batch whole" };
+    let cause = if names.is_empty() { "too few candidates".into() } else { names.join(" and ") };
+    short.for_each(|shortfall| shortfall.reason += &format!("; {verdict}, because of {cause}"));
+}
+
+impl Planner {
+    /// Tells each request all that the batch says of its server group, since any may be claimed first.
+    fn with_groups_in_common(&mut self, requests: &[&Request]) -> Vec<Request> {
+        let mut members: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
+        let mut policies: BTreeMap<&Name, Option<GroupPolicy>> = BTreeMap::new();
+        for group in requests.iter().filter_map(|request| request.group.as_ref()) {
+            members.entry(&group.id).or_default().extend(&group.members);
+            if group.policy.is_none() {
+                policies.entry(&group.id).or_insert_with(|| self.first_policy(&group.id, requests));
+            }
+        }
+        let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
+        for group in requests.iter_mut().filter_map(|request| request.group.as_mut()) {
+            group.policy = group.policy.or_else(|| policies[&group.id]);
+            group.members = members[&group.id].iter().map(|&member| member.clone()).collect();
+        }
+        requests
+    }
+
+    /// The first policy that the batch states for a group. A request that is refused anyway has no say.
+    fn first_policy(&mut self, id: &Name, requests: &[&Request]) -> Option<GroupPolicy> {
+        requests.iter().find_map(|request| {
+            let policy = request.group.as_ref().filter(|group| group.id == *id)?.policy?;
+            (!self.plan(request, Purpose::Build, None).picks.is_empty()).then_some(policy)
+        })
+    }
+}

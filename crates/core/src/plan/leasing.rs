@@ -1,0 +1,187 @@
+//! What the filters and the server groups say to leases.
+//!
+//! A lease is for another time, so rules about what a host is using at the moment do not apply. Room
+//! is the calendar's affair, within the [capacity](Planner::leasable) that plain instances leave.
+
+use super::Planner;
+use super::tally::Tally;
+use super::turn::Turn;
+use crate::ledger::fit::{Condition, STANDARD};
+use crate::ledger::leases::GroupRule;
+use crate::ledger::{HostId, Peers, Quota};
+use crate::model::{COMPUTE, Refusal, Request, Resource};
+use crate::policy::{CUSTOM_RESOURCES, ClassKey, Host, Rule, Scope};
+
+/// Where one lease's instances may go.
+#[derive(Debug, Default)]
+pub struct Admitted {
+    /// By host, how many of them.
+    pub most: Vec<u32>,
+    /// The rule of their server group, which [`Self::most`] applies only to its plain members.
+    pub group_rule: Option<GroupRule>,
+    /// The hosts that take none, by cause.
+    refusals: Tally,
+}
+
+impl Admitted {
+    /// Why no host takes any, if none does.
+    pub fn refusal(&self) -> Option<String> {
+        let why = || match self.refusals == Tally::default() {
+            true => format!("0 hosts: no {COMPUTE} host has reported"),
+            false => self.refusals.to_string(),
+        };
+        self.most.iter().all(|&most| most == 0).then(why)
+    }
+}
+
+impl Planner {
+    /// Checks a request as a whole, and gives its server group the policy that it is to have.
+    pub fn vet_for_lease(&self, request: &Request) -> Result<Request, String> {
+        if !request.spread_by().is_empty() {
+            return Err("a lease cannot have the hint spread_by".into());
+        }
+        self.vet(request).map(|()| self.with_group_policy(request).into_owned())
+    }
+
+    pub fn quota_of(&self, request: &Request) -> Option<Quota> {
+        self.policy.quotas.of(request.project_id.as_ref()?)
+    }
+
+    /// How much of a host leases may hold at once; `None` if the resource is not enforced there.
+    pub fn leasable(&self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
+        let request = Request { topic: COMPUTE.into(), ..Request::default() };
+        let (turn, host) = (Turn::new(self.cluster_view(), &request, "", &[], None), self.host(id));
+        let (conditions, spared) = (turn.conditions(&host), self.ledger.held_in_grace(id));
+        let leasable = |resource: &Resource| {
+            let tighter = conditions.iter().filter_map(|condition| match condition {
+                Condition::Ratio(of, ratio) if of == resource => host.view.limit_at(resource, *ratio),
+                Condition::GrownDisk { ratio, .. } if *resource == Resource::Disk => {
+                    host.view.limit_at(resource, *ratio)
+                }
+                Condition::UseAtMost(of, limit) if of == resource => Some(*limit),
+                _ => None,
+            });
+            let limit = tighter.chain(host.limit(resource)).min()?;
+            Some((limit - host.view.used_without_end(resource) - spared.amount(resource)).max(0))
+        };
+        resources.iter().map(leasable).collect()
+    }
+
+    /// What to add to the reason for refusing a plain instance, if reservations are the cause.
+    pub(super) fn blame_on_leases(&self, request: &Request) -> &'static str {
+        let resources: Vec<Resource> = request.size.resources().collect();
+        let is_only_reserved = |&id: &HostId| {
+            let (host, wanted) = (self.host(id), |resource| request.size.amount(resource));
+            let fits = |resource, back: i64| {
+                host.room(resource).is_none_or(|room| wanted(resource) <= (room + back).max(0))
+            };
+            resources.iter().all(|resource| fits(resource, host.view.kept_for_leases(resource)))
+                && !resources.iter().all(|resource| fits(resource, 0))
+        };
+        let is_otherwise_right = |id: HostId| {
+            let (turn, host) = (Turn::new(self.cluster_view(), request, "", &[], None), [self.host(id)]);
+            let mut rules = turn.rules().filter(|(_, rule)| guarded_resources(rule, &turn).is_none());
+            rules.all(|(_, rule)| turn.verdicts(rule, &host).iter().all(Result::is_ok))
+        };
+        match self.ledger.reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
+            true => "; a host would do, but for room that leases have reserved",
+            false => "",
+        }
+    }
+
+    /// `peers` are the members of the request's server group that it must reckon with at any time.
+    pub fn admit(&self, request: &Request, peers: &Peers) -> Admitted {
+        let cluster_view = self.cluster_view();
+        let turn = Turn::new(cluster_view, request, "", &[], None);
+        let mut admitted = Admitted { most: vec![0; self.ledger.hosts().len()], ..Admitted::default() };
+        let mut hosts: Vec<(Host, i64)> =
+            cluster_view.hosts_of(COMPUTE).map(|id| (cluster_view.host(id), i64::MAX)).collect();
+        admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&turn, host));
+        for (stage, rule) in turn.rules() {
+            let verdicts = turn.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());
+            let (mut verdicts, capacity) = (verdicts.into_iter(), guarded_resources(rule, &turn));
+            hosts.retain_mut(|(host, most)| {
+                let verdict = verdicts.next().unwrap_or(Ok(()));
+                let allowed = match (rule.filter.condition(host, &turn.instance), &capacity) {
+                    (Some(condition), _) => allowance(&condition, host, peers, verdict),
+                    (None, Some(resources)) => is_large_enough(host, request, resources).map(|()| i64::MAX),
+                    (None, None) => verdict.map(|()| i64::MAX),
+                };
+                *most = allowed
+                    .unwrap_or_else(|refusal| {
+                        admitted.refusals.add(stage, 1, refusal);
+                        0
+                    })
+                    .min(*most);
+                *most > 0
+            });
+        }
+        for (host, most) in hosts {
+            // A forced host skips the filters, but no lease starts on one that is out of service.
+            if host.view.host.is_unfit_for_leases() {
+                admitted.refusals.add(usize::MAX, 1, Refusal::because("silent, down or disabled"));
+            } else {
+                admitted.most[host.view.id.index()] = most.try_into().unwrap_or(u32::MAX);
+            }
+        }
+        admitted
+    }
+}
+
+/// A group's condition is the same on every host, so any will do.
+fn group_rule(turn: &Turn, host: &Host) -> Option<GroupRule> {
+    turn.rules().find_map(|(_, rule)| match rule.filter.condition(host, &turn.instance)? {
+        Condition::WithPeers => Some(GroupRule::Together),
+        Condition::PeersBelow(limit) => Some(GroupRule::Apart(limit)),
+        _ => None,
+    })
+}
+
+/// The resources whose room a rule checks, if it is one of capacity.
+fn guarded_resources(rule: &Rule, turn: &Turn) -> Option<Vec<Resource>> {
+    match rule.filter.scope(&turn.instance, &mut ClassKey::default()) {
+        Scope::Room(at) => Some(vec![STANDARD[at].clone()]),
+        _ if *rule.name == *CUSTOM_RESOURCES => {
+            Some(turn.instance.request().size.custom.keys().cloned().map(Resource::Custom).collect())
+        }
+        _ => None,
+    }
+}
+
+/// Whether one instance would fit if the host had no lease at all.
+fn is_large_enough(host: &Host, request: &Request, resources: &[Resource]) -> Result<(), Refusal> {
+    resources.iter().try_for_each(|resource| {
+        let Some(limit) = host.limit(resource) else { return Ok(()) };
+        let free = host.total(resource).min(limit - host.view.used_without_end(resource)).max(0);
+        let wanted = request.size.amount(resource);
+        if wanted > free { Err(Refusal::Short { resource: resource.clone(), wanted, free }) } else { Ok(()) }
+    })
+}
+
+/// How many instances a condition lets a host take. `now` is its verdict on one that starts now.
+fn allowance(
+    condition: &Condition,
+    host: &Host,
+    peers: &Peers,
+    now: Result<(), Refusal>,
+) -> Result<i64, Refusal> {
+    let left = |count: i64, cause| if count > 0 { Ok(count) } else { Err(Refusal::because(cause)) };
+    let here = peers.on(host.view.id);
+    match condition {
+        Condition::PeersBelow(limit) => {
+            left(i64::from(*limit) - here, "at their limit of members of the anti-affinity group")
+        }
+        Condition::WithPeers if peers.is_empty() || here > 0 => Ok(i64::MAX),
+        Condition::WithPeers => Err(Refusal::because("apart from the affinity group")),
+        Condition::InstancesBelow(limit) | Condition::SizedInstancesBelow(limit) => {
+            let leased = host.view.host.guests().iter().filter(|guest| guest.lease_id().is_some()).count();
+            left(limit - (host.num_instances() - leased as i64), "at their limit of instances")
+        }
+        Condition::Apart | Condition::Alike | Condition::Given(_) => now.map(|()| i64::MAX),
+        Condition::ExactlyFree(..) => now.map(|()| 1),
+        Condition::IoOpsBelow(_)
+        | Condition::Ratio(..)
+        | Condition::UseAtMost(..)
+        | Condition::GrownDisk { .. } => Ok(i64::MAX),
+    }
+}

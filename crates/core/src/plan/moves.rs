@@ -1,0 +1,203 @@
+//! Plans a resize or a live migration: a second claim for an instance, away from its host.
+
+use std::sync::Arc;
+
+use super::tally::Tally;
+use super::turn::Turn;
+use super::{Pick, Plan, Planner, Purpose};
+use crate::ledger::{Draft, HostId, Intent, View};
+use crate::model::{
+    ApiError, Booked, Booking, Details, ErrorClass, Group, Journey, Name, Platform, Refusal, Request,
+};
+use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
+
+/// Keeps the hosts to which one instance may move.
+struct Landing {
+    /// The hosts that have it, by name.
+    origins: Vec<Name>,
+    /// The only host to consider, if the request names one.
+    destination: Option<Name>,
+    /// The hypervisor that a running guest comes from.
+    runs_on: Option<Arc<Platform>>,
+}
+
+impl Landing {
+    /// Nova's exception for a host that will not do, and the cause.
+    fn objection(&self, host: &Host) -> Option<(ErrorClass, &'static str)> {
+        if host.is_among(&self.origins) {
+            return Some((ErrorClass::UnableToMigrateToSelf, "holding the instance already"));
+        }
+        let (from, to) = (self.runs_on.as_ref()?, host.platform());
+        if from.hypervisor_type != to.hypervisor_type {
+            return Some((ErrorClass::InvalidHypervisorType, "on another type of hypervisor"));
+        }
+        (to.hypervisor_version < from.hypervisor_version)
+            .then_some((ErrorClass::DestinationHypervisorTooOld, "on an older hypervisor"))
+    }
+}
+
+impl Filter for Landing {
+    fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
+        if self.destination.is_some() && !host.is_among(self.destination.as_slice()) {
+            return Err(Refusal::because("not the destination"));
+        }
+        self.objection(host).map_or(Ok(()), |(_, cause)| Err(Refusal::because(cause)))
+    }
+
+    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
+        self.destination.as_ref().map_or(Scope::Anything, |name| Scope::Only(instance.hosts_named([name])))
+    }
+}
+
+impl Planner {
+    pub(super) fn plan_move(&mut self, request: &Request, journey: &Journey) -> Result<Plan, ApiError> {
+        let id = &request.instances[0];
+        // Where the ledger knows no owner, the caller's record of the instance may name one.
+        let known_owner = self.ledger.project_of(id);
+        let owner = known_owner.or(request.project_id.as_ref());
+        let is_allowed = request.access.covers(known_owner) || request.access.covers(owner);
+        if (owner.is_some() || self.view().homes(id).next().is_some()) && !is_allowed {
+            return Err(ApiError::instance_not_found());
+        }
+        if self.ledger.is_deleting(id) {
+            return Err(ApiError::new(ErrorClass::MigrationError, "the instance is being deleted"));
+        }
+        if self.ledger.lease_of(id).is_some() {
+            return Err(ApiError::new(
+                ErrorClass::MigrationError,
+                "the instance is a lease's, and stays until that ends",
+            ));
+        }
+        if self.ledger.is_moving(id) {
+            return Err(ApiError::new(ErrorClass::MigrationError, "the instance is moving already"));
+        }
+        // Without the draft, in which another move of this instance may be about to lose.
+        let home = View { ledger: &self.ledger, draft: &Draft::default() }.home(id, &request.retry.hosts);
+        let source = home.or_else(|| self.nodes(request, journey.source.as_ref()?).next());
+        let known = home.and_then(|home| self.ledger.host(home).guest(id)?.details.clone());
+        if source.is_none() && (journey.is_live || !journey.has_size) {
+            return Err(ApiError::instance_not_found());
+        }
+        if home.is_none() && !self.may_run_unseen(request, source) {
+            return Err(ApiError::instance_not_found());
+        }
+        let request = self.refreshed(as_known(request, journey, known.as_deref())?);
+        let request = &*self.with_group_policy(&request);
+
+        let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
+        if wanted_gb < had_gb {
+            let reason =
+                format!("a disk cannot shrink: the instance has {had_gb} GB, and the new size {wanted_gb}");
+            return Err(ApiError::new(ErrorClass::CannotResizeDisk, reason));
+        }
+        let running_on = source.filter(|_| journey.is_live);
+        if source.is_some_and(|source| !self.is_up(source)) {
+            return Err(ApiError::new(ErrorClass::ComputeServiceUnavailable, "the instance's host is down"));
+        }
+        if journey.is_live && request.retry.attempts > 0 {
+            // The cast came back. It is for the source, so another destination would not help.
+            return Err(ApiError::new(
+                ErrorClass::ComputeServiceUnavailable,
+                "the instance's host has no queue",
+            ));
+        }
+        let homes = self.view().homes(id).chain(source).map(|host| self.ledger.host(host).name.clone());
+        let landing = Landing {
+            origins: homes.chain(journey.source.clone()).collect(),
+            destination: journey.destination.clone(),
+            runs_on: running_on.map(|source| self.ledger.host(source).profile.platform.clone()),
+        };
+        self.check_destination(request, &landing)?;
+        let plan = self.plan_within(request, Purpose::Move, Some(&Rule::new("destination", landing)));
+        let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
+        Ok(Plan { intent: Intent::Move, source, ..plan })
+    }
+
+    /// Whether an instance that holds no room could still exist, on `source` or else on any host.
+    /// One that does not would never arrive, and its destination's room would be held for good.
+    fn may_run_unseen(&self, request: &Request, source: Option<HostId>) -> bool {
+        let id = &request.instances[0];
+        let is_suspect = |host: &HostId| {
+            source.is_none_or(|source| source == *host) && self.ledger.host(*host).topic == request.topic
+        };
+        let hosts = || self.ledger.known_ids().filter(is_suspect).map(|host| self.ledger.host(host));
+        hosts().any(|host| !host.lists_instances) && !hosts().any(|host| host.was_told_to_delete(id))
+    }
+
+    /// An instance keeps its names as it moves, except that a resize changes its flavor.
+    pub(super) fn booking_after_move(&self, request: &Request, plan: &Plan) -> Option<Booking> {
+        let guest =
+            plan.source.as_ref().and_then(|source| self.ledger.host(source.host).guest(&source.instance));
+        let known = Booked::of(guest.and_then(|guest| guest.booking.as_ref()));
+        let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
+        Booked { flavor: known.flavor.filter(|_| !is_resize), ..known }
+            .or(Booked::of(request.booking.as_ref()))
+            .pack()
+    }
+
+    /// A destination that the caller names must pass every rule, and is told which it failed.
+    fn check_destination(&self, request: &Request, landing: &Landing) -> Result<(), ApiError> {
+        let Some(name) = &landing.destination else { return Ok(()) };
+        let mut nodes: Vec<HostId> = self.nodes(request, name).filter(|&node| self.is_up(node)).collect();
+        let mut objection = (ErrorClass::ComputeServiceUnavailable, "down or unknown");
+        nodes.retain(|&node| {
+            landing.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
+        });
+        if nodes.is_empty() {
+            return Err(ApiError::new(objection.0, format!("the destination is {}", objection.1)));
+        }
+        let mut tally = Tally::default();
+        let turn = Turn::new(self.cluster_view(), request, &request.instances[0], &[], None);
+        if turn.sift(nodes.into_iter(), &mut tally).is_empty() {
+            return Err(ApiError::new(
+                ErrorClass::MigrationError,
+                format!("the destination will not do; {tally}"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn nodes(&self, request: &Request, name: &str) -> impl Iterator<Item = HostId> {
+        let named = self.ledger.hosts_named(name).iter().copied();
+        named.filter(|&id| self.ledger.host(id).topic == request.topic)
+    }
+}
+
+/// The request, with what the ledger knows of its instance. It keeps its owner, group and zone.
+pub(super) fn as_known(
+    request: &Request,
+    journey: &Journey,
+    known: Option<&Details>,
+) -> Result<Request, ApiError> {
+    let mut request = request.clone();
+    let known = known.cloned().unwrap_or_default();
+    if !journey.has_size {
+        if known.size.memory_mb == 0 {
+            let reason = "the instance's size is unknown: neither the request nor a report gives it";
+            return Err(ApiError::new(ErrorClass::MigrationError, reason));
+        }
+        let (flavor, size) = (&mut request.flavor, &known.size);
+        (flavor.memory_mb, flavor.vcpus, flavor.root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
+        request.size = known.size;
+    } else {
+        let size = &mut request.size;
+        if known.root_on_volume {
+            size.disk_gb = size.disk_gb.min(request.flavor.ephemeral_gb);
+        }
+        if journey.is_live {
+            // An instance's record leaves out swap, and whatever its extra specs added.
+            size.raise_to(&known.size);
+        }
+    }
+    request.availability_zone = request.availability_zone.or(known.zone);
+    request.project_id = known.project.or(request.project_id);
+    if let Some(id) = known.group {
+        let stated = request.group.filter(|group| group.id == id);
+        request.group = Some(stated.unwrap_or(Group { id, ..Group::default() }));
+    }
+    request.image.id = request.image.id.or(known.image);
+    if request.image.properties.is_empty() {
+        request.image.properties = known.image_properties;
+    }
+    Ok(request)
+}

@@ -1,0 +1,64 @@
+//! Prices picks on a scale that holds in every zone.
+//!
+//! A weight is relative to the hosts that it was chosen among, so the best host of a full zone weighs
+//! as much as that of an empty one. A cost depends on the host alone.
+
+use super::{Plan, Planner, Purpose};
+use crate::ledger::HostId;
+use crate::model::{Refusal, Request, Resource};
+use crate::policy::{Filter, Host, Instance, Rule};
+
+/// What a host with all its memory in use costs more than an idle one, where no weigher cares.
+const TIE_BREAK: f64 = 1e-6;
+
+/// Keeps the one hypervisor that was offered.
+struct Offered {
+    host: String,
+    node: String,
+}
+
+impl Filter for Offered {
+    fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
+        let is_it = host.name() == self.host && host.node() == self.node;
+        is_it.then_some(()).ok_or_else(|| Refusal::because("not the host that was offered"))
+    }
+}
+
+impl Planner {
+    /// The cost of each of a plan's new picks, at its turn. Lower is better.
+    pub fn costs(&mut self, request: &Request, plan: &Plan) -> Vec<f64> {
+        let request = &*self.with_defaults(request);
+        let mut costs = Vec::new();
+        for pick in plan.new_picks() {
+            let (host, instance) =
+                (self.host(pick.host), Instance::new(&pick.instance, request, self.view(), &self.policy));
+            let weighings = self.policy.pipeline(&request.topic).weighings.iter();
+            let in_use = host.used(&Resource::Ram) as f64 / host.total(&Resource::Ram).max(1) as f64;
+            costs.push(
+                weighings.map(|weighing| weighing.cost(&host, &instance)).sum::<f64>() + TIE_BREAK * in_use,
+            );
+            self.draft_pick(pick, &plan.details);
+        }
+        self.release(plan);
+        costs
+    }
+
+    /// Plans on one hypervisor alone, under every rule.
+    pub fn plan_on(&mut self, request: &Request, host: &str, node: &str) -> Plan {
+        let only = Rule::new("offered", Offered { host: host.into(), node: node.into() });
+        let request = &*self.with_defaults(request);
+        self.plan_within(request, Purpose::Build, Some(&only))
+    }
+
+    /// The hosts of a topic that are up, and take new work.
+    pub fn hosts_in_service<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = Host<'a>> {
+        let ids = self.ledger.hosts().iter().enumerate().filter(move |(_, host)| *host.topic == *topic);
+        let up = ids.map(|(at, _)| HostId::from_index(at)).filter(|&id| self.is_up(id));
+        up.map(|id| self.host(id)).filter(|host| !host.view.host.is_disabled())
+    }
+
+    /// Whether any member of the request's server group is on a host of this zone, or on its way to one.
+    pub fn has_group_of(&self, request: &Request) -> bool {
+        request.group.as_ref().is_some_and(|group| !self.view().peers(group).is_empty())
+    }
+}

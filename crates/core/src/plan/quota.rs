@@ -1,0 +1,60 @@
+//! Works out how much of a request its project's quota admits, before any host is considered.
+
+use super::{Planner, Purpose};
+use crate::ledger::{Quota, Usage};
+use crate::model::{ApiError, COMPUTE, Details, ErrorClass, Request};
+
+/// Where a quota cuts a request short.
+pub struct Cut {
+    /// From this place in the request on, no instance gets a new host.
+    pub at: usize,
+    /// Fewer than `min_count` are admitted.
+    pub is_refusal: bool,
+    pub shortfall: ApiError,
+}
+
+impl Planner {
+    /// The limits that a request's claims are held to, if there are any.
+    pub(super) fn quota_for(&self, request: &Request, purpose: Purpose) -> Option<Quota> {
+        let quota = self.policy.quotas.of(request.project_id.as_ref()?)?;
+        match &request.journey {
+            _ if purpose == Purpose::Route || *request.topic != *COMPUTE => None,
+            None => Some(quota),
+            // The instance exists, even if the ledger knows nothing of it.
+            Some(resize) if resize.has_size && !resize.is_live => Some(Quota { instances: None, ..quota }),
+            // No quota may keep an operator from emptying a host.
+            Some(_) => None,
+        }
+    }
+
+    /// `None` if the quota admits every instance.
+    pub(super) fn cut(&self, request: &Request, purpose: Purpose) -> Option<Cut> {
+        let quota = self.quota_for(request, purpose)?;
+        let used = self.view().usage(request.project_id.as_ref()?);
+        let details =
+            Details { size: request.size.clone(), project: request.project_id.clone(), ..Details::default() };
+        let is_present = |id| purpose == Purpose::Build && self.where_present(request, id).is_some();
+
+        let (mut wanted, mut first_over, mut admitted) = (Usage::default(), None, 0);
+        let mut excess = None;
+        for (at, id) in request.instances.iter().enumerate() {
+            if is_present(id) {
+                admitted += 1;
+                continue;
+            }
+            wanted = wanted.plus(self.ledger.growth(id, &details));
+            match quota.check(used, wanted) {
+                Ok(()) => admitted += 1,
+                Err(over) => (first_over, excess) = (first_over.or(Some(at)), Some(over)),
+            }
+        }
+        let (at, excess, count) = (first_over?, excess?, request.instances.len());
+        let reason = match admitted {
+            0 => format!("over quota: {excess}"),
+            _ => format!("the quota admits only {admitted} of {count} instances: {excess}"),
+        };
+        let (is_refusal, shortfall) =
+            (admitted < request.min_count, ApiError::new(ErrorClass::InstanceLimitExceeded, reason));
+        Some(Cut { at: if is_refusal { 0 } else { at }, is_refusal, shortfall })
+    }
+}

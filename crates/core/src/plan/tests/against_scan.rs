@@ -1,0 +1,100 @@
+//! Holds the index to the plain scan, over random fleets, policies and histories.
+
+use fastrand::Rng;
+
+use super::super::tally::Tally;
+use super::*;
+
+/// Checks every pick of a plan against the scan's ranking at its turn.
+fn check(planner: &mut Planner, request: &Request, plan: &Plan, context: &str) {
+    let mut taken = Vec::new();
+    for pick in &plan.picks {
+        let turn = Turn::new(planner.cluster_view(), request, &pick.instance, &taken, None);
+        let ranking = choose::rank(&turn);
+        let close = |a: f64, b: f64| (a - b).abs() < 1e-6;
+        let ranked = ranking.iter().find(|candidate| candidate.host == pick.host);
+        assert!(
+            ranked.is_some_and(|ranked| close(ranked.weight, pick.weight)),
+            "{context}: {pick:?}, not {ranked:?}"
+        );
+        let cut = ranking[turn.pipeline.subset_size.min(ranking.len()) - 1];
+        assert!(
+            pick.weight > cut.weight || close(pick.weight, cut.weight),
+            "{context}: {pick:?} is below {cut:?}"
+        );
+        planner.draft_pick(pick, &plan.details);
+        taken.push(pick.host);
+        taken.sort();
+    }
+    if let Some(shortfall) = plan.shortfall.as_ref().filter(|_| planner.vet(request).is_ok()) {
+        let turn =
+            Turn::new(planner.cluster_view(), request, &request.instances[plan.picks.len()], &taken, None);
+        let mut tally = Tally::default();
+        assert!(
+            turn.sift(turn.cluster_view.hosts_of("compute"), &mut tally).is_empty(),
+            "{context}: an untrue refusal"
+        );
+        assert!(
+            shortfall.reason.ends_with(&tally.to_string()),
+            "{context}: {}, not {tally}",
+            shortfall.reason
+        );
+    }
+    planner.release(plan);
+}
+
+/// Returns how many requests were placed whole, and how many were not.
+fn run(seed: u64, hosts: usize, steps: usize) -> (usize, usize) {
+    let rng = &mut Rng::with_seed(seed);
+    let mut planner = Planner::with_settings(random::settings(rng, hosts), &Registry::default());
+    // Some hosts first report later, so that the index must grow.
+    for host in 0..hosts - hosts / 4 {
+        planner.hear(&random::host_name(host), &random::capabilities(rng, host));
+    }
+    let (mut placed, mut refused, mut held, mut known) = (0, 0, Vec::new(), Vec::new());
+    for step in 0..steps {
+        match rng.u8(..20) {
+            0..5 => {
+                let host = rng.usize(..hosts);
+                planner.hear(&random::host_name(host), &random::capabilities(rng, host));
+            }
+            5 if !known.is_empty() => {
+                let instance: &Name = &known[rng.usize(..known.len())];
+                planner.ledger.release(instance, None);
+            }
+            6 if hosts < 100 => {
+                (0..rng.u8(..12)).for_each(|_| _ = planner.ledger.apply(&planner.ledger.next_tick()))
+            }
+            7 => held.drain(..).for_each(|plan| planner.release(&plan)),
+            _ => {
+                // With no minimum, a plan keeps the picks that came before its refusal.
+                let request = Request { min_count: 0, ..read(&random::request(rng, step, hosts, &known)) };
+                let plan = planner.plan(&request, Purpose::Build, None);
+                check(&mut planner, &request, &plan, &format!("seed {seed}, step {step}"));
+                *if plan.shortfall.is_none() { &mut placed } else { &mut refused } += 1;
+                known.extend(plan.picks.iter().map(|pick| pick.instance.clone()));
+                if held.is_empty() && rng.u8(..8) > 0 {
+                    assert_eq!(planner.commit(&request, &plan), Verdict::Held, "seed {seed}, step {step}");
+                } else {
+                    planner.hold(&plan);
+                    held.push(plan);
+                }
+            }
+        }
+    }
+    (placed, refused)
+}
+
+#[test]
+fn the_index_gives_the_scans_answers_on_small_fleets() {
+    let runs = (0..150).map(|seed| run(seed, [1, 4, 9, 30, 70][seed as usize % 5], 120));
+    let (placed, refused) = runs.fold((0, 0), |sum, run| (sum.0 + run.0, sum.1 + run.1));
+    assert!(placed > 1000 && refused > 1000, "{placed} placed and {refused} refused prove little");
+}
+
+#[test]
+fn the_index_gives_the_scans_answers_on_thousands_of_hosts() {
+    let placed: usize =
+        [(1, 600), (2, 1500), (3, 2500), (4, 6000)].map(|(seed, hosts)| run(seed, hosts, 120).0).iter().sum();
+    assert!(placed > 100, "{placed} placements prove little");
+}

@@ -1,0 +1,120 @@
+//! One instance's turn, and the plain scan: every rule asked about every host that it is given.
+
+use super::tally::Tally;
+use super::{Candidate, Pick};
+use crate::ledger::fit::Condition;
+use crate::ledger::{HostId, View};
+use crate::model::{Name, Refusal, Request};
+use crate::policy::{Host, Instance, MembershipId, Pipeline, Policy, Rule};
+
+/// The hosts, as the rules see them.
+#[derive(Clone, Copy)]
+pub struct ClusterView<'a> {
+    pub view: View<'a>,
+    pub policy: &'a Policy,
+    /// By host, for all but the newest.
+    pub memberships: &'a [MembershipId],
+}
+
+impl<'a> ClusterView<'a> {
+    pub fn host(&self, id: HostId) -> Host<'a> {
+        let view = self.view.host(id);
+        let known = self.memberships.get(id.index()).copied();
+        self.policy.host(view, known.unwrap_or_else(|| self.policy.membership_of(&view.host.name)))
+    }
+
+    pub fn hosts_of(&self, topic: &str) -> impl Iterator<Item = HostId> {
+        let hosts = self.view.ledger.hosts().iter().enumerate();
+        hosts.filter(move |(_, host)| *host.topic == *topic).map(|(at, _)| HostId::from_index(at))
+    }
+}
+
+pub struct Turn<'a> {
+    pub cluster_view: ClusterView<'a>,
+    pub pipeline: &'a Pipeline,
+    pub instance: Instance<'a>,
+    /// The hosts of the request's earlier instances, sorted.
+    pub taken: &'a [HostId],
+    share: Option<&'a Rule>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        cluster_view: ClusterView<'a>,
+        request: &'a Request,
+        id: &'a str,
+        taken: &'a [HostId],
+        share: Option<&'a Rule>,
+    ) -> Self {
+        let pipeline = cluster_view.policy.pipeline(&request.topic);
+        Self {
+            cluster_view,
+            pipeline,
+            instance: Instance::new(id, request, cluster_view.view, cluster_view.policy),
+            taken,
+            share,
+        }
+    }
+
+    /// The rules for this turn, each with its place in the pipeline.
+    pub fn rules(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
+        let share = self.share.map(|rule| (self.pipeline.rules.len(), rule));
+        self.pipeline.rules_for(self.instance.request()).chain(share)
+    }
+
+    /// Keeps the hosts that pass every rule, and counts the others under the first that they fail.
+    pub fn sift(&self, hosts: impl Iterator<Item = HostId>, tally: &mut Tally) -> Vec<Host<'a>> {
+        let mut hosts: Vec<Host> = hosts.map(|id| self.cluster_view.host(id)).collect();
+        for (stage, rule) in self.rules() {
+            if hosts.is_empty() {
+                break;
+            }
+            let mut verdicts = self.verdicts(rule, &hosts).into_iter();
+            hosts.retain(|_| match verdicts.next() {
+                Some(Err(refusal)) => {
+                    tally.add(stage, 1, refusal);
+                    false
+                }
+                _ => true,
+            });
+        }
+        hosts
+    }
+
+    /// What one rule says of each host.
+    pub fn verdicts(&self, rule: &Rule, hosts: &[Host]) -> Vec<Result<(), Refusal>> {
+        let mut verdicts = rule.filter.check_all(hosts, &self.instance);
+        for (verdict, host) in verdicts.iter_mut().zip(hosts) {
+            if self.excuses(rule, host.view.id) {
+                *verdict = Ok(());
+            }
+        }
+        verdicts
+    }
+
+    /// What the journal must check again for this instance on this host.
+    pub fn conditions(&self, host: &Host) -> Vec<Condition> {
+        let rules = self.rules().filter(|(_, rule)| !self.excuses(rule, host.view.id));
+        rules.filter_map(|(_, rule)| rule.filter.condition(host, &self.instance)).collect()
+    }
+
+    /// Settles on a host that has passed, as one of so many `candidates`.
+    pub fn pick(&self, id: &Name, chosen: Candidate, candidates: u32) -> Pick {
+        let host = self.cluster_view.host(chosen.host);
+        Pick {
+            instance: id.clone(),
+            host: chosen.host,
+            weight: chosen.weight,
+            candidates,
+            present: false,
+            conditions: self.conditions(&host),
+            shared_disk: host.shares_disk(),
+        }
+    }
+
+    /// Nova asks some filters only for a request's first instance. The hosts that earlier instances
+    /// took are the only ones to have changed since, so excusing those gives the same survivors.
+    fn excuses(&self, rule: &Rule, host: HostId) -> bool {
+        rule.once && self.taken.binary_search(&host).is_ok()
+    }
+}

@@ -1,0 +1,129 @@
+//! Completes a request from what the zone knows, and judges it before any host is considered.
+
+use std::borrow::Cow;
+
+use super::Planner;
+use crate::model::{ApiError, COMPUTE, ErrorClass, Group, INSTANCE_HINTS, Name, Request};
+use crate::policy::{Cause, Ignored, Source};
+
+impl Planner {
+    /// Fills in what a request for new instances leaves to the zone.
+    pub(super) fn with_defaults<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
+        let mut request = self.with_group_policy(request);
+        if let Some(zone) = &self.policy.default_schedule_zone
+            && request.availability_zone.is_none()
+            && *request.topic == *COMPUTE
+            && !request.is_forced()
+        {
+            request.to_mut().availability_zone = Some(zone.clone());
+        }
+        request
+    }
+
+    /// Fills in the policy of a server group that the request only names.
+    pub(super) fn with_group_policy<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
+        let Some(group) = request.group.as_ref().filter(|group| group.policy.is_none()) else {
+            return Cow::Borrowed(request);
+        };
+        let policy = self.ledger.group_policy(&group.id).or(self.policy.default_group_policy);
+        Cow::Owned(Request { group: Some(Group { policy, ..group.clone() }), ..request.clone() })
+    }
+
+    /// Brings the request of a move up to date with its instance's image and host. A zone that the
+    /// settings have since renamed would leave it nowhere to go, so it keeps to that of its host.
+    pub(super) fn refreshed(&self, mut request: Request) -> Request {
+        request.add_implied_resources();
+        let zones = &self.policy.zones;
+        if let Some(home) = self.view().homes(&request.instances[0]).next()
+            && let Some(zone) = request.availability_zone.as_ref().filter(|zone| !zones.exists(zone))
+        {
+            let host = self.host(home);
+            if host.view.details_of(&request.instances[0]).is_some_and(|it| it.zone.as_ref() == Some(zone)) {
+                request.availability_zone = zones.of(&host).map(Name::from);
+            }
+        }
+        request
+    }
+
+    /// Checks a request for a lease as one for instances is checked, and completes it.
+    pub fn accept_lease<'r>(&self, request: &'r Request) -> Result<Cow<'r, Request>, ApiError> {
+        let request = self.with_defaults(request);
+        self.judge(&request, true).map(|()| request)
+    }
+
+    /// Checks a request for new instances, whatever the hosts are like.
+    pub fn check(&self, request: &Request) -> Result<(), ApiError> {
+        self.judge(&self.with_defaults(request), false)
+    }
+
+    /// Refuses a completed request outright, with the reason.
+    pub(super) fn vet(&self, request: &Request) -> Result<(), String> {
+        self.judge(request, false).map_err(|shortfall| shortfall.reason)
+    }
+
+    pub(super) fn judge(&self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
+        let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
+        if attempts >= most {
+            let reason = format!("no attempt is left: {attempts} failed, and max_attempts is {most}");
+            return Err(ApiError::new(ErrorClass::NoValidHost, reason));
+        }
+        if let Some(policy) = request.group.as_ref().and_then(|group| self.ledger.conflicting_policy(group)) {
+            let reason = format!(
+                "its server group has the policy {policy}, which cannot change while the group has members; \
+                 leave out the policy, or name another group"
+            );
+            return Err(ApiError::invalid(reason));
+        }
+        if request.is_strict {
+            self.check_obeyed(request, is_lease)?;
+        }
+        let error = if request.is_strict { ErrorClass::InvalidRequest } else { ErrorClass::NoValidHost };
+        let mut rules = self.policy.pipeline(&request.topic).rules_for(request);
+        rules
+            .try_for_each(|(_, rule)| rule.filter.vet(request))
+            .map_err(|reason| ApiError::new(error, reason))
+    }
+
+    fn check_obeyed(&self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
+        /// A reason is journalled and logged, so it stays short however much was asked.
+        const MOST_NAMED: usize = 5;
+        let mut ignored = self.policy.ignored(request, is_lease);
+        if request.journey.is_some() {
+            // The rest comes from the instance, and its mover cannot change it.
+            ignored.retain(|it| matches!(it.source, Source::ExtraSpec | Source::Hint));
+        }
+        if ignored.is_empty() {
+            return Ok(());
+        }
+        let named: Vec<String> = ignored.iter().take(MOST_NAMED).map(Ignored::to_string).collect();
+        let reason = format!("{} (--allow-ignored goes on regardless)", named.join("; and "));
+        Err(ApiError::invalid(reason))
+    }
+
+    /// What a request asks for that has no effect on where it goes.
+    pub fn ignored(&self, request: &Request, is_lease: bool) -> Vec<Ignored> {
+        let mut ignored = self.policy.ignored(&self.with_group_policy(request), is_lease);
+        let is_unknown = |id: &&Name| {
+            self.view().homes(id).next().is_none()
+                && self.ledger.whereabouts(id).is_none()
+                && !request.instances.contains(id)
+        };
+        for (hint, ids) in request.hints.iter().filter(|(hint, _)| INSTANCE_HINTS.contains(&&***hint)) {
+            if let Some(id) = ids.iter().find(is_unknown)
+                && !ignored.iter().any(|it| it.source == Source::Hint && it.key == *hint)
+            {
+                ignored.push(Ignored::new(Source::Hint, hint, Cause::NoSuchInstance(id.clone())));
+            }
+        }
+        ignored
+    }
+
+    /// Warns of what was ignored of a request that has been served.
+    pub fn log_ignored(&self, request_id: &str, request: &Request, is_lease: bool) {
+        /// One request may not flood the log.
+        const MOST_LINES: usize = 10;
+        for ignored in self.ignored(request, is_lease).iter().take(MOST_LINES) {
+            tracing::warn!(request_id, "{ignored}");
+        }
+    }
+}

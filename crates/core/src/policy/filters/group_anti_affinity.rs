@@ -1,0 +1,33 @@
+//! Keeps the members of an anti-affinity group apart.
+
+use super::guard::Guard;
+use crate::ledger::fit::Condition;
+use crate::model::GroupPolicy;
+use crate::policy::{ClassKey, Host, Instance, Limit, Relation, Scope, Selector};
+
+pub struct GroupAntiAffinity;
+
+impl Guard for GroupAntiAffinity {
+    fn condition(&self, _: &Host, instance: &Instance) -> Option<Condition> {
+        match instance.group_policy()? {
+            GroupPolicy::AntiAffinity { max_server_per_host } => {
+                Some(Condition::PeersBelow(max_server_per_host))
+            }
+            _ => None,
+        }
+    }
+
+    fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
+        let group = instance.request().group.as_ref()?;
+        let GroupPolicy::AntiAffinity { max_server_per_host } = group.policy? else { return None };
+        Some(Relation {
+            key: None,
+            selector: Selector::Group(&group.id),
+            limit: Limit::PerDomain(max_server_per_host),
+        })
+    }
+
+    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
+        Scope::Except(instance.peer_hosts_if(|policy| matches!(policy, GroupPolicy::AntiAffinity { .. })))
+    }
+}

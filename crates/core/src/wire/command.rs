@@ -1,0 +1,50 @@
+//! Commands on one instance. Each is a routed call, which its host gets under Nova's name for it.
+
+use super::fault::Fault;
+use super::json::{self, Members};
+use super::message::Method;
+use super::request::{Args, Origin};
+use crate::model::{ApiError, COMPUTE, Request};
+
+const TERMINATE: &str = "terminate_instance";
+
+/// Each command, and the compute method that carries it out.
+pub(super) const COMMANDS: [(&str, &str); 11] = [
+    ("delete", TERMINATE),
+    ("stop", "stop_instance"),
+    ("start", "start_instance"),
+    ("pause", "pause_instance"),
+    ("unpause", "unpause_instance"),
+    ("suspend", "suspend_instance"),
+    ("resume", "resume_instance"),
+    ("rescue", "rescue_instance"),
+    ("unrescue", "unrescue_instance"),
+    ("reboot", "reboot_instance"),
+    ("diagnostics", "get_diagnostics"),
+];
+
+/// The row that has this method, under either name.
+pub(super) fn find(method: &str) -> Option<(&'static str, &'static str)> {
+    COMMANDS.into_iter().find(|(command, compute)| [command, compute].contains(&&method))
+}
+
+/// Under its compute name a command is a plain routed call, as generation A expects.
+pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, ApiError> {
+    let method = super::caller::name_in(json::parse::<Members<'_>>(origin.text)?.get("method"));
+    let method = method.unwrap_or_default();
+    let request = args.routed(origin, COMPUTE)?;
+    let Some((command, compute)) = find(&method).filter(|_| *request.topic == *COMPUTE) else {
+        // Another topic's hosts may have a method of that name.
+        return Ok(Method::Route { request, is_known: false, cast_as: None });
+    };
+    let cast_as = (*method == *command).then_some(compute);
+    if !request.names_subject {
+        let field = if cast_as.is_some() { "args.instance_uuid" } else { "args.instance_id" };
+        return Err(Fault::at(field, "is missing").into());
+    }
+    Ok(Method::Route {
+        request: Request { deletes: compute == TERMINATE, ..request },
+        is_known: true,
+        cast_as,
+    })
+}

@@ -1,0 +1,44 @@
+//! Messages of each generation, to and from the model.
+//!
+//! Generation A is Nova's RPC of 2011, B that of 2012.2 and 2013.1, and C is oslo.messaging, which
+//! carries B's methods in an envelope. `docs/protocol.md` describes them all.
+
+mod caller;
+mod command;
+mod display_text;
+mod envelope;
+mod event;
+mod failure;
+mod fault;
+mod fields;
+pub mod fleet;
+mod forward;
+mod host_resources;
+mod image;
+mod json;
+pub mod lease;
+pub mod limits;
+mod message;
+pub mod node;
+mod operator;
+mod post;
+mod relay;
+mod report;
+mod request;
+mod scalar;
+pub mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use caller::Caller;
+pub use event::SchedulerEvent;
+pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
+pub use host_resources::{capabilities, host_resources};
+pub use message::{Extent, Lookup, Message, Method, Unreadable, read_numbered_request, read_request};
+pub use operator::{Exception, admin_call, glance, read_reply};
+pub use post::{Hop, OrderedShare, Question, Reply, ZoneMessage, read_result};
+pub use relay::relay;
+pub use report::{ReportReader, sender_of};
+pub use request::explain::explain_call;
+pub use request::listing::{Listing, Scope};
+pub use request::wish::{Terms, instance_type, offers_call, wish};

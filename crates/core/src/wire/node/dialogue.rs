@@ -1,0 +1,115 @@
+//! What the node agent asks of a worker, and what a worker casts in return.
+//!
+//! Nodes talk to each other, and hear answers, only by way of a worker. So a node's account needs
+//! no queue but its own, and no key but the scheduler's.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Access, ApiError, Booking, Details, ErrorClass, Name};
+use crate::wire::fault::Fault;
+use crate::wire::limits::MAX_HOST_BYTES;
+use crate::wire::request::Origin;
+use crate::wire::scalar::check_name;
+use crate::wire::{Method, Place, json};
+
+/// The most instances in one check. With the longest ids it still fits in a request.
+pub const MAX_CHECKED: usize = 1000;
+
+/// Marks a [`Notice`]. A routed call cannot carry a namespace, so no caller can have one sent.
+pub(super) const NAMESPACE: &str = "zonecast";
+
+/// A node's cast to the scheduler.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "method", content = "args", rename_all = "snake_case")]
+pub enum NodeCall {
+    /// Have any of these guests of `host` been placed elsewhere? The answer repeats `question`.
+    CheckInstances { host: Name, question: u64, instances: Vec<Name> },
+    /// `host` has accepted a `prep_resize`, so the source may send the guest.
+    FetchInstance { instance_uuid: Name, host: Name },
+    /// The source has sent the guest to `host`.
+    InstanceMoved { instance_uuid: Name, host: Name, arrival: Arrival },
+}
+
+/// A worker's cast to a node, because of a [`NodeCall`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "method", content = "args", rename_all = "snake_case")]
+pub enum Notice {
+    InstancesChecked {
+        question: u64,
+        elsewhere: BTreeMap<Name, Rival>,
+    },
+    /// To the source of a resize.
+    SendInstance {
+        instance_uuid: Name,
+        dest: Name,
+        /// The size of the root and ephemeral disks that it is to have there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        disk_gb: Option<i64>,
+    },
+    /// To the destination of any move, with the instance as it was claimed there.
+    ReceiveInstance {
+        instance_uuid: Name,
+        #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+        details: Details,
+        #[schemars(with = "Option<String>")]
+        booking: Option<Booking>,
+        arrival: Arrival,
+    },
+    /// To the destination, if the instance was deleted on its way.
+    DiscardInstance {
+        instance_uuid: Name,
+    },
+}
+
+/// The host on which an instance has been placed, which is not the one that asked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Rival {
+    pub host: Name,
+    /// The asker's reports have listed it too, since it was last declared down.
+    pub is_listed_here: bool,
+}
+
+/// How a guest reaches its destination, and what is left to do there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Arrival {
+    pub live: bool,
+    pub resize: bool,
+    pub start: bool,
+}
+
+impl NodeCall {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, ApiError> {
+        if matches!(origin.access, Access::Tenant { .. }) {
+            return Err(ApiError::new(
+                ErrorClass::AdminRequired,
+                "_context_is_admin: this method is for nodes",
+            ));
+        }
+        let call: Self = json::parse(origin.text)?;
+        let (Self::CheckInstances { host, .. }
+        | Self::FetchInstance { host, .. }
+        | Self::InstanceMoved { host, .. }) = &call;
+        check_name(host, MAX_HOST_BYTES).map_err(|problem| Fault::at("args.host", problem))?;
+        if matches!(&call, Self::CheckInstances { instances, .. } if instances.len() > MAX_CHECKED) {
+            return Err(Fault::at("args.instances", format!("has more than {MAX_CHECKED} ids")).into());
+        }
+        Ok(Method::Node(call))
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(self).expect("a call is plain JSON")
+    }
+}
+
+impl Notice {
+    pub fn cast_at(&self, place: Place) -> Bytes {
+        let mut cast = serde_json::json!(self);
+        cast["namespace"] = NAMESPACE.into();
+        cast["zonecast"] = serde_json::json!(place);
+        cast.to_string().into()
+    }
+}

@@ -1,0 +1,121 @@
+//! The guests that a report lists.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Booked, Details, Flavor, Listed, Name, Status};
+use crate::wire::display_text::{Addresses, DisplayText};
+use crate::wire::fault::Fault;
+use crate::wire::image;
+use crate::wire::json::{self, Members};
+use crate::wire::request::size;
+use crate::wire::scalar::{Amount, Flag, Id, Label};
+use crate::wire::schema::given;
+
+/// Reads `instances`, sorted by id. A guest that is left out loses its room, so one bad entry
+/// fails them all.
+pub fn read(text: &str) -> Result<Option<Vec<Listed>>, Fault> {
+    let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
+    let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
+    // Of two entries for one guest, the one that says more is kept.
+    let omits = |entry: &Listed| (entry.details.is_none(), entry.status.is_none(), entry.booking.is_none());
+    listed.sort_by(|a, b| a.id.cmp(&b.id).then(omits(a).cmp(&omits(b))));
+    listed.dedup_by(|a, b| a.id == b.id);
+    Ok(Some(listed))
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = given(&["uuid"]))]
+pub struct Guest<'a> {
+    uuid: Label,
+    memory_mb: Amount,
+    vcpus: Amount,
+    root_gb: Amount,
+    ephemeral_gb: Amount,
+    swap: Amount,
+    resources: Option<BTreeMap<Name, Amount>>,
+    project_id: Label,
+    group: Label,
+    lease_id: Label,
+    image_ref: Label,
+    #[serde(borrow)]
+    image_properties: Members<'a>,
+    reservation_id: DisplayText<'a>,
+    user_id: DisplayText<'a>,
+    flavor: DisplayText<'a>,
+    display_name: DisplayText<'a>,
+    state: DisplayText<'a>,
+    vm_state: DisplayText<'a>,
+    fixed_ips: Addresses<'a>,
+    /// The guest has kept its old size, which is then charged in place of the one that was asked for.
+    resize_failed: Flag,
+}
+
+impl Guest<'_> {
+    fn read(self) -> Result<Listed, Fault> {
+        let id = self.uuid.0.ok_or_else(|| Fault::at("uuid", "is missing"))?;
+        let flavor = Flavor {
+            memory_mb: self.memory_mb.or_zero(),
+            vcpus: self.vcpus.or_zero(),
+            root_gb: self.root_gb.or_zero(),
+            ephemeral_gb: self.ephemeral_gb.or_zero(),
+            swap_mb: self.swap.or_zero(),
+            ..Flavor::default()
+        };
+        let resources = self.resources.into_iter().flatten().map(|(name, amount)| (name, amount.or_zero()));
+        let details = Details {
+            size: size(&flavor, false, resources.collect()),
+            project: self.project_id.0,
+            group: self.group.0,
+            lease_id: self.lease_id.0,
+            image: self.image_ref.0,
+            image_properties: image::properties(&self.image_properties)
+                .map_err(|fault| fault.under("image_properties"))?,
+            ..Details::default()
+        };
+        let display_texts =
+            [self.reservation_id, self.user_id, self.flavor, self.display_name].map(DisplayText::get);
+        let [reservation, user, flavor, name] = display_texts.each_ref().map(Option::as_deref);
+        let state = self.state.get().or_else(|| self.vm_state.get());
+        Ok(Listed {
+            id,
+            details: (details != Details::default()).then(|| Arc::new(details)),
+            booking: Booked { reservation, user, flavor, name }.pack(),
+            status: Status::new(state.as_deref(), self.fixed_ips.get()),
+            resize_failed: self.resize_failed.0 == Some(true),
+        })
+    }
+}
+
+/// An id, or an object that has one.
+struct Entry(Listed);
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Shape;
+        impl<'de> Visitor<'de> for Shape {
+            type Value = Listed;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an id or an object with a uuid")
+            }
+            fn visit_u64<E>(self, id: u64) -> Result<Listed, E> {
+                Ok(Listed { id: id.to_string().into(), ..Listed::default() })
+            }
+            fn visit_str<E: Error>(self, id: &str) -> Result<Listed, E> {
+                Id::deserialize(StrDeserializer::new(id)).map(|Id(id)| Listed { id, ..Listed::default() })
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Listed, A::Error> {
+                Guest::deserialize(MapAccessDeserializer::new(map))?.read().map_err(A::Error::custom)
+            }
+        }
+        deserializer.deserialize_any(Shape).map(Self)
+    }
+}

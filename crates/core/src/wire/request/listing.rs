@@ -1,0 +1,105 @@
+//! `get_all`: which instances a caller asks for, and which of them it may see.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Origin;
+use crate::model::{ApiError, ErrorClass, Name};
+use crate::wire::fault::Fault;
+use crate::wire::json::{self, Object};
+use crate::wire::limits::MAX_PAGE_INSTANCES;
+use crate::wire::scalar::{Amount, Label, LegacyFlag};
+
+/// A call for one page of instances. An instance must meet every filter that is given.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listing {
+    pub scope: Scope,
+    pub reservation: Option<Name>,
+    pub project: Option<Name>,
+    pub fixed_ip: Option<IpAddr>,
+    pub host: Option<Name>,
+    pub recurses: bool,
+    /// At least 1.
+    pub limit: usize,
+    /// Only ids after this one.
+    pub marker: Option<Name>,
+}
+
+/// What a caller may see.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Scope {
+    All,
+    Project(Name),
+    /// The caller has no project.
+    User(Name),
+}
+
+#[derive(Deserialize)]
+struct Call {
+    #[serde(default)]
+    args: Object<Arguments>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Arguments {
+    reservation_id: Label,
+    project_id: Label,
+    fixed_ip: Label,
+    host: Label,
+    recurse_zones: LegacyFlag,
+    limit: Amount,
+    marker: Label,
+}
+
+impl Listing {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, ApiError> {
+        let args = json::parse::<Call>(origin.text)?.args.or_empty();
+        let fixed_ip = args.fixed_ip.0.map(|text| text.trim().parse()).transpose();
+        let limit = args.limit.0.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
+        Ok(Self {
+            scope: Scope::of(origin, args.project_id.0.as_deref())?,
+            // One boot may have been spread over any zones.
+            recurses: args.recurse_zones.0 || args.reservation_id.0.is_some(),
+            reservation: args.reservation_id.0,
+            project: args.project_id.0,
+            fixed_ip: fixed_ip.map_err(|_| Fault::at("args.fixed_ip", "must be an IP address"))?,
+            host: args.host.0,
+            limit: limit.map_or(MAX_PAGE_INSTANCES, |limit| limit.min(MAX_PAGE_INSTANCES)),
+            marker: args.marker.0,
+        })
+    }
+
+    /// The same call for a child, with the caller's own rights and no more.
+    pub fn for_child(&self) -> Vec<u8> {
+        let mut call = json!({"method": "get_all", "args": {
+            "reservation_id": self.reservation, "project_id": self.project, "fixed_ip": self.fixed_ip,
+            "host": self.host, "recurse_zones": true, "limit": self.limit, "marker": self.marker,
+        }});
+        match &self.scope {
+            Scope::All => call["_context_is_admin"] = json!(true),
+            Scope::Project(project) => call["_context_project_id"] = json!(project),
+            Scope::User(user) => call["_context_user_id"] = json!(user),
+        }
+        call.to_string().into()
+    }
+}
+
+impl Scope {
+    fn of(origin: &Origin<'_>, wanted_project: Option<&str>) -> Result<Self, ApiError> {
+        let refused = |reason| Err(ApiError::new(ErrorClass::AdminRequired, reason));
+        match (origin.project, origin.user) {
+            _ if origin.is_admin => Ok(Self::All),
+            (own, _) if wanted_project.is_some() && wanted_project != own => {
+                refused("args.project_id: only an admin may list another project")
+            }
+            (Some(project), _) => Ok(Self::Project(project.into())),
+            (None, Some(user)) => Ok(Self::User(user.into())),
+            (None, None) => {
+                refused("_context_project_id: is missing, and only an admin may list all projects")
+            }
+        }
+    }
+}

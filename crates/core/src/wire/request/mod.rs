@@ -1,0 +1,277 @@
+//! The arguments of the scheduler's methods.
+
+mod counts;
+pub mod explain;
+mod filter_properties;
+pub mod listing;
+mod others;
+pub(super) mod show;
+mod size;
+pub mod wish;
+
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use self::counts::Counts;
+use self::filter_properties::FilterProperties;
+pub use self::size::size;
+use self::size::{BlockDevice, InstanceType};
+use super::display_text::DisplayText;
+use super::fault::Fault;
+use super::image;
+use super::json::{self, Members, Object};
+use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
+use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
+use super::schema::given;
+use crate::model::{
+    Access, ApiError, Blob, Booked, COMPUTE, ErrorClass, Image, Name, Request, RequestKey, scoped_id,
+};
+
+/// What the arguments take from the message around them.
+pub struct Origin<'a> {
+    pub key: RequestKey,
+    /// The context's project.
+    pub project: Option<&'a str>,
+    /// The context's user.
+    pub user: Option<&'a str>,
+    /// The context says so. Nothing proves it.
+    pub is_admin: bool,
+    /// Whose instances the context lets it act on.
+    pub access: &'a Access,
+    /// The whole body, out of its envelope.
+    pub text: &'a str,
+}
+
+/// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(description = "Other arguments are passed on.", transform = given(&["request_spec"]))]
+pub struct Args<'a> {
+    // Boxed, since each level of parsing would copy it several times.
+    #[serde(borrow)]
+    request_spec: Object<Box<RequestSpec<'a>>>,
+    filter_properties: Object<Box<FilterProperties<'a>>>,
+    topic: Word<'a>,
+    availability_zone: Label,
+    instance_id: Label,
+    #[schemars(skip)]
+    instance_uuid: Label,
+    min_count: Amount,
+    max_count: Amount,
+    #[schemars(skip)]
+    arg: Option<&'a RawValue>,
+    #[schemars(skip)]
+    why_not: Label,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = given(&["instance_type"]))]
+struct RequestSpec<'a> {
+    #[serde(borrow)]
+    instance_type: Object<InstanceType<'a>>,
+    instance_properties: Object<InstanceProperties<'a>>,
+    image: Object<ImageSpec<'a>>,
+    /// Without it there are `num_instances`, and their ids derive from the request.
+    #[schemars(length(max = MAX_INSTANCES), extend("uniqueItems" = true))]
+    instance_uuids: Option<Vec<Id>>,
+    num_instances: Amount,
+    /// The fewest worth placing.
+    min_count: Amount,
+    max_count: Amount,
+    block_device_mapping: Option<Vec<Object<BlockDevice<'a>>>>,
+    /// The root device is on a volume, and takes no local disk.
+    is_bfv: Flag,
+    /// An offer from `select`.
+    #[schemars(with = "Value")]
+    blob: Option<&'a RawValue>,
+    filter: Label,
+    #[schemars(skip)]
+    numa_topology: Option<&'a RawValue>,
+    #[schemars(skip)]
+    pci_requests: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct InstanceProperties<'a> {
+    project_id: Label,
+    reservation_id: Label,
+    availability_zone: Label,
+    image_ref: Label,
+    #[serde(borrow)]
+    root_device_name: Word<'a>,
+    user_id: DisplayText<'a>,
+    display_name: DisplayText<'a>,
+    #[schemars(skip)]
+    numa_topology: Option<&'a RawValue>,
+    #[schemars(skip)]
+    pci_requests: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct ImageSpec<'a> {
+    id: Label,
+    #[serde(borrow)]
+    properties: Members<'a>,
+}
+
+impl Args<'_> {
+    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, ApiError> {
+        let listed = self.request_spec.0.as_ref().and_then(|spec| spec.instance_uuids.as_deref());
+        if listed.is_some_and(<[Id]>::is_empty) {
+            return Err(Fault::at("args.request_spec.instance_uuids", "is empty").into());
+        }
+        // Each id comes with two quotes and a comma.
+        let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
+        let cast_bytes = origin.text.len().saturating_sub(list_bytes);
+        let is_batch = listed.is_some_and(|ids| ids.len() > 1);
+        let blob = self.request_spec.0.as_ref().and_then(|spec| spec.blob);
+        let mut request = self.request(origin, usize::MAX)?;
+        // A node that sends a build back may send its blob too.
+        if let Some(blob) = blob.filter(|_| request.retry.attempts == 0) {
+            if is_batch {
+                let problem = "args.request_spec.blob: builds one instance, and instance_uuids names several";
+                return Err(ApiError::new(ErrorClass::InvalidBlob, problem));
+            }
+            request.blob = Some(Blob(json::text_of(blob)?.unwrap_or_default().into()));
+            // The count is that of the `select` whose request_spec this is.
+            request.instances.truncate(1);
+            request.min_count = 1;
+        }
+        let count = request.instances.len();
+        if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {
+            let problem = format!(
+                "too large: {count} casts of {cast_bytes} bytes exceed {MAX_FAN_OUT_BYTES}; send smaller batches"
+            );
+            return Err(Fault::at("args.request_spec", problem).into());
+        }
+        Ok(request)
+    }
+
+    /// Nova answers with as many hosts as it finds, so one is enough.
+    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, ApiError> {
+        self.request(origin, 1)
+    }
+
+    /// The one instance that the method is about.
+    fn instance(self) -> Result<Name, Fault> {
+        self.instance_uuid
+            .0
+            .or(self.instance_id.0)
+            .ok_or_else(|| Fault::at("args.instance_uuid", "is missing"))
+    }
+
+    pub fn ping_arg(self) -> Result<Value, Fault> {
+        json::parse(self.arg.map_or("null", RawValue::get)).map_err(|fault| fault.under("args.arg"))
+    }
+
+    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, ApiError> {
+        let in_spec = |fault: Fault| fault.under("args.request_spec");
+        let spec = *self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
+        let properties = spec.instance_properties.or_empty();
+        let on_volume = spec.is_bfv.0.unwrap_or_else(|| {
+            let mut devices = spec.block_device_mapping.iter().flatten().flat_map(|device| &device.0);
+            devices.any(|device| device.is_root_volume(properties.root_device_name.get()))
+        });
+        let (flavor, size) = (spec.instance_type.0.ok_or_else(|| Fault::new("is missing")))
+            .and_then(|instance_type| instance_type.read(on_volume))
+            .map_err(|fault| in_spec(fault.under("instance_type")))?;
+        let counts = Counts {
+            instance_uuids: spec.instance_uuids,
+            num_instances: spec.num_instances,
+            min_count: counts::bound(spec.min_count, self.min_count),
+            max_count: counts::bound(spec.max_count, self.max_count),
+            instance_id: self.instance_id.0,
+        };
+        let (instances, min_count) = counts.read(origin.key, default_min_count).map_err(in_spec)?;
+        let image = spec.image.or_empty();
+        let (user, name) = (properties.user_id.get(), properties.display_name.get());
+        let booked = Booked {
+            reservation: properties.reservation_id.0.as_deref(),
+            user: user.as_deref().or(origin.user),
+            flavor: flavor.name.as_deref(),
+            name: name.as_deref(),
+        };
+        let mut request = Request {
+            booking: booked.pack(),
+            topic: topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?,
+            min_count,
+            instances,
+            flavor,
+            size,
+            image: Image {
+                id: image.id.0.or(properties.image_ref.0),
+                properties: image::properties(&image.properties)
+                    .map_err(|fault| in_spec(fault.under("image.properties")))?,
+            },
+            project_id: properties.project_id.0.or_else(|| origin.project.map(Name::from)),
+            reservation_id: properties.reservation_id.0,
+            availability_zone: properties.availability_zone.0.or(self.availability_zone.0),
+            host_filter: spec.filter.0,
+            has_numa_topology: [spec.numa_topology, properties.numa_topology]
+                .into_iter()
+                .any(|value| lists(value, "cells")),
+            has_pci_requests: [spec.pci_requests, properties.pci_requests]
+                .into_iter()
+                .any(|value| lists(value, "requests")),
+            ..Request::default()
+        };
+        request.add_implied_resources();
+        if let Some(filter_properties) = self.filter_properties.0 {
+            filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
+        }
+        if *request.topic != *COMPUTE {
+            request.instances.iter_mut().for_each(|id| *id = scoped_id(&request.topic, id.clone()));
+        }
+        if origin.is_admin {
+            force_host_in_zone(&mut request);
+        }
+        Ok(request)
+    }
+}
+
+/// An admin may write `zone:host` or `zone:host:node` for an availability zone, with any part empty.
+fn force_host_in_zone(request: &mut Request) {
+    let Some(given) = request.availability_zone.take_if(|zone| zone.contains(':')) else { return };
+    let mut parts = given.split(':').map(|part| (!part.is_empty()).then(|| Name::from(part)));
+    request.availability_zone = parts.next().flatten();
+    request.force_hosts.extend(parts.flatten().next());
+}
+
+/// Whether a value is a list with something in it, bare or under `key` in one of Nova's objects.
+fn lists(value: Option<&RawValue>, key: &str) -> bool {
+    fn is_filled(value: &Value, key: &str) -> bool {
+        match value {
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(members) => [key, "nova_object.data"]
+                .iter()
+                .filter_map(|key| members.get(*key))
+                .any(|inner| is_filled(inner, key)),
+            Value::String(text) => serde_json::from_str(text).is_ok_and(|inner| is_filled(&inner, key)),
+            _ => false,
+        }
+    }
+    value.and_then(|value| json::parse(value.get()).ok()).is_some_and(|value| is_filled(&value, key))
+}
+
+/// The topic of a request or a report; `compute` unless it says otherwise.
+pub fn topic(given: Option<&str>) -> Result<Name, Fault> {
+    static SHARED: LazyLock<Name> = LazyLock::new(|| COMPUTE.into());
+    match given.map(str::trim) {
+        None => Ok(SHARED.clone()),
+        Some(name) if name.eq_ignore_ascii_case(COMPUTE) => Ok(SHARED.clone()),
+        Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(Fault::new),
+    }
+}
+
+/// Every worker must give a redelivered request the same ids, so this may never change.
+fn derived_id(key: RequestKey, index: i64) -> Name {
+    let hash = xxhash_rust::xxh3::xxh3_128_with_seed(&key.as_u128().to_be_bytes(), index.cast_unsigned());
+    uuid::Builder::from_random_bytes(hash.to_be_bytes()).into_uuid().to_string().into()
+}

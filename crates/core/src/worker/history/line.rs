@@ -1,0 +1,167 @@
+//! One entry of the history: as it is kept, which is cheap, and as it is shown.
+
+use serde::{Deserialize, Serialize};
+
+use super::RefusalCause;
+use crate::ledger::{EventKind, Score, Tick, WorkerId};
+use crate::model::{Booked, Booking, Name, RequestId, plain_id};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HistoryKind {
+    /// On a host of this zone.
+    Placed,
+    /// A move has claimed its destination.
+    Moving,
+    /// A call was passed on to a host.
+    Command,
+    Refused,
+    /// A rival took the room first, and the request is planned again.
+    LostRace,
+    HandedOver,
+    PlacedInChild,
+    HandedBack,
+    /// Room that was held for a request across zones was let go.
+    Withdrawn,
+    Event(EventKind),
+}
+
+impl HistoryKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Placed => "placed",
+            Self::Moving => "moving",
+            Self::Command => "command",
+            Self::Refused => "refused",
+            Self::LostRace => "lost_race",
+            Self::HandedOver => "handed_over",
+            Self::PlacedInChild => "placed_in_child",
+            Self::HandedBack => "handed_back",
+            Self::Withdrawn => "withdrawn",
+            Self::Event(kind) => kind.name(),
+        }
+    }
+}
+
+/// An entry, for people and for JSON. Whatever does not apply is null.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HistoryLine {
+    /// Its place in one worker's history.
+    pub number: u64,
+    /// In ticks, which do not pass while no worker runs.
+    pub age_seconds: Tick,
+    pub kind: String,
+    pub request_id: Option<RequestId>,
+    /// The first, if it is about several.
+    pub instance: Option<Name>,
+    /// How many instances it is about.
+    pub count: u32,
+    pub name: Option<Name>,
+    pub flavor: Option<Name>,
+    pub reservation_id: Option<Name>,
+    pub project_id: Option<Name>,
+    pub host: Option<Name>,
+    /// The child zone that it is about.
+    pub zone: Option<Name>,
+    /// Who decided it.
+    pub worker: Option<String>,
+    /// The name of a refusal's [`RefusalCause`].
+    pub cause: Option<String>,
+    pub explanation: String,
+}
+
+/// It only shares what the journal's operation held. Words are found when somebody asks.
+#[derive(Debug, Clone)]
+pub struct Note {
+    pub number: u64,
+    pub tick: Tick,
+    pub kind: HistoryKind,
+    pub request_id: Option<RequestId>,
+    pub instance: Option<Name>,
+    /// Some of the others that it is about, so that a search for them finds it.
+    pub siblings: Box<[Name]>,
+    pub count: u32,
+    pub booking: Option<Booking>,
+    pub project: Option<Name>,
+    pub host: Option<Name>,
+    pub zone: Option<Name>,
+    pub worker: Option<WorkerId>,
+    pub cause: Option<RefusalCause>,
+    pub score: Option<Score>,
+    pub reason: Option<Name>,
+}
+
+impl Note {
+    pub fn new(kind: HistoryKind) -> Self {
+        Self {
+            number: 0,
+            tick: 0,
+            kind,
+            request_id: None,
+            instance: None,
+            siblings: Box::default(),
+            count: 1,
+            booking: None,
+            project: None,
+            host: None,
+            zone: None,
+            worker: None,
+            cause: None,
+            score: None,
+            reason: None,
+        }
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = &Name> {
+        self.instance.iter().chain(&self.siblings)
+    }
+
+    pub fn booked(&self) -> Booked<'_> {
+        Booked::of(self.booking.as_ref())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let names = [&self.instance, &self.project, &self.host, &self.zone, &self.reason];
+        let text: usize = names.into_iter().flatten().chain(&self.siblings).map(|name| name.len()).sum();
+        let request_id = if let Some(RequestId::Other(id)) = &self.request_id { id.len() } else { 0 };
+        let booking = self.booking.as_ref().map_or(0, Booking::bytes);
+        size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + booking
+    }
+
+    pub fn line(&self, now: Tick) -> HistoryLine {
+        let booked = self.booked();
+        HistoryLine {
+            number: self.number,
+            age_seconds: now - self.tick,
+            kind: self.kind.name().into(),
+            request_id: self.request_id.clone(),
+            instance: self.instance.as_deref().map(|id| plain_id(id).into()),
+            count: self.count,
+            name: booked.name.map(Name::from),
+            flavor: booked.flavor.map(Name::from),
+            reservation_id: booked.reservation.map(Name::from),
+            project_id: self.project.clone(),
+            host: self.host.clone(),
+            zone: self.zone.clone(),
+            worker: self.worker.map(|worker| format!("{worker:016x}")),
+            cause: self.cause.map(|cause| cause.name().into()),
+            explanation: self.explanation(),
+        }
+    }
+
+    fn explanation(&self) -> String {
+        match (&self.reason, self.kind, self.score) {
+            (Some(method), HistoryKind::Command, _) => format!("sent {method}"),
+            (Some(reason), ..) => reason.to_string(),
+            (None, HistoryKind::LostRace, _) => "the room was taken first; it is planned again".into(),
+            (None, HistoryKind::HandedOver, _) => "handed to a child zone".into(),
+            (None, HistoryKind::PlacedInChild, _) => "a child zone chose the host".into(),
+            (None, HistoryKind::Withdrawn, _) => "the room that was held for it was let go".into(),
+            (None, HistoryKind::Command, _) => "sent a call".into(),
+            (None, _, Some(Score { candidates: 1, .. })) => "the only host that fitted".into(),
+            (None, _, Some(Score { weight_milli, .. })) => {
+                format!("chosen from several hosts that fitted, with weight {:.3}", weight_milli as f64 / 1e3)
+            }
+            (None, _, None) => "no host had to be chosen".into(),
+        }
+    }
+}

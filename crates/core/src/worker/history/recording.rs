@@ -1,0 +1,112 @@
+//! Turns what the fold did into entries of the history.
+
+use super::line::Note;
+use super::{History, HistoryKind, RefusalCause};
+use crate::ledger::{Answered, Decision, Intent, Ledger, Op, Settlement, Verdict, WorkerId};
+use crate::model::{Name, RequestKey};
+
+/// An entry about more instances than this can be found by its request, and not by each of them.
+const MAX_NAMED: usize = 64;
+
+impl History {
+    /// Notes an operation that `ledger` has just applied.
+    pub(in crate::worker) fn note_op(&mut self, ledger: &Ledger, op: &Op, verdict: Verdict, by: WorkerId) {
+        self.keep_time(ledger.tick());
+        let of_request = |kind, request: RequestKey| Note {
+            request_id: ledger.outcome(request).and_then(|outcome| outcome.request_id.clone()),
+            ..Note::new(kind)
+        };
+        match (op, verdict) {
+            (Op::Decide(decision), Verdict::Held) => self.note_decision(decision, by),
+            (Op::Decide(decision), Verdict::Lost) if decision.intent.claims() => {
+                if let Some(first) = decision.placements.first() {
+                    let note = Note {
+                        host: Some(first.host.clone()),
+                        ..decided(HistoryKind::LostRace, decision, by)
+                    };
+                    self.push(note.about(decision.placements.iter().map(|placed| &placed.instance)));
+                }
+            }
+            (Op::Answered(answered), Verdict::Held) => {
+                self.note_answer(answered, of_request(HistoryKind::PlacedInChild, answered.request));
+            }
+            (&Op::Settle { request, how, .. }, Verdict::Held) if how != Settlement::Commit => {
+                self.push(Note { worker: Some(by), ..of_request(HistoryKind::Withdrawn, request) });
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes the ledger's events from this number on.
+    pub(in crate::worker) fn note_events(&mut self, ledger: &Ledger, first: u64) {
+        self.keep_time(ledger.tick());
+        for (_, event) in ledger.unpublished().since(first) {
+            self.push(Note {
+                request_id: event.request_id.clone(),
+                instance: event.instance.clone(),
+                booking: event.booking.clone(),
+                project: event.project.clone(),
+                host: Some(event.host.clone()).filter(|host| !host.is_empty()),
+                reason: Some(Name::from(&*event.reason)),
+                ..Note::new(HistoryKind::Event(event.kind))
+            });
+        }
+    }
+
+    fn note_decision(&mut self, decision: &Decision, by: WorkerId) {
+        let kind = match decision.intent {
+            Intent::Build if decision.call.is_none() => HistoryKind::Placed,
+            Intent::Move => HistoryKind::Moving,
+            _ => HistoryKind::Command,
+        };
+        for placed in
+            decision.placements.iter().filter(|placed| !placed.present || kind == HistoryKind::Command)
+        {
+            self.push(Note {
+                instance: Some(placed.instance.clone()),
+                host: Some(placed.host.clone()),
+                score: placed.score,
+                reason: decision.call.clone(),
+                ..decided(kind, decision, by)
+            });
+        }
+        for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
+            let note =
+                Note { zone: Some(handover.zone.clone()), ..decided(HistoryKind::HandedOver, decision, by) };
+            self.push(note.about(handover.instances.iter()));
+        }
+        if let Some(refused) = &decision.refused {
+            let (cause, reason) = (Some(RefusalCause::of(refused)), Some(refused.reason.clone()));
+            let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, by) };
+            self.push(note.about(decision.unplaced.iter()));
+        }
+    }
+
+    fn note_answer(&mut self, Answered { zone, account, .. }: &Answered, note: Note) {
+        let note = Note { zone: Some(zone.clone()), ..note };
+        for placed in account.placements.iter().filter(|_| !account.is_held) {
+            let (instance, host) = (Some(placed.instance.clone()), Some(placed.host.clone()));
+            self.push(Note { instance, host, ..note.clone() });
+        }
+        if let Some(hand_back) = &account.hand_back {
+            self.push(Note { kind: HistoryKind::HandedBack, reason: Some(hand_back.reason.clone()), ..note });
+        }
+    }
+}
+
+fn decided(kind: HistoryKind, decision: &Decision, by: WorkerId) -> Note {
+    Note {
+        request_id: decision.request_id.clone(),
+        booking: decision.booking.clone(),
+        project: decision.details.project.clone(),
+        worker: Some(by),
+        ..Note::new(kind)
+    }
+}
+
+impl Note {
+    fn about<'a>(self, instances: impl ExactSizeIterator<Item = &'a Name>) -> Self {
+        let (count, mut named) = (instances.len() as u32, instances.take(MAX_NAMED).cloned());
+        Self { count, instance: named.next(), siblings: named.collect(), ..self }
+    }
+}

@@ -1,0 +1,153 @@
+//! What goes into a worker and what comes out. Whoever drives it does the I/O.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Solved;
+use crate::model::{Name, Role};
+
+/// Something that happened on the bus or to the process.
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// A new session began, and the topology is declared.
+    Connected,
+    /// The session ended. The broker will deliver its unacknowledged requests again, and no event
+    /// of that session follows.
+    Disconnected,
+    /// A message from one of the queues that a zone's workers share: a request or a parent's order,
+    /// a parent's question, or a child's answer. Each queue has its own limit on messages in hand.
+    Request(Delivery),
+    /// A child's reply to one of this worker's questions.
+    Reply(Bytes),
+    /// The next message of the journal.
+    Journal(Entry),
+    /// The answer to [`Command::ReadSnapshot`].
+    Snapshot(Option<Bytes>),
+    /// The broker has taken responsibility for a publication.
+    Confirmed {
+        id: PublicationId,
+        /// It was mandatory, and no queue took it.
+        returned: bool,
+    },
+    /// Some queue refused a publication. Any others that it was routed to may have it.
+    Nacked { id: PublicationId },
+    /// The answer to what [`super::Worker::take_solve`] gave.
+    Solved(Box<Solved>),
+    /// Take no more requests, and finish those in hand.
+    Drain,
+}
+
+/// A message from the shared queue, which stays the broker's until it is acknowledged.
+#[derive(Debug, Clone)]
+pub struct Delivery {
+    pub tag: DeliveryTag,
+    pub body: Bytes,
+    pub redelivered: bool,
+    pub role: Role,
+}
+
+/// A message of a stream.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// Where to resume reading. Offsets have gaps, and prove nothing about what was missed.
+    pub offset: u64,
+    pub origin: Origin,
+    /// Its AMQP timestamp: what its sender's clock showed. No verdict may depend on it.
+    pub stamp_s: Option<u64>,
+    pub body: Bytes,
+}
+
+/// The exchange through which an entry came, which a publisher cannot fake.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    /// The fanout: a report.
+    Fanout,
+    /// The stream's own exchange: a worker's record.
+    Worker,
+    /// Any other. It counts for nothing.
+    Stranger,
+    /// The nodes' exchange: a report from this host's account.
+    Node(Name),
+}
+
+/// Names a delivery within its session.
+pub type DeliveryTag = u64;
+
+/// Names a publication. A worker never uses one twice.
+pub type PublicationId = u64;
+
+/// Something for the driver to do, in the order given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    /// Publish, and answer with [`Input::Confirmed`] or [`Input::Nacked`].
+    Publish(Publication),
+    Acknowledge(DeliveryTag),
+    /// Read the journal from this offset, or from its first entry, in place of any earlier reading.
+    ReadJournal {
+        from: Option<u64>,
+    },
+    /// Find the newest whole snapshot, if there is one, and answer with [`Input::Snapshot`].
+    ReadSnapshot,
+    /// End the session, for this reason, and begin another.
+    Reconnect(String),
+    /// Start taking requests from the shared queue.
+    Consume,
+    /// Stop taking requests. Some that were already on their way may still arrive.
+    StopConsuming,
+}
+
+/// A JSON message to send, persistent and with a confirm.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Publication {
+    pub id: PublicationId,
+    pub to: Destination,
+    pub body: Bytes,
+}
+
+/// Where a publication goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Destination {
+    /// The journal, through its own exchange.
+    Journal,
+    /// The stream of snapshots. The bus cuts a large one into parts, and may confirm each.
+    Snapshots,
+    /// The key `<topic>.<host>` on the control exchange. Mandatory.
+    Host { topic: Name, host: Name },
+    /// Every compute node that listens on `compute_fanout`, if that exists. It is confirmed at
+    /// once, and may be lost.
+    AllNodes,
+    /// The zone's results key on the control exchange.
+    Results,
+    /// The zone's events key on the control exchange.
+    Events,
+    /// A caller's queue, through the default exchange.
+    Reply { queue: Name },
+    /// A child zone's shared queue. It is confirmed once it is safe on this zone's own broker, so a
+    /// child's broker that is away holds up nothing.
+    Child { name: Name },
+    /// The answers of the parent that has this address. Mandatory.
+    Parent { address: Name },
+    /// A child's queue of questions. It is confirmed at once, may be lost, and is dropped if no
+    /// worker has taken it within its lifetime. The reply is an [`Input::Reply`].
+    Question { child: Name, lifetime: Duration },
+    /// The worker that sent the question in this delivery. It may be lost.
+    Asker { delivery: DeliveryTag },
+    /// A rejected queue, with the properties of the delivery that is being turned away.
+    Rejected {
+        delivery: DeliveryTag,
+        cause: String,
+        queue: RejectedQueue,
+        /// Its sender may not send it, so it must not be retried in an operator's name unseen.
+        is_forbidden: bool,
+    },
+}
+
+/// Rejected messages wait in two queues, so that junk cannot push out what matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RejectedQueue {
+    /// For a message that is itself at fault, or whose caller has seen it fail. It drops its oldest.
+    Bounded,
+    /// For a message that nobody would send again. It drops nothing.
+    Kept,
+}

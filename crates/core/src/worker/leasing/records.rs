@@ -1,0 +1,114 @@
+//! Describes leases to callers and to the dashboard.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::sitting::Sitting;
+use crate::ledger::Ledger;
+use crate::ledger::calendar::Lease;
+use crate::ledger::leases::{LeaseRecord, host_id, host_number};
+use crate::model::lease::{HostNumber, LeaseId, Seconds};
+use crate::model::{Access, Booked, Name};
+use crate::wire::fleet::Sheet;
+use crate::wire::lease::{LeaseQuery, LeaseView, Moment, Period, Seat};
+use crate::worker::Worker;
+
+impl Worker {
+    /// The first `count` to start of those that have not ended.
+    pub fn first_leases(&self, count: usize) -> Vec<LeaseView> {
+        let leases = self.ledger().leases();
+        let mut live: Vec<_> = leases.live().map(|(_, lease_record)| lease_record).collect();
+        live.sort_by_cached_key(|lease_record| {
+            let next_run = leases.plan_of(lease_record).and_then(|plan| plan.runs.first());
+            (next_run.map_or(Seconds::MAX, |run| run.start), lease_record.status.number)
+        });
+        self.records(live.into_iter().take(count))
+    }
+
+    pub(super) fn lease_sheet(&self, query: &LeaseQuery, access: &Access) -> Sheet<LeaseView> {
+        let (ledger, leases) = (self.ledger(), self.ledger().leases());
+        let is_on = |plan: &Lease, name| {
+            ledger.hosts_named(name).iter().any(|&id| plan.named_hosts().any(|host| host == host_number(id)))
+        };
+        let is_wanted = |lease_record: &&LeaseRecord| {
+            let project = lease_record.spec.request.project_id.as_ref();
+            access.covers(project)
+                && (query.all || !lease_record.has_ended())
+                && query.project_id.as_ref().is_none_or(|wanted| project == Some(wanted))
+                && query
+                    .host
+                    .as_ref()
+                    .is_none_or(|name| leases.plan_of(lease_record).is_some_and(|plan| is_on(plan, name)))
+        };
+        let rest =
+            leases.all().range::<Name, _>((query.marker.as_ref().map_or(Unbounded, Excluded), Unbounded));
+        let (mut wanted, mut page, mut instances) = (rest.map(|(_, it)| it).filter(is_wanted), Vec::new(), 0);
+        while instances < self.page_size.lease_instances
+            && let Some(lease_record) = wanted.next()
+        {
+            instances += lease_record.status.instances.len();
+            page.push(lease_record);
+        }
+        let next_marker = wanted.next().and(page.last()).map(|last| last.spec.id.clone());
+        Sheet { items: self.records(page), next_marker }
+    }
+
+    pub(super) fn records<'a>(
+        &self,
+        lease_records: impl IntoIterator<Item = &'a LeaseRecord>,
+    ) -> Vec<LeaseView> {
+        let (ledger, mut expected) = (self.ledger(), None);
+        let record = |lease_record: &LeaseRecord| {
+            let plan = ledger.leases().plan_of(lease_record)?;
+            let starts = plan.is_queued().then(|| &*expected.get_or_insert_with(|| self.expected_starts()));
+            let expected_start = starts.and_then(|starts| starts.get(&plan.id).copied()).map(Moment);
+            Some(LeaseView { expected_start, ..record(ledger, lease_record, plan) })
+        };
+        lease_records.into_iter().filter_map(record).collect()
+    }
+
+    fn expected_starts(&self) -> BTreeMap<LeaseId, Seconds> {
+        let mut calendar = self.ledger().leases().calendar().clone();
+        let now = self.time_of_day().unwrap_or(calendar.now());
+        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
+        sitting.act(|moment| moment.expected_starts()).into_iter().collect()
+    }
+}
+
+fn record(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, plan: &Lease) -> LeaseView {
+    let (request, name) = (&spec.request, |&host: &HostNumber| ledger.host(host_id(host)).name.clone());
+    let hosts = plan.hosts().or(plan.runs.first().map(|run| &run.seating.hosts));
+    let seat = |(at, uuid): (usize, &Name)| Seat {
+        uuid: uuid.clone(),
+        host: hosts.and_then(|it| it.get(at)).map(name),
+    };
+    let periods = plan.runs.iter().map(|run| Period {
+        start: Moment(run.start),
+        end: Moment(run.stop),
+        hosts: run.seating.hosts.iter().map(name).collect(),
+    });
+    let begun = plan.started_at.filter(|_| plan.hosts().is_some() || plan.ended.is_some());
+    LeaseView {
+        id: spec.id.clone(),
+        name: status.name.clone(),
+        project_id: request.project_id.clone(),
+        user_id: Booked::of(request.booking.as_ref()).user.map(Name::from),
+        // One that had to start again was planned anew as another kind.
+        kind: if status.shunned.is_empty() { plan.terms.kind() } else { spec.kind }.to_string().into(),
+        state: plan.state().to_string().into(),
+        has_ended: plan.ended.is_some(),
+        reason: status.reason.clone(),
+        preemptible: plan.terms.preemptible,
+        flavor: request.flavor.name.clone(),
+        size: request.size.clone(),
+        image: request.image.id.clone(),
+        instances: status.instances.iter().enumerate().map(seat).collect(),
+        created_at: Moment(spec.created_at),
+        duration: plan.terms.duration_s,
+        start: begun.or(plan.runs.first().map(|run| run.start)).map(Moment),
+        end: plan.ended.map(|(at, _)| at).or(plan.planned_stop()).map(Moment),
+        deadline: plan.terms.deadline.map(Moment),
+        expected_start: None,
+        periods: periods.collect(),
+    }
+}

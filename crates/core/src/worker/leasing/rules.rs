@@ -1,0 +1,125 @@
+//! Tells the scheduler where the filters and the server groups let each lease go.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::lease::HostRules;
+use crate::ledger::Peers;
+use crate::ledger::calendar::{Calendar, Lease, Run};
+use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
+use crate::model::lease::{HostNumber, LeaseId, Seconds};
+use crate::model::{Name, Request};
+use crate::plan::{Admitted, Planner};
+
+/// The leases as a sitting has left them so far, and what it has worked out about each.
+pub struct Rules<'a> {
+    pub planner: &'a Planner,
+    /// Those that it has changed, by their numbers.
+    pub revised: BTreeMap<LeaseId, LeaseRecord>,
+    by_lease: RefCell<HashMap<LeaseId, Rc<Verdicts>>>,
+    /// A long queue has few kinds of request.
+    by_class: RefCell<HashMap<String, Rc<Admitted>>>,
+}
+
+struct Verdicts {
+    admitted: Rc<Admitted>,
+    /// The members of its server group that are no leases'.
+    plain: Peers,
+    /// The other leases of its server group.
+    fellows: Vec<LeaseId>,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(planner: &'a Planner) -> Self {
+        Self { planner, revised: BTreeMap::new(), by_lease: RefCell::default(), by_class: RefCell::default() }
+    }
+
+    pub fn lease_record(&self, number: LeaseId) -> Option<&LeaseRecord> {
+        let leases = self.planner.ledger().leases();
+        self.revised.get(&number).or_else(|| leases.get(leases.id_of(number)?))
+    }
+
+    pub fn enter(&mut self, lease_record: LeaseRecord) {
+        self.by_lease.get_mut().clear();
+        self.revised.insert(lease_record.status.number, lease_record);
+    }
+
+    pub fn admit(&self, request: &Request) -> Rc<Admitted> {
+        let class = Request { instances: Vec::new(), booking: None, reservation_id: None, ..request.clone() };
+        let key = serde_json::to_string(&class).expect("a request is plain JSON");
+        let admit = || Rc::new(self.planner.admit(request, &self.plain_members(request)));
+        self.by_class.borrow_mut().entry(key).or_insert_with(admit).clone()
+    }
+
+    /// The rule of its server group that a lease is planned under.
+    pub fn group_rule(&self, number: LeaseId) -> Option<GroupRule> {
+        self.verdicts(self.lease_record(number)?).admitted.group_rule
+    }
+
+    fn plain_members(&self, request: &Request) -> Peers {
+        request.group.as_ref().map(|group| self.planner.ledger().peers_of_leases(group)).unwrap_or_default()
+    }
+
+    fn verdicts(&self, lease_record: &LeaseRecord) -> Rc<Verdicts> {
+        let number = lease_record.status.number;
+        let work_out = || {
+            let fellows = lease_record.group().into_iter().flat_map(|group| self.members(group));
+            let fellows = fellows.filter(|&other| other != number).collect();
+            let request = &lease_record.spec.request;
+            Rc::new(Verdicts { admitted: self.admit(request), plain: self.plain_members(request), fellows })
+        };
+        self.by_lease.borrow_mut().entry(number).or_insert_with(work_out).clone()
+    }
+
+    fn members(&self, group: &Name) -> impl Iterator<Item = LeaseId> {
+        let known = self.planner.ledger().leases().live().map(|(_, lease_record)| lease_record);
+        let all =
+            known.filter(|it| !self.revised.contains_key(&it.status.number)).chain(self.revised.values());
+        all.filter(move |lease_record| lease_record.group() == Some(group))
+            .map(|lease_record| lease_record.status.number)
+    }
+}
+
+impl HostRules for Rules<'_> {
+    fn most_vms(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> u32 {
+        let Some(lease_record) =
+            self.lease_record(lease.id).filter(|it| !it.status.shunned.contains(&host_id(host)))
+        else {
+            return 0;
+        };
+        let Verdicts { admitted, plain, fellows } = &*self.verdicts(lease_record);
+        // Its instances may go on where they are, though the host takes no new ones.
+        let settled = lease.hosts().map_or(0, |hosts| count_on(hosts, host));
+        let most = admitted.most.get(host as usize).copied().unwrap_or(0).max(settled);
+        let Some(rule) = admitted.group_rule.filter(|_| most > 0) else { return most };
+        let leases = fellows.iter().filter_map(|&number| calendar.lease(number)).collect();
+        let members = Members { rule, plain, leases };
+        let room = members.room(host, window, settled);
+        match rule {
+            // If it had two hosts in turn, a plain member could join it on the one that it leaves.
+            GroupRule::Together if !lease.is_only_on(host) => 0,
+            GroupRule::Together => most.min(room),
+            GroupRule::Apart(_) => {
+                let kept = waiting_to_resume(&members.leases, host, window);
+                most.min(room).min(room.saturating_sub(kept).max(settled))
+            }
+        }
+    }
+
+    fn needs_one_host(&self, lease: &Lease) -> bool {
+        self.group_rule(lease.id) == Some(GroupRule::Together)
+    }
+}
+
+/// How many instances may lie suspended on a host during `window`. A newcomer leaves them their places.
+fn waiting_to_resume(leases: &[&Lease], host: HostNumber, window: &Range<Seconds>) -> u32 {
+    let is_waiting = |lease: &&&Lease| {
+        let runs_here = |run: &Run| run.overlaps(window) && run.seating.hosts.contains(&host);
+        lease.planned_stop().is_none_or(|stop| stop > window.start) && !lease.runs.iter().any(runs_here)
+    };
+    leases.iter().filter(is_waiting).filter_map(|lease| lease.hosts()).map(|it| count_on(it, host)).sum()
+}

@@ -1,0 +1,209 @@
+//! One run of the scheduler on the ledger's calendar, and the revision that would make it real.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use uuid::Builder;
+
+use super::jumps::Jump;
+use super::rules::Rules;
+use super::{LeaseSettings, Leasing};
+use crate::lease::{Moment, Scheduler};
+use crate::ledger::calendar::{Calendar, Chore, Lease, Mark};
+use crate::ledger::fit::STANDARD;
+use crate::ledger::leases::{
+    Grace, LeaseEvent, LeaseRecord, LeaseStatus, Revision, host_id, host_number, type_name,
+};
+use crate::ledger::{EventKind, HostId, Ledger};
+use crate::model::lease::{Amounts, LeaseId, MAX_AMOUNT, Seconds};
+use crate::model::{COMPUTE, Name, RequestKey, Resource};
+use crate::plan::Planner;
+use crate::worker::Worker;
+
+/// How many leases can still be asked about after they have ended.
+const ENDED_KEPT: usize = 1000;
+
+pub struct Sitting<'a> {
+    pub now: Seconds,
+    pub settings: &'a LeaseSettings,
+    pub rules: Rules<'a>,
+    pub calendar: &'a mut Calendar,
+    pub revision: Revision,
+    scheduler: &'a Scheduler,
+    /// The instances that it has started.
+    pub started: BTreeSet<Name>,
+    /// The grace that each lease gets if it ends now, because a jump may have brought its end forward.
+    pub overtaken: BTreeMap<LeaseId, Grace>,
+}
+
+impl Worker {
+    /// Lets `work` change the leases, and leaves the ledger as it was.
+    pub(super) fn sit<T>(&mut self, now: Seconds, work: impl FnOnce(&mut Sitting) -> T) -> (T, Revision) {
+        let jump = self.pending_jump(now);
+        let mut calendar = std::mem::take(self.planner.ledger_mut().calendar_mut());
+        let mark = calendar.mark();
+        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
+        if let Some(jump) = jump {
+            sitting.cross(jump);
+        }
+        sitting.expect_early_ends();
+        let found = work(&mut sitting);
+        let revision = sitting.close(&mark);
+        calendar.roll_back(mark);
+        *self.planner.ledger_mut().calendar_mut() = calendar;
+        (found, revision)
+    }
+
+    pub(super) fn pending_jump(&self, now: Seconds) -> Option<Jump> {
+        let leases = self.ledger().leases();
+        Jump::pending(leases.clock(), leases.calendar(), now)
+    }
+}
+
+/// The id that this text always leads to.
+pub fn derived_id(text: &str) -> Name {
+    Builder::from_random_bytes(RequestKey::of(text.as_bytes()).as_u128().to_be_bytes())
+        .into_uuid()
+        .to_string()
+        .into()
+}
+
+impl<'a> Sitting<'a> {
+    pub fn new(planner: &'a Planner, leasing: &'a Leasing, calendar: &'a mut Calendar, now: Seconds) -> Self {
+        let now = now.max(calendar.now());
+        for id in (0..planner.ledger().hosts().len()).map(HostId::from_index) {
+            calendar.set_capacity(host_number(id), &capacity(planner, id, leasing.watch.has_shrunk(id, now)));
+        }
+        let revision = Revision { after: planner.ledger().leases().revised_at(), ..Revision::default() };
+        let (settings, scheduler) = (&leasing.settings, &leasing.scheduler);
+        Self {
+            now,
+            settings,
+            rules: Rules::new(planner),
+            calendar,
+            revision,
+            scheduler,
+            started: BTreeSet::new(),
+            overtaken: BTreeMap::new(),
+        }
+    }
+
+    pub fn ledger(&self) -> &'a Ledger {
+        self.rules.planner.ledger()
+    }
+
+    /// The earliest time for which anything can be planned.
+    pub fn soonest(&self) -> Seconds {
+        self.now + self.settings.non_schedulable_interval
+    }
+
+    /// Has the scheduler do something, and notes what that asks of hosts and tells owners.
+    pub fn act<T>(&mut self, work: impl FnOnce(&mut Moment) -> T) -> T {
+        let mut moment = self.scheduler.at(self.now, self.calendar, &self.rules);
+        let found = work(&mut moment);
+        moment.finish().into_iter().for_each(|step| _ = self.follow(step));
+        found
+    }
+
+    /// The scheduler does not watch capacities, so it is asked to plan again if that would bring a
+    /// booking forward. Asking every time would fill the journal with plans that are unchanged.
+    pub fn use_new_room(&mut self) {
+        let before: Vec<_> = self.calendar.booked().map(|entry| entry.lease.clone()).collect();
+        let mark = self.calendar.mark();
+        self.calendar.set_chore(Chore::Replan);
+        self.scheduler.at(self.now, self.calendar, &self.rules).catch_up();
+        let begin = |plan: &Lease| plan.runs.first().map(|run| run.begin);
+        let gains = before.iter().any(|old| self.calendar.lease(old.id).and_then(begin) < begin(old));
+        self.calendar.roll_back(mark);
+        if gains {
+            self.calendar.set_chore(Chore::Replan);
+        }
+    }
+
+    /// A number that the calendar has no lease under, and that none has had in this sitting.
+    pub fn next_number(&self) -> LeaseId {
+        self.calendar.version() + 1
+    }
+
+    pub fn amend(&mut self, number: LeaseId, change: impl FnOnce(&mut LeaseStatus)) {
+        if let Some(mut lease_record) = self.rules.lease_record(number).cloned() {
+            change(&mut lease_record.status);
+            self.rules.revised.insert(number, lease_record);
+        }
+    }
+
+    pub fn tell(&mut self, number: LeaseId, kind: EventKind, reason: impl Into<String>) {
+        let lease_id = self.rules.lease_record(number).map(|lease_record| lease_record.spec.id.clone());
+        self.revision.news.extend(lease_id.map(|lease_id| LeaseEvent {
+            lease_id,
+            kind,
+            reason: reason.into(),
+        }));
+    }
+
+    /// Tells the owner, and keeps the reason for whoever asks later.
+    pub fn explain(&mut self, number: LeaseId, kind: EventKind, reason: &str) {
+        self.amend(number, |status| status.reason = Some(reason.into()));
+        self.tell(number, kind, reason);
+    }
+
+    fn close(mut self, mark: &Mark) -> Revision {
+        let ledger = self.ledger();
+        if self.rules.revised.values().any(LeaseRecord::has_ended) {
+            self.forget_oldest();
+        }
+        let changes = self.calendar.changes_since(mark);
+        let planned = || changes.leases().filter_map(|(_, plan)| plan).filter(|plan| !plan.runs.is_empty());
+        let mut groups = BTreeMap::new();
+        for plan in planned() {
+            let Some(group) = self.rules.lease_record(plan.id).and_then(LeaseRecord::group) else { continue };
+            // Leases that were booked under different policies have no one rule for the fold to check.
+            let rule = self.rules.group_rule(plan.id);
+            groups.entry(group.clone()).or_insert(rule).take_if(|first| Some(*first) != rule);
+        }
+        let hosts: BTreeSet<_> = planned().flat_map(|plan| plan.named_hosts()).map(host_id).collect();
+        // Of two accounts of one lease, that under the later number stands.
+        let statuses: BTreeMap<_, _> =
+            self.rules.revised.values().map(|it| (it.spec.id.clone(), it.status.clone())).collect();
+        Revision {
+            peers: groups.keys().map(|group| (group.clone(), ledger.plain_peers(group))).collect(),
+            group_rules: groups.into_iter().filter_map(|(group, rule)| Some((group, rule?))).collect(),
+            shared_disks: hosts.into_iter().filter(|&id| self.rules.planner.host(id).shares_disk()).collect(),
+            statuses: statuses.into_iter().collect(),
+            changes: Some(changes).filter(|changes| !changes.is_empty()),
+            ..self.revision
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let signed = self.revision.signed.as_ref().map(|(spec, _)| spec.id.clone());
+        let others = self.ledger().leases().all().iter().filter(|(id, _)| signed.as_ref() != Some(id));
+        let others = others.filter(|(_, it)| it.status.grace.is_none());
+        let mut ended: Vec<_> =
+            others.filter_map(|(id, it)| Some((it.status.ended_at?, it.status.number, id))).collect();
+        ended.sort_unstable();
+        for &(_, number, id) in ended.iter().rev().skip(ENDED_KEPT) {
+            self.calendar.forget(number);
+            self.revision.forgotten.push(id.clone());
+        }
+    }
+}
+
+/// What the calendar may plan on a host.
+///
+/// A report may count a guest for a moment after it has gone, and no reservation must be moved or
+/// failed for that. So a host has room for what is booked on it, unless it `has_shrunk` for a while.
+fn capacity(planner: &Planner, id: HostId, has_shrunk: bool) -> Amounts {
+    let host = planner.ledger().host(id);
+    let booked = host.reserved().filter(|_| !has_shrunk).cloned().unwrap_or_default();
+    let custom = host.readings.custom.keys().chain(booked.custom.keys()).cloned().map(Resource::Custom);
+    let resources: Vec<Resource> = STANDARD.into_iter().chain(custom).collect();
+    let leasable = if *host.topic == *COMPUTE {
+        planner.leasable(id, &resources)
+    } else {
+        vec![Some(0); resources.len()]
+    };
+    let amount = |(resource, leasable): (&Resource, Option<i64>)| {
+        (type_name(resource), vec![leasable.unwrap_or(MAX_AMOUNT).max(booked.amount(resource))])
+    };
+    resources.iter().zip(leasable).map(amount).collect()
+}

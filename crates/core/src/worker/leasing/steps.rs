@@ -1,0 +1,142 @@
+//! Turns the scheduler's steps into errands for hosts, and news for owners.
+
+use std::collections::BTreeSet;
+
+use super::sitting::{Sitting, derived_id};
+use crate::lease::{Action, Step};
+use crate::ledger::calendar::Cargo;
+use crate::ledger::leases::{HostAction, HostCommand, LeaseRecord, host_id};
+use crate::ledger::{Draft, EventKind, View};
+use crate::model::Name;
+use crate::model::lease::{Fate, HostNumber, LeaseId};
+use crate::wire::lease;
+
+impl Sitting<'_> {
+    /// `None` if the lease has no owner to tell.
+    pub fn follow(&mut self, Step { at, lease: number, action }: Step) -> Option<()> {
+        use EventKind::*;
+        let until = |time| format!("it runs until {}", lease::Moment(time));
+        if matches!(action, Action::Start { .. }) {
+            self.name_instances(number)?;
+        }
+        let lease_record = self.rules.lease_record(number)?.clone();
+        match action {
+            Action::FetchImage { hosts, shared: false, .. } => {
+                let lease_id = &lease_record.spec.id;
+                let fetch = |host| HostCommand {
+                    lease_id: lease_id.clone(),
+                    instance: Name::default(),
+                    host,
+                    action: HostAction::Fetch,
+                };
+                self.revision
+                    .host_commands
+                    .extend(BTreeSet::from_iter(hosts).into_iter().map(host_id).map(fetch));
+            }
+            Action::Start { hosts, until: stop } => {
+                self.send(&lease_record, &hosts, HostAction::Start);
+                self.tell(number, LeaseStarted, until(stop));
+            }
+            Action::Suspend { hosts, .. } => {
+                self.send(&lease_record, &hosts, HostAction::Suspend);
+                self.tell(number, LeaseSuspended, "another lease needs its room");
+            }
+            Action::Resume { hosts, .. } => self.send(&lease_record, &hosts, HostAction::Resume),
+            Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
+            Action::Migrate { cargo: Cargo::Memory, moves, .. } => {
+                for it in moves {
+                    let (lease_id, instance) = (
+                        lease_record.spec.id.clone(),
+                        lease_record.status.instances.get(it.vm as usize)?.clone(),
+                    );
+                    let (host, action) = (host_id(it.from), HostAction::MigrateTo(host_id(it.to)));
+                    self.revision.host_commands.push(HostCommand { lease_id, instance, host, action });
+                }
+            }
+            Action::Stop { hosts, .. } => self.stop(&lease_record, &hosts),
+            Action::Kill { hosts } => {
+                self.stop(&lease_record, &hosts);
+                if self.calendar.lease(number)?.ended.is_none() {
+                    self.explain(
+                        number,
+                        LeaseRequeued,
+                        "its instances were destroyed, and it is to start again",
+                    );
+                }
+            }
+            Action::Moved { start, .. } => {
+                self.explain(
+                    number,
+                    LeaseMoved,
+                    &format!("it has a new plan, from {}", lease::Moment(start)),
+                );
+            }
+            Action::End(fate) => {
+                self.spare(&lease_record, &[]);
+                self.amend(number, |status| (status.ended_at, status.reason) = (Some(at), None));
+                let is_spared = lease_record.status.grace.as_ref().is_some_and(|it| !it.guests.is_empty());
+                match fate {
+                    Fate::Done if is_spared => {
+                        let reason = format!(
+                            "the zone's time jumped past its end; its instances are destroyed {} s later",
+                            self.settings.grace_time
+                        );
+                        self.explain(number, LeaseEnded, &reason);
+                    }
+                    Fate::Failed(failure) => self.explain(number, LeaseFailed, &failure.to_string()),
+                    Fate::Cancelled => self.tell(number, LeaseEnded, "it was cancelled"),
+                    _ => self.tell(number, LeaseEnded, "it is done"),
+                }
+            }
+            // A disk travels with its guest.
+            Action::FetchImage { .. } | Action::Migrate { .. } | Action::Suspended => {}
+        }
+        Some(())
+    }
+
+    /// The first start uses the caller's ids, unless they have been taken since.
+    fn name_instances(&mut self, number: LeaseId) -> Option<()> {
+        let LeaseRecord { spec, status, .. } = self.rules.lease_record(number)?.clone();
+        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let mut instances = status.instances;
+        for (index, id) in instances.iter_mut().enumerate() {
+            let mut is_used = status.starts > 0;
+            while std::mem::take(&mut is_used)
+                || view.homes(id).next().is_some()
+                || !self.started.insert(id.clone())
+            {
+                *id = derived_id(&format!("{} {index} {id}", spec.id));
+            }
+        }
+        self.amend(number, |it| {
+            (it.instances, it.starts, it.reason) = (instances, it.starts.saturating_add(1), None)
+        });
+        Some(())
+    }
+
+    pub fn send(&mut self, lease_record: &LeaseRecord, hosts: &[HostNumber], action: HostAction) {
+        for (instance, &host) in lease_record.status.instances.iter().zip(hosts) {
+            let (lease_id, instance) = (lease_record.spec.id.clone(), instance.clone());
+            self.revision.host_commands.push(HostCommand { lease_id, instance, host: host_id(host), action });
+        }
+    }
+
+    /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
+    fn stop(&mut self, lease_record: &LeaseRecord, hosts: &[HostNumber]) {
+        if self.spare(lease_record, hosts) {
+            return;
+        }
+        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        for (instance, &planned) in lease_record.status.instances.iter().zip(hosts) {
+            for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {
+                let (lease_id, instance) = (lease_record.spec.id.clone(), instance.clone());
+                self.revision.host_commands.push(HostCommand {
+                    lease_id,
+                    instance,
+                    host,
+                    action: HostAction::Stop,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Commands waiting for the driver, and who waits for each publication's confirm.
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::job::JobId;
+use super::{Command, DeliveryTag, Destination, Publication, PublicationId};
+use crate::ledger::Position;
+use crate::model::Name;
+
+/// What a confirm moves forward.
+pub enum Owner {
+    Cast {
+        job: JobId,
+        instance: Name,
+    },
+    /// A result or a reply.
+    Answer(JobId),
+    Rejection(DeliveryTag),
+    /// The record of this number.
+    Record(u64),
+    /// The event for the event of this number.
+    Event(u64),
+    /// The cast for the lease's errand at this position.
+    Errand(Position),
+}
+
+/// A publication whose confirm somebody waits for.
+pub struct Sent {
+    pub owner: Owner,
+    pub to: Destination,
+    /// An earlier copy was nacked.
+    pub is_resend: bool,
+    body: Bytes,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    commands: Vec<Command>,
+    last_id: PublicationId,
+    unconfirmed: HashMap<PublicationId, Sent>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, command: Command) {
+        self.commands.push(command);
+    }
+
+    pub fn publish(&mut self, to: Destination, body: Bytes, owner: Option<Owner>) {
+        self.last_id += 1;
+        if let Some(owner) = owner {
+            let sent = Sent { owner, to: to.clone(), is_resend: false, body: body.clone() };
+            self.unconfirmed.insert(self.last_id, sent);
+        }
+        self.push(Command::Publish(Publication { id: self.last_id, to, body }));
+    }
+
+    pub fn resend(&mut self, message: Sent) {
+        self.publish(message.to.clone(), message.body.clone(), None);
+        self.unconfirmed.insert(self.last_id, Sent { is_resend: true, ..message });
+    }
+
+    pub fn settle(&mut self, id: PublicationId) -> Option<Sent> {
+        self.unconfirmed.remove(&id)
+    }
+
+    pub fn is_rejecting(&self) -> bool {
+        self.unconfirmed.values().any(|sent| matches!(sent.owner, Owner::Rejection(_)))
+    }
+
+    pub fn take(&mut self) -> Vec<Command> {
+        std::mem::take(&mut self.commands)
+    }
+
+    /// Drops all that belonged to a session that has ended.
+    pub fn abandon(&mut self) {
+        self.commands.clear();
+        self.unconfirmed.clear();
+    }
+}

@@ -1,0 +1,109 @@
+//! What a zone tells of itself and of the zones below it, when it is asked.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Silence;
+use crate::ledger::Handed;
+use crate::ledger::fit::STANDARD;
+use crate::model::{COMPUTE, ErrorClass, Name, Properties, Resource};
+use crate::plan::Planner;
+
+/// The least and the most of each figure, by `<service>_<field>`.
+pub type Ranges = BTreeMap<String, [i64; 2]>;
+
+/// Its figures are of the zone's own live, enabled compute hosts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub name: Name,
+    /// What its operator says of it.
+    pub capabilities: Properties,
+    pub ranges: Ranges,
+    pub hosts: usize,
+    pub free: Room,
+    pub children: Vec<Branch>,
+}
+
+/// What instances could still be given, at the hosts' allocation ratios.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Room {
+    pub memory_mb: i64,
+    pub vcpus: i64,
+    pub disk_gb: i64,
+}
+
+/// A child, as its parent sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Branch {
+    /// The parent's name for it.
+    pub name: Name,
+    pub health: Health,
+    pub handed: Handed,
+    /// Why `zone` is missing.
+    pub problem: Option<String>,
+    pub zone: Option<Survey>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Up,
+    Offline,
+    Cycle,
+    Error,
+}
+
+impl Branch {
+    pub fn new(name: Name, handed: Handed, answer: Result<Survey, Silence>) -> Self {
+        let health = match &answer {
+            Ok(_) => Health::Up,
+            Err(Silence::Offline | Silence::Late) => Health::Offline,
+            Err(Silence::Failed { class: ErrorClass::ZoneCycle, .. }) => Health::Cycle,
+            Err(_) => Health::Error,
+        };
+        Self {
+            name,
+            health,
+            handed,
+            problem: answer.as_ref().err().map(Silence::to_string),
+            zone: answer.ok(),
+        }
+    }
+}
+
+impl Room {
+    pub fn of(planner: &Planner) -> Self {
+        let [memory_mb, vcpus, disk_gb] = [Resource::Ram, Resource::Vcpu, Resource::Disk].map(|resource| {
+            let hosts = planner.hosts_in_service(COMPUTE);
+            let free = hosts.filter_map(|host| Some(host.view.limit(&resource)? - host.used(&resource)));
+            free.map(|amount| amount.max(0)).fold(0, i64::saturating_add)
+        });
+        Self { memory_mb, vcpus, disk_gb }
+    }
+}
+
+/// Rolls up the ledger's amounts, claims included. A report's own keys would mix units, and hold text.
+pub fn ranges(planner: &Planner) -> Ranges {
+    let mut ranges = Ranges::new();
+    for resource in &STANDARD {
+        // The oldest keys are in bytes, which is how their callers read them.
+        let ([total_key, used_key, free_key], free_unit) = match resource {
+            Resource::Ram => (["memory_mb", "memory_mb_used", "host_memory_free"], 1 << 20),
+            Resource::Disk => (["local_gb", "local_gb_used", "disk_available"], 1 << 30),
+            _ => (["vcpus", "vcpus_used", "vcpus_free"], 1),
+        };
+        let reporting =
+            planner.hosts_in_service(COMPUTE).filter(|host| host.readings().gauge(resource).is_some());
+        let amounts: Vec<_> = reporting.map(|host| (host.total(resource), host.used(resource))).collect();
+        let mut roll_up = |key: &str, figure: &dyn Fn(&(i64, i64)) -> i64| {
+            let figures = amounts.iter().map(figure).map(|amount| [amount; 2]);
+            let range = figures.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+            ranges.extend(range.map(|range| (format!("{COMPUTE}_{key}"), range)));
+        };
+        roll_up(total_key, &|&(total, _)| total);
+        roll_up(used_key, &|&(_, used)| used);
+        roll_up(free_key, &|&(total, used)| (total - used).max(0).saturating_mul(free_unit));
+    }
+    ranges
+}

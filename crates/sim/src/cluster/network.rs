@@ -1,0 +1,233 @@
+//! What lies between a worker and the broker: delay, reordering, and connections that break.
+
+use std::collections::VecDeque;
+
+use super::coverage::{Fault, Sight};
+use super::trace::{Fact, Millis};
+use super::world::{Action, World};
+use crate::broker::{Lane, Mailbox, SessionId};
+use zonecast_core::worker::{Command, Destination, Publication};
+
+/// The longest that one end may take to notice a break, or a message to outlive its session.
+const LINGER_MS: Millis = 3000;
+
+/// The ways by which commands reach the broker. Each may overtake the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Channel {
+    Records,
+    /// These go to many queues, and so keep no order even among themselves.
+    Casts,
+    Snapshots,
+    Requests,
+}
+
+const CHANNELS: usize = 4;
+
+/// One session's connections.
+pub struct Link {
+    pub session: SessionId,
+    /// The commands on their way, and the time before which none arrives, by channel.
+    channels: [(VecDeque<Command>, Millis); CHANNELS],
+    /// The time before which no event arrives, by lane.
+    lanes: [Millis; Lane::ALL.len()],
+    /// When its worker will notice that it broke.
+    noticed_at: Option<Millis>,
+    /// Its next record is confirmed, and goes nowhere.
+    pub swallows: bool,
+}
+
+impl Link {
+    pub fn is_known_dead(&self, now: Millis) -> bool {
+        self.noticed_at.is_some_and(|at| at <= now)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.noticed_at.is_some()
+    }
+
+    pub fn is_carrying(&self, channel: Channel) -> bool {
+        !self.channels[channel as usize].0.is_empty()
+    }
+
+    pub fn lose_commands(&mut self, channel: Channel) {
+        self.channels[channel as usize].0.clear();
+    }
+
+    pub fn end_stalls(&mut self) {
+        self.channels.iter_mut().map(|(_, until)| until).chain(&mut self.lanes).for_each(|until| *until = 0);
+    }
+}
+
+impl World {
+    pub fn open_link(&mut self, seat: usize) -> usize {
+        let (session, link, worker) = (self.broker.connect(), self.links.len(), self.process(seat).id);
+        self.note(Fact::Remark(format!("worker {worker} opens session {link}")));
+        let (channels, lanes) = Default::default();
+        self.links.push(Link { session, channels, lanes, noticed_at: None, swallows: false });
+        link
+    }
+
+    /// When a worker will next have something to hear, as things stand.
+    pub fn news_at(&self, link: usize) -> Option<Millis> {
+        let Link { session, lanes, noticed_at, .. } = &self.links[link];
+        let waiting = Lane::ALL.into_iter().filter(|&lane| self.broker.backlog(*session, lane) > 0);
+        noticed_at.or_else(|| waiting.map(|lane| lanes[lane as usize]).min())
+    }
+
+    pub fn lane_with_news(&mut self, link: usize) -> Option<Lane> {
+        let link = &self.links[link];
+        let mut lanes = Lane::ALL;
+        self.rng.shuffle(&mut lanes);
+        lanes.into_iter().find(|&lane| {
+            !link.is_broken()
+                && link.lanes[lane as usize] <= self.now
+                && self.broker.backlog(link.session, lane) > 0
+        })
+    }
+
+    pub fn submit(&mut self, link: usize, command: Command) {
+        let channel = match &command {
+            // Its worker cannot tell a message that is lost from one that was never sent.
+            _ if self.links[link].is_broken() => return,
+            // The real session holds back later commands until a reading has begun.
+            Command::ReadJournal { .. } => return self.land(link, command),
+            Command::Publish(Publication { to: Destination::Journal, .. }) => Channel::Records,
+            Command::Publish(Publication { to: Destination::Snapshots, .. }) => Channel::Snapshots,
+            Command::Publish(_) => Channel::Casts,
+            _ => Channel::Requests,
+        };
+        self.links[link].channels[channel as usize].0.push_back(command);
+        self.soon(Action::Carry { link, channel });
+    }
+
+    pub fn carry(&mut self, link: usize, channel: Channel) {
+        let (commands, stalled_until) = &mut self.links[link].channels[channel as usize];
+        if commands.is_empty() {
+            return;
+        }
+        if self.now < *stalled_until {
+            // It looks again now and then, in case the stall is ended early.
+            let wait_ms = (*stalled_until - self.now).min(250);
+            return self.after(wait_ms, Action::Carry { link, channel });
+        }
+        let next = if channel == Channel::Casts { self.rng.usize(..commands.len()) } else { 0 };
+        let command = commands.remove(next).expect("it is not empty");
+        self.land(link, command);
+    }
+
+    fn land(&mut self, link: usize, command: Command) {
+        let session = self.links[link].session;
+        if let Command::Publish(Publication { id, to: Destination::Journal, body }) = &command
+            && std::mem::take(&mut self.links[link].swallows)
+            && !self.upkeep.is_rescuing(self.now)
+        {
+            self.note_fault(Fault::SwallowedRecord, format!("session {link}"));
+            self.note(Fact::Recorded { session: link, is_kept: false, body: body.clone() });
+            return self.broker.swallow(session, *id);
+        }
+        match &command {
+            Command::Publish(publication) => self.witness(link, publication),
+            Command::Acknowledge(tag) => {
+                if let Some(body) = self.broker.delivered(session, *tag).filter(|body| !is_question(body)) {
+                    self.note(Fact::Acknowledged(body.clone()));
+                }
+            }
+            _ => {}
+        }
+        if self.broker.is_connected(session) {
+            self.broker.apply(session, command).expect("a worker sends only commands that make sense");
+        } else if let Command::Publish(Publication { to, body, .. }) = command {
+            self.coverage.see(Sight::LatePublication);
+            self.broker.route(to, body);
+        }
+    }
+
+    /// Notes a publication that is about to land, and lets those who listen react.
+    fn witness(&mut self, link: usize, Publication { to, body, .. }: &Publication) {
+        let body = body.clone();
+        match to {
+            Destination::Journal => {
+                if mentions(&body, "\"begins\"") {
+                    self.upkeep.note_epoch(self.now);
+                }
+                self.note(Fact::Recorded { session: link, is_kept: true, body });
+            }
+            Destination::Snapshots => {
+                self.upkeep.note_snapshot();
+                self.note(Fact::Remark(format!("snapshot from session {link}")));
+            }
+            Destination::Host { topic, host } => {
+                let mailbox = Mailbox::Host { topic: topic.clone(), host: host.clone() };
+                let is_returned = self.broker.mailbox(&mailbox).is_none();
+                self.note(Fact::Cast { queue: host.to_string(), is_returned, body });
+                self.ring_node(host);
+            }
+            Destination::AllNodes => self.call_roll(),
+            Destination::Child { name: to } | Destination::Parent { address: to } => {
+                self.note(Fact::Posted { to: to.to_string(), body });
+            }
+            Destination::Question { .. } | Destination::Asker { .. } => {}
+            Destination::Results => {
+                self.note(Fact::Result(body.clone()));
+                self.read_result(&body);
+            }
+            Destination::Events => self.note(Fact::Event(body)),
+            Destination::Reply { queue } => {
+                self.note(Fact::Reply { queue: queue.to_string(), body: body.clone() });
+                self.read_reply(&body);
+            }
+            Destination::Rejected { cause, .. } => {
+                self.note(Fact::Rejected { cause: cause.clone(), body: body.clone() });
+                self.retry_rejected(cause, &body);
+            }
+        }
+    }
+
+    /// Holds up one of a session's channels or lanes.
+    pub fn stall(&mut self, link: usize, until: Millis) {
+        let Link { channels, lanes, .. } = &mut self.links[link];
+        match self.rng.usize(..CHANNELS + lanes.len()) {
+            channel @ ..CHANNELS => channels[channel].1 = until,
+            lane => lanes[lane - CHANNELS] = until,
+        }
+    }
+
+    /// Breaks a session. Each end notices in its own time, and what was on its way is lost from
+    /// some point on, or lands, perhaps long after.
+    pub fn sever(&mut self, link: usize) {
+        if self.links[link].is_broken() {
+            return;
+        }
+        self.links[link].noticed_at = Some(self.now + self.lingering());
+        for channel in 0..CHANNELS {
+            let late = self.now + self.lingering();
+            let (commands, stalled_until) = &mut self.links[link].channels[channel];
+            commands.truncate(self.rng.usize(..=commands.len() * 2));
+            *stalled_until = late.max(*stalled_until);
+        }
+        let delay = self.lingering();
+        self.after(delay, Action::Expire { link });
+    }
+
+    /// Has the workers notice the sessions that the broker has ended.
+    pub fn sever_orphans(&mut self) {
+        for link in 0..self.links.len() {
+            if !self.broker.is_connected(self.links[link].session) {
+                self.sever(link);
+            }
+        }
+    }
+
+    fn lingering(&mut self) -> Millis {
+        if self.one_in(3) { self.rng.u64(..=LINGER_MS) } else { self.latency() }
+    }
+}
+
+/// Questions are left out of the trace: they are many, and bind nobody.
+pub fn is_question(body: &[u8]) -> bool {
+    body.starts_with(br#"{"zonecast_post":{"question""#)
+}
+
+pub fn mentions(body: &[u8], text: &str) -> bool {
+    memchr::memmem::find(body, text.as_bytes()).is_some()
+}

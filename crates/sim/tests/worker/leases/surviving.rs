@@ -1,0 +1,96 @@
+//! The loss of workers, and of the journal.
+
+use super::*;
+use zonecast_core::ledger::Anchor;
+
+#[test]
+fn a_successor_casts_what_the_leader_had_journalled_and_repeats_nothing_that_it_had_ticked_off() {
+    let mut site = Site::new(2, &[("h", 4096)]);
+    site.book(reserve("early", 1024, 1, 100));
+    site.book(reserve("a", 1024, 3, 100));
+    site.run_to(2);
+    site.cloud.now += TICK;
+    site.cloud.advance(0);
+    site.cloud.read_journal();
+    let lost: Value = serde_json::from_slice(&site.cloud.unconfirmed[0].1.body).unwrap();
+
+    site.cloud.replace(0, Rules::default());
+    let mut site = site.with(settings());
+    site.run_to(10);
+
+    let casts = site.cloud.casts();
+    assert_eq!((casts.len(), casts[1].1), (2, &lost));
+    assert_eq!(site.told("a"), ["started"]);
+}
+
+#[test]
+fn a_worker_that_starts_from_a_snapshot_catches_up_on_what_all_had_missed() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.cloud.replace(0, Rules { snapshot_entries: 1, ..Rules::default() });
+    site.book(reserve("overdue", 4096, 6, 20));
+    site.book(reserve("missed", 4096, 20, 30));
+    site.book(reserve("late", 4096, 30, 60));
+    site.run_to(8);
+
+    site.cloud.now = Duration::from_secs(40);
+    let header = zonecast_core::ledger::Header::split(site.cloud.snapshot.as_ref().unwrap()).unwrap().0;
+    site.cloud.trimmed = header.anchor.offset as usize;
+    site.cloud.replace(0, Rules::default());
+    site.run_to(61);
+
+    let methods: Vec<_> = site.log.iter().map(|(_, method, _)| &**method).collect();
+    assert_eq!((methods, site.log[3].0), (vec!["run", "terminate", "run", "terminate"], 60));
+    assert_says(site.lease("missed")["reason"].as_str().unwrap(), "its time passed");
+    assert_eq!(site.lease("late")["state"], "done");
+}
+
+/// A running lease on `k`, and a booked member of a group on `h`.
+fn busy() -> Site {
+    let mut site = Site::new(2, &[("unused", 1), ("h", 4096), ("k", 4096)]);
+    site.book(of("red", filtered(reserve("running", 4096, 1, 20), json!({"force_hosts": ["k"]}))));
+    let group = json!({"ignore_hosts": ["k"], "instance_group": {"uuid": "g", "policy": "anti-affinity"}});
+    site.book(filtered(reserve("booked", 2048, 15, 25), group));
+    site.run_to(3);
+    site
+}
+
+#[track_caller]
+fn assert_goes_on(site: &mut Site) {
+    site.cloud.wait(5);
+    site.run_to(10);
+    assert_eq!(
+        (site.cloud.used_mb(["h", "k"]), site.cloud.workers[0].ledger().usage("red").instances),
+        ([2048, 4096], 1)
+    );
+    let member = json!({"ignore_hosts": ["unused"], "instance_group": {"uuid": "g"}});
+    assert_says(&site.refusal(filtered(run_instance(&["vm"], 1), member)), "1 at their limit of members");
+    site.run_to(26);
+    let casts = site.casts();
+    assert_eq!(casts[casts.len() - 3..], ["15 run h", "20 terminate k", "25 terminate h"]);
+    assert!(site.guests.is_empty());
+}
+
+#[test]
+fn survivors_carry_the_leases_into_a_new_epoch() {
+    let mut site = busy();
+    site.cloud.journal.clear();
+    site.cloud.read = vec![0, 0];
+    (0..2).for_each(|worker| site.cloud.restart_session(worker));
+    site.settle();
+    assert_eq!(site.cloud.workers[0].ledger().epoch(), 1);
+    assert_goes_on(&mut site);
+}
+
+#[test]
+fn an_export_carries_them_to_a_zone_that_numbers_its_hosts_otherwise() {
+    let old = busy();
+    let exported = Ledger::load(&old.cloud.workers[0].ledger().snapshot(Anchor::default())).unwrap();
+    let mut site = Site::new(2, &[("k", 4096), ("h", 4096), ("unused", 1)]);
+    (site.guests, site.cloud.now, site.cloud.last_tag) = (old.guests, old.cloud.now, old.cloud.last_tag);
+    let policy = site.cloud.workers[0].planner().policy().clone();
+    site.cloud.workers[1] = Worker::clerk(7, "scheduler", policy, Some(exported));
+    site.cloud.reconnect(1);
+    site.cloud.wait(1);
+    site.cloud.replace(1, Rules::default());
+    assert_goes_on(&mut site);
+}

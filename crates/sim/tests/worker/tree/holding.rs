@@ -1,0 +1,180 @@
+use super::*;
+
+const FIVE_SLOTS: [Plot; 4] =
+    [("root", "", &[1024]), ("mid", "root", &[1024]), ("leaf", "mid", &[1024]), ("side", "root", &[2048])];
+const FIVE: [&str; 5] = ["a", "b", "c", "d", "e"];
+
+/// Starts a request for all five slots, and has a rival take one of them before its order arrives.
+fn lose_a_slot(request: &Value, meanwhile: impl FnOnce(&mut Tree)) -> Tree {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    tree.slow_link = Some("leaf");
+    tree.send("root", request);
+    tree.settle();
+    assert_eq!((tree.claims(), tree.builds().len()), (4, 0), "the others are held, and not cast");
+    tree.send("leaf", &run_instance(&["rival"], 1024));
+    meanwhile(&mut tree);
+    tree.settle();
+    assert_eq!(tree.builds(), ["leaf1:rival"]);
+    tree.free_slow_link();
+    tree
+}
+
+#[test]
+fn one_request_spans_zones_at_every_depth() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    let result = tree.ask(&run_instance(&FIVE, 1024));
+    let mut told: Vec<String> =
+        hosts(&result).iter().zip(FIVE).map(|(host, id)| format!("{host}:{id}")).collect();
+    told.sort();
+    assert_eq!((told.len(), tree.builds()), (5, told));
+}
+
+#[test]
+fn too_many_for_the_tree_claim_nothing() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    let result = tree.ask(&run_instance(&["a", "b", "c", "d", "e", "f"], 1024));
+    assert_says(&result["reason"], "only 5 of 6 instances fit in the tree");
+    assert_eq!((hosts(&result).len(), tree.claims()), (0, 0));
+}
+
+#[test]
+fn a_short_plan_builds_what_fits_if_that_is_the_minimum() {
+    for min_count in [1, 5] {
+        let mut tree = Tree::new(&FIVE_SLOTS);
+        let result = tree.ask(&in_spec(
+            run_instance(&["a", "b", "c", "d", "e", "f"], 1024),
+            "min_count",
+            json!(min_count),
+        ));
+        assert_eq!(
+            (&result["error"], &result["unplaced"], tree.builds().len()),
+            (&json!(null), &json!(["f"]), 5)
+        );
+    }
+}
+
+#[test]
+fn all_is_let_go_when_one_share_is_lost() {
+    let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |_| {});
+    assert_eq!((&tree.result()["error"], tree.builds().len(), tree.claims()), (&json!("NoValidHost"), 0, 1));
+    assert_eq!(hosts(&tree.ask(&run_instance(&FIVE[..4], 1024))).len(), 4);
+}
+
+#[test]
+fn a_lost_share_is_found_elsewhere_while_the_rest_stay_held() {
+    let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |tree| tree.add_host("side", 1024));
+    assert_eq!((hosts(&tree.result()).len(), tree.builds().len(), tree.claims()), (5, 5, 6));
+}
+
+#[test]
+fn the_rest_are_committed_if_they_are_the_minimum() {
+    let mut tree = lose_a_slot(&in_spec(run_instance(&FIVE, 1024), "min_count", json!(4)), |_| {});
+    assert_eq!((hosts(&tree.result()).len(), tree.builds().len()), (4, 4));
+}
+
+#[test]
+fn a_claim_that_ends_while_it_is_held_is_placed_again() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    tree.slow_link = Some("leaf");
+    tree.send("root", &run_instance(&FIVE, 1024));
+    tree.settle();
+    tree.add_host("side", 2048);
+    tree.send("side", &json!({"method": "host_down", "args": {"host": "side1"}, "_context_is_admin": true}));
+    tree.settle();
+    tree.free_slow_link();
+    assert_eq!(hosts(&tree.result()).len(), 5);
+    assert_eq!(tree.casts().into_keys().collect::<Vec<_>>(), ["leaf1", "mid1", "root1", "side2"]);
+}
+
+#[test]
+fn of_two_batches_that_race_for_the_same_room_one_is_built() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    tree.send("root", &run_instance(&["a", "b", "c", "d"], 1024));
+    tree.send("root", &run_instance(&["w", "x", "y", "z"], 1024));
+    tree.wait(1);
+    let mut counts: Vec<usize> = tree.results().iter().map(|result| hosts(result).len()).collect();
+    counts.sort_unstable();
+    assert_eq!((counts, tree.builds().len(), tree.claims()), (vec![0, 4], 4, 4));
+}
+
+#[test]
+fn a_worker_may_die_at_any_step_of_a_hold() {
+    for (victim, ..) in FIVE_SLOTS {
+        for steps in 0..40 {
+            let mut tree = Tree::new(&FIVE_SLOTS);
+            tree.send("root", &run_instance(&FIVE, 1024));
+            (0..steps).for_each(|_| _ = tree.step());
+            tree.kill(victim);
+            tree.start(victim);
+            tree.wait(3);
+            let (mut builds, mut results) = (tree.builds(), tree.results());
+            builds.sort();
+            builds.dedup();
+            results.dedup();
+            assert_eq!((builds.len(), results.len(), tree.claims()), (5, 1, 5), "{victim} after {steps}");
+        }
+    }
+}
+
+#[test]
+fn orders_and_answers_that_come_again_change_nothing() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    let (result, builds) = (tree.ask(&run_instance(&FIVE, 1024)), tree.builds());
+    for (zone, parcel) in std::mem::take(&mut tree.carried) {
+        tree.zone(&zone).broker.receive(parcel);
+    }
+    tree.settle();
+    assert!(tree.builds().iter().all(|build| builds.contains(build)));
+    assert!(tree.results().iter().all(|again| *again == result));
+    assert!(FIVE_SLOTS.iter().all(|(zone, ..)| tree.rejections(zone).is_empty()));
+    assert_eq!(tree.claims(), 5);
+}
+
+#[test]
+fn a_snapshot_and_a_new_epoch_keep_what_is_under_way() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    tree.slow_link = Some("leaf");
+    tree.send("root", &run_instance(&FIVE, 1024));
+    tree.settle();
+    let ledger = tree.ledger("root");
+    let loaded = Ledger::load(&ledger.snapshot(Default::default())).unwrap();
+    let mut heir = Ledger::begin(&zonecast_core::ledger::Epoch { number: 1, rules: Rules::default() });
+    ledger
+        .carryovers()
+        .for_each(|carryover| _ = heir.apply(&zonecast_core::ledger::Op::Carryover(Box::new(carryover))));
+    let known = |ledger: &Ledger| (ledger.handed(), FIVE.map(|id| ledger.whereabouts(id).cloned()));
+    assert_eq!(
+        (known(ledger).0["mid"].waiting, known(&loaded), known(&heir)),
+        (2, known(ledger), known(ledger))
+    );
+}
+
+#[test]
+fn a_request_waits_for_room_that_is_only_held() {
+    for asked in ["root", "side"] {
+        let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |tree| {
+            tree.settle();
+            tree.send(asked, &run_instance(&["late"], 2048));
+            tree.wait(1);
+        });
+        tree.wait(1);
+        assert_eq!(tree.builds(), ["side1:late"], "asked of {asked}");
+    }
+}
+
+#[test]
+fn a_hold_below_a_child_is_waited_for_and_one_that_is_stuck_only_for_a_while() {
+    let plots: [Plot; 4] =
+        [("root", "", &[]), ("mid", "root", &[]), ("slow", "mid", &[512]), ("quick", "mid", &[768])];
+    let mut tree = Tree::new(&plots);
+    tree.slow_link = Some("slow");
+    tree.send("root", &run_instance(&["a", "b"], 512));
+    tree.settle();
+
+    tree.send("root", &run_instance(&["early"], 768));
+    tree.wait(4);
+    assert!(tree.results().is_empty());
+    tree.wait(3);
+    assert_eq!(tree.result()["error"], "NoValidHost");
+    assert_eq!(tree.ask(&run_instance(&["late"], 768))["error"], "NoValidHost", "no wait any more");
+}
