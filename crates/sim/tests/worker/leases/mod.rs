@@ -127,16 +127,21 @@ impl Site {
 
     /// Gives two workers a call each. Both plan before either reads of the other, and the first lands first.
     fn race(&mut self, messages: [Value; 2]) -> [Result<Value, String>; 2] {
-        let (before, mut calls) = (self.cloud.journal.len(), Vec::new());
-        for (worker, message) in messages.into_iter().enumerate() {
-            calls.push(self.as_call(message));
-            self.cloud.deliver(worker, &calls[worker], false);
-        }
-        // Each catches up with the journal as it stands now, and so plans without the other's plan.
+        let before = self.cloud.journal.len();
+        let calls = messages.map(|message| {
+            self.cloud.last_tag += 1;
+            self.as_call(message)
+        });
+        // A boot is planned on arrival, and a lease once its worker has caught up with the journal.
+        let is_boot = |worker: usize| calls[worker]["method"] == "run_instance";
+        (0..2).filter(|&worker| !is_boot(worker)).for_each(|it| self.cloud.deliver(it, &calls[it], false));
         let end = self.cloud.journal.len();
-        for worker in 0..2 {
+        for (worker, call) in calls.iter().enumerate() {
             for at in std::mem::replace(&mut self.cloud.read[worker], end)..end {
                 self.cloud.tell(worker, Input::Journal(self.cloud.journal[at].clone()));
+            }
+            if is_boot(worker) {
+                self.cloud.deliver(worker, call, false);
             }
         }
         let is_plan = |entry: &&Entry| {
