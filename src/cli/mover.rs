@@ -18,7 +18,7 @@ use super::render::{BAD, NORMAL, Plain, json_lines};
 use super::{Failure, remote};
 use crate::model::{ErrorClass, Name};
 use crate::plan::roster::HostDetail;
-use crate::plan::{Migration, Planner};
+use crate::plan::{Migration, Sandbox};
 use crate::wire::fleet::{Busy, Location};
 use crate::wire::{self, Exception};
 
@@ -189,7 +189,7 @@ impl Mover {
     }
 
     /// What would come of a move, on a planner that keeps the moves before it in mind.
-    pub fn rehearse(&self, planner: &mut Planner, step: &Move) -> Fate {
+    pub fn rehearse(&self, planner: &mut Sandbox, step: &Move) -> Fate {
         if let Some(destination) = planner.ledger().destination_of(&step.instance) {
             return Fate::Moved { destination: destination.name.clone() };
         }

@@ -11,7 +11,7 @@ use super::flavor::{FlavorArgs, pair};
 use super::fleet::Fleet;
 use super::instance;
 use crate::model::{ErrorClass, INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
-use crate::plan::Planner;
+use crate::plan::Sandbox;
 use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::wire::{self, Method};
@@ -125,8 +125,8 @@ pub fn one(
 }
 
 /// Fails as a worker would, if a copy of the zone finds fault with the flags.
-pub fn check(planner: &Planner, request: &Request) -> Result<(), Failure> {
-    match planner.check(request) {
+pub fn check(planner: &Sandbox, request: &Request) -> Result<(), Failure> {
+    match planner.view().check(request) {
         Err(shortfall) if shortfall.class == ErrorClass::InvalidRequest => {
             Err(Failure::BadInput(anyhow!(shortfall.reason)))
         }

@@ -104,5 +104,5 @@ fn rows_from(worker: &Worker, first: usize) -> (Vec<HostRow>, bool) {
     let count = worker.ledger().hosts().len();
     let ids = (first..count).take(HOSTS_PER_LOOK).map(HostId::from_index);
     let computes = ids.filter(|&id| *worker.ledger().host(id).topic == *COMPUTE);
-    (computes.map(|id| worker.planner().host_row(id)).collect(), first + HOSTS_PER_LOOK >= count)
+    (computes.map(|id| worker.view().host_row(id)).collect(), first + HOSTS_PER_LOOK >= count)
 }

@@ -143,7 +143,7 @@ impl Watch {
         self.look(move |worker| {
             let nodes = worker.ledger().hosts_named(&name).iter();
             let computes = nodes.filter(|&&id| *worker.ledger().host(id).topic == *COMPUTE);
-            computes.map(|&id| worker.planner().host_detail(id)).collect()
+            computes.map(|&id| worker.view().host_detail(id)).collect()
         })
         .await
     }

@@ -19,7 +19,7 @@ use super::{Failure, remote, wish};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, Name, Resource, Resources, nearest_hint};
-use crate::plan::{Headroom, Planner};
+use crate::plan::{Headroom, Sandbox};
 use crate::policy::Registry;
 use resilience::Resilience;
 
@@ -102,12 +102,12 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     let (ledger, policy) = remote::visit_with(&settings, async |bus| {
         Fleet { bus, patience: args.ask.timeout }.copy(registry).await
     })?;
-    let planner = &mut Planner::rehearsal(ledger, policy);
+    let planner = &mut Sandbox::rehearsal(ledger, policy);
     wish::check(planner, &request)?;
     let report = Report {
         headroom: planner.headroom(&request).map_err(Failure::RefusedFor)?,
         hosts: planner.ledger().hosts().iter().filter(|host| *host.topic == *COMPUTE).count(),
-        hosts_in_service: planner.hosts_in_service(COMPUTE).count(),
+        hosts_in_service: planner.view().hosts_in_service(COMPUTE).count(),
         resources: totals(planner, &request.size),
         projects: projects(planner),
         losses: args.losses(planner)?,
@@ -120,14 +120,15 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn losses(&self, planner: &mut Planner) -> Result<Vec<Resilience>, Failure> {
+    fn losses(&self, planner: &mut Sandbox) -> Result<Vec<Resilience>, Failure> {
         if self.quick {
             return Ok(Vec::new());
         }
         let key = self.by.as_deref().unwrap_or(DEFAULT_KEY);
         let domains = resilience::sharing(planner, key);
         if domains.is_empty() && self.by.is_some() {
-            let keys: Vec<Name> = planner.aggregate_rows().flat_map(|row| row.metadata.into_keys()).collect();
+            let keys: Vec<Name> =
+                planner.view().aggregate_rows().flat_map(|row| row.metadata.into_keys()).collect();
             let hint = nearest_hint(key, keys.iter());
             return Err(Failure::BadInput(anyhow!("--by: no host's aggregates have the key {key:?}{hint}")));
         }
@@ -137,9 +138,10 @@ impl Args {
 }
 
 /// Of the standard resources, and the countable ones in `size`.
-fn totals(planner: &Planner, size: &Resources) -> Vec<Total> {
+fn totals(planner: &Sandbox, size: &Resources) -> Vec<Total> {
     let total = |resource| {
         let limited = planner
+            .view()
             .hosts_in_service(COMPUTE)
             .filter_map(|it| Some((it.used(&resource), it.limit(&resource)?)));
         let (used, limit) = limited.reduce(|sum, host| (sum.0 + host.0, sum.1.saturating_add(host.1)))?;
@@ -148,7 +150,7 @@ fn totals(planner: &Planner, size: &Resources) -> Vec<Total> {
     STANDARD.into_iter().chain(size.custom.keys().cloned().map(Resource::Custom)).filter_map(total).collect()
 }
 
-fn projects(planner: &Planner) -> Vec<Project> {
+fn projects(planner: &Sandbox) -> Vec<Project> {
     let mut projects: Vec<_> = (planner.ledger().usage_by_project().iter())
         .map(|(id, usage)| Project {
             project_id: id.clone(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::cli::fleet;
 use crate::ledger::HostId;
 use crate::model::COMPUTE;
-use crate::plan::{Loss, Planner};
+use crate::plan::{Loss, Sandbox};
 
 const WORST_KEPT: usize = 5;
 
@@ -33,7 +33,7 @@ pub struct Case {
 }
 
 impl Resilience {
-    pub fn of(planner: &mut Planner, by: &str, domains: &Domains) -> Self {
+    pub fn of(planner: &mut Sandbox, by: &str, domains: &Domains) -> Self {
         let bar = fleet::progress("trying losses", domains.len());
         let try_one = |(name, hosts): (&String, &Vec<HostId>)| {
             bar.inc(1);
@@ -48,16 +48,16 @@ impl Resilience {
 }
 
 /// Each compute host, with all its hypervisors.
-pub fn hosts(planner: &Planner) -> Domains {
-    gather(planner, |id| [planner.host(id).name()])
+pub fn hosts(planner: &Sandbox) -> Domains {
+    gather(planner, |id| [planner.view().host(id).name()])
 }
 
 /// The compute hosts that have each value of a key.
-pub fn sharing(planner: &Planner, key: &str) -> Domains {
-    gather(planner, |id| planner.host(id).metadata(key))
+pub fn sharing(planner: &Sandbox, key: &str) -> Domains {
+    gather(planner, |id| planner.view().host(id).metadata(key))
 }
 
-fn gather<'a, I: IntoIterator<Item = &'a str>>(planner: &Planner, names: impl Fn(HostId) -> I) -> Domains {
+fn gather<'a, I: IntoIterator<Item = &'a str>>(planner: &Sandbox, names: impl Fn(HostId) -> I) -> Domains {
     let (ledger, mut domains) = (planner.ledger(), Domains::new());
     for id in ledger.known_ids().filter(|&id| *ledger.host(id).topic == *COMPUTE) {
         for name in names(id) {

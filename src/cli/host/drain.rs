@@ -14,7 +14,7 @@ use crate::cli::render::{Plain, counted, some_of};
 use crate::cli::{Failure, remote};
 use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
 use crate::model::{COMPUTE, Name, RequestKey};
-use crate::plan::Planner;
+use crate::plan::Sandbox;
 use crate::policy::Registry;
 use crate::wire::fleet::HostEntry;
 use crate::wire::limits::MAX_HOSTS_NAMED;
@@ -123,7 +123,7 @@ async fn disabled_copy(
     fleet: Fleet<'_>,
     registry: &Registry,
     hosts: &[HostEntry],
-) -> Result<Planner, Failure> {
+) -> Result<Sandbox, Failure> {
     let (mut ledger, policy) = fleet.copy(registry).await?;
     let admin_change = AdminChange::Disable { hosts: names(hosts), reason: Name::default() };
     ledger.apply(&Op::AdminRequest(Box::new(AdminRequest {
@@ -132,7 +132,7 @@ async fn disabled_copy(
         admin_change,
         zones: None,
     })));
-    Ok(Planner::rehearsal(ledger, policy))
+    Ok(Sandbox::rehearsal(ledger, policy))
 }
 
 /// Largest first, while there is most room. One that is moving between two of the hosts has to leave the second.

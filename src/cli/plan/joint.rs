@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::claim;
 use crate::ledger::Verdict;
 use crate::model::{Request, RequestKey};
-use crate::plan::{JointPlan, Plan, Planner, Purpose, Summary, solver};
+use crate::plan::{JointPlan, Plan, Purpose, Sandbox, Summary, solver};
 use crate::policy::SolverKind;
 use crate::solve::Timed;
 use crate::wire::{self, Method, ReportReader};
@@ -29,7 +29,7 @@ pub fn budget(text: &str) -> Result<Duration, &'static str> {
 
 /// Solves the builds with which `bodies` begin, the first of which is the request of this `number`.
 pub fn solve<'a>(
-    planner: &mut Planner,
+    planner: &mut Sandbox,
     bodies: impl Iterator<Item = &'a [u8]>,
     number: u64,
     budget: Option<Duration>,
@@ -65,7 +65,7 @@ pub fn solve<'a>(
 
 /// A report or another kind of request ends them. A line that cannot be read does not.
 fn leading_builds<'a>(
-    planner: &Planner,
+    planner: &Sandbox,
     bodies: impl Iterator<Item = &'a [u8]>,
     number: u64,
 ) -> Vec<(RequestKey, Request)> {

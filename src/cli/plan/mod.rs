@@ -13,7 +13,7 @@ use super::input::Input;
 use super::{ConfigArgs, Failure, render};
 use crate::ledger::{Cause, Ledger, Op, Restorer, Verdict};
 use crate::model::{ApiError, Request, RequestKey, plain_id};
-use crate::plan::{Plan, Planner, Purpose};
+use crate::plan::{Plan, Purpose, Sandbox};
 use crate::policy::Registry;
 use crate::wire::{self, Method, ReportReader};
 use output::Printer;
@@ -58,7 +58,7 @@ pub struct Args {
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     let settings = args.config.load()?;
-    let mut planner = Planner::new(Ledger::default(), settings.build_policy(registry)?, fastrand::u64(..));
+    let mut planner = Sandbox::new(Ledger::default(), settings.build_policy(registry)?, fastrand::u64(..));
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules)));
     let requests = Input::read(&args.requests).map_err(Failure::BadInput)?;
     let mut reader = ReportReader::default();
@@ -77,7 +77,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 pub(super) fn load_hosts(
-    planner: &mut Planner,
+    planner: &mut Sandbox,
     reader: &mut ReportReader,
     hosts: &Input,
 ) -> anyhow::Result<()> {
@@ -95,7 +95,7 @@ pub(super) fn load_hosts(
 }
 
 fn plan_all(
-    planner: &mut Planner,
+    planner: &mut Sandbox,
     reader: &mut ReportReader,
     requests: &Input,
     args: &Args,
@@ -158,7 +158,7 @@ fn plan_all(
         };
         // A move or a routed call has checks of its own, which a ranking or a funnel would leave out.
         let is_explicable = matches!(purpose, Purpose::Build | Purpose::Advice);
-        let candidates = (args.candidates && is_explicable).then(|| planner.candidates(request));
+        let candidates = (args.candidates && is_explicable).then(|| planner.view().candidates(request));
         let unexplained = (!explains_all || !is_explicable).then(|| planner.plan(request, purpose, None));
         let (plan, explanation) =
             match unexplained.filter(|plan| args.json || !is_explicable || plan.shortfall.is_none()) {
@@ -193,10 +193,10 @@ fn plan_all(
     }
 }
 
-fn claim(planner: &mut Planner, key: RequestKey, request: &Request, plan: &Plan) -> Verdict {
+fn claim(planner: &mut Sandbox, key: RequestKey, request: &Request, plan: &Plan) -> Verdict {
     if plan.picks.is_empty() {
         return Verdict::Held;
     }
-    let decision = planner.decision(key, request, plan);
+    let decision = planner.view().decision(key, request, plan);
     planner.ledger_mut().apply(&Op::Decide(Box::new(decision)))
 }

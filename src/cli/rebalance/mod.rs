@@ -16,7 +16,7 @@ use super::mover::{Fate, Move, Mover};
 use super::render::{Plain, counted};
 use super::{Failure, plan, remote, wish};
 use crate::ledger::{Ledger, Op};
-use crate::plan::{Aim, Planner, Proposal};
+use crate::plan::{Aim, Proposal, Sandbox};
 use crate::policy::Registry;
 use crate::settings::Settings;
 use crate::solve::Timed;
@@ -87,7 +87,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         Some(path) => from_file(path, &settings, registry)?,
         None => remote::visit_with(&settings, async |bus| {
             let (ledger, policy) = Fleet { bus, patience: args.ask.timeout }.copy(registry).await?;
-            Ok(Planner::rehearsal(ledger, policy))
+            Ok(Sandbox::rehearsal(ledger, policy))
         })?,
     };
     request.iter().try_for_each(|request| wish::check(&planner, request))?;
@@ -122,8 +122,8 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     .map_err(Failure::Output)
 }
 
-fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Planner, Failure> {
-    let mut planner = Planner::rehearsal(Ledger::default(), settings.build_policy(registry)?);
+fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Sandbox, Failure> {
+    let mut planner = Sandbox::rehearsal(Ledger::default(), settings.build_policy(registry)?);
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules.clone())));
     let hosts = Input::read(path).map_err(Failure::BadInput)?;
     plan::load_hosts(&mut planner, &mut ReportReader::default(), &hosts).map_err(Failure::BadInput)?;

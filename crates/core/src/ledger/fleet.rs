@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::change_queue::{Change, ChangeQueue};
 use super::host::{Guest, Host, HostId};
 use crate::model::{Details, Name, lower_case};
 
@@ -16,15 +17,6 @@ const RECENT_DETAILS_BYTES: usize = 16 << 20;
 
 /// Almost always one host; four fit in the space of the pointer.
 pub type HostIds = SmallVec<[HostId; 4]>;
-
-/// How much of a host changed. The larger includes the smaller.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
-    /// Its amounts, its guests or its liveness.
-    Usage,
-    /// Its profile too, or it is new.
-    Profile,
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Fleet {
@@ -39,8 +31,7 @@ pub struct Fleet {
     /// Details seen lately, so that like guests share one copy.
     recent_details: HashSet<Arc<Details>>,
     recent_details_bytes: usize,
-    changes: Vec<Option<Change>>,
-    changed: Vec<HostId>,
+    changes: ChangeQueue,
 }
 
 impl Fleet {
@@ -95,7 +86,6 @@ impl Fleet {
             self.by_name.entry(lower_case(&host.name).into()).or_default().push(id);
         }
         self.hosts.push(host);
-        self.changes.push(None);
         self.touch(id, Change::Profile);
         id
     }
@@ -170,11 +160,7 @@ impl Fleet {
     }
 
     pub fn touch(&mut self, id: HostId, change: Change) {
-        let noted = &mut self.changes[id.index()];
-        if noted.is_none() {
-            self.changed.push(id);
-        }
-        *noted = (*noted).max(Some(change));
+        self.changes.push(id, change);
     }
 
     pub fn touch_all(&mut self) {
@@ -183,9 +169,8 @@ impl Fleet {
         }
     }
 
-    pub fn pop_change(&mut self) -> Option<(HostId, Change)> {
-        let id = self.changed.pop()?;
-        Some((id, self.changes[id.index()].take()?))
+    pub fn take_changes(&mut self) -> impl Iterator<Item = (HostId, Change)> + '_ {
+        self.changes.drain()
     }
 }
 

@@ -8,6 +8,7 @@ mod admin_changes;
 mod availability;
 mod build_failures;
 pub mod calendar;
+mod change_queue;
 mod decide;
 mod delegated;
 mod delegations;
@@ -52,13 +53,14 @@ use serde::{Deserialize, Serialize};
 pub use admin_changes::{AdminChange, AdminRequest, Amendment};
 pub use availability::ConfiguredZones;
 pub use build_failures::ImageUse;
+pub use change_queue::Change;
+pub(crate) use change_queue::ChangeQueue;
 pub use delegated::{Account, Delegated, HandBack, Handover, Reach, Remote, Share, Stage, Verb};
 pub use delegations::{Answered, Delegation, Handed, Settlement, Spent, ZoneId};
 pub use draft::Draft;
 pub use ending::{Cause, Ending};
 pub use epoch::{Carryover, Epoch};
 pub use events::{Event, EventKind};
-pub use fleet::Change;
 pub use fleet_config::Aggregate;
 pub use groups::Peers;
 pub use host::{Guest, Host, HostId, ReportMark};
@@ -256,14 +258,9 @@ impl Ledger {
         hosts.filter_map(move |host| Some((host, host.guest(instance)?)))
     }
 
-    /// Takes one host that changed since it was last taken, for an index to follow.
-    pub fn pop_change(&mut self) -> Option<(HostId, Change)> {
-        self.fleet.pop_change()
-    }
-
-    /// Counts a host as changed, because a draft over it did.
-    pub fn touch(&mut self, host: HostId) {
-        self.fleet.touch(host, Change::Usage);
+    /// The hosts that have changed since the last call, for [`crate::plan::Planner::note_changes`].
+    pub fn take_changes(&mut self) -> impl Iterator<Item = (HostId, Change)> + '_ {
+        self.fleet.take_changes()
     }
 
     /// Notes a record's arrival. If it is current, its operations follow, through [`Self::apply`].

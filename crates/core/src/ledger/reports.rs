@@ -138,7 +138,7 @@ impl Ledger {
                     // It makes no room, so it must void no refusal.
                     self.fleet.host_mut(id).relabel(entry);
                     if self.host(id).leased.is_some() {
-                        self.touch(id);
+                        self.fleet.touch(id, Change::Usage);
                     }
                     continue;
                 }

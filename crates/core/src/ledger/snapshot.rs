@@ -216,6 +216,8 @@ impl Ledger {
         ledger.outcomes.ended = stored.ended.into();
         stored.groups.iter().for_each(|(id, policy)| ledger.groups.restore(id, *policy));
         if ledger.build_failures.hosts().all(is_known) && ledger.index_leases() {
+            // A planner indexes a loaded ledger afresh.
+            ledger.take_changes().for_each(drop);
             Ok(ledger)
         } else {
             Err(dangling())

@@ -1,7 +1,7 @@
 //! Changes that can be undone, for trials on a ledger that follows no journal.
 
 use super::fit::STANDARD;
-use super::{Guest, Host, HostId, Ledger};
+use super::{Change, Guest, Host, HostId, Ledger};
 use crate::model::Readings;
 
 impl Ledger {
@@ -20,7 +20,7 @@ impl Ledger {
 
     fn set_closed(&mut self, id: HostId, closed: bool) {
         self.fleet.host_mut(id).closed = closed;
-        self.touch(id);
+        self.fleet.touch(id, Change::Usage);
     }
 
     /// Takes a listed guest off its host, and out of the host's last report.

@@ -5,8 +5,8 @@ use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
 use super::top_k::TIE;
-use super::turn::{ClusterView, Turn};
-use super::{Plan, Planner, Purpose};
+use super::turn::Turn;
+use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
 use crate::model::{self, ErrorClass, Refusal, Request, Resource, lower_case};
 use crate::policy::{Host, Rule};
@@ -18,19 +18,20 @@ impl Planner {
     /// Plans as [`Self::plan`] does, and says why; also why not the host named `why_not`.
     pub fn explain(
         &mut self,
+        ledger: &Ledger,
         request: &Request,
         purpose: Purpose,
         why_not: Option<&str>,
     ) -> (Plan, Explanation) {
         // A refusal would drop the picks that led up to it, and the replay needs them. None leads
         // up to a quota's.
-        let is_over_quota = self.cut(request, purpose).is_some_and(|cut| cut.is_refusal);
+        let is_over_quota = self.view(ledger).cut(request, purpose).is_some_and(|cut| cut.is_refusal);
         let min_count = if is_over_quota { request.min_count } else { 0 };
-        let lenient = Request { min_count, ..self.with_defaults(request).into_owned() };
-        let mut plan = self.plan(&lenient, purpose, None);
+        let lenient = Request { min_count, ..self.view(ledger).with_defaults(request).into_owned() };
+        let mut plan = self.plan(ledger, &lenient, purpose, None);
         let asked =
-            why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.cluster_view(), &request.topic, name));
-        let search = self.retrace(&lenient, &plan, asked.as_deref().unwrap_or_default());
+            why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.view(ledger), &request.topic, name));
+        let search = self.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
 
         let is_refused = plan.picks.len() < request.min_count;
         if is_refused {
@@ -40,23 +41,29 @@ impl Planner {
         let explanation = Explanation {
             count: request.instances.len(),
             size: request.size.clone(),
-            hosts: plan.picks.iter().map(|pick| label(&self.ledger, pick.host)).collect(),
+            hosts: plan.picks.iter().map(|pick| label(ledger, pick.host)).collect(),
             error: shortfall.filter(|_| is_refused).map(|shortfall| shortfall.class),
             reason: shortfall.map(|shortfall| shortfall.reason.clone()),
             search,
-            ignored: self.ignored(request, false).iter().map(ToString::to_string).collect(),
+            ignored: self.view(ledger).ignored(request, false).iter().map(ToString::to_string).collect(),
             unknown_host: asked.err(),
         };
         (plan, explanation)
     }
 
-    fn retrace(&mut self, request: &Request, plan: &Plan, asked: &[HostId]) -> Option<Search> {
-        self.vet(request).ok()?;
+    fn retrace(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        plan: &Plan,
+        asked: &[HostId],
+    ) -> Option<Search> {
+        self.view(ledger).vet(request).ok()?;
         let of_hosts =
             plan.shortfall.as_ref().filter(|shortfall| shortfall.class != ErrorClass::InstanceLimitExceeded);
         let Some(shortfall) = of_hosts else {
             let (at, pick) = plan.picks.iter().enumerate().find(|(_, pick)| !pick.present)?;
-            let turn = Turn::new(self.cluster_view(), request, &pick.instance, &[], None);
+            let turn = Turn::new(self.view(ledger), request, &pick.instance, &[], None);
             return Some(search(&turn, at, Some(pick.host), asked));
         };
         if shortfall.class == ErrorClass::InstanceExists {
@@ -68,7 +75,7 @@ impl Planner {
         let mut taken: Vec<HostId> = plan.new_picks().map(|pick| pick.host).collect();
         taken.sort_unstable();
         self.hold(plan);
-        let search = search(&Turn::new(self.cluster_view(), request, failed, &taken, None), at, None, asked);
+        let search = search(&Turn::new(self.view(ledger), request, failed, &taken, None), at, None, asked);
         self.release(plan);
         Some(search)
     }

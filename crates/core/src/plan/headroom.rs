@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::turn::{ClusterView, Turn};
-use super::{Planner, Purpose};
+use super::turn::Turn;
+use super::{ClusterView, Purpose, Sandbox};
 use crate::ledger::{Draft, HostId, Usage, View};
 use crate::model::{Refusal, Request};
 
@@ -38,16 +38,17 @@ pub struct Stop {
     pub fit: i64,
 }
 
-impl Planner {
+impl Sandbox {
     /// It fails with the reason if the request is refused outright. Its server group is not counted.
     pub fn headroom(&mut self, request: &Request) -> Result<Headroom, String> {
-        let request = &*self.with_defaults(request);
-        self.vet(request)?;
+        let request = &*self.view().with_defaults(request);
+        self.view().vet(request)?;
         self.warm_up();
+        let view = self.view();
         let mut stops = BTreeMap::new();
-        for host in self.cluster_view().hosts_of(&request.topic) {
-            let fit = self.fit_on(request, host);
-            let (cause, is_short) = match self.refusal_after(request, host, fit) {
+        for host in view.hosts_of(&request.topic) {
+            let fit = view.fit_on(request, host);
+            let (cause, is_short) = match view.refusal_after(request, host, fit) {
                 Some(Refusal::Short { resource, .. }) => (format!("short of {resource}"), true),
                 Some(Refusal::Other { cause, .. }) => (cause.into_owned(), false),
                 None => ("past counting".into(), false),
@@ -61,7 +62,7 @@ impl Planner {
         let mut stops: Vec<Stop> = stops.into_values().collect();
         stops.sort_by_key(|stop| Reverse((stop.runs_out, stop.hosts)));
         let (hosts_allow, quota_allows) =
-            (stops.iter().map(|stop| stop.fit).sum(), self.quota_allows(request));
+            (stops.iter().map(|stop| stop.fit).sum(), view.quota_allows(request));
         Ok(Headroom {
             fit: quota_allows.unwrap_or(i64::MAX).min(hosts_allow),
             hosts_allow,
@@ -69,23 +70,25 @@ impl Planner {
             stops,
         })
     }
+}
 
+impl ClusterView<'_> {
     /// How many more of the request's instances one host would take.
-    pub(super) fn fit_on(&self, request: &Request, host: HostId) -> i64 {
+    pub(super) fn fit_on(self, request: &Request, host: HostId) -> i64 {
         first_failing(|more| self.refusal_after(request, host, more).is_none())
     }
 
     /// Why a host would refuse the instance, once it had built this many `more` of them.
-    fn refusal_after(&self, request: &Request, host: HostId, more: i64) -> Option<Refusal> {
-        let view = View { ledger: &self.ledger, draft: &Draft::supposing(host, &request.size, more) };
-        let cluster_view = ClusterView { view, ..self.cluster_view() };
+    fn refusal_after(self, request: &Request, host: HostId, more: i64) -> Option<Refusal> {
+        let view = View { ledger: self.ledger(), draft: &Draft::supposing(host, &request.size, more) };
+        let cluster_view = ClusterView { view, ..self };
         let (turn, host) = (Turn::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
         turn.rules().find_map(|(_, rule)| turn.verdicts(rule, &host).pop()?.err())
     }
 
-    fn quota_allows(&self, request: &Request) -> Option<i64> {
+    fn quota_allows(self, request: &Request) -> Option<i64> {
         let quota = self.quota_for(request, Purpose::Build)?;
-        let (used, size) = (self.ledger.usage(request.project_id.as_ref()?), &request.size);
+        let (used, size) = (self.ledger().usage(request.project_id.as_ref()?), &request.size);
         let wanted =
             |count| Usage { instances: count, cores: size.vcpus * count, ram_mb: size.memory_mb * count };
         Some(first_failing(|more| quota.check(used, wanted(more + 1)).is_ok()))

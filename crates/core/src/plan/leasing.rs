@@ -1,9 +1,9 @@
 //! What the filters and the server groups say to leases.
 //!
 //! A lease is for another time, so rules about what a host is using at the moment do not apply. Room
-//! is the calendar's affair, within the [capacity](Planner::leasable) that plain instances leave.
+//! is the calendar's affair, within the [capacity](ClusterView::leasable) that plain instances leave.
 
-use super::Planner;
+use super::ClusterView;
 use super::tally::Tally;
 use super::turn::Turn;
 use crate::ledger::fit::{Condition, STANDARD};
@@ -34,24 +34,24 @@ impl Admitted {
     }
 }
 
-impl Planner {
+impl ClusterView<'_> {
     /// Checks a request as a whole, and gives its server group the policy that it is to have.
-    pub fn vet_for_lease(&self, request: &Request) -> Result<Request, String> {
+    pub fn vet_for_lease(self, request: &Request) -> Result<Request, String> {
         if !request.spread_by().is_empty() {
             return Err("a lease cannot have the hint spread_by".into());
         }
         self.vet(request).map(|()| self.with_group_policy(request).into_owned())
     }
 
-    pub fn quota_of(&self, request: &Request) -> Option<Quota> {
+    pub fn quota_of(self, request: &Request) -> Option<Quota> {
         self.policy.quotas.of(request.project_id.as_ref()?)
     }
 
     /// How much of a host leases may hold at once; `None` if the resource is not enforced there.
-    pub fn leasable(&self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
+    pub fn leasable(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
         let request = Request { topic: COMPUTE.into(), ..Request::default() };
-        let (turn, host) = (Turn::new(self.cluster_view(), &request, "", &[], None), self.host(id));
-        let (conditions, spared) = (turn.conditions(&host), self.ledger.held_in_grace(id));
+        let (turn, host) = (Turn::new(self, &request, "", &[], None), self.host(id));
+        let (conditions, spared) = (turn.conditions(&host), self.ledger().held_in_grace(id));
         let leasable = |resource: &Resource| {
             let tighter = conditions.iter().filter_map(|condition| match condition {
                 Condition::Ratio(of, ratio) if of == resource => host.view.limit_at(resource, *ratio),
@@ -68,7 +68,7 @@ impl Planner {
     }
 
     /// What to add to the reason for refusing a plain instance, if reservations are the cause.
-    pub(super) fn blame_on_leases(&self, request: &Request) -> &'static str {
+    pub(super) fn blame_on_leases(self, request: &Request) -> &'static str {
         let resources: Vec<Resource> = request.size.resources().collect();
         let is_only_reserved = |&id: &HostId| {
             let (host, wanted) = (self.host(id), |resource| request.size.amount(resource));
@@ -79,23 +79,22 @@ impl Planner {
                 && !resources.iter().all(|resource| fits(resource, 0))
         };
         let is_otherwise_right = |id: HostId| {
-            let (turn, host) = (Turn::new(self.cluster_view(), request, "", &[], None), [self.host(id)]);
+            let (turn, host) = (Turn::new(self, request, "", &[], None), [self.host(id)]);
             let mut rules = turn.rules().filter(|(_, rule)| guarded_resources(rule, &turn).is_none());
             rules.all(|(_, rule)| turn.verdicts(rule, &host).iter().all(Result::is_ok))
         };
-        match self.ledger.reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
+        match self.ledger().reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
             true => "; a host would do, but for room that leases have reserved",
             false => "",
         }
     }
 
     /// `peers` are the members of the request's server group that it must reckon with at any time.
-    pub fn admit(&self, request: &Request, peers: &Peers) -> Admitted {
-        let cluster_view = self.cluster_view();
-        let turn = Turn::new(cluster_view, request, "", &[], None);
-        let mut admitted = Admitted { most: vec![0; self.ledger.hosts().len()], ..Admitted::default() };
+    pub fn admit(self, request: &Request, peers: &Peers) -> Admitted {
+        let turn = Turn::new(self, request, "", &[], None);
+        let mut admitted = Admitted { most: vec![0; self.ledger().hosts().len()], ..Admitted::default() };
         let mut hosts: Vec<(Host, i64)> =
-            cluster_view.hosts_of(COMPUTE).map(|id| (cluster_view.host(id), i64::MAX)).collect();
+            self.hosts_of(COMPUTE).map(|id| (self.host(id), i64::MAX)).collect();
         admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&turn, host));
         for (stage, rule) in turn.rules() {
             let verdicts = turn.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());

@@ -7,11 +7,11 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use super::moves::as_known;
-use super::{Plan, Planner, Purpose};
+use super::{Plan, Purpose, Sandbox};
+use crate::ledger::HostId;
 use crate::ledger::fit::STANDARD;
-use crate::ledger::{Draft, HostId, Ledger};
 use crate::model::{COMPUTE, Details, Journey, Name, Request, Resources};
-use crate::policy::{Closed, Policy};
+use crate::policy::Closed;
 
 /// A report may count any number of guests. No more than this are made up for it.
 const MOST_UNLISTED: i64 = 1000;
@@ -27,12 +27,7 @@ pub struct Loss {
     pub reason: Option<String>,
 }
 
-impl Planner {
-    /// One for trials on a copy of a ledger. What it holds counts as built, and not as being built.
-    pub fn rehearsal(copy: Ledger, policy: Policy) -> Self {
-        Self { draft: Draft::settled(), ..Self::new(copy, policy, 0) }
-    }
-
+impl Sandbox {
     /// Places the hosts' instances elsewhere, largest first, and leaves everything as it was.
     pub fn try_loss(&mut self, hosts: &[HostId]) -> Loss {
         let (mut taken_out, mut homeless) = (Vec::new(), Vec::new());
@@ -40,7 +35,7 @@ impl Planner {
             let guests = self.sized_guests(id);
             taken_out.push((id, self.ledger.take_out(id)));
             // One that is moving may still have its other end.
-            homeless.extend(guests.into_iter().filter(|(id, _)| self.view().homes(id).next().is_none()));
+            homeless.extend(guests.into_iter().filter(|(id, _)| self.view().view.homes(id).next().is_none()));
         }
         let mut seen = HashSet::default();
         homeless.retain(|(id, _)| seen.insert(id.clone()));
@@ -69,7 +64,11 @@ impl Planner {
         // With a journey, no quota applies.
         let request = Request { journey: Some(Box::default()), ..blank };
         match as_known(&request, &Journey::default(), Some(details)) {
-            Ok(request) => self.plan_within(&self.with_group_policy(&request), Purpose::Move, None),
+            Ok(request) => {
+                let (planner, ledger) = self.parts();
+                let request = planner.view(ledger).with_group_policy(&request);
+                planner.plan_within(ledger, &request, Purpose::Move, None)
+            }
             Err(shortfall) => Plan::refused(shortfall),
         }
     }
@@ -77,7 +76,7 @@ impl Planner {
     /// The instances whose sizes nobody gave, listed or only counted, share the use that the others
     /// do not explain.
     fn sized_guests(&self, id: HostId) -> Vec<(Name, Arc<Details>)> {
-        let (host, guests) = (self.host(id), self.ledger.host(id).guests());
+        let (host, guests) = (self.view().host(id), self.ledger.host(id).guests());
         let (mut sized, mut vague, mut explained) = (Vec::new(), Vec::new(), Resources::default());
         for guest in guests {
             match guest.details.clone().unwrap_or_default() {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::tally::Tally;
 use super::turn::Turn;
-use super::{Pick, Plan, Planner, Purpose};
-use crate::ledger::{Draft, HostId, Intent, View};
+use super::{ClusterView, Pick, Plan, Planner, Purpose};
+use crate::ledger::{Draft, HostId, Intent, Ledger, View};
 use crate::model::{
     ApiError, Booked, Booking, Details, ErrorClass, Group, Journey, Name, Platform, Refusal, Request,
 };
@@ -50,39 +50,44 @@ impl Filter for Landing {
 }
 
 impl Planner {
-    pub(super) fn plan_move(&mut self, request: &Request, journey: &Journey) -> Result<Plan, ApiError> {
+    pub(super) fn plan_move(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        journey: &Journey,
+    ) -> Result<Plan, ApiError> {
         let id = &request.instances[0];
         // Where the ledger knows no owner, the caller's record of the instance may name one.
-        let known_owner = self.ledger.project_of(id);
+        let known_owner = ledger.project_of(id);
         let owner = known_owner.or(request.project_id.as_ref());
         let is_allowed = request.access.covers(known_owner) || request.access.covers(owner);
-        if (owner.is_some() || self.view().homes(id).next().is_some()) && !is_allowed {
+        if (owner.is_some() || self.view(ledger).view.homes(id).next().is_some()) && !is_allowed {
             return Err(ApiError::instance_not_found());
         }
-        if self.ledger.is_deleting(id) {
+        if ledger.is_deleting(id) {
             return Err(ApiError::new(ErrorClass::MigrationError, "the instance is being deleted"));
         }
-        if self.ledger.lease_of(id).is_some() {
+        if ledger.lease_of(id).is_some() {
             return Err(ApiError::new(
                 ErrorClass::MigrationError,
                 "the instance is a lease's, and stays until that ends",
             ));
         }
-        if self.ledger.is_moving(id) {
+        if ledger.is_moving(id) {
             return Err(ApiError::new(ErrorClass::MigrationError, "the instance is moving already"));
         }
         // Without the draft, in which another move of this instance may be about to lose.
-        let home = View { ledger: &self.ledger, draft: &Draft::default() }.home(id, &request.retry.hosts);
-        let source = home.or_else(|| self.nodes(request, journey.source.as_ref()?).next());
-        let known = home.and_then(|home| self.ledger.host(home).guest(id)?.details.clone());
+        let home = View { ledger, draft: &Draft::default() }.home(id, &request.retry.hosts);
+        let source = home.or_else(|| self.view(ledger).nodes(request, journey.source.as_ref()?).next());
+        let known = home.and_then(|home| ledger.host(home).guest(id)?.details.clone());
         if source.is_none() && (journey.is_live || !journey.has_size) {
             return Err(ApiError::instance_not_found());
         }
-        if home.is_none() && !self.may_run_unseen(request, source) {
+        if home.is_none() && !self.view(ledger).may_run_unseen(request, source) {
             return Err(ApiError::instance_not_found());
         }
-        let request = self.refreshed(as_known(request, journey, known.as_deref())?);
-        let request = &*self.with_group_policy(&request);
+        let request = self.view(ledger).refreshed(as_known(request, journey, known.as_deref())?);
+        let request = &*self.view(ledger).with_group_policy(&request);
 
         let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
         if wanted_gb < had_gb {
@@ -91,7 +96,7 @@ impl Planner {
             return Err(ApiError::new(ErrorClass::CannotResizeDisk, reason));
         }
         let running_on = source.filter(|_| journey.is_live);
-        if source.is_some_and(|source| !self.is_up(source)) {
+        if source.is_some_and(|source| !self.view(ledger).is_up(source)) {
             return Err(ApiError::new(ErrorClass::ComputeServiceUnavailable, "the instance's host is down"));
         }
         if journey.is_live && request.retry.attempts > 0 {
@@ -101,33 +106,35 @@ impl Planner {
                 "the instance's host has no queue",
             ));
         }
-        let homes = self.view().homes(id).chain(source).map(|host| self.ledger.host(host).name.clone());
+        let homes = self.view(ledger).view.homes(id).chain(source).map(|host| ledger.host(host).name.clone());
         let landing = Landing {
             origins: homes.chain(journey.source.clone()).collect(),
             destination: journey.destination.clone(),
-            runs_on: running_on.map(|source| self.ledger.host(source).profile.platform.clone()),
+            runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
         };
-        self.check_destination(request, &landing)?;
-        let plan = self.plan_within(request, Purpose::Move, Some(&Rule::new("destination", landing)));
+        self.view(ledger).check_destination(request, &landing)?;
+        let plan = self.plan_within(ledger, request, Purpose::Move, Some(&Rule::new("destination", landing)));
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, ..plan })
     }
+}
 
+impl ClusterView<'_> {
     /// Whether an instance that holds no room could still exist, on `source` or else on any host.
     /// One that does not would never arrive, and its destination's room would be held for good.
-    fn may_run_unseen(&self, request: &Request, source: Option<HostId>) -> bool {
+    fn may_run_unseen(self, request: &Request, source: Option<HostId>) -> bool {
         let id = &request.instances[0];
         let is_suspect = |host: &HostId| {
-            source.is_none_or(|source| source == *host) && self.ledger.host(*host).topic == request.topic
+            source.is_none_or(|source| source == *host) && self.ledger().host(*host).topic == request.topic
         };
-        let hosts = || self.ledger.known_ids().filter(is_suspect).map(|host| self.ledger.host(host));
+        let hosts = || self.ledger().known_ids().filter(is_suspect).map(|host| self.ledger().host(host));
         hosts().any(|host| !host.lists_instances) && !hosts().any(|host| host.was_told_to_delete(id))
     }
 
     /// An instance keeps its names as it moves, except that a resize changes its flavor.
-    pub(super) fn booking_after_move(&self, request: &Request, plan: &Plan) -> Option<Booking> {
+    pub(super) fn booking_after_move(self, request: &Request, plan: &Plan) -> Option<Booking> {
         let guest =
-            plan.source.as_ref().and_then(|source| self.ledger.host(source.host).guest(&source.instance));
+            plan.source.as_ref().and_then(|source| self.ledger().host(source.host).guest(&source.instance));
         let known = Booked::of(guest.and_then(|guest| guest.booking.as_ref()));
         let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
         Booked { flavor: known.flavor.filter(|_| !is_resize), ..known }
@@ -136,7 +143,7 @@ impl Planner {
     }
 
     /// A destination that the caller names must pass every rule, and is told which it failed.
-    fn check_destination(&self, request: &Request, landing: &Landing) -> Result<(), ApiError> {
+    fn check_destination(self, request: &Request, landing: &Landing) -> Result<(), ApiError> {
         let Some(name) = &landing.destination else { return Ok(()) };
         let mut nodes: Vec<HostId> = self.nodes(request, name).filter(|&node| self.is_up(node)).collect();
         let mut objection = (ErrorClass::ComputeServiceUnavailable, "down or unknown");
@@ -147,7 +154,7 @@ impl Planner {
             return Err(ApiError::new(objection.0, format!("the destination is {}", objection.1)));
         }
         let mut tally = Tally::default();
-        let turn = Turn::new(self.cluster_view(), request, &request.instances[0], &[], None);
+        let turn = Turn::new(self, request, &request.instances[0], &[], None);
         if turn.sift(nodes.into_iter(), &mut tally).is_empty() {
             return Err(ApiError::new(
                 ErrorClass::MigrationError,
@@ -157,9 +164,9 @@ impl Planner {
         Ok(())
     }
 
-    fn nodes(&self, request: &Request, name: &str) -> impl Iterator<Item = HostId> {
-        let named = self.ledger.hosts_named(name).iter().copied();
-        named.filter(|&id| self.ledger.host(id).topic == request.topic)
+    fn nodes(self, request: &Request, name: &str) -> impl Iterator<Item = HostId> {
+        let named = self.ledger().hosts_named(name).iter().copied();
+        named.filter(move |&id| self.ledger().host(id).topic == request.topic)
     }
 }
 

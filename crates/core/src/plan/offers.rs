@@ -4,7 +4,7 @@
 //! as much as that of an empty one. A cost depends on the host alone.
 
 use super::{Plan, Planner, Purpose};
-use crate::ledger::HostId;
+use crate::ledger::Ledger;
 use crate::model::{Refusal, Request, Resource};
 use crate::policy::{Filter, Host, Instance, Rule};
 
@@ -26,12 +26,14 @@ impl Filter for Offered {
 
 impl Planner {
     /// The cost of each of a plan's new picks, at its turn. Lower is better.
-    pub fn costs(&mut self, request: &Request, plan: &Plan) -> Vec<f64> {
-        let request = &*self.with_defaults(request);
+    pub fn costs(&mut self, ledger: &Ledger, request: &Request, plan: &Plan) -> Vec<f64> {
+        let request = &*self.view(ledger).with_defaults(request);
         let mut costs = Vec::new();
         for pick in plan.new_picks() {
-            let (host, instance) =
-                (self.host(pick.host), Instance::new(&pick.instance, request, self.view(), &self.policy));
+            let (host, instance) = (
+                self.view(ledger).host(pick.host),
+                Instance::new(&pick.instance, request, self.view(ledger).view, &self.policy),
+            );
             let weighings = self.policy.pipeline(&request.topic).weighings.iter();
             let in_use = host.used(&Resource::Ram) as f64 / host.total(&Resource::Ram).max(1) as f64;
             costs.push(
@@ -44,21 +46,9 @@ impl Planner {
     }
 
     /// Plans on one hypervisor alone, under every rule.
-    pub fn plan_on(&mut self, request: &Request, host: &str, node: &str) -> Plan {
+    pub fn plan_on(&mut self, ledger: &Ledger, request: &Request, host: &str, node: &str) -> Plan {
         let only = Rule::new("offered", Offered { host: host.into(), node: node.into() });
-        let request = &*self.with_defaults(request);
-        self.plan_within(request, Purpose::Build, Some(&only))
-    }
-
-    /// The hosts of a topic that are up, and take new work.
-    pub fn hosts_in_service<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = Host<'a>> {
-        let ids = self.ledger.hosts().iter().enumerate().filter(move |(_, host)| *host.topic == *topic);
-        let up = ids.map(|(at, _)| HostId::from_index(at)).filter(|&id| self.is_up(id));
-        up.map(|id| self.host(id)).filter(|host| !host.view.host.is_disabled())
-    }
-
-    /// Whether any member of the request's server group is on a host of this zone, or on its way to one.
-    pub fn has_group_of(&self, request: &Request) -> bool {
-        request.group.as_ref().is_some_and(|group| !self.view().peers(group).is_empty())
+        let request = &*self.view(ledger).with_defaults(request);
+        self.plan_within(ledger, request, Purpose::Build, Some(&only))
     }
 }

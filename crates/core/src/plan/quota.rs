@@ -1,6 +1,6 @@
 //! Works out how much of a request its project's quota admits, before any host is considered.
 
-use super::{Planner, Purpose};
+use super::{ClusterView, Purpose};
 use crate::ledger::{Quota, Usage};
 use crate::model::{ApiError, COMPUTE, Details, ErrorClass, Request};
 
@@ -13,9 +13,9 @@ pub struct Cut {
     pub shortfall: ApiError,
 }
 
-impl Planner {
+impl ClusterView<'_> {
     /// The limits that a request's claims are held to, if there are any.
-    pub(super) fn quota_for(&self, request: &Request, purpose: Purpose) -> Option<Quota> {
+    pub(super) fn quota_for(self, request: &Request, purpose: Purpose) -> Option<Quota> {
         let quota = self.policy.quotas.of(request.project_id.as_ref()?)?;
         match &request.journey {
             _ if purpose == Purpose::Route || *request.topic != *COMPUTE => None,
@@ -28,9 +28,9 @@ impl Planner {
     }
 
     /// `None` if the quota admits every instance.
-    pub(super) fn cut(&self, request: &Request, purpose: Purpose) -> Option<Cut> {
+    pub(super) fn cut(self, request: &Request, purpose: Purpose) -> Option<Cut> {
         let quota = self.quota_for(request, purpose)?;
-        let used = self.view().usage(request.project_id.as_ref()?);
+        let used = self.view.usage(request.project_id.as_ref()?);
         let details =
             Details { size: request.size.clone(), project: request.project_id.clone(), ..Details::default() };
         let is_present = |id| purpose == Purpose::Build && self.where_present(request, id).is_some();
@@ -42,7 +42,7 @@ impl Planner {
                 admitted += 1;
                 continue;
             }
-            wanted = wanted.plus(self.ledger.growth(id, &details));
+            wanted = wanted.plus(self.ledger().growth(id, &details));
             match quota.check(used, wanted) {
                 Ok(()) => admitted += 1,
                 Err(over) => (first_over, excess) = (first_over.or(Some(at)), Some(over)),

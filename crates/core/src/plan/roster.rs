@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Planner;
+use super::ClusterView;
 use crate::ledger::{ClaimState, Guest, HostId, HostSnapshot};
 use crate::model::{Booked, Name, Platform, Properties, Resource, Resources, Status};
 use crate::policy::Host;
@@ -137,9 +137,9 @@ impl GuestRow {
     }
 }
 
-impl Planner {
-    pub fn host_row(&self, id: HostId) -> HostRow {
-        let (host, account) = (self.host(id), self.ledger.host(id));
+impl ClusterView<'_> {
+    pub fn host_row(self, id: HostId) -> HostRow {
+        let (host, account) = (self.host(id), self.ledger().host(id));
         HostRow {
             host: account.name.clone(),
             node: account.node.clone(),
@@ -147,7 +147,7 @@ impl Planner {
             state: HostState::of(account),
             disabled: account.is_disabled(),
             disabled_reason: account.disabled_for.clone(),
-            report_age_s: self.ledger.report_age(id),
+            report_age_s: self.ledger().report_age(id),
             instances: host.num_instances(),
             memory_mb: Meter::of(&host, &Resource::Ram),
             vcpus: Meter::of(&host, &Resource::Vcpu),
@@ -156,10 +156,10 @@ impl Planner {
         }
     }
 
-    pub fn host_detail(&self, id: HostId) -> HostDetail {
+    pub fn host_detail(self, id: HostId) -> HostDetail {
         let host = self.host(id);
         let meter = |name: &Name| Some((name.clone(), Meter::of(&host, &Resource::Custom(name.clone()))?));
-        let mut guests: Vec<_> = self.ledger.host(id).guests().iter().map(GuestRow::of).collect();
+        let mut guests: Vec<_> = self.ledger().host(id).guests().iter().map(GuestRow::of).collect();
         guests.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         HostDetail {
             row: self.host_row(id),
@@ -173,19 +173,19 @@ impl Planner {
         }
     }
 
-    pub fn host_snapshot(&self, id: HostId) -> HostSnapshot {
-        self.ledger.host_snapshot(id, self.host(id).aggregates())
+    pub fn host_snapshot(self, id: HostId) -> HostSnapshot {
+        self.ledger().host_snapshot(id, self.host(id).aggregates())
     }
 
     /// Those of the settings, and then the live ones.
-    pub fn aggregate_rows(&self) -> impl Iterator<Item = AggregateRow> {
+    pub fn aggregate_rows(self) -> impl Iterator<Item = AggregateRow> {
         let settled = self.policy.settings().aggregates.iter().map(|aggregate| AggregateRow {
             name: aggregate.name.trim().into(),
             live: false,
             hosts: aggregate.hosts.iter().map(|host| host.trim().into()).collect(),
             metadata: aggregate.metadata.iter().map(|(key, it)| ((**key).into(), (**it).into())).collect(),
         });
-        settled.chain(self.ledger.aggregates().map(|(name, aggregate)| AggregateRow {
+        settled.chain(self.ledger().aggregates().map(|(name, aggregate)| AggregateRow {
             name: name.clone(),
             live: true,
             hosts: aggregate.hosts.iter().cloned().collect(),

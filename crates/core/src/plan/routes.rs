@@ -1,26 +1,26 @@
 //! Finds the host for a call that the scheduler only passes on.
 
-use super::{Pick, Plan, Planner, Purpose};
-use crate::ledger::{HostId, Intent};
+use super::{ClusterView, Pick, Plan, Planner, Purpose};
+use crate::ledger::{HostId, Intent, Ledger};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Request, Resources};
 
 impl Planner {
     /// A call goes to the host that has its subject. Otherwise the topic's rules choose one.
-    pub(super) fn plan_route(&mut self, request: &Request) -> Result<Plan, ApiError> {
+    pub(super) fn plan_route(&mut self, ledger: &Ledger, request: &Request) -> Result<Plan, ApiError> {
         let id = &request.instances[0];
         let is_instance = request.names_subject && *request.topic == *COMPUTE;
-        match self.view().home(id, &[]) {
-            _ if is_instance && !request.access.covers(self.ledger.project_of(id)) => {
+        match self.view(ledger).view.home(id, &[]) {
+            _ if is_instance && !request.access.covers(ledger.project_of(id)) => {
                 return Err(ApiError::instance_not_found());
             }
-            Some(home) if request.deletes => return self.plan_delete(request, home),
-            Some(_) if self.ledger.is_dormant(id) => {
+            Some(home) if request.deletes => return self.view(ledger).plan_delete(request, home),
+            Some(_) if ledger.is_dormant(id) => {
                 return Err(ApiError::new(
                     ErrorClass::InstanceInvalidState,
                     "its lease has suspended it, or has ended",
                 ));
             }
-            Some(home) => return self.plan_visit(request, [home], Intent::Visit),
+            Some(home) => return self.view(ledger).plan_visit(request, [home], Intent::Visit),
             // On a host of our choosing it could start a guest that holds no room.
             None if is_instance => return Err(ApiError::instance_not_found()),
             None => {}
@@ -28,21 +28,23 @@ impl Planner {
         let consumes =
             request.size != Resources::default() || self.policy.consumption(&request.topic).is_counted;
         let intent = if consumes { Intent::Build } else { Intent::Errand };
-        Ok(Plan { intent, ..self.plan_within(request, Purpose::Route, None) })
+        Ok(Plan { intent, ..self.plan_within(ledger, request, Purpose::Route, None) })
     }
+}
 
+impl ClusterView<'_> {
     /// Goes to the instance's home, and then to the other end of its move.
-    fn plan_delete(&self, request: &Request, home: HostId) -> Result<Plan, ApiError> {
+    fn plan_delete(self, request: &Request, home: HostId) -> Result<Plan, ApiError> {
         let id = &request.instances[0];
-        if self.ledger.is_on_hold(id) {
+        if self.ledger().is_on_hold(id) {
             return Err(ApiError::new(ErrorClass::InstanceNotReady, "it is still being placed; try again"));
         }
-        let others = self.view().homes(id).filter(|&other| other != home);
+        let others = self.view.homes(id).filter(|&other| other != home);
         self.plan_visit(request, [home].into_iter().chain(others), Intent::Delete)
     }
 
     fn plan_visit(
-        &self,
+        self,
         request: &Request,
         hosts: impl IntoIterator<Item = HostId>,
         intent: Intent,
@@ -51,7 +53,7 @@ impl Planner {
             if !self.is_up(host) {
                 return Err(ApiError::new(ErrorClass::ComputeServiceUnavailable, "its host is down"));
             }
-            if request.retry.hosts.iter().any(|tried| self.ledger.host(host).was(tried)) {
+            if request.retry.hosts.iter().any(|tried| self.ledger().host(host).was(tried)) {
                 return Err(ApiError::new(ErrorClass::ComputeServiceUnavailable, "its host has no queue"));
             }
             Ok(Pick::present(&request.instances[0], host))

@@ -1,33 +1,11 @@
 //! One instance's turn, and the plain scan: every rule asked about every host that it is given.
 
 use super::tally::Tally;
-use super::{Candidate, Pick};
+use super::{Candidate, ClusterView, Pick};
+use crate::ledger::HostId;
 use crate::ledger::fit::Condition;
-use crate::ledger::{HostId, View};
 use crate::model::{Name, Refusal, Request};
-use crate::policy::{Host, Instance, MembershipId, Pipeline, Policy, Rule};
-
-/// The hosts, as the rules see them.
-#[derive(Clone, Copy)]
-pub struct ClusterView<'a> {
-    pub view: View<'a>,
-    pub policy: &'a Policy,
-    /// By host, for all but the newest.
-    pub memberships: &'a [MembershipId],
-}
-
-impl<'a> ClusterView<'a> {
-    pub fn host(&self, id: HostId) -> Host<'a> {
-        let view = self.view.host(id);
-        let known = self.memberships.get(id.index()).copied();
-        self.policy.host(view, known.unwrap_or_else(|| self.policy.membership_of(&view.host.name)))
-    }
-
-    pub fn hosts_of(&self, topic: &str) -> impl Iterator<Item = HostId> {
-        let hosts = self.view.ledger.hosts().iter().enumerate();
-        hosts.filter(move |(_, host)| *host.topic == *topic).map(|(at, _)| HostId::from_index(at))
-    }
-}
+use crate::policy::{Host, Instance, Pipeline, Rule};
 
 pub struct Turn<'a> {
     pub cluster_view: ClusterView<'a>,

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::Planner;
+use super::ClusterView;
 use crate::model::{ApiError, COMPUTE, ErrorClass, Group, INSTANCE_HINTS, Name, Request};
 use crate::policy::{Cause, Ignored, Source};
 
-impl Planner {
+impl ClusterView<'_> {
     /// Fills in what a request for new instances leaves to the zone.
-    pub(super) fn with_defaults<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
+    pub(super) fn with_defaults<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let mut request = self.with_group_policy(request);
         if let Some(zone) = &self.policy.default_schedule_zone
             && request.availability_zone.is_none()
@@ -21,20 +21,20 @@ impl Planner {
     }
 
     /// Fills in the policy of a server group that the request only names.
-    pub(super) fn with_group_policy<'r>(&self, request: &'r Request) -> Cow<'r, Request> {
+    pub(super) fn with_group_policy<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let Some(group) = request.group.as_ref().filter(|group| group.policy.is_none()) else {
             return Cow::Borrowed(request);
         };
-        let policy = self.ledger.group_policy(&group.id).or(self.policy.default_group_policy);
+        let policy = self.ledger().group_policy(&group.id).or(self.policy.default_group_policy);
         Cow::Owned(Request { group: Some(Group { policy, ..group.clone() }), ..request.clone() })
     }
 
     /// Brings the request of a move up to date with its instance's image and host. A zone that the
     /// settings have since renamed would leave it nowhere to go, so it keeps to that of its host.
-    pub(super) fn refreshed(&self, mut request: Request) -> Request {
+    pub(super) fn refreshed(self, mut request: Request) -> Request {
         request.add_implied_resources();
         let zones = &self.policy.zones;
-        if let Some(home) = self.view().homes(&request.instances[0]).next()
+        if let Some(home) = self.view.homes(&request.instances[0]).next()
             && let Some(zone) = request.availability_zone.as_ref().filter(|zone| !zones.exists(zone))
         {
             let host = self.host(home);
@@ -46,28 +46,29 @@ impl Planner {
     }
 
     /// Checks a request for a lease as one for instances is checked, and completes it.
-    pub fn accept_lease<'r>(&self, request: &'r Request) -> Result<Cow<'r, Request>, ApiError> {
+    pub fn accept_lease<'r>(self, request: &'r Request) -> Result<Cow<'r, Request>, ApiError> {
         let request = self.with_defaults(request);
         self.judge(&request, true).map(|()| request)
     }
 
     /// Checks a request for new instances, whatever the hosts are like.
-    pub fn check(&self, request: &Request) -> Result<(), ApiError> {
+    pub fn check(self, request: &Request) -> Result<(), ApiError> {
         self.judge(&self.with_defaults(request), false)
     }
 
     /// Refuses a completed request outright, with the reason.
-    pub(super) fn vet(&self, request: &Request) -> Result<(), String> {
+    pub(super) fn vet(self, request: &Request) -> Result<(), String> {
         self.judge(request, false).map_err(|shortfall| shortfall.reason)
     }
 
-    pub(super) fn judge(&self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
+    pub(super) fn judge(self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
         let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
         if attempts >= most {
             let reason = format!("no attempt is left: {attempts} failed, and max_attempts is {most}");
             return Err(ApiError::new(ErrorClass::NoValidHost, reason));
         }
-        if let Some(policy) = request.group.as_ref().and_then(|group| self.ledger.conflicting_policy(group)) {
+        if let Some(policy) = request.group.as_ref().and_then(|group| self.ledger().conflicting_policy(group))
+        {
             let reason = format!(
                 "its server group has the policy {policy}, which cannot change while the group has members; \
                  leave out the policy, or name another group"
@@ -84,7 +85,7 @@ impl Planner {
             .map_err(|reason| ApiError::new(error, reason))
     }
 
-    fn check_obeyed(&self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
+    fn check_obeyed(self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
         /// A reason is journalled and logged, so it stays short however much was asked.
         const MOST_NAMED: usize = 5;
         let mut ignored = self.policy.ignored(request, is_lease);
@@ -101,11 +102,11 @@ impl Planner {
     }
 
     /// What a request asks for that has no effect on where it goes.
-    pub fn ignored(&self, request: &Request, is_lease: bool) -> Vec<Ignored> {
+    pub fn ignored(self, request: &Request, is_lease: bool) -> Vec<Ignored> {
         let mut ignored = self.policy.ignored(&self.with_group_policy(request), is_lease);
         let is_unknown = |id: &&Name| {
-            self.view().homes(id).next().is_none()
-                && self.ledger.whereabouts(id).is_none()
+            self.view.homes(id).next().is_none()
+                && self.ledger().whereabouts(id).is_none()
                 && !request.instances.contains(id)
         };
         for (hint, ids) in request.hints.iter().filter(|(hint, _)| INSTANCE_HINTS.contains(&&***hint)) {
@@ -119,7 +120,7 @@ impl Planner {
     }
 
     /// Warns of what was ignored of a request that has been served.
-    pub fn log_ignored(&self, request_id: &str, request: &Request, is_lease: bool) {
+    pub fn log_ignored(self, request_id: &str, request: &Request, is_lease: bool) {
         /// One request may not flood the log.
         const MOST_LINES: usize = 10;
         for ignored in self.ignored(request, is_lease).iter().take(MOST_LINES) {

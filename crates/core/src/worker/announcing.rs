@@ -34,7 +34,7 @@ impl Announcer {
 
 impl Worker {
     pub(super) fn announce(&mut self) {
-        let (ledger, announcer) = (self.planner.ledger(), &mut self.announcer);
+        let (ledger, announcer) = (&self.ledger, &mut self.announcer);
         let unpublished = ledger.unpublished();
         let room = if self.draining { 0 } else { MAX_UNCONFIRMED - announcer.unconfirmed.len() };
         for (number, event) in unpublished.since(announcer.next).take(room) {

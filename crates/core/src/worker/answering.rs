@@ -26,7 +26,7 @@ impl Worker {
     /// Sends the casts of a job's outcome, and prepares its answer.
     pub(super) fn cast(&mut self, id: JobId, job: &mut Job, is_first: bool) {
         let (request, _) = job.message.method.placing().expect("only such a job has a verdict");
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let outcome = ledger.outcome(job.message.key).expect("its verdict was just given");
         let forwarder = Forwarder::new(&job.body);
         let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
@@ -89,7 +89,7 @@ impl Worker {
     pub(super) fn tell_ending(&mut self, id: JobId, job: &mut Job) {
         let Method::End(cause) = &job.message.method else { unreachable!("the caller matched it") };
         let request_id = &*job.message.request_id;
-        let outcome = self.planner.ledger().outcome(job.message.key).expect("its verdict was just given");
+        let outcome = self.ledger.outcome(job.message.key).expect("its verdict was just given");
         let result = match (cause, &outcome.refused) {
             (_, Some(refused)) => Err(ApiError::new(refused.error, &*refused.reason)),
             (Cause::Release { instance, host, .. }, None) => {
@@ -249,8 +249,8 @@ impl Worker {
         outcome: &Outcome,
         (index, slot): (usize, &Slot),
     ) -> Bytes {
-        let ledger = self.planner.ledger();
-        let view = self.planner.host(slot.host);
+        let ledger = &self.ledger;
+        let view = self.planner.view(&self.ledger).host(slot.host);
         let host = view.view.host;
         let mut retry = request.retry.clone();
         retry.attempts = slot.attempt;

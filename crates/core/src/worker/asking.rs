@@ -98,7 +98,7 @@ impl Worker {
 
     pub(super) fn via(&self, sender: &Sender) -> Via {
         let mut path = sender.path();
-        path.push(self.planner.ledger().zone_id());
+        path.push(self.ledger.zone_id());
         let patience = match sender {
             // It must be able to reply in time, though a child of its own does not.
             Sender::Asker(question) => Duration::from_millis(question.patience_ms.into()) * 3 / 4,

@@ -15,14 +15,14 @@ impl Worker {
     /// An outcome that the ledger does not have stands for a share that came to nothing.
     pub(super) fn conclusion(&mut self, job: &Job, forwarder: &Forwarder, is_first: bool) -> Messages {
         let (request, purpose) = job.message.method.placing().expect("only such a job has an outcome");
-        let (ledger, nothing) = (self.planner.ledger(), Outcome::default());
+        let (ledger, nothing) = (&self.ledger, Outcome::default());
         let outcome = ledger.outcome(job.message.key).unwrap_or(&nothing);
         if let Some(delegated) = outcome.delegated.as_deref().filter(|delegated| delegated.is_waiting()) {
             return self.orders(job, request, delegated);
         }
 
         if is_first && purpose != Purpose::Route && !outcome.slots.is_empty() {
-            self.planner.log_ignored(&job.message.request_id, request, false);
+            self.planner.view(&self.ledger).log_ignored(&job.message.request_id, request, false);
         }
 
         // A parent adds the way to a child's account, but passes on the result of a relay as it is.

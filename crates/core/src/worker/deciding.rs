@@ -81,7 +81,7 @@ impl Worker {
             self.contention.settled(verdict == Verdict::Lost, now);
             self.stats.claims_lost += u64::from(verdict == Verdict::Lost);
         }
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let outcome = ledger.outcome(job.message.key);
         let stands = outcome.is_some_and(|outcome| stands(ledger, outcome, &job, !self.children.is_empty()));
         let has_more =
@@ -212,7 +212,7 @@ impl Worker {
                 };
             }
             Method::ShowHostResources { host } => {
-                let shown = wire::host_resources(self.planner.ledger(), host, job.message.caller.as_ref());
+                let shown = wire::host_resources(&self.ledger, host, job.message.caller.as_ref());
                 self.reply(id, job, shown.as_ref());
             }
             Method::Status if !job.synced => self.scribe.mark(Waiter::Job(id)),
@@ -230,12 +230,8 @@ impl Worker {
             }
             Method::End(cause) => {
                 let request = job.message.key;
-                let follows = self
-                    .planner
-                    .ledger()
-                    .outcome(request)
-                    .filter(|_| job.afresh)
-                    .map(|outcome| outcome.position);
+                let follows =
+                    self.ledger.outcome(request).filter(|_| job.afresh).map(|outcome| outcome.position);
                 let ending = Ending { request, follows, cause: cause.clone() };
                 self.scribe.append(&Op::End(Box::new(ending)), Waiter::Decider(id));
             }
@@ -244,7 +240,7 @@ impl Worker {
                 self.scribe.mark(Waiter::Job(id))
             }
             Method::Explain { request, why_not } => {
-                match self.planner.explain(request, Purpose::Advice, why_not.as_deref()) {
+                match self.planner.explain(&self.ledger, request, Purpose::Advice, why_not.as_deref()) {
                     (plan, _) if plan.shortfall.is_some() && self.planner.is_holding() => {
                         return Step::Blocked;
                     }
@@ -252,8 +248,8 @@ impl Worker {
                 }
             }
             Method::SelectHosts(request) => {
-                let plan = self.planner.plan(request, Purpose::Advice, None);
-                let ledger = self.planner.ledger();
+                let plan = self.planner.plan(&self.ledger, request, Purpose::Advice, None);
+                let ledger = &self.ledger;
                 let hosts: Vec<_> =
                     plan.picks.iter().map(|pick| ledger.host(pick.host).name.clone()).collect();
                 match plan.shortfall {
@@ -270,7 +266,7 @@ impl Worker {
                         self.reply::<()>(id, job, Err(&ApiError::new(shortfall.class, &shortfall.reason)));
                     }
                     _ => {
-                        self.planner.log_ignored(&job.message.request_id, request, false);
+                        self.planner.view(&self.ledger).log_ignored(&job.message.request_id, request, false);
                         self.reply(id, job, Ok(&hosts));
                     }
                 }
@@ -284,7 +280,7 @@ impl Worker {
         if self.is_ours(topic) {
             return Err(ApiError::invalid("args.topic: is the scheduler's own"));
         }
-        if !is_known && !self.planner.ledger().hosts().iter().any(|host| *host.topic == *topic) {
+        if !is_known && !self.ledger.hosts().iter().any(|host| *host.topic == *topic) {
             let cause = format!("method: is unknown, and no host of the topic `{topic}` has reported");
             return Err(ApiError::new(ErrorClass::NoSuchMethod, &cause));
         }
@@ -299,7 +295,7 @@ impl Worker {
 
     fn place(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
         let (request, _) = job.message.method.placing().expect("the caller matched it");
-        let (key, ledger) = (job.message.key, self.planner.ledger());
+        let (key, ledger) = (job.message.key, &self.ledger);
         let outcome = ledger.outcome(key);
         if let Some(answer) = job.answer.take()
             && outcome.is_none_or(|outcome| outcome.position == answer.position && !outcome.is_open())
@@ -347,7 +343,7 @@ impl Worker {
 
     fn decide(&mut self, id: JobId, job: &mut Job, now: Duration) -> Step {
         let (request, purpose) = job.message.method.placing().expect("the caller matched it");
-        let (key, ledger) = (job.message.key, self.planner.ledger());
+        let (key, ledger) = (job.message.key, &self.ledger);
         let outcome = ledger.outcome(key);
         let follows = outcome.map(|outcome| outcome.position);
         let is_deleted = outcome.is_none_or(Outcome::has_ended) && ledger.is_deleted(request);
@@ -365,7 +361,10 @@ impl Worker {
             Purpose::Build => {
                 self.choose(&Errand { id, key, sender: &job.sender, request: &request, share }, &mut job.tour)
             }
-            _ => Choice::Decide(self.planner.plan(&request, purpose, share), Delegation::default()),
+            _ => Choice::Decide(
+                self.planner.plan(&self.ledger, &request, purpose, share),
+                Delegation::default(),
+            ),
         };
         let (plan, mut decision) = loop {
             let (plan, delegation) = match choice {
@@ -378,12 +377,12 @@ impl Worker {
                     return Step::Taken;
                 }
             };
-            let mut decision = self.planner.decision(key, &request, &plan);
+            let mut decision = self.planner.view(&self.ledger).decision(key, &request, &plan);
             (decision.follows, decision.delegation) = (
                 follows,
                 (!is_default(&delegation)).then(|| Box::new(Delegation { renewed_at, ..delegation })),
             );
-            if self.planner.ledger().keeps_zones_apart(&decision) {
+            if self.ledger.keeps_zones_apart(&decision) {
                 break (plan, decision);
             }
             // No race is to blame, so planning again would only find the same.

@@ -62,7 +62,7 @@ impl Worker {
             self.scribe.mark(Waiter::Job(id));
             return Some(Step::Taken);
         }
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let is_repeat =
             !job.afresh && ledger.outcome(job.message.key).is_some_and(|done| done.refused.is_none());
         if is_repeat || self.record_of(&lookup).is_some() {
@@ -119,7 +119,7 @@ impl Worker {
 
     /// Of an instance in this zone, if the caller may see it.
     fn record_of(&self, lookup: &Lookup) -> Option<Record> {
-        let view = View { ledger: self.planner.ledger(), draft: &Draft::default() };
+        let view = View { ledger: &self.ledger, draft: &Draft::default() };
         let host = view.ledger.host(view.home(&lookup.instance, &[])?);
         let guest = host.guest(&lookup.instance)?;
         let is_own = guest.project().is_some() && guest.project() == lookup.project.as_ref();

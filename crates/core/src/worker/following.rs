@@ -38,13 +38,15 @@ impl Worker {
 
     fn fold_report(&mut self, entry: &Entry, only_host: Option<&str>) {
         let happened = self.ledger().unpublished().end();
-        if let Err(problem) = self.reports.fold_from(only_host, &entry.body, self.planner.ledger_mut()) {
+        let folded = self.reports.fold_from(only_host, &entry.body, &mut self.ledger);
+        self.planner.note_changes(self.ledger.take_changes());
+        if let Err(problem) = folded {
             self.stats.bad_reports += 1;
             tracing::warn!("ignored a bad report: {problem}");
         } else {
             self.hear_host_clock(entry);
         }
-        self.history.note_events(self.planner.ledger(), happened);
+        self.history.note_events(&self.ledger, happened);
     }
 
     fn take_record(&mut self, record: &Record, now: Duration) {
@@ -53,9 +55,7 @@ impl Worker {
             self.start_over("a record of this worker's never reached the journal".into());
             Waiters::default()
         });
-        if let Some(epoch) =
-            record.begins.as_ref().filter(|epoch| epoch.number > self.planner.ledger().epoch())
-        {
+        if let Some(epoch) = record.begins.as_ref().filter(|epoch| epoch.number > self.ledger.epoch()) {
             self.enter(epoch, record.worker == self.id);
         }
         let admission = match &mut self.footing {
@@ -63,7 +63,7 @@ impl Worker {
                 *highest_epoch = Epoch::of(record.after).max(*highest_epoch);
                 Admission::Outdated
             }
-            _ => self.planner.ledger_mut().open_record(record),
+            _ => self.ledger.open_record(record),
         };
         match admission {
             Admission::Current => self.fold_ops(record, &waiters, now),
@@ -82,7 +82,7 @@ impl Worker {
         for (at, op) in record.ops.iter().enumerate() {
             if let Op::Rules(rules) = op
                 && self.phase == Phase::Serving
-                && **rules != *self.planner.ledger().rules()
+                && **rules != *self.ledger.rules()
             {
                 tracing::warn!(
                     rules = %serde_json::json!(rules),
@@ -90,11 +90,12 @@ impl Worker {
                 );
             }
             let happened = self.ledger().unpublished().end();
-            let verdict = self.planner.ledger_mut().apply(op);
-            self.history.note_op(self.planner.ledger(), op, verdict, record.worker);
+            let verdict = self.ledger.apply(op);
+            self.planner.note_changes(self.ledger.take_changes());
+            self.history.note_op(&self.ledger, op, verdict, record.worker);
             // What is bequeathed is no news.
             if !matches!(op, Op::Carryover(_)) {
-                self.history.note_events(self.planner.ledger(), happened);
+                self.history.note_events(&self.ledger, happened);
             }
             let waiter = waiters.by_op.get(at).copied().unwrap_or(Waiter::Nobody);
             match op {

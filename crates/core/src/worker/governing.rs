@@ -51,7 +51,7 @@ impl Worker {
     /// `None` if the admin change is on its way to the journal. The job then runs again.
     fn admin_request(&mut self, id: JobId, job: &mut Job, admin_change: &AdminChange) -> Option<Answer> {
         let (request, request_id) = (job.message.key, &*job.message.request_id);
-        let outcome = self.planner.ledger().outcome(request);
+        let outcome = self.ledger.outcome(request);
         if let Some(outcome) = outcome.filter(|_| !job.afresh) {
             if let Some(refused) = &outcome.refused {
                 return Some(Err(ApiError::new(refused.error, &*refused.reason)));
@@ -124,23 +124,26 @@ impl Worker {
             | AdminChange::Enable { hosts }
             | AdminChange::Forget { hosts } => {
                 let nodes = hosts.iter().flat_map(|host| self.ledger().hosts_named(host));
-                raw(&nodes.map(|&id| self.planner.host_row(id)).collect::<Vec<_>>())
+                raw(&nodes.map(|&id| self.planner.view(&self.ledger).host_row(id)).collect::<Vec<_>>())
             }
             AdminChange::CreateAggregate(Amendment { name, set, .. })
             | AdminChange::AmendAggregate(Amendment { name, set, .. }) => {
                 let ignored =
                     set.iter().filter_map(|(key, value)| self.planner.policy().ignored_metadata(key, value));
                 let ignored: Vec<String> = ignored.map(|ignored| ignored.to_string()).collect();
-                let rows = self.planner.aggregate_rows().filter(|row| row.name == *name);
+                let rows = self.planner.view(&self.ledger).aggregate_rows().filter(|row| row.name == *name);
                 let amended = rows.map(|row| {
                     let ignored = if row.live { ignored.clone() } else { Vec::new() };
                     AmendedAggregate { row, ignored }
                 });
                 raw(&amended.collect::<Vec<_>>())
             }
-            AdminChange::DeleteAggregate { name } => {
-                raw(&self.planner.aggregate_rows().filter(|row| row.name == *name).collect::<Vec<_>>())
-            }
+            AdminChange::DeleteAggregate { name } => raw(&self
+                .planner
+                .view(&self.ledger)
+                .aggregate_rows()
+                .filter(|row| row.name == *name)
+                .collect::<Vec<_>>()),
         }
     }
 
@@ -159,11 +162,13 @@ impl Worker {
                 && query
                     .aggregate
                     .as_ref()
-                    .is_none_or(|name| self.planner.host(id).aggregates().contains(name))
+                    .is_none_or(|name| self.planner.view(&self.ledger).host(id).aggregates().contains(name))
         };
         let entry = |id| HostEntry {
-            row: self.planner.host_row(id),
-            host_snapshot: query.with_host_snapshots.then(|| self.planner.host_snapshot(id)),
+            row: self.planner.view(&self.ledger).host_row(id),
+            host_snapshot: query
+                .with_host_snapshots
+                .then(|| self.planner.view(&self.ledger).host_snapshot(id)),
         };
         // All workers give a host the same id, until the next epoch.
         let places = ids.into_iter().filter(is_wanted).map(|id| (id.index(), id));
@@ -172,17 +177,21 @@ impl Worker {
 
     fn show_host(&self, name: &str) -> Answer {
         let nodes = self.ledger().known_hosts(name)?.iter();
-        Ok(raw(&nodes.map(|&id| self.planner.host_detail(id)).collect::<Vec<_>>()))
+        Ok(raw(&nodes.map(|&id| self.planner.view(&self.ledger).host_detail(id)).collect::<Vec<_>>()))
     }
 
     fn list_aggregates(&self, name: Option<&Name>, marker: Option<&str>) -> Answer {
         name.iter().try_for_each(|name| self.check_aggregate(name))?;
-        let rows = self.planner.aggregate_rows().filter(|row| name.is_none_or(|name| row.name == *name));
+        let rows = self
+            .planner
+            .view(&self.ledger)
+            .aggregate_rows()
+            .filter(|row| name.is_none_or(|name| row.name == *name));
         sheet(self.page_size.bytes, self.ledger().regrouped_at(), marker, rows.enumerate(), |row| row)
     }
 
     fn check_aggregate(&self, name: &Name) -> Result<(), ApiError> {
-        let names: Vec<Name> = self.planner.aggregate_rows().map(|row| row.name).collect();
+        let names: Vec<Name> = self.planner.view(&self.ledger).aggregate_rows().map(|row| row.name).collect();
         if !names.contains(name) {
             let hint = nearest_hint(name, names.iter());
             return Err(ApiError::new(

@@ -45,7 +45,7 @@ impl Worker {
         let Some(blob) = errand.request.blob.as_ref().filter(|_| is_new) else {
             return self.choose_freely(errand, tour);
         };
-        match Sealer::open(blob, errand.request, &self.zones, self.planner.ledger()) {
+        match Sealer::open(blob, errand.request, &self.zones, &self.ledger) {
             Ok((target, spent)) => {
                 let offered = (!std::mem::replace(&mut tour.has_tried_offer, true)).then_some(target);
                 let choice = offered.and_then(|target| self.take_offer(errand, tour, target));
@@ -64,7 +64,7 @@ impl Worker {
 
     /// Goes where a blob says, unless the offer has gone stale.
     fn take_offer(&mut self, errand: &Errand, tour: &mut Tour, target: Target) -> Option<Choice> {
-        let (request, ledger) = (errand.request, self.planner.ledger());
+        let (request, ledger) = (errand.request, &self.ledger);
         let group = request.group.as_ref().and_then(|group| ledger.group_whereabouts(&group.id));
         let bound_to = ledger
             .whereabouts(&request.instances[0])
@@ -74,13 +74,15 @@ impl Worker {
             Target::Host { .. } => None,
             Target::Child { name, .. } => Some(name),
         };
-        if bound_to.or(self.planner.has_group_of(request).then_some(None)).is_some_and(|zone| zone != source)
+        if bound_to
+            .or(self.planner.view(&self.ledger).has_group_of(request).then_some(None))
+            .is_some_and(|zone| zone != source)
         {
             return None;
         }
         let (plan, child) = match target {
             Target::Host { name, node } => {
-                let plan = self.planner.plan_on(errand.request, &name, &node);
+                let plan = self.planner.plan_on(&self.ledger, errand.request, &name, &node);
                 (Some(plan).filter(|plan| plan.shortfall.is_none())?, None)
             }
             Target::Child { name, blob } => {
@@ -92,7 +94,7 @@ impl Worker {
     }
 
     fn choose_freely(&mut self, errand: &Errand, tour: &mut Tour) -> Choice {
-        let (request, ledger) = (errand.request, self.planner.ledger());
+        let (request, ledger) = (errand.request, &self.ledger);
         tour.child_blob = None;
         if request.min_count > request.instances.len() {
             let refused = self.under_way(errand.key).and_then(|outcome| outcome.refused.as_ref());
@@ -108,12 +110,11 @@ impl Worker {
         {
             return choice;
         }
-        let is_bound_here = self.children.is_empty() || self.planner.has_group_of(request);
-        let group =
-            request.group.as_ref().and_then(|group| self.planner.ledger().group_whereabouts(&group.id));
+        let is_bound_here = self.children.is_empty() || self.planner.view(&self.ledger).has_group_of(request);
+        let group = request.group.as_ref().and_then(|group| self.ledger.group_whereabouts(&group.id));
         if (is_bound_here && group.is_none()) || request.retry.attempts >= self.planner.policy().max_attempts
         {
-            let plan = self.planner.plan(request, Purpose::Build, errand.share);
+            let plan = self.planner.plan(&self.ledger, request, Purpose::Build, errand.share);
             return Choice::Decide(
                 plan,
                 Delegation { holds: self.must_hold(errand), ..Delegation::default() },
@@ -141,7 +142,7 @@ impl Worker {
         plan.keep_first(0);
         let (mut known, mut deferred) = (BTreeMap::<Name, Vec<Name>>::new(), Vec::new());
         for instance in unpicked(errand.request, &plan) {
-            match self.planner.ledger().whereabouts(&instance) {
+            match self.ledger.whereabouts(&instance) {
                 Some(child_location) => known.entry(child_location.zone.clone()).or_default().push(instance),
                 None => deferred.push(instance),
             }
@@ -159,7 +160,8 @@ impl Worker {
     fn choose_among(&mut self, errand: &Errand, tour: &mut Tour, offer_set: &mut OfferSet) -> Option<Choice> {
         let request = errand.request;
         let plan = self.plan_here(errand);
-        let (costs, home) = (self.planner.costs(request, &plan), self.home_of(request, offer_set));
+        let (costs, home) =
+            (self.planner.costs(&self.ledger, request, &plan), self.home_of(request, offer_set));
         let present = plan.picks.len() - costs.len();
         let wanted = request.instances.len() - present;
         let mut sources =
@@ -191,7 +193,7 @@ impl Worker {
         let mut choice = self.divide(errand, plan, &sources);
         if let Choice::Decide(plan, delegation) = &mut choice {
             let child_location =
-                request.group.as_ref().and_then(|group| self.planner.ledger().group_whereabouts(&group.id));
+                request.group.as_ref().and_then(|group| self.ledger.group_whereabouts(&group.id));
             let has_left = child_location
                 .is_some_and(|child_location| home != Home::In(Some(child_location.zone.clone())));
             delegation.group_gone_at = has_left.then_some(offer_set.asked_at);
@@ -209,7 +211,7 @@ impl Worker {
             ..=1 => Cow::Borrowed(errand.request),
             _ => Cow::Owned(Request { min_count: 0, ..errand.request.clone() }),
         };
-        self.planner.plan(&request, Purpose::Build, errand.share)
+        self.planner.plan(&self.ledger, &request, Purpose::Build, errand.share)
     }
 
     /// Gives each source an instance, and defers the others.
@@ -264,14 +266,14 @@ impl Worker {
 
     pub(super) fn home_of(&self, request: &Request, offer_set: &OfferSet) -> Home {
         let home = |group: &crate::model::Group| {
-            offer_set.home_of(&group.id, self.planner.ledger(), self.planner.has_group_of(request))
+            offer_set.home_of(&group.id, &self.ledger, self.planner.view(&self.ledger).has_group_of(request))
         };
         request.group.as_ref().map_or(Home::Unbound, home)
     }
 
     /// A zone that has only children has no reason of its own to give.
     pub(super) fn own_shortfall<'a>(&self, plan: &'a Plan) -> Option<&'a ApiError> {
-        plan.shortfall.as_ref().filter(|_| self.children.is_empty() || self.planner.ledger().host_count() > 0)
+        plan.shortfall.as_ref().filter(|_| self.children.is_empty() || self.ledger.host_count() > 0)
     }
 
     fn shuns(&self, key: RequestKey, zone: &str) -> Option<&Name> {
@@ -280,7 +282,7 @@ impl Worker {
 
     /// An outcome that has ended is that of an earlier request with the same body.
     fn under_way(&self, key: RequestKey) -> Option<&Outcome> {
-        self.planner.ledger().outcome(key).filter(|outcome| !outcome.has_ended())
+        self.ledger.outcome(key).filter(|outcome| !outcome.has_ended())
     }
 }
 

@@ -13,7 +13,7 @@ impl Worker {
         if !job.synced {
             return self.scribe.mark(Waiter::Job(id));
         }
-        let cast = notice(self.planner.ledger(), call).map(|(host, position, notice)| {
+        let cast = notice(&self.ledger, call).map(|(host, position, notice)| {
             let to = Destination::Host { topic: COMPUTE.into(), host: host.clone() };
             (to, notice.cast_at(Place::at(position)))
         });

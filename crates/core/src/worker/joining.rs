@@ -43,7 +43,7 @@ impl Worker {
         match self.footing {
             Footing::New | Footing::Sound => self.footing = Footing::Sound,
             Footing::Broken | Footing::Searching { .. } => {
-                self.footing = Footing::Searching { highest_epoch: self.planner.ledger().epoch() };
+                self.footing = Footing::Searching { highest_epoch: self.ledger.epoch() };
                 self.cursor = Cursor::default();
             }
         }
@@ -53,15 +53,16 @@ impl Worker {
     /// A worker that was merely away for too long finds its way back by this.
     fn load_if_newer(&mut self, snapshot: &[u8]) -> Result<(), Unloadable> {
         let (header, _) = Header::split(snapshot)?;
-        if header.position > self.planner.ledger().position() {
+        if header.position > self.ledger.position() {
             let loaded = Ledger::load(snapshot)?;
-            if loaded.epoch() > self.planner.ledger().epoch() && takes_carryovers(&loaded) {
+            if loaded.epoch() > self.ledger.epoch() && takes_carryovers(&loaded) {
                 // It may know of claims that were lost in the break, and that nobody else does.
-                self.estate.add(self.planner.ledger());
+                self.estate.add(&self.ledger);
             }
-            self.planner.replace_ledger(loaded);
+            self.ledger = loaded;
+            self.planner.reset(&self.ledger);
             (self.footing, self.cursor) = (Footing::Sound, Cursor::at(header.anchor));
-            tracing::info!(hosts = self.planner.ledger().host_count(), "loaded a snapshot");
+            tracing::info!(hosts = self.ledger.host_count(), "loaded a snapshot");
         }
         Ok(())
     }
@@ -73,7 +74,7 @@ impl Worker {
 
     /// Takes the next step towards serving, now that it has read all that the journal held.
     pub(super) fn caught_up(&mut self, now: Duration) {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         if let Footing::Searching { highest_epoch } = self.footing {
             self.scribe.begin(Epoch { number: highest_epoch + 1, rules: ledger.rules().clone() });
         } else if let Some(imported) = &self.imported {
@@ -99,12 +100,12 @@ impl Worker {
             return;
         }
         self.tell_members();
-        self.planner.warm_up();
+        self.planner.warm_up(&self.ledger);
         self.tick_due = Some(now + TICK);
         if !self.draining {
             self.outbox.push(Command::Consume);
         }
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         if ledger.host_count() == 0 || ledger.is_recovering() {
             // Ask, rather than wait out the nodes' periods.
             let unique_id = u128::from(self.id) << 64 | u128::from(ledger.position());
@@ -129,11 +130,12 @@ impl Worker {
             // Its work in hand was planned on the old ledger.
             self.start_over("another worker began a new epoch".into());
         }
-        self.estate.add(self.planner.ledger());
+        self.estate.add(&self.ledger);
         if let Some(imported) = self.imported.take_if(|_| is_own) {
             self.estate.add(&imported);
         }
-        self.planner.replace_ledger(Ledger::begin(epoch));
+        self.ledger = Ledger::begin(epoch);
+        self.planner.reset(&self.ledger);
         self.footing = Footing::Sound;
     }
 }

@@ -81,7 +81,7 @@ impl Worker {
     /// Does what is due each second, once the record with the tick is folded whole. The worker whose
     /// tick held leads for that second, so exactly one takes a snapshot, and none need be elected.
     pub(super) fn keep_up(&mut self, leads: bool) {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         if !takes_carryovers(ledger) && self.estate.sent == 0 {
             self.estate = Estate::default();
         }

@@ -20,7 +20,7 @@ pub struct Candidacy {
 impl Worker {
     /// Does a leader's work if this worker leads, and bids for the lead if nobody does.
     pub(super) fn lead(&mut self) {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let (term, tick) = (ledger.term(), ledger.tick());
         match ledger.leader() {
             None if self.is_ready() && !self.is_clerk => {
@@ -50,6 +50,6 @@ impl Worker {
 
     /// The step is lost if another worker has taken the lead by the time that it lands.
     pub(super) fn append_as_leader(&mut self, step: Lead, waiter: Waiter) {
-        self.scribe.append(&Op::Lead { term: self.planner.ledger().term(), step }, waiter);
+        self.scribe.append(&Op::Lead { term: self.ledger.term(), step }, waiter);
     }
 }

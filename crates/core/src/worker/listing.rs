@@ -24,7 +24,7 @@ impl Worker {
         for (child, heard) in job.tour.replies.take().unwrap_or_default() {
             page.add(&child, asking::read(&heard));
         }
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         page.settle(listing.limit, |instance| {
             ledger.whereabouts(instance).map(|child_location| &child_location.zone)
         });
@@ -40,7 +40,7 @@ impl Worker {
 
     /// It reads every guest, and keeps no more than a page of them. An index would cost each placement.
     fn own_page(&self, listing: &Listing) -> Page {
-        let view = View { ledger: self.planner.ledger(), draft: &Draft::default() };
+        let view = View { ledger: &self.ledger, draft: &Draft::default() };
         let hosts = match &listing.host {
             Some(name) => view.ledger.hosts_named(name).to_vec(),
             None => (0..view.ledger.hosts().len()).map(HostId::from_index).collect(),

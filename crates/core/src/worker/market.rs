@@ -77,7 +77,7 @@ impl Worker {
             }
             _ => self.children.names().cloned().collect(),
         };
-        let mut offer_set = OfferSet::new(terms, self.planner.ledger().position(), children.clone());
+        let mut offer_set = OfferSet::new(terms, self.ledger.position(), children.clone());
         for child in children.iter().filter(|child| !self.children.is_live(child)) {
             offer_set.note(&Child::named(child), Err(Silence::Offline));
         }

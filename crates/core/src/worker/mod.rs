@@ -66,7 +66,7 @@ pub use standing::Standing;
 
 use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
 use crate::model::{ApiError, Name};
-use crate::plan::Planner;
+use crate::plan::{ClusterView, Planner};
 use crate::policy::Policy;
 use crate::wire::{self, ReportReader, ZoneMessage};
 use crate::zones::{self, Children, Sealer};
@@ -147,6 +147,7 @@ pub struct Worker {
     market: Market,
     sealer: Sealer,
     own_summary: OwnSummary,
+    ledger: Ledger,
     planner: Planner,
     reports: ReportReader,
     footing: Footing,
@@ -206,7 +207,8 @@ impl Worker {
             market: Market::default(),
             sealer: Sealer::new(id),
             own_summary: None,
-            planner: Planner::new(Ledger::default(), policy, id),
+            ledger: Ledger::default(),
+            planner: Planner::new(&Ledger::default(), policy, id),
             reports: ReportReader::default(),
             footing: Footing::New,
             cursor: Cursor::default(),
@@ -290,9 +292,9 @@ impl Worker {
             self.start_over("the journal does not deliver what the broker confirmed".into());
         }
         if self.phase == Phase::Serving {
-            self.planner.follow_admin_changes();
+            self.planner.follow_admin_changes(&self.ledger);
             if self.tick_due.take_if(|due| *due <= now).is_some() {
-                self.scribe.append(&self.planner.ledger().next_tick(), Waiter::Tick);
+                self.scribe.append(&self.ledger.next_tick(), Waiter::Tick);
             }
             self.estate.send(&mut self.scribe);
             self.send_heartbeats(now);
@@ -300,7 +302,7 @@ impl Worker {
             self.mind_children(now);
             self.end_solve(now);
             self.wake_postponed(now);
-            if !self.planner.ledger().is_recovering() {
+            if !self.ledger.is_recovering() {
                 self.mind_clock();
                 self.run_jobs(now);
                 // A trial may end as the jobs run, and what it kept waiting can then run at once.
@@ -313,13 +315,13 @@ impl Worker {
                 self.lead();
             }
         }
-        self.scribe.flush(&mut self.outbox, self.planner.ledger(), self.phase == Phase::Serving, now);
+        self.scribe.flush(&mut self.outbox, &self.ledger, self.phase == Phase::Serving, now);
         self.outbox.take()
     }
 
     /// Decides by `policy` from now on. Rules that differ from its last become the zone's, as at start.
     pub fn reload(&mut self, rules: Rules, policy: Policy) {
-        self.planner.set_policy(policy);
+        self.planner.set_policy(&self.ledger, policy);
         if rules != self.rules {
             (self.rules, self.unannounced) = (rules, true);
             self.rules_edition += 1;
@@ -354,8 +356,7 @@ impl Worker {
 
     /// Whether it has caught up with the journal, has asked for requests, and can decide them.
     pub fn is_ready(&self) -> bool {
-        let is_able =
-            if self.is_clerk { self.estate.is_settled() } else { !self.planner.ledger().is_recovering() };
+        let is_able = if self.is_clerk { self.estate.is_settled() } else { !self.ledger.is_recovering() };
         self.phase == Phase::Serving && !self.draining && is_able
     }
 
@@ -374,7 +375,7 @@ impl Worker {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.planner.set_policy(policy);
+        self.planner.set_policy(&self.ledger, policy);
     }
 
     pub fn set_page_size(&mut self, page_size: PageSize) {
@@ -390,12 +391,16 @@ impl Worker {
     }
 
     pub fn ledger(&self) -> &Ledger {
-        self.planner.ledger()
+        &self.ledger
     }
 
     /// What all workers have lately decided, and the events.
     pub fn history(&self) -> &History {
         &self.history
+    }
+
+    pub fn view(&self) -> ClusterView<'_> {
+        self.planner.view(&self.ledger)
     }
 
     pub fn planner(&self) -> &Planner {
@@ -408,7 +413,7 @@ impl Worker {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { hosts: self.planner.ledger().host_count(), ..self.stats.clone() }
+        Stats { hosts: self.ledger.host_count(), ..self.stats.clone() }
     }
 
     /// Gives up this session.

@@ -159,7 +159,7 @@ impl Worker {
 
     /// False once the claim has ended, or the host has shown that it got the cast after all.
     fn is_cast_needed(&self, id: JobId, instance: &Name) -> bool {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let Some(outcome) = self.jobs.get(&id).and_then(|job| ledger.outcome(job.message.key)) else {
             return true;
         };

@@ -35,11 +35,12 @@ enum Offered {
 
 impl Worker {
     pub(super) fn tell_summary(&mut self, id: JobId, job: &mut Job, now: Duration) {
-        let position = self.planner.ledger().position();
+        let position = self.ledger.position();
         let is_fresh = |(_, as_of, made_at): &(_, _, _)| *as_of == position || now < *made_at + SUMMARY_LIFE;
         let own = self.own_summary.take().filter(is_fresh);
-        let own =
-            self.own_summary.insert(own.unwrap_or_else(|| (Summary::of(&mut self.planner), position, now)));
+        let own = self
+            .own_summary
+            .insert(own.unwrap_or_else(|| (Summary::of(&mut self.planner, &self.ledger), position, now)));
         let summary = self.children.roll_up(own.0.clone());
         self.reply(id, job, Ok(&summary));
     }
@@ -62,8 +63,9 @@ impl Worker {
                 return Step::Taken;
             }
         }
-        let plans: Vec<Plan> =
-            requests().map(|request| self.planner.plan(request, Purpose::Advice, None)).collect();
+        let plans: Vec<Plan> = requests()
+            .map(|request| self.planner.plan(&self.ledger, request, Purpose::Advice, None))
+            .collect();
         if terms != Terms::Cached
             && self.planner.is_holding()
             && plans.iter().any(|plan| plan.shortfall.is_some())
@@ -103,7 +105,8 @@ impl Worker {
 
     fn merge(&mut self, request: &Request, (stall, plan): (Stall, Plan), most: usize) -> Offers {
         let offer_set = &mut stall.borrow_mut().offer_set;
-        let (costs, home) = (self.planner.costs(request, &plan), self.home_of(request, offer_set));
+        let (costs, home) =
+            (self.planner.costs(&self.ledger, request, &plan), self.home_of(request, offer_set));
         let wanted = request.instances.len();
         let sources =
             offer_set.choose(&costs, if home == Home::Unbound { most } else { wanted }, &home, |_| false);
@@ -114,9 +117,8 @@ impl Worker {
         let bid = Bid {
             has_group: matches!(home, Home::In(_)),
             is_partial: offer_set.is_partial(),
-            has_holds: is_short && (self.planner.ledger().has_recent_hold() || offer_set.has_holds()),
-            awaits_reports: is_short
-                && (self.planner.ledger().awaits_reports() || offer_set.awaits_reports()),
+            has_holds: is_short && (self.ledger.has_recent_hold() || offer_set.has_holds()),
+            awaits_reports: is_short && (self.ledger.awaits_reports() || offer_set.awaits_reports()),
             is_invalid: shortfall
                 .as_ref()
                 .is_some_and(|shortfall| shortfall.class == ErrorClass::InvalidRequest),
@@ -137,7 +139,7 @@ impl Worker {
     }
 
     fn seal(&mut self, request: &Request, offered: &Offered) -> Option<Blob> {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let target = match offered {
             Offered::Host(id) => Target::Host {
                 name: ledger.host(*id).name.clone(),
@@ -155,7 +157,7 @@ impl Worker {
                 json!({"weight": weight, "child_zone": zone, "child_blob": child_blob, "blob": blob})
             }
             Offered::Host(id) => {
-                let host = self.planner.host(id);
+                let host = self.planner.view(&self.ledger).host(id);
                 let capabilities: Map<String, Value> = wire::capabilities(&host);
                 json!({"weight": weight, "hostname": host.name(), "capabilities": capabilities, "blob": blob})
             }

@@ -23,7 +23,7 @@ pub fn depends_on_hosts(error: ErrorClass) -> bool {
 impl Worker {
     /// Takes a build that is short of room, and returns whether it is to be planned again later.
     pub(super) fn wait_for_held_room(&mut self, id: JobId, job: &mut Job, now: Duration) -> bool {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let is_room_held = ledger.has_recent_hold()
             || job.tour.stalls.iter().any(|stall| stall.borrow().offer_set.has_holds());
         // A holder never waits, or two could wait for each other. Nor does a share, since its root will.
@@ -43,7 +43,7 @@ impl Worker {
         if !depends_on_hosts(error) {
             return false;
         }
-        let waits = self.planner.ledger().awaits_reports()
+        let waits = self.ledger.awaits_reports()
             || job.tour.stalls.iter().any(|stall| stall.borrow().offer_set.awaits_reports());
         if waits && !job.synced {
             // The report may be in the journal already.

@@ -50,7 +50,7 @@ impl Worker {
     /// Goes on with a message, now that the ledger has counted it.
     pub(super) fn judge_suspect(&mut self, tag: DeliveryTag, now: Duration) {
         let Some(delivery) = self.probation.noted.remove(&tag) else { return };
-        let redelivery_count = self.planner.ledger().redelivery_count(RequestKey::of(&delivery.body));
+        let redelivery_count = self.ledger.redelivery_count(RequestKey::of(&delivery.body));
         if self.probation.on_trial != Some(tag) {
             match redelivery_count.redeliveries {
                 ..=1 => self.admit_in_turn(delivery, now),

@@ -24,7 +24,7 @@ pub struct Probe {
 impl Worker {
     /// `None` while the answer is awaited. The job then runs again.
     pub(super) fn probe(&mut self, id: JobId, job: &mut Job, name: &str) -> Result<Option<Probed>, ApiError> {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let nodes = || ledger.hosts_named(name).iter().map(|&node| ledger.host(node));
         ledger.known_hosts(name)?;
         let marks: Vec<_> = nodes().map(|node| node.last_live_report()).collect();

@@ -98,7 +98,7 @@ impl Worker {
 
     fn veto(&self, sender: &Sender) -> Option<ApiError> {
         let (path, name) = (sender.path(), &self.zones.name);
-        if path.contains(&self.planner.ledger().zone_id()) {
+        if path.contains(&self.ledger.zone_id()) {
             let reason =
                 format!("the zones form a cycle: `{name}` is among its own descendants; mend zones.children");
             return Some(ApiError::new(ErrorClass::ZoneCycle, reason));
@@ -130,7 +130,7 @@ impl Worker {
 
     /// The job's own way here, and one leg more.
     pub(super) fn trail_to(&self, job: &Job, child: &Name, share: Option<OrderedShare>) -> Vec<Hop> {
-        let (zone, address) = (self.planner.ledger().zone_id(), self.zones.address(&self.topic));
+        let (zone, address) = (self.ledger.zone_id(), self.zones.address(&self.topic));
         job.sender
             .trail()
             .iter()

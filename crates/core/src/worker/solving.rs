@@ -92,7 +92,7 @@ impl Worker {
 
     /// A caller's request for a first attempt, which can only go to this zone's own hosts.
     fn plain_build<'a>(&self, job: &'a Job) -> Option<&'a Request> {
-        let (Method::RunInstance(request), ledger) = (&job.message.method, self.planner.ledger()) else {
+        let (Method::RunInstance(request), ledger) = (&job.message.method, &self.ledger) else {
             return None;
         };
         let is_first = request.retry.hosts.is_empty()
@@ -128,8 +128,8 @@ impl Worker {
         let requests: Vec<_> =
             jobs.iter().map(|id| &self.jobs[id]).filter_map(|job| self.plain_build(job)).collect();
         if let Some(solver) = solver.filter(|_| requests.len() == jobs.len())
-            && self.planner.is_worth_solving(&requests)
-            && let model = self.planner.model_fairly(&requests)
+            && self.planner.is_worth_solving(&self.ledger, &requests)
+            && let model = self.planner.model_fairly(&self.ledger, &requests)
             && model.is_open()
         {
             self.solving.last_number += 1;
@@ -145,7 +145,7 @@ impl Worker {
 
     /// Acts on the batch's answer, or stops waiting for it.
     pub(super) fn end_solve(&mut self, now: Duration) {
-        let is_unwanted = self.draining || self.planner.ledger().is_recovering();
+        let is_unwanted = self.draining || self.ledger.is_recovering();
         let is_over = |batch: &mut Batch| batch.answer.is_some() || batch.overdue_at <= now || is_unwanted;
         let Some(Batch { jobs, model, answer, .. }) = self.solving.batch.take_if(is_over) else { return };
         self.solving.untaken = None;
@@ -172,14 +172,14 @@ impl Worker {
                 seats.push(own);
             }
         }
-        let plans = self.planner.seat_fairly(&requests, &seats);
+        let plans = self.planner.seat_fairly(&self.ledger, &requests, &seats);
         let (instances, bound) = (solution.placed(), solution.bound);
         tracing::debug!(requests = jobs.len(), claimed = plans.len(), instances, bound, "solved a batch");
         for (at, plan) in plans {
             let id = ids[at];
             let mut job = self.jobs.remove(&id).expect("a job of the batch is in hand");
             let (request, _) = job.message.method.placing().expect("it is a build");
-            let mut decision = self.planner.decision(job.message.key, request, &plan);
+            let mut decision = self.planner.view(&self.ledger).decision(job.message.key, request, &plan);
             label(&mut decision, &job.message, request);
             self.runnable.remove(&id);
             self.submit(id, &mut job, decision, plan);

@@ -69,8 +69,7 @@ impl Worker {
 
     /// Tells the journal that it has begun or ceased to serve, unless that is known.
     pub(super) fn tell_members(&mut self) {
-        let listed =
-            self.planner.ledger().members().find(|(id, ..)| *id == self.id).map(|(_, about, _)| about);
+        let listed = self.ledger.members().find(|(id, ..)| *id == self.id).map(|(_, about, _)| about);
         let about = self.about.as_ref().filter(|_| !self.draining);
         if listed != about {
             self.scribe.append(&Op::Register { worker: self.id, about: about.cloned() }, Waiter::Nobody);
@@ -90,7 +89,7 @@ impl Worker {
     }
 
     pub fn standing(&self) -> Standing {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let member = |(id, about, heard_seconds_ago): (_, &About, _)| Member {
             id: format!("{id:016x}"),
             about: about.clone(),

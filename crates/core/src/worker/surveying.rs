@@ -22,7 +22,7 @@ impl Worker {
             return self.scribe.mark(Waiter::Job(id));
         }
         if extent == Extent::Capabilities {
-            return self.reply(id, job, Ok(&ranges(&self.planner)));
+            return self.reply(id, job, Ok(&ranges(self.view())));
         }
         let Some(replies) = job.tour.replies.take() else {
             return self.ask_children(id, job, self.children.names().cloned().collect(), QUESTION, now);
@@ -67,7 +67,7 @@ impl Worker {
 
     /// What each child owes. A zone that has none is spared the search.
     pub fn handed(&self) -> BTreeMap<Name, Handed> {
-        if self.children.is_empty() { BTreeMap::new() } else { self.planner.ledger().handed() }
+        if self.children.is_empty() { BTreeMap::new() } else { self.ledger.handed() }
     }
 
     fn branches(&self, replies: Vec<(Name, Heard)>) -> Vec<Branch> {
@@ -83,9 +83,9 @@ impl Worker {
         Survey {
             name: self.zones.name.clone(),
             capabilities: self.zones.capabilities.clone(),
-            ranges: ranges(&self.planner),
-            hosts: self.planner.hosts_in_service(COMPUTE).count(),
-            free: Room::of(&self.planner),
+            ranges: ranges(self.view()),
+            hosts: self.planner.view(&self.ledger).hosts_in_service(COMPUTE).count(),
+            free: Room::of(self.view()),
             children,
         }
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::Ledger;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, Request, Resources};
 use crate::plan::{Planner, Purpose};
@@ -18,11 +19,11 @@ pub struct Summary {
 
 impl Summary {
     /// Of a zone's own hosts.
-    pub fn of(planner: &mut Planner) -> Self {
+    pub fn of(planner: &mut Planner, ledger: &Ledger) -> Self {
         let nothing = Request { topic: COMPUTE.into(), instances: vec!["".into()], ..Request::default() };
-        let plan = planner.plan(&nothing, Purpose::Advice, None);
-        let cost = planner.costs(&nothing, &plan).first().copied();
-        let rooms = planner.hosts_in_service(COMPUTE);
+        let plan = planner.plan(ledger, &nothing, Purpose::Advice, None);
+        let cost = planner.costs(ledger, &nothing, &plan).first().copied();
+        let rooms = planner.view(ledger).hosts_in_service(COMPUTE);
         let rooms =
             rooms.map(|host| STANDARD.each_ref().map(|resource| host.room(resource).unwrap_or(i64::MAX)));
         Self { largest: rooms.reduce(larger), cost }

@@ -8,7 +8,7 @@ use super::Silence;
 use crate::ledger::Handed;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, ErrorClass, Name, Properties, Resource};
-use crate::plan::Planner;
+use crate::plan::ClusterView;
 
 /// The least and the most of each figure, by `<service>_<field>`.
 pub type Ranges = BTreeMap<String, [i64; 2]>;
@@ -73,7 +73,7 @@ impl Branch {
 }
 
 impl Room {
-    pub fn of(planner: &Planner) -> Self {
+    pub fn of(planner: ClusterView) -> Self {
         let [memory_mb, vcpus, disk_gb] = [Resource::Ram, Resource::Vcpu, Resource::Disk].map(|resource| {
             let hosts = planner.hosts_in_service(COMPUTE);
             let free = hosts.filter_map(|host| Some(host.view.limit(&resource)? - host.used(&resource)));
@@ -84,7 +84,7 @@ impl Room {
 }
 
 /// Rolls up the ledger's amounts, claims included. A report's own keys would mix units, and hold text.
-pub fn ranges(planner: &Planner) -> Ranges {
+pub fn ranges(planner: ClusterView) -> Ranges {
     let mut ranges = Ranges::new();
     for resource in &STANDARD {
         // The oldest keys are in bytes, which is how their callers read them.

@@ -2,7 +2,7 @@
 
 use super::*;
 use zonecast_core::ledger::Restorer;
-use zonecast_core::plan::{Planner, Purpose};
+use zonecast_core::plan::{Purpose, Sandbox};
 
 fn all_hosts(cloud: &mut Cloud, mut args: Value) -> (Vec<Value>, usize) {
     let (mut hosts, mut pages) = (Vec::new(), 0);
@@ -70,8 +70,8 @@ fn a_planner_that_is_given_the_host_snapshots_ranks_and_refuses_as_the_zone_does
         assert!(ledger.is_moving("stranger-1"));
         let policy = Policy::new(&serde_json::from_value(settings.clone()).unwrap(), &Registry::default());
         let policy = policy.unwrap();
-        let mut of_worker = Planner::new(cloud.workers[0].ledger().clone(), policy.clone(), seed);
-        let mut offline = Planner::new(ledger, policy, seed);
+        let mut of_worker = Sandbox::new(cloud.workers[0].ledger().clone(), policy.clone(), seed);
+        let mut offline = Sandbox::new(ledger, policy, seed);
 
         let mut refusals = 0;
         for number in 100..180 {
@@ -80,7 +80,7 @@ fn a_planner_that_is_given_the_host_snapshots_ranks_and_refuses_as_the_zone_does
             let (request, _) = message.method.placing().unwrap();
             let [live, copy] = [&mut of_worker, &mut offline].map(|planner| {
                 let (ranking, plan) =
-                    (planner.candidates(request), planner.plan(request, Purpose::Build, None));
+                    (planner.view().candidates(request), planner.plan(request, Purpose::Build, None));
                 planner.hold(&plan);
                 (ranking, plan.picks, plan.shortfall)
             });

@@ -259,7 +259,7 @@ impl Cloud {
     }
 
     fn used_mb<const N: usize>(&self, hosts: [&str; N]) -> [i64; N] {
-        let planner = self.workers[0].planner();
+        let planner = self.workers[0].view();
         hosts.map(|name| planner.host(planner.ledger().hosts_named(name)[0]).used(&Resource::Ram))
     }
 

@@ -19,7 +19,7 @@ pub use revision::{LeaseEvent, Receipt, Revision};
 pub(super) use share::LeasedShare;
 pub use share::{amounts, host_id, host_number, type_name};
 
-use super::calendar::{Calendar, Lease, Stage};
+use super::calendar::{Calendar, Lease, Mark, Stage};
 use super::groups::Groups;
 use super::{Guest, Host, HostId, Ledger, Peers, Position, Usage};
 use crate::model::lease::LeaseId;
@@ -117,9 +117,15 @@ impl Ledger {
         &self.leases
     }
 
-    /// For a worker to plan on. It must leave the records as it found them.
-    pub fn calendar_mut(&mut self) -> &mut Calendar {
-        &mut self.leases.calendar
+    /// Lends the calendar out to plan on, and rolls back whatever `work` changes.
+    /// The ledger that `work` sees has an empty calendar meanwhile.
+    pub fn with_trial_calendar<T>(&mut self, work: impl FnOnce(&Ledger, &mut Calendar, &Mark) -> T) -> T {
+        let mut calendar = std::mem::take(&mut self.leases.calendar);
+        let mark = calendar.mark();
+        let result = work(self, &mut calendar, &mark);
+        calendar.roll_back(mark);
+        self.leases.calendar = calendar;
+        result
     }
 
     pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::ledger::fit::STANDARD;
-use crate::ledger::{Draft, Guest, HostId, Ledger, View};
+use crate::ledger::{Change, Draft, Guest, HostId, Ledger, View};
 use crate::model::lease::{Amounts, HostNumber, MEMORY};
 use crate::model::{Name, Resource, Resources, Status};
 
@@ -115,7 +115,7 @@ impl Ledger {
             }
             if peak != self.host(id).reserved().cloned().unwrap_or_default() {
                 self.fleet.host_mut(id).leased.get_or_insert_default().peak = peak;
-                self.touch(id);
+                self.fleet.touch(id, Change::Usage);
             }
         }
     }

@@ -14,7 +14,8 @@ mod witnesses;
 
 use foldhash::HashMap;
 
-use super::turn::{ClusterView, Turn};
+use super::ClusterView;
+use super::turn::Turn;
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Name;

@@ -10,10 +10,10 @@ use super::kinds::{self, Price};
 use super::rooms::{self, Dimension};
 use super::ties::Ties;
 use super::{Aim, Model, Part, Seat};
-use crate::ledger::{HostId, Usage};
+use crate::ledger::{HostId, Ledger, Usage};
 use crate::model::{Name, Request};
 use crate::plan::turn::Turn;
-use crate::plan::{Pick, Plan, Planner, Purpose};
+use crate::plan::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::solve::{self, Assignment, Kind, Offer, Problem};
 
 /// The most pairs of a kind and a host that are sifted and weighed. Past that, hosts are sampled.
@@ -34,23 +34,29 @@ pub struct Member<'a> {
 
 impl Planner {
     /// `greedy` has the plans of the requests in turn.
-    pub(super) fn model(&mut self, requests: &[&Request], greedy: &[Plan], aim: Aim) -> Model {
+    pub(super) fn model(
+        &mut self,
+        ledger: &Ledger,
+        requests: &[&Request],
+        greedy: &[Plan],
+        aim: Aim,
+    ) -> Model {
         let most_pairs = match aim {
             Aim::Most => MOST_PAIRS_OFFLINE,
-            Aim::Fair if self.could_place_more(requests, greedy) => MOST_PAIRS_LIVE,
+            Aim::Fair if self.could_place_more(ledger, requests, greedy) => MOST_PAIRS_LIVE,
             Aim::Fair => MOST_PAIRS_FOR_COST,
         };
         let requests: Vec<Cow<Request>> =
-            requests.iter().map(|request| self.with_defaults(request)).collect();
-        let (members, is_complete) = self.members(&requests, greedy);
+            requests.iter().map(|request| self.view(ledger).with_defaults(request)).collect();
+        let (members, is_complete) = self.members(ledger, &requests, greedy);
         let is_fixed =
             |(at, _): &(usize, &Plan)| members.binary_search_by_key(at, |member| member.at).is_err();
         let fixed: Vec<&Plan> = greedy.iter().enumerate().filter(is_fixed).map(|(_, plan)| plan).collect();
 
         fixed.iter().for_each(|plan| self.hold(plan));
         let mut rng = self.rng.fork();
-        let mut model = self.frame(members, greedy, aim, |kinds| {
-            sample(self.ledger.hosts().len(), most_pairs / kinds.max(1), greedy, &mut rng)
+        let mut model = self.view(ledger).frame(members, greedy, aim, |kinds| {
+            sample(ledger.hosts().len(), most_pairs / kinds.max(1), greedy, &mut rng)
         });
         fixed.iter().for_each(|plan| self.release(plan));
         model.is_complete &= is_complete;
@@ -58,10 +64,10 @@ impl Planner {
     }
 
     /// Whether any request got less than it could have had alone, in whole or in part.
-    fn could_place_more(&mut self, requests: &[&Request], greedy: &[Plan]) -> bool {
+    fn could_place_more(&mut self, ledger: &Ledger, requests: &[&Request], greedy: &[Plan]) -> bool {
         let mut short = requests.iter().zip(greedy).filter(|(_, plan)| plan.shortfall.is_some());
         short.any(|(&request, plan)| {
-            self.plan(&Request { min_count: 0, ..request.clone() }, Purpose::Build, None).picks.len()
+            self.plan(ledger, &Request { min_count: 0, ..request.clone() }, Purpose::Build, None).picks.len()
                 > plan.picks.len()
         })
     }
@@ -70,15 +76,20 @@ impl Planner {
     ///
     /// A quota spans hosts, so the solver knows none. Each request keeps what greedy gave it of its
     /// project's quota, and what remains is dealt out in turn.
-    fn members<'a>(&mut self, requests: &'a [Cow<Request>], greedy: &[Plan]) -> (Vec<Member<'a>>, bool) {
+    fn members<'a>(
+        &mut self,
+        ledger: &Ledger,
+        requests: &'a [Cow<Request>],
+        greedy: &[Plan],
+    ) -> (Vec<Member<'a>>, bool) {
         let (mut members, mut is_complete) = (Vec::new(), true);
         let mut seen: HashSet<&Name> = HashSet::default();
         for (at, request) in requests.iter().enumerate() {
-            let is_new = |id: &&'a Name| seen.insert(id) && self.view().homes(id).next().is_none();
+            let is_new = |id: &&'a Name| seen.insert(id) && self.view(ledger).view.homes(id).next().is_none();
             let count = request.instances.iter().filter(is_new).count();
             if count < request.instances.len() {
                 is_complete &= greedy[at].shortfall.is_none() && greedy[at].new_picks().next().is_none();
-            } else if count > 0 && self.vet(request).is_ok() {
+            } else if count > 0 && self.view(ledger).vet(request).is_ok() {
                 members.push(Member { at, request, count, kind: 0 });
             }
         }
@@ -86,9 +97,9 @@ impl Planner {
         greedy.iter().for_each(|plan| self.hold(plan));
         let mut usages: HashMap<&Name, Usage> = HashMap::default();
         for Member { at, request, count, .. } in &mut members {
-            let quota = self.quota_for(request, Purpose::Build);
+            let quota = self.view(ledger).quota_for(request, Purpose::Build);
             let Some((quota, project)) = quota.zip(request.project_id.as_ref()) else { continue };
-            let used = usages.entry(project).or_insert_with(|| self.view().usage(project));
+            let used = usages.entry(project).or_insert_with(|| self.view(ledger).view.usage(project));
             let (placed, of) = (greedy[*at].picks.len(), |more| Usage::of_many(&request.size, more));
             let more = (1..=*count - placed).take_while(|&more| quota.check(*used, of(more)).is_ok()).count();
             is_complete &= placed + more == *count;
@@ -99,19 +110,21 @@ impl Planner {
         members.retain(|member| member.count > 0);
         (members, is_complete)
     }
+}
 
+impl ClusterView<'_> {
     fn frame(
-        &self,
+        self,
         mut members: Vec<Member>,
         greedy: &[Plan],
         aim: Aim,
         hosts_for_kinds: impl FnOnce(usize) -> Vec<HostId>,
     ) -> Model {
-        let ties = Ties::new(self.cluster_view(), &members);
+        let ties = Ties::new(self, &members);
         let loosened: Vec<Cow<Request>> = members.iter().map(|member| ties.loosen(member)).collect();
         let (mut numbers, mut turns) = (HashMap::default(), Vec::new());
         for (member, request) in members.iter_mut().zip(&loosened) {
-            let turn = Turn::new(self.cluster_view(), request, &request.instances[0], &[], None);
+            let turn = Turn::new(self, request, &request.instances[0], &[], None);
             member.kind = *numbers.entry(kinds::likeness(&turn)).or_insert_with(|| {
                 turns.push(turn);
                 turns.len() - 1
@@ -139,12 +152,13 @@ impl Planner {
             let required = if aim == Aim::Fair { picks.len() as u32 } else { 0 };
             problem.requests.push(solve::Request { kind, count, min_count, required });
         }
-        let is_complete = searched.len() == self.ledger.hosts().len() && !binds_forced && ties.is_complete();
+        let is_complete =
+            searched.len() == self.ledger().hosts().len() && !binds_forced && ties.is_complete();
         Model { problem: Arc::new(problem), start, hosts, parts, is_complete }
     }
 
     /// The hosts and kinds of a problem, and whether it holds a forced request to limits that it may pass.
-    fn packing(&self, hosts: &[HostId], turns: &[Turn], prices: &[Vec<Price>]) -> (Problem, bool) {
+    fn packing(self, hosts: &[HostId], turns: &[Turn], prices: &[Vec<Price>]) -> (Problem, bool) {
         let number =
             |price: &Price| hosts.binary_search(&price.host).expect("every priced host is among them");
         let is_forced = |turn: &Turn| turn.instance.request().is_forced();

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use crate::ledger::{HostId, View};
 use crate::model::{Details, Name, Request};
+use crate::plan::ClusterView;
 use crate::plan::scale::{Scale, Span};
 use crate::plan::tally::Tally;
-use crate::plan::turn::{ClusterView, Turn};
+use crate::plan::turn::Turn;
 use crate::policy::{ClassKey, Host, Instance, Scope};
 
 /// What a host charges for an instance of one kind, in weights negated.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use offline::{JointPlan, Summary};
 
 use super::{Plan, Planner, Purpose};
-use crate::ledger::HostId;
+use crate::ledger::{HostId, Ledger};
 use crate::model::Request;
 use crate::policy::SolverKind;
 use crate::solve::{Assignment, Budget, Exact, Failure, Fast, Problem, Solution, Solver};
@@ -116,32 +116,37 @@ impl Model {
 
 impl Planner {
     /// A lone request is not, unless greedy paints itself into a corner, as in too small a rack.
-    pub fn is_worth_solving(&mut self, requests: &[&Request]) -> bool {
+    pub fn is_worth_solving(&mut self, ledger: &Ledger, requests: &[&Request]) -> bool {
         let [request] = requests else { return true };
-        request.instances.len() > 1 && self.plan(request, Purpose::Build, None).shortfall.is_some()
+        request.instances.len() > 1 && self.plan(ledger, request, Purpose::Build, None).shortfall.is_some()
     }
 
     /// States waiting builds so that no answer can drop one that would have been placed in its turn.
-    pub fn model_fairly(&mut self, requests: &[&Request]) -> Model {
-        let greedy = self.plan_in_turn(requests);
-        self.model(requests, &greedy, Aim::Fair)
+    pub fn model_fairly(&mut self, ledger: &Ledger, requests: &[&Request]) -> Model {
+        let greedy = self.plan_in_turn(ledger, requests);
+        self.model(ledger, requests, &greedy, Aim::Fair)
     }
 
     /// The builds that can be claimed whole on their seats now, each with its place in the batch, in
     /// the order in which to claim them. The others are to be planned afterwards, as usual. There are
     /// none if that would serve any request worse than taking them all in turn.
-    pub fn seat_fairly(&mut self, requests: &[&Request], seats: &[Vec<Seat>]) -> Vec<(usize, Plan)> {
-        let greedy = self.plan_in_turn(requests);
-        let replay = self.replay(requests, seats, Aim::Fair);
+    pub fn seat_fairly(
+        &mut self,
+        ledger: &Ledger,
+        requests: &[&Request],
+        seats: &[Vec<Seat>],
+    ) -> Vec<(usize, Plan)> {
+        let greedy = self.plan_in_turn(ledger, requests);
+        let replay = self.replay(ledger, requests, seats, Aim::Fair);
         let is_fair = replay.plans().all(|(at, plan)| plan.picks.len() >= greedy[*at].picks.len());
         if is_fair { replay.seated } else { Vec::new() }
     }
 
     /// The greedy plans, each of which counts those before it.
-    fn plan_in_turn(&mut self, requests: &[&Request]) -> Vec<Plan> {
+    fn plan_in_turn(&mut self, ledger: &Ledger, requests: &[&Request]) -> Vec<Plan> {
         let mut plans = Vec::new();
         for request in requests {
-            let plan = self.plan(request, Purpose::Build, None);
+            let plan = self.plan(ledger, request, Purpose::Build, None);
             self.hold(&plan);
             plans.push(plan);
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Aim, Model, Part};
+use crate::ledger::Ledger;
 use crate::model::{ErrorClass, GroupPolicy, Name, Request};
 use crate::plan::{Plan, Planner, Purpose};
 use crate::solve::{self, Budget, Conflict, Solver};
@@ -32,15 +33,16 @@ impl Planner {
     /// Leaves everything as it was. `inquiry` is the budget for finding out why some are left out.
     pub fn plan_jointly(
         &mut self,
+        ledger: &Ledger,
         requests: &[&Request],
         solver: &'static dyn Solver,
         budget: &dyn Budget,
         inquiry: &dyn Budget,
     ) -> JointPlan {
-        let requests = self.with_groups_in_common(requests);
+        let requests = self.with_groups_in_common(ledger, requests);
         let requests: Vec<&Request> = requests.iter().collect();
-        let greedy = self.plan_in_turn(&requests);
-        let model = self.model(&requests, &greedy, Aim::Most);
+        let greedy = self.plan_in_turn(ledger, &requests);
+        let model = self.model(ledger, &requests, &greedy, Aim::Most);
 
         let asked = requests.iter().map(|request| request.instances.len()).sum();
         let mut plans: Vec<_> = greedy.into_iter().enumerate().collect();
@@ -50,7 +52,7 @@ impl Planner {
             Ok(solution) => {
                 let is_fixed = |(at, _): &&(usize, Plan)| matches!(model.parts[*at], Part::Fixed(_));
                 let fixed = placed(plans.iter().filter(is_fixed));
-                let replay = self.replay(&requests, &model.seats(&solution), Aim::Most);
+                let replay = self.replay(ledger, &requests, &model.seats(&solution), Aim::Most);
                 let count = placed(replay.plans());
                 if model.is_complete {
                     summary.bound = (fixed + solution.bound as usize).max(count).max(summary.greedy);
@@ -90,13 +92,13 @@ fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget
 
 impl Planner {
     /// Tells each request all that the batch says of its server group, since any may be claimed first.
-    fn with_groups_in_common(&mut self, requests: &[&Request]) -> Vec<Request> {
+    fn with_groups_in_common(&mut self, ledger: &Ledger, requests: &[&Request]) -> Vec<Request> {
         let mut members: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
         let mut policies: BTreeMap<&Name, Option<GroupPolicy>> = BTreeMap::new();
         for group in requests.iter().filter_map(|request| request.group.as_ref()) {
             members.entry(&group.id).or_default().extend(&group.members);
             if group.policy.is_none() {
-                policies.entry(&group.id).or_insert_with(|| self.first_policy(&group.id, requests));
+                policies.entry(&group.id).or_insert_with(|| self.first_policy(ledger, &group.id, requests));
             }
         }
         let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
@@ -108,10 +110,10 @@ impl Planner {
     }
 
     /// The first policy that the batch states for a group. A request that is refused anyway has no say.
-    fn first_policy(&mut self, id: &Name, requests: &[&Request]) -> Option<GroupPolicy> {
+    fn first_policy(&mut self, ledger: &Ledger, id: &Name, requests: &[&Request]) -> Option<GroupPolicy> {
         requests.iter().find_map(|request| {
             let policy = request.group.as_ref().filter(|group| group.id == *id)?.policy?;
-            (!self.plan(request, Purpose::Build, None).picks.is_empty()).then_some(policy)
+            (!self.plan(ledger, request, Purpose::Build, None).picks.is_empty()).then_some(policy)
         })
     }
 }

@@ -1,11 +1,11 @@
 //! Turns a solver's suggestions into ordinary plans, under the ordinary rules.
 
 use super::{Aim, Seat};
-use crate::ledger::HostId;
+use crate::ledger::{HostId, Ledger};
 use crate::model::{Name, Request};
 use crate::plan::tally::Tally;
 use crate::plan::turn::Turn;
-use crate::plan::{Candidate, Pick, Plan, Planner, Purpose};
+use crate::plan::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 
 /// A plan for each request, with its place in the batch. Each counts those before it.
 pub struct Replay {
@@ -23,13 +23,19 @@ impl Replay {
 
 impl Planner {
     /// Leaves everything as it was.
-    pub(super) fn replay(&mut self, requests: &[&Request], seats: &[Vec<Seat>], aim: Aim) -> Replay {
+    pub(super) fn replay(
+        &mut self,
+        ledger: &Ledger,
+        requests: &[&Request],
+        seats: &[Vec<Seat>],
+        aim: Aim,
+    ) -> Replay {
         let (mut seated, mut short) = (Vec::new(), Vec::new());
         let mut waiting: Vec<usize> = (0..requests.len()).collect();
         // A request may have to follow a later one that its hint names, so failures get a second turn.
         for _ in 0..2 {
             waiting.retain(|&at| {
-                let plan = self.plan_seated(requests[at], &seats[at], false);
+                let plan = self.plan_seated(ledger, requests[at], &seats[at], false);
                 let is_short = plan.shortfall.is_some();
                 if !is_short {
                     self.hold(&plan);
@@ -41,13 +47,13 @@ impl Planner {
         // A worker plans what is not whole like any other request, so there it keeps no seats.
         let kept = |at: usize| if aim == Aim::Most { &seats[at][..] } else { &[] };
         for at in waiting {
-            let part = self.plan_seated(requests[at], kept(at), false);
+            let part = self.plan_seated(ledger, requests[at], kept(at), false);
             self.hold(&part);
             short.push((at, part));
         }
         for (at, plan) in &mut short {
             self.release(plan);
-            *plan = self.plan_seated(requests[*at], kept(*at), true);
+            *plan = self.plan_seated(ledger, requests[*at], kept(*at), true);
             self.hold(plan);
         }
         let replay = Replay { seated, rest: short };
@@ -56,22 +62,24 @@ impl Planner {
     }
 
     /// Gives the instances those seats that will do, and the rest the best hosts if it `searches`.
-    fn plan_seated(&mut self, request: &Request, seats: &[Seat], searches: bool) -> Plan {
-        let request = &*self.with_defaults(request);
+    fn plan_seated(&mut self, ledger: &Ledger, request: &Request, seats: &[Seat], searches: bool) -> Plan {
+        let request = &*self.view(ledger).with_defaults(request);
         let mut seats = seats.iter();
-        self.plan_by(request, Purpose::Build, |planner, id, taken| {
-            match seats.find_map(|seat| planner.take_seat(request, id, taken, seat)) {
+        self.plan_by(ledger, request, Purpose::Build, |planner, id, taken| {
+            match seats.find_map(|seat| planner.view(ledger).take_seat(request, id, taken, seat)) {
                 Some(pick) => Ok(pick),
-                None if searches => planner.pick(request, id, taken, None),
+                None if searches => planner.pick(ledger, request, id, taken, None),
                 None => Err(String::new()),
             }
         })
     }
+}
 
-    fn take_seat(&self, request: &Request, id: &Name, taken: &[HostId], seat: &Seat) -> Option<Pick> {
+impl ClusterView<'_> {
+    fn take_seat(self, request: &Request, id: &Name, taken: &[HostId], seat: &Seat) -> Option<Pick> {
         // A new epoch may have numbered the hosts afresh during the solve.
-        self.ledger.hosts().get(seat.host.index()).filter(|host| host.topic == request.topic)?;
-        let turn = Turn::new(self.cluster_view(), request, id, taken, None);
+        self.ledger().hosts().get(seat.host.index()).filter(|host| host.topic == request.topic)?;
+        let turn = Turn::new(self, request, id, taken, None);
         turn.sift([seat.host].into_iter(), &mut Tally::default()).pop()?;
         Some(turn.pick(id, Candidate { host: seat.host, weight: seat.weight }, seat.candidates))
     }

@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use super::framing::Member;
 use crate::ledger::HostId;
 use crate::model::{Name, Request};
-use crate::plan::turn::{ClusterView, Turn};
+use crate::plan::ClusterView;
+use crate::plan::turn::Turn;
 use crate::policy::{Domain, Limit, Relation, Selector};
 use crate::solve::{self, Constraint, Domains};
 

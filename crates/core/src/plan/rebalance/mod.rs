@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::Planner;
+use super::Sandbox;
 use crate::model::{Name, Request, Resources};
 use crate::solve::Budget;
 use shortest::{Search, shortest};
@@ -104,7 +104,7 @@ struct Standing {
     moves_at_least: usize,
 }
 
-impl Planner {
+impl Sandbox {
     /// Leaves everything as it was. It fails with the reason if no host could help the request.
     ///
     /// It is for a [rehearsal](Self::rehearsal) that holds no plan.
@@ -116,7 +116,7 @@ impl Planner {
     ) -> Result<Proposal, String> {
         self.warm_up();
         let wanted = match aim {
-            Aim::Room { request, count } => Some((self.with_defaults(request), count)),
+            Aim::Room { request, count } => Some((self.view().with_defaults(request), count)),
             Aim::Empty => None,
         };
         let trial = &mut Trial::new(self, budget);

@@ -8,7 +8,7 @@ use super::trial::{Amounts, Hop, Trial, amounts};
 use super::{Goal, Outlook};
 use crate::ledger::HostId;
 use crate::model::Request;
-use crate::plan::Planner;
+use crate::plan::Sandbox;
 
 pub struct Room<'a> {
     request: &'a Request,
@@ -23,7 +23,7 @@ pub struct Room<'a> {
 
 impl<'a> Room<'a> {
     pub fn new(trial: &mut Trial, request: &'a Request, count: usize) -> Result<Self, String> {
-        if let Some(allowed) = trial.planner.headroom(request)?.quota_allows.filter(|&it| it < count as i64) {
+        if let Some(allowed) = trial.sandbox.headroom(request)?.quota_allows.filter(|&it| it < count as i64) {
             return Err(format!("the project's quota allows {allowed} more, and no move changes that"));
         }
         let size = amounts(&request.size);
@@ -36,14 +36,14 @@ impl<'a> Room<'a> {
         for host in 0..trial.sites.len() {
             if trial.sites[host].takes_guests {
                 room.at_first[host] = room.worth(trial, host);
-                room.at_best[host] = trial.without_guests(host, |planner| room.fit_on(planner, host));
+                room.at_best[host] = trial.without_guests(host, |sandbox| room.fit_on(sandbox, host));
             }
         }
         Ok(room)
     }
 
-    fn fit_on(&self, planner: &Planner, host: usize) -> usize {
-        self.most.min(planner.fit_on(self.request, HostId::from_index(host)) as usize)
+    fn fit_on(&self, sandbox: &Sandbox, host: usize) -> usize {
+        self.most.min(sandbox.view().fit_on(self.request, HostId::from_index(host)) as usize)
     }
 
     /// What the hosts at the ends of these moves take now.
@@ -80,7 +80,7 @@ impl<'a> Room<'a> {
 
 impl Goal for Room<'_> {
     fn worth(&self, trial: &Trial, host: usize) -> usize {
-        self.fit_on(trial.planner, host)
+        self.fit_on(trial.sandbox, host)
     }
 
     fn outlook(&self, trial: &Trial) -> Outlook {

@@ -12,7 +12,7 @@ use crate::ledger::fit::STANDARD;
 use crate::ledger::{Guest, HostId};
 use crate::model::{COMPUTE, Details, GroupPolicy, Journey, Name, Request, Resources};
 use crate::plan::roster::HostState;
-use crate::plan::{Planner, Purpose};
+use crate::plan::{Purpose, Sandbox};
 use crate::solve::Budget;
 
 /// Of each standard resource. RAM is first.
@@ -53,7 +53,7 @@ pub struct Hop {
 }
 
 pub struct Trial<'a> {
-    pub planner: &'a mut Planner,
+    pub sandbox: &'a mut Sandbox,
     budget: &'a dyn Budget,
     /// By size, and then by kind.
     pub guests: Vec<Movable>,
@@ -64,15 +64,15 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(planner: &'a mut Planner, budget: &'a dyn Budget) -> Self {
+    pub fn new(sandbox: &'a mut Sandbox, budget: &'a dyn Budget) -> Self {
         let (mut guests, mut sites, mut kinds) = (Vec::new(), Vec::new(), HashMap::default());
         let mut left_alone = 0;
-        for (at, account) in planner.ledger.hosts().iter().enumerate() {
-            let (host, state) = (planner.host(HostId::from_index(at)), HostState::of(account));
+        for (at, account) in sandbox.ledger.hosts().iter().enumerate() {
+            let (host, state) = (sandbox.view().host(HostId::from_index(at)), HostState::of(account));
             let is_compute = *account.topic == *COMPUTE;
             let is_up = is_compute && matches!(state, HostState::Up | HostState::Disabled);
             let mut staying = host.num_instances();
-            for guest in account.guests().iter().filter(|guest| is_up && can_move(planner, guest)) {
+            for guest in account.guests().iter().filter(|guest| is_up && can_move(sandbox, guest)) {
                 let Some(details) = guest.details.clone() else { continue };
                 let next = kinds.len();
                 let (size, kind) = (amounts(&details.size), *kinds.entry(details.clone()).or_insert(next));
@@ -91,11 +91,11 @@ impl<'a> Trial<'a> {
         }
         guests.sort_unstable_by(|a, b| (a.size, a.kind, &a.id).cmp(&(b.size, b.kind, &b.id)));
         guests.iter().enumerate().for_each(|(at, guest)| sites[guest.host].guests.push(at));
-        Self { planner, budget, guests, sites, left_alone, hops: Vec::new() }
+        Self { sandbox, budget, guests, sites, left_alone, hops: Vec::new() }
     }
 
     pub fn name(&self, host: usize) -> &Name {
-        &self.planner.ledger.hosts()[host].name
+        &self.sandbox.ledger.hosts()[host].name
     }
 
     /// The moves that stand.
@@ -124,7 +124,7 @@ impl<'a> Trial<'a> {
         };
         // A move names only a host. Of its hypervisors, the planner may prefer another.
         !self.budget.left(STEPS_TO_PLAN).is_zero()
-            && self.planner.plan(&request, Purpose::Move, None).picks.iter().any(|it| it.host.index() == to)
+            && self.sandbox.plan(&request, Purpose::Move, None).picks.iter().any(|it| it.host.index() == to)
     }
 
     /// Makes a move that is allowed, and lets it end.
@@ -186,20 +186,20 @@ impl<'a> Trial<'a> {
     }
 
     /// Looks at a host as it would be without its movable guests.
-    pub fn without_guests<T>(&mut self, host: usize, look: impl FnOnce(&Planner) -> T) -> T {
-        let (id, ledger) = (HostId::from_index(host), &mut self.planner.ledger);
+    pub fn without_guests<T>(&mut self, host: usize, look: impl FnOnce(&Sandbox) -> T) -> T {
+        let (id, ledger) = (HostId::from_index(host), &mut self.sandbox.ledger);
         let lift = |&guest: &usize| ledger.lift(id, &self.guests[guest].id);
         let lifted: Vec<Guest> = self.sites[host].guests.iter().map(lift).collect();
-        let seen = look(self.planner);
-        lifted.into_iter().for_each(|guest| self.planner.ledger.set_down(id, guest));
+        let seen = look(self.sandbox);
+        lifted.into_iter().for_each(|guest| self.sandbox.ledger.set_down(id, guest));
         seen
     }
 
     fn shift(&mut self, guest: usize, to: usize) {
         let Movable { id, size, host, .. } = &mut self.guests[guest];
         let from = std::mem::replace(host, to);
-        let lifted = self.planner.ledger.lift(HostId::from_index(from), id);
-        self.planner.ledger.set_down(HostId::from_index(to), lifted);
+        let lifted = self.sandbox.ledger.lift(HostId::from_index(from), id);
+        self.sandbox.ledger.set_down(HostId::from_index(to), lifted);
 
         let source = &mut self.sites[from];
         source.free = from_fn(|at| source.free[at] + size[at]);
@@ -210,15 +210,15 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn can_move(planner: &Planner, guest: &Guest) -> bool {
-    let ledger = &planner.ledger;
-    let policy = |group: &Name| ledger.group_policy(group).or(planner.policy.default_group_policy);
+fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
+    let ledger = &sandbox.ledger;
+    let policy = |group: &Name| ledger.group_policy(group).or(sandbox.policy().default_group_policy);
     !guest.is_building()
         && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
         && guest.group().and_then(policy) != Some(GroupPolicy::Affinity)
         && guest.lease_id().is_none()
         && !ledger.is_deleting(&guest.id)
-        && planner.view().homes(&guest.id).count() == 1
+        && sandbox.view().view.homes(&guest.id).count() == 1
 }
 
 pub fn amounts(size: &Resources) -> Amounts {

@@ -6,10 +6,10 @@ use super::super::tally::Tally;
 use super::*;
 
 /// Checks every pick of a plan against the scan's ranking at its turn.
-fn check(planner: &mut Planner, request: &Request, plan: &Plan, context: &str) {
+fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, context: &str) {
     let mut taken = Vec::new();
     for pick in &plan.picks {
-        let turn = Turn::new(planner.cluster_view(), request, &pick.instance, &taken, None);
+        let turn = Turn::new(planner.view(), request, &pick.instance, &taken, None);
         let ranking = choose::rank(&turn);
         let close = |a: f64, b: f64| (a - b).abs() < 1e-6;
         let ranked = ranking.iter().find(|candidate| candidate.host == pick.host);
@@ -22,13 +22,12 @@ fn check(planner: &mut Planner, request: &Request, plan: &Plan, context: &str) {
             pick.weight > cut.weight || close(pick.weight, cut.weight),
             "{context}: {pick:?} is below {cut:?}"
         );
-        planner.draft_pick(pick, &plan.details);
+        planner.planner.draft_pick(pick, &plan.details);
         taken.push(pick.host);
         taken.sort();
     }
-    if let Some(shortfall) = plan.shortfall.as_ref().filter(|_| planner.vet(request).is_ok()) {
-        let turn =
-            Turn::new(planner.cluster_view(), request, &request.instances[plan.picks.len()], &taken, None);
+    if let Some(shortfall) = plan.shortfall.as_ref().filter(|_| planner.view().vet(request).is_ok()) {
+        let turn = Turn::new(planner.view(), request, &request.instances[plan.picks.len()], &taken, None);
         let mut tally = Tally::default();
         assert!(
             turn.sift(turn.cluster_view.hosts_of("compute"), &mut tally).is_empty(),
@@ -46,7 +45,7 @@ fn check(planner: &mut Planner, request: &Request, plan: &Plan, context: &str) {
 /// Returns how many requests were placed whole, and how many were not.
 fn run(seed: u64, hosts: usize, steps: usize) -> (usize, usize) {
     let rng = &mut Rng::with_seed(seed);
-    let mut planner = Planner::with_settings(random::settings(rng, hosts), &Registry::default());
+    let mut planner = Sandbox::with_settings(random::settings(rng, hosts), &Registry::default());
     // Some hosts first report later, so that the index must grow.
     for host in 0..hosts - hosts / 4 {
         planner.hear(&random::host_name(host), &random::capabilities(rng, host));

@@ -1,8 +1,8 @@
 use super::*;
 
-fn rehearsal(settings: Value, hosts: &[Value]) -> Planner {
-    let Planner { ledger, policy, .. } = fleet(settings, hosts);
-    Planner::rehearsal(ledger, policy)
+fn rehearsal(settings: Value, hosts: &[Value]) -> Sandbox {
+    let Sandbox { ledger, planner } = fleet(settings, hosts);
+    Sandbox::rehearsal(ledger, planner.policy)
 }
 
 fn running(guests: &[Value]) -> Value {
@@ -13,7 +13,7 @@ fn guest(id: &str, memory_mb: i64, group: Option<&str>) -> Value {
     json!({"uuid": id, "memory_mb": memory_mb, "group": group, "project_id": "p"})
 }
 
-fn stranded(planner: &mut Planner, hosts: &[usize]) -> (usize, usize) {
+fn stranded(planner: &mut Sandbox, hosts: &[usize]) -> (usize, usize) {
     let loss = planner.try_loss(&hosts.iter().map(|&at| HostId::from_index(at)).collect::<Vec<_>>());
     (loss.stranded, loss.instances)
 }
@@ -69,12 +69,12 @@ fn a_loss_is_absorbed_only_if_each_instance_fits_whole() {
     // A project that is over its quota may still keep what it has.
     let mut planner = rehearsal(json!({"quota": {"instances": 1}}), &hosts);
     let host_snapshots =
-        |planner: &Planner| planner.ledger.known_ids().map(|id| planner.host_snapshot(id)).collect();
+        |planner: &Sandbox| planner.ledger.known_ids().map(|id| planner.view().host_snapshot(id)).collect();
     let before: Vec<_> = host_snapshots(&planner);
     for (lost, expected) in [(&[0][..], (1, 2)), (&[1], (0, 1)), (&[1, 2], (2, 2)), (&[2], (0, 1))] {
         assert_eq!(stranded(&mut planner, lost), expected, "{lost:?}");
     }
-    assert!(host_snapshots(&planner) == before && !planner.is_holding());
+    assert!(host_snapshots(&planner) == before && !planner.planner.is_holding());
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn plain(count: usize) -> Request {
     asking(count, json!({}))
 }
 
-fn counts(planner: &mut Planner, solver: Option<&'static dyn Solver>, request: &Request) -> Vec<usize> {
+fn counts(planner: &mut Sandbox, solver: Option<&'static dyn Solver>, request: &Request) -> Vec<usize> {
     let plan = match solver {
         None => planner.plan(request, Purpose::Build, None),
         Some(solver) => {

@@ -16,7 +16,7 @@ fn free(amounts_mb: &[i64]) -> Vec<Value> {
     amounts_mb.iter().map(|free_mb| json!({"memory_mb_used": 8192 - free_mb})).collect()
 }
 
-fn winners(planner: &mut Planner, request: &Request) -> Vec<String> {
+fn winners(planner: &mut Sandbox, request: &Request) -> Vec<String> {
     let winners: BTreeSet<String> = (0..60).flat_map(|_| planner.hosts_for(request)).collect();
     winners.into_iter().collect()
 }
@@ -67,7 +67,7 @@ fn costs_are_divided_by_their_highest_if_that_is_positive() {
     ];
     for (functions, expected) in cases {
         let settings = driver("least_cost", json!({"least_cost_scheduler_cost_functions": functions}));
-        let mut planner = Planner::with_settings(settings, &registry);
+        let mut planner = Sandbox::with_settings(settings, &registry);
         planner.hear("h1", &json!({"memory_mb": 512, "num_io_ops": 100}));
         planner.hear("h2", &json!({"memory_mb": 256, "num_io_ops": 400}));
         assert_eq!(planner.ranking(&instances(1, 1)), expected, "{functions:?}");
@@ -149,7 +149,7 @@ fn the_lowest_of_a_users_costs_wins_under_the_drivers_of_both_years() {
         [("least_cost", "least_cost_scheduler_cost_functions"), ("filter", "least_cost_functions")]
     {
         let mut planner =
-            Planner::with_settings(driver(name, json!({option: ["compute_io_cost_fn"]})), &registry);
+            Sandbox::with_settings(driver(name, json!({option: ["compute_io_cost_fn"]})), &registry);
         planner.hear("busy", &json!({"memory_mb": 512, "num_io_ops": 4}));
         planner.hear("calm", &json!({"memory_mb": 512, "num_io_ops": 1}));
         assert_eq!(winners(&mut planner, &instances(1, 1)), ["calm"], "{name}");

@@ -4,9 +4,9 @@ use super::*;
 use crate::model::ErrorClass;
 use crate::plan::explanation::{Explanation, Miss, Search, WhyNot};
 
-fn explain(planner: &mut Planner, request: &Request, why_not: Option<&str>) -> Explanation {
+fn explain(planner: &mut Sandbox, request: &Request, why_not: Option<&str>) -> Explanation {
     let (_, explanation) = planner.explain(request, Purpose::Build, why_not);
-    assert!(!planner.is_holding());
+    assert!(!planner.planner.is_holding());
     let sent = serde_json::to_string(&explanation).unwrap();
     assert_eq!(serde_json::from_str::<Explanation>(&sent).unwrap(), explanation);
     explanation
@@ -68,7 +68,7 @@ fn the_nearest_misses_fail_fewest_rules_by_least_and_list_them_all() {
 
 #[test]
 fn a_request_that_fails_part_way_is_explained_where_it_failed() {
-    let mut planner = Planner::with_hosts(json!({}), &[("h", 2500)]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[("h", 2500)]);
     for (min_count, placed, error) in [(4, 0, Some(ErrorClass::NoValidHost)), (2, 2, None)] {
         let explanation = explain(&mut planner, &Request { min_count, ..instances(4, 1024) }, None);
         assert_eq!((explanation.hosts.len(), explanation.error), (placed, error));
@@ -79,7 +79,7 @@ fn a_request_that_fails_part_way_is_explained_where_it_failed() {
 
 #[test]
 fn an_outright_refusal_has_no_search_and_an_unknown_host_gets_a_suggestion() {
-    let mut planner = Planner::with_hosts(json!({}), &[("alpha", 4096), ("beta", 4096)]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[("alpha", 4096), ("beta", 4096)]);
     let explanation = explain(&mut planner, &small(&specs(json!({"hw:numa_nodes": "2"}))), Some("btea"));
     assert_eq!((explanation.search, explanation.error), (None, Some(ErrorClass::NoValidHost)));
     assert_eq!(explanation.unknown_host.unwrap().nearest.as_deref(), Some("beta"));
@@ -131,7 +131,7 @@ fn no_rule_tells_a_caller_of_a_host_or_another_tenant() {
             "metrics": {"weight_setting": ["load=1"], "required": false},
             "aggregates": [{"name": "secret-aggregate", "hosts": ["secret-host"], "metadata": metadata}],
         });
-        let mut planner = Planner::with_settings(settings, &Registry::default());
+        let mut planner = Sandbox::with_settings(settings, &Registry::default());
         planner.hear("secret-host", &host);
         let plan = planner.plan(&small(&patched(common.clone(), &args)), Purpose::Build, None);
         let reason = plan.shortfall.unwrap_or_else(|| panic!("{filter} {args} refused nothing")).reason;

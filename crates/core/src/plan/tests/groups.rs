@@ -17,11 +17,11 @@ fn by_id() -> Value {
 }
 
 /// The first host is the better.
-fn two_hosts(settings: Value) -> Planner {
+fn two_hosts(settings: Value) -> Sandbox {
     fleet(settings, &[json!({}), json!({"memory_mb_used": 2048})])
 }
 
-fn place(planner: &mut Planner, request: &Request) -> Vec<String> {
+fn place(planner: &mut Sandbox, request: &Request) -> Vec<String> {
     let (hosts, plan) = (planner.hosts_for(request), planner.plan(request, Purpose::Build, None));
     assert_eq!(planner.commit(request, &plan), Verdict::Held);
     hosts
@@ -107,7 +107,7 @@ fn what_a_request_says_of_a_group_outlasts_it_unless_it_is_refused() {
         planner.hear("h1", &json!({"memory_mb": 8192, "instances": [{"uuid": "old", "memory_mb": 1}]}));
         let later = members("b", 1, by_id());
         assert_eq!(planner.hosts_for(&later), expected);
-        let is_known = (planner.ledger.group_policy("g").is_some(), planner.has_group_of(&later));
+        let is_known = (planner.ledger.group_policy("g").is_some(), planner.view().has_group_of(&later));
         assert_eq!(is_known, (count == 1, count == 1));
     }
 }
@@ -131,8 +131,10 @@ fn a_record_of_an_earlier_release_still_gives_its_group_a_policy_by_a_refusal() 
     let mut planner = two_hosts(json!({}));
     let request = members("a", 3, group("anti-affinity"));
     let plan = planner.plan(&request, Purpose::Build, None);
-    let decision =
-        Decision { keeps_group_policy: false, ..planner.decision(RequestKey::default(), &request, &plan) };
+    let decision = Decision {
+        keeps_group_policy: false,
+        ..planner.view().decision(RequestKey::default(), &request, &plan)
+    };
     assert!(decision.placements.is_empty());
     assert_eq!(planner.ledger.apply(&Op::Decide(Box::new(decision))), Verdict::Held);
     assert!(planner.ledger.group_policy("g").is_some());

@@ -8,12 +8,12 @@ fn strict(args: &Value) -> Request {
 }
 
 /// One host, in a rack, that has the instance `old`.
-fn zone(settings: Value) -> Planner {
+fn zone(settings: Value) -> Sandbox {
     fleet(patched(racks(&[&["h1"]]), &settings), &[json!({"instances": ["old"]})])
 }
 
-fn said(planner: &Planner, request: &Request, is_lease: bool) -> String {
-    planner.ignored(request, is_lease).iter().map(ToString::to_string).collect()
+fn said(planner: &Sandbox, request: &Request, is_lease: bool) -> String {
+    planner.view().ignored(request, is_lease).iter().map(ToString::to_string).collect()
 }
 
 fn in_group(policy: Option<&str>) -> Value {
@@ -105,15 +105,15 @@ fn the_driver_a_lease_and_an_unknown_instance_can_each_leave_a_rule_idle() {
     let named = small(&hints(json!({"different_host": ["old", "web"]})));
     assert!(said(&planner, &named, false).ends_with("no instance here has the id `web`"));
     let soft = strict(&in_group(Some("soft-anti-affinity")));
-    assert!(planner.check(&soft).is_ok());
-    assert!(planner.accept_lease(&soft).unwrap_err().reason.contains("leases heed no soft rule"));
+    assert!(planner.view().check(&soft).is_ok());
+    assert!(planner.view().accept_lease(&soft).unwrap_err().reason.contains("leases heed no soft rule"));
 }
 
 #[test]
 fn an_aggregates_key_is_held_against_the_rules_in_force() {
     let said = |filters: &[&str], key, value| {
         let planner = zone(json!({"filter_scheduler": {"enabled_filters": filters}}));
-        planner.policy.ignored_metadata(key, value).map(|it| it.to_string()).unwrap_or_default()
+        planner.policy().ignored_metadata(key, value).map(|it| it.to_string()).unwrap_or_default()
     };
     for (filters, key, value, expected) in [
         (&[][..], "availabilty_zone", "east", "did you mean `availability_zone`?"),

@@ -6,7 +6,7 @@ use super::*;
 use crate::solve::{Assignment, Budget, Failure, Fast, Problem, Solution, Solver, Steps};
 
 /// Hosts with so many GB of memory, and 8 vCPUs that are not overcommitted.
-fn hosts_gb(settings: Value, sizes_gb: &[i64]) -> Planner {
+fn hosts_gb(settings: Value, sizes_gb: &[i64]) -> Sandbox {
     let host =
         |gb: &i64| json!({"memory_mb": gb * 1024, "cpu_allocation_ratio": 1.0, "ram_allocation_ratio": 1.0});
     fleet(settings, &sizes_gb.iter().map(host).collect::<Vec<_>>())
@@ -46,7 +46,7 @@ struct Outcome {
     summary: Summary,
 }
 
-impl Planner {
+impl Sandbox {
     fn solve(&mut self, requests: &[Request]) -> Outcome {
         self.solve_with(&Fast, requests)
     }
@@ -55,10 +55,10 @@ impl Planner {
     fn solve_with(&mut self, solver: &'static dyn Solver, requests: &[Request]) -> Outcome {
         let (batch, budget) = (requests.iter().collect::<Vec<_>>(), || Steps::new(200_000));
         let JointPlan { plans, summary } = self.plan_jointly(&batch, solver, &budget(), &budget());
-        assert!(!self.is_holding() && plans.len() == requests.len());
+        assert!(!self.planner.is_holding() && plans.len() == requests.len());
         let mut outcome = Outcome { hosts: BTreeMap::new(), reasons: Vec::new(), summary };
         for (at, plan) in plans {
-            let decision = self.decision(RequestKey::of(&at.to_le_bytes()), &requests[at], &plan);
+            let decision = self.view().decision(RequestKey::of(&at.to_le_bytes()), &requests[at], &plan);
             assert_eq!(self.ledger.apply(&Op::Decide(Box::new(decision))), Verdict::Held);
             let named =
                 |pick: &Pick| (pick.instance.to_string(), self.ledger.host(pick.host).name.to_string());

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::ledger::{Op, Verdict};
-use crate::model::ApiError;
-use crate::policy::{Registry, Settings};
+use crate::ledger::{Decision, Op, Verdict};
+use crate::model::RequestKey;
+use crate::policy::{Host, Registry, Settings};
 use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
@@ -22,7 +22,7 @@ mod random;
 mod rebalance;
 mod weighers;
 
-impl Planner {
+impl Sandbox {
     fn with_settings(settings: Value, registry: &Registry) -> Self {
         let settings: Settings = serde_json::from_value(settings).unwrap();
         Self::new(Ledger::default(), Policy::new(&settings, registry).unwrap(), 1)
@@ -43,7 +43,7 @@ impl Planner {
     }
 
     fn commit(&mut self, request: &Request, plan: &Plan) -> Verdict {
-        let decision = self.decision(RequestKey::of(request.instances[0].as_bytes()), request, plan);
+        let decision = self.view().decision(RequestKey::of(request.instances[0].as_bytes()), request, plan);
         self.ledger.apply(&Op::Decide(Box::new(decision)))
     }
 
@@ -52,7 +52,7 @@ impl Planner {
         let ranked = |candidate: Candidate| {
             (&*self.ledger.host(candidate.host).name, (candidate.weight * 1e3).round() / 1e3)
         };
-        self.candidates(request).into_iter().map(ranked).collect()
+        self.view().candidates(request).into_iter().map(ranked).collect()
     }
 
     fn shortfall(&mut self, request: &Request) -> ApiError {
@@ -80,8 +80,8 @@ fn patched(mut base: Value, patch: &Value) -> Value {
 }
 
 /// A planner whose hosts, `h1` onwards, differ from an empty machine by these capabilities.
-fn fleet(settings: Value, hosts: &[Value]) -> Planner {
-    let mut planner = Planner::with_settings(settings, &Registry::default());
+fn fleet(settings: Value, hosts: &[Value]) -> Sandbox {
+    let mut planner = Sandbox::with_settings(settings, &Registry::default());
     let empty = json!({"memory_mb": 8192, "vcpus": 8, "local_gb": 100, "instances": []});
     for (at, host) in hosts.iter().enumerate() {
         planner.hear(&format!("h{}", at + 1), &patched(empty.clone(), host));
@@ -130,13 +130,13 @@ fn each_pick_sees_the_ones_before() {
     let hosts = [("h1", 1024), ("h2", 2100), ("h3", 3072)];
     for (multiplier, expected) in [(1.0, ["h3", "h2", "h3"]), (-1.0, ["h1", "h2", "h2"])] {
         let settings = json!({"filter_scheduler": {"weight_classes": ["RAMWeigher"], "ram_weight_multiplier": multiplier}});
-        assert_eq!(Planner::with_hosts(settings, &hosts).hosts_for(&instances(3, 1024)), expected);
+        assert_eq!(Sandbox::with_hosts(settings, &hosts).hosts_for(&instances(3, 1024)), expected);
     }
 }
 
 #[test]
 fn a_request_that_does_not_fit_whole_takes_nothing() {
-    let mut planner = Planner::with_hosts(json!({}), &[("h", 4096)]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[("h", 4096)]);
     let plan = planner.plan(&instances(5, 1024), Purpose::Build, None);
     let reason =
         "only 4 of 5 instances fit; for the next, 1 host: 1 short of RAM (wanted 1024 MB, most free 0)";
@@ -146,7 +146,7 @@ fn a_request_that_does_not_fit_whole_takes_nothing() {
 
 #[test]
 fn min_count_allows_fewer() {
-    let mut planner = Planner::with_hosts(json!({}), &[("h", 4096)]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[("h", 4096)]);
     for (min_count, expected) in [(4, 4), (5, 0)] {
         assert_eq!(planner.hosts_for(&Request { min_count, ..instances(6, 1024) }).len(), expected);
     }
@@ -154,7 +154,7 @@ fn min_count_allows_fewer() {
 
 #[test]
 fn a_share_is_preferred_but_causes_no_refusal() {
-    let mut planner = Planner::with_hosts(json!({}), &[("large", 8192), ("small", 2048)]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[("large", 8192), ("small", 2048)]);
     let share = Some(Share { part: 1, parts: 2 });
     for (memory_mb, expected) in [(1024, "small"), (4096, "large")] {
         let plan = planner.plan(&instances(1, memory_mb), Purpose::Build, share);
@@ -165,7 +165,7 @@ fn a_share_is_preferred_but_causes_no_refusal() {
 #[test]
 fn a_list_that_was_seen_before_is_read_again_after_a_release() {
     let report = json!({"memory_mb": 4096, "instances": [{"uuid": "a", "memory_mb": 4096}]});
-    let mut planner = Planner::with_hosts(json!({}), &[]);
+    let mut planner = Sandbox::with_hosts(json!({}), &[]);
     planner.hear("h", &report);
     planner.hear("h", &report);
     assert!(planner.hosts_for(&instances(1, 1)).is_empty());

@@ -7,7 +7,7 @@ use crate::model::{ErrorClass, Journey};
 const OVER: ErrorClass = ErrorClass::InstanceLimitExceeded;
 
 /// Two roomy hosts, of which the first has these guests.
-fn limited(quota: Value, guests: Value) -> Planner {
+fn limited(quota: Value, guests: Value) -> Sandbox {
     let roomy = json!({"memory_mb": 1 << 20, "vcpus": 256});
     fleet(json!({"quota": quota}), &[patched(roomy.clone(), &json!({"instances": guests})), roomy])
 }
@@ -33,7 +33,7 @@ fn moved(id: &str, vcpus: i64, memory_mb: i64, is_live: bool) -> Request {
     Request { journey, ..boot(json!({"instance_uuids": [id], "instance_type": flavor})) }
 }
 
-impl Planner {
+impl Sandbox {
     /// How many instances are placed, and the error if any is left out.
     fn admits(&mut self, request: &Request) -> (usize, Option<ErrorClass>) {
         let plan = self.plan(request, Purpose::Build, None);
@@ -100,7 +100,9 @@ fn the_error_is_the_quotas_only_if_it_admits_too_few_and_explain_agrees() {
 fn of_two_plans_for_the_last_of_a_quota_the_first_holds_whatever_the_settings_are_by_then() {
     let mut planner = limited(json!({"instances": 1}), json!([]));
     let plans = ["a", "b"].map(|id| planner.plan(&named(id), Purpose::Build, None));
-    planner.set_policy(Policy::new(&Settings::default(), &Registry::default()).unwrap());
+    planner
+        .planner
+        .set_policy(&planner.ledger, Policy::new(&Settings::default(), &Registry::default()).unwrap());
     assert_eq!(planner.commit(&named("a"), &plans[0]), Verdict::Held);
     assert_eq!(planner.commit(&named("b"), &plans[1]), Verdict::Lost);
     planner.ledger.release("a", None);

@@ -4,7 +4,7 @@ use super::*;
 use crate::solve::{Fast, Steps};
 
 /// `h1` and `h2` share a rack, `h3` is in another, `h4` is in both, and `h5` is in none.
-fn racked(filter: &str, guests_on: &[usize]) -> Planner {
+fn racked(filter: &str, guests_on: &[usize]) -> Sandbox {
     let settings = json!({"filter_scheduler": {"enabled_filters": [filter]}});
     let guest = json!({"instances": [{"uuid": "x", "project_id": "p", "memory_mb": 512}]});
     let hosts: Vec<_> =
@@ -13,7 +13,7 @@ fn racked(filter: &str, guests_on: &[usize]) -> Planner {
 }
 
 /// Two racks of two hosts, and a host in none. The first rack is the roomier.
-fn two_racks(filters: &[&str]) -> Planner {
+fn two_racks(filters: &[&str]) -> Sandbox {
     let settings = json!({"filter_scheduler": {"enabled_filters": filters}});
     let hosts =
         [64, 64, 4, 4, 128].map(|gb| json!({"memory_mb": gb * 1024, "vcpus": gb, "local_gb": gb * 100}));
@@ -30,7 +30,7 @@ fn on(host: &str, request: Request) -> Request {
     Request { ignore_hosts: others.map(Name::from).collect(), ..request }
 }
 
-fn passing(planner: &Planner, request: &Request) -> String {
+fn passing(planner: &Sandbox, request: &Request) -> String {
     let mut hosts: Vec<_> = planner.ranking(request).into_iter().map(|(host, _)| host).collect();
     hosts.sort_unstable();
     hosts.join(" ")

@@ -17,26 +17,26 @@ fn host(gb: i64, guests: &[Value]) -> Value {
 }
 
 /// By way of host snapshots, as the command gets it. `edit` changes that of the first host.
-fn copy(settings: Value, hosts: &[Value], edit: &Value) -> Planner {
+fn copy(settings: Value, hosts: &[Value], edit: &Value) -> Sandbox {
     let (zone, mut ledger, mut restorer) = (fleet(settings, hosts), Ledger::default(), Restorer::default());
     for at in 0..hosts.len() {
-        let host_snapshot = json!(zone.host_snapshot(HostId::from_index(at)));
+        let host_snapshot = json!(zone.view().host_snapshot(HostId::from_index(at)));
         let host_snapshot = if at == 0 { patched(host_snapshot, edit) } else { host_snapshot };
         restorer.restore(serde_json::from_value(host_snapshot).unwrap(), &mut ledger).unwrap();
     }
-    Planner::rehearsal(ledger, zone.policy)
+    Sandbox::rehearsal(ledger, zone.planner.policy)
 }
 
-fn zone(hosts: &[Value]) -> Planner {
+fn zone(hosts: &[Value]) -> Sandbox {
     copy(json!({}), hosts, &json!({}))
 }
 
-fn room(zone: &mut Planner, count: usize, gb: i64) -> Proposal {
+fn room(zone: &mut Sandbox, count: usize, gb: i64) -> Proposal {
     let aim = Aim::Room { request: &instances(1, gb * 1024), count };
     zone.rebalance(aim, NO_CAP, &Steps::new(u64::MAX)).unwrap()
 }
 
-fn empty(zone: &mut Planner, most_moves: usize) -> Proposal {
+fn empty(zone: &mut Sandbox, most_moves: usize) -> Proposal {
     zone.rebalance(Aim::Empty, most_moves, &Steps::new(u64::MAX)).unwrap()
 }
 
@@ -208,7 +208,7 @@ impl Model {
         fewest
     }
 
-    fn planner(&self, layout: &[usize]) -> Planner {
+    fn planner(&self, layout: &[usize]) -> Sandbox {
         let listed = |at: usize| {
             let (gb, vcpus, tie) = self.guests[at];
             let (group, state) = ((tie == "apart").then_some("g"), (tie == "building").then_some(tie));

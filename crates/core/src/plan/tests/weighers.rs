@@ -103,7 +103,7 @@ fn a_users_weigher_may_compare_all_candidates_and_cannot_spoil_the_weights() {
                 .collect()
         }
     }
-    let mut planner = Planner::with_settings(json!({}), &Registry::default().weigher("Median", Median, 5.0));
+    let mut planner = Sandbox::with_settings(json!({}), &Registry::default().weigher("Median", Median, 5.0));
     for host in ["c", "a", "b"] {
         planner.hear(host, &json!({"memory_mb": 4096}));
     }

@@ -121,7 +121,7 @@ impl Worker {
     }
 
     fn keep_launch(&mut self, body: &[u8]) -> Result<Launch, ApiError> {
-        if let Some(sealed) = self.sealer.seal_text(body, &self.zones, self.planner.ledger()) {
+        if let Some(sealed) = self.sealer.seal_text(body, &self.zones, &self.ledger) {
             return Ok(Launch::Sealed(sealed));
         }
         let open = lease::without_secrets(body).map_err(|field| {

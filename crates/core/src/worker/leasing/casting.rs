@@ -49,7 +49,7 @@ impl Runner {
 
 impl Worker {
     pub(in crate::worker) fn run_errands(&mut self) {
-        let (ledger, mut runner) = (self.planner.ledger(), std::mem::take(&mut self.leasing.runner));
+        let (ledger, mut runner) = (&self.ledger, std::mem::take(&mut self.leasing.runner));
         let host_commands = ledger.leases().host_commands();
         runner.done.retain(|position| host_commands.contains_key(position));
         // Casts may overtake each other, so a host is sent the next kind of deed only once the last is
@@ -91,7 +91,7 @@ impl Worker {
 
     /// One that came back is sent again each tick, until its host is declared down.
     pub(in crate::worker) fn errand_confirmed(&mut self, position: Position, returned: bool) {
-        let (ledger, runner) = (self.planner.ledger(), &mut self.leasing.runner);
+        let (ledger, runner) = (&self.ledger, &mut self.leasing.runner);
         let Some(id) = runner.unconfirmed.remove(&position) else { return };
         let host = ledger.host(id);
         if returned && !host.closed {
@@ -109,7 +109,7 @@ impl Worker {
 
     /// `None` if it needs launch arguments that cannot be opened.
     fn errand_cast(&self, position: Position, host_command: &HostCommand) -> Option<Bytes> {
-        let ledger = self.planner.ledger();
+        let ledger = &self.ledger;
         let lease_record = ledger.leases().get(&host_command.lease_id);
         let launch = match lease_record.and_then(|lease_record| lease_record.spec.launch.as_ref()) {
             _ if host_command.action != HostAction::Start => Cow::Borrowed(&[][..]),
@@ -129,7 +129,8 @@ impl Worker {
             }
             HostAction::Stop => lease::HostCommand::Stop,
         };
-        let (view, host) = (self.planner.host(host_command.host), ledger.host(host_command.host));
+        let (view, host) =
+            (self.planner.view(&self.ledger).host(host_command.host), ledger.host(host_command.host));
         let instances = lease_record.map_or(&[][..], |lease_record| &lease_record.status.instances);
         let cast = Cast {
             instance: &host_command.instance,

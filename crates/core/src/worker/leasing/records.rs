@@ -70,7 +70,7 @@ impl Worker {
     fn expected_starts(&self) -> BTreeMap<LeaseId, Seconds> {
         let mut calendar = self.ledger().leases().calendar().clone();
         let now = self.time_of_day().unwrap_or(calendar.now());
-        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
+        let mut sitting = Sitting::new(self.view(), &self.leasing, &mut calendar, now);
         sitting.act(|moment| moment.expected_starts()).into_iter().collect()
     }
 }

@@ -13,11 +13,11 @@ use crate::ledger::calendar::{Calendar, Lease, Run};
 use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 use crate::model::{Name, Request};
-use crate::plan::{Admitted, Planner};
+use crate::plan::{Admitted, ClusterView};
 
 /// The leases as a sitting has left them so far, and what it has worked out about each.
 pub struct Rules<'a> {
-    pub planner: &'a Planner,
+    pub planner: ClusterView<'a>,
     /// Those that it has changed, by their numbers.
     pub revised: BTreeMap<LeaseId, LeaseRecord>,
     by_lease: RefCell<HashMap<LeaseId, Rc<Verdicts>>>,
@@ -34,7 +34,7 @@ struct Verdicts {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(planner: &'a Planner) -> Self {
+    pub fn new(planner: ClusterView<'a>) -> Self {
         Self { planner, revised: BTreeMap::new(), by_lease: RefCell::default(), by_class: RefCell::default() }
     }
 

@@ -16,7 +16,7 @@ use crate::ledger::leases::{
 use crate::ledger::{EventKind, HostId, Ledger};
 use crate::model::lease::{Amounts, LeaseId, MAX_AMOUNT, Seconds};
 use crate::model::{COMPUTE, Name, RequestKey, Resource};
-use crate::plan::Planner;
+use crate::plan::ClusterView;
 use crate::worker::Worker;
 
 /// How many leases can still be asked about after they have ended.
@@ -39,18 +39,14 @@ impl Worker {
     /// Lets `work` change the leases, and leaves the ledger as it was.
     pub(super) fn sit<T>(&mut self, now: Seconds, work: impl FnOnce(&mut Sitting) -> T) -> (T, Revision) {
         let jump = self.pending_jump(now);
-        let mut calendar = std::mem::take(self.planner.ledger_mut().calendar_mut());
-        let mark = calendar.mark();
-        let mut sitting = Sitting::new(&self.planner, &self.leasing, &mut calendar, now);
-        if let Some(jump) = jump {
-            sitting.cross(jump);
-        }
-        sitting.expect_early_ends();
-        let found = work(&mut sitting);
-        let revision = sitting.close(&mark);
-        calendar.roll_back(mark);
-        *self.planner.ledger_mut().calendar_mut() = calendar;
-        (found, revision)
+        self.ledger.with_trial_calendar(|ledger, calendar, mark| {
+            let mut sitting = Sitting::new(self.planner.view(ledger), &self.leasing, calendar, now);
+            if let Some(jump) = jump {
+                sitting.cross(jump);
+            }
+            sitting.expect_early_ends();
+            (work(&mut sitting), sitting.close(mark))
+        })
     }
 
     pub(super) fn pending_jump(&self, now: Seconds) -> Option<Jump> {
@@ -68,7 +64,12 @@ pub fn derived_id(text: &str) -> Name {
 }
 
 impl<'a> Sitting<'a> {
-    pub fn new(planner: &'a Planner, leasing: &'a Leasing, calendar: &'a mut Calendar, now: Seconds) -> Self {
+    pub fn new(
+        planner: ClusterView<'a>,
+        leasing: &'a Leasing,
+        calendar: &'a mut Calendar,
+        now: Seconds,
+    ) -> Self {
         let now = now.max(calendar.now());
         for id in (0..planner.ledger().hosts().len()).map(HostId::from_index) {
             calendar.set_capacity(host_number(id), &capacity(planner, id, leasing.watch.has_shrunk(id, now)));
@@ -192,7 +193,7 @@ impl<'a> Sitting<'a> {
 ///
 /// A report may count a guest for a moment after it has gone, and no reservation must be moved or
 /// failed for that. So a host has room for what is booked on it, unless it `has_shrunk` for a while.
-fn capacity(planner: &Planner, id: HostId, has_shrunk: bool) -> Amounts {
+fn capacity(planner: ClusterView, id: HostId, has_shrunk: bool) -> Amounts {
     let host = planner.ledger().host(id);
     let booked = host.reserved().filter(|_| !has_shrunk).cloned().unwrap_or_default();
     let custom = host.readings.custom.keys().chain(booked.custom.keys()).cloned().map(Resource::Custom);

@@ -64,7 +64,7 @@ impl Worker {
         let past_grace = self.past_grace();
         let (has_shrunk, leftovers, troubles) =
             (self.note_short_hosts(now), self.sweep(now), self.troubles(now));
-        let (ledger, watch) = (self.planner.ledger(), &mut self.leasing.watch);
+        let (ledger, watch) = (&self.ledger, &mut self.leasing.watch);
         let calendar = ledger.leases().calendar();
         let has_waiters = calendar.queue_length() + calendar.booked().len() > 0;
         let may_serve_queue = has_waiters && !ledger.is_no_looser_than(watch.queue_tried_at);
@@ -97,7 +97,7 @@ impl Worker {
 
     /// Returns whether any host has been short for too long.
     fn note_short_hosts(&mut self, now: Seconds) -> bool {
-        let (planner, watch) = (&self.planner, &mut self.leasing.watch);
+        let (planner, watch) = (self.planner.view(&self.ledger), &mut self.leasing.watch);
         let is_short = |&id: &HostId| {
             let Some(booked) = planner.ledger().host(id).reserved() else { return false };
             let resources: Vec<Resource> = booked.resources().collect();
@@ -116,7 +116,7 @@ impl Worker {
     /// Stops again the guests that have outlived their leases: a host may lose its queue, or come back
     /// after it was declared down.
     fn sweep(&mut self, now: Seconds) -> Vec<HostCommand> {
-        let (ledger, watch) = (self.planner.ledger(), &mut self.leasing.watch);
+        let (ledger, watch) = (&self.ledger, &mut self.leasing.watch);
         if now - watch.swept_at < PATIENCE {
             return Vec::new();
         }

@@ -128,7 +128,7 @@ impl Worker {
     /// Takes the time on a report that the ledger has accepted.
     pub(in crate::worker) fn hear_host_clock(&mut self, report: &Entry) {
         let Some(stamp) = report.stamp_s.filter(|_| self.phase == Phase::Serving) else { return };
-        let (ledger, time) = (self.planner.ledger(), seconds(Duration::from_secs(stamp)));
+        let (ledger, time) = (&self.ledger, seconds(Duration::from_secs(stamp)));
         let session = &mut self.leasing.clock.session;
         session.has_news |= !ledger.leases().clock().census.is_confirmed() || !ledger.is_in_step(time);
         if let Some(poll) = &mut session.poll

@@ -1,0 +1,118 @@
+//! The zone as the rules see it: a ledger, the plans in flight, and the policy.
+
+use super::turn::Turn;
+use super::{Candidate, Pick, Plan, choose};
+use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
+use crate::model::{Name, Request, RequestKey};
+use crate::policy::{Host, MembershipId, Policy};
+
+/// Answers every question that needs no search of the index. [`super::Planner::view`] returns one.
+#[derive(Clone, Copy)]
+pub struct ClusterView<'a> {
+    pub(super) view: View<'a>,
+    pub(super) policy: &'a Policy,
+    /// By host, for all but the newest.
+    pub(super) memberships: &'a [MembershipId],
+    /// Where the live aggregates had last changed when the policy took them in.
+    pub(super) regrouped_at: Position,
+}
+
+impl<'a> ClusterView<'a> {
+    pub fn ledger(self) -> &'a Ledger {
+        self.view.ledger
+    }
+
+    pub fn policy(self) -> &'a Policy {
+        self.policy
+    }
+
+    pub fn host(&self, id: HostId) -> Host<'a> {
+        let view = self.view.host(id);
+        let known = self.memberships.get(id.index()).copied();
+        self.policy.host(view, known.unwrap_or_else(|| self.policy.membership_of(&view.host.name)))
+    }
+
+    pub(super) fn hosts_of(self, topic: &str) -> impl Iterator<Item = HostId> {
+        let hosts = self.ledger().hosts().iter().enumerate();
+        hosts.filter(move |(_, host)| *host.topic == *topic).map(|(at, _)| HostId::from_index(at))
+    }
+
+    /// The hosts of a topic that are up, and take new work.
+    pub fn hosts_in_service(self, topic: &str) -> impl Iterator<Item = Host<'a>> {
+        let up = self.hosts_of(topic).filter(move |&id| self.is_up(id));
+        up.map(move |id| self.host(id)).filter(|host| !host.view.host.is_disabled())
+    }
+
+    /// Whether any member of the request's server group is on a host of this zone, or on its way to one.
+    pub fn has_group_of(self, request: &Request) -> bool {
+        request.group.as_ref().is_some_and(|group| !self.view.peers(group).is_empty())
+    }
+
+    /// Ranks every host that could take the request's first instance, best first.
+    pub fn candidates(self, request: &Request) -> Vec<Candidate> {
+        let request = &*self.with_defaults(request);
+        match request.instances.first() {
+            Some(id) if self.vet(request).is_ok() => choose::rank(&Turn::new(self, request, id, &[], None)),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The record that would make a plan real, as of the ledger now. Its refusal is not firm.
+    pub fn decision(self, key: RequestKey, request: &Request, plan: &Plan) -> Decision {
+        let placement = |pick: &Pick| {
+            let host = self.ledger().host(pick.host);
+            Placement {
+                instance: pick.instance.clone(),
+                host: host.name.clone(),
+                node: host.node.clone(),
+                id: Some(pick.host),
+                conditions: pick.conditions.clone(),
+                shared_disk: pick.shared_disk,
+                present: pick.present,
+                score: (pick.candidates > 0).then_some(Score {
+                    weight_milli: (pick.weight * 1e3) as i32,
+                    candidates: pick.candidates,
+                }),
+            }
+        };
+        Decision {
+            request: key,
+            follows: None,
+            delegation: None,
+            request_id: None,
+            call: None,
+            unplaced: Vec::new(),
+            intent: plan.intent,
+            source: plan.source.as_ref().map(|source| Box::new(placement(source))),
+            topic: request.topic.clone(),
+            details: plan.details.clone(),
+            booking: match plan.intent {
+                Intent::Move => self.booking_after_move(request, plan),
+                _ => request.booking.clone(),
+            },
+            group: plan.group.clone(),
+            keeps_group_policy: plan.group.is_some(),
+            quota: plan.quota,
+            regrouped_at: self.regrouped_at,
+            apart_from: request.apart_from().to_vec(),
+            attempt: request.retry.attempts.saturating_add(1),
+            tried: request.retry.hosts.clone(),
+            placements: plan.picks.iter().map(placement).collect(),
+            refused: plan.shortfall.as_ref().map(|shortfall| Refused {
+                error: shortfall.class.into(),
+                reason: shortfall.reason.as_str().into(),
+                as_of: self.ledger().position(),
+                firm: false,
+            }),
+        }
+    }
+
+    pub(super) fn where_present(self, request: &Request, id: &Name) -> Option<Pick> {
+        self.view.home(id, &request.retry.hosts).map(|host| Pick::present(id, host))
+    }
+
+    pub(super) fn is_up(self, id: HostId) -> bool {
+        let host = self.ledger().host(id);
+        !host.silent && !host.profile.forced_down
+    }
+}

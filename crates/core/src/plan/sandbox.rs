@@ -1,0 +1,88 @@
+//! A ledger with a planner of its own, for commands and tests that follow no journal.
+
+use super::explanation::Explanation;
+use super::{ClusterView, JointPlan, Plan, Planner, Purpose};
+use crate::ledger::{Draft, Ledger};
+use crate::model::Request;
+use crate::policy::{Policy, Share};
+use crate::solve::{Budget, Solver};
+
+/// Its methods are those of [`Planner`], which it keeps told of the ledger's changes.
+pub struct Sandbox {
+    pub(super) ledger: Ledger,
+    pub(super) planner: Planner,
+}
+
+impl Sandbox {
+    pub fn new(ledger: Ledger, policy: Policy, seed: u64) -> Self {
+        Self { planner: Planner::new(&ledger, policy, seed), ledger }
+    }
+
+    /// A sandbox in which a held plan counts as built, and not as being built.
+    pub fn rehearsal(ledger: Ledger, policy: Policy) -> Self {
+        let mut sandbox = Self::new(ledger, policy, 0);
+        sandbox.planner.draft = Draft::settled();
+        sandbox
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    pub fn policy(&self) -> &Policy {
+        self.planner.policy()
+    }
+
+    pub fn view(&self) -> ClusterView<'_> {
+        self.planner.view(&self.ledger)
+    }
+
+    pub fn warm_up(&mut self) {
+        let (planner, ledger) = self.parts();
+        planner.warm_up(ledger);
+    }
+
+    pub fn hold(&mut self, plan: &Plan) {
+        self.parts().0.hold(plan);
+    }
+
+    pub fn release(&mut self, plan: &Plan) {
+        self.parts().0.release(plan);
+    }
+
+    pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+        let (planner, ledger) = self.parts();
+        planner.plan(ledger, request, purpose, share)
+    }
+
+    pub fn explain(
+        &mut self,
+        request: &Request,
+        purpose: Purpose,
+        why_not: Option<&str>,
+    ) -> (Plan, Explanation) {
+        let (planner, ledger) = self.parts();
+        planner.explain(ledger, request, purpose, why_not)
+    }
+
+    pub fn plan_jointly(
+        &mut self,
+        requests: &[&Request],
+        solver: &'static dyn Solver,
+        budget: &dyn Budget,
+        inquiry: &dyn Budget,
+    ) -> JointPlan {
+        let (planner, ledger) = self.parts();
+        planner.plan_jointly(ledger, requests, solver, budget, inquiry)
+    }
+
+    /// The planner, up to date, and its ledger.
+    pub(super) fn parts(&mut self) -> (&mut Planner, &Ledger) {
+        self.planner.note_changes(self.ledger.take_changes());
+        (&mut self.planner, &self.ledger)
+    }
+}
