@@ -17,7 +17,7 @@ mod replay;
 mod service;
 mod settings;
 
-use zonecast_core::{lease, ledger, model, plan, policy, solve, wire, worker, zones};
+use zonecast_core::{api, lease, ledger, model, plan, policy, solve, wire, worker, zones};
 
 pub use cli::run;
 pub use model::{

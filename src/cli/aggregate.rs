@@ -10,9 +10,9 @@ use super::flavor::pair;
 use super::render::amounts::natural_order;
 use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
 use super::{Failure, fleet, remote};
+use crate::api::AmendedAggregate;
 use crate::plan::roster::AggregateRow;
 use crate::policy::misspelt_metadata;
-use crate::wire::fleet::AmendedAggregate;
 
 const HELP: &str = "\
 An aggregate is a set of hosts, with metadata for the rules to read. A live one is kept in the journal, and a

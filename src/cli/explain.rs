@@ -49,7 +49,12 @@ pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
     };
     let explanation: Explanation = remote::visit_with(&settings, async |bus| {
         request.hints.extend(args.wish.instance_hints(Fleet { bus, patience: args.ask.timeout }).await?);
-        let write = |reply_queue: &str| wire::explain_call(&request, args.host.as_deref(), reply_queue);
+        let write = |reply_queue: &str| {
+            wire::write_call(
+                &crate::api::Explain::new(&request, args.host.as_deref().map(Into::into)),
+                reply_queue,
+            )
+        };
         Ok(remote::call(bus, args.ask.timeout, write).await?)
     })?;
     if explanation.error == Some(ErrorClass::InvalidRequest) {

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::Failure;
 use crate::model::Flavor;
 use crate::settings::Settings;
-use crate::wire;
 
 const MB_PER_GB: u64 = 1024;
 
@@ -67,7 +66,7 @@ impl FlavorArgs {
 
     /// What it resolves to, as a message's `instance_type`.
     pub fn instance_type(&self, settings: &Settings) -> Result<Value, Failure> {
-        Ok(wire::instance_type(&self.resolve(settings)?))
+        Ok(serde_json::json!(crate::api::InstanceType::from(self.resolve(settings)?)))
     }
 }
 

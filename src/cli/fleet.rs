@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Failure, remote};
+use crate::api::{HostEntry, Page, PolicyInForce};
 use crate::bus::AmqpBus;
 use crate::ledger::{Ledger, Op, Restorer};
 use crate::model::ErrorClass;
 use crate::policy::{Policy, Registry};
-use crate::wire::fleet::{HostEntry, PolicyInForce, Sheet};
 use crate::wire::{self, Exception};
 
 /// The way to a zone's workers.
@@ -73,7 +73,7 @@ impl Fleet<'_> {
         mut take: impl FnMut(T) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         loop {
-            let Sheet { items, next_marker } = self.call(method, &args).await?;
+            let Page { items, next_marker } = self.call(method, &args).await?;
             items.into_iter().try_for_each(&mut take)?;
             let Some(marker) = next_marker else { return Ok(()) };
             args["marker"] = json!(marker);

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::render::{BAD, FAINT, NORMAL, Plain, Table};
 use super::{Failure, remote};
+use crate::api::{Server, ServerPage};
 use crate::bus::AmqpBus;
 use crate::model::Name;
 use crate::wire::{self, Exception};
-use crate::zones::{Page, Server};
 
 const HELP: &str = "\
 An instance must meet every filter that is given. Its state and addresses are what its host last reported.
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let out = &mut anstream::stdout().lock();
     let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
     remote::visit(&args.ask.broker, async |bus| {
-        let take = |page: Page| {
+        let take = |page: ServerPage| {
             unanswered
                 .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
             match args.ask.json {
@@ -103,7 +103,7 @@ pub async fn each_page<E: From<anyhow::Error>>(
     bus: &AmqpBus,
     patience: Duration,
     mut args: Value,
-    mut take: impl FnMut(Page) -> Result<(), E>,
+    mut take: impl FnMut(ServerPage) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut marker = None;
     loop {
@@ -113,7 +113,7 @@ pub async fn each_page<E: From<anyhow::Error>>(
             let is_miss = error
                 .downcast_ref::<Exception>()
                 .is_some_and(|it| it.class == crate::model::ErrorClass::FixedIpNotFound);
-            if is_miss { Ok(Page::default()) } else { Err(error) }
+            if is_miss { Ok(ServerPage::default()) } else { Err(error) }
         })?;
         if page.next_marker.is_some() && page.next_marker <= marker {
             return Err(anyhow!("the list is partial: a zone's pages do not advance").into());

@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep};
 use super::fleet::Fleet;
 use super::render::{BAD, NORMAL, Plain, json_lines};
 use super::{Failure, remote};
+use crate::api::{Busy, Location};
 use crate::model::{ErrorClass, Name};
 use crate::plan::roster::HostDetail;
 use crate::plan::{Migration, Planner};
-use crate::wire::fleet::{Busy, Location};
 use crate::wire::{self, Exception};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
 use super::{Failure, events, list, remote};
+use crate::api::{HistoryLine, ShowReply, Subject};
 use crate::model::ErrorClass;
 use crate::wire::{self, Exception};
-use crate::worker::{HistoryLine, Story, Subject};
 
 const HELP: &str = "\
 The history is what the worker that answers has in memory: about the zone's last 10,000 decisions and events,
@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     print(&mut anstream::stdout().lock(), &story, args.ask.json).map_err(Failure::Output)
 }
 
-fn print(out: &mut impl Write, story: &Story, json: bool) -> io::Result<()> {
+fn print(out: &mut impl Write, story: &ShowReply, json: bool) -> io::Result<()> {
     if json {
         return writeln!(out, "{}", serde_json::to_string(story)?);
     }
@@ -76,7 +76,7 @@ fn print(out: &mut impl Write, story: &Story, json: bool) -> io::Result<()> {
     print_history(out, story)
 }
 
-fn print_history(out: &mut impl Write, story: &Story) -> io::Result<()> {
+fn print_history(out: &mut impl Write, story: &ShowReply) -> io::Result<()> {
     if story.history.is_empty() {
         return writeln!(out, "  Nothing recent.");
     }

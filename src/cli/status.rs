@@ -10,12 +10,12 @@ use serde_json::json;
 use super::Failure;
 use super::remote::{self, within};
 use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, some_of};
+use crate::api::ZoneStatus;
 use crate::bus::{AmqpBus, Bus, Depth};
 use crate::ledger::Tick;
 use crate::plan::roster::HostState;
 use crate::service::run_clerk;
 use crate::wire;
-use crate::worker::Standing;
 
 /// An idle worker is heard every 30 seconds.
 const QUIET_SECONDS: Tick = 40;
@@ -49,7 +49,7 @@ struct Status {
     answered: bool,
     queue: Depth,
     rejected_messages: u32,
-    ledger: Option<Standing>,
+    ledger: Option<ZoneStatus>,
 }
 
 pub fn run(Args { ask }: Args) -> Result<(), Failure> {
@@ -59,7 +59,7 @@ pub fn run(Args { ask }: Args) -> Result<(), Failure> {
 }
 
 /// Asks a worker, if the shared queue has any. A call that none took would end in the rejected queue.
-pub async fn ask_worker(bus: &AmqpBus, patience: Duration, queue: Depth) -> anyhow::Result<Standing> {
+pub async fn ask_worker(bus: &AmqpBus, patience: Duration, queue: Depth) -> anyhow::Result<ZoneStatus> {
     if queue.consumers == 0 {
         return Err(anyhow!("no worker takes requests; start one with `zonecast worker`"));
     }
@@ -90,7 +90,7 @@ async fn gather(bus: &AmqpBus, patience: Duration) -> anyhow::Result<Status> {
     Ok(Status { zone, problems, answered, queue, rejected_messages, ledger: ledger.ok() })
 }
 
-fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
+fn problems_of(standing: &ZoneStatus) -> impl Iterator<Item = String> {
     let overdue_builds = standing.overdue_claims.saturating_sub(standing.overdue_moves);
     let count = |state| standing.hosts_by_state.get(&state).copied().unwrap_or(0);
     let silent =
@@ -122,7 +122,7 @@ fn problems_of(standing: &Standing) -> impl Iterator<Item = String> {
 }
 
 /// A host's clock matters only if too few others outvote it.
-fn clock_problems(standing: &Standing) -> Vec<String> {
+fn clock_problems(standing: &ZoneStatus) -> Vec<String> {
     let clocks = &standing.clocks;
     let cure = if clocks.in_step == 0 { "; or if it is right, start another worker" } else { "" };
     let mut problems = Vec::new();
@@ -144,7 +144,7 @@ fn clock_problems(standing: &Standing) -> Vec<String> {
     problems
 }
 
-fn hosts_out_of_step(standing: &Standing) -> String {
+fn hosts_out_of_step(standing: &ZoneStatus) -> String {
     let hosts = &standing.clocks.hosts_ahead;
     some_of(hosts.iter().map(|(name, &ahead_s)| format!("{name} ({})", skew(ahead_s))), hosts.len())
 }
@@ -198,7 +198,7 @@ fn figures(status: &Status) -> Table {
     table
 }
 
-fn workers(standing: &Standing) -> Option<Table> {
+fn workers(standing: &ZoneStatus) -> Option<Table> {
     let mut table = Table::default();
     table.row(FAINT, ["worker", "machine", "version", "last heard"]);
     for worker in &standing.workers {
@@ -210,7 +210,7 @@ fn workers(standing: &Standing) -> Option<Table> {
     (!standing.workers.is_empty()).then_some(table)
 }
 
-fn overdue(standing: &Standing) -> Option<Table> {
+fn overdue(standing: &ZoneStatus) -> Option<Table> {
     let mut table = Table::default();
     table.row(FAINT, ["overdue instance", "host", "claimed"]);
     for claim in standing.some_overdue.iter().take(OVERDUE_SHOWN) {

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::render::{BAD, FAINT, NORMAL, Table};
 use super::{Failure, remote};
+use crate::api::{Survey, ZoneHealth};
 use crate::wire;
-use crate::zones::{Health, Survey};
 
 const HELP: &str = "\
 Each row counts that zone's own live, enabled hosts. `waiting` is the instances that its parent has handed to it
@@ -57,7 +57,10 @@ fn add_children(table: &mut Table, parent: &Survey, indent: &str) {
         cells.extend(child.zone.as_ref().map_or_else(|| ["-"; 4].map(String::from), figures));
         cells.extend([child.handed.waiting, child.handed.overdue].map(|count| count.to_string()));
         cells.extend(problem);
-        table.row(if child.health == Health::Up && child.handed.overdue == 0 { NORMAL } else { BAD }, cells);
+        table.row(
+            if child.health == ZoneHealth::Up && child.handed.overdue == 0 { NORMAL } else { BAD },
+            cells,
+        );
         if let Some(zone) = &child.zone {
             add_children(table, zone, &format!("{indent}{stem}"));
         }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use crate::api::LeaseView;
 use crate::ledger::Ledger;
 use crate::model::lease::State;
-use crate::wire::lease::{LeaseView, Moment};
+use crate::wire::lease::Moment;
 use crate::worker::Worker;
 
 const MAX_SHOWN: usize = 200;

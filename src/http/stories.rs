@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
+use crate::api::HistoryLine;
 use crate::ledger::EventKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
-use crate::worker::{History, HistoryKind, HistoryLine};
+use crate::worker::{History, HistoryKind};
 
 const LINES_PER_SUBJECT: usize = 50;
 

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::tenants::PROJECTS;
-use crate::wire::lease::{Asked, Moment, Start};
+use crate::api::LeaseArgs;
+use crate::wire::lease::{Moment, Start};
 
 /// So many are booked at the start, and then one in each interval, which is about as many as end.
 pub const AT_FIRST: usize = 8;
@@ -25,12 +26,12 @@ pub fn booking(number: usize, now: Moment) -> Bytes {
         _ => (Some(Start::At(in_minutes(fastrand::i64(2..25)))), None),
     };
     let name = format!("{}-{}", PURPOSES[number % PURPOSES.len()], number / PURPOSES.len() + 1);
-    let lease = Asked {
+    let lease = LeaseArgs {
         name: Some(name.as_str().into()),
         start,
         deadline,
         duration: Some(60 * minutes),
-        ..Asked::default()
+        ..LeaseArgs::default()
     };
     let spec = json!({
         "instance_type": {"name": "m1.medium", "memory_mb": 4096, "vcpus": 2, "root_gb": 40},

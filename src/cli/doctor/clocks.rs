@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::finding::Findings;
+use crate::api::ZoneStatus;
 use crate::bus::Examiner;
 use crate::cli::render::{counted, some_of};
-use crate::worker::{Origin, Standing};
+use crate::worker::Origin;
 
 /// Well above the second to which a stamp is cut.
 const TOLERANCE_SECONDS: f64 = 5.0;
@@ -22,7 +23,7 @@ struct Leads {
 
 pub async fn check(
     examiner: &Examiner,
-    standing: Option<&Standing>,
+    standing: Option<&ZoneStatus>,
     time: Duration,
     findings: &mut Findings,
 ) {

@@ -11,9 +11,9 @@ use std::time::Duration;
 use super::remote::{self, within};
 use super::render::counted;
 use super::{Failure, status};
+use crate::api::ZoneStatus;
 use crate::bus::{AmqpBus, Bus, Client, Examiner};
 use crate::settings::Settings;
-use crate::worker::Standing;
 use finding::{Findings, Verdict};
 
 /// The first release of RabbitMQ that has streams, and the oldest that zonecast is tested on.
@@ -108,7 +108,7 @@ async fn ask_worker(
     examiner: &Examiner,
     patience: Duration,
     findings: &mut Findings,
-) -> anyhow::Result<Option<Standing>> {
+) -> anyhow::Result<Option<ZoneStatus>> {
     let queue = within(patience, examiner.depth(bus.topic())).await?.unwrap_or_default();
     if queue.consumers == 0 {
         let waiting = counted(queue.messages as usize, "request");

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use super::finding::Findings;
 use super::replicas::{self, Owner, WeakQueues};
+use crate::api::ZoneStatus;
 use crate::bus::{Depth, Error, Examiner, HostQueue, Likeness};
 use crate::cli::remote::within;
 use crate::cli::render::{counted, some_of};
 use crate::model::COMPUTE;
 use crate::plan::roster::HostState;
 use crate::settings::Settings;
-use crate::worker::Standing;
 
 pub async fn check(
     examiner: &Examiner,
-    standing: Option<&Standing>,
+    standing: Option<&ZoneStatus>,
     patience: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
@@ -38,7 +38,7 @@ pub async fn check(
 /// Tells which hosts' queues are weaker than those that an agent would declare.
 pub async fn compare_hosts(
     examiner: &Examiner,
-    standing: &Standing,
+    standing: &ZoneStatus,
     settings: &Settings,
     patience: Duration,
     findings: &mut Findings,
@@ -67,7 +67,7 @@ fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
 
 async fn check_hosts(
     examiner: &Examiner,
-    standing: &Standing,
+    standing: &ZoneStatus,
     patience: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {

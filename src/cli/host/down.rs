@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::api::{PROBE_TIME, ProbeReply};
 use crate::cli::fleet::Fleet;
 use crate::cli::render::{Plain, counted, json_lines};
 use crate::cli::{Failure, fleet, remote};
-use crate::wire::fleet::{PROBE_TIME, Probed};
 
 const HELP: &str = "\
 The host must really be fenced: powered off, or cut off from its network and storage. If it still runs
@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let loss = fleet::visit(&args.ask, async |fleet| {
         if !args.force {
             let patient = Fleet { patience: fleet.patience + PROBE_TIME, ..fleet };
-            if patient.call::<Probed>("probe_host", &host).await?.answered {
+            if patient.call::<ProbeReply>("probe_host", &host).await?.answered {
                 return Err(Failure::RefusedFor(format!(
                     "{} is alive: it has just reported. Empty it with `zonecast host drain`, or fence it and \
                      try again. With --force its claims end, though its guests may still run",

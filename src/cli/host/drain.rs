@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use crate::api::HostEntry;
 use crate::cli::fleet::{self, Fleet};
 use crate::cli::mover::{Fate, Move, Mover};
 use crate::cli::render::{Plain, counted, some_of};
@@ -16,7 +17,6 @@ use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::plan::Planner;
 use crate::policy::Registry;
-use crate::wire::fleet::HostEntry;
 use crate::wire::limits::MAX_HOSTS_NAMED;
 
 const HELP: &str = "\

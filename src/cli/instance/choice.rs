@@ -8,13 +8,13 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::api::Server;
 use crate::bus::AmqpBus;
 use crate::cli::fleet::Fleet;
 use crate::cli::render::Plain;
 use crate::cli::{Failure, list, remote};
 use crate::model::{ErrorClass, Name};
 use crate::wire::{self, Exception};
-use crate::zones::Server;
 
 const NAMESAKES_SHOWN: usize = 10;
 

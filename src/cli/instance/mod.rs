@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::flavor::{self, FlavorArgs};
 use super::{Failure, remote};
+use crate::api::Server;
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::{self, Exception};
-use crate::zones::Server;
 use choice::Choice;
 pub use choice::ids_of;
 use row::Progress;
@@ -120,7 +120,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
                 let base =
                     named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
                 Ok(json!({
-                    "instance": record(server), "instance_type": wire::instance_type(&flavor.amend(base)),
+                    "instance": record(server), "instance_type": crate::api::InstanceType::from(flavor.amend(base)),
                     "request_spec": {}, "filter_properties": {"zonecast_strict": !flavor.allow_ignored},
                 }))
             })

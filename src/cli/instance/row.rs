@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use anyhow::anyhow;
 use serde::Serialize;
 
+use crate::api::Server;
 use crate::cli::Failure;
 use crate::cli::render::{BAD, FAINT, NORMAL, Table, counted};
 use crate::model::{Name, Resources};
-use crate::zones::Server;
 
 /// The state of an instance that no report has listed, as `list` shows it.
 const SCHEDULED: &str = "scheduled";

@@ -14,10 +14,10 @@ use serde_json::json;
 
 use super::choice::get;
 use super::row::{Progress, Row};
+use crate::api::Server;
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
 use crate::cli::{list, remote};
 use crate::model::Name;
-use crate::zones::Server;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

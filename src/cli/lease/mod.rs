@@ -16,8 +16,9 @@ use super::fleet::{self, Fleet};
 use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
 use super::{Failure, flavor, remote};
+use crate::api::LeaseView;
 use crate::bus;
-use crate::wire::lease::{LeaseView, Moment};
+use crate::wire::lease::Moment;
 use terms::{Change, Terms};
 use when::Clock;
 

@@ -7,10 +7,11 @@ use anstyle::Style;
 use jiff::Timestamp;
 
 use super::when::{Clock, length};
+use crate::api::LeaseView;
 use crate::cli::render::amounts::natural_order;
 use crate::cli::render::{BAD, FAINT, GOOD, HEADING, NORMAL, Plain, Table, heading, sized, some_of};
 use crate::model::Name;
-use crate::wire::lease::{LeaseView, Moment};
+use crate::wire::lease::Moment;
 
 pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::Result<()> {
     if leases.is_empty() {

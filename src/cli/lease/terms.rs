@@ -3,10 +3,11 @@
 use anyhow::anyhow;
 
 use super::when::{self, Clock};
+use crate::api::{LeaseArgs, UpdateLease};
 use crate::cli::Failure;
 use crate::cli::flavor::size_mb;
 use crate::model::Name;
-use crate::wire::lease::{Asked, LeaseChange, Moment, Start};
+use crate::wire::lease::{Moment, Start};
 
 /// The id of the group of the flags that give a length, of which one is enough.
 pub const LENGTH: &str = "length";
@@ -70,8 +71,8 @@ pub struct Change {
 }
 
 impl Terms {
-    pub fn asked(&self, name: Option<&str>, clock: &Clock) -> Result<Asked, Failure> {
-        let asked = Asked {
+    pub fn asked(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, Failure> {
+        let asked = LeaseArgs {
             name: name.map(Name::from),
             start: start(self.start.as_deref(), clock)?,
             duration: self.duration,
@@ -95,8 +96,8 @@ impl Terms {
 }
 
 impl Change {
-    pub fn to(&self, lease: &str, clock: &Clock) -> Result<LeaseChange, Failure> {
-        Ok(LeaseChange {
+    pub fn to(&self, lease: &str, clock: &Clock) -> Result<UpdateLease, Failure> {
+        Ok(UpdateLease {
             lease_id: lease.into(),
             name: self.name.as_deref().map(Name::from),
             start: start(self.start.as_deref(), clock)?,

@@ -1,7 +1,6 @@
 //! Commands on one instance. Each is a routed call, which its host gets under Nova's name for it.
 
 use super::fault::Fault;
-use super::json::{self, Members};
 use super::message::Method;
 use super::request::{Args, Origin};
 use crate::model::{ApiError, COMPUTE, Request};
@@ -30,14 +29,13 @@ pub(super) fn find(method: &str) -> Option<(&'static str, &'static str)> {
 
 /// Under its compute name a command is a plain routed call, as generation A expects.
 pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, ApiError> {
-    let method = super::caller::name_in(json::parse::<Members<'_>>(origin.text)?.get("method"));
-    let method = method.unwrap_or_default();
     let request = args.routed(origin, COMPUTE)?;
-    let Some((command, compute)) = find(&method).filter(|_| *request.topic == *COMPUTE) else {
+    let (command, compute) = match find(origin.method) {
+        Some(names) if *request.topic == *COMPUTE => names,
         // Another topic's hosts may have a method of that name.
-        return Ok(Method::Route { request, is_known: false, cast_as: None });
+        _ => return Ok(Method::Route { request, is_known: false, cast_as: None }),
     };
-    let cast_as = (*method == *command).then_some(compute);
+    let cast_as = (origin.method == command).then_some(compute);
     if !request.names_subject {
         let field = if cast_as.is_some() { "args.instance_uuid" } else { "args.instance_id" };
         return Err(Fault::at(field, "is missing").into());

@@ -17,9 +17,12 @@ use super::limits::MAX_REQUEST_BYTES;
 use super::node::NodeCall;
 use super::relay;
 use super::request::listing::Listing;
-use super::request::wish::{Terms, read_offers_call};
-use super::request::{Args, Origin};
+use super::request::offers::{OfferMode, read_offers_call};
+use super::request::{Args, Origin, required};
 use super::scalar::{Flag, Label, Word};
+use crate::api::{
+    Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance, Show, ZoneTree,
+};
 use crate::ledger::Cause;
 use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Name, Request, RequestKey};
 use crate::plan::Purpose;
@@ -51,8 +54,8 @@ pub enum Method {
     Get(Lookup),
     GetAll(Listing),
     ZoneOffers {
-        terms: Terms,
-        wishes: Vec<Result<Request, ApiError>>,
+        mode: OfferMode,
+        requests: Vec<Result<Request, ApiError>>,
     },
     Explain {
         request: Request,
@@ -217,7 +220,8 @@ fn interpret(
         (None, None) => Access::Unowned,
         _ => Access::Tenant { project: project.map(Name::from) },
     };
-    let origin = Origin { key, project, user: user.as_deref(), is_admin, access, text };
+    let method = body.method.get().unwrap_or_default();
+    let origin = Origin { method, key, project, user: user.as_deref(), is_admin, access, text };
     let method = read_method(body.args.or_empty(), &origin)?;
     let caller = match body._msg_id.get() {
         // Reading the header again costs only calls, and leaves one way to find a caller.
@@ -247,33 +251,30 @@ fn dispatch(
         |problem: &str| ApiError::new(ErrorClass::NoSuchMethod, format!("method: {problem}"));
     Version::accept(version).map_err(unsupported)?;
     match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
-        (None, "run_instance") => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
+        (None, RunInstance::METHOD) => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
         (None, "select") => Ok(|args, origin| args.select_hosts(origin).map(Method::Select)),
         (None, "zone_summary") => Ok(|_, _| Ok(Method::ZoneSummary)),
         (None, "get_zone_capabilities") => Ok(|_, _| Ok(Method::Survey(Extent::Capabilities))),
         (None, "get_zone_list") => Ok(|_, _| Ok(Method::Survey(Extent::Children))),
-        (None, "zone_tree") => Ok(|_, _| Ok(Method::Survey(Extent::Tree))),
-        (None, "status") => Ok(|_, origin| match origin.is_admin {
-            true => Ok(Method::Status),
-            false => {
-                Err(ApiError::new(ErrorClass::AdminRequired, "_context_is_admin: status is for operators"))
-            }
-        }),
+        (None, ZoneTree::METHOD) => Ok(|_, _| Ok(Method::Survey(Extent::Tree))),
+        (None, GetStatus::METHOD) => {
+            Ok(|_, origin| origin.require_admin(origin.method).map(|()| Method::Status))
+        }
         (None, "zone_offers") => Ok(|_, origin| read_offers_call(origin)),
-        (None, "explain") => Ok(|args, origin| args.explain(origin)),
-        (None, "prep_resize") => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),
-        (None, "live_migration") => Ok(|args, origin| args.moved(origin, true).map(Method::Move)),
+        (None, Explain::METHOD) => Ok(|args, origin| args.explain(origin)),
+        (None, PrepResize::METHOD) => Ok(|args, origin| args.moved(origin, false).map(Method::Move)),
+        (None, LiveMigration::METHOD) => Ok(|args, origin| args.moved(origin, true).map(Method::Move)),
         (None, "create_volume") => Ok(|args, origin| {
             Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true, cast_as: None })
         }),
         (None, method) if command::find(method).is_some() => Ok(command::read),
         (None, method) if fleet::serves(method) => Ok(fleet::read),
-        (None, method) if lease::serves(method) => Ok(lease::read),
+        (None, method) if lease::METHODS.contains(&method) => Ok(lease::read),
         (None, "show_host_resources") => {
             Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
         }
-        (None, "get") => Ok(|args, origin| {
+        (None, Get::METHOD) => Ok(|args, origin| {
             let (instance, _) = args.released(origin)?;
             Ok(Method::Get(Lookup {
                 instance,
@@ -281,18 +282,19 @@ fn dispatch(
                 is_admin: origin.is_admin,
             }))
         }),
-        (None, "get_all") => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
-        (None, "show") => Ok(|_, origin| super::request::show::read(origin)),
+        (None, GetAll::METHOD) => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
+        (None, Show::METHOD) => Ok(|_, origin| {
+            origin.require_admin(origin.method)?;
+            Ok(Method::Show { id: required(origin.args::<Show>()?.id, "id")? })
+        }),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
         (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
         (None, "check_instances" | "fetch_instance" | "instance_moved") => {
             Ok(|_, origin| NodeCall::read(origin))
         }
-        (None, "host_down") => Ok(|args, origin| match origin.is_admin {
-            true => Ok(Method::End(Cause::HostDown { host: args.host(origin)? })),
-            false => {
-                Err(ApiError::new(ErrorClass::AdminRequired, "_context_is_admin: host_down is for operators"))
-            }
+        (None, HostDown::METHOD) => Ok(|args, origin| {
+            origin.require_admin(origin.method)?;
+            Ok(Method::End(Cause::HostDown { host: args.host(origin)? }))
         }),
         (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
         (None, "update_service_capabilities") => Err(no_such_method(

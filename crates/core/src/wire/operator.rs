@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::caller::{Header, name_in};
 use super::{ZoneMessage, envelope, json};
+use crate::api::Call;
 use crate::model::{ErrorClass, Name};
 
 /// An admin's call. `reply_queue` must be new, since it also tells this call from all others.
@@ -19,6 +20,11 @@ pub fn admin_call(method: &str, args: &Value, reply_queue: &str) -> Bytes {
         "_msg_id": reply_queue, "_reply_q": reply_queue, "_timeout": null,
     });
     call.to_string().into()
+}
+
+/// Writes a typed call as an [`admin_call`].
+pub fn write_call(call: &impl Call, reply_queue: &str) -> Bytes {
+    admin_call(call.method(), &json!(call), reply_queue)
 }
 
 /// A worker's answer to a call that failed.

@@ -101,7 +101,7 @@ impl Worker {
         path.push(self.planner.ledger().zone_id());
         let patience = match sender {
             // It must be able to reply in time, though a child of its own does not.
-            Sender::Asker(question) => Duration::from_millis(question.patience_ms.into()) * 3 / 4,
+            Sender::Asker(question) => Duration::from_millis(question.timeout_ms.into()) * 3 / 4,
             Sender::Caller | Sender::Parent(_) => Duration::MAX,
         };
         Via { path, patience: patience.min(self.zones.offer_timeout) }
@@ -112,7 +112,8 @@ impl Worker {
         let (number, deadline) = (self.asking.last_number, now + via.patience);
         let patience_ms = via.patience.as_millis().try_into().unwrap_or(u32::MAX);
         let body =
-            ZoneMessage::Question(Question { number, path: via.path.clone(), patience_ms }).around(message);
+            ZoneMessage::Question(Question { number, path: via.path.clone(), timeout_ms: patience_ms })
+                .around(message);
         self.outbox.publish(
             Destination::Question { child: child.clone(), lifetime: via.patience },
             body,

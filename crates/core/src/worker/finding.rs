@@ -9,10 +9,11 @@ use super::deciding::Step;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use super::{Worker, asking};
+use crate::api::Server;
 use crate::ledger::{Cause, Draft, View};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Name, plain_id};
 use crate::wire::{Lookup, Method};
-use crate::zones::{Server, Silence};
+use crate::zones::Silence;
 
 /// The reply to `get`.
 #[derive(Serialize, Deserialize)]

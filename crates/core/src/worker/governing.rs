@@ -9,14 +9,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
+use crate::api::{AmendedAggregate, Busy, HostEntry, ListHosts as HostQuery, Location, Page, PolicyInForce};
 use crate::ledger::{AdminChange, AdminRequest, Amendment, ConfiguredZones, Draft, HostId, Op, View};
 use crate::model::{
     AVAILABILITY_ZONE, ApiError, ErrorClass, Name, check_zone_name, lower_case, nearest_hint,
 };
 use crate::plan::roster::HostState;
-use crate::wire::fleet::{
-    AmendedAggregate, Busy, FleetCall, HostEntry, HostQuery, Location, PolicyInForce, Sheet,
-};
+use crate::wire::fleet::FleetCall;
 
 type Answer = Result<Box<RawValue>, ApiError>;
 
@@ -167,7 +166,13 @@ impl Worker {
         };
         // All workers give a host the same id, until the next epoch.
         let places = ids.into_iter().filter(is_wanted).map(|id| (id.index(), id));
-        sheet(self.page_size.bytes, ledger.epoch().into(), query.marker.as_deref(), places, entry)
+        Ok(raw(&Page::by_index(
+            places,
+            ledger.epoch().into(),
+            query.marker.as_deref(),
+            self.page_size.bytes,
+            entry,
+        )?))
     }
 
     fn show_host(&self, name: &str) -> Answer {
@@ -178,7 +183,13 @@ impl Worker {
     fn list_aggregates(&self, name: Option<&Name>, marker: Option<&str>) -> Answer {
         name.iter().try_for_each(|name| self.check_aggregate(name))?;
         let rows = self.planner.aggregate_rows().filter(|row| name.is_none_or(|name| row.name == *name));
-        sheet(self.page_size.bytes, self.ledger().regrouped_at(), marker, rows.enumerate(), |row| row)
+        Ok(raw(&Page::by_index(
+            rows.enumerate(),
+            self.ledger().regrouped_at(),
+            marker,
+            self.page_size.bytes,
+            |row| row,
+        )?))
     }
 
     fn check_aggregate(&self, name: &Name) -> Result<(), ApiError> {
@@ -215,34 +226,6 @@ fn check_zone_in(admin_change: &AdminChange) -> Result<(), ApiError> {
     };
     let Some(zone) = amendment.set.get(AVAILABILITY_ZONE) else { return Ok(()) };
     check_zone_name(zone).map_err(|bad| ApiError::new(ErrorClass::InvalidAggregateAction, bad.to_string()))
-}
-
-/// One page of a list whose items keep their places for as long as its `edition` stays the same.
-fn sheet<T, Shown: Serialize>(
-    full_bytes: usize,
-    edition: u64,
-    marker: Option<&str>,
-    list: impl Iterator<Item = (usize, T)>,
-    show: impl Fn(T) -> Shown,
-) -> Answer {
-    let place = |marker: &str| marker.strip_prefix(&format!("{edition}/"))?.parse().ok();
-    let start: usize = marker.map_or(Some(0), place).ok_or_else(|| {
-        ApiError::new(
-            ErrorClass::MarkerNotFound,
-            "the list changed while it was being read; ask for it again",
-        )
-    })?;
-    let (mut sheet, mut bytes) = (Sheet { items: Vec::new(), next_marker: None }, 0);
-    for (place, item) in list.filter(|(place, _)| *place >= start) {
-        if bytes >= full_bytes {
-            sheet.next_marker = Some(format!("{edition}/{place}").into());
-            break;
-        }
-        let item = raw(&show(item));
-        bytes += item.get().len();
-        sheet.items.push(item);
-    }
-    Ok(raw(&sheet))
 }
 
 fn raw(reply: &impl Serialize) -> Box<RawValue> {

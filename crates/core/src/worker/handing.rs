@@ -13,7 +13,7 @@ use crate::ledger::{Delegation, Handover, Outcome, Spent, Stage};
 use crate::model::{ApiError, ErrorClass, Name, Request, RequestKey};
 use crate::plan::{Plan, Purpose};
 use crate::policy::Share;
-use crate::wire::Terms;
+use crate::wire::OfferMode;
 use crate::zones::{Home, OfferSet, Sealer, Source, Target};
 
 /// What a build is to do next.
@@ -121,7 +121,7 @@ impl Worker {
         }
         loop {
             if tour.stalls.is_empty() {
-                let terms = if tour.was_short { Terms::Synced } else { Terms::Cached };
+                let terms = if tour.was_short { OfferMode::Synced } else { OfferMode::Cached };
                 tour.stalls.push(self.wish(errand.id, errand.sender, request, terms));
             }
             if !is_filled(&tour.stalls[0]) {
@@ -169,7 +169,7 @@ impl Worker {
             // A child that is late every time is soon offline, or else is not worth waiting for.
             tour.late_rounds += u32::from(offer_set.is_partial());
             let is_whole = !offer_set.is_partial() || tour.late_rounds > self.zones.failures_to_offline + 1;
-            if offer_set.terms == Terms::Cached || offer_set.is_touched() || !is_whole {
+            if offer_set.terms == OfferMode::Cached || offer_set.is_touched() || !is_whole {
                 tour.was_short = true;
                 return None;
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
 use super::{Worker, asking};
+use crate::api::{Server, ServerPage as Page};
 use crate::ledger::{Draft, Guest, HostId, View};
 use crate::model::{ApiError, Booked, COMPUTE, ErrorClass, Name, Status};
 use crate::wire::{Listing, Scope};
-use crate::zones::{Page, Server};
 
 impl Worker {
     pub(super) fn list(&mut self, id: JobId, job: &mut Job, listing: &Listing, now: Duration) {

@@ -12,7 +12,7 @@ use super::asking::{self, Heard, Inquirer, Via};
 use super::job::{JobId, Sender};
 use crate::model::{Name, Request};
 use crate::wire::limits::{MAX_INSTANCES, MAX_REQUEST_BYTES};
-use crate::wire::{self, Terms};
+use crate::wire::{self, OfferMode};
 use crate::zones::{Bid, Child, OfferSet, Silence};
 
 /// A lot, shared by the jobs that draw on it and the questions that fill it. It goes with the last of them.
@@ -29,7 +29,7 @@ pub struct Trade {
 pub struct Market {
     unsent: Vec<(Via, Stall)>,
     /// The places of those that like requests may join.
-    joinable: BTreeMap<(String, Terms, Via), usize>,
+    joinable: BTreeMap<(String, OfferMode, Via), usize>,
 }
 
 pub fn is_filled(stall: &Stall) -> bool {
@@ -39,15 +39,16 @@ pub fn is_filled(stall: &Stall) -> bool {
 impl Worker {
     /// Wishes for a request's instances. The job runs again when all its stalls are filled, unless they
     /// are so at once.
-    pub(super) fn wish(&mut self, id: JobId, sender: &Sender, request: &Request, terms: Terms) -> Stall {
+    pub(super) fn wish(&mut self, id: JobId, sender: &Sender, request: &Request, terms: OfferMode) -> Stall {
         if self.children.is_empty() {
             let (offer_set, wish) = (self.new_lot(request, terms), RawValue::NULL.to_owned());
             return Rc::new(RefCell::new(Trade { offer_set, wish, jobs: Vec::new() }));
         }
-        let (wish, via, count) = (wire::wish(request, terms), self.via(sender), request.instances.len());
+        let (wish, via, count) =
+            (wire::offer_request(request, terms), self.via(sender), request.instances.len());
         // Offers for a group or by a hint depend on the instances before, and a question takes none.
         let is_plain = request.group.is_none() && request.hints.is_empty() && request.retry.attempts == 0;
-        let is_shared = is_plain && terms != Terms::Sealed && !matches!(sender, Sender::Asker(_));
+        let is_shared = is_plain && terms != OfferMode::Sealed && !matches!(sender, Sender::Asker(_));
         let key = is_shared.then(|| (wish.get().to_owned(), terms, via.clone()));
         let like =
             key.as_ref().and_then(|key| self.market.joinable.get(key)).map(|&at| &self.market.unsent[at].1);
@@ -69,10 +70,10 @@ impl Worker {
         stall
     }
 
-    fn new_lot(&self, request: &Request, terms: Terms) -> OfferSet {
+    fn new_lot(&self, request: &Request, terms: OfferMode) -> OfferSet {
         // Any child might have members of a group.
         let children: Vec<Name> = match terms {
-            Terms::Cached if request.group.is_none() => {
+            OfferMode::Cached if request.group.is_none() => {
                 self.children.likely(&request.size).into_iter().take(self.zones.asked_first).collect()
             }
             _ => self.children.names().cloned().collect(),
@@ -85,7 +86,7 @@ impl Worker {
     }
 
     pub(super) fn send_wishes(&mut self, now: Duration) {
-        let mut questions: BTreeMap<(Name, Terms, Via), Vec<Stall>> = BTreeMap::new();
+        let mut questions: BTreeMap<(Name, OfferMode, Via), Vec<Stall>> = BTreeMap::new();
         for (via, stall) in std::mem::take(&mut self.market).unsent {
             let offer_set = &stall.borrow().offer_set;
             for child in offer_set.awaited() {

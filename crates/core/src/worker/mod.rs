@@ -53,16 +53,14 @@ mod surveying;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use history::{History, HistoryKind, HistoryLine, RefusalCause};
+pub use history::{History, HistoryKind, RefusalCause};
 pub use io::{
     Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication, PublicationId,
     RejectedQueue,
 };
 pub use latency::Latencies;
 pub use leasing::LeaseSettings;
-pub use showing::{Story, Subject};
 pub use solving::Solved;
-pub use standing::Standing;
 
 use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
 use crate::model::{ApiError, Name};

@@ -12,7 +12,7 @@ use super::scribe::Waiter;
 use crate::ledger::{HostId, Position};
 use crate::model::{ApiError, Blob, ErrorClass, Name, Request};
 use crate::plan::{Plan, Purpose};
-use crate::wire::{self, Method, Terms};
+use crate::wire::{self, Method, OfferMode};
 use crate::zones::{Bid, Home, Source, Summary, Target};
 
 /// The summary reads every host, so a busy zone makes it no more often than this.
@@ -47,12 +47,14 @@ impl Worker {
     /// Answers `zone_offers` or `select`.
     pub(super) fn offer(&mut self, id: JobId, job: &mut Job) -> Step {
         let (terms, wishes): (_, Vec<Result<&Request, &ApiError>>) = match &job.message.method {
-            Method::ZoneOffers { terms, wishes } => (*terms, wishes.iter().map(Result::as_ref).collect()),
-            Method::Select(request) => (Terms::Sealed, vec![Ok(request)]),
+            Method::ZoneOffers { mode: terms, requests: wishes } => {
+                (*terms, wishes.iter().map(Result::as_ref).collect())
+            }
+            Method::Select(request) => (OfferMode::Sealed, vec![Ok(request)]),
             _ => unreachable!("the caller matched it"),
         };
         let requests = || wishes.iter().copied().flatten();
-        if terms != Terms::Cached && !job.synced {
+        if terms != OfferMode::Cached && !job.synced {
             self.scribe.mark(Waiter::Job(id));
             return Step::Taken;
         }
@@ -64,7 +66,7 @@ impl Worker {
         }
         let plans: Vec<Plan> =
             requests().map(|request| self.planner.plan(request, Purpose::Advice, None)).collect();
-        if terms != Terms::Cached
+        if terms != OfferMode::Cached
             && self.planner.is_holding()
             && plans.iter().any(|plan| plan.shortfall.is_some())
         {
@@ -90,7 +92,7 @@ impl Worker {
             Ok(request) => {
                 let Offers { items, mut bid } = self.merge(request, next(), request.instances.len());
                 bid.costs = items.iter().map(|(cost, _)| *cost).collect();
-                if terms == Terms::Sealed {
+                if terms == OfferMode::Sealed {
                     bid.blobs = items.iter().map(|(_, offered)| self.seal(request, offered)).collect();
                 }
                 bid
@@ -109,7 +111,7 @@ impl Worker {
             offer_set.choose(&costs, if home == Home::Unbound { most } else { wanted }, &home, |_| false);
         let is_short = sources.len() < wanted;
         // No refusal rests on a hasty bid.
-        let shortfall = (is_short && offer_set.terms != Terms::Cached)
+        let shortfall = (is_short && offer_set.terms != OfferMode::Cached)
             .then(|| offer_set.shortfall(self.own_shortfall(&plan), &home, |_| None));
         let bid = Bid {
             has_group: matches!(home, Home::In(_)),

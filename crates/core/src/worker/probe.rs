@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::job::{Job, JobId, message_id};
 use super::scribe::Waiter;
 use super::{Destination, Worker};
+use crate::api::{PROBE_TIME, ProbeReply as Probed};
 use crate::ledger::ReportMark;
 use crate::model::ApiError;
-use crate::wire::fleet::{PROBE_TIME, Probed};
 use crate::wire::publish_service_capabilities;
 
 /// The time that even a long silent host has to answer.

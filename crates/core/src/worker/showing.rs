@@ -2,42 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use crate::api::{HistoryLine, Server, ShowReply as Story, Subject};
 
+use super::Worker;
 use super::job::{Job, JobId};
 use super::scribe::Waiter;
-use super::{HistoryLine, Worker};
 use crate::ledger::{Draft, Guest, HostId, View};
 use crate::model::{ApiError, Booked, COMPUTE, ErrorClass, Name, RequestId};
-use crate::zones::Server;
 
 /// The most instances, and the most entries of history, in one answer.
 const MAX_SHOWN: usize = 500;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    Instance,
-    Request,
-    Reservation,
-}
-
-/// The answer to `show`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Story {
-    pub subject: Subject,
-    pub id: Name,
-    /// Its instances that hold room in this zone now.
-    pub instances: Vec<Server>,
-    /// How many there are, of which `instances` may be only the first.
-    pub instance_count: usize,
-    /// The child zone to which the instance was handed.
-    pub child_zone: Option<Name>,
-    /// Why the request's instances, or some of them, were refused.
-    pub refusal: Option<Name>,
-    /// Oldest first.
-    pub history: Vec<HistoryLine>,
-}
 
 impl Worker {
     pub(super) fn show(&mut self, id: JobId, job: &mut Job, wanted: &Name) {

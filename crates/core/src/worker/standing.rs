@@ -2,64 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use crate::api::{Clocks, Member, Overdue, ZoneStatus as Standing};
 
 use super::Worker;
 use super::scribe::Waiter;
 use crate::ledger::leases::Witness;
-use crate::ledger::{About, Op, Tick};
-use crate::model::lease::Seconds;
-use crate::model::{COMPUTE, Name, plain_id};
+use crate::ledger::{About, Op};
+use crate::model::{COMPUTE, plain_id};
 use crate::plan::roster::HostState;
 
 /// The most hosts or claims that a list names.
 const MAX_NAMED: usize = 1000;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Standing {
-    pub workers: Vec<Member>,
-    /// The seconds since its ledger last differed from another's, if it ever has.
-    pub disagreed_seconds_ago: Option<Tick>,
-    pub hosts_by_state: BTreeMap<HostState, usize>,
-    /// Compute hosts, with the likeliest to have unread casts first: the silent, then those that are building.
-    pub some_hosts: Vec<(Name, HostState)>,
-    pub instances: usize,
-    pub overdue_claims: usize,
-    /// Those of them that are for the destination of a move.
-    #[serde(default)]
-    pub overdue_moves: usize,
-    /// Oldest first.
-    pub some_overdue: Vec<Overdue>,
-    #[serde(default)]
-    pub clocks: Clocks,
-}
-
-/// The clocks that the last poll found to differ from the zone's time, and the number that did not.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Clocks {
-    pub in_step: usize,
-    /// By id, each with the seconds by which it is ahead.
-    pub workers_ahead: BTreeMap<String, Seconds>,
-    pub hosts_ahead: BTreeMap<Name, Seconds>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Member {
-    pub id: String,
-    #[serde(flatten)]
-    pub about: About,
-    pub heard_seconds_ago: Tick,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Overdue {
-    pub instance: Name,
-    pub host: Name,
-    pub age_seconds: Tick,
-    /// The instance is on another host, and is to move to this one.
-    #[serde(default)]
-    pub is_move: bool,
-}
 
 impl Worker {
     /// Has it tell the zone who it is, for as long as it serves.

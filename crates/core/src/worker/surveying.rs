@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 use super::asking::{Heard, Inquirer};
 use super::job::{Job, JobId, Sender};
 use super::scribe::Waiter;
 use super::{Phase, Worker, asking};
+use crate::api::{
+    ChildSurvey as Branch, FreeCapacity as Room, Survey, ZoneListEntry, capacity_ranges as ranges,
+};
 use crate::ledger::Handed;
 use crate::model::{COMPUTE, Name};
 use crate::wire::Extent;
-use crate::zones::{Branch, Health, Room, Silence, Survey, ranges};
+use crate::zones::Silence;
 
 const QUESTION: &[u8] = br#"{"method":"zone_tree"}"#;
 
@@ -29,7 +30,8 @@ impl Worker {
         };
         let children = self.branches(replies);
         if extent == Extent::Children {
-            let list: Vec<_> = (1..).zip(&children).map(|(number, child)| listed(number, child)).collect();
+            let list: Vec<_> =
+                (1..).zip(&children).map(|(number, child)| ZoneListEntry::new(number, child)).collect();
             return self.reply(id, job, Ok(&list));
         }
         self.reply(id, job, Ok(&self.survey_above(children)));
@@ -89,15 +91,4 @@ impl Worker {
             children,
         }
     }
-}
-
-/// An entry of `get_zone_list`. A child has no API, and its broker's URL may hold a password.
-fn listed(number: usize, child: &Branch) -> Value {
-    let capabilities = child.zone.as_ref().map(|zone| {
-        let stated = zone.capabilities.iter().map(|(key, value)| format!("{key}={value}"));
-        let measured = zone.ranges.iter().map(|(key, [least, most])| format!("{key}={least},{most}"));
-        stated.chain(measured).collect::<Vec<_>>().join(", ")
-    });
-    let is_active = child.health == Health::Up;
-    json!({"id": number, "name": child.name, "api_url": null, "is_active": is_active, "capabilities": capabilities})
 }

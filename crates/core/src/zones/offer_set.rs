@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
 use crate::model::{ApiError, Blob, ErrorClass, Name, is_default};
-use crate::wire::Terms;
+use crate::wire::OfferMode;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
 const MAX_NAMED: usize = 8;
@@ -59,7 +59,7 @@ pub enum Home {
 /// the best that is left, so a burst is spread as it would be over the hosts of one zone.
 #[derive(Debug)]
 pub struct OfferSet {
-    pub terms: Terms,
+    pub terms: OfferMode,
     /// How many instances are wished for.
     pub count: usize,
     /// Where the ledger stood before the children were asked.
@@ -77,7 +77,7 @@ impl Bid {
 }
 
 impl OfferSet {
-    pub fn new(terms: Terms, asked_at: Position, children: Vec<Name>) -> Self {
+    pub fn new(terms: OfferMode, asked_at: Position, children: Vec<Name>) -> Self {
         let bids = children.into_iter().map(|child| (child, None)).collect();
         Self { terms, count: 0, asked_at, bids, is_touched: false }
     }

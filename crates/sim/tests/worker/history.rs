@@ -1,5 +1,7 @@
 //! The history that every worker keeps, and `show`.
 
+use zonecast_core::api::{HistoryLine, ShowReply, Subject};
+
 use super::*;
 use zonecast_core::model::ErrorClass;
 use zonecast_core::worker::HistoryKind;
@@ -13,7 +15,7 @@ fn boot(instance: &str, name: &str, memory_mb: i64) -> Value {
 
 impl Cloud {
     /// The error is the worker's failure, as text.
-    fn show(&mut self, id: &str) -> Result<Story, String> {
+    fn show(&mut self, id: &str) -> Result<ShowReply, String> {
         let call = wire::admin_call("show", &json!({"id": id}), "reply");
         self.deliver(0, &serde_json::from_slice(&call).unwrap(), false);
         self.settle();
@@ -21,7 +23,7 @@ impl Cloud {
     }
 }
 
-fn kinds(story: &Story) -> Vec<&str> {
+fn kinds(story: &ShowReply) -> Vec<&str> {
     story.history.iter().map(|line| &*line.kind).collect()
 }
 

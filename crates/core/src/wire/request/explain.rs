@@ -1,11 +1,8 @@
-//! The call `explain`, from both ends.
-
-use bytes::Bytes;
-use serde_json::{Value, json};
+//! Reads the call `explain`.
 
 use super::{Args, Origin};
-use crate::model::{ApiError, ErrorClass, Group, GroupPolicy, Request};
-use crate::wire::{Method, admin_call};
+use crate::model::{ApiError, ErrorClass};
+use crate::wire::Method;
 
 impl Args<'_> {
     pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, ApiError> {
@@ -22,57 +19,13 @@ impl Args<'_> {
     }
 }
 
-/// The call that asks about a request. It is written from the model, so it can hold no secret.
-pub fn explain_call(request: &Request, why_not: Option<&str>, reply_queue: &str) -> Bytes {
-    let Request { flavor, image, retry, .. } = request;
-    let tried: Vec<_> = retry.hosts.iter().map(|tried| (&tried.host, &tried.node)).collect();
-    let args = json!({
-        "why_not": why_not,
-        "topic": request.topic,
-        "request_spec": {
-            "instance_uuids": request.instances,
-            "min_count": request.min_count,
-            "instance_type": {
-                "name": flavor.name, "memory_mb": flavor.memory_mb, "vcpus": flavor.vcpus,
-                "root_gb": flavor.root_gb, "ephemeral_gb": flavor.ephemeral_gb, "swap": flavor.swap_mb,
-                "extra_specs": flavor.extra_specs,
-            },
-            "is_bfv": request.size.disk_gb < flavor.root_gb + flavor.ephemeral_gb,
-            "image": {"id": image.id, "properties": image.properties},
-            "instance_properties": {
-                "project_id": request.project_id,
-                "availability_zone": request.availability_zone,
-            },
-            "filter": request.host_filter,
-            "numa_topology": request.has_numa_topology.then(|| json!([{}])),
-            "pci_requests": request.has_pci_requests.then(|| json!([{}])),
-        },
-        "filter_properties": {
-            "scheduler_hints": request.hints,
-            "ignore_hosts": request.ignore_hosts,
-            "force_hosts": request.force_hosts, "force_nodes": request.force_nodes,
-            "retry": {"num_attempts": retry.attempts, "hosts": tried},
-            "zonecast_strict": request.is_strict,
-            "instance_group": request.group.as_ref().map(instance_group),
-        },
-    });
-    admin_call("explain", &args, reply_queue)
-}
-
-fn instance_group(Group { id, policy, members }: &Group) -> Value {
-    let (policy, most) = match policy {
-        Some(GroupPolicy::AntiAffinity { max_server_per_host }) => {
-            (json!("anti-affinity"), Some(max_server_per_host))
-        }
-        other => (json!(other), None),
-    };
-    json!({"uuid": id, "members": members, "policy": policy, "rules": {"max_server_per_host": most}})
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
-    use crate::wire::read_request;
+    use crate::api::Explain;
+    use crate::wire::{read_request, write_call};
 
     #[test]
     fn the_call_carries_all_of_a_request_but_its_secrets() {
@@ -108,7 +61,7 @@ mod tests {
             let body = json!({"method": "run_instance", "args": args, "_context_auth_token": "hunter2"});
             let method = read_request(body.to_string().as_bytes()).unwrap().method;
             let Method::RunInstance(request) = method else { panic!("{method:?}") };
-            let call = explain_call(&request, Some("h9"), "replies");
+            let call = write_call(&Explain::new(&request, Some("h9".into())), "replies");
             assert!(!str::from_utf8(&call).unwrap().contains("hunter2"));
             assert_eq!(
                 read_request(&call).unwrap().method,

@@ -2,15 +2,13 @@
 
 use std::net::IpAddr;
 
-use serde::Deserialize;
 use serde_json::json;
 
 use super::Origin;
+use crate::api::GetAll;
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::wire::fault::Fault;
-use crate::wire::json::{self, Object};
 use crate::wire::limits::MAX_PAGE_INSTANCES;
-use crate::wire::scalar::{Amount, Label, LegacyFlag};
 
 /// A call for one page of instances. An instance must meet every filter that is given.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,39 +34,21 @@ pub enum Scope {
     User(Name),
 }
 
-#[derive(Deserialize)]
-struct Call {
-    #[serde(default)]
-    args: Object<Arguments>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Arguments {
-    reservation_id: Label,
-    project_id: Label,
-    fixed_ip: Label,
-    host: Label,
-    recurse_zones: LegacyFlag,
-    limit: Amount,
-    marker: Label,
-}
-
 impl Listing {
     pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, ApiError> {
-        let args = json::parse::<Call>(origin.text)?.args.or_empty();
-        let fixed_ip = args.fixed_ip.0.map(|text| text.trim().parse()).transpose();
-        let limit = args.limit.0.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
+        let args: GetAll = origin.args()?;
+        let fixed_ip = args.fixed_ip.map(|text| text.trim().parse()).transpose();
+        let limit = args.limit.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
         Ok(Self {
-            scope: Scope::of(origin, args.project_id.0.as_deref())?,
+            scope: Scope::of(origin, args.project_id.as_deref())?,
             // One boot may have been spread over any zones.
-            recurses: args.recurse_zones.0 || args.reservation_id.0.is_some(),
-            reservation: args.reservation_id.0,
-            project: args.project_id.0,
+            recurses: args.recurse_zones || args.reservation_id.is_some(),
+            reservation: args.reservation_id,
+            project: args.project_id,
             fixed_ip: fixed_ip.map_err(|_| Fault::at("args.fixed_ip", "must be an IP address"))?,
-            host: args.host.0,
+            host: args.host,
             limit: limit.map_or(MAX_PAGE_INSTANCES, |limit| limit.min(MAX_PAGE_INSTANCES)),
-            marker: args.marker.0,
+            marker: args.marker,
         })
     }
 

@@ -1,13 +1,12 @@
 //! The arguments of the scheduler's methods.
 
 mod counts;
-pub mod explain;
+mod explain;
 mod filter_properties;
 pub mod listing;
+pub mod offers;
 mod others;
-pub(super) mod show;
 mod size;
-pub mod wish;
 
 use std::sync::LazyLock;
 
@@ -33,6 +32,7 @@ use crate::model::{
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
+    pub method: &'a str,
     pub key: RequestKey,
     /// The context's project.
     pub project: Option<&'a str>,
@@ -44,6 +44,30 @@ pub struct Origin<'a> {
     pub access: &'a Access,
     /// The whole body, out of its envelope.
     pub text: &'a str,
+}
+
+impl<'a> Origin<'a> {
+    /// Reads the body again for a method's own arguments, so that a build pays nothing for them.
+    pub fn args<T: Default + Deserialize<'a>>(&self) -> Result<T, Fault> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Body<T> {
+            args: Object<T>,
+        }
+        Ok(json::parse::<Body<T>>(self.text)?.args.or_empty())
+    }
+
+    pub fn require_admin(&self, method: &str) -> Result<(), ApiError> {
+        if self.is_admin {
+            return Ok(());
+        }
+        Err(ApiError::new(ErrorClass::AdminRequired, format!("_context_is_admin: {method} is for operators")))
+    }
+}
+
+/// Fails if the argument `key` was absent, and so was read as empty.
+pub fn required(value: Name, key: &str) -> Result<Name, Fault> {
+    if value.is_empty() { Err(Fault::at(key, "is missing").under("args")) } else { Ok(value) }
 }
 
 /// The arguments that any method reads. The rest, secrets among them, are skipped unseen.

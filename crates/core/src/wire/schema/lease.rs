@@ -1,25 +1,23 @@
-//! The calls about leases. Their readers are lenient field by field, so these types only describe them.
-#![expect(dead_code, reason = "only their schemas are used")]
+//! The schema of the calls about leases.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::{given, message, when};
-use crate::wire::lease::Moment;
+use super::{message, when};
+use crate::api::{GetLease, LeaseArgs, ListLeases, UpdateLease};
+use crate::wire::lease::{METHODS, Moment, Start};
 use crate::wire::request::Args;
-use crate::wire::scalar::{Amount, Flag, Label, Signed};
 
 const TIME: &str = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d(:\d\d(\.\d+)?)?([Zz]|[+-]\d\d:\d\d)$";
 
 pub fn call(generator: &mut SchemaGenerator) -> Schema {
-    let methods = ["create_lease", "update_lease", "cancel_lease", "get_lease", "list_leases"];
-    let mut schema = message::<serde_json::Map<String, Value>>(generator, &methods);
+    let mut schema = message::<serde_json::Map<String, Value>>(generator, &METHODS);
     let cases = [
         when::<Args<'_>>(generator, &["create_lease"]),
         when::<Creation>(generator, &["create_lease"]),
-        when::<Change>(generator, &["update_lease"]),
-        when::<Named>(generator, &["cancel_lease", "get_lease"]),
-        when::<Query>(generator, &["list_leases"]),
+        when::<UpdateLease>(generator, &["update_lease"]),
+        when::<GetLease>(generator, &["cancel_lease", "get_lease"]),
+        when::<ListLeases>(generator, &["list_leases"]),
     ];
     schema.insert("allOf".into(), json!(cases));
     schema
@@ -34,77 +32,32 @@ impl JsonSchema for Moment {
     }
 }
 
-#[derive(JsonSchema)]
-#[schemars(untagged)]
-enum Start {
-    Now(#[schemars(extend("const" = "now"))] String),
-    At(Moment),
+impl JsonSchema for Start {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Start".into()
+    }
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "string", "const": "now" }, generator.subschema_for::<Moment>()] })
+    }
 }
 
 #[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
 struct Creation {
-    lease: Terms,
-}
-
-#[derive(JsonSchema)]
-#[schemars(deny_unknown_fields, transform = given(&[]))]
-#[schemars(extend("anyOf" = [{ "required": ["duration"] }, { "required": ["end", "start"] }]))]
-struct Terms {
-    name: Label,
-    /// With neither this nor a deadline, the lease is best-effort.
-    start: Option<Start>,
-    /// In seconds.
-    duration: Amount,
-    end: Option<Moment>,
-    deadline: Option<Moment>,
-    preemptible: Flag,
-    /// With it, the hosts fetch the image ahead of the start.
-    image_size_mb: Amount,
-}
-
-/// What is left out stays. At most one of `duration`, `end` and `extend_by` is given.
-#[derive(JsonSchema)]
-#[schemars(deny_unknown_fields, transform = given(&["lease_id"]))]
-struct Change {
-    lease_id: Label,
-    name: Label,
-    start: Option<Start>,
-    duration: Amount,
-    end: Option<Moment>,
-    /// In seconds; a negative number shortens the lease.
-    extend_by: Signed,
-    deadline: Option<Moment>,
-}
-
-#[derive(JsonSchema)]
-#[schemars(transform = given(&["lease_id"]))]
-struct Named {
-    /// Or its name, if no other lease has that.
-    lease_id: Label,
-}
-
-#[derive(JsonSchema)]
-#[schemars(deny_unknown_fields, transform = given(&[]))]
-struct Query {
-    project_id: Label,
-    host: Label,
-    /// Also those that have ended.
-    all: Flag,
-    marker: Label,
+    lease: LeaseArgs,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::lease::{Asked, LeaseChange, LeaseQuery};
 
     #[test]
     fn each_schema_has_the_keys_that_are_read() {
         let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
         let cases = [
-            (schemars::schema_for!(Terms), json!(Asked::default())),
-            (schemars::schema_for!(Change), json!(LeaseChange::default())),
-            (schemars::schema_for!(Query), json!(LeaseQuery::default())),
+            (schemars::schema_for!(LeaseArgs), json!(LeaseArgs::default())),
+            (schemars::schema_for!(UpdateLease), json!(UpdateLease::default())),
+            (schemars::schema_for!(ListLeases), json!(ListLeases::default())),
         ];
         for (schema, read) in cases {
             assert_eq!(keys(schema.get("properties").unwrap()), keys(&read));

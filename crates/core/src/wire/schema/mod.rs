@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use super::command::COMMANDS;
 use super::event::{self, SchedulerEvent};
 use super::forward::ResultArgs;
-use super::lease::LeaseView;
 use super::node::NodeCall;
 use super::request::Args;
 use super::scalar::{Flag, Label};
+use crate::api::LeaseView;
 
 /// A kind of message.
 pub struct Kind {
@@ -119,12 +119,21 @@ fn when<T: JsonSchema>(generator: &mut SchemaGenerator, methods: &[&str]) -> Sch
 }
 
 /// Makes these keys the only ones that are required, and forbids them the values that count as absent.
-pub(super) fn given(keys: &'static [&'static str]) -> impl FnMut(&mut Schema) {
+pub fn given(keys: &'static [&'static str]) -> impl FnMut(&mut Schema) {
     move |schema| {
         schema.insert("required".into(), json!(keys));
         for key in keys {
             schema.ensure_object()["properties"][key]["not"] = json!({ "enum": [null, ""] });
         }
+    }
+}
+
+/// Drops the defaults of an object's keys, which only say how Rust stands for a key that is absent.
+pub fn without_defaults(schema: &mut Schema) {
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for property in properties.into_iter().flat_map(|keys| keys.values_mut()).filter_map(Value::as_object_mut)
+    {
+        property.remove("default");
     }
 }
 

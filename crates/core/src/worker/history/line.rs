@@ -1,6 +1,6 @@
 //! One entry of the history: as it is kept, which is cheap, and as it is shown.
 
-use serde::{Deserialize, Serialize};
+use crate::api::HistoryLine;
 
 use super::RefusalCause;
 use crate::ledger::{EventKind, Score, Tick, WorkerId};
@@ -40,33 +40,6 @@ impl HistoryKind {
             Self::Event(kind) => kind.name(),
         }
     }
-}
-
-/// An entry, for people and for JSON. Whatever does not apply is null.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct HistoryLine {
-    /// Its place in one worker's history.
-    pub number: u64,
-    /// In ticks, which do not pass while no worker runs.
-    pub age_seconds: Tick,
-    pub kind: String,
-    pub request_id: Option<RequestId>,
-    /// The first, if it is about several.
-    pub instance: Option<Name>,
-    /// How many instances it is about.
-    pub count: u32,
-    pub name: Option<Name>,
-    pub flavor: Option<Name>,
-    pub reservation_id: Option<Name>,
-    pub project_id: Option<Name>,
-    pub host: Option<Name>,
-    /// The child zone that it is about.
-    pub zone: Option<Name>,
-    /// Who decided it.
-    pub worker: Option<String>,
-    /// The name of a refusal's [`RefusalCause`].
-    pub cause: Option<String>,
-    pub explanation: String,
 }
 
 /// It only shares what the journal's operation held. Words are found when somebody asks.

@@ -7,8 +7,9 @@ mod recording;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use crate::api::HistoryLine;
 pub use cause::RefusalCause;
-pub use line::{HistoryKind, HistoryLine};
+pub use line::HistoryKind;
 
 use crate::ledger::Tick;
 use line::Note;

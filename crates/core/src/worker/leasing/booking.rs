@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::sitting::Sitting;
+use crate::api::{LeaseArgs as Asked, UpdateLease as LeaseChange};
 use crate::lease::{self, Denial};
 use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts};
 use crate::ledger::{Draft, View};
 use crate::model::lease::{DiskImage, LeaseId, Seconds, Start, Terms, VmGroup};
 use crate::model::{ApiError, Booked, ErrorClass, Name, Request};
-use crate::wire::lease::{self as wire, Asked, LeaseChange, Moment};
+use crate::wire::lease::{self as wire, Moment};
 
 /// What the leases that have not ended may come to. The ledger holds them all in memory, and a new
 /// epoch must get their calendar in one message.
@@ -31,9 +32,10 @@ fn invalid(reason: &str) -> ApiError {
 fn refusal(denial: Denial) -> ApiError {
     match (denial, denial.could_start()) {
         (Denial::Invalid(problem), _) => invalid(problem),
-        (_, Some(start)) => {
-            ApiError::new(ErrorClass::LeaseRefused, format!("{denial}; it could start at {}", Moment(start)))
-        }
+        (_, Some(start)) => ApiError::new(
+            ErrorClass::LeaseRefused,
+            crate::api::reason_with_later_start(&denial, Moment(start)),
+        ),
         (_, None) => ApiError::new(ErrorClass::LeaseRefused, &denial.to_string()),
     }
 }

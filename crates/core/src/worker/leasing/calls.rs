@@ -2,11 +2,12 @@
 
 use super::booking::Application;
 use super::sitting::{Sitting, derived_id};
+use crate::api::LeaseView;
 use crate::ledger::Refused;
 use crate::ledger::leases::{Launch, LeaseRecord, Receipt};
 use crate::model::{Access, ApiError, ErrorClass, Name, RequestKey};
 use crate::wire::Method;
-use crate::wire::lease::{self, LeaseCall, LeaseView};
+use crate::wire::lease::{self, LeaseCall};
 use crate::worker::Worker;
 use crate::worker::deciding::Step;
 use crate::worker::job::{Job, JobId};

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::sitting::Sitting;
+use crate::api::{LeaseInstance as Seat, LeaseView, ListLeases as LeaseQuery, Page, Period};
 use crate::ledger::Ledger;
 use crate::ledger::calendar::Lease;
 use crate::ledger::leases::{LeaseRecord, host_id, host_number};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 use crate::model::{Access, Booked, Name};
-use crate::wire::fleet::Sheet;
-use crate::wire::lease::{LeaseQuery, LeaseView, Moment, Period, Seat};
+use crate::wire::lease::Moment;
 use crate::worker::Worker;
 
 impl Worker {
@@ -25,7 +25,7 @@ impl Worker {
         self.records(live.into_iter().take(count))
     }
 
-    pub(super) fn lease_sheet(&self, query: &LeaseQuery, access: &Access) -> Sheet<LeaseView> {
+    pub(super) fn lease_sheet(&self, query: &LeaseQuery, access: &Access) -> Page<LeaseView> {
         let (ledger, leases) = (self.ledger(), self.ledger().leases());
         let is_on = |plan: &Lease, name| {
             ledger.hosts_named(name).iter().any(|&id| plan.named_hosts().any(|host| host == host_number(id)))
@@ -42,15 +42,14 @@ impl Worker {
         };
         let rest =
             leases.all().range::<Name, _>((query.marker.as_ref().map_or(Unbounded, Excluded), Unbounded));
-        let (mut wanted, mut page, mut instances) = (rest.map(|(_, it)| it).filter(is_wanted), Vec::new(), 0);
-        while instances < self.page_size.lease_instances
-            && let Some(lease_record) = wanted.next()
-        {
-            instances += lease_record.status.instances.len();
-            page.push(lease_record);
-        }
-        let next_marker = wanted.next().and(page.last()).map(|last| last.spec.id.clone());
-        Sheet { items: self.records(page), next_marker }
+        let wanted = rest.map(|(_, it)| it).filter(is_wanted);
+        let page = Page::fill(
+            wanted,
+            self.page_size.lease_instances,
+            |it| it.status.instances.len(),
+            |last, _| last.spec.id.clone(),
+        );
+        Page { items: self.records(page.items), next_marker: page.next_marker }
     }
 
     pub(super) fn records<'a>(

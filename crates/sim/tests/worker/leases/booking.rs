@@ -86,7 +86,7 @@ fn a_redelivered_call_is_answered_again_and_done_once() {
         site.cloud.settle();
     }
     let leases = site.book(admin("list_leases", json!({"all": true})))["items"].clone();
-    let leases: Vec<wire::lease::LeaseView> = serde_json::from_value(leases).unwrap();
+    let leases: Vec<zonecast_core::api::LeaseView> = serde_json::from_value(leases).unwrap();
     assert_eq!((leases.len(), leases[0].duration, &*leases[0].state), (1, 110, "cancelled"));
 }
 

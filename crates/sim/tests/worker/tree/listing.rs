@@ -1,9 +1,9 @@
 //! `get` and `get_all`: what a record holds, who may see it, and how pages cross zones.
 
 use super::*;
+use zonecast_core::api::Server;
 use zonecast_core::ledger::{Anchor, Op};
 use zonecast_core::wire::limits::MAX_PAGE_INSTANCES;
-use zonecast_core::zones::Server;
 
 const THREE_LEVELS: &[Plot] = &[("root", "", &[4096]), ("mid", "root", &[4096]), ("leaf", "mid", &[4096])];
 

@@ -51,7 +51,8 @@ pub struct Question {
     /// The zones that have asked in turn, from the first.
     pub path: Vec<ZoneId>,
     /// How long the asker will wait.
-    pub patience_ms: u32,
+    #[serde(rename = "patience_ms")]
+    pub timeout_ms: u32,
 }
 
 /// One step of a message's way down the tree. The legs come back with the answer, so a parent needs

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Silence;
 use crate::ledger::Handed;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, ErrorClass, Name, Properties, Resource};
 use crate::plan::Planner;
+use crate::zones::Silence;
+
+#[derive(Serialize)]
+pub struct ZoneTree {}
 
 /// The least and the most of each figure, by `<service>_<field>`.
 pub type Ranges = BTreeMap<String, [i64; 2]>;
 
-/// Its figures are of the zone's own live, enabled compute hosts.
+/// A zone and those below it. The figures count only the zone's own live, enabled compute hosts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
     pub name: Name,
@@ -21,13 +24,13 @@ pub struct Survey {
     pub capabilities: Properties,
     pub ranges: Ranges,
     pub hosts: usize,
-    pub free: Room,
-    pub children: Vec<Branch>,
+    pub free: FreeCapacity,
+    pub children: Vec<ChildSurvey>,
 }
 
 /// What instances could still be given, at the hosts' allocation ratios.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Room {
+pub struct FreeCapacity {
     pub memory_mb: i64,
     pub vcpus: i64,
     pub disk_gb: i64,
@@ -35,10 +38,10 @@ pub struct Room {
 
 /// A child, as its parent sees it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Branch {
+pub struct ChildSurvey {
     /// The parent's name for it.
     pub name: Name,
-    pub health: Health,
+    pub health: ZoneHealth,
     pub handed: Handed,
     /// Why `zone` is missing.
     pub problem: Option<String>,
@@ -47,20 +50,43 @@ pub struct Branch {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Health {
+pub enum ZoneHealth {
     Up,
     Offline,
     Cycle,
     Error,
 }
 
-impl Branch {
+/// An entry of `get_zone_list`.
+#[derive(Serialize)]
+pub struct ZoneListEntry {
+    /// Always null: a child has no API, and its broker's URL may hold a password.
+    api_url: (),
+    capabilities: Option<String>,
+    id: usize,
+    is_active: bool,
+    name: Name,
+}
+
+impl ZoneListEntry {
+    pub fn new(id: usize, child: &ChildSurvey) -> Self {
+        let capabilities = child.zone.as_ref().map(|zone| {
+            let stated = zone.capabilities.iter().map(|(key, value)| format!("{key}={value}"));
+            let measured = zone.ranges.iter().map(|(key, [least, most])| format!("{key}={least},{most}"));
+            stated.chain(measured).collect::<Vec<_>>().join(", ")
+        });
+        let is_active = child.health == ZoneHealth::Up;
+        Self { api_url: (), capabilities, id, is_active, name: child.name.clone() }
+    }
+}
+
+impl ChildSurvey {
     pub fn new(name: Name, handed: Handed, answer: Result<Survey, Silence>) -> Self {
         let health = match &answer {
-            Ok(_) => Health::Up,
-            Err(Silence::Offline | Silence::Late) => Health::Offline,
-            Err(Silence::Failed { class: ErrorClass::ZoneCycle, .. }) => Health::Cycle,
-            Err(_) => Health::Error,
+            Ok(_) => ZoneHealth::Up,
+            Err(Silence::Offline | Silence::Late) => ZoneHealth::Offline,
+            Err(Silence::Failed { class: ErrorClass::ZoneCycle, .. }) => ZoneHealth::Cycle,
+            Err(_) => ZoneHealth::Error,
         };
         Self {
             name,
@@ -72,7 +98,7 @@ impl Branch {
     }
 }
 
-impl Room {
+impl FreeCapacity {
     pub fn of(planner: &Planner) -> Self {
         let [memory_mb, vcpus, disk_gb] = [Resource::Ram, Resource::Vcpu, Resource::Disk].map(|resource| {
             let hosts = planner.hosts_in_service(COMPUTE);
@@ -84,7 +110,7 @@ impl Room {
 }
 
 /// Rolls up the ledger's amounts, claims included. A report's own keys would mix units, and hold text.
-pub fn ranges(planner: &Planner) -> Ranges {
+pub fn capacity_ranges(planner: &Planner) -> Ranges {
     let mut ranges = Ranges::new();
     for resource in &STANDARD {
         // The oldest keys are in bytes, which is how their callers read them.

@@ -1,4 +1,4 @@
-//! An instance's record, as `get` and `get_all` give it.
+//! An instance's record, and the calls `get` and `get_all` that give it.
 
 use std::net::IpAddr;
 
@@ -6,8 +6,39 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Guest, Host};
 use crate::model::{Booked, Name, Resources, Status};
+use crate::wire::lenient;
 
-/// Whatever neither its request nor its host has said is null.
+#[derive(Serialize)]
+pub struct Get {
+    pub instance_uuid: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GetReply {
+    pub server: Server,
+}
+
+/// Asks for one page of instances. An instance must meet every filter that is given.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GetAll {
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub reservation_id: Option<Name>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub project_id: Option<Name>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub fixed_ip: Option<Name>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub host: Option<Name>,
+    #[serde(deserialize_with = "lenient::legacy_flag")]
+    pub recurse_zones: bool,
+    #[serde(deserialize_with = "lenient::amount")]
+    pub limit: Option<i64>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub marker: Option<Name>,
+}
+
+/// An instance. Whatever neither its request nor its host has said is null.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub id: Name,

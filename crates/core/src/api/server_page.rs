@@ -7,28 +7,35 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Server, Silence};
+use super::{Page, Server};
 use crate::model::{ErrorClass, Name};
+use crate::zones::Silence;
 
 /// The reply to `get_all`.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Page {
-    /// In order of id.
+pub struct ServerPage {
+    /// The instances, in order of id.
     pub servers: Vec<Server>,
     /// Where the next page starts, if there is one.
     pub next_marker: Option<Name>,
     /// The zones whose instances are missing, with those of all zones below them.
-    pub unanswered: Vec<Unanswered>,
+    pub unanswered: Vec<UnansweredZone>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unanswered {
+pub struct UnansweredZone {
     /// The children that lead to it, from the zone that was called.
     pub zone_path: Vec<Name>,
     pub problem: String,
 }
 
-impl Page {
+impl From<Page<Server>> for ServerPage {
+    fn from(page: Page<Server>) -> Self {
+        Self { servers: page.items, next_marker: page.next_marker, unanswered: Vec::new() }
+    }
+}
+
+impl ServerPage {
     /// Takes in a child's page, or its silence. [`Self::settle`] must follow.
     pub fn add(&mut self, child: &Name, answer: Result<Self, Silence>) {
         let theirs = match answer {
@@ -36,7 +43,7 @@ impl Page {
             // A zone that closes a cycle is listed already.
             Err(Silence::Failed { class: ErrorClass::ZoneCycle, .. }) => return,
             Err(silence) => {
-                let unanswered = vec![Unanswered { zone_path: Vec::new(), problem: silence.to_string() }];
+                let unanswered = vec![UnansweredZone { zone_path: Vec::new(), problem: silence.to_string() }];
                 Self { unanswered, ..Self::default() }
             }
         };
@@ -57,15 +64,14 @@ impl Page {
                 by_id.entry(server.id.clone()).or_default().push(server);
             }
         }
-        if by_id.len() > limit {
-            self.next_marker = by_id.keys().nth(limit - 1).cloned();
-        }
-        let kept = by_id.into_iter().take(limit).flat_map(|(id, records)| distinct(records, handed_to(&id)));
-        self.servers.extend(kept);
+        let page = Page::fill(by_id, limit, |_| 1, |(last_id, _), _| last_id.clone());
+        self.next_marker = page.next_marker.or(self.next_marker.take());
+        self.servers
+            .extend(page.items.into_iter().flat_map(|(id, records)| distinct(records, handed_to(&id))));
     }
 }
 
-/// Of the records under one id, those that are of different instances.
+/// Keeps one record for each different instance, among records that share an id.
 ///
 /// Zones answer at different moments, and a host may still list a build that it failed, so one
 /// instance can show in two zones. But zones that are also used directly may each have an instance 7.

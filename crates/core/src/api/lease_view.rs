@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
 use crate::model::{Name, Resources};
+use crate::wire::lease::Moment;
 
 /// The reply to `create_lease`, `update_lease`, `cancel_lease` and `get_lease`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub struct LeaseView {
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub size: Resources,
     pub image: Option<Name>,
-    pub instances: Vec<Seat>,
+    pub instances: Vec<LeaseInstance>,
     pub created_at: Moment,
     /// In seconds of running.
     pub duration: i64,
@@ -45,7 +45,8 @@ pub struct LeaseView {
 
 /// One instance of a lease.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Seat {
+#[schemars(rename = "Seat")]
+pub struct LeaseInstance {
     pub uuid: Name,
     /// Where it is, or is next to run.
     pub host: Option<Name>,

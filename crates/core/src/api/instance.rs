@@ -1,0 +1,119 @@
+//! The calls that act on an instance which exists: commands and moves.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Call, FilterProperties, InstanceType, Server};
+use crate::model::Name;
+use crate::wire::lenient;
+
+/// Tells an instance's host to do something to it.
+#[derive(Serialize)]
+pub struct InstanceCommand {
+    #[serde(skip)]
+    pub action: InstanceAction,
+    pub instance_uuid: Name,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum InstanceAction {
+    Delete,
+    Stop,
+    Start,
+    Reboot,
+    Pause,
+    Unpause,
+    Suspend,
+    Resume,
+}
+
+impl Call for InstanceCommand {
+    type Reply = CommandReply;
+
+    fn method(&self) -> &'static str {
+        match self.action {
+            InstanceAction::Delete => "delete",
+            InstanceAction::Stop => "stop",
+            InstanceAction::Start => "start",
+            InstanceAction::Reboot => "reboot",
+            InstanceAction::Pause => "pause",
+            InstanceAction::Unpause => "unpause",
+            InstanceAction::Suspend => "suspend",
+            InstanceAction::Resume => "resume",
+        }
+    }
+}
+
+/// Where a command was sent.
+#[derive(Serialize, Deserialize)]
+pub struct CommandReply {
+    pub host: Option<Name>,
+    pub zone: Name,
+}
+
+#[derive(Serialize)]
+pub struct PrepResize {
+    pub instance: MovedInstance,
+    pub instance_type: InstanceType,
+    /// It may be empty, since `instance` and `instance_type` say all that a worker needs.
+    pub request_spec: Map<String, Value>,
+    pub filter_properties: FilterProperties,
+}
+
+#[derive(Serialize)]
+pub struct LiveMigration {
+    pub instance: MovedInstance,
+    /// `None` leaves the choice to the scheduler.
+    pub dest: Option<Name>,
+    /// The hosts do not share the disks, and must copy them.
+    pub block_migration: bool,
+}
+
+/// The argument `instance` of a move. Only `uuid` is required.
+#[derive(Default, Serialize)]
+pub struct MovedInstance {
+    pub uuid: Name,
+    #[serde(flatten)]
+    pub details: Option<InstanceDetails>,
+}
+
+#[derive(Serialize)]
+pub struct InstanceDetails {
+    host: Name,
+    display_name: Option<Name>,
+    project_id: Option<Name>,
+    user_id: Option<Name>,
+    reservation_id: Option<Name>,
+}
+
+impl From<&Server> for MovedInstance {
+    fn from(server: &Server) -> Self {
+        let Server { id, host, name, project_id, user_id, reservation_id, .. } = server.clone();
+        let details = InstanceDetails { host, display_name: name, project_id, user_id, reservation_id };
+        Self { uuid: id, details: Some(details) }
+    }
+}
+
+/// Asks where an instance is. The reply is null if the zone has no such instance.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LocateInstance {
+    #[serde(deserialize_with = "lenient::name")]
+    pub instance_uuid: Name,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    /// During a move, this is the source.
+    pub host: Name,
+    /// Why the instance cannot move now, if that will pass by itself.
+    pub busy: Option<Busy>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Busy {
+    Building,
+    Deleting,
+    MovingTo(Name),
+}

@@ -1,0 +1,67 @@
+//! The call `show`: an instance, a request or a reservation, with its history.
+
+use serde::{Deserialize, Serialize};
+
+use super::Server;
+use crate::ledger::Tick;
+use crate::model::{Name, RequestId};
+use crate::wire::lenient;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Show {
+    /// An instance's id or name, a request id or a reservation id.
+    #[serde(deserialize_with = "lenient::name")]
+    pub id: Name,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Instance,
+    Request,
+    Reservation,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShowReply {
+    pub subject: Subject,
+    pub id: Name,
+    /// The subject's instances that hold room in this zone now.
+    pub instances: Vec<Server>,
+    /// How many there are, of which `instances` may be only the first.
+    pub instance_count: usize,
+    /// The child zone to which the instance was handed.
+    pub child_zone: Option<Name>,
+    /// Why the request's instances, or some of them, were refused.
+    pub refusal: Option<Name>,
+    /// The oldest line comes first.
+    pub history: Vec<HistoryLine>,
+}
+
+/// One entry of a worker's history. Whatever does not apply is null.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HistoryLine {
+    /// The entry's place in one worker's history.
+    pub number: u64,
+    /// The age is counted in ticks, which do not pass while no worker runs.
+    pub age_seconds: Tick,
+    pub kind: String,
+    pub request_id: Option<RequestId>,
+    /// The first instance, if the entry is about several.
+    pub instance: Option<Name>,
+    /// How many instances it is about.
+    pub count: u32,
+    pub name: Option<Name>,
+    pub flavor: Option<Name>,
+    pub reservation_id: Option<Name>,
+    pub project_id: Option<Name>,
+    pub host: Option<Name>,
+    /// The child zone that it is about.
+    pub zone: Option<Name>,
+    /// The worker that decided it.
+    pub worker: Option<String>,
+    /// The kind of a refusal, such as `ram` or `quota`.
+    pub cause: Option<String>,
+    pub explanation: String,
+}
