@@ -16,7 +16,7 @@ use super::render::counted;
 use super::{BrokerArgs, Failure};
 use crate::bus::Bus;
 use crate::ledger::{Anchor, Ledger};
-use crate::service::run_clerk;
+use crate::service::run_transfer;
 
 /// Far above the largest zone. It keeps a wrong file, such as a disk image, out of memory.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -107,7 +107,7 @@ fn export(args: &Args) -> Result<(), Failure> {
     let clerk = remote::visit(&args.broker, async |bus| {
         // A clerk would declare the zone, and a mistyped name would pass for an empty backup.
         within(args.timeout, bus.visitor()).await?;
-        Ok(within(args.timeout, run_clerk(bus, None)).await?)
+        Ok(within(args.timeout, run_transfer(bus, None)).await?)
     })?;
     let ledger = clerk.ledger();
     if ledger.is_recovering() {
@@ -150,14 +150,14 @@ fn import(args: &Args, merge: bool) -> Result<(), Failure> {
         // Unlike a clerk, it does not try again if the broker is away.
         within(args.timeout, bus.client()).await?;
         if !merge {
-            let present = Summary::of(within(args.timeout, run_clerk(bus, None)).await?.ledger());
+            let present = Summary::of(within(args.timeout, run_transfer(bus, None)).await?.ledger());
             if present.instances > 0 {
                 let topic = bus.topic();
                 let problem = anyhow!("zone `{topic}` already has {present}; to add the file's, use --merge");
                 return Err(Failure::BadInput(problem));
             }
         }
-        let finished = within(args.timeout, run_clerk(bus, Some(imported))).await;
+        let finished = within(args.timeout, run_transfer(bus, Some(imported))).await;
         Ok(finished.context("the import may be partial; run it again with --merge")?)
     })?;
     summary.print(io::stdout(), "Imported", args.json)

@@ -1,9 +1,9 @@
 //! Runs one worker on a bus: its thread, its reconnects and its shutdown.
 
-mod clerk;
 mod driver;
 mod health;
 mod outage;
+mod transfer;
 
 use std::{io, sync::Arc, thread};
 
@@ -19,10 +19,10 @@ use crate::{
     worker::{LeaseSettings, Stats, Worker},
     zones,
 };
-pub use clerk::run_clerk;
 use driver::Driver;
 pub use health::{Health, Monitor};
 pub use outage::OutageLog;
+pub use transfer::run_transfer;
 
 /// Why a worker stopped without being asked to.
 #[derive(Debug, thiserror::Error)]

@@ -47,6 +47,13 @@ pub enum ErrorClass {
     NovaException,
 }
 
+impl ErrorClass {
+    /// Whether a host's report could overturn a refusal of this class.
+    pub fn depends_on_hosts(self) -> bool {
+        !matches!(self, Self::InvalidRequest | Self::InstanceExists | Self::InstanceLimitExceeded)
+    }
+}
+
 impl fmt::Display for ErrorClass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -28,11 +28,11 @@ impl Contention {
         self.in_flight < FIRST_WINDOW + self.held_in_burst
     }
 
-    pub fn claimed(&mut self) {
+    pub fn on_claim(&mut self) {
         self.in_flight += 1;
     }
 
-    pub fn settled(&mut self, lost: bool, now: Duration) {
+    pub fn on_verdict(&mut self, lost: bool, now: Duration) {
         self.in_flight -= 1;
         if lost {
             self.losses = if now < self.calm_at { self.losses.saturating_add(1) } else { 1 };
@@ -43,14 +43,14 @@ impl Contention {
     }
 
     /// Notes that another worker has claimed something.
-    pub fn rival_claimed(&mut self, now: Duration) {
+    pub fn on_rival_claim(&mut self, now: Duration) {
         if self.in_flight > 0 && self.is_sharing(now) {
             self.calm_at = now + CALM;
         }
     }
 
     /// Notes that the worker has nothing left to do.
-    pub fn idle(&mut self) {
+    pub fn end_burst(&mut self) {
         self.held_in_burst = 0;
     }
 

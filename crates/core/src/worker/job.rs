@@ -4,129 +4,99 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::answering::Messages;
-use super::asking::Heard;
-use super::market::Stall;
+use super::permissions::Denial;
 use super::probe::Probe;
+use super::tree::{Sender, TreeJob};
 use super::{Delivery, Destination, RejectedQueue};
-use crate::ledger::{Op, Position, ZoneId};
-use crate::model::{ApiError, Blob, Name, RequestKey};
-use crate::plan::Plan;
-use crate::wire::{Hop, Message, Method, OrderedShare, Question, ZoneMessage};
+use crate::ledger::sabotage::Sabotage;
+use crate::ledger::{Op, Position};
+use crate::model::{ApiError, Name, Request, RequestKey, Role};
+use crate::plan::{Plan, Purpose};
+use crate::wire::{Message, Method, OfferMode, ZoneMessage};
 
-/// Counts a worker's requests in order of arrival.
+/// Counts a session's requests in order of arrival.
 pub type JobId = u64;
 
+pub type Messages = Vec<(Destination, Bytes)>;
+
 pub struct Job {
+    pub id: JobId,
+    pub state: State,
     pub delivery: Delivery,
     pub arrived_at: Duration,
-    /// The message, without another zone's note. It holds the request's secrets, which go nowhere else
-    /// but into casts and posts.
+    /// The message, without another zone's wrapping. It holds the request's secrets, which go nowhere
+    /// else but into casts and to other zones.
     pub body: Bytes,
     pub message: Message,
     pub sender: Sender,
-    pub tour: Tour,
-    /// Nothing says that it was seen before, so an ended outcome under its key is another request's.
-    pub afresh: bool,
-    /// The ledger is known to hold all that the journal did when the request arrived.
-    pub synced: bool,
-    /// Its sender may send it. This is checked once, since the job's own steps change the evidence.
-    pub is_permitted: bool,
-    /// The journal has been told of the failed build behind this reschedule.
-    pub failure_noted: bool,
-    /// It has had its one chance to be solved with others.
-    pub was_enlisted: bool,
-    /// The plan that the planner holds while its decision is in flight.
-    pub held: Option<Plan>,
-    pub probe: Option<Box<Probe>>,
-    /// Its publications that the broker has yet to confirm.
-    pub unconfirmed: usize,
-    /// Waits here while its casts are out.
-    pub answer: Option<Answer>,
-    /// Its last messages have been sent.
-    pub is_answered: bool,
+    /// Nothing says that the message was seen before, so an ended outcome under its key is another request's.
+    pub is_new: bool,
+    /// The ledger is known to hold all that the journal did when the message arrived.
+    pub is_synced: bool,
+    pub build: BuildProgress,
+    pub tree: TreeJob,
 }
 
-/// Whom a job is done for.
-#[derive(Debug, PartialEq)]
-pub enum Sender {
-    /// Whoever sent the message itself to this zone.
-    Caller,
-    /// A parent's worker, which waits for the reply.
-    Asker(Question),
-    /// The parent, which sent it by this trail.
-    Parent(Vec<Hop>),
+/// How far a job has come. Each state that sends waits for the broker's confirms, so a crash can repeat
+/// a message but never lose one.
+pub enum State {
+    /// The sender's permission has yet to be checked. It is checked once, since the job's own steps
+    /// change the evidence. A message from another zone may then call for a first step of its own.
+    Received {
+        first_step: Option<Box<Next>>,
+    },
+    Ready,
+    Probing(Probe),
+    /// The job waits for the verdict on its operation.
+    Proposing(Proposal),
+    Casting {
+        unconfirmed: usize,
+        reply: PendingReply,
+    },
+    /// Some casts came back, and the journal is being told. The reply stands if a copy got through.
+    Retracting(PendingReply),
+    /// The last messages are out. The delivery is acknowledged once they are confirmed.
+    Replying {
+        unconfirmed: usize,
+    },
 }
 
-/// A job's business with other zones.
-#[derive(Default)]
-pub struct Tour {
-    /// What its post calls for, before anything else.
-    pub opening: Option<Opening>,
-    /// Why it should never have come to this zone.
-    pub veto: Option<ApiError>,
-    /// The operation that it has on its way is a child's answer.
-    pub is_noting_answer: bool,
-    /// It is the parent's order to end a hold.
-    pub is_settling: bool,
-    /// For a reschedule, the addresses of the zones above, from the root down.
-    pub parents: Vec<Name>,
-    /// Each child that it asked, and what it heard.
-    pub replies: Option<Vec<(Name, Heard)>>,
-    /// How many of those have yet to reply.
-    pub awaited: usize,
-    /// The offers for each of its wishes.
-    pub stalls: Vec<Stall>,
-    /// The likeliest children had too little, so from now on all are asked.
-    pub was_short: bool,
-    /// How often it has come up short while a child was late.
-    pub late_rounds: u32,
-    /// When its refusal was first put off.
-    pub postponed_at: Option<Duration>,
-    pub has_tried_offer: bool,
-    /// The blob inside its blob, for the child that it is handed to.
-    pub child_blob: Option<Blob>,
-    /// The casts of a commit may not have been sent, so they go with those of the next decision.
-    pub owes_casts: bool,
+/// What a job has asked the journal to accept.
+pub enum Proposal {
+    /// A step of its outcome. If that claims room, the planner holds this plan until the verdict.
+    Outcome(Option<Plan>),
+    Release,
+    ChildAnswer,
 }
 
-pub enum Opening {
-    Note(Op),
-    RelayedReply(Messages),
+/// What is to happen after a job's step.
+pub enum Next {
+    /// Take another step at once.
+    Again,
+    /// Take another step once the ledger holds all that the journal holds now.
+    Sync,
+    /// Take another step once this has been folded.
+    Append(Op),
+    /// Take another step shortly.
+    Postpone,
+    /// Take another step once some of this worker's claims have landed. Newer jobs wait behind it.
+    Blocked,
+    /// The tree, the batcher or the leases will wake the job.
+    Wait,
+    Propose(Op, Proposal),
+    /// Send these casts, each about an instance, and then the reply.
+    Cast(Vec<(Name, Destination, Bytes)>, PendingReply),
+    Reply(Messages),
+    /// Tell the caller, and put the message in the rejected queue.
+    Reject(ApiError),
+    /// Put the message in the rejected queue, and tell nobody: another copy may yet be answered.
+    GiveUp(&'static str),
+    Forbid(Denial),
 }
 
-impl Delivery {
-    /// Whether a worker may have had it, and stopped half way.
-    pub(super) fn may_be_begun(&self) -> bool {
-        self.redelivered || ZoneMessage::is_resent(&self.body)
-    }
-}
-
-impl Sender {
-    pub fn trail(&self) -> &[Hop] {
-        match self {
-            Self::Parent(trail) => trail,
-            Self::Caller | Self::Asker(_) => &[],
-        }
-    }
-
-    /// The zones above, from the top.
-    pub fn path(&self) -> Vec<ZoneId> {
-        match self {
-            Self::Asker(question) => question.path.clone(),
-            _ => self.trail().iter().map(|hop| hop.zone).collect(),
-        }
-    }
-
-    /// The share that the parent has ordered, if the job is for one.
-    pub fn ordered_share(&self) -> Option<&OrderedShare> {
-        self.trail().last()?.share.as_ref()
-    }
-}
-
-/// What to say once the casts are safe.
-pub struct Answer {
-    /// The outcome that it tells of.
+/// What to say once a job's casts are safe.
+pub struct PendingReply {
+    /// The position of the outcome that it tells of.
     pub position: Position,
     /// The casts were certainly the first, so one that comes back has reached nobody.
     pub is_first: bool,
@@ -135,55 +105,76 @@ pub struct Answer {
     pub messages: Messages,
 }
 
+/// What a job that places instances remembers across its attempts.
+#[derive(Default)]
+pub struct BuildProgress {
+    /// The journal has been told of the failed build behind this reschedule.
+    pub has_noted_failure: bool,
+    /// The job has had its one chance to be solved with others.
+    pub was_batched: bool,
+    /// The casts of an earlier decision may not have been sent, so they go with those of the next.
+    pub owes_casts: bool,
+}
+
+impl Delivery {
+    /// Whether a worker may have had this message, and stopped half way.
+    pub(super) fn may_be_begun(&self) -> bool {
+        self.redelivered || ZoneMessage::is_resent(&self.body)
+    }
+}
+
 impl Job {
-    pub fn new(delivery: Delivery, body: Bytes, message: Message, arrived_at: Duration) -> Self {
-        let parents = match &message.method {
-            Method::RunInstance(request) => request.parents.clone(),
-            _ => Vec::new(),
-        };
-        let afresh = !delivery.may_be_begun() && !message.has_unique_id;
-        let afresh = afresh || crate::ledger::sabotage::Sabotage::Redelivery.is_on();
+    pub fn new(id: JobId, delivery: Delivery, body: Bytes, message: Message, arrived_at: Duration) -> Self {
+        let may_be_repeat = delivery.may_be_begun() || message.has_unique_id;
         Self {
-            // Probation has taken it through the journal already.
-            synced: delivery.redelivered,
+            id,
+            state: State::Received { first_step: None },
+            is_new: !may_be_repeat || Sabotage::Redelivery.is_on(),
+            // The quarantine has taken a redelivery through the journal already.
+            is_synced: delivery.redelivered,
             delivery,
             arrived_at,
             body,
             sender: Sender::Caller,
-            tour: Tour { parents, ..Tour::default() },
+            build: BuildProgress::default(),
+            tree: TreeJob::of(&message),
             message,
-            afresh,
-            is_permitted: false,
-            failure_noted: false,
-            was_enlisted: false,
-            held: None,
-            probe: None,
-            unconfirmed: 0,
-            answer: None,
-            is_answered: false,
         }
     }
 
-    /// Makes it the job of whoever is at the end of a trail, and of the share that is named there.
-    pub fn come_by(&mut self, trail: Vec<Hop>) -> Result<(), &'static str> {
-        let Some(hop) = trail.last() else { return Ok(()) };
-        if let Some(ordered_share) = &hop.share {
-            let Method::RunInstance(request) = &mut self.message.method else {
-                return Err("it is an order from another zone, and holds no run_instance");
-            };
-            ordered_share.narrow(request)?;
-            self.message.key = ordered_share.key(&hop.child);
+    /// Whether the next step rests on what the ledger lacks, and not only on what it has. A claim needs
+    /// no such care, since the journal judges it. `may_forward` says that a child zone may have the instance.
+    pub fn reads_ledger(&self, may_forward: bool) -> bool {
+        if matches!(self.state, State::Received { .. }) {
+            return matches!(self.delivery.role, Role::Node(_));
         }
-        self.sender = Sender::Parent(trail);
-        Ok(())
+        match self.message.method {
+            _ if self.tree.veto().is_some() => false,
+            Method::RunInstance(_) | Method::ZoneSummary | Method::Ping { .. } => false,
+            Method::ZoneOffers { mode, .. } => mode != OfferMode::Cached,
+            Method::End(_) => may_forward,
+            _ => true,
+        }
+    }
+
+    /// Goes back to the first step after a lost race. The verdict has brought the ledger up to date.
+    pub fn start_over(&mut self) -> Next {
+        tracing::debug!(request_id = &*self.message.request_id, "the journal has moved on; planning again");
+        self.is_synced = true;
+        Next::Again
+    }
+
+    /// The request of a build, a move or a routed call.
+    pub fn placing(&self) -> (&Request, Purpose) {
+        self.message.method.placing().expect("only a job that places instances comes this way")
     }
 
     /// The place in the whole request of the job's instance at this place.
     pub fn launch_index(&self, at: usize) -> usize {
-        self.sender.ordered_share().map_or(at, |ordered_share| ordered_share.indices[at])
+        self.sender.share().map_or(at, |share| share.indices[at])
     }
 
-    /// The message that puts its delivery in the rejected queue.
+    /// The message that puts the delivery in the rejected queue, where it is kept.
     pub fn rejection(&self, cause: String) -> (Destination, Bytes) {
         tracing::error!(request_id = &*self.message.request_id, "rejected a message: {cause}");
         let to = Destination::Rejected {
@@ -195,15 +186,15 @@ impl Job {
         (to, self.delivery.body.clone())
     }
 
-    /// About how much its casts hold, since each repeats the request.
-    pub fn casting_bytes(&self) -> usize {
+    /// Estimates the size of the job's casts, each of which repeats the request.
+    pub fn cast_bytes(&self) -> usize {
         let instances = self.message.method.placing().map_or(0, |(request, _)| request.instances.len());
         instances * self.body.len()
     }
 }
 
-/// A `_unique_id` for a message that a request causes. A repeat has the same one, so that receivers
-/// that drop duplicates drop it.
+/// Makes the `_unique_id` of a message that a request causes. A repeat gets the same one, so that
+/// receivers that drop duplicates drop it.
 pub fn message_id(request: RequestKey, position: Position, what: &str) -> u128 {
     let bytes = [&request.as_u128().to_le_bytes()[..], &position.to_le_bytes(), what.as_bytes()].concat();
     RequestKey::of(&bytes).as_u128()

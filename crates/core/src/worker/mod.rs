@@ -1,505 +1,570 @@
-//! The worker as a state machine: events and `now` in, commands and the next deadline out.
+//! The worker as a state machine: inputs and `now` in, commands and the next deadline out.
 //!
-//! A request becomes a [`Job`]. The worker plans it ([`deciding`]), appends the decision to the
-//! journal, and learns its verdict by folding the journal like every other worker ([`following`]).
-//! Only then does it cast, publish the result and acknowledge, each step after the broker has
-//! confirmed the one before ([`answering`]).
-//!
-//! With a solver, builds that wait together are planned together ([`solving`]).
-//!
-//! Around that stand [`joining`] a journal, [`keeping`] it, and [`probation`] for requests that come back.
-//! One worker is [`leading`], and so [`announcing`] events and driving the clock of [`leasing`]. Each keeps a [`history`] of what all decided.
-//!
-//! In a tree, a worker finds out what its children could take ([`asking`], [`market`]), divides a
-//! request among them ([`handing`]), and answers its own parent ([`offering`], [`concluding`],
-//! [`relaying`]).
+//! This file only routes. A delivery becomes a [`Job`] in [`intake`], and waits in [`jobs`]. The main
+//! job, from its plan to its reply, is in [`schedule`]. The other parts own their state, and are lent a
+//! [`context::Context`].
 
-mod announcing;
-mod answering;
-mod asking;
-mod concluding;
+mod admin;
+mod batch;
+mod commit;
 mod contention;
-mod cursor;
-mod deciding;
-mod finding;
-mod following;
-mod governing;
-mod handing;
-mod history;
-mod hosting;
+mod context;
+mod intake;
 mod io;
 mod job;
-mod joining;
-mod keeping;
-mod latency;
-mod leading;
-mod leasing;
-mod listing;
-mod market;
-mod nacks;
-mod offering;
+mod jobs;
+mod journal;
+mod leader;
+mod leases;
+mod node_calls;
+mod observe;
 mod outbox;
 mod permissions;
-mod postponing;
-mod probation;
 mod probe;
-mod relaying;
-mod scribe;
-mod showing;
-mod solving;
-mod standing;
-mod surveying;
+mod quarantine;
+mod queries;
+mod release;
+mod reply;
+mod resends;
+mod schedule;
+mod tree;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use history::{History, HistoryKind, HistoryLine, RefusalCause};
+pub use batch::{Solve, Solved};
+pub use context::PageSize;
 pub use io::{
     Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication, PublicationId,
     RejectedQueue,
 };
-pub use latency::Latencies;
-pub use leasing::LeaseSettings;
-pub use showing::{Story, Subject};
-pub use solving::Solved;
-pub use standing::Standing;
+pub use journal::TICK;
+pub use leases::LeaseSettings;
+pub use observe::{History, HistoryKind, Latencies, RefusalCause, Stats};
 
-use crate::ledger::{About, Ledger, Rules, Tick, WorkerId};
-use crate::model::{ApiError, Name};
-use crate::plan::{ClusterView, Planner};
+use crate::api::{LeaseView, PingReply, Survey, ZoneStatus};
+use crate::ledger::{About, Admission, Handed, Ledger, Op, Record, Rules, Verdict, WorkerId};
+use crate::model::Name;
+use crate::plan::ClusterView;
 use crate::policy::Policy;
-use crate::wire::{self, ReportReader, ZoneMessage};
-use crate::zones::{self, Children, Sealer};
-use announcing::Announcer;
-use asking::Asking;
+use crate::wire::{Message, Method};
+use crate::zones;
+use batch::Batcher;
 use contention::Contention;
-use cursor::Cursor;
-use job::{Job, JobId, Sender};
-use joining::Footing;
-use keeping::{Backlog, Estate};
-use leading::Candidacy;
-use leasing::Leasing;
-use market::Market;
-use nacks::Resends;
-use offering::OwnSummary;
-use outbox::{Outbox, Owner};
-use probation::Probation;
-use scribe::{Scribe, Waiter};
-use solving::Solving;
-
-/// How long a worker that has seen no tick waits before it appends one.
-pub const TICK: Duration = Duration::from_secs(1);
-
-/// Counters and gauges for health checks and logs.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Stats {
-    /// Instances placed by this worker.
-    pub placed: u64,
-    /// Requests refused by this worker.
-    pub refused: u64,
-    /// Unreadable requests that it sent to the rejected queue.
-    pub rejected: u64,
-    /// Claims that it appended to the journal.
-    pub claims: u64,
-    /// Those of its claims that lost a race.
-    pub claims_lost: u64,
-    /// Those that it planned jointly with others.
-    pub claims_solved: u64,
-    /// Unreadable reports in the journal.
-    pub bad_reports: u64,
-    /// Ticks at which its ledger differed from that of another worker.
-    pub disagreements: u64,
-    /// Hosts in its ledger.
-    pub hosts: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Offline,
-    /// Reading the journal, up to the record that it appended on connecting.
-    CatchingUp,
-    Serving,
-}
+use context::{Mode, Shared};
+use job::{Job, JobId, Next, Proposal, State};
+use jobs::Jobs;
+use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
+use leader::Leader;
+use leases::Leases;
+use outbox::{Owner, Sent};
+use quarantine::Quarantine;
+use schedule::Scheduler;
+use tree::Tree;
 
 /// One scheduler worker. Times are measured from any fixed moment, on a clock that never goes back.
 pub struct Worker {
-    id: WorkerId,
-    topic: Name,
-    about: Option<About>,
-    /// When its ledger last differed from another's.
-    disagreed_at: Option<Tick>,
-    phase: Phase,
-    draining: bool,
-    /// Why it cannot go on.
+    shared: Shared,
+    session: Session,
+    tree: Tree,
+    leases: Leases,
+    batcher: Batcher,
+    /// Why the worker cannot go on.
     fault: Option<String>,
-    /// It only exports or imports the ledger, and takes no requests.
-    is_clerk: bool,
-    /// A ledger that it has yet to bring into the zone.
-    imported: Option<Ledger>,
-    /// Its own rules, and how many times they have changed.
-    rules: Rules,
-    rules_edition: u64,
-    /// It has yet to see that edition in the journal.
-    unannounced: bool,
-    zones: zones::Config,
-    children: Children,
-    asking: Asking,
-    market: Market,
-    sealer: Sealer,
-    own_summary: OwnSummary,
-    ledger: Ledger,
-    planner: Planner,
-    reports: ReportReader,
-    footing: Footing,
-    cursor: Cursor,
-    backlog: Backlog,
-    estate: Estate,
-    probation: Probation,
-    /// When to append a tick; `None` while its own is on the way.
-    tick_due: Option<Duration>,
-    jobs: BTreeMap<JobId, Box<Job>>,
-    last_job: JobId,
-    /// The jobs that can take a step. Oldest first, so a loser goes ahead of newer requests.
-    runnable: BTreeSet<JobId>,
-    /// When a caller must next hear that its call is alive.
-    heartbeats: BTreeSet<(Duration, JobId)>,
-    /// When each job whose refusal was put off is to be planned again.
-    postponed: BTreeSet<(Duration, JobId)>,
-    contention: Contention,
-    solving: Solving,
-    candidacy: Candidacy,
-    announcer: Announcer,
-    leasing: Leasing,
-    history: History,
-    scribe: Scribe,
-    outbox: Outbox,
-    resends: Resends,
-    /// How many requests its session may have in hand.
-    prefetch: usize,
-    page_size: PageSize,
-    stats: Stats,
-    refusals: [u64; RefusalCause::ALL.len()],
-    latencies: Latencies,
-    /// The time that it was last told.
-    clock: Duration,
 }
 
+/// The work of one connection to the broker. It is dropped on disconnect, since the broker delivers
+/// the requests again.
+#[derive(Default)]
+struct Session {
+    jobs: Jobs,
+    quarantine: Quarantine,
+    contention: Contention,
+    leader: Leader,
+}
+
+// Setting up.
 impl Worker {
     /// `id` must be random: it tells this worker's records from all others, and seeds its choices.
     /// `topic` is the zone's `scheduler_topic`.
     pub fn new(id: WorkerId, topic: &str, rules: Rules, policy: Policy) -> Self {
-        Self {
-            id,
-            topic: topic.into(),
-            about: None,
-            disagreed_at: None,
-            phase: Phase::Offline,
-            draining: false,
-            fault: None,
-            is_clerk: false,
-            imported: None,
-            rules,
-            rules_edition: 0,
-            unannounced: true,
-            zones: zones::Config::default(),
-            children: Children::default(),
-            asking: Asking::default(),
-            market: Market::default(),
-            sealer: Sealer::new(id),
-            own_summary: None,
-            ledger: Ledger::default(),
-            planner: Planner::new(&Ledger::default(), policy, id),
-            reports: ReportReader::default(),
-            footing: Footing::New,
-            cursor: Cursor::default(),
-            backlog: Backlog::default(),
-            estate: Estate::default(),
-            probation: Probation::default(),
-            tick_due: None,
-            jobs: BTreeMap::new(),
-            last_job: 0,
-            runnable: BTreeSet::new(),
-            heartbeats: BTreeSet::new(),
-            postponed: BTreeSet::new(),
-            contention: Contention::default(),
-            solving: Solving::default(),
-            candidacy: Candidacy::default(),
-            announcer: Announcer::default(),
-            leasing: Leasing::default(),
-            history: History::default(),
-            scribe: Scribe::new(id),
-            outbox: Outbox::default(),
-            resends: Resends::default(),
-            prefetch: usize::MAX,
-            page_size: PageSize { bytes: 1 << 20, lease_instances: 2000 },
-            stats: Stats::default(),
-            refusals: Default::default(),
-            latencies: Latencies::default(),
-            clock: Duration::ZERO,
-        }
+        Self::with(Shared::new(id, topic, Mode::Serve, policy, JournalClient::new(id, rules)))
     }
 
-    /// One that takes no requests. It is ready once it has read the zone's ledger and, if given
-    /// another to import, has bequeathed both to a new epoch.
-    pub fn clerk(id: WorkerId, topic: &str, policy: Policy, imported: Option<Ledger>) -> Self {
-        Self {
-            is_clerk: true,
-            unannounced: false,
-            imported,
-            ..Self::new(id, topic, Rules::default(), policy)
-        }
+    /// Makes a worker that takes no requests, for an export or an import. It is ready once it has read
+    /// the zone's ledger, and has carried that and `imported` over into a new epoch.
+    pub fn for_transfer(id: WorkerId, topic: &str, policy: Policy, imported: Option<Ledger>) -> Self {
+        Self::with(Shared::new(id, topic, Mode::Transfer, policy, JournalClient::for_transfer(id, imported)))
     }
 
-    /// Takes in an event. Hand over all that are ready before calling [`Self::advance`], so that
-    /// one record can carry them.
-    pub fn handle(&mut self, event: Input, now: Duration) {
-        self.clock = now;
-        match event {
-            Input::Drain => {
-                if !std::mem::replace(&mut self.draining, true) && self.phase == Phase::Serving {
-                    self.outbox.push(Command::StopConsuming);
-                    self.tell_members();
-                }
-            }
-            Input::Disconnected => self.disconnect(),
-            Input::Connected if self.fault.is_none() => self.connect(),
-            // The rest of a session that it has given up.
-            _ if self.phase == Phase::Offline => {}
-            Input::Connected => {}
-            Input::Reply(body) => self.take_reply(&body, now),
-            Input::Solved(solved) => self.solving.take_answer(*solved),
-            Input::Request(delivery) => self.screen(delivery, now),
-            Input::Journal(entry) => self.follow(&entry, now),
-            Input::Snapshot(snapshot) => self.take_snapshot_found(snapshot.as_deref()),
-            Input::Confirmed { id, returned } => match self.outbox.settle(id) {
-                // The earlier copy may have arrived, so this one's return proves nothing.
-                Some(sent) if returned && sent.is_resend => self.on_nack(sent, now),
-                Some(sent) => self.confirmed(sent.owner, returned, now),
-                None => {}
-            },
-            Input::Nacked { id } => {
-                if let Some(sent) = self.outbox.settle(id) {
-                    self.on_nack(sent, now);
-                }
-            }
-        }
+    fn with(shared: Shared) -> Self {
+        let (session, tree, leases, batcher) = Default::default();
+        Self { shared, session, tree, leases, batcher, fault: None }
     }
 
-    /// Does the work that events and the passing of time call for, and returns what to do on the bus.
-    pub fn advance(&mut self, now: Duration) -> Vec<Command> {
-        self.clock = now;
-        if self.scribe.overdue_at().is_some_and(|overdue_at| overdue_at <= now) {
-            self.start_over("the journal does not deliver what the broker confirmed".into());
-        }
-        if self.phase == Phase::Serving {
-            self.planner.follow_admin_changes(&self.ledger);
-            if self.tick_due.take_if(|due| *due <= now).is_some() {
-                self.scribe.append(&self.ledger.next_tick(), Waiter::Tick);
-            }
-            self.estate.send(&mut self.scribe);
-            self.send_heartbeats(now);
-            self.resend_due(now);
-            self.mind_children(now);
-            self.end_solve(now);
-            self.wake_postponed(now);
-            if !self.ledger.is_recovering() {
-                self.mind_clock();
-                self.run_jobs(now);
-                // A trial may end as the jobs run, and what it kept waiting can then run at once.
-                self.hold_trials(now);
-                self.run_jobs(now);
-                while self.begin_solve(now) {
-                    self.run_jobs(now);
-                }
-                self.send_wishes(now);
-                self.lead();
-            }
-        }
-        self.scribe.flush(&mut self.outbox, &self.ledger, self.phase == Phase::Serving, now);
-        self.outbox.take()
-    }
-
-    /// Decides by `policy` from now on. Rules that differ from its last become the zone's, as at start.
+    /// Decides by `policy` from now on. Rules that differ from the worker's last become the zone's.
     pub fn reload(&mut self, rules: Rules, policy: Policy) {
-        self.planner.set_policy(&self.ledger, policy);
-        if rules != self.rules {
-            (self.rules, self.unannounced) = (rules, true);
-            self.rules_edition += 1;
-            if self.phase == Phase::Serving {
-                self.announce_rules();
-            }
-        }
-    }
-
-    /// Gives it its place in a tree of zones, at the start or later. Without this it stands alone.
-    pub fn set_zones(&mut self, config: zones::Config) {
-        self.children.configure(&config);
-        self.zones = config;
-    }
-
-    /// When to call [`Self::advance`] even if nothing has happened.
-    pub fn deadline(&self) -> Option<Duration> {
-        let heartbeat = self.heartbeats.first().map(|&(due, _)| due);
-        let when_serving = [
-            self.tick_due,
-            heartbeat,
-            self.resends.deadline(),
-            self.postponed.first().map(|&(due, _)| due),
-            self.children_deadline(),
-            self.leasing_deadline(),
-            self.solving.deadline(),
-        ]
-        .into_iter()
-        .filter(|_| self.phase == Phase::Serving);
-        when_serving.chain([self.scribe.deadline()]).flatten().min()
-    }
-
-    /// Whether it has caught up with the journal, has asked for requests, and can decide them.
-    pub fn is_ready(&self) -> bool {
-        let is_able = if self.is_clerk { self.estate.is_settled() } else { !self.ledger.is_recovering() };
-        self.phase == Phase::Serving && !self.draining && is_able
-    }
-
-    /// Whether a drain has finished: no request is in hand, but for those that wait for a full queue.
-    pub fn is_drained(&self) -> bool {
-        self.draining && self.is_idle() && self.probation.is_empty()
-    }
-
-    /// Why it must be stopped, if it must.
-    pub fn fault(&self) -> Option<&str> {
-        self.fault.as_deref()
-    }
-
-    pub fn id(&self) -> WorkerId {
-        self.id
+        self.set_policy(policy);
+        self.shared.journal.set_rules(rules);
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.planner.set_policy(&self.ledger, policy);
+        self.shared.planner.set_policy(&self.shared.ledger, policy);
+    }
+
+    /// Gives the worker its place in a tree of zones. Without this, its zone stands alone.
+    pub fn set_zones(&mut self, config: zones::Config) {
+        self.tree.configure(&config);
+        self.shared.config.zones = config;
+    }
+
+    /// The settings must have passed [`LeaseSettings::scheduler`]. Plans that were made stand.
+    pub fn set_leases(&mut self, settings: LeaseSettings) {
+        self.leases.configure(settings);
+    }
+
+    /// Gives the time of day at `now`. Only leases use it.
+    pub fn set_wall_clock(&mut self, since_1970: Duration, now: Duration) {
+        self.leases.clock.set_wall(since_1970, now);
+    }
+
+    /// Says how many requests the session may have in hand.
+    pub fn set_prefetch(&mut self, prefetch: usize) {
+        self.shared.config.prefetch = prefetch;
     }
 
     pub fn set_page_size(&mut self, page_size: PageSize) {
-        self.page_size = page_size;
+        self.shared.config.page_size = page_size;
     }
 
-    pub fn snapshot(&self) -> Vec<u8> {
-        self.ledger().snapshot(self.cursor.anchor())
+    /// Has the worker list itself among the zone's members, for as long as it serves.
+    pub fn register(&mut self, about: About) {
+        self.shared.config.about = Some(about);
+    }
+}
+
+// Inputs in, commands out.
+impl Worker {
+    /// Takes an input. Hand over all that are ready before calling [`Self::advance`], so that one record
+    /// can carry their decisions.
+    pub fn handle(&mut self, input: Input, now: Duration) {
+        self.shared.now = now;
+        match input {
+            Input::Drain => self.shared.drain(),
+            Input::Disconnected => self.disconnect(),
+            Input::Connected if self.fault.is_none() => self.shared.journal.connect(&mut self.shared.outbox),
+            Input::Connected => {}
+            // This is the rest of a session that the worker has given up.
+            _ if self.shared.journal.phase() == Phase::Offline => {}
+            Input::Request(delivery) => {
+                let Session { quarantine, jobs, .. } = &mut self.session;
+                quarantine.admit(delivery, jobs, &mut self.shared.context());
+            }
+            Input::Journal(entry) => self.read_entry(&entry),
+            Input::Snapshot(snapshot) => {
+                if let Err(fault) = self.shared.resume_from(snapshot.as_deref()) {
+                    self.halt(fault);
+                }
+            }
+            Input::Confirmed { id, returned } => match self.shared.outbox.settle(id) {
+                // The earlier copy may have arrived, so this one's return proves nothing.
+                Some(sent) if returned && sent.is_resend => self.on_nack(sent),
+                Some(sent) => self.on_confirm(sent.owner, returned),
+                None => {}
+            },
+            Input::Nacked { id } => {
+                if let Some(sent) = self.shared.outbox.settle(id) {
+                    self.on_nack(sent);
+                }
+            }
+            Input::Reply(body) => self.tree.take_reply(&body, &mut self.session.jobs, now),
+            Input::Solved(solved) => self.batcher.take_answer(*solved),
+        }
     }
 
-    pub fn messages_in_hand(&self) -> impl Iterator<Item = &wire::Message> {
-        self.jobs.values().map(|job| &job.message)
+    /// Does the work that the inputs and the passing of time call for, and returns what to do on the bus.
+    pub fn advance(&mut self, now: Duration) -> Vec<Command> {
+        self.shared.now = now;
+        if self.shared.journal.writer.is_overdue(now) {
+            self.reconnect("the journal does not deliver what the broker confirmed".into());
+        }
+        if self.shared.is_serving() {
+            self.run_timers();
+            if !self.shared.ledger.is_recovering() {
+                self.work();
+            }
+        }
+        self.shared.flush()
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    /// Says when to call [`Self::advance`] even if nothing has happened.
+    pub fn deadline(&self) -> Option<Duration> {
+        let Shared { journal, ledger, config, now, .. } = &self.shared;
+        if !self.shared.is_serving() {
+            return journal.deadline();
+        }
+        let is_leader = ledger.leader() == Some(config.id);
+        let deadlines = [
+            journal.deadline(),
+            self.session.jobs.deadline(),
+            self.tree.deadline(),
+            self.batcher.deadline(),
+            if is_leader { self.leases.deadline(ledger, *now) } else { None },
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
-    /// What all workers have lately decided, and the events.
-    pub fn history(&self) -> &History {
-        &self.history
+    /// Takes the solve that [`Self::advance`] has asked for, if any. There is one at a time.
+    pub fn take_solve(&mut self) -> Option<Solve> {
+        self.batcher.take_solve()
     }
 
-    pub fn view(&self) -> ClusterView<'_> {
-        self.planner.view(&self.ledger)
+    fn run_timers(&mut self) {
+        self.shared.run_timers();
+        let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
+        jobs.send_due(cx);
+        self.tree.run_timers(jobs, cx);
+        self.batcher.finish(jobs, contention, &self.tree, cx);
+        jobs.wake_postponed(cx.now);
     }
 
-    pub fn planner(&self) -> &Planner {
-        &self.planner
+    fn work(&mut self) {
+        let is_server = self.shared.config.mode == Mode::Serve;
+        if is_server {
+            self.leases.clock.keep_time(&mut self.shared.context());
+        }
+        self.run_jobs();
+        // A trial may end as the jobs run, and what it kept waiting can then run at once.
+        self.session.quarantine.advance(&mut self.session.jobs, &mut self.shared.context());
+        self.run_jobs();
+        while self.batcher.begin(&mut self.session.jobs, &self.tree, &mut self.shared.context()) {
+            self.run_jobs();
+        }
+        self.tree.request_offers(&mut self.shared.context());
+        if is_server && self.session.leader.hold_election(&mut self.shared.context()) {
+            self.leases.monitor(&mut self.shared);
+            let cx = &mut self.shared.context();
+            self.leases.cast_commands(cx);
+            self.session.leader.publish_events(cx);
+            self.session.leader.resign_if_draining(cx);
+        }
     }
 
-    /// [`Stats::refused`], for every cause.
-    pub fn own_refusals(&self) -> impl Iterator<Item = (RefusalCause, u64)> {
-        RefusalCause::ALL.into_iter().zip(self.refusals)
+    fn on_confirm(&mut self, owner: Owner, returned: bool) {
+        let (jobs, cx) = (&mut self.session.jobs, &mut self.shared.context());
+        match owner {
+            Owner::Cast { job, instance } => jobs.on_cast_confirmed(job, returned.then_some(instance), cx),
+            Owner::Reply(job) => jobs.on_reply_confirmed(job, returned, cx),
+            Owner::Rejection(tag) => jobs.acknowledge(tag, cx),
+            Owner::Record(number) => cx.journal.on_confirm(number, cx.now),
+            Owner::Event(number) => self.session.leader.on_event_confirmed(number),
+            Owner::LeaseCommand(position) => self.leases.on_command_confirmed(position, returned, cx.ledger),
+        }
     }
 
-    pub fn stats(&self) -> Stats {
-        Stats { hosts: self.ledger.host_count(), ..self.stats.clone() }
+    /// A nack concerns one message, and ends no session.
+    fn on_nack(&mut self, sent: Sent) {
+        if let Some(owner) = self.session.jobs.on_nack(sent, &mut self.shared.context()) {
+            // The leader casts a lease's command again at the next tick. A listener's full queue is its
+            // own affair, and whether the journal has a record shows when that is read back.
+            let returned = matches!(owner, Owner::LeaseCommand(_));
+            self.on_confirm(owner, returned);
+        }
     }
 
-    /// Gives up this session.
-    fn start_over(&mut self, reason: String) {
+    fn disconnect(&mut self) {
+        for plan in std::mem::take(&mut self.session).jobs.into_claims() {
+            self.shared.planner.release(&plan);
+        }
+        self.tree.disconnect();
+        self.leases.disconnect();
+        self.batcher.disconnect();
+        self.shared.journal.disconnect();
+        self.shared.outbox.disconnect();
+    }
+
+    fn reconnect(&mut self, reason: String) {
         self.disconnect();
-        self.outbox.push(Command::Reconnect(reason));
+        self.shared.outbox.push(Command::Reconnect(reason));
     }
 
     fn halt(&mut self, fault: String) {
         self.disconnect();
         self.fault = Some(fault);
     }
+}
 
-    /// Forgets all work in hand, which the broker will deliver again. The ledger stays.
-    fn disconnect(&mut self) {
-        self.phase = Phase::Offline;
-        for plan in std::mem::take(&mut self.jobs).into_values().filter_map(|job| job.held) {
-            self.planner.release(&plan);
-        }
-        self.runnable.clear();
-        self.heartbeats.clear();
-        self.postponed.clear();
-        self.contention = Contention::default();
-        self.probation = Probation::default();
-        self.resends = Resends::default();
-        self.market = Market::default();
-        self.candidacy = Candidacy::default();
-        self.announcer = Announcer::default();
-        self.solving.abandon();
-        self.leasing.abandon();
-        self.asking.abandon();
-        self.estate.abandon();
-        self.scribe.abandon();
-        self.outbox.abandon();
-    }
-
-    fn take_request(&mut self, delivery: Delivery, now: Duration) {
-        let (post, body) = match ZoneMessage::open(&delivery.body) {
-            Ok(parts) => parts,
-            Err(cause) => {
-                return self.turn_away_post(delivery, None, &ApiError::invalid(&cause));
+// Routing a job.
+impl Worker {
+    fn run_jobs(&mut self) {
+        while self.shared.journal.writer.has_room()
+            && let Some(mut job) = self.session.jobs.pop_runnable()
+        {
+            let next = self.step(&mut job);
+            let is_blocked = matches!(next, Next::Blocked);
+            self.session.jobs.proceed(job, next, &mut self.shared.context());
+            if is_blocked {
+                break;
             }
-        };
-        if let Err(denial) = permissions::check_post(&delivery.role, post.as_ref()) {
-            return self.forbid(delivery, None, &denial);
         }
-        let message = match self.read(&body) {
-            Ok(message) => message,
-            Err(unreadable) if post.is_none() => return self.reject(delivery, *unreadable),
-            Err(unreadable) => return self.turn_away_post(delivery, post, &unreadable.failure),
-        };
-        self.last_job += 1;
-        let (id, mut job) = (self.last_job, Box::new(Job::new(delivery, body, message, now)));
-        if let Some(Err(cause)) = post.map(|post| self.receive(post, &mut job)) {
-            self.give_up(id, &mut job, cause);
-        } else {
-            let caller = job.message.caller.as_ref().filter(|_| job.sender == Sender::Caller);
-            self.heartbeats
-                .extend(caller.and_then(wire::Caller::heartbeat_every).map(|every| (now + every, id)));
-            self.runnable.insert(id);
-        }
-        self.jobs.insert(id, job);
-    }
-
-    fn read(&self, body: &[u8]) -> Result<wire::Message, Box<wire::Unreadable>> {
-        let mut message = wire::read_request(body)?;
-        match message.measure(body, self.planner.policy()) {
-            Ok(()) => Ok(message),
-            Err(failure) => Err(Box::new(message.turned_away(failure))),
+        if self.session.jobs.is_empty() {
+            self.session.contention.end_burst();
         }
     }
 
-    fn confirmed(&mut self, owner: Owner, returned: bool, now: Duration) {
-        match owner {
-            Owner::Cast { job, instance } => self.cast_confirmed(job, returned.then_some(instance)),
-            Owner::Answer(job) => self.answer_confirmed(job, returned),
-            Owner::Rejection(tag) => self.acknowledge(tag),
-            Owner::Record(number) => self.scribe.confirmed(number, now),
-            Owner::Event(number) => self.announcer.confirmed(number),
-            Owner::Errand(position) => self.errand_confirmed(position, returned),
+    fn step(&mut self, job: &mut Job) -> Next {
+        // This is the read barrier: the ledger must hold all that the journal did when the job arrived.
+        if !job.is_synced && job.reads_ledger(self.tree.may_forward(job, &self.shared.config.zones)) {
+            return Next::Sync;
         }
+        let cx = &mut self.shared.context();
+        if let State::Received { first_step } = &mut job.state {
+            if let Err(denial) = permissions::check_method(&job.delivery.role, &job.message.method, cx.ledger)
+            {
+                return Next::Forbid(denial);
+            }
+            let first_step = first_step.take();
+            job.state = State::Ready;
+            return first_step.map_or_else(|| self.step(job), |next| *next);
+        }
+        if let Some(next) = self.tree.intercept(job, cx) {
+            return next;
+        }
+        match &job.message.method {
+            Method::RunInstance(request) if request.lease_id.is_some() => leases::take_failed_build(job, cx),
+            Method::RunInstance(_) | Method::Move(_) | Method::Route { .. } => {
+                let Session { jobs, contention, .. } = &mut self.session;
+                Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher }.step(job, cx)
+            }
+            Method::End(cause) => release::propose(job, cause, cx),
+            Method::Lease { call, access } => {
+                let (call, access) = (call.clone(), access.clone());
+                self.leases.serve(job, &call, &access, &mut self.shared)
+            }
+            Method::Node(call) => node_calls::answer(call, cx),
+            Method::Fleet(call) => admin::serve(&call.clone(), job, cx),
+            Method::Get(lookup) => self.tree.get(&lookup.clone(), job, cx),
+            Method::GetAll(listing) => self.tree.list(&listing.clone(), job, cx),
+            &Method::Survey(extent) => self.tree.answer_survey(extent, job, cx),
+            Method::ZoneSummary => reply::with(Ok(self.tree.summary(cx)), job, cx),
+            Method::Select(_) | Method::ZoneOffers { .. } => self.tree.offer(job, cx),
+            Method::SelectHosts(request) => queries::select_hosts(request, job, cx),
+            Method::Explain { request, why_not } => queries::explain(request, why_not.as_deref(), job, cx),
+            Method::Show { id } => reply::with(queries::show(id, cx), job, cx),
+            Method::ShowHostResources { host } => reply::with(
+                crate::wire::host_resources(cx.ledger, host, job.message.caller.as_ref()),
+                job,
+                cx,
+            ),
+            Method::Status => reply::with(Ok(queries::status(cx.ledger, cx.metrics)), job, cx),
+            Method::Ping { arg } => {
+                reply::with(Ok(PingReply { arg: arg.clone(), service: cx.config.topic.clone() }), job, cx)
+            }
+        }
+    }
+
+    fn on_verdict(&mut self, id: JobId, verdict: Verdict) {
+        let Some((mut job, proposal)) = self.session.jobs.take_proposer(id) else { return };
+        let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
+        let next = match proposal {
+            Proposal::Outcome(claim) => {
+                let scheduler =
+                    Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher };
+                scheduler.on_verdict(&mut job, claim, verdict, cx)
+            }
+            Proposal::Release => release::on_verdict(&mut job, verdict, cx),
+            Proposal::ChildAnswer => tree::on_answer_recorded(&job, verdict, cx),
+        };
+        jobs.proceed(job, next, cx);
     }
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct PageSize {
-    pub bytes: usize,
-    pub lease_instances: usize,
+// Routing the journal.
+impl Worker {
+    fn read_entry(&mut self, entry: &Entry) {
+        match self.shared.journal.read(entry, self.shared.now) {
+            Reading::Nothing => {}
+            Reading::Report { only_host } => {
+                if self.shared.fold_report(&entry.body, only_host) && self.shared.is_serving() {
+                    self.leases.clock.hear_host(entry, &self.shared.ledger, self.shared.now);
+                }
+            }
+            Reading::Record(record) => self.fold_record(&record),
+            Reading::Break => self.on_break("entries that this worker had read are gone"),
+            Reading::Fault(fault) => self.halt(fault),
+        }
+    }
+
+    fn fold_record(&mut self, record: &Record) {
+        let waiters = self.shared.journal.writer.on_landed(record, self.shared.now).unwrap_or_else(|| {
+            // This record must be folded all the same, since the cursor has passed it.
+            self.reconnect("a record of this worker's never reached the journal".into());
+            Waiters::default()
+        });
+        if let Some(epoch) = record.begins.as_ref().filter(|epoch| epoch.number > self.shared.ledger.epoch())
+        {
+            if self.shared.is_serving() {
+                // The work in hand was planned on the old ledger.
+                self.reconnect("another worker began a new epoch".into());
+            }
+            self.shared.begin_epoch(epoch, record.worker);
+        }
+        match self.shared.journal.admit(record, &mut self.shared.ledger) {
+            Admission::Current => self.fold_ops(record, &waiters.by_op),
+            Admission::Outdated => {}
+            Admission::Unforeseen => {
+                return self.on_break("a record builds on entries that it does not have");
+            }
+        }
+        if self.shared.journal.phase() != Phase::Offline {
+            waiters.after.into_iter().for_each(|waiter| self.wake(waiter, Verdict::Held));
+        }
+    }
+
+    fn fold_ops(&mut self, record: &Record, waiters: &[Waiter]) {
+        let mut tick_waiter = None;
+        for (at, op) in record.ops.iter().enumerate() {
+            let waiter = waiters.get(at).copied().unwrap_or(Waiter::Nobody);
+            let verdict = self.shared.fold_op(op, record.worker);
+            let is_server = self.shared.is_serving() && self.shared.config.mode == Mode::Serve;
+            match op {
+                Op::Tick { .. } if verdict != Verdict::Lost => tick_waiter = Some(waiter),
+                Op::Decide(_) if record.worker != self.shared.config.id => {
+                    self.session.contention.on_rival_claim(self.shared.now);
+                }
+                Op::Clock(op) if verdict == Verdict::Held && is_server => {
+                    self.leases.clock.hear_worker(record.worker, op, &mut self.shared.context());
+                }
+                _ => {}
+            }
+            // It is woken at once, since a later operation of this record may change the outcome.
+            self.wake(waiter, verdict);
+        }
+        if let Some(waiter) = tick_waiter {
+            self.shared.after_tick(waiter == Waiter::Tick);
+        }
+    }
+
+    fn wake(&mut self, waiter: Waiter, verdict: Verdict) {
+        let Session { jobs, quarantine, .. } = &mut self.session;
+        match waiter {
+            Waiter::Nobody => {}
+            Waiter::Job(id) => jobs.wake_synced(id),
+            Waiter::Verdict(id) => self.on_verdict(id, verdict),
+            Waiter::Redelivery(tag) => quarantine.on_counted(tag, jobs, &mut self.shared.context()),
+            Waiter::Revision(job) => self.leases.on_revision(job, verdict, jobs),
+            Waiter::Tick => self.shared.journal.start_tick_timer(self.shared.now),
+            Waiter::Rules(version) => self.shared.journal.on_rules_landed(version),
+            Waiter::Carryover => self.shared.journal.on_carryover_landed(),
+            Waiter::CaughtUp => self.shared.on_caught_up(),
+        }
+    }
+
+    fn on_break(&mut self, evidence: &str) {
+        self.shared.journal.note_break();
+        self.reconnect(format!("the journal has a break: {evidence}"));
+    }
+}
+
+// What the health checks, the metrics and the dashboard read.
+impl Worker {
+    /// Whether the worker has caught up with the journal, has asked for requests, and can decide them.
+    pub fn is_ready(&self) -> bool {
+        self.shared.is_ready()
+    }
+
+    /// Whether a drain has finished: no request is in hand, but for those that wait for a full queue.
+    pub fn is_drained(&self) -> bool {
+        let Session { jobs, quarantine, .. } = &self.session;
+        self.shared.is_draining && jobs.is_idle(&self.shared.outbox) && quarantine.is_empty()
+    }
+
+    /// Says why the worker must be stopped, if it must.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    pub fn id(&self) -> WorkerId {
+        self.shared.config.id
+    }
+
+    pub fn zone_name(&self) -> &Name {
+        &self.shared.config.zones.name
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.shared.ledger
+    }
+
+    /// The ledger as the planner sees it, with this worker's claims in flight.
+    pub fn view(&self) -> ClusterView<'_> {
+        self.shared.planner.view(&self.shared.ledger)
+    }
+
+    pub fn has_claims_in_flight(&self) -> bool {
+        self.shared.planner.is_holding()
+    }
+
+    pub fn messages_in_hand(&self) -> impl Iterator<Item = &Message> {
+        self.session.jobs.iter().map(|job| &job.message)
+    }
+
+    /// A snapshot of the ledger, from which a worker can go on reading the journal.
+    pub fn snapshot(&self) -> Vec<u8> {
+        self.shared.journal.snapshot(&self.shared.ledger)
+    }
+
+    pub fn status(&self) -> ZoneStatus {
+        queries::status(&self.shared.ledger, &self.shared.metrics)
+    }
+
+    /// What all workers have lately decided, and the events.
+    pub fn history(&self) -> &History {
+        &self.shared.history
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { hosts: self.shared.ledger.host_count(), ..self.shared.metrics.stats.clone() }
+    }
+
+    /// [`Stats::refused`], for each cause.
+    pub fn own_refusals(&self) -> impl Iterator<Item = (RefusalCause, u64)> {
+        self.shared.metrics.refusals()
+    }
+
+    /// The latencies of the builds, moves and routed calls that this worker has answered.
+    pub fn latencies(&self) -> Latencies {
+        self.shared.metrics.latencies
+    }
+
+    /// How long this worker's own records take to come back to it through the journal.
+    pub fn journal_lag(&self) -> Duration {
+        self.shared.journal.writer.lag(self.shared.now)
+    }
+
+    /// The first `count` leases to start, of those that have not ended.
+    pub fn first_leases(&self, count: usize) -> Vec<LeaseView> {
+        self.leases.viewer(self.view(), &self.shared.config, self.shared.now).first(count)
+    }
+
+    /// Each child zone, and whether it answers.
+    pub fn children(&self) -> impl Iterator<Item = (&Name, bool)> {
+        self.tree.children()
+    }
+
+    /// What each child zone has yet to answer.
+    pub fn handed(&self) -> BTreeMap<Name, Handed> {
+        self.tree.handed(&self.shared.ledger)
+    }
+
+    /// Asks the children about themselves, for [`Self::tree`]. That needs no message on the zone's own
+    /// queue, so it works under a worker's least permissions, and behind a backlog.
+    pub fn ask_for_tree(&mut self) {
+        self.tree.begin_survey(self.shared.is_serving(), &mut self.shared.context());
+    }
+
+    /// This zone and those below it, once every child has replied or missed its deadline.
+    pub fn tree(&self) -> Option<Survey> {
+        self.tree.survey(self.view(), &self.shared.config.zones)
+    }
 }

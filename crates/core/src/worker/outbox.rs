@@ -15,14 +15,14 @@ pub enum Owner {
         instance: Name,
     },
     /// A result or a reply.
-    Answer(JobId),
+    Reply(JobId),
     Rejection(DeliveryTag),
     /// The record of this number.
     Record(u64),
-    /// The event for the event of this number.
+    /// The event of this number.
     Event(u64),
-    /// The cast for the lease's errand at this position.
-    Errand(Position),
+    /// The lease's command at this position.
+    LeaseCommand(Position),
 }
 
 /// A publication whose confirm somebody waits for.
@@ -73,7 +73,7 @@ impl Outbox {
     }
 
     /// Drops all that belonged to a session that has ended.
-    pub fn abandon(&mut self) {
+    pub fn disconnect(&mut self) {
         self.commands.clear();
         self.unconfirmed.clear();
     }

@@ -20,9 +20,9 @@ pub enum Denial {
     UnknownSender,
 }
 
-/// Checks a message's note, or that it has none.
-pub fn check_post(role: &Role, post: Option<&ZoneMessage>) -> Result<(), Denial> {
-    match (role, post) {
+/// Checks who may send, or leave out, the wrapping of a message between zones.
+pub fn check_zone_message(role: &Role, from_zone: Option<&ZoneMessage>) -> Result<(), Denial> {
+    match (role, from_zone) {
         (Role::Trusted, _) | (Role::Api | Role::Node(_), None) => Ok(()),
         (
             Role::Child,

@@ -35,6 +35,8 @@ struct Known {
     misses: u32,
     /// When it was last heard, or last found missing. What was asked before then is no further news.
     judged_at: Duration,
+    /// What was last logged of it, so that a lasting fault is logged once.
+    logged_fault: Option<Silence>,
 }
 
 impl Children {
@@ -44,7 +46,9 @@ impl Children {
         for child in config.children.iter().cloned() {
             self.known.push(match earlier.iter().position(|known| known.child.name == child.name) {
                 Some(at) => Known { child, ..earlier.swap_remove(at) },
-                None => Known { child, summary: None, misses: 0, judged_at: Duration::ZERO },
+                None => {
+                    Known { child, summary: None, misses: 0, judged_at: Duration::ZERO, logged_fault: None }
+                }
             });
         }
         self.failures_to_offline = config.failures_to_offline.max(1);
@@ -112,6 +116,17 @@ impl Children {
             (known.misses, known.judged_at) = (known.misses.saturating_add(1), now);
             known.misses == limit
         })
+    }
+
+    /// Logs a silence that an operator must cure.
+    pub fn log_fault(&mut self, name: &str, silence: &Silence) {
+        let is_fault = matches!(silence, Silence::Failed { .. } | Silence::Malformed(_));
+        if let Some(known) =
+            self.find_mut(name).filter(|known| is_fault && known.logged_fault.as_ref() != Some(silence))
+        {
+            known.logged_fault = Some(silence.clone());
+            tracing::error!(zone = name, cause = silence.to_string(), "a child zone can make no offers");
+        }
     }
 
     fn find(&self, name: &str) -> Option<&Known> {

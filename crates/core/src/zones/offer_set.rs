@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
 use crate::model::{ApiError, Blob, ErrorClass, Name, is_default};
-use crate::wire::Terms;
+use crate::wire::OfferMode;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
 const MAX_NAMED: usize = 8;
 const MAX_REASON_CHARS: usize = 600;
 
-/// A zone's offers for one wish, from its whole subtree. Making them consumes nothing.
+/// A zone's offers for one request, from its whole subtree. Making them consumes nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bid {
@@ -22,7 +22,7 @@ pub struct Bid {
     /// One for each cost, or none.
     #[serde(skip_serializing_if = "is_default")]
     pub blobs: Vec<Option<Blob>>,
-    /// The wish's server group has members there.
+    /// The request's server group has members there.
     #[serde(skip_serializing_if = "is_default")]
     pub has_group: bool,
     /// A zone below it was late, so there may be more.
@@ -37,7 +37,7 @@ pub struct Bid {
     /// Why it offers no more.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Name>,
-    /// That reason lies in the wish itself, and not in a lack of room.
+    /// That reason lies in the request itself, and not in a lack of room.
     #[serde(skip_serializing_if = "is_default")]
     pub is_invalid: bool,
 }
@@ -55,12 +55,12 @@ pub enum Home {
     In(Source),
 }
 
-/// What the children said to one wish. Like requests that arrive together share a lot, and each takes
+/// What the children said to one request. Like requests that arrive together share a set, and each takes
 /// the best that is left, so a burst is spread as it would be over the hosts of one zone.
 #[derive(Debug)]
 pub struct OfferSet {
-    pub terms: Terms,
-    /// How many instances are wished for.
+    pub mode: OfferMode,
+    /// How many instances are wanted.
     pub count: usize,
     /// Where the ledger stood before the children were asked.
     pub asked_at: Position,
@@ -70,16 +70,16 @@ pub struct OfferSet {
 }
 
 impl Bid {
-    /// Whether it could be the answer to a wish for this many instances.
+    /// Whether it could be the answer to a request for this many instances.
     pub fn is_sound(&self, count: usize) -> bool {
         self.costs.len() <= count && [0, self.costs.len()].contains(&self.blobs.len())
     }
 }
 
 impl OfferSet {
-    pub fn new(terms: Terms, asked_at: Position, children: Vec<Name>) -> Self {
+    pub fn new(mode: OfferMode, asked_at: Position, children: Vec<Name>) -> Self {
         let bids = children.into_iter().map(|child| (child, None)).collect();
-        Self { terms, count: 0, asked_at, bids, is_touched: false }
+        Self { mode, count: 0, asked_at, bids, is_touched: false }
     }
 
     /// The children that have yet to reply.
@@ -116,7 +116,7 @@ impl OfferSet {
         self.is_touched
     }
 
-    /// Where the members of a group are. For a group every child is in the lot, so one that is not has
+    /// Where the members of a group are. For a group every child is in the set, so one that is not has
     /// left the tree.
     pub fn home_of(&self, group: &str, ledger: &Ledger, is_here: bool) -> Home {
         let may_have = |zone: &Name| {
@@ -124,10 +124,8 @@ impl OfferSet {
             bids.any(|(_, bid)| bid.as_ref().map_or(true, |bid| bid.has_group || bid.is_partial))
         };
         match ledger.group_whereabouts(group) {
-            Some(child_location)
-                if !child_location.was_settled_by(self.asked_at) || may_have(&child_location.zone) =>
-            {
-                Home::In(Some(child_location.zone.clone()))
+            Some(location) if !location.was_settled_by(self.asked_at) || may_have(&location.zone) => {
+                Home::In(Some(location.zone.clone()))
             }
             _ if is_here => Home::In(None),
             _ => self
@@ -152,12 +150,11 @@ impl OfferSet {
             Home::Unbound => {}
             Home::In(source) => rows.retain(|(other, _)| other == source),
             Home::Vacant => {
-                let merit = |costs: &[f64]| {
+                let rank = |costs: &[f64]| {
                     (count.saturating_sub(costs.len()), costs.iter().take(count).sum::<f64>())
                 };
-                let best = rows
-                    .into_iter()
-                    .reduce(|best, row| if merit(row.1) < merit(best.1) { row } else { best });
+                let best =
+                    rows.into_iter().reduce(|best, row| if rank(row.1) < rank(best.1) { row } else { best });
                 rows = best.into_iter().collect();
             }
         }
@@ -171,7 +168,7 @@ impl OfferSet {
         std::iter::from_fn(next).take(count).collect()
     }
 
-    /// Takes a child's next offer out of the lot, as [`Self::choose`] named it.
+    /// Takes a child's next offer out of the set, as [`Self::choose`] named it.
     pub fn take(&mut self, child: &str) -> (f64, Option<Blob>) {
         self.is_touched = true;
         let Some((_, Some(Ok(bid)))) = self.bids.iter_mut().find(|(name, _)| **name == *child) else {

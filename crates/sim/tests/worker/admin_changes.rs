@@ -32,8 +32,9 @@ impl Cloud {
 
     /// Has the second worker begin an epoch, as an import does, and then replaces it.
     fn begin_epoch(&mut self, imported: Ledger) {
-        let policy = self.workers[1].planner().policy().clone();
-        self.workers[1] = Worker::clerk(self.journal.len() as u64, "scheduler", policy, Some(imported));
+        let policy = self.workers[1].view().policy().clone();
+        self.workers[1] =
+            Worker::for_transfer(self.journal.len() as u64, "scheduler", policy, Some(imported));
         self.reconnect(1);
         self.wait(5);
         self.replace(1, Rules::default());

@@ -142,8 +142,8 @@ fn a_release_that_one_survivor_saw_outlives_the_break() {
 fn an_imported_ledger_holds_its_room_in_another_zone() {
     let backup = full_zone(1).workers[0].ledger().snapshot(Anchor::default());
     let mut cloud = Cloud::new(2, &[]);
-    let policy = cloud.workers[1].planner().policy().clone();
-    cloud.workers[1] = Worker::clerk(7, "scheduler", policy, Some(Ledger::load(&backup).unwrap()));
+    let policy = cloud.workers[1].view().policy().clone();
+    cloud.workers[1] = Worker::for_transfer(7, "scheduler", policy, Some(Ledger::load(&backup).unwrap()));
     cloud.reconnect(1);
     assert!(cloud.workers[1].is_ready());
     cloud.wait(3);

@@ -219,7 +219,7 @@ impl Cloud {
 
     /// Puts a new process in a worker's place.
     fn replace(&mut self, worker: usize, rules: Rules) {
-        let policy = self.workers[worker].planner().policy().clone();
+        let policy = self.workers[worker].view().policy().clone();
         self.workers[worker] = Worker::new(1000 + self.journal.len() as u64, "scheduler", rules, policy);
         self.reconnect(worker);
     }
@@ -393,7 +393,7 @@ fn a_claim_that_lands_after_its_session_ended_is_cast_once_by_the_redelivery() {
     let request = run_instance(&["a"], 2048);
     cloud.deliver(0, &request, false);
     cloud.reconnect(0);
-    assert!(cloud.unconfirmed.is_empty() && !cloud.workers[0].planner().is_holding());
+    assert!(cloud.unconfirmed.is_empty() && !cloud.workers[0].has_claims_in_flight());
     cloud.ask(&request, true);
     assert_eq!((cloud.cast_hosts(), cloud.acknowledged.as_slice()), (vec!["h"], &[2][..]));
 }

@@ -54,7 +54,7 @@ impl Cloud {
 fn builds_that_wait_together_are_placed_together() {
     let (mut cloud, answer) = with_a_batch_out(1);
     cloud.settle();
-    assert!(cloud.casts().is_empty() && !cloud.workers[0].planner().is_holding());
+    assert!(cloud.casts().is_empty() && !cloud.workers[0].has_claims_in_flight());
     cloud.answer(answer);
     assert_eq!((cloud.cast_hosts(), cloud.acknowledged.len()), (vec!["h", "h", "k"], 3));
 }
@@ -63,7 +63,7 @@ fn builds_that_wait_together_are_placed_together() {
 fn a_lone_build_waits_for_no_solve() {
     let mut cloud = solving(1, &[("h", GB)]);
     cloud.deliver(0, &run_instance(&["a"], GB), false);
-    assert!(cloud.workers[0].planner().is_holding() && cloud.solve().is_none());
+    assert!(cloud.workers[0].has_claims_in_flight() && cloud.solve().is_none());
 }
 
 #[test]

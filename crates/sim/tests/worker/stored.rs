@@ -174,7 +174,7 @@ fn eventful_zone() -> Cloud {
     other.report("farther", 1024);
     other.read_journal();
     let imported = other.workers[0].ledger().clone();
-    cloud.workers[1] = Worker::clerk(7, "scheduler", default_policy(), Some(imported));
+    cloud.workers[1] = Worker::for_transfer(7, "scheduler", default_policy(), Some(imported));
     cloud.reconnect(1);
     cloud.wait(4);
 

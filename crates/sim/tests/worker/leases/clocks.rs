@@ -77,7 +77,7 @@ impl Site {
 
     /// How far ahead `status` says that each worker which it names is.
     fn named(&self) -> Vec<i64> {
-        self.cloud.workers[0].standing().clocks.workers_ahead.into_values().collect()
+        self.cloud.workers[0].status().clocks.workers_ahead.into_values().collect()
     }
 }
 
@@ -138,7 +138,7 @@ fn hosts_alone_do_not_move_the_time_forward() {
     site.stamps_ahead_s.extend([("h", DAY), ("k", DAY), ("m", DAY)]);
     site.go_to(101);
     assert_eq!(site.timeline(), ["2 run", "100 terminate"]);
-    assert_eq!((site.named().len(), site.cloud.workers[0].standing().clocks.hosts_ahead.len()), (0, 3));
+    assert_eq!((site.named().len(), site.cloud.workers[0].status().clocks.hosts_ahead.len()), (0, 3));
 }
 
 #[test]

@@ -87,8 +87,8 @@ fn an_export_carries_them_to_a_zone_that_numbers_its_hosts_otherwise() {
     let exported = Ledger::load(&old.cloud.workers[0].ledger().snapshot(Anchor::default())).unwrap();
     let mut site = Site::new(2, &[("k", 4096), ("h", 4096), ("unused", 1)]);
     (site.guests, site.cloud.now, site.cloud.last_tag) = (old.guests, old.cloud.now, old.cloud.last_tag);
-    let policy = site.cloud.workers[0].planner().policy().clone();
-    site.cloud.workers[1] = Worker::clerk(7, "scheduler", policy, Some(exported));
+    let policy = site.cloud.workers[0].view().policy().clone();
+    site.cloud.workers[1] = Worker::for_transfer(7, "scheduler", policy, Some(exported));
     site.cloud.reconnect(1);
     site.cloud.wait(1);
     site.cloud.replace(1, Rules::default());

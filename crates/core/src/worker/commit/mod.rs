@@ -1,0 +1,98 @@
+//! Writes the messages that carry out a decision which the journal has accepted.
+
+mod result;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::Destination;
+use super::context::Context;
+use super::job::{Job, Messages, Next, PendingReply, message_id};
+use crate::ledger::{Intent, Ledger, Outcome, Slot};
+use crate::model::{Name, Tried, plain_id};
+use crate::plan::ClusterView;
+use crate::wire::{self, Cast, Forwarder, Limits, Method, Place};
+
+/// Writes an outcome's casts and its reply. Unless it `is_first`, a worker may have sent them before.
+pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) -> Next {
+    let (request, _) = job.placing();
+    let (ledger, forwarder) = (cx.ledger, Forwarder::new(&job.body));
+    let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
+    let mut casts = Vec::new();
+    for slot in &outcome.slots {
+        let Some(&at) = places.get(&slot.instance) else { continue };
+        let is_from_earlier_attempt = is_first && slot.position != outcome.position && !job.build.owes_casts;
+        if is_from_earlier_attempt || !ledger.warrants(outcome, slot) {
+            continue;
+        }
+        // A running guest is sent on its way by the host that has it.
+        let is_live = request.journey.as_ref().is_some_and(|journey| journey.is_live);
+        let actor = ledger.host(if is_live { outcome.source.unwrap_or(slot.host) } else { slot.host });
+        let to = Destination::Host { topic: actor.topic.clone(), host: actor.name.clone() };
+        let body = cast_body(slot, job.launch_index(at), outcome, job, &forwarder, cx.view());
+        casts.push((slot.instance.clone(), to, body));
+    }
+    if is_first {
+        cx.metrics.stats.placed += casts.len() as u64;
+    }
+    let messages = result::messages(is_first, job, &forwarder, cx);
+    job.is_new = false;
+    job.build.owes_casts = false;
+    Next::Cast(casts, PendingReply { position: outcome.position, is_first, returned: Vec::new(), messages })
+}
+
+/// Writes the last messages of a job whose outcome has no cast left to send.
+pub fn conclude(is_first: bool, job: &Job, cx: &mut Context) -> Messages {
+    result::messages(is_first, job, &Forwarder::new(&job.body), cx)
+}
+
+/// Whether a nacked cast's claim has ended, or its host has shown that it got the cast after all.
+pub fn is_cast_void(job: &Job, instance: &Name, ledger: &Ledger) -> bool {
+    let Some(outcome) = ledger.outcome(job.message.key) else { return false };
+    let is_built = |slot: &Slot| {
+        outcome.intent == Intent::Build
+            && ledger.host(slot.host).guest(instance).is_some_and(|guest| guest.confirmed)
+    };
+    let mut slots = outcome.slots.iter().filter(|slot| slot.instance == *instance);
+    slots.all(|slot| !ledger.warrants(outcome, slot) || is_built(slot))
+}
+
+/// Lists the hosts of these slots, each once.
+pub fn tried_hosts<'a>(slots: impl Iterator<Item = &'a Slot>, ledger: &Ledger) -> Vec<Tried> {
+    let mut hosts: Vec<_> = slots.map(|slot| slot.host).collect();
+    hosts.sort_unstable();
+    hosts.dedup();
+    hosts.into_iter().map(|host| ledger.host(host).as_tried()).collect()
+}
+
+fn cast_body(
+    slot: &Slot,
+    index: usize,
+    outcome: &Outcome,
+    job: &Job,
+    forwarder: &Forwarder,
+    view: ClusterView,
+) -> Bytes {
+    let host = view.ledger().host(slot.host);
+    let returned_before = outcome.returned.iter().filter(|returned| returned.position < slot.position);
+    let mut retry = job.placing().0.retry.clone();
+    retry.attempts = slot.attempt;
+    retry.hosts.extend(tried_hosts(returned_before, view.ledger()));
+    retry.hosts.push(host.as_tried());
+    let parents: Vec<&str> = job.sender.trail().iter().map(|hop| &*hop.address).collect();
+    let cast = Cast {
+        parents: &parents,
+        instance: plain_id(&slot.instance),
+        index,
+        host: &host.name,
+        node: host.profile.accepts_node.then(|| &**host.node_name()),
+        limits: Limits::of(&view.host(slot.host)),
+        retry: (view.policy().max_attempts > 1).then_some(&retry),
+        place: Place::at(slot.position),
+        unique_id: message_id(job.message.key, slot.position, &slot.instance),
+    };
+    match &job.message.method {
+        Method::RunInstance(_) => forwarder.run_instance(&cast),
+        other => wire::relay(&job.body, other, &cast),
+    }
+}

@@ -1,0 +1,114 @@
+//! Writes what follows an outcome's casts: the result and the reply, or a message to another zone.
+
+use foldhash::HashMap;
+
+use crate::api::CommandReply;
+use crate::ledger::{Ledger, Outcome, Remote};
+use crate::model::{Name, plain_id};
+use crate::plan::Purpose;
+use crate::wire::{self, Forwarder, Method};
+use crate::worker::context::Context;
+use crate::worker::job::{Job, Messages, message_id};
+use crate::worker::{Destination, reply, tree};
+
+/// An outcome that the ledger lacks stands for a parent's order that came to nothing.
+pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Context) -> Messages {
+    let (request, purpose) = job.placing();
+    let nothing = Outcome::default();
+    let outcome = cx.ledger.outcome(job.message.key).unwrap_or(&nothing);
+    if let Some(delegated) = outcome.delegated.as_deref().filter(|delegated| delegated.is_waiting()) {
+        return tree::orders(delegated, job, cx);
+    }
+    if is_first && purpose != Purpose::Route && !outcome.slots.is_empty() {
+        cx.view().log_ignored(&job.message.request_id, request, false);
+    }
+    let path = job.sender.relay_path();
+    let (placements, unplaced) = locate(&request.instances, outcome, &path, cx.ledger);
+    if job.sender.share().is_some() {
+        return tree::answer_parent(outcome, placements, &unplaced, job);
+    }
+
+    let refused = outcome.refused.as_deref();
+    let failure = refused.filter(|_| placements.len() < request.min_count);
+    let result = wire::Outcome {
+        request_id: &job.message.request_id,
+        reservation_id: request.reservation_id.as_deref(),
+        error: failure.map(|refused| refused.error),
+        reason: refused.map(|refused| &*refused.reason),
+        placements: &placements,
+        unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
+    };
+    if is_first && let Some(refused) = failure {
+        cx.metrics.note_refusal(refused);
+    }
+    log(&result, is_first, &job.message.method);
+
+    let unique_id = message_id(job.message.key, outcome.position, "/result");
+    let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id))];
+    messages.extend(match (failure, &job.message.method) {
+        (Some(refused), _) => reply::messages::<()>(Err(&refused.to_error()), job, cx.config),
+        (None, Method::Route { cast_as: Some(_), .. }) => {
+            let host = placements.first().map(|placed| placed.host.clone());
+            let zone = path.last().unwrap_or(&cx.config.zones.name).clone();
+            reply::messages(Ok(&CommandReply { host, zone }), job, cx.config)
+        }
+        (None, Method::RunInstance(_)) if job.message.caller.is_none() => Vec::new(),
+        (None, Method::RunInstance(_)) => {
+            reply::messages(Ok(&forwarder.result_args(&result)), job, cx.config)
+        }
+        (None, _) => reply::messages(Ok(&()), job, cx.config),
+    });
+    messages
+}
+
+/// Divides instances into those that have a host, here or in a child zone, and those that have none.
+/// `path` leads from the caller's zone to this one.
+fn locate<'a>(
+    instances: &'a [Name],
+    outcome: &Outcome,
+    path: &[Name],
+    ledger: &Ledger,
+) -> (Vec<Remote>, Vec<&'a Name>) {
+    let mut homes: HashMap<&Name, (&Name, Vec<Name>)> = HashMap::default();
+    // This goes backwards, so that of a delete's two hosts the instance's home is the one named.
+    for slot in outcome.slots.iter().rev() {
+        homes.insert(&slot.instance, (&ledger.host(slot.host).name, path.to_vec()));
+    }
+    for (zone, remote) in outcome.delegated.iter().flat_map(|delegated| delegated.placements()) {
+        homes.insert(
+            &remote.instance,
+            (&remote.host, [zone].into_iter().chain(&remote.path).cloned().collect()),
+        );
+    }
+    let (mut placements, mut unplaced) = (Vec::new(), Vec::new());
+    for instance in instances {
+        match homes.remove(instance) {
+            Some((host, path)) => {
+                placements.push(Remote { instance: instance.clone(), host: host.clone(), path })
+            }
+            None => unplaced.push(instance),
+        }
+    }
+    (placements, unplaced)
+}
+
+fn log(result: &wire::Outcome, is_first: bool, method: &Method) {
+    let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
+    let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
+    match (result.reason, result.placements) {
+        (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
+        (Some(reason), _) => {
+            tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}")
+        }
+        (None, [Remote { instance, host, path }]) => {
+            let (instance, host, zone) = (plain_id(instance), &**host, path.last().map(|zone| &**zone));
+            match method {
+                Method::Route { cast_as: Some(method), .. } => {
+                    tracing::info!(request_id, repeated, instance, host, "sent {method}")
+                }
+                _ => tracing::info!(request_id, repeated, instance, host, zone, "placed"),
+            }
+        }
+        (None, _) => tracing::info!(request_id, repeated, placed, "placed"),
+    }
+}

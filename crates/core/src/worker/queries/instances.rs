@@ -1,0 +1,63 @@
+//! Finds and lists the instances of this zone's own hosts.
+
+use std::collections::BTreeMap;
+
+use crate::api::{Page, Server, ServerPage};
+use crate::ledger::{Draft, Guest, HostId, View};
+use crate::model::{Booked, COMPUTE, Name, Status};
+use crate::wire::{Listing, Lookup, Scope};
+use crate::worker::context::Context;
+
+/// Finds an instance, if the caller may see it.
+pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
+    let host =
+        cx.ledger.host(View { ledger: cx.ledger, draft: &Draft::default() }.home(&lookup.instance, &[])?);
+    let guest = host.guest(&lookup.instance)?;
+    let is_callers = guest.project().is_some() && guest.project() == lookup.project.as_ref();
+    (lookup.is_admin || is_callers).then(|| Server::of(&cx.config.zones.name, host, guest))
+}
+
+/// It reads every guest, and keeps no more than a page of them. An index would cost each placement.
+pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
+    let view = View { ledger: cx.ledger, draft: &Draft::default() };
+    let ids = match &listing.host {
+        Some(name) => cx.ledger.hosts_named(name).to_vec(),
+        None => (0..cx.ledger.hosts().len()).map(HostId::from_index).collect(),
+    };
+    // One more than the limit shows whether there is another page.
+    let mut lowest: BTreeMap<&Name, _> = BTreeMap::new();
+    for id in ids.into_iter().filter(|&id| *cx.ledger.host(id).topic == *COMPUTE) {
+        for guest in cx.ledger.host(id).guests() {
+            let is_after_marker = listing.marker.as_ref().is_none_or(|marker| guest.id > *marker);
+            let is_too_high = lowest.len() > listing.limit
+                && lowest.last_key_value().is_some_and(|(&last, _)| guest.id >= *last);
+            // While it moves, an instance is a guest of two hosts.
+            if is_after_marker
+                && !is_too_high
+                && is_wanted(listing, guest)
+                && view.home(&guest.id, &[]) == Some(id)
+            {
+                lowest.insert(&guest.id, (cx.ledger.host(id), guest));
+                if lowest.len() > listing.limit + 1 {
+                    lowest.pop_last();
+                }
+            }
+        }
+    }
+    let servers = lowest.into_values().map(|(host, guest)| Server::of(&cx.config.zones.name, host, guest));
+    Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into()
+}
+
+fn is_wanted(listing: &Listing, guest: &Guest) -> bool {
+    let booked = || Booked::of(guest.booking.as_ref());
+    let has_address = |wanted| guest.status.iter().flat_map(Status::fixed_ips).any(|ip| ip == wanted);
+    let is_visible = match &listing.scope {
+        Scope::All => true,
+        Scope::Project(project) => guest.project() == Some(project),
+        Scope::User(user) => booked().user == Some(user),
+    };
+    is_visible
+        && listing.project.as_ref().is_none_or(|project| guest.project() == Some(project))
+        && listing.reservation.as_deref().is_none_or(|reservation| booked().reservation == Some(reservation))
+        && listing.fixed_ip.is_none_or(has_address)
+}

@@ -1,0 +1,11 @@
+//! The calls that only read. The router has applied the read barrier before any of them runs.
+
+mod advice;
+pub mod fleet;
+pub mod instances;
+mod show;
+mod status;
+
+pub use advice::{explain, select_hosts};
+pub use show::show;
+pub use status::status;

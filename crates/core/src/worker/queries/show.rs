@@ -1,0 +1,97 @@
+//! Answers `show`: what the ledger and the history have on an instance, a request or a reservation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::{HistoryLine, Server, ShowReply, Subject};
+use crate::ledger::{Draft, Guest, HostId, Ledger, View};
+use crate::model::{ApiError, Booked, COMPUTE, ErrorClass, Name, RequestId};
+use crate::worker::context::Context;
+
+/// The most instances, and the most entries of history, in one reply.
+const MAX_SHOWN: usize = 500;
+
+pub fn show(id: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
+    match instance(id, cx).or_else(|| request(id, cx)).or_else(|| reservation(id, cx)) {
+        Some(reply) => Ok(reply),
+        None => by_name(id, cx),
+    }
+}
+
+fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
+    let history = cx.history.lines(|note| note.instances().any(|named| named == id));
+    let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
+    unless_empty(ShowReply { child_zone, ..gather(Subject::Instance, id, [id], history, cx) })
+}
+
+/// A reschedule keeps its request's id, so there may be several outcomes.
+fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
+    let request_id = RequestId::from(&**id);
+    let outcomes = cx.ledger.outcomes_of(&request_id);
+    let instances = outcomes.iter().flat_map(|outcome| &outcome.slots).map(|slot| &slot.instance);
+    let history = cx.history.lines(|note| note.request_id.as_ref() == Some(&request_id));
+    let refusal = outcomes.last().and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
+    let reply = ShowReply { refusal, ..gather(Subject::Request, id, instances, history, cx) };
+    if outcomes.is_empty() { unless_empty(reply) } else { Some(reply) }
+}
+
+fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
+    let is_it = |booked: Booked| booked.reservation == Some(id);
+    let instances = guests_where(is_it, cx.ledger).map(|guest| &guest.id);
+    let history = cx.history.lines(|note| is_it(note.booked()));
+    unless_empty(gather(Subject::Reservation, id, instances, history, cx))
+}
+
+/// An instance that exists outranks those that had the name before it.
+fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
+    let is_it = |booked: Booked| booked.name == Some(name);
+    let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
+    if ids.is_empty() {
+        ids.extend(cx.history.notes().filter(|note| is_it(note.booked())).flat_map(|note| note.instances()));
+    }
+    if ids.len() > 1 {
+        let some: Vec<&str> = ids.iter().take(3).map(|id| &***id).collect();
+        let reason =
+            format!("{} instances have that name; give an id, such as {}", ids.len(), some.join(" or "));
+        return Err(ApiError::invalid(reason));
+    }
+    let reply = ids.first().and_then(|id| instance(id, cx));
+    reply
+        .ok_or_else(|| ApiError::new(ErrorClass::NotFound, "no instance, request or reservation has that id"))
+}
+
+/// It reads every guest. An index would cost each placement.
+fn guests_where(is_it: impl Fn(Booked) -> bool, ledger: &Ledger) -> impl Iterator<Item = &Guest> {
+    let hosts = ledger.hosts().iter().filter(|host| *host.topic == *COMPUTE);
+    hosts.flat_map(|host| host.guests()).filter(move |guest| is_it(Booked::of(guest.booking.as_ref())))
+}
+
+fn gather<'a>(
+    subject: Subject,
+    id: &Name,
+    instances: impl IntoIterator<Item = &'a Name>,
+    history: impl DoubleEndedIterator<Item = HistoryLine>,
+    cx: &Context,
+) -> ShowReply {
+    let view = View { ledger: cx.ledger, draft: &Draft::default() };
+    let homes: BTreeMap<&Name, HostId> =
+        instances.into_iter().filter_map(|id| Some((id, view.home(id, &[])?))).collect();
+    let server = |(id, &host): (&&Name, _)| {
+        let host = cx.ledger.host(host);
+        Some(Server::of(&cx.config.zones.name, host, host.guest(id)?))
+    };
+    let mut history: Vec<_> = history.rev().take(MAX_SHOWN).collect();
+    history.reverse();
+    ShowReply {
+        subject,
+        id: id.clone(),
+        instances: homes.iter().take(MAX_SHOWN).filter_map(server).collect(),
+        instance_count: homes.len(),
+        child_zone: None,
+        refusal: None,
+        history,
+    }
+}
+
+fn unless_empty(reply: ShowReply) -> Option<ShowReply> {
+    (reply.instance_count > 0 || reply.child_zone.is_some() || !reply.history.is_empty()).then_some(reply)
+}

@@ -1,0 +1,264 @@
+//! The main job, from top to bottom: plan, claim, verdict, commit, reply.
+//!
+//! A build, a move or a routed call is planned on the ledger and this worker's claims in flight. Its
+//! decision goes to the journal, where every worker judges it alike. If it holds, the job casts, and then
+//! replies. If a rival took the room first, the job is planned again.
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+
+use super::batch::Batcher;
+use super::commit;
+use super::contention::Contention;
+use super::context::Context;
+use super::job::{Job, Next, Proposal, State};
+use super::jobs::Jobs;
+use super::journal::Waiter;
+use super::tree::{self, Choice, Tree};
+use crate::ledger::{Decision, Delegation, ImageUse, Ledger, Op, Outcome, Stage, Verdict};
+use crate::model::{ApiError, ErrorClass, Request, is_default};
+use crate::plan::{Plan, Purpose};
+use crate::wire::{Message, Method};
+
+/// Casts wait in memory for their confirms. Once those in flight come to this much, a job with more than
+/// [`SMALL_CAST_BYTES`] waits its turn.
+const MAX_CAST_BYTES: usize = 32 << 20;
+pub const SMALL_CAST_BYTES: usize = 256 << 10;
+
+/// The parts of the worker that have a say in a placement.
+pub struct Scheduler<'a> {
+    pub jobs: &'a Jobs,
+    pub contention: &'a mut Contention,
+    pub tree: &'a mut Tree,
+    pub batcher: &'a mut Batcher,
+}
+
+impl Scheduler<'_> {
+    /// Step 1: finds out whether the job needs a plan at all.
+    pub fn step(self, job: &mut Job, cx: &mut Context) -> Next {
+        if let Err(error) = check_route(&job.message.method, cx) {
+            return Next::Reject(error);
+        }
+        let outcome = cx.ledger.outcome(job.message.key);
+        if let State::Retracting(reply) = std::mem::replace(&mut job.state, State::Ready)
+            && outcome.is_none_or(|outcome| outcome.position == reply.position && !outcome.is_open())
+        {
+            // The casts came back, but a copy of them may have got through, so they stand.
+            return Next::Reply(reply.messages);
+        }
+        if job.cast_bytes() > SMALL_CAST_BYTES && self.jobs.cast_bytes_in_flight() > MAX_CAST_BYTES {
+            return Next::Blocked;
+        }
+        if outcome.is_some_and(|outcome| self.is_answered_by(outcome, job, cx.ledger)) {
+            return Next::Propose(Op::Repeat { request: job.message.key }, Proposal::Outcome(None));
+        }
+        let (request, _) = job.placing();
+        if !request.retry.hosts.is_empty() && !job.build.has_noted_failure {
+            return note_failure(job, cx);
+        }
+        let is_local = self.tree.is_local(job, cx.ledger);
+        if !is_local && let Some(next) = tree::step_before_plan(job, cx) {
+            return next;
+        }
+        if is_local && self.batcher.enlist(job, cx) {
+            return Next::Wait;
+        }
+        if !self.contention.allows_claim() {
+            return Next::Blocked;
+        }
+        self.plan(job, is_local, cx)
+    }
+
+    /// Step 2: plans the instances that have no host yet, and claims their room.
+    fn plan(self, job: &mut Job, is_local: bool, cx: &mut Context) -> Next {
+        let (key, ledger) = (job.message.key, cx.ledger);
+        let (request, purpose) = job.message.method.placing().expect("the job places instances");
+        let outcome = ledger.outcome(key);
+        let is_deleted = outcome.is_none_or(Outcome::has_ended) && ledger.is_deleted(request);
+        job.build.owes_casts |= outcome.is_some_and(Outcome::has_casts_behind);
+        let request = match outcome {
+            Some(outcome) if outcome.is_open() => Cow::Owned(remainder(request, outcome, ledger)),
+            _ => Cow::Borrowed(request),
+        };
+        let hosts_first = self.contention.share(ledger, cx.config.id, cx.now);
+
+        let (mut plan, delegation) = if is_deleted {
+            (refusal(ErrorClass::InstanceNotFound, "the instance was deleted"), Delegation::default())
+        } else if is_local || purpose != Purpose::Build {
+            (cx.planner.plan(ledger, &request, purpose, hosts_first), Delegation::default())
+        } else {
+            let build = tree::Build { job: job.id, key, sender: &job.sender, request: &request, hosts_first };
+            match self.tree.divide(&build, &mut job.tree, cx) {
+                Choice::Decide(plan, delegation) => (plan, delegation),
+                Choice::Pause(next) => return next,
+            }
+        };
+        let mut decision = decide(&job.message, &request, &plan, delegation, cx);
+        if !ledger.keeps_zones_apart(&decision) {
+            // No race is to blame, so planning again would only find the same.
+            let reason = "its instances or its server group are in different zones already";
+            plan = refusal(ErrorClass::InstanceExists, reason);
+            decision = decide(&job.message, &request, &plan, Delegation::default(), cx);
+        }
+
+        if let Some(refused) = &mut decision.refused {
+            // At first a refusal costs no wait, and the journal voids it if room has appeared. That could
+            // go on for ever in a busy zone, so the next refusal is firm, and waits for this worker's claims.
+            if job.is_synced && cx.planner.is_holding() {
+                return Next::Blocked;
+            }
+            refused.firm = job.is_synced;
+            if let Some(next) = wait_for_reports(refused.error, job, cx.ledger) {
+                return next;
+            }
+            let lacks_room = refused.error == ErrorClass::NoValidHost && purpose == Purpose::Build;
+            if lacks_room && tree::waits_for_held_room(job, cx) {
+                return Next::Postpone;
+            }
+        }
+        job.tree.forget_offers();
+        claim(decision, plan, self.contention, cx)
+    }
+
+    /// Step 3: acts on the journal's verdict. [`commit::cast`] is step 4, and prepares the reply.
+    pub fn on_verdict(self, job: &mut Job, claim: Option<Plan>, verdict: Verdict, cx: &mut Context) -> Next {
+        if let Some(plan) = claim {
+            cx.planner.release(&plan);
+            self.contention.on_verdict(verdict == Verdict::Lost, cx.now);
+            cx.metrics.stats.claims_lost += u64::from(verdict == Verdict::Lost);
+        }
+        match (verdict, cx.ledger.outcome(job.message.key)) {
+            (Verdict::Held, Some(outcome)) if has_more_steps(outcome, job) => Next::Again,
+            (Verdict::Held, Some(outcome)) => commit::cast(outcome, true, job, cx),
+            (Verdict::Repeat, Some(outcome)) if self.is_answered_by(outcome, job, cx.ledger) => {
+                commit::cast(outcome, false, job, cx)
+            }
+            // The parent has ended a hold that this zone knows nothing of, so it has nothing of that share.
+            (Verdict::Lost, None) if job.tree.ends_hold() => Next::Reply(commit::conclude(true, job, cx)),
+            _ => job.start_over(),
+        }
+    }
+
+    /// Whether the outcome under a job's key is the job's own, complete answer.
+    fn is_answered_by(&self, outcome: &Outcome, job: &Job, ledger: &Ledger) -> bool {
+        // Planning a refused build anew would only find the same, and many copies would each need a turn.
+        // This ledger knows nothing of a child's room, and room may have appeared since the refusal.
+        let is_still_refused = matches!(job.message.method, Method::RunInstance(_))
+            && job.is_synced
+            && outcome.slots.is_empty()
+            && outcome.returned.is_empty()
+            && outcome.delegated.is_none()
+            && !self.tree.has_children()
+            && outcome.refused.as_ref().is_some_and(|refused| ledger.is_no_looser_than(refused.as_of));
+        !has_more_steps(outcome, job) && (!job.is_new || !outcome.has_ended() || is_still_refused)
+    }
+}
+
+/// Makes the operation that a plan calls for, with what the history needs to know of it.
+pub fn decide(
+    message: &Message,
+    request: &Request,
+    plan: &Plan,
+    delegation: Delegation,
+    cx: &Context,
+) -> Decision {
+    let outcome = cx.ledger.outcome(message.key);
+    let mut decision = cx.view().decision(message.key, request, plan);
+    decision.follows = outcome.map(|outcome| outcome.position);
+    decision.request_id = Some((*message.request_id).into());
+    if let Method::Route { cast_as, .. } = &message.method {
+        decision.call = cast_as.map(Into::into);
+    }
+    if decision.refused.is_some() {
+        let placed = decision.placements.iter().map(|placed| &placed.instance);
+        let handed = delegation.handovers.iter().flat_map(|handover| &handover.instances);
+        let housed: HashSet<_> = placed.chain(handed).collect();
+        decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
+    }
+    if !is_default(&delegation) {
+        let renewed_at = outcome.is_some_and(Outcome::has_ended).then(|| cx.ledger.position());
+        decision.delegation = Some(Box::new(Delegation { renewed_at, ..delegation }));
+    }
+    decision
+}
+
+/// Proposes a decision. Later plans count its room as taken until the verdict.
+pub fn claim(decision: Decision, plan: Plan, contention: &mut Contention, cx: &mut Context) -> Next {
+    let op = Op::Decide(Box::new(decision));
+    if plan.picks.is_empty() {
+        return Next::Propose(op, Proposal::Outcome(None));
+    }
+    cx.planner.hold(&plan);
+    contention.on_claim();
+    cx.metrics.stats.claims += 1;
+    Next::Propose(op, Proposal::Outcome(Some(plan)))
+}
+
+/// Whether some instances still need a plan, or a hold across zones needs ending.
+pub fn has_more_steps(outcome: &Outcome, job: &Job) -> bool {
+    outcome.is_open() || tree::settlement(outcome, job).is_some()
+}
+
+/// Tells the journal of the failed build behind a reschedule.
+pub fn note_failure(job: &mut Job, cx: &mut Context) -> Next {
+    let (request, purpose) = job.placing();
+    if let Some(host) = request.retry.hosts.last() {
+        for instance in &request.instances {
+            let failed = Op::Failed {
+                instance: instance.clone(),
+                host: host.clone(),
+                attempt: request.retry.attempts,
+                image: ImageUse { project: request.project_id.clone(), id: request.image.id.clone() },
+                of_move: purpose == Purpose::Move,
+                position: request.failed_position,
+            };
+            cx.journal.append(&failed, Waiter::Nobody);
+        }
+    }
+    job.build.has_noted_failure = true;
+    Next::Sync
+}
+
+/// Puts off a refusal while hosts have yet to report after a break in the journal. Each zone stops
+/// waiting for its hosts after `service_down_time`.
+pub fn wait_for_reports(refusal: ErrorClass, job: &mut Job, ledger: &Ledger) -> Option<Next> {
+    if !refusal.depends_on_hosts() || !(ledger.awaits_reports() || job.tree.awaits_reports()) {
+        return None;
+    }
+    job.tree.forget_offers();
+    // The reports may be in the journal already.
+    Some(if job.is_synced { Next::Postpone } else { Next::Sync })
+}
+
+/// Checks that a routed call may be passed on to the hosts of its topic.
+fn check_route(method: &Method, cx: &Context) -> Result<(), ApiError> {
+    let Method::Route { request: Request { topic, .. }, is_known, .. } = method else { return Ok(()) };
+    if cx.config.owns(topic) {
+        return Err(ApiError::invalid("args.topic: is the scheduler's own"));
+    }
+    if !is_known && !cx.ledger.hosts().iter().any(|host| host.topic == *topic) {
+        let reason = format!("method: is unknown, and no host of the topic `{topic}` has reported");
+        return Err(ApiError::new(ErrorClass::NoSuchMethod, reason));
+    }
+    Ok(())
+}
+
+fn refusal(class: ErrorClass, reason: &str) -> Plan {
+    Plan::refused(ApiError::new(class, reason))
+}
+
+/// The part of a request that came back from hosts or from children, or was left for later.
+fn remainder(request: &Request, outcome: &Outcome, ledger: &Ledger) -> Request {
+    let delegated = outcome.delegated.as_deref();
+    let mut rest = request.clone();
+    rest.instances = outcome.reopened().map(|slot| slot.instance.clone()).collect();
+    rest.instances.extend(delegated.into_iter().flat_map(|delegated| delegated.pending.iter().cloned()));
+    // "All or none" covers the placing, and not what befalls the casts.
+    let is_building = outcome.stage() == Stage::Committed || !outcome.returned.is_empty();
+    rest.min_count = if is_building { 0 } else { request.min_count.saturating_sub(outcome.placed()) };
+    let attempts = outcome.reopened().map(|slot| slot.attempt).chain(delegated.map(|it| it.attempts));
+    rest.retry.attempts = attempts.fold(request.retry.attempts, u32::max);
+    rest.retry.hosts.extend(commit::tried_hosts(outcome.returned.iter(), ledger));
+    rest
+}

@@ -1,0 +1,331 @@
+//! A zone's part in a tree of zones.
+//!
+//! A worker asks its children [`questions`], gathers their offers in an [`offer_batcher`], and divides a
+//! build among them by [`delegation`]. It makes [`offers`] to its own parent, and exchanges orders and
+//! answers as [`messages`]. It finds an instance below it by a [`search`].
+
+mod delegation;
+mod job;
+mod messages;
+mod offer_batcher;
+mod offers;
+mod questions;
+mod search;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+pub use delegation::{Build, Choice, settlement, waits_for_held_room};
+pub use job::{Sender, TreeJob};
+pub use messages::{answer_parent, on_answer_recorded, orders, receive};
+
+use super::context::Context;
+use super::job::{Job, Next, Proposal};
+use super::jobs::Jobs;
+use super::queries::instances;
+use super::reply;
+use crate::api::{ChildSurvey, FreeCapacity, GetReply, Survey, ZoneListEntry, capacity_ranges};
+use crate::ledger::{Handed, Ledger, Op, Position};
+use crate::model::{ApiError, COMPUTE, ErrorClass, Name};
+use crate::plan::ClusterView;
+use crate::wire::{Extent, Listing, Lookup};
+use crate::zones::{Children, Config, Silence, Summary};
+use delegation::Divider;
+use offer_batcher::OfferBatcher;
+use questions::{Answer, Asker, Questions, Scope};
+use search::Search;
+
+/// How often each child is asked for its summary.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The summary reads every host, so a busy zone makes it no more often than this.
+const SUMMARY_LIFETIME: Duration = Duration::from_millis(250);
+
+const SUMMARY_QUESTION: &[u8] = br#"{"method":"zone_summary"}"#;
+const SURVEY_QUESTION: &[u8] = br#"{"method":"zone_tree"}"#;
+
+#[derive(Default)]
+pub struct Tree {
+    children: Children,
+    questions: Questions,
+    offers: OfferBatcher,
+    poll_due: Duration,
+    /// The summary of the zone's own hosts, with the ledger's position and the time when it was made.
+    own_summary: Option<(Summary, Position, Duration)>,
+    /// The answers so far to [`Self::begin_survey`].
+    survey_answers: HashMap<Name, Answer>,
+}
+
+// The children, and the questions to them.
+impl Tree {
+    pub fn configure(&mut self, config: &Config) {
+        self.children.configure(config);
+    }
+
+    pub fn disconnect(&mut self) {
+        self.questions.disconnect();
+        self.offers = OfferBatcher::default();
+    }
+
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = (&Name, bool)> {
+        self.children.names().map(|child| (child, self.children.is_live(child)))
+    }
+
+    /// A zone that has no children is spared the search.
+    pub fn handed(&self, ledger: &Ledger) -> BTreeMap<Name, Handed> {
+        if self.has_children() { ledger.handed() } else { BTreeMap::new() }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.questions.deadline().into_iter().chain(self.has_children().then_some(self.poll_due)).min()
+    }
+
+    /// Gives up on the questions that are past their deadline, and polls the children if it is time.
+    pub fn run_timers(&mut self, jobs: &mut Jobs, cx: &mut Context) {
+        while let Some(question) = self.questions.pop_overdue(cx.now) {
+            // A question that was passed on had less than the child's due time.
+            let had_its_time = question.deadline - question.asked_at >= cx.config.zones.offer_timeout;
+            if had_its_time && self.children.note_miss(&question.child, question.asked_at, cx.now) {
+                tracing::warn!(
+                    zone = &*question.child,
+                    "a child zone does not answer, and is marked offline"
+                );
+            }
+            self.deliver(question.child, question.asker, Err(Silence::Late), jobs);
+        }
+        if self.has_children() && self.poll_due <= cx.now {
+            self.poll_due = cx.now + POLL_INTERVAL;
+            let scope = Scope::of(&Sender::Caller, cx);
+            for child in self.children.names() {
+                self.questions.ask(child, SUMMARY_QUESTION, &scope, Asker::Poll, cx);
+            }
+        }
+    }
+
+    pub fn take_reply(&mut self, body: &[u8], jobs: &mut Jobs, now: Duration) {
+        let Some((question, answer)) = self.questions.take_reply(body) else { return };
+        if self.children.note_reply(&question.child, now) {
+            tracing::info!(zone = &*question.child, "a child zone is back");
+        }
+        self.deliver(question.child, question.asker, answer, jobs);
+    }
+
+    fn deliver(&mut self, child: Name, asker: Asker, answer: Answer, jobs: &mut Jobs) {
+        match asker {
+            Asker::Poll => match questions::read(&answer) {
+                Ok(summary) => self.children.note_summary(&child, summary),
+                Err(silence) => self.children.log_fault(&child, &silence),
+            },
+            Asker::Survey => drop(self.survey_answers.insert(child, answer)),
+            Asker::Offers(requests) => {
+                offer_batcher::take_bids(&child, &requests, &answer, &mut self.children, jobs)
+            }
+            Asker::Job(id, place) => {
+                if jobs.get_mut(id).is_some_and(|job| job.tree.note_answer(place, answer)) {
+                    jobs.wake(id);
+                }
+            }
+        }
+    }
+
+    /// Asks each child about the offers that this round of jobs has requested.
+    pub fn request_offers(&mut self, cx: &mut Context) {
+        self.offers.send(&mut self.questions, cx);
+    }
+
+    /// Asks every live child a job's question. The job runs again once all have answered, or are late.
+    fn ask_all(&mut self, question: &[u8], job: &mut Job, cx: &mut Context) -> Next {
+        let scope = Scope::of(&job.sender, cx);
+        let mut asked = 0;
+        for (place, child) in self.children.names().enumerate() {
+            if self.children.is_live(child) {
+                self.questions.ask(child, question, &scope, Asker::Job(job.id, place), cx);
+                asked += 1;
+            }
+        }
+        job.tree.await_answers(self.children.names().cloned(), asked);
+        if asked == 0 { Next::Again } else { Next::Wait }
+    }
+}
+
+// Builds and commands.
+impl Tree {
+    /// Whether a job that places instances concerns no other zone.
+    pub fn is_local(&self, job: &Job, ledger: &Ledger) -> bool {
+        let (request, _) = job.placing();
+        !self.has_children()
+            && job.sender == Sender::Caller
+            && !job.tree.has_parents()
+            && request.blob.is_none()
+            && request.instances.iter().all(|instance| ledger.whereabouts(instance).is_none())
+            && request.group.as_ref().is_none_or(|group| ledger.group_whereabouts(&group.id).is_none())
+            && ledger.outcome(job.message.key).is_none_or(|outcome| outcome.delegated.is_none())
+    }
+
+    /// Divides a build between the zone's own hosts and its children.
+    pub fn divide(&mut self, build: &Build, job: &mut TreeJob, cx: &mut Context) -> Choice {
+        Divider { build, job, children: &self.children, offers: &mut self.offers, cx }.choose()
+    }
+
+    /// Whether a job is about an instance that a child may have.
+    pub fn may_forward(&self, job: &Job, config: &Config) -> bool {
+        self.has_children() && config.reroutes && search::subject(&job.message.method).is_some()
+    }
+
+    /// Takes the step of a job that should not have come to this zone, or that belongs in a child.
+    pub fn intercept(&mut self, job: &mut Job, cx: &mut Context) -> Option<Next> {
+        // An order is refused through the journal, like any other build.
+        if let Some(veto) = job.tree.veto().filter(|_| job.sender.share().is_none()) {
+            return Some(Next::Reject(veto.clone()));
+        }
+        if !self.may_forward(job, &cx.config.zones) {
+            return None;
+        }
+        // The zone that has the instance checks the caller's project, which travels with the message.
+        let instance = search::subject(&job.message.method)?.clone();
+        let lookup = Lookup { instance, project: None, is_admin: true };
+        let is_repeat =
+            !job.is_new && cx.ledger.outcome(job.message.key).is_some_and(|it| it.refused.is_none());
+        if is_repeat || instances::get(&lookup, cx).is_some() {
+            return None;
+        }
+        let last_known = cx.ledger.whereabouts(&lookup.instance);
+        if let Some(location) = last_known.filter(|location| location.is_under_way()) {
+            return Some(messages::relay(&location.zone, job, cx));
+        }
+        let Some(answers) = job.tree.answers() else {
+            return Some(self.ask_all(&search::question(&lookup), job, cx));
+        };
+        let child = match (Search::of(answers), last_known.map(|location| &location.zone)) {
+            (Search::Found { child, .. }, _) => child,
+            // It may be gone because of this very message, and only that zone has the outcome to repeat.
+            (Search::Absent, Some(zone)) if !job.is_new && self.children.get(zone).is_some() => zone.clone(),
+            (Search::Absent, _) => return None,
+            (Search::Unanswered(children), Some(zone)) if children.contains(zone) => zone.clone(),
+            (Search::Unanswered(children), _) => return Some(Next::Reject(search::unavailable(&children))),
+        };
+        Some(messages::relay(&child, job, cx))
+    }
+}
+
+/// Takes the step of a build that must go up to the root, or whose hold across zones must end.
+pub fn step_before_plan(job: &Job, cx: &Context) -> Option<Next> {
+    if job.tree.has_parents() && !cx.ledger.is_deleted(job.placing().0) {
+        return Some(messages::reschedule_above(job));
+    }
+    let outcome = cx.ledger.outcome(job.message.key)?;
+    let how = settlement(outcome, job)?;
+    let settle = Op::Settle { request: job.message.key, follows: Some(outcome.position), how };
+    Some(Next::Propose(settle, Proposal::Outcome(None)))
+}
+
+// The calls that read this zone and those below it.
+impl Tree {
+    pub fn get(&mut self, lookup: &Lookup, job: &mut Job, cx: &mut Context) -> Next {
+        let server = match (instances::get(lookup, cx), job.tree.answers()) {
+            (Some(server), _) => Ok(server),
+            (None, _) if !cx.config.zones.reroutes => Err(ApiError::instance_not_found()),
+            (None, None) => return self.ask_all(&search::question(lookup), job, cx),
+            (None, Some(answers)) => match Search::of(answers) {
+                Search::Found { child, server } => Ok(server.below(&child)),
+                Search::Absent => Err(ApiError::instance_not_found()),
+                Search::Unanswered(children) => Err(search::unavailable(&children)),
+            },
+        };
+        reply::with(server.map(|server| GetReply { server }), job, cx)
+    }
+
+    pub fn list(&mut self, listing: &Listing, job: &mut Job, cx: &mut Context) -> Next {
+        if listing.recurses && job.tree.answers().is_none() {
+            return self.ask_all(&listing.for_child(), job, cx);
+        }
+        let mut page = instances::list(listing, cx);
+        for (child, answer) in job.tree.answers().unwrap_or_default() {
+            page.add(child, questions::read(answer));
+        }
+        page.settle(listing.limit, |instance| cx.ledger.whereabouts(instance).map(|location| &location.zone));
+        let seeks_address = listing.fixed_ip.is_some() && !listing.recurses && listing.marker.is_none();
+        if seeks_address && page.servers.is_empty() {
+            let reason = "no instance of this zone is known to have the address";
+            return reply::with(Err::<(), _>(ApiError::new(ErrorClass::FixedIpNotFound, reason)), job, cx);
+        }
+        reply::with(Ok(page), job, cx)
+    }
+
+    /// Answers `zone_offers` or `select`.
+    pub fn offer(&mut self, job: &mut Job, cx: &mut Context) -> Next {
+        offers::answer(job, &self.children, &mut self.offers, cx)
+    }
+
+    pub fn summary(&mut self, cx: &mut Context) -> Summary {
+        let position = cx.ledger.position();
+        let is_fresh =
+            |(_, as_of, made_at): &(_, _, _)| *as_of == position || cx.now < *made_at + SUMMARY_LIFETIME;
+        let cached = self.own_summary.take().filter(is_fresh);
+        let own = cached.unwrap_or_else(|| (Summary::of(cx.planner, cx.ledger), position, cx.now));
+        self.children.roll_up(self.own_summary.insert(own).0.clone())
+    }
+
+    pub fn answer_survey(&mut self, extent: Extent, job: &mut Job, cx: &mut Context) -> Next {
+        if extent == Extent::Capabilities {
+            return reply::with(Ok(capacity_ranges(cx.view())), job, cx);
+        }
+        let Some(answers) = job.tree.answers() else { return self.ask_all(SURVEY_QUESTION, job, cx) };
+        let children = self.child_surveys(answers.iter().map(|(child, answer)| (child, answer)), cx.ledger);
+        if extent == Extent::Children {
+            let entries: Vec<_> =
+                (1..).zip(&children).map(|(id, child)| ZoneListEntry::new(id, child)).collect();
+            return reply::with(Ok(entries), job, cx);
+        }
+        reply::with(Ok(own_survey(children, cx.view(), &cx.config.zones)), job, cx)
+    }
+
+    /// Asks the children about themselves, for [`Self::survey`].
+    pub fn begin_survey(&mut self, is_connected: bool, cx: &mut Context) {
+        self.survey_answers.clear();
+        let scope = Scope::of(&Sender::Caller, cx);
+        for child in self.children.names() {
+            if is_connected && self.children.is_live(child) {
+                self.questions.ask(child, SURVEY_QUESTION, &scope, Asker::Survey, cx);
+            } else {
+                self.survey_answers.insert(child.clone(), Err(Silence::Offline));
+            }
+        }
+    }
+
+    /// It is `None` until every child has answered, or is late.
+    pub fn survey(&self, view: ClusterView, config: &Config) -> Option<Survey> {
+        let answers: Option<Vec<_>> =
+            self.children.names().map(|child| self.survey_answers.get_key_value(child)).collect();
+        Some(own_survey(self.child_surveys(answers?, view.ledger()), view, config))
+    }
+
+    fn child_surveys<'a>(
+        &self,
+        answers: impl IntoIterator<Item = (&'a Name, &'a Answer)>,
+        ledger: &Ledger,
+    ) -> Vec<ChildSurvey> {
+        let mut handed = self.handed(ledger);
+        let survey = |(child, answer): (&Name, _)| {
+            ChildSurvey::new(child.clone(), handed.remove(child).unwrap_or_default(), questions::read(answer))
+        };
+        answers.into_iter().map(survey).collect()
+    }
+}
+
+fn own_survey(children: Vec<ChildSurvey>, view: ClusterView, config: &Config) -> Survey {
+    Survey {
+        name: config.name.clone(),
+        capabilities: config.capabilities.clone(),
+        ranges: capacity_ranges(view),
+        hosts: view.hosts_in_service(COMPUTE).count(),
+        free: FreeCapacity::of(view),
+        children,
+    }
+}
