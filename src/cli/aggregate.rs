@@ -3,14 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use clap::builder::NonEmptyStringValueParser;
-use serde_json::{Value, json};
+use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
+use serde_json::json;
 
 use super::flavor::pair;
 use super::render::amounts::natural_order;
 use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
-use super::{Failure, fleet, remote};
-use crate::api::AmendedAggregate;
+use super::{Failure, client};
+use crate::api::{AmendedAggregate, Call, CreateAggregate, DeleteAggregate, ListAggregates, UpdateAggregate};
+use crate::model::{Name, Properties};
 use crate::plan::roster::AggregateRow;
 use crate::policy::misspelt_metadata;
 
@@ -41,7 +42,7 @@ Exit codes:
 pub enum Command {
     /// List the aggregates, both live and in the settings
     #[command(after_help = HELP)]
-    List(remote::AskArgs),
+    List(client::AskArgs),
     /// Show an aggregate's hosts and metadata
     #[command(after_help = HELP)]
     Show(Named),
@@ -52,7 +53,7 @@ pub enum Command {
         named: Named,
         /// Its first hosts
         #[arg(value_name = "HOST")]
-        hosts: Vec<String>,
+        hosts: Vec<Name>,
         /// Its metadata; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
         set: Vec<(String, String)>,
@@ -86,17 +87,17 @@ pub enum Command {
         named: Named,
         /// The keys
         #[arg(required = true, value_name = "KEY")]
-        keys: Vec<String>,
+        keys: Vec<Name>,
     },
 }
 
 #[derive(clap::Args)]
 pub struct Named {
     /// The aggregate
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    name: String,
+    #[arg(value_parser = NonEmptyStringValueParser::new().map(Name::from))]
+    name: Name,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 #[derive(clap::Args)]
@@ -105,7 +106,7 @@ pub struct Members {
     named: Named,
     /// The names under which the hosts report
     #[arg(required = true, value_name = "HOST")]
-    hosts: Vec<String>,
+    hosts: Vec<Name>,
 }
 
 #[derive(clap::Args)]
@@ -117,47 +118,51 @@ pub struct Spelling {
 
 impl Spelling {
     /// The argument `metadata`, unless a key is misspelt.
-    fn check(&self, pairs: Vec<(String, String)>) -> Result<Value, Failure> {
+    fn check(&self, pairs: Vec<(String, String)>) -> Result<Properties, Failure> {
         match pairs.iter().find_map(|(key, _)| misspelt_metadata(key)) {
             Some(ignored) if !self.allow_ignored => {
                 Err(Failure::BadInput(anyhow!("{ignored} (--allow-ignored sets it regardless)")))
             }
-            _ => Ok(Value::from_iter(pairs)),
+            _ => Ok(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
         }
     }
 }
 
 pub fn run(command: Command) -> Result<(), Failure> {
-    const UPDATE: &str = "update_aggregate";
     match command {
         Command::List(ask) => print(&ask, list(&ask, None)?, print_table),
-        Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(&name))?, print_each),
+        Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(name))?, print_each),
         Command::Create { named, hosts, set, spelling } => {
-            named.change("create_aggregate", json!({"hosts": hosts, "metadata": spelling.check(set)?}))
+            named.change(&CreateAggregate { name: named.name.clone(), hosts, metadata: spelling.check(set)? })
         }
         Command::Delete(named) => named.delete(),
-        Command::Add(Members { named, hosts }) => named.change(UPDATE, json!({"hosts": hosts})),
-        Command::Remove(Members { named, hosts }) => named.change(UPDATE, json!({"remove_hosts": hosts})),
-        Command::Set { named, metadata, spelling } => {
-            named.change(UPDATE, json!({"metadata": spelling.check(metadata)?}))
+        Command::Add(Members { named, hosts }) => {
+            named.change(&UpdateAggregate { hosts, ..named.no_change() })
         }
-        Command::Unset { named, keys } => named.change(UPDATE, json!({"remove_keys": keys})),
+        Command::Remove(Members { named, hosts }) => {
+            named.change(&UpdateAggregate { remove_hosts: hosts, ..named.no_change() })
+        }
+        Command::Set { named, metadata, spelling } => {
+            named.change(&UpdateAggregate { metadata: spelling.check(metadata)?, ..named.no_change() })
+        }
+        Command::Unset { named, keys } => {
+            named.change(&UpdateAggregate { remove_keys: keys, ..named.no_change() })
+        }
     }
 }
 
-fn list(ask: &remote::AskArgs, name: Option<&str>) -> Result<Vec<AggregateRow>, Failure> {
-    fleet::visit(ask, async |fleet| fleet.all("list_aggregates", json!({"name": name})).await)
+fn list(ask: &client::AskArgs, name: Option<Name>) -> Result<Vec<AggregateRow>, Failure> {
+    ask.connect(async |client| client.all_items(ListAggregates { name, marker: None }).await)
 }
 
 impl Named {
-    fn call(&self, method: &str, mut args: Value) -> Result<Vec<AmendedAggregate>, Failure> {
-        args["name"] = json!(self.name);
-        fleet::visit(&self.ask, async |fleet| fleet.call(method, &args).await)
+    fn no_change(&self) -> UpdateAggregate {
+        UpdateAggregate { name: self.name.clone(), ..UpdateAggregate::default() }
     }
 
-    fn change(&self, method: &str, args: Value) -> Result<(), Failure> {
+    fn change(&self, call: &impl Call<Reply = Vec<AmendedAggregate>>) -> Result<(), Failure> {
         let mut rows = Vec::new();
-        for AmendedAggregate { row, ignored } in self.call(method, args)? {
+        for AmendedAggregate { row, ignored } in self.ask.connect(async |client| client.call(call).await)? {
             ignored.iter().for_each(|ignored| tracing::warn!("{}", Plain(ignored)));
             rows.push(row);
         }
@@ -165,7 +170,7 @@ impl Named {
     }
 
     fn delete(&self) -> Result<(), Failure> {
-        self.call("delete_aggregate", json!({}))?;
+        self.ask.connect(async |client| client.call(&DeleteAggregate { name: self.name.clone() }).await)?;
         match self.ask.json {
             true => json_lines(&mut io::stdout(), [json!({"name": self.name, "deleted": true})]),
             false => writeln!(io::stdout(), "Deleted the live aggregate {}.", Plain(&self.name)),
@@ -175,7 +180,7 @@ impl Named {
 }
 
 fn print(
-    ask: &remote::AskArgs,
+    ask: &client::AskArgs,
     mut rows: Vec<AggregateRow>,
     for_people: fn(&mut dyn Write, &[AggregateRow]) -> io::Result<()>,
 ) -> Result<(), Failure> {

@@ -1,16 +1,15 @@
 //! `zonecast boot`: asks for instances, and waits until they run.
 
 use anyhow::anyhow;
-use serde::Deserialize;
 
-use super::fleet::Fleet;
 use super::instance::{Goal, Row, WaitArgs, Watch, conclude};
 use super::launch::{self, LaunchArgs};
 use super::render::Plain;
-use super::{Failure, flavor, remote};
+use super::{Failure, client, flavor};
+use crate::api::Placement;
 use crate::bus;
 use crate::model::{ErrorClass, Name};
-use crate::wire::{self, Exception};
+use crate::wire::Exception;
 
 const HELP: &str = "\
 It waits until each instance runs or has finally failed, following it from host to host if a build fails.
@@ -30,36 +29,19 @@ pub struct Args {
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
     #[command(flatten)]
     launch: LaunchArgs,
-}
-
-/// The reply to `run_instance`.
-#[derive(Deserialize)]
-struct Placed {
-    placements: Vec<Placement>,
-    unplaced: Vec<Name>,
-    reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Placement {
-    instance: Name,
-    host: Name,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
-    let mut request = args.launch.args(&settings, args.name.as_deref(), &reservation)?;
-    let (rows, hitch) = remote::visit_with(&settings, async |bus| {
-        args.launch.resolve_hints(&mut request, Fleet { bus, patience: args.ask.timeout }).await?;
-        let watch = Watch::begin(bus, &args.wait, args.ask.timeout).await?;
-        let write = |reply_queue: &str| wire::admin_call("run_instance", &request, reply_queue);
-        let placed: Placed = remote::call(bus, args.ask.timeout, write)
-            .await
-            .map_err(|error| not_placed(error, &reservation))?;
+    let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
+    let (rows, hitch) = args.ask.connect_with(&settings, async |client| {
+        args.launch.resolve_hints(&mut call, client).await?;
+        let watch = Watch::begin(client, &args.wait).await?;
+        let placed = client.try_call(&call).await.map_err(|error| not_placed(error, &reservation))?;
         if !placed.unplaced.is_empty() {
             let reason = Plain(placed.reason.as_deref().unwrap_or_default());
             tracing::warn!("left out {} of the instances: {reason}", placed.unplaced.len());

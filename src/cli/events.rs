@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 
 use super::render::{BAD, FAINT, NORMAL, Plain};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{Failure, lease, remote};
+use super::{Failure, client, lease};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
 use crate::ledger::EventKind;
 use crate::model::Name;
@@ -58,11 +58,11 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     project: Vec<String>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    remote::visit(&args.ask.broker, async |bus| {
+    client::with_bus(&args.ask.broker.load()?, async |bus| {
         let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
         tokio::select! {
             () = signals.next() => Ok(()),
@@ -100,7 +100,7 @@ impl Args {
     }
 
     async fn listen(&self, bus: &AmqpBus) -> anyhow::Result<Inbox> {
-        remote::within(self.ask.timeout, async { bus.visitor().await?.events_inbox().await }).await
+        client::within(self.ask.timeout, async { bus.visitor().await?.events_inbox().await }).await
     }
 
     fn wants(&self, event: &SchedulerEvent) -> bool {

@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
 
-use super::fleet::Fleet;
 use super::input::Input;
 use super::render::{self, BAD, GOOD, Plain};
-use super::wish::{self, Wish};
-use super::{Failure, flavor, remote};
-use crate::model::{ErrorClass, Request};
+use super::request::{self, RequestArgs};
+use super::{Failure, client, flavor};
+use crate::api::Explain;
+use crate::model::{ErrorClass, Name, Request};
 use crate::plan::explanation::Explanation;
-use crate::policy::Registry;
-use crate::wire;
 
 const HOSTS_SHOWN: usize = 10;
 
@@ -29,33 +27,26 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A file with one run_instance or select_hosts message, in place of the flags; - for standard input
-    #[arg(required_unless_present = flavor::SIZE, conflicts_with_all = wish::flags())]
+    #[arg(required_unless_present = flavor::SIZE, conflicts_with_all = request::flags())]
     request: Option<PathBuf>,
     /// Also say why this host was not chosen
     #[arg(long, value_name = "NAME")]
-    host: Option<String>,
+    host: Option<Name>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
     #[command(flatten)]
-    wish: Wish,
+    flags: RequestArgs,
 }
 
-/// The rules that count are the worker's, so the registry is not needed.
-pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     let mut request = match &args.request {
         Some(path) => read_file(path).map_err(Failure::BadInput)?,
-        None => args.wish.request(&settings)?,
+        None => request::to_request(&args.flags.call(&settings)?)?,
     };
-    let explanation: Explanation = remote::visit_with(&settings, async |bus| {
-        request.hints.extend(args.wish.instance_hints(Fleet { bus, patience: args.ask.timeout }).await?);
-        let write = |reply_queue: &str| {
-            wire::write_call(
-                &crate::api::Explain::new(&request, args.host.as_deref().map(Into::into)),
-                reply_queue,
-            )
-        };
-        Ok(remote::call(bus, args.ask.timeout, write).await?)
+    let explanation = args.ask.connect_with(&settings, async |client| {
+        request.hints.extend(args.flags.instance_hints(client).await?);
+        Ok(client.try_call(&Explain::new(&request, args.host.clone())).await?)
     })?;
     if explanation.error == Some(ErrorClass::InvalidRequest) {
         return Err(Failure::BadInput(anyhow!(
@@ -71,7 +62,7 @@ pub fn run(args: Args, _: &Registry) -> Result<(), Failure> {
 fn read_file(path: &Path) -> anyhow::Result<Request> {
     let input = Input::read(path)?;
     match input.messages().take(2).collect::<Vec<_>>()[..] {
-        [body] => wish::read(&input.locate(body), body),
+        [body] => request::read(&input.locate(body), body),
         [] => bail!("{}: there is no request in it", input.name()),
         [.., second] => {
             bail!("{}: a second request starts here, and explain takes one", input.locate(second))

@@ -1,7 +1,6 @@
 //! The flags that give a size: a named flavor, or its parts.
 
 use anyhow::anyhow;
-use serde_json::Value;
 
 use super::Failure;
 use crate::model::Flavor;
@@ -62,11 +61,6 @@ impl FlavorArgs {
         flavor.root_gb = self.disk.map_or(flavor.root_gb, |mb| mb.div_ceil(MB_PER_GB as u32).into());
         flavor.extra_specs.extend(self.spec.iter().map(|(key, value)| ((**key).into(), (**value).into())));
         flavor
-    }
-
-    /// What it resolves to, as a message's `instance_type`.
-    pub fn instance_type(&self, settings: &Settings) -> Result<Value, Failure> {
-        Ok(serde_json::json!(crate::api::InstanceType::from(self.resolve(settings)?)))
     }
 }
 

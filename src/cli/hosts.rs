@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::render::amounts::{natural_order, out_of, percent, style_of};
 use super::render::{FAINT, Table, counted, some_of};
-use super::{Failure, fleet, remote};
-use crate::model::{COMPUTE, Resource};
+use super::{Failure, client};
+use crate::api::{Call, ListHosts, Page, PagedCall};
+use crate::model::{COMPUTE, Name, Resource};
 use crate::plan::roster::{HostRow, HostState, Meter};
 
 /// On a terminal, unless `--all` is given.
@@ -49,7 +51,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -60,15 +62,39 @@ enum Column {
     Disk,
 }
 
+/// `list_hosts`, with its items left as the worker wrote them.
+#[derive(Serialize)]
+struct ListRawHosts(ListHosts);
+
+impl Call for ListRawHosts {
+    type Reply = Page<Box<RawValue>>;
+
+    fn method(&self) -> &'static str {
+        ListHosts::METHOD
+    }
+}
+
+impl PagedCall for ListRawHosts {
+    fn set_marker(&mut self, marker: Name) {
+        self.0.set_marker(marker);
+    }
+}
+
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let state = args.state.as_deref().map(str::to_ascii_lowercase);
-    let query = json!({"aggregate": args.aggregate, "state": state, "dossiers": args.ask.json});
+    let state = args.state.as_ref().map(|state| Value::from(state.to_ascii_lowercase()));
+    let call = ListHosts {
+        aggregate: args.aggregate.as_deref().map(Name::from),
+        state: state.map(|state| serde_json::from_value(state).expect("clap has checked the state")),
+        with_host_snapshots: args.ask.json,
+        ..ListHosts::default()
+    };
     if args.ask.json {
         let out = &mut io::stdout().lock();
         let print = |line: Box<RawValue>| writeln!(out, "{line}").map_err(Failure::Output);
-        return fleet::visit(&args.ask, async |fleet| fleet.each("list_hosts", query, print).await);
+        return args.ask.connect(async |client| client.each_item(ListRawHosts(call), print).await);
     }
-    let rows = fleet::visit(&args.ask, async |fleet| fleet.all("list_hosts", query).await)?;
+    let hosts = args.ask.connect(async |client| client.all_items(call).await)?;
+    let rows = hosts.into_iter().map(|host| host.row).collect();
     let most = if io::stdout().is_terminal() && !args.all { ROWS_SHOWN } else { usize::MAX };
     let out = &mut BufWriter::new(anstream::stdout().lock());
     args.print(out, rows, most).and_then(|()| out.flush()).map_err(Failure::Output)

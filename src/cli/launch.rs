@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
 
 use super::Failure;
-use super::fleet::Fleet;
-use super::wish::{self, Wish};
+use super::client::ZoneClient;
+use super::request::{self, RequestArgs};
+use crate::api::RunInstance;
 use crate::settings::Settings;
-use crate::wire;
 
 /// Nova's limit on user data.
 const MAX_FILE_BYTES: u64 = 65_535;
@@ -26,7 +25,7 @@ pub struct LaunchArgs {
     #[arg(long, value_name = "FILE")]
     ssh_key: Option<PathBuf>,
     #[command(flatten)]
-    wish: Wish,
+    request: RequestArgs,
 }
 
 pub fn new_reservation() -> String {
@@ -34,45 +33,46 @@ pub fn new_reservation() -> String {
 }
 
 impl LaunchArgs {
-    /// The arguments of `run_instance`.
-    pub fn args(&self, settings: &Settings, name: Option<&str>, reservation: &str) -> Result<Value, Failure> {
-        let count = self.wish.request(settings)?.instances.len();
-        let new_id =
-            |_| uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid().to_string();
-        let mut request = self.wish.args(settings)?;
-        let spec = &mut request["request_spec"];
-        spec["instance_uuids"] = (0..count).map(new_id).collect();
-        let properties = &mut spec["instance_properties"];
-        properties["display_name"] = json!(name);
-        properties["reservation_id"] = json!(reservation);
+    pub fn call(
+        &self,
+        settings: &Settings,
+        name: Option<&str>,
+        reservation: &str,
+    ) -> Result<RunInstance, Failure> {
+        let mut call = self.request.call(settings)?;
+        let count = request::to_request(&call)?.instances.len();
+        let new_id = |_| {
+            uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid().to_string().into()
+        };
+        call.request_spec.instance_uuids = (0..count).map(new_id).collect();
+        let properties = &mut call.request_spec.instance_properties;
+        properties.display_name = name.map(Into::into);
+        properties.reservation_id = Some(reservation.into());
         if let Some(path) = &self.user_data {
-            properties["user_data"] =
-                BASE64_STANDARD.encode(read(path).map_err(blame("--user-data", path))?).into();
+            properties.user_data =
+                Some(BASE64_STANDARD.encode(read(path).map_err(bad_file("--user-data", path))?));
         }
         if let Some(path) = &self.ssh_key {
-            properties["key_data"] =
-                read(path).and_then(public_keys).map_err(blame("--ssh-key", path))?.into();
+            properties.key_data =
+                Some(read(path).and_then(public_keys).map_err(bad_file("--ssh-key", path))?);
         }
-        check(&request).map(|()| request)
+        check(&call)?;
+        Ok(call)
     }
 
-    /// Puts ids in those arguments, where hints name instances.
-    pub async fn resolve_hints(&self, request: &mut Value, fleet: Fleet<'_>) -> Result<(), Failure> {
-        for (hint, ids) in self.wish.instance_hints(fleet).await? {
-            request["filter_properties"]["scheduler_hints"][&*hint] = json!(ids);
-        }
-        check(request)
+    /// Puts ids in the call, where its hints name instances.
+    pub async fn resolve_hints(&self, call: &mut RunInstance, client: ZoneClient<'_>) -> Result<(), Failure> {
+        call.filter_properties.scheduler_hints.extend(self.request.instance_hints(client).await?);
+        check(call)
     }
 }
 
 /// A worker would put a request that is past a limit in the rejected queue, secrets and all.
-fn check(request: &Value) -> Result<(), Failure> {
-    wish::read("the flags", &wire::admin_call("run_instance", request, "check"))
-        .map(drop)
-        .map_err(Failure::BadInput)
+fn check(call: &RunInstance) -> Result<(), Failure> {
+    request::to_request(call).map(drop)
 }
 
-fn blame(flag: &str, path: &Path) -> impl FnOnce(anyhow::Error) -> Failure {
+fn bad_file(flag: &str, path: &Path) -> impl FnOnce(anyhow::Error) -> Failure {
     move |error| Failure::BadInput(error.context(format!("{flag} {}", path.display())))
 }
 

@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::{Value, json};
 
-use super::render::{BAD, FAINT, NORMAL, Plain, Table};
-use super::{Failure, remote};
-use crate::api::{Server, ServerPage};
-use crate::bus::AmqpBus;
-use crate::model::Name;
-use crate::wire::{self, Exception};
+use super::render::{BAD, FAINT, NORMAL, Plain, Table, json_lines};
+use super::{Failure, client};
+use crate::api::{GetAll, Server, ServerPage};
+use crate::model::{ErrorClass, Name};
+use crate::wire::Exception;
 
 const HELP: &str = "\
 An instance must meet every filter that is given. Its state and addresses are what its host last reported.
@@ -51,23 +48,30 @@ pub struct Args {
     #[arg(long)]
     recurse_zones: bool,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let out = &mut anstream::stdout().lock();
     let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
-    remote::visit(&args.ask.broker, async |bus| {
+    args.ask.connect(async |client| {
         let take = |page: ServerPage| {
             unanswered
                 .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
             match args.ask.json {
-                true => print_lines(out, &page.servers).map_err(Failure::Output)?,
+                true => json_lines(out, &page.servers).map_err(Failure::Output)?,
                 false => servers.extend(page.servers),
             }
             Ok(())
         };
-        each_page(bus, args.ask.timeout, args.filters(), take).await
+        match client.each_server_page(args.call(), take).await {
+            Err(Failure::Failed(error))
+                if Exception::class_of(&error) == Some(ErrorClass::FixedIpNotFound) =>
+            {
+                Ok(())
+            }
+            listed => listed,
+        }
     })?;
     // To say that nothing was found would be to claim too much of a partial list.
     let has_table = !servers.is_empty() || unanswered.is_empty();
@@ -90,44 +94,16 @@ impl Args {
         self.recurse_zones || self.reservation_id.is_some()
     }
 
-    fn filters(&self) -> Value {
-        json!({
-            "reservation_id": self.reservation_id, "project_id": self.project, "fixed_ip": self.fixed_ip,
-            "host": self.host, "recurse_zones": self.recurse_zones,
-        })
-    }
-}
-
-/// Calls `get_all` with these arguments, until `take` has had the last page.
-pub async fn each_page<E: From<anyhow::Error>>(
-    bus: &AmqpBus,
-    patience: Duration,
-    mut args: Value,
-    mut take: impl FnMut(ServerPage) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut marker = None;
-    loop {
-        args["marker"] = json!(marker);
-        let write = |reply_queue: &str| wire::admin_call("get_all", &args, reply_queue);
-        let page = remote::call(bus, patience, write).await.or_else(|error| {
-            let is_miss = error
-                .downcast_ref::<Exception>()
-                .is_some_and(|it| it.class == crate::model::ErrorClass::FixedIpNotFound);
-            if is_miss { Ok(ServerPage::default()) } else { Err(error) }
-        })?;
-        if page.next_marker.is_some() && page.next_marker <= marker {
-            return Err(anyhow!("the list is partial: a zone's pages do not advance").into());
-        }
-        marker = page.next_marker.clone();
-        take(page)?;
-        if marker.is_none() {
-            return Ok(());
+    fn call(&self) -> GetAll {
+        GetAll {
+            reservation_id: self.reservation_id.as_deref().map(Name::from),
+            project_id: self.project.as_deref().map(Name::from),
+            fixed_ip: self.fixed_ip.map(|address| address.to_string().into()),
+            host: self.host.as_deref().map(Name::from),
+            recurse_zones: self.recurse_zones,
+            ..GetAll::default()
         }
     }
-}
-
-fn print_lines(out: &mut impl Write, servers: &[Server]) -> io::Result<()> {
-    servers.iter().try_for_each(|server| writeln!(out, "{}", serde_json::to_string(server)?))
 }
 
 pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bool) -> io::Result<()> {

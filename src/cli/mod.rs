@@ -5,6 +5,7 @@ mod aggregate;
 mod args;
 mod boot;
 mod capacity;
+mod client;
 mod completions;
 mod config;
 mod demo;
@@ -13,7 +14,6 @@ mod events;
 mod explain;
 mod failure;
 mod flavor;
-mod fleet;
 mod host;
 mod hosts;
 mod input;
@@ -27,8 +27,8 @@ mod node;
 mod plan;
 mod rebalance;
 mod rejected;
-mod remote;
 mod render;
+mod request;
 mod schema;
 mod show;
 mod signals;
@@ -38,7 +38,6 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod torture;
-mod wish;
 mod worker;
 mod zones;
 
@@ -126,7 +125,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Node(args) => node::run(args),
         Command::Plan(args) => plan::run(args, registry),
         Command::Simulate(args) => simulate::run(&args),
-        Command::Explain(args) => explain::run(*args, registry),
+        Command::Explain(args) => explain::run(*args),
         Command::Boot(args) => boot::run(*args),
         Command::Delete(args) => instance::delete(&args),
         Command::Instance(command) => instance::run(command),

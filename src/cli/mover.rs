@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::fleet::Fleet;
+use super::client::ZoneClient;
 use super::render::{BAD, NORMAL, Plain, json_lines};
-use super::{Failure, remote};
-use crate::api::{Busy, Location};
+use super::{Failure, client};
+use crate::api::{Busy, LiveMigration, LocateInstance, Location, MovedInstance, ShowHost};
 use crate::model::{ErrorClass, Name};
 use crate::plan::roster::HostDetail;
 use crate::plan::{Migration, Planner};
@@ -32,7 +31,7 @@ pub struct Mover {
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=64))]
     at_once: u16,
     /// How long to wait for one instance. Its move is not called off after that
-    #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = client::seconds)]
     move_timeout: Duration,
     /// The hosts share the disks, so do not copy them
     #[arg(long)]
@@ -109,7 +108,7 @@ impl Mover {
     /// Tells of each move as it ends.
     pub async fn run(
         &self,
-        fleet: Fleet<'_>,
+        client: ZoneClient<'_>,
         moves: &[Move],
         mut tell: impl FnMut(&Move, Fate) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
@@ -122,7 +121,7 @@ impl Mover {
                     Fate::Unfinished { reason: "not tried, since the zone stopped answering".into() },
                 );
             }
-            let fate = self.see_through(fleet, step).await.unwrap_or_else(|error| {
+            let fate = self.see_through(client, step).await.unwrap_or_else(|error| {
                 is_cut_off.set(true);
                 Fate::Unfinished { reason: format!("{error:#}") }
             });
@@ -137,13 +136,18 @@ impl Mover {
 
     /// Makes moves that may need the room which earlier ones leave. Once one has gone wrong it begins
     /// no more, and still waits for those under way.
-    pub async fn follow_plan(&self, fleet: Fleet<'_>, mut moves: &[Move], mut tell: impl FnMut(&Move, Fate)) {
+    pub async fn follow_plan(
+        &self,
+        client: ZoneClient<'_>,
+        mut moves: &[Move],
+        mut tell: impl FnMut(&Move, Fate),
+    ) {
         let has_failed = &Cell::new(false);
         let attempt = async |step| {
             if has_failed.get() {
                 return None;
             }
-            let fate = self.see_off(fleet, step).await;
+            let fate = self.see_off(client, step).await;
             let fate = fate.unwrap_or_else(|error| Fate::Unfinished { reason: format!("{error:#}") });
             has_failed.set(has_failed.get() || !matches!(fate, Fate::Moved { .. } | Fate::Gone));
             Some((step, fate))
@@ -159,12 +163,11 @@ impl Mover {
     }
 
     /// Sees a move through to its planned destination, and waits until its room at the source is free.
-    async fn see_off(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Fate> {
+    async fn see_off(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Fate> {
         let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
-        let show_source =
-            async || fleet.try_call::<Vec<HostDetail>>("show_host", &json!({"host": step.source})).await;
+        let show_source = async || client.try_call(&ShowHost { host: step.source.clone() }).await;
         let usual_mb = unexplained_mb(&show_source().await?);
-        let fate = self.see_through(fleet, step).await?;
+        let fate = self.see_through(client, step).await?;
         let Fate::Moved { destination } = &fate else { return Ok(fate) };
         if step.destination.as_ref() != Some(destination) {
             return Ok(Fate::Stuck { reason: format!("something else has moved it to {destination}") });
@@ -193,8 +196,8 @@ impl Mover {
         if let Some(destination) = planner.ledger().destination_of(&step.instance) {
             return Fate::Moved { destination: destination.name.clone() };
         }
-        let call = wire::read_request(&wire::admin_call("live_migration", &self.arguments(step), "reply"));
-        let Some((request, purpose)) = call.as_ref().ok().and_then(|call| call.method.placing()) else {
+        let call = wire::check_call(&self.call_for(step));
+        let Some((request, purpose)) = call.as_ref().ok().and_then(wire::Method::placing) else {
             return Fate::Stuck { reason: "no call can name it".into() };
         };
         let plan = planner.plan(request, purpose, None);
@@ -206,11 +209,11 @@ impl Mover {
     }
 
     /// It fails if the zone does not answer.
-    async fn see_through(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Fate> {
+    async fn see_through(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Fate> {
         let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
         let mut is_begun = false;
         loop {
-            let busy = match locate(fleet, &step.instance).await {
+            let busy = match client.try_call(&LocateInstance { instance_uuid: step.instance.clone() }).await {
                 Ok(None) => return Ok(Fate::Gone),
                 // The source may let go of a guest before the destination lists it.
                 Ok(Some(Location { busy: Some(busy @ (Busy::MovingTo(_) | Busy::Building)), .. })) => {
@@ -226,7 +229,7 @@ impl Mover {
                     });
                 }
                 Ok(Some(_)) => {
-                    if let Some(fate) = self.begin(fleet, step).await? {
+                    if let Some(fate) = self.begin(client, step).await? {
                         return Ok(fate);
                     }
                     is_begun = true;
@@ -244,17 +247,23 @@ impl Mover {
     }
 
     /// `None` if the move is under way.
-    async fn begin(&self, fleet: Fleet<'_>, step: &Move) -> anyhow::Result<Option<Fate>> {
-        let Err(error) = fleet.try_call::<()>("live_migration", &self.arguments(step)).await else {
+    async fn begin(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Option<Fate>> {
+        let Err(error) = client.try_call(&self.call_for(step)).await else {
             return Ok(None);
         };
-        let Exception { class, message } = error.downcast()?;
-        let reason = message.trim_start_matches("No valid host was found. ").into();
-        Ok(Some(if class == ErrorClass::InstanceNotFound { Fate::Gone } else { Fate::Stuck { reason } }))
+        let exception: Exception = error.downcast()?;
+        Ok(Some(match exception.class {
+            ErrorClass::InstanceNotFound => Fate::Gone,
+            _ => Fate::Stuck { reason: exception.into_reason() },
+        }))
     }
 
-    fn arguments(&self, step: &Move) -> Value {
-        json!({"instance": {"uuid": step.instance}, "dest": step.destination, "block_migration": !self.shared_storage})
+    fn call_for(&self, step: &Move) -> LiveMigration {
+        LiveMigration {
+            instance: MovedInstance { uuid: step.instance.clone(), details: None },
+            dest: step.destination.clone(),
+            block_migration: !self.shared_storage,
+        }
     }
 
     fn overdue(&self, busy: &Busy) -> String {
@@ -289,9 +298,4 @@ fn unexplained_mb(nodes: &[HostDetail]) -> i64 {
 async fn back_off(pause: &mut Duration) {
     sleep(*pause).await;
     *pause = LONGEST_PAUSE.min(*pause * 3 / 2);
-}
-
-/// `None` if the zone has no such instance.
-async fn locate(fleet: Fleet<'_>, instance: &str) -> anyhow::Result<Option<Location>> {
-    fleet.try_call("locate_instance", &json!({"instance_uuid": instance})).await
 }

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 
 use super::render::{FAINT, NORMAL, Plain, Table, counted};
-use super::{Failure, remote};
+use super::{Failure, client};
 use crate::bus::{Bus, Rejected, Review};
 use crate::model::{RequestKey, is_default};
 use crate::wire;
@@ -31,7 +31,7 @@ Exit codes:
 pub enum Command {
     /// Show the messages, and leave them as they are
     #[command(after_help = HELP)]
-    List(remote::AskArgs),
+    List(client::AskArgs),
     /// Send messages to the workers again. One whose sender has stopped waiting is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
@@ -49,7 +49,7 @@ pub struct Choice {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    args: remote::AskArgs,
+    args: client::AskArgs,
 }
 
 /// All that is shown of a message. Its text is safe for a terminal, in JSON too.
@@ -100,8 +100,8 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Retry(choice) => (&choice.args, "Retried"),
         Command::Drop(choice) => (&choice.args, "Dropped"),
     };
-    let lines = remote::visit(&args.broker, async |bus| {
-        let mut review = remote::within(args.timeout, bus.visitor()).await?.review(args.timeout);
+    let lines = client::with_bus(&args.broker.load()?, async |bus| {
+        let mut review = client::within(args.timeout, bus.visitor()).await?.review(args.timeout);
         let outcome = carry_out(&command, &mut review).await;
         let finished = review.finish().await;
         let lines = outcome?;

@@ -4,13 +4,12 @@ use std::io::{self, Write};
 
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::json;
 
 use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
-use super::{Failure, events, list, remote};
-use crate::api::{HistoryLine, ShowReply, Subject};
+use super::{Failure, client, events, list};
+use crate::api::{HistoryLine, Show, ShowReply, Subject};
 use crate::model::ErrorClass;
-use crate::wire::{self, Exception};
+use crate::wire::Exception;
 
 const HELP: &str = "\
 The history is what the worker that answers has in memory: about the zone's last 10,000 decisions and events,
@@ -34,13 +33,12 @@ pub struct Args {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     id: String,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let write = |reply_queue: &str| wire::admin_call("show", &json!({"id": args.id}), reply_queue);
-    let story = remote::visit(&args.ask.broker, async |bus| {
-        remote::call(bus, args.ask.timeout, write).await.map_err(|error| {
+    let reply = args.ask.connect(async |client| {
+        client.try_call(&Show { id: args.id.as_str().into() }).await.map_err(|error| {
             match error.downcast_ref::<Exception>().map(|it| (it.class, &it.message)) {
                 Some((ErrorClass::NotFound, _)) => Failure::BadInput(anyhow!(
                     "this zone knows no instance, request or reservation {:?}",
@@ -53,35 +51,35 @@ pub fn run(args: Args) -> Result<(), Failure> {
             }
         })
     })?;
-    print(&mut anstream::stdout().lock(), &story, args.ask.json).map_err(Failure::Output)
+    print(&mut anstream::stdout().lock(), &reply, args.ask.json).map_err(Failure::Output)
 }
 
-fn print(out: &mut impl Write, story: &ShowReply, json: bool) -> io::Result<()> {
+fn print(out: &mut impl Write, reply: &ShowReply, json: bool) -> io::Result<()> {
     if json {
-        return writeln!(out, "{}", serde_json::to_string(story)?);
+        return writeln!(out, "{}", serde_json::to_string(reply)?);
     }
-    writeln!(out, "{HEADING}{:?} {}{HEADING:#}", story.subject, Plain(&story.id))?;
-    match (&story.instances[..], &story.child_zone) {
+    writeln!(out, "{HEADING}{:?} {}{HEADING:#}", reply.subject, Plain(&reply.id))?;
+    match (&reply.instances[..], &reply.child_zone) {
         ([], Some(zone)) => writeln!(out, "  It went to the child zone {}; ask there.", Plain(zone))?,
         ([], None) => writeln!(out, "  It holds no room in this zone.")?,
         (servers, _) => list::print_table(out, servers, false)?,
     }
-    if let more @ 1.. = story.instance_count.saturating_sub(story.instances.len()) {
+    if let more @ 1.. = reply.instance_count.saturating_sub(reply.instances.len()) {
         writeln!(out, "  ... and {more} more")?;
     }
-    if let Some(reason) = &story.refusal {
+    if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
     writeln!(out, "\n{HEADING}History{HEADING:#}")?;
-    print_history(out, story)
+    print_history(out, reply)
 }
 
-fn print_history(out: &mut impl Write, story: &ShowReply) -> io::Result<()> {
-    if story.history.is_empty() {
+fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
+    if reply.history.is_empty() {
         return writeln!(out, "  Nothing recent.");
     }
     // The heading has said the one, so the column gives the other.
-    let is_instance = story.subject == Subject::Instance;
+    let is_instance = reply.subject == Subject::Instance;
     let other = |line: &HistoryLine| match (is_instance, line.instance.as_deref(), line.count) {
         (true, ..) => line.request_id.as_ref().map(ToString::to_string),
         (false, Some(first), count @ 2..) => Some(format!("{first} and {} more", count - 1)),
@@ -89,7 +87,7 @@ fn print_history(out: &mut impl Write, story: &ShowReply) -> io::Result<()> {
     };
     let mut table = Table::default();
     table.row(FAINT, ["age", "what", "where", if is_instance { "request" } else { "instance" }, "why"]);
-    for line in &story.history {
+    for line in &reply.history {
         let place: Vec<&str> = [&line.zone, &line.host].into_iter().flatten().map(|name| &**name).collect();
         let place = if place.is_empty() { "-".into() } else { place.join("/") };
         let style = if line.cause.is_some() || events::is_bad_news(&line.kind) { BAD } else { NORMAL };

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use super::remote::{self, within};
+use super::client::{self, within};
 use super::render::counted;
 use super::{BrokerArgs, Failure};
 use crate::bus::Bus;
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// How long to wait for the broker at each stage
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = client::seconds)]
     timeout: Duration,
     #[command(flatten)]
     broker: BrokerArgs,
@@ -104,7 +104,7 @@ fn export(args: &Args) -> Result<(), Failure> {
     if is_piped && io::stdout().is_terminal() {
         return Err(Failure::BadInput(anyhow!("the state is not text; name a file, or redirect the output")));
     }
-    let clerk = remote::visit(&args.broker, async |bus| {
+    let clerk = client::with_bus(&args.broker.load()?, async |bus| {
         // A clerk would declare the zone, and a mistyped name would pass for an empty backup.
         within(args.timeout, bus.visitor()).await?;
         Ok(within(args.timeout, run_clerk(bus, None)).await?)
@@ -146,7 +146,7 @@ fn import(args: &Args, merge: bool) -> Result<(), Failure> {
     };
     let imported = imported.map_err(Failure::BadInput)?;
     let summary = Summary::of(&imported);
-    remote::visit(&args.broker, async |bus| {
+    client::with_bus(&args.broker.load()?, async |bus| {
         // Unlike a clerk, it does not try again if the broker is away.
         within(args.timeout, bus.client()).await?;
         if !merge {

@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use serde::Serialize;
-use serde_json::json;
 
 use super::Failure;
-use super::remote::{self, within};
+use super::client::{self, ZoneClient, within};
 use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, some_of};
-use crate::api::ZoneStatus;
+use crate::api::{GetStatus, ZoneStatus};
 use crate::bus::{AmqpBus, Bus, Depth};
 use crate::ledger::Tick;
 use crate::plan::roster::HostState;
 use crate::service::run_clerk;
-use crate::wire;
 
 /// An idle worker is heard every 30 seconds.
 const QUIET_SECONDS: Tick = 40;
@@ -38,7 +36,7 @@ Examples:
 #[command(after_help = HELP)]
 pub struct Args {
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 #[derive(Serialize)]
@@ -53,33 +51,33 @@ struct Status {
 }
 
 pub fn run(Args { ask }: Args) -> Result<(), Failure> {
-    let status = remote::visit(&ask.broker, async |bus| Ok(gather(bus, ask.timeout).await?))?;
+    let status = ask.connect(async |client| Ok(gather(client.bus, ask.timeout).await?))?;
     print(&status, ask.json).map_err(Failure::Output)?;
     if status.problems.is_empty() { Ok(()) } else { Err(Failure::Unhealthy) }
 }
 
 /// Asks a worker, if the shared queue has any. A call that none took would end in the rejected queue.
-pub async fn ask_worker(bus: &AmqpBus, patience: Duration, queue: Depth) -> anyhow::Result<ZoneStatus> {
+pub async fn ask_worker(bus: &AmqpBus, timeout: Duration, queue: Depth) -> anyhow::Result<ZoneStatus> {
     if queue.consumers == 0 {
         return Err(anyhow!("no worker takes requests; start one with `zonecast worker`"));
     }
-    remote::call(bus, patience, |reply_queue| wire::admin_call("status", &json!({}), reply_queue)).await
+    ZoneClient { bus, timeout: timeout }.try_call(&GetStatus {}).await
 }
 
-async fn gather(bus: &AmqpBus, patience: Duration) -> anyhow::Result<Status> {
-    let depths = within(patience, async {
+async fn gather(bus: &AmqpBus, timeout: Duration) -> anyhow::Result<Status> {
+    let depths = within(timeout, async {
         bus.visitor().await?;
         let examiner = bus.examiner().await?;
         Ok([examiner.depth(&examiner.names().requests).await?, examiner.rejected_depth().await?])
     });
     let [queue, rejected] = depths.await?.map(Option::unwrap_or_default);
-    let answer = ask_worker(bus, patience, queue).await;
+    let answer = ask_worker(bus, timeout, queue).await;
     let (answered, mut problems) = (answer.is_ok(), Vec::new());
     let ledger = match answer {
         Ok(standing) => Ok(standing),
         Err(silence) => {
             problems.push(format!("{silence:#}"));
-            within(patience, run_clerk(bus, None)).await.map(|clerk| clerk.standing())
+            within(timeout, run_clerk(bus, None)).await.map(|clerk| clerk.standing())
         }
     };
     match &ledger {
@@ -225,6 +223,8 @@ fn overdue(standing: &ZoneStatus) -> Option<Table> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

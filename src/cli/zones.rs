@@ -2,12 +2,9 @@
 
 use std::io::{self, Write};
 
-use serde_json::json;
-
 use super::render::{BAD, FAINT, NORMAL, Table};
-use super::{Failure, remote};
-use crate::api::{Survey, ZoneHealth};
-use crate::wire;
+use super::{Failure, client};
+use crate::api::{Survey, ZoneHealth, ZoneTree};
 
 const HELP: &str = "\
 Each row counts that zone's own live, enabled hosts. `waiting` is the instances that its parent has handed to it
@@ -27,12 +24,11 @@ Exit codes:
 #[command(after_help = HELP)]
 pub struct Args {
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(Args { ask }: Args) -> Result<(), Failure> {
-    let write = |reply_queue: &str| wire::admin_call("zone_tree", &json!({}), reply_queue);
-    let root = remote::visit(&ask.broker, async |bus| Ok(remote::call(bus, ask.timeout, write).await?))?;
+    let root = ask.connect(async |client| Ok(client.try_call(&ZoneTree {}).await?))?;
     print(&mut anstream::stdout().lock(), &root, ask.json).map_err(Failure::Output)
 }
 

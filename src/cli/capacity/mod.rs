@@ -13,9 +13,8 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 
 use super::flavor::FlavorArgs;
-use super::fleet::Fleet;
 use super::render::json_lines;
-use super::{Failure, remote, wish};
+use super::{Failure, client, request};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, Name, Resource, Resources, nearest_hint};
@@ -61,7 +60,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "by")]
     quick: bool,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 #[derive(Serialize)]
@@ -98,12 +97,11 @@ struct Project {
 pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let request = wish::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
-    let (ledger, policy) = remote::visit_with(&settings, async |bus| {
-        Fleet { bus, patience: args.ask.timeout }.copy(registry).await
-    })?;
+    let request = request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let (ledger, policy) =
+        args.ask.connect_with(&settings, async |client| client.copy_zone(registry).await)?;
     let planner = &mut Planner::rehearsal(ledger, policy);
-    wish::check(planner, &request)?;
+    request::check(planner, &request)?;
     let report = Report {
         headroom: planner.headroom(&request).map_err(Failure::RefusedFor)?,
         hosts: planner.ledger().hosts().iter().filter(|host| *host.topic == *COMPUTE).count(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::cli::fleet;
+use crate::cli::render::progress;
 use crate::ledger::HostId;
 use crate::model::COMPUTE;
 use crate::plan::{Loss, Planner};
@@ -34,7 +34,7 @@ pub struct Case {
 
 impl Resilience {
     pub fn of(planner: &mut Planner, by: &str, domains: &Domains) -> Self {
-        let bar = fleet::progress("trying losses", domains.len());
+        let bar = progress::bar("trying losses", domains.len());
         let try_one = |(name, hosts): (&String, &Vec<HostId>)| {
             bar.inc(1);
             Case { name: name.clone(), loss: planner.try_loss(hosts) }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::json;
 
+use super::scenario::Size;
 use super::tenants::PROJECTS;
-use crate::api::LeaseArgs;
+use crate::api::{CreateLease, LeaseArgs};
 use crate::wire::lease::{Moment, Start};
 
 /// So many are booked at the start, and then one in each interval, which is about as many as end.
@@ -33,13 +34,13 @@ pub fn booking(number: usize, now: Moment) -> Bytes {
         duration: Some(60 * minutes),
         ..LeaseArgs::default()
     };
-    let spec = json!({
-        "instance_type": {"name": "m1.medium", "memory_mb": 4096, "vcpus": 2, "root_gb": 40},
-        "instance_properties": {"display_name": name, "project_id": PROJECTS[number % PROJECTS.len()]},
-        "num_instances": fastrand::u32(1..=12),
-    });
-    let args = json!({"request_spec": spec, "lease": lease});
-    json!({"method": "create_lease", "args": args, "_context_is_admin": true, "_unique_id": name})
+    let mut request = Size::new(4, 2, 40).run_instance("m1.medium", &[]);
+    let spec = &mut request.request_spec;
+    spec.instance_properties.display_name = Some(name.as_str().into());
+    spec.instance_properties.project_id = Some(PROJECTS[number % PROJECTS.len()].into());
+    spec.num_instances = Some(fastrand::usize(1..=12));
+    let call = CreateLease { request, lease };
+    json!({"method": CreateLease::METHOD, "args": call, "_context_is_admin": true, "_unique_id": name})
         .to_string()
         .into()
 }

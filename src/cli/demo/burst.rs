@@ -62,8 +62,8 @@ async fn gather(
     screen: &mut Screen<impl Write>,
 ) -> Result<(), Failure> {
     let started = Instant::now();
-    let mut patience = PATIENCE;
-    while let Ok(arrival) = timeout(patience, arrivals.next()).await {
+    let mut time_limit = PATIENCE;
+    while let Ok(arrival) = timeout(time_limit, arrivals.next()).await {
         match arrival.unwrap_or(Arrival::End) {
             Arrival::Build(Build { node, instance, size }) => {
                 _ = run.nodes[node].guests.insert(instance, size)
@@ -78,7 +78,7 @@ async fn gather(
             }
             Arrival::End => return Err(anyhow!("lost the connection to the broker, or a queue on it").into()),
         }
-        patience = if run.is_complete() { AFTERMATH } else { PATIENCE };
+        time_limit = if run.is_complete() { AFTERMATH } else { PATIENCE };
     }
     Ok(())
 }

@@ -5,6 +5,8 @@ use std::ops::Add;
 use bytes::Bytes;
 use serde_json::json;
 
+use crate::api::{InstanceType, RequestSpec, RunInstance};
+
 /// What a host has or an instance takes. The demo does its own sums, so that its audit shares no
 /// code with the scheduler that it judges.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -17,6 +19,22 @@ pub struct Size {
 impl Size {
     pub const fn new(memory_gb: u64, vcpus: u64, disk_gb: u64) -> Self {
         Self { memory_mb: memory_gb * 1024, vcpus, disk_gb }
+    }
+
+    /// The call for instances of this size.
+    pub fn run_instance(self, flavor: &str, instances: &[String]) -> RunInstance {
+        let [memory_mb, vcpus, root_gb] = self.amounts().map(u64::cast_signed);
+        RunInstance::from(RequestSpec {
+            instance_type: InstanceType {
+                name: Some(flavor.into()),
+                memory_mb,
+                vcpus,
+                root_gb,
+                ..InstanceType::default()
+            },
+            instance_uuids: instances.iter().map(|id| id.as_str().into()).collect(),
+            ..RequestSpec::default()
+        })
     }
 
     pub fn amounts(self) -> [u64; 3] {
@@ -93,15 +111,8 @@ pub fn burst() -> Vec<Request> {
 
 impl Request {
     pub fn message(&self) -> Bytes {
-        let Size { memory_mb, vcpus, disk_gb } = self.size;
-        let message = json!({
-            "method": "run_instance",
-            "_context_request_id": self.id,
-            "args": {"request_spec": {
-                "instance_type": {"name": self.flavor, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": disk_gb},
-                "instance_uuids": self.instances,
-            }},
-        });
+        let call = self.size.run_instance(self.flavor, &self.instances);
+        let message = json!({"method": RunInstance::METHOD, "args": call, "_context_request_id": self.id});
         message.to_string().into()
     }
 }

@@ -5,11 +5,12 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::audit::Answer;
 use super::estate::{Estate, ROWS};
 use super::scenario::Size;
+use crate::api::{Call, InstanceAction, InstanceCommand};
 
 const FLAVORS: [(&str, Size); 6] = [
     ("m1.small", Size::new(2, 1, 20)),
@@ -120,17 +121,18 @@ impl Tenants {
     }
 
     fn boot(&mut self, row: usize, flavors: &[(&str, Size)], count: u64) -> Bytes {
-        let (flavor, Size { memory_mb, vcpus, disk_gb }) = self.one_of(flavors);
+        let (flavor, size) = self.one_of(flavors);
+        let memory_mb = size.memory_mb;
         let name = format!("{}-{}", self.one_of(&ROLES), self.random.u32(1..1000));
         let instances: Vec<_> = (0..count).map(|_| self.new_id()).collect();
         let project = self.one_of(&PROJECTS);
-        let args = json!({"request_spec": {
-            "instance_type": {"name": flavor, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": disk_gb},
-            "instance_properties": {"display_name": name, "project_id": project, "availability_zone": ROWS[row].name},
-            "instance_uuids": instances,
-        }});
+        let mut call = size.run_instance(flavor, &instances);
+        let properties = &mut call.request_spec.instance_properties;
+        properties.display_name = Some(name.into());
+        properties.project_id = Some(project.into());
+        properties.availability_zone = Some(ROWS[row].name.into());
         self.holdings[row].used_mb += memory_mb * count;
-        self.send("run_instance", args, Order { row, memory_mb, instances, is_delete: false })
+        self.send(&call, Order { row, memory_mb, instances, is_delete: false })
     }
 
     fn delete(&mut self, row: usize) -> Option<Bytes> {
@@ -138,13 +140,13 @@ impl Tenants {
         let id = holding.instances.range(from..).chain(&holding.instances).next()?.0.clone();
         let memory_mb = holding.instances.remove(&id)?;
         holding.used_mb -= memory_mb;
-        let args = json!({"instance_uuid": id});
-        Some(self.send("delete", args, Order { row, memory_mb, instances: vec![id], is_delete: true }))
+        let call = InstanceCommand { action: InstanceAction::Delete, instance_uuid: id.as_str().into() };
+        Some(self.send(&call, Order { row, memory_mb, instances: vec![id], is_delete: true }))
     }
 
-    fn send(&mut self, method: &str, args: Value, order: Order) -> Bytes {
+    fn send(&mut self, call: &impl Call, order: Order) -> Bytes {
         let id = format!("req-{}", self.new_id());
-        let message = json!({"method": method, "args": args, "_context_request_id": id, "_context_is_admin": true, "_unique_id": id});
+        let message = json!({"method": call.method(), "args": call, "_context_request_id": id, "_context_is_admin": true, "_unique_id": id});
         self.unanswered.insert(id, order);
         message.to_string().into()
     }
@@ -160,6 +162,8 @@ impl Tenants {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]

@@ -8,7 +8,7 @@ mod replicas;
 
 use std::time::Duration;
 
-use super::remote::{self, within};
+use super::client::{self, within};
 use super::render::counted;
 use super::{Failure, status};
 use crate::api::ZoneStatus;
@@ -32,16 +32,16 @@ Examples:
 #[command(after_help = HELP)]
 pub struct Args {
     /// How long to listen to the journal. Only the clocks of those who write meanwhile are compared
-    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = client::seconds)]
     listen: Duration,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     let mut findings = Findings::default();
-    remote::visit_with(&settings, async |bus| {
+    client::with_bus(&settings, async |bus| {
         if let Err(error) = examine(bus, &settings, &args, &mut findings).await {
             let cure = "check transport_url or --url, and that `rabbitmq-diagnostics status` answers there";
             findings.about("broker").problem(format!("{error:#}"), cure);
@@ -59,27 +59,27 @@ async fn examine(
     args: &Args,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    let patience = args.ask.timeout;
-    let examiner = within(patience, bus.examiner()).await?;
+    let timeout = args.ask.timeout;
+    let examiner = within(timeout, bus.examiner()).await?;
     judge_version(bus.broker_version().await.as_deref(), settings, findings.about("broker"));
     let links = settings.links(&settings.bus)?;
-    let objects = examiner.compare_all(&links, patience).await;
+    let objects = examiner.compare_all(&links, timeout).await;
     let is_up = objects::judge(objects, settings, examiner.names(), findings)
-        && replicas::check_streams(&examiner, settings, patience, findings).await?;
+        && replicas::check_streams(&examiner, settings, timeout, findings).await?;
     if !is_up {
         return Ok(());
     }
-    let standing = ask_worker(bus, &examiner, patience, findings.about("workers")).await?;
-    let results = within(patience, async { bus.visitor().await?.results_inbox().await }).await;
+    let standing = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
+    let results = within(timeout, async { bus.visitor().await?.results_inbox().await }).await;
     match results {
         Ok(_) => findings.about("permissions").ok("this account may hear results, as `boot` and `delete` do"),
         Err(error) => findings.about("permissions").not_allowed(format!("{error:#}")),
     }
-    queues::check(&examiner, standing.as_ref(), patience, findings.about("queues")).await?;
+    queues::check(&examiner, standing.as_ref(), timeout, findings.about("queues")).await?;
     if let Some(standing) = &standing
         && settings.rabbit.uses_quorum_queues()
     {
-        queues::compare_hosts(&examiner, standing, settings, patience, findings).await?;
+        queues::compare_hosts(&examiner, standing, settings, timeout, findings).await?;
     }
     clocks::check(&examiner, standing.as_ref(), args.listen, findings).await;
     Ok(())
@@ -106,10 +106,10 @@ fn judge_version(version: Option<&str>, settings: &Settings, findings: &mut Find
 async fn ask_worker(
     bus: &AmqpBus,
     examiner: &Examiner,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<Option<ZoneStatus>> {
-    let queue = within(patience, examiner.depth(bus.topic())).await?.unwrap_or_default();
+    let queue = within(timeout, examiner.depth(bus.topic())).await?.unwrap_or_default();
     if queue.consumers == 0 {
         let waiting = counted(queue.messages as usize, "request");
         findings.problem(
@@ -118,7 +118,7 @@ async fn ask_worker(
         );
         return Ok(None);
     }
-    let answer = status::ask_worker(bus, patience, queue).await;
+    let answer = status::ask_worker(bus, timeout, queue).await;
     match &answer {
         Ok(_) => findings.ok(format!(
             "a worker answered; the queue has {}",

@@ -7,7 +7,7 @@ use super::finding::Findings;
 use super::replicas::{self, Owner, WeakQueues};
 use crate::api::ZoneStatus;
 use crate::bus::{Depth, Error, Examiner, HostQueue, Likeness};
-use crate::cli::remote::within;
+use crate::cli::client::within;
 use crate::cli::render::{counted, some_of};
 use crate::model::COMPUTE;
 use crate::plan::roster::HostState;
@@ -16,10 +16,10 @@ use crate::settings::Settings;
 pub async fn check(
     examiner: &Examiner,
     standing: Option<&ZoneStatus>,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    match within(patience, examiner.rejected_depth()).await {
+    match within(timeout, examiner.rejected_depth()).await {
         Ok(Some(Depth { messages: 0, .. })) => findings.ok("the rejected queue is empty"),
         Ok(Some(Depth { messages, .. })) => findings.warning(
             format!("the rejected queue holds {}", counted(messages as usize, "message")),
@@ -30,7 +30,7 @@ pub async fn check(
     }
     // Only a worker knows the hosts.
     let Some(standing) = standing else { return Ok(()) };
-    check_hosts(examiner, standing, patience, findings.about("queues"))
+    check_hosts(examiner, standing, timeout, findings.about("queues"))
         .await
         .or_else(|error| excuse(error, findings))
 }
@@ -40,12 +40,12 @@ pub async fn compare_hosts(
     examiner: &Examiner,
     standing: &ZoneStatus,
     settings: &Settings,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let mut weak = WeakQueues::of(Owner::Hosts);
     for (host, _) in &standing.some_hosts {
-        match examiner.compare_host_queue(host, patience).await {
+        match examiner.compare_host_queue(host, timeout).await {
             Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
             Ok(Likeness::Absent | Likeness::Down) => {}
             Err(error) => return excuse(error.into(), findings),
@@ -68,13 +68,13 @@ fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
 async fn check_hosts(
     examiner: &Examiner,
     standing: &ZoneStatus,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
     let mut down = Vec::new();
     for (host, state) in &standing.some_hosts {
-        match examiner.host_queue(host, patience).await? {
+        match examiner.host_queue(host, timeout).await? {
             HostQueue::Down => down.push(queue_of(host)),
             HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
                 _ = unread.insert(format!("{host} ({messages})"))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::finding::Findings;
 use crate::bus::{Difference, Examiner};
-use crate::cli::remote::within;
+use crate::cli::client::within;
 use crate::cli::render::some_of;
 use crate::settings::Settings;
 
@@ -47,13 +47,13 @@ pub fn report_down_queues(queues: &[String], findings: &mut Findings) {
 pub async fn check_streams(
     examiner: &Examiner,
     settings: &Settings,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<bool> {
     let members = settings.bus.transport_url.nodes().len();
     let mut lacking: BTreeMap<_, usize> = BTreeMap::new();
     for _ in 0..members {
-        for stream in within(patience, examiner.streams_lacking_on_next_member()).await? {
+        for stream in within(timeout, examiner.streams_lacking_on_next_member()).await? {
             *lacking.entry(format!("stream `{stream}`")).or_default() += 1;
         }
     }

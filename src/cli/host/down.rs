@@ -2,13 +2,11 @@
 
 use std::io::{self, Write};
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
-use crate::api::{PROBE_TIME, ProbeReply};
-use crate::cli::fleet::Fleet;
+use crate::api::{HostDown, HostDownReply, PROBE_TIME, ProbeHost};
+use crate::cli::client::ZoneClient;
 use crate::cli::render::{Plain, counted, json_lines};
-use crate::cli::{Failure, fleet, remote};
+use crate::cli::{Failure, client};
+use crate::model::Name;
 
 const HELP: &str = "\
 The host must really be fenced: powered off, or cut off from its network and storage. If it still runs
@@ -32,26 +30,19 @@ Exit codes:
 #[command(after_help = HELP)]
 pub struct Args {
     /// The name under which the host reports
-    name: String,
+    name: Name,
     /// Do not ask the host first whether it is alive
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    ask: remote::AskArgs,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Loss {
-    host: String,
-    lost: Vec<String>,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let host = json!({"host": args.name});
-    let loss = fleet::visit(&args.ask, async |fleet| {
+    let loss = args.ask.connect(async |client| {
         if !args.force {
-            let patient = Fleet { patience: fleet.patience + PROBE_TIME, ..fleet };
-            if patient.call::<ProbeReply>("probe_host", &host).await?.answered {
+            let patient = ZoneClient { timeout: client.timeout + PROBE_TIME, ..client };
+            if patient.call(&ProbeHost { host: args.name.clone() }).await?.answered {
                 return Err(Failure::RefusedFor(format!(
                     "{} is alive: it has just reported. Empty it with `zonecast host drain`, or fence it and \
                      try again. With --force its claims end, though its guests may still run",
@@ -59,12 +50,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 )));
             }
         }
-        fleet.call("host_down", &host).await
+        client.call(&HostDown { host: args.name.clone() }).await
     })?;
     print(&loss, args.ask.json).map_err(Failure::Output)
 }
 
-fn print(loss: &Loss, json: bool) -> io::Result<()> {
+fn print(loss: &HostDownReply, json: bool) -> io::Result<()> {
     let out = &mut io::stdout().lock();
     if json {
         return json_lines(out, [loss]);

@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use serde::de::IgnoredAny;
-use serde_json::json;
 
-use crate::api::HostEntry;
-use crate::cli::fleet::{self, Fleet};
+use crate::api::{DisableHosts, HostEntry, ListHosts};
+use crate::cli::client::ZoneClient;
 use crate::cli::mover::{Fate, Move, Mover};
-use crate::cli::render::{Plain, counted, some_of};
-use crate::cli::{Failure, remote};
+use crate::cli::render::{Plain, counted, progress, some_of};
+use crate::cli::{Failure, client};
 use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::plan::Planner;
@@ -42,20 +40,20 @@ Exit codes:
 pub struct Args {
     /// The name under which the host reports
     #[arg(required_unless_present = "aggregate", conflicts_with = "aggregate")]
-    name: Option<String>,
+    name: Option<Name>,
     /// Drain all the hosts of this aggregate
     #[arg(long, value_name = "NAME")]
-    aggregate: Option<String>,
+    aggregate: Option<Name>,
     /// Why, for `hosts` to show. A host that is disabled already keeps its reason
     #[arg(long, value_name = "TEXT", default_value = "drained")]
-    reason: String,
+    reason: Name,
     /// Show where the instances would go, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
     mover: Mover,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 /// Prints each move as it ends, and keeps count.
@@ -75,38 +73,41 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         return Err(Failure::BadInput(anyhow!("the name of the host or the aggregate is empty")));
     }
     let mut log = Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), is_unfinished: false };
-    fleet::visit(&args.ask, async |fleet| {
-        let hosts = args.hosts(fleet).await?;
+    args.ask.connect(async |client| {
+        let hosts = args.hosts(client).await?;
         if args.dry_run {
-            let mut planner = disabled_copy(fleet, registry, &hosts).await?;
+            let mut planner = disabled_copy(client, registry, &hosts).await?;
             let moves = moves_from(&hosts);
             log.begin(&hosts, &moves).map_err(Failure::Output)?;
             return moves.iter().try_for_each(|step| log.note(step, args.mover.rehearse(&mut planner, step)));
         }
         let enabled = names(hosts.iter().filter(|host| host.row.disabled_reason.is_none()));
         for hosts in enabled.chunks(MAX_HOSTS_NAMED) {
-            fleet
-                .call::<IgnoredAny>("disable_hosts", &json!({"hosts": hosts, "reason": args.reason}))
-                .await?;
+            client.call(&DisableHosts { hosts: hosts.to_vec(), reason: Some(args.reason.clone()) }).await?;
         }
         // Only now can no claim be added to them.
-        let hosts = args.hosts(fleet).await?;
+        let hosts = args.hosts(client).await?;
         let moves = moves_from(&hosts);
         log.begin(&hosts, &moves).map_err(Failure::Output)?;
-        let bar = fleet::progress("moving", moves.len());
+        let bar = progress::bar("moving", moves.len());
         let tell = |step: &Move, fate| {
             bar.inc(1);
             bar.suspend(|| log.note(step, fate))
         };
-        args.mover.run(fleet, &moves, tell).await
+        args.mover.run(client, &moves, tell).await
     })?;
     log.end()
 }
 
 impl Args {
-    async fn hosts(&self, fleet: Fleet<'_>) -> Result<Vec<HostEntry>, Failure> {
-        let query = json!({"host": self.name, "aggregate": self.aggregate, "dossiers": true});
-        let mut hosts: Vec<HostEntry> = fleet.all("list_hosts", query).await?;
+    async fn hosts(&self, client: ZoneClient<'_>) -> Result<Vec<HostEntry>, Failure> {
+        let call = ListHosts {
+            host: self.name.clone(),
+            aggregate: self.aggregate.clone(),
+            with_host_snapshots: true,
+            ..ListHosts::default()
+        };
+        let mut hosts = client.all_items(call).await?;
         hosts.retain(|host| *host.row.topic == *COMPUTE);
         if hosts.is_empty() {
             return Err(Failure::BadInput(anyhow!("that names no compute host that has reported")));
@@ -120,11 +121,11 @@ fn names<'a>(hosts: impl IntoIterator<Item = &'a HostEntry>) -> Vec<Name> {
 }
 
 async fn disabled_copy(
-    fleet: Fleet<'_>,
+    client: ZoneClient<'_>,
     registry: &Registry,
     hosts: &[HostEntry],
 ) -> Result<Planner, Failure> {
-    let (mut ledger, policy) = fleet.copy(registry).await?;
+    let (mut ledger, policy) = client.copy_zone(registry).await?;
     let admin_change = AdminChange::Disable { hosts: names(hosts), reason: Name::default() };
     ledger.apply(&Op::AdminRequest(Box::new(AdminRequest {
         request: RequestKey::default(),

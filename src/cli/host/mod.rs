@@ -9,7 +9,9 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::render::{Plain, counted, json_lines};
-use super::{Failure, fleet, remote};
+use super::{Failure, client};
+use crate::api::{Call, DisableHosts, EnableHosts, ForgetHosts};
+use crate::model::Name;
 use crate::plan::roster::{HostRow, HostState};
 use crate::policy::Registry;
 
@@ -55,7 +57,7 @@ pub enum Command {
     Disable {
         /// Why, for `hosts` to show
         #[arg(long, value_name = "TEXT")]
-        reason: Option<String>,
+        reason: Option<Name>,
         #[command(flatten)]
         named: Named,
     },
@@ -73,16 +75,18 @@ pub enum Command {
 pub struct Named {
     /// The names under which the hosts report
     #[arg(required = true, value_name = "NAME")]
-    hosts: Vec<String>,
+    hosts: Vec<Name>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
     match command {
         Command::Show(args) => show::run(&args),
-        Command::Disable { reason, named } => named.switch("disable_hosts", reason.as_deref()),
-        Command::Enable(named) => named.switch("enable_hosts", None),
+        Command::Disable { reason, named } => {
+            named.switch(&DisableHosts { hosts: named.hosts.clone(), reason })
+        }
+        Command::Enable(named) => named.switch(&EnableHosts { hosts: named.hosts.clone() }),
         Command::Drain(args) => drain::run(&args, registry),
         Command::Down(args) => down::run(&args),
         Command::Forget(named) => named.forget(),
@@ -90,22 +94,18 @@ pub fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
 }
 
 impl Named {
-    fn call(&self, method: &str, reason: Option<&str>) -> Result<Vec<HostRow>, Failure> {
-        let args = json!({"hosts": self.hosts, "reason": reason});
-        fleet::visit(&self.ask, async |fleet| fleet.call(method, &args).await)
-    }
-
-    fn switch(&self, method: &str, reason: Option<&str>) -> Result<(), Failure> {
-        let (rows, out) = (self.call(method, reason)?, &mut io::stdout().lock());
+    fn switch(&self, call: &impl Call<Reply = Vec<HostRow>>) -> Result<(), Failure> {
+        let rows = self.ask.connect(async |client| client.call(call).await)?;
+        let out = &mut io::stdout().lock();
         match self.ask.json {
             true => json_lines(out, &rows),
-            false => rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), standing(row))),
+            false => rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), describe(row))),
         }
         .map_err(Failure::Output)
     }
 
     fn forget(&self) -> Result<(), Failure> {
-        self.call("forget_hosts", None)?;
+        self.ask.connect(async |client| client.call(&ForgetHosts { hosts: self.hosts.clone() }).await)?;
         let out = &mut io::stdout().lock();
         match self.ask.json {
             true => json_lines(out, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true}))),
@@ -115,7 +115,7 @@ impl Named {
     }
 }
 
-fn standing(row: &HostRow) -> String {
+fn describe(row: &HostRow) -> String {
     match (&row.disabled_reason, row.state) {
         (Some(_), _) if row.instances > 0 => {
             let instances = counted(row.instances as usize, "instance");

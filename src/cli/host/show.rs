@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
-use serde_json::json;
-
+use crate::api::ShowHost;
 use crate::cli::render::amounts::{amount, percent, style_of};
 use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, json_lines};
-use crate::cli::{Failure, fleet, hosts, remote};
+use crate::cli::{Failure, client, hosts};
 use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
 use crate::plan::roster::{GuestRow, HostDetail, Meter};
@@ -28,14 +27,13 @@ Exit codes:
 #[command(after_help = HELP)]
 pub struct Args {
     /// The name under which the host reports
-    name: String,
+    name: Name,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let nodes: Vec<HostDetail> =
-        fleet::visit(&args.ask, async |fleet| fleet.call("show_host", &json!({"host": args.name})).await)?;
+    let nodes = args.ask.connect(async |client| client.call(&ShowHost { host: args.name.clone() }).await)?;
     let out = &mut anstream::stdout().lock();
     match args.ask.json {
         true => json_lines(out, &nodes),

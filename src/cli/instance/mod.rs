@@ -5,14 +5,15 @@ mod row;
 mod watch;
 
 use anyhow::Context;
-use serde_json::{Value, json};
 
 use super::flavor::{self, FlavorArgs};
-use super::{Failure, remote};
-use crate::api::Server;
+use super::{Failure, client};
+use crate::api::{
+    Call, FilterProperties, InstanceAction, InstanceCommand, LiveMigration, PrepResize, Server,
+};
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
-use crate::wire::{self, Exception};
+use crate::wire::Exception;
 use choice::Choice;
 pub use choice::ids_of;
 use row::Progress;
@@ -80,7 +81,7 @@ pub enum Command {
     Migrate {
         /// The destination [default: the best host]
         #[arg(long, value_name = "HOST")]
-        to: Option<String>,
+        to: Option<Name>,
         /// The hosts share the disks, so do not copy them
         #[arg(long)]
         shared_storage: bool,
@@ -96,38 +97,49 @@ pub struct Args {
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn delete(args: &Args) -> Result<(), Failure> {
-    args.command("delete", Goal::Gone)
+    args.command(InstanceAction::Delete, Goal::Gone)
 }
 
 pub fn run(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Stop(args) => args.command("stop", Goal::State("stopped")),
-        Command::Start(args) => args.command("start", Goal::State("active")),
-        Command::Reboot(args) => args.command("reboot", Goal::Sent),
-        Command::Pause(args) => args.command("pause", Goal::State("paused")),
-        Command::Unpause(args) => args.command("unpause", Goal::State("active")),
-        Command::Suspend(args) => args.command("suspend", Goal::State("suspended")),
-        Command::Resume(args) => args.command("resume", Goal::State("active")),
+        Command::Stop(args) => args.command(InstanceAction::Stop, Goal::State("stopped")),
+        Command::Start(args) => args.command(InstanceAction::Start, Goal::State("active")),
+        Command::Reboot(args) => args.command(InstanceAction::Reboot, Goal::Sent),
+        Command::Pause(args) => args.command(InstanceAction::Pause, Goal::State("paused")),
+        Command::Unpause(args) => args.command(InstanceAction::Unpause, Goal::State("active")),
+        Command::Suspend(args) => args.command(InstanceAction::Suspend, Goal::State("suspended")),
+        Command::Resume(args) => args.command(InstanceAction::Resume, Goal::State("active")),
         Command::Resize { flavor, args } => {
             let settings = args.ask.broker.load()?;
             let named = flavor.named(&settings)?;
-            args.call_each(&settings, "prep_resize", Goal::Moved, |server| {
+            args.call_each(&settings, Goal::Moved, |server, row| {
                 let unknown = || format!("the size of {:?} is unknown; give --flavor", server.id);
                 let base =
                     named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
-                Ok(json!({
-                    "instance": record(server), "instance_type": crate::api::InstanceType::from(flavor.amend(base)),
-                    "request_spec": {}, "filter_properties": {"zonecast_strict": !flavor.allow_ignored},
-                }))
+                let wanted = flavor.amend(base);
+                row.old_size = server.size.clone().filter(|size| changes_size(&wanted, size));
+                Ok(PrepResize {
+                    instance: server.into(),
+                    instance_type: wanted.into(),
+                    request_spec: Default::default(),
+                    filter_properties: FilterProperties {
+                        zonecast_strict: !flavor.allow_ignored,
+                        ..Default::default()
+                    },
+                })
             })
         }
         Command::Migrate { to, shared_storage, args } => {
-            args.call_each(&args.ask.broker.load()?, "live_migration", Goal::Moved, |server| {
-                Ok(json!({"instance": record(server), "dest": to, "block_migration": !shared_storage}))
+            args.call_each(&args.ask.broker.load()?, Goal::Moved, |server, _| {
+                Ok(LiveMigration {
+                    instance: server.into(),
+                    dest: to.clone(),
+                    block_migration: !shared_storage,
+                })
             })
         }
     }
@@ -139,52 +151,34 @@ fn flavor_of(Resources { memory_mb, vcpus, disk_gb, swap_gb, custom }: Resources
     Flavor { memory_mb, vcpus, root_gb: disk_gb, swap_mb: swap_gb * 1024, extra_specs, ..Flavor::default() }
 }
 
-/// Whether a call's flavor, if it has one, differs from this size. A root disk on a volume has no size here.
-fn changes_size(flavor: &Value, size: &Resources) -> bool {
-    let differs = |key: &str, amount| flavor[key].as_i64().is_some_and(|wanted| wanted != amount);
-    let grows_disk = size.disk_gb > 0 && flavor["root_gb"].as_i64().is_some_and(|gb| gb > size.disk_gb);
-    differs("memory_mb", size.memory_mb) || differs("vcpus", size.vcpus) || grows_disk
-}
-
-/// The argument `instance` of a move.
-fn record(server: &Server) -> Value {
-    let Server { id, host, name, project_id, user_id, reservation_id, .. } = server;
-    json!({
-        "uuid": id, "host": host, "display_name": name, "project_id": project_id, "user_id": user_id,
-        "reservation_id": reservation_id,
-    })
+/// Whether a flavor differs from this size. A root disk on a volume has no size here.
+fn changes_size(flavor: &Flavor, size: &Resources) -> bool {
+    let grows_disk = size.disk_gb > 0 && flavor.root_gb > size.disk_gb;
+    flavor.memory_mb != size.memory_mb || flavor.vcpus != size.vcpus || grows_disk
 }
 
 impl Args {
-    fn command(&self, method: &str, goal: Goal) -> Result<(), Failure> {
-        self.call_each(&self.ask.broker.load()?, method, goal, |server| {
-            Ok(json!({"instance_uuid": server.id}))
+    fn command(&self, action: InstanceAction, goal: Goal) -> Result<(), Failure> {
+        self.call_each(&self.ask.broker.load()?, goal, |server, _| {
+            Ok(InstanceCommand { action, instance_uuid: server.id.clone() })
         })
     }
 
     /// A refusal concerns one instance, but after silence no more calls are made.
-    fn call_each(
+    fn call_each<C: Call>(
         &self,
         settings: &Settings,
-        method: &str,
         goal: Goal,
-        args_for: impl Fn(&Server) -> anyhow::Result<Value>,
+        call_for: impl Fn(&Server, &mut Row) -> anyhow::Result<C>,
     ) -> Result<(), Failure> {
-        let patience = self.ask.timeout;
-        let (rows, hitch) = remote::visit_with(settings, async |bus| {
-            let servers = self.choice.find(bus, patience).await?;
-            let calls =
-                servers.iter().map(args_for).collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
-            let watch = Watch::begin(bus, &self.wait, patience).await?;
+        let (rows, hitch) = self.ask.connect_with(settings, async |client| {
+            let servers = self.choice.find(client).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
-            for (at, (args, row)) in calls.iter().zip(&mut rows).enumerate() {
-                row.old_size =
-                    servers[at].size.clone().filter(|size| changes_size(&args["instance_type"], size));
-                let write = |reply_queue: &str| wire::admin_call(method, args, reply_queue);
-                match remote::call::<Value>(bus, patience, write)
-                    .await
-                    .map_err(anyhow::Error::downcast::<Exception>)
-                {
+            let calls = servers.iter().zip(&mut rows).map(|(server, row)| call_for(server, row));
+            let calls = calls.collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
+            let watch = Watch::begin(client, &self.wait).await?;
+            for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
+                match client.try_call(call).await.map_err(anyhow::Error::downcast::<Exception>) {
                     Ok(_) => row.progress = Progress::Sent,
                     Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
                         return Err(Failure::BadInput(anyhow::Error::msg(refusal.message)));

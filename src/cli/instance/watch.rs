@@ -10,13 +10,12 @@ use anyhow::{Context, anyhow};
 use futures_util::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::choice::get;
 use super::row::{Progress, Row};
-use crate::api::Server;
-use crate::bus::{AmqpBus, Bus, Client, Inbox};
-use crate::cli::{list, remote};
+use crate::api::{GetAll, Server};
+use crate::bus::{Bus, Client, Inbox};
+use crate::cli::client::{self, ZoneClient};
 use crate::model::Name;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -25,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 pub struct WaitArgs {
     /// How long to wait for the hosts to finish
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = client::seconds)]
     wait: Duration,
     /// Return as soon as the hosts have been told
     #[arg(long, conflicts_with = "wait")]
@@ -35,7 +34,7 @@ pub struct WaitArgs {
 /// What shows that a host has finished.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Goal<'a> {
-    /// Nothing does.
+    /// Nothing shows it, so there is no wait.
     Sent,
     Built {
         reservation: &'a str,
@@ -46,8 +45,7 @@ pub enum Goal<'a> {
 }
 
 pub struct Watch<'a> {
-    bus: &'a AmqpBus,
-    patience: Duration,
+    client: ZoneClient<'a>,
     wait: Duration,
     /// `None` with `--no-wait`.
     results: Option<Inbox>,
@@ -55,18 +53,21 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// Call it before sending anything, so that no result is missed.
-    pub async fn begin(bus: &'a AmqpBus, args: &WaitArgs, patience: Duration) -> anyhow::Result<Self> {
-        let client = remote::within(patience, bus.visitor()).await?;
+    pub async fn begin(client: ZoneClient<'a>, args: &WaitArgs) -> anyhow::Result<Self> {
+        let listener = client::within(client.timeout, client.bus.visitor()).await?;
         let results = match args.no_wait {
             true => None,
-            false => Some(remote::within(patience, client.results_inbox()).await?),
+            false => Some(client::within(client.timeout, listener.results_inbox()).await?),
         };
-        Ok(Self { bus, patience, wait: args.wait, results })
+        Ok(Self { client, wait: args.wait, results })
     }
 
     /// Brings the rows that were sent to an end, or returns what kept it from that.
     pub async fn until(mut self, goal: Goal<'_>, rows: &mut [Row]) -> Option<anyhow::Error> {
-        let mut results = self.results.take().filter(|_| goal != Goal::Sent)?;
+        if goal == Goal::Sent {
+            return None;
+        }
+        let mut results = self.results.take()?;
         let style =
             ProgressStyle::with_template("{spinner} waiting for the hosts: {pos} of {len}, {elapsed}");
         // It draws only on a terminal.
@@ -96,16 +97,16 @@ impl<'a> Watch<'a> {
         let awaited = rows.iter_mut().filter(|row| is_awaited(row));
         if let Goal::Built { reservation } = goal {
             let mut servers = BTreeMap::new();
-            let listed =
-                list::each_page(self.bus, self.patience, json!({"reservation_id": reservation}), |page| {
-                    servers.extend(page.servers.into_iter().map(|server| (server.id.clone(), server)));
-                    anyhow::Ok(())
-                });
+            let call = GetAll { reservation_id: Some(reservation.into()), ..GetAll::default() };
+            let listed = self.client.each_server_page(call, |page| {
+                servers.extend(page.servers.into_iter().map(|server| (server.id.clone(), server)));
+                anyhow::Ok(())
+            });
             listed.await?;
             awaited.for_each(|row| judge(goal, servers.get(&row.id), row));
         } else {
             for row in awaited {
-                judge(goal, get(self.bus, self.patience, &row.id).await?.as_ref(), row);
+                judge(goal, get(self.client, &row.id).await?.as_ref(), row);
             }
         }
         Ok(())
@@ -170,6 +171,8 @@ fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::Progress::{Done, Failed, Sent};
     use super::*;
 

@@ -10,13 +10,13 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::fleet::{self, Fleet};
+use super::client::ZoneClient;
 use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
-use super::{Failure, flavor, remote};
-use crate::api::LeaseView;
+use super::{Failure, client, flavor};
+use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
 use crate::bus;
 use crate::wire::lease::Moment;
 use terms::{Change, Terms};
@@ -118,7 +118,7 @@ struct Desk {
     #[arg(long, value_name = "NAME", value_parser = when::zone)]
     tz: Option<TimeZone>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(command: Command) -> Result<(), Failure> {
@@ -126,16 +126,16 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Create(create) => create.run(),
         Command::List(list) => list.run(),
         Command::Show(Named { lease, desk }) => {
-            let args = json!({"lease_id": lease});
-            desk.show(&fleet::visit(&desk.ask, async |fleet| fleet.call("get_lease", &args).await)?)
+            let call = GetLease { lease_id: lease.into() };
+            desk.show(&desk.ask.connect(async |client| client.call(&call).await)?)
         }
         Command::Update { named: Named { lease, desk }, change } => {
-            let args = json!(change.to(&lease, &desk.clock())?);
-            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "update_lease", &args).await)
+            let call = change.to(&lease, &desk.clock())?;
+            desk.ask.connect(async |client| desk.change(client, &call).await)
         }
         Command::Cancel(Named { lease, desk }) => {
-            let args = json!({"lease_id": lease});
-            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "cancel_lease", &args).await)
+            let call = CancelLease { lease_id: lease.into() };
+            desk.ask.connect(async |client| desk.change(client, &call).await)
         }
     }
 }
@@ -149,21 +149,26 @@ impl Create {
     fn run(&self) -> Result<(), Failure> {
         let (desk, name) = (&self.desk, self.name.as_deref());
         let settings = desk.ask.broker.load()?;
-        let mut args = self.launch.args(&settings, name, &launch::new_reservation())?;
-        args["lease"] = json!(self.terms.asked(name, &desk.clock())?);
-        remote::visit_with(&settings, async |bus| {
-            let fleet = Fleet { bus, patience: desk.ask.timeout };
-            self.launch.resolve_hints(&mut args, fleet).await?;
-            desk.change(fleet, "create_lease", &args).await
+        let mut call = CreateLease {
+            request: self.launch.call(&settings, name, &launch::new_reservation())?,
+            lease: self.terms.lease_args(name, &desk.clock())?,
+        };
+        desk.ask.connect_with(&settings, async |client| {
+            self.launch.resolve_hints(&mut call.request, client).await?;
+            desk.change(client, &call).await
         })
     }
 }
 
 impl List {
     fn run(&self) -> Result<(), Failure> {
-        let query = json!({"all": self.all, "project_id": self.project, "host": self.host});
-        let mut leases: Vec<LeaseView> =
-            fleet::visit(&self.desk.ask, async |fleet| fleet.all("list_leases", query).await)?;
+        let call = ListLeases {
+            project_id: self.project.as_deref().map(Into::into),
+            host: self.host.as_deref().map(Into::into),
+            all: self.all,
+            marker: None,
+        };
+        let mut leases = self.desk.ask.connect(async |client| client.all_items(call).await)?;
         leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
         let out = &mut anstream::stdout().lock();
         match self.desk.ask.json {
@@ -186,11 +191,15 @@ impl Desk {
     }
 
     /// Makes a call that changes a lease, and shows the lease.
-    async fn change(&self, fleet: Fleet<'_>, method: &str, args: &Value) -> Result<(), Failure> {
-        match fleet.call(method, args).await {
+    async fn change(
+        &self,
+        client: ZoneClient<'_>,
+        call: &impl Call<Reply = LeaseView>,
+    ) -> Result<(), Failure> {
+        match client.call(call).await {
             Ok(lease) => self.show(&lease),
             Err(Failure::RefusedFor(reason)) if self.ask.json => {
-                let instead = reason.rsplit_once("could start at ").map(|(_, time)| time);
+                let instead = later_start_in(&reason);
                 let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
                 writeln!(io::stdout(), "{refusal}").map_err(Failure::Output)?;
                 Err(Failure::Refused)
@@ -198,6 +207,7 @@ impl Desk {
             Err(Failure::RefusedFor(reason)) => {
                 Err(Failure::RefusedFor(print::reason(&reason, &self.clock())))
             }
+            // A worker's reason starts with the path of the field, whose `args` means nothing to a user.
             Err(Failure::BadInput(error)) => Err(Failure::BadInput(anyhow!(print::reason(
                 error.to_string().trim_start_matches("args."),
                 &self.clock()

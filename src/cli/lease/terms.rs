@@ -71,7 +71,7 @@ pub struct Change {
 }
 
 impl Terms {
-    pub fn asked(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, Failure> {
+    pub fn lease_args(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, Failure> {
         let asked = LeaseArgs {
             name: name.map(Name::from),
             start: start(self.start.as_deref(), clock)?,

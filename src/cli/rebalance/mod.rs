@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
+use super::client::ZoneClient;
 use super::flavor::FlavorArgs;
-use super::fleet::{self, Fleet};
 use super::input::Input;
 use super::mover::{Fate, Move, Mover};
+use super::render::progress;
 use super::render::{Plain, counted};
-use super::{Failure, plan, remote, wish};
+use super::{Failure, client, plan, request};
 use crate::ledger::{Ledger, Op};
 use crate::plan::{Aim, Planner, Proposal};
 use crate::policy::Registry;
@@ -62,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     max_moves: Option<usize>,
     /// How long to search for a better plan, or for the proof that there is none
-    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = client::seconds)]
     search_time: Duration,
     /// Plan offline, on the hosts' reports or the output of `hosts --json`; - for standard input
     #[arg(long, value_name = "FILE")]
@@ -73,24 +74,24 @@ pub struct Args {
     #[command(flatten)]
     mover: Mover,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
-    let wanted = || wish::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
+    let wanted = || request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
     let request = (!args.empty).then(wanted).transpose()?;
     let count = args.count as usize;
     let aim = request.as_ref().map_or(Aim::Empty, |request| Aim::Room { request, count });
 
     let mut planner = match &args.hosts {
         Some(path) => from_file(path, &settings, registry)?,
-        None => remote::visit_with(&settings, async |bus| {
-            let (ledger, policy) = Fleet { bus, patience: args.ask.timeout }.copy(registry).await?;
+        None => args.ask.connect_with(&settings, async |client| {
+            let (ledger, policy) = client.copy_zone(registry).await?;
             Ok(Planner::rehearsal(ledger, policy))
         })?,
     };
-    request.iter().try_for_each(|request| wish::check(&planner, request))?;
+    request.iter().try_for_each(|request| request::check(&planner, request))?;
     let deadline = Instant::now() + args.search_time;
     let budget = Timed(|| deadline.saturating_duration_since(Instant::now()));
     let proposal =
@@ -110,9 +111,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         return Ok(());
     }
     if args.apply {
-        remote::visit_with(&settings, async |bus| {
-            args.carry_out(Fleet { bus, patience: args.ask.timeout }, &proposal).await
-        })?;
+        args.ask.connect_with(&settings, async |client| args.carry_out(client, &proposal).await)?;
     }
     match (args.ask.json, args.apply) {
         (true, _) => Ok(()),
@@ -134,9 +133,9 @@ fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Pl
 }
 
 impl Args {
-    async fn carry_out(&self, fleet: Fleet<'_>, proposal: &Proposal) -> Result<(), Failure> {
+    async fn carry_out(&self, client: ZoneClient<'_>, proposal: &Proposal) -> Result<(), Failure> {
         let moves: Vec<Move> = proposal.moves.iter().map(Move::from).collect();
-        let bar = fleet::progress("moving", moves.len());
+        let bar = progress::bar("moving", moves.len());
         let (mut done, mut problems, mut is_unfinished) = (0, String::new(), false);
         let tell = |step: &Move, fate: Fate| {
             bar.inc(1);
@@ -150,7 +149,7 @@ impl Args {
             // A reader that has gone must not end the plan halfway, as if in success.
             let _ = bar.suspend(|| step.print(&fate, self.ask.json));
         };
-        self.mover.follow_plan(fleet, &moves, tell).await;
+        self.mover.follow_plan(client, &moves, tell).await;
         if done == moves.len() {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! Prints an explanation for a person.
 
 pub mod amounts;
+pub mod progress;
 mod table;
 
 use std::io::{self, Write};

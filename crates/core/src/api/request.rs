@@ -85,8 +85,8 @@ pub struct FilterProperties {
     pub force_hosts: Vec<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub force_nodes: Vec<Name>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub instance_group: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_group: Option<InstanceGroup>,
     #[serde(skip_serializing_if = "is_default")]
     pub pci_requests: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
@@ -94,6 +94,20 @@ pub struct FilterProperties {
     /// Refuse the request if any of it would be ignored.
     #[serde(skip_serializing_if = "is_default")]
     pub zonecast_strict: bool,
+}
+
+/// A server group, as a message gives it.
+#[derive(Default, Serialize)]
+pub struct InstanceGroup {
+    pub uuid: Name,
+    pub policy: Option<Name>,
+    pub rules: GroupRules,
+    pub members: Vec<Name>,
+}
+
+#[derive(Default, Serialize)]
+pub struct GroupRules {
+    pub max_server_per_host: Option<u32>,
 }
 
 impl RunInstance {
@@ -120,7 +134,7 @@ impl RunInstance {
             ignore_hosts: request.ignore_hosts.clone(),
             force_hosts: request.force_hosts.clone(),
             force_nodes: request.force_nodes.clone(),
-            instance_group: request.group.as_ref().map(encode_group),
+            instance_group: request.group.as_ref().map(InstanceGroup::from),
             pci_requests: list_if(request.has_pci_requests),
             retry: (!is_default(&request.retry)).then(|| encode_retry(&request.retry)),
             zonecast_strict: request.is_strict,
@@ -142,16 +156,17 @@ impl From<Flavor> for InstanceType {
     }
 }
 
-/// A server group, as the value of `instance_group`.
-pub fn encode_group(group: &Group) -> Value {
-    let (policy, max_per_host) = match group.policy {
-        Some(GroupPolicy::AntiAffinity { max_server_per_host }) => {
-            (json!("anti-affinity"), Some(max_server_per_host))
-        }
-        other => (json!(other), None),
-    };
-    let rules = json!({"max_server_per_host": max_per_host});
-    json!({"uuid": group.id, "policy": policy, "rules": rules, "members": group.members})
+impl From<&Group> for InstanceGroup {
+    fn from(group: &Group) -> Self {
+        let (policy, max_server_per_host) = match group.policy {
+            Some(GroupPolicy::AntiAffinity { max_server_per_host }) => {
+                (Some("anti-affinity".into()), Some(max_server_per_host))
+            }
+            other => (json!(other).as_str().map(Name::from), None),
+        };
+        let rules = GroupRules { max_server_per_host };
+        Self { uuid: group.id.clone(), policy, rules, members: group.members.clone() }
+    }
 }
 
 fn encode_retry(retry: &Retry) -> Value {

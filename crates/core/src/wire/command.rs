@@ -3,7 +3,7 @@
 use super::fault::Fault;
 use super::message::Method;
 use super::request::{Args, Origin};
-use crate::model::{ApiError, COMPUTE, Request};
+use crate::model::{COMPUTE, Request};
 
 const TERMINATE: &str = "terminate_instance";
 
@@ -28,7 +28,7 @@ pub(super) fn find(method: &str) -> Option<(&'static str, &'static str)> {
 }
 
 /// Under its compute name a command is a plain routed call, as generation A expects.
-pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, ApiError> {
+pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, Fault> {
     let request = args.routed(origin, COMPUTE)?;
     let (command, compute) = match find(origin.method) {
         Some(names) if *request.topic == *COMPUTE => names,
@@ -38,7 +38,7 @@ pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, Ap
     let cast_as = (origin.method == command).then_some(compute);
     if !request.names_subject {
         let field = if cast_as.is_some() { "args.instance_uuid" } else { "args.instance_id" };
-        return Err(Fault::at(field, "is missing").into());
+        return Err(Fault::at(field, "is missing"));
     }
     Ok(Method::Route {
         request: Request { deletes: compute == TERMINATE, ..request },

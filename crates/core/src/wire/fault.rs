@@ -3,10 +3,12 @@
 use std::fmt;
 
 use super::limits::MAX_EXCERPT_CHARS;
+use crate::model::{ApiError, ErrorClass};
 
 /// A field and its problem. It never holds a field's value, which might be a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
+    class: ErrorClass,
     field: String,
     problem: String,
 }
@@ -14,7 +16,7 @@ pub struct Fault {
 impl Fault {
     /// A problem of the whole value at hand.
     pub fn new(problem: impl Into<String>) -> Self {
-        Self { field: String::new(), problem: problem.into() }
+        Self { class: ErrorClass::InvalidRequest, field: String::new(), problem: problem.into() }
     }
 
     pub fn at(field: &str, problem: impl Into<String>) -> Self {
@@ -28,6 +30,19 @@ impl Fault {
         self
     }
 
+    /// The same error, as seen from inside `parent`. It undoes [`Self::under`].
+    pub fn inside(mut self, parent: &str) -> Self {
+        if let Some(field) = self.field.strip_prefix(parent).and_then(|rest| rest.strip_prefix('.')) {
+            self.field = field.into();
+        }
+        self
+    }
+
+    /// Sets the exception that the caller gets, in place of `InvalidRequest`.
+    pub fn with_class(self, class: ErrorClass) -> Self {
+        Self { class, ..self }
+    }
+
     /// Restates serde's error without the value that it quotes.
     pub fn from_json(field: &str, error: &serde_json::Error) -> Self {
         let text = error.to_string();
@@ -39,6 +54,12 @@ impl Fault {
             Some((_, expected)) => Self::at(field, format!("must be {expected}")),
             None => Self::at(field, text),
         }
+    }
+}
+
+impl From<Fault> for ApiError {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.class, fault.to_string())
     }
 }
 

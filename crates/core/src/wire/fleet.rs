@@ -11,7 +11,7 @@ use crate::api::{
     ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
 };
 use crate::ledger::{AdminChange, Amendment, HostSnapshot};
-use crate::model::{ApiError, Name, Properties};
+use crate::model::{Name, Properties};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum FleetCall {
@@ -74,7 +74,7 @@ fn find(method: &str) -> Option<Reader> {
 }
 
 /// Reads a method that it [`serves`].
-pub(super) fn read(_: Args<'_>, origin: &Origin<'_>) -> Result<Method, ApiError> {
+pub(super) fn read(_: Args<'_>, origin: &Origin<'_>) -> Result<Method, Fault> {
     origin.require_admin("this method")?;
     let reader = find(origin.method).ok_or_else(|| Fault::at("method", "is unknown"))?;
     Ok(Method::Fleet(reader(origin)?))

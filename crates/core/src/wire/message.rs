@@ -15,13 +15,14 @@ use super::json::{self, Object};
 use super::lease::{self, LeaseCall};
 use super::limits::MAX_REQUEST_BYTES;
 use super::node::NodeCall;
+use super::operator::write_call;
 use super::relay;
 use super::request::listing::Listing;
 use super::request::offers::{OfferMode, read_offers_call};
 use super::request::{Args, Origin, required};
 use super::scalar::{Flag, Label, Word};
 use crate::api::{
-    Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance, Show, ZoneTree,
+    Call, Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance, Show, ZoneTree,
 };
 use crate::ledger::Cause;
 use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Name, Request, RequestKey};
@@ -146,12 +147,6 @@ pub struct Unreadable {
     pub failure: ApiError,
 }
 
-impl From<Fault> for ApiError {
-    fn from(fault: Fault) -> Self {
-        Self::invalid(fault.to_string())
-    }
-}
-
 /// A body or its envelope. `args` has the arguments of all methods, since `method` may follow it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -190,11 +185,12 @@ pub fn read_numbered_request(body: &[u8], number: u64) -> Result<Message, Unread
     read_within(body, MAX_REQUEST_BYTES, Some(key)).map_err(|failure| salvage(body, failure))
 }
 
-pub(super) fn read_within(
-    body: &[u8],
-    max_bytes: usize,
-    key: Option<RequestKey>,
-) -> Result<Message, ApiError> {
+/// Finds what a worker would reject in a call, so that its sender can keep it out of the rejected queue.
+pub fn check_call(call: &impl Call) -> Result<Method, Fault> {
+    read_within(&write_call(call, "reply"), MAX_REQUEST_BYTES, None).map(|message| message.method)
+}
+
+pub(super) fn read_within(body: &[u8], max_bytes: usize, key: Option<RequestKey>) -> Result<Message, Fault> {
     let text = json::admit(body, max_bytes)?;
     let outer: Body<'_> = json::parse_object(text)?;
     match envelope::open(outer.envelope_version, outer.envelope_message)? {
@@ -203,12 +199,7 @@ pub(super) fn read_within(
     }
 }
 
-fn interpret(
-    body: Body<'_>,
-    text: &str,
-    wrapped: bool,
-    key: Option<RequestKey>,
-) -> Result<Message, ApiError> {
+fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>) -> Result<Message, Fault> {
     let is_routed = || !wrapped && Header::read(text).is_some_and(|header| header.asks_for_routing());
     let read_method = dispatch(body.version, body.namespace.get(), body.method.get(), is_routed)?;
     let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
@@ -237,7 +228,7 @@ fn interpret(
     })
 }
 
-type ReadMethod = for<'a> fn(Args<'a>, &Origin<'a>) -> Result<Method, ApiError>;
+type ReadMethod = for<'a> fn(Args<'a>, &Origin<'a>) -> Result<Method, Fault>;
 
 /// The table of methods.
 fn dispatch(
@@ -245,10 +236,9 @@ fn dispatch(
     namespace: Option<&str>,
     method: Option<&str>,
     is_routed: impl FnOnce() -> bool,
-) -> Result<ReadMethod, ApiError> {
-    let unsupported = |fault: Fault| ApiError::new(ErrorClass::UnsupportedVersion, &fault.to_string());
-    let no_such_method =
-        |problem: &str| ApiError::new(ErrorClass::NoSuchMethod, format!("method: {problem}"));
+) -> Result<ReadMethod, Fault> {
+    let unsupported = |fault: Fault| fault.with_class(ErrorClass::UnsupportedVersion);
+    let no_such_method = |problem: &str| Fault::at("method", problem).with_class(ErrorClass::NoSuchMethod);
     Version::accept(version).map_err(unsupported)?;
     match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
         (None, RunInstance::METHOD) => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
@@ -318,7 +308,7 @@ fn derived_request_id(key: RequestKey) -> Name {
 
 /// Recovers what it can of an unreadable message, so that its caller does not wait in vain.
 #[cold]
-fn salvage(body: &[u8], mut failure: ApiError) -> Unreadable {
+fn salvage(body: &[u8], mut fault: Fault) -> Unreadable {
     let text = String::from_utf8_lossy(body);
     let text = json::trim(&text);
     let inner = envelope::peek(text);
@@ -329,8 +319,9 @@ fn salvage(body: &[u8], mut failure: ApiError) -> Unreadable {
         && let Err(unserved) =
             dispatch(header.version, name_in(header.namespace).as_deref(), Some(&method), is_routed)
     {
-        failure = unserved;
+        fault = unserved;
     }
+    let failure = ApiError::from(fault);
     Unreadable {
         cause: failure.reason.as_str().into(),
         request_id: name_in(header.request_id),

@@ -35,7 +35,9 @@ pub use caller::Caller;
 pub use event::SchedulerEvent;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use host_resources::{capabilities, host_resources};
-pub use message::{Extent, Lookup, Message, Method, Unreadable, read_numbered_request, read_request};
+pub use message::{
+    Extent, Lookup, Message, Method, Unreadable, check_call, read_numbered_request, read_request,
+};
 pub use operator::{Exception, admin_call, glance, read_reply, write_call};
 pub use relay::relay;
 pub use report::{ReportReader, sender_of};

@@ -33,6 +33,25 @@ pub fn write_call(call: &impl Call, reply_queue: &str) -> Bytes {
 pub struct Exception {
     pub class: ErrorClass,
     pub message: String,
+    #[serde(default)]
+    kwargs: Keywords,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct Keywords {
+    reason: Option<String>,
+}
+
+impl Exception {
+    /// The class of the exception that an error is, if it is one.
+    pub fn class_of(error: &anyhow::Error) -> Option<ErrorClass> {
+        error.downcast_ref::<Self>().map(|exception| exception.class)
+    }
+
+    /// The message, without the preface that some classes have.
+    pub fn into_reason(self) -> String {
+        self.kwargs.reason.unwrap_or(self.message)
+    }
 }
 
 /// The result in the reply to an [`admin_call`]. The error may be an [`Exception`].

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Moment;
 use crate::api::{CancelLease, CreateLease, GetLease, LeaseArgs, ListLeases, UpdateLease};
-use crate::model::{Access, ApiError, COMPUTE, Name, Request, is_default};
+use crate::model::{Access, COMPUTE, Name, Request, is_default};
 use crate::wire::Method;
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Object};
@@ -38,7 +38,7 @@ pub const METHODS: [&str; 5] =
     [CreateLease::METHOD, UpdateLease::METHOD, CancelLease::METHOD, GetLease::METHOD, ListLeases::METHOD];
 
 /// Reads one of the [`METHODS`].
-pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, ApiError> {
+pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, Fault> {
     let lease_id = || required(origin.args::<GetLease>()?.lease_id, "lease_id");
     let call = match origin.method {
         CreateLease::METHOD => creation(args, origin)?,
@@ -50,7 +50,7 @@ pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, ApiError> {
     Ok(Method::Lease { call, access: origin.access.clone() })
 }
 
-fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, ApiError> {
+fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, Fault> {
     json::text(origin.text.as_bytes(), MAX_LEASE_REQUEST_BYTES)?;
     let asked = origin.args::<Creation>()?.lease.0.ok_or_else(|| Fault::new("is missing"));
     let asked = asked.and_then(LeaseArgs::checked).map_err(|fault| fault.under("args.lease"))?;
@@ -68,7 +68,7 @@ fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, ApiError> 
         let min_count = request.instances.len();
         return Ok(LeaseCall::Create { request: Box::new(Request { min_count, ..request }), asked });
     };
-    Err(Fault::at(field, problem).into())
+    Err(Fault::at(field, problem))
 }
 
 impl LeaseArgs {

@@ -104,8 +104,7 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
         return Ok((place, Order::CacheImage { image }));
     }
     let unknown = || Fault::at("method", format!("`{}` is not for a node", excerpt(method)));
-    let message =
-        read_within(body, MAX_CAST_BYTES, None).map_err(|failure| Fault::new(failure.reason.as_str()))?;
+    let message = read_within(body, MAX_CAST_BYTES, None)?;
     let (request, _) = message.method.placing().ok_or_else(unknown)?;
     let instance = request.instances.first().ok_or_else(unknown)?.clone();
     let wanted = |instance| {

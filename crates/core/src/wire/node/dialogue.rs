@@ -9,7 +9,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, ApiError, Booking, Details, ErrorClass, Name};
+use crate::model::{Access, Booking, Details, ErrorClass, Name};
 use crate::wire::fault::Fault;
 use crate::wire::limits::MAX_HOST_BYTES;
 use crate::wire::request::Origin;
@@ -82,12 +82,10 @@ pub struct Arrival {
 }
 
 impl NodeCall {
-    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, ApiError> {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, Fault> {
         if matches!(origin.access, Access::Tenant { .. }) {
-            return Err(ApiError::new(
-                ErrorClass::AdminRequired,
-                "_context_is_admin: this method is for nodes",
-            ));
+            return Err(Fault::new("_context_is_admin: this method is for nodes")
+                .with_class(ErrorClass::AdminRequired));
         }
         let call: Self = json::parse(origin.text)?;
         let (Self::CheckInstances { host, .. }
@@ -95,7 +93,7 @@ impl NodeCall {
         | Self::InstanceMoved { host, .. }) = &call;
         check_name(host, MAX_HOST_BYTES).map_err(|problem| Fault::at("args.host", problem))?;
         if matches!(&call, Self::CheckInstances { instances, .. } if instances.len() > MAX_CHECKED) {
-            return Err(Fault::at("args.instances", format!("has more than {MAX_CHECKED} ids")).into());
+            return Err(Fault::at("args.instances", format!("has more than {MAX_CHECKED} ids")));
         }
         Ok(Method::Node(call))
     }

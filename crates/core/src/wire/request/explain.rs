@@ -1,16 +1,15 @@
 //! Reads the call `explain`.
 
 use super::{Args, Origin};
-use crate::model::{ApiError, ErrorClass};
+use crate::model::ErrorClass;
 use crate::wire::Method;
+use crate::wire::fault::Fault;
 
 impl Args<'_> {
-    pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, ApiError> {
+    pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, Fault> {
         if !origin.is_admin {
-            return Err(ApiError::new(
-                ErrorClass::AdminRequired,
-                "explain names hosts, so it needs an admin's context",
-            ));
+            return Err(Fault::new("explain names hosts, so it needs an admin's context")
+                .with_class(ErrorClass::AdminRequired));
         }
         let why_not = self.why_not.0.take();
         // The request is judged as its owner's, who cannot name a host in an availability zone.

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Origin;
 use crate::api::GetAll;
-use crate::model::{ApiError, ErrorClass, Name};
+use crate::model::{ErrorClass, Name};
 use crate::wire::fault::Fault;
 use crate::wire::limits::MAX_PAGE_INSTANCES;
 
@@ -35,7 +35,7 @@ pub enum Scope {
 }
 
 impl Listing {
-    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, ApiError> {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, Fault> {
         let args: GetAll = origin.args()?;
         let fixed_ip = args.fixed_ip.map(|text| text.trim().parse()).transpose();
         let limit = args.limit.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
@@ -68,17 +68,17 @@ impl Listing {
 }
 
 impl Scope {
-    fn of(origin: &Origin<'_>, wanted_project: Option<&str>) -> Result<Self, ApiError> {
-        let refused = |reason| Err(ApiError::new(ErrorClass::AdminRequired, reason));
+    fn of(origin: &Origin<'_>, wanted_project: Option<&str>) -> Result<Self, Fault> {
+        let refused = |field, problem| Err(Fault::at(field, problem).with_class(ErrorClass::AdminRequired));
         match (origin.project, origin.user) {
             _ if origin.is_admin => Ok(Self::All),
             (own, _) if wanted_project.is_some() && wanted_project != own => {
-                refused("args.project_id: only an admin may list another project")
+                refused("args.project_id", "only an admin may list another project")
             }
             (Some(project), _) => Ok(Self::Project(project.into())),
             (None, Some(user)) => Ok(Self::User(user.into())),
             (None, None) => {
-                refused("_context_project_id: is missing, and only an admin may list all projects")
+                refused("_context_project_id", "is missing, and only an admin may list all projects")
             }
         }
     }

@@ -26,9 +26,7 @@ use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
 use super::schema::given;
-use crate::model::{
-    Access, ApiError, Blob, Booked, COMPUTE, ErrorClass, Image, Name, Request, RequestKey, scoped_id,
-};
+use crate::model::{Access, Blob, Booked, COMPUTE, ErrorClass, Image, Name, Request, RequestKey, scoped_id};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
@@ -57,11 +55,12 @@ impl<'a> Origin<'a> {
         Ok(json::parse::<Body<T>>(self.text)?.args.or_empty())
     }
 
-    pub fn require_admin(&self, method: &str) -> Result<(), ApiError> {
+    pub fn require_admin(&self, method: &str) -> Result<(), Fault> {
         if self.is_admin {
             return Ok(());
         }
-        Err(ApiError::new(ErrorClass::AdminRequired, format!("_context_is_admin: {method} is for operators")))
+        Err(Fault::at("_context_is_admin", format!("{method} is for operators"))
+            .with_class(ErrorClass::AdminRequired))
     }
 }
 
@@ -146,10 +145,10 @@ struct ImageSpec<'a> {
 }
 
 impl Args<'_> {
-    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, ApiError> {
+    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, Fault> {
         let listed = self.request_spec.0.as_ref().and_then(|spec| spec.instance_uuids.as_deref());
         if listed.is_some_and(<[Id]>::is_empty) {
-            return Err(Fault::at("args.request_spec.instance_uuids", "is empty").into());
+            return Err(Fault::at("args.request_spec.instance_uuids", "is empty"));
         }
         // Each id comes with two quotes and a comma.
         let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
@@ -160,8 +159,8 @@ impl Args<'_> {
         // A node that sends a build back may send its blob too.
         if let Some(blob) = blob.filter(|_| request.retry.attempts == 0) {
             if is_batch {
-                let problem = "args.request_spec.blob: builds one instance, and instance_uuids names several";
-                return Err(ApiError::new(ErrorClass::InvalidBlob, problem));
+                let problem = "builds one instance, and instance_uuids names several";
+                return Err(Fault::at("args.request_spec.blob", problem).with_class(ErrorClass::InvalidBlob));
             }
             request.blob = Some(Blob(json::text_of(blob)?.unwrap_or_default().into()));
             // The count is that of the `select` whose request_spec this is.
@@ -173,13 +172,13 @@ impl Args<'_> {
             let problem = format!(
                 "too large: {count} casts of {cast_bytes} bytes exceed {MAX_FAN_OUT_BYTES}; send smaller batches"
             );
-            return Err(Fault::at("args.request_spec", problem).into());
+            return Err(Fault::at("args.request_spec", problem));
         }
         Ok(request)
     }
 
     /// Nova answers with as many hosts as it finds, so one is enough.
-    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, ApiError> {
+    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, Fault> {
         self.request(origin, 1)
     }
 
@@ -195,7 +194,7 @@ impl Args<'_> {
         json::parse(self.arg.map_or("null", RawValue::get)).map_err(|fault| fault.under("args.arg"))
     }
 
-    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, ApiError> {
+    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, Fault> {
         let in_spec = |fault: Fault| fault.under("args.request_spec");
         let spec = *self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
         let properties = spec.instance_properties.or_empty();

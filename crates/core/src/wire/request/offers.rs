@@ -63,10 +63,10 @@ pub fn offers_call<'a>(mode: OfferMode, requests: impl Iterator<Item = (&'a RawV
 }
 
 /// Reads the call. A request that cannot be read fails alone, since the others have other callers.
-pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, ApiError> {
+pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, Fault> {
     let OfferArgs { mode, requests } = json::parse::<Call<'_>>(origin.text)?.args;
     if requests.iter().map(|&(_, count)| usize::from(count)).sum::<usize>() > MAX_INSTANCES {
-        return Err(Fault::at("args.wishes", format!("come to more than {MAX_INSTANCES} instances")).into());
+        return Err(Fault::at("args.wishes", format!("come to more than {MAX_INSTANCES} instances")));
     }
     let read = |(text, count): (&RawValue, u16)| {
         let mut args: Args<'_> = json::parse_object(text.get())?;
@@ -74,6 +74,7 @@ pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, ApiError> {
             (spec.num_instances, spec.instance_uuids) = (Amount(Some(count.into())), None);
         }
         args.select_hosts(&Origin { text: "", project: None, is_admin: false, ..*origin })
+            .map_err(ApiError::from)
     };
     Ok(Method::ZoneOffers { mode, requests: requests.into_iter().map(read).collect() })
 }

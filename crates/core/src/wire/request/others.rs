@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::size::InstanceType;
 use super::{Args, ImageSpec, InstanceProperties, Origin, derived_id, topic};
 use crate::ledger::{Cause, Position};
-use crate::model::{Access, ApiError, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
+use crate::model::{Access, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
 use crate::wire::fault::Fault;
 use crate::wire::json::{self, Members, Object};
 use crate::wire::scalar::{Id, Label};
@@ -62,7 +62,7 @@ impl<'a> Arguments<'a> {
 
 impl<'a> Args<'a> {
     /// `prep_resize`, or with `is_live`, `live_migration`.
-    pub fn moved(mut self, origin: &Origin<'a>, is_live: bool) -> Result<Request, ApiError> {
+    pub fn moved(mut self, origin: &Origin<'a>, is_live: bool) -> Result<Request, Fault> {
         let args = Arguments::of(origin)?;
         let id =
             args.subject(COMPUTE)?.ok_or_else(|| Fault::at("args.instance", "is missing, or has no uuid"))?;
@@ -74,7 +74,7 @@ impl<'a> Args<'a> {
         let has_size = flavor.as_ref().is_some_and(InstanceType::has_size);
         // Only generation A, which sends no record of the instance, may leave out the new size.
         if !is_live && !has_size && (flavor.is_some() || args.0.get("instance").is_some()) {
-            return Err(Fault::at("args.instance_type.memory_mb", "is missing").into());
+            return Err(Fault::at("args.instance_type.memory_mb", "is missing"));
         }
         let journey = Journey {
             is_live,

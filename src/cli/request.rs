@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::{Value, json};
 
 use super::Failure;
+use super::client::ZoneClient;
 use super::flavor::{FlavorArgs, pair};
-use super::fleet::Fleet;
 use super::instance;
+use crate::api::{InstanceGroup, RunInstance};
 use crate::model::{ErrorClass, INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
 use crate::plan::Planner;
 use crate::policy::Policy;
@@ -18,7 +18,7 @@ use crate::wire::{self, Method};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The request")]
-pub struct Wish {
+pub struct RequestArgs {
     #[command(flatten)]
     flavor: FlavorArgs,
     /// How many instances
@@ -29,7 +29,7 @@ pub struct Wish {
     min_count: Option<u32>,
     /// The image's id
     #[arg(long, value_name = "ID")]
-    image: Option<String>,
+    image: Option<Name>,
     /// A property of the image; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     image_property: Vec<(String, String)>,
@@ -51,10 +51,10 @@ pub struct Wish {
     hint: Vec<(String, String)>,
 }
 
-impl Wish {
-    /// The arguments of the `run_instance` that would ask for this.
-    pub fn args(&self, settings: &Settings) -> Result<Value, Failure> {
-        let mut hints = BTreeMap::<_, Vec<_>>::new();
+impl RequestArgs {
+    /// The call that asks for this.
+    pub fn call(&self, settings: &Settings) -> Result<RunInstance, Failure> {
+        let mut hints = BTreeMap::<Name, Vec<Name>>::new();
         for (name, value) in &self.hint {
             // A message drops an empty hint, so no worker could object to it.
             let may_be_empty = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST].contains(&&**name);
@@ -63,32 +63,34 @@ impl Wish {
                     "--hint {name}: is empty; give a value, or leave it out"
                 )));
             }
-            hints.entry(name).or_default().push(value);
+            hints.entry(name.as_str().into()).or_default().push(value.as_str().into());
         }
-        let spec = json!({
-            "instance_type": self.flavor.instance_type(settings)?,
-            "num_instances": self.count, "min_count": self.min_count,
-            "image": {"id": self.image, "properties": self.image_property.iter().cloned().collect::<Value>()},
-            "instance_properties": {
-                "project_id": self.project, "availability_zone": self.zone, "image_ref": self.image,
-            },
+        let mut call = call_for_one(&self.flavor, self.project.as_deref(), self.zone.as_deref(), settings)?;
+        let spec = &mut call.request_spec;
+        spec.num_instances = Some(self.count as usize);
+        spec.min_count = self.min_count.map(|count| count as usize);
+        spec.instance_properties.image_ref = self.image.clone();
+        spec.image.id = self.image.clone();
+        spec.image
+            .properties
+            .extend(self.image_property.iter().map(|(key, value)| ((**key).into(), (**value).into())));
+        call.filter_properties.scheduler_hints = hints;
+        call.filter_properties.instance_group = self.group.as_deref().map(|id| InstanceGroup {
+            uuid: id.into(),
+            policy: self.policy.as_ref().map(|policy| policy.to_ascii_lowercase().into()),
+            ..InstanceGroup::default()
         });
-        let group =
-            json!({"uuid": self.group, "policy": self.policy.as_deref().map(str::to_ascii_lowercase)});
-        let properties = json!({
-            "scheduler_hints": hints, "instance_group": group, "zonecast_strict": !self.flavor.allow_ignored,
-        });
-        Ok(json!({"request_spec": spec, "filter_properties": properties}))
+        Ok(call)
     }
 
-    /// Its hints that name instances, with ids for their names. A name stands for all that have it.
-    pub async fn instance_hints(&self, fleet: Fleet<'_>) -> Result<BTreeMap<Name, Vec<Name>>, Failure> {
+    /// The hints that name instances, with ids in place of names. A name stands for all that have it.
+    pub async fn instance_hints(&self, client: ZoneClient<'_>) -> Result<BTreeMap<Name, Vec<Name>>, Failure> {
         let mut hints = BTreeMap::<Name, Vec<Name>>::new();
         for (hint, word) in &self.hint {
             if word.is_empty() || !INSTANCE_HINTS.contains(&&**hint) {
                 continue;
             }
-            let mut ids = instance::ids_of(word, self.project.as_deref(), fleet).await?;
+            let mut ids = instance::ids_of(word, self.project.as_deref(), client).await?;
             if ids.is_empty() && !self.flavor.allow_ignored {
                 let problem = format!("no instance has the id or name {word:?}; see `zonecast list`");
                 return Err(Failure::BadInput(anyhow!("--hint {hint}: {problem}")));
@@ -99,13 +101,6 @@ impl Wish {
         }
         Ok(hints)
     }
-
-    /// It is read from a message, so that flags are checked and spelled as messages are.
-    pub fn request(&self, settings: &Settings) -> Result<Request, Failure> {
-        let message =
-            json!({"method": "run_instance", "args": self.args(settings)?, "_context_is_admin": true});
-        read("the flags", message.to_string().as_bytes()).map_err(Failure::BadInput)
-    }
 }
 
 /// An admin's request for one instance, with no image, group or hint.
@@ -115,13 +110,26 @@ pub fn one(
     zone: Option<&str>,
     settings: &Settings,
 ) -> Result<Request, Failure> {
-    let spec = json!({
-        "instance_type": flavor.instance_type(settings)?,
-        "instance_properties": {"project_id": project, "availability_zone": zone},
-    });
-    let args = json!({"request_spec": spec, "filter_properties": {"zonecast_strict": !flavor.allow_ignored}});
-    let message = json!({"method": "run_instance", "args": args, "_context_is_admin": true});
-    read("the flags", message.to_string().as_bytes()).map_err(Failure::BadInput)
+    to_request(&call_for_one(flavor, project, zone, settings)?)
+}
+
+fn call_for_one(
+    flavor: &FlavorArgs,
+    project: Option<&str>,
+    zone: Option<&str>,
+    settings: &Settings,
+) -> Result<RunInstance, Failure> {
+    let mut call = RunInstance::default();
+    call.request_spec.instance_type = flavor.resolve(settings)?.into();
+    call.request_spec.instance_properties.project_id = project.map(Name::from);
+    call.request_spec.instance_properties.availability_zone = zone.map(Name::from);
+    call.filter_properties.zonecast_strict = !flavor.allow_ignored;
+    Ok(call)
+}
+
+/// Reads a call as a worker would, so that flags are checked and spelled as messages are.
+pub fn to_request(call: &RunInstance) -> Result<Request, Failure> {
+    read("the flags", &wire::write_call(call, "check")).map_err(Failure::BadInput)
 }
 
 /// Fails as a worker would, if a copy of the zone finds fault with the flags.
@@ -134,9 +142,9 @@ pub fn check(planner: &Planner, request: &Request) -> Result<(), Failure> {
     }
 }
 
-/// The ids of all its flags. clap's own group leaves them out, since some are in a struct within.
+/// The ids of all the flags of a request. clap's own group leaves them out, since some are in a struct within.
 pub fn flags() -> Vec<clap::Id> {
-    let command = <Wish as clap::Args>::augment_args(clap::Command::default());
+    let command = <RequestArgs as clap::Args>::augment_args(clap::Command::default());
     command.get_arguments().map(|flag| flag.get_id().clone()).collect()
 }
 
