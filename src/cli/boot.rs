@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 
-use super::instance::{Goal, Row, WaitArgs, Watch, conclude};
+use super::instance::{Goal, Row, WaitArgs, Waiter, report_rows};
 use super::launch::{self, LaunchArgs};
 use super::render::Plain;
 use super::{Failure, client, flavor};
@@ -38,9 +38,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
     let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
-    let (rows, hitch) = args.ask.connect_with(&settings, async |client| {
+    let (rows, interruption) = args.ask.connect_with(&settings, async |client| {
         args.launch.resolve_hints(&mut call, client).await?;
-        let watch = Watch::begin(client, &args.wait).await?;
+        let waiter = Waiter::begin(client, &args.wait).await?;
         let placed = client.try_call(&call).await.map_err(|error| not_placed(error, &reservation))?;
         if !placed.unplaced.is_empty() {
             let reason = Plain(placed.reason.as_deref().unwrap_or_default());
@@ -50,10 +50,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
             Row::scheduled(instance, args.name.as_deref().map(Name::from), host)
         };
         let mut rows: Vec<_> = placed.placements.into_iter().map(row).collect();
-        let hitch = watch.until(Goal::Built { reservation: &reservation }, &mut rows).await;
-        Ok((rows, hitch))
+        let interruption = waiter.until(Goal::Built { reservation: &reservation }, &mut rows).await;
+        Ok((rows, interruption))
     })?;
-    conclude(&rows, hitch, args.ask.json)
+    report_rows(&rows, interruption, args.ask.json)
 }
 
 fn not_placed(error: anyhow::Error, reservation: &str) -> Failure {

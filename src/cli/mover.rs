@@ -52,7 +52,7 @@ pub struct Move {
 /// How a move ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
-pub enum Fate {
+pub enum MoveOutcome {
     Moved {
         destination: Name,
     },
@@ -76,23 +76,23 @@ impl From<&Migration> for Move {
 }
 
 impl Move {
-    pub fn print(&self, fate: &Fate, as_json: bool) -> io::Result<()> {
+    pub fn print(&self, outcome: &MoveOutcome, as_json: bool) -> io::Result<()> {
         #[derive(Serialize)]
         struct Line<'a> {
             #[serde(flatten)]
             step: &'a Move,
             #[serde(flatten)]
-            fate: &'a Fate,
+            outcome: &'a MoveOutcome,
         }
         let out = &mut anstream::stdout().lock();
         if as_json {
-            return json_lines(out, [Line { step: self, fate }]);
+            return json_lines(out, [Line { step: self, outcome }]);
         }
-        let (style, end) = match fate {
-            Fate::Moved { destination } => (NORMAL, format!("-> {destination}")),
-            Fate::Gone => (NORMAL, "no longer exists".into()),
-            Fate::Stuck { .. } => (BAD, "cannot move".into()),
-            Fate::Unfinished { .. } => (BAD, "has not moved".into()),
+        let (style, end) = match outcome {
+            MoveOutcome::Moved { destination } => (NORMAL, format!("-> {destination}")),
+            MoveOutcome::Gone => (NORMAL, "no longer exists".into()),
+            MoveOutcome::Stuck { .. } => (BAD, "cannot move".into()),
+            MoveOutcome::Unfinished { .. } => (BAD, "has not moved".into()),
         };
         writeln!(
             out,
@@ -110,7 +110,7 @@ impl Mover {
         &self,
         client: ZoneClient<'_>,
         moves: &[Move],
-        mut tell: impl FnMut(&Move, Fate) -> Result<(), Failure>,
+        mut report: impl FnMut(&Move, MoveOutcome) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         // Without this, each move that is left would wait out a zone that is away.
         let is_cut_off = &Cell::new(false);
@@ -118,18 +118,18 @@ impl Mover {
             if is_cut_off.get() {
                 return (
                     step,
-                    Fate::Unfinished { reason: "not tried, since the zone stopped answering".into() },
+                    MoveOutcome::Unfinished { reason: "not tried, since the zone stopped answering".into() },
                 );
             }
-            let fate = self.see_through(client, step).await.unwrap_or_else(|error| {
+            let outcome = self.move_instance(client, step).await.unwrap_or_else(|error| {
                 is_cut_off.set(true);
-                Fate::Unfinished { reason: format!("{error:#}") }
+                MoveOutcome::Unfinished { reason: format!("{error:#}") }
             });
-            (step, fate)
+            (step, outcome)
         };
         let mut ended = stream::iter(moves).map(attempt).buffer_unordered(self.at_once.into());
-        while let Some((step, fate)) = ended.next().await {
-            tell(step, fate)?;
+        while let Some((step, outcome)) = ended.next().await {
+            report(step, outcome)?;
         }
         Ok(())
     }
@@ -140,37 +140,41 @@ impl Mover {
         &self,
         client: ZoneClient<'_>,
         mut moves: &[Move],
-        mut tell: impl FnMut(&Move, Fate),
+        mut report: impl FnMut(&Move, MoveOutcome),
     ) {
         let has_failed = &Cell::new(false);
         let attempt = async |step| {
             if has_failed.get() {
                 return None;
             }
-            let fate = self.see_off(client, step).await;
-            let fate = fate.unwrap_or_else(|error| Fate::Unfinished { reason: format!("{error:#}") });
-            has_failed.set(has_failed.get() || !matches!(fate, Fate::Moved { .. } | Fate::Gone));
-            Some((step, fate))
+            let outcome = self.move_and_await_room(client, step).await;
+            let outcome =
+                outcome.unwrap_or_else(|error| MoveOutcome::Unfinished { reason: format!("{error:#}") });
+            has_failed
+                .set(has_failed.get() || !matches!(outcome, MoveOutcome::Moved { .. } | MoveOutcome::Gone));
+            Some((step, outcome))
         };
         while !moves.is_empty() && !has_failed.get() {
             let wave;
             (wave, moves) = moves.split_at(independent_count(moves));
             let mut ended = stream::iter(wave).map(attempt).buffer_unordered(self.at_once.into());
             while let Some(ending) = ended.next().await {
-                ending.into_iter().for_each(|(step, fate)| tell(step, fate));
+                ending.into_iter().for_each(|(step, outcome)| report(step, outcome));
             }
         }
     }
 
     /// Sees a move through to its planned destination, and waits until its room at the source is free.
-    async fn see_off(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Fate> {
+    async fn move_and_await_room(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<MoveOutcome> {
         let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
         let show_source = async || client.try_call(&ShowHost { host: step.source.clone() }).await;
         let usual_mb = unexplained_mb(&show_source().await?);
-        let fate = self.see_through(client, step).await?;
-        let Fate::Moved { destination } = &fate else { return Ok(fate) };
+        let outcome = self.move_instance(client, step).await?;
+        let MoveOutcome::Moved { destination } = &outcome else { return Ok(outcome) };
         if step.destination.as_ref() != Some(destination) {
-            return Ok(Fate::Stuck { reason: format!("something else has moved it to {destination}") });
+            return Ok(MoveOutcome::Stuck {
+                reason: format!("something else has moved it to {destination}"),
+            });
         }
         let arrived_at = Instant::now();
         loop {
@@ -180,10 +184,10 @@ impl Mover {
             let is_later = |age_s: u32| u64::from(age_s) + 1 < arrived_at.elapsed().as_secs();
             let has_reported = nodes.iter().all(|node| node.row.report_age_s.is_some_and(is_later));
             if !is_listed && (has_reported || unexplained_mb(&nodes) <= usual_mb) {
-                return Ok(fate);
+                return Ok(outcome);
             }
             if Instant::now() >= deadline {
-                return Ok(Fate::Unfinished {
+                return Ok(MoveOutcome::Unfinished {
                     reason: format!("it has arrived, but {} still counts it", step.source),
                 });
             }
@@ -192,45 +196,49 @@ impl Mover {
     }
 
     /// What would come of a move, on a planner that keeps the moves before it in mind.
-    pub fn rehearse(&self, planner: &mut Planner, step: &Move) -> Fate {
+    pub fn rehearse(&self, planner: &mut Planner, step: &Move) -> MoveOutcome {
         if let Some(destination) = planner.ledger().destination_of(&step.instance) {
-            return Fate::Moved { destination: destination.name.clone() };
+            return MoveOutcome::Moved { destination: destination.name.clone() };
         }
         let call = wire::check_call(&self.call_for(step));
         let Some((request, purpose)) = call.as_ref().ok().and_then(wire::Method::placing) else {
-            return Fate::Stuck { reason: "no call can name it".into() };
+            return MoveOutcome::Stuck { reason: "no call can name it".into() };
         };
         let plan = planner.plan(request, purpose, None);
         planner.hold(&plan);
         match (plan.picks.first(), plan.shortfall) {
-            (Some(pick), _) => Fate::Moved { destination: planner.ledger().host(pick.host).name.clone() },
-            (None, shortfall) => Fate::Stuck { reason: shortfall.map(|it| it.reason).unwrap_or_default() },
+            (Some(pick), _) => {
+                MoveOutcome::Moved { destination: planner.ledger().host(pick.host).name.clone() }
+            }
+            (None, shortfall) => {
+                MoveOutcome::Stuck { reason: shortfall.map(|it| it.reason).unwrap_or_default() }
+            }
         }
     }
 
     /// It fails if the zone does not answer.
-    async fn see_through(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Fate> {
+    async fn move_instance(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<MoveOutcome> {
         let (deadline, mut pause) = (Instant::now() + self.move_timeout, FIRST_PAUSE);
         let mut is_begun = false;
         loop {
             let busy = match client.try_call(&LocateInstance { instance_uuid: step.instance.clone() }).await {
-                Ok(None) => return Ok(Fate::Gone),
+                Ok(None) => return Ok(MoveOutcome::Gone),
                 // The source may let go of a guest before the destination lists it.
                 Ok(Some(Location { busy: Some(busy @ (Busy::MovingTo(_) | Busy::Building)), .. })) => {
                     Ok(busy)
                 }
                 Ok(Some(Location { host, .. })) if host != step.source => {
-                    return Ok(Fate::Moved { destination: host });
+                    return Ok(MoveOutcome::Moved { destination: host });
                 }
                 Ok(Some(Location { busy: Some(busy), .. })) => Ok(busy),
                 Ok(Some(_)) if is_begun => {
-                    return Ok(Fate::Stuck {
+                    return Ok(MoveOutcome::Stuck {
                         reason: "the hosts failed the move; its host's log says why".into(),
                     });
                 }
                 Ok(Some(_)) => {
-                    if let Some(fate) = self.begin(client, step).await? {
-                        return Ok(fate);
+                    if let Some(outcome) = self.begin(client, step).await? {
+                        return Ok(outcome);
                     }
                     is_begun = true;
                     continue;
@@ -240,21 +248,21 @@ impl Mover {
                 Err(error) => return Err(error),
             };
             if Instant::now() >= deadline {
-                return Ok(Fate::Unfinished { reason: self.overdue(&busy?) });
+                return Ok(MoveOutcome::Unfinished { reason: self.overdue(&busy?) });
             }
             back_off(&mut pause).await;
         }
     }
 
     /// `None` if the move is under way.
-    async fn begin(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Option<Fate>> {
+    async fn begin(&self, client: ZoneClient<'_>, step: &Move) -> anyhow::Result<Option<MoveOutcome>> {
         let Err(error) = client.try_call(&self.call_for(step)).await else {
             return Ok(None);
         };
         let exception: Exception = error.downcast()?;
         Ok(Some(match exception.class {
-            ErrorClass::InstanceNotFound => Fate::Gone,
-            _ => Fate::Stuck { reason: exception.into_reason() },
+            ErrorClass::InstanceNotFound => MoveOutcome::Gone,
+            _ => MoveOutcome::Stuck { reason: exception.into_reason() },
         }))
     }
 

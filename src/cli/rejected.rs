@@ -72,20 +72,20 @@ struct Line {
 impl Line {
     fn of(message: &Rejected) -> Self {
         let (body, plain) = (message.body(), |text: &str| Plain(text).to_string());
-        let glance = wire::glance(body);
+        let summary = wire::summarize(body);
         let is_awaited = wire::ZoneMessage::is_awaited(body);
         Self {
             // 48 bits tell apart all that the queue can hold.
             id: format!("{:012x}", RequestKey::of(body).as_u128() >> 80),
             age_seconds: message.age().map(|age| age.as_secs()),
             bytes: body.len(),
-            method: glance.method.as_deref().map(plain),
-            request_id: glance.request_id.as_deref().map(plain),
+            method: summary.method.as_deref().map(plain),
+            request_id: summary.request_id.as_deref().map(plain),
             cause: message
                 .cause()
                 .map(|cause| plain(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>())),
             is_awaited,
-            is_abandoned: !is_awaited && (glance.is_call || message.had_deadline()),
+            is_abandoned: !is_awaited && (summary.is_call || message.had_deadline()),
         }
     }
 

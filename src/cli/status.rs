@@ -74,25 +74,25 @@ async fn gather(bus: &AmqpBus, timeout: Duration) -> anyhow::Result<Status> {
     let answer = ask_worker(bus, timeout, queue).await;
     let (answered, mut problems) = (answer.is_ok(), Vec::new());
     let ledger = match answer {
-        Ok(standing) => Ok(standing),
+        Ok(zone) => Ok(zone),
         Err(silence) => {
             problems.push(format!("{silence:#}"));
             within(timeout, run_clerk(bus, None)).await.map(|clerk| clerk.standing())
         }
     };
     match &ledger {
-        Ok(standing) => problems.extend(problems_of(standing)),
+        Ok(ledger) => problems.extend(problems_of(ledger)),
         Err(error) => problems.push(format!("cannot read the journal: {error:#}")),
     }
     let (zone, rejected_messages) = (bus.topic().into(), rejected.messages);
     Ok(Status { zone, problems, answered, queue, rejected_messages, ledger: ledger.ok() })
 }
 
-fn problems_of(standing: &ZoneStatus) -> impl Iterator<Item = String> {
-    let overdue_builds = standing.overdue_claims.saturating_sub(standing.overdue_moves);
-    let count = |state| standing.hosts_by_state.get(&state).copied().unwrap_or(0);
+fn problems_of(zone: &ZoneStatus) -> impl Iterator<Item = String> {
+    let overdue_builds = zone.overdue_claims.saturating_sub(zone.overdue_moves);
+    let count = |state| zone.hosts_by_state.get(&state).copied().unwrap_or(0);
     let silent =
-        standing.some_hosts.iter().filter(|(_, state)| *state == HostState::Silent).map(|(name, _)| name);
+        zone.some_hosts.iter().filter(|(_, state)| *state == HostState::Silent).map(|(name, _)| name);
     [
         (count(HostState::Up) == 0).then(|| "no host is up; start `zonecast node` on one".to_owned()),
         (count(HostState::Silent) > 0).then(|| {
@@ -103,28 +103,28 @@ fn problems_of(standing: &ZoneStatus) -> impl Iterator<Item = String> {
             let claims = counted(overdue_builds, "claim");
             format!("no report has listed {claims} within settle_time; see that the host's agent runs, and read its log")
         }),
-        (standing.overdue_moves > 0).then(|| {
-            let moves = counted(standing.overdue_moves, "move");
+        (zone.overdue_moves > 0).then(|| {
+            let moves = counted(zone.overdue_moves, "move");
             format!(
                 "{moves} did not end within settle_time; see that the agents of both \
                  hosts run, and read the source's log"
             )
         }),
-        standing.disagreed_seconds_ago.is_some_and(|age| age <= DISAGREEMENT_SECONDS).then(|| {
+        zone.disagreed_seconds_ago.is_some_and(|age| age <= DISAGREEMENT_SECONDS).then(|| {
             "the workers' ledgers differ; their logs name the odd one out, which needs a restart".to_owned()
         }),
     ]
     .into_iter()
     .flatten()
-    .chain(clock_problems(standing))
+    .chain(clock_problems(zone))
 }
 
 /// A host's clock matters only if too few others outvote it.
-fn clock_problems(standing: &ZoneStatus) -> Vec<String> {
-    let clocks = &standing.clocks;
+fn clock_problems(zone: &ZoneStatus) -> Vec<String> {
+    let clocks = &zone.clocks;
     let cure = if clocks.in_step == 0 { "; or if it is right, start another worker" } else { "" };
     let mut problems = Vec::new();
-    for worker in standing.workers.iter().filter(|worker| worker.heard_seconds_ago <= QUIET_SECONDS) {
+    for worker in zone.workers.iter().filter(|worker| worker.heard_seconds_ago <= QUIET_SECONDS) {
         if let Some(&ahead_s) = clocks.workers_ahead.get(&worker.id) {
             problems.push(format!(
                 "the clock of worker {} on {} is out of step, {}, so leases do not go by it; run NTP there{cure}",
@@ -135,15 +135,15 @@ fn clock_problems(standing: &ZoneStatus) -> Vec<String> {
         }
     }
     if clocks.hosts_ahead.len() >= clocks.in_step.max(1) {
-        let hosts = hosts_out_of_step(standing);
+        let hosts = hosts_out_of_step(zone);
         problems
             .push(format!("the clocks of hosts dispute the leases' time: {hosts}; run NTP on every machine"));
     }
     problems
 }
 
-fn hosts_out_of_step(standing: &ZoneStatus) -> String {
-    let hosts = &standing.clocks.hosts_ahead;
+fn hosts_out_of_step(zone: &ZoneStatus) -> String {
+    let hosts = &zone.clocks.hosts_ahead;
     some_of(hosts.iter().map(|(name, &ahead_s)| format!("{name} ({})", skew(ahead_s))), hosts.len())
 }
 
@@ -180,45 +180,45 @@ fn figures(status: &Status) -> Table {
     row("queue", format!("{messages} waiting, {}", counted(consumers as usize, "consumer")));
     let hint = if status.rejected_messages > 0 { "; see `zonecast rejected list`" } else { "" };
     row("rejected", format!("{}{hint}", counted(status.rejected_messages as usize, "message")));
-    if let Some(standing) = &status.ledger {
+    if let Some(zone) = &status.ledger {
         let hosts: Vec<_> =
-            standing.hosts_by_state.iter().map(|(state, count)| format!("{count} {state}")).collect();
+            zone.hosts_by_state.iter().map(|(state, count)| format!("{count} {state}")).collect();
         row("hosts", if hosts.is_empty() { "none".into() } else { hosts.join(", ") });
-        row("instances", format!("{}, of which {} overdue", standing.instances, standing.overdue_claims));
+        row("instances", format!("{}, of which {} overdue", zone.instances, zone.overdue_claims));
         row(
             "digests",
-            standing.disagreed_seconds_ago.map_or("agree".into(), |age| format!("differed {age} s ago")),
+            zone.disagreed_seconds_ago.map_or("agree".into(), |age| format!("differed {age} s ago")),
         );
-        if !standing.clocks.hosts_ahead.is_empty() {
-            row("wrong clocks", hosts_out_of_step(standing));
+        if !zone.clocks.hosts_ahead.is_empty() {
+            row("wrong clocks", hosts_out_of_step(zone));
         }
     }
     table
 }
 
-fn workers(standing: &ZoneStatus) -> Option<Table> {
+fn workers(zone: &ZoneStatus) -> Option<Table> {
     let mut table = Table::default();
     table.row(FAINT, ["worker", "machine", "version", "last heard"]);
-    for worker in &standing.workers {
-        let (style, remark) =
+    for worker in &zone.workers {
+        let (style, suffix) =
             if worker.heard_seconds_ago > QUIET_SECONDS { (FAINT, ", presumed dead") } else { (NORMAL, "") };
-        let heard = format!("{} s ago{remark}", worker.heard_seconds_ago);
+        let heard = format!("{} s ago{suffix}", worker.heard_seconds_ago);
         table.row(style, [&*worker.id, &worker.about.machine, &worker.about.version, &heard]);
     }
-    (!standing.workers.is_empty()).then_some(table)
+    (!zone.workers.is_empty()).then_some(table)
 }
 
-fn overdue(standing: &ZoneStatus) -> Option<Table> {
+fn overdue(zone: &ZoneStatus) -> Option<Table> {
     let mut table = Table::default();
     table.row(FAINT, ["overdue instance", "host", "claimed"]);
-    for claim in standing.some_overdue.iter().take(OVERDUE_SHOWN) {
+    for claim in zone.some_overdue.iter().take(OVERDUE_SHOWN) {
         let purpose = if claim.is_move { ", for a move" } else { "" };
         table.row(NORMAL, [&*claim.instance, &claim.host, &format!("{} s ago{purpose}", claim.age_seconds)]);
     }
-    if standing.overdue_claims > OVERDUE_SHOWN {
-        table.row(FAINT, [format!("and {} more", standing.overdue_claims - OVERDUE_SHOWN)]);
+    if zone.overdue_claims > OVERDUE_SHOWN {
+        table.row(FAINT, [format!("and {} more", zone.overdue_claims - OVERDUE_SHOWN)]);
     }
-    (standing.overdue_claims > 0).then_some(table)
+    (zone.overdue_claims > 0).then_some(table)
 }
 
 #[cfg(test)]
@@ -255,12 +255,12 @@ mod tests {
             (clocks(1, json!({}), json!({"h": -60})), Some("h (60 s behind)")),
         ];
         for (change, expected) in cases {
-            let mut standing = json!({
+            let mut zone = json!({
                 "workers": [], "hosts_by_state": {"up": 1}, "some_hosts": [],
                 "instances": 0, "overdue_claims": 0, "some_overdue": [],
             });
-            standing.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-            let problems: Vec<_> = problems_of(&serde_json::from_value(standing).unwrap()).collect();
+            zone.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+            let problems: Vec<_> = problems_of(&serde_json::from_value(zone).unwrap()).collect();
             assert_eq!(problems.len(), usize::from(expected.is_some()), "{change}: {problems:?}");
             assert!(!problems.concat().contains("delete"), "{change}: {problems:?}");
             assert!(problems.concat().contains(expected.unwrap_or_default()), "{change}: {problems:?}");

@@ -14,14 +14,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::problem::Problem;
-use super::stories::Subject;
+use super::recent_history::HistoryFilter;
 use super::watch::Watch;
 
 /// A worker of each zone that the server shows, the root first.
 pub type Watches = Arc<[Arc<Watch>]>;
 
-/// A query, whose faults are told in JSON like all others.
-type Asked<T> = Result<Query<T>, QueryRejection>;
+/// A query, whose errors are written as JSON like all others.
+type QueryResult<T> = Result<Query<T>, QueryRejection>;
 
 pub fn routes() -> Router<Watches> {
     Router::new()
@@ -63,7 +63,7 @@ struct HostQuery {
     name: String,
 }
 
-async fn host(Zone(watch): Zone, query: Asked<HostQuery>) -> Result<Json<Value>, Problem> {
+async fn host(Zone(watch): Zone, query: QueryResult<HostQuery>) -> Result<Json<Value>, Problem> {
     let nodes = watch.host(query?.0.name).await?;
     if nodes.is_empty() {
         return Err(Problem::new(StatusCode::NOT_FOUND, "the zone has no host of that name"));
@@ -77,17 +77,17 @@ struct SeriesQuery {
     since_ms: i64,
 }
 
-async fn series(Zone(watch): Zone, query: Asked<SeriesQuery>) -> Result<Json<Value>, Problem> {
+async fn series(Zone(watch): Zone, query: QueryResult<SeriesQuery>) -> Result<Json<Value>, Problem> {
     Ok(Json(json!({"samples": watch.samples_after(query?.since_ms).await})))
 }
 
 #[derive(Deserialize)]
 struct HistoryQuery {
     #[serde(default)]
-    of: Subject,
+    of: HistoryFilter,
 }
 
-async fn history(Zone(watch): Zone, query: Asked<HistoryQuery>) -> Result<Json<Value>, Problem> {
+async fn history(Zone(watch): Zone, query: QueryResult<HistoryQuery>) -> Result<Json<Value>, Problem> {
     Ok(Json(json!({"entries": watch.history(query?.of).await?})))
 }
 

@@ -42,11 +42,11 @@ impl Collector for Scrape {
 impl Scrape {
     /// What every worker of a zone says alike.
     fn encode_zone(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Overview { sums, leases, overdue_claims, overdue_handovers, children, .. } = &*self.overview;
-        let hosts = sums.hosts.iter().map(|(state, &count)| (state.to_string(), count));
+        let Overview { totals, leases, overdue_claims, overdue_handovers, children, .. } = &*self.overview;
+        let hosts = totals.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
-        gauge(out, "instances", "Instances on the zone's own hosts, claims included.", sums.instances)?;
-        let capacity = sums.resources.iter().map(|it| (it.name.to_owned(), it.capacity));
+        gauge(out, "instances", "Instances on the zone's own hosts, claims included.", totals.instances)?;
+        let capacity = totals.resources.iter().map(|it| (it.name.to_owned(), it.capacity));
         gauges(
             out,
             "capacity",
@@ -54,7 +54,7 @@ impl Scrape {
             "resource",
             capacity,
         )?;
-        let allocated = sums.resources.iter().map(|it| (it.name.to_owned(), it.allocated));
+        let allocated = totals.resources.iter().map(|it| (it.name.to_owned(), it.allocated));
         gauges(out, "allocated", "What is used or claimed of that capacity.", "resource", allocated)?;
         let leases = leases.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "leases", "Leases that have not ended.", "state", leases)?;

@@ -3,15 +3,15 @@
 mod api;
 mod cache;
 mod calendar;
-mod census;
 mod guard;
 mod health;
+mod host_table;
 mod metrics;
 mod page;
 mod problem;
+mod recent_history;
 mod series;
 mod settings;
-mod stories;
 mod watch;
 
 use std::io;

@@ -12,10 +12,10 @@ use tokio::time::{self, Instant, Interval, MissedTickBehavior};
 
 use super::cache::Cache;
 use super::calendar;
-use super::census::{Census, Sums};
+use super::host_table::{HostTable, ZoneTotals};
 use super::problem::Problem;
+use super::recent_history::{HistoryFilter, RecentHistory};
 use super::series::{self, Reading, Sample, Series};
-use super::stories::{Stories, Subject};
 use crate::bus::RejectedDepth;
 use crate::ledger::EventKind;
 use crate::model::{COMPUTE, Name};
@@ -33,20 +33,20 @@ const TREE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// There are too many hosts to keep each one's detail, so it is rationed instead.
 const DETAIL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Less than the ten seconds that Prometheus gives a scrape.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// This is less than the ten seconds that Prometheus gives a scrape.
+const WORKER_TIMEOUT: Duration = Duration::from_secs(8);
 
-type Kept<T> = Cache<Result<T, Problem>>;
+type Cached<T> = Cache<Result<T, Problem>>;
 
 pub struct Watch {
     pub zone: Name,
     monitor: Monitor,
-    census: Kept<Arc<Census>>,
-    overview: Kept<Arc<Overview>>,
-    hosts: Kept<Bytes>,
-    stories: Kept<Arc<Stories>>,
-    calendar: Kept<Value>,
-    tree: Kept<Value>,
+    host_table: Cached<Arc<HostTable>>,
+    overview: Cached<Arc<Overview>>,
+    hosts: Cached<Bytes>,
+    recent_history: Cached<Arc<RecentHistory>>,
+    calendar: Cached<Value>,
+    tree: Cached<Value>,
     detail_turns: Mutex<Interval>,
     series: Mutex<Series>,
 }
@@ -58,20 +58,20 @@ pub struct Overview {
     pub ready: bool,
     health: String,
     #[serde(flatten)]
-    pub sums: Sums,
+    pub totals: ZoneTotals,
     pub leases: BTreeMap<&'static str, usize>,
     pub overdue_claims: usize,
     pub overdue_handovers: usize,
-    /// Whether each answers.
+    /// Whether each child zone answers.
     pub children: BTreeMap<Name, bool>,
     /// All workers' refusals, by cause.
     refusals: BTreeMap<&'static str, u64>,
-    pub worker: OwnWork,
+    pub worker: WorkerTotals,
 }
 
 /// One worker's part, since it started.
 #[derive(Debug, Serialize)]
-pub struct OwnWork {
+pub struct WorkerTotals {
     pub placed: u64,
     pub refused: BTreeMap<&'static str, u64>,
     pub rejected: u64,
@@ -90,10 +90,10 @@ impl Watch {
         Some(Arc::new(Self {
             zone: monitor.inspect(|worker| worker.zone_name().clone()).await?,
             monitor,
-            census: Cache::new(FRESH_FOR),
+            host_table: Cache::new(FRESH_FOR),
             overview: Cache::new(FRESH_FOR),
             hosts: Cache::new(FRESH_FOR),
-            stories: Cache::new(FRESH_FOR),
+            recent_history: Cache::new(FRESH_FOR),
             calendar: Cache::new(FRESH_FOR),
             tree: Cache::new(TREE_FRESH_FOR),
             detail_turns: Mutex::new(paced(DETAIL_INTERVAL)),
@@ -117,8 +117,8 @@ impl Watch {
 
     pub async fn overview(&self) -> Result<Arc<Overview>, Problem> {
         let make = async {
-            let (sums, health) = (self.census().await?.sums(), self.monitor.health());
-            self.look(move |worker| Arc::new(Overview::of(worker, sums, health))).await
+            let (totals, health) = (self.host_table().await?.totals(), self.monitor.health());
+            self.inspect(move |worker| Arc::new(Overview::of(worker, totals, health))).await
         };
         self.overview.get(make).await
     }
@@ -127,20 +127,21 @@ impl Watch {
         self.monitor.rejected_depth()
     }
 
-    /// As JSON, which takes a while to write for a large fleet.
+    /// The hosts as JSON, which takes a while to write for a large fleet.
     pub async fn hosts(&self) -> Result<Bytes, Problem> {
         let make = async {
-            let census = self.census().await?;
-            let write = move || serde_json::to_vec(&census.columns()).expect("columns are plain JSON").into();
+            let host_table = self.host_table().await?;
+            let write =
+                move || serde_json::to_vec(&host_table.columns()).expect("columns are plain JSON").into();
             tokio::task::spawn_blocking(write).await.map_err(|_| Problem::no_answer())
         };
         self.hosts.get(make).await
     }
 
-    /// One for each of the host's hypervisors.
+    /// Gives a detail for each of the host's hypervisors.
     pub async fn host(&self, name: String) -> Result<Vec<HostDetail>, Problem> {
         self.detail_turns.lock().await.tick().await;
-        self.look(move |worker| {
+        self.inspect(move |worker| {
             let nodes = worker.ledger().hosts_named(&name).iter();
             let computes = nodes.filter(|&&id| *worker.ledger().host(id).topic == *COMPUTE);
             computes.map(|&id| worker.planner().host_detail(id)).collect()
@@ -148,13 +149,13 @@ impl Watch {
         .await
     }
 
-    pub async fn history(&self, subject: Subject) -> Result<Value, Problem> {
-        let make = self.look(|worker| Arc::new(Stories::of(worker.history())));
-        Ok(json!(self.stories.get(make).await?.about(subject)))
+    pub async fn history(&self, filter: HistoryFilter) -> Result<Value, Problem> {
+        let make = self.inspect(|worker| Arc::new(RecentHistory::of(worker.history())));
+        Ok(json!(self.recent_history.get(make).await?.about(filter)))
     }
 
     pub async fn calendar(&self) -> Result<Value, Problem> {
-        self.calendar.get(self.look(|worker| calendar::calendar(worker, Moment(now_ms() / 1000)))).await
+        self.calendar.get(self.inspect(|worker| calendar::calendar(worker, Moment(now_ms() / 1000)))).await
     }
 
     pub async fn tree(&self) -> Result<Value, Problem> {
@@ -170,20 +171,20 @@ impl Watch {
         self.tree.get(in_time(make)).await
     }
 
-    async fn census(&self) -> Result<Arc<Census>, Problem> {
-        self.census.get(async { in_time(Census::take(&self.monitor)).await.map(Arc::new) }).await
+    async fn host_table(&self) -> Result<Arc<HostTable>, Problem> {
+        self.host_table.get(async { in_time(HostTable::take(&self.monitor)).await.map(Arc::new) }).await
     }
 
-    async fn look<T: Send + 'static>(
+    async fn inspect<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut Worker) -> T + Send + 'static,
+        inspect: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> Result<T, Problem> {
-        in_time(self.monitor.inspect(look)).await
+        in_time(self.monitor.inspect(inspect)).await
     }
 }
 
 impl Overview {
-    fn of(worker: &Worker, sums: Sums, health: Health) -> Self {
+    fn of(worker: &Worker, totals: ZoneTotals, health: Health) -> Self {
         let (ledger, stats) = (worker.ledger(), worker.stats());
         let children: BTreeMap<_, _> = worker.children().map(|(name, is_up)| (name.clone(), is_up)).collect();
         Self {
@@ -191,13 +192,13 @@ impl Overview {
             zone: worker.zone_name().clone(),
             ready: health == Health::Ready,
             health: health.to_string(),
-            sums,
+            totals,
             leases: calendar::counts(ledger),
             overdue_claims: ledger.overdue_claims().count(),
             overdue_handovers: worker.handed().values().map(|handed| handed.overdue).sum(),
             children,
             refusals: worker.history().refusals().map(|(cause, count)| (cause.name(), count)).collect(),
-            worker: OwnWork {
+            worker: WorkerTotals {
                 placed: stats.placed,
                 refused: worker.own_refusals().map(|(cause, count)| (cause.name(), count)).collect(),
                 rejected: stats.rejected,
@@ -224,7 +225,7 @@ fn reading(worker: &Worker) -> Option<Reading> {
 }
 
 async fn in_time<T>(asking: impl Future<Output = Option<T>>) -> Result<T, Problem> {
-    time::timeout(PATIENCE, asking).await.ok().flatten().ok_or_else(Problem::no_answer)
+    time::timeout(WORKER_TIMEOUT, asking).await.ok().flatten().ok_or_else(Problem::no_answer)
 }
 
 /// Turns that were missed are not made up for.

@@ -53,7 +53,7 @@ pub async fn unbind_bounded_queue(connection: &Connection, names: &Names) -> Res
 
 /// The queue for a dead letter, or `None` if nobody can want it any more.
 pub fn queue_for(body: &[u8], has_expired: bool) -> Option<RejectedQueue> {
-    let glance = wire::glance(body);
+    let glance = wire::summarize(body);
     if ZoneMessage::is_awaited(body) {
         Some(RejectedQueue::Kept)
     } else if has_expired && glance.is_read_only() {

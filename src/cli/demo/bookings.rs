@@ -1,4 +1,4 @@
-//! The leases of the lively demo: a few of each kind, always.
+//! The leases of the dashboard demo: a few of each kind, always.
 
 use std::time::Duration;
 

@@ -3,14 +3,14 @@
 mod audit;
 mod bookings;
 mod burst;
-mod crew;
-mod estate;
+mod dashboard;
+mod hosts;
 mod layout;
-mod lively;
 mod node;
 mod scenario;
 mod screen;
 mod tenants;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -33,12 +33,12 @@ use crate::ledger::Rules;
 use crate::policy::{Policy, Registry};
 use crate::settings::{Level, Logging, Settings, Sources};
 use audit::Evidence;
-use crew::Crew;
-use estate::Estate;
+use dashboard::DashboardDemo;
+use hosts::DemoHosts;
 use layout::Layout;
-use lively::Lively;
 use node::Node;
 use screen::Screen;
+use workers::WorkerPool;
 
 /// Below the 60 s after which a host is silent, so that no refusal can be blamed on a slow broker.
 const PLAY_LIMIT: Duration = Duration::from_secs(55);
@@ -85,7 +85,8 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         prefix: format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48)),
     };
     if let Some(address) = args.http.http {
-        return Lively::new(layout, Estate { hosts: args.hosts }, args.workers, registry)?.run(address);
+        return DashboardDemo::new(layout, DemoHosts { hosts: args.hosts }, args.workers, registry)?
+            .run(address);
     }
     let mut demo = Demo {
         workers: args.workers,
@@ -133,17 +134,17 @@ impl<W: Write> Demo<W> {
         let mut interruptions = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
         // This is bounded in time. Cutting it short could leave declarations on their way.
         let clients = try_join_all(buses.iter().map(|bus| bus.client())).await.map_err(anyhow::Error::new)?;
-        let mut crew = Crew::default();
+        let mut pool = WorkerPool::default();
         let played = tokio::select! {
             biased;
             () = interruptions.next() => Err(anyhow!("interrupted").into()),
             () = sleep(PLAY_LIMIT) => Err(anyhow!("gave up after {PLAY_LIMIT:?}").into()),
-            played = self.play(buses, clients, &mut crew, place) => played,
+            played = self.play(buses, clients, &mut pool, place) => played,
         };
 
         let hosts: Vec<_> = self.run.nodes.iter().map(|node| node.host.clone()).collect();
         let wind_up = async {
-            let stopped = timeout(STOP_LIMIT, crew.stop()).await.context("the workers did not stop");
+            let stopped = timeout(STOP_LIMIT, pool.stop()).await.context("the workers did not stop");
             // Parents go first, since connecting to one may declare its children's queues.
             for bus in buses {
                 delete_zone(&**bus, &hosts).await?;
@@ -168,7 +169,7 @@ impl<W: Write> Demo<W> {
         &mut self,
         buses: &[Arc<impl Bus>],
         clients: Vec<impl Client>,
-        crew: &mut Crew,
+        pool: &mut WorkerPool,
         place: &str,
     ) -> Result<(), Failure> {
         let Self { layout, workers, policy, run, screen } = self;
@@ -179,7 +180,7 @@ impl<W: Write> Demo<W> {
             reported.await;
             // Children go first, so that no parent finds one missing.
             for (site, bus) in buses.iter().enumerate().rev() {
-                crew.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
+                pool.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
             }
             screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
             burst::send(&clients[0], arrivals, run, screen).await

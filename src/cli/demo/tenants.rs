@@ -1,4 +1,4 @@
-//! The tenants of the lively demo. They boot and delete without end, and now and then ask too much.
+//! The tenants of the dashboard demo. They boot and delete without end, and now and then ask too much.
 
 use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::TAU;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::audit::Answer;
-use super::estate::{Estate, ROWS};
+use super::hosts::{DemoHosts, ROWS};
 use super::scenario::Size;
 use crate::api::{Call, InstanceAction, InstanceCommand};
 
@@ -69,9 +69,9 @@ pub struct Tenants {
 }
 
 impl Tenants {
-    pub fn new(estate: Estate, seed: u64) -> Self {
+    pub fn new(hosts: DemoHosts, seed: u64) -> Self {
         let holdings =
-            std::array::from_fn(|row| Holding { capacity_mb: estate.memory_mb(row), ..Holding::default() });
+            std::array::from_fn(|row| Holding { capacity_mb: hosts.memory_mb(row), ..Holding::default() });
         Self { holdings, unanswered: HashMap::new(), random: fastrand::Rng::with_seed(seed) }
     }
 
@@ -116,7 +116,7 @@ impl Tenants {
     fn shortfall(&self, row: usize, now: Duration) -> f64 {
         let Holding { capacity_mb, used_mb, .. } = self.holdings[row];
         let phase = now.div_duration_f64(SWELL_PERIOD) + row as f64 / 3.0;
-        let demand = ROWS[row].appeal + SWELL * (TAU * phase).sin();
+        let demand = ROWS[row].mean_usage + SWELL * (TAU * phase).sin();
         demand - used_mb as f64 / capacity_mb as f64
     }
 
@@ -168,7 +168,8 @@ mod tests {
 
     #[test]
     fn tenants_keep_count_of_what_they_hold_and_stay_near_their_demand() {
-        let (mut tenants, mut chance) = (Tenants::new(Estate { hosts: 400 }, 1), fastrand::Rng::with_seed(2));
+        let (mut tenants, mut chance) =
+            (Tenants::new(DemoHosts { hosts: 400 }, 1), fastrand::Rng::with_seed(2));
         for step in 0..8000 {
             let now = Duration::from_millis(step * 50);
             let Some(message) = tenants.rush(now).or_else(|| tenants.whim(now)) else { continue };
@@ -192,7 +193,7 @@ mod tests {
 
     #[test]
     fn tenants_stop_asking_when_nothing_answers() {
-        let mut tenants = Tenants::new(Estate { hosts: 400 }, 1);
+        let mut tenants = Tenants::new(DemoHosts { hosts: 400 }, 1);
         let sent =
             (0..1000).filter_map(|_| tenants.rush(Duration::ZERO).or_else(|| tenants.whim(Duration::ZERO)));
         assert_eq!(sent.count(), MAX_UNANSWERED);

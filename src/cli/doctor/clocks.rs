@@ -23,7 +23,7 @@ struct Leads {
 
 pub async fn check(
     examiner: &Examiner,
-    standing: Option<&ZoneStatus>,
+    zone_status: Option<&ZoneStatus>,
     time: Duration,
     findings: &mut Findings,
 ) {
@@ -35,7 +35,7 @@ pub async fn check(
         return findings.about("permissions").not_allowed(format!("the clocks were not checked: {error}"));
     }
     let machine = |id: &str| {
-        let worker = standing?.workers.iter().find(|worker| worker.id == id)?;
+        let worker = zone_status?.workers.iter().find(|worker| worker.id == id)?;
         Some(format!("the worker on {}", worker.about.machine))
     };
     let workers =

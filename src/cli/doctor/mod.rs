@@ -69,19 +69,19 @@ async fn examine(
     if !is_up {
         return Ok(());
     }
-    let standing = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
+    let zone_status = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
     let results = within(timeout, async { bus.visitor().await?.results_inbox().await }).await;
     match results {
         Ok(_) => findings.about("permissions").ok("this account may hear results, as `boot` and `delete` do"),
         Err(error) => findings.about("permissions").not_allowed(format!("{error:#}")),
     }
-    queues::check(&examiner, standing.as_ref(), timeout, findings.about("queues")).await?;
-    if let Some(standing) = &standing
+    queues::check(&examiner, zone_status.as_ref(), timeout, findings.about("queues")).await?;
+    if let Some(zone_status) = &zone_status
         && settings.rabbit.uses_quorum_queues()
     {
-        queues::compare_hosts(&examiner, standing, settings, timeout, findings).await?;
+        queues::compare_hosts(&examiner, zone_status, settings, timeout, findings).await?;
     }
-    clocks::check(&examiner, standing.as_ref(), args.listen, findings).await;
+    clocks::check(&examiner, zone_status.as_ref(), args.listen, findings).await;
     Ok(())
 }
 

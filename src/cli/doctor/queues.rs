@@ -15,7 +15,7 @@ use crate::settings::Settings;
 
 pub async fn check(
     examiner: &Examiner,
-    standing: Option<&ZoneStatus>,
+    zone_status: Option<&ZoneStatus>,
     timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
@@ -29,8 +29,8 @@ pub async fn check(
         Err(error) => excuse(error, findings)?,
     }
     // Only a worker knows the hosts.
-    let Some(standing) = standing else { return Ok(()) };
-    check_hosts(examiner, standing, timeout, findings.about("queues"))
+    let Some(zone_status) = zone_status else { return Ok(()) };
+    check_hosts(examiner, zone_status, timeout, findings.about("queues"))
         .await
         .or_else(|error| excuse(error, findings))
 }
@@ -38,13 +38,13 @@ pub async fn check(
 /// Tells which hosts' queues are weaker than those that an agent would declare.
 pub async fn compare_hosts(
     examiner: &Examiner,
-    standing: &ZoneStatus,
+    zone_status: &ZoneStatus,
     settings: &Settings,
     timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let mut weak = WeakQueues::of(Owner::Hosts);
-    for (host, _) in &standing.some_hosts {
+    for (host, _) in &zone_status.some_hosts {
         match examiner.compare_host_queue(host, timeout).await {
             Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
             Ok(Likeness::Absent | Likeness::Down) => {}
@@ -67,13 +67,13 @@ fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
 
 async fn check_hosts(
     examiner: &Examiner,
-    standing: &ZoneStatus,
+    zone_status: &ZoneStatus,
     timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
     let mut down = Vec::new();
-    for (host, state) in &standing.some_hosts {
+    for (host, state) in &zone_status.some_hosts {
         match examiner.host_queue(host, timeout).await? {
             HostQueue::Down => down.push(queue_of(host)),
             HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
@@ -97,7 +97,7 @@ async fn check_hosts(
             "start `zonecast node` there, with this zone's control_exchange",
         );
     }
-    let (checked, total) = (standing.some_hosts.len(), standing.hosts_by_state.values().sum::<usize>());
+    let (checked, total) = (zone_status.some_hosts.len(), zone_status.hosts_by_state.values().sum::<usize>());
     if total == 0 {
         findings.about("hosts").problem("no host has reported".into(), "run `zonecast node` on one");
     } else if unread.is_empty() && unreachable.is_empty() {

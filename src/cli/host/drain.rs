@@ -8,7 +8,7 @@ use anyhow::anyhow;
 
 use crate::api::{DisableHosts, HostEntry, ListHosts};
 use crate::cli::client::ZoneClient;
-use crate::cli::mover::{Fate, Move, Mover};
+use crate::cli::mover::{Move, MoveOutcome, Mover};
 use crate::cli::render::{Plain, counted, progress, some_of};
 use crate::cli::{Failure, client};
 use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
@@ -90,11 +90,11 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         let moves = moves_from(&hosts);
         log.begin(&hosts, &moves).map_err(Failure::Output)?;
         let bar = progress::bar("moving", moves.len());
-        let tell = |step: &Move, fate| {
+        let report = |step: &Move, outcome| {
             bar.inc(1);
-            bar.suspend(|| log.note(step, fate))
+            bar.suspend(|| log.note(step, outcome))
         };
-        args.mover.run(client, &moves, tell).await
+        args.mover.run(client, &moves, report).await
     })?;
     log.end()
 }
@@ -178,16 +178,19 @@ impl Log<'_> {
         writeln!(io::stdout(), "{verb} {}, with {instances} to move.", Plain(&hosts))
     }
 
-    fn note(&mut self, step: &Move, mut fate: Fate) -> Result<(), Failure> {
-        if matches!(&fate, Fate::Moved { destination } if self.hosts.binary_search(destination).is_ok()) {
-            fate = Fate::Stuck { reason: "an earlier move leaves it on a drained host; drain again".into() };
+    fn note(&mut self, step: &Move, mut outcome: MoveOutcome) -> Result<(), Failure> {
+        if matches!(&outcome, MoveOutcome::Moved { destination } if self.hosts.binary_search(destination).is_ok())
+        {
+            outcome = MoveOutcome::Stuck {
+                reason: "an earlier move leaves it on a drained host; drain again".into(),
+            };
         }
-        step.print(&fate, self.args.ask.json).map_err(Failure::Output)?;
-        self.is_unfinished |= matches!(fate, Fate::Unfinished { .. });
-        match fate {
-            Fate::Moved { .. } => self.moved += 1,
-            Fate::Gone => {}
-            Fate::Stuck { reason } | Fate::Unfinished { reason } => {
+        step.print(&outcome, self.args.ask.json).map_err(Failure::Output)?;
+        self.is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
+        match outcome {
+            MoveOutcome::Moved { .. } => self.moved += 1,
+            MoveOutcome::Gone => {}
+            MoveOutcome::Stuck { reason } | MoveOutcome::Unfinished { reason } => {
                 self.left.entry(reason).or_default().push(step.instance.clone());
             }
         }

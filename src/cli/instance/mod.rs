@@ -1,8 +1,8 @@
 //! `zonecast delete` and `zonecast instance`: one call for each instance, then a wait for its effect.
 
-mod choice;
 mod row;
-mod watch;
+mod selector;
+mod waiter;
 
 use anyhow::Context;
 
@@ -14,11 +14,11 @@ use crate::api::{
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::Exception;
-use choice::Choice;
-pub use choice::ids_of;
 use row::Progress;
-pub use row::{Row, conclude};
-pub use watch::{Goal, WaitArgs, Watch};
+pub use row::{Row, report_rows};
+use selector::Selector;
+pub use selector::ids_of;
+pub use waiter::{Goal, WaitArgs, Waiter};
 
 pub const DELETE_HELP: &str = "\
 It waits until the hosts have destroyed the guests, and their room is free.
@@ -93,7 +93,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    choice: Choice,
+    selector: Selector,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
@@ -171,12 +171,12 @@ impl Args {
         goal: Goal,
         call_for: impl Fn(&Server, &mut Row) -> anyhow::Result<C>,
     ) -> Result<(), Failure> {
-        let (rows, hitch) = self.ask.connect_with(settings, async |client| {
-            let servers = self.choice.find(client).await?;
+        let (rows, interruption) = self.ask.connect_with(settings, async |client| {
+            let servers = self.selector.find(client).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
             let calls = servers.iter().zip(&mut rows).map(|(server, row)| call_for(server, row));
             let calls = calls.collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
-            let watch = Watch::begin(client, &self.wait).await?;
+            let waiter = Waiter::begin(client, &self.wait).await?;
             for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
                 match client.try_call(call).await.map_err(anyhow::Error::downcast::<Exception>) {
                     Ok(_) => row.progress = Progress::Sent,
@@ -190,9 +190,9 @@ impl Args {
                     }
                 }
             }
-            let hitch = watch.until(goal, &mut rows).await;
-            Ok((rows, hitch))
+            let interruption = waiter.until(goal, &mut rows).await;
+            Ok((rows, interruption))
         })?;
-        conclude(&rows, hitch, self.ask.json)
+        report_rows(&rows, interruption, self.ask.json)
     }
 }

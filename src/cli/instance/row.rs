@@ -82,7 +82,7 @@ impl Row {
         let text = |name: &Name| name.to_string();
         let addresses: Vec<_> = self.fixed_ips.iter().map(IpAddr::to_string).collect();
         let reason = self.reason.as_deref().unwrap_or_default();
-        let remark = match self.progress {
+        let outcome = match self.progress {
             Progress::Done => None,
             Progress::NotSent => Some("not sent".into()),
             Progress::Unanswered => Some("no answer".into()),
@@ -96,18 +96,18 @@ impl Row {
             Some(text(&self.host)),
             self.state.as_ref().map(text),
             (!addresses.is_empty()).then(|| addresses.join(", ")),
-            remark,
+            outcome,
         ]
     }
 }
 
-/// Prints the rows. `hitch` is what kept the command from seeing them through.
-pub fn conclude(rows: &[Row], hitch: Option<anyhow::Error>, json: bool) -> Result<(), Failure> {
+/// Prints the rows. `interruption` is what kept the command from seeing them through.
+pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool) -> Result<(), Failure> {
     print(rows, json).map_err(Failure::Output)?;
     let count = |progress| rows.iter().filter(|row| row.progress == progress).count();
-    match (hitch, count(Progress::Failed), count(Progress::Refused)) {
-        (Some(hitch), ..) => Err(Failure::Unfinished(anyhow!(
-            "{hitch:#}\nNothing is cancelled: what was sent may still happen. See `zonecast list`."
+    match (interruption, count(Progress::Failed), count(Progress::Refused)) {
+        (Some(interruption), ..) => Err(Failure::Unfinished(anyhow!(
+            "{interruption:#}\nNothing is cancelled: what was sent may still happen. See `zonecast list`."
         ))),
         (None, 0, 0) => Ok(()),
         (None, 0, _) => Err(Failure::Refused),

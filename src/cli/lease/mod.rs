@@ -1,8 +1,8 @@
 //! `zonecast lease`: books instances for a time, and shows, changes and ends those bookings.
 
+mod clock;
 mod print;
-mod terms;
-mod when;
+mod time_args;
 
 use std::io::{self, Write};
 
@@ -19,8 +19,8 @@ use super::{Failure, client, flavor};
 use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
 use crate::bus;
 use crate::wire::lease::Moment;
-use terms::{Change, Terms};
-use when::Clock;
+use clock::Clock;
+use time_args::{ChangeArgs, TimeArgs};
 
 const HELP: &str = "\
 A TIME is `2027-03-01 09:00`, `tomorrow 09:00`, `17:30`, `+2h`, `now` or RFC 3339, and may end in a zone such as
@@ -54,7 +54,7 @@ Exit codes:
 pub enum Command {
     /// Book a lease. The workers start and end its instances
     #[command(after_help = HELP, mut_group(flavor::SIZE, |size| size.required(true)))]
-    #[command(mut_arg("min_count", |flag| flag.hide(true).conflicts_with(terms::LENGTH)))]
+    #[command(mut_arg("min_count", |flag| flag.hide(true).conflicts_with(time_args::LENGTH)))]
     Create(Box<Create>),
     /// List the leases that have not ended, in the order of their starts
     #[command(after_help = HELP)]
@@ -68,7 +68,7 @@ pub enum Command {
         #[command(flatten)]
         named: Named,
         #[command(flatten)]
-        change: Change,
+        change: ChangeArgs,
     },
     /// Give up a lease. If it runs, its instances are destroyed, with their disks
     #[command(after_help = HELP, visible_alias = "end")]
@@ -80,9 +80,9 @@ pub struct Create {
     /// What to call it and its instances. It also gets an id
     name: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    times: TimeArgs,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
     #[command(flatten)]
     launch: LaunchArgs,
 }
@@ -99,7 +99,7 @@ pub struct List {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -108,14 +108,14 @@ pub struct Named {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     lease: String,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
 }
 
 /// What all five share.
 #[derive(clap::Args)]
-struct Desk {
+struct CommonArgs {
     /// The time zone in which times are read and shown, such as Europe/Berlin [default: this machine's]
-    #[arg(long, value_name = "NAME", value_parser = when::zone)]
+    #[arg(long, value_name = "NAME", value_parser = clock::zone)]
     tz: Option<TimeZone>,
     #[command(flatten)]
     ask: client::AskArgs,
@@ -125,17 +125,17 @@ pub fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Create(create) => create.run(),
         Command::List(list) => list.run(),
-        Command::Show(Named { lease, desk }) => {
+        Command::Show(Named { lease, common }) => {
             let call = GetLease { lease_id: lease.into() };
-            desk.show(&desk.ask.connect(async |client| client.call(&call).await)?)
+            common.show(&common.ask.connect(async |client| client.call(&call).await)?)
         }
-        Command::Update { named: Named { lease, desk }, change } => {
-            let call = change.to(&lease, &desk.clock())?;
-            desk.ask.connect(async |client| desk.change(client, &call).await)
+        Command::Update { named: Named { lease, common }, change } => {
+            let call = change.to(&lease, &common.clock())?;
+            common.ask.connect(async |client| common.change(client, &call).await)
         }
-        Command::Cancel(Named { lease, desk }) => {
+        Command::Cancel(Named { lease, common }) => {
             let call = CancelLease { lease_id: lease.into() };
-            desk.ask.connect(async |client| desk.change(client, &call).await)
+            common.ask.connect(async |client| common.change(client, &call).await)
         }
     }
 }
@@ -147,15 +147,15 @@ pub fn in_local_time(text: &str) -> String {
 
 impl Create {
     fn run(&self) -> Result<(), Failure> {
-        let (desk, name) = (&self.desk, self.name.as_deref());
-        let settings = desk.ask.broker.load()?;
+        let (common, name) = (&self.common, self.name.as_deref());
+        let settings = common.ask.broker.load()?;
         let mut call = CreateLease {
             request: self.launch.call(&settings, name, &launch::new_reservation())?,
-            lease: self.terms.lease_args(name, &desk.clock())?,
+            lease: self.times.lease_args(name, &common.clock())?,
         };
-        desk.ask.connect_with(&settings, async |client| {
+        common.ask.connect_with(&settings, async |client| {
             self.launch.resolve_hints(&mut call.request, client).await?;
-            desk.change(client, &call).await
+            common.change(client, &call).await
         })
     }
 }
@@ -168,18 +168,18 @@ impl List {
             all: self.all,
             marker: None,
         };
-        let mut leases = self.desk.ask.connect(async |client| client.all_items(call).await)?;
+        let mut leases = self.common.ask.connect(async |client| client.all_items(call).await)?;
         leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
         let out = &mut anstream::stdout().lock();
-        match self.desk.ask.json {
+        match self.common.ask.json {
             true => json_lines(out, &leases),
-            false => print::table(out, &leases, &self.desk.clock()),
+            false => print::table(out, &leases, &self.common.clock()),
         }
         .map_err(Failure::Output)
     }
 }
 
-impl Desk {
+impl CommonArgs {
     fn clock(&self) -> Clock {
         Clock::new(Timestamp::now(), self.tz.clone().unwrap_or_else(TimeZone::system))
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 use jiff::Timestamp;
 
-use super::when::{Clock, length};
+use super::clock::{Clock, length};
 use crate::api::LeaseView;
 use crate::cli::render::amounts::natural_order;
 use crate::cli::render::{BAD, FAINT, GOOD, HEADING, NORMAL, Plain, Table, heading, sized, some_of};
@@ -31,7 +31,8 @@ pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::R
             Some(format!("{} x {flavor}", lease.instances.len())),
             lease.start.map(|time| shown(time, clock)).or(expected),
             lease.end.map(|time| shown(time, clock)),
-            Some(hosts(lease.instances.iter().flat_map(|seat| &seat.host))).filter(|it| !it.is_empty()),
+            Some(hosts(lease.instances.iter().flat_map(|instance| &instance.host)))
+                .filter(|it| !it.is_empty()),
         ];
         (style(lease), cells)
     };
@@ -54,11 +55,11 @@ pub fn lease(out: &mut impl Write, lease: &LeaseView, clock: &Clock) -> io::Resu
         runs.write(out, |_| false)?;
     }
     heading(out, "Instances")?;
-    let mut seats = Table::default();
-    for seat in &lease.instances {
-        seats.row(NORMAL, [&*seat.uuid, seat.host.as_deref().unwrap_or("")]);
+    let mut instances = Table::default();
+    for instance in &lease.instances {
+        instances.row(NORMAL, [&*instance.uuid, instance.host.as_deref().unwrap_or("")]);
     }
-    seats.write(out, |_| false)
+    instances.write(out, |_| false)
 }
 
 /// A worker's words, with their times in the user's zone.

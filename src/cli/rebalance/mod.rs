@@ -12,7 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::client::ZoneClient;
 use super::flavor::FlavorArgs;
 use super::input::Input;
-use super::mover::{Fate, Move, Mover};
+use super::mover::{Move, MoveOutcome, Mover};
 use super::render::progress;
 use super::render::{Plain, counted};
 use super::{Failure, client, plan, request};
@@ -137,19 +137,19 @@ impl Args {
         let moves: Vec<Move> = proposal.moves.iter().map(Move::from).collect();
         let bar = progress::bar("moving", moves.len());
         let (mut done, mut problems, mut is_unfinished) = (0, String::new(), false);
-        let tell = |step: &Move, fate: Fate| {
+        let report = |step: &Move, outcome: MoveOutcome| {
             bar.inc(1);
-            match &fate {
-                Fate::Moved { .. } | Fate::Gone => done += 1,
-                Fate::Stuck { reason } | Fate::Unfinished { reason } => {
+            match &outcome {
+                MoveOutcome::Moved { .. } | MoveOutcome::Gone => done += 1,
+                MoveOutcome::Stuck { reason } | MoveOutcome::Unfinished { reason } => {
                     problems += &format!("\n  {}: {}", Plain(&step.instance), Plain(reason));
                 }
             }
-            is_unfinished |= matches!(fate, Fate::Unfinished { .. });
+            is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
             // A reader that has gone must not end the plan halfway, as if in success.
-            let _ = bar.suspend(|| step.print(&fate, self.ask.json));
+            let _ = bar.suspend(|| step.print(&outcome, self.ask.json));
         };
-        self.mover.follow_plan(client, &moves, tell).await;
+        self.mover.follow_plan(client, &moves, report).await;
         if done == moves.len() {
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! Commands on one instance. Each is a routed call, which its host gets under Nova's name for it.
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::message::Method;
 use super::request::{Args, Origin};
 use crate::model::{COMPUTE, Request};
@@ -28,7 +28,7 @@ pub(super) fn find(method: &str) -> Option<(&'static str, &'static str)> {
 }
 
 /// Under its compute name a command is a plain routed call, as generation A expects.
-pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, Fault> {
+pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, FieldError> {
     let request = args.routed(origin, COMPUTE)?;
     let (command, compute) = match find(origin.method) {
         Some(names) if *request.topic == *COMPUTE => names,
@@ -38,7 +38,7 @@ pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, Fa
     let cast_as = (origin.method == command).then_some(compute);
     if !request.names_subject {
         let field = if cast_as.is_some() { "args.instance_uuid" } else { "args.instance_id" };
-        return Err(Fault::at(field, "is missing"));
+        return Err(FieldError::at(field, "is missing"));
     }
     Ok(Method::Route {
         request: Request { deletes: compute == TERMINATE, ..request },

@@ -7,16 +7,16 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::json;
 
 /// The body inside an envelope, given the values of its two keys; `None` for a bare body.
-pub fn open(version: Option<&RawValue>, message: Option<&RawValue>) -> Result<Option<String>, Fault> {
+pub fn open(version: Option<&RawValue>, message: Option<&RawValue>) -> Result<Option<String>, FieldError> {
     let (Some(version), Some(message)) = (version, message) else { return Ok(None) };
     if json::text_of(version)?.as_deref() != Some("2.0") {
-        return Err(Fault::at("oslo.version", "must be 2.0"));
+        return Err(FieldError::at("oslo.version", "must be 2.0"));
     }
-    let inside = |fault: Fault| fault.under("oslo.message");
+    let inside = |error: FieldError| error.under("oslo.message");
     let body: String = json::parse(message.get()).map_err(inside)?;
     json::check_depth(&body).map_err(inside)?;
     Ok(Some(body))
@@ -44,16 +44,16 @@ pub struct Version(pub u32, pub u32);
 
 impl Version {
     /// Reads a message's `version`. Later majors carry objects that only Nova can read.
-    pub fn accept(version: Option<&RawValue>) -> Result<Self, Fault> {
+    pub fn accept(version: Option<&RawValue>) -> Result<Self, FieldError> {
         let text = version.map(json::text_of).transpose()?.flatten();
         let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(Self(1, 0)) };
         let (major, minor) = text.split_once('.').unwrap_or((&text, "0"));
         match (major.parse(), minor.parse()) {
             (Ok(major @ (1 | 2)), Ok(minor)) => Ok(Self(major, minor)),
             (Ok(major), Ok(minor)) => {
-                Err(Fault::at("version", format!("{major}.{minor} is not supported; 1.x and 2.x are")))
+                Err(FieldError::at("version", format!("{major}.{minor} is not supported; 1.x and 2.x are")))
             }
-            _ => Err(Fault::at("version", "must be major.minor, such as 2.0")),
+            _ => Err(FieldError::at("version", "must be major.minor, such as 2.0")),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads and checks an operator's calls about hosts and aggregates.
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::json::{self, Members};
 use super::limits::{MAX_HOSTS_NAMED, MAX_METADATA_VALUE_BYTES, MAX_NAME_BYTES};
 use super::message::Method;
@@ -24,7 +24,7 @@ pub enum FleetCall {
     Locate { instance: Name },
 }
 
-type Reader = fn(&Origin<'_>) -> Result<FleetCall, Fault>;
+type Reader = fn(&Origin<'_>) -> Result<FleetCall, FieldError>;
 
 pub(super) fn serves(method: &str) -> bool {
     find(method).is_some()
@@ -74,56 +74,56 @@ fn find(method: &str) -> Option<Reader> {
 }
 
 /// Reads a method that it [`serves`].
-pub(super) fn read(_: Args<'_>, origin: &Origin<'_>) -> Result<Method, Fault> {
+pub(super) fn read(_: Args<'_>, origin: &Origin<'_>) -> Result<Method, FieldError> {
     origin.require_admin("this method")?;
-    let reader = find(origin.method).ok_or_else(|| Fault::at("method", "is unknown"))?;
+    let reader = find(origin.method).ok_or_else(|| FieldError::at("method", "is unknown"))?;
     Ok(Method::Fleet(reader(origin)?))
 }
 
 /// The host snapshot in a line of `hosts --json`. `None` if the text is no such line.
-pub fn read_host_snapshot(line: &[u8]) -> Option<Result<HostSnapshot, Fault>> {
+pub fn read_host_snapshot(line: &[u8]) -> Option<Result<HostSnapshot, FieldError>> {
     memchr::memmem::find(line, b"\"dossier\"")?;
     let members: Members<'_> = json::parse(json::admit(line, usize::MAX).ok()?).ok()?;
-    Some(json::parse(members.get("dossier")?.get()).map_err(|fault| fault.under("dossier")))
+    Some(json::parse(members.get("dossier")?.get()).map_err(|error| error.under("dossier")))
 }
 
-fn amendment(origin: &Origin<'_>) -> Result<Amendment, Fault> {
+fn amendment(origin: &Origin<'_>) -> Result<Amendment, FieldError> {
     let args: UpdateAggregate<Members<'_>> = origin.args()?;
     let name = required(args.name, "name")?;
     if name.trim() != &*name {
-        return Err(Fault::at("args.name", "must not begin or end with a space"));
+        return Err(FieldError::at("args.name", "must not begin or end with a space"));
     }
     Ok(Amendment {
         name,
         add: within_limit(args.hosts, "hosts")?,
         remove: within_limit(args.remove_hosts, "remove_hosts")?,
-        set: metadata(&args.metadata).map_err(|fault| fault.under("args.metadata"))?,
+        set: metadata(&args.metadata).map_err(|error| error.under("args.metadata"))?,
         unset: within_limit(args.remove_keys, "remove_keys")?,
     })
 }
 
-fn metadata(members: &Members<'_>) -> Result<Properties, Fault> {
+fn metadata(members: &Members<'_>) -> Result<Properties, FieldError> {
     let metadata = members.to_properties()?;
     for (key, value) in &metadata {
         if key.trim().is_empty() {
-            return Err(Fault::new("a key is empty"));
+            return Err(FieldError::new("a key is empty"));
         }
-        check_name(key, MAX_NAME_BYTES).map_err(|problem| Fault::new(format!("a key {problem}")))?;
-        check_name(value, MAX_METADATA_VALUE_BYTES).map_err(|problem| Fault::at(key, problem))?;
+        check_name(key, MAX_NAME_BYTES).map_err(|problem| FieldError::new(format!("a key {problem}")))?;
+        check_name(value, MAX_METADATA_VALUE_BYTES).map_err(|problem| FieldError::at(key, problem))?;
     }
     Ok(metadata)
 }
 
-fn within_limit(names: Vec<Name>, key: &str) -> Result<Vec<Name>, Fault> {
+fn within_limit(names: Vec<Name>, key: &str) -> Result<Vec<Name>, FieldError> {
     if names.len() > MAX_HOSTS_NAMED {
-        return Err(Fault::at(key, format!("has more than {MAX_HOSTS_NAMED} names")).under("args"));
+        return Err(FieldError::at(key, format!("has more than {MAX_HOSTS_NAMED} names")).under("args"));
     }
     Ok(names)
 }
 
-fn some_hosts(hosts: Vec<Name>) -> Result<Vec<Name>, Fault> {
+fn some_hosts(hosts: Vec<Name>) -> Result<Vec<Name>, FieldError> {
     if hosts.is_empty() {
-        return Err(Fault::at("args.hosts", "must name a host"));
+        return Err(FieldError::at("args.hosts", "must name a host"));
     }
     within_limit(hosts, "hosts")
 }

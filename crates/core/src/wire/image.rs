@@ -1,6 +1,6 @@
 //! Image properties under their current names and in their canonical spelling.
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::json::Members;
 use crate::model::{Properties, canonical_image_property};
 
@@ -11,7 +11,7 @@ const RENAMED: [(&str, &str); 4] = [
     ("hypervisor_version_requires", "img_hv_requested_version"),
 ];
 
-pub fn properties(given: &Members<'_>) -> Result<Properties, Fault> {
+pub fn properties(given: &Members<'_>) -> Result<Properties, FieldError> {
     let mut properties = given.to_properties()?;
     for (old, new) in RENAMED {
         if let Some(value) = properties.remove(old) {

@@ -9,23 +9,26 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::limits::{MAX_DEPTH, MAX_TABLE_BYTES, MAX_TABLE_ENTRIES};
 use crate::model::Properties;
 
 /// The text of a body that is within the limits.
-pub fn admit(body: &[u8], max_bytes: usize) -> Result<&str, Fault> {
+pub fn admit(body: &[u8], max_bytes: usize) -> Result<&str, FieldError> {
     let text = text(body, max_bytes)?;
     check_depth(text)?;
     Ok(trim(text))
 }
 
 /// The text of a body that is not too large.
-pub fn text(body: &[u8], max_bytes: usize) -> Result<&str, Fault> {
+pub fn text(body: &[u8], max_bytes: usize) -> Result<&str, FieldError> {
     if body.len() > max_bytes {
-        return Err(Fault::new(format!("too large: {} bytes, and the limit is {max_bytes}", body.len())));
+        return Err(FieldError::new(format!(
+            "too large: {} bytes, and the limit is {max_bytes}",
+            body.len()
+        )));
     }
-    str::from_utf8(body).map_err(|error| Fault::new(format!("not JSON: {error}")))
+    str::from_utf8(body).map_err(|error| FieldError::new(format!("not JSON: {error}")))
 }
 
 /// Drops the byte-order mark and the line ending that an editor may have added.
@@ -34,7 +37,7 @@ pub fn trim(text: &str) -> &str {
 }
 
 /// serde limits only the depth of what it builds; skipped values would reach the hosts unchecked.
-pub fn check_depth(text: &str) -> Result<(), Fault> {
+pub fn check_depth(text: &str) -> Result<(), FieldError> {
     // Most bodies have too few brackets to be deep. Sums of a byte's width vectorise well.
     let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>();
     if text.as_bytes().chunks(128).map(|chunk| usize::from(count(chunk))).sum::<usize>() <= MAX_DEPTH {
@@ -47,7 +50,7 @@ pub fn check_depth(text: &str) -> Result<(), Fault> {
             (b'"', _) => in_string = !in_string,
             (b'\\', true) => drop(bytes.next()),
             (b'[' | b'{', false) if depth == MAX_DEPTH => {
-                return Err(Fault::new(format!("too deep: nested more than {MAX_DEPTH} levels")));
+                return Err(FieldError::new(format!("too deep: nested more than {MAX_DEPTH} levels")));
             }
             (b'[' | b'{', false) => depth += 1,
             (b']' | b'}', false) => depth = depth.saturating_sub(1),
@@ -58,24 +61,24 @@ pub fn check_depth(text: &str) -> Result<(), Fault> {
 }
 
 /// Parses `text`. Tracking the path is slow, so only a failure is parsed again to find its field.
-pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, FieldError> {
     serde_json::from_str(text).map_err(|error| {
         let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let path = traced.err().map(|traced| traced.path().to_string()).unwrap_or_default();
-        Fault::from_json(path.trim_end_matches(['.', '?']), &error)
+        FieldError::from_json(path.trim_end_matches(['.', '?']), &error)
     })
 }
 
 /// Parses a whole message.
-pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
+pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, FieldError> {
     if text.starts_with('[') {
-        return Err(Fault::new("must be an object, not a list of messages"));
+        return Err(FieldError::new("must be an object, not a list of messages"));
     }
-    parse::<Object<T>>(text)?.0.ok_or_else(|| Fault::new("must be an object"))
+    parse::<Object<T>>(text)?.0.ok_or_else(|| FieldError::new("must be an object"))
 }
 
 /// Any value as text: a string's content, nothing for null, and otherwise its JSON.
-pub fn text_of(value: &RawValue) -> Result<Option<Cow<'_, str>>, Fault> {
+pub fn text_of(value: &RawValue) -> Result<Option<Cow<'_, str>>, FieldError> {
     match value.get() {
         "null" => Ok(None),
         json if json.starts_with('"') => parse(json).map(|Text(text)| Some(text)),
@@ -170,21 +173,21 @@ impl<'a> Members<'a> {
     }
 
     /// The members of a table whose size is limited.
-    pub fn entries(&self) -> Result<impl Iterator<Item = (&str, &'a RawValue)>, Fault> {
+    pub fn entries(&self) -> Result<impl Iterator<Item = (&str, &'a RawValue)>, FieldError> {
         if self.0.len() > MAX_TABLE_ENTRIES {
-            return Err(Fault::new(format!("has more than {MAX_TABLE_ENTRIES} entries")));
+            return Err(FieldError::new(format!("has more than {MAX_TABLE_ENTRIES} entries")));
         }
         Ok(self.0.iter().map(|(key, value)| (&**key, *value)))
     }
 
     /// The members as a table of text, without those that are null.
-    pub fn to_properties(&self) -> Result<Properties, Fault> {
+    pub fn to_properties(&self) -> Result<Properties, FieldError> {
         if self.0.iter().map(|(key, value)| key.len() + value.get().len()).sum::<usize>() > MAX_TABLE_BYTES {
-            return Err(Fault::new(format!("has more than {MAX_TABLE_BYTES} bytes")));
+            return Err(FieldError::new(format!("has more than {MAX_TABLE_BYTES} bytes")));
         }
         let mut properties = Properties::new();
         for (key, value) in self.entries()? {
-            if let Some(text) = text_of(value).map_err(|fault| fault.under(key))? {
+            if let Some(text) = text_of(value).map_err(|error| error.under(key))? {
                 properties.insert(key.into(), text.into());
             }
         }

@@ -81,7 +81,7 @@ pub const MAX_EXCERPT_CHARS: usize = 120;
 pub const PLATFORM_CACHE_BYTES: usize = 1 << 20;
 
 /// A message between zones, with what it wraps: room for a placement or a blob for each instance.
-pub const MAX_POST_BYTES: usize = 16 << 20;
+pub const MAX_ZONE_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The zones that a message can have come through, whatever `max_hops` says.
 pub const MAX_TRAIL: usize = 64;

@@ -9,7 +9,7 @@ use super::caller::{Caller, Header, name_in};
 use super::command;
 use super::display_text::DisplayText;
 use super::envelope::{self, Version};
-use super::fault::{Fault, excerpt};
+use super::field_error::{FieldError, excerpt};
 use super::fleet::{self, FleetCall};
 use super::json::{self, Object};
 use super::lease::{self, LeaseCall};
@@ -186,11 +186,15 @@ pub fn read_numbered_request(body: &[u8], number: u64) -> Result<Message, Unread
 }
 
 /// Finds what a worker would reject in a call, so that its sender can keep it out of the rejected queue.
-pub fn check_call(call: &impl Call) -> Result<Method, Fault> {
+pub fn check_call(call: &impl Call) -> Result<Method, FieldError> {
     read_within(&write_call(call, "reply"), MAX_REQUEST_BYTES, None).map(|message| message.method)
 }
 
-pub(super) fn read_within(body: &[u8], max_bytes: usize, key: Option<RequestKey>) -> Result<Message, Fault> {
+pub(super) fn read_within(
+    body: &[u8],
+    max_bytes: usize,
+    key: Option<RequestKey>,
+) -> Result<Message, FieldError> {
     let text = json::admit(body, max_bytes)?;
     let outer: Body<'_> = json::parse_object(text)?;
     match envelope::open(outer.envelope_version, outer.envelope_message)? {
@@ -199,7 +203,12 @@ pub(super) fn read_within(body: &[u8], max_bytes: usize, key: Option<RequestKey>
     }
 }
 
-fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>) -> Result<Message, Fault> {
+fn interpret(
+    body: Body<'_>,
+    text: &str,
+    wrapped: bool,
+    key: Option<RequestKey>,
+) -> Result<Message, FieldError> {
     let is_routed = || !wrapped && Header::read(text).is_some_and(|header| header.asks_for_routing());
     let read_method = dispatch(body.version, body.namespace.get(), body.method.get(), is_routed)?;
     let key = key.unwrap_or_else(|| RequestKey::of(body._unique_id.get().unwrap_or(text).as_bytes()));
@@ -228,7 +237,7 @@ fn interpret(body: Body<'_>, text: &str, wrapped: bool, key: Option<RequestKey>)
     })
 }
 
-type ReadMethod = for<'a> fn(Args<'a>, &Origin<'a>) -> Result<Method, Fault>;
+type ReadMethod = for<'a> fn(Args<'a>, &Origin<'a>) -> Result<Method, FieldError>;
 
 /// The table of methods.
 fn dispatch(
@@ -236,11 +245,12 @@ fn dispatch(
     namespace: Option<&str>,
     method: Option<&str>,
     is_routed: impl FnOnce() -> bool,
-) -> Result<ReadMethod, Fault> {
-    let unsupported = |fault: Fault| fault.with_class(ErrorClass::UnsupportedVersion);
-    let no_such_method = |problem: &str| Fault::at("method", problem).with_class(ErrorClass::NoSuchMethod);
+) -> Result<ReadMethod, FieldError> {
+    let unsupported = |error: FieldError| error.with_class(ErrorClass::UnsupportedVersion);
+    let no_such_method =
+        |problem: &str| FieldError::at("method", problem).with_class(ErrorClass::NoSuchMethod);
     Version::accept(version).map_err(unsupported)?;
-    match (namespace, method.ok_or_else(|| Fault::at("method", "is missing"))?) {
+    match (namespace, method.ok_or_else(|| FieldError::at("method", "is missing"))?) {
         (None, RunInstance::METHOD) => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
         (None, "select") => Ok(|args, origin| args.select_hosts(origin).map(Method::Select)),
@@ -295,7 +305,7 @@ fn dispatch(
         }),
         (None | Some("baseapi"), other) => Err(no_such_method(&format!("`{}` is unknown", excerpt(other)))),
         (Some(other), _) => {
-            Err(unsupported(Fault::at("namespace", format!("`{}` is unknown", excerpt(other)))))
+            Err(unsupported(FieldError::at("namespace", format!("`{}` is unknown", excerpt(other)))))
         }
     }
 }
@@ -308,7 +318,7 @@ fn derived_request_id(key: RequestKey) -> Name {
 
 /// Recovers what it can of an unreadable message, so that its caller does not wait in vain.
 #[cold]
-fn salvage(body: &[u8], mut fault: Fault) -> Unreadable {
+fn salvage(body: &[u8], mut error: FieldError) -> Unreadable {
     let text = String::from_utf8_lossy(body);
     let text = json::trim(&text);
     let inner = envelope::peek(text);
@@ -319,9 +329,9 @@ fn salvage(body: &[u8], mut fault: Fault) -> Unreadable {
         && let Err(unserved) =
             dispatch(header.version, name_in(header.namespace).as_deref(), Some(&method), is_routed)
     {
-        fault = unserved;
+        error = unserved;
     }
-    let failure = ApiError::from(fault);
+    let failure = ApiError::from(error);
     Unreadable {
         cause: failure.reason.as_str().into(),
         request_id: name_in(header.request_id),

@@ -8,8 +8,8 @@ mod command;
 mod display_text;
 mod envelope;
 mod event;
-mod failure;
-mod fault;
+mod exception;
+mod field_error;
 mod fields;
 pub mod fleet;
 mod forward;
@@ -38,7 +38,7 @@ pub use host_resources::{capabilities, host_resources};
 pub use message::{
     Extent, Lookup, Message, Method, Unreadable, check_call, read_numbered_request, read_request,
 };
-pub use operator::{Exception, admin_call, glance, read_reply, write_call};
+pub use operator::{Exception, admin_call, read_reply, summarize, write_call};
 pub use relay::relay;
 pub use report::{ReportReader, sender_of};
 pub use request::listing::{Listing, Scope};

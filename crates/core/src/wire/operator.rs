@@ -74,10 +74,10 @@ pub fn read_reply<T: DeserializeOwned>(body: &[u8]) -> anyhow::Result<T> {
 
 /// What may be shown of a message, whatever else it holds.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Glance {
+pub struct MessageSummary {
     pub method: Option<Name>,
     pub request_id: Option<Name>,
-    /// Its sender waited for a reply.
+    /// The message's sender waited for a reply.
     pub is_call: bool,
 }
 
@@ -109,21 +109,21 @@ const READ_ONLY_METHODS: &[&str] = &[
     "zone_tree",
 ];
 
-impl Glance {
+impl MessageSummary {
     pub fn is_read_only(&self) -> bool {
         self.method.as_deref().is_some_and(|method| READ_ONLY_METHODS.contains(&method))
     }
 }
 
-/// It leaves the arguments unread: they hold secrets, and may be what crashed a worker.
-pub fn glance(body: &[u8]) -> Glance {
+/// Reads only the header of a message. The arguments hold secrets, and may be what crashed a worker.
+pub fn summarize(body: &[u8]) -> MessageSummary {
     let body = Bytes::copy_from_slice(body);
     let message = ZoneMessage::open(&body).map_or(body, |(_, message)| message);
     let text = String::from_utf8_lossy(&message);
     let text = json::trim(&text);
     let inner = envelope::peek(text);
     let header = Header::read(inner.as_deref().unwrap_or(text)).unwrap_or_default();
-    Glance {
+    MessageSummary {
         method: name_in(header.method),
         request_id: name_in(header.request_id),
         is_call: name_in(header._msg_id).is_some(),

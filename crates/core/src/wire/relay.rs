@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::fields::Fields;
 use super::forward::{Cast, child, context, with_members, with_retry};
 use super::json::{self, Members};
@@ -59,7 +59,7 @@ fn reschedulable(passed_on: Fields, args: &Members<'_>, cast: &Cast<'_>) -> Fiel
 }
 
 /// What a routed call takes from its host, by its topic's rule.
-pub(super) fn consumed(body: &[u8], rule: &Consumption) -> Result<Resources, Fault> {
+pub(super) fn consumed(body: &[u8], rule: &Consumption) -> Result<Resources, FieldError> {
     with_members(body, |message| {
         let mut size = Resources::default();
         for (resource, measure) in &rule.amounts {
@@ -76,12 +76,12 @@ pub(super) fn consumed(body: &[u8], rule: &Consumption) -> Result<Resources, Fau
     })
 }
 
-fn amount_at(message: &Members<'_>, path: &str) -> Result<Option<i64>, Fault> {
+fn amount_at(message: &Members<'_>, path: &str) -> Result<Option<i64>, FieldError> {
     let value = path.split('.').try_fold(message.get("args"), |object, key| {
         Some(json::parse::<Members<'_>>(object?.get()).ok()?.get(key))
     });
     let Some(value) = value.flatten() else { return Ok(None) };
     json::parse(value.get())
         .map(|Amount(amount)| amount)
-        .map_err(|fault| fault.under(&format!("args.{path}")))
+        .map_err(|error| error.under(&format!("args.{path}")))
 }

@@ -7,40 +7,40 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::json;
-use super::limits::{MAX_POST_BYTES, MAX_TRAIL};
+use super::limits::{MAX_TRAIL, MAX_ZONE_MESSAGE_BYTES};
 use super::scalar::check_name;
 use crate::ledger::{Account, Position, Verb, ZoneId};
 use crate::model::{ApiError, Blob, ErrorClass, Name, Request, RequestKey, is_default};
 
-/// How every post begins. It lets a plain request through without a second look.
+/// Every zone message begins with this, so a plain request is told apart without parsing.
 const OPENING: &str = r#"{"zonecast_post":"#;
 
-/// How a post ends once it has been taken out of the rejected queue.
+/// A zone message ends with this once it has been taken out of the rejected queue.
 const RESENT_ENDING: &[u8] = br#","resent":true}"#;
 
-/// The note.
+/// The note that a zone puts around a message.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ZoneMessage {
-    /// Down, and soon forgotten: reply to this message, and to the asking worker alone.
+    /// A parent wants a reply to the message, sent to the asking worker alone. Nobody keeps a record.
     Question(Question),
-    /// Down: place, commit or cancel the share that the trail's last leg names.
+    /// A parent orders a child to place, commit or cancel the share that the trail's last hop names.
     Order {
         trail: Vec<Hop>,
         verb: Verb,
         #[serde(default, skip_serializing_if = "is_default")]
         blob: Option<Blob>,
     },
-    /// Up: what became of that share.
+    /// A child tells its parent what became of a share.
     Answer { trail: Vec<Hop>, account: Account },
-    /// Down: handle this message as your own.
+    /// A parent passes a message on, for the child to handle as its own.
     Relay { trail: Vec<Hop>, is_afresh: bool },
-    /// Up: what a relayed message's caller is to be told.
+    /// A child tells its parent what a relayed message's caller is to hear.
     #[serde(rename = "echo")]
     RelayedReply { trail: Vec<Hop>, results: Vec<Box<RawValue>>, replies: Vec<Box<RawValue>> },
-    /// Up: a host has failed a build. These are the addresses of the zones that it has yet to pass.
+    /// A child sends a failed build up. `parents` are the addresses of the zones that it has yet to pass.
     #[serde(rename = "rebound")]
     Reschedule { parents: Vec<Name>, is_afresh: bool },
 }
@@ -55,16 +55,16 @@ pub struct Question {
     pub timeout_ms: u32,
 }
 
-/// One step of a message's way down the tree. The legs come back with the answer, so a parent needs
+/// One step of a message's way down the tree. The hops come back with the answer, so a parent needs
 /// to keep nothing but its ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Hop {
     pub zone: ZoneId,
     /// Where that zone listens for answers.
     pub address: Name,
-    /// Its name for the child.
+    /// That zone's name for the child.
     pub child: Name,
-    /// Absent for a relay.
+    /// A relay has no share.
     #[serde(default, skip_serializing_if = "is_default")]
     pub share: Option<OrderedShare>,
 }
@@ -95,7 +95,7 @@ pub struct Reply {
 }
 
 impl ZoneMessage {
-    /// Takes a post apart. Any other body is a message with no note.
+    /// Takes a zone message apart. Any other body is a message with no note.
     pub fn open(body: &Bytes) -> Result<(Option<Self>, Bytes), String> {
         #[derive(Deserialize)]
         struct Parts<'a> {
@@ -107,16 +107,17 @@ impl ZoneMessage {
             return Ok((None, body.clone()));
         }
         let read = || {
-            let Parts { zonecast_post: post, message } = json::parse(json::text(body, MAX_POST_BYTES)?)?;
-            post.check().map_err(|problem| Fault::at("zonecast_post", problem))?;
-            Ok((Some(post), body.slice_ref(message.get().as_bytes())))
+            let Parts { zonecast_post: note, message } =
+                json::parse(json::text(body, MAX_ZONE_MESSAGE_BYTES)?)?;
+            note.check().map_err(|problem| FieldError::at("zonecast_post", problem))?;
+            Ok((Some(note), body.slice_ref(message.get().as_bytes())))
         };
-        read().map_err(|fault: Fault| format!("a message from another zone is malformed: {fault}"))
+        read().map_err(|error: FieldError| format!("a message from another zone is malformed: {error}"))
     }
 
     /// Wraps a message that has been read.
     pub fn around(&self, message: &[u8]) -> Bytes {
-        let note = serde_json::to_vec(self).expect("a post is plain JSON");
+        let note = serde_json::to_vec(self).expect("a note is plain JSON");
         let message = json::trim(str::from_utf8(message).unwrap_or_default());
         [OPENING.as_bytes(), &note, br#","message":"#, message.as_bytes(), b"}"].concat().into()
     }
@@ -129,7 +130,7 @@ impl ZoneMessage {
         )
     }
 
-    /// A rejected body as it is to be sent again. A post is marked, since the broker will not say that
+    /// A rejected body as it is to be sent again. A zone message is marked, since the broker will not say that
     /// a worker has had it, and may have left its work half done.
     pub fn resent(body: &[u8]) -> Bytes {
         match body
@@ -145,7 +146,7 @@ impl ZoneMessage {
         body.starts_with(OPENING.as_bytes()) && body.ends_with(RESENT_ENDING)
     }
 
-    /// Its names go into routing keys, results and logs.
+    /// A note's names go into routing keys, results and logs.
     fn check(&self) -> Result<(), String> {
         let is_name = |name: &Name| check_name(name, super::limits::MAX_NAME_BYTES);
         let trail = match self {
@@ -156,7 +157,7 @@ impl ZoneMessage {
                     account.placements.iter().flat_map(|remote| remote.path.iter().chain([&remote.host]));
                 names.try_for_each(is_name)?;
                 if let Some(hand_back) = &account.hand_back {
-                    check_name(&hand_back.reason, MAX_POST_BYTES)?;
+                    check_name(&hand_back.reason, MAX_ZONE_MESSAGE_BYTES)?;
                 }
                 trail
             }
@@ -203,11 +204,11 @@ impl Reply {
     }
 
     pub fn read(body: &[u8]) -> Result<Self, String> {
-        json::text(body, MAX_POST_BYTES).and_then(json::parse).map_err(|fault| fault.to_string())
+        json::text(body, MAX_ZONE_MESSAGE_BYTES).and_then(json::parse).map_err(|error| error.to_string())
     }
 }
 
 /// Reads a child's result. The error names the field, and quotes no value.
 pub fn read_result<'a, T: Deserialize<'a>>(result: &'a RawValue) -> Result<T, String> {
-    json::parse(result.get()).map_err(|fault| fault.to_string())
+    json::parse(result.get()).map_err(|error| error.to_string())
 }

@@ -7,7 +7,7 @@ use super::Moment;
 use crate::api::{CancelLease, CreateLease, GetLease, LeaseArgs, ListLeases, UpdateLease};
 use crate::model::{Access, COMPUTE, Name, Request, is_default};
 use crate::wire::Method;
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Object};
 use crate::wire::limits::{MAX_LEASE_INSTANCES, MAX_LEASE_REQUEST_BYTES};
 use crate::wire::request::{Args, Origin, required};
@@ -38,7 +38,7 @@ pub const METHODS: [&str; 5] =
     [CreateLease::METHOD, UpdateLease::METHOD, CancelLease::METHOD, GetLease::METHOD, ListLeases::METHOD];
 
 /// Reads one of the [`METHODS`].
-pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, Fault> {
+pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, FieldError> {
     let lease_id = || required(origin.args::<GetLease>()?.lease_id, "lease_id");
     let call = match origin.method {
         CreateLease::METHOD => creation(args, origin)?,
@@ -50,10 +50,10 @@ pub fn read(args: Args<'_>, origin: &Origin<'_>) -> Result<Method, Fault> {
     Ok(Method::Lease { call, access: origin.access.clone() })
 }
 
-fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, Fault> {
+fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, FieldError> {
     json::text(origin.text.as_bytes(), MAX_LEASE_REQUEST_BYTES)?;
-    let asked = origin.args::<Creation>()?.lease.0.ok_or_else(|| Fault::new("is missing"));
-    let asked = asked.and_then(LeaseArgs::checked).map_err(|fault| fault.under("args.lease"))?;
+    let asked = origin.args::<Creation>()?.lease.0.ok_or_else(|| FieldError::new("is missing"));
+    let asked = asked.and_then(LeaseArgs::checked).map_err(|error| error.under("args.lease"))?;
     let request = args.run_instance(origin)?;
     let is_foreign = *origin.access != Access::All && request.project_id.as_deref() != origin.project;
     let (field, problem) = if request.instances.len() > MAX_LEASE_INSTANCES {
@@ -68,17 +68,17 @@ fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, Fault> {
         let min_count = request.instances.len();
         return Ok(LeaseCall::Create { request: Box::new(Request { min_count, ..request }), asked });
     };
-    Err(Fault::at(field, problem))
+    Err(FieldError::at(field, problem))
 }
 
 impl LeaseArgs {
-    fn checked(self) -> Result<Self, Fault> {
+    fn checked(self) -> Result<Self, FieldError> {
         match (self.duration, self.end) {
-            (None, None) => Err(Fault::at("duration", "is missing, and so is end")),
-            (Some(_), Some(_)) => Err(Fault::at("end", "cannot be given with duration")),
-            (Some(0), _) => Err(Fault::at("duration", "must be at least 1 second")),
+            (None, None) => Err(FieldError::at("duration", "is missing, and so is end")),
+            (Some(_), Some(_)) => Err(FieldError::at("end", "cannot be given with duration")),
+            (Some(0), _) => Err(FieldError::at("duration", "must be at least 1 second")),
             (_, Some(_)) if self.start.is_none() || self.deadline.is_some() => {
-                Err(Fault::at("end", "needs a start, and no deadline; otherwise give duration"))
+                Err(FieldError::at("end", "needs a start, and no deadline; otherwise give duration"))
             }
             _ => Ok(self),
         }
@@ -86,13 +86,13 @@ impl LeaseArgs {
 }
 
 impl UpdateLease {
-    fn checked(self) -> Result<Self, Fault> {
+    fn checked(self) -> Result<Self, FieldError> {
         let lease_id = required(self.lease_id.clone(), "lease_id")?;
         let lengths = [self.duration.is_some(), self.end.is_some(), self.extend_by.is_some()];
         if lengths.into_iter().filter(|&is_given| is_given).count() > 1 {
-            Err(Fault::at("args", "give only one of duration, end and extend_by"))
+            Err(FieldError::at("args", "give only one of duration, end and extend_by"))
         } else if self == (Self { lease_id, ..Self::default() }) {
-            Err(Fault::at("args", "give a name, start, duration, end, extend_by or deadline"))
+            Err(FieldError::at("args", "give a name, start, duration, end, extend_by or deadline"))
         } else {
             Ok(self)
         }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::dialogue::{NAMESPACE, Notice};
+use super::calls::{NAMESPACE, Notice};
 use crate::model::{Name, Request, RequestKey};
 use crate::wire::caller::name_in;
-use crate::wire::fault::{Fault, excerpt};
+use crate::wire::field_error::{FieldError, excerpt};
 use crate::wire::fields::Fields;
 use crate::wire::forward::{PUBLISH_CAPABILITIES, child, context, with_members};
 use crate::wire::json::{self, Members, Object};
@@ -87,30 +87,30 @@ struct FilterProperties {
 }
 
 /// The order in a cast, and where it was decided. The error names a field, and quotes no secret.
-pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
+pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
     let text = json::admit(body, MAX_CAST_BYTES)?;
     let head: Head<'_> = json::parse_object(text)?;
     if head.method.get() == Some(PUBLISH_CAPABILITIES) {
         return Ok((Place::default(), Order::Report));
     }
-    let place = head.zonecast.ok_or_else(|| Fault::at("zonecast", "is missing"))?;
+    let place = head.zonecast.ok_or_else(|| FieldError::at("zonecast", "is missing"))?;
     if head.namespace.get() == Some(NAMESPACE) {
         return Ok((place, Order::Notice(json::parse(text)?)));
     }
     let (method, args) = (head.method.get().unwrap_or_default(), head.args.or_empty());
     if method == CACHE_IMAGE {
         let image =
-            name_in(args.image_id.as_deref()).ok_or_else(|| Fault::at("args.image_id", "is missing"))?;
+            name_in(args.image_id.as_deref()).ok_or_else(|| FieldError::at("args.image_id", "is missing"))?;
         return Ok((place, Order::CacheImage { image }));
     }
-    let unknown = || Fault::at("method", format!("`{}` is not for a node", excerpt(method)));
+    let unknown = || FieldError::at("method", format!("`{}` is not for a node", excerpt(method)));
     let message = read_within(body, MAX_CAST_BYTES, None)?;
     let (request, _) = message.method.placing().ok_or_else(unknown)?;
     let instance = request.instances.first().ok_or_else(unknown)?.clone();
     let wanted = |instance| {
         let limits = args.filter_properties.or_empty().limits.or_empty();
         let args = json::parse::<Value>(text)?["args"].take();
-        Ok::<_, Fault>(Box::new(Wanted { instance, request: request.clone(), limits, args }))
+        Ok::<_, FieldError>(Box::new(Wanted { instance, request: request.clone(), limits, args }))
     };
     let order = match (&message.method, request.journey.as_deref()) {
         (Method::RunInstance(_), _) => Order::Build(wanted(instance)?),
@@ -122,7 +122,7 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), Fault> {
                 destination: journey
                     .destination
                     .clone()
-                    .ok_or_else(|| Fault::at("args.dest", "is missing"))?,
+                    .ok_or_else(|| FieldError::at("args.dest", "is missing"))?,
                 copy_disks: flag.is_some_and(|Flag(flag)| flag == Some(true)),
             }
         }

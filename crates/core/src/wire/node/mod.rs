@@ -1,16 +1,16 @@
 //! The node's end of the wire: the casts that it reads, and what it sends.
 
+mod calls;
 mod casts;
-mod dialogue;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::Place;
-use super::fault::Fault;
+use super::field_error::FieldError;
 use crate::model::{COMPUTE, RequestKey};
+pub use calls::{Arrival, MAX_CHECKED, NodeCall, Notice, Rival};
 pub use casts::{Order, Wanted, read_order, send_back};
-pub use dialogue::{Arrival, MAX_CHECKED, NodeCall, Notice, Rival};
 
 /// A whole report. From version 2.4 on, a host's resizes come with their limits.
 pub fn report(host: &str, capabilities: &Value) -> Bytes {
@@ -19,7 +19,7 @@ pub fn report(host: &str, capabilities: &Value) -> Bytes {
 }
 
 /// Checks a report's `instances`, of which one bad entry would void the whole report.
-pub fn check_instances(instances: &Value) -> Result<(), Fault> {
+pub fn check_instances(instances: &Value) -> Result<(), FieldError> {
     super::report::read_instances(&instances.to_string()).map(drop)
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::node::Sender;
 use crate::model::{Gauge, Name, Unit, UnitOverride};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members};
 use crate::wire::limits::{MAX_AMOUNT, MAX_NAME_BYTES};
 use crate::wire::scalar::{Amount, Number, Ratio, Scalar, check_name, from_scalar};
@@ -41,7 +41,7 @@ impl Figures {
 }
 
 /// A report's `resources`: for each name, a total or `{total, used, allocation_ratio}`.
-pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, Fault> {
+pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, FieldError> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Inventory {
@@ -50,13 +50,13 @@ pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, Fault> {
         allocation_ratio: Ratio,
     }
     let read = |name: &str, text: &str| {
-        check_name(name, MAX_NAME_BYTES).map_err(Fault::new)?;
+        check_name(name, MAX_NAME_BYTES).map_err(FieldError::new)?;
         let inventory = if text.starts_with('{') {
             json::parse(text)?
         } else {
             Inventory { total: json::parse(text)?, ..Inventory::default() }
         };
-        let total = inventory.total.0.ok_or_else(|| Fault::at("total", "is missing"))?;
+        let total = inventory.total.0.ok_or_else(|| FieldError::at("total", "is missing"))?;
         Ok(Gauge {
             total,
             used: inventory.used.or_zero(),
@@ -65,7 +65,9 @@ pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, Fault> {
         })
     };
     let entry = |(name, value): (&str, &serde_json::value::RawValue)| {
-        read(name, value.get()).map(|gauge| (name.into(), gauge)).map_err(|fault: Fault| fault.under(name))
+        read(name, value.get())
+            .map(|gauge| (name.into(), gauge))
+            .map_err(|error: FieldError| error.under(name))
     };
     resources.entries()?.map(entry).collect()
 }
@@ -93,11 +95,11 @@ pub struct Unitless {
 
 impl Unitless {
     /// Notes a capability, if it is one of these.
-    pub fn take(&mut self, key: &str, text: &str) -> Result<(), Fault> {
+    pub fn take(&mut self, key: &str, text: &str) -> Result<(), FieldError> {
         let signed = || json::parse(text).map(|Number(number)| number);
         let capacity = || json::parse(text).map(|Capacity(number)| number);
         let size = |number: Option<f64>| match number {
-            Some(size) if size < 0.0 => Err(Fault::new("must not be negative")),
+            Some(size) if size < 0.0 => Err(FieldError::new("must not be negative")),
             size => Ok(size),
         };
         match key {
@@ -119,7 +121,7 @@ impl Unitless {
         &self,
         sender: &Sender<'_>,
         hypervisor: Option<&str>,
-    ) -> Result<(Option<Gauge>, Option<Gauge>), Fault> {
+    ) -> Result<(Option<Gauge>, Option<Gauge>), FieldError> {
         let (memory_unit, disk_unit) = self.units(sender, hypervisor);
         let mib = |key, figure| scale(key, figure, bytes_in(memory_unit) / bytes_in(Unit::Mib));
         let gib = |key, figure| scale(key, figure, bytes_in(disk_unit) / bytes_in(Unit::Gib));
@@ -179,9 +181,11 @@ fn bytes_in(unit: Unit) -> f64 {
 }
 
 /// `figure` times `factor`, rounded down. The factor is a power of two, so every platform agrees.
-fn scale(key: &str, figure: Option<f64>, factor: f64) -> Result<Option<i64>, Fault> {
+fn scale(key: &str, figure: Option<f64>, factor: f64) -> Result<Option<i64>, FieldError> {
     match figure.map(|figure| (figure * factor).floor()) {
-        Some(amount) if amount.abs() > MAX_AMOUNT as f64 => Err(Fault::at(key, "is too large for its unit")),
+        Some(amount) if amount.abs() > MAX_AMOUNT as f64 => {
+            Err(FieldError::at(key, "is too large for its unit"))
+        }
         amount => Ok(amount.map(|amount| amount as i64)),
     }
 }

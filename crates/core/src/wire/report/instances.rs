@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::model::{Booked, Details, Flavor, Listed, Name, Status};
 use crate::wire::display_text::{Addresses, DisplayText};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::image;
 use crate::wire::json::{self, Members};
 use crate::wire::request::size;
@@ -20,7 +20,7 @@ use crate::wire::schema::given;
 
 /// Reads `instances`, sorted by id. A guest that is left out loses its room, so one bad entry
 /// fails them all.
-pub fn read(text: &str) -> Result<Option<Vec<Listed>>, Fault> {
+pub fn read(text: &str) -> Result<Option<Vec<Listed>>, FieldError> {
     let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
     let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
     // Of two entries for one guest, the one that says more is kept.
@@ -59,8 +59,8 @@ pub struct Guest<'a> {
 }
 
 impl Guest<'_> {
-    fn read(self) -> Result<Listed, Fault> {
-        let id = self.uuid.0.ok_or_else(|| Fault::at("uuid", "is missing"))?;
+    fn read(self) -> Result<Listed, FieldError> {
+        let id = self.uuid.0.ok_or_else(|| FieldError::at("uuid", "is missing"))?;
         let flavor = Flavor {
             memory_mb: self.memory_mb.or_zero(),
             vcpus: self.vcpus.or_zero(),
@@ -77,7 +77,7 @@ impl Guest<'_> {
             lease_id: self.lease_id.0,
             image: self.image_ref.0,
             image_properties: image::properties(&self.image_properties)
-                .map_err(|fault| fault.under("image_properties"))?,
+                .map_err(|error| error.under("image_properties"))?,
             ..Details::default()
         };
         let display_texts =

@@ -15,7 +15,7 @@ pub(super) use self::instances::read as read_instances;
 use self::node::Sender;
 use self::platform::Platforms;
 use super::envelope::{self, Version};
-use super::fault::{Fault, excerpt};
+use super::field_error::{FieldError, excerpt};
 use super::json::{self, Members, Object, OneOrMany};
 use super::limits::{MAX_HOST_BYTES, MAX_LISTED, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
@@ -34,7 +34,7 @@ pub struct ReportReader {
 pub struct BadReport {
     /// Its sender, if that much could be read.
     pub host: Option<Name>,
-    fault: Fault,
+    error: FieldError,
 }
 
 impl fmt::Display for BadReport {
@@ -42,7 +42,7 @@ impl fmt::Display for BadReport {
         if let Some(host) = &self.host {
             write!(f, "host {host}: ")?;
         }
-        self.fault.fmt(f)
+        self.error.fmt(f)
     }
 }
 
@@ -74,7 +74,7 @@ impl ReportReader {
         self.fold_from(None, body, ledger)
     }
 
-    /// The same for a sender that may speak for only one host.
+    /// Folds a message from a sender that may speak for only one host.
     pub fn fold_from(
         &mut self,
         only_host: Option<&str>,
@@ -85,9 +85,11 @@ impl ReportReader {
         let host = Some(report.host.clone());
         if let Some(own) = only_host.filter(|own| **own != *report.host) {
             let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
-            return Err(BadReport { host, fault: Fault::at("args.host", problem) });
+            return Err(BadReport { host, error: FieldError::at("args.host", problem) });
         }
-        ledger.apply_report(report).map_err(|full| BadReport { host, fault: Fault::new(full.to_string()) })
+        ledger
+            .apply_report(report)
+            .map_err(|full| BadReport { host, error: FieldError::new(full.to_string()) })
     }
 
     /// Of the `units` that apply to a host, the first wins.
@@ -97,7 +99,7 @@ impl ReportReader {
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
     ) -> Result<Report, BadReport> {
-        self.open(body, units, ledger).map_err(|fault| BadReport { host: sender_of(body), fault })
+        self.open(body, units, ledger).map_err(|error| BadReport { host: sender_of(body), error })
     }
 
     fn open(
@@ -105,7 +107,7 @@ impl ReportReader {
         body: &[u8],
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
-    ) -> Result<Report, Fault> {
+    ) -> Result<Report, FieldError> {
         let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
         match envelope::open(outer.envelope_version, outer.envelope_message)? {
             None => self.interpret(outer, units, ledger),
@@ -118,28 +120,30 @@ impl ReportReader {
         body: Body<'_>,
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
-    ) -> Result<Report, Fault> {
+    ) -> Result<Report, FieldError> {
         match body.method.get() {
             Some("update_service_capabilities") => {}
-            Some(other) => return Err(Fault::at("method", format!("`{}` is not a report", excerpt(other)))),
-            None => return Err(Fault::at("method", "is missing")),
+            Some(other) => {
+                return Err(FieldError::at("method", format!("`{}` is not a report", excerpt(other))));
+            }
+            None => return Err(FieldError::at("method", "is missing")),
         }
         let accepts_node = Version::accept(body.version)? >= Version(2, 4);
         let args = body.args.or_empty();
-        let topic = topic(args.service_name.get()).map_err(|fault| fault.under("args.service_name"))?;
-        let host = args.host.0.ok_or_else(|| Fault::at("args.host", "is missing"))?;
-        check_name(&host, MAX_HOST_BYTES).map_err(|problem| Fault::at("args.host", problem))?;
+        let topic = topic(args.service_name.get()).map_err(|error| error.under("args.service_name"))?;
+        let host = args.host.0.ok_or_else(|| FieldError::at("args.host", "is missing"))?;
+        check_name(&host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
 
         let mut entries = args.capabilities.0;
         if entries.len() > MAX_NODES {
-            return Err(Fault::at("args.capabilities", format!("has more than {MAX_NODES} nodes")));
+            return Err(FieldError::at("args.capabilities", format!("has more than {MAX_NODES} nodes")));
         }
         if entries.is_empty() {
             entries.push(Members::default());
         }
-        let in_entry = |index: usize, fault: Fault| match entries.len() {
-            1 => fault.under("args.capabilities"),
-            _ => fault.under(&format!("args.capabilities[{index}]")),
+        let in_entry = |index: usize, error: FieldError| match entries.len() {
+            1 => error.under("args.capabilities"),
+            _ => error.under(&format!("args.capabilities[{index}]")),
         };
         // Folding one node may change what is known of the next, so only a sole node's list is skipped.
         let ledger = ledger.filter(|_| entries.len() == 1);
@@ -147,20 +151,23 @@ impl ReportReader {
         let mut nodes = Vec::with_capacity(entries.len());
         for (index, entry) in entries.iter().enumerate() {
             nodes.push(
-                node::read(entry, &sender, &mut self.platforms).map_err(|fault| in_entry(index, fault))?,
+                node::read(entry, &sender, &mut self.platforms).map_err(|error| in_entry(index, error))?,
             );
         }
         if nodes.iter().flat_map(|node| &node.instances).map(|listed| listed.len()).sum::<usize>()
             > MAX_LISTED
         {
-            return Err(Fault::at("args.capabilities", format!("lists more than {MAX_LISTED} instances")));
+            return Err(FieldError::at(
+                "args.capabilities",
+                format!("lists more than {MAX_LISTED} instances"),
+            ));
         }
         if nodes.len() > 1 {
             let mut seen = foldhash::HashSet::default();
             if let Some(index) = nodes.iter().position(|node| !seen.insert(&node.node)) {
                 return Err(in_entry(
                     index,
-                    Fault::at("hypervisor_hostname", "must differ from node to node"),
+                    FieldError::at("hypervisor_hostname", "must differ from node to node"),
                 ));
             }
         }

@@ -11,7 +11,7 @@ use super::instances;
 use super::platform::{Described, Platforms};
 use crate::ledger::Ledger;
 use crate::model::{COMPUTE, Name, NodeReport, UnitOverride};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object};
 use crate::wire::scalar::{Amount, Flag, Label, Number, Ratio, Scalar, Signed, from_scalar};
 
@@ -43,10 +43,10 @@ pub fn read(
     entry: &Members<'_>,
     sender: &Sender<'_>,
     platforms: &mut Platforms,
-) -> Result<NodeReport, Fault> {
+) -> Result<NodeReport, FieldError> {
     let mut draft = Draft::default();
     for (key, value) in entry.entries()? {
-        draft.take(key, value).map_err(|fault| fault.under(key))?;
+        draft.take(key, value).map_err(|error| error.under(key))?;
     }
     if let Some(text) = draft.instances {
         // The list is most of a report, and seldom changes.
@@ -55,7 +55,7 @@ pub fn read(
         if draft.report.list_hash
             != sender.ledger.and_then(|ledger| ledger.known_list(sender.topic, sender.host, node))
         {
-            draft.report.instances = instances::read(text).map_err(|fault| fault.under("instances"))?;
+            draft.report.instances = instances::read(text).map_err(|error| error.under("instances"))?;
         }
     }
     let NodeReport { profile, readings, .. } = &mut draft.report;
@@ -69,13 +69,13 @@ pub fn read(
     readings.disk_gb = draft.disk.gauge_or(named("DISK_GB").or(disk));
     readings.num_io_ops = draft.num_io_ops.or(draft.current_workload).unwrap_or(0);
     if sender.topic == COMPUTE && readings.memory_mb.is_none() {
-        return Err(Fault::at("memory_mb", "is missing, and so are free_ram_mb and host_memory_free"));
+        return Err(FieldError::at("memory_mb", "is missing, and so are free_ram_mb and host_memory_free"));
     }
     Ok(draft.report)
 }
 
 impl<'a> Draft<'a> {
-    fn take(&mut self, key: &str, value: &'a RawValue) -> Result<(), Fault> {
+    fn take(&mut self, key: &str, value: &'a RawValue) -> Result<(), FieldError> {
         let text = value.get();
         let amount = || json::parse(text).map(|Amount(amount)| amount);
         let signed = || json::parse(text).map(|Signed(amount)| amount);
@@ -129,14 +129,14 @@ impl<'a> Draft<'a> {
 }
 
 /// The JSON of a value that Nova's database keeps in a string.
-fn embedded(value: &RawValue) -> Result<Cow<'_, str>, Fault> {
+fn embedded(value: &RawValue) -> Result<Cow<'_, str>, FieldError> {
     let text = json::text_of(value)?.filter(|text| !text.is_empty()).unwrap_or("null".into());
     json::check_depth(&text)?;
     Ok(text)
 }
 
 /// An object of numbers, or Nova's list of `{name, value}`.
-fn metrics(text: &str) -> Result<BTreeMap<Name, f64>, Fault> {
+fn metrics(text: &str) -> Result<BTreeMap<Name, f64>, FieldError> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Metric {

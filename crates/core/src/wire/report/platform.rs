@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::model::{Name, Platform};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Object};
 use crate::wire::limits::PLATFORM_CACHE_BYTES;
 use crate::wire::scalar::{Id, Label, Scalar, from_scalar, names};
@@ -33,7 +33,7 @@ pub struct Platforms {
 }
 
 impl Platforms {
-    pub fn get(&mut self, described: &Described<'_>) -> Result<Arc<Platform>, Fault> {
+    pub fn get(&mut self, described: &Described<'_>) -> Result<Arc<Platform>, FieldError> {
         let key = described.key();
         if let Some(platform) = self.known.get(&key) {
             return Ok(platform.clone());
@@ -73,7 +73,7 @@ impl Described<'_> {
             .join("\0")
     }
 
-    fn parse(&self) -> Result<Platform, Fault> {
+    fn parse(&self) -> Result<Platform, FieldError> {
         let traits: Option<Vec<Id>> = field("traits", self.traits)?;
         Ok(Platform {
             hypervisor_type: field::<Label>("hypervisor_type", self.hypervisor_type)?.0,
@@ -84,7 +84,7 @@ impl Described<'_> {
         })
     }
 
-    fn supported_instances(&self) -> Result<Vec<Vec<Name>>, Fault> {
+    fn supported_instances(&self) -> Result<Vec<Vec<Name>>, FieldError> {
         let rows: Vec<Vec<Label>> = match field("supported_instances", self.supported_instances)? {
             Some(rows) => rows,
             None => {
@@ -100,10 +100,10 @@ impl Described<'_> {
     }
 
     /// Nova's database keeps the object in a string; some drivers put a mere description there.
-    fn cpu_info(&self) -> Result<Value, Fault> {
+    fn cpu_info(&self) -> Result<Value, FieldError> {
         match field("cpu_info", self.cpu_info)? {
             Value::String(text) if text.trim_start().starts_with('{') => {
-                json::check_depth(&text).map_err(|fault| fault.under("cpu_info"))?;
+                json::check_depth(&text).map_err(|error| error.under("cpu_info"))?;
                 field("cpu_info", &text)
             }
             other => Ok(other),
@@ -111,8 +111,8 @@ impl Described<'_> {
     }
 }
 
-fn field<'a, T: Deserialize<'a>>(key: &str, text: &'a str) -> Result<T, Fault> {
-    json::parse(if text.is_empty() { "null" } else { text }).map_err(|fault| fault.under(key))
+fn field<'a, T: Deserialize<'a>>(key: &str, text: &'a str) -> Result<T, FieldError> {
+    json::parse(if text.is_empty() { "null" } else { text }).map_err(|error| error.under(key))
 }
 
 from_scalar! {

@@ -2,7 +2,7 @@
 
 use super::derived_id;
 use crate::model::{Name, RequestKey};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::limits::MAX_INSTANCES;
 use crate::wire::scalar::{Amount, Id, names};
 
@@ -25,7 +25,7 @@ pub fn bound(in_spec: Amount, in_args: Amount) -> Option<usize> {
 impl Counts {
     /// Returns the instances, and the fewest worth placing. `usual_min_count` applies where the
     /// request lists or numbers its instances and states no minimum.
-    pub fn read(self, key: RequestKey, usual_min_count: usize) -> Result<(Vec<Name>, usize), Fault> {
+    pub fn read(self, key: RequestKey, usual_min_count: usize) -> Result<(Vec<Name>, usize), FieldError> {
         let most = self.max_count.unwrap_or(usize::MAX);
         let numbered = |field, count| numbered(field, count, self.instance_id, key);
         let (instances, default_min_count) = match (self.instance_uuids, self.num_instances.0) {
@@ -42,27 +42,32 @@ impl Counts {
     }
 }
 
-fn listed(ids: Vec<Id>, max_count: usize) -> Result<Vec<Name>, Fault> {
+fn listed(ids: Vec<Id>, max_count: usize) -> Result<Vec<Name>, FieldError> {
     if ids.len() > MAX_INSTANCES {
-        return Err(Fault::at("instance_uuids", format!("has more than {MAX_INSTANCES} instances")));
+        return Err(FieldError::at("instance_uuids", format!("has more than {MAX_INSTANCES} instances")));
     }
     if ids.len() > max_count {
         // The caller has records of them all, and those left over would wait for ever.
-        return Err(Fault::at("instance_uuids", "has more instances than max_count allows"));
+        return Err(FieldError::at("instance_uuids", "has more instances than max_count allows"));
     }
     let ids = names(ids);
     if ids.len() > 1 {
         let mut seen = foldhash::HashSet::default();
         if let Some(index) = ids.iter().position(|id| !seen.insert(id)) {
-            return Err(Fault::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
+            return Err(FieldError::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
         }
     }
     Ok(ids)
 }
 
-fn numbered(field: &str, count: usize, mut first: Option<Name>, key: RequestKey) -> Result<Vec<Name>, Fault> {
+fn numbered(
+    field: &str,
+    count: usize,
+    mut first: Option<Name>,
+    key: RequestKey,
+) -> Result<Vec<Name>, FieldError> {
     if !(1..=MAX_INSTANCES).contains(&count) {
-        return Err(Fault::at(field, format!("must be between 1 and {MAX_INSTANCES}")));
+        return Err(FieldError::at(field, format!("must be between 1 and {MAX_INSTANCES}")));
     }
     Ok((0..count as i64).map(|index| first.take().unwrap_or_else(|| derived_id(key, index))).collect())
 }

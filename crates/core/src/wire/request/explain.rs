@@ -3,12 +3,12 @@
 use super::{Args, Origin};
 use crate::model::ErrorClass;
 use crate::wire::Method;
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 
 impl Args<'_> {
-    pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, Fault> {
+    pub fn explain(mut self, origin: &Origin<'_>) -> Result<Method, FieldError> {
         if !origin.is_admin {
-            return Err(Fault::new("explain names hosts, so it needs an admin's context")
+            return Err(FieldError::new("explain names hosts, so it needs an admin's context")
                 .with_class(ErrorClass::AdminRequired));
         }
         let why_not = self.why_not.0.take();

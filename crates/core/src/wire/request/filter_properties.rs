@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::model::{Group, GroupPolicy, Name, Request, Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
     MAX_COMPARISONS, MAX_GROUP_INSTANCES, MAX_MEMBER_LOOKUPS, MAX_NAME_BYTES, MAX_QUERY_BYTES,
@@ -64,10 +64,10 @@ struct Rules {
 const SOFT_HINTS: [&str; 2] = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST];
 
 impl FilterProperties<'_> {
-    pub fn add_to(self, request: &mut Request) -> Result<(), Fault> {
-        let in_hints = |fault: Fault| fault.under("scheduler_hints");
+    pub fn add_to(self, request: &mut Request) -> Result<(), FieldError> {
+        let in_hints = |error: FieldError| error.under("scheduler_hints");
         for (name, value) in self.scheduler_hints.entries().map_err(in_hints)? {
-            let values = hint(name, value).map_err(|fault| in_hints(fault.under(name)))?;
+            let values = hint(name, value).map_err(|error| in_hints(error.under(name)))?;
             if !values.is_empty() || (SOFT_HINTS.contains(&name) && value.get() != "null") {
                 request.hints.insert(name.into(), values);
             }
@@ -80,7 +80,7 @@ impl FilterProperties<'_> {
         request.lease_id = self.zonecast_lease.0;
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
-            request.retry = attempts.read().map_err(|fault| fault.under("retry"))?;
+            request.retry = attempts.read().map_err(|error| error.under("retry"))?;
             request.failed_position = self.zonecast_position;
             request.parents =
                 names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
@@ -89,11 +89,11 @@ impl FilterProperties<'_> {
             [] => None,
             [id] => check_name(id, MAX_NAME_BYTES)
                 .map(|()| Some(id.clone()))
-                .map_err(|problem| in_hints(Fault::at("group", problem)))?,
-            _ => return Err(in_hints(Fault::at("group", "must name one group"))),
+                .map_err(|problem| in_hints(FieldError::at("group", problem)))?,
+            _ => return Err(in_hints(FieldError::at("group", "must name one group"))),
         };
         request.group = match self.instance_group.0 {
-            Some(group) => group.read(hinted).map_err(|fault| fault.under("instance_group"))?,
+            Some(group) => group.read(hinted).map_err(|error| error.under("instance_group"))?,
             None => hinted.map(|id| Group { id, ..Group::default() }),
         };
         check_effort(request)
@@ -101,13 +101,13 @@ impl FilterProperties<'_> {
 }
 
 /// Refuses a request that would keep its worker from all others for long.
-fn check_effort(request: &Request) -> Result<(), Fault> {
+fn check_effort(request: &Request) -> Result<(), FieldError> {
     let count = request.instances.len().max(1);
     let hinted: usize = request.hints.values().map(Vec::len).sum();
     let names = hinted + request.ignore_hosts.len() + request.force_hosts.len() + request.retry.hosts.len();
     let most_names = (MAX_COMPARISONS / count).isqrt();
     if names > most_names {
-        return Err(Fault::new(format!(
+        return Err(FieldError::new(format!(
             "too large: its hints and lists of hosts hold {names} names, \
              and the limit for {count} instances is {most_names}"
         )));
@@ -115,7 +115,7 @@ fn check_effort(request: &Request) -> Result<(), Fault> {
     let tie = SOFT_HINTS.into_iter().chain(["spread_by"]).find(|hint| request.hints.contains_key(*hint));
     if let Some(hint) = tie.filter(|_| count > MAX_GROUP_INSTANCES) {
         let problem = format!("too large: it can tie at most {MAX_GROUP_INSTANCES} instances together");
-        return Err(Fault::at(hint, problem).under("scheduler_hints"));
+        return Err(FieldError::at(hint, problem).under("scheduler_hints"));
     }
     let Some(group) = &request.group else { return Ok(()) };
     let most_instances = MAX_GROUP_INSTANCES.min(MAX_MEMBER_LOOKUPS / group.members.len().max(1));
@@ -123,13 +123,13 @@ fn check_effort(request: &Request) -> Result<(), Fault> {
         let problem = format!(
             "too large: at most {most_instances} instances can join it at once; send smaller batches"
         );
-        return Err(Fault::at("instance_group", problem));
+        return Err(FieldError::at("instance_group", problem));
     }
     Ok(())
 }
 
 /// A hint's values, without those that are null or empty.
-fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, Fault> {
+fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, FieldError> {
     let mut items = if value.get().starts_with('[') { json::parse(value.get())? } else { vec![value] };
     // A query is itself a list, with an operator and arguments. A list of one holds a query.
     if name == "query" && items.len() > 1 {
@@ -140,7 +140,7 @@ fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, Fault> {
         let Some(text) = json::text_of(item)?.filter(|text| !text.is_empty()) else { continue };
         if name == "query" {
             if text.len() > MAX_QUERY_BYTES {
-                return Err(Fault::new(format!("is longer than {MAX_QUERY_BYTES} bytes")));
+                return Err(FieldError::new(format!("is longer than {MAX_QUERY_BYTES} bytes")));
             }
             json::check_depth(&text)?;
         }
@@ -150,39 +150,39 @@ fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, Fault> {
 }
 
 impl Attempts {
-    fn read(self) -> Result<Retry, Fault> {
+    fn read(self) -> Result<Retry, FieldError> {
         let tried = |(index, entry): (usize, OneOrMany<Label>)| match &entry.0[..] {
             [Label(Some(host))] => Ok(Tried { host: host.clone(), node: None }),
             [Label(Some(host)), Label(node)] => Ok(Tried { host: host.clone(), node: node.clone() }),
-            _ => Err(Fault::at(&format!("hosts[{index}]"), "must be a host's name or [host, node]")),
+            _ => Err(FieldError::at(&format!("hosts[{index}]"), "must be a host's name or [host, node]")),
         };
         let attempts = u16::try_from(self.num_attempts.or_zero())
-            .map_err(|_| Fault::at("num_attempts", format!("must be between 0 and {}", u16::MAX)))?;
+            .map_err(|_| FieldError::at("num_attempts", format!("must be between 0 and {}", u16::MAX)))?;
         let hosts = self.hosts.into_iter().flatten().enumerate().map(tried).collect::<Result<_, _>>()?;
         Ok(Retry { attempts: attempts.into(), hosts })
     }
 }
 
 impl InstanceGroup<'_> {
-    fn read(self, hinted: Option<Name>) -> Result<Option<Group>, Fault> {
+    fn read(self, hinted: Option<Name>) -> Result<Option<Group>, FieldError> {
         let policy = self.policy.get().or_else(|| self.policies.0.first()?.get());
         let policy = policy.map(|name| read_policy(name, &self.rules.or_empty())).transpose()?;
         match self.uuid.0.or(hinted).or(self.name.0) {
             Some(id) => Ok(Some(Group { id, policy, members: names(self.members.unwrap_or_default()) })),
-            None if policy.is_some() => Err(Fault::at("uuid", "is missing")),
+            None if policy.is_some() => Err(FieldError::at("uuid", "is missing")),
             None => Ok(None),
         }
     }
 }
 
-fn read_policy(name: &str, rules: &Rules) -> Result<GroupPolicy, Fault> {
-    let policy = GroupPolicy::named(name).ok_or_else(|| Fault::at("policy", GroupPolicy::CHOICES))?;
+fn read_policy(name: &str, rules: &Rules) -> Result<GroupPolicy, FieldError> {
+    let policy = GroupPolicy::named(name).ok_or_else(|| FieldError::at("policy", GroupPolicy::CHOICES))?;
     match (policy, rules.max_server_per_host.0.map(u32::try_from)) {
         (GroupPolicy::AntiAffinity { .. }, Some(Ok(max_server_per_host @ 1..))) => {
             Ok(GroupPolicy::AntiAffinity { max_server_per_host })
         }
         (GroupPolicy::AntiAffinity { .. }, Some(_)) => {
-            Err(Fault::at("rules.max_server_per_host", format!("must be between 1 and {}", u32::MAX)))
+            Err(FieldError::at("rules.max_server_per_host", format!("must be between 1 and {}", u32::MAX)))
         }
         _ => Ok(policy),
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Origin;
 use crate::api::GetAll;
 use crate::model::{ErrorClass, Name};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::limits::MAX_PAGE_INSTANCES;
 
 /// A call for one page of instances. An instance must meet every filter that is given.
@@ -19,9 +19,9 @@ pub struct Listing {
     pub fixed_ip: Option<IpAddr>,
     pub host: Option<Name>,
     pub recurses: bool,
-    /// At least 1.
+    /// The most instances in the page, which is at least 1.
     pub limit: usize,
-    /// Only ids after this one.
+    /// The page holds only ids after this one.
     pub marker: Option<Name>,
 }
 
@@ -35,7 +35,7 @@ pub enum Scope {
 }
 
 impl Listing {
-    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, Fault> {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Self, FieldError> {
         let args: GetAll = origin.args()?;
         let fixed_ip = args.fixed_ip.map(|text| text.trim().parse()).transpose();
         let limit = args.limit.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
@@ -45,7 +45,7 @@ impl Listing {
             recurses: args.recurse_zones || args.reservation_id.is_some(),
             reservation: args.reservation_id,
             project: args.project_id,
-            fixed_ip: fixed_ip.map_err(|_| Fault::at("args.fixed_ip", "must be an IP address"))?,
+            fixed_ip: fixed_ip.map_err(|_| FieldError::at("args.fixed_ip", "must be an IP address"))?,
             host: args.host,
             limit: limit.map_or(MAX_PAGE_INSTANCES, |limit| limit.min(MAX_PAGE_INSTANCES)),
             marker: args.marker,
@@ -68,8 +68,9 @@ impl Listing {
 }
 
 impl Scope {
-    fn of(origin: &Origin<'_>, wanted_project: Option<&str>) -> Result<Self, Fault> {
-        let refused = |field, problem| Err(Fault::at(field, problem).with_class(ErrorClass::AdminRequired));
+    fn of(origin: &Origin<'_>, wanted_project: Option<&str>) -> Result<Self, FieldError> {
+        let refused =
+            |field, problem| Err(FieldError::at(field, problem).with_class(ErrorClass::AdminRequired));
         match (origin.project, origin.user) {
             _ if origin.is_admin => Ok(Self::All),
             (own, _) if wanted_project.is_some() && wanted_project != own => {

@@ -5,7 +5,7 @@ mod explain;
 mod filter_properties;
 pub mod listing;
 pub mod offers;
-mod others;
+mod other_methods;
 mod size;
 
 use std::sync::LazyLock;
@@ -20,7 +20,7 @@ use self::filter_properties::FilterProperties;
 pub use self::size::size;
 use self::size::{BlockDevice, InstanceType};
 use super::display_text::DisplayText;
-use super::fault::Fault;
+use super::field_error::FieldError;
 use super::image;
 use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
@@ -36,7 +36,7 @@ pub struct Origin<'a> {
     pub project: Option<&'a str>,
     /// The context's user.
     pub user: Option<&'a str>,
-    /// The context says so. Nothing proves it.
+    /// The context says that the caller is an admin. Nothing proves it.
     pub is_admin: bool,
     /// Whose instances the context lets it act on.
     pub access: &'a Access,
@@ -46,7 +46,7 @@ pub struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     /// Reads the body again for a method's own arguments, so that a build pays nothing for them.
-    pub fn args<T: Default + Deserialize<'a>>(&self) -> Result<T, Fault> {
+    pub fn args<T: Default + Deserialize<'a>>(&self) -> Result<T, FieldError> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Body<T> {
@@ -55,18 +55,18 @@ impl<'a> Origin<'a> {
         Ok(json::parse::<Body<T>>(self.text)?.args.or_empty())
     }
 
-    pub fn require_admin(&self, method: &str) -> Result<(), Fault> {
+    pub fn require_admin(&self, method: &str) -> Result<(), FieldError> {
         if self.is_admin {
             return Ok(());
         }
-        Err(Fault::at("_context_is_admin", format!("{method} is for operators"))
+        Err(FieldError::at("_context_is_admin", format!("{method} is for operators"))
             .with_class(ErrorClass::AdminRequired))
     }
 }
 
 /// Fails if the argument `key` was absent, and so was read as empty.
-pub fn required(value: Name, key: &str) -> Result<Name, Fault> {
-    if value.is_empty() { Err(Fault::at(key, "is missing").under("args")) } else { Ok(value) }
+pub fn required(value: Name, key: &str) -> Result<Name, FieldError> {
+    if value.is_empty() { Err(FieldError::at(key, "is missing").under("args")) } else { Ok(value) }
 }
 
 /// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
@@ -145,10 +145,10 @@ struct ImageSpec<'a> {
 }
 
 impl Args<'_> {
-    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, Fault> {
+    pub fn run_instance(self, origin: &Origin<'_>) -> Result<Request, FieldError> {
         let listed = self.request_spec.0.as_ref().and_then(|spec| spec.instance_uuids.as_deref());
         if listed.is_some_and(<[Id]>::is_empty) {
-            return Err(Fault::at("args.request_spec.instance_uuids", "is empty"));
+            return Err(FieldError::at("args.request_spec.instance_uuids", "is empty"));
         }
         // Each id comes with two quotes and a comma.
         let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
@@ -160,7 +160,9 @@ impl Args<'_> {
         if let Some(blob) = blob.filter(|_| request.retry.attempts == 0) {
             if is_batch {
                 let problem = "builds one instance, and instance_uuids names several";
-                return Err(Fault::at("args.request_spec.blob", problem).with_class(ErrorClass::InvalidBlob));
+                return Err(
+                    FieldError::at("args.request_spec.blob", problem).with_class(ErrorClass::InvalidBlob)
+                );
             }
             request.blob = Some(Blob(json::text_of(blob)?.unwrap_or_default().into()));
             // The count is that of the `select` whose request_spec this is.
@@ -172,39 +174,39 @@ impl Args<'_> {
             let problem = format!(
                 "too large: {count} casts of {cast_bytes} bytes exceed {MAX_FAN_OUT_BYTES}; send smaller batches"
             );
-            return Err(Fault::at("args.request_spec", problem));
+            return Err(FieldError::at("args.request_spec", problem));
         }
         Ok(request)
     }
 
     /// Nova answers with as many hosts as it finds, so one is enough.
-    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, Fault> {
+    pub fn select_hosts(self, origin: &Origin<'_>) -> Result<Request, FieldError> {
         self.request(origin, 1)
     }
 
     /// The one instance that the method is about.
-    fn instance(self) -> Result<Name, Fault> {
+    fn instance(self) -> Result<Name, FieldError> {
         self.instance_uuid
             .0
             .or(self.instance_id.0)
-            .ok_or_else(|| Fault::at("args.instance_uuid", "is missing"))
+            .ok_or_else(|| FieldError::at("args.instance_uuid", "is missing"))
     }
 
-    pub fn ping_arg(self) -> Result<Value, Fault> {
-        json::parse(self.arg.map_or("null", RawValue::get)).map_err(|fault| fault.under("args.arg"))
+    pub fn ping_arg(self) -> Result<Value, FieldError> {
+        json::parse(self.arg.map_or("null", RawValue::get)).map_err(|error| error.under("args.arg"))
     }
 
-    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, Fault> {
-        let in_spec = |fault: Fault| fault.under("args.request_spec");
-        let spec = *self.request_spec.0.ok_or_else(|| in_spec(Fault::new("is missing")))?;
+    fn request(self, origin: &Origin<'_>, default_min_count: usize) -> Result<Request, FieldError> {
+        let in_spec = |error: FieldError| error.under("args.request_spec");
+        let spec = *self.request_spec.0.ok_or_else(|| in_spec(FieldError::new("is missing")))?;
         let properties = spec.instance_properties.or_empty();
         let on_volume = spec.is_bfv.0.unwrap_or_else(|| {
             let mut devices = spec.block_device_mapping.iter().flatten().flat_map(|device| &device.0);
             devices.any(|device| device.is_root_volume(properties.root_device_name.get()))
         });
-        let (flavor, size) = (spec.instance_type.0.ok_or_else(|| Fault::new("is missing")))
+        let (flavor, size) = (spec.instance_type.0.ok_or_else(|| FieldError::new("is missing")))
             .and_then(|instance_type| instance_type.read(on_volume))
-            .map_err(|fault| in_spec(fault.under("instance_type")))?;
+            .map_err(|error| in_spec(error.under("instance_type")))?;
         let counts = Counts {
             instance_uuids: spec.instance_uuids,
             num_instances: spec.num_instances,
@@ -223,7 +225,7 @@ impl Args<'_> {
         };
         let mut request = Request {
             booking: booked.pack(),
-            topic: topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?,
+            topic: topic(self.topic.get()).map_err(|error| error.under("args.topic"))?,
             min_count,
             instances,
             flavor,
@@ -231,7 +233,7 @@ impl Args<'_> {
             image: Image {
                 id: image.id.0.or(properties.image_ref.0),
                 properties: image::properties(&image.properties)
-                    .map_err(|fault| in_spec(fault.under("image.properties")))?,
+                    .map_err(|error| in_spec(error.under("image.properties")))?,
             },
             project_id: properties.project_id.0.or_else(|| origin.project.map(Name::from)),
             reservation_id: properties.reservation_id.0,
@@ -247,7 +249,7 @@ impl Args<'_> {
         };
         request.add_implied_resources();
         if let Some(filter_properties) = self.filter_properties.0 {
-            filter_properties.add_to(&mut request).map_err(|fault| fault.under("args.filter_properties"))?;
+            filter_properties.add_to(&mut request).map_err(|error| error.under("args.filter_properties"))?;
         }
         if *request.topic != *COMPUTE {
             request.instances.iter_mut().for_each(|id| *id = scoped_id(&request.topic, id.clone()));
@@ -284,12 +286,12 @@ fn lists(value: Option<&RawValue>, key: &str) -> bool {
 }
 
 /// The topic of a request or a report; `compute` unless it says otherwise.
-pub fn topic(given: Option<&str>) -> Result<Name, Fault> {
+pub fn topic(given: Option<&str>) -> Result<Name, FieldError> {
     static SHARED: LazyLock<Name> = LazyLock::new(|| COMPUTE.into());
     match given.map(str::trim) {
         None => Ok(SHARED.clone()),
         Some(name) if name.eq_ignore_ascii_case(COMPUTE) => Ok(SHARED.clone()),
-        Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(Fault::new),
+        Some(other) => check_name(other, MAX_TOPIC_BYTES).map(|()| other.into()).map_err(FieldError::new),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{Args, Origin};
 use crate::api::RunInstance;
 use crate::model::{ApiError, Request};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Object};
 use crate::wire::limits::MAX_INSTANCES;
 use crate::wire::message::Method;
@@ -63,10 +63,10 @@ pub fn offers_call<'a>(mode: OfferMode, requests: impl Iterator<Item = (&'a RawV
 }
 
 /// Reads the call. A request that cannot be read fails alone, since the others have other callers.
-pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, Fault> {
+pub fn read_offers_call(origin: &Origin<'_>) -> Result<Method, FieldError> {
     let OfferArgs { mode, requests } = json::parse::<Call<'_>>(origin.text)?.args;
     if requests.iter().map(|&(_, count)| usize::from(count)).sum::<usize>() > MAX_INSTANCES {
-        return Err(Fault::at("args.wishes", format!("come to more than {MAX_INSTANCES} instances")));
+        return Err(FieldError::at("args.wishes", format!("come to more than {MAX_INSTANCES} instances")));
     }
     let read = |(text, count): (&RawValue, u16)| {
         let mut args: Args<'_> = json::parse_object(text.get())?;

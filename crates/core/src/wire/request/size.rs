@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::value::{self, BorrowedStrDeserializer};
 
 use crate::model::{Flavor, Name, Properties, Resources};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::Members;
 use crate::wire::limits::{MAX_AMOUNT, MAX_NAME_BYTES};
 use crate::wire::scalar::{Amount, Label, Signed, Word, check_name};
@@ -41,11 +41,11 @@ impl InstanceType<'_> {
         self.memory_mb.0.is_some()
     }
 
-    pub fn read(self, root_on_volume: bool) -> Result<(Flavor, Resources), Fault> {
-        let in_specs = |fault: Fault| fault.under("extra_specs");
+    pub fn read(self, root_on_volume: bool) -> Result<(Flavor, Resources), FieldError> {
+        let in_specs = |error: FieldError| error.under("extra_specs");
         let flavor = Flavor {
             name: self.name.0,
-            memory_mb: self.memory_mb.0.ok_or_else(|| Fault::at("memory_mb", "is missing"))?,
+            memory_mb: self.memory_mb.0.ok_or_else(|| FieldError::at("memory_mb", "is missing"))?,
             vcpus: self.vcpus.or_zero(),
             root_gb: self.root_gb.0.or(self.local_gb.0).unwrap_or(0),
             ephemeral_gb: self.ephemeral_gb.or_zero(),
@@ -71,19 +71,19 @@ pub fn size(flavor: &Flavor, root_on_volume: bool, mut resources: BTreeMap<Name,
 }
 
 /// The amounts in `resources:NAME` extra specs. Suffixed groups, as in `resources1:NAME`, add up.
-fn resource_specs(extra_specs: &Properties) -> Result<BTreeMap<Name, i64>, Fault> {
+fn resource_specs(extra_specs: &Properties) -> Result<BTreeMap<Name, i64>, FieldError> {
     let mut amounts = BTreeMap::new();
     for (key, value) in extra_specs {
         let Some((_, name)) = key.strip_prefix("resources").and_then(|rest| rest.split_once(':')) else {
             continue;
         };
-        check_name(name, MAX_NAME_BYTES).map_err(|problem| Fault::at(key, problem))?;
+        check_name(name, MAX_NAME_BYTES).map_err(|problem| FieldError::at(key, problem))?;
         let amount = Amount::deserialize(BorrowedStrDeserializer::<value::Error>::new(value))
-            .map_err(|error| Fault::at(key, error.to_string()))?;
+            .map_err(|error| FieldError::at(key, error.to_string()))?;
         let sum = amounts.entry(name.into()).or_default();
-        *sum += amount.0.ok_or_else(|| Fault::at(key, "must be a whole number"))?;
+        *sum += amount.0.ok_or_else(|| FieldError::at(key, "must be a whole number"))?;
         if *sum > MAX_AMOUNT {
-            return Err(Fault::at(key, format!("brings the sum above {MAX_AMOUNT}")));
+            return Err(FieldError::at(key, format!("brings the sum above {MAX_AMOUNT}")));
         }
     }
     Ok(amounts)

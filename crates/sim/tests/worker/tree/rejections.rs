@@ -62,7 +62,7 @@ fn a_rejected_order_or_answer_goes_to_no_other_zone_and_is_finished_once_it_is_s
         let overdue = tree.ledger("root").handed().get("east").map(|handed| handed.overdue);
         assert_eq!((overdue, tree.results().len()), ((!is_noted).then_some(1), 0), "{zone} {is_begun}");
         assert!(ZoneMessage::is_awaited(&rejected));
-        assert_eq!(wire::glance(&rejected).method.as_deref(), Some("run_instance"));
+        assert_eq!(wire::summarize(&rejected).method.as_deref(), Some("run_instance"));
 
         let resent = ZoneMessage::resent(&rejected);
         assert_eq!(ZoneMessage::resent(&resent), resent);

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Access, Booking, Details, ErrorClass, Name};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::limits::MAX_HOST_BYTES;
 use crate::wire::request::Origin;
 use crate::wire::scalar::check_name;
@@ -82,18 +82,18 @@ pub struct Arrival {
 }
 
 impl NodeCall {
-    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, Fault> {
+    pub(in crate::wire) fn read(origin: &Origin<'_>) -> Result<Method, FieldError> {
         if matches!(origin.access, Access::Tenant { .. }) {
-            return Err(Fault::new("_context_is_admin: this method is for nodes")
+            return Err(FieldError::new("_context_is_admin: this method is for nodes")
                 .with_class(ErrorClass::AdminRequired));
         }
         let call: Self = json::parse(origin.text)?;
         let (Self::CheckInstances { host, .. }
         | Self::FetchInstance { host, .. }
         | Self::InstanceMoved { host, .. }) = &call;
-        check_name(host, MAX_HOST_BYTES).map_err(|problem| Fault::at("args.host", problem))?;
+        check_name(host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
         if matches!(&call, Self::CheckInstances { instances, .. } if instances.len() > MAX_CHECKED) {
-            return Err(Fault::at("args.instances", format!("has more than {MAX_CHECKED} ids")));
+            return Err(FieldError::at("args.instances", format!("has more than {MAX_CHECKED} ids")));
         }
         Ok(Method::Node(call))
     }

@@ -13,13 +13,13 @@ use crate::service::{Monitor, Service};
 use crate::zones::Config;
 
 #[derive(Default)]
-pub struct Crew {
+pub struct WorkerPool {
     workers: Vec<Service>,
     /// The workers drain when this is dropped.
-    on_duty: watch::Sender<()>,
+    running: watch::Sender<()>,
 }
 
-impl Crew {
+impl WorkerPool {
     /// Starts `count` workers, and waits until all of them take requests. Returns a view of one.
     pub async fn start(
         &mut self,
@@ -30,15 +30,15 @@ impl Crew {
         zone: &Config,
     ) -> anyhow::Result<Monitor> {
         for _ in 0..count {
-            let mut on_duty = self.on_duty.subscribe();
-            let dismissed = async move { _ = on_duty.changed().await };
+            let mut running = self.running.subscribe();
+            let stopped = async move { _ = running.changed().await };
             self.workers.push(Service::spawn(
                 bus.clone(),
                 rules.clone(),
                 policy.clone(),
                 zone.clone(),
                 Default::default(),
-                dismissed,
+                stopped,
             )?);
         }
         for worker in &self.workers {
@@ -49,7 +49,7 @@ impl Crew {
 
     /// Waits until every worker has stopped, even if one of them failed.
     pub async fn stop(self) -> anyhow::Result<()> {
-        drop(self.on_duty);
+        drop(self.running);
         let outcomes = join_all(self.workers.into_iter().map(Service::join)).await;
         Ok(outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?)
     }

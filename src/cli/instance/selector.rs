@@ -12,10 +12,10 @@ use crate::cli::render::Plain;
 use crate::model::{ErrorClass, Name};
 use crate::wire::Exception;
 
-const NAMESAKES_SHOWN: usize = 10;
+const MATCHES_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Choice {
+pub struct Selector {
     /// Ids or names, in this zone or below it
     #[arg(required = true, value_name = "INSTANCE", value_parser = NonEmptyStringValueParser::new())]
     instances: Vec<String>,
@@ -27,7 +27,7 @@ pub struct Choice {
     project: Option<String>,
 }
 
-impl Choice {
+impl Selector {
     /// Fails unless every word is understood, so that a slip changes nothing. An id goes before a name.
     pub async fn find(&self, client: ZoneClient<'_>) -> Result<Vec<Server>, Failure> {
         let (mut servers, mut names) = (Vec::new(), BTreeSet::new());
@@ -81,7 +81,7 @@ impl Choice {
             count if count == 1 || self.all => Ok(()),
             count => {
                 let line = |server: &&Server| format!("\n  {} on {}", Plain(&server.id), Plain(&server.host));
-                let lines: String = found.iter().take(NAMESAKES_SHOWN).map(line).collect();
+                let lines: String = found.iter().take(MATCHES_SHOWN).map(line).collect();
                 Err(anyhow!("{count} instances are called {name:?}; give an id, --project or --all{lines}"))
             }
         }
@@ -93,8 +93,8 @@ pub async fn ids_of(word: &str, project: Option<&str>, client: ZoneClient<'_>) -
     if let Some(server) = get(client, word).await? {
         return Ok(vec![server.id]);
     }
-    let choice = Choice { instances: Vec::new(), all: true, project: project.map(String::from) };
-    let named = choice.named(client, &[word].into()).await?;
+    let selector = Selector { instances: Vec::new(), all: true, project: project.map(String::from) };
+    let named = selector.named(client, &[word].into()).await?;
     Ok(named.into_iter().map(|server| server.id).collect())
 }
 

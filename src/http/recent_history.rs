@@ -1,4 +1,4 @@
-//! The newest of a worker's history, under each of a few subjects, so that rare entries are not drowned.
+//! The newest of a worker's history, under each of a few filters, so that rare entries are not drowned.
 
 use serde::Deserialize;
 
@@ -6,11 +6,11 @@ use crate::api::HistoryLine;
 use crate::ledger::EventKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
 use crate::worker::{History, HistoryKind};
 
-const LINES_PER_SUBJECT: usize = 50;
+const LINES_PER_FILTER: usize = 50;
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Subject {
+pub enum HistoryFilter {
     #[default]
     All,
     Decisions,
@@ -19,7 +19,7 @@ pub enum Subject {
     Trouble,
 }
 
-impl Subject {
+impl HistoryFilter {
     /// In the order of their declaration.
     const ALL: [Self; 4] = [Self::All, Self::Decisions, Self::Refusals, Self::Trouble];
 
@@ -36,16 +36,16 @@ impl Subject {
     }
 }
 
-pub struct Stories([Vec<HistoryLine>; Subject::ALL.len()]);
+pub struct RecentHistory([Vec<HistoryLine>; HistoryFilter::ALL.len()]);
 
-impl Stories {
+impl RecentHistory {
     pub fn of(history: &History) -> Self {
-        let newest = |subject: Subject| history.of_kinds(move |kind| subject.covers(kind)).rev();
-        Self(Subject::ALL.map(|subject| newest(subject).take(LINES_PER_SUBJECT).collect()))
+        let newest = |filter: HistoryFilter| history.of_kinds(move |kind| filter.covers(kind)).rev();
+        Self(HistoryFilter::ALL.map(|filter| newest(filter).take(LINES_PER_FILTER).collect()))
     }
 
     /// Newest first.
-    pub fn about(&self, subject: Subject) -> &[HistoryLine] {
-        &self.0[subject as usize]
+    pub fn about(&self, filter: HistoryFilter) -> &[HistoryLine] {
+        &self.0[filter as usize]
     }
 }

@@ -13,11 +13,11 @@ use tokio::sync::watch;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::bookings;
-use super::crew::Crew;
-use super::estate::Estate;
+use super::hosts::DemoHosts;
 use super::layout::Layout;
 use super::node::Message;
 use super::tenants::Tenants;
+use super::workers::WorkerPool;
 use crate::bus::{Client, MemoryBus};
 use crate::cli::Failure;
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
@@ -35,22 +35,22 @@ const STEP: Duration = Duration::from_millis(100);
 const WHIMS_PER_STEP: f64 = 2.0;
 const SWING_SECONDS: f64 = 14.0;
 
-pub struct Lively {
+pub struct DashboardDemo {
     layout: Layout,
-    estate: Estate,
+    hosts: DemoHosts,
     workers: u8,
     policy: Policy,
     http: http::Settings,
 }
 
-impl Lively {
-    pub fn new(layout: Layout, estate: Estate, workers: u8, registry: &Registry) -> Result<Self, Failure> {
+impl DashboardDemo {
+    pub fn new(layout: Layout, hosts: DemoHosts, workers: u8, registry: &Registry) -> Result<Self, Failure> {
         let token = std::env::var_os(TOKEN_VARIABLE)
             .map(|token| (TOKEN_VARIABLE.into(), token.to_string_lossy().into()));
         let mut settings =
             Settings::load(&Sources { variables: Vec::from_iter(token), ..Sources::default() })?;
-        settings.policy.aggregates = estate.aggregates();
-        Ok(Self { layout, estate, workers, policy: settings.build_policy(registry)?, http: settings.http })
+        settings.policy.aggregates = hosts.aggregates();
+        Ok(Self { layout, hosts, workers, policy: settings.build_policy(registry)?, http: settings.http })
     }
 
     /// Runs until a signal comes.
@@ -58,27 +58,27 @@ impl Lively {
         // The nodes and the tenants have this thread, and the server has the runtime's.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.context("cannot start the runtime")?;
-        let mut crew = Crew::default();
+        let mut pool = WorkerPool::default();
         let outcome = runtime.block_on(async {
             let mut stops = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
             tokio::select! {
                 () = stops.next() => Ok(()),
-                ended = self.live(address, &mut crew) => ended,
+                ended = self.live(address, &mut pool) => ended,
             }
         });
         // The workers need the runtime's timers to the end.
-        runtime.block_on(crew.stop())?;
+        runtime.block_on(pool.stop())?;
         outcome
     }
 
-    async fn live(&self, address: SocketAddr, crew: &mut Crew) -> Result<(), Failure> {
+    async fn live(&self, address: SocketAddr, pool: &mut WorkerPool) -> Result<(), Failure> {
         let server = http::Server::bind(address, &self.http).await?;
         let (buses, mut monitors) = (self.layout.in_memory(), Vec::new());
         // Children go first, so that no parent finds one missing.
         for (site, bus) in buses.iter().enumerate().rev() {
             let zone = self.layout.config(site);
             monitors
-                .insert(0, crew.start(self.workers, bus, &self.estate.rules(), &self.policy, &zone).await?);
+                .insert(0, pool.start(self.workers, bus, &self.hosts.rules(), &self.policy, &zone).await?);
         }
         self.announce(server.address).map_err(Failure::Output)?;
 
@@ -98,7 +98,7 @@ impl Lively {
         // The root of a tree has no hosts to show.
         let leaf = Some(self.layout.leaves()[0]).filter(|&site| site > 0);
         let view = leaf.map(|site| format!("#zone={}", self.layout.sites[site].name)).unwrap_or_default();
-        let hosts = self.estate.hosts;
+        let hosts = self.hosts.hosts;
         writeln!(
             std::io::stdout(),
             "A cloud of {hosts} simulated hosts runs until Ctrl-C. Open http://{address}/{view}"
@@ -107,10 +107,10 @@ impl Lively {
 
     /// Runs one leaf's share of the hosts, which is a part of every row.
     async fn run_hosts(&self, leaf: usize, bus: &MemoryBus, ready: impl FnOnce()) -> anyhow::Result<()> {
-        let plots = self.estate.plots().skip(leaf).step_by(self.layout.leaves().len());
+        let names_and_rows = self.hosts.names_and_rows().skip(leaf).step_by(self.layout.leaves().len());
         let mut nodes =
-            plots.map(|(host, row)| self.estate.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
-        let fitful = self.estate.run_fitfully(bus, nodes.swap_remove(nodes.len() / 3));
+            names_and_rows.map(|(host, row)| self.hosts.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
+        let fitful = self.hosts.run_with_hangs(bus, nodes.swap_remove(nodes.len() / 3));
         tokio::try_join!(node::run(bus, nodes, ready, pending()), fitful).map(drop)
     }
 
@@ -130,7 +130,7 @@ impl Lively {
 
     async fn run_tenants(&self, buses: &[Arc<MemoryBus>]) -> anyhow::Result<()> {
         let (root, started) = (&buses[0], Instant::now());
-        let mut tenants = Tenants::new(self.estate, fastrand::u64(..));
+        let mut tenants = Tenants::new(self.hosts, fastrand::u64(..));
         let mut results = root.results_inbox().await?;
         let mut steps = time::interval(STEP);
         steps.set_missed_tick_behavior(MissedTickBehavior::Delay);

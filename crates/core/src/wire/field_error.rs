@@ -7,13 +7,13 @@ use crate::model::{ApiError, ErrorClass};
 
 /// A field and its problem. It never holds a field's value, which might be a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
+pub struct FieldError {
     class: ErrorClass,
     field: String,
     problem: String,
 }
 
-impl Fault {
+impl FieldError {
     /// A problem of the whole value at hand.
     pub fn new(problem: impl Into<String>) -> Self {
         Self { class: ErrorClass::InvalidRequest, field: String::new(), problem: problem.into() }
@@ -23,7 +23,7 @@ impl Fault {
         Self::new(problem).under(field)
     }
 
-    /// The same fault, as seen from the object that holds `parent`.
+    /// The same error, as seen from the object that holds `parent`.
     pub fn under(mut self, parent: &str) -> Self {
         let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
         self.field = format!("{parent}{dot}{}", self.field);
@@ -57,13 +57,13 @@ impl Fault {
     }
 }
 
-impl From<Fault> for ApiError {
-    fn from(fault: Fault) -> Self {
-        Self::new(fault.class, fault.to_string())
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        Self::new(error.class, error.to_string())
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.field.is_empty() {
             write!(f, "{}: ", excerpt(&self.field))?;

@@ -7,7 +7,7 @@ use super::size::InstanceType;
 use super::{Args, ImageSpec, InstanceProperties, Origin, derived_id, topic};
 use crate::ledger::{Cause, Position};
 use crate::model::{Access, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
-use crate::wire::fault::Fault;
+use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object};
 use crate::wire::scalar::{Id, Label};
 
@@ -23,35 +23,35 @@ struct Identity {
 }
 
 impl<'a> Arguments<'a> {
-    fn of(origin: &Origin<'a>) -> Result<Self, Fault> {
+    fn of(origin: &Origin<'a>) -> Result<Self, FieldError> {
         Self(json::parse(origin.text)?).get_at("", "args").map(Self)
     }
 
-    fn get<T: Deserialize<'a> + Default>(&self, key: &str) -> Result<T, Fault> {
+    fn get<T: Deserialize<'a> + Default>(&self, key: &str) -> Result<T, FieldError> {
         self.get_at("args.", key)
     }
 
-    fn get_at<T: Deserialize<'a> + Default>(&self, prefix: &str, key: &str) -> Result<T, Fault> {
+    fn get_at<T: Deserialize<'a> + Default>(&self, prefix: &str, key: &str) -> Result<T, FieldError> {
         let value = self.0.get(key).map(|value| json::parse(value.get())).transpose();
-        value.map(Option::unwrap_or_default).map_err(|fault| fault.under(&format!("{prefix}{key}")))
+        value.map(Option::unwrap_or_default).map_err(|error| error.under(&format!("{prefix}{key}")))
     }
 
-    fn name(&self, key: &str) -> Result<Option<Name>, Fault> {
+    fn name(&self, key: &str) -> Result<Option<Name>, FieldError> {
         self.get(key).map(|Label(name)| name)
     }
 
-    fn object<T: Deserialize<'a> + Default>(&self, key: &str) -> Result<Option<T>, Fault> {
+    fn object<T: Deserialize<'a> + Default>(&self, key: &str) -> Result<Option<T>, FieldError> {
         self.get(key).map(|Object(object)| object)
     }
 
     /// The flavor within an `instance` argument, with its name and extra specs, or else its bare sizes.
-    fn flavor_of_instance(&self) -> Result<Option<InstanceType<'a>>, Fault> {
+    fn flavor_of_instance(&self) -> Result<Option<InstanceType<'a>>, FieldError> {
         let Object(nested) = Self(self.get("instance")?).get_at("args.instance.", "instance_type")?;
         Ok(nested.filter(InstanceType::has_size).or(self.object("instance")?.filter(InstanceType::has_size)))
     }
 
     /// The id of what a call on this topic is about: an instance, or else `volume_id` or the like.
-    fn subject(&self, topic: &str) -> Result<Option<Name>, Fault> {
+    fn subject(&self, topic: &str) -> Result<Option<Name>, FieldError> {
         if topic != COMPUTE {
             return self.name(&format!("{topic}_id"));
         }
@@ -61,11 +61,12 @@ impl<'a> Arguments<'a> {
 }
 
 impl<'a> Args<'a> {
-    /// `prep_resize`, or with `is_live`, `live_migration`.
-    pub fn moved(mut self, origin: &Origin<'a>, is_live: bool) -> Result<Request, Fault> {
+    /// Reads `prep_resize`, or with `is_live`, `live_migration`.
+    pub fn moved(mut self, origin: &Origin<'a>, is_live: bool) -> Result<Request, FieldError> {
         let args = Arguments::of(origin)?;
-        let id =
-            args.subject(COMPUTE)?.ok_or_else(|| Fault::at("args.instance", "is missing, or has no uuid"))?;
+        let id = args
+            .subject(COMPUTE)?
+            .ok_or_else(|| FieldError::at("args.instance", "is missing, or has no uuid"))?;
         let mut spec = self.request_spec.or_empty();
         let flavor = match is_live {
             true => args.flavor_of_instance()?,
@@ -74,7 +75,7 @@ impl<'a> Args<'a> {
         let has_size = flavor.as_ref().is_some_and(InstanceType::has_size);
         // Only generation A, which sends no record of the instance, may leave out the new size.
         if !is_live && !has_size && (flavor.is_some() || args.0.get("instance").is_some()) {
-            return Err(Fault::at("args.instance_type.memory_mb", "is missing"));
+            return Err(FieldError::at("args.instance_type.memory_mb", "is missing"));
         }
         let journey = Journey {
             is_live,
@@ -94,12 +95,12 @@ impl<'a> Args<'a> {
     }
 
     /// A call to pass on to a host of its topic. Its size depends on the settings, and is left out.
-    pub fn routed(self, origin: &Origin<'a>, default_topic: &str) -> Result<Request, Fault> {
+    pub fn routed(self, origin: &Origin<'a>, default_topic: &str) -> Result<Request, FieldError> {
         let topic =
-            topic(self.topic.get().or(Some(default_topic))).map_err(|fault| fault.under("args.topic"))?;
+            topic(self.topic.get().or(Some(default_topic))).map_err(|error| error.under("args.topic"))?;
         if topic.contains('.') {
             // Otherwise `<topic>.<host>` could be the key of another topic's host.
-            return Err(Fault::at("args.topic", "must not hold a dot"));
+            return Err(FieldError::at("args.topic", "must not hold a dot"));
         }
         let subject = Arguments::of(origin)?.subject(&topic)?;
         Ok(Request {
@@ -115,33 +116,33 @@ impl<'a> Args<'a> {
     }
 
     /// What `release_instance` names, and the one host on which to release it, if any.
-    pub fn released(self, origin: &Origin<'a>) -> Result<(Name, Option<Name>), Fault> {
+    pub fn released(self, origin: &Origin<'a>) -> Result<(Name, Option<Name>), FieldError> {
         let args = Arguments::of(origin)?;
-        let topic = topic(self.topic.get()).map_err(|fault| fault.under("args.topic"))?;
+        let topic = topic(self.topic.get()).map_err(|error| error.under("args.topic"))?;
         let id = self.instance().or_else(|missing| args.subject(&topic)?.ok_or(missing))?;
         Ok((scoped_id(&topic, id), args.name("host")?))
     }
 
-    /// `release_instance`. Only an instance has an owner to check.
-    pub fn release(self, origin: &Origin<'a>) -> Result<Cause, Fault> {
+    /// Reads `release_instance`. Only an instance has an owner to check.
+    pub fn release(self, origin: &Origin<'a>) -> Result<Cause, FieldError> {
         let (instance, host) = self.released(origin)?;
         let access = if plain_id(&instance) == &*instance { origin.access.clone() } else { Access::All };
         Ok(Cause::Release { instance, host, access })
     }
 
-    /// `instance_deleted`.
-    pub fn deleted(self, origin: &Origin<'a>) -> Result<Cause, Fault> {
+    /// Reads `instance_deleted`.
+    pub fn deleted(self, origin: &Origin<'a>) -> Result<Cause, FieldError> {
         let (instance, host) = self.released(origin)?;
-        let host = host.ok_or_else(|| Fault::at("args.host", "is missing"))?;
+        let host = host.ok_or_else(|| FieldError::at("args.host", "is missing"))?;
         // With its epoch, a position is beyond the range of an amount.
         let position =
             Arguments::of(origin)?.name("position")?.and_then(|text| text.parse::<Position>().ok());
         let position =
-            position.ok_or_else(|| Fault::at("args.position", "must be that of the delete's cast"))?;
+            position.ok_or_else(|| FieldError::at("args.position", "must be that of the delete's cast"))?;
         Ok(Cause::Deleted { instance, host, position })
     }
 
-    pub fn host(self, origin: &Origin<'a>) -> Result<Name, Fault> {
-        Arguments::of(origin)?.name("host")?.ok_or_else(|| Fault::at("args.host", "is missing"))
+    pub fn host(self, origin: &Origin<'a>) -> Result<Name, FieldError> {
+        Arguments::of(origin)?.name("host")?.ok_or_else(|| FieldError::at("args.host", "is missing"))
     }
 }

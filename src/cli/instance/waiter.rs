@@ -11,8 +11,8 @@ use futures_util::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 
-use super::choice::get;
 use super::row::{Progress, Row};
+use super::selector::get;
 use crate::api::{GetAll, Server};
 use crate::bus::{Bus, Client, Inbox};
 use crate::cli::client::{self, ZoneClient};
@@ -44,14 +44,14 @@ pub enum Goal<'a> {
     Gone,
 }
 
-pub struct Watch<'a> {
+pub struct Waiter<'a> {
     client: ZoneClient<'a>,
     wait: Duration,
     /// `None` with `--no-wait`.
     results: Option<Inbox>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Waiter<'a> {
     /// Call it before sending anything, so that no result is missed.
     pub async fn begin(client: ZoneClient<'a>, args: &WaitArgs) -> anyhow::Result<Self> {
         let listener = client::within(client.timeout, client.bus.visitor()).await?;
@@ -78,7 +78,7 @@ impl<'a> Watch<'a> {
             while rows.iter().any(is_awaited) {
                 tokio::time::sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 3 / 2);
-                self.look(goal, rows).await?;
+                self.poll(goal, rows).await?;
                 while let Some(result) = results.next().now_or_never() {
                     let result = result.context("the connection to the broker was lost")?;
                     note_failure(goal, &result, rows);
@@ -93,7 +93,7 @@ impl<'a> Watch<'a> {
         outcome.unwrap_or_else(late).err()
     }
 
-    async fn look(&self, goal: Goal<'_>, rows: &mut [Row]) -> anyhow::Result<()> {
+    async fn poll(&self, goal: Goal<'_>, rows: &mut [Row]) -> anyhow::Result<()> {
         let awaited = rows.iter_mut().filter(|row| is_awaited(row));
         if let Goal::Built { reservation } = goal {
             let mut servers = BTreeMap::new();
@@ -103,10 +103,10 @@ impl<'a> Watch<'a> {
                 anyhow::Ok(())
             });
             listed.await?;
-            awaited.for_each(|row| judge(goal, servers.get(&row.id), row));
+            awaited.for_each(|row| update_progress(goal, servers.get(&row.id), row));
         } else {
             for row in awaited {
-                judge(goal, get(self.client, &row.id).await?.as_ref(), row);
+                update_progress(goal, get(self.client, &row.id).await?.as_ref(), row);
             }
         }
         Ok(())
@@ -117,7 +117,7 @@ fn is_awaited(row: &Row) -> bool {
     row.progress == Progress::Sent
 }
 
-fn judge(goal: Goal, server: Option<&Server>, row: &mut Row) {
+fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     let Some(server) = server else {
         match goal {
             // It may be between two attempts.
@@ -209,7 +209,7 @@ mod tests {
             });
             let mut row = Row::scheduled("vm".into(), None, "h1".into());
             row.origin = Some(("h1".into(), Some("active".into())));
-            judge(goal, server.as_ref(), &mut row);
+            update_progress(goal, server.as_ref(), &mut row);
             assert_eq!(row.progress, expected, "{name}");
         }
     }
@@ -224,7 +224,7 @@ mod tests {
             });
             let mut row = Row::scheduled("vm".into(), None, "h1".into());
             (row.origin, row.old_size) = (Some(("h1".into(), None)), Some(size(512)));
-            judge(Goal::Moved, Some(&serde_json::from_value(record).unwrap()), &mut row);
+            update_progress(Goal::Moved, Some(&serde_json::from_value(record).unwrap()), &mut row);
             assert_eq!(row.progress, expected);
         }
     }

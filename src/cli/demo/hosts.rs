@@ -1,4 +1,4 @@
-//! The hosts of the lively demo: real agents, on simulated hypervisors.
+//! The hosts of the dashboard demo: real agents, on simulated hypervisors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,18 +17,18 @@ pub struct Row {
     pub name: &'static str,
     size: Size,
     /// How much of its RAM the tenants fill, on average.
-    pub appeal: f64,
+    pub mean_usage: f64,
 }
 
 pub const ROWS: [Row; 8] = [
-    Row { name: "amber", size: Size::new(64, 32, 900), appeal: 0.62 },
-    Row { name: "birch", size: Size::new(64, 32, 1200), appeal: 0.78 },
-    Row { name: "cedar", size: Size::new(96, 40, 1800), appeal: 0.45 },
-    Row { name: "delta", size: Size::new(64, 48, 700), appeal: 0.7 },
-    Row { name: "ember", size: Size::new(128, 48, 2000), appeal: 0.28 },
-    Row { name: "fjord", size: Size::new(48, 24, 900), appeal: 0.84 },
-    Row { name: "grove", size: Size::new(96, 64, 1200), appeal: 0.55 },
-    Row { name: "heath", size: Size::new(64, 32, 2400), appeal: 0.36 },
+    Row { name: "amber", size: Size::new(64, 32, 900), mean_usage: 0.62 },
+    Row { name: "birch", size: Size::new(64, 32, 1200), mean_usage: 0.78 },
+    Row { name: "cedar", size: Size::new(96, 40, 1800), mean_usage: 0.45 },
+    Row { name: "delta", size: Size::new(64, 48, 700), mean_usage: 0.7 },
+    Row { name: "ember", size: Size::new(128, 48, 2000), mean_usage: 0.28 },
+    Row { name: "fjord", size: Size::new(48, 24, 900), mean_usage: 0.84 },
+    Row { name: "grove", size: Size::new(96, 64, 1200), mean_usage: 0.55 },
+    Row { name: "heath", size: Size::new(64, 32, 2400), mean_usage: 0.36 },
 ];
 
 const BUILD_FAILURE_RATE: f64 = 0.004;
@@ -41,16 +41,16 @@ const TIME_BETWEEN_HANGS: Duration = Duration::from_secs(20);
 
 /// A number of hosts, dealt out to the rows in turn.
 #[derive(Clone, Copy)]
-pub struct Estate {
+pub struct DemoHosts {
     pub hosts: u32,
 }
 
-impl Estate {
+impl DemoHosts {
     /// Each host's name, and the place of its row.
-    pub fn plots(self) -> impl Iterator<Item = (String, usize)> {
-        let plot =
+    pub fn names_and_rows(self) -> impl Iterator<Item = (String, usize)> {
+        let name_and_row =
             |at: usize| (format!("{}-{}", ROWS[at % ROWS.len()].name, at / ROWS.len() + 1), at % ROWS.len());
-        (0..self.hosts as usize).map(plot)
+        (0..self.hosts as usize).map(name_and_row)
     }
 
     pub fn memory_mb(self, row: usize) -> u64 {
@@ -86,7 +86,7 @@ impl Estate {
     }
 
     /// Runs a host that now and then hangs for long enough to fall silent, and then carries on.
-    pub async fn run_fitfully(self, bus: &MemoryBus, node: Node) -> anyhow::Result<()> {
+    pub async fn run_with_hangs(self, bus: &MemoryBus, node: Node) -> anyhow::Result<()> {
         let mut running = std::pin::pin!(node::run(bus, vec![node], || (), std::future::pending()));
         let down_time = Duration::from_secs(self.rules().service_down_time.into());
         loop {
@@ -98,7 +98,7 @@ impl Estate {
     }
 
     fn names_in(self, row: usize) -> impl Iterator<Item = String> {
-        self.plots().filter(move |plot| plot.1 == row).map(|plot| plot.0)
+        self.names_and_rows().filter(move |(_, in_row)| *in_row == row).map(|(name, _)| name)
     }
 
     fn report_interval(self) -> u32 {

@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 
-use super::when::{self, Clock};
+use super::clock::{self, Clock};
 use crate::api::{LeaseArgs, UpdateLease};
 use crate::cli::Failure;
 use crate::cli::flavor::size_mb;
@@ -14,12 +14,12 @@ pub const LENGTH: &str = "length";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new(LENGTH).required(true).args(["duration", "end"]))]
-pub struct Terms {
+pub struct TimeArgs {
     /// When it is to start, or with --deadline the earliest that it may
     #[arg(long, visible_alias = "at", value_name = "TIME")]
     start: Option<String>,
     /// How long its instances are to run
-    #[arg(long, visible_alias = "for", value_name = "LENGTH", value_parser = when::seconds)]
+    #[arg(long, visible_alias = "for", value_name = "LENGTH", value_parser = clock::seconds)]
     duration: Option<i64>,
     /// When it is to end, in place of --duration
     #[arg(
@@ -46,18 +46,18 @@ pub struct Terms {
 #[group(required = true, multiple = true)]
 #[command(next_help_heading = "The change")]
 #[command(group = clap::ArgGroup::new(LENGTH).args(["extend", "shorten", "duration", "end"]))]
-pub struct Change {
+pub struct ChangeArgs {
     /// Move it, keeping its duration
     #[arg(long, visible_alias = "at", value_name = "TIME")]
     start: Option<String>,
     /// Let it run this much longer
-    #[arg(long, value_name = "LENGTH", value_parser = when::seconds)]
+    #[arg(long, value_name = "LENGTH", value_parser = clock::seconds)]
     extend: Option<i64>,
     /// Let it run this much less
-    #[arg(long, value_name = "LENGTH", value_parser = when::seconds)]
+    #[arg(long, value_name = "LENGTH", value_parser = clock::seconds)]
     shorten: Option<i64>,
     /// How long it is to run in all
-    #[arg(long, visible_alias = "for", value_name = "LENGTH", value_parser = when::seconds)]
+    #[arg(long, visible_alias = "for", value_name = "LENGTH", value_parser = clock::seconds)]
     duration: Option<i64>,
     /// When it is to end
     #[arg(long, visible_alias = "until", value_name = "TIME")]
@@ -70,7 +70,7 @@ pub struct Change {
     name: Option<String>,
 }
 
-impl Terms {
+impl TimeArgs {
     pub fn lease_args(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, Failure> {
         let asked = LeaseArgs {
             name: name.map(Name::from),
@@ -85,7 +85,7 @@ impl Terms {
             if let Some(Start::At(Moment(at))) = asked.start { at } else { clock.now().as_second() };
         match asked.deadline.zip(asked.duration) {
             Some((Moment(deadline), duration)) if deadline - earliest < duration => {
-                let left = when::length(deadline - earliest);
+                let left = clock::length(deadline - earliest);
                 Err(Failure::BadInput(anyhow!(
                     "--deadline: it leaves {left}, which is less than the duration"
                 )))
@@ -95,7 +95,7 @@ impl Terms {
     }
 }
 
-impl Change {
+impl ChangeArgs {
     pub fn to(&self, lease: &str, clock: &Clock) -> Result<UpdateLease, Failure> {
         Ok(UpdateLease {
             lease_id: lease.into(),

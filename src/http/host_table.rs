@@ -11,7 +11,7 @@ use crate::service::Monitor;
 use crate::worker::Worker;
 
 /// The worker goes back to its requests after copying this many.
-const HOSTS_PER_LOOK: usize = 500;
+const HOSTS_PER_BATCH: usize = 500;
 
 const STATES: [HostState; 4] = [HostState::Up, HostState::Disabled, HostState::Silent, HostState::Down];
 
@@ -19,14 +19,14 @@ type Reading = fn(&HostRow) -> Option<Meter>;
 const RESOURCES: [(&str, Reading); 3] =
     [("memory_mb", |row| row.memory_mb), ("vcpus", |row| row.vcpus), ("disk_gb", |row| row.disk_gb)];
 
-pub struct Census(Vec<HostRow>);
+pub struct HostTable(Vec<HostRow>);
 
-/// The sums over a fleet.
+/// The sums over a zone's compute hosts.
 #[derive(Debug, Clone, Serialize)]
-pub struct Sums {
+pub struct ZoneTotals {
     pub hosts: BTreeMap<HostState, usize>,
     pub instances: i64,
-    /// Of the hosts that are up.
+    /// Only the hosts that are up count here.
     pub resources: [Usage<i64>; 3],
 }
 
@@ -34,7 +34,7 @@ pub struct Sums {
 pub struct Usage<T> {
     pub name: &'static str,
     pub allocated: T,
-    /// Under the allocation ratio.
+    /// The total times the allocation ratio.
     pub capacity: T,
 }
 
@@ -49,11 +49,11 @@ pub struct Columns<'a> {
     resources: [Usage<Vec<Option<i64>>>; 3],
 }
 
-impl Census {
+impl HostTable {
     /// `None` if the worker has stopped.
     pub async fn take(monitor: &Monitor) -> Option<Self> {
         let mut rows = Vec::new();
-        for first in (0..).step_by(HOSTS_PER_LOOK) {
+        for first in (0..).step_by(HOSTS_PER_BATCH) {
             let (some, is_last) = monitor.inspect(move |worker| rows_from(worker, first)).await?;
             rows.extend(some);
             if is_last {
@@ -63,7 +63,7 @@ impl Census {
         Some(Self(rows))
     }
 
-    pub fn sums(&self) -> Sums {
+    pub fn totals(&self) -> ZoneTotals {
         let in_state = |state| self.0.iter().filter(move |row| row.state == state);
         let usage = |(name, read): (_, Reading)| {
             let limited =
@@ -72,7 +72,7 @@ impl Census {
                 .fold((0, 0), |sum: (i64, i64), it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)));
             Usage { name, allocated, capacity }
         };
-        Sums {
+        ZoneTotals {
             hosts: STATES.map(|state| (state, in_state(state).count())).into(),
             instances: self.0.iter().map(|row| row.instances).fold(0, i64::saturating_add),
             resources: RESOURCES.map(usage),
@@ -99,10 +99,10 @@ impl Census {
     }
 }
 
-/// One look's worth of rows, and whether they are the last.
+/// One batch of rows, and whether they are the last.
 fn rows_from(worker: &Worker, first: usize) -> (Vec<HostRow>, bool) {
     let count = worker.ledger().hosts().len();
-    let ids = (first..count).take(HOSTS_PER_LOOK).map(HostId::from_index);
+    let ids = (first..count).take(HOSTS_PER_BATCH).map(HostId::from_index);
     let computes = ids.filter(|&id| *worker.ledger().host(id).topic == *COMPUTE);
-    (computes.map(|id| worker.planner().host_row(id)).collect(), first + HOSTS_PER_LOOK >= count)
+    (computes.map(|id| worker.planner().host_row(id)).collect(), first + HOSTS_PER_BATCH >= count)
 }
