@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flavor::pair;
 use super::render::amounts::natural_order;
 use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{AmendedAggregate, Call, CreateAggregate, DeleteAggregate, ListAggregates, UpdateAggregate};
 use crate::model::{Name, Properties};
 use crate::plan::roster::AggregateRow;
@@ -118,17 +118,17 @@ pub struct Spelling {
 
 impl Spelling {
     /// The argument `metadata`, unless a key is misspelt.
-    fn check(&self, pairs: Vec<(String, String)>) -> Result<Properties, Failure> {
+    fn check(&self, pairs: Vec<(String, String)>) -> Result<Properties, ExitReason> {
         match pairs.iter().find_map(|(key, _)| misspelt_metadata(key)) {
             Some(ignored) if !self.allow_ignored => {
-                Err(Failure::BadInput(anyhow!("{ignored} (--allow-ignored sets it regardless)")))
+                Err(ExitReason::BadInput(anyhow!("{ignored} (--allow-ignored sets it regardless)")))
             }
             _ => Ok(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
         }
     }
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::List(ask) => print(&ask, list(&ask, None)?, print_table),
         Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(name))?, print_each),
@@ -151,7 +151,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
     }
 }
 
-fn list(ask: &client::AskArgs, name: Option<Name>) -> Result<Vec<AggregateRow>, Failure> {
+fn list(ask: &client::AskArgs, name: Option<Name>) -> Result<Vec<AggregateRow>, ExitReason> {
     ask.connect(async |client| client.all_items(ListAggregates { name, marker: None }).await)
 }
 
@@ -160,7 +160,7 @@ impl Named {
         UpdateAggregate { name: self.name.clone(), ..UpdateAggregate::default() }
     }
 
-    fn change(&self, call: &impl Call<Reply = Vec<AmendedAggregate>>) -> Result<(), Failure> {
+    fn change(&self, call: &impl Call<Reply = Vec<AmendedAggregate>>) -> Result<(), ExitReason> {
         let mut rows = Vec::new();
         for AmendedAggregate { row, ignored } in self.ask.connect(async |client| client.call(call).await)? {
             ignored.iter().for_each(|ignored| tracing::warn!("{}", Plain(ignored)));
@@ -169,13 +169,13 @@ impl Named {
         print(&self.ask, rows, print_table)
     }
 
-    fn delete(&self) -> Result<(), Failure> {
+    fn delete(&self) -> Result<(), ExitReason> {
         self.ask.connect(async |client| client.call(&DeleteAggregate { name: self.name.clone() }).await)?;
         match self.ask.json {
             true => json_lines(&mut io::stdout(), [json!({"name": self.name, "deleted": true})]),
             false => writeln!(io::stdout(), "Deleted the live aggregate {}.", Plain(&self.name)),
         }
-        .map_err(Failure::Output)
+        .map_err(ExitReason::Output)
     }
 }
 
@@ -183,11 +183,11 @@ fn print(
     ask: &client::AskArgs,
     mut rows: Vec<AggregateRow>,
     for_people: fn(&mut dyn Write, &[AggregateRow]) -> io::Result<()>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     rows.sort_by_cached_key(|row| natural_order(&row.name));
     rows.iter_mut().for_each(|row| row.hosts.sort_by_cached_key(|host| natural_order(host)));
     let out = &mut anstream::stdout().lock();
-    if ask.json { json_lines(out, &rows) } else { for_people(out, &rows) }.map_err(Failure::Output)
+    if ask.json { json_lines(out, &rows) } else { for_people(out, &rows) }.map_err(ExitReason::Output)
 }
 
 fn print_table(mut out: &mut dyn Write, rows: &[AggregateRow]) -> io::Result<()> {

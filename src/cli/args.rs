@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::{Failure, logging};
+use super::{ExitReason, logging};
 use crate::http;
 use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
 
@@ -46,7 +46,7 @@ pub struct HttpArgs {
 
 impl ConfigArgs {
     /// Loads the settings, and starts logging as they say.
-    pub fn load(&self) -> Result<Settings, Failure> {
+    pub fn load(&self) -> Result<Settings, ExitReason> {
         start(&self.sources())
     }
 
@@ -72,7 +72,7 @@ impl ConfigArgs {
 
 impl BrokerArgs {
     /// Loads the settings, and starts logging as they say.
-    pub fn load(&self) -> Result<Settings, Failure> {
+    pub fn load(&self) -> Result<Settings, ExitReason> {
         start(&self.sources())
     }
 
@@ -87,7 +87,7 @@ pub fn url_flag(value: String) -> Flag {
     Flag { name: "--url", option: "transport_url", value }
 }
 
-fn start(sources: &Sources) -> Result<Settings, Failure> {
+fn start(sources: &Sources) -> Result<Settings, ExitReason> {
     let settings = Settings::load(sources)?;
     logging::start(&settings.logging);
     for warning in &settings.warnings {

@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use super::instance::{Goal, Row, WaitArgs, Waiter, report_rows};
 use super::launch::{self, LaunchArgs};
 use super::render::Plain;
-use super::{Failure, client, flavor};
+use super::{ExitReason, client, flavor};
 use crate::api::Placement;
 use crate::bus;
 use crate::model::{ErrorClass, Name};
@@ -34,7 +34,7 @@ pub struct Args {
     launch: LaunchArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
     let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
@@ -56,14 +56,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
     report_rows(&rows, interruption, args.ask.json)
 }
 
-fn not_placed(error: anyhow::Error, reservation: &str) -> Failure {
+fn not_placed(error: anyhow::Error, reservation: &str) -> ExitReason {
     match (error.downcast_ref::<Exception>(), error.downcast_ref()) {
         (Some(refusal), _) if refusal.class == ErrorClass::InvalidRequest => {
-            Failure::BadInput(anyhow!("{}", Plain(&refusal.message)))
+            ExitReason::BadInput(anyhow!("{}", Plain(&refusal.message)))
         }
-        (Some(refusal), _) => Failure::RefusedFor(Plain(&refusal.message).to_string()),
-        (_, Some(bus::Error::Misconfigured(_))) => Failure::Failed(error),
-        _ => Failure::Unfinished(anyhow!(
+        (Some(refusal), _) => ExitReason::RefusedFor(Plain(&refusal.message).to_string()),
+        (_, Some(bus::Error::Misconfigured(_))) => ExitReason::Failed(error),
+        _ => ExitReason::Unfinished(anyhow!(
             "{error:#}\nThe request expires if no worker has taken it, but one that has may still place it. \
              Before you boot again, see `zonecast list --reservation-id {reservation}`."
         )),

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish};
 use tokio::time::{Instant, timeout_at};
 
-use super::{BrokerArgs, Failure};
+use super::{BrokerArgs, ExitReason};
 use crate::api::{Call, GetAll, GetPolicy, HostEntry, ListHosts, Page, PagedCall, PolicyInForce, ServerPage};
 use crate::bus::{AmqpBus, Bus, Client};
 use crate::ledger::{Ledger, Op, Restorer};
@@ -40,8 +40,8 @@ impl AskArgs {
     /// Loads the settings, and does some work with a client of the zone that they name.
     pub fn connect<T>(
         &self,
-        work: impl AsyncFnOnce(ZoneClient<'_>) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        work: impl AsyncFnOnce(ZoneClient<'_>) -> Result<T, ExitReason>,
+    ) -> Result<T, ExitReason> {
         self.connect_with(&self.broker.load()?, work)
     }
 
@@ -49,8 +49,8 @@ impl AskArgs {
     pub fn connect_with<T>(
         &self,
         settings: &Settings,
-        work: impl AsyncFnOnce(ZoneClient<'_>) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        work: impl AsyncFnOnce(ZoneClient<'_>) -> Result<T, ExitReason>,
+    ) -> Result<T, ExitReason> {
         with_bus(settings, async |bus| work(ZoneClient { bus, timeout: self.timeout }).await)
     }
 }
@@ -58,10 +58,10 @@ impl AskArgs {
 /// Starts a runtime, and does some work on the broker that the settings name.
 pub fn with_bus<T>(
     settings: &Settings,
-    work: impl AsyncFnOnce(&AmqpBus) -> Result<T, Failure>,
-) -> Result<T, Failure> {
+    work: impl AsyncFnOnce(&AmqpBus) -> Result<T, ExitReason>,
+) -> Result<T, ExitReason> {
     let bus =
-        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
+        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| ExitReason::BadInput(error.into()))?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
     let outcome = runtime.block_on(work(&bus));
@@ -95,7 +95,7 @@ impl ZoneClient<'_> {
     }
 
     /// Checks a call, makes it, and turns an exception into the usual reason to exit.
-    pub async fn call<C: Call>(self, call: &C) -> Result<C::Reply, Failure> {
+    pub async fn call<C: Call>(self, call: &C) -> Result<C::Reply, ExitReason> {
         check(call)?;
         self.try_call(call).await.map_err(exit_reason)
     }
@@ -104,8 +104,8 @@ impl ZoneClient<'_> {
     pub async fn each_item<T>(
         self,
         call: impl PagedCall<Reply = Page<T>>,
-        mut take: impl FnMut(T) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        mut take: impl FnMut(T) -> Result<(), ExitReason>,
+    ) -> Result<(), ExitReason> {
         check(&call)?;
         self.read_pages(call, exit_reason, |page| {
             page.items.into_iter().try_for_each(&mut take)?;
@@ -114,7 +114,7 @@ impl ZoneClient<'_> {
         .await
     }
 
-    pub async fn all_items<T>(self, call: impl PagedCall<Reply = Page<T>>) -> Result<Vec<T>, Failure> {
+    pub async fn all_items<T>(self, call: impl PagedCall<Reply = Page<T>>) -> Result<Vec<T>, ExitReason> {
         let mut items = Vec::new();
         let keep = |item| {
             items.push(item);
@@ -143,7 +143,7 @@ impl ZoneClient<'_> {
     }
 
     /// A copy of the zone's hosts, and a worker's policy, so that this process can plan as it would.
-    pub async fn copy_zone(self, registry: &Registry) -> Result<(Ledger, Policy), Failure> {
+    pub async fn copy_zone(self, registry: &Registry) -> Result<(Ledger, Policy), ExitReason> {
         let PolicyInForce { rules, settings } = self.call(&GetPolicy {}).await?;
         let policy = Policy::new(&settings, registry)
             .context("the workers have a rule that this program lacks; use the program that they run")?;
@@ -185,21 +185,23 @@ impl ZoneClient<'_> {
 }
 
 /// An operator's slip is not worth a message in the rejected queue.
-fn check(call: &impl Call) -> Result<(), Failure> {
-    wire::check_call(call).map(drop).map_err(|error| Failure::BadInput(anyhow!("{}", error.inside("args"))))
+fn check(call: &impl Call) -> Result<(), ExitReason> {
+    wire::check_call(call)
+        .map(drop)
+        .map_err(|error| ExitReason::BadInput(anyhow!("{}", error.inside("args"))))
 }
 
-fn exit_reason(error: anyhow::Error) -> Failure {
+fn exit_reason(error: anyhow::Error) -> ExitReason {
     let Some(Exception { class, message, .. }) = error.downcast_ref() else { return error.into() };
     match class {
         ErrorClass::ComputeServiceInUse
         | ErrorClass::LeaseLimitExceeded
         | ErrorClass::LeaseRefused
         | ErrorClass::NoValidHost
-        | ErrorClass::InstanceLimitExceeded => Failure::RefusedFor(message.clone()),
+        | ErrorClass::InstanceLimitExceeded => ExitReason::RefusedFor(message.clone()),
         ErrorClass::MarkerNotFound | ErrorClass::NoSuchMethod | ErrorClass::Forbidden => {
-            Failure::Failed(error)
+            ExitReason::Failed(error)
         }
-        _ => Failure::BadInput(anyhow!("{message}")),
+        _ => ExitReason::BadInput(anyhow!("{message}")),
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap_complete::Shell;
 
-use super::Failure;
+use super::ExitReason;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,9 +20,9 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args, mut commands: clap::Command) -> Result<(), Failure> {
+pub fn run(args: &Args, mut commands: clap::Command) -> Result<(), ExitReason> {
     // Writing straight to a closed pipe would panic.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut commands, "zonecast", &mut script);
-    io::stdout().write_all(&script).map_err(Failure::Output)
+    io::stdout().write_all(&script).map_err(ExitReason::Output)
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::{BrokerArgs, Failure};
+use super::{BrokerArgs, ExitReason};
 use crate::policy::Registry;
 use crate::settings::{InForce, Origin};
 
@@ -25,7 +25,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.broker.load()?;
     settings.build_policy(registry)?;
     let mut options = settings.in_force();
@@ -33,7 +33,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
 
     let mut out = BufWriter::new(io::stdout().lock());
     let written = if args.json { write_json(&mut out, options) } else { write_text(&mut out, &options) };
-    written.and_then(|()| out.flush()).map_err(Failure::Output)
+    written.and_then(|()| out.flush()).map_err(ExitReason::Output)
 }
 
 fn write_json(out: &mut impl Write, options: Vec<InForce>) -> io::Result<()> {

@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 
 use super::render::{BAD, FAINT, NORMAL, Plain};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{Failure, client, lease};
+use super::{ExitReason, client, lease};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
 use crate::ledger::EventKind;
 use crate::model::Name;
@@ -61,7 +61,7 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     client::with_bus(&args.ask.broker.load()?, async |bus| {
         let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
         tokio::select! {
@@ -79,14 +79,14 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
 }
 
 impl Args {
-    async fn follow(&self, bus: &AmqpBus) -> Result<(), Failure> {
+    async fn follow(&self, bus: &AmqpBus) -> Result<(), ExitReason> {
         let (mut inbox, mut seen) = (self.listen(bus).await?, Seen::default());
         remark(&format!("following the events of zone `{}`", bus.topic()));
         loop {
             while let Some(body) = inbox.next().await {
                 let event =
                     SchedulerEvent::read(&body).filter(|event| self.wants(event) && seen.is_new(&event.id));
-                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(Failure::Output)?;
+                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(ExitReason::Output)?;
             }
             remark("lost the broker; events are missed until it is back");
             inbox = loop {

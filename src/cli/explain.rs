@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail};
 use super::input::Input;
 use super::render::{self, BAD, GOOD, Plain};
 use super::request::{self, RequestArgs};
-use super::{Failure, client, flavor};
+use super::{ExitReason, client, flavor};
 use crate::api::Explain;
 use crate::model::{ErrorClass, Name, Request};
 use crate::plan::explanation::Explanation;
@@ -38,10 +38,10 @@ pub struct Args {
     flags: RequestArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let mut request = match &args.request {
-        Some(path) => read_file(path).map_err(Failure::BadInput)?,
+        Some(path) => read_file(path).map_err(ExitReason::BadInput)?,
         None => request::to_request(&args.flags.call(&settings)?)?,
     };
     let explanation = args.ask.connect_with(&settings, async |client| {
@@ -49,14 +49,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Ok(client.try_call(&Explain::new(&request, args.host.clone())).await?)
     })?;
     if explanation.error == Some(ErrorClass::InvalidRequest) {
-        return Err(Failure::BadInput(anyhow!(
+        return Err(ExitReason::BadInput(anyhow!(
             "{}",
             Plain(explanation.reason.as_deref().unwrap_or_default())
         )));
     }
     render::check_host(&explanation)?;
-    print(&explanation, args.ask.json).map_err(Failure::Output)?;
-    if explanation.error.is_some() { Err(Failure::Refused) } else { Ok(()) }
+    print(&explanation, args.ask.json).map_err(ExitReason::Output)?;
+    if explanation.error.is_some() { Err(ExitReason::Refused) } else { Ok(()) }
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Request> {

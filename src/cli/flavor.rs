@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 
-use super::Failure;
+use super::ExitReason;
 use crate::model::Flavor;
 use crate::settings::Settings;
 
@@ -42,16 +42,16 @@ impl FlavorArgs {
         }
     }
 
-    pub fn resolve(&self, settings: &Settings) -> Result<Flavor, Failure> {
+    pub fn resolve(&self, settings: &Settings) -> Result<Flavor, ExitReason> {
         let bare = self.memory.map(|_| Flavor { vcpus: 1, ..Flavor::default() });
-        let missing = || Failure::BadInput(anyhow!("give a size, with --flavor or --memory"));
+        let missing = || ExitReason::BadInput(anyhow!("give a size, with --flavor or --memory"));
         Ok(self.amend(self.named(settings)?.or(bare).ok_or_else(missing)?))
     }
 
     /// The one that `--flavor` names.
-    pub fn named(&self, settings: &Settings) -> Result<Option<Flavor>, Failure> {
+    pub fn named(&self, settings: &Settings) -> Result<Option<Flavor>, ExitReason> {
         let flavor = self.flavor.as_deref().map(|name| settings.flavor(name)).transpose();
-        flavor.map_err(|problem| Failure::BadInput(anyhow!("--flavor: {problem}")))
+        flavor.map_err(|problem| ExitReason::BadInput(anyhow!("--flavor: {problem}")))
     }
 
     /// Applies the other flags.
@@ -137,7 +137,7 @@ mod tests {
         }
         let specs = resolve("--flavor g1.large --spec a=b").unwrap().extra_specs;
         assert_eq!(json!(specs), json!({"a": "b", "resources:VGPU": "1"}));
-        let Err(Failure::BadInput(problem)) = resolve("--flavor m1.smal") else { panic!() };
+        let Err(ExitReason::BadInput(problem)) = resolve("--flavor m1.smal") else { panic!() };
         assert!(problem.to_string().ends_with("did you mean `m1.small`?"), "{problem}");
     }
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::render::amounts::{natural_order, out_of, percent, style_of};
 use super::render::{FAINT, Table, counted, some_of};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{Call, ListHosts, Page, PagedCall};
 use crate::model::{COMPUTE, Name, Resource};
 use crate::plan::roster::{HostRow, HostState, Meter};
@@ -80,7 +80,7 @@ impl PagedCall for ListRawHosts {
     }
 }
 
-pub fn run(args: &Args) -> Result<(), Failure> {
+pub fn run(args: &Args) -> Result<(), ExitReason> {
     let state = args.state.as_ref().map(|state| Value::from(state.to_ascii_lowercase()));
     let call = ListHosts {
         aggregate: args.aggregate.as_deref().map(Name::from),
@@ -90,14 +90,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     };
     if args.ask.json {
         let out = &mut io::stdout().lock();
-        let print = |line: Box<RawValue>| writeln!(out, "{line}").map_err(Failure::Output);
+        let print = |line: Box<RawValue>| writeln!(out, "{line}").map_err(ExitReason::Output);
         return args.ask.connect(async |client| client.each_item(ListRawHosts(call), print).await);
     }
     let hosts = args.ask.connect(async |client| client.all_items(call).await)?;
     let rows = hosts.into_iter().map(|host| host.row).collect();
     let most = if io::stdout().is_terminal() && !args.all { ROWS_SHOWN } else { usize::MAX };
     let out = &mut BufWriter::new(anstream::stdout().lock());
-    args.print(out, rows, most).and_then(|()| out.flush()).map_err(Failure::Output)
+    args.print(out, rows, most).and_then(|()| out.flush()).map_err(ExitReason::Output)
 }
 
 impl Args {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Failure;
+use super::ExitReason;
 use super::client::ZoneClient;
 use super::request::{self, RequestArgs};
 use crate::api::RunInstance;
@@ -38,7 +38,7 @@ impl LaunchArgs {
         settings: &Settings,
         name: Option<&str>,
         reservation: &str,
-    ) -> Result<RunInstance, Failure> {
+    ) -> Result<RunInstance, ExitReason> {
         let mut call = self.request.call(settings)?;
         let count = request::to_request(&call)?.instances.len();
         let new_id = |_| {
@@ -61,19 +61,23 @@ impl LaunchArgs {
     }
 
     /// Puts ids in the call, where its hints name instances.
-    pub async fn resolve_hints(&self, call: &mut RunInstance, client: ZoneClient<'_>) -> Result<(), Failure> {
+    pub async fn resolve_hints(
+        &self,
+        call: &mut RunInstance,
+        client: ZoneClient<'_>,
+    ) -> Result<(), ExitReason> {
         call.filter_properties.scheduler_hints.extend(self.request.instance_hints(client).await?);
         check(call)
     }
 }
 
 /// A worker would put a request that is past a limit in the rejected queue, secrets and all.
-fn check(call: &RunInstance) -> Result<(), Failure> {
+fn check(call: &RunInstance) -> Result<(), ExitReason> {
     request::to_request(call).map(drop)
 }
 
-fn bad_file(flag: &str, path: &Path) -> impl FnOnce(anyhow::Error) -> Failure {
-    move |error| Failure::BadInput(error.context(format!("{flag} {}", path.display())))
+fn bad_file(flag: &str, path: &Path) -> impl FnOnce(anyhow::Error) -> ExitReason {
+    move |error| ExitReason::BadInput(error.context(format!("{flag} {}", path.display())))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

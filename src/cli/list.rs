@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::render::{BAD, FAINT, NORMAL, Plain, Table, json_lines};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{GetAll, Server, ServerPage};
 use crate::model::{ErrorClass, Name};
 use crate::wire::Exception;
@@ -51,7 +51,7 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let out = &mut anstream::stdout().lock();
     let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
     args.ask.connect(async |client| {
@@ -59,13 +59,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
             unanswered
                 .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
             match args.ask.json {
-                true => json_lines(out, &page.servers).map_err(Failure::Output)?,
+                true => json_lines(out, &page.servers).map_err(ExitReason::Output)?,
                 false => servers.extend(page.servers),
             }
             Ok(())
         };
         match client.each_server_page(args.call(), take).await {
-            Err(Failure::Failed(error))
+            Err(ExitReason::Failed(error))
                 if Exception::class_of(&error) == Some(ErrorClass::FixedIpNotFound) =>
             {
                 Ok(())
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     // To say that nothing was found would be to claim too much of a partial list.
     let has_table = !servers.is_empty() || unanswered.is_empty();
     if has_table && !args.ask.json {
-        print_table(out, &servers, args.recurses()).map_err(Failure::Output)?;
+        print_table(out, &servers, args.recurses()).map_err(ExitReason::Output)?;
     }
     if unanswered.is_empty() {
         return Ok(());

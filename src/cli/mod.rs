@@ -1,5 +1,5 @@
 //! The command line. Each command has a file, with its `Args` and a
-//! `run(Args, &Registry) -> Result<(), Failure>`.
+//! `run(Args, &Registry) -> Result<(), ExitReason>`.
 
 mod aggregate;
 mod args;
@@ -11,8 +11,8 @@ mod config;
 mod demo;
 mod doctor;
 mod events;
+mod exit_reason;
 mod explain;
-mod failure;
 mod flavor;
 mod host;
 mod hosts;
@@ -47,7 +47,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::Registry;
 use args::{BrokerArgs, ConfigArgs};
-use failure::{EXIT_CODES, Failure};
+use exit_reason::{EXIT_CODES, ExitReason};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -116,10 +116,10 @@ enum Command {
 pub fn run(registry: Registry) -> ExitCode {
     let outcome = dispatch(Cli::parse().command, &registry);
     logging::flush();
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(ExitReason::report, |()| ExitCode::SUCCESS)
 }
 
-fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
+fn dispatch(command: Command, registry: &Registry) -> Result<(), ExitReason> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
         Command::Node(args) => node::run(args),

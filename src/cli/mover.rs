@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::ZoneClient;
 use super::render::{BAD, NORMAL, Plain, json_lines};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{Busy, LiveMigration, LocateInstance, Location, MovedInstance, ShowHost};
 use crate::model::{ErrorClass, Name};
 use crate::plan::roster::HostDetail;
@@ -110,8 +110,8 @@ impl Mover {
         &self,
         client: ZoneClient<'_>,
         moves: &[Move],
-        mut report: impl FnMut(&Move, MoveOutcome) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        mut report: impl FnMut(&Move, MoveOutcome) -> Result<(), ExitReason>,
+    ) -> Result<(), ExitReason> {
         // Without this, each move that is left would wait out a zone that is away.
         let is_cut_off = &Cell::new(false);
         let attempt = async |step| {

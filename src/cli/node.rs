@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use tracing::{info, warn};
 
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{BrokerArgs, Failure};
+use super::{BrokerArgs, ExitReason};
 use crate::bus::{AmqpBus, is_routable};
 use crate::node::drivers::{self, Absent, Driver, Hook, Libvirt, Simulated};
 use crate::node::{self, Config, DiskShare, DriverKind, Machine, Node, StateDir, Store};
@@ -41,14 +41,14 @@ pub struct Args {
     broker: BrokerArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let mut settings = args.broker.load()?;
     settings.node.driver = args.driver.unwrap_or(settings.node.driver);
     settings.node.state_dir = args.state_dir.or(settings.node.state_dir);
-    let hosts = hosts(args.host, args.count, settings.node.driver).map_err(Failure::BadInput)?;
+    let hosts = hosts(args.host, args.count, settings.node.driver).map_err(ExitReason::BadInput)?;
     settings.rabbit.fail_over_within(settings.rules.service_down_time);
     let bus =
-        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| Failure::BadInput(error.into()))?;
+        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| ExitReason::BadInput(error.into()))?;
     let nodes = nodes(&hosts, &settings)?;
 
     let (version, count) = (env!("CARGO_PKG_VERSION"), hosts.len());
@@ -84,7 +84,7 @@ fn hosts(name: Option<String>, count: Option<u16>, driver: DriverKind) -> anyhow
     Ok(hosts)
 }
 
-fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
+fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason> {
     let options = &settings.node;
     let state_path = options.state_dir.as_deref().unwrap_or(Path::new(DEFAULT_STATE_DIR));
     let keeps_state = match options.driver {
@@ -100,7 +100,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
     let machine = Machine::measure(disks, &settings.nova_node);
     let bad_option = |error| match error {
         drivers::Error::BadOption { section, option, .. } => settings.blame(section, option, error).into(),
-        _ => Failure::BadInput(anyhow::Error::new(error)),
+        _ => ExitReason::BadInput(anyhow::Error::new(error)),
     };
     let node = |host: &String| {
         let driver: Arc<dyn Driver> = match options.driver {

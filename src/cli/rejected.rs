@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 
 use super::render::{FAINT, NORMAL, Plain, Table, counted};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::bus::{Bus, Rejected, Review};
 use crate::model::{RequestKey, is_default};
 use crate::wire;
@@ -94,7 +94,7 @@ impl Line {
     }
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     let (args, done) = match &command {
         Command::List(args) => (args, "The queue has"),
         Command::Retry(choice) => (&choice.args, "Retried"),
@@ -108,17 +108,17 @@ pub fn run(command: Command) -> Result<(), Failure> {
         finished?;
         Ok(lines)
     })?;
-    print(&lines, done, args.json).map_err(Failure::Output)
+    print(&lines, done, args.json).map_err(ExitReason::Output)
 }
 
 /// Returns the messages that the command applied to.
-async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, Failure> {
+async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, ExitReason> {
     let mut messages: Vec<_> =
         review.take_all().await?.into_iter().map(|message| (Line::of(&message), message)).collect();
     if let Command::Retry(Choice { ids, all, .. }) | Command::Drop(Choice { ids, all, .. }) = command {
         if let Some(unknown) = ids.iter().find(|id| !messages.iter().any(|(line, _)| line.is(id))) {
             let problem = anyhow!("no rejected message has the id {unknown:?}; see `zonecast rejected list`");
-            return Err(Failure::BadInput(problem));
+            return Err(ExitReason::BadInput(problem));
         }
         messages.retain(|(line, _)| *all || ids.iter().any(|id| line.is(id)));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 
-use super::Failure;
+use super::ExitReason;
 use super::client::ZoneClient;
 use super::flavor::{FlavorArgs, pair};
 use super::instance;
@@ -53,13 +53,13 @@ pub struct RequestArgs {
 
 impl RequestArgs {
     /// The call that asks for this.
-    pub fn call(&self, settings: &Settings) -> Result<RunInstance, Failure> {
+    pub fn call(&self, settings: &Settings) -> Result<RunInstance, ExitReason> {
         let mut hints = BTreeMap::<Name, Vec<Name>>::new();
         for (name, value) in &self.hint {
             // A message drops an empty hint, so no worker could object to it.
             let may_be_empty = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST].contains(&&**name);
             if value.is_empty() && Policy::knows_hint(name) && !may_be_empty {
-                return Err(Failure::BadInput(anyhow!(
+                return Err(ExitReason::BadInput(anyhow!(
                     "--hint {name}: is empty; give a value, or leave it out"
                 )));
             }
@@ -84,7 +84,10 @@ impl RequestArgs {
     }
 
     /// The hints that name instances, with ids in place of names. A name stands for all that have it.
-    pub async fn instance_hints(&self, client: ZoneClient<'_>) -> Result<BTreeMap<Name, Vec<Name>>, Failure> {
+    pub async fn instance_hints(
+        &self,
+        client: ZoneClient<'_>,
+    ) -> Result<BTreeMap<Name, Vec<Name>>, ExitReason> {
         let mut hints = BTreeMap::<Name, Vec<Name>>::new();
         for (hint, word) in &self.hint {
             if word.is_empty() || !INSTANCE_HINTS.contains(&&**hint) {
@@ -93,7 +96,7 @@ impl RequestArgs {
             let mut ids = instance::ids_of(word, self.project.as_deref(), client).await?;
             if ids.is_empty() && !self.flavor.allow_ignored {
                 let problem = format!("no instance has the id or name {word:?}; see `zonecast list`");
-                return Err(Failure::BadInput(anyhow!("--hint {hint}: {problem}")));
+                return Err(ExitReason::BadInput(anyhow!("--hint {hint}: {problem}")));
             } else if ids.is_empty() {
                 ids.push(word.as_str().into());
             }
@@ -109,7 +112,7 @@ pub fn one(
     project: Option<&str>,
     zone: Option<&str>,
     settings: &Settings,
-) -> Result<Request, Failure> {
+) -> Result<Request, ExitReason> {
     to_request(&call_for_one(flavor, project, zone, settings)?)
 }
 
@@ -118,7 +121,7 @@ fn call_for_one(
     project: Option<&str>,
     zone: Option<&str>,
     settings: &Settings,
-) -> Result<RunInstance, Failure> {
+) -> Result<RunInstance, ExitReason> {
     let mut call = RunInstance::default();
     call.request_spec.instance_type = flavor.resolve(settings)?.into();
     call.request_spec.instance_properties.project_id = project.map(Name::from);
@@ -128,15 +131,15 @@ fn call_for_one(
 }
 
 /// Reads a call as a worker would, so that flags are checked and spelled as messages are.
-pub fn to_request(call: &RunInstance) -> Result<Request, Failure> {
-    read("the flags", &wire::write_call(call, "check")).map_err(Failure::BadInput)
+pub fn to_request(call: &RunInstance) -> Result<Request, ExitReason> {
+    read("the flags", &wire::write_call(call, "check")).map_err(ExitReason::BadInput)
 }
 
 /// Fails as a worker would, if a copy of the zone finds fault with the flags.
-pub fn check(planner: &Planner, request: &Request) -> Result<(), Failure> {
+pub fn check(planner: &Planner, request: &Request) -> Result<(), ExitReason> {
     match planner.check(request) {
         Err(shortfall) if shortfall.class == ErrorClass::InvalidRequest => {
-            Err(Failure::BadInput(anyhow!(shortfall.reason)))
+            Err(ExitReason::BadInput(anyhow!(shortfall.reason)))
         }
         _ => Ok(()),
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use super::Failure;
+use super::ExitReason;
 use crate::wire::schema::KINDS;
 
 /// Print the JSON Schema of a kind of message
@@ -16,10 +16,10 @@ pub struct Args {
     kind: String,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let kind = KINDS.iter().find(|kind| kind.name == args.kind).expect("clap has checked the name");
     let text = serde_json::to_string_pretty(&kind.schema()).expect("a schema is plain JSON");
-    writeln!(io::stdout(), "{text}").map_err(Failure::Output)
+    writeln!(io::stdout(), "{text}").map_err(ExitReason::Output)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
-use super::{Failure, client, events, list};
+use super::{ExitReason, client, events, list};
 use crate::api::{HistoryLine, Show, ShowReply, Subject};
 use crate::model::ErrorClass;
 use crate::wire::Exception;
@@ -36,22 +36,22 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let reply = args.ask.connect(async |client| {
         client.try_call(&Show { id: args.id.as_str().into() }).await.map_err(|error| {
             match error.downcast_ref::<Exception>().map(|it| (it.class, &it.message)) {
-                Some((ErrorClass::NotFound, _)) => Failure::BadInput(anyhow!(
+                Some((ErrorClass::NotFound, _)) => ExitReason::BadInput(anyhow!(
                     "this zone knows no instance, request or reservation {:?}",
                     args.id
                 )),
                 Some((ErrorClass::InvalidRequest, message)) => {
-                    Failure::BadInput(anyhow!("{}", Plain(message)))
+                    ExitReason::BadInput(anyhow!("{}", Plain(message)))
                 }
-                _ => Failure::Failed(error),
+                _ => ExitReason::Failed(error),
             }
         })
     })?;
-    print(&mut anstream::stdout().lock(), &reply, args.ask.json).map_err(Failure::Output)
+    print(&mut anstream::stdout().lock(), &reply, args.ask.json).map_err(ExitReason::Output)
 }
 
 fn print(out: &mut impl Write, reply: &ShowReply, json: bool) -> io::Result<()> {

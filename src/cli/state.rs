@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::client::{self, within};
 use super::render::counted;
-use super::{BrokerArgs, Failure};
+use super::{BrokerArgs, ExitReason};
 use crate::bus::Bus;
 use crate::ledger::{Anchor, Ledger};
 use crate::service::run_clerk;
@@ -80,9 +80,9 @@ impl Summary {
         Self { hosts: ledger.host_count(), instances: instances.len() }
     }
 
-    fn print(&self, mut out: impl Write, done: &str, json: bool) -> Result<(), Failure> {
+    fn print(&self, mut out: impl Write, done: &str, json: bool) -> Result<(), ExitReason> {
         let line = if json { serde_json::json!(self).to_string() } else { format!("{done} {self}.") };
-        writeln!(out, "{line}").map_err(Failure::Output)
+        writeln!(out, "{line}").map_err(ExitReason::Output)
     }
 }
 
@@ -92,17 +92,19 @@ impl fmt::Display for Summary {
     }
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Export(args) => export(&args),
         Command::Import { merge, args } => import(&args, merge),
     }
 }
 
-fn export(args: &Args) -> Result<(), Failure> {
+fn export(args: &Args) -> Result<(), ExitReason> {
     let is_piped = args.file == Path::new("-");
     if is_piped && io::stdout().is_terminal() {
-        return Err(Failure::BadInput(anyhow!("the state is not text; name a file, or redirect the output")));
+        return Err(ExitReason::BadInput(anyhow!(
+            "the state is not text; name a file, or redirect the output"
+        )));
     }
     let clerk = client::with_bus(&args.broker.load()?, async |bus| {
         // A clerk would declare the zone, and a mistyped name would pass for an empty backup.
@@ -137,14 +139,14 @@ fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     Ok(File::open(folder)?.sync_all()?)
 }
 
-fn import(args: &Args, merge: bool) -> Result<(), Failure> {
+fn import(args: &Args, merge: bool) -> Result<(), ExitReason> {
     let imported = match args.file == Path::new("-") {
         true => load(Ok(io::stdin())).context("cannot import standard input"),
         false => {
             load(File::open(&args.file)).with_context(|| format!("cannot import {}", args.file.display()))
         }
     };
-    let imported = imported.map_err(Failure::BadInput)?;
+    let imported = imported.map_err(ExitReason::BadInput)?;
     let summary = Summary::of(&imported);
     client::with_bus(&args.broker.load()?, async |bus| {
         // Unlike a clerk, it does not try again if the broker is away.
@@ -154,7 +156,7 @@ fn import(args: &Args, merge: bool) -> Result<(), Failure> {
             if present.instances > 0 {
                 let topic = bus.topic();
                 let problem = anyhow!("zone `{topic}` already has {present}; to add the file's, use --merge");
-                return Err(Failure::BadInput(problem));
+                return Err(ExitReason::BadInput(problem));
             }
         }
         let finished = within(args.timeout, run_clerk(bus, Some(imported))).await;

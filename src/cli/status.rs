@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde::Serialize;
 
-use super::Failure;
+use super::ExitReason;
 use super::client::{self, ZoneClient, within};
 use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, some_of};
 use crate::api::{GetStatus, ZoneStatus};
@@ -50,10 +50,10 @@ struct Status {
     ledger: Option<ZoneStatus>,
 }
 
-pub fn run(Args { ask }: Args) -> Result<(), Failure> {
+pub fn run(Args { ask }: Args) -> Result<(), ExitReason> {
     let status = ask.connect(async |client| Ok(gather(client.bus, ask.timeout).await?))?;
-    print(&status, ask.json).map_err(Failure::Output)?;
-    if status.problems.is_empty() { Ok(()) } else { Err(Failure::Unhealthy) }
+    print(&status, ask.json).map_err(ExitReason::Output)?;
+    if status.problems.is_empty() { Ok(()) } else { Err(ExitReason::Unhealthy) }
 }
 
 /// Asks a worker, if the shared queue has any. A call that none took would end in the rejected queue.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use serde_json::{Map, Value, json};
 
-use super::Failure;
+use super::ExitReason;
 use zonecast_sim::cluster::{self, Coverage, Run, Violation};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -49,18 +49,18 @@ struct Campaign {
     failures: Vec<(u64, Violation)>,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let mut out = io::stdout().lock();
-    let campaign = conduct(&args, &mut out).map_err(Failure::Output)?;
+    let campaign = conduct(&args, &mut out).map_err(ExitReason::Output)?;
     match (args.json, args.trace) {
         (true, _) => write_json(&mut out, &campaign),
         (_, true) => Ok(()),
         _ => write_text(&mut out, &campaign),
     }
-    .map_err(Failure::Output)?;
+    .map_err(ExitReason::Output)?;
     match campaign.failures.first() {
         None => Ok(()),
-        Some((seed, _)) => Err(Failure::Failed(anyhow!(
+        Some((seed, _)) => Err(ExitReason::Failed(anyhow!(
             "{} of {} seeds failed; replay one with `zonecast torture --seeds {seed} --trace`",
             campaign.failures.len(),
             campaign.runs

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use tracing::{error, info, warn};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
-use super::{BrokerArgs, Failure, args::HttpArgs};
+use super::{BrokerArgs, ExitReason, args::HttpArgs};
 use crate::{
     bus::{AmqpBus, Links},
     http,
@@ -27,7 +27,7 @@ pub struct Args {
     http: HttpArgs,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     // Huge pages speed up `plan`, but here they would only round memory up by half. Failing is harmless.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
@@ -41,7 +41,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     let policy = settings.build_policy(registry)?;
     let links = settings.links(&settings.bus)?;
     let bus = AmqpBus::new(&settings.bus, &settings.rabbit).and_then(|bus| bus.with_links(&links));
-    let bus = Arc::new(bus.map_err(|error| Failure::BadInput(error.into()))?);
+    let bus = Arc::new(bus.map_err(|error| ExitReason::BadInput(error.into()))?);
     let sources = args.broker.sources();
     let reloader = Reloader { hangups, sources, at_start: &settings, registry, bus: bus.clone(), links };
 

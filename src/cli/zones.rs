@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::render::{BAD, FAINT, NORMAL, Table};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{Survey, ZoneHealth, ZoneTree};
 
 const HELP: &str = "\
@@ -27,9 +27,9 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(Args { ask }: Args) -> Result<(), Failure> {
+pub fn run(Args { ask }: Args) -> Result<(), ExitReason> {
     let root = ask.connect(async |client| Ok(client.try_call(&ZoneTree {}).await?))?;
-    print(&mut anstream::stdout().lock(), &root, ask.json).map_err(Failure::Output)
+    print(&mut anstream::stdout().lock(), &root, ask.json).map_err(ExitReason::Output)
 }
 
 fn print(out: &mut impl Write, root: &Survey, json: bool) -> io::Result<()> {

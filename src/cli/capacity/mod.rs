@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::flavor::FlavorArgs;
 use super::render::json_lines;
-use super::{Failure, client, request};
+use super::{ExitReason, client, request};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, Name, Resource, Resources, nearest_hint};
@@ -94,7 +94,7 @@ struct Project {
     quota: Quota,
 }
 
-pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
     let request = request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
@@ -103,7 +103,7 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     let planner = &mut Planner::rehearsal(ledger, policy);
     request::check(planner, &request)?;
     let report = Report {
-        headroom: planner.headroom(&request).map_err(Failure::RefusedFor)?,
+        headroom: planner.headroom(&request).map_err(ExitReason::RefusedFor)?,
         hosts: planner.ledger().hosts().iter().filter(|host| *host.topic == *COMPUTE).count(),
         hosts_in_service: planner.hosts_in_service(COMPUTE).count(),
         resources: totals(planner, &request.size),
@@ -114,11 +114,11 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     };
     let out = &mut anstream::stdout().lock();
     let printed = if args.ask.json { json_lines(out, [&report]) } else { print::report(out, &report) };
-    printed.and_then(|()| out.flush()).map_err(Failure::Output)
+    printed.and_then(|()| out.flush()).map_err(ExitReason::Output)
 }
 
 impl Args {
-    fn losses(&self, planner: &mut Planner) -> Result<Vec<Resilience>, Failure> {
+    fn losses(&self, planner: &mut Planner) -> Result<Vec<Resilience>, ExitReason> {
         if self.quick {
             return Ok(Vec::new());
         }
@@ -127,7 +127,9 @@ impl Args {
         if domains.is_empty() && self.by.is_some() {
             let keys: Vec<Name> = planner.aggregate_rows().flat_map(|row| row.metadata.into_keys()).collect();
             let hint = nearest_hint(key, keys.iter());
-            return Err(Failure::BadInput(anyhow!("--by: no host's aggregates have the key {key:?}{hint}")));
+            return Err(ExitReason::BadInput(anyhow!(
+                "--by: no host's aggregates have the key {key:?}{hint}"
+            )));
         }
         let kinds = [("host", resilience::hosts(planner)), (key, domains)];
         Ok(kinds.iter().map(|(by, domains)| Resilience::of(planner, by, domains)).collect())

@@ -15,7 +15,7 @@ use super::node::{Build, Message};
 use super::scenario::Request;
 use super::screen::Screen;
 use crate::bus::Client;
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 
 const REQUESTS_IN_FLIGHT: usize = 100;
 
@@ -46,12 +46,12 @@ pub async fn send(
     arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     let messages: Vec<_> = run.requests.iter().map(Request::message).collect();
     let sending = stream::iter(messages)
         .map(|message| client.cast(message))
         .buffered(REQUESTS_IN_FLIGHT)
-        .map_err(|error| Failure::from(anyhow!(error).context("cannot send a request")))
+        .map_err(|error| ExitReason::from(anyhow!(error).context("cannot send a request")))
         .try_collect::<()>();
     tokio::try_join!(sending, gather(arrivals, run, screen)).map(drop)
 }
@@ -60,7 +60,7 @@ async fn gather(
     mut arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     let started = Instant::now();
     let mut time_limit = PATIENCE;
     while let Ok(arrival) = timeout(time_limit, arrivals.next()).await {
@@ -73,7 +73,7 @@ async fn gather(
                 let Message { args } = serde_json::from_slice(&body).context("cannot read a result")?;
                 run.record(args);
                 if run.answers.len() > answered {
-                    screen.progress(run, started.elapsed()).map_err(Failure::Output)?;
+                    screen.progress(run, started.elapsed()).map_err(ExitReason::Output)?;
                 }
             }
             Arrival::End => return Err(anyhow!("lost the connection to the broker, or a queue on it").into()),

@@ -19,7 +19,7 @@ use super::node::Message;
 use super::tenants::Tenants;
 use super::workers::WorkerPool;
 use crate::bus::{Client, MemoryBus};
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use crate::policy::{Policy, Registry};
 use crate::settings::{Settings, Sources};
@@ -44,7 +44,12 @@ pub struct DashboardDemo {
 }
 
 impl DashboardDemo {
-    pub fn new(layout: Layout, hosts: DemoHosts, workers: u8, registry: &Registry) -> Result<Self, Failure> {
+    pub fn new(
+        layout: Layout,
+        hosts: DemoHosts,
+        workers: u8,
+        registry: &Registry,
+    ) -> Result<Self, ExitReason> {
         let token = std::env::var_os(TOKEN_VARIABLE)
             .map(|token| (TOKEN_VARIABLE.into(), token.to_string_lossy().into()));
         let mut settings =
@@ -54,7 +59,7 @@ impl DashboardDemo {
     }
 
     /// Runs until a signal comes.
-    pub fn run(&self, address: SocketAddr) -> Result<(), Failure> {
+    pub fn run(&self, address: SocketAddr) -> Result<(), ExitReason> {
         // The nodes and the tenants have this thread, and the server has the runtime's.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.context("cannot start the runtime")?;
@@ -71,7 +76,7 @@ impl DashboardDemo {
         outcome
     }
 
-    async fn live(&self, address: SocketAddr, pool: &mut WorkerPool) -> Result<(), Failure> {
+    async fn live(&self, address: SocketAddr, pool: &mut WorkerPool) -> Result<(), ExitReason> {
         let server = http::Server::bind(address, &self.http).await?;
         let (buses, mut monitors) = (self.layout.in_memory(), Vec::new());
         // Children go first, so that no parent finds one missing.
@@ -80,7 +85,7 @@ impl DashboardDemo {
             monitors
                 .insert(0, pool.start(self.workers, bus, &self.hosts.rules(), &self.policy, &zone).await?);
         }
-        self.announce(server.address).map_err(Failure::Output)?;
+        self.announce(server.address).map_err(ExitReason::Output)?;
 
         let reported = watch::Sender::new(0);
         let zones = try_join_all(self.layout.leaves().into_iter().enumerate().map(|(leaf, site)| {

@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{
-    Failure,
+    ExitReason,
     args::{HttpArgs, url_flag},
     logging,
 };
@@ -74,7 +74,7 @@ pub struct Args {
     hosts: u32,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let on_broker = args.url.is_some();
     let settings =
         Settings::load(&Sources { flags: Vec::from_iter(args.url.map(url_flag)), ..Sources::default() })?;
@@ -102,7 +102,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         }
         let buses = demo.layout.on_broker(&settings).map_err(anyhow::Error::new)?;
         demo.perform(&buses, &format!("on {}", settings.bus.transport_url)).await?;
-        demo.screen.cleaned_up(&demo.layout.prefix).map_err(Failure::Output)
+        demo.screen.cleaned_up(&demo.layout.prefix).map_err(ExitReason::Output)
     });
     // A name lookup that is stuck must not hold up the exit.
     runtime.shutdown_background();
@@ -130,7 +130,7 @@ struct Demo<W> {
 
 impl<W: Write> Demo<W> {
     /// Plays the demo, and however that ends, stops the workers and deletes the zones.
-    async fn perform(&mut self, buses: &[Arc<impl Bus>], place: &str) -> Result<(), Failure> {
+    async fn perform(&mut self, buses: &[Arc<impl Bus>], place: &str) -> Result<(), ExitReason> {
         let mut interruptions = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
         // This is bounded in time. Cutting it short could leave declarations on their way.
         let clients = try_join_all(buses.iter().map(|bus| bus.client())).await.map_err(anyhow::Error::new)?;
@@ -162,7 +162,7 @@ impl<W: Write> Demo<W> {
             )
         })?;
         // A worker's failure is the cause of whatever else went wrong.
-        stopped.map_err(Failure::from).and(played)
+        stopped.map_err(ExitReason::from).and(played)
     }
 
     async fn play(
@@ -171,7 +171,7 @@ impl<W: Write> Demo<W> {
         clients: Vec<impl Client>,
         pool: &mut WorkerPool,
         place: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ExitReason> {
         let Self { layout, workers, policy, run, screen } = self;
         let (witnessed, builds) = mpsc::unbounded_channel();
         let arrivals = burst::listen(&clients[0], builds).await?;
@@ -182,7 +182,7 @@ impl<W: Write> Demo<W> {
             for (site, bus) in buses.iter().enumerate().rev() {
                 pool.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
             }
-            screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
+            screen.opening(place, *workers, layout, run).map_err(ExitReason::Output)?;
             burst::send(&clients[0], arrivals, run, screen).await
         };
         tokio::select! {
@@ -199,7 +199,7 @@ impl<W: Write> Demo<W> {
         if checks.iter().any(|check| !check.breaches.is_empty()) {
             return Err(anyhow!("the audit failed").into());
         }
-        shown.map_err(Failure::Output)
+        shown.map_err(ExitReason::Output)
     }
 }
 

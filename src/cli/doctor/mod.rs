@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::client::{self, within};
 use super::render::counted;
-use super::{Failure, status};
+use super::{ExitReason, status};
 use crate::api::ZoneStatus;
 use crate::bus::{AmqpBus, Bus, Client, Examiner};
 use crate::settings::Settings;
@@ -38,7 +38,7 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let mut findings = Findings::default();
     client::with_bus(&settings, async |bus| {
@@ -48,8 +48,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
         Ok(())
     })?;
-    findings.print(args.ask.json).map_err(Failure::Output)?;
-    if findings.count(Verdict::Problem) == 0 { Ok(()) } else { Err(Failure::Unhealthy) }
+    findings.print(args.ask.json).map_err(ExitReason::Output)?;
+    if findings.count(Verdict::Problem) == 0 { Ok(()) } else { Err(ExitReason::Unhealthy) }
 }
 
 /// Fails only if the broker cannot be reached, or stops answering.

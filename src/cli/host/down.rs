@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::api::{HostDown, HostDownReply, PROBE_TIME, ProbeHost};
 use crate::cli::client::ZoneClient;
 use crate::cli::render::{Plain, counted, json_lines};
-use crate::cli::{Failure, client};
+use crate::cli::{ExitReason, client};
 use crate::model::Name;
 
 const HELP: &str = "\
@@ -38,12 +38,12 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: &Args) -> Result<(), Failure> {
+pub fn run(args: &Args) -> Result<(), ExitReason> {
     let loss = args.ask.connect(async |client| {
         if !args.force {
             let patient = ZoneClient { timeout: client.timeout + PROBE_TIME, ..client };
             if patient.call(&ProbeHost { host: args.name.clone() }).await?.answered {
-                return Err(Failure::RefusedFor(format!(
+                return Err(ExitReason::RefusedFor(format!(
                     "{} is alive: it has just reported. Empty it with `zonecast host drain`, or fence it and \
                      try again. With --force its claims end, though its guests may still run",
                     Plain(&args.name)
@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         }
         client.call(&HostDown { host: args.name.clone() }).await
     })?;
-    print(&loss, args.ask.json).map_err(Failure::Output)
+    print(&loss, args.ask.json).map_err(ExitReason::Output)
 }
 
 fn print(loss: &HostDownReply, json: bool) -> io::Result<()> {

@@ -10,7 +10,7 @@ use crate::api::{DisableHosts, HostEntry, ListHosts};
 use crate::cli::client::ZoneClient;
 use crate::cli::mover::{Move, MoveOutcome, Mover};
 use crate::cli::render::{Plain, counted, progress, some_of};
-use crate::cli::{Failure, client};
+use crate::cli::{ExitReason, client};
 use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::plan::Planner;
@@ -67,10 +67,10 @@ struct Log<'a> {
     is_unfinished: bool,
 }
 
-pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     // An empty filter would match every host.
     if args.name.iter().chain(&args.aggregate).any(|name| name.is_empty()) {
-        return Err(Failure::BadInput(anyhow!("the name of the host or the aggregate is empty")));
+        return Err(ExitReason::BadInput(anyhow!("the name of the host or the aggregate is empty")));
     }
     let mut log = Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), is_unfinished: false };
     args.ask.connect(async |client| {
@@ -78,7 +78,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         if args.dry_run {
             let mut planner = disabled_copy(client, registry, &hosts).await?;
             let moves = moves_from(&hosts);
-            log.begin(&hosts, &moves).map_err(Failure::Output)?;
+            log.begin(&hosts, &moves).map_err(ExitReason::Output)?;
             return moves.iter().try_for_each(|step| log.note(step, args.mover.rehearse(&mut planner, step)));
         }
         let enabled = names(hosts.iter().filter(|host| host.row.disabled_reason.is_none()));
@@ -88,7 +88,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         // Only now can no claim be added to them.
         let hosts = args.hosts(client).await?;
         let moves = moves_from(&hosts);
-        log.begin(&hosts, &moves).map_err(Failure::Output)?;
+        log.begin(&hosts, &moves).map_err(ExitReason::Output)?;
         let bar = progress::bar("moving", moves.len());
         let report = |step: &Move, outcome| {
             bar.inc(1);
@@ -100,7 +100,7 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
 }
 
 impl Args {
-    async fn hosts(&self, client: ZoneClient<'_>) -> Result<Vec<HostEntry>, Failure> {
+    async fn hosts(&self, client: ZoneClient<'_>) -> Result<Vec<HostEntry>, ExitReason> {
         let call = ListHosts {
             host: self.name.clone(),
             aggregate: self.aggregate.clone(),
@@ -110,7 +110,7 @@ impl Args {
         let mut hosts = client.all_items(call).await?;
         hosts.retain(|host| *host.row.topic == *COMPUTE);
         if hosts.is_empty() {
-            return Err(Failure::BadInput(anyhow!("that names no compute host that has reported")));
+            return Err(ExitReason::BadInput(anyhow!("that names no compute host that has reported")));
         }
         Ok(hosts)
     }
@@ -124,7 +124,7 @@ async fn disabled_copy(
     client: ZoneClient<'_>,
     registry: &Registry,
     hosts: &[HostEntry],
-) -> Result<Planner, Failure> {
+) -> Result<Planner, ExitReason> {
     let (mut ledger, policy) = client.copy_zone(registry).await?;
     let admin_change = AdminChange::Disable { hosts: names(hosts), reason: Name::default() };
     ledger.apply(&Op::AdminRequest(Box::new(AdminRequest {
@@ -178,14 +178,14 @@ impl Log<'_> {
         writeln!(io::stdout(), "{verb} {}, with {instances} to move.", Plain(&hosts))
     }
 
-    fn note(&mut self, step: &Move, mut outcome: MoveOutcome) -> Result<(), Failure> {
+    fn note(&mut self, step: &Move, mut outcome: MoveOutcome) -> Result<(), ExitReason> {
         if matches!(&outcome, MoveOutcome::Moved { destination } if self.hosts.binary_search(destination).is_ok())
         {
             outcome = MoveOutcome::Stuck {
                 reason: "an earlier move leaves it on a drained host; drain again".into(),
             };
         }
-        step.print(&outcome, self.args.ask.json).map_err(Failure::Output)?;
+        step.print(&outcome, self.args.ask.json).map_err(ExitReason::Output)?;
         self.is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
         match outcome {
             MoveOutcome::Moved { .. } => self.moved += 1,
@@ -197,10 +197,11 @@ impl Log<'_> {
         Ok(())
     }
 
-    fn end(self) -> Result<(), Failure> {
+    fn end(self) -> Result<(), ExitReason> {
         if !self.args.ask.json {
             let verb = if self.args.dry_run { "Would move" } else { "Moved" };
-            writeln!(io::stdout(), "{verb} {}.", counted(self.moved, "instance")).map_err(Failure::Output)?;
+            writeln!(io::stdout(), "{verb} {}.", counted(self.moved, "instance"))
+                .map_err(ExitReason::Output)?;
         }
         if self.left.is_empty() {
             return Ok(());
@@ -211,9 +212,9 @@ impl Log<'_> {
         let verb = if self.args.dry_run { "would be" } else { "are" };
         let problem = format!("these {verb} left behind:{}", self.left.iter().map(line).collect::<String>());
         Err(if self.is_unfinished {
-            Failure::Unfinished(anyhow!(problem))
+            ExitReason::Unfinished(anyhow!(problem))
         } else {
-            Failure::RefusedFor(problem)
+            ExitReason::RefusedFor(problem)
         })
     }
 }

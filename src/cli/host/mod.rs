@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::render::{Plain, counted, json_lines};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{Call, DisableHosts, EnableHosts, ForgetHosts};
 use crate::model::Name;
 use crate::plan::roster::{HostRow, HostState};
@@ -80,7 +80,7 @@ pub struct Named {
     ask: client::AskArgs,
 }
 
-pub fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
+pub fn run(command: Command, registry: &Registry) -> Result<(), ExitReason> {
     match command {
         Command::Show(args) => show::run(&args),
         Command::Disable { reason, named } => {
@@ -94,24 +94,24 @@ pub fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
 }
 
 impl Named {
-    fn switch(&self, call: &impl Call<Reply = Vec<HostRow>>) -> Result<(), Failure> {
+    fn switch(&self, call: &impl Call<Reply = Vec<HostRow>>) -> Result<(), ExitReason> {
         let rows = self.ask.connect(async |client| client.call(call).await)?;
         let out = &mut io::stdout().lock();
         match self.ask.json {
             true => json_lines(out, &rows),
             false => rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), describe(row))),
         }
-        .map_err(Failure::Output)
+        .map_err(ExitReason::Output)
     }
 
-    fn forget(&self) -> Result<(), Failure> {
+    fn forget(&self) -> Result<(), ExitReason> {
         self.ask.connect(async |client| client.call(&ForgetHosts { hosts: self.hosts.clone() }).await)?;
         let out = &mut io::stdout().lock();
         match self.ask.json {
             true => json_lines(out, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true}))),
             false => self.hosts.iter().try_for_each(|host| writeln!(out, "{} is forgotten.", Plain(host))),
         }
-        .map_err(Failure::Output)
+        .map_err(ExitReason::Output)
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::api::ShowHost;
 use crate::cli::render::amounts::{amount, percent, style_of};
 use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, json_lines};
-use crate::cli::{Failure, client, hosts};
+use crate::cli::{ExitReason, client, hosts};
 use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
 use crate::plan::roster::{GuestRow, HostDetail, Meter};
@@ -32,14 +32,14 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: &Args) -> Result<(), Failure> {
+pub fn run(args: &Args) -> Result<(), ExitReason> {
     let nodes = args.ask.connect(async |client| client.call(&ShowHost { host: args.name.clone() }).await)?;
     let out = &mut anstream::stdout().lock();
     match args.ask.json {
         true => json_lines(out, &nodes),
         false => nodes.iter().try_for_each(|node| print(out, node)),
     }
-    .map_err(Failure::Output)
+    .map_err(ExitReason::Output)
 }
 
 fn print(out: &mut impl Write, host: &HostDetail) -> io::Result<()> {

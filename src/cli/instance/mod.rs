@@ -7,7 +7,7 @@ mod waiter;
 use anyhow::Context;
 
 use super::flavor::{self, FlavorArgs};
-use super::{Failure, client};
+use super::{ExitReason, client};
 use crate::api::{
     Call, FilterProperties, InstanceAction, InstanceCommand, LiveMigration, PrepResize, Server,
 };
@@ -100,11 +100,11 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn delete(args: &Args) -> Result<(), Failure> {
+pub fn delete(args: &Args) -> Result<(), ExitReason> {
     args.command(InstanceAction::Delete, Goal::Gone)
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Stop(args) => args.command(InstanceAction::Stop, Goal::State("stopped")),
         Command::Start(args) => args.command(InstanceAction::Start, Goal::State("active")),
@@ -158,7 +158,7 @@ fn changes_size(flavor: &Flavor, size: &Resources) -> bool {
 }
 
 impl Args {
-    fn command(&self, action: InstanceAction, goal: Goal) -> Result<(), Failure> {
+    fn command(&self, action: InstanceAction, goal: Goal) -> Result<(), ExitReason> {
         self.call_each(&self.ask.broker.load()?, goal, |server, _| {
             Ok(InstanceCommand { action, instance_uuid: server.id.clone() })
         })
@@ -170,18 +170,18 @@ impl Args {
         settings: &Settings,
         goal: Goal,
         call_for: impl Fn(&Server, &mut Row) -> anyhow::Result<C>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ExitReason> {
         let (rows, interruption) = self.ask.connect_with(settings, async |client| {
             let servers = self.selector.find(client).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
             let calls = servers.iter().zip(&mut rows).map(|(server, row)| call_for(server, row));
-            let calls = calls.collect::<Result<Vec<_>, _>>().map_err(Failure::BadInput)?;
+            let calls = calls.collect::<Result<Vec<_>, _>>().map_err(ExitReason::BadInput)?;
             let waiter = Waiter::begin(client, &self.wait).await?;
             for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
                 match client.try_call(call).await.map_err(anyhow::Error::downcast::<Exception>) {
                     Ok(_) => row.progress = Progress::Sent,
                     Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
-                        return Err(Failure::BadInput(anyhow::Error::msg(refusal.message)));
+                        return Err(ExitReason::BadInput(anyhow::Error::msg(refusal.message)));
                     }
                     Err(Ok(refusal)) => row.end(Progress::Refused, refusal.message),
                     Err(Err(silence)) => {

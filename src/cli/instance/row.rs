@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 
 use crate::api::Server;
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 use crate::cli::render::{BAD, FAINT, NORMAL, Table, counted};
 use crate::model::{Name, Resources};
 
@@ -102,15 +102,15 @@ impl Row {
 }
 
 /// Prints the rows. `interruption` is what kept the command from seeing them through.
-pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool) -> Result<(), Failure> {
-    print(rows, json).map_err(Failure::Output)?;
+pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool) -> Result<(), ExitReason> {
+    print(rows, json).map_err(ExitReason::Output)?;
     let count = |progress| rows.iter().filter(|row| row.progress == progress).count();
     match (interruption, count(Progress::Failed), count(Progress::Refused)) {
-        (Some(interruption), ..) => Err(Failure::Unfinished(anyhow!(
+        (Some(interruption), ..) => Err(ExitReason::Unfinished(anyhow!(
             "{interruption:#}\nNothing is cancelled: what was sent may still happen. See `zonecast list`."
         ))),
         (None, 0, 0) => Ok(()),
-        (None, 0, _) => Err(Failure::Refused),
+        (None, 0, _) => Err(ExitReason::Refused),
         (None, failed, _) => {
             Err(anyhow!("{} failed; `zonecast show ID` tells what happened", counted(failed, "instance"))
                 .into())

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::api::{Get, GetAll, Server};
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 use crate::cli::client::ZoneClient;
 use crate::cli::render::Plain;
 use crate::model::{ErrorClass, Name};
@@ -29,7 +29,7 @@ pub struct Selector {
 
 impl Selector {
     /// Fails unless every word is understood, so that a slip changes nothing. An id goes before a name.
-    pub async fn find(&self, client: ZoneClient<'_>) -> Result<Vec<Server>, Failure> {
+    pub async fn find(&self, client: ZoneClient<'_>) -> Result<Vec<Server>, ExitReason> {
         let (mut servers, mut names) = (Vec::new(), BTreeSet::new());
         let is_in_project = |server: &Server| {
             self.project.is_none() || self.project.as_deref() == server.project_id.as_deref()
@@ -42,7 +42,7 @@ impl Selector {
         }
         if !names.is_empty() {
             let named = self.named(client, &names).await?;
-            names.iter().try_for_each(|name| self.check(name, &named)).map_err(Failure::BadInput)?;
+            names.iter().try_for_each(|name| self.check(name, &named)).map_err(ExitReason::BadInput)?;
             servers.extend(named);
         }
         let mut seen = BTreeSet::new();

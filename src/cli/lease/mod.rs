@@ -15,7 +15,7 @@ use serde_json::json;
 use super::client::ZoneClient;
 use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
-use super::{Failure, client, flavor};
+use super::{ExitReason, client, flavor};
 use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
 use crate::bus;
 use crate::wire::lease::Moment;
@@ -121,7 +121,7 @@ struct CommonArgs {
     ask: client::AskArgs,
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Create(create) => create.run(),
         Command::List(list) => list.run(),
@@ -146,7 +146,7 @@ pub fn in_local_time(text: &str) -> String {
 }
 
 impl Create {
-    fn run(&self) -> Result<(), Failure> {
+    fn run(&self) -> Result<(), ExitReason> {
         let (common, name) = (&self.common, self.name.as_deref());
         let settings = common.ask.broker.load()?;
         let mut call = CreateLease {
@@ -161,7 +161,7 @@ impl Create {
 }
 
 impl List {
-    fn run(&self) -> Result<(), Failure> {
+    fn run(&self) -> Result<(), ExitReason> {
         let call = ListLeases {
             project_id: self.project.as_deref().map(Into::into),
             host: self.host.as_deref().map(Into::into),
@@ -175,7 +175,7 @@ impl List {
             true => json_lines(out, &leases),
             false => print::table(out, &leases, &self.common.clock()),
         }
-        .map_err(Failure::Output)
+        .map_err(ExitReason::Output)
     }
 }
 
@@ -184,10 +184,10 @@ impl CommonArgs {
         Clock::new(Timestamp::now(), self.tz.clone().unwrap_or_else(TimeZone::system))
     }
 
-    fn show(&self, lease: &LeaseView) -> Result<(), Failure> {
+    fn show(&self, lease: &LeaseView) -> Result<(), ExitReason> {
         let out = &mut anstream::stdout().lock();
         if self.ask.json { json_lines(out, [lease]) } else { print::lease(out, lease, &self.clock()) }
-            .map_err(Failure::Output)
+            .map_err(ExitReason::Output)
     }
 
     /// Makes a call that changes a lease, and shows the lease.
@@ -195,27 +195,27 @@ impl CommonArgs {
         &self,
         client: ZoneClient<'_>,
         call: &impl Call<Reply = LeaseView>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ExitReason> {
         match client.call(call).await {
             Ok(lease) => self.show(&lease),
-            Err(Failure::RefusedFor(reason)) if self.ask.json => {
+            Err(ExitReason::RefusedFor(reason)) if self.ask.json => {
                 let instead = later_start_in(&reason);
                 let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
-                writeln!(io::stdout(), "{refusal}").map_err(Failure::Output)?;
-                Err(Failure::Refused)
+                writeln!(io::stdout(), "{refusal}").map_err(ExitReason::Output)?;
+                Err(ExitReason::Refused)
             }
-            Err(Failure::RefusedFor(reason)) => {
-                Err(Failure::RefusedFor(print::reason(&reason, &self.clock())))
+            Err(ExitReason::RefusedFor(reason)) => {
+                Err(ExitReason::RefusedFor(print::reason(&reason, &self.clock())))
             }
             // A worker's reason starts with the path of the field, whose `args` means nothing to a user.
-            Err(Failure::BadInput(error)) => Err(Failure::BadInput(anyhow!(print::reason(
+            Err(ExitReason::BadInput(error)) => Err(ExitReason::BadInput(anyhow!(print::reason(
                 error.to_string().trim_start_matches("args."),
                 &self.clock()
             )))),
-            Err(Failure::Failed(error))
+            Err(ExitReason::Failed(error))
                 if !matches!(error.downcast_ref(), Some(bus::Error::Misconfigured(_))) =>
             {
-                Err(Failure::Unfinished(anyhow!(
+                Err(ExitReason::Unfinished(anyhow!(
                     "{error:#}\nA worker that has taken the call may still carry it out. \
                      Before you try again, see `zonecast lease list`."
                 )))

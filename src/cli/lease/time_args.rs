@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use super::clock::{self, Clock};
 use crate::api::{LeaseArgs, UpdateLease};
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 use crate::cli::flavor::size_mb;
 use crate::model::Name;
 use crate::wire::lease::{Moment, Start};
@@ -71,7 +71,7 @@ pub struct ChangeArgs {
 }
 
 impl TimeArgs {
-    pub fn lease_args(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, Failure> {
+    pub fn lease_args(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, ExitReason> {
         let asked = LeaseArgs {
             name: name.map(Name::from),
             start: start(self.start.as_deref(), clock)?,
@@ -86,7 +86,7 @@ impl TimeArgs {
         match asked.deadline.zip(asked.duration) {
             Some((Moment(deadline), duration)) if deadline - earliest < duration => {
                 let left = clock::length(deadline - earliest);
-                Err(Failure::BadInput(anyhow!(
+                Err(ExitReason::BadInput(anyhow!(
                     "--deadline: it leaves {left}, which is less than the duration"
                 )))
             }
@@ -96,7 +96,7 @@ impl TimeArgs {
 }
 
 impl ChangeArgs {
-    pub fn to(&self, lease: &str, clock: &Clock) -> Result<UpdateLease, Failure> {
+    pub fn to(&self, lease: &str, clock: &Clock) -> Result<UpdateLease, ExitReason> {
         Ok(UpdateLease {
             lease_id: lease.into(),
             name: self.name.as_deref().map(Name::from),
@@ -110,16 +110,16 @@ impl ChangeArgs {
 }
 
 /// `now` is left to the worker's clock, since this one's is past when the call arrives.
-fn start(text: Option<&str>, clock: &Clock) -> Result<Option<Start>, Failure> {
+fn start(text: Option<&str>, clock: &Clock) -> Result<Option<Start>, ExitReason> {
     let now = Moment(clock.now().as_second());
     Ok(moment("--start", text, clock)?.map(|time| if time == now { Start::Now } else { Start::At(time) }))
 }
 
-fn moment(flag: &str, text: Option<&str>, clock: &Clock) -> Result<Option<Moment>, Failure> {
+fn moment(flag: &str, text: Option<&str>, clock: &Clock) -> Result<Option<Moment>, ExitReason> {
     let read = |text| match clock.read(text) {
         Ok(time) if time.as_second() >= clock.now().as_second() => Ok(Moment(time.as_second())),
         Ok(time) => Err(anyhow!("{flag}: {} is past; it is {}", clock.show(time), clock.show(clock.now()))),
         Err(problem) => Err(anyhow!("{flag} {text:?}: {problem}")),
     };
-    text.map(read).transpose().map_err(Failure::BadInput)
+    text.map(read).transpose().map_err(ExitReason::BadInput)
 }

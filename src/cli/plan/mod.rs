@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use super::input::Input;
-use super::{ConfigArgs, Failure, render};
+use super::{ConfigArgs, ExitReason, render};
 use crate::ledger::{Cause, Ledger, Op, Restorer, Verdict};
 use crate::model::{ApiError, Request, RequestKey, plain_id};
 use crate::plan::{Plan, Planner, Purpose};
@@ -56,21 +56,21 @@ pub struct Args {
     config: ConfigArgs,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.config.load()?;
     let mut planner = Planner::new(Ledger::default(), settings.build_policy(registry)?, fastrand::u64(..));
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules)));
-    let requests = Input::read(&args.requests).map_err(Failure::BadInput)?;
+    let requests = Input::read(&args.requests).map_err(ExitReason::BadInput)?;
     let mut reader = ReportReader::default();
-    load_hosts(&mut planner, &mut reader, &Input::read(&args.hosts).map_err(Failure::BadInput)?)
-        .map_err(Failure::BadInput)?;
+    load_hosts(&mut planner, &mut reader, &Input::read(&args.hosts).map_err(ExitReason::BadInput)?)
+        .map_err(ExitReason::BadInput)?;
 
     // Looking for colours to strip would slow JSON down.
     let out: Box<dyn Write> =
         if args.json { Box::new(io::stdout().lock()) } else { Box::new(anstream::stdout().lock()) };
     let mut out = BufWriter::with_capacity(1 << 16, out);
     let ended = plan_all(&mut planner, &mut reader, &requests, &args, &mut Printer::new(&mut out, args.json));
-    out.flush().map_err(Failure::Output)?;
+    out.flush().map_err(ExitReason::Output)?;
     // Freeing a large ledger piece by piece would take longer than planning did.
     std::mem::forget(planner);
     ended
@@ -100,7 +100,7 @@ fn plan_all(
     requests: &Input,
     args: &Args,
     printer: &mut Printer<impl Write>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     let (mut count, mut unreadable, mut any_refused) = (0, Vec::new(), false);
     let is_sole = requests.messages().nth(1).is_none();
     let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
@@ -116,7 +116,7 @@ fn plan_all(
         let mut message = match wire::read_numbered_request(body, count) {
             Ok(message) => message,
             Err(problem) => {
-                printer.unreadable(&problem.failure).map_err(Failure::Output)?;
+                printer.unreadable(&problem.failure).map_err(ExitReason::Output)?;
                 unreadable.push((
                     body,
                     as_report.and_then(Result::err).map_or(problem.cause, |bad| bad.to_string()),
@@ -125,7 +125,7 @@ fn plan_all(
             }
         };
         if let Err(failure) = message.measure(body, planner.policy()) {
-            printer.unreadable(&failure).map_err(Failure::Output)?;
+            printer.unreadable(&failure).map_err(ExitReason::Output)?;
             unreadable.push((body, failure.reason.as_str().into()));
             continue;
         }
@@ -134,9 +134,9 @@ fn plan_all(
                 let solve = || joint::solve(planner, bodies[at..].iter().copied(), count, args.budget);
                 let plan = batch.get_or_insert_with(solve).plans.pop_front().expect("each build has a plan");
                 any_refused |= plan.picks.len() < request.min_count;
-                printer.plan(planner.ledger(), request, &plan, None, None).map_err(Failure::Output)?;
+                printer.plan(planner.ledger(), request, &plan, None, None).map_err(ExitReason::Output)?;
                 if let Some(ended) = batch.take_if(|batch| batch.plans.is_empty()) {
-                    printer.account(&joint::account(&ended.summary)).map_err(Failure::Output)?;
+                    printer.account(&joint::account(&ended.summary)).map_err(ExitReason::Output)?;
                 }
                 continue;
             }
@@ -146,12 +146,12 @@ fn plan_all(
             Method::Route { request, .. } => (request, Purpose::Route),
             Method::End(Cause::Release { instance, host, .. }) => {
                 let was_held = planner.ledger_mut().release(instance, host.as_deref());
-                printer.released(plain_id(instance), was_held).map_err(Failure::Output)?;
+                printer.released(plain_id(instance), was_held).map_err(ExitReason::Output)?;
                 continue;
             }
             _ => {
                 let failure = ApiError::invalid("method: only a worker can answer it");
-                printer.unreadable(&failure).map_err(Failure::Output)?;
+                printer.unreadable(&failure).map_err(ExitReason::Output)?;
                 unreadable.push((body, failure.reason.as_str().into()));
                 continue;
             }
@@ -172,7 +172,7 @@ fn plan_all(
         any_refused |= plan.picks.len() < request.min_count;
         printer
             .plan(planner.ledger(), request, &plan, candidates.as_deref(), explanation.as_ref())
-            .map_err(Failure::Output)?;
+            .map_err(ExitReason::Output)?;
         if purpose != Purpose::Advice {
             let verdict = claim(planner, message.key, request, &plan);
             assert_eq!(verdict, Verdict::Held, "the planner and the ledger share one fit check");
@@ -183,12 +183,12 @@ fn plan_all(
             tracing::warn!("{}: there is no request in it", requests.name());
             Ok(())
         }
-        [] if any_refused => Err(Failure::Refused),
+        [] if any_refused => Err(ExitReason::Refused),
         [] => Ok(()),
-        [(body, cause)] => Err(Failure::BadInput(anyhow!("{}: {cause}", requests.locate(body)))),
+        [(body, cause)] => Err(ExitReason::BadInput(anyhow!("{}: {cause}", requests.locate(body)))),
         [(body, cause), rest @ ..] => {
             let (place, more) = (requests.locate(body), rest.len());
-            Err(Failure::BadInput(anyhow!("{place}: {cause} (and {more} more that cannot be read)")))
+            Err(ExitReason::BadInput(anyhow!("{place}: {cause} (and {more} more that cannot be read)")))
         }
     }
 }

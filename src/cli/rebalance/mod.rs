@@ -15,7 +15,7 @@ use super::input::Input;
 use super::mover::{Move, MoveOutcome, Mover};
 use super::render::progress;
 use super::render::{Plain, counted};
-use super::{Failure, client, plan, request};
+use super::{ExitReason, client, plan, request};
 use crate::ledger::{Ledger, Op};
 use crate::plan::{Aim, Planner, Proposal};
 use crate::policy::Registry;
@@ -77,7 +77,7 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let wanted = || request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
     let request = (!args.empty).then(wanted).transpose()?;
@@ -94,18 +94,21 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     request.iter().try_for_each(|request| request::check(&planner, request))?;
     let deadline = Instant::now() + args.search_time;
     let budget = Timed(|| deadline.saturating_duration_since(Instant::now()));
-    let proposal =
-        planner.rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget).map_err(Failure::RefusedFor)?;
+    let proposal = planner
+        .rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget)
+        .map_err(ExitReason::RefusedFor)?;
 
     let out = &mut anstream::stdout();
     let printed = match args.ask.json {
         true => print::json(out, aim, &proposal),
         false => print::text(out, aim, &proposal, args.max_moves),
     };
-    printed.map_err(Failure::Output)?;
+    printed.map_err(ExitReason::Output)?;
     if request.is_some() && proposal.after < count {
         let nothing = if args.apply { ", so nothing was moved" } else { "" };
-        return Err(Failure::RefusedFor(format!("no plan was found that makes room for {count}{nothing}")));
+        return Err(ExitReason::RefusedFor(format!(
+            "no plan was found that makes room for {count}{nothing}"
+        )));
     }
     if proposal.moves.is_empty() {
         return Ok(());
@@ -118,22 +121,22 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         (false, true) => writeln!(out, "The plan is carried out."),
         (false, false) => writeln!(out, "Nothing has moved: that takes --apply."),
     }
-    .map_err(Failure::Output)
+    .map_err(ExitReason::Output)
 }
 
-fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Planner, Failure> {
+fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Planner, ExitReason> {
     let mut planner = Planner::rehearsal(Ledger::default(), settings.build_policy(registry)?);
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules.clone())));
-    let hosts = Input::read(path).map_err(Failure::BadInput)?;
-    plan::load_hosts(&mut planner, &mut ReportReader::default(), &hosts).map_err(Failure::BadInput)?;
+    let hosts = Input::read(path).map_err(ExitReason::BadInput)?;
+    plan::load_hosts(&mut planner, &mut ReportReader::default(), &hosts).map_err(ExitReason::BadInput)?;
     if planner.ledger().hosts().is_empty() {
-        return Err(Failure::BadInput(anyhow!("{}: there is no host in it", hosts.name())));
+        return Err(ExitReason::BadInput(anyhow!("{}: there is no host in it", hosts.name())));
     }
     Ok(planner)
 }
 
 impl Args {
-    async fn carry_out(&self, client: ZoneClient<'_>, proposal: &Proposal) -> Result<(), Failure> {
+    async fn carry_out(&self, client: ZoneClient<'_>, proposal: &Proposal) -> Result<(), ExitReason> {
         let moves: Vec<Move> = proposal.moves.iter().map(Move::from).collect();
         let bar = progress::bar("moving", moves.len());
         let (mut done, mut problems, mut is_unfinished) = (0, String::new(), false);
@@ -157,6 +160,10 @@ impl Args {
             "stopped after {done} of {}; run it again for a new plan{problems}",
             counted(moves.len(), "move")
         );
-        Err(if is_unfinished { Failure::Unfinished(anyhow!(problem)) } else { Failure::RefusedFor(problem) })
+        Err(if is_unfinished {
+            ExitReason::Unfinished(anyhow!(problem))
+        } else {
+            ExitReason::RefusedFor(problem)
+        })
     }
 }

@@ -10,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::anyhow;
 use serde::Serialize;
 
-use super::Failure;
+use super::ExitReason;
 use crate::model::Resources;
 use crate::plan::explanation::{Explanation, Loss, Miss, Ranked, Search, UnknownHost, WhyNot};
 pub use table::{Plain, Table};
@@ -41,10 +41,10 @@ pub fn json_lines(out: &mut impl Write, items: impl IntoIterator<Item = impl Ser
 }
 
 /// Fails if `--host` named no host.
-pub fn check_host(explanation: &Explanation) -> Result<(), Failure> {
+pub fn check_host(explanation: &Explanation) -> Result<(), ExitReason> {
     let Some(UnknownHost { name, nearest }) = &explanation.unknown_host else { return Ok(()) };
     let hint = nearest.as_ref().map(|nearest| format!("; the nearest name is {}", Plain(nearest)));
-    Err(Failure::BadInput(anyhow!("--host: {name:?} has not reported{}", hint.unwrap_or_default())))
+    Err(ExitReason::BadInput(anyhow!("--host: {name:?} has not reported{}", hint.unwrap_or_default())))
 }
 
 /// All but the outcome, which each command words in its own way.

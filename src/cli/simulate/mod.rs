@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Failure;
+use super::ExitReason;
 use super::render::Plain;
 use crate::replay::{self, Run, Setup, chart, values};
 
@@ -73,10 +73,10 @@ fn chart_file(path: &str) -> Result<(PathBuf, Draw), &'static str> {
     }
 }
 
-pub fn run(args: &Args) -> Result<(), Failure> {
+pub fn run(args: &Args) -> Result<(), ExitReason> {
     // A slip in the last run's options shows before the first has taken its time.
     let setups = variants::setups(args)?;
-    check_outputs(args, &setups).map_err(Failure::BadInput)?;
+    check_outputs(args, &setups).map_err(ExitReason::BadInput)?;
     let keeps_hosts = args.steps || args.chart.is_some();
     let runs = setups.iter().map(|setup| replay(setup, keeps_hosts)).collect::<Result<Vec<_>, _>>()?;
 
@@ -93,7 +93,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     } else {
         output::summary(&mut anstream::stdout().lock(), &runs)
     };
-    printed.map_err(Failure::Output)
+    printed.map_err(ExitReason::Output)
 }
 
 fn check_outputs(args: &Args, setups: &[Setup]) -> anyhow::Result<()> {
@@ -110,7 +110,7 @@ fn check_outputs(args: &Args, setups: &[Setup]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn replay(setup: &Setup, keeps_hosts: bool) -> Result<Run, Failure> {
+fn replay(setup: &Setup, keeps_hosts: bool) -> Result<Run, ExitReason> {
     let workload = setup.recipe.load()?;
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} leases, {eta} left");
     // It shows only on a terminal.

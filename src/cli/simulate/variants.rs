@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::anyhow;
 
 use super::{Args, note};
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 use crate::replay::{Options, Setup};
 
 const MAX_RUNS: usize = 64;
 
 /// Each config, with each combination of the compared values.
-pub fn setups(args: &Args) -> Result<Vec<Setup>, Failure> {
+pub fn setups(args: &Args) -> Result<Vec<Setup>, ExitReason> {
     let mut variants = Vec::new();
     for path in &args.config {
         let label = (args.config.len() > 1).then(|| path.display().to_string());
@@ -30,7 +30,7 @@ pub fn setups(args: &Args) -> Result<Vec<Setup>, Failure> {
     }
     for (option, values) in compared(args) {
         if variants.len() * values.len() > MAX_RUNS {
-            return Err(Failure::BadInput(anyhow!("--compare: at most {MAX_RUNS} runs can be compared")));
+            return Err(ExitReason::BadInput(anyhow!("--compare: at most {MAX_RUNS} runs can be compared")));
         }
         for (labels, options) in std::mem::take(&mut variants) {
             for value in &values {

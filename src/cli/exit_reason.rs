@@ -17,14 +17,14 @@ Exit codes:
 
 /// How a command ends when it does not succeed.
 #[derive(Debug)]
-pub enum Failure {
+pub enum ExitReason {
     /// The work could not be done.
     Failed(anyhow::Error),
-    /// The fault is in a file, a setting or a flag.
+    /// A file, a setting or a flag is wrong.
     BadInput(anyhow::Error),
     /// No host could take a request. The command's output has said why.
     Refused,
-    /// The same, where the output has not.
+    /// A request was refused, and the command's output has not said why.
     RefusedFor(String),
     /// The command gave up waiting for something that it had set going.
     Unfinished(anyhow::Error),
@@ -34,25 +34,25 @@ pub enum Failure {
     Output(io::Error),
 }
 
-impl From<anyhow::Error> for Failure {
+impl From<anyhow::Error> for ExitReason {
     fn from(error: anyhow::Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<bus::Error> for Failure {
+impl From<bus::Error> for ExitReason {
     fn from(error: bus::Error) -> Self {
         Self::Failed(error.into())
     }
 }
 
-impl From<settings::Error> for Failure {
+impl From<settings::Error> for ExitReason {
     fn from(error: settings::Error) -> Self {
         Self::BadInput(error.into())
     }
 }
 
-impl Failure {
+impl ExitReason {
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> ExitCode {
         let (code, error) = match self {
