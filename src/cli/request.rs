@@ -135,7 +135,7 @@ pub fn to_request(call: &RunInstance) -> Result<Request, ExitReason> {
     read("the flags", &wire::write_call(call, "check")).map_err(ExitReason::BadInput)
 }
 
-/// Fails as a worker would, if a copy of the zone finds fault with the flags.
+/// Fails as a worker would, if a copy of the zone finds the flags invalid.
 pub fn check(planner: &Planner, request: &Request) -> Result<(), ExitReason> {
     match planner.check(request) {
         Err(shortfall) if shortfall.class == ErrorClass::InvalidRequest => {

@@ -20,10 +20,10 @@ use crate::cli::ExitReason;
 const REQUESTS_IN_FLIGHT: usize = 100;
 
 /// After this long without a message, what is missing is taken to be lost.
-const PATIENCE: Duration = Duration::from_secs(15);
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// How long to listen for casts that should not come, once all that should have.
-const AFTERMATH: Duration = Duration::from_millis(250);
+const LINGER_TIME: Duration = Duration::from_millis(250);
 
 pub enum Arrival {
     Build(Build),
@@ -62,7 +62,7 @@ async fn gather(
     screen: &mut Screen<impl Write>,
 ) -> Result<(), ExitReason> {
     let started = Instant::now();
-    let mut time_limit = PATIENCE;
+    let mut time_limit = SILENCE_LIMIT;
     while let Ok(arrival) = timeout(time_limit, arrivals.next()).await {
         match arrival.unwrap_or(Arrival::End) {
             Arrival::Build(Build { node, instance, size }) => {
@@ -78,7 +78,7 @@ async fn gather(
             }
             Arrival::End => return Err(anyhow!("lost the connection to the broker, or a queue on it").into()),
         }
-        time_limit = if run.is_complete() { AFTERMATH } else { PATIENCE };
+        time_limit = if run.is_complete() { LINGER_TIME } else { SILENCE_LIMIT };
     }
     Ok(())
 }

@@ -103,7 +103,7 @@ impl DashboardDemo {
         // The root of a tree has no hosts to show.
         let leaf = Some(self.layout.leaves()[0]).filter(|&site| site > 0);
         let view = leaf.map(|site| format!("#zone={}", self.layout.sites[site].name)).unwrap_or_default();
-        let hosts = self.hosts.hosts;
+        let hosts = self.hosts.count;
         writeln!(
             std::io::stdout(),
             "A cloud of {hosts} simulated hosts runs until Ctrl-C. Open http://{address}/{view}"
@@ -115,8 +115,8 @@ impl DashboardDemo {
         let names_and_rows = self.hosts.names_and_rows().skip(leaf).step_by(self.layout.leaves().len());
         let mut nodes =
             names_and_rows.map(|(host, row)| self.hosts.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
-        let fitful = self.hosts.run_with_hangs(bus, nodes.swap_remove(nodes.len() / 3));
-        tokio::try_join!(node::run(bus, nodes, ready, pending()), fitful).map(drop)
+        let hanging = self.hosts.run_with_hangs(bus, nodes.swap_remove(nodes.len() / 3));
+        tokio::try_join!(node::run(bus, nodes, ready, pending()), hanging).map(drop)
     }
 
     /// A lease is booked in a zone that has hosts.

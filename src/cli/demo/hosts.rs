@@ -42,7 +42,7 @@ const TIME_BETWEEN_HANGS: Duration = Duration::from_secs(20);
 /// A number of hosts, dealt out to the rows in turn.
 #[derive(Clone, Copy)]
 pub struct DemoHosts {
-    pub hosts: u32,
+    pub count: u32,
 }
 
 impl DemoHosts {
@@ -50,7 +50,7 @@ impl DemoHosts {
     pub fn names_and_rows(self) -> impl Iterator<Item = (String, usize)> {
         let name_and_row =
             |at: usize| (format!("{}-{}", ROWS[at % ROWS.len()].name, at / ROWS.len() + 1), at % ROWS.len());
-        (0..self.hosts as usize).map(name_and_row)
+        (0..self.count as usize).map(name_and_row)
     }
 
     pub fn memory_mb(self, row: usize) -> u64 {
@@ -102,6 +102,6 @@ impl DemoHosts {
     }
 
     fn report_interval(self) -> u32 {
-        (self.hosts / REPORTS_PER_SECOND).max(LEAST_REPORT_INTERVAL_SECONDS)
+        (self.count / REPORTS_PER_SECOND).max(LEAST_REPORT_INTERVAL_SECONDS)
     }
 }

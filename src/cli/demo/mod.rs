@@ -85,7 +85,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         prefix: format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48)),
     };
     if let Some(address) = args.http.http {
-        return DashboardDemo::new(layout, DemoHosts { hosts: args.hosts }, args.workers, registry)?
+        return DashboardDemo::new(layout, DemoHosts { count: args.hosts }, args.workers, registry)?
             .run(address);
     }
     let mut demo = Demo {

@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn tenants_keep_count_of_what_they_hold_and_stay_near_their_demand() {
         let (mut tenants, mut chance) =
-            (Tenants::new(DemoHosts { hosts: 400 }, 1), fastrand::Rng::with_seed(2));
+            (Tenants::new(DemoHosts { count: 400 }, 1), fastrand::Rng::with_seed(2));
         for step in 0..8000 {
             let now = Duration::from_millis(step * 50);
             let Some(message) = tenants.rush(now).or_else(|| tenants.whim(now)) else { continue };
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn tenants_stop_asking_when_nothing_answers() {
-        let mut tenants = Tenants::new(DemoHosts { hosts: 400 }, 1);
+        let mut tenants = Tenants::new(DemoHosts { count: 400 }, 1);
         let sent =
             (0..1000).filter_map(|_| tenants.rush(Duration::ZERO).or_else(|| tenants.whim(Duration::ZERO)));
         assert_eq!(sent.count(), MAX_UNANSWERED);

@@ -70,7 +70,7 @@ pub struct LiveMigration {
 }
 
 /// The argument `instance` of a move. Only `uuid` is required.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct MovedInstance {
     pub uuid: Name,
     #[serde(flatten)]

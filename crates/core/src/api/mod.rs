@@ -1,7 +1,7 @@
 //! The typed calls, replies and pages that the worker, the commands, HTTP and the schemas share.
 //!
 //! A call's struct is its `args`. To add a call, write its struct, give it a row in the table below, and
-//! read it in `wire::message`.
+//! read it with `origin.args()` in `wire::message`, or in `wire::fleet` if it is for operators.
 
 mod aggregate;
 mod host;
