@@ -1,16 +1,15 @@
 //! `zonecast boot`: asks for instances, and waits until they run.
 
 use anyhow::anyhow;
-use serde::Deserialize;
 
-use super::fleet::Fleet;
-use super::instance::{Goal, Row, WaitArgs, Watch, conclude};
+use super::instance::{Goal, Row, WaitArgs, Waiter, report_rows};
 use super::launch::{self, LaunchArgs};
 use super::render::Plain;
-use super::{Failure, flavor, remote};
+use super::{ExitReason, client, flavor};
+use crate::api::Placement;
 use crate::bus;
 use crate::model::{ErrorClass, Name};
-use crate::wire::{self, Exception};
+use crate::wire::Exception;
 
 const HELP: &str = "\
 It waits until each instance runs or has finally failed, following it from host to host if a build fails.
@@ -30,36 +29,19 @@ pub struct Args {
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
     #[command(flatten)]
     launch: LaunchArgs,
 }
 
-/// The reply to `run_instance`.
-#[derive(Deserialize)]
-struct Placed {
-    placements: Vec<Placement>,
-    unplaced: Vec<Name>,
-    reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Placement {
-    instance: Name,
-    host: Name,
-}
-
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
-    let mut request = args.launch.args(&settings, args.name.as_deref(), &reservation)?;
-    let (rows, hitch) = remote::visit_with(&settings, async |bus| {
-        args.launch.resolve_hints(&mut request, Fleet { bus, patience: args.ask.timeout }).await?;
-        let watch = Watch::begin(bus, &args.wait, args.ask.timeout).await?;
-        let write = |reply_queue: &str| wire::admin_call("run_instance", &request, reply_queue);
-        let placed: Placed = remote::call(bus, args.ask.timeout, write)
-            .await
-            .map_err(|error| not_placed(error, &reservation))?;
+    let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
+    let (rows, interruption) = args.ask.connect_with(&settings, async |client| {
+        args.launch.resolve_hints(&mut call, client).await?;
+        let waiter = Waiter::begin(client, &args.wait).await?;
+        let placed = client.try_call(&call).await.map_err(|error| not_placed(error, &reservation))?;
         if !placed.unplaced.is_empty() {
             let reason = Plain(placed.reason.as_deref().unwrap_or_default());
             tracing::warn!("left out {} of the instances: {reason}", placed.unplaced.len());
@@ -68,20 +50,20 @@ pub fn run(args: Args) -> Result<(), Failure> {
             Row::scheduled(instance, args.name.as_deref().map(Name::from), host)
         };
         let mut rows: Vec<_> = placed.placements.into_iter().map(row).collect();
-        let hitch = watch.until(Goal::Built { reservation: &reservation }, &mut rows).await;
-        Ok((rows, hitch))
+        let interruption = waiter.until(Goal::Built { reservation: &reservation }, &mut rows).await;
+        Ok((rows, interruption))
     })?;
-    conclude(&rows, hitch, args.ask.json)
+    report_rows(&rows, interruption, args.ask.json)
 }
 
-fn not_placed(error: anyhow::Error, reservation: &str) -> Failure {
+fn not_placed(error: anyhow::Error, reservation: &str) -> ExitReason {
     match (error.downcast_ref::<Exception>(), error.downcast_ref()) {
         (Some(refusal), _) if refusal.class == ErrorClass::InvalidRequest => {
-            Failure::BadInput(anyhow!("{}", Plain(&refusal.message)))
+            ExitReason::BadInput(anyhow!("{}", Plain(&refusal.message)))
         }
-        (Some(refusal), _) => Failure::RefusedFor(Plain(&refusal.message).to_string()),
-        (_, Some(bus::Error::Misconfigured(_))) => Failure::Failed(error),
-        _ => Failure::Unfinished(anyhow!(
+        (Some(refusal), _) => ExitReason::RefusedFor(Plain(&refusal.message).to_string()),
+        (_, Some(bus::Error::Misconfigured(_))) => ExitReason::Failed(error),
+        _ => ExitReason::Unfinished(anyhow!(
             "{error:#}\nThe request expires if no worker has taken it, but one that has may still place it. \
              Before you boot again, see `zonecast list --reservation-id {reservation}`."
         )),

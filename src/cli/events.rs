@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 
 use super::render::{BAD, FAINT, NORMAL, Plain};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{Failure, lease, remote};
+use super::{ExitReason, client, lease};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
 use crate::ledger::EventKind;
 use crate::model::Name;
@@ -58,11 +58,11 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     project: Vec<String>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
-    remote::visit(&args.ask.broker, async |bus| {
+pub fn run(args: Args) -> Result<(), ExitReason> {
+    client::with_bus(&args.ask.broker.load()?, async |bus| {
         let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
         tokio::select! {
             () = signals.next() => Ok(()),
@@ -79,14 +79,14 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
 }
 
 impl Args {
-    async fn follow(&self, bus: &AmqpBus) -> Result<(), Failure> {
+    async fn follow(&self, bus: &AmqpBus) -> Result<(), ExitReason> {
         let (mut inbox, mut seen) = (self.listen(bus).await?, Seen::default());
         remark(&format!("following the events of zone `{}`", bus.topic()));
         loop {
             while let Some(body) = inbox.next().await {
                 let event =
                     SchedulerEvent::read(&body).filter(|event| self.wants(event) && seen.is_new(&event.id));
-                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(Failure::Output)?;
+                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(ExitReason::Output)?;
             }
             remark("lost the broker; events are missed until it is back");
             inbox = loop {
@@ -100,7 +100,7 @@ impl Args {
     }
 
     async fn listen(&self, bus: &AmqpBus) -> anyhow::Result<Inbox> {
-        remote::within(self.ask.timeout, async { bus.visitor().await?.events_inbox().await }).await
+        client::within(self.ask.timeout, async { bus.visitor().await?.events_inbox().await }).await
     }
 
     fn wants(&self, event: &SchedulerEvent) -> bool {

@@ -1,19 +1,19 @@
 //! The command line. Each command has a file, with its `Args` and a
-//! `run(Args, &Registry) -> Result<(), Failure>`.
+//! `run(Args, &Registry) -> Result<(), ExitReason>`.
 
 mod aggregate;
 mod args;
 mod boot;
 mod capacity;
+mod client;
 mod completions;
 mod config;
 mod demo;
 mod doctor;
 mod events;
+mod exit_reason;
 mod explain;
-mod failure;
 mod flavor;
-mod fleet;
 mod host;
 mod hosts;
 mod input;
@@ -27,8 +27,8 @@ mod node;
 mod plan;
 mod rebalance;
 mod rejected;
-mod remote;
 mod render;
+mod request;
 mod schema;
 mod show;
 mod signals;
@@ -38,7 +38,6 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod torture;
-mod wish;
 mod worker;
 mod zones;
 
@@ -48,7 +47,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::Registry;
 use args::{BrokerArgs, ConfigArgs};
-use failure::{EXIT_CODES, Failure};
+use exit_reason::{EXIT_CODES, ExitReason};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -117,16 +116,16 @@ enum Command {
 pub fn run(registry: Registry) -> ExitCode {
     let outcome = dispatch(Cli::parse().command, &registry);
     logging::flush();
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(ExitReason::report, |()| ExitCode::SUCCESS)
 }
 
-fn dispatch(command: Command, registry: &Registry) -> Result<(), Failure> {
+fn dispatch(command: Command, registry: &Registry) -> Result<(), ExitReason> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
         Command::Node(args) => node::run(args),
         Command::Plan(args) => plan::run(args, registry),
         Command::Simulate(args) => simulate::run(&args),
-        Command::Explain(args) => explain::run(*args, registry),
+        Command::Explain(args) => explain::run(*args),
         Command::Boot(args) => boot::run(*args),
         Command::Delete(args) => instance::delete(&args),
         Command::Instance(command) => instance::run(command),

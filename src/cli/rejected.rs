@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 
 use super::render::{FAINT, NORMAL, Plain, Table, counted};
-use super::{Failure, remote};
+use super::{ExitReason, client};
 use crate::bus::{Bus, Rejected, Review};
 use crate::model::{RequestKey, is_default};
 use crate::wire;
@@ -31,7 +31,7 @@ Exit codes:
 pub enum Command {
     /// Show the messages, and leave them as they are
     #[command(after_help = HELP)]
-    List(remote::AskArgs),
+    List(client::AskArgs),
     /// Send messages to the workers again. One whose sender has stopped waiting is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
@@ -49,7 +49,7 @@ pub struct Choice {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    args: remote::AskArgs,
+    args: client::AskArgs,
 }
 
 /// All that is shown of a message. Its text is safe for a terminal, in JSON too.
@@ -72,20 +72,20 @@ struct Line {
 impl Line {
     fn of(message: &Rejected) -> Self {
         let (body, plain) = (message.body(), |text: &str| Plain(text).to_string());
-        let glance = wire::glance(body);
+        let summary = wire::summarize(body);
         let is_awaited = wire::ZoneMessage::is_awaited(body);
         Self {
             // 48 bits tell apart all that the queue can hold.
             id: format!("{:012x}", RequestKey::of(body).as_u128() >> 80),
             age_seconds: message.age().map(|age| age.as_secs()),
             bytes: body.len(),
-            method: glance.method.as_deref().map(plain),
-            request_id: glance.request_id.as_deref().map(plain),
+            method: summary.method.as_deref().map(plain),
+            request_id: summary.request_id.as_deref().map(plain),
             cause: message
                 .cause()
                 .map(|cause| plain(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>())),
             is_awaited,
-            is_abandoned: !is_awaited && (glance.is_call || message.had_deadline()),
+            is_abandoned: !is_awaited && (summary.is_call || message.had_deadline()),
         }
     }
 
@@ -94,31 +94,31 @@ impl Line {
     }
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     let (args, done) = match &command {
         Command::List(args) => (args, "The queue has"),
         Command::Retry(choice) => (&choice.args, "Retried"),
         Command::Drop(choice) => (&choice.args, "Dropped"),
     };
-    let lines = remote::visit(&args.broker, async |bus| {
-        let mut review = remote::within(args.timeout, bus.visitor()).await?.review(args.timeout);
+    let lines = client::with_bus(&args.broker.load()?, async |bus| {
+        let mut review = client::within(args.timeout, bus.visitor()).await?.review(args.timeout);
         let outcome = carry_out(&command, &mut review).await;
         let finished = review.finish().await;
         let lines = outcome?;
         finished?;
         Ok(lines)
     })?;
-    print(&lines, done, args.json).map_err(Failure::Output)
+    print(&lines, done, args.json).map_err(ExitReason::Output)
 }
 
 /// Returns the messages that the command applied to.
-async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, Failure> {
+async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, ExitReason> {
     let mut messages: Vec<_> =
         review.take_all().await?.into_iter().map(|message| (Line::of(&message), message)).collect();
     if let Command::Retry(Choice { ids, all, .. }) | Command::Drop(Choice { ids, all, .. }) = command {
         if let Some(unknown) = ids.iter().find(|id| !messages.iter().any(|(line, _)| line.is(id))) {
             let problem = anyhow!("no rejected message has the id {unknown:?}; see `zonecast rejected list`");
-            return Err(Failure::BadInput(problem));
+            return Err(ExitReason::BadInput(problem));
         }
         messages.retain(|(line, _)| *all || ids.iter().any(|id| line.is(id)));
     }

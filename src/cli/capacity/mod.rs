@@ -13,9 +13,8 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 
 use super::flavor::FlavorArgs;
-use super::fleet::Fleet;
 use super::render::json_lines;
-use super::{Failure, remote, wish};
+use super::{ExitReason, client, request};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, Name, Resource, Resources, nearest_hint};
@@ -61,7 +60,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "by")]
     quick: bool,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
 #[derive(Serialize)]
@@ -95,17 +94,16 @@ struct Project {
     quota: Quota,
 }
 
-pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let request = wish::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
-    let (ledger, policy) = remote::visit_with(&settings, async |bus| {
-        Fleet { bus, patience: args.ask.timeout }.copy(registry).await
-    })?;
+    let request = request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let (ledger, policy) =
+        args.ask.connect_with(&settings, async |client| client.copy_zone(registry).await)?;
     let planner = &mut Sandbox::rehearsal(ledger, policy);
-    wish::check(planner, &request)?;
+    request::check(planner, &request)?;
     let report = Report {
-        headroom: planner.headroom(&request).map_err(Failure::RefusedFor)?,
+        headroom: planner.headroom(&request).map_err(ExitReason::RefusedFor)?,
         hosts: planner.ledger().hosts().iter().filter(|host| *host.topic == *COMPUTE).count(),
         hosts_in_service: planner.view().hosts_in_service(COMPUTE).count(),
         resources: totals(planner, &request.size),
@@ -116,11 +114,11 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), Failure> {
     };
     let out = &mut anstream::stdout().lock();
     let printed = if args.ask.json { json_lines(out, [&report]) } else { print::report(out, &report) };
-    printed.and_then(|()| out.flush()).map_err(Failure::Output)
+    printed.and_then(|()| out.flush()).map_err(ExitReason::Output)
 }
 
 impl Args {
-    fn losses(&self, planner: &mut Sandbox) -> Result<Vec<Resilience>, Failure> {
+    fn losses(&self, planner: &mut Sandbox) -> Result<Vec<Resilience>, ExitReason> {
         if self.quick {
             return Ok(Vec::new());
         }
@@ -130,7 +128,9 @@ impl Args {
             let keys: Vec<Name> =
                 planner.view().aggregate_rows().flat_map(|row| row.metadata.into_keys()).collect();
             let hint = nearest_hint(key, keys.iter());
-            return Err(Failure::BadInput(anyhow!("--by: no host's aggregates have the key {key:?}{hint}")));
+            return Err(ExitReason::BadInput(anyhow!(
+                "--by: no host's aggregates have the key {key:?}{hint}"
+            )));
         }
         let kinds = [("host", resilience::hosts(planner)), (key, domains)];
         Ok(kinds.iter().map(|(by, domains)| Resilience::of(planner, by, domains)).collect())

@@ -15,15 +15,15 @@ use super::node::{Build, Message};
 use super::scenario::Request;
 use super::screen::Screen;
 use crate::bus::Client;
-use crate::cli::Failure;
+use crate::cli::ExitReason;
 
 const REQUESTS_IN_FLIGHT: usize = 100;
 
 /// After this long without a message, what is missing is taken to be lost.
-const PATIENCE: Duration = Duration::from_secs(15);
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// How long to listen for casts that should not come, once all that should have.
-const AFTERMATH: Duration = Duration::from_millis(250);
+const LINGER_TIME: Duration = Duration::from_millis(250);
 
 pub enum Arrival {
     Build(Build),
@@ -46,12 +46,12 @@ pub async fn send(
     arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     let messages: Vec<_> = run.requests.iter().map(Request::message).collect();
     let sending = stream::iter(messages)
         .map(|message| client.cast(message))
         .buffered(REQUESTS_IN_FLIGHT)
-        .map_err(|error| Failure::from(anyhow!(error).context("cannot send a request")))
+        .map_err(|error| ExitReason::from(anyhow!(error).context("cannot send a request")))
         .try_collect::<()>();
     tokio::try_join!(sending, gather(arrivals, run, screen)).map(drop)
 }
@@ -60,10 +60,10 @@ async fn gather(
     mut arrivals: Arrivals,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
-) -> Result<(), Failure> {
+) -> Result<(), ExitReason> {
     let started = Instant::now();
-    let mut patience = PATIENCE;
-    while let Ok(arrival) = timeout(patience, arrivals.next()).await {
+    let mut time_limit = SILENCE_LIMIT;
+    while let Ok(arrival) = timeout(time_limit, arrivals.next()).await {
         match arrival.unwrap_or(Arrival::End) {
             Arrival::Build(Build { node, instance, size }) => {
                 _ = run.nodes[node].guests.insert(instance, size)
@@ -73,12 +73,12 @@ async fn gather(
                 let Message { args } = serde_json::from_slice(&body).context("cannot read a result")?;
                 run.record(args);
                 if run.answers.len() > answered {
-                    screen.progress(run, started.elapsed()).map_err(Failure::Output)?;
+                    screen.progress(run, started.elapsed()).map_err(ExitReason::Output)?;
                 }
             }
             Arrival::End => return Err(anyhow!("lost the connection to the broker, or a queue on it").into()),
         }
-        patience = if run.is_complete() { AFTERMATH } else { PATIENCE };
+        time_limit = if run.is_complete() { LINGER_TIME } else { SILENCE_LIMIT };
     }
     Ok(())
 }

@@ -3,14 +3,14 @@
 mod audit;
 mod bookings;
 mod burst;
-mod crew;
-mod estate;
+mod dashboard;
+mod hosts;
 mod layout;
-mod lively;
 mod node;
 mod scenario;
 mod screen;
 mod tenants;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use super::{
-    Failure,
+    ExitReason,
     args::{HttpArgs, url_flag},
     logging,
 };
@@ -33,12 +33,12 @@ use crate::ledger::Rules;
 use crate::policy::{Policy, Registry};
 use crate::settings::{Level, Logging, Settings, Sources};
 use audit::Evidence;
-use crew::Crew;
-use estate::Estate;
+use dashboard::DashboardDemo;
+use hosts::DemoHosts;
 use layout::Layout;
-use lively::Lively;
 use node::Node;
 use screen::Screen;
+use workers::WorkerPool;
 
 /// Below the 60 s after which a host is silent, so that no refusal can be blamed on a slow broker.
 const PLAY_LIMIT: Duration = Duration::from_secs(55);
@@ -74,7 +74,7 @@ pub struct Args {
     hosts: u32,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let on_broker = args.url.is_some();
     let settings =
         Settings::load(&Sources { flags: Vec::from_iter(args.url.map(url_flag)), ..Sources::default() })?;
@@ -85,7 +85,8 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         prefix: format!("zonecast-demo-{:012x}", fastrand::u64(..1 << 48)),
     };
     if let Some(address) = args.http.http {
-        return Lively::new(layout, Estate { hosts: args.hosts }, args.workers, registry)?.run(address);
+        return DashboardDemo::new(layout, DemoHosts { count: args.hosts }, args.workers, registry)?
+            .run(address);
     }
     let mut demo = Demo {
         workers: args.workers,
@@ -101,7 +102,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
         }
         let buses = demo.layout.on_broker(&settings).map_err(anyhow::Error::new)?;
         demo.perform(&buses, &format!("on {}", settings.bus.transport_url)).await?;
-        demo.screen.cleaned_up(&demo.layout.prefix).map_err(Failure::Output)
+        demo.screen.cleaned_up(&demo.layout.prefix).map_err(ExitReason::Output)
     });
     // A name lookup that is stuck must not hold up the exit.
     runtime.shutdown_background();
@@ -129,21 +130,21 @@ struct Demo<W> {
 
 impl<W: Write> Demo<W> {
     /// Plays the demo, and however that ends, stops the workers and deletes the zones.
-    async fn perform(&mut self, buses: &[Arc<impl Bus>], place: &str) -> Result<(), Failure> {
+    async fn perform(&mut self, buses: &[Arc<impl Bus>], place: &str) -> Result<(), ExitReason> {
         let mut interruptions = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;
         // This is bounded in time. Cutting it short could leave declarations on their way.
         let clients = try_join_all(buses.iter().map(|bus| bus.client())).await.map_err(anyhow::Error::new)?;
-        let mut crew = Crew::default();
+        let mut pool = WorkerPool::default();
         let played = tokio::select! {
             biased;
             () = interruptions.next() => Err(anyhow!("interrupted").into()),
             () = sleep(PLAY_LIMIT) => Err(anyhow!("gave up after {PLAY_LIMIT:?}").into()),
-            played = self.play(buses, clients, &mut crew, place) => played,
+            played = self.play(buses, clients, &mut pool, place) => played,
         };
 
         let hosts: Vec<_> = self.run.nodes.iter().map(|node| node.host.clone()).collect();
         let wind_up = async {
-            let stopped = timeout(STOP_LIMIT, crew.stop()).await.context("the workers did not stop");
+            let stopped = timeout(STOP_LIMIT, pool.stop()).await.context("the workers did not stop");
             // Parents go first, since connecting to one may declare its children's queues.
             for bus in buses {
                 delete_zone(&**bus, &hosts).await?;
@@ -161,16 +162,16 @@ impl<W: Write> Demo<W> {
             )
         })?;
         // A worker's failure is the cause of whatever else went wrong.
-        stopped.map_err(Failure::from).and(played)
+        stopped.map_err(ExitReason::from).and(played)
     }
 
     async fn play(
         &mut self,
         buses: &[Arc<impl Bus>],
         clients: Vec<impl Client>,
-        crew: &mut Crew,
+        pool: &mut WorkerPool,
         place: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ExitReason> {
         let Self { layout, workers, policy, run, screen } = self;
         let (witnessed, builds) = mpsc::unbounded_channel();
         let arrivals = burst::listen(&clients[0], builds).await?;
@@ -179,9 +180,9 @@ impl<W: Write> Demo<W> {
             reported.await;
             // Children go first, so that no parent finds one missing.
             for (site, bus) in buses.iter().enumerate().rev() {
-                crew.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
+                pool.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
             }
-            screen.opening(place, *workers, layout, run).map_err(Failure::Output)?;
+            screen.opening(place, *workers, layout, run).map_err(ExitReason::Output)?;
             burst::send(&clients[0], arrivals, run, screen).await
         };
         tokio::select! {
@@ -198,7 +199,7 @@ impl<W: Write> Demo<W> {
         if checks.iter().any(|check| !check.breaches.is_empty()) {
             return Err(anyhow!("the audit failed").into());
         }
-        shown.map_err(Failure::Output)
+        shown.map_err(ExitReason::Output)
     }
 }
 

@@ -1,15 +1,16 @@
-//! The tenants of the lively demo. They boot and delete without end, and now and then ask too much.
+//! The tenants of the dashboard demo. They boot and delete without end, and now and then ask too much.
 
 use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::TAU;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::audit::Answer;
-use super::estate::{Estate, ROWS};
+use super::hosts::{DemoHosts, ROWS};
 use super::scenario::Size;
+use crate::api::{Call, InstanceAction, InstanceCommand};
 
 const FLAVORS: [(&str, Size); 6] = [
     ("m1.small", Size::new(2, 1, 20)),
@@ -68,9 +69,9 @@ pub struct Tenants {
 }
 
 impl Tenants {
-    pub fn new(estate: Estate, seed: u64) -> Self {
+    pub fn new(hosts: DemoHosts, seed: u64) -> Self {
         let holdings =
-            std::array::from_fn(|row| Holding { capacity_mb: estate.memory_mb(row), ..Holding::default() });
+            std::array::from_fn(|row| Holding { capacity_mb: hosts.memory_mb(row), ..Holding::default() });
         Self { holdings, unanswered: HashMap::new(), random: fastrand::Rng::with_seed(seed) }
     }
 
@@ -115,22 +116,23 @@ impl Tenants {
     fn shortfall(&self, row: usize, now: Duration) -> f64 {
         let Holding { capacity_mb, used_mb, .. } = self.holdings[row];
         let phase = now.div_duration_f64(SWELL_PERIOD) + row as f64 / 3.0;
-        let demand = ROWS[row].appeal + SWELL * (TAU * phase).sin();
+        let demand = ROWS[row].mean_usage + SWELL * (TAU * phase).sin();
         demand - used_mb as f64 / capacity_mb as f64
     }
 
     fn boot(&mut self, row: usize, flavors: &[(&str, Size)], count: u64) -> Bytes {
-        let (flavor, Size { memory_mb, vcpus, disk_gb }) = self.one_of(flavors);
+        let (flavor, size) = self.one_of(flavors);
+        let memory_mb = size.memory_mb;
         let name = format!("{}-{}", self.one_of(&ROLES), self.random.u32(1..1000));
         let instances: Vec<_> = (0..count).map(|_| self.new_id()).collect();
         let project = self.one_of(&PROJECTS);
-        let args = json!({"request_spec": {
-            "instance_type": {"name": flavor, "memory_mb": memory_mb, "vcpus": vcpus, "root_gb": disk_gb},
-            "instance_properties": {"display_name": name, "project_id": project, "availability_zone": ROWS[row].name},
-            "instance_uuids": instances,
-        }});
+        let mut call = size.run_instance(flavor, &instances);
+        let properties = &mut call.request_spec.instance_properties;
+        properties.display_name = Some(name.into());
+        properties.project_id = Some(project.into());
+        properties.availability_zone = Some(ROWS[row].name.into());
         self.holdings[row].used_mb += memory_mb * count;
-        self.send("run_instance", args, Order { row, memory_mb, instances, is_delete: false })
+        self.send(&call, Order { row, memory_mb, instances, is_delete: false })
     }
 
     fn delete(&mut self, row: usize) -> Option<Bytes> {
@@ -138,13 +140,13 @@ impl Tenants {
         let id = holding.instances.range(from..).chain(&holding.instances).next()?.0.clone();
         let memory_mb = holding.instances.remove(&id)?;
         holding.used_mb -= memory_mb;
-        let args = json!({"instance_uuid": id});
-        Some(self.send("delete", args, Order { row, memory_mb, instances: vec![id], is_delete: true }))
+        let call = InstanceCommand { action: InstanceAction::Delete, instance_uuid: id.as_str().into() };
+        Some(self.send(&call, Order { row, memory_mb, instances: vec![id], is_delete: true }))
     }
 
-    fn send(&mut self, method: &str, args: Value, order: Order) -> Bytes {
+    fn send(&mut self, call: &impl Call, order: Order) -> Bytes {
         let id = format!("req-{}", self.new_id());
-        let message = json!({"method": method, "args": args, "_context_request_id": id, "_context_is_admin": true, "_unique_id": id});
+        let message = json!({"method": call.method(), "args": call, "_context_request_id": id, "_context_is_admin": true, "_unique_id": id});
         self.unanswered.insert(id, order);
         message.to_string().into()
     }
@@ -160,11 +162,14 @@ impl Tenants {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
     fn tenants_keep_count_of_what_they_hold_and_stay_near_their_demand() {
-        let (mut tenants, mut chance) = (Tenants::new(Estate { hosts: 400 }, 1), fastrand::Rng::with_seed(2));
+        let (mut tenants, mut chance) =
+            (Tenants::new(DemoHosts { count: 400 }, 1), fastrand::Rng::with_seed(2));
         for step in 0..8000 {
             let now = Duration::from_millis(step * 50);
             let Some(message) = tenants.rush(now).or_else(|| tenants.whim(now)) else { continue };
@@ -188,7 +193,7 @@ mod tests {
 
     #[test]
     fn tenants_stop_asking_when_nothing_answers() {
-        let mut tenants = Tenants::new(Estate { hosts: 400 }, 1);
+        let mut tenants = Tenants::new(DemoHosts { count: 400 }, 1);
         let sent =
             (0..1000).filter_map(|_| tenants.rush(Duration::ZERO).or_else(|| tenants.whim(Duration::ZERO)));
         assert_eq!(sent.count(), MAX_UNANSWERED);

@@ -7,7 +7,7 @@ use super::finding::Findings;
 use super::replicas::{self, Owner, WeakQueues};
 use crate::api::ZoneStatus;
 use crate::bus::{Depth, Error, Examiner, HostQueue, Likeness};
-use crate::cli::remote::within;
+use crate::cli::client::within;
 use crate::cli::render::{counted, some_of};
 use crate::model::COMPUTE;
 use crate::plan::roster::HostState;
@@ -15,11 +15,11 @@ use crate::settings::Settings;
 
 pub async fn check(
     examiner: &Examiner,
-    standing: Option<&ZoneStatus>,
-    patience: Duration,
+    zone_status: Option<&ZoneStatus>,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    match within(patience, examiner.rejected_depth()).await {
+    match within(timeout, examiner.rejected_depth()).await {
         Ok(Some(Depth { messages: 0, .. })) => findings.ok("the rejected queue is empty"),
         Ok(Some(Depth { messages, .. })) => findings.warning(
             format!("the rejected queue holds {}", counted(messages as usize, "message")),
@@ -29,8 +29,8 @@ pub async fn check(
         Err(error) => excuse(error, findings)?,
     }
     // Only a worker knows the hosts.
-    let Some(standing) = standing else { return Ok(()) };
-    check_hosts(examiner, standing, patience, findings.about("queues"))
+    let Some(zone_status) = zone_status else { return Ok(()) };
+    check_hosts(examiner, zone_status, timeout, findings.about("queues"))
         .await
         .or_else(|error| excuse(error, findings))
 }
@@ -38,14 +38,14 @@ pub async fn check(
 /// Tells which hosts' queues are weaker than those that an agent would declare.
 pub async fn compare_hosts(
     examiner: &Examiner,
-    standing: &ZoneStatus,
+    zone_status: &ZoneStatus,
     settings: &Settings,
-    patience: Duration,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let mut weak = WeakQueues::of(Owner::Hosts);
-    for (host, _) in &standing.some_hosts {
-        match examiner.compare_host_queue(host, patience).await {
+    for (host, _) in &zone_status.some_hosts {
+        match examiner.compare_host_queue(host, timeout).await {
             Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
             Ok(Likeness::Absent | Likeness::Down) => {}
             Err(error) => return excuse(error.into(), findings),
@@ -67,14 +67,14 @@ fn excuse(error: anyhow::Error, findings: &mut Findings) -> anyhow::Result<()> {
 
 async fn check_hosts(
     examiner: &Examiner,
-    standing: &ZoneStatus,
-    patience: Duration,
+    zone_status: &ZoneStatus,
+    timeout: Duration,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
     let mut down = Vec::new();
-    for (host, state) in &standing.some_hosts {
-        match examiner.host_queue(host, patience).await? {
+    for (host, state) in &zone_status.some_hosts {
+        match examiner.host_queue(host, timeout).await? {
             HostQueue::Down => down.push(queue_of(host)),
             HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
                 _ = unread.insert(format!("{host} ({messages})"))
@@ -97,7 +97,7 @@ async fn check_hosts(
             "start `zonecast node` there, with this zone's control_exchange",
         );
     }
-    let (checked, total) = (standing.some_hosts.len(), standing.hosts_by_state.values().sum::<usize>());
+    let (checked, total) = (zone_status.some_hosts.len(), zone_status.hosts_by_state.values().sum::<usize>());
     if total == 0 {
         findings.about("hosts").problem("no host has reported".into(), "run `zonecast node` on one");
     } else if unread.is_empty() && unreachable.is_empty() {

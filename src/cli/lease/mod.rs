@@ -1,8 +1,8 @@
 //! `zonecast lease`: books instances for a time, and shows, changes and ends those bookings.
 
+mod clock;
 mod print;
-mod terms;
-mod when;
+mod time_args;
 
 use std::io::{self, Write};
 
@@ -10,17 +10,17 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::fleet::{self, Fleet};
+use super::client::ZoneClient;
 use super::launch::{self, LaunchArgs};
 use super::render::json_lines;
-use super::{Failure, flavor, remote};
-use crate::api::LeaseView;
+use super::{ExitReason, client, flavor};
+use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
 use crate::bus;
 use crate::wire::lease::Moment;
-use terms::{Change, Terms};
-use when::Clock;
+use clock::Clock;
+use time_args::{ChangeArgs, TimeArgs};
 
 const HELP: &str = "\
 A TIME is `2027-03-01 09:00`, `tomorrow 09:00`, `17:30`, `+2h`, `now` or RFC 3339, and may end in a zone such as
@@ -54,7 +54,7 @@ Exit codes:
 pub enum Command {
     /// Book a lease. The workers start and end its instances
     #[command(after_help = HELP, mut_group(flavor::SIZE, |size| size.required(true)))]
-    #[command(mut_arg("min_count", |flag| flag.hide(true).conflicts_with(terms::LENGTH)))]
+    #[command(mut_arg("min_count", |flag| flag.hide(true).conflicts_with(time_args::LENGTH)))]
     Create(Box<Create>),
     /// List the leases that have not ended, in the order of their starts
     #[command(after_help = HELP)]
@@ -68,7 +68,7 @@ pub enum Command {
         #[command(flatten)]
         named: Named,
         #[command(flatten)]
-        change: Change,
+        change: ChangeArgs,
     },
     /// Give up a lease. If it runs, its instances are destroyed, with their disks
     #[command(after_help = HELP, visible_alias = "end")]
@@ -80,9 +80,9 @@ pub struct Create {
     /// What to call it and its instances. It also gets an id
     name: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    times: TimeArgs,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
     #[command(flatten)]
     launch: LaunchArgs,
 }
@@ -99,7 +99,7 @@ pub struct List {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -108,34 +108,34 @@ pub struct Named {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     lease: String,
     #[command(flatten)]
-    desk: Desk,
+    common: CommonArgs,
 }
 
 /// What all five share.
 #[derive(clap::Args)]
-struct Desk {
+struct CommonArgs {
     /// The time zone in which times are read and shown, such as Europe/Berlin [default: this machine's]
-    #[arg(long, value_name = "NAME", value_parser = when::zone)]
+    #[arg(long, value_name = "NAME", value_parser = clock::zone)]
     tz: Option<TimeZone>,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
-pub fn run(command: Command) -> Result<(), Failure> {
+pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Create(create) => create.run(),
         Command::List(list) => list.run(),
-        Command::Show(Named { lease, desk }) => {
-            let args = json!({"lease_id": lease});
-            desk.show(&fleet::visit(&desk.ask, async |fleet| fleet.call("get_lease", &args).await)?)
+        Command::Show(Named { lease, common }) => {
+            let call = GetLease { lease_id: lease.into() };
+            common.show(&common.ask.connect(async |client| client.call(&call).await)?)
         }
-        Command::Update { named: Named { lease, desk }, change } => {
-            let args = json!(change.to(&lease, &desk.clock())?);
-            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "update_lease", &args).await)
+        Command::Update { named: Named { lease, common }, change } => {
+            let call = change.to(&lease, &common.clock())?;
+            common.ask.connect(async |client| common.change(client, &call).await)
         }
-        Command::Cancel(Named { lease, desk }) => {
-            let args = json!({"lease_id": lease});
-            fleet::visit(&desk.ask, async |fleet| desk.change(fleet, "cancel_lease", &args).await)
+        Command::Cancel(Named { lease, common }) => {
+            let call = CancelLease { lease_id: lease.into() };
+            common.ask.connect(async |client| common.change(client, &call).await)
         }
     }
 }
@@ -146,66 +146,76 @@ pub fn in_local_time(text: &str) -> String {
 }
 
 impl Create {
-    fn run(&self) -> Result<(), Failure> {
-        let (desk, name) = (&self.desk, self.name.as_deref());
-        let settings = desk.ask.broker.load()?;
-        let mut args = self.launch.args(&settings, name, &launch::new_reservation())?;
-        args["lease"] = json!(self.terms.asked(name, &desk.clock())?);
-        remote::visit_with(&settings, async |bus| {
-            let fleet = Fleet { bus, patience: desk.ask.timeout };
-            self.launch.resolve_hints(&mut args, fleet).await?;
-            desk.change(fleet, "create_lease", &args).await
+    fn run(&self) -> Result<(), ExitReason> {
+        let (common, name) = (&self.common, self.name.as_deref());
+        let settings = common.ask.broker.load()?;
+        let mut call = CreateLease {
+            request: self.launch.call(&settings, name, &launch::new_reservation())?,
+            lease: self.times.lease_args(name, &common.clock())?,
+        };
+        common.ask.connect_with(&settings, async |client| {
+            self.launch.resolve_hints(&mut call.request, client).await?;
+            common.change(client, &call).await
         })
     }
 }
 
 impl List {
-    fn run(&self) -> Result<(), Failure> {
-        let query = json!({"all": self.all, "project_id": self.project, "host": self.host});
-        let mut leases: Vec<LeaseView> =
-            fleet::visit(&self.desk.ask, async |fleet| fleet.all("list_leases", query).await)?;
+    fn run(&self) -> Result<(), ExitReason> {
+        let call = ListLeases {
+            project_id: self.project.as_deref().map(Into::into),
+            host: self.host.as_deref().map(Into::into),
+            all: self.all,
+            marker: None,
+        };
+        let mut leases = self.common.ask.connect(async |client| client.all_items(call).await)?;
         leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
         let out = &mut anstream::stdout().lock();
-        match self.desk.ask.json {
+        match self.common.ask.json {
             true => json_lines(out, &leases),
-            false => print::table(out, &leases, &self.desk.clock()),
+            false => print::table(out, &leases, &self.common.clock()),
         }
-        .map_err(Failure::Output)
+        .map_err(ExitReason::Output)
     }
 }
 
-impl Desk {
+impl CommonArgs {
     fn clock(&self) -> Clock {
         Clock::new(Timestamp::now(), self.tz.clone().unwrap_or_else(TimeZone::system))
     }
 
-    fn show(&self, lease: &LeaseView) -> Result<(), Failure> {
+    fn show(&self, lease: &LeaseView) -> Result<(), ExitReason> {
         let out = &mut anstream::stdout().lock();
         if self.ask.json { json_lines(out, [lease]) } else { print::lease(out, lease, &self.clock()) }
-            .map_err(Failure::Output)
+            .map_err(ExitReason::Output)
     }
 
     /// Makes a call that changes a lease, and shows the lease.
-    async fn change(&self, fleet: Fleet<'_>, method: &str, args: &Value) -> Result<(), Failure> {
-        match fleet.call(method, args).await {
+    async fn change(
+        &self,
+        client: ZoneClient<'_>,
+        call: &impl Call<Reply = LeaseView>,
+    ) -> Result<(), ExitReason> {
+        match client.call(call).await {
             Ok(lease) => self.show(&lease),
-            Err(Failure::RefusedFor(reason)) if self.ask.json => {
-                let instead = reason.rsplit_once("could start at ").map(|(_, time)| time);
+            Err(ExitReason::RefusedFor(reason)) if self.ask.json => {
+                let instead = later_start_in(&reason);
                 let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
-                writeln!(io::stdout(), "{refusal}").map_err(Failure::Output)?;
-                Err(Failure::Refused)
+                writeln!(io::stdout(), "{refusal}").map_err(ExitReason::Output)?;
+                Err(ExitReason::Refused)
             }
-            Err(Failure::RefusedFor(reason)) => {
-                Err(Failure::RefusedFor(print::reason(&reason, &self.clock())))
+            Err(ExitReason::RefusedFor(reason)) => {
+                Err(ExitReason::RefusedFor(print::reason(&reason, &self.clock())))
             }
-            Err(Failure::BadInput(error)) => Err(Failure::BadInput(anyhow!(print::reason(
+            // A worker's reason starts with the path of the field, whose `args` means nothing to a user.
+            Err(ExitReason::BadInput(error)) => Err(ExitReason::BadInput(anyhow!(print::reason(
                 error.to_string().trim_start_matches("args."),
                 &self.clock()
             )))),
-            Err(Failure::Failed(error))
+            Err(ExitReason::Failed(error))
                 if !matches!(error.downcast_ref(), Some(bus::Error::Misconfigured(_))) =>
             {
-                Err(Failure::Unfinished(anyhow!(
+                Err(ExitReason::Unfinished(anyhow!(
                     "{error:#}\nA worker that has taken the call may still carry it out. \
                      Before you try again, see `zonecast lease list`."
                 )))

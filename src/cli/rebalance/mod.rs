@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
+use super::client::ZoneClient;
 use super::flavor::FlavorArgs;
-use super::fleet::{self, Fleet};
 use super::input::Input;
-use super::mover::{Fate, Move, Mover};
+use super::mover::{Move, MoveOutcome, Mover};
+use super::render::progress;
 use super::render::{Plain, counted};
-use super::{Failure, plan, remote, wish};
+use super::{ExitReason, client, plan, request};
 use crate::ledger::{Ledger, Op};
 use crate::plan::{Aim, Proposal, Sandbox};
 use crate::policy::Registry;
@@ -62,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     max_moves: Option<usize>,
     /// How long to search for a better plan, or for the proof that there is none
-    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = remote::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = client::seconds)]
     search_time: Duration,
     /// Plan offline, on the hosts' reports or the output of `hosts --json`; - for standard input
     #[arg(long, value_name = "FILE")]
@@ -73,84 +74,85 @@ pub struct Args {
     #[command(flatten)]
     mover: Mover,
     #[command(flatten)]
-    ask: remote::AskArgs,
+    ask: client::AskArgs,
 }
 
-pub fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
+pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
-    let wanted = || wish::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
+    let wanted = || request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
     let request = (!args.empty).then(wanted).transpose()?;
     let count = args.count as usize;
     let aim = request.as_ref().map_or(Aim::Empty, |request| Aim::Room { request, count });
 
     let mut planner = match &args.hosts {
         Some(path) => from_file(path, &settings, registry)?,
-        None => remote::visit_with(&settings, async |bus| {
-            let (ledger, policy) = Fleet { bus, patience: args.ask.timeout }.copy(registry).await?;
+        None => args.ask.connect_with(&settings, async |client| {
+            let (ledger, policy) = client.copy_zone(registry).await?;
             Ok(Sandbox::rehearsal(ledger, policy))
         })?,
     };
-    request.iter().try_for_each(|request| wish::check(&planner, request))?;
+    request.iter().try_for_each(|request| request::check(&planner, request))?;
     let deadline = Instant::now() + args.search_time;
     let budget = Timed(|| deadline.saturating_duration_since(Instant::now()));
-    let proposal =
-        planner.rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget).map_err(Failure::RefusedFor)?;
+    let proposal = planner
+        .rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget)
+        .map_err(ExitReason::RefusedFor)?;
 
     let out = &mut anstream::stdout();
     let printed = match args.ask.json {
         true => print::json(out, aim, &proposal),
         false => print::text(out, aim, &proposal, args.max_moves),
     };
-    printed.map_err(Failure::Output)?;
+    printed.map_err(ExitReason::Output)?;
     if request.is_some() && proposal.after < count {
         let nothing = if args.apply { ", so nothing was moved" } else { "" };
-        return Err(Failure::RefusedFor(format!("no plan was found that makes room for {count}{nothing}")));
+        return Err(ExitReason::RefusedFor(format!(
+            "no plan was found that makes room for {count}{nothing}"
+        )));
     }
     if proposal.moves.is_empty() {
         return Ok(());
     }
     if args.apply {
-        remote::visit_with(&settings, async |bus| {
-            args.carry_out(Fleet { bus, patience: args.ask.timeout }, &proposal).await
-        })?;
+        args.ask.connect_with(&settings, async |client| args.carry_out(client, &proposal).await)?;
     }
     match (args.ask.json, args.apply) {
         (true, _) => Ok(()),
         (false, true) => writeln!(out, "The plan is carried out."),
         (false, false) => writeln!(out, "Nothing has moved: that takes --apply."),
     }
-    .map_err(Failure::Output)
+    .map_err(ExitReason::Output)
 }
 
-fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Sandbox, Failure> {
+fn from_file(path: &Path, settings: &Settings, registry: &Registry) -> Result<Sandbox, ExitReason> {
     let mut planner = Sandbox::rehearsal(Ledger::default(), settings.build_policy(registry)?);
     planner.ledger_mut().apply(&Op::Rules(Box::new(settings.rules.clone())));
-    let hosts = Input::read(path).map_err(Failure::BadInput)?;
-    plan::load_hosts(&mut planner, &mut ReportReader::default(), &hosts).map_err(Failure::BadInput)?;
+    let hosts = Input::read(path).map_err(ExitReason::BadInput)?;
+    plan::load_hosts(&mut planner, &mut ReportReader::default(), &hosts).map_err(ExitReason::BadInput)?;
     if planner.ledger().hosts().is_empty() {
-        return Err(Failure::BadInput(anyhow!("{}: there is no host in it", hosts.name())));
+        return Err(ExitReason::BadInput(anyhow!("{}: there is no host in it", hosts.name())));
     }
     Ok(planner)
 }
 
 impl Args {
-    async fn carry_out(&self, fleet: Fleet<'_>, proposal: &Proposal) -> Result<(), Failure> {
+    async fn carry_out(&self, client: ZoneClient<'_>, proposal: &Proposal) -> Result<(), ExitReason> {
         let moves: Vec<Move> = proposal.moves.iter().map(Move::from).collect();
-        let bar = fleet::progress("moving", moves.len());
+        let bar = progress::bar("moving", moves.len());
         let (mut done, mut problems, mut is_unfinished) = (0, String::new(), false);
-        let tell = |step: &Move, fate: Fate| {
+        let report = |step: &Move, outcome: MoveOutcome| {
             bar.inc(1);
-            match &fate {
-                Fate::Moved { .. } | Fate::Gone => done += 1,
-                Fate::Stuck { reason } | Fate::Unfinished { reason } => {
+            match &outcome {
+                MoveOutcome::Moved { .. } | MoveOutcome::Gone => done += 1,
+                MoveOutcome::Stuck { reason } | MoveOutcome::Unfinished { reason } => {
                     problems += &format!("\n  {}: {}", Plain(&step.instance), Plain(reason));
                 }
             }
-            is_unfinished |= matches!(fate, Fate::Unfinished { .. });
+            is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
             // A reader that has gone must not end the plan halfway, as if in success.
-            let _ = bar.suspend(|| step.print(&fate, self.ask.json));
+            let _ = bar.suspend(|| step.print(&outcome, self.ask.json));
         };
-        self.mover.follow_plan(fleet, &moves, tell).await;
+        self.mover.follow_plan(client, &moves, report).await;
         if done == moves.len() {
             return Ok(());
         }
@@ -158,6 +160,10 @@ impl Args {
             "stopped after {done} of {}; run it again for a new plan{problems}",
             counted(moves.len(), "move")
         );
-        Err(if is_unfinished { Failure::Unfinished(anyhow!(problem)) } else { Failure::RefusedFor(problem) })
+        Err(if is_unfinished {
+            ExitReason::Unfinished(anyhow!(problem))
+        } else {
+            ExitReason::RefusedFor(problem)
+        })
     }
 }

@@ -3,29 +3,44 @@
 use std::fmt;
 
 use super::limits::MAX_EXCERPT_CHARS;
+use crate::model::{ApiError, ErrorClass};
 
 /// A field and its problem. It never holds a field's value, which might be a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
+pub struct FieldError {
+    class: ErrorClass,
     field: String,
     problem: String,
 }
 
-impl Fault {
+impl FieldError {
     /// A problem of the whole value at hand.
     pub fn new(problem: impl Into<String>) -> Self {
-        Self { field: String::new(), problem: problem.into() }
+        Self { class: ErrorClass::InvalidRequest, field: String::new(), problem: problem.into() }
     }
 
     pub fn at(field: &str, problem: impl Into<String>) -> Self {
         Self::new(problem).under(field)
     }
 
-    /// The same fault, as seen from the object that holds `parent`.
+    /// The same error, as seen from the object that holds `parent`.
     pub fn under(mut self, parent: &str) -> Self {
         let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
         self.field = format!("{parent}{dot}{}", self.field);
         self
+    }
+
+    /// The same error, as seen from inside `parent`. It undoes [`Self::under`].
+    pub fn inside(mut self, parent: &str) -> Self {
+        if let Some(field) = self.field.strip_prefix(parent).and_then(|rest| rest.strip_prefix('.')) {
+            self.field = field.into();
+        }
+        self
+    }
+
+    /// Sets the exception that the caller gets, in place of `InvalidRequest`.
+    pub fn with_class(self, class: ErrorClass) -> Self {
+        Self { class, ..self }
     }
 
     /// Restates serde's error without the value that it quotes.
@@ -42,7 +57,13 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        Self::new(error.class, error.to_string())
+    }
+}
+
+impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.field.is_empty() {
             write!(f, "{}: ", excerpt(&self.field))?;
