@@ -9,19 +9,24 @@ use super::{Names, TransportUrl};
 /// The `scheduler_topic` of a zone that names none.
 pub const DEFAULT_TOPIC: &str = "scheduler";
 
-/// The transport's part of `[DEFAULT]`.
+/// The broker, and the zone's objects on it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// Where the broker is, and whom to log in as.
+    /// `amqp://`, `amqps://` or `rabbit://`, then one or more `user:password@host:port` between commas, then
+    /// `/vhost`. The account defaults to `guest`. In a password, write `/` as `%2F`, `,` as `%2C`, `?` as
+    /// `%3F` and `%` as `%25`.
     pub transport_url: TransportUrl,
-    /// The topic exchange that carries requests, casts and results.
+    /// The topic exchange that carries requests, casts to hosts and results. Up to 200 letters, digits, `-`,
+    /// `_`, `.` and `:`.
     pub control_exchange: String,
-    /// The shared queue, from which the zone's other objects take their names.
+    /// The queue that workers share. The zone's other queues and exchanges are named after it. Up to 200
+    /// letters, digits, `-`, `_`, `.` and `:`.
     pub scheduler_topic: String,
-    /// The size past which the broker trims the journal, if zonecast declares it.
+    /// The [size](configuring.md#the-size-of-the-journal) past which the broker trims the journal. It applies
+    /// when the stream is first declared. At least 1.
     pub journal_max_mb: u32,
-    /// The same for the stream of snapshots.
+    /// The same limit for the stream of snapshots. At least 1.
     pub snapshots_max_mb: u32,
 }
 
@@ -44,21 +49,28 @@ impl Settings {
     }
 }
 
-/// `[oslo_messaging_rabbit]`. The flags apply only to objects that do not exist yet.
+/// How RabbitMQ is used, on the children's brokers too. The first four options apply only to queues and
+/// exchanges that do not exist yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RabbitSettings {
-    /// Makes the control exchange and the shared queue outlive a restart of the broker.
+    /// The control exchange and the shared queue outlive a restart of the broker. oslo.messaging's default is
+    /// false, so set it to true in its clients.
     pub amqp_durable_queues: bool,
-    /// Makes the control exchange and the shared queue go away with their last user.
+    /// The control exchange and the shared queue go away with their last user.
     pub amqp_auto_delete: bool,
-    /// Makes the queues of the zone and of its hosts quorum queues, which are always durable.
+    /// The queues of the zone and of its agents are quorum queues, which [a cluster](deploying.md#a-cluster)
+    /// needs. Unset means true, unless the two options above make queues transient or auto-delete. Classic
+    /// queues are faster on a lone broker.
     pub rabbit_quorum_queue: Option<bool>,
-    /// Makes the fanout exchange durable, as oslo.messaging does under this option.
+    /// The fanout exchange is durable, as oslo.messaging declares it under this option.
     pub rabbit_transient_quorum_queue: bool,
-    /// How many requests a worker may have in hand. Nova's 0, for no limit, picks the default.
+    /// How many requests a worker may have in hand. 0 means the default. It bounds a parent's questions too:
+    /// a zone that holds this many for a slow child of its own answers no others, and may be marked offline
+    /// meanwhile.
     pub rabbit_qos_prefetch_count: u16,
-    /// Seconds of silence after which a connection counts as dead. 0 leaves it to the broker.
+    /// Seconds of silence after which a connection counts as dead, at the latest. 0 leaves it to the broker.
+    /// An agent waits no longer than half of `service_down_time`, or 5 if that is more.
     pub heartbeat_timeout_threshold: u16,
     /// Uses TLS even if the URL does not start with `amqps://`.
     pub ssl: bool,
@@ -68,7 +80,8 @@ pub struct RabbitSettings {
     pub ssl_cert_file: Option<PathBuf>,
     /// A PEM file with that certificate's key, unencrypted.
     pub ssl_key_file: Option<PathBuf>,
-    /// `EXTERNAL` logs in by the client's certificate; `PLAIN` and `AMQPLAIN` by the URL's password.
+    /// `EXTERNAL` logs in by the [client's certificate](security.md#tls); `PLAIN` and `AMQPLAIN` by the URL's
+    /// password.
     pub rabbit_login_method: String,
 }
 

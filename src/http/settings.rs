@@ -8,10 +8,12 @@ use subtle::ConstantTimeEq;
 
 const MAX_TOKEN_BYTES: usize = 512;
 
-/// `[http]`.
+/// The server of the [dashboard](dashboard.md).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// What the [API and `/metrics`](dashboard.md#access) ask for: up to 512 ASCII characters, without
+    /// spaces.
     pub token: Option<Token>,
 }
 

@@ -5,17 +5,21 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// `[node]`.
+/// The [node agent](node.md).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// What runs the guests: `libvirt`, `hook`, `simulated` or `none`. `--driver` overrides it.
     pub driver: DriverKind,
-    /// Where the agent keeps what it has taken on.
+    /// Where the agent keeps [its state](node.md#restarts). Unset means `/var/lib/zonecast`, but simulated
+    /// nodes then keep none. `--state-dir` overrides it.
     pub state_dir: Option<PathBuf>,
-    /// A path on the file system that holds the guests' disks.
+    /// A folder on the file system that the host reports as its disk. Hosts that share it [divide
+    /// it](node.md#shared-storage). Unset means libvirt's `instance_dir`, or else `state_dir`.
     pub disk_path: Option<PathBuf>,
+    /// Traits to report, such as `["CUSTOM_SSD"]`.
     pub traits: Vec<String>,
-    /// The totals of countable resources.
+    /// Totals of countable resources to report, such as `{ VGPU = 4 }`.
     pub resources: BTreeMap<String, u32>,
 }
 
@@ -33,16 +37,19 @@ pub enum DriverKind {
     Simulated,
 }
 
-/// The agent's part of `[DEFAULT]`, with Nova's names and defaults.
+/// The options of Nova's that only the [node agent](node.md) reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NovaSettings {
-    /// Seconds between reports, when nothing changes.
+    /// Seconds between reports when nothing changes. Keep it well below `service_down_time`. At least 1.
     pub report_interval: u32,
-    /// 0 is no limit.
+    /// The most builds at once. 0 is no limit.
     pub max_concurrent_builds: u32,
+    /// Memory that the host keeps for itself.
     pub reserved_host_memory_mb: u32,
+    /// CPUs that the host keeps for itself.
     pub reserved_host_cpus: u32,
+    /// Disk that the host keeps for itself.
     pub reserved_host_disk_mb: u32,
 }
 

@@ -17,9 +17,13 @@ const BUILT_IN: [(&str, u32, u32, u32); 5] = [
     ("m1.xlarge", 16_384, 8, 160),
 ];
 
+/// The flavors that the settings define.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Catalogue {
+    /// By name, sizes that `--flavor` can name, beside the [built-in ones](fleet.md#instances) or in their
+    /// place. Only commands read them. Each needs `memory_mb`, and may have `vcpus` (1 by default),
+    /// `root_gb`, `ephemeral_gb`, `swap` (in MB) and `extra_specs`.
     flavors: BTreeMap<String, Entry>,
 }
 

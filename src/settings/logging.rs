@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What is logged, and in what form.
+/// The log goes to standard error, in colour only on a terminal and without `NO_COLOR`. Warnings and errors
+/// are written at once. Other lines wait up to 50 ms, so a process that is killed outright may lose its last
+/// few. The AMQP client's own messages are never logged, because they can hold message bodies.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Logging {
-    /// When set, it overrides `debug`.
+    /// `error`, `warn`, `info`, `debug` or `trace`. It overrides `debug`.
     pub log_level: Option<Level>,
+    /// Logs at `debug` level in place of `info`.
     pub debug: bool,
-    /// One JSON object a line, in place of text.
+    /// Logs one JSON object a line, in place of text.
     pub use_json: bool,
 }
 

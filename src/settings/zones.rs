@@ -15,25 +15,42 @@ const MAX_ZONE_NAME_BYTES: usize = 40;
 
 const OFFER_TIMEOUT_SECONDS: std::ops::RangeInclusive<f64> = 0.01..=3600.0;
 
-/// The options of `[DEFAULT]`, which Nova's zones had.
+/// This zone's identity in a [tree](zones.md).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Zone {
+    /// This zone's name. Up to 40 letters, digits, `-`, `_`, `.` and `:`.
     zone_name: String,
+    /// What the zone says of itself to its parent, as a list of `key=value`.
     zone_capabilities: Vec<String>,
+    /// Seals the zone's offers, and its leases' launch arguments. It is 64 hex digits, and the same for all
+    /// the zone's workers. In a list, the first key seals and any opens, which allows
+    /// [rotation](configuring.md#rotating-the-key).
     build_plan_encryption_key: Vec<Key>,
+    /// A child that leaves this many polls in a row unanswered is offline. At least 1.
     pub(super) zone_failures_to_offline: u32,
+    /// Passes a command on an instance that is not here to the child that has it.
     enable_zone_routing: bool,
 }
 
-/// `[zones]`.
+/// The [child zones](zones.md), and how they are asked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tree {
+    /// Seconds that a child may take to reply, from 0.01 to 3600.
     offer_timeout: f64,
+    /// How many zones a request may pass through before it reaches this one. At least 1.
     pub(super) max_hops: u16,
+    /// Seconds for which an offer can be built. At least 1.
     pub(super) blob_lifetime: u32,
+    /// How many children are asked at first. All are asked before a refusal. At least 1.
     pub(super) asked_first: u16,
+    /// Each child is a name, or a table with `name` and any of [`transport_url`, `scheduler_topic` and
+    /// `control_exchange`](zones.md), `weight_scale` and `weight_offset`. A name is unique, and spelt like a
+    /// `zone_name`. A URL with the parent's virtual host and one of its members means the same broker, and
+    /// its account is not used. The cost of the child's offers is multiplied by `weight_scale` (1 by default,
+    /// at least 0), and then `weight_offset` (0 by default) is added. No child may be this zone, or the same
+    /// zone as another child.
     children: Vec<Child>,
 }
 

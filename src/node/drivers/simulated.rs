@@ -13,17 +13,21 @@ use super::{Action, Driver, Error, Found, Guest, Power, Survey};
 use crate::model::{Name, Resources};
 use crate::node::Store;
 
-/// `[simulated]`.
+/// The simulated driver, which runs no real guests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// Each simulated host's memory. Nothing is reserved from it.
     pub memory_mb: u32,
+    /// Each simulated host's CPUs.
     pub vcpus: u32,
+    /// Each simulated host's disk.
     pub disk_gb: u32,
-    /// Seconds that a build or a migration takes.
+    /// Seconds that a build or a migration takes, from 0 to 86400.
     pub build_time: f64,
     /// The share of builds that fail, from 0 to 1.
     pub failure_rate: f64,
+    /// The share of migrations and resizes that fail, from 0 to 1.
     pub migration_failure_rate: f64,
 }
 

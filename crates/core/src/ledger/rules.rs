@@ -9,21 +9,28 @@ use crate::model::{Resource, UnitOverride};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rules {
-    /// Seconds without a report after which a host is silent.
+    /// Seconds without a report after which a host is silent, and gets no more instances. At least 1.
     pub service_down_time: u32,
-    /// Seconds after which a claim lapses on a host whose reports list no instances.
+    /// On a host whose reports have no `instances` key, a claim holds its room until the first report after
+    /// this many seconds. At least 1.
     pub settle_time: u32,
-    /// Seconds for which a failed build counts against its host.
+    /// Seconds for which a rescheduled build or a returned cast counts against its host, through
+    /// BuildFailureWeigher.
     pub build_failure_penalty_time: u32,
-    /// Reports from further hosts are ignored.
+    /// Reports from further hosts are logged and ignored. At least 1.
     pub max_hosts: u32,
-    /// A snapshot is taken after this many entries of the journal, or after 2 KiB times as many bytes.
+    /// A snapshot is taken after this many entries of the journal, or after 2 KiB times as many bytes. It
+    /// bounds what a new worker replays. At least 1.
     pub snapshot_entries: u32,
-    /// For hosts that report no ratio of their own.
+    /// A host's memory is its total times this ratio, unless it reports a ratio of its own. At least 0.
     pub ram_allocation_ratio: f64,
+    /// The same ratio for virtual CPUs. At least 0.
     pub cpu_allocation_ratio: f64,
+    /// The same ratio for disk. At least 0.
     pub disk_allocation_ratio: f64,
-    /// The first that matches a host applies.
+    /// Corrects the units that zonecast infers from the driver for `host_memory_*` and `disk_*` in older
+    /// reports. An entry may select by `hosts` and `hypervisor_type`, and sets `memory` or `disk` to `bytes`,
+    /// `mib` or `gib`. The first entry that matches a host applies.
     pub report_units: Vec<UnitOverride>,
 }
 

@@ -10,15 +10,18 @@ use crate::ledger::Quota;
 
 const UNLIMITED: i64 = -1;
 
-/// Section `[quota]`.
+/// Each project's [quota](placement.md#counts-and-quotas). -1 is no limit, and 0 allows none. Nova's defaults
+/// and its quota `driver` do not apply. In a tree, a zone's quota covers the instances on its own hosts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QuotaSettings {
+    /// The most instances that a project may have.
     pub instances: i64,
+    /// The most virtual CPUs that a project may have.
     pub cores: i64,
-    /// In MB.
+    /// The most memory that a project may have, in MB.
     pub ram: i64,
-    /// By project id.
+    /// By project id, any of those three in place of the common value.
     pub projects: BTreeMap<String, Overrides>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::quotas::QuotaSettings;
 use super::solver::SolverScheduler;
 
-/// All that decides which host is chosen.
+/// The settings that decide which host is chosen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -18,35 +18,48 @@ pub struct Settings {
     pub solver_scheduler: SolverScheduler,
     pub metrics: Metrics,
     pub quota: QuotaSettings,
+    /// Named sets of hosts, with metadata for the rules to read. Each has a unique `name`, `hosts`, and
+    /// `metadata` whose values are text, numbers or booleans.
     pub aggregates: Vec<Aggregate>,
-    /// The rules of topics other than `compute`, by topic.
+    /// By topic, its own `enabled_filters` and `weight_classes`, in place of the driver's. `[topics.compute]`
+    /// overrides those of `[filter_scheduler]`. Any other topic may have `consumes`, which says what a
+    /// [routed call](protocol.md#routed-calls) takes from its host. Its keys are `memory_mb`, `vcpus`,
+    /// `disk_gb` or names in the hosts' `resources`. A value is a whole number, or dotted paths of arguments,
+    /// of which the first that the call has counts. By default only `volume` consumes anything: `disk_gb =
+    /// "size, request_spec.volume_properties.size"`.
     pub topics: BTreeMap<String, Topic>,
 }
 
-/// The part of section `[DEFAULT]` that concerns placement.
+/// Availability zones, server groups and the [scheduler driver](placement.md#the-older-drivers).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct General {
-    /// The zone of a host that no aggregate puts in one.
+    /// The availability zone of a host that no aggregate puts in one.
     pub default_availability_zone: String,
-    /// The zone of a new instance whose request names none.
+    /// The availability zone of a new instance whose request names none.
     pub default_schedule_zone: Option<String>,
     /// Hosts whose guests' disks are on shared storage, and so are not counted.
     pub shared_disk_hosts: Vec<String>,
-    /// For a server group that a request names without a policy, and that no request has defined.
+    /// The policy of a server group that a request names without one, and that no request has defined.
     pub default_group_policy: Option<String>,
+    /// `filter`, `solver`, `least_cost`, `host_filter`, `simple`, `chance` or `zone`, or Nova's class name
+    /// for one of them.
     pub scheduler_driver: String,
     /// The weighers of 2012, in place of `weight_classes`.
     pub scheduler_weight_classes: Option<Vec<String>>,
-    /// The cost functions of the least-cost driver.
+    /// The cost functions of the least-cost driver. Unset means `noop_cost_fn`.
     pub least_cost_scheduler_cost_functions: Option<Vec<String>>,
-    /// The same under its name of 2012, which also makes the filter driver use them.
+    /// The cost functions under their name of 2012, which also makes the filter driver use them.
     pub least_cost_functions: Option<Vec<String>>,
+    /// The weight of the cost function that is 1 for every host.
     pub noop_cost_fn_weight: f64,
+    /// The weight of free memory as a cost. Positive fills a host first, and negative spreads.
     pub compute_fill_first_cost_fn_weight: Option<f64>,
-    /// The limits of the simple driver.
+    /// The simple driver's limit of virtual CPUs on a host.
     pub max_cores: u32,
+    /// The simple driver's limit of gigabytes on a volume host.
     pub max_gigabytes: u32,
+    /// The simple driver's limit of networks on a host.
     pub max_networks: u32,
 }
 
@@ -70,39 +83,66 @@ impl Default for General {
     }
 }
 
-/// Section `[filter_scheduler]`.
+/// The [filters](placement.md#filters) and [weighers](placement.md#weighers) of compute hosts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FilterScheduler {
+    /// The filters that a host must pass, by class name or dotted path.
     pub enabled_filters: Vec<String>,
+    /// The weighers that rank the hosts on which an instance fits.
     pub weight_classes: Vec<String>,
+    /// The host is drawn at random from this many of the best. At least 1.
     pub host_subset_size: u32,
+    /// Breaks a tie for the best host at random.
     pub shuffle_best_same_weighed_hosts: bool,
+    /// IoOpsFilter's limit of builds, resizes and the like under way on a host.
     pub max_io_ops_per_host: u32,
+    /// NumInstancesFilter's limit of instances on a host. At least 1.
     pub max_instances_per_host: u32,
+    /// The hosts that IsolatedHostsFilter sets apart.
     pub isolated_hosts: Vec<String>,
+    /// The ids of the images that may run only on isolated hosts.
     pub isolated_images: Vec<String>,
+    /// Isolated hosts run no other image.
     pub restrict_isolated_hosts_to_isolated_images: bool,
+    /// The architecture that ImagePropertiesFilter assumes for an image that names none.
     pub image_properties_default_architecture: Option<String>,
+    /// When set, AggregateImagePropertiesIsolation reads only metadata keys with this prefix.
     pub aggregate_image_properties_isolation_namespace: Option<String>,
+    /// What stands between that prefix and the rest of a key.
     pub aggregate_image_properties_isolation_separator: String,
-    /// Entries of the form `name=ratio`.
+    /// How much each image property counts for ImagePropertiesWeigher, as `name=ratio`.
     pub image_props_weight_setting: Vec<String>,
+    /// Positive prefers the host with the most free memory, which spreads instances. Negative fills a host
+    /// first.
     pub ram_weight_multiplier: f64,
+    /// Positive prefers the host with the most free virtual CPUs.
     pub cpu_weight_multiplier: f64,
+    /// Positive prefers the host with the most free disk.
     pub disk_weight_multiplier: f64,
+    /// Negative prefers the host with the fewest operations under way.
     pub io_ops_weight_multiplier: f64,
+    /// Positive prefers the host with the most instances.
     pub num_instances_weight_multiplier: f64,
+    /// Positive prefers the newest hypervisor.
     pub hypervisor_version_weight_multiplier: f64,
+    /// Positive avoids hosts on which builds have failed.
     pub build_failure_weight_multiplier: f64,
+    /// How strongly a soft-affinity group is kept together. At least 0.
     pub soft_affinity_weight_multiplier: f64,
+    /// How strongly a soft-anti-affinity group is kept apart. At least 0.
     pub soft_anti_affinity_weight_multiplier: f64,
+    /// Positive prefers hosts whose instances have the same image properties.
     pub image_props_weight_multiplier: f64,
-    // The rest change nothing here. They are accepted so that Nova's settings load unchanged.
+    /// Accepted so that Nova's settings load. It changes nothing.
     pub cross_cell_move_weight_multiplier: f64,
+    /// Accepted so that Nova's settings load. It changes nothing. At least 0.
     pub pci_weight_multiplier: f64,
+    /// Accepted so that Nova's settings load. It changes nothing.
     pub available_filters: Vec<String>,
+    /// Accepted so that Nova's settings load. It changes nothing.
     pub track_instance_changes: bool,
+    /// Accepted so that Nova's settings load. It changes nothing.
     pub pci_in_placement: bool,
 }
 
@@ -148,13 +188,13 @@ impl Default for FilterScheduler {
     }
 }
 
-/// Section `[scheduler]`.
+/// The limits on scheduling one request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scheduler {
-    /// How many hosts an instance may be sent to before it is refused.
+    /// How many hosts an instance may be sent to before it is refused. At least 1.
     pub max_attempts: u32,
-    /// Accepted and ignored: every host is considered.
+    /// Accepted and ignored, since every host is considered. At least 1.
     pub max_placement_results: u32,
 }
 
@@ -164,17 +204,19 @@ impl Default for Scheduler {
     }
 }
 
-/// Section `[metrics]`.
+/// How the metrics that hosts report are weighed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Metrics {
-    /// Entries of the form `name=ratio`.
+    /// The metrics that MetricsWeigher adds up, as `name=ratio`. Other entries are skipped with a warning.
     pub weight_setting: Vec<String>,
+    /// Positive prefers the host with the highest sum.
     pub weight_multiplier: f64,
-    /// A host that lacks one of the metrics is refused, rather than weighed as unavailable.
+    /// A host that lacks one of those metrics is refused.
     pub required: bool,
+    /// What a host that lacks a metric weighs, if `required` is false.
     pub weight_of_unavailable: f64,
-    /// Where MetricsCost puts such a host: 0 is level with the lowest, and 1 with the highest.
+    /// Where MetricsCost puts such a host: 0 is level with the lowest sum, and 1 with the highest.
     pub weight_multiplier_of_unavailable: f64,
 }
 

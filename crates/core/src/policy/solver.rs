@@ -6,33 +6,43 @@ use serde::{Deserialize, Serialize};
 
 use super::{BadSetting, registry};
 
-/// Section `[solver_scheduler]`.
+/// [Joint placement](solver.md), with [Cisco's constraints and
+/// costs](solver.md#ciscos-constraints-and-costs).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SolverScheduler {
-    /// Unset, placement is greedy.
+    /// `fast` or `exact`, or Cisco's `FastSolver` or `PulpSolver`. Without one, workers place greedily.
     pub scheduler_host_solver: Option<String>,
-    /// In place of `enabled_filters`.
+    /// Constraints or filters, in place of `enabled_filters`.
     pub scheduler_solver_constraints: Option<Vec<String>>,
-    /// In place of `weight_classes`.
+    /// Costs or weighers, in place of `weight_classes`.
     pub scheduler_solver_costs: Option<Vec<String>>,
-    /// How long a solve may take offline.
+    /// How long one batch may take in `plan --joint`. Above 0, and at most 86400.
     pub pulp_solver_timeout_seconds: f64,
-    /// How long one may take in a worker.
+    /// How long one batch may take in a worker. Above 0, and at most 10.
     pub worker_timeout_seconds: f64,
-    /// The most waiting requests that a worker solves together.
+    /// The most requests that a worker solves together. At least 1.
     pub max_batch_requests: u32,
+    /// TenantRackFilter's limit of racks for a project. At least 1.
     pub max_racks_per_tenant: u32,
-    /// A file of racks, for settings whose aggregates name none.
+    /// An INI file of [racks](placement.md#racks-and-spreading), relative to the working directory. It is
+    /// read only if no aggregate names a rack.
     pub rack_config: String,
     /// How the names of that file's sections begin, if they are racks.
     pub rack_config_prefix: String,
+    /// The multiplier of RamCost. Negative packs.
     pub ram_cost_multiplier: f64,
+    /// The multiplier of VcpuCost. Negative packs.
     pub vcpu_cost_multiplier: f64,
+    /// The multiplier of IoOpsCost.
     pub io_ops_cost_multiplier: f64,
+    /// The multiplier of MetricsCost.
     pub metrics_cost_multiplier: f64,
+    /// The multiplier of AffinityCost.
     pub affinity_cost_multiplier: f64,
+    /// The multiplier of AntiAffinityCost.
     pub anti_affinity_cost_multiplier: f64,
+    /// The multiplier of TenantRackAffinityCost.
     pub tenant_rack_affinity_cost_multiplier: f64,
 }
 

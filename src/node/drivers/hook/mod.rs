@@ -19,11 +19,11 @@ use crate::model::Name;
 /// The exit code for an action that the hook does not have. Interpreters use 1 and 2 for their own faults.
 const UNSUPPORTED: i32 = 3;
 
-/// `[hook]`.
+/// The [hook driver](drivers.md#hook).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// The program, then its arguments.
+    /// The program, then its arguments, as a list.
     pub command: Vec<String>,
     /// Seconds that an action may take.
     pub timeout: NonZeroU32,

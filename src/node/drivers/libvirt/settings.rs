@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// `[libvirt]`. In the options for migration, `%s` stands for the destination's name, as in Nova.
+/// The [libvirt driver](drivers.md#libvirt). In the options for migration, `%s` stands for the destination's
+/// name, as in Nova.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// The daemon of this machine. Nova's empty value picks the default.
+    /// The daemon, which must be on this machine. An empty value means the default.
     pub connection_uri: String,
-    /// `kvm`, `qemu`, or `auto` for the first of them that libvirt offers.
+    /// `kvm`, `qemu` (emulation, which is slow), or `auto` for KVM where libvirt offers it.
     pub virt_type: String,
     /// The images, which guests' disks go on reading.
     pub image_dir: PathBuf,
@@ -19,21 +20,23 @@ pub struct Settings {
     pub instance_dir: PathBuf,
     /// A libvirt network's name, `bridge:NAME`, or `none`.
     pub network: String,
-    /// The daemon of another host.
+    /// The destination's daemon, also for cold moves.
     pub live_migration_uri: String,
-    /// Whether QEMU sends a running guest over TLS of its own, and not through SSH.
+    /// Sends a running guest with [QEMU's TLS](drivers.md#migration), and not through SSH.
     pub live_migration_with_native_tls: bool,
-    /// Where the folder for the sockets that SSH forwards is made. It is the same on all hosts.
+    /// Holds the folder `zonecast`, with the sockets that SSH forwards for a live migration. It must be the
+    /// same on all hosts.
     pub migration_socket_dir: String,
-    /// Where a running guest's memory and disks are sent, if not through SSH.
+    /// Where a running guest's memory and disks are sent, if not through SSH. Without TLS they are
+    /// unencrypted. With TLS, empty means `tcp://%s`.
     pub migration_data_uri: String,
     /// Where the destination listens for them. Empty means the address in `migration_data_uri`.
     pub migration_listen_address: String,
     /// Seconds that a guest has to shut down before its power is cut.
     pub stop_timeout: u32,
-    /// Seconds that a command may take.
+    /// Seconds for each run of `virsh` or `qemu-img`.
     pub command_timeout: NonZeroU32,
-    /// The same for one that saves, restores or sends a guest's memory or disk.
+    /// Seconds for suspending, for resuming and for each step of a migration.
     pub transfer_timeout: NonZeroU32,
 }
 

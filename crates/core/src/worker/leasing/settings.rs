@@ -8,33 +8,57 @@ use crate::lease::{
 };
 use crate::model::lease::Seconds;
 
-/// Those that the scheduler has too mean the same here.
+/// How [leases](leases.md) are scheduled. Give all workers the same values. A change does not affect the
+/// plans that were already made.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LeaseSettings {
+    /// How many best-effort leases may book a future start, while later ones fill the gaps: `off` (none, and
+    /// strictly in order), `aggressive` (one), `intermediate` or `conservative` (all).
     pub backfilling: Backfilling,
+    /// How many may book a future start under `intermediate`.
     pub backfilling_reservations: u32,
+    /// With `ar-preempts-everything`, a reservation takes room from preemptible best-effort leases. The other
+    /// values are `deadline` and `no-preemption`.
     pub policy_preemption: PreemptionPolicy,
+    /// With `greedy`, a lease prefers hosts that have few others. With `no-policy` it takes the first.
     pub policy_host_selection: HostSelectionPolicy,
+    /// Which preempted leases are suspended, and not destroyed: `all`, `serial-only` (those of one instance)
+    /// or `none`.
     pub suspension: Suspension,
+    /// MB of memory that a host saves in a second.
     pub suspend_rate: f64,
+    /// MB of memory that a host restores in a second.
     pub resume_rate: f64,
+    /// Seconds to allow for suspending an instance, whatever its memory.
     pub override_suspend_time: Option<Seconds>,
+    /// Seconds to allow for resuming an instance, whatever its memory.
     pub override_resume_time: Option<Seconds>,
+    /// A run that ends in suspension must last 1 + this many times its overheads.
     pub scheduling_threshold_factor: f64,
+    /// The shortest such run in seconds, in place of that factor.
     pub force_scheduling_threshold: Option<Seconds>,
+    /// Whether a suspended lease may resume on other hosts: `no`, `yes`, or `yes-notransfer` to allow no time
+    /// for the move.
     pub migration: MigrationMode,
+    /// Seconds for which a lease keeps its room after its instances are told to stop.
     pub shutdown_time: Seconds,
+    /// Nothing is planned to start sooner than this many seconds from now.
     pub non_schedulable_interval: Seconds,
+    /// Mbit/s at which images and migrations are expected to travel.
     pub imagetransfer_bandwidth: i64,
-    /// How long before a lease's end its owner is told.
+    /// Seconds before a lease's end at which `lease_ending` is published.
     pub notice_time: u32,
-    /// How long the instances of a lease that a jump in time has ended are kept.
+    /// When a jump in time ends a lease, its instances stay suspended for this many seconds before they are
+    /// destroyed.
     pub grace_time: u32,
+    /// The longest lease, in seconds.
     pub max_duration: u32,
-    /// How far ahead a start or a deadline may be.
+    /// How many seconds ahead a start or a deadline may be.
     pub max_advance: u32,
+    /// The most leases that have not ended, in the zone.
     pub max_leases: u32,
+    /// The most leases that have not ended, for one project.
     pub max_leases_per_project: u32,
 }
 
