@@ -12,6 +12,8 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzzing;
 mod http;
+#[cfg(test)]
+mod manual;
 mod node;
 mod replay;
 mod service;

@@ -9,7 +9,8 @@ use config::{Map, Value};
 use super::source::Source;
 use super::values::{Parsed, shown};
 use crate::lease::{BadSetting, Settings};
-use crate::settings::{Error, Lenient, Origin, ini, nearest};
+use crate::model::{Tolerance, suggest};
+use crate::settings::{Error, Lenient, Origin, ini};
 
 /// The options of a replay, beside the scheduler's settings.
 const OWN: &[&str] = &[
@@ -158,7 +159,7 @@ fn honoured(typed: &str) -> Parsed<&'static str> {
         if let Some(reason) = reason_to_ignore(typed) {
             return format!("{} has no effect: {reason}", shown(typed));
         }
-        let nearest = nearest(typed, HONOURED.iter().map(|name| (name, name.to_string())));
+        let nearest = suggest(typed, HONOURED.iter().map(|name| (name, name)), Tolerance::Similar);
         let hint = nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
         format!("unknown option {}{hint}", shown(typed))
     })

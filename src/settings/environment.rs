@@ -1,9 +1,10 @@
 //! Reads options from `ZONECAST_*` variables.
 
-use super::error::{Origin, nearest};
+use super::error::Origin;
 use super::given::Assignment;
 use super::nova_names;
 use super::schema::{DEFAULT, Key, Schema};
+use crate::model::{Tolerance, suggest};
 
 const PREFIX: &str = "ZONECAST_";
 
@@ -56,6 +57,7 @@ fn ignored(typed: &str, schema: &Schema) -> String {
         return format!("{PREFIX}{typed} is ignored, as its option is Nova's and is not read");
     }
     let spellings = schema.keys().flat_map(|key| [(key, usual_name(key)), (key, key.name.clone())]);
-    let advice = nearest(typed, spellings).map(|key| format!("; did you mean {PREFIX}{}?", usual_name(key)));
+    let meant = suggest(typed, spellings, Tolerance::Similar);
+    let advice = meant.map(|key| format!("; did you mean {PREFIX}{}?", usual_name(key)));
     format!("{PREFIX}{typed} is ignored, as it names no option{}", advice.unwrap_or_default())
 }

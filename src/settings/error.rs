@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::model::{Tolerance, suggest};
+
 /// Where an option's value came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
@@ -55,23 +57,9 @@ pub(super) fn quoted(text: &str) -> String {
     }
 }
 
-/// The candidate that `typed` is most likely a misspelling of, if any is close.
-pub fn nearest<T>(typed: &str, candidates: impl IntoIterator<Item = (T, String)>) -> Option<T> {
-    const MIN_SIMILARITY: f64 = 0.6;
-    let typed = typed.to_lowercase();
-    candidates
-        .into_iter()
-        .map(|(candidate, name)| {
-            (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), candidate)
-        })
-        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, candidate)| candidate)
-}
-
 /// What to tell someone whose word is none of `known`: the nearest, or else all of them.
 pub(super) fn advice(typed: &str, known: &[&str]) -> String {
-    match nearest(typed, known.iter().map(|name| (name, name.to_string()))) {
+    match suggest(typed, known.iter().map(|name| (name, name)), Tolerance::Similar) {
         Some(name) => format!("did you mean `{name}`?"),
         None => format!("expected one of: {}", known.join(", ")),
     }

@@ -50,10 +50,10 @@ impl Given {
         Ok(())
     }
 
-    pub fn read<T: Default + Serialize + DeserializeOwned>(&self, part: &Part<T>) -> Result<T, Error> {
+    pub fn read<T: Default + Serialize + DeserializeOwned>(&self, part: Part) -> Result<T, Error> {
         let mut fields = Map::new();
         let mut sections: Map<String, Map<String, Value>> = Map::new();
-        for key in part.keys() {
+        for (key, _) in part.values(&T::default()) {
             let Some(value) = self.values.get(&key) else { continue };
             let table = match key.section {
                 Some(section) if part.within.is_none() => sections.entry(section).or_default(),

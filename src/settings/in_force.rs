@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    BUS, FLAVORS, HOOK, HTTP, Key, LEASES, LIBVIRT, LOGGING, NODE, NOVA_NODE, Origin, POLICY, RABBIT, RULES,
-    SIMULATED, Settings, TREE, ZONE,
-};
+use super::{Key, Origin, Settings};
 
 pub struct InForce {
     pub key: Key,
@@ -17,22 +14,7 @@ pub struct InForce {
 impl Settings {
     /// Sorted by section and name.
     pub fn in_force(&self) -> Vec<InForce> {
-        let mut values = [
-            RULES.values(&self.rules),
-            POLICY.values(&self.policy),
-            ZONE.values(&self.zone),
-            TREE.values(&self.tree),
-            FLAVORS.values(&self.catalogue),
-            LEASES.values(&self.leases),
-            HTTP.values(&self.http),
-            NODE.values(&self.node),
-            NOVA_NODE.values(&self.nova_node),
-            LIBVIRT.values(&self.libvirt),
-            HOOK.values(&self.hook),
-            SIMULATED.values(&self.simulated),
-            self.read_at_start(),
-        ]
-        .concat();
+        let mut values = self.values(|_| true);
         values.sort_by(|a, b| a.0.cmp(&b.0));
         let show = |(key, value): (Key, Value)| InForce {
             value: if key.name == "transport_url" {
@@ -48,13 +30,13 @@ impl Settings {
 
     /// The options that `newer` changes, and that a running worker cannot follow.
     pub fn needing_restart(&self, newer: &Self) -> Vec<String> {
-        let pairs = self.read_at_start().into_iter().zip(newer.read_at_start());
-        let changed = pairs.filter(|(old, new)| old != new).map(|((key, _), _)| key.to_string());
-        // A token's value is hidden, so it is compared apart.
-        changed.chain((self.http != newer.http).then(|| "http.token".to_owned())).collect()
-    }
-
-    fn read_at_start(&self) -> Vec<(Key, Value)> {
-        [BUS.values(&self.bus), RABBIT.values(&self.rabbit), LOGGING.values(&self.logging)].concat()
+        let [old, new] = [self, newer].map(|settings| settings.values(|part| part.needs_restart));
+        let changes = old.into_iter().zip(new).filter(|(old, new)| old != new);
+        let mut changed: Vec<_> = changes.map(|((key, _), _)| key.to_string()).collect();
+        // All tokens serialise as the same stars, so two of them are compared here.
+        if self.http.token.as_ref().zip(newer.http.token.as_ref()).is_some_and(|(old, new)| old != new) {
+            changed.push("http.token".to_owned());
+        }
+        changed
     }
 }

@@ -3,7 +3,8 @@
 //!
 //! Each module owns a serde type with `#[serde(default)]`. The options are read off its serialised
 //! defaults, so a new field is a new option. Avoid `flatten` and `skip_serializing_if` there: the
-//! first loses the types that text is converted to, and the second hides the option.
+//! first loses the types that text is converted to, and the second hides the option. The doc
+//! comments of these types become docs/settings.md, so write them for an operator.
 
 mod environment;
 mod error;
@@ -28,9 +29,11 @@ mod zones;
 
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use crate::{bus, http, ledger, node, policy, worker};
 pub use environment::FILE_VARIABLE;
-pub use error::{Error, Origin, nearest};
+pub use error::{Error, Origin};
 use given::Given;
 pub use in_force::InForce;
 pub use lenient::Lenient;
@@ -38,43 +41,60 @@ pub use logging::{Level, Logging};
 use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
 pub use text::{read_text, read_text_through};
 
-const RULES: Part<ledger::Rules> = Part::within(DEFAULT);
-const LOGGING: Part<Logging> = Part::within(DEFAULT);
-const BUS: Part<bus::Settings> = Part::within(DEFAULT);
-const RABBIT: Part<bus::RabbitSettings> = Part::within(RABBIT_SECTION);
-const ZONE: Part<zones::Zone> = Part::within(DEFAULT);
-const TREE: Part<zones::Tree> = Part::within("zones");
-const LEASES: Part<worker::LeaseSettings> = Part::within("leases");
-const HTTP: Part<http::Settings> = Part::within("http");
-const NODE: Part<node::Settings> = Part::within("node");
-const NOVA_NODE: Part<node::NovaSettings> = Part::within(DEFAULT);
-const LIBVIRT: Part<node::drivers::libvirt::Settings> = Part::within("libvirt");
-const HOOK: Part<node::drivers::hook::Settings> = Part::within("hook");
-const SIMULATED: Part<node::drivers::simulated::Settings> = Part::within("simulated");
-const POLICY: Part<policy::Settings> = Part::of_sections();
-const FLAVORS: Part<flavors::Catalogue> = Part::of_sections();
+/// Declares [`Settings`] and all that must visit each of its parts, from one list.
+macro_rules! settings {
+    ($($visibility:vis $field:ident: $type:ty = $part:expr,)*) => {
+        /// The settings in force.
+        #[derive(Clone, Default)]
+        pub struct Settings {
+            $($visibility $field: $type,)*
+            /// What was ignored, for the caller to log once logging has started.
+            pub warnings: Vec<String>,
+            origins: given::Origins,
+        }
+
+        impl Settings {
+            #[cfg(test)]
+            fn part_types() -> Vec<(Part, &'static str)> {
+                vec![$(($part, std::any::type_name::<$type>())),*]
+            }
+
+            fn from_given(given: Given, warnings: Vec<String>) -> Result<Self, Error> {
+                Ok(Self { $($field: given.read($part)?,)* warnings, origins: given.into_origins() })
+            }
+
+            /// The options of the parts that `include` picks, with their values.
+            fn values(&self, include: fn(Part) -> bool) -> Vec<(Key, Value)> {
+                let mut values = Vec::new();
+                $(if include($part) {
+                    values.extend($part.values(&self.$field));
+                })*
+                values
+            }
+        }
+    };
+}
+
+settings! {
+    pub rules: ledger::Rules = Part::within(DEFAULT),
+    pub policy: policy::Settings = Part::of_sections(),
+    pub bus: bus::Settings = Part::within(DEFAULT).needing_restart(),
+    pub rabbit: bus::RabbitSettings = Part::within(RABBIT_SECTION).needing_restart(),
+    pub logging: Logging = Part::within(DEFAULT).needing_restart(),
+    pub leases: worker::LeaseSettings = Part::within("leases"),
+    pub http: http::Settings = Part::within("http").needing_restart(),
+    pub node: node::Settings = Part::within("node"),
+    pub nova_node: node::NovaSettings = Part::within(DEFAULT),
+    pub libvirt: node::drivers::libvirt::Settings = Part::within("libvirt"),
+    pub hook: node::drivers::hook::Settings = Part::within("hook"),
+    pub simulated: node::drivers::simulated::Settings = Part::within("simulated"),
+    zone: zones::Zone = Part::within(DEFAULT),
+    tree: zones::Tree = Part::within("zones"),
+    catalogue: flavors::Catalogue = Part::of_sections(),
+}
 
 fn schema() -> Schema {
-    Schema::new(
-        [
-            RULES.defaults(),
-            LOGGING.defaults(),
-            BUS.defaults(),
-            RABBIT.defaults(),
-            ZONE.defaults(),
-            TREE.defaults(),
-            LEASES.defaults(),
-            HTTP.defaults(),
-            NODE.defaults(),
-            NOVA_NODE.defaults(),
-            LIBVIRT.defaults(),
-            HOOK.defaults(),
-            SIMULATED.defaults(),
-            POLICY.defaults(),
-            FLAVORS.defaults(),
-        ]
-        .concat(),
-    )
+    Schema::new(Settings::default().values(|_| true))
 }
 
 /// Where to look for settings. With none of these, the defaults are in force.
@@ -97,29 +117,6 @@ pub struct Flag {
     pub value: String,
 }
 
-/// The settings in force.
-#[derive(Clone)]
-pub struct Settings {
-    pub rules: ledger::Rules,
-    pub policy: policy::Settings,
-    pub bus: bus::Settings,
-    pub rabbit: bus::RabbitSettings,
-    pub logging: Logging,
-    pub leases: worker::LeaseSettings,
-    pub http: http::Settings,
-    pub node: node::Settings,
-    pub nova_node: node::NovaSettings,
-    pub libvirt: node::drivers::libvirt::Settings,
-    pub hook: node::drivers::hook::Settings,
-    pub simulated: node::drivers::simulated::Settings,
-    /// What was ignored, for the caller to log once logging has started.
-    pub warnings: Vec<String>,
-    zone: zones::Zone,
-    tree: zones::Tree,
-    catalogue: flavors::Catalogue,
-    origins: given::Origins,
-}
-
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         let schema = schema();
@@ -134,25 +131,7 @@ impl Settings {
             given::Assignment::new(key, flag.value.as_str().into(), Origin::Flag(flag.name))
         }))?;
 
-        let mut settings = Self {
-            rules: given.read(&RULES)?,
-            policy: given.read(&POLICY)?,
-            bus: given.read(&BUS)?,
-            rabbit: given.read(&RABBIT)?,
-            logging: given.read(&LOGGING)?,
-            leases: given.read(&LEASES)?,
-            http: given.read(&HTTP)?,
-            node: given.read(&NODE)?,
-            nova_node: given.read(&NOVA_NODE)?,
-            libvirt: given.read(&LIBVIRT)?,
-            hook: given.read(&HOOK)?,
-            simulated: given.read(&SIMULATED)?,
-            zone: given.read(&ZONE)?,
-            tree: given.read(&TREE)?,
-            catalogue: given.read(&FLAVORS)?,
-            warnings,
-            origins: given.into_origins(),
-        };
+        let mut settings = Self::from_given(given, warnings)?;
         ranges::check(&settings)?;
         zones::check(&settings)?;
         flavors::check(&settings)?;

@@ -9,6 +9,7 @@ use super::ini::{self, Expander, Fault, Setting};
 use super::older::URL_PARTS;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
 use super::{nova_names, unread};
+use crate::model::{Tolerance, suggest};
 
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
 const LOOKS_LIKE_JSON: &str = "this looks like JSON, which is read only from a file whose name ends in .json";
@@ -178,20 +179,11 @@ fn near_option(section: &str, typed: &str, schema: &Schema) -> Option<String> {
     if nova_names::has_option(Some(section), typed) {
         return None;
     }
-    // Few names pass this test, and it is much quicker than the next.
-    schema
-        .keys()
-        .chain(schema.aliases.keys())
-        .find(|key| key.section.is_some() && is_slip(typed, &key.name))?;
+    // Only a typo counts, since Nova has hundreds of options and many resemble ours.
+    let ours = schema.keys().chain(schema.aliases.keys()).filter(|key| key.section.is_some());
+    suggest(typed, ours.map(|key| (key, &key.name)), Tolerance::Typo)?;
     let meant = schema.meant_by(Some(section), typed)?;
     schema.reads(meant).then(|| format!("ignored {}", schema.unknown_option(Some(section), typed)))
-}
-
-/// Strict, since Nova has hundreds of options and many resemble ours.
-fn is_slip(typed: &str, name: &str) -> bool {
-    let most = if name.len() < 12 { 1 } else { 2 };
-    typed.len().abs_diff(name.len()) <= most
-        && strsim::damerau_levenshtein(&typed.to_lowercase(), &name.to_lowercase()) <= most
 }
 
 fn near_section(typed: &str, schema: &Schema) -> Option<String> {
@@ -201,8 +193,8 @@ fn near_section(typed: &str, schema: &Schema) -> Option<String> {
     let advice = if typed.to_lowercase().starts_with("aggregate") {
         "give aggregates in a TOML or JSON file, with a second --config".to_owned()
     } else {
-        let near =
-            schema.keys().filter_map(|key| key.section.as_deref()).find(|name| is_slip(typed, name))?;
+        let sections = schema.keys().filter_map(|key| key.section.as_deref());
+        let near = suggest(typed, sections.map(|name| (name, name)), Tolerance::Typo)?;
         format!("did you mean [{near}]?")
     };
     Some(format!("ignored section {}; {advice}", quoted(typed)))

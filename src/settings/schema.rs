@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::error::{advice, nearest, quoted};
+use super::error::{advice, quoted};
 use super::{nova_conf::is_cost_weight, nova_names, older};
+use crate::model::{Tolerance, suggest};
 
 /// The section of the options that have no other.
 pub const DEFAULT: &str = "DEFAULT";
@@ -41,32 +41,30 @@ impl fmt::Display for Key {
     }
 }
 
-/// A module's settings type, and where in a file it lies. Parts may share a section.
-pub struct Part<T> {
+/// Where in a file a module's settings type lies. Parts may share a section.
+#[derive(Clone, Copy)]
+pub struct Part {
     /// The section that holds the type's fields, unless they are sections themselves.
     pub within: Option<&'static str>,
-    settings: PhantomData<T>,
+    /// A running worker cannot follow a change to these options.
+    pub needs_restart: bool,
 }
 
-impl<T: Default + Serialize> Part<T> {
-    pub const fn within(section: &'static str) -> Self {
-        Self { within: Some(section), settings: PhantomData }
+impl Part {
+    pub fn within(section: &'static str) -> Self {
+        Self { within: Some(section), needs_restart: false }
     }
 
-    pub const fn of_sections() -> Self {
-        Self { within: None, settings: PhantomData }
+    pub fn of_sections() -> Self {
+        Self { within: None, needs_restart: false }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.defaults().into_iter().map(|(key, _)| key)
-    }
-
-    pub fn defaults(&self) -> Vec<(Key, Value)> {
-        self.values(&T::default())
+    pub fn needing_restart(self) -> Self {
+        Self { needs_restart: true, ..self }
     }
 
     /// Each option's value in `settings`.
-    pub fn values(&self, settings: &T) -> Vec<(Key, Value)> {
+    pub fn values<T: Default + Serialize>(self, settings: &T) -> Vec<(Key, Value)> {
         let fields = |settings| match serde_json::to_value(settings) {
             Ok(Value::Object(fields)) => fields,
             _ => unreachable!("a settings type is a struct"),
@@ -159,9 +157,9 @@ impl Schema {
     pub fn meant_by(&self, section: Option<&str>, typed: &str) -> Option<&Key> {
         let mut all: Vec<&Key> = nova_names::options().collect();
         all.extend(self.aliases.keys().chain(self.keys()));
-        // Of names that are equally like it, the last is taken.
+        // In a tie, an option of this section wins, and then one of ours over one of Nova's.
         all.sort_by_key(|key| key.section.as_deref() == section);
-        nearest(typed, all.into_iter().map(|key| (key, key.name.clone())))
+        suggest(typed, all.into_iter().rev().map(|key| (key, &key.name)), Tolerance::Similar)
     }
 
     /// Whether a key names an option, by today's name or an older one.

@@ -1,4 +1,5 @@
 mod nova_conf;
+mod reference;
 mod zones;
 
 use std::collections::BTreeMap;
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::*;
 
 const SAMPLE: &str = include_str!("../../../config/zonecast.toml");
-const MANUAL: &str = include_str!("../../../docs/settings.md");
+const MANUAL: &str =
+    concat!(include_str!("../../../docs/configuring.md"), include_str!("../../../docs/zones.md"));
 
 /// Calls `read` with the path of a file, and takes the folder out of its error.
 fn with_file<T>(name: &str, text: &str, read: impl FnOnce(PathBuf) -> Result<T, Error>) -> Result<T, String> {
@@ -221,9 +223,13 @@ fn a_new_type_brings_its_options_with_it_and_free_form_keys_keep_their_case() {
     }
     let read = |text: &str| {
         with_file("a.toml", text, |path| {
-            let (part, mut given) = (Part::<Fleet>::of_sections(), Given::default());
-            given.overlay(file::read(&path, &Schema::new(part.defaults()), &mut Vec::new())?)?;
-            given.read(&part)
+            let (part, mut given) = (Part::of_sections(), Given::default());
+            given.overlay(file::read(
+                &path,
+                &Schema::new(part.values(&Fleet::default())),
+                &mut Vec::new(),
+            )?)?;
+            given.read::<Fleet>(part)
         })
     };
     let hosts: Vec<_> = (0..100_000).map(|number| format!("h{number}")).collect();
@@ -256,10 +262,7 @@ fn the_sample_file_shows_every_option_at_its_default() {
 }
 
 #[test]
-fn the_manual_lists_every_option_and_its_examples_load() {
-    for key in schema().keys() {
-        assert!(MANUAL.contains(&format!("| `{}` |", key.name)), "the manual lacks {key}");
-    }
+fn the_manuals_examples_load() {
     let examples = MANUAL.split("```").filter_map(|block| block.split_once('\n'));
     let examples: Vec<_> =
         examples.filter(|(language, _)| ["toml", "json", "ini"].contains(language)).collect();

@@ -15,6 +15,7 @@ mod request_id;
 mod resources;
 mod role;
 mod spelling;
+mod suggest;
 mod topics;
 mod units;
 
@@ -34,7 +35,8 @@ pub use request::{
 pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};
 pub use role::Role;
-pub use spelling::{canonical_image_property, lower_case, nearest, nearest_hint};
+pub use spelling::{canonical_image_property, lower_case};
+pub use suggest::{Tolerance, nearest, nearest_hint, suggest};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};
 pub use units::{Unit, UnitOverride};
 

@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::Name;
-
 /// A host's name as it is looked up where letter case is disregarded.
 pub fn lower_case(name: &str) -> Cow<'_, str> {
     if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -11,17 +9,6 @@ pub fn lower_case(name: &str) -> Cow<'_, str> {
     } else {
         name.into()
     }
-}
-
-/// The name that is most like one that was mistyped.
-pub fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a Name>) -> Option<&'a Name> {
-    let typed = lower_case(typed.trim());
-    names.min_by_key(|name| strsim::osa_distance(&lower_case(name), &typed))
-}
-
-/// The end of a sentence that says that a name is unknown.
-pub fn nearest_hint<'a>(typed: &str, names: impl Iterator<Item = &'a Name>) -> String {
-    nearest(typed, names).map(|name| format!("; the nearest name is {name:?}")).unwrap_or_default()
 }
 
 /// An image property's value as Nova spells it.

@@ -3,6 +3,7 @@
 use super::filters::CONSTRAINTS;
 use super::pipeline::Multiplier;
 use super::{BadSetting, Filter, Rule, Weigher, Weighing};
+use crate::model::{Tolerance, suggest};
 
 /// The filters and weighers that a program adds to the built-in ones.
 #[derive(Clone, Default)]
@@ -99,12 +100,7 @@ pub(super) fn find<'a, T>(
         return Ok(found);
     }
     // A name that is far from all is a plug-in of Nova's or of the operator's, and no misspelling.
-    let problem = match known
-        .iter()
-        .map(name)
-        .filter(|name| is_slip(&wanted, name))
-        .min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase()))
-    {
+    let problem = match meant_by(&wanted, known.iter().map(name)) {
         Some(nearest) => format!("{path:?} is unknown; the nearest name is {nearest}"),
         None => format!(
             "zonecast has no {path:?} for this option, and loads no Python; remove it, or see docs/placement.md"
@@ -113,8 +109,12 @@ pub(super) fn find<'a, T>(
     Err(BadSetting { entry: Some(path.into()), ..BadSetting::new(option, problem) })
 }
 
-/// Whether `typed` is `name` with a slip or two of the fingers, or without its end.
-fn is_slip(typed: &str, name: &str) -> bool {
-    let [typed, name] = [typed, name].map(|text| text.to_lowercase().replace('_', ""));
-    strsim::osa_distance(&typed, &name) <= 2 || (typed.len() >= 3 && name.starts_with(&typed))
+/// The name that `typed` is a typo of, or else the shortest that starts with it. Underscores do not count.
+fn meant_by<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |text: &str| text.to_lowercase().replace('_', "");
+    let typed = plain(typed);
+    let names: Vec<_> = names.map(|name| (name, plain(name))).collect();
+    let completions = names.iter().filter(|(_, plain)| typed.len() >= 3 && plain.starts_with(&typed));
+    suggest(&typed, names.iter().cloned(), Tolerance::Typo)
+        .or_else(|| suggest(&typed, completions.cloned(), Tolerance::Any))
 }

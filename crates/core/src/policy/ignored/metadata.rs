@@ -1,7 +1,6 @@
 //! The keys of an aggregate's metadata, and the rules that read them.
 
-use super::near_miss::near_miss;
-use super::{Cause, Ignored, Source};
+use super::{Cause, Ignored, Source, near_miss};
 use crate::model::{AVAILABILITY_ZONE, COMPUTE};
 use crate::policy::filters::Zone;
 use crate::policy::{Policy, RACK};

@@ -3,13 +3,12 @@
 //! A key that is unknown, and like no known one, is its user's own: a custom rule or a host may read it.
 
 mod metadata;
-mod near_miss;
 mod request;
 
 use std::fmt;
 
 use super::filters::quote;
-use crate::model::Name;
+use crate::model::{Name, Tolerance, lower_case, suggest};
 pub use metadata::misspelt_metadata;
 
 /// One thing that was asked for in vain.
@@ -59,6 +58,17 @@ pub enum Cause {
 /// Whether a built-in rule of this name is a filter, and not a weigher.
 fn is_filter(rule: &str) -> bool {
     !rule.ends_with("Weigher") && !rule.ends_with("Cost")
+}
+
+/// The known key that `typed` was probably meant to be, unless it is one.
+fn near_miss(typed: &str, known: impl Iterator<Item = &'static str> + Clone) -> Option<&'static str> {
+    if known.clone().any(|key| key == typed) {
+        return None;
+    }
+    // A short key is one edit away from many real words, so only its plural counts as a typo.
+    let lower = lower_case(typed);
+    let known = known.filter(|&key| key.len() > 4 || lower == key || lower.strip_suffix('s') == Some(key));
+    suggest(&lower, known.map(|key| (key, key)), Tolerance::Typo)
 }
 
 impl Ignored {

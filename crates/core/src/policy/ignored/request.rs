@@ -1,7 +1,6 @@
 //! The hints, extra specs, image properties, group and zone of a request, and the rules that read them.
 
-use super::near_miss::near_miss;
-use super::{Cause, Ignored, Source};
+use super::{Cause, Ignored, Source, near_miss};
 use crate::model::{
     AVAILABILITY_ZONE, GroupPolicy, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, feature_properties,
     feature_specs, lower_case,
