@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{BrokerArgs, Failure};
 use crate::policy::Registry;
-use crate::settings::{InForce, Origin};
+use crate::settings::{EffectiveOption, Origin};
 
 /// People see this much of a list. `--json` shows it all.
 const MAX_ITEMS_SHOWN: usize = 20;
@@ -36,14 +36,14 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Failure> {
     written.and_then(|()| out.flush()).map_err(Failure::Output)
 }
 
-fn write_json(out: &mut impl Write, options: Vec<InForce>) -> io::Result<()> {
-    let entry = |InForce { key, value, origin }| {
+fn write_json(out: &mut impl Write, options: Vec<EffectiveOption>) -> io::Result<()> {
+    let entry = |EffectiveOption { key, value, origin }| {
         (key.to_string(), json!({"value": value, "origin": source(&origin)}))
     };
     writeln!(out, "{:#}", Value::Object(options.into_iter().map(entry).collect::<Map<_, _>>()))
 }
 
-fn write_text(out: &mut impl Write, options: &[InForce]) -> io::Result<()> {
+fn write_text(out: &mut impl Write, options: &[EffectiveOption]) -> io::Result<()> {
     if options.is_empty() {
         return writeln!(out, "Every option is at its default; --all shows them.");
     }
@@ -51,7 +51,7 @@ fn write_text(out: &mut impl Write, options: &[InForce]) -> io::Result<()> {
         if let Some(name) = &section[0].key.section {
             writeln!(out, "{}[{name}]", if at == 0 { "" } else { "\n" })?;
         }
-        for InForce { key, value, origin } in section {
+        for EffectiveOption { key, value, origin } in section {
             writeln!(out, "{:<56}  # {}", format!("{} = {}", key.name, summary(value)), source(origin))?;
         }
     }

@@ -2,12 +2,12 @@
 //!
 //! [`Options`] become a [`Setup`], which loads a workload. [`replay`] turns that into a [`Run`].
 
-mod account;
 pub mod chart;
 mod disks;
+mod event_loop;
 mod options;
+mod outcome;
 mod read;
-mod run;
 mod setup;
 mod source;
 mod summary;
@@ -16,8 +16,8 @@ mod tests;
 pub mod values;
 mod workload;
 
-pub use account::{Outcome, Phase, Run, Span};
+pub use event_loop::replay;
 pub use options::Options;
-pub use run::replay;
+pub use outcome::{Outcome, Phase, Run, Span};
 pub use setup::Setup;
 pub use summary::{Summary, side_by_side};

@@ -4,14 +4,14 @@ use jiff::civil::DateTime;
 
 use super::options::Options;
 use super::values::{self, MAX_SECONDS, Parsed, boolean, choice, shown, whole};
-use super::workload::Recipe;
+use super::workload::WorkloadSpec;
 use crate::lease::Settings;
 use crate::model::lease::Seconds;
 use crate::settings::Error;
 
 pub struct Setup {
     pub name: String,
-    pub recipe: Recipe,
+    pub workload: WorkloadSpec,
     pub status_every_s: Option<Seconds>,
     pub(super) scheduling: Settings,
     pub(super) stop: Stop,
@@ -32,12 +32,12 @@ impl Setup {
     /// With an empty `name`, the run is named after its trace.
     pub fn new(name: String, options: &Options) -> Result<Self, Error> {
         options.get("mode", |text| choice(text, &[("simulated", ())]))?;
-        let recipe = Recipe::new(options)?;
+        let workload = WorkloadSpec::new(options)?;
         let epoch = options.get("starttime", date)?;
         let minutes = options.get("status-message-interval", |text| whole(text, 0..=MAX_SECONDS))?;
         Ok(Self {
-            name: if name.is_empty() { recipe.trace_name() } else { name },
-            recipe,
+            name: if name.is_empty() { workload.trace_name() } else { name },
+            workload,
             status_every_s: minutes.filter(|minutes| *minutes > 0).map(|minutes| minutes * 60),
             scheduling: options.scheduling()?,
             stop: stop(options, epoch)?,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::account::{Outcome, Phase, Run};
-use super::values::spoken;
+use super::outcome::{Outcome, Phase, Run};
+use super::values::show_duration;
 use crate::model::lease::{Kind, State};
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -162,7 +162,7 @@ pub fn side_by_side(runs: &[Run]) -> Vec<(String, Vec<String>)> {
     let count = |count: usize| (count > 0).then(|| count.to_string());
     let decimal = |number: f64| (number > 0.0).then(|| format!("{number:.2}"));
     let percent = |share: f64| format!("{:.1}%", share * 100.0);
-    let wait = |it: &Summary, seconds| (it.best_effort_completed > 0).then(|| spoken(seconds));
+    let wait = |it: &Summary, seconds| (it.best_effort_completed > 0).then(|| show_duration(seconds));
     row("leases", &|it| Some(it.leases.to_string()));
     for kind in runs.first().into_iter().flat_map(|run| run.summary.by_type.keys()) {
         row(&format!("{kind} completed"), &|it| {
@@ -174,7 +174,7 @@ pub fn side_by_side(runs: &[Run]) -> Vec<(String, Vec<String>)> {
     row("failed", &|it| count(it.failed));
     row("unfinished", &|it| count(it.unfinished));
     row("jobs skipped", &|it| count(it.skipped));
-    row("makespan", &|it| Some(spoken(it.makespan)));
+    row("makespan", &|it| Some(show_duration(it.makespan)));
     row("utilisation", &|it| Some(percent(it.utilisation)));
     row("lost work", &|it| {
         (it.killed_runs > 0).then(|| percent(it.utilisation_with_lost_work - it.utilisation))

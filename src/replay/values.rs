@@ -42,7 +42,7 @@ pub fn seconds(text: &str) -> Parsed<i64> {
     decimal(text, 0.0..=MAX_SECONDS as f64).map(|seconds| seconds.ceil() as i64)
 }
 
-/// The same, or -1 for none.
+/// A number of seconds, or -1 for none.
 pub fn seconds_if_known(text: &str) -> Parsed<Option<i64>> {
     decimal(text, -1.0..=MAX_SECONDS as f64).map(|seconds| (seconds >= 0.0).then_some(seconds.ceil() as i64))
 }
@@ -74,7 +74,7 @@ pub fn clock(text: &str) -> Parsed<i64> {
         .ok_or_else(|| format!("expected [DD:]HH:MM:SS, up to 100 years, found {}", shown(text)))
 }
 
-/// A time in either form.
+/// A time, as seconds or as a clock time.
 pub fn time(text: &str) -> Parsed<i64> {
     if text.contains(':') { clock(text) } else { seconds(text) }
 }
@@ -106,7 +106,7 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 }
 
 /// A length of time for a person, in its two largest units, such as "3h 20m".
-pub fn spoken(seconds: i64) -> String {
+pub fn show_duration(seconds: i64) -> String {
     let parts =
         [(seconds / 86_400, "d"), (seconds / 3600 % 24, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s")];
     let largest = parts.iter().skip_while(|(count, _)| *count == 0).take(2);
@@ -144,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn lengths_are_spoken_in_two_units() {
-        assert_eq!([0, 59, 3600, 3725, 90_061].map(spoken), ["0s", "59s", "1h", "1h 2m", "1d 1h"]);
+    fn durations_are_shown_in_two_units() {
+        assert_eq!([0, 59, 3600, 3725, 90_061].map(show_duration), ["0s", "59s", "1h", "1h 2m", "1d 1h"]);
     }
 }

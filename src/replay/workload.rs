@@ -21,12 +21,12 @@ pub struct Workload {
 }
 
 /// Where a workload comes from, and what is done to it.
-pub struct Recipe {
+pub struct WorkloadSpec {
     trace: PathBuf,
     injected: Option<PathBuf>,
     annotations: Option<PathBuf>,
     site: Site,
-    swf: swf::Choices,
+    swf: swf::Selection,
     overhead: Overhead,
     memory_mb: Option<i64>,
 }
@@ -44,7 +44,7 @@ struct Overhead {
     boot_s: Seconds,
 }
 
-impl Recipe {
+impl WorkloadSpec {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let memory_mb =
             options.get("override-memory", |text| whole(text, -1..=MAX_AMOUNT))?.filter(|mb| *mb >= 0);
@@ -67,7 +67,7 @@ impl Recipe {
             injected: options.path("injectionfile")?,
             annotations: options.path("annotationfile")?,
             site: site.unwrap_or(Site::InTrace),
-            swf: swf::Choices {
+            swf: swf::Selection {
                 processors_per_vm: per_vm.unwrap_or(1) as u32,
                 memory_mb,
                 queues: options.get("swf-queues", queues)?,
@@ -150,7 +150,7 @@ impl Overhead {
     }
 }
 
-/// Where a trace has used the injected leases' ids itself, they take the next million that is free.
+/// If the trace uses the injected leases' ids itself, they move to the next million that is free.
 fn inject(jobs: &mut Vec<Job>, injected: Vec<Job>) {
     let taken: HashSet<_> = jobs.iter().map(|job| job.id).collect();
     let clashes = injected.iter().any(|job| taken.contains(&(job.id + INJECTED_IDS)));

@@ -1,7 +1,7 @@
 //! Reads options from `ZONECAST_*` variables.
 
 use super::error::Origin;
-use super::given::Assignment;
+use super::layers::Assignment;
 use super::nova_names;
 use super::schema::{DEFAULT, Key, Schema};
 use crate::model::{Tolerance, suggest};

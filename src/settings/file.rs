@@ -6,7 +6,7 @@ use std::path::Path;
 use config::{FileFormat, Format, Map, Value, ValueKind};
 
 use super::error::{Error, Origin};
-use super::given::Assignment;
+use super::layers::Assignment;
 use super::schema::{Key, Schema};
 use super::{nova_conf, older, read_text};
 

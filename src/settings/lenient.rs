@@ -1,4 +1,4 @@
-//! Converts a value to the type that an option has, as its author meant it or not at all.
+//! Converts a value to the type that an option has, and refuses one that would lose its meaning.
 //!
 //! The `config` crate's own conversion will not do: it rounds 2.5 to a whole number, takes "yes"
 //! for 1, ignores unknown fields, and quotes values, which may be secrets, in its errors.

@@ -6,13 +6,13 @@
 //! first loses the types that text is converted to, and the second hides the option. The doc
 //! comments of these types become docs/settings.md, so write them for an operator.
 
+mod effective;
 mod environment;
 mod error;
 mod file;
 mod flavors;
-mod given;
-mod in_force;
 pub mod ini;
+mod layers;
 mod lenient;
 mod logging;
 mod nova_conf;
@@ -24,7 +24,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
-mod unread;
+mod unsupported;
 mod zones;
 
 use std::path::PathBuf;
@@ -32,10 +32,10 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::{bus, http, ledger, node, policy, worker};
+pub use effective::EffectiveOption;
 pub use environment::FILE_VARIABLE;
 pub use error::{Error, Origin};
-use given::Given;
-pub use in_force::InForce;
+use layers::Layers;
 pub use lenient::Lenient;
 pub use logging::{Level, Logging};
 use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
@@ -50,7 +50,7 @@ macro_rules! settings {
             $($visibility $field: $type,)*
             /// What was ignored, for the caller to log once logging has started.
             pub warnings: Vec<String>,
-            origins: given::Origins,
+            origins: layers::Origins,
         }
 
         impl Settings {
@@ -59,8 +59,8 @@ macro_rules! settings {
                 vec![$(($part, std::any::type_name::<$type>())),*]
             }
 
-            fn from_given(given: Given, warnings: Vec<String>) -> Result<Self, Error> {
-                Ok(Self { $($field: given.read($part)?,)* warnings, origins: given.into_origins() })
+            fn from_layers(layers: Layers, warnings: Vec<String>) -> Result<Self, Error> {
+                Ok(Self { $($field: layers.read($part)?,)* warnings, origins: layers.into_origins() })
             }
 
             /// The options of the parts that `include` picks, with their values.
@@ -120,18 +120,18 @@ pub struct Flag {
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         let schema = schema();
-        let mut given = Given::default();
+        let mut layers = Layers::default();
         let (variables, mut warnings) = environment::read(&sources.variables, &schema);
         for path in &sources.files {
-            given.overlay(file::read(path, &schema, &mut warnings)?)?;
+            layers.overlay(file::read(path, &schema, &mut warnings)?)?;
         }
-        given.overlay(variables)?;
-        given.overlay(sources.flags.iter().map(|flag| {
+        layers.overlay(variables)?;
+        layers.overlay(sources.flags.iter().map(|flag| {
             let key = Key::new(Some(DEFAULT), flag.option);
-            given::Assignment::new(key, flag.value.as_str().into(), Origin::Flag(flag.name))
+            layers::Assignment::new(key, flag.value.as_str().into(), Origin::Flag(flag.name))
         }))?;
 
-        let mut settings = Self::from_given(given, warnings)?;
+        let mut settings = Self::from_layers(layers, warnings)?;
         ranges::check(&settings)?;
         zones::check(&settings)?;
         flavors::check(&settings)?;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::error::{Error, Origin, quoted};
-use super::given::Assignment;
 use super::ini::{self, Expander, Fault, Setting};
+use super::layers::Assignment;
 use super::older::URL_PARTS;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
-use super::{nova_names, unread};
+use super::{nova_names, unsupported};
 use crate::model::{Tolerance, suggest};
 
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
@@ -34,7 +34,7 @@ pub fn read(
         let mut warn = |line, advice: Option<String>| {
             warnings.extend(advice.map(|advice| format!("{}: {advice}", at(line))));
         };
-        warn(line, unread::warning(setting));
+        warn(line, unsupported::warning(setting));
         let Some(section) = schema.section(setting.section) else {
             if other_sections.insert(setting.section) {
                 warn(section_line, near_section(setting.section, schema));

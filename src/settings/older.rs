@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::error::Error;
-use super::given::Assignment;
+use super::layers::Assignment;
 use super::lenient::Lenient;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION as RABBIT};
 
@@ -27,7 +27,7 @@ const RENAMED: &[(&str, &str, &str, &str)] = &[
     (DEFAULT, "max_racks_per_tenant", SOLVER, "max_racks_per_tenant"),
     (DEFAULT, "rack_config", SOLVER, "rack_config"),
     (DEFAULT, "rack_config_prefix", SOLVER, "rack_config_prefix"),
-    // These are not older: Nova falls back on them, which comes to the same.
+    // These names are current in Nova, which falls back on them. That has the effect of an alias.
     (DEFAULT, "initial_ram_allocation_ratio", DEFAULT, "ram_allocation_ratio"),
     (DEFAULT, "initial_cpu_allocation_ratio", DEFAULT, "cpu_allocation_ratio"),
     (DEFAULT, "initial_disk_allocation_ratio", DEFAULT, "disk_allocation_ratio"),

@@ -11,7 +11,7 @@ pub fn read_text(path: &Path, kind: &str, max_mb: u64) -> Result<String, Error> 
     read_text_through(|file| file, path, kind, max_mb)
 }
 
-/// The same for a file that `unpack` decodes. The limit is on what comes out, so it also ends a read
+/// Reads the text of a file that `unpack` decodes. The limit is on what comes out, so it also ends a read
 /// of an endless device, or of a small archive that unpacks to fill the memory.
 pub fn read_text_through<R: Read>(
     unpack: impl FnOnce(File) -> R,

@@ -66,7 +66,7 @@ struct Child {
     weight_scale: f64,
 }
 
-/// It is serialised only to be shown, and so as stars.
+/// A key is serialised only to be shown, so it becomes stars.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 struct Key(zones::Key);
@@ -163,7 +163,7 @@ impl Settings {
         }
     }
 
-    /// The ways to the children from a zone at `home`. After a reload, that is still where the
+    /// The links to the children from a zone at `home`. After a reload, that is still where the
     /// worker started, whatever the files say now.
     pub fn links(&self, home: &bus::Settings) -> Result<Links, Error> {
         let address = self.zones().address(&home.scheduler_topic);

@@ -97,7 +97,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 fn check_outputs(args: &Args, setups: &[Setup]) -> anyhow::Result<()> {
-    let inputs = args.config.iter().chain(setups.iter().flat_map(|setup| setup.recipe.files()));
+    let inputs = args.config.iter().chain(setups.iter().flat_map(|setup| setup.workload.files()));
     let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
     for path in args.csv.iter().chain(args.chart.iter().map(|(path, _)| path)) {
         if path.canonicalize().is_ok_and(|path| inputs.contains(&path)) {
@@ -111,7 +111,7 @@ fn check_outputs(args: &Args, setups: &[Setup]) -> anyhow::Result<()> {
 }
 
 fn replay(setup: &Setup, keeps_hosts: bool) -> Result<Run, Failure> {
-    let workload = setup.recipe.load()?;
+    let workload = setup.workload.load()?;
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} leases, {eta} left");
     // It shows only on a terminal.
     let bar = ProgressBar::new(workload.jobs.len() as u64)

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 
 use crate::model::Markup;
-use crate::replay::values::spoken;
+use crate::replay::values::show_duration;
 
 pub const WIDTH: f64 = 1200.0;
 pub const LEFT: f64 = 72.0;
@@ -81,7 +81,7 @@ impl Canvas {
         };
         for time in self.ticks() {
             let date = epoch.and_then(|epoch| epoch.checked_add(SignedDuration::from_secs(time)).ok());
-            let label = date.map_or_else(|| spoken(time), |date| date.strftime(format).to_string());
+            let label = date.map_or_else(|| show_duration(time), |date| date.strftime(format).to_string());
             self.text("centre", LEFT + self.columns(time, time).start, self.top, &label)?;
         }
         self.top += 12.0;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::canvas::{Canvas, LEFT, RIGHT, round_above};
 use super::class;
 use crate::model::Markup;
-use crate::replay::account::{Outcome, Phase, Run, Span};
-use crate::replay::values::spoken;
+use crate::replay::outcome::{Outcome, Phase, Run, Span};
+use crate::replay::values::show_duration;
 
 const MAX_HEIGHT: f64 = 576.0;
 /// With more steps than this, those that cover no pixel's centre are left out. That bounds the file's size.
@@ -118,8 +118,8 @@ fn draw_bar(canvas: &mut Canvas, Bar { lease, step, .. }: &Bar, blocks: &[Range<
         canvas.body,
         "<g><title>Lease {id}{user}: {:?} at {} for {}\nVMs: {}{image}</title>",
         step.phase,
-        spoken(step.start),
-        spoken(step.end - step.start),
+        show_duration(step.start),
+        show_duration(step.end - step.start),
         lease.vms
     )?;
     for block in blocks {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::canvas::{COLUMNS, Canvas, LEFT};
 use super::{LEGEND, class};
-use crate::replay::account::{Phase, Run};
+use crate::replay::outcome::{Phase, Run};
 
 pub fn cpu(canvas: &mut Canvas, run: &Run) -> fmt::Result {
     let edges = canvas.plot("CPU in use", 110.0)?;

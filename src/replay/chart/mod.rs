@@ -7,7 +7,7 @@ mod load;
 use std::fmt::{self, Write};
 use std::ops::Range;
 
-use super::account::{Phase, Run};
+use super::outcome::{Phase, Run};
 use super::summary::side_by_side;
 use crate::model::Markup;
 use crate::model::lease::Kind;

@@ -38,13 +38,13 @@ pub struct Trace {
 }
 
 /// Tells the form from the content, since two of them share an extension.
-pub fn trace(source: &Source, choices: &swf::Choices) -> Result<Trace, Error> {
+pub fn trace(source: &Source, selection: &swf::Selection) -> Result<Trace, Error> {
     let Some((_, first)) = source.records().next() else { return Ok(Trace::default()) };
     let fields = first.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).count();
     if first.starts_with('<') {
         lwf::read(source)
     } else if fields == swf::FIELDS.len() || source.is_named("swf") {
-        swf::read(source, choices)
+        swf::read(source, selection)
     } else {
         lwf_text::read(source)
     }

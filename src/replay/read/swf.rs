@@ -38,7 +38,7 @@ const CANCELLED: i64 = 5;
 const PARTS: Range<i64> = 2..5;
 
 /// Which jobs to take, and what VMs to make of them.
-pub struct Choices {
+pub struct Selection {
     pub processors_per_vm: u32,
     /// In place of what each job asks for.
     pub memory_mb: Option<i64>,
@@ -46,9 +46,9 @@ pub struct Choices {
     pub window: Range<Seconds>,
 }
 
-pub fn read(source: &Source, choices: &Choices) -> Result<Trace, Error> {
+pub fn read(source: &Source, selection: &Selection) -> Result<Trace, Error> {
     let mut reader = Reader {
-        choices,
+        selection,
         attributes: ATTRIBUTES.map(|(field, name)| (field, name.into())),
         demand: cores_and_memory(1, 0),
         ids: Ids::default(),
@@ -61,7 +61,7 @@ pub fn read(source: &Source, choices: &Choices) -> Result<Trace, Error> {
 }
 
 struct Reader<'a> {
-    choices: &'a Choices,
+    selection: &'a Selection,
     /// These two are cloned for each job, so that all jobs share the names in them.
     attributes: [(usize, Name); 4],
     demand: Amounts,
@@ -71,7 +71,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn line(&mut self, line: &str) -> Parsed<()> {
-        let Choices { queues, window, .. } = self.choices;
+        let Selection { queues, window, .. } = self.selection;
         let fields = Columns::split(line, &FIELDS)?;
         let (submitted, queue) = (fields.get(2, seconds)?, fields.get(15, label)?);
         let id = fields.get(1, |text| whole(text, 0..=MAX_ID))?;
@@ -98,8 +98,8 @@ impl Reader<'_> {
         else {
             return Ok(None);
         };
-        let per_vm = self.choices.processors_per_vm;
-        let memory_mb = self.choices.memory_mb.map_or_else(|| fields.get(10, memory_mb), Ok)?;
+        let per_vm = self.selection.processors_per_vm;
+        let memory_mb = self.selection.memory_mb.map_or_else(|| fields.get(10, memory_mb), Ok)?;
         let mut demand = self.demand.clone();
         demand.get_mut(MEMORY).into_iter().for_each(|memory| memory.fill(memory_mb));
         let mut terms = Terms {

@@ -104,7 +104,7 @@ impl<'a> Element<'a> {
         self.list_beside(name, &[])
     }
 
-    /// The same, without the children that have one of the `other` names.
+    /// The children, which must all have this name. Those with one of the `other` names are skipped.
     pub fn list_beside(self, name: &str, other: &[&str]) -> impl Iterator<Item = Result<Self, Error>> {
         let rest = self.elements().filter(|child| !other.iter().any(|name| child.is(name)));
         rest.map(move |child| if child.is(name) { Ok(child) } else { Err(child.unexpected(&[name])) })

@@ -28,7 +28,7 @@ fn try_load(files: &[(&str, &str)], options: &str) -> Result<(Setup, Workload), 
 
 fn load_config(path: &Path) -> Result<(Setup, Workload), Error> {
     let setup = Setup::new(String::new(), &Options::read(path)?)?;
-    let workload = setup.recipe.load()?;
+    let workload = setup.workload.load()?;
     Ok((setup, workload))
 }
 

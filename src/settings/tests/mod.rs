@@ -223,13 +223,13 @@ fn a_new_type_brings_its_options_with_it_and_free_form_keys_keep_their_case() {
     }
     let read = |text: &str| {
         with_file("a.toml", text, |path| {
-            let (part, mut given) = (Part::of_sections(), Given::default());
-            given.overlay(file::read(
+            let (part, mut layers) = (Part::of_sections(), Layers::default());
+            layers.overlay(file::read(
                 &path,
                 &Schema::new(part.values(&Fleet::default())),
                 &mut Vec::new(),
             )?)?;
-            given.read::<Fleet>(part)
+            layers.read::<Fleet>(part)
         })
     };
     let hosts: Vec<_> = (0..100_000).map(|number| format!("h{number}")).collect();

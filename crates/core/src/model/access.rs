@@ -8,10 +8,10 @@ use super::Name;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
-    /// An admin's.
+    /// An admin may act on any instance.
     #[default]
     All,
-    /// That of a message with no context. Forgetting one must not open every project.
+    /// The message has no context. Leaving it out must not open every project.
     Unowned,
     Tenant {
         project: Option<Name>,

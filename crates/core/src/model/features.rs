@@ -173,7 +173,7 @@ impl Feature {
         }
     }
 
-    /// The same, where a value that is not given is the first.
+    /// Reads the feature, whose first value is the default.
     fn read_or_default(self, request: &Request) -> Result<Choice, FeatureError> {
         Ok(self.read(request)?.unwrap_or(self.values[0]))
     }

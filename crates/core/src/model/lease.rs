@@ -146,7 +146,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Where a lease stands between two calls of the scheduler.
+/// A lease's state between two calls of the scheduler.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {

@@ -1,8 +1,8 @@
-//! Someone else's text, in XML or HTML.
+//! Escapes untrusted text for XML or HTML.
 
 use std::fmt::{self, Write};
 
-/// For an element or an attribute. What XML cannot hold becomes a space.
+/// Displays text escaped for an element or an attribute. What XML cannot hold becomes a space.
 pub struct Markup<'a>(pub &'a str);
 
 impl fmt::Display for Markup<'_> {

@@ -28,7 +28,7 @@ pub struct NodeReport {
     pub profile: Profile,
     pub readings: Readings,
     /// Sorted by id. `None` where the report has no `instances` key, or the same list as the last
-    /// one, which only `list_hash` then stands for. An empty list is a list.
+    /// one, which only `list_hash` then stands for. An empty list means that the host has no instances.
     pub instances: Option<Vec<Listed>>,
     /// A hash of the text of `instances`.
     pub list_hash: Option<u64>,
@@ -148,7 +148,8 @@ impl Readings {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Listed {
     pub id: Name,
-    /// What the entry says of its size and ties, if anything. It lets the ledger adopt a stranger.
+    /// What the entry says of its size and ties, if anything. It lets the ledger adopt an instance that it
+    /// did not place.
     pub details: Option<Arc<Details>>,
     pub booking: Option<Booking>,
     pub status: Option<Status>,

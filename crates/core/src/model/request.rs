@@ -29,10 +29,10 @@ impl fmt::Debug for RequestKey {
     }
 }
 
-/// The hint of instances to be near, if possible. Given empty, it asks that of the request's own.
+/// The hint that names instances to be near, if possible. Given empty, it means the request's own.
 pub const SOFT_SAME_HOST: &str = "soft_same_host";
 
-/// Its opposite.
+/// The hint that names instances to avoid, if possible.
 pub const SOFT_DIFFERENT_HOST: &str = "soft_different_host";
 
 /// The hints whose values are the ids of instances.
@@ -68,7 +68,7 @@ pub struct Request {
     pub ignore_hosts: Vec<Name>,
     /// If not empty, the only hosts to consider, whatever the filters say.
     pub force_hosts: Vec<Name>,
-    /// Likewise for hypervisors.
+    /// If not empty, the only hypervisors to consider.
     pub force_nodes: Vec<Name>,
     /// Earlier attempts to build these instances.
     pub retry: Retry,
@@ -80,13 +80,13 @@ pub struct Request {
     /// The class that generation A names for the host-filter driver.
     #[doc(hidden)]
     pub host_filter: Option<Name>,
-    /// It comes with a NUMA layout, apart from what its flavor or image asks for.
+    /// The request comes with a NUMA layout, apart from what its flavor or image asks for.
     #[doc(hidden)]
     pub has_numa_topology: bool,
-    /// Likewise with PCI devices.
+    /// The request comes with PCI devices, apart from what its flavor asks for.
     #[doc(hidden)]
     pub has_pci_requests: bool,
-    /// It is to be refused if any of its rules would be ignored.
+    /// The request is refused if any of its rules would be ignored.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub is_strict: bool,
@@ -94,11 +94,11 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub journey: Option<Box<Journey>>,
-    /// It is a routed call whose arguments name what it is about.
+    /// The request is a routed call whose arguments name what it is about.
     #[serde(skip)]
     #[doc(hidden)]
     pub names_subject: bool,
-    /// It is a routed call that tells the host to delete its instance.
+    /// The request is a routed call that tells the host to delete its instance.
     #[serde(skip)]
     #[doc(hidden)]
     pub deletes: bool,
@@ -138,7 +138,7 @@ impl fmt::Debug for Blob {
 pub struct Journey {
     /// The guest keeps running, and its present host carries out the move.
     pub is_live: bool,
-    /// Otherwise the instance keeps the size that the ledger knows.
+    /// The request gives a size. If not, the instance keeps the size that the ledger knows.
     pub has_size: bool,
     /// Where the caller says that the instance is.
     pub source: Option<Name>,
@@ -265,7 +265,7 @@ pub enum GroupPolicy {
 }
 
 impl GroupPolicy {
-    /// What to say of a name that is none of them.
+    /// The error for a name that is no policy.
     #[doc(hidden)]
     pub const CHOICES: &str = "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity";
 

@@ -126,7 +126,7 @@ impl Resources {
 }
 
 /// Reads an amount of a record or a snapshot. No message leads to one so large that sums overflow,
-/// so such a one is damage.
+/// so such an amount means corruption.
 pub fn stored_amount<'de, D: Deserializer<'de>>(value: D) -> Result<i64, D::Error> {
     summable(i64::deserialize(value)?)
 }

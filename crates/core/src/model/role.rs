@@ -1,4 +1,4 @@
-//! What the sender of a message may ask, as far as the broker can vouch for it.
+//! What the sender of a message may ask, as far as the broker can prove who sent it.
 
 use super::Name;
 

@@ -13,7 +13,7 @@ pub enum Unit {
     Gib,
 }
 
-/// An operator's word on the units of some hosts, where the guess from a report is wrong.
+/// The units that an operator sets for some hosts, where the guess from a report is wrong.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UnitOverride {

@@ -16,7 +16,7 @@ pub type MembershipId = usize;
 
 #[derive(Debug)]
 pub struct Aggregates {
-    /// By host name in lower case. Any other host has the first.
+    /// Each host's membership, by its name in lower case. Any other host has the first membership.
     by_host: HashMap<Box<str>, MembershipId>,
     /// One for each combination of aggregates that occurs, so there are few.
     memberships: Vec<Membership>,
@@ -27,7 +27,7 @@ pub struct Aggregates {
 pub struct Membership {
     pub id: MembershipId,
     pub shared_disk: bool,
-    /// Sorted.
+    /// The aggregates' names, sorted.
     pub names: Vec<Name>,
     /// Each aggregate's value for a key, whole.
     pub values: BTreeMap<Name, Vec<Name>>,
@@ -110,7 +110,7 @@ impl Membership {
         self.values.get(key).into_iter().flatten().flat_map(|value| value.split(',')).map(str::trim)
     }
 
-    /// The lowest of a key's values. As in Nova, one that is no number spoils them all.
+    /// The lowest of a key's values. As in Nova, there is none if any value is not a number.
     pub fn lowest<T: FromStr + PartialOrd>(&self, key: &str) -> Option<T> {
         let mut lowest = None;
         for value in self.values.get(key)? {

@@ -8,19 +8,19 @@ use crate::model::Resource::{Disk, Ram, Vcpu};
 /// One of the attributes of Nova's host state.
 pub struct Attribute {
     name: &'static str,
-    reach: Reach,
+    dependence: Dependence,
     read: fn(&Host) -> Value,
 }
 
 /// How much of a host an attribute depends on. Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum Dependence {
     Kind,
     Profile,
     Usage,
 }
 
-impl Reach {
+impl Dependence {
     pub fn scope(self) -> Scope {
         match self {
             Self::Kind => Scope::Kind,
@@ -31,15 +31,15 @@ impl Reach {
 }
 
 const fn kind(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
-    Attribute { name, reach: Reach::Kind, read }
+    Attribute { name, dependence: Dependence::Kind, read }
 }
 
 const fn fixed(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
-    Attribute { name, reach: Reach::Profile, read }
+    Attribute { name, dependence: Dependence::Profile, read }
 }
 
 const fn usage(name: &'static str, read: fn(&Host) -> Value) -> Attribute {
-    Attribute { name, reach: Reach::Usage, read }
+    Attribute { name, dependence: Dependence::Usage, read }
 }
 
 static ATTRIBUTES: [Attribute; 22] = [
@@ -74,8 +74,8 @@ impl Attribute {
 }
 
 /// What an attribute depends on, or else a key of the host's `stats`.
-pub fn reach(name: &str) -> Reach {
-    Attribute::named(name).map_or(Reach::Profile, |attribute| attribute.reach)
+pub fn dependence(name: &str) -> Dependence {
+    Attribute::named(name).map_or(Dependence::Profile, |attribute| attribute.dependence)
 }
 
 /// The value at `path`, which starts with an attribute's name. Null counts as missing.

@@ -1,7 +1,7 @@
 //! Nova's scheduler drivers, each as a choice of the same filters and weighers.
 
 use super::filters::{HostFilter, SimpleLimit, Zone};
-use super::pipeline::{Multiplier, Recipe};
+use super::pipeline::{Multiplier, PipelineSpec};
 use super::registry::{self, class_name, means_all};
 use super::weighers::{Constant, NumInstances, Ram, Used};
 use super::{BadSetting, Registry, Rule, Scaling, Settings, SolverKind, Weighing, consumption};
@@ -10,7 +10,7 @@ use crate::model::{COMPUTE, Resource};
 const FILL_FIRST: &str = "compute_fill_first_cost_fn";
 const NOOP: &str = "noop_cost_fn";
 
-/// The older drivers never knew of server groups. They keep the hard ones all the same.
+/// The older drivers never knew of server groups. Here they still enforce the hard policies.
 const GROUP_FILTERS: [&str; 2] = ["ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl<'a> Driver<'a> {
         (self.kind == Kind::Solver).then_some(SolverKind::Fast)
     }
 
-    /// The topics that may be treated otherwise than one that nobody has heard of.
+    /// The topics that may be given rules of their own. All others share one set.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         let costed = self
             .cost_functions()
@@ -81,74 +81,70 @@ impl<'a> Driver<'a> {
             .chain(self.settings.topics.keys().map(String::as_str))
     }
 
-    pub fn recipe(&self, topic: &str) -> Result<Recipe, BadSetting> {
-        let mut recipe = self.drivers_recipe(topic)?;
-        recipe.consumption.amounts = consumption::amounts(self.settings, topic)?;
+    pub fn spec(&self, topic: &str) -> Result<PipelineSpec, BadSetting> {
+        let mut spec = self.base_spec(topic)?;
+        spec.consumption.amounts = consumption::amounts(self.settings, topic)?;
         if let Some(own) = self.settings.topics.get(topic) {
             if let Some(paths) = &own.enabled_filters {
-                recipe.rules.retain(|rule| rule.always);
-                recipe
-                    .rules
-                    .extend(self.known.filters_in(&format!("topics.{topic}.enabled_filters"), paths)?);
+                spec.rules.retain(|rule| rule.always);
+                spec.rules.extend(self.known.filters_in(&format!("topics.{topic}.enabled_filters"), paths)?);
             }
             if let Some(paths) = &own.weight_classes {
-                recipe.weighings =
-                    self.known.weighings_in(&format!("topics.{topic}.weight_classes"), paths)?;
+                spec.weighings = self.known.weighings_in(&format!("topics.{topic}.weight_classes"), paths)?;
             }
         }
-        Ok(recipe)
+        Ok(spec)
     }
 
-    fn drivers_recipe(&self, topic: &str) -> Result<Recipe, BadSetting> {
+    fn base_spec(&self, topic: &str) -> Result<PipelineSpec, BadSetting> {
         let (general, options) = (&self.settings.general, &self.settings.filter_scheduler);
-        let mut recipe = Recipe { shuffles_ties: true, weighs_sole_host: true, ..Recipe::default() };
+        let mut spec =
+            PipelineSpec { shuffles_ties: true, weighs_sole_host: true, ..PipelineSpec::default() };
         if matches!(self.kind, Kind::Filter | Kind::Solver | Kind::Zone) {
-            recipe.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
+            spec.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
         }
         if matches!(self.kind, Kind::Filter | Kind::Solver) && topic == COMPUTE {
-            recipe.rules.extend(self.filter_drivers_rules()?);
-            recipe.weighings = self.filter_drivers_weighings()?;
-            recipe.subset_size = options.host_subset_size.max(1) as usize;
-            recipe.shuffles_ties = options.shuffle_best_same_weighed_hosts;
-            recipe.weighs_sole_host =
-                recipe.weighings.iter().any(|weighing| weighing.scaling == Scaling::Raw);
-            return Ok(recipe);
+            spec.rules.extend(self.filter_driver_rules()?);
+            spec.weighings = self.filter_driver_weighings()?;
+            spec.subset_size = options.host_subset_size.max(1) as usize;
+            spec.shuffles_ties = options.shuffle_best_same_weighed_hosts;
+            spec.weighs_sole_host = spec.weighings.iter().any(|weighing| weighing.scaling == Scaling::Raw);
+            return Ok(spec);
         }
 
         let option = "DEFAULT.scheduler_driver";
         // These drivers chose among live hosts only, even when told which.
         let live = self.known.filters_in(option, &["ComputeFilter"])?;
-        recipe.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
-        recipe.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
+        spec.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
+        spec.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
         match (self.kind, topic) {
             (Kind::Filter | Kind::Solver, "volume") => {
-                recipe.weighings = self.known.weighings_in(option, &["DiskWeigher"])?
+                spec.weighings = self.known.weighings_in(option, &["DiskWeigher"])?
             }
             (Kind::LeastCost, _) => {
-                recipe.weighings = self.costs(topic, NOOP, 1.0, Scaling::Highest)?;
-                recipe.shuffles_ties = topic != COMPUTE;
+                spec.weighings = self.costs(topic, NOOP, 1.0, Scaling::Highest)?;
+                spec.shuffles_ties = topic != COMPUTE;
             }
             (Kind::HostFilter, _) => {
-                recipe.rules.push(Rule::new("host filter", HostFilter));
-                recipe.weighings.push(cost(NOOP, Constant(1.0), 1.0, Scaling::Raw));
+                spec.rules.push(Rule::new("host filter", HostFilter));
+                spec.weighings.push(cost(NOOP, Constant(1.0), 1.0, Scaling::Raw));
             }
-            (Kind::Simple, COMPUTE) => recipe.least_used("max_cores", Resource::Vcpu, general.max_cores),
+            (Kind::Simple, COMPUTE) => spec.least_used("max_cores", Resource::Vcpu, general.max_cores),
             (Kind::Simple, "volume") => {
-                recipe.least_used("max_gigabytes", Resource::Disk, general.max_gigabytes)
+                spec.least_used("max_gigabytes", Resource::Disk, general.max_gigabytes)
             }
             (Kind::Simple, "network") => {
-                recipe.consumption.is_counted = true;
-                recipe.rules.push(SimpleLimit::rule("max_networks", None, general.max_networks));
-                recipe.weighings.push(cost("networks", NumInstances, 1.0, Scaling::Raw));
+                spec.consumption.is_counted = true;
+                spec.rules.push(SimpleLimit::rule("max_networks", None, general.max_networks));
+                spec.weighings.push(cost("networks", NumInstances, 1.0, Scaling::Raw));
             }
             _ => {}
         }
-        recipe.forced_error =
-            (self.kind == Kind::Simple).then_some(crate::model::ErrorClass::WillNotSchedule);
-        Ok(recipe)
+        spec.forced_error = (self.kind == Kind::Simple).then_some(crate::model::ErrorClass::WillNotSchedule);
+        Ok(spec)
     }
 
-    fn filter_drivers_rules(&self) -> Result<Vec<Rule>, BadSetting> {
+    fn filter_driver_rules(&self) -> Result<Vec<Rule>, BadSetting> {
         let option = "solver_scheduler.scheduler_solver_constraints";
         match (&self.settings.solver_scheduler.scheduler_solver_constraints, self.kind) {
             (Some(paths), _) => self.known.filters_in(option, paths),
@@ -162,16 +158,16 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn filter_drivers_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
+    fn filter_driver_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
         let option = "solver_scheduler.scheduler_solver_costs";
         match (&self.settings.solver_scheduler.scheduler_solver_costs, self.kind) {
             (Some(paths), _) => self.known.weighings_in(option, paths),
             (None, Kind::Solver) => self.known.weighings_in(option, &["RamCost"]),
-            (None, _) => self.novas_weighings(),
+            (None, _) => self.nova_weighings(),
         }
     }
 
-    fn novas_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
+    fn nova_weighings(&self) -> Result<Vec<Weighing>, BadSetting> {
         let general = &self.settings.general;
         let (option, paths) = match &general.scheduler_weight_classes {
             Some(paths) => ("DEFAULT.scheduler_weight_classes", paths),
@@ -231,7 +227,7 @@ impl<'a> Driver<'a> {
         let mut chosen = Vec::new();
         for path in paths.map_or(vec![default], |paths| paths.iter().map(String::as_str).collect()) {
             let function = match registry::find(&known, |function| &function.name, option, path) {
-                // Nova ships none for its other topics, so this is one of the operator's in Python.
+                // Nova ships none for its other topics, so this must be a Python function of the operator's.
                 Err(unknown)
                     if ["volume_", "network_"].iter().any(|other| class_name(path).starts_with(other)) =>
                 {
@@ -253,7 +249,7 @@ impl<'a> Driver<'a> {
     }
 }
 
-impl Recipe {
+impl PipelineSpec {
     fn least_used(&mut self, option: &str, resource: Resource, limit: u32) {
         self.weighings.push(cost(&format!("{resource} in use"), Used(resource.clone()), 1.0, Scaling::Raw));
         self.rules.push(SimpleLimit::rule(option, Some(resource), limit));

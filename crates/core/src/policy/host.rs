@@ -112,7 +112,7 @@ impl<'a> Host<'a> {
         self.view.has(id)
     }
 
-    /// The same for hosts that are in the same aggregates and share one copy of their platform.
+    /// Hosts have equal kinds if they are in the same aggregates and share one copy of their platform.
     pub(crate) fn kind(&self) -> Kind {
         (self.membership.id, Arc::as_ptr(&self.profile().platform).addr())
     }

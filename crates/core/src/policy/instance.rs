@@ -8,7 +8,7 @@ use crate::ledger::fit::Newcomer;
 use crate::ledger::{HostId, Peers, View};
 use crate::model::{GroupPolicy, Name, Request};
 
-/// One instance of a request, at its turn.
+/// The instance of a request that is being placed.
 #[derive(Debug, Clone)]
 pub struct Instance<'a> {
     id: &'a str,
@@ -70,7 +70,7 @@ impl<'a> Instance<'a> {
     }
 
     /// The hosts of these instances.
-    pub(super) fn homes_of(&self, instances: &[Name]) -> Vec<HostId> {
+    pub(super) fn hosts_of(&self, instances: &[Name]) -> Vec<HostId> {
         instances.iter().flat_map(|instance| self.view.homes(instance)).collect()
     }
 

@@ -16,10 +16,10 @@ mod query;
 mod quotas;
 mod registry;
 mod relation;
+mod rule;
 mod scope;
 mod settings;
 mod solver;
-mod traits;
 mod weighers;
 
 use std::collections::BTreeMap;
@@ -33,10 +33,10 @@ pub use instance::Instance;
 pub use pipeline::{Pipeline, Rule, Scaling, Weighing};
 pub use registry::Registry;
 pub use relation::{Domain, Limit, RACK, Relation, Selector};
+pub use rule::{Filter, Weigher};
 pub use scope::{ClassKey, Scope};
 pub use settings::{Aggregate, Settings};
 pub use solver::{SolverKind, Solving};
-pub use traits::{Filter, Weigher};
 
 use crate::ledger::{HostView, Ledger};
 use crate::model::{AVAILABILITY_ZONE, Consumption, GroupPolicy, Name};
@@ -50,19 +50,19 @@ pub struct Policy {
     /// By topic, `compute` first. The last stands for all others.
     pipelines: Arc<[(String, Pipeline)]>,
     aggregates: Arc<Aggregates>,
-    /// What it was built from, which is needed again when the live aggregates change.
+    /// What the policy was built from. It is rebuilt from these when the live aggregates change.
     source: Arc<(Settings, Registry)>,
     has_live_aggregates: bool,
     pub quotas: Arc<Quotas>,
     pub max_attempts: u32,
     pub solving: Solving,
-    /// For a server group that is named without a policy, and that no request has defined.
+    /// The policy of a server group that is named without a policy, and that no request has defined.
     pub default_group_policy: Option<GroupPolicy>,
     /// The availability zone of a new instance whose request names none.
     pub default_schedule_zone: Option<Name>,
     /// The availability zones of the settings, by the names of their hosts in lower case.
     pub configured_zones: Arc<BTreeMap<Name, Name>>,
-    /// Those and the live ones.
+    /// The availability zones of the settings and of the live aggregates.
     pub zones: Arc<filters::Zone>,
 }
 
@@ -108,7 +108,7 @@ impl Policy {
 
         let driver = Driver::new(settings, &known)?;
         let pipeline =
-            |topic: &str| Ok((topic.into(), Pipeline::new(driver.recipe(topic)?, required_metrics.as_ref())));
+            |topic: &str| Ok((topic.into(), Pipeline::new(driver.spec(topic)?, required_metrics.as_ref())));
         let pipelines = driver.topics().chain([""]).map(pipeline).collect::<Result<_, _>>()?;
 
         let unknown_policy = || BadSetting::new("DEFAULT.default_group_policy", GroupPolicy::CHOICES);
@@ -139,7 +139,7 @@ impl Policy {
         })
     }
 
-    /// Without the live aggregates.
+    /// The settings that the policy was built from, without the live aggregates.
     pub fn settings(&self) -> &Settings {
         &self.source.0
     }
@@ -159,11 +159,11 @@ impl Policy {
         // The weighers depend on which keys the aggregates have.
         let Self { pipelines, aggregates, zones, .. } =
             Self::build(&settings, &registry).expect("no aggregate makes settings invalid");
-        let torn = aggregates.hosts_with_several(AVAILABILITY_ZONE);
-        if !torn.is_empty() {
+        let in_several_zones = aggregates.hosts_with_several(AVAILABILITY_ZONE);
+        if !in_several_zones.is_empty() {
             tracing::warn!(
                 "these hosts are in several availability zones, and serve none until they are in one: {}",
-                filters::quote(torn)
+                filters::quote(in_several_zones)
             );
         }
         Self { pipelines, aggregates, zones, has_live_aggregates, ..self }

@@ -12,7 +12,7 @@ const LARGEST_MULTIPLIER: f64 = 1e100;
 
 /// What a driver asks for, before the checks that are always on are added.
 #[derive(Default)]
-pub struct Recipe {
+pub struct PipelineSpec {
     pub rules: Vec<Rule>,
     pub weighings: Vec<Weighing>,
     pub subset_size: usize,
@@ -29,9 +29,9 @@ pub struct Pipeline {
     pub weighings: Vec<Weighing>,
     /// The winner is drawn from this many of the best.
     pub subset_size: usize,
-    /// It is drawn from all that tie for first, if those are more.
+    /// The winner is drawn from all that tie for first, if those are more than `subset_size`.
     pub shuffles_ties: bool,
-    /// Otherwise a host without a rival has the weight 0.
+    /// Whether the only candidate is weighed. If not, it has the weight 0.
     pub weighs_sole_host: bool,
     /// The error when a forced host will not do, if the driver has its own.
     forced_error: Option<ErrorClass>,
@@ -45,9 +45,9 @@ pub struct Pipeline {
 pub struct Rule {
     pub name: Name,
     pub filter: Arc<dyn Filter>,
-    /// Its verdict for a request's first instance stands for the rest.
+    /// The filter's verdict for a request's first instance stands for the rest.
     pub once: bool,
-    /// It holds even for `force_hosts`.
+    /// The filter applies even to `force_hosts`.
     pub always: bool,
 }
 
@@ -78,14 +78,14 @@ pub enum Scaling {
     Highest,
     /// Divided by the largest in size, so that values below zero are still told apart.
     Largest,
-    /// Not at all.
+    /// Not scaled.
     Raw,
 }
 
 impl Pipeline {
     /// `required_metrics` holds a host to the metrics weigher's demands, if that is in force.
-    pub(super) fn new(recipe: Recipe, required_metrics: Option<&Rule>) -> Self {
-        let Recipe {
+    pub(super) fn new(spec: PipelineSpec, required_metrics: Option<&Rule>) -> Self {
+        let PipelineSpec {
             rules: chosen,
             mut weighings,
             subset_size,
@@ -93,7 +93,7 @@ impl Pipeline {
             weighs_sole_host,
             forced_error,
             consumption,
-        } = recipe;
+        } = spec;
         let names =
             chosen.iter().map(|rule| &rule.name).chain(weighings.iter().map(|weighing| &weighing.name));
         let enabled: Vec<Name> = names.cloned().collect();
@@ -169,14 +169,14 @@ impl Weighing {
     }
 
     pub fn raw(&self, host: &Host, instance: &Instance) -> f64 {
-        self.tame(self.weigher.weigh(host, instance))
+        self.bounded(self.weigher.weigh(host, instance))
     }
 
     /// One raw value for each host, whatever a user's weigher returns.
     pub fn raws(&self, hosts: &[Host], instance: &Instance) -> Vec<f64> {
         let mut raws = self.weigher.weigh_all(hosts, instance);
         raws.resize(hosts.len(), 0.0);
-        raws.iter_mut().for_each(|raw| *raw = self.tame(*raw));
+        raws.iter_mut().for_each(|raw| *raw = self.bounded(*raw));
         raws
     }
 
@@ -184,11 +184,11 @@ impl Weighing {
     /// raw value does, and lies between 0 and the multiplier's size unless that value is negative.
     pub fn cost(&self, host: &Host, instance: &Instance) -> f64 {
         let (raw, multiplier) = (self.raw(host, instance), self.multiplier.on(host));
-        let merit = raw / (raw.abs() + self.weigher.typical().max(f64::MIN_POSITIVE));
-        multiplier.max(0.0) - multiplier * merit
+        let score = raw / (raw.abs() + self.weigher.typical().max(f64::MIN_POSITIVE));
+        multiplier.max(0.0) - multiplier * score
     }
 
-    fn tame(&self, raw: f64) -> f64 {
+    fn bounded(&self, raw: f64) -> f64 {
         /// Leaves room to multiply and sum without overflow.
         const LARGEST: f64 = 1e100;
         let raw = if raw.is_finite() { raw.clamp(-LARGEST, LARGEST) } else { 0.0 };

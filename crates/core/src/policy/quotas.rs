@@ -31,7 +31,7 @@ impl Default for QuotaSettings {
     }
 }
 
-/// One project's own limits. What is not given is as for all.
+/// One project's own limits. One that is not given has the common value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Overrides {

@@ -11,7 +11,7 @@ use crate::model::Name;
 /// The aggregate key that names a host's racks.
 pub const RACK: &str = "rack";
 
-/// A limit on how an instance and its kin lie over domains.
+/// A limit on how an instance and the selected ones are spread over domains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Relation<'a> {
     /// The aggregate key whose values are the domains. Without one, each host is a domain.
@@ -33,15 +33,16 @@ pub enum Selector<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Limit {
-    /// No domain gets more of the kin than this. A host in no domain gets none.
+    /// No domain gets more of the selected instances than this. A host in no domain gets none.
     PerDomain(u32),
-    /// The same, with the kin's even share of this many domains, rounded up.
+    /// No domain gets more than an even share over this many domains, rounded up.
     Evenly { domains: u32 },
-    /// The kin take a further domain only while they are in fewer than this. A host in no domain is free.
+    /// The selected instances take a further domain only while they are in fewer than this. A host in no
+    /// domain is free.
     Domains(u32),
-    /// None of the host's domains has any of the kin.
+    /// None of the host's domains has a selected instance.
     Apart,
-    /// Each of the host's domains has some of the kin.
+    /// Each of the host's domains has a selected instance.
     Beside,
 }
 
@@ -52,7 +53,7 @@ pub enum Domain<'a> {
     Shared(&'a str),
 }
 
-/// How many of some kin each domain has. Those with none are left out.
+/// How many selected instances each domain has. Those with none are left out.
 pub type Census<'a> = BTreeMap<Domain<'a>, i64>;
 
 impl<'a> Relation<'a> {
@@ -61,12 +62,13 @@ impl<'a> Relation<'a> {
         (!ids.is_empty()).then_some(Self { key, selector: Selector::Named(ids), limit })
     }
 
-    /// A host may be in several, such as the racks of both its switches, or in none.
+    /// A host's domains. It may be in several, such as the racks of both its switches, or in none.
     pub fn domains_of(&self, host: &Host<'a>) -> Vec<Domain<'a>> {
         self.domains(host.view.id, host.membership)
     }
 
-    /// Counts the kin on all hosts, whether or not the request may use them. An instance that is
+    /// Counts the selected instances on all hosts, whether or not the request may use them. An instance that
+    /// is
     /// to move does not stand in its own way.
     pub fn census(&self, instance: &Instance<'a>) -> Census<'a> {
         let mut hosts = self.selector.hosts(instance);
@@ -88,12 +90,12 @@ impl<'a> Relation<'a> {
         census
     }
 
-    /// The domains that have some of the kin or, where they are limited, all that they may have.
+    /// The domains that have a selected instance or, where they are limited, all that they may have.
     pub(super) fn taken(&self, instance: &Instance<'a>) -> BTreeSet<Domain<'a>> {
         let census = self.census(instance);
         let ids = &instance.request().instances;
-        let homeless = || ids.iter().filter(|id| instance.view.homes(id).next().is_none()).count().max(1);
-        let least = self.limit.per_domain(&census, homeless).map_or(1, i64::from);
+        let unplaced = || ids.iter().filter(|id| instance.view.homes(id).next().is_none()).count().max(1);
+        let least = self.limit.per_domain(&census, unplaced).map_or(1, i64::from);
         census.into_iter().filter(|&(_, count)| count >= least).map(|(domain, _)| domain).collect()
     }
 
@@ -135,12 +137,13 @@ impl<'a> Relation<'a> {
 }
 
 impl Limit {
-    /// The most that one domain may have, if that is what is limited, once so many have `come`.
-    pub fn per_domain(self, census: &Census, come: impl FnOnce() -> usize) -> Option<u32> {
+    /// The most that one domain may have, if that is what is limited, after `added` more instances are
+    /// placed.
+    pub fn per_domain(self, census: &Census, added: impl FnOnce() -> usize) -> Option<u32> {
         match self {
             Self::PerDomain(most) => Some(most),
             Self::Evenly { domains } => {
-                let all = census.values().sum::<i64>() as usize + come();
+                let all = census.values().sum::<i64>() as usize + added();
                 Some(all.div_ceil(domains.max(1) as usize) as u32)
             }
             Self::Domains(_) | Self::Apart | Self::Beside => None,
@@ -149,10 +152,10 @@ impl Limit {
 }
 
 impl Selector<'_> {
-    /// How many of them each host has.
+    /// How many selected instances each host has.
     pub(super) fn hosts(self, instance: &Instance) -> Peers {
         match self {
-            Self::Named(ids) => instance.homes_of(ids).into_iter().collect(),
+            Self::Named(ids) => instance.hosts_of(ids).into_iter().collect(),
             Self::Group(_) => instance.newcomer().peers.clone(),
             Self::Project(project) => instance.view.hosts_of_project(project),
         }

@@ -24,12 +24,12 @@ pub enum Scope {
     Only(Vec<HostId>),
     /// All other hosts pass, or have the raw value 0.
     Except(Vec<HostId>),
-    /// It must be asked about every host.
+    /// The rule must be asked about every host.
     Anything,
 }
 
 /// The parts of a request that a filter reads. Requests with the same key share cached verdicts.
-/// It keeps the bytes rather than a hash, so two classes never collide.
+/// The key keeps the bytes rather than a hash, so two classes never collide.
 #[derive(Debug, Default)]
 pub struct ClassKey(Vec<u8>);
 

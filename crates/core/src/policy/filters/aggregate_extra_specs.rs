@@ -1,6 +1,6 @@
 //! Keeps hosts whose aggregates' metadata matches the flavor's extra specs.
 
-use super::sole;
+use super::check_one;
 use super::specs::{self, Spec};
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
@@ -11,7 +11,7 @@ const SCOPE: &str = "aggregate_instance_extra_specs";
 
 impl Filter for AggregateExtraSpecs {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {

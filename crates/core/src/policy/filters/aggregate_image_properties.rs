@@ -6,7 +6,7 @@ use crate::policy::settings::FilterScheduler;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct Isolation {
-    /// Only metadata keys that start with this are minded.
+    /// Only metadata keys that start with this are read.
     prefix: String,
 }
 

@@ -1,9 +1,9 @@
 //! Keeps hosts whose attributes and stats match the flavor's extra specs.
 
-use super::sole;
+use super::check_one;
 use super::specs::{self, Spec};
 use crate::model::{Refusal, Request};
-use crate::policy::attributes::{self, Attribute, Reach};
+use crate::policy::attributes::{self, Attribute, Dependence};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct ComputeCapabilities;
@@ -26,7 +26,7 @@ fn value(host: &Host, spec: &Spec) -> Option<Vec<String>> {
 
 impl Filter for ComputeCapabilities {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
@@ -46,7 +46,7 @@ impl Filter for ComputeCapabilities {
         let request = instance.request();
         let bits = request.flavor.extra_specs.get(ADDRESS_BITS).map(|bits| (ADDRESS_BITS, &**bits));
         let heads = specs::in_scope(request, SCOPE).filter_map(|spec| spec.subject.split(':').next());
-        let widest = heads.map(attributes::reach).max().unwrap_or(Reach::Kind);
+        let widest = heads.map(attributes::dependence).max().unwrap_or(Dependence::Kind);
         key.of(widest.scope(), specs::in_scope(request, SCOPE).map(|spec| (spec.key, spec.value)).chain(bits))
     }
 }

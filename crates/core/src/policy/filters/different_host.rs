@@ -16,6 +16,6 @@ impl Guard for DifferentHost {
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
-        Scope::Except(instance.homes_of(instance.request().apart_from()))
+        Scope::Except(instance.hosts_of(instance.request().apart_from()))
     }
 }

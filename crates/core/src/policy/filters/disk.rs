@@ -5,10 +5,10 @@ use crate::ledger::fit::Condition;
 use crate::model::Resource;
 use crate::policy::{ClassKey, Host, Instance, Scope};
 
-/// Under the host's own allocation ratio.
+/// DiskFilter, which uses the host's own allocation ratio.
 pub struct Disk;
 
-/// Under that of its aggregates, if they have one.
+/// AggregateDiskFilter, which uses the ratio of the host's aggregates, if they have one.
 pub struct AggregateDisk;
 
 impl Guard for Disk {

@@ -3,7 +3,7 @@
 use super::all_hosts::AllHosts;
 use super::instance_type::InstanceType;
 use super::json::Json;
-use super::{quote, sole};
+use super::{check_one, quote};
 use crate::model::{ErrorClass, Refusal, Request};
 use crate::policy::registry::class_name;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
@@ -21,7 +21,7 @@ fn named_by(request: &Request) -> Option<&'static dyn Filter> {
 
 impl Filter for HostFilter {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {

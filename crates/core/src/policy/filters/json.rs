@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{require, sole};
+use super::{check_one, require};
 use crate::model::{Refusal, Request};
 use crate::policy::attributes;
 use crate::policy::query::Query;
@@ -29,7 +29,7 @@ fn lookup(host: &Host, variable: &str) -> Option<Value> {
 
 impl Filter for Json {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {

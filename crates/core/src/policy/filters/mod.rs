@@ -75,7 +75,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
     let io_ops = |key| count(Condition::IoOpsBelow, options.max_io_ops_per_host, key);
     let instances = |key| count(Condition::InstancesBelow, options.max_instances_per_host, key);
     let ratio = |resource, key| Guarded(AggregateRatio { resource, key });
-    let most_racks = settings.solver_scheduler.max_racks_per_tenant;
+    let max_racks = settings.solver_scheduler.max_racks_per_tenant;
     vec![
         Rule::once("AllHostsFilter", AllHosts),
         Rule::once("ComputeFilter", compute::Compute),
@@ -97,7 +97,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::once("SimpleCIDRAffinityFilter", cidr::Cidr),
         Rule::new("ServerGroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
         Rule::new("ServerGroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
-        // Their names in 2013, when the filter alone gave a hinted group its policy.
+        // These are the group filters' names of 2013, when the filter alone gave a hinted group its policy.
         Rule::new("GroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
         Rule::new("GroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
         Rule::new("DiskFilter", Guarded(disk::Disk)),
@@ -112,7 +112,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::once("TrustedFilter", trusted::Trusted),
         Rule::new("SameRackFilter", Related(rack_hints::SameRack)),
         Rule::new("DifferentRackFilter", Related(rack_hints::DifferentRack)),
-        Rule::new("TenantRackFilter", Related(tenant_rack::TenantRack { most_racks })),
+        Rule::new("TenantRackFilter", Related(tenant_rack::TenantRack { max_racks })),
         // The checks that are always on do all that these did.
         Rule::new("RamFilter", AllHosts),
         Rule::new("CoreFilter", AllHosts),
@@ -173,6 +173,6 @@ fn is_open_to<'a>(allowed: impl Iterator<Item = &'a str>, name: Option<&str>) ->
 }
 
 /// [`Filter::check`], for a filter that does its work in [`Filter::check_all`].
-fn sole(filter: &impl Filter, host: &Host, instance: &Instance) -> Result<(), Refusal> {
+fn check_one(filter: &impl Filter, host: &Host, instance: &Instance) -> Result<(), Refusal> {
     filter.check_all(&[*host], instance).pop().unwrap_or(Ok(()))
 }

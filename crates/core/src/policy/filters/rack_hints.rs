@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::related::Tie;
+use super::related::RelationFilter;
 use crate::policy::{Instance, Limit, RACK, Relation};
 
 pub struct SameRack;
 
-impl Tie for SameRack {
+impl RelationFilter for SameRack {
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
         Relation::to_named(Some(RACK), instance.request().hint("same_rack"), Limit::Beside)
     }
@@ -19,7 +19,7 @@ impl Tie for SameRack {
 
 pub struct DifferentRack;
 
-impl Tie for DifferentRack {
+impl RelationFilter for DifferentRack {
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
         Relation::to_named(Some(RACK), instance.request().hint("different_rack"), Limit::Apart)
     }

@@ -2,18 +2,18 @@
 
 use std::borrow::Cow;
 
-use super::sole;
+use super::check_one;
 use crate::ledger::fit::Condition;
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Domain, Filter, Host, Instance, Relation, Scope};
 
 /// A filter that states its demand as a [`Relation`]. The planner, the journal and the solver all
-/// take their part from that.
-pub trait Tie: Send + Sync + 'static {
+/// work from that relation.
+pub trait RelationFilter: Send + Sync + 'static {
     /// `None` if it asks nothing of this instance.
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>>;
 
-    /// What is said of a host that the relation does not admit.
+    /// The cause of refusal for a host that the relation does not admit.
     fn cause(&self, relation: &Relation) -> Cow<'static, str>;
 
     fn vet(&self, _request: &Request) -> Result<(), String> {
@@ -23,9 +23,9 @@ pub trait Tie: Send + Sync + 'static {
 
 pub struct Related<T>(pub T);
 
-impl<T: Tie> Filter for Related<T> {
+impl<T: RelationFilter> Filter for Related<T> {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {

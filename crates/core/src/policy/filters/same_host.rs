@@ -20,7 +20,7 @@ impl Filter for SameHost {
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
         match instance.request().hint("same_host") {
             [] => Scope::Nothing,
-            others => Scope::Only(instance.homes_of(others)),
+            others => Scope::Only(instance.hosts_of(others)),
         }
     }
 }

@@ -5,11 +5,11 @@ use crate::model::{Refusal, Request};
 use crate::policy::Host;
 use crate::policy::operators::Matcher;
 
-/// One extra spec that a filter minds.
+/// One extra spec that a filter reads.
 pub struct Spec<'a> {
     pub key: &'a str,
     pub value: &'a str,
-    /// What it is about: the key without the filter's scope.
+    /// The key without the filter's scope.
     pub subject: &'a str,
     /// The key has no scope, so it may be meant for something else.
     pub is_bare: bool,

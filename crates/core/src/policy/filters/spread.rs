@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::num::NonZeroU32;
 
 use super::quote;
-use super::related::Tie;
+use super::related::RelationFilter;
 use crate::model::Request;
 use crate::policy::{Instance, Limit, Relation, Selector};
 
 pub struct Spread;
 
 /// The hint `spread_max`.
-fn most_each(request: &Request) -> Result<Option<NonZeroU32>, &'static str> {
+fn spread_max(request: &Request) -> Result<Option<NonZeroU32>, &'static str> {
     const PROBLEM: &str = "the hint spread_max must be one whole number, of at least 1";
     match request.hint("spread_max") {
         [] => Ok(None),
@@ -20,7 +20,7 @@ fn most_each(request: &Request) -> Result<Option<NonZeroU32>, &'static str> {
     }
 }
 
-impl Tie for Spread {
+impl RelationFilter for Spread {
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
         let request = instance.request();
         let key = request.spread_by().first()?.trim();
@@ -28,7 +28,7 @@ impl Tie for Spread {
             .group
             .as_ref()
             .map_or(Selector::Named(&request.instances), |group| Selector::Group(&group.id));
-        let limit = match most_each(request).ok()? {
+        let limit = match spread_max(request).ok()? {
             Some(most) => Limit::PerDomain(most.get()),
             None => Limit::Evenly { domains: instance.aggregates.count_values(key) },
         };
@@ -46,7 +46,7 @@ impl Tie for Spread {
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {
-        match (request.spread_by(), most_each(request)?) {
+        match (request.spread_by(), spread_max(request)?) {
             ([], Some(_)) => Err("the hint spread_max needs the hint spread_by".into()),
             ([_, _, ..], _) => Err("the hint spread_by must name one aggregate key".into()),
             _ => Ok(()),

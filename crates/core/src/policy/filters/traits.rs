@@ -1,7 +1,7 @@
 //! Keeps hosts that have the traits which the flavor or the image requires, and none that the
 //! flavor forbids. A feature such as encrypted memory implies traits too.
 
-use super::{quote, sole};
+use super::{check_one, quote};
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
@@ -29,7 +29,7 @@ fn is_required(value: &str) -> bool {
 
 impl Filter for Traits {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        sole(self, host, instance)
+        check_one(self, host, instance)
     }
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {

@@ -1,6 +1,7 @@
 //! Keeps the hosts whose level of trust is the one in the extra spec `trust:trusted_host`.
 //!
-//! A host cannot vouch for itself, so the level comes from its aggregates and not from its report.
+//! A host's own claim to be trusted proves nothing, so the level comes from its aggregates and not from its
+//! report.
 
 use super::quote;
 use crate::model::{Name, Refusal};

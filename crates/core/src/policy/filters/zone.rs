@@ -9,7 +9,7 @@ use crate::policy::{ClassKey, Filter, Host, Instance, Scope, Settings};
 pub struct Zone {
     /// The zone of a host that no aggregate puts in one.
     default: String,
-    /// That zone, and each that an aggregate with hosts names.
+    /// The default zone, and each that an aggregate with hosts names.
     known: BTreeSet<String>,
 }
 

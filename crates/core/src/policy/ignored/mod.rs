@@ -1,6 +1,6 @@
 //! Finds what a request or an aggregate asks for that no rule in force obeys.
 //!
-//! A key that is unknown, and like no known one, is its user's own: a custom rule or a host may read it.
+//! A key that is unknown, and like no known one, is the user's own: a custom rule or a host may read it.
 
 mod metadata;
 mod request;
@@ -11,7 +11,7 @@ use super::filters::quote;
 use crate::model::{Name, Tolerance, lower_case, suggest};
 pub use metadata::misspelt_metadata;
 
-/// One thing that was asked for in vain.
+/// A key that was given, and that has no effect.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ignored {
     pub source: Source,

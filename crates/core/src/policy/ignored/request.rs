@@ -76,7 +76,7 @@ fn scope_of(key: &str) -> Option<&'static str> {
 }
 
 /// A key with its scope put right, if that is nearly one of these.
-fn mend_scope(key: &str, scopes: impl Iterator<Item = &'static str> + Clone) -> Option<String> {
+fn correct_scope(key: &str, scopes: impl Iterator<Item = &'static str> + Clone) -> Option<String> {
     /// Words that agree in so many letters differ only in their ending, as `capability` does.
     const STEM_BYTES: usize = 9;
     let (head, rest) = key.split_once([':', '.', '/'])?;
@@ -92,31 +92,32 @@ impl Policy {
         keys(HINTS).any(|known| known == name)
     }
 
-    /// What a request asks for that these rules do not obey. Its group has the policy that it is to have.
+    /// What a request asks for that these rules do not obey. The caller must have resolved its group's
+    /// policy.
     pub fn ignored(&self, request: &Request, is_lease: bool) -> Vec<Ignored> {
-        let review = Review { policy: self, pipeline: self.pipeline(&request.topic), request, is_lease };
+        let check = RequestCheck { policy: self, pipeline: self.pipeline(&request.topic), request, is_lease };
         let mut found = Vec::new();
         let mut note = |source, key: &str, cause: Option<Cause>| {
             found.extend(cause.map(|cause| Ignored::new(source, key, cause)));
         };
         for (key, values) in &request.hints {
-            note(Source::Hint, key, review.hint(key, values));
+            note(Source::Hint, key, check.hint(key, values));
         }
         for key in request.flavor.extra_specs.keys() {
-            note(Source::ExtraSpec, key, review.extra_spec(key));
+            note(Source::ExtraSpec, key, check.extra_spec(key));
         }
         for (key, value) in &request.image.properties {
-            note(Source::ImageProperty, key, review.image_property(key, value));
+            note(Source::ImageProperty, key, check.image_property(key, value));
         }
         for (key, needed) in request.idle_feature_keys() {
             let source = if key.contains(':') { Source::ExtraSpec } else { Source::ImageProperty };
             note(source, key, Some(Cause::Needs(needed)));
         }
         if let Some(group) = &request.group {
-            note(Source::Group, &group.id, review.group(group.policy));
+            note(Source::Group, &group.id, check.group(group.policy));
         }
         if let Some(zone) = &request.availability_zone
-            && !review.pipeline.has(Zone::NAME)
+            && !check.pipeline.has(Zone::NAME)
         {
             note(Source::AvailabilityZone, zone, Some(Cause::NotByDriver));
         }
@@ -124,17 +125,17 @@ impl Policy {
     }
 }
 
-/// One request, held against the rules of its topic.
-struct Review<'a> {
+/// Checks one request against the rules of its topic.
+struct RequestCheck<'a> {
     policy: &'a Policy,
     pipeline: &'a Pipeline,
     request: &'a Request,
     is_lease: bool,
 }
 
-impl Review<'_> {
+impl RequestCheck<'_> {
     /// Why this filter or weigher does not act on the request, if it does not.
-    fn absence(&self, rule: &'static str) -> Option<Cause> {
+    fn why_inactive(&self, rule: &'static str) -> Option<Cause> {
         let is_filter = super::is_filter(rule);
         let is_named_by_request = self.pipeline.has("host filter")
             && self.request.host_filter.as_deref().map(class_name) == Some(rule);
@@ -148,7 +149,7 @@ impl Review<'_> {
     }
 
     fn hint(&self, key: &str, values: &[Name]) -> Option<Cause> {
-        if let Some(cause) = reader_of(HINTS, key).and_then(|rule| self.absence(rule)) {
+        if let Some(cause) = reader_of(HINTS, key).and_then(|rule| self.why_inactive(rule)) {
             return Some(cause);
         }
         match key {
@@ -175,16 +176,16 @@ impl Review<'_> {
         let scope = scope_of(key);
         let reader = scope.map_or_else(|| reader_of(SPECS, key), |scope| reader_of(SCOPES, scope));
         let cause = if scope.is_some() || reader.is_some() {
-            self.absence(reader?)?
+            self.why_inactive(reader?)?
         } else if key.contains('_') && Policy::knows_hint(key) {
             Cause::Misplaced(Source::Hint)
         } else {
             let whole = near_miss(key, keys(SPECS).chain(feature_specs())).map(String::from);
-            Cause::Misspelt(whole.or_else(|| mend_scope(key, keys(SCOPES)))?)
+            Cause::Misspelt(whole.or_else(|| correct_scope(key, keys(SCOPES)))?)
         };
         // These filters match specs of any name.
-        let is_matched = self.absence("InstanceTypeFilter").is_none()
-            || (!key.contains(':') && self.absence("AggregateInstanceExtraSpecsFilter").is_none());
+        let is_matched = self.why_inactive("InstanceTypeFilter").is_none()
+            || (!key.contains(':') && self.why_inactive("AggregateInstanceExtraSpecsFilter").is_none());
         (!is_matched).then_some(cause)
     }
 
@@ -194,7 +195,7 @@ impl Review<'_> {
             let has_platform = options.image_properties_default_architecture.is_some()
                 || keys(PROPERTIES).take(3).any(|key| self.request.image.properties.contains_key(key));
             let needs = Cause::Needs("hw_architecture, img_hv_type or hw_vm_mode");
-            return self.absence(rule).or((!has_platform).then_some(needs));
+            return self.why_inactive(rule).or((!has_platform).then_some(needs));
         }
         match scope_of(key) {
             Some("trait") if value.trim().eq_ignore_ascii_case("required") => None,
@@ -202,7 +203,7 @@ impl Review<'_> {
             Some(_) => Some(Cause::Misplaced(Source::ExtraSpec)),
             None => {
                 let whole = near_miss(key, keys(PROPERTIES).chain(feature_properties())).map(String::from);
-                whole.or_else(|| mend_scope(key, ["trait"].into_iter())).map(Cause::Misspelt)
+                whole.or_else(|| correct_scope(key, ["trait"].into_iter())).map(Cause::Misspelt)
             }
         }
     }
@@ -211,7 +212,7 @@ impl Review<'_> {
         let Some(policy) = policy else { return Some(Cause::NoPolicy) };
         let rule = policy.rule();
         // The hard policies' filters had no `Server` in their names in 2013.
-        match (self.absence(rule)?, self.absence(rule.trim_start_matches("Server"))) {
+        match (self.why_inactive(rule)?, self.why_inactive(rule.trim_start_matches("Server"))) {
             (Cause::NotEnabled(_), None) => None,
             (Cause::NotEnabled(_), Some(forced @ Cause::Forced(_))) => Some(forced),
             (cause, _) => Some(cause),

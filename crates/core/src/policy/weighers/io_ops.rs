@@ -1,4 +1,4 @@
-//! Counts the I/O operations under way. Its multiplier is negative by default, to prefer calm hosts.
+//! Counts the I/O operations under way. Its multiplier is negative by default, to prefer idle hosts.
 
 use crate::policy::{Host, Instance, Scope, Weigher};
 

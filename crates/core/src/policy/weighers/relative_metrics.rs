@@ -5,7 +5,7 @@ use crate::policy::{Host, Instance, Scope, Weigher};
 
 pub struct RelativeMetrics {
     pub ratios: Vec<(String, f64)>,
-    /// That place: 0 is level with the lowest sum, and 1 with the highest.
+    /// The place of a host that lacks a metric: 0 is level with the lowest sum, and 1 with the highest.
     pub unavailable: f64,
 }
 

@@ -10,10 +10,10 @@ pub struct SoftHint(pub &'static str);
 impl SoftHint {
     /// Each host once if it has any named instance, and once for each of the request's own.
     fn attractions(&self, instance: &Instance) -> Option<Vec<HostId>> {
-        let mut hosts = instance.homes_of(instance.request().hints.get(self.0)?);
+        let mut hosts = instance.hosts_of(instance.request().hints.get(self.0)?);
         hosts.sort_unstable();
         hosts.dedup();
-        hosts.extend(instance.homes_of(&instance.request().instances));
+        hosts.extend(instance.hosts_of(&instance.request().instances));
         Some(hosts)
     }
 }

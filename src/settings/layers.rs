@@ -30,12 +30,12 @@ impl Assignment {
 
 /// The last value given for each option.
 #[derive(Default)]
-pub struct Given {
+pub struct Layers {
     values: BTreeMap<Key, Value>,
     origins: Origins,
 }
 
-impl Given {
+impl Layers {
     /// Lays one source over the earlier ones. A list or a table is replaced whole.
     pub fn overlay(&mut self, source: impl IntoIterator<Item = Assignment>) -> Result<(), Error> {
         let mut origins = BTreeMap::new();

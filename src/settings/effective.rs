@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Key, Origin, Settings};
 
-pub struct InForce {
+pub struct EffectiveOption {
     pub key: Key,
     /// With any password or key hidden.
     pub value: Value,
@@ -12,11 +12,11 @@ pub struct InForce {
 }
 
 impl Settings {
-    /// Sorted by section and name.
-    pub fn in_force(&self) -> Vec<InForce> {
+    /// Every option, sorted by section and name.
+    pub fn in_force(&self) -> Vec<EffectiveOption> {
         let mut values = self.values(|_| true);
         values.sort_by(|a, b| a.0.cmp(&b.0));
-        let show = |(key, value): (Key, Value)| InForce {
+        let show = |(key, value): (Key, Value)| EffectiveOption {
             value: if key.name == "transport_url" {
                 self.bus.transport_url.to_string().into()
             } else {

@@ -4,7 +4,7 @@ use super::error::quoted;
 use super::ini::Setting;
 use super::schema::DEFAULT;
 
-struct Unread {
+struct Unsupported {
     section: &'static str,
     name: &'static str,
     /// The values, besides the empty one, under which Nova does as zonecast does.
@@ -17,7 +17,7 @@ const COUNTED_QUOTAS: &[&str] = &["nova.quota.DbQuotaDriver"];
 const OWN_QUOTAS: &str = "the limits in [quota] hold under any driver, so set them to -1 to have none";
 const ALL_CPUS: &str = "a node offers all its CPUs, less reserved_host_cpus";
 
-const UNREAD: &[Unread] = &[
+const UNSUPPORTED: &[Unsupported] = &[
     switch("scheduler", "limit_tenants_to_placement_aggregate", "enable AggregateMultiTenancyIsolation"),
     switch(
         "scheduler",
@@ -37,12 +37,12 @@ const UNREAD: &[Unread] = &[
     switch("scheduler", "query_placement_for_image_type_support", "have such images require a trait"),
     switch("scheduler", "image_metadata_prefilter", "have such images require a trait"),
     switch(DEFAULT, "allow_resize_to_same_host", "a resize always goes to another host"),
-    Unread { section: "quota", name: "driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
-    Unread { section: DEFAULT, name: "quota_driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
-    Unread { section: DEFAULT, name: "vcpu_pin_set", harmless: &[], instead: ALL_CPUS },
-    Unread { section: "compute", name: "cpu_shared_set", harmless: &[], instead: ALL_CPUS },
-    Unread { section: "compute", name: "cpu_dedicated_set", harmless: &[], instead: ALL_CPUS },
-    Unread {
+    Unsupported { section: "quota", name: "driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
+    Unsupported { section: DEFAULT, name: "quota_driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
+    Unsupported { section: DEFAULT, name: "vcpu_pin_set", harmless: &[], instead: ALL_CPUS },
+    Unsupported { section: "compute", name: "cpu_shared_set", harmless: &[], instead: ALL_CPUS },
+    Unsupported { section: "compute", name: "cpu_dedicated_set", harmless: &[], instead: ALL_CPUS },
+    Unsupported {
         section: "libvirt",
         name: "images_type",
         harmless: &["default", "qcow2", "raw", "flat"],
@@ -50,14 +50,15 @@ const UNREAD: &[Unread] = &[
     },
 ];
 
-const fn switch(section: &'static str, name: &'static str, instead: &'static str) -> Unread {
-    Unread { section, name, harmless: OFF, instead }
+const fn switch(section: &'static str, name: &'static str, instead: &'static str) -> Unsupported {
+    Unsupported { section, name, harmless: OFF, instead }
 }
 
 /// The warning for a setting that makes Nova do what zonecast will not.
 pub fn warning(setting: &Setting) -> Option<String> {
-    let Unread { section, name, harmless, instead } = UNREAD.iter().find(|unread| {
-        unread.section.eq_ignore_ascii_case(setting.section) && unread.name.eq_ignore_ascii_case(setting.name)
+    let Unsupported { section, name, harmless, instead } = UNSUPPORTED.iter().find(|unsupported| {
+        unsupported.section.eq_ignore_ascii_case(setting.section)
+            && unsupported.name.eq_ignore_ascii_case(setting.name)
     })?;
     if setting.value.is_empty() || harmless.iter().any(|value| value.eq_ignore_ascii_case(&setting.value)) {
         return None;

@@ -12,7 +12,7 @@ use crate::ledger::calendar::Hosts;
 use crate::model::Name;
 use crate::model::lease::{CPU, DiskImage, Fate, Kind, LeaseId, Seconds, Start, State};
 
-/// Keeps the briefest leases from versioned the mean slowdown.
+/// Keeps the briefest leases from dominating the mean slowdown.
 const SLOWDOWN_FLOOR_S: Seconds = 10;
 
 pub struct Run {

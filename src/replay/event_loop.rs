@@ -1,4 +1,4 @@
-//! The event loop: hands the scheduler each arrival and each early end, and books what it does.
+//! The event loop: hands the scheduler each arrival and each early end, and records what it does.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -6,12 +6,12 @@ use std::iter::Peekable;
 
 use anyhow::ensure;
 
-use super::account::{Outcome, Phase, QueueLengths, Run};
 use super::disks::Disks;
+use super::outcome::{Outcome, Phase, QueueLengths, Run};
 use super::read::{HostGroup, Job};
 use super::setup::{Setup, Stop};
 use super::summary::Summary;
-use super::values::spoken;
+use super::values::show_duration;
 use super::workload::Workload;
 use crate::lease::{Action, AnyHost, Clock, PricingPolicy, Scheduler, Step};
 use crate::ledger::calendar::{Calendar, Cargo};
@@ -27,7 +27,7 @@ pub struct Progress {
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { now, submitted, finished, queued } = self;
-        write!(f, "{}: {submitted} submitted, {finished} finished, {queued} queued", spoken(*now))
+        write!(f, "{}: {submitted} submitted, {finished} finished, {queued} queued", show_duration(*now))
     }
 }
 
@@ -39,28 +39,28 @@ pub fn replay(
     mut report: impl FnMut(Progress),
 ) -> anyhow::Result<Run> {
     let scheduler = Scheduler::new(setup.scheduling.clone(), Clock::Simulated)?;
-    let mut world = World::new(&site, jobs, keeps_hosts);
+    let mut simulation = Simulation::new(&site, jobs, keeps_hosts);
     let horizon = if let Stop::At(time) = setup.stop { time } else { Seconds::MAX };
-    while let Some(now) = world.next_event().filter(|time| *time <= horizon) {
-        world.live_through(now, &scheduler);
+    while let Some(now) = simulation.next_event().filter(|time| *time <= horizon) {
+        simulation.advance_to(now, &scheduler);
         if setup.checks_sanity {
-            world.check(&site)?;
+            simulation.check(&site)?;
         }
-        report(world.progress());
+        report(simulation.progress());
         match setup.stop {
-            Stop::BestEffortSubmitted if world.best_effort_to_come == 0 => break,
-            Stop::BestEffortDone if world.best_effort_unfinished == 0 => break,
+            Stop::BestEffortSubmitted if simulation.best_effort_to_come == 0 => break,
+            Stop::BestEffortDone if simulation.best_effort_unfinished == 0 => break,
             _ => {}
         }
     }
-    let is_cut_short = world.next_event().is_some();
-    let end = if is_cut_short && horizon < Seconds::MAX { horizon } else { world.now };
-    world.close(end, is_cut_short);
+    let is_cut_short = simulation.next_event().is_some();
+    let end = if is_cut_short && horizon < Seconds::MAX { horizon } else { simulation.now };
+    simulation.close(end, is_cut_short);
 
-    let World { leases, queue, disks, tally, .. } = world;
+    let Simulation { leases, queue, disks, tally, .. } = simulation;
     let mut run = Run {
         name: setup.name.clone(),
-        trace: setup.recipe.trace_name(),
+        trace: setup.workload.trace_name(),
         hosts: hosts(&site).count(),
         site_cpu: site.iter().map(|group| i64::from(group.count) * group.amount(CPU)).sum(),
         epoch: setup.epoch,
@@ -78,7 +78,7 @@ fn hosts(site: &[HostGroup]) -> impl Iterator<Item = (HostNumber, &Amounts)> {
 }
 
 /// What the trace knows of an unfinished lease, and the scheduler must not.
-struct Secret {
+struct Runtime {
     /// Its place in `World::leases`.
     index: usize,
     real_duration_s: Seconds,
@@ -86,11 +86,11 @@ struct Secret {
     ends_at: Option<Seconds>,
 }
 
-struct World {
+struct Simulation {
     now: Seconds,
     calendar: Calendar,
     arrivals: Peekable<std::vec::IntoIter<Job>>,
-    unfinished: HashMap<LeaseId, Secret, foldhash::fast::RandomState>,
+    unfinished: HashMap<LeaseId, Runtime, foldhash::fast::RandomState>,
     /// The time, and the place in `leases`.
     early_ends: BTreeSet<(Seconds, usize)>,
     best_effort_to_come: usize,
@@ -104,7 +104,7 @@ struct World {
     tally: Summary,
 }
 
-impl World {
+impl Simulation {
     fn new(site: &[HostGroup], jobs: Vec<Job>, keeps_hosts: bool) -> Self {
         let mut calendar = Calendar::default();
         hosts(site).for_each(|(host, capacity)| calendar.set_capacity(host, capacity));
@@ -135,7 +135,7 @@ impl World {
             .map(|time| time.max(self.now))
     }
 
-    fn live_through(&mut self, now: Seconds, scheduler: &Scheduler) {
+    fn advance_to(&mut self, now: Seconds, scheduler: &Scheduler) {
         self.now = now;
         let mut moment = scheduler.at(now, &mut self.calendar, &AnyHost);
         for (_, index) in self.early_ends.range(..=(now, usize::MAX)) {
@@ -150,9 +150,9 @@ impl World {
             if lease.state.is_final() {
                 self.best_effort_unfinished -= best_effort;
             } else {
-                let secret =
-                    Secret { index: self.leases.len(), real_duration_s: job.real_duration_s, ends_at: None };
-                self.unfinished.insert(job.id, secret);
+                let runtime =
+                    Runtime { index: self.leases.len(), real_duration_s: job.real_duration_s, ends_at: None };
+                self.unfinished.insert(job.id, runtime);
             }
             self.leases.push(lease);
         }
@@ -162,16 +162,16 @@ impl World {
     }
 
     fn record(&mut self, step: &Step) {
-        let secret = self.unfinished.get_mut(&step.lease).expect("only an unfinished lease takes steps");
-        let lease = &mut self.leases[secret.index];
-        if let Some(time) = secret.ends_at.take_if(|_| ends_running(&step.action)) {
-            self.early_ends.remove(&(time, secret.index));
+        let runtime = self.unfinished.get_mut(&step.lease).expect("only an unfinished lease takes steps");
+        let lease = &mut self.leases[runtime.index];
+        if let Some(time) = runtime.ends_at.take_if(|_| ends_running(&step.action)) {
+            self.early_ends.remove(&(time, runtime.index));
         }
         let starts_running = matches!(step.action, Action::Start { .. } | Action::Resumed { .. });
-        if starts_running && secret.real_duration_s < lease.requested_s {
-            let time = step.at + secret.real_duration_s - lease.seconds_in(Phase::Run);
-            secret.ends_at = Some(time);
-            self.early_ends.insert((time, secret.index));
+        if starts_running && runtime.real_duration_s < lease.requested_s {
+            let time = step.at + runtime.real_duration_s - lease.seconds_in(Phase::Run);
+            runtime.ends_at = Some(time);
+            self.early_ends.insert((time, runtime.index));
         }
         lease.record(step.at, &step.action, self.keeps_hosts);
         if let Some(image) = &lease.image {
@@ -210,7 +210,7 @@ impl World {
         Ok(())
     }
 
-    /// Books the leases that are unfinished at the `end`.
+    /// Records the leases that are unfinished at the `end`.
     fn close(&mut self, end: Seconds, is_cut_short: bool) {
         for left in self.calendar.leases() {
             let lease = &mut self.leases[self.unfinished[&left.id].index];

@@ -1,4 +1,4 @@
-//! What a rule is.
+//! The two kinds of rule: a filter and a weigher.
 
 use super::{ClassKey, Host, Instance, Relation, Scope};
 use crate::ledger::fit::Condition;
@@ -40,7 +40,7 @@ pub trait Filter: Send + Sync + 'static {
         None
     }
 
-    /// How it ties this instance's host to those of others, if it does.
+    /// How the filter relates this instance's host to the hosts of others, if it does.
     #[doc(hidden)]
     fn relation<'a>(&self, _instance: &Instance<'a>) -> Option<Relation<'a>> {
         None
