@@ -26,6 +26,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use aggregates::MembershipId;
+#[cfg(test)]
+pub(crate) use filters::built_in as built_in_filters;
 pub use filters::{CUSTOM_RESOURCES, Closed, Share};
 pub use host::{Host, Kind};
 pub use ignored::{Cause, Ignored, Source, misspelt_metadata};

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::model::Name;
+use crate::policy::{Settings, built_in_filters};
 
 fn one_of<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     choices[rng.usize(..N)]
@@ -17,36 +18,10 @@ fn some_hosts(rng: &mut Rng, hosts: usize) -> Vec<String> {
     (0..rng.usize(1..4)).map(|_| host_name(rng.usize(..hosts))).collect()
 }
 
-const FILTERS: [&str; 28] = [
-    "ComputeFilter",
-    "ComputeCapabilitiesFilter",
-    "ImagePropertiesFilter",
-    "JsonFilter",
-    "AggregateInstanceExtraSpecsFilter",
-    "AggregateImagePropertiesIsolation",
-    "AggregateMultiTenancyIsolation",
-    "AggregateTypeAffinityFilter",
-    "IsolatedHostsFilter",
-    "IoOpsFilter",
-    "AggregateIoOpsFilter",
-    "NumInstancesFilter",
-    "AggregateNumInstancesFilter",
-    "MetricsFilter",
-    "SameHostFilter",
-    "DifferentHostFilter",
-    "SimpleCIDRAffinityFilter",
-    "ServerGroupAntiAffinityFilter",
-    "ServerGroupAffinityFilter",
-    "DiskFilter",
-    "AggregateRamFilter",
-    "AggregateCoreFilter",
-    "AggregateDiskFilter",
-    "InstanceTypeFilter",
-    "SameRackFilter",
-    "DifferentRackFilter",
-    "TenantRackFilter",
-    "TrustedFilter",
-];
+/// All other built-in filters are drawn. These do nothing, are aliases, or pass few hosts.
+const SKIPPED_FILTERS: &str = "AllHostsFilter RamFilter CoreFilter AvailabilityZoneFilter RetryFilter \
+    NUMATopologyFilter PciPassthroughFilter GroupAntiAffinityFilter GroupAffinityFilter \
+    ExactRamFilter ExactCoreFilter ExactDiskFilter TypeAffinityFilter";
 
 const COSTS: [&str; 7] = [
     "RamCost",
@@ -72,7 +47,9 @@ const WEIGHERS: [&str; 10] = [
 ];
 
 pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
-    let mut filters: Vec<&str> = FILTERS.into_iter().filter(|_| rng.bool()).collect();
+    let built_in = built_in_filters(&Settings::default(), &[]);
+    let mut filters: Vec<&str> = built_in.iter().map(|rule| &*rule.name).collect();
+    filters.retain(|name| !SKIPPED_FILTERS.split(' ').any(|skipped| skipped == *name) && rng.bool());
     // These pass few hosts.
     filters.extend(["ExactCoreFilter", "TypeAffinityFilter"].into_iter().filter(|_| rng.u8(..16) == 0));
     let costs: Vec<&str> = COSTS.into_iter().filter(|_| rng.bool()).collect();

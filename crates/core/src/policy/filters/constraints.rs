@@ -1,7 +1,7 @@
 //! The constraints of Cisco's solver scheduler, as other names for the filters that say the same.
 
 /// Each constraint, then its filter.
-pub const CONSTRAINTS: [(&str, &str); 37] = [
+pub const CONSTRAINTS: &[(&str, &str)] = &[
     ("RamConstraint", "RamFilter"),
     ("VcpuConstraint", "CoreFilter"),
     ("DiskConstraint", "DiskFilter"),

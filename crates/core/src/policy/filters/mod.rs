@@ -1,4 +1,8 @@
 //! The built-in filters.
+//!
+//! To add one, implement [`Filter`] in a new file, name it in [`built_in`], and describe it in
+//! docs/placement.md. If a racing worker could defeat it, implement `Guard` or `RelationFilter` instead.
+//! If it reads a hint, an extra spec or an aggregate's key, list that key in `policy/ignored/`.
 
 mod aggregate_extra_specs;
 mod aggregate_image_properties;
@@ -109,10 +113,10 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::new("ExactCoreFilter", Guarded(Exact(Resource::Vcpu))),
         Rule::new("ExactDiskFilter", Guarded(Exact(Resource::Disk))),
         Rule::new("TypeAffinityFilter", Guarded(type_affinity::TypeAffinity)),
-        Rule::once("TrustedFilter", trusted::Trusted),
         Rule::new("SameRackFilter", Related(rack_hints::SameRack)),
         Rule::new("DifferentRackFilter", Related(rack_hints::DifferentRack)),
         Rule::new("TenantRackFilter", Related(tenant_rack::TenantRack { max_racks })),
+        Rule::once("TrustedFilter", trusted::Trusted),
         // The checks that are always on do all that these did.
         Rule::new("RamFilter", AllHosts),
         Rule::new("CoreFilter", AllHosts),

@@ -8,7 +8,7 @@ use crate::policy::{Policy, RACK};
 const TENANTS: &str = "filter_tenant_id";
 
 /// Each key, with the rule that reads it. None is named where that is always on.
-const KEYS: [(&str, Option<&str>); 11] = [
+const KEYS: &[(&str, Option<&str>)] = &[
     (AVAILABILITY_ZONE, None),
     (RACK, None),
     ("shared_disk", None),
@@ -23,7 +23,7 @@ const KEYS: [(&str, Option<&str>); 11] = [
 ];
 
 /// The keys that override a weigher's multiplier.
-const MULTIPLIERS: [(&str, Option<&str>); 11] = [
+const MULTIPLIERS: &[(&str, Option<&str>)] = &[
     ("ram_weight_multiplier", Some("RAMWeigher")),
     ("cpu_weight_multiplier", Some("CPUWeigher")),
     ("disk_weight_multiplier", Some("DiskWeigher")),
@@ -41,7 +41,7 @@ const MULTIPLIERS: [(&str, Option<&str>); 11] = [
 const MATCHERS: [&str; 2] = ["AggregateInstanceExtraSpecsFilter", "AggregateImagePropertiesIsolation"];
 
 fn known() -> impl Iterator<Item = &'static (&'static str, Option<&'static str>)> + Clone {
-    KEYS.iter().chain(&MULTIPLIERS)
+    KEYS.iter().chain(MULTIPLIERS)
 }
 
 /// A long list of projects goes on under keys with a suffix.
