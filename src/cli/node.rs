@@ -122,7 +122,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, Failure> {
             node: options.clone(),
             nova: settings.nova_node.clone(),
             is_driverless: options.driver == DriverKind::None,
-            is_credulous: false,
+            ignores_limits: false,
         };
         let node = Node::new(config, driver, store(format!("{host}.json")))?;
         if options.driver == DriverKind::None {

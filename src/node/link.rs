@@ -10,10 +10,10 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::agent::{Event, Letter};
 use crate::bus::{Bus, Casts, Client, Error, Receipt};
 use crate::model::Name;
 use crate::service::OutageLog;
+use zonecast_core::agent::{Input, Message};
 
 /// Each node that connects borrows a connection, so this also bounds those of the process.
 const CONNECTING_AT_ONCE: usize = 4;
@@ -21,22 +21,22 @@ const CONNECTING_AT_ONCE: usize = 4;
 /// A fleet that lost its broker must not come back in step.
 const RETRY_MS: std::ops::Range<u64> = 500..1500;
 
-/// What the nodes of one process share.
-pub struct Switchboard<'a, B> {
+/// Connects the nodes of one process, a few at a time, and logs their outages once.
+pub struct Connector<'a, B> {
     bus: &'a B,
-    turns: Semaphore,
+    permits: Semaphore,
     outages: Mutex<OutageLog>,
     started: Instant,
 }
 
-impl<'a, B: Bus> Switchboard<'a, B> {
+impl<'a, B: Bus> Connector<'a, B> {
     pub fn new(bus: &'a B) -> Self {
         let mut outages = OutageLog::default();
         // The first connection is no recovery.
         outages.is_ready_news();
         Self {
             bus,
-            turns: Semaphore::new(CONNECTING_AT_ONCE),
+            permits: Semaphore::new(CONNECTING_AT_ONCE),
             outages: outages.into(),
             started: Instant::now(),
         }
@@ -55,31 +55,31 @@ impl<'a, B: Bus> Switchboard<'a, B> {
 
     /// Casts after one that no queue took wait with it, to keep their order. Reports go out all the
     /// same, or a full queue would make the host seem dead.
-    async fn post(&self, client: Arc<B::Client>, letters: Vec<Letter>) -> Result<Event, Error> {
+    async fn send(&self, client: Arc<B::Client>, messages: Vec<Message>) -> Result<Input, Error> {
         let (mut casts_taken, mut refusal) = (0, None);
-        for letter in letters {
-            match letter {
-                Letter::Report(body) => client.report(body).await?,
-                Letter::Cast(_) if refusal.is_some() => {}
-                Letter::Cast(body) => match client.cast(body).await {
+        for message in messages {
+            match message {
+                Message::Report(body) => client.report(body).await?,
+                Message::Cast(_) if refusal.is_some() => {}
+                Message::Cast(body) => match client.cast(body).await {
                     Ok(()) => casts_taken += 1,
                     Err(error @ Error::NotTaken(_)) => refusal = Some(error),
                     Err(error) => return Err(error),
                 },
             }
         }
-        let Some(refusal) = refusal else { return Ok(Event::Posted) };
+        let Some(refusal) = refusal else { return Ok(Input::Sent) };
         self.pause_after(&refusal).await;
-        Ok(Event::PostedInPart { casts_taken })
+        Ok(Input::SentInPart { casts_taken })
     }
 
-    /// Tries for as long as it takes.
+    /// Tries again until it has a connection.
     async fn connect(&self, host: Name, mut failure: Option<Error>) -> (B::Client, Casts) {
         loop {
             if let Some(error) = failure {
                 self.pause_after(&error).await;
             }
-            let _turn = self.turns.acquire().await;
+            let _permit = self.permits.acquire().await;
             // A node's account may declare nothing but its own queue.
             let attempt = async {
                 let client = self.bus.visitor().await?;
@@ -99,7 +99,7 @@ impl<'a, B: Bus> Switchboard<'a, B> {
 }
 
 pub struct Link<'a, B: Bus> {
-    switchboard: &'a Switchboard<'a, B>,
+    connector: &'a Connector<'a, B>,
     host: Name,
     stage: Stage<'a, B::Client>,
 }
@@ -109,49 +109,49 @@ enum Stage<'a, C> {
     Connected {
         client: Arc<C>,
         casts: Casts,
-        /// Of the casts that have been passed on, and not yet acknowledged.
+        /// The receipts of the casts that have been passed on, and not yet acknowledged.
         receipts: Vec<Receipt>,
-        post: Option<BoxFuture<'a, Result<Event, Error>>>,
+        sending: Option<BoxFuture<'a, Result<Input, Error>>>,
     },
 }
 
 impl<'a, B: Bus> Link<'a, B> {
-    pub fn new(switchboard: &'a Switchboard<'a, B>, host: Name) -> Self {
-        Self { switchboard, stage: Stage::Connecting(switchboard.connect(host.clone(), None).boxed()), host }
+    pub fn new(connector: &'a Connector<'a, B>, host: Name) -> Self {
+        Self { connector, stage: Stage::Connecting(connector.connect(host.clone(), None).boxed()), host }
     }
 
-    /// Waits for the next event of the bus, and loses nothing if it is cancelled. Unless it
+    /// Waits for the next input of the bus, and loses nothing if it is cancelled. Unless it
     /// `is_open`, it neither connects nor takes casts.
-    pub async fn next(&mut self, is_open: bool) -> Event {
+    pub async fn next(&mut self, is_open: bool) -> Input {
         let error = match &mut self.stage {
             Stage::Connecting(_) if !is_open => return pending().await,
             Stage::Connecting(connecting) => {
                 let (client, casts) = connecting.await;
                 self.stage =
-                    Stage::Connected { client: client.into(), casts, receipts: Vec::new(), post: None };
-                return Event::Connected;
+                    Stage::Connected { client: client.into(), casts, receipts: Vec::new(), sending: None };
+                return Input::Connected;
             }
-            Stage::Connected { casts, receipts, post, .. } => tokio::select! {
+            Stage::Connected { casts, receipts, sending, .. } => tokio::select! {
                 biased;
-                Some(sent) = OptionFuture::from(post.as_mut()) => match sent {
-                    Ok(event) => {
-                        *post = None;
-                        return event;
+                Some(sent) = OptionFuture::from(sending.as_mut()) => match sent {
+                    Ok(input) => {
+                        *sending = None;
+                        return input;
                     }
                     Err(error) => error,
                 },
                 cast = casts.next(), if is_open => match cast {
                     Some((body, receipt)) => {
                         receipts.push(receipt);
-                        return Event::Cast(body);
+                        return Input::Cast(body);
                     }
                     None => Error::Unavailable("lost the connection to the broker, or the host's queue".into()),
                 },
                 else => return pending().await,
             },
         };
-        self.stage = Stage::Connecting(self.switchboard.connect(self.host.clone(), Some(error)).boxed());
-        Event::Disconnected
+        self.stage = Stage::Connecting(self.connector.connect(self.host.clone(), Some(error)).boxed());
+        Input::Disconnected
     }
 
     /// Acknowledges every cast so far.
@@ -163,11 +163,11 @@ impl<'a, B: Bus> Link<'a, B> {
         }
     }
 
-    /// Starts on a post, which [`Self::next`] carries further.
-    pub fn send(&mut self, letters: Vec<Letter>) {
-        let Stage::Connected { client, post, .. } = &mut self.stage else { return };
-        if !letters.is_empty() {
-            *post = Some(self.switchboard.post(client.clone(), letters).boxed());
+    /// Starts to send the messages. [`Self::next`] carries that further.
+    pub fn send(&mut self, messages: Vec<Message>) {
+        let Stage::Connected { client, sending, .. } = &mut self.stage else { return };
+        if !messages.is_empty() {
+            *sending = Some(self.connector.send(client.clone(), messages).boxed());
         }
     }
 }

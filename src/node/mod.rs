@@ -1,9 +1,8 @@
 //! The agent that makes a machine a compute node. `docs/node.md` describes what it does.
 //!
-//! [`agent`] decides, and does no I/O. [`runner`] carries its wishes out: to the [`store`], to a
-//! [driver](drivers), and to the bus.
+//! [`zonecast_core::agent`] decides. [`runner`] carries out its effects on the [`store`], a
+//! [driver](drivers) and the bus.
 
-mod agent;
 pub mod drivers;
 mod link;
 mod machine;
@@ -11,8 +10,7 @@ mod runner;
 mod settings;
 mod store;
 
-pub use agent::Config;
 pub use machine::{DiskShare, Machine};
-pub use runner::{Node, run};
+pub use runner::{Config, Node, run};
 pub use settings::{DriverKind, NovaSettings, Settings};
 pub use store::{StateDir, Store};

@@ -10,21 +10,35 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, error_span, info};
 
-use super::agent::{Agent, Effects, Event, State};
 use super::drivers::Driver;
-use super::link::{Link, Switchboard};
-use super::{Config, DiskShare, Machine, Store};
+use super::link::{Connector, Link};
+use super::machine::DiskUse;
+use super::{DiskShare, Machine, NovaSettings, Settings, Store};
 use crate::bus::Bus;
+use crate::model::Name;
+use zonecast_core::agent::{self, Agent, Effects, Input, State};
 
 /// How long a node that stops waits for its actions and its goodbye. The next start repeats the rest.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
-/// The most events that share one write of the state.
+/// The most inputs that share one write of the state.
 const MAX_BATCH: usize = 256;
+
+/// A host's name, machine and settings.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    pub host: Name,
+    pub machine: Machine,
+    pub node: Settings,
+    pub nova: NovaSettings,
+    pub is_driverless: bool,
+    /// See [`agent::Config::ignores_limits`].
+    pub ignores_limits: bool,
+}
 
 /// One host, ready to run.
 pub struct Node {
-    config: Config,
+    config: agent::Config,
     driver: Arc<dyn Driver>,
     store: Store,
     state: State,
@@ -33,6 +47,17 @@ pub struct Node {
 
 impl Node {
     pub fn new(config: Config, driver: Arc<dyn Driver>, store: Store) -> anyhow::Result<Self> {
+        let config = agent::Config {
+            host: config.host,
+            capacity: config.machine.capacity,
+            cpu: config.machine.cpu,
+            traits: config.node.traits,
+            resources: config.node.resources,
+            report_interval: Duration::from_secs(config.nova.report_interval.into()),
+            max_concurrent_builds: config.nova.max_concurrent_builds,
+            is_driverless: config.is_driverless,
+            ignores_limits: config.ignores_limits,
+        };
         Ok(Self { config, driver, state: store.load(State::read)?, store, disk: None })
     }
 
@@ -50,21 +75,21 @@ pub async fn run(
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let (switchboard, count) = (Switchboard::new(bus), nodes.len());
-    let (stopping, heard) = (watch::Sender::new(false), watch::Sender::new(0));
+    let (connector, count) = (Connector::new(bus), nodes.len());
+    let (stopping, ready_count) = (watch::Sender::new(false), watch::Sender::new(0));
     let nodes = try_join_all(nodes.into_iter().map(|node| {
         let span = error_span!("node", host = &*node.config.host);
-        let link = Link::new(&switchboard, node.config.host.clone());
-        serve(node, link, stopping.subscribe(), &heard).instrument(span)
+        let link = Link::new(&connector, node.config.host.clone());
+        serve(node, link, stopping.subscribe(), &ready_count).instrument(span)
     }));
     let announce = async {
-        _ = heard.subscribe().wait_for(|&heard| heard == count).await;
+        _ = ready_count.subscribe().wait_for(|&ready_count| ready_count == count).await;
         ready();
     };
-    let dismiss = stop.map(|()| _ = stopping.send_replace(true));
+    let shut_down = stop.map(|()| _ = stopping.send_replace(true));
     tokio::select! {
         outcome = nodes => outcome.map(drop),
-        never = async { tokio::join!(announce, dismiss); std::future::pending().await } => never,
+        never = async { tokio::join!(announce, shut_down); std::future::pending().await } => never,
     }
 }
 
@@ -72,62 +97,63 @@ async fn serve(
     Node { config, driver, mut store, state, disk }: Node,
     mut link: Link<'_, impl Bus>,
     mut stopping: watch::Receiver<bool>,
-    heard: &watch::Sender<usize>,
+    ready_count: &watch::Sender<usize>,
 ) -> anyhow::Result<()> {
     let clock = Clock::start();
     let mut agent = Agent::new(config, state, clock.now());
-    let mut calls: FuturesUnordered<BoxFuture<'_, Event>> = FuturesUnordered::new();
+    let mut calls: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
     calls.push(driver.upkeep().then(|()| std::future::pending()).boxed());
-    let (mut give_up, mut was_ready) = (None, false);
+    let (mut stop_deadline, mut was_ready) = (None, false);
     loop {
-        let Effects { survey, actions, post } = agent.poll(clock.now());
+        let Effects { survey, actions, messages } = agent.poll(clock.now());
         store.save(agent.state()).await?;
         link.acknowledge().await;
-        link.send(post);
+        link.send(messages);
         let driver = &*driver;
         if survey {
-            let (disk, usage) = (disk.as_ref(), agent.disk_use());
+            let disk = disk.as_ref();
+            let usage = DiskUse { used_gb: agent.used_disk_gb(), is_heard: agent.is_ready() };
             calls.push(Box::pin(async move {
                 let mut survey = driver.survey().await;
                 if let (Some(disk), Ok(survey)) = (disk, &mut survey) {
                     disk.add_to(survey, usage).await;
                 }
-                Event::Surveyed { survey, load: Machine::load() }
+                Input::Surveyed { survey, load: Machine::load() }
             }));
         }
         for (guest, action) in actions {
             calls.push(Box::pin(async move {
                 let outcome = driver.perform(&guest, &action).await;
-                Event::Performed { instance: guest.uuid, outcome }
+                Input::Performed { instance: guest.uuid, outcome }
             }));
         }
         if agent.is_ready() && !std::mem::replace(&mut was_ready, true) {
-            heard.send_modify(|heard| *heard += 1);
+            ready_count.send_modify(|ready_count| *ready_count += 1);
         }
         if agent.is_done() {
             return Ok(());
         }
 
-        let deadline = give_up.or(agent.deadline().map(|deadline| clock.instant(deadline)));
-        let mut event = tokio::select! {
+        let deadline = stop_deadline.or(agent.deadline().map(|deadline| clock.instant(deadline)));
+        let mut input = tokio::select! {
             biased;
-            () = async { _ = stopping.wait_for(|&stopping| stopping).await }, if give_up.is_none() => {
-                give_up = Some(Instant::now() + STOP_GRACE);
-                Some(Event::Stop)
+            () = async { _ = stopping.wait_for(|&stopping| stopping).await }, if stop_deadline.is_none() => {
+                stop_deadline = Some(Instant::now() + STOP_GRACE);
+                Some(Input::Stop)
             }
-            Some(event) = calls.next() => Some(event),
-            event = link.next(agent.can_connect()) => Some(event),
+            Some(input) = calls.next() => Some(input),
+            input = link.next(agent.can_connect()) => Some(input),
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
         };
-        if event.is_none() && give_up.is_some() {
+        if input.is_none() && stop_deadline.is_some() {
             info!("stopping with work under way, which the next start takes up again");
             return Ok(());
         }
         for taken in 1.. {
-            let Some(next) = event.take() else { break };
+            let Some(next) = input.take() else { break };
             agent.handle(next, clock.now());
             if taken < MAX_BATCH {
-                event = calls
+                input = calls
                     .next()
                     .now_or_never()
                     .flatten()

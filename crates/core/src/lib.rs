@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: its names change in any release. The `zonecast` crate has the stable ones.
 
+pub mod agent;
 pub mod lease;
 pub mod ledger;
 pub mod model;

@@ -56,7 +56,7 @@ impl Node {
         let settings =
             simulated::Settings { memory_mb, vcpus, disk_gb, build_time: 0.0, ..Default::default() };
         let witness = Witness { hypervisor: Simulated::new(settings, Store::default())?, node, builds };
-        let config = Config { host: self.host.as_str().into(), is_credulous: true, ..Config::default() };
+        let config = Config { host: self.host.as_str().into(), ignores_limits: true, ..Config::default() };
         node::Node::new(config, Arc::new(witness), Store::default())
     }
 

@@ -1,15 +1,15 @@
 //! Measures the machine on which the agent runs.
 
-mod cpu;
+pub mod cpu;
 mod disk;
 
 use std::path::Path;
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use zonecast_core::agent::driver::Cpu;
 
 use super::NovaSettings;
 use crate::model::Resources;
-pub use cpu::{AddressWidth, Cpu, Topology};
 pub use disk::{DiskShare, DiskUse};
 
 /// What a machine offers to guests.
@@ -29,7 +29,7 @@ impl Machine {
         let disk_bytes = disk_path.ancestors().find_map(|path| disk::size_bytes(path).ok()).unwrap_or(0);
         Self {
             capacity: offered(system.total_memory(), system.cpus().len(), disk_bytes, reserved),
-            cpu: Cpu::measure(),
+            cpu: cpu::measure(),
         }
     }
 

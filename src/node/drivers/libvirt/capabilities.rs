@@ -5,7 +5,8 @@ use roxmltree::{Document, Node};
 use super::virsh::Virsh;
 use crate::model::Name;
 use crate::node::drivers::Error;
-use crate::node::machine::{AddressWidth, Cpu, Topology};
+use crate::node::machine::cpu;
+use zonecast_core::agent::driver::{AddressWidth, Cpu, Topology};
 
 /// The host as Nova's libvirt driver describes it.
 #[derive(Debug, Clone)]
@@ -18,7 +19,7 @@ pub struct Capabilities {
 impl Capabilities {
     pub async fn ask(virsh: &Virsh) -> Result<Self, Error> {
         let xml = virsh.run(&["capabilities"]).await?;
-        let mut capabilities = Self::read(&xml, Cpu::measure())
+        let mut capabilities = Self::read(&xml, cpu::measure())
             .map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))?;
         // They leave out the features that the model implies. Not every architecture can list those.
         if let Ok(expanded) = virsh.feed(&["cpu-baseline", "--features", "--file", "/dev/stdin"], &xml).await

@@ -1,24 +1,24 @@
-//! What the agent has taken on. These types are a stored format.
+//! The agent's guests and its outbox. These types are a stored format.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::driver::{Action, Guest};
 use crate::ledger::format_of;
 use crate::model::{Name, Resources};
-use crate::node::drivers::{Action, Guest};
 use crate::wire::node::Arrival;
 use crate::wire::{Limits, Place};
 
-/// It must rise with any change that an older release would misread.
+/// The format must rise with any change that an older release would misread.
 const FORMAT: u32 = 1;
 
 /// How many instances that have ended are remembered. A worker repeats no cast whose claim has
 /// ended, so only one that was on its way already can come late.
 const ENDED_KEPT: usize = 1000;
 
-/// It holds the secrets of builds that have not ended, and so has no `Debug`.
+/// The state holds the secrets of builds that have not ended, and so has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct State {
     format: u32,
@@ -52,7 +52,7 @@ pub(super) struct Entry {
     pub resizing: Option<Resizing>,
     /// Its last resize failed, so the zone must charge it the size that is listed.
     pub has_old_size: bool,
-    /// Its lease's last word was to suspend it.
+    /// The last step of its lease was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,
     /// The limits of a build that waits for a lease's guest to leave its room.
@@ -146,7 +146,7 @@ impl State {
         self.guests.values().map(Entry::newest).chain(self.ended.values().copied()).max().unwrap_or_default()
     }
 
-    /// For a zone whose journal counts from the start again.
+    /// Forgets the order of all casts, because the zone's journal counts from the start again.
     pub(super) fn forget_places(&mut self) {
         self.ended.clear();
         for entry in self.guests.values_mut() {
@@ -167,7 +167,7 @@ impl Entry {
     }
 
     /// Whether it weighs on the host's disks and network, as Nova's `num_io_ops` counts.
-    pub fn is_busy(&self) -> bool {
+    pub fn is_doing_io(&self) -> bool {
         matches!(self.stage, Stage::Building { .. }) || (self.leaving.is_some() && !self.is_superseded())
     }
 
@@ -178,5 +178,36 @@ impl Entry {
 
     pub fn is_superseded(&self) -> bool {
         matches!(self.stage, Stage::Superseded)
+    }
+
+    /// Whether its next step takes room that a lease's guest may still be leaving.
+    pub fn needs_room(&self) -> bool {
+        match self.steps.front() {
+            Some(Action::Build(_)) => self.unchecked.is_some(),
+            Some(Action::Resume) => self.guest.lease_id.is_some(),
+            _ => false,
+        }
+    }
+
+    /// The size that the guest has now. If it has come to be resized, only a survey can tell.
+    pub fn present_size(&self) -> Option<&Resources> {
+        match &self.resizing {
+            Some(resizing) => resizing.from.as_ref(),
+            None => Some(&self.guest.size),
+        }
+    }
+
+    /// A guest that is being resized may end with either size, so it takes the room of both.
+    pub fn room(&self) -> Resources {
+        let mut room = self.guest.size.clone();
+        if let Some(present) = self.present_size() {
+            room.raise_to(present);
+        }
+        room
+    }
+
+    /// Whether its resize has failed, so that it must not start before a survey has given its size.
+    pub fn awaits_size(&self) -> bool {
+        self.is_wanted() && self.resizing.as_ref().is_some_and(|resizing| resizing.has_failed)
     }
 }

@@ -66,7 +66,7 @@ fn a_build_past_its_limits_is_sent_back_once() {
 
 #[test]
 fn builds_take_turns_in_the_journals_order_and_hold_up_no_command() {
-    let mut rig = Rig::with(|rig| rig.agent.config.nova.max_concurrent_builds = 1);
+    let mut rig = Rig::with(|rig| rig.agent.config.max_concurrent_builds = 1);
     for (id, position) in [("c", 1), ("a", 3), ("b", 2)] {
         rig.build(id, position);
     }
@@ -138,7 +138,7 @@ fn a_delete_that_fails_keeps_the_room_and_is_tried_again() {
 fn a_cast_that_cannot_be_read_changes_nothing() {
     let mut rig = Rig::with_guest();
     for body in ["", "[]", r#"{"method": "terminate_instance", "args": {"instance_uuid": "vm"}}"#] {
-        rig.handle(Event::Cast(body.into()));
+        rig.handle(Input::Cast(body.into()));
     }
     rig.cast("run_instance", 2, json!({}));
     assert_eq!((&*rig.doing(), &*rig.listed(), rig.sent.len()), ("", "vm active", 0));

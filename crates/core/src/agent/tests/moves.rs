@@ -1,8 +1,8 @@
 //! Migrations and resizes, at both ends.
 
 use super::*;
+use crate::agent::driver::Migration;
 use crate::model::Details;
-use crate::node::drivers::Migration;
 use crate::wire::node::Arrival;
 
 const RESIZED: Arrival = Arrival { live: false, resize: true, start: true };
@@ -137,7 +137,7 @@ fn an_undecided_migration_keeps_both_rooms_and_is_repeated() {
     rig.in_hand.clear();
     let outcome = Err(Error::Undecided(Box::new(Error::Failed("h2 does not answer".into()))));
 
-    rig.handle(Event::Performed { instance: "vm".into(), outcome });
+    rig.handle(Input::Performed { instance: "vm".into(), outcome });
 
     assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
     rig.wait(10);
@@ -195,7 +195,7 @@ fn a_guest_that_cannot_be_resized_is_reported_as_it_is_and_starts_only_if_that_f
         rig.wait(seconds_until_notice);
         announce_resized(&mut rig, 2, guests(1));
         rig.in_hand.clear();
-        rig.handle(Event::Performed { instance: "vm".into(), outcome: Ok(()) });
+        rig.handle(Input::Performed { instance: "vm".into(), outcome: Ok(()) });
 
         assert_eq!(rig.fail("vm"), Action::Resize);
 

@@ -1,8 +1,8 @@
 //! Leases' guests, which pass their room to one another.
 
 use super::*;
+use crate::agent::driver::Migration;
 use crate::model::Details;
-use crate::node::drivers::Migration;
 use crate::wire::node::Arrival;
 
 impl Rig {
@@ -16,7 +16,7 @@ impl Rig {
 
     fn lease_cast(&mut self, method: &str, position: u64, args: &Value) {
         let cast = json!({"method": method, "lease_id": "l", "args": args, "zonecast": Place::at(position)});
-        self.handle(Event::Cast(cast.to_string().into()));
+        self.handle(Input::Cast(cast.to_string().into()));
     }
 
     fn start_lease(&mut self, id: &str, position: u64) {
@@ -34,7 +34,7 @@ impl Rig {
     fn lack(&mut self, id: &str) -> &'static str {
         let verb = self.in_hand.remove(id).expect("an action is in hand").1.verb();
         let outcome = Err(Error::Unsupported { driver: "test", verb });
-        self.handle(Event::Performed { instance: id.into(), outcome });
+        self.handle(Input::Performed { instance: id.into(), outcome });
         verb
     }
 }

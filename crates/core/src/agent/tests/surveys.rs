@@ -52,11 +52,11 @@ fn a_survey_that_began_before_a_build_ended_does_not_lose_the_guest() {
     rig.build("vm", 1);
     rig.now += Duration::from_secs(10);
     let under_way = rig.poll();
-    assert!(under_way.iter().any(|event| matches!(event, Event::Surveyed { .. })));
+    assert!(under_way.iter().any(|input| matches!(input, Input::Surveyed { .. })));
     rig.succeed("vm");
     rig.is_hypervisor_down = true;
 
-    under_way.into_iter().for_each(|event| rig.handle(event));
+    under_way.into_iter().for_each(|input| rig.handle(input));
 
     assert_eq!(rig.listed(), "vm active");
 }
@@ -75,7 +75,7 @@ fn its_goodbye_lists_the_guests_and_it_ends_with_the_action_under_way() {
     rig.build("vm", 1);
     rig.command("stop", "vm", 2);
 
-    rig.handle(Event::Stop);
+    rig.handle(Input::Stop);
 
     assert_eq!((&*rig.listed(), &rig.report()["forced_down"]), ("vm building", &json!(true)));
     assert!(!rig.agent.is_done());

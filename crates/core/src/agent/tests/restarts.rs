@@ -21,7 +21,7 @@ fn what_the_broker_has_not_confirmed_is_sent_again_after_a_restart() {
     let mut rig = Rig::with_guest();
     rig.command("terminate", "vm", 2);
     rig.hypervisor.clear();
-    rig.agent.handle(Event::Performed { instance: "vm".into(), outcome: Ok(()) }, rig.now);
+    rig.agent.handle(Input::Performed { instance: "vm".into(), outcome: Ok(()) }, rig.now);
     drop(rig.poll());
     let unconfirmed = rig.sent_only("instance_deleted");
 
@@ -45,7 +45,7 @@ fn a_host_that_returns_cuts_the_power_of_a_double_and_never_lists_or_destroys_it
     let absences: [(&str, Absence); 4] = [
         ("a restart", Rig::restart),
         ("an outage", |rig| {
-            [Event::Disconnected, Event::Connected].into_iter().for_each(|it| rig.handle(it))
+            [Input::Disconnected, Input::Connected].into_iter().for_each(|it| rig.handle(it))
         }),
         ("a freeze", |rig| {
             rig.now += Duration::from_secs(31);
@@ -89,12 +89,12 @@ fn a_cast_that_waited_in_the_queue_is_built_only_once_a_worker_has_vouched_for_i
 #[test]
 fn an_answer_that_waited_out_a_freeze_does_not_hide_it() {
     let mut rig = Rig::with_guest();
-    rig.agent.vetting.suspect("vm".into());
+    rig.agent.ownership.recheck("vm".into());
     let before_the_freeze = rig.poll();
     rig.now += Duration::from_secs(600);
     rig.elsewhere = vec!["vm"];
 
-    before_the_freeze.into_iter().for_each(|event| rig.agent.handle(event, rig.now));
+    before_the_freeze.into_iter().for_each(|input| rig.agent.handle(input, rig.now));
     rig.wait(2);
 
     assert_eq!(rig.doing(), "power off vm");

@@ -1,18 +1,17 @@
 //! Drives one agent by hand, playing its hypervisor, its broker and a worker.
 
-mod building;
-mod leasing;
-mod moving;
-mod returning;
-mod watching;
+mod builds;
+mod leases;
+mod moves;
+mod restarts;
+mod surveys;
 
 use std::mem;
 
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::Resources;
-use crate::node::drivers::{Found, Power};
+use crate::agent::driver::{Found, Power};
 use crate::wire::Place;
 use crate::wire::node::{Notice, Rival};
 
@@ -45,8 +44,14 @@ impl Rig {
 
     fn with(prepare: impl FnOnce(&mut Self)) -> Self {
         let now = Duration::from_secs(1_000_000);
+        let config = Config {
+            host: "h1".into(),
+            report_interval: Duration::from_secs(10),
+            max_concurrent_builds: 10,
+            ..Config::default()
+        };
         let mut rig = Self {
-            agent: Agent::new(Config { host: "h1".into(), ..Config::default() }, State::default(), now),
+            agent: Agent::new(config, State::default(), now),
             now,
             hypervisor: BTreeMap::new(),
             is_hypervisor_down: false,
@@ -72,7 +77,7 @@ impl Rig {
     fn start(&mut self) {
         self.wait(0);
         if self.agent.can_connect() {
-            self.handle(Event::Connected);
+            self.handle(Input::Connected);
         }
     }
 
@@ -84,32 +89,32 @@ impl Rig {
         self.start();
     }
 
-    fn handle(&mut self, event: Event) {
-        self.agent.handle(event, self.now);
+    fn handle(&mut self, input: Input) {
+        self.agent.handle(input, self.now);
         self.wait(2);
     }
 
-    /// Polls as the runner does: after each event, and at each deadline.
+    /// Polls as the runner does: after each input, and at each deadline.
     fn wait(&mut self, seconds: u64) {
         let until = self.now + Duration::from_secs(seconds);
         for _ in 0..1000 {
-            let events = self.poll();
-            if events.is_empty() {
+            let inputs = self.poll();
+            if inputs.is_empty() {
                 let Some(deadline) = self.agent.deadline().filter(|&deadline| deadline <= until) else {
                     return self.now = until;
                 };
                 self.now = self.now.max(deadline);
             }
-            events.into_iter().for_each(|event| self.agent.handle(event, self.now));
+            inputs.into_iter().for_each(|input| self.agent.handle(input, self.now));
         }
         panic!("the agent never comes to rest");
     }
 
-    fn poll(&mut self) -> Vec<Event> {
-        let Effects { survey, actions, post } = self.agent.poll(self.now);
-        let mut events = Vec::from_iter((!post.is_empty()).then_some(Event::Posted));
+    fn poll(&mut self) -> Vec<Input> {
+        let Effects { survey, actions, messages } = self.agent.poll(self.now);
+        let mut inputs = Vec::from_iter((!messages.is_empty()).then_some(Input::Sent));
         if survey {
-            events.push(self.survey());
+            inputs.push(self.survey());
         }
         for (guest, action) in actions {
             assert!(
@@ -117,38 +122,38 @@ impl Rig {
                 "two actions at once"
             );
         }
-        for Letter::Report(body) | Letter::Cast(body) in post {
+        for Message::Report(body) | Message::Cast(body) in messages {
             let mut message: Value = serde_json::from_slice(&body).unwrap();
             match message["method"].as_str().unwrap() {
                 "update_service_capabilities" => self.reports.push(message["args"]["capabilities"].take()),
-                "check_instances" => events.extend(self.answer(&message["args"])),
+                "check_instances" => inputs.extend(self.answer(&message["args"])),
                 _ => self.sent.push(message),
             }
         }
-        events
+        inputs
     }
 
-    fn survey(&self) -> Event {
+    fn survey(&self) -> Input {
         let found = Survey { guests: self.hypervisor.values().cloned().collect(), ..Survey::default() };
         let survey =
             if self.is_hypervisor_down { Err(Error::Failed("it is down".into())) } else { Ok(found) };
-        Event::Surveyed { survey, load: 0.0 }
+        Input::Surveyed { survey, load: 0.0 }
     }
 
-    fn answer(&self, check: &Value) -> Option<Event> {
+    fn answer(&self, check: &Value) -> Option<Input> {
         let rival = |&id: &&str| (id.into(), Rival { host: "h2".into(), is_listed_here: false });
         let elsewhere = self.elsewhere.iter().map(rival).collect();
         let answer = Notice::InstancesChecked { question: check["question"].as_u64().unwrap(), elsewhere };
-        (!self.is_worker_down).then(|| Event::Cast(answer.cast_at(Place::at(JOURNAL_END))))
+        (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))
     }
 
     fn cast(&mut self, method: &str, position: u64, args: Value) {
         let cast = json!({"method": method, "version": "2.0", "args": args, "zonecast": Place::at(position)});
-        self.handle(Event::Cast(cast.to_string().into()));
+        self.handle(Input::Cast(cast.to_string().into()));
     }
 
     fn notify(&mut self, position: u64, notice: &Notice) {
-        self.handle(Event::Cast(notice.cast_at(Place::at(position))));
+        self.handle(Input::Cast(notice.cast_at(Place::at(position))));
     }
 
     fn build(&mut self, id: &str, position: u64) {
@@ -177,14 +182,14 @@ impl Rig {
             let state = action.leaves().or(before).unwrap_or(Power::Stopped);
             self.hypervisor.insert(id.into(), Found { guest, state, fixed_ips: Vec::new() });
         }
-        self.handle(Event::Performed { instance: id.into(), outcome: Ok(()) });
+        self.handle(Input::Performed { instance: id.into(), outcome: Ok(()) });
         action
     }
 
     #[track_caller]
     fn fail(&mut self, id: &str) -> Action {
         let (_, action) = self.in_hand.remove(id).expect("an action is in hand");
-        self.handle(Event::Performed { instance: id.into(), outcome: Err(Error::Failed("no luck".into())) });
+        self.handle(Input::Performed { instance: id.into(), outcome: Err(Error::Failed("no luck".into())) });
         action
     }
 

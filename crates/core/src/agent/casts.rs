@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
 
-use super::Agent;
-use super::observing::Sighting;
+use super::driver::{Action, Guest, Launch, Migration, Power};
 use super::state::{Entry, Leaving, Resizing, Stage};
-use crate::model::{Booked, Booking, Details, Name, Resource, Resources};
-use crate::node::drivers::{Action, Guest, Launch, Migration, Power};
+use super::{Agent, NO_DRIVER, usage};
+use crate::model::{Booked, Booking, Details, Name, Resources};
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
 use crate::wire::{Limits, Place};
 
@@ -16,7 +15,7 @@ use crate::wire::{Limits, Place};
 const MAX_STEPS: usize = 16;
 
 impl Agent {
-    pub(super) fn take_cast(&mut self, body: &[u8], now: Duration) {
+    pub(super) fn on_cast(&mut self, body: &[u8], now: Duration) {
         let (place, order) = match node::read_order(body) {
             Ok(read) => read,
             Err(fault) => return error!("dropped a cast that cannot be read: {fault}"),
@@ -26,22 +25,22 @@ impl Agent {
             Order::Build(wanted) => self.build(*wanted, place, cast()),
             Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
             Order::Migrate { instance, destination, copy_disks } => {
-                self.leave(&instance, place, Migration { destination, live: true, copy_disks }, None);
+                self.begin_move(&instance, place, Migration { destination, live: true, copy_disks }, None);
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
-            Order::Report => self.reports.hasten(),
-            Order::CacheImage { image } => self.fetches.add(image),
+            Order::Report => self.reports.request(),
+            Order::CacheImage { image } => self.image_fetches.add(image),
             Order::Notice(Notice::SendInstance { instance_uuid, dest, disk_gb }) => {
                 let migration = Migration { destination: dest, live: false, copy_disks: true };
-                self.leave(&instance_uuid, place, migration, disk_gb);
+                self.begin_move(&instance_uuid, place, migration, disk_gb);
             }
             Order::Notice(Notice::ReceiveInstance { instance_uuid, details, booking, arrival }) => {
                 self.receive(guest(instance_uuid, details, booking.as_ref()), place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
             Order::Notice(Notice::InstancesChecked { question, elsewhere }) => {
-                self.take_answer(question, place, &elsewhere, now);
+                self.on_check_answer(question, place, &elsewhere, now);
             }
         }
     }
@@ -58,11 +57,14 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        let shortage = self.shortage(&wanted.request.size, wanted.limits);
-        let unchecked = (shortage.is_some() && self.is_room_coming()).then_some(wanted.limits);
-        if let Some(objection) = self.objection(&instance).or(shortage.filter(|_| unchecked.is_none())) {
+        if let Some(objection) = self.objection(&instance) {
             return self.refuse(&instance, place, &cast, &objection);
         }
+        let unchecked = match self.shortage(&wanted.request.size, wanted.limits) {
+            None => None,
+            Some(_) if self.is_room_coming() => Some(wanted.limits),
+            Some(shortage) => return self.refuse(&instance, place, &cast, &shortage),
+        };
         let Wanted { request, mut args, .. } = wanted;
         let launch = Launch {
             admin_password: args["admin_password"].take(),
@@ -104,7 +106,7 @@ impl Agent {
     /// Why this host cannot take an instance of any size.
     fn objection(&self, instance: &Name) -> Option<String> {
         if self.config.is_driverless {
-            return Some("the node has no driver, so it cannot build".into());
+            return Some(NO_DRIVER.into());
         }
         self.state
             .guests
@@ -112,30 +114,42 @@ impl Agent {
             .then(|| "the host still has an earlier guest with this id".into())
     }
 
-    pub(super) fn shortage(&self, size: &Resources, limits: Limits) -> Option<String> {
-        let used = self.taken();
-        let limits = [
-            (Resource::Ram, limits.memory_mb),
-            (Resource::Vcpu, limits.vcpus),
-            (Resource::Disk, limits.disk_gb),
-        ];
-        limits.into_iter().filter(|_| !self.config.is_credulous).find_map(|(resource, limit)| {
-            let (wanted, free) =
-                (size.amount(&resource), limit?.saturating_sub(used.amount(&resource)).max(0));
-            let unit = resource.unit();
-            (wanted > free)
-                .then(|| format!("the host is short of {resource}: {wanted}{unit} wanted, {free}{unit} free"))
-        })
+    fn shortage(&self, size: &Resources, limits: Limits) -> Option<String> {
+        if self.config.ignores_limits {
+            return None;
+        }
+        usage::shortage(&usage::taken(&self.state, &self.surveys), size, limits)
     }
 
-    pub(super) fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
+    /// Lets each build that has waited for room go on if it now fits, or sends it back if it never will.
+    pub(super) fn check_waiting_builds(&mut self, now: Duration) {
+        let waiting = self.state.guests.values().filter(|entry| entry.is_wanted());
+        let mut waiting: Vec<(_, Name, Limits)> = waiting
+            .filter_map(|entry| Some((entry.since, entry.guest.uuid.clone(), entry.unchecked?)))
+            .collect();
+        waiting.sort_by_key(|&(since, ..)| since);
+        for (since, instance, limits) in waiting {
+            let entry = &self.state.guests[&instance];
+            match (self.shortage(&entry.guest.size, limits), &entry.stage) {
+                (Some(_), _) if self.is_room_coming() => {}
+                (Some(shortage), Stage::Building { cast }) => {
+                    self.refuse(&instance, since.unwrap_or_default(), &cast.clone(), &shortage);
+                    self.reports.wait_for_reschedule(now);
+                    self.forget(&instance);
+                }
+                _ => self.state.guests.get_mut(&instance).expect("it was just found").unchecked = None,
+            }
+        }
+    }
+
+    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
         warn!(instance = &**instance, "sent back: {objection}");
         self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
         self.state.remember(instance, place);
     }
 
     /// A migration that is not live is a resize, and may come with the size that the disk is to have.
-    fn leave(&mut self, instance: &Name, place: Place, migration: Migration, new_disk_gb: Option<i64>) {
+    fn begin_move(&mut self, instance: &Name, place: Place, migration: Migration, new_disk_gb: Option<i64>) {
         let moved_at = self.state.guests.get(instance).map(|entry| entry.moved_at);
         if self.state.is_outdated(instance, place) || Some(place) <= moved_at {
             return debug!(instance = &**instance, "ignored an old or repeated move");
@@ -155,7 +169,7 @@ impl Agent {
             entry.moved_at = place;
             return self.state.outbox.push(node::release_destination(instance, &destination, place));
         }
-        let seen = self.sightings.get(instance).map(|sighting| sighting.power);
+        let seen = self.surveys.power(instance);
         let will_run =
             entry.steps.iter().rev().find_map(Action::leaves).or(seen).is_some_and(Power::is_running);
         let resize = !migration.live;
@@ -173,7 +187,7 @@ impl Agent {
         // A survey may have found it first, and commands may have followed.
         let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
         if resize {
-            let from = self.sightings.contains_key(&guest.uuid).then(|| entry.guest.size.clone());
+            let from = self.surveys.status(&guest.uuid).is_some().then(|| entry.guest.size.clone());
             entry.resizing = Some(Resizing { from, has_failed: false });
         }
         let finish = [
@@ -181,12 +195,13 @@ impl Agent {
             resize.then_some(Action::Resize),
             start.then_some(Action::Start),
         ];
-        let in_hand = usize::from(self.busy.contains_key(&guest.uuid)).min(entry.steps.len());
+        let in_hand = usize::from(self.actions.is_busy(&guest.uuid)).min(entry.steps.len());
         let later = entry.steps.split_off(in_hand);
         entry.steps.extend(finish.into_iter().flatten().chain(later));
-        let power = if live { Power::Active } else { Power::Stopped };
-        self.sightings.entry(guest.uuid.clone()).or_insert(Sighting { power, fixed_ips: Vec::new() });
-        // A lease moves its guests while they are suspended. If it has spoken since, that stands.
+        if self.surveys.status(&guest.uuid).is_none() {
+            self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
+        }
+        // A lease moves its guests while they are suspended. A later step of the lease stands.
         entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
         self.admit(Entry { guest, since: Some(place), ..entry });
     }
@@ -217,10 +232,34 @@ impl Agent {
             Some(entry) => {
                 entry.commanded_at = place;
                 entry.steps.push_back(action);
-                if entry.has_old_size && !self.is_running(instance) {
+                if entry.has_old_size && !self.surveys.is_running(instance) {
                     self.keep_stopped_unless_it_fits(instance);
                 }
             }
+        }
+    }
+
+    /// Suspends or resumes a guest for its lease.
+    fn park(&mut self, instance: &Name, place: Place, is_parked: bool) {
+        if Some(place) <= self.state.ended.get(instance).copied() {
+            return debug!(instance = &**instance, "ignored an old step of a lease");
+        }
+        match self.state.guests.get_mut(instance).filter(|entry| entry.is_wanted()) {
+            Some(entry) if place <= entry.parked_at => {
+                debug!(instance = &**instance, "ignored a repeated step of a lease");
+            }
+            Some(entry) => {
+                (entry.is_parked, entry.parked_at) = (is_parked, place);
+                // Only the last step matters, so it replaces one that has not begun.
+                let in_hand = usize::from(self.actions.is_busy(instance));
+                if entry.steps.len() > in_hand
+                    && matches!(entry.steps.back(), Some(Action::Suspend | Action::Resume))
+                {
+                    entry.steps.pop_back();
+                }
+                entry.steps.push_back(if is_parked { Action::Suspend } else { Action::Resume });
+            }
+            None => warn!(instance = &**instance, "dropped a step of a lease: the guest is not here"),
         }
     }
 

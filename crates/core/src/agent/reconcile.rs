@@ -1,0 +1,170 @@
+//! Brings the agent's guests into line with what the hypervisor has, and with where the zone has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tracing::{error, info, warn};
+
+use super::driver::{Action, Error, Found, Guest, Power, Survey};
+use super::reports::listed;
+use super::state::{Entry, Stage};
+use super::surveys::Status;
+use super::{Agent, usage};
+use crate::model::{Name, Resources};
+use crate::wire::Place;
+use crate::wire::node::{self, Rival};
+
+impl Agent {
+    /// A survey that fails changes no guest: a shorter list would free room that is in use.
+    pub(super) fn on_survey(&mut self, survey: Result<Survey, Error>, load: f64) {
+        let Some(guests) = self.surveys.end(survey.and_then(listable), load) else { return };
+        let mut missing: BTreeSet<Name> = self.state.guests.keys().cloned().collect();
+        for found in guests {
+            missing.remove(&found.guest.uuid);
+            if self.is_survey_current(&found.guest.uuid) && found.state != Power::Arriving {
+                self.on_found(found);
+            }
+        }
+        missing.retain(|instance| self.is_survey_current(instance));
+        missing.iter().for_each(|instance| self.on_missing(instance));
+    }
+
+    /// Whether the survey that has just ended can be believed about a guest.
+    fn is_survey_current(&self, instance: &Name) -> bool {
+        !self.actions.is_busy(instance) && !self.surveys.is_outdated(instance)
+    }
+
+    fn on_found(&mut self, Found { guest, state: power, fixed_ips }: Found) {
+        let instance = guest.uuid.clone();
+        self.surveys.set_status(&instance, Status { power, fixed_ips });
+        match self.state.guests.get_mut(&instance) {
+            None => {
+                info!(instance = &*instance, "adopted a guest");
+                let is_parked = guest.lease_id.is_some() && power == Power::Suspended;
+                self.admit(Entry { guest, is_parked, ..Entry::default() });
+            }
+            // It may have come back by a migration, so only the scheduler can say that it must stop.
+            Some(entry) if entry.is_superseded() && power.is_running() => self.ownership.recheck(instance),
+            Some(entry) if entry.since.is_none() => entry.guest = guest,
+            Some(_) => self.update_size(&instance, guest),
+        }
+    }
+
+    fn on_missing(&mut self, instance: &Name) {
+        let entry = &self.state.guests[instance];
+        match (&entry.stage, entry.steps.front()) {
+            // The migration ended while the agent was away.
+            (_, Some(Action::Migrate(_))) => self.finish_move(instance),
+            (Stage::Built | Stage::Superseded, step) if step.is_none() || entry.awaits_size() => {
+                warn!(instance = &**instance, "the hypervisor no longer has a guest");
+                self.forget(instance);
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a guest's size from a survey.
+    fn update_size(&mut self, instance: &Name, found: Guest) {
+        let entry = self.state.guests.get_mut(instance).expect("the caller found it");
+        if !matches!(entry.stage, Stage::Built) {
+            return;
+        }
+        let size = fill_in(found.size, &entry.guest.size);
+        match &mut entry.resizing {
+            // An arrival that the previous release stored has only its step to show what the size is for.
+            None if entry.steps.contains(&Action::Resize) => {}
+            None => entry.guest.size = size,
+            Some(resizing) if !resizing.has_failed => resizing.from = Some(size),
+            Some(_) => {
+                (entry.resizing, entry.has_old_size) = (None, true);
+                entry.guest.size = size;
+                entry.guest.flavor = found.flavor;
+                self.keep_stopped_unless_it_fits(instance);
+            }
+        }
+    }
+
+    /// Only the new size was claimed, so the old one may not fit.
+    pub(super) fn keep_stopped_unless_it_fits(&mut self, instance: &Name) {
+        let taken = usage::taken(&self.state, &self.surveys);
+        let limits = self.state.resize_limits;
+        let exceeds = |used, limit: Option<i64>| limit.is_some_and(|limit| used > limit);
+        if exceeds(taken.memory_mb, limits.memory_mb) || exceeds(taken.vcpus, limits.vcpus) {
+            error!(instance = &**instance, "a guest stays stopped: the host has no room for its old size");
+            let entry = self.state.guests.get_mut(instance).expect("the caller found it");
+            entry.steps.retain(|step| !step.leaves().is_some_and(|power| power.is_running()));
+        }
+    }
+
+    pub(super) fn on_check_answer(
+        &mut self,
+        number: u64,
+        place: Place,
+        elsewhere: &BTreeMap<Name, Rival>,
+        now: Duration,
+    ) {
+        let Some(question) = self.ownership.on_answer(number, now) else { return };
+        if place < question.newest {
+            warn!("the zone's journal has begun anew, so the order of earlier casts is forgotten");
+            self.state.forget_places();
+        }
+        for instance in question.instances {
+            let was_unverified = self.ownership.verify(&instance);
+            let is_running = self.surveys.is_running(&instance);
+            let Some(entry) = self.state.guests.get_mut(&instance) else { continue };
+            // A guest that someone brought here by hand may be the true one, and the claim out of date.
+            let is_lost = |rival: &&Rival| !rival.is_listed_here || entry.since.is_some();
+            // If its own migration has brought it to the rival, the driver must finish that.
+            let destination =
+                entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
+            let is_unrelated = |rival: &&Rival| destination != Some(&rival.host);
+            match elsewhere.get(&instance).filter(is_lost).filter(is_unrelated) {
+                Some(rival) => self.supersede(&instance, &rival.host),
+                None if entry.is_superseded() && is_running => {
+                    info!(instance = &*instance, "a guest runs again, and no other host has its id");
+                    (entry.stage, entry.since, entry.leaving) = (Stage::Built, None, None);
+                }
+                None if was_unverified => self.ownership.recheck_after_report(instance),
+                None => {}
+            }
+        }
+    }
+
+    fn supersede(&mut self, instance: &Name, rival: &Name) {
+        let may_run = self.surveys.is_running(instance) || self.actions.is_busy(instance);
+        let entry = self.state.guests.get_mut(instance).expect("the caller found it");
+        if !entry.is_superseded() || may_run {
+            warn!(
+                instance = &**instance,
+                lives_on = &**rival,
+                "a guest has been placed elsewhere, so it must not run here"
+            );
+        }
+        if let Stage::Deleting { place } = entry.stage {
+            self.state.outbox.push(node::instance_deleted(instance, &self.config.host, place));
+        }
+        (entry.stage, entry.steps) =
+            (Stage::Superseded, may_run.then_some(Action::PowerOff).into_iter().collect());
+    }
+}
+
+/// Fails a survey of which no report could be made.
+fn listable(survey: Survey) -> Result<Survey, Error> {
+    let entries = survey.guests.iter().map(|found| listed(&found.guest, None)).collect();
+    let checked = node::check_instances(&entries);
+    checked.map(|()| survey).map_err(|fault| Error::Failed(format!("the driver's list is bad: {fault}")))
+}
+
+/// A driver need not know every amount, and leaves the others at zero.
+fn fill_in(found: Resources, known: &Resources) -> Resources {
+    let either = |found: i64, known: i64| if found == 0 { known } else { found };
+    let mut custom = known.custom.clone();
+    custom.extend(found.custom);
+    Resources {
+        memory_mb: either(found.memory_mb, known.memory_mb),
+        vcpus: either(found.vcpus, known.vcpus),
+        disk_gb: either(found.disk_gb, known.disk_gb),
+        swap_gb: either(found.swap_gb, known.swap_gb),
+        custom,
+    }
+}
