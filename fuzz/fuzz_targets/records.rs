@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast::fuzzing::records(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast_sim::fuzz::records(input));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast::fuzzing::reports(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast_sim::fuzz::reports(input));

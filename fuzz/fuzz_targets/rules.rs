@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast::fuzzing::rules(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| zonecast_sim::fuzz::rules(input));

@@ -4,3 +4,6 @@
 
 pub mod broker;
 pub mod cluster;
+pub mod corpus;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;

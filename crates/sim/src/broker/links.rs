@@ -1,7 +1,6 @@
 //! What one zone's broker hands out for another's. Whoever drives them carries it across.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -27,7 +26,7 @@ pub struct Parcel {
 pub enum ParcelKind {
     Order,
     Answer,
-    Question { asker: Asker, lifetime: Duration },
+    Question { asker: Asker },
     Reply { session: SessionId },
 }
 

@@ -5,6 +5,8 @@
 
 mod harm;
 mod links;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -207,7 +209,7 @@ impl Broker {
         match kind {
             ParcelKind::Order => self.cast(body),
             ParcelKind::Answer => self.enqueue(Queue::Answers, body, None),
-            ParcelKind::Question { asker, .. } => {
+            ParcelKind::Question { asker } => {
                 let questions = &mut self.waiting[Queue::Questions as usize];
                 if questions.len() >= MAX_WAITING_QUESTIONS {
                     questions.pop_first();
@@ -300,9 +302,9 @@ impl Broker {
                     )));
                 }
             }
-            Destination::Question { child: name, lifetime } => {
+            Destination::Question { child: name, .. } => {
                 let asker = Asker { address: self.links.address.clone(), session: sender };
-                self.links.send(Neighbour::Child { name }, ParcelKind::Question { asker, lifetime }, body);
+                self.links.send(Neighbour::Child { name }, ParcelKind::Question { asker }, body);
             }
             Destination::Asker { delivery } => {
                 let asker = session.unacknowledged.get(&delivery).and_then(|question| question.asker.clone());

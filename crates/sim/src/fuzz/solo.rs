@@ -1,20 +1,22 @@
-//! One worker with most filters on, on a bus that does at once what it is told.
+//! One worker with most filters on, on a broker that delivers everything at once.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::de::IgnoredAny;
 use serde_json::json;
+use serde_json::value::RawValue;
 
-use crate::ledger::{Ledger, Rules};
-use crate::model::Role;
-use crate::policy::{Policy, Registry};
-use crate::wire::ZoneMessage;
-use crate::worker::{Command, Delivery, Destination, Entry, Input, Origin, Publication, Worker};
-use crate::zones::{Child, Config, Key};
+use crate::broker::{Broker, Lane, Mailbox, Parcel, ParcelKind, SessionId};
+use zonecast_core::ledger::{Ledger, Rules};
+use zonecast_core::policy::{Policy, Registry};
+use zonecast_core::wire::ZoneMessage;
+use zonecast_core::worker::{Command, Destination, Input, Publication, Worker};
+use zonecast_core::zones::{Child, Config, Key};
 
-/// Far longer than it takes to give up on a child.
+const PREFETCH: usize = 64;
+
+/// This is far longer than a worker takes to give up on a child.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const HOSTS: [&str; 3] = [
@@ -43,11 +45,10 @@ static POLICY: LazyLock<Policy> = LazyLock::new(|| {
 
 pub struct Solo {
     worker: Worker,
-    next_offset: u64,
-    last_tag: u64,
-    acknowledged: u64,
+    broker: Broker,
+    session: SessionId,
     now: Duration,
-    /// All that it has published, other than records.
+    /// All that the worker has published, other than records.
     pub sent: Vec<(Destination, Bytes)>,
 }
 
@@ -56,7 +57,7 @@ impl Solo {
         Self::in_zone(Config::default())
     }
 
-    /// Its first question, number 1, asks the child `east` for its summary.
+    /// The worker's first question, number 1, asks the child `east` for its summary.
     pub fn with_child() -> Self {
         Self::in_zone(Config {
             children: vec![Child::named("east")],
@@ -66,17 +67,16 @@ impl Solo {
     }
 
     fn in_zone(config: Config) -> Self {
+        let mut broker = Broker::new(PREFETCH);
+        for child in &config.children {
+            broker.attach(&config.address("scheduler"), &child.name, &mut Broker::new(PREFETCH));
+        }
         let mut worker = Worker::new(1, "scheduler", Rules::default(), POLICY.clone());
         worker.set_zones(config);
-        let mut solo = Self {
-            worker,
-            next_offset: 0,
-            last_tag: 0,
-            acknowledged: 0,
-            now: Duration::ZERO,
-            sent: Vec::new(),
-        };
-        solo.tell(Input::Connected);
+        worker.handle(Input::Connected, Duration::ZERO);
+        let mut solo =
+            Self { worker, session: broker.connect(), broker, now: Duration::ZERO, sent: Vec::new() };
+        solo.settle();
         HOSTS.iter().for_each(|host| solo.report(host.as_bytes()));
         assert_eq!(solo.ledger().hosts().len(), HOSTS.len());
         solo
@@ -87,40 +87,37 @@ impl Solo {
     }
 
     pub fn report(&mut self, body: &[u8]) {
-        let entry = self.entry(Origin::Fanout, Bytes::copy_from_slice(body));
-        self.tell(entry);
+        self.broker.report(Bytes::copy_from_slice(body));
+        self.settle();
     }
 
     pub fn serve(&mut self, body: &[u8]) {
         self.deliver(body);
-        assert_eq!(self.acknowledged, self.last_tag, "each request is acknowledged once");
+        assert_eq!(self.broker.unfinished(), 0, "each request is acknowledged");
     }
 
     pub fn deliver(&mut self, body: &[u8]) {
-        self.last_tag += 1;
-        let body = Bytes::copy_from_slice(body);
-        self.tell(Input::Request(Delivery {
-            tag: self.last_tag,
-            body,
-            redelivered: false,
-            role: Role::Trusted,
-        }));
+        self.broker.cast(Bytes::copy_from_slice(body));
+        self.settle();
     }
 
-    pub fn hear(&mut self, reply: &[u8]) {
-        self.tell(Input::Reply(Bytes::copy_from_slice(reply)));
+    /// Delivers a child's reply.
+    pub fn reply(&mut self, body: &[u8]) {
+        let kind = ParcelKind::Reply { session: self.session };
+        self.broker.receive(Parcel { kind, body: Bytes::copy_from_slice(body) });
+        self.settle();
     }
 
     /// Lets time pass until nothing waits for the child, which says no more.
     pub fn finish(&mut self) {
-        while self.acknowledged != self.last_tag {
-            assert!(self.now < PATIENCE, "each request is acknowledged once");
+        while self.broker.unfinished() > 0 {
+            assert!(self.now < PATIENCE, "each request is acknowledged");
             self.now += Duration::from_secs(1);
-            self.run(Vec::new());
+            self.settle();
         }
     }
 
-    /// As JSON.
+    /// The trail of the worker's last order, as JSON.
     pub fn last_trail(&self) -> String {
         let order = self.sent.iter().rfind(|(to, _)| matches!(to, Destination::Child { .. }));
         match order.and_then(|(_, body)| ZoneMessage::open(body).ok()?.0) {
@@ -131,39 +128,40 @@ impl Solo {
         }
     }
 
-    fn entry(&mut self, origin: Origin, body: Bytes) -> Input {
-        self.next_offset += 1;
-        Input::Journal(Entry { offset: self.next_offset - 1, origin, stamp_s: None, body })
-    }
-
-    fn tell(&mut self, event: Input) {
-        self.run(vec![event]);
-    }
-
-    fn run(&mut self, mut events: Vec<Input>) {
+    fn settle(&mut self) {
         loop {
-            events.drain(..).for_each(|event| self.worker.handle(event, self.now));
-            for command in self.worker.advance(self.now) {
-                match command {
-                    Command::Publish(Publication { id, to, body }) => {
-                        if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots) {
-                            serde_json::from_slice::<IgnoredAny>(&body).expect("a worker sends JSON");
-                        }
-                        match to {
-                            Destination::Journal => events.push(self.entry(Origin::Worker, body)),
-                            to => self.sent.push((to, body)),
-                        }
-                        events.push(Input::Confirmed { id, returned: false });
-                    }
-                    Command::ReadSnapshot => events.push(Input::Snapshot(None)),
-                    Command::Acknowledge(_) => self.acknowledged += 1,
-                    Command::Reconnect(reason) => panic!("the worker gave up its session: {reason}"),
-                    _ => {}
+            for lane in Lane::ALL {
+                while let Some(input) = self.broker.next_event(self.session, lane).expect("the session lasts")
+                {
+                    self.worker.handle(input, self.now);
                 }
             }
-            if events.is_empty() {
+            let commands = self.worker.advance(self.now);
+            if commands.is_empty() {
                 return;
             }
+            for command in commands {
+                if let Command::Publish(publication) = &command {
+                    self.on_publish(publication);
+                }
+                self.broker.apply(self.session, command).expect("no command ends the session");
+            }
         }
+    }
+
+    /// Checks a publication, and makes its host or parent exist, since the input may name any.
+    fn on_publish(&mut self, Publication { to, body, .. }: &Publication) {
+        if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots) {
+            serde_json::from_slice::<&RawValue>(body).expect("a worker sends JSON");
+        }
+        match to.clone() {
+            Destination::Journal => return,
+            Destination::Host { topic, host } => self.broker.declare(Mailbox::Host { topic, host }),
+            Destination::Parent { address } => {
+                Broker::new(PREFETCH).attach(&address, &"solo".into(), &mut self.broker)
+            }
+            _ => {}
+        }
+        self.sent.push((to.clone(), body.clone()));
     }
 }

@@ -5,17 +5,13 @@ mod solo;
 mod tests;
 
 use std::io::Write;
-use std::{env, fs, process};
 
 use lz4_flex::frame::FrameEncoder;
 use serde_json::{Value, json};
 
-use crate::bus::TransportUrl;
-use crate::ledger::{Anchor, Ledger, Record};
-use crate::policy::Registry;
-use crate::settings::{Settings, Sources};
-use crate::wire::ReportReader;
 use solo::{HOSTS, Solo};
+use zonecast_core::ledger::{Anchor, Ledger, Record};
+use zonecast_core::wire::ReportReader;
 
 fn lines(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     input.split(|&byte| byte == b'\n').take(8)
@@ -27,20 +23,20 @@ pub fn requests(input: &[u8]) {
     lines(input).for_each(|line| solo.serve(line));
 }
 
-/// Each line is a request or another zone's post, or else a child's reply, for a worker with one child.
+/// Each line is a request or another zone's message, or else a child's reply, for a worker with one child.
 /// `$TRAIL` stands for the trail of its last order, which a fuzzer could not guess.
 pub fn posts(input: &[u8]) {
-    converse(input);
+    run_with_child(input);
 }
 
-fn converse(input: &[u8]) -> Solo {
+fn run_with_child(input: &[u8]) -> Solo {
     let mut solo = Solo::with_child();
     for line in lines(input).filter(|line| !line.is_empty()) {
         let line = match str::from_utf8(line) {
             Ok(text) => text.replace("$TRAIL", &solo.last_trail()).into_bytes(),
             Err(_) => line.to_vec(),
         };
-        if line.starts_with(br#"{"question""#) { solo.hear(&line) } else { solo.deliver(&line) }
+        if line.starts_with(br#"{"question""#) { solo.reply(&line) } else { solo.deliver(&line) }
     }
     solo.finish();
     assert_storable(solo.ledger());
@@ -63,33 +59,6 @@ pub fn rules(input: &[u8]) {
     let mut solo = Solo::new();
     for request in [boot(&table, &none, &none), boot(&none, &table, &none), boot(&none, &none, &table)] {
         solo.serve(&request);
-    }
-}
-
-/// A transport URL. Neither it nor its error shows a password.
-pub fn urls(input: &[u8]) {
-    const PASSWORD: &str = "hunter2";
-    let text = String::from_utf8_lossy(input);
-    let shown = |url: &str| match url.parse::<TransportUrl>() {
-        Ok(url) => format!("{url} {url:?}"),
-        Err(error) => error.to_string(),
-    };
-    let is_echoed = shown(&text).contains(PASSWORD) || text.contains(PASSWORD);
-    assert!(is_echoed || !shown(&format!("amqp://user:{PASSWORD}@{text}")).contains(PASSWORD));
-}
-
-/// A settings file, read in each of the three formats.
-pub fn settings(input: &[u8]) {
-    for extension in ["conf", "json", "toml"] {
-        let path = env::temp_dir().join(format!("zonecast-fuzz-{}.{extension}", process::id()));
-        fs::write(&path, input).expect("the temporary folder can be written");
-        let loaded = Settings::load(&Sources { files: vec![path.clone()], ..Sources::default() });
-        fs::remove_file(path).expect("it was just written");
-        let checked = loaded.and_then(|settings| {
-            settings.in_force();
-            settings.build_policy(&Registry::default())
-        });
-        assert!(checked.err().is_none_or(|error| !error.to_string().is_empty()));
     }
 }
 

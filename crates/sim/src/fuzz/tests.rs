@@ -1,30 +1,11 @@
-//! Runs each target on its seeds and on seeded damage to them, so that none rots between fuzzing runs.
-
-use std::path::Path;
-use std::{fs, panic};
-
 use bytes::Bytes;
+use zonecast_core::worker::Destination;
 
 use super::*;
-use crate::worker::Destination;
-
-const MUTATIONS_PER_SEED: u64 = 25;
+use crate::corpus::{self, assert_survives, assert_survives_damage};
 
 fn seeds(target: &str) -> Vec<Vec<u8>> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(target);
-    fs::read_dir(folder).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect()
-}
-
-fn mutated(input: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
-    const AWKWARD: [&str; 9] = ["", "0", "-", "999999999999", "e308", "null", "\"", "é", "$"];
-    let start = rng.usize(..input.len());
-    let end = input.len().min(start + rng.usize(..3));
-    [&input[..start], rng.choice(AWKWARD).unwrap().as_bytes(), &input[end..]].concat()
-}
-
-fn assert_survives(name: &str, target: fn(&[u8]), input: &[u8]) {
-    let outcome = panic::catch_unwind(|| target(input));
-    assert!(outcome.is_ok(), "{name} failed on {}", String::from_utf8_lossy(input));
+    corpus::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."), target)
 }
 
 #[test]
@@ -35,16 +16,11 @@ fn every_target_survives_its_seeds_and_damage_to_them() {
         ("reports", reports),
         ("requests", requests),
         ("rules", rules),
-        ("settings", settings),
         ("snapshots", snapshots),
-        ("urls", urls),
     ];
     for (name, target) in targets {
         for seed in seeds(name) {
-            let damaged = (0..MUTATIONS_PER_SEED).map(|n| mutated(&seed, &mut fastrand::Rng::with_seed(n)));
-            for input in damaged.chain([seed.clone()]) {
-                assert_survives(name, target, &input);
-            }
+            assert_survives_damage(name, target, &seed);
         }
     }
 }
@@ -59,7 +35,7 @@ fn the_seeds_are_in_todays_formats() {
     };
     check("records", &|line| serde_json::from_slice::<Record>(line).is_ok());
     check("reports", &|line| ReportReader::default().fold(line, &mut Ledger::default()).is_ok());
-    check("requests", &|line| crate::wire::read_request(line).is_ok());
+    check("requests", &|line| zonecast_core::wire::read_request(line).is_ok());
     for seed in seeds("snapshots") {
         Ledger::load(&packed(&seed)).unwrap();
     }
@@ -68,7 +44,7 @@ fn the_seeds_are_in_todays_formats() {
 #[test]
 fn the_seeds_of_posts_are_taken_and_lead_to_a_host() {
     for seed in seeds("posts") {
-        let (sent, seed) = (converse(&seed).sent, String::from_utf8_lossy(&seed));
+        let (sent, seed) = (run_with_child(&seed).sent, String::from_utf8_lossy(&seed));
         assert!(!sent.iter().any(|(to, _)| matches!(to, Destination::Rejected { .. })), "{seed}: {sent:?}");
         let tells_of_a_host = |(to, body): &(_, Bytes)| {
             matches!(to, Destination::Results | Destination::Parent { .. })
