@@ -64,7 +64,7 @@ pub trait Bus: Send + Sync + 'static {
     /// when it is sent before the first worker starts.
     fn client(&self) -> impl Future<Output = Result<Self::Client, Error>> + Send;
 
-    /// The same for a peer that only asks questions. It declares nothing, and fails if no worker
+    /// Makes one attempt to connect a peer that only asks questions. It declares nothing, and fails if no worker
     /// or peer ever has.
     fn visitor(&self) -> impl Future<Output = Result<Self::Client, Error>> + Send;
 }
@@ -76,9 +76,9 @@ pub trait Session {
     /// reports their failures.
     fn submit(&mut self, commands: Vec<Command>);
 
-    /// Yields the next event from the broker. An error ends the session, which must not be polled
+    /// Yields the next input from the broker. An error ends the session, which must not be polled
     /// again.
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>>;
+    fn poll_input(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>>;
 
     /// Whether [`Command::Consume`] has taken effect, and has not been stopped since.
     fn is_consuming(&self) -> bool;
@@ -86,7 +86,7 @@ pub trait Session {
     /// How many requests it may have in hand.
     fn prefetch(&self) -> usize;
 
-    /// As of the last few seconds. `None` if the broker has not told.
+    /// The depth within the last few seconds, or `None` if the broker has not given it.
     fn rejected_depth(&self) -> Option<RejectedDepth>;
 
     /// Sends the acknowledgements that were submitted, and says goodbye.
@@ -130,7 +130,7 @@ pub trait Client: Send + Sync + 'static {
     /// Binds a private queue to the results key, and consumes it.
     fn results_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
-    /// The same for the events key. [`crate::wire::SchedulerEvent::read`] reads what arrives.
+    /// Binds a private queue to the events key. [`crate::wire::SchedulerEvent::read`] reads what arrives.
     fn events_inbox(&self) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
     /// Deletes all that the topic owns, its links to its children, and the queues of these hosts.

@@ -110,7 +110,7 @@ fn write_text(out: &mut impl Write, campaign: &Campaign) -> io::Result<()> {
     writeln!(out, "Faults")?;
     campaign.coverage.faults().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
     writeln!(out, "Outcomes")?;
-    campaign.coverage.sights().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
+    campaign.coverage.outcomes().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
     writeln!(out, "Seeds: {} run, {} failed", campaign.runs, campaign.failures.len())
 }
 
@@ -122,7 +122,7 @@ fn write_json(out: &mut impl Write, Campaign { runs, coverage, failures }: &Camp
         "seeds": runs,
         "failures": failures.iter().map(failure).collect::<Vec<_>>(),
         "faults": coverage.faults().map(entry).collect::<Map<_, _>>(),
-        "outcomes": coverage.sights().map(entry).collect::<Map<_, _>>(),
+        "outcomes": coverage.outcomes().map(entry).collect::<Map<_, _>>(),
     });
     writeln!(out, "{summary}")
 }

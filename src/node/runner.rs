@@ -102,7 +102,7 @@ async fn serve(
     let clock = Clock::start();
     let mut agent = Agent::new(config, state, clock.now());
     let mut calls: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
-    calls.push(driver.upkeep().then(|()| std::future::pending()).boxed());
+    calls.push(driver.run_cleanup().then(|()| std::future::pending()).boxed());
     let (mut stop_deadline, mut was_ready) = (None, false);
     loop {
         let Effects { survey, actions, messages } = agent.poll(clock.now());
@@ -112,7 +112,7 @@ async fn serve(
         let driver = &*driver;
         if survey {
             let disk = disk.as_ref();
-            let usage = DiskUse { used_gb: agent.used_disk_gb(), is_heard: agent.is_ready() };
+            let usage = DiskUse { used_gb: agent.used_disk_gb(), is_reporting: agent.is_ready() };
             calls.push(Box::pin(async move {
                 let mut survey = driver.survey().await;
                 if let (Some(disk), Ok(survey)) = (disk, &mut survey) {

@@ -153,7 +153,7 @@ impl Driver {
 
         let mut events = 0;
         while events < MAX_EVENTS_PER_TURN
-            && let Poll::Ready(event) = session.poll_event(context)
+            && let Poll::Ready(event) = session.poll_input(context)
         {
             self.worker.handle(event?, now);
             events += 1;

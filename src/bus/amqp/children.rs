@@ -1,4 +1,4 @@
-//! A session's dealings with its zone's children, near and far.
+//! Carries a session's orders and questions to its zone's children, on this broker or another.
 
 use std::{
     sync::Arc,
@@ -13,7 +13,7 @@ use lapin::types::ShortString;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use super::{
-    far::{Connections, FarLink, Question, Trouble},
+    far::{Connections, Failures, FarLink, Question},
     questions::{self, Questions, Replies},
     topology::{Child, Topology},
 };
@@ -27,7 +27,7 @@ const MAX_REPLIES: usize = 16 * MAX_QUESTIONS;
 
 pub struct Children {
     routes: HashMap<Name, Route>,
-    /// For the children on the zone's own broker.
+    /// Asks the children on the zone's own broker.
     questions: Questions,
     replies: Replies,
     far_replies: mpsc::Receiver<Bytes>,
@@ -57,7 +57,7 @@ impl Children {
                 broker,
                 near: near.clone(),
                 replies: reply.clone(),
-                trouble: Trouble::default(),
+                failures: Failures::default(),
             };
             far_links.spawn(link.run(waiting));
             (child.name.clone(), Route::Far { outbox: parent.names.outbox(&child.name).into(), questions })

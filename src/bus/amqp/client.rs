@@ -38,7 +38,7 @@ pub struct AmqpClient {
     pool: Pool<Connector>,
     topology: Arc<Topology>,
     channel: Channel,
-    /// It publishes on that channel.
+    /// The publisher uses the channel above.
     publisher: SharedPublisher,
     account: Account,
     /// It is a node in a zone whose accounts have roles, and so may publish only to the nodes' exchange.
@@ -76,7 +76,7 @@ impl AmqpClient {
         }
     }
 
-    /// Turns to the rejected queue. `patience` bounds each wait for the broker.
+    /// Opens a review of the rejected queues. `patience` bounds each wait for the broker.
     pub fn review(self, patience: Duration) -> Review {
         Review::new(self.channel, self.topology.names.clone(), self.account, patience)
     }

@@ -10,9 +10,9 @@ use super::{
     Depth, Examiner, examiner, failure,
     far::Connections,
     publisher::Message,
+    redeclarer::INTERVAL,
     rejected::{self, Death},
     shovel,
-    upkeep::INTERVAL,
 };
 use crate::{
     bus::{Error, Names, RejectedDepth},

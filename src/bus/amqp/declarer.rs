@@ -106,7 +106,7 @@ impl Object {
         }
     }
 
-    /// One that goes away with its consumer.
+    /// A queue that goes away with its consumer.
     pub fn private_queue(name: String) -> Self {
         let kind = Kind::Queue { exclusive: true, arguments: FieldTable::default() };
         Self { name, kind, durable: false, auto_delete: true }

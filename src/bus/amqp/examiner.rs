@@ -34,7 +34,7 @@ pub struct Examiner {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HostQueue {
     Absent,
-    /// As [`Likeness::Down`].
+    /// The broker cannot run the queue; see [`Likeness::Down`].
     Down,
     Up(Depth),
 }
@@ -45,7 +45,7 @@ pub enum Likeness {
     Absent,
     /// The broker cannot run it, or is silent about it, as RabbitMQ 4 is for a minute before it says so.
     Down,
-    /// It is the same if there are none.
+    /// An empty list means that the object is the same.
     Differs(Vec<Difference>),
 }
 
@@ -155,7 +155,7 @@ impl Examiner {
             if differences.iter().any(|known: &Difference| known.aspect == difference.aspect) {
                 break;
             }
-            difference.concede(&mut object);
+            difference.adopt_into(&mut object);
             differences.push(difference);
         }
         Ok(Likeness::Differs(differences))
@@ -224,7 +224,7 @@ impl Difference {
     }
 
     /// Makes `object` like the one on the broker in this aspect, if that can be done.
-    fn concede(&self, object: &mut Object) {
+    fn adopt_into(&self, object: &mut Object) {
         match (&*self.aspect, &mut object.kind) {
             ("durable", _) => object.durable ^= true,
             ("auto_delete", _) => object.auto_delete ^= true,

@@ -1,5 +1,5 @@
 //! The link to a child on another broker or virtual host. It runs beside the worker's session, and
-//! nothing that befalls it reaches that session.
+//! none of its failures reaches that session.
 
 use std::{
     convert::Infallible,
@@ -21,10 +21,9 @@ use tracing::{info, warn};
 
 use super::{
     connector::Connector,
-    failure, in_time, questions,
+    failure, in_time, questions, redeclarer,
     shovel::Shovel,
     topology::{Child, Topology},
-    upkeep,
 };
 use crate::bus::Error;
 
@@ -97,14 +96,14 @@ pub struct FarLink {
     /// The session's own connections.
     pub near: Arc<Connections>,
     pub replies: mpsc::Sender<Bytes>,
-    pub trouble: Trouble,
+    pub failures: Failures,
 }
 
 /// What the parts of a link share about its failures.
 #[derive(Default)]
-pub struct Trouble {
+pub struct Failures {
     is_logged: AtomicBool,
-    news: Notify,
+    occurred: Notify,
 }
 
 impl FarLink {
@@ -159,15 +158,15 @@ impl FarLink {
         self.broker.in_time(far, self.parent.declare_far_child(&far.consuming, &self.child)).await
     }
 
-    /// Mends what was deleted on the far side, and fails once that side is gone or frozen.
+    /// Declares again what was deleted on the far side, and fails once that side is gone or frozen.
     async fn watch(&self, far: &Arc<Connections>) -> Result<Infallible, Error> {
         loop {
-            let was_quiet = timeout(upkeep::INTERVAL, self.trouble.news.notified()).await.is_err();
+            let was_quiet = timeout(redeclarer::INTERVAL, self.failures.occurred.notified()).await.is_err();
             self.declare(far).await?;
             if !far.publishing.status().connected() {
                 return Err(Error::Unavailable("the connection for publishing was lost".to_owned()));
             }
-            if was_quiet && self.trouble.is_logged.swap(false, Ordering::Relaxed) {
+            if was_quiet && self.failures.is_logged.swap(false, Ordering::Relaxed) {
                 info!(child = &*self.child.name, "the link to a child zone works again");
             }
         }
@@ -202,10 +201,10 @@ impl FarLink {
     }
 
     async fn pause_after(&self, error: Error) {
-        if !self.trouble.is_logged.swap(true, Ordering::Relaxed) {
+        if !self.failures.is_logged.swap(true, Ordering::Relaxed) {
             warn!(child = &*self.child.name, "the link to a child zone is down: {error}; trying again");
         }
-        self.trouble.news.notify_one();
+        self.failures.occurred.notify_one();
         sleep(RETRY_INTERVAL).await;
     }
 }

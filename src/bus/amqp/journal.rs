@@ -39,12 +39,12 @@ const ENTRIES_PER_ACK: u64 = 64;
 /// One reading, on channels of its own, so that no entry of an earlier reading can follow.
 pub struct Reading {
     entries: Entries,
-    lookout: Option<Lookout>,
+    tail: Option<TailReader>,
 }
 
 /// Watches the end of the journal until it is known to lie past the start of a reading. From an
 /// offset that a new or shortened stream has not reached, the broker delivers nothing until it has.
-struct Lookout {
+struct TailReader {
     entries: Entries,
     from: u64,
     /// The worker's first record since. Only its offset tells, for a replica may lag.
@@ -63,32 +63,32 @@ impl Reading {
                 opened.map(|(channel, consumer)| Entries { channel, consumer })
             };
             let entries = open(from.map_or_else(|| text("first"), at)).await?;
-            let lookout = match from {
-                Some(from) => Some(Lookout { entries: open(text("next")).await?, from, record: None }),
+            let tail = match from {
+                Some(from) => Some(TailReader { entries: open(text("next")).await?, from, record: None }),
                 None => None,
             };
-            Ok(Self { entries, lookout })
+            Ok(Self { entries, tail })
         };
         start.map_err(move |error| failure::of(&action, &error)).boxed()
     }
 
     /// Takes note of a record that the worker appends.
     pub fn expect(&mut self, record: &Bytes) {
-        if let Some(lookout) = &mut self.lookout {
-            lookout.record.get_or_insert_with(|| record.clone());
+        if let Some(tail) = &mut self.tail {
+            tail.record.get_or_insert_with(|| record.clone());
         }
     }
 
     /// A reading from past the end begins with the worker's first record.
     pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
-        while let Some(lookout) = &mut self.lookout
-            && let Poll::Ready(entry) = lookout.entries.poll_next(names, context)?
+        while let Some(tail) = &mut self.tail
+            && let Poll::Ready(entry) = tail.entries.poll_next(names, context)?
         {
-            if entry.offset >= lookout.from {
-                self.lookout = None;
-            } else if lookout.record.as_ref() == Some(&entry.body) {
-                std::mem::swap(&mut self.entries, &mut lookout.entries);
-                self.lookout = None;
+            if entry.offset >= tail.from {
+                self.tail = None;
+            } else if tail.record.as_ref() == Some(&entry.body) {
+                std::mem::swap(&mut self.entries, &mut tail.entries);
+                self.tail = None;
                 return Poll::Ready(Ok(Input::Journal(entry)));
             }
         }

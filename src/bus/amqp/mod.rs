@@ -10,13 +10,14 @@ mod failure;
 mod far;
 mod greeting;
 mod journal;
-mod mending;
 mod publisher;
 mod questions;
 mod race;
+mod redeclarer;
 mod rejected;
 mod requests;
 mod review;
+mod sanitize;
 mod senders;
 mod session;
 mod shared_publisher;
@@ -27,7 +28,6 @@ mod sole_consumer;
 #[cfg(test)]
 mod tests;
 mod topology;
-mod upkeep;
 
 use std::{
     sync::Arc,
@@ -53,7 +53,7 @@ const DECLARE_TIMEOUT: Duration = Duration::from_secs(15);
 /// AMQP's `delivery_mode` for a message that is written to disk.
 const PERSISTENT: u8 = 2;
 
-/// The same for one that is kept only in memory.
+/// AMQP's `delivery_mode` for a message that is kept only in memory.
 const TRANSIENT: u8 = 1;
 
 /// One zone on a RabbitMQ broker or cluster. Use it inside a multi-threaded tokio runtime, on whose
@@ -79,7 +79,7 @@ impl AmqpBus {
         })
     }
 
-    /// The same for a zone that has children.
+    /// Adds the links of a zone that has children.
     pub fn with_links(self, links: &Links) -> Result<Self, Error> {
         self.relinker(links)?();
         Ok(self)
@@ -96,7 +96,7 @@ impl AmqpBus {
         Ok(Examiner { connection: client::borrow(&self.pool).await?, topology: self.topology() })
     }
 
-    /// That of the first member which tells.
+    /// The version of the first member that gives one.
     pub async fn broker_version(&self) -> Option<String> {
         self.pool.manager().broker_version().await
     }
@@ -143,7 +143,7 @@ fn json_properties() -> BasicProperties {
         .with_priority(0)
 }
 
-/// For what enters the journal. Workers and `zonecast doctor` read the time, to compare clocks.
+/// The properties of what enters the journal. Workers and `zonecast doctor` read the time, to compare clocks.
 fn stamped_properties() -> BasicProperties {
     json_properties().with_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
 }

@@ -35,7 +35,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// One for a queue that we declare, through the default exchange.
+    /// A message for a queue that we declare, through the default exchange.
     pub fn to_queue(queue: &str, properties: BasicProperties, body: Bytes) -> Self {
         Self { exchange: ShortString::default(), key: queue.into(), properties, body, need: Need::OwnQueue }
     }

@@ -31,7 +31,7 @@ pub struct Review {
     consumers: Vec<Consumer>,
     names: Names,
     account: Account,
-    /// For each step, since a long queue takes many.
+    /// The time limit of each step, since a long queue takes many.
     patience: Duration,
 }
 
@@ -45,7 +45,7 @@ impl Review {
     }
 
     /// What the queues hold now: the kept messages, the others, and the dead letters that no worker has
-    /// sorted yet. Each lot has its oldest first.
+    /// sorted yet. Each group has its oldest first.
     pub async fn take_all(&mut self) -> Result<Vec<Rejected>, Error> {
         let Names { kept, rejected, .. } = self.names.clone();
         let mut taken = self.take(&kept).await?;

@@ -1,4 +1,4 @@
-//! A worker's session on RabbitMQ: turns commands into frames, and frames into events.
+//! A worker's session on RabbitMQ: turns commands into frames, and frames into a worker's inputs.
 
 use std::{
     collections::VecDeque,
@@ -22,13 +22,13 @@ use super::{
     journal::{Reading, Starting},
     json_properties,
     publisher::{Message, Need, Publisher, confirming_channel},
+    redeclarer::{self, Redeclarer},
     rejected,
     requests::Requests,
     senders::Account,
     snapshots, stamped_properties,
     topology::Topology,
     transient_properties,
-    upkeep::{self, Upkeep},
 };
 use crate::{
     bus::{Error, Names, RejectedDepth, Session, is_routable},
@@ -45,13 +45,13 @@ pub struct AmqpSession {
     consuming: Arc<Connection>,
     publishing: Arc<Connection>,
     alarms: BoxStream<'static, lapin::Event>,
-    upkeep: Upkeep,
+    redeclarer: Redeclarer,
     account: Account,
-    /// From the time that the worker takes requests.
+    /// The sorter runs from the time that the worker takes requests.
     sorter: Option<Sorter>,
     requests: Requests,
     prefetch: u16,
-    /// Unless the zone has none.
+    /// `None` if the zone has no children.
     children: Option<Children>,
     reading: Option<Reading>,
     /// While a reading starts, later commands wait. The broker reads an offset past the end as "from
@@ -63,7 +63,7 @@ pub struct AmqpSession {
     casts: Publisher,
     snapshots: Publisher,
     /// The search for the newest snapshot, while one is under way.
-    finding: Option<BoxFuture<'static, Result<Option<Bytes>, Error>>>,
+    snapshot_search: Option<BoxFuture<'static, Result<Option<Bytes>, Error>>>,
     /// What was settled at submission, without the broker.
     settled: VecDeque<Result<Input, Error>>,
 }
@@ -76,7 +76,7 @@ impl AmqpSession {
         prefetch: u16,
     ) -> Result<Self, Error> {
         let has_roles = topology.has_roles(&consuming).await?;
-        upkeep::declare(&consuming, &topology, has_roles).await?;
+        redeclarer::declare(&consuming, &topology, has_roles).await?;
         dead_letters::unbind_bounded_queue(&consuming, &topology.names).await?;
         let (names, queues) = (&topology.names, topology.shared_queues(&consuming).await?);
         let (requests, records, casts, snapshots) = tokio::try_join!(
@@ -91,7 +91,7 @@ impl AmqpSession {
         let children =
             if topology.children.is_empty() { None } else { Some(Children::open(near, &topology).await?) };
         Ok(Self {
-            upkeep: Upkeep::start(consuming.clone(), topology.clone(), has_roles),
+            redeclarer: Redeclarer::start(consuming.clone(), topology.clone(), has_roles),
             account: Account::of(&publishing),
             topology,
             consuming,
@@ -107,7 +107,7 @@ impl AmqpSession {
             records,
             casts,
             snapshots,
-            finding: None,
+            snapshot_search: None,
             settled: VecDeque::new(),
         })
     }
@@ -126,7 +126,7 @@ impl AmqpSession {
                 }
                 Command::ReadSnapshot => {
                     let stream = self.topology.names.snapshots.clone();
-                    self.finding = Some(snapshots::newest(self.consuming.clone(), stream).boxed());
+                    self.snapshot_search = Some(snapshots::newest(self.consuming.clone(), stream).boxed());
                 }
                 Command::Reconnect(reason) => self.settled.push_back(Err(Error::Unavailable(reason))),
                 Command::Consume => {
@@ -222,10 +222,10 @@ impl AmqpSession {
         publisher.publish(id, Message { exchange: exchange.into(), key, properties, body, need });
     }
 
-    fn poll_finding(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
-        let Some(finding) = &mut self.finding else { return Poll::Pending };
-        let found = ready!(finding.poll_unpin(context));
-        self.finding = None;
+    fn poll_snapshot_search(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
+        let Some(snapshot_search) = &mut self.snapshot_search else { return Poll::Pending };
+        let found = ready!(snapshot_search.poll_unpin(context));
+        self.snapshot_search = None;
         Poll::Ready(found.map(Input::Snapshot))
     }
 
@@ -255,7 +255,7 @@ impl Session for AmqpSession {
     }
 
     /// The journal, which alone has no bound, comes after the others and so cannot starve them.
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
+    fn poll_input(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         while let Some(starting) = &mut self.starting {
             self.reading = Some(ready!(starting.poll_unpin(context))?);
             self.starting = None;
@@ -272,7 +272,7 @@ impl Session for AmqpSession {
             polled = self.snapshots.poll_confirmed(context);
         }
         if polled.is_pending() {
-            polled = self.poll_finding(context);
+            polled = self.poll_snapshot_search(context);
         }
         if polled.is_pending() {
             polled = self.requests.poll_request(&self.topology, context);
@@ -299,7 +299,7 @@ impl Session for AmqpSession {
     }
 
     async fn close(self) {
-        drop((self.upkeep, self.sorter, self.children));
+        drop((self.redeclarer, self.sorter, self.children));
         let consuming = async {
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
@@ -313,7 +313,7 @@ impl Session for AmqpSession {
     }
 }
 
-/// On a channel of its own, which the broker closes if there is no such exchange or no permission.
+/// Uses a channel of its own, which the broker closes if there is no such exchange or no permission.
 async fn tell_all_nodes(connection: Arc<Connection>, body: Bytes) {
     let sent = async {
         let channel = confirming_channel(&connection).await?;

@@ -1,4 +1,4 @@
-//! Puts [`mend_frame`] between lapin and its socket, above TLS.
+//! Puts [`sanitize_frame`] between lapin and its socket, above TLS.
 
 use std::{
     io::{self, IoSlice, Read, Write},
@@ -20,7 +20,7 @@ use lapin::{
 };
 use tokio::time::timeout;
 
-use super::mending::mend_frame;
+use super::sanitize::sanitize_frame;
 
 type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
@@ -33,13 +33,13 @@ pub async fn connect(
     patience: Duration,
 ) -> lapin::Result<Connection> {
     let tokio = Tokio::current();
-    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), MendingReactor(tokio)));
+    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), SanitizingReactor(tokio)));
     let attempt = async {
         // Here, and not on lapin's thread, so that giving up on a dead address leaves nothing behind.
         let socket = Mutex::new(Some(open(&member, address, &tls).await?));
         let hand_over = async move |_, _| {
             let socket = socket.lock().ok().and_then(|mut socket| socket.take());
-            Ok(AsyncTcpStream::Plain(Mended::new(
+            Ok(AsyncTcpStream::Plain(Sanitized::new(
                 socket.ok_or(io::Error::from(io::ErrorKind::NotConnected))?,
             )))
         };
@@ -57,8 +57,8 @@ pub async fn open(member: &AMQPUri, address: SocketAddr, tls: &OwnedTLSConfig) -
     }
 }
 
-/// A socket whose incoming frames are mended.
-struct Mended<S> {
+/// A socket whose incoming frames are sanitized.
+struct Sanitized<S> {
     socket: S,
     arrived: Vec<u8>,
     /// How much of that has been handed over.
@@ -67,13 +67,13 @@ struct Mended<S> {
     cleared: usize,
 }
 
-impl<S> Mended<S> {
+impl<S> Sanitized<S> {
     fn new(socket: S) -> Self {
         Self { socket, arrived: Vec::new(), taken: 0, cleared: 0 }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Mended<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for Sanitized<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
         let Self { socket, arrived, taken, cleared } = self.get_mut();
         while *taken == arrived.len().min(*cleared) {
@@ -83,7 +83,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Mended<S> {
                 0 => return Poll::Ready(Ok(0)),
                 count => arrived.extend_from_slice(&out[..count]),
             }
-            while let Some(length) = arrived.get_mut(*cleared..).and_then(mend_frame) {
+            while let Some(length) = arrived.get_mut(*cleared..).and_then(sanitize_frame) {
                 *cleared = cleared.saturating_add(length);
             }
         }
@@ -93,7 +93,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Mended<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Mended<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Sanitized<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -121,10 +121,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Mended<S> {
 
 /// tokio's reactor with another type of socket, since lapin accepts only its reactor's own.
 #[derive(Debug, Clone)]
-struct MendingReactor(Tokio);
+struct SanitizingReactor(Tokio);
 
-impl Reactor for MendingReactor {
-    type TcpStream = Mended<Socket>;
+impl Reactor for SanitizingReactor {
+    type TcpStream = Sanitized<Socket>;
     type Sleep = <Tokio as Reactor>::Sleep;
 
     fn register<H: Read + Write + AsFd + AsRawFd + Send + 'static>(
@@ -146,7 +146,7 @@ impl Reactor for MendingReactor {
         &self,
         address: SocketAddr,
     ) -> impl Future<Output = io::Result<Self::TcpStream>> + Send + 'static {
-        self.0.tcp_connect_addr(address).map_ok(|socket| Mended::new(AsyncTcpStream::Plain(socket)))
+        self.0.tcp_connect_addr(address).map_ok(|socket| Sanitized::new(AsyncTcpStream::Plain(socket)))
     }
 }
 
@@ -157,7 +157,7 @@ mod tests {
     use lapin::protocol::constants::FRAME_BODY;
 
     use super::*;
-    use crate::bus::amqp::mending::tests::{content_header, frame};
+    use crate::bus::amqp::sanitize::tests::{content_header, frame};
 
     #[test]
     fn frames_are_mended_however_they_are_cut_and_a_body_never_is() {
@@ -165,7 +165,7 @@ mod tests {
         let body = frame(FRAME_BODY, &bad);
         let sent = [&*bad, &body, &bad].concat();
         for step in 1..=sent.len() {
-            let (mut socket, mut out, mut read) = (Mended::new(&*sent), vec![0; step], Vec::new());
+            let (mut socket, mut out, mut read) = (Sanitized::new(&*sent), vec![0; step], Vec::new());
             while let Poll::Ready(Ok(count @ 1..)) =
                 Pin::new(&mut socket).poll_read(&mut Context::from_waker(Waker::noop()), &mut out)
             {

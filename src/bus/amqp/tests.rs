@@ -51,7 +51,7 @@ fn zone(virtual_host: &str, topic: &str, children: &[(&str, Option<&TransportUrl
     AmqpBus::new(&settings, &rabbit).unwrap().with_links(&links).unwrap()
 }
 
-/// A consuming session, and the events that came while another was awaited.
+/// A consuming session, and the inputs that came while another was awaited.
 struct Hand {
     session: AmqpSession,
     early: Vec<Input>,
@@ -66,23 +66,23 @@ impl Hand {
 
     async fn first<T>(&mut self, pick: impl Fn(&Input) -> Option<T>) -> Result<T, Error> {
         loop {
-            if let Some(at) = self.early.iter().position(|event| pick(event).is_some()) {
+            if let Some(at) = self.early.iter().position(|input| pick(input).is_some()) {
                 return Ok(pick(&self.early.remove(at)).unwrap());
             }
-            let event = poll_fn(|context| self.session.poll_event(context));
-            self.early.push(timeout(PATIENCE, event).await.expect("an event")?);
+            let input = poll_fn(|context| self.session.poll_input(context));
+            self.early.push(timeout(PATIENCE, input).await.expect("an event")?);
         }
     }
 
     /// Whether it was returned.
     async fn send(&mut self, to: Destination, body: &str) -> Result<bool, Error> {
         self.session.submit(vec![Command::Publish(Publication { id: 1, to, body: body.to_owned().into() })]);
-        self.first(|event| if let Input::Confirmed { returned, .. } = event { Some(*returned) } else { None })
+        self.first(|input| if let Input::Confirmed { returned, .. } = input { Some(*returned) } else { None })
             .await
     }
 
     async fn hold(&mut self, body: &str) -> Delivery {
-        let pick = |event: &Input| match event {
+        let pick = |input: &Input| match input {
             Input::Request(delivery) if delivery.body == body => Some(delivery.clone()),
             _ => None,
         };
@@ -99,7 +99,7 @@ impl Hand {
         let delivery = child.hold("question").await.tag;
         child.send(Destination::Asker { delivery }, "reply").await.unwrap();
         child.session.submit(vec![Command::Acknowledge(delivery)]);
-        self.first(|event| matches!(event, Input::Reply(body) if body == "reply").then_some(()))
+        self.first(|input| matches!(input, Input::Reply(body) if body == "reply").then_some(()))
             .await
             .unwrap();
     }
@@ -167,7 +167,7 @@ async fn a_child_on_the_same_broker_misses_nothing_but_stale_questions() {
     let mut parent = Hand::on(&top).await;
     child.session.close().await;
     delete(&east).await;
-    // Upkeep may have mended the queue already. Then the order must be in it.
+    // The redeclarer may have restored the queue already. Then the order must be in it.
     if parent.send(order("east"), "unroutable").await.is_ok() {
         Hand::on(&east).await.hold("unroutable").await;
     }

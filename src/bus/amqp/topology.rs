@@ -241,7 +241,7 @@ impl Topology {
     fn dead_lettering(&self, zone: &Names) -> Vec<Argument> {
         let mut arguments = vec![("x-dead-letter-exchange", text(&zone.rejected))];
         if self.rabbit.uses_quorum_queues() {
-            // The first demands the second.
+            // The broker accepts this strategy only with the overflow setting beside it.
             arguments.push(("x-dead-letter-strategy", text("at-least-once")));
             arguments.push(("x-overflow", text("reject-publish")));
         }
@@ -273,7 +273,7 @@ impl Topology {
         [self.lasting_queue(&self.names.rejected, bounds), self.lasting_queue(&self.names.kept, [])]
     }
 
-    /// One that outlives its users and the broker's restarts, whatever the settings say.
+    /// A queue that outlives its users and the broker's restarts, whatever the settings say.
     fn lasting_queue(&self, name: &str, arguments: impl IntoIterator<Item = Argument>) -> Object {
         Object { durable: true, auto_delete: false, ..self.topic_queue(name, arguments) }
     }

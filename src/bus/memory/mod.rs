@@ -75,12 +75,12 @@ impl MemoryBus {
         let outcome = change(&mut shared.broker);
         let outgoing = shared.broker.take_outgoing().into_iter();
         let outgoing: Vec<_> =
-            outgoing.filter_map(|(to, parcel)| Some((shared.neighbours[&to].upgrade()?, parcel))).collect();
+            outgoing.filter_map(|(to, message)| Some((shared.neighbours[&to].upgrade()?, message))).collect();
         // Only one lock is held at a time, or a parent and its child could wait for each other.
         unlock_and_wake(shared);
-        for (neighbour, parcel) in outgoing {
+        for (neighbour, message) in outgoing {
             let mut neighbour = lock(&neighbour);
-            neighbour.broker.receive(parcel);
+            neighbour.broker.receive(message);
             unlock_and_wake(neighbour);
         }
         outcome
@@ -127,7 +127,7 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 
 fn unlock_and_wake(mut shared: MutexGuard<'_, Shared>) {
     let mut waiting = std::mem::take(&mut shared.waiting);
-    for mailbox in shared.broker.take_stirred() {
+    for mailbox in shared.broker.take_changed_hosts() {
         waiting.extend(shared.waiting_hosts.remove(&mailbox).unwrap_or_default());
     }
     drop(shared);
@@ -221,13 +221,13 @@ impl Session for MemorySession {
         self.failure = self.bus.change(apply).err().map(Error::from);
     }
 
-    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
+    fn poll_input(&mut self, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Err(failure));
         }
         self.bus
             .poll(context, None, |broker| {
-                Lane::ALL.into_iter().find_map(|lane| broker.next_event(self.id, lane).transpose())
+                Lane::ALL.into_iter().find_map(|lane| broker.next_input(self.id, lane).transpose())
             })
             .map_err(Error::from)
     }
@@ -264,7 +264,7 @@ struct Reader {
 impl Reader {
     fn poll_next(&self, context: &Context<'_>) -> Poll<Option<Bytes>> {
         self.bus.poll(context, Some(&self.mailbox), |broker| match broker.mailbox(&self.mailbox) {
-            Some(letters) => letters.pop_front().map(|letter| Some(letter.body)),
+            Some(messages) => messages.pop_front().map(|message| Some(message.body)),
             None => Some(None),
         })
     }

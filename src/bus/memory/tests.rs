@@ -10,8 +10,8 @@ fn publish(id: u64, to: Destination, body: &'static str) -> Command {
 
 #[tokio::test]
 async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back() {
-    async fn next_event(session: &mut MemorySession) -> Input {
-        std::future::poll_fn(|context| session.poll_event(context)).await.unwrap()
+    async fn next_input(session: &mut MemorySession) -> Input {
+        std::future::poll_fn(|context| session.poll_input(context)).await.unwrap()
     }
     let bus = MemoryBus::new("scheduler");
     let node = tokio::spawn(bus.host_inbox("h1").await.unwrap().collect::<Vec<_>>());
@@ -19,7 +19,7 @@ async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back()
     first.submit(vec![Command::Consume]);
     second.submit(vec![Command::Consume]);
     bus.cast("request".into()).await.unwrap();
-    let successor = tokio::spawn(async move { next_event(&mut second).await });
+    let successor = tokio::spawn(async move { next_input(&mut second).await });
     tokio::task::yield_now().await;
 
     first.submit(vec![publish(1, Destination::Host { topic: COMPUTE.into(), host: "h1".into() }, "cast")]);
@@ -38,15 +38,15 @@ async fn an_order_wakes_its_own_zone_and_no_other() {
         parent.attach(&"top".into(), &child.topic().into(), child);
         let mut session = child.session().await.unwrap();
         session.submit(vec![Command::Consume]);
-        assert!(session.poll_event(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert!(session.poll_input(&mut Context::from_waker(Waker::noop())).is_pending());
         sessions.push(session);
     }
     let order = publish(1, Destination::Child { name: "east".into() }, "o");
     parent.session().await.unwrap().submit(vec![order]);
 
     assert_eq!([&east, &west].map(|zone| zone.lock().waiting.len()), [0, 1]);
-    let event = std::future::poll_fn(|context| sessions[0].poll_event(context)).await;
-    assert!(matches!(event, Ok(Input::Request(delivery)) if delivery.body == "o"));
+    let input = std::future::poll_fn(|context| sessions[0].poll_input(context)).await;
+    assert!(matches!(input, Ok(Input::Request(delivery)) if delivery.body == "o"));
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub trait Driver: Send + Sync + 'static {
     fn perform<'a>(&'a self, guest: &'a Guest, action: &'a Action) -> BoxFuture<'a, Result<(), Error>>;
 
     /// Runs beside the other calls for as long as the agent does, to remove what they had to leave behind.
-    fn upkeep(&self) -> BoxFuture<'_, ()> {
+    fn run_cleanup(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 }

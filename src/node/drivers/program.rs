@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 
 use super::Error;
 
-/// For each of the two streams.
+/// The limit applies to each of the two output streams.
 const MAX_OUTPUT_MB: usize = 16;
 const MAX_OUTPUT_BYTES: usize = MAX_OUTPUT_MB << 20;
 const EXCERPT_CHARS: usize = 500;
@@ -57,7 +57,7 @@ impl Program {
         self
     }
 
-    /// For a program whose output is parsed.
+    /// Turns translations off, for a program whose output is parsed.
     pub fn untranslated(mut self) -> Self {
         self.command.env("LC_ALL", "C");
         self
@@ -127,7 +127,7 @@ impl Drop for Watchdog {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // A child that was reaped has no id, so this never hits a stranger that has reused it.
+        // A child that was reaped has no id, so this never hits another process that has reused it.
         if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             let _ = kill_process_group(leader, Signal::KILL);
         }

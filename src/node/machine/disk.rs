@@ -44,13 +44,13 @@ pub struct DiskUse {
     /// The sum of its guests' disks.
     pub used_gb: i64,
     /// Its reports reach the zone, which therefore knows its last offer.
-    pub is_heard: bool,
+    pub is_reporting: bool,
 }
 
 /// One host's part of the file system. A host that is alone in its folder has all of it.
 pub struct DiskShare {
     member: Arc<Mutex<Member>>,
-    /// As last logged.
+    /// The outcome that was last logged.
     outcome: Mutex<Result<usize, String>>,
 }
 
@@ -114,11 +114,11 @@ struct Entry {
 /// What the other hosts' entries come to.
 #[derive(Default)]
 struct Others {
-    /// Of each host that is present.
+    /// What each host that is present uses.
     used_gb: Vec<i64>,
-    /// By the hosts that are absent.
+    /// What the absent hosts use together.
     left_behind_gb: i64,
-    /// By all of them.
+    /// What all the other hosts hold together.
     held_gb: i64,
 }
 
@@ -143,7 +143,7 @@ impl Member {
         let used_gb = (usage.used_gb as f64 / self.allocation_ratio).ceil() as i64;
         // Claims against an offer go on until the zone has heard of the next.
         let promised_gb = match self.last_offer_gb {
-            Some(offer_gb) if usage.is_heard => offer_gb,
+            Some(offer_gb) if usage.is_reporting => offer_gb,
             _ => read(&self.folder.join(&self.file_name))?.map_or(0, |(entry, _)| entry.held_gb.into()),
         };
         let now = self.write(used_gb, promised_gb)?;
@@ -251,7 +251,7 @@ mod tests {
     }
 
     fn offer(member: &mut Member, used_gb: i64) -> i64 {
-        member.renew_within(TOTAL_GB, DiskUse { used_gb, is_heard: true }).unwrap().disk_gb
+        member.renew_within(TOTAL_GB, DiskUse { used_gb, is_reporting: true }).unwrap().disk_gb
     }
 
     /// The offers once they are steady. They must fit in the file system all along.
@@ -293,7 +293,7 @@ mod tests {
         assert_eq!((offer(&mut first, 0), offer(&mut second, 0)), (TOTAL_GB, 0));
         let mut restarted = member(&folder, "a");
         for _ in 0..3 {
-            let unheard = restarted.renew_within(TOTAL_GB, DiskUse { used_gb: 0, is_heard: false });
+            let unheard = restarted.renew_within(TOTAL_GB, DiskUse { used_gb: 0, is_reporting: false });
             assert_eq!((unheard.unwrap().disk_gb, offer(&mut second, 0)), (60, 0));
         }
         assert_eq!((offer(&mut restarted, 0), offer(&mut second, 0)), (60, 60));
@@ -323,7 +323,7 @@ mod tests {
     async fn no_disk_is_offered_while_another_hosts_part_is_unknown() {
         let folder = TempDir::new().unwrap();
         let share = DiskShare::new(&folder.path().join("instances"), "a", 0, 1.0);
-        let usage = DiskUse { used_gb: 0, is_heard: true };
+        let usage = DiskUse { used_gb: 0, is_reporting: true };
         assert_eq!(share.offer_gb(usage).await, usable_gb(size_bytes(folder.path()).unwrap(), 0));
         fs::write(folder.path().join("instances").join(ENTRIES_FOLDER).join("b.json"), "{").unwrap();
         assert_eq!(share.offer_gb(usage).await, 0);

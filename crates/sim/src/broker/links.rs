@@ -16,14 +16,14 @@ pub enum Neighbour {
 
 /// A message between zones.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Parcel {
-    pub kind: ParcelKind,
+pub struct LinkMessage {
+    pub kind: LinkKind,
     pub body: Bytes,
 }
 
 /// Real links may delay and repeat orders and answers, and may also lose questions and replies.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ParcelKind {
+pub enum LinkKind {
     Order,
     Answer,
     Question { asker: Asker },
@@ -43,15 +43,15 @@ pub(super) struct Links {
     /// What its children call this zone.
     pub address: Name,
     pub neighbours: BTreeSet<Neighbour>,
-    pub outgoing: Vec<(Neighbour, Parcel)>,
+    pub outgoing: Vec<(Neighbour, LinkMessage)>,
 }
 
 impl Links {
     /// Returns whether there is such a neighbour.
-    pub fn send(&mut self, to: Neighbour, kind: ParcelKind, body: Bytes) -> bool {
+    pub fn send(&mut self, to: Neighbour, kind: LinkKind, body: Bytes) -> bool {
         let is_known = self.neighbours.contains(&to);
         if is_known {
-            self.outgoing.push((to, Parcel { kind, body }));
+            self.outgoing.push((to, LinkMessage { kind, body }));
         }
         is_known
     }

@@ -3,7 +3,7 @@
 //! It does no I/O, reads no clock and iterates no hash table, so the same calls always give the
 //! same answers. Whoever drives it decides who hears what when.
 
-mod harm;
+mod faults;
 mod links;
 #[cfg(test)]
 mod tests;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::Bytes;
 
 use links::{Asker, Links};
-pub use links::{Neighbour, Parcel, ParcelKind};
+pub use links::{LinkKind, LinkMessage, Neighbour};
 use zonecast_core::model::{Name, Role};
 use zonecast_core::wire::limits::MAX_WAITING_QUESTIONS;
 use zonecast_core::worker::{Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication};
@@ -28,7 +28,7 @@ const UNSYNCED_ACKNOWLEDGEMENTS: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SessionId(u64);
 
-/// The ways by which events reach a session. Each keeps its own order, and may overtake the others.
+/// The ways by which inputs reach a session. Each keeps its own order, and may overtake the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Confirms,
@@ -52,30 +52,30 @@ pub enum Mailbox {
     Events { listener: u64 },
     /// A caller's replies.
     Reply { queue: Name },
-    /// The requests that workers turned away. Their causes are in [`Letter::cause`].
+    /// The requests that workers turned away. Their causes are in [`Message::cause`].
     Rejected,
 }
 
 /// A message in a mailbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Letter {
+pub struct Message {
     pub body: Bytes,
     pub cause: Option<String>,
 }
 
 /// The queues that a zone's workers share.
 #[derive(Clone, Copy)]
-enum Queue {
+enum SharedQueue {
     Requests,
     Questions,
     Answers,
 }
 
-const QUEUES: usize = 3;
+const SHARED_QUEUES: usize = 3;
 
 /// A message of a shared queue.
 struct Request {
-    queue: Queue,
+    queue: SharedQueue,
     asker: Option<Asker>,
     /// Its place in the queue, which it gets back when it is requeued.
     arrival: u64,
@@ -89,7 +89,7 @@ struct Session {
     last_tag: DeliveryTag,
     unacknowledged: BTreeMap<DeliveryTag, Request>,
     /// How many of those came from each queue.
-    in_hand: [usize; QUEUES],
+    in_hand: [usize; SHARED_QUEUES],
     deliveries: VecDeque<Input>,
     confirms: VecDeque<Input>,
     /// The index of the next journal entry to deliver, once the session reads the journal.
@@ -100,19 +100,19 @@ struct Session {
 pub struct Broker {
     prefetch: usize,
     /// Each shared queue, by arrival.
-    waiting: [BTreeMap<u64, Request>; QUEUES],
+    waiting: [BTreeMap<u64, Request>; SHARED_QUEUES],
     arrivals: u64,
     /// Acknowledged, but perhaps not on disk yet. Oldest first.
     just_acknowledged: VecDeque<Request>,
     sessions: BTreeMap<SessionId, Session>,
     connections: u64,
     /// A queue's consumers take turns, starting after this one.
-    last_served: [SessionId; QUEUES],
+    last_served: [SessionId; SHARED_QUEUES],
     journal: Vec<Entry>,
     snapshot: Option<Bytes>,
-    mailboxes: BTreeMap<Mailbox, VecDeque<Letter>>,
-    /// The hosts' mailboxes that have had a letter, or been deleted, since anyone asked.
-    stirred: BTreeSet<Mailbox>,
+    mailboxes: BTreeMap<Mailbox, VecDeque<Message>>,
+    /// The hosts' mailboxes that have had a message, or been deleted, since anyone asked.
+    changed_hosts: BTreeSet<Mailbox>,
     links: Links,
 }
 
@@ -126,11 +126,11 @@ impl Broker {
             just_acknowledged: VecDeque::new(),
             sessions: BTreeMap::new(),
             connections: 0,
-            last_served: [SessionId(0); QUEUES],
+            last_served: [SessionId(0); SHARED_QUEUES],
             journal: Vec::new(),
             snapshot: None,
             mailboxes: BTreeMap::new(),
-            stirred: BTreeSet::new(),
+            changed_hosts: BTreeSet::new(),
             links: Links::default(),
         }
     }
@@ -164,8 +164,8 @@ impl Broker {
         outcome
     }
 
-    /// Takes the session's next event on a lane.
-    pub fn next_event(&mut self, id: SessionId, lane: Lane) -> Result<Option<Input>, SessionEnded> {
+    /// Takes the session's next input on a lane.
+    pub fn next_input(&mut self, id: SessionId, lane: Lane) -> Result<Option<Input>, SessionEnded> {
         let session = self.sessions.get_mut(&id).ok_or_else(ended)?;
         Ok(match lane {
             Lane::Confirms => session.confirms.pop_front(),
@@ -189,7 +189,7 @@ impl Broker {
 
     /// Publishes to the shared queue.
     pub fn cast(&mut self, body: Bytes) {
-        self.enqueue(Queue::Requests, body, None);
+        self.enqueue(SharedQueue::Requests, body, None);
     }
 
     /// Makes `child` this zone's child of that name. It answers to `address`.
@@ -200,23 +200,23 @@ impl Broker {
     }
 
     /// Takes what is bound for other zones, oldest first. It has been confirmed already.
-    pub fn take_outgoing(&mut self) -> Vec<(Neighbour, Parcel)> {
+    pub fn take_outgoing(&mut self) -> Vec<(Neighbour, LinkMessage)> {
         std::mem::take(&mut self.links.outgoing)
     }
 
     /// Takes in what another zone's broker handed out for this one.
-    pub fn receive(&mut self, Parcel { kind, body }: Parcel) {
+    pub fn receive(&mut self, LinkMessage { kind, body }: LinkMessage) {
         match kind {
-            ParcelKind::Order => self.cast(body),
-            ParcelKind::Answer => self.enqueue(Queue::Answers, body, None),
-            ParcelKind::Question { asker } => {
-                let questions = &mut self.waiting[Queue::Questions as usize];
+            LinkKind::Order => self.cast(body),
+            LinkKind::Answer => self.enqueue(SharedQueue::Answers, body, None),
+            LinkKind::Question { asker } => {
+                let questions = &mut self.waiting[SharedQueue::Questions as usize];
                 if questions.len() >= MAX_WAITING_QUESTIONS {
                     questions.pop_first();
                 }
-                self.enqueue(Queue::Questions, body, Some(asker));
+                self.enqueue(SharedQueue::Questions, body, Some(asker));
             }
-            ParcelKind::Reply { session } => {
+            LinkKind::Reply { session } => {
                 if let Some(session) = self.sessions.get_mut(&session) {
                     session.deliveries.push_back(Input::Reply(body));
                 }
@@ -230,22 +230,22 @@ impl Broker {
     }
 
     pub fn delete(&mut self, mailbox: &Mailbox) {
-        self.stir(mailbox);
+        self.mark_changed(mailbox);
         self.mailboxes.remove(mailbox);
     }
 
-    pub fn take_stirred(&mut self) -> BTreeSet<Mailbox> {
-        std::mem::take(&mut self.stirred)
+    pub fn take_changed_hosts(&mut self) -> BTreeSet<Mailbox> {
+        std::mem::take(&mut self.changed_hosts)
     }
 
-    fn stir(&mut self, mailbox: &Mailbox) {
+    fn mark_changed(&mut self, mailbox: &Mailbox) {
         if matches!(mailbox, Mailbox::Host { .. }) {
-            self.stirred.insert(mailbox.clone());
+            self.changed_hosts.insert(mailbox.clone());
         }
     }
 
     /// A mailbox's messages, oldest first, if it exists.
-    pub fn mailbox(&mut self, mailbox: &Mailbox) -> Option<&mut VecDeque<Letter>> {
+    pub fn mailbox(&mut self, mailbox: &Mailbox) -> Option<&mut VecDeque<Message>> {
         self.mailboxes.get_mut(mailbox)
     }
 
@@ -295,7 +295,7 @@ impl Broker {
                 return Err(unknown(delivery));
             }
             Destination::Child { name } => {
-                if !self.links.send(Neighbour::Child { name: name.clone() }, ParcelKind::Order, body) {
+                if !self.links.send(Neighbour::Child { name: name.clone() }, LinkKind::Order, body) {
                     return Err(SessionEnded(format!(
                         "there is no link to a child zone `{}`",
                         name.escape_debug()
@@ -304,12 +304,12 @@ impl Broker {
             }
             Destination::Question { child: name, .. } => {
                 let asker = Asker { address: self.links.address.clone(), session: sender };
-                self.links.send(Neighbour::Child { name }, ParcelKind::Question { asker }, body);
+                self.links.send(Neighbour::Child { name }, LinkKind::Question { asker }, body);
             }
             Destination::Asker { delivery } => {
                 let asker = session.unacknowledged.get(&delivery).and_then(|question| question.asker.clone());
                 if let Some(Asker { address, session }) = asker {
-                    self.links.send(Neighbour::Parent { address }, ParcelKind::Reply { session }, body);
+                    self.links.send(Neighbour::Parent { address }, LinkKind::Reply { session }, body);
                 }
             }
             to => returned = self.route(to, body),
@@ -318,42 +318,42 @@ impl Broker {
         Ok(())
     }
 
-    /// Takes a message to where it goes, with no confirm, as befalls one that outlives its session.
+    /// Takes a message to where it goes, with no confirm, as happens to one that outlives its session.
     /// Returns whether it was a cast or an answer that found no queue.
     pub fn route(&mut self, to: Destination, body: Bytes) -> bool {
         let mut returned = false;
         match to {
             Destination::Journal => self.append(Origin::Worker, body),
             Destination::Host { topic, host } => {
-                returned = !self.post(&Mailbox::Host { topic, host }, body, None)
+                returned = !self.push(&Mailbox::Host { topic, host }, body, None)
             }
             Destination::Snapshots => self.snapshot = Some(body),
             Destination::Child { name } => {
-                self.links.send(Neighbour::Child { name }, ParcelKind::Order, body);
+                self.links.send(Neighbour::Child { name }, LinkKind::Order, body);
             }
             Destination::Parent { address } => {
-                returned = !self.links.send(Neighbour::Parent { address }, ParcelKind::Answer, body);
+                returned = !self.links.send(Neighbour::Parent { address }, LinkKind::Answer, body);
             }
             // A question and its reply mean nothing without their sessions.
             Destination::AllNodes | Destination::Question { .. } | Destination::Asker { .. } => {}
-            Destination::Results => self.post_to_all(|listener| Mailbox::Results { listener }, &body),
-            Destination::Events => self.post_to_all(|listener| Mailbox::Events { listener }, &body),
-            Destination::Reply { queue } => drop(self.post(&Mailbox::Reply { queue }, body, None)),
-            Destination::Rejected { cause, .. } => drop(self.post(&Mailbox::Rejected, body, Some(cause))),
+            Destination::Results => self.push_to_all(|listener| Mailbox::Results { listener }, &body),
+            Destination::Events => self.push_to_all(|listener| Mailbox::Events { listener }, &body),
+            Destination::Reply { queue } => drop(self.push(&Mailbox::Reply { queue }, body, None)),
+            Destination::Rejected { cause, .. } => drop(self.push(&Mailbox::Rejected, body, Some(cause))),
         }
         returned
     }
 
-    fn post_to_all(&mut self, mailbox_of: fn(u64) -> Mailbox, body: &Bytes) {
-        for (_, letters) in self.mailboxes.range_mut(mailbox_of(0)..=mailbox_of(u64::MAX)) {
-            letters.push_back(Letter { body: body.clone(), cause: None });
+    fn push_to_all(&mut self, mailbox_of: fn(u64) -> Mailbox, body: &Bytes) {
+        for (_, messages) in self.mailboxes.range_mut(mailbox_of(0)..=mailbox_of(u64::MAX)) {
+            messages.push_back(Message { body: body.clone(), cause: None });
         }
     }
 
     /// Returns whether the mailbox exists.
-    fn post(&mut self, mailbox: &Mailbox, body: Bytes, cause: Option<String>) -> bool {
-        self.stir(mailbox);
-        self.mailbox(mailbox).map(|letters| letters.push_back(Letter { body, cause })).is_some()
+    fn push(&mut self, mailbox: &Mailbox, body: Bytes, cause: Option<String>) -> bool {
+        self.mark_changed(mailbox);
+        self.mailbox(mailbox).map(|messages| messages.push_back(Message { body, cause })).is_some()
     }
 
     fn append(&mut self, origin: Origin, body: Bytes) {
@@ -361,7 +361,7 @@ impl Broker {
         self.journal.push(Entry { offset, origin, stamp_s: None, body });
     }
 
-    fn enqueue(&mut self, queue: Queue, body: Bytes, asker: Option<Asker>) {
+    fn enqueue(&mut self, queue: SharedQueue, body: Bytes, asker: Option<Asker>) {
         self.arrivals += 1;
         let request = Request { queue, asker, arrival: self.arrivals, body, redelivered: false };
         self.waiting[queue as usize].insert(request.arrival, request);

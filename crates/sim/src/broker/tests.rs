@@ -14,27 +14,27 @@ fn publish(id: u64, to: Destination, body: &'static str) -> Command {
     Command::Publish(Publication { id, to, body: body.into() })
 }
 
-fn events(broker: &mut Broker, id: SessionId, lane: Lane) -> Vec<Input> {
-    std::iter::from_fn(|| broker.next_event(id, lane).unwrap()).collect()
+fn inputs(broker: &mut Broker, id: SessionId, lane: Lane) -> Vec<Input> {
+    std::iter::from_fn(|| broker.next_input(id, lane).unwrap()).collect()
 }
 
 /// The bodies delivered since last asked, with a `!` after each that was redelivered.
 fn requests(broker: &mut Broker, id: SessionId) -> String {
-    let show = |event| match event {
+    let show = |input| match input {
         Input::Request(delivery) => {
             format!("{}{}", delivery.body.escape_ascii(), if delivery.redelivered { "!" } else { "" })
         }
         other => panic!("{other:?} is no request"),
     };
-    events(broker, id, Lane::Requests).into_iter().map(show).collect()
+    inputs(broker, id, Lane::Requests).into_iter().map(show).collect()
 }
 
 fn journal(broker: &mut Broker, id: SessionId) -> Vec<(u64, Origin)> {
-    let show = |event| match event {
+    let show = |input| match input {
         Input::Journal(entry) => (entry.offset, entry.origin),
         other => panic!("{other:?} is no entry"),
     };
-    events(broker, id, Lane::Journal).into_iter().map(show).collect()
+    inputs(broker, id, Lane::Journal).into_iter().map(show).collect()
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_second_acknowledgement_ends_the_session() {
     let (first, second) = (consumer(&mut broker), consumer(&mut broker));
     broker.apply(first, Command::Acknowledge(1)).unwrap();
     assert!(broker.apply(first, Command::Acknowledge(1)).is_err());
-    assert!(broker.next_event(first, Lane::Requests).is_err());
+    assert!(broker.next_input(first, Lane::Requests).is_err());
     assert_eq!(requests(&mut broker, second), "b!");
 }
 
@@ -105,7 +105,7 @@ fn only_a_cast_to_a_host_without_a_queue_is_returned() {
     let session = broker.connect();
     for (to, expected) in cases {
         broker.apply(session, publish(7, to.clone(), "body")).unwrap();
-        let confirms = events(&mut broker, session, Lane::Confirms);
+        let confirms = inputs(&mut broker, session, Lane::Confirms);
         assert!(
             matches!(confirms[..], [Input::Confirmed { id: 7, returned }] if returned == expected),
             "{to:?}"
@@ -133,7 +133,7 @@ fn each_publication_reaches_its_own_mailboxes() {
         Destination::Rejected { delivery: 1, cause: "not JSON".into(), is_forbidden: false, queue };
     broker.apply(id, publish(3, rejected, "junk")).unwrap();
     for (mailbox, body, cause) in expected {
-        assert_eq!(*broker.mailbox(&mailbox).unwrap(), [Letter { body: body.into(), cause }], "{mailbox:?}");
+        assert_eq!(*broker.mailbox(&mailbox).unwrap(), [Message { body: body.into(), cause }], "{mailbox:?}");
     }
 }
 
@@ -145,7 +145,7 @@ fn family(prefetch: usize) -> (Broker, Broker) {
 }
 
 fn carry(from: &mut Broker, to: &mut Broker) {
-    from.take_outgoing().into_iter().for_each(|(_, parcel)| to.receive(parcel));
+    from.take_outgoing().into_iter().for_each(|(_, message)| to.receive(message));
 }
 
 fn question(child: &str) -> Destination {
@@ -162,7 +162,7 @@ fn a_full_hand_of_requests_holds_up_no_question_or_answer_and_a_crash_loses_only
     }
     assert_eq!(requests(&mut child, worker), "", "nothing crosses until it is carried");
     carry(&mut parent, &mut child);
-    child.receive(Parcel { kind: ParcelKind::Answer, body: "a".into() });
+    child.receive(LinkMessage { kind: LinkKind::Answer, body: "a".into() });
     assert_eq!(requests(&mut child, worker), "oqa");
 
     child.crash(0);
@@ -178,8 +178,8 @@ fn a_reply_reaches_only_the_session_that_asked() {
     carry(&mut parent, &mut child);
     child.apply(worker, publish(1, Destination::Asker { delivery: 1 }, "r")).unwrap();
     carry(&mut child, &mut parent);
-    assert!(matches!(&events(&mut parent, asker, Lane::Requests)[..], [Input::Reply(body)] if body == "r"));
-    assert!(events(&mut parent, other, Lane::Requests).is_empty());
+    assert!(matches!(&inputs(&mut parent, asker, Lane::Requests)[..], [Input::Reply(body)] if body == "r"));
+    assert!(inputs(&mut parent, other, Lane::Requests).is_empty());
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn nothing_for_an_unknown_zone_passes_for_sent() {
 
     for (address, expected) in [("top", false), ("stranger", true)] {
         child.apply(below, publish(1, Destination::Parent { address: address.into() }, "a")).unwrap();
-        let confirms = events(&mut child, below, Lane::Confirms);
+        let confirms = inputs(&mut child, below, Lane::Confirms);
         assert!(matches!(confirms[..], [Input::Confirmed { returned, .. }] if returned == expected));
     }
 }

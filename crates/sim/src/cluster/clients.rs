@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::config::POISON_PROJECT;
-use super::coverage::Sight;
+use super::coverage::Outcome;
 use super::trace::Millis;
 use super::world::{Action, STORM_MS, World};
 
@@ -18,16 +18,16 @@ pub struct Clients {
     pub has_sent_poison: bool,
     requests: usize,
     bursts: Vec<Millis>,
-    wishes: BTreeMap<String, Wish>,
-    /// The instances with which something has been done. One thing is all that each gets.
-    tended: BTreeSet<String>,
+    specs: BTreeMap<String, InstanceSpec>,
+    /// The instances that have been deleted, moved or requested again. Each gets only one of these.
+    acted_on: BTreeSet<String>,
     /// By request id, those that are sent afresh if they are refused.
-    insistent: BTreeMap<String, Bytes>,
+    to_resend: BTreeMap<String, Bytes>,
 }
 
 /// What its request said of an instance.
 #[derive(Clone)]
-struct Wish {
+struct InstanceSpec {
     size: Value,
     group: Value,
     project: Option<&'static str>,
@@ -35,11 +35,11 @@ struct Wish {
 
 impl Clients {
     pub fn group_of(&self, instance: &str) -> Value {
-        self.wishes[instance].group["uuid"].clone()
+        self.specs[instance].group["uuid"].clone()
     }
 
     pub fn project_of(&self, instance: &str) -> Option<&'static str> {
-        self.wishes[instance].project
+        self.specs[instance].project
     }
 }
 
@@ -68,7 +68,7 @@ impl World {
     fn order_instances(&mut self, delay: Millis) {
         let batch_odds = self.site.as_ref().map_or(3, |site| site.batch_odds);
         let count = if self.one_in(batch_odds) { self.rng.usize(2..=4) } else { 1 };
-        let first = self.clients.wishes.len();
+        let first = self.clients.specs.len();
         let instances: Vec<String> = (first..first + count).map(|number| format!("vm{number}")).collect();
         let size = self.draw_size();
         // Zones race for a group only while it has no members, so a tree gets new groups as it goes.
@@ -85,16 +85,16 @@ impl World {
             _ => Value::Null,
         };
         let project = self.has_quotas.then(|| ["red", "blue"][self.rng.usize(..2)]);
-        let wish = Wish { size, group, project };
-        self.clients.wishes.extend(instances.iter().map(|id| (id.clone(), wish.clone())));
-        let mut args = build_args(&instances, &wish);
+        let instance_spec = InstanceSpec { size, group, project };
+        self.clients.specs.extend(instances.iter().map(|id| (id.clone(), instance_spec.clone())));
+        let mut args = build_args(&instances, &instance_spec);
         if self.rng.bool() {
             args["request_spec"]["min_count"] = self.rng.usize(1..=count).into();
         }
         let is_call = self.one_in(5);
         let (id, body) = self.send(delay, "run_instance", args, is_call);
         if self.one_in(3) {
-            self.clients.insistent.insert(id, body);
+            self.clients.to_resend.insert(id, body);
         }
     }
 
@@ -114,8 +114,9 @@ impl World {
 
     pub fn send_poison(&mut self) {
         self.clients.has_sent_poison = true;
-        let wish = Wish { size: self.draw_size(), group: Value::Null, project: Some(POISON_PROJECT) };
-        self.send(0, "run_instance", build_args(&["vm-bad".into()], &wish), false);
+        let instance_spec =
+            InstanceSpec { size: self.draw_size(), group: Value::Null, project: Some(POISON_PROJECT) };
+        self.send(0, "run_instance", build_args(&["vm-bad".into()], &instance_spec), false);
     }
 
     /// A node gives back the arguments of a build that it failed.
@@ -127,7 +128,7 @@ impl World {
     }
 
     /// Deletes, releases, moves or keeps a running instance.
-    pub fn tend(&mut self, node: usize, instance: &str) {
+    pub fn act_as_owner(&mut self, node: usize, instance: &str) {
         let is_there = self.nodes[node].guests.contains_key(instance);
         let choice = self.rng.u8(..8);
         // Nothing moves beside leases or in a tree, and a calm tree only fills.
@@ -138,11 +139,11 @@ impl World {
         if !is_there
             || self.now >= STORM_MS
             || choice >= choices
-            || !self.clients.tended.insert(instance.into())
+            || !self.clients.acted_on.insert(instance.into())
         {
             return;
         }
-        let Wish { size: mut record, group, project } = self.clients.wishes[instance].clone();
+        let InstanceSpec { size: mut record, group, project } = self.clients.specs[instance].clone();
         record["project_id"] = project.into();
         (record["uuid"], record["host"]) = (instance.into(), self.nodes[node].name.as_str().into());
         let is_call = self.one_in(4);
@@ -166,14 +167,14 @@ impl World {
     }
 
     pub fn read_result(&mut self, body: &[u8]) {
-        if self.clients.insistent.is_empty() || self.now >= STORM_MS {
+        if self.clients.to_resend.is_empty() || self.now >= STORM_MS {
             return;
         }
         let result: Value = serde_json::from_slice(body).expect("a result is JSON");
-        let request = result["args"]["request_id"].as_str().and_then(|id| self.clients.insistent.remove(id));
+        let request = result["args"]["request_id"].as_str().and_then(|id| self.clients.to_resend.remove(id));
         // A root keeps no claim on what its children run, and yet must not have it built again.
-        let is_insisted_on = self.site.is_some() || result["args"]["placements"][0].is_null();
-        if let Some(request) = request.filter(|_| is_insisted_on) {
+        let is_resent = self.site.is_some() || result["args"]["placements"][0].is_null();
+        if let Some(request) = request.filter(|_| is_resent) {
             self.within(2000, Action::Send(request));
         }
     }
@@ -184,13 +185,13 @@ impl World {
         let Some(host) = reply["result"]["host"].as_str() else { return };
         let node = self.node_named(host);
         for instance in reply["result"]["lost"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            if self.clients.wishes.contains_key(instance)
+            if self.clients.specs.contains_key(instance)
                 && self.nodes[node].guests.contains_key(instance)
-                && self.clients.tended.insert(instance.into())
+                && self.clients.acted_on.insert(instance.into())
             {
-                let args = build_args(&[instance.into()], &self.clients.wishes[instance]);
+                let args = build_args(&[instance.into()], &self.clients.specs[instance]);
                 self.send(0, "run_instance", args, false);
-                self.coverage.see(Sight::Replaced);
+                self.coverage.count(Outcome::Replaced);
             }
         }
     }
@@ -221,7 +222,7 @@ impl World {
     }
 }
 
-fn build_args(instances: &[String], Wish { size, group, project }: &Wish) -> Value {
+fn build_args(instances: &[String], InstanceSpec { size, group, project }: &InstanceSpec) -> Value {
     let owner = json!({"project_id": project});
     let spec = json!({"instance_uuids": instances, "instance_type": size, "instance_properties": owner});
     json!({"request_spec": spec, "filter_properties": {"instance_group": group}})

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::trace::Millis;
 
-/// Short, so that a host can fall silent within a run.
+/// It is short, so that a host can fall silent within a run.
 pub const SERVICE_DOWN_SECONDS: u32 = 8;
 
 /// A worker's clock runs fast or slow by at most this much.
@@ -26,7 +26,7 @@ pub fn has_solver(seed: u64) -> bool {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Config {
-    /// Of memory and of vCPUs.
+    /// The ratio applies to memory and to vCPUs.
     pub allocation_ratio: f64,
     /// It prefers the host with the least free memory, rather than the most.
     pub packs: bool,
@@ -34,7 +34,7 @@ pub struct Config {
     pub max_instances_per_host: Option<u32>,
     pub max_attempts: u32,
     pub snapshot_entries: u32,
-    /// Of every project: instances, memory in MB, and vCPUs.
+    /// Every project's limits: instances, memory in MB, and vCPUs.
     pub quota: Option<[i64; 3]>,
 }
 

@@ -18,7 +18,7 @@ macro_rules! labelled {
 }
 
 labelled! {
-    /// Harm that the simulator does.
+    /// A fault that the simulator injects.
     Fault {
         Crash: "a worker crashes",
         CrashInBatch: "a worker crashes between two commands",
@@ -52,7 +52,7 @@ labelled! {
 
 labelled! {
     /// Something that came of a run.
-    Sight {
+    Outcome {
         Placed: "an instance is cast to a host",
         PlacedInGroup: "a member of a server group is cast",
         PlacedInPart: "a request is placed in part",
@@ -96,42 +96,46 @@ labelled! {
     }
 }
 
-/// How often each fault and each sight occurred.
+/// How often each fault and each outcome occurred.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Coverage {
     faults: [u64; Fault::ALL.len()],
-    sights: [u64; Sight::ALL.len()],
+    outcomes: [u64; Outcome::ALL.len()],
 }
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self { faults: [0; Fault::ALL.len()], sights: [0; Sight::ALL.len()] }
+        Self { faults: [0; Fault::ALL.len()], outcomes: [0; Outcome::ALL.len()] }
     }
 }
 
 impl Coverage {
-    pub(super) fn suffer(&mut self, fault: Fault) {
+    pub(super) fn count_fault(&mut self, fault: Fault) {
         self.faults[fault as usize] += 1;
     }
 
-    pub(super) fn see(&mut self, sight: Sight) {
-        self.see_times(sight, 1);
+    pub(super) fn count(&mut self, outcome: Outcome) {
+        self.count_times(outcome, 1);
     }
 
-    pub(super) fn see_times(&mut self, sight: Sight, times: u64) {
-        self.sights[sight as usize] += times;
+    pub(super) fn count_times(&mut self, outcome: Outcome, times: u64) {
+        self.outcomes[outcome as usize] += times;
     }
 
     pub fn add(&mut self, other: &Self) {
-        let theirs = other.faults.iter().chain(&other.sights);
-        self.faults.iter_mut().chain(&mut self.sights).zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
+        let theirs = other.faults.iter().chain(&other.outcomes);
+        self.faults
+            .iter_mut()
+            .chain(&mut self.outcomes)
+            .zip(theirs)
+            .for_each(|(ours, theirs)| *ours += theirs);
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&'static str, u64)> {
         Fault::ALL.iter().map(|fault| fault.label()).zip(self.faults)
     }
 
-    pub fn sights(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Sight::ALL.iter().map(|sight| sight.label()).zip(self.sights)
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Outcome::ALL.iter().map(|outcome| outcome.label()).zip(self.outcomes)
     }
 }

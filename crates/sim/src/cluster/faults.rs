@@ -1,7 +1,7 @@
-//! Chooses the harm that a run will do, and does it.
+//! Chooses a run's faults, and injects them.
 
 use super::config::RESCUE_MS;
-use super::coverage::{Fault, Sight};
+use super::coverage::{Fault, Outcome};
 use super::network::Channel;
 use super::trace::{Fact, Millis};
 use super::world::{Action, World};
@@ -9,9 +9,9 @@ use crate::broker::Lane;
 use zonecast_core::ledger::Header;
 use zonecast_core::worker::Input;
 
-/// What the simulator must know of the journal, to tell harm that the promises cover from the rest.
+/// What the simulator must know of the journal, to tell faults that the promises cover from the rest.
 #[derive(Default)]
-pub struct Upkeep {
+pub struct JournalFaults {
     /// The greatest offset that any worker has read.
     read_through: Option<u64>,
     /// The journal no longer begins at its beginning.
@@ -21,16 +21,16 @@ pub struct Upkeep {
     rescue: Option<Rescue>,
 }
 
-/// Keeps one worker able to mend a break.
+/// Keeps one worker able to recover from a break.
 struct Rescue {
     survivor: usize,
     /// The others may not connect until it has begun an epoch.
     bars_others: bool,
-    /// Known once the epoch has begun.
+    /// The end is known once the epoch has begun.
     ends_at: Option<Millis>,
 }
 
-impl Upkeep {
+impl JournalFaults {
     pub fn note_read(&mut self, offset: u64) {
         self.read_through = self.read_through.max(Some(offset));
     }
@@ -50,14 +50,14 @@ impl Upkeep {
         self.rescue.as_ref().is_some_and(|rescue| rescue.ends_at.is_none_or(|end| now < end))
     }
 
-    pub fn spares(&self, seat: usize, now: Millis) -> bool {
-        self.is_rescuing(now) && self.rescue.as_ref().is_some_and(|rescue| rescue.survivor == seat)
+    pub fn spares(&self, slot: usize, now: Millis) -> bool {
+        self.is_rescuing(now) && self.rescue.as_ref().is_some_and(|rescue| rescue.survivor == slot)
     }
 
     /// From when a worker may connect, as things stand.
-    pub fn opens_at(&self, seat: usize) -> Millis {
+    pub fn opens_at(&self, slot: usize) -> Millis {
         let is_barred =
-            self.rescue.as_ref().is_some_and(|rescue| rescue.bars_others && rescue.survivor != seat);
+            self.rescue.as_ref().is_some_and(|rescue| rescue.bars_others && rescue.survivor != slot);
         if is_barred { Millis::MAX / 2 } else { 0 }
     }
 }
@@ -68,7 +68,7 @@ impl World {
         // Each zone of a tree draws its own.
         let odds = if self.site.is_some() { self.rng.u32(3..16) } else { self.rng.u32(2..8) };
         for &fault in Fault::ALL {
-            if !self.is_prone_to(fault) {
+            if !self.can_have(fault) {
                 continue;
             }
             let most = match fault {
@@ -79,15 +79,15 @@ impl World {
             };
             if self.one_in(odds) {
                 for _ in 0..self.rng.u32(1..=most) {
-                    // Harm does the most while requests are in hand.
+                    // A fault does the most harm while requests are in hand.
                     let at = self.around_a_burst();
-                    self.after(at, Action::Inflict(fault));
+                    self.after(at, Action::Inject(fault));
                 }
             }
         }
     }
 
-    fn is_prone_to(&self, fault: Fault) -> bool {
+    fn can_have(&self, fault: Fault) -> bool {
         use Fault::*;
         match fault {
             Reload if self.has_leases => false,
@@ -102,21 +102,23 @@ impl World {
         }
     }
 
-    pub fn inflict(&mut self, fault: Fault) {
+    pub fn inject(&mut self, fault: Fault) {
         use Fault::*;
         match fault {
             Crash | CrashInBatch | Pause | Drain | Reload | Disconnect | Stall | SwallowedRecord => {
-                self.harm_worker(fault);
+                self.inject_into_worker(fault);
             }
-            SlowNode | SilentNode | FailingNode | NoQueue | LateReports | Fence => self.harm_node(fault),
-            Outage | SlowLink | RepeatingLink | LossyLink | MuteChild => self.harm_site(fault),
+            SlowNode | SilentNode | FailingNode | NoQueue | LateReports | Fence => {
+                self.inject_into_node(fault)
+            }
+            Outage | SlowLink | RepeatingLink | LossyLink | MuteChild => self.inject_into_site(fault),
             WrongClock => self.set_clock_ahead(),
-            // One harm to the journal at a time, or the survivor would not be one.
-            _ if self.upkeep.is_rescuing(self.now) => {}
+            // The journal has one fault at a time, or there would be no sure survivor.
+            _ if self.journal_faults.is_rescuing(self.now) => {}
             Poison => self.send_poison(),
             BrokerCrash => self.lose_unread_entries(),
             Retention => self.trim_to_snapshot(),
-            LostSnapshot if !self.upkeep.is_trimmed => {
+            LostSnapshot if !self.journal_faults.is_trimmed => {
                 self.note_fault(fault, "the journal is whole");
                 self.broker.lose_snapshot();
             }
@@ -124,21 +126,22 @@ impl World {
         }
     }
 
-    fn harm_worker(&mut self, fault: Fault) {
-        let (seat, now) = (self.rng.usize(..self.seats.len()), self.now);
+    fn inject_into_worker(&mut self, fault: Fault) {
+        let (slot, now) = (self.rng.usize(..self.slots.len()), self.now);
         let until = now + [50, 1000, 5000].map(|longest| self.rng.u64(..longest))[self.rng.usize(..3)];
-        let Some(process) = self.seats[seat].process.as_mut().filter(|_| !self.upkeep.spares(seat, now))
+        let Some(process) =
+            self.slots[slot].process.as_mut().filter(|_| !self.journal_faults.spares(slot, now))
         else {
             return;
         };
         let victim = format!("worker {}", process.id);
         match (fault, process.link) {
             // These two are noted when they strike.
-            (Fault::CrashInBatch, _) => return process.is_doomed = true,
+            (Fault::CrashInBatch, _) => return process.crashes_in_batch = true,
             (Fault::SwallowedRecord, Some(link)) => return self.links[link].swallows = true,
-            (Fault::Crash, _) => self.end_worker(seat),
+            (Fault::Crash, _) => self.end_worker(slot),
             (Fault::Pause, _) => process.asleep_until = until,
-            (Fault::Reload, _) => self.reload_worker(seat),
+            (Fault::Reload, _) => self.reload_worker(slot),
             (Fault::Drain, Some(_)) => process.tell(Input::Drain, now),
             (Fault::Disconnect, Some(link)) => self.sever(link),
             (Fault::Stall, Some(link)) => self.stall(link, until),
@@ -159,7 +162,7 @@ impl World {
 
     fn lose_unread_entries(&mut self) {
         let journal = self.broker.journal();
-        let read = journal.partition_point(|entry| Some(entry.offset) <= self.upkeep.read_through);
+        let read = journal.partition_point(|entry| Some(entry.offset) <= self.journal_faults.read_through);
         let (entries, kept) = (journal.len(), self.rng.usize(read..=journal.len()));
         self.note_fault(Fault::BrokerCrash, "the broker");
         self.note(Fact::LostUnread(entries - kept));
@@ -170,7 +173,8 @@ impl World {
     /// Real retention keeps far more than this, so no snapshot that is on its way is older than it.
     fn trim_to_snapshot(&mut self) {
         let is_final = self.links.iter().all(|link| !link.is_carrying(Channel::Snapshots));
-        let Some(snapshot) = self.broker.snapshot().filter(|_| is_final && self.upkeep.has_sound_snapshot)
+        let Some(snapshot) =
+            self.broker.snapshot().filter(|_| is_final && self.journal_faults.has_sound_snapshot)
         else {
             return;
         };
@@ -178,7 +182,7 @@ impl World {
         let entries = self.broker.journal().partition_point(|entry| entry.offset < header.anchor.offset);
         self.note_fault(Fault::Retention, format!("{entries} entries"));
         self.broker.trim_journal(entries);
-        self.upkeep.is_trimmed = true;
+        self.journal_faults.is_trimmed = true;
         self.sever_orphans();
     }
 
@@ -192,8 +196,8 @@ impl World {
         let survivor = if self.one_in(4) { None } else { self.prepare_survivor(is_plain) };
         self.note_fault(fault, "the broker");
         self.note(Fact::Broken { is_rescued: survivor.is_some() });
-        self.coverage.see(if survivor.is_some() { Sight::Rescued } else { Sight::Forgotten });
-        self.upkeep.rescue =
+        self.coverage.count(if survivor.is_some() { Outcome::Rescued } else { Outcome::Forgotten });
+        self.journal_faults.rescue =
             survivor.map(|survivor| Rescue { survivor, bars_others: is_plain, ends_at: None });
         match fault {
             Fault::LostTail => {
@@ -208,29 +212,30 @@ impl World {
             self.broker.lose_snapshot();
         }
         self.links.iter_mut().for_each(|link| link.lose_commands(Channel::Snapshots));
-        self.upkeep.has_sound_snapshot = false;
-        self.upkeep.is_trimmed = !is_plain || (self.upkeep.is_trimmed && fault == Fault::LostTail);
-        self.upkeep.read_through = self.broker.journal().last().map(|entry| entry.offset);
+        self.journal_faults.has_sound_snapshot = false;
+        self.journal_faults.is_trimmed =
+            !is_plain || (self.journal_faults.is_trimmed && fault == Fault::LostTail);
+        self.journal_faults.read_through = self.broker.journal().last().map(|entry| entry.offset);
         self.sever_orphans();
         if !is_plain {
-            self.harm_worker(Fault::Crash);
+            self.inject_into_worker(Fault::Crash);
         }
     }
 
     /// Finds a healthy worker, and lets it read the whole journal.
     fn prepare_survivor(&mut self, stops_deciding: bool) -> Option<usize> {
-        let (seat, now) = (self.rng.usize(..self.seats.len()), self.now);
-        let process = self.seats[seat].process.as_ref().filter(|process| process.asleep_until <= now)?;
+        let (slot, now) = (self.rng.usize(..self.slots.len()), self.now);
+        let process = self.slots[slot].process.as_ref().filter(|process| process.asleep_until <= now)?;
         let link =
             process.link.filter(|&link| !self.links[link].is_broken() && !self.links[link].swallows)?;
         if self.clients.has_sent_poison && !stops_deciding {
             return None;
         }
         while self.broker.backlog(self.links[link].session, Lane::Journal) > 0 {
-            self.feed(seat, link, Lane::Journal);
+            self.feed(slot, link, Lane::Journal);
         }
         self.links[link].end_stalls();
-        self.advance(seat, link);
-        self.seats[seat].is_ready().then_some(seat)
+        self.advance(slot, link);
+        self.slots[slot].is_ready().then_some(slot)
     }
 }

@@ -12,13 +12,13 @@ mod audit;
 mod clients;
 mod config;
 mod coverage;
-mod crew;
 mod faults;
-mod leasing;
+mod leases;
 mod network;
 mod nodes;
 mod trace;
 mod tree;
+mod workers;
 mod world;
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::coverage::{Fault, Sight};
+use super::coverage::{Fault, Outcome};
 use super::trace::{Fact, Millis};
 use super::world::{Action, World};
 use crate::broker::{Lane, Mailbox, SessionId};
@@ -28,7 +28,7 @@ pub struct Link {
     pub session: SessionId,
     /// The commands on their way, and the time before which none arrives, by channel.
     channels: [(VecDeque<Command>, Millis); CHANNELS],
-    /// The time before which no event arrives, by lane.
+    /// The time before which no input arrives, by lane.
     lanes: [Millis; Lane::ALL.len()],
     /// When its worker will notice that it broke.
     noticed_at: Option<Millis>,
@@ -59,22 +59,22 @@ impl Link {
 }
 
 impl World {
-    pub fn open_link(&mut self, seat: usize) -> usize {
-        let (session, link, worker) = (self.broker.connect(), self.links.len(), self.process(seat).id);
-        self.note(Fact::Remark(format!("worker {worker} opens session {link}")));
+    pub fn open_link(&mut self, slot: usize) -> usize {
+        let (session, link, worker) = (self.broker.connect(), self.links.len(), self.process(slot).id);
+        self.note(Fact::Log(format!("worker {worker} opens session {link}")));
         let (channels, lanes) = Default::default();
         self.links.push(Link { session, channels, lanes, noticed_at: None, swallows: false });
         link
     }
 
-    /// When a worker will next have something to hear, as things stand.
-    pub fn news_at(&self, link: usize) -> Option<Millis> {
+    /// When a worker's next input can arrive, as things stand.
+    pub fn next_input_at(&self, link: usize) -> Option<Millis> {
         let Link { session, lanes, noticed_at, .. } = &self.links[link];
         let waiting = Lane::ALL.into_iter().filter(|&lane| self.broker.backlog(*session, lane) > 0);
         noticed_at.or_else(|| waiting.map(|lane| lanes[lane as usize]).min())
     }
 
-    pub fn lane_with_news(&mut self, link: usize) -> Option<Lane> {
+    pub fn lane_with_input(&mut self, link: usize) -> Option<Lane> {
         let link = &self.links[link];
         let mut lanes = Lane::ALL;
         self.rng.shuffle(&mut lanes);
@@ -119,14 +119,14 @@ impl World {
         let session = self.links[link].session;
         if let Command::Publish(Publication { id, to: Destination::Journal, body }) = &command
             && std::mem::take(&mut self.links[link].swallows)
-            && !self.upkeep.is_rescuing(self.now)
+            && !self.journal_faults.is_rescuing(self.now)
         {
             self.note_fault(Fault::SwallowedRecord, format!("session {link}"));
             self.note(Fact::Recorded { session: link, is_kept: false, body: body.clone() });
             return self.broker.swallow(session, *id);
         }
         match &command {
-            Command::Publish(publication) => self.witness(link, publication),
+            Command::Publish(publication) => self.note_publication(link, publication),
             Command::Acknowledge(tag) => {
                 if let Some(body) = self.broker.delivered(session, *tag).filter(|body| !is_question(body)) {
                     self.note(Fact::Acknowledged(body.clone()));
@@ -137,32 +137,32 @@ impl World {
         if self.broker.is_connected(session) {
             self.broker.apply(session, command).expect("a worker sends only commands that make sense");
         } else if let Command::Publish(Publication { to, body, .. }) = command {
-            self.coverage.see(Sight::LatePublication);
+            self.coverage.count(Outcome::LatePublication);
             self.broker.route(to, body);
         }
     }
 
     /// Notes a publication that is about to land, and lets those who listen react.
-    fn witness(&mut self, link: usize, Publication { to, body, .. }: &Publication) {
+    fn note_publication(&mut self, link: usize, Publication { to, body, .. }: &Publication) {
         let body = body.clone();
         match to {
             Destination::Journal => {
                 if mentions(&body, "\"begins\"") {
-                    self.upkeep.note_epoch(self.now);
+                    self.journal_faults.note_epoch(self.now);
                 }
                 self.note(Fact::Recorded { session: link, is_kept: true, body });
             }
             Destination::Snapshots => {
-                self.upkeep.note_snapshot();
-                self.note(Fact::Remark(format!("snapshot from session {link}")));
+                self.journal_faults.note_snapshot();
+                self.note(Fact::Log(format!("snapshot from session {link}")));
             }
             Destination::Host { topic, host } => {
                 let mailbox = Mailbox::Host { topic: topic.clone(), host: host.clone() };
                 let is_returned = self.broker.mailbox(&mailbox).is_none();
                 self.note(Fact::Cast { queue: host.to_string(), is_returned, body });
-                self.ring_node(host);
+                self.wake_node(host);
             }
-            Destination::AllNodes => self.call_roll(),
+            Destination::AllNodes => self.ask_nodes_to_report(),
             Destination::Child { name: to } | Destination::Parent { address: to } => {
                 self.note(Fact::Posted { to: to.to_string(), body });
             }

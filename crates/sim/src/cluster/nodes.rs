@@ -13,10 +13,10 @@ use zonecast_core::model::COMPUTE;
 
 const REPORT_PERIOD_MS: Millis = 2500;
 
-/// Well below `service_down_time`, after which a report's `sequence` is not looked at.
+/// It is well below `service_down_time`, after which a report's `sequence` is not looked at.
 const LATEST_REPORT_MS: Millis = 3000;
 
-pub enum Chore {
+pub enum Task {
     /// Report, and plan the next.
     Heartbeat,
     Report,
@@ -28,11 +28,11 @@ pub enum Chore {
         cast: Value,
     },
     /// The owner does something with a running instance.
-    Tend {
+    OwnerActs {
         instance: String,
     },
     /// An operator declares the fenced host down.
-    Mourn,
+    DeclareDown,
 }
 
 pub struct Node {
@@ -52,7 +52,7 @@ pub struct Node {
     sequence: u64,
     is_fenced: bool,
     /// The faults that it has had, and when each ends.
-    ailments: Vec<(Fault, Millis)>,
+    faults: Vec<(Fault, Millis)>,
 }
 
 impl Node {
@@ -68,16 +68,16 @@ impl Node {
             newest: BTreeMap::new(),
             sequence: 0,
             is_fenced: false,
-            ailments: Vec::new(),
+            faults: Vec::new(),
         }
     }
 
-    fn suffers(&self, fault: Fault, now: Millis) -> bool {
-        self.ailments.iter().any(|&(ailment, until)| ailment == fault && now < until)
+    fn has_fault(&self, fault: Fault, now: Millis) -> bool {
+        self.faults.iter().any(|&(active, until)| active == fault && now < until)
     }
 
     /// Whether a cast is the newest for its instance, which it then stays.
-    pub fn is_news(&mut self, instance: &str, cast: &Value) -> bool {
+    pub fn accepts_cast(&mut self, instance: &str, cast: &Value) -> bool {
         let position = cast["zonecast"]["position"].as_u64().expect("a cast has its place");
         let newest = self.newest.entry(instance.into()).or_default();
         std::mem::replace(newest, position.max(*newest)) < position
@@ -108,86 +108,86 @@ impl Node {
 impl World {
     pub fn start_nodes(&mut self) {
         for node in 0..self.nodes.len() {
-            self.do_chore(node, Chore::DeclareQueue);
-            self.within(1000, Action::Node { node, chore: Chore::Heartbeat });
+            self.run_task(node, Task::DeclareQueue);
+            self.within(1000, Action::Node { node, task: Task::Heartbeat });
         }
     }
 
-    pub fn call_roll(&mut self) {
+    pub fn ask_nodes_to_report(&mut self) {
         for node in 0..self.nodes.len() {
-            self.within(200, Action::Node { node, chore: Chore::Report });
+            self.within(200, Action::Node { node, task: Task::Report });
         }
     }
 
     /// Has a node look into its queue before long.
-    pub fn ring_node(&mut self, host: &str) {
+    pub fn wake_node(&mut self, host: &str) {
         let node = self.node_named(host);
-        let longest = if self.nodes[node].suffers(Fault::SlowNode, self.now) { 6000 } else { 50 };
-        self.within(longest, Action::Node { node, chore: Chore::TakeCast });
+        let longest = if self.nodes[node].has_fault(Fault::SlowNode, self.now) { 6000 } else { 50 };
+        self.within(longest, Action::Node { node, task: Task::TakeCast });
     }
 
     pub fn node_named(&self, host: &str) -> usize {
         self.nodes.iter().position(|node| node.name == host).expect("only these hosts have reported")
     }
 
-    pub fn harm_node(&mut self, fault: Fault) {
+    pub fn inject_into_node(&mut self, fault: Fault) {
         let node = self.rng.usize(..self.nodes.len());
         let lasts_ms =
             if fault == Fault::SilentNode { self.rng.u64(6000..14_000) } else { self.rng.u64(..8000) };
         match fault {
             Fault::NoQueue => {
                 self.broker.delete(&self.nodes[node].mailbox());
-                self.after(lasts_ms, Action::Node { node, chore: Chore::DeclareQueue });
+                self.after(lasts_ms, Action::Node { node, task: Task::DeclareQueue });
             }
             Fault::Fence => {
                 self.nodes[node].is_fenced = true;
                 // By then its last reports are in.
-                self.after(LATEST_REPORT_MS + 1, Action::Node { node, chore: Chore::Mourn });
+                self.after(LATEST_REPORT_MS + 1, Action::Node { node, task: Task::DeclareDown });
             }
-            _ => self.nodes[node].ailments.push((fault, (self.now + lasts_ms).min(STORM_MS))),
+            _ => self.nodes[node].faults.push((fault, (self.now + lasts_ms).min(STORM_MS))),
         }
         self.note_fault(fault, self.nodes[node].name.clone());
     }
 
-    pub fn do_chore(&mut self, node: usize, chore: Chore) {
-        match chore {
-            Chore::Mourn => self.declare_down(node),
+    pub fn run_task(&mut self, node: usize, task: Task) {
+        match task {
+            Task::DeclareDown => self.declare_down(node),
             _ if self.nodes[node].is_fenced => {}
-            Chore::Heartbeat => {
+            Task::Heartbeat => {
                 self.report(node);
-                self.after(REPORT_PERIOD_MS, Action::Node { node, chore: Chore::Heartbeat });
+                self.after(REPORT_PERIOD_MS, Action::Node { node, task: Task::Heartbeat });
             }
-            Chore::Report => self.report(node),
-            Chore::DeclareQueue => self.broker.declare(self.nodes[node].mailbox()),
-            Chore::TakeCast => self.take_cast(node),
-            Chore::Finish { instance, cast } => self.finish(node, instance, cast),
-            Chore::Tend { instance } => self.tend(node, &instance),
+            Task::Report => self.report(node),
+            Task::DeclareQueue => self.broker.declare(self.nodes[node].mailbox()),
+            Task::TakeCast => self.take_cast(node),
+            Task::Finish { instance, cast } => self.finish(node, instance, cast),
+            Task::OwnerActs { instance } => self.act_as_owner(node, &instance),
         }
     }
 
     fn report(&mut self, node: usize) {
         let (node, now) = (&mut self.nodes[node], self.now);
-        if !node.suffers(Fault::SilentNode, now) {
-            let longest = if node.suffers(Fault::LateReports, now) { LATEST_REPORT_MS } else { 3 };
+        if !node.has_fault(Fault::SilentNode, now) {
+            let longest = if node.has_fault(Fault::LateReports, now) { LATEST_REPORT_MS } else { 3 };
             let report = node.report().to_string();
             self.within(longest, Action::Report(report.into()));
         }
     }
 
     fn take_cast(&mut self, taker: usize) {
-        let Some(letter) =
+        let Some(message) =
             self.broker.mailbox(&self.nodes[taker].mailbox()).and_then(|queue| queue.pop_front())
         else {
             return;
         };
-        let cast: Value = serde_json::from_slice(&letter.body).expect("a cast is JSON");
+        let cast: Value = serde_json::from_slice(&message.body).expect("a cast is JSON");
         if cast["lease_id"].is_string() {
             return self.serve_lease(taker, cast);
         }
         let args = &cast["args"];
         let instance = args["instance"]["uuid"].as_str().expect("a cast names its instance").to_owned();
         let node = args["dest"].as_str().map_or(taker, |dest| self.node_named(dest));
-        if !self.nodes[node].is_news(&instance, &cast) {
+        if !self.nodes[node].accepts_cast(&instance, &cast) {
             return;
         }
         let size = args.get("instance_type").unwrap_or(&args["instance"]);
@@ -198,18 +198,18 @@ impl World {
         });
         self.nodes[node].guests.insert(instance.clone(), guest);
         self.note_change(node);
-        self.within(800, Action::Node { node, chore: Chore::Finish { instance, cast } });
+        self.within(800, Action::Node { node, task: Task::Finish { instance, cast } });
     }
 
     fn finish(&mut self, node: usize, instance: String, cast: Value) {
         if cast["method"] != "run_instance" {
             let sources: Vec<usize> = (0..self.nodes.len()).filter(|&other| other != node).collect();
             sources.into_iter().for_each(|source| self.destroy(source, &instance));
-        } else if self.nodes[node].suffers(Fault::FailingNode, self.now) {
+        } else if self.nodes[node].has_fault(Fault::FailingNode, self.now) {
             self.destroy(node, &instance);
             self.reschedule(&cast["args"]);
         } else if cast["lease_id"].is_null() {
-            self.within(5000, Action::Node { node, chore: Chore::Tend { instance } });
+            self.within(5000, Action::Node { node, task: Task::OwnerActs { instance } });
         }
     }
 
@@ -227,7 +227,7 @@ impl World {
             self.note_guests(node);
         }
         if self.nodes[node].is_eager {
-            self.soon(Action::Node { node, chore: Chore::Report });
+            self.soon(Action::Node { node, task: Task::Report });
         }
     }
 }

@@ -31,7 +31,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
         coverage.add(&run.coverage);
     }
     let missed: Vec<_> =
-        coverage.faults().chain(coverage.sights()).filter(|(_, times)| *times == 0).collect();
+        coverage.faults().chain(coverage.outcomes()).filter(|(_, times)| *times == 0).collect();
     assert_eq!(missed, []);
 }
 
@@ -74,7 +74,7 @@ fn a_hand_over_that_outlives_its_session_is_void_if_its_request_has_been_answere
 
 #[test]
 fn a_hand_over_whose_order_was_rejected_ends_once_the_order_is_sent_again() {
-    let mut runs = tree_seeds(10).map(|seed| run_tree(Tree::new(seed).with_brittle_child()));
+    let mut runs = tree_seeds(10).map(|seed| run_tree(Tree::new(seed).with_crashing_child()));
     let run = runs.find(|run| run.trace.to_string().contains("alone in a worker"));
     let Run { violations, .. } = run.expect("an order is rejected");
     assert_eq!(violations.first().map(ToString::to_string), None);

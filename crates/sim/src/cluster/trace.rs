@@ -89,11 +89,11 @@ pub enum Fact {
         host: String,
         guests: Vec<serde_json::Value>,
     },
-    /// A worker cried out, or the run did not come to rest.
+    /// A worker found a fault, or the run did not come to rest.
     Alarm(String),
-    /// For the reader only, as are remarks.
+    /// The audit reads neither this nor [`Self::Log`]: they are for people.
     Fault(Fault, String),
-    Remark(String),
+    Log(String),
 }
 
 impl fmt::Display for Trace {
@@ -142,7 +142,7 @@ impl fmt::Display for Fact {
             Self::Hosting { host, guests } => write!(out, "{host} has {}", serde_json::json!(guests)),
             Self::Alarm(alarm) => write!(out, "ALARM {alarm}"),
             Self::Fault(fault, victim) => write!(out, "FAULT {} ({victim})", fault.label()),
-            Self::Remark(remark) => out.write_str(remark),
+            Self::Log(line) => out.write_str(line),
         }
     }
 }

@@ -7,13 +7,13 @@ use fastrand::Rng;
 
 use super::clients::Clients;
 use super::config::Config;
-use super::coverage::{Coverage, Fault, Sight};
-use super::crew::Seat;
+use super::coverage::{Coverage, Fault, Outcome};
 use super::network::mentions;
 use super::nodes::Node;
 use super::trace::{Fact, Millis, Trace};
-use super::world::{Action, STORM_MS, Watch, World};
-use crate::broker::{Broker, Neighbour, Parcel, ParcelKind};
+use super::workers::Slot;
+use super::world::{Action, STORM_MS, Watchdog, World};
+use crate::broker::{Broker, LinkKind, LinkMessage, Neighbour};
 use zonecast_core::wire::ZoneMessage;
 use zonecast_core::zones::{self, Child};
 
@@ -33,17 +33,17 @@ pub struct Site {
     /// One request in this many is for several instances.
     pub batch_odds: u32,
     /// How many orders and answers are on their way to it.
-    pub posts_due: usize,
+    pub messages_due: usize,
     /// Its workers crash whenever they decide, until it has rejected a build.
-    pub is_brittle: bool,
+    pub crashes_on_decide: bool,
     /// The faults that it has had, and when each ends.
-    ailments: Vec<(Fault, Millis)>,
+    faults: Vec<(Fault, Millis)>,
 }
 
 pub struct Tree {
     rng: Rng,
     now: Millis,
-    /// Of every worker.
+    /// The settings of every worker.
     config: Config,
     is_calm: bool,
     batch_odds: u32,
@@ -69,21 +69,21 @@ impl Tree {
             coverage: Coverage::default(),
             rng,
         };
-        tree.coverage.see(Sight::Tree);
-        tree.found(None);
-        tree.grow(ROOT);
+        tree.coverage.count(Outcome::Tree);
+        tree.add_zone(None);
+        tree.populate(ROOT);
         tree
     }
 
     /// Has the first child reject an order, which chance does in one tree of thousands.
     #[cfg(test)]
-    pub fn with_brittle_child(mut self) -> Self {
-        self.zones[ROOT + 1].site().is_brittle = true;
+    pub fn with_crashing_child(mut self) -> Self {
+        self.zones[ROOT + 1].site().crashes_on_decide = true;
         self
     }
 
     /// Adds a zone with neither workers nor hosts.
-    fn found(&mut self, parent: Option<usize>) -> usize {
+    fn add_zone(&mut self, parent: Option<usize>) -> usize {
         let (index, rng) = (self.zones.len(), &mut self.rng);
         let name = format!("z{index}");
         let (mut zone, mut path) = (World::new(rng.u64(..)), Vec::new());
@@ -109,18 +109,18 @@ impl Tree {
             is_calm: self.is_calm,
             group_odds: [4, 10, 40][rng.usize(..3)],
             batch_odds: self.batch_odds,
-            posts_due: 0,
-            is_brittle: false,
-            ailments: Vec::new(),
+            messages_due: 0,
+            crashes_on_decide: false,
+            faults: Vec::new(),
         });
         (zone.common_config, zone.has_quotas) = (Some(self.config), false);
-        (zone.seats, zone.nodes) = (Vec::new(), Vec::new());
+        (zone.slots, zone.nodes) = (Vec::new(), Vec::new());
         self.zones.push(zone);
         index
     }
 
     /// Gives a zone its workers, its hosts and all that lies below it.
-    fn grow(&mut self, index: usize) {
+    fn populate(&mut self, index: usize) {
         let level = self.zones[index].site().path.len() + 1;
         let children = match level {
             1 => self.rng.usize(1..=3),
@@ -131,14 +131,14 @@ impl Tree {
         let first: usize = self.zones.iter().map(|zone| zone.nodes.len()).sum();
         let zone = &mut self.zones[index];
         zone.nodes = (first..first + hosts).map(|number| Node::draw(number, &mut self.rng)).collect();
-        zone.seats = (0..self.rng.usize(1..=3)).map(|_| Seat::default()).collect();
+        zone.slots = (0..self.rng.usize(1..=3)).map(|_| Slot::default()).collect();
         for _ in 0..children {
-            let child = self.found(Some(index));
-            self.grow(child);
+            let child = self.add_zone(Some(index));
+            self.populate(child);
         }
         if children > 0 && self.rng.u8(..8) == 0 {
-            let mute = self.found(Some(index));
-            self.enter(mute, |zone| zone.inflict(Fault::MuteChild));
+            let mute = self.add_zone(Some(index));
+            self.enter(mute, |zone| zone.inject(Fault::MuteChild));
         }
     }
 
@@ -146,19 +146,19 @@ impl Tree {
         self.enter(ROOT, World::plan_requests);
         for index in 0..self.zones.len() {
             self.enter(index, World::start);
-            if !self.is_calm && !self.zones[index].seats.is_empty() {
+            if !self.is_calm && !self.zones[index].slots.is_empty() {
                 self.enter(index, World::plan_faults);
             }
         }
-        let mut watch = Watch::new();
-        while watch.verdict(self.now, || self.zones.iter().all(World::is_at_rest)).is_none() {
+        let mut watchdog = Watchdog::new();
+        while watchdog.verdict(self.now, || self.zones.iter().all(World::is_at_rest)).is_none() {
             let due =
                 self.zones.iter().enumerate().filter_map(|(index, zone)| Some((zone.next_at()?, index)));
             let (at, index) = due.min().expect("a node always has a report to come");
             self.now = at;
             self.enter(index, World::step);
-            for (to, parcel) in self.zones[index].broker.take_outgoing() {
-                self.carry(index, &to, parcel);
+            for (to, message) in self.zones[index].broker.take_outgoing() {
+                self.carry(index, &to, message);
             }
         }
         for index in 0..self.zones.len() {
@@ -169,7 +169,7 @@ impl Tree {
     /// `alarm` tells of a panic, which leaves a zone with what it had borrowed.
     pub fn finish(mut self, alarm: Option<Fact>) -> (Trace, Coverage) {
         if let Some(borrower) = self.zones.iter().position(|zone| !zone.trace.0.is_empty()) {
-            self.trade(borrower);
+            self.swap_shared(borrower);
         }
         self.trace.0.extend(alarm.map(|alarm| (self.now, alarm)));
         (self.trace, self.coverage)
@@ -179,23 +179,23 @@ impl Tree {
     fn enter(&mut self, index: usize, act: impl FnOnce(&mut World)) {
         let noted = self.trace.0.len();
         self.zones[index].now = self.now;
-        self.trade(index);
+        self.swap_shared(index);
         act(&mut self.zones[index]);
-        self.trade(index);
+        self.swap_shared(index);
         for (at, fact) in self.trace.0.split_off(noted) {
             let path = self.zones[index].site().path.clone();
             self.trace.0.push((at, Fact::In { path, fact: Box::new(fact) }));
         }
     }
 
-    fn trade(&mut self, index: usize) {
+    fn swap_shared(&mut self, index: usize) {
         let zone = &mut self.zones[index];
         swap(&mut self.clients, &mut zone.clients);
         swap(&mut self.trace, &mut zone.trace);
         swap(&mut self.coverage, &mut zone.coverage);
     }
 
-    fn carry(&mut self, from: usize, to: &Neighbour, parcel: Parcel) {
+    fn carry(&mut self, from: usize, to: &Neighbour, message: LinkMessage) {
         let to = match to {
             Neighbour::Parent { .. } => self.zones[from].site().parent,
             Neighbour::Child { name } => {
@@ -203,19 +203,19 @@ impl Tree {
             }
         };
         let to = to.expect("a broker hands out parcels only for its neighbours");
-        let suffers = |fault| self.zones[from].suffers(fault) || self.zones[to].suffers(fault);
-        let is_slow = suffers(Fault::SlowLink);
-        let copies = match is_durable(&parcel) {
-            true => 1 + usize::from(suffers(Fault::RepeatingLink) && self.rng.bool()),
-            false => 1 - usize::from(suffers(Fault::LossyLink) && self.rng.bool()),
+        let has_fault = |fault| self.zones[from].has_fault(fault) || self.zones[to].has_fault(fault);
+        let is_slow = has_fault(Fault::SlowLink);
+        let copies = match is_durable(&message) {
+            true => 1 + usize::from(has_fault(Fault::RepeatingLink) && self.rng.bool()),
+            false => 1 - usize::from(has_fault(Fault::LossyLink) && self.rng.bool()),
         };
         let zone = &mut self.zones[to];
         zone.now = self.now;
         for copy in 0..copies {
-            zone.site().posts_due += usize::from(is_durable(&parcel));
+            zone.site().messages_due += usize::from(is_durable(&message));
             let is_late = (is_slow || copy > 0) && self.rng.bool();
             let delay = if is_late { self.rng.u64(..4000) } else { zone.latency() };
-            zone.after(delay, Action::Receive(parcel.clone()));
+            zone.after(delay, Action::Receive(message.clone()));
         }
     }
 }
@@ -225,27 +225,27 @@ impl World {
         self.site.as_mut().expect("it is a zone of a tree")
     }
 
-    pub fn suffers(&self, fault: Fault) -> bool {
-        let mut ailments = self.site.iter().flat_map(|site| &site.ailments);
-        ailments.any(|&(ailment, until)| ailment == fault && self.now < until)
+    pub fn has_fault(&self, fault: Fault) -> bool {
+        let mut faults = self.site.iter().flat_map(|site| &site.faults);
+        faults.any(|&(active, until)| active == fault && self.now < until)
     }
 
-    pub fn harm_site(&mut self, fault: Fault) {
-        // Often long enough for its parent to mark it offline.
+    pub fn inject_into_site(&mut self, fault: Fault) {
+        // The fault often lasts long enough for its parent to mark it offline.
         let until = (self.now + self.rng.u64(..12_000)).min(STORM_MS + 2000);
-        self.site().ailments.push((fault, until));
+        self.site().faults.push((fault, until));
         let name = self.site().config.name.to_string();
         self.note_fault(fault, name);
-        for seat in 0..self.seats.len() {
-            if fault == Fault::Outage && self.seats[seat].process.is_some() {
-                self.end_worker(seat);
+        for slot in 0..self.slots.len() {
+            if fault == Fault::Outage && self.slots[slot].process.is_some() {
+                self.end_worker(slot);
             }
         }
     }
 
-    pub fn receive(&mut self, parcel: Parcel) {
-        self.site().posts_due -= usize::from(is_durable(&parcel));
-        self.broker.receive(parcel);
+    pub fn receive(&mut self, message: LinkMessage) {
+        self.site().messages_due -= usize::from(is_durable(&message));
+        self.broker.receive(message);
     }
 
     /// In a tree, an operator sends again each build that was blamed for crashes: a hand-over may wait for it.
@@ -254,12 +254,12 @@ impl World {
         if self.site.is_none() || !is_blamed {
             return;
         }
-        self.site().is_brittle = false;
+        self.site().crashes_on_decide = false;
         if mentions(body, "\"zonecast_post\"") {
-            self.site().posts_due += 1;
+            self.site().messages_due += 1;
             self.within(
                 2000,
-                Action::Receive(Parcel { kind: ParcelKind::Order, body: ZoneMessage::resent(body) }),
+                Action::Receive(LinkMessage { kind: LinkKind::Order, body: ZoneMessage::resent(body) }),
             );
         } else {
             self.within(2000, Action::Send(body.clone()));
@@ -267,16 +267,16 @@ impl World {
     }
 
     fn note_leftovers(&mut self) {
-        let processes = self.seats.iter().flat_map(|seat| &seat.process);
+        let processes = self.slots.iter().flat_map(|slot| &slot.process);
         let left = processes.map(|process| process.worker.ledger().unfinished_delegations()).max();
         if !self.is_at_rest() {
-            self.note_unrest();
+            self.note_unfinished();
         } else if let Some(left @ 1..) = left {
             self.note(Fact::Alarm(format!("{left} requests have a hold or a hand-over left in a ledger")));
         }
     }
 }
 
-fn is_durable(parcel: &Parcel) -> bool {
-    matches!(parcel.kind, ParcelKind::Order | ParcelKind::Answer)
+fn is_durable(message: &LinkMessage) -> bool {
+    matches!(message.kind, LinkKind::Order | LinkKind::Answer)
 }

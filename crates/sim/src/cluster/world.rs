@@ -1,4 +1,4 @@
-//! The virtual clock, and the agenda of what is to happen.
+//! The virtual clock, and the schedule of what is to happen.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +8,13 @@ use fastrand::Rng;
 use super::clients::Clients;
 use super::config::{Config, QUOTA_PERIOD, has_solver};
 use super::coverage::{Coverage, Fault};
-use super::crew::Seat;
-use super::faults::Upkeep;
+use super::faults::JournalFaults;
 use super::network::{Channel, Link};
-use super::nodes::{Chore, Node};
+use super::nodes::{Node, Task};
 use super::trace::{Fact, Millis, Trace};
 use super::tree::Site;
-use crate::broker::{Broker, Parcel};
+use super::workers::Slot;
+use crate::broker::{Broker, LinkMessage};
 use zonecast_core::worker::Solved;
 
 /// Faults and new work stop at this time.
@@ -30,17 +30,17 @@ const REST_MS: Millis = 2500;
 const MAX_STEPS: usize = 500_000;
 
 pub enum Action {
-    /// A process starts in an empty seat.
+    /// A process starts in an empty slot.
     Start {
-        seat: usize,
+        slot: usize,
     },
-    /// A process looks at its connection, its events and its clock.
+    /// A process looks at its connection, its inputs and its clock.
     Turn {
-        seat: usize,
+        slot: usize,
     },
     /// A solve ends, for the process that has this id.
     Solved {
-        seat: usize,
+        slot: usize,
         worker: u64,
         solved: Box<Solved>,
     },
@@ -55,24 +55,24 @@ pub enum Action {
     },
     Node {
         node: usize,
-        chore: Chore,
+        task: Task,
     },
     /// A report reaches the broker.
     Report(Bytes),
-    /// A request does.
+    /// A request reaches the broker.
     Send(Bytes),
-    /// Something from another zone does.
-    Receive(Parcel),
-    Inflict(Fault),
+    /// A message from another zone reaches the broker.
+    Receive(LinkMessage),
+    Inject(Fault),
 }
 
 /// Tells when a run is over.
-pub struct Watch {
+pub struct Watchdog {
     busy_at: Millis,
     steps: usize,
 }
 
-impl Watch {
+impl Watchdog {
     pub fn new() -> Self {
         Self { busy_at: STORM_MS, steps: 0 }
     }
@@ -91,11 +91,11 @@ impl Watch {
 pub struct World {
     pub rng: Rng,
     pub now: Millis,
-    /// By time, and then in order of planning.
-    agenda: BTreeMap<(Millis, u64), Action>,
+    /// Actions are ordered by time, and then by when they were planned.
+    schedule: BTreeMap<(Millis, u64), Action>,
     planned: u64,
     /// One message in this many is slow.
-    hiccup_odds: u32,
+    slow_message_odds: u32,
     /// The settings of every worker, unless each draws its own.
     pub common_config: Option<Config>,
     pub has_quotas: bool,
@@ -104,12 +104,12 @@ pub struct World {
     /// Its place in a tree, unless it stands alone.
     pub site: Option<Site>,
     pub broker: Broker,
-    pub seats: Vec<Seat>,
+    pub slots: Vec<Slot>,
     /// One for each session that there has been.
     pub links: Vec<Link>,
     pub nodes: Vec<Node>,
     pub clients: Clients,
-    pub upkeep: Upkeep,
+    pub journal_faults: JournalFaults,
     /// The events that the trace has as due.
     pub events_due: BTreeSet<u128>,
     pub trace: Trace,
@@ -127,16 +127,16 @@ impl World {
             has_solver: has_solver(seed),
             site: None,
             now: 0,
-            agenda: BTreeMap::new(),
+            schedule: BTreeMap::new(),
             planned: 0,
-            hiccup_odds: [4, 20, 200][rng.usize(..3)],
+            slow_message_odds: [4, 20, 200][rng.usize(..3)],
             common_config: rng.bool().then(|| Config::draw(&mut rng, has_quotas)),
             broker: Broker::new([1, 4, 64][rng.usize(..3)]),
-            seats: (0..rng.usize(1..=4)).map(|_| Seat::default()).collect(),
+            slots: (0..rng.usize(1..=4)).map(|_| Slot::default()).collect(),
             links: Vec::new(),
             nodes: (0..rng.usize(2..=5)).map(|index| Node::draw(index, &mut rng)).collect(),
             clients: Clients::default(),
-            upkeep: Upkeep::default(),
+            journal_faults: JournalFaults::default(),
             events_due: BTreeSet::new(),
             trace: Trace::default(),
             coverage: Coverage::default(),
@@ -151,37 +151,37 @@ impl World {
             self.plan_leases();
         }
         self.plan_faults();
-        let mut watch = Watch::new();
+        let mut watchdog = Watchdog::new();
         loop {
             self.step();
-            match watch.verdict(self.now, || self.is_at_rest()) {
+            match watchdog.verdict(self.now, || self.is_at_rest()) {
                 Some(true) => return,
-                Some(false) => return self.note_unrest(),
+                Some(false) => return self.note_unfinished(),
                 None => {}
             }
         }
     }
 
     pub fn start(&mut self) {
-        for seat in 0..self.seats.len() {
-            self.within(500, Action::Start { seat });
+        for slot in 0..self.slots.len() {
+            self.within(500, Action::Start { slot });
         }
         self.start_nodes();
     }
 
     pub fn next_at(&self) -> Option<Millis> {
-        self.agenda.first_key_value().map(|(&(at, _), _)| at)
+        self.schedule.first_key_value().map(|(&(at, _), _)| at)
     }
 
     pub fn step(&mut self) {
-        let ((at, _), action) = self.agenda.pop_first().expect("a node always has a report to come");
+        let ((at, _), action) = self.schedule.pop_first().expect("a node always has a report to come");
         self.now = at;
         self.act(action);
-        self.rouse_workers();
+        self.wake_workers();
     }
 
-    pub fn note_unrest(&mut self) {
-        let unready = self.seats.iter().filter(|seat| !seat.is_ready()).count();
+    pub fn note_unfinished(&mut self) {
+        let unready = self.slots.iter().filter(|slot| !slot.is_ready()).count();
         let unfinished = self.broker.unfinished();
         self.note(Fact::Alarm(format!(
             "no rest: {unfinished} requests unfinished, {unready} workers not ready"
@@ -190,13 +190,15 @@ impl World {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Start { seat } if self.suffers(Fault::Outage) => self.within(500, Action::Start { seat }),
-            Action::Start { seat } => self.start_worker(seat),
-            Action::Turn { seat } => self.take_turn(seat),
-            Action::Solved { seat, worker, solved } => self.end_solve(seat, worker, solved),
+            Action::Start { slot } if self.has_fault(Fault::Outage) => {
+                self.within(500, Action::Start { slot })
+            }
+            Action::Start { slot } => self.start_worker(slot),
+            Action::Turn { slot } => self.take_turn(slot),
+            Action::Solved { slot, worker, solved } => self.end_solve(slot, worker, solved),
             Action::Carry { link, channel } => self.carry(link, channel),
             Action::Expire { link } => self.broker.disconnect(self.links[link].session),
-            Action::Node { node, chore } => self.do_chore(node, chore),
+            Action::Node { node, task } => self.run_task(node, task),
             Action::Report(body) => {
                 self.note(Fact::Reported(body.clone()));
                 self.broker.report(body);
@@ -205,22 +207,22 @@ impl World {
                 self.note(Fact::Sent(body.clone()));
                 self.broker.cast(body);
             }
-            Action::Receive(parcel) => self.receive(parcel),
-            Action::Inflict(fault) => self.inflict(fault),
+            Action::Receive(message) => self.receive(message),
+            Action::Inject(fault) => self.inject(fault),
         }
     }
 
     pub fn is_at_rest(&self) -> bool {
-        let is_expecting = self.site.as_ref().is_some_and(|site| site.posts_due > 0);
+        let is_expecting = self.site.as_ref().is_some_and(|site| site.messages_due > 0);
         !is_expecting
-            && !self.is_leasing()
+            && !self.has_live_leases()
             && self.broker.unfinished() == 0
-            && self.seats.iter().all(|seat| seat.is_ready() && !seat.has_events())
+            && self.slots.iter().all(|slot| slot.is_ready() && !slot.has_events())
     }
 
     pub fn after(&mut self, delay: Millis, action: Action) {
         self.planned += 1;
-        self.agenda.insert((self.now + delay, self.planned), action);
+        self.schedule.insert((self.now + delay, self.planned), action);
     }
 
     pub fn within(&mut self, longest: Millis, action: Action) {
@@ -235,7 +237,7 @@ impl World {
     }
 
     pub fn latency(&mut self) -> Millis {
-        let longest = if self.one_in(self.hiccup_odds) { 120 } else { 3 };
+        let longest = if self.one_in(self.slow_message_odds) { 120 } else { 3 };
         self.rng.u64(..=longest)
     }
 
@@ -248,7 +250,7 @@ impl World {
     }
 
     pub fn note_fault(&mut self, fault: Fault, victim: impl Into<String>) {
-        self.coverage.suffer(fault);
+        self.coverage.count_fault(fault);
         self.note(Fact::Fault(fault, victim.into()));
     }
 }

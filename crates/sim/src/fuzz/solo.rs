@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::broker::{Broker, Lane, Mailbox, Parcel, ParcelKind, SessionId};
+use crate::broker::{Broker, Lane, LinkKind, LinkMessage, Mailbox, SessionId};
 use zonecast_core::ledger::{Ledger, Rules};
 use zonecast_core::policy::{Policy, Registry};
 use zonecast_core::wire::ZoneMessage;
@@ -103,8 +103,8 @@ impl Solo {
 
     /// Delivers a child's reply.
     pub fn reply(&mut self, body: &[u8]) {
-        let kind = ParcelKind::Reply { session: self.session };
-        self.broker.receive(Parcel { kind, body: Bytes::copy_from_slice(body) });
+        let kind = LinkKind::Reply { session: self.session };
+        self.broker.receive(LinkMessage { kind, body: Bytes::copy_from_slice(body) });
         self.settle();
     }
 
@@ -131,7 +131,7 @@ impl Solo {
     fn settle(&mut self) {
         loop {
             for lane in Lane::ALL {
-                while let Some(input) = self.broker.next_event(self.session, lane).expect("the session lasts")
+                while let Some(input) = self.broker.next_input(self.session, lane).expect("the session lasts")
                 {
                     self.worker.handle(input, self.now);
                 }

@@ -4,7 +4,7 @@ mod admin_changes;
 mod availability;
 mod commands;
 mod counts;
-mod deleting;
+mod deletes;
 mod events;
 mod failures;
 mod groups;
@@ -15,12 +15,12 @@ mod leases;
 mod limits;
 mod moves;
 mod nacks;
-mod probation;
-mod probing;
+mod probes;
+mod quarantine;
 mod recovery;
 mod roles;
 mod routes;
-mod solving;
+mod solver;
 mod stored;
 mod tree;
 
@@ -138,8 +138,8 @@ impl Cloud {
         self
     }
 
-    fn tell(&mut self, worker: usize, event: Input) {
-        self.workers[worker].handle(event, self.now);
+    fn tell(&mut self, worker: usize, input: Input) {
+        self.workers[worker].handle(input, self.now);
         self.advance(worker);
     }
 

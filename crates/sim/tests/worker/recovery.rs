@@ -10,7 +10,7 @@ impl Cloud {
         self.settle();
     }
 
-    /// Deletes the journal, and waits until these workers have mended the break.
+    /// Deletes the journal, and waits until these workers have recovered from the break.
     fn survive(&mut self, survivors: &[usize]) {
         self.journal.clear();
         self.read.fill(usize::MAX);
@@ -112,9 +112,9 @@ fn a_copy_sent_afresh_does_not_inherit_a_refusal_that_room_has_overtaken() {
     // A redelivery's refusal is firm. It is planned before the report, and lands after it.
     cloud.deliver(0, &request, true);
     cloud.report("k", 4096);
-    let remark = cloud.journal[cloud.read[0]].clone();
+    let entry = cloud.journal[cloud.read[0]].clone();
     cloud.read[0] += 1;
-    cloud.tell(0, Input::Journal(remark));
+    cloud.tell(0, Input::Journal(entry));
     cloud.deliver(1, &request, false);
     cloud.settle();
     assert_eq!(cloud.cast_hosts(), ["k"]);

@@ -9,7 +9,7 @@ use super::files::Files;
 use crate::model::{Markup, fits_xml};
 use crate::node::drivers::Guest;
 
-/// Of the element in a domain's metadata that holds the [`Guest`], as JSON.
+/// The namespace of the element in a domain's metadata that holds the [`Guest`], as JSON.
 pub const NAMESPACE: &str = "urn:zonecast:guest:1";
 
 /// libvirt makes file names of it, so an id that is not plain is replaced by its hash.
@@ -25,7 +25,7 @@ pub struct Definition<'a> {
     pub files: &'a Files,
     pub has_seed: bool,
     pub uses_kvm: bool,
-    /// As the option has it.
+    /// The value of the option `network`.
     pub network: &'a str,
 }
 

@@ -13,7 +13,7 @@ use crate::node::drivers::program::Program;
 const SUFFIXES: [&str; 4] = ["", ".qcow2", ".img", ".raw"];
 const QCOW_MAGIC: &[u8] = b"QFI\xfb";
 const HEADER_BYTES: u64 = 80;
-/// Among the incompatible features of a header of version 3.
+/// A bit among the incompatible features of a header of version 3.
 const EXTERNAL_DATA_FILE: u64 = 1 << 2;
 
 /// An image or a disk. Its header is read here, since QEMU would open the files that it names.

@@ -1,13 +1,13 @@
 //! Runs guests under libvirt and QEMU, through `virsh`.
 
 mod attempts;
-mod building;
 mod capabilities;
 mod definition;
 mod destination;
 mod domain;
 mod files;
 mod image;
+mod lifecycle;
 mod migration;
 mod power;
 mod recovery;
@@ -38,7 +38,7 @@ pub struct Libvirt {
     settings: Settings,
     virsh: Virsh,
     attempts: Attempts,
-    /// As last measured, for guests that zonecast did not build. libvirt cannot measure a busy one.
+    /// The last measured disks of guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
     capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
 }
@@ -127,7 +127,7 @@ impl Driver for Libvirt {
         Box::pin(self.act(guest, action))
     }
 
-    fn upkeep(&self) -> BoxFuture<'_, ()> {
+    fn run_cleanup(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.keep_cleaning_up())
     }
 }

@@ -7,9 +7,9 @@ use tracing::{debug, info, warn};
 
 use super::Libvirt;
 use super::attempts::{Attempt, Phase};
-use super::building::remove_domain;
 use super::destination::Destination;
 use super::domain::{self, Domain};
+use super::lifecycle::remove_domain;
 use super::virsh::Virsh;
 use crate::model::Name;
 use crate::node::drivers::{Error, Power};

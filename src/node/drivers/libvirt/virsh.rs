@@ -26,12 +26,12 @@ impl Virsh {
         self.feed(command, "").await
     }
 
-    /// The same for a command about a domain.
+    /// Runs one command about a domain.
     pub async fn on(&self, domain: Uuid, verb: &str, arguments: &[&str]) -> Result<(), Error> {
         self.run(&[&[verb, "--domain", &domain.to_string()], arguments].concat()).await.map(drop)
     }
 
-    /// The same for a command that reads `/dev/stdin`.
+    /// Runs one command that reads `/dev/stdin`.
     pub async fn feed(&self, command: &[&str], input: &str) -> Result<String, Error> {
         self.spawn(command[0], command, input).await?.output()
     }

@@ -2,16 +2,16 @@
 
 use super::bounds::Bounds;
 use super::history::{NEVER, Request};
-use super::messages::{Kind, Outcome};
+use super::messages::{Kind, ScheduleResult};
 use super::{Findings, Promise, quotas};
-use crate::cluster::coverage::Sight;
+use crate::cluster::coverage::Outcome;
 use crate::cluster::trace::Moment;
 
 /// A request must have been alone in a worker this often, in vain, before it is rejected.
 const TRIALS: usize = 3;
 
 pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
-    findings.coverage.see_times(Sight::SentTwice, (request.sent.len() > 1).into());
+    findings.coverage.count_times(Outcome::SentTwice, (request.sent.len() > 1).into());
     check_ending(request, findings);
     if let Some(moment) = request.rejected {
         check_rejection(bounds, request, moment, findings);
@@ -19,15 +19,15 @@ pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
     let mut outcomes = 0;
     for (at, (moment, outcome)) in request.results.iter().enumerate() {
         if request.results[..at].iter().any(|(_, earlier)| earlier == outcome) {
-            findings.coverage.see(Sight::RepeatedResult);
+            findings.coverage.count(Outcome::RepeatedResult);
             continue;
         }
         outcomes += 1;
         // Without an id, each copy that is sent may be a request of its own.
-        let allowed = if request.wish.has_unique_id { 1 } else { request.sent.len() };
+        let allowed = if request.spec.has_unique_id { 1 } else { request.sent.len() };
         if outcomes > allowed && !bounds.history.has_lapse(request.sent[0]..=*moment) {
-            let what = format!("{} has a result that differs from its first", request.wish.id);
-            findings.convict(Promise::NoSecondHost, *moment, what);
+            let what = format!("{} has a result that differs from its first", request.spec.id);
+            findings.violate(Promise::NoSecondHost, *moment, what);
         }
         check_result(bounds, request, *moment, outcome, findings);
         if outcome.error.as_deref() == Some("InstanceExists") {
@@ -40,45 +40,45 @@ pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
 
 /// The broker may let go of a request only once its answer is safe.
 fn check_ending(request: &Request, findings: &mut Findings) {
-    let wish = &request.wish;
+    let spec = &request.spec;
     let Some(&acknowledged) = request.acknowledged.first() else {
         // One that came just as the run ended never reached a worker.
         if !request.deliveries.is_empty() {
-            findings.convict(Promise::NoLostRequest, request.sent[0], format!("{} never ends", wish.id));
+            findings.violate(Promise::NoLostRequest, request.sent[0], format!("{} never ends", spec.id));
         }
         return;
     };
     let is_in_time = |moment: Option<Moment>| moment.is_some_and(|moment| moment < acknowledged);
-    let has_result = match wish.kind {
+    let has_result = match spec.kind {
         Kind::Build | Kind::Move => is_in_time(request.results.first().map(|(moment, _)| *moment)),
         Kind::Release | Kind::HostDown(_) => true,
         Kind::Unreadable => false,
     };
-    if !(is_in_time(request.rejected) || has_result && (!wish.is_call || is_in_time(request.replied))) {
-        findings.convict(
+    if !(is_in_time(request.rejected) || has_result && (!spec.is_call || is_in_time(request.replied))) {
+        findings.violate(
             Promise::NoLostRequest,
             acknowledged,
-            format!("{} is acknowledged unanswered", wish.id),
+            format!("{} is acknowledged unanswered", spec.id),
         );
     }
-    findings.coverage.see_times(Sight::Replied, request.replied.is_some().into());
-    findings.coverage.see_times(Sight::Released, (wish.kind == Kind::Release).into());
+    findings.coverage.count_times(Outcome::Replied, request.replied.is_some().into());
+    findings.coverage.count_times(Outcome::Released, (spec.kind == Kind::Release).into());
 }
 
 fn check_rejection(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
-    if request.wish.kind == Kind::Unreadable {
-        return findings.coverage.see(Sight::Unreadable);
+    if request.spec.kind == Kind::Unreadable {
+        return findings.coverage.count(Outcome::Unreadable);
     }
     // The last delivery is the one that was rejected. A crash that another request caused is no
     // trial of this one.
     let earlier = request.deliveries.iter().filter(|delivery| delivery.moment < moment).rev().skip(1);
-    let is_trial = |session| request.wish.is_poison || !bounds.history.poisoned_sessions.contains(session);
+    let is_trial = |session| request.spec.is_poison || !bounds.history.poisoned_sessions.contains(session);
     let failures = earlier.filter(|delivery| is_trial(&delivery.session)).count();
     if failures < TRIALS {
-        let what = format!("{} is rejected after only {failures} trials", request.wish.id);
-        findings.convict(Promise::NoLostRequest, moment, what);
+        let what = format!("{} is rejected after only {failures} trials", request.spec.id);
+        findings.violate(Promise::NoLostRequest, moment, what);
     }
-    findings.coverage.see_times(Sight::PoisonRejected, request.wish.is_poison.into());
+    findings.coverage.count_times(Outcome::PoisonRejected, request.spec.is_poison.into());
 }
 
 /// A result accounts for every instance, and a cast stands behind each placement.
@@ -86,29 +86,29 @@ fn check_result(
     bounds: &Bounds,
     request: &Request,
     moment: Moment,
-    outcome: &Outcome,
+    outcome: &ScheduleResult,
     findings: &mut Findings,
 ) {
-    let wish = &request.wish;
-    let mut convict = |what: String| findings.convict(Promise::NoLostRequest, moment, what);
+    let spec = &request.spec;
+    let mut violate = |what: String| findings.violate(Promise::NoLostRequest, moment, what);
     let mut named: Vec<_> =
         outcome.placements.iter().map(|(instance, _)| instance).chain(&outcome.unplaced).collect();
-    named.sort_by_key(|&instance| wish.instances.iter().position(|id| id == instance));
-    if !named.into_iter().eq(&wish.instances) {
-        convict(format!("the result of {} does not name each of its instances once", wish.id));
+    named.sort_by_key(|&instance| spec.instances.iter().position(|id| id == instance));
+    if !named.into_iter().eq(&spec.instances) {
+        violate(format!("the result of {} does not name each of its instances once", spec.id));
     }
     let placed = outcome.placements.len();
-    if outcome.error.is_some() != (placed < wish.min_count)
+    if outcome.error.is_some() != (placed < spec.min_count)
         || outcome.unplaced.is_empty() != outcome.reason.is_empty()
     {
-        convict(format!("{} places {placed} instances, yet its error is {:?}", wish.id, outcome.error));
+        violate(format!("{} places {placed} instances, yet its error is {:?}", spec.id, outcome.error));
     }
-    let is_forgotten = wish.instances.iter().any(|instance| bounds.may_have_forgotten(instance, moment));
-    if (1..wish.min_count).contains(&placed)
+    let is_forgotten = spec.instances.iter().any(|instance| bounds.may_have_forgotten(instance, moment));
+    if (1..spec.min_count).contains(&placed)
         && !request.casts.iter().any(|cast| cast.is_returned)
         && !is_forgotten
     {
-        convict(format!("{} places {placed} instances, and needs {}", wish.id, wish.min_count));
+        violate(format!("{} places {placed} instances, and needs {}", spec.id, spec.min_count));
     }
     for (instance, host) in &outcome.placements {
         let claims = bounds.claims.iter().filter(|claim| claim.instance == instance && claim.host == host);
@@ -117,24 +117,26 @@ fn check_result(
             let may_repeat = claim.request.deliveries.len() > 1;
             let is_sent =
                 claim.casts.iter().any(|cast| cast.moment < moment && (!cast.is_returned || may_repeat));
-            is_sent || claim.request.wish.id != wish.id
+            is_sent || claim.request.spec.id != spec.id
         });
         if !is_backed && bounds.declared_down(host) > moment && !is_forgotten {
-            convict(format!("{} is said to be on {host}, which was sent no cast for it", instance));
+            violate(format!("{} is said to be on {host}, which was sent no cast for it", instance));
         }
     }
-    findings.coverage.see_times(Sight::PlacedInPart, (placed > 0 && placed < wish.instances.len()).into());
+    findings
+        .coverage
+        .count_times(Outcome::PlacedInPart, (placed > 0 && placed < spec.instances.len()).into());
 }
 
 /// A build may be refused, whatever the room, if one of its instances has been resized.
 fn check_clash(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
-    let wish = &request.wish;
-    let resized = bounds.at_most(request.sent[0]..=moment, |shadow| {
-        wish.instances.iter().any(|id| id == shadow.instance) && shadow.size != wish.size
+    let spec = &request.spec;
+    let resized = bounds.at_most(request.sent[0]..=moment, |possible| {
+        spec.instances.iter().any(|id| id == possible.instance) && possible.size != spec.size
     });
     if resized.sizes().next().is_none() {
-        let what = format!("{} is told of another size, which none of its instances had", wish.id);
-        findings.convict(Promise::TrueRefusal, moment, what);
+        let what = format!("{} is told of another size, which none of its instances had", spec.id);
+        findings.violate(Promise::TrueRefusal, moment, what);
     }
 }
 
@@ -143,10 +145,10 @@ fn check_refusal(
     bounds: &Bounds,
     request: &Request,
     moment: Moment,
-    outcome: &Outcome,
+    outcome: &ScheduleResult,
     findings: &mut Findings,
 ) {
-    let (history, wish, instance) = (bounds.history, &request.wish, &outcome.unplaced[0]);
+    let (history, spec, instance) = (bounds.history, &request.spec, &outcome.unplaced[0]);
     let span = request.deliveries.first().map_or(NEVER, |delivery| delivery.moment)..=moment;
     let configs =
         request.deliveries.iter().flat_map(|delivery| history.configs(delivery.worker, span.clone()));
@@ -158,29 +160,29 @@ fn check_refusal(
     returned.sort_unstable();
     returned.dedup();
     let is_out_of_attempts =
-        configs.iter().any(|config| wish.attempts + returned.len() >= config.max_attempts as usize);
+        configs.iter().any(|config| spec.attempts + returned.len() >= config.max_attempts as usize);
     let is_for_quota = outcome.reason.contains("quota");
     // A move may be refused for the state of its source, which is not a matter of room.
     let is_for_source =
-        wish.kind == Kind::Move && outcome.error.as_deref() != Some("NoValidHost") && !is_for_quota;
+        spec.kind == Kind::Move && outcome.error.as_deref() != Some("NoValidHost") && !is_for_quota;
     if is_out_of_attempts || is_for_source {
         return;
     }
 
     // What is left after a cast came back is placed as far as it fits, unless the cast was another copy's.
-    let is_remainder = !returned.is_empty() && (wish.has_unique_id || request.sent.len() == 1);
-    let needed = if outcome.placements.is_empty() && !is_remainder { wish.min_count } else { 1 };
+    let is_remainder = !returned.is_empty() && (spec.has_unique_id || request.sent.len() == 1);
+    let needed = if outcome.placements.is_empty() && !is_remainder { spec.min_count } else { 1 };
     // The first member of an affinity group goes to the best host, though the rest may not fit there.
     let is_greedy =
         !is_for_quota && bounds.group_of(instance).is_some_and(|group| group.most_per_host.is_none());
     let most_instances = configs.iter().filter_map(|config| config.max_instances_per_host).min();
     let room_at = |moment: Moment| {
         if is_for_quota {
-            let room = |quota| quotas::room(bounds, wish, instance, quota, moment..=moment);
+            let room = |quota| quotas::room(bounds, spec, instance, quota, moment..=moment);
             return configs.iter().filter_map(|config| config.quota).map(room).min().unwrap_or(usize::MAX);
         }
-        let crowd = bounds.at_most(moment..=moment, |shadow| !shadow.is_draft);
-        let rooms = history.reports.keys().map(|host| crowd.room(host, request, instance, most_instances));
+        let peak = bounds.at_most(moment..=moment, |possible| !possible.is_draft);
+        let rooms = history.reports.keys().map(|host| peak.room(host, request, instance, most_instances));
         rooms.sum::<usize>().min(if is_greedy { 1 } else { usize::MAX })
     };
     // Until they are claimed, the instances that it did place need room too.
@@ -198,9 +200,9 @@ fn check_refusal(
         .chain(request.deliveries.first().map(|first| first.moment))
         .any(is_full_at)
     {
-        findings.coverage.see(if is_for_quota { Sight::OverQuota } else { Sight::Refused });
+        findings.coverage.count(if is_for_quota { Outcome::OverQuota } else { Outcome::Refused });
     } else {
-        let what = format!("{} had room from #{} on, and is told: {}", wish.id, span.start(), outcome.reason);
-        findings.convict(Promise::TrueRefusal, moment, what);
+        let what = format!("{} had room from #{} on, and is told: {}", spec.id, span.start(), outcome.reason);
+        findings.violate(Promise::TrueRefusal, moment, what);
     }
 }

@@ -27,7 +27,7 @@ pub struct Claim<'a> {
 }
 
 /// Room that the zone may have counted as taken.
-pub struct Shadow<'a> {
+pub struct PossibleClaim<'a> {
     pub instance: &'a str,
     pub host: &'a str,
     pub size: Size,
@@ -42,12 +42,12 @@ pub struct Shadow<'a> {
 pub struct Bounds<'a> {
     pub history: &'a History,
     pub claims: Vec<Claim<'a>>,
-    shadows: Vec<Shadow<'a>>,
+    possible_claims: Vec<PossibleClaim<'a>>,
 }
 
 impl<'a> Bounds<'a> {
     pub fn of(history: &'a History) -> Self {
-        let mut bounds = Self { history, claims: Vec::new(), shadows: Vec::new() };
+        let mut bounds = Self { history, claims: Vec::new(), possible_claims: Vec::new() };
         for request in &history.requests {
             request.casts.iter().for_each(|cast| bounds.add_cast(request, cast));
         }
@@ -56,12 +56,13 @@ impl<'a> Bounds<'a> {
             let ended_from = failed_from.min(bounds.first_sign_of_leaving(&bounds.claims[at]));
             (bounds.claims[at].failed_from, bounds.claims[at].ended_from) = (failed_from, ended_from);
         }
-        let of_claims = bounds.claims.iter().map(|claim| bounds.shadow_of_claim(claim));
+        let of_claims = bounds.claims.iter().map(|claim| bounds.possible_from_claim(claim));
         let other_bids = history.bids.iter().enumerate().filter(|(at, bid)| {
             history.has_lapse(bid.moment..=NEVER)
                 || !bounds.claims.iter().any(|claim| claim.bids.first() == Some(at))
         });
-        bounds.shadows = of_claims.chain(other_bids.map(|(at, bid)| bounds.shadow_of_bid(at, bid))).collect();
+        bounds.possible_claims =
+            of_claims.chain(other_bids.map(|(at, bid)| bounds.possible_from_bid(at, bid))).collect();
         bounds
     }
 
@@ -100,16 +101,16 @@ impl<'a> Bounds<'a> {
         self.history
             .requests
             .iter()
-            .filter(move |request| request.wish.instances.iter().any(|id| id == instance))
+            .filter(move |request| request.spec.instances.iter().any(|id| id == instance))
     }
 
     fn reschedules(&self, claim: &Claim) -> impl Iterator<Item = &'a Request> {
         self.about(claim.instance)
-            .filter(|request| request.wish.tried.last().is_some_and(|host| host == claim.host))
+            .filter(|request| request.spec.tried.last().is_some_and(|host| host == claim.host))
     }
 
     fn releases(&self, instance: &str) -> impl Iterator<Item = &'a Request> {
-        self.about(instance).filter(|request| request.wish.kind == Kind::Release)
+        self.about(instance).filter(|request| request.spec.kind == Kind::Release)
     }
 
     fn reports(&self, host: &str) -> &'a [Report] {
@@ -118,16 +119,16 @@ impl<'a> Bounds<'a> {
 
     /// When an operator declared a host down.
     pub fn declared_down(&self, host: &str) -> Moment {
-        let is_it = |request: &&Request| matches!(&request.wish.kind, Kind::HostDown(down) if down == host);
+        let is_it = |request: &&Request| matches!(&request.spec.kind, Kind::HostDown(down) if down == host);
         self.history.requests.iter().find(is_it).map_or(NEVER, |request| request.sent[0])
     }
 
     pub fn group_of(&self, instance: &str) -> Option<&'a Group> {
-        self.about(instance).next()?.wish.group.as_ref()
+        self.about(instance).next()?.spec.group.as_ref()
     }
 
     pub fn project_of(&self, instance: &str) -> Option<&'a str> {
-        self.about(instance).next()?.wish.project.as_deref()
+        self.about(instance).next()?.spec.project.as_deref()
     }
 
     /// The settings under which a claim may have been planned.
@@ -163,7 +164,7 @@ impl<'a> Bounds<'a> {
         let moves = self.claims.iter().filter(|other| {
             other.instance == claim.instance
                 && other.host != claim.host
-                && other.request.wish.kind == Kind::Move
+                && other.request.spec.kind == Kind::Move
         });
         let arrived = moves.flat_map(|other| self.reports(other.host).iter().find(lists));
         let released = self.releases(claim.instance).map(|request| request.sent[0]);
@@ -191,12 +192,12 @@ impl<'a> Bounds<'a> {
         let taken_back = (claim.request.results.iter())
             .filter(|(moment, outcome)| *moment > claim.casts[0].moment && is_elsewhere(&outcome.placements))
             // The result of an earlier copy, repeated, says nothing of this claim.
-            .filter(|_| claim.request.wish.has_unique_id || claim.request.sent.len() == 1);
+            .filter(|_| claim.request.spec.has_unique_id || claim.request.sent.len() == 1);
         let moments = unlisted.map(|report| &report.moment).into_iter().chain(ended);
         moments.chain(taken_back.map(|(moment, _)| moment)).min().copied().unwrap_or(NEVER)
     }
 
-    /// From a break until the survivor has had its say, a report may find no claim to confirm or end.
+    /// From a break until the survivor's carryover has ended, a report may find no claim to confirm or end.
     fn is_sure_to_count(&self, report: &Report) -> bool {
         let history = self.history;
         let is_mended = history.breaks.iter().rfind(|&&at| at < report.moment).is_none_or(|broken| {
@@ -206,11 +207,11 @@ impl<'a> Bounds<'a> {
         is_mended && !report.is_stale && !report.is_lost
     }
 
-    fn shadow_of_claim(&self, claim: &Claim<'a>) -> Shadow<'a> {
-        Shadow {
+    fn possible_from_claim(&self, claim: &Claim<'a>) -> PossibleClaim<'a> {
+        PossibleClaim {
             instance: claim.instance,
             host: claim.host,
-            size: claim.request.wish.size,
+            size: claim.request.spec.size,
             group: self.group_of(claim.instance),
             bid: claim.bids.first().copied().unwrap_or(0),
             lasts: *claim.made.start()..=self.last_moment(claim),
@@ -219,12 +220,12 @@ impl<'a> Bounds<'a> {
     }
 
     /// A bid that no cast followed has lost, unless something kept the cast from being sent.
-    fn shadow_of_bid(&self, at: usize, Bid { moment, instance, host, .. }: &'a Bid) -> Shadow<'a> {
+    fn possible_from_bid(&self, at: usize, Bid { moment, instance, host, .. }: &'a Bid) -> PossibleClaim<'a> {
         let may_have_held = self.history.has_lapse(*moment..=NEVER)
             || self.declared_down(host) != NEVER
             || self.about(instance).any(|request| request.rejected.is_some());
-        let sizes = self.about(instance).map(|request| request.wish.size);
-        Shadow {
+        let sizes = self.about(instance).map(|request| request.spec.size);
+        PossibleClaim {
             instance,
             host,
             size: sizes.fold([0; 2], |most, size| [0, 1].map(|part| size[part].max(most[part]))),
@@ -269,23 +270,23 @@ impl<'a> Bounds<'a> {
     }
 
     /// The most that may have been counted against the hosts within a span.
-    pub fn at_most(&self, span: Span, counts: impl Fn(&Shadow) -> bool) -> Crowd<'_> {
-        let is_listed = |shadow: &Shadow| {
+    pub fn at_most(&self, span: Span, counts: impl Fn(&PossibleClaim) -> bool) -> PeakUsage<'_> {
+        let is_listed = |possible: &PossibleClaim| {
             // Around an epoch a stale report may count too.
             let since = if self.history.breaks.is_empty() {
                 *span.start()
             } else {
-                self.last_before(shadow.host, &span)
+                self.last_before(possible.host, &span)
             };
-            let mut reports = self.current_reports(shadow.host, since..=*span.end());
-            !shadow.is_draft && reports.any(|report| report.listed.iter().any(|id| id == shadow.instance))
+            let mut reports = self.current_reports(possible.host, since..=*span.end());
+            !possible.is_draft && reports.any(|report| report.listed.iter().any(|id| id == possible.instance))
         };
-        let shadows = self.shadows.iter().filter(|shadow| {
-            shadow.lasts.start() <= span.end()
-                && counts(shadow)
-                && (shadow.lasts.end() >= span.start() || is_listed(shadow))
+        let possible_claims = self.possible_claims.iter().filter(|possible| {
+            possible.lasts.start() <= span.end()
+                && counts(possible)
+                && (possible.lasts.end() >= span.start() || is_listed(possible))
         });
-        Crowd { bounds: self, shadows: shadows.collect(), span }
+        PeakUsage { bounds: self, possible_claims: possible_claims.collect(), span }
     }
 
     /// A host that has not reported since an epoch began may yet be described by any older report.
@@ -295,41 +296,45 @@ impl<'a> Bounds<'a> {
 }
 
 /// The zone at its fullest, within a span.
-pub struct Crowd<'a> {
+pub struct PeakUsage<'a> {
     bounds: &'a Bounds<'a>,
-    shadows: Vec<&'a Shadow<'a>>,
+    possible_claims: Vec<&'a PossibleClaim<'a>>,
     span: Span,
 }
 
-impl Crowd<'_> {
+impl PeakUsage<'_> {
     /// An instance may appear more than once.
     pub fn sizes(&self) -> impl Iterator<Item = (&str, Size)> {
-        self.shadows.iter().map(|shadow| (shadow.instance, shadow.size))
+        self.possible_claims.iter().map(|possible| (possible.instance, possible.size))
     }
 
     pub fn used(&self, host: &str) -> Size {
-        sum(self.shadows.iter().filter(|shadow| shadow.host == host).map(|shadow| shadow.size))
+        sum(self
+            .possible_claims
+            .iter()
+            .filter(|possible| possible.host == host)
+            .map(|possible| possible.size))
     }
 
     /// How many of a request's instances a host could certainly have taken.
     pub fn room(&self, host: &str, request: &Request, instance: &str, most_instances: Option<u32>) -> usize {
-        let (bounds, wish) = (self.bounds, &request.wish);
-        let there = || self.shadows.iter().filter(|shadow| shadow.host == host);
-        let is_barred = wish.tried.iter().chain(&wish.source).any(|tried| tried == host)
+        let (bounds, spec) = (self.bounds, &request.spec);
+        let there = || self.possible_claims.iter().filter(|possible| possible.host == host);
+        let is_barred = spec.tried.iter().chain(&spec.source).any(|tried| tried == host)
             || request.casts.iter().any(|cast| cast.is_returned && cast.host == host)
-            || there().any(|shadow| shadow.instance == instance);
+            || there().any(|possible| possible.instance == instance);
         if is_barred || !bounds.is_live(host, &self.span) {
             return 0;
         }
         let (total, used, ratio) =
             (bounds.total(host), self.used(host), bounds.history.ratios(self.span.clone()).0);
-        let by_size = [0, 1].map(|part| match wish.size[part] {
+        let by_size = [0, 1].map(|part| match spec.size[part] {
             wanted if wanted > total[part] => 0,
             wanted => ((limit(total[part], ratio) - used[part]) / wanted).max(0) as usize,
         });
         let by_count = most_instances.map(|most| (most as usize).saturating_sub(there().count()));
         let by_group = bounds.group_of(instance).map(|group| {
-            let mut members = self.shadows.iter().filter(|shadow| shadow.group == Some(group));
+            let mut members = self.possible_claims.iter().filter(|possible| possible.group == Some(group));
             match group.most_per_host {
                 Some(most) => most.saturating_sub(members.filter(|member| member.host == host).count()),
                 None if members.all(|member| member.host == host) => usize::MAX,

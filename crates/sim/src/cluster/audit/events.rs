@@ -14,7 +14,7 @@ pub fn check(trace: &Trace, may_be_forgotten: impl Fn(Moment) -> bool, findings:
         if let Fact::Event(body) = fact
             && published.insert(text(&parse(body)["args"]["id"]), body).is_some_and(|earlier| earlier != body)
         {
-            findings.convict(
+            findings.violate(
                 Promise::NoLostEvent,
                 moment,
                 "an event differs from another with its id".into(),
@@ -26,7 +26,7 @@ pub fn check(trace: &Trace, may_be_forgotten: impl Fn(Moment) -> bool, findings:
             && !published.contains_key(id)
             && !may_be_forgotten(moment)
         {
-            findings.convict(Promise::NoLostEvent, moment, format!("event {id} was never published"));
+            findings.violate(Promise::NoLostEvent, moment, format!("event {id} was never published"));
         }
     }
 }

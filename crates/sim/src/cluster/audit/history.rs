@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::messages::{self, Outcome, Size, Wish, items, parse, text};
+use super::messages::{self, RequestSpec, ScheduleResult, Size, items, parse, text};
 use super::{Findings, Promise};
 use crate::cluster::config::Config;
-use crate::cluster::coverage::Sight;
+use crate::cluster::coverage::Outcome;
 use crate::cluster::trace::{Fact, Millis, Moment, Trace};
 
 pub type Span = RangeInclusive<Moment>;
@@ -20,12 +20,12 @@ pub const NEVER: Moment = Moment::MAX;
 /// A request, with all its copies.
 #[derive(Default)]
 pub struct Request {
-    pub wish: Wish,
+    pub spec: RequestSpec,
     pub sent: Vec<Moment>,
     pub deliveries: Vec<Delivery>,
     pub acknowledged: Vec<Moment>,
     pub casts: Vec<Cast>,
-    pub results: Vec<(Moment, Outcome)>,
+    pub results: Vec<(Moment, ScheduleResult)>,
     pub replied: Option<Moment>,
     pub rejected: Option<Moment>,
 }
@@ -105,7 +105,9 @@ impl History {
             match fact {
                 Fact::Sent(body) => {
                     let at = *by_body.entry(body).or_insert_with(|| {
-                        history.requests.push(Request { wish: Wish::read(body), ..Request::default() });
+                        history
+                            .requests
+                            .push(Request { spec: RequestSpec::read(body), ..Request::default() });
                         history.requests.len() - 1
                     });
                     history.requests[at].sent.push(moment);
@@ -118,7 +120,7 @@ impl History {
                 Fact::Acknowledged(body) => history.requests[by_body[body]].acknowledged.push(moment),
                 Fact::Rejected { body, .. } => match by_body.get(body) {
                     Some(&at) => _ = history.requests[at].rejected.get_or_insert(moment),
-                    None => findings.convict(
+                    None => findings.violate(
                         Promise::NoLostRequest,
                         moment,
                         "a rejected request is changed".into(),
@@ -126,7 +128,7 @@ impl History {
                 },
                 _ => {
                     if history.take(moment, fact, findings).is_none() {
-                        findings.convict(Promise::Soundness, moment, "a message answers no request".into());
+                        findings.violate(Promise::Soundness, moment, "a message answers no request".into());
                     }
                 }
             }
@@ -152,7 +154,7 @@ impl History {
                 request.casts.push(Cast { moment, instance, host, position, is_returned, message });
             }
             Fact::Result(body) => {
-                let outcome = Outcome::read(body);
+                let outcome = ScheduleResult::read(body);
                 self.request(&outcome.request_id)?.results.push((moment, outcome));
             }
             Fact::Reply { queue, .. } => _ = self.request(queue)?.replied.get_or_insert(moment),
@@ -173,14 +175,14 @@ impl History {
                 self.lapses.extend((!is_rescued).then_some(moment));
             }
             Fact::Poisoned { session } => self.poisoned_sessions.push(*session),
-            Fact::Alarm(alarm) => findings.convict(Promise::Soundness, moment, alarm.clone()),
+            Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
             _ => {}
         }
         Some(())
     }
 
     fn request(&mut self, id: &str) -> Option<&mut Request> {
-        self.requests.iter_mut().find(|request| request.wish.id == id)
+        self.requests.iter_mut().find(|request| request.spec.id == id)
     }
 
     fn take_report(&mut self, moment: Moment, args: &Value, findings: &mut Findings) {
@@ -188,7 +190,7 @@ impl History {
         let earlier = self.reports.entry(text(&args["host"])).or_default();
         let sequence = capabilities["sequence"].as_u64().unwrap_or(0);
         let is_stale = earlier.iter().any(|report| !report.is_lost && report.sequence > sequence);
-        findings.coverage.see_times(Sight::StaleReport, is_stale.into());
+        findings.coverage.count_times(Outcome::StaleReport, is_stale.into());
         let listed = items(&capabilities["instances"]).map(|entry| text(entry.get("uuid").unwrap_or(entry)));
         let (total, listed) = (messages::size(capabilities), listed.collect());
         earlier.push(Report { moment, sequence, total, listed, is_stale, is_lost: false });
@@ -216,11 +218,11 @@ impl History {
             ops().chain([&record["begins"]]).filter_map(|op| op["rules"]["ram_allocation_ratio"].as_f64());
         self.ratios.extend(ratios.map(|ratio| (moment, ratio)));
         if record["begins"].is_object() {
-            findings.coverage.see(Sight::Epoch);
+            findings.coverage.count(Outcome::Epoch);
             self.epochs.push(moment);
             self.lapses.extend(self.lapses.first().map(|_| moment));
             if self.breaks.is_empty() {
-                findings.convict(Promise::Soundness, moment, "an epoch begins in a whole journal".into());
+                findings.violate(Promise::Soundness, moment, "an epoch begins in a whole journal".into());
             }
         }
     }

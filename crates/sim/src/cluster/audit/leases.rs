@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::messages::{Size, parse, size, text};
 use super::{Findings, Promise, Violation, events};
-use crate::cluster::coverage::{Coverage, Fault, Sight};
+use crate::cluster::coverage::{Coverage, Fault, Outcome};
 use crate::cluster::trace::{Fact, Moment, Trace};
 
 #[derive(Default)]
@@ -16,9 +16,9 @@ struct Audit {
     /// What each host held when it last changed, and when that was.
     guests: BTreeMap<String, (Moment, Vec<Value>)>,
     /// The hosts that may have lost casts, or no longer count.
-    deaf: BTreeSet<String>,
+    unreliable_hosts: BTreeSet<String>,
     /// A host has given cause for a reservation to fail.
-    has_excuse: bool,
+    has_host_fault: bool,
     /// The kind of each lease that was accepted, and when.
     accepted: BTreeMap<String, (Moment, String)>,
     /// The events of each lease: their kinds and reasons.
@@ -33,7 +33,7 @@ pub fn audit_leases(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     let lapse = facts().find(|(_, fact)| **fact == Fact::Broken { is_rescued: false }).map(|(at, _)| at);
     for (moment, fact) in facts() {
         match fact {
-            Fact::Alarm(alarm) => findings.convict(Promise::Soundness, moment, alarm.clone()),
+            Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
             _ if lapse.is_some_and(|lapse| lapse < moment) => {}
             _ => audit.read(moment, fact, &mut findings),
         }
@@ -55,10 +55,10 @@ impl Audit {
                 self.totals.insert(text(&args["host"]), size(&args["capabilities"]));
             }
             Fact::Fault(Fault::NoQueue | Fault::Fence, host) => {
-                self.deaf.insert(host.clone());
-                self.has_excuse = true;
+                self.unreliable_hosts.insert(host.clone());
+                self.has_host_fault = true;
             }
-            Fact::Fault(Fault::SilentNode | Fault::FailingNode, _) => self.has_excuse = true,
+            Fact::Fault(Fault::SilentNode | Fault::FailingNode, _) => self.has_host_fault = true,
             Fact::Reply { body, .. } => {
                 let lease = &parse(body)["result"];
                 if let Some(kind) = lease["kind"].as_str() {
@@ -68,12 +68,12 @@ impl Audit {
             Fact::Event(body) => {
                 let event = &parse(body)["args"];
                 let told = (moment, text(&event["kind"]), text(&event["reason"]));
-                findings.coverage.see_times(Sight::LeaseMoved, u64::from(told.1 == "lease_moved"));
+                findings.coverage.count_times(Outcome::LeaseMoved, u64::from(told.1 == "lease_moved"));
                 self.told.entry(text(&event["lease_id"])).or_default().push(told);
             }
             Fact::Cast { queue, body, .. } => self.read_cast(moment, queue, &parse(body), findings),
             Fact::Hosting { host, guests } => {
-                if !self.deaf.contains(host) {
+                if !self.unreliable_hosts.contains(host) {
                     self.check_host(moment, host, guests, findings);
                 }
                 self.guests.insert(host.clone(), (moment, guests.clone()));
@@ -85,18 +85,18 @@ impl Audit {
     fn read_cast(&mut self, moment: Moment, host: &str, cast: &Value, findings: &mut Findings) {
         match cast["method"].as_str().filter(|_| cast["lease_id"].is_string()) {
             Some("run_instance") => {
-                findings.coverage.see(Sight::LeaseStarted);
+                findings.coverage.count(Outcome::LeaseStarted);
                 let instance = text(&cast["args"]["instance"]["uuid"]);
                 if self.started_on.insert(instance.clone(), host.into()).is_some_and(|first| first != host) {
-                    findings.convict(
+                    findings.violate(
                         Promise::NoSecondHost,
                         moment,
                         format!("{instance} is started on {host} too"),
                     );
                 }
             }
-            Some("resume_instance") => findings.coverage.see(Sight::LeaseResumed),
-            Some("cache_image") => findings.coverage.see(Sight::ImageFetched),
+            Some("resume_instance") => findings.coverage.count(Outcome::LeaseResumed),
+            Some("cache_image") => findings.coverage.count(Outcome::ImageFetched),
             _ => {}
         }
     }
@@ -107,12 +107,12 @@ impl Audit {
             let (used, limit) =
                 (awake().map(|guest| size(guest)[at]).sum::<i64>(), *total as f64 * self.ratio);
             if used as f64 > limit {
-                findings.convict(Promise::NoOverbooking, moment, format!("{host} runs {used} of {limit}"));
+                findings.violate(Promise::NoOverbooking, moment, format!("{host} runs {used} of {limit}"));
             }
         }
         let members = || awake().filter(|guest| guest["group"] == "apart");
         if members().count() > 1 && members().any(|guest| guest["lease_id"].is_string()) {
-            findings.convict(Promise::NoOverbooking, moment, format!("{host} runs two that must be apart"));
+            findings.violate(Promise::NoOverbooking, moment, format!("{host} runs two that must be apart"));
         }
     }
 
@@ -120,25 +120,27 @@ impl Audit {
         for (lease, (accepted_at, kind)) in &self.accepted {
             let mut told = self.told.get(lease).into_iter().flatten();
             match told.rfind(|(_, kind, _)| kind == "lease_ended" || kind == "lease_failed") {
-                None => findings.convict(Promise::LeaseEnds, *accepted_at, format!("{lease} never ends")),
+                None => findings.violate(Promise::LeaseEnds, *accepted_at, format!("{lease} never ends")),
                 // Workers may be down for the whole of a short one.
                 Some((moment, end, reason))
                     if end == "lease_failed" && !reason.contains("its time passed") =>
                 {
-                    if kind == "reservation" && !self.has_excuse {
-                        findings.convict(
+                    if kind == "reservation" && !self.has_host_fault {
+                        findings.violate(
                             Promise::ReservationKept,
                             *moment,
                             format!("{lease} fails: {reason}"),
                         );
                     }
                 }
-                Some(_) => findings.coverage.see(Sight::LeaseEnded),
+                Some(_) => findings.coverage.count(Outcome::LeaseEnded),
             }
         }
-        for (host, (moment, guests)) in self.guests.iter().filter(|(host, _)| !self.deaf.contains(*host)) {
+        for (host, (moment, guests)) in
+            self.guests.iter().filter(|(host, _)| !self.unreliable_hosts.contains(*host))
+        {
             for guest in guests.iter().filter(|guest| guest["lease_id"].is_string()) {
-                findings.convict(
+                findings.violate(
                     Promise::LeaseEnds,
                     *moment,
                     format!("{host} is left with {}", guest["uuid"]),

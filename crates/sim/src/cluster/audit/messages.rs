@@ -26,7 +26,7 @@ pub enum Kind {
 
 /// What a request asks for.
 #[derive(Debug, Default)]
-pub struct Wish {
+pub struct RequestSpec {
     pub id: String,
     pub kind: Kind,
     pub instances: Vec<String>,
@@ -45,7 +45,7 @@ pub struct Wish {
     pub is_poison: bool,
 }
 
-impl Wish {
+impl RequestSpec {
     pub fn read(body: &[u8]) -> Self {
         let message = parse(body);
         let args = &message["args"];
@@ -86,7 +86,7 @@ impl Wish {
 
 /// What a result says.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ScheduleResult {
     pub request_id: String,
     pub unique_id: String,
     /// Pairs of instance and host.
@@ -96,7 +96,7 @@ pub struct Outcome {
     pub reason: String,
 }
 
-impl Outcome {
+impl ScheduleResult {
     pub fn read(body: &[u8]) -> Self {
         let message = parse(body);
         let args = &message["args"];
@@ -116,7 +116,7 @@ pub fn placements(parent: &Value) -> impl Iterator<Item = (String, String)> {
     items(&parent["placements"]).map(|placement| (text(&placement["instance"]), text(&placement["host"])))
 }
 
-/// Null if it is not JSON.
+/// Returns null if the body is not JSON.
 pub fn parse(body: &[u8]) -> Value {
     serde_json::from_slice(body).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 //!
 //! It reads plain JSON, and uses nothing of the ledger, the planner or the wire, so that it cannot
 //! share their mistakes. Nor does it work out which claims held: a cast shows that. Between
-//! messages it knows only [`bounds`], and it convicts only if a promise is broken at every point
+//! messages it knows only [`bounds`], and it reports a violation only if a promise is broken at every point
 //! within them.
 
 mod answers;
@@ -39,7 +39,7 @@ pub enum Promise {
     NoLostEvent,
     ReservationKept,
     LeaseEnds,
-    /// What the others rest on.
+    /// Workers agree and all work ends, which the other promises rest on.
     Soundness,
 }
 
@@ -80,7 +80,7 @@ struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    fn convict(&mut self, promise: Promise, moment: Moment, what: String) {
+    fn violate(&mut self, promise: Promise, moment: Moment, what: String) {
         self.violations.push(Violation { promise, moment, what });
     }
 }

@@ -6,26 +6,26 @@ use super::bounds::{Bounds, Claim, limit, sum};
 use super::history::{Cast, Span};
 use super::messages::Kind;
 use super::{Findings, Promise, quotas};
-use crate::cluster::coverage::Sight;
+use crate::cluster::coverage::Outcome;
 
 /// A worker is alone once it has appended this many ticks with no other session's record between.
 const LONE_TICKS: usize = 4;
 
 pub fn check(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
-    let wish = &claim.request.wish;
-    let sights = [
-        (Sight::Placed, 1),
-        (Sight::PlacedInGroup, usize::from(wish.group.is_some())),
-        (Sight::Rescheduled, usize::from(wish.attempts > 0)),
-        (Sight::Moved, usize::from(wish.kind == Kind::Move)),
-        (Sight::RepeatedCast, claim.casts.len() - 1),
-        (Sight::ReturnedCast, claim.casts.iter().filter(|cast| cast.is_returned).count()),
+    let spec = &claim.request.spec;
+    let outcomes = [
+        (Outcome::Placed, 1),
+        (Outcome::PlacedInGroup, usize::from(spec.group.is_some())),
+        (Outcome::Rescheduled, usize::from(spec.attempts > 0)),
+        (Outcome::Moved, usize::from(spec.kind == Kind::Move)),
+        (Outcome::RepeatedCast, claim.casts.len() - 1),
+        (Outcome::ReturnedCast, claim.casts.iter().filter(|cast| cast.is_returned).count()),
     ];
-    sights.into_iter().for_each(|(sight, times)| findings.coverage.see_times(sight, times as u64));
+    outcomes.into_iter().for_each(|(outcome, times)| findings.coverage.count_times(outcome, times as u64));
 
     if claim.bids.is_empty() {
         let what = format!("{} is cast to {} with no claim in the journal", claim.instance, claim.host);
-        return findings.convict(Promise::Soundness, claim.casts[0].moment, what);
+        return findings.violate(Promise::Soundness, claim.casts[0].moment, what);
     }
     check_fit(bounds, claim, findings);
     check_group(bounds, claim, findings);
@@ -39,29 +39,29 @@ fn check_fit(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     let (history, Claim { instance, host, .. }) = (bounds.history, claim);
     let there: Vec<&Claim> =
         bounds.certain_beside(claim).filter(|other| other.host == *host).chain([claim]).collect();
-    let mut convict = |excess: String| {
+    let mut violate = |excess: String| {
         let names: Vec<&str> = there.iter().map(|claim| claim.instance).collect();
         let what = format!("{instance} brings {host} to {excess}, with {}", names.join(", "));
-        findings.convict(Promise::NoOverbooking, claim.casts[0].moment, what);
+        findings.violate(Promise::NoOverbooking, claim.casts[0].moment, what);
     };
-    let used = sum(there.iter().map(|claim| claim.request.wish.size));
+    let used = sum(there.iter().map(|claim| claim.request.spec.size));
     let (_, ratio) = history.ratios(claim.made.clone());
     for ((used, total), unit) in used.into_iter().zip(bounds.total(host)).zip(["MB", "vCPUs"]) {
         if used > limit(total, ratio) {
-            convict(format!("{used} {unit} of {}", limit(total, ratio)));
+            violate(format!("{used} {unit} of {}", limit(total, ratio)));
         }
     }
     let configs = bounds.configs_behind(claim);
     let most = configs.map(|config| config.max_instances_per_host.unwrap_or(u32::MAX)).max().unwrap_or(0);
     if there.len() > most as usize {
-        convict(format!("{} instances of {most}", there.len()));
+        violate(format!("{} instances of {most}", there.len()));
     }
 }
 
 fn check_group(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     // A move takes its group from the ledger, so that too can be forgotten.
     let group_of = |claim: &Claim| {
-        let is_forgotten = claim.request.wish.kind == Kind::Move
+        let is_forgotten = claim.request.spec.kind == Kind::Move
             && bounds.may_have_forgotten(claim.instance, *claim.made.end());
         bounds.group_of(claim.instance).filter(|_| !is_forgotten)
     };
@@ -79,12 +79,12 @@ fn check_group(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
             "{} on {} and {} on {} break the group `{}`",
             ours.0, ours.1, theirs.0, theirs.1, group.id
         );
-        findings.convict(Promise::NoOverbooking, claim.casts[0].moment, what);
+        findings.violate(Promise::NoOverbooking, claim.casts[0].moment, what);
     }
 }
 
 fn check_only_host(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
-    let is_move = |claim: &Claim| claim.request.wish.kind == Kind::Move;
+    let is_move = |claim: &Claim| claim.request.spec.kind == Kind::Move;
     let rival = bounds.claims.iter().find(|earlier| {
         earlier.instance == claim.instance
             && earlier.position < claim.position
@@ -96,7 +96,7 @@ fn check_only_host(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     {
         let what =
             format!("{} goes to {}, though {} has not failed it", claim.instance, claim.host, rival.host);
-        findings.convict(Promise::NoSecondHost, claim.casts[0].moment, what);
+        findings.violate(Promise::NoSecondHost, claim.casts[0].moment, what);
     }
 }
 
@@ -114,7 +114,7 @@ fn check_repeats(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
         if essence(repeat) != essence(claim.casts[0]) {
             let what =
                 format!("the cast of {} differs from that at #{}", claim.instance, claim.casts[0].moment);
-            findings.convict(Promise::NoSecondHost, repeat.moment, what);
+            findings.violate(Promise::NoSecondHost, repeat.moment, what);
         }
     }
 }
@@ -137,16 +137,16 @@ fn check_choice(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     if config.solves || !is_alone(bounds, bid.session, &span) {
         return;
     }
-    let crowd = bounds.at_most(span, |shadow| shadow.bid < at);
+    let peak = bounds.at_most(span, |possible| possible.bid < at);
     let free_mb = |host: &str| {
         let certain = bounds.certain_beside(claim).filter(|other| other.host == host);
         let total_mb = bounds.total(host)[0];
-        (total_mb - crowd.used(host)[0], total_mb - sum(certain.map(|other| other.request.wish.size))[0])
+        (total_mb - peak.used(host)[0], total_mb - sum(certain.map(|other| other.request.spec.size))[0])
     };
     let (chosen_least, chosen_most) = free_mb(claim.host);
     let mut rivals = history.reports.keys().filter(|&host| {
         host != claim.host
-            && crowd.room(host, claim.request, claim.instance, config.max_instances_per_host) > 0
+            && peak.room(host, claim.request, claim.instance, config.max_instances_per_host) > 0
     });
     let has_rivals = rivals.clone().next().is_some();
     // The weigher sees no difference between hosts unless one of them has memory free.
@@ -157,9 +157,9 @@ fn check_choice(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
     match better {
         Some(host) => {
             let what = format!("{} goes to {}, though {host} weighs more", claim.instance, claim.host);
-            findings.convict(Promise::BestChoice, bid.moment, what);
+            findings.violate(Promise::BestChoice, bid.moment, what);
         }
-        None => findings.coverage.see_times(Sight::BestChoice, has_rivals.into()),
+        None => findings.coverage.count_times(Outcome::BestChoice, has_rivals.into()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::bounds::{Bounds, Claim};
 use super::history::Span;
-use super::messages::{Kind, Size, Wish};
+use super::messages::{Kind, RequestSpec, Size};
 use super::{Findings, Promise};
 
 /// Instances, memory in MB, and vCPUs.
@@ -13,40 +13,40 @@ type Amounts = [i64; 3];
 const UNITS: [&str; 3] = ["instances", "MB", "vCPUs"];
 
 pub fn check(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
-    let (wish, project) = (&claim.request.wish, bounds.project_of(claim.instance));
+    let (spec, project) = (&claim.request.spec, bounds.project_of(claim.instance));
     let quotas: Option<Vec<Amounts>> = bounds.configs_behind(claim).map(|config| config.quota).collect();
-    let Some(quotas) = quotas.filter(|_| !wish.is_live_migration) else { return };
+    let Some(quotas) = quotas.filter(|_| !spec.is_live_migration) else { return };
     let own = bounds.certain_beside(claim).filter(|other| bounds.project_of(other.instance) == project);
-    let used = usage(own.chain([claim]).map(|claim| (claim.instance, claim.request.wish.size)));
+    let used = usage(own.chain([claim]).map(|claim| (claim.instance, claim.request.spec.size)));
     // A claim that may have added nothing is allowed even to a project that is over.
-    let elsewhere = bounds.at_most(claim.made.clone(), |shadow| {
-        shadow.instance == claim.instance && shadow.host != claim.host && !shadow.is_draft
+    let elsewhere = bounds.at_most(claim.made.clone(), |possible| {
+        possible.instance == claim.instance && possible.host != claim.host && !possible.is_draft
     });
-    let (before, after) = (usage(elsewhere.sizes()), amounts(wish.size));
-    for part in limited_parts(wish).filter(|&part| after[part] > before[part]) {
+    let (before, after) = (usage(elsewhere.sizes()), amounts(spec.size));
+    for part in limited_parts(spec).filter(|&part| after[part] > before[part]) {
         if let Some(most) = quotas.iter().map(|quota| quota[part]).max().filter(|&most| used[part] > most) {
             let what =
                 format!("{} brings its project to {} {} of {most}", claim.instance, used[part], UNITS[part]);
-            findings.convict(Promise::WithinQuota, claim.casts[0].moment, what);
+            findings.violate(Promise::WithinQuota, claim.casts[0].moment, what);
         }
     }
 }
 
 /// How many instances like this one a quota would certainly have admitted within a span.
-pub fn room(bounds: &Bounds, wish: &Wish, instance: &str, quota: Amounts, span: Span) -> usize {
-    let others = bounds.at_most(span, |shadow| {
-        !shadow.is_draft
-            && shadow.instance != instance
-            && bounds.project_of(shadow.instance) == bounds.project_of(instance)
+pub fn room(bounds: &Bounds, spec: &RequestSpec, instance: &str, quota: Amounts, span: Span) -> usize {
+    let others = bounds.at_most(span, |possible| {
+        !possible.is_draft
+            && possible.instance != instance
+            && bounds.project_of(possible.instance) == bounds.project_of(instance)
     });
-    let (used, each) = (usage(others.sizes()), amounts(wish.size));
-    let rooms = limited_parts(wish).map(|part| (quota[part] - used[part]).max(0) / each[part]);
+    let (used, each) = (usage(others.sizes()), amounts(spec.size));
+    let rooms = limited_parts(spec).map(|part| (quota[part] - used[part]).max(0) / each[part]);
     rooms.min().unwrap_or(0) as usize
 }
 
 /// A resize is not held to the limit of instances.
-fn limited_parts(wish: &Wish) -> impl Iterator<Item = usize> {
-    usize::from(wish.kind == Kind::Move)..UNITS.len()
+fn limited_parts(spec: &RequestSpec) -> impl Iterator<Item = usize> {
+    usize::from(spec.kind == Kind::Move)..UNITS.len()
 }
 
 fn amounts([memory_mb, vcpus]: Size) -> Amounts {

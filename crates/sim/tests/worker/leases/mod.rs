@@ -1,13 +1,13 @@
 //! Leases, on hosts that do as they are told. The wall clock shows the cloud's own time.
 
-mod booking;
+mod calls;
+mod capacity;
 mod clocks;
 mod groups;
 mod hosts;
+mod lifecycle;
+mod recovery;
 mod rules;
-mod running;
-mod sharing;
-mod surviving;
 
 use std::collections::BTreeMap;
 

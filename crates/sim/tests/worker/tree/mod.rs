@@ -1,12 +1,12 @@
 //! Trees of zones on memory brokers, run step by step.
 
 mod blobs;
-mod holding;
-mod listing;
+mod holds;
+mod lists;
 mod outages;
-mod placing;
+mod placement;
 mod rejections;
-mod rerouting;
+mod relays;
 mod rules;
 mod surveys;
 
@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 use zonecast_core::zones::{Child, Config, Key};
-use zonecast_sim::broker::{Broker, Lane, Mailbox, Neighbour, Parcel, ParcelKind, SessionId};
+use zonecast_sim::broker::{Broker, Lane, LinkKind, LinkMessage, Mailbox, Neighbour, SessionId};
 
 /// Zones, each with one worker. The first is the root.
 struct Tree {
@@ -22,9 +22,9 @@ struct Tree {
     now: Duration,
     /// Orders to this zone are kept back, in `held_back`.
     slow_link: Option<&'static str>,
-    held_back: Vec<(usize, Parcel)>,
+    held_back: Vec<(usize, LinkMessage)>,
     /// Every message that was bound for another zone, with that zone's name.
-    carried: Vec<(Name, Parcel)>,
+    carried: Vec<(Name, LinkMessage)>,
     started: u64,
 }
 
@@ -143,7 +143,7 @@ impl Tree {
         for at in 0..self.zones.len() {
             let Zone { broker, worker: Some((worker, session)), .. } = &mut self.zones[at] else { continue };
             for lane in Lane::ALL {
-                while let Some(event) = broker.next_event(*session, lane).unwrap() {
+                while let Some(event) = broker.next_input(*session, lane).unwrap() {
                     worker.handle(event, self.now);
                     is_busy = true;
                 }
@@ -152,14 +152,14 @@ impl Tree {
                 broker.apply(*session, command).unwrap();
                 is_busy = true;
             }
-            for (to, parcel) in broker.take_outgoing() {
+            for (to, message) in broker.take_outgoing() {
                 let (Neighbour::Child { name } | Neighbour::Parent { address: name }) = &to;
                 let name = name.trim_end_matches(".scheduler");
                 let to = self.place_of(name);
-                self.carried.push((name.into(), parcel.clone()));
-                match parcel.kind {
-                    ParcelKind::Order if self.slow_link == Some(name) => self.held_back.push((to, parcel)),
-                    _ => self.zones[to].broker.receive(parcel),
+                self.carried.push((name.into(), message.clone()));
+                match message.kind {
+                    LinkKind::Order if self.slow_link == Some(name) => self.held_back.push((to, message)),
+                    _ => self.zones[to].broker.receive(message),
                 }
             }
         }
@@ -180,8 +180,8 @@ impl Tree {
 
     fn free_slow_link(&mut self) {
         self.slow_link = None;
-        for (to, parcel) in std::mem::take(&mut self.held_back) {
-            self.zones[to].broker.receive(parcel);
+        for (to, message) in std::mem::take(&mut self.held_back) {
+            self.zones[to].broker.receive(message);
         }
         self.settle();
     }
@@ -209,8 +209,8 @@ impl Tree {
     }
 
     fn take(&mut self, name: &str, mailbox: &Mailbox) -> Vec<Value> {
-        let letters = self.zone(name).broker.mailbox(mailbox).map(std::mem::take).unwrap_or_default();
-        letters.iter().map(|letter| serde_json::from_slice(&letter.body).unwrap()).collect()
+        let messages = self.zone(name).broker.mailbox(mailbox).map(std::mem::take).unwrap_or_default();
+        messages.iter().map(|message| serde_json::from_slice(&message.body).unwrap()).collect()
     }
 
     /// Takes the root's results.
@@ -252,8 +252,8 @@ impl Tree {
 
     /// Takes the causes in a zone's rejected queue.
     fn rejections(&mut self, name: &str) -> Vec<String> {
-        let letters = self.zone(name).broker.mailbox(&Mailbox::Rejected).unwrap();
-        letters.drain(..).filter_map(|letter| letter.cause).collect()
+        let messages = self.zone(name).broker.mailbox(&Mailbox::Rejected).unwrap();
+        messages.drain(..).filter_map(|message| message.cause).collect()
     }
 
     fn ledger(&mut self, name: &str) -> &Ledger {

@@ -87,7 +87,7 @@ fn a_malformed_answer_is_rejected_and_the_true_one_still_counts() {
             json!({"answer": answer}),
             run_instance(&["a"], 1024)
         );
-        tree.zone("root").broker.receive(Parcel { kind: ParcelKind::Answer, body: body.into() });
+        tree.zone("root").broker.receive(LinkMessage { kind: LinkKind::Answer, body: body.into() });
         tree.settle();
         assert_says(&json!(tree.rejections("root").concat()), cause);
     }

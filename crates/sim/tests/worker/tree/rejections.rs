@@ -1,4 +1,4 @@
-//! Orders and answers that probation rejects, and that an operator then sends again.
+//! Orders and answers that quarantine rejects, and that an operator then sends again.
 
 use zonecast_core::wire::ZoneMessage;
 
@@ -16,7 +16,7 @@ impl Tree {
             let (worker, session) = worker.as_mut().unwrap();
             'life: for _ in 0..100 {
                 for lane in Lane::ALL {
-                    while let Some(event) = broker.next_event(*session, lane).unwrap() {
+                    while let Some(event) = broker.next_input(*session, lane).unwrap() {
                         worker.handle(event, now);
                     }
                 }
@@ -36,8 +36,8 @@ impl Tree {
                     broker.apply(*session, command).unwrap();
                 }
             }
-            if let Some(letter) = broker.mailbox(&Mailbox::Rejected).unwrap().pop_front() {
-                return letter.body;
+            if let Some(message) = broker.mailbox(&Mailbox::Rejected).unwrap().pop_front() {
+                return message.body;
             }
             self.kill(name);
         }

@@ -1,9 +1,9 @@
-//! Tests that need neither libvirt nor QEMU. Those in `live` and `migrating` start both.
+//! Tests that need neither libvirt nor QEMU. Those in `live` and `migration` start both.
 
 #[path = "../../../../../tests/cloud/harness/libvirt.rs"]
 mod daemon;
 mod live;
-mod migrating;
+mod migration;
 
 use std::fs;
 

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::{Observer, Placement};
 use crate::cluster::audit::bounds::{limit, sum};
-use crate::cluster::audit::messages::{Wish, text};
+use crate::cluster::audit::messages::{RequestSpec, text};
 use crate::cluster::audit::{Findings, Promise};
-use crate::cluster::coverage::Sight;
+use crate::cluster::coverage::Outcome;
 use crate::cluster::trace::Moment;
 
 impl Observer<'_> {
@@ -43,7 +43,7 @@ impl Observer<'_> {
         }
     }
 
-    /// Of the newest placement.
+    /// Checks the attempts of the newest placement.
     fn check_attempts(&self, cast: &Value, findings: &mut Findings) {
         let Some(Placement { instance, cast_at, .. }) = self.placements.last() else { return };
         let stated = cast["args"]["filter_properties"]["retry"]["num_attempts"].as_u64().unwrap_or(u64::MAX);
@@ -52,7 +52,7 @@ impl Observer<'_> {
         let counted = self.placements.iter().filter(|it| is_single && it.instance == *instance).count();
         let attempts = stated.max(counted as u64);
         if attempts > self.config().max_attempts.into() {
-            findings.convict(
+            findings.violate(
                 Promise::BoundedAttempts,
                 *cast_at,
                 format!("{instance} has attempt {attempts}"),
@@ -63,23 +63,25 @@ impl Observer<'_> {
     fn check_arrival(&self, moment: Moment, new: &Placement, findings: &mut Findings) {
         let (Placement { instance, host, .. }, zone) = (new, self.hosts[&new.host].zone);
         let mut earlier = self.placements.iter().filter(|it| it.instance == *instance && it.has_arrived);
-        let sights = [
-            (Sight::PlacedInChild, zone.len() == 1),
-            (Sight::PlacedInGrandchild, zone.len() == 2),
-            (Sight::ChangedZone, earlier.any(|it| self.hosts[&it.host].zone != zone)),
+        let outcomes = [
+            (Outcome::PlacedInChild, zone.len() == 1),
+            (Outcome::PlacedInGrandchild, zone.len() == 2),
+            (Outcome::ChangedZone, earlier.any(|it| self.hosts[&it.host].zone != zone)),
         ];
-        sights.into_iter().for_each(|(sight, is_seen)| findings.coverage.see_times(sight, is_seen.into()));
+        outcomes
+            .into_iter()
+            .for_each(|(outcome, is_seen)| findings.coverage.count_times(outcome, is_seen.into()));
 
         let standing = self.placements.iter().filter(|it| it.is_standing);
         if let Some(rival) = standing.clone().find(|it| it.instance == *instance) {
             let what = format!("{instance} goes to {host}, though {} has not failed it", rival.host);
-            return findings.convict(Promise::NoSecondHost, moment, what);
+            return findings.violate(Promise::NoSecondHost, moment, what);
         }
-        if self.room(host, self.wish(new)) == 0 {
-            findings.convict(Promise::NoOverbooking, moment, format!("{host} has no room for {instance}"));
+        if self.room(host, self.spec(new)) == 0 {
+            findings.violate(Promise::NoOverbooking, moment, format!("{host} has no room for {instance}"));
         }
-        let Some(group) = &self.wish(new).group else { return };
-        let mut peers = standing.filter(|it| self.wish(it).group.as_ref() == Some(group));
+        let Some(group) = &self.spec(new).group else { return };
+        let mut peers = standing.filter(|it| self.spec(it).group.as_ref() == Some(group));
         let abroad = peers.clone().find(|peer| self.hosts[&peer.host].zone != zone);
         let (promise, peer) = match group.most_per_host {
             _ if abroad.is_some() => (Promise::GroupInOneZone, abroad),
@@ -88,22 +90,22 @@ impl Observer<'_> {
         };
         if let Some(Placement { instance: peer, host: there, .. }) = peer {
             let what = format!("{instance} on {host} and {peer} on {there} break the group `{}`", group.id);
-            findings.convict(promise, moment, what);
+            findings.violate(promise, moment, what);
         }
     }
 
-    /// How many instances of a wish fit on a host, beside those that stand there.
-    pub(super) fn room(&self, host: &str, wish: &Wish) -> usize {
+    /// How many instances of a request fit on a host, beside those that stand there.
+    pub(super) fn room(&self, host: &str, spec: &RequestSpec) -> usize {
         let there = self.placements.iter().filter(|it| it.is_standing && it.host == host);
-        let (used, config) = (sum(there.clone().map(|it| self.wish(it).size)), self.config());
+        let (used, config) = (sum(there.clone().map(|it| self.spec(it).size)), self.config());
         let fit = |at: usize| {
-            (limit(self.hosts[host].total[at], config.allocation_ratio) - used[at]) / wish.size[at]
+            (limit(self.hosts[host].total[at], config.allocation_ratio) - used[at]) / spec.size[at]
         };
-        let seats = i64::from(config.max_instances_per_host.unwrap_or(u32::MAX)) - there.count() as i64;
-        fit(0).min(fit(1)).min(seats).max(0) as usize
+        let slots = i64::from(config.max_instances_per_host.unwrap_or(u32::MAX)) - there.count() as i64;
+        fit(0).min(fit(1)).min(slots).max(0) as usize
     }
 
-    fn wish(&self, placement: &Placement) -> &Wish {
-        &self.requests[&placement.request].wish
+    fn spec(&self, placement: &Placement) -> &RequestSpec {
+        &self.requests[&placement.request].spec
     }
 }

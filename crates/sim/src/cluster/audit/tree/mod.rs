@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::messages::{self, Size, Wish, parse, text};
+use super::messages::{self, RequestSpec, Size, parse, text};
 use super::{Findings, Promise, Violation};
 use crate::cluster::config::Config;
-use crate::cluster::coverage::{Coverage, Fault, Sight};
+use crate::cluster::coverage::{Coverage, Fault, Outcome};
 use crate::cluster::trace::{Fact, Moment, Trace};
 
 /// The names that lead from the root to a zone.
@@ -29,7 +29,7 @@ struct Host<'a> {
 /// A request, with all its copies.
 #[derive(Default)]
 struct Request {
-    wish: Wish,
+    spec: RequestSpec,
     sent: Vec<Moment>,
     results: Vec<(Moment, Value)>,
     is_rejected: bool,
@@ -49,7 +49,7 @@ struct Placement {
 
 #[derive(Default)]
 struct Observer<'a> {
-    /// Every worker of a tree has the same.
+    /// Every worker of a tree has the same settings.
     config: Option<Config>,
     hosts: BTreeMap<String, Host<'a>>,
     /// By request id.
@@ -78,7 +78,7 @@ impl<'a> Observer<'a> {
         match fact {
             Fact::Configured { config, .. } => self.config = Some(*config),
             Fact::Fault(fault, _) => self.faults.push(*fault),
-            Fact::Alarm(alarm) => findings.convict(Promise::Soundness, moment, alarm.clone()),
+            Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
             Fact::Reported(body) => {
                 let args = &parse(body)["args"];
                 let host = Host { zone, total: messages::size(&args["capabilities"]), known_from: moment };
@@ -86,7 +86,7 @@ impl<'a> Observer<'a> {
             }
             Fact::Sent(body) => {
                 let request = self.requests.entry(request_id(body)).or_default();
-                request.wish = Wish::read(body);
+                request.spec = RequestSpec::read(body);
                 request.sent.push(moment);
             }
             Fact::Cast { queue, is_returned, body } => {
@@ -103,21 +103,21 @@ impl<'a> Observer<'a> {
                     Some(request) => request.results.push((moment, parse(body)["args"].take())),
                     None => {
                         let what = "a result is not the root's, or answers no request".into();
-                        findings.convict(Promise::TrueResult, moment, what);
+                        findings.violate(Promise::TrueResult, moment, what);
                     }
                 }
             }
             Fact::Rejected { cause, body } => self.take_rejection(moment, cause, body, findings),
             Fact::Posted { body, .. } => {
                 let post = &parse(body)["zonecast_post"];
-                let sights = [
-                    (Sight::Committed, post["order"]["verb"] == "commit"),
-                    (Sight::Cancelled, post["order"]["verb"] == "cancel"),
-                    (Sight::HandedBack, post["answer"]["account"]["rebuff"].is_object()),
+                let outcomes = [
+                    (Outcome::Committed, post["order"]["verb"] == "commit"),
+                    (Outcome::Cancelled, post["order"]["verb"] == "cancel"),
+                    (Outcome::HandedBack, post["answer"]["account"]["rebuff"].is_object()),
                 ];
-                sights
+                outcomes
                     .into_iter()
-                    .for_each(|(sight, is_seen)| findings.coverage.see_times(sight, is_seen.into()));
+                    .for_each(|(outcome, is_seen)| findings.coverage.count_times(outcome, is_seen.into()));
             }
             _ => {}
         }
@@ -146,7 +146,7 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// Of a message, or of the one inside a post. One that has none is known by its whole text.
+/// The request id of a message, or of the one inside a zone message. One that has none is known by its whole text.
 fn request_id(body: &Bytes) -> String {
     let outer = parse(body);
     let id = outer.get("message").unwrap_or(&outer)["_context_request_id"].as_str();

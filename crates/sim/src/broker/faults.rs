@@ -1,8 +1,8 @@
-//! What a simulator looks at, and the harm that it does.
+//! What a simulator may inspect in the broker, and the faults that it may inject.
 
 use bytes::Bytes;
 
-use super::{Broker, Lane, Queue, Session, SessionId};
+use super::{Broker, Lane, Session, SessionId, SharedQueue};
 use zonecast_core::worker::{DeliveryTag, Entry, Input, PublicationId};
 
 impl Broker {
@@ -18,7 +18,7 @@ impl Broker {
         self.sessions.contains_key(&id)
     }
 
-    /// How many events wait for a session on a lane.
+    /// How many inputs wait for a session on a lane.
     pub fn backlog(&self, id: SessionId, lane: Lane) -> usize {
         self.sessions.get(&id).map_or(0, |session| match lane {
             Lane::Confirms => session.confirms.len(),
@@ -35,7 +35,7 @@ impl Broker {
     /// How many requests, orders and answers have yet to be acknowledged.
     pub fn unfinished(&self) -> usize {
         let in_hand = |queue| self.sessions.values().map(|session| session.in_hand[queue]).sum::<usize>();
-        let durable = [Queue::Requests as usize, Queue::Answers as usize];
+        let durable = [SharedQueue::Requests as usize, SharedQueue::Answers as usize];
         durable.into_iter().map(|queue| self.waiting[queue].len() + in_hand(queue)).sum()
     }
 
@@ -52,7 +52,7 @@ impl Broker {
 
     /// Drops the questions that no worker has taken, as the end of their lifetime would.
     pub fn expire_questions(&mut self) {
-        self.waiting[Queue::Questions as usize].clear();
+        self.waiting[SharedQueue::Questions as usize].clear();
     }
 
     /// Keeps only the journal's first `entries`, and ends every session. The offsets of the rest
@@ -89,8 +89,8 @@ impl Broker {
         }
     }
 
-    fn disconnect_if(&mut self, is_doomed: impl Fn(&Session) -> bool) {
-        let doomed = self.sessions.iter().filter(|(_, session)| is_doomed(session)).map(|(&id, _)| id);
-        doomed.collect::<Vec<_>>().into_iter().for_each(|id| self.disconnect(id));
+    fn disconnect_if(&mut self, must_end: impl Fn(&Session) -> bool) {
+        let ending = self.sessions.iter().filter(|(_, session)| must_end(session)).map(|(&id, _)| id);
+        ending.collect::<Vec<_>>().into_iter().for_each(|id| self.disconnect(id));
     }
 }

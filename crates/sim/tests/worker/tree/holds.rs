@@ -120,8 +120,8 @@ fn a_worker_may_die_at_any_step_of_a_hold() {
 fn orders_and_answers_that_come_again_change_nothing() {
     let mut tree = Tree::new(&FIVE_SLOTS);
     let (result, builds) = (tree.ask(&run_instance(&FIVE, 1024)), tree.builds());
-    for (zone, parcel) in std::mem::take(&mut tree.carried) {
-        tree.zone(&zone).broker.receive(parcel);
+    for (zone, message) in std::mem::take(&mut tree.carried) {
+        tree.zone(&zone).broker.receive(message);
     }
     tree.settle();
     assert!(tree.builds().iter().all(|build| builds.contains(build)));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::config::Config;
 use super::coverage::Fault;
-use super::nodes::Chore;
+use super::nodes::Task;
 use super::trace::{Fact, Millis};
 use super::world::{Action, STORM_MS, World};
 use zonecast_core::model::Name;
@@ -14,13 +14,13 @@ use zonecast_core::wire::lease::Moment;
 use zonecast_core::worker::Input;
 
 /// The wall clock's reading, in seconds, when a run begins.
-const DAWN: u64 = 1_800_000_000;
+const START_S: u64 = 1_800_000_000;
 const DAY_MS: Millis = 24 * 3600 * 1000;
 /// A best-effort lease may wait for ever behind plain instances, so its owner gives up at this time.
-const GIVING_UP_MS: Millis = STORM_MS + 12_000;
+const CANCEL_AT_MS: Millis = STORM_MS + 12_000;
 
 pub fn wall_clock(now: Millis) -> Duration {
-    Duration::from_secs(DAWN) + Duration::from_millis(now)
+    Duration::from_secs(START_S) + Duration::from_millis(now)
 }
 
 impl World {
@@ -31,18 +31,18 @@ impl World {
 
     /// The clock stays wrong though its worker restarts.
     pub fn set_clock_ahead(&mut self) {
-        let seat = self.rng.usize(..self.seats.len());
-        self.seats[seat].clock_ahead_until = self.now + self.rng.u64(2000..12_000);
-        self.note_fault(Fault::WrongClock, format!("seat {seat}"));
+        let slot = self.rng.usize(..self.slots.len());
+        self.slots[slot].clock_ahead_until = self.now + self.rng.u64(2000..12_000);
+        self.note_fault(Fault::WrongClock, format!("seat {slot}"));
     }
 
-    pub fn clock_error_ms(&self, seat: usize) -> Millis {
-        if self.now < self.seats[seat].clock_ahead_until { DAY_MS } else { 0 }
+    pub fn clock_error_ms(&self, slot: usize) -> Millis {
+        if self.now < self.slots[slot].clock_ahead_until { DAY_MS } else { 0 }
     }
 
     /// In a zone with an even number of nodes, their reports bear the true time. In the rest they bear none.
-    pub fn stamp(&self, event: &mut Input) {
-        if let Input::Journal(entry) = event
+    pub fn stamp(&self, input: &mut Input) {
+        if let Input::Journal(entry) = input
             && self.has_leases
             && self.nodes.len().is_multiple_of(2)
         {
@@ -53,7 +53,7 @@ impl World {
     pub fn plan_leases(&mut self) {
         for number in 0..self.rng.usize(4..12) {
             let (at, name) = (self.around_a_burst().max(1500), format!("lease{number}"));
-            let time = |seconds: u64| Moment((DAWN + at / 1000 + seconds) as i64);
+            let time = |seconds: u64| Moment((START_S + at / 1000 + seconds) as i64);
             let mut lease = json!({"name": name, "duration": self.rng.u8(1..=6)});
             match self.rng.u8(..8) {
                 0..=3 => lease["start"] = json!(time(self.rng.u64(2..8))),
@@ -61,7 +61,7 @@ impl World {
                 5 => lease["deadline"] = json!(time(self.rng.u64(6..14))),
                 _ => {
                     lease["duration"] = self.rng.u8(3..=12).into();
-                    self.send(GIVING_UP_MS, "cancel_lease", json!({"lease_id": name}), true);
+                    self.send(CANCEL_AT_MS, "cancel_lease", json!({"lease_id": name}), true);
                 }
             }
             let size = json!({"memory_mb": 1024 << self.rng.u8(..3), "vcpus": self.rng.u8(1..=3)});
@@ -91,7 +91,7 @@ impl World {
         let Some(instance) = args["instance"]["uuid"].as_str().or(args["instance_uuid"].as_str()) else {
             return;
         };
-        if !self.nodes[node].is_news(instance, &cast) {
+        if !self.nodes[node].accepts_cast(instance, &cast) {
             return;
         }
         let (instance, method) = (instance.to_owned(), cast["method"].as_str().unwrap_or_default());
@@ -104,7 +104,7 @@ impl World {
                 });
                 self.nodes[node].guests.insert(instance.clone(), guest);
                 // Only a build that fails has more to do.
-                self.soon(Action::Node { node, chore: Chore::Finish { instance, cast } });
+                self.soon(Action::Node { node, task: Task::Finish { instance, cast } });
             }
             ("terminate_instance", _) => {
                 self.destroy(node, &instance);
@@ -119,7 +119,7 @@ impl World {
                 let destination =
                     self.node_named(args["dest"].as_str().expect("a migration has a destination"));
                 self.destroy(node, &instance);
-                if self.nodes[destination].is_news(&instance, &cast) {
+                if self.nodes[destination].accepts_cast(&instance, &cast) {
                     self.nodes[destination].guests.insert(instance, guest);
                     self.note_change(destination);
                 }
@@ -130,8 +130,8 @@ impl World {
     }
 
     /// Whether some worker has a lease yet to end, or a guest of one yet to be rid of.
-    pub fn is_leasing(&self) -> bool {
-        self.seats.iter().flat_map(|seat| &seat.process).filter(|_| self.has_leases).any(|process| {
+    pub fn has_live_leases(&self) -> bool {
+        self.slots.iter().flat_map(|slot| &slot.process).filter(|_| self.has_leases).any(|process| {
             let (ledger, leases) = (process.worker.ledger(), process.worker.ledger().leases());
             // A silent host keeps its claims, and a break may have lost the word that it is down.
             let mut guests = ledger.hosts().iter().filter(|host| !host.silent).flat_map(|host| host.guests());

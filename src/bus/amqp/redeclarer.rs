@@ -12,13 +12,13 @@ use tracing::warn;
 use super::{in_time, topology::Topology};
 use crate::bus::Error;
 
-/// Well within `service_down_time`, so that no host falls silent over a lost binding.
+/// It is well within `service_down_time`, so that no host falls silent over a lost binding.
 pub const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs beside the worker's thread, until it is dropped.
-pub struct Upkeep(JoinHandle<()>);
+pub struct Redeclarer(JoinHandle<()>);
 
-impl Upkeep {
+impl Redeclarer {
     pub fn start(connection: Arc<Connection>, topology: Arc<Topology>, has_roles: bool) -> Self {
         Self(tokio::spawn(async move {
             let mut last_failure = None;
@@ -51,7 +51,7 @@ pub async fn declare(
     Ok(created)
 }
 
-impl Drop for Upkeep {
+impl Drop for Redeclarer {
     fn drop(&mut self) {
         self.0.abort();
     }

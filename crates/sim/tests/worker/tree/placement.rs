@@ -40,9 +40,9 @@ fn the_context_and_launch_arguments_reach_the_host_but_no_zone_that_is_only_aske
     indices.sort();
     assert_eq!(indices, ["a0", "b1", "c2"]);
     let questions =
-        tree.carried.iter().filter(|(_, parcel)| matches!(parcel.kind, ParcelKind::Question { .. }));
+        tree.carried.iter().filter(|(_, message)| matches!(message.kind, LinkKind::Question { .. }));
     let journals = tree.zones.iter().flat_map(|zone| zone.broker.journal()).map(|entry| &entry.body);
-    for body in questions.map(|(_, parcel)| &parcel.body).chain(journals) {
+    for body in questions.map(|(_, message)| &message.body).chain(journals) {
         assert!(!String::from_utf8_lossy(body).contains("secret"));
     }
 }
@@ -72,7 +72,7 @@ fn a_burst_spreads_over_zones_as_it_would_over_one_zones_hosts() {
     assert_eq!(burst(&mut flat().weighing_memory_alone()), [5, 1, 3], "each is left with 3 GB");
     assert_eq!(burst(&mut tree), [5, 1, 3]);
     let questions =
-        tree.carried.iter().filter(|(_, parcel)| matches!(parcel.kind, ParcelKind::Question { .. }));
+        tree.carried.iter().filter(|(_, message)| matches!(message.kind, LinkKind::Question { .. }));
     assert_eq!(questions.count(), 2, "one to each child");
 }
 
@@ -100,7 +100,7 @@ fn only_the_likeliest_children_are_asked_until_they_fall_short() {
         tree.carried.clear();
         let result = tree.ask(&run_instance(&[instance], memory_mb));
         let questions =
-            tree.carried.iter().filter(|(_, parcel)| matches!(parcel.kind, ParcelKind::Question { .. }));
+            tree.carried.iter().filter(|(_, message)| matches!(message.kind, LinkKind::Question { .. }));
         (questions.map(|(zone, _)| &**zone).collect::<String>(), hosts(&result).concat())
     };
     assert_eq!(asked_for(&mut tree, "x", 8192), ("c".into(), "c1".into()));

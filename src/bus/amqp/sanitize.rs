@@ -27,9 +27,9 @@ use Field::{Fixed, Table, Text};
 const PROPERTIES: [Field; 14] =
     [Text, Text, Table, Fixed(1), Fixed(1), Text, Text, Text, Text, Fixed(8), Text, Text, Text, Text];
 
-/// Mends the frame that starts `bytes`, and returns its length, or `None` if more must arrive first.
-/// The length of a frame that needs no mending may reach past the end.
-pub fn mend_frame(bytes: &mut [u8]) -> Option<usize> {
+/// Sanitizes the frame that starts `bytes`, and returns its length, or `None` if more must arrive first.
+/// The length of a frame that needs no change may reach past the end.
+pub fn sanitize_frame(bytes: &mut [u8]) -> Option<usize> {
     let (&mut [kind, _, _, size @ ..], rest) = bytes.split_first_chunk_mut::<PRELUDE_BYTES>()?;
     let size = u32::from_be_bytes(size) as usize;
     // What is malformed is left as it is, for lapin to report.
@@ -161,7 +161,7 @@ pub mod tests {
         for (place, around) in places {
             for (sent, read) in [(&b"a\xFF\xC3"[..], "a??"), ("aé".as_bytes(), "aé")] {
                 let mut frame = around(sent);
-                assert_eq!(mend_frame(&mut frame), Some(frame.len()), "{place}");
+                assert_eq!(sanitize_frame(&mut frame), Some(frame.len()), "{place}");
                 assert_eq!(frame, around(read.as_bytes()), "{place}");
             }
         }
@@ -173,7 +173,7 @@ pub mod tests {
         let mut frame = headers(&[b"\x01a", &*nested].concat());
         let is_readable = |frame: &[u8]| parse_properties(&frame[PRELUDE_BYTES + 12..]).is_ok();
         assert!(!is_readable(&frame));
-        mend_frame(&mut frame);
+        sanitize_frame(&mut frame);
         assert!(is_readable(&frame));
     }
 
@@ -184,7 +184,7 @@ pub mod tests {
             let mut frame = headers(b"\x01aA\0\0\0\x08F\0\0\0\x03\x01bV\x01cS\0\0\0\x01d");
             let at = random.usize(PRELUDE_BYTES..frame.len());
             frame[at] = random.u8(..);
-            assert_eq!(mend_frame(&mut frame), Some(frame.len()));
+            assert_eq!(sanitize_frame(&mut frame), Some(frame.len()));
         }
     }
 }
