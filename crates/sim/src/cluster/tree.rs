@@ -202,7 +202,7 @@ impl Tree {
                 self.zones.iter_mut().position(|zone| zone.site().config.name == *name)
             }
         };
-        let to = to.expect("a broker hands out parcels only for its neighbours");
+        let to = to.expect("a broker hands out messages only for its neighbours");
         let has_fault = |fault| self.zones[from].has_fault(fault) || self.zones[to].has_fault(fault);
         let is_slow = has_fault(Fault::SlowLink);
         let copies = match is_durable(&message) {

@@ -42,8 +42,8 @@ fn default_policy() -> Policy {
 fn replay(format: u32) -> Worker {
     let mut worker = Worker::new(u64::MAX, "scheduler", Rules::default(), default_policy());
     let entries = stored_journal(format).into_iter().map(Input::Journal);
-    for event in [Input::Connected, Input::Snapshot(None)].into_iter().chain(entries) {
-        worker.handle(event, Duration::ZERO);
+    for input in [Input::Connected, Input::Snapshot(None)].into_iter().chain(entries) {
+        worker.handle(input, Duration::ZERO);
     }
     worker
 }

@@ -143,8 +143,8 @@ impl Tree {
         for at in 0..self.zones.len() {
             let Zone { broker, worker: Some((worker, session)), .. } = &mut self.zones[at] else { continue };
             for lane in Lane::ALL {
-                while let Some(event) = broker.next_input(*session, lane).unwrap() {
-                    worker.handle(event, self.now);
+                while let Some(input) = broker.next_input(*session, lane).unwrap() {
+                    worker.handle(input, self.now);
                     is_busy = true;
                 }
             }

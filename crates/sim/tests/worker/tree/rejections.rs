@@ -16,8 +16,8 @@ impl Tree {
             let (worker, session) = worker.as_mut().unwrap();
             'life: for _ in 0..100 {
                 for lane in Lane::ALL {
-                    while let Some(event) = broker.next_input(*session, lane).unwrap() {
-                        worker.handle(event, now);
+                    while let Some(input) = broker.next_input(*session, lane).unwrap() {
+                        worker.handle(input, now);
                     }
                 }
                 for command in worker.advance(now) {
