@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::leases::{LeaseRecord, host_id};
-use super::{Aggregate, Ledger, Position};
+use super::fleet::Fleet;
+use super::fleet_config::FleetConfig;
+use super::leases::{LeaseRecord, Leases, host_id};
+use super::{Aggregate, Position};
 use crate::model::{AVAILABILITY_ZONE, ApiError, ErrorClass, Name, is_default};
 
 /// What a worker's settings say of availability zones. The fold may read no settings, so a change
@@ -35,26 +37,29 @@ fn zones_of(aggregate: &Aggregate) -> BTreeSet<&str> {
         .collect()
 }
 
-impl Ledger {
+/// The parts of a ledger that the check reads.
+pub struct ZoneCheck<'a> {
+    pub config: &'a FleetConfig,
+    pub fleet: &'a Fleet,
+    pub leases: &'a Leases,
+}
+
+impl ZoneCheck<'_> {
     /// Checks that the live aggregate of this name may become `new`.
-    pub(super) fn check_zones(
-        &self,
-        name: &Name,
-        new: &Aggregate,
-        configured: &ConfiguredZones,
-    ) -> Result<(), ApiError> {
+    pub fn check(&self, name: &Name, new: &Aggregate, configured: &ConfiguredZones) -> Result<(), ApiError> {
         let refuse = |reason| Err(ApiError::new(ErrorClass::InvalidAggregateAction, reason));
         let empty = Aggregate::default();
-        let old = self.aggregate(name).unwrap_or(&empty);
+        let old = self.config.aggregate(name).unwrap_or(&empty);
         let (old_zones, new_zones) = (zones_of(old), zones_of(new));
         if old_zones.is_empty() && new_zones.is_empty() {
             return Ok(());
         }
         let is_rezoned = old_zones != new_zones;
-        if is_rezoned && configured.as_of.is_some_and(|as_of| as_of < self.aggregate_changed_at(name)) {
+        if is_rezoned && configured.as_of.is_some_and(|as_of| as_of < self.config.aggregate_changed_at(name))
+        {
             return refuse(format!("the aggregate {name:?} was changed at the same moment; try again"));
         }
-        let others = self.aggregates().filter(|(other, _)| *other != name);
+        let others = self.config.aggregates().filter(|(other, _)| *other != name);
         let others: Vec<_> = others
             .map(|(_, other)| (&other.hosts, zones_of(other)))
             .filter(|(_, zones)| !zones.is_empty())
@@ -107,8 +112,8 @@ impl Ledger {
 
     /// An instance on one of these hosts that asked for the zone, and its host.
     fn instance_bound_to(&self, zone: &str, hosts: &BTreeSet<&Name>) -> Option<(&Name, &Name)> {
-        hosts.iter().flat_map(|host| self.hosts_named(host)).find_map(|&id| {
-            let host = self.host(id);
+        hosts.iter().flat_map(|host| self.fleet.named(host)).find_map(|&id| {
+            let host = self.fleet.host(id);
             let mut guests = host.guests().iter();
             let guest = guests
                 .find(|guest| guest.details.as_ref().is_some_and(|it| it.zone.as_deref() == Some(zone)))?;
@@ -119,17 +124,13 @@ impl Ledger {
     /// A lease that asked for the zone, and is booked on one of these hosts. One that still waits
     /// for hosts counts if the aggregate gives the zone up altogether.
     fn lease_bound_to(&self, zone: &str, hosts: &BTreeSet<&Name>, is_given_up: bool) -> Option<&Name> {
-        let leaving: BTreeSet<_> = hosts.iter().flat_map(|host| self.hosts_named(host)).collect();
-        let is_bound = |lease_record: &LeaseRecord| {
-            let plan = self.leases.plan_of(lease_record);
+        let leaving: BTreeSet<_> = hosts.iter().flat_map(|host| self.fleet.named(host)).collect();
+        let is_bound = |record: &LeaseRecord| {
+            let plan = self.leases.plan_of(record);
             let booked: Vec<_> = plan.into_iter().flat_map(|plan| plan.named_hosts()).map(host_id).collect();
             if booked.is_empty() { is_given_up } else { booked.iter().any(|host| leaving.contains(host)) }
         };
-        let asked =
-            |lease_record: &LeaseRecord| lease_record.spec.request.availability_zone.as_deref() == Some(zone);
-        self.leases
-            .live()
-            .find(|(_, lease_record)| asked(lease_record) && is_bound(lease_record))
-            .map(|(id, _)| id)
+        let asked = |record: &LeaseRecord| record.spec.request.availability_zone.as_deref() == Some(zone);
+        self.leases.live().find(|(_, record)| asked(record) && is_bound(record)).map(|(id, _)| id)
     }
 }

@@ -3,7 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostView, Peers, Precondition, View};
+use super::fleet::scaled;
+use super::leases::GroupRule;
+use super::{HostId, HostView, Peers, Precondition, View};
 use crate::model::{Name, Refusal, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
@@ -30,7 +32,7 @@ pub enum Condition {
     /// The host has fewer instances than this.
     #[serde(rename = "guests_below")]
     InstancesBelow(i64),
-    /// The same without the guests of unknown size. Only stored claims carry it, and keep their verdicts.
+    /// Like `InstancesBelow`, without the guests of unknown size. Only stored claims carry it, and keep their verdicts.
     #[serde(rename = "instances_below")]
     SizedInstancesBelow(i64),
     /// It has fewer I/O operations under way than this.
@@ -57,6 +59,39 @@ pub enum Condition {
     Alike,
     /// Other instances are where the planner saw them.
     Given(Precondition),
+}
+
+/// What a condition bounds on one host.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Bound {
+    /// The host does not enforce the resource.
+    Nothing,
+    Load(LoadLimit),
+    /// Disk is in MB.
+    ExactlyFree(Resource, i64),
+    Group(GroupRule),
+    /// It depends on which other instances are where.
+    Neighbours,
+}
+
+/// A limit on something that each instance adds to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LoadLimit {
+    pub dimension: Dimension,
+    pub limit: i64,
+    pub used: i64,
+    /// The most that one instance may have, whatever the room.
+    pub largest: i64,
+}
+
+/// What instances use up on a host.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dimension {
+    Resource(Resource),
+    Instances,
+    IoOps,
+    /// The disk that would be in use if every thin disk grew, in MB.
+    GrownDisk,
 }
 
 /// Checks all that a claim needs of its host.
@@ -88,47 +123,122 @@ fn within(resource: &Resource, wanted: i64, room: Option<i64>) -> Result<(), Ref
 }
 
 impl Condition {
-    pub fn check(&self, host: &HostView, newcomer: Newcomer) -> Result<(), Refusal> {
-        let wanted = |resource| newcomer.size.amount(resource);
-        match self {
-            Self::InstancesBelow(limit) => below(host.num_instances(), *limit, "at their limit of instances"),
+    /// The one place that says what each condition bounds. The fit check, the solver's model and the
+    /// room for leases all follow from it.
+    pub fn bound(&self, host: &HostView) -> Bound {
+        let load =
+            |dimension, limit, used, largest| Bound::Load(LoadLimit { dimension, limit, used, largest });
+        let total = |resource| host.enforced(resource).map(|gauge| gauge.total);
+        match *self {
+            Self::InstancesBelow(limit) => load(Dimension::Instances, limit, host.num_instances(), 1),
             Self::SizedInstancesBelow(limit) => {
-                below(host.num_sized_instances(), *limit, "at their limit of instances")
+                load(Dimension::Instances, limit, host.num_sized_instances(), 1)
             }
-            Self::IoOpsBelow(limit) => below(host.num_io_ops(), *limit, "at their limit of I/O operations"),
-            Self::PeersBelow(_) if host.has(newcomer.id) => Ok(()),
-            Self::PeersBelow(limit) => {
-                let cause = "at their limit of members of the anti-affinity group";
-                below(newcomer.peers.on(host.id), i64::from(*limit), cause)
+            Self::IoOpsBelow(limit) => load(Dimension::IoOps, limit, host.num_io_ops(), 1),
+            Self::UseAtMost(ref resource, limit) => {
+                load(Dimension::Resource(resource.clone()), limit, host.used(resource), i64::MAX)
             }
-            Self::WithPeers if newcomer.peers.is_empty() || newcomer.peers.on(host.id) > 0 => Ok(()),
-            Self::WithPeers => Err(Refusal::because("apart from the affinity group")),
+            Self::Ratio(ref resource, ratio) => total(resource).map_or(Bound::Nothing, |total| {
+                load(Dimension::Resource(resource.clone()), scaled(total, ratio), host.used(resource), total)
+            }),
+            Self::GrownDisk { ratio, .. } => total(&Resource::Disk).map_or(Bound::Nothing, |total_gb| {
+                let used_mb = (total_gb - host.free_disk_gb()) * 1024;
+                load(Dimension::GrownDisk, scaled(total_gb * 1024, ratio), used_mb, total_gb * 1024)
+            }),
+            Self::ExactlyFree(ref resource, free) => Bound::ExactlyFree(resource.clone(), free),
+            Self::PeersBelow(limit) => Bound::Group(GroupRule::Apart(limit)),
+            Self::WithPeers => Bound::Group(GroupRule::Together),
+            Self::Apart | Self::Alike | Self::Given(_) => Bound::Neighbours,
+        }
+    }
+
+    pub fn check(&self, host: &HostView, newcomer: Newcomer) -> Result<(), Refusal> {
+        match self.bound(host) {
+            Bound::Nothing => Ok(()),
+            Bound::Load(limit) => limit.check(self.wanted(&limit.dimension, newcomer)),
+            Bound::ExactlyFree(resource, wanted) => exactly_free(host, &resource, wanted),
+            Bound::Group(GroupRule::Apart(_)) if host.has(newcomer.id) => Ok(()),
+            Bound::Group(rule) => rule.room(newcomer.peers, host.id).map(drop),
+            Bound::Neighbours => self.check_neighbours(host, newcomer),
+        }
+    }
+
+    fn wanted(&self, dimension: &Dimension, newcomer: Newcomer) -> i64 {
+        match (self, dimension) {
+            (Self::GrownDisk { wanted_mb, .. }, _) => *wanted_mb,
+            (_, Dimension::Resource(resource)) => newcomer.size.amount(resource),
+            _ => 1,
+        }
+    }
+
+    fn check_neighbours(&self, host: &HostView, newcomer: Newcomer) -> Result<(), Refusal> {
+        match self {
             Self::Apart => match newcomer.apart_from.iter().find(|instance| host.has(instance)) {
                 Some(found) => {
                     Err(Refusal::with_detail("with an instance named in different_host", &**found))
                 }
                 None => Ok(()),
             },
-            Self::Ratio(resource, ratio) => {
-                within(resource, wanted(resource), host.room_at(resource, *ratio))
+            Self::Alike if !host.all_details().all(|it| it.is_some_and(|it| it.size == *newcomer.size)) => {
+                Err(Refusal::because("with instances of another flavor"))
             }
-            Self::UseAtMost(resource, limit) => {
-                within(resource, wanted(resource), Some(limit - host.used(resource)))
+            Self::Given(precondition) if !precondition.holds(newcomer) => {
+                Err(Refusal::because("planned before a related instance was placed"))
             }
-            Self::GrownDisk { wanted_mb, ratio } => grown_disk(host, *wanted_mb, *ratio),
-            Self::ExactlyFree(resource, wanted) => exactly_free(host, resource, *wanted),
-            Self::Alike if host.all_details().all(|it| it.is_some_and(|it| it.size == *newcomer.size)) => {
-                Ok(())
-            }
-            Self::Alike => Err(Refusal::because("with instances of another flavor")),
-            Self::Given(precondition) if precondition.holds(newcomer) => Ok(()),
-            Self::Given(_) => Err(Refusal::because("planned before a related instance was placed")),
+            _ => Ok(()),
         }
     }
 }
 
-fn below(count: i64, limit: i64, cause: &'static str) -> Result<(), Refusal> {
-    if count < limit { Ok(()) } else { Err(Refusal::with_detail(cause, format!("{count} of {limit}"))) }
+impl LoadLimit {
+    /// Negative where the host is over the limit.
+    pub fn room(&self) -> i64 {
+        self.limit.saturating_sub(self.used)
+    }
+
+    pub fn check(&self, wanted: i64) -> Result<(), Refusal> {
+        let room = self.room().min(self.largest);
+        match &self.dimension {
+            Dimension::Resource(resource) => within(resource, wanted, Some(room)),
+            _ if wanted <= room => Ok(()),
+            Dimension::Instances => Err(at_limit("at their limit of instances", self.used, self.limit)),
+            Dimension::IoOps => Err(at_limit("at their limit of I/O operations", self.used, self.limit)),
+            // Like Nova's disk filter, this refuses even a diskless instance on a host that is over.
+            Dimension::GrownDisk => Err(Refusal::Short {
+                resource: Resource::Disk,
+                wanted: (wanted + 1023) / 1024,
+                free: (room / 1024).max(0),
+            }),
+        }
+    }
+
+    /// The most of a resource that this lets the host have in use, in the resource's own unit.
+    pub fn limit_of(&self, resource: &Resource) -> Option<i64> {
+        match &self.dimension {
+            Dimension::Resource(own) if own == resource => Some(self.limit),
+            Dimension::GrownDisk if *resource == Resource::Disk => Some(self.limit / 1024),
+            _ => None,
+        }
+    }
+}
+
+impl GroupRule {
+    /// How many more members a host may take, if any.
+    pub fn room(self, peers: &Peers, host: HostId) -> Result<i64, Refusal> {
+        let here = peers.on(host);
+        match self {
+            Self::Apart(limit) if here < limit.into() => Ok(i64::from(limit) - here),
+            Self::Apart(limit) => {
+                Err(at_limit("at their limit of members of the anti-affinity group", here, limit.into()))
+            }
+            Self::Together if peers.is_empty() || here > 0 => Ok(i64::MAX),
+            Self::Together => Err(Refusal::because("apart from the affinity group")),
+        }
+    }
+}
+
+fn at_limit(cause: &'static str, count: i64, limit: i64) -> Refusal {
+    Refusal::with_detail(cause, format!("{count} of {limit}"))
 }
 
 fn exactly_free(host: &HostView, resource: &Resource, wanted: i64) -> Result<(), Refusal> {
@@ -143,24 +253,4 @@ fn exactly_free(host: &HostView, resource: &Resource, wanted: i64) -> Result<(),
         None => "not counted there".into(),
     };
     Err(Refusal::with_detail(format!("without exactly {wanted}{unit} {resource} free"), detail))
-}
-
-/// What would be left of a host's disk, at this ratio, if every thin disk grew.
-pub fn grown_room_mb(host: &HostView, ratio: f64) -> Option<f64> {
-    let total_mb = (host.enforced(&Resource::Disk)?.total * 1024) as f64;
-    let used_mb = total_mb - (host.free_disk_gb() * 1024) as f64;
-    Some(total_mb * ratio - used_mb)
-}
-
-/// Like Nova's disk filter, it refuses even a diskless instance on a host that is over.
-fn grown_disk(host: &HostView, wanted_mb: i64, ratio: f64) -> Result<(), Refusal> {
-    let Some((gauge, left_mb)) = host.enforced(&Resource::Disk).zip(grown_room_mb(host, ratio)) else {
-        return Ok(());
-    };
-    let room_mb = left_mb.min((gauge.total * 1024) as f64);
-    if wanted_mb as f64 <= room_mb {
-        return Ok(());
-    }
-    let wanted = (wanted_mb + 1023) / 1024;
-    Err(Refusal::Short { resource: Resource::Disk, wanted, free: (room_mb as i64 / 1024).max(0) })
 }

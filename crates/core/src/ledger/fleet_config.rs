@@ -1,14 +1,13 @@
-//! What operators have laid down: which hosts are disabled, and the live aggregates.
+//! What operators have set: which hosts are disabled, and the live aggregates.
 //!
-//! No report can bring these back, so each is bequeathed to a new epoch. Survivors may differ, and
+//! No report can bring these back, so each is carried over to a new epoch. Survivors may differ, and
 //! so every entry carries its position, and an enable or a delete leaves an entry too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::fleet::HostIds;
-use super::{Change, Host, HostId, Ledger, Position};
+use super::Position;
 use crate::model::{Name, Properties, lower_case};
 
 /// How many deleted aggregates are remembered, against a survivor that missed the delete.
@@ -22,7 +21,7 @@ pub struct Aggregate {
     pub metadata: Properties,
 }
 
-/// The last word on one name. `None` undoes the word before.
+/// A value and the position at which it was set. `None` means that it was removed there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versioned<T>(Position, Option<T>);
 
@@ -47,88 +46,77 @@ impl FleetConfig {
         let disabled = self.disabled.clone().into_iter().map(|(host, it)| ConfigEntry::Disabled(host, it));
         disabled.chain(self.aggregates.clone().into_iter().map(|(name, it)| ConfigEntry::Aggregate(name, it)))
     }
-}
 
-impl Ledger {
     /// The live aggregates, by name.
     pub fn aggregates(&self) -> impl Iterator<Item = (&Name, &Aggregate)> {
-        self.fleet_config.aggregates.iter().filter_map(|(name, Versioned(_, it))| Some((name, it.as_ref()?)))
+        self.aggregates.iter().filter_map(|(name, Versioned(_, it))| Some((name, it.as_ref()?)))
     }
 
     pub fn aggregate(&self, name: &str) -> Option<&Aggregate> {
-        self.fleet_config.aggregates.get(name)?.1.as_ref()
+        self.aggregates.get(name)?.1.as_ref()
     }
 
-    /// Where one of them last changed; 0 if it never has.
-    pub(super) fn aggregate_changed_at(&self, name: &str) -> Position {
-        self.fleet_config.aggregates.get(name).map_or(0, |Versioned(position, _)| *position)
+    /// Where an aggregate last changed; 0 if it never has.
+    pub fn aggregate_changed_at(&self, name: &str) -> Position {
+        self.aggregates.get(name).map_or(0, |Versioned(position, _)| *position)
     }
 
     /// Where the live aggregates last changed; 0 if they never have.
     pub fn regrouped_at(&self) -> Position {
-        self.fleet_config.regrouped_at
+        self.regrouped_at
     }
 
-    /// A new node of a disabled host is disabled too.
-    pub(super) fn add_host(&mut self, host: Host) -> HostId {
-        let versioned = self.fleet_config.disabled.get(&*lower_case(&host.name));
-        let disabled_for = versioned.and_then(|Versioned(_, reason)| reason.clone());
-        self.fleet.add_host(Host { disabled_for, ..host })
+    pub fn disabled_for(&self, host: &str) -> Option<&Name> {
+        self.disabled.get(&*lower_case(host))?.1.as_ref()
     }
 
     /// `None` enables the host.
-    pub(super) fn set_disabled(&mut self, host: &str, reason: Option<Name>) {
-        self.enact(ConfigEntry::Disabled(lower_case(host).into(), Versioned(self.position, reason)));
+    pub fn set_disabled(&mut self, host: &str, reason: Option<Name>, position: Position) {
+        supersede(&mut self.disabled, &lower_case(host).into(), Versioned(position, reason));
     }
 
     /// `None` deletes the aggregate.
-    pub(super) fn set_aggregate(&mut self, name: &Name, aggregate: Option<Aggregate>) {
-        if aggregate.is_none()
-            && self.fleet_config.aggregates.len() > self.aggregates().count() + DELETED_KEPT
-        {
-            self.fleet_config.aggregates.retain(|_, Versioned(_, aggregate)| aggregate.is_some());
+    pub fn set_aggregate(&mut self, name: &Name, aggregate: Option<Aggregate>, position: Position) {
+        if aggregate.is_none() && self.aggregates.len() > self.aggregates().count() + DELETED_KEPT {
+            self.aggregates.retain(|_, Versioned(_, aggregate)| aggregate.is_some());
         }
-        self.enact(ConfigEntry::Aggregate(name.clone(), Versioned(self.position, aggregate)));
+        self.merge(ConfigEntry::Aggregate(name.clone(), Versioned(position, aggregate)), position);
     }
 
     /// Lets the caller change an aggregate in place. One that does not exist is made.
-    pub(super) fn open_aggregate(&mut self, name: &Name) -> &mut Aggregate {
-        (self.fleet_config.regrouped_at, self.loosened_at) = (self.position, self.position);
-        let versioned = self.fleet_config.aggregates.entry(name.clone()).or_insert(Versioned(0, None));
-        versioned.0 = self.position;
+    pub fn aggregate_mut(&mut self, name: &Name, position: Position) -> &mut Aggregate {
+        self.regrouped_at = position;
+        let versioned = self.aggregates.entry(name.clone()).or_insert(Versioned(0, None));
+        versioned.0 = position;
         versioned.1.get_or_insert_default()
     }
 
-    /// Takes in a config entry, unless there is a later word on its name.
-    pub(super) fn enact(&mut self, config_entry: ConfigEntry) {
-        match config_entry {
-            ConfigEntry::Disabled(host, versioned) => {
-                let reason = versioned.1.clone();
-                if supersede(&mut self.fleet_config.disabled, &host, versioned) {
-                    for id in HostIds::from_slice(self.hosts_named(&host)) {
-                        self.fleet.host_mut(id).disabled_for = reason.clone();
-                        self.fleet.touch(id, Change::Profile);
-                    }
-                }
+    pub fn remove_from_aggregates(&mut self, host: &str, position: Position) {
+        let host = &*lower_case(host);
+        for Versioned(changed_at, aggregate) in self.aggregates.values_mut() {
+            if aggregate.as_mut().is_some_and(|aggregate| aggregate.hosts.remove(host)) {
+                (*changed_at, self.regrouped_at) = (position, position);
             }
+        }
+    }
+
+    /// Takes in an entry, unless its name has a later one.
+    pub fn merge(&mut self, entry: ConfigEntry, position: Position) {
+        match entry {
+            ConfigEntry::Disabled(host, versioned) => _ = supersede(&mut self.disabled, &host, versioned),
             ConfigEntry::Aggregate(name, versioned) => {
-                if supersede(&mut self.fleet_config.aggregates, &name, versioned) {
-                    self.fleet_config.regrouped_at = self.position;
+                if supersede(&mut self.aggregates, &name, versioned) {
+                    self.regrouped_at = position;
                 }
             }
         }
-        self.loosened_at = self.position;
     }
 }
 
-fn supersede<T>(
-    versioned_values: &mut BTreeMap<Name, Versioned<T>>,
-    name: &Name,
-    versioned: Versioned<T>,
-) -> bool {
-    let is_later = versioned_values.get(name).is_none_or(|Versioned(position, _)| *position < versioned.0);
+fn supersede<T>(entries: &mut BTreeMap<Name, Versioned<T>>, name: &Name, versioned: Versioned<T>) -> bool {
+    let is_later = entries.get(name).is_none_or(|Versioned(position, _)| *position < versioned.0);
     if is_later {
-        versioned_values.insert(name.clone(), versioned);
+        entries.insert(name.clone(), versioned);
     }
     is_later
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::host::{Claim, Guest};
-use super::leases::LeasedShare;
-use super::{Host, HostId, Ledger};
+use super::fleet::{Claim, Fleet};
+use super::fleet_config::FleetConfig;
+use super::{ClaimState, Guest, Host, HostId, Ledger, Position};
 use crate::model::{
-    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, RequestKey, Resources, Status,
-    is_default, lower_case,
+    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, Resources, Status, is_default,
+    lower_case,
 };
 
 /// Above any amount that reports lead to, and small enough that a host's sums cannot overflow.
@@ -56,19 +56,6 @@ pub struct InstanceSet {
     pub details: Option<Arc<Details>>,
 }
 
-/// By what right a guest holds its room.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ClaimState {
-    /// It is claimed, and no report has listed it yet.
-    Scheduled,
-    /// The same for the destination of a move.
-    Arriving,
-    Confirmed,
-    /// A report lists it, and zonecast did not place it.
-    Adopted,
-}
-
 /// Reads host snapshots into a ledger that follows no journal.
 #[derive(Default)]
 pub struct Restorer {
@@ -78,35 +65,46 @@ pub struct Restorer {
 
 impl Restorer {
     /// After an error, the ledger is of no use.
-    pub fn restore(&mut self, host_snapshot: HostSnapshot, ledger: &mut Ledger) -> Result<(), String> {
-        host_snapshot.check()?;
-        let platform = self.platforms.get(&host_snapshot.platform).unwrap_or(&host_snapshot.platform).clone();
-        self.platforms.insert(platform.clone());
-        ledger.restore(HostSnapshot { platform, ..host_snapshot })
+    pub fn restore(&mut self, mut snapshot: HostSnapshot, ledger: &mut Ledger) -> Result<(), String> {
+        snapshot.check()?;
+        snapshot.platform = self.platforms.get(&snapshot.platform).unwrap_or(&snapshot.platform).clone();
+        self.platforms.insert(snapshot.platform.clone());
+        ledger.position += 1;
+        ledger.loosen();
+        snapshot.restore(&mut ledger.fleet, &mut ledger.fleet_config, ledger.position)
     }
 }
 
-impl Guest {
-    pub fn claim_state(&self) -> ClaimState {
-        match self.claim {
-            None => ClaimState::Adopted,
-            Some(_) if self.confirmed => ClaimState::Confirmed,
-            Some(_) if self.is_arriving() => ClaimState::Arriving,
-            Some(_) => ClaimState::Scheduled,
+impl InstanceSet {
+    fn restore(self, host: HostId, fleet: &mut Fleet, position: Position) -> Result<(), String> {
+        let status = Status::new(self.building.then_some("building"), []);
+        let claim = Claim::without_request(0, 0, self.claim_state == ClaimState::Arriving);
+        let claim = (self.claim_state != ClaimState::Adopted).then_some(claim);
+        let confirmed = matches!(self.claim_state, ClaimState::Confirmed | ClaimState::Adopted);
+        for id in self.ids {
+            if fleet.homes(&id).contains(&host) {
+                return Err(format!("the instance {id:?} is twice on its host"));
+            }
+            if self.deleting {
+                fleet.note_deletion(host, &id, position, 0);
+            }
+            let guest = Guest::new(id, self.details.clone(), claim, confirmed);
+            fleet.add_guest(host, guest.labelled(None, status.clone()));
         }
+        Ok(())
     }
 }
 
-impl Ledger {
-    /// `aggregates` must name all the live ones that the host is in, and may name others.
-    pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
-        let host = self.host(id);
-        let groups = host.guests.iter().filter_map(Guest::group);
+impl HostSnapshot {
+    pub(super) fn of(id: HostId, aggregates: &[Name], fleet: &Fleet, config: &FleetConfig) -> Self {
+        let host = fleet.host(id);
+        let groups = host.guests().iter().filter_map(Guest::group);
         let joined = aggregates.iter().filter_map(|name| {
-            let aggregate = self.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
+            let aggregate =
+                config.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
             Some((name.clone(), aggregate.metadata.clone()))
         });
-        HostSnapshot {
+        Self {
             topic: host.topic.clone(),
             host: host.name.clone(),
             node: host.node.clone(),
@@ -119,86 +117,47 @@ impl Ledger {
             platform: host.profile.platform.clone(),
             guests: instance_sets(host),
             reserved: host.reserved().cloned(),
-            groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(group)?))).collect(),
+            groups: groups.filter_map(|group| Some((group.clone(), fleet.groups().policy(group)?))).collect(),
             aggregates: joined.collect(),
         }
     }
 
-    fn restore(&mut self, host_snapshot: HostSnapshot) -> Result<(), String> {
-        let HostSnapshot { topic, host: name, node, silent, closed, readings, profile, platform, .. } =
-            host_snapshot;
-        if self.fleet.find(&topic, &name, node.as_deref()).is_some_and(|id| self.host(id).node == node) {
-            return Err(format!("the host {name:?} is there twice"));
+    fn restore(self, fleet: &mut Fleet, config: &mut FleetConfig, position: Position) -> Result<(), String> {
+        if fleet
+            .find(&self.topic, &self.host, self.node.as_deref())
+            .is_some_and(|id| fleet.host(id).node == self.node)
+        {
+            return Err(format!("the host {:?} is there twice", self.host));
         }
-        self.position += 1;
-        for (aggregate, metadata) in host_snapshot.aggregates {
-            let aggregate = self.open_aggregate(&aggregate);
-            aggregate.hosts.insert(lower_case(&name).into());
+        for (name, metadata) in self.aggregates {
+            let aggregate = config.aggregate_mut(&name, position);
+            aggregate.hosts.insert(lower_case(&self.host).into());
             aggregate.metadata.extend(metadata);
         }
-        host_snapshot.groups.iter().for_each(|(group, policy)| self.groups.restore(group, *policy));
-        let host = self.fleet.add_host(Host {
-            node,
-            silent,
-            closed,
-            readings,
-            profile: Profile { platform, ..profile },
-            disabled_for: host_snapshot.disabled_for,
-            penalty: host_snapshot.penalty.into(),
-            leased: host_snapshot
-                .reserved
-                .map(|peak| Box::new(LeasedShare { peak, ..LeasedShare::default() })),
-            ..Host::unheard(&topic, &name)
-        });
-        host_snapshot
-            .guests
-            .into_iter()
-            .try_for_each(|instance_set| self.restore_instance_set(host, instance_set))
+        self.groups.iter().for_each(|(group, policy)| fleet.restore_group_policy(group, *policy));
+        let mut host = Host::unheard(&self.topic, &self.host);
+        (host.silent, host.closed) = (self.silent, self.closed);
+        host.node = self.node;
+        host.readings = self.readings;
+        host.profile = Profile { platform: self.platform, ..self.profile };
+        host.disabled_for = self.disabled_for;
+        host.penalty = self.penalty.into();
+        let id = fleet.add_host(host);
+        fleet.set_reserved(id, self.reserved.unwrap_or_default());
+        self.guests.into_iter().try_for_each(|set| set.restore(id, fleet, position))
     }
 
-    fn restore_instance_set(&mut self, host: HostId, instance_set: InstanceSet) -> Result<(), String> {
-        let InstanceSet { ids, claim_state, deleting, building, details } = instance_set;
-        let status = Status::new(building.then_some("building"), []);
-        let is_move = claim_state == ClaimState::Arriving;
-        let claim = Claim {
-            request: RequestKey::default(),
-            position: 0,
-            made_at: 0,
-            attempt: 1,
-            is_move,
-            is_built: false,
-        };
-        let claim = (claim_state != ClaimState::Adopted).then_some(claim);
-        for id in ids {
-            if self.fleet.homes(&id).contains(&host) {
-                return Err(format!("the instance {id:?} is twice on its host"));
-            }
-            if deleting {
-                self.note_deletion(host, &id, self.position);
-            }
-            let confirmed = matches!(claim_state, ClaimState::Confirmed | ClaimState::Adopted);
-            self.add_guest(
-                host,
-                Guest::new(id, details.clone(), claim, confirmed).labelled(None, status.clone()),
-            );
-        }
-        Ok(())
-    }
-}
-
-impl HostSnapshot {
     /// People edit host snapshots, to ask what would happen if.
     fn check(&self) -> Result<(), String> {
         let Readings { memory_mb, vcpus, disk_gb, custom, .. } = &self.readings;
         let Readings { running_vms, num_io_ops, failed_builds, disk_available_least_gb, .. } = self.readings;
         let gauges = [memory_mb, vcpus, disk_gb].into_iter().flatten().chain(custom.values());
-        let sizes =
-            self.guests.iter().filter_map(|instance_set| instance_set.details.as_ref()).flat_map(|details| {
-                let size = &details.size;
-                [size.memory_mb, size.vcpus, size.disk_gb, size.swap_gb]
-                    .into_iter()
-                    .chain(size.custom.values().copied())
-            });
+        let sizes = self.guests.iter().filter_map(|set| set.details.as_ref()).flat_map(|details| {
+            let size = &details.size;
+            [size.memory_mb, size.vcpus, size.disk_gb, size.swap_gb]
+                .into_iter()
+                .chain(size.custom.values().copied())
+        });
         let mut amounts = (gauges.flat_map(|gauge| [gauge.total, gauge.used]))
             .chain([running_vms, num_io_ops, failed_builds, disk_available_least_gb.unwrap_or(0)])
             .chain(sizes);
@@ -206,7 +165,7 @@ impl HostSnapshot {
             Err("the topic or the host is empty".into())
         } else if amounts.any(|amount| amount.unsigned_abs() > MAX_AMOUNT) {
             Err(format!("an amount is over {MAX_AMOUNT}"))
-        } else if self.guests.iter().map(|instance_set| instance_set.ids.len()).sum::<usize>() > MAX_GUESTS {
+        } else if self.guests.iter().map(|set| set.ids.len()).sum::<usize>() > MAX_GUESTS {
             Err(format!("the host has over {MAX_GUESTS} guests"))
         } else {
             Ok(())
@@ -215,21 +174,21 @@ impl HostSnapshot {
 }
 
 fn instance_sets(host: &Host) -> Vec<InstanceSet> {
-    let (mut instance_sets, mut places) = (Vec::new(), HashMap::default());
-    for guest in &host.guests {
+    let (mut sets, mut places) = (Vec::new(), HashMap::default());
+    for guest in host.guests() {
         let (claim_state, deleting) = (guest.claim_state(), host.is_deleting(guest));
         let building = guest.confirmed && guest.is_building();
         let at = *places.entry((claim_state, deleting, building, &guest.details)).or_insert_with(|| {
-            instance_sets.push(InstanceSet {
+            sets.push(InstanceSet {
                 ids: Vec::new(),
                 claim_state,
                 deleting,
                 building,
                 details: guest.details.clone(),
             });
-            instance_sets.len() - 1
+            sets.len() - 1
         });
-        instance_sets[at].ids.push(guest.id.clone());
+        sets[at].ids.push(guest.id.clone());
     }
-    instance_sets
+    sets
 }

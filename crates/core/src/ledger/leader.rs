@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Position, Tick, Verdict, WorkerId};
+use super::writers::Writers;
+use super::{Now, Position, Tick, WorkerId};
 
 /// A leader that has appended nothing for more than this many ticks may be replaced.
 const SILENT_TICKS: Tick = 3;
@@ -29,31 +30,32 @@ pub enum Lead {
     Resign,
     /// The broker has confirmed all events below this number.
     Published(u64),
-    /// It has confirmed the casts of the leases' errands at these positions.
+    /// The broker has confirmed the casts of the leases' host commands at these positions.
     Cast(Vec<Position>),
 }
 
-impl Ledger {
+impl Leadership {
     pub fn term(&self) -> Term {
-        self.leadership.term
+        self.term
     }
 
-    /// `None` while the lead is there for the taking.
-    pub fn leader(&self) -> Option<WorkerId> {
-        self.leadership.leader.filter(|&leader| self.has_heard(leader, SILENT_TICKS))
+    pub fn leader(&self, writers: &Writers, now: Now) -> Option<WorkerId> {
+        self.leader.filter(|&leader| writers.has_heard(leader, SILENT_TICKS, now))
     }
 
-    pub(super) fn lead(&mut self, term: Term, step: &Lead) -> Verdict {
+    /// Returns whether the step holds.
+    pub fn step(&mut self, term: Term, step: &Lead, writers: &Writers, now: Now) -> bool {
         match *step {
-            Lead::Take(worker) if self.leader().is_none() && term.checked_sub(1) == Some(self.term()) => {
-                self.leadership = Leadership { term, leader: Some(worker) };
+            Lead::Take(worker) => {
+                if self.leader(writers, now).is_some() || term.checked_sub(1) != Some(self.term) {
+                    return false;
+                }
+                *self = Self { term, leader: Some(worker) };
             }
-            Lead::Take(_) => return Verdict::Lost,
-            _ if term != self.term() => return Verdict::Lost,
-            Lead::Resign => self.leadership.leader = None,
-            Lead::Cast(ref host_commands) => self.leases.tick_off(host_commands),
-            Lead::Published(end) => self.unpublished.forget_below(end),
+            _ if term != self.term => return false,
+            Lead::Resign => self.leader = None,
+            Lead::Cast(_) | Lead::Published(_) => {}
         }
-        Verdict::Held
+        true
     }
 }

@@ -1,12 +1,14 @@
 //! What became of each request, so that a redelivery can repeat it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Delegated, HostId, Intent, Position, Refused, Stage};
+use super::fleet::Fleet;
+use super::{Decision, Delegated, HostId, Intent, Position, Refused, Stage, Verdict};
 use crate::model::{Name, RequestId, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
@@ -35,10 +37,10 @@ pub struct Outcome {
     pub delegated: Option<Box<Delegated>>,
     /// Where it was last given as the answer to a copy of its request, after it had ended.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) retold_at: Position,
+    retold_at: Position,
     /// How many of its claims have not ended.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) live: u32,
+    live: u32,
 }
 
 /// One instance's host within an outcome.
@@ -51,7 +53,17 @@ pub struct Slot {
     pub attempt: u32,
     /// Its cast may have been sent more than once.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) repeated: bool,
+    repeated: bool,
+}
+
+impl Slot {
+    pub(super) fn new(instance: Name, host: HostId, position: Position, attempt: u32) -> Self {
+        Self { instance, host, position, attempt, repeated: false }
+    }
+
+    pub(super) fn is_repeated(&self) -> bool {
+        self.repeated
+    }
 }
 
 impl Outcome {
@@ -96,6 +108,16 @@ impl Outcome {
         self.is_done() && !self.is_open()
     }
 
+    /// Whether it was given as an answer again after `position`.
+    pub(super) fn was_retold_after(&self, position: Position) -> bool {
+        position < self.retold_at
+    }
+
+    /// Orders two accounts of one request.
+    pub(super) fn progress(&self) -> (Position, usize, u32) {
+        (self.position, self.returned.len(), self.delegated.as_deref().map_or(0, Delegated::answers))
+    }
+
     /// Whether it has no claim here, and nothing under way in the tree.
     fn is_done(&self) -> bool {
         self.live == 0 && self.delegated.as_deref().is_none_or(Delegated::is_finished)
@@ -105,9 +127,11 @@ impl Outcome {
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
     /// Boxed, because a table's spare buckets would otherwise outweigh its contents.
-    pub(super) by_request: HashMap<RequestKey, Box<Outcome>>,
+    by_request: HashMap<RequestKey, Box<Outcome>>,
     /// Oldest first. The position tells an outcome from a later one under the same key.
-    pub(super) ended: VecDeque<(RequestKey, Position)>,
+    ended: VecDeque<(RequestKey, Position)>,
+    /// Counts of live claims have come from a snapshot or a carryover, and are not yet known to be right.
+    has_unchecked_counts: bool,
 }
 
 impl Outcomes {
@@ -119,6 +143,44 @@ impl Outcomes {
         self.by_request.get(&request).map(Box::as_ref)
     }
 
+    /// In no fixed order.
+    pub fn all(&self) -> impl Iterator<Item = &Outcome> {
+        self.by_request.values().map(Box::as_ref)
+    }
+
+    pub fn ended(&self) -> Vec<(RequestKey, Position)> {
+        self.ended.iter().copied().collect()
+    }
+
+    /// Returns `None` if an outcome names a host that the fleet lacks.
+    pub fn from_stored(
+        stored: Vec<(RequestKey, Box<Outcome>)>,
+        ended: Vec<(RequestKey, Position)>,
+        fleet: &Fleet,
+    ) -> Option<Self> {
+        let mut by_request = HashMap::default();
+        for (request, mut outcome) in stored {
+            if !outcome.hosts_mut().all(|host| fleet.has(*host)) {
+                return None;
+            }
+            for slot in &mut outcome.slots {
+                // The slot and its guest share one copy of the id, as they did before.
+                if let Some(id) = fleet.shared_id(&slot.instance) {
+                    slot.instance = id;
+                }
+            }
+            by_request.insert(request, outcome);
+        }
+        Some(Self { by_request, ended: ended.into(), has_unchecked_counts: true })
+    }
+
+    /// A request's first outcome wins. Only a decision that knew of it may follow it.
+    pub fn awaits(&self, request: RequestKey, follows: Option<Position>) -> bool {
+        self.get(request).is_none_or(|outcome| {
+            follows == Some(outcome.position) && (outcome.is_open() || outcome.has_ended())
+        })
+    }
+
     pub fn oldest_first(&self) -> Vec<(RequestKey, &Outcome)> {
         let mut all: Vec<_> =
             self.by_request.iter().map(|(&request, outcome)| (request, &**outcome)).collect();
@@ -126,12 +188,12 @@ impl Outcomes {
         all
     }
 
-    pub fn get_mut(&mut self, request: RequestKey) -> Option<&mut Outcome> {
+    fn get_mut(&mut self, request: RequestKey) -> Option<&mut Outcome> {
         self.by_request.get_mut(&request).map(Box::as_mut)
     }
 
     /// Lets `decide` write a request's outcome, starting from a blank one if the last has ended.
-    pub fn record(&mut self, request: RequestKey, decide: impl FnOnce(&mut Outcome)) {
+    fn record(&mut self, request: RequestKey, decide: impl FnOnce(&mut Outcome)) {
         let outcome = self.by_request.entry(request).or_default();
         if outcome.has_ended() {
             **outcome = Outcome::default();
@@ -142,6 +204,106 @@ impl Outcomes {
         }
     }
 
+    /// Records a decision that holds. `slots` has one for each of its placements.
+    pub fn record_decision(
+        &mut self,
+        decision: &Decision,
+        position: Position,
+        slots: impl Iterator<Item = Slot>,
+        source: Option<HostId>,
+        delegated: Option<Box<Delegated>>,
+    ) {
+        self.record(decision.request, |outcome| {
+            (outcome.position, outcome.intent) = (position, decision.intent);
+            (outcome.source, outcome.delegated) = (source, delegated);
+            outcome.request_id = decision.request_id.clone();
+            if let Some(refused) = &decision.refused {
+                outcome.refused = Some(Box::new(refused.clone()));
+            }
+            outcome.slots.extend(slots);
+            outcome.live += decision.placements.iter().filter(|new| decision.claims(new)).count() as u32;
+        });
+    }
+
+    /// Records a call that claims nothing. `lost` lists the instances that it left without a host.
+    pub fn record_call(
+        &mut self,
+        request: RequestKey,
+        position: Position,
+        refused: Option<Refused>,
+        lost: Option<Vec<(Name, HostId)>>,
+    ) {
+        self.record(request, |outcome| {
+            (outcome.position, outcome.intent) = (position, Intent::Errand);
+            outcome.refused = refused.map(Box::new);
+            if let Some(lost) = lost {
+                let slot = |(instance, host)| Slot { instance, host, position, attempt: 0, repeated: true };
+                outcome.slots = lost.into_iter().map(slot).collect();
+            }
+        });
+    }
+
+    /// Replaces an outcome with one from an earlier epoch, of whose claims `live` were restored.
+    pub fn inherit(&mut self, request: RequestKey, theirs: Outcome, live: u32) {
+        self.record(request, |outcome| {
+            *outcome = Outcome { live, ..theirs };
+            // Whether a cast was sent before the break, nobody can say now.
+            outcome.slots.iter_mut().for_each(|slot| slot.repeated = true);
+        });
+    }
+
+    /// Notes that a request's casts may be sent again.
+    pub fn repeat(&mut self, request: RequestKey) -> Verdict {
+        let Some(outcome) = self.get_mut(request) else { return Verdict::Lost };
+        outcome.slots.iter_mut().for_each(|slot| slot.repeated = true);
+        Verdict::Repeat
+    }
+
+    /// Like [`Self::repeat`], for a worker that answers a copy of the request at `position`.
+    pub fn retell(&mut self, request: RequestKey, position: Position) -> Verdict {
+        if let Some(outcome) = self.get_mut(request).filter(|outcome| outcome.has_ended()) {
+            outcome.retold_at = position;
+        }
+        self.repeat(request)
+    }
+
+    /// Moves some of a request's slots to those whose casts came back, and returns their hosts.
+    pub fn return_slots(&mut self, request: RequestKey, slots: Range<usize>) -> Vec<HostId> {
+        let outcome = self.get_mut(request).expect("the caller has found the slots");
+        let hosts = outcome.slots[slots.clone()].iter().map(|slot| slot.host).collect();
+        outcome.returned.extend(outcome.slots.drain(slots));
+        hosts
+    }
+
+    /// Lets `change` edit an outcome, if there is one. The outcome may have ended if that holds.
+    pub fn update(&mut self, request: RequestKey, change: impl FnOnce(&mut Outcome) -> Verdict) -> Verdict {
+        let verdict = self.get_mut(request).map_or(Verdict::Lost, change);
+        if verdict == Verdict::Held {
+            self.retire_if_done(request);
+        }
+        verdict
+    }
+
+    /// Notes that claims have come from outside the fold, and may be damaged.
+    pub fn distrust_counts(&mut self) {
+        self.has_unchecked_counts = true;
+    }
+
+    /// Panics if the fold has let an outcome's count of live claims differ from the guests that have them.
+    pub fn assert_invariants(&mut self, fleet: &Fleet) {
+        let mut excess: HashMap<RequestKey, i64> = HashMap::default();
+        for claim in fleet.guests().filter_map(|(_, guest)| guest.claim) {
+            *excess.entry(claim.request).or_default() -= 1;
+        }
+        for (&request, outcome) in self.by_request.iter().filter(|(_, outcome)| outcome.live > 0) {
+            *excess.entry(request).or_default() += i64::from(outcome.live);
+        }
+        // The claims of leases have the default key, and no outcome.
+        excess.retain(|request, excess| *excess != 0 && *request != RequestKey::default());
+        assert!(excess.is_empty() || self.has_unchecked_counts, "live claims are miscounted: {excess:?}");
+        self.has_unchecked_counts = !excess.is_empty();
+    }
+
     pub fn claim_ended(&mut self, request: RequestKey) {
         let Some(outcome) = self.get_mut(request).filter(|outcome| outcome.live > 0) else { return };
         outcome.live -= 1;
@@ -149,7 +311,7 @@ impl Outcomes {
     }
 
     /// Puts an outcome that has just changed in line to be dropped, if that was its end.
-    pub fn retire_if_done(&mut self, request: RequestKey) {
+    fn retire_if_done(&mut self, request: RequestKey) {
         let Some(outcome) = self.get(request).filter(|outcome| outcome.is_done()) else { return };
         let position = outcome.position;
         // However large it is, it must not push out itself, or all that its worker has yet to answer.

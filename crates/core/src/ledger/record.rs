@@ -163,6 +163,13 @@ pub struct Decision {
     pub unplaced: Vec<Name>,
 }
 
+impl Decision {
+    /// Whether one of its placements takes new room.
+    pub(super) fn claims(&self, placement: &Placement) -> bool {
+        self.intent.claims() && !placement.present
+    }
+}
+
 /// What a decision's placements are for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

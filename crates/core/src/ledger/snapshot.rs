@@ -1,7 +1,6 @@
 //! A whole ledger as bytes, so that the journal before it can be dropped. This is a stored format:
 //! one line of JSON, the [`Header`], and then an LZ4 frame of JSON with a checksum.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::io::{BufReader, BufWriter};
 use std::sync::Arc;
@@ -11,13 +10,15 @@ use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 
 use super::build_failures::BuildFailures;
-use super::delegations::Tree;
+use super::fleet::Claim;
 use super::fleet_config::FleetConfig;
-use super::host::{Claim, Guest};
 use super::leader::Leadership;
 use super::leases::Leases;
+use super::outcomes::Outcomes;
 use super::redeliveries::{Redeliveries, RedeliveryCount};
-use super::{FORMAT, Host, HostId, Ledger, Outcome, Position, Rules, Tick, Unpublished, WorkerId, Writer};
+use super::tree::Tree;
+use super::writers::Writers;
+use super::{FORMAT, Guest, Host, Ledger, Outcome, Position, Rules, Tick, Unpublished};
 use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
@@ -53,7 +54,7 @@ struct Stored<H, O, U, L> {
     digest: u64,
     #[serde(rename = "mended_at")]
     recovered_at: Tick,
-    writers: BTreeMap<WorkerId, Writer>,
+    writers: Writers,
     platforms: Vec<Arc<Platform>>,
     details: Vec<Arc<Details>>,
     bookings: Vec<Booking>,
@@ -117,7 +118,7 @@ impl Ledger {
         let (mut platforms, mut details, mut bookings) = (Table::new(), Table::new(), Table::new());
         let mut hosts = Vec::with_capacity(self.hosts().len());
         for host in self.hosts() {
-            let guests = host.guests.iter().map(|guest| {
+            let guests = host.guests().iter().map(|guest| {
                 let described = guest.details.as_ref().map(|described| details.place(described));
                 let booked = guest.booking.as_ref().map(|booking| bookings.place(booking));
                 (guest.id.clone(), described, guest.claim, guest.confirmed, booked, guest.status.clone())
@@ -136,17 +137,12 @@ impl Ledger {
             bookings: bookings.values,
             hosts,
             fleet_config: self.fleet_config.clone(),
-            groups: self.groups.policies(),
+            groups: self.fleet.groups().policies(),
             outcomes: self.outcomes.oldest_first(),
-            ended: self.outcomes.ended.iter().copied().collect(),
+            ended: self.outcomes.ended(),
             build_failures: self.build_failures.clone(),
             tree: self.tree.clone(),
-            redeliveries: self
-                .redeliveries
-                .0
-                .iter()
-                .map(|(&body, &redelivery_count)| (body, redelivery_count))
-                .collect(),
+            redeliveries: self.redeliveries.to_stored(),
             leadership: self.leadership,
             unpublished: &self.unpublished,
             leases: &self.leases,
@@ -164,8 +160,7 @@ impl Ledger {
         }
         let Stored { rules, loosened_at, tick, digest, recovered_at, writers, build_failures, tree, .. } =
             stored;
-        let (position, redeliveries) =
-            (header.position, Redeliveries(stored.redeliveries.into_iter().collect()));
+        let (position, redeliveries) = (header.position, Redeliveries::from_stored(stored.redeliveries));
         let mut ledger = Self {
             rules,
             position,
@@ -187,8 +182,8 @@ impl Ledger {
         let dangling = || damaged("it refers to something that it does not hold");
         for (mut host, platform, guests) in stored.hosts {
             host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
-            host.guests.reserve_exact(guests.len());
             let host = ledger.fleet.add_host(host);
+            ledger.fleet.reserve_guests(host, guests.len());
             for (id, details, claim, confirmed, booking, status) in guests {
                 if ledger.fleet.homes(&id).contains(&host) {
                     return Err(damaged("it has an instance twice on one host"));
@@ -196,32 +191,20 @@ impl Ledger {
                 let details = details.map(|place| stored.details.get(place).cloned().ok_or_else(dangling));
                 let booking = booking.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
                 let guest = Guest::new(id, details.transpose()?, claim, confirmed);
-                ledger.add_guest(host, guest.labelled(booking.transpose()?, status));
+                ledger.fleet.add_guest(host, guest.labelled(booking.transpose()?, status));
             }
         }
-        let hosts = ledger.hosts().len();
-        let is_known = |host: HostId| host.index() < hosts;
-        for (request, mut outcome) in stored.outcomes {
-            if !outcome.hosts_mut().all(|host| is_known(*host)) {
-                return Err(dangling());
-            }
-            for slot in &mut outcome.slots {
-                // One copy of the id serves both, as it did before.
-                if let Some(id) = ledger.fleet.shared_id(&slot.instance) {
-                    slot.instance = id;
-                }
-            }
-            ledger.outcomes.by_request.insert(request, outcome);
+        ledger.outcomes =
+            Outcomes::from_stored(stored.outcomes, stored.ended, &ledger.fleet).ok_or_else(dangling)?;
+        stored.groups.iter().for_each(|(id, policy)| ledger.fleet.restore_group_policy(id, *policy));
+        if !ledger.build_failures.hosts().all(|host| ledger.fleet.has(host))
+            || !ledger.leases.index(&mut ledger.fleet)
+        {
+            return Err(dangling());
         }
-        ledger.outcomes.ended = stored.ended.into();
-        stored.groups.iter().for_each(|(id, policy)| ledger.groups.restore(id, *policy));
-        if ledger.build_failures.hosts().all(is_known) && ledger.index_leases() {
-            // A planner indexes a loaded ledger afresh.
-            ledger.take_changes().for_each(drop);
-            Ok(ledger)
-        } else {
-            Err(dangling())
-        }
+        // A planner indexes a loaded ledger afresh.
+        ledger.take_changes().for_each(drop);
+        Ok(ledger)
     }
 }
 

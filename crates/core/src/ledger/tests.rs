@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use super::fit::Condition;
 use super::*;
-use crate::model::{Details, Gauge, Group, Listed, NodeReport, Readings, Report, Resource, Resources, Tried};
+use crate::model::{
+    Details, Gauge, Group, Listed, NodeReport, Readings, Report, RequestKey, Resource, Resources, Tried,
+};
 
 const TOTAL_MB: i64 = 8192;
 
@@ -409,8 +411,25 @@ fn usage_that_is_kept_in_step_equals_a_fresh_count() {
                 ledger.hear(host, NodeReport { instances: Some(listed), ..node(0, None) });
             }
         }
-        assert_eq!(*ledger.usage_by_project(), ledger.count_projects(), "step {step}");
+        ledger.assert_invariants();
         most = most.max(ledger.usage("p").instances);
     }
     assert!(most > 1);
+}
+
+#[test]
+#[should_panic = "live claims are miscounted"]
+fn a_claim_that_ends_behind_its_outcomes_back_trips_an_invariant() {
+    let mut ledger = Ledger::with_hosts(&["h"]);
+    ledger.claim("a", "h", 1);
+    ledger.trial().take_out(HostId::from_index(0));
+    ledger.assert_invariants();
+}
+
+#[test]
+fn a_snapshot_with_wrong_counts_trips_no_invariant() {
+    let mut ledger = Ledger::with_hosts(&["h"]);
+    ledger.claim("a", "h", 1);
+    ledger.trial().take_out(HostId::from_index(0));
+    Ledger::load(&ledger.snapshot(Anchor::default())).unwrap().wait(2);
 }

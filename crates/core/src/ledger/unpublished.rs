@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Carryover, Event};
+use super::{Carryover, Event, Position, ZoneId};
+use crate::model::RequestKey;
 
 /// Past this many, the oldest is dropped.
 const MAX_UNPUBLISHED: usize = 100_000;
@@ -44,7 +45,16 @@ impl Unpublished {
         (first..self.end()).zip(self.waiting.range((first - self.start) as usize..))
     }
 
-    pub(super) fn push(&mut self, event: Event) {
+    /// Gives a new event its id and position, and queues it.
+    pub(super) fn add(&mut self, event: Event, zone: ZoneId, position: Position) {
+        // Positions alone would repeat in another zone, and in a journal that was lost and begun anew.
+        let place = [zone, position, self.end()].map(u64::to_le_bytes);
+        let subject = event.instance.as_ref().unwrap_or(&event.host);
+        let seed = [place.as_flattened(), event.kind.name().as_bytes(), subject.as_bytes()].concat();
+        self.push(Event { id: RequestKey::of(&seed), position, ..event });
+    }
+
+    fn push(&mut self, event: Event) {
         if self.waiting.len() >= MAX_UNPUBLISHED {
             self.forget_below(self.start.saturating_add(1));
             self.dropped = self.dropped.saturating_add(1);
@@ -67,7 +77,7 @@ impl Unpublished {
         starts.map(|at| Carryover::Events(self.waiting.range(at..).take(PER_CARRYOVER).cloned().collect()))
     }
 
-    /// Every survivor bequeaths much the same, and one copy is enough.
+    /// Every survivor carries over much the same events, and one copy is enough.
     pub(super) fn inherit(&mut self, events: &[Event]) {
         let mut new: HashSet<_> = events.iter().map(|event| event.id).collect();
         self.waiting.iter().for_each(|known| _ = new.remove(&known.id));

@@ -1,11 +1,7 @@
-//! A ledger with a draft laid over it, and the sums that both the fit check and the rules read.
+//! A ledger with a draft laid over it.
 
-use std::sync::Arc;
-
-use super::draft::{Draft, Drafted};
-use super::host::Guest;
-use super::{Host, HostId, Ledger, Peers, Rules};
-use crate::model::{Details, Gauge, Group, Name, Resource, Resources, Tried};
+use super::{Draft, Guest, HostId, HostView, Ledger, Peers, Usage};
+use crate::model::{COMPUTE, Details, Group, Name, Tried};
 
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a> {
@@ -15,14 +11,12 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn host(&self, id: HostId) -> HostView<'a> {
-        let (host, rules) = (self.ledger.host(id), &self.ledger.rules);
-        HostView { id, host, drafted: self.draft.hosts.get(&id), rules, shared_disk: false }
+        HostView::new(id, self.ledger.host(id), &self.ledger.rules, self.draft)
     }
 
     /// The hosts on which an instance holds room.
     pub fn homes(&self, instance: &str) -> impl Iterator<Item = HostId> + use<'a> {
-        let drafted = self.draft.homes.get(instance).map_or(&[][..], |ids| ids);
-        self.ledger.fleet.homes(instance).iter().chain(drafted).copied()
+        self.ledger.fleet.homes(instance).iter().chain(self.draft.homes(instance)).copied()
     }
 
     /// Where an instance lives, leaving out hosts that have failed it. During a move that is the
@@ -43,9 +37,9 @@ impl<'a> View<'a> {
 
     /// Counts those that were placed or booked in the group, and those that the request says are in it.
     pub fn peers(&self, group: &Group) -> Peers {
-        let mut peers = self.ledger.groups.peers(&group.id).cloned().unwrap_or_default();
+        let mut peers = self.ledger.fleet.groups().peers(&group.id).cloned().unwrap_or_default();
         for later in
-            [self.draft.groups.peers(&group.id), self.ledger.leases.booked(&group.id)].into_iter().flatten()
+            [self.draft.peers(&group.id), self.ledger.leases.planned_members(&group.id)].into_iter().flatten()
         {
             peers.add_all(later);
         }
@@ -59,162 +53,23 @@ impl<'a> View<'a> {
         }
         peers
     }
-}
 
-/// One host, with all that is claimed and drafted on it.
-#[derive(Debug, Clone, Copy)]
-pub struct HostView<'a> {
-    pub id: HostId,
-    pub host: &'a Host,
-    pub rules: &'a Rules,
-    drafted: Option<&'a Drafted>,
-    shared_disk: bool,
-}
-
-impl<'a> HostView<'a> {
-    /// With `shared`, the host's disk is not its own, so claims neither need nor lessen it.
-    pub fn sharing_disk(self, shared: bool) -> Self {
-        Self { shared_disk: shared, ..self }
+    /// What a project would use if every draft held.
+    pub fn usage(&self, project: &str) -> Usage {
+        let growths = self.drafted_for(project).map(|(_, id, details)| self.ledger.growth(id, details));
+        growths.fold(self.ledger.usage(project), Usage::plus)
     }
 
-    /// The figures of a resource that claims must fit in.
-    pub fn enforced(&self, resource: &Resource) -> Option<Gauge> {
-        self.gauge(resource).filter(|_| !(self.shared_disk && *resource == Resource::Disk))
+    /// How many of a project's instances each compute host has.
+    pub fn hosts_of_project(&self, project: &Name) -> Peers {
+        let mut hosts = self.ledger.fleet.hosts_of_project(project).cloned().unwrap_or_default();
+        self.drafted_for(project).for_each(|(host, ..)| hosts.add(host, 1));
+        hosts
     }
 
-    /// The reported figures. A host has none of a custom resource that it does not report, while
-    /// RAM, CPUs and disk that it does not report are not enforced.
-    pub fn gauge(&self, resource: &Resource) -> Option<Gauge> {
-        let gauge = self.host.readings.gauge(resource).copied();
-        gauge.or_else(|| matches!(resource, Resource::Custom(_)).then(Gauge::default))
+    fn drafted_for(&self, project: &str) -> impl Iterator<Item = (HostId, &Name, &Details)> {
+        self.draft.guests().filter(move |&(host, _, details)| {
+            details.project.as_deref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE
+        })
     }
-
-    pub fn allocation_ratio(&self, resource: &Resource) -> f64 {
-        let reported = self.gauge(resource).and_then(|gauge| gauge.ratio);
-        reported.unwrap_or_else(|| self.rules.allocation_ratio(resource))
-    }
-
-    /// How much may be in use at once.
-    pub fn limit(&self, resource: &Resource) -> Option<i64> {
-        self.limit_at(resource, self.allocation_ratio(resource))
-    }
-
-    /// The same under another allocation ratio.
-    pub fn limit_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
-        Some(scaled(self.enforced(resource)?.total, ratio))
-    }
-
-    /// What is in use apart from leases.
-    pub fn used_without_end(&self, resource: &Resource) -> i64 {
-        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_plain_use(reported, |size| size.amount(resource))
-    }
-
-    /// What [`Self::used`] counts only because leases will need it later.
-    pub fn kept_for_leases(&self, resource: &Resource) -> i64 {
-        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.used(resource) - self.in_use_now(reported, |size| size.amount(resource))
-    }
-
-    pub fn used(&self, resource: &Resource) -> i64 {
-        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_use(reported, |size| size.amount(resource))
-    }
-
-    /// The most that one more instance can have. No ratio lets it exceed the physical total.
-    pub fn room(&self, resource: &Resource) -> Option<i64> {
-        self.room_at(resource, self.allocation_ratio(resource))
-    }
-
-    /// The same under another allocation ratio.
-    pub fn room_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
-        let total = self.enforced(resource)?.total;
-        Some(total.min(scaled(total, ratio) - self.used(resource)))
-    }
-
-    /// Free disk as Nova weighs it: without ratio or swap, and allowing for thin disks to grow.
-    pub fn free_disk_gb(&self) -> i64 {
-        let Some(gauge) = self.host.readings.disk_gb else { return 0 };
-        let local_gb = |size: &Resources| if self.shared_disk { 0 } else { size.disk_gb };
-        let free_gb = gauge.total - self.in_use(gauge.used, local_gb);
-        let least_gb = self.host.readings.disk_available_least_gb;
-        least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(local_gb)))
-    }
-
-    /// A host has at least the guests that it lists, whatever figure it gives.
-    pub fn num_instances(&self) -> i64 {
-        let listed = self.host.guests.len() as i64 - self.host.unconfirmed.count;
-        self.host.readings.running_vms.max(listed) + self.num_unlisted()
-    }
-
-    /// The same without the guests of which a report gives only the id.
-    pub(super) fn num_sized_instances(&self) -> i64 {
-        self.host.readings.running_vms.max(self.host.confirmed.count) + self.num_unlisted()
-    }
-
-    /// A claim counts as a build under way until a report lists it.
-    pub fn num_io_ops(&self) -> i64 {
-        let drafted = self.drafted.map_or(0, |drafted| drafted.building);
-        self.host.readings.num_io_ops + self.host.unconfirmed.count + drafted
-    }
-
-    pub fn has(&self, instance: &str) -> bool {
-        self.host.guest(instance).is_some() || self.drafted_guests().iter().any(|(id, _)| **id == *instance)
-    }
-
-    pub fn details_of(&self, instance: &str) -> Option<&'a Details> {
-        match self.host.guest(instance) {
-            Some(guest) => guest.details.as_deref(),
-            None => {
-                self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details)
-            }
-        }
-    }
-
-    /// The details of each instance that is here or on its way, where they are known.
-    pub fn all_details(&self) -> impl Iterator<Item = Option<&'a Details>> + use<'a> {
-        let drafted = self.drafted_guests().iter().map(|(_, details)| Some(&**details));
-        self.host.guests().iter().map(|guest| guest.details.as_deref()).chain(drafted)
-    }
-
-    fn drafted_guests(&self) -> &'a [(Name, Arc<Details>)] {
-        self.drafted.map_or(&[], |drafted| &drafted.guests)
-    }
-
-    /// The most that is in use now or, with what leases have reserved, at any later time.
-    fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
-        let now = self.in_use_now(reported, &amount);
-        let Some(leased) = &self.host.leased else { return now };
-        if super::sabotage::Sabotage::ReservedRoom.is_on() {
-            return now;
-        }
-        now.max(self.in_plain_use(reported, &amount) + amount(&leased.peak))
-    }
-
-    fn in_plain_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
-        let Some(leased) = &self.host.leased else { return self.in_use_now(reported, amount) };
-        self.in_use_now(reported + amount(&leased.asleep), &amount)
-            - amount(&leased.confirmed)
-            - amount(&leased.unconfirmed)
-    }
-
-    /// A report may predate a claim, and may understate an idle guest, so neither frees anything.
-    fn in_use_now(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
-        reported.max(amount(&self.host.confirmed.size)) + self.unlisted(amount)
-    }
-
-    fn unlisted(&self, amount: impl Fn(&Resources) -> i64) -> i64 {
-        amount(&self.host.unconfirmed.size) + self.drafted.map_or(0, |drafted| amount(&drafted.load.size))
-    }
-
-    fn num_unlisted(&self) -> i64 {
-        self.host.unconfirmed.count + self.drafted.map_or(0, |drafted| drafted.load.count)
-    }
-}
-
-/// One IEEE multiplication rounds alike on every platform, so a verdict may rest on it.
-fn scaled(total: i64, ratio: f64) -> i64 {
-    /// Far above any real amount, yet exact as a float and safe to add to.
-    const CEILING: i64 = 1 << 52;
-    ((total as f64 * ratio) as i64).clamp(-CEILING, CEILING)
 }

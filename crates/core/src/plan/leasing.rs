@@ -6,7 +6,7 @@
 use super::ClusterView;
 use super::tally::Tally;
 use super::turn::Turn;
-use crate::ledger::fit::{Condition, STANDARD};
+use crate::ledger::fit::{Bound, Condition, Dimension, STANDARD};
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
@@ -53,12 +53,8 @@ impl ClusterView<'_> {
         let (turn, host) = (Turn::new(self, &request, "", &[], None), self.host(id));
         let (conditions, spared) = (turn.conditions(&host), self.ledger().held_in_grace(id));
         let leasable = |resource: &Resource| {
-            let tighter = conditions.iter().filter_map(|condition| match condition {
-                Condition::Ratio(of, ratio) if of == resource => host.view.limit_at(resource, *ratio),
-                Condition::GrownDisk { ratio, .. } if *resource == Resource::Disk => {
-                    host.view.limit_at(resource, *ratio)
-                }
-                Condition::UseAtMost(of, limit) if of == resource => Some(*limit),
+            let tighter = conditions.iter().filter_map(|condition| match condition.bound(&host.view) {
+                Bound::Load(limit) => limit.limit_of(resource),
                 _ => None,
             });
             let limit = tighter.chain(host.limit(resource)).min()?;
@@ -129,9 +125,8 @@ impl ClusterView<'_> {
 
 /// A group's condition is the same on every host, so any will do.
 fn group_rule(turn: &Turn, host: &Host) -> Option<GroupRule> {
-    turn.rules().find_map(|(_, rule)| match rule.filter.condition(host, &turn.instance)? {
-        Condition::WithPeers => Some(GroupRule::Together),
-        Condition::PeersBelow(limit) => Some(GroupRule::Apart(limit)),
+    turn.rules().find_map(|(_, rule)| match rule.filter.condition(host, &turn.instance)?.bound(&host.view) {
+        Bound::Group(rule) => Some(rule),
         _ => None,
     })
 }
@@ -164,23 +159,15 @@ fn allowance(
     peers: &Peers,
     now: Result<(), Refusal>,
 ) -> Result<i64, Refusal> {
-    let left = |count: i64, cause| if count > 0 { Ok(count) } else { Err(Refusal::because(cause)) };
-    let here = peers.on(host.view.id);
-    match condition {
-        Condition::PeersBelow(limit) => {
-            left(i64::from(*limit) - here, "at their limit of members of the anti-affinity group")
+    match condition.bound(&host.view) {
+        Bound::Group(rule) => rule.room(peers, host.view.id),
+        Bound::Load(mut limit) if limit.dimension == Dimension::Instances => {
+            limit.used -= host.view.host.leased_guests().count() as i64;
+            limit.check(1).map(|()| limit.room())
         }
-        Condition::WithPeers if peers.is_empty() || here > 0 => Ok(i64::MAX),
-        Condition::WithPeers => Err(Refusal::because("apart from the affinity group")),
-        Condition::InstancesBelow(limit) | Condition::SizedInstancesBelow(limit) => {
-            let leased = host.view.host.guests().iter().filter(|guest| guest.lease_id().is_some()).count();
-            left(limit - (host.num_instances() - leased as i64), "at their limit of instances")
-        }
-        Condition::Apart | Condition::Alike | Condition::Given(_) => now.map(|()| i64::MAX),
-        Condition::ExactlyFree(..) => now.map(|()| 1),
-        Condition::IoOpsBelow(_)
-        | Condition::Ratio(..)
-        | Condition::UseAtMost(..)
-        | Condition::GrownDisk { .. } => Ok(i64::MAX),
+        // Resources are the calendar's affair, and I/O operations will be over by then.
+        Bound::Load(_) | Bound::Nothing => Ok(i64::MAX),
+        Bound::Neighbours => now.map(|()| i64::MAX),
+        Bound::ExactlyFree(..) => now.map(|()| 1),
     }
 }

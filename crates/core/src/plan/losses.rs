@@ -33,7 +33,7 @@ impl Sandbox {
         let (mut taken_out, mut homeless) = (Vec::new(), Vec::new());
         for &id in hosts {
             let guests = self.sized_guests(id);
-            taken_out.push((id, self.ledger.take_out(id)));
+            taken_out.push((id, self.ledger.trial().take_out(id)));
             // One that is moving may still have its other end.
             homeless.extend(guests.into_iter().filter(|(id, _)| self.view().view.homes(id).next().is_none()));
         }
@@ -55,7 +55,7 @@ impl Sandbox {
             plans.push(plan);
         }
         plans.iter().for_each(|plan| self.release(plan));
-        taken_out.into_iter().for_each(|(id, host)| self.ledger.put_back(id, host));
+        taken_out.into_iter().for_each(|(id, host)| self.ledger.trial().put_back(id, host));
         loss
     }
 

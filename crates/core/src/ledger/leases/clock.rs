@@ -4,7 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Ledger, Position, Tick, Verdict, WorkerId};
+use super::Leases;
+use crate::ledger::{Now, Position, Tick, Verdict, WorkerId};
 use crate::model::Name;
 use crate::model::lease::{MAX_SECONDS, Seconds};
 
@@ -86,56 +87,54 @@ impl TimeAt {
     }
 }
 
-impl Ledger {
-    /// The time of day, were it not for outages. Until an epoch's is set, its leases show how late it is at least.
-    pub fn zone_time(&self) -> Option<Seconds> {
-        match self.leases.clock.base {
-            Some(base) => Some(base.at(self.tick)),
-            None => self.leases.depend_on_time().then(|| self.leases.calendar.now()),
+impl Leases {
+    pub(in crate::ledger) fn zone_time(&self, tick: Tick) -> Option<Seconds> {
+        match self.clock.base {
+            Some(base) => Some(base.at(tick)),
+            None => self.depend_on_time().then(|| self.calendar.now()),
         }
     }
 
-    /// Whether a clock that shows this time may be believed.
-    pub fn is_in_step(&self, time: Seconds) -> bool {
-        self.zone_time().is_none_or(|zone| (time - zone).abs() <= TOLERANCE_S)
+    pub(in crate::ledger) fn is_in_step(&self, time: Seconds, tick: Tick) -> bool {
+        self.zone_time(tick).is_none_or(|zone| (time - zone).abs() <= TOLERANCE_S)
     }
 
-    pub(in crate::ledger) fn apply_clock(&mut self, op: &ClockOp) -> Verdict {
+    pub(in crate::ledger) fn apply_clock(&mut self, op: &ClockOp, now: Now) -> Verdict {
         let is_sound = |census: &ClockCensus| {
             census.out_of_step.iter().all(|(_, ahead_s)| (-MAX_SECONDS..=MAX_SECONDS).contains(ahead_s))
         };
         match op {
             ClockOp::Reading { .. } => {}
-            ClockOp::Adjust(to) if to.is_sound() && self.is_in_step(to.at(self.tick)) => {
-                self.leases.clock.base = Some(*to);
+            ClockOp::Adjust(to) if to.is_sound() && self.is_in_step(to.at(now.tick), now.tick) => {
+                self.clock.base = Some(*to);
             }
             ClockOp::Set { after, to, census }
-                if *after == self.leases.clock.polled_at && to.is_sound() && is_sound(census) =>
+                if *after == self.clock.polled_at && to.is_sound() && is_sound(census) =>
             {
-                self.set_clock(*to, census);
+                self.set_clock(*to, census, now);
             }
             ClockOp::Adjust(_) | ClockOp::Set { .. } => return Verdict::Lost,
         }
         Verdict::Held
     }
 
-    fn set_clock(&mut self, base: TimeAt, census: &ClockCensus) {
-        let to = base.at(self.tick);
-        let from = self.zone_time().unwrap_or(to);
-        let (jump_s, leases) = (to - from, &mut self.leases);
-        let clock = &mut leases.clock;
-        (clock.base, clock.polled_at, clock.census) = (Some(base), self.position, census.clone());
+    fn set_clock(&mut self, base: TimeAt, census: &ClockCensus, now: Now) {
+        let to = base.at(now.tick);
+        let from = self.zone_time(now.tick).unwrap_or(to);
+        let jump_s = to - from;
+        let clock = &mut self.clock;
+        (clock.base, clock.polled_at, clock.census) = (Some(base), now.position, census.clone());
         clock.was_confirmed |= census.is_confirmed();
         clock.unconfirmed_s = if census.is_confirmed() { 0 } else { (clock.unconfirmed_s + jump_s).max(0) };
         if jump_s > LONG_JUMP_S {
-            (clock.skipped, clock.skipped_at) = (Some((from, to)), self.tick);
+            (clock.skipped, clock.skipped_at) = (Some((from, to)), now.tick);
         } else if jump_s < -TOLERANCE_S {
             clock.skipped = clock.skipped.map(|(start, end)| (start, end.min(to)));
             clock.rewound_s = -jump_s;
         }
         // A revision that was planned by the old time must not land after this.
-        if jump_s.abs() > TOLERANCE_S && !leases.calendar.is_empty() {
-            leases.revised_at = self.position;
+        if jump_s.abs() > TOLERANCE_S && !self.calendar.is_empty() {
+            self.revised_at = now.position;
         }
     }
 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Revision, host_id};
+use super::{Leases, Revision, host_id};
+use crate::ledger::Peers;
 use crate::ledger::calendar::{Calendar, Lease};
-use crate::ledger::{Ledger, Peers};
+use crate::ledger::fleet::Fleet;
 use crate::model::Name;
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 
@@ -76,14 +77,14 @@ impl Lease {
     }
 }
 
-impl Ledger {
+impl Leases {
     /// Whether the plans that a revision brings keep the rules that it names. Only what a plan gains is
     /// judged, so that a conflict which the calendar has already does not stop every later change.
-    pub(super) fn keeps_group_rules(&self, revision: &Revision) -> bool {
+    pub(super) fn keeps_group_rules(&self, revision: &Revision, fleet: &Fleet) -> bool {
         let Some(changes) = &revision.changes else { return true };
-        let calendar = &self.leases.calendar;
+        let calendar = &self.calendar;
         revision.group_rules.iter().all(|(group, rule)| {
-            let (numbers, plain) = (self.lease_numbers(group, revision), self.plain_peers(group));
+            let (numbers, plain) = (self.lease_numbers(group, revision), fleet.plain_peers(group));
             let changed: Vec<_> = changes.leases().filter(|(number, _)| numbers.contains(number)).collect();
             let new_plan = |number: LeaseId| match changed.iter().find(|(it, _)| *it == number) {
                 Some((_, plan)) => *plan,
@@ -101,10 +102,10 @@ impl Ledger {
     fn lease_numbers(&self, group: &Name, revision: &Revision) -> BTreeSet<LeaseId> {
         let signed = revision.signed.as_ref().map(|(spec, _)| spec);
         let is_member = |id: &Name| {
-            let spec = signed.filter(|it| it.id == *id).or(self.leases.get(id).map(|it| &it.spec));
+            let spec = signed.filter(|it| it.id == *id).or(self.get(id).map(|it| &it.spec));
             spec.and_then(|it| it.request.group.as_ref()).is_some_and(|it| it.id == *group)
         };
-        let known = self.leases.live().map(|(id, lease_record)| (id, &lease_record.status));
+        let known = self.live().map(|(id, lease_record)| (id, &lease_record.status));
         let revised = revision.statuses.iter().map(|(id, status)| (id, status));
         known.chain(revised).filter(|(id, _)| is_member(id)).map(|(_, status)| status.number).collect()
     }

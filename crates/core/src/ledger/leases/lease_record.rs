@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{HostId, Tick, Usage};
+use crate::ledger::fleet::Claim;
+use crate::ledger::{Guest, HostId, Tick, Usage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
 use crate::model::{Details, Name, Request, RequestId, is_default};
 
@@ -110,6 +111,10 @@ impl LeaseRecord {
     pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
         self.status.hosts_mut().chain(&mut self.unbuilt_on)
     }
+
+    pub(super) fn has_instance(&self, instance: &str) -> bool {
+        self.status.instances.iter().any(|own| **own == *instance)
+    }
 }
 
 impl LeaseStatus {
@@ -125,7 +130,7 @@ impl LeaseStatus {
 }
 
 impl LeaseSpec {
-    /// Those of each of its instances.
+    /// The details of each of its instances.
     pub fn details(&self) -> Details {
         Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
     }
@@ -133,6 +138,11 @@ impl LeaseSpec {
     pub fn usage(&self) -> Option<(&Name, Usage)> {
         let Request { project_id, size, instances, .. } = &self.request;
         Some((project_id.as_ref()?, Usage::of_many(size, instances.len())))
+    }
+
+    pub(in crate::ledger) fn guest(&self, id: Name, claim: Option<Claim>) -> Guest {
+        Guest::new(id, Some(Arc::new(self.details())), claim, false)
+            .labelled(self.request.booking.clone(), None)
     }
 }
 

@@ -4,8 +4,8 @@ mod carried_leases;
 mod clock;
 mod groups;
 mod lease_record;
+mod reserved;
 mod revision;
-mod share;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,15 +15,14 @@ pub use carried_leases::CarriedLeases;
 pub use clock::{ClockCensus, ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness, ZoneClock};
 pub use groups::{GroupRule, Members, count_on};
 pub use lease_record::{Grace, HostAction, HostCommand, Launch, LeaseRecord, LeaseSpec, LeaseStatus};
+pub use reserved::{amounts, host_id, host_number, type_name};
 pub use revision::{LeaseEvent, Receipt, Revision};
-pub(super) use share::LeasedShare;
-pub use share::{amounts, host_id, host_number, type_name};
 
-use super::calendar::{Calendar, Lease, Mark, Stage};
-use super::groups::Groups;
-use super::{Guest, Host, HostId, Ledger, Peers, Position, Usage};
+use super::calendar::{Calendar, Lease, Stage};
+use super::fleet::{Fleet, Groups};
+use super::{HostId, Peers, Position, Usages};
+use crate::model::Name;
 use crate::model::lease::LeaseId;
-use crate::model::{Group, Name};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Leases {
@@ -41,13 +40,15 @@ pub struct Leases {
     ids: BTreeMap<LeaseId, Name>,
     /// The members of server groups that are planned, and are no guests yet.
     #[serde(skip)]
-    booked: Groups,
-    /// What each lease adds to `booked`.
+    planned_members: Groups,
+    /// What each lease adds to `planned_members`.
     #[serde(skip)]
-    seats: BTreeMap<Name, Peers>,
+    members_by_lease: BTreeMap<Name, Peers>,
     /// The hosts on which anything is reserved.
     #[serde(skip)]
     reserved: BTreeSet<HostId>,
+    #[serde(skip)]
+    usages: Usages,
 }
 
 impl Leases {
@@ -96,156 +97,97 @@ impl Leases {
         &self.host_commands
     }
 
-    pub(super) fn booked(&self, group: &str) -> Option<&Peers> {
-        self.booked.peers(group)
+    pub(super) fn planned_members(&self, group: &str) -> Option<&Peers> {
+        self.planned_members.peers(group)
     }
 
-    pub(super) fn tick_off(&mut self, host_commands: &[Position]) {
+    pub(super) fn forget_commands(&mut self, host_commands: &[Position]) {
         host_commands.iter().for_each(|position| _ = self.host_commands.remove(position));
     }
-}
 
-impl Host {
-    /// Whether no run of a lease may be planned on it.
-    pub fn is_unfit_for_leases(&self) -> bool {
-        self.silent || self.is_disabled() || self.profile.forced_down
-    }
-}
-
-impl Ledger {
-    pub fn leases(&self) -> &Leases {
-        &self.leases
+    pub(super) fn usages(&self) -> &Usages {
+        &self.usages
     }
 
-    /// Lends the calendar out to plan on, and rolls back whatever `work` changes.
-    /// The ledger that `work` sees has an empty calendar meanwhile.
-    pub fn with_trial_calendar<T>(&mut self, work: impl FnOnce(&Ledger, &mut Calendar, &Mark) -> T) -> T {
-        let mut calendar = std::mem::take(&mut self.leases.calendar);
-        let mark = calendar.mark();
-        let result = work(self, &mut calendar, &mark);
-        calendar.roll_back(mark);
-        self.leases.calendar = calendar;
-        result
+    pub(super) fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
+        self.reserved.iter().copied()
     }
 
-    pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
-        self.leases.reserved.iter().copied()
+    pub(super) fn swap_calendar(&mut self, calendar: Calendar) -> Calendar {
+        std::mem::replace(&mut self.calendar, calendar)
     }
 
-    /// The lease that started an instance.
-    pub fn lease_of(&self, instance: &str) -> Option<&Name> {
-        self.guests_named(instance).find_map(|(_, guest)| guest.lease_id())
+    /// Whether an instance is one of a lease's present ones, and has room reserved to run in now.
+    pub(super) fn has_room_to_run(&self, id: &str, instance: &str) -> bool {
+        let record = self.get(id).filter(|record| record.has_instance(instance));
+        record
+            .and_then(|record| self.plan_of(record)?.current_run())
+            .is_some_and(|run| run.stage != Stage::Closing)
     }
 
-    /// Whether an instance is a lease's, and has no room reserved to run in now.
-    pub fn is_dormant(&self, instance: &str) -> bool {
-        self.lease_of(instance).is_some_and(|id| {
-            let lease_record =
-                self.leases.get(id).filter(|it| it.status.instances.iter().any(|own| **own == *instance));
-            let run = lease_record.and_then(|lease_record| self.leases.plan_of(lease_record)?.current_run());
-            run.is_none_or(|run| run.stage == Stage::Closing)
-        })
-    }
-
-    /// The members of a server group that no lease started.
-    pub fn plain_peers(&self, group: &str) -> Peers {
-        let mut peers = self.groups.peers(group).cloned().unwrap_or_default();
-        for host in peers.hosts().collect::<Vec<_>>() {
-            let is_leased =
-                |guest: &&Guest| guest.lease_id().and(guest.group()).is_some_and(|id| **id == *group);
-            peers.add(host, -(self.host(host).guests().iter().filter(is_leased).count() as i64));
+    /// Notes that a host could not build one of a lease's instances.
+    pub(super) fn note_unbuilt(&mut self, id: &str, instance: &str, host: HostId) {
+        if let Some(record) = self.lease_records.get_mut(id).filter(|record| record.has_instance(instance)) {
+            record.unbuilt_on.get_or_insert(host);
         }
-        peers
     }
 
-    /// The members that a lease must reckon with at any time: the plain ones, and those that it lists.
-    pub fn peers_of_leases(&self, group: &Group) -> Peers {
-        let mut peers = self.plain_peers(&group.id);
-        for member in &group.members {
-            let homes = self.fleet.homes(member).iter().copied();
-            let is_uncounted =
-                |&host: &HostId| self.host(host).guest(member).and_then(Guest::group) != Some(&group.id);
-            homes.filter(is_uncounted).for_each(|host| peers.add(host, 1));
-        }
-        peers
-    }
-
-    /// Notes that a guest, if it is a lease's, could not be built.
-    pub(super) fn note_unbuilt(&mut self, host: HostId, instance: &str) {
-        let Some(id) = self.host(host).guest(instance).and_then(Guest::lease_id).cloned() else { return };
-        let lease_record = self.leases.lease_records.get_mut(&id);
-        if let Some(lease_record) =
-            lease_record.filter(|it| it.status.instances.iter().any(|own| **own == *instance))
+    /// Works out what a snapshot leaves out. Returns false if the leases name a host that the fleet lacks.
+    pub(super) fn index(&mut self, fleet: &mut Fleet) -> bool {
+        let of_records = self.lease_records.values_mut().flat_map(LeaseRecord::hosts_mut);
+        let of_commands = self.host_commands.values_mut().flat_map(HostCommand::hosts_mut);
+        if !of_records.chain(of_commands).all(|host| fleet.has(*host))
+            || !self.calendar.leases().flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
         {
-            lease_record.unbuilt_on.get_or_insert(host);
-        }
-    }
-
-    /// Works out what a snapshot leaves out. False if the leases name a host that there is not.
-    pub(super) fn index_leases(&mut self) -> bool {
-        let (count, leases) = (self.hosts().len(), &mut self.leases);
-        let named = leases.lease_records.values_mut().flat_map(LeaseRecord::hosts_mut);
-        let are_known = named
-            .chain(leases.host_commands.values_mut().flat_map(HostCommand::hosts_mut))
-            .all(|host| host.index() < count);
-        if !are_known || !self.leases.calendar.leases().all(|lease| self.knows_hosts_of(lease)) {
             return false;
         }
-        std::mem::take(&mut self.leases.lease_records)
-            .into_values()
-            .for_each(|lease_record| self.put_lease_record(lease_record));
-        self.recount_peaks((0..count).map(HostId::from_index).collect());
+        std::mem::take(&mut self.lease_records).into_values().for_each(|record| self.insert(record));
+        self.copy_peaks(fleet.ids(), fleet);
         true
     }
 
-    fn knows_hosts_of(&self, lease: &Lease) -> bool {
-        lease.named_hosts().all(|host| (host as usize) < self.hosts().len())
-    }
-
     /// Enters a lease, and all that follows from it and from its plan.
-    fn put_lease_record(&mut self, lease_record: LeaseRecord) {
-        let id = lease_record.spec.id.clone();
-        self.take_lease_record(&id);
-        if let Some((project, usage)) = lease_record.usage() {
-            self.adjust_usage(project, usage, Usage::plus);
+    fn insert(&mut self, record: LeaseRecord) {
+        let id = record.spec.id.clone();
+        self.remove(&id);
+        if let Some((project, usage)) = record.usage() {
+            self.usages.count(project, usage, 1);
         }
-        let leases = &mut self.leases;
-        if let Some((group, plan)) = lease_record.group().zip(leases.plan_of(&lease_record)) {
-            let seats = seats_to_come(plan);
-            seats.counts().for_each(|(host, count)| leases.booked.count(group, host, count));
-            leases.seats.insert(id.clone(), seats);
+        if let Some((group, plan)) = record.group().zip(self.plan_of(&record)) {
+            let members = members_to_come(plan);
+            members.counts().for_each(|(host, count)| self.planned_members.count(group, host, count));
+            self.members_by_lease.insert(id.clone(), members);
         }
-        leases.ids.insert(lease_record.status.number, id.clone());
-        leases.lease_records.insert(id, lease_record);
+        self.ids.insert(record.status.number, id.clone());
+        self.lease_records.insert(id, record);
     }
 
-    /// Undoes [`Self::put_lease_record`].
-    fn take_lease_record(&mut self, id: &str) -> Option<LeaseRecord> {
-        let leases = &mut self.leases;
-        let lease_record = leases.lease_records.remove(id)?;
-        leases.ids.remove(&lease_record.status.number);
-        if let Some((group, seats)) = lease_record.group().zip(leases.seats.remove(id)) {
-            seats.counts().for_each(|(host, count)| leases.booked.count(group, host, -count));
+    /// Undoes [`Self::insert`].
+    pub(super) fn remove(&mut self, id: &str) -> Option<LeaseRecord> {
+        let record = self.lease_records.remove(id)?;
+        self.ids.remove(&record.status.number);
+        if let Some((group, members)) = record.group().zip(self.members_by_lease.remove(id)) {
+            members.counts().for_each(|(host, count)| self.planned_members.count(group, host, -count));
         }
-        if let Some((project, usage)) = lease_record.usage() {
-            self.adjust_usage(project, usage, Usage::beyond);
+        if let Some((project, usage)) = record.usage() {
+            self.usages.count(project, usage, -1);
         }
-        Some(lease_record)
+        Some(record)
     }
 }
 
 /// By how many a lease's instances on each host will at some time exceed those that are there now.
-fn seats_to_come(plan: &Lease) -> Peers {
-    let mut seats = Peers::default();
+fn members_to_come(plan: &Lease) -> Peers {
+    let mut members = Peers::default();
     for run in &plan.runs {
         let mut more = Peers::default();
         run.seating.hosts.iter().for_each(|&host| more.add(host_id(host), 1));
         plan.hosts().into_iter().flat_map(|hosts| hosts.iter()).for_each(|&host| more.add(host_id(host), -1));
         for (host, count) in more.counts() {
-            if count > seats.on(host) {
-                seats.add(host, count - seats.on(host));
+            if count > members.on(host) {
+                members.add(host, count - members.on(host));
             }
         }
     }
-    seats
+    members
 }

@@ -1,21 +1,18 @@
-//! Judges and folds in a change to the leases.
+//! A change to the leases.
 //!
 //! The scheduler does not run here, since a verdict may not depend on a worker's settings or clock.
 //! A revision brings the new records. It holds if no other came first, if no plain instance has
 //! taken what it counted on, and if it keeps the rules of server groups.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupRule, HostAction, HostCommand, LeaseRecord, LeaseSpec, LeaseStatus, host_id};
-use crate::ledger::calendar::Changes;
-use crate::ledger::host::Claim;
-use crate::ledger::{
-    Event, EventKind, Guest, Host, HostId, Intent, Ledger, Peers, Position, Quota, Refused, Verdict,
-};
-use crate::model::{Booked, Name, RequestKey, is_default};
+use super::{GroupRule, HostAction, HostCommand, LeaseRecord, LeaseSpec, LeaseStatus, Leases, host_id};
+use crate::ledger::calendar::{Changes, Lease};
+use crate::ledger::fleet::Fleet;
+use crate::ledger::{EventKind, HostId, Peers, Position, Quota, Refused, Rules};
+use crate::model::{Name, RequestKey, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -55,7 +52,7 @@ pub struct Revision {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub request: RequestKey,
-    /// As for a decision.
+    /// See [`crate::ledger::Decision::follows`].
     pub follows: Option<Position>,
     pub refused: Option<Refused>,
 }
@@ -75,80 +72,48 @@ impl Revision {
     }
 }
 
-impl Ledger {
-    pub(in crate::ledger) fn revise(&mut self, revision: &Revision) -> Verdict {
-        if revision.receipt.as_ref().is_some_and(|receipt| !self.awaits(receipt.request, receipt.follows)) {
-            return Verdict::Repeat;
-        }
-        let group = revision.signed.as_ref().and_then(|(spec, _)| spec.request.group.as_ref());
-        if revision.keeps_group_policy && group.is_some_and(|group| self.is_group_outdated(group)) {
-            return Verdict::Lost;
-        }
-        if !self.is_as_planned(revision) || !self.adopt_plans(revision) {
-            return Verdict::Lost;
-        }
-        if let Some(Receipt { request, refused, .. }) = revision.receipt.clone() {
-            let position = self.position;
-            self.outcomes.record(request, |outcome| {
-                (outcome.position, outcome.intent, outcome.refused) =
-                    (position, Intent::Errand, refused.map(Box::new));
-            });
-        }
-        if !revision.is_idle() {
-            (self.leases.revised_at, self.loosened_at) = (self.position, self.position);
-            self.adopt_statuses(revision);
-            revision.host_commands.iter().for_each(|host_command| self.assign(host_command));
-            revision.news.iter().for_each(|news| self.tell_of_lease(news));
-            revision.forgotten.iter().for_each(|id| _ = self.take_lease_record(id));
-        }
-        Verdict::Held
-    }
-
-    fn is_as_planned(&self, revision: &Revision) -> bool {
-        let is_known = |host: &mut HostId| host.index() < self.hosts().len();
-        let is_within_quota = |(spec, quota): &(Arc<LeaseSpec>, Option<Quota>)| {
-            let limited = spec.usage().zip(*quota);
-            limited.is_none_or(|((project, wanted), quota)| quota.check(self.usage(project), wanted).is_ok())
+impl Leases {
+    /// Whether the leases and the fleet are still as the revision found them.
+    pub(in crate::ledger) fn is_as_planned(&self, revision: &Revision, fleet: &Fleet) -> bool {
+        let is_known = |host: &mut HostId| fleet.has(*host);
+        let can_be_run = |command: &HostCommand| {
+            command.clone().hosts_mut().all(is_known)
+                && (command.action != HostAction::Start || fleet.homes(&command.instance).is_empty())
         };
-        let can_be_run = |host_command: &HostCommand| {
-            host_command.clone().hosts_mut().all(is_known)
-                && (host_command.action != HostAction::Start
-                    || self.fleet.homes(&host_command.instance).is_empty())
-        };
-        let mut plans = revision.changes.iter().flat_map(Changes::leases).filter_map(|(_, plan)| plan);
-        !self.is_recovering()
-            && revision.after == self.leases.revised_at
-            && revision.signed.as_ref().is_none_or(is_within_quota)
-            && revision.peers.iter().all(|(group, peers)| self.plain_peers(group) == *peers)
+        let plans = revision.changes.iter().flat_map(Changes::leases).filter_map(|(_, plan)| plan);
+        revision.after == self.revised_at
+            && revision.peers.iter().all(|(group, peers)| fleet.plain_peers(group) == *peers)
             && revision.host_commands.iter().all(can_be_run)
             && revision.statuses.iter().all(|(_, it)| it.clone().hosts_mut().all(is_known))
-            && plans.all(|plan| self.knows_hosts_of(plan))
-            && self.keeps_group_rules(revision)
+            && plans.flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
+            && self.keeps_group_rules(revision, fleet)
     }
 
     /// Applies the calendar's changes, unless they need room that is gone.
-    fn adopt_plans(&mut self, revision: &Revision) -> bool {
+    pub(in crate::ledger) fn adopt_plans(
+        &mut self,
+        revision: &Revision,
+        fleet: &mut Fleet,
+        rules: &Rules,
+    ) -> bool {
         let Some(changes) = &revision.changes else { return true };
-        let hosts: BTreeSet<HostId> =
-            self.leases.calendar.hosts_touched_by(changes).into_iter().map(host_id).collect();
-        let mark = self.leases.calendar.mark();
-        if self.leases.calendar.apply(changes).is_err()
-            || !self.has_room_for_peaks(&hosts, &revision.shared_disks)
+        let hosts: Vec<HostId> = self.calendar.hosts_touched_by(changes).into_iter().map(host_id).collect();
+        let mark = self.calendar.mark();
+        if self.calendar.apply(changes).is_err()
+            || !self.has_room_for_peaks(&hosts, &revision.shared_disks, fleet, rules)
         {
-            self.leases.calendar.roll_back(mark);
+            self.calendar.roll_back(mark);
             return false;
         }
-        self.leases.calendar.commit(mark);
-        self.recount_peaks(hosts);
+        self.calendar.commit(mark);
+        self.copy_peaks(hosts, fleet);
         true
     }
 
-    fn adopt_statuses(&mut self, revision: &Revision) {
-        if let Some(group) = revision.signed.as_ref().and_then(|(spec, _)| spec.request.group.as_ref()) {
-            self.learn_group(group);
-        }
+    pub(in crate::ledger) fn adopt_statuses(&mut self, revision: &Revision, position: Position) {
+        self.revised_at = position;
         for (id, status) in revision.statuses.iter().cloned() {
-            let old = self.take_lease_record(&id);
+            let old = self.remove(&id);
             let is_same_start =
                 |old: &&LeaseRecord| old.status.number == status.number && old.status.starts == status.starts;
             let unbuilt_on = old.as_ref().filter(is_same_start).and_then(|old| old.unbuilt_on);
@@ -157,61 +122,22 @@ impl Ledger {
             if status.ended_at.is_some() && status.grace.is_none() {
                 Arc::make_mut(&mut spec).launch = None;
             }
-            self.put_lease_record(LeaseRecord { spec, status, unbuilt_on });
+            self.insert(LeaseRecord { spec, status, unbuilt_on });
         }
-        // A plan may change though the standing does not.
+        // A plan may change though the status does not.
         for (number, _) in revision.changes.iter().flat_map(Changes::leases) {
-            if let Some(lease_record) =
-                self.leases.id_of(number).cloned().and_then(|id| self.take_lease_record(&id))
-            {
-                self.put_lease_record(lease_record);
+            if let Some(record) = self.id_of(number).cloned().and_then(|id| self.remove(&id)) {
+                self.insert(record);
             }
         }
     }
 
-    /// Queues a cast, and notes what it will do to the host's guests.
-    fn assign(&mut self, host_command: &HostCommand) {
-        self.position += 1;
-        let HostCommand { instance, host, .. } = host_command;
-        match host_command.action {
-            HostAction::Start => self.lodge(host_command, *host, false),
-            HostAction::MigrateTo(destination) if self.host(*host).guest(instance).is_some() => {
-                self.lodge(host_command, destination, true);
-            }
-            // One that waits for its guest to arrive would otherwise be cast after its time.
-            HostAction::Suspend => self
-                .leases
-                .host_commands
-                .retain(|_, it| it.action != HostAction::Resume || it.instance != *instance),
-            HostAction::Stop => self.note_deletion(*host, instance, self.position),
-            HostAction::Fetch | HostAction::Resume | HostAction::MigrateTo(_) => {}
+    pub(in crate::ledger) fn queue_command(&mut self, command: &HostCommand, position: Position) {
+        if command.action == HostAction::Suspend {
+            // A resume that waits for its guest to arrive would otherwise be cast after its time.
+            self.host_commands
+                .retain(|_, it| it.action != HostAction::Resume || it.instance != command.instance);
         }
-        self.leases.host_commands.insert(self.position, host_command.clone());
-    }
-
-    fn lodge(&mut self, host_command: &HostCommand, host: HostId, is_move: bool) {
-        let Some(LeaseRecord { spec, .. }) = self.leases.get(&host_command.lease_id) else { return };
-        if self.host(host).guest(&host_command.instance).is_none() {
-            let (request, position) = (RequestKey::default(), self.position);
-            let claim = Claim { request, position, made_at: self.tick, attempt: 1, is_move, is_built: false };
-            let guest =
-                Guest::new(host_command.instance.clone(), Some(Arc::new(spec.details())), Some(claim), false);
-            let guest = guest.labelled(spec.request.booking.clone(), None);
-            self.forget_deletion(host, &host_command.instance);
-            self.add_guest(host, guest);
-        }
-    }
-
-    fn tell_of_lease(&mut self, news: &LeaseEvent) {
-        let Some(LeaseRecord { spec, status, .. }) = self.leases.get(&news.lease_id) else { return };
-        let booked = Booked { name: status.name.as_deref(), ..Booked::of(spec.request.booking.as_ref()) };
-        self.tell(Event {
-            reason: news.reason.clone().into(),
-            lease_id: Some(spec.id.clone()),
-            request_id: Some(spec.request_id.clone()),
-            project: spec.request.project_id.clone(),
-            booking: booked.pack(),
-            ..Event::new(news.kind, &Host::default(), "")
-        });
+        self.host_commands.insert(position, command.clone());
     }
 }

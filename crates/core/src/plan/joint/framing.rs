@@ -7,9 +7,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::kinds::{self, Price};
-use super::rooms::{self, Dimension};
+use super::rooms;
 use super::ties::Ties;
 use super::{Aim, Model, Part, Seat};
+use crate::ledger::fit::Dimension;
 use crate::ledger::{HostId, Ledger, Usage};
 use crate::model::{Name, Request};
 use crate::plan::turn::Turn;

@@ -1,20 +1,11 @@
 //! What instances use up on a host: its resources, and the limits that the rules put on it.
 
 use crate::ledger::HostView;
-use crate::ledger::fit::{self, Condition};
+use crate::ledger::fit::{Bound, Condition, Dimension};
 use crate::model::{Request, Resource};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dimension {
-    Resource(Resource),
-    Instances,
-    IoOps,
-    /// In MB.
-    GrownDisk,
-}
-
 impl Dimension {
-    pub fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         match self {
             Self::Resource(resource) => resource.to_string(),
             Self::Instances => "the limit of instances on a host".into(),
@@ -24,7 +15,7 @@ impl Dimension {
     }
 
     /// What one of a request's instances takes.
-    pub fn size(&self, request: &Request) -> i64 {
+    pub(super) fn size(&self, request: &Request) -> i64 {
         match self {
             Self::Resource(resource) => request.size.amount(resource),
             Self::Instances | Self::IoOps => 1,
@@ -33,7 +24,7 @@ impl Dimension {
     }
 
     /// What a host has left under its own limit, and under those that [`limit`] gave for it.
-    pub fn room(&self, host: &HostView, limits: &[(Self, i64)]) -> i64 {
+    pub(super) fn room(&self, host: &HostView, limits: &[(Self, i64)]) -> i64 {
         let own = match self {
             Self::Resource(resource) => host.limit(resource).map(|limit| limit - host.used(resource)),
             _ => None,
@@ -45,21 +36,10 @@ impl Dimension {
 
 /// The room that a condition leaves on a host, if it is one that limits the host's load.
 pub fn limit(condition: &Condition, host: &HostView) -> Option<(Dimension, i64)> {
-    let under = |resource: &Resource, limit: i64| {
-        (Dimension::Resource(resource.clone()), limit - host.used(resource))
-    };
-    Some(match condition {
-        Condition::InstancesBelow(limit) => {
-            (Dimension::Instances, limit.saturating_sub(host.num_instances()))
-        }
-        Condition::IoOpsBelow(limit) => (Dimension::IoOps, limit.saturating_sub(host.num_io_ops())),
-        Condition::Ratio(resource, ratio) => under(resource, host.limit_at(resource, *ratio)?),
-        Condition::UseAtMost(resource, limit) => under(resource, *limit),
-        Condition::ExactlyFree(Resource::Disk, free_mb) => (Dimension::GrownDisk, *free_mb),
-        Condition::ExactlyFree(resource, free) => (Dimension::Resource(resource.clone()), *free),
-        Condition::GrownDisk { ratio, .. } => {
-            (Dimension::GrownDisk, fit::grown_room_mb(host, *ratio)? as i64)
-        }
-        _ => return None,
-    })
+    match condition.bound(host) {
+        Bound::Load(limit) => Some((limit.dimension.clone(), limit.room())),
+        Bound::ExactlyFree(Resource::Disk, free_mb) => Some((Dimension::GrownDisk, free_mb)),
+        Bound::ExactlyFree(resource, free) => Some((Dimension::Resource(resource), free)),
+        Bound::Nothing | Bound::Group(_) | Bound::Neighbours => None,
+    }
 }

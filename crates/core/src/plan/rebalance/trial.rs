@@ -188,18 +188,18 @@ impl<'a> Trial<'a> {
     /// Looks at a host as it would be without its movable guests.
     pub fn without_guests<T>(&mut self, host: usize, look: impl FnOnce(&Sandbox) -> T) -> T {
         let (id, ledger) = (HostId::from_index(host), &mut self.sandbox.ledger);
-        let lift = |&guest: &usize| ledger.lift(id, &self.guests[guest].id);
+        let lift = |&guest: &usize| ledger.trial().lift(id, &self.guests[guest].id);
         let lifted: Vec<Guest> = self.sites[host].guests.iter().map(lift).collect();
         let seen = look(self.sandbox);
-        lifted.into_iter().for_each(|guest| self.sandbox.ledger.set_down(id, guest));
+        lifted.into_iter().for_each(|guest| self.sandbox.ledger.trial().set_down(id, guest));
         seen
     }
 
     fn shift(&mut self, guest: usize, to: usize) {
         let Movable { id, size, host, .. } = &mut self.guests[guest];
         let from = std::mem::replace(host, to);
-        let lifted = self.sandbox.ledger.lift(HostId::from_index(from), id);
-        self.sandbox.ledger.set_down(HostId::from_index(to), lifted);
+        let lifted = self.sandbox.ledger.trial().lift(HostId::from_index(from), id);
+        self.sandbox.ledger.trial().set_down(HostId::from_index(to), lifted);
 
         let source = &mut self.sites[from];
         source.free = from_fn(|at| source.free[at] + size[at]);

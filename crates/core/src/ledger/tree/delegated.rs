@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Position, Tick};
+use crate::ledger::{Position, Tick};
 use crate::model::{ErrorClass, Name, is_default};
 
 /// A child that has handed one request back this often offers what it will not take.
@@ -169,11 +169,15 @@ impl Delegated {
         self.attempts = self.attempts.max(hand_back.attempts);
     }
 
-    pub(super) fn has_pending(&self) -> bool {
+    pub(in crate::ledger) fn answers(&self) -> u32 {
+        self.answers
+    }
+
+    pub(in crate::ledger) fn has_pending(&self) -> bool {
         !self.pending.is_empty() && self.stage != Stage::Cancelled
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub(in crate::ledger) fn is_finished(&self) -> bool {
         self.stage != Stage::Holding && !self.is_waiting() && !self.has_pending()
     }
 }

@@ -3,9 +3,8 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::fleet::HostIds;
-use super::{Decision, HostId, Ledger};
-use crate::model::{Group, GroupPolicy, Name};
+use super::HostId;
+use crate::model::{GroupPolicy, Name};
 
 /// The policies of groups without members are forgotten once there are about this many.
 const IDLE_POLICIES_KEPT: usize = 100_000;
@@ -39,7 +38,7 @@ impl Peers {
         }
     }
 
-    pub(super) fn add_all(&mut self, other: &Self) {
+    pub(in crate::ledger) fn add_all(&mut self, other: &Self) {
         for &(host, count) in &other.0 {
             self.add(host, count);
         }
@@ -100,58 +99,8 @@ impl Groups {
             self.peers.remove(group);
         }
     }
-}
 
-impl Ledger {
-    /// The group's policy, if a request states another. Only a group without members may get a new one.
-    pub fn conflicting_policy(&self, group: &Group) -> Option<GroupPolicy> {
-        let (stated, known) = (group.policy?, self.groups.policy(&group.id)?);
-        let has_members = || {
-            self.groups.peers(&group.id).is_some()
-                || self.leases.live().any(|(_, lease_record)| lease_record.group() == Some(&group.id))
-        };
-        (stated != known && has_members()).then_some(known)
+    pub fn has_same_members(&self, other: &Self) -> bool {
+        self.peers == other.peers
     }
-
-    /// Whether a plan for this group was made before a rival gave it its policy.
-    pub(super) fn is_group_outdated(&self, group: &Group) -> bool {
-        match group.policy {
-            Some(_) => self.conflicting_policy(group).is_some(),
-            None => self.groups.policy(&group.id).is_some(),
-        }
-    }
-
-    /// Whether a decision would add members under another policy than their group's.
-    pub(super) fn breaks_group_policy(&self, decision: &Decision) -> bool {
-        decision.keeps_group_policy
-            && adds_members(decision)
-            && decision.group.as_ref().is_some_and(|group| self.is_group_outdated(group))
-    }
-
-    /// The group to learn from a decision that holds. One that goes to a child zone is learnt there.
-    pub(super) fn group_defined_by<'d>(&self, decision: &'d Decision) -> Option<&'d Group> {
-        let group = decision.group.as_ref()?;
-        let is_served =
-            adds_members(decision) || (decision.refused.is_none() && !decision.placements.is_empty());
-        let defines = is_served && self.conflicting_policy(group).is_none();
-        (defines || !decision.keeps_group_policy).then_some(group)
-    }
-
-    /// Keeps what a request says of a server group, for later requests that name only its id.
-    pub(super) fn learn_group(&mut self, group: &Group) {
-        if let Some(policy) = group.policy {
-            self.groups.define(&group.id, policy);
-        }
-        for member in &group.members {
-            for host in HostIds::from_slice(self.fleet.homes(member)) {
-                if self.fleet.enrol(host, member, &group.id) {
-                    self.groups.count(&group.id, host, 1);
-                }
-            }
-        }
-    }
-}
-
-fn adds_members(decision: &Decision) -> bool {
-    decision.placements.iter().any(|placement| !placement.present)
 }

@@ -1,40 +1,41 @@
 //! Changes that can be undone, for trials on a ledger that follows no journal.
 
-use super::fit::STANDARD;
-use super::{Change, Guest, Host, HostId, Ledger};
+use super::{Change, Fleet, Guest, Host, HostId};
+use crate::ledger::fit::STANDARD;
 use crate::model::Readings;
 
-impl Ledger {
+pub struct FleetTrial<'a>(pub(in crate::ledger) &'a mut Fleet);
+
+impl FleetTrial<'_> {
     /// Empties and closes a host. Returns it as it was.
     pub fn take_out(&mut self, id: HostId) -> Host {
-        let host = self.host(id).clone();
-        host.guests.iter().rev().for_each(|guest| self.remove_guest(id, &guest.id));
+        let host = self.0.host(id).clone();
+        host.guests.iter().rev().for_each(|guest| _ = self.0.remove_guest(id, &guest.id));
         self.set_closed(id, true);
         host
     }
 
     pub fn put_back(&mut self, id: HostId, host: Host) {
         self.set_closed(id, host.closed);
-        host.guests.into_iter().for_each(|guest| self.add_guest(id, guest));
+        host.guests.into_iter().for_each(|guest| self.0.add_guest(id, guest));
     }
 
     fn set_closed(&mut self, id: HostId, closed: bool) {
-        self.fleet.host_mut(id).closed = closed;
-        self.fleet.touch(id, Change::Usage);
+        self.0.host_mut(id).closed = closed;
+        self.0.changes.push(id, Change::Usage);
     }
 
     /// Takes a listed guest off its host, and out of the host's last report.
     pub fn lift(&mut self, host: HostId, instance: &str) -> Guest {
-        let guest = self.host(host).guest(instance).expect("only a guest is lifted").clone();
-        self.remove_guest(host, instance);
-        count(&mut self.fleet.host_mut(host).readings, &guest, -1);
+        let guest = self.0.remove_guest(host, instance).expect("only a guest is lifted");
+        count(&mut self.0.host_mut(host).readings, &guest, -1);
         guest
     }
 
     /// Puts a lifted guest on a host, as if that had reported it since.
     pub fn set_down(&mut self, host: HostId, guest: Guest) {
-        count(&mut self.fleet.host_mut(host).readings, &guest, 1);
-        self.add_guest(host, guest);
+        count(&mut self.0.host_mut(host).readings, &guest, 1);
+        self.0.add_guest(host, guest);
     }
 }
 

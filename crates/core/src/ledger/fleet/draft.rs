@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::fleet::HostIds;
-use super::groups::Groups;
+use super::HostIds;
+use super::groups::{Groups, Peers};
 use super::host::{HostId, Load};
 use crate::model::{Details, Name, Resources};
 
@@ -13,9 +13,9 @@ use crate::model::{Details, Name, Resources};
 /// worker's claims in flight.
 #[derive(Debug, Clone, Default)]
 pub struct Draft {
-    pub(super) hosts: HashMap<HostId, Drafted>,
-    pub(super) homes: HashMap<Name, HostIds>,
-    pub(super) groups: Groups,
+    hosts: HashMap<HostId, Drafted>,
+    homes: HashMap<Name, HostIds>,
+    groups: Groups,
     /// Its instances are taken to be built already.
     is_settled: bool,
 }
@@ -34,7 +34,7 @@ impl Draft {
         Self { is_settled: true, ..Self::default() }
     }
 
-    /// One in which a host has built this many nameless instances.
+    /// A draft in which a host has built this many nameless instances.
     pub fn supposing(host: HostId, size: &Resources, count: i64) -> Self {
         let mut draft = Self::settled();
         draft.hosts.entry(host).or_default().load.add(size, count);
@@ -43,6 +43,25 @@ impl Draft {
 
     pub fn is_empty(&self) -> bool {
         self.hosts.is_empty()
+    }
+
+    pub(super) fn on(&self, host: HostId) -> Option<&Drafted> {
+        self.hosts.get(&host)
+    }
+
+    pub(in crate::ledger) fn homes(&self, instance: &str) -> &[HostId] {
+        self.homes.get(instance).map_or(&[], |ids| ids)
+    }
+
+    pub(in crate::ledger) fn peers(&self, group: &str) -> Option<&Peers> {
+        self.groups.peers(group)
+    }
+
+    pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &Details)> {
+        let hosts = self.hosts.iter();
+        hosts.flat_map(|(&host, drafted)| {
+            drafted.guests.iter().map(move |(id, details)| (host, id, &**details))
+        })
     }
 
     pub fn add(&mut self, host: HostId, instance: &Name, details: &Arc<Details>) {

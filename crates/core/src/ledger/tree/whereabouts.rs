@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Position;
+use crate::ledger::Position;
 use crate::model::Name;
 
 /// How many placements are remembered.
@@ -60,20 +60,20 @@ impl Whereabouts {
 
     /// Whether it may go to this child, or with `None`, to a host of this zone.
     pub fn allows(&self, id: &str, zone: Option<&Name>) -> bool {
-        self.get(id).is_none_or(|child_location| Some(&child_location.zone) == zone)
+        self.get(id).is_none_or(|location| Some(&location.zone) == zone)
     }
 
     pub fn open(&mut self, id: &Name, zone: &Name) {
-        self.child_location(id, zone).open += 1;
+        self.entry(id, zone).open += 1;
     }
 
     /// Undoes an [`Self::open`].
     pub fn close(&mut self, id: &str) {
-        self.change(id, |child_location| child_location.open = child_location.open.saturating_sub(1));
+        self.change(id, |location| location.open = location.open.saturating_sub(1));
     }
 
     pub fn note_placed(&mut self, id: &Name, zone: &Name, position: Position) {
-        self.child_location(id, zone).placed_at = Some(position);
+        self.entry(id, zone).placed_at = Some(position);
         self.placed.push_back((id.clone(), position));
         if self.placed.len() > PLACED_KEPT
             && let Some((oldest, position)) = self.placed.pop_front()
@@ -84,21 +84,19 @@ impl Whereabouts {
 
     /// Forgets that it was placed, unless that was heard after `position`.
     pub fn forget(&mut self, id: &str, position: Position) {
-        self.change(id, |child_location| {
-            child_location.placed_at = child_location.placed_at.filter(|&at| at > position)
-        });
+        self.change(id, |location| location.placed_at = location.placed_at.filter(|&at| at > position));
     }
 
     /// What was placed, oldest first, and in which child.
     pub fn placed(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.placed.iter().filter_map(|(id, position)| {
             self.get(id)
-                .filter(|child_location| child_location.placed_at == Some(*position))
-                .map(|child_location| (id, &child_location.zone))
+                .filter(|location| location.placed_at == Some(*position))
+                .map(|location| (id, &location.zone))
         })
     }
 
-    fn child_location(&mut self, id: &Name, zone: &Name) -> &mut ChildLocation {
+    fn entry(&mut self, id: &Name, zone: &Name) -> &mut ChildLocation {
         self.by_id.entry(id.clone()).or_insert_with(|| ChildLocation {
             zone: zone.clone(),
             open: 0,
@@ -107,9 +105,9 @@ impl Whereabouts {
     }
 
     fn change(&mut self, id: &str, change: impl FnOnce(&mut ChildLocation)) {
-        let Some(child_location) = self.by_id.get_mut(id) else { return };
-        change(child_location);
-        if !child_location.is_under_way() && child_location.placed_at.is_none() {
+        let Some(location) = self.by_id.get_mut(id) else { return };
+        change(location);
+        if !location.is_under_way() && location.placed_at.is_none() {
             self.by_id.remove(id);
         }
     }
@@ -117,14 +115,14 @@ impl Whereabouts {
 
 impl From<Whereabouts> for Stored {
     fn from(Whereabouts { by_id, placed }: Whereabouts) -> Self {
-        let mut child_locations: Vec<_> = by_id.into_iter().collect();
-        child_locations.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Self(child_locations, placed)
+        let mut locations: Vec<_> = by_id.into_iter().collect();
+        locations.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Self(locations, placed)
     }
 }
 
 impl From<Stored> for Whereabouts {
-    fn from(Stored(child_locations, placed): Stored) -> Self {
-        Self { by_id: child_locations.into_iter().collect(), placed }
+    fn from(Stored(locations, placed): Stored) -> Self {
+        Self { by_id: locations.into_iter().collect(), placed }
     }
 }

@@ -1,15 +1,21 @@
-//! Folds in what passes between zones: hand-overs, children's answers, and the end of a hold.
+//! What passes between zones: hand-overs, children's answers, and the end of a hold.
+
+mod delegated;
+mod whereabouts;
 
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::delegated::{Account, Delegated, Handover, Reach, Share, ShareState, Stage, Verb};
-use super::host::Claim;
-use super::whereabouts::{ChildLocation, Whereabouts};
-use super::{Decision, Draft, Intent, Ledger, Position, Refused, Slot, Tick, Verdict, View, WorkerId};
+pub use delegated::{Account, Delegated, HandBack, Handover, Reach, Remote, Share, Stage, Verb};
+pub use whereabouts::ChildLocation;
+
+use super::fleet::Groups;
+use super::{Decision, Intent, Now, Outcome, Position, Refused, Tick, Verdict, WorkerId};
 use crate::model::{Name, RequestKey, is_default};
+use delegated::ShareState;
+use whereabouts::Whereabouts;
 
 /// An order that has had no answer for this long is overdue.
 const OVERDUE_TICKS: Tick = 10;
@@ -25,7 +31,7 @@ pub type ZoneId = WorkerId;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tree {
-    pub(super) id: Option<ZoneId>,
+    id: Option<ZoneId>,
     instances: Whereabouts,
     groups: Whereabouts,
     /// The blobs that have been built, until they expire.
@@ -69,7 +75,7 @@ pub struct Spent {
 pub struct Answered {
     pub request: RequestKey,
     pub zone: Name,
-    /// That of the share.
+    /// The position of the share that it answers for.
     pub position: Position,
     pub account: Account,
 }
@@ -102,12 +108,12 @@ pub struct CarriedDelegation {
 }
 
 impl Tree {
-    pub(super) fn forget_expired(&mut self, tick: Tick) {
+    pub fn forget_expired(&mut self, tick: Tick) {
         self.spent.drain(..self.spent.partition_point(|spent| spent.expires < tick));
         self.recent_holds.retain(|(_, since)| tick <= since.saturating_add(RECENT_HOLD_TICKS));
     }
 
-    pub(super) fn carried_delegations(&self) -> impl Iterator<Item = CarriedDelegation> {
+    pub fn carried_delegations(&self) -> impl Iterator<Item = CarriedDelegation> {
         [(&self.instances, false), (&self.groups, true)].into_iter().flat_map(|(table, is_group)| {
             table.placed().map(move |(id, zone)| CarriedDelegation {
                 id: id.clone(),
@@ -117,7 +123,7 @@ impl Tree {
         })
     }
 
-    pub(super) fn inherit(
+    pub fn inherit(
         &mut self,
         CarriedDelegation { id, is_group, zone }: &CarriedDelegation,
         position: Position,
@@ -126,7 +132,7 @@ impl Tree {
     }
 
     /// Trades one account of what a request has under way for another.
-    pub(super) fn replace(&mut self, old: Option<&Delegated>, new: Option<&Delegated>) {
+    pub fn replace(&mut self, old: Option<&Delegated>, new: Option<&Delegated>) {
         for (delegated, share) in unfinished(old) {
             share.instances.iter().for_each(|instance| self.instances.close(instance));
             delegated.group.iter().for_each(|group| self.groups.close(group));
@@ -138,103 +144,78 @@ impl Tree {
         share.instances.iter().for_each(|instance| self.instances.open(instance, &share.zone));
         group.into_iter().for_each(|group| self.groups.open(group, &share.zone));
     }
-}
 
-fn unfinished(delegated: Option<&Delegated>) -> impl Iterator<Item = (&Delegated, &Share)> {
-    let shares = delegated
-        .into_iter()
-        .flat_map(|delegated| delegated.shares.iter().map(move |share| (delegated, share)));
-    shares.filter(|(_, share)| share.state != ShareState::Final)
-}
-
-impl Ledger {
-    pub fn zone_id(&self) -> ZoneId {
-        self.tree.id.unwrap_or_default()
+    pub fn id(&self) -> ZoneId {
+        self.id.unwrap_or_default()
     }
 
-    /// The child that has an instance, or had it lately.
-    pub fn whereabouts(&self, instance: &str) -> Option<&ChildLocation> {
-        self.tree.instances.get(instance)
+    pub fn note_writer(&mut self, worker: WorkerId) {
+        self.id.get_or_insert(worker);
     }
 
-    /// The child that has a server group, or had it lately.
-    pub fn group_whereabouts(&self, group: &str) -> Option<&ChildLocation> {
-        self.tree.groups.get(group)
+    pub fn instance(&self, id: &str) -> Option<&ChildLocation> {
+        self.instances.get(id)
     }
 
-    /// Whether some of the room that is taken here may soon be let go.
+    pub fn group(&self, id: &str) -> Option<&ChildLocation> {
+        self.groups.get(id)
+    }
+
     pub fn has_recent_hold(&self) -> bool {
-        !self.tree.recent_holds.is_empty()
+        !self.recent_holds.is_empty()
     }
 
     pub fn is_spent(&self, blob: &Spent) -> bool {
-        self.tree.spent.binary_search(blob).is_ok()
+        self.spent.binary_search(blob).is_ok()
     }
 
-    /// What each child owes. It reads every outcome, so it is for an operator's question.
-    pub fn handed(&self) -> BTreeMap<Name, Handed> {
-        let mut by_child = BTreeMap::<Name, Handed>::new();
-        let delegated_requests =
-            self.outcomes.by_request.values().filter_map(|outcome| outcome.delegated.as_deref());
-        for (share, _) in delegated_requests.flat_map(Delegated::orders) {
-            let (handed, count) = (by_child.entry(share.zone.clone()).or_default(), share.instances.len());
-            handed.waiting += count;
-            handed.overdue += if self.has_passed(OVERDUE_TICKS, share.since) { count } else { 0 };
-        }
-        by_child
-    }
-
-    /// How many requests hold room, wait for a child, or have instances left over. It reads every outcome.
-    pub fn unfinished_delegations(&self) -> usize {
-        let delegated_requests =
-            self.outcomes.by_request.values().filter_map(|outcome| outcome.delegated.as_deref());
-        delegated_requests.filter(|delegated| !delegated.is_finished()).count()
-    }
-
-    /// Whether a decision leaves each instance and its server group in one zone, and spends no blob twice.
-    pub fn keeps_zones_apart(&self, decision: &Decision) -> bool {
-        let is_alone =
-            decision.delegation.is_none() && self.tree.instances.is_empty() && self.tree.groups.is_empty();
+    /// `has_home` says whether an instance is on a host of this zone.
+    pub fn keeps_zones_apart(
+        &self,
+        decision: &Decision,
+        groups: &Groups,
+        has_home: impl Fn(&str) -> bool,
+        tick: Tick,
+    ) -> bool {
+        let is_alone = decision.delegation.is_none() && self.instances.is_empty() && self.groups.is_empty();
         if is_alone || decision.intent != Intent::Build {
             return true;
         }
         let none = Delegation::default();
         let delegation = decision.delegation.as_deref().unwrap_or(&none);
-        let view = View { ledger: self, draft: &Draft::default() };
         let claimed = || decision.placements.iter().filter(|new| !new.present);
         let may_leave = |Handover { zone, instances, .. }: &Handover| {
-            instances.iter().all(|instance| {
-                self.tree.instances.allows(instance, Some(zone))
-                    && view.home(instance, &decision.tried).is_none()
-            })
+            instances
+                .iter()
+                .all(|instance| self.instances.allows(instance, Some(zone)) && !has_home(instance))
         };
         let keeps_group = |group| {
             let may_go = |zone| {
-                self.tree.groups.allows(group, zone)
-                    || (self.tree.groups.get(group).zip(delegation.group_gone_at))
-                        .is_some_and(|(child_location, asked_at)| child_location.was_settled_by(asked_at))
+                self.groups.allows(group, zone)
+                    || (self.groups.get(group).zip(delegation.group_gone_at))
+                        .is_some_and(|(location, asked_at)| location.was_settled_by(asked_at))
             };
             (claimed().next().is_none() || may_go(None))
                 && (delegation.handovers.iter()).all(|handover| {
-                    let is_there = self
-                        .tree
-                        .groups
-                        .get(group)
-                        .is_some_and(|child_location| child_location.zone == handover.zone);
-                    is_there || (may_go(Some(&handover.zone)) && self.groups.peers(group).is_none())
+                    let is_there =
+                        self.groups.get(group).is_some_and(|location| location.zone == handover.zone);
+                    is_there || (may_go(Some(&handover.zone)) && groups.peers(group).is_none())
                 })
         };
-        let is_sound = claimed().all(|new| self.tree.instances.allows(&new.instance, None))
+        claimed().all(|new| self.instances.allows(&new.instance, None))
             && delegation.handovers.iter().all(may_leave)
             && decision.group.as_ref().is_none_or(|group| keeps_group(&group.id))
-            && delegation.spends.is_none_or(|blob| blob.expires >= self.tick && !self.is_spent(&blob));
-        let is_sound = is_sound || super::sabotage::Sabotage::ZoneCheck.is_on();
-        is_sound
+            && delegation.spends.is_none_or(|blob| blob.expires >= tick && !self.is_spent(&blob))
     }
 
-    /// Returns the request's spread as a decision that holds leaves it.
-    pub(super) fn deal(&mut self, decision: &Decision) -> Option<Box<Delegated>> {
-        let outcome = self.outcomes.get(decision.request).filter(|outcome| !outcome.has_ended());
+    /// Takes in a decision that holds, and returns what its request has then delegated.
+    pub fn delegate(
+        &mut self,
+        decision: &Decision,
+        outcome: Option<&Outcome>,
+        now: Now,
+    ) -> Option<Box<Delegated>> {
+        let outcome = outcome.filter(|outcome| !outcome.has_ended());
         let earlier = outcome.and_then(|outcome| outcome.delegated.clone());
         let Some(delegation) = &decision.delegation else {
             return earlier.map(|delegated| Box::new(Delegated { pending: Vec::new(), ..*delegated }));
@@ -246,37 +227,38 @@ impl Ledger {
             delegated.stage = Stage::Holding;
         }
         if delegation.holds && !decision.placements.is_empty() {
-            self.tree.recent_holds.push((decision.request, self.tick));
+            self.recent_holds.push((decision.request, now.tick));
         }
         if let Some((group, asked_at)) = delegated.group.as_ref().zip(delegation.group_gone_at) {
-            self.tree.groups.forget(group, asked_at);
+            self.groups.forget(group, asked_at);
         }
         if let Some(blob) = delegation.spends {
-            self.tree.spent.insert(self.tree.spent.partition_point(|spent| *spent < blob), blob);
+            self.spent.insert(self.spent.partition_point(|spent| *spent < blob), blob);
         }
         for Handover { zone, instances, min_count } in delegation.handovers.iter().cloned() {
             let share = Share {
                 zone,
-                position: self.position,
+                position: now.position,
                 instances,
                 min_count,
                 is_hold: delegation.holds,
                 state: ShareState::Ordered(Verb::Place),
-                since: self.tick,
+                since: now.tick,
                 placements: Vec::new(),
             };
-            self.tree.open(&share, delegated.group.as_ref());
+            self.open(&share, delegated.group.as_ref());
             delegated.shares.push(share);
         }
         Some(delegated)
     }
 
     /// An answer to an order that is no longer awaited is a repeat. One that makes no sense is lost.
-    pub(super) fn take_answer(
+    pub fn take_answer(
         &mut self,
-        Answered { request, zone, position, account }: &Answered,
+        Answered { zone, position, account, .. }: &Answered,
+        outcome: &mut Outcome,
+        now: Now,
     ) -> Verdict {
-        let Some(outcome) = self.outcomes.get_mut(*request) else { return Verdict::Lost };
         let Some(delegated) = outcome.delegated.as_deref_mut() else { return Verdict::Repeat };
         let is_awaited = |share: &Share| match share.state {
             _ if share.zone != *zone || share.position != *position => false,
@@ -296,20 +278,20 @@ impl Ledger {
         let is_fatal = account.hand_back.as_ref().is_some_and(|hand_back| hand_back.reach == Reach::Tree);
         for instance in &back {
             if !is_fatal {
-                self.tree.instances.forget(instance, *position);
+                self.instances.forget(instance, *position);
             }
-            self.tree.instances.close(instance);
+            self.instances.close(instance);
         }
         if !account.is_held {
             for instance in &kept {
-                self.tree.instances.note_placed(instance, zone, self.position);
-                self.tree.instances.close(instance);
+                self.instances.note_placed(instance, zone, now.position);
+                self.instances.close(instance);
             }
             if let Some(group) = &delegated.group {
                 if !kept.is_empty() {
-                    self.tree.groups.note_placed(group, zone, self.position);
+                    self.groups.note_placed(group, zone, now.position);
                 }
-                self.tree.groups.close(group);
+                self.groups.close(group);
             }
         }
         share.state = if account.is_held { ShareState::Held } else { ShareState::Final };
@@ -320,8 +302,7 @@ impl Ledger {
         delegated.answers = delegated.answers.saturating_add(1);
         match &account.hand_back {
             Some(hand_back) if is_fatal => {
-                let (error, reason) =
-                    (hand_back.error.clone(), format!("zone {zone}: {}", hand_back.reason).into());
+                let (error, reason) = (hand_back.error, format!("zone {zone}: {}", hand_back.reason).into());
                 outcome.refused = Some(Box::new(Refused { error, reason, as_of: 0, firm: true }));
             }
             hand_back => {
@@ -329,35 +310,15 @@ impl Ledger {
                 delegated.pending.extend(back);
             }
         }
-        self.outcomes.retire_if_done(*request);
         Verdict::Held
     }
 
-    /// Ends a hold. A zone's own settlement names the outcome that it `follows`; its parent's does not.
-    pub(super) fn settle(
-        &mut self,
-        request: RequestKey,
-        follows: Option<Position>,
-        how: Settlement,
-    ) -> Verdict {
-        let Some(outcome) = self.outcome(request) else { return Verdict::Lost };
-        let is_due = |delegated: &&Delegated| delegated.stage == Stage::Holding && !delegated.is_waiting();
-        let delegated = outcome.delegated.as_deref().filter(is_due);
-        let Some(mut delegated) =
-            delegated.filter(|_| follows.is_none_or(|at| at == outcome.position)).cloned()
-        else {
-            return self.repeat(request);
-        };
-        let mut slots = outcome.slots.clone();
-        self.tree.recent_holds.retain(|(holder, _)| *holder != request);
-        slots.retain(|slot| {
-            let stands = self.settle_slot(slot, how == Settlement::Commit);
-            delegated.pending.extend((!stands).then(|| slot.instance.clone()));
-            stands
-        });
+    /// Orders the children that hold room for a request to commit it, or to let it go.
+    pub fn settle(&mut self, request: RequestKey, delegated: &mut Delegated, how: Settlement, tick: Tick) {
+        self.recent_holds.retain(|(holder, _)| *holder != request);
         let verb = if how == Settlement::Commit { Verb::Commit } else { Verb::Cancel };
         for share in delegated.shares.iter_mut().filter(|share| share.state == ShareState::Held) {
-            (share.state, share.since) = (ShareState::Ordered(verb), self.tick);
+            (share.state, share.since) = (ShareState::Ordered(verb), tick);
             share.placements.clear();
         }
         delegated.stage = match how {
@@ -365,28 +326,26 @@ impl Ledger {
             Settlement::Withdraw => Stage::Plain,
             Settlement::Cancel => Stage::Cancelled,
         };
-        let outcome = self.outcomes.get_mut(request).expect("an outcome that holds is never dropped");
-        (outcome.position, outcome.slots, outcome.delegated) =
-            (self.position, slots, Some(Box::new(delegated)));
-        self.outcomes.retire_if_done(request);
-        Verdict::Held
     }
+}
 
-    /// Makes a held claim this operation's own, to be cast for the first time, or else ends it.
-    /// Returns whether the instance is on the slot's host after that.
-    fn settle_slot(&mut self, slot: &mut Slot, commits: bool) -> bool {
-        match self.claimed(slot).cloned() {
-            Some(mut guest) if commits => {
-                (slot.position, slot.repeated) = (self.position, false);
-                guest.claim =
-                    guest.claim.map(|claim| Claim { position: self.position, made_at: self.tick, ..claim });
-                self.fleet.remove_guest(slot.host, &slot.instance);
-                self.fleet.add_guest(slot.host, guest);
-            }
-            Some(_) => self.remove_guest(slot.host, &slot.instance),
-            // It was there before the request came, or the claim has ended while it was held.
-            None => {}
+fn unfinished(delegated: Option<&Delegated>) -> impl Iterator<Item = (&Delegated, &Share)> {
+    let shares = delegated
+        .into_iter()
+        .flat_map(|delegated| delegated.shares.iter().map(move |share| (delegated, share)));
+    shares.filter(|(_, share)| share.state != ShareState::Final)
+}
+
+/// What each child owes for these outcomes.
+pub fn handed<'a>(outcomes: impl Iterator<Item = &'a Outcome>, now: Now) -> BTreeMap<Name, Handed> {
+    let mut by_child = BTreeMap::<Name, Handed>::new();
+    for (share, _) in outcomes.filter_map(|outcome| outcome.delegated.as_deref()).flat_map(Delegated::orders)
+    {
+        let handed = by_child.entry(share.zone.clone()).or_default();
+        handed.waiting += share.instances.len();
+        if now.has_passed(OVERDUE_TICKS, share.since) {
+            handed.overdue += share.instances.len();
         }
-        self.host(slot.host).guest(&slot.instance).is_some()
     }
+    by_child
 }

@@ -1,16 +1,13 @@
 //! One host's account: its last report, and the instances that hold room on it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::deletions::Deletion;
-use super::leases::LeasedShare;
-use super::{Intent, Position, Slot, Tick};
-use crate::model::{
-    Booking, Details, Listed, Name, Profile, Readings, RequestKey, Resources, Status, Tried, is_default,
-};
+use super::guest::{Guest, tag_of};
+use crate::ledger::{Now, Rules, Tick};
+use crate::model::{Listed, Name, Profile, Readings, Resources, Status, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,51 +73,6 @@ pub struct ReportMark {
     sequence: Option<u64>,
 }
 
-/// An instance that holds room on a host.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Guest {
-    pub id: Name,
-    /// `None` for a stranger of which a report gives only the id.
-    pub details: Option<Arc<Details>>,
-    /// `None` for a guest that zonecast did not place.
-    pub claim: Option<Claim>,
-    /// A report has listed it.
-    pub confirmed: bool,
-    /// From its request, or for a stranger from its host.
-    pub booking: Option<Booking>,
-    pub status: Option<Status>,
-    /// A hash of its id, so that a search need not follow every pointer.
-    tag: u32,
-}
-
-/// Where a guest's right to its room comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    pub request: RequestKey,
-    pub position: Position,
-    pub made_at: Tick,
-    pub attempt: u32,
-    /// The instance came, or is coming, from another host.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_move: bool,
-    /// A report has listed it in a state other than `building`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_built: bool,
-}
-
-impl Claim {
-    pub(super) fn behind(request: RequestKey, intent: Intent, slot: &Slot, made_at: Tick) -> Self {
-        Self {
-            request,
-            position: slot.position,
-            made_at,
-            attempt: slot.attempt,
-            is_move: intent == Intent::Move,
-            is_built: false,
-        }
-    }
-}
-
 /// A number of instances and their summed size.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Load {
@@ -135,72 +87,30 @@ impl Load {
     }
 }
 
-impl Guest {
-    /// One that is known only because a report lists it.
-    pub(super) fn stranger(entry: &Listed) -> Self {
-        Self::new(entry.id.clone(), entry.details.clone(), None, true)
-            .labelled(entry.booking.clone(), entry.status.clone())
-    }
+/// The part of a host that is its leases'.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct LeasedShare {
+    /// The most of each resource that is reserved at any time from now on.
+    pub peak: Resources,
+    /// The guests of leases that a report has listed.
+    pub confirmed: Resources,
+    pub unconfirmed: Resources,
+    /// What those that are listed as suspended have given back to the host.
+    pub asleep: Resources,
+}
 
-    pub(super) fn new(
-        id: Name,
-        details: Option<Arc<Details>>,
-        claim: Option<Claim>,
-        confirmed: bool,
-    ) -> Self {
-        Self { tag: tag_of(&id), id, details, claim, confirmed, booking: None, status: None }
-    }
-
-    pub(super) fn labelled(self, booking: Option<Booking>, status: Option<Status>) -> Self {
-        Self { booking, status, ..self }
-    }
-
-    /// Whether a report's entry would leave its labels as they are.
-    pub(super) fn is_labelled_as(&self, entry: &Listed) -> bool {
-        self.status == entry.status && self.booking.as_ref() == self.booking_after(entry)
-    }
-
-    /// A request knows better than a host, and an entry that says nothing erases nothing.
-    fn booking_after<'a>(&'a self, entry: &'a Listed) -> Option<&'a Booking> {
-        entry.booking.as_ref().filter(|_| self.claim.is_none()).or(self.booking.as_ref())
-    }
-
-    /// Whether it is claimed, and its host has yet to say that it is built.
-    pub(super) fn is_unbuilt(&self) -> bool {
-        self.claim.is_some_and(|claim| !claim.is_built)
-    }
-
-    /// Whether its host has yet to list it, or lists it as `building`.
-    pub fn is_building(&self) -> bool {
-        !self.confirmed || self.status.as_ref().is_some_and(Status::is_building)
-    }
-
-    /// Whether it is moving here, and has not been listed yet.
-    pub fn is_arriving(&self) -> bool {
-        !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
-    }
-
-    /// Whether it was there before `position`, as far as a claim can tell.
-    pub(super) fn predates(&self, position: Position) -> bool {
-        self.claim.is_none_or(|claim| claim.position < position)
-    }
-
-    pub fn project(&self) -> Option<&Name> {
-        self.details.as_ref()?.project.as_ref()
-    }
-
-    /// The lease that started it. A stranger has no end, whatever its host says.
-    pub fn lease_id(&self) -> Option<&Name> {
-        self.claim.and(self.details.as_ref())?.lease_id.as_ref()
-    }
-
-    pub fn group(&self) -> Option<&Name> {
-        self.details.as_ref()?.group.as_ref()
+impl LeasedShare {
+    pub fn charge(&mut self, guest: &Guest, size: &Resources, times: i64) {
+        if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed }.add(size, times);
+        if guest.confirmed && guest.status.as_ref().and_then(Status::state) == Some("suspended") {
+            self.asleep.memory_mb += size.memory_mb * times;
+            self.asleep.vcpus += size.vcpus * times;
+        }
     }
 }
 
 impl Host {
-    pub(super) fn unheard(topic: &Name, name: &Name) -> Self {
+    pub(in crate::ledger) fn unheard(topic: &Name, name: &Name) -> Self {
         Self { topic: topic.clone(), name: name.clone(), silent: true, ..Self::default() }
     }
 
@@ -276,13 +186,6 @@ impl Host {
         }
     }
 
-    pub(super) fn describe(&mut self, id: &str, details: Arc<Details>) {
-        if let Some(mut guest) = self.remove(id) {
-            guest.details = Some(details);
-            self.insert(guest);
-        }
-    }
-
     pub(super) fn relabel(&mut self, entry: &Listed) {
         if let Some(at) = self.seek(&entry.id) {
             let mut guest = self.guests[at].clone();
@@ -308,8 +211,44 @@ impl Host {
             }
         }
     }
-}
 
-fn tag_of(id: &str) -> u32 {
-    xxhash_rust::xxh3::xxh3_64(id.as_bytes()) as u32
+    /// Whether no run of a lease may be planned on it.
+    pub fn is_unfit_for_leases(&self) -> bool {
+        self.silent || self.is_disabled() || self.profile.forced_down
+    }
+
+    /// The sequence below which a report is stale. A host that fell silent may have reset its counter.
+    pub(in crate::ledger) fn last_sequence(&self, rules: &Rules, now: Now) -> Option<u64> {
+        self.sequence.filter(|_| !now.has_passed(rules.service_down_time, self.heard_at))
+    }
+
+    /// The tick of its last report; 0 if it has sent none in this epoch.
+    pub(in crate::ledger) fn heard_at(&self) -> Tick {
+        self.heard_at
+    }
+
+    /// Its guests that a lease started, each with that lease's id.
+    pub(crate) fn leased_guests(&self) -> impl Iterator<Item = (&Guest, &Name)> {
+        let guests = if self.leased.is_some() { &self.guests[..] } else { &[] };
+        guests.iter().filter_map(|guest| Some((guest, guest.lease_id()?)))
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        let peak = self.reserved().cloned().unwrap_or_default();
+        let mut fresh = Self::default();
+        fresh.leased.get_or_insert_default().peak = peak;
+        self.guests.iter().for_each(|guest| fresh.charge(guest, 1));
+        assert_eq!(
+            (&self.confirmed, &self.unconfirmed),
+            (&fresh.confirmed, &fresh.unconfirmed),
+            "{}",
+            self.name
+        );
+        assert_eq!(
+            self.leased.clone().unwrap_or_default(),
+            fresh.leased.unwrap_or_default(),
+            "{}",
+            self.name
+        );
+    }
 }

@@ -1,0 +1,165 @@
+//! The sums over one host that both the fit check and the rules read.
+
+use std::sync::Arc;
+
+use super::draft::{Draft, Drafted};
+use super::{Host, HostId};
+use crate::ledger::Rules;
+use crate::ledger::sabotage::Sabotage;
+use crate::model::{Details, Gauge, Name, Resource, Resources};
+
+/// One host, with all that is claimed and drafted on it.
+#[derive(Debug, Clone, Copy)]
+pub struct HostView<'a> {
+    pub id: HostId,
+    pub host: &'a Host,
+    pub rules: &'a Rules,
+    drafted: Option<&'a Drafted>,
+    shared_disk: bool,
+}
+
+impl<'a> HostView<'a> {
+    pub(in crate::ledger) fn new(id: HostId, host: &'a Host, rules: &'a Rules, draft: &'a Draft) -> Self {
+        Self { id, host, rules, drafted: draft.on(id), shared_disk: false }
+    }
+
+    /// With `shared`, the host's disk is not its own, so claims neither need nor lessen it.
+    pub fn sharing_disk(self, shared: bool) -> Self {
+        Self { shared_disk: shared, ..self }
+    }
+
+    /// The figures of a resource that claims must fit in.
+    pub fn enforced(&self, resource: &Resource) -> Option<Gauge> {
+        self.gauge(resource).filter(|_| !(self.shared_disk && *resource == Resource::Disk))
+    }
+
+    /// The reported figures. A host has none of a custom resource that it does not report, while
+    /// RAM, CPUs and disk that it does not report are not enforced.
+    pub fn gauge(&self, resource: &Resource) -> Option<Gauge> {
+        let gauge = self.host.readings.gauge(resource).copied();
+        gauge.or_else(|| matches!(resource, Resource::Custom(_)).then(Gauge::default))
+    }
+
+    pub fn allocation_ratio(&self, resource: &Resource) -> f64 {
+        let reported = self.gauge(resource).and_then(|gauge| gauge.ratio);
+        reported.unwrap_or_else(|| self.rules.allocation_ratio(resource))
+    }
+
+    /// How much may be in use at once.
+    pub fn limit(&self, resource: &Resource) -> Option<i64> {
+        self.limit_at(resource, self.allocation_ratio(resource))
+    }
+
+    /// The limit under another allocation ratio.
+    pub fn limit_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
+        Some(scaled(self.enforced(resource)?.total, ratio))
+    }
+
+    /// What is in use apart from leases.
+    pub fn used_without_end(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.in_plain_use(reported, |size| size.amount(resource))
+    }
+
+    /// What [`Self::used`] counts only because leases will need it later.
+    pub fn kept_for_leases(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.used(resource) - self.in_use_now(reported, |size| size.amount(resource))
+    }
+
+    pub fn used(&self, resource: &Resource) -> i64 {
+        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
+        self.in_use(reported, |size| size.amount(resource))
+    }
+
+    /// The most that one more instance can have. No ratio lets it exceed the physical total.
+    pub fn room(&self, resource: &Resource) -> Option<i64> {
+        Some(self.enforced(resource)?.total.min(self.limit(resource)? - self.used(resource)))
+    }
+
+    /// Free disk as Nova weighs it: without ratio or swap, and allowing for thin disks to grow.
+    pub fn free_disk_gb(&self) -> i64 {
+        let Some(gauge) = self.host.readings.disk_gb else { return 0 };
+        let local_gb = |size: &Resources| if self.shared_disk { 0 } else { size.disk_gb };
+        let free_gb = gauge.total - self.in_use(gauge.used, local_gb);
+        let least_gb = self.host.readings.disk_available_least_gb;
+        least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(local_gb)))
+    }
+
+    /// A host has at least the guests that it lists, whatever figure it gives.
+    pub fn num_instances(&self) -> i64 {
+        let listed = self.host.guests.len() as i64 - self.host.unconfirmed.count;
+        self.host.readings.running_vms.max(listed) + self.num_unlisted()
+    }
+
+    /// The number of instances, without the guests of which a report gives only the id.
+    pub(in crate::ledger) fn num_sized_instances(&self) -> i64 {
+        self.host.readings.running_vms.max(self.host.confirmed.count) + self.num_unlisted()
+    }
+
+    /// A claim counts as a build under way until a report lists it.
+    pub fn num_io_ops(&self) -> i64 {
+        let drafted = self.drafted.map_or(0, |drafted| drafted.building);
+        self.host.readings.num_io_ops + self.host.unconfirmed.count + drafted
+    }
+
+    pub fn has(&self, instance: &str) -> bool {
+        self.host.guest(instance).is_some() || self.drafted_guests().iter().any(|(id, _)| **id == *instance)
+    }
+
+    pub fn details_of(&self, instance: &str) -> Option<&'a Details> {
+        match self.host.guest(instance) {
+            Some(guest) => guest.details.as_deref(),
+            None => {
+                self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details)
+            }
+        }
+    }
+
+    /// The details of each instance that is here or on its way, where they are known.
+    pub fn all_details(&self) -> impl Iterator<Item = Option<&'a Details>> + use<'a> {
+        let drafted = self.drafted_guests().iter().map(|(_, details)| Some(&**details));
+        self.host.guests().iter().map(|guest| guest.details.as_deref()).chain(drafted)
+    }
+
+    fn drafted_guests(&self) -> &'a [(Name, Arc<Details>)] {
+        self.drafted.map_or(&[], |drafted| &drafted.guests)
+    }
+
+    /// The most that is in use now or, with what leases have reserved, at any later time.
+    fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        let now = self.in_use_now(reported, &amount);
+        let Some(leased) = &self.host.leased else { return now };
+        if Sabotage::ReservedRoom.is_on() {
+            return now;
+        }
+        now.max(self.in_plain_use(reported, &amount) + amount(&leased.peak))
+    }
+
+    fn in_plain_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        let Some(leased) = &self.host.leased else { return self.in_use_now(reported, amount) };
+        self.in_use_now(reported + amount(&leased.asleep), &amount)
+            - amount(&leased.confirmed)
+            - amount(&leased.unconfirmed)
+    }
+
+    /// A report may predate a claim, and may understate an idle guest, so neither frees anything.
+    fn in_use_now(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+        reported.max(amount(&self.host.confirmed.size)) + self.unlisted(amount)
+    }
+
+    fn unlisted(&self, amount: impl Fn(&Resources) -> i64) -> i64 {
+        amount(&self.host.unconfirmed.size) + self.drafted.map_or(0, |drafted| amount(&drafted.load.size))
+    }
+
+    fn num_unlisted(&self) -> i64 {
+        self.host.unconfirmed.count + self.drafted.map_or(0, |drafted| drafted.load.count)
+    }
+}
+
+/// One IEEE multiplication rounds alike on every platform, so a verdict may rest on it.
+pub fn scaled(total: i64, ratio: f64) -> i64 {
+    /// Far above any real amount, yet exact as a float and safe to add to.
+    const CEILING: i64 = 1 << 52;
+    ((total as f64 * ratio) as i64).clamp(-CEILING, CEILING)
+}

@@ -1,0 +1,180 @@
+//! Takes in a host's reported figures, and compares its list with its guests.
+
+use std::sync::Arc;
+
+use super::{Change, Fleet, Host, HostId};
+use crate::ledger::sabotage::Sabotage;
+use crate::ledger::{Now, Rules};
+use crate::model::{Details, Gauge, Listed, Name, NodeReport, Readings, Resources, Status};
+
+/// What a report's list shows about one instance.
+pub enum ListChange<'a> {
+    /// It is claimed, and listed for the first time.
+    Arrived(&'a Name),
+    /// It was listed, and no longer is.
+    Left(Name),
+    /// It is not claimed, and is listed for the first time.
+    Adopted(&'a Listed),
+    /// It is not claimed, and the list says something new of it.
+    Redescribed(Listed),
+    /// It is claimed with the size of a resize, and has kept another.
+    NotResized(&'a Listed),
+    /// Its state, its addresses or its names have changed.
+    Relabelled(&'a Listed),
+    /// It is claimed, and for the first time is listed as anything but `building`.
+    Built(&'a Name),
+}
+
+/// A host's state before a report that counted.
+pub struct Heard {
+    pub was_silent: bool,
+    pub was_down: bool,
+    /// The report changed the host's figures, profile or liveness.
+    pub has_changed: bool,
+}
+
+impl Fleet {
+    /// Takes the figures out of a report, and leaves its list. Returns `None` if the report is stale.
+    pub fn take_figures(
+        &mut self,
+        id: HostId,
+        report: &mut NodeReport,
+        rules: &Rules,
+        now: Now,
+    ) -> Option<Heard> {
+        let host = self.host_mut(id);
+        let is_stale =
+            report.sequence.zip(host.last_sequence(rules, now)).is_some_and(|(new, last)| new < last);
+        if is_stale && !Sabotage::StaleReports.is_on() {
+            return None;
+        }
+        let (was_silent, was_down) = (host.silent, host.profile.forced_down);
+        host.heard_at = now.tick;
+        host.sequence = report.sequence;
+        host.lists_instances = report.instances.is_some() || report.list_hash.is_some();
+        recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
+        recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
+
+        let mut change = None;
+        if host.silent || host.readings != report.readings {
+            (host.silent, host.closed) = (false, false);
+            std::mem::swap(&mut host.readings, &mut report.readings);
+            change = Some(Change::Usage);
+        }
+        let node = report.node.take().or_else(|| host.node.clone());
+        if host.node != node || host.profile != report.profile {
+            host.node = node;
+            std::mem::swap(&mut host.profile, &mut report.profile);
+            change = Some(Change::Profile);
+        }
+        if let Some(change) = change {
+            self.changes.push(id, change);
+        }
+        Some(Heard { was_silent, was_down, has_changed: change.is_some() })
+    }
+
+    /// Takes in what an earlier epoch had last heard from a host, unless the host has reported since.
+    pub fn inherit_figures(
+        &mut self,
+        id: HostId,
+        sequence: Option<u64>,
+        readings: &Readings,
+        accepts_node: bool,
+    ) {
+        let host = self.host_mut(id);
+        host.sequence = host.sequence.max(sequence);
+        if host.closed && host.readings == Readings::default() {
+            (host.readings, host.profile.accepts_node) = (readings.clone(), accepts_node);
+            self.changes.push(id, Change::Profile);
+        }
+    }
+
+    pub fn known_list(&self, topic: &str, host: &str, node: Option<&str>) -> Option<u64> {
+        self.host(self.find(topic, host, node)?).list_hash
+    }
+
+    pub fn remember_list(&mut self, id: HostId, hash: Option<u64>) {
+        self.host_mut(id).list_hash = hash;
+    }
+
+    pub fn confirm(&mut self, id: HostId, instance: &str) {
+        self.host_mut(id).confirm(instance);
+        self.changes.push(id, Change::Usage);
+    }
+
+    pub fn note_built(&mut self, id: HostId, instance: &str) {
+        self.host_mut(id).note_built(instance);
+    }
+
+    pub fn relabel(&mut self, id: HostId, entry: &Listed) {
+        self.host_mut(id).relabel(entry);
+        // A suspended guest of a lease gives its memory back.
+        if self.host(id).leased.is_some() {
+            self.changes.push(id, Change::Usage);
+        }
+    }
+}
+
+/// Where a report gives only what is free, the most that was ever free stands in for the total.
+/// Otherwise a running guest would count twice: in the figure, and as a claim.
+fn recall_total(new: &mut Option<Gauge>, last: Option<Gauge>) {
+    if let (Some(new), Some(last)) = (new, last)
+        && new.free_only
+    {
+        let free = new.total - new.used;
+        new.total = new.total.max(last.total);
+        new.used = new.total - free;
+    }
+}
+
+fn size_of(details: &Option<Arc<Details>>) -> Option<&Resources> {
+    details.as_ref().map(|details| &details.size)
+}
+
+/// Holds the host's guests against the report's list, which is sorted by id.
+pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>> {
+    let mut changes = Vec::new();
+    let mut is_known = vec![false; listed.len()];
+    for guest in &host.guests {
+        let Ok(at) = listed.binary_search_by(|entry| entry.id.cmp(&guest.id)) else {
+            changes.extend(guest.confirmed.then(|| ListChange::Left(guest.id.clone())));
+            continue;
+        };
+        let entry = &listed[at];
+        is_known[at] = true;
+        if !guest.confirmed {
+            changes.push(ListChange::Arrived(&entry.id));
+        } else if let Some(listed) =
+            entry.details.as_ref().filter(|_| guest.claim.is_none() && entry.details != guest.details)
+        {
+            // Its group may be known from a request, and not to its host.
+            let details =
+                Details { group: listed.group.clone().or(guest.group().cloned()), ..Details::clone(listed) };
+            if guest.details.as_deref() != Some(&details) {
+                changes.push(ListChange::Redescribed(Listed {
+                    id: entry.id.clone(),
+                    details: Some(details.into()),
+                    booking: guest.booking.clone(),
+                    status: guest.status.clone(),
+                    resize_failed: false,
+                }));
+            }
+        }
+        if entry.resize_failed
+            && guest.claim.is_some()
+            && entry.details.is_some()
+            && size_of(&entry.details) != size_of(&guest.details)
+        {
+            changes.push(ListChange::NotResized(entry));
+        }
+        if !guest.is_labelled_as(entry) {
+            changes.push(ListChange::Relabelled(entry));
+        }
+        if guest.is_unbuilt() && !entry.status.as_ref().is_some_and(Status::is_building) {
+            changes.push(ListChange::Built(&entry.id));
+        }
+    }
+    let unclaimed = listed.iter().zip(is_known).filter(|(_, is_known)| !is_known);
+    changes.extend(unclaimed.map(|(entry, _)| ListChange::Adopted(entry)));
+    changes
+}

@@ -1,0 +1,317 @@
+//! Judges decisions, and takes back the claims whose casts or builds failed.
+
+use crate::ledger::fit::{self, Newcomer};
+use crate::ledger::fleet::{Claim, HostIds};
+use crate::ledger::sabotage::Sabotage;
+use crate::ledger::{
+    Decision, Draft, EventKind, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position, Settlement,
+    Slot, Stage, Usage, Verdict, View,
+};
+use crate::model::{Group, Name, RequestKey, Tried};
+
+impl Ledger {
+    pub(in crate::ledger) fn decide(&mut self, decision: &Decision) -> Verdict {
+        let verdict = if !self.outcomes.awaits(decision.request, decision.follows) {
+            self.outcomes.repeat(decision.request)
+        } else if let Some(hosts) = self.judge(decision) {
+            self.commit(decision, &hosts);
+            return Verdict::Held;
+        } else {
+            Verdict::Lost
+        };
+        if !decision.placements.is_empty() {
+            // Its worker has been planning as if this room were taken.
+            self.loosen();
+        }
+        verdict
+    }
+
+    /// Returns the host of each placement, if the whole decision is still right.
+    fn judge(&self, decision: &Decision) -> Option<HostIds> {
+        if self.is_recovering()
+            || !self.keeps_zones_apart(decision)
+            || !self.is_within_quota(decision)
+            || self.is_overtaken(decision)
+            || self.breaks_group_policy(decision)
+        {
+            return None;
+        }
+        if decision.intent == Intent::Delete {
+            return self.judge_delete(decision);
+        }
+        let mut hosts = HostIds::new();
+        let mut draft = Draft::default();
+        for placement in &decision.placements {
+            let id = self.find(decision, placement)?;
+            if !self.may_place(decision, placement, id, &draft) {
+                return None;
+            }
+            hosts.push(id);
+            if !placement.present && hosts.len() < decision.placements.len() {
+                draft.add(id, &placement.instance, &decision.details);
+            }
+        }
+        Some(hosts)
+    }
+
+    /// Whether the decision's worker planned it without knowing something that it needed to.
+    fn is_overtaken(&self, decision: &Decision) -> bool {
+        // The worker may be gone, and its request acknowledged on the strength of the old outcome.
+        // Nobody would then send its orders, and a hand-over never expires.
+        let renewed_at = decision.delegation.as_ref().and_then(|delegation| delegation.renewed_at);
+        let was_retold = renewed_at
+            .is_some_and(|at| self.outcome(decision.request).is_some_and(|old| old.was_retold_after(at)));
+        let missed_room = decision.refused.as_ref().is_some_and(|refused| {
+            !refused.firm && !self.is_no_looser_than(refused.as_of) && !Sabotage::RefusalCheck.is_on()
+        });
+        let missed_policy = decision
+            .group
+            .as_ref()
+            .is_some_and(|group| group.policy.is_none() && self.is_group_outdated(group));
+        was_retold || missed_room || missed_policy
+    }
+
+    /// `draft` has the decision's earlier placements.
+    fn may_place(&self, decision: &Decision, placement: &Placement, id: HostId, draft: &Draft) -> bool {
+        let view = View { ledger: self, draft };
+        let instance = &placement.instance;
+        let home = view.home(instance, &decision.tried);
+        if placement.present {
+            return home == Some(id) && !(decision.intent == Intent::Visit && self.is_dormant(instance));
+        }
+        let host = view.host(id).sharing_disk(placement.shared_disk);
+        // Only a move may find its instance anywhere, and then only where it expects to.
+        let source = decision.source.as_ref().filter(|source| source.present);
+        if host.host.closed
+            || host.host.disabled_for.is_some()
+            || decision.regrouped_at < self.regrouped_at()
+            || home != source.and_then(|source| self.find(decision, source))
+            || view.homes(instance).any(|home| home == id)
+            || (decision.intent == Intent::Move && (self.is_moving(instance) || self.is_deleting(instance)))
+        {
+            return false;
+        }
+        let peers = &decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
+        let newcomer = Newcomer {
+            id: instance,
+            size: &decision.details.size,
+            peers,
+            apart_from: &decision.apart_from,
+            view,
+        };
+        fit::check(&host, newcomer, &placement.conditions).is_ok() || Sabotage::ClaimCheck.is_on()
+    }
+
+    /// A delete holds if it goes to exactly the hosts on which its instance holds room.
+    fn judge_delete(&self, decision: &Decision) -> Option<HostIds> {
+        let instance = &decision.placements.first()?.instance;
+        let hosts: HostIds =
+            decision.placements.iter().map(|end| self.find(decision, end)).collect::<Option<_>>()?;
+        let homes = self.fleet.homes(instance);
+        let is_whole = hosts.len() == homes.len() && homes.iter().all(|home| hosts.contains(home));
+        (is_whole && !self.is_on_hold(instance)).then_some(hosts)
+    }
+
+    fn is_within_quota(&self, decision: &Decision) -> bool {
+        let Decision { quota: Some(quota), details, placements, .. } = decision else { return true };
+        let Some(project) = &details.project else { return true };
+        let new = placements.iter().filter(|placement| !placement.present);
+        let wanted = new.map(|new| self.growth(&new.instance, details)).fold(Usage::default(), Usage::plus);
+        quota.check(self.usage(project), wanted).is_ok() || Sabotage::QuotaCheck.is_on()
+    }
+
+    /// Whether a plan for this group was made before a rival gave it its policy.
+    pub(super) fn is_group_outdated(&self, group: &Group) -> bool {
+        match group.policy {
+            Some(_) => self.conflicting_policy(group).is_some(),
+            None => self.group_policy(&group.id).is_some(),
+        }
+    }
+
+    /// Whether a decision would add members under another policy than their group's.
+    fn breaks_group_policy(&self, decision: &Decision) -> bool {
+        decision.keeps_group_policy
+            && adds_members(decision)
+            && decision.group.as_ref().is_some_and(|group| self.is_group_outdated(group))
+    }
+
+    /// The group to learn from a decision that holds. One that goes to a child zone is learnt there.
+    fn group_defined_by<'d>(&self, decision: &'d Decision) -> Option<&'d Group> {
+        let group = decision.group.as_ref()?;
+        let is_served =
+            adds_members(decision) || (decision.refused.is_none() && !decision.placements.is_empty());
+        let defines = is_served && self.conflicting_policy(group).is_none();
+        (defines || !decision.keeps_group_policy).then_some(group)
+    }
+
+    fn find(&self, decision: &Decision, placement: &Placement) -> Option<HostId> {
+        placement.id.or_else(|| self.fleet.find(&decision.topic, &placement.host, placement.node.as_deref()))
+    }
+
+    fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
+        let now = self.now();
+        let group = self.group_defined_by(decision);
+        let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
+        let slot = |(placement, host): (&Placement, HostId)| {
+            Slot::new(placement.instance.clone(), host, now.position, decision.attempt)
+        };
+        let placements = decision.placements.iter().zip(hosts.iter().copied());
+        let claiming = placements.clone().filter(|(placement, _)| decision.claims(placement));
+        for slot in claiming.clone().map(slot) {
+            let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
+            self.fleet.forget_deletion(slot.host, &slot.instance);
+            let guest = Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false);
+            self.fleet.add_guest(slot.host, guest.labelled(decision.booking.clone(), None));
+        }
+        if decision.intent == Intent::Delete {
+            for (end, host) in placements.clone() {
+                self.fleet.note_deletion(host, &end.instance, now.position, now.tick);
+            }
+        }
+        if let Some(group) = group {
+            self.fleet.learn_group(group);
+        }
+        let delegated = self.tree.delegate(decision, self.outcomes.get(decision.request), now);
+        self.outcomes.record_decision(decision, now.position, placements.map(slot), source, delegated);
+        if decision.attempt > 1 {
+            for (placement, host) in claiming {
+                self.tell_of_guest(
+                    EventKind::Rescheduled,
+                    host,
+                    &placement.instance,
+                    "an earlier attempt failed",
+                );
+            }
+        }
+    }
+
+    /// Ends a hold. A zone's own settlement names the outcome that it `follows`; its parent's does not.
+    pub(in crate::ledger) fn settle(
+        &mut self,
+        request: RequestKey,
+        follows: Option<Position>,
+        how: Settlement,
+    ) -> Verdict {
+        let Some(outcome) = self.outcome(request) else { return Verdict::Lost };
+        if outcome.stage() != Stage::Holding
+            || outcome.is_waiting()
+            || follows.is_some_and(|at| at != outcome.position)
+        {
+            return self.outcomes.repeat(request);
+        }
+        let mut slots = outcome.slots.clone();
+        let mut pending = Vec::new();
+        slots.retain(|slot| {
+            let stands = self.settle_slot(slot, how == Settlement::Commit);
+            if !stands {
+                pending.push(slot.instance.clone());
+            }
+            stands
+        });
+        self.outcomes.update(request, |outcome| {
+            (outcome.position, outcome.slots) = (self.position, slots);
+            let delegated = outcome.delegated.as_deref_mut().expect("it is holding");
+            delegated.pending.extend(pending);
+            self.tree.settle(request, delegated, how, self.tick);
+            Verdict::Held
+        })
+    }
+
+    /// Makes a held claim this operation's own, to be cast for the first time, or else ends it.
+    /// Returns whether the instance is on the slot's host after that.
+    fn settle_slot(&mut self, slot: &mut Slot, commits: bool) -> bool {
+        match self.fleet.claimed(slot) {
+            Some(_) if commits => {
+                *slot = Slot::new(slot.instance.clone(), slot.host, self.position, slot.attempt);
+                self.fleet.edit_guest(slot.host, &slot.instance, |guest| {
+                    guest.claim = guest.claim.map(|claim| Claim {
+                        position: self.position,
+                        made_at: self.tick,
+                        ..claim
+                    });
+                });
+            }
+            Some(_) => self.remove_guest(slot.host, &slot.instance),
+            // It was there before the request came, or the claim has ended while it was held.
+            None => {}
+        }
+        self.host(slot.host).guest(&slot.instance).is_some()
+    }
+
+    /// A cast that came back reached nobody, unless another copy of it got through.
+    pub(in crate::ledger) fn take_back(
+        &mut self,
+        request: RequestKey,
+        position: Position,
+        instance: &Name,
+    ) -> Verdict {
+        let Some(outcome) = self.outcome(request).filter(|outcome| outcome.position == position) else {
+            return Verdict::Lost;
+        };
+        let is_returned = |slot: &Slot| {
+            slot.instance == *instance
+                && slot.position == position
+                && !slot.is_repeated()
+                && self.warrants(outcome, slot)
+        };
+        let Some(at) = outcome.slots.iter().position(is_returned) else { return Verdict::Lost };
+        let (intent, slot_count) = (outcome.intent, outcome.slots.len());
+        if intent == Intent::Delete {
+            // Nothing tells which end of a move the cast was for, so the delete is void at both.
+            for host in self.outcomes.return_slots(request, 0..slot_count) {
+                self.fleet.forget_deletion(host, instance);
+            }
+            return Verdict::Held;
+        }
+        let host = self.outcomes.return_slots(request, at..at + 1)[0];
+        self.note_failure(host, None, false);
+        if intent.claims() {
+            self.fail_guest(host, instance, "its cast came back: the host has no queue");
+        }
+        Verdict::Held
+    }
+
+    fn note_failure(&mut self, host: HostId, image: Option<ImageUse>, was_listed: bool) {
+        self.fleet.set_penalties(self.build_failures.note_failure(host, image, was_listed, self.tick));
+    }
+
+    /// Naming the claim makes a late or repeated notice harmless. Host and attempt alone do not
+    /// quite name it: a request that is sent afresh counts its attempts from 1 again.
+    pub(in crate::ledger) fn fail(
+        &mut self,
+        instance: &str,
+        tried: &Tried,
+        image: &ImageUse,
+        attempt: (u32, bool),
+        position: Option<Position>,
+    ) -> Verdict {
+        let claim_on = |id: HostId| self.host(id).guest(instance)?.claim;
+        let mut homes = self.fleet.homes(instance).iter().copied();
+        let is_failed = |&id: &HostId| {
+            self.host(id).was(tried)
+                && claim_on(id).is_some_and(|claim| {
+                    (claim.attempt, claim.is_move) == attempt
+                        && position.is_none_or(|at| at == claim.position)
+                })
+        };
+        if let Some(host) = homes.clone().find(is_failed) {
+            let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
+            self.note_failure(host, Some(image.clone()), was_listed);
+            let (_, of_move) = attempt;
+            let reason =
+                if of_move { "the host failed to take it in" } else { "the host failed to build it" };
+            self.fail_guest(host, instance, reason);
+            return Verdict::Held;
+        }
+        // A report that ceased to list the instance may have overtaken the notice.
+        let named = self.hosts_named(&tried.host).iter().copied().find(|&id| self.host(id).was(tried));
+        if let Some(host) = named.filter(|_| homes.all(|id| claim_on(id).is_none())) {
+            self.note_failure(host, Some(image.clone()), true);
+        }
+        Verdict::Lost
+    }
+}
+
+fn adds_members(decision: &Decision) -> bool {
+    decision.placements.iter().any(|placement| !placement.present)
+}

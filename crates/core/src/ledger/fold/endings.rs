@@ -1,0 +1,138 @@
+//! Ends claims, and notes the events that tell of it.
+
+use crate::ledger::fleet::HostIds;
+use crate::ledger::{Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Position, Refused, Verdict};
+use crate::model::{Access, ApiError, COMPUTE, Name};
+
+impl Ledger {
+    pub(in crate::ledger) fn end(&mut self, ending: &Ending) -> Verdict {
+        if !self.outcomes.awaits(ending.request, ending.follows) {
+            return Verdict::Repeat;
+        }
+        let (mut lost, mut error) = (Vec::new(), None);
+        match &ending.cause {
+            Cause::Release { instance, host, access } => {
+                if self.may_release(instance, host.as_deref(), access) {
+                    self.release(instance, host.as_deref());
+                } else {
+                    error = Some(ApiError::instance_not_found());
+                }
+            }
+            Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
+            Cause::HostDown { host } => {
+                error = self.known_hosts(host).err();
+                for host in HostIds::from_slice(self.hosts_named(host)) {
+                    lost.extend(self.close(host).into_iter().map(|instance| (instance, host)));
+                }
+            }
+        }
+        let refused = error.map(|error| Refused::firm(error, self.position));
+        self.outcomes.record_call(ending.request, self.position, refused, Some(lost));
+        Verdict::Held
+    }
+
+    /// A node has no context, and its word that a move has failed frees only room where nothing runs.
+    fn may_release(&self, instance: &str, host_name: Option<&str>, access: &Access) -> bool {
+        let frees_no_guest = |name| self.guest_on(instance, name).is_none_or(Guest::is_arriving);
+        access.covers(self.project_of(instance))
+            || (*access == Access::Unowned && host_name.is_some_and(frees_no_guest))
+    }
+
+    /// Frees an instance's room on one host, or on all, and says whether it held any.
+    pub fn release(&mut self, instance: &str, host_name: Option<&str>) -> bool {
+        let mut homes = HostIds::from_slice(self.fleet.homes(instance));
+        homes.retain(|id| host_name.is_none_or(|name| *self.host(*id).name == *name));
+        for &host in &homes {
+            self.lose_guest(host, instance, "it was released");
+        }
+        !homes.is_empty()
+    }
+
+    /// Empties a host and closes it until it reports again. Returns the instances that now have no host.
+    fn close(&mut self, id: HostId) -> Vec<Name> {
+        self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
+        let mut guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
+        for instance in guests.iter().rev() {
+            self.lose_guest(id, instance, "its host was declared down");
+        }
+        self.fleet.close(id);
+        guests.retain(|instance| self.fleet.homes(instance).is_empty());
+        guests.sort();
+        guests
+    }
+
+    /// Takes a host's word that it has carried out the delete that was cast at `position`.
+    fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
+        for id in HostIds::from_slice(self.fleet.homes(instance)) {
+            let host = self.host(id);
+            // Until a report leaves it out, a lease's guest would pass for use that has no end.
+            let is_reported = |guest: &Guest| guest.confirmed && guest.lease_id().is_some();
+            let is_meant =
+                |guest: &Guest| host.is_deleting(guest) && guest.predates(position) && !is_reported(guest);
+            if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {
+                self.lose_guest(id, instance, "it was deleted");
+            }
+        }
+    }
+
+    /// Frees an instance's room on one host. Every claim ends here.
+    pub(super) fn remove_guest(&mut self, host: HostId, id: &str) {
+        let Some(guest) = self.fleet.remove_guest(host, id) else { return };
+        if let Some(claim) = guest.claim {
+            self.outcomes.claim_ended(claim.request);
+        }
+        self.loosen();
+    }
+
+    pub(super) fn tell_of_host(&mut self, kind: EventKind, host: HostId, reason: &'static str) {
+        if self.is_told_of(host) {
+            self.tell(Event::new(kind, self.host(host), reason));
+        }
+    }
+
+    /// Call it while the instance is still the host's guest.
+    pub(super) fn tell_of_guest(&mut self, kind: EventKind, host: HostId, id: &str, reason: &'static str) {
+        let Some(guest) = self.host(host).guest(id).filter(|_| self.is_told_of(host)) else { return };
+        self.tell(Event {
+            instance: Some(guest.id.clone()),
+            request_id: guest.claim.and_then(|claim| self.outcome(claim.request)?.request_id.clone()),
+            project: guest.project().cloned(),
+            booking: guest.booking.clone(),
+            status: guest.status.clone(),
+            lease_id: guest.lease_id().cloned(),
+            ..Event::new(kind, self.host(host), reason)
+        });
+    }
+
+    /// Frees the room of an instance that a host no longer has. It is gone once no host has it.
+    pub(super) fn lose_guest(&mut self, host: HostId, id: &str, reason: &'static str) {
+        let is_awaited = |guest: &Guest| guest.is_arriving() && !self.is_deleting(id);
+        if self.fleet.homes(id) == [host] {
+            self.tell_of_guest(EventKind::Gone, host, id, reason);
+        } else if self.host(host).guest(id).is_some_and(is_awaited) {
+            self.tell_of_guest(EventKind::Failed, host, id, reason);
+        }
+        self.remove_guest(host, id);
+    }
+
+    /// Frees the room of an attempt that came to nothing. Another may follow.
+    pub(super) fn fail_guest(&mut self, host: HostId, id: &str, reason: &'static str) {
+        if self.is_deleting(id) {
+            return self.lose_guest(host, id, "it was deleted");
+        }
+        if let Some(lease_id) = self.fleet.host(host).guest(id).and_then(Guest::lease_id) {
+            self.leases.note_unbuilt(lease_id, id, host);
+        }
+        self.tell_of_guest(EventKind::Failed, host, id, reason);
+        self.remove_guest(host, id);
+    }
+
+    /// A ledger that no worker has written to is an offline planner's, and nobody would publish.
+    fn is_told_of(&self, host: HostId) -> bool {
+        !self.writers.is_empty() && *self.host(host).topic == *COMPUTE
+    }
+
+    pub(super) fn tell(&mut self, event: Event) {
+        self.unpublished.add(event, self.tree.id(), self.position);
+    }
+}

@@ -1,0 +1,89 @@
+//! Folds in a revision of the leases, with the guests and events that it leads to.
+
+use crate::ledger::fleet::Claim;
+use crate::ledger::leases::{HostAction, HostCommand, LeaseEvent, LeaseRecord, Receipt, Revision};
+use crate::ledger::{Event, Host, HostId, Ledger, Verdict};
+use crate::model::Booked;
+
+impl Ledger {
+    pub(in crate::ledger) fn revise(&mut self, revision: &Revision) -> Verdict {
+        if revision
+            .receipt
+            .as_ref()
+            .is_some_and(|receipt| !self.outcomes.awaits(receipt.request, receipt.follows))
+        {
+            return Verdict::Repeat;
+        }
+        if self.is_recovering()
+            || !self.may_sign(revision)
+            || !self.leases.is_as_planned(revision, &self.fleet)
+            || !self.leases.adopt_plans(revision, &mut self.fleet, &self.rules)
+        {
+            return Verdict::Lost;
+        }
+        if let Some(Receipt { request, refused, .. }) = revision.receipt.clone() {
+            self.outcomes.record_call(request, self.position, refused, None);
+        }
+        if !revision.is_idle() {
+            self.loosen();
+            if let Some(group) = revision.signed.as_ref().and_then(|(spec, _)| spec.request.group.as_ref()) {
+                self.fleet.learn_group(group);
+            }
+            self.leases.adopt_statuses(revision, self.position);
+            revision.host_commands.iter().for_each(|command| self.queue_host_command(command));
+            revision.news.iter().for_each(|news| self.tell_of_lease(news));
+            revision.forgotten.iter().for_each(|id| _ = self.leases.remove(id));
+        }
+        Verdict::Held
+    }
+
+    /// Whether the revision's new lease, if it has one, keeps its group's policy and its project's quota.
+    fn may_sign(&self, revision: &Revision) -> bool {
+        let Some((spec, quota)) = &revision.signed else { return true };
+        if revision.keeps_group_policy
+            && spec.request.group.as_ref().is_some_and(|group| self.is_group_outdated(group))
+        {
+            return false;
+        }
+        spec.usage()
+            .zip(*quota)
+            .is_none_or(|((project, wanted), quota)| quota.check(self.usage(project), wanted).is_ok())
+    }
+
+    /// Queues a cast, and notes what it will do to the host's guests.
+    fn queue_host_command(&mut self, command: &HostCommand) {
+        self.position += 1;
+        let HostCommand { instance, host, .. } = command;
+        match command.action {
+            HostAction::Start => self.claim_for_lease(command, *host, false),
+            HostAction::MigrateTo(destination) if self.host(*host).guest(instance).is_some() => {
+                self.claim_for_lease(command, destination, true);
+            }
+            HostAction::Stop => self.fleet.note_deletion(*host, instance, self.position, self.tick),
+            HostAction::Fetch | HostAction::Suspend | HostAction::Resume | HostAction::MigrateTo(_) => {}
+        }
+        self.leases.queue_command(command, self.position);
+    }
+
+    fn claim_for_lease(&mut self, command: &HostCommand, host: HostId, is_move: bool) {
+        let Some(record) = self.leases.get(&command.lease_id) else { return };
+        if self.host(host).guest(&command.instance).is_none() {
+            let claim = Claim::without_request(self.position, self.tick, is_move);
+            self.fleet.forget_deletion(host, &command.instance);
+            self.fleet.add_guest(host, record.spec.guest(command.instance.clone(), Some(claim)));
+        }
+    }
+
+    fn tell_of_lease(&mut self, news: &LeaseEvent) {
+        let Some(LeaseRecord { spec, status, .. }) = self.leases.get(&news.lease_id) else { return };
+        let booked = Booked { name: status.name.as_deref(), ..Booked::of(spec.request.booking.as_ref()) };
+        self.tell(Event {
+            reason: news.reason.clone().into(),
+            lease_id: Some(spec.id.clone()),
+            request_id: Some(spec.request_id.clone()),
+            project: spec.request.project_id.clone(),
+            booking: booked.pack(),
+            ..Event::new(news.kind, &Host::default(), "")
+        });
+    }
+}

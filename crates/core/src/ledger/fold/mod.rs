@@ -1,0 +1,8 @@
+//! The transitions that span several parts of the ledger. [`super::Ledger::apply`] leads to each.
+
+mod admin;
+mod carryovers;
+mod decisions;
+mod endings;
+mod leases;
+mod reports;

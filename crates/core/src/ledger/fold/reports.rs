@@ -1,0 +1,165 @@
+//! Folds in a host's report, or its silence: what that says of the host, and of the claims on it.
+
+use std::sync::Arc;
+
+use crate::ledger::fleet::{HostIds, ListChange, compare_list};
+use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
+use crate::model::{Booked, COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the zone has its limit of {0} hosts; raise max_hosts")]
+pub struct TooManyHosts(u32);
+
+impl Ledger {
+    pub fn apply_report(&mut self, report: Report) -> Result<(), TooManyHosts> {
+        if self.host_count() + report.nodes.len() > self.rules.max_hosts as usize {
+            let is_new = |node: &&NodeReport| {
+                self.fleet.find(&report.topic, &report.host, node.node.as_deref()).is_none()
+            };
+            let new = report.nodes.iter().filter(is_new).count();
+            if new > 0 && self.host_count() + new > self.rules.max_hosts as usize {
+                return Err(TooManyHosts(self.rules.max_hosts));
+            }
+        }
+        self.position += 1;
+        for mut node in report.nodes {
+            if *report.topic != *COMPUTE {
+                for entry in node.instances.iter_mut().flatten() {
+                    entry.id = scoped_id(&report.topic, entry.id.clone());
+                }
+            }
+            let found = self.fleet.find(&report.topic, &report.host, node.node.as_deref());
+            let id = found.unwrap_or_else(|| self.add_host(Host::unheard(&report.topic, &report.host)));
+            self.apply_node(id, node);
+        }
+        Ok(())
+    }
+
+    /// A new node of a disabled host is disabled too.
+    pub(super) fn add_host(&mut self, mut host: Host) -> HostId {
+        host.disabled_for = self.fleet_config.disabled_for(&host.name).cloned();
+        self.fleet.add_host(host)
+    }
+
+    /// A host may also cease to be silent, if `service_down_time` is raised.
+    pub(in crate::ledger) fn note_silence(&mut self) {
+        for id in self.fleet.ids() {
+            let host = self.host(id);
+            let silent = host.closed || self.now().has_passed(self.rules.service_down_time, host.heard_at());
+            if silent == host.silent {
+                continue;
+            }
+            // A host that said that it was going down is not missed.
+            match (host.profile.forced_down, silent) {
+                (true, _) => {}
+                (false, true) => self.tell_of_host(EventKind::HostSilent, id, "it has stopped reporting"),
+                (false, false) => self.tell_of_host(EventKind::HostUp, id, "service_down_time was raised"),
+            }
+            self.fleet.set_silent(id, silent);
+        }
+    }
+
+    fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
+        let now = self.now();
+        let Some(heard) = self.fleet.take_figures(id, &mut report, &self.rules, now) else { return };
+        if heard.has_changed {
+            self.loosen();
+            let is_down = self.host(id).profile.forced_down;
+            if is_down && !heard.was_down {
+                self.tell_of_host(EventKind::HostDown, id, "it reported that it is down");
+            } else if !is_down && (heard.was_down || heard.was_silent) {
+                self.tell_of_host(EventKind::HostUp, id, "it reported");
+            }
+        }
+        match (&report.instances, report.list_hash) {
+            (Some(listed), _) => self.reconcile(id, listed),
+            (None, Some(_)) => {}
+            (None, None) => self.lapse_settled(id),
+        }
+        for instance in self.fleet.age_deletions(id, heard.was_silent, self.rules.settle_time, now) {
+            self.lose_guest(id, &instance, "it was deleted");
+        }
+        self.fleet.remember_list(id, report.list_hash);
+    }
+
+    fn reconcile(&mut self, id: HostId, listed: &[Listed]) {
+        for change in compare_list(self.host(id), listed) {
+            // These two make no room, so they must void no refusal.
+            if !matches!(change, ListChange::Relabelled(_) | ListChange::Built(_)) {
+                self.loosen();
+            }
+            match change {
+                ListChange::Arrived(instance) => self.arrive(id, instance),
+                ListChange::Left(instance) => self.leave(id, &instance),
+                ListChange::Adopted(entry) => self.fleet.add_guest(id, Guest::adopted(entry)),
+                ListChange::Redescribed(entry) => {
+                    self.remove_guest(id, &entry.id);
+                    self.fleet.add_guest(id, Guest::adopted(&entry));
+                }
+                ListChange::NotResized(entry) => self.undo_resize(id, entry),
+                ListChange::Relabelled(entry) => self.fleet.relabel(id, entry),
+                ListChange::Built(instance) => {
+                    self.fleet.note_built(id, instance);
+                    self.tell_of_guest(EventKind::Active, id, instance, "its host lists it");
+                }
+            }
+        }
+    }
+
+    /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
+    fn arrive(&mut self, id: HostId, instance: &str) {
+        if self.host(id).guest(instance).is_some_and(Guest::is_arriving) {
+            for left in HostIds::from_slice(self.fleet.homes(instance)).into_iter().filter(|&home| home != id)
+            {
+                self.remove_guest(left, instance);
+            }
+        }
+        self.fleet.confirm(id, instance);
+        if let Some(details) = self.host(id).guest(instance).and_then(|guest| guest.details.clone()) {
+            self.fleet.set_penalties(self.build_failures.note_success(&details));
+        }
+    }
+
+    /// Gives a claim the size and the flavor that its guest really has, so that a later move makes room for those.
+    fn undo_resize(&mut self, id: HostId, entry: &Listed) {
+        self.fleet.edit_guest(id, &entry.id, |guest| {
+            let size = entry.details.as_ref().map(|details| details.size.clone());
+            Arc::make_mut(guest.details.get_or_insert_default()).size = size.unwrap_or_default();
+            let flavor = Booked::of(entry.booking.as_ref()).flavor;
+            guest.booking = Booked { flavor, ..Booked::of(guest.booking.as_ref()) }.pack();
+        });
+        self.tell_of_guest(EventKind::Failed, id, &entry.id, "its host could not resize it");
+    }
+
+    /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.
+    fn leave(&mut self, id: HostId, instance: &str) {
+        if self.is_deleting(instance) {
+            self.lose_guest(id, instance, "it was deleted");
+        } else if self.host(id).guest(instance).is_some_and(Guest::is_unbuilt) {
+            self.fail_guest(id, instance, "the host stopped listing it before it was built");
+        } else {
+            self.lose_guest(id, instance, "its host no longer lists it");
+        }
+    }
+
+    /// A host that lists nothing gives no evidence, so its own figures take over after a time.
+    /// Adopted guests go at once, since only the list showed that they exist.
+    fn lapse_settled(&mut self, id: HostId) {
+        let guests = self.host(id).guests().iter();
+        let settled: Vec<Name> = guests
+            // Its lease says when it goes.
+            .filter(|guest| guest.lease_id().is_none() || self.host(id).is_deleting(guest))
+            .filter(|guest| {
+                guest.claim.is_none_or(|claim| self.now().has_passed(self.rules.settle_time, claim.made_at))
+            })
+            .map(|guest| guest.id.clone())
+            .collect();
+        for instance in settled {
+            // Otherwise nothing says that it has stopped running.
+            match self.is_deleting(&instance) {
+                true => self.lose_guest(id, &instance, "it was deleted"),
+                false => self.remove_guest(id, &instance),
+            }
+        }
+    }
+}

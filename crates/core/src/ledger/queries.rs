@@ -1,0 +1,418 @@
+//! What others may ask of a ledger.
+
+use std::collections::BTreeMap;
+
+use super::leases::Leases;
+use super::sabotage::Sabotage;
+use super::tree::{self, ChildLocation};
+use super::{
+    About, Aggregate, Decision, Draft, Epoch, Guest, Handed, Host, HostId, HostSnapshot, Intent, Ledger, Op,
+    Outcome, Peers, Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage,
+    Usages, View, WorkerId, ZoneId,
+};
+use crate::model::lease::Seconds;
+use crate::model::{ApiError, Details, Group, GroupPolicy, Name, Request, RequestId, RequestKey, Resources};
+
+impl Ledger {
+    // The journal and its workers
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    pub fn tick(&self) -> Tick {
+        self.tick
+    }
+
+    /// The operation that would move time on.
+    pub fn next_tick(&self) -> Op {
+        Op::Tick { number: self.tick + 1, digest: self.digest }
+    }
+
+    /// Whether nothing has happened since `position` that could make room.
+    pub fn is_no_looser_than(&self, position: Position) -> bool {
+        self.loosened_at <= position
+    }
+
+    pub fn epoch(&self) -> u32 {
+        Epoch::of(self.position)
+    }
+
+    /// Whether carryovers may still be on their way, so that no decision can hold.
+    pub fn is_recovering(&self) -> bool {
+        self.tick < self.recovered_at
+    }
+
+    /// Whether the last tick ended the recovery.
+    pub fn is_newly_recovered(&self) -> bool {
+        self.recovered_at > 0 && self.tick == self.recovered_at
+    }
+
+    /// Whether a host that the break closed still has time to report again.
+    pub fn awaits_report(&self, host: &Host) -> bool {
+        self.is_in_reporting_period() && host.closed && host.heard_at() == 0
+    }
+
+    /// Whether any host is awaited, so that a refusal would rest on hosts that are about to be back.
+    pub fn awaits_reports(&self) -> bool {
+        self.is_in_reporting_period() && self.known_ids().any(|id| self.awaits_report(self.host(id)))
+    }
+
+    fn is_in_reporting_period(&self) -> bool {
+        self.epoch() > 0 && self.tick <= self.rules.service_down_time
+    }
+
+    /// The workers that have appended something lately, in an order that all agree on.
+    pub fn busy_workers(&self) -> impl Iterator<Item = WorkerId> + '_ {
+        self.writers.busy(self.now())
+    }
+
+    /// Whether a worker has appended anything within this many ticks.
+    pub fn has_heard(&self, worker: WorkerId, ticks: Tick) -> bool {
+        self.writers.has_heard(worker, ticks, self.now())
+    }
+
+    /// The workers that have introduced themselves and not left, each with the ticks since it was heard.
+    pub fn members(&self) -> impl Iterator<Item = (WorkerId, &About, Tick)> {
+        self.writers.members(self.now())
+    }
+
+    pub fn term(&self) -> Term {
+        self.leadership.term()
+    }
+
+    /// `None` while the lead is there for the taking.
+    pub fn leader(&self) -> Option<WorkerId> {
+        self.leadership.leader(&self.writers, self.now())
+    }
+
+    pub fn unpublished(&self) -> &Unpublished {
+        &self.unpublished
+    }
+
+    /// How often a message with this body has come back without being dealt with.
+    pub fn redelivery_count(&self, body: RequestKey) -> RedeliveryCount {
+        self.redeliveries.get(body)
+    }
+
+    // Hosts and aggregates
+
+    /// By id. Those that were forgotten keep their places, and have no topic.
+    pub fn hosts(&self) -> &[Host] {
+        self.fleet.hosts()
+    }
+
+    /// The hosts that have not been forgotten.
+    pub fn known_ids(&self) -> impl Iterator<Item = HostId> + '_ {
+        self.fleet.known_ids()
+    }
+
+    /// How many hosts have not been forgotten.
+    pub fn host_count(&self) -> usize {
+        self.hosts().len() - self.forgotten_count()
+    }
+
+    pub fn forgotten_count(&self) -> usize {
+        self.fleet.forgotten_count()
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        self.fleet.host(id)
+    }
+
+    /// The nodes of every topic that go by this host name, in any letter case.
+    pub fn hosts_named(&self, name: &str) -> &[HostId] {
+        self.fleet.named(name)
+    }
+
+    /// The nodes of a host that an operator names.
+    pub fn known_hosts(&self, name: &str) -> Result<&[HostId], ApiError> {
+        self.fleet.known_hosts(name)
+    }
+
+    /// The ticks since a host's last report, unless that no longer counts.
+    pub fn report_age(&self, id: HostId) -> Option<Tick> {
+        let host = self.host(id);
+        (!host.closed).then(|| self.now().age(host.heard_at()))
+    }
+
+    /// The hash of a list of instances that need not be read, since it would change nothing.
+    pub fn known_list(&self, topic: &str, host: &str, node: Option<&str>) -> Option<u64> {
+        self.fleet.known_list(topic, host, node)
+    }
+
+    /// `aggregates` must name all the live ones that the host is in, and may name others.
+    pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
+        HostSnapshot::of(id, aggregates, &self.fleet, &self.fleet_config)
+    }
+
+    /// The live aggregates, by name.
+    pub fn aggregates(&self) -> impl Iterator<Item = (&Name, &Aggregate)> {
+        self.fleet_config.aggregates()
+    }
+
+    pub fn aggregate(&self, name: &str) -> Option<&Aggregate> {
+        self.fleet_config.aggregate(name)
+    }
+
+    /// Where the live aggregates last changed; 0 if they never have.
+    pub fn regrouped_at(&self) -> Position {
+        self.fleet_config.regrouped_at()
+    }
+
+    // Instances
+
+    /// An instance on the host of this name.
+    pub fn guest_on(&self, instance: &str, host_name: &str) -> Option<&Guest> {
+        self.fleet.guests_named(instance).find(|(host, _)| *host.name == *host_name).map(|(_, guest)| guest)
+    }
+
+    /// An instance's project, if that is known.
+    pub fn project_of(&self, instance: &str) -> Option<&Name> {
+        // What it was placed for outweighs what a host says of it.
+        let known = self.fleet.guests_named(instance).filter(|(_, guest)| guest.project().is_some());
+        known.min_by_key(|(_, guest)| guest.claim.is_none())?.1.project()
+    }
+
+    /// Whether an instance holds room at a destination that has not listed it yet.
+    pub fn is_moving(&self, instance: &str) -> bool {
+        self.destination_of(instance).is_some()
+    }
+
+    pub fn destination_of(&self, instance: &str) -> Option<&Host> {
+        self.fleet.guests_named(instance).find(|(_, guest)| guest.is_arriving()).map(|(host, _)| host)
+    }
+
+    /// Whether a guest has moved, or is moving, from this host.
+    pub fn came_from(&self, guest: &Guest, host_name: &str) -> bool {
+        let Some(claim) = guest.claim.filter(|claim| claim.is_move) else { return false };
+        match self.outcome(claim.request).and_then(|outcome| outcome.source) {
+            Some(source) => *self.host(source).name == *host_name,
+            // A lease's move has no outcome, so its source is known only until the guest is listed.
+            None => {
+                guest.confirmed || self.guest_on(&guest.id, host_name).is_some_and(|it| it.claim.is_some())
+            }
+        }
+    }
+
+    /// The host on which an instance has been placed, unless that is `asker`.
+    ///
+    /// Only a claim counts, since two hosts may both list a guest that zonecast never placed. A
+    /// destination that still awaits the instance does not count: the asker may be its source.
+    pub fn placed_elsewhere(&self, instance: &str, asker: &str) -> Option<&Host> {
+        if self.guest_on(instance, asker).is_some_and(|guest| guest.claim.is_some()) {
+            return None;
+        }
+        let mut homes = self.fleet.guests_named(instance);
+        homes.find(|(_, guest)| guest.claim.is_some() && !guest.is_arriving()).map(|(host, _)| host)
+    }
+
+    /// Whether a build of the instance, or a move, was given this host. If that claim has ended, it
+    /// reads every outcome.
+    pub fn was_claimed_on(&self, instance: &str, host_name: &str, is_move: bool) -> bool {
+        let claim = self.guest_on(instance, host_name).and_then(|guest| guest.claim);
+        let intent = if is_move { Intent::Move } else { Intent::Build };
+        let outcomes = self.outcomes.all().filter(|outcome| outcome.intent == intent);
+        let mut slots = outcomes.flat_map(|outcome| &outcome.slots);
+        claim.is_some_and(|claim| claim.is_move == is_move)
+            || slots.any(|slot| *slot.instance == *instance && *self.host(slot.host).name == *host_name)
+    }
+
+    /// The claims that no report has listed within `settle_time`, each with its age.
+    pub fn overdue_claims(&self) -> impl Iterator<Item = (&Host, &Guest, Tick)> {
+        self.fleet.overdue_claims(self.rules.settle_time, self.now())
+    }
+
+    /// Whether an instance still holds room on a host that has been told to delete it.
+    pub fn is_deleting(&self, instance: &str) -> bool {
+        self.fleet.guests_named(instance).any(|(host, guest)| host.is_deleting(guest))
+    }
+
+    /// Whether a request is a reschedule from a host that was told to delete its instances.
+    pub fn is_deleted(&self, request: &Request) -> bool {
+        request.retry.hosts.last().is_some_and(|tried| {
+            let mut hosts = self.hosts_named(&tried.host).iter().map(|&id| self.host(id));
+            hosts
+                .any(|host| host.was(tried) && request.instances.iter().all(|id| host.was_told_to_delete(id)))
+        })
+    }
+
+    /// Where the newest delete of an instance was cast to this host, if that was lately.
+    pub fn deleted_at(&self, instance: &str, host_name: &str) -> Option<Position> {
+        let deletions =
+            self.hosts_named(host_name).iter().filter_map(|&id| self.host(id).deleted_at(instance));
+        deletions.max()
+    }
+
+    /// Whether an instance's room is held for a build that is yet to be cast, and so would follow a delete.
+    pub fn is_on_hold(&self, instance: &str) -> bool {
+        let mut outcomes =
+            self.fleet.guests_named(instance).filter_map(|(_, guest)| self.outcome(guest.claim?.request));
+        outcomes.any(|outcome| outcome.stage() == Stage::Holding)
+    }
+
+    // Server groups and projects
+
+    /// The policy under which a server group's members were placed.
+    pub fn group_policy(&self, group: &str) -> Option<GroupPolicy> {
+        self.fleet.groups().policy(group)
+    }
+
+    /// The group's policy, if a request states another. Only a group without members may get a new one.
+    pub fn conflicting_policy(&self, group: &Group) -> Option<GroupPolicy> {
+        let (stated, known) = (group.policy?, self.fleet.groups().policy(&group.id)?);
+        let has_members = || {
+            self.fleet.groups().peers(&group.id).is_some()
+                || self.leases.live().any(|(_, lease_record)| lease_record.group() == Some(&group.id))
+        };
+        (stated != known && has_members()).then_some(known)
+    }
+
+    /// The members of a server group that no lease started.
+    pub fn plain_peers(&self, group: &str) -> Peers {
+        self.fleet.plain_peers(group)
+    }
+
+    /// The members that a lease must reckon with at any time: the plain ones, and those that it lists.
+    pub fn peers_of_leases(&self, group: &Group) -> Peers {
+        let mut peers = self.plain_peers(&group.id);
+        for member in &group.members {
+            let homes = self.fleet.homes(member).iter().copied();
+            let is_uncounted =
+                |&host: &HostId| self.host(host).guest(member).and_then(Guest::group) != Some(&group.id);
+            homes.filter(is_uncounted).for_each(|host| peers.add(host, 1));
+        }
+        peers
+    }
+
+    /// What a project's leases and instances use on this zone's compute hosts, whether claimed or adopted.
+    pub fn usage(&self, project: &str) -> Usage {
+        self.fleet.usages().get(project).plus(self.leases.usages().get(project))
+    }
+
+    pub fn usage_by_project(&self) -> Usages {
+        let mut usages = self.fleet.usages().clone();
+        self.leases.usages().iter().for_each(|(project, &usage)| usages.count(project, usage, 1));
+        usages
+    }
+
+    /// What it would add to its project's usage if an instance held room with these details too.
+    pub fn growth(&self, instance: &str, details: &Details) -> Usage {
+        self.fleet.growth(instance, details)
+    }
+
+    // Requests
+
+    pub fn outcome(&self, request: RequestKey) -> Option<&Outcome> {
+        self.outcomes.get(request)
+    }
+
+    /// The outcomes of the requests with this id, oldest first. It reads every outcome.
+    pub fn outcomes_of(&self, id: &RequestId) -> Vec<&Outcome> {
+        let mut found: Vec<_> =
+            self.outcomes.all().filter(|outcome| outcome.request_id.as_ref() == Some(id)).collect();
+        found.sort_by_key(|outcome| outcome.position);
+        found
+    }
+
+    /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
+    pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
+        let wanted = || self.fleet.claimed(slot).filter(|guest| !self.host(slot.host).is_deleting(guest));
+        match outcome.intent {
+            _ if outcome.stage() == Stage::Holding => false,
+            Intent::Build => wanted().is_some(),
+            Intent::Move => wanted().is_some_and(Guest::is_arriving),
+            Intent::Visit | Intent::Delete => {
+                self.host(slot.host).guest(&slot.instance).is_some_and(|guest| guest.predates(slot.position))
+            }
+            Intent::Errand => true,
+        }
+    }
+
+    // The tree of zones
+
+    pub fn zone_id(&self) -> ZoneId {
+        self.tree.id()
+    }
+
+    /// The child that has an instance, or had it lately.
+    pub fn whereabouts(&self, instance: &str) -> Option<&ChildLocation> {
+        self.tree.instance(instance)
+    }
+
+    /// The child that has a server group, or had it lately.
+    pub fn group_whereabouts(&self, group: &str) -> Option<&ChildLocation> {
+        self.tree.group(group)
+    }
+
+    /// Whether some of the room that is taken here may soon be let go.
+    pub fn has_recent_hold(&self) -> bool {
+        self.tree.has_recent_hold()
+    }
+
+    pub fn is_spent(&self, blob: &Spent) -> bool {
+        self.tree.is_spent(blob)
+    }
+
+    /// What each child owes. It reads every outcome, so it is for an operator's question.
+    pub fn handed(&self) -> BTreeMap<Name, Handed> {
+        tree::handed(self.outcomes.all(), self.now())
+    }
+
+    /// How many requests hold room, wait for a child, or have instances left over. It reads every outcome.
+    pub fn unfinished_delegations(&self) -> usize {
+        self.outcomes
+            .all()
+            .filter_map(|outcome| outcome.delegated.as_deref())
+            .filter(|it| !it.is_finished())
+            .count()
+    }
+
+    /// Whether a decision leaves each instance and its server group in one zone, and spends no blob twice.
+    pub fn keeps_zones_apart(&self, decision: &Decision) -> bool {
+        let has_home = |instance: &str| {
+            View { ledger: self, draft: &Draft::default() }.home(instance, &decision.tried).is_some()
+        };
+        self.tree.keeps_zones_apart(decision, self.fleet.groups(), has_home, self.tick)
+            || Sabotage::ZoneCheck.is_on()
+    }
+
+    // Leases
+
+    pub fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
+        self.leases.reserved_hosts()
+    }
+
+    /// The lease that started an instance.
+    pub fn lease_of(&self, instance: &str) -> Option<&Name> {
+        self.fleet.guests_named(instance).find_map(|(_, guest)| guest.lease_id())
+    }
+
+    /// Whether an instance is a lease's, and has no room reserved to run in now.
+    pub fn is_dormant(&self, instance: &str) -> bool {
+        self.lease_of(instance).is_some_and(|id| !self.leases.has_room_to_run(id, instance))
+    }
+
+    /// What the suspended guests of leases that have ended still hold on a host, during their grace periods.
+    pub fn held_in_grace(&self, id: HostId) -> Resources {
+        self.leases.held_in_grace(self.host(id))
+    }
+
+    /// The time of day, were it not for outages. Until an epoch's is set, its leases show how late it is at least.
+    pub fn zone_time(&self) -> Option<Seconds> {
+        self.leases.zone_time(self.tick)
+    }
+
+    /// Whether a clock that shows this time may be believed.
+    pub fn is_in_step(&self, time: Seconds) -> bool {
+        self.leases.is_in_step(time, self.tick)
+    }
+}
