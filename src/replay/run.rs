@@ -14,7 +14,7 @@ use super::summary::Summary;
 use super::values::spoken;
 use super::workload::Workload;
 use crate::lease::{Action, AnyHost, Clock, PricingPolicy, Scheduler, Step};
-use crate::ledger::calendar::{Calendar, Cargo};
+use crate::ledger::calendar::{Calendar, Payload};
 use crate::model::lease::{Amounts, CPU, HostNumber, Kind, LeaseId, Seconds, State};
 
 pub struct Progress {
@@ -179,7 +179,7 @@ impl World {
         }
         match &step.action {
             Action::FetchImage { shared: false, .. } => self.tally.transfers += 1,
-            Action::Migrate { cargo: Cargo::Memory, moves, .. } => self.tally.migrations += moves.len(),
+            Action::Migrate { payload: Payload::Memory, moves, .. } => self.tally.migrations += moves.len(),
             Action::End(_) => {
                 self.best_effort_unfinished -= usize::from(lease.kind == Kind::BestEffort);
                 self.unfinished.remove(&step.lease);

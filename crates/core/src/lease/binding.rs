@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::Moment;
 use super::images::Timing;
 use super::mapper::Reach;
-use super::search::Wish;
+use super::search::SlotQuery;
 use super::settings::Binding;
 use crate::ledger::calendar::{Close, Lease, Run, Stage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
@@ -20,18 +20,18 @@ const MOST_TRIES: usize = 4;
 
 impl Moment<'_> {
     /// Places a lease sooner than in `pinned`, the best that the present hosts of other plans allow.
-    pub(super) fn place_by_rebinding(&mut self, id: LeaseId, wish: Wish, pinned: Option<&Run>) -> bool {
+    pub(super) fn place_by_rebinding(&mut self, id: LeaseId, query: SlotQuery, pinned: Option<&Run>) -> bool {
         if self.settings.binding == Binding::Early {
             return false;
         }
         let entry = self.entry(id);
         let job = self.job(&entry);
-        let ready_at = job.free_at.max(wish.not_before).max(self.sources(&job).anywhere_at);
+        let ready_at = job.free_at.max(query.not_before).max(self.sources(&job).anywhere_at);
         // A whole run beats a partial one that begins as early.
         let to_beat =
             pinned.map_or(Seconds::MAX, |run| run.begin + Seconds::from(run.close != Close::Shutdown));
         let (mut next, mut tries) = (Some(ready_at), 0);
-        while let Some(begin) = next.filter(|&it| it < to_beat && (wish.may_wait || it == ready_at)) {
+        while let Some(begin) = next.filter(|&it| it < to_beat && (query.may_wait || it == ready_at)) {
             let window = begin..begin + job.full_s;
             next = self.calendar.table().site_full_until(&entry.demand, &window);
             if next.is_some() {
@@ -39,7 +39,7 @@ impl Moment<'_> {
             }
             let is_booking = begin > ready_at && entry.lease.terms.kind() == Kind::BestEffort;
             let is_placed = self.rebinding(id, &window, |moment| {
-                let run = moment.find(&entry, Wish { not_before: begin, may_wait: false })?;
+                let run = moment.find(&entry, SlotQuery { not_before: begin, may_wait: false })?;
                 (run.begin == begin && run.close == Close::Shutdown).then_some(())?;
                 moment.book(id, Run { is_booking, ..run }, Timing::Earliest)
             });

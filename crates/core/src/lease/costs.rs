@@ -7,7 +7,7 @@ use crate::model::lease::{DiskImage, HostNumber, MAX_SECONDS, MEMORY, Seconds, T
 
 /// Which way a VM's memory goes.
 #[derive(Debug, Clone, Copy)]
-pub enum Swap {
+pub enum MemoryOp {
     Suspend,
     Resume,
 }
@@ -31,20 +31,20 @@ impl Settings {
     }
 
     /// What planning assumes before it knows the hosts.
-    pub(super) fn estimate_s(&self, swap: Swap, terms: &Terms) -> Seconds {
-        self.override_s(swap).unwrap_or_else(|| self.serial_s(swap, terms))
+    pub(super) fn estimate_s(&self, op: MemoryOp, terms: &Terms) -> Seconds {
+        self.override_s(op).unwrap_or_else(|| self.serial_s(op, terms))
     }
 
     /// One VM after another: the most that it can take on any hosts.
-    pub(super) fn serial_s(&self, swap: Swap, terms: &Terms) -> Seconds {
-        let group_s = |group| capped(self.one_vm_s(swap, group) + self.enactment_overhead);
+    pub(super) fn serial_s(&self, op: MemoryOp, terms: &Terms) -> Seconds {
+        let group_s = |group| capped(self.one_vm_s(op, group) + self.enactment_overhead);
         capped(terms.vms.iter().map(|group| group_s(group) * Seconds::from(group.count)).sum())
     }
 
     /// What it takes with the VMs on these hosts.
-    pub(super) fn swap_s(&self, swap: Swap, terms: &Terms, hosts: &[HostNumber]) -> Seconds {
+    pub(super) fn memory_op_s(&self, op: MemoryOp, terms: &Terms, hosts: &[HostNumber]) -> Seconds {
         if self.suspendresume_exclusion == Exclusion::Global {
-            return self.serial_s(swap, terms);
+            return self.serial_s(op, terms);
         }
         // The first VM of every host goes in the first wave, the second in the next, and so on.
         let mut waves_s: Vec<Seconds> = Vec::new();
@@ -52,7 +52,7 @@ impl Settings {
         for (group, &host) in terms.each_vm().zip(hosts) {
             let wave = seen.entry(host).or_default();
             waves_s.resize(waves_s.len().max(*wave + 1), 0);
-            waves_s[*wave] = waves_s[*wave].max(self.one_vm_s(swap, group));
+            waves_s[*wave] = waves_s[*wave].max(self.one_vm_s(op, group));
             *wave += 1;
         }
         capped(waves_s.iter().sum::<Seconds>() + self.enactment_overhead * hosts.len() as Seconds)
@@ -61,8 +61,8 @@ impl Settings {
     /// The shortest run that is worth ending in a suspension.
     pub(super) fn threshold_s(&self, terms: &Terms, resumes: bool) -> Seconds {
         self.force_scheduling_threshold.unwrap_or_else(|| {
-            let resume_s = if resumes { self.estimate_s(Swap::Resume, terms) } else { 0 };
-            let overhead_s = self.estimate_s(Swap::Suspend, terms) + resume_s;
+            let resume_s = if resumes { self.estimate_s(MemoryOp::Resume, terms) } else { 0 };
+            let overhead_s = self.estimate_s(MemoryOp::Suspend, terms) + resume_s;
             rounded_up((1.0 + self.scheduling_threshold_factor) * overhead_s as f64)
         })
     }
@@ -72,18 +72,18 @@ impl Settings {
         capped((size_mb.unsigned_abs() * 8).div_ceil(self.imagetransfer_bandwidth.unsigned_abs()) as Seconds)
     }
 
-    fn one_vm_s(&self, swap: Swap, group: &VmGroup) -> Seconds {
-        let mb_per_s = match swap {
-            Swap::Suspend => self.suspend_rate,
-            Swap::Resume => self.resume_rate,
+    fn one_vm_s(&self, op: MemoryOp, group: &VmGroup) -> Seconds {
+        let mb_per_s = match op {
+            MemoryOp::Suspend => self.suspend_rate,
+            MemoryOp::Resume => self.resume_rate,
         };
-        self.override_s(swap).unwrap_or_else(|| rounded_up(group.amount(MEMORY) as f64 / mb_per_s))
+        self.override_s(op).unwrap_or_else(|| rounded_up(group.amount(MEMORY) as f64 / mb_per_s))
     }
 
-    fn override_s(&self, swap: Swap) -> Option<Seconds> {
-        match swap {
-            Swap::Suspend => self.override_suspend_time,
-            Swap::Resume => self.override_resume_time,
+    fn override_s(&self, op: MemoryOp) -> Option<Seconds> {
+        match op {
+            MemoryOp::Suspend => self.override_suspend_time,
+            MemoryOp::Resume => self.override_resume_time,
         }
     }
 }

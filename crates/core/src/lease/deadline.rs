@@ -2,7 +2,7 @@
 
 use super::Moment;
 use super::preemption::Victims;
-use super::search::Wish;
+use super::search::SlotQuery;
 use crate::ledger::calendar::{Lease, Run, Stage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
 
@@ -29,7 +29,7 @@ impl Moment<'_> {
     }
 
     fn place_in_window(&mut self, id: LeaseId) -> Option<()> {
-        self.place_earliest(id, Wish { not_before: self.lease(id).earliest_start(), may_wait: true })
+        self.place_earliest(id, SlotQuery { not_before: self.lease(id).earliest_start(), may_wait: true })
     }
 
     /// Lifts the deadline runs that reach `time` and have not begun, and places them again with the

@@ -8,7 +8,7 @@ use super::images::merge;
 use super::search::Job;
 use super::settings::MigrationMode;
 use super::step::Action;
-use crate::ledger::calendar::{Cargo, HORIZON, Migration, Move, Run};
+use crate::ledger::calendar::{HORIZON, Migration, Move, Payload, Run};
 use crate::model::lease::{LeaseId, MEMORY, NET_IN, NET_OUT, Seconds};
 
 impl Moment<'_> {
@@ -23,7 +23,7 @@ impl Moment<'_> {
         }
         if self.settings.migration == MigrationMode::YesNotransfer {
             return vec![Migration {
-                cargo: Cargo::Memory,
+                payload: Payload::Memory,
                 moves,
                 start: run.begin,
                 end: run.begin,
@@ -35,12 +35,12 @@ impl Moment<'_> {
         let disks = if image_mb.is_some() { moves.clone() } else { Vec::new() };
 
         let mut free_at = job.free_at;
-        let disk_rounds = rounds(disks).map(|moves| (Cargo::Disk, image_mb.unwrap_or(0), moves));
+        let disk_rounds = rounds(disks).map(|moves| (Payload::Disk, image_mb.unwrap_or(0), moves));
         let memory_rounds = rounds(moves).map(|moves| {
-            (Cargo::Memory, moves.iter().map(|it| memory_mb[it.vm as usize]).max().unwrap_or(0), moves)
+            (Payload::Memory, moves.iter().map(|it| memory_mb[it.vm as usize]).max().unwrap_or(0), moves)
         });
-        let planned = disk_rounds.chain(memory_rounds).map(|(cargo, size_mb, moves)| {
-            let round = self.earliest_round(cargo, moves, free_at, self.settings.copy_s(size_mb));
+        let planned = disk_rounds.chain(memory_rounds).map(|(payload, size_mb, moves)| {
+            let round = self.earliest_round(payload, moves, free_at, self.settings.copy_s(size_mb));
             free_at = round.end.min(HORIZON);
             round
         });
@@ -49,7 +49,7 @@ impl Moment<'_> {
 
     fn earliest_round(
         &self,
-        cargo: Cargo,
+        payload: Payload,
         moves: Vec<Move>,
         mut start: Seconds,
         length_s: Seconds,
@@ -68,7 +68,7 @@ impl Moment<'_> {
         {
             start = later;
         }
-        Migration { cargo, moves, start, end: start + length_s, mbit_per_s }
+        Migration { payload, moves, start, end: start + length_s, mbit_per_s }
     }
 
     /// Sets off the next round. From now on the VMs count as being at their targets, so the plan may
@@ -78,14 +78,14 @@ impl Moment<'_> {
             lease.runs[0].migrations.remove(0);
             let Some(parked) = &mut lease.parked else { return };
             let mut hosts = parked.hosts.to_vec();
-            if round.cargo == Cargo::Memory {
+            if round.payload == Payload::Memory {
                 round.moves.iter().for_each(|it| hosts[it.vm as usize] = it.to);
             }
             parked.hosts = hosts.into();
             parked.moving = Some(round.clone());
         });
         let until = round.end.max(self.now);
-        self.record(id, Action::Migrate { cargo: round.cargo, moves: round.moves, until });
+        self.record(id, Action::Migrate { payload: round.payload, moves: round.moves, until });
     }
 
     pub(super) fn end_migration(&mut self, id: LeaseId) {

@@ -25,19 +25,19 @@ mod costs;
 mod deadline;
 mod images;
 mod mapper;
-mod mending;
 mod migration;
 mod policies;
 mod preemption;
 mod pricing;
 mod queue;
+mod repair;
 mod requests;
-mod revising;
-mod rewinding;
+mod rewind;
 mod search;
 mod settings;
 mod step;
 mod transitions;
+mod update;
 
 #[cfg(test)]
 mod tests;
@@ -48,7 +48,7 @@ use std::sync::Arc;
 pub use answer::{Accepted, Denial, Price, Revision};
 pub use policies::Policies;
 pub use pricing::USER_RATE;
-pub use rewinding::Revival;
+pub use rewind::Revival;
 pub use settings::{AdmissionPolicy, Binding, Exclusion, Mechanism, Rebooking};
 pub use settings::{
     Backfilling, BadSetting, HostSelectionPolicy, KillVictims, MigrationMode, PreemptionPolicy, Preparation,
@@ -56,7 +56,7 @@ pub use settings::{
 };
 pub use step::{Action, Step};
 
-use crate::ledger::calendar::{Calendar, Chore, Entry, Lease};
+use crate::ledger::calendar::{Calendar, Entry, Lease, PendingWork};
 use crate::model::lease::{HostNumber, LeaseId, MAX_SECONDS, Seconds};
 
 /// What filters and server groups allow, beyond capacity.
@@ -168,7 +168,7 @@ impl Moment<'_> {
         outcome
     }
 
-    /// The same, for work that has only one way to fail.
+    /// Like [`Self::attempt`], for work that has only one way to fail.
     fn succeeds(&mut self, work: impl FnOnce(&mut Self) -> Option<()>) -> bool {
         self.attempt(|moment| work(moment).ok_or(())).is_ok()
     }
@@ -198,7 +198,7 @@ impl Moment<'_> {
         self.steps.push(Step { at: self.now, lease, action });
     }
 
-    fn leave(&mut self, chore: Chore) {
-        self.calendar.set_chore(chore.max(self.calendar.chore()));
+    fn schedule_work(&mut self, pending_work: PendingWork) {
+        self.calendar.set_pending_work(pending_work.max(self.calendar.pending_work()));
     }
 }

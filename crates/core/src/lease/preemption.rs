@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::Moment;
 use super::answer::Denial;
-use super::costs::Swap;
+use super::costs::MemoryOp;
 use super::images::Timing;
 use super::mapper::Reach;
 use super::policies::Threat;
-use super::search::{Wish, planned_run};
+use super::search::{SlotQuery, planned_run};
 use super::settings::KillVictims;
-use crate::ledger::calendar::{Chore, Close, Lease, Run, Seating, Stage};
+use crate::ledger::calendar::{Close, Lease, PendingWork, Run, Seating, Stage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
 
 pub type Victims = Vec<LeaseId>;
@@ -19,7 +19,7 @@ const NO_ROOM: Denial = Denial::NoRoom { could_start: None };
 const IMAGE_LATE: Denial = Denial::ImageLate { could_start: None };
 
 /// Why a try with certain victims came to nothing.
-enum Setback {
+enum PreemptionFailure {
     Denied(Denial),
     MissesDeadline(LeaseId),
 }
@@ -66,13 +66,13 @@ impl Moment<'_> {
                 self.suppose(|moment| moment.choose_victims(&candidates, &seat)).ok_or(NO_ROOM)?;
             let outcome = self.attempt(|moment| {
                 victims.iter().for_each(|&victim| moment.vacate(victim, window));
-                take(moment, seating).map_err(Setback::Denied)?;
+                take(moment, seating).map_err(PreemptionFailure::Denied)?;
                 moment.replan_victims(&victims, window.end)
             });
             match outcome {
                 Ok(()) => return Ok(victims),
-                Err(Setback::Denied(denial)) => return Err(denial),
-                Err(Setback::MissesDeadline(spared)) => candidates.retain(|&it| it != spared),
+                Err(PreemptionFailure::Denied(denial)) => return Err(denial),
+                Err(PreemptionFailure::MissesDeadline(spared)) => candidates.retain(|&it| it != spared),
             }
         }
     }
@@ -142,7 +142,7 @@ impl Moment<'_> {
             None if run.stage == Stage::Planned => self.drop_runs(id, index),
             None => self.kill(id),
         }
-        self.leave(Chore::ServeQueue);
+        self.schedule_work(PendingWork::ServeQueue);
     }
 
     /// A run cut short by a suspension that ends at `time`, if that is possible and worth it.
@@ -154,7 +154,7 @@ impl Moment<'_> {
         {
             return None;
         }
-        let suspend_s = self.settings.swap_s(Swap::Suspend, terms, &run.seating.hosts);
+        let suspend_s = self.settings.memory_op_s(MemoryOp::Suspend, terms, &run.seating.hosts);
         // If only its shutdown is in the way, a second is left to come back for.
         let stop = (time - suspend_s).min(run.stop - Seconds::from(run.close == Close::Shutdown));
         let is_possible = stop >= run.start.max(self.soonest) && stop + suspend_s > run.begin;
@@ -162,13 +162,14 @@ impl Moment<'_> {
     }
 
     /// A victim with a deadline gets the rest of its time at once. The others rejoin the queue.
-    fn replan_victims(&mut self, victims: &[LeaseId], not_before: Seconds) -> Result<(), Setback> {
+    fn replan_victims(&mut self, victims: &[LeaseId], not_before: Seconds) -> Result<(), PreemptionFailure> {
         let mut urgent: Vec<_> =
             victims.iter().filter_map(|&id| Some((self.lease(id).terms.deadline?, id))).collect();
         urgent.sort_unstable();
         urgent.into_iter().try_for_each(|(_, id)| {
             let not_before = not_before.max(self.lease(id).earliest_start());
-            self.place_earliest(id, Wish { not_before, may_wait: true }).ok_or(Setback::MissesDeadline(id))
+            self.place_earliest(id, SlotQuery { not_before, may_wait: true })
+                .ok_or(PreemptionFailure::MissesDeadline(id))
         })
     }
 }

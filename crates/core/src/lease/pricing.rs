@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Moment;
 use super::answer::{Denial, Price};
-use super::costs::Swap;
+use super::costs::MemoryOp;
 use super::settings::{PricingPolicy, Settings};
-use crate::ledger::calendar::{Haggle, Haggles, Lease};
+use crate::ledger::calendar::{Lease, RateHistories, RateHistory};
 use crate::model::Name;
 use crate::model::lease::{LeaseId, Seconds, Terms};
 
@@ -18,7 +18,7 @@ const MILLION: f64 = 1e6;
 
 pub trait Pricing: Debug + Send + Sync {
     /// The price of one VM for an hour. None is free.
-    fn rate(&self, lease: &Lease, learned: &Haggles) -> Option<f64>;
+    fn rate(&self, lease: &Lease, learned: &RateHistories) -> Option<f64>;
 
     /// Whether the calendar should remember which rates each user accepted and declined.
     fn learns(&self) -> bool {
@@ -41,7 +41,7 @@ struct Tariff {
 }
 
 impl Pricing for Tariff {
-    fn rate(&self, lease: &Lease, learned: &Haggles) -> Option<f64> {
+    fn rate(&self, lease: &Lease, learned: &RateHistories) -> Option<f64> {
         Some(match self.policy {
             PricingPolicy::Free => return None,
             PricingPolicy::Constant => self.rate,
@@ -65,9 +65,9 @@ impl Pricing for Tariff {
 }
 
 /// Closes in on a user's limit by halves.
-fn likely_limit(haggle: &Haggle) -> Option<f64> {
+fn likely_limit(rate_history: &RateHistory) -> Option<f64> {
     let rate = |millionths: Option<u64>| millionths.map(|it| it as f64 / MILLION);
-    match (rate(haggle.highest_accepted), rate(haggle.lowest_declined)) {
+    match (rate(rate_history.highest_accepted), rate(rate_history.lowest_declined)) {
         (Some(accepted), Some(declined)) => Some(f64::midpoint(accepted, declined)),
         (Some(accepted), None) => Some(accepted * 1.5),
         (None, declined) => declined.map(|declined| declined / 2.0),
@@ -84,7 +84,9 @@ fn vm_hours(terms: &Terms, seconds: Seconds) -> f64 {
 
 impl Moment<'_> {
     pub(super) fn quote(&self, lease: &Lease, victims: &[LeaseId]) -> Result<Option<Price>, Denial> {
-        let Some(rate) = self.policies.pricing.rate(lease, self.calendar.haggles()) else { return Ok(None) };
+        let Some(rate) = self.policies.pricing.rate(lease, self.calendar.rate_histories()) else {
+            return Ok(None);
+        };
         let upset_hours = |victim: &Lease| Some(vm_hours(&victim.terms, self.overhead_s(&victim.terms)?));
         let upset =
             victims.iter().filter_map(|&id| upset_hours(&self.lease(id))).fold(0.0, |sum, it| sum + it);
@@ -98,8 +100,8 @@ impl Moment<'_> {
 
     /// What suspending and resuming a lease is expected to take. None if it cannot be suspended.
     pub(super) fn overhead_s(&self, terms: &Terms) -> Option<Seconds> {
-        let estimate_s = |swap| self.settings.estimate_s(swap, terms);
-        self.settings.can_suspend(terms).then(|| estimate_s(Swap::Suspend) + estimate_s(Swap::Resume))
+        let estimate_s = |op| self.settings.estimate_s(op, terms);
+        self.settings.can_suspend(terms).then(|| estimate_s(MemoryOp::Suspend) + estimate_s(MemoryOp::Resume))
     }
 
     pub(super) fn learn(&mut self, terms: &Terms, price: Price, is_accepted: bool) {
@@ -108,13 +110,14 @@ impl Moment<'_> {
             return;
         }
         let user = terms.user.clone().unwrap_or_else(|| Name::from(""));
-        let mut haggle = self.calendar.haggles().get(&user).copied().unwrap_or_default();
+        let mut rate_history = self.calendar.rate_histories().get(&user).copied().unwrap_or_default();
         let rate = (price.total() / vm_hours(terms, terms.duration_s) * MILLION).round() as u64;
         if is_accepted {
-            haggle.highest_accepted = haggle.highest_accepted.max(Some(rate));
+            rate_history.highest_accepted = rate_history.highest_accepted.max(Some(rate));
         } else {
-            haggle.lowest_declined = Some(haggle.lowest_declined.map_or(rate, |lowest| lowest.min(rate)));
+            rate_history.lowest_declined =
+                Some(rate_history.lowest_declined.map_or(rate, |lowest| lowest.min(rate)));
         }
-        self.calendar.put_haggle(user, haggle);
+        self.calendar.put_rate_history(user, rate_history);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Moment;
-use super::search::Wish;
+use super::search::SlotQuery;
 use super::settings::{Backfilling, MigrationMode, Preparation, Rebooking};
 use crate::ledger::calendar::{Close, Entry, Run, Stage, Supply};
 use crate::model::lease::{LeaseId, Seconds};
@@ -17,12 +17,12 @@ impl Moment<'_> {
     pub fn expected_starts(&mut self) -> BTreeMap<LeaseId, Seconds> {
         let queue: Vec<_> = self.calendar.queued(None).take(FORECAST_DEPTH).map(|it| it.lease.id).collect();
         self.suppose(|moment| {
-            let mut wish = Wish { not_before: 0, may_wait: true };
+            let mut query = SlotQuery { not_before: 0, may_wait: true };
             let starts = queue.into_iter().filter_map(|id| {
-                moment.place_earliest(id, wish)?;
+                moment.place_earliest(id, query)?;
                 let lease = moment.lease(id);
                 if moment.settings.backfilling == Backfilling::Off {
-                    wish.not_before = lease.runs[0].begin;
+                    query.not_before = lease.runs[0].begin;
                 }
                 Some((id, lease.runs[0].start))
             });
@@ -41,7 +41,8 @@ impl Moment<'_> {
             };
             let Some(entry) = self.calendar.queued(behind).find(is_worth_a_try).cloned() else { break };
             behind = Some(entry.place());
-            let is_placed = self.place_earliest(entry.lease.id, Wish { not_before: 0, may_wait }).is_some();
+            let is_placed =
+                self.place_earliest(entry.lease.id, SlotQuery { not_before: 0, may_wait }).is_some();
             // A lease whose hosts have gone waits for their return, but holds up nobody.
             if is_strict && !is_placed && self.could_ever_fit(&entry, self.widest_reach(&self.job(&entry))) {
                 break;
@@ -74,7 +75,7 @@ impl Moment<'_> {
 
     /// Makes use of room that was given back early. Plans move one at a time, so none ends up later.
     pub(super) fn replan(&mut self) {
-        self.reprieve();
+        self.cancel_needless_preemptions();
         let mut bookings: Vec<_> = self.calendar.booked().cloned().collect();
         if self.settings.rebooking == Rebooking::ShortestFirst && bookings.len() > 1 {
             bookings.sort_by_key(|entry| entry.lease.terms.duration_s - entry.lease.worked_s);
@@ -94,13 +95,13 @@ impl Moment<'_> {
         }
         self.succeeds(|moment| {
             moment.drop_runs(id, 0);
-            moment.place_earliest(id, Wish { not_before: 0, may_wait })?;
+            moment.place_earliest(id, SlotQuery { not_before: 0, may_wait })?;
             (moment.lease(id).runs[0].begin <= old.begin).then_some(())
         });
     }
 
     /// Lets a lease run to its end after all, if what it was to make way for has gone.
-    fn reprieve(&mut self) {
+    fn cancel_needless_preemptions(&mut self) {
         let is_cut_short = |run: &Run| run.close != Close::Shutdown && run.stage != Stage::Closing;
         let cut_short: Vec<_> =
             self.calendar.planned().filter(|it| is_cut_short(&it.lease.runs[0])).cloned().collect();

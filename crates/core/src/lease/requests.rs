@@ -6,8 +6,8 @@ use super::Moment;
 use super::answer::{Accepted, Denial};
 use super::mapper::Reach;
 use super::preemption::Victims;
-use super::search::Wish;
-use crate::ledger::calendar::{Chore, Lease};
+use super::search::SlotQuery;
+use crate::ledger::calendar::{Lease, PendingWork};
 use crate::model::lease::{Failure, Fate, Kind, LeaseId, Seconds, Start, Terms};
 
 impl Moment<'_> {
@@ -79,10 +79,10 @@ impl Moment<'_> {
         let start = entry.lease.earliest_start();
         match entry.lease.terms.kind() {
             Kind::BestEffort => {
-                self.leave(Chore::ServeQueue);
+                self.schedule_work(PendingWork::ServeQueue);
                 Ok(Victims::new())
             }
-            Kind::Immediate => match self.place_earliest(id, Wish::default()) {
+            Kind::Immediate => match self.place_earliest(id, SlotQuery::default()) {
                 Some(()) => Ok(Victims::new()),
                 None => Err(Denial::NoRoom { could_start: self.could_start(id) }),
             },
@@ -109,6 +109,6 @@ impl Moment<'_> {
         let not_before = entry.lease.earliest_start();
         let terms = Arc::make_mut(&mut Arc::make_mut(&mut entry.lease).terms);
         (terms.start, terms.deadline) = (Start::At(not_before), None);
-        self.find(&entry, Wish { not_before, may_wait: true }).map(|run| run.start)
+        self.find(&entry, SlotQuery { not_before, may_wait: true }).map(|run| run.start)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Moment;
-use super::costs::Swap;
+use super::costs::MemoryOp;
 use super::images::Timing;
 use super::mapper::Reach;
 use super::settings::MigrationMode;
@@ -12,7 +12,7 @@ use crate::model::lease::{Kind, LeaseId, Seconds};
 
 /// What kind of slot will do.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Wish {
+pub struct SlotQuery {
     pub not_before: Seconds,
     /// Whether it may wait for others to end, and not only for its own image or migration.
     pub may_wait: bool,
@@ -41,7 +41,7 @@ impl Moment<'_> {
             (None, None) => (None, None),
         };
         let work_s = (terms.duration_s - lease.worked_by(Seconds::MAX)).max(1);
-        let resume_s = origin.map_or(0, |_| self.settings.estimate_s(Swap::Resume, terms));
+        let resume_s = origin.map_or(0, |_| self.settings.estimate_s(MemoryOp::Resume, terms));
         let full_s = resume_s + work_s + self.settings.shutdown_s(terms);
         let may_split = terms.kind() == Kind::BestEffort && terms.preemptible;
         let least_s = if may_split && self.settings.can_suspend(terms) {
@@ -61,9 +61,9 @@ impl Moment<'_> {
     }
 
     /// Adds the earliest run that there is room for to a lease's plan.
-    pub(super) fn place_earliest(&mut self, id: LeaseId, wish: Wish) -> Option<()> {
-        let found = self.find(&self.entry(id), wish);
-        if self.place_by_rebinding(id, wish, found.as_ref()) {
+    pub(super) fn place_earliest(&mut self, id: LeaseId, query: SlotQuery) -> Option<()> {
+        let found = self.find(&self.entry(id), query);
+        if self.place_by_rebinding(id, query, found.as_ref()) {
             return Some(());
         }
         self.book(id, found?, Timing::Earliest)
@@ -84,22 +84,22 @@ impl Moment<'_> {
         }
     }
 
-    /// The same for all the runs that have not begun.
+    /// Cancels all the runs that have not begun.
     pub(super) fn drop_plans(&mut self, id: LeaseId) {
         self.drop_runs(id, usize::from(self.lease(id).current_run().is_some()));
     }
 
     /// Tries the times at which the lease itself becomes ready, and those at which room is given back.
-    pub(super) fn find(&self, entry: &Entry, wish: Wish) -> Option<Run> {
+    pub(super) fn find(&self, entry: &Entry, query: SlotQuery) -> Option<Run> {
         let (job, table) = (self.job(entry), self.calendar.table());
         let sources = self.sources(&job);
         let deadline = entry.lease.terms.deadline.unwrap_or(Seconds::MAX);
-        let mut begin = job.free_at.max(wish.not_before).max(sources.somewhere_at);
+        let mut begin = job.free_at.max(query.not_before).max(sources.somewhere_at);
         let mut ready_at = begin.max(sources.anywhere_at);
         while begin + job.work_s <= deadline {
             let mut next = sources.arrival_after(begin);
             if let Some(full_until) = table.site_full_until(&entry.demand, &(begin..begin + job.least_s)) {
-                next = if wish.may_wait { Some(full_until) } else { next };
+                next = if query.may_wait { Some(full_until) } else { next };
             } else {
                 let has_image = |host| self.has_image(&entry.lease, host, begin);
                 let hosts =
@@ -113,7 +113,7 @@ impl Moment<'_> {
                     ready_at = if begin <= ready_at { ready_at.max(arrival) } else { ready_at };
                     next = earlier(next, Some(arrival));
                 }
-                next = earlier(next, table.end_after(begin).filter(|_| wish.may_wait));
+                next = earlier(next, table.end_after(begin).filter(|_| query.may_wait));
             }
             begin = next?;
         }
@@ -154,7 +154,7 @@ impl Moment<'_> {
         match within(begin + job.full_s)? {
             // An overridden resumption time is estimated once, and may be needed for each VM.
             run if run.end > begin + job.full_s => {
-                within(begin + self.settings.serial_s(Swap::Resume, terms) + after_start_s)
+                within(begin + self.settings.serial_s(MemoryOp::Resume, terms) + after_start_s)
             }
             run => Some(run),
         }
@@ -171,14 +171,16 @@ impl Moment<'_> {
         let seating = seating_until(&end)?;
 
         let start = begin + self.resume_s(job, &seating);
-        let suspend_s = self.settings.swap_s(Swap::Suspend, &job.entry.lease.terms, &seating.hosts);
+        let suspend_s = self.settings.memory_op_s(MemoryOp::Suspend, &job.entry.lease.terms, &seating.hosts);
         // If only the shutdown does not fit, a second is left to come back for.
         let stop = (end - suspend_s).min(start + job.work_s - 1);
         (stop > start).then(|| planned_run(seating, begin..stop + suspend_s, start..stop, Close::Suspend))
     }
 
     fn resume_s(&self, job: &Job, seating: &Seating) -> Seconds {
-        job.origin.map_or(0, |_| self.settings.swap_s(Swap::Resume, &job.entry.lease.terms, &seating.hosts))
+        job.origin.map_or(0, |_| {
+            self.settings.memory_op_s(MemoryOp::Resume, &job.entry.lease.terms, &seating.hosts)
+        })
     }
 }
 

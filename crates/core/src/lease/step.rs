@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::calendar::{Cargo, Hosts, Move};
+use crate::ledger::calendar::{Hosts, Move, Payload};
 use crate::model::lease::{Fate, HostNumber, LeaseId, Seconds};
 
 /// Steps are to be carried out in their order: one may need the room that an earlier one gives back.
@@ -37,7 +37,8 @@ pub enum Action {
     /// The suspension is over, and its room is free.
     Suspended,
     Migrate {
-        cargo: Cargo,
+        #[serde(rename = "cargo")]
+        payload: Payload,
         moves: Vec<Move>,
         until: Seconds,
     },

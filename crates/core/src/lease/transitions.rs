@@ -2,7 +2,7 @@
 
 use super::Moment;
 use super::step::Action;
-use crate::ledger::calendar::{Chore, Close, Parked, Phase, Run, Stage};
+use crate::ledger::calendar::{Close, Parked, PendingWork, Phase, Run, Stage};
 use crate::model::lease::{Fate, LeaseId};
 
 impl Moment<'_> {
@@ -11,9 +11,9 @@ impl Moment<'_> {
         self.catch_up();
         loop {
             self.serve_queue();
-            self.calendar.set_chore(Chore::Nothing);
+            self.calendar.set_pending_work(PendingWork::Nothing);
             self.catch_up();
-            if self.calendar.chore() == Chore::Nothing {
+            if self.calendar.pending_work() == PendingWork::Nothing {
                 return;
             }
         }
@@ -21,20 +21,20 @@ impl Moment<'_> {
 
     /// Makes the transitions that are due, however long overdue. Every stop precedes every start.
     pub fn catch_up(&mut self) {
-        let mut is_mended = false;
+        let mut is_repaired = false;
         loop {
             if let Some(id) = self.calendar.due(Phase::Progress, self.now) {
                 self.progress(id);
-                is_mended = false;
+                is_repaired = false;
             } else if let Some(number) = self.calendar.due(Phase::Transfer, self.now) {
                 self.progress_transfer(number);
-            } else if !is_mended {
-                self.mend_overbooking();
-                is_mended = true;
+            } else if !is_repaired {
+                self.repair_overbooking();
+                is_repaired = true;
             } else if let Some(id) = self.calendar.due(Phase::Beginning, self.now) {
                 self.begin(id);
-            } else if self.calendar.chore() == Chore::Replan {
-                self.calendar.set_chore(Chore::ServeQueue);
+            } else if self.calendar.pending_work() == PendingWork::Replan {
+                self.calendar.set_pending_work(PendingWork::ServeQueue);
                 self.replan();
             } else {
                 return;
@@ -88,7 +88,7 @@ impl Moment<'_> {
                     (lease.worked_s, lease.started_at) = (0, None);
                 });
                 self.record(id, Action::Kill { hosts });
-                self.leave(Chore::ServeQueue);
+                self.schedule_work(PendingWork::ServeQueue);
             }
             (Stage::Running, _) => self.close(id, run),
             (Stage::Closing, Close::Shutdown) => self.conclude(id, Fate::Done),
@@ -98,7 +98,7 @@ impl Moment<'_> {
                     lease.parked = Some(Parked { hosts, moving: None });
                 });
                 self.record(id, Action::Suspended);
-                self.leave(Chore::ServeQueue);
+                self.schedule_work(PendingWork::ServeQueue);
             }
         }
     }
@@ -137,7 +137,7 @@ impl Moment<'_> {
             );
         }
         self.conclude(id, fate);
-        self.leave(Chore::Replan);
+        self.schedule_work(PendingWork::Replan);
     }
 
     fn conclude(&mut self, id: LeaseId, fate: Fate) {
@@ -149,6 +149,6 @@ impl Moment<'_> {
             lease.ended = Some((now, fate));
         });
         self.record(id, Action::End(fate));
-        self.leave(Chore::ServeQueue);
+        self.schedule_work(PendingWork::ServeQueue);
     }
 }

@@ -17,7 +17,7 @@ const ENDED_KEPT: usize = 100_000;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
-    /// Where its latest decision stands.
+    /// The position of its latest decision.
     pub position: Position,
     #[serde(skip_serializing_if = "is_default")]
     pub request_id: Option<RequestId>,
@@ -48,7 +48,7 @@ pub struct Outcome {
 pub struct Slot {
     pub instance: Name,
     pub host: HostId,
-    /// Where the decision that made it stands.
+    /// The position of the decision that made it.
     pub position: Position,
     pub attempt: u32,
     /// Its cast may have been sent more than once.
@@ -234,7 +234,7 @@ impl Outcomes {
         lost: Option<Vec<(Name, HostId)>>,
     ) {
         self.record(request, |outcome| {
-            (outcome.position, outcome.intent) = (position, Intent::Errand);
+            (outcome.position, outcome.intent) = (position, Intent::NoClaim);
             outcome.refused = refused.map(Box::new);
             if let Some(lost) = lost {
                 let slot = |(instance, host)| Slot { instance, host, position, attempt: 0, repeated: true };

@@ -326,10 +326,10 @@ impl Ledger {
             _ if outcome.stage() == Stage::Holding => false,
             Intent::Build => wanted().is_some(),
             Intent::Move => wanted().is_some_and(Guest::is_arriving),
-            Intent::Visit | Intent::Delete => {
+            Intent::Forward | Intent::Delete => {
                 self.host(slot.host).guest(&slot.instance).is_some_and(|guest| guest.predates(slot.position))
             }
-            Intent::Errand => true,
+            Intent::NoClaim => true,
         }
     }
 

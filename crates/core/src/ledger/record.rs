@@ -38,7 +38,7 @@ pub struct Record<O = Op> {
     pub worker: WorkerId,
     /// Counts this worker's records from 1.
     pub number: u64,
-    /// Where its writer's ledger stood; 0 if it could not yet vouch for that.
+    /// Where its writer's ledger stood; 0 if it was not yet in step with the journal.
     pub after: Position,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub begins: Option<Epoch>,
@@ -68,7 +68,7 @@ pub enum Op {
         /// The attempt was to take in an instance that moves.
         #[serde(default, skip_serializing_if = "is_default")]
         of_move: bool,
-        /// That of the claim, unless the node did not say.
+        /// The position of the claim, unless the node did not say.
         #[serde(default, skip_serializing_if = "is_default")]
         position: Option<Position>,
     },
@@ -180,11 +180,13 @@ pub enum Intent {
     /// It claims a second place for an instance, which keeps its first until it arrives.
     Move,
     /// A call about something goes to the host that has it, and claims nothing.
-    Visit,
-    /// A visit to every host that has an instance, which ends its life.
+    #[serde(rename = "visit")]
+    Forward,
+    /// A delete goes to every host that has the instance.
     Delete,
     /// A call goes to any host, and claims nothing.
-    Errand,
+    #[serde(rename = "errand")]
+    NoClaim,
 }
 
 impl Intent {

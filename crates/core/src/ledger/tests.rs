@@ -170,7 +170,7 @@ fn an_older_report_counts_only_once_the_host_has_been_silent() {
 }
 
 #[test]
-fn a_described_stranger_holds_room_until_it_is_no_longer_listed() {
+fn a_described_adopted_guest_holds_room_until_it_is_no_longer_listed() {
     let mut ledger = Ledger::with_hosts(&["h", "k"]);
     let instances = Some(vec![Listed { id: "x".into(), details: Some(sized(4096)), ..Listed::default() }]);
     ledger.hear("h", NodeReport { instances, ..node(0, None) });

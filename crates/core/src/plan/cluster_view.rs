@@ -1,6 +1,6 @@
 //! The zone as the rules see it: a ledger, the plans in flight, and the policy.
 
-use super::turn::Turn;
+use super::context::Context;
 use super::{Candidate, Pick, Plan, choose};
 use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
 use crate::model::{Name, Request, RequestKey};
@@ -52,7 +52,9 @@ impl<'a> ClusterView<'a> {
     pub fn candidates(self, request: &Request) -> Vec<Candidate> {
         let request = &*self.with_defaults(request);
         match request.instances.first() {
-            Some(id) if self.vet(request).is_ok() => choose::rank(&Turn::new(self, request, id, &[], None)),
+            Some(id) if self.vet(request).is_ok() => {
+                choose::rank(&Context::new(self, request, id, &[], None))
+            }
             _ => Vec::new(),
         }
     }

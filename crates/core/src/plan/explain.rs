@@ -1,11 +1,11 @@
-//! Explains a plan, by replaying one instance's turn with the plain scan.
+//! Explains a plan, by replaying one instance's search with the plain scan.
 
 use super::choose::{Candidate, Ranking};
+use super::context::Context;
 use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
 use super::top_k::TIE;
-use super::turn::Turn;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
 use crate::model::{self, ErrorClass, Refusal, Request, Resource, lower_case};
@@ -63,8 +63,8 @@ impl Planner {
             plan.shortfall.as_ref().filter(|shortfall| shortfall.class != ErrorClass::InstanceLimitExceeded);
         let Some(shortfall) = of_hosts else {
             let (at, pick) = plan.picks.iter().enumerate().find(|(_, pick)| !pick.present)?;
-            let turn = Turn::new(self.view(ledger), request, &pick.instance, &[], None);
-            return Some(search(&turn, at, Some(pick.host), asked));
+            let context = Context::new(self.view(ledger), request, &pick.instance, &[], None);
+            return Some(search(&context, at, Some(pick.host), asked));
         };
         if shortfall.class == ErrorClass::InstanceExists {
             return None;
@@ -75,45 +75,45 @@ impl Planner {
         let mut taken: Vec<HostId> = plan.new_picks().map(|pick| pick.host).collect();
         taken.sort_unstable();
         self.hold(plan);
-        let search = search(&Turn::new(self.view(ledger), request, failed, &taken, None), at, None, asked);
+        let search = search(&Context::new(self.view(ledger), request, failed, &taken, None), at, None, asked);
         self.release(plan);
         Some(search)
     }
 }
 
-fn search(turn: &Turn, at: usize, chosen: Option<HostId>, asked: &[HostId]) -> Search {
-    let ranking = Ranking::new(turn);
-    let hosts: Vec<HostId> = turn.cluster_view.hosts_of(&turn.instance.request().topic).collect();
+fn search(context: &Context, at: usize, chosen: Option<HostId>, asked: &[HostId]) -> Search {
+    let ranking = Ranking::new(context);
+    let hosts: Vec<HostId> = context.cluster_view.hosts_of(&context.instance.request().topic).collect();
     let mut left = hosts.len();
     let funnel = ranking.tally.by_stage().into_iter().map(|removed| {
         left -= removed.count;
-        let rule = turn.pipeline.rules[removed.stage].name.clone();
+        let rule = context.pipeline.rules[removed.stage].name.clone();
         Step { rule, removed: removed.count, left, cause: removed.to_string() }
     });
 
     let candidate = |host| ranking.candidates.iter().find(|candidate| candidate.host == host);
     let others = ranking.candidates.iter().filter(|other| Some(other.host) != chosen);
-    let ranked = |candidate: &Candidate| ranked(turn, &ranking, candidate, chosen);
+    let ranked = |candidate: &Candidate| ranked(context, &ranking, candidate, chosen);
     let best: Vec<Ranked> =
         chosen.and_then(candidate).into_iter().chain(others).take(BEST_SHOWN).map(ranked).collect();
     let why_not = asked.iter().flat_map(|&host| match candidate(host).map(ranked) {
         Some(ranked) => Some(WhyNot::Fits { loses_on: losses(&ranked, &best[0]), ranked }),
-        None => nearest_misses(turn, &[host]).pop().map(WhyNot::Refused),
+        None => nearest_misses(context, &[host]).pop().map(WhyNot::Refused),
     });
     Search {
         instance: at + 1,
         considered: hosts.len(),
         funnel: funnel.collect(),
-        nearest: if best.is_empty() { nearest_misses(turn, &hosts) } else { Vec::new() },
+        nearest: if best.is_empty() { nearest_misses(context, &hosts) } else { Vec::new() },
         why_not: why_not.collect(),
         best,
     }
 }
 
-fn ranked(turn: &Turn, ranking: &Ranking, candidate: &Candidate, chosen: Option<HostId>) -> Ranked {
-    let parts = turn.pipeline.weighings.iter().zip(ranking.parts(turn, candidate.host));
+fn ranked(context: &Context, ranking: &Ranking, candidate: &Candidate, chosen: Option<HostId>) -> Ranked {
+    let parts = context.pipeline.weighings.iter().zip(ranking.parts(context, candidate.host));
     Ranked {
-        host: label(turn.cluster_view.view.ledger, candidate.host),
+        host: label(context.cluster_view.view.ledger, candidate.host),
         rank: 1 + ranking.candidates.partition_point(|ahead| ahead.weight > candidate.weight + TIE),
         chosen: Some(candidate.host) == chosen,
         weight: candidate.weight,
@@ -138,12 +138,12 @@ fn losses(loser: &Ranked, winner: &Ranked) -> Vec<Loss> {
 }
 
 /// Of these hosts, those that fail the fewest rules, and then by the least.
-fn nearest_misses(turn: &Turn, hosts: &[HostId]) -> Vec<Miss> {
-    let views: Vec<Host> = hosts.iter().map(|&host| turn.cluster_view.host(host)).collect();
+fn nearest_misses(context: &Context, hosts: &[HostId]) -> Vec<Miss> {
+    let views: Vec<Host> = hosts.iter().map(|&host| context.cluster_view.host(host)).collect();
     let mut misses: Vec<(HostId, Vec<(&Rule, Refusal)>)> =
         hosts.iter().map(|&host| (host, Vec::new())).collect();
-    for (_, rule) in turn.rules() {
-        for ((_, fails), verdict) in misses.iter_mut().zip(turn.verdicts(rule, &views)) {
+    for (_, rule) in context.rules() {
+        for ((_, fails), verdict) in misses.iter_mut().zip(context.verdicts(rule, &views)) {
             fails.extend(verdict.err().map(|refusal| (rule, refusal)));
         }
     }
@@ -155,7 +155,7 @@ fn nearest_misses(turn: &Turn, hosts: &[HostId]) -> Vec<Miss> {
         needs: remedy(&refusal),
     };
     let miss = |(host, fails): (HostId, Vec<_>)| Miss {
-        host: label(turn.cluster_view.view.ledger, host),
+        host: label(context.cluster_view.view.ledger, host),
         fails: fails.into_iter().map(objection).collect(),
     };
     misses.into_iter().take(NEAREST_SHOWN).map(miss).collect()

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::turn::Turn;
+use super::context::Context;
 use super::{ClusterView, Purpose, Sandbox};
 use crate::ledger::{Draft, HostId, Usage, View};
 use crate::model::{Refusal, Request};
@@ -82,8 +82,8 @@ impl ClusterView<'_> {
     fn refusal_after(self, request: &Request, host: HostId, more: i64) -> Option<Refusal> {
         let view = View { ledger: self.ledger(), draft: &Draft::supposing(host, &request.size, more) };
         let cluster_view = ClusterView { view, ..self };
-        let (turn, host) = (Turn::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
-        turn.rules().find_map(|(_, rule)| turn.verdicts(rule, &host).pop()?.err())
+        let (context, host) = (Context::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
+        context.rules().find_map(|(_, rule)| context.verdicts(rule, &host).pop()?.err())
     }
 
     fn quota_allows(self, request: &Request) -> Option<i64> {

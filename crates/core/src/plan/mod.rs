@@ -2,12 +2,13 @@
 
 mod choose;
 mod cluster_view;
+mod context;
 mod explain;
 pub mod explanation;
 mod headroom;
 mod index;
 mod joint;
-mod leasing;
+mod leases;
 mod losses;
 mod moves;
 mod offers;
@@ -20,8 +21,7 @@ mod sandbox;
 mod scale;
 mod tally;
 mod top_k;
-mod turn;
-mod vetting;
+mod validate;
 
 #[cfg(test)]
 mod tests;
@@ -32,7 +32,7 @@ pub use choose::Candidate;
 pub use cluster_view::ClusterView;
 pub use headroom::Headroom;
 pub use joint::{JointPlan, Model, Summary, Task, solver};
-pub use leasing::Admitted;
+pub use leases::Admitted;
 pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose};
 pub use rebalance::{Aim, Migration, Proposal};
@@ -41,8 +41,8 @@ pub use sandbox::Sandbox;
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
 use crate::model::{ApiError, COMPUTE, Details, ErrorClass, Name, Request};
 use crate::policy::{MembershipId, Policy, Rule, Share};
+use context::Context;
 use index::Index;
-use turn::Turn;
 
 /// Borrows only the fields that a view reads, so that the indexes can change meanwhile.
 macro_rules! cluster_view {
@@ -115,7 +115,7 @@ impl Planner {
         self.indexes.clear();
     }
 
-    /// Follows the changes to the ledger that cannot be mended host by host.
+    /// Follows the changes to the ledger that the index cannot follow host by host.
     pub fn follow_admin_changes(&mut self, ledger: &Ledger) {
         if self.followed != Self::admin_changes(ledger) {
             self.set_policy(ledger, self.policy.clone());
@@ -205,7 +205,7 @@ impl Planner {
             quota: self.view(ledger).quota_for(request, purpose),
         };
         let cut = plan.quota.and_then(|_| self.view(ledger).cut(request, purpose));
-        let objection = self.view(ledger).judge(request, false).err();
+        let objection = self.view(ledger).validate(request, false).err();
         let is_invalid = objection.as_ref().is_some_and(|it| it.class == ErrorClass::InvalidRequest);
         let mut failure = objection.map(|it| it.reason);
         let mut taken: Vec<HostId> = Vec::new();
@@ -255,7 +255,7 @@ impl Planner {
             if placed > 0 {
                 reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
             }
-            reason += self.view(ledger).blame_on_leases(request);
+            reason += self.view(ledger).note_on_leases(request);
             if placed < request.min_count {
                 plan.picks.retain(|pick| pick.present);
             }
@@ -279,13 +279,13 @@ impl Planner {
         let at = self
             .index_of(ledger, &request.topic)
             .ok_or_else(|| format!("0 hosts: no {} host has reported", request.topic))?;
-        let turn = Turn::new(cluster_view!(self, ledger), request, id, taken, share);
-        let (chosen, candidates) =
-            choose::choose(&turn, &mut self.indexes[at], &mut self.rng).map_err(|tally| tally.to_string())?;
-        Ok(turn.pick(id, chosen, candidates as u32))
+        let context = Context::new(cluster_view!(self, ledger), request, id, taken, share);
+        let (chosen, candidates) = choose::choose(&context, &mut self.indexes[at], &mut self.rng)
+            .map_err(|tally| tally.to_string())?;
+        Ok(context.pick(id, chosen, candidates as u32))
     }
 
-    /// Brings the indexes up to date, and finds that of a topic, unless it has no hosts.
+    /// Brings the indexes up to date, and finds a topic's index, unless it has no hosts.
     fn index_of(&mut self, ledger: &Ledger, topic: &Name) -> Option<usize> {
         self.follow_admin_changes(ledger);
         let newest = &ledger.hosts()[self.memberships.len()..];
@@ -293,7 +293,7 @@ impl Planner {
         while let Some((host, change)) = self.stale.pop_newest() {
             let topic = &ledger.host(host).topic;
             if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
-                index.mend(cluster_view!(self, ledger), host, change);
+                index.update(cluster_view!(self, ledger), host, change);
             }
         }
         self.indexes.iter().position(|index| index.topic() == topic).or_else(|| {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::context::Context;
 use super::tally::Tally;
-use super::turn::Turn;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::{Draft, HostId, Intent, Ledger, View};
 use crate::model::{
@@ -12,7 +12,7 @@ use crate::model::{
 use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
 /// Keeps the hosts to which one instance may move.
-struct Landing {
+struct DestinationFilter {
     /// The hosts that have it, by name.
     origins: Vec<Name>,
     /// The only host to consider, if the request names one.
@@ -21,7 +21,7 @@ struct Landing {
     runs_on: Option<Arc<Platform>>,
 }
 
-impl Landing {
+impl DestinationFilter {
     /// Nova's exception for a host that will not do, and the cause.
     fn objection(&self, host: &Host) -> Option<(ErrorClass, &'static str)> {
         if host.is_among(&self.origins) {
@@ -36,7 +36,7 @@ impl Landing {
     }
 }
 
-impl Filter for Landing {
+impl Filter for DestinationFilter {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
         if self.destination.is_some() && !host.is_among(self.destination.as_slice()) {
             return Err(Refusal::because("not the destination"));
@@ -107,13 +107,18 @@ impl Planner {
             ));
         }
         let homes = self.view(ledger).view.homes(id).chain(source).map(|host| ledger.host(host).name.clone());
-        let landing = Landing {
+        let destination_filter = DestinationFilter {
             origins: homes.chain(journey.source.clone()).collect(),
             destination: journey.destination.clone(),
             runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
         };
-        self.view(ledger).check_destination(request, &landing)?;
-        let plan = self.plan_within(ledger, request, Purpose::Move, Some(&Rule::new("destination", landing)));
+        self.view(ledger).check_destination(request, &destination_filter)?;
+        let plan = self.plan_within(
+            ledger,
+            request,
+            Purpose::Move,
+            Some(&Rule::new("destination", destination_filter)),
+        );
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, ..plan })
     }
@@ -143,19 +148,23 @@ impl ClusterView<'_> {
     }
 
     /// A destination that the caller names must pass every rule, and is told which it failed.
-    fn check_destination(self, request: &Request, landing: &Landing) -> Result<(), ApiError> {
-        let Some(name) = &landing.destination else { return Ok(()) };
+    fn check_destination(
+        self,
+        request: &Request,
+        destination_filter: &DestinationFilter,
+    ) -> Result<(), ApiError> {
+        let Some(name) = &destination_filter.destination else { return Ok(()) };
         let mut nodes: Vec<HostId> = self.nodes(request, name).filter(|&node| self.is_up(node)).collect();
         let mut objection = (ErrorClass::ComputeServiceUnavailable, "down or unknown");
         nodes.retain(|&node| {
-            landing.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
+            destination_filter.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
         });
         if nodes.is_empty() {
             return Err(ApiError::new(objection.0, format!("the destination is {}", objection.1)));
         }
         let mut tally = Tally::default();
-        let turn = Turn::new(self, request, &request.instances[0], &[], None);
-        if turn.sift(nodes.into_iter(), &mut tally).is_empty() {
+        let context = Context::new(self, request, &request.instances[0], &[], None);
+        if context.filter(nodes.into_iter(), &mut tally).is_empty() {
             return Err(ApiError::new(
                 ErrorClass::MigrationError,
                 format!("the destination will not do; {tally}"),

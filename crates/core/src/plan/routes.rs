@@ -20,14 +20,14 @@ impl Planner {
                     "its lease has suspended it, or has ended",
                 ));
             }
-            Some(home) => return self.view(ledger).plan_visit(request, [home], Intent::Visit),
+            Some(home) => return self.view(ledger).plan_forward(request, [home], Intent::Forward),
             // On a host of our choosing it could start a guest that holds no room.
             None if is_instance => return Err(ApiError::instance_not_found()),
             None => {}
         }
         let consumes =
             request.size != Resources::default() || self.policy.consumption(&request.topic).is_counted;
-        let intent = if consumes { Intent::Build } else { Intent::Errand };
+        let intent = if consumes { Intent::Build } else { Intent::NoClaim };
         Ok(Plan { intent, ..self.plan_within(ledger, request, Purpose::Route, None) })
     }
 }
@@ -40,10 +40,10 @@ impl ClusterView<'_> {
             return Err(ApiError::new(ErrorClass::InstanceNotReady, "it is still being placed; try again"));
         }
         let others = self.view.homes(id).filter(|&other| other != home);
-        self.plan_visit(request, [home].into_iter().chain(others), Intent::Delete)
+        self.plan_forward(request, [home].into_iter().chain(others), Intent::Delete)
     }
 
-    fn plan_visit(
+    fn plan_forward(
         self,
         request: &Request,
         hosts: impl IntoIterator<Item = HostId>,

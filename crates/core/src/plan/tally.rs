@@ -15,7 +15,7 @@ pub struct Removed {
     /// The rule's place in the pipeline.
     pub stage: usize,
     pub count: usize,
-    /// That of one of the hosts: of those short of a resource, the one with most.
+    /// One host's refusal. For a shortage, it is that of the host with most free.
     refusal: Refusal,
 }
 

@@ -14,19 +14,19 @@ pub struct TopK {
     /// All that tie for first are kept, however many.
     shuffles: bool,
     /// Best first.
-    standing: SmallVec<[Candidate; 2]>,
+    best: SmallVec<[Candidate; 2]>,
 }
 
 impl TopK {
     pub fn new(pipeline: &Pipeline) -> Self {
-        Self { places: pipeline.subset_size, shuffles: pipeline.shuffles_ties, standing: SmallVec::new() }
+        Self { places: pipeline.subset_size, shuffles: pipeline.shuffles_ties, best: SmallVec::new() }
     }
 
     /// The weight that a host must exceed to matter.
     pub fn bar(&self) -> f64 {
-        match self.standing.get(self.places - 1) {
+        match self.best.get(self.places - 1) {
             None => f64::NEG_INFINITY,
-            Some(last) if self.shuffles && self.ties_for_first(last) => self.standing[0].weight - TIE,
+            Some(last) if self.shuffles && self.ties_for_first(last) => self.best[0].weight - TIE,
             Some(last) => last.weight + TIE,
         }
     }
@@ -35,20 +35,20 @@ impl TopK {
         if candidate.weight <= self.bar() {
             return;
         }
-        let place = self.standing.partition_point(|ahead| ahead.weight >= candidate.weight);
-        self.standing.insert(place, candidate);
-        while let Some(last) = self.standing[self.places.min(self.standing.len())..].last()
+        let place = self.best.partition_point(|ahead| ahead.weight >= candidate.weight);
+        self.best.insert(place, candidate);
+        while let Some(last) = self.best[self.places.min(self.best.len())..].last()
             && !(self.shuffles && self.ties_for_first(last))
         {
-            self.standing.pop();
+            self.best.pop();
         }
     }
 
     pub fn draw(&self, rng: &mut fastrand::Rng) -> Option<Candidate> {
-        rng.choice(&self.standing).copied()
+        rng.choice(&self.best).copied()
     }
 
     fn ties_for_first(&self, candidate: &Candidate) -> bool {
-        candidate.weight > self.standing[0].weight - TIE
+        candidate.weight > self.best[0].weight - TIE
     }
 }

@@ -46,16 +46,16 @@ pub fn conflict(problem: &Problem, budget: &dyn Budget) -> Option<Conflict> {
 }
 
 impl Conflict {
-    /// Tries the suspects all at once and then by halves, since most of many are innocent.
-    fn drop_needless(&mut self, suspects: &[String], problem: &Problem, budget: &dyn Budget) {
-        if suspects.is_empty() || budget.left(0).is_zero() {
+    /// Lifts the candidates all at once and then by halves, since most of many limits play no part.
+    fn drop_needless(&mut self, candidates: &[String], problem: &Problem, budget: &dyn Budget) {
+        if candidates.is_empty() || budget.left(0).is_zero() {
             return;
         }
-        let names: Vec<_> = self.names.iter().filter(|name| !suspects.contains(name)).cloned().collect();
+        let names: Vec<_> = self.names.iter().filter(|name| !candidates.contains(name)).cloned().collect();
         if trial(problem, &names, budget) == Verdict::Impossible {
             *self = Self { names, proved: true };
-        } else if suspects.len() > 1 {
-            let (earlier, later) = suspects.split_at(suspects.len() / 2);
+        } else if candidates.len() > 1 {
+            let (earlier, later) = candidates.split_at(candidates.len() / 2);
             self.drop_needless(later, problem, budget);
             self.drop_needless(earlier, problem, budget);
         }

@@ -4,7 +4,7 @@ use super::budget::{Meter, Part};
 use super::model::Model;
 use super::packing::Packing;
 use super::patterns::Patterns;
-use super::search::{COST_TOLERANCE, Search, Taste};
+use super::search::{COST_TOLERANCE, Preference, Search};
 use super::{Assignment, Budget, Failure, Problem, Solution, Solver, bounds};
 
 /// Rounds of local search without a gain after which it gives up, at the least.
@@ -66,7 +66,7 @@ pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn 
     let mut bound = bounds::most_placed(model);
     if goal(&search) <= bound {
         let meter = &mut Meter::new(budget, 0.25);
-        search.fill(Taste::Cheapest, meter);
+        search.fill(Preference::Cheapest, meter);
         search.raise_count(bound, PATIENCE, meter);
     }
     let mut patterns = if goal(&search) <= bound { Patterns::new(model) } else { None };
@@ -89,7 +89,7 @@ pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn 
             _ => search.packing.load(&search.best),
         }
         let meter = &mut Meter::new(budget, 0.5);
-        search.fill(Taste::Tightest, meter);
+        search.fill(Preference::Tightest, meter);
         search.raise_count(bound, patience, meter);
     }
     (search.best, bound)

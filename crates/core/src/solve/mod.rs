@@ -1,4 +1,4 @@
-//! Packs a batch jointly: most instances first, then least cost. See docs/solving.md.
+//! Packs a batch jointly: most instances first, then least cost. See docs/solver.md.
 //!
 //! This layer knows only numbers. It imports nothing from the rest of the crate and reads no clock.
 

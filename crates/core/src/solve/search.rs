@@ -14,7 +14,7 @@ const WAITING: usize = 16;
 /// How many instances a round evicts from one host.
 const EVICTIONS: usize = 12;
 /// The chance that a round which loses one instance is kept, to get out of a dead end.
-const SETBACK_CHANCE: f64 = 0.01;
+const WORSENING_CHANCE: f64 = 0.01;
 /// How many placed instances make up for one that is required and missing.
 pub const OWED_WEIGHT: f64 = 8.0;
 /// Costs closer than this are equal.
@@ -22,7 +22,7 @@ pub const COST_TOLERANCE: f64 = 1e-9;
 
 /// Which host an instance prefers.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Taste {
+pub enum Preference {
     Cheapest,
     Tightest,
     Roomiest,
@@ -46,14 +46,14 @@ impl<'a> Search<'a> {
         Self { packing, rng: Rng::with_seed(0), best, best_placed, touched: Vec::new() }
     }
 
-    /// Places greedily all that waits, looking at every offer, and so mends the count of each request.
-    pub fn fill(&mut self, taste: Taste, meter: &mut Meter) {
+    /// Places greedily all that waits, looking at every offer, and so corrects the count of each request.
+    pub fn fill(&mut self, preference: Preference, meter: &mut Meter) {
         let packing = &self.packing;
         let requests = &packing.model.problem.requests;
         let mut order: Vec<_> = (0..requests.len()).collect();
         order.sort_by_key(|&request| (requests[request].required == 0, packing.count(request) == 0));
         self.touched.clear();
-        self.recreate(&order, taste, usize::MAX, meter);
+        self.recreate(&order, preference, usize::MAX, meter);
         self.keep();
     }
 
@@ -63,10 +63,12 @@ impl<'a> Search<'a> {
         let (mut idle, mut peak) = (0, worth(&self.packing));
         while idle < patience && self.best_placed < bound && !meter.is_spent() {
             let before = worth(&self.packing);
-            let taste = [Taste::Tightest, Taste::Tightest, Taste::Roomiest, Taste::Any][self.rng.usize(..4)];
-            self.round(taste, meter);
+            let preference =
+                [Preference::Tightest, Preference::Tightest, Preference::Roomiest, Preference::Any]
+                    [self.rng.usize(..4)];
+            self.round(preference, meter);
             let after = worth(&self.packing);
-            if after >= before || (after >= peak - 1.0 && self.rng.f64() < SETBACK_CHANCE) {
+            if after >= before || (after >= peak - 1.0 && self.rng.f64() < WORSENING_CHANCE) {
                 self.keep();
             } else {
                 self.packing.roll_back();
@@ -85,8 +87,8 @@ impl<'a> Search<'a> {
             if idle == patience || cost <= floor + COST_TOLERANCE || meter.is_spent() {
                 break;
             }
-            let taste = if self.rng.u8(..4) == 0 { Taste::Any } else { Taste::Cheapest };
-            self.round(taste, meter);
+            let preference = if self.rng.u8(..4) == 0 { Preference::Any } else { Preference::Cheapest };
+            self.round(preference, meter);
             let now = &self.packing;
             let gain = now.placed > placed || (now.placed == placed && now.cost < cost - COST_TOLERANCE);
             if gain && now.owed == 0 {
@@ -108,7 +110,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn round(&mut self, taste: Taste, meter: &mut Meter) {
+    fn round(&mut self, preference: Preference, meter: &mut Meter) {
         let model = self.packing.model;
         let requests = &model.problem.requests;
         meter.charge(1 + requests.len() / 8);
@@ -129,7 +131,7 @@ impl<'a> Search<'a> {
         let mut ranked: Vec<_> = order.into_iter().map(&mut rank).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         let order: Vec<_> = ranked.into_iter().map(|ranked| ranked.2).collect();
-        self.recreate(&order, taste, SAMPLE, meter);
+        self.recreate(&order, preference, SAMPLE, meter);
     }
 
     /// Evicts from a few hosts, one of them a candidate of `waiting`. Gives the requests that lost.
@@ -164,7 +166,7 @@ impl<'a> Search<'a> {
     }
 
     /// Gives each request in turn all that it can get, or nothing if that is too little.
-    fn recreate(&mut self, order: &[usize], taste: Taste, sample: usize, meter: &mut Meter) {
+    fn recreate(&mut self, order: &[usize], preference: Preference, sample: usize, meter: &mut Meter) {
         let model = self.packing.model;
         let mut shut_out = vec![false; model.classes.len()];
         for &request in order {
@@ -172,9 +174,9 @@ impl<'a> Search<'a> {
             while !shut_out[class] && self.packing.wants_more(request) && !meter.is_spent() {
                 // A sample may miss the few hosts that could save a request that is placed in part.
                 let at_stake = (1..least).contains(&self.packing.count(request));
-                let mut host = self.choose(request, taste, sample, meter);
+                let mut host = self.choose(request, preference, sample, meter);
                 if host.is_none() && at_stake && model.offers[model.kind_of(request)].len() > sample {
-                    host = self.choose(request, taste, usize::MAX, meter);
+                    host = self.choose(request, preference, usize::MAX, meter);
                 }
                 match host {
                     Some(host) => self.place(request, host),
@@ -195,26 +197,32 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn choose(&mut self, request: usize, taste: Taste, sample: usize, meter: &mut Meter) -> Option<usize> {
+    fn choose(
+        &mut self,
+        request: usize,
+        preference: Preference,
+        sample: usize,
+        meter: &mut Meter,
+    ) -> Option<usize> {
         let (model, packing, rng) = (self.packing.model, &self.packing, &mut self.rng);
         let kind = model.kind_of(request);
         let offers = &model.offers[kind];
         // The first of a group that must stay together has to leave room for the rest.
         let gathers =
             |tie: &(usize, usize)| matches!(model.problem.constraints[tie.0].limit, Limit::Within { .. });
-        let gathers = taste == Taste::Tightest && model.ties[request].iter().any(gathers);
-        let taste = if gathers { Taste::Roomiest } else { taste };
+        let gathers = preference == Preference::Tightest && model.ties[request].iter().any(gathers);
+        let preference = if gathers { Preference::Roomiest } else { preference };
         let mut best = (f64::INFINITY, None);
         let mut consider = |offer: &Offer, rng: &mut Rng| {
             if packing.admits(request, offer) {
-                let distaste = match taste {
-                    Taste::Cheapest => packing.price(offer),
-                    Taste::Tightest => model.bulk(&packing.free[offer.host]),
-                    Taste::Roomiest => -model.bulk(&packing.free[offer.host]),
-                    Taste::Any => rng.f64(),
+                let penalty = match preference {
+                    Preference::Cheapest => packing.price(offer),
+                    Preference::Tightest => model.bulk(&packing.free[offer.host]),
+                    Preference::Roomiest => -model.bulk(&packing.free[offer.host]),
+                    Preference::Any => rng.f64(),
                 };
-                if distaste < best.0 {
-                    best = (distaste, Some(offer.host));
+                if penalty < best.0 {
+                    best = (penalty, Some(offer.host));
                 }
             }
         };
@@ -227,7 +235,7 @@ impl<'a> Search<'a> {
                 .filter_map(|&host| model.offer(kind, host))
                 .for_each(|one| consider(one, rng));
             // The offers are sorted by cost, so a power draws mostly cheap ones.
-            let skew = if taste == Taste::Cheapest { 3 } else { 1 };
+            let skew = if preference == Preference::Cheapest { 3 } else { 1 };
             for _ in 0..sample {
                 let at = rng.f64().powi(skew) * offers.len() as f64;
                 consider(&offers[at as usize % offers.len()], rng);

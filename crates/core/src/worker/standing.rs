@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Worker;
 use super::scribe::Waiter;
-use crate::ledger::leases::Witness;
+use crate::ledger::leases::ClockOwner;
 use crate::ledger::{About, Op, Tick};
 use crate::model::lease::Seconds;
 use crate::model::{COMPUTE, Name, plain_id};
@@ -81,8 +81,8 @@ impl Worker {
         let mut clocks = Clocks { in_step: census.in_step, ..Clocks::default() };
         for (witness, ahead_s) in &census.out_of_step {
             match witness {
-                Witness::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),
-                Witness::Host(name) => clocks.hosts_ahead.insert(name.clone(), *ahead_s),
+                ClockOwner::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),
+                ClockOwner::Host(name) => clocks.hosts_ahead.insert(name.clone(), *ahead_s),
             };
         }
         clocks

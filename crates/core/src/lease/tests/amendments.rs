@@ -39,7 +39,7 @@ fn shortening_brings_the_queue_forward_and_may_end_a_lease_at_once() {
         let mut site = Site::new(1, Settings::default());
         site.accept([best_effort(1, 100), best_effort(1, 100)]);
         site.run_until(50);
-        site.witness.excuse(1);
+        site.auditor.excuse(1);
         site.update(1, lasting(duration_s)).unwrap();
         assert_eq!(site.finish(), [(0, end), (end, end + 100)]);
     }

@@ -1,4 +1,4 @@
-//! One test for each invariant. The witness checks most of them in every other test as well.
+//! One test for each invariant. The auditor checks most of them in every other test as well.
 
 use super::*;
 

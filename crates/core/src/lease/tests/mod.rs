@@ -1,21 +1,21 @@
-//! The scheduler's tests. Every one runs on a [`Site`], whose [`Witness`] checks each step.
+//! The scheduler's tests. Every one runs on a [`Site`], whose [`Auditor`] checks each step.
 
 mod amendments;
+mod auditor;
 mod backfilling;
 mod deadlines;
 mod images;
 mod invariants;
 mod mapping;
-mod mishaps;
 mod preemption;
 mod prices;
 mod random;
-mod witness;
+mod repair;
 
 use super::*;
 use crate::ledger::calendar::Run;
 use crate::model::lease::{Amounts, CPU, DiskImage, Failure, Fate, MEMORY, Start, State, Terms, VmGroup};
-use witness::Witness;
+use auditor::Auditor;
 
 fn amounts(cpu: &[i64], memory_mb: i64) -> Amounts {
     Amounts::from([(CPU.into(), cpu.to_vec()), (MEMORY.into(), vec![memory_mb])])
@@ -97,7 +97,7 @@ struct Site {
     scheduler: Scheduler,
     rules: &'static dyn HostRules,
     calendar: Calendar,
-    witness: Witness,
+    auditor: Auditor,
     now: Seconds,
     steps: Vec<Step>,
 }
@@ -110,8 +110,8 @@ impl Site {
     fn of(hosts: Vec<Amounts>, settings: Settings, clock: Clock) -> Self {
         let mut calendar = Calendar::default();
         (0..).zip(&hosts).for_each(|(host, capacity)| calendar.set_capacity(host, capacity));
-        let (witness, scheduler) = (Witness::new(hosts, &settings), Scheduler::new(settings, clock).unwrap());
-        Self { scheduler, rules: &Attributes, calendar, witness, now: 0, steps: Vec::new() }
+        let (auditor, scheduler) = (Auditor::new(hosts, &settings), Scheduler::new(settings, clock).unwrap());
+        Self { scheduler, rules: &Attributes, calendar, auditor, now: 0, steps: Vec::new() }
     }
 
     /// Does something now, without advancing.
@@ -119,7 +119,7 @@ impl Site {
         let mut moment = self.scheduler.at(self.now, &mut self.calendar, self.rules);
         let outcome = work(&mut moment);
         let steps = moment.finish();
-        self.witness.watch(&steps, &self.calendar);
+        self.auditor.watch(&steps, &self.calendar);
         self.steps.extend(steps);
         outcome
     }
@@ -150,7 +150,7 @@ impl Site {
     }
 
     fn end_early(&mut self, id: LeaseId) {
-        self.witness.excuse(id);
+        self.auditor.excuse(id);
         self.act(|moment| moment.end_early(id)).unwrap();
         self.advance();
     }
@@ -162,7 +162,7 @@ impl Site {
 
     fn set_capacity(&mut self, host: HostNumber, capacity: Amounts) {
         self.calendar.set_capacity(host, &capacity);
-        self.witness.resize(host, capacity);
+        self.auditor.resize(host, capacity);
     }
 
     /// Does what a worker does about a dead host.
@@ -189,7 +189,7 @@ impl Site {
 
     /// Lets time pass without it.
     fn sleep_until(&mut self, time: Seconds) {
-        self.witness.note_outage();
+        self.auditor.note_outage();
         self.now = time;
         self.advance();
     }

@@ -101,7 +101,7 @@ fn request(rng: &mut Rng, site: &mut Site, id: LeaseId) {
     let outcome = match rng.u8(..14) {
         0 => site.act(|moment| moment.cancel(other)),
         1 | 2 => {
-            site.witness.excuse(other);
+            site.auditor.excuse(other);
             site.act(|moment| moment.end_early(other))
         }
         3 | 4 => {
@@ -110,7 +110,7 @@ fn request(rng: &mut Rng, site: &mut Site, id: LeaseId) {
             let revision =
                 Revision { duration_s, start: maybe(3, now..now + 400), deadline: maybe(6, now..now + 2000) };
             if before.lease(other).is_some_and(|lease| Some(lease.worked_so_far(now)) >= duration_s) {
-                site.witness.excuse(other);
+                site.auditor.excuse(other);
             }
             site.act(|moment| moment.update(other, revision)).map(drop)
         }
@@ -134,7 +134,7 @@ fn mishap(rng: &mut Rng, site: &mut Site, hosts: &[Amounts]) {
         4 => site.sleep_until(site.now + pick(rng, &[1, 30, 400])),
         5 => {
             // A worker that does not lead serves a request before the leader has caught up.
-            site.witness.note_outage();
+            site.auditor.note_outage();
             site.now += pick(rng, &[1, 30, 400]);
         }
         _ => {}
@@ -222,7 +222,7 @@ fn no_result_depends_on_the_order_in_which_the_table_met_its_types() {
             if std::mem::take(&mut is_first) {
                 site.calendar = Calendar::default();
                 site.calendar.set_capacity(0, &Amounts::from([(MEMORY.into(), vec![1, 1, 1])]));
-                for (host, capacity) in site.witness.capacities().iter().enumerate().rev() {
+                for (host, capacity) in site.auditor.capacities().iter().enumerate().rev() {
                     site.calendar.set_capacity(host as HostNumber, capacity);
                 }
             }
@@ -274,7 +274,7 @@ fn late_binding_is_textbook_easy_on_like_hosts() {
         };
         let jobs: Vec<_> = (0..25).map(job).collect();
         let mut site = Site::new(8, Settings { binding: Binding::Late, ..Settings::default() });
-        (0..jobs.len()).for_each(|id| site.witness.excuse(id as LeaseId));
+        (0..jobs.len()).for_each(|id| site.auditor.excuse(id as LeaseId));
         while site.now < 25 || site.calendar.next_event().is_some() {
             let now = site.now;
             site.act(|moment| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::records::{Cached, Haggle, Lease, Transfer, TransferId};
+use super::records::{Cached, Lease, RateHistory, Transfer, TransferId};
 use super::{Calendar, Header};
 use crate::model::Name;
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
@@ -17,7 +17,8 @@ pub(super) enum Edit {
     Lease(LeaseId, Option<Arc<Lease>>),
     Transfer(TransferId, Option<Transfer>),
     Cache(HostNumber, Vec<Cached>),
-    Haggle(Name, Option<Haggle>),
+    #[serde(rename = "haggle")]
+    RateHistory(Name, Option<RateHistory>),
 }
 
 /// The start of a transaction. They nest, and each ends in a commit or a roll-back, innermost first.
@@ -93,13 +94,15 @@ impl Calendar {
             Edit::Lease(id, _) => leases.insert(*id),
             Edit::Transfer(id, _) => transfers.insert(*id),
             Edit::Cache(host, _) => caches.insert(*host),
-            Edit::Haggle(user, _) => users.insert(user.clone()),
+            Edit::RateHistory(user, _) => users.insert(user.clone()),
         };
         let edits = self.undo.iter().skip(mark.logged).filter(first_touch).map(|old| match old {
             Edit::Lease(id, _) => Edit::Lease(*id, self.entry(*id).map(|entry| entry.lease.clone())),
             Edit::Transfer(id, _) => Edit::Transfer(*id, self.transfers.get(id).cloned()),
             Edit::Cache(host, _) => Edit::Cache(*host, self.cache(*host).to_vec()),
-            Edit::Haggle(user, _) => Edit::Haggle(user.clone(), self.haggles.get(user).copied()),
+            Edit::RateHistory(user, _) => {
+                Edit::RateHistory(user.clone(), self.rate_histories.get(user).copied())
+            }
         });
         Changes { planned_on: mark.header.version, header: self.header, edits: edits.collect() }
     }
@@ -109,7 +112,7 @@ impl Calendar {
         if changes.planned_on != self.header.version {
             return Err(Unfit::Stale);
         }
-        super::soundness::check(&changes.header, &changes.edits).map_err(Unfit::Damaged)?;
+        super::validate::check(&changes.header, &changes.edits).map_err(Unfit::Damaged)?;
         for edit in &changes.edits {
             self.edit(edit.clone());
         }
@@ -136,8 +139,11 @@ impl Calendar {
         let leases = self.leases.iter().map(|(id, entry)| Edit::Lease(*id, Some(entry.lease.clone())));
         let transfers = self.transfers.iter().map(|(id, it)| Edit::Transfer(*id, Some(it.clone())));
         let caches = self.caches.iter().map(|(host, images)| Edit::Cache(*host, images.clone()));
-        let haggles = self.haggles.iter().map(|(user, haggle)| Edit::Haggle(user.clone(), Some(*haggle)));
-        let edits = leases.chain(transfers).chain(caches).chain(haggles).collect();
+        let rate_histories = self
+            .rate_histories
+            .iter()
+            .map(|(user, rate_history)| Edit::RateHistory(user.clone(), Some(*rate_history)));
+        let edits = leases.chain(transfers).chain(caches).chain(rate_histories).collect();
         Changes { planned_on: 0, header: self.header, edits }
     }
 }

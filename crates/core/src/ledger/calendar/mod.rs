@@ -1,18 +1,18 @@
 //! The calendar: every lease with its plan, and what follows from them.
 //!
 //! The records (leases, transfers, caches, a header) are all that is stored or compared. The slot
-//! table, the queue and the agenda are derived, and mended in place by each edit. Capacities come
+//! table, the queue and the agenda are derived, and updated in place by each edit. Capacities come
 //! from outside: they are no records, so a calendar that was just read has none.
 
 mod agenda;
 mod changes;
 mod demand;
-mod deriving;
+mod derived;
 mod records;
-mod renumbering;
-mod soundness;
+mod renumber;
 mod table;
 mod timeline;
+mod validate;
 
 #[cfg(test)]
 mod tests;
@@ -26,11 +26,11 @@ pub use agenda::Phase;
 pub use changes::{Changes, Mark};
 pub use demand::{Demand, Shape};
 pub use records::{
-    Cached, Cargo, Close, Haggle, Haggles, Hosts, Lease, Migration, Move, Parked, Run, Seating, Stage,
-    Supply, Transfer, TransferId,
+    Cached, Close, Hosts, Lease, Migration, Move, Parked, Payload, RateHistories, RateHistory, Run, Seating,
+    Stage, Supply, Transfer, TransferId,
 };
-pub use soundness::HORIZON;
 pub use table::{Room, Table};
+pub use validate::HORIZON;
 
 use crate::model::Name;
 use crate::model::lease::{Amounts, HostNumber, LeaseId, MAX_HOSTS, Seconds};
@@ -40,7 +40,7 @@ use changes::Edit;
 /// Work that a change has left for the scheduler's next turn. Each includes those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Chore {
+pub enum PendingWork {
     #[default]
     Nothing,
     ServeQueue,
@@ -52,7 +52,8 @@ pub enum Chore {
 struct Header {
     version: u64,
     now: Seconds,
-    chore: Chore,
+    #[serde(rename = "chore")]
+    pending_work: PendingWork,
 }
 
 /// A lease, with its demand in the table's numbers. Cheap to clone.
@@ -77,7 +78,7 @@ pub struct Calendar {
     leases: BTreeMap<LeaseId, Entry>,
     transfers: BTreeMap<TransferId, Transfer>,
     caches: BTreeMap<HostNumber, Vec<Cached>>,
-    haggles: Haggles,
+    rate_histories: RateHistories,
 
     table: Table,
     agenda: Agenda,
@@ -107,8 +108,8 @@ impl Calendar {
     /// When the scheduler next has something to do. That may be in the past. Capacities and host rules
     /// are not watched: when they change, the scheduler deserves a turn as well.
     pub fn next_event(&self) -> Option<Seconds> {
-        let chore = (self.header.chore != Chore::Nothing).then_some(self.header.now);
-        self.agenda.next().into_iter().chain(chore).min()
+        let pending_work = (self.header.pending_work != PendingWork::Nothing).then_some(self.header.now);
+        self.agenda.next().into_iter().chain(pending_work).min()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -189,12 +190,12 @@ impl Calendar {
         self.agenda.due(phase, now)
     }
 
-    pub fn haggles(&self) -> &Haggles {
-        &self.haggles
+    pub fn rate_histories(&self) -> &RateHistories {
+        &self.rate_histories
     }
 
-    pub fn chore(&self) -> Chore {
-        self.header.chore
+    pub fn pending_work(&self) -> PendingWork {
+        self.header.pending_work
     }
 
     pub fn tried(&self) -> Option<Place> {
@@ -205,9 +206,9 @@ impl Calendar {
         self.tried = self.queue.last_key_value().map(|(place, _)| *place);
     }
 
-    pub fn set_chore(&mut self, chore: Chore) {
-        if self.header.chore != chore {
-            (self.header.chore, self.header.version) = (chore, self.header.version + 1);
+    pub fn set_pending_work(&mut self, pending_work: PendingWork) {
+        if self.header.pending_work != pending_work {
+            (self.header.pending_work, self.header.version) = (pending_work, self.header.version + 1);
         }
     }
 
@@ -229,7 +230,7 @@ impl Calendar {
         self.edit(Edit::Cache(host, images));
     }
 
-    pub fn put_haggle(&mut self, user: Name, haggle: Haggle) {
-        self.edit(Edit::Haggle(user, Some(haggle)));
+    pub fn put_rate_history(&mut self, user: Name, rate_history: RateHistory) {
+        self.edit(Edit::RateHistory(user, Some(rate_history)));
     }
 }

@@ -99,7 +99,8 @@ pub enum Stage {
 /// Moves that happen side by side.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Migration {
-    pub cargo: Cargo,
+    #[serde(rename = "cargo")]
+    pub payload: Payload,
     pub moves: Vec<Move>,
     pub start: Seconds,
     pub end: Seconds,
@@ -109,7 +110,7 @@ pub struct Migration {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cargo {
+pub enum Payload {
     Disk,
     /// The VM itself, which from then on lies on the target.
     Memory,
@@ -143,13 +144,13 @@ pub struct Cached {
 
 /// What a user's answers have shown of the rate that they will pay, in millionths per VM and hour.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Haggle {
+pub struct RateHistory {
     pub highest_accepted: Option<u64>,
     pub lowest_declined: Option<u64>,
 }
 
 /// By user. Leases that name none share the empty name.
-pub type Haggles = BTreeMap<Name, Haggle>;
+pub type RateHistories = BTreeMap<Name, RateHistory>;
 
 impl Lease {
     pub fn new(id: LeaseId, terms: Arc<Terms>, submitted_at: Seconds, order: u64) -> Self {

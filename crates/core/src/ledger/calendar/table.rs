@@ -13,7 +13,7 @@ use crate::model::lease::{Amounts, HostNumber, MAX_AMOUNT, MAX_INSTANCES, NET_IN
 const ALWAYS: Range<Seconds> = Seconds::MIN..Seconds::MAX;
 
 #[derive(Debug, Clone, Default)]
-struct Berth {
+struct HostTimeline {
     capacity: Room,
     held: Timeline,
 }
@@ -24,7 +24,7 @@ pub type Room = SmallVec<[i64; 6]>;
 #[derive(Debug, Clone, Default)]
 pub struct Table {
     types: Types,
-    hosts: Vec<Berth>,
+    hosts: Vec<HostTimeline>,
     /// The sums over all hosts, by type. They refuse most attempts without a look at any host.
     site_capacity: Vec<i128>,
     site_held: Timeline,
@@ -69,13 +69,13 @@ impl Table {
             _ => None,
         };
         let needs: SmallVec<[Charge; 6]> = demand.total.iter().filter_map(need).collect();
-        let is_open = move |Berth { capacity, held }: &Berth| {
+        let is_open = move |HostTimeline { capacity, held }: &HostTimeline| {
             let capacity = capacity.as_slice();
             let lacks =
                 |row: &[i64]| needs.iter().any(|&(at, amount)| cell(row, at) > cell(capacity, at) - amount);
             held.blocked_until(window, lacks).is_none()
         };
-        (0..).zip(&self.hosts).filter(move |(_, berth)| is_open(berth)).map(|(host, _)| host)
+        (0..).zip(&self.hosts).filter(move |(_, host_timeline)| is_open(host_timeline)).map(|(host, _)| host)
     }
 
     /// Takes one VM out of `room`, each part from the first instance that has enough, and notes
@@ -123,7 +123,7 @@ impl Table {
         let mut found = false;
         if seating.hosts.iter().any(|host| self.overbooked.contains(host)) {
             each_host(&self.types, demand, seating, |host, charges| {
-                let Berth { capacity, held } = &self.hosts[host as usize];
+                let HostTimeline { capacity, held } = &self.hosts[host as usize];
                 let is_over = |row: &[i64]| charges.iter().any(|&(at, _)| cell(row, at) > cell(capacity, at));
                 found |= held.blocked_until(window, is_over).is_some();
             });
@@ -181,7 +181,7 @@ impl Table {
                 capacity[column] = amount.clamp(0, MAX_AMOUNT);
             }
         }
-        let old = std::mem::replace(&mut berth_of(&mut self.hosts, host).capacity, capacity.clone());
+        let old = std::mem::replace(&mut timeline_of(&mut self.hosts, host).capacity, capacity.clone());
         if old == capacity {
             return false;
         }
@@ -229,34 +229,40 @@ impl Table {
     }
 }
 
-fn berth_of(hosts: &mut Vec<Berth>, host: HostNumber) -> &mut Berth {
+fn timeline_of(hosts: &mut Vec<HostTimeline>, host: HostNumber) -> &mut HostTimeline {
     if hosts.len() <= host as usize {
-        hosts.resize_with(host as usize + 1, Berth::default);
+        hosts.resize_with(host as usize + 1, HostTimeline::default);
     }
     &mut hosts[host as usize]
 }
 
 fn hold(
-    hosts: &mut Vec<Berth>,
+    hosts: &mut Vec<HostTimeline>,
     overbooked: &mut BTreeSet<HostNumber>,
     host: HostNumber,
     window: &Range<Seconds>,
     charges: &[Charge],
     sign: i32,
 ) {
-    let berth = berth_of(hosts, host);
-    berth.held.change(window, charges, sign);
+    let host_timeline = timeline_of(hosts, host);
+    host_timeline.held.change(window, charges, sign);
     if overbooked.contains(&host) {
-        review(overbooked, host, berth, &ALWAYS);
+        review(overbooked, host, host_timeline, &ALWAYS);
     } else if sign > 0 {
-        review(overbooked, host, berth, window);
+        review(overbooked, host, host_timeline, window);
     }
 }
 
 /// Notes whether a host is overbooked, given that it is not outside `window`.
-fn review(overbooked: &mut BTreeSet<HostNumber>, host: HostNumber, berth: &Berth, window: &Range<Seconds>) {
-    let is_over = |row: &[i64]| row.iter().enumerate().any(|(at, &held)| held > cell(&berth.capacity, at));
-    if berth.held.blocked_until(window, is_over).is_some() {
+fn review(
+    overbooked: &mut BTreeSet<HostNumber>,
+    host: HostNumber,
+    host_timeline: &HostTimeline,
+    window: &Range<Seconds>,
+) {
+    let is_over =
+        |row: &[i64]| row.iter().enumerate().any(|(at, &held)| held > cell(&host_timeline.capacity, at));
+    if host_timeline.held.blocked_until(window, is_over).is_some() {
         overbooked.insert(host);
     } else {
         overbooked.remove(&host);

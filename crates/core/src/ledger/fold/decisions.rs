@@ -77,7 +77,7 @@ impl Ledger {
         let instance = &placement.instance;
         let home = view.home(instance, &decision.tried);
         if placement.present {
-            return home == Some(id) && !(decision.intent == Intent::Visit && self.is_dormant(instance));
+            return home == Some(id) && !(decision.intent == Intent::Forward && self.is_dormant(instance));
         }
         let host = view.host(id).sharing_disk(placement.shared_disk);
         // Only a move may find its instance anywhere, and then only where it expects to.

@@ -38,13 +38,13 @@ pub struct TimeAt {
 pub struct ClockCensus {
     pub in_step: usize,
     /// Each with the seconds by which it is ahead.
-    pub out_of_step: Vec<(Witness, Seconds)>,
+    pub out_of_step: Vec<(ClockOwner, Seconds)>,
 }
 
 /// The owner of a clock.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Witness {
+pub enum ClockOwner {
     Worker(WorkerId),
     Host(Name),
 }
@@ -72,7 +72,7 @@ impl ClockCensus {
     }
 
     pub fn ahead_s(&self, worker: WorkerId) -> Seconds {
-        let listed = self.out_of_step.iter().find(|(witness, _)| *witness == Witness::Worker(worker));
+        let listed = self.out_of_step.iter().find(|(owner, _)| *owner == ClockOwner::Worker(worker));
         listed.map_or(0, |&(_, ahead_s)| ahead_s)
     }
 }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use carried_leases::CarriedLeases;
-pub use clock::{ClockCensus, ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness, ZoneClock};
+pub use clock::{ClockCensus, ClockOp, ClockOwner, LONG_JUMP_S, TOLERANCE_S, TimeAt, ZoneClock};
 pub use groups::{GroupRule, Members, count_on};
 pub use lease_record::{Grace, HostAction, HostCommand, Launch, LeaseRecord, LeaseSpec, LeaseStatus};
 pub use reserved::{amounts, host_id, host_number, type_name};

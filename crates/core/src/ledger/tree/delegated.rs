@@ -32,7 +32,7 @@ pub struct Delegated {
     /// By child: how often it has handed the request back, and why it last did.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) hand_backs: BTreeMap<Name, (u32, Name)>,
-    /// Orders two accounts of the same decision.
+    /// How many answers children have given. It orders two accounts of the same decision.
     pub(super) answers: u32,
 }
 
@@ -53,7 +53,7 @@ pub enum Stage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub zone: Name,
-    /// Where the decision that handed it over stands.
+    /// The position of the decision that handed it over.
     pub position: Position,
     pub instances: Vec<Name>,
     pub min_count: usize,

@@ -8,7 +8,7 @@ use crate::plan::scale::Scale;
 use crate::policy::{Host, Instance, Pipeline, Scope};
 
 pub type Row = SmallVec<[f64; 16]>;
-pub type Terms = SmallVec<[Term; 8]>;
+pub type TermList = SmallVec<[Term; 8]>;
 
 /// The room of a host on which a resource is not enforced.
 const UNLIMITED: f64 = 1e18;
@@ -69,8 +69,8 @@ impl Columns {
 
     /// The weight of a host as a constant and terms. A term without slope says that all candidates
     /// have the value `origin` in its column.
-    pub fn weight(&self, pipeline: &Pipeline, scales: &[Scale]) -> (f64, Terms) {
-        let (mut constant, mut terms) = (0.0, Terms::new());
+    pub fn weight(&self, pipeline: &Pipeline, scales: &[Scale]) -> (f64, TermList) {
+        let (mut constant, mut terms) = (0.0, TermList::new());
         for ((weighing, sources), scale) in pipeline.weighings.iter().zip(&self.weighings).zip(scales) {
             let Scale { origin, factor } = *scale;
             let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });

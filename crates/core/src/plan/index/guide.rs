@@ -5,7 +5,7 @@
 //! little. But the scales drift slowly, so today's weight is a recent one plus a small correction.
 //! The tree bounds the recent one exactly, and only the correction column by column.
 
-use super::columns::Terms;
+use super::columns::TermList;
 use super::tree::{Linear, Term, Tree};
 
 /// How many nodes searches may open, for each leaf of the tree, before the guide is renewed.
@@ -37,9 +37,9 @@ impl Guide {
     }
 
     /// Rewrites a weight, whose terms are in the order of their columns, as the guide plus a correction.
-    pub fn restate(&self, weight: Linear) -> (f64, Terms) {
+    pub fn restate(&self, weight: Linear) -> (f64, TermList) {
         let mut constant = weight.constant;
-        let mut terms = Terms::from_slice(&[Term { column: self.column, slope: 1.0, origin: 0.0 }]);
+        let mut terms = TermList::from_slice(&[Term { column: self.column, slope: 1.0, origin: 0.0 }]);
         let mut weights = weight.terms.iter().peekable();
         for guide in &self.terms {
             let mut slope = -guide.slope;
@@ -80,7 +80,7 @@ impl Guide {
             *term = samples.get(samples.len() / 2).copied().unwrap_or(*term);
             samples.clear();
         }
-        let terms: Terms = self.terms.iter().filter(|term| term.slope != 0.0).copied().collect();
+        let terms: TermList = self.terms.iter().filter(|term| term.slope != 0.0).copied().collect();
         tree.fill(self.column, Linear { constant: 0.0, terms: &terms });
     }
 }

@@ -5,28 +5,28 @@
 //! three columns. Each weigher's span, and then the best weight, is a search of the tree.
 
 mod columns;
+mod extremes;
 mod guide;
 mod search;
 mod shape;
 mod tree;
 mod verdicts;
-mod witnesses;
 
 use foldhash::HashMap;
 
 use super::ClusterView;
-use super::turn::Turn;
+use super::context::Context;
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Name;
 use crate::policy::{ClassKey, Host, Instance, Kind};
 use columns::Columns;
+use extremes::LastExtremes;
 use guide::Guide;
 use search::Search;
 use shape::{FAN, Shape, Slot};
 use tree::Tree;
 use verdicts::Verdicts;
-use witnesses::Witnesses;
 
 /// The hosts of one topic, under one policy.
 pub struct Index {
@@ -44,7 +44,7 @@ pub struct Index {
     tree: Tree,
     guide: Guide,
     verdicts: Verdicts,
-    witnesses: Witnesses,
+    extremes: LastExtremes,
     key: ClassKey,
 }
 
@@ -73,7 +73,7 @@ impl Index {
             barred_by: Vec::new(),
             tree: Tree::new(shape, columns.guide + 1),
             guide: Guide::new(columns.guide),
-            witnesses: Witnesses::new(columns.guide),
+            extremes: LastExtremes::new(columns.guide),
             columns,
             verdicts: Verdicts::new(shape),
             key: ClassKey::default(),
@@ -90,7 +90,7 @@ impl Index {
     }
 
     /// Takes in a host that is new or has changed.
-    pub fn mend(&mut self, cluster_view: ClusterView, id: HostId, change: Change) {
+    pub fn update(&mut self, cluster_view: ClusterView, id: HostId, change: Change) {
         let slot = match self.slot(id) {
             Some(slot) => slot,
             None if self.hosts.len() < self.tree.shape.leaves() * FAN => self.append(id),
@@ -104,8 +104,8 @@ impl Index {
     }
 
     /// Begins one instance's search.
-    pub fn search<'a>(&'a mut self, turn: &'a Turn) -> Search<'a> {
-        Search::new(self, turn)
+    pub fn search<'a>(&'a mut self, context: &'a Context) -> Search<'a> {
+        Search::new(self, context)
     }
 
     fn slot(&self, id: HostId) -> Option<Slot> {

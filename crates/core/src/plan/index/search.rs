@@ -3,18 +3,18 @@
 use smallvec::SmallVec;
 
 use super::Index;
-use super::columns::Terms;
+use super::columns::TermList;
 use super::shape::{Bits, FAN, Slot, slots_in};
-use super::tree::{Linear, Sieve};
+use super::tree::{Linear, Selection};
 use super::verdicts::{ClassId, Verdicts};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Refusal;
 use crate::plan::Candidate;
+use crate::plan::context::Context;
 use crate::plan::scale::{Scale, Span};
 use crate::plan::tally::Tally;
 use crate::plan::top_k::TopK;
-use crate::plan::turn::Turn;
 use crate::policy::{Rule, Scope};
 
 /// How the index applies one rule to the hosts that are not left to the scan.
@@ -37,7 +37,7 @@ pub struct Survey {
 
 pub struct Search<'a> {
     index: &'a mut Index,
-    turn: &'a Turn<'a>,
+    context: &'a Context<'a>,
     tests: SmallVec<[(usize, &'a Rule, Test); 8]>,
     /// Mostly differs where the cached classes among the tests do.
     class: usize,
@@ -48,17 +48,23 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(index: &'a mut Index, turn: &'a Turn<'a>) -> Self {
-        let mut search =
-            Self { index, turn, tests: SmallVec::new(), class: 0, singled_out: Vec::new(), scans_all: false };
-        for weighing in &turn.pipeline.weighings {
-            match weighing.weigher.scope(&turn.instance) {
+    pub fn new(index: &'a mut Index, context: &'a Context<'a>) -> Self {
+        let mut search = Self {
+            index,
+            context,
+            tests: SmallVec::new(),
+            class: 0,
+            singled_out: Vec::new(),
+            scans_all: false,
+        };
+        for weighing in &context.pipeline.weighings {
+            match weighing.weigher.scope(&context.instance) {
                 Scope::Nothing | Scope::Host => {}
                 Scope::Except(hosts) => search.single_out(&hosts),
                 _ => search.scans_all = true,
             }
         }
-        for (stage, rule) in turn.rules() {
+        for (stage, rule) in context.rules() {
             if let Some(test) = search.test_for(stage, rule) {
                 search.tests.push((stage, rule, test));
                 if let Test::Class(id) = test {
@@ -80,14 +86,14 @@ impl<'a> Search<'a> {
 
     /// Looks over the hosts that pass, of those that the index answers for.
     pub fn survey(&mut self) -> Survey {
-        let weighings = &self.turn.pipeline.weighings;
+        let weighings = &self.context.pipeline.weighings;
         let mut survey = Survey { count: 0, spans: SmallVec::from_elem(Span::EMPTY, weighings.len()) };
         if self.scans_all || self.tests.iter().any(|(.., test)| matches!(test, Test::Nobody)) {
             return survey;
         }
-        let Index { tree, verdicts, columns, witnesses, .. } = &mut *self.index;
-        let sieve = sieve(&self.tests, verdicts, &self.singled_out);
-        let witnesses = witnesses.of(self.class);
+        let Index { tree, verdicts, columns, extremes, .. } = &mut *self.index;
+        let selection = selection(&self.tests, verdicts, &self.singled_out);
+        let extremes = extremes.of(self.class);
         let mut first = None;
         for (at, (weighing, span)) in weighings.iter().zip(&mut survey.spans).enumerate() {
             let Some(column) = columns.raw(at) else {
@@ -101,41 +107,46 @@ impl<'a> Search<'a> {
                 if !is_needed {
                     continue;
                 }
-                let witness = &mut witnesses[column][side];
-                let Some((holder, value)) = tree.extreme(&sieve, column, sign, *witness) else {
+                let guess = &mut extremes[column][side];
+                let Some((holder, value)) = tree.extreme(&selection, column, sign, *guess) else {
                     return Survey { count: 0, spans: SmallVec::new() };
                 };
-                (*witness, *end) = (holder, value);
+                (*guess, *end) = (holder, value);
                 if *first.get_or_insert(holder) != holder {
                     survey.count = 2;
                 }
             }
         }
         if survey.count < 2 {
-            tree.search(&sieve, (Linear { constant: 0.0, terms: &[] }, None), f64::NEG_INFINITY, |_, _| {
-                survey.count += 1;
-                if survey.count < 2 { f64::NEG_INFINITY } else { f64::INFINITY }
-            });
+            tree.search(
+                &selection,
+                (Linear { constant: 0.0, terms: &[] }, None),
+                f64::NEG_INFINITY,
+                |_, _| {
+                    survey.count += 1;
+                    if survey.count < 2 { f64::NEG_INFINITY } else { f64::INFINITY }
+                },
+            );
         }
         survey
     }
 
     /// Offers the top k every host that passes and could stand on it.
     pub fn offer_best(&mut self, scales: &[Scale], top_k: &mut TopK) {
-        let (constant, terms) = self.index.columns.weight(self.turn.pipeline, scales);
+        let (constant, terms) = self.index.columns.weight(self.context.pipeline, scales);
         let weight = Linear { constant, terms: &terms };
-        let sloped: Terms = terms.iter().filter(|term| term.slope != 0.0).copied().collect();
+        let sloped: TermList = terms.iter().filter(|term| term.slope != 0.0).copied().collect();
         let (twin_constant, twin_terms) = self.index.guide.restate(weight);
         let goals = (
             Linear { constant, terms: &sloped },
             Some(Linear { constant: twin_constant, terms: &twin_terms }),
         );
-        let sieve = sieve(&self.tests, &self.index.verdicts, &self.singled_out);
-        let opened = self.index.tree.search(&sieve, goals, top_k.bar(), |slot, weight| {
+        let selection = selection(&self.tests, &self.index.verdicts, &self.singled_out);
+        let opened = self.index.tree.search(&selection, goals, top_k.bar(), |slot, weight| {
             top_k.offer(Candidate { host: self.index.hosts[slot], weight });
             top_k.bar()
         });
-        drop(sieve);
+        drop(selection);
         self.index.guide.learn(&mut self.index.tree, weight, opened);
     }
 
@@ -170,7 +181,7 @@ impl<'a> Search<'a> {
 
     fn count_barred(&self, left: &mut [Bits], tally: &mut Tally) {
         let live = self.index.tree.live.bits();
-        let rules = self.turn.rules().filter(|(stage, _)| self.index.gates.contains(stage));
+        let rules = self.context.rules().filter(|(stage, _)| self.index.gates.contains(stage));
         let mut barred: SmallVec<[_; 8]> = rules.map(|(stage, rule)| (stage, rule, 0, 0)).collect();
         for (leaf, bits) in left.iter_mut().enumerate() {
             for slot in slots_in(leaf, *bits & !live[leaf]) {
@@ -202,14 +213,15 @@ impl<'a> Search<'a> {
     }
 
     fn refusal(&self, rule: &Rule, slot: Slot) -> Refusal {
-        let verdict =
-            rule.filter.check(&self.turn.cluster_view.host(self.index.hosts[slot]), &self.turn.instance);
+        let verdict = rule
+            .filter
+            .check(&self.context.cluster_view.host(self.index.hosts[slot]), &self.context.instance);
         debug_assert!(verdict.is_err(), "the index and {} disagree", rule.name);
         verdict.err().unwrap_or_else(|| Refusal::because(format!("refused by {}", rule.name)))
     }
 
     fn test_for(&mut self, stage: usize, rule: &Rule) -> Option<Test> {
-        let instance = &self.turn.instance;
+        let instance = &self.context.instance;
         self.index.key.clear();
         match rule.filter.scope(instance, &mut self.index.key) {
             Scope::Nothing | Scope::Host => {}
@@ -226,7 +238,7 @@ impl<'a> Search<'a> {
             scope @ (Scope::Kind | Scope::Profile) => return Some(self.class_test(stage, rule, &scope)),
             Scope::Usage => {
                 if rule.once {
-                    self.single_out(self.turn.taken);
+                    self.single_out(self.context.taken);
                 }
                 return Some(self.class_test(stage, rule, &Scope::Usage));
             }
@@ -236,14 +248,14 @@ impl<'a> Search<'a> {
 
     fn class_test(&mut self, stage: usize, rule: &Rule, scope: &Scope) -> Test {
         let Index { key, hosts, kinds, verdicts, .. } = &mut *self.index;
-        let turn = self.turn;
+        let context = self.context;
         let minds = if *scope == Scope::Usage { Change::Usage } else { Change::Profile };
         key.push((stage, minds == Change::Usage));
         Test::Class(verdicts.lookup(key.as_bytes(), minds, hosts.len(), |slots| {
             // Like hosts lie together, and the first of a run can answer for the rest.
             let runs = slots.chunk_by(|&a, &b| *scope == Scope::Kind && kinds[a] == kinds[b]);
-            let firsts: Vec<_> = runs.clone().map(|run| turn.cluster_view.host(hosts[run[0]])).collect();
-            let verdicts = rule.filter.check_all(&firsts, &turn.instance);
+            let firsts: Vec<_> = runs.clone().map(|run| context.cluster_view.host(hosts[run[0]])).collect();
+            let verdicts = rule.filter.check_all(&firsts, &context.instance);
             runs.zip(verdicts)
                 .flat_map(|(run, verdict)| std::iter::repeat_n(verdict.is_ok(), run.len()))
                 .collect()
@@ -255,14 +267,18 @@ impl<'a> Search<'a> {
     }
 }
 
-fn sieve<'a>(tests: &[(usize, &Rule, Test)], verdicts: &'a Verdicts, except: &'a [Slot]) -> Sieve<'a> {
-    let mut sieve = Sieve { except, ..Sieve::default() };
+fn selection<'a>(
+    tests: &[(usize, &Rule, Test)],
+    verdicts: &'a Verdicts,
+    except: &'a [Slot],
+) -> Selection<'a> {
+    let mut selection = Selection { except, ..Selection::default() };
     for &(.., test) in tests {
         match test {
-            Test::Class(class) => sieve.sets.push(verdicts.passing(class).bits()),
-            Test::Minimum(column, minimum) => sieve.minimums.push((column, minimum)),
+            Test::Class(class) => selection.sets.push(verdicts.passing(class).bits()),
+            Test::Minimum(column, minimum) => selection.minimums.push((column, minimum)),
             Test::Nobody => {}
         }
     }
-    sieve
+    selection
 }

@@ -57,7 +57,7 @@ impl Shape {
         })
     }
 
-    /// The same for every node but the root, children before their parents.
+    /// Such a step for every node but the root, children before their parents.
     pub fn all_steps(self) -> impl Iterator<Item = (usize, usize, usize)> {
         (1..self.levels).flat_map(move |level| {
             let width = self.starts[level] - self.starts[level - 1];

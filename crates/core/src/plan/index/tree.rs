@@ -43,7 +43,7 @@ pub struct Linear<'a> {
 
 /// The hosts that a search may return.
 #[derive(Debug, Default)]
-pub struct Sieve<'a> {
+pub struct Selection<'a> {
     /// They are in all of these.
     pub sets: SmallVec<[&'a [Bits]; 8]>,
     /// They have at least these values in these columns.
@@ -73,7 +73,7 @@ impl Tree {
         }
     }
 
-    /// Gives a host its row, or takes it away, and mends the bounds above it.
+    /// Gives a host its row, or takes it away, and updates the bounds above it.
     pub fn set(&mut self, slot: Slot, row: Option<&[f64]>) {
         let toggled = self.live.set(self.shape, slot, row.is_some());
         dispatch!(self.level, simd => {
@@ -127,42 +127,48 @@ impl Tree {
         })
     }
 
-    /// The host in the sieve that is highest in `sign` times a column, and its value. A `guess` that
+    /// The host in the selection that is highest in `sign` times a column, and its value. A `guess` that
     /// is right, as the last answer usually is, ends the search at the root.
-    pub fn extreme(&self, sieve: &Sieve, column: usize, sign: f64, guess: Slot) -> Option<(Slot, f64)> {
+    pub fn extreme(
+        &self,
+        selection: &Selection,
+        column: usize,
+        sign: f64,
+        guess: Slot,
+    ) -> Option<(Slot, f64)> {
         dispatch!(self.level, simd => {
             let (leaf, lane) = (guess / FAN, guess % FAN);
-            let is_admitted = self.admitted(simd, leaf, sieve) >> lane & 1 == 1 && sieve.except.binary_search(&guess).is_err();
+            let is_admitted = self.admitted(simd, leaf, selection) >> lane & 1 == 1 && selection.except.binary_search(&guess).is_err();
             let mut best = is_admitted.then(|| (guess, sign * self.high(simd, leaf, column)[lane]));
             let goal = Linear { constant: 0.0, terms: &[Term { column, slope: sign, origin: 0.0 }] };
             let bar = best.map_or(f64::NEG_INFINITY, |(_, value)| value);
             if self.evaluate(simd, self.shape.nodes() - 1, goal).simd_gt(bar).any_true() {
-                self.search_with(simd, sieve, (goal, None), bar, |slot, value| best.insert((slot, value)).1);
+                self.search_with(simd, selection, (goal, None), bar, |slot, value| best.insert((slot, value)).1);
             }
             best.map(|(slot, value)| (slot, sign * value))
         })
     }
 
-    /// Hands `found` every host in the sieve whose `goal` is above the bar, likeliest first. `found`
+    /// Hands `found` every host in the selection whose `goal` is above the bar, likeliest first. `found`
     /// returns the new bar. `twin` is the same function of the hosts, in other columns: each
     /// overestimates a node in its own way, and the lower estimate prunes.
     ///
     /// Returns how many nodes it opened.
     pub fn search(
         &self,
-        sieve: &Sieve,
+        selection: &Selection,
         (goal, twin): (Linear, Option<Linear>),
         bar: f64,
         found: impl FnMut(Slot, f64) -> f64,
     ) -> usize {
-        dispatch!(self.level, simd => self.search_with(simd, sieve, (goal, twin), bar, found))
+        dispatch!(self.level, simd => self.search_with(simd, selection, (goal, twin), bar, found))
     }
 
     #[inline(always)]
     fn search_with<S: Simd>(
         &self,
         simd: S,
-        sieve: &Sieve,
+        selection: &Selection,
         (goal, twin): (Linear, Option<Linear>),
         mut bar: f64,
         mut found: impl FnMut(Slot, f64) -> f64,
@@ -177,7 +183,7 @@ impl Tree {
             }
             let mut untried = bounds.simd_gt(bar).to_bitmask() as Bits;
             if untried != 0 {
-                untried &= self.admitted(simd, node, sieve);
+                untried &= self.admitted(simd, node, selection);
             }
             path[level] = Frame { at, bounds, untried };
 
@@ -199,7 +205,7 @@ impl Tree {
                     level -= 1;
                     break;
                 }
-                if sieve.except.binary_search(&at).is_err() {
+                if selection.except.binary_search(&at).is_err() {
                     bar = found(at, frame.bounds[lane]);
                 }
             }
@@ -208,10 +214,10 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn admitted<S: Simd>(&self, simd: S, node: usize, sieve: &Sieve) -> Bits {
-        let mut bits = sieve.sets.iter().fold(self.live.bits()[node], |bits, set| bits & set[node]);
+    fn admitted<S: Simd>(&self, simd: S, node: usize, selection: &Selection) -> Bits {
+        let mut bits = selection.sets.iter().fold(self.live.bits()[node], |bits, set| bits & set[node]);
         let (highs, _) = self.columns_of(node);
-        for &(column, minimum) in &sieve.minimums {
+        for &(column, minimum) in &selection.minimums {
             bits &= f64x8::load_array_ref(simd, &highs[column].0).simd_ge(minimum).to_bitmask() as Bits;
         }
         bits

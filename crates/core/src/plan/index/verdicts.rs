@@ -1,4 +1,4 @@
-//! Each filter's verdicts on all hosts, kept for each class of request and mended host by host.
+//! Each filter's verdicts on all hosts, kept for each class of request and updated host by host.
 
 use foldhash::HashMap;
 
@@ -31,7 +31,7 @@ struct Class {
     last_lookup: u64,
 }
 
-/// The hosts that changed, in order. Mending waits until a class is next used, so a change costs
+/// The hosts that changed, in order. Updating waits until a class is next used, so a change costs
 /// the same however many classes there are.
 #[derive(Default)]
 struct Changes {

@@ -6,31 +6,32 @@ use std::sync::Arc;
 use crate::ledger::{HostId, View};
 use crate::model::{Details, Name, Request};
 use crate::plan::ClusterView;
+use crate::plan::context::Context;
 use crate::plan::scale::{Scale, Span};
 use crate::plan::tally::Tally;
-use crate::plan::turn::Turn;
 use crate::policy::{ClassKey, Host, Instance, Scope};
 
 /// What a host charges for an instance of one kind, in weights negated.
-pub struct Price {
+pub struct HostCost {
     pub host: HostId,
     pub cost: f64,
     /// How much the instance adds to the cost of the next.
     pub step: f64,
 }
 
-/// The same for requests that get the same verdict and weight from every host. It rests on what the
+/// A key that is equal for requests that get the same verdict and weight from every host. It rests on what the
 /// rules tell the index, so requests of many projects and groups can be of one kind.
-pub fn likeness(turn: &Turn) -> Vec<u8> {
-    let (request, mut key) = (turn.instance.request(), ClassKey::default());
+pub fn likeness(context: &Context) -> Vec<u8> {
+    let (request, mut key) = (context.instance.request(), ClassKey::default());
     key.push((&request.topic, &request.size, request.flavor.swap_mb, request.is_forced()));
 
     let mut scopes: Vec<Scope> = Vec::new();
-    for (stage, rule) in turn.rules() {
+    for (stage, rule) in context.rules() {
         key.push(stage);
-        scopes.push(rule.filter.scope(&turn.instance, &mut key));
+        scopes.push(rule.filter.scope(&context.instance, &mut key));
     }
-    scopes.extend(turn.pipeline.weighings.iter().map(|weighing| weighing.weigher.scope(&turn.instance)));
+    scopes
+        .extend(context.pipeline.weighings.iter().map(|weighing| weighing.weigher.scope(&context.instance)));
     let mut is_particular = false;
     for scope in scopes {
         match scope {
@@ -48,27 +49,27 @@ pub fn likeness(turn: &Turn) -> Vec<u8> {
 }
 
 /// The price on each of `hosts` that passes the filters, in their order.
-pub fn prices(turn: &Turn, hosts: &[HostId]) -> Vec<Price> {
-    let (request, cluster_view) = (turn.instance.request(), turn.cluster_view);
+pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
+    let (request, cluster_view) = (context.instance.request(), context.cluster_view);
     let of_topic =
         hosts.iter().copied().filter(|&id| cluster_view.view.ledger.host(id).topic == request.topic);
-    let hosts = turn.sift(of_topic, &mut Tally::default());
+    let hosts = context.filter(of_topic, &mut Tally::default());
     if hosts.is_empty() {
         return Vec::new();
     }
 
     // Weighing them all again, each with one such instance more, gives the steps.
     let (mut draft, id, details) =
-        (cluster_view.view.draft.clone(), Name::from(turn.instance.id()), Arc::new(Details::of(request)));
+        (cluster_view.view.draft.clone(), Name::from(context.instance.id()), Arc::new(Details::of(request)));
     hosts.iter().for_each(|host| draft.add(host.view.id, &id, &details));
     let later = ClusterView { view: View { draft: &draft, ..cluster_view.view }, ..cluster_view };
     let loaded: Vec<Host> = hosts.iter().map(|host| later.host(host.view.id)).collect();
-    let next = Instance::new(turn.instance.id(), request, later.view, later.policy);
+    let next = Instance::new(context.instance.id(), request, later.view, later.policy);
 
     let mut prices: Vec<_> =
-        hosts.iter().map(|host| Price { host: host.view.id, cost: 0.0, step: 0.0 }).collect();
-    for weighing in &turn.pipeline.weighings {
-        let (before, after) = (weighing.raws(&hosts, &turn.instance), weighing.raws(&loaded, &next));
+        hosts.iter().map(|host| HostCost { host: host.view.id, cost: 0.0, step: 0.0 }).collect();
+    for weighing in &context.pipeline.weighings {
+        let (before, after) = (weighing.raws(&hosts, &context.instance), weighing.raws(&loaded, &next));
         let mut scale = Scale::new(weighing, Span::of(&before));
         if scale.factor == 0.0 {
             // Hosts that are level now are set apart by the batch itself.
@@ -86,7 +87,7 @@ pub fn prices(turn: &Turn, hosts: &[HostId]) -> Vec<Price> {
 
 /// Weights that pack would fill the smallest gaps, however many hosts that touches. So there, two
 /// instances gain more by sharing a host than any choice of hosts can cost them.
-fn favour_few_hosts(prices: &mut [Price]) {
+fn favour_few_hosts(prices: &mut [HostCost]) {
     let Span { lo, hi } = Span::of(&prices.iter().map(|price| price.cost).collect::<Vec<_>>());
     prices.iter_mut().filter(|price| price.step < 0.0).for_each(|price| price.step -= 2.0 * (hi - lo));
 }

@@ -1,12 +1,12 @@
 //! Plans several requests together. See docs/solver.md.
 //!
-//! A batch is planned greedily, stated in numbers ([`framing`]), and improved by a solver, perhaps on
+//! A batch is planned greedily, stated in numbers ([`problem`]), and improved by a solver, perhaps on
 //! another thread ([`Task`]). The solver only suggests hosts: each instance then goes through the
 //! ordinary rules and fit check ([`replay`]), so a flaw in the model can cost room, but break no rule.
 
-mod framing;
 mod kinds;
 mod offline;
+mod problem;
 mod replay;
 mod rooms;
 mod ties;

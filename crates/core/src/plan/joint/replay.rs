@@ -3,8 +3,8 @@
 use super::{Aim, Seat};
 use crate::ledger::{HostId, Ledger};
 use crate::model::{Name, Request};
+use crate::plan::context::Context;
 use crate::plan::tally::Tally;
-use crate::plan::turn::Turn;
 use crate::plan::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 
 /// A plan for each request, with its place in the batch. Each counts those before it.
@@ -79,8 +79,8 @@ impl ClusterView<'_> {
     fn take_seat(self, request: &Request, id: &Name, taken: &[HostId], seat: &Seat) -> Option<Pick> {
         // A new epoch may have numbered the hosts afresh during the solve.
         self.ledger().hosts().get(seat.host.index()).filter(|host| host.topic == request.topic)?;
-        let turn = Turn::new(self, request, id, taken, None);
-        turn.sift([seat.host].into_iter(), &mut Tally::default()).pop()?;
-        Some(turn.pick(id, Candidate { host: seat.host, weight: seat.weight }, seat.candidates))
+        let context = Context::new(self, request, id, taken, None);
+        context.filter([seat.host].into_iter(), &mut Tally::default()).pop()?;
+        Some(context.pick(id, Candidate { host: seat.host, weight: seat.weight }, seat.candidates))
     }
 }

@@ -1,6 +1,6 @@
 //! Turns the rules that tie instances to one another, such as a group's or a rack's, into constraints.
 //!
-//! Ties to instances that have hosts already are met by sifting. Only those within the batch are here.
+//! Ties to instances that have hosts already are met by the filters. Only those within the batch are here.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::framing::Member;
+use super::problem::BatchMember;
 use crate::ledger::HostId;
 use crate::model::{Name, Request};
 use crate::plan::ClusterView;
-use crate::plan::turn::Turn;
+use crate::plan::context::Context;
 use crate::policy::{Domain, Limit, Relation, Selector};
 use crate::solve::{self, Constraint, Domains};
 
@@ -29,7 +29,7 @@ struct Tie<'a> {
     rule: &'a str,
     /// Places in the batch.
     subjects: Vec<usize>,
-    /// How many of the kin each domain has already.
+    /// How many of the related instances each domain has already.
     census: BTreeMap<Domain<'a>, i64>,
 }
 
@@ -40,15 +40,15 @@ struct Layout<'a> {
 }
 
 impl<'a> Ties<'a> {
-    pub fn new(cluster_view: ClusterView<'a>, members: &[Member<'a>]) -> Self {
+    pub fn new(cluster_view: ClusterView<'a>, members: &[BatchMember<'a>]) -> Self {
         let (mut ties, mut numbers, mut owners) = (Vec::new(), HashMap::default(), HashMap::default());
-        for &Member { at, request, .. } in members {
+        for &BatchMember { at, request, .. } in members {
             owners.extend(request.instances.iter().map(|id| (id, (at, request))));
-            let turn = Turn::new(cluster_view, request, &request.instances[0], &[], None);
-            for (_, rule) in turn.rules() {
-                let Some(relation) = rule.filter.relation(&turn.instance) else { continue };
+            let context = Context::new(cluster_view, request, &request.instances[0], &[], None);
+            for (_, rule) in context.rules() {
+                let Some(relation) = rule.filter.relation(&context.instance) else { continue };
                 let number = *numbers.entry(relation).or_insert_with(|| {
-                    let census = relation.census(&turn.instance);
+                    let census = relation.census(&context.instance);
                     ties.push(Tie { relation, rule: &rule.name, subjects: Vec::new(), census });
                     ties.len() - 1
                 });
@@ -60,7 +60,7 @@ impl<'a> Ties<'a> {
     }
 
     /// A request without the hints that no host can meet until others of the batch are placed.
-    pub fn loosen(&self, member: &Member<'a>) -> Cow<'a, Request> {
+    pub fn loosen(&self, member: &BatchMember<'a>) -> Cow<'a, Request> {
         let mut request = Cow::Borrowed(member.request);
         for tie in
             self.ties.iter().filter(|tie| self.awaits_related(tie) && tie.subjects.contains(&member.at))
@@ -94,7 +94,7 @@ impl<'a> Ties<'a> {
     }
 
     /// `members` and `hosts` are the problem's, in its order.
-    pub fn constraints(&self, members: &[Member], hosts: &[HostId]) -> Vec<Constraint> {
+    pub fn constraints(&self, members: &[BatchMember], hosts: &[HostId]) -> Vec<Constraint> {
         let number = |at: usize| members.binary_search_by_key(&at, |member| member.at).ok();
         let (mut layouts, mut constraints) = (HashMap::default(), Vec::new());
         for tie in &self.ties {

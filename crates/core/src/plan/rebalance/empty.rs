@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::shuffle::{MOST_DETOURS, Shuffle};
-use super::trial::{Site, Trial};
+use super::trial::{Trial, TrialHost};
 use super::{Goal, Outlook};
 use crate::ledger::fit::STANDARD;
 
 /// Which hosts to empty first. The last are the first to take the others' guests.
-const ORDERS: [fn(&Trial, &Site) -> i64; 3] = [
+const ORDERS: [fn(&Trial, &TrialHost) -> i64; 3] = [
     |_, site| site.guests.len() as i64,
     |trial, site| load(trial, site, 0),
     |trial, site| capacity(trial, site, 0),
@@ -130,16 +130,16 @@ impl Sweep<'_, '_> {
     }
 }
 
-fn load(trial: &Trial, site: &Site, resource: usize) -> i64 {
+fn load(trial: &Trial, site: &TrialHost, resource: usize) -> i64 {
     site.guests.iter().map(|&guest| trial.guests[guest].size[resource]).sum()
 }
 
-fn room(site: &Site, resource: usize) -> i64 {
+fn room(site: &TrialHost, resource: usize) -> i64 {
     if site.takes_guests { site.free[resource].max(0) } else { 0 }
 }
 
 /// The most that movable guests could hold of a host.
-fn capacity(trial: &Trial, site: &Site, resource: usize) -> i64 {
+fn capacity(trial: &Trial, site: &TrialHost, resource: usize) -> i64 {
     load(trial, site, resource) + room(site, resource)
 }
 

@@ -97,7 +97,7 @@ impl Outlook {
 }
 
 /// The best plan so far, and what is known of better ones.
-struct Standing {
+struct BestPlan {
     hops: Vec<Hop>,
     score: usize,
     score_at_most: usize,
@@ -125,7 +125,7 @@ impl Sandbox {
             None => &empty::Empty,
         };
         let start = goal.outlook(trial);
-        let mut best = Standing::by_guessing(trial, goal, &start, most_moves);
+        let mut best = BestPlan::by_guessing(trial, goal, &start, most_moves);
         if trial.guests.len() * trial.sites.len() <= MOST_BRANCHES {
             best.search(trial, goal, most_moves);
         }
@@ -133,7 +133,7 @@ impl Sandbox {
     }
 }
 
-impl Standing {
+impl BestPlan {
     fn by_guessing(trial: &mut Trial, goal: &dyn Goal, start: &Outlook, most_moves: usize) -> Self {
         let score_at_most = start.score + start.costs.partition_point(|&moves| moves <= most_moves);
         let mut best = Self { hops: Vec::new(), score: start.score, score_at_most, moves_at_least: 0 };

@@ -17,7 +17,7 @@ pub struct Room<'a> {
     most: usize,
     /// By host, how many it takes before any move.
     at_first: Vec<usize>,
-    /// The same once all its movable guests have left.
+    /// By host, how many it takes once all its movable guests have left.
     at_best: Vec<usize>,
 }
 

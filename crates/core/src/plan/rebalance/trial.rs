@@ -35,7 +35,7 @@ pub struct Movable {
 }
 
 /// A host.
-pub struct Site {
+pub struct TrialHost {
     /// Negative where it is over its limit.
     pub free: Amounts,
     /// The movable ones, in order, and so smallest first.
@@ -58,7 +58,7 @@ pub struct Trial<'a> {
     /// By size, and then by kind.
     pub guests: Vec<Movable>,
     /// By the index of the host's id.
-    pub sites: Vec<Site>,
+    pub sites: Vec<TrialHost>,
     pub left_alone: usize,
     hops: Vec<Hop>,
 }
@@ -80,7 +80,7 @@ impl<'a> Trial<'a> {
                 staying -= 1;
             }
             left_alone += if is_compute { staying as usize } else { 0 };
-            sites.push(Site {
+            sites.push(TrialHost {
                 free: STANDARD
                     .each_ref()
                     .map(|it| host.limit(it).map_or(UNLIMITED, |all| all - host.used(it))),

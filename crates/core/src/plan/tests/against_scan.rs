@@ -6,38 +6,35 @@ use super::super::tally::Tally;
 use super::*;
 
 /// Checks every pick of a plan against the scan's ranking at its turn.
-fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, context: &str) {
+fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
     let mut taken = Vec::new();
     for pick in &plan.picks {
-        let turn = Turn::new(planner.view(), request, &pick.instance, &taken, None);
-        let ranking = choose::rank(&turn);
+        let context = Context::new(planner.view(), request, &pick.instance, &taken, None);
+        let ranking = choose::rank(&context);
         let close = |a: f64, b: f64| (a - b).abs() < 1e-6;
         let ranked = ranking.iter().find(|candidate| candidate.host == pick.host);
         assert!(
             ranked.is_some_and(|ranked| close(ranked.weight, pick.weight)),
-            "{context}: {pick:?}, not {ranked:?}"
+            "{label}: {pick:?}, not {ranked:?}"
         );
-        let cut = ranking[turn.pipeline.subset_size.min(ranking.len()) - 1];
+        let cut = ranking[context.pipeline.subset_size.min(ranking.len()) - 1];
         assert!(
             pick.weight > cut.weight || close(pick.weight, cut.weight),
-            "{context}: {pick:?} is below {cut:?}"
+            "{label}: {pick:?} is below {cut:?}"
         );
         planner.planner.draft_pick(pick, &plan.details);
         taken.push(pick.host);
         taken.sort();
     }
     if let Some(shortfall) = plan.shortfall.as_ref().filter(|_| planner.view().vet(request).is_ok()) {
-        let turn = Turn::new(planner.view(), request, &request.instances[plan.picks.len()], &taken, None);
+        let context =
+            Context::new(planner.view(), request, &request.instances[plan.picks.len()], &taken, None);
         let mut tally = Tally::default();
         assert!(
-            turn.sift(turn.cluster_view.hosts_of("compute"), &mut tally).is_empty(),
-            "{context}: an untrue refusal"
+            context.filter(context.cluster_view.hosts_of("compute"), &mut tally).is_empty(),
+            "{label}: an untrue refusal"
         );
-        assert!(
-            shortfall.reason.ends_with(&tally.to_string()),
-            "{context}: {}, not {tally}",
-            shortfall.reason
-        );
+        assert!(shortfall.reason.ends_with(&tally.to_string()), "{label}: {}, not {tally}", shortfall.reason);
     }
     planner.release(plan);
 }

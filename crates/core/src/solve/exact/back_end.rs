@@ -5,7 +5,7 @@ use std::time::Duration;
 use good_lp::solvers::{SolutionStatus, WithTimeLimit};
 use good_lp::{Expression, ProblemVariables, ResolutionError, Solution, SolverModel, variable};
 
-use super::program::{Program, Terms};
+use super::program::{LinearSum, Program};
 
 /// A function, so that tests can put one that fails in its place.
 pub type BackEnd = fn(&Program, Duration) -> Result<Outcome, String>;
@@ -22,7 +22,8 @@ pub fn microlp(program: &Program, time: Duration) -> Result<Outcome, String> {
         .map(|one| if one.is_integer { variable().integer() } else { variable() }.min(0).max(one.most))
         .map(|definition| all.add(definition))
         .collect();
-    let total = |terms: &Terms| terms.iter().map(|&(at, factor)| factor * variables[at]).sum::<Expression>();
+    let total =
+        |terms: &LinearSum| terms.iter().map(|&(at, factor)| factor * variables[at]).sum::<Expression>();
     let mut model = all.minimise(total(&program.objective)).using(good_lp::microlp);
     for row in &program.rows {
         let total = total(&row.terms);

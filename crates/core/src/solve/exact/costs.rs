@@ -1,9 +1,9 @@
 //! Makes the cost linear. It is a product, of how many guests a host has and of their steps, so
 //! each host picks its number of guests, and pays the steps at the rate for that number.
 
-use super::Setback;
+use super::Unsolved;
 use super::formulation::Formulation;
-use super::program::{Program, Terms, sum};
+use super::program::{LinearSum, Program, sum};
 use crate::solve::bounds::smallest_first;
 use crate::solve::model::Model;
 
@@ -15,7 +15,7 @@ pub fn seek_cheapest(
     formulation: &mut Formulation,
     known: f64,
     most_variables: usize,
-) -> Result<(), Setback> {
+) -> Result<(), Unsolved> {
     let Formulation { model, program, seats, seats_on, .. } = formulation;
     for (&host, here) in seats_on.iter() {
         let mut steps = Vec::new();
@@ -28,7 +28,7 @@ pub fn seek_cheapest(
         let is_flat = guests < 2 || steps.iter().all(|step| step.1 == 0.0);
         let added = if is_flat { 0 } else { guests.saturating_mul(here.len() + 1) };
         if program.variables.len().saturating_add(added) > most_variables {
-            return Err(Setback::TooLarge);
+            return Err(Unsolved::TooLarge);
         }
         if !is_flat {
             charge_steps(program, steps, guests);
@@ -37,7 +37,7 @@ pub fn seek_cheapest(
     // The back end's tolerances are made for numbers near one.
     let scale = program.objective.iter().map(|term| term.1.abs()).fold(f64::MIN_POSITIVE, f64::max);
     if !scale.is_finite() || !known.is_finite() {
-        return Err(Setback::Inaccurate);
+        return Err(Unsolved::Inaccurate);
     }
     program.objective.iter_mut().for_each(|term| term.1 /= scale);
     program.at_most(program.objective.clone(), known / scale + LEEWAY);
@@ -57,12 +57,12 @@ fn most_guests(model: &Model, host: usize, classes: impl Iterator<Item = usize>)
 }
 
 /// `steps` has the seats of one host, each with its step.
-fn charge_steps(program: &mut Program, mut steps: Terms, most_guests: usize) {
+fn charge_steps(program: &mut Program, mut steps: LinearSum, most_guests: usize) {
     steps.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let mut groups: Vec<(f64, Terms)> = (steps.chunk_by(|a, b| a.1 == b.1))
+    let mut groups: Vec<(f64, LinearSum)> = (steps.chunk_by(|a, b| a.1 == b.1))
         .map(|equal| (equal[0].1, sum(equal.iter().map(|step| step.0))))
         .collect();
-    let mut choices = Terms::new();
+    let mut choices = LinearSum::new();
     for guests in (1..=most_guests).map(|guests| guests as f64) {
         let chosen = program.integer(1.0);
         let mut total = vec![(chosen, -guests)];

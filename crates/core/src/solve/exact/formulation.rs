@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::Setback;
-use super::program::{Program, Terms, sum};
+use super::Unsolved;
+use super::program::{LinearSum, Program, sum};
 use crate::solve::model::{Class, Model, grain};
 use crate::solve::{Assignment, Constraint, Limit};
 
@@ -35,9 +35,9 @@ pub struct Seat {
 
 impl<'a> Formulation<'a> {
     /// Allows the valid assignments of `least` to `most` instances.
-    pub fn new(model: &'a Model<'a>, least: u64, most: u64, most_variables: usize) -> Result<Self, Setback> {
+    pub fn new(model: &'a Model<'a>, least: u64, most: u64, most_variables: usize) -> Result<Self, Unsolved> {
         if model.classes.iter().map(|class| model.offers[class.kind].len()).sum::<usize>() > most_variables {
-            return Err(Setback::TooLarge);
+            return Err(Unsolved::TooLarge);
         }
         let (mut program, mut seats, mut seats_on) = (Program::default(), Vec::new(), BTreeMap::new());
         let mut seats_of = vec![Vec::new(); model.classes.len()];
@@ -57,7 +57,7 @@ impl<'a> Formulation<'a> {
         for (index, constraint) in model.problem.constraints.iter().enumerate() {
             this.limit_domains(index, constraint, &seats_of);
         }
-        if this.program.variables.len() > most_variables { Err(Setback::TooLarge) } else { Ok(this) }
+        if this.program.variables.len() > most_variables { Err(Unsolved::TooLarge) } else { Ok(this) }
     }
 
     pub fn seek_most(&mut self) {
@@ -65,7 +65,7 @@ impl<'a> Formulation<'a> {
     }
 
     /// The assignment that the values stand for, and its cost, once it has passed the plain check.
-    pub fn read(&self, values: &[f64]) -> Result<(Assignment, f64), Setback> {
+    pub fn read(&self, values: &[f64]) -> Result<(Assignment, f64), Unsolved> {
         let (model, requests) = (self.model, &self.model.problem.requests);
         let whole = |variable: usize| {
             let value = values.get(variable).map_or(0.0, |value| value.round());
@@ -89,9 +89,9 @@ impl<'a> Formulation<'a> {
                 assignment.hosts[request].extend(hosts.by_ref().take(more as usize));
             }
         }
-        let cost = model.problem.cost(&assignment).map_err(Setback::BadAnswer)?;
+        let cost = model.problem.cost(&assignment).map_err(Unsolved::BadAnswer)?;
         if !self.placed.contains(&assignment.placed()) {
-            return Err(Setback::BadAnswer("the count that was asked for".into()));
+            return Err(Unsolved::BadAnswer("the count that was asked for".into()));
         }
         Ok((assignment, cost))
     }
@@ -121,7 +121,7 @@ impl<'a> Formulation<'a> {
         self.peers.push(peers);
     }
 
-    fn limit_hosts(&mut self) -> Result<(), Setback> {
+    fn limit_hosts(&mut self) -> Result<(), Unsolved> {
         let model = self.model;
         for (&host, seats) in &self.seats_on {
             for (dimension, room) in model.rooms[host].iter().enumerate() {
@@ -129,7 +129,7 @@ impl<'a> Formulation<'a> {
                 // Rounding the room down to whole grains tightens the relaxation for free.
                 let grain = grain(seats.iter().map(|&seat| size(seat)));
                 if room / grain > MOST_GRAINS {
-                    return Err(Setback::Inaccurate);
+                    return Err(Unsolved::Inaccurate);
                 }
                 let load = seats.iter().map(|&seat| (seat, (size(seat) / grain) as f64));
                 self.program.at_most(load.filter(|term| term.1 > 0.0).collect(), (room / grain) as f64);
@@ -164,7 +164,7 @@ impl<'a> Formulation<'a> {
             }
             Limit::Within { most, .. } => {
                 let closed = domains.iter().filter(|(domain, _)| tally.count(**domain) == 0);
-                let opened: Terms = sum(closed.map(|(_, [seats, _])| switch(program, seats)));
+                let opened: LinearSum = sum(closed.map(|(_, [seats, _])| switch(program, seats)));
                 program.at_most(opened, tally.may_open(most) as f64);
             }
             Limit::Apart { .. } => {

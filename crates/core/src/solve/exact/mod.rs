@@ -29,7 +29,7 @@ pub struct Exact;
 
 /// Why the integer program has not settled the matter.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Setback {
+pub enum Unsolved {
     #[error("the integer program needs a budget of time")]
     Untimed,
     #[error("the batch is too large for an integer program within the budget")]
@@ -57,7 +57,7 @@ impl Solver for Exact {
 }
 
 /// Seeks the most instances, from `least` to `bound`.
-pub fn most_placed(model: &Model, least: u64, bound: u64, budget: &dyn Budget) -> Result<Finding, Setback> {
+pub fn most_placed(model: &Model, least: u64, bound: u64, budget: &dyn Budget) -> Result<Finding, Unsolved> {
     Prover { back_end: back_end::microlp, model, budget }.most_placed(least, bound)
 }
 
@@ -76,15 +76,15 @@ fn solve_with(
             prover.settle_count(solution)?;
             prover.settle_cost(solution)
         };
-        solution.warning = improve(&mut solution).err().map(|setback| setback.to_string());
+        solution.warning = improve(&mut solution).err().map(|unsolved| unsolved.to_string());
     }
     Ok(solution)
 }
 
-fn most_variables(budget: &dyn Budget) -> Result<usize, Setback> {
+fn most_variables(budget: &dyn Budget) -> Result<usize, Unsolved> {
     match budget.left(0) {
-        _ if !budget.is_timed() => Err(Setback::Untimed),
-        Duration::ZERO => Err(Setback::TooLarge),
+        _ if !budget.is_timed() => Err(Unsolved::Untimed),
+        Duration::ZERO => Err(Unsolved::TooLarge),
         left => Ok(variables_within(left)),
     }
 }
@@ -100,7 +100,7 @@ struct Prover<'a> {
 }
 
 impl Prover<'_> {
-    fn settle_count(&self, solution: &mut Solution) -> Result<(), Setback> {
+    fn settle_count(&self, solution: &mut Solution) -> Result<(), Unsolved> {
         if solution.count_proved() {
             return Ok(());
         }
@@ -110,24 +110,24 @@ impl Prover<'_> {
         };
         let bound = if is_most { assignment.placed() } else { solution.bound };
         *solution = fast::cheapen(self.model, &assignment, bound, self.budget)
-            .map_err(|failure| Setback::Failed(failure.to_string()))?;
+            .map_err(|failure| Unsolved::Failed(failure.to_string()))?;
         Ok(())
     }
 
-    fn most_placed(&self, least: u64, bound: u64) -> Result<Finding, Setback> {
+    fn most_placed(&self, least: u64, bound: u64) -> Result<Finding, Unsolved> {
         let mut formulation = Formulation::new(self.model, least, bound, most_variables(self.budget)?)?;
         formulation.seek_most();
         match self.run(&formulation, self.budget.left(0).mul_f64(COUNT_SHARE))? {
             Outcome::Infeasible => Ok(Finding::Nothing),
-            Outcome::OutOfTime => Err(Setback::OutOfTime),
+            Outcome::OutOfTime => Err(Unsolved::OutOfTime),
             Outcome::Solved { values, is_optimal } => {
                 Ok(Finding::Found { assignment: formulation.read(&values)?.0, is_most: is_optimal })
             }
         }
     }
 
-    /// To run out of the little time that this gets is ordinary, and no setback.
-    fn settle_cost(&self, solution: &mut Solution) -> Result<(), Setback> {
+    /// To run out of the little time that this gets is ordinary, and no failure.
+    fn settle_cost(&self, solution: &mut Solution) -> Result<(), Unsolved> {
         if solution.cost_proved || !solution.count_proved() {
             return Ok(());
         }
@@ -136,11 +136,11 @@ impl Prover<'_> {
         let left = self.budget.left(0);
         let time = left.mul_f64(COST_SHARE).max(COST_TIME_AT_LEAST).min(left.mul_f64(COUNT_SHARE));
         match costs::seek_cheapest(&mut formulation, solution.cost, variables_within(time)) {
-            Err(Setback::TooLarge) => return Ok(()),
+            Err(Unsolved::TooLarge) => return Ok(()),
             stated => stated?,
         }
         match self.run(&formulation, time)? {
-            Outcome::Infeasible => return Err(Setback::Failed("it missed a known answer".into())),
+            Outcome::Infeasible => return Err(Unsolved::Failed("it missed a known answer".into())),
             Outcome::OutOfTime => {}
             Outcome::Solved { values, is_optimal } => {
                 let (assignment, cost) = formulation.read(&values)?;
@@ -153,10 +153,10 @@ impl Prover<'_> {
         Ok(())
     }
 
-    fn run(&self, formulation: &Formulation, time: Duration) -> Result<Outcome, Setback> {
+    fn run(&self, formulation: &Formulation, time: Duration) -> Result<Outcome, Unsolved> {
         // The back end shares nothing with us but the program, which it only reads.
         let run = || (self.back_end)(&formulation.program, time);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
-        outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(Setback::Failed)
+        outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(Unsolved::Failed)
     }
 }

@@ -70,13 +70,13 @@ fn a_back_end_that_fails_leaves_the_fast_answer_and_a_warning() {
 #[test]
 fn the_program_does_not_start_on_a_budget_that_cannot_hold_it() {
     let cases: [(&dyn Budget, _); 3] = [
-        (&Steps::new(1_000_000), Setback::Untimed),
-        (&Timed(|| Duration::ZERO), Setback::TooLarge),
-        (&Timed(|| Duration::from_micros(100)), Setback::TooLarge),
+        (&Steps::new(1_000_000), Unsolved::Untimed),
+        (&Timed(|| Duration::ZERO), Unsolved::TooLarge),
+        (&Timed(|| Duration::from_micros(100)), Unsolved::TooLarge),
     ];
-    for (budget, setback) in cases {
+    for (budget, unsolved) in cases {
         let solution = solve_with(|_, _| unreachable!(), &ring(), &Assignment::empty(&ring()), budget);
-        assert_eq!(solution.unwrap().warning, Some(setback.to_string()));
+        assert_eq!(solution.unwrap().warning, Some(unsolved.to_string()));
     }
 }
 

@@ -8,7 +8,7 @@ use super::jumps::Jump;
 use super::rules::Rules;
 use super::{LeaseSettings, Leasing};
 use crate::lease::{Moment, Scheduler};
-use crate::ledger::calendar::{Calendar, Chore, Lease, Mark};
+use crate::ledger::calendar::{Calendar, Lease, Mark, PendingWork};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::leases::{
     Grace, LeaseEvent, LeaseRecord, LeaseStatus, Revision, host_id, host_number, type_name,
@@ -110,13 +110,13 @@ impl<'a> Sitting<'a> {
     pub fn use_new_room(&mut self) {
         let before: Vec<_> = self.calendar.booked().map(|entry| entry.lease.clone()).collect();
         let mark = self.calendar.mark();
-        self.calendar.set_chore(Chore::Replan);
+        self.calendar.set_pending_work(PendingWork::Replan);
         self.scheduler.at(self.now, self.calendar, &self.rules).catch_up();
         let begin = |plan: &Lease| plan.runs.first().map(|run| run.begin);
         let gains = before.iter().any(|old| self.calendar.lease(old.id).and_then(begin) < begin(old));
         self.calendar.roll_back(mark);
         if gains {
-            self.calendar.set_chore(Chore::Replan);
+            self.calendar.set_pending_work(PendingWork::Replan);
         }
     }
 

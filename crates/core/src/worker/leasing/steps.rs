@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::sitting::{Sitting, derived_id};
 use crate::lease::{Action, Step};
-use crate::ledger::calendar::Cargo;
+use crate::ledger::calendar::Payload;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseRecord, host_id};
 use crate::ledger::{Draft, EventKind, View};
 use crate::model::Name;
@@ -43,7 +43,7 @@ impl Sitting<'_> {
             }
             Action::Resume { hosts, .. } => self.send(&lease_record, &hosts, HostAction::Resume),
             Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
-            Action::Migrate { cargo: Cargo::Memory, moves, .. } => {
+            Action::Migrate { payload: Payload::Memory, moves, .. } => {
                 for it in moves {
                     let (lease_id, instance) = (
                         lease_record.spec.id.clone(),

@@ -9,7 +9,7 @@ mod vote;
 
 use std::time::Duration;
 
-use crate::ledger::leases::{ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness};
+use crate::ledger::leases::{ClockOp, ClockOwner, LONG_JUMP_S, TOLERANCE_S, TimeAt};
 use crate::ledger::{Op, Tick, Verdict, WorkerId};
 use crate::model::lease::{MAX_SECONDS, Seconds};
 use crate::wire::{self, lease::Moment};
@@ -135,7 +135,7 @@ impl Worker {
             && let Some(host) = wire::sender_of(&report.body)
         {
             // A stamp is cut to its second.
-            poll.hear(Witness::Host(host), time * 1000 + 500, self.clock);
+            poll.hear(ClockOwner::Host(host), time * 1000 + 500, self.clock);
         }
     }
 
@@ -148,7 +148,7 @@ impl Worker {
             ClockOp::Reading { asks: true, .. } if writer == self.id => self.end_round(),
             ClockOp::Reading { time_ms, asks } if writer != self.id => {
                 if let Some(poll) = &mut self.leasing.clock.session.poll {
-                    poll.hear(Witness::Worker(writer), time_ms, self.clock);
+                    poll.hear(ClockOwner::Worker(writer), time_ms, self.clock);
                 } else if asks {
                     self.append_reading(false);
                 }
@@ -206,7 +206,7 @@ impl Worker {
         self.append_clock(ClockOp::Set { after, to: TimeAt { time, tick }, census });
     }
 
-    fn vote(&self, others: Vec<(Witness, Seconds)>) -> Vote {
+    fn vote(&self, others: Vec<(ClockOwner, Seconds)>) -> Vote {
         let (ledger, own) = (self.ledger(), seconds(self.wall_clock()));
         let (clock, has_leases) = (ledger.leases().clock(), ledger.leases().depend_on_time());
         let kept = ledger.zone_time().unwrap_or(own);
@@ -214,7 +214,7 @@ impl Worker {
         let is_hearsay = !clock.was_confirmed && !has_leases;
         Vote {
             own,
-            clocks: [(Witness::Worker(self.id), own)].into_iter().chain(others).collect(),
+            clocks: [(ClockOwner::Worker(self.id), own)].into_iter().chain(others).collect(),
             kept,
             floor: if is_hearsay { 0 } else { kept - clock.unconfirmed_s },
             steady: self.steady_time(),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::ledger::Tick;
-use crate::ledger::leases::Witness;
+use crate::ledger::leases::ClockOwner;
 use crate::model::lease::{MAX_SECONDS, Seconds};
 
 /// The longest time from asking one question to reading the next.
@@ -26,8 +26,8 @@ pub struct Poll {
     in_flight_since: Option<Duration>,
     round_since: Option<Duration>,
     /// By how many milliseconds each clock leads this worker's monotonic one.
-    of_this_round: BTreeMap<Witness, i64>,
-    leads_ms: BTreeMap<Witness, i64>,
+    of_this_round: BTreeMap<ClockOwner, i64>,
+    leads_ms: BTreeMap<ClockOwner, i64>,
 }
 
 impl Poll {
@@ -40,7 +40,7 @@ impl Poll {
         is_due
     }
 
-    pub fn hear(&mut self, witness: Witness, time_ms: i64, now: Duration) {
+    pub fn hear(&mut self, witness: ClockOwner, time_ms: i64, now: Duration) {
         if (0..=MAX_SECONDS * 1000).contains(&time_ms) {
             self.of_this_round.insert(witness, time_ms - now.as_millis() as i64);
         }
@@ -61,7 +61,7 @@ impl Poll {
     }
 
     /// What each clock shows now, with the workers first.
-    pub fn clocks(&self, now: Duration) -> impl Iterator<Item = (Witness, Seconds)> {
+    pub fn clocks(&self, now: Duration) -> impl Iterator<Item = (ClockOwner, Seconds)> {
         let shown = move |lead_ms: i64| (lead_ms + now.as_millis() as i64) / 1000;
         self.leads_ms.iter().map(move |(witness, &lead_ms)| (witness.clone(), shown(lead_ms)))
     }

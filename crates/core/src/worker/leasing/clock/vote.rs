@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::ledger::leases::{ClockCensus, TOLERANCE_S, Witness};
+use crate::ledger::leases::{ClockCensus, ClockOwner, TOLERANCE_S};
 use crate::model::lease::Seconds;
 
 /// Two clocks that are this close bear each other out.
@@ -16,7 +16,7 @@ pub struct Vote {
     /// What the polling worker's clock shows.
     pub own: Seconds,
     /// Every clock, that worker's too, with the workers first.
-    pub clocks: Vec<(Witness, Seconds)>,
+    pub clocks: Vec<(ClockOwner, Seconds)>,
     /// The zone's time.
     pub kept: Seconds,
     /// It is known to be no earlier than this.
@@ -53,7 +53,7 @@ impl Vote {
                 - times.partition_point(|&it| it < time - AGREEMENT_S)
         };
         // Hosts alone take the time no further than a worker that may be right.
-        let of_workers = self.clocks.iter().filter(|(witness, _)| matches!(witness, Witness::Worker(_)));
+        let of_workers = self.clocks.iter().filter(|(witness, _)| matches!(witness, ClockOwner::Worker(_)));
         let latest = of_workers.map(|&(_, time)| time).max().filter(|&time| time >= self.kept - TOLERANCE_S);
         let candidates = times.iter().filter(|&&time| latest.is_none_or(|it| time <= it + AGREEMENT_S));
         let rank = |&&time: &&Seconds| {
@@ -83,6 +83,7 @@ impl Vote {
     /// Whether most of the clocks show this time, and a host's is among them.
     pub fn is_clear(&self, time: Seconds) -> bool {
         let agreeing = || self.clocks.iter().filter(|(_, shown)| (shown - time).abs() <= AGREEMENT_S);
-        agreeing().count() * 2 > self.clocks.len() && agreeing().any(|(it, _)| matches!(it, Witness::Host(_)))
+        agreeing().count() * 2 > self.clocks.len()
+            && agreeing().any(|(it, _)| matches!(it, ClockOwner::Host(_)))
     }
 }

@@ -1,4 +1,4 @@
-//! One instance's turn, and the plain scan: every rule asked about every host that it is given.
+//! The context in which one instance is placed, and the plain scan: every rule asked about every host that it is given.
 
 use super::tally::Tally;
 use super::{Candidate, ClusterView, Pick};
@@ -7,7 +7,7 @@ use crate::ledger::fit::Condition;
 use crate::model::{Name, Refusal, Request};
 use crate::policy::{Host, Instance, Pipeline, Rule};
 
-pub struct Turn<'a> {
+pub struct Context<'a> {
     pub cluster_view: ClusterView<'a>,
     pub pipeline: &'a Pipeline,
     pub instance: Instance<'a>,
@@ -16,7 +16,7 @@ pub struct Turn<'a> {
     share: Option<&'a Rule>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Context<'a> {
     pub fn new(
         cluster_view: ClusterView<'a>,
         request: &'a Request,
@@ -34,14 +34,14 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The rules for this turn, each with its place in the pipeline.
+    /// The rules for this instance, each with its place in the pipeline.
     pub fn rules(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
         let share = self.share.map(|rule| (self.pipeline.rules.len(), rule));
         self.pipeline.rules_for(self.instance.request()).chain(share)
     }
 
     /// Keeps the hosts that pass every rule, and counts the others under the first that they fail.
-    pub fn sift(&self, hosts: impl Iterator<Item = HostId>, tally: &mut Tally) -> Vec<Host<'a>> {
+    pub fn filter(&self, hosts: impl Iterator<Item = HostId>, tally: &mut Tally) -> Vec<Host<'a>> {
         let mut hosts: Vec<Host> = hosts.map(|id| self.cluster_view.host(id)).collect();
         for (stage, rule) in self.rules() {
             if hosts.is_empty() {

@@ -1,4 +1,4 @@
-//! Completes a request from what the zone knows, and judges it before any host is considered.
+//! Completes a request from what the zone knows, and validates it before any host is considered.
 
 use std::borrow::Cow;
 
@@ -48,20 +48,20 @@ impl ClusterView<'_> {
     /// Checks a request for a lease as one for instances is checked, and completes it.
     pub fn accept_lease<'r>(self, request: &'r Request) -> Result<Cow<'r, Request>, ApiError> {
         let request = self.with_defaults(request);
-        self.judge(&request, true).map(|()| request)
+        self.validate(&request, true).map(|()| request)
     }
 
     /// Checks a request for new instances, whatever the hosts are like.
     pub fn check(self, request: &Request) -> Result<(), ApiError> {
-        self.judge(&self.with_defaults(request), false)
+        self.validate(&self.with_defaults(request), false)
     }
 
     /// Refuses a completed request outright, with the reason.
     pub(super) fn vet(self, request: &Request) -> Result<(), String> {
-        self.judge(request, false).map_err(|shortfall| shortfall.reason)
+        self.validate(request, false).map_err(|shortfall| shortfall.reason)
     }
 
-    pub(super) fn judge(self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
+    pub(super) fn validate(self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
         let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
         if attempts >= most {
             let reason = format!("no attempt is left: {attempts} failed, and max_attempts is {most}");

@@ -54,7 +54,7 @@ impl Calendar {
                     }
                 }
                 Edit::Cache(host, _) => renumber(host)?,
-                Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::Haggle(..) => {}
+                Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::RateHistory(..) => {}
             }
         }
         let mut calendar = Self::default();

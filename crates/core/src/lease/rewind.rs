@@ -1,4 +1,4 @@
-//! Mends the plans after the time has been put back, since a wrong clock had run them too far.
+//! Repairs the plans after the time has been put back, since a wrong clock had run them too far.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::Moment;
 use super::mapper::Reach;
 use super::search::planned_run;
 use super::step::Action;
-use crate::ledger::calendar::{Chore, Close, Hosts, Lease, Parked, Run, Stage, Transfer};
+use crate::ledger::calendar::{Close, Hosts, Lease, Parked, PendingWork, Run, Stage, Transfer};
 use crate::model::lease::{Failure, Fate, Kind, LeaseId, Seconds};
 
 /// A lease that the wrong time cut short.
@@ -47,7 +47,7 @@ impl Moment<'_> {
                 self.relocate(id);
             }
         }
-        self.leave(Chore::Replan);
+        self.schedule_work(PendingWork::Replan);
         revived
     }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
-use crate::ledger::calendar::{Cargo, Stage};
+use crate::ledger::calendar::{Payload, Stage};
 use crate::model::Name;
 use crate::model::lease::{Kind, NET_IN, NET_OUT};
 
@@ -29,7 +29,7 @@ struct Guest {
     is_excused: bool,
 }
 
-pub struct Witness {
+pub struct Auditor {
     settings: Settings,
     /// As they were at first, which is the most that they ever have, and as they are.
     largest: Vec<Amounts>,
@@ -42,7 +42,7 @@ pub struct Witness {
     has_lost_room: bool,
 }
 
-impl Witness {
+impl Auditor {
     pub fn new(hosts: Vec<Amounts>, settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
@@ -103,7 +103,7 @@ impl Witness {
             Action::Kill { hosts } => (existing, Absent, Some(hosts)),
             Action::End(_) => (&[Absent, Stopping], Ended, None),
             Action::Moved { .. } => return,
-            Action::Migrate { cargo, moves, until } => {
+            Action::Migrate { payload, moves, until } => {
                 assert_eq!(guest.phase, Suspended, "{step:?}");
                 assert_ne!(self.settings.migration, MigrationMode::No);
                 let ends: BTreeSet<_> = moves.iter().flat_map(|it| [it.from, it.to]).collect();
@@ -112,7 +112,7 @@ impl Witness {
                 );
                 for it in moves {
                     assert_eq!(guest.hosts[it.vm as usize], it.from, "{step:?}");
-                    if *cargo == Cargo::Memory {
+                    if *payload == Payload::Memory {
                         guest.hosts[it.vm as usize] = it.to;
                     }
                     self.deliveries

@@ -4,8 +4,8 @@
 //! is the calendar's affair, within the [capacity](ClusterView::leasable) that plain instances leave.
 
 use super::ClusterView;
+use super::context::Context;
 use super::tally::Tally;
-use super::turn::Turn;
 use crate::ledger::fit::{Bound, Condition, Dimension, STANDARD};
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{HostId, Peers, Quota};
@@ -50,8 +50,8 @@ impl ClusterView<'_> {
     /// How much of a host leases may hold at once; `None` if the resource is not enforced there.
     pub fn leasable(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
         let request = Request { topic: COMPUTE.into(), ..Request::default() };
-        let (turn, host) = (Turn::new(self, &request, "", &[], None), self.host(id));
-        let (conditions, spared) = (turn.conditions(&host), self.ledger().held_in_grace(id));
+        let (context, host) = (Context::new(self, &request, "", &[], None), self.host(id));
+        let (conditions, spared) = (context.conditions(&host), self.ledger().held_in_grace(id));
         let leasable = |resource: &Resource| {
             let tighter = conditions.iter().filter_map(|condition| match condition.bound(&host.view) {
                 Bound::Load(limit) => limit.limit_of(resource),
@@ -64,7 +64,7 @@ impl ClusterView<'_> {
     }
 
     /// What to add to the reason for refusing a plain instance, if reservations are the cause.
-    pub(super) fn blame_on_leases(self, request: &Request) -> &'static str {
+    pub(super) fn note_on_leases(self, request: &Request) -> &'static str {
         let resources: Vec<Resource> = request.size.resources().collect();
         let is_only_reserved = |&id: &HostId| {
             let (host, wanted) = (self.host(id), |resource| request.size.amount(resource));
@@ -75,9 +75,9 @@ impl ClusterView<'_> {
                 && !resources.iter().all(|resource| fits(resource, 0))
         };
         let is_otherwise_right = |id: HostId| {
-            let (turn, host) = (Turn::new(self, request, "", &[], None), [self.host(id)]);
-            let mut rules = turn.rules().filter(|(_, rule)| guarded_resources(rule, &turn).is_none());
-            rules.all(|(_, rule)| turn.verdicts(rule, &host).iter().all(Result::is_ok))
+            let (context, host) = (Context::new(self, request, "", &[], None), [self.host(id)]);
+            let mut rules = context.rules().filter(|(_, rule)| guarded_resources(rule, &context).is_none());
+            rules.all(|(_, rule)| context.verdicts(rule, &host).iter().all(Result::is_ok))
         };
         match self.ledger().reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
             true => "; a host would do, but for room that leases have reserved",
@@ -87,17 +87,17 @@ impl ClusterView<'_> {
 
     /// `peers` are the members of the request's server group that it must reckon with at any time.
     pub fn admit(self, request: &Request, peers: &Peers) -> Admitted {
-        let turn = Turn::new(self, request, "", &[], None);
+        let context = Context::new(self, request, "", &[], None);
         let mut admitted = Admitted { most: vec![0; self.ledger().hosts().len()], ..Admitted::default() };
         let mut hosts: Vec<(Host, i64)> =
             self.hosts_of(COMPUTE).map(|id| (self.host(id), i64::MAX)).collect();
-        admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&turn, host));
-        for (stage, rule) in turn.rules() {
-            let verdicts = turn.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());
-            let (mut verdicts, capacity) = (verdicts.into_iter(), guarded_resources(rule, &turn));
+        admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&context, host));
+        for (stage, rule) in context.rules() {
+            let verdicts = context.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());
+            let (mut verdicts, capacity) = (verdicts.into_iter(), guarded_resources(rule, &context));
             hosts.retain_mut(|(host, most)| {
                 let verdict = verdicts.next().unwrap_or(Ok(()));
-                let allowed = match (rule.filter.condition(host, &turn.instance), &capacity) {
+                let allowed = match (rule.filter.condition(host, &context.instance), &capacity) {
                     (Some(condition), _) => allowance(&condition, host, peers, verdict),
                     (None, Some(resources)) => is_large_enough(host, request, resources).map(|()| i64::MAX),
                     (None, None) => verdict.map(|()| i64::MAX),
@@ -124,19 +124,21 @@ impl ClusterView<'_> {
 }
 
 /// A group's condition is the same on every host, so any will do.
-fn group_rule(turn: &Turn, host: &Host) -> Option<GroupRule> {
-    turn.rules().find_map(|(_, rule)| match rule.filter.condition(host, &turn.instance)?.bound(&host.view) {
-        Bound::Group(rule) => Some(rule),
-        _ => None,
+fn group_rule(context: &Context, host: &Host) -> Option<GroupRule> {
+    context.rules().find_map(|(_, rule)| {
+        match rule.filter.condition(host, &context.instance)?.bound(&host.view) {
+            Bound::Group(rule) => Some(rule),
+            _ => None,
+        }
     })
 }
 
 /// The resources whose room a rule checks, if it is one of capacity.
-fn guarded_resources(rule: &Rule, turn: &Turn) -> Option<Vec<Resource>> {
-    match rule.filter.scope(&turn.instance, &mut ClassKey::default()) {
+fn guarded_resources(rule: &Rule, context: &Context) -> Option<Vec<Resource>> {
+    match rule.filter.scope(&context.instance, &mut ClassKey::default()) {
         Scope::Room(at) => Some(vec![STANDARD[at].clone()]),
         _ if *rule.name == *CUSTOM_RESOURCES => {
-            Some(turn.instance.request().size.custom.keys().cloned().map(Resource::Custom).collect())
+            Some(context.instance.request().size.custom.keys().cloned().map(Resource::Custom).collect())
         }
         _ => None,
     }

@@ -8,7 +8,7 @@ use super::{Calendar, Entry, Lease, Run};
 use crate::model::lease::LeaseId;
 
 impl Calendar {
-    /// Replaces a record, mends what is derived from it, and returns the old value.
+    /// Replaces a record, updates what is derived from it, and returns the old value.
     pub(super) fn swap(&mut self, edit: Edit) -> Edit {
         match edit {
             Edit::Lease(id, lease) => Edit::Lease(id, self.swap_lease(id, lease)),
@@ -20,8 +20,8 @@ impl Calendar {
                 let images = Some(images).filter(|images| !images.is_empty());
                 Edit::Cache(host, replace(&mut self.caches, host, images).unwrap_or_default())
             }
-            Edit::Haggle(user, haggle) => {
-                Edit::Haggle(user.clone(), replace(&mut self.haggles, user, haggle))
+            Edit::RateHistory(user, rate_history) => {
+                Edit::RateHistory(user.clone(), replace(&mut self.rate_histories, user, rate_history))
             }
         }
     }
@@ -45,7 +45,7 @@ impl Calendar {
         old.map(|entry| entry.lease)
     }
 
-    /// Mends the slot table, leaving alone the runs that hold what they held.
+    /// Updates the slot table, leaving alone the runs that hold what they held.
     fn reserve(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
         for (entry, other, sign) in [(old, new, -1), (new, old, 1)] {
             let Some(entry) = entry else { continue };

@@ -20,7 +20,7 @@ pub(super) fn check(header: &Header, edits: &[Edit]) -> Checked {
         Edit::Cache(host, images) => {
             require(are_hosts(&[*host]) && images.iter().all(|it| is_image(&it.image)), "a cache")
         }
-        Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::Haggle(..) => Ok(()),
+        Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::RateHistory(..) => Ok(()),
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Moment;
 use super::answer::{Accepted, Denial, Revision};
-use crate::ledger::calendar::{Chore, Close, Run, Stage};
+use crate::ledger::calendar::{Close, PendingWork, Run, Stage};
 use crate::model::lease::{Fate, Kind, LeaseId, Start, Terms};
 
 const TOO_LATE: Denial = Denial::Deadline { could_start: None };
@@ -33,7 +33,7 @@ impl Moment<'_> {
                 moment.plan_afresh(id).map(drop)
             })?,
         }
-        self.leave(Chore::Replan);
+        self.schedule_work(PendingWork::Replan);
         let lease = self.lease(id);
         Ok(Accepted { start: lease.started_at.or(lease.runs.first().map(|run| run.start)), price: None })
     }

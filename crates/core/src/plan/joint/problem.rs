@@ -6,25 +6,26 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::kinds::{self, Price};
+use super::kinds::{self, HostCost};
 use super::rooms;
 use super::ties::Ties;
 use super::{Aim, Model, Part, Seat};
 use crate::ledger::fit::Dimension;
 use crate::ledger::{HostId, Ledger, Usage};
 use crate::model::{Name, Request};
-use crate::plan::turn::Turn;
+use crate::plan::context::Context;
 use crate::plan::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::solve::{self, Assignment, Kind, Offer, Problem};
 
-/// The most pairs of a kind and a host that are sifted and weighed. Past that, hosts are sampled.
+/// The most pairs of a kind and a host that are filtered and weighed. Past that, hosts are sampled.
 const MOST_PAIRS_OFFLINE: usize = 2_000_000;
-/// The same on a worker's thread, and there when greedy leaves nothing to gain but a lower cost.
+/// The limit on a worker's thread.
 const MOST_PAIRS_LIVE: usize = 50_000;
+/// The limit on a worker's thread when greedy leaves nothing to gain but a lower cost.
 const MOST_PAIRS_FOR_COST: usize = 2_000;
 
 /// A request that the solver is to place.
-pub struct Member<'a> {
+pub struct BatchMember<'a> {
     /// Its place in the batch.
     pub at: usize,
     pub request: &'a Request,
@@ -82,7 +83,7 @@ impl Planner {
         ledger: &Ledger,
         requests: &'a [Cow<Request>],
         greedy: &[Plan],
-    ) -> (Vec<Member<'a>>, bool) {
+    ) -> (Vec<BatchMember<'a>>, bool) {
         let (mut members, mut is_complete) = (Vec::new(), true);
         let mut seen: HashSet<&Name> = HashSet::default();
         for (at, request) in requests.iter().enumerate() {
@@ -91,13 +92,13 @@ impl Planner {
             if count < request.instances.len() {
                 is_complete &= greedy[at].shortfall.is_none() && greedy[at].new_picks().next().is_none();
             } else if count > 0 && self.view(ledger).vet(request).is_ok() {
-                members.push(Member { at, request, count, kind: 0 });
+                members.push(BatchMember { at, request, count, kind: 0 });
             }
         }
 
         greedy.iter().for_each(|plan| self.hold(plan));
         let mut usages: HashMap<&Name, Usage> = HashMap::default();
-        for Member { at, request, count, .. } in &mut members {
+        for BatchMember { at, request, count, .. } in &mut members {
             let quota = self.view(ledger).quota_for(request, Purpose::Build);
             let Some((quota, project)) = quota.zip(request.project_id.as_ref()) else { continue };
             let used = usages.entry(project).or_insert_with(|| self.view(ledger).view.usage(project));
@@ -116,36 +117,37 @@ impl Planner {
 impl ClusterView<'_> {
     fn frame(
         self,
-        mut members: Vec<Member>,
+        mut members: Vec<BatchMember>,
         greedy: &[Plan],
         aim: Aim,
         hosts_for_kinds: impl FnOnce(usize) -> Vec<HostId>,
     ) -> Model {
         let ties = Ties::new(self, &members);
         let loosened: Vec<Cow<Request>> = members.iter().map(|member| ties.loosen(member)).collect();
-        let (mut numbers, mut turns) = (HashMap::default(), Vec::new());
+        let (mut numbers, mut contexts) = (HashMap::default(), Vec::new());
         for (member, request) in members.iter_mut().zip(&loosened) {
-            let turn = Turn::new(self, request, &request.instances[0], &[], None);
-            member.kind = *numbers.entry(kinds::likeness(&turn)).or_insert_with(|| {
-                turns.push(turn);
-                turns.len() - 1
+            let context = Context::new(self, request, &request.instances[0], &[], None);
+            member.kind = *numbers.entry(kinds::likeness(&context)).or_insert_with(|| {
+                contexts.push(context);
+                contexts.len() - 1
             });
         }
-        let searched = hosts_for_kinds(turns.len());
-        let prices: Vec<Vec<Price>> = turns.iter().map(|turn| kinds::prices(turn, &searched)).collect();
+        let searched = hosts_for_kinds(contexts.len());
+        let prices: Vec<Vec<HostCost>> =
+            contexts.iter().map(|context| kinds::prices(context, &searched)).collect();
         members.retain(|member| !prices[member.kind].is_empty() || !greedy[member.at].picks.is_empty());
 
         let mut hosts: Vec<HostId> = prices.iter().flatten().map(|price| price.host).collect();
         hosts.sort();
         hosts.dedup();
-        let (mut problem, binds_forced) = self.packing(&hosts, &turns, &prices);
+        let (mut problem, binds_forced) = self.packing(&hosts, &contexts, &prices);
         problem.constraints = ties.constraints(&members, &hosts);
 
         let seat = |pick: &Pick| Seat { host: pick.host, weight: pick.weight, candidates: pick.candidates };
         let mut parts: Vec<_> =
             greedy.iter().map(|plan| Part::Fixed(plan.new_picks().map(seat).collect())).collect();
         let mut start = Assignment::default();
-        for Member { at, request, count, kind } in members {
+        for BatchMember { at, request, count, kind } in members {
             parts[at] = Part::Solved(problem.requests.len());
             let picks = &greedy[at].picks;
             start.hosts.push(picks.iter().filter_map(|pick| hosts.binary_search(&pick.host).ok()).collect());
@@ -159,17 +161,18 @@ impl ClusterView<'_> {
     }
 
     /// The hosts and kinds of a problem, and whether it holds a forced request to limits that it may pass.
-    fn packing(self, hosts: &[HostId], turns: &[Turn], prices: &[Vec<Price>]) -> (Problem, bool) {
+    fn packing(self, hosts: &[HostId], contexts: &[Context], prices: &[Vec<HostCost>]) -> (Problem, bool) {
         let number =
-            |price: &Price| hosts.binary_search(&price.host).expect("every priced host is among them");
-        let is_forced = |turn: &Turn| turn.instance.request().is_forced();
+            |price: &HostCost| hosts.binary_search(&price.host).expect("every priced host is among them");
+        let is_forced = |context: &Context| context.instance.request().is_forced();
         // These limits are the same for every kind that is subject to them, so one is asked.
         let mut limits: Vec<Option<Vec<(Dimension, i64)>>> = vec![None; hosts.len()];
-        for (turn, prices) in turns.iter().zip(prices).filter(|(turn, _)| !is_forced(turn)) {
+        for (context, prices) in contexts.iter().zip(prices).filter(|(context, _)| !is_forced(context)) {
             for price in prices {
                 limits[number(price)].get_or_insert_with(|| {
                     let host = self.host(price.host);
-                    turn.conditions(&host)
+                    context
+                        .conditions(&host)
                         .iter()
                         .filter_map(|condition| rooms::limit(condition, &host.view))
                         .collect()
@@ -178,25 +181,32 @@ impl ClusterView<'_> {
         }
         let mut dimensions: BTreeSet<_> =
             limits.iter().flatten().flatten().map(|limit| limit.0.clone()).collect();
-        let binds_forced = !dimensions.is_empty() && turns.iter().any(is_forced);
+        let binds_forced = !dimensions.is_empty() && contexts.iter().any(is_forced);
         dimensions.extend(
-            turns.iter().flat_map(|turn| turn.instance.request().size.resources()).map(Dimension::Resource),
+            contexts
+                .iter()
+                .flat_map(|context| context.instance.request().size.resources())
+                .map(Dimension::Resource),
         );
 
         let room = |(&host, limits): (&HostId, &Option<Vec<_>>)| {
             let (host, limits) = (self.host(host), limits.as_deref().unwrap_or_default());
             dimensions.iter().map(|dimension| dimension.room(&host.view, limits)).collect()
         };
-        let offer =
-            |price: &Price| Offer { host: number(price), cap: u32::MAX, cost: price.cost, step: price.step };
-        let kind = |(turn, prices): (&Turn, &Vec<Price>)| Kind {
-            size: dimensions.iter().map(|dimension| dimension.size(turn.instance.request())).collect(),
+        let offer = |price: &HostCost| Offer {
+            host: number(price),
+            cap: u32::MAX,
+            cost: price.cost,
+            step: price.step,
+        };
+        let kind = |(context, prices): (&Context, &Vec<HostCost>)| Kind {
+            size: dimensions.iter().map(|dimension| dimension.size(context.instance.request())).collect(),
             offers: prices.iter().map(offer).collect(),
         };
         let problem = Problem {
             dimensions: dimensions.iter().map(Dimension::name).collect(),
             rooms: hosts.iter().zip(&limits).map(room).collect(),
-            kinds: turns.iter().zip(prices).map(kind).collect(),
+            kinds: contexts.iter().zip(prices).map(kind).collect(),
             ..Problem::default()
         };
         (problem, binds_forced)

@@ -5,17 +5,17 @@ use super::shape::Slot;
 /// Classes of request share this many sets of guesses.
 const SETS: usize = 127;
 
-pub struct Witnesses {
+pub struct LastExtremes {
     columns: usize,
     slots: Vec<[Slot; 2]>,
 }
 
-impl Witnesses {
+impl LastExtremes {
     pub fn new(columns: usize) -> Self {
         Self { columns, slots: vec![[0; 2]; SETS * columns] }
     }
 
-    /// By column, the holder of the lowest value and that of the highest.
+    /// By column, the holders of the lowest and the highest value.
     pub fn of(&mut self, class: usize) -> &mut [[Slot; 2]] {
         &mut self.slots[class % SETS * self.columns..][..self.columns]
     }

@@ -105,7 +105,7 @@ fn a_clock_that_goes_back_stands_still() {
 fn a_lease_whose_vm_failed_gives_up_the_others() {
     let mut site = Site::new(2, Settings::default());
     site.accept([immediate(2, 10)]);
-    site.witness.note_outage();
+    site.auditor.note_outage();
     site.act(|moment| moment.fail(1, Failure::VmFailed)).unwrap();
     assert_eq!((&*site.story()[1], site.state(1)), ("0 1 Kill", State::Failed));
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::Moment;
-use super::search::Wish;
+use super::search::SlotQuery;
 use super::step::Action;
-use crate::ledger::calendar::{Chore, Close, Entry, Run, Stage};
+use crate::ledger::calendar::{Close, Entry, PendingWork, Run, Stage};
 use crate::model::lease::{Failure, Fate, Kind, LeaseId, Seconds};
 
 /// A best-effort lease would rather lose this much of its time, at most, than its booking.
@@ -14,14 +14,14 @@ const GRACE_S: Seconds = 60;
 impl Moment<'_> {
     /// Moves the plans for which a host has become too small. One that cannot move keeps its place
     /// until it is due, since the room may come back. What runs already is left alone.
-    pub(super) fn mend_overbooking(&mut self) {
+    pub(super) fn repair_overbooking(&mut self) {
         if !self.calendar.table().has_overbooked_hosts() {
             return;
         }
-        let mut suspects: Vec<_> =
+        let mut affected: Vec<_> =
             self.calendar.planned().filter(|it| self.lacks_room(it, Seconds::MAX)).cloned().collect();
-        suspects.sort_by_key(|it| (it.lease.terms.kind() != Kind::BestEffort, Reverse(it.lease.order)));
-        for id in suspects.into_iter().map(|entry| entry.lease.id) {
+        affected.sort_by_key(|it| (it.lease.terms.kind() != Kind::BestEffort, Reverse(it.lease.order)));
+        for id in affected.into_iter().map(|entry| entry.lease.id) {
             if self.lacks_room(&self.entry(id), Seconds::MAX)
                 && !self.relocate(id)
                 && self.lacks_room(&self.entry(id), self.now + 1)
@@ -43,11 +43,11 @@ impl Moment<'_> {
     pub fn relocate(&mut self, id: LeaseId) -> bool {
         self.succeeds(|moment| {
             moment.drop_plans(id);
-            moment.leave(Chore::Replan);
+            moment.schedule_work(PendingWork::Replan);
             let lease = moment.lease(id);
             match lease.terms.kind() {
                 Kind::BestEffort => return Some(()),
-                Kind::Immediate => moment.place_earliest(id, Wish::default())?,
+                Kind::Immediate => moment.place_earliest(id, SlotQuery::default())?,
                 Kind::Deadline => drop(moment.place_by_deadline(id)?),
                 Kind::Reservation => {
                     let (start, now) = (lease.earliest_start(), moment.now);
