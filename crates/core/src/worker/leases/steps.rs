@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::transaction::{Transaction, derived_id};
 use crate::lease::{Action, Step};
-use crate::ledger::calendar::Cargo;
+use crate::ledger::calendar::Payload;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseRecord, host_id};
 use crate::ledger::{Draft, EventKind, View};
 use crate::model::Name;
@@ -43,7 +43,7 @@ impl Transaction<'_> {
             }
             Action::Resume { hosts, .. } => self.send(&record, &hosts, HostAction::Resume),
             Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
-            Action::Migrate { cargo: Cargo::Memory, moves, .. } => {
+            Action::Migrate { payload: Payload::Memory, moves, .. } => {
                 for it in moves {
                     let (lease_id, instance) =
                         (record.spec.id.clone(), record.status.instances.get(it.vm as usize)?.clone());

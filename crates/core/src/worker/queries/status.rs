@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::api::{Clocks, Member, Overdue, ZoneStatus};
 use crate::ledger::Ledger;
-use crate::ledger::leases::Witness;
+use crate::ledger::leases::ClockOwner;
 use crate::model::{COMPUTE, plain_id};
 use crate::plan::roster::HostState;
 use crate::worker::observe::Metrics;
@@ -58,10 +58,10 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
 fn clocks(ledger: &Ledger) -> Clocks {
     let census = &ledger.leases().clock().census;
     let mut clocks = Clocks { in_step: census.in_step, ..Clocks::default() };
-    for (witness, ahead_s) in &census.out_of_step {
-        match witness {
-            Witness::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),
-            Witness::Host(name) => clocks.hosts_ahead.insert(name.clone(), *ahead_s),
+    for (owner, ahead_s) in &census.out_of_step {
+        match owner {
+            ClockOwner::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),
+            ClockOwner::Host(name) => clocks.hosts_ahead.insert(name.clone(), *ahead_s),
         };
     }
     clocks

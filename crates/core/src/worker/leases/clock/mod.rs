@@ -9,7 +9,7 @@ mod vote;
 
 use std::time::Duration;
 
-use crate::ledger::leases::{ClockOp, LONG_JUMP_S, TOLERANCE_S, TimeAt, Witness};
+use crate::ledger::leases::{ClockOp, ClockOwner, LONG_JUMP_S, TOLERANCE_S, TimeAt};
 use crate::ledger::{Ledger, Op, Tick, WorkerId};
 use crate::model::lease::{MAX_SECONDS, Seconds};
 use crate::wire::{self, lease::Moment};
@@ -131,7 +131,7 @@ impl Clock {
             && let Some(host) = wire::sender_of(&report.body)
         {
             // A stamp is cut to its second.
-            poll.hear(Witness::Host(host), time * 1000 + 500, now);
+            poll.hear(ClockOwner::Host(host), time * 1000 + 500, now);
         }
     }
 
@@ -141,7 +141,7 @@ impl Clock {
             ClockOp::Reading { asks: true, .. } if writer == cx.config.id => self.end_round(cx),
             ClockOp::Reading { time_ms, asks } if writer != cx.config.id => {
                 if let Some(poll) = &mut self.session.poll {
-                    poll.hear(Witness::Worker(writer), time_ms, cx.now);
+                    poll.hear(ClockOwner::Worker(writer), time_ms, cx.now);
                 } else if asks {
                     self.append_reading(false, cx);
                 }
@@ -195,7 +195,7 @@ impl Clock {
         );
     }
 
-    fn vote(&self, others: Vec<(Witness, Seconds)>, cx: &Context) -> Vote {
+    fn vote(&self, others: Vec<(ClockOwner, Seconds)>, cx: &Context) -> Vote {
         let own = seconds(self.wall(cx.now));
         let (clock, has_leases) = (cx.ledger.leases().clock(), cx.ledger.leases().depend_on_time());
         let kept = cx.ledger.zone_time().unwrap_or(own);
@@ -203,7 +203,7 @@ impl Clock {
         let is_unproven = !clock.was_confirmed && !has_leases;
         Vote {
             own,
-            clocks: [(Witness::Worker(cx.config.id), own)].into_iter().chain(others).collect(),
+            clocks: [(ClockOwner::Worker(cx.config.id), own)].into_iter().chain(others).collect(),
             kept,
             floor: if is_unproven { 0 } else { kept - clock.unconfirmed_s },
             steady: self.steady_time(cx.now),

@@ -1,0 +1,98 @@
+//! Placements that are not in the ledger yet.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::HostIds;
+use super::groups::{Groups, Peers};
+use super::host::{HostId, Load};
+use crate::model::{Details, Name, Resources};
+
+/// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
+/// worker's claims in flight.
+#[derive(Debug, Clone, Default)]
+pub struct Draft {
+    hosts: HashMap<HostId, Drafted>,
+    homes: HashMap<Name, HostIds>,
+    groups: Groups,
+    /// Its instances are taken to be built already.
+    is_settled: bool,
+}
+
+/// What a draft puts on one host.
+#[derive(Debug, Clone, Default)]
+pub struct Drafted {
+    pub load: Load,
+    /// How many count as builds under way.
+    pub building: i64,
+    pub guests: Vec<(Name, Arc<Details>)>,
+}
+
+impl Draft {
+    pub fn settled() -> Self {
+        Self { is_settled: true, ..Self::default() }
+    }
+
+    /// A draft in which a host has built this many nameless instances.
+    pub fn supposing(host: HostId, size: &Resources, count: i64) -> Self {
+        let mut draft = Self::settled();
+        draft.hosts.entry(host).or_default().load.add(size, count);
+        draft
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    pub(super) fn on(&self, host: HostId) -> Option<&Drafted> {
+        self.hosts.get(&host)
+    }
+
+    pub(in crate::ledger) fn homes(&self, instance: &str) -> &[HostId] {
+        self.homes.get(instance).map_or(&[], |ids| ids)
+    }
+
+    pub(in crate::ledger) fn peers(&self, group: &str) -> Option<&Peers> {
+        self.groups.peers(group)
+    }
+
+    pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &Details)> {
+        let hosts = self.hosts.iter();
+        hosts.flat_map(|(&host, drafted)| {
+            drafted.guests.iter().map(move |(id, details)| (host, id, &**details))
+        })
+    }
+
+    pub fn add(&mut self, host: HostId, instance: &Name, details: &Arc<Details>) {
+        let drafted = self.hosts.entry(host).or_default();
+        drafted.load.add(&details.size, 1);
+        drafted.building += i64::from(!self.is_settled);
+        drafted.guests.push((instance.clone(), details.clone()));
+        self.homes.entry(instance.clone()).or_default().push(host);
+        if let Some(group) = &details.group {
+            self.groups.count(group, host, 1);
+        }
+    }
+
+    /// Undoes an [`Self::add`].
+    pub fn remove(&mut self, host: HostId, instance: &Name) {
+        const ADDED: &str = "only what was added is removed";
+        let drafted = self.hosts.get_mut(&host).expect(ADDED);
+        let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
+        let (_, details) = drafted.guests.swap_remove(at);
+        drafted.load.add(&details.size, -1);
+        drafted.building -= i64::from(!self.is_settled);
+        if drafted.guests.is_empty() {
+            self.hosts.remove(&host);
+        }
+        let homes = self.homes.get_mut(instance).expect(ADDED);
+        homes.remove(homes.iter().position(|&home| home == host).expect(ADDED));
+        if homes.is_empty() {
+            self.homes.remove(instance);
+        }
+        if let Some(group) = &details.group {
+            self.groups.count(group, host, -1);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Server groups: their policies, and how many members each host has.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::HostId;
+use crate::model::{GroupPolicy, Name};
+
+/// The policies of groups without members are forgotten once there are about this many.
+const IDLE_POLICIES_KEPT: usize = 100_000;
+
+/// How many members of one group each host has. Hosts with none are left out.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peers(Vec<(HostId, i64)>);
+
+impl Peers {
+    pub fn on(&self, host: HostId) -> i64 {
+        self.seek(host).map_or(0, |at| self.0[at].1)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = HostId> + '_ {
+        self.0.iter().map(|&(host, _)| host)
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = (HostId, i64)> + '_ {
+        self.0.iter().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, host: HostId, count: i64) {
+        match self.seek(host) {
+            Ok(at) if self.0[at].1 + count == 0 => drop(self.0.remove(at)),
+            Ok(at) => self.0[at].1 += count,
+            Err(at) => self.0.insert(at, (host, count)),
+        }
+    }
+
+    pub(in crate::ledger) fn add_all(&mut self, other: &Self) {
+        for &(host, count) in &other.0 {
+            self.add(host, count);
+        }
+    }
+
+    fn seek(&self, host: HostId) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&host, |&(host, _)| host)
+    }
+}
+
+impl FromIterator<HostId> for Peers {
+    fn from_iter<I: IntoIterator<Item = HostId>>(hosts: I) -> Self {
+        let mut peers = Self::default();
+        hosts.into_iter().for_each(|host| peers.add(host, 1));
+        peers
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Groups {
+    peers: HashMap<Name, Peers>,
+    policies: HashMap<Name, GroupPolicy>,
+}
+
+impl Groups {
+    pub fn policy(&self, group: &str) -> Option<GroupPolicy> {
+        self.policies.get(group).copied()
+    }
+
+    /// Remembers a policy, for later requests that name only the group.
+    pub fn define(&mut self, group: &Name, policy: GroupPolicy) {
+        if self.policies.len() > self.peers.len() + IDLE_POLICIES_KEPT {
+            self.policies.retain(|group, _| self.peers.contains_key(group));
+        }
+        self.restore(group, policy);
+    }
+
+    /// Puts back one of [`Self::policies`].
+    pub fn restore(&mut self, group: &Name, policy: GroupPolicy) {
+        self.policies.insert(group.clone(), policy);
+    }
+
+    /// Sorted by group.
+    pub fn policies(&self) -> Vec<(Name, GroupPolicy)> {
+        let mut policies: Vec<_> = self.policies.iter().map(|(id, policy)| (id.clone(), *policy)).collect();
+        policies.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        policies
+    }
+
+    pub fn peers(&self, group: &str) -> Option<&Peers> {
+        self.peers.get(group)
+    }
+
+    pub fn count(&mut self, group: &Name, host: HostId, change: i64) {
+        let peers = self.peers.entry(group.clone()).or_default();
+        peers.add(host, change);
+        if peers.is_empty() {
+            self.peers.remove(group);
+        }
+    }
+
+    pub fn has_same_members(&self, other: &Self) -> bool {
+        self.peers == other.peers
+    }
+}

@@ -1,0 +1,254 @@
+//! One host's account: its last report, and the instances that hold room on it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::deletions::Deletion;
+use super::guest::{Guest, tag_of};
+use crate::ledger::{Now, Rules, Tick};
+use crate::model::{Listed, Name, Profile, Readings, Resources, Status, Tried, is_default};
+
+/// A host's number in the ledger, in order of first report. It never changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HostId(u32);
+
+impl HostId {
+    pub fn from_index(index: usize) -> Self {
+        Self(u32::try_from(index).expect("the number of hosts is limited"))
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One hypervisor, or one host of a topic other than compute.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub topic: Name,
+    pub name: Name,
+    /// Tells apart the hypervisors of one host.
+    pub node: Option<Name>,
+    pub profile: Profile,
+    pub readings: Readings,
+    /// It has not reported within `service_down_time`.
+    pub silent: bool,
+    /// Its last report no longer counts, because the journal broke or it was declared down.
+    pub closed: bool,
+    /// Present, though perhaps empty, if an operator has disabled it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled_for: Option<Name>,
+    /// Its last report had an `instances` key, so it has no guest that the ledger lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lists_instances: bool,
+    /// The failed builds that count against it, beyond those that it reports.
+    pub penalty: i64,
+    pub(super) heard_at: Tick,
+    pub(super) sequence: Option<u64>,
+    /// The instances that it has lately been told to delete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) deletions: BTreeMap<Name, Deletion>,
+    /// The guests of known size that a report has listed.
+    #[serde(skip)]
+    pub(super) confirmed: Load,
+    /// The claims that no report has listed yet.
+    #[serde(skip)]
+    pub(super) unconfirmed: Load,
+    /// Absent until a lease has needed it.
+    #[serde(skip)]
+    pub(super) leased: Option<Box<LeasedShare>>,
+    /// Unsorted, so that a claim touches only the end.
+    #[serde(skip)]
+    pub(super) guests: Vec<Guest>,
+    /// The hash of the last report's list, for as long as that list would tell nothing new.
+    #[serde(skip)]
+    pub(super) list_hash: Option<u64>,
+}
+
+/// Tells one of a host's reports from an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReportMark {
+    tick: Tick,
+    sequence: Option<u64>,
+}
+
+/// A number of instances and their summed size.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Load {
+    pub count: i64,
+    pub size: Resources,
+}
+
+impl Load {
+    pub fn add(&mut self, size: &Resources, times: i64) {
+        self.count += times;
+        self.size.add(size, times);
+    }
+}
+
+/// The part of a host that is its leases'.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct LeasedShare {
+    /// The most of each resource that is reserved at any time from now on.
+    pub peak: Resources,
+    /// The guests of leases that a report has listed.
+    pub confirmed: Resources,
+    pub unconfirmed: Resources,
+    /// What those that are listed as suspended have given back to the host.
+    pub asleep: Resources,
+}
+
+impl LeasedShare {
+    pub fn charge(&mut self, guest: &Guest, size: &Resources, times: i64) {
+        if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed }.add(size, times);
+        if guest.confirmed && guest.status.as_ref().and_then(Status::state) == Some("suspended") {
+            self.asleep.memory_mb += size.memory_mb * times;
+            self.asleep.vcpus += size.vcpus * times;
+        }
+    }
+}
+
+impl Host {
+    pub(in crate::ledger) fn unheard(topic: &Name, name: &Name) -> Self {
+        Self { topic: topic.clone(), name: name.clone(), silent: true, ..Self::default() }
+    }
+
+    /// Whether an operator, or its own report, asks that it get no new work.
+    pub fn is_disabled(&self) -> bool {
+        self.disabled_for.is_some() || self.profile.disabled
+    }
+
+    /// `None` if it is closed, or last said that it is down.
+    pub fn last_live_report(&self) -> Option<ReportMark> {
+        let is_live = !self.closed && !self.profile.forced_down;
+        is_live.then_some(ReportMark { tick: self.heard_at, sequence: self.sequence })
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.topic.is_empty()
+    }
+
+    /// The name by which Nova knows the hypervisor.
+    pub fn node_name(&self) -> &Name {
+        self.node.as_ref().unwrap_or(&self.name)
+    }
+
+    pub fn as_tried(&self) -> Tried {
+        Tried { host: self.name.clone(), node: Some(self.node_name().clone()) }
+    }
+
+    pub fn was(&self, tried: &Tried) -> bool {
+        // A node that has the host's own name stands for a host that named none at the time.
+        self.name == tried.host
+            && tried.node.as_ref().is_none_or(|node| node == self.node_name() || *node == self.name)
+    }
+
+    /// The most of each resource that leases will hold at once, if they will hold any.
+    pub fn reserved(&self) -> Option<&Resources> {
+        self.leased.as_ref().map(|leased| &leased.peak).filter(|&peak| !is_default(peak))
+    }
+
+    pub fn guests(&self) -> &[Guest] {
+        &self.guests
+    }
+
+    pub fn guest(&self, id: &str) -> Option<&Guest> {
+        self.seek(id).map(|at| &self.guests[at])
+    }
+
+    pub(super) fn insert(&mut self, guest: Guest) {
+        self.charge(&guest, 1);
+        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
+        // Doubling would leave megabytes unused across a fleet.
+        if self.guests.len() == self.guests.capacity() {
+            self.guests.reserve_exact((self.guests.len() / 4).max(2));
+        }
+        self.guests.push(guest);
+    }
+
+    pub(super) fn remove(&mut self, id: &str) -> Option<Guest> {
+        let guest = self.guests.swap_remove(self.seek(id)?);
+        self.charge(&guest, -1);
+        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
+        Some(guest)
+    }
+
+    pub(super) fn confirm(&mut self, id: &str) {
+        if let Some(guest) = self.remove(id) {
+            self.insert(Guest { confirmed: true, ..guest });
+        }
+    }
+
+    pub(super) fn note_built(&mut self, id: &str) {
+        if let Some(claim) = self.seek(id).and_then(|at| self.guests[at].claim.as_mut()) {
+            claim.is_built = true;
+        }
+    }
+
+    pub(super) fn relabel(&mut self, entry: &Listed) {
+        if let Some(at) = self.seek(&entry.id) {
+            let mut guest = self.guests[at].clone();
+            self.charge(&guest, -1);
+            (guest.booking, guest.status) = (guest.booking_after(entry).cloned(), entry.status.clone());
+            self.charge(&guest, 1);
+            self.guests[at] = guest;
+        }
+    }
+
+    /// From the end, where the newest are.
+    fn seek(&self, id: &str) -> Option<usize> {
+        let tag = tag_of(id);
+        self.guests.iter().rposition(|guest| guest.tag == tag && *guest.id == *id)
+    }
+
+    fn charge(&mut self, guest: &Guest, times: i64) {
+        if let Some(details) = &guest.details {
+            let load = if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed };
+            load.add(&details.size, times);
+            if guest.lease_id().is_some() {
+                self.leased.get_or_insert_default().charge(guest, &details.size, times);
+            }
+        }
+    }
+
+    /// Whether no run of a lease may be planned on it.
+    pub fn is_unfit_for_leases(&self) -> bool {
+        self.silent || self.is_disabled() || self.profile.forced_down
+    }
+
+    /// The sequence below which a report is stale. A host that fell silent may have reset its counter.
+    pub(in crate::ledger) fn last_sequence(&self, rules: &Rules, now: Now) -> Option<u64> {
+        self.sequence.filter(|_| !now.has_passed(rules.service_down_time, self.heard_at))
+    }
+
+    /// The tick of its last report; 0 if it has sent none in this epoch.
+    pub(in crate::ledger) fn heard_at(&self) -> Tick {
+        self.heard_at
+    }
+
+    /// Its guests that a lease started, each with that lease's id.
+    pub(crate) fn leased_guests(&self) -> impl Iterator<Item = (&Guest, &Name)> {
+        let guests = if self.leased.is_some() { &self.guests[..] } else { &[] };
+        guests.iter().filter_map(|guest| Some((guest, guest.lease_id()?)))
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        let peak = self.reserved().cloned().unwrap_or_default();
+        let mut fresh = Self::default();
+        fresh.leased.get_or_insert_default().peak = peak;
+        self.guests.iter().for_each(|guest| fresh.charge(guest, 1));
+        assert_eq!(
+            (&self.confirmed, &self.unconfirmed),
+            (&fresh.confirmed, &fresh.unconfirmed),
+            "{}",
+            self.name
+        );
+        assert_eq!(
+            self.leased.clone().unwrap_or_default(),
+            fresh.leased.unwrap_or_default(),
+            "{}",
+            self.name
+        );
+    }
+}
