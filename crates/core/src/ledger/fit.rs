@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::fleet::scaled;
 use super::leases::GroupRule;
 use super::{HostId, HostView, Peers, Precondition, View};
-use crate::model::{Name, Refusal, Resource, Resources, stored_amount};
+use crate::model::{Name, Refusal, RefusalCause, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
 pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Disk];
@@ -226,14 +226,15 @@ impl GroupRule {
     /// How many more members a host may take, if any.
     pub fn room(self, peers: &Peers, host: HostId) -> Result<i64, Refusal> {
         let here = peers.on(host);
-        match self {
-            Self::Apart(limit) if here < limit.into() => Ok(i64::from(limit) - here),
+        let refusal = match self {
+            Self::Apart(limit) if here < limit.into() => return Ok(i64::from(limit) - here),
             Self::Apart(limit) => {
-                Err(at_limit("at their limit of members of the anti-affinity group", here, limit.into()))
+                at_limit("at their limit of members of the anti-affinity group", here, limit.into())
             }
-            Self::Together if peers.is_empty() || here > 0 => Ok(i64::MAX),
-            Self::Together => Err(Refusal::because("apart from the affinity group")),
-        }
+            Self::Together if peers.is_empty() || here > 0 => return Ok(i64::MAX),
+            Self::Together => Refusal::because("apart from the affinity group"),
+        };
+        Err(refusal.counted_as(RefusalCause::Group))
     }
 }
 

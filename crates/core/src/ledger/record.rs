@@ -11,7 +11,8 @@ use super::{
     Lead, Position, Quota, Rules, Settlement, Term, Tick,
 };
 use crate::model::{
-    ApiError, Booking, Details, ErrorClass, Group, Name, RequestId, RequestKey, Tried, is_default,
+    ApiError, Booking, Details, ErrorClass, Group, Name, RefusalCause, RequestId, RequestKey, Tried,
+    is_default,
 };
 
 /// A random number that a worker draws when it starts.
@@ -239,15 +240,32 @@ pub struct Refused {
     /// was in flight. A refusal that is not firm holds only if no room has appeared since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub firm: bool,
+    /// Absent if the class implies it, and in records of format 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<RefusalCause>,
 }
 
 impl Refused {
+    pub fn new(error: &ApiError, as_of: Position, firm: bool) -> Self {
+        Self {
+            error: error.class,
+            reason: error.reason.as_str().into(),
+            as_of,
+            firm,
+            cause: error.stated_cause(),
+        }
+    }
+
     /// A refusal that no later change to the ledger makes void.
     pub fn firm(error: ApiError, as_of: Position) -> Self {
-        Self { error: error.class, reason: error.reason.into(), as_of, firm: true }
+        Self::new(&error, as_of, true)
+    }
+
+    pub fn cause(&self) -> RefusalCause {
+        self.cause.unwrap_or(RefusalCause::of_class(self.error))
     }
 
     pub fn to_error(&self) -> ApiError {
-        ApiError::new(self.error, &*self.reason)
+        ApiError::new(self.error, &*self.reason).with_cause(self.cause())
     }
 }

@@ -67,8 +67,11 @@ impl Ledger {
     }
 
     fn refuse(&mut self, request: &str, as_of: Position, firm: bool) -> Verdict {
-        let refused =
-            Refused { error: crate::model::ErrorClass::NoValidHost, reason: "full".into(), as_of, firm };
+        let refused = Refused::new(
+            &crate::model::ApiError::new(crate::model::ErrorClass::NoValidHost, "full"),
+            as_of,
+            firm,
+        );
         self.submit(Decision { refused: Some(refused), ..decision(request, 1, &[]) })
     }
 

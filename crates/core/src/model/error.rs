@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::RefusalCause;
+
 /// The kind of an error. Each variant has the name of the exception that a caller raises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorClass {
@@ -58,11 +60,21 @@ impl fmt::Display for ErrorClass {
 pub struct ApiError {
     pub class: ErrorClass,
     pub reason: String,
+    pub cause: RefusalCause,
 }
 
 impl ApiError {
     pub fn new(class: ErrorClass, reason: impl Into<String>) -> Self {
-        Self { class, reason: reason.into() }
+        Self { class, reason: reason.into(), cause: RefusalCause::of_class(class) }
+    }
+
+    pub fn with_cause(self, cause: RefusalCause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// The cause to store or send beside the class; `None` if the class implies it.
+    pub fn stated_cause(&self) -> Option<RefusalCause> {
+        (self.cause != RefusalCause::of_class(self.class)).then_some(self.cause)
     }
 
     pub fn invalid(reason: impl Into<String>) -> Self {

@@ -9,6 +9,7 @@ mod labels;
 pub mod lease;
 mod markup;
 mod refusal;
+mod refusal_cause;
 mod report;
 mod request;
 mod request_id;
@@ -26,6 +27,7 @@ pub use features::{feature_properties, feature_specs};
 pub use labels::{Booked, Booking, Status};
 pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
+pub use refusal_cause::RefusalCause;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{
     Blob, Flavor, Group, GroupPolicy, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::Resource;
+use super::{RefusalCause, Resource};
 
 /// A rule's verdict against one host, with its numbers.
 ///
@@ -29,6 +29,8 @@ pub enum Refusal {
         cause: Cow<'static, str>,
         /// This host's own figures.
         detail: Option<String>,
+        #[doc(hidden)]
+        counted_as: RefusalCause,
     },
 }
 
@@ -36,12 +38,30 @@ impl Refusal {
     /// A refusal in the rule's own words, which should read well after a count of hosts, as in
     /// "3 *outside the zone east*".
     pub fn because(cause: impl Into<Cow<'static, str>>) -> Self {
-        Self::Other { cause: cause.into(), detail: None }
+        Self::Other { cause: cause.into(), detail: None, counted_as: RefusalCause::Filter }
     }
 
     /// Like [`Self::because`], with figures that are particular to this host.
     pub fn with_detail(cause: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self::Other { cause: cause.into(), detail: Some(detail.into()) }
+        Self::Other { cause: cause.into(), detail: Some(detail.into()), counted_as: RefusalCause::Filter }
+    }
+
+    /// Makes it count under another cause than [`RefusalCause::Filter`].
+    pub(crate) fn counted_as(mut self, cause: RefusalCause) -> Self {
+        if let Self::Other { counted_as, .. } = &mut self {
+            *counted_as = cause;
+        }
+        self
+    }
+
+    pub(crate) fn refusal_cause(&self) -> RefusalCause {
+        match self {
+            Self::Short { resource: Resource::Ram, .. } => RefusalCause::Ram,
+            Self::Short { resource: Resource::Vcpu, .. } => RefusalCause::Vcpus,
+            Self::Short { resource: Resource::Disk, .. } => RefusalCause::Disk,
+            Self::Short { .. } => RefusalCause::Filter,
+            Self::Other { counted_as, .. } => *counted_as,
+        }
     }
 
     /// Whether it differs from `other` only in a host's own figures.
@@ -67,8 +87,8 @@ impl fmt::Display for Refusal {
             Self::Short { resource, wanted, free } => {
                 write!(f, "short of {resource} (wanted {wanted}{}, free {free})", resource.unit())
             }
-            Self::Other { cause, detail: None } => f.write_str(cause),
-            Self::Other { cause, detail: Some(detail) } => write!(f, "{cause} ({detail})"),
+            Self::Other { cause, detail: None, .. } => f.write_str(cause),
+            Self::Other { cause, detail: Some(detail), .. } => write!(f, "{cause} ({detail})"),
         }
     }
 }

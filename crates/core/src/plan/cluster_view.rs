@@ -100,12 +100,10 @@ impl<'a> ClusterView<'a> {
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
             placements: plan.picks.iter().map(placement).collect(),
-            refused: plan.shortfall.as_ref().map(|shortfall| Refused {
-                error: shortfall.class.into(),
-                reason: shortfall.reason.as_str().into(),
-                as_of: self.ledger().position(),
-                firm: false,
-            }),
+            refused: plan
+                .shortfall
+                .as_ref()
+                .map(|shortfall| Refused::new(shortfall, self.ledger().position(), false)),
         }
     }
 

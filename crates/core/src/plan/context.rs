@@ -1,4 +1,4 @@
-//! The context in which one instance is placed, and the plain scan: every rule asked about every host that it is given.
+//! The context in which one instance is placed, and the plain scan, which asks every rule about every host.
 
 use super::tally::Tally;
 use super::{Candidate, ClusterView, Pick};

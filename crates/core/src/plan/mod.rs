@@ -11,6 +11,7 @@ mod joint;
 mod leases;
 mod losses;
 mod moves;
+mod no_pick;
 mod offers;
 mod picks;
 mod quota;
@@ -39,10 +40,11 @@ pub use rebalance::{Aim, Migration, Proposal};
 pub use sandbox::Sandbox;
 
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
-use crate::model::{ApiError, COMPUTE, Details, ErrorClass, Name, Request};
+use crate::model::{COMPUTE, Details, Name, Request};
 use crate::policy::{MembershipId, Policy, Rule, Share};
 use context::Context;
 use index::Index;
+use no_pick::NoPick;
 
 /// Borrows only the fields that a view reads, so that the indexes can change meanwhile.
 macro_rules! cluster_view {
@@ -193,7 +195,7 @@ impl Planner {
         ledger: &Ledger,
         request: &Request,
         purpose: Purpose,
-        mut pick: impl FnMut(&mut Self, &Name, &[HostId]) -> Result<Pick, String>,
+        mut pick: impl FnMut(&mut Self, &Name, &[HostId]) -> Result<Pick, NoPick>,
     ) -> Plan {
         let mut plan = Plan {
             picks: Vec::new(),
@@ -205,9 +207,7 @@ impl Planner {
             quota: self.view(ledger).quota_for(request, purpose),
         };
         let cut = plan.quota.and_then(|_| self.view(ledger).cut(request, purpose));
-        let objection = self.view(ledger).validate(request, false).err();
-        let is_invalid = objection.as_ref().is_some_and(|it| it.class == ErrorClass::InvalidRequest);
-        let mut failure = objection.map(|it| it.reason);
+        let mut failure = self.view(ledger).validate(request, false).err().map(NoPick::Rejected);
         let mut taken: Vec<HostId> = Vec::new();
         let mut drafted = 0;
         let mut clash = None;
@@ -215,20 +215,12 @@ impl Planner {
             if let Some(pick) =
                 self.view(ledger).where_present(request, id).filter(|_| purpose == Purpose::Build)
             {
-                let details = self.view(ledger).view.host(pick.host).details_of(id);
-                let owner = details.and_then(|details| details.project.as_ref());
-                if owner.is_some() && owner != request.project_id.as_ref() {
-                    clash = Some(format!("the id {id} is taken"));
-                } else if details.is_some_and(|details| details.size.memory_mb != request.size.memory_mb) {
-                    clash = Some(format!("instance {id} exists already, with another size"));
-                } else if ledger.is_deleting(id) {
-                    clash = Some(format!("instance {id} is still being deleted"));
-                }
+                clash = self.view(ledger).clash(request, id, pick.host).or(clash);
                 plan.picks.push(pick);
             } else if failure.is_none() && cut.as_ref().is_none_or(|cut| at < cut.at) {
                 // The instances are alike, so after one failure the rest need no search.
                 match pick(self, id, &taken) {
-                    Err(reason) => failure = Some(reason),
+                    Err(no_pick) => failure = Some(no_pick),
                     Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
                     Ok(pick) => {
                         self.draft_pick(&pick, &plan.details);
@@ -245,23 +237,17 @@ impl Planner {
             self.undraft_pick(pick);
         }
 
-        let (placed, wanted) = (plan.picks.len(), request.instances.len());
-        if let Some(reason) = clash {
+        let placed = plan.picks.len();
+        if clash.is_some() {
             plan.picks.clear();
-            plan.shortfall = Some(ApiError { class: ErrorClass::InstanceExists, reason });
-        } else if let Some(reason) = failure.take_if(|_| is_invalid && placed < wanted) {
-            plan.shortfall = Some(ApiError { class: ErrorClass::InvalidRequest, reason });
-        } else if let Some(mut reason) = failure.filter(|_| placed < wanted) {
-            if placed > 0 {
-                reason = format!("only {placed} of {wanted} instances fit; for the next, {reason}");
-            }
-            reason += self.view(ledger).note_on_leases(request);
+            plan.shortfall = clash;
+        } else if placed < request.instances.len()
+            && let Some(no_pick) = failure
+        {
+            plan.shortfall = Some(self.view(ledger).shortfall(request, placed, no_pick));
             if placed < request.min_count {
                 plan.picks.retain(|pick| pick.present);
             }
-            let error =
-                self.policy.pipeline(&request.topic).error_for(request).unwrap_or(ErrorClass::NoValidHost);
-            plan.shortfall = Some(ApiError { class: error, reason });
         } else {
             plan.shortfall = cut.map(|cut| cut.shortfall);
         }
@@ -275,13 +261,11 @@ impl Planner {
         id: &Name,
         taken: &[HostId],
         share: Option<&Rule>,
-    ) -> Result<Pick, String> {
-        let at = self
-            .index_of(ledger, &request.topic)
-            .ok_or_else(|| format!("0 hosts: no {} host has reported", request.topic))?;
+    ) -> Result<Pick, NoPick> {
+        let at = self.index_of(ledger, &request.topic).ok_or(NoPick::NoHosts)?;
         let context = Context::new(cluster_view!(self, ledger), request, id, taken, share);
-        let (chosen, candidates) = choose::choose(&context, &mut self.indexes[at], &mut self.rng)
-            .map_err(|tally| tally.to_string())?;
+        let (chosen, candidates) =
+            choose::choose(&context, &mut self.indexes[at], &mut self.rng).map_err(NoPick::Filtered)?;
         Ok(context.pick(id, chosen, candidates as u32))
     }
 

@@ -165,10 +165,8 @@ impl ClusterView<'_> {
         let mut tally = Tally::default();
         let context = Context::new(self, request, &request.instances[0], &[], None);
         if context.filter(nodes.into_iter(), &mut tally).is_empty() {
-            return Err(ApiError::new(
-                ErrorClass::MigrationError,
-                format!("the destination will not do; {tally}"),
-            ));
+            let reason = format!("the destination will not do; {tally}");
+            return Err(ApiError::new(ErrorClass::MigrationError, reason).with_cause(tally.cause()));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::Refusal;
+use crate::model::{Refusal, RefusalCause};
 
 /// The most causes told apart for one rule, since a user's own may word one for every host.
 const MAX_CAUSES: usize = 8;
@@ -42,6 +42,17 @@ impl Tally {
         }
     }
 
+    pub fn cause(&self) -> RefusalCause {
+        let causes = self.commonest_first().into_iter().map(|removed| removed.refusal.refusal_cause());
+        RefusalCause::closest(causes).unwrap_or(RefusalCause::NoLiveHost)
+    }
+
+    fn commonest_first(&self) -> Vec<&Removed> {
+        let mut causes = self.by_stage();
+        causes.sort_by_key(|removed| std::cmp::Reverse(removed.count));
+        causes
+    }
+
     /// In the order in which the rules ran.
     pub fn by_stage(&self) -> Vec<&Removed> {
         let mut causes: Vec<&Removed> = self.0.iter().collect();
@@ -55,9 +66,7 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: usize = self.0.iter().map(|removed| removed.count).sum();
         write!(f, "{total} {}:", if total == 1 { "host" } else { "hosts" })?;
-        let mut causes = self.by_stage();
-        causes.sort_by_key(|removed| std::cmp::Reverse(removed.count));
-        for (at, removed) in causes.into_iter().enumerate() {
+        for (at, removed) in self.commonest_first().into_iter().enumerate() {
             write!(f, "{} {} {removed}", if at == 0 { "" } else { "," }, removed.count)?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::ClusterView;
-use crate::model::{ApiError, COMPUTE, ErrorClass, Group, INSTANCE_HINTS, Name, Request};
+use crate::model::{ApiError, COMPUTE, ErrorClass, Group, INSTANCE_HINTS, Name, RefusalCause, Request};
 use crate::policy::{Cause, Ignored, Source};
 
 impl ClusterView<'_> {
@@ -65,7 +65,7 @@ impl ClusterView<'_> {
         let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
         if attempts >= most {
             let reason = format!("no attempt is left: {attempts} failed, and max_attempts is {most}");
-            return Err(ApiError::new(ErrorClass::NoValidHost, reason));
+            return Err(ApiError::new(ErrorClass::NoValidHost, reason).with_cause(RefusalCause::Attempts));
         }
         if let Some(policy) = request.group.as_ref().and_then(|group| self.ledger().conflicting_policy(group))
         {

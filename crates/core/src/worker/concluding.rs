@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::answering::Messages;
 use super::job::{Job, message_id};
-use super::{Destination, RefusalCause, Worker};
+use super::{Destination, Worker};
 use crate::ledger::{Account, Delegated, HandBack, Outcome, Reach, Remote, Stage};
 use crate::model::{ApiError, ErrorClass, Name, Request, plain_id};
 use crate::plan::Purpose;
@@ -64,7 +64,7 @@ impl Worker {
         };
         if let Some(refused) = refused.filter(|_| is_first && result.error.is_some()) {
             self.stats.refused += 1;
-            self.refusals[RefusalCause::of(refused) as usize] += 1;
+            self.refusals[refused.cause() as usize] += 1;
         }
         let is_command = matches!(job.message.method, Method::Route { cast_as: Some(_), .. });
         log_result(&result, is_first, &job.message.method);
@@ -123,7 +123,13 @@ fn hand_back(outcome: &Outcome, unplaced: &[&Name]) -> Option<HandBack> {
         ErrorClass::NoValidHost | ErrorClass::InstanceLimitExceeded if attempts == 0 => Reach::Now,
         _ => Reach::Zone,
     };
-    Some(HandBack { reach, error: refused.error.clone(), reason: refused.reason.clone(), attempts })
+    Some(HandBack {
+        reach,
+        error: refused.error.clone(),
+        reason: refused.reason.clone(),
+        attempts,
+        cause: refused.cause,
+    })
 }
 
 fn log_account(request_id: &str, account: &Account) {

@@ -122,6 +122,7 @@ impl Worker {
             is_invalid: shortfall
                 .as_ref()
                 .is_some_and(|shortfall| shortfall.class == ErrorClass::InvalidRequest),
+            cause: shortfall.as_ref().map(|shortfall| shortfall.cause),
             reason: shortfall.map(|shortfall| shortfall.reason.into()),
             ..Bid::default()
         };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
-use crate::model::{ApiError, Blob, ErrorClass, Name, is_default};
+use crate::model::{ApiError, Blob, ErrorClass, Name, RefusalCause, is_default};
 use crate::wire::Terms;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
@@ -37,6 +37,8 @@ pub struct Bid {
     /// Why it offers no more.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<RefusalCause>,
     /// That reason lies in the wish itself, and not in a lack of room.
     #[serde(skip_serializing_if = "is_default")]
     pub is_invalid: bool,
@@ -215,7 +217,13 @@ impl OfferSet {
             return ApiError::invalid(reason);
         }
         let error = own.map(|own| own.class).filter(|&error| error != ErrorClass::InvalidRequest);
-        ApiError::new(error.unwrap_or(ErrorClass::NoValidHost), reason)
+        let error = ApiError::new(error.unwrap_or(ErrorClass::NoValidHost), reason);
+        let asked = self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
+        let causes = asked.filter_map(|(_, bid)| bid.as_ref().ok()?.cause);
+        match RefusalCause::closest(own.map(|own| own.cause).into_iter().chain(causes)) {
+            Some(cause) if error.cause != RefusalCause::Quota => error.with_cause(cause),
+            _ => error,
+        }
     }
 
     fn replies(&self) -> impl Iterator<Item = (&Name, &Result<Bid, Silence>)> {

@@ -4,6 +4,7 @@ use super::{Change, Fleet, Guest, Host, HostId};
 use crate::ledger::fit::STANDARD;
 use crate::model::Readings;
 
+/// It leaves the outcomes alone, so a claim is whole again once its guest is back.
 pub struct FleetTrial<'a>(pub(in crate::ledger) &'a mut Fleet);
 
 impl FleetTrial<'_> {

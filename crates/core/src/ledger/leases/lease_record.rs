@@ -56,6 +56,9 @@ pub struct LeaseStatus {
     /// The end of which its owner has had notice.
     pub warned_of: Option<Seconds>,
     pub reason: Option<Name>,
+    /// A run is planned on a host that is out of service, and its owner has been told so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_at_risk: bool,
     pub ended_at: Option<Seconds>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace: Option<Grace>,

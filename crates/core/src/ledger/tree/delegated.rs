@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Position, Tick};
-use crate::model::{ErrorClass, Name, is_default};
+use crate::model::{ErrorClass, Name, RefusalCause, is_default};
 
 /// A child that has handed one request back this often offers what it will not take.
 const MAX_HAND_BACKS: u32 = 32;
@@ -124,6 +124,9 @@ pub struct HandBack {
     pub reason: Name,
     /// The attempts that those instances have had.
     pub attempts: u32,
+    /// As in [`crate::ledger::Refused`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<RefusalCause>,
 }
 
 /// How far a child's refusal goes.

@@ -302,8 +302,9 @@ impl Tree {
         delegated.answers = delegated.answers.saturating_add(1);
         match &account.hand_back {
             Some(hand_back) if is_fatal => {
-                let (error, reason) = (hand_back.error, format!("zone {zone}: {}", hand_back.reason).into());
-                outcome.refused = Some(Box::new(Refused { error, reason, as_of: 0, firm: true }));
+                let HandBack { error, cause, .. } = *hand_back;
+                let reason = format!("zone {zone}: {}", hand_back.reason).into();
+                outcome.refused = Some(Box::new(Refused { error, reason, as_of: 0, firm: true, cause }));
             }
             hand_back => {
                 hand_back.iter().for_each(|hand_back| delegated.note_hand_back(zone, hand_back));

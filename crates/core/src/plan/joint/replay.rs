@@ -4,6 +4,7 @@ use super::{Aim, Seat};
 use crate::ledger::{HostId, Ledger};
 use crate::model::{Name, Request};
 use crate::plan::context::Context;
+use crate::plan::no_pick::NoPick;
 use crate::plan::tally::Tally;
 use crate::plan::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 
@@ -69,7 +70,7 @@ impl Planner {
             match seats.find_map(|seat| planner.view(ledger).take_seat(request, id, taken, seat)) {
                 Some(pick) => Ok(pick),
                 None if searches => planner.pick(ledger, request, id, taken, None),
-                None => Err(String::new()),
+                None => Err(NoPick::NoSeat),
             }
         })
     }

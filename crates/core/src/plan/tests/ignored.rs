@@ -69,7 +69,7 @@ fn what_no_rule_obeys_is_named_with_its_cure() {
             "{:?}",
             explanation.ignored
         );
-        let ApiError { class: error, reason } = planner.shortfall(&strict(&args));
+        let ApiError { class: error, reason, .. } = planner.shortfall(&strict(&args));
         assert!(error == ErrorClass::InvalidRequest && reason.contains(expected), "{error}: {reason}");
     }
 }

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::ledger::{Decision, Op, Verdict};
-use crate::model::RequestKey;
+use crate::model::{ApiError, RefusalCause, RequestKey};
 use crate::policy::{Host, Registry, Settings};
 use crate::wire::{self, Method, ReportReader};
 
@@ -173,4 +173,23 @@ fn a_list_that_was_seen_before_is_read_again_after_a_release() {
     assert_eq!(planner.hosts_for(&instances(1, 1)), ["h"]);
     planner.hear("h", &report);
     assert!(planner.hosts_for(&instances(1, 1)).is_empty());
+}
+
+#[test]
+fn a_refusals_cause_is_that_of_the_hosts_that_came_closest() {
+    let (down, no_ram, no_disk) =
+        (json!({"forced_down": true}), json!({"memory_mb": 1}), json!({"local_gb": 1}));
+    for (hosts, expected) in [
+        (vec![], RefusalCause::NoLiveHost),
+        (vec![down.clone(), json!({"disabled": true})], RefusalCause::NoLiveHost),
+        (vec![down.clone(), down, no_ram.clone()], RefusalCause::Ram),
+        (vec![no_ram, no_disk.clone(), no_disk], RefusalCause::Disk),
+    ] {
+        assert_eq!(fleet(json!({}), &hosts).shortfall(&small(&json!({}))).cause, expected, "{hosts:?}");
+    }
+    let mut planner = fleet(json!({}), &[json!({})]);
+    let mut request = small(&specs(json!({"trait:CUSTOM_X": "required"})));
+    assert_eq!(planner.shortfall(&request).cause, RefusalCause::Filter);
+    request.retry.attempts = 100;
+    assert_eq!(planner.shortfall(&request).cause, RefusalCause::Attempts);
 }

@@ -1,6 +1,6 @@
 //! Drops hosts whose last report no longer counts: after a break in the journal, or `host down`.
 
-use super::require;
+use super::require_live;
 use crate::model::Refusal;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
@@ -12,7 +12,7 @@ impl Closed {
 
 impl Filter for Closed {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        require(!host.view.host.closed, Self::CAUSE)
+        require_live(!host.view.host.closed, Self::CAUSE)
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

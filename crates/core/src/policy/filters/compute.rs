@@ -1,6 +1,6 @@
 //! Drops hosts that are marked as down. Silent and disabled ones are always dropped.
 
-use super::require;
+use super::require_live;
 use crate::model::Refusal;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
@@ -8,7 +8,7 @@ pub struct Compute;
 
 impl Filter for Compute {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        require(!host.profile().forced_down, "forced down")
+        require_live(!host.profile().forced_down, "forced down")
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

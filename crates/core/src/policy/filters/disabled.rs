@@ -1,6 +1,6 @@
 //! Drops hosts that ask for no new work, or that an operator has disabled.
 
-use super::require;
+use super::require_live;
 use crate::model::Refusal;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
@@ -8,7 +8,7 @@ pub struct Disabled;
 
 impl Filter for Disabled {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        require(!host.view.host.is_disabled(), "disabled")
+        require_live(!host.view.host.is_disabled(), "disabled")
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

@@ -152,6 +152,11 @@ fn require(passes: bool, cause: &'static str) -> Result<(), Refusal> {
     if passes { Ok(()) } else { Err(Refusal::because(cause)) }
 }
 
+/// Like [`require`], for a rule that keeps work off hosts that are out of service.
+fn require_live(passes: bool, cause: &'static str) -> Result<(), Refusal> {
+    require(passes, cause).map_err(|refusal| refusal.counted_as(crate::model::RefusalCause::NoLiveHost))
+}
+
 /// Joins a request's own words for use in a cause, cut to a length that a log line can bear.
 pub(super) fn quote(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_CHARS: usize = 120;

@@ -1,6 +1,6 @@
 //! Drops hosts that have stopped reporting. Not even `force_hosts` sends work to one.
 
-use crate::model::Refusal;
+use crate::model::{Refusal, RefusalCause};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct Silent;
@@ -8,7 +8,8 @@ pub struct Silent;
 impl Filter for Silent {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
         if host.view.host.silent {
-            return Err(Refusal::because(format!("silent for over {} s", host.view.rules.service_down_time)));
+            let cause = format!("silent for over {} s", host.view.rules.service_down_time);
+            return Err(Refusal::because(cause).counted_as(RefusalCause::NoLiveHost));
         }
         Ok(())
     }

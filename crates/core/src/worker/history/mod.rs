@@ -1,13 +1,12 @@
 //! What all of a zone's workers have lately decided, and what came of it, as one worker read it in the
 //! journal. It is for people: no verdict depends on it, and it is in no snapshot.
 
-mod cause;
 mod line;
 mod recording;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub use cause::RefusalCause;
+pub use crate::model::RefusalCause;
 pub use line::{HistoryKind, HistoryLine};
 
 use crate::ledger::Tick;

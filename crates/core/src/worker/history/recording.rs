@@ -1,7 +1,7 @@
 //! Turns what the fold did into entries of the history.
 
 use super::line::Note;
-use super::{History, HistoryKind, RefusalCause};
+use super::{History, HistoryKind};
 use crate::ledger::{Answered, Decision, Intent, Ledger, Op, Settlement, Verdict, WorkerId};
 use crate::model::{Name, RequestKey};
 
@@ -76,7 +76,7 @@ impl History {
             self.push(note.about(handover.instances.iter()));
         }
         if let Some(refused) = &decision.refused {
-            let (cause, reason) = (Some(RefusalCause::of(refused)), Some(refused.reason.clone()));
+            let (cause, reason) = (Some(refused.cause()), Some(refused.reason.clone()));
             let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, by) };
             self.push(note.about(decision.unplaced.iter()));
         }

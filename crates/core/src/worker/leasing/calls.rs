@@ -109,12 +109,7 @@ impl Worker {
         }
         let (as_of, follows) =
             (self.ledger().position(), self.ledger().outcome(request).map(|it| it.position));
-        let refused = |why: ApiError| Refused {
-            error: why.class.into(),
-            reason: why.reason.as_str().into(),
-            as_of,
-            firm: true,
-        };
+        let refused = |why: ApiError| Refused::firm(why, as_of);
         revision.receipt = Some(Receipt { request, follows, refused: result.err().map(refused) });
         self.append_revision(revision, Some(id));
         Step::Taken

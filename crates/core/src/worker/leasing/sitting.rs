@@ -143,7 +143,8 @@ impl<'a> Sitting<'a> {
 
     /// Tells the owner, and keeps the reason for whoever asks later.
     pub fn explain(&mut self, number: LeaseId, kind: EventKind, reason: &str) {
-        self.amend(number, |status| status.reason = Some(reason.into()));
+        let is_at_risk = kind == EventKind::LeaseAtRisk;
+        self.amend(number, |status| (status.reason, status.is_at_risk) = (Some(reason.into()), is_at_risk));
         self.tell(number, kind, reason);
     }
 

@@ -73,7 +73,9 @@ impl Sitting<'_> {
             }
             Action::End(fate) => {
                 self.spare(&lease_record, &[]);
-                self.amend(number, |status| (status.ended_at, status.reason) = (Some(at), None));
+                self.amend(number, |status| {
+                    (status.ended_at, status.reason, status.is_at_risk) = (Some(at), None, false)
+                });
                 let is_spared = lease_record.status.grace.as_ref().is_some_and(|it| !it.guests.is_empty());
                 match fate {
                     Fate::Done if is_spared => {
@@ -109,7 +111,8 @@ impl Sitting<'_> {
             }
         }
         self.amend(number, |it| {
-            (it.instances, it.starts, it.reason) = (instances, it.starts.saturating_add(1), None)
+            (it.instances, it.starts) = (instances, it.starts.saturating_add(1));
+            (it.reason, it.is_at_risk) = (None, false);
         });
         Some(())
     }

@@ -50,7 +50,7 @@ pub fn trouble_with_hosts(ledger: &Ledger, lease_record: &LeaseRecord, plan: &Le
     if new_hosts.any(|&host| is_out_of_service(ledger, host_id(host))) {
         return Some(Trouble::Stranded);
     }
-    (lease_record.status.reason.as_deref() == Some(AT_RISK)).then_some(Trouble::NoLongerStranded)
+    lease_record.status.is_at_risk.then_some(Trouble::NoLongerStranded)
 }
 
 fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
@@ -83,7 +83,9 @@ impl Sitting<'_> {
             Trouble::Lost(failure) => _ = self.act(|moment| moment.fail(number, failure)),
             Trouble::Deserted => _ = self.act(|moment| moment.end_early(number)),
             Trouble::Stranded => self.relocate(number),
-            Trouble::NoLongerStranded => self.amend(number, |status| status.reason = None),
+            Trouble::NoLongerStranded => {
+                self.amend(number, |status| (status.reason, status.is_at_risk) = (None, false))
+            }
             Trouble::Ending(stop) => {
                 self.amend(number, |status| status.warned_of = Some(stop));
                 self.tell(number, EventKind::LeaseEnding, format!("it ends at {}", Moment(stop)));
@@ -103,11 +105,7 @@ impl Sitting<'_> {
         let is_dead = |&host: &_| self.ledger().host(host_id(host)).closed;
         if next.is_some_and(|run| run.begin <= self.now || run.seating.hosts.iter().any(is_dead)) {
             _ = self.act(|moment| moment.fail(number, Failure::HostLost));
-        } else if self
-            .rules
-            .lease_record(number)
-            .is_some_and(|it| it.status.reason.as_deref() != Some(AT_RISK))
-        {
+        } else if self.rules.lease_record(number).is_some_and(|it| !it.status.is_at_risk) {
             self.explain(number, EventKind::LeaseAtRisk, AT_RISK);
         }
     }
