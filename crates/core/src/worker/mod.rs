@@ -40,11 +40,11 @@ pub use io::{
 };
 pub use journal::TICK;
 pub use leases::LeaseSettings;
-pub use observe::{History, HistoryKind, Latencies, RefusalCause, Stats};
+pub use observe::{History, HistoryKind, Latencies, Stats};
 
 use crate::api::{LeaseView, PingReply, Survey, ZoneStatus};
 use crate::ledger::{About, Admission, Handed, Ledger, Op, Record, Rules, Verdict, WorkerId};
-use crate::model::Name;
+use crate::model::{Name, RefusalCause};
 use crate::plan::ClusterView;
 use crate::policy::Policy;
 use crate::wire::{Message, Method};

@@ -50,7 +50,7 @@ pub fn fault_of_hosts(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> Op
     if new_hosts.any(|&host| is_out_of_service(ledger, host_id(host))) {
         return Some(Fault::Stranded);
     }
-    (record.status.reason.as_deref() == Some(AT_RISK)).then_some(Fault::NoLongerStranded)
+    record.status.is_at_risk.then_some(Fault::NoLongerStranded)
 }
 
 fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
@@ -82,7 +82,7 @@ impl Transaction<'_> {
             Fault::Lost(failure) => _ = self.act(|moment| moment.fail(number, failure)),
             Fault::Deserted => _ = self.act(|moment| moment.end_early(number)),
             Fault::Stranded => self.relocate(number),
-            Fault::NoLongerStranded => self.amend(number, |status| status.reason = None),
+            Fault::NoLongerStranded => self.amend(number, |status| (status.reason, status.is_at_risk) = (None, false)),
             Fault::Ending(stop) => {
                 self.amend(number, |status| status.warned_of = Some(stop));
                 self.tell(number, EventKind::LeaseEnding, format!("it ends at {}", Moment(stop)));
@@ -105,7 +105,7 @@ impl Transaction<'_> {
         } else if self
             .rules
             .lease_record(number)
-            .is_some_and(|it| it.status.reason.as_deref() != Some(AT_RISK))
+            .is_some_and(|it| !it.status.is_at_risk)
         {
             self.explain(number, EventKind::LeaseAtRisk, AT_RISK);
         }

@@ -71,7 +71,7 @@ impl Transaction<'_> {
             }
             Action::End(fate) => {
                 self.spare(&record, &[]);
-                self.amend(number, |status| (status.ended_at, status.reason) = (Some(at), None));
+                self.amend(number, |status| (status.ended_at, status.reason, status.is_at_risk) = (Some(at), None, false));
                 let is_spared = record.status.grace.as_ref().is_some_and(|it| !it.guests.is_empty());
                 match fate {
                     Fate::Done if is_spared => {
@@ -107,7 +107,8 @@ impl Transaction<'_> {
             }
         }
         self.amend(number, |it| {
-            (it.instances, it.starts, it.reason) = (instances, it.starts.saturating_add(1), None)
+            (it.instances, it.starts) = (instances, it.starts.saturating_add(1));
+(it.reason, it.is_at_risk) = (None, false);
         });
         Some(())
     }

@@ -3,10 +3,11 @@
 mod history;
 mod latency;
 
-pub use history::{History, HistoryKind, RefusalCause};
+pub use history::{History, HistoryKind};
 pub use latency::Latencies;
 
 use crate::ledger::{Refused, Tick, WorkerId};
+use crate::model::RefusalCause;
 
 /// Counters and gauges for health checks and logs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -42,7 +43,7 @@ pub struct Metrics {
 impl Metrics {
     pub fn note_refusal(&mut self, refused: &Refused) {
         self.stats.refused += 1;
-        self.refusals[RefusalCause::of(refused) as usize] += 1;
+        self.refusals[refused.cause() as usize] += 1;
     }
 
     pub fn refusals(&self) -> impl Iterator<Item = (RefusalCause, u64)> {

@@ -197,7 +197,7 @@ fn hand_back(outcome: &Outcome, unplaced: &[&Name]) -> Option<HandBack> {
         ErrorClass::NoValidHost | ErrorClass::InstanceLimitExceeded if attempts == 0 => Reach::Now,
         _ => Reach::Zone,
     };
-    Some(HandBack { reach, error: refused.error, reason: refused.reason.clone(), attempts })
+    Some(HandBack { reach, error: refused.error, reason: refused.reason.clone(), attempts, cause: refused.cause })
 }
 
 /// The job's own way here, and one hop more.

@@ -94,6 +94,7 @@ fn merge(
         has_holds: is_short && (cx.ledger.has_recent_hold() || offers.has_holds()),
         awaits_reports: is_short && (cx.ledger.awaits_reports() || offers.awaits_reports()),
         is_invalid: shortfall.as_ref().is_some_and(|error| error.class == ErrorClass::InvalidRequest),
+        cause: shortfall.as_ref().map(|error| error.cause),
         reason: shortfall.map(|error| error.reason.into()),
         ..Bid::default()
     };

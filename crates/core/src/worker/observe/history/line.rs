@@ -2,9 +2,8 @@
 
 use crate::api::HistoryLine;
 
-use super::RefusalCause;
 use crate::ledger::{EventKind, Score, Tick, WorkerId};
-use crate::model::{Booked, Booking, Name, RequestId, plain_id};
+use crate::model::{Booked, Booking, Name, RefusalCause, RequestId, plain_id};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HistoryKind {

@@ -1,17 +1,16 @@
 //! What all of a zone's workers have lately decided, and what came of it, as one worker read it in the
 //! journal. It is for people: no verdict depends on it, and it is in no snapshot.
 
-mod cause;
 mod line;
 mod recording;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::api::HistoryLine;
-pub use cause::RefusalCause;
 pub use line::HistoryKind;
 
 use crate::ledger::Tick;
+use crate::model::RefusalCause;
 use line::Note;
 
 /// About 10,000 entries. A name counts in full, though the ledger mostly shares it.
