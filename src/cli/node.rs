@@ -99,7 +99,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason>
     let disks = options.disk_path.as_deref().unwrap_or(disks);
     let machine = Machine::measure(disks, &settings.nova_node);
     let bad_option = |error| match error {
-        drivers::Error::BadOption { section, option, .. } => settings.blame(section, option, error).into(),
+        drivers::Error::BadOption { section, option, .. } => settings.error_at(section, option, error).into(),
         _ => ExitReason::BadInput(anyhow::Error::new(error)),
     };
     let node = |host: &String| {

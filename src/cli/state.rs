@@ -106,12 +106,12 @@ fn export(args: &Args) -> Result<(), ExitReason> {
             "the state is not text; name a file, or redirect the output"
         )));
     }
-    let clerk = client::with_bus(&args.broker.load()?, async |bus| {
-        // A clerk would declare the zone, and a mistyped name would pass for an empty backup.
+    let transfer = client::with_bus(&args.broker.load()?, async |bus| {
+        // A transfer would declare the zone, and a mistyped name would pass for an empty backup.
         within(args.timeout, bus.visitor()).await?;
         Ok(within(args.timeout, run_transfer(bus, None)).await?)
     })?;
-    let ledger = clerk.ledger();
+    let ledger = transfer.ledger();
     if ledger.is_recovering() {
         tracing::warn!("a new epoch has just begun; if workers are running, they may have claims yet to add");
     }
@@ -149,7 +149,7 @@ fn import(args: &Args, merge: bool) -> Result<(), ExitReason> {
     let imported = imported.map_err(ExitReason::BadInput)?;
     let summary = Summary::of(&imported);
     client::with_bus(&args.broker.load()?, async |bus| {
-        // Unlike a clerk, it does not try again if the broker is away.
+        // Unlike a transfer, it does not try again if the broker is away.
         within(args.timeout, bus.client()).await?;
         if !merge {
             let present = Summary::of(within(args.timeout, run_transfer(bus, None)).await?.ledger());

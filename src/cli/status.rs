@@ -77,7 +77,7 @@ async fn gather(bus: &AmqpBus, timeout: Duration) -> anyhow::Result<Status> {
         Ok(zone) => Ok(zone),
         Err(silence) => {
             problems.push(format!("{silence:#}"));
-            within(timeout, run_transfer(bus, None)).await.map(|clerk| clerk.status())
+            within(timeout, run_transfer(bus, None)).await.map(|transfer| transfer.status())
         }
     };
     match &ledger {

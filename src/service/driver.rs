@@ -84,7 +84,7 @@ impl Driver {
         }
     }
 
-    /// For a clerk, whose work is done once it is ready.
+    /// For a transfer, whose work is done once it is ready.
     pub fn until_ready(self) -> Self {
         Self { stops_when_ready: true, ..self }
     }

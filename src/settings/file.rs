@@ -15,12 +15,12 @@ const MAX_FILE_MB: u64 = 64;
 
 pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<Vec<Assignment>, Error> {
     let origin = Origin::File(path.to_owned());
-    let blame = |problem| Error::new(&origin, problem);
+    let error_at = |problem| Error::new(&origin, problem);
     let text = &read_text(path, "a settings file", MAX_FILE_MB)?;
     let in_document = |document| assignments(document, schema, &origin);
     let file = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("json") => parse_json(text).and_then(in_document).map_err(blame)?,
-        Some("toml") => with_lines(parse_toml(text).and_then(in_document).map_err(blame)?, path, text),
+        Some("json") => parse_json(text).and_then(in_document).map_err(error_at)?,
+        Some("toml") => with_lines(parse_toml(text).and_then(in_document).map_err(error_at)?, path, text),
         _ => nova_conf::read(path, text, schema, warnings)?,
     };
     older::modernise(file, &schema.aliases)

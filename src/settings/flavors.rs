@@ -76,5 +76,5 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
     let Some((name, _)) = settings.catalogue.flavors.iter().find(|(_, entry)| entry.memory_mb == 0) else {
         return Ok(());
     };
-    Err(settings.origins.blame("flavors", format!("{} needs a memory_mb of at least 1", quoted(name))))
+    Err(settings.origins.error_at("flavors", format!("{} needs a memory_mb of at least 1", quoted(name))))
 }

@@ -65,7 +65,7 @@ impl Layers {
 
         serde_path_to_error::deserialize(Lenient::from(Value::from(fields))).map_err(|error| {
             let path = Key::new(part.within, &error.path().to_string()).to_string();
-            self.origins.blame(&path, error.inner())
+            self.origins.error_at(&path, error.inner())
         })
     }
 
@@ -93,14 +93,14 @@ impl Origins {
     }
 
     /// Blames the entry of a list that has this text.
-    pub fn blame_entry(&self, path: &str, entry: &str, problem: impl Display) -> Error {
+    pub fn error_at_entry(&self, path: &str, entry: &str, problem: impl Display) -> Error {
         let mut entries =
             self.0.iter().filter(|(key, _)| key.to_string() == path).flat_map(|(_, (_, entries))| entries);
         let origin = entries.find(|(text, _)| text == entry).map(|(_, origin)| origin);
         Error::at(origin.unwrap_or(self.of(path)), path, problem)
     }
 
-    pub fn blame(&self, path: &str, problem: impl Display) -> Error {
+    pub fn error_at(&self, path: &str, problem: impl Display) -> Error {
         Error::at(self.of(path), path, problem)
     }
 }

@@ -142,13 +142,13 @@ impl Settings {
     /// Builds the policy, and blames a bad option on the file or variable that set it.
     pub fn build_policy(&self, registry: &policy::Registry) -> Result<policy::Policy, Error> {
         policy::Policy::new(&self.policy, registry).map_err(|bad| match &bad.entry {
-            Some(entry) => self.origins.blame_entry(&bad.key, entry, bad.problem),
-            None => self.origins.blame(&bad.key, bad.problem),
+            Some(entry) => self.origins.error_at_entry(&bad.key, entry, bad.problem),
+            None => self.origins.error_at(&bad.key, bad.problem),
         })
     }
 
     /// Puts an option's origin before a problem that names the option, and that only its user can find.
-    pub fn blame(&self, section: &str, option: &str, problem: impl std::fmt::Display) -> Error {
+    pub fn error_at(&self, section: &str, option: &str, problem: impl std::fmt::Display) -> Error {
         Error::new(self.origins.of(&Key::new(Some(section), option).to_string()), problem)
     }
 }

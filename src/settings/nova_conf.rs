@@ -24,8 +24,8 @@ pub fn read(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Assignment>, Error> {
     let at = |line| Origin::Line(path.to_owned(), line);
-    let blame = |(line, problem): Fault| Error::new(&at(line), problem);
-    let settings = parse(text).map_err(blame)?;
+    let error_at = |(line, problem): Fault| Error::new(&at(line), problem);
+    let settings = parse(text).map_err(error_at)?;
 
     let mut ours: BTreeMap<Key, Vec<&Setting>> = BTreeMap::new();
     let mut other_sections = BTreeSet::new();
@@ -59,8 +59,8 @@ pub fn read(
     for (key, repeats) in ours {
         let mut values = Vec::new();
         for setting in repeats {
-            check(setting, &key).map_err(blame)?;
-            values.push(expander.expand(setting).map_err(blame)?);
+            check(setting, &key).map_err(error_at)?;
+            values.push(expander.expand(setting).map_err(error_at)?);
         }
         let text = Vec::from_iter(values.iter().map(joined)).join(",");
         if !means_unset(&key, &text, schema.default_of(&key)) {

@@ -20,9 +20,9 @@ pub fn add(settings: &mut Settings) -> Result<(), Error> {
     }
     let (path, prefix) = (Path::new(&options.rack_config), options.rack_config_prefix.to_lowercase());
     let text = read_text(path, "a file of racks", MAX_FILE_MB)?;
-    let blame = |(line, problem)| Error::new(&Origin::Line(path.into(), line), problem);
+    let error_at = |(line, problem)| Error::new(&Origin::Line(path.into(), line), problem);
     let mut racks: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for ini::Setting { section, name, .. } in ini::parse(&text).map_err(blame)? {
+    for ini::Setting { section, name, .. } in ini::parse(&text).map_err(error_at)? {
         if section.to_lowercase().starts_with(&prefix) {
             racks.entry(section).or_default().push(name.into());
         }

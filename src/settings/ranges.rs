@@ -16,10 +16,10 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
 }
 
 fn check_leases(settings: &Settings) -> Result<(), Error> {
-    let blame = |bad: BadSetting| {
-        settings.origins.blame(&format!("leases.{}", bad.option), format!("must be {}", bad.range))
+    let error_at = |bad: BadSetting| {
+        settings.origins.error_at(&format!("leases.{}", bad.option), format!("must be {}", bad.range))
     };
-    settings.leases.scheduler().map(drop).map_err(blame)
+    settings.leases.scheduler().map(drop).map_err(error_at)
 }
 
 fn check_names(settings: &Settings) -> Result<(), Error> {
@@ -28,7 +28,7 @@ fn check_names(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.scheduler_topic", &settings.bus.scheduler_topic),
     ];
     names.into_iter().try_for_each(|(key, name)| {
-        check_name(name, MAX_TOPIC_BYTES).map_err(|problem| settings.origins.blame(key, problem))
+        check_name(name, MAX_TOPIC_BYTES).map_err(|problem| settings.origins.error_at(key, problem))
     })
 }
 
@@ -50,7 +50,7 @@ fn check_topics(settings: &Settings) -> Result<(), Error> {
                 Err(problem) => problem,
             },
         };
-        return Err(settings.origins.blame("topics", format!("the name {} {problem}", quoted(topic))));
+        return Err(settings.origins.error_at("topics", format!("the name {} {problem}", quoted(topic))));
     }
     Ok(())
 }
@@ -60,20 +60,21 @@ fn check_aggregates(settings: &Settings) -> Result<(), Error> {
         |host: &str| !host.is_empty() && !host.contains(|c: char| c == ',' || c.is_whitespace());
     let mut names = BTreeSet::new();
     for (at, aggregate) in settings.policy.aggregates.iter().enumerate() {
-        let blame =
-            |field, problem: &str| Err(settings.origins.blame(&format!("aggregates[{at}].{field}"), problem));
+        let error_at = |field, problem: &str| {
+            Err(settings.origins.error_at(&format!("aggregates[{at}].{field}"), problem))
+        };
         let name = aggregate.name.trim();
         if name.is_empty() || name.contains(char::is_control) {
-            return blame("name", "each aggregate needs a name, on one line");
+            return error_at("name", "each aggregate needs a name, on one line");
         }
         if !names.insert(name) {
-            return blame("name", &format!("an earlier aggregate is also called {}", quoted(name)));
+            return error_at("name", &format!("an earlier aggregate is also called {}", quoted(name)));
         }
         if let Some(host) = aggregate.hosts.iter().find(|host| !is_one_name(host.trim())) {
-            return blame("hosts", &format!("expected the name of one host, found {}", quoted(host)));
+            return error_at("hosts", &format!("expected the name of one host, found {}", quoted(host)));
         }
         if aggregate.metadata.keys().any(|key| key.trim().is_empty()) {
-            return blame("metadata", "a key is empty");
+            return error_at("metadata", "a key is empty");
         }
     }
     Ok(())
@@ -84,7 +85,7 @@ fn check_node(settings: &Settings) -> Result<(), Error> {
     let traits = node.traits.iter().map(|name| ("node.traits", name));
     for (key, name) in traits.chain(node.resources.keys().map(|name| ("node.resources", name))) {
         check_name(name, MAX_NAME_BYTES).map_err(|problem| {
-            origins.blame_entry(key, name, format!("the name {} {problem}", quoted(name)))
+            origins.error_at_entry(key, name, format!("the name {} {problem}", quoted(name)))
         })?;
     }
     let bounds = [
@@ -95,7 +96,7 @@ fn check_node(settings: &Settings) -> Result<(), Error> {
     ];
     match bounds.into_iter().find(|(_, value, most)| !(0.0..=*most).contains(value)) {
         Some((key, value, most)) => {
-            Err(origins.blame(key, format!("must be from 0 to {most}, but is {value}")))
+            Err(origins.error_at(key, format!("must be from 0 to {most}, but is {value}")))
         }
         None => Ok(()),
     }
@@ -136,7 +137,7 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
     ];
     match bounds.into_iter().find(|(_, value, least)| value < least) {
         Some((key, value, least)) => {
-            Err(settings.origins.blame(key, format!("must be at least {least}, but is {value}")))
+            Err(settings.origins.error_at(key, format!("must be at least {least}, but is {value}")))
         }
         None => Ok(()),
     }

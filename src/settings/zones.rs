@@ -172,7 +172,7 @@ impl Settings {
             let link = child.link(home);
             let checked = child.check().and_then(|()| check_place(&link, &children, home, &address));
             checked.map_err(|(field, problem)| {
-                self.origins.blame(&format!("zones.children[{at}]{field}"), problem)
+                self.origins.error_at(&format!("zones.children[{at}]{field}"), problem)
             })?;
             children.push(link);
         }
@@ -183,7 +183,7 @@ impl Settings {
 pub fn check(settings: &Settings) -> Result<(), Error> {
     let Settings { zone, tree, origins, .. } = settings;
     check_name(&zone.zone_name, MAX_ZONE_NAME_BYTES)
-        .map_err(|problem| origins.blame("DEFAULT.zone_name", problem))?;
+        .map_err(|problem| origins.error_at("DEFAULT.zone_name", problem))?;
     let mut keys = std::collections::BTreeSet::new();
     for text in &zone.zone_capabilities {
         let problem = match capability(text) {
@@ -191,11 +191,13 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
             Some((key, _)) => format!("{} is given twice; put `;` between its values", quoted(key)),
             None => format!("expected `key=value` on one line, found {}", quoted(text)),
         };
-        return Err(origins.blame("DEFAULT.zone_capabilities", problem));
+        return Err(origins.error_at("DEFAULT.zone_capabilities", problem));
     }
     if !OFFER_TIMEOUT_SECONDS.contains(&tree.offer_timeout) {
         let (least, most) = OFFER_TIMEOUT_SECONDS.into_inner();
-        return Err(origins.blame("zones.offer_timeout", format!("must be from {least} to {most} seconds")));
+        return Err(
+            origins.error_at("zones.offer_timeout", format!("must be from {least} to {most} seconds"))
+        );
     }
     settings.links(&settings.bus).map(drop)
 }

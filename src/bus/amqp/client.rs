@@ -77,8 +77,8 @@ impl AmqpClient {
     }
 
     /// Opens a review of the rejected queues. `patience` bounds each wait for the broker.
-    pub fn review(self, patience: Duration) -> Review {
-        Review::new(self.channel, self.topology.names.clone(), self.account, patience)
+    pub fn review(self, timeout: Duration) -> Review {
+        Review::new(self.channel, self.topology.names.clone(), self.account, timeout)
     }
 
     async fn listen(&self, key: &str) -> Result<Inbox, Error> {

@@ -67,9 +67,9 @@ impl Examiner {
         depth(&self.connection, queue).await
     }
 
-    pub async fn host_queue(&self, host: &str, patience: Duration) -> Result<HostQueue, Error> {
+    pub async fn host_queue(&self, host: &str, timeout: Duration) -> Result<HostQueue, Error> {
         let Some(queue) = host_key(COMPUTE, host) else { return Ok(HostQueue::Absent) };
-        let Ok(counted) = tokio::time::timeout(patience, self.count(queue.as_str())).await else {
+        let Ok(counted) = tokio::time::timeout(timeout, self.count(queue.as_str())).await else {
             return Ok(HostQueue::Down);
         };
         match counted {
@@ -89,14 +89,14 @@ impl Examiner {
     pub async fn compare_all(
         &self,
         links: &Links,
-        patience: Duration,
+        timeout: Duration,
     ) -> Vec<(String, Result<Likeness, Error>)> {
         let mut all = Vec::new();
         for object in self.topology.objects() {
-            all.push((object.to_string(), self.compare_within(object, patience).await));
+            all.push((object.to_string(), self.compare_within(object, timeout).await));
         }
         for queue in self.topology.link_queues(links) {
-            let (name, likeness) = (queue.to_string(), self.compare_within(queue, patience).await);
+            let (name, likeness) = (queue.to_string(), self.compare_within(queue, timeout).await);
             if likeness != Ok(Likeness::Absent) {
                 all.push((name, likeness));
             }
@@ -105,17 +105,17 @@ impl Examiner {
     }
 
     /// Compares a host's queue with the one that its agent would declare.
-    pub async fn compare_host_queue(&self, host: &str, patience: Duration) -> Result<Likeness, Error> {
+    pub async fn compare_host_queue(&self, host: &str, timeout: Duration) -> Result<Likeness, Error> {
         let Some(queue) = host_key(COMPUTE, host) else { return Ok(Likeness::Absent) };
-        self.compare_within(self.topology.host_queue(queue.as_str()), patience).await
+        self.compare_within(self.topology.host_queue(queue.as_str()), timeout).await
     }
 
-    async fn compare_within(&self, object: Object, patience: Duration) -> Result<Likeness, Error> {
+    async fn compare_within(&self, object: Object, timeout: Duration) -> Result<Likeness, Error> {
         let silence = match object.kind {
             Kind::Queue { .. } => Ok(Likeness::Down),
             Kind::Exchange(_) => Err(Error::Unavailable(format!("the broker did not answer about {object}"))),
         };
-        tokio::time::timeout(patience, self.compare(object)).await.unwrap_or(silence)
+        tokio::time::timeout(timeout, self.compare(object)).await.unwrap_or(silence)
     }
 
     /// Opens one more connection, which goes to the next member in turn, and returns the zone's

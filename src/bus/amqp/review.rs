@@ -32,7 +32,7 @@ pub struct Review {
     names: Names,
     account: Account,
     /// The time limit of each step, since a long queue takes many.
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// A message of the rejected queue, which no other review sees while this one holds it.
@@ -40,8 +40,8 @@ pub struct Rejected(Delivery);
 
 impl Review {
     /// `channel` must be in confirm mode.
-    pub(super) fn new(channel: Channel, names: Names, account: Account, patience: Duration) -> Self {
-        Self { channel, consumers: Vec::new(), names, account, patience }
+    pub(super) fn new(channel: Channel, names: Names, account: Account, timeout: Duration) -> Self {
+        Self { channel, consumers: Vec::new(), names, account, timeout }
     }
 
     /// What the queues hold now: the kept messages, the others, and the dead letters that no worker has
@@ -130,8 +130,8 @@ impl Review {
     }
 
     async fn step<T>(&self, action: &str, step: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
-        let silent = |_| Error::Unavailable(format!("cannot {action} within {:?}", self.patience));
-        let outcome = tokio::time::timeout(self.patience, step).await.map_err(silent)?;
+        let silent = |_| Error::Unavailable(format!("cannot {action} within {:?}", self.timeout));
+        let outcome = tokio::time::timeout(self.timeout, step).await.map_err(silent)?;
         outcome.map_err(|error| failure::of(action, &error))
     }
 }

@@ -69,7 +69,7 @@ pub fn origin(entry: &Delivery, names: &Names) -> Origin {
     }
     match signed_role(entry) {
         Role::Node(host) if exchange == names.nodes => Origin::Node(host),
-        _ => Origin::Stranger,
+        _ => Origin::Unknown,
     }
 }
 

@@ -18,7 +18,6 @@ use lapin::{
     tcp::OwnedTLSConfig,
     uri::{AMQPScheme, AMQPUri},
 };
-use tokio::time::timeout;
 
 use super::sanitize::sanitize_frame;
 
@@ -30,7 +29,7 @@ pub async fn connect(
     address: SocketAddr,
     tls: OwnedTLSConfig,
     properties: ConnectionProperties,
-    patience: Duration,
+    timeout: Duration,
 ) -> lapin::Result<Connection> {
     let tokio = Tokio::current();
     let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), SanitizingReactor(tokio)));
@@ -45,7 +44,7 @@ pub async fn connect(
         };
         Connection::connector(member, runtime, hand_over, properties).await
     };
-    timeout(patience, attempt).await.map_err(io::Error::from)?
+    tokio::time::timeout(timeout, attempt).await.map_err(io::Error::from)?
 }
 
 /// Opens a socket that has `TCP_NODELAY` set. With TLS, the certificate must bear the member's name.

@@ -13,7 +13,7 @@ use super::*;
 use crate::bus::{Client, Link, Session, TransportUrl};
 use crate::worker::{Command, Delivery, Destination, Input, Publication};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 fn ctl(arguments: &[&str]) -> String {
     let folder = env::var("TEST_BROKER_DIR").expect("run this through tests/run");
@@ -70,7 +70,7 @@ impl Hand {
                 return Ok(pick(&self.early.remove(at)).unwrap());
             }
             let input = poll_fn(|context| self.session.poll_input(context));
-            self.early.push(timeout(PATIENCE, input).await.expect("an event")?);
+            self.early.push(timeout(TIMEOUT, input).await.expect("an event")?);
         }
     }
 
@@ -95,7 +95,7 @@ impl Hand {
     }
 
     async fn converse(&mut self, name: &str, child: &mut Self) {
-        self.send(question(name, PATIENCE), "question").await.unwrap();
+        self.send(question(name, TIMEOUT), "question").await.unwrap();
         let delivery = child.hold("question").await.tag;
         child.send(Destination::Asker { delivery }, "reply").await.unwrap();
         child.session.submit(vec![Command::Acknowledge(delivery)]);
@@ -160,7 +160,7 @@ async fn a_child_on_the_same_broker_misses_nothing_but_stale_questions() {
     assert_eq!(child.send(forged, "forged").await, Ok(true));
     parent.hold("answer").await;
 
-    assert_eq!(parent.send(question("west", PATIENCE), "dropped").await, Ok(false));
+    assert_eq!(parent.send(question("west", TIMEOUT), "dropped").await, Ok(false));
     assert_eq!(parent.send(order("west"), "unsent").await, Err(Error::no_child("west")));
     parent.session.close().await;
 

@@ -68,7 +68,7 @@ impl Leads {
         let (leads, who) = match origin {
             Origin::Worker => (&mut self.workers, format!("{:016x}", body["worker"].as_u64()?)),
             Origin::Fanout | Origin::Node(_) => (&mut self.nodes, body["args"]["host"].as_str()?.to_owned()),
-            Origin::Stranger => return None,
+            Origin::Unknown => return None,
         };
         // A delay only ever makes a clock seem slow.
         let lead = leads.entry(who).or_insert(f64::MIN);

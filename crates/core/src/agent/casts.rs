@@ -7,7 +7,7 @@ use tracing::{debug, error, info, warn};
 use super::driver::{Action, Guest, Launch, Migration, Power};
 use super::state::{Entry, Leaving, Resizing, Stage};
 use super::{Agent, NO_DRIVER, usage};
-use crate::model::{Booked, Booking, Details, Name, Resources};
+use crate::model::{Details, Labels, LabelsRef, Name, Resources};
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
 use crate::wire::{Limits, Place};
 
@@ -35,8 +35,8 @@ impl Agent {
                 let migration = Migration { destination: dest, live: false, copy_disks: true };
                 self.begin_move(&instance_uuid, place, migration, disk_gb);
             }
-            Order::Notice(Notice::ReceiveInstance { instance_uuid, details, booking, arrival }) => {
-                self.receive(guest(instance_uuid, details, booking.as_ref()), place, arrival);
+            Order::Notice(Notice::ReceiveInstance { instance_uuid, details, labels, arrival }) => {
+                self.receive(guest(instance_uuid, details, labels.as_ref()), place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
             Order::Notice(Notice::InstancesChecked { question, elsewhere }) => {
@@ -74,7 +74,7 @@ impl Agent {
             extra_specs: request.flavor.extra_specs.clone(),
         };
         let entry = Entry {
-            guest: guest(instance, Details::of(&request), request.booking.as_ref()),
+            guest: guest(instance, Details::of(&request), request.labels.as_ref()),
             stage: Stage::Building { cast },
             since: Some(place),
             steps: [Action::Build(launch)].into(),
@@ -283,8 +283,8 @@ impl Agent {
     }
 }
 
-fn guest(uuid: Name, details: Details, booking: Option<&Booking>) -> Guest {
-    let booked = Booked::of(booking);
+fn guest(uuid: Name, details: Details, labels: Option<&Labels>) -> Guest {
+    let booked = LabelsRef::of(labels);
     Guest {
         uuid,
         size: details.size,

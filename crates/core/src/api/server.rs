@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Guest, Host};
-use crate::model::{Booked, Name, Resources, Status};
+use crate::model::{LabelsRef, Name, Resources, Status};
 use crate::wire::lenient;
 
 #[derive(Serialize)]
@@ -61,7 +61,7 @@ pub struct Server {
 
 impl Server {
     pub fn of(zone: &Name, host: &Host, guest: &Guest) -> Self {
-        let booked = Booked::of(guest.booking.as_ref());
+        let booked = LabelsRef::of(guest.labels.as_ref());
         Self {
             id: guest.id.clone(),
             name: booked.name.map(Name::from),

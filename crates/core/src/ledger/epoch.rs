@@ -13,7 +13,7 @@ use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::{Event, Host, Outcome, Position, Rules};
-use crate::model::{Booking, Details, GroupPolicy, Name, Readings, RequestKey, Status, is_default};
+use crate::model::{Details, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
 const EPOCH_SHIFT: u32 = 40;
@@ -91,8 +91,8 @@ pub struct CarriedClaim {
     /// `None` if they are those of the claim before. A batch would otherwise outgrow a message.
     pub(super) details: Option<Arc<Details>>,
     /// Left out together with `details`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) booking: Option<Booking>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
+    pub(super) labels: Option<Labels>,
     pub(super) confirmed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) is_built: bool,

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Position};
-use crate::model::{Booking, Name, RequestId, RequestKey, Status, is_default};
+use crate::model::{Labels, Name, RequestId, RequestKey, Status, is_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -88,8 +88,8 @@ pub struct Event {
     pub request_id: Option<RequestId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<Name>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub booking: Option<Booking>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
+    pub labels: Option<Labels>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub status: Option<Status>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -109,7 +109,7 @@ impl Event {
             instance: None,
             request_id: None,
             project: None,
-            booking: None,
+            labels: None,
             status: None,
             lease_id: None,
         }

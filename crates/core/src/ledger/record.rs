@@ -11,7 +11,7 @@ use super::{
     Lead, Position, Quota, Rules, Settlement, Term, Tick,
 };
 use crate::model::{
-    ApiError, Booking, Details, ErrorClass, Group, Name, RefusalCause, RequestId, RequestKey, Tried,
+    ApiError, Details, ErrorClass, Group, Labels, Name, RefusalCause, RequestId, RequestKey, Tried,
     is_default,
 };
 
@@ -125,8 +125,8 @@ pub struct Decision {
     pub source: Option<Box<Placement>>,
     pub topic: Name,
     pub details: Arc<Details>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub booking: Option<Booking>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
+    pub labels: Option<Labels>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Group>,
     /// It neither changes the policy of a group that has members, nor defines a group by a refusal.

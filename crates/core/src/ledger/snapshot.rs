@@ -19,7 +19,7 @@ use super::redeliveries::{Redeliveries, RedeliveryCount};
 use super::tree::Tree;
 use super::writers::Writers;
 use super::{FORMAT, Guest, Host, Ledger, Outcome, Position, Rules, Tick, Unpublished};
-use crate::model::{Booking, Details, GroupPolicy, Name, Platform, RequestKey, Status};
+use crate::model::{Details, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ struct Stored<H, O, U, L> {
     writers: Writers,
     platforms: Vec<Arc<Platform>>,
     details: Vec<Arc<Details>>,
-    bookings: Vec<Booking>,
+    bookings: Vec<Labels>,
     /// Each with its platform's place, and its guests.
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
     #[serde(default, rename = "charter")]
@@ -79,7 +79,7 @@ struct Stored<H, O, U, L> {
     leases: L,
 }
 
-/// Its id, the place of its details, its claim, whether it is confirmed, the place of its booking, and its status.
+/// Its id, the place of its details, its claim, whether it is confirmed, the place of its labels, and its status.
 type StoredGuest = (Name, Option<usize>, Option<Claim>, bool, Option<usize>, Option<Status>);
 
 /// Distinct values, in order of first appearance.
@@ -120,7 +120,7 @@ impl Ledger {
         for host in self.hosts() {
             let guests = host.guests().iter().map(|guest| {
                 let described = guest.details.as_ref().map(|described| details.place(described));
-                let booked = guest.booking.as_ref().map(|booking| bookings.place(booking));
+                let booked = guest.labels.as_ref().map(|labels| bookings.place(labels));
                 (guest.id.clone(), described, guest.claim, guest.confirmed, booked, guest.status.clone())
             });
             hosts.push((host, platforms.place(&host.profile.platform), guests.collect()));
@@ -184,14 +184,14 @@ impl Ledger {
             host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
             let host = ledger.fleet.add_host(host);
             ledger.fleet.reserve_guests(host, guests.len());
-            for (id, details, claim, confirmed, booking, status) in guests {
+            for (id, details, claim, confirmed, labels, status) in guests {
                 if ledger.fleet.homes(&id).contains(&host) {
                     return Err(damaged("it has an instance twice on one host"));
                 }
                 let details = details.map(|place| stored.details.get(place).cloned().ok_or_else(dangling));
-                let booking = booking.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
+                let labels = labels.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
                 let guest = Guest::new(id, details.transpose()?, claim, confirmed);
-                ledger.fleet.add_guest(host, guest.labelled(booking.transpose()?, status));
+                ledger.fleet.add_guest(host, guest.labelled(labels.transpose()?, status));
             }
         }
         ledger.outcomes =

@@ -15,26 +15,26 @@ const COMMON_STATES: [&str; 8] =
 
 /// Who booted an instance, and as what. The instances of one request share a copy.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Booking(Name);
+pub struct Labels(Name);
 
-impl Booking {
+impl Labels {
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
 }
 
-/// The fields of a [`Booking`]. None may hold a line break.
+/// The fields of a [`Labels`]. None may hold a line break.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Booked<'a> {
+pub struct LabelsRef<'a> {
     pub reservation: Option<&'a str>,
     pub user: Option<&'a str>,
     pub flavor: Option<&'a str>,
     pub name: Option<&'a str>,
 }
 
-impl<'a> Booked<'a> {
-    pub fn of(booking: Option<&'a Booking>) -> Self {
-        let mut lines = booking.map_or("", |Booking(text)| text).split('\n');
+impl<'a> LabelsRef<'a> {
+    pub fn of(labels: Option<&'a Labels>) -> Self {
+        let mut lines = labels.map_or("", |Labels(text)| text).split('\n');
         let mut next = || lines.next().filter(|line| !line.is_empty());
         Self { reservation: next(), user: next(), flavor: next(), name: next() }
     }
@@ -50,9 +50,9 @@ impl<'a> Booked<'a> {
     }
 
     /// `None` if it says nothing.
-    pub fn pack(self) -> Option<Booking> {
+    pub fn pack(self) -> Option<Labels> {
         let lines = [self.reservation, self.user, self.flavor, self.name].map(Option::unwrap_or_default);
-        (self != Self::default()).then(|| Booking(lines.join("\n").trim_end_matches('\n').into()))
+        (self != Self::default()).then(|| Labels(lines.join("\n").trim_end_matches('\n').into()))
     }
 }
 
@@ -98,13 +98,13 @@ mod tests {
     fn a_booking_keeps_each_field_in_its_place_whichever_are_missing() {
         for given in 0..16 {
             let field = |bit: u8, text| (given & bit != 0).then_some(text);
-            let booked = Booked {
+            let booked = LabelsRef {
                 reservation: field(1, "r"),
                 user: field(2, "u"),
                 flavor: field(4, "f"),
                 name: field(8, "n"),
             };
-            assert_eq!(Booked::of(booked.pack().as_ref()), booked);
+            assert_eq!(LabelsRef::of(booked.pack().as_ref()), booked);
         }
     }
 

@@ -25,7 +25,7 @@ pub use availability::{AVAILABILITY_ZONE, check_zone_name};
 pub use details::Details;
 pub use error::{ApiError, ErrorClass};
 pub use features::{feature_properties, feature_specs};
-pub use labels::{Booked, Booking, Status};
+pub use labels::{Labels, LabelsRef, Status};
 pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
 pub use refusal_cause::RefusalCause;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Booking, Details, Name, Properties, Resource, Status, is_default};
+use super::{Details, Labels, Name, Properties, Resource, Status, is_default};
 
 /// One `update_service_capabilities` message.
 #[derive(Debug, Clone, PartialEq)]
@@ -151,7 +151,7 @@ pub struct Listed {
     /// What the entry says of its size and ties, if anything. It lets the ledger adopt an instance that it
     /// did not place.
     pub details: Option<Arc<Details>>,
-    pub booking: Option<Booking>,
+    pub labels: Option<Labels>,
     pub status: Option<Status>,
     /// The host could not give it the size that was claimed, so `details` has the one that it kept.
     pub resize_failed: bool,

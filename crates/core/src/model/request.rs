@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Booking, Name, Properties, Resources, is_default};
+use super::{Access, Labels, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,7 +76,8 @@ pub struct Request {
     pub group: Option<Group>,
     /// What a listing is to show of its instances.
     #[doc(hidden)]
-    pub booking: Option<Booking>,
+    #[serde(rename = "booking")]
+    pub labels: Option<Labels>,
     /// The class that generation A names for the host-filter driver.
     #[doc(hidden)]
     pub host_filter: Option<Name>,

@@ -88,9 +88,9 @@ impl<'a> ClusterView<'a> {
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
             details: plan.details.clone(),
-            booking: match plan.intent {
-                Intent::Move => self.booking_after_move(request, plan),
-                _ => request.booking.clone(),
+            labels: match plan.intent {
+                Intent::Move => self.labels_after_move(request, plan),
+                _ => request.labels.clone(),
             },
             group: plan.group.clone(),
             keeps_group_policy: plan.group.is_some(),

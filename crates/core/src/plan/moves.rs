@@ -7,7 +7,7 @@ use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::{Draft, HostId, Intent, Ledger, View};
 use crate::model::{
-    ApiError, Booked, Booking, Details, ErrorClass, Group, Journey, Name, Platform, Refusal, Request,
+    ApiError, Details, ErrorClass, Group, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request,
 };
 use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
@@ -137,13 +137,13 @@ impl ClusterView<'_> {
     }
 
     /// An instance keeps its names as it moves, except that a resize changes its flavor.
-    pub(super) fn booking_after_move(self, request: &Request, plan: &Plan) -> Option<Booking> {
+    pub(super) fn labels_after_move(self, request: &Request, plan: &Plan) -> Option<Labels> {
         let guest =
             plan.source.as_ref().and_then(|source| self.ledger().host(source.host).guest(&source.instance));
-        let known = Booked::of(guest.and_then(|guest| guest.booking.as_ref()));
+        let known = LabelsRef::of(guest.and_then(|guest| guest.labels.as_ref()));
         let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
-        Booked { flavor: known.flavor.filter(|_| !is_resize), ..known }
-            .or(Booked::of(request.booking.as_ref()))
+        LabelsRef { flavor: known.flavor.filter(|_| !is_resize), ..known }
+            .or(LabelsRef::of(request.labels.as_ref()))
             .pack()
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ClusterView;
 use crate::ledger::{ClaimState, Guest, HostId, HostSnapshot};
-use crate::model::{Booked, Name, Platform, Properties, Resource, Resources, Status};
+use crate::model::{LabelsRef, Name, Platform, Properties, Resource, Resources, Status};
 use crate::policy::Host;
 
 /// Whether a host takes work. Of several that are true, the last counts.
@@ -123,7 +123,7 @@ impl Meter {
 
 impl GuestRow {
     fn of(guest: &Guest) -> Self {
-        let booked = Booked::of(guest.booking.as_ref());
+        let booked = LabelsRef::of(guest.labels.as_ref());
         Self {
             id: guest.id.clone(),
             name: booked.name.map(Name::from),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use crate::ledger::{Epoch, Event};
-use crate::model::{Booked, Name, Status};
+use crate::model::{LabelsRef, Name, Status};
 
 pub(super) const METHOD: &str = "scheduler_event";
 
@@ -47,7 +47,7 @@ pub struct SchedulerEvent {
 impl SchedulerEvent {
     /// The message that tells of an event. Every worker writes the same bytes.
     pub fn cast(event: &Event) -> Bytes {
-        let booked = Booked::of(event.booking.as_ref());
+        let booked = LabelsRef::of(event.labels.as_ref());
         let args = Self {
             id: format!("{:032x}", event.id.as_u128()),
             kind: event.kind.name().into(),

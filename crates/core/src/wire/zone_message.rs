@@ -36,13 +36,21 @@ pub enum ZoneMessage {
     /// A child tells its parent what became of a share.
     Answer { trail: Vec<Hop>, account: Account },
     /// A parent passes a message on, for the child to handle as its own.
-    Relay { trail: Vec<Hop>, is_afresh: bool },
+    Relay {
+        trail: Vec<Hop>,
+        #[serde(rename = "is_afresh")]
+        is_new: bool,
+    },
     /// A child tells its parent what a relayed message's caller is to hear.
     #[serde(rename = "echo")]
     RelayedReply { trail: Vec<Hop>, results: Vec<Box<RawValue>>, replies: Vec<Box<RawValue>> },
     /// A child sends a failed build up. `parents` are the addresses of the zones that it has yet to pass.
     #[serde(rename = "rebound")]
-    Reschedule { parents: Vec<Name>, is_afresh: bool },
+    Reschedule {
+        parents: Vec<Name>,
+        #[serde(rename = "is_afresh")]
+        is_new: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

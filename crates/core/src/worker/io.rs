@@ -66,7 +66,7 @@ pub enum Origin {
     /// The stream's own exchange: a worker's record.
     Worker,
     /// Any other. It counts for nothing.
-    Stranger,
+    Unknown,
     /// The nodes' exchange: a report from this host's account.
     Node(Name),
 }

@@ -46,11 +46,11 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             }
             let guest = ledger.guest_on(&instance_uuid, host)?;
             let claim = guest.claim.filter(|claim| claim.is_move)?;
-            let (details, booking) = (guest.details.as_deref()?.clone(), guest.booking.clone());
+            let (details, labels) = (guest.details.as_deref()?.clone(), guest.labels.clone());
             Some((
                 host,
                 claim.position,
-                Notice::ReceiveInstance { instance_uuid, details, booking, arrival: *arrival },
+                Notice::ReceiveInstance { instance_uuid, details, labels, arrival: *arrival },
             ))
         }
     }

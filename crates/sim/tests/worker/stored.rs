@@ -13,7 +13,7 @@ use zonecast_core::ledger::{
     About, Account, Anchor, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, Draft, FORMAT,
     Handover, Header, HostId, Intent, Op, Peers, Placement, Precondition, Record, Remote, Settlement, View,
 };
-use zonecast_core::model::{Booked, Details, ErrorClass, RequestKey, Resources, Status};
+use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
 
 const DRIFT: &str = "the stored format has changed: raise FORMAT, and see tests/fixtures/README.md";
 
@@ -224,7 +224,7 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     assert_eq!(outcomes.map(|(unique_id, _)| (unique_id, outcome(unique_id))), outcomes);
     assert_eq!((ledger.epoch(), ledger.redelivery_count(key("poison")).trials), (1, 1));
     let b = ledger.host(ledger.hosts_named("small")[0]).guest("b").unwrap();
-    assert_eq!(Booked::of(b.booking.as_ref()).user, Some("owner"));
+    assert_eq!(LabelsRef::of(b.labels.as_ref()).user, Some("owner"));
     assert_eq!(b.status, Status::new(Some("active"), [[10, 0, 0, 2].into()]));
     assert_eq!(ledger.host(ledger.hosts_named("unplugged")[0]).disabled_for.as_deref(), Some("no power"));
     assert!(ledger.aggregate("r1").is_some_and(|it| it.hosts.contains("big")));

@@ -151,7 +151,7 @@ fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_car
 fn a_guest_that_arrives_takes_no_memory_until_it_is_resumed() {
     let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
     let arrival = Arrival::default();
-    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival };
+    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival };
     let mut rig = Rig::new();
     rig.notify(2, &arrived);
     rig.succeed("vm");

@@ -22,7 +22,7 @@ fn send_for_resize(rig: &mut Rig, position: u64) {
 fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
     let details = Details { size, ..Details::default() };
     let arrived =
-        Notice::ReceiveInstance { instance_uuid: "vm".into(), details, booking: None, arrival: RESIZED };
+        Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival: RESIZED };
     rig.notify(position, &arrived);
 }
 

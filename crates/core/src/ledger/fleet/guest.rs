@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Intent, Position, Slot, Tick};
-use crate::model::{Booking, Details, Listed, Name, RequestKey, Status, is_default};
+use crate::model::{Details, Labels, Listed, Name, RequestKey, Status, is_default};
 
 /// An instance that holds room on a host.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,7 +18,7 @@ pub struct Guest {
     /// A report has listed it.
     pub confirmed: bool,
     /// From its request, or for an adopted guest from its host.
-    pub booking: Option<Booking>,
+    pub labels: Option<Labels>,
     pub status: Option<Status>,
     /// A hash of its id, so that a search need not follow every pointer.
     pub(super) tag: u32,
@@ -79,7 +79,7 @@ impl Guest {
     /// A guest that is known only because a report lists it.
     pub(in crate::ledger) fn adopted(entry: &Listed) -> Self {
         Self::new(entry.id.clone(), entry.details.clone(), None, true)
-            .labelled(entry.booking.clone(), entry.status.clone())
+            .labelled(entry.labels.clone(), entry.status.clone())
     }
 
     pub(in crate::ledger) fn new(
@@ -88,21 +88,21 @@ impl Guest {
         claim: Option<Claim>,
         confirmed: bool,
     ) -> Self {
-        Self { tag: tag_of(&id), id, details, claim, confirmed, booking: None, status: None }
+        Self { tag: tag_of(&id), id, details, claim, confirmed, labels: None, status: None }
     }
 
-    pub(in crate::ledger) fn labelled(self, booking: Option<Booking>, status: Option<Status>) -> Self {
-        Self { booking, status, ..self }
+    pub(in crate::ledger) fn labelled(self, labels: Option<Labels>, status: Option<Status>) -> Self {
+        Self { labels, status, ..self }
     }
 
     /// Whether a report's entry would leave its labels as they are.
     pub(in crate::ledger) fn is_labelled_as(&self, entry: &Listed) -> bool {
-        self.status == entry.status && self.booking.as_ref() == self.booking_after(entry)
+        self.status == entry.status && self.labels.as_ref() == self.labels_after(entry)
     }
 
     /// A request knows better than a host, and an entry that says nothing erases nothing.
-    pub(super) fn booking_after<'a>(&'a self, entry: &'a Listed) -> Option<&'a Booking> {
-        entry.booking.as_ref().filter(|_| self.claim.is_none()).or(self.booking.as_ref())
+    pub(super) fn labels_after<'a>(&'a self, entry: &'a Listed) -> Option<&'a Labels> {
+        entry.labels.as_ref().filter(|_| self.claim.is_none()).or(self.labels.as_ref())
     }
 
     /// Whether it is claimed, and its host has yet to say that it is built.

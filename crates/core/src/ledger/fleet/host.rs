@@ -190,7 +190,7 @@ impl Host {
         if let Some(at) = self.seek(&entry.id) {
             let mut guest = self.guests[at].clone();
             self.charge(&guest, -1);
-            (guest.booking, guest.status) = (guest.booking_after(entry).cloned(), entry.status.clone());
+            (guest.labels, guest.status) = (guest.labels_after(entry).cloned(), entry.status.clone());
             self.charge(&guest, 1);
             self.guests[at] = guest;
         }

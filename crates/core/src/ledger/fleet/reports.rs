@@ -154,7 +154,7 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
                 changes.push(ListChange::Redescribed(Listed {
                     id: entry.id.clone(),
                     details: Some(details.into()),
-                    booking: guest.booking.clone(),
+                    labels: guest.labels.clone(),
                     status: guest.status.clone(),
                     resize_failed: false,
                 }));

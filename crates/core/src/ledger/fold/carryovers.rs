@@ -55,12 +55,12 @@ impl Ledger {
         let mut last = None;
         let carried_claim = |(at, slot)| {
             let guest = self.fleet.claimed(slot)?;
-            let shared = (&guest.details, &guest.booking);
+            let shared = (&guest.details, &guest.labels);
             let is_news = last.replace(shared) != Some(shared);
             Some(CarriedClaim {
                 slot: at,
                 details: guest.details.clone().filter(|_| is_news),
-                booking: guest.booking.clone().filter(|_| is_news),
+                labels: guest.labels.clone().filter(|_| is_news),
                 confirmed: guest.confirmed,
                 is_built: !guest.is_unbuilt(),
                 status: guest.status.clone(),
@@ -147,9 +147,9 @@ impl Ledger {
                 return;
             }
         }
-        let (mut live, mut details, mut booking) = (0, None, None);
+        let (mut live, mut details, mut labels) = (0, None, None);
         for claim in claims {
-            (details, booking) = (claim.details.as_ref().or(details), claim.booking.as_ref().or(booking));
+            (details, labels) = (claim.details.as_ref().or(details), claim.labels.as_ref().or(labels));
             let Some(slot) = theirs.slots.get(claim.slot) else { continue };
             let there = self.host(slot.host).guest(&slot.instance);
             if there.is_some_and(|guest| guest.claim.is_some()) {
@@ -159,7 +159,7 @@ impl Ledger {
             let restored =
                 Claim { is_built: claim.is_built, ..Claim::of_slot(request, theirs.intent, slot, self.tick) };
             let guest = Guest::new(slot.instance.clone(), details.cloned(), Some(restored), claim.confirmed);
-            self.inherit_guest(slot.host, guest.labelled(booking.cloned(), status));
+            self.inherit_guest(slot.host, guest.labelled(labels.cloned(), status));
             live += 1;
         }
         let ours = self.outcomes.get(request).and_then(|ours| ours.delegated.as_deref());

@@ -161,7 +161,7 @@ impl Ledger {
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
             let guest = Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false);
-            self.fleet.add_guest(slot.host, guest.labelled(decision.booking.clone(), None));
+            self.fleet.add_guest(slot.host, guest.labelled(decision.labels.clone(), None));
         }
         if decision.intent == Intent::Delete {
             for (end, host) in placements.clone() {

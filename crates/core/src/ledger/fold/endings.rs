@@ -97,7 +97,7 @@ impl Ledger {
             instance: Some(guest.id.clone()),
             request_id: guest.claim.and_then(|claim| self.outcome(claim.request)?.request_id.clone()),
             project: guest.project().cloned(),
-            booking: guest.booking.clone(),
+            labels: guest.labels.clone(),
             status: guest.status.clone(),
             lease_id: guest.lease_id().cloned(),
             ..Event::new(kind, self.host(host), reason)

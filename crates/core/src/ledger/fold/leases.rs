@@ -3,7 +3,7 @@
 use crate::ledger::fleet::Claim;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseEvent, LeaseRecord, Receipt, Revision};
 use crate::ledger::{Event, Host, HostId, Ledger, Verdict};
-use crate::model::Booked;
+use crate::model::LabelsRef;
 
 impl Ledger {
     pub(in crate::ledger) fn revise(&mut self, revision: &Revision) -> Verdict {
@@ -76,13 +76,14 @@ impl Ledger {
 
     fn tell_of_lease(&mut self, news: &LeaseEvent) {
         let Some(LeaseRecord { spec, status, .. }) = self.leases.get(&news.lease_id) else { return };
-        let booked = Booked { name: status.name.as_deref(), ..Booked::of(spec.request.booking.as_ref()) };
+        let booked =
+            LabelsRef { name: status.name.as_deref(), ..LabelsRef::of(spec.request.labels.as_ref()) };
         self.tell(Event {
             reason: news.reason.clone().into(),
             lease_id: Some(spec.id.clone()),
             request_id: Some(spec.request_id.clone()),
             project: spec.request.project_id.clone(),
-            booking: booked.pack(),
+            labels: booked.pack(),
             ..Event::new(news.kind, &Host::default(), "")
         });
     }

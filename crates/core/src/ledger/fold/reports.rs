@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::fleet::{HostIds, ListChange, compare_list};
 use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
-use crate::model::{Booked, COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
+use crate::model::{COMPUTE, LabelsRef, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -125,8 +125,8 @@ impl Ledger {
         self.fleet.edit_guest(id, &entry.id, |guest| {
             let size = entry.details.as_ref().map(|details| details.size.clone());
             Arc::make_mut(guest.details.get_or_insert_default()).size = size.unwrap_or_default();
-            let flavor = Booked::of(entry.booking.as_ref()).flavor;
-            guest.booking = Booked { flavor, ..Booked::of(guest.booking.as_ref()) }.pack();
+            let flavor = LabelsRef::of(entry.labels.as_ref()).flavor;
+            guest.labels = LabelsRef { flavor, ..LabelsRef::of(guest.labels.as_ref()) }.pack();
         });
         self.tell_of_guest(EventKind::Failed, id, &entry.id, "its host could not resize it");
     }

@@ -145,7 +145,7 @@ impl LeaseSpec {
 
     pub(in crate::ledger) fn guest(&self, id: Name, claim: Option<Claim>) -> Guest {
         Guest::new(id, Some(Arc::new(self.details())), claim, false)
-            .labelled(self.request.booking.clone(), None)
+            .labelled(self.request.labels.clone(), None)
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, Booking, Details, ErrorClass, Name};
+use crate::model::{Access, Details, ErrorClass, Labels, Name};
 use crate::wire::field_error::FieldError;
 use crate::wire::limits::MAX_HOST_BYTES;
 use crate::wire::request::Origin;
@@ -56,7 +56,8 @@ pub enum Notice {
         #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
         details: Details,
         #[schemars(with = "Option<String>")]
-        booking: Option<Booking>,
+        #[serde(rename = "booking")]
+        labels: Option<Labels>,
         arrival: Arrival,
     },
     /// To the destination, if the instance was deleted on its way.

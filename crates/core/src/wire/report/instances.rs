@@ -9,7 +9,7 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Booked, Details, Flavor, Listed, Name, Status};
+use crate::model::{Details, Flavor, LabelsRef, Listed, Name, Status};
 use crate::wire::display_text::{Addresses, DisplayText};
 use crate::wire::field_error::FieldError;
 use crate::wire::image;
@@ -24,7 +24,7 @@ pub fn read(text: &str) -> Result<Option<Vec<Listed>>, FieldError> {
     let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
     let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
     // Of two entries for one guest, the one that says more is kept.
-    let omits = |entry: &Listed| (entry.details.is_none(), entry.status.is_none(), entry.booking.is_none());
+    let omits = |entry: &Listed| (entry.details.is_none(), entry.status.is_none(), entry.labels.is_none());
     listed.sort_by(|a, b| a.id.cmp(&b.id).then(omits(a).cmp(&omits(b))));
     listed.dedup_by(|a, b| a.id == b.id);
     Ok(Some(listed))
@@ -87,7 +87,7 @@ impl Guest<'_> {
         Ok(Listed {
             id,
             details: (details != Details::default()).then(|| Arc::new(details)),
-            booking: Booked { reservation, user, flavor, name }.pack(),
+            labels: LabelsRef { reservation, user, flavor, name }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
             resize_failed: self.resize_failed.0 == Some(true),
         })

@@ -26,7 +26,9 @@ use super::json::{self, Members, Object};
 use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
 use super::schema::given;
-use crate::model::{Access, Blob, Booked, COMPUTE, ErrorClass, Image, Name, Request, RequestKey, scoped_id};
+use crate::model::{
+    Access, Blob, COMPUTE, ErrorClass, Image, LabelsRef, Name, Request, RequestKey, scoped_id,
+};
 
 /// What the arguments take from the message around them.
 pub struct Origin<'a> {
@@ -217,14 +219,14 @@ impl Args<'_> {
         let (instances, min_count) = counts.read(origin.key, default_min_count).map_err(in_spec)?;
         let image = spec.image.or_empty();
         let (user, name) = (properties.user_id.get(), properties.display_name.get());
-        let booked = Booked {
+        let booked = LabelsRef {
             reservation: properties.reservation_id.0.as_deref(),
             user: user.as_deref().or(origin.user),
             flavor: flavor.name.as_deref(),
             name: name.as_deref(),
         };
         let mut request = Request {
-            booking: booked.pack(),
+            labels: booked.pack(),
             topic: topic(self.topic.get()).map_err(|error| error.under("args.topic"))?,
             min_count,
             instances,

@@ -47,7 +47,7 @@ impl Cursor {
         let seed = match entry.origin {
             Origin::Fanout => 0,
             Origin::Worker => 1,
-            Origin::Stranger => 2,
+            Origin::Unknown => 2,
             Origin::Node(_) => 3,
         };
         let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.body, seed);

@@ -212,7 +212,7 @@ impl JournalClient {
             Origin::Fanout => Reading::Report { only_host: None },
             Origin::Node(host) => Reading::Report { only_host: Some(host) },
             Origin::Worker => read_record(entry),
-            Origin::Stranger => {
+            Origin::Unknown => {
                 let cause = "came through a foreign exchange, or has no node's user_id";
                 tracing::warn!(offset = entry.offset, "skipped a journal entry that {cause}");
                 Reading::Nothing

@@ -8,7 +8,7 @@ use crate::lease::{self, Denial};
 use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts};
 use crate::ledger::{Draft, View};
 use crate::model::lease::{DiskImage, LeaseId, Seconds, Start, Terms, VmGroup};
-use crate::model::{ApiError, Booked, ErrorClass, Name, Request};
+use crate::model::{ApiError, ErrorClass, LabelsRef, Name, Request};
 use crate::wire::lease::{self as wire, Moment};
 
 /// What the leases that have not ended may come to. The ledger holds them all in memory, and a new
@@ -148,7 +148,7 @@ impl Transaction<'_> {
             deadline,
             image: image.transpose()?,
             preemptible: asked.preemptible.unwrap_or(asked.start.is_none() || deadline.is_some()),
-            user: Booked::of(request.booking.as_ref()).user.map(Name::from),
+            user: LabelsRef::of(request.labels.as_ref()).user.map(Name::from),
             ..Terms::default()
         })
     }

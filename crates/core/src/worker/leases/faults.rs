@@ -82,7 +82,9 @@ impl Transaction<'_> {
             Fault::Lost(failure) => _ = self.act(|moment| moment.fail(number, failure)),
             Fault::Deserted => _ = self.act(|moment| moment.end_early(number)),
             Fault::Stranded => self.relocate(number),
-            Fault::NoLongerStranded => self.amend(number, |status| (status.reason, status.is_at_risk) = (None, false)),
+            Fault::NoLongerStranded => {
+                self.amend(number, |status| (status.reason, status.is_at_risk) = (None, false))
+            }
             Fault::Ending(stop) => {
                 self.amend(number, |status| status.warned_of = Some(stop));
                 self.tell(number, EventKind::LeaseEnding, format!("it ends at {}", Moment(stop)));
@@ -102,11 +104,7 @@ impl Transaction<'_> {
         let is_dead = |&host: &_| self.ledger().host(host_id(host)).closed;
         if next.is_some_and(|run| run.begin <= self.now || run.seating.hosts.iter().any(is_dead)) {
             _ = self.act(|moment| moment.fail(number, Failure::HostLost));
-        } else if self
-            .rules
-            .lease_record(number)
-            .is_some_and(|it| !it.status.is_at_risk)
-        {
+        } else if self.rules.lease_record(number).is_some_and(|it| !it.status.is_at_risk) {
             self.explain(number, EventKind::LeaseAtRisk, AT_RISK);
         }
     }

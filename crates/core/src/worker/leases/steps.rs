@@ -71,7 +71,9 @@ impl Transaction<'_> {
             }
             Action::End(fate) => {
                 self.spare(&record, &[]);
-                self.amend(number, |status| (status.ended_at, status.reason, status.is_at_risk) = (Some(at), None, false));
+                self.amend(number, |status| {
+                    (status.ended_at, status.reason, status.is_at_risk) = (Some(at), None, false)
+                });
                 let is_spared = record.status.grace.as_ref().is_some_and(|it| !it.guests.is_empty());
                 match fate {
                     Fate::Done if is_spared => {
@@ -108,7 +110,7 @@ impl Transaction<'_> {
         }
         self.amend(number, |it| {
             (it.instances, it.starts) = (instances, it.starts.saturating_add(1));
-(it.reason, it.is_at_risk) = (None, false);
+            (it.reason, it.is_at_risk) = (None, false);
         });
         Some(())
     }

@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::ledger::calendar::Lease;
 use crate::ledger::leases::{LeaseRecord, host_id, host_number};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
-use crate::model::{Access, Booked, Name};
+use crate::model::{Access, LabelsRef, Name};
 use crate::plan::ClusterView;
 use crate::wire::lease::Moment;
 use crate::worker::context::Config;
@@ -98,7 +98,7 @@ fn lease_view(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, p
         id: spec.id.clone(),
         name: status.name.clone(),
         project_id: request.project_id.clone(),
-        user_id: Booked::of(request.booking.as_ref()).user.map(Name::from),
+        user_id: LabelsRef::of(request.labels.as_ref()).user.map(Name::from),
         // One that had to start again was planned anew as another kind.
         kind: if status.shunned.is_empty() { plan.terms.kind() } else { spec.kind }.to_string().into(),
         state: plan.state().to_string().into(),

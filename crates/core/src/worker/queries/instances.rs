@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::api::{Page, Server, ServerPage};
 use crate::ledger::{Draft, Guest, HostId, View};
-use crate::model::{Booked, COMPUTE, Name, Status};
+use crate::model::{COMPUTE, LabelsRef, Name, Status};
 use crate::wire::{Listing, Lookup, Scope};
 use crate::worker::context::Context;
 
@@ -49,7 +49,7 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
 }
 
 fn is_wanted(listing: &Listing, guest: &Guest) -> bool {
-    let booked = || Booked::of(guest.booking.as_ref());
+    let booked = || LabelsRef::of(guest.labels.as_ref());
     let has_address = |wanted| guest.status.iter().flat_map(Status::fixed_ips).any(|ip| ip == wanted);
     let is_visible = match &listing.scope {
         Scope::All => true,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{HistoryLine, Server, ShowReply, Subject};
 use crate::ledger::{Draft, Guest, HostId, Ledger, View};
-use crate::model::{ApiError, Booked, COMPUTE, ErrorClass, Name, RequestId};
+use crate::model::{ApiError, COMPUTE, ErrorClass, LabelsRef, Name, RequestId};
 use crate::worker::context::Context;
 
 /// The most instances, and the most entries of history, in one reply.
@@ -35,7 +35,7 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
 }
 
 fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
-    let is_it = |booked: Booked| booked.reservation == Some(id);
+    let is_it = |booked: LabelsRef| booked.reservation == Some(id);
     let instances = guests_where(is_it, cx.ledger).map(|guest| &guest.id);
     let history = cx.history.lines(|note| is_it(note.booked()));
     unless_empty(gather(Subject::Reservation, id, instances, history, cx))
@@ -43,7 +43,7 @@ fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
 
 /// An instance that exists outranks those that had the name before it.
 fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
-    let is_it = |booked: Booked| booked.name == Some(name);
+    let is_it = |booked: LabelsRef| booked.name == Some(name);
     let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
     if ids.is_empty() {
         ids.extend(cx.history.notes().filter(|note| is_it(note.booked())).flat_map(|note| note.instances()));
@@ -60,9 +60,9 @@ fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
 }
 
 /// It reads every guest. An index would cost each placement.
-fn guests_where(is_it: impl Fn(Booked) -> bool, ledger: &Ledger) -> impl Iterator<Item = &Guest> {
+fn guests_where(is_it: impl Fn(LabelsRef) -> bool, ledger: &Ledger) -> impl Iterator<Item = &Guest> {
     let hosts = ledger.hosts().iter().filter(|host| *host.topic == *COMPUTE);
-    hosts.flat_map(|host| host.guests()).filter(move |guest| is_it(Booked::of(guest.booking.as_ref())))
+    hosts.flat_map(|host| host.guests()).filter(move |guest| is_it(LabelsRef::of(guest.labels.as_ref())))
 }
 
 fn gather<'a>(

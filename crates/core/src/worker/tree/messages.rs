@@ -52,9 +52,9 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
             let answered = Op::Answered(Box::new(Answered { request, zone, position, account }));
             first_step = Some(Next::Propose(answered, Proposal::ChildAnswer));
         }
-        ZoneMessage::Relay { trail, is_afresh } => {
+        ZoneMessage::Relay { trail, is_new } => {
             follow_trail(trail, job)?;
-            job.is_new = may_be_new && is_afresh;
+            job.is_new = may_be_new && is_new;
             job.build.has_noted_failure = false;
         }
         ZoneMessage::RelayedReply { mut trail, results, replies } => {
@@ -68,9 +68,9 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
             }
             first_step = Some(Next::Reply(messages));
         }
-        ZoneMessage::Reschedule { parents, is_afresh } => {
+        ZoneMessage::Reschedule { parents, is_new } => {
             job.tree.parents = parents;
-            job.is_new = may_be_new && is_afresh;
+            job.is_new = may_be_new && is_new;
         }
     }
     job.state = State::Received { first_step: first_step.map(Box::new) };
@@ -128,7 +128,7 @@ pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next
 /// Ends a job by passing its message to a child, which handles it as its own. Whatever the child would
 /// publish comes back here for the caller.
 pub fn relay(child: &Name, job: &Job, cx: &Context) -> Next {
-    let relay = ZoneMessage::Relay { trail: trail_to(child, None, job, cx), is_afresh: job.is_new };
+    let relay = ZoneMessage::Relay { trail: trail_to(child, None, job, cx), is_new: job.is_new };
     Next::Reply(vec![(Destination::Child { name: child.clone() }, relay.around(&job.body))])
 }
 
@@ -137,7 +137,7 @@ pub fn relay(child: &Name, job: &Job, cx: &Context) -> Next {
 pub fn reschedule_above(job: &Job) -> Next {
     let mut parents = job.tree.parents.clone();
     let address = parents.pop().expect("the caller saw that it has a parent");
-    let body = ZoneMessage::Reschedule { parents, is_afresh: job.is_new }.around(&job.body);
+    let body = ZoneMessage::Reschedule { parents, is_new: job.is_new }.around(&job.body);
     Next::Reply(vec![(Destination::Parent { address }, body)])
 }
 
@@ -197,7 +197,13 @@ fn hand_back(outcome: &Outcome, unplaced: &[&Name]) -> Option<HandBack> {
         ErrorClass::NoValidHost | ErrorClass::InstanceLimitExceeded if attempts == 0 => Reach::Now,
         _ => Reach::Zone,
     };
-    Some(HandBack { reach, error: refused.error, reason: refused.reason.clone(), attempts, cause: refused.cause })
+    Some(HandBack {
+        reach,
+        error: refused.error,
+        reason: refused.reason.clone(),
+        attempts,
+        cause: refused.cause,
+    })
 }
 
 /// The job's own way here, and one hop more.

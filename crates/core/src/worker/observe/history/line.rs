@@ -3,7 +3,7 @@
 use crate::api::HistoryLine;
 
 use crate::ledger::{EventKind, Score, Tick, WorkerId};
-use crate::model::{Booked, Booking, Name, RefusalCause, RequestId, plain_id};
+use crate::model::{Labels, LabelsRef, Name, RefusalCause, RequestId, plain_id};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HistoryKind {
@@ -52,7 +52,7 @@ pub struct Note {
     /// Some of the others that it is about, so that a search for them finds it.
     pub siblings: Box<[Name]>,
     pub count: u32,
-    pub booking: Option<Booking>,
+    pub labels: Option<Labels>,
     pub project: Option<Name>,
     pub host: Option<Name>,
     pub zone: Option<Name>,
@@ -72,7 +72,7 @@ impl Note {
             instance: None,
             siblings: Box::default(),
             count: 1,
-            booking: None,
+            labels: None,
             project: None,
             host: None,
             zone: None,
@@ -87,16 +87,16 @@ impl Note {
         self.instance.iter().chain(&self.siblings)
     }
 
-    pub fn booked(&self) -> Booked<'_> {
-        Booked::of(self.booking.as_ref())
+    pub fn booked(&self) -> LabelsRef<'_> {
+        LabelsRef::of(self.labels.as_ref())
     }
 
     pub fn bytes(&self) -> usize {
         let names = [&self.instance, &self.project, &self.host, &self.zone, &self.reason];
         let text: usize = names.into_iter().flatten().chain(&self.siblings).map(|name| name.len()).sum();
         let request_id = if let Some(RequestId::Other(id)) = &self.request_id { id.len() } else { 0 };
-        let booking = self.booking.as_ref().map_or(0, Booking::bytes);
-        size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + booking
+        let labels = self.labels.as_ref().map_or(0, Labels::bytes);
+        size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + labels
     }
 
     pub fn line(&self, now: Tick) -> HistoryLine {

@@ -2,7 +2,7 @@
 //! journal. It is for people: no verdict depends on it, and it is in no snapshot.
 
 mod line;
-mod recording;
+mod notes;
 
 use std::collections::{BTreeMap, VecDeque};
 

@@ -44,7 +44,7 @@ impl History {
             self.push(Note {
                 request_id: event.request_id.clone(),
                 instance: event.instance.clone(),
-                booking: event.booking.clone(),
+                labels: event.labels.clone(),
                 project: event.project.clone(),
                 host: Some(event.host.clone()).filter(|host| !host.is_empty()),
                 reason: Some(Name::from(&*event.reason)),
@@ -97,7 +97,7 @@ impl History {
 fn decided(kind: HistoryKind, decision: &Decision, by: WorkerId) -> Note {
     Note {
         request_id: decision.request_id.clone(),
-        booking: decision.booking.clone(),
+        labels: decision.labels.clone(),
         project: decision.details.project.clone(),
         worker: Some(by),
         ..Note::new(kind)
