@@ -61,7 +61,7 @@ pub async fn ask_worker(bus: &AmqpBus, timeout: Duration, queue: Depth) -> anyho
     if queue.consumers == 0 {
         return Err(anyhow!("no worker takes requests; start one with `zonecast worker`"));
     }
-    ZoneClient { bus, timeout: timeout }.try_call(&GetStatus {}).await
+    ZoneClient { bus, timeout }.try_call(&GetStatus {}).await
 }
 
 async fn gather(bus: &AmqpBus, timeout: Duration) -> anyhow::Result<Status> {

@@ -55,6 +55,7 @@ pub struct Config {
     pub ignores_limits: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an input is handled at once, and never stored")]
 pub enum Input {
     /// The host's queue is being consumed.
     Connected,

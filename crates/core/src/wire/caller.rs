@@ -131,7 +131,7 @@ impl Caller {
             Ok(result) => result,
             Err(error) => {
                 return vec![
-                    self.failure(&ApiError::new(ErrorClass::NovaException, &error.to_string()), unique_id),
+                    self.failure(&ApiError::new(ErrorClass::NovaException, error.to_string()), unique_id),
                 ];
             }
         };

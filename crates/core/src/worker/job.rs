@@ -64,7 +64,7 @@ pub enum State {
 /// What a job has asked the journal to accept.
 pub enum Proposal {
     /// A step of its outcome. If that claims room, the planner holds this plan until the verdict.
-    Outcome(Option<Plan>),
+    Outcome(Option<Box<Plan>>),
     Release,
     ChildAnswer,
 }

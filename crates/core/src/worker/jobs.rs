@@ -74,7 +74,7 @@ impl Jobs {
     }
 
     /// Ends all jobs, and returns the plans that the planner holds for them.
-    pub fn into_claims(self) -> impl Iterator<Item = Plan> {
+    pub fn into_claims(self) -> impl Iterator<Item = Box<Plan>> {
         self.by_id.into_values().filter_map(|job| match job.state {
             State::Proposing(Proposal::Outcome(claim)) => claim,
             _ => None,

@@ -122,7 +122,13 @@ impl Scheduler<'_> {
     }
 
     /// Step 3: acts on the journal's verdict. [`commit::cast`] is step 4, and prepares the reply.
-    pub fn on_verdict(self, job: &mut Job, claim: Option<Plan>, verdict: Verdict, cx: &mut Context) -> Next {
+    pub fn on_verdict(
+        self,
+        job: &mut Job,
+        claim: Option<Box<Plan>>,
+        verdict: Verdict,
+        cx: &mut Context,
+    ) -> Next {
         if let Some(plan) = claim {
             cx.planner.release(&plan);
             self.contention.on_verdict(verdict == Verdict::Lost, cx.now);
@@ -192,7 +198,7 @@ pub fn claim(decision: Decision, plan: Plan, contention: &mut Contention, cx: &m
     cx.planner.hold(&plan);
     contention.on_claim();
     cx.metrics.stats.claims += 1;
-    Next::Propose(op, Proposal::Outcome(Some(plan)))
+    Next::Propose(op, Proposal::Outcome(Some(Box::new(plan))))
 }
 
 /// Whether some instances still need a plan, or a hold across zones needs ending.

@@ -11,7 +11,7 @@ fn probe(report: Option<Value>, after_s: u32) -> Value {
     let call =
         json!({"method": "probe_host", "args": {"host": "h"}, "_context_is_admin": true, "_msg_id": "m"});
     cloud.deliver(0, &call, false);
-    cloud.wait(after_s.into());
+    cloud.wait(after_s);
     assert_eq!((cloud.keys(), cloud.sent.len()), (vec!["compute.h".into()], 1));
     assert_eq!(cloud.sent[0].1["method"], "publish_service_capabilities");
     cloud.report("k", 4096);
