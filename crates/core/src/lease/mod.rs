@@ -144,11 +144,6 @@ pub struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    #[cfg(test)]
-    pub fn calendar(&self) -> &Calendar {
-        self.calendar
-    }
-
     /// What happened, in order.
     #[must_use]
     pub fn finish(self) -> Vec<Step> {

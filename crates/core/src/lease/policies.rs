@@ -1,9 +1,8 @@
-//! The choices that a site may make its own: whom to admit, whom to preempt, and which hosts to prefer.
+//! A site's choices: whom to admit, whom to preempt, and which hosts to prefer.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::pricing::{self, Pricing};
 use super::settings::{AdmissionPolicy, HostSelectionPolicy, PreemptionPolicy, Settings};
 use crate::ledger::calendar::Lease;
 use crate::model::lease::{Kind, Seconds, Terms};
@@ -13,18 +12,14 @@ const DAY_S: Seconds = 86_400;
 #[derive(Debug, Clone)]
 pub struct Policies {
     pub admission: Arc<dyn Admission>,
-    pub preemption: Arc<dyn Preemption>,
     pub host_selection: Arc<dyn HostSelection>,
-    pub pricing: Arc<dyn Pricing>,
 }
 
 impl Policies {
     pub(super) fn named_in(settings: &Settings) -> Self {
         Self {
             admission: Arc::new(settings.policy_admission),
-            preemption: Arc::new(settings.policy_preemption),
             host_selection: Arc::new(settings.policy_host_selection),
-            pricing: pricing::named_in(settings),
         }
     }
 }
@@ -49,13 +44,9 @@ pub struct Threat<'a> {
     pub overhead_s: Option<Seconds>,
 }
 
-pub trait Preemption: Debug + Send + Sync {
+impl PreemptionPolicy {
     /// Victims are taken highest score first. One without a score is left alone.
-    fn score(&self, threat: &Threat) -> Option<f64>;
-}
-
-impl Preemption for PreemptionPolicy {
-    fn score(&self, threat: &Threat) -> Option<f64> {
+    pub(super) fn score(&self, threat: &Threat) -> Option<f64> {
         let Threat { preemptor, victim, at, overhead_s } = *threat;
         match (self, preemptor.terms.kind(), victim.terms.kind()) {
             (Self::ArPreemptsEverything, Kind::Reservation, Kind::BestEffort) => {

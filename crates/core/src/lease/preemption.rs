@@ -85,7 +85,7 @@ impl Moment<'_> {
             let run = victim.runs.iter().find(|run| may_yield && run.overlaps(window))?;
             (victim.id != preemptor.id && run.stage != Stage::Closing).then_some(())?;
             let overhead_s = self.overhead_s(&victim.terms);
-            self.policies.preemption.score(&Threat { preemptor, victim, at: window.start, overhead_s })
+            self.settings.policy_preemption.score(&Threat { preemptor, victim, at: window.start, overhead_s })
         };
         let mut scored: Vec<_> =
             self.calendar.planned().filter_map(|it| Some((score(&it.lease)?, it.place()))).collect();

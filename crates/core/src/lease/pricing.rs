@@ -1,8 +1,5 @@
 //! What a lease costs, and whether its owner will pay that.
 
-use std::fmt::Debug;
-use std::sync::Arc;
-
 use super::Moment;
 use super::answer::{Denial, Price};
 use super::costs::MemoryOp;
@@ -16,33 +13,10 @@ pub const USER_RATE: &str = "simul_userrate";
 
 const MILLION: f64 = 1e6;
 
-pub trait Pricing: Debug + Send + Sync {
+impl Settings {
     /// The price of one VM for an hour. None is free.
-    fn rate(&self, lease: &Lease, learned: &RateHistories) -> Option<f64>;
-
-    /// Whether the calendar should remember which rates each user accepted and declined.
-    fn learns(&self) -> bool {
-        false
-    }
-}
-
-pub(super) fn named_in(settings: &Settings) -> Arc<dyn Pricing> {
-    let Settings { policy_pricing: policy, rate, min_rate, max_rate, seed, .. } = *settings;
-    Arc::new(Tariff { policy, rate, min_rate, max_rate, seed })
-}
-
-#[derive(Debug)]
-struct Tariff {
-    policy: PricingPolicy,
-    rate: f64,
-    min_rate: f64,
-    max_rate: f64,
-    seed: u64,
-}
-
-impl Pricing for Tariff {
-    fn rate(&self, lease: &Lease, learned: &RateHistories) -> Option<f64> {
-        Some(match self.policy {
+    fn rate_for(&self, lease: &Lease, learned: &RateHistories) -> Option<f64> {
+        Some(match self.policy_pricing {
             PricingPolicy::Free => return None,
             PricingPolicy::Constant => self.rate,
             PricingPolicy::Random => {
@@ -58,16 +32,12 @@ impl Pricing for Tariff {
             }
         })
     }
-
-    fn learns(&self) -> bool {
-        self.policy == PricingPolicy::Adaptive
-    }
 }
 
 /// Closes in on a user's limit by halves.
-fn likely_limit(rate_history: &RateHistory) -> Option<f64> {
+fn likely_limit(history: &RateHistory) -> Option<f64> {
     let rate = |millionths: Option<u64>| millionths.map(|it| it as f64 / MILLION);
-    match (rate(rate_history.highest_accepted), rate(rate_history.lowest_declined)) {
+    match (rate(history.highest_accepted), rate(history.lowest_declined)) {
         (Some(accepted), Some(declined)) => Some(f64::midpoint(accepted, declined)),
         (Some(accepted), None) => Some(accepted * 1.5),
         (None, declined) => declined.map(|declined| declined / 2.0),
@@ -84,7 +54,7 @@ fn vm_hours(terms: &Terms, seconds: Seconds) -> f64 {
 
 impl Moment<'_> {
     pub(super) fn quote(&self, lease: &Lease, victims: &[LeaseId]) -> Result<Option<Price>, Denial> {
-        let Some(rate) = self.policies.pricing.rate(lease, self.calendar.rate_histories()) else {
+        let Some(rate) = self.settings.rate_for(lease, self.calendar.rate_histories()) else {
             return Ok(None);
         };
         let upset_hours = |victim: &Lease| Some(vm_hours(&victim.terms, self.overhead_s(&victim.terms)?));
@@ -106,18 +76,17 @@ impl Moment<'_> {
 
     pub(super) fn learn(&mut self, terms: &Terms, price: Price, is_accepted: bool) {
         // An owner who states no limit accepts anything, which would drive the rate up without end.
-        if !self.policies.pricing.learns() || user_rate(terms).is_none() {
+        if self.settings.policy_pricing != PricingPolicy::Adaptive || user_rate(terms).is_none() {
             return;
         }
         let user = terms.user.clone().unwrap_or_else(|| Name::from(""));
-        let mut rate_history = self.calendar.rate_histories().get(&user).copied().unwrap_or_default();
+        let mut history = self.calendar.rate_histories().get(&user).copied().unwrap_or_default();
         let rate = (price.total() / vm_hours(terms, terms.duration_s) * MILLION).round() as u64;
         if is_accepted {
-            rate_history.highest_accepted = rate_history.highest_accepted.max(Some(rate));
+            history.highest_accepted = history.highest_accepted.max(Some(rate));
         } else {
-            rate_history.lowest_declined =
-                Some(rate_history.lowest_declined.map_or(rate, |lowest| lowest.min(rate)));
+            history.lowest_declined = Some(history.lowest_declined.map_or(rate, |lowest| lowest.min(rate)));
         }
-        self.calendar.put_rate_history(user, rate_history);
+        self.calendar.put_rate_history(user, history);
     }
 }

@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::fleet::Fleet;
-use super::fleet_config::FleetConfig;
-use super::leases::{LeaseRecord, Leases, host_id};
-use super::{Aggregate, Position};
+use super::leases::{LeaseRecord, host_id};
+use super::{Aggregate, Ledger, Position};
 use crate::model::{AVAILABILITY_ZONE, ApiError, ErrorClass, Name, is_default};
 
 /// What a worker's settings say of availability zones. The fold may read no settings, so a change
@@ -37,29 +35,28 @@ fn zones_of(aggregate: &Aggregate) -> BTreeSet<&str> {
         .collect()
 }
 
-/// The parts of a ledger that the check reads.
-pub struct ZoneCheck<'a> {
-    pub config: &'a FleetConfig,
-    pub fleet: &'a Fleet,
-    pub leases: &'a Leases,
-}
-
-impl ZoneCheck<'_> {
+impl Ledger {
     /// Checks that the live aggregate of this name may become `new`.
-    pub fn check(&self, name: &Name, new: &Aggregate, configured: &ConfiguredZones) -> Result<(), ApiError> {
+    pub(super) fn check_zones(
+        &self,
+        name: &Name,
+        new: &Aggregate,
+        configured: &ConfiguredZones,
+    ) -> Result<(), ApiError> {
         let refuse = |reason| Err(ApiError::new(ErrorClass::InvalidAggregateAction, reason));
         let empty = Aggregate::default();
-        let old = self.config.aggregate(name).unwrap_or(&empty);
+        let old = self.aggregate(name).unwrap_or(&empty);
         let (old_zones, new_zones) = (zones_of(old), zones_of(new));
         if old_zones.is_empty() && new_zones.is_empty() {
             return Ok(());
         }
         let is_rezoned = old_zones != new_zones;
-        if is_rezoned && configured.as_of.is_some_and(|as_of| as_of < self.config.aggregate_changed_at(name))
+        if is_rezoned
+            && configured.as_of.is_some_and(|as_of| as_of < self.fleet_config.aggregate_changed_at(name))
         {
             return refuse(format!("the aggregate {name:?} was changed at the same moment; try again"));
         }
-        let others = self.config.aggregates().filter(|(other, _)| *other != name);
+        let others = self.aggregates().filter(|(other, _)| *other != name);
         let others: Vec<_> = others
             .map(|(_, other)| (&other.hosts, zones_of(other)))
             .filter(|(_, zones)| !zones.is_empty())

@@ -113,7 +113,7 @@ pub fn custom_capacity(host: &HostView, size: &Resources) -> Result<(), Refusal>
 }
 
 /// An instance that needs none of a resource fits even where the host is over its limit.
-fn within(resource: &Resource, wanted: i64, room: Option<i64>) -> Result<(), Refusal> {
+pub fn within(resource: &Resource, wanted: i64, room: Option<i64>) -> Result<(), Refusal> {
     match room {
         Some(room) if wanted > room.max(0) => {
             Err(Refusal::Short { resource: resource.clone(), wanted, free: room.max(0) })

@@ -95,16 +95,16 @@ impl InstanceSet {
     }
 }
 
-impl HostSnapshot {
-    pub(super) fn of(id: HostId, aggregates: &[Name], fleet: &Fleet, config: &FleetConfig) -> Self {
-        let host = fleet.host(id);
+impl Ledger {
+    /// `aggregates` must name all the live ones that the host is in, and may name others.
+    pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
+        let host = self.host(id);
         let groups = host.guests().iter().filter_map(Guest::group);
         let joined = aggregates.iter().filter_map(|name| {
-            let aggregate =
-                config.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
+            let aggregate = self.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
             Some((name.clone(), aggregate.metadata.clone()))
         });
-        Self {
+        HostSnapshot {
             topic: host.topic.clone(),
             host: host.name.clone(),
             node: host.node.clone(),
@@ -117,11 +117,13 @@ impl HostSnapshot {
             platform: host.profile.platform.clone(),
             guests: instance_sets(host),
             reserved: host.reserved().cloned(),
-            groups: groups.filter_map(|group| Some((group.clone(), fleet.groups().policy(group)?))).collect(),
+            groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(group)?))).collect(),
             aggregates: joined.collect(),
         }
     }
+}
 
+impl HostSnapshot {
     fn restore(self, fleet: &mut Fleet, config: &mut FleetConfig, position: Position) -> Result<(), String> {
         if fleet
             .find(&self.topic, &self.host, self.node.as_deref())

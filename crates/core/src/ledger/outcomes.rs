@@ -333,13 +333,7 @@ mod tests {
 
     #[test]
     fn ended_batches_are_kept_by_their_instances_and_not_by_their_number() {
-        let slot = Slot {
-            instance: "vm".into(),
-            host: HostId::from_index(0),
-            position: 0,
-            attempt: 1,
-            repeated: false,
-        };
+        let slot = Slot::new("vm".into(), HostId::from_index(0), 0, 1);
         let mut outcomes = Outcomes::default();
         for number in 0..30 {
             outcomes

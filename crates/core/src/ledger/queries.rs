@@ -6,12 +6,14 @@ use super::leases::Leases;
 use super::sabotage::Sabotage;
 use super::tree::{self, ChildLocation};
 use super::{
-    About, Aggregate, Decision, Draft, Epoch, Guest, Handed, Host, HostId, HostSnapshot, Intent, Ledger, Op,
-    Outcome, Peers, Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage,
-    Usages, View, WorkerId, ZoneId,
+    About, Aggregate, Decision, Epoch, Guest, Handed, Host, HostId, Intent, Ledger, Op, Outcome, Peers,
+    Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage, Usages, WorkerId,
+    ZoneId,
 };
 use crate::model::lease::Seconds;
-use crate::model::{ApiError, Details, Group, GroupPolicy, Name, Request, RequestId, RequestKey, Resources};
+use crate::model::{
+    ApiError, Details, ErrorClass, Group, GroupPolicy, Name, Request, RequestId, RequestKey, nearest_hint,
+};
 
 impl Ledger {
     // The journal and its workers
@@ -76,7 +78,7 @@ impl Ledger {
         self.writers.has_heard(worker, ticks, self.now())
     }
 
-    /// The workers that have introduced themselves and not left, each with the ticks since it was heard.
+    /// The workers that have registered and not left, each with the ticks since it was heard.
     pub fn members(&self) -> impl Iterator<Item = (WorkerId, &About, Tick)> {
         self.writers.members(self.now())
     }
@@ -131,7 +133,13 @@ impl Ledger {
 
     /// The nodes of a host that an operator names.
     pub fn known_hosts(&self, name: &str) -> Result<&[HostId], ApiError> {
-        self.fleet.known_hosts(name)
+        let named = self.hosts_named(name);
+        if named.is_empty() {
+            let hint = nearest_hint(name, self.known_ids().map(|id| &self.host(id).name));
+            let reason = format!("{name:?} has not reported{hint}");
+            return Err(ApiError::new(ErrorClass::ComputeHostNotFound, reason));
+        }
+        Ok(named)
     }
 
     /// The ticks since a host's last report, unless that no longer counts.
@@ -143,11 +151,6 @@ impl Ledger {
     /// The hash of a list of instances that need not be read, since it would change nothing.
     pub fn known_list(&self, topic: &str, host: &str, node: Option<&str>) -> Option<u64> {
         self.fleet.known_list(topic, host, node)
-    }
-
-    /// `aggregates` must name all the live ones that the host is in, and may name others.
-    pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
-        HostSnapshot::of(id, aggregates, &self.fleet, &self.fleet_config)
     }
 
     /// The live aggregates, by name.
@@ -267,7 +270,7 @@ impl Ledger {
         let (stated, known) = (group.policy?, self.fleet.groups().policy(&group.id)?);
         let has_members = || {
             self.fleet.groups().peers(&group.id).is_some()
-                || self.leases.live().any(|(_, lease_record)| lease_record.group() == Some(&group.id))
+                || self.leases.live().any(|(_, record)| record.group() == Some(&group.id))
         };
         (stated != known && has_members()).then_some(known)
     }
@@ -374,9 +377,7 @@ impl Ledger {
 
     /// Whether a decision leaves each instance and its server group in one zone, and spends no blob twice.
     pub fn keeps_zones_apart(&self, decision: &Decision) -> bool {
-        let has_home = |instance: &str| {
-            View { ledger: self, draft: &Draft::default() }.home(instance, &decision.tried).is_some()
-        };
+        let has_home = |instance: &str| self.view().home(instance, &decision.tried).is_some();
         self.tree.keeps_zones_apart(decision, self.fleet.groups(), has_home, self.tick)
             || Sabotage::ZoneCheck.is_on()
     }
@@ -387,10 +388,6 @@ impl Ledger {
         &self.leases
     }
 
-    pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
-        self.leases.reserved_hosts()
-    }
-
     /// The lease that started an instance.
     pub fn lease_of(&self, instance: &str) -> Option<&Name> {
         self.fleet.guests_named(instance).find_map(|(_, guest)| guest.lease_id())
@@ -399,11 +396,6 @@ impl Ledger {
     /// Whether an instance is a lease's, and has no room reserved to run in now.
     pub fn is_dormant(&self, instance: &str) -> bool {
         self.lease_of(instance).is_some_and(|id| !self.leases.has_room_to_run(id, instance))
-    }
-
-    /// What the suspended guests of leases that have ended still hold on a host, during their grace periods.
-    pub fn held_in_grace(&self, id: HostId) -> Resources {
-        self.leases.held_in_grace(self.host(id))
     }
 
     /// The time of day, were it not for outages. Until an epoch's is set, its leases show how late it is at least.

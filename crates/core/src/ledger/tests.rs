@@ -3,7 +3,8 @@ use std::sync::Arc;
 use super::fit::Condition;
 use super::*;
 use crate::model::{
-    Details, Gauge, Group, Listed, NodeReport, Readings, Report, RequestKey, Resource, Resources, Tried,
+    ApiError, Details, ErrorClass, Gauge, Group, Listed, NodeReport, Readings, Report, RequestKey, Resource,
+    Resources, Tried,
 };
 
 const TOTAL_MB: i64 = 8192;
@@ -67,11 +68,7 @@ impl Ledger {
     }
 
     fn refuse(&mut self, request: &str, as_of: Position, firm: bool) -> Verdict {
-        let refused = Refused::new(
-            &crate::model::ApiError::new(crate::model::ErrorClass::NoValidHost, "full"),
-            as_of,
-            firm,
-        );
+        let refused = Refused::new(&ApiError::new(ErrorClass::NoValidHost, "full"), as_of, firm);
         self.submit(Decision { refused: Some(refused), ..decision(request, 1, &[]) })
     }
 
@@ -84,6 +81,13 @@ impl Ledger {
         })))
     }
 
+    /// Says that a host has failed to build the instance `a`.
+    fn fail_build(&mut self, host: &str, attempt: u32) -> Verdict {
+        let host = Tried { host: host.into(), node: None };
+        let image = ImageUse::default();
+        self.apply(&Op::Failed { instance: "a".into(), host, attempt, image, of_move: false, position: None })
+    }
+
     fn wait(&mut self, ticks: Tick) {
         for _ in 0..ticks {
             assert_eq!(self.apply(&self.next_tick()), Verdict::Held);
@@ -91,7 +95,7 @@ impl Ledger {
     }
 
     fn used_mb(&self, host: &str) -> i64 {
-        View { ledger: self, draft: &Draft::default() }.host(self.hosts_named(host)[0]).used(&Resource::Ram)
+        self.view().host(self.hosts_named(host)[0]).used(&Resource::Ram)
     }
 }
 
@@ -267,17 +271,7 @@ fn a_refusal_that_is_not_firm_is_void_once_room_may_have_appeared() {
 fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
     let mut ledger = Ledger::with_hosts(&["h", "k"]);
     ledger.claim("a", "h", 2048);
-    let mut fail = |host: &str, attempt| {
-        let host = Tried { host: host.into(), node: None };
-        ledger.apply(&Op::Failed {
-            instance: "a".into(),
-            host,
-            attempt,
-            image: ImageUse::default(),
-            of_move: false,
-            position: None,
-        })
-    };
+    let mut fail = |host, attempt| ledger.fail_build(host, attempt);
     assert_eq!([fail("k", 1), fail("h", 2), fail("h", 1)], [Verdict::Lost, Verdict::Lost, Verdict::Held]);
     assert_eq!(ledger.used_mb("h"), 0);
 }
@@ -285,7 +279,7 @@ fn a_failure_ends_only_the_claim_of_its_own_host_and_attempt() {
 #[test]
 fn a_host_that_failed_an_instance_is_its_home_only_if_it_has_been_claimed_there_again() {
     let tried = [Tried { host: "h".into(), node: None }];
-    let has_home = |ledger: &Ledger| View { ledger, draft: &Draft::default() }.home("a", &tried).is_some();
+    let has_home = |ledger: &Ledger| ledger.view().home("a", &tried).is_some();
     let (mut listed, mut claimed) = (Ledger::with_hosts(&["h"]), Ledger::with_hosts(&["h"]));
     listed.hear("h", node(2048, Some(&["a"])));
     claimed.claim("a", "h", 2048);
@@ -316,15 +310,7 @@ fn a_failure_counts_against_its_host_even_if_a_report_ended_the_claim_first() {
     ledger.claim("a", "h", 2048);
     ledger.hear("h", node(2048, Some(&["a"])));
     ledger.hear("h", node(0, Some(&[])));
-    let host = Tried { host: "h".into(), node: None };
-    ledger.apply(&Op::Failed {
-        instance: "a".into(),
-        host,
-        attempt: 1,
-        image: ImageUse::default(),
-        of_move: false,
-        position: None,
-    });
+    ledger.fail_build("h", 1);
     assert_eq!(ledger.hosts()[0].penalty, 1);
 }
 

@@ -1,5 +1,7 @@
 //! A ledger with a draft laid over it.
 
+use std::sync::LazyLock;
+
 use super::{Draft, Guest, HostId, HostView, Ledger, Peers, Usage};
 use crate::model::{COMPUTE, Details, Group, Name, Tried};
 
@@ -7,6 +9,14 @@ use crate::model::{COMPUTE, Details, Group, Name, Tried};
 pub struct View<'a> {
     pub ledger: &'a Ledger,
     pub draft: &'a Draft,
+}
+
+impl Ledger {
+    /// The ledger as it stands, with no draft over it.
+    pub fn view(&self) -> View<'_> {
+        static EMPTY: LazyLock<Draft> = LazyLock::new(Draft::default);
+        View { ledger: self, draft: &EMPTY }
+    }
 }
 
 impl<'a> View<'a> {
@@ -38,10 +48,9 @@ impl<'a> View<'a> {
     /// Counts those that were placed or booked in the group, and those that the request says are in it.
     pub fn peers(&self, group: &Group) -> Peers {
         let mut peers = self.ledger.fleet.groups().peers(&group.id).cloned().unwrap_or_default();
-        for later in
-            [self.draft.peers(&group.id), self.ledger.leases.planned_members(&group.id)].into_iter().flatten()
-        {
-            peers.add_all(later);
+        let to_come = [self.draft.peers(&group.id), self.ledger.leases.planned_members(&group.id)];
+        for (host, count) in to_come.into_iter().flatten().flat_map(Peers::counts) {
+            peers.add(host, count);
         }
         for member in &group.members {
             for host in self.homes(member) {

@@ -10,17 +10,6 @@ const ENCRYPTION_SLOT: &str = "MEM_ENCRYPTION_CONTEXT";
 /// A trait, and whether a host must have it or else must lack it.
 pub type ImpliedTrait = (&'static str, bool);
 
-/// Why a request's features make no sense.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum FeatureError {
-    #[error("the extra spec {spec} and the image property {property} disagree")]
-    Conflict { spec: &'static str, property: &'static str },
-    #[error("{key} must be one of: {}", choices.join(", "))]
-    UnknownValue { key: &'static str, choices: Vec<&'static str> },
-    #[error("the TPM model tpm-crb needs the TPM version 2.0")]
-    CrbNeedsVersion2,
-}
-
 /// A setting of the guest, which the flavor, the image or both may give.
 #[derive(Clone, Copy)]
 struct Feature {
@@ -162,19 +151,19 @@ pub fn feature_properties() -> impl Iterator<Item = &'static str> + Clone {
 type Choice = (&'static str, &'static str);
 
 impl Feature {
-    fn read(self, request: &Request) -> Result<Option<Choice>, FeatureError> {
+    fn read(self, request: &Request) -> Result<Option<Choice>, String> {
         let in_flavor = self.parse(self.spec, |key| request.flavor.extra_specs.get(key))?;
         let in_image = self.parse(self.property, |key| request.image.properties.get(key))?;
         match (in_flavor, in_image) {
             (Some((spec, one)), Some((property, other))) if one != other => {
-                Err(FeatureError::Conflict { spec, property })
+                Err(format!("the extra spec {spec} and the image property {property} disagree"))
             }
             _ => Ok(in_flavor.or(in_image).map(|(_, choice)| choice)),
         }
     }
 
     /// Reads the feature, whose first value is the default.
-    fn read_or_default(self, request: &Request) -> Result<Choice, FeatureError> {
+    fn read_or_default(self, request: &Request) -> Result<Choice, String> {
         Ok(self.read(request)?.unwrap_or(self.values[0]))
     }
 
@@ -182,7 +171,7 @@ impl Feature {
         self,
         key: Option<&'static str>,
         get: impl FnOnce(&str) -> Option<&'r Name>,
-    ) -> Result<Option<(&'static str, Choice)>, FeatureError> {
+    ) -> Result<Option<(&'static str, Choice)>, String> {
         let Some(key) = key else { return Ok(None) };
         let Some(given) = get(key).filter(|given| !given.trim().is_empty()) else { return Ok(None) };
         let given = given.trim().to_ascii_lowercase();
@@ -194,16 +183,16 @@ impl Feature {
         match self.values.iter().find(|(value, _)| *value == word) {
             Some(&choice) => Ok(Some((key, choice))),
             None => {
-                let choices = self.values.iter().map(|&(value, _)| value).collect();
-                Err(FeatureError::UnknownValue { key, choices })
+                let choices: Vec<_> = self.values.iter().map(|&(value, _)| value).collect();
+                Err(format!("{key} must be one of: {}", choices.join(", ")))
             }
         }
     }
 }
 
 impl Request {
-    /// The traits that its features call for.
-    pub(crate) fn implied_traits(&self) -> Result<Vec<ImpliedTrait>, FeatureError> {
+    /// The traits that its features call for, or why those make no sense.
+    pub(crate) fn implied_traits(&self) -> Result<Vec<ImpliedTrait>, String> {
         let (specs, properties) = (&self.flavor.extra_specs, &self.image.properties);
         let has_features = specs.keys().any(|key| feature_specs().any(|known| *known == **key))
             || properties.keys().any(|key| feature_properties().any(|known| *known == **key));
@@ -220,7 +209,7 @@ impl Request {
         if let Some(version) = TPM_VERSION.read(self)? {
             let model = TPM_MODEL.read_or_default(self)?;
             if (model.0, version.0) == ("tpm-crb", "1.2") {
-                return Err(FeatureError::CrbNeedsVersion2);
+                return Err("the TPM model tpm-crb needs the TPM version 2.0".into());
             }
             choices.extend([version, model, TPM_SECRET.read_or_default(self)?]);
         }
@@ -266,7 +255,7 @@ impl Request {
         refinements.into_iter().filter_map(idle).collect()
     }
 
-    fn encrypts_memory(&self) -> Result<bool, FeatureError> {
+    fn encrypts_memory(&self) -> Result<bool, String> {
         Ok(matches!(MEMORY_ENCRYPTION.read(self)?, Some(("true", _))))
     }
 }

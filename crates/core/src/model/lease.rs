@@ -137,12 +137,7 @@ pub enum Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::BestEffort => "best-effort",
-            Self::Reservation => "reservation",
-            Self::Immediate => "immediate",
-            Self::Deadline => "deadline",
-        })
+        self.serialize(f)
     }
 }
 
@@ -180,23 +175,7 @@ impl State {
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Queued => "queued",
-            Self::Scheduled => "scheduled",
-            Self::Preparing => "preparing",
-            Self::Ready => "ready",
-            Self::Active => "active",
-            Self::Suspending => "suspending",
-            Self::SuspendedQueued => "suspended-queued",
-            Self::SuspendedScheduled => "suspended-scheduled",
-            Self::Migrating => "migrating",
-            Self::Resuming => "resuming",
-            Self::Done => "done",
-            Self::Rejected => "rejected",
-            Self::RejectedByUser => "rejected-by-user",
-            Self::Cancelled => "cancelled",
-            Self::Failed => "failed",
-        })
+        self.serialize(f)
     }
 }
 

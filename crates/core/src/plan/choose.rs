@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::index::Index;
+use super::index::{Index, Search};
 use super::scale::{Scale, Span};
 use super::tally::Tally;
 use super::top_k::TopK;
@@ -27,7 +27,7 @@ pub fn choose(
     rng: &mut fastrand::Rng,
 ) -> Result<(Candidate, usize), Tally> {
     let mut tally = Tally::default();
-    let mut search = index.search(context);
+    let mut search = Search::new(index, context);
     let scanned = Scanned::new(context, context.filter(search.left_to_scan(), &mut tally));
     let survey = search.survey();
     let indexed = survey.count;
@@ -50,12 +50,7 @@ pub fn choose(
     Ok((chosen, indexed + scanned.hosts.len()))
 }
 
-/// Ranks all hosts by the plain scan alone, best first. It is what the index is held to.
-pub fn rank(context: &Context) -> Vec<Candidate> {
-    Ranking::new(context).candidates
-}
-
-/// The plain scan of all hosts, with its working.
+/// The plain scan of all hosts, with its working. It is what the index is held to.
 pub struct Ranking<'a> {
     /// Best first.
     pub candidates: Vec<Candidate>,

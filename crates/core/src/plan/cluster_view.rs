@@ -1,7 +1,8 @@
 //! The zone as the rules see it: a ledger, the plans in flight, and the policy.
 
+use super::choose::Ranking;
 use super::context::Context;
-use super::{Candidate, Pick, Plan, choose};
+use super::{Candidate, Pick, Plan};
 use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
 use crate::model::{Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy};
@@ -53,7 +54,7 @@ impl<'a> ClusterView<'a> {
         let request = &*self.with_defaults(request);
         match request.instances.first() {
             Some(id) if self.vet(request).is_ok() => {
-                choose::rank(&Context::new(self, request, id, &[], None))
+                Ranking::new(&Context::new(self, request, id, &[], None)).candidates
             }
             _ => Vec::new(),
         }

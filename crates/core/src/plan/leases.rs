@@ -6,7 +6,7 @@
 use super::ClusterView;
 use super::context::Context;
 use super::tally::Tally;
-use crate::ledger::fit::{Bound, Condition, Dimension, STANDARD};
+use crate::ledger::fit::{Bound, Condition, Dimension, STANDARD, within};
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
@@ -51,7 +51,8 @@ impl ClusterView<'_> {
     pub fn leasable(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
         let request = Request { topic: COMPUTE.into(), ..Request::default() };
         let (context, host) = (Context::new(self, &request, "", &[], None), self.host(id));
-        let (conditions, spared) = (context.conditions(&host), self.ledger().held_in_grace(id));
+        let conditions = context.conditions(&host);
+        let spared = self.ledger().leases().held_in_grace(host.view.host);
         let leasable = |resource: &Resource| {
             let tighter = conditions.iter().filter_map(|condition| match condition.bound(&host.view) {
                 Bound::Load(limit) => limit.limit_of(resource),
@@ -79,7 +80,7 @@ impl ClusterView<'_> {
             let mut rules = context.rules().filter(|(_, rule)| guarded_resources(rule, &context).is_none());
             rules.all(|(_, rule)| context.verdicts(rule, &host).iter().all(Result::is_ok))
         };
-        match self.ledger().reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
+        match self.ledger().leases().reserved_hosts().filter(is_only_reserved).any(is_otherwise_right) {
             true => "; a host would do, but for room that leases have reserved",
             false => "",
         }
@@ -147,10 +148,8 @@ fn guarded_resources(rule: &Rule, context: &Context) -> Option<Vec<Resource>> {
 /// Whether one instance would fit if the host had no lease at all.
 fn is_large_enough(host: &Host, request: &Request, resources: &[Resource]) -> Result<(), Refusal> {
     resources.iter().try_for_each(|resource| {
-        let Some(limit) = host.limit(resource) else { return Ok(()) };
-        let free = host.total(resource).min(limit - host.view.used_without_end(resource)).max(0);
-        let wanted = request.size.amount(resource);
-        if wanted > free { Err(Refusal::Short { resource: resource.clone(), wanted, free }) } else { Ok(()) }
+        let room = |limit: i64| host.total(resource).min(limit - host.view.used_without_end(resource));
+        within(resource, request.size.amount(resource), host.limit(resource).map(room))
     })
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::ledger::{Draft, HostId, Intent, Ledger, View};
+use crate::ledger::{HostId, Intent, Ledger};
 use crate::model::{
     ApiError, Details, ErrorClass, Group, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request,
 };
@@ -64,20 +64,18 @@ impl Planner {
         if (owner.is_some() || self.view(ledger).view.homes(id).next().is_some()) && !is_allowed {
             return Err(ApiError::instance_not_found());
         }
+        let refuse = |reason| Err(ApiError::new(ErrorClass::MigrationError, reason));
         if ledger.is_deleting(id) {
-            return Err(ApiError::new(ErrorClass::MigrationError, "the instance is being deleted"));
+            return refuse("the instance is being deleted");
         }
         if ledger.lease_of(id).is_some() {
-            return Err(ApiError::new(
-                ErrorClass::MigrationError,
-                "the instance is a lease's, and stays until that ends",
-            ));
+            return refuse("the instance is a lease's, and stays until that ends");
         }
         if ledger.is_moving(id) {
-            return Err(ApiError::new(ErrorClass::MigrationError, "the instance is moving already"));
+            return refuse("the instance is moving already");
         }
         // Without the draft, in which another move of this instance may be about to lose.
-        let home = View { ledger, draft: &Draft::default() }.home(id, &request.retry.hosts);
+        let home = ledger.view().home(id, &request.retry.hosts);
         let source = home.or_else(|| self.view(ledger).nodes(request, journey.source.as_ref()?).next());
         let known = home.and_then(|home| ledger.host(home).guest(id)?.details.clone());
         if source.is_none() && (journey.is_live || !journey.has_size) {
@@ -113,12 +111,8 @@ impl Planner {
             runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
         };
         self.view(ledger).check_destination(request, &destination_filter)?;
-        let plan = self.plan_within(
-            ledger,
-            request,
-            Purpose::Move,
-            Some(&Rule::new("destination", destination_filter)),
-        );
+        let only = Rule::new("destination", destination_filter);
+        let plan = self.plan_within(ledger, request, Purpose::Move, Some(&only));
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, ..plan })
     }

@@ -16,7 +16,7 @@ pub struct Cut {
 impl ClusterView<'_> {
     /// The limits that a request's claims are held to, if there are any.
     pub(super) fn quota_for(self, request: &Request, purpose: Purpose) -> Option<Quota> {
-        let quota = self.policy.quotas.of(request.project_id.as_ref()?)?;
+        let quota = self.quota_of(request)?;
         match &request.journey {
             _ if purpose == Purpose::Route || *request.topic != *COMPUTE => None,
             None => Some(quota),

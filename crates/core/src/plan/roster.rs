@@ -105,12 +105,7 @@ impl HostState {
 
 impl fmt::Display for HostState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Up => "up",
-            Self::Disabled => "disabled",
-            Self::Silent => "silent",
-            Self::Down => "down",
-        })
+        self.serialize(f)
     }
 }
 

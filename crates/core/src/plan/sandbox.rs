@@ -1,11 +1,10 @@
 //! A ledger with a planner of its own, for commands and tests that follow no journal.
 
 use super::explanation::Explanation;
-use super::{ClusterView, JointPlan, Plan, Planner, Purpose};
+use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{Draft, Ledger};
 use crate::model::Request;
 use crate::policy::{Policy, Share};
-use crate::solve::{Budget, Solver};
 
 /// Its methods are those of [`Planner`], which it keeps told of the ledger's changes.
 pub struct Sandbox {
@@ -67,17 +66,6 @@ impl Sandbox {
     ) -> (Plan, Explanation) {
         let (planner, ledger) = self.parts();
         planner.explain(ledger, request, purpose, why_not)
-    }
-
-    pub fn plan_jointly(
-        &mut self,
-        requests: &[&Request],
-        solver: &'static dyn Solver,
-        budget: &dyn Budget,
-        inquiry: &dyn Budget,
-    ) -> JointPlan {
-        let (planner, ledger) = self.parts();
-        planner.plan_jointly(ledger, requests, solver, budget, inquiry)
     }
 
     /// The planner, up to date, and its ledger.

@@ -1,9 +1,9 @@
 //! Nova's scheduler drivers, each as a choice of the same filters and weighers.
 
 use super::filters::{HostFilter, SimpleLimit, Zone};
-use super::pipeline::{Multiplier, PipelineSpec};
+use super::pipeline::{Multiplier, Pipeline};
 use super::registry::{self, class_name, means_all};
-use super::weighers::{Constant, NumInstances, Ram, Used};
+use super::weighers::{constant, num_instances, ram, used};
 use super::{BadSetting, Registry, Rule, Scaling, Settings, SolverKind, Weighing, consumption};
 use crate::model::{COMPUTE, Resource};
 
@@ -81,67 +81,71 @@ impl<'a> Driver<'a> {
             .chain(self.settings.topics.keys().map(String::as_str))
     }
 
-    pub fn spec(&self, topic: &str) -> Result<PipelineSpec, BadSetting> {
-        let mut spec = self.base_spec(topic)?;
-        spec.consumption.amounts = consumption::amounts(self.settings, topic)?;
+    pub fn pipeline(&self, topic: &str) -> Result<Pipeline, BadSetting> {
+        let mut pipeline = self.base_pipeline(topic)?;
+        pipeline.consumption.amounts = consumption::amounts(self.settings, topic)?;
         if let Some(own) = self.settings.topics.get(topic) {
             if let Some(paths) = &own.enabled_filters {
-                spec.rules.retain(|rule| rule.always);
-                spec.rules.extend(self.known.filters_in(&format!("topics.{topic}.enabled_filters"), paths)?);
+                pipeline.rules.retain(|rule| rule.always);
+                pipeline
+                    .rules
+                    .extend(self.known.filters_in(&format!("topics.{topic}.enabled_filters"), paths)?);
             }
             if let Some(paths) = &own.weight_classes {
-                spec.weighings = self.known.weighings_in(&format!("topics.{topic}.weight_classes"), paths)?;
+                pipeline.weighings =
+                    self.known.weighings_in(&format!("topics.{topic}.weight_classes"), paths)?;
             }
         }
-        Ok(spec)
+        Ok(pipeline)
     }
 
-    fn base_spec(&self, topic: &str) -> Result<PipelineSpec, BadSetting> {
+    fn base_pipeline(&self, topic: &str) -> Result<Pipeline, BadSetting> {
         let (general, options) = (&self.settings.general, &self.settings.filter_scheduler);
-        let mut spec =
-            PipelineSpec { shuffles_ties: true, weighs_sole_host: true, ..PipelineSpec::default() };
+        let mut pipeline = Pipeline { shuffles_ties: true, weighs_sole_host: true, ..Pipeline::default() };
         if matches!(self.kind, Kind::Filter | Kind::Solver | Kind::Zone) {
-            spec.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
+            pipeline.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
         }
         if matches!(self.kind, Kind::Filter | Kind::Solver) && topic == COMPUTE {
-            spec.rules.extend(self.filter_driver_rules()?);
-            spec.weighings = self.filter_driver_weighings()?;
-            spec.subset_size = options.host_subset_size.max(1) as usize;
-            spec.shuffles_ties = options.shuffle_best_same_weighed_hosts;
-            spec.weighs_sole_host = spec.weighings.iter().any(|weighing| weighing.scaling == Scaling::Raw);
-            return Ok(spec);
+            pipeline.rules.extend(self.filter_driver_rules()?);
+            pipeline.weighings = self.filter_driver_weighings()?;
+            pipeline.subset_size = options.host_subset_size.max(1) as usize;
+            pipeline.shuffles_ties = options.shuffle_best_same_weighed_hosts;
+            pipeline.weighs_sole_host =
+                pipeline.weighings.iter().any(|weighing| weighing.scaling == Scaling::Raw);
+            return Ok(pipeline);
         }
 
         let option = "DEFAULT.scheduler_driver";
         // These drivers chose among live hosts only, even when told which.
         let live = self.known.filters_in(option, &["ComputeFilter"])?;
-        spec.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
-        spec.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
+        pipeline.rules.extend(live.into_iter().map(|rule| Rule { always: true, ..rule }));
+        pipeline.rules.extend(self.known.filters_in(option, &GROUP_FILTERS)?);
         match (self.kind, topic) {
             (Kind::Filter | Kind::Solver, "volume") => {
-                spec.weighings = self.known.weighings_in(option, &["DiskWeigher"])?
+                pipeline.weighings = self.known.weighings_in(option, &["DiskWeigher"])?
             }
             (Kind::LeastCost, _) => {
-                spec.weighings = self.costs(topic, NOOP, 1.0, Scaling::Highest)?;
-                spec.shuffles_ties = topic != COMPUTE;
+                pipeline.weighings = self.costs(topic, NOOP, 1.0, Scaling::Highest)?;
+                pipeline.shuffles_ties = topic != COMPUTE;
             }
             (Kind::HostFilter, _) => {
-                spec.rules.push(Rule::new("host filter", HostFilter));
-                spec.weighings.push(cost(NOOP, Constant(1.0), 1.0, Scaling::Raw));
+                pipeline.rules.push(Rule::new("host filter", HostFilter));
+                pipeline.weighings.push(cost(NOOP, constant(1.0), 1.0, Scaling::Raw));
             }
-            (Kind::Simple, COMPUTE) => spec.least_used("max_cores", Resource::Vcpu, general.max_cores),
+            (Kind::Simple, COMPUTE) => pipeline.least_used("max_cores", Resource::Vcpu, general.max_cores),
             (Kind::Simple, "volume") => {
-                spec.least_used("max_gigabytes", Resource::Disk, general.max_gigabytes)
+                pipeline.least_used("max_gigabytes", Resource::Disk, general.max_gigabytes)
             }
             (Kind::Simple, "network") => {
-                spec.consumption.is_counted = true;
-                spec.rules.push(SimpleLimit::rule("max_networks", None, general.max_networks));
-                spec.weighings.push(cost("networks", NumInstances, 1.0, Scaling::Raw));
+                pipeline.consumption.is_counted = true;
+                pipeline.rules.push(SimpleLimit::rule("max_networks", None, general.max_networks));
+                pipeline.weighings.push(cost("networks", num_instances(), 1.0, Scaling::Raw));
             }
             _ => {}
         }
-        spec.forced_error = (self.kind == Kind::Simple).then_some(crate::model::ErrorClass::WillNotSchedule);
-        Ok(spec)
+        pipeline.forced_error =
+            (self.kind == Kind::Simple).then_some(crate::model::ErrorClass::WillNotSchedule);
+        Ok(pipeline)
     }
 
     fn filter_driver_rules(&self) -> Result<Vec<Rule>, BadSetting> {
@@ -213,8 +217,8 @@ impl<'a> Driver<'a> {
     ) -> Result<Vec<Weighing>, BadSetting> {
         let general = &self.settings.general;
         let mut known = vec![
-            cost(NOOP, Constant(1.0), general.noop_cost_fn_weight, scaling),
-            cost(FILL_FIRST, Ram, general.compute_fill_first_cost_fn_weight.unwrap_or(fill_first), scaling),
+            cost(NOOP, constant(1.0), general.noop_cost_fn_weight, scaling),
+            cost(FILL_FIRST, ram(), general.compute_fill_first_cost_fn_weight.unwrap_or(fill_first), scaling),
         ];
         let own = self.known.weighings.iter().filter(|weighing| weighing.name.contains('_'));
         known.extend(own.map(|own| Weighing {
@@ -249,9 +253,9 @@ impl<'a> Driver<'a> {
     }
 }
 
-impl PipelineSpec {
+impl Pipeline {
     fn least_used(&mut self, option: &str, resource: Resource, limit: u32) {
-        self.weighings.push(cost(&format!("{resource} in use"), Used(resource.clone()), 1.0, Scaling::Raw));
+        self.weighings.push(cost(&format!("{resource} in use"), used(resource.clone()), 1.0, Scaling::Raw));
         self.rules.push(SimpleLimit::rule(option, Some(resource), limit));
     }
 }

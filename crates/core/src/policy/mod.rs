@@ -110,7 +110,7 @@ impl Policy {
 
         let driver = Driver::new(settings, &known)?;
         let pipeline =
-            |topic: &str| Ok((topic.into(), Pipeline::new(driver.spec(topic)?, required_metrics.as_ref())));
+            |topic: &str| Ok((topic.into(), driver.pipeline(topic)?.finish(required_metrics.as_ref())));
         let pipelines = driver.topics().chain([""]).map(pipeline).collect::<Result<_, _>>()?;
 
         let unknown_policy = || BadSetting::new("DEFAULT.default_group_policy", GroupPolicy::CHOICES);

@@ -4,24 +4,14 @@ use std::sync::Arc;
 
 use super::aggregates::Aggregates;
 use super::{ClassKey, Filter, Host, Instance, Scope, Weigher, filters};
-use crate::ledger::{Draft, Ledger, View};
+use crate::ledger::Ledger;
 use crate::model::{Consumption, ErrorClass, Name, Request};
 
 /// No multiplier counts for more than this, so that weights stay finite.
 const LARGEST_MULTIPLIER: f64 = 1e100;
 
-/// What a driver asks for, before the checks that are always on are added.
+/// A driver fills it in, and [`Self::finish`] adds the checks that are always on.
 #[derive(Default)]
-pub struct PipelineSpec {
-    pub rules: Vec<Rule>,
-    pub weighings: Vec<Weighing>,
-    pub subset_size: usize,
-    pub shuffles_ties: bool,
-    pub weighs_sole_host: bool,
-    pub forced_error: Option<ErrorClass>,
-    pub consumption: Consumption,
-}
-
 pub struct Pipeline {
     /// The order changes no result, only which rule is said to have removed a host. Those that
     /// read only the host come first, as they do in the index.
@@ -34,10 +24,10 @@ pub struct Pipeline {
     /// Whether the only candidate is weighed. If not, it has the weight 0.
     pub weighs_sole_host: bool,
     /// The error when a forced host will not do, if the driver has its own.
-    forced_error: Option<ErrorClass>,
+    pub(super) forced_error: Option<ErrorClass>,
     pub(super) consumption: Consumption,
     /// The filters and weighers that the settings name, with the weighers whose multiplier is 0.
-    listed: Vec<Name>,
+    pub(super) listed: Vec<Name>,
 }
 
 /// A filter in force.
@@ -84,38 +74,19 @@ pub enum Scaling {
 
 impl Pipeline {
     /// `required_metrics` holds a host to the metrics weigher's demands, if that is in force.
-    pub(super) fn new(spec: PipelineSpec, required_metrics: Option<&Rule>) -> Self {
-        let PipelineSpec {
-            rules: chosen,
-            mut weighings,
-            subset_size,
-            shuffles_ties,
-            weighs_sole_host,
-            forced_error,
-            consumption,
-        } = spec;
-        let names =
-            chosen.iter().map(|rule| &rule.name).chain(weighings.iter().map(|weighing| &weighing.name));
-        let enabled: Vec<Name> = names.cloned().collect();
-        let weighs_metrics = enabled.iter().any(|name| &**name == "MetricsWeigher");
-
+    pub(super) fn finish(mut self, required_metrics: Option<&Rule>) -> Self {
+        let weighers = self.weighings.iter().map(|weighing| &weighing.name);
+        self.listed = self.rules.iter().map(|rule| &rule.name).chain(weighers).cloned().collect();
         let mut rules = filters::always_first();
-        rules.push(Rule::always("unsupported", filters::Unsupported { enabled: enabled.clone() }));
-        rules.extend(chosen);
-        rules.extend(required_metrics.filter(|_| weighs_metrics).cloned());
+        rules.push(Rule::always("unsupported", filters::Unsupported { enabled: self.listed.clone() }));
+        rules.append(&mut self.rules);
+        if self.lists("MetricsWeigher") {
+            rules.extend(required_metrics.cloned());
+        }
         rules.extend(filters::always_last());
         rules.sort_by_key(|rule| !rule.reads_host_alone());
-        weighings.retain(|weighing| weighing.multiplier.uniform() != Some(0.0));
-        Self {
-            rules,
-            weighings,
-            subset_size: subset_size.max(1),
-            shuffles_ties,
-            weighs_sole_host,
-            forced_error,
-            consumption,
-            listed: enabled,
-        }
+        self.weighings.retain(|weighing| weighing.multiplier.uniform() != Some(0.0));
+        Self { rules, subset_size: self.subset_size.max(1), ..self }
     }
 
     /// Whether the settings name this filter or weigher.
@@ -157,8 +128,8 @@ impl Rule {
 
     /// Whether its verdict on a host is the same for every request.
     pub fn reads_host_alone(&self) -> bool {
-        let view = View { ledger: &Ledger::default(), draft: &Draft::default() };
-        self.filter.scope(&Instance::blank(view), &mut ClassKey::default()) == Scope::Host
+        let ledger = Ledger::default();
+        self.filter.scope(&Instance::blank(ledger.view()), &mut ClassKey::default()) == Scope::Host
     }
 }
 

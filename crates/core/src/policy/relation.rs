@@ -68,8 +68,7 @@ impl<'a> Relation<'a> {
     }
 
     /// Counts the selected instances on all hosts, whether or not the request may use them. An instance that
-    /// is
-    /// to move does not stand in its own way.
+    /// is to move does not stand in its own way.
     pub fn census(&self, instance: &Instance<'a>) -> Census<'a> {
         let mut hosts = self.selector.hosts(instance);
         let selects_itself = match self.selector {

@@ -8,7 +8,7 @@ use super::search::{COST_TOLERANCE, Preference, Search};
 use super::{Assignment, Budget, Failure, Problem, Solution, Solver, bounds};
 
 /// Rounds of local search without a gain after which it gives up, at the least.
-const TIMEOUT: usize = 100;
+const PATIENCE: usize = 100;
 /// How often it packs afresh from patterns.
 const DIVES: usize = 48;
 /// The first dives are hasty, which is enough for most batches.
@@ -41,7 +41,7 @@ pub fn cheapen(
     let start_cost = problem.cost(start).map_err(Failure::BadAnswer)?;
     let mut search = Search::new(Packing::empty(model), start);
     let floor = bounds::least_cost(model, start.placed());
-    search.lower_cost(floor, timeout(problem), &mut Meter::new(budget, 0.8));
+    search.lower_cost(floor, patience(problem), &mut Meter::new(budget, 0.8));
 
     let mut assignment = search.best;
     let mut cost = problem.cost(&assignment).map_err(Failure::BadAnswer)?;
@@ -52,8 +52,8 @@ pub fn cheapen(
     Ok(Solution { assignment, cost, bound, cost_proved: is_at_floor, warning: None })
 }
 
-fn timeout(problem: &Problem) -> usize {
-    TIMEOUT + 2 * problem.asked().min(10_000) as usize
+fn patience(problem: &Problem) -> usize {
+    PATIENCE + 2 * problem.asked().min(10_000) as usize
 }
 
 /// Places as many as it can, and gives the bound. It gives up once the bound is below `needed`.
@@ -62,12 +62,12 @@ fn timeout(problem: &Problem) -> usize {
 pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn Budget) -> (Assignment, u64) {
     let mut search = Search::new(Packing::empty(model), start);
     let goal = |search: &Search| needed.max(search.best_placed + 1);
-    let timeout = timeout(model.problem);
+    let patience = patience(model.problem);
     let mut bound = bounds::most_placed(model);
     if goal(&search) <= bound {
         let meter = &mut Meter::new(budget, 0.25);
         search.fill(Preference::Cheapest, meter);
-        search.raise_count(bound, TIMEOUT, meter);
+        search.raise_count(bound, PATIENCE, meter);
     }
     let mut patterns = if goal(&search) <= bound { Patterns::new(model) } else { None };
     if let Some(patterns) = &mut patterns {
@@ -90,7 +90,7 @@ pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn 
         }
         let meter = &mut Meter::new(budget, 0.5);
         search.fill(Preference::Tightest, meter);
-        search.raise_count(bound, timeout, meter);
+        search.raise_count(bound, patience, meter);
     }
     (search.best, bound)
 }

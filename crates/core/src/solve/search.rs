@@ -58,10 +58,10 @@ impl<'a> Search<'a> {
     }
 
     /// Seeks more instances, until it has `bound` or has gone `patience` rounds without a gain.
-    pub fn raise_count(&mut self, bound: u64, timeout: usize, meter: &mut Meter) {
+    pub fn raise_count(&mut self, bound: u64, patience: usize, meter: &mut Meter) {
         let worth = |packing: &Packing| packing.placed as f64 - OWED_WEIGHT * packing.owed as f64;
         let (mut idle, mut peak) = (0, worth(&self.packing));
-        while idle < timeout && self.best_placed < bound && !meter.is_spent() {
+        while idle < patience && self.best_placed < bound && !meter.is_spent() {
             let before = worth(&self.packing);
             let preference =
                 [Preference::Tightest, Preference::Tightest, Preference::Roomiest, Preference::Any]
@@ -79,12 +79,12 @@ impl<'a> Search<'a> {
     }
 
     /// Lowers the cost of the best assignment, until it is at `floor` or gains have dried up.
-    pub fn lower_cost(&mut self, floor: f64, timeout: usize, meter: &mut Meter) {
+    pub fn lower_cost(&mut self, floor: f64, patience: usize, meter: &mut Meter) {
         self.packing.load(&self.best);
         let mut idle = 0;
-        for _ in 0..timeout * 8 {
+        for _ in 0..patience * 8 {
             let (placed, cost) = (self.packing.placed, self.packing.cost);
-            if idle == timeout || cost <= floor + COST_TOLERANCE || meter.is_spent() {
+            if idle == patience || cost <= floor + COST_TOLERANCE || meter.is_spent() {
                 break;
             }
             let preference = if self.rng.u8(..4) == 0 { Preference::Any } else { Preference::Cheapest };

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::Caller;
-use crate::ledger::{Draft, HostView, Ledger, View};
+use crate::ledger::{HostView, Ledger};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Resource, Resources};
 
 /// A compute host's totals and use, claims included, and each project's share. Its nodes are summed.
 pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> Result<Value, ApiError> {
-    let view = View { ledger, draft: &Draft::default() };
+    let view = ledger.view();
     let named = ledger.hosts_named(name).iter().map(|&id| view.host(id));
     let nodes: Vec<HostView<'_>> = named.filter(|node| *node.host.topic == *COMPUTE).collect();
     if nodes.is_empty() {

@@ -3,7 +3,7 @@
 use super::Destination;
 use super::context::Context;
 use super::job::Next;
-use crate::ledger::{Draft, Ledger, Position, View};
+use crate::ledger::{Ledger, Position};
 use crate::model::{COMPUTE, Name};
 use crate::wire::Place;
 use crate::wire::node::{NodeCall, Notice, Rival};
@@ -33,7 +33,7 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             let guest = ledger.guest_on(instance_uuid, host).filter(|guest| guest.is_arriving())?;
             let claim = guest.claim?;
             let disk_gb = guest.details.as_deref().map(|details| details.size.disk_gb);
-            let home = View { ledger, draft: &Draft::default() }.home(instance_uuid, &[])?;
+            let home = ledger.view().home(instance_uuid, &[])?;
             let source = Some(&ledger.host(home).name).filter(|&source| source != host)?;
             let send =
                 Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone(), disk_gb };

@@ -13,6 +13,7 @@ use crate::ledger::{Ledger, Spent, Tick, WorkerId, ZoneId};
 use crate::model::{Blob, Name, Request, RequestKey};
 
 const NONCE_BYTES: usize = 24;
+const UNOPENED: &str = "no key of this zone opens it; it is forged, damaged, or another zone's";
 
 /// What an offer is of.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,20 +21,6 @@ const NONCE_BYTES: usize = 24;
 pub enum Target {
     Host { name: Name, node: Name },
     Child { name: Name, blob: Option<Blob> },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum BadBlob {
-    #[error("no key of this zone opens it; it is forged, damaged, or another zone's")]
-    Unopened,
-    #[error("it was sealed by another zone, or before this zone's journal began anew")]
-    Foreign,
-    #[error("it was offered for another request")]
-    Misapplied,
-    #[error("it has expired; call select again")]
-    Expired,
-    #[error("it has been built already")]
-    Spent,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,20 +82,21 @@ impl Sealer {
         request: &Request,
         config: &Config,
         ledger: &Ledger,
-    ) -> Result<(Target, Spent), BadBlob> {
-        let (plain, nonce) = Self::open_text(&blob.0, config).ok_or(BadBlob::Unopened)?;
-        let contents: Contents = serde_json::from_slice(&plain).map_err(|_| BadBlob::Unopened)?;
+    ) -> Result<(Target, Spent), &'static str> {
+        let (plain, nonce) = Self::open_text(&blob.0, config).ok_or(UNOPENED)?;
+        let contents: Contents = serde_json::from_slice(&plain).map_err(|_| UNOPENED)?;
         let spent = Spent { expires: contents.expires, blob: RequestKey::of(&nonce) };
-        let faults = [
-            (contents.zone != ledger.zone_id(), BadBlob::Foreign),
-            (contents.request != fingerprint(request), BadBlob::Misapplied),
-            (contents.expires < ledger.tick(), BadBlob::Expired),
-            (ledger.is_spent(&spent), BadBlob::Spent),
-        ];
-        faults
-            .into_iter()
-            .find(|(is_so, _)| *is_so)
-            .map_or(Ok((contents.target, spent)), |(_, fault)| Err(fault))
+        if contents.zone != ledger.zone_id() {
+            Err("it was sealed by another zone, or before this zone's journal began anew")
+        } else if contents.request != fingerprint(request) {
+            Err("it was offered for another request")
+        } else if contents.expires < ledger.tick() {
+            Err("it has expired; call select again")
+        } else if ledger.is_spent(&spent) {
+            Err("it has been built already")
+        } else {
+            Ok((contents.target, spent))
+        }
     }
 }
 

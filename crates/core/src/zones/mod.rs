@@ -1,4 +1,4 @@
-//! A zone's delegation with its children, apart from the journal: who is up, what each offers, and
+//! What a zone knows of its children, apart from the journal: who is up, what each offers, and
 //! which offers to take.
 
 mod blob;

@@ -189,7 +189,8 @@ impl OfferSet {
         let counts = |source: &Source| !matches!(home, Home::In(home) if home != source);
         let own = own.filter(|_| counts(&None));
         let mut parts: Vec<String> = own.iter().map(|own| own.reason.clone()).collect();
-        let mut children = self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
+        let asked = || self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
+        let mut children = asked();
         for (child, bid) in children.by_ref().take(MAX_NAMED) {
             let why = match (shunned_for(child), bid) {
                 (Some(reason), _) | (None, Ok(Bid { reason: Some(reason), .. })) => reason.to_string(),
@@ -207,16 +208,14 @@ impl OfferSet {
             reason.insert_str(0, "a server group stays within one zone; ");
         }
         // The request is at fault only if every zone that could take it says so.
-        let asked = self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
-        let faults = asked.map(|(_, bid)| bid.as_ref().is_ok_and(|bid| bid.is_invalid));
+        let faults = asked().map(|(_, bid)| bid.as_ref().is_ok_and(|bid| bid.is_invalid));
         let faults = faults.chain(own.map(|own| own.class == ErrorClass::InvalidRequest));
         if faults.reduce(|all, next| all && next) == Some(true) {
             return ApiError::invalid(reason);
         }
         let error = own.map(|own| own.class).filter(|&error| error != ErrorClass::InvalidRequest);
         let error = ApiError::new(error.unwrap_or(ErrorClass::NoValidHost), reason);
-        let asked = self.replies().filter(|(child, _)| counts(&Some((*child).clone())));
-        let causes = asked.filter_map(|(_, bid)| bid.as_ref().ok()?.cause);
+        let causes = asked().filter_map(|(_, bid)| bid.as_ref().ok()?.cause);
         match RefusalCause::closest(own.map(|own| own.cause).into_iter().chain(causes)) {
             Some(cause) if error.cause != RefusalCause::Quota => error.with_cause(cause),
             _ => error,

@@ -13,7 +13,7 @@ use crate::plan::{Planner, Purpose};
 pub struct Summary {
     /// The most RAM, vCPUs and disk that any live host could give one instance. `None` if none is live.
     largest: Option<[i64; 3]>,
-    /// That of the best host, for an instance of no size.
+    /// The cost of the best host, for an instance of no size.
     cost: Option<f64>,
 }
 

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
-    About, Account, Anchor, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, Draft, FORMAT,
-    Handover, Header, HostId, Intent, Op, Peers, Placement, Precondition, Record, Remote, Settlement, View,
+    About, Account, Anchor, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover,
+    Header, HostId, Intent, Op, Peers, Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
 
@@ -194,9 +194,8 @@ fn eventful_zone() -> Cloud {
 
 #[track_caller]
 fn assert_is_the_eventful_zone(ledger: &Ledger) {
-    let draft = Draft::default();
     let account = |name| {
-        let host = View { ledger, draft: &draft }.host(ledger.hosts_named(name)[0]);
+        let host = ledger.view().host(ledger.hosts_named(name)[0]);
         (host.used(&Resource::Ram), host.room(&Resource::Ram), host.host.closed, host.host.penalty)
     };
     assert_eq!(account("big"), (4096 + 512 + 256, Some(11_520), false, 1));

@@ -140,6 +140,7 @@ impl Auditor {
 
     fn check_promises(&self, step: &Step, lease: &Lease) {
         let (terms, guest) = (&lease.terms, &self.guests[&lease.id]);
+        let may_yield = terms.preemptible && matches!(terms.kind(), Kind::BestEffort | Kind::Deadline);
         let is_undisturbed = self.is_punctual && !self.has_lost_room;
         match &step.action {
             Action::Start { hosts, .. } => {
@@ -160,18 +161,10 @@ impl Auditor {
                 }
             }
             Action::Suspend { .. } => {
-                assert!(
-                    terms.preemptible && matches!(terms.kind(), Kind::BestEffort | Kind::Deadline),
-                    "{step:?}"
-                );
+                assert!(may_yield, "{step:?}");
                 assert_ne!(self.settings.suspension, Suspension::None);
             }
-            Action::Kill { .. } if is_undisturbed => {
-                assert!(
-                    terms.preemptible && matches!(terms.kind(), Kind::BestEffort | Kind::Deadline),
-                    "{step:?}"
-                );
-            }
+            Action::Kill { .. } if is_undisturbed => assert!(may_yield, "{step:?}"),
             Action::End(Fate::Done) if self.is_punctual => {
                 assert_eq!(guest.worked_s, lease.worked_s, "{step:?}");
                 assert!(guest.is_excused || guest.worked_s == terms.duration_s, "{step:?} after {guest:?}");

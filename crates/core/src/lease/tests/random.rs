@@ -279,7 +279,7 @@ fn late_binding_is_textbook_easy_on_like_hosts() {
             let now = site.now;
             site.act(|moment| {
                 for (id, &(arrival, count, requested_s, real_s)) in (0..).zip(&jobs) {
-                    if moment.calendar().lease(id).and_then(|it| it.started_at) == Some(now - real_s) {
+                    if moment.calendar.lease(id).and_then(|it| it.started_at) == Some(now - real_s) {
                         moment.end_early(id).unwrap();
                     } else if arrival == now {
                         moment.submit(id, best_effort(count, requested_s)).unwrap();

@@ -139,10 +139,8 @@ impl Calendar {
         let leases = self.leases.iter().map(|(id, entry)| Edit::Lease(*id, Some(entry.lease.clone())));
         let transfers = self.transfers.iter().map(|(id, it)| Edit::Transfer(*id, Some(it.clone())));
         let caches = self.caches.iter().map(|(host, images)| Edit::Cache(*host, images.clone()));
-        let rate_histories = self
-            .rate_histories
-            .iter()
-            .map(|(user, rate_history)| Edit::RateHistory(user.clone(), Some(*rate_history)));
+        let rate_histories =
+            self.rate_histories.iter().map(|(user, history)| Edit::RateHistory(user.clone(), Some(*history)));
         let edits = leases.chain(transfers).chain(caches).chain(rate_histories).collect();
         Changes { planned_on: 0, header: self.header, edits }
     }

@@ -20,8 +20,8 @@ impl Calendar {
                 let images = Some(images).filter(|images| !images.is_empty());
                 Edit::Cache(host, replace(&mut self.caches, host, images).unwrap_or_default())
             }
-            Edit::RateHistory(user, rate_history) => {
-                Edit::RateHistory(user.clone(), replace(&mut self.rate_histories, user, rate_history))
+            Edit::RateHistory(user, history) => {
+                Edit::RateHistory(user.clone(), replace(&mut self.rate_histories, user, history))
             }
         }
     }

@@ -75,7 +75,7 @@ impl Table {
                 |row: &[i64]| needs.iter().any(|&(at, amount)| cell(row, at) > cell(capacity, at) - amount);
             held.blocked_until(window, lacks).is_none()
         };
-        (0..).zip(&self.hosts).filter(move |(_, host_timeline)| is_open(host_timeline)).map(|(host, _)| host)
+        (0..).zip(&self.hosts).filter(move |(_, timeline)| is_open(timeline)).map(|(host, _)| host)
     }
 
     /// Takes one VM out of `room`, each part from the first instance that has enough, and notes
@@ -244,12 +244,12 @@ fn hold(
     charges: &[Charge],
     sign: i32,
 ) {
-    let host_timeline = timeline_of(hosts, host);
-    host_timeline.held.change(window, charges, sign);
+    let timeline = timeline_of(hosts, host);
+    timeline.held.change(window, charges, sign);
     if overbooked.contains(&host) {
-        review(overbooked, host, host_timeline, &ALWAYS);
+        review(overbooked, host, timeline, &ALWAYS);
     } else if sign > 0 {
-        review(overbooked, host, host_timeline, window);
+        review(overbooked, host, timeline, window);
     }
 }
 
@@ -257,12 +257,11 @@ fn hold(
 fn review(
     overbooked: &mut BTreeSet<HostNumber>,
     host: HostNumber,
-    host_timeline: &HostTimeline,
+    timeline: &HostTimeline,
     window: &Range<Seconds>,
 ) {
-    let is_over =
-        |row: &[i64]| row.iter().enumerate().any(|(at, &held)| held > cell(&host_timeline.capacity, at));
-    if host_timeline.held.blocked_until(window, is_over).is_some() {
+    let is_over = |row: &[i64]| row.iter().enumerate().any(|(at, &held)| held > cell(&timeline.capacity, at));
+    if timeline.held.blocked_until(window, is_over).is_some() {
         overbooked.insert(host);
     } else {
         overbooked.remove(&host);

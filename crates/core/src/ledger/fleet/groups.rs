@@ -38,12 +38,6 @@ impl Peers {
         }
     }
 
-    pub(in crate::ledger) fn add_all(&mut self, other: &Self) {
-        for &(host, count) in &other.0 {
-            self.add(host, count);
-        }
-    }
-
     fn seek(&self, host: HostId) -> Result<usize, usize> {
         self.0.binary_search_by_key(&host, |&(host, _)| host)
     }

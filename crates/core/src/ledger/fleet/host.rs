@@ -174,12 +174,6 @@ impl Host {
         Some(guest)
     }
 
-    pub(super) fn confirm(&mut self, id: &str) {
-        if let Some(guest) = self.remove(id) {
-            self.insert(Guest { confirmed: true, ..guest });
-        }
-    }
-
     pub(super) fn note_built(&mut self, id: &str) {
         if let Some(claim) = self.seek(id).and_then(|at| self.guests[at].claim.as_mut()) {
             claim.is_built = true;
@@ -238,17 +232,9 @@ impl Host {
         let mut fresh = Self::default();
         fresh.leased.get_or_insert_default().peak = peak;
         self.guests.iter().for_each(|guest| fresh.charge(guest, 1));
-        assert_eq!(
-            (&self.confirmed, &self.unconfirmed),
-            (&fresh.confirmed, &fresh.unconfirmed),
-            "{}",
-            self.name
-        );
-        assert_eq!(
-            self.leased.clone().unwrap_or_default(),
-            fresh.leased.unwrap_or_default(),
-            "{}",
-            self.name
-        );
+        let sums = |host: &Self| {
+            (host.confirmed.clone(), host.unconfirmed.clone(), host.leased.clone().unwrap_or_default())
+        };
+        assert_eq!(sums(self), sums(&fresh), "{}", self.name);
     }
 }

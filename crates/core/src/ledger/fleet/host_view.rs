@@ -47,12 +47,7 @@ impl<'a> HostView<'a> {
 
     /// How much may be in use at once.
     pub fn limit(&self, resource: &Resource) -> Option<i64> {
-        self.limit_at(resource, self.allocation_ratio(resource))
-    }
-
-    /// The limit under another allocation ratio.
-    pub fn limit_at(&self, resource: &Resource, ratio: f64) -> Option<i64> {
-        Some(scaled(self.enforced(resource)?.total, ratio))
+        Some(scaled(self.enforced(resource)?.total, self.allocation_ratio(resource)))
     }
 
     /// What is in use apart from leases.

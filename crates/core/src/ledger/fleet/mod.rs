@@ -27,9 +27,7 @@ pub use reports::{ListChange, compare_list};
 pub use trial::FleetTrial;
 
 use super::{Now, Slot, Tick};
-use crate::model::{
-    ApiError, Details, ErrorClass, Group, GroupPolicy, Name, Resources, lower_case, nearest_hint,
-};
+use crate::model::{Details, Group, GroupPolicy, Name, Resources, lower_case};
 use projects::Projects;
 
 /// How many distinct details are remembered for sharing.
@@ -108,19 +106,6 @@ impl Fleet {
     pub fn claimed(&self, slot: &Slot) -> Option<&Guest> {
         let guest = self.host(slot.host).guest(&slot.instance)?;
         guest.claim.is_some_and(|claim| claim.position == slot.position).then_some(guest)
-    }
-
-    /// The nodes of a host that an operator names.
-    pub fn known_hosts(&self, name: &str) -> Result<&[HostId], ApiError> {
-        let named = self.named(name);
-        if named.is_empty() {
-            let hint = nearest_hint(name, self.known_ids().map(|id| &self.host(id).name));
-            return Err(ApiError::new(
-                ErrorClass::ComputeHostNotFound,
-                format!("{name:?} has not reported{hint}"),
-            ));
-        }
-        Ok(named)
     }
 
     pub fn plain_peers(&self, group: &str) -> Peers {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Change, Fleet, Host, HostId};
+use super::{Change, Fleet, Guest, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
 use crate::model::{Details, Gauge, Listed, Name, NodeReport, Readings, Resources, Status};
@@ -98,7 +98,10 @@ impl Fleet {
     }
 
     pub fn confirm(&mut self, id: HostId, instance: &str) {
-        self.host_mut(id).confirm(instance);
+        let host = self.host_mut(id);
+        if let Some(guest) = host.remove(instance) {
+            host.insert(Guest { confirmed: true, ..guest });
+        }
         self.changes.push(id, Change::Usage);
     }
 

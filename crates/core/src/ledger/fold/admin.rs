@@ -1,6 +1,5 @@
 //! Judges and carries out an operator's changes to the fleet.
 
-use crate::ledger::availability::ZoneCheck;
 use crate::ledger::fleet::HostIds;
 use crate::ledger::{
     AdminChange, AdminRequest, Aggregate, Amendment, ConfiguredZones, Ledger, Refused, Verdict,
@@ -120,8 +119,7 @@ impl Ledger {
         zones: Option<&ConfiguredZones>,
     ) -> Result<(), ApiError> {
         if let Some(zones) = zones {
-            let check = ZoneCheck { config: &self.fleet_config, fleet: &self.fleet, leases: &self.leases };
-            check.check(name, aggregate.as_ref().unwrap_or(&Aggregate::default()), zones)?;
+            self.check_zones(name, aggregate.as_ref().unwrap_or(&Aggregate::default()), zones)?;
         }
         self.fleet_config.set_aggregate(name, aggregate, self.position);
         self.loosen();
@@ -133,10 +131,8 @@ impl Ledger {
         self.check_known(add)?;
         if let Some(key) = unset.iter().find(|key| !aggregate.metadata.contains_key(*key)) {
             let hint = nearest_hint(key, aggregate.metadata.keys());
-            return Err(ApiError::new(
-                ErrorClass::AggregateMetadataNotFound,
-                format!("{name:?} has no key {key:?}{hint}"),
-            ));
+            let reason = format!("{name:?} has no key {key:?}{hint}");
+            return Err(ApiError::new(ErrorClass::AggregateMetadataNotFound, reason));
         }
         for host in remove {
             if !aggregate.hosts.remove(&*lower_case(host)) {

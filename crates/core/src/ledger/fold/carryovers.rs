@@ -96,9 +96,7 @@ impl Ledger {
                 }
                 self.loosen();
             }
-            Carryover::CarriedDelegation(carried_delegation) => {
-                self.tree.inherit(carried_delegation, self.position)
-            }
+            Carryover::CarriedDelegation(carried) => self.tree.inherit(carried, self.position),
             Carryover::Leases { carried_leases, revised_at, hosts } => {
                 let hosts: Vec<_> = hosts.iter().map(|name| self.find_or_close(name)).collect();
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);

@@ -49,12 +49,9 @@ impl CarriedLeases {
                 **calendar = calendar.renumbered(|host| new_id(host_id(host)).map(host_number))?;
             }
             Self::Lease { lease_record, carried_guests, host_commands } => {
-                let hosts = lease_record
-                    .hosts_mut()
-                    .chain(carried_guests.iter_mut().map(|carried_guest| &mut carried_guest.host));
-                for host in hosts
-                    .chain(host_commands.iter_mut().flat_map(|(_, host_command)| host_command.hosts_mut()))
-                {
+                let of_guests = carried_guests.iter_mut().map(|guest| &mut guest.host);
+                let of_commands = host_commands.iter_mut().flat_map(|(_, command)| command.hosts_mut());
+                for host in lease_record.hosts_mut().chain(of_guests).chain(of_commands) {
                     *host = new_id(*host)?;
                 }
             }

@@ -105,7 +105,7 @@ impl Leases {
             let spec = signed.filter(|it| it.id == *id).or(self.get(id).map(|it| &it.spec));
             spec.and_then(|it| it.request.group.as_ref()).is_some_and(|it| it.id == *group)
         };
-        let known = self.live().map(|(id, lease_record)| (id, &lease_record.status));
+        let known = self.live().map(|(id, record)| (id, &record.status));
         let revised = revision.statuses.iter().map(|(id, status)| (id, status));
         known.chain(revised).filter(|(id, _)| is_member(id)).map(|(_, status)| status.number).collect()
     }

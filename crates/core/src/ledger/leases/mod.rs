@@ -62,9 +62,7 @@ impl Leases {
 
     /// Whether any lease would suffer from a wrong time.
     pub fn depend_on_time(&self) -> bool {
-        self.lease_records
-            .values()
-            .any(|lease_record| !lease_record.has_ended() || lease_record.status.grace.is_some())
+        self.lease_records.values().any(|record| !record.has_ended() || record.status.grace.is_some())
     }
 
     pub fn revised_at(&self) -> Position {
@@ -86,11 +84,11 @@ impl Leases {
 
     /// Those that have not ended.
     pub fn live(&self) -> impl Iterator<Item = (&Name, &LeaseRecord)> {
-        self.lease_records.iter().filter(|(_, lease_record)| !lease_record.has_ended())
+        self.lease_records.iter().filter(|(_, record)| !record.has_ended())
     }
 
-    pub fn plan_of(&self, lease_record: &LeaseRecord) -> Option<&Lease> {
-        self.calendar.lease(lease_record.status.number)
+    pub fn plan_of(&self, record: &LeaseRecord) -> Option<&Lease> {
+        self.calendar.lease(record.status.number)
     }
 
     pub fn host_commands(&self) -> &BTreeMap<Position, HostCommand> {
@@ -109,7 +107,7 @@ impl Leases {
         &self.usages
     }
 
-    pub(super) fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
+    pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
         self.reserved.iter().copied()
     }
 

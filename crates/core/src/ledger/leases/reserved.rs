@@ -41,7 +41,8 @@ pub fn amounts(size: &Resources) -> Amounts {
 }
 
 impl Leases {
-    pub(in crate::ledger) fn held_in_grace(&self, host: &Host) -> Resources {
+    /// What the suspended guests of leases that have ended still hold on a host, during their grace periods.
+    pub fn held_in_grace(&self, host: &Host) -> Resources {
         let mut held = Resources::default();
         for (guest, lease_id) in host.leased_guests() {
             if let Some(record) = self.get(lease_id).filter(|record| record.status.spares(&guest.id)) {

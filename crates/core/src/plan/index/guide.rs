@@ -10,7 +10,7 @@ use super::tree::{Linear, Term, Tree};
 
 /// How many nodes searches may open, for each leaf of the tree, before the guide is renewed.
 /// Renewing costs about one per leaf.
-const TIMEOUT: usize = 4;
+const MAX_WASTE_PER_LEAF: usize = 4;
 
 /// Scales differ from one class of request to another, so the guide is the median of this many weights.
 const SAMPLES: usize = 9;
@@ -65,7 +65,7 @@ impl Guide {
     /// Takes note of a search, and renews the guide if that would have paid for itself by now.
     pub fn learn(&mut self, tree: &mut Tree, weight: Linear, opened: usize) {
         self.waste += opened.saturating_sub(2 * tree.shape.levels);
-        if self.waste < TIMEOUT * tree.shape.leaves() {
+        if self.waste < MAX_WASTE_PER_LEAF * tree.shape.leaves() {
             return;
         }
         for term in weight.terms.iter().filter(|term| term.slope != 0.0) {

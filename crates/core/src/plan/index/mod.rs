@@ -14,8 +14,9 @@ mod verdicts;
 
 use foldhash::HashMap;
 
+pub use search::Search;
+
 use super::ClusterView;
-use super::context::Context;
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
 use crate::model::Name;
@@ -23,7 +24,6 @@ use crate::policy::{ClassKey, Host, Instance, Kind};
 use columns::Columns;
 use extremes::LastExtremes;
 use guide::Guide;
-use search::Search;
 use shape::{FAN, Shape, Slot};
 use tree::Tree;
 use verdicts::Verdicts;
@@ -101,11 +101,6 @@ impl Index {
         };
         self.read_host(cluster_view, slot);
         self.verdicts.note(slot, change, self.hosts.len());
-    }
-
-    /// Begins one instance's search.
-    pub fn search<'a>(&'a mut self, context: &'a Context) -> Search<'a> {
-        Search::new(self, context)
     }
 
     fn slot(&self, id: HostId) -> Option<Slot> {

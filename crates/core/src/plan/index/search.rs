@@ -131,7 +131,7 @@ impl<'a> Search<'a> {
         survey
     }
 
-    /// Offers the top k every host that passes and could stand on it.
+    /// Offers the top k every host that passes and could be among them.
     pub fn offer_best(&mut self, scales: &[Scale], top_k: &mut TopK) {
         let (constant, terms) = self.index.columns.weight(self.context.pipeline, scales);
         let weight = Linear { constant, terms: &terms };

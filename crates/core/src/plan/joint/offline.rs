@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Aim, Model, Part};
 use crate::ledger::Ledger;
 use crate::model::{ErrorClass, GroupPolicy, Name, Request};
-use crate::plan::{Plan, Planner, Purpose};
+use crate::plan::{Plan, Planner, Purpose, Sandbox};
 use crate::solve::{self, Budget, Conflict, Solver};
 
 pub struct JointPlan {
@@ -29,20 +29,20 @@ pub struct Summary {
     pub warning: Option<String>,
 }
 
-impl Planner {
+impl Sandbox {
     /// Leaves everything as it was. `inquiry` is the budget for finding out why some are left out.
     pub fn plan_jointly(
         &mut self,
-        ledger: &Ledger,
         requests: &[&Request],
         solver: &'static dyn Solver,
         budget: &dyn Budget,
         inquiry: &dyn Budget,
     ) -> JointPlan {
-        let requests = self.with_groups_in_common(ledger, requests);
+        let (planner, ledger) = self.parts();
+        let requests = planner.with_groups_in_common(ledger, requests);
         let requests: Vec<&Request> = requests.iter().collect();
-        let greedy = self.plan_in_turn(ledger, &requests);
-        let model = self.model(ledger, &requests, &greedy, Aim::Most);
+        let greedy = planner.plan_in_turn(ledger, &requests);
+        let model = planner.model(ledger, &requests, &greedy, Aim::Most);
 
         let asked = requests.iter().map(|request| request.instances.len()).sum();
         let mut plans: Vec<_> = greedy.into_iter().enumerate().collect();
@@ -52,7 +52,7 @@ impl Planner {
             Ok(solution) => {
                 let is_fixed = |(at, _): &&(usize, Plan)| matches!(model.parts[*at], Part::Fixed(_));
                 let fixed = placed(plans.iter().filter(is_fixed));
-                let replay = self.replay(ledger, &requests, &model.seats(&solution), Aim::Most);
+                let replay = planner.replay(ledger, &requests, &model.seats(&solution), Aim::Most);
                 let count = placed(replay.plans());
                 if model.is_complete {
                     summary.bound = (fixed + solution.bound as usize).max(count).max(summary.greedy);

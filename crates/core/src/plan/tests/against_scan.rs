@@ -10,7 +10,7 @@ fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
     let mut taken = Vec::new();
     for pick in &plan.picks {
         let context = Context::new(planner.view(), request, &pick.instance, &taken, None);
-        let ranking = choose::rank(&context);
+        let ranking = choose::Ranking::new(&context).candidates;
         let close = |a: f64, b: f64| (a - b).abs() < 1e-6;
         let ranked = ranking.iter().find(|candidate| candidate.host == pick.host);
         assert!(

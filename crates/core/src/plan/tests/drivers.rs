@@ -197,11 +197,7 @@ fn simple_takes_the_fewest_cores_up_to_its_limit_unless_an_admin_names_the_host(
 fn an_unknown_name_fails_with_the_nearest_one() {
     let costs = |functions| driver("least_cost", json!({"least_cost_scheduler_cost_functions": functions}));
     let cases = [
-        (
-            json!({"filter_scheduler": {"enabled_filters": ["a.b.ComputFilter"]}}),
-            "enabled_filters",
-            "is ComputeFilter",
-        ),
+        (enabling(&["a.b.ComputFilter"]), "enabled_filters", "is ComputeFilter"),
         (
             json!({"filter_scheduler": {"weight_classes": ["RamWeighter."]}}),
             "weight_classes",

@@ -151,7 +151,7 @@ fn what_makes_nova_raise_refuses_one_request_with_its_reason() {
     let filters =
         ["ComputeCapabilitiesFilter", "ImagePropertiesFilter", "JsonFilter", "SimpleCIDRAffinityFilter"];
     let host = json!({"stats": {"tier": "gold"}, "supported_instances": [["x86_64", "kvm", "hvm"]], "cpu_info": {"maxphysaddr": {"bits": 39}}});
-    let mut planner = fleet(json!({"filter_scheduler": {"enabled_filters": filters}}), &[host]);
+    let mut planner = fleet(enabling(&filters), &[host]);
     let cases = [
         (specs(json!({"capabilities:tier": ">= 4"})), "1 not matching the extra specs"),
         (specs(json!({"capabilities:tier": ">= four"})), "capabilities:tier compares with what is no number"),
@@ -235,7 +235,7 @@ fn custom_resources_are_consumed_between_picks() {
 
 #[test]
 fn more_classes_than_the_index_keeps_are_still_answered_rightly() {
-    let settings = json!({"filter_scheduler": {"enabled_filters": ["JsonFilter"]}});
+    let settings = enabling(&["JsonFilter"]);
     let mut planner = fleet(settings, &[json!({"running_vms": 0}), json!({"running_vms": 1})]);
     for number in (0..1100).chain(0..10) {
         let request = small(&hints(json!({"query": ["in", "$num_instances", number % 2, -1 - number]})));

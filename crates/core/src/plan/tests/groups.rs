@@ -84,14 +84,14 @@ fn a_group_that_nothing_defines_has_the_default_policy_or_none() {
 
 #[test]
 fn a_group_whose_rule_is_not_enabled_is_refused_by_name() {
-    let mut planner = two_hosts(json!({"filter_scheduler": {"enabled_filters": []}}));
+    let mut planner = two_hosts(enabling(&[]));
     let reason = planner.shortfall(&members("vm", 1, group("affinity"))).reason;
     assert_eq!(reason, "its server group needs ServerGroupAffinityFilter, which is not enabled");
 }
 
 #[test]
 fn a_stale_plan_cannot_land_beside_an_instance_that_it_would_avoid() {
-    let mut planner = two_hosts(json!({"filter_scheduler": {"enabled_filters": ["DifferentHostFilter"]}}));
+    let mut planner = two_hosts(enabling(&["DifferentHostFilter"]));
     let shy = members("b", 1, json!({"scheduler_hints": {"different_host": "a0"}}));
     let plan = planner.plan(&shy, Purpose::Build, None);
     place(&mut planner, &members("a", 1, json!({})));
@@ -142,7 +142,6 @@ fn a_record_of_an_earlier_release_still_gives_its_group_a_policy_by_a_refusal() 
 
 #[test]
 fn the_filter_of_2013_makes_a_hinted_group_anti_affine() {
-    let mut planner =
-        two_hosts(json!({"filter_scheduler": {"enabled_filters": ["GroupAntiAffinityFilter"]}}));
+    let mut planner = two_hosts(enabling(&["GroupAntiAffinityFilter"]));
     assert_eq!([2, 3].map(|count| planner.hosts_for(&members("vm", count, by_id())).len()), [2, 0]);
 }

@@ -89,7 +89,7 @@ fn rules_in_force_and_keys_of_the_users_own_pass() {
         in_group(Some("soft-affinity")),
     ];
     let filters = ["SameHostConstraint", "GroupAntiAffinityFilter", "ComputeCapabilitiesFilter"];
-    let mut planner = zone(json!({"filter_scheduler": {"enabled_filters": filters}}));
+    let mut planner = zone(enabling(&filters));
     for args in own {
         assert_eq!(said(&planner, &small(&args), false), "");
         assert_eq!(planner.hosts_for(&strict(&args)), ["h1"], "{args}");
@@ -101,7 +101,7 @@ fn the_driver_a_lease_and_an_unknown_instance_can_each_leave_a_rule_idle() {
     let chance = zone(json!({"DEFAULT": {"scheduler_driver": "chance"}}));
     assert!(said(&chance, &small(&json!({"availability_zone": "east"})), false).contains("knows no zones"));
 
-    let planner = zone(json!({"filter_scheduler": {"enabled_filters": ["DifferentHostFilter"]}}));
+    let planner = zone(enabling(&["DifferentHostFilter"]));
     let named = small(&hints(json!({"different_host": ["old", "web"]})));
     assert!(said(&planner, &named, false).ends_with("no instance here has the id `web`"));
     let soft = strict(&in_group(Some("soft-anti-affinity")));
@@ -112,7 +112,7 @@ fn the_driver_a_lease_and_an_unknown_instance_can_each_leave_a_rule_idle() {
 #[test]
 fn an_aggregates_key_is_held_against_the_rules_in_force() {
     let said = |filters: &[&str], key, value| {
-        let planner = zone(json!({"filter_scheduler": {"enabled_filters": filters}}));
+        let planner = zone(enabling(filters));
         planner.policy().ignored_metadata(key, value).map(|it| it.to_string()).unwrap_or_default()
     };
     for (filters, key, value, expected) in [

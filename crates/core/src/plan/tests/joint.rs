@@ -37,7 +37,7 @@ fn by_ram(multiplier: f64) -> Value {
 }
 
 fn with_filters(filters: &[&str]) -> Value {
-    patched(by_ram(1.0), &json!({"filter_scheduler": {"enabled_filters": filters}}))
+    patched(by_ram(1.0), &enabling(filters))
 }
 
 struct Outcome {

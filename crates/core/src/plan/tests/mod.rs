@@ -101,6 +101,10 @@ fn racks(racks: &[&[&str]]) -> Value {
     json!({"aggregates": racks.iter().enumerate().map(rack).collect::<Value>()})
 }
 
+fn enabling(filters: &[&str]) -> Value {
+    json!({"filter_scheduler": {"enabled_filters": filters}})
+}
+
 fn specs(extra_specs: Value) -> Value {
     json!({"request_spec": {"instance_type": {"extra_specs": extra_specs}}})
 }

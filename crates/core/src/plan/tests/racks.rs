@@ -5,7 +5,7 @@ use crate::solve::{Fast, Steps};
 
 /// `h1` and `h2` share a rack, `h3` is in another, `h4` is in both, and `h5` is in none.
 fn racked(filter: &str, guests_on: &[usize]) -> Sandbox {
-    let settings = json!({"filter_scheduler": {"enabled_filters": [filter]}});
+    let settings = enabling(&[filter]);
     let guest = json!({"instances": [{"uuid": "x", "project_id": "p", "memory_mb": 512}]});
     let hosts: Vec<_> =
         (1..=5).map(|at| if guests_on.contains(&at) { guest.clone() } else { json!({}) }).collect();
@@ -14,7 +14,7 @@ fn racked(filter: &str, guests_on: &[usize]) -> Sandbox {
 
 /// Two racks of two hosts, and a host in none. The first rack is the roomier.
 fn two_racks(filters: &[&str]) -> Sandbox {
-    let settings = json!({"filter_scheduler": {"enabled_filters": filters}});
+    let settings = enabling(filters);
     let hosts =
         [64, 64, 4, 4, 128].map(|gb| json!({"memory_mb": gb * 1024, "vcpus": gb, "local_gb": gb * 100}));
     fleet(patched(settings, &racks(&[&["h1", "h2"], &["h3", "h4"]])), &hosts)

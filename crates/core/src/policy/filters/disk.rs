@@ -5,36 +5,19 @@ use crate::ledger::fit::Condition;
 use crate::model::Resource;
 use crate::policy::{ClassKey, Host, Instance, Scope};
 
-/// DiskFilter, which uses the host's own allocation ratio.
-pub struct Disk;
-
-/// AggregateDiskFilter, which uses the ratio of the host's aggregates, if they have one.
-pub struct AggregateDisk;
+pub struct Disk {
+    /// The key under which a host's aggregates may set a ratio, in place of the host's own.
+    pub aggregate_key: Option<&'static str>,
+}
 
 impl Guard for Disk {
     fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
-        condition(instance, host.allocation_ratio(&Resource::Disk))
+        let set = self.aggregate_key.and_then(|key| host.lowest_number(key));
+        let ratio = set.unwrap_or_else(|| host.allocation_ratio(&Resource::Disk));
+        Some(Condition::GrownDisk { wanted_mb: instance.request().disk_mb(), ratio })
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.push(instance.request().disk_mb());
-        Scope::Usage
+        key.of(Scope::Usage, [instance.request().disk_mb()])
     }
-}
-
-impl Guard for AggregateDisk {
-    fn condition(&self, host: &Host, instance: &Instance) -> Option<Condition> {
-        match host.lowest_number("disk_allocation_ratio") {
-            Some(ratio) => condition(instance, ratio),
-            None => Disk.condition(host, instance),
-        }
-    }
-
-    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        Disk.scope(instance, key)
-    }
-}
-
-fn condition(instance: &Instance, ratio: f64) -> Option<Condition> {
-    Some(Condition::GrownDisk { wanted_mb: instance.request().disk_mb(), ratio })
 }

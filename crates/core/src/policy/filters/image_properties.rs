@@ -4,8 +4,7 @@
 use std::cmp::Ordering;
 
 use super::quote;
-use crate::model::{Name, Platform, canonical_image_property};
-use crate::model::{Refusal, Request};
+use crate::model::{Name, Platform, Refusal, Request, canonical_image_property};
 use crate::policy::settings::FilterScheduler;
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 

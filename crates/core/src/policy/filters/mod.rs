@@ -79,6 +79,7 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
     let io_ops = |key| count(Condition::IoOpsBelow, options.max_io_ops_per_host, key);
     let instances = |key| count(Condition::InstancesBelow, options.max_instances_per_host, key);
     let ratio = |resource, key| Guarded(AggregateRatio { resource, key });
+    let disk = |aggregate_key| Guarded(disk::Disk { aggregate_key });
     let max_racks = settings.solver_scheduler.max_racks_per_tenant;
     vec![
         Rule::once("AllHostsFilter", AllHosts),
@@ -104,10 +105,10 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         // These are the group filters' names of 2013, when the filter alone gave a hinted group its policy.
         Rule::new("GroupAntiAffinityFilter", Guarded(group_anti_affinity::GroupAntiAffinity)),
         Rule::new("GroupAffinityFilter", Guarded(group_affinity::GroupAffinity)),
-        Rule::new("DiskFilter", Guarded(disk::Disk)),
+        Rule::new("DiskFilter", disk(None)),
         Rule::new("AggregateRamFilter", ratio(Resource::Ram, "ram_allocation_ratio")),
         Rule::new("AggregateCoreFilter", ratio(Resource::Vcpu, "cpu_allocation_ratio")),
-        Rule::new("AggregateDiskFilter", Guarded(disk::AggregateDisk)),
+        Rule::new("AggregateDiskFilter", disk(Some("disk_allocation_ratio"))),
         Rule::once("InstanceTypeFilter", instance_type::InstanceType),
         Rule::new("ExactRamFilter", Guarded(Exact(Resource::Ram))),
         Rule::new("ExactCoreFilter", Guarded(Exact(Resource::Vcpu))),

@@ -1,11 +1,9 @@
 //! The simple driver's flat limit on what one host takes, whatever its size.
 
-use super::guard::Guard;
-use super::guard::Guarded;
+use super::guard::{Guard, Guarded};
 use crate::ledger::fit::Condition;
 use crate::model::Resource;
-use crate::policy::Rule;
-use crate::policy::{ClassKey, Host, Instance, Scope};
+use crate::policy::{ClassKey, Host, Instance, Rule, Scope};
 
 pub struct SimpleLimit {
     /// `None` counts placements.

@@ -53,7 +53,7 @@ impl Filter for Traits {
             Some((name, _)) => {
                 Err(format!("the extra spec trait:{} must be required or forbidden", quote([name])))
             }
-            None => request.implied_traits().map(drop).map_err(|error| error.to_string()),
+            None => request.implied_traits().map(drop),
         }
     }
 

@@ -1,8 +1,7 @@
 //! Refuses, by name, a request that needs a rule which is missing or not enabled. Placing it as if
 //! it did not would break a promise to its owner.
 
-use crate::model::{GroupPolicy, Name, Properties};
-use crate::model::{Refusal, Request};
+use crate::model::{Name, Properties, Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct Unsupported {
@@ -38,18 +37,13 @@ impl Filter for Unsupported {
         if request.availability_zone.as_ref().is_some_and(|zone| zone.contains(':')) {
             return Err("only an admin may name a host in availability_zone".into());
         }
-        let Some(needed) = request.group.as_ref().and_then(|group| group.policy).map(GroupPolicy::rule)
-        else {
-            return Ok(());
-        };
-        match self
-            .enabled
-            .iter()
-            .any(|name| **name == *needed || Some(&**name) == needed.strip_prefix("Server"))
+        let Some(policy) = request.group.as_ref().and_then(|group| group.policy) else { return Ok(()) };
+        let needed = policy.rule();
+        if self.enabled.iter().any(|name| **name == *needed || Some(&**name) == needed.strip_prefix("Server"))
         {
-            true => Ok(()),
-            false => Err(format!("its server group needs {needed}, which is not enabled")),
+            return Ok(());
         }
+        Err(format!("its server group needs {needed}, which is not enabled"))
     }
 
     fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {

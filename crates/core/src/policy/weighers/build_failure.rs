@@ -1,15 +1,8 @@
 //! Counts failed builds. Its multiplier is negated, to avoid the hosts that have them.
 
-use crate::policy::{Host, Instance, Scope, Weigher};
+use super::host_figure::HostFigure;
+use crate::policy::{Host, Weigher};
 
-pub struct BuildFailure;
-
-impl Weigher for BuildFailure {
-    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
-        host.failed_builds() as f64
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
-    }
+pub fn build_failure() -> impl Weigher {
+    HostFigure { read: |host: &Host| host.failed_builds() as f64, floor: None, typical: 1.0 }
 }

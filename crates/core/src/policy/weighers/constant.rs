@@ -1,15 +1,8 @@
 //! Gives every host the same value.
 
-use crate::policy::{Host, Instance, Scope, Weigher};
+use super::host_figure::HostFigure;
+use crate::policy::{Host, Weigher};
 
-pub struct Constant(pub f64);
-
-impl Weigher for Constant {
-    fn weigh(&self, _: &Host, _: &Instance) -> f64 {
-        self.0
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
-    }
+pub fn constant(value: f64) -> impl Weigher {
+    HostFigure { read: move |_: &Host| value, floor: None, typical: 1.0 }
 }

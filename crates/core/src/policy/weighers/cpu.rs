@@ -1,24 +1,11 @@
 //! Prefers hosts with more free vCPUs, counted under their allocation ratio.
 
+use super::host_figure::HostFigure;
 use crate::model::Resource::Vcpu;
-use crate::policy::{Host, Instance, Scope, Weigher};
+use crate::policy::{Host, Weigher};
 
-pub struct Cpu;
-
-impl Weigher for Cpu {
-    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
-        host.total(&Vcpu) as f64 * host.allocation_ratio(&Vcpu) - host.used(&Vcpu) as f64
-    }
-
-    fn floor(&self) -> Option<f64> {
-        Some(0.0)
-    }
-
-    fn typical(&self) -> f64 {
-        32.0
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
-    }
+pub fn cpu() -> impl Weigher {
+    let read =
+        |host: &Host| host.total(&Vcpu) as f64 * host.allocation_ratio(&Vcpu) - host.used(&Vcpu) as f64;
+    HostFigure { read, floor: Some(0.0), typical: 32.0 }
 }

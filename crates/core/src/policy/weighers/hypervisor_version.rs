@@ -1,19 +1,12 @@
 //! Prefers newer hypervisors.
 
-use crate::policy::{Host, Instance, Scope, Weigher};
+use super::host_figure::HostFigure;
+use crate::policy::{Host, Weigher};
 
-pub struct HypervisorVersion;
-
-impl Weigher for HypervisorVersion {
-    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
-        host.platform().hypervisor_version as f64
-    }
-
-    fn typical(&self) -> f64 {
-        8_000_000.0
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
+pub fn hypervisor_version() -> impl Weigher {
+    HostFigure {
+        read: |host: &Host| host.platform().hypervisor_version as f64,
+        floor: None,
+        typical: 8_000_000.0,
     }
 }

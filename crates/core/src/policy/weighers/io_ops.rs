@@ -1,19 +1,8 @@
 //! Counts the I/O operations under way. Its multiplier is negative by default, to prefer idle hosts.
 
-use crate::policy::{Host, Instance, Scope, Weigher};
+use super::host_figure::HostFigure;
+use crate::policy::{Host, Weigher};
 
-pub struct IoOps;
-
-impl Weigher for IoOps {
-    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
-        host.num_io_ops() as f64
-    }
-
-    fn floor(&self) -> Option<f64> {
-        Some(0.0)
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
-    }
+pub fn io_ops() -> impl Weigher {
+    HostFigure { read: |host: &Host| host.num_io_ops() as f64, floor: Some(0.0), typical: 1.0 }
 }

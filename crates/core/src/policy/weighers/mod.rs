@@ -4,6 +4,7 @@ mod build_failure;
 mod constant;
 mod cpu;
 mod disk;
+mod host_figure;
 mod hypervisor_version;
 mod image_properties;
 mod io_ops;
@@ -17,18 +18,18 @@ mod soft_hint;
 mod tenant_rack;
 mod used;
 
-pub use constant::Constant;
-pub use num_instances::NumInstances;
-pub use ram::Ram;
-pub use used::Used;
+pub use constant::constant;
+pub use num_instances::num_instances;
+pub use ram::ram;
+pub use used::used;
 
 use super::aggregates::Aggregates;
 use super::pipeline::Multiplier;
 use super::{Scaling, Settings, Weigher, Weighing, settings};
 use crate::model::GroupPolicy::{SoftAffinity, SoftAntiAffinity};
 use crate::model::{SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
-use build_failure::BuildFailure;
-use hypervisor_version::HypervisorVersion;
+use build_failure::build_failure;
+use hypervisor_version::hypervisor_version;
 use image_properties::ImageProperties;
 use relative_metrics::RelativeMetrics;
 use soft_group::SoftGroup;
@@ -62,19 +63,19 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         _ => option!(image_props_weight_multiplier),
     };
     vec![
-        Weighing::new("RAMWeigher", Ram, option!(ram_weight_multiplier)),
-        Weighing::new("CPUWeigher", cpu::Cpu, option!(cpu_weight_multiplier)),
-        Weighing::new("DiskWeigher", disk::Disk, option!(disk_weight_multiplier)),
-        Weighing::new("IoOpsWeigher", io_ops::IoOps, option!(io_ops_weight_multiplier)),
-        Weighing::new("NumInstancesWeigher", NumInstances, option!(num_instances_weight_multiplier)),
+        Weighing::new("RAMWeigher", ram(), option!(ram_weight_multiplier)),
+        Weighing::new("CPUWeigher", cpu::cpu(), option!(cpu_weight_multiplier)),
+        Weighing::new("DiskWeigher", disk::disk(), option!(disk_weight_multiplier)),
+        Weighing::new("IoOpsWeigher", io_ops::io_ops(), option!(io_ops_weight_multiplier)),
+        Weighing::new("NumInstancesWeigher", num_instances(), option!(num_instances_weight_multiplier)),
         Weighing::new(
             "HypervisorVersionWeigher",
-            HypervisorVersion,
+            hypervisor_version(),
             option!(hypervisor_version_weight_multiplier),
         ),
         Weighing::new(
             "BuildFailureWeigher",
-            BuildFailure,
+            build_failure(),
             option!(build_failure_weight_multiplier).negated(),
         ),
         Weighing::new(
@@ -90,8 +91,8 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         Weighing::new("MetricsWeigher", metrics, metrics_multiplier),
         Weighing::new("ImagePropertiesWeigher", ImageProperties { ratios }, image_multiplier),
         // Without cells and PCI devices, these weigh every host alike.
-        Weighing::new("CrossCellWeigher", Constant(0.0), Multiplier::fixed(0.0)),
-        Weighing::new("PCIWeigher", Constant(0.0), Multiplier::fixed(0.0)),
+        Weighing::new("CrossCellWeigher", constant(0.0), Multiplier::fixed(0.0)),
+        Weighing::new("PCIWeigher", constant(0.0), Multiplier::fixed(0.0)),
     ]
 }
 
@@ -105,9 +106,9 @@ pub fn costs(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Weighing> {
     let unavailable = settings.metrics.weight_multiplier_of_unavailable;
     let metrics = RelativeMetrics { ratios: metrics.to_vec(), unavailable };
     vec![
-        cost("RamCost", Ram, options.ram_cost_multiplier, Largest),
-        cost("VcpuCost", physical_cpu::PhysicalCpu, options.vcpu_cost_multiplier, Largest),
-        cost("IoOpsCost", io_ops::IoOps, -options.io_ops_cost_multiplier, Largest),
+        cost("RamCost", ram(), options.ram_cost_multiplier, Largest),
+        cost("VcpuCost", physical_cpu::physical_cpu(), options.vcpu_cost_multiplier, Largest),
+        cost("IoOpsCost", io_ops::io_ops(), -options.io_ops_cost_multiplier, Largest),
         cost("MetricsCost", metrics, options.metrics_cost_multiplier, Largest),
         cost("AffinityCost", SoftHint(SOFT_SAME_HOST), options.affinity_cost_multiplier, Raw),
         cost("AntiAffinityCost", SoftHint(SOFT_DIFFERENT_HOST), -options.anti_affinity_cost_multiplier, Raw),

@@ -1,20 +1,9 @@
 //! How much of a resource is in use: what the simple driver keeps lowest.
 
+use super::host_figure::HostFigure;
 use crate::model::Resource;
-use crate::policy::{Host, Instance, Scope, Weigher};
+use crate::policy::{Host, Weigher};
 
-pub struct Used(pub Resource);
-
-impl Weigher for Used {
-    fn weigh(&self, host: &Host, _: &Instance) -> f64 {
-        host.used(&self.0) as f64
-    }
-
-    fn typical(&self) -> f64 {
-        32.0
-    }
-
-    fn scope(&self, _: &Instance) -> Scope {
-        Scope::Host
-    }
+pub fn used(resource: Resource) -> impl Weigher {
+    HostFigure { read: move |host: &Host| host.used(&resource) as f64, floor: None, typical: 32.0 }
 }

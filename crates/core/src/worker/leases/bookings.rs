@@ -6,7 +6,6 @@ use super::transaction::Transaction;
 use crate::api::{LeaseArgs, UpdateLease, reason_with_later_start};
 use crate::lease::{self, Denial};
 use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts};
-use crate::ledger::{Draft, View};
 use crate::model::lease::{DiskImage, LeaseId, Seconds, Start, Terms, VmGroup};
 use crate::model::{ApiError, ErrorClass, LabelsRef, Name, Request};
 use crate::wire::lease::{self as wire, Moment};
@@ -56,7 +55,7 @@ impl Transaction<'_> {
                 |excess| ApiError::new(ErrorClass::InstanceLimitExceeded, format!("over quota: {excess}"));
             quota.check(ledger.usage(project), wanted).map_err(over)?;
         }
-        let view = View { ledger, draft: &Draft::default() };
+        let view = ledger.view();
         if let Some(instance) = request.instances.iter().find(|id| view.homes(id).next().is_some()) {
             return Err(ApiError::new(
                 ErrorClass::InstanceExists,

@@ -3,7 +3,7 @@
 use super::transaction::Transaction;
 use crate::ledger::calendar::{Lease, Stage};
 use crate::ledger::leases::{LeaseRecord, host_id};
-use crate::ledger::{Draft, EventKind, HostId, Ledger, View};
+use crate::ledger::{EventKind, HostId, Ledger};
 use crate::model::Name;
 use crate::model::lease::{Failure, Kind, LeaseId, Seconds, Start, Terms};
 use crate::wire::lease::Moment;
@@ -28,7 +28,7 @@ pub enum Fault {
 /// A lease that has lost only some of its instances goes on with the rest.
 pub fn fault_of_guests(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> Option<Fault> {
     let hosts = plan.hosts().filter(|_| plan.current_run().is_none_or(|run| run.stage != Stage::Closing))?;
-    let view = View { ledger, draft: &Draft::default() };
+    let view = ledger.view();
     let seats = || record.status.instances.iter().zip(hosts.iter().copied().map(host_id));
     let exists = |id: &Name| view.homes(id).next().is_some();
     if seats().any(|(id, host)| exists(id) && ledger.host(host).guest(id).is_none()) {

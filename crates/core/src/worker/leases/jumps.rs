@@ -7,7 +7,7 @@ use super::transaction::Transaction;
 use crate::lease::Revival;
 use crate::ledger::calendar::Lease;
 use crate::ledger::leases::{Grace, HostAction, HostCommand, LeaseRecord, TOLERANCE_S, host_id, host_number};
-use crate::ledger::{Draft, EventKind, Ledger, View};
+use crate::ledger::{EventKind, Ledger};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 
 /// The calendar's time stands still for a clock that is behind it by no more than this, as one that is
@@ -87,7 +87,7 @@ impl Transaction<'_> {
     pub fn end_grace(&mut self, number: LeaseId) {
         let Some(LeaseRecord { spec, status, .. }) = self.rules.lease_record(number).cloned() else { return };
         let Some(grace) = status.grace else { return };
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let view = self.ledger().view();
         for (instance, _) in grace.guests {
             for host in view.homes(&instance) {
                 // The instance may have been deleted, and its id be a plain instance's now.

@@ -101,7 +101,7 @@ impl Monitor {
             let mut rooms = resources.iter().zip(view.leasable(id, &resources));
             rooms.any(|(resource, room)| room.is_some_and(|room| room < booked.amount(resource)))
         };
-        let short = view.ledger().reserved_hosts().filter(is_short);
+        let short = view.ledger().leases().reserved_hosts().filter(is_short);
         self.short_since = short.map(|id| (id, self.short_since.get(&id).copied().unwrap_or(now))).collect();
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::transaction::{Transaction, derived_id};
 use crate::lease::{Action, Step};
+use crate::ledger::EventKind;
 use crate::ledger::calendar::Payload;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseRecord, host_id};
-use crate::ledger::{Draft, EventKind, View};
 use crate::model::Name;
 use crate::model::lease::{Fate, HostNumber, LeaseId};
 use crate::wire::lease;
@@ -97,7 +97,7 @@ impl Transaction<'_> {
     /// The first start uses the caller's ids, unless they have been taken since.
     fn name_instances(&mut self, number: LeaseId) -> Option<()> {
         let LeaseRecord { spec, status, .. } = self.rules.lease_record(number)?.clone();
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let view = self.ledger().view();
         let mut instances = status.instances;
         for (index, id) in instances.iter_mut().enumerate() {
             let mut is_used = status.starts > 0;
@@ -127,7 +127,7 @@ impl Transaction<'_> {
         if self.spare(record, hosts) {
             return;
         }
-        let view = View { ledger: self.ledger(), draft: &Draft::default() };
+        let view = self.ledger().view();
         for (instance, &planned) in record.status.instances.iter().zip(hosts) {
             for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {
                 let (lease_id, instance) = (record.spec.id.clone(), instance.clone());

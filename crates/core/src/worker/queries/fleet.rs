@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::api::{Busy, HostEntry, ListHosts, Location, Page};
-use crate::ledger::{Draft, HostId, Ledger, View};
+use crate::ledger::{HostId, Ledger};
 use crate::model::{ApiError, ErrorClass, Name, nearest_hint};
 use crate::plan::ClusterView;
 use crate::plan::roster::{HostDetail, HostState};
@@ -61,7 +61,7 @@ fn check_aggregate(name: Option<&Name>, view: ClusterView) -> Result<(), ApiErro
 }
 
 pub fn locate(instance: &str, ledger: &Ledger) -> Option<Location> {
-    let host = ledger.host(View { ledger, draft: &Draft::default() }.home(instance, &[])?);
+    let host = ledger.host(ledger.view().home(instance, &[])?);
     let guest = host.guest(instance)?;
     let busy = match ledger.destination_of(instance) {
         Some(destination) => Some(Busy::MovingTo(destination.name.clone())),

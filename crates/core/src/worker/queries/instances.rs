@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::api::{Page, Server, ServerPage};
-use crate::ledger::{Draft, Guest, HostId, View};
+use crate::ledger::{Guest, HostId};
 use crate::model::{COMPUTE, LabelsRef, Name, Status};
 use crate::wire::{Listing, Lookup, Scope};
 use crate::worker::context::Context;
 
 /// Finds an instance, if the caller may see it.
 pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
-    let host =
-        cx.ledger.host(View { ledger: cx.ledger, draft: &Draft::default() }.home(&lookup.instance, &[])?);
+    let host = cx.ledger.host(cx.ledger.view().home(&lookup.instance, &[])?);
     let guest = host.guest(&lookup.instance)?;
     let is_callers = guest.project().is_some() && guest.project() == lookup.project.as_ref();
     (lookup.is_admin || is_callers).then(|| Server::of(&cx.config.zones.name, host, guest))
@@ -19,7 +18,7 @@ pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
 
 /// It reads every guest, and keeps no more than a page of them. An index would cost each placement.
 pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
-    let view = View { ledger: cx.ledger, draft: &Draft::default() };
+    let view = cx.ledger.view();
     let ids = match &listing.host {
         Some(name) => cx.ledger.hosts_named(name).to_vec(),
         None => (0..cx.ledger.hosts().len()).map(HostId::from_index).collect(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{HistoryLine, Server, ShowReply, Subject};
-use crate::ledger::{Draft, Guest, HostId, Ledger, View};
+use crate::ledger::{Guest, HostId, Ledger};
 use crate::model::{ApiError, COMPUTE, ErrorClass, LabelsRef, Name, RequestId};
 use crate::worker::context::Context;
 
@@ -72,7 +72,7 @@ fn gather<'a>(
     history: impl DoubleEndedIterator<Item = HistoryLine>,
     cx: &Context,
 ) -> ShowReply {
-    let view = View { ledger: cx.ledger, draft: &Draft::default() };
+    let view = cx.ledger.view();
     let homes: BTreeMap<&Name, HostId> =
         instances.into_iter().filter_map(|id| Some((id, view.home(id, &[])?))).collect();
     let server = |(id, &host): (&&Name, _)| {
