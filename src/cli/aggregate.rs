@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::flavor::pair;
 use super::render::amounts::natural_order;
-use super::render::{FAINT, HEADING, NORMAL, Plain, Table, counted, json_lines};
+use super::render::{HEADING, NORMAL, Plain, Table, counted, output};
 use super::{ExitReason, client};
 use crate::api::{AmendedAggregate, Call, CreateAggregate, DeleteAggregate, ListAggregates, UpdateAggregate};
 use crate::model::{Name, Properties};
@@ -56,7 +56,7 @@ pub enum Command {
         hosts: Vec<Name>,
         /// Its metadata; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-        set: Vec<(String, String)>,
+        set: Vec<(Name, Name)>,
         #[command(flatten)]
         spelling: Spelling,
     },
@@ -76,7 +76,7 @@ pub enum Command {
         named: Named,
         /// Several values go between commas
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
-        metadata: Vec<(String, String)>,
+        metadata: Vec<(Name, Name)>,
         #[command(flatten)]
         spelling: Spelling,
     },
@@ -118,20 +118,23 @@ pub struct Spelling {
 
 impl Spelling {
     /// The argument `metadata`, unless a key is misspelt.
-    fn check(&self, pairs: Vec<(String, String)>) -> Result<Properties, ExitReason> {
+    fn check(&self, pairs: Vec<(Name, Name)>) -> Result<Properties, ExitReason> {
         match pairs.iter().find_map(|(key, _)| misspelt_metadata(key)) {
             Some(ignored) if !self.allow_ignored => {
                 Err(ExitReason::BadInput(anyhow!("{ignored} (--allow-ignored sets it regardless)")))
             }
-            _ => Ok(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
+            _ => Ok(pairs.into_iter().collect()),
         }
     }
 }
 
 pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
-        Command::List(ask) => print(&ask, list(&ask, None)?, print_table),
-        Command::Show(Named { name, ask }) => print(&ask, list(&ask, Some(name))?, print_each),
+        Command::List(ask) => print_table(&ask, list(&ask, None)?),
+        Command::Show(Named { name, ask }) => {
+            let rows = sorted(list(&ask, Some(name))?);
+            output(ask.json, &rows, |out| rows.iter().try_for_each(|row| print_one(out, row)))
+        }
         Command::Create { named, hosts, set, spelling } => {
             named.change(&CreateAggregate { name: named.name.clone(), hosts, metadata: spelling.check(set)? })
         }
@@ -162,57 +165,47 @@ impl Named {
 
     fn change(&self, call: &impl Call<Reply = Vec<AmendedAggregate>>) -> Result<(), ExitReason> {
         let mut rows = Vec::new();
-        for AmendedAggregate { row, ignored } in self.ask.connect(async |client| client.call(call).await)? {
+        for AmendedAggregate { row, ignored } in self.ask.call(call)? {
             ignored.iter().for_each(|ignored| tracing::warn!("{}", Plain(ignored)));
             rows.push(row);
         }
-        print(&self.ask, rows, print_table)
+        print_table(&self.ask, rows)
     }
 
     fn delete(&self) -> Result<(), ExitReason> {
-        self.ask.connect(async |client| client.call(&DeleteAggregate { name: self.name.clone() }).await)?;
-        match self.ask.json {
-            true => json_lines(&mut io::stdout(), [json!({"name": self.name, "deleted": true})]),
-            false => writeln!(io::stdout(), "Deleted the live aggregate {}.", Plain(&self.name)),
-        }
-        .map_err(ExitReason::Output)
+        self.ask.call(&DeleteAggregate { name: self.name.clone() })?;
+        output(self.ask.json, [json!({"name": self.name, "deleted": true})], |out| {
+            writeln!(out, "Deleted the live aggregate {}.", Plain(&self.name))
+        })
     }
 }
 
-fn print(
-    ask: &client::AskArgs,
-    mut rows: Vec<AggregateRow>,
-    for_people: fn(&mut dyn Write, &[AggregateRow]) -> io::Result<()>,
-) -> Result<(), ExitReason> {
+fn sorted(mut rows: Vec<AggregateRow>) -> Vec<AggregateRow> {
     rows.sort_by_cached_key(|row| natural_order(&row.name));
     rows.iter_mut().for_each(|row| row.hosts.sort_by_cached_key(|host| natural_order(host)));
-    let out = &mut anstream::stdout().lock();
-    if ask.json { json_lines(out, &rows) } else { for_people(out, &rows) }.map_err(ExitReason::Output)
+    rows
 }
 
-fn print_table(mut out: &mut dyn Write, rows: &[AggregateRow]) -> io::Result<()> {
-    if rows.is_empty() {
-        return writeln!(out, "There is no aggregate. `zonecast aggregate create` makes one.");
-    }
-    let mut table = Table::default();
-    table.row(FAINT, ["aggregate", "source", "hosts", "metadata"]);
-    for row in rows {
-        let metadata: Vec<_> = row.metadata.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        table.row(NORMAL, [&row.name, source(row), &row.hosts.len().to_string(), &metadata.join("  ")]);
-    }
-    table.write(&mut out, |column| column == 2)
+fn print_table(ask: &client::AskArgs, rows: Vec<AggregateRow>) -> Result<(), ExitReason> {
+    let rows = sorted(rows);
+    output(ask.json, &rows, |out| {
+        if rows.is_empty() {
+            return writeln!(out, "There is no aggregate. `zonecast aggregate create` makes one.");
+        }
+        let mut table = Table::titled(["aggregate", "source", "hosts", "metadata"]);
+        for row in &rows {
+            let metadata: Vec<_> = row.metadata.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            table.row(NORMAL, [&row.name, source(row), &row.hosts.len().to_string(), &metadata.join("  ")]);
+        }
+        table.write(out, |column| column == 2)
+    })
 }
 
-fn print_each(out: &mut dyn Write, rows: &[AggregateRow]) -> io::Result<()> {
-    for row in rows {
-        writeln!(out, "{HEADING}{}{HEADING:#} ({})", Plain(&row.name), source(row))?;
-        row.metadata
-            .iter()
-            .try_for_each(|(key, value)| writeln!(out, "  {}={}", Plain(key), Plain(value)))?;
-        writeln!(out, "\n{}", counted(row.hosts.len(), "host"))?;
-        row.hosts.iter().try_for_each(|host| writeln!(out, "  {}", Plain(host)))?;
-    }
-    Ok(())
+fn print_one(out: &mut impl Write, row: &AggregateRow) -> io::Result<()> {
+    writeln!(out, "{HEADING}{}{HEADING:#} ({})", Plain(&row.name), source(row))?;
+    row.metadata.iter().try_for_each(|(key, value)| writeln!(out, "  {}={}", Plain(key), Plain(value)))?;
+    writeln!(out, "\n{}", counted(row.hosts.len(), "host"))?;
+    row.hosts.iter().try_for_each(|host| writeln!(out, "  {}", Plain(host)))
 }
 
 fn source(row: &AggregateRow) -> &'static str {

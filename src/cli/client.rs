@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish};
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, timeout_at};
 
 use super::{BrokerArgs, ExitReason};
@@ -37,6 +38,11 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl AskArgs {
+    /// Loads the settings, and makes one call.
+    pub fn call<C: Call>(&self, call: &C) -> Result<C::Reply, ExitReason> {
+        self.connect(async |client| client.call(call).await)
+    }
+
     /// Loads the settings, and does some work with a client of the zone that they name.
     pub fn connect<T>(
         &self,
@@ -60,12 +66,22 @@ pub fn with_bus<T>(
     settings: &Settings,
     work: impl AsyncFnOnce(&AmqpBus) -> Result<T, ExitReason>,
 ) -> Result<T, ExitReason> {
-    let bus =
-        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| ExitReason::BadInput(error.into()))?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
-    let outcome = runtime.block_on(work(&bus));
-    // Dropping it would wait for any name lookup that hangs.
+    let bus = open_bus(settings)?;
+    block_on(runtime()?, work(&bus))
+}
+
+pub fn open_bus(settings: &Settings) -> Result<AmqpBus, ExitReason> {
+    AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| ExitReason::BadInput(error.into()))
+}
+
+/// A runtime with one thread beside the caller's.
+pub fn runtime() -> anyhow::Result<Runtime> {
+    Builder::new_multi_thread().worker_threads(1).enable_all().build().context("cannot start the runtime")
+}
+
+/// Does the work, and ends the runtime. Dropping that would wait for any name lookup that hangs.
+pub fn block_on<T>(runtime: Runtime, work: impl Future<Output = T>) -> T {
+    let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
 }

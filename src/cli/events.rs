@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
-use super::render::{BAD, FAINT, NORMAL, Plain};
+use super::render::{BAD, FAINT, NORMAL, Plain, output, remark};
 use super::signals::{INTERRUPT, Signals, TERMINATE};
 use super::{ExitReason, client, lease};
 use crate::bus::{AmqpBus, Bus, Client, Inbox};
@@ -81,12 +81,15 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
 impl Args {
     async fn follow(&self, bus: &AmqpBus) -> Result<(), ExitReason> {
         let (mut inbox, mut seen) = (self.listen(bus).await?, Seen::default());
-        remark(&format!("following the events of zone `{}`", bus.topic()));
+        remark(format_args!("following the events of zone `{}`", bus.topic()));
         loop {
             while let Some(body) = inbox.next().await {
-                let event =
-                    SchedulerEvent::read(&body).filter(|event| self.wants(event) && seen.is_new(&event.id));
-                event.map_or(Ok(()), |event| print(&event, self.ask.json)).map_err(ExitReason::Output)?;
+                if let Some(event) = SchedulerEvent::read(&body)
+                    && self.wants(&event)
+                    && seen.is_new(&event.id)
+                {
+                    output(self.ask.json, [&event], |out| print(out, &event))?;
+                }
             }
             remark("lost the broker; events are missed until it is back");
             inbox = loop {
@@ -150,16 +153,7 @@ async fn reader_leaves() {
     }
 }
 
-fn remark(text: &str) {
-    // With standard error closed the events can still be shown.
-    let _ = writeln!(io::stderr(), "{text}");
-}
-
-fn print(event: &SchedulerEvent, json: bool) -> io::Result<()> {
-    let out = &mut anstream::stdout().lock();
-    if json {
-        return writeln!(out, "{}", serde_json::to_string(event)?);
-    }
+fn print(out: &mut impl Write, event: &SchedulerEvent) -> io::Result<()> {
     let style = if is_bad_news(&event.kind) { BAD } else { NORMAL };
     let (time, kind) = (jiff::ZonedDateTime::now().strftime("%H:%M:%S"), Plain(&event.kind).to_string());
     write!(out, "{FAINT}{time}{FAINT:#}  {style}{kind:15}{style:#}  ")?;

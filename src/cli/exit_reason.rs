@@ -1,8 +1,9 @@
 //! Why a command did not succeed, and the exit code that says so.
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
+use super::render::remark;
 use crate::{bus, settings};
 
 /// The end of `--help`.
@@ -53,6 +54,11 @@ impl From<settings::Error> for ExitReason {
 }
 
 impl ExitReason {
+    /// For moves that were not all made. If one `is_unfinished`, it may still happen.
+    pub fn of_moves(problem: String, is_unfinished: bool) -> Self {
+        if is_unfinished { Self::Unfinished(anyhow::Error::msg(problem)) } else { Self::RefusedFor(problem) }
+    }
+
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> ExitCode {
         let (code, error) = match self {
@@ -66,8 +72,7 @@ impl ExitReason {
             Self::Unfinished(error) => (4, error),
             Self::Unhealthy => return ExitCode::from(5),
         };
-        // With standard error closed there is nobody left to tell.
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+        remark(format_args!("error: {error:#}"));
         ExitCode::from(code)
     }
 }

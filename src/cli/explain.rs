@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail};
 
 use super::input::Input;
-use super::render::{self, BAD, GOOD, Plain};
+use super::render::{self, BAD, GOOD, Plain, output};
 use super::request::{self, RequestArgs};
 use super::{ExitReason, client, flavor};
 use crate::api::Explain;
@@ -49,13 +49,11 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
         Ok(client.try_call(&Explain::new(&request, args.host.clone())).await?)
     })?;
     if explanation.error == Some(ErrorClass::InvalidRequest) {
-        return Err(ExitReason::BadInput(anyhow!(
-            "{}",
-            Plain(explanation.reason.as_deref().unwrap_or_default())
-        )));
+        let reason = Plain(explanation.reason.as_deref().unwrap_or_default());
+        return Err(ExitReason::BadInput(anyhow!("{reason}")));
     }
     render::check_host(&explanation)?;
-    print(&explanation, args.ask.json).map_err(ExitReason::Output)?;
+    output(args.ask.json, [&explanation], |out| print(out, &explanation))?;
     if explanation.error.is_some() { Err(ExitReason::Refused) } else { Ok(()) }
 }
 
@@ -70,11 +68,7 @@ fn read_file(path: &Path) -> anyhow::Result<Request> {
     }
 }
 
-fn print(explanation: &Explanation, json: bool) -> io::Result<()> {
-    let out = &mut anstream::stdout().lock();
-    if json {
-        return writeln!(out, "{}", serde_json::to_string(explanation)?);
-    }
+fn print(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
     let Explanation { hosts, error, reason, .. } = explanation;
     if !hosts.is_empty() {
         let (shown, rest) = hosts.split_at(hosts.len().min(HOSTS_SHOWN));
@@ -82,12 +76,8 @@ fn print(explanation: &Explanation, json: bool) -> io::Result<()> {
         writeln!(out, "{GOOD}Would go to{GOOD:#} {}{more}", Plain(&shown.join(", ")))?;
     }
     if let Some(reason) = reason {
-        writeln!(
-            out,
-            "{BAD}{}{BAD:#}: {}",
-            error.map_or("Left out".into(), |class| class.to_string()),
-            Plain(reason)
-        )?;
+        let outcome = error.map_or("Left out".into(), |class| class.to_string());
+        writeln!(out, "{BAD}{outcome}{BAD:#}: {}", Plain(reason))?;
     }
     render::explanation(out, explanation)
 }

@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 
 use super::ExitReason;
-use crate::model::Flavor;
+use crate::model::{Flavor, Name};
 use crate::settings::Settings;
 
 const MB_PER_GB: u64 = 1024;
@@ -28,7 +28,7 @@ pub struct FlavorArgs {
     disk: Option<u32>,
     /// An extra spec, such as trait:SSD=required; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    spec: Vec<(String, String)>,
+    spec: Vec<(Name, Name)>,
     /// Go on even if the workers would ignore a spec, hint, property or group
     #[arg(long)]
     pub allow_ignored: bool,
@@ -59,13 +59,13 @@ impl FlavorArgs {
         flavor.memory_mb = self.memory.map_or(flavor.memory_mb, i64::from);
         flavor.vcpus = self.vcpus.map_or(flavor.vcpus, i64::from);
         flavor.root_gb = self.disk.map_or(flavor.root_gb, |mb| mb.div_ceil(MB_PER_GB as u32).into());
-        flavor.extra_specs.extend(self.spec.iter().map(|(key, value)| ((**key).into(), (**value).into())));
+        flavor.extra_specs.extend(self.spec.iter().cloned());
         flavor
     }
 }
 
 /// Reads the value of a flag that takes `KEY=VALUE`.
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(Name, Name), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("must be KEY=VALUE")?;
     Ok((key.trim().into(), value.into()))

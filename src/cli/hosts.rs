@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::render::amounts::{natural_order, out_of, percent, style_of};
-use super::render::{FAINT, Table, counted, some_of};
+use super::render::amounts::{age, natural_order, out_of, percent, style_of};
+use super::render::{Table, counted, some_of};
 use super::{ExitReason, client};
 use crate::api::{Call, ListHosts, Page, PagedCall};
 use crate::model::{COMPUTE, Name, Resource};
@@ -131,7 +131,7 @@ impl Args {
             "note",
         ];
         let shown = rows.iter().take(most).map(|row| (style_of(row.state), cells(row))).collect();
-        let table = Table::sparse(FAINT, titles, shown);
+        let table = Table::sparse(titles, shown);
         table.write(out, |column| titles[4..9].contains(&table.title(column)))?;
         if rows.len() > most {
             let rest = rows.len() - most;
@@ -168,7 +168,7 @@ fn cells(row: &HostRow) -> [Option<String>; 11] {
         row.memory_mb.and_then(|memory| Some(percent(memory.used, memory.limit?))),
         filled(Resource::Vcpu, row.vcpus),
         filled(Resource::Disk, row.disk_gb),
-        (!row.aggregates.is_empty()).then(|| some_of(&row.aggregates, row.aggregates.len())),
+        (!row.aggregates.is_empty()).then(|| some_of(&row.aggregates)),
         note(row),
     ]
 }
@@ -178,9 +178,7 @@ pub fn note(row: &HostRow) -> Option<String> {
     let absence = match (row.state, row.report_age_s) {
         (HostState::Up | HostState::Disabled, _) => None,
         (_, None) => Some("closed until it reports again".into()),
-        (_, Some(seconds @ ..120)) => Some(format!("last report {seconds} s ago")),
-        (_, Some(seconds @ ..7200)) => Some(format!("last report {} min ago", seconds / 60)),
-        (_, Some(seconds)) => Some(format!("last report {} h ago", seconds / 3600)),
+        (_, Some(seconds)) => Some(format!("last report {} ago", age(seconds))),
     };
     let disabling = match (row.disabled_reason.as_deref(), absence.is_some()) {
         (None, _) => row.disabled.then(|| "disabled by its own report".into()),

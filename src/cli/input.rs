@@ -1,7 +1,7 @@
 //! Splits a file into its JSON messages.
 
-use std::io::Read;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::Context;
 use serde::de::IgnoredAny;
@@ -14,14 +14,11 @@ pub struct Input {
 impl Input {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let mut text = String::new();
-        let read = match is_stdin {
-            true => std::io::stdin().read_to_string(&mut text),
-            false => std::fs::File::open(path).and_then(|mut file| file.read_to_string(&mut text)),
+        let (name, text) = match path == Path::new("-") {
+            true => ("standard input".into(), io::read_to_string(io::stdin())),
+            false => (path.display().to_string(), fs::read_to_string(path)),
         };
-        read.with_context(|| format!("cannot read {name}"))?;
+        let text = text.with_context(|| format!("cannot read {name}"))?;
         Ok(Self { name, text })
     }
 

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::render::{BAD, FAINT, NORMAL, Plain, Table, json_lines};
+use super::render::{BAD, NORMAL, Plain, Table, json_lines};
 use super::{ExitReason, client};
 use crate::api::{GetAll, Server, ServerPage};
 use crate::model::{ErrorClass, Name};
@@ -115,7 +115,7 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
         ["instance", "name", "state", "zone", "host", "project", "flavor", "addresses", "reservation"];
     let style = |server: &Server| if server.state.as_deref() == Some("error") { BAD } else { NORMAL };
     let rows = servers.iter().map(|server| (style(server), cells(server, recurses))).collect();
-    Table::sparse(FAINT, titles, rows).write(out, |_| false)
+    Table::sparse(titles, rows).write(out, |_| false)
 }
 
 fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {

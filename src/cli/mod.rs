@@ -1,5 +1,4 @@
-//! The command line. Each command has a file, with its `Args` and a
-//! `run(Args, &Registry) -> Result<(), ExitReason>`.
+//! The command line. Each command has a module, with its `Args` and its `run`.
 
 mod aggregate;
 mod args;

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::client::ZoneClient;
-use super::render::{BAD, NORMAL, Plain, json_lines};
+use super::render::{BAD, NORMAL, Plain, output};
 use super::{ExitReason, client};
 use crate::api::{Busy, LiveMigration, LocateInstance, Location, MovedInstance, ShowHost};
 use crate::model::{ErrorClass, Name};
@@ -68,6 +68,16 @@ pub enum MoveOutcome {
     },
 }
 
+impl MoveOutcome {
+    pub fn stuck(reason: impl Into<String>) -> Self {
+        Self::Stuck { reason: reason.into() }
+    }
+
+    fn unfinished(reason: impl Into<String>) -> Self {
+        Self::Unfinished { reason: reason.into() }
+    }
+}
+
 impl From<&Migration> for Move {
     fn from(planned: &Migration) -> Self {
         let Migration { instance, source, destination, .. } = planned;
@@ -76,7 +86,7 @@ impl From<&Migration> for Move {
 }
 
 impl Move {
-    pub fn print(&self, outcome: &MoveOutcome, as_json: bool) -> io::Result<()> {
+    pub fn print(&self, outcome: &MoveOutcome, json: bool) -> Result<(), ExitReason> {
         #[derive(Serialize)]
         struct Line<'a> {
             #[serde(flatten)]
@@ -84,23 +94,16 @@ impl Move {
             #[serde(flatten)]
             outcome: &'a MoveOutcome,
         }
-        let out = &mut anstream::stdout().lock();
-        if as_json {
-            return json_lines(out, [Line { step: self, outcome }]);
-        }
         let (style, end) = match outcome {
             MoveOutcome::Moved { destination } => (NORMAL, format!("-> {destination}")),
             MoveOutcome::Gone => (NORMAL, "no longer exists".into()),
             MoveOutcome::Stuck { .. } => (BAD, "cannot move".into()),
             MoveOutcome::Unfinished { .. } => (BAD, "has not moved".into()),
         };
-        writeln!(
-            out,
-            "  {style}{} on {} {}{style:#}",
-            Plain(&self.instance),
-            Plain(&self.source),
-            Plain(&end)
-        )
+        output(json, [Line { step: self, outcome }], |out| {
+            let (instance, source) = (Plain(&self.instance), Plain(&self.source));
+            writeln!(out, "  {style}{instance} on {source} {}{style:#}", Plain(&end))
+        })
     }
 }
 
@@ -116,14 +119,11 @@ impl Mover {
         let is_cut_off = &Cell::new(false);
         let attempt = async |step| {
             if is_cut_off.get() {
-                return (
-                    step,
-                    MoveOutcome::Unfinished { reason: "not tried, since the zone stopped answering".into() },
-                );
+                return (step, MoveOutcome::unfinished("not tried, since the zone stopped answering"));
             }
             let outcome = self.move_instance(client, step).await.unwrap_or_else(|error| {
                 is_cut_off.set(true);
-                MoveOutcome::Unfinished { reason: format!("{error:#}") }
+                MoveOutcome::unfinished(format!("{error:#}"))
             });
             (step, outcome)
         };
@@ -148,8 +148,7 @@ impl Mover {
                 return None;
             }
             let outcome = self.move_and_await_room(client, step).await;
-            let outcome =
-                outcome.unwrap_or_else(|error| MoveOutcome::Unfinished { reason: format!("{error:#}") });
+            let outcome = outcome.unwrap_or_else(|error| MoveOutcome::unfinished(format!("{error:#}")));
             has_failed
                 .set(has_failed.get() || !matches!(outcome, MoveOutcome::Moved { .. } | MoveOutcome::Gone));
             Some((step, outcome))
@@ -172,9 +171,7 @@ impl Mover {
         let outcome = self.move_instance(client, step).await?;
         let MoveOutcome::Moved { destination } = &outcome else { return Ok(outcome) };
         if step.destination.as_ref() != Some(destination) {
-            return Ok(MoveOutcome::Stuck {
-                reason: format!("something else has moved it to {destination}"),
-            });
+            return Ok(MoveOutcome::stuck(format!("something else has moved it to {destination}")));
         }
         let arrived_at = Instant::now();
         loop {
@@ -187,9 +184,10 @@ impl Mover {
                 return Ok(outcome);
             }
             if Instant::now() >= deadline {
-                return Ok(MoveOutcome::Unfinished {
-                    reason: format!("it has arrived, but {} still counts it", step.source),
-                });
+                return Ok(MoveOutcome::unfinished(format!(
+                    "it has arrived, but {} still counts it",
+                    step.source
+                )));
             }
             back_off(&mut pause).await;
         }
@@ -202,7 +200,7 @@ impl Mover {
         }
         let call = wire::check_call(&self.call_for(step));
         let Some((request, purpose)) = call.as_ref().ok().and_then(wire::Method::placing) else {
-            return MoveOutcome::Stuck { reason: "no call can name it".into() };
+            return MoveOutcome::stuck("no call can name it");
         };
         let plan = planner.plan(request, purpose, None);
         planner.hold(&plan);
@@ -210,9 +208,7 @@ impl Mover {
             (Some(pick), _) => {
                 MoveOutcome::Moved { destination: planner.ledger().host(pick.host).name.clone() }
             }
-            (None, shortfall) => {
-                MoveOutcome::Stuck { reason: shortfall.map(|it| it.reason).unwrap_or_default() }
-            }
+            (None, shortfall) => MoveOutcome::stuck(shortfall.map(|it| it.reason).unwrap_or_default()),
         }
     }
 
@@ -232,9 +228,7 @@ impl Mover {
                 }
                 Ok(Some(Location { busy: Some(busy), .. })) => Ok(busy),
                 Ok(Some(_)) if is_begun => {
-                    return Ok(MoveOutcome::Stuck {
-                        reason: "the hosts failed the move; its host's log says why".into(),
-                    });
+                    return Ok(MoveOutcome::stuck("the hosts failed the move; its host's log says why"));
                 }
                 Ok(Some(_)) => {
                     if let Some(outcome) = self.begin(client, step).await? {
@@ -248,7 +242,7 @@ impl Mover {
                 Err(error) => return Err(error),
             };
             if Instant::now() >= deadline {
-                return Ok(MoveOutcome::Unfinished { reason: self.overdue(&busy?) });
+                return Ok(MoveOutcome::unfinished(self.overdue(&busy?)));
             }
             back_off(&mut pause).await;
         }
@@ -262,7 +256,7 @@ impl Mover {
         let exception: Exception = error.downcast()?;
         Ok(Some(match exception.class {
             ErrorClass::InstanceNotFound => MoveOutcome::Gone,
-            _ => MoveOutcome::Stuck { reason: exception.into_reason() },
+            _ => MoveOutcome::stuck(exception.into_reason()),
         }))
     }
 

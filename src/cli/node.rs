@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use tracing::{info, warn};
 
 use super::signals::{INTERRUPT, Signals, TERMINATE};
-use super::{BrokerArgs, ExitReason};
-use crate::bus::{AmqpBus, is_routable};
+use super::{BrokerArgs, ExitReason, client};
+use crate::bus::is_routable;
 use crate::node::drivers::{self, Absent, Driver, Hook, Libvirt, Simulated};
 use crate::node::{self, Config, DiskShare, DriverKind, Machine, Node, StateDir, Store};
 use crate::settings::Settings;
@@ -47,8 +47,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     settings.node.state_dir = args.state_dir.or(settings.node.state_dir);
     let hosts = hosts(args.host, args.count, settings.node.driver).map_err(ExitReason::BadInput)?;
     settings.rabbit.fail_over_within(settings.rules.service_down_time);
-    let bus =
-        AmqpBus::new(&settings.bus, &settings.rabbit).map_err(|error| ExitReason::BadInput(error.into()))?;
+    let bus = client::open_bus(&settings)?;
     let nodes = nodes(&hosts, &settings)?;
 
     let (version, count) = (env!("CARGO_PKG_VERSION"), hosts.len());
@@ -56,15 +55,10 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     if settings.node.driver == DriverKind::None {
         warn!("no driver is configured, so this node reports the machine and cannot build; see --driver");
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async {
+    client::block_on(client::runtime()?, async {
         let mut stops = Signals::catch(&[TERMINATE, INTERRUPT])?;
         node::run(&bus, nodes, || info!(host = hosts[0], count, "ready"), stops.next()).await
-    });
-    // Dropping it would wait for any name lookup that hangs.
-    runtime.shutdown_background();
-    outcome?;
+    })?;
     info!("stopped");
     Ok(())
 }

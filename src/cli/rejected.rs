@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::anyhow;
 use serde::Serialize;
 
-use super::render::{FAINT, NORMAL, Plain, Table, counted};
+use super::render::{NORMAL, Plain, Table, counted, output};
 use super::{ExitReason, client};
 use crate::bus::{Bus, Rejected, Review};
 use crate::model::{RequestKey, is_default};
@@ -108,7 +108,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
         finished?;
         Ok(lines)
     })?;
-    print(&lines, done, args.json).map_err(ExitReason::Output)
+    output(args.json, &lines, |out| print(out, &lines, done))
 }
 
 /// Returns the messages that the command applied to.
@@ -157,16 +157,12 @@ async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, 
     Ok(lines)
 }
 
-fn print(lines: &[Line], done: &str, json: bool) -> io::Result<()> {
-    let out = &mut anstream::stdout().lock();
-    if json {
-        return lines.iter().try_for_each(|line| writeln!(out, "{}", serde_json::to_string(line)?));
-    }
+fn print(out: &mut impl Write, lines: &[Line], done: &str) -> io::Result<()> {
     writeln!(out, "{done} {}.", counted(lines.len(), "message"))?;
-    let mut table = Table::default();
-    if !lines.is_empty() {
-        table.row(FAINT, ["id", "age", "bytes", "method", "request id", "cause"]);
+    if lines.is_empty() {
+        return Ok(());
     }
+    let mut table = Table::titled(["id", "age", "bytes", "method", "request id", "cause"]);
     for Line { id, age_seconds, bytes, method, request_id, cause, .. } in lines {
         let (age, bytes) = (age_seconds.map(rounded), bytes.to_string());
         let cells =

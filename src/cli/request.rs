@@ -32,7 +32,7 @@ pub struct RequestArgs {
     image: Option<Name>,
     /// A property of the image; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    image_property: Vec<(String, String)>,
+    image_property: Vec<(Name, Name)>,
     /// The owner
     #[arg(long, value_name = "ID")]
     project: Option<String>,
@@ -48,7 +48,7 @@ pub struct RequestArgs {
     policy: Option<String>,
     /// A scheduler hint, such as different_host=NAME; repeat a key to give it a list
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    hint: Vec<(String, String)>,
+    hint: Vec<(Name, Name)>,
 }
 
 impl RequestArgs {
@@ -63,7 +63,7 @@ impl RequestArgs {
                     "--hint {name}: is empty; give a value, or leave it out"
                 )));
             }
-            hints.entry(name.as_str().into()).or_default().push(value.as_str().into());
+            hints.entry(name.clone()).or_default().push(value.clone());
         }
         let mut call = call_for_one(&self.flavor, self.project.as_deref(), self.zone.as_deref(), settings)?;
         let spec = &mut call.request_spec;
@@ -71,9 +71,7 @@ impl RequestArgs {
         spec.min_count = self.min_count.map(|count| count as usize);
         spec.instance_properties.image_ref = self.image.clone();
         spec.image.id = self.image.clone();
-        spec.image
-            .properties
-            .extend(self.image_property.iter().map(|(key, value)| ((**key).into(), (**value).into())));
+        spec.image.properties.extend(self.image_property.iter().cloned());
         call.filter_properties.scheduler_hints = hints;
         call.filter_properties.instance_group = self.group.as_deref().map(|id| InstanceGroup {
             uuid: id.into(),
@@ -98,25 +96,16 @@ impl RequestArgs {
                 let problem = format!("no instance has the id or name {word:?}; see `zonecast list`");
                 return Err(ExitReason::BadInput(anyhow!("--hint {hint}: {problem}")));
             } else if ids.is_empty() {
-                ids.push(word.as_str().into());
+                ids.push(word.clone());
             }
-            hints.entry(hint.as_str().into()).or_default().extend(ids);
+            hints.entry(hint.clone()).or_default().extend(ids);
         }
         Ok(hints)
     }
 }
 
-/// An admin's request for one instance, with no image, group or hint.
-pub fn one(
-    flavor: &FlavorArgs,
-    project: Option<&str>,
-    zone: Option<&str>,
-    settings: &Settings,
-) -> Result<Request, ExitReason> {
-    to_request(&call_for_one(flavor, project, zone, settings)?)
-}
-
-fn call_for_one(
+/// The call for one instance, with no image, group or hint.
+pub fn call_for_one(
     flavor: &FlavorArgs,
     project: Option<&str>,
     zone: Option<&str>,

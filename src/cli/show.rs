@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::render::{BAD, FAINT, HEADING, NORMAL, Plain, Table};
+use super::render::amounts::age;
+use super::render::{BAD, HEADING, NORMAL, Plain, Table, heading, output};
 use super::{ExitReason, client, events, list};
 use crate::api::{HistoryLine, Show, ShowReply, Subject};
 use crate::model::ErrorClass;
@@ -51,13 +52,10 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
             }
         })
     })?;
-    print(&mut anstream::stdout().lock(), &reply, args.ask.json).map_err(ExitReason::Output)
+    output(args.ask.json, [&reply], |out| print(out, &reply))
 }
 
-fn print(out: &mut impl Write, reply: &ShowReply, json: bool) -> io::Result<()> {
-    if json {
-        return writeln!(out, "{}", serde_json::to_string(reply)?);
-    }
+fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     writeln!(out, "{HEADING}{:?} {}{HEADING:#}", reply.subject, Plain(&reply.id))?;
     match (&reply.instances[..], &reply.child_zone) {
         ([], Some(zone)) => writeln!(out, "  It went to the child zone {}; ask there.", Plain(zone))?,
@@ -70,7 +68,7 @@ fn print(out: &mut impl Write, reply: &ShowReply, json: bool) -> io::Result<()> 
     if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
-    writeln!(out, "\n{HEADING}History{HEADING:#}")?;
+    heading(out, "History")?;
     print_history(out, reply)
 }
 
@@ -78,15 +76,15 @@ fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     if reply.history.is_empty() {
         return writeln!(out, "  Nothing recent.");
     }
-    // The heading has said the one, so the column gives the other.
+    // For an instance the column names the request, and for a request its instances.
     let is_instance = reply.subject == Subject::Instance;
     let other = |line: &HistoryLine| match (is_instance, line.instance.as_deref(), line.count) {
         (true, ..) => line.request_id.as_ref().map(ToString::to_string),
         (false, Some(first), count @ 2..) => Some(format!("{first} and {} more", count - 1)),
         (false, instance, _) => instance.map(str::to_owned),
     };
-    let mut table = Table::default();
-    table.row(FAINT, ["age", "what", "where", if is_instance { "request" } else { "instance" }, "why"]);
+    let mut table =
+        Table::titled(["age", "what", "where", if is_instance { "request" } else { "instance" }, "why"]);
     for line in &reply.history {
         let place: Vec<&str> = [&line.zone, &line.host].into_iter().flatten().map(|name| &**name).collect();
         let place = if place.is_empty() { "-".into() } else { place.join("/") };
@@ -95,12 +93,4 @@ fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
         table.row(style, [&age(line.age_seconds), &line.kind, &place, &other, &line.explanation]);
     }
     table.write(out, |column| column == 0)
-}
-
-fn age(seconds: u32) -> String {
-    match seconds {
-        ..120 => format!("{seconds} s"),
-        120..7200 => format!("{} min", seconds / 60),
-        _ => format!("{} h", seconds / 3600),
-    }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::ExitReason;
 use super::client::{self, ZoneClient, within};
-use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, some_of};
+use super::render::{BAD, FAINT, GOOD, NORMAL, Plain, Table, counted, first_of, output, some_of};
 use crate::api::{GetStatus, ZoneStatus};
 use crate::bus::{AmqpBus, Bus, Depth};
 use crate::ledger::Tick;
@@ -52,7 +52,7 @@ struct Status {
 
 pub fn run(Args { ask }: Args) -> Result<(), ExitReason> {
     let status = ask.connect(async |client| Ok(gather(client.bus, ask.timeout).await?))?;
-    print(&status, ask.json).map_err(ExitReason::Output)?;
+    output(ask.json, [&status], |out| print(out, &status))?;
     if status.problems.is_empty() { Ok(()) } else { Err(ExitReason::Unhealthy) }
 }
 
@@ -96,7 +96,7 @@ fn problems_of(zone: &ZoneStatus) -> impl Iterator<Item = String> {
     [
         (count(HostState::Up) == 0).then(|| "no host is up; start `zonecast node` on one".to_owned()),
         (count(HostState::Silent) > 0).then(|| {
-            let names = some_of(silent, count(HostState::Silent));
+            let names = first_of(silent, count(HostState::Silent));
             format!("silent: {names}; start the node's agent, or fence the host and run `zonecast host down`")
         }),
         (overdue_builds > 0).then(|| {
@@ -144,18 +144,14 @@ fn clock_problems(zone: &ZoneStatus) -> Vec<String> {
 
 fn hosts_out_of_step(zone: &ZoneStatus) -> String {
     let hosts = &zone.clocks.hosts_ahead;
-    some_of(hosts.iter().map(|(name, &ahead_s)| format!("{name} ({})", skew(ahead_s))), hosts.len())
+    some_of(hosts.iter().map(|(name, &ahead_s)| format!("{name} ({})", skew(ahead_s))))
 }
 
 fn skew(ahead_s: i64) -> String {
     format!("{} s {}", ahead_s.unsigned_abs(), if ahead_s > 0 { "ahead" } else { "behind" })
 }
 
-fn print(status: &Status, json: bool) -> io::Result<()> {
-    let out = &mut anstream::stdout().lock();
-    if json {
-        return writeln!(out, "{}", serde_json::to_string(status)?);
-    }
+fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     match status.problems.len() {
         0 => writeln!(out, "Zone {} is {GOOD}healthy{GOOD:#}.", status.zone)?,
         count => writeln!(out, "Zone {} has {BAD}{}{BAD:#}:", status.zone, counted(count, "problem"))?,
@@ -197,8 +193,7 @@ fn figures(status: &Status) -> Table {
 }
 
 fn workers(zone: &ZoneStatus) -> Option<Table> {
-    let mut table = Table::default();
-    table.row(FAINT, ["worker", "machine", "version", "last heard"]);
+    let mut table = Table::titled(["worker", "machine", "version", "last heard"]);
     for worker in &zone.workers {
         let (style, suffix) =
             if worker.heard_seconds_ago > QUIET_SECONDS { (FAINT, ", presumed dead") } else { (NORMAL, "") };
@@ -209,8 +204,7 @@ fn workers(zone: &ZoneStatus) -> Option<Table> {
 }
 
 fn overdue(zone: &ZoneStatus) -> Option<Table> {
-    let mut table = Table::default();
-    table.row(FAINT, ["overdue instance", "host", "claimed"]);
+    let mut table = Table::titled(["overdue instance", "host", "claimed"]);
     for claim in zone.some_overdue.iter().take(OVERDUE_SHOWN) {
         let purpose = if claim.is_move { ", for a move" } else { "" };
         table.row(NORMAL, [&*claim.instance, &claim.host, &format!("{} s ago{purpose}", claim.age_seconds)]);

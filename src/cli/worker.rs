@@ -1,20 +1,20 @@
 //! `zonecast worker`: places instances until it is told to stop.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use tracing::{error, info, warn};
 
+use super::args::HttpArgs;
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
-use super::{BrokerArgs, ExitReason, args::HttpArgs};
-use crate::{
-    bus::{AmqpBus, Links},
-    http,
-    policy::{Policy, Registry},
-    service::{Reload, Service},
-    settings::{Settings, Sources},
-    worker::Stats,
-};
+use super::{BrokerArgs, ExitReason, client};
+use crate::bus::{AmqpBus, Links};
+use crate::http;
+use crate::policy::{Policy, Registry};
+use crate::service::{Reload, Service};
+use crate::settings::{Settings, Sources};
+use crate::worker::Stats;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -32,8 +32,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     // The worker and each connection have their own threads. This one watches sockets and timers.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
+    let runtime = client::runtime()?;
     // Before anything slow, since a SIGHUP that is not caught ends the process.
     let hangups = runtime.block_on(async { Signals::catch(&[HANGUP]) })?;
 
@@ -51,10 +50,6 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         topic = settings.bus.scheduler_topic,
         "starting"
     );
-    let outcome = runtime.block_on(serve(bus, &settings, policy, args.http.http, reloader));
-    // Dropping it would wait for any name lookup that hangs.
-    runtime.shutdown_background();
-
     let Stats {
         placed,
         refused,
@@ -65,7 +60,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         bad_reports,
         disagreements,
         hosts,
-    } = outcome?;
+    } = client::block_on(runtime, serve(bus, &settings, policy, args.http.http, reloader))?;
     info!(
         placed,
         refused, rejected, claims, claims_lost, claims_solved, bad_reports, disagreements, hosts, "stopped"
@@ -117,7 +112,7 @@ struct Reloader<'a> {
     at_start: &'a Settings,
     registry: &'a Registry,
     bus: Arc<AmqpBus>,
-    /// As the worker was last told.
+    /// The links that the worker was last given.
     links: Links,
 }
 

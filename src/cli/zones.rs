@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::render::{BAD, FAINT, NORMAL, Table};
+use super::render::{BAD, NORMAL, Table, output};
 use super::{ExitReason, client};
 use crate::api::{Survey, ZoneHealth, ZoneTree};
 
@@ -29,15 +29,12 @@ pub struct Args {
 
 pub fn run(Args { ask }: Args) -> Result<(), ExitReason> {
     let root = ask.connect(async |client| Ok(client.try_call(&ZoneTree {}).await?))?;
-    print(&mut anstream::stdout().lock(), &root, ask.json).map_err(ExitReason::Output)
+    output(ask.json, [&root], |out| print(out, &root))
 }
 
-fn print(out: &mut impl Write, root: &Survey, json: bool) -> io::Result<()> {
-    if json {
-        return writeln!(out, "{}", serde_json::to_string(root)?);
-    }
-    let mut table = Table::default();
-    table.row(FAINT, ["zone", "health", "hosts", "free MB", "free vCPUs", "free GB", "waiting", "overdue"]);
+fn print(out: &mut impl Write, root: &Survey) -> io::Result<()> {
+    let mut table =
+        Table::titled(["zone", "health", "hosts", "free MB", "free vCPUs", "free GB", "waiting", "overdue"]);
     table.row(NORMAL, [root.name.to_string(), "up".into()].into_iter().chain(figures(root)));
     add_children(&mut table, root, "");
     table.write(out, |column| (2..8).contains(&column))

@@ -6,14 +6,13 @@ mod print;
 mod resilience;
 
 use std::cmp::Reverse;
-use std::io::Write;
 
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 
 use super::flavor::FlavorArgs;
-use super::render::json_lines;
+use super::render::output;
 use super::{ExitReason, client, request};
 use crate::ledger::Quota;
 use crate::ledger::fit::STANDARD;
@@ -97,7 +96,8 @@ struct Project {
 pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let request = request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let call = request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let request = request::to_request(&call)?;
     let (ledger, policy) =
         args.ask.connect_with(&settings, async |client| client.copy_zone(registry).await)?;
     let planner = &mut Sandbox::rehearsal(ledger, policy);
@@ -112,9 +112,7 @@ pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
         flavor: request.flavor.name,
         size: request.size,
     };
-    let out = &mut anstream::stdout().lock();
-    let printed = if args.ask.json { json_lines(out, [&report]) } else { print::report(out, &report) };
-    printed.and_then(|()| out.flush()).map_err(ExitReason::Output)
+    output(args.ask.json, [&report], |out| print::report(out, &report))
 }
 
 impl Args {

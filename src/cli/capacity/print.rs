@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::resilience::{Case, Resilience};
 use super::{Project, Report, Total};
 use crate::cli::render::amounts::{amount, out_of, percent};
-use crate::cli::render::{BAD, FAINT, GOOD, HEADING, NORMAL, Plain, Table, counted, heading, sized};
+use crate::cli::render::{BAD, GOOD, HEADING, NORMAL, Plain, Table, counted, heading, sized};
 use crate::model::Resource;
 use crate::plan::Headroom;
 
@@ -44,8 +44,7 @@ fn stops(out: &mut impl Write, headroom: &Headroom) -> io::Result<()> {
         },
         (_, None) => {}
     }
-    let mut table = Table::default();
-    table.row(FAINT, ["hosts", "take", "and then are"]);
+    let mut table = Table::titled(["hosts", "take", "and then are"]);
     for stop in &headroom.stops {
         table.row(NORMAL, [&stop.hosts.to_string(), &stop.fit.to_string(), &stop.cause]);
     }
@@ -65,8 +64,7 @@ fn projects(out: &mut impl Write, projects: &[Project]) -> io::Result<()> {
         Some(quota) => out_of(&resource, used, quota),
         None => amount(&resource, used),
     };
-    let mut table = Table::default();
-    table.row(FAINT, ["project", "instances", "vCPUs", "RAM"]);
+    let mut table = Table::titled(["project", "instances", "vCPUs", "RAM"]);
     for Project { project_id, instances, cores, ram_mb, quota } in projects.iter().take(PROJECTS_SHOWN) {
         let instances = quota.instances.map_or(instances.to_string(), |most| format!("{instances}/{most}"));
         let (cores, ram) =
@@ -95,8 +93,7 @@ fn resilience(
         return writeln!(out, "The largest is {}, with {instances} and {memory}.", Plain(name));
     }
     writeln!(out, "{BAD}Not absorbed{BAD:#} for {not_absorbed} of {tried}. The worst:")?;
-    let mut table = Table::default();
-    table.row(FAINT, [by, "instances", "stranded", "why"]);
+    let mut table = Table::titled([by, "instances", "stranded", "why"]);
     for Case { name, loss } in worst.iter().take(*not_absorbed) {
         let reason = loss.reason.as_deref().unwrap_or_default();
         table.row(NORMAL, [name, &loss.instances.to_string(), &loss.stranded.to_string(), reason]);

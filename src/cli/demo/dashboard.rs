@@ -19,8 +19,8 @@ use super::node::Message;
 use super::tenants::Tenants;
 use super::workers::WorkerPool;
 use crate::bus::{Client, MemoryBus};
-use crate::cli::ExitReason;
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
+use crate::cli::{ExitReason, client};
 use crate::policy::{Policy, Registry};
 use crate::settings::{Settings, Sources};
 use crate::wire::lease::Moment;
@@ -61,8 +61,7 @@ impl DashboardDemo {
     /// Runs until a signal comes.
     pub fn run(&self, address: SocketAddr) -> Result<(), ExitReason> {
         // The nodes and the tenants have this thread, and the server has the runtime's.
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.context("cannot start the runtime")?;
+        let runtime = client::runtime()?;
         let mut pool = WorkerPool::default();
         let outcome = runtime.block_on(async {
             let mut stops = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP])?;

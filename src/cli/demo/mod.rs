@@ -22,12 +22,9 @@ use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use super::args::{HttpArgs, url_flag};
 use super::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
-use super::{
-    ExitReason,
-    args::{HttpArgs, url_flag},
-    logging,
-};
+use super::{ExitReason, client, logging};
 use crate::bus::{Bus, Client};
 use crate::ledger::Rules;
 use crate::policy::{Policy, Registry};
@@ -96,17 +93,14 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         screen: Screen(anstream::stdout()),
     };
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async {
+    client::block_on(runtime, async {
         if !on_broker {
             return demo.perform(&demo.layout.in_memory(), "in memory").await;
         }
         let buses = demo.layout.on_broker(&settings).map_err(anyhow::Error::new)?;
         demo.perform(&buses, &format!("on {}", settings.bus.transport_url)).await?;
         demo.screen.cleaned_up(&demo.layout.prefix).map_err(ExitReason::Output)
-    });
-    // A name lookup that is stuck must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    })
 }
 
 /// Each zone that has no children gets an equal run of the hosts, so the zones differ in kind.
@@ -115,7 +109,7 @@ fn nodes(layout: &Layout) -> Vec<Node> {
     let per_leaf = hosts.len().div_ceil(leaves.len());
     let node = |(index, (host, size))| {
         let site = leaves[index / per_leaf];
-        Node::new(host, size).in_zone(site, (site > 0).then(|| layout.sites[site].name))
+        Node { site, zone: (site > 0).then(|| layout.sites[site].name), ..Node::new(host, size) }
     };
     hosts.into_iter().enumerate().map(node).collect()
 }

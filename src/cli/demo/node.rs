@@ -46,10 +46,6 @@ impl Node {
         Self { host, site: 0, zone: None, capacity, guests: BTreeMap::new() }
     }
 
-    pub fn in_zone(self, site: usize, zone: Option<&'static str>) -> Self {
-        Self { site, zone, ..self }
-    }
-
     /// Its agent builds whatever it is cast, room or no room, so that it hides no mistake from the audit.
     fn agent(&self, node: usize, builds: UnboundedSender<Build>) -> anyhow::Result<node::Node> {
         let [memory_mb, vcpus, disk_gb] = self.capacity.amounts().map(|amount| amount as u32);

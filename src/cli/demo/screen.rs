@@ -9,13 +9,10 @@ use super::audit::{Check, Evidence};
 use super::layout::Layout;
 use super::node::Node;
 use super::scenario::Size;
+use crate::cli::render::{BAD, FAINT, GOOD, HEADING, counted, heading};
 
-const HEADING: Style = Style::new().bold();
-const FAINT: Style = Style::new().dimmed();
 const BAR: Style = AnsiColor::Cyan.on_default();
 const FULL_BAR: Style = AnsiColor::Yellow.on_default();
-const GOOD: Style = AnsiColor::Green.on_default();
-const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const BAR_CELLS: u64 = 12;
 const PROGRESS_LINES: usize = 5;
@@ -29,7 +26,7 @@ impl<W: Write> Screen<W> {
         let instances =
             || run.requests.iter().flat_map(|request| request.instances.iter().map(|_| request.size));
         let wanted_mb: u64 = instances().map(|size| size.memory_mb).sum();
-        self.heading(&format!("A cloud {place}"))?;
+        writeln!(self.0, "{HEADING}A cloud {place}{HEADING:#}")?;
         let (nodes, workers) = (run.nodes.len(), counted(workers.into(), "worker"));
         if let zones @ 2.. = layout.sites.len() {
             writeln!(self.0, "  {zones} zones in a tree, each with {workers}")?;
@@ -37,13 +34,12 @@ impl<W: Write> Screen<W> {
         } else {
             writeln!(self.0, "  {workers} and {nodes} simulated hosts: {}", described(total))?;
         }
-        writeln!(self.0)?;
-        self.heading(&format!(
-            "A burst of {} requests for {} instances, which need {}% of the RAM",
-            run.requests.len(),
-            instances().count(),
-            wanted_mb * 100 / total.memory_mb
-        ))
+        let (requests, instances) = (run.requests.len(), instances().count());
+        let percent = wanted_mb * 100 / total.memory_mb;
+        let burst = format!(
+            "A burst of {requests} requests for {instances} instances, which need {percent}% of the RAM"
+        );
+        heading(&mut self.0, &burst)
     }
 
     /// Call it for each request that is newly answered. It prints a line for a few of them.
@@ -82,9 +78,8 @@ impl<W: Write> Screen<W> {
         layout.children(site).try_for_each(|child| self.branch(layout, nodes, child, depth + 1))
     }
 
-    fn table(&mut self, heading: &str, first_column: &str) -> io::Result<()> {
-        writeln!(self.0)?;
-        self.heading(heading)?;
+    fn table(&mut self, title: &str, first_column: &str) -> io::Result<()> {
+        heading(&mut self.0, title)?;
         writeln!(self.0, "  {FAINT}{first_column:9} {:>4}   {:19} {:19} disk{FAINT:#}", "VMs", "RAM", "vCPUs")
     }
 
@@ -106,8 +101,7 @@ impl<W: Write> Screen<W> {
 
     pub fn refusal(&mut self, run: &Evidence) -> io::Result<()> {
         let Some((request, answer)) = run.refusals().last() else { return Ok(()) };
-        writeln!(self.0)?;
-        self.heading(&format!("The last of {} refusals", run.refusals().count()))?;
+        heading(&mut self.0, &format!("The last of {} refusals", run.refusals().count()))?;
         let instances = counted(request.instances.len(), &format!("{} instance", request.flavor));
         writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.size))?;
         let [error, reason] = [&answer.error, &answer.reason].map(|text| text.as_deref().unwrap_or_default());
@@ -116,8 +110,7 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn audit(&mut self, checks: &[Check]) -> io::Result<()> {
-        writeln!(self.0)?;
-        self.heading("Audit, from the casts that the hosts received")?;
+        heading(&mut self.0, "Audit, from the casts that the hosts received")?;
         for Check { promise, breaches } in checks {
             let (style, verdict) = if breaches.is_empty() { (GOOD, "ok") } else { (BAD, "FAILED") };
             writeln!(self.0, "  {style}{verdict}{style:#}  {promise}")?;
@@ -134,20 +127,12 @@ impl<W: Write> Screen<W> {
     pub fn cleaned_up(&mut self, topic: &str) -> io::Result<()> {
         writeln!(self.0, "\nDeleted the queues and exchanges of {topic}.")
     }
-
-    fn heading(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.0, "{HEADING}{text}{HEADING:#}")
-    }
 }
 
 fn bar(part: u64, whole: u64, style: Style) -> String {
     let filled = ((part * BAR_CELLS + whole / 2) / whole).min(BAR_CELLS);
     let (filled, empty) = ("■".repeat(filled as usize), "·".repeat((BAR_CELLS - filled) as usize));
     format!("{style}{filled}{style:#}{FAINT}{empty}{FAINT:#}")
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn described(size: Size) -> String {

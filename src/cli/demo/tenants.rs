@@ -98,7 +98,7 @@ impl Tenants {
         (self.unanswered.len() < MAX_UNANSWERED).then(|| self.boot(row, &FLAVORS, count))
     }
 
-    /// The results of reschedules answer no order. An instance that is lost so is found gone by its delete.
+    /// A reschedule's result answers no order. If it loses an instance, the delete finds that one gone.
     pub fn hear(&mut self, answer: &Answer) {
         let Some(order) = self.unanswered.remove(&answer.request_id) else { return };
         let holding = &mut self.holdings[order.row];

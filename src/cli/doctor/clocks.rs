@@ -49,7 +49,7 @@ pub async fn check(
     let seconds = time.as_secs();
     findings.about("clocks");
     if !astray.is_empty() {
-        let text = format!("this machine's clock differs from that of {}", some_of(&astray, astray.len()));
+        let text = format!("this machine's clock differs from that of {}", some_of(&astray));
         findings.warning(text, "run NTP on each, such as with `timedatectl set-ntp true`");
     } else if leads.workers.is_empty() && leads.nodes.is_empty() {
         findings.warning(

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use anstyle::AnsiColor;
 use serde::Serialize;
 
-use crate::cli::render::{BAD, FAINT, GOOD, Plain, counted};
+use crate::cli::ExitReason;
+use crate::cli::render::{BAD, FAINT, GOOD, Plain, counted, output};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,14 +63,11 @@ impl Findings {
         self.all.iter().filter(|finding| finding.verdict == verdict).count()
     }
 
-    pub fn print(&self, json: bool) -> io::Result<()> {
-        let out = &mut anstream::stdout().lock();
-        if json {
-            return self
-                .all
-                .iter()
-                .try_for_each(|finding| writeln!(out, "{}", serde_json::to_string(finding)?));
-        }
+    pub fn print(&self, json: bool) -> Result<(), ExitReason> {
+        output(json, &self.all, |out| self.write(out))
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
         for Finding { check, verdict, text, cure } in &self.all {
             let (style, word) = match verdict {
                 Verdict::Ok => (GOOD, "ok"),

@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
         }
         Ok(())
     })?;
-    findings.print(args.ask.json).map_err(ExitReason::Output)?;
+    findings.print(args.ask.json)?;
     if findings.count(Verdict::Problem) == 0 { Ok(()) } else { Err(ExitReason::Unhealthy) }
 }
 

@@ -87,13 +87,13 @@ async fn check_hosts(
     }
     if !unread.is_empty() {
         findings.problem(
-            format!("casts wait unread for {}", some_of(&unread, unread.len())),
+            format!("casts wait unread for {}", some_of(&unread)),
             "start `zonecast node` there; if the host is dead, fence it, run `zonecast host down`, and delete its queue",
         );
     }
     if !unreachable.is_empty() {
         findings.warning(
-            format!("nobody reads a queue `compute.<host>` for {}", some_of(&unreachable, unreachable.len())),
+            format!("nobody reads a queue `compute.<host>` for {}", some_of(&unreachable)),
             "start `zonecast node` there, with this zone's control_exchange",
         );
     }

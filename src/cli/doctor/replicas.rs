@@ -25,7 +25,7 @@ const CONVERT: &str = "convert them as docs/deploying.md says under \"A cluster\
 
 pub fn report_down_streams(streams: &[String], findings: &mut Findings) {
     findings.about("replicas").problem(
-        format!("the broker has {}, but down, so nothing is placed", some_of(streams, streams.len())),
+        format!("the broker has {}, but down, so nothing is placed", some_of(streams)),
         format!(
             "keep the workers running, and start any member of the cluster that is stopped. If that does \
              not help within a minute on RabbitMQ 3, run on each member: rabbitmqctl eval '{RESTART_STREAMS}'"
@@ -35,7 +35,7 @@ pub fn report_down_streams(streams: &[String], findings: &mut Findings) {
 
 pub fn report_down_queues(queues: &[String], findings: &mut Findings) {
     findings.about("replicas").problem(
-        format!("the broker has {}, but down", some_of(queues, queues.len())),
+        format!("the broker has {}, but down", some_of(queues)),
         format!(
             "start the member of the cluster that holds them, or remove it for good with `rabbitmqctl \
              forget_cluster_node`, which loses what they hold; then {CONVERT}"
@@ -63,7 +63,7 @@ pub async fn check_streams(
         report_down_streams(&down, findings);
     } else if !lacking.is_empty() {
         findings.about("replicas").warning(
-            format!("some member runs no replica of {}", some_of(lacking.keys(), lacking.len())),
+            format!("some member runs no replica of {}", some_of(lacking.keys())),
             "if it joined after the zone began, give it replicas of the streams and the queues, with \
              `rabbitmq-streams add_replica` and `rabbitmq-queues grow`",
         );
@@ -127,7 +127,7 @@ impl WeakQueues {
         if !classic.is_empty() {
             let text = format!(
                 "on a cluster, classic queues are lost with the member that holds them: {}",
-                some_of(&classic, classic.len())
+                some_of(&classic)
             );
             match owner {
                 _ if names_a_cluster(settings) => findings.problem(text, CONVERT),
@@ -143,14 +143,14 @@ impl WeakQueues {
         if !shared.is_empty() {
             let text = format!(
                 "two agents of one name would share a quorum queue with no x-single-active-consumer: {}",
-                some_of(&shared, shared.len())
+                some_of(&shared)
             );
             findings.warning(text, CONVERT);
         }
         if !limited.is_empty() {
             let text = format!(
                 "on RabbitMQ 4, quorum queues with no x-delivery-limit give up on a message after 20 deliveries: {}",
-                some_of(&limited, limited.len())
+                some_of(&limited)
             );
             findings.warning(
                 text,

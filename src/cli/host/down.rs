@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::api::{HostDown, HostDownReply, PROBE_TIME, ProbeHost};
 use crate::cli::client::ZoneClient;
-use crate::cli::render::{Plain, counted, json_lines};
+use crate::cli::render::{Plain, counted, output};
 use crate::cli::{ExitReason, client};
 use crate::model::Name;
 
@@ -52,14 +52,10 @@ pub fn run(args: &Args) -> Result<(), ExitReason> {
         }
         client.call(&HostDown { host: args.name.clone() }).await
     })?;
-    print(&loss, args.ask.json).map_err(ExitReason::Output)
+    output(args.ask.json, [&loss], |out| print(out, &loss))
 }
 
-fn print(loss: &HostDownReply, json: bool) -> io::Result<()> {
-    let out = &mut io::stdout().lock();
-    if json {
-        return json_lines(out, [loss]);
-    }
+fn print(out: &mut impl Write, loss: &HostDownReply) -> io::Result<()> {
     let lost = counted(loss.lost.len(), "instance");
     writeln!(out, "{} is closed until it reports again. It lost {lost}.", Plain(&loss.host))?;
     loss.lost.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))

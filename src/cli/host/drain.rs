@@ -173,7 +173,7 @@ impl Log<'_> {
         if self.args.ask.json {
             return Ok(());
         }
-        let (hosts, instances) = (some_of(&self.hosts, self.hosts.len()), counted(moves.len(), "instance"));
+        let (hosts, instances) = (some_of(&self.hosts), counted(moves.len(), "instance"));
         let verb = if self.args.dry_run { "Would disable" } else { "Disabled" };
         writeln!(io::stdout(), "{verb} {}, with {instances} to move.", Plain(&hosts))
     }
@@ -181,11 +181,9 @@ impl Log<'_> {
     fn note(&mut self, step: &Move, mut outcome: MoveOutcome) -> Result<(), ExitReason> {
         if matches!(&outcome, MoveOutcome::Moved { destination } if self.hosts.binary_search(destination).is_ok())
         {
-            outcome = MoveOutcome::Stuck {
-                reason: "an earlier move leaves it on a drained host; drain again".into(),
-            };
+            outcome = MoveOutcome::stuck("an earlier move leaves it on a drained host; drain again");
         }
-        step.print(&outcome, self.args.ask.json).map_err(ExitReason::Output)?;
+        step.print(&outcome, self.args.ask.json)?;
         self.is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
         match outcome {
             MoveOutcome::Moved { .. } => self.moved += 1,
@@ -206,15 +204,10 @@ impl Log<'_> {
         if self.left.is_empty() {
             return Ok(());
         }
-        let line = |(reason, ids): (&String, &Vec<Name>)| {
-            format!("\n  {}: {}", Plain(&some_of(ids, ids.len())), Plain(reason))
-        };
+        let line =
+            |(reason, ids): (&String, &Vec<Name>)| format!("\n  {}: {}", Plain(&some_of(ids)), Plain(reason));
         let verb = if self.args.dry_run { "would be" } else { "are" };
         let problem = format!("these {verb} left behind:{}", self.left.iter().map(line).collect::<String>());
-        Err(if self.is_unfinished {
-            ExitReason::Unfinished(anyhow!(problem))
-        } else {
-            ExitReason::RefusedFor(problem)
-        })
+        Err(ExitReason::of_moves(problem, self.is_unfinished))
     }
 }

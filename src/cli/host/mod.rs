@@ -4,11 +4,11 @@ mod down;
 mod drain;
 mod show;
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use serde_json::json;
 
-use super::render::{Plain, counted, json_lines};
+use super::render::{Plain, counted, output};
 use super::{ExitReason, client};
 use crate::api::{Call, DisableHosts, EnableHosts, ForgetHosts};
 use crate::model::Name;
@@ -95,23 +95,17 @@ pub fn run(command: Command, registry: &Registry) -> Result<(), ExitReason> {
 
 impl Named {
     fn switch(&self, call: &impl Call<Reply = Vec<HostRow>>) -> Result<(), ExitReason> {
-        let rows = self.ask.connect(async |client| client.call(call).await)?;
-        let out = &mut io::stdout().lock();
-        match self.ask.json {
-            true => json_lines(out, &rows),
-            false => rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), describe(row))),
-        }
-        .map_err(ExitReason::Output)
+        let rows = self.ask.call(call)?;
+        output(self.ask.json, &rows, |out| {
+            rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), describe(row)))
+        })
     }
 
     fn forget(&self) -> Result<(), ExitReason> {
-        self.ask.connect(async |client| client.call(&ForgetHosts { hosts: self.hosts.clone() }).await)?;
-        let out = &mut io::stdout().lock();
-        match self.ask.json {
-            true => json_lines(out, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true}))),
-            false => self.hosts.iter().try_for_each(|host| writeln!(out, "{} is forgotten.", Plain(host))),
-        }
-        .map_err(ExitReason::Output)
+        self.ask.call(&ForgetHosts { hosts: self.hosts.clone() })?;
+        output(self.ask.json, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true})), |out| {
+            self.hosts.iter().try_for_each(|host| writeln!(out, "{} is forgotten.", Plain(host)))
+        })
     }
 }
 

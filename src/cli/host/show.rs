@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::api::ShowHost;
 use crate::cli::render::amounts::{amount, percent, style_of};
-use crate::cli::render::{FAINT, HEADING, NORMAL, Plain, Table, json_lines};
+use crate::cli::render::{HEADING, NORMAL, Plain, Table, output};
 use crate::cli::{ExitReason, client, hosts};
 use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
@@ -33,13 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), ExitReason> {
-    let nodes = args.ask.connect(async |client| client.call(&ShowHost { host: args.name.clone() }).await)?;
-    let out = &mut anstream::stdout().lock();
-    match args.ask.json {
-        true => json_lines(out, &nodes),
-        false => nodes.iter().try_for_each(|node| print(out, node)),
-    }
-    .map_err(ExitReason::Output)
+    let nodes = args.ask.call(&ShowHost { host: args.name.clone() })?;
+    output(args.ask.json, &nodes, |out| nodes.iter().try_for_each(|node| print(out, node)))
 }
 
 fn print(out: &mut impl Write, host: &HostDetail) -> io::Result<()> {
@@ -54,7 +49,7 @@ fn print(out: &mut impl Write, host: &HostDetail) -> io::Result<()> {
     }
     writeln!(out)?;
     let titles = ["instance", "name", "state", "project", "flavor", "memory", "vCPUs", "disk", "group"];
-    let table = Table::sparse(FAINT, titles, host.guests.iter().map(|it| (NORMAL, cells(it))).collect());
+    let table = Table::sparse(titles, host.guests.iter().map(|it| (NORMAL, cells(it))).collect());
     table.write(out, |column| titles[5..8].contains(&table.title(column)))
 }
 
@@ -74,13 +69,7 @@ fn facts(host: &HostDetail) -> Table {
         ("I/O operations", count(host.io_ops)),
         ("failed builds", count(host.failed_builds)),
     ];
-    let mut table = Table::default();
-    for (name, value) in facts {
-        if let Some(value) = value.filter(|value| !value.is_empty()) {
-            table.row(NORMAL, [name, &value]);
-        }
-    }
-    table
+    Table::labelled(facts.map(|(label, value)| (label, value.filter(|value| !value.is_empty()))))
 }
 
 fn hypervisor(platform: &Platform) -> Option<String> {
@@ -96,8 +85,7 @@ fn resources(HostDetail { row, resources, .. }: &HostDetail) -> Table {
         [(Resource::Ram, row.memory_mb), (Resource::Vcpu, row.vcpus), (Resource::Disk, row.disk_gb)];
     let standard = standard.into_iter().filter_map(|(resource, meter)| Some((resource, meter?)));
     let custom = resources.iter().map(|(name, meter)| (Resource::Custom(name.clone()), *meter));
-    let mut table = Table::default();
-    table.row(FAINT, ["resource", "used", "limit", "", "physical"]);
+    let mut table = Table::titled(["resource", "used", "limit", "", "physical"]);
     for (resource, Meter { used, total, limit }) in standard.chain(custom) {
         let [used_text, total] = [used, total].map(|it| amount(&resource, it));
         let limit_text = limit.map_or("shared".into(), |limit| amount(&resource, limit));

@@ -8,15 +8,16 @@ use serde::Serialize;
 
 use crate::api::Server;
 use crate::cli::ExitReason;
-use crate::cli::render::{BAD, FAINT, NORMAL, Table, counted};
+use crate::cli::render::{BAD, NORMAL, Table, counted, output};
 use crate::model::{Name, Resources};
 
 /// The state of an instance that no report has listed, as `list` shows it.
 const SCHEDULED: &str = "scheduled";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
+    #[default]
     NotSent,
     /// The call may or may not have been carried out.
     Unanswered,
@@ -27,7 +28,7 @@ pub enum Progress {
     Failed,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Row {
     pub(super) id: Name,
     name: Option<Name>,
@@ -47,24 +48,12 @@ pub struct Row {
 
 impl Row {
     pub fn scheduled(id: Name, name: Option<Name>, host: Name) -> Self {
-        let (state, progress) = (Some(SCHEDULED.into()), Progress::Sent);
-        Self {
-            id,
-            name,
-            host,
-            state,
-            fixed_ips: Vec::new(),
-            progress,
-            reason: None,
-            origin: None,
-            old_size: None,
-        }
+        Self { id, name, host, state: Some(SCHEDULED.into()), progress: Progress::Sent, ..Self::default() }
     }
 
     pub(super) fn of(server: &Server) -> Self {
-        let mut row = Self::scheduled(server.id.clone(), server.name.clone(), server.host.clone());
-        row.progress = Progress::NotSent;
-        row.origin = Some((server.host.clone(), server.state.clone()));
+        let origin = Some((server.host.clone(), server.state.clone()));
+        let mut row = Self { id: server.id.clone(), name: server.name.clone(), origin, ..Self::default() };
         row.update(server);
         row
     }
@@ -103,7 +92,7 @@ impl Row {
 
 /// Prints the rows. `interruption` is what kept the command from seeing them through.
 pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool) -> Result<(), ExitReason> {
-    print(rows, json).map_err(ExitReason::Output)?;
+    output(json, rows, |out| print(out, rows))?;
     let count = |progress| rows.iter().filter(|row| row.progress == progress).count();
     match (interruption, count(Progress::Failed), count(Progress::Refused)) {
         (Some(interruption), ..) => Err(ExitReason::Unfinished(anyhow!(
@@ -118,13 +107,8 @@ pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool
     }
 }
 
-fn print(rows: &[Row], json: bool) -> io::Result<()> {
-    let out = &mut anstream::stdout().lock();
-    if json {
-        return rows.iter().try_for_each(|row| writeln!(out, "{}", serde_json::to_string(row)?));
-    }
+fn print(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
     let style = |row: &Row| if row.reason.is_some() { BAD } else { NORMAL };
     let titles = ["instance", "name", "host", "state", "addresses", "outcome"];
-    Table::sparse(FAINT, titles, rows.iter().map(|row| (style(row), row.cells())).collect())
-        .write(out, |_| false)
+    Table::sparse(titles, rows.iter().map(|row| (style(row), row.cells())).collect()).write(out, |_| false)
 }

@@ -62,7 +62,7 @@ impl<'a> Waiter<'a> {
         Ok(Self { client, wait: args.wait, results })
     }
 
-    /// Brings the rows that were sent to an end, or returns what kept it from that.
+    /// Waits until every row that was sent is done or has failed. Returns the error that ended the wait early.
     pub async fn until(mut self, goal: Goal<'_>, rows: &mut [Row]) -> Option<anyhow::Error> {
         if goal == Goal::Sent {
             return None;
@@ -176,6 +176,14 @@ mod tests {
     use super::Progress::{Done, Failed, Sent};
     use super::*;
 
+    fn server(host: &str, confirmed: bool, state: Option<&str>) -> Server {
+        let record = json!({
+            "id": "vm", "zone": "z", "zone_path": [], "fixed_ips": [],
+            "host": host, "confirmed": confirmed, "state": state,
+        });
+        serde_json::from_value(record).unwrap()
+    }
+
     #[test]
     fn a_wait_ends_only_on_evidence() {
         let (built, stopped) = (Goal::Built { reservation: "r" }, Goal::State("stopped"));
@@ -200,13 +208,7 @@ mod tests {
             ("gone", Goal::Gone, None, Done),
         ];
         for (name, goal, seen, expected) in cases {
-            let server = seen.map(|(host, confirmed, state): (&str, bool, Option<&str>)| {
-                let record = json!({
-                    "id": "vm", "zone": "z", "zone_path": [], "fixed_ips": [],
-                    "host": host, "confirmed": confirmed, "state": state,
-                });
-                serde_json::from_value(record).unwrap()
-            });
+            let server = seen.map(|(host, confirmed, state)| server(host, confirmed, state));
             let mut row = Row::scheduled("vm".into(), None, "h1".into());
             row.origin = Some(("h1".into(), Some("active".into())));
             update_progress(goal, server.as_ref(), &mut row);
@@ -218,13 +220,10 @@ mod tests {
     fn a_guest_that_arrives_with_its_old_size_was_not_resized() {
         let size = |memory_mb| crate::model::Resources { memory_mb, ..Default::default() };
         for (memory_mb, expected) in [(512, Failed), (1024, Done)] {
-            let record = json!({
-                "id": "vm", "zone": "z", "zone_path": [], "fixed_ips": [],
-                "host": "h2", "confirmed": true, "state": "active", "size": size(memory_mb),
-            });
+            let arrived = Server { size: Some(size(memory_mb)), ..server("h2", true, Some("active")) };
             let mut row = Row::scheduled("vm".into(), None, "h1".into());
             (row.origin, row.old_size) = (Some(("h1".into(), None)), Some(size(512)));
-            update_progress(Goal::Moved, Some(&serde_json::from_value(record).unwrap()), &mut row);
+            update_progress(Goal::Moved, Some(&arrived), &mut row);
             assert_eq!(row.progress, expected);
         }
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::client::ZoneClient;
 use super::launch::{self, LaunchArgs};
-use super::render::json_lines;
+use super::render::output;
 use super::{ExitReason, client, flavor};
 use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
 use crate::bus;
@@ -126,17 +126,12 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
         Command::Create(create) => create.run(),
         Command::List(list) => list.run(),
         Command::Show(Named { lease, common }) => {
-            let call = GetLease { lease_id: lease.into() };
-            common.show(&common.ask.connect(async |client| client.call(&call).await)?)
+            common.show(&common.ask.call(&GetLease { lease_id: lease.into() })?)
         }
         Command::Update { named: Named { lease, common }, change } => {
-            let call = change.to(&lease, &common.clock())?;
-            common.ask.connect(async |client| common.change(client, &call).await)
+            common.change(&change.to(&lease, &common.clock())?)
         }
-        Command::Cancel(Named { lease, common }) => {
-            let call = CancelLease { lease_id: lease.into() };
-            common.ask.connect(async |client| common.change(client, &call).await)
-        }
+        Command::Cancel(Named { lease, common }) => common.change(&CancelLease { lease_id: lease.into() }),
     }
 }
 
@@ -155,7 +150,7 @@ impl Create {
         };
         common.ask.connect_with(&settings, async |client| {
             self.launch.resolve_hints(&mut call.request, client).await?;
-            common.change(client, &call).await
+            common.change_with(client, &call).await
         })
     }
 }
@@ -170,12 +165,7 @@ impl List {
         };
         let mut leases = self.common.ask.connect(async |client| client.all_items(call).await)?;
         leases.sort_by_key(|it| (it.start.or(it.expected_start).unwrap_or(Moment(i64::MAX)), it.created_at));
-        let out = &mut anstream::stdout().lock();
-        match self.common.ask.json {
-            true => json_lines(out, &leases),
-            false => print::table(out, &leases, &self.common.clock()),
-        }
-        .map_err(ExitReason::Output)
+        output(self.common.ask.json, &leases, |out| print::table(out, &leases, &self.common.clock()))
     }
 }
 
@@ -185,13 +175,15 @@ impl CommonArgs {
     }
 
     fn show(&self, lease: &LeaseView) -> Result<(), ExitReason> {
-        let out = &mut anstream::stdout().lock();
-        if self.ask.json { json_lines(out, [lease]) } else { print::lease(out, lease, &self.clock()) }
-            .map_err(ExitReason::Output)
+        output(self.ask.json, [lease], |out| print::lease(out, lease, &self.clock()))
+    }
+
+    fn change(&self, call: &impl Call<Reply = LeaseView>) -> Result<(), ExitReason> {
+        self.ask.connect(async |client| self.change_with(client, call).await)
     }
 
     /// Makes a call that changes a lease, and shows the lease.
-    async fn change(
+    async fn change_with(
         &self,
         client: ZoneClient<'_>,
         call: &impl Call<Reply = LeaseView>,

@@ -36,7 +36,7 @@ pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::R
         ];
         (style(lease), cells)
     };
-    Table::sparse(FAINT, titles, leases.iter().map(row).collect()).write(out, |_| false)
+    Table::sparse(titles, leases.iter().map(row).collect()).write(out, |_| false)
 }
 
 pub fn lease(out: &mut impl Write, lease: &LeaseView, clock: &Clock) -> io::Result<()> {
@@ -82,7 +82,7 @@ fn facts(lease: &LeaseView, clock: &Clock) -> Table {
     };
     let text = |name: &Option<Name>| name.as_deref().map(String::from);
     let flavor = lease.flavor.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-    let facts = [
+    Table::labelled([
         ("id", Some(lease.id.to_string())),
         ("kind", Some(format!("{}{}", lease.kind, if lease.preemptible { ", preemptible" } else { "" }))),
         ("project", text(&lease.project_id)),
@@ -94,12 +94,7 @@ fn facts(lease: &LeaseView, clock: &Clock) -> Table {
         ("end", lease.end.map(when)),
         ("deadline", lease.deadline.map(when)),
         ("note", lease.reason.as_ref().map(|text| reason(text, clock))),
-    ];
-    let mut table = Table::default();
-    for (label, value) in facts {
-        value.inspect(|value| table.row(NORMAL, [label, value]));
-    }
-    table
+    ])
 }
 
 fn shown(time: Moment, clock: &Clock) -> String {
@@ -109,7 +104,7 @@ fn shown(time: Moment, clock: &Clock) -> String {
 fn hosts<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     let mut names = Vec::from_iter(BTreeSet::from_iter(names));
     names.sort_by_key(|name| natural_order(name));
-    some_of(&names, names.len())
+    some_of(&names)
 }
 
 fn style(lease: &LeaseView) -> Style {

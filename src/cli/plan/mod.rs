@@ -68,9 +68,9 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     // Looking for colours to strip would slow JSON down.
     let out: Box<dyn Write> =
         if args.json { Box::new(io::stdout().lock()) } else { Box::new(anstream::stdout().lock()) };
-    let mut out = BufWriter::with_capacity(1 << 16, out);
-    let ended = plan_all(&mut planner, &mut reader, &requests, &args, &mut Printer::new(&mut out, args.json));
-    out.flush().map_err(ExitReason::Output)?;
+    let mut printer = Printer { out: BufWriter::with_capacity(1 << 16, out), json: args.json };
+    let ended = plan_all(&mut planner, &mut reader, &requests, &args, &mut printer);
+    printer.out.flush().map_err(ExitReason::Output)?;
     // Freeing a large ledger piece by piece would take longer than planning did.
     std::mem::forget(planner);
     ended

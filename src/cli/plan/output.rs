@@ -8,7 +8,7 @@ use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
 use crate::model::{ApiError, ErrorClass, Request, plain_id};
 use crate::plan::explanation::Explanation;
-use crate::plan::{Candidate, Plan};
+use crate::plan::{Candidate, Pick, Plan};
 
 #[derive(Default, Serialize)]
 struct Line<'a> {
@@ -43,15 +43,11 @@ struct Ranked<'a> {
 }
 
 pub struct Printer<W> {
-    out: W,
-    json: bool,
+    pub out: W,
+    pub json: bool,
 }
 
 impl<W: Write> Printer<W> {
-    pub fn new(out: W, json: bool) -> Self {
-        Self { out, json }
-    }
-
     pub fn plan(
         &mut self,
         ledger: &Ledger,
@@ -70,11 +66,10 @@ impl<W: Write> Printer<W> {
         let mut picks = plan.picks.iter().peekable();
         for instance in &request.instances {
             match picks.next_if(|pick| pick.instance == *instance) {
-                Some(pick) => {
-                    let (weight, present) = (pick.weight, pick.present);
+                Some(&Pick { host, weight, present, .. }) => {
                     line.placements.push(Placed {
                         instance: plain_id(instance),
-                        host: name(pick.host),
+                        host: name(host),
                         weight,
                         present,
                     });
@@ -128,13 +123,8 @@ impl<W: Write> Printer<W> {
         }
         if let Some(reason) = line.reason {
             let whom = if line.unplaced.is_empty() { "a request".into() } else { line.unplaced.join(", ") };
-            writeln!(
-                out,
-                "{} -> {}: {}",
-                Plain(&whom),
-                line.error.map_or("left out".into(), |class| class.to_string()),
-                Plain(reason)
-            )?;
+            let outcome = line.error.map_or("left out".into(), |class| class.to_string());
+            writeln!(out, "{} -> {outcome}: {}", Plain(&whom), Plain(reason))?;
         }
         for (rank, Ranked { host, weight }) in line.candidates.iter().flatten().enumerate() {
             writeln!(out, "  {:>4}. {weight:>12.4}  {}", rank + 1, Plain(host))?;

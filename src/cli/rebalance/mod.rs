@@ -13,8 +13,7 @@ use super::client::ZoneClient;
 use super::flavor::FlavorArgs;
 use super::input::Input;
 use super::mover::{Move, MoveOutcome, Mover};
-use super::render::progress;
-use super::render::{Plain, counted};
+use super::render::{Plain, counted, progress};
 use super::{ExitReason, client, plan, request};
 use crate::ledger::{Ledger, Op};
 use crate::plan::{Aim, Proposal, Sandbox};
@@ -79,8 +78,9 @@ pub struct Args {
 
 pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
-    let wanted = || request::one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
-    let request = (!args.empty).then(wanted).transpose()?;
+    let call =
+        || request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
+    let request = if args.empty { None } else { Some(request::to_request(&call()?)?) };
     let count = args.count as usize;
     let aim = request.as_ref().map_or(Aim::Empty, |request| Aim::Room { request, count });
 
@@ -160,10 +160,6 @@ impl Args {
             "stopped after {done} of {}; run it again for a new plan{problems}",
             counted(moves.len(), "move")
         );
-        Err(if is_unfinished {
-            ExitReason::Unfinished(anyhow!(problem))
-        } else {
-            ExitReason::RefusedFor(problem)
-        })
+        Err(ExitReason::of_moves(problem, is_unfinished))
     }
 }

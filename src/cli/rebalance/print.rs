@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::cli::render::amounts::amount;
-use crate::cli::render::{FAINT, NORMAL, Plain, Table, counted, json_lines, sized, some_of};
+use crate::cli::render::{NORMAL, Plain, Table, counted, json_lines, sized, some_of};
 use crate::model::Resource;
 use crate::plan::{Aim, Proposal};
 
@@ -28,7 +28,7 @@ pub fn text(out: &mut impl Write, aim: Aim, proposal: &Proposal, max_moves: Opti
     if !moves.is_empty() {
         steps(out, proposal)?;
     }
-    let (with, hosts) = (counted(moves.len(), "move"), some_of(hosts, hosts.len()));
+    let (with, hosts) = (counted(moves.len(), "move"), some_of(hosts));
     let hosts = Plain(&hosts);
     let is_enough = matches!(aim, Aim::Room { count, .. } if *after >= count);
     match aim {
@@ -65,8 +65,7 @@ pub fn text(out: &mut impl Write, aim: Aim, proposal: &Proposal, max_moves: Opti
 }
 
 fn steps(out: &mut impl Write, proposal: &Proposal) -> io::Result<()> {
-    let mut table = Table::default();
-    table.row(FAINT, ["step", "instance", "memory", "from", "to"]);
+    let mut table = Table::titled(["step", "instance", "memory", "from", "to"]);
     for (at, step) in proposal.moves.iter().enumerate() {
         let (number, memory) = ((at + 1).to_string(), amount(&Resource::Ram, step.size.memory_mb));
         table.row(NORMAL, [&*number, &step.instance, &memory, &step.source, &step.destination]);

@@ -22,6 +22,15 @@ pub fn percent(used: i64, limit: i64) -> String {
     if limit > 0 { format!("{:.0}%", 100.0 * used as f64 / limit as f64) } else { "-".into() }
 }
 
+/// Such as "45 s", "3 min" or "2 h".
+pub fn age(seconds: u32) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}
+
 pub fn style_of(state: HostState) -> Style {
     match state {
         HostState::Up => NORMAL,

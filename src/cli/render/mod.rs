@@ -1,11 +1,13 @@
-//! Prints an explanation for a person.
+//! What the commands print with, and the explanation that `plan` and `explain` share.
 
 pub mod amounts;
 pub mod progress;
 mod table;
 
-use std::io::{self, Write};
+use std::fmt::Display;
+use std::io::{self, StdoutLock, Write};
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use anyhow::anyhow;
 use serde::Serialize;
@@ -26,8 +28,15 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The first few of `count` names, such as "a, b, c, d, e and 7 more".
-pub fn some_of(names: impl IntoIterator<Item = impl ToString>, count: usize) -> String {
+/// The first few names, such as "a, b, c, d, e and 7 more".
+pub fn some_of(names: impl IntoIterator<Item: ToString, IntoIter: ExactSizeIterator>) -> String {
+    let names = names.into_iter();
+    let count = names.len();
+    first_of(names, count)
+}
+
+/// As [`some_of`], for `count` names of which only the first are at hand.
+pub fn first_of(names: impl IntoIterator<Item = impl ToString>, count: usize) -> String {
     let shown: Vec<_> = names.into_iter().take(5).map(|name| name.to_string()).collect();
     match count.saturating_sub(shown.len()) {
         0 => shown.join(", "),
@@ -38,6 +47,21 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>, count: usize) -> 
 /// Prints each item as one line of JSON.
 pub fn json_lines(out: &mut impl Write, items: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
     items.into_iter().try_for_each(|item| writeln!(out, "{}", serde_json::to_string(&item)?))
+}
+
+/// Prints the items as lines of JSON, or else lets `for_people` print.
+pub fn output(
+    json: bool,
+    items: impl IntoIterator<Item = impl Serialize>,
+    for_people: impl FnOnce(&mut AutoStream<StdoutLock<'static>>) -> io::Result<()>,
+) -> Result<(), ExitReason> {
+    let out = &mut anstream::stdout().lock();
+    if json { json_lines(out, items) } else { for_people(out) }.map_err(ExitReason::Output)
+}
+
+/// Writes a line to standard error. The command goes on even if that is closed.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// Fails if `--host` named no host.
@@ -92,8 +116,7 @@ pub fn sized(size: &Resources) -> String {
 }
 
 fn funnel(out: &mut impl Write, search: &Search) -> io::Result<()> {
-    let mut table = Table::default();
-    table.row(FAINT, ["rule", "removed", "left"]);
+    let mut table = Table::titled(["rule", "removed", "left"]);
     table.row(NORMAL, ["all hosts", "", &search.considered.to_string()]);
     for step in &search.funnel {
         let style = if step.left == 0 { BAD } else { NORMAL };
@@ -108,8 +131,7 @@ fn best(out: &mut impl Write, best: &[Ranked]) -> io::Result<()> {
         |at: &usize| best.iter().any(|host| host.parts.get(*at).is_some_and(|part| part.share != 0.0));
     let shown: Vec<usize> = (0..best[0].parts.len()).filter(counts).collect();
     let weighers = shown.iter().map(|&at| best[0].parts[at].weigher.trim_end_matches("Weigher"));
-    let mut table = Table::default();
-    table.row(FAINT, ["rank", "host", "weight"].into_iter().chain(weighers));
+    let mut table = Table::titled(["rank", "host", "weight"].into_iter().chain(weighers));
     for host in best {
         let mut cells = vec![host.rank.to_string(), host.host.clone(), format!("{:.4}", host.weight)];
         cells.extend(
@@ -150,8 +172,7 @@ fn why_not(out: &mut impl Write, answer: &WhyNot, search: &Search) -> io::Result
                 return writeln!(out, ". {} won the draw among the best.", Plain(&winner.host));
             }
             writeln!(out, ", {:.4} behind {}.", winner.weight - ranked.weight, Plain(&winner.host))?;
-            let mut table = Table::default();
-            table.row(FAINT, ["loses on", "by", "its value", "the winner's"]);
+            let mut table = Table::titled(["loses on", "by", "its value", "the winner's"]);
             for Loss { weigher, by, raw, winners_raw } in loses_on {
                 table.row(
                     NORMAL,

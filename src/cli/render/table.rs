@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 
+use super::{FAINT, NORMAL};
+
 /// Someone else's text, with the characters that would steer a terminal spelled out.
 pub struct Plain<'a>(pub &'a str);
 
@@ -27,15 +29,28 @@ pub struct Table {
 }
 
 impl Table {
-    /// One without the columns that no row fills. Many clouds never send some of an instance's fields.
+    pub fn titled(titles: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut table = Self::default();
+        table.row(FAINT, titles);
+        table
+    }
+
+    /// A row for each label that has a value.
+    pub fn labelled<const N: usize>(facts: [(&str, Option<String>); N]) -> Self {
+        let mut table = Self::default();
+        for (label, value) in facts {
+            value.inspect(|value| table.row(NORMAL, [label, value]));
+        }
+        table
+    }
+
+    /// A table without the columns that no row fills. Many clouds never send some of an instance's fields.
     pub fn sparse<const N: usize>(
-        title_style: Style,
         titles: [&str; N],
         rows: Vec<(Style, [Option<impl AsRef<str>>; N])>,
     ) -> Self {
         let shown: Vec<_> = (0..N).filter(|&at| rows.iter().any(|(_, cells)| cells[at].is_some())).collect();
-        let mut table = Self::default();
-        table.row(title_style, shown.iter().map(|&at| titles[at]));
+        let mut table = Self::titled(shown.iter().map(|&at| titles[at]));
         for (style, cells) in &rows {
             table.row(*style, shown.iter().map(|&at| cells[at].as_ref().map_or("-", AsRef::as_ref)));
         }

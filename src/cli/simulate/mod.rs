@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::ExitReason;
-use super::render::Plain;
+use super::render::{Plain, remark};
 use crate::replay::{self, Run, Setup, chart, values};
 
 const EXAMPLES: &str = "\
@@ -125,13 +125,8 @@ fn replay(setup: &Setup, keeps_hosts: bool) -> Result<Run, ExitReason> {
         }
         if next_status.is_some_and(|due| progress.now >= due) {
             next_status = setup.status_every_s.map(|every| (progress.now / every + 1) * every);
-            bar.suspend(|| note(&progress));
+            bar.suspend(|| remark(&progress));
         }
     });
     Ok(run?)
-}
-
-fn note(text: &dyn std::fmt::Display) {
-    // With standard error closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{text}");
 }

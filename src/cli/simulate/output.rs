@@ -50,7 +50,7 @@ fn unscheduled(out: &mut impl Write, run: &Run, is_compared: bool) -> io::Result
     reasons.sort_by_key(|(_, ids)| (std::cmp::Reverse(ids.len()), ids[0]));
     for (reason, ids) in reasons.iter().take(MAX_REASONS) {
         let noun = if ids.len() == 1 { "lease" } else { "leases" };
-        writeln!(out, "  {noun} {}: {}", some_of(ids, ids.len()), Plain(reason))?;
+        writeln!(out, "  {noun} {}: {}", some_of(ids), Plain(reason))?;
     }
     match reasons.iter().skip(MAX_REASONS).map(|(_, ids)| ids.len()).sum() {
         0 => Ok(()),
@@ -114,10 +114,8 @@ pub fn json(out: &mut impl Write, runs: &[Run], with_steps: bool) -> io::Result<
     }
     for run in runs {
         let rows = run.leases.iter().map(|it| Row { steps: with_steps.then_some(&it.steps), ..it.into() });
-        serde_json::to_writer(
-            &mut *out,
-            &Line { name: &run.name, summary: &run.summary, leases: rows.collect() },
-        )?;
+        let line = Line { name: &run.name, summary: &run.summary, leases: rows.collect() };
+        serde_json::to_writer(&mut *out, &line)?;
         writeln!(out)?;
     }
     Ok(())

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 
-use super::{Args, note};
+use super::Args;
 use crate::cli::ExitReason;
+use crate::cli::render::remark;
 use crate::replay::{Options, Setup};
 
 const MAX_RUNS: usize = 64;
@@ -21,7 +22,7 @@ pub fn setups(args: &Args) -> Result<Vec<Setup>, ExitReason> {
         variants.push(Default::default());
     }
     let warnings: BTreeSet<_> = variants.iter().flat_map(|(_, options)| &options.warnings).collect();
-    warnings.iter().for_each(|warning| note(&format_args!("warning: {warning}")));
+    warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
 
     for (_, options) in &mut variants {
         args.trace.iter().try_for_each(|path| options.set("TRACE", "tracefile", path))?;
