@@ -11,16 +11,15 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 use super::api::Zone;
+use super::host_table::Usage;
 use super::problem::Problem;
 use super::watch::Overview;
 use crate::bus::RejectedDepth;
 
 pub async fn scrape(Zone(watch): Zone) -> Result<impl IntoResponse, Problem> {
     let mut registry = Registry::with_prefix("zonecast");
-    registry.register_collector(Box::new(Scrape {
-        overview: watch.overview().await?,
-        rejected: watch.rejected_depth(),
-    }));
+    let scrape = Scrape { overview: watch.overview().await?, rejected: watch.monitor.rejected_depth() };
+    registry.register_collector(Box::new(scrape));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("the names are valid, and a string takes any text");
     Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
@@ -46,30 +45,20 @@ impl Scrape {
         let hosts = totals.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", totals.instances)?;
-        let capacity = totals.resources.iter().map(|it| (it.name.to_owned(), it.capacity));
-        gauges(
-            out,
-            "capacity",
-            "What hosts that are up may give, under their ratios.",
-            "resource",
-            capacity,
-        )?;
-        let allocated = totals.resources.iter().map(|it| (it.name.to_owned(), it.allocated));
-        gauges(out, "allocated", "What is used or claimed of that capacity.", "resource", allocated)?;
+        let by_resource = |amount: fn(&Usage<i64>) -> i64| {
+            totals.resources.iter().map(move |usage| (usage.name.to_owned(), amount(usage)))
+        };
+        let help = "What hosts that are up may give, under their ratios.";
+        gauges(out, "capacity", help, "resource", by_resource(|usage| usage.capacity))?;
+        let help = "What is used or claimed of that capacity.";
+        gauges(out, "allocated", help, "resource", by_resource(|usage| usage.allocated))?;
         let leases = leases.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "leases", "Leases that have not ended.", "state", leases)?;
-        gauge(
-            out,
-            "overdue_claims",
-            "Claims that no report has listed within settle_time.",
-            *overdue_claims,
-        )?;
-        gauge(
-            out,
-            "overdue_handovers",
-            "Instances that a child zone is late to answer for.",
-            *overdue_handovers,
-        )?;
+        let overdue = [
+            ("overdue_claims", "Claims that no report has listed within settle_time.", *overdue_claims),
+            ("overdue_handovers", "Instances that a child zone is late to answer for.", *overdue_handovers),
+        ];
+        overdue.into_iter().try_for_each(|(name, help, count)| gauge(out, name, help, count))?;
         let depths =
             self.rejected.iter().flat_map(|depth| [("bounded", depth.bounded), ("kept", depth.kept)]);
         let depths = depths.map(|(queue, messages)| (queue.to_owned(), messages));

@@ -16,7 +16,6 @@ use super::host_table::{HostTable, ZoneTotals};
 use super::problem::Problem;
 use super::recent_history::{HistoryFilter, RecentHistory};
 use super::series::{self, Reading, Sample, Series};
-use crate::bus::RejectedDepth;
 use crate::ledger::EventKind;
 use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostDetail;
@@ -40,7 +39,7 @@ type Cached<T> = Cache<Result<T, Problem>>;
 
 pub struct Watch {
     pub zone: Name,
-    monitor: Monitor,
+    pub monitor: Monitor,
     host_table: Cached<Arc<HostTable>>,
     overview: Cached<Arc<Overview>>,
     hosts: Cached<Bytes>,
@@ -121,10 +120,6 @@ impl Watch {
             self.inspect(move |worker| Arc::new(Overview::of(worker, totals, health))).await
         };
         self.overview.get(make).await
-    }
-
-    pub fn rejected_depth(&self) -> Option<RejectedDepth> {
-        self.monitor.rejected_depth()
     }
 
     /// The hosts as JSON, which takes a while to write for a large fleet.

@@ -79,7 +79,7 @@ fn hosts(site: &[HostGroup]) -> impl Iterator<Item = (HostNumber, &Amounts)> {
 
 /// What the trace knows of an unfinished lease, and the scheduler must not.
 struct Runtime {
-    /// Its place in `World::leases`.
+    /// Its place in `Simulation::leases`.
     index: usize,
     real_duration_s: Seconds,
     /// When it will have run that long, if it is running.

@@ -32,11 +32,8 @@ impl Source {
 
     /// Whether the file's name has this extension, before any `.gz`.
     pub fn is_named(&self, extension: &str) -> bool {
-        if ends_in(&self.path, "gz") {
-            ends_in(&self.path.with_extension(""), extension)
-        } else {
-            ends_in(&self.path, extension)
-        }
+        let path = if ends_in(&self.path, "gz") { &self.path.with_extension("") } else { &self.path };
+        ends_in(path, extension)
     }
 
     /// The numbered lines that are neither blank nor comments.

@@ -79,7 +79,6 @@ impl Summary {
             rejected: counts.rejected,
             failed: counts.failed,
             unfinished: counts.requested - counts.completed - counts.rejected - counts.failed,
-            skipped: run.summary.skipped,
             by_type: kinds.map(counts_of).into(),
             best_effort_completed: waits.len(),
             reservations_accepted: reservations.requested - reservations.rejected,
@@ -95,19 +94,17 @@ impl Summary {
             utilisation_with_lost_work: share_of_cpu(Phase::Run) + share_of_cpu(Phase::Lost),
             killed_runs: all().map(|lease| lease.kills).sum(),
             suspensions: steps(Phase::Suspend),
-            migrations: run.summary.migrations,
-            transfers: run.summary.transfers,
             mean_queue_length: ratio(
                 total(queue().map(|(time, length)| (time.end - time.start) as f64 * length as f64)),
                 makespan as f64,
             ),
             longest_queue: queue().map(|(_, length)| length).max().unwrap_or(0),
-            peak_disk_mb: run.summary.peak_disk_mb,
             revenue: total(done().filter_map(|lease| lease.price).map(|price| price.total())),
             surcharges: total(done().filter_map(|lease| lease.price).map(|price| price.surcharge)),
             missed_revenue: total(all().filter(|_| is_priced).filter_map(missed_revenue)),
             start_sum: done().filter_map(|lease| lease.start).map(i128::from).sum(),
             end_sum: done().filter_map(|lease| lease.end).map(i128::from).sum(),
+            ..run.summary
         }
     }
 }

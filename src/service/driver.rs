@@ -1,33 +1,23 @@
 //! The loop that carries events from a session to the worker, and its commands back.
 
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::{Context, Poll},
-    time::{Duration, UNIX_EPOCH},
-};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::{Duration, UNIX_EPOCH};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Fuse},
-};
-use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, spawn_blocking},
-    time::{Instant, Sleep, sleep_until, timeout},
-};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse};
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
-use super::{
-    Reload,
-    health::{Health, Window},
-    outage::OutageLog,
-};
-use crate::{
-    bus::{Bus, Error, Session},
-    solve::Timed,
-    worker::{Input, Solved, Worker},
-};
+use super::Reload;
+use super::health::{Health, Window};
+use super::outage::OutageLog;
+use crate::bus::{Bus, Error, Session};
+use crate::solve::Timed;
+use crate::worker::{Input, Solved, Worker};
 
 /// The least time from the start of one attempt to connect to the start of the next.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -45,7 +35,7 @@ pub struct Driver {
     worker: Worker,
     window: Window,
     reloads: mpsc::UnboundedReceiver<Reload>,
-    /// One that has ended a session, and takes effect before the next.
+    /// A reload that ended a session. It takes effect before the next one.
     relinking: Option<Reload>,
     shutdown: Fuse<BoxFuture<'static, ()>>,
     /// The zero of the worker's clock.
@@ -211,7 +201,7 @@ impl Driver {
         Poll::Pending
     }
 
-    /// Returns whether there was one to start.
+    /// Returns whether the worker had a solve to start.
     fn start_solve(&mut self) -> bool {
         let Some(solve) = self.solve.is_none().then(|| self.worker.take_solve()).flatten() else {
             return false;

@@ -5,20 +5,17 @@ mod health;
 mod outage;
 mod transfer;
 
-use std::{io, sync::Arc, thread};
+use std::sync::Arc;
+use std::{io, thread};
 
-use tokio::{
-    runtime::Handle,
-    sync::{mpsc, oneshot},
-};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
 
-use crate::{
-    bus::{self, Bus},
-    ledger::{About, Rules},
-    policy::Policy,
-    worker::{LeaseSettings, Stats, Worker},
-    zones,
-};
+use crate::bus::{self, Bus};
+use crate::ledger::{About, Rules};
+use crate::policy::Policy;
+use crate::worker::{LeaseSettings, Stats, Worker};
+use crate::zones;
 use driver::Driver;
 pub use health::{Health, Monitor};
 pub use outage::OutageLog;

@@ -4,13 +4,12 @@ use std::future;
 
 use tokio::sync::mpsc;
 
-use super::{Monitor, driver::Driver, random_id};
-use crate::{
-    bus::{Bus, Error},
-    ledger::Ledger,
-    policy::{Policy, Registry, Settings},
-    worker::Worker,
-};
+use super::driver::Driver;
+use super::{Monitor, random_id};
+use crate::bus::{Bus, Error};
+use crate::ledger::Ledger;
+use crate::policy::{Policy, Registry, Settings};
+use crate::worker::Worker;
 
 /// Runs a worker that takes no requests, until it has read the zone's ledger, and the journal has all of `imported`.
 ///

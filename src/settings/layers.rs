@@ -32,7 +32,7 @@ impl Assignment {
 #[derive(Default)]
 pub struct Layers {
     values: BTreeMap<Key, Value>,
-    origins: Origins,
+    pub origins: Origins,
 }
 
 impl Layers {
@@ -67,10 +67,6 @@ impl Layers {
             let path = Key::new(part.within, &error.path().to_string()).to_string();
             self.origins.error_at(&path, error.inner())
         })
-    }
-
-    pub fn into_origins(self) -> Origins {
-        self.origins
     }
 }
 

@@ -60,7 +60,7 @@ macro_rules! settings {
             }
 
             fn from_layers(layers: Layers, warnings: Vec<String>) -> Result<Self, Error> {
-                Ok(Self { $($field: layers.read($part)?,)* warnings, origins: layers.into_origins() })
+                Ok(Self { $($field: layers.read($part)?,)* warnings, origins: layers.origins })
             }
 
             /// The options of the parts that `include` picks, with their values.
@@ -147,7 +147,7 @@ impl Settings {
         })
     }
 
-    /// Puts an option's origin before a problem that names the option, and that only its user can find.
+    /// Puts an option's origin before a problem that only the module which uses the option can find.
     pub fn error_at(&self, section: &str, option: &str, problem: impl std::fmt::Display) -> Error {
         Error::new(self.origins.of(&Key::new(Some(section), option).to_string()), problem)
     }

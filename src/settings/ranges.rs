@@ -16,20 +16,16 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
 }
 
 fn check_leases(settings: &Settings) -> Result<(), Error> {
-    let error_at = |bad: BadSetting| {
-        settings.origins.error_at(&format!("leases.{}", bad.option), format!("must be {}", bad.range))
-    };
-    settings.leases.scheduler().map(drop).map_err(error_at)
+    settings.leases.scheduler().map(drop).map_err(|BadSetting { option, range }| {
+        settings.origins.error_at(&format!("leases.{option}"), format!("must be {range}"))
+    })
 }
 
-fn check_names(settings: &Settings) -> Result<(), Error> {
-    let names = [
-        ("DEFAULT.control_exchange", &settings.bus.control_exchange),
-        ("DEFAULT.scheduler_topic", &settings.bus.scheduler_topic),
-    ];
-    names.into_iter().try_for_each(|(key, name)| {
-        check_name(name, MAX_TOPIC_BYTES).map_err(|problem| settings.origins.error_at(key, problem))
-    })
+fn check_names(Settings { bus, origins, .. }: &Settings) -> Result<(), Error> {
+    let check =
+        |key, name| check_name(name, MAX_TOPIC_BYTES).map_err(|problem| origins.error_at(key, problem));
+    check("DEFAULT.control_exchange", &bus.control_exchange)?;
+    check("DEFAULT.scheduler_topic", &bus.scheduler_topic)
 }
 
 /// Checks a name that goes into routing keys.

@@ -38,7 +38,7 @@ pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, Fi
     let cast_as = (origin.method == command).then_some(compute);
     if !request.names_subject {
         let field = if cast_as.is_some() { "args.instance_uuid" } else { "args.instance_id" };
-        return Err(FieldError::at(field, "is missing"));
+        return Err(FieldError::missing(field));
     }
     Ok(Method::Route {
         request: Request { deletes: compute == TERMINATE, ..request },

@@ -23,6 +23,10 @@ impl FieldError {
         Self::new(problem).under(field)
     }
 
+    pub fn missing(field: &str) -> Self {
+        Self::at(field, "is missing")
+    }
+
     /// The same error, as seen from the object that holds `parent`.
     pub fn under(mut self, parent: &str) -> Self {
         let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };

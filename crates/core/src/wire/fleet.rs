@@ -26,11 +26,8 @@ pub enum FleetCall {
 
 type Reader = fn(&Origin<'_>) -> Result<FleetCall, FieldError>;
 
-pub(super) fn serves(method: &str) -> bool {
-    find(method).is_some()
-}
-
-fn find(method: &str) -> Option<Reader> {
+/// The reader of a method, if it is an operator's call.
+pub(super) fn find(method: &str) -> Option<Reader> {
     use FleetCall::Change;
     Some(match method {
         DisableHosts::METHOD => |origin| {
@@ -73,7 +70,7 @@ fn find(method: &str) -> Option<Reader> {
     })
 }
 
-/// Reads a method that it [`serves`].
+/// Reads a method that [`find`] knows.
 pub(super) fn read(_: Args<'_>, origin: &Origin<'_>) -> Result<Method, FieldError> {
     origin.require_admin("this method")?;
     let reader = find(origin.method).ok_or_else(|| FieldError::at("method", "is unknown"))?;

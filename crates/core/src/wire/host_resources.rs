@@ -8,6 +8,9 @@ use super::Caller;
 use crate::ledger::{Draft, HostView, Ledger, View};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Resource, Resources};
 
+const TOTALS: [(&str, Resource); 3] =
+    [("vcpus", Resource::Vcpu), ("memory_mb", Resource::Ram), ("local_gb", Resource::Disk)];
+
 /// A compute host's totals and use, claims included, and each project's share. Its nodes are summed.
 pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> Result<Value, ApiError> {
     let view = View { ledger, draft: &Draft::default() };
@@ -21,9 +24,7 @@ pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> R
     }
 
     let mut figures = Map::new();
-    for (key, resource) in
-        [("vcpus", Resource::Vcpu), ("memory_mb", Resource::Ram), ("local_gb", Resource::Disk)]
-    {
+    for (key, resource) in TOTALS {
         let total: i64 = nodes.iter().filter_map(|node| node.gauge(&resource)).map(|gauge| gauge.total).sum();
         let used: i64 = nodes.iter().map(|node| node.used(&resource)).sum();
         figures.extend([(key.into(), total.into()), (format!("{key}_used"), used.into())]);
@@ -50,8 +51,7 @@ pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> R
 /// A host's report as `select` shows it: its amounts, with claims counted as used, and its other keys.
 pub fn capabilities(host: &crate::policy::Host) -> serde_json::Map<String, Value> {
     let other = host.profile().other.iter().map(|(key, value)| (key.to_string(), value.clone()));
-    let keys = [("memory_mb", Resource::Ram), ("vcpus", Resource::Vcpu), ("local_gb", Resource::Disk)];
-    let reported = keys.into_iter().filter(|(_, resource)| host.readings().gauge(resource).is_some());
+    let reported = TOTALS.into_iter().filter(|(_, resource)| host.readings().gauge(resource).is_some());
     let amounts = reported.flat_map(|(key, resource)| {
         [(key.to_owned(), host.total(&resource).into()), (format!("{key}_used"), host.used(&resource).into())]
     });

@@ -19,7 +19,7 @@ use super::operator::write_call;
 use super::relay;
 use super::request::listing::Listing;
 use super::request::offers::{OfferMode, read_offers_call};
-use super::request::{Args, Origin, required};
+use super::request::{Args, Origin, host, required};
 use super::scalar::{Flag, Label, Word};
 use crate::api::{
     Call, Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance, Show, ZoneTree,
@@ -64,7 +64,7 @@ pub enum Method {
     },
     /// `prep_resize` or `live_migration`.
     Move(Request),
-    /// A call to pass on to a host. Unless the method `is_known`, only a topic's hosts can vouch for it.
+    /// A call to pass on to a host. Unless the method `is_known`, only the topic's hosts can tell whether it exists.
     Route {
         request: Request,
         is_known: bool,
@@ -128,7 +128,7 @@ impl Message {
         Ok(())
     }
 
-    /// The message as one for the rejected queue after all.
+    /// Turns a message that was read, and then found bad, into one for the rejected queue.
     pub fn turned_away(self, failure: ApiError) -> Unreadable {
         let (request_id, caller) = (Some(self.request_id), self.caller);
         Unreadable { cause: failure.reason.as_str().into(), request_id, caller, failure }
@@ -250,7 +250,7 @@ fn dispatch(
     let no_such_method =
         |problem: &str| FieldError::at("method", problem).with_class(ErrorClass::NoSuchMethod);
     Version::accept(version).map_err(unsupported)?;
-    match (namespace, method.ok_or_else(|| FieldError::at("method", "is missing"))?) {
+    match (namespace, method.ok_or_else(|| FieldError::missing("method"))?) {
         (None, RunInstance::METHOD) => Ok(|args, origin| args.run_instance(origin).map(Method::RunInstance)),
         (None, "select_hosts") => Ok(|args, origin| args.select_hosts(origin).map(Method::SelectHosts)),
         (None, "select") => Ok(|args, origin| args.select_hosts(origin).map(Method::Select)),
@@ -269,10 +269,10 @@ fn dispatch(
             Ok(Method::Route { request: args.routed(origin, "volume")?, is_known: true, cast_as: None })
         }),
         (None, method) if command::find(method).is_some() => Ok(command::read),
-        (None, method) if fleet::serves(method) => Ok(fleet::read),
+        (None, method) if fleet::find(method).is_some() => Ok(fleet::read),
         (None, method) if lease::METHODS.contains(&method) => Ok(lease::read),
         (None, "show_host_resources") => {
-            Ok(|args, origin| Ok(Method::ShowHostResources { host: args.host(origin)? }))
+            Ok(|_, origin| Ok(Method::ShowHostResources { host: host(origin)? }))
         }
         (None, Get::METHOD) => Ok(|args, origin| {
             let (instance, _) = args.released(origin)?;
@@ -292,9 +292,9 @@ fn dispatch(
         (None, "check_instances" | "fetch_instance" | "instance_moved") => {
             Ok(|_, origin| NodeCall::read(origin))
         }
-        (None, HostDown::METHOD) => Ok(|args, origin| {
+        (None, HostDown::METHOD) => Ok(|_, origin| {
             origin.require_admin(origin.method)?;
-            Ok(Method::End(Cause::HostDown { host: args.host(origin)? }))
+            Ok(Method::End(Cause::HostDown { host: host(origin)? }))
         }),
         (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
         (None, "update_service_capabilities") => Err(no_such_method(

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::Hash;
 
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -212,6 +213,13 @@ impl Amount {
 /// The names in a list of ids.
 pub fn names(ids: Vec<Id>) -> Vec<Name> {
     ids.into_iter().map(|Id(name)| name).collect()
+}
+
+/// The index of the first item that equals an earlier one.
+pub fn first_repeat<T: Eq + Hash>(mut items: impl ExactSizeIterator<Item = T>) -> Option<usize> {
+    let mut seen = foldhash::HashSet::default();
+    // Most lists have one item, which needs no allocation.
+    if items.len() > 1 { items.position(|item| !seen.insert(item)) } else { None }
 }
 
 /// A [`Label`] that is only looked at, and so is not copied.

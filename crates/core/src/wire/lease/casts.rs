@@ -21,54 +21,41 @@ pub enum HostCommand<'a> {
     Stop,
 }
 
-/// Writes a lease's casts. It may hold secrets, and so has no `Debug`.
-pub struct LeaseCastEncoder<'a> {
-    lease_id: &'a str,
-    /// The `create_lease` message. Only a start needs it.
-    launch: &'a [u8],
+/// Writes a lease's cast. The same inputs give the same bytes. Only a start needs `launch`, which is the
+/// `create_lease` message.
+pub fn cast(lease_id: &str, launch: &[u8], command: HostCommand<'_>, cast: &Cast<'_>) -> Bytes {
+    let instance = Fields::default().with("instance_uuid", cast.instance);
+    let (method, args) = match command {
+        HostCommand::Start => return start(lease_id, launch, cast),
+        HostCommand::Fetch { image } => (CACHE_IMAGE, Fields::default().with("image_id", image)),
+        HostCommand::Suspend => ("suspend_instance", instance),
+        HostCommand::Resume => ("resume_instance", instance),
+        HostCommand::Migrate { destination } => {
+            ("live_migration", instance.with("dest", destination).with("block_migration", &true))
+        }
+        HostCommand::Stop => ("terminate_instance", instance),
+    };
+    (Fields::default().with("method", method).with("lease_id", lease_id))
+        .with("zonecast", &cast.place)
+        .with("_context_is_admin", &true)
+        .with_unique_id(cast.unique_id)
+        .with_object("args", &args)
+        .into_body()
 }
 
-impl<'a> LeaseCastEncoder<'a> {
-    pub fn new(lease_id: &'a str, launch: &'a [u8]) -> Self {
-        Self { lease_id, launch }
-    }
-
-    /// The same inputs give the same bytes.
-    pub fn cast(&self, command: HostCommand<'_>, cast: &Cast<'_>) -> Bytes {
-        let instance = Fields::default().with("instance_uuid", cast.instance);
-        let (method, args) = match command {
-            HostCommand::Start => return self.start(cast),
-            HostCommand::Fetch { image } => (CACHE_IMAGE, Fields::default().with("image_id", image)),
-            HostCommand::Suspend => ("suspend_instance", instance),
-            HostCommand::Resume => ("resume_instance", instance),
-            HostCommand::Migrate { destination } => {
-                ("live_migration", instance.with("dest", destination).with("block_migration", &true))
-            }
-            HostCommand::Stop => ("terminate_instance", instance),
-        };
-        (Fields::default().with("method", method).with("lease_id", self.lease_id))
-            .with("zonecast", &cast.place)
-            .with("_context_is_admin", &true)
-            .with_unique_id(cast.unique_id)
-            .with_object("args", &args)
-            .into_body()
-    }
-
-    /// Whatever the caller's generation, it is cast as generation B, which can be sent back.
-    fn start(&self, cast: &Cast<'_>) -> Bytes {
-        let request = with_members(self.launch, |message| {
-            let args = child(message, "args");
-            let spec = Fields::without(&child(&args, "request_spec"), &["instance_uuids", "max_count"])
-                .with("instance_uuids", &[cast.instance]);
-            let properties =
-                Fields::without(&child(&args, "filter_properties"), &[MARK]).with(MARK, self.lease_id);
-            let args = Fields::without(&args, &["request_spec", "filter_properties"])
-                .with_object("request_spec", &spec)
-                .with_object("filter_properties", &properties);
-            context(message).with_object("args", &args).into_body()
-        });
-        with_members(&Forwarder::new(&request).run_instance(cast), |cast| {
-            Fields::without(cast, &[]).with("lease_id", self.lease_id).into_body()
-        })
-    }
+/// Whatever the caller's generation, it is cast as generation B, which can be sent back.
+fn start(lease_id: &str, launch: &[u8], cast: &Cast<'_>) -> Bytes {
+    let request = with_members(launch, |message| {
+        let args = child(message, "args");
+        let spec = Fields::without(&child(&args, "request_spec"), &["instance_uuids", "max_count"])
+            .with("instance_uuids", &[cast.instance]);
+        let properties = Fields::without(&child(&args, "filter_properties"), &[MARK]).with(MARK, lease_id);
+        let args = Fields::without(&args, &["request_spec", "filter_properties"])
+            .with_object("request_spec", &spec)
+            .with_object("filter_properties", &properties);
+        context(message).with_object("args", &args).into_body()
+    });
+    with_members(&Forwarder::new(&request).run_instance(cast), |cast| {
+        Fields::without(cast, &[]).with("lease_id", lease_id).into_body()
+    })
 }

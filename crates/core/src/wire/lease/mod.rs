@@ -8,6 +8,6 @@ mod moment;
 pub use calls::{LeaseCall, Start};
 pub(super) use calls::{METHODS, read};
 pub(super) use casts::CACHE_IMAGE;
-pub use casts::{HostCommand, LeaseCastEncoder};
+pub use casts::{HostCommand, cast};
 pub use launch::without_secrets;
 pub use moment::Moment;

@@ -93,14 +93,13 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
     if head.method.get() == Some(PUBLISH_CAPABILITIES) {
         return Ok((Place::default(), Order::Report));
     }
-    let place = head.zonecast.ok_or_else(|| FieldError::at("zonecast", "is missing"))?;
+    let place = head.zonecast.ok_or_else(|| FieldError::missing("zonecast"))?;
     if head.namespace.get() == Some(NAMESPACE) {
         return Ok((place, Order::Notice(json::parse(text)?)));
     }
     let (method, args) = (head.method.get().unwrap_or_default(), head.args.or_empty());
     if method == CACHE_IMAGE {
-        let image =
-            name_in(args.image_id.as_deref()).ok_or_else(|| FieldError::at("args.image_id", "is missing"))?;
+        let image = name_in(args.image_id.as_deref()).ok_or_else(|| FieldError::missing("args.image_id"))?;
         return Ok((place, Order::CacheImage { image }));
     }
     let unknown = || FieldError::at("method", format!("`{}` is not for a node", excerpt(method)));
@@ -119,10 +118,7 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
             let flag = args.block_migration.and_then(|flag| json::parse::<Flag>(flag.get()).ok());
             Order::Migrate {
                 instance,
-                destination: journey
-                    .destination
-                    .clone()
-                    .ok_or_else(|| FieldError::at("args.dest", "is missing"))?,
+                destination: journey.destination.clone().ok_or_else(|| FieldError::missing("args.dest"))?,
                 copy_disks: flag.is_some_and(|Flag(flag)| flag == Some(true)),
             }
         }

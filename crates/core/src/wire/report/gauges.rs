@@ -56,7 +56,7 @@ pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, FieldErro
         } else {
             Inventory { total: json::parse(text)?, ..Inventory::default() }
         };
-        let total = inventory.total.0.ok_or_else(|| FieldError::at("total", "is missing"))?;
+        let total = inventory.total.0.ok_or_else(|| FieldError::missing("total"))?;
         Ok(Gauge {
             total,
             used: inventory.used.or_zero(),

@@ -60,7 +60,7 @@ pub struct Guest<'a> {
 
 impl Guest<'_> {
     fn read(self) -> Result<Listed, FieldError> {
-        let id = self.uuid.0.ok_or_else(|| FieldError::at("uuid", "is missing"))?;
+        let id = self.uuid.0.ok_or_else(|| FieldError::missing("uuid"))?;
         let flavor = Flavor {
             memory_mb: self.memory_mb.or_zero(),
             vcpus: self.vcpus.or_zero(),

@@ -19,7 +19,7 @@ use super::field_error::{FieldError, excerpt};
 use super::json::{self, Members, Object, OneOrMany};
 use super::limits::{MAX_HOST_BYTES, MAX_LISTED, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
-use super::scalar::{Label, Word, check_name};
+use super::scalar::{Label, Word, check_name, first_repeat};
 use crate::ledger::Ledger;
 use crate::model::{Name, Report, UnitOverride};
 
@@ -99,20 +99,14 @@ impl ReportReader {
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
     ) -> Result<Report, BadReport> {
-        self.open(body, units, ledger).map_err(|error| BadReport { host: sender_of(body), error })
-    }
-
-    fn open(
-        &mut self,
-        body: &[u8],
-        units: &[UnitOverride],
-        ledger: Option<&Ledger>,
-    ) -> Result<Report, FieldError> {
-        let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
-        match envelope::open(outer.envelope_version, outer.envelope_message)? {
-            None => self.interpret(outer, units, ledger),
-            Some(inner) => self.interpret(json::parse_object(&inner)?, units, ledger),
-        }
+        let mut open = || {
+            let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
+            match envelope::open(outer.envelope_version, outer.envelope_message)? {
+                None => self.interpret(outer, units, ledger),
+                Some(inner) => self.interpret(json::parse_object(&inner)?, units, ledger),
+            }
+        };
+        open().map_err(|error| BadReport { host: sender_of(body), error })
     }
 
     fn interpret(
@@ -126,12 +120,12 @@ impl ReportReader {
             Some(other) => {
                 return Err(FieldError::at("method", format!("`{}` is not a report", excerpt(other))));
             }
-            None => return Err(FieldError::at("method", "is missing")),
+            None => return Err(FieldError::missing("method")),
         }
         let accepts_node = Version::accept(body.version)? >= Version(2, 4);
         let args = body.args.or_empty();
         let topic = topic(args.service_name.get()).map_err(|error| error.under("args.service_name"))?;
-        let host = args.host.0.ok_or_else(|| FieldError::at("args.host", "is missing"))?;
+        let host = args.host.0.ok_or_else(|| FieldError::missing("args.host"))?;
         check_name(&host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
 
         let mut entries = args.capabilities.0;
@@ -154,22 +148,18 @@ impl ReportReader {
                 node::read(entry, &sender, &mut self.platforms).map_err(|error| in_entry(index, error))?,
             );
         }
-        if nodes.iter().flat_map(|node| &node.instances).map(|listed| listed.len()).sum::<usize>()
-            > MAX_LISTED
-        {
+        let listed: usize = nodes.iter().flat_map(|node| &node.instances).map(|listed| listed.len()).sum();
+        if listed > MAX_LISTED {
             return Err(FieldError::at(
                 "args.capabilities",
                 format!("lists more than {MAX_LISTED} instances"),
             ));
         }
-        if nodes.len() > 1 {
-            let mut seen = foldhash::HashSet::default();
-            if let Some(index) = nodes.iter().position(|node| !seen.insert(&node.node)) {
-                return Err(in_entry(
-                    index,
-                    FieldError::at("hypervisor_hostname", "must differ from node to node"),
-                ));
-            }
+        if let Some(index) = first_repeat(nodes.iter().map(|node| &node.node)) {
+            return Err(in_entry(
+                index,
+                FieldError::at("hypervisor_hostname", "must differ from node to node"),
+            ));
         }
         Ok(Report { topic, host, nodes })
     }

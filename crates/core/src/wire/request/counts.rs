@@ -4,7 +4,7 @@ use super::derived_id;
 use crate::model::{Name, RequestKey};
 use crate::wire::field_error::FieldError;
 use crate::wire::limits::MAX_INSTANCES;
-use crate::wire::scalar::{Amount, Id, names};
+use crate::wire::scalar::{Amount, Id, first_repeat, names};
 
 /// All that a request says of its number of instances.
 pub struct Counts {
@@ -51,11 +51,8 @@ fn listed(ids: Vec<Id>, max_count: usize) -> Result<Vec<Name>, FieldError> {
         return Err(FieldError::at("instance_uuids", "has more instances than max_count allows"));
     }
     let ids = names(ids);
-    if ids.len() > 1 {
-        let mut seen = foldhash::HashSet::default();
-        if let Some(index) = ids.iter().position(|id| !seen.insert(id)) {
-            return Err(FieldError::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
-        }
+    if let Some(index) = first_repeat(ids.iter()) {
+        return Err(FieldError::at(&format!("instance_uuids[{index}]"), "repeats an earlier id"));
     }
     Ok(ids)
 }

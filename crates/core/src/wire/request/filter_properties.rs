@@ -169,7 +169,7 @@ impl InstanceGroup<'_> {
         let policy = policy.map(|name| read_policy(name, &self.rules.or_empty())).transpose()?;
         match self.uuid.0.or(hinted).or(self.name.0) {
             Some(id) => Ok(Some(Group { id, policy, members: names(self.members.unwrap_or_default()) })),
-            None if policy.is_some() => Err(FieldError::at("uuid", "is missing")),
+            None if policy.is_some() => Err(FieldError::missing("uuid")),
             None => Ok(None),
         }
     }

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 
 use self::counts::Counts;
 use self::filter_properties::FilterProperties;
+pub use self::other_methods::host;
 pub use self::size::size;
 use self::size::{BlockDevice, InstanceType};
 use super::display_text::DisplayText;
@@ -68,7 +69,7 @@ impl<'a> Origin<'a> {
 
 /// Fails if the argument `key` was absent, and so was read as empty.
 pub fn required(value: Name, key: &str) -> Result<Name, FieldError> {
-    if value.is_empty() { Err(FieldError::at(key, "is missing").under("args")) } else { Ok(value) }
+    if value.is_empty() { Err(FieldError::missing(key).under("args")) } else { Ok(value) }
 }
 
 /// The arguments that any method reads. The rest, secrets among them, are skipped unseen.
@@ -188,10 +189,7 @@ impl Args<'_> {
 
     /// The one instance that the method is about.
     fn instance(self) -> Result<Name, FieldError> {
-        self.instance_uuid
-            .0
-            .or(self.instance_id.0)
-            .ok_or_else(|| FieldError::at("args.instance_uuid", "is missing"))
+        self.instance_uuid.0.or(self.instance_id.0).ok_or_else(|| FieldError::missing("args.instance_uuid"))
     }
 
     pub fn ping_arg(self) -> Result<Value, FieldError> {

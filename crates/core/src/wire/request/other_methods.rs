@@ -75,7 +75,7 @@ impl<'a> Args<'a> {
         let has_size = flavor.as_ref().is_some_and(InstanceType::has_size);
         // Only generation A, which sends no record of the instance, may leave out the new size.
         if !is_live && !has_size && (flavor.is_some() || args.0.get("instance").is_some()) {
-            return Err(FieldError::at("args.instance_type.memory_mb", "is missing"));
+            return Err(FieldError::missing("args.instance_type.memory_mb"));
         }
         let journey = Journey {
             is_live,
@@ -133,7 +133,7 @@ impl<'a> Args<'a> {
     /// Reads `instance_deleted`.
     pub fn deleted(self, origin: &Origin<'a>) -> Result<Cause, FieldError> {
         let (instance, host) = self.released(origin)?;
-        let host = host.ok_or_else(|| FieldError::at("args.host", "is missing"))?;
+        let host = host.ok_or_else(|| FieldError::missing("args.host"))?;
         // With its epoch, a position is beyond the range of an amount.
         let position =
             Arguments::of(origin)?.name("position")?.and_then(|text| text.parse::<Position>().ok());
@@ -141,8 +141,9 @@ impl<'a> Args<'a> {
             position.ok_or_else(|| FieldError::at("args.position", "must be that of the delete's cast"))?;
         Ok(Cause::Deleted { instance, host, position })
     }
+}
 
-    pub fn host(self, origin: &Origin<'a>) -> Result<Name, FieldError> {
-        Arguments::of(origin)?.name("host")?.ok_or_else(|| FieldError::at("args.host", "is missing"))
-    }
+/// Reads the argument `host`.
+pub fn host(origin: &Origin<'_>) -> Result<Name, FieldError> {
+    Arguments::of(origin)?.name("host")?.ok_or_else(|| FieldError::missing("args.host"))
 }

@@ -45,7 +45,7 @@ impl InstanceType<'_> {
         let in_specs = |error: FieldError| error.under("extra_specs");
         let flavor = Flavor {
             name: self.name.0,
-            memory_mb: self.memory_mb.0.ok_or_else(|| FieldError::at("memory_mb", "is missing"))?,
+            memory_mb: self.memory_mb.0.ok_or_else(|| FieldError::missing("memory_mb"))?,
             vcpus: self.vcpus.or_zero(),
             root_gb: self.root_gb.0.or(self.local_gb.0).unwrap_or(0),
             ephemeral_gb: self.ephemeral_gb.or_zero(),

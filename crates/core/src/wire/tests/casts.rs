@@ -2,7 +2,7 @@ use super::*;
 use crate::model::{Retry, Tried};
 use crate::wire::{Cast, Forwarder, Limits, Outcome, Place};
 
-const CAST: Cast<'static> = Cast {
+pub const CAST: Cast<'static> = Cast {
     parents: &[],
     instance: "vm-2",
     index: 1,

@@ -1,8 +1,9 @@
 //! Seeded damage to good messages: nothing panics, and what is accepted can be passed on.
 
+use super::casts::CAST;
 use super::reports::report;
 use super::*;
-use crate::wire::{Cast, Forwarder, Limits, Place, ReportReader};
+use crate::wire::{Cast, Forwarder, ReportReader};
 
 /// Replaces one value, at any depth, with an awkward one.
 fn damage(value: &mut Value, rng: &mut fastrand::Rng) {
@@ -64,18 +65,8 @@ fn an_accepted_request_makes_a_cast_of_the_same_size() {
     for seed in 0..3000 {
         let body = damaged(&good, seed);
         let Ok(Message { method: Method::RunInstance(read), .. }) = read_request(&body) else { continue };
-        let (limits, place) = (Limits::default(), Place::default());
-        let cast = Cast {
-            parents: &[],
-            instance: &read.instances[0],
-            index: 0,
-            host: "h",
-            node: None,
-            limits,
-            retry: None,
-            place,
-            unique_id: 1,
-        };
+        let (limits, place) = Default::default();
+        let cast = Cast { instance: &read.instances[0], index: 0, limits, place, ..CAST };
         assert_eq!(
             request(&decode(&Forwarder::new(&body).run_instance(&cast))).size,
             read.size,

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::ledger::leases::{HostAction, HostCommand, Launch};
 use crate::ledger::{HostId, Lead, Ledger, Position, Tick};
 use crate::model::{COMPUTE, Name, RequestKey, Retry};
-use crate::wire::lease::{self, LeaseCastEncoder};
+use crate::wire::lease;
 use crate::wire::{Cast, Limits, Place};
 use crate::worker::Destination;
 use crate::worker::context::Context;
@@ -143,7 +143,7 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
         place: Place::at(position),
         unique_id: message_id(RequestKey::of(command.lease_id.as_bytes()), position, &command.instance),
     };
-    Some(LeaseCastEncoder::new(&command.lease_id, &launch).cast(action, &cast))
+    Some(lease::cast(&command.lease_id, &launch, action, &cast))
 }
 
 fn readiness(position: Position, command: &HostCommand, ledger: &Ledger) -> Readiness {
