@@ -38,7 +38,7 @@ impl MemoryZone {
 
     /// Gives a host a queue, in which its casts stay, and publishes its report.
     pub async fn add_host(&self, host: &str, report: Vec<u8>) -> anyhow::Result<()> {
-        drop(self.bus.host_inbox(host).await?);
+        drop(self.bus.host_casts(host).await?);
         Ok(self.bus.report(report.into()).await?)
     }
 

@@ -5,8 +5,8 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::harness::{Message, Zone, boot, json_properties};
-use crate::measures::{Row, SLOTS, Sizes, percentile, start_workers};
+use crate::harness::{Message, Zone, boot};
+use crate::measures::{Row, SLOTS, Sizes, percentile, serve, start_workers};
 use crate::usage::cpu_us;
 use crate::workload::{host_name, requests};
 
@@ -30,10 +30,7 @@ fn round(sizes: &Sizes, reservations: usize) -> [f64; 2] {
     reserve(&zone, reservations);
     let bodies: Vec<_> = requests(sizes.burst).iter().map(Message::bytes).collect();
     let (start, cpu_before) = (Instant::now(), cpu_us(workers[0].id()));
-    for body in &bodies {
-        zone.client.send(&zone.exchange, &zone.topic, body, json_properties());
-    }
-    (0..2 * sizes.burst).for_each(|_| drop(zone.observed()));
+    serve(&zone, &bodies);
     [start.elapsed().as_secs_f64() * 1e6, cpu_us(workers[0].id()) - cpu_before]
         .map(|us| us / sizes.burst as f64)
 }

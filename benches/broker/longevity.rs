@@ -44,13 +44,8 @@ pub fn startup(sizes: &Sizes) -> Vec<Row> {
         seconds
     };
     let seconds = percentile((0..sizes.rounds).map(round), 50);
-    vec![Row {
-        measure: format!("Start to ready, {} hosts, {} instances", sizes.fleet, sizes.fleet * GUESTS),
-        baseline: String::new(),
-        worker: format!("{seconds:.2} s"),
-        target: "at most 3 s",
-        is_met: seconds <= 3.0,
-    }]
+    let measure = format!("Start to ready, {} hosts, {} instances", sizes.fleet, sizes.fleet * GUESTS);
+    vec![Row::alone(measure, format!("{seconds:.2} s"), "at most 3 s", seconds <= 3.0)]
 }
 
 const CHURN_ROUNDS: usize = 40;
@@ -101,11 +96,6 @@ pub fn churn(sizes: &Sizes) -> Vec<Row> {
     // Medians, since a snapshot that is being written shows in some samples.
     let around = |percent: usize| percentile(samples[CHURN_ROUNDS * percent / 100..][..6].to_vec(), 50);
     let (middle, end) = (around(55), around(85));
-    vec![Row {
-        measure: format!("Memory, last half of {} place-and-end cycles", sizes.cycles),
-        baseline: String::new(),
-        worker: format!("{middle:.0} to {end:.0} MB"),
-        target: "flat, within 5%",
-        is_met: end <= 1.05 * middle,
-    }]
+    let measure = format!("Memory, last half of {} place-and-end cycles", sizes.cycles);
+    vec![Row::alone(measure, format!("{middle:.0} to {end:.0} MB"), "flat, within 5%", end <= 1.05 * middle)]
 }

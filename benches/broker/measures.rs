@@ -10,7 +10,7 @@ use std::{env, thread};
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 
-use crate::harness::{Message, Process, Zone, json_properties, unwrapped};
+use crate::harness::{Message, Process, Zone, json_properties, queue_type, unwrapped};
 use crate::usage::{cpu_us, megabytes};
 use crate::workload::{host, host_name, request, requests};
 
@@ -55,6 +55,22 @@ pub struct Row {
     pub is_met: bool,
 }
 
+impl Row {
+    /// A row that has no baseline.
+    pub fn alone(measure: String, worker: String, target: &'static str, is_met: bool) -> Self {
+        Self { measure, baseline: String::new(), worker, target, is_met }
+    }
+}
+
+/// Sends requests back to back, and returns the size of all their casts and results.
+pub fn serve(zone: &Zone, bodies: &[Vec<u8>]) -> usize {
+    for body in bodies {
+        zone.client.send(&zone.exchange, &zone.topic, body, json_properties());
+    }
+    // A refusal has no cast, so one would end this in a timeout rather than in a good figure.
+    (0..2 * bodies.len()).map(|_| zone.observed().data.len()).sum()
+}
+
 pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
@@ -64,8 +80,7 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 
 fn start_relay(zone: &Zone) -> Process {
     let durable = ExchangeDeclareOptions { durable: true, ..<_>::default() };
     zone.client.declare_exchange(&zone.exchange, ExchangeKind::Topic, durable);
-    let quorum = [("x-queue-type", lapin::types::AMQPValue::LongString("quorum".into()))];
-    zone.client.declare_queue(&zone.topic, QueueDeclareOptions::durable(), &quorum);
+    zone.client.declare_queue(&zone.topic, QueueDeclareOptions::durable(), &[queue_type("quorum")]);
     zone.client.bind(&zone.topic, &zone.exchange, &zone.topic);
     zone.observe(&zone.name("_results"));
     zone.observe("compute.#");
@@ -112,11 +127,7 @@ pub fn throughput(sizes: &Sizes) -> Vec<Row> {
         compare(sizes, "requests a second, bytes out for each", |zone| {
             let bodies: Vec<_> = requests(sizes.burst).iter().map(Message::bytes).collect();
             let start = Instant::now();
-            for body in &bodies {
-                zone.client.send(&zone.exchange, &zone.topic, body, json_properties());
-            }
-            // A refusal has no cast, so one would end this in a timeout rather than in a good figure.
-            let bytes: usize = (0..2 * sizes.burst).map(|_| zone.observed().data.len()).sum();
+            let bytes = serve(zone, &bodies);
             [sizes.burst as f64 / start.elapsed().as_secs_f64(), (bytes / sizes.burst) as f64]
         });
     assert!((relay_bytes / worker_bytes - 1.0).abs() < 0.05, "the relay no longer sends what a worker does");
@@ -167,13 +178,8 @@ pub fn races(sizes: &Sizes) -> Vec<Row> {
         100.0 * total("claims_lost") as f64 / total("claims") as f64
     };
     let lost = percentile((0..sizes.rounds).map(round), 50);
-    vec![Row {
-        measure: "Claims lost to races, 4 workers, packing".to_owned(),
-        baseline: String::new(),
-        worker: format!("{lost:.1}%"),
-        target: "under 5%",
-        is_met: lost < 5.0,
-    }]
+    let measure = "Claims lost to races, 4 workers, packing".to_owned();
+    vec![Row::alone(measure, format!("{lost:.1}%"), "under 5%", lost < 5.0)]
 }
 
 /// Starts a worker, and fills a fleet. Returns it, and the reports in which the hosts list their guests.
@@ -211,13 +217,8 @@ pub fn memory(sizes: &Sizes) -> Vec<Row> {
 
     let row = |(name, field): (&str, &str)| {
         let megabytes = megabytes(worker.id(), field);
-        Row {
-            measure: format!("Memory, {} hosts, {} instances, {name}", sizes.fleet, sizes.fleet * GUESTS),
-            baseline: String::new(),
-            worker: format!("{megabytes:.0} MB"),
-            target: "at most 100 MB",
-            is_met: megabytes <= 100.0,
-        }
+        let measure = format!("Memory, {} hosts, {} instances, {name}", sizes.fleet, sizes.fleet * GUESTS);
+        Row::alone(measure, format!("{megabytes:.0} MB"), "at most 100 MB", megabytes <= 100.0)
     };
     [("at rest", "VmRSS:"), ("peak", "VmHWM:")].map(row).into()
 }

@@ -9,8 +9,8 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use zonecast::bench::MemoryZone;
 
-use crate::harness::{Message, Process, Zone, broker, json_properties, unwrapped};
-use crate::measures::{Row, SLOTS, Sizes, percentile};
+use crate::harness::{Message, Process, Zone, broker, unwrapped};
+use crate::measures::{Row, SLOTS, Sizes, percentile, serve};
 use crate::usage::{cpu_us, megabytes};
 use crate::workload::{host, host_name, request, requests};
 
@@ -43,11 +43,7 @@ fn round(sizes: &Sizes, children: usize) -> [f64; 4] {
     let cpu = || [workers.iter().map(|worker| cpu_us(worker.id())).sum(), cpu_us(broker_id)];
     let bodies: Vec<_> = requests(sizes.burst).iter().map(Message::bytes).collect();
     let (published, before, start) = (messages_published(), cpu(), Instant::now());
-    for body in &bodies {
-        root.client.send(&root.exchange, &root.topic, body, json_properties());
-    }
-    // A refusal has no cast, so one would end this in a timeout rather than in a good figure.
-    (0..2 * sizes.burst).for_each(|_| drop(root.observed()));
+    serve(&root, &bodies);
     let (elapsed, after, count) = (start.elapsed(), cpu(), sizes.burst as f64);
     let messages = messages_published() - published;
     [
@@ -103,12 +99,8 @@ pub fn million(sizes: &Sizes) -> Vec<Row> {
             ("CPU when idle", format!("{idle_percent:.0}% of a core")),
             ("memory", format!("{memory_mb:.0} MB")),
         ];
-        figures.map(|(name, worker)| Row {
-            measure: format!("{} hosts in {zones} zones, {name}", zones * sizes.fleet),
-            baseline: String::new(),
-            worker,
-            target: "",
-            is_met: true,
+        figures.map(|(name, worker)| {
+            Row::alone(format!("{} hosts in {zones} zones, {name}", zones * sizes.fleet), worker, "", true)
         })
     };
     [10, 100].into_iter().flat_map(row).collect()

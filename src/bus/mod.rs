@@ -121,9 +121,6 @@ pub trait Client: Send + Sync + 'static {
         lifetime: Duration,
     ) -> impl Future<Output = Result<Inbox, Error>> + Send;
 
-    /// Declares the queue `compute.<host>`, which outlives the client, and consumes it.
-    fn host_inbox(&self, host: &str) -> impl Future<Output = Result<Inbox, Error>> + Send;
-
     /// Declares the queue `compute.<host>`, which outlives the client, and is its only consumer.
     fn host_casts(&self, host: &str) -> impl Future<Output = Result<Casts, Error>> + Send;
 

@@ -68,9 +68,10 @@ impl<'a, B: Bus> Connector<'a, B> {
                 },
             }
         }
-        let Some(refusal) = refusal else { return Ok(Input::Sent) };
-        self.pause_after(&refusal).await;
-        Ok(Input::SentInPart { casts_taken })
+        if let Some(refusal) = refusal {
+            self.pause_after(&refusal).await;
+        }
+        Ok(Input::Sent { casts_taken })
     }
 
     /// Tries again until it has a connection.

@@ -10,8 +10,7 @@ use crate::harness::{
 
 #[test]
 fn an_unreadable_request_goes_unchanged_to_the_rejected_queue_with_its_cause() {
-    let zone = Zone::with_settings("use_json = true");
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("use_json = true");
     zone.report([report("h1", 1)]);
     let vm = || boot(&["vm"]);
     let nested = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
@@ -65,8 +64,7 @@ fn an_unreadable_request_goes_unchanged_to_the_rejected_queue_with_its_cause() {
 
 #[test]
 fn the_caller_of_an_unreadable_request_also_gets_a_failure() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let cases = [
         // request, a field of the failure, what it says
         (boot(&["vm"]).flavor("memory_mb", -1), "message", "memory_mb"),
@@ -85,9 +83,7 @@ fn the_caller_of_an_unreadable_request_also_gets_a_failure() {
 
 #[test]
 fn good_requests_are_served_amid_a_flood_of_bad_ones() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 100)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 100)]);
     let good: Vec<_> = (0..100).map(|n| boot(&[&format!("vm-{n}")])).collect();
     let bad = boot(&["bad"]).flavor("memory_mb", "much");
 
@@ -101,8 +97,7 @@ fn good_requests_are_served_amid_a_flood_of_bad_ones() {
 
 #[test]
 fn a_bad_report_is_counted_and_logged_and_leaves_the_last_good_one() {
-    let zone = Zone::with_settings("use_json = true");
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("use_json = true");
     zone.report([report("h1", 2)]);
     let bad = [
         b"not JSON".to_vec(),
@@ -122,8 +117,7 @@ fn a_bad_report_is_counted_and_logged_and_leaves_the_last_good_one() {
 
 #[test]
 fn text_from_a_request_cannot_start_a_log_line() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("");
     let injected = "x\nFORGED line";
 
     for field in ["_context_request_id", "method", "namespace"] {

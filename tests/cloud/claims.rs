@@ -42,9 +42,7 @@ fn a_release_frees_exactly_its_instance() {
 
 #[test]
 fn a_release_may_be_a_cast() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 2)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 2)]);
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["h1"; 2]);
 
     zone.cast([&release("a")]);
@@ -55,9 +53,7 @@ fn a_release_may_be_a_cast() {
 
 #[test]
 fn a_released_instance_that_its_host_still_counts_holds_its_room_until_the_next_report() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 2)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 2)]);
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["h1"; 2]);
     zone.report([report("h1", 2).running(&["a", "b"])]);
 
@@ -70,9 +66,7 @@ fn a_released_instance_that_its_host_still_counts_holds_its_room_until_the_next_
 
 #[test]
 fn a_report_that_stops_listing_an_instance_frees_exactly_its_room() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 4)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 4)]);
     assert_eq!(zone.ask(&boot(&["stays", "goes", "goes-later", "never-listed"])).hosts(), ["h1"; 4]);
     zone.report([report("h1", 4).running(&["stays", "goes", "goes-later"])]);
     assert!(zone.fill().is_empty());
@@ -86,9 +80,7 @@ fn a_report_that_stops_listing_an_instance_frees_exactly_its_room() {
 
 #[test]
 fn a_report_that_understates_a_listed_instance_frees_nothing() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 2)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 2)]);
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["h1"; 2]);
 
     zone.report([report("h1", 2).running(&["a", "b"]).capability("memory_mb_used", 1)]);
@@ -98,9 +90,7 @@ fn a_report_that_understates_a_listed_instance_frees_nothing() {
 
 #[test]
 fn a_listed_instance_is_not_counted_twice() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 5)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 5)]);
     assert_eq!(zone.ask(&boot(&["a", "b", "not-yet-listed"])).hosts(), ["h1"; 3]);
 
     zone.report([report("h1", 5).running(&["a", "b"])]);
@@ -110,8 +100,7 @@ fn a_listed_instance_is_not_counted_twice() {
 
 #[test]
 fn a_report_with_a_lower_sequence_is_ignored() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let numbered =
         |sequence: u32, instances| report("h1", 1).running(instances).capability("sequence", sequence);
     zone.report([numbered(1, NOBODY)]);

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::harness::{
-    Process, Proxy, Tally, Zone, assert_mentions, boot, broker, report, unique_id, wait_until, zonecast,
+    Process, Proxy, Tally, Zone, assert_mentions, boot, broker, report, unique_id, wait_until,
 };
 
 #[test]
@@ -106,9 +106,8 @@ fn a_node_asks_for_heartbeats_that_let_it_move_before_it_falls_silent() {
         }
     });
     let host = crate::node::host("h1");
-    let mut command = zonecast();
-    command.args(["node", "--driver", "simulated", "--host", &host, "--url", link.url()]);
-    command.arg("--config").arg(zone.config.path()).arg("--state-dir").arg(state.path());
+    let mut command = zone.command_via(link.url(), &["node", "--driver", "simulated", "--host", &host]);
+    command.arg("--state-dir").arg(state.path());
 
     let _node = crate::node::ready(Process::spawn(&mut command));
 

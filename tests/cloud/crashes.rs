@@ -2,25 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
 
 use lapin::options::QueueDeclareOptions;
 use tempfile::tempdir;
 
 use crate::harness::{
     Caller, Client, Load, PrivateBroker, Process, Zone, assert_mentions, boot, broker, report, select_hosts,
-    unwrapped, wait_for, wait_until, zonecast,
+    unwrapped, wait_for, wait_until,
 };
 use crate::node;
 
-fn command(zone: &Zone, url: &str, arguments: &[&str]) -> Command {
-    let mut command = zonecast();
-    command.args(arguments).args(["--url", url, "--config"]).arg(zone.config.path());
-    command
-}
-
 fn doctor(zone: &Zone, url: &str) -> (Option<i32>, String) {
-    let output = command(zone, url, &["doctor", "--timeout", "90", "--listen", "1"]).output().unwrap();
+    let output = zone.command_via(url, &["doctor", "--timeout", "90", "--listen", "1"]).output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())
 }
 
@@ -114,7 +107,7 @@ fn by_default_workers_and_agents_go_on_when_a_cluster_loses_the_leader_of_all_th
     let (zone, state) = (Zone::on(survivor, ""), tempdir().unwrap());
     let mut worker = zone.spawn_worker(&url);
     worker.wait_ready();
-    let mut agent = command(&zone, &url, &["node", "--driver", "simulated", "--host", "new"]);
+    let mut agent = zone.command_via(&url, &["node", "--driver", "simulated", "--host", "new"]);
     let _agent = node::ready(Process::spawn(agent.arg("--state-dir").arg(state.path())));
     Client::connect(&cluster.urls[0]).declare_queue("compute.old", QueueDeclareOptions::durable(), &[]);
     zone.report([report("old", 1).capability("disabled", true)]);

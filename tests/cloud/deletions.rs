@@ -8,8 +8,7 @@ fn load() -> Load {
 
 #[test]
 fn deletions_of_which_the_broker_says_nothing_are_mended_within_the_session() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("");
 
     // The fanout goes with its last binding.
     zone.client.unbind(&zone.name(".journal"), &zone.name("_fanout"), "");

@@ -1,11 +1,12 @@
 //! `zonecast status` and `zonecast doctor`, and every command in a zone without a worker.
 
 use lapin::options::QueueDeclareOptions;
-use lapin::types::AMQPValue;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::harness::{Process, Zone, assert_mentions, boot, broker, report, wait_for, wait_until};
+use crate::harness::{
+    Process, Zone, assert_mentions, boot, broker, queue_type, report, wait_for, wait_until,
+};
 use crate::node;
 use crate::zone_commands::ZONE_COMMANDS;
 
@@ -14,8 +15,8 @@ fn status(zone: &Zone) -> (Option<i32>, Value) {
     (output.status.code(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
-fn doctor(zone: &Zone) -> (Option<i32>, String) {
-    zone.operate(&["doctor", "--timeout", "90", "--listen", "2"])
+fn doctor(zone: &Zone) -> String {
+    zone.operate(&["doctor", "--timeout", "90", "--listen", "2"]).1
 }
 
 #[test]
@@ -33,16 +34,14 @@ fn status_names_workers_and_overdue_claims_even_after_the_last_worker_has_gone()
     zone.unfinished_requests();
     zone.cast([&boot(&["waiting"])]);
 
-    let (code, text) = zone.operate(&["status", "--timeout", "90"]);
-    assert_eq!(code, Some(5), "{text}");
+    let text = zone.says(5, "status");
     assert_mentions(&text, &["no worker takes requests", "1 waiting, 0 consumers", "stuck", "1 up", "agree"]);
 }
 
 #[test]
 fn doctor_passes_a_sound_zone_and_finds_unread_casts_without_taking_them() {
     let zone = Zone::new();
-    let (code, text) = doctor(&zone);
-    assert_eq!(code, Some(5), "{text}");
+    let text = zone.says(5, "doctor --listen 2");
     assert_mentions(&text, &["the broker has no zone"]);
     assert!(!zone.client.has_exchange(&zone.exchange));
 
@@ -51,14 +50,13 @@ fn doctor_passes_a_sound_zone_and_finds_unread_casts_without_taking_them() {
     zone.client.declare_queue(&queue, QueueDeclareOptions::durable(), &[]);
     zone.report([report(host, 4).capability("disabled", true)]);
     let text =
-        wait_for("a worker's clock", || Some(doctor(&zone).1).filter(|text| text.contains("the 1 worker")));
+        wait_for("a worker's clock", || Some(doctor(&zone)).filter(|text| text.contains("the 1 worker")));
     assert_mentions(&text, &["logged in to RabbitMQ", "0 problems, 0 warnings"]);
     assert!(!text.contains("unknown version"), "{text}");
 
     zone.client.publish_all("", &queue, [b"{}".to_vec()]);
     zone.client.publish_all("", &zone.name(".rejected"), [b"{}".to_vec()]);
-    let (code, text) = doctor(&zone);
-    assert_eq!(code, Some(5), "{text}");
+    let text = zone.says(5, "doctor --listen 2");
     assert_mentions(&text, &[&format!("casts wait unread for {host} (1)"), "rejected queue holds 1 message"]);
     for queue in [&queue, &zone.name(".rejected")] {
         assert!(!zone.client.take(queue).unwrap().redelivered);
@@ -71,15 +69,12 @@ fn doctor_names_each_flaw_of_an_adopted_queue() {
     let zone = Zone::new();
     let flags = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
     zone.client.declare_queue(&zone.topic, flags, &[]);
-    let quorum = [("x-queue-type", AMQPValue::LongString("quorum".into()))];
-    zone.client.declare_queue(&zone.name(".questions"), QueueDeclareOptions::durable(), &quorum);
-    let stream = [("x-queue-type", AMQPValue::LongString("stream".into()))];
-    zone.client.declare_queue(&zone.name(".journal"), QueueDeclareOptions::durable(), &stream);
-    zone.client.declare_queue(&zone.name(".snapshots"), QueueDeclareOptions::durable(), &[]);
+    let durable = QueueDeclareOptions::durable();
+    zone.client.declare_queue(&zone.name(".questions"), durable, &[queue_type("quorum")]);
+    zone.client.declare_queue(&zone.name(".journal"), durable, &[queue_type("stream")]);
+    zone.client.declare_queue(&zone.name(".snapshots"), durable, &[]);
 
-    let (code, text) = doctor(&zone);
-
-    assert_eq!(code, Some(5), "{text}");
+    let text = zone.says(5, "doctor --listen 2");
     let flaws =
         ["auto_delete = true", "that expires is dropped", "grows for ever", "snapshots` is not a stream"];
     assert_mentions(&text, &flaws);
@@ -106,8 +101,7 @@ fn doctor_finds_classic_queues_and_deleting_them_converts_them() {
     zone.call(boot(&["before"])).unwrap();
     wait_until("a build through the adopted queues", || is_built("before"));
 
-    let (code, text) = doctor(&zone);
-    assert_eq!(code, Some(0), "{text}");
+    let text = zone.says(0, "doctor --listen 2");
     let classic: Vec<_> = text.lines().filter(|line| line.contains("classic queues are lost")).collect();
     for queue in &queues[..3] {
         assert_mentions(&classic.concat(), &[&format!("`{queue}`")]);
@@ -118,7 +112,7 @@ fn doctor_finds_classic_queues_and_deleting_them_converts_them() {
         broker::ctl(&["delete_queue", "--if-empty", queue]);
     }
     let is_converted = |text: String| text.contains("0 problems, 0 warnings") && !text.contains("classic");
-    wait_until("the queues to be converted", || is_converted(doctor(&zone).1));
+    wait_until("the queues to be converted", || is_converted(doctor(&zone)));
     zone.call(boot(&["after"])).unwrap();
     wait_until("a build through the new queues", || is_built("after"));
 }

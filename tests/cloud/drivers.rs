@@ -8,21 +8,13 @@ use tempfile::tempdir;
 
 use crate::harness::libvirt::{Daemon, Stall};
 use crate::harness::{Process, Zone, assert_mentions, unique_id, wait_until};
+use crate::node::ready;
 
 const BRISK: &str = "report_interval = 2";
 
 fn agent(zone: &Zone, driver: &str, host: &str, state: &Path) -> Process {
     let mut command = zone.command(&["node", "--driver", driver, "--host", host]);
-    let mut node = Process::spawn(command.arg("--state-dir").arg(state));
-    node.logged(&["INFO", "ready"]);
-    node
-}
-
-#[track_caller]
-fn operate(zone: &Zone, line: &str) -> String {
-    let (code, screen) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
-    assert_eq!(code, Some(0), "{line}: {screen}");
-    screen
+    ready(Process::spawn(command.arg("--state-dir").arg(state)))
 }
 
 #[test]
@@ -36,20 +28,20 @@ fn a_guest_of_the_example_hook_outlives_its_agent_and_obeys_the_operator() {
         let mut files = fs::read_dir(&guests).unwrap().map(|entry| entry.unwrap().path());
         files.find(|path| path.extension() == Some("pid".as_ref())).map(|path| fs::read(path).unwrap())
     };
-    assert_mentions(&operate(&zone, "boot web --memory 32M"), &[&host, "active"]);
+    assert_mentions(&zone.says(0, "boot web --memory 32M"), &[&host, "active"]);
     let first = pid().unwrap();
 
     node.terminate();
     let mut node = agent(&zone, "hook", &host, &state);
-    assert_mentions(&operate(&zone, "list"), &["web", "active"]);
+    assert_mentions(&zone.says(0, "list"), &["web", "active"]);
     assert_eq!(pid().unwrap(), first);
 
-    operate(&zone, "instance suspend web --no-wait");
+    zone.says(0, "instance suspend web --no-wait");
     node.logged(&["the hook driver cannot suspend a guest"]);
-    assert_mentions(&operate(&zone, "instance stop web"), &["stopped"]);
-    assert_mentions(&operate(&zone, "instance start web"), &["active"]);
+    assert_mentions(&zone.says(0, "instance stop web"), &["stopped"]);
+    assert_mentions(&zone.says(0, "instance start web"), &["active"]);
     assert_ne!(pid().unwrap(), first);
-    operate(&zone, "delete web");
+    zone.says(0, "delete web");
     assert_eq!(pid(), None);
 }
 
@@ -64,7 +56,7 @@ fn a_hook_dies_with_its_agent_and_the_next_agent_repeats_the_action() {
     let zone =
         Zone::with_settings(&format!("{BRISK}\n[hook]\ncommand = {}", json!(["sh", "-c", script, pid])));
     let (_worker, node) = (zone.worker(), agent(&zone, "hook", &host, &state));
-    operate(&zone, "boot web --memory 32M --no-wait");
+    zone.says(0, "boot web --memory 32M --no-wait");
     wait_until("the hook to begin", || pid.exists());
     let status = format!("/proc/{}/status", fs::read_to_string(&pid).unwrap().trim());
     let runs = || fs::read_to_string(&status).is_ok_and(|status| !status.contains("zombie"));
@@ -110,23 +102,22 @@ mod libvirt {
         let start_source = || agent(&zone, "libvirt", &from, &source.path("state"));
         let (_worker, mut node) = (zone.worker(), start_source());
         for name in ["web", "db"] {
-            operate(&zone, &format!("boot {name} --memory 32M --disk 1G --image obliging"));
+            zone.says(0, &format!("boot {name} --memory 32M --disk 1G --image obliging"));
         }
         source.console_shows("11");
-        operate(&zone, "instance stop db");
+        zone.says(0, "instance stop db");
         let own_settings = destination.path("zonecast.toml");
         fs::write(&own_settings, format!("[DEFAULT]\n{}", settings(&destination))).unwrap();
         let mut command = zone.command(&["node", "--driver", "libvirt", "--host", &to]);
         command.arg("--config").arg(own_settings).arg("--state-dir").arg(destination.path("state"));
-        let mut other_node = Process::spawn(&mut command);
-        other_node.logged(&["INFO", "ready"]);
+        let mut other_node = ready(Process::spawn(&mut command));
         let has_arrived = |name: &str, state: &str| {
-            operate(&zone, "list").lines().any(|row| [name, state, &to].iter().all(|part| row.contains(part)))
+            zone.says(0, "list").lines().any(|row| [name, state, &to].iter().all(|part| row.contains(part)))
         };
 
         // The guest lands while no agent watches.
         destination.stall(Stall::DaemonConnecting);
-        operate(&zone, "instance migrate db --no-wait");
+        zone.says(0, "instance migrate db --no-wait");
         wait_until("the daemon to take on the move", || destination.has_stalled());
         drop(node);
         node = start_source();
@@ -135,7 +126,7 @@ mod libvirt {
         wait_until("db to arrive", || has_arrived("db", "stopped"));
 
         destination.stall(Stall::MemorySending);
-        operate(&zone, "instance migrate web --no-wait");
+        zone.says(0, "instance migrate web --no-wait");
         wait_until("the memory to be on its way", || destination.has_stalled());
         drop(node);
         destination.stall(Stall::MemorySending);
@@ -162,7 +153,7 @@ mod libvirt {
         let (_worker, node) = (zone.worker(), agent(&zone, "libvirt", &host, &state));
         // The BIOS does not boot from a disk as small as the image.
         assert_mentions(
-            &operate(&zone, "boot web --memory 32M --disk 1G --image obliging"),
+            &zone.says(0, "boot web --memory 32M --disk 1G --image obliging"),
             &[&host, "active"],
         );
         daemon.console_shows("1");
@@ -170,8 +161,8 @@ mod libvirt {
         drop(node);
         let _node = agent(&zone, "libvirt", &host, &state);
         daemon.crash();
-        wait_until("the host to close", || operate(&zone, "hosts").contains("disabled"));
-        assert_mentions(&operate(&zone, "list"), &["web", "active"]);
+        wait_until("the host to close", || zone.says(0, "hosts").contains("disabled"));
+        assert_mentions(&zone.says(0, "list"), &["web", "active"]);
         daemon.restart();
 
         for (verb, state, console) in [
@@ -180,10 +171,10 @@ mod libvirt {
             ("stop", "stopped", "1."),
             ("start", "active", "1.2"),
         ] {
-            assert_mentions(&operate(&zone, &format!("instance {verb} web")), &[state]);
+            assert_mentions(&zone.says(0, &format!("instance {verb} web")), &[state]);
             daemon.console_shows(console);
         }
-        operate(&zone, "delete web");
+        zone.says(0, "delete web");
         assert_eq!(daemon.virsh(&["list", "--all", "--name"]).trim(), "");
         let left = fs::read_dir(daemon.path("instances")).unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(Vec::from_iter(left), [".zonecast-hosts"]);

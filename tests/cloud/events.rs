@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::harness::{Process, Proxy, Zone, assert_mentions, boot, report, unwrapped, wait_for, zonecast};
+use crate::harness::{Process, Proxy, Zone, assert_mentions, boot, report, unwrapped, wait_for};
 
 const LEADS: &str = "now leads the zone";
 
@@ -43,13 +43,10 @@ fn no_event_is_lost_when_the_publishing_worker_is_killed() {
 
 #[test]
 fn an_operator_follows_an_instance_across_a_lost_connection_and_then_looks_it_up() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let proxy = Proxy::start();
     let arguments = ["events", "--json", "--kind", "active,gone", "--instance", "a"];
-    let mut follower = Process::spawn(
-        zonecast().args(arguments).args(["--url", proxy.url(), "--config"]).arg(zone.config.path()),
-    );
+    let mut follower = Process::spawn(&mut zone.command_via(proxy.url(), &arguments));
     let mut plain = Process::spawn(&mut zone.command(&["events"]));
     [&mut follower, &mut plain].into_iter().for_each(|process| _ = process.logged(&["following the events"]));
 
@@ -68,8 +65,7 @@ fn an_operator_follows_an_instance_across_a_lost_connection_and_then_looks_it_up
     follower.signal("INT");
     assert_eq!(follower.succeeds().lines().filter(|line| line.starts_with('{')).count(), 2);
 
-    let (code, text) = zone.operate(&["show", "a", "--timeout=90"]);
-    assert_eq!(code, Some(0), "{text}");
+    let text = zone.says(0, "show a");
     assert_mentions(
         &text,
         &["Instance a", "holds no room", "the only host that fitted", "no longer lists it"],
@@ -81,8 +77,7 @@ fn an_operator_follows_an_instance_across_a_lost_connection_and_then_looks_it_up
 
 #[test]
 fn following_ends_when_the_reader_leaves_though_nothing_happens() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let mut follower =
         zone.command(&["events"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     drop(follower.stdout.take());

@@ -4,26 +4,16 @@ use serde_json::Value;
 
 use crate::harness::{Zone, assert_mentions, boot, report, wait_until};
 
-/// The exit code, and all that was printed.
-fn explain(zone: &Zone, flags: &str) -> (Option<i32>, String) {
-    zone.operate(&["explain"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
-}
-
 #[test]
 fn it_sees_earlier_claims_and_makes_none() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("large", 4), report("small", 2)]);
+    let (zone, _worker) = Zone::with_hosts([report("large", 4), report("small", 2)]);
     assert_eq!(zone.ask(&boot(&["first"])).hosts(), ["large"]);
 
-    let (code, text) = explain(&zone, "--timeout 90 --memory 3G --json");
-    assert_eq!(code, Some(0), "{text}");
+    let text = zone.says(0, "explain --memory 3G --json");
     assert_eq!(serde_json::from_str::<Value>(&text).unwrap()["hosts"][0], "large");
-    let (code, text) = explain(&zone, "--timeout 90 --memory 2G --count 3 --host small");
-    assert_eq!(code, Some(3), "{text}");
+    let text = zone.says(3, "explain --memory 2G --count 3 --host small");
     assert_mentions(&text, &["instance 3 of 3", "needs 1024 MB more RAM", "Why not small?"]);
-    let (code, text) = explain(&zone, "--timeout 90 --memory 1G --host lrage");
-    assert_eq!(code, Some(2), "{text}");
+    let text = zone.says(2, "explain --memory 1G --host lrage");
     assert_mentions(&text, &["the nearest name is large"]);
 
     assert_eq!(zone.fill().len(), 5);
@@ -31,9 +21,7 @@ fn it_sees_earlier_claims_and_makes_none() {
 
 #[test]
 fn only_an_admin_is_answered() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("hidden", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("hidden", 1)]);
     let call = || boot(&["vm"]).with("method", "explain");
 
     let failure = zone.call(call()).unwrap_err();
@@ -47,14 +35,13 @@ fn without_a_worker_it_gives_up_and_leaves_nothing_behind() {
     let zone = Zone::new();
     // Had the first declared the zone, the second would find it.
     for _ in 0..2 {
-        let (code, text) = explain(&zone, "--timeout 90 --memory 1G");
-        assert_eq!(code, Some(1), "{text}");
+        let text = zone.says(1, "explain --memory 1G");
         assert_mentions(&text, &["the broker has no zone", &zone.topic]);
     }
 
     zone.worker().terminate();
     wait_until("the call to be sent in time and go unanswered", || {
-        let (code, text) = explain(&zone, "--timeout 1 --memory 1G");
+        let (code, text) = zone.operate(&["explain", "--timeout", "1", "--memory", "1G"]);
         assert_eq!(code, Some(1), "{text}");
         text.contains("no worker of zone")
     });
@@ -70,11 +57,7 @@ fn every_command_obeys_a_rule_or_names_it_and_the_wire_is_told_what_was_ignored(
     zone.config = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
     std::fs::write(&zone.config, own).unwrap();
     zone.report([report("large", 30), report("small", 10)]);
-    let run = |line: &str, code, words: &[&str]| {
-        let (got, text) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
-        assert_eq!(got, Some(code), "{line}: {text}");
-        assert_mentions(&text, words);
-    };
+    let run = |line: &str, code, words: &[&str]| assert_mentions(&zone.says(code, line), words);
     run("boot web --memory 1G --no-wait", 0, &["large"]);
     run("boot db --memory 1G --no-wait --hint different_host=web --hint mine=1", 0, &["small"]);
 

@@ -5,14 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::harness::{Zone, assert_mentions, boot, release, report, unwrapped, zonecast};
-
-#[track_caller]
-fn succeed(zone: &Zone, line: &str) -> String {
-    let (code, text) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
-    assert_eq!(code, Some(0), "{line}: {text}");
-    text
-}
+use crate::harness::{Zone, assert_mentions, boot, release, report, zonecast};
 
 fn lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -32,13 +25,13 @@ fn what_hosts_prints_is_planned_on_as_the_zone_places_and_counts() {
     let group = json!({"uuid": "g", "policy": "anti-affinity"});
     let members = boot(&["a", "b"]).with("args.filter_properties.instance_group", group);
     assert_eq!(zone.ask(&members.with("_context_project_id", "shop")).hosts(), ["h1", "h2"]);
-    succeed(&zone, "host disable H1 --reason=fan");
-    succeed(&zone, "aggregate create r1 h2 h3 --set rack=1");
-    succeed(&zone, "aggregate create r2 h10 --set rack=2 --set availability_zone=east");
+    zone.says(0, "host disable H1 --reason=fan");
+    zone.says(0, "aggregate create r1 h2 h3 --set rack=1");
+    zone.says(0, "aggregate create r2 h10 --set rack=2 --set availability_zone=east");
 
-    let table = succeed(&zone, "hosts");
+    let table = zone.says(0, "hosts");
     assert_mentions(&table, &["disabled", "fan", "1/17 GB", "4 hosts: 3 up, 1 disabled. 2 instances."]);
-    let capacity = &lines(&succeed(&zone, "capacity --memory 1G --project shop --json"))[0];
+    let capacity = &lines(&zone.says(0, "capacity --memory 1G --project shop --json"))[0];
     assert_eq!((&capacity["hosts_allow"], &capacity["fit"]), (&json!(16 + 11 + 3), &json!(2)));
     assert_eq!(
         (&capacity["losses"][1]["tried"], &capacity["losses"][1]["not_absorbed"]),
@@ -50,9 +43,9 @@ fn what_hosts_prints_is_planned_on_as_the_zone_places_and_counts() {
         boot(&["d"]).with("args.availability_zone", "east"),
         boot(&["e"]).flavor("memory_mb", 16 * 1024),
     ];
-    let hosts = file(succeed(&zone, "hosts --json"));
-    let wishes = file(requests.each_ref().map(|request| request.bytes()).join(&b'\n'));
-    let planned = zonecast().args(["plan", "--json", "--hosts"]).args([hosts.path(), wishes.path()]).output();
+    let hosts = file(zone.says(0, "hosts --json"));
+    let asked = file(requests.each_ref().map(|request| request.bytes()).join(&b'\n'));
+    let planned = zonecast().args(["plan", "--json", "--hosts"]).args([hosts.path(), asked.path()]).output();
     let planned = lines(&String::from_utf8(planned.unwrap().stdout).unwrap());
     assert_eq!(planned.len(), 3);
     for ((request, planned), expected) in requests.iter().zip(planned).zip(["h3", "h10", "h2"]) {
@@ -62,21 +55,14 @@ fn what_hosts_prints_is_planned_on_as_the_zone_places_and_counts() {
         );
     }
 
-    for (line, code, problem) in [
-        (["host", "show", "h22"], 2, "the nearest name is \"h2\""),
-        (["host", "forget", "h1"], 3, "still holds 1 instance"),
-        (["aggregate", "show", "r11"], 2, "the nearest name is \"r1\""),
-    ] {
-        let (got, text) = zone.operate(&[&line[..], &["--timeout=90"]].concat());
-        assert!(got == Some(code) && text.contains(problem), "{got:?}: {text}");
-    }
+    assert_mentions(&zone.says(2, "host show h22"), &["the nearest name is \"h2\""]);
+    assert_mentions(&zone.says(3, "host forget h1"), &["still holds 1 instance"]);
+    assert_mentions(&zone.says(2, "aggregate show r11"), &["the nearest name is \"r1\""]);
 }
 
 #[test]
 fn a_drain_moves_what_it_can_one_at_a_time_and_goes_on_where_it_stopped() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("old", 8)]);
+    let (zone, _worker) = Zone::with_hosts([report("old", 8)]);
     zone.ask(&boot(&["a", "b", "c"]));
     zone.ask(&boot(&["huge"]).flavor("memory_mb", 5000));
     zone.report([report("old", 8).running(&["a", "b", "c", "huge"]), report("new", 4)]);
@@ -91,17 +77,12 @@ fn a_drain_moves_what_it_can_one_at_a_time_and_goes_on_where_it_stopped() {
         let results: Vec<_> = lines(str::from_utf8(&output.stdout).unwrap()).iter().map(result).collect();
         (output.status.code(), results.join(", "), String::from_utf8(output.stderr).unwrap())
     };
-    let next_move = || loop {
-        let cast = unwrapped(&zone.observed().data);
-        if cast["method"] == "live_migration" {
-            return cast["args"]["instance"]["uuid"].clone();
-        }
-    };
+    let next_move = || zone.next_cast("live_migration")["instance"]["uuid"].take();
 
     let (code, planned, problem) = results(drain("--dry-run"));
     assert_eq!((code, &*planned), (Some(3), "huge stuck, a moved, b moved, c moved"));
     assert_mentions(&problem, &["huge: ", "short of RAM"]);
-    assert_eq!(succeed(&zone, "hosts --state disabled"), "No host matches.\n");
+    assert_eq!(zone.says(0, "hosts --state disabled"), "No host matches.\n");
 
     let first = drain("--move-timeout=1");
     assert_eq!(next_move(), "a");

@@ -44,9 +44,7 @@ fn replies(zone: &Zone, caller: Caller, request: Message) -> Vec<Value> {
 
 #[test]
 fn old_callers_get_a_result_and_then_an_ending_and_oslo_gets_both_in_one() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 3)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 3)]);
     for (caller, count) in [(Caller::Nova2011, 2), (Caller::Nova2013, 2), (Caller::Oslo, 1)] {
         let replies = replies(&zone, caller, boot_as(caller));
 
@@ -62,9 +60,7 @@ fn old_callers_get_a_result_and_then_an_ending_and_oslo_gets_both_in_one() {
 
 #[test]
 fn each_caller_gets_no_valid_host_in_the_form_that_it_can_raise() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 0)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 0)]);
     zone.catch_up();
     for caller in [Caller::Nova2011, Caller::Nova2013, Caller::Oslo] {
         let [reply] = replies(&zone, caller, boot_as(caller)).try_into().expect("one reply");
@@ -86,9 +82,7 @@ fn each_caller_gets_no_valid_host_in_the_form_that_it_can_raise() {
 
 #[test]
 fn a_2011_cast_has_the_requests_arguments_without_the_topic() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 4)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 4)]);
 
     let one = zone.ask(&boot_2011(42, 1).with("args.admin_password", "hunter2"));
     let three = zone.ask(&boot_2011(Value::Null, 3));
@@ -104,8 +98,7 @@ fn a_2011_cast_has_the_requests_arguments_without_the_topic() {
 
 #[test]
 fn a_cast_names_the_node_only_to_a_host_that_is_new_enough() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     for (host, reports, casts, node) in [("2012", "2.0", "2.0", None), ("2013", "2.4", "2.19", Some("n1"))] {
         zone.report([report(host, 1).with("version", reports).capability("hypervisor_hostname", "n1")]);
 
@@ -119,9 +112,7 @@ fn a_cast_names_the_node_only_to_a_host_that_is_new_enough() {
 
 #[test]
 fn casts_carry_the_context_and_the_secrets_and_no_other_key_of_the_call() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 2).enveloped()]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 2).enveloped()]);
     let files = json!([["/etc/motd", "aGVsbG8="]]);
     let request = boot(&["a", "b"])
         .with("_context_auth_token", "token")
@@ -174,8 +165,7 @@ fn each_drivers_units_give_the_same_room() {
         ("PowerVM", ("hypervisor_type", "powervm"), 1, 1024),
     ];
     for (name, (key, value), mb, gb) in cases {
-        let zone = Zone::new();
-        let _worker = zone.worker();
+        let (zone, _worker) = Zone::serving("");
         let capabilities = json!({
             key: value, "host_memory_total": 8192 * mb, "host_memory_free": 3000 * mb,
             "disk_total": 100 * gb, "disk_used": 30 * gb, "disk_available": 70 * gb,

@@ -4,8 +4,7 @@ use crate::harness::{Zone, assert_mentions, boot, report, wait_until};
 
 #[test]
 fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let down = |name, flag| zone.operate(&["host", "down", name, flag, "--timeout=90"]);
     zone.report([report("dead", 8)]);
     assert_eq!(zone.ask(&boot(&["a", "b"])).hosts(), ["dead"; 2]);
@@ -30,9 +29,7 @@ fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
 
 #[test]
 fn a_call_that_no_worker_answered_does_not_wait_for_the_next_one() {
-    let zone = Zone::new();
-    let mut first = zone.worker();
-    zone.report([report("h1", 2)]);
+    let (zone, mut first) = Zone::with_hosts([report("h1", 2)]);
     assert_eq!(zone.ask(&boot(&["a"])).hosts(), ["h1"]);
     first.terminate();
 

@@ -7,9 +7,7 @@ use crate::harness::{Caller, Zone, boot, json_properties, report, select_hosts, 
 
 #[test]
 fn a_new_worker_knows_the_hosts_and_their_claims_without_a_new_report() {
-    let zone = Zone::new();
-    let mut first = zone.worker();
-    zone.report([report("h1", 3)]);
+    let (zone, mut first) = Zone::with_hosts([report("h1", 3)]);
     assert_eq!(zone.ask(&boot(&["vm"])).hosts(), ["h1"]);
     first.terminate();
     zone.report([report("reported-to-nobody", 1)]);
@@ -21,9 +19,7 @@ fn a_new_worker_knows_the_hosts_and_their_claims_without_a_new_report() {
 
 /// The records that a worker wrote in filling a host `h1` of one slot, in a zone of its own.
 fn records_that_fill_h1() -> Vec<Vec<u8>> {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 1)]);
     assert_eq!(zone.ask(&boot(&["vm"])).hosts(), ["h1"]);
     let journal = zone.name(".journal");
     let entries = zone.client.read_stream(&journal).into_iter();
@@ -33,9 +29,7 @@ fn records_that_fill_h1() -> Vec<Vec<u8>> {
 #[test]
 fn a_record_counts_only_if_it_came_through_the_journals_exchange() {
     let records = records_that_fill_h1();
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 1)]);
     let (journal, fanout) = (zone.name(".journal"), zone.name("_fanout"));
     let mut disguise = FieldTable::default();
     for header in ["x-exchange", "x-routing-key", "exchange"] {
@@ -66,8 +60,7 @@ fn a_record_counts_only_if_it_came_through_the_journals_exchange() {
 
 #[test]
 fn a_report_counts_only_if_it_came_through_the_fanout() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     zone.observe("compute.#");
     let journal = zone.name(".journal");
 
@@ -80,9 +73,7 @@ fn a_report_counts_only_if_it_came_through_the_fanout() {
 
 #[test]
 fn no_reply_goes_to_one_of_the_zones_own_queues() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
-    zone.report([report("h1", 1)]);
+    let (zone, mut worker) = Zone::with_hosts([report("h1", 1)]);
 
     for queue in ["", ".journal", ".snapshots", ".rejected"].map(|suffix| zone.name(suffix)) {
         for caller in [Caller::Nova2013, Caller::Oslo] {
@@ -109,8 +100,7 @@ fn no_reply_goes_to_one_of_the_zones_own_queues() {
 #[test]
 fn secrets_reach_neither_the_journal_nor_the_log_nor_a_result() {
     const SECRET: &str = "planted-secret";
-    let zone = Zone::with_settings("debug = true");
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("debug = true");
     zone.report([report("h1", 1)]);
     let secretive = |instance| {
         boot(&[instance])

@@ -51,8 +51,7 @@ fn fifty_requests_for_the_last_49_slots_of_a_thousand_hosts_get_one_refusal() {
 
 #[test]
 fn a_slot_is_not_sold_again_though_its_hosts_report_is_later_than_every_timeout() {
-    let zone = Zone::with_settings("service_down_time = 2\nsettle_time = 1");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("service_down_time = 2\nsettle_time = 1");
     let report_and_ask = || {
         zone.report([report("h1", 1)]);
         zone.ask(&vm())
@@ -105,8 +104,7 @@ fn of_a_hundred_requests_few_try_the_emptiest_host_that_fails_every_build() {
 
 #[test]
 fn one_tenants_bad_image_does_not_turn_others_away_from_healthy_hosts() {
-    let zone = Zone::with_settings("build_failure_penalty_time = 3600");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("build_failure_penalty_time = 3600");
     zone.report([report("h1", 64), report("h2", 32), report("h3", 16), report("h4", 8)]);
     let of = |project: &str| vm().spec("instance_properties.project_id", project).spec("image.id", project);
 
@@ -119,8 +117,7 @@ fn one_tenants_bad_image_does_not_turn_others_away_from_healthy_hosts() {
 
 #[test]
 fn the_penalty_for_a_failed_build_fades() {
-    let zone = Zone::with_settings("build_failure_penalty_time = 2");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("build_failure_penalty_time = 2");
     zone.report([report("h1", 64), report("h2", 8)]);
     assert_eq!(build(&zone, vm(), |host| host == "h1"), ["h1", "h2"]);
 
@@ -130,8 +127,7 @@ fn the_penalty_for_a_failed_build_fades() {
 #[test]
 fn the_next_try_avoids_a_host_that_advertises_room_but_always_refuses() {
     // With no penalty, only the request's own history can steer it away.
-    let zone = Zone::with_settings("[filter_scheduler]\nweight_classes = ['RAMWeigher']");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("[filter_scheduler]\nweight_classes = ['RAMWeigher']");
     zone.report([report("boastful", 100), report("honest", 5)]);
 
     for _ in 0..5 {
@@ -165,8 +161,7 @@ fn reschedules_stop_at_max_attempts_though_each_reaches_another_worker() {
 
 #[test]
 fn the_one_valid_host_among_ten_thousand_is_found_though_it_weighs_least() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let group = json!({"uuid": "g", "policy": "affinity"});
     let member = || vm().with("args.filter_properties.instance_group", group.clone());
     zone.report([report("needle", 4).capability("resources.VGPU", 1)]);

@@ -43,8 +43,7 @@ impl Cloud {
     }
 
     fn with(settings: &str, hosts: usize, workers: usize) -> Self {
-        let zone = Zone::with_settings(&format!("{SETTINGS}{settings}"));
-        let mut leader = zone.worker();
+        let (zone, mut leader) = Zone::serving(&format!("{SETTINGS}{settings}"));
         let mut events = Process::spawn(&mut zone.command(&["events", "--json"]));
         let host = |_| {
             let (name, state) = (node::host("h"), tempdir().unwrap());

@@ -4,8 +4,8 @@ use crate::harness::{Tally, Zone, boot, broker, report};
 
 #[test]
 fn sigterm_finishes_the_requests_in_hand_and_leaves_the_rest() {
-    let zone = Zone::with_settings("use_json = true\n[oslo_messaging_rabbit]\nrabbit_qos_prefetch_count = 8");
-    let mut first = zone.worker();
+    let (zone, mut first) =
+        Zone::serving("use_json = true\n[oslo_messaging_rabbit]\nrabbit_qos_prefetch_count = 8");
     zone.report((0..100).map(|n| report(&format!("host-{n}"), 10)));
     first.terminate();
     let requests: Vec<_> = (0..1000).map(|n| boot(&[&format!("vm-{n}")])).collect();
@@ -27,8 +27,7 @@ fn sigterm_finishes_the_requests_in_hand_and_leaves_the_rest() {
 
 #[test]
 fn a_ready_worker_answers_both_health_checks_and_is_consuming() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("");
 
     assert_eq!(["/healthz", "/readyz", "/other"].map(|path| worker.http_status(path)), [200, 200, 404]);
     assert_eq!(zone.client.inspect(&zone.topic).consumer_count(), 1);
@@ -36,8 +35,7 @@ fn a_ready_worker_answers_both_health_checks_and_is_consuming() {
 
 #[test]
 fn json_logs_carry_the_request_id_of_each_outcome() {
-    let zone = Zone::with_settings("use_json = true");
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("use_json = true");
     zone.report([report("h1", 1)]);
     let [placed, refused] = [boot(&["placed"]), boot(&["refused"])];
     let rejected = boot(&["rejected"]).flavor("vcpus", -1);

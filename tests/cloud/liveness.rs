@@ -10,8 +10,7 @@ fn unlisting(host: &str) -> Message {
 
 #[test]
 fn a_silent_host_gets_nothing_until_it_reports_again() {
-    let zone = Zone::with_settings("service_down_time = 2");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("service_down_time = 2");
     zone.report([report("h1", 1).capability("sequence", 100)]);
     zone.catch_up();
 
@@ -27,8 +26,7 @@ fn a_silent_host_gets_nothing_until_it_reports_again() {
 
 #[test]
 fn a_claim_on_a_host_that_lists_nothing_outlasts_reports_within_settle_time() {
-    let zone = Zone::with_settings("settle_time = 3600");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("settle_time = 3600");
     zone.report([unlisting("h1")]);
     assert_eq!(zone.fill(), ["h1"]);
 
@@ -39,8 +37,7 @@ fn a_claim_on_a_host_that_lists_nothing_outlasts_reports_within_settle_time() {
 
 #[test]
 fn settle_time_ends_a_claim_only_where_reports_have_no_list() {
-    let zone = Zone::with_settings("settle_time = 1");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("settle_time = 1");
     zone.report([report("lists", 1)]);
     assert_eq!(zone.fill(), ["lists"]);
     zone.report([unlisting("does-not")]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Message, SLOT_MB, Zone, boot, report};
 
-fn resize(instance: &str, slots: usize) -> Message {
+pub fn resize(instance: &str, slots: usize) -> Message {
     let flavor = json!({"memory_mb": slots * SLOT_MB, "root_gb": 10});
     let args = json!({"instance": {"uuid": instance}, "instance_type": flavor});
     Message::request("prep_resize", args).with("version", "2.0")
@@ -17,9 +17,7 @@ fn migrate(instance: &str, dest: Option<&str>) -> Message {
 
 #[test]
 fn a_resize_frees_its_source_once_the_destination_lists_it() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("old", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("old", 1)]);
     zone.ask(&boot(&["vm"]));
     zone.report([report("new", 2).with("version", "2.4")]);
 
@@ -36,9 +34,7 @@ fn a_resize_frees_its_source_once_the_destination_lists_it() {
 
 #[test]
 fn a_live_migration_is_cast_to_the_source_and_its_caller_gets_null_or_the_failure() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("old", 4), report("new", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("old", 4), report("new", 1)]);
     zone.ask(&boot(&["vm"]));
     let (to_itself, away) = (migrate("vm", Some("old")), migrate("vm", Some("new")));
 

@@ -12,7 +12,7 @@ fn no_room() -> [(&'static str, AMQPValue); 2] {
 }
 
 /// Binds a queue that refuses every message, and returns its name.
-fn bind_full_queue(zone: &Zone, exchange: &str, key: &str) -> String {
+pub fn bind_full_queue(zone: &Zone, exchange: &str, key: &str) -> String {
     let queue = format!("full-{}", unique_id());
     zone.client.declare_queue(&queue, QueueDeclareOptions::exclusive(), &no_room());
     zone.client.bind(&queue, exchange, key);
@@ -29,8 +29,7 @@ fn assert_undisturbed(zone: &Zone, mut worker: Process) {
 
 #[test]
 fn full_queues_on_the_results_the_events_the_journal_and_a_host_end_no_session() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving("");
     bind_full_queue(&zone, &zone.exchange, &zone.name("_results"));
     bind_full_queue(&zone, &zone.exchange, &zone.name("_events"));
     bind_full_queue(&zone, &zone.name(".journal"), "");
@@ -90,9 +89,7 @@ fn a_reschedule_and_a_command_do_not_vanish_while_the_shared_queue_is_unbound() 
 
     node.signal("CONT");
     node.logged(&["did not take a message", "binding is missing"]);
-    let (code, text) = zone.operate(&["hosts", "--timeout=90"]);
-    assert_eq!(code, Some(1), "{text}");
-    assert_mentions(&text, &["did not take a message"]);
+    assert_mentions(&zone.says(1, "hosts"), &["did not take a message"]);
 
     // It binds the queue again, and has no other host for the instance.
     let _worker = zone.worker();

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::harness::{
-    Message, Process, Proxy, SLOT_MB, Zone, assert_mentions, boot, unique_id, wait_for, wait_until, zonecast,
+    Message, Process, Proxy, SLOT_MB, Zone, assert_mentions, boot, unique_id, wait_for, wait_until,
 };
+use crate::moves::resize;
 
 /// Hosts' queues are shared by the whole broker, so each test has its own names.
 pub fn host(label: &str) -> String {
@@ -49,8 +50,13 @@ fn boot_on(zone: &Zone, instance: &str, host: &str) {
 }
 
 fn used_slots(zone: &Zone, host: &str) -> usize {
+    resource(zone, host, "memory_mb_used") / SLOT_MB
+}
+
+/// One of the figures that `show_host_resources` gives for a host.
+pub fn resource(zone: &Zone, host: &str, key: &str) -> usize {
     let shown = zone.call(Message::request("show_host_resources", json!({"host": host}))).unwrap();
-    shown["resource"]["memory_mb_used"].as_u64().unwrap() as usize / SLOT_MB
+    shown["resource"][key].as_u64().unwrap() as usize
 }
 
 /// The state of a guest as the simulated hypervisor has it, or null.
@@ -105,9 +111,8 @@ fn a_failed_build_goes_to_another_host() {
 fn a_host_that_returns_runs_nothing_that_was_placed_elsewhere_meanwhile() {
     let (zone, states, link) = (Zone::new(), [tempdir().unwrap(), tempdir().unwrap()], Proxy::start());
     let (dead, spare, _worker) = (host("dead"), host("spare"), zone.worker());
-    let mut cut_off = zonecast();
-    cut_off.args(["node", "--driver", "simulated", "--host", &dead, "--url", link.url(), "--config"]);
-    cut_off.arg(zone.config.path()).arg("--state-dir").arg(states[0].path());
+    let mut cut_off = zone.command_via(link.url(), &["node", "--driver", "simulated", "--host", &dead]);
+    cut_off.arg("--state-dir").arg(states[0].path());
     let _nodes = [Process::spawn(&mut cut_off), spawn(&zone, &spare, states[1].path(), &[])].map(ready);
     for instance in ["rebuilt", "forgotten"] {
         boot_on(&zone, instance, &dead);
@@ -136,23 +141,18 @@ fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
     ];
     let [_good, mut stuck_node] = nodes.map(ready);
     let migrate = |id: &str| Message::request("live_migration", json!({"instance": {"uuid": id}}));
-    let resize = |id: &str| {
-        let args =
-            json!({"instance": {"uuid": id}, "instance_type": {"memory_mb": 4 * SLOT_MB, "root_gb": 10}});
-        Message::request("prep_resize", args).with("version", "2.0")
-    };
     for instance in ["live", "cold"] {
         boot_on(&zone, instance, &good);
     }
 
     zone.call(migrate("live")).unwrap();
-    zone.call(resize("cold")).unwrap();
+    zone.call(resize("cold", 4)).unwrap();
     wait_for_state(&zone, "live", &stuck, "active");
     assert_eq!(wait_for_state(&zone, "cold", &stuck, "active")["size"]["memory_mb"], 4 * SLOT_MB);
     wait_until("the source to be empty", || used_slots(&zone, &good) == 0);
 
     zone.call(migrate("live")).unwrap();
-    zone.call(resize("cold")).unwrap();
+    zone.call(resize("cold", 4)).unwrap();
     for instance in ["live", "cold"] {
         stuck_node.logged(&["the guest stays", instance]);
         wait_until("it to run again", || truth(states[1].path(), &stuck, instance) == "active");
@@ -188,11 +188,7 @@ fn without_a_driver_it_reports_the_machine_and_takes_no_build() {
     let _worker = zone.worker();
     let node = ready(Process::spawn(&mut zone.command(&["node", "--host", &h1])));
 
-    let shown = zone.call(Message::request("show_host_resources", json!({"host": h1}))).unwrap();
-
-    assert!(
-        shown["resource"]["memory_mb"].as_u64() > Some(0) && shown["resource"]["vcpus"].as_u64() > Some(0)
-    );
+    assert!(resource(&zone, &h1, "memory_mb") > 0 && resource(&zone, &h1, "vcpus") > 0);
     assert_mentions(zone.call(boot(&["vm"])).unwrap_err()["message"].as_str().unwrap(), &["disabled"]);
     assert_mentions(&node.log(), &["no driver", "cannot build"]);
     let mut twin = Process::spawn(&mut zone.command(&["node", "--host", &h1]));

@@ -6,8 +6,7 @@ use crate::harness::{Process, Zone, assert_mentions, broker};
 
 #[test]
 fn oslo_messaging_reports_casts_calls_and_receives_casts() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let mut peer = Command::new(broker::from_runner("TEST_PYTHON"));
     peer.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oslo_peer.py"));
     peer.args([&format!("rabbit://guest:guest@{}/", broker::address()), &zone.exchange, &zone.topic]);

@@ -254,21 +254,15 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         .extend(zone_queues.iter().flat_map(|queue| [Consume(queue), Delete(queue), Publish("", queue)]));
     forbidden
         .extend(zone_queues[2..].iter().flat_map(|exchange| [Publish(exchange, ""), Bind(exchange, "")]));
-    assert_refused("node-h1", "compute.h1", &forbidden);
-    assert_refused("node-h1", "compute.h1", &[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
-    assert_refused(
-        "node-h1",
-        "compute.h1",
-        &[Bind("nova", "scheduler_events"), Bind("scheduler.nodes", "request")],
-    );
-    assert_refused("node-h1", "compute.h1", &[Publish("nova", "scheduler"), Publish("scheduler_fanout", "")]);
-    assert_refused(
-        "api",
-        "reply_2",
-        &[Publish("scheduler.nodes", "report"), Bind("scheduler.nodes", "request")],
-    );
-    assert_refused("api", "reply_2", &forbidden);
-    assert_refused("api", "reply_2", &[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
+    let as_node = |acts: &[Act]| assert_refused("node-h1", "compute.h1", acts);
+    as_node(&forbidden);
+    as_node(&[Consume("compute.h2"), Bind("nova", "scheduler_results")]);
+    as_node(&[Bind("nova", "scheduler_events"), Bind("scheduler.nodes", "request")]);
+    as_node(&[Publish("nova", "scheduler"), Publish("scheduler_fanout", "")]);
+    let as_api = |acts: &[Act]| assert_refused("api", "reply_2", acts);
+    as_api(&[Publish("scheduler.nodes", "report"), Bind("scheduler.nodes", "request")]);
+    as_api(&forbidden);
+    as_api(&[Publish("scheduler_fanout", ""), Consume("compute.h1")]);
     let observer = Client::connect(&url("observer"));
     let _events = observer.inbox("scheduler_events_3");
     observer.bind("scheduler_events_3", "nova", "scheduler_events");

@@ -6,9 +6,8 @@ use crate::harness::{Message, SLOT_MB, Zone, assert_mentions, boot, report, sele
 
 #[test]
 fn the_smallest_report_and_request_make_a_cast_and_a_result() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
-    zone.report([report("h1", 0).with("args.capabilities", json!({"free_ram_mb": 2048}))]);
+    let (zone, mut worker) =
+        Zone::with_hosts([report("h1", 0).with("args.capabilities", json!({"free_ram_mb": 2048}))]);
     let spec = json!({"instance_type": {"memory_mb": 2048}, "instance_uuids": ["vm-1"]});
 
     zone.cast([&Message(json!({"method": "run_instance", "args": {"request_spec": spec}}))]);
@@ -33,9 +32,8 @@ fn the_smallest_report_and_request_make_a_cast_and_a_result() {
 
 #[test]
 fn each_pick_of_a_request_sees_what_the_earlier_ones_took() {
-    let zone =
-        Zone::with_settings("[filter_scheduler]\nweight_classes = ['nova.scheduler.weights.ram.RAMWeigher']");
-    let _worker = zone.worker();
+    let (zone, _worker) =
+        Zone::serving("[filter_scheduler]\nweight_classes = ['nova.scheduler.weights.ram.RAMWeigher']");
     zone.report([report("large", 3).capability("memory_mb", 3 * SLOT_MB + 512), report("small", 2)]);
     zone.catch_up();
 
@@ -52,9 +50,7 @@ fn each_pick_of_a_request_sees_what_the_earlier_ones_took() {
 
 #[test]
 fn a_request_that_does_not_fit_whole_takes_nothing() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 1), report("h2", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 1), report("h2", 1)]);
 
     let outcome = zone.ask(&boot(&["a", "b", "c"]));
 
@@ -65,9 +61,7 @@ fn a_request_that_does_not_fit_whole_takes_nothing() {
 
 #[test]
 fn min_count_places_as_many_as_fit_but_no_fewer_than_itself() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 3)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 3)]);
     zone.catch_up();
     let five = |min_count: u32| boot(&["a", "b", "c", "d", "e"]).spec("min_count", min_count);
 
@@ -91,8 +85,7 @@ fn weighers_and_their_multipliers_choose_the_host() {
         ("disk_weight_multiplier = 10.0".to_owned(), "most-disk"),
     ];
     for (settings, expected) in cases {
-        let zone = Zone::with_settings(&format!("[filter_scheduler]\n{settings}"));
-        let _worker = zone.worker();
+        let (zone, _worker) = Zone::serving(&format!("[filter_scheduler]\n{settings}"));
         zone.report([
             report("least", 2),
             report("most-ram", 16),
@@ -107,8 +100,7 @@ fn weighers_and_their_multipliers_choose_the_host() {
 
 #[test]
 fn each_resource_is_enforced_under_its_allocation_ratio() {
-    let zone = Zone::with_settings("cpu_allocation_ratio = 3.0");
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("cpu_allocation_ratio = 3.0");
     let cases = [
         // name, report, instances that fit
         ("ram", report("ram", 2), 2),
@@ -131,9 +123,8 @@ fn each_resource_is_enforced_under_its_allocation_ratio() {
 
 #[test]
 fn a_refusal_gives_its_numbers_in_the_result_and_the_log() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
-    zone.report([report("h1", 4), report("h2", 6), report("h3", 16).capability("local_gb", 7)]);
+    let (zone, mut worker) =
+        Zone::with_hosts([report("h1", 4), report("h2", 6), report("h3", 16).capability("local_gb", 7)]);
     zone.catch_up();
     let request = boot(&["vm"]).flavor("memory_mb", 8192);
 
@@ -150,9 +141,7 @@ fn a_refusal_gives_its_numbers_in_the_result_and_the_log() {
 
 #[test]
 fn select_hosts_plans_but_consumes_nothing() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("h1", 2)]);
+    let (zone, _worker) = Zone::with_hosts([report("h1", 2)]);
     zone.catch_up();
 
     assert_eq!(zone.call(select_hosts(2)), Ok(json!(["h1", "h1"])));
@@ -163,9 +152,7 @@ fn select_hosts_plans_but_consumes_nothing() {
 
 #[test]
 fn a_cast_that_no_queue_takes_goes_to_another_host() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("best", 8), report("other", 1)]);
+    let (zone, _worker) = Zone::with_hosts([report("best", 8), report("other", 1)]);
     zone.unplug("best");
     zone.catch_up();
 

@@ -35,33 +35,13 @@ fn overfill(settings: &str, workers: usize) {
 }
 
 #[test]
-fn one_worker_spreading_places_800_of_900() {
-    overfill(SPREAD, 1);
+fn one_four_or_eight_workers_spreading_place_800_of_900() {
+    [1, 4, 8].into_iter().for_each(|workers| overfill(SPREAD, workers));
 }
 
 #[test]
-fn four_workers_spreading_place_800_of_900() {
-    overfill(SPREAD, 4);
-}
-
-#[test]
-fn eight_workers_spreading_place_800_of_900() {
-    overfill(SPREAD, 8);
-}
-
-#[test]
-fn one_worker_packing_places_800_of_900() {
-    overfill(PACK, 1);
-}
-
-#[test]
-fn four_workers_packing_place_800_of_900() {
-    overfill(PACK, 4);
-}
-
-#[test]
-fn eight_workers_packing_place_800_of_900() {
-    overfill(PACK, 8);
+fn one_four_or_eight_workers_packing_place_800_of_900() {
+    [1, 4, 8].into_iter().for_each(|workers| overfill(PACK, workers));
 }
 
 #[test]

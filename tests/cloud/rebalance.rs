@@ -3,17 +3,8 @@
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, tempdir};
 
-use crate::harness::{
-    Process, SLOT_MB, Zone, assert_mentions, boot, release, report, unwrapped, wait_for, wait_until,
-};
+use crate::harness::{SLOT_MB, Zone, assert_mentions, boot, release, report, wait_until};
 use crate::node::{host, ready, spawn, truth};
-
-#[track_caller]
-fn operate(zone: &Zone, line: &str, expected_code: i32) -> String {
-    let (code, text) = zone.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
-    assert_eq!(code, Some(expected_code), "{line}: {text}");
-    text
-}
 
 fn boot_on(zone: &Zone, instance: &str, slots: usize, host: &str) {
     let request = boot(&[instance]).flavor("memory_mb", slots * SLOT_MB);
@@ -31,32 +22,31 @@ fn a_chain_is_carried_out_only_with_apply_and_it_and_a_drain_end_after_their_gue
     });
     let _nodes = nodes.map(ready);
     let runs_on = |instance, at: usize| truth(states[at].path(), &hosts[at], instance) == "active";
-    wait_until("the hosts to report", || operate(&zone, "hosts", 0).contains("3 up"));
+    wait_until("the hosts to report", || zone.says(0, "hosts").contains("3 up"));
     boot_on(&zone, "a", 4, &hosts[0]);
     boot_on(&zone, "b", 3, &hosts[1]);
-    wait_until("both to run", || operate(&zone, "list", 0).matches("active").count() == 2);
+    wait_until("both to run", || zone.says(0, "list").matches("active").count() == 2);
 
-    let plan = operate(&zone, "rebalance --memory 8G", 0);
+    let plan = zone.says(0, "rebalance --memory 8G");
     assert_mentions(&plan, &["With 2 moves there is room for 1", "Proved fewest", "Nothing has moved"]);
     let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, operate(&zone, "hosts --json", 0)).unwrap();
-    assert_eq!(operate(&zone, &format!("rebalance --memory 8G --hosts {}", file.path().display()), 0), plan);
-    let capped = operate(&zone, "rebalance --memory 8G --max-moves 1 --apply", 3);
+    std::fs::write(&file, zone.says(0, "hosts --json")).unwrap();
+    assert_eq!(zone.says(0, &format!("rebalance --memory 8G --hosts {}", file.path().display())), plan);
+    let capped = zone.says(3, "rebalance --memory 8G --max-moves 1 --apply");
     assert_mentions(&capped, &["no plan of up to 1 move does better", "nothing was moved"]);
     assert!(runs_on("a", 0) && runs_on("b", 1));
 
-    assert_mentions(&operate(&zone, "rebalance --memory 8G --apply", 0), &["The plan is carried out."]);
+    assert_mentions(&zone.says(0, "rebalance --memory 8G --apply"), &["The plan is carried out."]);
     assert!(runs_on("a", 1) && runs_on("b", 2));
-    assert_mentions(&operate(&zone, "rebalance --memory 8G", 0), &["No move is needed"]);
+    assert_mentions(&zone.says(0, "rebalance --memory 8G"), &["No move is needed"]);
 
-    operate(&zone, &format!("host drain {}", hosts[1]), 0);
+    zone.says(0, &format!("host drain {}", hosts[1]));
     assert!(runs_on("a", 0));
 }
 
 #[test]
 fn a_step_waits_for_the_room_that_it_needs_and_none_follows_one_that_fails() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let listing = |host, slots, guests: &[(&str, usize)]| {
         let entry = |(id, slots): &(&str, usize)| json!({"uuid": id, "memory_mb": slots * SLOT_MB});
         let used_mb = guests.iter().map(|guest| guest.1 * SLOT_MB).sum::<usize>();
@@ -68,31 +58,17 @@ fn a_step_waits_for_the_room_that_it_needs_and_none_follows_one_that_fails() {
         listing("medium", 5, &[("b", 3)]),
         listing("small", 3, &[]),
     ]);
-    let apply = |flag| {
-        Process::spawn(&mut zone.command(&["rebalance", "--memory=8G", "--apply", "--timeout=90", flag]))
-    };
-    let next_move = || {
-        let mut casts = std::iter::repeat_with(|| unwrapped(&zone.observed().data));
-        casts.find(|cast| cast["method"] == "live_migration").unwrap()["args"]["instance"]["uuid"].take()
-    };
-    let assert_ends = |mut process: Process, code, parts: &[&str]| {
-        let status = wait_for("the command to end", || process.exit_status());
-        assert_eq!(status.code(), Some(code), "{}", process.log());
-        assert_mentions(&process.log(), parts);
-    };
+    let apply = |flag| zone.start(&format!("rebalance --memory=8G --apply {flag}"));
+    let next_move = || zone.next_cast("live_migration")["instance"]["uuid"].take();
 
     let failing = apply("--json");
     assert_eq!(next_move(), "b");
     zone.call(release("b").with("args.host", "small")).unwrap();
-    assert_ends(
-        failing,
-        3,
-        &[r#""proved_fewest":true"#, "stopped after 0 of 2 moves", "b: the hosts failed"],
-    );
+    failing.ends(3, &[r#""proved_fewest":true"#, "stopped after 0 of 2 moves", "b: the hosts failed"]);
 
     // Had it not waited for `medium` to let go, the second move would have been refused.
     let waiting = apply("--move-timeout=2");
     assert_eq!(next_move(), "b");
     zone.report([listing("small", 3, &[("b", 3)])]);
-    assert_ends(waiting, 4, &["stopped after 0 of 2 moves", "medium still counts it"]);
+    waiting.ends(4, &["stopped after 0 of 2 moves", "medium still counts it"]);
 }

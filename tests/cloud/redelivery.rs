@@ -1,9 +1,7 @@
 //! A request's first outcome is its only one, and it is acknowledged only once that is safe.
 
-use lapin::options::QueueDeclareOptions;
-use lapin::types::AMQPValue;
-
 use crate::harness::{Message, Outcome, Process, Tally, Zone, boot, release, report};
+use crate::nacks::bind_full_queue;
 
 /// The two ways in which a request is known: by its `_unique_id`, and by its body.
 fn both_kinds() -> [Message; 2] {
@@ -23,9 +21,7 @@ fn redeliver(zone: &Zone, worker: &mut Process, request: &Message) -> Outcome {
 #[test]
 fn a_redelivered_placement_is_repeated_unchanged_and_takes_no_more_room() {
     for request in both_kinds() {
-        let zone = Zone::new();
-        let mut worker = zone.worker();
-        zone.report([report("first", 2)]);
+        let (zone, mut worker) = Zone::with_hosts([report("first", 2)]);
         let first = zone.ask(&request);
         assert_eq!(first.hosts(), ["first"]);
         zone.report([report("better", 3)]);
@@ -41,9 +37,7 @@ fn a_redelivered_placement_is_repeated_unchanged_and_takes_no_more_room() {
 #[test]
 fn a_redelivered_refusal_is_repeated_though_there_is_room_now() {
     for request in both_kinds() {
-        let zone = Zone::new();
-        let mut worker = zone.worker();
-        zone.report([report("h1", 0)]);
+        let (zone, mut worker) = Zone::with_hosts([report("h1", 0)]);
         let first = zone.ask(&request);
         zone.report([report("h1", 1)]);
 
@@ -58,9 +52,7 @@ fn a_redelivered_refusal_is_repeated_though_there_is_room_now() {
 #[test]
 fn a_redelivery_after_a_release_repeats_the_result_and_builds_nothing() {
     for request in both_kinds() {
-        let zone = Zone::new();
-        let mut worker = zone.worker();
-        zone.report([report("h1", 1)]);
+        let (zone, mut worker) = Zone::with_hosts([report("h1", 1)]);
         let first = zone.ask(&request);
         assert_eq!(first.hosts(), ["h1"]);
         zone.call(release("vm")).unwrap();
@@ -76,8 +68,7 @@ fn a_redelivery_after_a_release_repeats_the_result_and_builds_nothing() {
 #[test]
 fn a_refused_body_sent_afresh_is_a_new_request_unless_it_has_a_unique_id() {
     let [with_id, without_id] = both_kinds();
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     zone.ask(&with_id).refusal();
     zone.ask(&without_id).refusal();
     zone.report([report("h1", 1)]);
@@ -88,9 +79,7 @@ fn a_refused_body_sent_afresh_is_a_new_request_unless_it_has_a_unique_id() {
 
 #[test]
 fn a_repeated_cast_that_comes_back_stays_with_its_host() {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
-    zone.report([report("first", 1)]);
+    let (zone, mut worker) = Zone::with_hosts([report("first", 1)]);
     let request = boot(&["vm"]);
     let first = zone.ask(&request);
     assert_eq!(first.hosts(), ["first"]);
@@ -105,16 +94,8 @@ fn a_repeated_cast_that_comes_back_stays_with_its_host() {
 
 #[test]
 fn a_request_stays_on_the_queue_while_the_broker_will_not_confirm_its_cast() {
-    let zone = Zone::new();
-    let worker = zone.worker();
-    zone.report([report("h1", 1)]);
-    let full = zone.name(".full");
-    let refusing = [
-        ("x-max-length", AMQPValue::LongInt(0)),
-        ("x-overflow", AMQPValue::LongString("reject-publish".into())),
-    ];
-    zone.client.declare_queue(&full, QueueDeclareOptions::exclusive(), &refusing);
-    zone.client.bind(&full, &zone.exchange, "compute.h1");
+    let (zone, worker) = Zone::with_hosts([report("h1", 1)]);
+    let full = bind_full_queue(&zone, &zone.exchange, "compute.h1");
     let requests = [boot(&["vm"])];
 
     // The observer gets a copy of each attempt, though the other queue makes the confirm negative.

@@ -10,9 +10,7 @@ use crate::harness::{
 };
 
 fn list(zone: &Zone) -> Vec<Value> {
-    let (code, text) = zone.operate(&["rejected", "list", "--json", "--timeout=90"]);
-    assert_eq!(code, Some(0), "{text}");
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    zone.says(0, "rejected list --json").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// The ids in the queue, once it has this many messages.
@@ -31,8 +29,7 @@ fn zone_with(settings: &str, messages: &[Message]) -> Zone {
 
 #[test]
 fn a_list_names_each_cause_and_shows_no_secret_or_control_character() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let unreadable =
         boot(&["vm"]).flavor("vcpus", "hunter2").with("args.admin_password", "hunter2").enveloped();
     zone.cast([&unreadable]);
@@ -111,10 +108,7 @@ fn a_retry_that_the_shared_queue_does_not_take_loses_nothing() {
     let before = ids(&zone, 2);
     zone.client.unbind(&zone.topic, &zone.exchange, &zone.topic);
 
-    let (code, text) = zone.operate(&["rejected", "retry", "--all", "--timeout=90"]);
-
-    assert_eq!(code, Some(1), "{text}");
-    assert_mentions(&text, &["did not take a message"]);
+    assert_mentions(&zone.says(1, "rejected retry --all"), &["did not take a message"]);
     assert_eq!(ids(&zone, 2), before);
 }
 
@@ -133,17 +127,9 @@ fn junk_pushes_out_only_junk_also_in_a_zone_that_was_declared_with_one_rejected_
         zone.client.bind(&name, &name, "");
         zone.worker().terminate();
         assert_eq!(zone.unfinished_requests(), 0);
-        let expire = |body: &[u8]| {
-            zone.client.publish(
-                &zone.exchange,
-                &zone.topic,
-                body,
-                json_properties().with_expiration("1".into()),
-            )
-        };
         let cast = boot(&["late"]);
-        expire(&Message::request("get_all", json!({})).called_by(Caller::Oslo, "reply_gone").bytes());
-        expire(&cast.bytes());
+        zone.cast_expiring(&Message::request("get_all", json!({})).called_by(Caller::Oslo, "reply_gone"));
+        zone.cast_expiring(&cast);
         let unsorted = || zone.client.inspect(&zone.name(".rejected.unsorted")).message_count();
         wait_until("both to expire", || unsorted() == 2);
         assert_eq!((list(&zone).len(), zone.client.inspect(&name).message_count()), (1, 0));
@@ -175,12 +161,7 @@ fn retry_all_leaves_alone_what_its_sender_has_given_up() {
     let zone = zone_with("", &[boot(&["called"]).called_by(Caller::Oslo, "reply_gone")]);
     assert_eq!(zone.unfinished_requests(), 0);
     let late = boot(&["late"]);
-    zone.client.publish(
-        &zone.exchange,
-        &zone.topic,
-        &late.bytes(),
-        json_properties().with_expiration("1".into()),
-    );
+    zone.cast_expiring(&late);
     ids(&zone, 2);
     let retry = |choice: &str| zone.operate(&["rejected", "retry", choice, "--timeout=90"]).1;
     assert_mentions(&retry("--all"), &["Retried 0 messages", "stopped waiting"]);

@@ -16,8 +16,7 @@ fn rewrite(zone: &Zone, old: &str, new: &str) {
 
 #[test]
 fn a_reload_turns_spreading_into_packing_and_a_bad_file_changes_nothing() {
-    let zone = Zone::with_settings(&PACKING.replace("-1", "+1"));
-    let mut worker = zone.worker();
+    let (zone, mut worker) = Zone::serving(&PACKING.replace("-1", "+1"));
     zone.report([report("large", 20), report("small", 5)]);
     zone.catch_up();
     assert_eq!(zone.ask(&boot(&["spread"])).hosts(), ["large"]);
@@ -50,8 +49,7 @@ fn a_reloaded_ratio_reaches_the_workers_that_were_not_told() {
 
 #[test]
 fn reloads_in_a_burst_lose_no_request_and_overbook_no_host() {
-    let zone = Zone::with_settings(PACKING);
-    let worker = zone.worker();
+    let (zone, worker) = Zone::serving(PACKING);
     zone.report((0..50).map(|n| report(&format!("host-{n}"), 10)));
     let requests: Vec<_> = (0..500).map(|n| boot(&[&format!("vm-{n}")])).collect();
 

@@ -38,8 +38,7 @@ const SMALL: &str = "snapshot_entries = 1\njournal_max_mb = 2\nsnapshots_max_mb 
 
 #[test]
 fn both_streams_are_trimmed_and_a_new_worker_still_starts_whole() {
-    let zone = Zone::with_settings(SMALL);
-    let first = zone.worker();
+    let (zone, first) = Zone::serving(SMALL);
     zone.report([report("h1", 3)]);
     assert_eq!(zone.ask(&boot(&["vm"])).hosts(), ["h1"]);
 
@@ -75,8 +74,7 @@ fn a_worker_that_was_away_past_retention_catches_up_from_a_snapshot() {
 
 #[test]
 fn a_snapshot_of_several_parts_is_found() {
-    let zone = Zone::with_settings("snapshot_entries = 100");
-    let first = zone.worker();
+    let (zone, first) = Zone::serving("snapshot_entries = 100");
     zone.report([report("h1", 3)]);
     assert_eq!(zone.ask(&boot(&["vm"])).hosts(), ["h1"]);
     zone.report((0..10).map(|n| bulky_report(&format!("bulky-{n}"), 1 << 20)));

@@ -104,9 +104,8 @@ fn host(name: &str, slots: usize) -> Message {
 
 /// Sends a sample's own bytes to a fresh cloud. Returns the hosts chosen, and the casts' bodies.
 fn place(name: &str, hosts: &[(&str, usize)]) -> (Vec<String>, Vec<Value>) {
-    let zone =
-        Zone::with_settings(&format!("{IN_EAST}\n[filter_scheduler]\nweight_classes = ['RAMWeigher']"));
-    let _worker = zone.worker();
+    let (zone, _worker) =
+        Zone::serving(&format!("{IN_EAST}\n[filter_scheduler]\nweight_classes = ['RAMWeigher']"));
     zone.report(hosts.iter().map(|&(name, slots)| host(name, slots)));
     zone.catch_up();
     zone.client.publish_all(&zone.exchange, &zone.topic, [bytes(name)]);
@@ -147,8 +146,7 @@ fn every_sample_is_checked_or_listed_as_not_yet_covered() {
 #[ignore = "needs the samples"]
 fn reports_give_their_hosts_the_right_room() {
     for &(name, memory_mb, disk_gb) in REPORTS {
-        let zone = Zone::with_settings(IN_EAST);
-        let _worker = zone.worker();
+        let (zone, _worker) = Zone::serving(IN_EAST);
 
         zone.fan_out([bytes(name)]);
 
@@ -179,8 +177,7 @@ fn hints_are_obeyed() {
         weight_classes = ['RAMWeigher']
         ram_weight_multiplier = -1.0";
     for &(name, count) in HINTED_REQUESTS {
-        let zone = Zone::with_settings(&format!("{IN_EAST}\n{SETTINGS}"));
-        let _worker = zone.worker();
+        let (zone, _worker) = Zone::serving(&format!("{IN_EAST}\n{SETTINGS}"));
         let request = unwrapped(&bytes(name));
         let rival = request["args"]["filter_properties"]["scheduler_hints"]["different_host"][0].as_str();
         // Packing would take these in order, and stay on one.
@@ -195,9 +192,7 @@ fn hints_are_obeyed() {
 #[test]
 #[ignore = "needs the samples"]
 fn a_volume_goes_to_a_volume_host_without_its_topic() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
-    zone.report([report("kvm-07", 4)]);
+    let (zone, _worker) = Zone::with_hosts([report("kvm-07", 4)]);
     zone.observe("volume.store-1");
     zone.fan_out([report("store-1", 4).with("args.service_name", "volume").bytes()]);
 
@@ -244,8 +239,7 @@ fn casts_have_all_that_novas_have() {
 
 /// Sends a call to a fresh cloud, and returns `count` replies. One with no `_msg_id` gets one.
 fn call(name: &str, only_host: Option<&str>, count: usize) -> Vec<Value> {
-    let zone = Zone::with_settings(IN_EAST);
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving(IN_EAST);
     zone.report(only_host.map(|name| host(name, 96)));
     zone.catch_up();
     let request = unwrapped(&bytes(name));

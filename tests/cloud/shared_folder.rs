@@ -3,23 +3,19 @@
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::harness::{Message, Process, Zone, wait_until};
-use crate::node::{host, ready};
+use crate::harness::{Process, Zone, wait_until};
+use crate::node::{host, ready, resource};
 
 #[test]
 fn agents_in_one_folder_run_side_by_side_and_divide_its_file_system() {
     let (folder, hosts) = (tempdir().unwrap(), [host("a"), host("b")]);
     let command = json!(["echo", r#"{"guests": []}"#]);
-    let zone = Zone::with_settings(&format!("report_interval = 1\n[hook]\ncommand = {command}"));
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving(&format!("report_interval = 1\n[hook]\ncommand = {command}"));
     let start = |host: &str| {
         let mut command = zone.command(&["node", "--driver", "hook", "--host", host]);
         ready(Process::spawn(command.arg("--state-dir").arg(folder.path())))
     };
-    let offered_gb = |host: &str| {
-        let shown = zone.call(Message::request("show_host_resources", json!({"host": host}))).unwrap();
-        shown["resource"]["local_gb"].as_u64().unwrap()
-    };
+    let offered_gb = |host: &str| resource(&zone, host, "local_gb");
     let _first = start(&hosts[0]);
     let whole_gb = offered_gb(&hosts[0]);
     assert!(whole_gb >= 2, "the temporary folder is too small to divide");

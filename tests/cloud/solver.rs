@@ -12,8 +12,8 @@ fn sized(id: &str, slots: usize) -> Message {
 
 #[test]
 fn a_worker_solves_a_backlog_and_overbooks_nothing() {
-    let zone = Zone::with_settings("use_json = true\n[solver_scheduler]\nscheduler_host_solver = 'fast'");
-    let mut worker = zone.worker();
+    let (zone, mut worker) =
+        Zone::serving("use_json = true\n[solver_scheduler]\nscheduler_host_solver = 'fast'");
     zone.report((0..8).map(|host| report(&format!("h{host}"), 10)));
     zone.catch_up();
     let requests: Vec<_> = (0..100).map(|number| sized(&format!("i{number}"), 1)).collect();

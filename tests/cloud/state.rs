@@ -8,9 +8,7 @@ use crate::harness::{Message, Process, Tally, Zone, assert_mentions, boot, broke
 
 /// A zone whose workers have stopped. `request` has taken two of the three slots of `host`.
 fn stopped_zone(host: &str, request: &Message) -> Zone {
-    let zone = Zone::new();
-    let mut worker = zone.worker();
-    zone.report([report(host, 3)]);
+    let (zone, mut worker) = Zone::with_hosts([report(host, 3)]);
     assert_eq!(zone.ask(request).hosts(), [host; 2]);
     worker.terminate();
     zone
@@ -96,8 +94,7 @@ fn neither_a_bad_file_nor_an_export_creates_a_zone() {
 
 #[test]
 fn a_record_of_a_newer_format_stops_running_and_new_workers_and_an_export() {
-    let zone = Zone::new();
-    let mut running = zone.worker();
+    let (zone, mut running) = Zone::serving("");
 
     zone.client.publish(&zone.name(".journal"), "", br#"{"format": 999, "shape": []}"#, json_properties());
 

@@ -7,18 +7,13 @@ use lapin::{Connection, ExchangeKind};
 use tempfile::tempdir;
 
 use crate::harness::{
-    Zone, assert_mentions, block_on, boot, broker, json_properties, report, unique_id, wait_for, wait_until,
+    Zone, assert_mentions, block_on, boot, broker, queue_type, report, unique_id, wait_for, wait_until,
 };
 use crate::node;
 
-fn queue_type(name: &str) -> (&'static str, AMQPValue) {
-    ("x-queue-type", AMQPValue::LongString(name.into()))
-}
-
 #[test]
 fn a_durable_oslo_client_can_declare_the_exchanges_after_a_worker() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
 
     // The broker fails each of these unless the worker chose the same flags.
     let durable = ExchangeDeclareOptions { durable: true, ..<_>::default() };
@@ -57,19 +52,10 @@ fn a_request_that_expires_in_the_queue_goes_to_the_rejected_queue() {
         let zone = Zone::with_settings(&format!("[oslo_messaging_rabbit]\nrabbit_quorum_queue = {quorum}"));
         zone.worker().terminate();
         assert_eq!(zone.unfinished_requests(), 0);
-        let body = boot(&["late"]).bytes();
-
-        zone.client.publish(
-            &zone.exchange,
-            &zone.topic,
-            &body,
-            json_properties().with_expiration("1".into()),
-        );
-
-        assert_eq!(
-            wait_for("a dead letter", || zone.client.take(&zone.name(".rejected.unsorted"))).data,
-            body
-        );
+        let late = boot(&["late"]);
+        zone.cast_expiring(&late);
+        let dead_letter = wait_for("a dead letter", || zone.client.take(&zone.name(".rejected.unsorted")));
+        assert_eq!(dead_letter.data, late.bytes());
     }
 }
 

@@ -339,8 +339,7 @@ fn a_malformed_answer_is_kept_with_its_cause_and_harms_no_request() {
 
 #[test]
 fn a_rejected_answer_is_spared_by_drop_all_and_marked_when_it_is_retried() {
-    let zone = Zone::new();
-    let _worker = zone.worker();
+    let (zone, _worker) = Zone::serving("");
     let share = json!({"request": [1, 2], "position": 3, "indices": [0], "min_count": 1});
     let trail = json!([{"zone": 1, "address": "above", "child": "east", "share": share}]);
     let note = json!({"answer": {"trail": trail, "account": {}}});

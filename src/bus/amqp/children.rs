@@ -13,7 +13,8 @@ use lapin::types::ShortString;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use super::{
-    far::{Connections, Failures, FarLink, Question},
+    connector::Connections,
+    far::{Failures, FarLink, Question},
     questions::{self, Questions, Replies},
     topology::{Child, Topology},
 };
@@ -42,9 +43,9 @@ enum Route {
 
 impl Children {
     /// Waits for no broker but the zone's own.
-    pub async fn open(near: Connections, parent: &Arc<Topology>) -> Result<Self, Error> {
-        let (questions, replies) = questions::open(&near.consuming, &near.publishing, parent).await?;
-        let (near, mut far_links) = (Arc::new(near), JoinSet::new());
+    pub async fn open(near: &Connections, parent: &Arc<Topology>) -> Result<Self, Error> {
+        let (questions, replies) = questions::open(near, parent).await?;
+        let mut far_links = JoinSet::new();
         let (reply, far_replies) = mpsc::channel(MAX_REPLIES);
         let route = |child: &Arc<Child>| {
             let Some(broker) = child.far.clone() else {

@@ -7,14 +7,15 @@ use deadpool::managed::{Object, Pool, PoolError};
 use futures_util::{FutureExt, StreamExt};
 use lapin::{
     BasicProperties, Channel, Connection,
-    options::{BasicAckOptions, BasicConsumeOptions, ExchangeDeleteOptions, QueueDeleteOptions},
-    types::{FieldTable, ShortString},
+    options::{BasicAckOptions, ExchangeDeleteOptions, QueueDeleteOptions},
+    types::ShortString,
 };
 
 use super::{
     connector::Connector,
     failure, host_key, in_time, json_properties,
     publisher::{Message, Need, Publisher, confirming_channel},
+    requests,
     review::Review,
     senders::{Account, REPORT_KEY, REQUEST_KEY, was_sent_to},
     shared_publisher::SharedPublisher,
@@ -22,10 +23,8 @@ use super::{
     topology::Topology,
 };
 use crate::bus::{Casts, Client, Error, Inbox, Names};
-use crate::model::Role;
+use crate::model::{COMPUTE, Role};
 use crate::worker::Input;
-
-const COMPUTE_TOPIC: &str = "compute";
 
 /// What a client does about a zone that does not exist.
 pub enum IfAbsent {
@@ -76,7 +75,7 @@ impl AmqpClient {
         }
     }
 
-    /// Opens a review of the rejected queues. `patience` bounds each wait for the broker.
+    /// Opens a review of the rejected queues. `timeout` bounds each wait for the broker.
     pub fn review(self, timeout: Duration) -> Review {
         Review::new(self.channel, self.topology.names.clone(), self.account, timeout)
     }
@@ -123,13 +122,6 @@ impl Client for AmqpClient {
         let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
         self.send_request(body, properties).await?;
         Ok(replies)
-    }
-
-    async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
-        let queue = host_queue(host)?;
-        let connection = borrow(&self.pool).await?;
-        in_time(self.topology.declare_host_queue(&connection, queue.as_str())).await?;
-        consume(&connection, queue.as_str(), &self.topology.names.control_exchange, queue.as_str()).await
     }
 
     async fn host_casts(&self, host: &str) -> Result<Casts, Error> {
@@ -201,19 +193,14 @@ pub(super) async fn borrow(pool: &Pool<Connector>) -> Result<Object<Connector>, 
 }
 
 fn host_queue(host: &str) -> Result<ShortString, Error> {
-    host_key(COMPUTE_TOPIC, host)
+    host_key(COMPUTE, host)
         .ok_or_else(|| Error::Misconfigured("a host's name is too long for its queue; shorten it".to_owned()))
 }
 
 /// It yields only the messages that were published to `exchange` with `key`.
 async fn consume(connection: &Connection, queue: &str, exchange: &str, key: &str) -> Result<Inbox, Error> {
-    let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
-    let consumer = async {
-        let channel = connection.create_channel().await?;
-        channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await
-    };
-    let consumer =
-        consumer.await.map_err(|error| failure::of(&format!("consume queue `{queue}`"), &error))?;
+    let consumer = requests::listen(connection, queue).await;
+    let consumer = consumer.map_err(|error| failure::of(&format!("consume queue `{queue}`"), &error))?;
     let (exchange, key) = (exchange.to_owned(), key.to_owned());
     let genuine = consumer.filter_map(move |delivery| {
         future::ready(delivery.ok().filter(|it| was_sent_to(it, &exchange, &key)))

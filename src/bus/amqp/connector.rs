@@ -4,6 +4,7 @@ use std::{
     io,
     net::SocketAddr,
     path::Path,
+    sync::Arc,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
@@ -26,6 +27,13 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The time that each address has for TCP, TLS and the login.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Two connections to one member of a cluster.
+#[derive(Clone)]
+pub struct Connections {
+    pub consuming: Arc<Connection>,
+    pub publishing: Arc<Connection>,
+}
 
 /// A connection, and where it leads.
 struct Reached<'a> {
@@ -88,10 +96,11 @@ impl Connector {
 
     /// Opens a connection for consuming and one for publishing. A broker that is short of memory
     /// stops reading from publishers, and would not hear their acknowledgements either.
-    pub async fn connect_pair(&self, role: &str) -> Result<(Connection, Connection), Error> {
+    pub async fn connect_pair(&self, role: &str) -> Result<Connections, Error> {
         let Reached { connection, member, address } = self.connect_any(&format!("{role}, consuming")).await?;
         let publishing = self.connect(member, address, &format!("{role}, publishing")).await;
-        Ok((connection, publishing.map_err(|refusal| refusal.error)?.connection))
+        let publishing = publishing.map_err(|refusal| refusal.error)?.connection;
+        Ok(Connections { consuming: connection.into(), publishing: publishing.into() })
     }
 
     pub async fn broker_version(&self) -> Option<String> {

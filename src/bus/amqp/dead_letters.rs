@@ -7,8 +7,9 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tracing::{debug, warn};
 
 use super::{
-    Depth, Examiner, examiner, failure,
-    far::Connections,
+    Depth, Examiner,
+    connector::Connections,
+    examiner, failure,
     publisher::Message,
     redeclarer::INTERVAL,
     rejected::{self, Death},
@@ -27,11 +28,11 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn start(connections: Connections, names: &Names) -> Self {
+    pub fn start(connections: &Connections, names: &Names) -> Self {
         let (measured, depth) = watch::channel(None);
         let mut tasks = JoinSet::new();
         tasks.spawn(keep_measuring(connections.consuming.clone(), names.clone(), measured));
-        tasks.spawn(keep_sorting(connections, names.clone()));
+        tasks.spawn(keep_sorting(connections.clone(), names.clone()));
         Self { depth, _tasks: tasks }
     }
 

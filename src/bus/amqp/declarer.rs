@@ -40,7 +40,8 @@ pub struct Depth {
 }
 
 impl Depth {
-    pub(super) async fn of(channel: &Channel, queue: &str) -> lapin::Result<Self> {
+    pub(super) async fn of(connection: &Connection, queue: &str) -> lapin::Result<Self> {
+        let channel = connection.create_channel().await?;
         let mut attempt = 1;
         loop {
             let (asked, probe) = (Instant::now(), QueueDeclareOptions::default().passive());

@@ -69,7 +69,8 @@ impl Examiner {
 
     pub async fn host_queue(&self, host: &str, timeout: Duration) -> Result<HostQueue, Error> {
         let Some(queue) = host_key(COMPUTE, host) else { return Ok(HostQueue::Absent) };
-        let Ok(counted) = tokio::time::timeout(timeout, self.count(queue.as_str())).await else {
+        let count = Depth::of(&self.connection, queue.as_str());
+        let Ok(counted) = tokio::time::timeout(timeout, count).await else {
             return Ok(HostQueue::Down);
         };
         match counted {
@@ -78,10 +79,6 @@ impl Examiner {
             Err(error) if is_down(&error) => Ok(HostQueue::Down),
             Err(error) => Err(failure::of(&format!("find queue `{queue}`"), &error)),
         }
-    }
-
-    async fn count(&self, queue: &str) -> lapin::Result<Depth> {
-        Depth::of(&self.connection.create_channel().await?, queue).await
     }
 
     /// Compares each of the zone's objects, which it calls "queue `scheduler`" and the like. Of the
@@ -184,7 +181,7 @@ impl Examiner {
 
 /// `None` if there is no such queue.
 pub async fn depth(connection: &lapin::Connection, queue: &str) -> Result<Option<Depth>, Error> {
-    match async { Depth::of(&connection.create_channel().await?, queue).await }.await {
+    match Depth::of(connection, queue).await {
         Ok(depth) => Ok(Some(depth)),
         Err(error) if is_absent(&error) => Ok(None),
         Err(error) => Err(explain(&format!("find queue `{queue}`"), &error)),

@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use lapin::{Connection, options::QueueDeleteOptions};
+use lapin::options::QueueDeleteOptions;
 use tokio::{
     sync::{Mutex, Notify, mpsc},
     time::{Instant, sleep, timeout},
@@ -20,7 +20,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    connector::Connector,
+    connector::{Connections, Connector},
     failure, in_time, questions, redeclarer,
     shovel::Shovel,
     topology::{Child, Topology},
@@ -28,12 +28,6 @@ use super::{
 use crate::bus::Error;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Two connections to one member of a cluster.
-pub struct Connections {
-    pub consuming: Arc<Connection>,
-    pub publishing: Arc<Connection>,
-}
 
 /// Another broker, and the connections that all the children on it share.
 pub struct FarBroker {
@@ -49,11 +43,8 @@ impl FarBroker {
     pub async fn delete_queue(&self, queue: &str) -> Result<(), Error> {
         let far = self.connections().await?;
         let deleted = async {
-            far.consuming
-                .create_channel()
-                .await?
-                .queue_delete(queue.into(), QueueDeleteOptions::default())
-                .await
+            let channel = far.consuming.create_channel().await?;
+            channel.queue_delete(queue.into(), QueueDeleteOptions::default()).await
         };
         let failed = |error| failure::of(&format!("delete queue `{queue}`"), &error);
         self.in_time(&far, async { deleted.await.map(drop).map_err(failed) }).await
@@ -65,8 +56,7 @@ impl FarBroker {
         if let Some(far) = &*pooled {
             return Ok(far.clone());
         }
-        let (consuming, publishing) = self.connector.connect_pair("zonecast parent").await?;
-        let far = Connections { consuming: consuming.into(), publishing: publishing.into() };
+        let far = self.connector.connect_pair("zonecast parent").await?;
         Ok(pooled.insert(far.into()).clone())
     }
 
@@ -94,7 +84,7 @@ pub struct FarLink {
     pub child: Arc<Child>,
     pub broker: Arc<FarBroker>,
     /// The session's own connections.
-    pub near: Arc<Connections>,
+    pub near: Connections,
     pub replies: mpsc::Sender<Bytes>,
     pub failures: Failures,
 }
@@ -184,7 +174,7 @@ impl FarLink {
         far: &Connections,
         waiting: &mut mpsc::Receiver<Question>,
     ) -> Result<Infallible, Error> {
-        let (questions, mut replies) = questions::open(&far.consuming, &far.publishing, &self.parent).await?;
+        let (questions, mut replies) = questions::open(far, &self.parent).await?;
         loop {
             tokio::select! {
                 Some(Question { body, deadline }) = waiting.recv() => {

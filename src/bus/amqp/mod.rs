@@ -115,8 +115,8 @@ impl Bus for AmqpBus {
     }
 
     async fn session(&self) -> Result<AmqpSession, Error> {
-        let (consuming, publishing) = self.pool.manager().connect_pair("zonecast worker").await?;
-        in_time(AmqpSession::open(consuming, publishing, self.topology(), self.prefetch)).await
+        let connections = self.pool.manager().connect_pair("zonecast worker").await?;
+        in_time(AmqpSession::open(connections, self.topology(), self.prefetch)).await
     }
 
     async fn client(&self) -> Result<AmqpClient, Error> {

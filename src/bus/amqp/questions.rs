@@ -8,13 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use lapin::{
-    Channel, Connection, Consumer,
-    options::{BasicConsumeOptions, BasicPublishOptions},
-    types::{FieldTable, ShortString},
-};
+use lapin::{Channel, Consumer, options::BasicPublishOptions, types::ShortString};
 
-use super::{failure, requests::cancelled, topology::Topology, transient_properties};
+use super::requests::{cancelled, listen};
+use super::{connector::Connections, failure, topology::Topology, transient_properties};
 use crate::bus::{Error, Names};
 
 /// Sends without confirms: a question that is lost is one that was not answered in time.
@@ -26,20 +23,15 @@ pub struct Questions {
 /// The consumer of the private queue that questions name.
 pub struct Replies(Consumer);
 
-pub async fn open(
-    consuming: &Connection,
-    publishing: &Connection,
-    asker: &Topology,
-) -> Result<(Questions, Replies), Error> {
+pub async fn open(connections: &Connections, asker: &Topology) -> Result<(Questions, Replies), Error> {
+    let Connections { consuming, publishing } = connections;
     // A fresh name, since the broker may hold the last one for a connection that it thinks alive.
     let queue = asker.names.replies(RandomState::new().hash_one(()));
     asker.declare_reply_queue(consuming, &queue).await?;
     let opened = async {
-        let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
-        let (reply_queue, channel) = (ShortString::from(&*queue), consuming.create_channel().await?);
-        let replies =
-            channel.basic_consume(reply_queue.clone(), "".into(), options, FieldTable::default()).await?;
-        Ok((Questions { channel: publishing.create_channel().await?, reply_queue }, Replies(replies)))
+        let replies = Replies(listen(consuming, &queue).await?);
+        let channel = publishing.create_channel().await?;
+        Ok((Questions { channel, reply_queue: queue.as_str().into() }, replies))
     };
     opened.await.map_err(|error| failure::of("listen for the replies of child zones", &error))
 }

@@ -6,7 +6,6 @@
 use std::{sync::Arc, time::Duration};
 
 use lapin::Connection;
-use tokio::task::JoinHandle;
 use tracing::warn;
 
 use super::{in_time, topology::Topology};
@@ -15,26 +14,20 @@ use crate::bus::Error;
 /// It is well within `service_down_time`, so that no host falls silent over a lost binding.
 pub const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Runs beside the worker's thread, until it is dropped.
-pub struct Redeclarer(JoinHandle<()>);
-
-impl Redeclarer {
-    pub fn start(connection: Arc<Connection>, topology: Arc<Topology>, has_roles: bool) -> Self {
-        Self(tokio::spawn(async move {
-            let mut last_failure = None;
-            loop {
-                tokio::time::sleep(INTERVAL).await;
-                let outcome = in_time(declare(&connection, &topology, has_roles)).await;
-                match &outcome {
-                    Ok(created) if created.is_empty() => {}
-                    Ok(created) => warn!("{} had been deleted; declared again", created.join(", ")),
-                    // The session goes on: it may still serve, and a new one would meet the same refusal.
-                    Err(error) if last_failure.as_ref() != Some(error) => warn!("{error}; trying again"),
-                    Err(_) => {}
-                }
-                last_failure = outcome.err();
-            }
-        }))
+/// Runs beside the worker's thread, and never returns.
+pub async fn run(connection: Arc<Connection>, topology: Arc<Topology>, has_roles: bool) {
+    let mut last_failure = None;
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let outcome = in_time(declare(&connection, &topology, has_roles)).await;
+        match &outcome {
+            Ok(created) if created.is_empty() => {}
+            Ok(created) => warn!("{} had been deleted; declared again", created.join(", ")),
+            // The session goes on: it may still serve, and a new one would meet the same refusal.
+            Err(error) if last_failure.as_ref() != Some(error) => warn!("{error}; trying again"),
+            Err(_) => {}
+        }
+        last_failure = outcome.err();
     }
 }
 
@@ -49,10 +42,4 @@ pub async fn declare(
         topology.bind_nodes(connection).await?;
     }
     Ok(created)
-}
-
-impl Drop for Redeclarer {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }

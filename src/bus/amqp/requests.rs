@@ -127,6 +127,13 @@ impl Subscription {
     }
 }
 
+/// Consumes a queue on a channel of its own, with no acknowledgements.
+pub async fn listen(connection: &Connection, queue: &str) -> lapin::Result<Consumer> {
+    let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
+    let channel = connection.create_channel().await?;
+    channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await
+}
+
 /// Sends a method without waiting. lapin queues the frame on the first poll, and a later failure
 /// reaches the channel's consumer.
 pub fn send(method: impl Future<Output = lapin::Result<()>>) -> lapin::Result<()> {

@@ -11,19 +11,18 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use lapin::{
     Connection, options::BasicPublishOptions, protocol::constants::REPLY_SUCCESS, types::ShortString,
 };
+use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::{
     children::Children,
+    connector::Connections,
     dead_letters::{self, Sorter},
-    failure,
-    far::Connections,
-    host_key,
+    failure, host_key,
     journal::{Reading, Starting},
     json_properties,
     publisher::{Message, Need, Publisher, confirming_channel},
-    redeclarer::{self, Redeclarer},
-    rejected,
+    redeclarer, rejected,
     requests::Requests,
     senders::Account,
     snapshots, stamped_properties,
@@ -42,10 +41,10 @@ const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
 /// Two connections to one member of the cluster, and their channels.
 pub struct AmqpSession {
     topology: Arc<Topology>,
-    consuming: Arc<Connection>,
-    publishing: Arc<Connection>,
+    connections: Connections,
     alarms: BoxStream<'static, lapin::Event>,
-    redeclarer: Redeclarer,
+    /// Its one task ends when this is dropped.
+    redeclarer: JoinSet<()>,
     account: Account,
     /// The sorter runs from the time that the worker takes requests.
     sorter: Option<Sorter>,
@@ -70,33 +69,35 @@ pub struct AmqpSession {
 
 impl AmqpSession {
     pub(super) async fn open(
-        consuming: Connection,
-        publishing: Connection,
+        connections: Connections,
         topology: Arc<Topology>,
         prefetch: u16,
     ) -> Result<Self, Error> {
-        let has_roles = topology.has_roles(&consuming).await?;
-        redeclarer::declare(&consuming, &topology, has_roles).await?;
-        dead_letters::unbind_bounded_queue(&consuming, &topology.names).await?;
-        let (names, queues) = (&topology.names, topology.shared_queues(&consuming).await?);
+        let Connections { consuming, publishing } = &connections;
+        let has_roles = topology.has_roles(consuming).await?;
+        redeclarer::declare(consuming, &topology, has_roles).await?;
+        dead_letters::unbind_bounded_queue(consuming, &topology.names).await?;
+        let (names, queues) = (&topology.names, topology.shared_queues(consuming).await?);
         let (requests, records, casts, snapshots) = tokio::try_join!(
-            Requests::open(&consuming, &queues, prefetch, has_roles),
-            Publisher::open(&publishing, format!("append to `{}`", names.journal)),
-            Publisher::open(&publishing, "publish a cast, result, reply or rejection".to_owned()),
-            Publisher::open(&publishing, format!("append to `{}`", names.snapshots)),
+            Requests::open(consuming, &queues, prefetch, has_roles),
+            Publisher::open(publishing, format!("append to `{}`", names.journal)),
+            Publisher::open(publishing, "publish a cast, result, reply or rejection".to_owned()),
+            Publisher::open(publishing, format!("append to `{}`", names.snapshots)),
         )
         .map_err(|error| failure::of("open a channel", &error))?;
-        let (consuming, publishing) = (Arc::new(consuming), Arc::new(publishing));
-        let near = Connections { consuming: consuming.clone(), publishing: publishing.clone() };
-        let children =
-            if topology.children.is_empty() { None } else { Some(Children::open(near, &topology).await?) };
+        let children = if topology.children.is_empty() {
+            None
+        } else {
+            Some(Children::open(&connections, &topology).await?)
+        };
+        let mut redeclarer = JoinSet::new();
+        redeclarer.spawn(redeclarer::run(consuming.clone(), topology.clone(), has_roles));
         Ok(Self {
-            redeclarer: Redeclarer::start(consuming.clone(), topology.clone(), has_roles),
-            account: Account::of(&publishing),
+            redeclarer,
+            account: Account::of(publishing),
             topology,
-            consuming,
             alarms: publishing.events_listener().boxed(),
-            publishing,
+            connections,
             sorter: None,
             requests,
             prefetch,
@@ -122,20 +123,18 @@ impl AmqpSession {
                 Command::Acknowledge(tag) => finished.push(tag),
                 Command::ReadJournal { from } => {
                     self.reading = None;
-                    self.starting = Some(Reading::start(self.consuming.clone(), &self.topology.names, from));
+                    self.starting =
+                        Some(Reading::start(self.connections.consuming.clone(), &self.topology.names, from));
                 }
                 Command::ReadSnapshot => {
                     let stream = self.topology.names.snapshots.clone();
-                    self.snapshot_search = Some(snapshots::newest(self.consuming.clone(), stream).boxed());
+                    self.snapshot_search =
+                        Some(snapshots::newest(self.connections.consuming.clone(), stream).boxed());
                 }
                 Command::Reconnect(reason) => self.settled.push_back(Err(Error::Unavailable(reason))),
                 Command::Consume => {
                     self.requests.wanted = true;
-                    let connections = Connections {
-                        consuming: self.consuming.clone(),
-                        publishing: self.publishing.clone(),
-                    };
-                    self.sorter.get_or_insert_with(|| Sorter::start(connections, &self.topology.names));
+                    self.sorter.get_or_insert_with(|| Sorter::start(&self.connections, &self.topology.names));
                 }
                 Command::StopConsuming => self.requests.wanted = false,
             }
@@ -147,6 +146,7 @@ impl AmqpSession {
 
     fn publish(&mut self, Publication { id, to, body }: Publication) {
         let names = &self.topology.names;
+        let control = names.control_exchange.as_str();
         let no_key = Some(ShortString::default());
         let (exchange, key, need) = match &to {
             Destination::Journal => {
@@ -166,11 +166,9 @@ impl AmqpSession {
             Destination::Rejected { queue, .. } => {
                 ("", Some(names.rejected_queue(*queue).into()), Need::OwnQueue)
             }
-            Destination::Host { topic, host } => {
-                (&*names.control_exchange, host_key(topic, host), Need::Tracked)
-            }
+            Destination::Host { topic, host } => (control, host_key(topic, host), Need::Tracked),
             Destination::AllNodes => {
-                tokio::spawn(tell_all_nodes(self.consuming.clone(), body.clone()));
+                tokio::spawn(tell_all_nodes(self.connections.consuming.clone(), body.clone()));
                 ("", None, Need::BestEffort)
             }
             Destination::Child { name } => {
@@ -179,9 +177,7 @@ impl AmqpSession {
                     None => return self.settled.push_back(Err(Error::no_child(name))),
                 }
             }
-            Destination::Parent { address } => {
-                (&*names.control_exchange, answer_key(address, names), Need::Tracked)
-            }
+            Destination::Parent { address } => (control, answer_key(address, names), Need::Tracked),
             Destination::Question { child, lifetime } => {
                 let asked = self.children.as_ref().map_or(Ok(()), |all| all.ask(child, body, *lifetime));
                 return self.settled.push_back(asked.map(|()| Input::Confirmed { id, returned: false }));
@@ -190,12 +186,8 @@ impl AmqpSession {
                 let queue = self.requests.in_hand.properties(*delivery).and_then(|it| it.reply_to().as_ref());
                 ("", queue.and_then(|queue| reply_key(queue.as_str(), names)), Need::BestEffort)
             }
-            Destination::Results => {
-                (&*names.control_exchange, Some(names.results.as_str().into()), Need::BestEffort)
-            }
-            Destination::Events => {
-                (&*names.control_exchange, Some(names.events.as_str().into()), Need::BestEffort)
-            }
+            Destination::Results => (control, Some(names.results.as_str().into()), Need::BestEffort),
+            Destination::Events => (control, Some(names.events.as_str().into()), Need::BestEffort),
             Destination::Reply { queue } => ("", reply_key(queue, names), Need::BestEffort),
         };
         let Some(key) = key else {
@@ -206,11 +198,8 @@ impl AmqpSession {
         let properties = match &to {
             Destination::Rejected { delivery, cause, is_forbidden, .. } => {
                 let original = self.requests.in_hand.properties(*delivery).cloned().unwrap_or_default();
-                let properties = rejected::properties(
-                    &original,
-                    cause,
-                    self.publishing.configuration().frame_max() as usize,
-                );
+                let frame_bytes = self.connections.publishing.configuration().frame_max() as usize;
+                let properties = rejected::properties(&original, cause, frame_bytes);
                 if *is_forbidden { rejected::marked_forbidden(properties) } else { properties }
             }
             Destination::Asker { .. } => transient_properties(),
@@ -300,13 +289,13 @@ impl Session for AmqpSession {
 
     async fn close(self) {
         drop((self.redeclarer, self.sorter, self.children));
+        let Connections { consuming, publishing } = self.connections;
         let consuming = async {
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
-            self.consuming.close(REPLY_SUCCESS, "done".into()).await
+            consuming.close(REPLY_SUCCESS, "done".into()).await
         };
-        let (consuming, publishing) =
-            tokio::join!(consuming, self.publishing.close(REPLY_SUCCESS, "done".into()));
+        let (consuming, publishing) = tokio::join!(consuming, publishing.close(REPLY_SUCCESS, "done".into()));
         if let Err(error) = consuming.and(publishing) {
             debug!(%error, "the session did not close cleanly");
         }

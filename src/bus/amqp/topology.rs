@@ -17,7 +17,7 @@ use crate::{
     wire::limits::MAX_WAITING_QUESTIONS,
 };
 
-/// Past either bound the bounded one of the rejected queues drops its oldest.
+/// The bounds on the rejected queue, which drops its oldest message past either.
 const MAX_REJECTED_MESSAGES: i64 = 10_000;
 const MAX_REJECTED_BYTES: i64 = 256 << 20;
 
@@ -253,23 +253,16 @@ impl Topology {
     }
 
     fn questions_queue(&self, zone: &Names) -> Object {
-        let bounds = [
-            ("x-max-length", AMQPValue::LongLongInt(MAX_WAITING_QUESTIONS as i64)),
-            ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_QUESTION_BYTES)),
-        ];
+        let bounds = bounds(MAX_WAITING_QUESTIONS as i64, MAX_QUESTION_BYTES);
         self.topic_queue(&zone.questions, bounds)
     }
 
     fn answers_queue(&self) -> Object {
-        let queue = self.topic_queue(&self.names.answers, self.dead_lettering(&self.names));
-        Object { durable: true, auto_delete: false, ..queue }
+        self.lasting_queue(&self.names.answers, self.dead_lettering(&self.names))
     }
 
     fn rejected_queues(&self) -> [Object; 2] {
-        let bounds = [
-            ("x-max-length", AMQPValue::LongLongInt(MAX_REJECTED_MESSAGES)),
-            ("x-max-length-bytes", AMQPValue::LongLongInt(MAX_REJECTED_BYTES)),
-        ];
+        let bounds = bounds(MAX_REJECTED_MESSAGES, MAX_REJECTED_BYTES);
         [self.lasting_queue(&self.names.rejected, bounds), self.lasting_queue(&self.names.kept, [])]
     }
 
@@ -295,4 +288,12 @@ impl Topology {
         // RabbitMQ 4 would drop a message at its 20th delivery, and 3.10 has no value for "never".
         vec![(QUEUE_TYPE, text("quorum")), (DELIVERY_LIMIT, AMQPValue::LongInt(i32::MAX))]
     }
+}
+
+/// Past either of these a queue drops its oldest message.
+fn bounds(messages: i64, bytes: i64) -> [Argument; 2] {
+    [
+        ("x-max-length", AMQPValue::LongLongInt(messages)),
+        ("x-max-length-bytes", AMQPValue::LongLongInt(bytes)),
+    ]
 }

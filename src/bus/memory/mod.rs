@@ -32,6 +32,7 @@ pub struct MemoryBus {
     shared: Arc<Mutex<Shared>>,
 }
 
+#[derive(Default)]
 struct Shared {
     broker: Broker,
     listeners: u64,
@@ -46,8 +47,7 @@ struct Shared {
 impl MemoryBus {
     pub fn new(topic: &str) -> Self {
         let broker = Broker::new(RabbitSettings::default().prefetch().into());
-        let (neighbours, waiting_hosts) = Default::default();
-        let shared = Shared { broker, listeners: 0, neighbours, waiting: vec![], waiting_hosts };
+        let shared = Shared { broker, ..Shared::default() };
         Self { topic: topic.into(), shared: Arc::new(Mutex::new(shared)) }
     }
 
@@ -170,10 +170,6 @@ impl Client for MemoryBus {
     async fn call(&self, body: Bytes, reply_queue: &str, _: Duration) -> Result<Inbox, Error> {
         let replies = self.inbox(Mailbox::Reply { queue: reply_queue.into() });
         self.cast(body).await.map(|()| replies)
-    }
-
-    async fn host_inbox(&self, host: &str) -> Result<Inbox, Error> {
-        Ok(self.inbox(host_mailbox(host)))
     }
 
     /// This broker ends with the process, so a cast has no next consumer to wait for.

@@ -14,7 +14,7 @@ async fn waiting_tasks_are_woken_and_a_dropped_session_gives_its_requests_back()
         std::future::poll_fn(|context| session.poll_input(context)).await.unwrap()
     }
     let bus = MemoryBus::new("scheduler");
-    let node = tokio::spawn(bus.host_inbox("h1").await.unwrap().collect::<Vec<_>>());
+    let node = tokio::spawn(bus.inbox(host_mailbox("h1")).collect::<Vec<_>>());
     let (mut first, mut second) = (bus.session().await.unwrap(), bus.session().await.unwrap());
     first.submit(vec![Command::Consume]);
     second.submit(vec![Command::Consume]);

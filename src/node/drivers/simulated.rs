@@ -81,7 +81,7 @@ impl Simulated {
             }
             (_, None) => return Err(Error::Failed("there is no such guest".into())),
         }
-        store.save(guests).await.map_err(|error| Error::Failed(format!("{error:#}")))
+        store.save(guests).await.map_err(|error| failed!("{error:#}"))
     }
 }
 

@@ -56,13 +56,7 @@ pub struct DiskShare {
 
 impl DiskShare {
     pub fn new(folder: &Path, host: &str, reserved_mb: u32, allocation_ratio: f64) -> Self {
-        let member = Member {
-            folder: folder.join(ENTRIES_FOLDER),
-            file_name: format!("{host}.json"),
-            reserved_mb,
-            allocation_ratio: allocation_ratio.max(1.0),
-            last_offer_gb: None,
-        };
+        let member = Member::new(folder.join(ENTRIES_FOLDER), host, reserved_mb, allocation_ratio.max(1.0));
         Self { member: Arc::new(Mutex::new(member)), outcome: Mutex::new(Ok(1)) }
     }
 
@@ -132,6 +126,10 @@ struct Member {
 }
 
 impl Member {
+    fn new(folder: PathBuf, host: &str, reserved_mb: u32, allocation_ratio: f64) -> Self {
+        Self { folder, file_name: format!("{host}.json"), reserved_mb, allocation_ratio, last_offer_gb: None }
+    }
+
     fn renew(&mut self, usage: DiskUse) -> anyhow::Result<Offer> {
         let cannot = || format!("cannot use {}", self.folder.display());
         make_folder(&self.folder).with_context(cannot)?;
@@ -241,13 +239,7 @@ mod tests {
     const TOTAL_GB: i64 = 120;
 
     fn member(folder: &TempDir, host: &str) -> Member {
-        Member {
-            folder: folder.path().into(),
-            file_name: format!("{host}.json"),
-            reserved_mb: 0,
-            allocation_ratio: 1.0,
-            last_offer_gb: None,
-        }
+        Member::new(folder.path().into(), host, 0, 1.0)
     }
 
     fn offer(member: &mut Member, used_gb: i64) -> i64 {

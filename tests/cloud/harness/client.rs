@@ -41,6 +41,10 @@ pub fn json_properties() -> BasicProperties {
         .with_delivery_mode(2)
 }
 
+pub fn queue_type(name: &str) -> (&'static str, AMQPValue) {
+    ("x-queue-type", AMQPValue::LongString(name.into()))
+}
+
 fn table(entries: &[(&str, AMQPValue)]) -> FieldTable {
     let mut table = FieldTable::default();
     for (key, value) in entries {

@@ -17,7 +17,7 @@ mod zone;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use client::{Client, block_on, json_properties};
+pub use client::{Client, block_on, json_properties, queue_type};
 pub use load::Load;
 pub use messages::{Caller, Message, SLOT_MB, boot, release, report, select_hosts, unique_id, unwrapped};
 pub use outcome::{Outcome, Tally};

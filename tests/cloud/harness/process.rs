@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{PATIENCE, wait_for, wait_until};
+use super::{PATIENCE, assert_mentions, wait_for, wait_until};
 
 /// The binary under test, with none of the developer's own settings.
 pub fn zonecast() -> Command {
@@ -119,6 +119,14 @@ impl Process {
         let status = wait_for("the process to exit", || self.exit_status());
         assert!(matches!(status.code(), Some(1..=100)), "{status}");
         self.log()
+    }
+
+    /// Waits for it to exit with this code, and checks that its output has all of these parts.
+    #[track_caller]
+    pub fn ends(mut self, code: i32, parts: &[&str]) {
+        let status = wait_for("the process to exit", || self.exit_status());
+        assert_eq!(status.code(), Some(code), "{}", self.log());
+        assert_mentions(&self.log(), parts);
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

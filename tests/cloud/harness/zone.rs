@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::process::Command;
 use std::thread;
 
 use lapin::Consumer;
@@ -39,7 +40,21 @@ impl Zone {
         Self::on(&broker::url(), settings)
     }
 
-    /// The same with its client on another broker. Start its workers with [`Self::spawn_worker`].
+    /// A zone with these settings, and its one worker.
+    pub fn serving(settings: &str) -> (Self, Process) {
+        let zone = Self::with_settings(settings);
+        let worker = zone.worker();
+        (zone, worker)
+    }
+
+    /// A zone in which these hosts have reported, and its one worker.
+    pub fn with_hosts(reports: impl IntoIterator<Item = Message>) -> (Self, Process) {
+        let (zone, worker) = Self::serving("");
+        zone.report(reports);
+        (zone, worker)
+    }
+
+    /// A zone whose client is on another broker. Start its workers with [`Self::spawn_worker`].
     pub fn on(url: &str, settings: &str) -> Self {
         let topic = format!("zone-{}", &unique_id()[..12]);
         let exchange = format!("{topic}-control");
@@ -88,14 +103,17 @@ impl Zone {
     }
 
     pub fn spawn_worker(&self, url: &str) -> Process {
-        let arguments = ["worker", "--url", url, "--http", "127.0.0.1:0", "--config"];
-        Process::spawn(zonecast().args(arguments).arg(self.config.path()))
+        Process::spawn(&mut self.command_via(url, &["worker", "--http", "127.0.0.1:0"]))
     }
 
     /// A command that talks to this zone.
-    pub fn command(&self, arguments: &[&str]) -> std::process::Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        self.command_via(&broker::url(), arguments)
+    }
+
+    pub fn command_via(&self, url: &str, arguments: &[&str]) -> Command {
         let mut command = zonecast();
-        command.args(arguments).args(["--url", &broker::url(), "--config"]).arg(self.config.path());
+        command.args(arguments).args(["--url", url, "--config"]).arg(self.config.path());
         command
     }
 
@@ -103,6 +121,19 @@ impl Zone {
     pub fn operate(&self, arguments: &[&str]) -> (Option<i32>, String) {
         let output = self.command(arguments).output().unwrap();
         (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    /// Runs a command line with a long timeout, checks its exit code, and returns all that it printed.
+    #[track_caller]
+    pub fn says(&self, code: i32, line: &str) -> String {
+        let (got, text) = self.operate(&line.split(' ').chain(["--timeout=90"]).collect::<Vec<_>>());
+        assert_eq!(got, Some(code), "{line}: {text}");
+        text
+    }
+
+    /// Starts a command line with a long timeout.
+    pub fn start(&self, line: &str) -> Process {
+        Process::spawn(self.command(&line.split(' ').collect::<Vec<_>>()).arg("--timeout=90"))
     }
 
     /// Waits until a worker is ready, and listens for results on the exchange that it declared.
@@ -145,6 +176,18 @@ impl Zone {
     /// Returns once the requests are on the shared queue.
     pub fn cast<'a>(&self, requests: impl IntoIterator<Item = &'a Message>) {
         self.client.publish_all(&self.exchange, &self.topic, requests.into_iter().map(Message::bytes));
+    }
+
+    /// Casts a request that expires after a millisecond.
+    pub fn cast_expiring(&self, request: &Message) {
+        let properties = json_properties().with_expiration("1".into());
+        self.client.publish(&self.exchange, &self.topic, &request.bytes(), properties);
+    }
+
+    /// The arguments of the next cast of this method.
+    pub fn next_cast(&self, method: &str) -> Value {
+        let mut casts = std::iter::repeat_with(|| unwrapped(&self.observed().data));
+        casts.find(|cast| cast["method"] == method).unwrap()["args"].take()
     }
 
     /// The next cast or result, unread.

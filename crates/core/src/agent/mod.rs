@@ -62,10 +62,8 @@ pub enum Input {
     /// The connection is lost, and the last messages may not have arrived.
     Disconnected,
     Cast(Bytes),
-    /// The broker has confirmed all the messages of the last poll.
-    Sent,
-    /// The broker has confirmed the report, if there was one, but only so many of the casts.
-    SentInPart {
+    /// The broker has confirmed the last poll's report, if it had one, and so many of its casts.
+    Sent {
         casts_taken: usize,
     },
     Surveyed {
@@ -101,6 +99,7 @@ struct Unconfirmed {
     has_report: bool,
 }
 
+#[derive(Default)]
 pub struct Agent {
     config: Config,
     state: State,
@@ -117,18 +116,7 @@ pub struct Agent {
 impl Agent {
     /// Every `now` counts from the Unix epoch, and never goes back while the agent runs.
     pub fn new(config: Config, state: State, now: Duration) -> Self {
-        Self {
-            reports: Reports::new(&state, now),
-            config,
-            state,
-            actions: Actions::default(),
-            image_fetches: ImageFetches::default(),
-            surveys: Surveys::default(),
-            ownership: Ownership::default(),
-            unconfirmed: None,
-            is_connected: false,
-            is_stopping: false,
-        }
+        Self { reports: Reports::new(&state, now), config, state, ..Self::default() }
     }
 
     pub fn state(&self) -> &State {
@@ -170,8 +158,7 @@ impl Agent {
                 self.unconfirmed = None;
             }
             Input::Cast(body) => self.on_cast(&body, now),
-            Input::Sent => self.on_sent(usize::MAX),
-            Input::SentInPart { casts_taken } => self.on_sent(casts_taken),
+            Input::Sent { casts_taken } => self.on_sent(casts_taken),
             Input::Surveyed { survey, load } => self.on_survey(survey, load),
             Input::Performed { instance, outcome } if instance.is_empty() => self.image_fetches.end(outcome),
             Input::Performed { instance, outcome } => self.on_outcome(&instance, outcome, now),

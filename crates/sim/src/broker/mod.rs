@@ -25,7 +25,7 @@ const OFFSET_STEP: u64 = 2;
 const UNSYNCED_ACKNOWLEDGEMENTS: usize = 16;
 
 /// Names a worker's session. None is used twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SessionId(u64);
 
 /// The ways by which inputs reach a session. Each keeps its own order, and may overtake the others.
@@ -97,6 +97,7 @@ struct Session {
 }
 
 /// A broker with one zone on it.
+#[derive(Default)]
 pub struct Broker {
     prefetch: usize,
     /// Each shared queue, by arrival.
@@ -119,20 +120,7 @@ pub struct Broker {
 impl Broker {
     /// `prefetch` is how many unacknowledged messages a session may hold from each shared queue.
     pub fn new(prefetch: usize) -> Self {
-        Self {
-            prefetch,
-            waiting: Default::default(),
-            arrivals: 0,
-            just_acknowledged: VecDeque::new(),
-            sessions: BTreeMap::new(),
-            connections: 0,
-            last_served: [SessionId(0); SHARED_QUEUES],
-            journal: Vec::new(),
-            snapshot: None,
-            mailboxes: BTreeMap::new(),
-            changed_hosts: BTreeSet::new(),
-            links: Links::default(),
-        }
+        Self { prefetch, ..Self::default() }
     }
 
     /// Starts a worker's session.
@@ -314,7 +302,8 @@ impl Broker {
             }
             to => returned = self.route(to, body),
         }
-        self.session(sender)?.confirms.push_back(Input::Confirmed { id, returned });
+        let session = self.sessions.get_mut(&sender).ok_or_else(ended)?;
+        session.confirms.push_back(Input::Confirmed { id, returned });
         Ok(())
     }
 
@@ -394,10 +383,6 @@ impl Broker {
                 *last_served = id;
             }
         }
-    }
-
-    fn session(&mut self, id: SessionId) -> Result<&mut Session, SessionEnded> {
-        self.sessions.get_mut(&id).ok_or_else(ended)
     }
 }
 

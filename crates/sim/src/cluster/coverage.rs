@@ -118,6 +118,10 @@ impl Coverage {
         self.count_times(outcome, 1);
     }
 
+    pub(super) fn count_if(&mut self, outcome: Outcome, is_seen: bool) {
+        self.count_times(outcome, is_seen.into());
+    }
+
     pub(super) fn count_times(&mut self, outcome: Outcome, times: u64) {
         self.outcomes[outcome as usize] += times;
     }

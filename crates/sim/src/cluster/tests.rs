@@ -36,40 +36,26 @@ fn the_promises_hold_through_every_kind_of_fault() {
 }
 
 #[test]
-fn the_auditor_allows_for_unsurvived_breaks_and_for_a_requests_own_claims() {
-    let after_a_break = [2951, 5149, 9219, 21691, 30705, 33886, 45225, 62077, 64366];
-    let placed_in_part = [37789, 53234, 58838, 67052];
-    assert_pass(after_a_break.into_iter().chain(placed_in_part));
-}
-
-#[test]
-fn the_auditor_accepts_that_an_instance_which_was_resized_is_not_built_again_at_its_old_size() {
-    assert_pass([38261]);
-}
-
-#[test]
-fn the_auditor_does_not_judge_a_refusal_by_casts_that_came_back_after_it() {
-    assert_pass([47174]);
-}
-
-#[test]
-fn the_auditor_counts_every_trial_though_the_rejecting_worker_is_poisoned_later() {
-    assert_pass([62301]);
-}
-
-#[test]
-fn the_auditor_knows_that_a_worker_still_counts_a_claim_whose_record_was_dropped() {
-    assert_pass([7344]);
-}
-
-#[test]
-fn the_auditor_accepts_that_a_batch_sent_again_finds_only_some_of_its_instances_left() {
-    assert_pass([499]);
-}
-
-#[test]
-fn a_hand_over_that_outlives_its_session_is_void_if_its_request_has_been_answered_since() {
-    assert_pass([3439]);
+fn the_promises_hold_for_seeds_that_reach_rare_cases() {
+    let cases: [(&str, &[u64]); 9] = [
+        ("a break has no survivor", &[2951, 5149, 9219, 21691, 30705, 33886, 45225, 62077, 64366]),
+        ("a request that is placed in part has claims of its own", &[37789, 53234, 58838, 67052]),
+        ("an instance that was resized is not built again at its old size", &[38261]),
+        ("casts come back after a refusal", &[47174]),
+        ("the rejecting worker is poisoned later, and every trial still counts", &[62301]),
+        ("a worker still counts a claim whose record was dropped", &[7344]),
+        ("a batch that is sent again finds only some of its instances left", &[499]),
+        ("a hand-over outlives its session, and its request has been answered since", &[3439]),
+        (
+            "a break leaves guests of leases behind",
+            &[482, 2154, 3331, 4222, 4453, 5080, 5344, 5597, 6191, 6433, 6565],
+        ),
+    ];
+    for (case, seeds) in cases {
+        for &seed in seeds {
+            assert_eq!(run(seed).violations, [], "seed {seed}, in which {case}");
+        }
+    }
 }
 
 #[test]
@@ -78,13 +64,6 @@ fn a_hand_over_whose_order_was_rejected_ends_once_the_order_is_sent_again() {
     let run = runs.find(|run| run.trace.to_string().contains("alone in a worker"));
     let Run { violations, .. } = run.expect("an order is rejected");
     assert_eq!(violations.first().map(ToString::to_string), None);
-}
-
-fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
-    let violations = seeds.into_iter().flat_map(|seed| {
-        run(seed).violations.into_iter().map(move |violation| format!("seed {seed} fails {violation}"))
-    });
-    assert_eq!(violations.collect::<Vec<_>>(), Vec::<String>::new());
 }
 
 /// Each hash table is seeded afresh, so this fails if anything depends on the order of one.
@@ -164,9 +143,4 @@ fn a_lease_whose_end_is_never_told_or_whose_guest_stays_is_caught() {
     };
     assert!(is_caught(|fact| fact.to_string().contains("\"kind\":\"lease_ended\"")));
     assert!(is_caught(|fact| matches!(fact, Fact::Hosting { .. }) && !fact.to_string().contains("lease_id")));
-}
-
-#[test]
-fn a_run_comes_to_rest_though_a_break_leaves_guests_of_leases_behind() {
-    assert_pass([482, 2154, 3331, 4222, 4453, 5080, 5344, 5597, 6191, 6433, 6565]);
 }

@@ -91,8 +91,9 @@ pub enum Fact {
     },
     /// A worker found a fault, or the run did not come to rest.
     Alarm(String),
-    /// The audit reads neither this nor [`Self::Log`]: they are for people.
+    /// A fault was injected, with the name of its victim.
     Fault(Fault, String),
+    /// A line for people, which no audit reads.
     Log(String),
 }
 

@@ -64,7 +64,7 @@ impl Slot {
 
 impl Process {
     fn unpublished(&self) -> impl Iterator<Item = u128> {
-        self.worker.ledger().unpublished().since(0).map(|(_, input)| input.id.as_u128())
+        self.worker.ledger().unpublished().since(0).map(|(_, event)| event.id.as_u128())
     }
 
     pub fn tell(&mut self, input: Input, now: Millis) {
@@ -175,7 +175,7 @@ impl World {
         self.stamp(&mut input);
         match &input {
             Input::Request(delivery) if !is_question(&delivery.body) => {
-                self.coverage.count_times(Outcome::Redelivered, delivery.redelivered.into());
+                self.coverage.count_if(Outcome::Redelivered, delivery.redelivered);
                 let (worker, unread) = (self.process(slot).id, self.broker.backlog(session, Lane::Journal));
                 self.note(Fact::Delivered { worker, session: link, unread, body: delivery.body.clone() });
             }

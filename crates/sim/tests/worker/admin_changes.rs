@@ -1,7 +1,6 @@
 //! Disabling, forgetting and grouping hosts.
 
 use super::*;
-use zonecast_core::ledger::Anchor;
 
 impl Cloud {
     pub(super) fn send_call(&mut self, worker: usize, method: &str, args: Value) {
@@ -24,18 +23,14 @@ impl Cloud {
     fn host_chosen_by(&mut self, worker: usize, zone: Option<&str>) -> Value {
         let mut request = run_instance(&[&format!("vm-{}", self.last_tag)], 1);
         request["args"]["availability_zone"] = json!(zone);
-        self.deliver(worker, &request, false);
-        self.settle();
+        self.serve(worker, &request, false);
         let result = self.results().pop().unwrap();
         result["placements"].get(0).map_or(&result["reason"], |placed| &placed["host"]).clone()
     }
 
     /// Has the second worker begin an epoch, as an import does, and then replaces it.
     fn begin_epoch(&mut self, imported: Ledger) {
-        let policy = self.workers[1].view().policy().clone();
-        self.workers[1] =
-            Worker::for_transfer(self.journal.len() as u64, "scheduler", policy, Some(imported));
-        self.reconnect(1);
+        self.import(self.journal.len() as u64, imported);
         self.wait(5);
         self.replace(1, Rules::default());
     }
@@ -82,12 +77,10 @@ fn a_claim_that_races_an_admin_change_loses() {
 fn a_redelivered_admin_change_does_not_undo_a_later_one() {
     let mut cloud = two_hosts();
     let disable = json!({"method": "disable_hosts", "args": {"hosts": ["Big"]}, "_context_is_admin": true});
-    cloud.deliver(0, &disable, false);
-    cloud.settle();
+    cloud.serve(0, &disable, false);
     cloud.operate("enable_hosts", json!({"hosts": ["Big"]})).unwrap();
     for (redelivered, expected) in [(true, "Big"), (false, "small")] {
-        cloud.deliver(1, &disable, redelivered);
-        cloud.settle();
+        cloud.serve(1, &disable, redelivered);
         assert_eq!(cloud.host_chosen_by(0, None), expected);
     }
 }

@@ -56,9 +56,7 @@ fn a_host_is_told_the_instance_whose_owner_was_checked() {
 #[test]
 fn a_command_without_an_instance_is_rejected() {
     let mut cloud = cloud_with_a(1);
-    cloud.deliver(0, &json!({"method": "delete"}), false);
-    cloud.settle();
-    let [(Destination::Rejected { cause, .. }, _)] = &cloud.sent[..] else { panic!("it got through") };
+    let cause = cloud.rejection_of(&json!({"method": "delete"}));
     assert_eq!(cause, "args.instance_uuid: is missing");
 }
 
@@ -78,8 +76,7 @@ fn only_its_project_or_an_admin_may_act_on_an_instance() {
             let (mut cloud, mut call) =
                 (cloud_with_a(1), with(without_context(method, "a"), "_msg_id", json!("m")));
             call.as_object_mut().unwrap().extend(context.as_object().unwrap().clone());
-            cloud.deliver(0, &call, false);
-            cloud.settle();
+            cloud.serve(0, &call, false);
             let failure = &cloud.sent.last().unwrap().1["failure"];
             assert_eq!(failure.is_null(), *is_allowed, "{call}: {failure}");
             if !is_allowed {
@@ -111,12 +108,10 @@ fn a_redelivered_command_repeats_its_bytes_and_spares_a_new_instance_of_that_id(
     for method in ["stop", "delete"] {
         let mut cloud = cloud_with_a(2);
         let first = cloud.ask(&command(method, "a"), false);
-        cloud.deliver(1, &command(method, "a"), true);
-        cloud.settle();
+        cloud.serve(1, &command(method, "a"), true);
         assert_eq!(cloud.sent[..2], cloud.sent[2..]);
 
-        cloud.deliver(0, &command("release_instance", "a"), false);
-        cloud.settle();
+        cloud.serve(0, &command("release_instance", "a"), false);
         assert_eq!(cloud.ask(&run_instance(&["a"], 512), false)["placements"][0]["host"], "h");
         assert_eq!((cloud.ask(&command(method, "a"), true), cloud.keys().len()), (first, 3));
     }

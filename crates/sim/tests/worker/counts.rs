@@ -47,11 +47,8 @@ fn a_claim_in_flight_that_loses_uses_up_no_quota() {
     let mut cloud = Cloud::new(2, &[("h", 4096)]).under(json!({"quota": {"instances": 1}}));
     cloud.deliver(0, &run_instance(&["rival"], 1024), false);
     cloud.deliver(1, &batch(json!({"instance_uuids": ["large"]}), 4096), false);
-    cloud.deliver(1, &batch(json!({"instance_uuids": ["small"]}), 2048), false);
-    cloud.settle();
-    let unplaced: Vec<Value> =
-        cloud.results().iter().flat_map(|result| result["unplaced"].get(0).cloned()).collect();
-    assert_eq!((unplaced, cloud.keys().len()), (vec![json!("large")], 2));
+    cloud.serve(1, &batch(json!({"instance_uuids": ["small"]}), 2048), false);
+    assert_eq!((cloud.refused(), cloud.keys().len()), (vec![json!("large")], 2));
 }
 
 #[test]

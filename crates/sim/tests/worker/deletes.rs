@@ -2,7 +2,6 @@
 
 use super::commands::{by, cloud_with_a, command};
 use super::*;
-use zonecast_core::ledger::Anchor;
 
 /// Returns the position of its cast.
 fn delete_a(cloud: &mut Cloud) -> Value {
@@ -13,8 +12,7 @@ fn delete_a(cloud: &mut Cloud) -> Value {
 
 fn confirm(cloud: &mut Cloud, host: &str, position: &Value) {
     let args = json!({"instance_uuid": "a", "host": host, "position": position});
-    cloud.deliver(0, &json!({"method": "instance_deleted", "args": args}), false);
-    cloud.settle();
+    cloud.serve(0, &json!({"method": "instance_deleted", "args": args}), false);
 }
 
 fn list(cloud: &mut Cloud, instances: &[&str], confirms_deletes: bool) {
@@ -77,8 +75,7 @@ fn on_a_host_that_confirms_nothing_the_claim_lapses_but_not_while_it_is_silent()
 fn an_instance_in_mid_move_is_deleted_at_both_ends_even_if_the_move_wins_a_race() {
     let mut cloud = cloud_with_a(2);
     cloud.deliver(0, &command("prep_resize", "a"), true);
-    cloud.deliver(1, &command("delete", "a"), true);
-    cloud.settle();
+    cloud.serve(1, &command("delete", "a"), true);
     let is_delete = |(_, body): &(Destination, Value)| body["method"] == "terminate_instance";
     assert_eq!(cloud.results().last().unwrap()["placements"], json!([{"instance": "a", "host": "h"}]));
     cloud.sent.retain(is_delete);
@@ -95,8 +92,7 @@ fn an_instance_in_mid_move_is_deleted_at_both_ends_even_if_the_move_wins_a_race(
 fn a_move_that_loses_its_race_with_a_delete_is_refused() {
     let mut cloud = cloud_with_a(2);
     cloud.deliver(0, &command("delete", "a"), true);
-    cloud.deliver(1, &command("prep_resize", "a"), true);
-    cloud.settle();
+    cloud.serve(1, &command("prep_resize", "a"), true);
     assert!(cloud.results().iter().any(|result| result["reason"] == "the instance is being deleted"));
     assert_eq!((cloud.keys(), cloud.used_mb(["k"])), (vec!["compute.h".into()], [0]));
 }
@@ -109,13 +105,11 @@ fn nothing_brings_back_a_deleted_instance() {
     assert_eq!(cloud.ask(&run_instance(&["a"], 2048), false)["error"], "InstanceExists");
 
     confirm(&mut cloud, "h", &position);
-    let mut reschedule = run_instance(&["a"], 2048);
-    reschedule["args"]["filter_properties"] = json!({"retry": {"num_attempts": 1, "hosts": ["h"]}});
+    let reschedule = failed_on("h", run_instance(&["a"], 2048));
     assert_eq!(cloud.ask(&reschedule, false)["reason"], "the instance was deleted");
     assert_eq!((cloud.keys().len(), cloud.used_mb(["h", "k"])), (1, [0, 0]));
 
-    let mut anew = run_instance(&["a"], 2048);
-    anew["args"]["filter_properties"] = json!({"ignore_hosts": ["k"]});
+    let anew = filtered(run_instance(&["a"], 2048), json!({"ignore_hosts": ["k"]}));
     assert_eq!(cloud.ask(&anew, false)["placements"][0]["host"], "h");
     assert_eq!(cloud.ask(&reschedule, false)["placements"][0]["host"], "k", "a new one may be rescheduled");
 }
@@ -139,9 +133,5 @@ fn a_delete_is_remembered_by_a_snapshot_and_by_the_next_epoch() {
     delete_a(&mut cloud);
     let ledger = cloud.workers[0].ledger();
     assert!(Ledger::load(&ledger.snapshot(Anchor::default())).unwrap().is_deleting("a"));
-    let mut heir = Ledger::default();
-    for carryover in ledger.carryovers() {
-        heir.apply(&zonecast_core::ledger::Op::Carryover(Box::new(carryover)));
-    }
-    assert!(heir.is_deleting("a"));
+    assert!(carried_over(ledger, Ledger::default()).is_deleting("a"));
 }

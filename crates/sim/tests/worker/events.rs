@@ -7,13 +7,12 @@ impl Cloud {
     /// Reports these instances, each with its state.
     pub(super) fn list_states(&mut self, host: &str, states: &[(&str, &str)]) {
         let listed: Vec<_> = states.iter().map(|(id, state)| json!({"uuid": id, "state": state})).collect();
-        self.describe("compute", host, json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": listed}));
+        self.list(host, 4096, listed.into());
     }
 
     pub(super) fn order(&mut self, method: &str, args: Value) {
         let call = json!({"method": method, "args": args, "_context_is_admin": true, "_msg_id": "m"});
-        self.deliver(0, &with(call, "_unique_id", json!(self.last_tag.to_string())), false);
-        self.settle();
+        self.serve(0, &with(call, "_unique_id", json!(self.last_tag.to_string())), false);
     }
 
     /// Takes the events that have been published, each as its kind, its instance and its host.
@@ -30,12 +29,6 @@ impl Cloud {
         let leader = self.workers[0].ledger().leader();
         self.workers.iter().position(|worker| Some(worker.id()) == leader).unwrap()
     }
-}
-
-fn failed_on(host: &str, instance: &str) -> Value {
-    let mut request = run_instance(&[instance], 1024);
-    request["args"]["filter_properties"] = json!({"retry": {"num_attempts": 1, "hosts": [host]}});
-    request
 }
 
 /// The instance `a` is claimed on `h`, and `k` is free.
@@ -73,8 +66,8 @@ fn a_failed_build_is_told_once_and_is_not_gone_even_if_a_report_overtakes_the_no
         if is_overtaken {
             cloud.list_states("h", &[]);
         }
-        cloud.ask(&failed_on("h", "a"), false);
-        cloud.ask(&failed_on("h", "a"), true);
+        cloud.ask(&failed_on("h", run_instance(&["a"], 1024)), false);
+        cloud.ask(&failed_on("h", run_instance(&["a"], 1024)), true);
         cloud.list_states("k", &[("a", "active")]);
         assert_eq!(cloud.news(), ["failed a h", "rescheduled a k", "active a k"], "{is_overtaken}");
     }
@@ -167,7 +160,7 @@ fn a_leader_that_drains_hands_over_at_once() {
 
 #[test]
 fn a_step_of_an_earlier_term_and_a_bid_against_a_live_leader_change_nothing() {
-    use zonecast_core::ledger::{Lead, Op, Verdict};
+    use zonecast_core::ledger::{Lead, Verdict};
     let mut cloud = with_claim(1);
     cloud.list_states("h", &[("a", "active")]);
     cloud.read_journal();
@@ -192,8 +185,7 @@ fn an_event_outlives_a_break_in_the_journal_and_two_survivors_do_not_double_it()
     let mut cloud = with_claim(2);
     cloud.list_states("h", &[("a", "active")]);
     cloud.read_journal();
-    cloud.journal.clear();
-    (0..2).for_each(|worker| cloud.restart_session(worker));
+    cloud.lose_journal();
     cloud.wait(6);
     assert_eq!(cloud.workers[0].ledger().epoch(), 1);
     cloud.list_states("h", &[("a", "active")]);

@@ -3,9 +3,7 @@
 use super::*;
 
 fn boot(id: &str, project: &str) -> Value {
-    let mut request = run_instance(&[id], 1);
-    request["args"]["request_spec"]["instance_properties"] = json!({"project_id": project});
-    request
+    in_spec(run_instance(&[id], 1), "instance_properties", json!({"project_id": project}))
 }
 
 impl Cloud {
@@ -78,8 +76,7 @@ fn a_dead_host_keeps_its_claims_until_an_operator_says_that_it_is_down() {
 
     let down = |host, is_admin| json!({"method": "host_down", "args": {"host": host}, "_msg_id": "m", "_timeout": null, "_context_is_admin": is_admin});
     let mut call = |message: Value, redelivered| {
-        cloud.deliver(0, &message, redelivered);
-        cloud.settle();
+        cloud.serve(0, &message, redelivered);
         cloud.sent.iter().rfind(|(to, _)| matches!(to, Destination::Reply { .. })).unwrap().1.clone()
     };
     assert!(call(down("dead", false), false)["failure"].as_str().unwrap().contains("AdminRequired"));
@@ -115,11 +112,7 @@ fn a_late_reschedule_leaves_alone_the_claim_of_the_same_body_sent_afresh() {
         }
         // Its host's reports end the claim before the reschedule comes.
         for instances in [json!(["a"]), json!([])] {
-            cloud.describe(
-                "compute",
-                "h",
-                json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": instances}),
-            );
+            cloud.list("h", 8192, instances);
         }
         cloud.settle();
         cloud.ask(&request, false);

@@ -6,9 +6,7 @@ use zonecast_core::model::GroupPolicy;
 const APART: Option<GroupPolicy> = Some(GroupPolicy::AntiAffinity { max_server_per_host: 1 });
 
 fn member(instance: &str, memory_mb: i64, policy: Option<&str>) -> Value {
-    let mut request = run_instance(&[instance], memory_mb);
-    request["args"]["filter_properties"] = json!({"instance_group": {"uuid": "g", "policy": policy}});
-    request
+    filtered(run_instance(&[instance], memory_mb), json!({"instance_group": {"uuid": "g", "policy": policy}}))
 }
 
 fn two_hosts() -> Cloud {
@@ -46,8 +44,7 @@ fn of_two_policies_that_race_the_first_stands() {
     for rival in [0, 1] {
         let mut cloud = two_hosts();
         cloud.deliver(0, &member("a", 512, Some("anti-affinity")), false);
-        cloud.deliver(rival, &member("b", 512, Some("affinity")), false);
-        cloud.settle();
+        cloud.serve(rival, &member("b", 512, Some("affinity")), false);
         assert_eq!((cloud.cast_hosts(), cloud.workers[rival].stats().claims_lost), (vec!["big"], 1));
         assert!(cloud.results().iter().any(|result| result["error"] == "InvalidRequest"));
         assert_eq!(cloud.workers[1].ledger().group_policy("g"), APART);

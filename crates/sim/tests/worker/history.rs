@@ -17,8 +17,7 @@ impl Cloud {
     /// The error is the worker's failure, as text.
     fn show(&mut self, id: &str) -> Result<ShowReply, String> {
         let call = wire::admin_call("show", &json!({"id": id}), "reply");
-        self.deliver(0, &serde_json::from_slice(&call).unwrap(), false);
-        self.settle();
+        self.serve(0, &serde_json::from_slice(&call).unwrap(), false);
         wire::read_reply(self.sent.pop().unwrap().1.to_string().as_bytes()).map_err(|error| error.to_string())
     }
 }
@@ -31,8 +30,7 @@ fn kinds(story: &ShowReply) -> Vec<&str> {
 fn every_worker_has_what_all_decided_with_the_reasons_and_the_ages() {
     let mut cloud = Cloud::new(2, &[("big", 3072), ("small", 2048)]);
     cloud.deliver(0, &boot("a", "web", 2048), false);
-    cloud.deliver(1, &boot("b", "web", 2048), false);
-    cloud.settle();
+    cloud.serve(1, &boot("b", "web", 2048), false);
     cloud.wait(3);
     cloud.ask(&boot("c", "web", 2048), false);
     let lines: Vec<_> = cloud.workers[1].history().of_kinds(|_| true).collect();
@@ -57,26 +55,17 @@ fn every_worker_has_what_all_decided_with_the_reasons_and_the_ages() {
 
 #[test]
 fn a_refusal_counts_under_what_ruled_out_the_live_hosts() {
-    let flavor = |key: &str, value: Value| {
-        let mut request = run_instance(&["x"], 1);
-        request["args"]["request_spec"]["instance_type"][key] = value;
-        request
-    };
-    let filtered = |instances: &[&str], properties: Value| {
-        let mut request = run_instance(instances, 1);
-        request["args"]["filter_properties"] = properties;
-        request
-    };
-    let grouped = |policy: &str| json!({"instance_group": {"uuid": "g", "policy": policy}});
+    let flavor = |key, value| in_flavor(run_instance(&["x"], 1), key, value);
+    let asking = |properties| filtered(run_instance(&["x"], 1), properties);
     let quota = json!({"quota": {"instances": 0}});
     let cases = [
         ("ram", json!({}), flavor("memory_mb", json!(99_999))),
         ("vcpus", json!({}), flavor("vcpus", json!(999))),
         ("disk", json!({}), flavor("root_gb", json!(999))),
         ("quota", quota, with(run_instance(&["x"], 1), "_context_project_id", json!("p"))),
-        ("group", json!({}), filtered(&["x", "y"], grouped("anti-affinity"))),
-        ("attempts", json!({}), filtered(&["x"], json!({"retry": {"num_attempts": 3, "hosts": ["old"]}}))),
-        ("filter", json!({}), filtered(&["x"], json!({"ignore_hosts": ["h"]}))),
+        ("group", json!({}), in_group(run_instance(&["x", "y"], 1), "anti-affinity")),
+        ("attempts", json!({}), asking(json!({"retry": {"num_attempts": 3, "hosts": ["old"]}}))),
+        ("filter", json!({}), asking(json!({"ignore_hosts": ["h"]}))),
         ("other", json!({}), json!({"method": "stop", "args": {"instance_uuid": "x"}})),
     ];
     let counted = |cloud: &Cloud| -> Vec<_> {
@@ -107,9 +96,7 @@ fn a_refusal_counts_under_what_ruled_out_the_live_hosts() {
 #[test]
 fn a_full_host_is_the_cause_however_many_a_filter_ruled_out() {
     let mut cloud = Cloud::new(1, &[("a", 4096), ("b", 4096), ("full", 1024)]);
-    let mut request = run_instance(&["x"], 2048);
-    request["args"]["filter_properties"] = json!({"ignore_hosts": ["a", "b"]});
-    cloud.ask(&request, false);
+    cloud.ask(&filtered(run_instance(&["x"], 2048), json!({"ignore_hosts": ["a", "b"]})), false);
     let refusal = cloud.workers[0].history().of_kinds(|kind| kind == HistoryKind::Refused).next().unwrap();
     assert_eq!(refusal.cause.as_deref(), Some("ram"), "{}", refusal.explanation);
 }

@@ -1,17 +1,10 @@
 //! Snapshots, breaks in the journal, and formats.
 
 use super::*;
-use zonecast_core::ledger::{Anchor, FORMAT, Header, Unloadable};
+use zonecast_core::ledger::{FORMAT, Header, Unloadable};
 
 fn eager() -> Rules {
     Rules { snapshot_entries: 1, ..Rules::default() }
-}
-
-/// A zone whose one host is full with the instance `a`.
-fn full_zone(workers: u64) -> Cloud {
-    let mut cloud = Cloud::new(workers, &[("h", 2048)]);
-    cloud.ask(&run_instance(&["a"], 2048), false);
-    cloud
 }
 
 fn reason_for_more(cloud: &mut Cloud) -> Value {
@@ -53,8 +46,7 @@ fn a_break_keeps_every_claim_and_closes_each_host_until_it_reports() {
     type Break = fn(&mut Cloud);
     let cases: [(&str, Break); 4] = [
         ("the journal is deleted", |cloud| {
-            cloud.journal.clear();
-            (0..2).for_each(|worker| cloud.restart_session(worker));
+            cloud.lose_journal();
         }),
         ("its tail is lost", |cloud| {
             cloud.journal.pop();
@@ -99,8 +91,7 @@ fn after_a_break_requests_wait_for_the_hosts_but_only_within_service_down_time()
     cloud.ask(&run_instance(&["a"], 60_000), false);
     cloud.ask(&run_instance(&["b"], 8192 - 2048), false);
     cloud.sent.clear();
-    cloud.journal.clear();
-    cloud.restart_session(0);
+    cloud.lose_journal();
     cloud.wait(4);
     cloud.report("prompt", 1024);
     let stop = json!({"method": "stop", "args": {"instance_uuid": "b"}});
@@ -124,14 +115,8 @@ fn a_release_that_one_survivor_saw_outlives_the_break() {
     for behind in 0..2 {
         let mut cloud = full_zone(2);
         cloud.tell(behind, Input::Disconnected);
-        cloud.deliver(
-            1 - behind,
-            &json!({"method": "release_instance", "args": {"instance_uuid": "a"}}),
-            false,
-        );
-        cloud.settle();
-        cloud.journal.clear();
-        (0..2).for_each(|worker| cloud.restart_session(worker));
+        cloud.serve(1 - behind, &release("a"), false);
+        cloud.lose_journal();
         cloud.wait(4);
         cloud.report("h", 2048);
         assert_eq!(reason_for_more(&mut cloud), json!(null));
@@ -142,9 +127,7 @@ fn a_release_that_one_survivor_saw_outlives_the_break() {
 fn an_imported_ledger_holds_its_room_in_another_zone() {
     let backup = full_zone(1).workers[0].ledger().snapshot(Anchor::default());
     let mut cloud = Cloud::new(2, &[]);
-    let policy = cloud.workers[1].view().policy().clone();
-    cloud.workers[1] = Worker::for_transfer(7, "scheduler", policy, Some(Ledger::load(&backup).unwrap()));
-    cloud.reconnect(1);
+    cloud.import(7, Ledger::load(&backup).unwrap());
     assert!(cloud.workers[1].is_ready());
     cloud.wait(3);
     cloud.report("h", 2048);
@@ -164,23 +147,19 @@ fn a_record_that_was_confirmed_but_never_comes_back_ends_the_session() {
 #[test]
 fn a_newer_format_stops_the_worker() {
     let newer = json!({"format": FORMAT + 1, "shape": "unknown"});
+    let stops_with = |cloud: &Cloud, word: &str| {
+        let fault = cloud.workers[0].fault().unwrap();
+        fault.contains(&format!("format {}", FORMAT + 1)) && fault.contains(word)
+    };
     let mut cloud = Cloud::new(1, &[]);
     cloud.append(Origin::Worker, newer.to_string().into());
     cloud.settle();
-    assert!(
-        cloud.workers[0].fault().is_some_and(
-            |fault| fault.contains(&format!("format {}", FORMAT + 1)) && fault.contains("upgrade")
-        )
-    );
+    assert!(stops_with(&cloud, "upgrade"));
 
     let mut cloud = Cloud::new(1, &[]);
     cloud.snapshot = Some(format!("{newer}\n").into());
     cloud.replace(0, Rules::default());
-    assert!(
-        cloud.workers[0].fault().is_some_and(
-            |fault| fault.contains("snapshot") && fault.contains(&format!("format {}", FORMAT + 1))
-        )
-    );
+    assert!(stops_with(&cloud, "snapshot"));
 }
 
 #[test]

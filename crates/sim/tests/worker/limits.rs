@@ -30,10 +30,7 @@ fn a_carryover_holds_the_details_of_a_batch_once() {
     let carryovers: Vec<_> = cloud.workers[0].ledger().carryovers().collect();
 
     assert!(serde_json::to_vec(&carryovers).unwrap().len() < 20_000);
-    let mut heir = Ledger::default();
-    carryovers
-        .into_iter()
-        .for_each(|carryover| _ = heir.apply(&zonecast_core::ledger::Op::Carryover(Box::new(carryover))));
+    let heir = carried_over(cloud.workers[0].ledger(), Ledger::default());
     let sizes = heir.hosts()[0].guests().iter().map(|guest| guest.details.as_ref().unwrap().size.memory_mb);
     assert_eq!(sizes.sum::<i64>(), 50);
 }

@@ -30,14 +30,13 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use zonecast_core::ledger::{Ledger, Rules};
-use zonecast_core::model::Name;
-use zonecast_core::model::{Resource, Role};
-use zonecast_core::policy::Policy;
-use zonecast_core::policy::{Registry, Settings};
+use zonecast_core::ledger::{Anchor, Ledger, Op, Rules};
+use zonecast_core::model::{Name, Resource, Role};
+use zonecast_core::policy::{Policy, Registry, Settings};
 use zonecast_core::worker::*;
 use zonecast_core::{wire, zones};
 
+#[derive(Default)]
 struct Cloud {
     workers: Vec<Worker>,
     journal: Vec<Entry>,
@@ -59,6 +58,23 @@ struct Cloud {
     now: Duration,
 }
 
+fn call(method: &str, args: Value) -> Value {
+    json!({"method": method, "args": args})
+}
+
+fn admin(method: &str, args: Value) -> Value {
+    with(call(method, args), "_context_is_admin", json!(true))
+}
+
+fn report(topic: &str, host: &str, capabilities: Value) -> Bytes {
+    let args = json!({"service_name": topic, "host": host, "capabilities": capabilities});
+    call("update_service_capabilities", args).to_string().into()
+}
+
+fn release(instance: &str) -> Value {
+    call("release_instance", json!({"instance_uuid": instance}))
+}
+
 fn run_instance(instances: &[&str], memory_mb: i64) -> Value {
     let spec = json!({"instance_type": {"memory_mb": memory_mb}, "instance_uuids": instances});
     json!({"method": "run_instance", "args": {"request_spec": spec}})
@@ -69,13 +85,47 @@ fn with(mut message: Value, key: &str, value: Value) -> Value {
     message
 }
 
+fn in_spec(mut message: Value, key: &str, value: Value) -> Value {
+    message["args"]["request_spec"][key] = value;
+    message
+}
+
+fn in_flavor(mut message: Value, key: &str, value: Value) -> Value {
+    message["args"]["request_spec"]["instance_type"][key] = value;
+    message
+}
+
+fn filtered(mut message: Value, filter_properties: Value) -> Value {
+    message["args"]["filter_properties"] = filter_properties;
+    message
+}
+
+fn in_group(message: Value, policy: &str) -> Value {
+    filtered(message, json!({"instance_group": {"uuid": "g", "policy": policy}}))
+}
+
+/// Makes a request the reschedule of its first attempt.
+fn failed_on(host: &str, message: Value) -> Value {
+    filtered(message, json!({"retry": {"num_attempts": 1, "hosts": [host]}}))
+}
+
+/// A zone whose one host is full with the instance `a`.
+fn full_zone(workers: u64) -> Cloud {
+    let mut cloud = Cloud::new(workers, &[("h", 2048)]);
+    cloud.ask(&run_instance(&["a"], 2048), false);
+    cloud
+}
+
+fn carried_over(ledger: &Ledger, mut heir: Ledger) -> Ledger {
+    for carryover in ledger.carryovers() {
+        heir.apply(&Op::Carryover(Box::new(carryover)));
+    }
+    heir
+}
+
 impl Cloud {
     fn new(workers: u64, hosts_mb: &[(&str, i64)]) -> Self {
-        Self::with_settings(&Settings::default(), workers, hosts_mb)
-    }
-
-    fn with_settings(settings: &Settings, workers: u64, hosts_mb: &[(&str, i64)]) -> Self {
-        let policy = Policy::new(settings, &Registry::default()).unwrap();
+        let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
         let worker = |id| {
             let mut worker = Worker::new(id, "scheduler", Rules::default(), policy.clone());
             worker.set_page_size(PageSize { bytes: 2 << 10, lease_instances: 4 });
@@ -83,19 +133,8 @@ impl Cloud {
         };
         let mut cloud = Self {
             workers: (0..workers).map(worker).collect(),
-            journal: Vec::new(),
             read: vec![0; workers as usize],
-            unconfirmed: Vec::new(),
-            sent: Vec::new(),
-            unconfirmed_events: Vec::new(),
-            events: Vec::new(),
-            acknowledged: Vec::new(),
-            without_queue: Vec::new(),
-            snapshot: None,
-            trimmed: 0,
-            roll_calls: 0,
-            last_tag: 0,
-            now: Duration::ZERO,
+            ..Self::default()
         };
         hosts_mb.iter().for_each(|(host, memory_mb)| cloud.report(host, *memory_mb));
         (0..workers as usize).for_each(|worker| cloud.tell(worker, Input::Connected));
@@ -108,27 +147,41 @@ impl Cloud {
     }
 
     fn report(&mut self, host: &str, memory_mb: i64) {
-        let capabilities = json!({"memory_mb": memory_mb, "memory_mb_used": 0, "instances": []});
+        self.list(host, memory_mb, json!([]));
+    }
+
+    fn list(&mut self, host: &str, memory_mb: i64, instances: Value) {
+        let capabilities = json!({"memory_mb": memory_mb, "memory_mb_used": 0, "instances": instances});
         self.describe("compute", host, capabilities);
     }
 
     fn describe(&mut self, topic: &str, host: &str, capabilities: Value) {
-        let args = json!({"service_name": topic, "host": host, "capabilities": capabilities});
-        self.append(
-            Origin::Fanout,
-            json!({"method": "update_service_capabilities", "args": args}).to_string().into(),
-        );
+        self.append(Origin::Fanout, report(topic, host, capabilities));
     }
 
     fn deliver(&mut self, worker: usize, message: &Value, redelivered: bool) {
+        let delivery = self.delivery(message, redelivered, Role::Trusted);
+        self.tell(worker, delivery);
+    }
+
+    fn delivery(&mut self, body: impl ToString, redelivered: bool, role: Role) -> Input {
         self.last_tag += 1;
-        let delivery = Delivery {
-            tag: self.last_tag,
-            body: message.to_string().into(),
-            redelivered,
-            role: Role::Trusted,
+        Input::Request(Delivery { tag: self.last_tag, body: body.to_string().into(), redelivered, role })
+    }
+
+    /// Delivers a message, and lets all that follows from it happen.
+    fn serve(&mut self, worker: usize, message: &Value, redelivered: bool) {
+        self.deliver(worker, message, redelivered);
+        self.settle();
+    }
+
+    /// Why a message is rejected. That must be all that has been sent.
+    fn rejection_of(&mut self, message: &Value) -> String {
+        self.serve(0, message, false);
+        let [(Destination::Rejected { cause, .. }, _)] = &self.sent[..] else {
+            panic!("{message} got through")
         };
-        self.tell(worker, Input::Request(delivery));
+        cause.clone()
     }
 
     /// Gives every worker these settings of placement.
@@ -170,10 +223,14 @@ impl Cloud {
 
     fn read_journal(&mut self) {
         while let Some(worker) = self.read.iter().position(|&read| read < self.journal.len()) {
-            let entry = self.journal[self.read[worker]].clone();
-            self.read[worker] += 1;
-            self.tell(worker, Input::Journal(entry));
+            self.read_entry(worker);
         }
+    }
+
+    fn read_entry(&mut self, worker: usize) {
+        let entry = self.journal[self.read[worker]].clone();
+        self.read[worker] += 1;
+        self.tell(worker, Input::Journal(entry));
     }
 
     fn confirm(&mut self) {
@@ -200,8 +257,7 @@ impl Cloud {
     }
 
     fn ask(&mut self, message: &Value, redelivered: bool) -> Value {
-        self.deliver(0, message, redelivered);
-        self.settle();
+        self.serve(0, message, redelivered);
         self.results().pop().unwrap()
     }
 
@@ -210,6 +266,18 @@ impl Cloud {
         self.unconfirmed_events.retain(|(owner, _)| *owner != worker);
         self.tell(worker, Input::Disconnected);
         self.tell(worker, Input::Connected);
+    }
+
+    fn lose_journal(&mut self) {
+        self.journal.clear();
+        (0..self.workers.len()).for_each(|worker| self.restart_session(worker));
+    }
+
+    /// Puts an import of this ledger in the second worker's place.
+    fn import(&mut self, id: u64, ledger: Ledger) {
+        let policy = self.workers[1].view().policy().clone();
+        self.workers[1] = Worker::for_transfer(id, "scheduler", policy, Some(ledger));
+        self.reconnect(1);
     }
 
     fn reconnect(&mut self, worker: usize) {
@@ -263,6 +331,11 @@ impl Cloud {
         hosts.map(|name| planner.host(planner.ledger().hosts_named(name)[0]).used(&Resource::Ram))
     }
 
+    /// The first unplaced instance of each result that has one.
+    fn refused(&self) -> Vec<Value> {
+        self.results().iter().filter_map(|result| result["unplaced"].get(0).cloned()).collect()
+    }
+
     fn results(&self) -> Vec<Value> {
         let results = self.sent.iter().filter(|(to, _)| *to == Destination::Results);
         results.map(|(_, body)| body["args"].clone()).collect()
@@ -285,8 +358,7 @@ fn each_step_waits_for_the_one_before() {
 fn the_loser_of_a_race_goes_elsewhere() {
     let mut cloud = Cloud::new(2, &[("big", 3072), ("small", 2048)]);
     cloud.deliver(0, &run_instance(&["a"], 2048), false);
-    cloud.deliver(1, &run_instance(&["b"], 2048), false);
-    cloud.settle();
+    cloud.serve(1, &run_instance(&["b"], 2048), false);
     assert_eq!((cloud.cast_hosts(), cloud.workers[1].stats().claims_lost), (vec!["big", "small"], 1));
 }
 
@@ -295,11 +367,8 @@ fn a_claim_in_flight_that_loses_refuses_nobody() {
     let mut cloud = Cloud::new(2, &[("h", 4096)]);
     cloud.deliver(0, &run_instance(&["rival"], 1024), false);
     cloud.deliver(1, &run_instance(&["large"], 4096), false);
-    cloud.deliver(1, &run_instance(&["small"], 2048), false);
-    cloud.settle();
-    let unplaced: Vec<Value> =
-        cloud.results().iter().flat_map(|result| result["unplaced"].get(0).cloned()).collect();
-    assert_eq!((unplaced, cloud.casts().len()), (vec![json!("large")], 2));
+    cloud.serve(1, &run_instance(&["small"], 2048), false);
+    assert_eq!((cloud.refused(), cloud.casts().len()), (vec![json!("large")], 2));
 }
 
 #[test]
@@ -325,8 +394,7 @@ fn a_redelivery_repeats_the_same_bytes_though_a_better_host_has_appeared() {
     let request = run_instance(&["a"], 2048);
     cloud.ask(&request, false);
     cloud.report("better", 65536);
-    cloud.deliver(1, &request, true);
-    cloud.settle();
+    cloud.serve(1, &request, true);
     assert_eq!((cloud.sent.len(), &cloud.sent[..2]), (4, &cloud.sent[2..]));
 }
 
@@ -348,7 +416,7 @@ fn a_released_instance_is_not_cast_again() {
     let mut cloud = Cloud::new(1, &[("h", 4096)]);
     let request = run_instance(&["a"], 2048);
     let first = cloud.ask(&request, false);
-    cloud.deliver(0, &json!({"method": "release_instance", "args": {"instance_uuid": "a"}}), false);
+    cloud.deliver(0, &release("a"), false);
     assert_eq!((cloud.ask(&request, true), cloud.cast_hosts()), (first, vec!["h"]));
 }
 

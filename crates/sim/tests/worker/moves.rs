@@ -30,7 +30,7 @@ fn a_resize_holds_room_at_both_ends_until_the_destination_lists_it() {
     let again = cloud.ask(&with(run_instance(&["a"], 2048), "_unique_id", json!("2")), false);
     assert_eq!((&again["placements"][0]["host"], cloud.keys().len()), (&json!("source"), 1));
 
-    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.list("k", 8192, json!(["a"]));
     cloud.settle();
     assert_eq!(cloud.used_mb(["source", "k"]), [0, 4096]);
 }
@@ -40,7 +40,7 @@ fn a_source_that_still_lists_a_moved_instance_is_not_its_home() {
     let mut cloud = cloud_with_a(1, &[("k", 8192)]);
     cloud.ask(&resize("a", 4096), false);
     for host in ["k", "source"] {
-        cloud.describe("compute", host, json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+        cloud.list(host, 8192, json!(["a"]));
     }
     cloud.ask(&json!({"method": "start_instance", "args": {"topic": "compute", "instance_id": "a"}}), false);
     assert_eq!(cloud.keys(), ["compute.k", "compute.k"]);
@@ -54,7 +54,6 @@ fn an_instance_is_never_resized_onto_its_own_host() {
 
 #[test]
 fn every_driver_starts_creates_volumes_and_resizes_away_from_the_source() {
-    let call = |method, args| json!({"method": method, "args": args});
     for driver in ["filter", "chance", "zone", "simple", "least_cost", "HostFilterScheduler"] {
         let mut cloud = cloud_with_a(1, &[]).under(json!({"DEFAULT": {"scheduler_driver": driver}}));
         cloud.describe("volume", "store", json!({"total_capacity_gb": 9, "free_capacity_gb": 9}));
@@ -72,9 +71,7 @@ fn a_resize_that_omits_its_new_size_is_rejected() {
     for flavor in [json!(null), json!({"vcpus": 2})] {
         let (mut cloud, mut request) = (cloud_with_a(1, &[("k", 8192)]), resize("a", 1));
         request["args"]["instance_type"] = flavor;
-        cloud.deliver(0, &request, false);
-        cloud.settle();
-        let [(Destination::Rejected { cause, .. }, _)] = &cloud.sent[..] else { panic!("it got through") };
+        let cause = cloud.rejection_of(&request);
         assert_eq!(cause, "args.instance_type.memory_mb: is missing");
     }
 }
@@ -83,8 +80,7 @@ fn a_resize_that_omits_its_new_size_is_rejected() {
 fn of_two_moves_of_one_instance_the_second_is_refused() {
     let mut cloud = cloud_with_a(2, &[("k", 8192), ("l", 4096)]);
     cloud.deliver(0, &resize("a", 4096), false);
-    cloud.deliver(1, &migrate("a", Some("l")), false);
-    cloud.settle();
+    cloud.serve(1, &migrate("a", Some("l")), false);
     let errors: Vec<Value> = cloud.results().iter().map(|result| result["error"].clone()).collect();
     assert!(errors.contains(&json!("MigrationError")) && errors.contains(&json!(null)), "{errors:?}");
     assert_eq!(cloud.used_mb(["source", "k", "l"]), [2048, 4096, 0]);
@@ -92,8 +88,8 @@ fn of_two_moves_of_one_instance_the_second_is_refused() {
 
 #[test]
 fn a_move_that_fails_frees_only_its_destination() {
-    let mut rescheduled = resize("a", 4096);
-    rescheduled["args"]["filter_properties"] = json!({"retry": {"num_attempts": 1, "hosts": [["k", "k"]]}});
+    let rescheduled =
+        filtered(resize("a", 4096), json!({"retry": {"num_attempts": 1, "hosts": [["k", "k"]]}}));
     let release = json!({"method": "release_instance", "args": {"instance_uuid": "a", "host": "k"}});
     let cases = [
         ("rescheduled", vec![], Some(rescheduled), [2048, 0, 4096]),
@@ -116,21 +112,20 @@ fn a_redelivered_move_repeats_its_cast_only_until_the_instance_arrives() {
     let first = cloud.ask(&migrate("a", None), false);
     cloud.ask(&migrate("a", None), true);
     assert_eq!(cloud.sent[..2], cloud.sent[2..]);
-    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.list("k", 8192, json!(["a"]));
     assert_eq!((cloud.ask(&migrate("a", None), true), cloud.keys().len()), (first, 2));
 }
 
 #[test]
 fn each_generations_move_is_cast_in_its_own_form() {
-    let old = |method, args| json!({"method": method, "args": args});
     let cases = [
         (
-            old("prep_resize", json!({"topic": "compute", "instance_id": "a", "flavor_id": 3})),
+            call("prep_resize", json!({"topic": "compute", "instance_id": "a", "flavor_id": 3})),
             "compute.k",
             json!({"instance_id": "a", "flavor_id": 3}),
         ),
         (
-            old("live_migration", json!({"topic": "compute", "instance_id": "a", "dest": "k"})),
+            call("live_migration", json!({"topic": "compute", "instance_id": "a", "dest": "k"})),
             "compute.source",
             json!({"instance_id": "a", "dest": "k"}),
         ),
@@ -208,15 +203,11 @@ fn an_instance_that_only_the_caller_knows_can_move() {
 #[test]
 fn anti_affine_members_that_move_at_once_stay_apart() {
     let mut cloud = Cloud::new(2, &[("h", 4096), ("i", 4096)]);
-    let mut members = run_instance(&["a", "b"], 1024);
-    members["args"]["filter_properties"] =
-        json!({"instance_group": {"uuid": "g", "policy": "anti-affinity"}});
-    cloud.ask(&members, false);
+    cloud.ask(&in_group(run_instance(&["a", "b"], 1024), "anti-affinity"), false);
     cloud.report("big", 65536);
     cloud.report("small", 2048);
     cloud.deliver(0, &migrate("a", None), false);
-    cloud.deliver(1, &migrate("b", None), false);
-    cloud.settle();
+    cloud.serve(1, &migrate("b", None), false);
     assert_eq!((cloud.used_mb(["big", "small"]), cloud.workers[1].stats().claims_lost), ([1024, 1024], 1));
 }
 
@@ -330,7 +321,7 @@ fn a_guest_that_keeps_its_old_size_is_charged_that_and_moves_with_it() {
     cloud.ask(&resize("a", 512), false);
     assert_eq!(cloud.used_mb(["k"]), [512]);
     let listed = json!([{"uuid": "a", "memory_mb": 2048, "resize_failed": true}]);
-    cloud.describe("compute", "k", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
+    cloud.list("k", 8192, listed);
     cloud.ask(&migrate("a", None), false);
     assert_eq!(cloud.used_mb(["source", "k"]), [2048, 2048]);
 }

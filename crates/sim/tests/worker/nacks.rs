@@ -65,12 +65,8 @@ fn a_nacked_cast_goes_to_the_same_host_once_its_queue_has_room() {
 
 #[test]
 fn a_nacked_cast_is_not_repeated_once_the_host_lists_the_instance_or_the_claim_has_ended() {
-    let listed = |cloud: &mut Cloud| {
-        cloud.describe("compute", "full", json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": ["a"]}))
-    };
-    let released = |cloud: &mut Cloud| {
-        cloud.deliver(0, &json!({"method": "release_instance", "args": {"instance_uuid": "a"}}), false)
-    };
+    let listed = |cloud: &mut Cloud| cloud.list("full", 4096, json!(["a"]));
+    let released = |cloud: &mut Cloud| cloud.deliver(0, &release("a"), false);
     for happen in [listed, released] {
         let mut cloud = cloud_with_a_full_host();
         happen(&mut cloud);

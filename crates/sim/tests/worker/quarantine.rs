@@ -3,12 +3,8 @@
 use super::*;
 
 fn rejected(cloud: &Cloud) -> Vec<&Value> {
-    cloud
-        .sent
-        .iter()
-        .filter(|(to, _)| matches!(to, Destination::Rejected { .. }))
-        .map(|(_, body)| body)
-        .collect()
+    let rejected = cloud.sent.iter().filter(|(to, _)| matches!(to, Destination::Rejected { .. }));
+    rejected.map(|(_, body)| body).collect()
 }
 
 #[test]
@@ -64,16 +60,13 @@ fn a_request_that_is_dealt_with_each_time_it_comes_back_is_never_rejected() {
 #[test]
 fn a_redelivered_release_spares_an_instance_that_was_made_again() {
     let mut cloud = Cloud::new(1, &[("h", 2048)]);
-    let (create, release) =
-        (run_instance(&["a"], 2048), json!({"method": "release_instance", "args": {"instance_uuid": "a"}}));
+    let create = run_instance(&["a"], 2048);
     for (redelivered, expected) in [(false, json!(null)), (true, json!("NoValidHost")), (false, json!(null))]
     {
         cloud.ask(&create, false);
-        cloud.deliver(0, &release, redelivered);
-        cloud.settle();
+        cloud.serve(0, &release("a"), redelivered);
         let advice = cloud.ask(&run_instance(&["probe"], 2048), false);
         assert_eq!(advice["error"], expected);
-        cloud.deliver(0, &json!({"method": "release_instance", "args": {"instance_uuid": "probe"}}), false);
-        cloud.settle();
+        cloud.serve(0, &release("probe"), false);
     }
 }

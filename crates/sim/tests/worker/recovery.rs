@@ -3,7 +3,7 @@
 use super::*;
 
 impl Cloud {
-    fn list(&mut self, host: &str, sequence: u64, instances: &[&str]) {
+    fn list_numbered(&mut self, host: &str, sequence: u64, instances: &[&str]) {
         let report =
             json!({"memory_mb": 2048, "memory_mb_used": 0, "sequence": sequence, "instances": instances});
         self.describe("compute", host, report);
@@ -24,13 +24,6 @@ impl Cloud {
     }
 }
 
-/// The instance `a` fills the one host.
-fn full_zone(workers: u64) -> Cloud {
-    let mut cloud = Cloud::new(workers, &[("h", 2048)]);
-    cloud.ask(&run_instance(&["a"], 2048), false);
-    cloud
-}
-
 #[test]
 fn the_record_that_shows_an_earlier_one_lost_is_itself_folded() {
     let mut cloud = Cloud::new(2, &[("h", 4096)]);
@@ -47,15 +40,10 @@ fn a_lost_record_is_noticed_though_reports_keep_coming() {
     let [Command::Publish(tick)] = &worker.advance(TICK)[..] else { panic!("a tick is due") };
     worker.handle(Input::Confirmed { id: tick.id, returned: false }, TICK);
     let deadline = worker.deadline().unwrap();
-    worker.handle(
-        Input::Journal(Entry { offset: 90, origin: Origin::Fanout, stamp_s: None, body: "{}".into() }),
-        deadline,
-    );
+    let entry = |offset, origin, body| Input::Journal(Entry { offset, origin, stamp_s: None, body });
+    worker.handle(entry(90, Origin::Fanout, "{}".into()), deadline);
     let [Command::Publish(probe)] = &worker.advance(deadline)[..] else { panic!("a probe is due") };
-    worker.handle(
-        Input::Journal(Entry { offset: 91, origin: Origin::Worker, stamp_s: None, body: probe.body.clone() }),
-        deadline,
-    );
+    worker.handle(entry(91, Origin::Worker, probe.body.clone()), deadline);
     assert!(matches!(&worker.advance(deadline)[..], [Command::Reconnect(_)]));
 }
 
@@ -70,12 +58,12 @@ fn a_cast_repeats_unchanged_while_its_host_is_closed() {
 #[test]
 fn a_report_from_before_a_break_ends_no_claim_after_it() {
     let mut cloud = full_zone(1);
-    cloud.list("h", 5, &["a"]);
+    cloud.list_numbered("h", 5, &["a"]);
     cloud.survive(&[0]);
-    cloud.list("h", 4, &[]);
+    cloud.list_numbered("h", 4, &[]);
     let ledger = cloud.workers[0].ledger();
     assert!(ledger.awaits_reports() && ledger.guest_on("a", "h").is_some());
-    cloud.list("h", 6, &[]);
+    cloud.list_numbered("h", 6, &[]);
     assert!(cloud.has_room());
 }
 
@@ -84,9 +72,9 @@ fn a_claim_that_one_survivor_saw_listed_can_still_end() {
     for order in [[0, 1], [1, 0]] {
         let mut cloud = full_zone(2);
         cloud.tell(1, Input::Disconnected);
-        cloud.list("h", 1, &["a"]);
+        cloud.list_numbered("h", 1, &["a"]);
         cloud.survive(&order);
-        cloud.list("h", 2, &[]);
+        cloud.list_numbered("h", 2, &[]);
         assert!(cloud.has_room(), "{order:?}");
     }
 }
@@ -95,8 +83,7 @@ fn a_claim_that_one_survivor_saw_listed_can_still_end() {
 fn a_survivor_that_comes_back_to_a_snapshot_of_the_new_epoch_still_bequeaths() {
     let mut cloud = Cloud::new(2, &[("h", 2048)]);
     cloud.tell(0, Input::Disconnected);
-    cloud.deliver(1, &run_instance(&["a"], 2048), false);
-    cloud.settle();
+    cloud.serve(1, &run_instance(&["a"], 2048), false);
     cloud.tell(1, Input::Disconnected);
     cloud.survive(&[0]);
     assert!(cloud.snapshot.is_some());
@@ -112,10 +99,7 @@ fn a_copy_sent_afresh_does_not_inherit_a_refusal_that_room_has_overtaken() {
     // A redelivery's refusal is firm. It is planned before the report, and lands after it.
     cloud.deliver(0, &request, true);
     cloud.report("k", 4096);
-    let entry = cloud.journal[cloud.read[0]].clone();
-    cloud.read[0] += 1;
-    cloud.tell(0, Input::Journal(entry));
-    cloud.deliver(1, &request, false);
-    cloud.settle();
+    cloud.read_entry(0);
+    cloud.serve(1, &request, false);
     assert_eq!(cloud.cast_hosts(), ["k"]);
 }

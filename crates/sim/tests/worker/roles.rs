@@ -7,23 +7,16 @@ fn node(host: &str) -> Role {
     Role::Node(host.into())
 }
 
-fn as_admin(method: &str, args: Value) -> Value {
-    json!({"method": method, "args": args, "_context_is_admin": true})
-}
-
 fn sent_back(instance: &str, host: &str) -> Value {
-    let mut request = by("ours", run_instance(&[instance], 2048));
-    request["args"]["filter_properties"] = json!({"retry": {"num_attempts": 1, "hosts": [host]}});
-    request
+    failed_on(host, by("ours", run_instance(&[instance], 2048)))
 }
 
 impl Cloud {
     /// Returns why the message was rejected, if it was.
     fn send_as(&mut self, role: Role, body: impl ToString) -> Option<String> {
         self.sent.clear();
-        self.last_tag += 1;
-        let body = body.to_string().into();
-        self.tell(0, Input::Request(Delivery { tag: self.last_tag, body, redelivered: false, role }));
+        let delivery = self.delivery(body, false, role);
+        self.tell(0, delivery);
         self.settle();
         assert_eq!(self.acknowledged.last(), Some(&self.last_tag));
         self.sent.iter().find_map(|(to, _)| match to {
@@ -44,20 +37,17 @@ impl Cloud {
 #[test]
 fn a_node_speaks_only_for_its_own_host() {
     let mut cloud = cloud_with_a(1);
-    let about_a = |method| {
-        as_admin(
-            method,
-            json!({"instance_uuid": "a", "host": "h", "position": 999, "arrival": {"live": true, "resize": false, "start": false}}),
-        )
-    };
+    let arrival = json!({"live": true, "resize": false, "start": false});
+    let a = json!({"instance_uuid": "a", "host": "h", "position": 999, "arrival": arrival});
+    let about_a = |method| admin(method, a.clone());
     let messages = [
-        as_admin("delete", json!({"instance_uuid": "a"})),
-        as_admin("release_instance", json!({"instance_uuid": "a"})),
-        as_admin("host_down", json!({"host": "h"})),
-        as_admin("disable_hosts", json!({"hosts": ["h"]})),
-        as_admin("get_all", json!({})),
-        as_admin("check_instances", json!({"host": "h", "question": 1, "instances": []})),
-        as_admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})),
+        admin("delete", json!({"instance_uuid": "a"})),
+        admin("release_instance", json!({"instance_uuid": "a"})),
+        admin("host_down", json!({"host": "h"})),
+        admin("disable_hosts", json!({"hosts": ["h"]})),
+        admin("get_all", json!({})),
+        admin("check_instances", json!({"host": "h", "question": 1, "instances": []})),
+        admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})),
         about_a("release_instance"),
         about_a("instance_deleted"),
         about_a("fetch_instance"),
@@ -78,7 +68,7 @@ fn a_node_speaks_only_for_its_own_host() {
 fn a_build_may_be_sent_back_after_a_report_has_ended_its_claim() {
     let mut cloud = cloud_with_a(1);
     let listed = json!([{"uuid": "a", "state": "building"}]);
-    cloud.describe("compute", "h", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
+    cloud.list("h", 8192, listed);
     cloud.report("h", 8192);
     cloud.settle();
     assert_eq!(cloud.used_mb(["h", "k"]), [0, 0]);
@@ -88,13 +78,8 @@ fn a_build_may_be_sent_back_after_a_report_has_ended_its_claim() {
 
 #[test]
 fn only_the_source_of_a_move_frees_its_destination_and_only_until_the_guest_arrives() {
-    let migrate = |id| {
-        with(
-            as_admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})),
-            "_unique_id",
-            json!(id),
-        )
-    };
+    let migration = admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"}));
+    let migrate = |id| with(migration.clone(), "_unique_id", json!(id));
     let release = json!({"method": "release_instance", "args": {"instance_uuid": "a", "host": "k"}});
     let mut cloud = cloud_with_a(1);
     cloud.ask(&migrate("1"), false);
@@ -103,7 +88,7 @@ fn only_the_source_of_a_move_frees_its_destination_and_only_until_the_guest_arri
     assert_eq!((cloud.send_as(node("h"), &release), cloud.used_mb(["h", "k"])), (None, [2048, 0]));
 
     cloud.ask(&migrate("2"), false);
-    cloud.describe("compute", "k", json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.list("k", 4096, json!(["a"]));
     cloud.settle();
     cloud.assert_denied(node("h"), &release, "only of its own host");
 }
@@ -125,11 +110,11 @@ fn a_node_reports_only_as_itself() {
 fn an_api_tier_serves_tenants_and_makes_no_call_of_an_operator() {
     let mut cloud = cloud_with_a(1);
     let for_operators = [
-        as_admin("host_down", json!({"host": "h"})),
-        as_admin("disable_hosts", json!({"hosts": ["h"]})),
-        as_admin("create_aggregate", json!({"name": "r1"})),
-        as_admin("list_hosts", json!({})),
-        as_admin("status", json!({})),
+        admin("host_down", json!({"host": "h"})),
+        admin("disable_hosts", json!({"hosts": ["h"]})),
+        admin("create_aggregate", json!({"name": "r1"})),
+        admin("list_hosts", json!({})),
+        admin("status", json!({})),
     ];
     for message in for_operators {
         cloud.assert_denied(Role::Api, message, "for operators");
@@ -155,13 +140,13 @@ fn only_a_zone_sends_a_post_and_a_child_sends_nothing_else() {
 #[test]
 fn a_source_may_announce_a_deleted_guest_that_its_destination_has_adopted() {
     let mut cloud = cloud_with_a(1);
-    cloud.ask(&as_admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})), false);
+    cloud.ask(&admin("live_migration", json!({"instance": {"uuid": "a"}, "dest": "k"})), false);
     cloud.sent.clear();
     cloud.ask(&command("delete", "a"), false);
     let position = cloud.sent[0].1["zonecast"]["position"].clone();
     let deleted = json!({"instance_uuid": "a", "host": "k", "position": position});
     assert_eq!(cloud.send_as(node("k"), json!({"method": "instance_deleted", "args": deleted})), None);
-    cloud.describe("compute", "k", json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": ["a"]}));
+    cloud.list("k", 4096, json!(["a"]));
     cloud.settle();
     assert!(cloud.workers[0].ledger().guest_on("a", "k").unwrap().claim.is_none());
 

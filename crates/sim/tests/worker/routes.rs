@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn call(method: &str, args: Value) -> Value {
-    json!({"method": method, "args": args})
-}
-
 fn create_volume(id: i64, size: Value) -> Value {
     call("create_volume", json!({"topic": "volume", "volume_id": id, "size": size}))
 }
@@ -87,11 +83,7 @@ fn a_call_that_cannot_be_routed_is_rejected_with_its_cause() {
     for (request, expected) in cases {
         let mut cloud = with_stores(Cloud::new(1, &[]));
         cloud.describe("scheduler", "journal", json!({}));
-        cloud.deliver(0, &request, false);
-        cloud.settle();
-        let [(Destination::Rejected { cause, .. }, _)] = &cloud.sent[..] else {
-            panic!("{request} got through")
-        };
+        let cause = cloud.rejection_of(&request);
         assert!(cause.contains(expected), "{cause}");
         assert_eq!(cloud.acknowledged, [1]);
     }
@@ -100,8 +92,7 @@ fn a_call_that_cannot_be_routed_is_rejected_with_its_cause() {
 #[test]
 fn a_topics_own_rule_says_what_a_placement_consumes() {
     let consumes = json!({"PORTS": "network.ports", "memory_mb": "64"});
-    let settings = serde_json::from_value(json!({"topics": {"network": {"consumes": consumes}}})).unwrap();
-    let mut cloud = Cloud::with_settings(&settings, 1, &[]);
+    let mut cloud = Cloud::new(1, &[]).under(json!({"topics": {"network": {"consumes": consumes}}}));
     cloud.describe(
         "network",
         "n",
@@ -117,7 +108,7 @@ fn a_topics_own_rule_says_what_a_placement_consumes() {
 #[test]
 fn the_simple_driver_counts_networks_though_they_have_no_size() {
     let settings = json!({"DEFAULT": {"scheduler_driver": "simple", "max_networks": 1}});
-    let mut cloud = Cloud::with_settings(&serde_json::from_value(settings).unwrap(), 1, &[]);
+    let mut cloud = Cloud::new(1, &[]).under(settings);
     cloud.describe("network", "n", json!({}));
     let errors = [1, 2].map(|id| {
         cloud.ask(&call("set_network_host", json!({"topic": "network", "network_id": id})), false)["error"].take()
@@ -131,12 +122,11 @@ fn a_hosts_resources_include_its_claims_by_project() {
     cloud.ask(&with(run_instance(&["a", "b"], 512), "_context_project", json!("orchard")), false);
     let [shown, unknown] = ["h", "k"].map(|host| {
         cloud.sent.clear();
-        cloud.deliver(
+        cloud.serve(
             0,
             &with(call("show_host_resources", json!({"host": host})), "_msg_id", json!("m")),
             false,
         );
-        cloud.settle();
         cloud.sent[0].1.take()
     });
     let resource = json!({"memory_mb": 4096, "memory_mb_used": 1024, "vcpus": 0, "vcpus_used": 0, "local_gb": 0, "local_gb_used": 0});

@@ -20,17 +20,8 @@ impl Cloud {
     /// Gives the first worker builds of so many GB at once, and returns the answer to its solve.
     fn deliver_together(&mut self, builds: &[(&str, i64)]) -> Input {
         for (id, gb) in builds {
-            self.last_tag += 1;
-            let body = run_instance(&[id], gb * GB).to_string().into();
-            self.workers[0].handle(
-                Input::Request(Delivery {
-                    tag: self.last_tag,
-                    body,
-                    redelivered: false,
-                    role: Role::Trusted,
-                }),
-                self.now,
-            );
+            let delivery = self.delivery(run_instance(&[id], gb * GB), false, Role::Trusted);
+            self.workers[0].handle(delivery, self.now);
         }
         self.advance(0);
         self.solve().expect("it asks for a solve")
@@ -43,10 +34,6 @@ impl Cloud {
     fn answer(&mut self, answer: Input) {
         self.tell(0, answer);
         self.settle();
-    }
-
-    fn refused(&self) -> Vec<Value> {
-        self.results().iter().filter_map(|result| result["unplaced"].get(0).cloned()).collect()
     }
 }
 
@@ -78,8 +65,7 @@ fn a_build_that_fits_in_its_turn_is_not_dropped_for_more_small_ones() {
 fn during_a_solve_calls_are_served_and_newer_builds_wait_their_turn() {
     let (mut cloud, answer) = with_a_batch_out(1);
     cloud.deliver(0, &run_instance(&["newer"], 6 * GB), false);
-    cloud.deliver(0, &json!({"method": "release_instance", "args": {"instance_uuid": "x"}}), false);
-    cloud.settle();
+    cloud.serve(0, &release("x"), false);
     assert_eq!((cloud.acknowledged.as_slice(), cloud.casts().len()), (&[5][..], 0));
     cloud.answer(answer);
     assert_eq!((cloud.refused(), cloud.casts().len()), (vec![json!("newer")], 3));
@@ -103,8 +89,7 @@ fn an_answer_is_checked_against_what_rivals_have_claimed_since() {
 #[test]
 fn a_build_that_another_worker_has_decided_meanwhile_keeps_that_outcome() {
     let (mut cloud, answer) = with_a_batch_out(2);
-    cloud.deliver(1, &run_instance(&["a"], 3 * GB), false);
-    cloud.settle();
+    cloud.serve(1, &run_instance(&["a"], 3 * GB), false);
     cloud.answer(answer);
     assert_eq!((cloud.used_mb(["h", "k"]), cloud.acknowledged.len()), ([8 * GB, 6 * GB], 4));
 }
@@ -137,9 +122,7 @@ fn an_answer_from_before_a_disconnect_is_not_taken_for_the_next() {
 fn a_lone_build_that_greedy_would_refuse_is_solved() {
     let packing = json!({"solver_scheduler": {"scheduler_host_solver": "fast", "scheduler_solver_costs": ["RamCost"], "ram_cost_multiplier": -1}});
     let mut cloud = Cloud::new(1, &[("h", GB), ("k", 2 * GB)]).under(packing);
-    let mut build = run_instance(&["a", "b"], GB);
-    build["args"]["filter_properties"] = json!({"instance_group": {"uuid": "g", "policy": "affinity"}});
-    cloud.deliver(0, &build, false);
+    cloud.deliver(0, &in_group(run_instance(&["a", "b"], GB), "affinity"), false);
     let answer = cloud.solve().expect("it asks for a solve");
     cloud.answer(answer);
     assert_eq!(cloud.cast_hosts(), ["k", "k"]);

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
-    About, Account, Anchor, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, Draft, FORMAT,
-    Handover, Header, HostId, Intent, Op, Peers, Placement, Precondition, Record, Remote, Settlement, View,
+    About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, Draft, FORMAT, Handover,
+    Header, HostId, Intent, Peers, Placement, Precondition, Record, Remote, Settlement, View,
 };
 use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
 
@@ -34,13 +34,10 @@ fn stored_snapshot(format: u32) -> Vec<u8> {
     fs::read(folder(format).join("snapshot")).expect(DRIFT)
 }
 
-fn default_policy() -> Policy {
-    Policy::new(&Settings::default(), &Registry::default()).unwrap()
-}
-
 /// A new worker that has read a stored journal.
 fn replay(format: u32) -> Worker {
-    let mut worker = Worker::new(u64::MAX, "scheduler", Rules::default(), default_policy());
+    let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
+    let mut worker = Worker::new(u64::MAX, "scheduler", Rules::default(), policy);
     let entries = stored_journal(format).into_iter().map(Input::Journal);
     for input in [Input::Connected, Input::Snapshot(None)].into_iter().chain(entries) {
         worker.handle(input, Duration::ZERO);
@@ -54,13 +51,8 @@ fn key(unique_id: &str) -> RequestKey {
 
 /// Its `_unique_id` is the instance's name.
 fn boot(instance: &str, memory_mb: i64, filter_properties: Value) -> Value {
-    let mut request = with(run_instance(&[instance], memory_mb), "_unique_id", json!(instance));
-    request["args"]["filter_properties"] = filter_properties;
-    with(request, "_context_user_id", json!("owner"))
-}
-
-fn call(method: &str, args: Value) -> Value {
-    json!({"method": method, "args": args, "_context_is_admin": true})
+    let request = with(run_instance(&[instance], memory_mb), "_unique_id", json!(instance));
+    with(filtered(request, filter_properties), "_context_user_id", json!("owner"))
 }
 
 /// No one policy asks for them all.
@@ -138,20 +130,19 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&boot("huge", 1 << 20, json!({})), false);
     cloud.ask(&boot("released", 1024, only("big")), false);
     cloud.wait(1);
-    cloud.deliver(1, &call("release_instance", json!({"instance_uuid": "released"})), false);
+    cloud.deliver(1, &admin("release_instance", json!({"instance_uuid": "released"})), false);
     cloud.ask(&boot("deleted", 1024, only("big")), false);
-    cloud.ask(&call("delete", json!({"instance_uuid": "deleted"})), false);
+    cloud.ask(&admin("delete", json!({"instance_uuid": "deleted"})), false);
     let done =
         json!({"instance_uuid": "deleted", "host": "big", "position": cloud.workers[0].ledger().position()});
-    cloud.deliver(1, &call("instance_deleted", done), false);
-    cloud.deliver(1, &call("host_down", json!({"host": "unplugged"})), false);
-    cloud.deliver(1, &call("disable_hosts", json!({"hosts": ["unplugged"], "reason": "no power"})), false);
-    cloud.deliver(1, &call("create_aggregate", json!({"name": "r1", "hosts": ["big"]})), false);
-    cloud.settle();
-    cloud.ask(&call("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
-    cloud.ask(&call("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
+    cloud.deliver(1, &admin("instance_deleted", done), false);
+    cloud.deliver(1, &admin("host_down", json!({"host": "unplugged"})), false);
+    cloud.deliver(1, &admin("disable_hosts", json!({"hosts": ["unplugged"], "reason": "no power"})), false);
+    cloud.serve(1, &admin("create_aggregate", json!({"name": "r1", "hosts": ["big"]})), false);
+    cloud.ask(&admin("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
+    cloud.ask(&admin("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
     let resize = json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 5000}});
-    cloud.ask(&with(call("prep_resize", resize), "version", json!("2.0")), false);
+    cloud.ask(&with(admin("prep_resize", resize), "version", json!("2.0")), false);
     append(&mut cloud, claim("fussy", 512, conditions_that_hold_once()));
     append(&mut cloud, claim("loser", 512, conditions_that_hold_once()));
     append(&mut cloud, claim("loser", 512, vec![Condition::Alike]));
@@ -160,7 +151,7 @@ fn eventful_zone() -> Cloud {
     let lease = |name, start| {
         let spec = json!({"instance_type": {"memory_mb": 256}, "instance_uuids": [name]});
         let lease = json!({"name": name, "start": start, "duration": 3600});
-        call("create_lease", json!({"lease": lease, "request_spec": spec, "filter_properties": only("big")}))
+        admin("create_lease", json!({"lease": lease, "request_spec": spec, "filter_properties": only("big")}))
     };
     cloud.deliver(0, &lease("running", "now"), false);
     cloud.deliver(1, &lease("booked", "1970-01-02T00:00:00Z"), false);
@@ -173,14 +164,12 @@ fn eventful_zone() -> Cloud {
     // Its leader has yet to publish this.
     other.report("farther", 1024);
     other.read_journal();
-    let imported = other.workers[0].ledger().clone();
-    cloud.workers[1] = Worker::for_transfer(7, "scheduler", default_policy(), Some(imported));
-    cloud.reconnect(1);
+    cloud.import(7, other.workers[0].ledger().clone());
     cloud.wait(4);
 
     cloud.report("big", 16384);
     let listed = json!([{"uuid": "b", "state": "active", "fixed_ips": ["10.0.0.2"]}, {"uuid": "stranger", "memory_mb": 100}]);
-    cloud.describe("compute", "small", json!({"memory_mb": 8192, "memory_mb_used": 0, "instances": listed}));
+    cloud.list("small", 8192, listed);
     cloud.ask(&boot("c", 1024, only("big")), false);
     let again = boot("c", 1024, json!({"retry": {"num_attempts": 1, "hosts": ["big"]}}));
     cloud.ask(&with(again, "_unique_id", json!("c again")), false);

@@ -19,8 +19,7 @@ pub struct Capabilities {
 impl Capabilities {
     pub async fn ask(virsh: &Virsh) -> Result<Self, Error> {
         let xml = virsh.run(&["capabilities"]).await?;
-        let mut capabilities = Self::read(&xml, cpu::measure())
-            .map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))?;
+        let mut capabilities = Self::read(&xml, cpu::measure())?;
         // They leave out the features that the model implies. Not every architecture can list those.
         if let Ok(expanded) = virsh.feed(&["cpu-baseline", "--features", "--file", "/dev/stdin"], &xml).await
             && let Ok(expanded) = Document::parse(&expanded)
@@ -31,8 +30,8 @@ impl Capabilities {
     }
 
     /// What libvirt does not say of the CPU stays as `measured` has it.
-    fn read(xml: &str, measured: Cpu) -> Result<Self, roxmltree::Error> {
-        let document = Document::parse(xml)?;
+    fn read(xml: &str, measured: Cpu) -> Result<Self, Error> {
+        let document = parse(xml)?;
         let root = document.root_element();
         let cpu = match child(root, "host").and_then(|host| child(host, "cpu")) {
             Some(described) => read_cpu(described, measured),
@@ -49,6 +48,11 @@ impl Capabilities {
         }
         Ok(Self { cpu, supported_instances })
     }
+}
+
+/// Parses what `virsh capabilities` prints.
+pub fn parse(xml: &str) -> Result<Document<'_>, Error> {
+    Document::parse(xml).map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))
 }
 
 fn read_cpu(cpu: Node, mut measured: Cpu) -> Cpu {
@@ -93,7 +97,7 @@ fn children<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> impl Iterator<It
     parent.children().filter(move |node| node.has_tag_name(tag))
 }
 
-fn child<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> Option<Node<'a, 'x>> {
+pub fn child<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> Option<Node<'a, 'x>> {
     children(parent, tag).next()
 }
 

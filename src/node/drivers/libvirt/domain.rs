@@ -3,6 +3,7 @@
 use roxmltree::{Document, Node};
 use uuid::Uuid;
 
+use super::capabilities::child;
 use super::definition::{NAMESPACE, domain_name};
 use super::virsh::Virsh;
 use crate::model::Resources;
@@ -127,8 +128,4 @@ fn size(domain: Node) -> Option<Resources> {
     let vcpus: u32 = vcpu.attribute("current").or(vcpu.text())?.parse().ok()?;
     let memory_mb = memory_kb.div_ceil(1024).try_into().ok()?;
     Some(Resources { memory_mb, vcpus: vcpus.into(), ..Resources::default() })
-}
-
-fn child<'a, 'input>(parent: Node<'a, 'input>, name: &str) -> Option<Node<'a, 'input>> {
-    parent.children().find(|node| node.has_tag_name(name))
 }

@@ -3,16 +3,15 @@
 //! A domain is defined before its files are made, and undefined after they are removed. So whatever a
 //! crash leaves is listed, and no file is ever removed but through a domain that zonecast built.
 
-use roxmltree::Document;
 use uuid::Uuid;
 
-use super::Libvirt;
 use super::definition::{Definition, NAMESPACE, facts};
 use super::domain::{self, Domain};
 use super::files::{cannot, exists, install};
 use super::image::{self, Image};
 use super::seed::Seed;
 use super::virsh::Virsh;
+use super::{Libvirt, capabilities};
 use crate::node::drivers::{Error, Guest, Launch, Power};
 
 impl Libvirt {
@@ -72,8 +71,7 @@ impl Libvirt {
             return Ok(self.settings.virt_type == "kvm");
         }
         let capabilities = self.virsh.run(&["capabilities"]).await?;
-        let capabilities = Document::parse(&capabilities)
-            .map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))?;
+        let capabilities = capabilities::parse(&capabilities)?;
         let mut offers = capabilities.descendants().filter(|node| node.has_tag_name("domain"));
         let has_kvm = offers.any(|offer| offer.attribute("type") == Some("kvm"));
         if !has_kvm {

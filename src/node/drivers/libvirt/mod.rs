@@ -45,23 +45,16 @@ pub struct Libvirt {
 
 impl Libvirt {
     pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let bad_option = |option, problem| Err(Error::BadOption { section: "libvirt", option, problem });
         let mut settings = settings.clone();
         settings.virt_type.make_ascii_lowercase();
         if !["auto", "kvm", "qemu"].contains(&settings.virt_type.as_str()) {
-            return Err(Error::BadOption {
-                section: "libvirt",
-                option: "virt_type",
-                problem: "must be auto, kvm or qemu",
-            });
+            return bad_option("virt_type", "must be auto, kvm or qemu");
         }
         for (option, path) in [("image_dir", &settings.image_dir), ("instance_dir", &settings.instance_dir)] {
             // The daemon and the other hosts have working folders of their own.
             if !path.is_absolute() {
-                return Err(Error::BadOption {
-                    section: "libvirt",
-                    option,
-                    problem: "must be an absolute path",
-                });
+                return bad_option(option, "must be an absolute path");
             }
         }
         if !settings.migration_socket_dir.starts_with('/')

@@ -19,7 +19,10 @@ impl Libvirt {
             Power::Active | Power::Arriving => Ok(()),
             Power::Paused => self.virsh.on(domain.uuid, "resume", &[]).await,
             Power::Suspended => self.transfer(domain.uuid, "start", &[]).await,
-            Power::Stopped | Power::Error => self.restart(domain).await,
+            Power::Stopped | Power::Error => {
+                self.power_off(domain).await?;
+                self.virsh.on(domain.uuid, "start", &[]).await
+            }
         }
     }
 
@@ -33,11 +36,6 @@ impl Libvirt {
     /// Unlike `virsh reboot`, this also works on a guest that hangs.
     pub(super) async fn reboot(&self, domain: &Domain) -> Result<(), Error> {
         self.stop(domain).await?;
-        self.virsh.on(domain.uuid, "start", &[]).await
-    }
-
-    async fn restart(&self, domain: &Domain) -> Result<(), Error> {
-        self.power_off(domain).await?;
         self.virsh.on(domain.uuid, "start", &[]).await
     }
 

@@ -9,10 +9,10 @@ use roxmltree::Document;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::Settings;
 use super::destination::Destination;
 use super::domain::Domain;
 use super::virsh::Virsh;
+use super::{Settings, capabilities};
 use crate::node::drivers::Error;
 use crate::node::drivers::program::{Exit, Program};
 
@@ -109,8 +109,7 @@ fn socket_path(folder: &str, kind: char, domain: &Domain) -> String {
 /// The options with which `install` makes a folder that only this daemon's QEMU can enter.
 async fn folder_options(virsh: &Virsh, folder: &str) -> Result<Vec<String>, Error> {
     let capabilities = virsh.run(&["capabilities"]).await?;
-    let capabilities = Document::parse(&capabilities)
-        .map_err(|error| failed!("cannot read libvirt's capabilities: {error}"))?;
+    let capabilities = capabilities::parse(&capabilities)?;
     let mut options = vec!["-d".to_owned(), "-m700".to_owned()];
     options.extend(qemu_user(&capabilities).map(|uid| format!("-o{uid}")));
     options.push(folder.to_owned());

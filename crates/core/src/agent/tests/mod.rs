@@ -22,6 +22,7 @@ const LIMIT_MB: i64 = 3 * GUEST_MB;
 const JOURNAL_END: u64 = 1000;
 
 /// Surveys, confirms and answers come at once. An action lasts until the test ends it.
+#[derive(Default)]
 struct Rig {
     agent: Agent,
     now: Duration,
@@ -31,9 +32,9 @@ struct Rig {
     /// The guests that the worker has on another host.
     elsewhere: Vec<&'static str>,
     is_worker_down: bool,
-    /// The `capabilities` of each.
+    /// The `capabilities` of each report.
     reports: Vec<Value>,
-    /// All but the questions.
+    /// The casts to the scheduler, apart from the agent's questions.
     sent: Vec<Value>,
 }
 
@@ -50,17 +51,7 @@ impl Rig {
             max_concurrent_builds: 10,
             ..Config::default()
         };
-        let mut rig = Self {
-            agent: Agent::new(config, State::default(), now),
-            now,
-            hypervisor: BTreeMap::new(),
-            is_hypervisor_down: false,
-            in_hand: BTreeMap::new(),
-            elsewhere: Vec::new(),
-            is_worker_down: false,
-            reports: Vec::new(),
-            sent: Vec::new(),
-        };
+        let mut rig = Self { agent: Agent::new(config, State::default(), now), now, ..Self::default() };
         prepare(&mut rig);
         rig.start();
         rig
@@ -112,7 +103,8 @@ impl Rig {
 
     fn poll(&mut self) -> Vec<Input> {
         let Effects { survey, actions, messages } = self.agent.poll(self.now);
-        let mut inputs = Vec::from_iter((!messages.is_empty()).then_some(Input::Sent));
+        let sent = Input::Sent { casts_taken: messages.len() };
+        let mut inputs = Vec::from_iter((!messages.is_empty()).then_some(sent));
         if survey {
             inputs.push(self.survey());
         }

@@ -12,11 +12,16 @@ fn migrate(rig: &mut Rig, position: u64) {
     rig.cast("live_migration", position, args);
 }
 
-fn send_for_resize(rig: &mut Rig, position: u64) {
-    rig.notify(
-        position,
-        &Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb: None },
-    );
+fn prepare_resize(rig: &mut Rig, memory_mb: i64) {
+    let args = json!({
+        "instance": {"uuid": "vm"}, "instance_type": {"memory_mb": memory_mb},
+        "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
+    });
+    rig.cast("prep_resize", 2, args);
+}
+
+fn send_for_resize(rig: &mut Rig, position: u64, disk_gb: Option<i64>) {
+    rig.notify(position, &Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb });
 }
 
 fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
@@ -77,7 +82,7 @@ fn a_guest_that_is_deleted_on_its_way_is_announced_so_that_the_destination_disca
 #[test]
 fn the_source_of_a_resize_stops_the_guest_and_sends_it() {
     let mut rig = Rig::with_guest();
-    send_for_resize(&mut rig, 2);
+    send_for_resize(&mut rig, 2, None);
     assert_eq!(rig.finish("vm"), ["stop", "migrate"]);
     assert_eq!(rig.sent_only("instance_moved")["arrival"], json!(RESIZED));
 }
@@ -88,7 +93,7 @@ fn a_resize_that_fails_frees_the_destination_and_leaves_the_guest_running() {
     for (failing_step, aftermath) in [(0, vec![]), (1, vec!["start"]), (2, vec!["start"])] {
         let mut rig = Rig::with_guest();
         rig.command("reboot", "vm", 2);
-        send_for_resize(&mut rig, 3);
+        send_for_resize(&mut rig, 3, None);
         (0..failing_step).for_each(|_| _ = rig.succeed("vm"));
 
         rig.fail("vm");
@@ -102,11 +107,7 @@ fn a_resize_that_fails_frees_the_destination_and_leaves_the_guest_running() {
 fn the_destination_of_a_resize_checks_its_limits_before_it_asks_for_the_guest() {
     for (memory_mb, expected) in [(LIMIT_MB, "fetch_instance"), (LIMIT_MB + 1, "prep_resize")] {
         let mut rig = Rig::new();
-        let args = json!({
-            "instance": {"uuid": "vm"}, "instance_type": {"memory_mb": memory_mb},
-            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
-        });
-        rig.cast("prep_resize", 2, args);
+        prepare_resize(&mut rig, memory_mb);
         rig.sent_only(expected);
     }
 }
@@ -170,14 +171,13 @@ fn the_source_refuses_a_smaller_disk_before_it_stops_the_guest() {
     let mut rig = Rig::with_guest();
     rig.hypervisor.get_mut("vm").unwrap().guest.size.disk_gb = 20;
     rig.wait(11);
-    let send = |disk_gb| Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb };
 
-    rig.notify(2, &send(Some(19)));
-    rig.notify(2, &send(Some(19)));
+    send_for_resize(&mut rig, 2, Some(19));
+    send_for_resize(&mut rig, 2, Some(19));
 
     assert_eq!(rig.sent_only("release_instance")["host"], "h2");
     assert_eq!(rig.doing(), "");
-    rig.notify(3, &send(Some(20)));
+    send_for_resize(&mut rig, 3, Some(20));
     assert_eq!(rig.doing(), "stop vm");
 }
 
@@ -185,11 +185,7 @@ fn the_source_refuses_a_smaller_disk_before_it_stops_the_guest() {
 fn a_guest_that_cannot_be_resized_is_reported_as_it_is_and_starts_only_if_that_fits() {
     for (old_guests, seconds_until_notice) in [(3, 0), (3, 11), (4, 0), (4, 11)] {
         let mut rig = Rig::new();
-        let args = json!({
-            "instance": {"uuid": "vm"}, "instance_type": {"memory_mb": GUEST_MB},
-            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
-        });
-        rig.cast("prep_resize", 2, args);
+        prepare_resize(&mut rig, GUEST_MB);
         rig.plant("vm", Power::Stopped);
         rig.hypervisor.get_mut("vm").unwrap().guest.size = guests(old_guests);
         rig.wait(seconds_until_notice);

@@ -11,7 +11,7 @@ use crate::cluster::trace::Moment;
 const TRIALS: usize = 3;
 
 pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
-    findings.coverage.count_times(Outcome::SentTwice, (request.sent.len() > 1).into());
+    findings.coverage.count_if(Outcome::SentTwice, request.sent.len() > 1);
     check_ending(request, findings);
     if let Some(moment) = request.rejected {
         check_rejection(bounds, request, moment, findings);
@@ -61,8 +61,8 @@ fn check_ending(request: &Request, findings: &mut Findings) {
             format!("{} is acknowledged unanswered", spec.id),
         );
     }
-    findings.coverage.count_times(Outcome::Replied, request.replied.is_some().into());
-    findings.coverage.count_times(Outcome::Released, (spec.kind == Kind::Release).into());
+    findings.coverage.count_if(Outcome::Replied, request.replied.is_some());
+    findings.coverage.count_if(Outcome::Released, spec.kind == Kind::Release);
 }
 
 fn check_rejection(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
@@ -78,7 +78,7 @@ fn check_rejection(bounds: &Bounds, request: &Request, moment: Moment, findings:
         let what = format!("{} is rejected after only {failures} trials", request.spec.id);
         findings.violate(Promise::NoLostRequest, moment, what);
     }
-    findings.coverage.count_times(Outcome::PoisonRejected, request.spec.is_poison.into());
+    findings.coverage.count_if(Outcome::PoisonRejected, request.spec.is_poison);
 }
 
 /// A result accounts for every instance, and a cast stands behind each placement.
@@ -123,9 +123,7 @@ fn check_result(
             violate(format!("{} is said to be on {host}, which was sent no cast for it", instance));
         }
     }
-    findings
-        .coverage
-        .count_times(Outcome::PlacedInPart, (placed > 0 && placed < spec.instances.len()).into());
+    findings.coverage.count_if(Outcome::PlacedInPart, placed > 0 && placed < spec.instances.len());
 }
 
 /// A build may be refused, whatever the room, if one of its instances has been resized.

@@ -190,7 +190,7 @@ impl History {
         let earlier = self.reports.entry(text(&args["host"])).or_default();
         let sequence = capabilities["sequence"].as_u64().unwrap_or(0);
         let is_stale = earlier.iter().any(|report| !report.is_lost && report.sequence > sequence);
-        findings.coverage.count_times(Outcome::StaleReport, is_stale.into());
+        findings.coverage.count_if(Outcome::StaleReport, is_stale);
         let listed = items(&capabilities["instances"]).map(|entry| text(entry.get("uuid").unwrap_or(entry)));
         let (total, listed) = (messages::size(capabilities), listed.collect());
         earlier.push(Report { moment, sequence, total, listed, is_stale, is_lost: false });

@@ -68,7 +68,7 @@ impl Audit {
             Fact::Event(body) => {
                 let event = &parse(body)["args"];
                 let told = (moment, text(&event["kind"]), text(&event["reason"]));
-                findings.coverage.count_times(Outcome::LeaseMoved, u64::from(told.1 == "lease_moved"));
+                findings.coverage.count_if(Outcome::LeaseMoved, told.1 == "lease_moved");
                 self.told.entry(text(&event["lease_id"])).or_default().push(told);
             }
             Fact::Cast { queue, body, .. } => self.read_cast(moment, queue, &parse(body), findings),

@@ -159,7 +159,7 @@ fn check_choice(bounds: &Bounds, claim: &Claim, findings: &mut Findings) {
             let what = format!("{} goes to {}, though {host} weighs more", claim.instance, claim.host);
             findings.violate(Promise::BestChoice, bid.moment, what);
         }
-        None => findings.coverage.count_times(Outcome::BestChoice, has_rivals.into()),
+        None => findings.coverage.count_if(Outcome::BestChoice, has_rivals),
     }
 }
 

@@ -30,18 +30,14 @@ fn a_reservation_is_extended_shortened_moved_renamed_and_cancelled() {
 fn a_refusal_says_when_it_could_start_and_changes_nothing() {
     let mut site = Site::new(1, &[("h", 4096)]);
     site.book(reserve("a", 4096, 100, 200));
-    let refusal = site.refusal(reserve("b", 1024, 150, 250));
-    assert_says(
-        &refusal,
+    site.refuses(
+        reserve("b", 1024, 150, 250),
         "LeaseRefused: the hosts have no room for it at that time; it could start at 1970-01-01T00:03:20Z",
     );
     site.book(reserve("b", 1024, 200, 300));
-    assert_says(&site.refusal(update("a", json!({"extend_by": 1, "name": "c"}))), "LeaseRefused");
+    site.refuses(update("a", json!({"extend_by": 1, "name": "c"})), "LeaseRefused");
     assert_eq!(site.lease("a")["end"], at(200));
-    assert_says(
-        &site.refusal(reserve("huge", 8192, 500, 600)),
-        "1 host: 1 short of RAM (wanted 8192 MB, most free 4096)",
-    );
+    site.refuses(reserve("huge", 8192, 500, 600), "1 host: 1 short of RAM (wanted 8192 MB, most free 4096)");
 }
 
 #[test]
@@ -73,8 +69,7 @@ fn a_redelivered_call_is_answered_again_and_done_once() {
         let call = site.as_call(message);
         let replies = [(0, false), (1, true)].map(|(worker, redelivered)| {
             site.cloud.sent.clear();
-            site.cloud.deliver(worker, &call, redelivered);
-            site.cloud.settle();
+            site.cloud.serve(worker, &call, redelivered);
             site.reply_to(&call)
         });
         assert_eq!(replies[0], replies[1], "{call}");
@@ -82,8 +77,7 @@ fn a_redelivered_call_is_answered_again_and_done_once() {
     });
     // Neither comes to life, though there is room now.
     for call in [&calls[0], &calls[3]] {
-        site.cloud.deliver(0, call, true);
-        site.cloud.settle();
+        site.cloud.serve(0, call, true);
     }
     let leases = site.book(admin("list_leases", json!({"all": true})))["items"].clone();
     let leases: Vec<zonecast_core::api::LeaseView> = serde_json::from_value(leases).unwrap();
@@ -112,7 +106,7 @@ fn a_tenant_sees_and_changes_only_its_own() {
     site.book(of("blue", reserve("a", 1024, 100, 200)));
     let id = id.as_str().unwrap();
     for message in [about("get_lease", id), about("cancel_lease", id), update(id, json!({"duration": 1}))] {
-        assert_says(&site.refusal(of("blue", message)), "LeaseNotFound");
+        site.refuses(of("blue", message), "LeaseNotFound");
     }
     let list = |args| json!({"method": "list_leases", "args": args});
     let counts = [
@@ -123,12 +117,12 @@ fn a_tenant_sees_and_changes_only_its_own() {
     ]
     .map(|message| site.book(message)["items"].as_array().unwrap().len());
     assert_eq!((counts, &site.book(of("red", about("get_lease", "a")))["id"]), ([1, 0, 0, 2], &json!(id)));
-    assert_says(&site.refusal(json!({"method": "cancel_lease", "args": {"lease_id": id}})), "LeaseNotFound");
-    assert_says(&site.refusal(about("get_lease", "a")), "several leases have that name");
+    site.refuses(json!({"method": "cancel_lease", "args": {"lease_id": id}}), "LeaseNotFound");
+    site.refuses(about("get_lease", "a"), "several leases have that name");
 
     let mut foreign = of("blue", reserve("b", 1024, 100, 200));
     foreign["args"]["request_spec"]["instance_properties"] = json!({"project_id": "red"});
-    assert_says(&site.refusal(foreign), "must be the caller's project");
+    site.refuses(foreign, "must be the caller's project");
 }
 
 #[test]
@@ -190,12 +184,12 @@ fn bad_terms_and_limits_are_named() {
         ),
     ];
     for (message, expected) in cases {
-        assert_says(&site.refusal(message), expected);
+        site.refuses(message, expected);
     }
     site.book(of("red", best_effort("a", 1, 5)));
-    assert_says(&site.refusal(of("red", best_effort("b", 1, 5))), "leases.max_leases_per_project");
+    site.refuses(of("red", best_effort("b", 1, 5)), "leases.max_leases_per_project");
     site.book(of("blue", best_effort("c", 1, 5)));
-    assert_says(&site.refusal(of("green", best_effort("d", 1, 5))), "LeaseLimitExceeded");
+    site.refuses(of("green", best_effort("d", 1, 5)), "LeaseLimitExceeded");
 }
 
 #[test]
@@ -204,7 +198,7 @@ fn secrets_reach_the_host_and_never_the_journal() {
     let mut message = with(reserve("a", 1024, 5, 10), "_context_auth_token", "the-token".into());
     site.book(message.clone());
     message["args"]["admin_password"] = "the-password".into();
-    assert_says(&site.refusal(message.clone()), "admin_password: a lease can keep it only if it is sealed");
+    site.refuses(message.clone(), "admin_password: a lease can keep it only if it is sealed");
 
     let keyed = |byte| zones::Config { keys: vec![zones::Key([byte; 32])], ..zones::Config::default() };
     site.cloud.workers.iter_mut().for_each(|worker| worker.set_zones(keyed(1)));
@@ -230,6 +224,6 @@ fn a_call_with_no_context_books_no_lease_for_a_project() {
     let mut site = Site::new(1, &[("h", 4096)]);
     let mut lease = reserve("a", 1024, 10, 20);
     lease["args"]["request_spec"]["instance_properties"] = json!({"project_id": "p"});
-    assert_says(&site.refusal(lease), "must be the caller's project");
+    site.refuses(lease, "must be the caller's project");
     assert!(site.cloud.workers[0].ledger().leases().all().is_empty());
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn member(message: Value, policy: &str) -> Value {
-    filtered(message, json!({"instance_group": {"uuid": "g", "policy": policy}}))
+fn with_gpu(message: Value) -> Value {
+    in_flavor(message, "extra_specs", json!({"resources:VGPU": 1}))
 }
 
 #[test]
@@ -12,11 +12,13 @@ fn a_plain_instance_leaves_the_most_that_leases_will_hold_at_once() {
     site.book(reserve("a", 2048, 5, 10));
     site.book(reserve("b", 1024, 8, 20));
     site.book(reserve("c", 2048, 20, 30));
-    let refusal = site.refusal(run_instance(&["large"], 1025));
-    assert_says(&refusal, "most free 1024); a host would do, but for room that leases have reserved");
+    site.refuses(
+        run_instance(&["large"], 1025),
+        "most free 1024); a host would do, but for room that leases have reserved",
+    );
     assert!(!site.refusal(run_instance(&["huge"], 4097)).contains("lease"));
     site.book(run_instance(&["small"], 1024));
-    assert_says(&site.refusal(reserve("d", 4096, 100, 110)), "most free 3072");
+    site.refuses(reserve("d", 4096, 100, 110), "most free 3072");
 
     // A lease's running guest is not counted on top of its reservation.
     let used = [6, 9, 12, 25, 32].map(|second| {
@@ -62,13 +64,9 @@ fn leases_obey_the_filters() {
     site.book(admin("disable_hosts", json!({"hosts": ["off"]})));
     site.book(filtered(reserve("a", 4096, 10, 20), json!({"ignore_hosts": ["h"]})));
     assert_eq!(site.host_of("a"), "k");
-    assert_says(
-        &site.refusal(filtered(reserve("b", 4096, 10, 20), json!({"ignore_hosts": ["h"]}))),
-        "no room",
-    );
-    let mut fussy = reserve("c", 1, 10, 20);
-    fussy["args"]["request_spec"]["instance_type"]["extra_specs"] = json!({"resources:VGPU": 1});
-    assert_says(&site.refusal(fussy), "3 hosts: 2 short of VGPU (wanted 1, most free 0), 1 disabled");
+    site.refuses(filtered(reserve("b", 4096, 10, 20), json!({"ignore_hosts": ["h"]})), "no room");
+    let fussy = with_gpu(reserve("c", 1, 10, 20));
+    site.refuses(fussy, "3 hosts: 2 short of VGPU (wanted 1, most free 0), 1 disabled");
 }
 
 #[test]
@@ -78,26 +76,22 @@ fn a_countable_resource_is_reserved_too() {
     let capabilities =
         json!({"memory_mb": 4096, "memory_mb_used": 0, "resources": resources, "instances": []});
     site.cloud.describe("compute", "h", capabilities);
-    let with_gpu = |mut message: Value| {
-        message["args"]["request_spec"]["instance_type"]["extra_specs"] = json!({"resources:VGPU": 1});
-        message
-    };
     site.book(with_gpu(reserve("a", 1, 10, 20)));
     site.book(with_gpu(reserve("b", 1, 20, 30)));
-    assert_says(&site.refusal(with_gpu(reserve("c", 1, 15, 25))), "no room");
-    assert_says(&site.refusal(with_gpu(run_instance(&["vm"], 1))), "leases have reserved");
+    site.refuses(with_gpu(reserve("c", 1, 15, 25)), "no room");
+    site.refuses(with_gpu(run_instance(&["vm"], 1)), "leases have reserved");
 }
 
 #[test]
 fn anti_affinity_holds_among_booked_and_plain_members() {
     let mut site = Site::new(2, &[("h", 4096), ("k", 4096)]);
-    let apart = |message| member(message, "anti-affinity");
+    let apart = |message| in_group(message, "anti-affinity");
     let pair = site.book(apart(create("pair", 2, 1, json!({"start": at(3), "duration": 10}))));
     assert_ne!(pair["instances"][0]["host"], pair["instances"][1]["host"]);
     for second in [0, 5] {
         site.run_to(second);
-        assert_says(&site.refusal(apart(run_instance(&["vm"], 1))), "anti-affinity group");
-        assert_says(&site.refusal(apart(reserve("overlapping", 1, 10, 20))), "no room");
+        site.refuses(apart(run_instance(&["vm"], 1)), "anti-affinity group");
+        site.refuses(apart(reserve("overlapping", 1, 10, 20)), "no room");
     }
     site.book(apart(reserve("later", 1, 13, 200)));
     site.run_to(15);
@@ -110,15 +104,12 @@ fn anti_affinity_holds_among_booked_and_plain_members() {
 #[test]
 fn affinity_holds_among_booked_and_plain_members() {
     let mut site = Site::new(1, &[("small", 2048), ("large", 65536)]);
-    let together = |message| member(message, "affinity");
+    let together = |message| in_group(message, "affinity");
     site.book(filtered(
         reserve("a", 1024, 10, 20),
         json!({"ignore_hosts": ["large"], "instance_group": {"uuid": "g", "policy": "affinity"}}),
     ));
-    assert_says(
-        &site.refusal(together(create("b", 2, 1024, json!({"start": at(10), "duration": 5})))),
-        "no room",
-    );
+    site.refuses(together(create("b", 2, 1024, json!({"start": at(10), "duration": 5}))), "no room");
     assert_eq!(site.book(together(run_instance(&["vm"], 1)))["placements"][0]["host"], "small");
 }
 
@@ -127,7 +118,7 @@ fn members_that_race_keep_their_groups_rule_and_their_projects_quota() {
     let (plain, lease) = (run_instance(&["vm"], 1), reserve("a", 1, 100, 200));
     for pair in [[&plain, &lease], [&lease, &plain]] {
         let mut site = Site::new(2, &[("h", 4096)]);
-        let [first, second] = site.race(pair.map(|message| member(message.clone(), "anti-affinity")));
+        let [first, second] = site.race(pair.map(|message| in_group(message.clone(), "anti-affinity")));
         assert_says(&second.unwrap_err(), "anti-affinity group");
         first.unwrap();
 

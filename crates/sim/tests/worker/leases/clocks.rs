@@ -145,7 +145,7 @@ fn hosts_alone_do_not_move_the_time_forward() {
 fn the_hosts_put_right_a_zone_whose_first_worker_was_ahead() {
     let mut site = founded(1, DAY);
     site.go_to(0);
-    assert_says(&site.refusal(reserve("a", 1, DAWN + 30, DAWN + 40)), "its start is past");
+    site.refuses(reserve("a", 1, DAWN + 30, DAWN + 40), "its start is past");
     site.stamps_ahead_s.insert("h", 0);
     site.go_to(20);
     site.book(reserve("a", 1, DAWN + 30, DAWN + 40));
@@ -244,9 +244,8 @@ fn a_grace_period_outlasts_a_second_jump_and_a_new_epoch_but_not_a_cancellation(
     misled(&mut site);
     site.restart(0, 9 * DAY);
     site.go_to(30);
-    site.cloud.journal.clear();
     site.cloud.read = vec![0];
-    site.cloud.restart_session(0);
+    site.cloud.lose_journal();
     site.go_to(70);
     assert_eq!((site.cloud.workers[0].ledger().epoch(), site.methods()), (1, vec!["run", "suspend"]));
     site.book(about("cancel_lease", "a"));
@@ -291,11 +290,7 @@ fn a_lease_that_a_jump_only_brings_nearer_to_its_end_gets_the_grace_period_too()
 
 #[test]
 fn the_disk_of_a_guest_in_its_grace_period_is_not_booked_again() {
-    let with_disk = |name, start, end| {
-        let mut lease = reserve(name, 1024, start, end);
-        lease["args"]["request_spec"]["instance_type"]["root_gb"] = 60.into();
-        lease
-    };
+    let with_disk = |name, start, end| in_flavor(reserve(name, 1024, start, end), "root_gb", 60.into());
     let mut site = empty(1, Reports::Plain);
     site.disk_gb = Some(100);
     site.go_to(1);

@@ -2,7 +2,7 @@
 
 use super::*;
 use zonecast_core::lease::{MigrationMode, Suspension};
-use zonecast_core::ledger::{Op, Record, Verdict};
+use zonecast_core::ledger::{Record, Verdict};
 
 fn apart(limit: u32, message: Value) -> Value {
     let group = json!({"uuid": "g", "policy": "anti-affinity", "rules": {"max_server_per_host": limit}});
@@ -25,8 +25,8 @@ fn a_lease_is_not_extended_or_moved_into_the_time_of_another_member() {
         site.book(apart(1, reserve("first", 1, 2, 10)));
         site.book(apart(1, reserve("second", 1, 12, 20)));
         site.run_to(second);
-        assert_says(&site.refusal(update("first", json!({"extend_by": 3}))), "LeaseRefused");
-        assert_says(&site.refusal(update("second", json!({"start": at(9)}))), "LeaseRefused");
+        site.refuses(update("first", json!({"extend_by": 3})), "LeaseRefused");
+        site.refuses(update("second", json!({"start": at(9)})), "LeaseRefused");
         site.book(update("first", json!({"extend_by": 2})));
         assert_eq!(most_awake(&mut site, 21), 1);
     }
@@ -40,7 +40,7 @@ fn a_limit_above_one_counts_every_instance_and_only_those_that_run_at_once() {
         site.book(apart(2, reserve("early", 1, 10, 15)));
         site.book(apart(2, reserve("late", 1, 15, 20)));
         site.run_to(second);
-        assert_says(&site.refusal(update("pair", json!({"extend_by": 1}))), "LeaseRefused");
+        site.refuses(update("pair", json!({"extend_by": 1})), "LeaseRefused");
         site.book(apart(2, reserve("beside both", 1, 10, 20)));
         assert_eq!(most_awake(&mut site, 21), 2);
     }
@@ -63,16 +63,14 @@ fn a_lease_that_made_way_for_a_member_comes_back_only_after_it() {
 
 #[test]
 fn a_member_of_an_affinity_group_does_not_migrate_away_from_one_that_joins_it() {
-    let together =
-        |message| filtered(message, json!({"instance_group": {"uuid": "g", "policy": "affinity"}}));
     let mut site = Site::new(1, &[("h", 4097)])
         .with(LeaseSettings { migration: MigrationMode::YesNotransfer, ..settings() });
-    site.book(together(best_effort("batch", 4096, 15)));
+    site.book(in_group(best_effort("batch", 4096, 15), "affinity"));
     site.run_to(2);
     site.book(reserve("urgent", 4096, 10, 20));
     site.live.push(("k", 4096));
     site.run_to(5);
-    assert_eq!(site.book(together(run_instance(&["vm"], 1)))["placements"][0]["host"], "h");
+    assert_eq!(site.book(in_group(run_instance(&["vm"], 1), "affinity"))["placements"][0]["host"], "h");
     site.run_to(21);
     assert_eq!(site.casts().last().unwrap(), "20 resume h");
 }

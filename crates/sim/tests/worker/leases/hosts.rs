@@ -11,13 +11,13 @@ fn booked() -> Site {
     site
 }
 
+/// The two ways in which the host `h` stops taking guests.
+const OUT_OF_SERVICE: [fn(&mut Site); 2] =
+    [|site| _ = site.live.remove(0), |site| _ = site.book(admin("disable_hosts", json!({"hosts": ["h"]})))];
+
 #[test]
 fn the_reservations_of_a_silent_or_disabled_host_move_or_are_at_risk_until_they_are_due() {
-    let harms: [fn(&mut Site); 2] = [
-        |site| _ = site.live.remove(0),
-        |site| _ = site.book(admin("disable_hosts", json!({"hosts": ["h"]}))),
-    ];
-    for harm in harms {
+    for harm in OUT_OF_SERVICE {
         let mut site = booked();
         harm(&mut site);
         site.run_to(70);
@@ -139,11 +139,7 @@ fn a_host_that_lists_no_instances_keeps_its_lease_past_the_settling_time() {
 
 #[test]
 fn a_lease_that_is_pinned_to_a_host_out_of_service_is_not_moved_to_it() {
-    let harms: [fn(&mut Site); 2] = [
-        |site| _ = site.live.remove(0),
-        |site| _ = site.book(admin("disable_hosts", json!({"hosts": ["h"]}))),
-    ];
-    for harm in harms {
+    for harm in OUT_OF_SERVICE {
         let pinned = |message| filtered(message, json!({"force_hosts": ["h"]}));
         let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
         site.book(pinned(reserve("fixed", 4096, 80, 90)));
@@ -156,7 +152,7 @@ fn a_lease_that_is_pinned_to_a_host_out_of_service_is_not_moved_to_it() {
         harm(&mut site);
         site.run_to(70);
         assert_eq!((site.told("fixed"), site.told("due")), (vec!["at_risk"], vec!["at_risk"]));
-        assert_says(&site.refusal(pinned(reserve("new", 1, 300, 400))), "NoValidHost");
+        site.refuses(pinned(reserve("new", 1, 300, 400)), "NoValidHost");
         site.run_to(81);
         assert_eq!((site.told("fixed"), site.casts()), (vec!["at_risk", "failed"], vec![]));
     }

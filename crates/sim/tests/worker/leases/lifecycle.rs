@@ -30,7 +30,7 @@ fn a_lease_that_is_extended_gets_notice_of_its_new_end_and_one_that_is_cancelled
     let mut site = Site::new(1, &[("h", 4096)]);
     site.book(reserve("a", 1024, 2, 10));
     site.run_to(8);
-    assert_says(&site.refusal(update("a", json!({"start": at(20)}))), "has begun");
+    site.refuses(update("a", json!({"start": at(20)})), "has begun");
     site.book(update("a", json!({"end": at(15)})));
     site.run_to(13);
     site.book(about("cancel_lease", "a"));
@@ -67,7 +67,7 @@ fn preempted(hosts: &[(&'static str, i64)], settings: LeaseSettings) -> (Site, V
 fn a_preempted_lease_is_suspended_and_resumed_and_takes_no_commands_meanwhile() {
     let (mut site, instance) = preempted(&[("h", 4096)], settings());
     site.run_to(12);
-    assert_says(&site.refusal(admin("resume", json!({"instance_uuid": instance}))), "InstanceInvalidState");
+    site.refuses(admin("resume", json!({"instance_uuid": instance})), "InstanceInvalidState");
     site.run_to(30);
     let expected = ["1 run h", "9 suspend h", "10 run h", "20 terminate h", "20 resume h", "28 terminate h"];
     assert_eq!(site.casts(), expected);
@@ -127,7 +127,7 @@ fn its_instances_take_commands_but_no_move_and_it_ends_with_the_last_that_is_del
     site.run_to(2);
     let on = |method, at: usize| admin(method, json!({"instance_uuid": instances[at]["uuid"]}));
     site.book(on("reboot", 0));
-    assert_says(&site.refusal(on("live_migration", 0)), "the instance is a lease's");
+    site.refuses(on("live_migration", 0), "the instance is a lease's");
     site.book(on("delete", 0));
     site.run_to(5);
     assert_eq!(site.lease("a")["state"], "active");
@@ -143,7 +143,7 @@ fn an_id_that_a_plain_instance_has_taken_meanwhile_is_not_used() {
     message["args"]["request_spec"]["instance_uuids"] = json!(["vm"]);
     site.book(message.clone());
     site.book(run_instance(&["vm"], 1024));
-    assert_says(&site.refusal(message), "InstanceExists");
+    site.refuses(message, "InstanceExists");
     site.run_to(4);
     assert_eq!(site.guests.len(), 2);
     site.run_to(8);

@@ -9,12 +9,11 @@ mod lifecycle;
 mod recovery;
 mod rules;
 
-use std::collections::BTreeMap;
-
 use super::*;
 use zonecast_core::wire::lease::Moment;
 
 /// A cloud whose hosts keep the guests that they are sent, and report each second.
+#[derive(Default)]
 struct Site {
     cloud: Cloud,
     /// The hosts that report, each with its memory.
@@ -56,17 +55,8 @@ fn update(name: &str, change: Value) -> Value {
     json!({"method": "update_lease", "args": with(change, "lease_id", name.into())})
 }
 
-fn filtered(mut message: Value, filter_properties: Value) -> Value {
-    message["args"]["filter_properties"] = filter_properties;
-    message
-}
-
 fn of(project: &str, message: Value) -> Value {
     with(with(message, "_context_project_id", project.into()), "_context_is_admin", false.into())
-}
-
-fn admin(method: &str, args: Value) -> Value {
-    json!({"method": method, "args": args, "_context_is_admin": true})
 }
 
 fn settings() -> LeaseSettings {
@@ -78,9 +68,7 @@ impl Site {
     /// The first worker leads.
     fn new(workers: u64, hosts_mb: &[(&'static str, i64)]) -> Self {
         let (cloud, live) = (Cloud::new(workers, hosts_mb), hosts_mb.to_vec());
-        let (guests, stamps_ahead_s) = Default::default();
-        Self { cloud, live, guests, log: Vec::new(), obeyed: 0, stamps_ahead_s, disk_gb: None }
-            .with(settings())
+        Self { cloud, live, ..Self::default() }.with(settings())
     }
 
     fn with(mut self, settings: LeaseSettings) -> Self {
@@ -118,6 +106,11 @@ impl Site {
     #[track_caller]
     fn refusal(&mut self, message: Value) -> String {
         self.call(message).unwrap_err()
+    }
+
+    #[track_caller]
+    fn refuses(&mut self, message: Value, words: &str) {
+        assert_says(&self.refusal(message), words);
     }
 
     #[track_caller]

@@ -1,7 +1,6 @@
 //! The loss of workers, and of the journal.
 
 use super::*;
-use zonecast_core::ledger::Anchor;
 
 #[test]
 fn a_successor_casts_what_the_leader_had_journalled_and_repeats_nothing_that_it_had_ticked_off() {
@@ -63,7 +62,7 @@ fn assert_goes_on(site: &mut Site) {
         ([2048, 4096], 1)
     );
     let member = json!({"ignore_hosts": ["unused"], "instance_group": {"uuid": "g"}});
-    assert_says(&site.refusal(filtered(run_instance(&["vm"], 1), member)), "1 at their limit of members");
+    site.refuses(filtered(run_instance(&["vm"], 1), member), "1 at their limit of members");
     site.run_to(26);
     let casts = site.casts();
     assert_eq!(casts[casts.len() - 3..], ["15 run h", "20 terminate k", "25 terminate h"]);
@@ -73,9 +72,8 @@ fn assert_goes_on(site: &mut Site) {
 #[test]
 fn survivors_carry_the_leases_into_a_new_epoch() {
     let mut site = busy();
-    site.cloud.journal.clear();
     site.cloud.read = vec![0, 0];
-    (0..2).for_each(|worker| site.cloud.restart_session(worker));
+    site.cloud.lose_journal();
     site.settle();
     assert_eq!(site.cloud.workers[0].ledger().epoch(), 1);
     assert_goes_on(&mut site);
@@ -87,9 +85,7 @@ fn an_export_carries_them_to_a_zone_that_numbers_its_hosts_otherwise() {
     let exported = Ledger::load(&old.cloud.workers[0].ledger().snapshot(Anchor::default())).unwrap();
     let mut site = Site::new(2, &[("k", 4096), ("h", 4096), ("unused", 1)]);
     (site.guests, site.cloud.now, site.cloud.last_tag) = (old.guests, old.cloud.now, old.cloud.last_tag);
-    let policy = site.cloud.workers[0].view().policy().clone();
-    site.cloud.workers[1] = Worker::for_transfer(7, "scheduler", policy, Some(exported));
-    site.cloud.reconnect(1);
+    site.cloud.import(7, exported);
     site.cloud.wait(1);
     site.cloud.replace(1, Rules::default());
     assert_goes_on(&mut site);

@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn in_group(message: Value, policy: &str) -> Value {
-    filtered(message, json!({"instance_group": {"uuid": "g", "policy": policy}}))
-}
-
 #[test]
 fn a_lease_neither_changes_its_groups_policy_nor_lets_it_change() {
     let mut site = Site::new(2, &[("h", 4096), ("k", 4096)]);

@@ -4,10 +4,8 @@ const TREE: [Plot; 3] = [("root", "", &[4096]), ("mid", "root", &[]), ("leaf", "
 
 fn select(tree: &mut Tree, count: usize) -> Vec<Value> {
     let spec = json!({"instance_type": {"memory_mb": 2048}, "num_instances": count});
-    serde_json::from_value(
-        tree.call("root", &json!({"method": "select", "args": {"request_spec": spec}})).unwrap(),
-    )
-    .unwrap()
+    let plan = tree.call("root", &call("select", json!({"request_spec": spec})));
+    serde_json::from_value(plan.unwrap()).unwrap()
 }
 
 fn build(instance: &str, blob: &Value) -> Value {
@@ -56,8 +54,7 @@ fn a_blob_builds_on_its_host_through_three_levels_and_only_once() {
 fn a_blob_whose_room_is_gone_is_planned_again() {
     let mut tree = Tree::new(&TREE);
     let best = select(&mut tree, 1).remove(0);
-    tree.send("leaf", &run_instance(&["1", "2", "3", "4", "5"], 2048));
-    tree.settle();
+    tree.serve("leaf", &run_instance(&["1", "2", "3", "4", "5"], 2048));
     assert_eq!(hosts(&tree.ask(&build("a", &best["blob"]))), ["root1"]);
 }
 

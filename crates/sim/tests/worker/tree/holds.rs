@@ -3,13 +3,12 @@ use super::*;
 const FIVE_SLOTS: [Plot; 4] =
     [("root", "", &[1024]), ("mid", "root", &[1024]), ("leaf", "mid", &[1024]), ("side", "root", &[2048])];
 const FIVE: [&str; 5] = ["a", "b", "c", "d", "e"];
+const SIX: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 
 /// Starts a request for all five slots, and has a rival take one of them before its order arrives.
 fn lose_a_slot(request: &Value, meanwhile: impl FnOnce(&mut Tree)) -> Tree {
     let mut tree = Tree::new(&FIVE_SLOTS);
-    tree.slow_link = Some("leaf");
-    tree.send("root", request);
-    tree.settle();
+    tree.serve_up_to("leaf", request);
     assert_eq!((tree.claims(), tree.builds().len()), (4, 0), "the others are held, and not cast");
     tree.send("leaf", &run_instance(&["rival"], 1024));
     meanwhile(&mut tree);
@@ -32,7 +31,7 @@ fn one_request_spans_zones_at_every_depth() {
 #[test]
 fn too_many_for_the_tree_claim_nothing() {
     let mut tree = Tree::new(&FIVE_SLOTS);
-    let result = tree.ask(&run_instance(&["a", "b", "c", "d", "e", "f"], 1024));
+    let result = tree.ask(&run_instance(&SIX, 1024));
     assert_says(&result["reason"], "only 5 of 6 instances fit in the tree");
     assert_eq!((hosts(&result).len(), tree.claims()), (0, 0));
 }
@@ -41,11 +40,7 @@ fn too_many_for_the_tree_claim_nothing() {
 fn a_short_plan_builds_what_fits_if_that_is_the_minimum() {
     for min_count in [1, 5] {
         let mut tree = Tree::new(&FIVE_SLOTS);
-        let result = tree.ask(&in_spec(
-            run_instance(&["a", "b", "c", "d", "e", "f"], 1024),
-            "min_count",
-            json!(min_count),
-        ));
+        let result = tree.ask(&in_spec(run_instance(&SIX, 1024), "min_count", json!(min_count)));
         assert_eq!(
             (&result["error"], &result["unplaced"], tree.builds().len()),
             (&json!(null), &json!(["f"]), 5)
@@ -75,12 +70,9 @@ fn the_rest_are_committed_if_they_are_the_minimum() {
 #[test]
 fn a_claim_that_ends_while_it_is_held_is_placed_again() {
     let mut tree = Tree::new(&FIVE_SLOTS);
-    tree.slow_link = Some("leaf");
-    tree.send("root", &run_instance(&FIVE, 1024));
-    tree.settle();
+    tree.serve_up_to("leaf", &run_instance(&FIVE, 1024));
     tree.add_host("side", 2048);
-    tree.send("side", &json!({"method": "host_down", "args": {"host": "side1"}, "_context_is_admin": true}));
-    tree.settle();
+    tree.serve("side", &json!({"method": "host_down", "args": {"host": "side1"}, "_context_is_admin": true}));
     tree.free_slow_link();
     assert_eq!(hosts(&tree.result()).len(), 5);
     assert_eq!(tree.casts().into_keys().collect::<Vec<_>>(), ["leaf1", "mid1", "root1", "side2"]);
@@ -133,15 +125,11 @@ fn orders_and_answers_that_come_again_change_nothing() {
 #[test]
 fn a_snapshot_and_a_new_epoch_keep_what_is_under_way() {
     let mut tree = Tree::new(&FIVE_SLOTS);
-    tree.slow_link = Some("leaf");
-    tree.send("root", &run_instance(&FIVE, 1024));
-    tree.settle();
+    tree.serve_up_to("leaf", &run_instance(&FIVE, 1024));
     let ledger = tree.ledger("root");
     let loaded = Ledger::load(&ledger.snapshot(Default::default())).unwrap();
-    let mut heir = Ledger::begin(&zonecast_core::ledger::Epoch { number: 1, rules: Rules::default() });
-    ledger
-        .carryovers()
-        .for_each(|carryover| _ = heir.apply(&zonecast_core::ledger::Op::Carryover(Box::new(carryover))));
+    let epoch = zonecast_core::ledger::Epoch { number: 1, rules: Rules::default() };
+    let heir = carried_over(ledger, Ledger::begin(&epoch));
     let known = |ledger: &Ledger| (ledger.handed(), FIVE.map(|id| ledger.whereabouts(id).cloned()));
     assert_eq!(
         (known(ledger).0["mid"].waiting, known(&loaded), known(&heir)),
@@ -167,9 +155,7 @@ fn a_hold_below_a_child_is_waited_for_and_one_that_is_stuck_only_for_a_while() {
     let plots: [Plot; 4] =
         [("root", "", &[]), ("mid", "root", &[]), ("slow", "mid", &[512]), ("quick", "mid", &[768])];
     let mut tree = Tree::new(&plots);
-    tree.slow_link = Some("slow");
-    tree.send("root", &run_instance(&["a", "b"], 512));
-    tree.settle();
+    tree.serve_up_to("slow", &run_instance(&["a", "b"], 512));
 
     tree.send("root", &run_instance(&["early"], 768));
     tree.wait(4);

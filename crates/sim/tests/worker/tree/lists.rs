@@ -2,7 +2,6 @@
 
 use super::*;
 use zonecast_core::api::Server;
-use zonecast_core::ledger::{Anchor, Op};
 use zonecast_core::wire::limits::MAX_PAGE_INSTANCES;
 
 const THREE_LEVELS: &[Plot] = &[("root", "", &[4096]), ("mid", "root", &[4096]), ("leaf", "mid", &[4096])];
@@ -81,7 +80,7 @@ fn records_survive_a_snapshot_and_a_carryover() {
     }
 
     assert_eq!(records(&loaded), records(ledger));
-    // A stranger returns with its host's next report.
+    // An adopted instance returns with its host's next report.
     assert_eq!(records(&heir), [a, b, None]);
 }
 

@@ -10,13 +10,12 @@ mod relays;
 mod rules;
 mod surveys;
 
-use std::collections::BTreeMap;
-
 use super::*;
 use zonecast_core::zones::{Child, Config, Key};
 use zonecast_sim::broker::{Broker, Lane, LinkKind, LinkMessage, Mailbox, Neighbour, SessionId};
 
 /// Zones, each with one worker. The first is the root.
+#[derive(Default)]
 struct Tree {
     zones: Vec<Zone>,
     now: Duration,
@@ -49,15 +48,7 @@ impl Tree {
             broker.declare(Mailbox::Reply { queue: "caller".into() });
             Zone { config, broker, worker: None, hosts: Vec::new() }
         };
-        let zones = plots.iter().enumerate().map(zone).collect();
-        let mut tree = Self {
-            zones,
-            now: Duration::ZERO,
-            slow_link: None,
-            held_back: Vec::new(),
-            carried: Vec::new(),
-            started: 0,
-        };
+        let mut tree = Self { zones: plots.iter().enumerate().map(zone).collect(), ..Self::default() };
         for (name, parent, hosts_mb) in plots {
             if !parent.is_empty() {
                 tree.link(parent, name);
@@ -110,9 +101,7 @@ impl Tree {
     }
 
     fn report(&mut self, name: &str, host: &str, capabilities: Value) {
-        let args = json!({"service_name": "compute", "host": host, "capabilities": capabilities});
-        let body = json!({"method": "update_service_capabilities", "args": args}).to_string();
-        self.zone(name).broker.report(body.into());
+        self.zone(name).broker.report(report("compute", host, capabilities));
     }
 
     fn start(&mut self, name: &str) {
@@ -190,6 +179,17 @@ impl Tree {
         self.zone(name).broker.cast(message.to_string().into());
     }
 
+    fn serve(&mut self, name: &str, message: &Value) {
+        self.send(name, message);
+        self.settle();
+    }
+
+    /// Casts to the root, and holds back the orders that then go to the zone `slow_link`.
+    fn serve_up_to(&mut self, slow_link: &'static str, message: &Value) {
+        self.slow_link = Some(slow_link);
+        self.serve("root", message);
+    }
+
     /// Casts to the root, and returns the one result that follows at once.
     fn ask(&mut self, message: &Value) -> Value {
         self.zones[0].broker.cast(message.to_string().into());
@@ -199,8 +199,7 @@ impl Tree {
 
     /// Calls a zone, and returns the result, or else the exception.
     fn call(&mut self, name: &str, message: &Value) -> Result<Value, Value> {
-        self.send(name, &with(with(message.clone(), "_msg_id", json!("caller")), "_timeout", json!(null)));
-        self.settle();
+        self.serve(name, &with(with(message.clone(), "_msg_id", json!("caller")), "_timeout", json!(null)));
         let reply = self.take(name, &Mailbox::Reply { queue: "caller".into() }).pop().expect("a reply");
         match &reply["failure"] {
             Value::String(exception) => Err(serde_json::from_str(exception).unwrap()),
@@ -274,16 +273,6 @@ fn mailbox(host: &str) -> Mailbox {
 /// A result's hosts, in the request's order.
 fn hosts(result: &Value) -> Vec<&str> {
     result["placements"].as_array().unwrap().iter().map(|placed| placed["host"].as_str().unwrap()).collect()
-}
-
-fn in_spec(mut message: Value, key: &str, value: Value) -> Value {
-    message["args"]["request_spec"][key] = value;
-    message
-}
-
-fn in_group(mut message: Value, policy: &str) -> Value {
-    message["args"]["filter_properties"] = json!({"instance_group": {"uuid": "g", "policy": policy}});
-    message
 }
 
 fn assert_says(text: &Value, words: &str) {

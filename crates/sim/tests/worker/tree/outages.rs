@@ -6,8 +6,7 @@ const TWO: [Plot; 3] = [("root", "", &[]), ("east", "root", &[8192]), ("west", "
 fn a_silent_child_costs_one_deadline_then_nothing_and_returns_by_itself() {
     let mut tree = Tree::new(&TWO);
     tree.kill("east");
-    tree.send("root", &run_instance(&["a"], 1024));
-    tree.settle();
+    tree.serve("root", &run_instance(&["a"], 1024));
     assert!(tree.results().is_empty());
     tree.wait(2);
     assert_eq!(hosts(&tree.result()), ["west1"]);
@@ -44,14 +43,11 @@ fn a_silent_grandchild_does_not_make_its_parent_late() {
 #[test]
 fn what_was_handed_over_waits_for_its_child_and_shows_as_overdue() {
     let mut tree = Tree::new(&TWO);
-    tree.slow_link = Some("east");
-    tree.send("root", &run_instance(&["a"], 1024));
-    tree.settle();
+    tree.serve_up_to("east", &run_instance(&["a"], 1024));
     tree.kill("east");
     tree.free_slow_link();
     tree.wait(15);
-    tree.send("root", &with(run_instance(&["a"], 1024), "_unique_id", json!("again")));
-    tree.settle();
+    tree.serve("root", &with(run_instance(&["a"], 1024), "_unique_id", json!("again")));
     assert_eq!((tree.builds().len(), tree.zone("root").broker.unfinished()), (0, 0));
     let handed = tree.ledger("root").handed()["east"];
     assert_eq!((handed.waiting, handed.overdue), (2, 1));
@@ -64,9 +60,7 @@ fn what_was_handed_over_waits_for_its_child_and_shows_as_overdue() {
 #[test]
 fn a_malformed_answer_is_rejected_and_the_true_one_still_counts() {
     let mut tree = Tree::new(&TWO);
-    tree.slow_link = Some("east");
-    tree.send("root", &run_instance(&["a"], 1024));
-    tree.settle();
+    tree.serve_up_to("east", &run_instance(&["a"], 1024));
     let order: Value = serde_json::from_slice(&tree.held_back[0].1.body).unwrap();
     let trail = &order["zonecast_post"]["order"]["trail"];
     let cases = [
@@ -100,8 +94,7 @@ fn malformed_offers_fail_that_child_alone() {
     for bids in [json!("nonsense"), json!([]), json!([{"costs": [0.0, 0.0]}])] {
         let mut tree = Tree::new(&TWO);
         tree.kill("east");
-        tree.send("root", &run_instance(&["a"], 1024));
-        tree.settle();
+        tree.serve("root", &run_instance(&["a"], 1024));
         let (_, question) = tree.carried.iter().rfind(|(zone, _)| **zone == *"east").unwrap();
         let question: Value = serde_json::from_slice(&question.body).unwrap();
         let reply =
@@ -116,8 +109,8 @@ fn malformed_offers_fail_that_child_alone() {
 #[test]
 fn a_reschedule_whose_parent_is_gone_stays_in_its_zone() {
     let mut tree = Tree::new(&[("alone", "", &[4096, 2048])]);
-    let mut request = run_instance(&["a"], 1024);
     let retry = json!({"num_attempts": 1, "hosts": ["alone1"]});
-    request["args"]["filter_properties"] = json!({"retry": retry, "zonecast_parents": ["gone.scheduler"]});
+    let request =
+        filtered(run_instance(&["a"], 1024), json!({"retry": retry, "zonecast_parents": ["gone.scheduler"]}));
     assert_eq!(hosts(&tree.ask(&request)), ["alone2"]);
 }

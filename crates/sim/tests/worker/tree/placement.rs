@@ -50,8 +50,7 @@ fn the_context_and_launch_arguments_reach_the_host_but_no_zone_that_is_only_aske
 #[test]
 fn a_full_zone_never_looks_as_good_as_an_empty_one() {
     let mut tree = Tree::new(&[("root", "", &[]), ("full", "root", &[8192]), ("empty", "root", &[8192])]);
-    tree.send("full", &run_instance(&["old"], 6144));
-    tree.settle();
+    tree.serve("full", &run_instance(&["old"], 6144));
     assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["empty1"]);
 }
 
@@ -121,11 +120,8 @@ fn a_refusal_gives_each_zones_reason() {
 #[test]
 fn a_stale_offer_is_planned_again_elsewhere_and_costs_no_attempt() {
     let mut tree = Tree::new(&THREE_LEVELS);
-    tree.slow_link = Some("leaf");
-    tree.send("root", &run_instance(&["a"], 2048));
-    tree.settle();
-    tree.send("leaf", &run_instance(&["rival"], 4096));
-    tree.settle();
+    tree.serve_up_to("leaf", &run_instance(&["a"], 2048));
+    tree.serve("leaf", &run_instance(&["rival"], 4096));
     tree.free_slow_link();
     assert_eq!(hosts(&tree.result()), ["side1"]);
     assert_eq!(tree.casts()["side1"][0]["args"]["filter_properties"]["retry"]["num_attempts"], 1);
@@ -154,7 +150,7 @@ fn a_server_group_stays_in_one_zone_until_it_has_no_member() {
     assert_says(&tree.results().pop().unwrap()["reason"], "a server group stays within one zone");
 
     for instance in ["a", "b"] {
-        tree.send("east", &json!({"method": "release_instance", "args": {"instance_uuid": instance}}));
+        tree.send("east", &release(instance));
     }
     tree.add_host("west", 65536);
     assert_eq!(hosts(&tree.ask(&member("d"))), ["west2"]);
@@ -175,8 +171,7 @@ fn fail_build(tree: &mut Tree) -> Option<String> {
     let (host, casts) = tree.casts().pop_first()?;
     let args = &casts[0]["args"];
     let args = json!({"request_spec": args["request_spec"], "filter_properties": args["filter_properties"]});
-    tree.send(host.trim_end_matches(char::is_numeric), &json!({"method": "run_instance", "args": args}));
-    tree.settle();
+    tree.serve(host.trim_end_matches(char::is_numeric), &json!({"method": "run_instance", "args": args}));
     Some(host)
 }
 

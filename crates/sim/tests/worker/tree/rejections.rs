@@ -49,9 +49,7 @@ impl Tree {
 fn a_rejected_order_or_answer_goes_to_no_other_zone_and_is_finished_once_it_is_sent_again() {
     for (zone, is_begun) in [("east", false), ("east", true), ("root", false), ("root", true)] {
         let mut tree = Tree::new(&TWO);
-        tree.slow_link = Some("east");
-        tree.send("root", &run_instance(&["a"], 1024));
-        tree.settle();
+        tree.serve_up_to("east", &run_instance(&["a"], 1024));
         tree.kill(zone);
         tree.free_slow_link();
 

@@ -35,8 +35,7 @@ fn a_delete_finds_its_host_and_is_answered_alike_once_the_instance_is_gone() {
     assert_eq!([&cast["method"], &cast["_context_project_id"]], ["terminate_instance", "ours"]);
 
     let args = json!({"instance_uuid": "a", "host": "leaf1", "position": cast["zonecast"]["position"]});
-    tree.send("leaf", &json!({"method": "instance_deleted", "args": args}));
-    tree.settle();
+    tree.serve("leaf", &json!({"method": "instance_deleted", "args": args}));
     assert_eq!((tree.claims(), tree.call("root", &delete), tree.casts().len()), (0, reply, 0));
     tree.results();
     assert_eq!(tree.ask(&command("delete", "a"))["error"], "InstanceNotFound");
@@ -86,9 +85,7 @@ fn a_command_waits_for_the_silent_child_that_has_the_instance_and_is_never_calle
 #[test]
 fn an_instance_whose_room_is_only_held_cannot_be_deleted_yet() {
     let mut tree = Tree::new(&[("root", "", &[1024]), ("leaf", "root", &[1024])]);
-    tree.slow_link = Some("leaf");
-    tree.send("root", &crate::commands::by("ours", run_instance(&["a", "b"], 1024)));
-    tree.settle();
+    tree.serve_up_to("leaf", &by("ours", run_instance(&["a", "b"], 1024)));
     let held = tree.ledger("root").hosts()[0].guests()[0].id.clone();
     assert_eq!(tree.ask(&command("delete", &held))["error"], "InstanceNotReady");
     tree.free_slow_link();

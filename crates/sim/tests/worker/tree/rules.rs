@@ -20,12 +20,8 @@ fn the_zone_that_has_a_group_keeps_its_policy_for_the_tree() {
 #[test]
 fn a_strict_request_goes_only_to_a_zone_that_obeys_it() {
     let mut tree = Tree::new(&[("root", "", &[9000]), ("east", "root", &[8192]), ("west", "root", &[1024])]);
-    let strict = |instance| {
-        let mut request = run_instance(&[instance], 1024);
-        request["args"]["filter_properties"] =
-            json!({"zonecast_strict": true, "scheduler_hints": {"query": ["=", 1, 1]}});
-        request
-    };
+    let properties = json!({"zonecast_strict": true, "scheduler_hints": {"query": ["=", 1, 1]}});
+    let strict = |instance| filtered(run_instance(&[instance], 1024), properties.clone());
     let result = tree.ask(&strict("a"));
     assert_eq!(result["error"], "InvalidRequest");
     assert_says(&result["reason"], "JsonFilter is not enabled");

@@ -88,7 +88,7 @@ impl Pair {
         assert!(self.source.driver.attempts.all().await.is_empty());
     }
 
-    /// Then destroys the guest.
+    /// Checks that the guest has moved, and then destroys it.
     async fn assert_moved(&self, live: bool) {
         assert_eq!(self.source.found(&self.guest).await, None);
         assert_eq!(self.source.daemon.instance_files(), [""; 0]);

@@ -63,14 +63,9 @@ impl Observer<'_> {
     fn check_arrival(&self, moment: Moment, new: &Placement, findings: &mut Findings) {
         let (Placement { instance, host, .. }, zone) = (new, self.hosts[&new.host].zone);
         let mut earlier = self.placements.iter().filter(|it| it.instance == *instance && it.has_arrived);
-        let outcomes = [
-            (Outcome::PlacedInChild, zone.len() == 1),
-            (Outcome::PlacedInGrandchild, zone.len() == 2),
-            (Outcome::ChangedZone, earlier.any(|it| self.hosts[&it.host].zone != zone)),
-        ];
-        outcomes
-            .into_iter()
-            .for_each(|(outcome, is_seen)| findings.coverage.count_times(outcome, is_seen.into()));
+        findings.coverage.count_if(Outcome::PlacedInChild, zone.len() == 1);
+        findings.coverage.count_if(Outcome::PlacedInGrandchild, zone.len() == 2);
+        findings.coverage.count_if(Outcome::ChangedZone, earlier.any(|it| self.hosts[&it.host].zone != zone));
 
         let standing = self.placements.iter().filter(|it| it.is_standing);
         if let Some(rival) = standing.clone().find(|it| it.instance == *instance) {

@@ -110,14 +110,10 @@ impl<'a> Observer<'a> {
             Fact::Rejected { cause, body } => self.take_rejection(moment, cause, body, findings),
             Fact::Posted { body, .. } => {
                 let post = &parse(body)["zonecast_post"];
-                let outcomes = [
-                    (Outcome::Committed, post["order"]["verb"] == "commit"),
-                    (Outcome::Cancelled, post["order"]["verb"] == "cancel"),
-                    (Outcome::HandedBack, post["answer"]["account"]["rebuff"].is_object()),
-                ];
-                outcomes
-                    .into_iter()
-                    .for_each(|(outcome, is_seen)| findings.coverage.count_times(outcome, is_seen.into()));
+                findings.coverage.count_if(Outcome::Committed, post["order"]["verb"] == "commit");
+                findings.coverage.count_if(Outcome::Cancelled, post["order"]["verb"] == "cancel");
+                let is_handed_back = post["answer"]["account"]["rebuff"].is_object();
+                findings.coverage.count_if(Outcome::HandedBack, is_handed_back);
             }
             _ => {}
         }

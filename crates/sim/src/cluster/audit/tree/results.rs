@@ -78,7 +78,7 @@ impl Observer<'_> {
             }
             zones.push(path);
         }
-        findings.coverage.count_times(Outcome::Spanning, zones.iter().any(|zone| *zone != zones[0]).into());
+        findings.coverage.count_if(Outcome::Spanning, zones.iter().any(|zone| *zone != zones[0]));
 
         let mut told: Vec<String> = placements(result).map(|(instance, _)| instance).collect();
         told.extend(items(&result["unplaced"]).map(text));
@@ -131,7 +131,7 @@ impl Observer<'_> {
                 format!("{} is refused, and {room} more fit", spec.id),
             );
         }
-        findings.coverage.count_times(Outcome::RefusedByTree, (room < wanted).into());
+        findings.coverage.count_if(Outcome::RefusedByTree, room < wanted);
     }
 
     fn placements_of(&self, request: &Request) -> impl Iterator<Item = &Placement> {
