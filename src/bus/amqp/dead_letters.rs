@@ -54,12 +54,12 @@ pub async fn unbind_bounded_queue(connection: &Connection, names: &Names) -> Res
 
 /// The queue for a dead letter, or `None` if nobody can want it any more.
 pub fn queue_for(body: &[u8], has_expired: bool) -> Option<RejectedQueue> {
-    let glance = wire::summarize(body);
+    let summary = wire::summarize(body);
     if ZoneMessage::is_awaited(body) {
         Some(RejectedQueue::Kept)
-    } else if has_expired && glance.is_read_only() {
+    } else if has_expired && summary.is_read_only() {
         None
-    } else if glance.method.is_none() || has_expired && glance.is_call {
+    } else if summary.method.is_none() || has_expired && summary.is_call {
         // The caller has seen its call time out, and can call again.
         Some(RejectedQueue::Bounded)
     } else {

@@ -124,8 +124,11 @@ impl Examiner {
         for stream in [&self.names().journal, &self.names().snapshots] {
             let refusal = journal::consume(&connection, stream, text("next"), 1).await.err();
             let lacks_replica = |error: lapin::Error| {
-                failure::is(&error, &PRECONDITION_FAILED)
-                    && failure::words(&error).is_some_and(|words| words.contains("replica on the local node"))
+                let is_absent = failure::is(&error, &PRECONDITION_FAILED)
+                    && failure::words(&error)
+                        .is_some_and(|words| words.contains("replica on the local node"));
+                // A replica that keeps crashing may be caught as it starts.
+                is_absent || failure::is(&error, &failure::INTERNAL_ERROR)
             };
             // The other checks tell of a stream that is missing, or that this account may not read.
             if refusal.is_some_and(lacks_replica) {

@@ -13,6 +13,7 @@ use crate::bus::Error;
 const ACCESS_REFUSED: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED);
 const RESOURCE_LOCKED: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED);
 const NOT_ALLOWED: AMQPErrorKind = AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED);
+pub const INTERNAL_ERROR: AMQPErrorKind = AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR);
 pub const NOT_FOUND: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND);
 pub const PRECONDITION_FAILED: AMQPErrorKind = AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED);
 

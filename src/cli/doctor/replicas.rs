@@ -11,15 +11,16 @@ use crate::settings::Settings;
 
 /// Erlang for RabbitMQ 3, which a kill can leave with a stream that never starts. Either the stream's
 /// last index has no segment yet, or the broker had not saved the name of its stream coordinator and
-/// now has one that knows no stream. This mends both for each stream that is not running, and keeps
-/// every message. AMQP has no way to do it, nor even to delete such a stream.
+/// now has one that knows no stream. This cures both for each stream that does not stay up, since one
+/// that keeps crashing runs for moments, and it keeps every message. AMQP has no way to do it, nor even to delete such a stream.
 const RESTART_STREAMS: &str = "[begin \
     [file:delete(F) || F <- filelib:wildcard(osiris_log:directory(Id) ++ \"/*.index\"), \
         not filelib:is_file(filename:rootname(F) ++ \".segment\")], \
     rabbit_stream_coordinator:new_stream(Q, Leader), Id end \
     || Q <- ets:tab2list(rabbit_durable_queue), amqqueue:get_type(Q) == rabbit_stream_queue, \
     #{name := Id, leader_node := Leader} <- [amqqueue:get_type_state(Q)], \
-    element(1, rabbit_stream_coordinator:local_pid(Id)) /= ok].";
+    case rabbit_stream_coordinator:local_pid(Id) of \
+        {ok, Pid} -> timer:sleep(2000), not is_process_alive(Pid); _ -> true end].";
 
 const CONVERT: &str = "convert them as docs/deploying.md says under \"A cluster\"";
 

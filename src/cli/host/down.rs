@@ -11,7 +11,7 @@ use crate::model::Name;
 const HELP: &str = "\
 The host must really be fenced: powered off, or cut off from its network and storage. If it still runs
 its instances, placing them again makes two of each. So the host is asked for a report first, and the
-command refuses if one comes within 5 seconds. Silence does not prove that its guests have stopped.
+command refuses if one comes within 15 seconds. Silence does not prove that its guests have stopped.
 
 Nothing is placed again until its request is sent again. The host takes work as soon as it next reports.
 

@@ -32,7 +32,7 @@ pub enum Condition {
     /// The host has fewer instances than this.
     #[serde(rename = "guests_below")]
     InstancesBelow(i64),
-    /// Like `InstancesBelow`, without the guests of unknown size. Only stored claims carry it, and keep their verdicts.
+    /// Like `InstancesBelow`, without the guests of unknown size. Only older records carry it. It stays so that their verdicts do not change.
     #[serde(rename = "instances_below")]
     SizedInstancesBelow(i64),
     /// It has fewer I/O operations under way than this.

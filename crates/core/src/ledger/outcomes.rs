@@ -92,7 +92,7 @@ impl Outcome {
         self.slots.len() + self.delegated.as_ref().map_or(0, |delegated| delegated.placements().count())
     }
 
-    /// Whether a commit left instances over at once, and so had no casts or orders of its own.
+    /// Whether a commit left some instances unplanned, so that its casts must go with the next decision's.
     pub fn has_casts_behind(&self) -> bool {
         self.stage() == Stage::Committed
             && self.is_open()

@@ -36,7 +36,7 @@ impl Ledger {
     }
 
     /// Whether nothing has happened since `position` that could make room.
-    pub fn is_no_looser_than(&self, position: Position) -> bool {
+    pub fn has_no_new_room_since(&self, position: Position) -> bool {
         self.loosened_at <= position
     }
 
@@ -323,7 +323,7 @@ impl Ledger {
     }
 
     /// Whether a slot's cast may still be sent. A claim that has ended gives no right to build.
-    pub fn warrants(&self, outcome: &Outcome, slot: &Slot) -> bool {
+    pub fn may_cast(&self, outcome: &Outcome, slot: &Slot) -> bool {
         let wanted = || self.fleet.claimed(slot).filter(|guest| !self.host(slot.host).is_deleting(guest));
         match outcome.intent {
             _ if outcome.stage() == Stage::Holding => false,

@@ -41,7 +41,7 @@ pub use sandbox::Sandbox;
 
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
 use crate::model::{COMPUTE, Details, Name, Request};
-use crate::policy::{MembershipId, Policy, Rule, Share};
+use crate::policy::{HostPartition, MembershipId, Policy, Rule};
 use context::Context;
 use index::Index;
 use no_pick::NoPick;
@@ -70,7 +70,7 @@ pub struct Planner {
     indexes: Vec<Index>,
     /// The hosts that have changed since the indexes last read them.
     stale: ChangeQueue,
-    /// What [`Self::admin_changes`] said when the policy and the indexes were last made.
+    /// What [`Self::fleet_version`] said when the policy and the indexes were last made.
     followed: (Position, usize),
     rng: fastrand::Rng,
 }
@@ -83,7 +83,7 @@ impl Planner {
             memberships: Vec::new(),
             indexes: Vec::new(),
             stale: ChangeQueue::default(),
-            followed: Self::admin_changes(ledger),
+            followed: Self::fleet_version(ledger),
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -112,19 +112,19 @@ impl Planner {
 
     /// Later plans follow `policy`. Those that are held stay held.
     pub fn set_policy(&mut self, ledger: &Ledger, policy: Policy) {
-        (self.policy, self.followed) = (policy.over(ledger), Self::admin_changes(ledger));
+        (self.policy, self.followed) = (policy.over(ledger), Self::fleet_version(ledger));
         self.memberships.clear();
         self.indexes.clear();
     }
 
     /// Follows the changes to the ledger that the index cannot follow host by host.
     pub fn follow_admin_changes(&mut self, ledger: &Ledger) {
-        if self.followed != Self::admin_changes(ledger) {
+        if self.followed != Self::fleet_version(ledger) {
             self.set_policy(ledger, self.policy.clone());
         }
     }
 
-    fn admin_changes(ledger: &Ledger) -> (Position, usize) {
+    fn fleet_version(ledger: &Ledger) -> (Position, usize) {
         (ledger.regrouped_at(), ledger.forgotten_count())
     }
 
@@ -159,7 +159,7 @@ impl Planner {
         ledger: &Ledger,
         request: &Request,
         purpose: Purpose,
-        share: Option<Share>,
+        share: Option<HostPartition>,
     ) -> Plan {
         if let Some(journey) = &request.journey {
             return self.plan_move(ledger, request, journey).unwrap_or_else(Plan::refused);

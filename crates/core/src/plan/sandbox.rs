@@ -4,7 +4,7 @@ use super::explanation::Explanation;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{Draft, Ledger};
 use crate::model::Request;
-use crate::policy::{Policy, Share};
+use crate::policy::{HostPartition, Policy};
 
 /// Its methods are those of [`Planner`], which it keeps told of the ledger's changes.
 pub struct Sandbox {
@@ -53,7 +53,7 @@ impl Sandbox {
         self.parts().0.release(plan);
     }
 
-    pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<Share>) -> Plan {
+    pub fn plan(&mut self, request: &Request, purpose: Purpose, share: Option<HostPartition>) -> Plan {
         let (planner, ledger) = self.parts();
         planner.plan(ledger, request, purpose, share)
     }

@@ -28,7 +28,7 @@ use std::sync::Arc;
 pub use aggregates::MembershipId;
 #[cfg(test)]
 pub(crate) use filters::built_in as built_in_filters;
-pub use filters::{CUSTOM_RESOURCES, Closed, Share};
+pub use filters::{CUSTOM_RESOURCES, Closed, HostPartition};
 pub use host::{Host, Kind};
 pub use ignored::{Cause, Ignored, Source, misspelt_metadata};
 pub use instance::Instance;

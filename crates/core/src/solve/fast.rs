@@ -8,11 +8,11 @@ use super::search::{COST_TOLERANCE, Preference, Search};
 use super::{Assignment, Budget, Failure, Problem, Solution, Solver, bounds};
 
 /// Rounds of local search without a gain after which it gives up, at the least.
-const PATIENCE: usize = 100;
+const MIN_IDLE_ROUNDS: usize = 100;
 /// How often it packs afresh from patterns.
 const DIVES: usize = 48;
-/// The first dives are hasty, which is enough for most batches.
-const HASTY_DIVES: usize = 4;
+/// The first dives are quick, which is enough for most batches.
+const QUICK_DIVES: usize = 4;
 /// The rest of the budget is for the cost, and for checking the answer.
 const COUNT_SHARE: f64 = 0.85;
 
@@ -41,7 +41,7 @@ pub fn cheapen(
     let start_cost = problem.cost(start).map_err(Failure::BadAnswer)?;
     let mut search = Search::new(Packing::empty(model), start);
     let floor = bounds::least_cost(model, start.placed());
-    search.lower_cost(floor, patience(problem), &mut Meter::new(budget, 0.8));
+    search.lower_cost(floor, max_idle_rounds(problem), &mut Meter::new(budget, 0.8));
 
     let mut assignment = search.best;
     let mut cost = problem.cost(&assignment).map_err(Failure::BadAnswer)?;
@@ -52,8 +52,8 @@ pub fn cheapen(
     Ok(Solution { assignment, cost, bound, cost_proved: is_at_floor, warning: None })
 }
 
-fn patience(problem: &Problem) -> usize {
-    PATIENCE + 2 * problem.asked().min(10_000) as usize
+fn max_idle_rounds(problem: &Problem) -> usize {
+    MIN_IDLE_ROUNDS + 2 * problem.asked().min(10_000) as usize
 }
 
 /// Places as many as it can, and gives the bound. It gives up once the bound is below `needed`.
@@ -62,12 +62,12 @@ fn patience(problem: &Problem) -> usize {
 pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn Budget) -> (Assignment, u64) {
     let mut search = Search::new(Packing::empty(model), start);
     let goal = |search: &Search| needed.max(search.best_placed + 1);
-    let patience = patience(model.problem);
+    let max_idle_rounds = max_idle_rounds(model.problem);
     let mut bound = bounds::most_placed(model);
     if goal(&search) <= bound {
         let meter = &mut Meter::new(budget, 0.25);
         search.fill(Preference::Cheapest, meter);
-        search.raise_count(bound, PATIENCE, meter);
+        search.raise_count(bound, MIN_IDLE_ROUNDS, meter);
     }
     let mut patterns = if goal(&search) <= bound { Patterns::new(model) } else { None };
     if let Some(patterns) = &mut patterns {
@@ -83,14 +83,14 @@ pub fn most_placed(model: &Model, start: &Assignment, needed: u64, budget: &dyn 
         match &mut patterns {
             // Patterns know nothing of racks or whole requests, so the best so far gets its turns too.
             Some(patterns) if attempt % 4 != 3 => {
-                let is_hasty = attempt < HASTY_DIVES;
-                patterns.dive(&mut search.packing, is_hasty, &mut search.rng, &mut Meter::new(budget, 0.4));
+                let is_quick = attempt < QUICK_DIVES;
+                patterns.dive(&mut search.packing, is_quick, &mut search.rng, &mut Meter::new(budget, 0.4));
             }
             _ => search.packing.load(&search.best),
         }
         let meter = &mut Meter::new(budget, 0.5);
         search.fill(Preference::Tightest, meter);
-        search.raise_count(bound, patience, meter);
+        search.raise_count(bound, max_idle_rounds, meter);
     }
     (search.best, bound)
 }

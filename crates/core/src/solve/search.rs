@@ -57,11 +57,11 @@ impl<'a> Search<'a> {
         self.keep();
     }
 
-    /// Seeks more instances, until it has `bound` or has gone `patience` rounds without a gain.
-    pub fn raise_count(&mut self, bound: u64, patience: usize, meter: &mut Meter) {
+    /// Seeks more instances, until it has `bound` or has gone `max_idle_rounds` rounds without a gain.
+    pub fn raise_count(&mut self, bound: u64, max_idle_rounds: usize, meter: &mut Meter) {
         let worth = |packing: &Packing| packing.placed as f64 - OWED_WEIGHT * packing.owed as f64;
         let (mut idle, mut peak) = (0, worth(&self.packing));
-        while idle < patience && self.best_placed < bound && !meter.is_spent() {
+        while idle < max_idle_rounds && self.best_placed < bound && !meter.is_spent() {
             let before = worth(&self.packing);
             let preference =
                 [Preference::Tightest, Preference::Tightest, Preference::Roomiest, Preference::Any]
@@ -79,12 +79,12 @@ impl<'a> Search<'a> {
     }
 
     /// Lowers the cost of the best assignment, until it is at `floor` or gains have dried up.
-    pub fn lower_cost(&mut self, floor: f64, patience: usize, meter: &mut Meter) {
+    pub fn lower_cost(&mut self, floor: f64, max_idle_rounds: usize, meter: &mut Meter) {
         self.packing.load(&self.best);
         let mut idle = 0;
-        for _ in 0..patience * 8 {
+        for _ in 0..max_idle_rounds * 8 {
             let (placed, cost) = (self.packing.placed, self.packing.cost);
-            if idle == patience || cost <= floor + COST_TOLERANCE || meter.is_spent() {
+            if idle == max_idle_rounds || cost <= floor + COST_TOLERANCE || meter.is_spent() {
                 break;
             }
             let preference = if self.rng.u8(..4) == 0 { Preference::Any } else { Preference::Cheapest };

@@ -33,7 +33,7 @@ pub fn serve(call: &FleetCall, job: &mut Job, cx: &mut Context) -> Next {
     }
 }
 
-/// The first step appends the change, and the second finds its outcome.
+/// The first step appends the change, and clears `is_new`. The second finds its outcome.
 fn step_change(change: &AdminChange, job: &mut Job, cx: &Context) -> Next {
     let (request, view) = (job.message.key, cx.view());
     let outcome = cx.ledger.outcome(request);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::ledger::{Ledger, WorkerId};
-use crate::policy::Share;
+use crate::policy::HostPartition;
 
 /// The claims that may be in flight when a burst begins. Each that holds allows one more, so a
 /// collision is found while it is still cheap.
@@ -55,12 +55,12 @@ impl Contention {
     }
 
     /// The hosts to try first. Every worker works out the same division, from the journal.
-    pub fn share(&self, ledger: &Ledger, worker: WorkerId, now: Duration) -> Option<Share> {
+    pub fn share(&self, ledger: &Ledger, worker: WorkerId, now: Duration) -> Option<HostPartition> {
         if !self.is_sharing(now) {
             return None;
         }
         let part = ledger.busy_workers().position(|busy| busy == worker)?;
-        Some(Share { part, parts: ledger.busy_workers().count() })
+        Some(HostPartition { part, parts: ledger.busy_workers().count() })
     }
 
     fn is_sharing(&self, now: Duration) -> bool {

@@ -142,8 +142,8 @@ impl Job {
         }
     }
 
-    /// Whether the next step rests on what the ledger lacks, and not only on what it has. A claim needs
-    /// no such care, since the journal judges it. `may_forward` says that a child zone may have the instance.
+    /// Whether the next step needs a ledger that has caught up with the journal. A new claim does not,
+    /// since the journal judges it. `may_forward` says that a child zone may have the instance.
     pub fn reads_ledger(&self, may_forward: bool) -> bool {
         if matches!(self.state, State::Received { .. }) {
             return matches!(self.delivery.role, Role::Node(_));
@@ -169,7 +169,7 @@ impl Job {
         self.message.method.placing().expect("only a job that places instances comes this way")
     }
 
-    /// The place in the whole request of the job's instance at this place.
+    /// Maps an index among the job's instances to its index in the whole request.
     pub fn launch_index(&self, at: usize) -> usize {
         self.sender.share().map_or(at, |share| share.indices[at])
     }

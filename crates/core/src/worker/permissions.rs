@@ -11,7 +11,7 @@ pub enum Denial {
     #[error("this method is for operators: send it from an operator's account, and name that in user_id")]
     ForOperators,
     #[error("a node's account may speak only of its own host, and of what was cast to it")]
-    NotTheNodes,
+    NotOwnHost,
     #[error("only a linked zone may send a zonecast_post; a parent's account must be named parent or worker")]
     ForZones,
     #[error("a child zone may only answer")]
@@ -42,8 +42,8 @@ pub fn check_zone_message(role: &Role, from_zone: Option<&ZoneMessage>) -> Resul
 pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(), Denial> {
     match (role, method) {
         (Role::Trusted, _) => Ok(()),
-        (Role::Node(host), _) if is_own_affair(host, method, ledger) => Ok(()),
-        (Role::Node(_), _) => Err(Denial::NotTheNodes),
+        (Role::Node(host), _) if is_about_own_host(host, method, ledger) => Ok(()),
+        (Role::Node(_), _) => Err(Denial::NotOwnHost),
         (
             _,
             Method::Fleet(_)
@@ -56,7 +56,7 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
     }
 }
 
-fn is_own_affair(own: &str, method: &Method, ledger: &Ledger) -> bool {
+fn is_about_own_host(own: &str, method: &Method, ledger: &Ledger) -> bool {
     match method {
         Method::End(Cause::Deleted { host, .. })
         | Method::Node(NodeCall::CheckInstances { host, .. } | NodeCall::FetchInstance { host, .. }) => {

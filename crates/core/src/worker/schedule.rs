@@ -156,7 +156,7 @@ impl Scheduler<'_> {
             && outcome.returned.is_empty()
             && outcome.delegated.is_none()
             && !self.tree.has_children()
-            && outcome.refused.as_ref().is_some_and(|refused| ledger.is_no_looser_than(refused.as_of));
+            && outcome.refused.as_ref().is_some_and(|refused| ledger.has_no_new_room_since(refused.as_of));
         !has_more_steps(outcome, job) && (!job.is_new || !outcome.has_ended() || is_still_refused)
     }
 }

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
-    About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover,
-    Header, HostId, Intent, Peers, Placement, Precondition, Record, Remote, Settlement,
+    About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover, Header,
+    HostId, Intent, Peers, Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
 

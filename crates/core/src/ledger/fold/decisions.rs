@@ -62,7 +62,7 @@ impl Ledger {
         let was_retold = renewed_at
             .is_some_and(|at| self.outcome(decision.request).is_some_and(|old| old.was_retold_after(at)));
         let missed_room = decision.refused.as_ref().is_some_and(|refused| {
-            !refused.firm && !self.is_no_looser_than(refused.as_of) && !Sabotage::RefusalCheck.is_on()
+            !refused.firm && !self.has_no_new_room_since(refused.as_of) && !Sabotage::RefusalCheck.is_on()
         });
         let missed_policy = decision
             .group
@@ -252,7 +252,7 @@ impl Ledger {
             slot.instance == *instance
                 && slot.position == position
                 && !slot.is_repeated()
-                && self.warrants(outcome, slot)
+                && self.may_cast(outcome, slot)
         };
         let Some(at) = outcome.slots.iter().position(is_returned) else { return Verdict::Lost };
         let (intent, slot_count) = (outcome.intent, outcome.slots.len());

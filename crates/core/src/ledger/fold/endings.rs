@@ -106,7 +106,19 @@ impl Ledger {
 
     /// Frees the room of an instance that a host no longer has. It is gone once no host has it.
     pub(super) fn lose_guest(&mut self, host: HostId, id: &str, reason: &'static str) {
-        let is_awaited = |guest: &Guest| guest.is_arriving() && !self.is_deleting(id);
+        self.end_guest(host, id, reason, self.is_deleting(id));
+    }
+
+    /// Frees the room of a deleted instance that its host never listed. If it was moving there, and its
+    /// source no longer knows of the delete, the move has failed.
+    pub(super) fn lapse_deleted(&mut self, host: HostId, id: &str) {
+        let mut others = self.fleet.homes(id).iter().filter(|&&other| other != host).map(|&it| self.host(it));
+        let is_deleted = others.any(|other| other.guest(id).is_some_and(|guest| other.is_deleting(guest)));
+        self.end_guest(host, id, "it was deleted", is_deleted);
+    }
+
+    fn end_guest(&mut self, host: HostId, id: &str, reason: &'static str, is_deleted: bool) {
+        let is_awaited = |guest: &Guest| guest.is_arriving() && !is_deleted;
         if self.fleet.homes(id) == [host] {
             self.tell_of_guest(EventKind::Gone, host, id, reason);
         } else if self.host(host).guest(id).is_some_and(is_awaited) {

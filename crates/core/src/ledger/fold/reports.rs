@@ -77,7 +77,7 @@ impl Ledger {
             (None, None) => self.lapse_settled(id),
         }
         for instance in self.fleet.age_deletions(id, heard.was_silent, self.rules.settle_time, now) {
-            self.lose_guest(id, &instance, "it was deleted");
+            self.lapse_deleted(id, &instance);
         }
         self.fleet.remember_list(id, report.list_hash);
     }

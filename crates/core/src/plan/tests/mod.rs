@@ -159,7 +159,7 @@ fn min_count_allows_fewer() {
 #[test]
 fn a_share_is_preferred_but_causes_no_refusal() {
     let mut planner = Sandbox::with_hosts(json!({}), &[("large", 8192), ("small", 2048)]);
-    let share = Some(Share { part: 1, parts: 2 });
+    let share = Some(HostPartition { part: 1, parts: 2 });
     for (memory_mb, expected) in [(1024, "small"), (4096, "large")] {
         let plan = planner.plan(&instances(1, memory_mb), Purpose::Build, share);
         assert_eq!(&*planner.ledger.host(plan.picks[0].host).name, expected);

@@ -52,7 +52,7 @@ pub use closed::Closed;
 pub use constraints::CONSTRAINTS;
 pub use host_filter::HostFilter;
 pub use metrics::Metrics;
-pub use share::Share;
+pub use share::HostPartition;
 pub use simple_limit::SimpleLimit;
 pub use unsupported::Unsupported;
 pub use zone::Zone;

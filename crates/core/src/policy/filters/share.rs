@@ -6,12 +6,12 @@ use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 /// One of `parts` even and disjoint shares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Share {
+pub struct HostPartition {
     pub part: usize,
     pub parts: usize,
 }
 
-impl Filter for Share {
+impl Filter for HostPartition {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
         require(host.view.id.index() % self.parts == self.part, "in another worker's share")
     }

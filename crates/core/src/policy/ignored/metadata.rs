@@ -7,7 +7,7 @@ use crate::policy::{Policy, RACK};
 
 const TENANTS: &str = "filter_tenant_id";
 
-/// Each key, with the rule that reads it. None is named where that is always on.
+/// Each key, with the rule that reads it. `None` means a check that is always on.
 const KEYS: &[(&str, Option<&str>)] = &[
     (AVAILABILITY_ZONE, None),
     (RACK, None),

@@ -9,7 +9,7 @@ use crate::policy::filters::Zone;
 use crate::policy::registry::class_name;
 use crate::policy::{Pipeline, Policy, RACK};
 
-/// Keys, each with the rule that reads it. None is named where that is always on.
+/// Keys, each with the rule that reads it. `None` means a check that is always on.
 type Readers = [(&'static str, Option<&'static str>)];
 
 const HINTS: &Readers = &[

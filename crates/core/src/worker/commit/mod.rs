@@ -22,7 +22,7 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
     for slot in &outcome.slots {
         let Some(&at) = places.get(&slot.instance) else { continue };
         let is_from_earlier_attempt = is_first && slot.position != outcome.position && !job.build.owes_casts;
-        if is_from_earlier_attempt || !ledger.warrants(outcome, slot) {
+        if is_from_earlier_attempt || !ledger.may_cast(outcome, slot) {
             continue;
         }
         // A running guest is sent on its way by the host that has it.
@@ -54,7 +54,7 @@ pub fn is_cast_void(job: &Job, instance: &Name, ledger: &Ledger) -> bool {
             && ledger.host(slot.host).guest(instance).is_some_and(|guest| guest.confirmed)
     };
     let mut slots = outcome.slots.iter().filter(|slot| slot.instance == *instance);
-    slots.all(|slot| !ledger.warrants(outcome, slot) || is_built(slot))
+    slots.all(|slot| !ledger.may_cast(outcome, slot) || is_built(slot))
 }
 
 /// Lists the hosts of these slots, each once.

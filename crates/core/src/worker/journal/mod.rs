@@ -23,7 +23,7 @@ use cursor::{Cursor, Familiarity};
 /// How long a worker that has seen no tick waits before it appends one.
 pub const TICK: Duration = Duration::from_secs(1);
 
-/// An entry of this size takes about as long to replay as a second one would.
+/// Towards the next snapshot, this many bytes count as one entry, since they take as long to replay.
 const ENTRY_BYTES: u64 = 2048;
 
 /// An idle worker appends an empty record this often, so that `status` knows that it runs.
@@ -76,7 +76,7 @@ struct Backlog {
 #[derive(Debug, Default)]
 struct OwnRules {
     rules: Rules,
-    /// How often they have changed.
+    /// It rises each time that the rules change.
     version: u64,
     /// This version has yet to be seen in the journal.
     is_pending: bool,

@@ -50,7 +50,12 @@ pub fn fault_of_hosts(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> Op
     if new_hosts.any(|&host| is_out_of_service(ledger, host_id(host))) {
         return Some(Fault::Stranded);
     }
-    record.status.is_at_risk.then_some(Fault::NoLongerStranded)
+    is_at_risk(record).then_some(Fault::NoLongerStranded)
+}
+
+/// Format 1 stored only the reason.
+fn is_at_risk(record: &LeaseRecord) -> bool {
+    record.status.is_at_risk || record.status.reason.as_deref() == Some(AT_RISK)
 }
 
 fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
@@ -104,7 +109,7 @@ impl Transaction<'_> {
         let is_dead = |&host: &_| self.ledger().host(host_id(host)).closed;
         if next.is_some_and(|run| run.begin <= self.now || run.seating.hosts.iter().any(is_dead)) {
             _ = self.act(|moment| moment.fail(number, Failure::HostLost));
-        } else if self.rules.lease_record(number).is_some_and(|it| !it.status.is_at_risk) {
+        } else if self.rules.lease_record(number).is_some_and(|record| !is_at_risk(record)) {
             self.explain(number, EventKind::LeaseAtRisk, AT_RISK);
         }
     }

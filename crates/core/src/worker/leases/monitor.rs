@@ -81,7 +81,7 @@ impl Monitor {
             stops: self.sweep(now, ledger),
             past_grace: past_grace(ledger, settings),
             faults: faults(now, ledger, settings, caster),
-            has_new_room: has_waiters && !ledger.is_no_looser_than(self.queue_tried_at),
+            has_new_room: has_waiters && !ledger.has_no_new_room_since(self.queue_tried_at),
         };
         let is_due = calendar.next_event().is_some_and(|at| at <= now);
         let has_shrunk = self.short_since.keys().any(|&host| self.has_shrunk(host, now));

@@ -11,7 +11,7 @@ use super::{Sender, TreeJob};
 use crate::ledger::{Delegation, Handover, Ledger, Op, Outcome, Settlement, Stage};
 use crate::model::{ApiError, ErrorClass, Name, Request, RequestKey};
 use crate::plan::{Plan, Purpose};
-use crate::policy::Share;
+use crate::policy::HostPartition;
 use crate::wire::OfferMode;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, JobId, Next, Proposal};
@@ -28,9 +28,10 @@ pub struct Build<'a> {
     /// Its `min_count` is how many more the whole request needs.
     pub request: &'a Request,
     /// The zone's own hosts that this worker tries first, while it races with others.
-    pub hosts_first: Option<Share>,
+    pub hosts_first: Option<HostPartition>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is never stored")]
 pub enum Choice {
     Decide(Plan, Delegation),
     /// There is no decision yet.

@@ -89,7 +89,7 @@ impl Tree {
     /// Gives up on the questions that are past their deadline, and polls the children if it is time.
     pub fn run_timers(&mut self, jobs: &mut Jobs, cx: &mut Context) {
         while let Some(question) = self.questions.pop_overdue(cx.now) {
-            // A question that was passed on had less than the child's due time.
+            // A relayed question has a shorter deadline, so missing it does not count against the child.
             let had_its_time = question.deadline - question.asked_at >= cx.config.zones.offer_timeout;
             if had_its_time && self.children.note_miss(&question.child, question.asked_at, cx.now) {
                 tracing::warn!(

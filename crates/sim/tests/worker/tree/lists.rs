@@ -90,7 +90,7 @@ fn a_change_of_state_voids_no_refusal() {
     tree.run("root", json!([{"uuid": "a", "state": "active"}]));
     let before = tree.ledger("root").position();
     tree.run("root", json!([{"uuid": "a", "state": "paused"}]));
-    assert!(tree.ledger("root").is_no_looser_than(before));
+    assert!(tree.ledger("root").has_no_new_room_since(before));
     assert_eq!(tree.list(json!({}))["servers"][0]["state"], "paused");
 }
 

@@ -41,7 +41,7 @@ impl HistoryKind {
     }
 }
 
-/// It only shares what the journal's operation held. Words are found when somebody asks.
+/// An entry as it is stored. Its text is made only when it is shown.
 #[derive(Debug, Clone)]
 pub struct Note {
     pub number: u64,
