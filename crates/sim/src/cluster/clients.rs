@@ -15,8 +15,6 @@ const BURST_MS: Millis = 40;
 
 #[derive(Default)]
 pub struct Clients {
-    /// The instances whose boot was sent twice with no `_unique_id`, and so may be built a second time.
-    booted_twice: BTreeSet<String>,
     pub has_sent_poison: bool,
     requests: usize,
     bursts: Vec<Millis>,
@@ -151,8 +149,6 @@ impl World {
         let is_call = self.one_in(4);
         match choice {
             0 | 1 => self.destroy(node, instance),
-            // A release is the caller's word that the id is gone, which it cannot give with a boot still queued.
-            2 | 3 if self.clients.booted_twice.contains(instance) => self.destroy(node, instance),
             2 | 3 => {
                 self.destroy(node, instance);
                 self.send(0, "release_instance", json!({"instance_uuid": instance}), is_call);
@@ -220,10 +216,6 @@ impl World {
         if (has_unique_id || self.site.is_some()) && self.one_in(8) {
             // As a publisher does that has missed its confirm.
             let again = delay + self.latency();
-            if !has_unique_id && let Some(ids) = request["args"]["request_spec"]["instance_uuids"].as_array()
-            {
-                self.clients.booted_twice.extend(ids.iter().filter_map(Value::as_str).map(String::from));
-            }
             self.after(again, Action::Send(body.clone()));
         }
         (id, body)
