@@ -18,7 +18,8 @@ use crate::wire::scalar::Amount;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OfferMode {
-    /// It answers at once, from what it knows and from its likeliest children.
+    /// It answers at once, from what it knows and from its likeliest children. About a server group it
+    /// reads all of its journal first.
     #[serde(rename = "hasty")]
     Cached,
     /// It reads all of its journal and asks all its live children, so that a refusal can rest on the answer.

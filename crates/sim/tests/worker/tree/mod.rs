@@ -22,6 +22,8 @@ struct Tree {
     /// Orders to this zone are kept back, in `held_back`.
     slow_link: Option<&'static str>,
     held_back: Vec<(usize, LinkMessage)>,
+    /// This zone's worker is given no entries of its journal.
+    slow_journal: Option<&'static str>,
     /// Every message that was bound for another zone, with that zone's name.
     carried: Vec<(Name, LinkMessage)>,
     started: u64,
@@ -130,8 +132,9 @@ impl Tree {
     fn step(&mut self) -> bool {
         let mut is_busy = false;
         for at in 0..self.zones.len() {
+            let reads_journal = self.slow_journal != Some(&*self.zones[at].config.name);
             let Zone { broker, worker: Some((worker, session)), .. } = &mut self.zones[at] else { continue };
-            for lane in Lane::ALL {
+            for lane in Lane::ALL.into_iter().filter(|lane| reads_journal || *lane != Lane::Journal) {
                 while let Some(input) = broker.next_input(*session, lane).unwrap() {
                     worker.handle(input, self.now);
                     is_busy = true;

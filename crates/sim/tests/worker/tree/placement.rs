@@ -157,6 +157,24 @@ fn a_server_group_stays_in_one_zone_until_it_has_no_member() {
 }
 
 #[test]
+fn a_worker_that_is_behind_its_journal_does_not_say_that_a_group_has_left() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[8192]), ("west", "root", &[6144])]);
+    let member = |instance| in_group(run_instance(&[instance], 1024), "affinity");
+    let behind = tree.zone("east").worker.take();
+    tree.start("east");
+    assert_eq!(hosts(&tree.ask(&member("a"))), ["east1"]);
+    tree.kill("east");
+    (tree.zone("east").worker, tree.slow_journal) = (behind, Some("east"));
+    assert_eq!(tree.claims(), 0, "the worker has not read of the first member");
+
+    tree.add_host("west", 65536);
+    tree.serve("root", &member("b"));
+    tree.slow_journal = None;
+    tree.settle();
+    assert_eq!(tree.builds(), ["east1:a", "east1:b"]);
+}
+
+#[test]
 fn a_group_that_is_too_large_for_any_one_zone_is_refused() {
     let mut tree =
         Tree::new(&[("root", "", &[4096]), ("east", "root", &[4096]), ("west", "root", &[4096, 4096])]);
