@@ -94,6 +94,10 @@ impl Scheduler<'_> {
                 Choice::Pause(next) => return next,
             }
         };
+        if tree::rests_on_another_hold(&plan, key, ledger) {
+            job.tree.forget_offers();
+            return Next::Postpone;
+        }
         let mut decision = decide(&job.message, &request, &plan, delegation, cx);
         if !ledger.keeps_zones_apart(&decision) {
             // No race is to blame, so planning again would only find the same.

@@ -321,6 +321,13 @@ pub fn waits_for_held_room(job: &mut Job, cx: &Context) -> bool {
     cx.now < *job.tree.attempts.postponed_at.get_or_insert(cx.now) + MAX_WAIT_FOR_HOLDS
 }
 
+/// Whether a plan takes an instance for placed that another request only holds, and may yet let go.
+pub fn rests_on_another_hold(plan: &Plan, key: RequestKey, ledger: &Ledger) -> bool {
+    // A holder never waits, or two could wait for each other.
+    plan.picks.iter().any(|pick| pick.present && ledger.is_on_hold(&pick.instance))
+        && ledger.outcome(key).is_none_or(|outcome| outcome.stage() != Stage::Holding)
+}
+
 fn refusal(error: ApiError) -> Choice {
     Choice::Decide(Plan::refused(error), Delegation::default())
 }

@@ -164,3 +164,19 @@ fn a_hold_below_a_child_is_waited_for_and_one_that_is_stuck_only_for_a_while() {
     assert_eq!(tree.result()["error"], "NoValidHost");
     assert_eq!(tree.ask(&run_instance(&["late"], 768))["error"], "NoValidHost", "no wait any more");
 }
+
+#[test]
+fn a_reschedule_is_not_answered_from_the_hold_of_another_request() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])]);
+    tree.serve_up_to("west", &in_spec(run_instance(&["a", "b"], 2048), "min_count", json!(2)));
+    let held = ["a", "b"].into_iter().find(|id| tree.ledger("east").is_on_hold(id)).expect("a hold");
+    let results = Mailbox::Results { listener: 0 };
+
+    tree.serve("east", &failed_on("elsewhere", run_instance(&[held], 2048)));
+    assert_eq!(tree.take("east", &results), [] as [Value; 0]);
+
+    tree.free_slow_link();
+    tree.wait(2);
+    assert_eq!(hosts(&tree.take("east", &results)[0]["args"]), ["east1"]);
+    assert_eq!(tree.builds().len(), 2);
+}

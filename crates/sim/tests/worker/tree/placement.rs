@@ -160,11 +160,13 @@ fn a_server_group_stays_in_one_zone_until_it_has_no_member() {
 fn a_worker_that_is_behind_its_journal_does_not_say_that_a_group_has_left() {
     let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[8192]), ("west", "root", &[6144])]);
     let member = |instance| in_group(run_instance(&[instance], 1024), "affinity");
-    let behind = tree.zone("east").worker.take();
+    let (behind, session) = tree.zone("east").worker.take().unwrap();
+    tree.zone("east").broker.apply(session, Command::StopConsuming).unwrap();
     tree.start("east");
     assert_eq!(hosts(&tree.ask(&member("a"))), ["east1"]);
     tree.kill("east");
-    (tree.zone("east").worker, tree.slow_journal) = (behind, Some("east"));
+    tree.zone("east").broker.apply(session, Command::Consume).unwrap();
+    (tree.zone("east").worker, tree.slow_journal) = (Some((behind, session)), Some("east"));
     assert_eq!(tree.claims(), 0, "the worker has not read of the first member");
 
     tree.add_host("west", 65536);
