@@ -36,6 +36,8 @@ pub struct Mover {
     /// The hosts share the disks, so do not copy them
     #[arg(long)]
     shared_storage: bool,
+    #[arg(long, help = super::instance::IGNORE_SPEC_HELP)]
+    ignore_spec: bool,
 }
 
 /// One instance that is to leave its host.
@@ -265,6 +267,7 @@ impl Mover {
             instance: MovedInstance { uuid: step.instance.clone(), details: None },
             dest: step.destination.clone(),
             block_migration: !self.shared_storage,
+            ignore_spec: self.ignore_spec,
         }
     }
 

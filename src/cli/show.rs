@@ -9,7 +9,7 @@ use super::render::amounts::age;
 use super::render::{BAD, HEADING, NORMAL, Plain, Table, heading, output};
 use super::{ExitReason, client, events, list};
 use crate::api::{HistoryLine, Show, ShowReply, Subject};
-use crate::model::ErrorClass;
+use crate::model::{ErrorClass, InstanceSpec, Resources};
 use crate::wire::Exception;
 
 const HELP: &str = "\
@@ -68,8 +68,43 @@ fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
+    if let Some(spec) = &reply.spec {
+        heading(out, "Spec")?;
+        print_spec(out, spec)?;
+    }
     heading(out, "History")?;
     print_history(out, reply)
+}
+
+fn print_spec(out: &mut impl Write, spec: &InstanceSpec) -> io::Result<()> {
+    let Resources { memory_mb, vcpus, disk_gb, custom, .. } = &spec.size;
+    let mut rows = vec![("size", format!("{memory_mb} MB RAM, {vcpus} vCPUs, {disk_gb} GB disk"))];
+    rows.extend(custom.iter().map(|(name, amount)| ("resource", format!("{name}={amount}"))));
+    let flavor = spec.flavor.as_deref();
+    let names = [
+        ("flavor", flavor.and_then(|flavor| flavor.name.as_ref())),
+        ("image", spec.image.as_ref()),
+        ("zone", spec.zone.as_ref()),
+        ("group", spec.group.as_ref()),
+        ("lease", spec.lease_id.as_ref()),
+    ];
+    rows.extend(names.into_iter().filter_map(|(label, name)| Some((label, name?.to_string()))));
+    let extra_specs = flavor.into_iter().flat_map(|flavor| &flavor.extra_specs);
+    rows.extend(extra_specs.map(|(key, value)| ("extra spec", format!("{key}={value}"))));
+    rows.extend(
+        spec.image_properties.iter().map(|(key, value)| ("image property", format!("{key}={value}"))),
+    );
+    rows.extend(spec.hints.iter().map(|(key, values)| ("hint", format!("{key}={}", values.join(",")))));
+    for (label, value) in rows {
+        writeln!(out, "  {label:<16}{}", Plain(&value))?;
+    }
+    if !spec.is_whole {
+        writeln!(
+            out,
+            "  Only this much is known: the instance was adopted, or an earlier release booted it."
+        )?;
+    }
+    Ok(())
 }
 
 fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {

@@ -28,6 +28,9 @@ Examples:
   zonecast delete 0b8f6a52-7c1e-4d0a-9a57-3f1c2d4e5b6a db
   zonecast delete batch --all --project shop --no-wait";
 
+pub const IGNORE_SPEC_HELP: &str =
+    "Use any host that has room, even if that breaks extra specs, hints, a zone or a group";
+
 const HELP: &str = "\
 Examples:
   zonecast instance stop web db
@@ -73,6 +76,8 @@ pub enum Command {
     Resize {
         #[command(flatten)]
         flavor: FlavorArgs,
+        #[arg(long, help = IGNORE_SPEC_HELP)]
+        ignore_spec: bool,
         #[command(flatten)]
         args: Args,
     },
@@ -85,6 +90,8 @@ pub enum Command {
         /// The hosts share the disks, so do not copy them
         #[arg(long)]
         shared_storage: bool,
+        #[arg(long, help = IGNORE_SPEC_HELP)]
+        ignore_spec: bool,
         #[command(flatten)]
         args: Args,
     },
@@ -113,19 +120,29 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
         Command::Unpause(args) => args.command(InstanceAction::Unpause, Goal::State("active")),
         Command::Suspend(args) => args.command(InstanceAction::Suspend, Goal::State("suspended")),
         Command::Resume(args) => args.command(InstanceAction::Resume, Goal::State("active")),
-        Command::Resize { flavor, args } => {
+        Command::Resize { flavor, ignore_spec, args } => {
             let settings = args.ask.broker.load()?;
             let named = flavor.named(&settings)?;
             args.call_each(&settings, Goal::Moved, |server, row| {
                 let unknown = || format!("the size of {:?} is unknown; give --flavor", server.id);
                 let base =
                     named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
-                let wanted = flavor.amend(base);
+                let mut wanted = flavor.amend(base);
+                // What came with the old flavor goes with it. What was asked for besides stays.
+                let old =
+                    named.as_ref().and(server.flavor.as_ref()).and_then(|name| settings.flavor(name).ok());
+                let mut drop_extra_specs: Vec<_> =
+                    old.into_iter().flat_map(|old| old.extra_specs.into_keys()).collect();
+                drop_extra_specs.extend(
+                    wanted.extra_specs.extract_if(.., |_, value| value.is_empty()).map(|(key, _)| key),
+                );
                 row.old_size = server.size.clone().filter(|size| changes_size(&wanted, size));
                 Ok(PrepResize {
                     instance: server.into(),
                     instance_type: wanted.into(),
                     request_spec: Default::default(),
+                    drop_extra_specs,
+                    ignore_spec,
                     filter_properties: FilterProperties {
                         zonecast_strict: !flavor.allow_ignored,
                         ..Default::default()
@@ -133,12 +150,13 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                 })
             })
         }
-        Command::Migrate { to, shared_storage, args } => {
+        Command::Migrate { to, shared_storage, ignore_spec, args } => {
             args.call_each(&args.ask.broker.load()?, Goal::Moved, |server, _| {
                 Ok(LiveMigration {
                     instance: server.into(),
                     dest: to.clone(),
                     block_migration: !shared_storage,
+                    ignore_spec,
                 })
             })
         }

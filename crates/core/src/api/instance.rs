@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, FilterProperties, InstanceType, Server};
-use crate::model::Name;
+use crate::model::{Name, is_default};
 use crate::wire::lenient;
 
 /// Tells an instance's host to do something to it.
@@ -58,6 +58,10 @@ pub struct PrepResize {
     /// It may be empty, since `instance` and `instance_type` say all that a worker needs.
     pub request_spec: Map<String, Value>,
     pub filter_properties: FilterProperties,
+    /// The instance keeps its other extra specs, beside those of `instance_type`.
+    pub drop_extra_specs: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_spec: bool,
 }
 
 #[derive(Serialize)]
@@ -67,6 +71,9 @@ pub struct LiveMigration {
     pub dest: Option<Name>,
     /// The hosts do not share the disks, and must copy them.
     pub block_migration: bool,
+    /// It may go to any host that has room. Only an admin may say so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_spec: bool,
 }
 
 /// The argument `instance` of a move. Only `uuid` is required.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use crate::ledger::Tick;
-use crate::model::{Name, RequestId};
+use crate::model::{InstanceSpec, Name, RequestId};
 use crate::wire::lenient;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +31,9 @@ pub struct ShowReply {
     pub instances: Vec<Server>,
     /// How many there are, of which `instances` may be only the first.
     pub instance_count: usize,
+    /// What was asked for the subject, if that is an instance which holds room.
+    #[serde(default)]
+    pub spec: Option<InstanceSpec>,
     /// The child zone to which the instance was handed.
     pub child_zone: Option<Name>,
     /// Why the request's instances, or some of them, were refused.

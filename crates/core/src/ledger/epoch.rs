@@ -13,7 +13,7 @@ use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::{Event, Host, Outcome, Position, Rules};
-use crate::model::{Details, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default};
+use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
 const EPOCH_SHIFT: u32 = 40;
@@ -50,7 +50,7 @@ pub enum Carryover {
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,
     },
-    Group(Name, GroupPolicy),
+    Group(GroupKey, GroupPolicy),
     #[serde(rename = "article")]
     ConfigEntry(ConfigEntry),
     #[serde(rename = "emigrant")]

@@ -10,8 +10,8 @@ use super::fleet::{Claim, Fleet};
 use super::fleet_config::FleetConfig;
 use super::{ClaimState, Guest, Host, HostId, Ledger, Position};
 use crate::model::{
-    Details, GroupPolicy, Name, Platform, Profile, Properties, Readings, Resources, Status, is_default,
-    lower_case,
+    Details, GroupKey, GroupPolicy, Name, Platform, Profile, Properties, Readings, Resources, Status,
+    is_default, lower_case,
 };
 
 /// Above any amount that reports lead to, and small enough that a host's sums cannot overflow.
@@ -36,7 +36,7 @@ pub struct HostSnapshot {
     #[serde(default, skip_serializing_if = "is_default")]
     reserved: Option<Resources>,
     /// The policies of its guests' server groups.
-    groups: BTreeMap<Name, GroupPolicy>,
+    groups: BTreeMap<GroupKey, GroupPolicy>,
     /// The metadata of the live aggregates that it is in.
     aggregates: BTreeMap<Name, Properties>,
 }
@@ -99,7 +99,7 @@ impl Ledger {
     /// `aggregates` must name all the live ones that the host is in, and may name others.
     pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
         let host = self.host(id);
-        let groups = host.guests().iter().filter_map(Guest::group);
+        let groups = host.guests().iter().filter_map(Guest::group_key);
         let joined = aggregates.iter().filter_map(|name| {
             let aggregate = self.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
             Some((name.clone(), aggregate.metadata.clone()))
@@ -117,7 +117,7 @@ impl Ledger {
             platform: host.profile.platform.clone(),
             guests: instance_sets(host),
             reserved: host.reserved().cloned(),
-            groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(group)?))).collect(),
+            groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(&group)?))).collect(),
             aggregates: joined.collect(),
         }
     }

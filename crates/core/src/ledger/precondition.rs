@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Newcomer;
 use super::{HostId, Peers};
-use crate::model::Name;
+use crate::model::{Name, Tie};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +19,9 @@ pub enum Precondition {
     ProjectWithin(Name, Vec<HostId>),
     /// These instances are on just these hosts.
     Homes(Vec<Name>, Peers),
+    /// No host has more instances with this tie than this.
+    TiedAtMost(Tie, Peers),
+    All(Vec<Precondition>),
 }
 
 impl Precondition {
@@ -30,6 +33,10 @@ impl Precondition {
                 view.hosts_of_project(project).hosts().all(|host| hosts.binary_search(&host).is_ok())
             }
             Self::Homes(ids, seen) => ids.iter().flat_map(|id| view.homes(id)).collect::<Peers>() == *seen,
+            Self::TiedAtMost(tie, seen) => {
+                view.hosts_tied(tie).counts().all(|(host, count)| count <= seen.on(host))
+            }
+            Self::All(parts) => parts.iter().all(|part| part.holds(newcomer)),
         }
     }
 }

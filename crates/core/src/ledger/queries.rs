@@ -1,6 +1,7 @@
 //! What others may ask of a ledger.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::leases::Leases;
 use super::sabotage::Sabotage;
@@ -12,7 +13,8 @@ use super::{
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ApiError, Details, ErrorClass, Group, GroupPolicy, Name, Request, RequestId, RequestKey, nearest_hint,
+    ApiError, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Name, Request, RequestId,
+    RequestKey, SpecId, nearest_hint,
 };
 
 impl Ledger {
@@ -258,35 +260,47 @@ impl Ledger {
         outcomes.any(|outcome| outcome.stage() == Stage::Holding)
     }
 
+    /// The id by which a decision can name this spec, if some guest has it.
+    pub fn spec_id(&self, spec: &InstanceSpec) -> Option<SpecId> {
+        self.fleet.specs().id_of(spec)
+    }
+
+    /// A decision's spec, unless it only names one that no guest has any longer.
+    pub fn spec_of<'a>(&'a self, decision: &'a Decision) -> Option<&'a Arc<InstanceSpec>> {
+        decision.spec_id.map_or(Some(&decision.details), |id| self.fleet.specs().get(id))
+    }
+
     // Server groups and projects
 
     /// The policy under which a server group's members were placed.
-    pub fn group_policy(&self, group: &str) -> Option<GroupPolicy> {
+    pub fn group_policy(&self, group: &GroupKey) -> Option<GroupPolicy> {
         self.fleet.groups().policy(group)
     }
 
     /// The group's policy, if a request states another. Only a group without members may get a new one.
     pub fn conflicting_policy(&self, group: &Group) -> Option<GroupPolicy> {
-        let (stated, known) = (group.policy?, self.fleet.groups().policy(&group.id)?);
+        let key = group.key();
+        let (stated, known) = (group.policy?, self.fleet.groups().policy(&key)?);
         let has_members = || {
-            self.fleet.groups().peers(&group.id).is_some()
-                || self.leases.live().any(|(_, record)| record.group() == Some(&group.id))
+            !self.fleet.groups().peers(&key).is_empty()
+                || self.leases.live().any(|(_, record)| record.is_in(&key))
         };
         (stated != known && has_members()).then_some(known)
     }
 
     /// The members of a server group that no lease started.
-    pub fn plain_peers(&self, group: &str) -> Peers {
+    pub fn plain_peers(&self, group: &GroupKey) -> Peers {
         self.fleet.plain_peers(group)
     }
 
     /// The members that a lease must reckon with at any time: the plain ones, and those that it lists.
     pub fn peers_of_leases(&self, group: &Group) -> Peers {
-        let mut peers = self.plain_peers(&group.id);
+        let key = group.key();
+        let mut peers = self.plain_peers(&key);
         for member in &group.members {
             let homes = self.fleet.homes(member).iter().copied();
             let is_uncounted =
-                |&host: &HostId| self.host(host).guest(member).and_then(Guest::group) != Some(&group.id);
+                |&host: &HostId| !self.host(host).guest(member).is_some_and(|guest| guest.is_in(&key));
             homes.filter(is_uncounted).for_each(|host| peers.add(host, 1));
         }
         peers
@@ -348,8 +362,8 @@ impl Ledger {
     }
 
     /// The child that has a server group, or had it lately.
-    pub fn group_whereabouts(&self, group: &str) -> Option<&ChildLocation> {
-        self.tree.group(group)
+    pub fn group_whereabouts(&self, group: &Group) -> Option<&ChildLocation> {
+        self.tree.group(&group.key())
     }
 
     /// Whether some of the room that is taken here may soon be let go.

@@ -11,7 +11,7 @@ use super::{
     Lead, Position, Quota, Rules, Settlement, Term, Tick,
 };
 use crate::model::{
-    ApiError, Details, ErrorClass, Group, Labels, Name, RefusalCause, RequestId, RequestKey, Tried,
+    ApiError, Details, ErrorClass, Group, Labels, Name, RefusalCause, RequestId, RequestKey, SpecId, Tried,
     is_default,
 };
 
@@ -124,7 +124,11 @@ pub struct Decision {
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<Box<Placement>>,
     pub topic: Name,
+    /// The spec of its instances. It is blank if `spec_id` names it. Read it with [`super::Ledger::spec_of`].
+    #[serde(default, skip_serializing_if = "is_default")]
     pub details: Arc<Details>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "spec")]
+    pub spec_id: Option<SpecId>,
     #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
     pub labels: Option<Labels>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -132,7 +136,7 @@ pub struct Decision {
     /// It neither changes the policy of a group that has members, nor defines a group by a refusal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_group_policy: bool,
-    /// The instances that [`Condition::Apart`] speaks of.
+    /// The instances that [`Condition::Apart`] speaks of, unless they are those in its spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apart_from: Vec<Name>,
     /// The limits of its project that it was planned under.

@@ -19,7 +19,7 @@ use super::redeliveries::{Redeliveries, RedeliveryCount};
 use super::tree::Tree;
 use super::writers::Writers;
 use super::{FORMAT, Guest, Host, Ledger, Outcome, Position, Rules, Tick, Unpublished};
-use crate::model::{Details, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
+use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ struct Stored<H, O, U, L> {
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
     #[serde(default, rename = "charter")]
     fleet_config: FleetConfig,
-    groups: Vec<(Name, GroupPolicy)>,
+    groups: Vec<(GroupKey, GroupPolicy)>,
     outcomes: Vec<(RequestKey, O)>,
     ended: Vec<(RequestKey, Position)>,
     #[serde(rename = "blame")]

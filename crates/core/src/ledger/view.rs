@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Draft, Guest, HostId, HostView, Ledger, Peers, Usage};
-use crate::model::{COMPUTE, Details, Group, Name, Tried};
+use crate::model::{COMPUTE, Details, Group, InstanceSpec, Name, Tie, Tried};
 
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a> {
@@ -45,22 +45,41 @@ impl<'a> View<'a> {
         })
     }
 
+    /// Whether a move of an instance is under way, or drafted.
+    pub fn is_moving(&self, instance: &str) -> bool {
+        let is_drafted = !self.draft.homes(instance).is_empty();
+        self.ledger.is_moving(instance) || (is_drafted && !self.ledger.fleet.homes(instance).is_empty())
+    }
+
     /// Counts those that were placed or booked in the group, and those that the request says are in it.
     pub fn peers(&self, group: &Group) -> Peers {
-        let mut peers = self.ledger.fleet.groups().peers(&group.id).cloned().unwrap_or_default();
-        let to_come = [self.draft.peers(&group.id), self.ledger.leases.planned_members(&group.id)];
-        for (host, count) in to_come.into_iter().flatten().flat_map(Peers::counts) {
-            peers.add(host, count);
-        }
+        let key = group.key();
+        let mut peers = self.ledger.fleet.groups().peers(&key);
+        peers.add_all(&self.draft.peers(&key));
+        peers.add_all(&self.ledger.leases.planned_members(&key));
         for member in &group.members {
             for host in self.homes(member) {
-                let known_as = self.host(host).details_of(member).and_then(|details| details.group.as_ref());
-                if known_as != Some(&group.id) {
+                let known_as = self.host(host).details_of(member).and_then(|details| details.group_key());
+                if !known_as.is_some_and(|known| known.overlaps(&key)) {
                     peers.add(host, 1);
                 }
             }
         }
         peers
+    }
+
+    /// The specs that have a tie, each with the hosts of its instances.
+    pub fn tied(&self, tie: &Tie) -> Vec<(&'a InstanceSpec, Peers)> {
+        let placed = self.ledger.fleet.specs().tied(tie).map(|(spec, hosts)| (spec, hosts.clone()));
+        let drafted = self.draft.guests().filter(|(_, _, spec)| spec.ties().contains(tie));
+        placed.chain(drafted.map(|(host, _, spec)| (spec, Peers::from_iter([host])))).collect()
+    }
+
+    /// How many instances with a tie each host has.
+    pub fn hosts_tied(&self, tie: &Tie) -> Peers {
+        let mut hosts = Peers::default();
+        self.tied(tie).iter().for_each(|(_, more)| hosts.add_all(more));
+        hosts
     }
 
     /// What a project would use if every draft held.

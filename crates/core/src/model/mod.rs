@@ -2,9 +2,9 @@
 
 mod access;
 mod availability;
-mod details;
 mod error;
 mod features;
+mod group;
 mod labels;
 pub mod lease;
 mod markup;
@@ -15,6 +15,7 @@ mod request;
 mod request_id;
 mod resources;
 mod role;
+mod spec;
 mod spelling;
 mod suggest;
 mod topics;
@@ -22,21 +23,22 @@ mod units;
 
 pub use access::Access;
 pub use availability::{AVAILABILITY_ZONE, check_zone_name};
-pub use details::Details;
 pub use error::{ApiError, ErrorClass};
 pub use features::{feature_properties, feature_specs};
+pub use group::{Group, GroupKey, GroupPolicy};
 pub use labels::{Labels, LabelsRef, Status};
 pub use markup::{Markup, fits_xml};
 pub use refusal::Refusal;
 pub use refusal_cause::RefusalCause;
 pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{
-    Blob, Flavor, Group, GroupPolicy, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry,
-    SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried,
+    Blob, Flavor, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry, SOFT_DIFFERENT_HOST,
+    SOFT_SAME_HOST, Tried,
 };
 pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};
 pub use role::Role;
+pub use spec::{Details, InstanceSpec, SpecId, Tie};
 pub use spelling::{canonical_image_property, lower_case};
 pub use suggest::{Tolerance, nearest, nearest_hint, suggest};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};

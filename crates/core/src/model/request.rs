@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Labels, Name, Properties, Resources, is_default};
+use super::{Access, Group, Labels, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -122,6 +122,10 @@ pub struct Request {
     /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
     #[doc(hidden)]
     pub lease_id: Option<Name>,
+    /// The [batch](super::InstanceSpec::batch) of an instance that was planned before.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub batch: Option<Name>,
 }
 
 /// A sealed offer, as text. It is never logged.
@@ -144,6 +148,12 @@ pub struct Journey {
     /// Where the caller says that the instance is.
     pub source: Option<Name>,
     pub destination: Option<Name>,
+    /// An operator lets it go wherever it has room, whatever its spec and those of others say.
+    pub ignores_spec: bool,
+    /// For a resize that keeps the instance's extra specs, those that it does not keep.
+    pub dropped_specs: Option<Vec<Name>>,
+    /// The instances that go with it, to the same host.
+    pub companions: Vec<Name>,
 }
 
 impl Request {
@@ -176,6 +186,24 @@ impl Request {
         self.hint("spread_by")
     }
 
+    /// Names the instances that it is spread among, where no server group does.
+    #[doc(hidden)]
+    pub fn spread_batch(&self) -> Option<Name> {
+        if self.spread_by().is_empty() || self.group.is_some() {
+            return None;
+        }
+        // A caller chooses its reservation's id, so that alone could name another project's instances.
+        let boot = self.reservation_id.as_ref().or(self.instances.first())?;
+        let project = self.project_id.as_deref().unwrap_or_default();
+        Some(self.batch.clone().unwrap_or_else(|| format!("{project}/{boot}").into()))
+    }
+
+    /// Whether its instances were planned before, so that others may have been placed by them.
+    #[doc(hidden)]
+    pub fn is_replanned(&self) -> bool {
+        self.journey.is_some() || self.retry.attempts > 0
+    }
+
     /// The instances whose hosts it would avoid.
     #[doc(hidden)]
     pub fn apart_from(&self) -> &[Name] {
@@ -184,7 +212,7 @@ impl Request {
 }
 
 /// An instance type.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Flavor {
     /// Such as `m1.small`.
     pub name: Option<Name>,
@@ -231,79 +259,4 @@ pub struct Tried {
     /// One of its nodes, or `None` for all of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node: Option<Name>,
-}
-
-/// A server group, as a request describes it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Group {
-    /// Its uuid or name.
-    pub id: Name,
-    /// `None` if the request names only the id.
-    pub policy: Option<GroupPolicy>,
-    /// Instances known to be members, beyond those that were placed under this id.
-    #[serde(skip_serializing_if = "is_default")]
-    pub members: Vec<Name>,
-}
-
-/// How a server group's members lie in relation to one another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum GroupPolicy {
-    /// All on one host.
-    Affinity,
-    /// Apart.
-    AntiAffinity {
-        /// How many may share a host; usually 1.
-        max_server_per_host: u32,
-    },
-    /// Together if possible.
-    SoftAffinity,
-    /// Apart if possible.
-    SoftAntiAffinity,
-}
-
-impl GroupPolicy {
-    /// The error for a name that is no policy.
-    #[doc(hidden)]
-    pub const CHOICES: &str = "must be affinity, anti-affinity, soft-affinity or soft-anti-affinity";
-
-    /// The policy of this name, with one member to a host for anti-affinity.
-    #[doc(hidden)]
-    pub fn named(name: &str) -> Option<Self> {
-        match &*name.trim().to_ascii_lowercase().replace('_', "-") {
-            "affinity" => Some(Self::Affinity),
-            "anti-affinity" => Some(Self::AntiAffinity { max_server_per_host: 1 }),
-            "soft-affinity" => Some(Self::SoftAffinity),
-            "soft-anti-affinity" => Some(Self::SoftAntiAffinity),
-            _ => None,
-        }
-    }
-
-    /// The filter or weigher that keeps it.
-    #[doc(hidden)]
-    pub fn rule(self) -> &'static str {
-        match self {
-            Self::Affinity => "ServerGroupAffinityFilter",
-            Self::AntiAffinity { .. } => "ServerGroupAntiAffinityFilter",
-            Self::SoftAffinity => "ServerGroupSoftAffinityWeigher",
-            Self::SoftAntiAffinity => "ServerGroupSoftAntiAffinityWeigher",
-        }
-    }
-}
-
-impl fmt::Display for GroupPolicy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Affinity => f.write_str("affinity"),
-            Self::AntiAffinity { max_server_per_host: 1 } => f.write_str("anti-affinity"),
-            Self::AntiAffinity { max_server_per_host } => {
-                write!(f, "anti-affinity with max_server_per_host {max_server_per_host}")
-            }
-            Self::SoftAffinity => f.write_str("soft-affinity"),
-            Self::SoftAntiAffinity => f.write_str("soft-anti-affinity"),
-        }
-    }
 }

@@ -1,10 +1,12 @@
 //! The zone as the rules see it: a ledger, the plans in flight, and the policy.
 
+use std::sync::Arc;
+
 use super::choose::Ranking;
 use super::context::Context;
 use super::{Candidate, Pick, Plan};
 use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
-use crate::model::{Name, Request, RequestKey};
+use crate::model::{InstanceSpec, Name, Request, RequestKey};
 use crate::policy::{Host, MembershipId, Policy};
 
 /// Answers every question that needs no search of the index. [`super::Planner::view`] returns one.
@@ -78,6 +80,16 @@ impl<'a> ClusterView<'a> {
                 }),
             }
         };
+        let spec_id = if plan.intent.claims() { self.ledger().spec_id(&plan.details) } else { None };
+        // Of a decision that claims nothing, only the history and the quota read the spec.
+        let details = match spec_id {
+            Some(_) => Arc::default(),
+            None if plan.new_picks().next().is_some() => plan.details.clone(),
+            None => {
+                Arc::new(InstanceSpec { project: plan.details.project.clone(), ..InstanceSpec::default() })
+            }
+        };
+        let is_apart_as_kept = plan.apart_from == plan.details.hint("different_host");
         Decision {
             request: key,
             follows: None,
@@ -88,7 +100,8 @@ impl<'a> ClusterView<'a> {
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),
-            details: plan.details.clone(),
+            details,
+            spec_id,
             labels: match plan.intent {
                 Intent::Move => self.labels_after_move(request, plan),
                 _ => request.labels.clone(),
@@ -97,7 +110,7 @@ impl<'a> ClusterView<'a> {
             keeps_group_policy: plan.group.is_some(),
             quota: plan.quota,
             regrouped_at: self.regrouped_at,
-            apart_from: request.apart_from().to_vec(),
+            apart_from: if is_apart_as_kept { Vec::new() } else { plan.apart_from.clone() },
             attempt: request.retry.attempts.saturating_add(1),
             tried: request.retry.hosts.clone(),
             placements: plan.picks.iter().map(placement).collect(),

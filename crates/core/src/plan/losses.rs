@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::moves::as_known;
+use super::kept_spec::Replan;
 use super::{Plan, Purpose, Sandbox};
 use crate::ledger::HostId;
 use crate::ledger::fit::STANDARD;
@@ -39,7 +39,12 @@ impl Sandbox {
         }
         let mut seen = HashSet::default();
         homeless.retain(|(id, _)| seen.insert(id.clone()));
-        homeless.sort_by_key(|(_, it)| (Reverse((it.size.memory_mb, it.size.vcpus)), it.group.clone()));
+        // One that must be beside another goes after it.
+        let follows =
+            |spec: &Details| !spec.hint("same_host").is_empty() || !spec.hint("same_rack").is_empty();
+        homeless.sort_by_cached_key(|(_, it)| {
+            (follows(it), Reverse((it.size.memory_mb, it.size.vcpus)), it.group_key())
+        });
 
         let (mut loss, mut plans) = (Loss::default(), Vec::new());
         for alike in homeless.chunk_by(|(_, a), (_, b)| a == b) {
@@ -63,11 +68,10 @@ impl Sandbox {
         let blank = Request { topic: COMPUTE.into(), instances, ..Request::default() };
         // With a journey, no quota applies.
         let request = Request { journey: Some(Box::default()), ..blank };
-        match as_known(&request, &Journey::default(), Some(details)) {
-            Ok(request) => {
+        match self.view().replan(&request, &Journey::default(), Some(details)) {
+            Ok(Replan { request, spec }) => {
                 let (planner, ledger) = self.parts();
-                let request = planner.view(ledger).with_group_policy(&request);
-                planner.plan_within(ledger, &request, Purpose::Move, None)
+                Plan { details: spec, ..planner.plan_within(ledger, &request, Purpose::Move, None) }
             }
             Err(shortfall) => Plan::refused(shortfall),
         }

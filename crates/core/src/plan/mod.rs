@@ -8,6 +8,7 @@ pub mod explanation;
 mod headroom;
 mod index;
 mod joint;
+mod kept_spec;
 mod leases;
 mod losses;
 mod moves;
@@ -204,6 +205,7 @@ impl Planner {
             source: None,
             details: Arc::new(Details::of(request)),
             group: request.group.clone(),
+            apart_from: request.apart_from().to_vec(),
             quota: self.view(ledger).quota_for(request, purpose),
         };
         let cut = plan.quota.and_then(|_| self.view(ledger).cut(request, purpose));

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::context::Context;
+use super::kept_spec::Replan;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Intent, Ledger};
 use crate::model::{
-    ApiError, Details, ErrorClass, Group, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request,
+    Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request,
 };
 use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
@@ -84,8 +85,11 @@ impl Planner {
         if home.is_none() && !self.view(ledger).may_run_unseen(request, source) {
             return Err(ApiError::instance_not_found());
         }
-        let request = self.view(ledger).refreshed(as_known(request, journey, known.as_deref())?);
-        let request = &*self.view(ledger).with_group_policy(&request);
+        if journey.ignores_spec && request.access != Access::All {
+            return Err(ApiError::invalid("args.ignore_spec: is for admins only"));
+        }
+        let Replan { request, spec } = self.view(ledger).replan(request, journey, known.as_deref())?;
+        let request = &request;
 
         let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
         if wanted_gb < had_gb {
@@ -114,7 +118,7 @@ impl Planner {
         let only = Rule::new("destination", destination_filter);
         let plan = self.plan_within(ledger, request, Purpose::Move, Some(&only));
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
-        Ok(Plan { intent: Intent::Move, source, ..plan })
+        Ok(Plan { intent: Intent::Move, source, details: spec, ..plan })
     }
 }
 
@@ -169,43 +173,4 @@ impl ClusterView<'_> {
         let named = self.ledger().hosts_named(name).iter().copied();
         named.filter(move |&id| self.ledger().host(id).topic == request.topic)
     }
-}
-
-/// The request, with what the ledger knows of its instance. It keeps its owner, group and zone.
-pub(super) fn as_known(
-    request: &Request,
-    journey: &Journey,
-    known: Option<&Details>,
-) -> Result<Request, ApiError> {
-    let mut request = request.clone();
-    let known = known.cloned().unwrap_or_default();
-    if !journey.has_size {
-        if known.size.memory_mb == 0 {
-            let reason = "the instance's size is unknown: neither the request nor a report gives it";
-            return Err(ApiError::new(ErrorClass::MigrationError, reason));
-        }
-        let (flavor, size) = (&mut request.flavor, &known.size);
-        (flavor.memory_mb, flavor.vcpus, flavor.root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
-        request.size = known.size;
-    } else {
-        let size = &mut request.size;
-        if known.root_on_volume {
-            size.disk_gb = size.disk_gb.min(request.flavor.ephemeral_gb);
-        }
-        if journey.is_live {
-            // An instance's record leaves out swap, and whatever its extra specs added.
-            size.raise_to(&known.size);
-        }
-    }
-    request.availability_zone = request.availability_zone.or(known.zone);
-    request.project_id = known.project.or(request.project_id);
-    if let Some(id) = known.group {
-        let stated = request.group.filter(|group| group.id == id);
-        request.group = Some(stated.unwrap_or(Group { id, ..Group::default() }));
-    }
-    request.image.id = request.image.id.or(known.image);
-    if request.image.properties.is_empty() {
-        request.image.properties = known.image_properties;
-    }
-    Ok(request)
 }

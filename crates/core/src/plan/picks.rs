@@ -32,6 +32,8 @@ pub struct Plan {
     pub(super) details: Arc<Details>,
     /// Its server group, with what the ledger knew of it.
     pub(super) group: Option<Group>,
+    /// The instances that it keeps away from.
+    pub(super) apart_from: Vec<Name>,
     pub(super) quota: Option<Quota>,
 }
 

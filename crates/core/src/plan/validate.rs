@@ -10,6 +10,10 @@ impl ClusterView<'_> {
     /// Fills in what a request for new instances leaves to the zone.
     pub(super) fn with_defaults<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let mut request = self.with_group_policy(request);
+        if request.is_replanned() && request.batch.is_none() && request.spread_batch().is_some() {
+            // The rest of its boot is no longer in the request.
+            request.to_mut().batch = request.spread_batch();
+        }
         if let Some(zone) = &self.policy.default_schedule_zone
             && request.availability_zone.is_none()
             && *request.topic == *COMPUTE
@@ -25,24 +29,8 @@ impl ClusterView<'_> {
         let Some(group) = request.group.as_ref().filter(|group| group.policy.is_none()) else {
             return Cow::Borrowed(request);
         };
-        let policy = self.ledger().group_policy(&group.id).or(self.policy.default_group_policy);
+        let policy = self.ledger().group_policy(&group.key()).or(self.policy.default_group_policy);
         Cow::Owned(Request { group: Some(Group { policy, ..group.clone() }), ..request.clone() })
-    }
-
-    /// Brings the request of a move up to date with its instance's image and host. A zone that the
-    /// settings have since renamed would leave it nowhere to go, so it keeps to that of its host.
-    pub(super) fn refreshed(self, mut request: Request) -> Request {
-        request.add_implied_resources();
-        let zones = &self.policy.zones;
-        if let Some(home) = self.view.homes(&request.instances[0]).next()
-            && let Some(zone) = request.availability_zone.as_ref().filter(|zone| !zones.exists(zone))
-        {
-            let host = self.host(home);
-            if host.view.details_of(&request.instances[0]).is_some_and(|it| it.zone.as_ref() == Some(zone)) {
-                request.availability_zone = zones.of(&host).map(Name::from);
-            }
-        }
-        request
     }
 
     /// Checks a request for a lease as one for instances is checked, and completes it.
@@ -90,8 +78,16 @@ impl ClusterView<'_> {
         const MOST_NAMED: usize = 5;
         let mut ignored = self.policy.ignored(request, is_lease);
         if request.journey.is_some() {
-            // The rest comes from the instance, and its mover cannot change it.
-            ignored.retain(|it| matches!(it.source, Source::ExtraSpec | Source::Hint));
+            // What comes from the instance, its mover cannot change.
+            let kept = self.kept_spec(&request.instances[0]);
+            ignored.retain(|it| match it.source {
+                Source::ExtraSpec => {
+                    let had = kept.and_then(|spec| spec.flavor.as_ref()?.extra_specs.get(&it.key));
+                    had != request.flavor.extra_specs.get(&it.key)
+                }
+                Source::Hint => kept.is_none_or(|spec| !spec.hints.contains_key(&it.key)),
+                _ => false,
+            });
         }
         if ignored.is_empty() {
             return Ok(());

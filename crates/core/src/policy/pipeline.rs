@@ -80,6 +80,10 @@ impl Pipeline {
         let mut rules = filters::always_first();
         rules.push(Rule::always("unsupported", filters::Unsupported { enabled: self.listed.clone() }));
         rules.append(&mut self.rules);
+        rules.push(Rule::always(
+            "other instances' hints",
+            filters::OthersRules { enabled: self.listed.clone() },
+        ));
         if self.lists("MetricsWeigher") {
             rules.extend(required_metrics.cloned());
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::aggregates::Membership;
 use super::{Host, Instance};
 use crate::ledger::{HostId, Peers, Precondition};
-use crate::model::Name;
+use crate::model::{Group, Name, Tie};
 
 /// The aggregate key that names a host's racks.
 pub const RACK: &str = "rack";
@@ -25,8 +25,10 @@ pub struct Relation<'a> {
 pub enum Selector<'a> {
     /// Those with these ids: a hint's, or the request's own.
     Named(&'a [Name]),
-    /// The members of this server group.
-    Group(&'a Name),
+    /// The members of the server group with this id and owner.
+    Group(&'a Name, Option<&'a Name>),
+    /// Those that one boot spread.
+    Batch(&'a Name),
     /// Those of this project.
     Project(&'a Name),
 }
@@ -73,7 +75,7 @@ impl<'a> Relation<'a> {
         let mut hosts = self.selector.hosts(instance);
         let selects_itself = match self.selector {
             Selector::Named(ids) => ids.iter().any(|id| **id == *instance.id()),
-            Selector::Group(_) | Selector::Project(_) => true,
+            Selector::Group(..) | Selector::Batch(_) | Selector::Project(_) => true,
         };
         if selects_itself && !matches!(self.limit, Limit::Domains(_) | Limit::Beside) {
             for home in instance.view.homes(instance.id()) {
@@ -91,11 +93,30 @@ impl<'a> Relation<'a> {
 
     /// The domains that have a selected instance or, where they are limited, all that they may have.
     pub(super) fn taken(&self, instance: &Instance<'a>) -> BTreeSet<Domain<'a>> {
+        if let (Limit::Beside, Selector::Named(ids)) = (self.limit, self.selector) {
+            return ids.iter().flat_map(|id| self.lasting_domains(id, instance)).collect();
+        }
         let census = self.census(instance);
         let ids = &instance.request().instances;
         let unplaced = || ids.iter().filter(|id| instance.view.homes(id).next().is_none()).count().max(1);
         let least = self.limit.per_domain(&census, unplaced).map_or(1, i64::from);
-        census.into_iter().filter(|&(_, count)| count >= least).map(|(domain, _)| domain).collect()
+        let mut taken: BTreeSet<_> =
+            census.into_iter().filter(|&(_, count)| count >= least).map(|(domain, _)| domain).collect();
+        if self.key.is_some() && matches!(self.limit, Limit::PerDomain(_) | Limit::Evenly { .. }) {
+            // A move within a domain leaves the spread as it was.
+            for domain in self.lasting_domains(instance.id(), instance) {
+                taken.remove(&domain);
+            }
+        }
+        taken
+    }
+
+    /// The domains that an instance is in, and will be in however a move of it ends.
+    pub(super) fn lasting_domains(&self, id: &str, instance: &Instance<'a>) -> Vec<Domain<'a>> {
+        let mut ends = instance.view.homes(id).map(|home| self.domains(home, instance.membership_of(home)));
+        let mut lasting = ends.next().unwrap_or_default();
+        ends.for_each(|other| lasting.retain(|domain| other.contains(domain)));
+        lasting
     }
 
     pub(super) fn admits(&self, host: &Host<'a>, taken: &BTreeSet<Domain<'a>>) -> bool {
@@ -116,14 +137,15 @@ impl<'a> Relation<'a> {
             // A request's own instances are claimed together, so no rival comes between them.
             Selector::Named(ids) if ids == instance.request().instances => None,
             Selector::Named(ids) => Some(Precondition::Homes(ids.to_vec(), hosts())),
-            Selector::Group(_) => Some(Precondition::PeersAtMost(hosts())),
+            Selector::Group(..) => Some(Precondition::PeersAtMost(hosts())),
+            Selector::Batch(batch) => Some(Precondition::TiedAtMost(Tie::Batch(batch.clone()), hosts())),
             Selector::Project(project) => {
                 Some(Precondition::ProjectWithin(project.clone(), hosts().hosts().collect()))
             }
         }
     }
 
-    fn domains(&self, host: HostId, membership: &'a Membership) -> Vec<Domain<'a>> {
+    pub(super) fn domains(&self, host: HostId, membership: &'a Membership) -> Vec<Domain<'a>> {
         let values = self.key.into_iter().flat_map(|key| membership.values(key));
         let mut domains: Vec<_> = values.filter(|value| !value.is_empty()).map(Domain::Shared).collect();
         domains.sort_unstable();
@@ -150,12 +172,17 @@ impl Limit {
     }
 }
 
-impl Selector<'_> {
+impl<'a> Selector<'a> {
+    pub(super) fn of_group(group: &'a Group) -> Self {
+        Self::Group(&group.id, group.owner.as_ref())
+    }
+
     /// How many selected instances each host has.
     pub(super) fn hosts(self, instance: &Instance) -> Peers {
         match self {
             Self::Named(ids) => instance.hosts_of(ids).into_iter().collect(),
-            Self::Group(_) => instance.newcomer().peers.clone(),
+            Self::Group(..) => instance.newcomer().peers.clone(),
+            Self::Batch(batch) => instance.view.hosts_tied(&Tie::Batch(batch.clone())),
             Self::Project(project) => instance.view.hosts_of_project(project),
         }
     }

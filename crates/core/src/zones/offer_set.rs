@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
-use crate::model::{ApiError, Blob, ErrorClass, Name, RefusalCause, is_default};
+use crate::model::{ApiError, Blob, ErrorClass, Group, Name, RefusalCause, is_default};
 use crate::wire::OfferMode;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
@@ -120,7 +120,7 @@ impl OfferSet {
 
     /// Where the members of a group are. For a group every child is in the set, so one that is not has
     /// left the tree.
-    pub fn home_of(&self, group: &str, ledger: &Ledger, is_here: bool) -> Home {
+    pub fn home_of(&self, group: &Group, ledger: &Ledger, is_here: bool) -> Home {
         let may_have = |zone: &Name| {
             let mut bids = self.replies().filter(|(child, _)| *child == zone);
             bids.any(|(_, bid)| bid.as_ref().map_or(true, |bid| bid.has_group || bid.is_partial))

@@ -34,9 +34,9 @@ fn another_policy_is_an_error_until_the_group_is_empty() {
         cloud.operate("release_instance", json!({"instance_uuid": instance})).unwrap();
     }
     assert_eq!(cloud.ask(&member("d", 1 << 23, Some("affinity")), false)["error"], "NoValidHost");
-    assert_eq!(cloud.workers[1].ledger().group_policy("g"), APART);
+    assert_eq!(cloud.workers[1].ledger().group_policy(&group_key("g")), APART);
     cloud.ask(&member("e", 512, Some("affinity")), false);
-    assert_eq!(cloud.workers[1].ledger().group_policy("g"), Some(GroupPolicy::Affinity));
+    assert_eq!(cloud.workers[1].ledger().group_policy(&group_key("g")), Some(GroupPolicy::Affinity));
 }
 
 #[test]
@@ -47,6 +47,6 @@ fn of_two_policies_that_race_the_first_stands() {
         cloud.serve(rival, &member("b", 512, Some("affinity")), false);
         assert_eq!((cloud.cast_hosts(), cloud.workers[rival].stats().claims_lost), (vec!["big"], 1));
         assert!(cloud.results().iter().any(|result| result["error"] == "InvalidRequest"));
-        assert_eq!(cloud.workers[1].ledger().group_policy("g"), APART);
+        assert_eq!(cloud.workers[1].ledger().group_policy(&group_key("g")), APART);
     }
 }

@@ -95,6 +95,11 @@ fn in_flavor(mut message: Value, key: &str, value: Value) -> Value {
     message
 }
 
+/// The server group of this id that the requests here join.
+fn group_key(id: &str) -> zonecast_core::model::GroupKey {
+    zonecast_core::model::GroupKey::new(&id.into(), Some(""))
+}
+
 fn filtered(mut message: Value, filter_properties: Value) -> Value {
     message["args"]["filter_properties"] = filter_properties;
     message

@@ -217,7 +217,7 @@ fn assert_is_the_eventful_zone(ledger: &Ledger) {
     assert_eq!(ledger.host(ledger.hosts_named("unplugged")[0]).disabled_for.as_deref(), Some("no power"));
     assert!(ledger.aggregate("r1").is_some_and(|it| it.hosts.contains("big")));
     assert_eq!((ledger.leases().live().count(), ledger.lease_of("running").is_some()), (2, true));
-    assert!(ledger.is_moving("a") && ledger.group_policy("g").is_some());
+    assert!(ledger.is_moving("a") && ledger.group_policy(&group_key("g")).is_some());
     assert!(ledger.whereabouts("emigrant").is_some_and(|it| &*it.zone == "east" && !it.is_under_way()));
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::HostIds;
 use super::groups::{Groups, Peers};
 use super::host::{HostId, Load};
-use crate::model::{Details, Name, Resources};
+use crate::model::{Details, GroupKey, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
 /// worker's claims in flight.
@@ -53,7 +53,7 @@ impl Draft {
         self.homes.get(instance).map_or(&[], |ids| ids)
     }
 
-    pub(in crate::ledger) fn peers(&self, group: &str) -> Option<&Peers> {
+    pub(in crate::ledger) fn peers(&self, group: &GroupKey) -> Peers {
         self.groups.peers(group)
     }
 
@@ -70,8 +70,8 @@ impl Draft {
         drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), details.clone()));
         self.homes.entry(instance.clone()).or_default().push(host);
-        if let Some(group) = &details.group {
-            self.groups.count(group, host, 1);
+        if let Some(group) = details.group_key() {
+            self.groups.count(&group, host, 1);
         }
     }
 
@@ -91,8 +91,8 @@ impl Draft {
         if homes.is_empty() {
             self.homes.remove(instance);
         }
-        if let Some(group) = &details.group {
-            self.groups.count(group, host, -1);
+        if let Some(group) = details.group_key() {
+            self.groups.count(&group, host, -1);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Server groups: their policies, and how many members each host has.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::HostId;
-use crate::model::{GroupPolicy, Name};
+use crate::model::{GroupKey, GroupPolicy};
 
 /// The policies of groups without members are forgotten once there are about this many.
 const IDLE_POLICIES_KEPT: usize = 100_000;
@@ -38,6 +38,13 @@ impl Peers {
         }
     }
 
+    pub fn add_all(&mut self, other: &Self) {
+        if self.is_empty() {
+            return self.clone_from(other);
+        }
+        other.counts().for_each(|(host, count)| self.add(host, count));
+    }
+
     fn seek(&self, host: HostId) -> Result<usize, usize> {
         self.0.binary_search_by_key(&host, |&(host, _)| host)
     }
@@ -53,40 +60,59 @@ impl FromIterator<HostId> for Peers {
 
 #[derive(Debug, Clone, Default)]
 pub struct Groups {
-    peers: HashMap<Name, Peers>,
-    policies: HashMap<Name, GroupPolicy>,
+    peers: HashMap<GroupKey, Peers>,
+    policies: HashMap<GroupKey, GroupPolicy>,
 }
 
 impl Groups {
-    pub fn policy(&self, group: &str) -> Option<GroupPolicy> {
-        self.policies.get(group).copied()
+    /// A policy whose owner is not known serves each project that has none of its own.
+    pub fn policy(&self, group: &GroupKey) -> Option<GroupPolicy> {
+        self.policies.get(group).or_else(|| self.policies.get(group.id())).copied()
+    }
+
+    pub fn has_own_policy(&self, group: &GroupKey) -> bool {
+        self.policies.contains_key(group)
     }
 
     /// Remembers a policy, for later requests that name only the group.
-    pub fn define(&mut self, group: &Name, policy: GroupPolicy) {
+    pub fn define(&mut self, group: &GroupKey, policy: GroupPolicy) {
         if self.policies.len() > self.peers.len() + IDLE_POLICIES_KEPT {
-            self.policies.retain(|group, _| self.peers.contains_key(group));
+            let ids: HashSet<&str> = self.peers.keys().map(GroupKey::id).collect();
+            let is_used = |group: &GroupKey| match group.has_owner() {
+                true => self.peers.contains_key(group) || self.peers.contains_key(group.id()),
+                false => ids.contains(group.id()),
+            };
+            self.policies.retain(|group, _| is_used(group));
         }
         self.restore(group, policy);
     }
 
     /// Puts back one of [`Self::policies`].
-    pub fn restore(&mut self, group: &Name, policy: GroupPolicy) {
+    pub fn restore(&mut self, group: &GroupKey, policy: GroupPolicy) {
         self.policies.insert(group.clone(), policy);
     }
 
     /// Sorted by group.
-    pub fn policies(&self) -> Vec<(Name, GroupPolicy)> {
+    pub fn policies(&self) -> Vec<(GroupKey, GroupPolicy)> {
         let mut policies: Vec<_> = self.policies.iter().map(|(id, policy)| (id.clone(), *policy)).collect();
         policies.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         policies
     }
 
-    pub fn peers(&self, group: &str) -> Option<&Peers> {
-        self.peers.get(group)
+    /// Counts the members of every group that [overlaps](GroupKey::overlaps) this one.
+    pub fn peers(&self, group: &GroupKey) -> Peers {
+        let mut all = Peers::default();
+        if group.has_owner() {
+            let both = [self.peers.get(group), self.peers.get(group.id())];
+            both.into_iter().flatten().for_each(|peers| all.add_all(peers));
+        } else {
+            let namesakes = self.peers.iter().filter(|(key, _)| key.overlaps(group));
+            namesakes.for_each(|(_, peers)| all.add_all(peers));
+        }
+        all
     }
 
-    pub fn count(&mut self, group: &Name, host: HostId, change: i64) {
+    pub fn count(&mut self, group: &GroupKey, host: HostId, change: i64) {
         let peers = self.peers.entry(group.clone()).or_default();
         peers.add(host, change);
         if peers.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Intent, Position, Slot, Tick};
-use crate::model::{Details, Labels, Listed, Name, RequestKey, Status, is_default};
+use crate::model::{Details, GroupKey, Labels, Listed, Name, RequestKey, Status, is_default};
 
 /// An instance that holds room on a host.
 #[derive(Debug, Clone, PartialEq)]
@@ -136,6 +136,14 @@ impl Guest {
 
     pub fn group(&self) -> Option<&Name> {
         self.details.as_ref()?.group.as_ref()
+    }
+
+    pub fn group_key(&self) -> Option<GroupKey> {
+        self.details.as_ref()?.group_key()
+    }
+
+    pub fn is_in(&self, group: &GroupKey) -> bool {
+        self.group_key().is_some_and(|own| own.overlaps(group))
     }
 
     pub fn claim_state(&self) -> ClaimState {

@@ -9,11 +9,12 @@ mod host;
 mod host_view;
 mod projects;
 mod reports;
+mod specs;
 mod trial;
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 pub use change_queue::Change;
@@ -27,14 +28,9 @@ pub use reports::{ListChange, compare_list};
 pub use trial::FleetTrial;
 
 use super::{Now, Slot, Tick};
-use crate::model::{Details, Group, GroupPolicy, Name, Resources, lower_case};
+use crate::model::{Group, GroupKey, GroupPolicy, Name, Resources, lower_case};
 use projects::Projects;
-
-/// How many distinct details are remembered for sharing.
-const RECENT_DETAILS: usize = 16_384;
-
-/// How much text their image properties may hold, since they outlive their guests here.
-const RECENT_DETAILS_BYTES: usize = 16 << 20;
+use specs::Specs;
 
 /// Almost always one host; four fit in the space of the pointer.
 pub type HostIds = SmallVec<[HostId; 4]>;
@@ -49,9 +45,7 @@ pub struct Fleet {
     forgotten_count: usize,
     /// An instance has two homes while it moves, or while a host that failed it still lists it.
     homes: HashMap<Name, HostIds>,
-    /// Details seen lately, so that like guests share one copy.
-    recent_details: HashSet<Arc<Details>>,
-    recent_details_bytes: usize,
+    specs: Specs,
     groups: Groups,
     projects: Projects,
     changes: ChangeQueue,
@@ -92,6 +86,10 @@ impl Fleet {
         &self.groups
     }
 
+    pub fn specs(&self) -> &Specs {
+        &self.specs
+    }
+
     pub fn known_ids(&self) -> impl Iterator<Item = HostId> + '_ {
         self.ids().filter(|&id| !self.host(id).is_forgotten())
     }
@@ -108,11 +106,10 @@ impl Fleet {
         guest.claim.is_some_and(|claim| claim.position == slot.position).then_some(guest)
     }
 
-    pub fn plain_peers(&self, group: &str) -> Peers {
-        let mut peers = self.groups.peers(group).cloned().unwrap_or_default();
+    pub fn plain_peers(&self, group: &GroupKey) -> Peers {
+        let mut peers = self.groups.peers(group);
         for host in peers.hosts().collect::<Vec<_>>() {
-            let is_leased =
-                |guest: &&Guest| guest.lease_id().and(guest.group()).is_some_and(|id| **id == *group);
+            let is_leased = |guest: &&Guest| guest.lease_id().is_some() && guest.is_in(group);
             peers.add(host, -(self.host(host).guests().iter().filter(is_leased).count() as i64));
         }
         peers
@@ -150,13 +147,14 @@ impl Fleet {
         let (mut groups, mut count) = (Groups::default(), 0);
         for (host, guest) in self.guests() {
             assert!(self.homes(&guest.id).contains(&host), "{} is missing from the index of homes", guest.id);
-            if let Some(group) = guest.group() {
-                groups.count(group, host, 1);
+            if let Some(group) = guest.group_key() {
+                groups.count(&group, host, 1);
             }
             count += 1;
         }
         assert_eq!(self.homes.values().map(HostIds::len).sum::<usize>(), count, "a home has no guest");
         assert!(self.groups.has_same_members(&groups), "the counts of a server group are wrong");
+        assert_eq!(self.specs.guest_count(), self.guests().filter(|(_, it)| it.details.is_some()).count());
         self.assert_projects();
     }
 
@@ -223,7 +221,7 @@ impl Fleet {
     }
 
     pub fn add_guest(&mut self, host: HostId, mut guest: Guest) {
-        guest.details = guest.details.map(|details| self.share(details));
+        guest.details = guest.details.map(|details| self.specs.add(details, host));
         self.count(host, &guest, 1);
         let homes = self.homes.entry(guest.id.clone()).or_default();
         // Sorted, so that the order does not depend on how the ledger came to be.
@@ -240,6 +238,7 @@ impl Fleet {
             self.homes.remove(id);
         }
         self.count(host, &guest, -1);
+        guest.details.iter().for_each(|spec| self.specs.remove(spec, host));
         self.changes.push(host, Change::Usage);
         Some(guest)
     }
@@ -247,25 +246,36 @@ impl Fleet {
     /// Keeps what a request says of a server group, for later requests that name only its id.
     pub fn learn_group(&mut self, group: &Group) {
         if let Some(policy) = group.policy {
-            self.groups.define(&group.id, policy);
+            self.groups.define(&group.key(), policy);
         }
         for member in &group.members {
             for host in HostIds::from_slice(self.homes(member)) {
-                self.join_group(host, member, &group.id);
+                self.join_group(host, member, group);
             }
         }
     }
 
-    pub fn restore_group_policy(&mut self, group: &Name, policy: GroupPolicy) {
+    /// A policy that this epoch has learnt already stands.
+    pub fn inherit_group_policy(&mut self, group: &GroupKey, policy: GroupPolicy) {
+        if !self.groups.has_own_policy(group) {
+            self.groups.define(group, policy);
+        }
+    }
+
+    pub fn restore_group_policy(&mut self, group: &GroupKey, policy: GroupPolicy) {
         self.groups.restore(group, policy);
     }
 
-    /// Has no effect on a guest that is in a server group already, or is a lease's.
-    fn join_group(&mut self, host: HostId, id: &str, group: &Name) {
-        let is_free = |guest: &Guest| guest.group().is_none() && guest.lease_id().is_none();
+    /// Has no effect on a guest that is in a server group already, is a lease's, or is another project's.
+    fn join_group(&mut self, host: HostId, id: &str, group: &Group) {
+        let is_free = |guest: &Guest| {
+            let owner = guest.details.as_ref().and_then(|spec| spec.group_owner());
+            let is_foreign = owner.zip(group.owner.as_ref()).is_some_and(|(owner, ours)| owner != *ours);
+            guest.group().is_none() && guest.lease_id().is_none() && !is_foreign
+        };
         if self.host(host).guest(id).is_some_and(is_free) {
             self.edit_guest(host, id, |guest| {
-                Arc::make_mut(guest.details.get_or_insert_default()).group = Some(group.clone());
+                Arc::make_mut(guest.details.get_or_insert_default()).group = Some(group.id.clone());
             });
         }
     }
@@ -319,24 +329,10 @@ impl Fleet {
     }
 
     fn count(&mut self, host: HostId, guest: &Guest, sign: i64) {
-        if let Some(group) = guest.group() {
-            self.groups.count(group, host, sign);
+        if let Some(group) = guest.group_key() {
+            self.groups.count(&group, host, sign);
         }
         self.count_in_project(host, guest, sign);
-    }
-
-    fn share(&mut self, details: Arc<Details>) -> Arc<Details> {
-        if let Some(shared) = self.recent_details.get(&details) {
-            return shared.clone();
-        }
-        if self.recent_details.len() == RECENT_DETAILS || self.recent_details_bytes > RECENT_DETAILS_BYTES {
-            self.recent_details.clear();
-            self.recent_details_bytes = 0;
-        }
-        let properties = details.image_properties.iter();
-        self.recent_details_bytes += properties.map(|(key, value)| key.len() + value.len()).sum::<usize>();
-        self.recent_details.insert(details.clone());
-        details
     }
 
     pub fn mark_all_changed(&mut self) {
@@ -345,20 +341,5 @@ impl Fleet {
 
     pub fn take_changes(&mut self) -> impl Iterator<Item = (HostId, Change)> + '_ {
         self.changes.drain()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn large_details_that_no_guest_has_are_let_go() {
-        let (mut fleet, bulk) = (Fleet::default(), Name::from("x".repeat(1 << 20)));
-        for number in 0..40 {
-            let image_properties = [(number.to_string().into(), bulk.clone())].into();
-            fleet.share(Arc::new(Details { image_properties, ..Details::default() }));
-        }
-        assert!(fleet.recent_details.len() <= RECENT_DETAILS_BYTES / bulk.len() + 1);
     }
 }

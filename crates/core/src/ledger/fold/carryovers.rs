@@ -5,7 +5,7 @@ use crate::ledger::fleet::Claim;
 use crate::ledger::fleet_config::ConfigEntry;
 use crate::ledger::leases::CarriedLeases;
 use crate::ledger::{Carryover, Epoch, Guest, Host, HostId, Ledger, Outcome, Position, Tick, Verdict};
-use crate::model::{Group, RequestKey};
+use crate::model::RequestKey;
 
 /// Nothing is decided until this many ticks have passed without a carryover.
 const RECOVERY_TICKS: Tick = 3;
@@ -102,10 +102,7 @@ impl Ledger {
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);
             }
             Carryover::Events(events) => self.unpublished.inherit(events),
-            Carryover::Group(id, _) if self.group_policy(id).is_some() => {}
-            Carryover::Group(id, policy) => {
-                self.fleet.learn_group(&Group { id: id.clone(), policy: Some(*policy), ..Group::default() })
-            }
+            Carryover::Group(key, policy) => self.fleet.inherit_group_policy(key, *policy),
             Carryover::Request { request, outcome, hosts, claims } => {
                 let mut outcome = outcome.clone();
                 for host in outcome.hosts_mut() {

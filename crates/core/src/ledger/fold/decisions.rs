@@ -7,7 +7,7 @@ use crate::ledger::{
     Decision, Draft, EventKind, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position, Settlement,
     Slot, Stage, Usage, Verdict, View,
 };
-use crate::model::{Group, Name, RequestKey, Tried};
+use crate::model::{Group, InstanceSpec, Name, RequestKey, Tried};
 
 impl Ledger {
     pub(in crate::ledger) fn decide(&mut self, decision: &Decision) -> Verdict {
@@ -28,9 +28,10 @@ impl Ledger {
 
     /// Returns the host of each placement, if the whole decision is still right.
     fn judge(&self, decision: &Decision) -> Option<HostIds> {
+        let spec = self.spec_of(decision)?;
         if self.is_recovering()
             || !self.keeps_zones_apart(decision)
-            || !self.is_within_quota(decision)
+            || !self.is_within_quota(decision, spec)
             || self.is_overtaken(decision)
             || self.breaks_group_policy(decision)
         {
@@ -43,12 +44,12 @@ impl Ledger {
         let mut draft = Draft::default();
         for placement in &decision.placements {
             let id = self.find(decision, placement)?;
-            if !self.may_place(decision, placement, id, &draft) {
+            if !self.may_place(decision, spec, placement, id, &draft) {
                 return None;
             }
             hosts.push(id);
             if !placement.present && hosts.len() < decision.placements.len() {
-                draft.add(id, &placement.instance, &decision.details);
+                draft.add(id, &placement.instance, spec);
             }
         }
         Some(hosts)
@@ -72,7 +73,14 @@ impl Ledger {
     }
 
     /// `draft` has the decision's earlier placements.
-    fn may_place(&self, decision: &Decision, placement: &Placement, id: HostId, draft: &Draft) -> bool {
+    fn may_place(
+        &self,
+        decision: &Decision,
+        spec: &InstanceSpec,
+        placement: &Placement,
+        id: HostId,
+        draft: &Draft,
+    ) -> bool {
         let view = View { ledger: self, draft };
         let instance = &placement.instance;
         let home = view.home(instance, &decision.tried);
@@ -94,9 +102,13 @@ impl Ledger {
         let peers = &decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
         let newcomer = Newcomer {
             id: instance,
-            size: &decision.details.size,
+            size: &spec.size,
             peers,
-            apart_from: &decision.apart_from,
+            apart_from: if decision.apart_from.is_empty() {
+                spec.hint("different_host")
+            } else {
+                &decision.apart_from
+            },
             view,
         };
         fit::check(&host, newcomer, &placement.conditions).is_ok() || Sabotage::ClaimCheck.is_on()
@@ -112,8 +124,8 @@ impl Ledger {
         (is_whole && !self.is_on_hold(instance)).then_some(hosts)
     }
 
-    fn is_within_quota(&self, decision: &Decision) -> bool {
-        let Decision { quota: Some(quota), details, placements, .. } = decision else { return true };
+    fn is_within_quota(&self, decision: &Decision, details: &InstanceSpec) -> bool {
+        let Decision { quota: Some(quota), placements, .. } = decision else { return true };
         let Some(project) = &details.project else { return true };
         let new = placements.iter().filter(|placement| !placement.present);
         let wanted = new.map(|new| self.growth(&new.instance, details)).fold(Usage::default(), Usage::plus);
@@ -124,7 +136,7 @@ impl Ledger {
     pub(super) fn is_group_outdated(&self, group: &Group) -> bool {
         match group.policy {
             Some(_) => self.conflicting_policy(group).is_some(),
-            None => self.group_policy(&group.id).is_some(),
+            None => self.group_policy(&group.key()).is_some(),
         }
     }
 
@@ -150,6 +162,7 @@ impl Ledger {
 
     fn commit(&mut self, decision: &Decision, hosts: &HostIds) {
         let now = self.now();
+        let spec = self.spec_of(decision).expect("it was judged").clone();
         let group = self.group_defined_by(decision);
         let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
         let slot = |(placement, host): (&Placement, HostId)| {
@@ -160,7 +173,7 @@ impl Ledger {
         for slot in claiming.clone().map(slot) {
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
-            let guest = Guest::new(slot.instance, Some(decision.details.clone()), Some(claim), false);
+            let guest = Guest::new(slot.instance, Some(spec.clone()), Some(claim), false);
             self.fleet.add_guest(slot.host, guest.labelled(decision.labels.clone(), None));
         }
         if decision.intent == Intent::Delete {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::fleet::Claim;
 use crate::ledger::{Guest, HostId, Tick, Usage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
-use crate::model::{Details, Name, Request, RequestId, is_default};
+use crate::model::{Details, GroupKey, Name, Request, RequestId, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LeaseRecord {
@@ -102,8 +102,12 @@ impl LeaseRecord {
         self.status.ended_at.is_some()
     }
 
-    pub fn group(&self) -> Option<&Name> {
-        self.spec.request.group.as_ref().map(|group| &group.id)
+    pub fn group(&self) -> Option<GroupKey> {
+        self.spec.group()
+    }
+
+    pub fn is_in(&self, group: &GroupKey) -> bool {
+        self.group().is_some_and(|own| own.overlaps(group))
     }
 
     /// A lease counts against its project's quota from when it is accepted until it ends.
@@ -134,6 +138,12 @@ impl LeaseStatus {
 
 impl LeaseSpec {
     /// The details of each of its instances.
+    /// It is the key under which its guests count.
+    pub fn group(&self) -> Option<GroupKey> {
+        let Request { group, project_id, .. } = &self.request;
+        Some(GroupKey::new(&group.as_ref()?.id, Some(project_id.as_deref().unwrap_or_default())))
+    }
+
     pub fn details(&self) -> Details {
         Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
     }

@@ -21,8 +21,8 @@ pub use revision::{LeaseEvent, Receipt, Revision};
 use super::calendar::{Calendar, Lease, Stage};
 use super::fleet::{Fleet, Groups};
 use super::{HostId, Peers, Position, Usages};
-use crate::model::Name;
 use crate::model::lease::LeaseId;
+use crate::model::{GroupKey, Name};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Leases {
@@ -95,7 +95,7 @@ impl Leases {
         &self.host_commands
     }
 
-    pub(super) fn planned_members(&self, group: &str) -> Option<&Peers> {
+    pub(super) fn planned_members(&self, group: &GroupKey) -> Peers {
         self.planned_members.peers(group)
     }
 
@@ -153,7 +153,7 @@ impl Leases {
         }
         if let Some((group, plan)) = record.group().zip(self.plan_of(&record)) {
             let members = members_to_come(plan);
-            members.counts().for_each(|(host, count)| self.planned_members.count(group, host, count));
+            members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, count));
             self.members_by_lease.insert(id.clone(), members);
         }
         self.ids.insert(record.status.number, id.clone());
@@ -165,7 +165,7 @@ impl Leases {
         let record = self.lease_records.remove(id)?;
         self.ids.remove(&record.status.number);
         if let Some((group, members)) = record.group().zip(self.members_by_lease.remove(id)) {
-            members.counts().for_each(|(host, count)| self.planned_members.count(group, host, -count));
+            members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, -count));
         }
         if let Some((project, usage)) = record.usage() {
             self.usages.count(project, usage, -1);

@@ -12,7 +12,7 @@ use super::{GroupRule, HostAction, HostCommand, LeaseRecord, LeaseSpec, LeaseSta
 use crate::ledger::calendar::{Changes, Lease};
 use crate::ledger::fleet::Fleet;
 use crate::ledger::{EventKind, HostId, Peers, Position, Quota, Refused, Rules};
-use crate::model::{Name, RequestKey, is_default};
+use crate::model::{GroupKey, Name, RequestKey, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,10 +35,10 @@ pub struct Revision {
     pub forgotten: Vec<Name>,
     /// Where the plain members were of the server groups that it planned for.
     #[serde(skip_serializing_if = "is_default")]
-    pub peers: Vec<(Name, Peers)>,
+    pub peers: Vec<(GroupKey, Peers)>,
     /// The rules of those groups that it was planned under.
     #[serde(skip_serializing_if = "is_default")]
-    pub group_rules: Vec<(Name, GroupRule)>,
+    pub group_rules: Vec<(GroupKey, GroupRule)>,
     /// Those of its hosts whose disks are shared storage, and are not checked.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_disks: Vec<HostId>,

@@ -13,7 +13,7 @@ pub use whereabouts::ChildLocation;
 
 use super::fleet::Groups;
 use super::{Decision, Intent, Now, Outcome, Position, Refused, Tick, Verdict, WorkerId};
-use crate::model::{Name, RequestKey, is_default};
+use crate::model::{GroupKey, Name, RequestKey, is_default};
 use delegated::ShareState;
 use whereabouts::Whereabouts;
 
@@ -157,8 +157,16 @@ impl Tree {
         self.instances.get(id)
     }
 
-    pub fn group(&self, id: &str) -> Option<&ChildLocation> {
-        self.groups.get(id)
+    pub fn group(&self, group: &GroupKey) -> Option<&ChildLocation> {
+        self.groups.get(&self.name_of(group))
+    }
+
+    /// What a group is remembered under. One whose owner was not known when it left keeps its bare id.
+    fn name_of(&self, group: &GroupKey) -> Name {
+        match self.groups.get(group.as_name()).is_none() && self.groups.get(group.id()).is_some() {
+            true => group.id().into(),
+            false => group.as_name().clone(),
+        }
     }
 
     pub fn has_recent_hold(&self) -> bool {
@@ -189,7 +197,8 @@ impl Tree {
                 .iter()
                 .all(|instance| self.instances.allows(instance, Some(zone)) && !has_home(instance))
         };
-        let keeps_group = |group| {
+        let keeps_group = |key: GroupKey| {
+            let group = &self.name_of(&key);
             let may_go = |zone| {
                 self.groups.allows(group, zone)
                     || (self.groups.get(group).zip(delegation.group_gone_at))
@@ -199,12 +208,12 @@ impl Tree {
                 && (delegation.handovers.iter()).all(|handover| {
                     let is_there =
                         self.groups.get(group).is_some_and(|location| location.zone == handover.zone);
-                    is_there || (may_go(Some(&handover.zone)) && groups.peers(group).is_none())
+                    is_there || (may_go(Some(&handover.zone)) && groups.peers(&key).is_empty())
                 })
         };
         claimed().all(|new| self.instances.allows(&new.instance, None))
             && delegation.handovers.iter().all(may_leave)
-            && decision.group.as_ref().is_none_or(|group| keeps_group(&group.id))
+            && decision.group.as_ref().is_none_or(|group| keeps_group(group.key()))
             && delegation.spends.is_none_or(|blob| blob.expires >= tick && !self.is_spent(&blob))
     }
 
@@ -221,7 +230,7 @@ impl Tree {
             return earlier.map(|delegated| Box::new(Delegated { pending: Vec::new(), ..*delegated }));
         };
         let mut delegated = earlier.unwrap_or_default();
-        delegated.group = decision.group.as_ref().map(|group| group.id.clone());
+        delegated.group = decision.group.as_ref().map(|group| self.name_of(&group.key()));
         delegated.pending = delegation.deferred.clone();
         if delegation.holds && !(decision.placements.is_empty() && delegation.handovers.is_empty()) {
             delegated.stage = Stage::Holding;

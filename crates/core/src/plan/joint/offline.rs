@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Aim, Model, Part};
 use crate::ledger::Ledger;
-use crate::model::{ErrorClass, GroupPolicy, Name, Request};
+use crate::model::{ErrorClass, GroupKey, GroupPolicy, Name, Request};
 use crate::plan::{Plan, Planner, Purpose, Sandbox};
 use crate::solve::{self, Budget, Conflict, Solver};
 
@@ -93,26 +93,34 @@ fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget
 impl Planner {
     /// Tells each request all that the batch says of its server group, since any may be claimed first.
     fn with_groups_in_common(&mut self, ledger: &Ledger, requests: &[&Request]) -> Vec<Request> {
-        let mut members: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
-        let mut policies: BTreeMap<&Name, Option<GroupPolicy>> = BTreeMap::new();
+        let mut members: BTreeMap<GroupKey, BTreeSet<&Name>> = BTreeMap::new();
+        let mut policies: BTreeMap<GroupKey, Option<GroupPolicy>> = BTreeMap::new();
         for group in requests.iter().filter_map(|request| request.group.as_ref()) {
-            members.entry(&group.id).or_default().extend(&group.members);
+            members.entry(group.key()).or_default().extend(&group.members);
             if group.policy.is_none() {
-                policies.entry(&group.id).or_insert_with(|| self.first_policy(ledger, &group.id, requests));
+                policies
+                    .entry(group.key())
+                    .or_insert_with(|| self.first_policy(ledger, &group.key(), requests));
             }
         }
         let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
         for group in requests.iter_mut().filter_map(|request| request.group.as_mut()) {
-            group.policy = group.policy.or_else(|| policies[&group.id]);
-            group.members = members[&group.id].iter().map(|&member| member.clone()).collect();
+            let key = group.key();
+            group.policy = group.policy.or_else(|| policies[&key]);
+            group.members = members[&key].iter().map(|&member| member.clone()).collect();
         }
         requests
     }
 
     /// The first policy that the batch states for a group. A request that is refused anyway has no say.
-    fn first_policy(&mut self, ledger: &Ledger, id: &Name, requests: &[&Request]) -> Option<GroupPolicy> {
+    fn first_policy(
+        &mut self,
+        ledger: &Ledger,
+        key: &GroupKey,
+        requests: &[&Request],
+    ) -> Option<GroupPolicy> {
         requests.iter().find_map(|request| {
-            let policy = request.group.as_ref().filter(|group| group.id == *id)?.policy?;
+            let policy = request.group.as_ref().filter(|group| group.key() == *key)?.policy?;
             (!self.plan(ledger, request, Purpose::Build, None).picks.is_empty()).then_some(policy)
         })
     }

@@ -179,9 +179,9 @@ impl<'a> Ties<'a> {
 impl Tie<'_> {
     fn name(&self) -> String {
         match self.relation.selector {
-            Selector::Group(id) => format!("{} for group {id}", self.rule),
+            Selector::Group(id, _) => format!("{} for group {id}", self.rule),
             Selector::Project(id) => format!("{} for project {id}", self.rule),
-            Selector::Named(_) => self.rule.into(),
+            Selector::Named(_) | Selector::Batch(_) => self.rule.into(),
         }
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Guest, HostId};
-use crate::model::{COMPUTE, Details, GroupPolicy, Journey, Name, Request, Resources};
+use crate::model::{COMPUTE, Details, GroupKey, GroupPolicy, Journey, Name, Request, Resources, Tie};
 use crate::plan::roster::HostState;
 use crate::plan::{Purpose, Sandbox};
 use crate::solve::Budget;
@@ -74,8 +74,10 @@ impl<'a> Trial<'a> {
             let mut staying = host.num_instances();
             for guest in account.guests().iter().filter(|guest| is_up && can_move(sandbox, guest)) {
                 let Some(details) = guest.details.clone() else { continue };
-                let next = kinds.len();
-                let (size, kind) = (amounts(&details.size), *kinds.entry(details.clone()).or_insert(next));
+                // One that another's hint names is like no other.
+                let is_named = !sandbox.view().view.tied(&Tie::Instance(guest.id.clone())).is_empty();
+                let (likeness, next) = ((details.clone(), is_named.then(|| guest.id.clone())), kinds.len());
+                let (size, kind) = (amounts(&details.size), *kinds.entry(likeness).or_insert(next));
                 guests.push(Movable { id: guest.id.clone(), details, size, kind, host: at });
                 staying -= 1;
             }
@@ -212,10 +214,10 @@ impl<'a> Trial<'a> {
 
 fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
-    let policy = |group: &Name| ledger.group_policy(group).or(sandbox.policy().default_group_policy);
+    let policy = |group: GroupKey| ledger.group_policy(&group).or(sandbox.policy().default_group_policy);
     !guest.is_building()
         && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
-        && guest.group().and_then(policy) != Some(GroupPolicy::Affinity)
+        && guest.group_key().and_then(policy) != Some(GroupPolicy::Affinity)
         && guest.lease_id().is_none()
         && !ledger.is_deleting(&guest.id)
         && sandbox.view().view.homes(&guest.id).count() == 1

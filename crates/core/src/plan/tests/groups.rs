@@ -107,7 +107,10 @@ fn what_a_request_says_of_a_group_outlasts_it_unless_it_is_refused() {
         planner.hear("h1", &json!({"memory_mb": 8192, "instances": [{"uuid": "old", "memory_mb": 1}]}));
         let later = members("b", 1, by_id());
         assert_eq!(planner.hosts_for(&later), expected);
-        let is_known = (planner.ledger.group_policy("g").is_some(), planner.view().has_group_of(&later));
+        let is_known = (
+            planner.ledger.group_policy(&later.group.as_ref().unwrap().key()).is_some(),
+            planner.view().has_group_of(&later),
+        );
         assert_eq!(is_known, (count == 1, count == 1));
     }
 }
@@ -137,7 +140,7 @@ fn a_record_of_an_earlier_release_still_gives_its_group_a_policy_by_a_refusal() 
     };
     assert!(decision.placements.is_empty());
     assert_eq!(planner.ledger.apply(&Op::Decide(Box::new(decision))), Verdict::Held);
-    assert!(planner.ledger.group_policy("g").is_some());
+    assert!(planner.ledger.group_policy(&request.group.unwrap().key()).is_some());
 }
 
 #[test]

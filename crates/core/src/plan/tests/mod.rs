@@ -16,6 +16,7 @@ mod filters;
 mod groups;
 mod ignored;
 mod joint;
+mod kept_specs;
 mod quota;
 mod racks;
 mod random;

@@ -15,7 +15,7 @@ impl Guard for GroupAffinity {
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
         let group =
             instance.request().group.as_ref().filter(|group| group.policy == Some(GroupPolicy::Affinity))?;
-        Some(Relation { key: None, selector: Selector::Group(&group.id), limit: Limit::Domains(1) })
+        Some(Relation { key: None, selector: Selector::of_group(group), limit: Limit::Domains(1) })
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {

@@ -22,7 +22,7 @@ impl Guard for GroupAntiAffinity {
         let GroupPolicy::AntiAffinity { max_server_per_host } = group.policy? else { return None };
         Some(Relation {
             key: None,
-            selector: Selector::Group(&group.id),
+            selector: Selector::of_group(group),
             limit: Limit::PerDomain(max_server_per_host),
         })
     }

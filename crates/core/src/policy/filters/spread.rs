@@ -5,34 +5,46 @@ use std::num::NonZeroU32;
 
 use super::quote;
 use super::related::RelationFilter;
-use crate::model::Request;
+use crate::model::{Name, Request};
 use crate::policy::{Instance, Limit, Relation, Selector};
 
 pub struct Spread;
 
-/// The hint `spread_max`.
-fn spread_max(request: &Request) -> Result<Option<NonZeroU32>, &'static str> {
+/// Reads the hint `spread_max`.
+fn spread_max(values: &[Name]) -> Result<Option<NonZeroU32>, &'static str> {
     const PROBLEM: &str = "the hint spread_max must be one whole number, of at least 1";
-    match request.hint("spread_max") {
+    match values {
         [] => Ok(None),
         [most] => most.trim().parse().map(Some).map_err(|_| PROBLEM),
         _ => Err(PROBLEM),
     }
 }
 
+/// The relation that the hints `spread_by` and `spread_max` ask for.
+pub(super) fn spread<'a>(
+    key: &'a str,
+    most: &[Name],
+    selector: Selector<'a>,
+    instance: &Instance<'a>,
+) -> Option<Relation<'a>> {
+    let key = key.trim();
+    let limit = match spread_max(most).ok()? {
+        Some(most) => Limit::PerDomain(most.get()),
+        None => Limit::Evenly { domains: instance.aggregates.count_values(key) },
+    };
+    Some(Relation { key: Some(key), selector, limit })
+}
+
 impl RelationFilter for Spread {
     fn relation<'a>(&self, instance: &Instance<'a>) -> Option<Relation<'a>> {
         let request = instance.request();
-        let key = request.spread_by().first()?.trim();
-        let selector = request
-            .group
-            .as_ref()
-            .map_or(Selector::Named(&request.instances), |group| Selector::Group(&group.id));
-        let limit = match spread_max(request).ok()? {
-            Some(most) => Limit::PerDomain(most.get()),
-            None => Limit::Evenly { domains: instance.aggregates.count_values(key) },
+        let key = request.spread_by().first()?;
+        let selector = match (&request.group, &request.batch) {
+            (Some(group), _) => Selector::of_group(group),
+            (None, Some(batch)) => Selector::Batch(batch),
+            (None, None) => Selector::Named(&request.instances),
         };
-        Some(Relation { key: Some(key), selector, limit })
+        spread(key, request.hint("spread_max"), selector, instance)
     }
 
     fn cause(&self, relation: &Relation) -> Cow<'static, str> {
@@ -46,7 +58,7 @@ impl RelationFilter for Spread {
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {
-        match (request.spread_by(), spread_max(request)?) {
+        match (request.spread_by(), spread_max(request.hint("spread_max"))?) {
             ([], Some(_)) => Err("the hint spread_max needs the hint spread_by".into()),
             ([_, _, ..], _) => Err("the hint spread_by must name one aggregate key".into()),
             _ => Ok(()),

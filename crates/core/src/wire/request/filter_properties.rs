@@ -96,6 +96,9 @@ impl FilterProperties<'_> {
             Some(group) => group.read(hinted).map_err(|error| error.under("instance_group"))?,
             None => hinted.map(|id| Group { id, ..Group::default() }),
         };
+        if let Some(group) = &mut request.group {
+            group.owner = Some(request.project_id.clone().unwrap_or_default());
+        }
         check_effort(request)
     }
 }
@@ -168,7 +171,9 @@ impl InstanceGroup<'_> {
         let policy = self.policy.get().or_else(|| self.policies.0.first()?.get());
         let policy = policy.map(|name| read_policy(name, &self.rules.or_empty())).transpose()?;
         match self.uuid.0.or(hinted).or(self.name.0) {
-            Some(id) => Ok(Some(Group { id, policy, members: names(self.members.unwrap_or_default()) })),
+            Some(id) => {
+                Ok(Some(Group { id, policy, members: names(self.members.unwrap_or_default()), owner: None }))
+            }
             None if policy.is_some() => Err(FieldError::missing("uuid")),
             None => Ok(None),
         }

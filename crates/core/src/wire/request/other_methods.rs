@@ -9,7 +9,7 @@ use crate::ledger::{Cause, Position};
 use crate::model::{Access, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object};
-use crate::wire::scalar::{Id, Label};
+use crate::wire::scalar::{Flag, Id, Label, names};
 
 /// A body's `args`, read on demand.
 struct Arguments<'a>(Members<'a>);
@@ -82,6 +82,9 @@ impl<'a> Args<'a> {
             has_size,
             source: args.object::<Identity>("instance")?.and_then(|row| row.host.0),
             destination: if is_live { args.name("dest")? } else { None },
+            ignores_spec: args.get::<Flag>("ignore_spec")?.0 == Some(true),
+            dropped_specs: args.get::<Option<Vec<Id>>>("drop_extra_specs")?.map(names),
+            companions: Vec::new(),
         };
         spec.instance_type = Object(Some(flavor.unwrap_or_else(InstanceType::empty)));
         spec.instance_uuids = Some(vec![Id(id)]);

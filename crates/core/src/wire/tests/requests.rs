@@ -103,13 +103,13 @@ fn hints_are_lists_of_text() {
 #[test]
 fn a_group_comes_from_its_description_or_from_the_hint() {
     let group = |properties| request(&boot(&[("args.filter_properties", properties)])).group;
-    let hinted = Group { id: "g".into(), policy: None, members: vec![] };
+    let hinted = Group { id: "g".into(), policy: None, members: vec![], owner: Some("".into()) };
     assert_eq!(group(json!({"scheduler_hints": {"group": "g"}})), Some(hinted));
     let described = json!({"uuid": "g", "policy": "anti-affinity", "rules": {"max_server_per_host": "2"}, "members": ["m"]});
     let policy = Some(GroupPolicy::AntiAffinity { max_server_per_host: 2 });
     assert_eq!(
         group(json!({"instance_group": described})),
-        Some(Group { id: "g".into(), policy, members: vec!["m".into()] })
+        Some(Group { id: "g".into(), policy, members: vec!["m".into()], owner: Some("".into()) })
     );
     assert_eq!(group(json!({"instance_group": {}})), None);
 }

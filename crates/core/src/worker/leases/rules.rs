@@ -12,7 +12,7 @@ use crate::ledger::Peers;
 use crate::ledger::calendar::{Calendar, Lease, Run};
 use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
-use crate::model::{Name, Request};
+use crate::model::{GroupKey, Request};
 use crate::plan::{Admitted, ClusterView};
 
 /// The leases as a transaction has left them so far, and what it has worked out about each.
@@ -75,11 +75,11 @@ impl<'a> Rules<'a> {
         self.by_lease.borrow_mut().entry(number).or_insert_with(work_out).clone()
     }
 
-    fn members(&self, group: &Name) -> impl Iterator<Item = LeaseId> {
+    fn members(&self, group: GroupKey) -> impl Iterator<Item = LeaseId> {
         let known = self.view.ledger().leases().live().map(|(_, record)| record);
         let all =
             known.filter(|it| !self.revised.contains_key(&it.status.number)).chain(self.revised.values());
-        all.filter(move |record| record.group() == Some(group)).map(|record| record.status.number)
+        all.filter(move |record| record.is_in(&group)).map(|record| record.status.number)
     }
 }
 

@@ -20,7 +20,8 @@ pub fn show(id: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
 fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
     let history = cx.history.lines(|note| note.instances().any(|named| named == id));
     let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
-    unless_empty(ShowReply { child_zone, ..gather(Subject::Instance, id, [id], history, cx) })
+    let spec = cx.view().kept_spec(id).cloned();
+    unless_empty(ShowReply { child_zone, spec, ..gather(Subject::Instance, id, [id], history, cx) })
 }
 
 /// A reschedule keeps its request's id, so there may be several outcomes.
@@ -86,6 +87,7 @@ fn gather<'a>(
         id: id.clone(),
         instances: homes.iter().take(MAX_SHOWN).filter_map(server).collect(),
         instance_count: homes.len(),
+        spec: None,
         child_zone: None,
         refusal: None,
         history,

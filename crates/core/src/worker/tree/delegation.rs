@@ -76,7 +76,7 @@ impl<'cx> Divider<'_, 'cx> {
     /// Goes where a blob says, unless the offer has gone stale.
     fn take_offer(&mut self, target: Target) -> Option<Choice> {
         let (request, ledger) = (self.build.request, self.cx.ledger);
-        let group_location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(&group.id));
+        let group_location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(group));
         let bound_to = match ledger.whereabouts(&request.instances[0]).or(group_location) {
             Some(location) => Some(Some(&location.zone)),
             None => self.cx.view().has_group_of(request).then_some(None),
@@ -118,8 +118,7 @@ impl<'cx> Divider<'_, 'cx> {
             return choice;
         }
         let is_bound_here = self.children.is_empty() || self.cx.view().has_group_of(request);
-        let has_group_below =
-            request.group.as_ref().is_some_and(|it| ledger.group_whereabouts(&it.id).is_some());
+        let has_group_below = request.group.as_ref().is_some_and(|it| ledger.group_whereabouts(it).is_some());
         if (is_bound_here && !has_group_below)
             || request.retry.attempts >= self.cx.planner.policy().max_attempts
         {
@@ -193,7 +192,7 @@ impl<'cx> Divider<'_, 'cx> {
         sources.iter().flatten().for_each(|child| drop(offers.take(child)));
         let mut choice = self.assign(plan, &sources);
         if let Choice::Decide(plan, delegation) = &mut choice {
-            let location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(&group.id));
+            let location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(group));
             let has_left = location.is_some_and(|location| home != Home::In(Some(location.zone.clone())));
             delegation.group_gone_at = has_left.then_some(offers.asked_at);
             // What a child hands back may find room yet, so the rest is refused only once none owes an answer.
@@ -283,7 +282,7 @@ impl<'cx> Divider<'_, 'cx> {
 
 pub fn home_of(request: &Request, offers: &OfferSet, cx: &Context) -> Home {
     match &request.group {
-        Some(group) => offers.home_of(&group.id, cx.ledger, cx.view().has_group_of(request)),
+        Some(group) => offers.home_of(group, cx.ledger, cx.view().has_group_of(request)),
         None => Home::Unbound,
     }
 }

@@ -164,7 +164,7 @@ impl Tree {
             && !job.tree.has_parents()
             && request.blob.is_none()
             && request.instances.iter().all(|instance| ledger.whereabouts(instance).is_none())
-            && request.group.as_ref().is_none_or(|group| ledger.group_whereabouts(&group.id).is_none())
+            && request.group.as_ref().is_none_or(|group| ledger.group_whereabouts(group).is_none())
             && ledger.outcome(job.message.key).is_none_or(|outcome| outcome.delegated.is_none())
     }
 

@@ -17,12 +17,12 @@ impl History {
             ..Note::new(kind)
         };
         match (op, verdict) {
-            (Op::Decide(decision), Verdict::Held) => self.note_decision(decision, by),
+            (Op::Decide(decision), Verdict::Held) => self.note_decision(decision, ledger, by),
             (Op::Decide(decision), Verdict::Lost) if decision.intent.claims() => {
                 if let Some(first) = decision.placements.first() {
                     let note = Note {
                         host: Some(first.host.clone()),
-                        ..decided(HistoryKind::LostRace, decision, by)
+                        ..decided(HistoryKind::LostRace, decision, ledger, by)
                     };
                     self.push(note.about(decision.placements.iter().map(|placed| &placed.instance)));
                 }
@@ -53,7 +53,7 @@ impl History {
         }
     }
 
-    fn note_decision(&mut self, decision: &Decision, by: WorkerId) {
+    fn note_decision(&mut self, decision: &Decision, ledger: &Ledger, by: WorkerId) {
         let kind = match decision.intent {
             Intent::Build if decision.call.is_none() => HistoryKind::Placed,
             Intent::Move => HistoryKind::Moving,
@@ -67,17 +67,19 @@ impl History {
                 host: Some(placed.host.clone()),
                 score: placed.score,
                 reason: decision.call.clone(),
-                ..decided(kind, decision, by)
+                ..decided(kind, decision, ledger, by)
             });
         }
         for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
-            let note =
-                Note { zone: Some(handover.zone.clone()), ..decided(HistoryKind::HandedOver, decision, by) };
+            let note = Note {
+                zone: Some(handover.zone.clone()),
+                ..decided(HistoryKind::HandedOver, decision, ledger, by)
+            };
             self.push(note.about(handover.instances.iter()));
         }
         if let Some(refused) = &decision.refused {
             let (cause, reason) = (Some(refused.cause()), Some(refused.reason.clone()));
-            let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, by) };
+            let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, ledger, by) };
             self.push(note.about(decision.unplaced.iter()));
         }
     }
@@ -94,11 +96,11 @@ impl History {
     }
 }
 
-fn decided(kind: HistoryKind, decision: &Decision, by: WorkerId) -> Note {
+fn decided(kind: HistoryKind, decision: &Decision, ledger: &Ledger, by: WorkerId) -> Note {
     Note {
         request_id: decision.request_id.clone(),
         labels: decision.labels.clone(),
-        project: decision.details.project.clone(),
+        project: ledger.spec_of(decision).and_then(|spec| spec.project.clone()),
         worker: Some(by),
         ..Note::new(kind)
     }
