@@ -201,13 +201,13 @@ impl ZoneClient<'_> {
 }
 
 /// An operator's slip is not worth a message in the rejected queue.
-fn check(call: &impl Call) -> Result<(), ExitReason> {
+pub fn check(call: &impl Call) -> Result<(), ExitReason> {
     wire::check_call(call)
         .map(drop)
         .map_err(|error| ExitReason::BadInput(anyhow!("{}", error.inside("args"))))
 }
 
-fn exit_reason(error: anyhow::Error) -> ExitReason {
+pub fn exit_reason(error: anyhow::Error) -> ExitReason {
     let Some(Exception { class, message, .. }) = error.downcast_ref() else { return error.into() };
     match class {
         ErrorClass::ComputeServiceInUse

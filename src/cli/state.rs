@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use foldhash::HashSet;
+use jiff::Timestamp;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -32,19 +33,20 @@ Examples:
 Exit codes:
   0  success
   1  the broker did not answer, the zone to export does not exist, or the file could not be written
-  2  bad usage or settings, a file that is damaged or of a newer format, or an import that needs --merge";
+  2  bad usage or settings, a file that is damaged or of a newer format, or an import that needs --merge
+  3  the leases of the file and of the zone cannot all be kept; nothing was changed";
 
 /// Back a zone up, restore it, or move it to another broker
 #[derive(clap::Subcommand)]
 #[command(after_help = HELP)]
 pub enum Command {
-    /// Save the zone's hosts, claims and outcomes in a file that only you can read
+    /// Save the zone's hosts, claims, leases and outcomes in a file that only you can read
     #[command(after_help = HELP)]
     Export(Args),
     /// Bring an exported file into the zone. Each host is then closed until it reports again
     #[command(after_help = HELP)]
     Import {
-        /// Import even if the zone has instances, and keep those too
+        /// Import even if the zone has instances or leases, and keep those too
         #[arg(long)]
         merge: bool,
         #[command(flatten)]
@@ -70,6 +72,8 @@ pub struct Args {
 struct Summary {
     hosts: usize,
     instances: usize,
+    /// Those that have not ended.
+    leases: usize,
 }
 
 impl Summary {
@@ -77,7 +81,11 @@ impl Summary {
         // One that is moving has two hosts.
         let instances: HashSet<_> =
             ledger.hosts().iter().flat_map(|host| host.guests()).map(|guest| &guest.id).collect();
-        Self { hosts: ledger.host_count(), instances: instances.len() }
+        Self {
+            hosts: ledger.host_count(),
+            instances: instances.len(),
+            leases: ledger.leases().live().count(),
+        }
     }
 
     fn print(&self, mut out: impl Write, done: &str, json: bool) -> Result<(), ExitReason> {
@@ -88,7 +96,11 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} and {}", counted(self.hosts, "host"), counted(self.instances, "instance"))
+        let (hosts, instances) = (counted(self.hosts, "host"), counted(self.instances, "instance"));
+        match self.leases {
+            0 => write!(f, "{hosts} and {instances}"),
+            leases => write!(f, "{hosts}, {instances} and {}", counted(leases, "lease")),
+        }
     }
 }
 
@@ -151,18 +163,31 @@ fn import(args: &Args, merge: bool) -> Result<(), ExitReason> {
     client::with_bus(&args.broker.load()?, async |bus| {
         // Unlike a transfer, it does not try again if the broker is away.
         within(args.timeout, bus.client()).await?;
-        if !merge {
-            let present = Summary::of(within(args.timeout, run_transfer(bus, None)).await?.ledger());
-            if present.instances > 0 {
-                let topic = bus.topic();
-                let problem = anyhow!("zone `{topic}` already has {present}; to add the file's, use --merge");
-                return Err(ExitReason::BadInput(problem));
-            }
+        let zone = within(args.timeout, run_transfer(bus, None)).await?;
+        let present = Summary::of(zone.ledger());
+        if !merge && present.instances + present.leases > 0 {
+            let topic = bus.topic();
+            let problem = anyhow!("zone `{topic}` already has {present}; to add the file's, use --merge");
+            return Err(ExitReason::BadInput(problem));
         }
+        check_leases(zone.ledger(), &imported)?;
+        drop(zone);
         let finished = within(args.timeout, run_transfer(bus, Some(imported))).await;
         Ok(finished.context("the import may be partial; run it again with --merge")?)
     })?;
     summary.print(io::stdout(), "Imported", args.json)
+}
+
+fn check_leases(zone: &Ledger, imported: &Ledger) -> Result<(), ExitReason> {
+    let conflicts = zone.lease_conflicts(imported, Timestamp::now().as_second());
+    if conflicts.is_empty() {
+        return Ok(());
+    }
+    let lines: String = conflicts.iter().map(|conflict| format!("\n  {conflict}")).collect();
+    Err(ExitReason::RefusedFor(format!(
+        "the file and the zone conflict, so nothing was imported:{lines}\n\
+         In the zone, cancel or move the leases that are in the way, or move those hosts' instances."
+    )))
 }
 
 fn load(source: io::Result<impl Read>) -> anyhow::Result<Ledger> {

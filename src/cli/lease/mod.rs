@@ -16,8 +16,9 @@ use super::client::ZoneClient;
 use super::launch::{self, LaunchArgs};
 use super::render::output;
 use super::{ExitReason, client, flavor};
-use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases, later_start_in};
+use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases};
 use crate::bus;
+use crate::wire::Exception;
 use crate::wire::lease::Moment;
 use clock::Clock;
 use time_args::{ChangeArgs, TimeArgs};
@@ -188,10 +189,18 @@ impl CommonArgs {
         client: ZoneClient<'_>,
         call: &impl Call<Reply = LeaseView>,
     ) -> Result<(), ExitReason> {
-        match client.call(call).await {
+        let mut instead = None;
+        let note_offer = |error: anyhow::Error| {
+            instead = error.downcast_ref().and_then(Exception::could_start_at);
+            client::exit_reason(error)
+        };
+        let reply = match client::check(call) {
+            Ok(()) => client.try_call(call).await.map_err(note_offer),
+            Err(slip) => Err(slip),
+        };
+        match reply {
             Ok(lease) => self.show(&lease),
             Err(ExitReason::RefusedFor(reason)) if self.ask.json => {
-                let instead = later_start_in(&reason);
                 let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
                 writeln!(io::stdout(), "{refusal}").map_err(ExitReason::Output)?;
                 Err(ExitReason::Refused)

@@ -29,6 +29,13 @@ impl Agent {
             }
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
+            Order::Notice(Notice::SetLeaseEnd { instance_uuid, ends_at }) => {
+                if let Some(entry) =
+                    self.state.guests.get_mut(&instance_uuid).filter(|it| it.end_set_at < place)
+                {
+                    (entry.lease_ends_at, entry.end_set_at) = (Some(ends_at), place);
+                }
+            }
             Order::Report => self.reports.request(),
             Order::CacheImage { image } => self.image_fetches.add(image),
             Order::Notice(Notice::SendInstance { instance_uuid, dest, disk_gb }) => {

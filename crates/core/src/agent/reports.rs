@@ -141,6 +141,7 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
     } else {
         capabilities["instances"] = instances.into();
         capabilities["confirms_deletes"] = true.into();
+        capabilities["keeps_lease_ends"] = true.into();
         surveys.has_failed().then_some("the node cannot list its guests; see its log")
     };
     if let Some(reason) = disabled_reason {
@@ -153,7 +154,7 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
 fn listing(entry: &Entry, surveys: &Surveys) -> Option<Value> {
     let status = surveys.status(&entry.guest.uuid);
     let guest = &Guest { size: entry.present_size()?.clone(), ..entry.guest.clone() };
-    match entry.stage {
+    let mut listed = match entry.stage {
         Stage::Superseded => None,
         // The guest is known only by its delete.
         _ if entry.since.is_none() && status.is_none() => None,
@@ -169,7 +170,11 @@ fn listing(entry: &Entry, surveys: &Surveys) -> Option<Value> {
             }
             Some(listed)
         }
+    }?;
+    if let Some(ends_at) = entry.lease_ends_at {
+        listed["lease_ends_at"] = json!(ends_at);
     }
+    Some(listed)
 }
 
 /// An entry of `instances`. A guest without a status is building.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::driver::{Action, Guest};
 use crate::ledger::format_of;
 use crate::model::{Name, Resources};
+use crate::wire::lease::Moment;
 use crate::wire::node::Arrival;
 use crate::wire::{Limits, Place};
 
@@ -55,6 +56,9 @@ pub(super) struct Entry {
     /// The last step of its lease was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,
+    /// When its lease is to end. The zone goes by this only if it loses the lease.
+    pub lease_ends_at: Option<Moment>,
+    pub end_set_at: Place,
     /// The limits of a build that waits for a lease's guest to leave its room.
     pub unchecked: Option<Limits>,
 }
@@ -151,14 +155,15 @@ impl State {
         self.ended.clear();
         for entry in self.guests.values_mut() {
             entry.since = entry.since.and(Some(Place::default()));
-            (entry.commanded_at, entry.moved_at, entry.parked_at) = Default::default();
+            (entry.commanded_at, entry.moved_at, entry.parked_at, entry.end_set_at) = Default::default();
         }
     }
 }
 
 impl Entry {
     fn newest(&self) -> Place {
-        self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at).max(self.parked_at)
+        let of_lease = self.parked_at.max(self.end_set_at);
+        self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at).max(of_lease)
     }
 
     /// Whether it is here to stay, and takes commands.

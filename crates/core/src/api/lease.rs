@@ -9,9 +9,6 @@ use crate::wire::lease::{Moment, Start};
 use crate::wire::lenient::{self, Amount, Flag, Label, Signed};
 use crate::wire::schema::{given, without_defaults};
 
-/// It precedes the time in the reason of a refusal. The journal and the wire carry only that text.
-const COULD_START_AT: &str = "; it could start at ";
-
 #[derive(Serialize)]
 pub struct CreateLease {
     #[serde(flatten)]
@@ -101,14 +98,4 @@ pub struct ListLeases {
     #[serde(deserialize_with = "lenient::optional_name")]
     #[schemars(with = "Label")]
     pub marker: Option<Name>,
-}
-
-/// The reason of a refusal that offers a later start.
-pub fn reason_with_later_start(reason: &impl std::fmt::Display, start: Moment) -> String {
-    format!("{reason}{COULD_START_AT}{start}")
-}
-
-/// The time that [`reason_with_later_start`] put in a reason.
-pub fn later_start_in(reason: &str) -> Option<Moment> {
-    reason.rsplit_once(COULD_START_AT)?.1.parse().ok()
 }

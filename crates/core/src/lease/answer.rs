@@ -1,5 +1,6 @@
 //! What the scheduler says to a request.
 
+use crate::ledger::Excess;
 use crate::model::lease::Seconds;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -51,6 +52,8 @@ pub enum Denial {
     NoRoom { could_start: Option<Seconds> },
     #[error("it cannot end by its deadline")]
     Deadline { could_start: Option<Seconds> },
+    #[error("over quota: {excess}, at the time that it asks for")]
+    OverQuota { excess: Excess, could_start: Option<Seconds> },
     #[error("its price of {:.2} is more than its owner will pay", .0.total())]
     Declined(Price),
 }
@@ -62,6 +65,7 @@ impl Denial {
             Self::TooSoon { could_start }
             | Self::ImageLate { could_start }
             | Self::NoRoom { could_start }
+            | Self::OverQuota { could_start, .. }
             | Self::Deadline { could_start } => could_start,
             _ => None,
         }

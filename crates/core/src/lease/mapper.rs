@@ -32,6 +32,9 @@ impl Moment<'_> {
         if window.end > HORIZON || self.calendar.table().site_full_until(&entry.demand, window).is_some() {
             return None;
         }
+        if self.over_quota(&entry.lease).within(window).is_some() {
+            return None;
+        }
         match reach {
             Reach::Anywhere => self.seat(entry, window, &[], self.ranked(entry, window, &|_| true)),
             Reach::Among(is_allowed) => self.seat(entry, window, &[], self.ranked(entry, window, is_allowed)),
@@ -59,6 +62,7 @@ impl Moment<'_> {
         window.is_empty()
             || window.end <= HORIZON
                 && has_room()
+                && self.over_quota(&entry.lease).within(window).is_none()
                 && BTreeSet::from_iter(&*seating.hosts).into_iter().all(is_allowed)
     }
 

@@ -30,6 +30,7 @@ mod policies;
 mod preemption;
 mod pricing;
 mod queue;
+mod quota;
 mod repair;
 mod requests;
 mod rewind;
@@ -48,6 +49,7 @@ use std::sync::Arc;
 pub use answer::{Accepted, Denial, Price, Revision};
 pub use policies::Policies;
 pub use pricing::USER_RATE;
+pub use quota::OverQuota;
 pub use rewind::Revival;
 pub use settings::{AdmissionPolicy, Binding, Exclusion, Mechanism, Rebooking};
 pub use settings::{
@@ -59,7 +61,7 @@ pub use step::{Action, Step};
 use crate::ledger::calendar::{Calendar, Entry, Lease, PendingWork};
 use crate::model::lease::{HostNumber, LeaseId, MAX_SECONDS, Seconds};
 
-/// What filters and server groups allow, beyond capacity.
+/// What filters, server groups and quotas allow, beyond capacity.
 pub trait HostRules {
     /// How many of a lease's VMs may be on a host during `window`.
     fn most_vms(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> u32;
@@ -67,6 +69,11 @@ pub trait HostRules {
     /// Whether all of a lease's VMs must share a host.
     fn needs_one_host(&self, _lease: &Lease) -> bool {
         false
+    }
+
+    /// When a lease may run on no host at all, given the other leases of its project.
+    fn over_quota(&self, _calendar: &Calendar, _lease: &Lease) -> OverQuota {
+        OverQuota::default()
     }
 
     /// Whether the answers never change, so that what did not fit need not be tried again.

@@ -43,12 +43,18 @@ impl Moment<'_> {
             behind = Some(entry.place());
             let is_placed =
                 self.place_earliest(entry.lease.id, SlotQuery { not_before: 0, may_wait }).is_some();
-            // A lease whose hosts have gone waits for their return, but holds up nobody.
-            if is_strict && !is_placed && self.could_ever_fit(&entry, self.widest_reach(&self.job(&entry))) {
+            if is_strict && !is_placed && self.waits_for_room(&entry) {
                 break;
             }
         }
         self.calendar.note_queue_tried();
+    }
+
+    /// A lease that waits for its hosts to return, or for its project's quota, holds up nobody.
+    fn waits_for_room(&self, entry: &Entry) -> bool {
+        let job = self.job(entry);
+        self.over_quota(&entry.lease).within(&(job.free_at..job.free_at + job.least_s)).is_none()
+            && self.could_ever_fit(entry, self.widest_reach(&job))
     }
 
     /// Whether a lease that did not fit still will not until some room is given back. That fails

@@ -76,31 +76,33 @@ impl Moment<'_> {
         if !self.could_ever_fit(&entry, Reach::Anywhere) {
             return Err(Denial::TooLarge);
         }
-        let start = entry.lease.earliest_start();
-        match entry.lease.terms.kind() {
-            Kind::BestEffort => {
-                self.schedule_work(PendingWork::ServeQueue);
-                Ok(Victims::new())
-            }
-            Kind::Immediate => match self.place_earliest(id, SlotQuery::default()) {
-                Some(()) => Ok(Victims::new()),
-                None => Err(Denial::NoRoom { could_start: self.could_start(id) }),
-            },
-            Kind::Deadline => self
-                .place_by_deadline(id)
-                .ok_or_else(|| Denial::Deadline { could_start: self.could_start(id) }),
-            Kind::Reservation if start < self.soonest => {
-                Err(Denial::TooSoon { could_start: self.could_start(id) })
-            }
-            Kind::Reservation => {
-                self.place_exactly(id, start..start + entry.lease.terms.duration_s).map_err(|denial| {
-                    match denial {
+        let (start, terms) = (entry.lease.earliest_start(), &entry.lease.terms);
+        let placed =
+            match terms.kind() {
+                Kind::BestEffort => {
+                    self.schedule_work(PendingWork::ServeQueue);
+                    Ok(Victims::new())
+                }
+                Kind::Immediate => match self.place_earliest(id, SlotQuery::default()) {
+                    Some(()) => Ok(Victims::new()),
+                    None => Err(Denial::NoRoom { could_start: self.could_start(id) }),
+                },
+                Kind::Deadline => self
+                    .place_by_deadline(id)
+                    .ok_or_else(|| Denial::Deadline { could_start: self.could_start(id) }),
+                Kind::Reservation if start < self.soonest => {
+                    return Err(Denial::TooSoon { could_start: self.could_start(id) });
+                }
+                Kind::Reservation => self
+                    .place_exactly(id, start..start + entry.lease.terms.duration_s)
+                    .map_err(|denial| match denial {
                         Denial::ImageLate { .. } => Denial::ImageLate { could_start: self.could_start(id) },
                         _ => Denial::NoRoom { could_start: self.could_start(id) },
-                    }
-                })
-            }
-        }
+                    }),
+            };
+        let (first, length_s) = (start.max(self.soonest), terms.duration_s + self.settings.shutdown_s(terms));
+        let last = terms.deadline.map_or(first, |deadline| deadline - length_s);
+        placed.map_err(|denial| self.blame_quota(&entry.lease, first..=last, length_s, denial))
     }
 
     /// The first time, from the one that it asked for, at which a lease would fit as a reservation.

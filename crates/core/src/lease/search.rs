@@ -96,9 +96,15 @@ impl Moment<'_> {
         let deadline = entry.lease.terms.deadline.unwrap_or(Seconds::MAX);
         let mut begin = job.free_at.max(query.not_before).max(sources.somewhere_at);
         let mut ready_at = begin.max(sources.anywhere_at);
+        let over_quota = self.over_quota(&entry.lease);
         while begin + job.work_s <= deadline {
             let mut next = sources.arrival_after(begin);
-            if let Some(full_until) = table.site_full_until(&entry.demand, &(begin..begin + job.least_s)) {
+            let allowed_at = over_quota.earliest(begin, job.least_s)?;
+            if allowed_at > begin {
+                next = if query.may_wait { Some(allowed_at) } else { next };
+            } else if let Some(full_until) =
+                table.site_full_until(&entry.demand, &(begin..begin + job.least_s))
+            {
                 next = if query.may_wait { Some(full_until) } else { next };
             } else {
                 let has_image = |host| self.has_image(&entry.lease, host, begin);

@@ -78,6 +78,8 @@ impl Moment<'_> {
         if stay(self).is_some() || self.rebinding(id, &added, stay) {
             return Ok(());
         }
-        self.displace(id, &added, seat, take).map(drop)
+        self.displace(id, &added, seat, take).map(drop).map_err(|denial| {
+            self.blame_quota(&entry.lease, added.start..=added.start, added.end - added.start, denial)
+        })
     }
 }

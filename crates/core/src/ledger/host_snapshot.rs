@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::{Claim, Fleet};
 use super::fleet_config::FleetConfig;
-use super::{ClaimState, Guest, Host, HostId, Ledger, Position};
+use super::{ClaimState, Guest, Host, HostId, Ledger, Position, Usage};
 use crate::model::{
     Details, GroupKey, GroupPolicy, Name, Platform, Profile, Properties, Readings, Resources, Status,
     is_default, lower_case,
@@ -35,6 +35,9 @@ pub struct HostSnapshot {
     /// The most that leases will hold at once.
     #[serde(default, skip_serializing_if = "is_default")]
     reserved: Option<Resources>,
+    /// For each project that has room booked here, the most that its leases will use at once on all hosts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    leased_by_project: BTreeMap<Name, Usage>,
     /// The policies of its guests' server groups.
     groups: BTreeMap<GroupKey, GroupPolicy>,
     /// The metadata of the live aggregates that it is in.
@@ -71,6 +74,9 @@ impl Restorer {
         self.platforms.insert(snapshot.platform.clone());
         ledger.position += 1;
         ledger.loosen();
+        for (project, peak) in std::mem::take(&mut snapshot.leased_by_project) {
+            ledger.leases.restore_peak_usage(project, peak);
+        }
         snapshot.restore(&mut ledger.fleet, &mut ledger.fleet_config, ledger.position)
     }
 }
@@ -117,6 +123,7 @@ impl Ledger {
             platform: host.profile.platform.clone(),
             guests: instance_sets(host),
             reserved: host.reserved().cloned(),
+            leased_by_project: self.leases.peak_usages_on(id),
             groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(&group)?))).collect(),
             aggregates: joined.collect(),
         }
@@ -162,6 +169,7 @@ impl HostSnapshot {
         });
         let mut amounts = (gauges.flat_map(|gauge| [gauge.total, gauge.used]))
             .chain([running_vms, num_io_ops, failed_builds, disk_available_least_gb.unwrap_or(0)])
+            .chain(self.leased_by_project.values().flat_map(|it| [it.instances, it.cores, it.ram_mb]))
             .chain(sizes);
         if self.topic.is_empty() || self.host.is_empty() {
             Err("the topic or the host is empty".into())

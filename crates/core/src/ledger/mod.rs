@@ -54,7 +54,7 @@ pub use host_snapshot::{HostSnapshot, Restorer};
 pub use leader::{Lead, Term};
 pub use outcomes::{Outcome, Slot};
 pub use precondition::Precondition;
-pub use quota::{Quota, Usage, Usages};
+pub use quota::{Excess, Quota, Usage, Usages};
 pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, Score, WorkerId, format_of};
 pub use redeliveries::{DeliveryNote, RedeliveryCount};
 pub use rules::Rules;

@@ -306,14 +306,20 @@ impl Ledger {
         peers
     }
 
-    /// What a project's leases and instances use on this zone's compute hosts, whether claimed or adopted.
+    /// What counts against a project's quota: its plain instances on this zone's compute hosts, whether claimed
+    /// or adopted, and the most that its leases will use at once.
     pub fn usage(&self, project: &str) -> Usage {
-        self.fleet.usages().get(project).plus(self.leases.usages().get(project))
+        self.fleet.usages().get(project).plus(self.leases.peak_usage(project))
+    }
+
+    /// What a project used by the rule of format 1, whose records must keep their verdicts.
+    pub(super) fn summed_usage(&self, project: &str) -> Usage {
+        self.fleet.usages().get(project).plus(self.leases.summed_usage(project))
     }
 
     pub fn usage_by_project(&self) -> Usages {
         let mut usages = self.fleet.usages().clone();
-        self.leases.usages().iter().for_each(|(project, &usage)| usages.count(project, usage, 1));
+        self.leases.peak_usages().for_each(|(project, usage)| usages.count(project, usage, 1));
         usages
     }
 

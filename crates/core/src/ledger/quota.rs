@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Name, Resources};
 
 /// What a project has, or what something would add to that.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub instances: i64,
     pub cores: i64,
@@ -39,6 +39,10 @@ impl Usage {
 
     pub(super) fn least(self, other: Self) -> Self {
         self.combine(other, i64::min)
+    }
+
+    pub(super) fn most(self, other: Self) -> Self {
+        self.combine(other, i64::max)
     }
 
     fn combine(self, other: Self, each: fn(i64, i64) -> i64) -> Self {

@@ -10,6 +10,7 @@ use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
     Lead, Position, Quota, Rules, Settlement, Term, Tick,
 };
+use crate::model::lease::Seconds;
 use crate::model::{
     ApiError, Details, ErrorClass, Group, Labels, Name, RefusalCause, RequestId, RequestKey, SpecId, Tried,
     is_default,
@@ -142,6 +143,9 @@ pub struct Decision {
     /// The limits of its project that it was planned under.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quota: Option<Quota>,
+    /// Under that quota, leases count with their peak. In format 1 they counted all at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts_lease_peak: bool,
     /// Where the live aggregates that it was planned under last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub regrouped_at: Position,
@@ -247,6 +251,8 @@ pub struct Refused {
     /// Absent if the class implies it, and in records of format 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<RefusalCause>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub could_start_at: Option<Seconds>,
 }
 
 impl Refused {
@@ -257,6 +263,7 @@ impl Refused {
             as_of,
             firm,
             cause: error.stated_cause(),
+            could_start_at: error.could_start_at,
         }
     }
 
@@ -270,6 +277,7 @@ impl Refused {
     }
 
     pub fn to_error(&self) -> ApiError {
-        ApiError::new(self.error, &*self.reason).with_cause(self.cause())
+        let error = ApiError::new(self.error, &*self.reason).with_cause(self.cause());
+        ApiError { could_start_at: self.could_start_at, ..error }
     }
 }

@@ -88,6 +88,11 @@ impl<'a> View<'a> {
         growths.fold(self.ledger.usage(project), Usage::plus)
     }
 
+    /// The part of [`Self::usage`] that has no end.
+    pub fn plain_usage(&self, project: &str) -> Usage {
+        self.usage(project).beyond(self.ledger.leases.peak_usage(project))
+    }
+
     /// How many of a project's instances each compute host has.
     pub fn hosts_of_project(&self, project: &Name) -> Peers {
         let mut hosts = self.ledger.fleet.hosts_of_project(project).cloned().unwrap_or_default();

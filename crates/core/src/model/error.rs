@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::RefusalCause;
+use super::lease::Seconds;
 
 /// The kind of an error. Each variant has the name of the exception that a caller raises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,11 +69,13 @@ pub struct ApiError {
     pub class: ErrorClass,
     pub reason: String,
     pub cause: RefusalCause,
+    /// A later start at which a lease that was refused would fit.
+    pub could_start_at: Option<Seconds>,
 }
 
 impl ApiError {
     pub fn new(class: ErrorClass, reason: impl Into<String>) -> Self {
-        Self { class, reason: reason.into(), cause: RefusalCause::of_class(class) }
+        Self { class, reason: reason.into(), cause: RefusalCause::of_class(class), could_start_at: None }
     }
 
     pub fn with_cause(self, cause: RefusalCause) -> Self {

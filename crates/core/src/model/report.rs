@@ -76,6 +76,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub confirms_deletes: bool,
+    /// The host takes `set_lease_end`, and lists that time with the guest.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub keeps_lease_ends: bool,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
@@ -155,4 +159,6 @@ pub struct Listed {
     pub status: Option<Status>,
     /// The host could not give it the size that was claimed, so `details` has the one that it kept.
     pub resize_failed: bool,
+    /// When its host was last told that its lease ends.
+    pub lease_ends_at: Option<super::lease::Seconds>,
 }

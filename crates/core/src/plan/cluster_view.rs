@@ -109,6 +109,7 @@ impl<'a> ClusterView<'a> {
             group: plan.group.clone(),
             keeps_group_policy: plan.group.is_some(),
             quota: plan.quota,
+            counts_lease_peak: plan.quota.is_some(),
             regrouped_at: self.regrouped_at,
             apart_from: if is_apart_as_kept { Vec::new() } else { plan.apart_from.clone() },
             attempt: request.retry.attempts.saturating_add(1),

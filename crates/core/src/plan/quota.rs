@@ -27,10 +27,16 @@ impl ClusterView<'_> {
         }
     }
 
+    /// What a project uses without end, with the claims that are on their way.
+    pub fn plain_usage(self, project: &str) -> Usage {
+        self.view.plain_usage(project)
+    }
+
     /// `None` if the quota admits every instance.
     pub(super) fn cut(self, request: &Request, purpose: Purpose) -> Option<Cut> {
         let quota = self.quota_for(request, purpose)?;
-        let used = self.view.usage(request.project_id.as_ref()?);
+        let project = request.project_id.as_ref()?;
+        let used = self.view.usage(project);
         let details =
             Details { size: request.size.clone(), project: request.project_id.clone(), ..Details::default() };
         let is_present = |id| purpose == Purpose::Build && self.where_present(request, id).is_some();
@@ -49,10 +55,13 @@ impl ClusterView<'_> {
             }
         }
         let (at, excess, count) = (first_over?, excess?, request.instances.len());
-        let reason = match admitted {
+        let mut reason = match admitted {
             0 => format!("over quota: {excess}"),
             _ => format!("the quota admits only {admitted} of {count} instances: {excess}"),
         };
+        if self.ledger().leases().peak_usage(project) != Usage::default() {
+            reason += "; that counts the most that its leases will use at once";
+        }
         let (is_refusal, shortfall) =
             (admitted < request.min_count, ApiError::new(ErrorClass::InstanceLimitExceeded, reason));
         Some(Cut { at: if is_refusal { 0 } else { at }, is_refusal, shortfall })

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
+use super::lease::Moment;
 use crate::model::{ApiError, ErrorClass};
 
 impl ApiError {
@@ -19,12 +20,15 @@ impl ApiError {
 
     /// The later form: a string of JSON, from which the caller rebuilds the exception.
     pub(super) fn as_serialized(&self) -> Value {
-        let (module, kwargs) = match self.class {
+        let (module, mut kwargs) = match self.class {
             ErrorClass::NoSuchMethod | ErrorClass::UnsupportedVersion => {
                 ("oslo_messaging.rpc.dispatcher", json!({}))
             }
             _ => ("nova.exception", json!({"reason": self.reason})),
         };
+        if let Some(start) = self.could_start_at {
+            kwargs["could_start_at"] = json!(Moment(start));
+        }
         let message = self.message();
         let exception = json!({
             "class": self.class, "module": module, "message": message,

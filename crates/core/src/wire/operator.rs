@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::caller::{Header, name_in};
+use super::lease::Moment;
 use super::{ZoneMessage, envelope, json};
 use crate::api::Call;
 use crate::model::{ErrorClass, Name};
@@ -40,12 +41,18 @@ pub struct Exception {
 #[derive(Debug, Default, Deserialize)]
 struct Keywords {
     reason: Option<String>,
+    could_start_at: Option<Moment>,
 }
 
 impl Exception {
     /// The class of the exception that an error is, if it is one.
     pub fn class_of(error: &anyhow::Error) -> Option<ErrorClass> {
         error.downcast_ref::<Self>().map(|exception| exception.class)
+    }
+
+    /// A later start at which a lease that was refused would fit.
+    pub fn could_start_at(&self) -> Option<Moment> {
+        self.kwargs.could_start_at
     }
 
     /// The message, without the preface that some classes have.

@@ -149,6 +149,26 @@ impl Calendar {
         }
     }
 
+    /// Enters a lease from outside, in place of `old`, unless it is damaged.
+    pub fn replace_lease(&mut self, old: Option<LeaseId>, lease: Lease, now: Seconds) -> bool {
+        let edit = Edit::Lease(lease.id, Some(Arc::new(lease)));
+        if validate::check(&Header { now, ..self.header }, std::slice::from_ref(&edit)).is_err() {
+            return false;
+        }
+        if let Some(old) = old {
+            self.edit(Edit::Lease(old, None));
+            for (id, mut transfer) in self.transfers.clone() {
+                if transfer.hosts_of(old).is_some() {
+                    transfer.riders.retain(|(rider, _)| *rider != old);
+                    self.put_transfer(id, Some(transfer).filter(|it| !it.riders.is_empty()));
+                }
+            }
+        }
+        self.header.now = now;
+        self.edit(edit);
+        true
+    }
+
     /// Drops a lease if it has finished, and says whether it did.
     pub fn forget(&mut self, id: LeaseId) -> bool {
         let is_finished = self.lease(id).is_some_and(|lease| lease.ended.is_some());

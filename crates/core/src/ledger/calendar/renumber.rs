@@ -20,6 +20,13 @@ impl Lease {
             .chain(moves.flat_map(|it| [it.from, it.to]))
     }
 
+    /// None if a host has no new number.
+    pub fn renumber(&mut self, mut number: impl FnMut(HostNumber) -> Option<HostNumber>) -> Option<()> {
+        self.hosts_mut().try_for_each(|host| number(*host).map(|new| *host = new))?;
+        self.copies.sort_unstable();
+        Some(())
+    }
+
     fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostNumber> {
         let of_runs = self.runs.iter_mut().flat_map(|run| {
             let moves = run.migrations.iter_mut().flat_map(|migration| &mut migration.moves);
@@ -38,22 +45,17 @@ impl Lease {
 impl Calendar {
     /// The same records, without capacities. None if a host has no new number.
     pub fn renumbered(&self, mut number: impl FnMut(HostNumber) -> Option<HostNumber>) -> Option<Self> {
-        let mut renumber = |host: &mut HostNumber| number(*host).map(|new| *host = new);
         let mut whole = self.whole();
         for edit in &mut whole.edits {
             match edit {
-                Edit::Lease(_, Some(lease)) => {
-                    let lease = Arc::make_mut(lease);
-                    lease.hosts_mut().try_for_each(&mut renumber)?;
-                    lease.copies.sort_unstable();
-                }
+                Edit::Lease(_, Some(lease)) => Arc::make_mut(lease).renumber(&mut number)?,
                 Edit::Transfer(_, Some(transfer)) => {
                     for (_, hosts) in &mut transfer.riders {
-                        hosts.iter_mut().try_for_each(&mut renumber)?;
+                        hosts.iter_mut().try_for_each(|host| number(*host).map(|new| *host = new))?;
                         hosts.sort_unstable();
                     }
                 }
-                Edit::Cache(host, _) => renumber(host)?,
+                Edit::Cache(host, _) => *host = number(*host)?,
                 Edit::Lease(_, None) | Edit::Transfer(_, None) | Edit::RateHistory(..) => {}
             }
         }

@@ -159,7 +159,7 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
                     details: Some(details.into()),
                     labels: guest.labels.clone(),
                     status: guest.status.clone(),
-                    resize_failed: false,
+                    ..Listed::default()
                 }));
             }
         }

@@ -3,7 +3,7 @@
 use crate::ledger::epoch::{CarriedClaim, HostName};
 use crate::ledger::fleet::Claim;
 use crate::ledger::fleet_config::ConfigEntry;
-use crate::ledger::leases::CarriedLeases;
+use crate::ledger::leases::{CarriedLeases, HostCommand};
 use crate::ledger::{Carryover, Epoch, Guest, Host, HostId, Ledger, Outcome, Position, Tick, Verdict};
 use crate::model::RequestKey;
 
@@ -183,9 +183,48 @@ impl Ledger {
                 }
                 self.leases.inherit_lease(*lease_record, host_commands, self.tick);
             }
+            Some(CarriedLeases::Merged {
+                plan,
+                planned_at,
+                mut lease_record,
+                carried_guests,
+                host_commands,
+            }) => {
+                let old = self.leases.get(&lease_record.spec.id).map(|old| old.status.instances.clone());
+                if !self.leases.merge_plan(*plan, planned_at, &mut lease_record, &mut self.fleet) {
+                    return Verdict::Lost;
+                }
+                for id in old.iter().flatten() {
+                    if self.lease_of(id) == Some(&lease_record.spec.id) {
+                        self.fleet
+                            .homes(id)
+                            .to_vec()
+                            .into_iter()
+                            .for_each(|host| self.remove_guest(host, id));
+                    }
+                }
+                for carried in carried_guests {
+                    let (host, guest) = carried.into_guest(&lease_record.spec, self.tick);
+                    self.inherit_guest(host, guest);
+                }
+                let commands = host_commands.into_iter().map(|it| self.reposition(it)).collect();
+                self.leases.inherit_lease(*lease_record, commands, self.tick);
+            }
             Some(_) => {}
         }
         Verdict::Held
+    }
+
+    /// Gives a command of another zone a position that none of this zone's has, and its claim with it.
+    fn reposition(&mut self, (old, command): (Position, HostCommand)) -> (Position, HostCommand) {
+        self.position += 1;
+        let position = self.position;
+        for host in self.fleet.homes(&command.instance).to_vec() {
+            self.fleet.edit_guest(host, &command.instance, |guest| {
+                guest.claim.iter_mut().filter(|it| it.position == old).for_each(|it| it.position = position);
+            });
+        }
+        (position, command)
     }
 
     /// The host may have listed the guest already in this epoch, so that it was adopted.

@@ -129,7 +129,8 @@ impl Ledger {
         let Some(project) = &details.project else { return true };
         let new = placements.iter().filter(|placement| !placement.present);
         let wanted = new.map(|new| self.growth(&new.instance, details)).fold(Usage::default(), Usage::plus);
-        quota.check(self.usage(project), wanted).is_ok() || Sabotage::QuotaCheck.is_on()
+        let used = if decision.counts_lease_peak { self.usage(project) } else { self.summed_usage(project) };
+        quota.check(used, wanted).is_ok() || Sabotage::QuotaCheck.is_on()
     }
 
     /// Whether a plan for this group was made before a rival gave it its policy.

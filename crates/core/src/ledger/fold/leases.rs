@@ -2,6 +2,7 @@
 
 use crate::ledger::fleet::Claim;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseEvent, LeaseRecord, Receipt, Revision};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Event, Host, HostId, Ledger, Verdict};
 use crate::model::LabelsRef;
 
@@ -17,6 +18,7 @@ impl Ledger {
         if self.is_recovering()
             || !self.may_sign(revision)
             || !self.leases.is_as_planned(revision, &self.fleet)
+            || !(self.leases.keeps_quotas(revision, &self.fleet) || Sabotage::QuotaCheck.is_on())
             || !self.leases.adopt_plans(revision, &mut self.fleet, &self.rules)
         {
             return Verdict::Lost;
@@ -47,7 +49,7 @@ impl Ledger {
         }
         spec.usage()
             .zip(*quota)
-            .is_none_or(|((project, wanted), quota)| quota.check(self.usage(project), wanted).is_ok())
+            .is_none_or(|((project, wanted), quota)| quota.check(self.summed_usage(project), wanted).is_ok())
     }
 
     /// Queues a cast, and notes what it will do to the host's guests.
@@ -60,7 +62,7 @@ impl Ledger {
                 self.claim_for_lease(command, destination, true);
             }
             HostAction::Stop => self.fleet.note_deletion(*host, instance, self.position, self.tick),
-            HostAction::Fetch | HostAction::Suspend | HostAction::Resume | HostAction::MigrateTo(_) => {}
+            _ => {}
         }
         self.leases.queue_command(command, self.position);
     }

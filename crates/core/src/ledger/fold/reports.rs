@@ -104,6 +104,7 @@ impl Ledger {
                 }
             }
         }
+        self.leases.note_list(id, self.fleet.host(id), listed);
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.

@@ -1,17 +1,18 @@
 //! Takes the leases into a new epoch.
 //!
 //! Plans from two calendars could not share the hosts, so the calendar that was revised last stands
-//! whole, and its leases follow it one by one.
+//! whole, and its leases follow it one by one. Only an import adds leases to it.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{HostCommand, LeaseRecord, LeaseSpec, Leases, host_id, host_number};
-use crate::ledger::calendar::Calendar;
+use crate::ledger::calendar::{Calendar, Lease};
 use crate::ledger::epoch::HostName;
 use crate::ledger::fleet::{Claim, Fleet};
 use crate::ledger::{Carryover, Guest, HostId, Position, Tick};
+use crate::model::lease::Seconds;
 use crate::model::{Name, Status};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,15 @@ pub enum CarriedLeases {
         #[serde(rename = "lodgers")]
         carried_guests: Vec<CarriedGuest>,
         #[serde(rename = "errands")]
+        host_commands: Vec<(Position, HostCommand)>,
+    },
+    /// A lease of an export, which joins the calendar that stands.
+    Merged {
+        plan: Box<Lease>,
+        /// The time of the export's calendar.
+        planned_at: Seconds,
+        lease_record: Box<LeaseRecord>,
+        carried_guests: Vec<CarriedGuest>,
         host_commands: Vec<(Position, HostCommand)>,
     },
 }
@@ -44,11 +54,15 @@ impl CarriedLeases {
         mut self,
         mut new_id: impl FnMut(HostId) -> Option<HostId>,
     ) -> Option<Self> {
+        if let Self::Merged { plan, .. } = &mut self {
+            plan.renumber(|host| new_id(host_id(host)).map(host_number))?;
+        }
         match &mut self {
             Self::Calendar(calendar) => {
                 **calendar = calendar.renumbered(|host| new_id(host_id(host)).map(host_number))?;
             }
-            Self::Lease { lease_record, carried_guests, host_commands } => {
+            Self::Lease { lease_record, carried_guests, host_commands }
+            | Self::Merged { lease_record, carried_guests, host_commands, .. } => {
                 let of_guests = carried_guests.iter_mut().map(|guest| &mut guest.host);
                 let of_commands = host_commands.iter_mut().flat_map(|(_, command)| command.hosts_mut());
                 for host in lease_record.hosts_mut().chain(of_guests).chain(of_commands) {
@@ -70,6 +84,13 @@ impl CarriedGuest {
 
 impl Leases {
     pub(in crate::ledger) fn carryovers(&self, fleet: &Fleet) -> Vec<Carryover> {
+        let calendar =
+            (self.revised_at > 0).then(|| CarriedLeases::Calendar(Box::new(self.calendar.clone())));
+        let all = calendar.into_iter().chain(self.carried_leases(fleet));
+        all.filter_map(|carried| self.carryover(carried, fleet)).collect()
+    }
+
+    pub(super) fn carried_leases(&self, fleet: &Fleet) -> Vec<CarriedLeases> {
         let mut by_lease: BTreeMap<&Name, (Vec<_>, Vec<_>)> = BTreeMap::new();
         for host in fleet.known_ids() {
             for (guest, lease_id) in fleet.host(host).leased_guests() {
@@ -86,16 +107,14 @@ impl Leases {
         for (&position, command) in &self.host_commands {
             by_lease.entry(&command.lease_id).or_default().1.push((position, command.clone()));
         }
-        let calendar =
-            (self.revised_at > 0).then(|| CarriedLeases::Calendar(Box::new(self.calendar.clone())));
         let each = self.lease_records.iter().map(|(id, record)| {
             let (carried_guests, host_commands) = by_lease.remove(id).unwrap_or_default();
             CarriedLeases::Lease { lease_record: Box::new(record.clone()), carried_guests, host_commands }
         });
-        calendar.into_iter().chain(each).filter_map(|carried| self.carryover(carried, fleet)).collect()
+        each.collect()
     }
 
-    fn carryover(&self, carried: CarriedLeases, fleet: &Fleet) -> Option<Carryover> {
+    pub(super) fn carryover(&self, carried: CarriedLeases, fleet: &Fleet) -> Option<Carryover> {
         let (mut places, mut hosts) = (BTreeMap::new(), Vec::new());
         let carried_leases = carried.renumbered(|id| {
             let name = HostName::of(fleet.hosts().get(id.index())?);
@@ -116,7 +135,8 @@ impl Leases {
         fleet: &mut Fleet,
     ) {
         let hosts: Vec<_> = self.reserved_hosts().chain(hosts.iter().copied()).collect();
-        *self = Self { calendar, revised_at, clock: std::mem::take(&mut self.clock), ..Self::default() };
+        let Self { clock, adopted, .. } = std::mem::take(self);
+        *self = Self { calendar, revised_at, clock, adopted, ..Self::default() };
         self.copy_peaks(hosts, fleet);
     }
 

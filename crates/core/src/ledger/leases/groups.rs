@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Leases, Revision, host_id};
+use super::{LeaseSpec, Leases, Revision, host_id};
 use crate::ledger::Peers;
 use crate::ledger::calendar::{Calendar, Lease};
 use crate::ledger::fleet::Fleet;
+use crate::model::GroupKey;
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
-use crate::model::{GroupKey, Name};
 
 /// A group's hard policy, where a filter enforces it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,14 +100,8 @@ impl Leases {
 
     /// The numbers that a group's leases have, before a revision or after it.
     fn lease_numbers(&self, group: &GroupKey, revision: &Revision) -> BTreeSet<LeaseId> {
-        let signed = revision.signed.as_ref().map(|(spec, _)| spec);
-        let is_member = |id: &Name| {
-            let spec = signed.filter(|it| it.id == *id).or(self.get(id).map(|it| &it.spec));
-            spec.and_then(|it| it.group()).is_some_and(|it| it.overlaps(group))
-        };
-        let known = self.live().map(|(id, record)| (id, &record.status));
-        let revised = revision.statuses.iter().map(|(id, status)| (id, status));
-        known.chain(revised).filter(|(id, _)| is_member(id)).map(|(_, status)| status.number).collect()
+        let is_member = |spec: &LeaseSpec| spec.group().is_some_and(|it| it.overlaps(group));
+        self.specs_with(revision).into_iter().filter(|(_, spec)| is_member(spec)).map(|(it, _)| it).collect()
     }
 }
 

@@ -59,6 +59,9 @@ pub struct LeaseStatus {
     /// A run is planned on a host that is out of service, and its owner has been told so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_at_risk: bool,
+    /// The end that its hosts were last told, in case the lease is lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub told_end: Option<Seconds>,
     pub ended_at: Option<Seconds>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace: Option<Grace>,
@@ -94,7 +97,12 @@ pub enum HostAction {
     Suspend,
     Resume,
     MigrateTo(HostId),
+    /// Destroys the instance.
     Stop,
+    /// Tells the host when the lease is to end.
+    SetEnd(Seconds),
+    /// Stops a guest whose lease is lost, and keeps its disks.
+    PowerOff,
 }
 
 impl LeaseRecord {
@@ -108,11 +116,6 @@ impl LeaseRecord {
 
     pub fn is_in(&self, group: &GroupKey) -> bool {
         self.group().is_some_and(|own| own.overlaps(group))
-    }
-
-    /// A lease counts against its project's quota from when it is accepted until it ends.
-    pub fn usage(&self) -> Option<(&Name, Usage)> {
-        self.spec.usage().filter(|_| !self.has_ended())
     }
 
     pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
@@ -148,6 +151,7 @@ impl LeaseSpec {
         Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
     }
 
+    /// What it counts against its project's quota while it runs.
     pub fn usage(&self) -> Option<(&Name, Usage)> {
         let Request { project_id, size, instances, .. } = &self.request;
         Some((project_id.as_ref()?, Usage::of_many(size, instances.len())))

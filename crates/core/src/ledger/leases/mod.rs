@@ -4,8 +4,11 @@ mod carried_leases;
 mod clock;
 mod groups;
 mod lease_record;
+mod lost;
+mod merge;
 mod reserved;
 mod revision;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +18,17 @@ pub use carried_leases::CarriedLeases;
 pub use clock::{ClockCensus, ClockOp, ClockOwner, LONG_JUMP_S, TOLERANCE_S, TimeAt, ZoneClock};
 pub use groups::{GroupRule, Members, count_on};
 pub use lease_record::{Grace, HostAction, HostCommand, Launch, LeaseRecord, LeaseSpec, LeaseStatus};
+pub use lost::AdoptedGuest;
+pub use merge::Conflict;
 pub use reserved::{amounts, host_id, host_number, type_name};
 pub use revision::{LeaseEvent, Receipt, Revision};
 
 use super::calendar::{Calendar, Lease, Stage};
 use super::fleet::{Fleet, Groups};
-use super::{HostId, Peers, Position, Usages};
+use super::{HostId, Peers, Position};
 use crate::model::lease::LeaseId;
-use crate::model::{GroupKey, Name};
+use crate::model::{GroupKey, Name, is_default};
+use usage::ProjectLeases;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Leases {
@@ -36,6 +42,9 @@ pub struct Leases {
     revised_at: Position,
     #[serde(default)]
     clock: ZoneClock,
+    /// The adopted guests that each host last listed as some lease's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    adopted: BTreeMap<HostId, Vec<AdoptedGuest>>,
     #[serde(skip)]
     ids: BTreeMap<LeaseId, Name>,
     /// The members of server groups that are planned, and are no guests yet.
@@ -48,7 +57,7 @@ pub struct Leases {
     #[serde(skip)]
     reserved: BTreeSet<HostId>,
     #[serde(skip)]
-    usages: Usages,
+    by_project: BTreeMap<Name, ProjectLeases>,
 }
 
 impl Leases {
@@ -103,10 +112,6 @@ impl Leases {
         host_commands.iter().for_each(|position| _ = self.host_commands.remove(position));
     }
 
-    pub(super) fn usages(&self) -> &Usages {
-        &self.usages
-    }
-
     pub fn reserved_hosts(&self) -> impl Iterator<Item = HostId> + '_ {
         self.reserved.iter().copied()
     }
@@ -135,6 +140,7 @@ impl Leases {
         let of_records = self.lease_records.values_mut().flat_map(LeaseRecord::hosts_mut);
         let of_commands = self.host_commands.values_mut().flat_map(HostCommand::hosts_mut);
         if !of_records.chain(of_commands).all(|host| fleet.has(*host))
+            || !self.adopted.keys().all(|host| fleet.has(*host))
             || !self.calendar.leases().flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
         {
             return false;
@@ -148,9 +154,7 @@ impl Leases {
     fn insert(&mut self, record: LeaseRecord) {
         let id = record.spec.id.clone();
         self.remove(&id);
-        if let Some((project, usage)) = record.usage() {
-            self.usages.count(project, usage, 1);
-        }
+        self.count_usage(&record);
         if let Some((group, plan)) = record.group().zip(self.plan_of(&record)) {
             let members = members_to_come(plan);
             members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, count));
@@ -167,9 +171,7 @@ impl Leases {
         if let Some((group, members)) = record.group().zip(self.members_by_lease.remove(id)) {
             members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, -count));
         }
-        if let Some((project, usage)) = record.usage() {
-            self.usages.count(project, usage, -1);
-        }
+        self.uncount_usage(&record);
         Some(record)
     }
 }

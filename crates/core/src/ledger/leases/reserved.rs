@@ -53,7 +53,7 @@ impl Leases {
     }
 
     /// The countable resources that leases have asked for.
-    fn leased_resources(&self) -> Vec<Resource> {
+    pub(super) fn leased_resources(&self) -> Vec<Resource> {
         let sizes = self.calendar.leases().flat_map(|lease| &lease.terms.vms);
         let names = sizes.flat_map(|vm| vm.demand.keys()).filter_map(|name| name.strip_prefix(CUSTOM));
         let custom = names.collect::<BTreeSet<_>>().into_iter().map(|name| Resource::Custom(name.into()));

@@ -2,8 +2,9 @@
 //!
 //! The scheduler does not run here, since a verdict may not depend on a worker's settings or clock.
 //! A revision brings the new records. It holds if no other came first, if no plain instance has
-//! taken what it counted on, and if it keeps the rules of server groups.
+//! taken what it counted on, and if it keeps quotas and the rules of server groups.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use super::{GroupRule, HostAction, HostCommand, LeaseRecord, LeaseSpec, LeaseSta
 use crate::ledger::calendar::{Changes, Lease};
 use crate::ledger::fleet::Fleet;
 use crate::ledger::{EventKind, HostId, Peers, Position, Quota, Refused, Rules};
+use crate::model::lease::LeaseId;
 use crate::model::{GroupKey, Name, RequestKey, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,9 +25,12 @@ pub struct Revision {
     pub receipt: Option<Receipt>,
     #[serde(skip_serializing_if = "is_default")]
     pub changes: Option<Changes>,
-    /// A new lease, and the limits of its project that it was accepted under.
+    /// A new lease. Only format 1 has a quota here, under which all its project's leases counted at once.
     #[serde(skip_serializing_if = "is_default")]
     pub signed: Option<(Arc<LeaseSpec>, Option<Quota>)>,
+    /// The limits of the projects that it planned for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quotas: Vec<(Name, Quota)>,
     /// The new lease holds only under the policy that its server group has.
     #[serde(skip_serializing_if = "is_default")]
     pub keeps_group_policy: bool,
@@ -87,6 +92,17 @@ impl Leases {
             && revision.statuses.iter().all(|(_, it)| it.clone().hosts_mut().all(is_known))
             && plans.flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
             && self.keeps_group_rules(revision, fleet)
+    }
+
+    /// The leases that have not ended or that a revision changes, under their numbers before it and after it.
+    pub(super) fn specs_with<'a>(&'a self, revision: &'a Revision) -> BTreeMap<LeaseId, &'a LeaseSpec> {
+        let signed = revision.signed.as_ref().map(|(spec, _)| spec);
+        let known = self.live().map(|(_, record)| (record.status.number, &*record.spec));
+        let revised = revision.statuses.iter().filter_map(|(id, status)| {
+            let spec = signed.filter(|it| it.id == *id).or(self.get(id).map(|it| &it.spec))?;
+            Some((status.number, &**spec))
+        });
+        known.chain(revised).collect()
     }
 
     /// Applies the calendar's changes, unless they need room that is gone.

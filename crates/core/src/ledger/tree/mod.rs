@@ -313,7 +313,14 @@ impl Tree {
             Some(hand_back) if is_fatal => {
                 let HandBack { error, cause, .. } = *hand_back;
                 let reason = format!("zone {zone}: {}", hand_back.reason).into();
-                outcome.refused = Some(Box::new(Refused { error, reason, as_of: 0, firm: true, cause }));
+                outcome.refused = Some(Box::new(Refused {
+                    error,
+                    reason,
+                    as_of: 0,
+                    firm: true,
+                    cause,
+                    could_start_at: None,
+                }));
             }
             hand_back => {
                 hand_back.iter().for_each(|hand_back| delegated.note_hand_back(zone, hand_back));

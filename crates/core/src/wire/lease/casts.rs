@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 
+use super::Moment;
 use crate::wire::fields::Fields;
 use crate::wire::forward::{child, context, with_members};
+use crate::wire::node::Notice;
 use crate::wire::{Cast, Forwarder};
 
 pub const CACHE_IMAGE: &str = "cache_image";
@@ -19,6 +21,8 @@ pub enum HostCommand<'a> {
     Resume,
     Migrate { destination: &'a str },
     Stop,
+    SetEnd { ends_at: Moment },
+    PowerOff,
 }
 
 /// Writes a lease's cast. The same inputs give the same bytes. Only a start needs `launch`, which is the
@@ -34,6 +38,10 @@ pub fn cast(lease_id: &str, launch: &[u8], command: HostCommand<'_>, cast: &Cast
             ("live_migration", instance.with("dest", destination).with("block_migration", &true))
         }
         HostCommand::Stop => ("terminate_instance", instance),
+        HostCommand::SetEnd { ends_at } => {
+            return Notice::SetLeaseEnd { instance_uuid: cast.instance.into(), ends_at }.cast_at(cast.place);
+        }
+        HostCommand::PowerOff => ("stop_instance", instance),
     };
     (Fields::default().with("method", method).with("lease_id", lease_id))
         .with("zonecast", &cast.place)

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Access, Details, ErrorClass, Labels, Name};
 use crate::wire::field_error::FieldError;
+use crate::wire::lease::Moment;
 use crate::wire::limits::MAX_HOST_BYTES;
 use crate::wire::request::Origin;
 use crate::wire::scalar::check_name;
@@ -38,6 +39,11 @@ pub enum NodeCall {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
 pub enum Notice {
+    /// The guest's lease is now to end at this time. The host only keeps it, and lists it.
+    SetLeaseEnd {
+        instance_uuid: Name,
+        ends_at: Moment,
+    },
     InstancesChecked {
         question: u64,
         elsewhere: BTreeMap<Name, Rival>,

@@ -14,6 +14,7 @@ use crate::wire::display_text::{Addresses, DisplayText};
 use crate::wire::field_error::FieldError;
 use crate::wire::image;
 use crate::wire::json::{self, Members};
+use crate::wire::lease::Moment;
 use crate::wire::request::size;
 use crate::wire::scalar::{Amount, Flag, Id, Label};
 use crate::wire::schema::given;
@@ -44,6 +45,7 @@ pub struct Guest<'a> {
     project_id: Label,
     group: Label,
     lease_id: Label,
+    lease_ends_at: Option<Moment>,
     image_ref: Label,
     #[serde(borrow)]
     image_properties: Members<'a>,
@@ -90,6 +92,7 @@ impl Guest<'_> {
             labels: LabelsRef { reservation, user, flavor, name }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
             resize_failed: self.resize_failed.0 == Some(true),
+            lease_ends_at: self.lease_ends_at.map(|Moment(at)| at),
         })
     }
 }

@@ -67,6 +67,8 @@ struct Capabilities {
     forced_down: Flag,
     /// The host answers each `terminate_instance` with `instance_deleted`.
     confirms_deletes: Flag,
+    /// The host takes `set_lease_end`, and lists that time as the guest's `lease_ends_at`.
+    keeps_lease_ends: Flag,
     /// A rising integer or timestamp, by which an overtaken report is ignored.
     #[schemars(extend("minimum" = 0))]
     sequence: Number,

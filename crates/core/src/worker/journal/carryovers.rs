@@ -24,6 +24,10 @@ impl Carryovers {
         self.queue.extend(ledger.carryovers());
     }
 
+    pub fn add_imported(&mut self, ledger: &Ledger, imported: &Ledger) {
+        self.queue.extend(ledger.carryovers_of_import(imported));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }

@@ -251,7 +251,7 @@ impl JournalClient {
         );
         self.carryovers.add(ledger);
         if is_own && let Some(imported) = self.imported.take() {
-            self.carryovers.add(&imported);
+            self.carryovers.add_imported(ledger, &imported);
         }
         *ledger = Ledger::begin(epoch);
         self.sync = SyncState::InSync;

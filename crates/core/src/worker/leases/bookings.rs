@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::transaction::Transaction;
-use crate::api::{LeaseArgs, UpdateLease, reason_with_later_start};
+use crate::api::{LeaseArgs, UpdateLease};
 use crate::lease::{self, Denial};
 use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts};
-use crate::model::lease::{DiskImage, LeaseId, Seconds, Start, Terms, VmGroup};
+use crate::model::lease::{DiskImage, Kind, LeaseId, Seconds, Start, Terms, VmGroup};
 use crate::model::{ApiError, ErrorClass, LabelsRef, Name, Request};
 use crate::wire::lease::{self as wire, Moment};
 
@@ -25,13 +25,14 @@ pub struct Application<'a> {
 }
 
 fn refusal(denial: Denial) -> ApiError {
-    match (denial, denial.could_start()) {
-        (Denial::Invalid(problem), _) => ApiError::invalid(problem),
-        (_, Some(start)) => {
-            ApiError::new(ErrorClass::LeaseRefused, reason_with_later_start(&denial, Moment(start)))
-        }
-        (_, None) => ApiError::new(ErrorClass::LeaseRefused, denial.to_string()),
-    }
+    let class = match denial {
+        Denial::Invalid(problem) => return ApiError::invalid(problem),
+        Denial::OverQuota { .. } => ErrorClass::InstanceLimitExceeded,
+        _ => ErrorClass::LeaseRefused,
+    };
+    let could_start_at = denial.could_start();
+    let offer = could_start_at.map(|start| format!("; it could start at {}", Moment(start)));
+    ApiError { could_start_at, ..ApiError::new(class, format!("{denial}{}", offer.unwrap_or_default())) }
 }
 
 impl Transaction<'_> {
@@ -49,11 +50,13 @@ impl Transaction<'_> {
         let spec = Arc::new(LeaseSpec { id, request_id, kind, created_at: self.now, request, launch });
         let (request, number) = (&spec.request, self.next_number());
         self.check_limits(&spec)?;
-        let quota = view.quota_of(request);
-        if let Some(((project, wanted), quota)) = spec.usage().zip(quota) {
-            let over =
-                |excess| ApiError::new(ErrorClass::InstanceLimitExceeded, format!("over quota: {excess}"));
-            quota.check(ledger.usage(project), wanted).map_err(over)?;
+        // Any other kind is held to the quota as it is planned. This one would wait in the queue without end.
+        if kind == Kind::BestEffort
+            && let Some(((project, wanted), quota)) = spec.usage().zip(view.quota_of(request))
+            && let Err(excess) = quota.check(ledger.view().plain_usage(project), wanted)
+        {
+            let reason = format!("over quota: {excess}, even while no other lease runs");
+            return Err(ApiError::new(ErrorClass::InstanceLimitExceeded, reason));
         }
         let view = ledger.view();
         if let Some(instance) = request.instances.iter().find(|id| view.homes(id).next().is_some()) {
@@ -77,7 +80,7 @@ impl Transaction<'_> {
             self.calendar.forget(earlier.status.number);
         }
         self.revision.keeps_group_policy = request.group.is_some();
-        self.revision.signed = Some((spec, quota));
+        self.revision.signed = Some((spec, None));
         Ok(())
     }
 

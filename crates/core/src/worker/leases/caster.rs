@@ -129,6 +129,8 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
             lease::HostCommand::Migrate { destination: &cx.ledger.host(host).name }
         }
         HostAction::Stop => lease::HostCommand::Stop,
+        HostAction::SetEnd(at) => lease::HostCommand::SetEnd { ends_at: lease::Moment(at) },
+        HostAction::PowerOff => lease::HostCommand::PowerOff,
     };
     let host = cx.ledger.host(command.host);
     let instances = record.map_or(&[][..], |record| &record.status.instances);

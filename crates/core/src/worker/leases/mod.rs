@@ -11,6 +11,7 @@ mod caster;
 mod clock;
 mod faults;
 mod jumps;
+mod lost;
 mod monitor;
 mod rules;
 mod settings;
@@ -76,7 +77,7 @@ impl Leases {
     /// The leader looks at the leases as each second of the wall clock begins.
     pub fn deadline(&self, ledger: &Ledger, now: Duration) -> Option<Duration> {
         let into_second_ms = u64::from(self.clock.wall(now).subsec_millis());
-        (!ledger.leases().calendar().is_empty()).then(|| now + Duration::from_millis(1000 - into_second_ms))
+        ledger.leases().need_watching().then(|| now + Duration::from_millis(1000 - into_second_ms))
     }
 
     pub fn viewer<'a>(&'a self, view: ClusterView<'a>, config: &'a Config, now: Duration) -> Viewer<'a> {
@@ -122,8 +123,7 @@ impl Leases {
     /// Looks at the leases once a second, and revises them if anything is due. Only the leader does.
     pub fn monitor(&mut self, shared: &mut Shared) {
         let Some(time) = self.clock.time_of_day(shared.config.id, &shared.ledger, shared.now) else { return };
-        let is_able =
-            !shared.is_draining && !self.is_revising && !shared.ledger.leases().calendar().is_empty();
+        let is_able = !shared.is_draining && !self.is_revising && shared.ledger.leases().need_watching();
         if !is_able || !self.monitor.begins_second(time) {
             return;
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::LeaseSettings;
 use super::caster::Caster;
 use super::faults::{Fault, fault_of_guests, fault_of_hosts};
+use super::lost;
 use super::transaction::Transaction;
 use crate::ledger::calendar::{Lease, Stage};
 use crate::ledger::leases::{Grace, HostAction, HostCommand, TOLERANCE_S};
@@ -78,7 +79,7 @@ impl Monitor {
         self.note_short_hosts(now, view);
         let has_waiters = calendar.queue_length() + calendar.booked().len() > 0;
         let work = Work {
-            stops: self.sweep(now, ledger),
+            stops: self.sweep(now, ledger, settings),
             past_grace: past_grace(ledger, settings),
             faults: faults(now, ledger, settings, caster),
             has_new_room: has_waiters && !ledger.has_no_new_room_since(self.queue_tried_at),
@@ -107,7 +108,7 @@ impl Monitor {
 
     /// Stops again the guests that have outlived their leases: a host may lose its queue, or come back
     /// after it was declared down.
-    fn sweep(&mut self, now: Seconds, ledger: &Ledger) -> Vec<HostCommand> {
+    fn sweep(&mut self, now: Seconds, ledger: &Ledger, settings: &LeaseSettings) -> Vec<HostCommand> {
         if now - self.swept_at < SETTLE_S {
             return Vec::new();
         }
@@ -115,16 +116,28 @@ impl Monitor {
         let lingered_before = std::mem::take(&mut self.lingering);
         let commanded: BTreeSet<_> =
             ledger.leases().host_commands().values().map(|it| &it.instance).collect();
-        let mut stops = Vec::new();
-        for host in ledger.known_ids().filter(|&id| !ledger.host(id).silent) {
-            for guest in ledger.host(host).guests().iter().filter(|guest| !commanded.contains(&guest.id)) {
+        let mut stops = lost::overdue(now, ledger, settings);
+        for host in ledger.known_ids() {
+            for guest in ledger.host(host).guests() {
                 let Some(lease_id) = outlived_lease(guest, ledger).cloned() else { continue };
-                let instance = guest.id.clone();
-                self.lingering.insert((host, instance.clone()));
-                if lingered_before.contains(&(host, instance.clone())) {
-                    stops.push(HostCommand { lease_id, instance, host, action: HostAction::Stop });
-                }
+                stops.push(HostCommand {
+                    lease_id,
+                    instance: guest.id.clone(),
+                    host,
+                    action: HostAction::Stop,
+                });
             }
+        }
+        stops.retain(|stop| !ledger.host(stop.host).silent && !commanded.contains(&stop.instance));
+        self.lingering = stops.iter().map(|stop| (stop.host, stop.instance.clone())).collect();
+        stops.retain(|stop| lingered_before.contains(&(stop.host, stop.instance.clone())));
+        for HostCommand { lease_id, instance, action, .. } in &stops {
+            tracing::warn!(
+                lease = &**lease_id,
+                instance = &**instance,
+                ?action,
+                "a guest has outlived its lease"
+            );
         }
         stops
     }
@@ -133,7 +146,7 @@ impl Monitor {
 fn outlived_lease<'a>(guest: &'a Guest, ledger: &Ledger) -> Option<&'a Name> {
     let lease_id = guest.details.as_ref()?.lease_id.as_ref()?;
     let Some(record) = ledger.leases().get(lease_id) else {
-        // An adopted guest of an unknown lease may be all that is left of a lost journal.
+        // An adopted guest of an unknown lease ends by what its host was told.
         return guest.claim.is_some().then_some(lease_id);
     };
     let has_instances = ledger.leases().plan_of(record).is_some_and(|plan| plan.hosts().is_some());

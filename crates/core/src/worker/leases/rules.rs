@@ -1,4 +1,4 @@
-//! Tells the scheduler where the filters and the server groups let each lease go.
+//! Tells the scheduler where the filters and the server groups let each lease go, and when its quota does.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,12 +7,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::lease::HostRules;
-use crate::ledger::Peers;
+use crate::lease::{HostRules, OverQuota};
 use crate::ledger::calendar::{Calendar, Lease, Run};
 use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
+use crate::ledger::{Peers, Quota, Usage};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
-use crate::model::{GroupKey, Request};
+use crate::model::{GroupKey, Name, Request};
 use crate::plan::{Admitted, ClusterView};
 
 /// The leases as a transaction has left them so far, and what it has worked out about each.
@@ -23,6 +23,13 @@ pub struct Rules<'a> {
     by_lease: RefCell<HashMap<LeaseId, Rc<Verdicts>>>,
     /// A long queue has few kinds of request.
     by_class: RefCell<HashMap<String, Rc<Admitted>>>,
+    by_project: RefCell<HashMap<Name, Rc<ProjectUsage>>>,
+}
+
+struct ProjectUsage {
+    plain: Usage,
+    /// What each of its leases uses while it runs.
+    leases: Vec<(LeaseId, Usage)>,
 }
 
 struct Verdicts {
@@ -35,7 +42,8 @@ struct Verdicts {
 
 impl<'a> Rules<'a> {
     pub fn new(view: ClusterView<'a>) -> Self {
-        Self { view, revised: BTreeMap::new(), by_lease: RefCell::default(), by_class: RefCell::default() }
+        let (revised, by_lease, by_class, by_project) = Default::default();
+        Self { view, revised, by_lease, by_class, by_project }
     }
 
     pub fn lease_record(&self, number: LeaseId) -> Option<&LeaseRecord> {
@@ -45,6 +53,7 @@ impl<'a> Rules<'a> {
 
     pub fn enter(&mut self, record: LeaseRecord) {
         self.by_lease.get_mut().clear();
+        self.by_project.get_mut().clear();
         self.revised.insert(record.status.number, record);
     }
 
@@ -76,10 +85,29 @@ impl<'a> Rules<'a> {
     }
 
     fn members(&self, group: GroupKey) -> impl Iterator<Item = LeaseId> {
+        self.records().filter(move |record| record.is_in(&group)).map(|record| record.status.number)
+    }
+
+    /// The leases that have not ended, and those that the transaction has changed.
+    fn records(&self) -> impl Iterator<Item = &LeaseRecord> {
         let known = self.view.ledger().leases().live().map(|(_, record)| record);
-        let all =
-            known.filter(|it| !self.revised.contains_key(&it.status.number)).chain(self.revised.values());
-        all.filter(move |record| record.is_in(&group)).map(|record| record.status.number)
+        known.filter(|it| !self.revised.contains_key(&it.status.number)).chain(self.revised.values())
+    }
+
+    /// A lease's project and its limits, if it has any.
+    pub fn quota(&self, number: LeaseId) -> Option<(&Name, Quota)> {
+        let request = &self.lease_record(number)?.spec.request;
+        request.project_id.as_ref().zip(self.view.quota_of(request))
+    }
+
+    fn usage(&self, project: &Name) -> Rc<ProjectUsage> {
+        let work_out = || {
+            let usages = self.records().filter_map(|it| Some((it.status.number, it.spec.usage()?)));
+            let own = usages.filter(|(_, (owner, _))| *owner == project);
+            let leases = own.map(|(number, (_, usage))| (number, usage)).collect();
+            Rc::new(ProjectUsage { plain: self.view.plain_usage(project), leases })
+        };
+        self.by_project.borrow_mut().entry(project.clone()).or_insert_with(work_out).clone()
     }
 }
 
@@ -107,6 +135,16 @@ impl HostRules for Rules<'_> {
                 most.min(room).min(room.saturating_sub(kept).max(settled))
             }
         }
+    }
+
+    fn over_quota(&self, calendar: &Calendar, lease: &Lease) -> OverQuota {
+        let Some((record, (project, quota))) = self.lease_record(lease.id).zip(self.quota(lease.id)) else {
+            return OverQuota::default();
+        };
+        let ProjectUsage { plain, leases } = &*self.usage(project);
+        let others = leases.iter().filter(|(number, _)| *number != lease.id);
+        let others = others.filter_map(|&(number, usage)| Some((calendar.lease(number)?, usage)));
+        OverQuota(self.view.ledger().leases().times_over_quota(&record.spec, quota, *plain, others))
     }
 
     fn needs_one_host(&self, lease: &Lease) -> bool {

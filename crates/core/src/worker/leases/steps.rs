@@ -110,7 +110,7 @@ impl Transaction<'_> {
         }
         self.amend(number, |it| {
             (it.instances, it.starts) = (instances, it.starts.saturating_add(1));
-            (it.reason, it.is_at_risk) = (None, false);
+            (it.reason, it.is_at_risk, it.told_end) = (None, false, None);
         });
         Some(())
     }
@@ -122,22 +122,27 @@ impl Transaction<'_> {
         }
     }
 
-    /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
     fn stop(&mut self, record: &LeaseRecord, hosts: &[HostNumber]) {
-        if self.spare(record, hosts) {
-            return;
+        if !self.spare(record, hosts) {
+            let mut stops = self.commands_wherever(record, hosts, HostAction::Stop);
+            self.revision.host_commands.append(&mut stops);
         }
-        let view = self.ledger().view();
+    }
+
+    /// A guest whose migration has not ended, or has failed, is not only where the calendar has it.
+    pub fn commands_wherever(
+        &self,
+        record: &LeaseRecord,
+        hosts: &[HostNumber],
+        action: HostAction,
+    ) -> Vec<HostCommand> {
+        let (view, mut commands) = (self.ledger().view(), Vec::new());
         for (instance, &planned) in record.status.instances.iter().zip(hosts) {
             for host in BTreeSet::from_iter(view.homes(instance).chain([host_id(planned)])) {
                 let (lease_id, instance) = (record.spec.id.clone(), instance.clone());
-                self.revision.host_commands.push(HostCommand {
-                    lease_id,
-                    instance,
-                    host,
-                    action: HostAction::Stop,
-                });
+                commands.push(HostCommand { lease_id, instance, host, action });
             }
         }
+        commands
     }
 }

@@ -127,6 +127,7 @@ impl<'a> Transaction<'a> {
             self.forget_oldest();
         }
         let changes = self.calendar.changes_since(mark);
+        changes.leases().filter_map(|(_, plan)| plan).for_each(|plan| self.tell_hosts_of_end(plan));
         let planned = || changes.leases().filter_map(|(_, plan)| plan).filter(|plan| !plan.runs.is_empty());
         let mut groups = BTreeMap::new();
         for plan in planned() {
@@ -135,6 +136,8 @@ impl<'a> Transaction<'a> {
             let rule = self.rules.group_rule(plan.id);
             groups.entry(group.clone()).or_insert(rule).take_if(|first| Some(*first) != rule);
         }
+        let quotas: BTreeMap<_, _> = planned().filter_map(|plan| self.rules.quota(plan.id)).collect();
+        let quotas = quotas.into_iter().map(|(project, quota)| (project.clone(), quota)).collect();
         let hosts: BTreeSet<_> = planned().flat_map(|plan| plan.named_hosts()).map(host_id).collect();
         // Of two accounts of one lease, that under the later number stands.
         let statuses: BTreeMap<_, _> =
@@ -143,6 +146,7 @@ impl<'a> Transaction<'a> {
             peers: groups.keys().map(|group| (group.clone(), ledger.plain_peers(group))).collect(),
             group_rules: groups.into_iter().filter_map(|(group, rule)| Some((group, rule?))).collect(),
             shared_disks: hosts.into_iter().filter(|&id| self.rules.view.host(id).shares_disk()).collect(),
+            quotas,
             statuses: statuses.into_iter().collect(),
             changes: Some(changes).filter(|changes| !changes.is_empty()),
             ..self.revision

@@ -129,14 +129,3 @@ fn members_that_race_keep_their_groups_rule_and_their_projects_quota() {
         first.unwrap();
     }
 }
-
-#[test]
-fn a_lease_counts_once_against_its_quota_until_it_ends() {
-    let mut site = Site::new(1, &[("h", 4096)]);
-    site.book(of("red", create("a", 2, 512, json!({"start": at(3), "duration": 3}))));
-    let used = [0, 4, 8].map(|second| {
-        site.run_to(second);
-        site.cloud.workers[0].ledger().usage("red").ram_mb
-    });
-    assert_eq!(used, [1024, 1024, 0]);
-}

@@ -6,6 +6,7 @@ mod clocks;
 mod groups;
 mod hosts;
 mod lifecycle;
+mod quotas;
 mod recovery;
 mod rules;
 
@@ -27,6 +28,7 @@ struct Site {
     stamps_ahead_s: BTreeMap<&'static str, i64>,
     /// The size of each host's disk, if hosts report one.
     disk_gb: Option<i64>,
+    keeps_lease_ends: bool,
 }
 
 fn at(second: i64) -> Value {
@@ -164,6 +166,10 @@ impl Site {
                 }
                 ("suspend_instance", guest) => guest.map(|guest| with(guest, "state", "suspended".into())),
                 ("resume_instance", guest) => guest.map(|guest| with(guest, "state", "active".into())),
+                ("stop_instance", guest) => guest.map(|guest| with(guest, "state", "stopped".into())),
+                ("set_lease_end", guest) => {
+                    guest.map(|it| with(it, "lease_ends_at", args["ends_at"].clone()))
+                }
                 ("terminate_instance" | "live_migration", _) => None,
                 (_, guest) => guest,
             };
@@ -180,6 +186,7 @@ impl Site {
             let used: i64 = awake.filter_map(|guest| guest["memory_mb"].as_i64()).sum();
             let mut capabilities =
                 json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
+            capabilities["keeps_lease_ends"] = self.keeps_lease_ends.into();
             if let Some(disk_gb) = self.disk_gb {
                 (capabilities["local_gb"], capabilities["local_gb_used"]) = (disk_gb.into(), 0.into());
             }

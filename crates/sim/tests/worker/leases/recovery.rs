@@ -90,3 +90,119 @@ fn an_export_carries_them_to_a_zone_that_numbers_its_hosts_otherwise() {
     site.cloud.replace(1, Rules::default());
     assert_goes_on(&mut site);
 }
+
+fn export(site: &Site) -> Ledger {
+    Ledger::load(&site.cloud.workers[0].ledger().snapshot(Anchor::default())).unwrap()
+}
+
+fn import(site: &mut Site, exported: Ledger) {
+    site.cloud.import(7, exported);
+    site.cloud.wait(1);
+    site.cloud.replace(1, Rules::default());
+}
+
+/// The same hosts and guests, under a journal and workers that know nothing.
+fn after_total_loss(old: Site) -> Site {
+    let mut site = Site::new(2, &old.live).with(LeaseSettings { grace_time: 100, ..settings() });
+    (site.guests, site.cloud.now, site.cloud.last_tag) = (old.guests, old.cloud.now, old.cloud.last_tag);
+    site.keeps_lease_ends = old.keeps_lease_ends;
+    site.report();
+    site
+}
+
+#[test]
+fn a_merge_keeps_the_leases_of_both_sides_whichever_changed_last() {
+    for own_count in [1, 40] {
+        let mut old = busy();
+        for number in 0..10 {
+            old.book(update("booked", json!({"name": "booked", "end": at(34 - number)})));
+        }
+        let exported = export(&old);
+        let mut site = after_total_loss(old);
+        for number in 0..own_count {
+            site.book(reserve(&format!("own {number}"), 4096, 100 + number, 101 + number));
+        }
+        let zone = site.cloud.workers[0].ledger();
+        assert_eq!(zone.leases().revised_at() > exported.leases().revised_at(), own_count > 1);
+        assert_eq!(zone.lease_conflicts(&exported, 3), []);
+        import(&mut site, exported);
+        site.run_to(26);
+        assert_eq!(site.casts(), ["15 run h", "20 terminate k", "25 terminate h"]);
+        assert_eq!(site.cloud.workers[0].ledger().leases().live().count(), own_count as usize);
+        site.run_to(100);
+        assert_eq!(site.lease("own 0")["state"], "active");
+    }
+}
+
+#[test]
+fn an_older_export_of_the_same_zone_undoes_no_change() {
+    let mut site = busy();
+    let exported = export(&site);
+    site.book(of("red", update("running", json!({"end": at(40)}))));
+    site.book(about("cancel_lease", "booked"));
+    assert_eq!(site.cloud.workers[0].ledger().lease_conflicts(&exported, 3), []);
+    import(&mut site, exported);
+    site.run_to(45);
+    assert_eq!(site.casts()[1..], ["40 terminate k"]);
+}
+
+#[test]
+fn a_merge_names_the_leases_that_a_host_cannot_keep_together() {
+    let group = json!({"instance_group": {"uuid": "g", "policy": "anti-affinity"}});
+    for (own, words) in [
+        (reserve("own", 4096, 20, 30), "host \"h\" has too little RAM"),
+        (filtered(reserve("own", 1024, 20, 30), group), "a server group's rule"),
+    ] {
+        let exported = export(&busy());
+        let mut site = Site::new(1, &[("h", 4096)]);
+        site.cloud.last_tag = 1000;
+        site.book(own);
+        let zone = site.cloud.workers[0].ledger();
+        let [conflict] = &zone.lease_conflicts(&exported, 3)[..] else { panic!("one conflict") };
+        [words, "\"own\"", "\"booked\""].iter().for_each(|part| assert_says(&conflict.to_string(), part));
+        assert_eq!(zone.lease_conflicts(&exported, 25), []);
+    }
+}
+
+/// A lease that was booked until 20 and extended to 60.
+fn extended(keeps_lease_ends: bool) -> Site {
+    let mut site = Site { keeps_lease_ends, ..Site::new(2, &[("h", 4096)]) };
+    site.report();
+    site.book(reserve("a", 1024, 1, 20));
+    site.run_to(3);
+    site.book(update("a", json!({"end": at(60)})));
+    site.run_to(5);
+    site
+}
+
+#[test]
+fn a_lost_leases_guest_is_stopped_at_its_extended_end_and_destroyed_after_the_grace_period() {
+    let mut site = after_total_loss(extended(true));
+    site.run_to(60);
+    assert_eq!((site.casts().len(), site.guests.len()), (0, 1));
+    site.run_to(159);
+    assert_eq!((site.log.len(), &*site.log[0].1, site.log[0].0 <= 85), (1, "stop", true));
+    site.run_to(185);
+    assert!(site.guests.is_empty(), "{:?}", site.casts());
+}
+
+#[test]
+fn a_lost_leases_guest_whose_end_nobody_knows_is_only_stopped() {
+    let mut site = after_total_loss(extended(false));
+    site.run_to(100);
+    assert!(site.log.is_empty());
+    site.run_to(400);
+    assert_eq!((site.log.len(), &*site.log[0].1, site.guests.len()), (1, "stop", 1));
+}
+
+#[test]
+fn a_lease_that_is_imported_late_finds_its_guest_untouched() {
+    let old = extended(true);
+    let exported = export(&old);
+    let mut site = after_total_loss(old);
+    site.run_to(45);
+    assert_eq!(site.cloud.workers[0].ledger().leases().guests_of_lost_leases().count(), 1);
+    import(&mut site, exported);
+    site.run_to(100);
+    assert_eq!(site.casts(), ["60 terminate h"]);
+}
