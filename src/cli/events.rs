@@ -73,9 +73,16 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
 }
 
 pub(super) fn is_bad_news(kind: &str) -> bool {
-    [EventKind::Failed, EventKind::HostSilent, EventKind::HostDown, EventKind::LeaseFailed]
-        .iter()
-        .any(|bad| bad.name() == kind)
+    [
+        EventKind::Failed,
+        EventKind::GivenUp,
+        EventKind::CommandFailed,
+        EventKind::HostSilent,
+        EventKind::HostDown,
+        EventKind::LeaseFailed,
+    ]
+    .iter()
+    .any(|bad| bad.name() == kind)
 }
 
 impl Args {

@@ -113,7 +113,9 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
     }
     let titles =
         ["instance", "name", "state", "zone", "host", "project", "flavor", "addresses", "reservation"];
-    let style = |server: &Server| if server.state.as_deref() == Some("error") { BAD } else { NORMAL };
+    let style = |server: &Server| {
+        if matches!(server.state.as_deref(), Some("error" | "lost")) { BAD } else { NORMAL }
+    };
     let rows = servers.iter().map(|server| (style(server), cells(server, recurses))).collect();
     Table::sparse(titles, rows).write(out, |_| false)
 }

@@ -8,13 +8,14 @@ use clap::builder::NonEmptyStringValueParser;
 use super::render::amounts::age;
 use super::render::{BAD, HEADING, NORMAL, Plain, Table, heading, output};
 use super::{ExitReason, client, events, list};
-use crate::api::{HistoryLine, Show, ShowReply, Subject};
-use crate::model::{ErrorClass, InstanceSpec, Resources};
+use crate::api::{HistoryLine, Server, Show, ShowReply, Subject};
+use crate::model::{ActionResult, ErrorClass, FailureClass, InstanceSpec, Resources};
 use crate::wire::Exception;
 
 const HELP: &str = "\
 The history is what the worker that answers has in memory: about the zone's last 10,000 decisions and events,
-and none from before the snapshot that it started from. Only this zone is searched.
+and none from before the snapshot that it started from. The zones below are searched too.
+An instance that has finally failed, or was lost with its host, is shown with the reason.
 
 Examples:
   zonecast show web-1
@@ -57,14 +58,22 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
 
 fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     writeln!(out, "{HEADING}{:?} {}{HEADING:#}", reply.subject, Plain(&reply.id))?;
-    match (&reply.instances[..], &reply.child_zone) {
-        ([], Some(zone)) => writeln!(out, "  It went to the child zone {}; ask there.", Plain(zone))?,
+    let servers = [&reply.instances[..], &reply.failed[..]].concat();
+    let is_below = servers.iter().any(|server| !server.zone_path.is_empty());
+    match (&servers[..], &reply.child_zone) {
+        ([], Some(zone)) => {
+            writeln!(out, "  It went to the child zone {}, and was not found there.", Plain(zone))?
+        }
         ([], None) => writeln!(out, "  It holds no room in this zone.")?,
-        (servers, _) => list::print_table(out, servers, false)?,
+        (servers, _) => list::print_table(out, servers, is_below)?,
     }
     if let more @ 1.. = reply.instance_count.saturating_sub(reply.instances.len()) {
         writeln!(out, "  ... and {more} more")?;
     }
+    for zone in &reply.unanswered {
+        writeln!(out, "  The zone {} did not answer.", Plain(zone))?;
+    }
+    servers.iter().try_for_each(|server| print_failure(out, server))?;
     if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
@@ -105,6 +114,19 @@ fn print_spec(out: &mut impl Write, spec: &InstanceSpec) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// Says why the instance has ended, or else why its last action failed, if either has.
+fn print_failure(out: &mut impl Write, server: &Server) -> io::Result<()> {
+    let (what, failure) = match (&server.failure, server.actions.last()) {
+        (Some(failure), _) if failure.class == FailureClass::HostLost => ("was lost".to_owned(), failure),
+        (Some(failure), _) => ("failed to build".to_owned(), failure),
+        (None, Some(ActionResult { action, failure: Some(failure), .. })) => {
+            (format!("failed to {action}"), failure)
+        }
+        (None, _) => return Ok(()),
+    };
+    writeln!(out, "  {BAD}{} {}:{BAD:#} {}", Plain(&server.id), Plain(&what), Plain(failure.message()))
 }
 
 fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {

@@ -9,7 +9,7 @@ use anyhow::Context;
 use super::flavor::{self, FlavorArgs};
 use super::{ExitReason, client};
 use crate::api::{
-    Call, FilterProperties, InstanceAction, InstanceCommand, LiveMigration, PrepResize, Server,
+    Call, CommandReply, FilterProperties, InstanceAction, InstanceCommand, LiveMigration, PrepResize, Server,
 };
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
@@ -55,7 +55,7 @@ pub enum Command {
     /// Start instances that are stopped
     #[command(after_help = examples("start"))]
     Start(Args),
-    /// Restart instances. It ends once their hosts have been told
+    /// Restart instances
     #[command(after_help = examples("reboot"))]
     Reboot(Args),
     /// Freeze instances in memory
@@ -115,7 +115,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Stop(args) => args.command(InstanceAction::Stop, Goal::State("stopped")),
         Command::Start(args) => args.command(InstanceAction::Start, Goal::State("active")),
-        Command::Reboot(args) => args.command(InstanceAction::Reboot, Goal::Sent),
+        Command::Reboot(args) => args.command(InstanceAction::Reboot, Goal::Answered),
         Command::Pause(args) => args.command(InstanceAction::Pause, Goal::State("paused")),
         Command::Unpause(args) => args.command(InstanceAction::Unpause, Goal::State("active")),
         Command::Suspend(args) => args.command(InstanceAction::Suspend, Goal::State("suspended")),
@@ -175,6 +175,22 @@ fn changes_size(flavor: &Flavor, size: &Resources) -> bool {
     flavor.memory_mb != size.memory_mb || flavor.vcpus != size.vcpus || grows_disk
 }
 
+/// The reply to a call that a host is yet to carry out.
+trait Receipt {
+    /// The position under which the host will tell how it ended, if it will.
+    fn command(&self) -> Option<u64> {
+        None
+    }
+}
+
+impl Receipt for () {}
+
+impl Receipt for CommandReply {
+    fn command(&self) -> Option<u64> {
+        self.position
+    }
+}
+
 impl Args {
     fn command(&self, action: InstanceAction, goal: Goal) -> Result<(), ExitReason> {
         self.call_each(&self.ask.broker.load()?, goal, |server, _| {
@@ -183,7 +199,7 @@ impl Args {
     }
 
     /// A refusal concerns one instance, but after silence no more calls are made.
-    fn call_each<C: Call>(
+    fn call_each<C: Call<Reply: Receipt>>(
         &self,
         settings: &Settings,
         goal: Goal,
@@ -197,7 +213,7 @@ impl Args {
             let waiter = Waiter::begin(client, &self.wait).await?;
             for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
                 match client.try_call(call).await.map_err(anyhow::Error::downcast::<Exception>) {
-                    Ok(_) => row.progress = Progress::Sent,
+                    Ok(reply) => (row.progress, row.command) = (Progress::Sent, reply.command()),
                     Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
                         return Err(ExitReason::BadInput(anyhow::Error::msg(refusal.message)));
                     }

@@ -44,6 +44,12 @@ pub struct Row {
     /// The size that a resize must have changed.
     #[serde(skip)]
     pub(super) old_size: Option<Resources>,
+    /// The command's position, if its host will tell how it ended.
+    #[serde(skip)]
+    pub(super) command: Option<u64>,
+    /// The position of its last action when the command found it.
+    #[serde(skip)]
+    pub(super) earlier_action: Option<u64>,
 }
 
 impl Row {
@@ -54,12 +60,17 @@ impl Row {
     pub(super) fn of(server: &Server) -> Self {
         let origin = Some((server.host.clone(), server.state.clone()));
         let mut row = Self { id: server.id.clone(), name: server.name.clone(), origin, ..Self::default() };
+        row.earlier_action = server.actions.last().map(|result| result.position);
         row.update(server);
         row
     }
 
     pub(super) fn update(&mut self, server: &Server) {
-        self.state = if server.confirmed { server.state.clone() } else { Some(SCHEDULED.into()) };
+        self.state = if server.confirmed || server.failure.is_some() {
+            server.state.clone()
+        } else {
+            Some(SCHEDULED.into())
+        };
         (self.host, self.fixed_ips) = (server.host.clone(), server.fixed_ips.clone());
     }
 

@@ -99,8 +99,12 @@ pub async fn ids_of(word: &str, project: Option<&str>, client: ZoneClient<'_>) -
 }
 
 /// The instance that has this id, in this zone or below it.
-pub async fn get(client: ZoneClient<'_>, id: &str) -> anyhow::Result<Option<Server>> {
-    match client.try_call(&Get { instance_uuid: id.into() }).await {
+async fn get(client: ZoneClient<'_>, id: &str) -> anyhow::Result<Option<Server>> {
+    find_server(client, &Get { instance_uuid: id.into(), include_failed: false }).await
+}
+
+pub async fn find_server(client: ZoneClient<'_>, call: &Get) -> anyhow::Result<Option<Server>> {
+    match client.try_call(call).await {
         Ok(reply) => Ok(Some(reply.server)),
         Err(error) if Exception::class_of(&error) == Some(ErrorClass::InstanceNotFound) => Ok(None),
         Err(error) => Err(error),

@@ -1,7 +1,7 @@
 //! Waits until hosts have done what they were told.
 //!
 //! It asks again and again rather than listen for events, which a child zone's instances do not
-//! send here. Only a final failure leaves nothing to ask about, and that comes as a result.
+//! send here. A build that has finally failed comes as a result.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,11 +12,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 
 use super::row::{Progress, Row};
-use super::selector::get;
-use crate::api::{GetAll, Server};
+use super::selector::find_server;
+use crate::api::{Get, GetAll, Server};
 use crate::bus::{Bus, Client, Inbox};
 use crate::cli::client::{self, ZoneClient};
-use crate::model::Name;
+use crate::model::{ActionResult, Failure, FailureClass, Name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -34,8 +34,8 @@ pub struct WaitArgs {
 /// What shows that a host has finished.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Goal<'a> {
-    /// Nothing shows it, so there is no wait.
-    Sent,
+    /// Only the host's answer shows it. There is no wait for a host that gives none.
+    Answered,
     Built {
         reservation: &'a str,
     },
@@ -64,9 +64,6 @@ impl<'a> Waiter<'a> {
 
     /// Waits until every row that was sent is done or has failed. Returns the error that ended the wait early.
     pub async fn until(mut self, goal: Goal<'_>, rows: &mut [Row]) -> Option<anyhow::Error> {
-        if goal == Goal::Sent {
-            return None;
-        }
         let mut results = self.results.take()?;
         let style =
             ProgressStyle::with_template("{spinner} waiting for the hosts: {pos} of {len}, {elapsed}");
@@ -75,7 +72,7 @@ impl<'a> Waiter<'a> {
         bar.enable_steady_tick(Duration::from_millis(100));
         let follow = async {
             let mut pause = FIRST_PAUSE;
-            while rows.iter().any(is_awaited) {
+            while rows.iter().any(|row| is_awaited(goal, row)) {
                 tokio::time::sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 3 / 2);
                 self.poll(goal, rows).await?;
@@ -83,7 +80,7 @@ impl<'a> Waiter<'a> {
                     let result = result.context("the connection to the broker was lost")?;
                     note_failure(goal, &result, rows);
                 }
-                bar.set_position(rows.iter().filter(|row| !is_awaited(row)).count() as u64);
+                bar.set_position(rows.iter().filter(|row| !is_awaited(goal, row)).count() as u64);
             }
             Ok(())
         };
@@ -94,7 +91,7 @@ impl<'a> Waiter<'a> {
     }
 
     async fn poll(&self, goal: Goal<'_>, rows: &mut [Row]) -> anyhow::Result<()> {
-        let awaited = rows.iter_mut().filter(|row| is_awaited(row));
+        let awaited = rows.iter_mut().filter(|row| is_awaited(goal, row));
         if let Goal::Built { reservation } = goal {
             let mut servers = BTreeMap::new();
             let call = GetAll { reservation_id: Some(reservation.into()), ..GetAll::default() };
@@ -103,22 +100,52 @@ impl<'a> Waiter<'a> {
                 anyhow::Ok(())
             });
             listed.await?;
-            awaited.for_each(|row| update_progress(goal, servers.get(&row.id), row));
+            for row in awaited {
+                let server = match servers.remove(&row.id) {
+                    // Any other failure comes as a result, which also says why no attempt followed.
+                    None => {
+                        let found = self.find(row).await.unwrap_or_default();
+                        found.filter(|server| server.failure.as_ref().is_some_and(is_loss))
+                    }
+                    listed => listed,
+                };
+                update_progress(goal, server.as_ref(), row);
+            }
         } else {
             for row in awaited {
-                update_progress(goal, get(self.client, &row.id).await?.as_ref(), row);
+                update_progress(goal, self.find(row).await?.as_ref(), row);
             }
         }
         Ok(())
     }
+
+    async fn find(&self, row: &Row) -> anyhow::Result<Option<Server>> {
+        find_server(self.client, &Get { instance_uuid: row.id.clone(), include_failed: true }).await
+    }
 }
 
-fn is_awaited(row: &Row) -> bool {
-    row.progress == Progress::Sent
+fn is_awaited(goal: Goal, row: &Row) -> bool {
+    row.progress == Progress::Sent && (goal != Goal::Answered || row.command.is_some())
+}
+
+fn is_loss(failure: &Failure) -> bool {
+    failure.class == FailureClass::HostLost
+}
+
+/// The host's answer to the row's command, or the failure of its move.
+fn answer_to<'a>(goal: Goal, server: &'a Server, row: &Row) -> Option<&'a ActionResult> {
+    server.actions.iter().find(|result| match goal {
+        Goal::Moved => {
+            *result.action == *ActionResult::MOVE
+                && result.failure.is_some()
+                && Some(result.position) > row.earlier_action
+        }
+        _ => Some(result.position) == row.command,
+    })
 }
 
 fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
-    let Some(server) = server else {
+    let Some(server) = server.filter(|server| goal != Goal::Gone || server.failure.is_none()) else {
         match goal {
             // It may be between two attempts.
             Goal::Built { .. } => row.state = Some("unplaced".into()),
@@ -131,6 +158,13 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     let has_arrived = server.confirmed && source.is_some_and(|source| source != server.host);
     let was_running = state_before.flatten().as_deref() == Some("active");
     row.update(server);
+    let answer = answer_to(goal, server, row);
+    if let Some(failure) = server.failure.as_ref().or(answer.and_then(|answer| answer.failure.as_ref())) {
+        return row.end(Progress::Failed, failure.to_string());
+    }
+    if row.command.is_some() && answer.is_none() {
+        return;
+    }
     let is_done = match (goal, server.state.as_deref()) {
         (Goal::Built { .. }, Some("error")) => return row.end(Progress::Failed, "its host reports an error"),
         (Goal::Built { .. }, state) => server.confirmed && state != Some("building"),
@@ -144,7 +178,8 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
         }
         // A guest that is resized arrives stopped, and is started again if it ran.
         (Goal::Moved, state) => has_arrived && !(was_running && state == Some("stopped")),
-        (Goal::Sent | Goal::Gone, _) => false,
+        (Goal::Answered, _) => true,
+        (Goal::Gone, _) => false,
     };
     if is_done {
         row.progress = Progress::Done;
@@ -164,8 +199,13 @@ fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
     }
     let can_reschedule = matches!(goal, Goal::Built { .. } | Goal::Moved);
     if can_reschedule && let Ok(Cast { args }) = serde_json::from_slice(result) {
-        let failed = rows.iter_mut().filter(|row| is_awaited(row) && args.unplaced.contains(&row.id));
-        failed.for_each(|row| row.end(Progress::Failed, &args.reason));
+        let failed = rows.iter_mut().filter(|row| is_awaited(goal, row) && args.unplaced.contains(&row.id));
+        for row in failed {
+            if matches!(goal, Goal::Built { .. }) {
+                row.state = Some("error".into());
+            }
+            row.end(Progress::Failed, &args.reason);
+        }
     }
 }
 

@@ -22,6 +22,8 @@ const TONES = new Map([
   ["rescheduled", "warn"],
   ["refused", "bad"],
   ["failed", "bad"],
+  ["given_up", "bad"],
+  ["command_failed", "bad"],
   ["lease_failed", "bad"],
   ["host_silent", "bad"],
   ["host_down", "bad"],

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use super::Error;
+use crate::model::mask_credentials;
 
 /// The limit applies to each of the two output streams.
 const MAX_OUTPUT_MB: usize = 16;
@@ -91,7 +92,8 @@ impl Exit {
 
     /// Says how it ended, with the end of its standard error on one line.
     pub fn failure(&self) -> Error {
-        let words = self.stderr.split(|c: char| c.is_whitespace() || c.is_control());
+        let stderr = mask_credentials(&self.stderr);
+        let words = stderr.split(|c: char| c.is_whitespace() || c.is_control());
         let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
         let excerpt = match line.char_indices().nth_back(EXCERPT_CHARS) {
             Some((cut, last)) => format!(": …{}", &line[cut + last.len_utf8()..]),

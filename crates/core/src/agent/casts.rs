@@ -7,11 +7,11 @@ use tracing::{debug, error, info, warn};
 use super::driver::{Action, Guest, Launch, Migration, Power};
 use super::state::{Entry, Leaving, Resizing, Stage};
 use super::{Agent, NO_DRIVER, usage};
-use crate::model::{Details, Labels, LabelsRef, Name, Resources};
+use crate::model::{Details, Failure, FailureClass, Labels, LabelsRef, Name, Resources};
 use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
-use crate::wire::{Limits, Place};
+use crate::wire::{Limits, Place, command_of};
 
-/// The most steps that may wait for one guest. Further commands are dropped.
+/// The most steps that may wait for one guest. Further commands are refused.
 const MAX_STEPS: usize = 16;
 
 impl Agent {
@@ -111,21 +111,21 @@ impl Agent {
     }
 
     /// Why this host cannot take an instance of any size.
-    fn objection(&self, instance: &Name) -> Option<String> {
+    fn objection(&self, instance: &Name) -> Option<Failure> {
         if self.config.is_driverless {
-            return Some(NO_DRIVER.into());
+            return Some(Failure::new(FailureClass::Unsupported, NO_DRIVER));
         }
-        self.state
-            .guests
-            .contains_key(instance)
-            .then(|| "the host still has an earlier guest with this id".into())
+        self.state.guests.contains_key(instance).then(|| {
+            Failure::new(FailureClass::InvalidState, "the host still has an earlier guest with this id")
+        })
     }
 
-    fn shortage(&self, size: &Resources, limits: Limits) -> Option<String> {
+    fn shortage(&self, size: &Resources, limits: Limits) -> Option<Failure> {
         if self.config.ignores_limits {
             return None;
         }
-        usage::shortage(&usage::taken(&self.state, &self.surveys), size, limits)
+        let shortage = usage::shortage(&usage::taken(&self.state, &self.surveys), size, limits)?;
+        Some(Failure::new(FailureClass::NoRoom, &shortage))
     }
 
     /// Lets each build that has waited for room go on if it now fits, or sends it back if it never will.
@@ -149,7 +149,7 @@ impl Agent {
         }
     }
 
-    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &str) {
+    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &Failure) {
         warn!(instance = &**instance, "sent back: {objection}");
         self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
         self.state.remember(instance, place);
@@ -223,27 +223,44 @@ impl Agent {
             "unpause_instance" => Action::Unpause,
             "suspend_instance" => Action::Suspend,
             "resume_instance" => Action::Resume,
-            _ => return warn!(instance = &**instance, "dropped {method}, which the agent does not have"),
+            _ => {
+                let failure = Failure::new(FailureClass::Unsupported, "the agent does not have this command");
+                return self.refuse_command(instance, place, method, failure);
+            }
+        };
+        let has_ended = Some(place) <= self.state.ended.get(instance).copied();
+        let refuse = |agent: &mut Self, words: &str| {
+            agent.refuse_command(instance, place, method, Failure::new(FailureClass::InvalidState, words));
         };
         match self.state.guests.get_mut(instance).filter(|entry| entry.is_wanted()) {
-            None => warn!(instance = &**instance, "dropped {method}: the guest is not here"),
-            Some(entry) if Some(place) <= entry.since.max(Some(entry.commanded_at)) => {
+            None if has_ended => debug!(instance = &**instance, "ignored an old {method}"),
+            None => refuse(self, "the guest is not here"),
+            Some(entry)
+                if Some(place) <= entry.since
+                    || entry.commands.knows(place)
+                    || place == entry.commanded_at =>
+            {
                 debug!(instance = &**instance, "ignored an old or repeated {method}");
             }
-            Some(entry) if entry.is_parked => {
-                warn!(instance = &**instance, "dropped {method}: the guest's lease has suspended it");
-            }
+            Some(entry) if place < entry.commanded_at => refuse(self, "a later command has overtaken it"),
+            Some(entry) if entry.is_parked => refuse(self, "the guest's lease has suspended it"),
             Some(entry) if entry.steps.len() >= MAX_STEPS => {
-                warn!(instance = &**instance, "dropped {method}: {MAX_STEPS} steps are waiting already");
+                refuse(self, &format!("{MAX_STEPS} steps are waiting already"));
             }
             Some(entry) => {
                 entry.commanded_at = place;
+                entry.commands.open(place, action.clone());
                 entry.steps.push_back(action);
                 if entry.has_old_size && !self.surveys.is_running(instance) {
                     self.keep_stopped_unless_it_fits(instance);
                 }
             }
         }
+    }
+
+    fn refuse_command(&mut self, instance: &Name, place: Place, method: &str, failure: Failure) {
+        warn!(instance = &**instance, "refused {method}: {failure}");
+        self.answer(instance, command_of(method), place, Some(failure));
     }
 
     /// Suspends or resumes a guest for its lease.

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Name, Properties, Resources};
+use crate::model::{Failure, FailureClass, Name, Properties, Resources, conceal};
 
 /// What can be done to a guest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -225,6 +225,13 @@ pub enum Error {
 }
 
 impl Error {
+    /// What the zone and the log are told. `request` has the secrets that the driver was given.
+    pub fn to_failure(&self, request: &Value) -> Failure {
+        let is_unsupported = matches!(self, Self::Unsupported { .. });
+        let class = if is_unsupported { FailureClass::Unsupported } else { FailureClass::DriverError };
+        Failure::new(class, &conceal(&self.to_string(), request))
+    }
+
     pub fn undecided(self) -> Self {
         Self::Undecided(Box::new(self))
     }

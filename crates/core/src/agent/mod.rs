@@ -6,6 +6,7 @@
 
 mod actions;
 mod casts;
+mod commands;
 pub mod driver;
 mod images;
 mod outcomes;
@@ -169,6 +170,7 @@ impl Agent {
     /// Call it after each batch of inputs, and at [`Self::deadline`].
     pub fn poll(&mut self, now: Duration) -> Effects {
         self.resync_if_out_of_touch(now);
+        self.answer_dropped_commands();
         let mut effects = Effects::default();
         if !self.is_stopping {
             effects.survey = self.surveys.begin(now, self.config.report_interval);
@@ -266,6 +268,7 @@ impl Agent {
     }
 
     fn forget(&mut self, instance: &Name) {
+        self.answer_open_commands(instance);
         self.state.end(instance);
         self.surveys.forget(instance);
     }

@@ -3,12 +3,13 @@
 use std::mem;
 use std::time::Duration;
 
+use serde_json::json;
 use tracing::{error, info, warn};
 
 use super::Agent;
 use super::driver::{Action, Error, Power};
 use super::state::{Leaving, Resizing, Stage};
-use crate::model::Name;
+use crate::model::{Failure, FailureClass, Name};
 use crate::wire::node::{self, NodeCall};
 
 impl Agent {
@@ -17,7 +18,7 @@ impl Agent {
         self.surveys.outdate(instance, now);
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         if let Err(error @ Error::Undecided(_)) = &outcome {
-            warn!(instance = &**instance, "{error}");
+            warn!(instance = &**instance, "{}", error.to_failure(&json!(null)));
             self.actions.delay(instance, now);
             return;
         }
@@ -28,12 +29,19 @@ impl Agent {
         match (outcome, &action) {
             (Ok(()), _) | (Err(Error::Unsupported { .. }), Action::Receive { .. }) => {
                 info!(instance = &**instance, action = action.verb(), "done");
+                self.answer_step(instance, &action, None);
                 self.on_success(instance, &action, now);
             }
             (Err(error), _) => {
-                error!(instance = &**instance, "cannot {} a guest: {error}", action.verb());
+                let request = match &entry.stage {
+                    Stage::Building { cast } => serde_json::from_str(cast).unwrap_or_default(),
+                    _ => json!(action),
+                };
+                let failure = error.to_failure(&request);
+                error!(instance = &**instance, "cannot {} a guest: {failure}", action.verb());
                 if !self.fall_back_to_power_off(instance, &action, &error) {
-                    self.on_failure(instance, &action, &error, now);
+                    self.answer_step(instance, &action, Some(&failure));
+                    self.on_failure(instance, &action, &failure, now);
                 }
             }
         }
@@ -62,12 +70,12 @@ impl Agent {
         }
     }
 
-    fn on_failure(&mut self, instance: &Name, action: &Action, error: &Error, now: Duration) {
+    fn on_failure(&mut self, instance: &Name, action: &Action, failure: &Failure, now: Duration) {
         let entry = self.state.guests.get_mut(instance).expect("the caller found it");
         match (action, &mut entry.stage) {
             (Action::Build(_), Stage::Building { cast }) => {
                 let place = entry.since.unwrap_or_default();
-                let reschedule = node::send_back(cast, place, &self.config.host, &error.to_string());
+                let reschedule = node::send_back(cast, place, &self.config.host, failure);
                 (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [Action::Destroy].into());
                 self.abort_move(instance);
             }
@@ -77,12 +85,16 @@ impl Agent {
                 self.reports.wait_for_reschedule(now);
                 entry.stage = Stage::Superseded;
             }
-            (Action::Destroy, Stage::Deleting { .. }) if matches!(error, Error::Unsupported { .. }) => {
-                entry.stage = Stage::Built;
-            }
-            (Action::Destroy, Stage::Deleting { .. }) => {
-                entry.steps = [Action::Destroy].into();
-                self.actions.delay(instance, now);
+            (Action::Destroy, &mut Stage::Deleting { place }) => {
+                if failure.class == FailureClass::Unsupported {
+                    entry.stage = Stage::Built;
+                } else {
+                    entry.steps = [Action::Destroy].into();
+                    self.actions.delay(instance, now);
+                }
+                if !entry.commands.knows(place) {
+                    self.answer(instance, "delete", place, Some(failure.clone()));
+                }
             }
             (Action::Resize, Stage::Built) => {
                 let from = entry.present_size().cloned();
@@ -108,6 +120,7 @@ impl Agent {
             }
             _ => return false,
         };
+        entry.commands.substitute(failed, &instead[0]);
         warn!(instance = &**instance, "a lease's guest keeps only its disks, and will boot afresh");
         instead.into_iter().rev().for_each(|step| entry.steps.push_front(step));
         true

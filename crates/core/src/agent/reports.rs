@@ -142,6 +142,7 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         capabilities["instances"] = instances.into();
         capabilities["confirms_deletes"] = true.into();
         capabilities["keeps_lease_ends"] = true.into();
+        capabilities["confirms_commands"] = true.into();
         surveys.has_failed().then_some("the node cannot list its guests; see its log")
     };
     if let Some(reason) = disabled_reason {

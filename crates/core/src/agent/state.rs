@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::commands::Commands;
 use super::driver::{Action, Guest};
 use crate::ledger::format_of;
 use crate::model::{Name, Resources};
@@ -45,6 +46,7 @@ pub(super) struct Entry {
     /// The cast that brought it here. `None` for a guest that a survey found.
     pub since: Option<Place>,
     pub commanded_at: Place,
+    pub commands: Commands,
     pub moved_at: Place,
     /// What is still to be done to it. The first stays until it has ended, so a crash repeats it.
     pub steps: VecDeque<Action>,
@@ -154,6 +156,7 @@ impl State {
     pub(super) fn forget_places(&mut self) {
         self.ended.clear();
         for entry in self.guests.values_mut() {
+            entry.commands.forget_answered();
             entry.since = entry.since.and(Some(Place::default()));
             (entry.commanded_at, entry.moved_at, entry.parked_at, entry.end_set_at) = Default::default();
         }

@@ -49,6 +49,9 @@ impl Call for InstanceCommand {
 pub struct CommandReply {
     pub host: Option<Name>,
     pub zone: Name,
+    /// Present if the host will tell how the command ended. It finds that among the instance's `actions`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<u64>,
 }
 
 #[derive(Serialize)]

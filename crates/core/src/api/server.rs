@@ -4,13 +4,19 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Guest, Host};
-use crate::model::{LabelsRef, Name, Resources, Status};
+use crate::ledger::{FailedInstance, Guest, Host};
+use crate::model::{ActionResult, Failure, LabelsRef, Name, Resources, Status, is_default};
 use crate::wire::lenient;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Get {
+    /// A worker reads it by itself, under each of its names.
+    #[serde(skip_deserializing)]
     pub instance_uuid: Name,
+    /// Also find an instance that has finally failed, or was lost with its host.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub include_failed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +63,12 @@ pub struct Server {
     pub confirmed: bool,
     pub state: Option<Name>,
     pub fixed_ips: Vec<IpAddr>,
+    /// Why it has finally failed or was lost. It then holds no room.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    /// How its latest commands and moves ended, oldest first. A list gives only the last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actions: Vec<ActionResult>,
 }
 
 impl Server {
@@ -76,7 +88,35 @@ impl Server {
             confirmed: guest.confirmed,
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
+            failure: None,
+            actions: Vec::new(),
         }
+    }
+
+    /// A tenant is not told the host, which is then empty.
+    pub fn of_failed(zone: &Name, failed: &FailedInstance, is_admin: bool) -> Self {
+        let booked = LabelsRef::of(failed.labels.as_ref());
+        Self {
+            id: failed.id.clone(),
+            name: booked.name.map(Name::from),
+            zone: zone.clone(),
+            zone_path: Vec::new(),
+            host: if is_admin { failed.host.clone() } else { Name::default() },
+            project_id: failed.project().cloned(),
+            user_id: booked.user.map(Name::from),
+            reservation_id: booked.reservation.map(Name::from),
+            flavor: booked.flavor.map(Name::from),
+            size: failed.details.as_ref().map(|details| details.size.clone()),
+            confirmed: false,
+            state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
+            fixed_ips: Vec::new(),
+            failure: Some(failed.failure.seen_by(is_admin)),
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn with_actions(self, actions: &[ActionResult], is_admin: bool) -> Self {
+        Self { actions: actions.iter().map(|result| result.seen_by(is_admin)).collect(), ..self }
     }
 
     /// A child's record, as its parent passes it on.

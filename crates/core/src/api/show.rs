@@ -7,6 +7,9 @@ use crate::ledger::Tick;
 use crate::model::{InstanceSpec, Name, RequestId};
 use crate::wire::lenient;
 
+/// The most instances, and the most entries of history, in one reply.
+pub const MAX_SHOWN: usize = 500;
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Show {
@@ -27,13 +30,19 @@ pub enum Subject {
 pub struct ShowReply {
     pub subject: Subject,
     pub id: Name,
-    /// The subject's instances that hold room in this zone now.
+    /// The subject's instances that hold room now, in this zone or below it.
     pub instances: Vec<Server>,
     /// How many there are, of which `instances` may be only the first.
     pub instance_count: usize,
-    /// What was asked for the subject, if that is an instance which holds room.
+    /// What was asked for the subject, if that is an instance which holds room, has failed or was lost.
     #[serde(default)]
     pub spec: Option<InstanceSpec>,
+    /// Those that have finally failed, or were lost with their hosts.
+    #[serde(default)]
+    pub failed: Vec<Server>,
+    /// The zones below that did not answer.
+    #[serde(default)]
+    pub unanswered: Vec<Name>,
     /// The child zone to which the instance was handed.
     pub child_zone: Option<Name>,
     /// Why the request's instances, or some of them, were refused.

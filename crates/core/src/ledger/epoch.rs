@@ -9,11 +9,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::failed_instances::FailedGroup;
 use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::{Event, Host, Outcome, Position, Rules};
-use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default};
+use crate::model::{
+    ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default,
+};
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
 const EPOCH_SHIFT: u32 = 40;
@@ -65,6 +68,9 @@ pub enum Carryover {
     /// Events that may not have been published.
     #[serde(rename = "happenings")]
     Events(Vec<Event>),
+    FailedInstances(FailedGroup),
+    /// How an instance's latest commands and moves ended.
+    Actions(Name, Vec<ActionResult>),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.
     Request {
         request: RequestKey,

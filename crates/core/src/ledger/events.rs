@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Position};
-use crate::model::{Labels, Name, RequestId, RequestKey, Status, is_default};
+use crate::model::{Failure, FailureClass, Labels, Name, RequestId, RequestKey, Status, is_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,8 @@ pub enum EventKind {
     Active,
     Failed,
     Rescheduled,
+    GivenUp,
+    CommandFailed,
     Gone,
     HostSilent,
     HostDown,
@@ -30,10 +32,12 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
+        Self::GivenUp,
+        Self::CommandFailed,
         Self::Gone,
         Self::HostSilent,
         Self::HostDown,
@@ -54,6 +58,8 @@ impl EventKind {
             Self::Active => "active",
             Self::Failed => "failed",
             Self::Rescheduled => "rescheduled",
+            Self::GivenUp => "given_up",
+            Self::CommandFailed => "command_failed",
             Self::Gone => "gone",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
@@ -94,24 +100,36 @@ pub struct Event {
     pub status: Option<Status>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lease_id: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<FailureClass>,
 }
 
 impl Event {
     /// An event about a host, with no id or position yet.
     pub(super) fn new(kind: EventKind, host: &Host, reason: &'static str) -> Self {
+        Self::on(kind, host.name.clone(), host.node.clone(), reason)
+    }
+
+    /// Like [`Self::new`], for a host that may be another zone's.
+    pub(super) fn on(kind: EventKind, host: Name, node: Option<Name>, reason: &'static str) -> Self {
         Self {
             id: RequestKey::default(),
             position: 0,
             kind,
             reason: reason.into(),
-            host: host.name.clone(),
-            node: host.node.clone(),
+            host,
+            node,
             instance: None,
             request_id: None,
             project: None,
             labels: None,
             status: None,
             lease_id: None,
+            failure: None,
         }
+    }
+
+    pub(super) fn because_of(self, failure: &Failure) -> Self {
+        Self { reason: failure.to_string().into(), failure: Some(failure.class), ..self }
     }
 }

@@ -7,6 +7,7 @@
 //! Each field of [`Ledger`] is a part that keeps its own fields private. `fold/` has the transitions
 //! that span parts, and `queries.rs` what others may read.
 
+mod action_log;
 mod admin_changes;
 mod availability;
 mod build_failures;
@@ -14,6 +15,7 @@ pub mod calendar;
 mod ending;
 mod epoch;
 mod events;
+mod failed_instances;
 pub mod fit;
 mod fleet;
 mod fleet_config;
@@ -47,6 +49,7 @@ pub use build_failures::ImageUse;
 pub use ending::{Cause, Ending};
 pub use epoch::{Carryover, Epoch};
 pub use events::{Event, EventKind};
+pub use failed_instances::FailedInstance;
 pub(crate) use fleet::ChangeQueue;
 pub use fleet::{Change, ClaimState, Draft, Guest, Host, HostId, HostView, Peers, ReportMark};
 pub use fleet_config::Aggregate;
@@ -68,8 +71,10 @@ pub use unpublished::Unpublished;
 pub use view::View;
 pub use writers::About;
 
+use action_log::ActionLog;
 use build_failures::BuildFailures;
 use calendar::{Calendar, Mark};
+use failed_instances::FailedInstances;
 use fleet::{Fleet, FleetTrial};
 use fleet_config::FleetConfig;
 use leader::Leadership;
@@ -121,6 +126,8 @@ pub struct Ledger {
     fleet_config: FleetConfig,
     outcomes: Outcomes,
     build_failures: BuildFailures,
+    failed: FailedInstances,
+    actions: ActionLog,
     redeliveries: Redeliveries,
     tree: Tree,
     writers: Writers,
@@ -159,9 +166,10 @@ impl Ledger {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.outcomes.retell(*request, self.position),
             Op::Returned { request, position, instance } => self.take_back(*request, *position, instance),
-            Op::Failed { instance, host, attempt, image, of_move, position } => {
-                self.fail(instance, host, image, (*attempt, *of_move), *position)
+            Op::Failed { instance, host, attempt, image, of_move, position, failure } => {
+                self.fail(instance, host, image, (*attempt, *of_move), *position, failure)
             }
+            Op::ActionEnded { instance, host, result } => self.end_action(instance, host, result),
             Op::Answered(answered) => self
                 .outcomes
                 .update(answered.request, |outcome| self.tree.take_answer(answered, outcome, now)),
@@ -221,6 +229,7 @@ impl Ledger {
         self.fleet
             .set_penalties(self.build_failures.forget_older_than(self.rules.build_failure_penalty_time, now));
         self.tree.forget_expired(number);
+        self.actions.forget_old(|instance| !self.fleet.homes(instance).is_empty(), now);
         self.digest = self.summarise();
         let size = self.hosts().len() + self.fleet.instance_count() + self.outcomes.len();
         if cfg!(debug_assertions) && (number as usize).is_multiple_of(1 + size / CHECKED_PER_TICK) {

@@ -7,14 +7,14 @@ use super::leases::Leases;
 use super::sabotage::Sabotage;
 use super::tree::{self, ChildLocation};
 use super::{
-    About, Aggregate, Decision, Epoch, Guest, Handed, Host, HostId, Intent, Ledger, Op, Outcome, Peers,
-    Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage, Usages, WorkerId,
-    ZoneId,
+    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Host, HostId, Intent, Ledger, Op,
+    Outcome, Peers, Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage,
+    Usages, WorkerId, ZoneId,
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ApiError, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Name, Request, RequestId,
-    RequestKey, SpecId, nearest_hint,
+    ActionResult, ApiError, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Name, Request,
+    RequestId, RequestKey, SpecId, nearest_hint,
 };
 
 impl Ledger {
@@ -268,6 +268,21 @@ impl Ledger {
     /// A decision's spec, unless it only names one that no guest has any longer.
     pub fn spec_of<'a>(&'a self, decision: &'a Decision) -> Option<&'a Arc<InstanceSpec>> {
         decision.spec_id.map_or(Some(&decision.details), |id| self.fleet.specs().get(id))
+    }
+
+    /// An instance that has finally failed or was lost, unless a host has its id again.
+    pub fn failed_instance(&self, id: &str) -> Option<&FailedInstance> {
+        self.failed.get(id).filter(|_| self.fleet.homes(id).is_empty())
+    }
+
+    /// All of those, by id.
+    pub fn failed_instances(&self) -> impl Iterator<Item = &FailedInstance> {
+        self.failed.iter().filter(|failed| self.fleet.homes(&failed.id).is_empty())
+    }
+
+    /// How an instance's latest commands and moves ended, oldest first.
+    pub fn actions_of(&self, instance: &str) -> &[ActionResult] {
+        self.actions.of(instance)
     }
 
     // Server groups and projects

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ApiError, Details, ErrorClass, Group, Labels, Name, RefusalCause, RequestId, RequestKey, SpecId, Tried,
-    is_default,
+    ActionResult, ApiError, Details, ErrorClass, Failure, Group, Labels, Name, RefusalCause, RequestId,
+    RequestKey, SpecId, Tried, is_default,
 };
 
 /// A random number that a worker draws when it starts.
@@ -73,6 +73,14 @@ pub enum Op {
         /// The position of the claim, unless the node did not say.
         #[serde(default, skip_serializing_if = "is_default")]
         position: Option<Position>,
+        #[serde(default = "Failure::unexplained")]
+        failure: Failure,
+    },
+    /// A host has carried out a command, or has failed to.
+    ActionEnded {
+        instance: Name,
+        host: Name,
+        result: Box<ActionResult>,
     },
     Answered(Box<Answered>),
     /// A hold ends.
@@ -170,6 +178,9 @@ pub struct Decision {
     /// The instances that are refused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unplaced: Vec<Name>,
+    /// Why the last attempt failed. A refusal has it only if no parent zone will try again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
 }
 
 impl Decision {
@@ -270,6 +281,12 @@ impl Refused {
     /// A refusal that no later change to the ledger makes void.
     pub fn firm(error: ApiError, as_of: Position) -> Self {
         Self::new(&error, as_of, true)
+    }
+
+    /// Whether an instance that it refuses after a failed attempt has finally failed. One that was deleted
+    /// meanwhile has not, nor one whose id is another's.
+    pub fn leaves_failed(&self) -> bool {
+        !matches!(self.error, ErrorClass::InstanceNotFound | ErrorClass::InstanceExists)
     }
 
     pub fn cause(&self) -> RefusalCause {

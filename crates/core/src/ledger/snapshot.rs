@@ -9,7 +9,9 @@ use foldhash::HashMap;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 
+use super::action_log::ActionLog;
 use super::build_failures::BuildFailures;
+use super::failed_instances::FailedGroup;
 use super::fleet::Claim;
 use super::fleet_config::FleetConfig;
 use super::leader::Leadership;
@@ -77,6 +79,10 @@ struct Stored<H, O, U, L> {
     unpublished: U,
     #[serde(default)]
     leases: L,
+    #[serde(default)]
+    failed: Vec<FailedGroup>,
+    #[serde(default)]
+    actions: ActionLog,
 }
 
 /// Its id, the place of its details, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -146,6 +152,8 @@ impl Ledger {
             leadership: self.leadership,
             unpublished: &self.unpublished,
             leases: &self.leases,
+            failed: self.failed.to_stored(),
+            actions: self.actions.clone(),
         };
         let header = Header { format: FORMAT, position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -176,8 +184,10 @@ impl Ledger {
             leadership: stored.leadership,
             unpublished: stored.unpublished,
             leases: stored.leases,
+            actions: stored.actions,
             ..Self::default()
         };
+        stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
 
         let dangling = || damaged("it refers to something that it does not hold");
         for (mut host, platform, guests) in stored.hosts {

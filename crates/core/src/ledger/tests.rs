@@ -85,7 +85,15 @@ impl Ledger {
     fn fail_build(&mut self, host: &str, attempt: u32) -> Verdict {
         let host = Tried { host: host.into(), node: None };
         let image = ImageUse::default();
-        self.apply(&Op::Failed { instance: "a".into(), host, attempt, image, of_move: false, position: None })
+        self.apply(&Op::Failed {
+            instance: "a".into(),
+            host,
+            attempt,
+            image,
+            of_move: false,
+            position: None,
+            failure: crate::model::Failure::unexplained(),
+        })
     }
 
     fn wait(&mut self, ticks: Tick) {

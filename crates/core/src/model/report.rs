@@ -80,6 +80,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub keeps_lease_ends: bool,
+    /// The host answers each other command with `action_ended`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub confirms_commands: bool,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]

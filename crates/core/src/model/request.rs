@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Group, Labels, Name, Properties, Resources, is_default};
+use super::{Access, Failure, Group, Labels, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -119,6 +119,10 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub failed_position: Option<u64>,
+    /// For a reschedule, why the last attempt failed.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub failure: Option<Failure>,
     /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
     #[doc(hidden)]
     pub lease_id: Option<Name>,

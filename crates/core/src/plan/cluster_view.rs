@@ -97,6 +97,7 @@ impl<'a> ClusterView<'a> {
             request_id: None,
             call: None,
             unplaced: Vec::new(),
+            failure: request.failure.clone(),
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             topic: request.topic.clone(),

@@ -27,6 +27,11 @@ pub(super) fn find(method: &str) -> Option<(&'static str, &'static str)> {
     COMMANDS.into_iter().find(|(command, compute)| [command, compute].contains(&&method))
 }
 
+/// The command that a compute method carries out, such as `reboot` for `reboot_instance`.
+pub fn command_of(method: &str) -> &str {
+    find(method).map_or(method, |(command, _)| command)
+}
+
 /// Under its compute name a command is a plain routed call, as generation A expects.
 pub(super) fn read<'a>(args: Args<'a>, origin: &Origin<'a>) -> Result<Method, FieldError> {
     let request = args.routed(origin, COMPUTE)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use crate::ledger::{Epoch, Event};
-use crate::model::{LabelsRef, Name, Status};
+use crate::model::{FailureClass, LabelsRef, Name, Status};
 
 pub(super) const METHOD: &str = "scheduler_event";
 
@@ -18,9 +18,9 @@ pub(super) const METHOD: &str = "scheduler_event";
 pub struct SchedulerEvent {
     /// The same in every repeat of this event, and in no other event.
     pub id: String,
-    /// `active`, `failed`, `rescheduled`, `gone`, `host_silent`, `host_down` or `host_up`; or
-    /// `lease_` and `started`, `suspended`, `resumed`, `ending`, `ended`, `moved`, `failed`, `requeued` or
-    /// `at_risk`. More may come.
+    /// `active`, `failed`, `rescheduled`, `given_up`, `command_failed`, `gone`, `host_silent`, `host_down` or
+    /// `host_up`; or `lease_` and `started`, `suspended`, `resumed`, `ending`, `ended`, `moved`, `failed`,
+    /// `requeued` or `at_risk`. More may come.
     pub kind: String,
     pub instance: Option<Name>,
     /// The instance's display name.
@@ -34,8 +34,10 @@ pub struct SchedulerEvent {
     pub project_id: Option<Name>,
     /// The lease that it befalls, or whose instance it befalls.
     pub lease_id: Option<Name>,
-    /// A few words for people.
+    /// A few words for operators. After a failure they are the host's own.
     pub reason: Option<Name>,
+    /// The class of the failure that it tells of.
+    pub failure: Option<FailureClass>,
     /// What the host last said of the instance.
     pub state: Option<Name>,
     pub fixed_ips: Vec<IpAddr>,
@@ -60,6 +62,7 @@ impl SchedulerEvent {
             reservation_id: booked.reservation.map(Name::from),
             project_id: event.project.clone(),
             reason: Some(Name::from(&*event.reason)),
+            failure: event.failure,
             state: event.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: event.status.iter().flat_map(Status::fixed_ips).collect(),
             epoch: Epoch::of(event.position),

@@ -12,7 +12,7 @@ use super::fields::Fields;
 use super::json::{self, Members};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Epoch, Position, Remote};
-use crate::model::{ErrorClass, Name, Retry, plain_id};
+use crate::model::{ErrorClass, FailureClass, Name, Retry, plain_id};
 use crate::policy::Host;
 
 /// A host needs these to build, but whoever listens for results does not.
@@ -77,6 +77,7 @@ pub struct Outcome<'a> {
     /// An exception's name, such as `NoValidHost`.
     pub error: Option<ErrorClass>,
     pub reason: Option<&'a str>,
+    pub failure: Option<FailureClass>,
 }
 
 /// The parts of a request that its casts repeat. It holds secrets, and so has no `Debug`.
@@ -208,6 +209,7 @@ impl Forwarder {
             unplaced: outcome.unplaced.iter().map(|instance| self.id(instance)).collect(),
             error: outcome.error,
             reason: outcome.reason,
+            failure: outcome.failure,
         })
         .expect("a result is plain JSON")
     }
@@ -344,4 +346,7 @@ pub(super) struct ResultArgs<'a> {
     #[schemars(with = "Option<String>")]
     error: Option<ErrorClass>,
     reason: Option<&'a str>,
+    /// If an instance is unplaced after a host has failed it, the class of that failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<FailureClass>,
 }

@@ -39,6 +39,8 @@ pub struct Message {
     pub request_id: Name,
     /// `None` for a cast.
     pub caller: Option<Caller>,
+    /// The context says that the sender is an admin.
+    pub is_admin: bool,
     pub method: Method,
 }
 
@@ -105,6 +107,8 @@ pub struct Lookup {
     pub instance: Name,
     pub project: Option<Name>,
     pub is_admin: bool,
+    /// One that has finally failed, or was lost with its host, will do too.
+    pub includes_failed: bool,
 }
 
 impl Method {
@@ -233,6 +237,7 @@ fn interpret(
         has_unique_id: body._unique_id.get().is_some(),
         request_id: body._context_request_id.0.unwrap_or_else(|| derived_request_id(key)),
         caller,
+        is_admin,
         method,
     })
 }
@@ -280,6 +285,7 @@ fn dispatch(
                 instance,
                 project: origin.project.map(Name::from),
                 is_admin: origin.is_admin,
+                includes_failed: origin.args::<Get>()?.include_failed,
             }))
         }),
         (None, GetAll::METHOD) => Ok(|_, origin| Listing::read(origin).map(Method::GetAll)),
@@ -289,7 +295,7 @@ fn dispatch(
         }),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
         (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
-        (None, "check_instances" | "fetch_instance" | "instance_moved") => {
+        (None, "action_ended" | "check_instances" | "fetch_instance" | "instance_moved") => {
             Ok(|_, origin| NodeCall::read(origin))
         }
         (None, HostDown::METHOD) => Ok(|_, origin| {

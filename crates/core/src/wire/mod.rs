@@ -32,6 +32,7 @@ mod tests;
 mod zone_message;
 
 pub use caller::Caller;
+pub use command::command_of;
 pub use event::SchedulerEvent;
 pub use forward::{Cast, Forwarder, Limits, Outcome, Place, publish_service_capabilities};
 pub use host_resources::{capabilities, host_resources};

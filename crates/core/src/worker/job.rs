@@ -67,6 +67,8 @@ pub enum Proposal {
     Outcome(Option<Box<Plan>>),
     Release,
     ChildAnswer,
+    /// A fact that needs no answer, whatever its verdict.
+    Note,
 }
 
 /// What is to happen after a job's step.

@@ -350,7 +350,7 @@ impl Worker {
             Method::Select(_) | Method::ZoneOffers { .. } => self.tree.offer(job, cx),
             Method::SelectHosts(request) => queries::select_hosts(request, job, cx),
             Method::Explain { request, why_not } => queries::explain(request, why_not.as_deref(), job, cx),
-            Method::Show { id } => reply::with(queries::show(id, cx), job, cx),
+            Method::Show { id } => self.tree.show(&id.clone(), job, cx),
             Method::ShowHostResources { host } => reply::with(
                 crate::wire::host_resources(cx.ledger, host, job.message.caller.as_ref()),
                 job,
@@ -373,6 +373,7 @@ impl Worker {
                 scheduler.on_verdict(&mut job, claim, verdict, cx)
             }
             Proposal::Release => release::on_verdict(&mut job, verdict, cx),
+            Proposal::Note => Next::Reply(Vec::new()),
             Proposal::ChildAnswer => tree::on_answer_recorded(&job, verdict, cx),
         };
         jobs.proceed(job, next, cx);

@@ -2,13 +2,17 @@
 
 use super::Destination;
 use super::context::Context;
-use super::job::Next;
-use crate::ledger::{Ledger, Position};
+use super::job::{Next, Proposal};
+use crate::ledger::{Ledger, Op, Position};
 use crate::model::{COMPUTE, Name};
 use crate::wire::Place;
 use crate::wire::node::{NodeCall, Notice, Rival};
 
 pub fn answer(call: &NodeCall, cx: &Context) -> Next {
+    if let NodeCall::ActionEnded { instance_uuid, host, result } = call {
+        let (instance, host, result) = (instance_uuid.clone(), host.clone(), Box::new(result.clone()));
+        return Next::Propose(Op::ActionEnded { instance, host, result }, Proposal::Note);
+    }
     let Some((host, position, notice)) = notice(cx.ledger, call) else {
         tracing::warn!(?call, "a node spoke of a move that is not under way");
         return Next::Reply(Vec::new());
@@ -20,6 +24,7 @@ pub fn answer(call: &NodeCall, cx: &Context) -> Next {
 /// Who is to be told what, and the place in the journal that it rests on.
 fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Position, Notice)> {
     match call {
+        NodeCall::ActionEnded { .. } => None,
         NodeCall::CheckInstances { host, question, instances } => {
             let rival = |instance: &Name| {
                 let is_listed_here = ledger.guest_on(instance, host).is_some();

@@ -59,6 +59,7 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
 fn is_about_own_host(own: &str, method: &Method, ledger: &Ledger) -> bool {
     match method {
         Method::End(Cause::Deleted { host, .. })
+        | Method::Node(NodeCall::ActionEnded { host, .. })
         | Method::Node(NodeCall::CheckInstances { host, .. } | NodeCall::FetchInstance { host, .. }) => {
             **host == *own
         }

@@ -17,7 +17,7 @@ use super::jobs::Jobs;
 use super::journal::Waiter;
 use super::tree::{self, Choice, Tree};
 use crate::ledger::{Decision, Delegation, ImageUse, Ledger, Op, Outcome, Stage, Verdict};
-use crate::model::{ApiError, ErrorClass, Request, is_default};
+use crate::model::{ApiError, ErrorClass, Failure, InstanceSpec, Request, is_default};
 use crate::plan::{Plan, Purpose};
 use crate::wire::{Message, Method};
 
@@ -113,6 +113,9 @@ impl Scheduler<'_> {
                 return Next::Blocked;
             }
             refused.firm = job.is_synced;
+            if job.sender.share().is_some() {
+                decision.failure = None;
+            }
             if let Some(next) = wait_for_reports(refused.error, job, cx.ledger) {
                 return next;
             }
@@ -184,6 +187,10 @@ pub fn decide(
         let placed = decision.placements.iter().map(|placed| &placed.instance);
         let handed = delegation.handovers.iter().flat_map(|handover| &handover.instances);
         let housed: HashSet<_> = placed.chain(handed).collect();
+        if decision.failure.is_some() && decision.placements.is_empty() {
+            // The ledger keeps what a failed instance asked for, and a bare refusal does not say.
+            (decision.details, decision.spec_id) = (InstanceSpec::of(request).into(), None);
+        }
         decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
     }
     if !is_default(&delegation) {
@@ -222,6 +229,7 @@ pub fn note_failure(job: &mut Job, cx: &mut Context) -> Next {
                 image: ImageUse { project: request.project_id.clone(), id: request.image.id.clone() },
                 of_move: purpose == Purpose::Move,
                 position: request.failed_position,
+                failure: request.failure.clone().unwrap_or_else(Failure::unexplained),
             };
             cx.journal.append(&failed, Waiter::Nobody);
         }
@@ -270,5 +278,6 @@ fn remainder(request: &Request, outcome: &Outcome, ledger: &Ledger) -> Request {
     let attempts = outcome.reopened().map(|slot| slot.attempt).chain(delegated.map(|it| it.attempts));
     rest.retry.attempts = attempts.fold(request.retry.attempts, u32::max);
     rest.retry.hosts.extend(commit::tried_hosts(outcome.returned.iter(), ledger));
+    rest.failure = commit::last_failure(request, outcome);
     rest
 }

@@ -1,7 +1,6 @@
 //! Leaves every action to the operator's own program. docs/drivers.md gives the protocol.
 
 mod protocol;
-mod secrets;
 #[cfg(test)]
 mod tests;
 
@@ -10,11 +9,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::program::{Exit, Program, seconds};
 use super::{Action, Driver, Error, Guest, Survey};
-use crate::model::Name;
+use crate::model::{Name, conceal};
 
 /// The exit code for an action that the hook does not have. Interpreters use 1 and 2 for their own faults.
 const UNSUPPORTED: i32 = 3;
@@ -78,9 +77,8 @@ impl Driver for Hook {
                 Some(0) => Ok(()),
                 Some(UNSUPPORTED) => Err(Error::Unsupported { driver: "hook", verb: action.verb() }),
                 _ => {
-                    if let Action::Build(launch) = action {
-                        exit.stderr = secrets::conceal(exit.stderr, launch);
-                    }
+                    // The excerpt could cut a secret in two, and the agent would then not find it.
+                    exit.stderr = conceal(&exit.stderr, &json!(action));
                     Err(exit.failure())
                 }
             }

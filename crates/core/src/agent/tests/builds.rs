@@ -88,7 +88,7 @@ fn a_failed_build_is_cleared_away_and_rescheduled_even_if_clearing_fails() {
         assert_eq!(clear_away(&mut rig, "vm"), Action::Destroy);
 
         rig.build("vm", 7);
-        let retry = json!({"num_attempts": 1, "hosts": ["h1"], "exc": ["no luck"]});
+        let retry = json!({"num_attempts": 1, "hosts": ["h1"], "exc": ["no luck"], "zonecast_failure": "driver_error"});
         let properties = &rig.sent_only("run_instance")["filter_properties"];
         assert_eq!([&properties["retry"], &properties["zonecast_position"]], [&retry, &json!(7)]);
         assert_eq!([rig.doing(), rig.listed()], ["", ""]);

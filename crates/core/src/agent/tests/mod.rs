@@ -34,8 +34,10 @@ struct Rig {
     is_worker_down: bool,
     /// The `capabilities` of each report.
     reports: Vec<Value>,
-    /// The casts to the scheduler, apart from the agent's questions.
+    /// The casts to the scheduler, apart from the agent's questions and answers.
     sent: Vec<Value>,
+    /// The arguments of each `action_ended`.
+    answers: Vec<Value>,
 }
 
 impl Rig {
@@ -119,6 +121,7 @@ impl Rig {
             match message["method"].as_str().unwrap() {
                 "update_service_capabilities" => self.reports.push(message["args"]["capabilities"].take()),
                 "check_instances" => inputs.extend(self.answer(&message["args"])),
+                "action_ended" => self.answers.push(message["args"].take()),
                 _ => self.sent.push(message),
             }
         }

@@ -37,6 +37,8 @@ impl Ledger {
             .chain(groups)
             .chain(requests)
             .chain(carried_delegations)
+            .chain(self.failed.carryovers())
+            .chain(self.actions.carryovers())
             .chain(self.leases.carryovers(&self.fleet))
     }
 
@@ -100,6 +102,10 @@ impl Ledger {
             Carryover::Leases { carried_leases, revised_at, hosts } => {
                 let hosts: Vec<_> = hosts.iter().map(|name| self.find_or_close(name)).collect();
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);
+            }
+            Carryover::FailedInstances(group) => self.failed.inherit(group),
+            Carryover::Actions(instance, results) => {
+                results.iter().for_each(|result| _ = self.note_action(instance, result));
             }
             Carryover::Events(events) => self.unpublished.inherit(events),
             Carryover::Group(key, policy) => self.fleet.inherit_group_policy(key, *policy),

@@ -4,10 +4,10 @@ use crate::ledger::fit::{self, Newcomer};
 use crate::ledger::fleet::{Claim, HostIds};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
-    Decision, Draft, EventKind, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position, Settlement,
-    Slot, Stage, Usage, Verdict, View,
+    Decision, Draft, EventKind, FailedInstance, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position,
+    Settlement, Slot, Stage, Usage, Verdict, View,
 };
-use crate::model::{Group, InstanceSpec, Name, RequestKey, Tried};
+use crate::model::{Failure, Group, InstanceSpec, Name, RequestKey, Tried};
 
 impl Ledger {
     pub(in crate::ledger) fn decide(&mut self, decision: &Decision) -> Verdict {
@@ -187,14 +187,16 @@ impl Ledger {
         }
         let delegated = self.tree.delegate(decision, self.outcomes.get(decision.request), now);
         self.outcomes.record_decision(decision, now.position, placements.map(slot), source, delegated);
+        self.note_final_failures(decision);
         if decision.attempt > 1 {
             for (placement, host) in claiming {
-                self.tell_of_guest(
-                    EventKind::Rescheduled,
-                    host,
-                    &placement.instance,
-                    "an earlier attempt failed",
-                );
+                let (kind, instance) = (EventKind::Rescheduled, &placement.instance);
+                if let Some(mut event) = self.guest_event(kind, host, instance, "an earlier attempt failed") {
+                    if let Some(failure) = &decision.failure {
+                        event.reason = format!("{}: {failure}", event.reason).into();
+                    }
+                    self.tell(event);
+                }
             }
         }
     }
@@ -280,7 +282,7 @@ impl Ledger {
         let host = self.outcomes.return_slots(request, at..at + 1)[0];
         self.note_failure(host, None, false);
         if intent.claims() {
-            self.fail_guest(host, instance, "its cast came back: the host has no queue");
+            self.fail_guest(host, instance, &Failure::no_queue());
         }
         Verdict::Held
     }
@@ -298,6 +300,7 @@ impl Ledger {
         image: &ImageUse,
         attempt: (u32, bool),
         position: Option<Position>,
+        failure: &Failure,
     ) -> Verdict {
         let claim_on = |id: HostId| self.host(id).guest(instance)?.claim;
         let mut homes = self.fleet.homes(instance).iter().copied();
@@ -311,16 +314,18 @@ impl Ledger {
         if let Some(host) = homes.clone().find(is_failed) {
             let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
             self.note_failure(host, Some(image.clone()), was_listed);
-            let (_, of_move) = attempt;
-            let reason =
-                if of_move { "the host failed to take it in" } else { "the host failed to build it" };
-            self.fail_guest(host, instance, reason);
+            self.fail_guest(host, instance, failure);
             return Verdict::Held;
         }
         // A report that ceased to list the instance may have overtaken the notice.
         let named = self.hosts_named(&tried.host).iter().copied().find(|&id| self.host(id).was(tried));
         if let Some(host) = named.filter(|_| homes.all(|id| claim_on(id).is_none())) {
             self.note_failure(host, Some(image.clone()), true);
+            // That was not its end after all, since a reschedule follows this notice.
+            let is_overtaken = |ended: &FailedInstance| ended.failure == Failure::vanished();
+            if self.failed.get(instance).is_some_and(is_overtaken) {
+                self.failed.forget(instance);
+            }
         }
         Verdict::Lost
     }

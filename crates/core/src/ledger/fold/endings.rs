@@ -2,7 +2,7 @@
 
 use crate::ledger::fleet::HostIds;
 use crate::ledger::{Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Position, Refused, Verdict};
-use crate::model::{Access, ApiError, COMPUTE, Name};
+use crate::model::{Access, ApiError, COMPUTE, Failure, Name, RequestId};
 
 impl Ledger {
     pub(in crate::ledger) fn end(&mut self, ending: &Ending) -> Verdict {
@@ -53,7 +53,7 @@ impl Ledger {
         self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
         let mut guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.iter().rev() {
-            self.lose_guest(id, instance, "its host was declared down");
+            self.lose_with_host(id, instance);
         }
         self.fleet.close(id);
         guests.retain(|instance| self.fleet.homes(instance).is_empty());
@@ -80,6 +80,8 @@ impl Ledger {
         let Some(guest) = self.fleet.remove_guest(host, id) else { return };
         if let Some(claim) = guest.claim {
             self.outcomes.claim_ended(claim.request);
+            // An earlier instance with its id must not be shown in its place.
+            self.failed.forget(id);
         }
         self.loosen();
     }
@@ -92,16 +94,32 @@ impl Ledger {
 
     /// Call it while the instance is still the host's guest.
     pub(super) fn tell_of_guest(&mut self, kind: EventKind, host: HostId, id: &str, reason: &'static str) {
-        let Some(guest) = self.host(host).guest(id).filter(|_| self.is_told_of(host)) else { return };
-        self.tell(Event {
+        if let Some(event) = self.guest_event(kind, host, id, reason) {
+            self.tell(event);
+        }
+    }
+
+    pub(super) fn guest_event(
+        &self,
+        kind: EventKind,
+        host: HostId,
+        id: &str,
+        reason: &'static str,
+    ) -> Option<Event> {
+        let guest = self.host(host).guest(id).filter(|_| self.is_told_of(host))?;
+        Some(Event {
             instance: Some(guest.id.clone()),
-            request_id: guest.claim.and_then(|claim| self.outcome(claim.request)?.request_id.clone()),
+            request_id: self.request_id_of(guest),
             project: guest.project().cloned(),
             labels: guest.labels.clone(),
             status: guest.status.clone(),
             lease_id: guest.lease_id().cloned(),
             ..Event::new(kind, self.host(host), reason)
-        });
+        })
+    }
+
+    pub(super) fn request_id_of(&self, guest: &Guest) -> Option<RequestId> {
+        self.outcome(guest.claim?.request)?.request_id.clone()
     }
 
     /// Frees the room of an instance that a host no longer has. It is gone once no host has it.
@@ -121,6 +139,7 @@ impl Ledger {
         let is_awaited = |guest: &Guest| guest.is_arriving() && !is_deleted;
         if self.fleet.homes(id) == [host] {
             self.tell_of_guest(EventKind::Gone, host, id, reason);
+            self.actions.forget(id);
         } else if self.host(host).guest(id).is_some_and(is_awaited) {
             self.tell_of_guest(EventKind::Failed, host, id, reason);
         }
@@ -128,19 +147,19 @@ impl Ledger {
     }
 
     /// Frees the room of an attempt that came to nothing. Another may follow.
-    pub(super) fn fail_guest(&mut self, host: HostId, id: &str, reason: &'static str) {
+    pub(super) fn fail_guest(&mut self, host: HostId, id: &str, failure: &Failure) {
         if self.is_deleting(id) {
             return self.lose_guest(host, id, "it was deleted");
         }
         if let Some(lease_id) = self.fleet.host(host).guest(id).and_then(Guest::lease_id) {
             self.leases.note_unbuilt(lease_id, id, host);
         }
-        self.tell_of_guest(EventKind::Failed, host, id, reason);
+        self.tell_of_failure(EventKind::Failed, host, id, failure);
         self.remove_guest(host, id);
     }
 
     /// A ledger that no worker has written to is an offline planner's, and nobody would publish.
-    fn is_told_of(&self, host: HostId) -> bool {
+    pub(super) fn is_told_of(&self, host: HostId) -> bool {
         !self.writers.is_empty() && *self.host(host).topic == *COMPUTE
     }
 

@@ -81,6 +81,7 @@ impl Ledger {
         let booked =
             LabelsRef { name: status.name.as_deref(), ..LabelsRef::of(spec.request.labels.as_ref()) };
         self.tell(Event {
+            failure: None,
             reason: news.reason.clone().into(),
             lease_id: Some(spec.id.clone()),
             request_id: Some(spec.request_id.clone()),

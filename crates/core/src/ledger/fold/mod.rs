@@ -4,5 +4,6 @@ mod admin;
 mod carryovers;
 mod decisions;
 mod endings;
+mod failures;
 mod leases;
 mod reports;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ledger::fleet::{HostIds, ListChange, compare_list};
-use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
+use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger};
 use crate::model::{COMPUTE, LabelsRef, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,7 +91,13 @@ impl Ledger {
             match change {
                 ListChange::Arrived(instance) => self.arrive(id, instance),
                 ListChange::Left(instance) => self.leave(id, &instance),
-                ListChange::Adopted(entry) => self.fleet.add_guest(id, Guest::adopted(entry)),
+                ListChange::Adopted(entry) => {
+                    // A host may list a failed build for a while, but a lost instance has been found.
+                    if self.failed.get(&entry.id).is_some_and(FailedInstance::is_lost) {
+                        self.failed.forget(&entry.id);
+                    }
+                    self.fleet.add_guest(id, Guest::adopted(entry));
+                }
                 ListChange::Redescribed(entry) => {
                     self.remove_guest(id, &entry.id);
                     self.fleet.add_guest(id, Guest::adopted(&entry));
@@ -137,7 +143,7 @@ impl Ledger {
         if self.is_deleting(instance) {
             self.lose_guest(id, instance, "it was deleted");
         } else if self.host(id).guest(instance).is_some_and(Guest::is_unbuilt) {
-            self.fail_guest(id, instance, "the host stopped listing it before it was built");
+            self.drop_unbuilt(id, instance);
         } else {
             self.lose_guest(id, instance, "its host no longer lists it");
         }

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, Details, ErrorClass, Labels, Name};
+use crate::model::{Access, ActionResult, Details, ErrorClass, Failure, Labels, Name};
 use crate::wire::field_error::FieldError;
 use crate::wire::lease::Moment;
-use crate::wire::limits::MAX_HOST_BYTES;
+use crate::wire::limits::{MAX_HOST_BYTES, MAX_NAME_BYTES};
 use crate::wire::request::Origin;
 use crate::wire::scalar::check_name;
 use crate::wire::{Method, Place, json};
@@ -33,6 +33,13 @@ pub enum NodeCall {
     FetchInstance { instance_uuid: Name, host: Name },
     /// The source has sent the guest to `host`.
     InstanceMoved { instance_uuid: Name, host: Name, arrival: Arrival },
+    /// `host` has carried out a command, or has failed to.
+    ActionEnded {
+        instance_uuid: Name,
+        host: Name,
+        #[serde(flatten)]
+        result: ActionResult,
+    },
 }
 
 /// A worker's cast to a node, because of a [`NodeCall`].
@@ -94,9 +101,15 @@ impl NodeCall {
             return Err(FieldError::new("_context_is_admin: this method is for nodes")
                 .with_class(ErrorClass::AdminRequired));
         }
-        let call: Self = json::parse(origin.text)?;
+        let mut call: Self = json::parse(origin.text)?;
+        if let Self::ActionEnded { result, .. } = &mut call {
+            check_name(&result.action, MAX_NAME_BYTES)
+                .map_err(|problem| FieldError::at("args.action", problem))?;
+            result.failure = result.failure.take().map(|given| Failure::new(given.class, given.message()));
+        }
         let (Self::CheckInstances { host, .. }
         | Self::FetchInstance { host, .. }
+        | Self::ActionEnded { host, .. }
         | Self::InstanceMoved { host, .. }) = &call;
         check_name(host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
         if matches!(&call, Self::CheckInstances { instances, .. } if instances.len() > MAX_CHECKED) {

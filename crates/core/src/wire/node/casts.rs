@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::calls::{NAMESPACE, Notice};
-use crate::model::{Name, Request, RequestKey};
+use crate::model::{Failure, Name, Request, RequestKey};
 use crate::wire::caller::name_in;
 use crate::wire::field_error::{FieldError, excerpt};
 use crate::wire::fields::Fields;
@@ -133,11 +133,13 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
 }
 
 /// The request by which `host` gives up a build or a resize that [`read_order`] has read.
-pub fn send_back(cast: &str, place: Place, host: &str, reason: &str) -> String {
+pub fn send_back(cast: &str, place: Place, host: &str, failure: &Failure) -> String {
     let body = with_members(cast.as_bytes(), |message| {
         let args = child(message, "args");
         let properties = child(&args, "filter_properties");
-        let retry = retry_after(&child(&properties, "retry"), host).with("exc", &[reason]);
+        let retry = retry_after(&child(&properties, "retry"), host)
+            .with("exc", &[failure.message()])
+            .with("zonecast_failure", &failure.class);
         // The scheduler adds its copy of `request_spec` again, and a request has less room than a cast.
         let properties = Fields::without(&properties, &["retry", "zonecast_position", "request_spec"])
             .with_object("retry", &retry)

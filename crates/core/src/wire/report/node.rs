@@ -118,6 +118,7 @@ impl<'a> Draft<'a> {
             "forced_down" => profile.forced_down = flag()? == Some(true),
             "keeps_lease_ends" => profile.keeps_lease_ends = flag()? == Some(true),
             "confirms_deletes" => profile.confirms_deletes = flag()? == Some(true),
+            "confirms_commands" => profile.confirms_commands = flag()? == Some(true),
             "sequence" => *sequence = json::parse::<Sequence>(text)?.0,
             "instances" => self.instances = (text != "null").then_some(text),
             _ => {

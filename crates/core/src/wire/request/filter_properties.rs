@@ -2,9 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::model::{Group, GroupPolicy, Name, Request, Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried};
+use crate::model::{
+    Failure, FailureClass, Group, GroupPolicy, Name, Request, Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST,
+    Tried, conceal,
+};
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
@@ -39,6 +43,13 @@ struct Attempts {
     num_attempts: Amount,
     /// Each a name, or a pair of host and node.
     hosts: Option<Vec<OneOrMany<Label>>>,
+    /// Why the last attempt failed.
+    exc_reason: Value,
+    /// Nova's traceback. Without `exc_reason`, its last item is the reason.
+    exc: Value,
+    /// The class of that failure.
+    #[schemars(with = "Option<FailureClass>")]
+    zonecast_failure: Value,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -64,7 +75,8 @@ struct Rules {
 const SOFT_HINTS: [&str; 2] = [SOFT_SAME_HOST, SOFT_DIFFERENT_HOST];
 
 impl FilterProperties<'_> {
-    pub fn add_to(self, request: &mut Request) -> Result<(), FieldError> {
+    /// `message` is the whole body, whose secrets a node's words may repeat.
+    pub fn add_to(self, request: &mut Request, message: &str) -> Result<(), FieldError> {
         let in_hints = |error: FieldError| error.under("scheduler_hints");
         for (name, value) in self.scheduler_hints.entries().map_err(in_hints)? {
             let values = hint(name, value).map_err(|error| in_hints(error.under(name)))?;
@@ -80,7 +92,12 @@ impl FilterProperties<'_> {
         request.lease_id = self.zonecast_lease.0;
         request.has_pci_requests |= super::lists(self.pci_requests, "requests");
         if let Some(attempts) = self.retry.0 {
+            // Only a notice that names its cast is known to be a node's own word.
+            let failure = self.zonecast_position.and_then(|_| attempts.failure(message));
             request.retry = attempts.read().map_err(|error| error.under("retry"))?;
+            if !request.retry.hosts.is_empty() {
+                request.failure = Some(failure.unwrap_or_else(Failure::unexplained));
+            }
             request.failed_position = self.zonecast_position;
             request.parents =
                 names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
@@ -153,6 +170,18 @@ fn hint(name: &str, value: &RawValue) -> Result<Vec<Name>, FieldError> {
 }
 
 impl Attempts {
+    /// Whatever these fields hold, they fail no request.
+    fn failure(&self, message: &str) -> Option<Failure> {
+        let last_item = self.exc.as_array().and_then(|items| items.last()).unwrap_or(&self.exc);
+        let words = self.exc_reason.as_str().or(last_item.as_str());
+        let class = FailureClass::deserialize(&self.zonecast_failure).ok();
+        if words.is_none() && class.is_none() {
+            return None;
+        }
+        let words = conceal(words.unwrap_or_default(), &json::parse(message).ok()?);
+        Some(Failure::new(class.unwrap_or_default(), &words))
+    }
+
     fn read(self) -> Result<Retry, FieldError> {
         let tried = |(index, entry): (usize, OneOrMany<Label>)| match &entry.0[..] {
             [Label(Some(host))] => Ok(Tried { host: host.clone(), node: None }),

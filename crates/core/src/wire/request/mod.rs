@@ -249,7 +249,9 @@ impl Args<'_> {
         };
         request.add_implied_resources();
         if let Some(filter_properties) = self.filter_properties.0 {
-            filter_properties.add_to(&mut request).map_err(|error| error.under("args.filter_properties"))?;
+            filter_properties
+                .add_to(&mut request, origin.text)
+                .map_err(|error| error.under("args.filter_properties"))?;
         }
         if *request.topic != *COMPUTE {
             request.instances.iter_mut().for_each(|id| *id = scoped_id(&request.topic, id.clone()));

@@ -69,6 +69,8 @@ struct Capabilities {
     confirms_deletes: Flag,
     /// The host takes `set_lease_end`, and lists that time as the guest's `lease_ends_at`.
     keeps_lease_ends: Flag,
+    /// The host answers each other command with `action_ended`.
+    confirms_commands: Flag,
     /// A rising integer or timestamp, by which an overtaken report is ignored.
     #[schemars(extend("minimum" = 0))]
     sequence: Number,

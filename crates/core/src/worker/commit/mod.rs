@@ -9,7 +9,7 @@ use super::Destination;
 use super::context::Context;
 use super::job::{Job, Messages, Next, PendingReply, message_id};
 use crate::ledger::{Intent, Ledger, Outcome, Slot};
-use crate::model::{Name, Tried, plain_id};
+use crate::model::{COMPUTE, Failure, Name, Request, Tried, plain_id};
 use crate::plan::ClusterView;
 use crate::wire::{self, Cast, Forwarder, Limits, Method, Place};
 
@@ -55,6 +55,12 @@ pub fn is_cast_void(job: &Job, instance: &Name, ledger: &Ledger) -> bool {
     };
     let mut slots = outcome.slots.iter().filter(|slot| slot.instance == *instance);
     slots.all(|slot| !ledger.may_cast(outcome, slot) || is_built(slot))
+}
+
+/// Why the last attempt at a build or a move failed, if one has.
+pub fn last_failure(request: &Request, outcome: &Outcome) -> Option<Failure> {
+    let is_routed = request.names_subject || *request.topic != *COMPUTE;
+    if outcome.returned.is_empty() || is_routed { request.failure.clone() } else { Some(Failure::no_queue()) }
 }
 
 /// Lists the hosts of these slots, each once.

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::api::CommandReply;
 use crate::ledger::{Ledger, Outcome, Remote};
-use crate::model::{Name, plain_id};
+use crate::model::{Failure, Name, plain_id};
 use crate::plan::Purpose;
 use crate::wire::{self, Forwarder, Method};
 use crate::worker::context::Context;
@@ -30,11 +30,19 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
 
     let refused = outcome.refused.as_deref();
     let failure = refused.filter(|_| placements.len() < request.min_count);
+    let last_failure = refused.filter(|it| it.leaves_failed()).and(super::last_failure(request, outcome));
+    let reason = refused.map(|refused| match &last_failure {
+        Some(last) if *last != Failure::unexplained() => {
+            format!("{}; the last attempt failed: {}", refused.reason, last.seen_by(job.message.is_admin))
+        }
+        _ => refused.reason.to_string(),
+    });
     let result = wire::Outcome {
         request_id: &job.message.request_id,
         reservation_id: request.reservation_id.as_deref(),
         error: failure.map(|refused| refused.error),
-        reason: refused.map(|refused| &*refused.reason),
+        reason: reason.as_deref(),
+        failure: last_failure.map(|last| last.class),
         placements: &placements,
         unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
     };
@@ -50,7 +58,10 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
         (None, Method::Route { cast_as: Some(_), .. }) => {
             let host = placements.first().map(|placed| placed.host.clone());
             let zone = path.last().unwrap_or(&cx.config.zones.name).clone();
-            reply::messages(Ok(&CommandReply { host, zone }), job, cx.config)
+            let confirmed =
+                outcome.slots.iter().find(|slot| cx.ledger.host(slot.host).profile.confirms_commands);
+            let position = confirmed.map(|slot| slot.position);
+            reply::messages(Ok(&CommandReply { host, zone, position }), job, cx.config)
         }
         (None, Method::RunInstance(_)) if job.message.caller.is_none() => Vec::new(),
         (None, Method::RunInstance(_)) => {

@@ -12,8 +12,20 @@ use crate::worker::context::Context;
 pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
     let host = cx.ledger.host(cx.ledger.view().home(&lookup.instance, &[])?);
     let guest = host.guest(&lookup.instance)?;
-    let is_callers = guest.project().is_some() && guest.project() == lookup.project.as_ref();
-    (lookup.is_admin || is_callers).then(|| Server::of(&cx.config.zones.name, host, guest))
+    let server = || Server::of(&cx.config.zones.name, host, guest);
+    may_see(lookup, guest.project())
+        .then(|| server().with_actions(cx.ledger.actions_of(&guest.id), lookup.is_admin))
+}
+
+/// Finds an instance that has finally failed or was lost, if the caller wants it and may see it.
+pub fn get_failed(lookup: &Lookup, cx: &Context) -> Option<Server> {
+    let failed = cx.ledger.failed_instance(&lookup.instance)?;
+    let is_wanted = lookup.includes_failed && may_see(lookup, failed.project());
+    is_wanted.then(|| Server::of_failed(&cx.config.zones.name, failed, lookup.is_admin))
+}
+
+fn may_see(lookup: &Lookup, owner: Option<&Name>) -> bool {
+    lookup.is_admin || (owner.is_some() && owner == lookup.project.as_ref())
 }
 
 /// It reads every guest, and keeps no more than a page of them. An index would cost each placement.
@@ -43,7 +55,11 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
             }
         }
     }
-    let servers = lowest.into_values().map(|(host, guest)| Server::of(&cx.config.zones.name, host, guest));
+    let servers = lowest.into_values().map(|(host, guest)| {
+        let actions = cx.ledger.actions_of(&guest.id);
+        let last = &actions[actions.len().saturating_sub(1)..];
+        Server::of(&cx.config.zones.name, host, guest).with_actions(last, listing.scope == Scope::All)
+    });
     Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into()
 }
 

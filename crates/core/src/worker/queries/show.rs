@@ -2,13 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{HistoryLine, Server, ShowReply, Subject};
-use crate::ledger::{Guest, HostId, Ledger};
+use crate::api::{HistoryLine, MAX_SHOWN, Server, ShowReply, Subject};
+use crate::ledger::{FailedInstance, Guest, HostId, Ledger};
 use crate::model::{ApiError, COMPUTE, ErrorClass, LabelsRef, Name, RequestId};
 use crate::worker::context::Context;
-
-/// The most instances, and the most entries of history, in one reply.
-const MAX_SHOWN: usize = 500;
 
 pub fn show(id: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
     match instance(id, cx).or_else(|| request(id, cx)).or_else(|| reservation(id, cx)) {
@@ -20,8 +17,10 @@ pub fn show(id: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
 fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
     let history = cx.history.lines(|note| note.instances().any(|named| named == id));
     let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
-    let spec = cx.view().kept_spec(id).cloned();
-    unless_empty(ShowReply { child_zone, spec, ..gather(Subject::Instance, id, [id], history, cx) })
+    let failed = cx.ledger.failed_instance(id);
+    let spec = cx.view().kept_spec(id).or_else(|| failed?.details.as_deref()).cloned();
+    let failed = records_of(failed.into_iter(), cx);
+    unless_empty(ShowReply { child_zone, spec, failed, ..gather(Subject::Instance, id, [id], history, cx) })
 }
 
 /// A reschedule keeps its request's id, so there may be several outcomes.
@@ -31,7 +30,9 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
     let instances = outcomes.iter().flat_map(|outcome| &outcome.slots).map(|slot| &slot.instance);
     let history = cx.history.lines(|note| note.request_id.as_ref() == Some(&request_id));
     let refusal = outcomes.last().and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
-    let reply = ShowReply { refusal, ..gather(Subject::Request, id, instances, history, cx) };
+    let is_its = |failed: &&FailedInstance| failed.request_id.as_ref() == Some(&request_id);
+    let failed = records_of(cx.ledger.failed_instances().filter(is_its), cx);
+    let reply = ShowReply { refusal, failed, ..gather(Subject::Request, id, instances, history, cx) };
     if outcomes.is_empty() { unless_empty(reply) } else { Some(reply) }
 }
 
@@ -39,7 +40,8 @@ fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
     let is_it = |booked: LabelsRef| booked.reservation == Some(id);
     let instances = guests_where(is_it, cx.ledger).map(|guest| &guest.id);
     let history = cx.history.lines(|note| is_it(note.booked()));
-    unless_empty(gather(Subject::Reservation, id, instances, history, cx))
+    let failed = records_of(failed_where(is_it, cx.ledger), cx);
+    unless_empty(ShowReply { failed, ..gather(Subject::Reservation, id, instances, history, cx) })
 }
 
 /// An instance that exists outranks those that had the name before it.
@@ -47,6 +49,7 @@ fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
     let is_it = |booked: LabelsRef| booked.name == Some(name);
     let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
     if ids.is_empty() {
+        ids.extend(failed_where(is_it, cx.ledger).map(|failed| &failed.id));
         ids.extend(cx.history.notes().filter(|note| is_it(note.booked())).flat_map(|note| note.instances()));
     }
     if ids.len() > 1 {
@@ -66,6 +69,14 @@ fn guests_where(is_it: impl Fn(LabelsRef) -> bool, ledger: &Ledger) -> impl Iter
     hosts.flat_map(|host| host.guests()).filter(move |guest| is_it(LabelsRef::of(guest.labels.as_ref())))
 }
 
+fn failed_where(is_it: impl Fn(LabelsRef) -> bool, ledger: &Ledger) -> impl Iterator<Item = &FailedInstance> {
+    ledger.failed_instances().filter(move |failed| is_it(LabelsRef::of(failed.labels.as_ref())))
+}
+
+fn records_of<'a>(failed: impl Iterator<Item = &'a FailedInstance>, cx: &Context) -> Vec<Server> {
+    failed.take(MAX_SHOWN).map(|failed| Server::of_failed(&cx.config.zones.name, failed, true)).collect()
+}
+
 fn gather<'a>(
     subject: Subject,
     id: &Name,
@@ -78,7 +89,10 @@ fn gather<'a>(
         instances.into_iter().filter_map(|id| Some((id, view.home(id, &[])?))).collect();
     let server = |(id, &host): (&&Name, _)| {
         let host = cx.ledger.host(host);
-        Some(Server::of(&cx.config.zones.name, host, host.guest(id)?))
+        Some(
+            Server::of(&cx.config.zones.name, host, host.guest(id)?)
+                .with_actions(cx.ledger.actions_of(id), true),
+        )
     };
     let mut history: Vec<_> = history.rev().take(MAX_SHOWN).collect();
     history.reverse();
@@ -88,6 +102,8 @@ fn gather<'a>(
         instances: homes.iter().take(MAX_SHOWN).filter_map(server).collect(),
         instance_count: homes.len(),
         spec: None,
+        failed: Vec::new(),
+        unanswered: Vec::new(),
         child_zone: None,
         refusal: None,
         history,
@@ -95,5 +111,6 @@ fn gather<'a>(
 }
 
 fn unless_empty(reply: ShowReply) -> Option<ShowReply> {
-    (reply.instance_count > 0 || reply.child_zone.is_some() || !reply.history.is_empty()).then_some(reply)
+    let has_instances = reply.instance_count > 0 || !reply.failed.is_empty();
+    (has_instances || reply.child_zone.is_some() || !reply.history.is_empty()).then_some(reply)
 }

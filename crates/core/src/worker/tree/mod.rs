@@ -11,6 +11,7 @@ mod offer_batcher;
 mod offers;
 mod questions;
 mod search;
+mod show;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,9 +25,9 @@ pub use messages::{answer_parent, on_answer_recorded, orders, receive};
 use super::context::Context;
 use super::job::{Job, Next, Proposal};
 use super::jobs::Jobs;
-use super::queries::instances;
+use super::queries::{self, instances};
 use super::reply;
-use crate::api::{ChildSurvey, FreeCapacity, GetReply, Survey, ZoneListEntry, capacity_ranges};
+use crate::api::{ChildSurvey, FreeCapacity, GetReply, Subject, Survey, ZoneListEntry, capacity_ranges};
 use crate::ledger::{Handed, Ledger, Op, Position};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Name};
 use crate::plan::ClusterView;
@@ -189,7 +190,7 @@ impl Tree {
         }
         // The zone that has the instance checks the caller's project, which travels with the message.
         let instance = search::subject(&job.message.method)?.clone();
-        let lookup = Lookup { instance, project: None, is_admin: true };
+        let lookup = Lookup { instance, project: None, is_admin: true, includes_failed: false };
         let is_repeat =
             !job.is_new && cx.ledger.outcome(job.message.key).is_some_and(|it| it.refused.is_none());
         if is_repeat || instances::get(&lookup, cx).is_some() {
@@ -228,17 +229,32 @@ pub fn step_before_plan(job: &Job, cx: &Context) -> Option<Next> {
 // The calls that read this zone and those below it.
 impl Tree {
     pub fn get(&mut self, lookup: &Lookup, job: &mut Job, cx: &mut Context) -> Next {
+        let failed_here = instances::get_failed(lookup, cx);
         let server = match (instances::get(lookup, cx), job.tree.answers()) {
             (Some(server), _) => Ok(server),
-            (None, _) if !cx.config.zones.reroutes => Err(ApiError::instance_not_found()),
+            (None, _) if !cx.config.zones.reroutes => failed_here.ok_or_else(ApiError::instance_not_found),
             (None, None) => return self.ask_all(&search::question(lookup), job, cx),
             (None, Some(answers)) => match Search::of(answers) {
                 Search::Found { child, server } => Ok(server.below(&child)),
-                Search::Absent => Err(ApiError::instance_not_found()),
+                Search::Absent => failed_here.ok_or_else(ApiError::instance_not_found),
                 Search::Unanswered(children) => Err(search::unavailable(&children)),
             },
         };
         reply::with(server.map(|server| GetReply { server }), job, cx)
+    }
+
+    /// Answers `show` with what this zone and those below it know.
+    pub fn show(&mut self, id: &Name, job: &mut Job, cx: &mut Context) -> Next {
+        let own = queries::show(id, cx);
+        let is_here =
+            own.as_ref().is_ok_and(|own| own.subject == Subject::Instance && own.instance_count > 0);
+        if is_here || !self.has_children() || !cx.config.zones.reroutes {
+            return reply::with(own, job, cx);
+        }
+        match job.tree.answers() {
+            None => self.ask_all(&show::question(own.as_ref().map_or(id, |own| &own.id)), job, cx),
+            Some(answers) => reply::with(show::merge(own, answers), job, cx),
+        }
     }
 
     pub fn list(&mut self, listing: &Listing, job: &mut Job, cx: &mut Context) -> Next {

@@ -23,8 +23,13 @@ pub enum Search {
 impl Search {
     pub fn of(answers: &[(Name, Answer)]) -> Self {
         let mut unanswered = Vec::new();
+        let mut failed = None;
         for (child, answer) in answers {
             match questions::read(answer) {
+                // Another child may have built it again.
+                Ok(GetReply { server }) if server.failure.is_some() => {
+                    failed = Some(Self::Found { child: child.clone(), server: Box::new(server) });
+                }
                 Ok(GetReply { server }) => {
                     return Self::Found { child: child.clone(), server: Box::new(server) };
                 }
@@ -35,14 +40,14 @@ impl Search {
                 Err(_) => unanswered.push(child.clone()),
             }
         }
-        if unanswered.is_empty() { Self::Absent } else { Self::Unanswered(unanswered) }
+        if unanswered.is_empty() { failed.unwrap_or(Self::Absent) } else { Self::Unanswered(unanswered) }
     }
 }
 
 /// Writes a `get` in the name of the original caller.
 pub fn question(lookup: &Lookup) -> Vec<u8> {
     let question = json!({
-        "method": "get", "args": {"instance_uuid": lookup.instance},
+        "method": "get", "args": {"instance_uuid": lookup.instance, "include_failed": lookup.includes_failed},
         "_context_project_id": lookup.project, "_context_is_admin": lookup.is_admin,
     });
     question.to_string().into_bytes()

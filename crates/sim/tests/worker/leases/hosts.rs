@@ -96,7 +96,7 @@ fn a_failed_build_starts_again_elsewhere_until_the_attempts_run_out() {
             &cast.to_string(),
             place,
             cast["args"]["instance"]["host"].as_str().unwrap(),
-            "broken",
+            &zonecast_core::model::Failure::new(Default::default(), "broken"),
         );
         site.guests.clear();
         site.cloud.deliver(0, &serde_json::from_str(&back).unwrap(), false);

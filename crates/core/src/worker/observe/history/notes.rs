@@ -71,8 +71,11 @@ impl History {
             });
         }
         for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
+            let reason =
+                decision.failure.as_ref().map(|last| format!("an earlier attempt failed: {last}").into());
             let note = Note {
                 zone: Some(handover.zone.clone()),
+                reason,
                 ..decided(HistoryKind::HandedOver, decision, ledger, by)
             };
             self.push(note.about(handover.instances.iter()));

@@ -1,0 +1,140 @@
+//! The instances that have finally failed or were lost with their hosts, so that they can still be shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Carryover, Position};
+use crate::model::{Failure, FailureClass, InstanceSpec, Labels, Name, RequestId, is_default};
+
+/// So many lost instances are kept, and as many failed ones. That is the most that one host can list.
+const MAX_KEPT: usize = 20_000;
+
+/// A carryover of this many stays far below a message's limit.
+const PER_GROUP: usize = 256;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedInstance {
+    pub id: Name,
+    /// The last host that had it.
+    pub host: Name,
+    pub failure: Failure,
+    /// Where it ended.
+    pub position: Position,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_id: Option<RequestId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Option<Labels>,
+    /// It is stored once for a [`FailedGroup`].
+    #[serde(skip)]
+    pub details: Option<Arc<InstanceSpec>>,
+}
+
+impl FailedInstance {
+    pub fn project(&self) -> Option<&Name> {
+        self.details.as_ref()?.project.as_ref()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.failure.class == FailureClass::HostLost
+    }
+}
+
+/// Like instances, as snapshots and carryovers store them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedGroup {
+    details: Option<Arc<InstanceSpec>>,
+    instances: Vec<FailedInstance>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct FailedInstances {
+    by_id: BTreeMap<Name, FailedInstance>,
+    /// The failed and the lost have a queue each, so that a flood of bad builds pushes out no lost instance.
+    oldest_first: [BTreeSet<(Position, Name)>; 2],
+}
+
+impl FailedInstances {
+    pub fn get(&self, id: &str) -> Option<&FailedInstance> {
+        self.by_id.get(id)
+    }
+
+    /// By id.
+    pub fn iter(&self) -> impl Iterator<Item = &FailedInstance> {
+        self.by_id.values()
+    }
+
+    /// Of two accounts of one id, the later stands.
+    pub fn insert(&mut self, instance: FailedInstance) {
+        if self.get(&instance.id).is_some_and(|known| known.position > instance.position) {
+            return;
+        }
+        self.forget(&instance.id);
+        let queue = &mut self.oldest_first[usize::from(instance.is_lost())];
+        queue.insert((instance.position, instance.id.clone()));
+        self.by_id.insert(instance.id.clone(), instance);
+        if queue.len() > MAX_KEPT
+            && let Some((_, oldest)) = queue.pop_first()
+        {
+            self.by_id.remove(&oldest);
+        }
+    }
+
+    pub fn forget(&mut self, id: &str) {
+        if let Some(instance) = self.by_id.remove(id) {
+            self.oldest_first[usize::from(instance.is_lost())].remove(&(instance.position, instance.id));
+        }
+    }
+
+    pub fn to_stored(&self) -> Vec<FailedGroup> {
+        let mut groups: Vec<FailedGroup> = Vec::new();
+        let mut places = HashMap::default();
+        for instance in self.iter() {
+            let place = places.entry(&instance.details).or_insert(usize::MAX);
+            if groups.get(*place).is_none_or(|group| group.instances.len() == PER_GROUP) {
+                *place = groups.len();
+                groups.push(FailedGroup { details: instance.details.clone(), instances: Vec::new() });
+            }
+            groups[*place].instances.push(instance.clone());
+        }
+        groups
+    }
+
+    pub fn carryovers(&self) -> impl Iterator<Item = Carryover> {
+        self.to_stored().into_iter().map(Carryover::FailedInstances)
+    }
+
+    pub fn inherit(&mut self, group: &FailedGroup) {
+        for instance in &group.instances {
+            self.insert(FailedInstance { details: group.details.clone(), ..instance.clone() });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_failed_builds_pushes_out_the_oldest_and_no_lost_instance() {
+        let ended = |position: usize, class| FailedInstance {
+            id: position.to_string().into(),
+            host: "h".into(),
+            failure: Failure::new(class, ""),
+            position: position as Position,
+            request_id: None,
+            labels: None,
+            details: None,
+        };
+        let mut failed = FailedInstances::default();
+        failed.insert(ended(0, FailureClass::HostLost));
+        (1..=MAX_KEPT + 1).for_each(|position| failed.insert(ended(position, FailureClass::DriverError)));
+        assert_eq!(["0", "1", "2"].map(|id| failed.get(id).is_some()), [true, false, true]);
+
+        let mut restored = FailedInstances::default();
+        failed.to_stored().iter().for_each(|group| restored.inherit(group));
+        assert!(restored.iter().eq(failed.iter()) && restored.iter().count() == MAX_KEPT + 1);
+    }
+}

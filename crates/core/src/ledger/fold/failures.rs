@@ -1,0 +1,121 @@
+//! Keeps why builds, moves and commands failed, and notes the events that tell of it.
+
+use crate::ledger::{Decision, Event, EventKind, FailedInstance, Guest, HostId, Ledger, Verdict};
+use crate::model::{ActionResult, Failure, FailureClass, Name};
+
+impl Ledger {
+    /// Takes a host's word on a command. A move's source may answer once the instance has left it.
+    pub(in crate::ledger) fn end_action(
+        &mut self,
+        instance: &Name,
+        host: &str,
+        result: &ActionResult,
+    ) -> Verdict {
+        let homes = || self.fleet.homes(instance).iter().copied();
+        let came_from_it =
+            |&id: &HostId| self.host(id).guest(instance).is_some_and(|it| self.came_from(it, host));
+        let home = homes().find(|&id| *self.host(id).name == *host).or_else(|| homes().find(came_from_it));
+        let Some(home) = home.filter(|_| result.position < self.position) else { return Verdict::Lost };
+        if !self.note_action(instance, result) {
+            return Verdict::Repeat;
+        }
+        if let Some(failure) = &result.failure {
+            let kind = if *result.action == *ActionResult::MOVE {
+                EventKind::Failed
+            } else {
+                EventKind::CommandFailed
+            };
+            if let Some(event) = self.guest_event(kind, home, instance, "") {
+                let reason = format!("{} failed: {failure}", result.action).into();
+                self.tell(Event { reason, failure: Some(failure.class), ..event });
+            }
+        }
+        Verdict::Held
+    }
+
+    /// Keeps a result for `get` and `show`, and so for a command that waits. Returns whether it is news.
+    pub(super) fn note_action(&mut self, instance: &Name, result: &ActionResult) -> bool {
+        self.actions.add(instance, result, self.tick)
+    }
+
+    /// Call it while the instance is still the host's guest.
+    pub(super) fn tell_of_failure(&mut self, kind: EventKind, host: HostId, id: &str, failure: &Failure) {
+        if let Some(event) = self.guest_event(kind, host, id, "") {
+            self.tell(event.because_of(failure));
+        }
+    }
+
+    /// Frees the room of a guest whose host is down, and remembers the instance if it has no other.
+    pub(super) fn lose_with_host(&mut self, host: HostId, id: &str) {
+        const REASON: &str = "its host was declared down";
+        if self.fleet.homes(id) != [host] || self.is_deleting(id) {
+            return self.lose_guest(host, id, REASON);
+        }
+        let failure = Failure::new(FailureClass::HostLost, REASON);
+        self.end_for_good(EventKind::Gone, host, id, failure);
+    }
+
+    /// A build has vanished from its host's reports. Unless a reschedule follows, that is its end.
+    pub(super) fn drop_unbuilt(&mut self, host: HostId, id: &str) {
+        let failure = Failure::vanished();
+        if self.fleet.homes(id) != [host] || self.lease_of(id).is_some() {
+            return self.fail_guest(host, id, &failure);
+        }
+        self.end_for_good(EventKind::Failed, host, id, failure);
+    }
+
+    fn end_for_good(&mut self, kind: EventKind, host: HostId, id: &str, failure: Failure) {
+        self.tell_of_failure(kind, host, id, &failure);
+        let remains = |guest: &Guest| FailedInstance {
+            id: guest.id.clone(),
+            host: self.host(host).name.clone(),
+            failure,
+            position: self.position,
+            request_id: self.request_id_of(guest),
+            labels: guest.labels.clone(),
+            details: guest.details.clone(),
+        };
+        let failed = self.host(host).guest(id).filter(|_| self.is_told_of(host)).map(remains);
+        self.remove_guest(host, id);
+        self.actions.forget(id);
+        failed.into_iter().for_each(|failed| self.failed.insert(failed));
+    }
+
+    /// Follows a decision that holds. What it refuses after a failed attempt has finally failed.
+    pub(super) fn note_final_failures(&mut self, decision: &Decision) {
+        for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
+            handover.instances.iter().for_each(|id| self.failed.forget(id));
+        }
+        let (Some(failure), Some(refused), Some(tried)) =
+            (&decision.failure, &decision.refused, decision.tried.last())
+        else {
+            return;
+        };
+        if !refused.leaves_failed() {
+            return;
+        }
+        let spec = self.spec_of(decision).cloned();
+        for id in &decision.unplaced {
+            if self.view().home(id, &decision.tried).is_some() {
+                continue;
+            }
+            let event = Event {
+                instance: Some(id.clone()),
+                request_id: decision.request_id.clone(),
+                project: spec.as_ref().and_then(|spec| spec.project.clone()),
+                labels: decision.labels.clone(),
+                ..Event::on(EventKind::GivenUp, tried.host.clone(), tried.node.clone(), "")
+            };
+            self.tell(event.because_of(failure));
+            self.failed.insert(FailedInstance {
+                id: id.clone(),
+                host: tried.host.clone(),
+                failure: failure.clone(),
+                position: self.position,
+                request_id: decision.request_id.clone(),
+                labels: decision.labels.clone(),
+                details: spec.clone(),
+            });
+        }
+    }
+}
