@@ -54,11 +54,6 @@ impl From<settings::Error> for ExitReason {
 }
 
 impl ExitReason {
-    /// For moves that were not all made. If one `is_unfinished`, it may still happen.
-    pub fn of_moves(problem: String, is_unfinished: bool) -> Self {
-        if is_unfinished { Self::Unfinished(anyhow::Error::msg(problem)) } else { Self::RefusedFor(problem) }
-    }
-
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> ExitCode {
         let (code, error) = match self {

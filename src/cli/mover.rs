@@ -13,10 +13,11 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::client::ZoneClient;
+use super::instance::find_server;
 use super::render::{BAD, NORMAL, Plain, output};
 use super::{ExitReason, client};
-use crate::api::{Busy, LiveMigration, LocateInstance, Location, MovedInstance, ShowHost};
-use crate::model::{ErrorClass, Name};
+use crate::api::{Busy, Get, LiveMigration, LocateInstance, Location, MovedInstance, ShowHost};
+use crate::model::{ErrorClass, Failure, Name};
 use crate::plan::roster::HostDetail;
 use crate::plan::{Migration, Sandbox};
 use crate::wire::{self, Exception};
@@ -30,7 +31,7 @@ pub struct Mover {
     /// How many moves may be under way at once
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=64))]
     at_once: u16,
-    /// How long to wait for one instance. Its move is not called off after that
+    /// How long to wait for one instance. Its move goes on after that, unless `instance cancel-move` ends it
     #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = client::seconds)]
     move_timeout: Duration,
     /// The hosts share the disks, so do not copy them
@@ -60,8 +61,12 @@ pub enum MoveOutcome {
     },
     /// The instance has ceased to exist.
     Gone,
-    /// The scheduler refused the move, or the hosts failed it.
+    /// The scheduler refused the move.
     Stuck {
+        reason: String,
+    },
+    /// The hosts failed it, or it was cancelled.
+    Failed {
         reason: String,
     },
     /// It may yet move, or was not tried.
@@ -77,6 +82,35 @@ impl MoveOutcome {
 
     fn unfinished(reason: impl Into<String>) -> Self {
         Self::Unfinished { reason: reason.into() }
+    }
+
+    /// Why the instance has not moved, and how bad that is.
+    pub fn problem(&self) -> Option<(MoveProblem, &str)> {
+        match self {
+            Self::Moved { .. } | Self::Gone => None,
+            Self::Stuck { reason } => Some((MoveProblem::Refused, reason)),
+            Self::Failed { reason } => Some((MoveProblem::Failed, reason)),
+            Self::Unfinished { reason } => Some((MoveProblem::Unfinished, reason)),
+        }
+    }
+}
+
+/// Of several problems, the last in this order decides the exit code.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MoveProblem {
+    #[default]
+    Refused,
+    Unfinished,
+    Failed,
+}
+
+impl MoveProblem {
+    pub fn exit_reason(self, text: String) -> ExitReason {
+        match self {
+            Self::Refused => ExitReason::RefusedFor(text),
+            Self::Unfinished => ExitReason::Unfinished(anyhow::Error::msg(text)),
+            Self::Failed => ExitReason::Failed(anyhow::Error::msg(text)),
+        }
     }
 }
 
@@ -100,6 +134,7 @@ impl Move {
             MoveOutcome::Moved { destination } => (NORMAL, format!("-> {destination}")),
             MoveOutcome::Gone => (NORMAL, "no longer exists".into()),
             MoveOutcome::Stuck { .. } => (BAD, "cannot move".into()),
+            MoveOutcome::Failed { reason } => (BAD, format!("failed to move: {reason}")),
             MoveOutcome::Unfinished { .. } => (BAD, "has not moved".into()),
         };
         output(json, [Line { step: self, outcome }], |out| {
@@ -220,7 +255,7 @@ impl Mover {
         let mut is_begun = false;
         loop {
             let busy = match client.try_call(&LocateInstance { instance_uuid: step.instance.clone() }).await {
-                Ok(None) => return Ok(MoveOutcome::Gone),
+                Ok(None) => return gone(client, &step.instance).await,
                 // The source may let go of a guest before the destination lists it.
                 Ok(Some(Location { busy: Some(busy @ (Busy::MovingTo(_) | Busy::Building)), .. })) => {
                     Ok(busy)
@@ -229,8 +264,9 @@ impl Mover {
                     return Ok(MoveOutcome::Moved { destination: host });
                 }
                 Ok(Some(Location { busy: Some(busy), .. })) => Ok(busy),
-                Ok(Some(_)) if is_begun => {
-                    return Ok(MoveOutcome::stuck("the hosts failed the move; its host's log says why"));
+                Ok(Some(Location { last_move, .. })) if is_begun => {
+                    let failure = last_move.and_then(|it| it.failure).unwrap_or_else(Failure::unexplained);
+                    return Ok(MoveOutcome::Failed { reason: failure.to_string() });
                 }
                 Ok(Some(_)) => {
                     if let Some(outcome) = self.begin(client, step).await? {
@@ -279,6 +315,15 @@ impl Mover {
         };
         format!("after {} s {doing}", self.move_timeout.as_secs())
     }
+}
+
+/// An instance that the zone no longer has was deleted, or else lost.
+async fn gone(client: ZoneClient<'_>, instance: &Name) -> anyhow::Result<MoveOutcome> {
+    let server = find_server(client, &Get { instance_uuid: instance.clone(), include_failed: true }).await?;
+    Ok(match server.and_then(|server| server.failure) {
+        Some(failure) => MoveOutcome::Failed { reason: format!("it is lost: {failure}") },
+        None => MoveOutcome::Gone,
+    })
 }
 
 /// How many of the first moves may be made in any order: none takes room that another leaves, and no

@@ -8,7 +8,8 @@ use clap::builder::NonEmptyStringValueParser;
 use super::render::amounts::age;
 use super::render::{BAD, HEADING, NORMAL, Plain, Table, heading, output};
 use super::{ExitReason, client, events, list};
-use crate::api::{HistoryLine, Server, Show, ShowReply, Subject};
+use crate::api::{HistoryLine, MoveView, Server, Show, ShowReply, Subject};
+use crate::ledger::MoveState;
 use crate::model::{ActionResult, ErrorClass, FailureClass, InstanceSpec, Resources};
 use crate::wire::Exception;
 
@@ -73,7 +74,9 @@ fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     for zone in &reply.unanswered {
         writeln!(out, "  The zone {} did not answer.", Plain(zone))?;
     }
-    servers.iter().try_for_each(|server| print_failure(out, server))?;
+    servers
+        .iter()
+        .try_for_each(|server| print_failure(out, server).and_then(|()| print_move(out, server)))?;
     if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
@@ -114,6 +117,25 @@ fn print_spec(out: &mut impl Write, spec: &InstanceSpec) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// Says where a move that is under way stands, or why the last one failed.
+fn print_move(out: &mut impl Write, server: &Server) -> io::Result<()> {
+    let Some(MoveView { state, source, destination, failure, .. }) = &server.last_move else { return Ok(()) };
+    let is_in_place = source.as_ref() == Some(destination);
+    let what = if is_in_place { "resize on" } else { "move to" };
+    let standing = match state {
+        MoveState::Requested => "waits for its hosts to begin",
+        MoveState::Sending => "is under way",
+        MoveState::Cancelling => "is being called off",
+        MoveState::Departed | MoveState::SourceDown => "waits for that host to say whether it has the guest",
+        MoveState::DestinationDown => "waits for the source to say whether it still has the guest",
+        MoveState::Resizing => "waits for the new size",
+        MoveState::Failed => "failed",
+        MoveState::Done => return Ok(()),
+    };
+    let why = failure.as_ref().map(|failure| format!(": {}", Plain(failure.message()))).unwrap_or_default();
+    writeln!(out, "  The {what} {} of {} {standing}{why}", Plain(destination), Plain(&server.id))
 }
 
 /// Says why the instance has ended, or else why its last action failed, if either has.

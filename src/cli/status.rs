@@ -107,7 +107,7 @@ fn problems_of(zone: &ZoneStatus) -> impl Iterator<Item = String> {
             let moves = counted(zone.overdue_moves, "move");
             format!(
                 "{moves} did not end within settle_time; see that the agents of both \
-                 hosts run, and read the source's log"
+                 hosts run, or end it with `zonecast instance cancel-move`"
             )
         }),
         zone.disagreed_seconds_ago.is_some_and(|age| age <= DISAGREEMENT_SECONDS).then(|| {

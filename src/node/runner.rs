@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, error_span, info};
 
-use super::drivers::Driver;
+use super::drivers::{Action, Driver};
 use super::link::{Connector, Link};
 use super::machine::DiskUse;
 use super::{DiskShare, Machine, NovaSettings, Settings, Store};
@@ -103,9 +103,10 @@ async fn serve(
     let mut agent = Agent::new(config, state, clock.now());
     let mut calls: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
     calls.push(driver.run_cleanup().then(|()| std::future::pending()).boxed());
+    let mut aborting = FuturesUnordered::new();
     let (mut stop_deadline, mut was_ready) = (None, false);
     loop {
-        let Effects { survey, actions, messages } = agent.poll(clock.now());
+        let Effects { survey, actions, aborts, messages } = agent.poll(clock.now());
         store.save(agent.state()).await?;
         link.acknowledge().await;
         link.send(messages);
@@ -127,6 +128,11 @@ async fn serve(
                 Input::Performed { instance: guest.uuid, outcome }
             }));
         }
+        aborting.extend(aborts.into_iter().map(|guest| async move {
+            if let Err(error) = driver.perform(&guest, &Action::AbortMigration).await {
+                info!(instance = &*guest.uuid, "a migration goes on: {error}");
+            }
+        }));
         if agent.is_ready() && !std::mem::replace(&mut was_ready, true) {
             ready_count.send_modify(|ready_count| *ready_count += 1);
         }
@@ -142,6 +148,7 @@ async fn serve(
                 Some(Input::Stop)
             }
             Some(input) = calls.next() => Some(input),
+            Some(()) = aborting.next() => continue,
             input = link.next(agent.can_connect()) => Some(input),
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
         };

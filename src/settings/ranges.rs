@@ -105,6 +105,7 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         // option, value, least
         ("DEFAULT.service_down_time", rules.service_down_time.into(), 1.0),
         ("DEFAULT.settle_time", rules.settle_time.into(), 1.0),
+        ("DEFAULT.move_timeout", rules.move_timeout.into(), 1.0),
         ("DEFAULT.max_hosts", rules.max_hosts.into(), 1.0),
         ("DEFAULT.snapshot_entries", rules.snapshot_entries.into(), 1.0),
         ("DEFAULT.journal_max_mb", settings.bus.journal_max_mb.into(), 1.0),

@@ -36,7 +36,6 @@ const UNSUPPORTED: &[Unsupported] = &[
     ),
     switch("scheduler", "query_placement_for_image_type_support", "have such images require a trait"),
     switch("scheduler", "image_metadata_prefilter", "have such images require a trait"),
-    switch(DEFAULT, "allow_resize_to_same_host", "a resize always goes to another host"),
     Unsupported { section: "quota", name: "driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
     Unsupported { section: DEFAULT, name: "quota_driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
     Unsupported { section: DEFAULT, name: "vcpu_pin_set", harmless: &[], instead: ALL_CPUS },

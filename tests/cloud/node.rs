@@ -133,12 +133,10 @@ fn a_host_that_returns_runs_nothing_that_was_placed_elsewhere_meanwhile() {
 
 #[test]
 fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
-    let (zone, states) = (Zone::new(), [tempdir().unwrap(), tempdir().unwrap()]);
+    let zone = Zone::with_settings("[DEFAULT]\nallow_resize_to_same_host = false");
+    let states = [tempdir().unwrap(), tempdir().unwrap()];
     let (good, stuck, _worker) = (host("good"), host("stuck"), zone.worker());
-    let nodes = [
-        spawn(&zone, &good, states[0].path(), &[]),
-        spawn(&zone, &stuck, states[1].path(), &[("MIGRATION_FAILURE_RATE", "1")]),
-    ];
+    let nodes = [spawn(&zone, &good, states[0].path(), &[]), spawn(&zone, &stuck, states[1].path(), &[])];
     let [_good, mut stuck_node] = nodes.map(ready);
     let migrate = |id: &str| Message::request("live_migration", json!({"instance": {"uuid": id}}));
     for instance in ["live", "cold"] {
@@ -150,15 +148,62 @@ fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
     wait_for_state(&zone, "live", &stuck, "active");
     assert_eq!(wait_for_state(&zone, "cold", &stuck, "active")["size"]["memory_mb"], 4 * SLOT_MB);
     wait_until("the source to be empty", || used_slots(&zone, &good) == 0);
+    wait_until("the resize to end", || record(&zone, "cold")["last_move"]["state"] == "done");
 
-    zone.call(migrate("live")).unwrap();
-    zone.call(resize("cold", 4)).unwrap();
+    stuck_node.terminate();
+    let _stuck = ready(spawn(&zone, &stuck, states[1].path(), &[("MIGRATION_FAILURE_RATE", "1")]));
+    for line in ["instance migrate live", "instance resize cold --memory 8G", &format!("host drain {stuck}")]
+    {
+        assert_mentions(&zone.says(1, line), &["a simulated failure"]);
+    }
     for instance in ["live", "cold"] {
-        stuck_node.logged(&["the guest stays", instance]);
         wait_until("it to run again", || truth(states[1].path(), &stuck, instance) == "active");
     }
     wait_until("the destination to be free", || used_slots(&zone, &good) == 0);
     assert_eq!(used_slots(&zone, &stuck), 5);
+}
+
+#[test]
+fn a_zone_of_one_host_resizes_in_place() {
+    let (zone, state, h1) = (Zone::new(), tempdir().unwrap(), host("h1"));
+    let _worker = zone.worker();
+    let _node = ready(spawn(&zone, &h1, state.path(), &[("MEMORY_MB", "4096")]));
+    zone.says(0, "boot web --memory 3G");
+
+    assert_mentions(&zone.says(0, "instance resize web --memory 4G"), &["active"]);
+    assert_eq!(resource(&zone, &h1, "memory_mb_used"), 4096);
+    assert_mentions(&zone.says(3, "instance resize web --memory 5G"), &["short of RAM"]);
+    zone.says(0, "instance resize web --memory 1G");
+    wait_until("the room to be free", || resource(&zone, &h1, "memory_mb_used") == 1024);
+}
+
+#[test]
+fn a_migration_under_way_refuses_commands_and_ends_by_a_cancel_or_with_its_source() {
+    let (zone, state) = (Zone::new(), tempdir().unwrap());
+    let (source, destination, _worker) = (host("source"), host("destination"), zone.worker());
+    let [mut quick, _other] =
+        [&source, &destination].map(|host| ready(spawn(&zone, host, state.path(), &[])));
+    boot_on(&zone, "vm", &source);
+    wait_for_state(&zone, "vm", &source, "active");
+    quick.terminate();
+    let slow = ready(spawn(&zone, &source, state.path(), &[("BUILD_TIME", "3600")]));
+    let migrate = || {
+        let migrating = zone.start("instance migrate vm");
+        wait_until("it to be sent", || record(&zone, "vm")["last_move"]["state"] == "sending");
+        migrating
+    };
+
+    let migrating = migrate();
+    assert_mentions(&zone.says(3, "instance stop vm"), &["being moved"]);
+    zone.says(0, "instance cancel-move vm");
+    migrating.ends(1, &["cancelled"]);
+    assert_eq!((truth(state.path(), &source, "vm"), used_slots(&zone, &destination)), (json!("active"), 0));
+
+    let migrating = migrate();
+    drop(slow);
+    assert_mentions(&zone.says(0, &format!("host down {source} --force")), &["\n  vm"]);
+    migrating.ends(1, &["never reached"]);
+    assert_eq!(used_slots(&zone, &destination), 0);
 }
 
 #[test]

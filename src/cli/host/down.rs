@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::api::{HostDown, HostDownReply, PROBE_TIME, ProbeHost};
+use crate::api::{HOST_DOWN_TIME, HostDown, HostDownReply, PROBE_TIME, ProbeHost};
 use crate::cli::client::ZoneClient;
 use crate::cli::render::{Plain, counted, output};
 use crate::cli::{ExitReason, client};
@@ -13,6 +13,7 @@ The host must really be fenced: powered off, or cut off from its network and sto
 its instances, placing them again makes two of each. So the host is asked for a report first, and the
 command refuses if one comes within 15 seconds. Silence does not prove that its guests have stopped.
 
+An instance that was moving from or to the host is lost only if the other end does not have it.
 Nothing is placed again until its request is sent again. The host takes work as soon as it next reports.
 
 Examples:
@@ -50,7 +51,9 @@ pub fn run(args: &Args) -> Result<(), ExitReason> {
                 )));
             }
         }
-        client.call(&HostDown { host: args.name.clone() }).await
+        ZoneClient { timeout: client.timeout + HOST_DOWN_TIME, ..client }
+            .call(&HostDown { host: args.name.clone() })
+            .await
     })?;
     output(args.ask.json, [&loss], |out| print(out, &loss))
 }
@@ -58,5 +61,12 @@ pub fn run(args: &Args) -> Result<(), ExitReason> {
 fn print(out: &mut impl Write, loss: &HostDownReply) -> io::Result<()> {
     let lost = counted(loss.lost.len(), "instance");
     writeln!(out, "{} is closed until it reports again. It lost {lost}.", Plain(&loss.host))?;
-    loss.lost.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))
+    loss.lost.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))?;
+    if !loss.undecided.is_empty() {
+        writeln!(
+            out,
+            "These were moving, and the other host has yet to answer. `zonecast show ID` will tell if they are lost."
+        )?;
+    }
+    loss.undecided.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))
 }

@@ -8,7 +8,7 @@ use anyhow::anyhow;
 
 use crate::api::{DisableHosts, HostEntry, ListHosts};
 use crate::cli::client::ZoneClient;
-use crate::cli::mover::{Move, MoveOutcome, Mover};
+use crate::cli::mover::{Move, MoveOutcome, MoveProblem, Mover};
 use crate::cli::render::{Plain, counted, progress, some_of};
 use crate::cli::{ExitReason, client};
 use crate::ledger::{AdminChange, AdminRequest, ClaimState, Op};
@@ -29,9 +29,9 @@ Examples:
 
 Exit codes:
   0  the hosts are empty, or with --dry-run, would be
-  1  no broker or worker answered
+  1  a move failed, or no broker or worker answered
   2  bad usage or settings, or there is no such host or aggregate
-  3  some instances could not move
+  3  the scheduler refused to move some instances
   4  time ran out for some, which may still move";
 
 /// Disable hosts, and live-migrate their instances to others
@@ -64,7 +64,7 @@ struct Log<'a> {
     moved: usize,
     /// The instances that are still there, by reason.
     left: BTreeMap<String, Vec<Name>>,
-    is_unfinished: bool,
+    worst: MoveProblem,
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
@@ -72,7 +72,8 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     if args.name.iter().chain(&args.aggregate).any(|name| name.is_empty()) {
         return Err(ExitReason::BadInput(anyhow!("the name of the host or the aggregate is empty")));
     }
-    let mut log = Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), is_unfinished: false };
+    let mut log =
+        Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), worst: MoveProblem::default() };
     args.ask.connect(async |client| {
         let hosts = args.hosts(client).await?;
         if args.dry_run {
@@ -184,13 +185,10 @@ impl Log<'_> {
             outcome = MoveOutcome::stuck("an earlier move leaves it on a drained host; drain again");
         }
         step.print(&outcome, self.args.ask.json)?;
-        self.is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
-        match outcome {
-            MoveOutcome::Moved { .. } => self.moved += 1,
-            MoveOutcome::Gone => {}
-            MoveOutcome::Stuck { reason } | MoveOutcome::Unfinished { reason } => {
-                self.left.entry(reason).or_default().push(step.instance.clone());
-            }
+        self.moved += usize::from(matches!(outcome, MoveOutcome::Moved { .. }));
+        if let Some((problem, reason)) = outcome.problem() {
+            self.worst = self.worst.max(problem);
+            self.left.entry(reason.into()).or_default().push(step.instance.clone());
         }
         Ok(())
     }
@@ -208,6 +206,6 @@ impl Log<'_> {
             |(reason, ids): (&String, &Vec<Name>)| format!("\n  {}: {}", Plain(&some_of(ids)), Plain(reason));
         let verb = if self.args.dry_run { "would be" } else { "are" };
         let problem = format!("these {verb} left behind:{}", self.left.iter().map(line).collect::<String>());
-        Err(ExitReason::of_moves(problem, self.is_unfinished))
+        Err(self.worst.exit_reason(problem))
     }
 }

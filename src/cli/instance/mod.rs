@@ -9,7 +9,8 @@ use anyhow::Context;
 use super::flavor::{self, FlavorArgs};
 use super::{ExitReason, client};
 use crate::api::{
-    Call, CommandReply, FilterProperties, InstanceAction, InstanceCommand, LiveMigration, PrepResize, Server,
+    Call, CancelMove, CommandReply, FilterProperties, InstanceAction, InstanceCommand, LiveMigration,
+    PrepResize, Server,
 };
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
@@ -17,7 +18,7 @@ use crate::wire::Exception;
 use row::Progress;
 pub use row::{Row, report_rows};
 use selector::Selector;
-pub use selector::ids_of;
+pub use selector::{find_server, ids_of};
 pub use waiter::{Goal, WaitArgs, Waiter};
 
 pub const DELETE_HELP: &str = "\
@@ -70,7 +71,7 @@ pub enum Command {
     /// Wake instances that are suspended
     #[command(after_help = examples("resume"))]
     Resume(Args),
-    /// Give instances another size, on another host. Without --flavor, what is not given stays
+    /// Give instances another size, on their own hosts if those have room. Without --flavor, what is not given stays
     #[command(after_help = examples("resize --flavor m1.large"))]
     #[command(mut_group(flavor::SIZE, |size| size.args(["vcpus", "disk", "spec"]).required(true)))]
     Resize {
@@ -95,6 +96,9 @@ pub enum Command {
         #[command(flatten)]
         args: Args,
     },
+    /// Call off instances' moves or resizes, and wait until their spare room is free
+    #[command(after_help = examples("cancel-move"))]
+    CancelMove(Args),
 }
 
 #[derive(clap::Args)]
@@ -148,6 +152,11 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                         ..Default::default()
                     },
                 })
+            })
+        }
+        Command::CancelMove(args) => {
+            args.call_each(&args.ask.broker.load()?, Goal::MoveCancelled, |server, _| {
+                Ok(CancelMove { instance_uuid: server.id.clone() })
             })
         }
         Command::Migrate { to, shared_storage, ignore_spec, args } => {

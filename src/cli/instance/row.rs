@@ -47,9 +47,9 @@ pub struct Row {
     /// The command's position, if its host will tell how it ended.
     #[serde(skip)]
     pub(super) command: Option<u64>,
-    /// The position of its last action when the command found it.
+    /// The position of its last move when the command found it.
     #[serde(skip)]
-    pub(super) earlier_action: Option<u64>,
+    pub(super) earlier_move: Option<u64>,
 }
 
 impl Row {
@@ -60,7 +60,7 @@ impl Row {
     pub(super) fn of(server: &Server) -> Self {
         let origin = Some((server.host.clone(), server.state.clone()));
         let mut row = Self { id: server.id.clone(), name: server.name.clone(), origin, ..Self::default() };
-        row.earlier_action = server.actions.last().map(|result| result.position);
+        row.earlier_move = server.last_move.as_ref().map(|it| it.position);
         row.update(server);
         row
     }

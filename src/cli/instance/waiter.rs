@@ -13,10 +13,11 @@ use serde::Deserialize;
 
 use super::row::{Progress, Row};
 use super::selector::find_server;
-use crate::api::{Get, GetAll, Server};
+use crate::api::{Get, GetAll, MoveView, Server};
 use crate::bus::{Bus, Client, Inbox};
 use crate::cli::client::{self, ZoneClient};
-use crate::model::{ActionResult, Failure, FailureClass, Name};
+use crate::ledger::MoveState;
+use crate::model::{Failure, FailureClass, Name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub enum Goal<'a> {
     },
     State(&'static str),
     Moved,
+    MoveCancelled,
     Gone,
 }
 
@@ -132,18 +134,6 @@ fn is_loss(failure: &Failure) -> bool {
     failure.class == FailureClass::HostLost
 }
 
-/// The host's answer to the row's command, or the failure of its move.
-fn answer_to<'a>(goal: Goal, server: &'a Server, row: &Row) -> Option<&'a ActionResult> {
-    server.actions.iter().find(|result| match goal {
-        Goal::Moved => {
-            *result.action == *ActionResult::MOVE
-                && result.failure.is_some()
-                && Some(result.position) > row.earlier_action
-        }
-        _ => Some(result.position) == row.command,
-    })
-}
-
 fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     let Some(server) = server.filter(|server| goal != Goal::Gone || server.failure.is_none()) else {
         match goal {
@@ -155,16 +145,26 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
         return;
     };
     let (source, state_before) = row.origin.clone().unzip();
-    let has_arrived = server.confirmed && source.is_some_and(|source| source != server.host);
     let was_running = state_before.flatten().as_deref() == Some("active");
     row.update(server);
-    let answer = answer_to(goal, server, row);
+    let answer = server.actions.iter().find(|result| Some(result.position) == row.command);
     if let Some(failure) = server.failure.as_ref().or(answer.and_then(|answer| answer.failure.as_ref())) {
         return row.end(Progress::Failed, failure.to_string());
     }
     if row.command.is_some() && answer.is_none() {
         return;
     }
+    // A child zone of an earlier release says nothing of its moves, and only the new host shows one.
+    let own_move = server.last_move.as_ref().filter(|it| Some(it.position) > row.earlier_move);
+    let has_arrived = match own_move.filter(|_| goal == Goal::Moved) {
+        Some(MoveView { state: MoveState::Failed, failure, .. }) => {
+            return row
+                .end(Progress::Failed, failure.clone().unwrap_or_else(Failure::unexplained).to_string());
+        }
+        Some(it) => it.state == MoveState::Done,
+        None => server.confirmed && source.is_some_and(|source| source != server.host),
+    };
+    let move_state = server.last_move.as_ref().map(|it| it.state);
     let is_done = match (goal, server.state.as_deref()) {
         (Goal::Built { .. }, Some("error")) => return row.end(Progress::Failed, "its host reports an error"),
         (Goal::Built { .. }, state) => server.confirmed && state != Some("building"),
@@ -178,6 +178,10 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
         }
         // A guest that is resized arrives stopped, and is started again if it ran.
         (Goal::Moved, state) => has_arrived && !(was_running && state == Some("stopped")),
+        (Goal::MoveCancelled, _) if move_state == Some(MoveState::Done) => {
+            return row.end(Progress::Failed, "it was too late, and the instance has moved");
+        }
+        (Goal::MoveCancelled, _) => move_state == Some(MoveState::Failed),
         (Goal::Answered, _) => true,
         (Goal::Gone, _) => false,
     };

@@ -12,7 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::client::ZoneClient;
 use super::flavor::FlavorArgs;
 use super::input::Input;
-use super::mover::{Move, MoveOutcome, Mover};
+use super::mover::{Move, MoveOutcome, MoveProblem, Mover};
 use super::render::{Plain, counted, progress};
 use super::{ExitReason, client, plan, request};
 use crate::ledger::{Ledger, Op};
@@ -34,9 +34,9 @@ Examples:
 
 Exit codes:
   0  there is a plan, or no need of one; with --apply, it was carried out
-  1  no broker or worker answered
+  1  a move failed, or no broker or worker answered
   2  bad usage, input or settings
-  3  no plan was found that makes all the room, or a move was refused or failed
+  3  no plan was found that makes all the room, or a move was refused
   4  time ran out for a move, which may still happen";
 
 /// Propose the fewest live migrations that make room for a size, or that empty hosts
@@ -139,16 +139,16 @@ impl Args {
     async fn carry_out(&self, client: ZoneClient<'_>, proposal: &Proposal) -> Result<(), ExitReason> {
         let moves: Vec<Move> = proposal.moves.iter().map(Move::from).collect();
         let bar = progress::bar("moving", moves.len());
-        let (mut done, mut problems, mut is_unfinished) = (0, String::new(), false);
+        let (mut done, mut problems, mut worst) = (0, String::new(), MoveProblem::default());
         let report = |step: &Move, outcome: MoveOutcome| {
             bar.inc(1);
-            match &outcome {
-                MoveOutcome::Moved { .. } | MoveOutcome::Gone => done += 1,
-                MoveOutcome::Stuck { reason } | MoveOutcome::Unfinished { reason } => {
+            match outcome.problem() {
+                None => done += 1,
+                Some((problem, reason)) => {
+                    worst = worst.max(problem);
                     problems += &format!("\n  {}: {}", Plain(&step.instance), Plain(reason));
                 }
             }
-            is_unfinished |= matches!(outcome, MoveOutcome::Unfinished { .. });
             // A reader that has gone must not end the plan halfway, as if in success.
             let _ = bar.suspend(|| step.print(&outcome, self.ask.json));
         };
@@ -160,6 +160,6 @@ impl Args {
             "stopped after {done} of {}; run it again for a new plan{problems}",
             counted(moves.len(), "move")
         );
-        Err(ExitReason::of_moves(problem, is_unfinished))
+        Err(worst.exit_reason(problem))
     }
 }

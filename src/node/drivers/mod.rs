@@ -18,10 +18,12 @@ pub use absent::Absent;
 pub use hook::Hook;
 pub use libvirt::Libvirt;
 pub use simulated::Simulated;
-pub use zonecast_core::agent::driver::{Action, Error, Found, Guest, Launch, Migration, Power, Survey};
+pub use zonecast_core::agent::driver::{
+    Action, Error, Found, Guest, Launch, Migration, Power, Recall, Survey,
+};
 
-/// One host's hypervisor. The agent has at most one action under way for a guest, but acts on
-/// several guests, and surveys, at once. Every call ends within a time limit of the driver's own.
+/// One host's hypervisor. The agent has at most one action under way for a guest, apart from
+/// [`Action::AbortMigration`], but acts on several guests, and surveys, at once. Every call ends within a time limit of the driver's own.
 pub trait Driver: Send + Sync + 'static {
     /// Lists every guest, running or not, whoever made it. It fails rather than leave one out.
     fn survey(&self) -> BoxFuture<'_, Result<Survey, Error>>;

@@ -6,12 +6,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, broadcast};
 use tokio::time::sleep;
 
-use super::{Action, Driver, Error, Found, Guest, Power, Survey};
+use super::{Action, Driver, Error, Found, Guest, Migration, Power, Survey};
 use crate::model::{Name, Resources};
 use crate::node::Store;
+
+const ABORTED: &str = "the migration was aborted";
 
 /// The simulated driver, which runs no real guests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +25,7 @@ pub struct Settings {
     pub vcpus: u32,
     /// Each simulated host's disk.
     pub disk_gb: u32,
-    /// Seconds that a build or a migration takes, from 0 to 86400.
+    /// Seconds that a build, a migration or a resize takes, from 0 to 86400.
     pub build_time: f64,
     /// The share of builds that fail, from 0 to 1.
     pub failure_rate: f64,
@@ -48,22 +50,32 @@ pub struct Simulated {
     settings: Settings,
     /// With a store that keeps them, they outlive the agent as real guests do.
     guests: Mutex<(BTreeMap<Name, Found>, Store)>,
+    /// The guests whose migrations are to end early. The agent repeats an abort that is missed.
+    aborts: broadcast::Sender<Name>,
 }
 
 impl Simulated {
     pub fn new(settings: Settings, store: Store) -> anyhow::Result<Self> {
         let guests = store.load(|bytes| Ok(serde_json::from_slice(bytes)?))?;
-        Ok(Self { settings, guests: Mutex::new((guests, store)) })
+        Ok(Self { settings, guests: Mutex::new((guests, store)), aborts: broadcast::Sender::new(64) })
     }
 
     async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
         let failure_rate = match action {
+            Action::AbortMigration => return Ok(_ = self.aborts.send(guest.uuid.clone())),
+            Action::Migrate(Migration { recall: Some(_), .. }) => {
+                let is_here = self.guests.lock().await.0.contains_key(&guest.uuid);
+                return if is_here { Err(failed!("{ABORTED}")) } else { Ok(()) };
+            }
             Action::Build(_) => Some(self.settings.failure_rate),
-            Action::Migrate(_) => Some(self.settings.migration_failure_rate),
+            Action::Migrate(_) | Action::Resize => Some(self.settings.migration_failure_rate),
             _ => None,
         };
         if let Some(rate) = failure_rate {
-            sleep(Duration::from_secs_f64(self.settings.build_time)).await;
+            tokio::select! {
+                () = sleep(Duration::from_secs_f64(self.settings.build_time)) => {}
+                () = self.abort_of(guest), if matches!(action, Action::Migrate(_)) => return Err(failed!("{ABORTED}")),
+            }
             if fastrand::f64() < rate {
                 return Err(Error::Failed("a simulated failure".into()));
             }
@@ -74,14 +86,24 @@ impl Simulated {
             (Action::FetchImage, _) => {}
             (Action::Destroy | Action::Migrate(_), _) => _ = guests.remove(&guest.uuid),
             // There is nothing to carry, so a guest arrives by being announced.
-            (Action::Build(_) | Action::Receive { .. }, _) | (_, Some(_)) => {
+            (Action::Build(_) | Action::Receive { .. }, _) | (Action::Resize, Some(_)) => {
                 let state = action.leaves().or(before).unwrap_or(Power::Stopped);
                 guests
                     .insert(guest.uuid.clone(), Found { guest: guest.clone(), state, fixed_ips: Vec::new() });
             }
+            (_, Some(before)) => {
+                guests
+                    .entry(guest.uuid.clone())
+                    .and_modify(|found| found.state = action.leaves().unwrap_or(before));
+            }
             (_, None) => return Err(Error::Failed("there is no such guest".into())),
         }
         store.save(guests).await.map_err(|error| failed!("{error:#}"))
+    }
+
+    async fn abort_of(&self, guest: &Guest) {
+        let mut aborts = self.aborts.subscribe();
+        while aborts.recv().await.ok().as_ref() != Some(&guest.uuid) {}
     }
 }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
 
-use super::driver::{Action, Guest, Launch, Migration, Power};
-use super::state::{Entry, Leaving, Resizing, Stage};
+use super::driver::{Action, Guest, Launch, Migration, Recall};
+use super::state::{Entry, Stage};
 use super::{Agent, NO_DRIVER, usage};
 use crate::model::{Details, Failure, FailureClass, Labels, LabelsRef, Name, Resources};
-use crate::wire::node::{self, Arrival, NodeCall, Notice, Order, Wanted};
+use crate::wire::node::{self, Notice, Order, Wanted};
 use crate::wire::{Limits, Place, command_of};
 
 /// The most steps that may wait for one guest. Further commands are refused.
@@ -24,9 +24,7 @@ impl Agent {
         match order {
             Order::Build(wanted) => self.build(*wanted, place, cast()),
             Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
-            Order::Migrate { instance, destination, copy_disks } => {
-                self.begin_move(&instance, place, Migration { destination, live: true, copy_disks }, None);
-            }
+            Order::Migrate { instance, copy_disks } => self.ask_to_send(&instance, place, true, copy_disks),
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
             Order::Notice(Notice::SetLeaseEnd { instance_uuid, ends_at }) => {
@@ -38,10 +36,24 @@ impl Agent {
             }
             Order::Report => self.reports.request(),
             Order::CacheImage { image } => self.image_fetches.add(image),
-            Order::Notice(Notice::SendInstance { instance_uuid, dest, disk_gb }) => {
-                let migration = Migration { destination: dest, live: false, copy_disks: true };
-                self.begin_move(&instance_uuid, place, migration, disk_gb);
+            Order::Notice(Notice::SendInstance { instance_uuid, .. }) => {
+                self.ask_to_send(&instance_uuid, place, false, true)
             }
+            Order::Notice(Notice::PrepareMove { instance_uuid, copy_disks }) => {
+                self.prepare_move(&instance_uuid, place, copy_disks)
+            }
+            Order::Notice(Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb }) => {
+                let migration = Migration { destination: dest, live, copy_disks, recall: None };
+                self.send(&instance_uuid, place, migration, disk_gb);
+            }
+            Order::Notice(Notice::ResizeInstance { instance_uuid, details, labels }) => {
+                self.resize_in_place(guest(instance_uuid, details, labels.as_ref()), place);
+            }
+            Order::Notice(Notice::StopMove { instance_uuid, is_destination_down }) => {
+                let recall = if is_destination_down { Recall::DestinationDown } else { Recall::Cancelled };
+                self.stop_move(&instance_uuid, place, recall);
+            }
+            Order::Notice(Notice::FindInstance { instance_uuid }) => self.find(instance_uuid, place, now),
             Order::Notice(Notice::ReceiveInstance { instance_uuid, details, labels, arrival }) => {
                 self.receive(guest(instance_uuid, details, labels.as_ref()), place, arrival);
             }
@@ -91,27 +103,8 @@ impl Agent {
         self.admit(entry);
     }
 
-    /// The destination reserves nothing for a resize: its claim holds the room until the guest arrives.
-    fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str) {
-        let instance = &wanted.instance;
-        if self.state.is_outdated(instance, place)
-            || self.state.guests.get(instance).is_some_and(Entry::is_wanted)
-        {
-            return debug!(instance = &**instance, "ignored an old or repeated resize");
-        }
-        if let Some(objection) =
-            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits))
-        {
-            return self.refuse(instance, place, cast, &objection);
-        }
-        self.state.resize_limits = wanted.limits;
-        let fetch =
-            NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
-        self.state.outbox.push(fetch.to_text());
-    }
-
     /// Why this host cannot take an instance of any size.
-    fn objection(&self, instance: &Name) -> Option<Failure> {
+    pub(super) fn objection(&self, instance: &Name) -> Option<Failure> {
         if self.config.is_driverless {
             return Some(Failure::new(FailureClass::Unsupported, NO_DRIVER));
         }
@@ -120,7 +113,7 @@ impl Agent {
         })
     }
 
-    fn shortage(&self, size: &Resources, limits: Limits) -> Option<Failure> {
+    pub(super) fn shortage(&self, size: &Resources, limits: Limits) -> Option<Failure> {
         if self.config.ignores_limits {
             return None;
         }
@@ -149,68 +142,10 @@ impl Agent {
         }
     }
 
-    fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &Failure) {
+    pub(super) fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &Failure) {
         warn!(instance = &**instance, "sent back: {objection}");
         self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
         self.state.remember(instance, place);
-    }
-
-    /// A migration that is not live is a resize, and may come with the size that the disk is to have.
-    fn begin_move(&mut self, instance: &Name, place: Place, migration: Migration, new_disk_gb: Option<i64>) {
-        let moved_at = self.state.guests.get(instance).map(|entry| entry.moved_at);
-        if self.state.is_outdated(instance, place) || Some(place) <= moved_at {
-            return debug!(instance = &**instance, "ignored an old or repeated move");
-        }
-        let destination = migration.destination.clone();
-        let entry = self.state.guests.get_mut(instance);
-        let Some(entry) = entry.filter(|entry| entry.is_wanted() && entry.leaving.is_none()) else {
-            warn!(instance = &**instance, "cannot move a guest that is not here, or is leaving already");
-            return self.state.outbox.push(node::release_destination(instance, &destination, place));
-        };
-        let disk_gb = entry.guest.size.disk_gb;
-        if let Some(new_disk_gb) = new_disk_gb.filter(|&new_disk_gb| new_disk_gb < disk_gb) {
-            error!(
-                instance = &**instance,
-                "refused a resize: a disk of {disk_gb} GB cannot shrink to {new_disk_gb} GB"
-            );
-            entry.moved_at = place;
-            return self.state.outbox.push(node::release_destination(instance, &destination, place));
-        }
-        let seen = self.surveys.power(instance);
-        let will_run =
-            entry.steps.iter().rev().find_map(Action::leaves).or(seen).is_some_and(Power::is_running);
-        let resize = !migration.live;
-        // A guest that does not run has no memory to carry.
-        let arrival = Arrival { live: !resize && will_run, resize, start: resize && will_run };
-        entry.steps.extend(arrival.start.then_some(Action::Stop));
-        entry.steps.push_back(Action::Migrate(Migration { live: arrival.live, ..migration }));
-        (entry.moved_at, entry.leaving) = (place, Some(Leaving { destination, arrival }));
-    }
-
-    fn receive(&mut self, guest: Guest, place: Place, Arrival { live, resize, start }: Arrival) {
-        if self.state.is_outdated(&guest.uuid, place) {
-            return debug!(instance = &*guest.uuid, "ignored an old or repeated arrival");
-        }
-        // A survey may have found it first, and commands may have followed.
-        let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
-        if resize {
-            let from = self.surveys.status(&guest.uuid).is_some().then(|| entry.guest.size.clone());
-            entry.resizing = Some(Resizing { from, has_failed: false });
-        }
-        let finish = [
-            Some(Action::Receive { live }),
-            resize.then_some(Action::Resize),
-            start.then_some(Action::Start),
-        ];
-        let in_hand = usize::from(self.actions.is_busy(&guest.uuid)).min(entry.steps.len());
-        let later = entry.steps.split_off(in_hand);
-        entry.steps.extend(finish.into_iter().flatten().chain(later));
-        if self.surveys.status(&guest.uuid).is_none() {
-            self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
-        }
-        // A lease moves its guests while they are suspended. A later step of the lease stands.
-        entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
-        self.admit(Entry { guest, since: Some(place), ..entry });
     }
 
     fn command(&mut self, instance: &Name, place: Place, method: &str) {

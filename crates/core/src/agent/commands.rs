@@ -53,7 +53,7 @@ impl Commands {
 }
 
 impl Agent {
-    /// Tells the zone the result of what was cast at `place`. `action` is a command's name, or `move`.
+    /// Tells the zone the result of what was cast at `place`.
     pub(super) fn answer(&mut self, instance: &Name, action: &str, place: Place, failure: Option<Failure>) {
         if let Some(entry) = self.state.guests.get_mut(instance) {
             entry.commands.note_answered(place);

@@ -36,6 +36,8 @@ pub enum Action {
     /// Called on the source. On success the guest is in the destination's survey and no longer in
     /// this one's. After any failure but [`Error::Undecided`] it is here, as it was.
     Migrate(Migration),
+    /// Called on the source while its `Migrate` is under way, to make that end early. May do nothing.
+    AbortMigration,
     /// Called on the destination after a migration, which was `live` or not. May do nothing.
     Receive {
         live: bool,
@@ -59,6 +61,7 @@ impl Action {
             Self::Resume => "resume",
             Self::Resize => "resize",
             Self::Migrate(_) => "migrate",
+            Self::AbortMigration => "abort the migration of",
             Self::Receive { .. } => "receive",
         }
     }
@@ -71,7 +74,7 @@ impl Action {
             Self::Stop | Self::PowerOff => Some(Power::Stopped),
             Self::Pause => Some(Power::Paused),
             Self::Suspend => Some(Power::Suspended),
-            Self::FetchImage | Self::Destroy | Self::Resize | Self::Migrate(_) => None,
+            Self::FetchImage | Self::Destroy | Self::Resize | Self::Migrate(_) | Self::AbortMigration => None,
         }
     }
 }
@@ -85,6 +88,18 @@ pub struct Migration {
     pub live: bool,
     /// The hosts share no storage, so the disks must travel too.
     pub copy_disks: bool,
+    /// The move has been called off. The driver should send nothing more, and only settle an earlier attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recall: Option<Recall>,
+}
+
+/// Why a move has been called off. The later one says more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recall {
+    Cancelled,
+    /// The destination is fenced and runs nothing, so a guest that is still here may run again.
+    DestinationDown,
 }
 
 /// Who a guest is. All its text is a tenant's: an id may be `../x`, `--all` or `<a>`. It holds no

@@ -1,14 +1,15 @@
 //! The node agent's state machine: an [`Input`] and `now` go in, and [`Effects`] come out.
 //!
 //! [`Agent`] routes each input. `casts` handles the scheduler's casts, `outcomes` the ends of the
-//! driver's actions, and `reconcile` what the hypervisor and the workers say about the guests. Each
-//! other module is a part that owns its fields.
+//! driver's actions, `moves` both ends of a move, and `reconcile` what the hypervisor and the workers say
+//! about the guests. Each other module is a part that owns its fields.
 
 mod actions;
 mod casts;
 mod commands;
 pub mod driver;
 mod images;
+mod moves;
 mod outcomes;
 mod ownership;
 mod reconcile;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::model::{Name, Resources};
+use crate::wire::Place;
 use actions::Actions;
 use driver::{Action, Cpu, Error, Guest, Survey};
 use images::ImageFetches;
@@ -84,6 +86,8 @@ pub enum Input {
 pub struct Effects {
     pub survey: bool,
     pub actions: Vec<(Guest, Action)>,
+    /// Each gets [`Action::AbortMigration`] beside the action in hand, and no [`Input::Performed`] follows.
+    pub aborts: Vec<Guest>,
     /// These go out in order, each after the broker's confirm of the one before.
     pub messages: Vec<Message>,
 }
@@ -109,6 +113,9 @@ pub struct Agent {
     surveys: Surveys,
     reports: Reports,
     ownership: Ownership,
+    aborts: Vec<Guest>,
+    /// The guests that a worker has asked about, until a survey shows whether they have come.
+    sought: BTreeMap<Name, Place>,
     unconfirmed: Option<Unconfirmed>,
     is_connected: bool,
     is_stopping: bool,
@@ -171,7 +178,8 @@ impl Agent {
     pub fn poll(&mut self, now: Duration) -> Effects {
         self.resync_if_out_of_touch(now);
         self.answer_dropped_commands();
-        let mut effects = Effects::default();
+        self.report_resizes();
+        let mut effects = Effects { aborts: std::mem::take(&mut self.aborts), ..Effects::default() };
         if !self.is_stopping {
             effects.survey = self.surveys.begin(now, self.config.report_interval);
             effects.actions = self.begin_actions(now);

@@ -8,9 +8,9 @@ use tracing::{error, info, warn};
 
 use super::Agent;
 use super::driver::{Action, Error, Power};
-use super::state::{Leaving, Resizing, Stage};
+use super::state::Stage;
 use crate::model::{Failure, FailureClass, Name};
-use crate::wire::node::{self, NodeCall};
+use crate::wire::node;
 
 impl Agent {
     pub(super) fn on_outcome(&mut self, instance: &Name, outcome: Result<(), Error>, now: Duration) {
@@ -22,8 +22,8 @@ impl Agent {
             self.actions.delay(instance, now);
             return;
         }
-        // A delete may have replaced the steps meanwhile.
-        if entry.steps.front() == Some(&action) {
+        // A delete may have replaced the steps meanwhile, and a cancel may have amended this one.
+        if entry.steps.front().map(mem::discriminant) == Some(mem::discriminant(&action)) {
             entry.steps.pop_front();
         }
         match (outcome, &action) {
@@ -72,12 +72,15 @@ impl Agent {
 
     fn on_failure(&mut self, instance: &Name, action: &Action, failure: &Failure, now: Duration) {
         let entry = self.state.guests.get_mut(instance).expect("the caller found it");
+        if let Some(resize) = &mut entry.unreported_resize {
+            resize.failure.get_or_insert_with(|| failure.clone());
+        }
         match (action, &mut entry.stage) {
             (Action::Build(_), Stage::Building { cast }) => {
                 let place = entry.since.unwrap_or_default();
                 let reschedule = node::send_back(cast, place, &self.config.host, failure);
                 (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [Action::Destroy].into());
-                self.abort_move(instance);
+                self.abort_move(instance, failure, 0);
             }
             (Action::Destroy, Stage::Failed { reschedule }) => {
                 // The request must not wait for a broken hypervisor to be repaired.
@@ -96,12 +99,14 @@ impl Agent {
                     self.answer(instance, "delete", place, Some(failure.clone()));
                 }
             }
-            (Action::Resize, Stage::Built) => {
-                let from = entry.present_size().cloned();
-                entry.resizing = Some(Resizing { from, has_failed: true });
+            (Action::Resize, Stage::Built) => entry.fail_resize(),
+            // Only a guest that is stopped can be resized.
+            (Action::Stop, Stage::Built) if entry.steps.front() == Some(&Action::Resize) => {
+                entry.steps.pop_front();
+                entry.fail_resize();
             }
             // Any step before the migration may be one that it counts on.
-            (_, Stage::Built) => self.abort_move(instance),
+            (_, Stage::Built) => self.abort_move(instance, failure, 0),
             _ => {}
         }
     }
@@ -124,41 +129,5 @@ impl Agent {
         warn!(instance = &**instance, "a lease's guest keeps only its disks, and will boot afresh");
         instead.into_iter().rev().for_each(|step| entry.steps.push_front(step));
         true
-    }
-
-    /// Tells a worker that the guest has left, so that it tells the destination.
-    pub(super) fn finish_move(&mut self, instance: &Name) {
-        let Some(entry) = self.state.guests.get_mut(instance) else { return };
-        let Some(Leaving { destination, arrival }) = entry.leaving.take() else { return };
-        let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
-        entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));
-        self.state.outbox.push(moved.to_text());
-        if !matches!(entry.stage, Stage::Deleting { .. }) {
-            self.forget(instance);
-        }
-    }
-
-    /// Gives up the guest's move, if it has one: frees the destination, and undoes the stop.
-    fn abort_move(&mut self, instance: &Name) {
-        let Some(entry) = self.state.guests.get_mut(instance) else { return };
-        let Some(Leaving { destination, arrival }) = entry.leaving.take() else { return };
-        warn!(
-            instance = &**instance,
-            destination = &*destination,
-            "the move has failed, and the guest stays"
-        );
-        self.state.outbox.push(node::release_destination(instance, &destination, entry.moved_at));
-        // If the link broke at the hand-over, the destination may run the guest and have listed it.
-        self.ownership.recheck(instance.clone());
-        if entry.is_wanted() {
-            let migration = entry.steps.iter().position(|step| matches!(step, Action::Migrate(_)));
-            let at = migration.and_then(|at| entry.steps.remove(at).and(Some(at))).unwrap_or(0);
-            match at.checked_sub(1) {
-                _ if !arrival.start => {}
-                // The stop that comes just before the migration has not begun.
-                Some(stop) => _ = entry.steps.remove(stop),
-                None => entry.steps.push_front(Action::Start),
-            }
-        }
     }
 }

@@ -19,18 +19,22 @@ impl Agent {
     pub(super) fn on_survey(&mut self, survey: Result<Survey, Error>, load: f64) {
         let Some(guests) = self.surveys.end(survey.and_then(listable), load) else { return };
         let mut missing: BTreeSet<Name> = self.state.guests.keys().cloned().collect();
+        let mut arriving = BTreeSet::new();
         for found in guests {
             missing.remove(&found.guest.uuid);
-            if self.is_survey_current(&found.guest.uuid) && found.state != Power::Arriving {
+            if found.state == Power::Arriving {
+                arriving.insert(found.guest.uuid);
+            } else if self.is_survey_current(&found.guest.uuid) {
                 self.on_found(found);
             }
         }
         missing.retain(|instance| self.is_survey_current(instance));
         missing.iter().for_each(|instance| self.on_missing(instance));
+        self.answer_for_sought(&arriving);
     }
 
     /// Whether the survey that has just ended can be believed about a guest.
-    fn is_survey_current(&self, instance: &Name) -> bool {
+    pub(super) fn is_survey_current(&self, instance: &Name) -> bool {
         !self.actions.is_busy(instance) && !self.surveys.is_outdated(instance)
     }
 
@@ -69,7 +73,7 @@ impl Agent {
         if !matches!(entry.stage, Stage::Built) {
             return;
         }
-        let size = fill_in(found.size, &entry.guest.size);
+        let size = fill_in(found.size, entry.present_size().unwrap_or(&entry.guest.size));
         match &mut entry.resizing {
             // An arrival that the previous release stored has only its step to show what the size is for.
             None if entry.steps.contains(&Action::Resize) => {}

@@ -143,6 +143,7 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         capabilities["confirms_deletes"] = true.into();
         capabilities["keeps_lease_ends"] = true.into();
         capabilities["confirms_commands"] = true.into();
+        capabilities["confirms_moves"] = true.into();
         surveys.has_failed().then_some("the node cannot list its guests; see its log")
     };
     if let Some(reason) = disabled_reason {

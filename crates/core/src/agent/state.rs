@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::Commands;
 use super::driver::{Action, Guest};
 use crate::ledger::format_of;
-use crate::model::{Name, Resources};
+use crate::model::{Failure, Name, Resources};
 use crate::wire::lease::Moment;
 use crate::wire::node::Arrival;
 use crate::wire::{Limits, Place};
@@ -53,6 +53,7 @@ pub(super) struct Entry {
     pub leaving: Option<Leaving>,
     /// While it is set, `guest` has the size that is wanted.
     pub resizing: Option<Resizing>,
+    pub unreported_resize: Option<UnreportedResize>,
     /// Its last resize failed, so the zone must charge it the size that is listed.
     pub has_old_size: bool,
     /// The last step of its lease was to suspend it.
@@ -92,7 +93,15 @@ pub(super) struct Leaving {
     pub arrival: Arrival,
 }
 
-/// A resize of a guest that has arrived on this host.
+/// A resize whose end the zone is to be told of, once the guest has no step left.
+#[derive(Serialize, Deserialize)]
+pub(super) struct UnreportedResize {
+    pub place: Place,
+    /// Why the first of its steps to fail did so.
+    pub failure: Option<Failure>,
+}
+
+/// A resize of a guest on this host.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Resizing {
     /// The guest's size by the last survey, if one has found it.
@@ -212,6 +221,10 @@ impl Entry {
             room.raise_to(present);
         }
         room
+    }
+
+    pub fn fail_resize(&mut self) {
+        self.resizing = Some(Resizing { from: self.present_size().cloned(), has_failed: true });
     }
 
     /// Whether its resize has failed, so that it must not start before a survey has given its size.

@@ -63,11 +63,17 @@ pub struct HostDown {
     pub host: Name,
 }
 
+/// How long `host_down` waits to learn the fate of the instances that were moving.
+pub const HOST_DOWN_TIME: Duration = Duration::from_secs(5);
+
 #[derive(Serialize, Deserialize)]
 pub struct HostDownReply {
     pub host: Name,
-    /// The ids of the instances that it had.
+    /// The ids of the instances that it had, and that no other host has.
     pub lost: Vec<Name>,
+    /// Those that were moving, and whose other host has yet to say whether it has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undecided: Vec<Name>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

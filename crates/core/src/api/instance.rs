@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, FilterProperties, InstanceType, Server};
-use crate::model::{Name, is_default};
+use crate::ledger::{Move, MoveState, Position};
+use crate::model::{Failure, Name, is_default};
 use crate::wire::lenient;
 
 /// Tells an instance's host to do something to it.
@@ -79,6 +80,31 @@ pub struct LiveMigration {
     pub ignore_spec: bool,
 }
 
+/// Calls off an instance's move or resize. The reply comes before its hosts have done so.
+#[derive(Serialize)]
+pub struct CancelMove {
+    pub instance_uuid: Name,
+}
+
+/// An instance's move or resize that is under way, or has ended in the last ten minutes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MoveView {
+    /// Tells it from the instance's other moves.
+    pub position: Position,
+    pub state: MoveState,
+    pub source: Option<Name>,
+    pub destination: Name,
+    /// Why it is being called off, or has failed.
+    pub failure: Option<Failure>,
+}
+
+impl From<&Move> for MoveView {
+    fn from(it: &Move) -> Self {
+        let (source, destination) = (it.source.clone(), it.destination.clone());
+        Self { position: it.position, state: it.state, source, destination, failure: it.failure.clone() }
+    }
+}
+
 /// The argument `instance` of a move. Only `uuid` is required.
 #[derive(Serialize)]
 pub struct MovedInstance {
@@ -118,6 +144,8 @@ pub struct Location {
     pub host: Name,
     /// Why the instance cannot move now, if that will pass by itself.
     pub busy: Option<Busy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_move: Option<MoveView>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

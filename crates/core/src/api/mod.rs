@@ -62,6 +62,7 @@ calls! {
     "explain": Explain => Explanation,
     "prep_resize": PrepResize => (),
     "live_migration": LiveMigration => (),
+    "cancel_move": CancelMove => (),
     "get": Get => GetReply,
     "get_all": GetAll => ServerPage,
     "locate_instance": LocateInstance => Option<Location>,

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{FailedInstance, Guest, Host};
+use super::MoveView;
+use crate::ledger::{FailedInstance, Guest, Host, Ledger, Resize};
 use crate::model::{ActionResult, Failure, LabelsRef, Name, Resources, Status, is_default};
 use crate::wire::lenient;
 
@@ -66,9 +67,11 @@ pub struct Server {
     /// Why it has finally failed or was lost. It then holds no room.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
-    /// How its latest commands and moves ended, oldest first. A list gives only the last.
+    /// How its latest commands ended, oldest first. A list gives only the last.
     #[serde(default, skip_serializing_if = "is_default")]
     pub actions: Vec<ActionResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_move: Option<MoveView>,
 }
 
 impl Server {
@@ -90,6 +93,7 @@ impl Server {
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             failure: None,
             actions: Vec::new(),
+            last_move: None,
         }
     }
 
@@ -112,11 +116,27 @@ impl Server {
             fixed_ips: Vec::new(),
             failure: Some(failed.failure.seen_by(is_admin)),
             actions: Vec::new(),
+            last_move: None,
         }
     }
 
     pub fn with_actions(self, actions: &[ActionResult], is_admin: bool) -> Self {
         Self { actions: actions.iter().map(|result| result.seen_by(is_admin)).collect(), ..self }
+    }
+
+    /// Adds its latest move.
+    pub fn with_move(mut self, ledger: &Ledger, is_admin: bool) -> Self {
+        let Some(it) = ledger.moves().latest(&self.id) else { return self };
+        if let Some(Resize { from: (details, labels), .. }) = it.resize.as_deref() {
+            // It is charged for both sizes, and has the old one until the resize has ended.
+            self.size = Some(details.size.clone());
+            self.flavor = LabelsRef::of(labels.as_ref()).flavor.map(Name::from);
+        }
+        self.last_move = Some(MoveView {
+            failure: it.failure.as_ref().map(|failure| failure.seen_by(is_admin)),
+            ..it.into()
+        });
+        self
     }
 
     /// A child's record, as its parent passes it on.

@@ -29,6 +29,13 @@ pub enum Cause {
     },
     /// A host has carried out the delete that was cast at `position`.
     Deleted { instance: Name, host: Name, position: Position },
-    /// An operator has made sure that a host runs nothing. The outcome's slots are what was lost.
+    /// A move is to be called off.
+    CancelMove {
+        instance: Name,
+        #[serde(default, skip_serializing_if = "is_default")]
+        access: Access,
+    },
+    /// An operator has made sure that a host runs nothing. The outcome's slots are what was lost, and
+    /// what was moving and may be, each with the other end of its move.
     HostDown { host: Name },
 }

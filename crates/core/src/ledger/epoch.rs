@@ -13,7 +13,7 @@ use super::failed_instances::FailedGroup;
 use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
-use super::{Event, Host, Outcome, Position, Rules};
+use super::{Event, Host, Move, Outcome, Position, Rules};
 use crate::model::{
     ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default,
 };
@@ -65,6 +65,8 @@ pub enum Carryover {
         revised_at: Position,
         hosts: Vec<HostName>,
     },
+    /// A move that is under way. Its claim comes with its request or its lease.
+    Move(Name, Box<Move>),
     /// Events that may not have been published.
     #[serde(rename = "happenings")]
     Events(Vec<Event>),

@@ -103,6 +103,16 @@ pub fn check(host: &HostView, newcomer: Newcomer, conditions: &[Condition]) -> R
     conditions.iter().try_for_each(|condition| condition.check(host, newcomer))
 }
 
+/// A guest comes to the destination of a resize with its old size, and keeps that if the resize fails. Only a
+/// host that confirms moves says when that room is no longer needed.
+pub fn room_for_old_size(host: &HostView, size: &Resources) -> Result<(), Refusal> {
+    if !host.host.profile.confirms_moves {
+        return Ok(());
+    }
+    STANDARD.iter().try_for_each(|resource| capacity(host, resource, size))?;
+    custom_capacity(host, size)
+}
+
 /// Checks one resource against the host's own limit.
 pub fn capacity(host: &HostView, resource: &Resource, size: &Resources) -> Result<(), Refusal> {
     within(resource, size.amount(resource), host.room(resource))

@@ -23,6 +23,7 @@ mod fold;
 mod host_snapshot;
 mod leader;
 pub mod leases;
+mod moves;
 mod outcomes;
 mod precondition;
 mod queries;
@@ -55,6 +56,7 @@ pub use fleet::{Change, ClaimState, Draft, Guest, Host, HostId, HostView, Peers,
 pub use fleet_config::Aggregate;
 pub use host_snapshot::{HostSnapshot, Restorer};
 pub use leader::{Lead, Term};
+pub use moves::{Move, MoveState, MoveStep, Moves, Resize};
 pub use outcomes::{Outcome, Slot};
 pub use precondition::Precondition;
 pub use quota::{Excess, Quota, Usage, Usages};
@@ -125,6 +127,7 @@ pub struct Ledger {
     fleet: Fleet,
     fleet_config: FleetConfig,
     outcomes: Outcomes,
+    moves: Moves,
     build_failures: BuildFailures,
     failed: FailedInstances,
     actions: ActionLog,
@@ -174,6 +177,7 @@ impl Ledger {
                 .outcomes
                 .update(answered.request, |outcome| self.tree.take_answer(answered, outcome, now)),
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
+            Op::Move { instance, position, step } => self.step_move(instance, *position, step),
             Op::End(ending) => self.end(ending),
             Op::AdminRequest(admin_request) => self.apply_admin_request(admin_request),
             Op::Lease(revision) => self.revise(revision),
@@ -230,6 +234,10 @@ impl Ledger {
             .set_penalties(self.build_failures.forget_older_than(self.rules.build_failure_penalty_time, now));
         self.tree.forget_expired(number);
         self.actions.forget_old(|instance| !self.fleet.homes(instance).is_empty(), now);
+        self.moves.forget_old(now);
+        if self.is_newly_recovered() {
+            self.match_moves_to_claims();
+        }
         self.digest = self.summarise();
         let size = self.hosts().len() + self.fleet.instance_count() + self.outcomes.len();
         if cfg!(debug_assertions) && (number as usize).is_multiple_of(1 + size / CHECKED_PER_TICK) {

@@ -7,14 +7,14 @@ use super::leases::Leases;
 use super::sabotage::Sabotage;
 use super::tree::{self, ChildLocation};
 use super::{
-    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Host, HostId, Intent, Ledger, Op,
-    Outcome, Peers, Position, RedeliveryCount, Rules, Slot, Spent, Stage, Term, Tick, Unpublished, Usage,
-    Usages, WorkerId, ZoneId,
+    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Host, HostId, Intent, Ledger, Move,
+    MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot, Spent, Stage, Term,
+    Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ActionResult, ApiError, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Name, Request,
-    RequestId, RequestKey, SpecId, nearest_hint,
+    ActionResult, ApiError, COMPUTE, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Labels,
+    Name, Request, RequestId, RequestKey, SpecId, nearest_hint,
 };
 
 impl Ledger {
@@ -133,6 +133,12 @@ impl Ledger {
         self.fleet.named(name)
     }
 
+    /// The first node of the compute host that has just this name.
+    pub fn compute_host(&self, name: &str) -> Option<&Host> {
+        let mut hosts = self.hosts_named(name).iter().map(|&id| self.host(id));
+        hosts.find(|host| *host.name == *name && *host.topic == *COMPUTE)
+    }
+
     /// The nodes of a host that an operator names.
     pub fn known_hosts(&self, name: &str) -> Result<&[HostId], ApiError> {
         let named = self.hosts_named(name);
@@ -183,9 +189,28 @@ impl Ledger {
         known.min_by_key(|(_, guest)| guest.claim.is_none())?.1.project()
     }
 
-    /// Whether an instance holds room at a destination that has not listed it yet.
+    pub fn moves(&self) -> &Moves {
+        &self.moves
+    }
+
+    /// Whether a move or a resize of an instance is under way.
     pub fn is_moving(&self, instance: &str) -> bool {
-        self.destination_of(instance).is_some()
+        self.moves.get(instance).is_some() || self.destination_of(instance).is_some()
+    }
+
+    /// Whether a move's source can be told to stop, and says so when it has.
+    pub fn can_stop(&self, it: &Move) -> bool {
+        let source = it.source.as_ref().and_then(|name| self.compute_host(name));
+        source.is_some_and(|host| host.profile.confirms_moves)
+    }
+
+    /// What an instance is to be on the destination of its move.
+    pub fn arriving_as(&self, instance: &str, host_name: &str) -> Option<(&Details, Option<&Labels>)> {
+        let guest = self.guest_on(instance, host_name)?;
+        match self.moves.get(instance).and_then(|it| it.resize.as_deref()) {
+            Some(Resize { to: (details, labels), .. }) => Some((details, labels.as_ref())),
+            None => Some((guest.details.as_deref()?, guest.labels.as_ref())),
+        }
     }
 
     pub fn destination_of(&self, instance: &str) -> Option<&Host> {
@@ -363,7 +388,11 @@ impl Ledger {
         match outcome.intent {
             _ if outcome.stage() == Stage::Holding => false,
             Intent::Build => wanted().is_some(),
-            Intent::Move => wanted().is_some_and(Guest::is_arriving),
+            Intent::Move => {
+                let is_requested = |it: &Move| it.state == MoveState::Requested;
+                let is_due = self.moves.at(&slot.instance, slot.position).is_some_and(is_requested);
+                wanted().is_some_and(|guest| is_due || guest.is_arriving())
+            }
             Intent::Forward | Intent::Delete => {
                 self.host(slot.host).guest(&slot.instance).is_some_and(|guest| guest.predates(slot.position))
             }

@@ -8,7 +8,7 @@ use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
-    Lead, Position, Quota, Rules, Settlement, Term, Tick,
+    Lead, MoveStep, Position, Quota, Rules, Settlement, Term, Tick,
 };
 use crate::model::lease::Seconds;
 use crate::model::{
@@ -90,6 +90,12 @@ pub enum Op {
         how: Settlement,
     },
     End(Box<Ending>),
+    /// Of the move whose claim has this position.
+    Move {
+        instance: Name,
+        position: Position,
+        step: MoveStep,
+    },
     #[serde(rename = "decree")]
     AdminRequest(Box<AdminRequest>),
     Lease(Box<Revision>),
@@ -132,6 +138,9 @@ pub struct Decision {
     /// The host that a move leaves. It is `present` unless only the caller says that the instance is there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<Box<Placement>>,
+    /// The move is a resize, and so its host may be its source. Format 1 does not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_resize: bool,
     pub topic: Name,
     /// The spec of its instances. It is blank if `spec_id` names it. Read it with [`super::Ledger::spec_of`].
     #[serde(default, skip_serializing_if = "is_default")]

@@ -14,6 +14,9 @@ pub struct Rules {
     /// On a host whose reports have no `instances` key, a claim holds its room until the first report after
     /// this many seconds. At least 1.
     pub settle_time: u32,
+    /// A migration that has taken this many seconds is cancelled. One whose source cannot cancel it ends at
+    /// that host's first report, after this time, with no `num_io_ops`. At least 1.
+    pub move_timeout: u32,
     /// Seconds for which a rescheduled build or a returned cast counts against its host, through
     /// BuildFailureWeigher.
     pub build_failure_penalty_time: u32,
@@ -39,6 +42,7 @@ impl Default for Rules {
         Self {
             service_down_time: 60,
             settle_time: 180,
+            move_timeout: 3600,
             build_failure_penalty_time: 300,
             max_hosts: 200_000,
             snapshot_entries: 15_000,

@@ -20,7 +20,7 @@ use super::outcomes::Outcomes;
 use super::redeliveries::{Redeliveries, RedeliveryCount};
 use super::tree::Tree;
 use super::writers::Writers;
-use super::{FORMAT, Guest, Host, Ledger, Outcome, Position, Rules, Tick, Unpublished};
+use super::{FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
 use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
@@ -83,6 +83,8 @@ struct Stored<H, O, U, L> {
     failed: Vec<FailedGroup>,
     #[serde(default)]
     actions: ActionLog,
+    #[serde(default)]
+    moves: Option<Moves>,
 }
 
 /// Its id, the place of its details, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -154,6 +156,7 @@ impl Ledger {
             leases: &self.leases,
             failed: self.failed.to_stored(),
             actions: self.actions.clone(),
+            moves: Some(self.moves.clone()),
         };
         let header = Header { format: FORMAT, position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -211,6 +214,10 @@ impl Ledger {
             || !ledger.leases.index(&mut ledger.fleet)
         {
             return Err(dangling());
+        }
+        match stored.moves {
+            Some(moves) => ledger.moves = moves,
+            None => ledger.match_moves_to_claims(),
         }
         // A planner indexes a loaded ledger afresh.
         ledger.take_changes().for_each(drop);

@@ -91,10 +91,10 @@ impl fmt::Display for Failure {
     }
 }
 
-/// How a command or a move ended.
+/// How a command ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ActionResult {
-    /// The command, such as `reboot`, or else `move`.
+    /// The command, such as `reboot`.
     pub action: Name,
     /// That of the cast which asked for it.
     pub position: u64,
@@ -104,9 +104,6 @@ pub struct ActionResult {
 }
 
 impl ActionResult {
-    /// The `action` of a migration or a resize.
-    pub const MOVE: &str = "move";
-
     pub fn seen_by(&self, is_admin: bool) -> Self {
         Self { failure: self.failure.as_ref().map(|failure| failure.seen_by(is_admin)), ..self.clone() }
     }

@@ -84,6 +84,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub confirms_commands: bool,
+    /// The host asks before it begins a move, says how each has ended, and can resize a guest in place.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub confirms_moves: bool,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]

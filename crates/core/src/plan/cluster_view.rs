@@ -100,6 +100,7 @@ impl<'a> ClusterView<'a> {
             failure: request.failure.clone(),
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
+            is_resize: request.journey.as_ref().is_some_and(|journey| !journey.is_live),
             topic: request.topic.clone(),
             details,
             spec_id,

@@ -17,6 +17,7 @@ mod offers;
 mod picks;
 mod quota;
 mod rebalance;
+mod resizes;
 pub mod roster;
 mod routes;
 mod sandbox;

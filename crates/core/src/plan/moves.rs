@@ -6,9 +6,9 @@ use super::context::Context;
 use super::kept_spec::Replan;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::ledger::{HostId, Intent, Ledger};
+use crate::ledger::{HostId, Intent, Ledger, fit};
 use crate::model::{
-    Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request,
+    Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request, Resources,
 };
 use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
@@ -20,6 +20,10 @@ struct DestinationFilter {
     destination: Option<Name>,
     /// The hypervisor that a running guest comes from.
     runs_on: Option<Arc<Platform>>,
+    /// The size with which a guest that is being resized arrives.
+    old_size: Option<Resources>,
+    /// Why it cannot be resized in place, if that was tried.
+    refusal_at_home: Option<Refusal>,
 }
 
 impl DestinationFilter {
@@ -42,7 +46,13 @@ impl Filter for DestinationFilter {
         if self.destination.is_some() && !host.is_among(self.destination.as_slice()) {
             return Err(Refusal::because("not the destination"));
         }
-        self.objection(host).map_or(Ok(()), |(_, cause)| Err(Refusal::because(cause)))
+        if let Some(refusal) = self.refusal_at_home.as_ref().filter(|_| host.is_among(&self.origins)) {
+            return Err(refusal.clone());
+        }
+        if let Some((_, cause)) = self.objection(host) {
+            return Err(Refusal::because(cause));
+        }
+        self.old_size.as_ref().map_or(Ok(()), |size| fit::room_for_old_size(&host.view, size))
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
@@ -91,7 +101,8 @@ impl Planner {
         let Replan { request, spec } = self.view(ledger).replan(request, journey, known.as_deref())?;
         let request = &request;
 
-        let (had_gb, wanted_gb) = (known.map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
+        let (had_gb, wanted_gb) =
+            (known.as_ref().map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
         if wanted_gb < had_gb {
             let reason =
                 format!("a disk cannot shrink: the instance has {had_gb} GB, and the new size {wanted_gb}");
@@ -108,15 +119,21 @@ impl Planner {
                 "the instance's host has no queue",
             ));
         }
+        let in_place = home.and_then(|home| self.view(ledger).pick_in_place(request, home));
         let homes = self.view(ledger).view.homes(id).chain(source).map(|host| ledger.host(host).name.clone());
         let destination_filter = DestinationFilter {
             origins: homes.chain(journey.source.clone()).collect(),
             destination: journey.destination.clone(),
             runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
+            old_size: known.filter(|_| !journey.is_live).map(|known| known.size.clone()),
+            refusal_at_home: in_place.clone().and_then(Result::err),
         };
         self.view(ledger).check_destination(request, &destination_filter)?;
         let only = Rule::new("destination", destination_filter);
-        let plan = self.plan_within(ledger, request, Purpose::Move, Some(&only));
+        let plan = match in_place {
+            Some(Ok(pick)) => self.plan_by(ledger, request, Purpose::Move, |_, _, _| Ok(pick.clone())),
+            _ => self.plan_within(ledger, request, Purpose::Move, Some(&only)),
+        };
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
         Ok(Plan { intent: Intent::Move, source, details: spec, ..plan })
     }

@@ -20,6 +20,10 @@ impl Planner {
                     "its lease has suspended it, or has ended",
                 ));
             }
+            Some(_) if ledger.is_moving(id) => {
+                let reason = "it is being moved or resized; try again afterwards, or cancel the move";
+                return Err(ApiError::new(ErrorClass::InstanceInvalidState, reason));
+            }
             Some(home) => return self.view(ledger).plan_forward(request, [home], Intent::Forward),
             // On a host of our choosing it could start a guest that holds no room.
             None if is_instance => return Err(ApiError::instance_not_found()),
@@ -50,7 +54,8 @@ impl ClusterView<'_> {
         intent: Intent,
     ) -> Result<Plan, ApiError> {
         let pick = |host| {
-            if !self.is_up(host) {
+            // A delete waits in the host's queue, and its room is held until the host has done it.
+            if !self.is_up(host) && intent != Intent::Delete {
                 return Err(ApiError::new(ErrorClass::ComputeServiceUnavailable, "its host is down"));
             }
             if request.retry.hosts.iter().any(|tried| self.ledger().host(host).was(tried)) {

@@ -40,6 +40,9 @@ pub struct General {
     pub default_schedule_zone: Option<String>,
     /// Hosts whose guests' disks are on shared storage, and so are not counted.
     pub shared_disk_hosts: Vec<String>,
+    /// An instance is resized on its own host, if that passes the filters and its reports have
+    /// `confirms_moves`, as the agent's do. Otherwise a resize goes to another host.
+    pub allow_resize_to_same_host: bool,
     /// The policy of a server group that a request names without one, and that no request has defined.
     pub default_group_policy: Option<String>,
     /// `filter`, `solver`, `least_cost`, `host_filter`, `simple`, `chance` or `zone`, or Nova's class name
@@ -69,6 +72,7 @@ impl Default for General {
             default_availability_zone: "nova".into(),
             default_schedule_zone: None,
             shared_disk_hosts: Vec::new(),
+            allow_resize_to_same_host: true,
             default_group_policy: None,
             scheduler_driver: "filter".into(),
             scheduler_weight_classes: None,

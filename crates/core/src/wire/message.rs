@@ -22,7 +22,8 @@ use super::request::offers::{OfferMode, read_offers_call};
 use super::request::{Args, Origin, host, required};
 use super::scalar::{Flag, Label, Word};
 use crate::api::{
-    Call, Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance, Show, ZoneTree,
+    Call, CancelMove, Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance,
+    Show, ZoneTree,
 };
 use crate::ledger::Cause;
 use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Name, Request, RequestKey};
@@ -85,7 +86,7 @@ pub enum Method {
     Show {
         id: Name,
     },
-    /// `release_instance`, `instance_deleted` or `host_down`.
+    /// `release_instance`, `instance_deleted`, `cancel_move` or `host_down`.
     End(Cause),
     Node(NodeCall),
     Ping {
@@ -294,10 +295,16 @@ fn dispatch(
             Ok(Method::Show { id: required(origin.args::<Show>()?.id, "id")? })
         }),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
+        (None, CancelMove::METHOD) => Ok(|args, origin| {
+            let (instance, _) = args.released(origin)?;
+            Ok(Method::End(Cause::CancelMove { instance, access: origin.access.clone() }))
+        }),
         (None, "instance_deleted") => Ok(|args, origin| Ok(Method::End(args.deleted(origin)?))),
-        (None, "action_ended" | "check_instances" | "fetch_instance" | "instance_moved") => {
-            Ok(|_, origin| NodeCall::read(origin))
-        }
+        (
+            None,
+            "action_ended" | "check_instances" | "fetch_instance" | "begin_move" | "report_move"
+            | "instance_moved",
+        ) => Ok(|_, origin| NodeCall::read(origin)),
         (None, HostDown::METHOD) => Ok(|_, origin| {
             origin.require_admin(origin.method)?;
             Ok(Method::End(Cause::HostDown { host: host(origin)? }))

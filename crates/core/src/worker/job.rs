@@ -47,6 +47,8 @@ pub enum State {
     },
     Ready,
     Probing(Probe),
+    /// The job's operation is in the journal, and only its answer is left.
+    Appended,
     /// The job waits for the verdict on its operation.
     Proposing(Proposal),
     Casting {
@@ -67,8 +69,6 @@ pub enum Proposal {
     Outcome(Option<Box<Plan>>),
     Release,
     ChildAnswer,
-    /// A fact that needs no answer, whatever its verdict.
-    Note,
 }
 
 /// What is to happen after a job's step.

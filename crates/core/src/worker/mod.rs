@@ -16,6 +16,7 @@ mod jobs;
 mod journal;
 mod leader;
 mod leases;
+mod moves;
 mod node_calls;
 mod observe;
 mod outbox;
@@ -57,6 +58,7 @@ use jobs::Jobs;
 use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
 use leader::Leader;
 use leases::Leases;
+use moves::MoveWatch;
 use outbox::{Owner, Sent};
 use quarantine::Quarantine;
 use schedule::Scheduler;
@@ -81,6 +83,7 @@ struct Session {
     quarantine: Quarantine,
     contention: Contention,
     leader: Leader,
+    move_watch: MoveWatch,
 }
 
 // Setting up.
@@ -245,6 +248,7 @@ impl Worker {
             self.leases.monitor(&mut self.shared);
             let cx = &mut self.shared.context();
             self.leases.cast_commands(cx);
+            self.session.move_watch.run(cx);
             self.session.leader.publish_events(cx);
             self.session.leader.resign_if_draining(cx);
         }
@@ -341,7 +345,7 @@ impl Worker {
                 let (call, access) = (call.clone(), access.clone());
                 self.leases.serve(job, &call, &access, &mut self.shared)
             }
-            Method::Node(call) => node_calls::answer(call, cx),
+            Method::Node(call) => node_calls::answer(call, &mut job.state, cx),
             Method::Fleet(call) => admin::serve(&call.clone(), job, cx),
             Method::Get(lookup) => self.tree.get(&lookup.clone(), job, cx),
             Method::GetAll(listing) => self.tree.list(&listing.clone(), job, cx),
@@ -373,7 +377,6 @@ impl Worker {
                 scheduler.on_verdict(&mut job, claim, verdict, cx)
             }
             Proposal::Release => release::on_verdict(&mut job, verdict, cx),
-            Proposal::Note => Next::Reply(Vec::new()),
             Proposal::ChildAnswer => tree::on_answer_recorded(&job, verdict, cx),
         };
         jobs.proceed(job, next, cx);

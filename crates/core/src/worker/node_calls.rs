@@ -2,29 +2,65 @@
 
 use super::Destination;
 use super::context::Context;
-use super::job::{Next, Proposal};
-use crate::ledger::{Ledger, Op, Position};
+use super::job::{Next, State};
+use crate::ledger::{Ledger, Move, MoveState, MoveStep, Op, Position};
 use crate::model::{COMPUTE, Name};
 use crate::wire::Place;
 use crate::wire::node::{NodeCall, Notice, Rival};
 
-pub fn answer(call: &NodeCall, cx: &Context) -> Next {
-    if let NodeCall::ActionEnded { instance_uuid, host, result } = call {
-        let (instance, host, result) = (instance_uuid.clone(), host.clone(), Box::new(result.clone()));
-        return Next::Propose(Op::ActionEnded { instance, host, result }, Proposal::Note);
+/// A call that changes the ledger is answered once it is in the journal.
+pub fn answer(call: &NodeCall, state: &mut State, cx: &Context) -> Next {
+    if !matches!(state, State::Appended)
+        && let Some(op) = operation(cx.ledger, call)
+    {
+        *state = State::Appended;
+        return Next::Append(op);
     }
     let Some((host, position, notice)) = notice(cx.ledger, call) else {
-        tracing::warn!(?call, "a node spoke of a move that is not under way");
+        tracing::debug!(?call, "a node's call needs no answer");
         return Next::Reply(Vec::new());
     };
     let to = Destination::Host { topic: COMPUTE.into(), host: host.clone() };
     Next::Reply(vec![(to, notice.cast_at(Place::at(position)))])
 }
 
+/// What a call adds to the journal. Each end of a move is believed only about its own part.
+fn operation(ledger: &Ledger, call: &NodeCall) -> Option<Op> {
+    let (instance, position, step) = match call {
+        NodeCall::ActionEnded { instance_uuid, host, result } => {
+            let (instance, host, result) = (instance_uuid.clone(), host.clone(), Box::new(result.clone()));
+            return Some(Op::ActionEnded { instance, host, result });
+        }
+        NodeCall::BeginMove { instance_uuid, host, position, live, .. } => {
+            let it = ledger.moves().at(instance_uuid, *position)?;
+            let is_due = it.state == MoveState::Requested && last_to_ask(ledger, it, *live) == Some(host);
+            (instance_uuid, position, is_due.then_some(MoveStep::Begin)?)
+        }
+        NodeCall::ReportMove { instance_uuid, host, position, step } => {
+            let it = ledger.moves().at(instance_uuid, *position)?;
+            let is_own_part = match step {
+                MoveStep::Begin => false,
+                MoveStep::Cancel { .. } => it.is_from(host) || it.destination == *host,
+                MoveStep::Stay { .. } => it.is_from(host),
+                MoveStep::Miss | MoveStep::Finish { .. } => it.destination == *host,
+            };
+            (instance_uuid, position, is_own_part.then(|| step.clone())?)
+        }
+        _ => return None,
+    };
+    Some(Op::Move { instance: instance.clone(), position: *position, step })
+}
+
+/// The host whose `begin_move` shows that both ends are there. A resize is cast to its destination, and a
+/// live migration to its source, so it is the other one.
+fn last_to_ask<'a>(ledger: &Ledger, it: &'a Move, live: bool) -> Option<&'a Name> {
+    let can_be_asked = ledger.compute_host(&it.destination).is_some_and(|host| host.profile.confirms_moves);
+    if live && can_be_asked { Some(&it.destination) } else { it.source.as_ref() }
+}
+
 /// Who is to be told what, and the place in the journal that it rests on.
 fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Position, Notice)> {
     match call {
-        NodeCall::ActionEnded { .. } => None,
         NodeCall::CheckInstances { host, question, instances } => {
             let rival = |instance: &Name| {
                 let is_listed_here = ledger.guest_on(instance, host).is_some();
@@ -35,28 +71,57 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             Some((host, ledger.position(), Notice::InstancesChecked { question: *question, elsewhere }))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {
-            let guest = ledger.guest_on(instance_uuid, host).filter(|guest| guest.is_arriving())?;
-            let claim = guest.claim?;
-            let disk_gb = guest.details.as_deref().map(|details| details.size.disk_gb);
-            let home = ledger.view().home(instance_uuid, &[])?;
-            let source = Some(&ledger.host(home).name).filter(|&source| source != host)?;
+            let it = ledger
+                .moves()
+                .get(instance_uuid)
+                .filter(|it| it.destination == *host && !it.is_in_place())?;
+            let source = it
+                .source
+                .as_ref()
+                .filter(|_| matches!(it.state, MoveState::Requested | MoveState::Sending))?;
+            let disk_gb = ledger.arriving_as(instance_uuid, host).map(|(details, _)| details.size.disk_gb);
             let send =
                 Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone(), disk_gb };
-            Some((source, claim.position, send))
+            Some((source, it.position, send))
+        }
+        &NodeCall::BeginMove { ref instance_uuid, ref host, position, live, copy_disks } => {
+            let it = ledger.moves().at(instance_uuid, position)?;
+            let (details, labels) = ledger.arriving_as(instance_uuid, &it.destination)?;
+            let (instance_uuid, dest) = (instance_uuid.clone(), it.destination.clone());
+            let is_last = last_to_ask(ledger, it, live) == Some(host);
+            let (to, notice) = match it.state {
+                MoveState::Requested if !is_last && it.is_from(host) => {
+                    (&it.destination, Notice::PrepareMove { instance_uuid, copy_disks })
+                }
+                MoveState::Resizing if it.is_in_place() && is_last => {
+                    let (details, labels) = (details.clone(), labels.cloned());
+                    (&it.destination, Notice::ResizeInstance { instance_uuid, details, labels })
+                }
+                MoveState::Sending if is_last || it.is_from(host) => {
+                    let disk_gb = (!live).then_some(details.size.disk_gb);
+                    (
+                        it.source.as_ref()?,
+                        Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb },
+                    )
+                }
+                _ => return None,
+            };
+            Some((to, position, notice))
         }
         NodeCall::InstanceMoved { instance_uuid, host, arrival } => {
             let instance_uuid = instance_uuid.clone();
             if let Some(position) = ledger.deleted_at(&instance_uuid, host) {
                 return Some((host, position, Notice::DiscardInstance { instance_uuid }));
             }
-            let guest = ledger.guest_on(&instance_uuid, host)?;
-            let claim = guest.claim.filter(|claim| claim.is_move)?;
-            let (details, labels) = (guest.details.as_deref()?.clone(), guest.labels.clone());
+            let claim = ledger.guest_on(&instance_uuid, host)?.claim.filter(|claim| claim.is_move)?;
+            let (details, labels) = ledger.arriving_as(&instance_uuid, host)?;
+            let (details, labels) = (details.clone(), labels.cloned());
             Some((
                 host,
                 claim.position,
                 Notice::ReceiveInstance { instance_uuid, details, labels, arrival: *arrival },
             ))
         }
+        NodeCall::ActionEnded { .. } | NodeCall::ReportMove { .. } => None,
     }
 }

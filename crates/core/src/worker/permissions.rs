@@ -59,10 +59,13 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
 fn is_about_own_host(own: &str, method: &Method, ledger: &Ledger) -> bool {
     match method {
         Method::End(Cause::Deleted { host, .. })
-        | Method::Node(NodeCall::ActionEnded { host, .. })
-        | Method::Node(NodeCall::CheckInstances { host, .. } | NodeCall::FetchInstance { host, .. }) => {
-            **host == *own
-        }
+        | Method::Node(
+            NodeCall::ActionEnded { host, .. }
+            | NodeCall::CheckInstances { host, .. }
+            | NodeCall::FetchInstance { host, .. }
+            | NodeCall::BeginMove { host, .. }
+            | NodeCall::ReportMove { host, .. },
+        ) => **host == *own,
         // Of a host that holds no room for the instance, these two change nothing.
         Method::Node(NodeCall::InstanceMoved { instance_uuid, host, .. }) => {
             let is_deleted_on = |host| ledger.deleted_at(instance_uuid, host).is_some();

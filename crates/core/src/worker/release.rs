@@ -1,26 +1,32 @@
-//! Ends claims on a caller's word: a release, a delete that is done, or a host that is down.
+//! Ends claims on a caller's word: a release, a delete that is done, a move that is cancelled, or a host that
+//! is down.
 
 use super::context::Context;
-use super::job::{Job, Next, Proposal, message_id};
+use super::job::{Job, Next, Proposal, State, message_id};
 use super::{Destination, reply};
-use crate::api::HostDownReply;
-use crate::ledger::{Cause, Ending, Op, Outcome, Verdict};
+use crate::api::{HOST_DOWN_TIME, HostDownReply};
+use crate::ledger::{Cause, Ending, MoveState, Op, Outcome, Verdict};
 use crate::model::{Name, plain_id};
 use crate::wire::{self, Forwarder, Method};
 
 pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
     let request = job.message.key;
+    if let (State::Appended, Some(outcome)) = (&job.state, cx.ledger.outcome(request)) {
+        return answer(outcome, job, cx);
+    }
     let earlier = if job.is_new { cx.ledger.outcome(request) } else { None };
     let ending = Ending { request, follows: earlier.map(|outcome| outcome.position), cause: cause.clone() };
     Next::Propose(Op::End(Box::new(ending)), Proposal::Release)
 }
 
 pub fn on_verdict(job: &mut Job, verdict: Verdict, cx: &Context) -> Next {
-    match (verdict, cx.ledger.outcome(job.message.key)) {
-        (Verdict::Held, Some(outcome)) => answer(outcome, job, cx),
-        (Verdict::Repeat, Some(outcome)) if !job.is_new || !outcome.has_ended() => answer(outcome, job, cx),
-        _ => job.start_over(),
-    }
+    let outcome = match (verdict, cx.ledger.outcome(job.message.key)) {
+        (Verdict::Held, Some(outcome)) => outcome,
+        (Verdict::Repeat, Some(outcome)) if !job.is_new || !outcome.has_ended() => outcome,
+        _ => return job.start_over(),
+    };
+    job.state = State::Appended;
+    answer(outcome, job, cx)
 }
 
 fn answer(outcome: &Outcome, job: &Job, cx: &Context) -> Next {
@@ -28,7 +34,7 @@ fn answer(outcome: &Outcome, job: &Job, cx: &Context) -> Next {
     let request_id = &*job.message.request_id;
     if let Some(refused) = &outcome.refused {
         let mut messages = reply::messages::<()>(Err(&refused.to_error()), job, cx.config);
-        if let Cause::Release { instance, .. } = cause {
+        if let Cause::Release { instance, .. } | Cause::CancelMove { instance, .. } = cause {
             // A cast has no other way to hear of the refusal.
             let result = wire::Outcome {
                 request_id,
@@ -49,11 +55,31 @@ fn answer(outcome: &Outcome, job: &Job, cx: &Context) -> Next {
         Cause::Deleted { instance, host, .. } => {
             tracing::info!(request_id, instance = &**instance, host = &**host, "deleted");
         }
-        Cause::HostDown { host } => {
-            let lost: Vec<Name> = outcome.slots.iter().map(|slot| plain_id(&slot.instance).into()).collect();
-            tracing::warn!(request_id, host = &**host, ?lost, "an operator declared a host down");
-            return reply::with(Ok(HostDownReply { host: host.clone(), lost }), job, cx);
+        Cause::CancelMove { instance, .. } => {
+            tracing::info!(request_id, instance = &**instance, "cancelled a move")
         }
+        Cause::HostDown { host } => return answer_host_down(host, outcome, job, cx),
     }
     reply::with(Ok(()), job, cx)
+}
+
+/// The other end of a move needs a moment to say whether it has the guest, and the list is given only once.
+fn answer_host_down(host: &Name, outcome: &Outcome, job: &Job, cx: &Context) -> Next {
+    let (mut lost, mut undecided) = (Vec::new(), Vec::new());
+    for slot in &outcome.slots {
+        let id = Name::from(plain_id(&slot.instance));
+        let was_moving = !cx.ledger.host(slot.host).name.eq_ignore_ascii_case(host);
+        let state = cx.ledger.moves().get(&id).map(|it| it.state);
+        if was_moving && matches!(state, Some(MoveState::SourceDown | MoveState::DestinationDown)) {
+            undecided.push(id);
+        } else if !was_moving || cx.ledger.view().homes(&id).next().is_none() {
+            lost.push(id);
+        }
+    }
+    if !undecided.is_empty() && cx.now < job.arrived_at + HOST_DOWN_TIME {
+        return Next::Postpone;
+    }
+    let request_id = &*job.message.request_id;
+    tracing::warn!(request_id, host = &**host, ?lost, ?undecided, "an operator declared a host down");
+    reply::with(Ok(HostDownReply { host: host.clone(), lost, undecided }), job, cx)
 }

@@ -122,7 +122,7 @@ fn a_delete_that_cannot_reach_every_end_fails_and_frees_nothing() {
         cloud.without_queue = vec![without_queue];
         assert_eq!(cloud.ask(&command("delete", "a"), false)["reason"], "its host has no queue");
         pass_minutes(&mut cloud, 4, false);
-        assert_eq!(cloud.ask(&command("delete", "a"), false)["reason"], "its host is down");
+        assert!(!cloud.workers[0].ledger().is_deleting("a"));
         assert_eq!(cloud.used_mb(["h", "k"]), [2048, 2048]);
     }
 }
@@ -134,4 +134,23 @@ fn a_delete_is_remembered_by_a_snapshot_and_by_the_next_epoch() {
     let ledger = cloud.workers[0].ledger();
     assert!(Ledger::load(&ledger.snapshot(Anchor::default())).unwrap().is_deleting("a"));
     assert!(carried_over(ledger, Ledger::default()).is_deleting("a"));
+}
+
+#[test]
+fn a_delete_waits_for_a_silent_host_or_for_its_being_declared_down() {
+    for comes_back in [true, false] {
+        let mut cloud = cloud_with_a(1);
+        list(&mut cloud, &["a"], true);
+        cloud.wait(62);
+        let position = delete_a(&mut cloud);
+        cloud.wait(700);
+        assert_eq!((cloud.keys(), cloud.used_mb(["h"])), (vec!["compute.h".into()], [2048]));
+        if comes_back {
+            confirm(&mut cloud, "h", &position);
+        } else {
+            cloud.serve(0, &with(admin("host_down", json!({"host": "h"})), "_msg_id", json!("m")), false);
+            assert!(cloud.sent.iter().any(|(_, reply)| reply["result"]["lost"] == json!([])));
+        }
+        assert_eq!(cloud.used_mb(["h"]), [0]);
+    }
 }

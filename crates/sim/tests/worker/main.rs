@@ -13,6 +13,7 @@ mod host_snapshots;
 mod journal;
 mod leases;
 mod limits;
+mod move_ends;
 mod moves;
 mod nacks;
 mod probes;

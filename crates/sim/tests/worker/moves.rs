@@ -2,12 +2,12 @@
 
 use super::*;
 
-fn resize(instance: &str, memory_mb: i64) -> Value {
+pub fn resize(instance: &str, memory_mb: i64) -> Value {
     let args = json!({"instance": {"uuid": instance}, "instance_type": {"memory_mb": memory_mb}});
     json!({"method": "prep_resize", "version": "2.0", "args": args})
 }
 
-fn migrate(instance: &str, dest: Option<&str>) -> Value {
+pub fn migrate(instance: &str, dest: Option<&str>) -> Value {
     let args = json!({"instance": {"uuid": instance}, "dest": dest, "block_migration": false});
     json!({"method": "live_migration", "version": "2.0", "args": args})
 }
@@ -47,7 +47,7 @@ fn a_source_that_still_lists_a_moved_instance_is_not_its_home() {
 }
 
 #[test]
-fn an_instance_is_never_resized_onto_its_own_host() {
+fn an_instance_is_not_resized_in_place_by_a_host_that_confirms_no_moves() {
     let result = cloud_with_a(1, &[]).ask(&resize("a", 4096), false);
     assert_eq!(result["reason"], "1 host: 1 holding the instance already");
 }

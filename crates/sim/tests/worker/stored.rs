@@ -11,7 +11,7 @@ use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
     About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover, Header,
-    HostId, Intent, Peers, Placement, Precondition, Record, Remote, Settlement,
+    HostId, Intent, MoveStep, Peers, Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
 
@@ -148,6 +148,8 @@ fn eventful_zone() -> Cloud {
     append(&mut cloud, claim("loser", 512, vec![Condition::Alike]));
     append(&mut cloud, claim("loser", 512, vec![Condition::ExactlyFree(Resource::Ram, 512)]));
     hand_over(&mut cloud, "emigrant");
+    append(&mut cloud, Op::Move { instance: "a".into(), position: 0, step: MoveStep::Miss });
+    cloud.serve(0, &admin("cancel_move", json!({"instance_uuid": "a"})), false);
     let lease = |name, start| {
         let spec = json!({"instance_type": {"memory_mb": 256}, "instance_uuids": [name]});
         let lease = json!({"name": name, "start": start, "duration": 3600});

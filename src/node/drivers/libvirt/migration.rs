@@ -9,20 +9,28 @@ use super::image::{self, Image};
 use super::recovery::Outcome;
 use super::transport::Transport;
 use crate::node::drivers::program::seconds;
-use crate::node::drivers::{Error, Guest, Migration, Power};
+use crate::node::drivers::{Error, Guest, Migration, Power, Recall};
 
 impl Libvirt {
     pub(super) async fn migrate(&self, guest: &Guest, migration: &Migration) -> Result<(), Error> {
         let there = Destination::new(&self.settings, &migration.destination)?;
         let _lock = self.attempts.lock(&guest.uuid).await;
         let earlier = self.attempts.of(&guest.uuid).await;
-        if let Some(attempt) = earlier.iter().find(|attempt| attempt.destination == there.host)
+        let attempt = earlier.iter().find(|attempt| attempt.destination == there.host);
+        if let Some(attempt) = attempt.filter(|attempt| attempt.phase == Phase::InTransit)
+            && migration.recall == Some(Recall::DestinationDown)
+        {
+            self.take_back(attempt).await.map_err(Error::undecided)?;
+        } else if let Some(attempt) = attempt
             && self.recover(attempt, &there).await? == Outcome::Moved
         {
             return Ok(());
         }
 
         let here = domain::find(&self.virsh, &guest.uuid).await?;
+        if migration.recall.is_some() {
+            return if here.is_some() { Err(failed!("the migration was called off")) } else { Ok(()) };
+        }
         let domain = match (here, domain::find(&there.virsh, &guest.uuid).await) {
             (Some(domain), Ok(None)) => domain,
             (Some(_), Ok(Some(_))) => {

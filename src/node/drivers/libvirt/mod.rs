@@ -97,6 +97,7 @@ impl Libvirt {
             Action::Suspend => self.suspend(&domain.await?).await,
             Action::Resize => self.resize(&domain.await?, guest).await,
             Action::Migrate(migration) => self.migrate(guest, migration).await,
+            Action::AbortMigration => self.virsh.on(domain.await?.uuid, "domjobabort", &[]).await,
             Action::Receive { .. } => Ok(()),
         }
     }

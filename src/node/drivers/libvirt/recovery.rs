@@ -57,6 +57,23 @@ impl Libvirt {
         Ok(Outcome::Stayed)
     }
 
+    /// Settles a migration whose destination is fenced. The cleanup of that host waits until it is back.
+    pub(super) async fn take_back(&self, attempt: &Attempt) -> Result<(), Error> {
+        let Some(source) = self.end_job(attempt).await? else {
+            self.clear_source(attempt).await;
+            return Ok(());
+        };
+        if source.is_frozen_by_migration && !attempt.copies_files {
+            // The destination may have run it, and written to the disk that this memory describes.
+            warn!(instance = &*attempt.instance, "a guest that was being handed over boots afresh");
+            self.virsh.on(source.uuid, "destroy", &[]).await?;
+            self.virsh.on(source.uuid, "start", &[]).await?;
+        } else {
+            unfreeze(&self.virsh, &source).await?;
+        }
+        self.attempts.put(&Attempt { phase: Phase::AtSource, ..attempt.clone() }).await
+    }
+
     async fn runs_here(&self, attempt: &Attempt) -> Result<bool, Error> {
         Ok(find(&self.virsh, attempt).await?.is_some_and(|source| source.runs_here()))
     }
@@ -72,7 +89,7 @@ impl Libvirt {
             Err(_) if source.runs_here() => None,
             Err(error) => {
                 return Err(failed!(
-                    "{} may have the guest; if that host is dead, resume or start the guest here with virsh: {error}",
+                    "{} may have the guest; if that host is dead, fence it and run `zonecast host down`: {error}",
                     there.host
                 ));
             }

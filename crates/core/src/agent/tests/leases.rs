@@ -138,7 +138,7 @@ fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_car
     rig.step("suspend", "old", 2);
     rig.lease_cast("live_migration", 3, &json!({"instance_uuid": "old", "dest": "h2"}));
     rig.succeed("old");
-    let cold = Migration { destination: "h2".into(), live: false, copy_disks: false };
+    let cold = Migration { destination: "h2".into(), live: false, copy_disks: false, recall: None };
     assert_eq!(rig.in_hand["old"].1, Action::Migrate(cold));
 
     rig.lack("old");

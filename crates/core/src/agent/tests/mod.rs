@@ -32,6 +32,9 @@ struct Rig {
     /// The guests that the worker has on another host.
     elsewhere: Vec<&'static str>,
     is_worker_down: bool,
+    /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
+    destination: Option<&'static str>,
+    abort_count: usize,
     /// The `capabilities` of each report.
     reports: Vec<Value>,
     /// The casts to the scheduler, apart from the agent's questions and answers.
@@ -54,6 +57,7 @@ impl Rig {
             ..Config::default()
         };
         let mut rig = Self { agent: Agent::new(config, State::default(), now), now, ..Self::default() };
+        rig.destination = Some("h2");
         prepare(&mut rig);
         rig.start();
         rig
@@ -104,7 +108,8 @@ impl Rig {
     }
 
     fn poll(&mut self) -> Vec<Input> {
-        let Effects { survey, actions, messages } = self.agent.poll(self.now);
+        let Effects { survey, actions, aborts, messages } = self.agent.poll(self.now);
+        self.abort_count += aborts.len();
         let sent = Input::Sent { casts_taken: messages.len() };
         let mut inputs = Vec::from_iter((!messages.is_empty()).then_some(sent));
         if survey {
@@ -122,6 +127,9 @@ impl Rig {
                 "update_service_capabilities" => self.reports.push(message["args"]["capabilities"].take()),
                 "check_instances" => inputs.extend(self.answer(&message["args"])),
                 "action_ended" => self.answers.push(message["args"].take()),
+                "begin_move" if self.destination.is_some() => {
+                    inputs.extend(self.start_move(&message["args"]))
+                }
                 _ => self.sent.push(message),
             }
         }
@@ -140,6 +148,17 @@ impl Rig {
         let elsewhere = self.elsewhere.iter().map(rival).collect();
         let answer = Notice::InstancesChecked { question: check["question"].as_u64().unwrap(), elsewhere };
         (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))
+    }
+
+    fn start_move(&self, call: &Value) -> Option<Input> {
+        let start = Notice::StartMove {
+            instance_uuid: call["instance_uuid"].as_str()?.into(),
+            dest: self.destination?.into(),
+            live: call["live"] == true,
+            copy_disks: call["copy_disks"] == true,
+            disk_gb: None,
+        };
+        Some(Input::Cast(start.cast_at(Place::at(call["position"].as_u64()?))))
     }
 
     fn cast(&mut self, method: &str, position: u64, args: Value) {
@@ -172,7 +191,9 @@ impl Rig {
     #[track_caller]
     fn succeed(&mut self, id: &str) -> Action {
         let (guest, action) = self.in_hand.remove(id).expect("an action is in hand");
-        let before = self.hypervisor.remove(id).map(|found| found.state);
+        let found = self.hypervisor.remove(id);
+        let before = found.as_ref().map(|found| found.state);
+        let guest = found.filter(|_| action != Action::Resize).map_or(guest, |found| found.guest);
         if !matches!(action, Action::Destroy | Action::Migrate(_)) {
             let state = action.leaves().or(before).unwrap_or(Power::Stopped);
             self.hypervisor.insert(id.into(), Found { guest, state, fixed_ips: Vec::new() });

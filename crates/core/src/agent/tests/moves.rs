@@ -1,7 +1,8 @@
 //! Migrations and resizes, at both ends.
 
 use super::*;
-use crate::agent::driver::Migration;
+use crate::agent::driver::{Migration, Recall};
+use crate::ledger::MoveStep;
 use crate::model::Details;
 use crate::wire::node::Arrival;
 
@@ -21,7 +22,29 @@ fn prepare_resize(rig: &mut Rig, memory_mb: i64) {
 }
 
 fn send_for_resize(rig: &mut Rig, position: u64, disk_gb: Option<i64>) {
-    rig.notify(position, &Notice::SendInstance { instance_uuid: "vm".into(), dest: "h2".into(), disk_gb });
+    let (instance_uuid, dest) = ("vm".into(), "h2".into());
+    rig.notify(position, &Notice::StartMove { instance_uuid, dest, live: false, copy_disks: true, disk_gb });
+}
+
+fn stop_move(rig: &mut Rig, position: u64, is_destination_down: bool) {
+    rig.notify(position, &Notice::StopMove { instance_uuid: "vm".into(), is_destination_down });
+}
+
+fn resize_in_place(rig: &mut Rig, size: Resources) {
+    let details = Details { size, ..Details::default() };
+    rig.notify(2, &Notice::ResizeInstance { instance_uuid: "vm".into(), details, labels: None });
+}
+
+/// The step in the one `report_move` that has been sent.
+#[track_caller]
+fn reported(rig: &mut Rig) -> MoveStep {
+    serde_json::from_value(rig.sent_only("report_move")["step"].take()).unwrap()
+}
+
+#[track_caller]
+fn assert_stayed(rig: &mut Rig, words: &str) {
+    let step = reported(rig);
+    assert!(matches!(&step, MoveStep::Stay { failure } if failure.message().contains(words)), "{step:?}");
 }
 
 fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
@@ -42,7 +65,10 @@ fn a_guest_leaves_once_live_if_it_runs_and_cold_if_not() {
         let action = rig.succeed("vm");
         migrate(&mut rig, 2);
 
-        assert_eq!(action, Action::Migrate(Migration { destination: "h2".into(), live, copy_disks: true }));
+        assert_eq!(
+            action,
+            Action::Migrate(Migration { destination: "h2".into(), live, copy_disks: true, recall: None })
+        );
         assert_eq!(rig.sent_only("instance_moved")["arrival"], json!(Arrival { live, ..Arrival::default() }));
         assert_eq!([rig.doing(), rig.listed()], ["", ""]);
     }
@@ -64,7 +90,7 @@ fn a_migration_that_ended_while_the_agent_was_away_is_announced() {
 fn a_move_of_a_guest_that_is_not_here_frees_the_destination() {
     let mut rig = Rig::new();
     migrate(&mut rig, 2);
-    assert_eq!(rig.sent_only("release_instance"), json!({"instance_uuid": "vm", "host": "h2"}));
+    assert!(matches!(reported(&mut rig), MoveStep::Cancel { .. }));
 }
 
 #[test]
@@ -98,7 +124,7 @@ fn a_resize_that_fails_frees_the_destination_and_leaves_the_guest_running() {
 
         rig.fail("vm");
 
-        assert_eq!(rig.sent_only("release_instance")["host"], "h2");
+        assert_stayed(&mut rig, "no luck");
         assert_eq!((rig.finish("vm"), &*rig.listed()), (aftermath, "vm active"), "step {failing_step}");
     }
 }
@@ -175,7 +201,7 @@ fn the_source_refuses_a_smaller_disk_before_it_stops_the_guest() {
     send_for_resize(&mut rig, 2, Some(19));
     send_for_resize(&mut rig, 2, Some(19));
 
-    assert_eq!(rig.sent_only("release_instance")["host"], "h2");
+    assert_stayed(&mut rig, "cannot shrink");
     assert_eq!(rig.doing(), "");
     send_for_resize(&mut rig, 3, Some(20));
     assert_eq!(rig.doing(), "stop vm");
@@ -218,4 +244,118 @@ fn a_guest_is_stopped_here_if_a_migration_that_seemed_to_fail_has_brought_it_els
 
     assert_eq!(rig.succeed("vm"), Action::PowerOff);
     assert_eq!(rig.listed(), "");
+}
+
+#[test]
+fn nothing_is_done_for_a_move_before_a_worker_lets_it_begin() {
+    let mut rig = Rig::with_guest();
+    rig.destination = None;
+    migrate(&mut rig, 2);
+    assert_eq!(rig.sent_only("begin_move")["position"], 2);
+    prepare_resize(&mut rig, LIMIT_MB);
+    assert_eq!(rig.sent_only("begin_move")["live"], false);
+    prepare_resize(&mut rig, LIMIT_MB + 1);
+    assert!(matches!(reported(&mut rig), MoveStep::Cancel { .. }));
+    assert_eq!(rig.doing(), "");
+}
+
+#[test]
+fn a_cancel_that_overtakes_its_move_keeps_the_guest_here() {
+    let mut rig = Rig::with_guest();
+    stop_move(&mut rig, 2, false);
+    assert_stayed(&mut rig, "never began");
+    send_for_resize(&mut rig, 2, None);
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+}
+
+#[test]
+fn a_resize_that_is_cancelled_while_the_guest_stops_starts_it_again() {
+    let mut rig = Rig::with_guest();
+    send_for_resize(&mut rig, 2, None);
+    stop_move(&mut rig, 2, false);
+    assert_stayed(&mut rig, "cancelled");
+    assert_eq!(rig.finish("vm"), ["stop", "start"]);
+}
+
+#[test]
+fn only_the_end_of_a_migration_answers_a_cancel() {
+    for is_too_late in [false, true] {
+        let mut rig = Rig::with_guest();
+        migrate(&mut rig, 2);
+        stop_move(&mut rig, 2, false);
+        assert_eq!((rig.abort_count, rig.sent.len()), (1, 0));
+        if is_too_late {
+            rig.succeed("vm");
+            stop_move(&mut rig, 2, false);
+            rig.sent_only("instance_moved");
+        } else {
+            rig.fail("vm");
+            assert_stayed(&mut rig, "no luck");
+        }
+        assert_eq!(rig.doing(), "");
+    }
+}
+
+#[test]
+fn the_driver_learns_that_the_destination_of_an_undecided_migration_is_down() {
+    let mut rig = Rig::with_guest();
+    migrate(&mut rig, 2);
+    stop_move(&mut rig, 2, true);
+    stop_move(&mut rig, 2, false);
+    rig.restart();
+    let action = rig.fail("vm");
+    assert!(matches!(action, Action::Migrate(Migration { recall: Some(Recall::DestinationDown), .. })));
+    assert_stayed(&mut rig, "no luck");
+}
+
+#[test]
+fn a_destination_says_whether_a_guest_has_come_only_once_that_is_certain() {
+    let find = |rig: &mut Rig| rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into() });
+    let mut rig = Rig::new();
+    rig.plant("vm", Power::Arriving);
+    find(&mut rig);
+    assert!(rig.sent.is_empty());
+    rig.plant("vm", Power::Active);
+    find(&mut rig);
+    assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: Some(guests(1)), failure: None });
+
+    let mut rig = Rig::new();
+    find(&mut rig);
+    assert_eq!(reported(&mut rig), MoveStep::Miss);
+    announce_resized(&mut rig, 2, guests(1));
+    assert_eq!(rig.doing(), "", "its room is free by now");
+}
+
+#[test]
+fn a_resize_in_place_is_reported_after_its_last_step_even_across_a_restart() {
+    let mut rig = Rig::with_guest();
+    resize_in_place(&mut rig, guests(3));
+    resize_in_place(&mut rig, guests(3));
+    assert_eq!(rig.report()["memory_mb_used"], LIMIT_MB);
+    assert_eq!([rig.succeed("vm"), rig.succeed("vm")], [Action::Stop, Action::Resize]);
+    rig.restart();
+    assert!(rig.sent.is_empty());
+
+    assert_eq!(rig.finish("vm"), ["start"]);
+
+    assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: None, failure: None });
+    assert_eq!((&*rig.listed(), &rig.report()["instances"][0]["memory_mb"]), ("vm active", &json!(LIMIT_MB)));
+}
+
+#[test]
+fn a_resize_in_place_that_fails_leaves_the_guest_running_with_its_old_size() {
+    for has_stopped in [false, true] {
+        let mut rig = Rig::with_guest();
+        resize_in_place(&mut rig, guests(2));
+        if has_stopped {
+            rig.succeed("vm");
+        }
+        rig.fail("vm");
+
+        assert_eq!(rig.finish("vm"), ["start"]);
+
+        let MoveStep::Finish { kept_size, failure: Some(failure) } = reported(&mut rig) else { panic!() };
+        assert_eq!((kept_size, &**failure.message()), (Some(guests(1)), "no luck"));
+        assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("vm active", &json!(GUEST_MB)));
+    }
 }

@@ -103,6 +103,7 @@ fn an_answer_that_waited_out_a_freeze_does_not_hide_it() {
 #[test]
 fn a_double_that_is_started_by_hand_runs_only_once_its_rival_has_gone() {
     let mut rig = Rig::with_guest();
+    rig.destination = Some("h3");
     rig.cast("live_migration", 2, json!({"instance": {"uuid": "vm"}, "dest": "h3"}));
     rig.elsewhere = vec!["vm"];
     rig.restart();

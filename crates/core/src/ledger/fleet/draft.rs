@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::HostIds;
 use super::groups::{Groups, Peers};
 use super::host::{HostId, Load};
+use super::{Guest, HostIds};
 use crate::model::{Details, GroupKey, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
@@ -27,6 +27,8 @@ pub struct Drafted {
     /// How many count as builds under way.
     pub building: i64,
     pub guests: Vec<(Name, Arc<Details>)>,
+    /// A guest of the host that is taken to be absent.
+    pub lifted: Option<Name>,
 }
 
 impl Draft {
@@ -38,6 +40,18 @@ impl Draft {
     pub fn supposing(host: HostId, size: &Resources, count: i64) -> Self {
         let mut draft = Self::settled();
         draft.hosts.entry(host).or_default().load.add(size, count);
+        draft
+    }
+
+    /// A copy in which a guest takes none of its host's room, so that its new size can be fitted there.
+    pub fn without(&self, host: HostId, guest: &Guest) -> Self {
+        let mut draft = self.clone();
+        let drafted = draft.hosts.entry(host).or_default();
+        drafted.lifted = Some(guest.id.clone());
+        guest.details.iter().for_each(|details| drafted.load.add(&details.size, -1));
+        if let Some(group) = guest.group_key() {
+            draft.groups.count(&group, host, -1);
+        }
         draft
     }
 

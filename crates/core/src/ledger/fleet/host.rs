@@ -217,7 +217,7 @@ impl Host {
     }
 
     /// The tick of its last report; 0 if it has sent none in this epoch.
-    pub(in crate::ledger) fn heard_at(&self) -> Tick {
+    pub(crate) fn heard_at(&self) -> Tick {
         self.heard_at
     }
 

@@ -114,7 +114,9 @@ impl<'a> HostView<'a> {
     /// The details of each instance that is here or on its way, where they are known.
     pub fn all_details(&self) -> impl Iterator<Item = Option<&'a Details>> + use<'a> {
         let drafted = self.drafted_guests().iter().map(|(_, details)| Some(&**details));
-        self.host.guests().iter().map(|guest| guest.details.as_deref()).chain(drafted)
+        let lifted = self.drafted.and_then(|drafted| drafted.lifted.as_ref());
+        let guests = self.host.guests().iter().filter(move |guest| Some(&guest.id) != lifted);
+        guests.map(|guest| guest.details.as_deref()).chain(drafted)
     }
 
     fn drafted_guests(&self) -> &'a [(Name, Arc<Details>)] {

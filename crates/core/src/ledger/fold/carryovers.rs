@@ -36,6 +36,7 @@ impl Ledger {
             .chain(heard)
             .chain(groups)
             .chain(requests)
+            .chain(self.moves.under_way().map(|(id, it)| Carryover::Move(id.clone(), Box::new(it.clone()))))
             .chain(carried_delegations)
             .chain(self.failed.carryovers())
             .chain(self.actions.carryovers())
@@ -107,6 +108,7 @@ impl Ledger {
             Carryover::Actions(instance, results) => {
                 results.iter().for_each(|result| _ = self.note_action(instance, result));
             }
+            Carryover::Move(instance, theirs) => self.inherit_move(instance, theirs),
             Carryover::Events(events) => self.unpublished.inherit(events),
             Carryover::Group(key, policy) => self.fleet.inherit_group_policy(key, *policy),
             Carryover::Request { request, outcome, hosts, claims } => {

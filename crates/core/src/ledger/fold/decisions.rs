@@ -85,8 +85,14 @@ impl Ledger {
         let instance = &placement.instance;
         let home = view.home(instance, &decision.tried);
         if placement.present {
-            return home == Some(id) && !(decision.intent == Intent::Forward && self.is_dormant(instance));
+            // Format 1 let commands through during a move, and no host of its time could stop one.
+            let is_moving = || self.moves.get(instance).is_some_and(|it| self.can_stop(it));
+            let is_unready = decision.intent == Intent::Forward && (self.is_dormant(instance) || is_moving());
+            return home == Some(id) && !is_unready;
         }
+        let resized = home.filter(|_| decision.is_resize).and_then(|home| self.host(home).guest(instance));
+        let lifted = resized.filter(|_| home == Some(id)).map(|guest| draft.without(id, guest));
+        let view = View { draft: lifted.as_ref().unwrap_or(draft), ..view };
         let host = view.host(id).sharing_disk(placement.shared_disk);
         // Only a move may find its instance anywhere, and then only where it expects to.
         let source = decision.source.as_ref().filter(|source| source.present);
@@ -94,7 +100,7 @@ impl Ledger {
             || host.host.disabled_for.is_some()
             || decision.regrouped_at < self.regrouped_at()
             || home != source.and_then(|source| self.find(decision, source))
-            || view.homes(instance).any(|home| home == id)
+            || (lifted.is_none() && view.homes(instance).any(|home| home == id))
             || (decision.intent == Intent::Move && (self.is_moving(instance) || self.is_deleting(instance)))
         {
             return false;
@@ -111,7 +117,10 @@ impl Ledger {
             },
             view,
         };
-        fit::check(&host, newcomer, &placement.conditions).is_ok() || Sabotage::ClaimCheck.is_on()
+        let old = resized.filter(|_| lifted.is_none()).and_then(|guest| guest.details.as_deref());
+        let has_old_room = old.map_or(Ok(()), |old| fit::room_for_old_size(&host, &old.size));
+        fit::check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok()
+            || Sabotage::ClaimCheck.is_on()
     }
 
     /// A delete holds if it goes to exactly the hosts on which its instance holds room.
@@ -175,7 +184,11 @@ impl Ledger {
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
             let guest = Guest::new(slot.instance, Some(spec.clone()), Some(claim), false);
-            self.fleet.add_guest(slot.host, guest.labelled(decision.labels.clone(), None));
+            let guest = guest.labelled(decision.labels.clone(), None);
+            match decision.intent {
+                Intent::Move => self.claim_move(source, slot.host, guest, decision.is_resize),
+                _ => self.fleet.add_guest(slot.host, guest),
+            }
         }
         if decision.intent == Intent::Delete {
             for (end, host) in placements.clone() {
@@ -279,6 +292,9 @@ impl Ledger {
             }
             return Verdict::Held;
         }
+        if intent == Intent::Move && !self.take_back_move(instance, position) {
+            return Verdict::Held;
+        }
         let host = self.outcomes.return_slots(request, at..at + 1)[0];
         self.note_failure(host, None, false);
         if intent.claims() {
@@ -312,6 +328,11 @@ impl Ledger {
                 })
         };
         if let Some(host) = homes.clone().find(is_failed) {
+            if let Some(claim) = claim_on(host).filter(|claim| claim.is_move)
+                && !self.take_back_move(instance, claim.position)
+            {
+                return Verdict::Held;
+            }
             let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
             self.note_failure(host, Some(image.clone()), was_listed);
             self.fail_guest(host, instance, failure);

@@ -1,7 +1,9 @@
 //! Ends claims, and notes the events that tell of it.
 
 use crate::ledger::fleet::HostIds;
-use crate::ledger::{Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Position, Refused, Verdict};
+use crate::ledger::{
+    Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Move, MoveState, Position, Refused, Verdict,
+};
 use crate::model::{Access, ApiError, COMPUTE, Failure, Name, RequestId};
 
 impl Ledger {
@@ -12,17 +14,18 @@ impl Ledger {
         let (mut lost, mut error) = (Vec::new(), None);
         match &ending.cause {
             Cause::Release { instance, host, access } => {
-                if self.may_release(instance, host.as_deref(), access) {
-                    self.release(instance, host.as_deref());
-                } else {
+                if !self.may_release(instance, host.as_deref(), access) {
                     error = Some(ApiError::instance_not_found());
+                } else if !host.as_ref().is_some_and(|host| self.cancel_for_release(instance, host)) {
+                    self.release(instance, host.as_deref());
                 }
             }
             Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
+            Cause::CancelMove { instance, access } => error = self.cancel_move(instance, access).err(),
             Cause::HostDown { host } => {
                 error = self.known_hosts(host).err();
                 for host in HostIds::from_slice(self.hosts_named(host)) {
-                    lost.extend(self.close(host).into_iter().map(|instance| (instance, host)));
+                    lost.extend(self.close(host));
                 }
             }
         }
@@ -32,8 +35,13 @@ impl Ledger {
     }
 
     /// A node has no context, and its word that a move has failed frees only room where nothing runs.
+    /// A source that confirms moves has a better way to say so, and one that has sent the guest cannot.
     fn may_release(&self, instance: &str, host_name: Option<&str>, access: &Access) -> bool {
-        let frees_no_guest = |name| self.guest_on(instance, name).is_none_or(Guest::is_arriving);
+        let is_given_up = |guest: &Guest| {
+            let may_fail = |it: &Move| it.state == MoveState::Sending && !self.can_stop(it);
+            guest.is_arriving() && self.moves.get(instance).is_none_or(may_fail)
+        };
+        let frees_no_guest = |name| self.guest_on(instance, name).is_none_or(is_given_up);
         access.covers(self.project_of(instance))
             || (*access == Access::Unowned && host_name.is_some_and(frees_no_guest))
     }
@@ -48,17 +56,23 @@ impl Ledger {
         !homes.is_empty()
     }
 
-    /// Empties a host and closes it until it reports again. Returns the instances that now have no host.
-    fn close(&mut self, id: HostId) -> Vec<Name> {
+    /// Empties a host and closes it until it reports again. Returns the instances that now have no host and
+    /// were not being deleted, and those that a move may have saved, each with the host to ask.
+    fn close(&mut self, id: HostId) -> Vec<(Name, HostId)> {
         self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
-        let mut guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
-        for instance in guests.iter().rev() {
-            self.lose_with_host(id, instance);
+        let mut lost = self.fence_moves(id);
+        lost.retain(|(instance, _)| !self.is_deleting(instance));
+        let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
+        for instance in guests.into_iter().rev() {
+            let was_deleted = self.is_deleting(&instance);
+            self.lose_with_host(id, &instance);
+            if !was_deleted && self.fleet.homes(&instance).is_empty() {
+                lost.push((instance, id));
+            }
         }
         self.fleet.close(id);
-        guests.retain(|instance| self.fleet.homes(instance).is_empty());
-        guests.sort();
-        guests
+        lost.sort();
+        lost
     }
 
     /// Takes a host's word that it has carried out the delete that was cast at `position`.
@@ -82,6 +96,7 @@ impl Ledger {
             self.outcomes.claim_ended(claim.request);
             // An earlier instance with its id must not be shown in its place.
             self.failed.forget(id);
+            self.end_move_with_claim(id, &claim, "its destination no longer holds room for it");
         }
         self.loosen();
     }
@@ -136,6 +151,10 @@ impl Ledger {
     }
 
     fn end_guest(&mut self, host: HostId, id: &str, reason: &'static str, is_deleted: bool) {
+        self.note_departure(host, id);
+        if let Some(claim) = self.host(host).guest(id).and_then(|guest| guest.claim) {
+            self.end_move_with_claim(id, &claim, reason);
+        }
         let is_awaited = |guest: &Guest| guest.is_arriving() && !is_deleted;
         if self.fleet.homes(id) == [host] {
             self.tell_of_guest(EventKind::Gone, host, id, reason);
@@ -151,6 +170,7 @@ impl Ledger {
         if self.is_deleting(id) {
             return self.lose_guest(host, id, "it was deleted");
         }
+        self.note_departure(host, id);
         if let Some(lease_id) = self.fleet.host(host).guest(id).and_then(Guest::lease_id) {
             self.leases.note_unbuilt(lease_id, id, host);
         }

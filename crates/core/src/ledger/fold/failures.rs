@@ -20,12 +20,7 @@ impl Ledger {
             return Verdict::Repeat;
         }
         if let Some(failure) = &result.failure {
-            let kind = if *result.action == *ActionResult::MOVE {
-                EventKind::Failed
-            } else {
-                EventKind::CommandFailed
-            };
-            if let Some(event) = self.guest_event(kind, home, instance, "") {
+            if let Some(event) = self.guest_event(EventKind::CommandFailed, home, instance, "") {
                 let reason = format!("{} failed: {failure}", result.action).into();
                 self.tell(Event { reason, failure: Some(failure.class), ..event });
             }
@@ -64,7 +59,7 @@ impl Ledger {
         self.end_for_good(EventKind::Failed, host, id, failure);
     }
 
-    fn end_for_good(&mut self, kind: EventKind, host: HostId, id: &str, failure: Failure) {
+    pub(super) fn end_for_good(&mut self, kind: EventKind, host: HostId, id: &str, failure: Failure) {
         self.tell_of_failure(kind, host, id, &failure);
         let remains = |guest: &Guest| FailedInstance {
             id: guest.id.clone(),

@@ -57,9 +57,9 @@ impl Ledger {
         self.position += 1;
         let HostCommand { instance, host, .. } = command;
         match command.action {
-            HostAction::Start => self.claim_for_lease(command, *host, false),
+            HostAction::Start => self.claim_for_lease(command, *host, None),
             HostAction::MigrateTo(destination) if self.host(*host).guest(instance).is_some() => {
-                self.claim_for_lease(command, destination, true);
+                self.claim_for_lease(command, destination, Some(*host));
             }
             HostAction::Stop => self.fleet.note_deletion(*host, instance, self.position, self.tick),
             _ => {}
@@ -67,12 +67,16 @@ impl Ledger {
         self.leases.queue_command(command, self.position);
     }
 
-    fn claim_for_lease(&mut self, command: &HostCommand, host: HostId, is_move: bool) {
+    fn claim_for_lease(&mut self, command: &HostCommand, host: HostId, source: Option<HostId>) {
         let Some(record) = self.leases.get(&command.lease_id) else { return };
         if self.host(host).guest(&command.instance).is_none() {
-            let claim = Claim::without_request(self.position, self.tick, is_move);
+            let claim = Claim::without_request(self.position, self.tick, source.is_some());
             self.fleet.forget_deletion(host, &command.instance);
-            self.fleet.add_guest(host, record.spec.guest(command.instance.clone(), Some(claim)));
+            let guest = record.spec.guest(command.instance.clone(), Some(claim));
+            match source {
+                Some(_) => self.claim_move(source, host, guest, false),
+                None => self.fleet.add_guest(host, guest),
+            }
         }
     }
 

@@ -6,4 +6,5 @@ mod decisions;
 mod endings;
 mod failures;
 mod leases;
+mod moves;
 mod reports;

@@ -1,10 +1,8 @@
 //! Folds in a host's report, or its silence: what that says of the host, and of the claims on it.
 
-use std::sync::Arc;
-
-use crate::ledger::fleet::{HostIds, ListChange, compare_list};
+use crate::ledger::fleet::{ListChange, compare_list};
 use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger};
-use crate::model::{COMPUTE, LabelsRef, Listed, Name, NodeReport, Report, scoped_id};
+use crate::model::{COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -62,6 +60,9 @@ impl Ledger {
     fn apply_node(&mut self, id: HostId, mut report: NodeReport) {
         let now = self.now();
         let Some(heard) = self.fleet.take_figures(id, &mut report, &self.rules, now) else { return };
+        if heard.was_silent {
+            self.moves.restart_waits(&self.fleet.host(id).name, now.tick);
+        }
         if heard.has_changed {
             self.loosen();
             let is_down = self.host(id).profile.forced_down;
@@ -114,28 +115,14 @@ impl Ledger {
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
-    fn arrive(&mut self, id: HostId, instance: &str) {
+    pub(super) fn arrive(&mut self, id: HostId, instance: &str) {
         if self.host(id).guest(instance).is_some_and(Guest::is_arriving) {
-            for left in HostIds::from_slice(self.fleet.homes(instance)).into_iter().filter(|&home| home != id)
-            {
-                self.remove_guest(left, instance);
-            }
+            self.note_arrival(id, instance);
         }
         self.fleet.confirm(id, instance);
         if let Some(details) = self.host(id).guest(instance).and_then(|guest| guest.details.clone()) {
             self.fleet.set_penalties(self.build_failures.note_success(&details));
         }
-    }
-
-    /// Gives a claim the size and the flavor that its guest really has, so that a later move makes room for those.
-    fn undo_resize(&mut self, id: HostId, entry: &Listed) {
-        self.fleet.edit_guest(id, &entry.id, |guest| {
-            let size = entry.details.as_ref().map(|details| details.size.clone());
-            Arc::make_mut(guest.details.get_or_insert_default()).size = size.unwrap_or_default();
-            let flavor = LabelsRef::of(entry.labels.as_ref()).flavor;
-            guest.labels = LabelsRef { flavor, ..LabelsRef::of(guest.labels.as_ref()) }.pack();
-        });
-        self.tell_of_guest(EventKind::Failed, id, &entry.id, "its host could not resize it");
     }
 
     /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, ActionResult, Details, ErrorClass, Failure, Labels, Name};
+use crate::ledger::MoveStep;
+use crate::model::{Access, ActionResult, Details, ErrorClass, Failure, Labels, Name, Resources};
 use crate::wire::field_error::FieldError;
 use crate::wire::lease::Moment;
 use crate::wire::limits::{MAX_HOST_BYTES, MAX_NAME_BYTES};
@@ -31,6 +32,10 @@ pub enum NodeCall {
     CheckInstances { host: Name, question: u64, instances: Vec<Name> },
     /// `host` has accepted a `prep_resize`, so the source may send the guest.
     FetchInstance { instance_uuid: Name, host: Name },
+    /// `host` is ready for the move that was cast at `position`, and does nothing before it is answered.
+    BeginMove { instance_uuid: Name, host: Name, position: u64, live: bool, copy_disks: bool },
+    /// What `host` knows of the end of that move.
+    ReportMove { instance_uuid: Name, host: Name, position: u64, step: MoveStep },
     /// The source has sent the guest to `host`.
     InstanceMoved { instance_uuid: Name, host: Name, arrival: Arrival },
     /// `host` has carried out a command, or has failed to.
@@ -62,6 +67,36 @@ pub enum Notice {
         /// The size of the root and ephemeral disks that it is to have there.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         disk_gb: Option<i64>,
+    },
+    /// To the destination of a live migration, which answers with `begin_move` if it is ready.
+    PrepareMove {
+        instance_uuid: Name,
+        copy_disks: bool,
+    },
+    /// To the source: the move has begun.
+    StartMove {
+        instance_uuid: Name,
+        dest: Name,
+        live: bool,
+        copy_disks: bool,
+        disk_gb: Option<i64>,
+    },
+    /// To the host of a resize in place that has begun, with what the instance is to become.
+    ResizeInstance {
+        instance_uuid: Name,
+        #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+        details: Details,
+        #[schemars(with = "Option<String>")]
+        labels: Option<Labels>,
+    },
+    /// To the source, which is to call the move off if it can. It is repeated until the move has ended.
+    StopMove {
+        instance_uuid: Name,
+        is_destination_down: bool,
+    },
+    /// To the destination, which is to say whether the guest has come.
+    FindInstance {
+        instance_uuid: Name,
     },
     /// To the destination of any move, with the instance as it was claimed there.
     ReceiveInstance {
@@ -107,9 +142,14 @@ impl NodeCall {
                 .map_err(|problem| FieldError::at("args.action", problem))?;
             result.failure = result.failure.take().map(|given| Failure::new(given.class, given.message()));
         }
+        if let Self::ReportMove { step, .. } = &mut call {
+            clean(step);
+        }
         let (Self::CheckInstances { host, .. }
         | Self::FetchInstance { host, .. }
         | Self::ActionEnded { host, .. }
+        | Self::BeginMove { host, .. }
+        | Self::ReportMove { host, .. }
         | Self::InstanceMoved { host, .. }) = &call;
         check_name(host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
         if matches!(&call, Self::CheckInstances { instances, .. } if instances.len() > MAX_CHECKED) {
@@ -120,6 +160,24 @@ impl NodeCall {
 
     pub fn to_text(&self) -> String {
         serde_json::to_string(self).expect("a call is plain JSON")
+    }
+}
+
+/// Makes a node's words fit to be stored and shown, and its sizes fit to be charged.
+fn clean(step: &mut MoveStep) {
+    let failure = match step {
+        MoveStep::Begin | MoveStep::Miss => None,
+        MoveStep::Cancel { failure } | MoveStep::Stay { failure } => Some(failure),
+        MoveStep::Finish { kept_size, failure } => {
+            if let Some(size) = kept_size {
+                size.custom.retain(|_, amount| *amount > 0);
+                size.raise_to(&Resources::default());
+            }
+            failure.as_mut()
+        }
+    };
+    if let Some(given) = failure {
+        *given = Failure::new(given.class, given.message());
     }
 }
 

@@ -31,7 +31,6 @@ pub enum Order {
     /// `live_migration`, at the source.
     Migrate {
         instance: Name,
-        destination: Name,
         copy_disks: bool,
     },
     /// `terminate_instance`, `stop_instance` or the like.
@@ -116,11 +115,7 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
         (_, Some(journey)) if journey.is_live => {
             // Nova's `auto` is no flag, and leaves it to the hosts.
             let flag = args.block_migration.and_then(|flag| json::parse::<Flag>(flag.get()).ok());
-            Order::Migrate {
-                instance,
-                destination: journey.destination.clone().ok_or_else(|| FieldError::missing("args.dest"))?,
-                copy_disks: flag.is_some_and(|Flag(flag)| flag == Some(true)),
-            }
+            Order::Migrate { instance, copy_disks: flag.is_some_and(|Flag(flag)| flag == Some(true)) }
         }
         (_, Some(_)) => Order::Resize(wanted(instance)?),
         _ if head.lease_id.get().is_some() && matches!(method, "suspend_instance" | "resume_instance") => {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Place;
 use super::field_error::FieldError;
-use crate::model::{COMPUTE, RequestKey};
+use crate::model::COMPUTE;
 pub use calls::{Arrival, MAX_CHECKED, NodeCall, Notice, Rival};
 pub use casts::{Order, Wanted, read_order, send_back};
 
@@ -27,13 +27,4 @@ pub fn check_instances(instances: &Value) -> Result<(), FieldError> {
 pub fn instance_deleted(instance: &str, host: &str, place: Place) -> String {
     let args = json!({"instance_uuid": instance, "host": host, "position": place.position});
     json!({"method": "instance_deleted", "args": args}).to_string()
-}
-
-/// Frees the destination of the move that was cast at `place`.
-pub fn release_destination(instance: &str, destination: &str, place: Place) -> String {
-    // Without an id of its own, a repeat could free the room of a later move to the same host.
-    let key = RequestKey::of(format!("release {instance} {destination} {}", place.position).as_bytes());
-    let args = json!({"instance_uuid": instance, "host": destination});
-    json!({"method": "release_instance", "args": args, "_unique_id": format!("{:032x}", key.as_u128())})
-        .to_string()
 }

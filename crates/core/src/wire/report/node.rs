@@ -117,6 +117,7 @@ impl<'a> Draft<'a> {
             "enabled" => profile.disabled |= flag()? == Some(false),
             "forced_down" => profile.forced_down = flag()? == Some(true),
             "keeps_lease_ends" => profile.keeps_lease_ends = flag()? == Some(true),
+            "confirms_moves" => profile.confirms_moves = flag()? == Some(true),
             "confirms_deletes" => profile.confirms_deletes = flag()? == Some(true),
             "confirms_commands" => profile.confirms_commands = flag()? == Some(true),
             "sequence" => *sequence = json::parse::<Sequence>(text)?.0,

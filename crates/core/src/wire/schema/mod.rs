@@ -139,7 +139,7 @@ pub fn without_defaults(schema: &mut Schema) {
 
 fn command(generator: &mut SchemaGenerator) -> Schema {
     let mut methods = COMMANDS.map(|(command, _)| command).to_vec();
-    methods.extend(["release_instance", "instance_deleted"]);
+    methods.extend(["cancel_move", "release_instance", "instance_deleted"]);
     let mut schema = message::<Subject>(generator, &methods);
     schema.insert("allOf".into(), json!([when::<Deleted>(generator, &["instance_deleted"])]));
     schema

@@ -71,6 +71,8 @@ struct Capabilities {
     keeps_lease_ends: Flag,
     /// The host answers each other command with `action_ended`.
     confirms_commands: Flag,
+    /// The host asks before it begins a move, says how each has ended, and can resize a guest in place.
+    confirms_moves: Flag,
     /// A rising integer or timestamp, by which an overtaken report is ignored.
     #[schemars(extend("minimum" = 0))]
     sequence: Number,

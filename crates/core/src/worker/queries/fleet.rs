@@ -63,11 +63,15 @@ fn check_aggregate(name: Option<&Name>, view: ClusterView) -> Result<(), ApiErro
 pub fn locate(instance: &str, ledger: &Ledger) -> Option<Location> {
     let host = ledger.host(ledger.view().home(instance, &[])?);
     let guest = host.guest(instance)?;
-    let busy = match ledger.destination_of(instance) {
-        Some(destination) => Some(Busy::MovingTo(destination.name.clone())),
+    let busy = match ledger.moves().get(instance) {
+        Some(it) => Some(Busy::MovingTo(it.destination.clone())),
         None if matches!(HostState::of(host), HostState::Silent | HostState::Down) => None,
         None if host.is_deleting(guest) => Some(Busy::Deleting),
         None => guest.is_building().then_some(Busy::Building),
     };
-    Some(Location { host: host.name.clone(), busy })
+    Some(Location {
+        host: host.name.clone(),
+        busy,
+        last_move: ledger.moves().latest(instance).map(Into::into),
+    })
 }

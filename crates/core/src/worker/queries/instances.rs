@@ -12,7 +12,7 @@ use crate::worker::context::Context;
 pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
     let host = cx.ledger.host(cx.ledger.view().home(&lookup.instance, &[])?);
     let guest = host.guest(&lookup.instance)?;
-    let server = || Server::of(&cx.config.zones.name, host, guest);
+    let server = || Server::of(&cx.config.zones.name, host, guest).with_move(cx.ledger, lookup.is_admin);
     may_see(lookup, guest.project())
         .then(|| server().with_actions(cx.ledger.actions_of(&guest.id), lookup.is_admin))
 }
@@ -58,7 +58,10 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
     let servers = lowest.into_values().map(|(host, guest)| {
         let actions = cx.ledger.actions_of(&guest.id);
         let last = &actions[actions.len().saturating_sub(1)..];
-        Server::of(&cx.config.zones.name, host, guest).with_actions(last, listing.scope == Scope::All)
+        let is_admin = listing.scope == Scope::All;
+        Server::of(&cx.config.zones.name, host, guest)
+            .with_actions(last, is_admin)
+            .with_move(cx.ledger, is_admin)
     });
     Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into()
 }

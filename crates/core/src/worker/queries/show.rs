@@ -91,7 +91,8 @@ fn gather<'a>(
         let host = cx.ledger.host(host);
         Some(
             Server::of(&cx.config.zones.name, host, host.guest(id)?)
-                .with_actions(cx.ledger.actions_of(id), true),
+                .with_actions(cx.ledger.actions_of(id), true)
+                .with_move(cx.ledger, true),
         )
     };
     let mut history: Vec<_> = history.rev().take(MAX_SHOWN).collect();

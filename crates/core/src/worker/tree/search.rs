@@ -61,6 +61,7 @@ pub fn subject(method: &Method) -> Option<&Name> {
             request.instances.first()
         }
         Method::End(Cause::Release { instance, .. }) if plain_id(instance) == &**instance => Some(instance),
+        Method::End(Cause::CancelMove { instance, .. }) => Some(instance),
         _ => None,
     }
 }

@@ -12,7 +12,7 @@ use super::super::{Libvirt, domain};
 use super::daemon::{Daemon, Stall};
 use super::live::{Host, build, guest};
 use crate::node::StateDir;
-use crate::node::drivers::{Action, Driver, Error, Guest, Migration, Power};
+use crate::node::drivers::{Action, Driver, Error, Guest, Migration, Power, Recall};
 
 const DESTINATION: &str = "127.0.0.1";
 
@@ -24,7 +24,7 @@ struct Pair {
 }
 
 fn migrate(live: bool) -> Action {
-    Action::Migrate(Migration { destination: DESTINATION.into(), live, copy_disks: true })
+    Action::Migrate(Migration { destination: DESTINATION.into(), live, copy_disks: true, recall: None })
 }
 
 async fn until(what: &str, condition: impl Fn() -> bool) {
@@ -226,4 +226,45 @@ async fn native_tls_needs_certificates_and_listens_on_one_address() {
     assert!(make.current_dir(pair.source.daemon.path("pki")).output().unwrap().status.success());
     pair.source.take(&pair.guest, migrate(true), None).await;
     pair.assert_moved(true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs libvirt and QEMU"]
+async fn a_migration_can_be_aborted_and_is_settled_without_a_destination_that_is_down() {
+    let recalled = |live, recall| {
+        Action::Migrate(Migration {
+            destination: DESTINATION.into(),
+            live,
+            copy_disks: true,
+            recall: Some(recall),
+        })
+    };
+    let mut pair = Pair::new();
+    pair.boot(true).await;
+    assert!(pair.source.failure(&pair.guest, recalled(true, Recall::Cancelled)).await.contains("called off"));
+    pair.assert_stayed(Power::Active).await;
+
+    pair.destination.daemon.stall(Stall::MemorySending);
+    let (driver, action) = (&pair.source.driver, migrate(true));
+    let abort = async {
+        until("the stall", || pair.destination.daemon.has_stalled()).await;
+        driver.perform(&pair.guest, &Action::AbortMigration).await.unwrap();
+        pair.destination.daemon.release();
+    };
+    let (outcome, ()) = tokio::join!(driver.perform(&pair.guest, &action), abort);
+    assert!(matches!(outcome, Err(Error::Failed(_))), "{outcome:?}");
+    driver.clean_up().await;
+    pair.assert_stayed(Power::Active).await;
+
+    driver.perform(&pair.guest, &Action::PowerOff).await.unwrap();
+    pair.interrupt(false, Stall::DaemonConnecting).await;
+    pair.source.daemon.crash();
+    pair.source.daemon.restart();
+    pair.destination.daemon.stall(Stall::Unreachable);
+    let settle = async |recall| pair.source.driver.perform(&pair.guest, &recalled(false, recall)).await;
+    assert!(matches!(settle(Recall::Cancelled).await, Err(Error::Undecided(_))));
+    assert!(matches!(settle(Recall::DestinationDown).await, Err(Error::Failed(_))));
+    pair.destination.daemon.release();
+    pair.source.driver.clean_up().await;
+    pair.assert_stayed(Power::Stopped).await;
 }

@@ -1,0 +1,307 @@
+//! Carries out moves and resizes, at either end.
+//!
+//! Nothing is done for a move until a worker has journalled that it has begun, so one that has not can be
+//! called off without this host's word. Every move that has begun ends with that word.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tracing::{debug, warn};
+
+use super::driver::{Action, Guest, Migration, Power, Recall};
+use super::state::{Entry, Leaving, Resizing, Stage, UnreportedResize};
+use super::{Agent, usage};
+use crate::ledger::MoveStep;
+use crate::model::FailureClass::{Cancelled, InvalidState, NoRoom, Unsupported};
+use crate::model::{Failure, Name};
+use crate::wire::Place;
+use crate::wire::node::{Arrival, NodeCall, Wanted};
+
+// The source.
+impl Agent {
+    /// Asks whether a move that was cast to this host may begin.
+    pub(super) fn ask_to_send(&mut self, instance: &Name, place: Place, live: bool, copy_disks: bool) {
+        if self.has_dealt_with(instance, place) {
+            debug!(instance = &**instance, "ignored an old or repeated move");
+        } else if self.state.guests.get(instance).is_some_and(Entry::is_wanted) {
+            self.ask_to_begin(instance, place, live, copy_disks);
+        } else {
+            self.refuse_move(instance, place, not_here());
+        }
+    }
+
+    /// A migration that is not live is a resize, and may come with the size that the disk is to have.
+    pub(super) fn send(
+        &mut self,
+        instance: &Name,
+        place: Place,
+        migration: Migration,
+        new_disk_gb: Option<i64>,
+    ) {
+        if self.has_dealt_with(instance, place) {
+            return debug!(instance = &**instance, "ignored an old or repeated move");
+        }
+        if let Some(failure) = self.obstacle(instance, new_disk_gb) {
+            return self.stay(instance, place, failure);
+        }
+        let will_run = self.will_run(instance);
+        let entry = self.state.guests.get_mut(instance).expect("that would be an obstacle");
+        let (resize, destination) = (!migration.live, migration.destination.clone());
+        // A guest that does not run has no memory to carry.
+        let arrival = Arrival { live: !resize && will_run, resize, start: resize && will_run };
+        entry.steps.extend(arrival.start.then_some(Action::Stop));
+        entry.steps.push_back(Action::Migrate(Migration { live: arrival.live, ..migration }));
+        (entry.moved_at, entry.leaving) = (place, Some(Leaving { destination, arrival }));
+    }
+
+    /// Calls a move off. Once the driver may have begun, only the end of its migration shows where the guest is.
+    pub(super) fn stop_move(&mut self, instance: &Name, place: Place, recall: Recall) {
+        let (is_busy, is_old) = (self.actions.is_busy(instance), self.has_dealt_with(instance, place));
+        match self.state.guests.get_mut(instance) {
+            Some(entry) if entry.leaving.is_some() && entry.moved_at == place => {
+                match entry.steps.front_mut() {
+                    Some(Action::Migrate(migration)) => {
+                        migration.recall = migration.recall.max(Some(recall));
+                        self.aborts.extend(is_busy.then(|| entry.guest.clone()));
+                    }
+                    _ => self.abort_move(instance, &Failure::new(Cancelled, "the move was cancelled"), 1),
+                }
+            }
+            // Its report, or the end of its delete, will show that the guest has left.
+            Some(Entry { stage: Stage::Deleting { .. }, .. }) => {}
+            None if is_old => {}
+            _ => self.stay(instance, place, Failure::new(Cancelled, "its host never began the move")),
+        }
+    }
+
+    /// Tells a worker that the guest has left, so that it tells the destination.
+    pub(super) fn finish_move(&mut self, instance: &Name) {
+        let Some(entry) = self.state.guests.get_mut(instance) else { return };
+        let Some(Leaving { destination, arrival }) = entry.leaving.take() else { return };
+        let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
+        entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));
+        self.state.outbox.push(moved.to_text());
+        if !matches!(entry.stage, Stage::Deleting { .. }) {
+            self.forget(instance);
+        }
+    }
+
+    /// Gives up the guest's move, if it has one, and undoes the stop. Its first `begun` steps cannot be taken back.
+    pub(super) fn abort_move(&mut self, instance: &Name, failure: &Failure, begun: usize) {
+        let Some(entry) = self.state.guests.get_mut(instance) else { return };
+        let Some(Leaving { arrival, .. }) = entry.leaving.take() else { return };
+        if entry.is_wanted() {
+            let migration = entry.steps.iter().position(|step| matches!(step, Action::Migrate(_)));
+            let at = migration.and_then(|at| entry.steps.remove(at).and(Some(at))).unwrap_or(0);
+            if arrival.start && at > begun {
+                // The stop comes just before the migration.
+                entry.steps.remove(at - 1);
+            } else if arrival.start {
+                entry.steps.insert(at, Action::Start);
+            }
+        }
+        let place = entry.moved_at;
+        self.stay(instance, place, failure.clone());
+        // If the link broke at the hand-over, the destination may run the guest and have listed it.
+        self.ownership.recheck(instance.clone());
+    }
+
+    /// Promises never to send the guest for this move.
+    fn stay(&mut self, instance: &Name, place: Place, failure: Failure) {
+        warn!(instance = &**instance, "a move has failed: {failure}");
+        self.state.remember(instance, place);
+        self.tell_of_move(instance, place, MoveStep::Stay { failure });
+    }
+}
+
+// The destination.
+impl Agent {
+    /// Shows that this host is there to take a live migration.
+    pub(super) fn prepare_move(&mut self, instance: &Name, place: Place, copy_disks: bool) {
+        if self.state.is_outdated(instance, place) {
+            return debug!(instance = &**instance, "ignored an old or repeated move");
+        }
+        match self.objection(instance) {
+            Some(objection) => self.refuse_move(instance, place, objection),
+            None => self.ask_to_begin(instance, place, true, copy_disks),
+        }
+    }
+
+    /// The destination reserves nothing for a resize: its claim holds the room.
+    pub(super) fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str) {
+        let instance = &wanted.instance;
+        if self.has_dealt_with(instance, place) {
+            return debug!(instance = &**instance, "ignored an old or repeated resize");
+        }
+        self.state.resize_limits = wanted.limits;
+        if let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) {
+            let mut others = usage::taken(&self.state, &self.surveys);
+            others.add(&entry.room(), -1);
+            let shortage = usage::shortage(&others, &wanted.request.size, wanted.limits);
+            return match shortage.filter(|_| !self.config.ignores_limits) {
+                Some(shortage) => self.refuse_move(instance, place, Failure::new(NoRoom, &shortage)),
+                None => self.ask_to_begin(instance, place, false, false),
+            };
+        }
+        if let Some(objection) =
+            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits))
+        {
+            return self.refuse(instance, place, cast, &objection);
+        }
+        let fetch =
+            NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
+        self.state.outbox.push(fetch.to_text());
+    }
+
+    pub(super) fn resize_in_place(&mut self, wanted: Guest, place: Place) {
+        let instance = &wanted.uuid;
+        if self.has_dealt_with(instance, place) {
+            return debug!(instance = &**instance, "ignored an old or repeated resize");
+        }
+        if let Some(failure) = self.obstacle(instance, Some(wanted.size.disk_gb)) {
+            // The claim of a guest that is not here ends with the next report.
+            let Some(entry) = self.state.guests.get(instance) else { return };
+            let kept_size = Some(entry.guest.size.clone());
+            self.state.remember(instance, place);
+            return self.tell_of_move(
+                instance,
+                place,
+                MoveStep::Finish { kept_size, failure: Some(failure) },
+            );
+        }
+        let will_run = self.will_run(instance);
+        let entry = self.state.guests.get_mut(instance).expect("that would be an obstacle");
+        let from = std::mem::replace(&mut entry.guest.size, wanted.size);
+        entry.guest.flavor = wanted.flavor;
+        entry.resizing = Some(Resizing { from: Some(from), has_failed: false });
+        entry.unreported_resize = Some(UnreportedResize { place, failure: None });
+        // From now on a survey does not describe it, even if it was adopted.
+        (entry.since, entry.moved_at) = (entry.since.or(Some(Place::default())), place);
+        entry.has_old_size = false;
+        let steps =
+            [will_run.then_some(Action::Stop), Some(Action::Resize), will_run.then_some(Action::Start)];
+        entry.steps.extend(steps.into_iter().flatten());
+    }
+
+    pub(super) fn receive(&mut self, guest: Guest, place: Place, Arrival { live, resize, start }: Arrival) {
+        if self.state.is_outdated(&guest.uuid, place) {
+            return debug!(instance = &*guest.uuid, "ignored an old or repeated arrival");
+        }
+        // A survey may have found it first, and commands may have followed.
+        let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
+        if resize {
+            let from = self.surveys.status(&guest.uuid).is_some().then(|| entry.guest.size.clone());
+            entry.resizing = Some(Resizing { from, has_failed: false });
+            entry.unreported_resize = Some(UnreportedResize { place, failure: None });
+        }
+        let finish = [
+            Some(Action::Receive { live }),
+            resize.then_some(Action::Resize),
+            start.then_some(Action::Start),
+        ];
+        let in_hand = usize::from(self.actions.is_busy(&guest.uuid)).min(entry.steps.len());
+        let later = entry.steps.split_off(in_hand);
+        entry.steps.extend(finish.into_iter().flatten().chain(later));
+        if self.surveys.status(&guest.uuid).is_none() {
+            self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
+        }
+        // A lease moves its guests while they are suspended. A later step of the lease stands.
+        entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
+        self.admit(Entry { guest, since: Some(place), ..entry });
+    }
+
+    /// Tells of each resize whose last step has ended.
+    pub(super) fn report_resizes(&mut self) {
+        let mut ended = Vec::new();
+        for (instance, entry) in &mut self.state.guests {
+            if entry.resizing.is_none()
+                && entry.steps.is_empty()
+                && let Some(UnreportedResize { place, failure }) = entry.unreported_resize.take()
+            {
+                let kept_size = entry.has_old_size.then(|| entry.guest.size.clone());
+                ended.push((instance.clone(), place, MoveStep::Finish { kept_size, failure }));
+            }
+        }
+        ended.into_iter().for_each(|(instance, place, step)| self.tell_of_move(&instance, place, step));
+    }
+
+    /// Only a survey that begins after the question can show that a guest has not come.
+    pub(super) fn find(&mut self, instance: Name, place: Place, now: Duration) {
+        self.surveys.outdate(&instance, now);
+        self.sought.insert(instance, place);
+    }
+
+    /// Answers from the survey that has just ended. The leader asks again about a guest that is still `arriving`.
+    pub(super) fn answer_for_sought(&mut self, arriving: &BTreeSet<Name>) {
+        for (instance, place) in std::mem::take(&mut self.sought) {
+            if !self.is_survey_current(&instance) {
+                self.sought.insert(instance, place);
+                continue;
+            }
+            let step = match self.state.guests.get(&instance).filter(|entry| !entry.is_superseded()) {
+                _ if arriving.contains(&instance) => continue,
+                None => MoveStep::Miss,
+                Some(entry) if !entry.is_wanted() || entry.unreported_resize.is_some() => continue,
+                Some(entry) => {
+                    let guest = entry.guest.clone();
+                    let kept_size = Some(guest.size.clone());
+                    if entry.since.is_none() {
+                        let live = self.surveys.is_running(&instance);
+                        self.receive(guest, place, Arrival { live, ..Arrival::default() });
+                    }
+                    MoveStep::Finish { kept_size, failure: None }
+                }
+            };
+            self.state.remember(&instance, place);
+            self.tell_of_move(&instance, place, step);
+        }
+    }
+}
+
+// Either end.
+impl Agent {
+    fn has_dealt_with(&self, instance: &str, place: Place) -> bool {
+        let moved_at = self.state.guests.get(instance).map(|entry| entry.moved_at);
+        self.state.is_outdated(instance, place) || Some(place) <= moved_at
+    }
+
+    /// Why a guest can neither leave nor be resized.
+    fn obstacle(&self, instance: &str, new_disk_gb: Option<i64>) -> Option<Failure> {
+        let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) else {
+            return Some(not_here());
+        };
+        if entry.leaving.is_some() || entry.resizing.is_some() {
+            return Some(Failure::new(InvalidState, "its host is still busy with an earlier move"));
+        }
+        let disk_gb = entry.guest.size.disk_gb;
+        let new_disk_gb = new_disk_gb.filter(|&new_disk_gb| new_disk_gb < disk_gb)?;
+        Some(Failure::new(Unsupported, &format!("a disk of {disk_gb} GB cannot shrink to {new_disk_gb} GB")))
+    }
+
+    /// Whether a guest will be in memory once its steps so far have been taken.
+    fn will_run(&self, instance: &str) -> bool {
+        let steps = self.state.guests.get(instance).into_iter().flat_map(|entry| &entry.steps);
+        steps.rev().find_map(Action::leaves).or(self.surveys.power(instance)).is_some_and(Power::is_running)
+    }
+
+    fn ask_to_begin(&mut self, instance: &Name, place: Place, live: bool, copy_disks: bool) {
+        let (instance_uuid, host) = (instance.clone(), self.config.host.clone());
+        let call = NodeCall::BeginMove { instance_uuid, host, position: place.position, live, copy_disks };
+        self.state.outbox.push(call.to_text());
+    }
+
+    fn refuse_move(&mut self, instance: &Name, place: Place, failure: Failure) {
+        warn!(instance = &**instance, "refused a move: {failure}");
+        self.tell_of_move(instance, place, MoveStep::Cancel { failure });
+    }
+
+    fn tell_of_move(&mut self, instance: &Name, place: Place, step: MoveStep) {
+        let (instance_uuid, host) = (instance.clone(), self.config.host.clone());
+        let call = NodeCall::ReportMove { instance_uuid, host, position: place.position, step };
+        self.state.outbox.push(call.to_text());
+    }
+}
+
+fn not_here() -> Failure {
+    Failure::new(InvalidState, "its host does not have it")
+}

@@ -1,0 +1,345 @@
+//! Takes each move from its claim to its end, and frees the room that it no longer needs.
+
+use std::sync::Arc;
+
+use crate::ledger::fleet::{Claim, HostIds};
+use crate::ledger::moves::{Resize, Transition};
+use crate::ledger::{EventKind, Guest, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
+use crate::model::FailureClass::{Cancelled, HostLost, HostUnreachable, InvalidState, Unknown};
+use crate::model::{Access, ApiError, ErrorClass, Failure, LabelsRef, Listed, Name, Resources};
+
+impl Ledger {
+    /// Gives a move's new guest its room on `host`, which for a resize in place has it already.
+    pub(super) fn claim_move(
+        &mut self,
+        source: Option<HostId>,
+        host: HostId,
+        mut guest: Guest,
+        is_resize: bool,
+    ) {
+        let old = source.and_then(|source| self.host(source).guest(&guest.id)).cloned();
+        let mut resize = None;
+        if is_resize && self.host(host).profile.confirms_moves {
+            let to = (guest.details.clone().unwrap_or_default(), guest.labels.clone());
+            let from = old.as_ref().and_then(|old| Some((old.details.clone()?, old.labels.clone())));
+            let both = Resize { from: from.unwrap_or_else(|| to.clone()), to };
+            guest.details = Some(both.room());
+            resize = Some(Box::new(both));
+        }
+        if source == Some(host)
+            && let Some(old) = old
+        {
+            guest.claim = guest.claim.map(|claim| Claim { is_move: false, is_built: true, ..claim });
+            (guest.confirmed, guest.status) = (true, old.status);
+            self.remove_guest(host, &guest.id);
+        }
+        // A lease's later move waits for the one that is under way.
+        if self.moves.get(&guest.id).is_none() {
+            let asks_first = source.is_some_and(|source| self.host(source).profile.confirms_moves);
+            let state = if asks_first { MoveState::Requested } else { MoveState::Sending };
+            self.moves.insert(
+                guest.id.clone(),
+                Move { resize, ..self.new_move(source, host, self.position, state) },
+            );
+        }
+        self.fleet.add_guest(host, guest);
+    }
+
+    fn new_move(&self, source: Option<HostId>, host: HostId, position: Position, state: MoveState) -> Move {
+        Move {
+            position,
+            source: source.map(|source| self.host(source).name.clone()),
+            destination: self.host(host).name.clone(),
+            state: if source.is_some() { state } else { MoveState::Departed },
+            since: self.tick,
+            resize: None,
+            failure: None,
+        }
+    }
+
+    pub(in crate::ledger) fn step_move(
+        &mut self,
+        instance: &Name,
+        position: Position,
+        step: &MoveStep,
+    ) -> Verdict {
+        if self.moves.at(instance, position).is_none() {
+            return Verdict::Lost;
+        }
+        let has_held = match step {
+            MoveStep::Begin => !self.is_deleting(instance) && self.transit(instance, Transition::Begin, None),
+            MoveStep::Cancel { failure } => self.transit(instance, Transition::Cancel, Some(failure.clone())),
+            MoveStep::Stay { failure } => self.transit(instance, Transition::Stay, Some(failure.clone())),
+            MoveStep::Miss => self.transit(instance, Transition::Miss, Some(lost_on_its_way())),
+            MoveStep::Finish { kept_size, failure } => {
+                self.finish_move(instance, kept_size.as_ref(), failure.clone())
+            }
+        };
+        if has_held { Verdict::Held } else { Verdict::Lost }
+    }
+
+    /// Returns whether the instance has a move that the transition applies to.
+    fn transit(&mut self, instance: &str, transition: Transition, failure: Option<Failure>) -> bool {
+        match self.moves.get(instance).and_then(|it| it.after(transition)) {
+            None => return false,
+            Some(MoveState::Failed) => self.fail_move(instance, failure),
+            Some(state) => self.moves.enter(instance, state, failure, self.tick),
+        }
+        true
+    }
+
+    /// Ends a move that has changed nothing, and frees what was claimed for it.
+    fn fail_move(&mut self, instance: &str, failure: Option<Failure>) {
+        let Some(it) = self.moves.get(instance).cloned() else { return };
+        let failure = it.failure.clone().or(failure).unwrap_or_else(Failure::unexplained);
+        self.moves.enter(instance, MoveState::Failed, Some(failure.clone()), self.tick);
+        let Some(host) = self.claimed_for(instance, &it) else { return };
+        match it.resize.as_ref().filter(|_| it.is_in_place()) {
+            Some(resize) => {
+                self.fleet.edit_guest(host, instance, |guest| {
+                    (guest.details, guest.labels) = (Some(resize.from.0.clone()), resize.from.1.clone());
+                });
+                self.loosen();
+                self.tell_of_failure(EventKind::Failed, host, instance, &failure);
+            }
+            None if self.is_deleting(instance) => self.lose_guest(host, instance, "it was deleted"),
+            None if self.fleet.homes(instance) == [host] => {
+                self.end_for_good(EventKind::Gone, host, instance, lost_on_its_way())
+            }
+            None => {
+                self.tell_of_failure(EventKind::Failed, host, instance, &failure);
+                self.remove_guest(host, instance);
+            }
+        }
+    }
+
+    /// The destination, while the move's claim stands there.
+    fn claimed_for(&self, instance: &str, it: &Move) -> Option<HostId> {
+        let claim_on = |&host: &HostId| self.host(host).guest(instance)?.claim;
+        let mut homes = self.fleet.homes(instance).iter().copied();
+        homes.find(|host| claim_on(host).is_some_and(|claim| claim.position == it.position))
+    }
+
+    /// The destination's word may overtake the report that lists the guest.
+    fn finish_move(
+        &mut self,
+        instance: &str,
+        kept_size: Option<&Resources>,
+        failure: Option<Failure>,
+    ) -> bool {
+        let it = self.moves.get(instance).filter(|it| it.state != MoveState::Requested);
+        let Some(host) = it.and_then(|it| self.claimed_for(instance, it)) else { return false };
+        if self.host(host).guest(instance).is_some_and(Guest::is_arriving) {
+            self.arrive(host, instance);
+        }
+        let Some(it) = self.moves.get(instance) else { return true };
+        let (is_in_place, Some(Resize { from, to })) = (it.is_in_place(), it.resize.as_deref().cloned())
+        else {
+            return false;
+        };
+        let kept_size = kept_size.filter(|&size| *size != to.0.size || failure.is_some());
+        let (mut details, labels) = if kept_size.is_some() { from } else { to };
+        if let Some(size) = kept_size {
+            Arc::make_mut(&mut details).size = size.clone();
+        }
+        self.fleet
+            .edit_guest(host, instance, |guest| (guest.details, guest.labels) = (Some(details), labels));
+        self.loosen();
+        match failure
+            .or(kept_size.map(|_| Failure::new(HostUnreachable, "its host was never told the new size")))
+        {
+            Some(failure) => {
+                self.tell_of_failure(EventKind::Failed, host, instance, &failure);
+                self.moves.enter(instance, MoveState::Failed, Some(failure), self.tick);
+            }
+            None => {
+                if is_in_place {
+                    self.tell_of_guest(EventKind::Active, host, instance, "its host has resized it");
+                }
+                self.moves.enter(instance, MoveState::Done, None, self.tick);
+            }
+        }
+        true
+    }
+
+    /// Takes the destination's evidence that it has the guest, and frees the source.
+    pub(super) fn note_arrival(&mut self, host: HostId, instance: &str) {
+        if self.moves.get(instance).is_some_and(|it| self.claimed_for(instance, it) == Some(host)) {
+            self.transit(instance, Transition::Arrive, None);
+        }
+        for left in HostIds::from_slice(self.fleet.homes(instance)).into_iter().filter(|&home| home != host) {
+            self.remove_guest(left, instance);
+        }
+    }
+
+    /// Gives a claim the size and the flavor that its guest really has, so that a later move makes room for those.
+    pub(super) fn undo_resize(&mut self, host: HostId, entry: &Listed) {
+        // The host will say itself how the resize in hand has ended.
+        if self.moves.get(&entry.id).is_some_and(|it| it.resize.is_some()) {
+            return;
+        }
+        self.fleet.edit_guest(host, &entry.id, |guest| {
+            let size = entry.details.as_ref().map(|details| details.size.clone());
+            Arc::make_mut(guest.details.get_or_insert_default()).size = size.unwrap_or_default();
+            let flavor = LabelsRef::of(entry.labels.as_ref()).flavor;
+            guest.labels = LabelsRef { flavor, ..LabelsRef::of(guest.labels.as_ref()) }.pack();
+        });
+        self.tell_of_guest(EventKind::Failed, host, &entry.id, "its host could not resize it");
+    }
+
+    /// Call it just before a host loses a guest on evidence.
+    pub(super) fn note_departure(&mut self, host: HostId, instance: &str) {
+        let is_source = |it: &Move| it.is_from(&self.host(host).name) && !it.is_in_place();
+        let Some(it) = self.moves.get(instance).filter(|it| is_source(it)) else { return };
+        let went_to_dead_host = it.state == MoveState::DestinationDown;
+        self.transit(
+            instance,
+            Transition::Depart,
+            Some(Failure::new(InvalidState, "its source no longer has it")),
+        );
+        if went_to_dead_host && self.fleet.homes(instance) == [host] && !self.is_deleting(instance) {
+            self.end_for_good(EventKind::Gone, host, instance, lost_on_its_way());
+        }
+    }
+
+    /// A move cannot outlive its claim, unless its source has yet to hear that the destination is down.
+    pub(super) fn end_move_with_claim(&mut self, instance: &str, claim: &Claim, words: &str) {
+        if self.moves.at(instance, claim.position).is_some_and(|it| it.state != MoveState::DestinationDown) {
+            self.moves.enter(instance, MoveState::Failed, Some(Failure::new(Unknown, words)), self.tick);
+        }
+    }
+
+    /// Tells the moves from and to a host that it is down. Returns the instances whose fate is still open,
+    /// each with the host that may have it.
+    pub(super) fn fence_moves(&mut self, host: HostId) -> Vec<(Name, HostId)> {
+        let name = self.host(host).name.clone();
+        let touched = self.moves.under_way().filter(|(_, it)| it.is_from(&name) != (it.destination == name));
+        let touched: Vec<_> = touched.map(|(instance, it)| (instance.clone(), it.clone())).collect();
+        let mut undecided = Vec::new();
+        for (instance, it) in touched {
+            if it.is_from(&name) {
+                self.transit(
+                    &instance,
+                    Transition::FenceSource,
+                    Some(Failure::new(HostLost, "its source was declared down")),
+                );
+            } else {
+                let failure = Some(Failure::new(HostLost, "its destination was declared down"));
+                if !self.can_stop(&it)
+                    || !self.transit(&instance, Transition::FenceDestination, failure.clone())
+                {
+                    self.moves.enter(&instance, MoveState::Failed, failure, self.tick);
+                }
+            }
+            let is_open = |it: &Move| matches!(it.state, MoveState::SourceDown | MoveState::DestinationDown);
+            if self.moves.get(&instance).is_some_and(is_open) {
+                let other = self.fleet.homes(&instance).iter().find(|&&home| self.host(home).name != name);
+                undecided.extend(other.map(|&other| (instance.clone(), other)));
+            }
+        }
+        undecided
+    }
+
+    /// Serves `cancel_move`.
+    pub(super) fn cancel_move(&mut self, instance: &str, access: &Access) -> Result<(), ApiError> {
+        if self.fleet.homes(instance).is_empty() || !access.covers(self.project_of(instance)) {
+            return Err(ApiError::instance_not_found());
+        }
+        let problem = match self.moves.get(instance) {
+            None => "the instance is not moving",
+            Some(it) => match it.state {
+                MoveState::Cancelling | MoveState::DestinationDown => return Ok(()),
+                MoveState::Resizing => "it is too late: the instance is being given its new size",
+                MoveState::Departed | MoveState::SourceDown => {
+                    "it is too late: the instance has left its host"
+                }
+                MoveState::Sending if !self.can_stop(it) => {
+                    "its host's agent cannot cancel a move; one that it has given up ends after move_timeout"
+                }
+                _ => {
+                    self.transit(
+                        instance,
+                        Transition::Cancel,
+                        Some(Failure::new(Cancelled, "the move was cancelled")),
+                    );
+                    return Ok(());
+                }
+            },
+        };
+        Err(ApiError::new(ErrorClass::MigrationError, problem))
+    }
+
+    /// A release of a destination is no evidence while the source can be asked, so it only cancels the move.
+    /// Returns whether that was so.
+    pub(super) fn cancel_for_release(&mut self, instance: &str, host_name: &str) -> bool {
+        let is_sent = |it: &Move| {
+            matches!(it.state, MoveState::Sending | MoveState::Cancelling)
+                && *it.destination == *host_name
+                && self.can_stop(it)
+        };
+        if !self.moves.get(instance).is_some_and(is_sent) {
+            return false;
+        }
+        self.transit(
+            instance,
+            Transition::Cancel,
+            Some(Failure::new(Cancelled, "its destination was released")),
+        );
+        true
+    }
+
+    /// Ends a move whose cast found no queue, or that its destination has sent back. Returns whether the
+    /// claim is now the caller's to end, for another attempt.
+    pub(super) fn take_back_move(&mut self, instance: &str, position: Position) -> bool {
+        let Some(it) = self.moves.at(instance, position) else { return true };
+        if it.is_in_place() {
+            self.transit(instance, Transition::Cancel, Some(Failure::no_queue()));
+            return false;
+        }
+        if it.state != MoveState::Requested && self.can_stop(it) {
+            self.transit(
+                instance,
+                Transition::Cancel,
+                Some(Failure::new(Unknown, "its destination has refused it")),
+            );
+            return false;
+        }
+        self.moves.forget(instance);
+        true
+    }
+
+    /// The move may have begun in a record that its carrier never read.
+    pub(super) fn inherit_move(&mut self, instance: &Name, theirs: &Move) {
+        if self.moves.get(instance).is_none_or(|ours| ours.position < theirs.position) {
+            let state = theirs.after(Transition::Begin).unwrap_or(theirs.state);
+            self.moves.insert(instance.clone(), Move { state, since: self.tick, ..theirs.clone() });
+        }
+    }
+
+    /// Makes the moves agree with the claims, once those have come from format 1 or from an earlier epoch.
+    pub(in crate::ledger) fn match_moves_to_claims(&mut self) {
+        let moves: Vec<_> = self.moves.under_way().map(|(id, it)| (id.clone(), it.clone())).collect();
+        for (instance, it) in moves {
+            match self.claimed_for(&instance, &it) {
+                None if it.state == MoveState::DestinationDown => {}
+                None => self.moves.forget(&instance),
+                Some(host) if self.host(host).guest(&instance).is_some_and(Guest::is_arriving) => {}
+                Some(_) if it.is_in_place() => {}
+                Some(_) => _ = self.transit(&instance, Transition::Arrive, None),
+            }
+        }
+        let unrecorded = |(host, guest): (HostId, &Guest)| {
+            let claim = guest.claim.filter(|_| guest.is_arriving() && self.moves.get(&guest.id).is_none())?;
+            let other = self.fleet.homes(&guest.id).iter().copied().find(|&home| home != host);
+            let source = self.outcome(claim.request).and_then(|outcome| outcome.source).or(other);
+            let state = if other.is_some() { MoveState::Sending } else { MoveState::Departed };
+            Some((guest.id.clone(), self.new_move(source, host, claim.position, state)))
+        };
+        let found: Vec<_> = self.fleet.guests().filter_map(unrecorded).collect();
+        found.into_iter().for_each(|(instance, it)| self.moves.insert(instance, it));
+    }
+}
+
+fn lost_on_its_way() -> Failure {
+    Failure::new(HostLost, "it was lost in a move: it never reached its destination, or that host is down")
+}

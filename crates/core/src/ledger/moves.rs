@@ -1,0 +1,210 @@
+//! The moves and resizes that are under way, and those that have lately ended. These types are a stored format.
+//!
+//! Both ends of a move hold room until a host gives evidence of where the guest is. [`MoveState::after`] has
+//! every transition, and `fold/moves.rs` what each does to the claims.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Now, Position, Tick};
+use crate::model::{Details, Failure, Labels, Name, Resources, is_default};
+
+/// How long a move that has ended can still be asked about.
+const ENDED_KEPT_TICKS: Tick = 600;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    /// The position of its claim on the destination, by which casts name it.
+    pub position: Position,
+    /// Unknown if no report lists the instance, and the caller named no host.
+    pub source: Option<Name>,
+    /// For a resize in place, this is the source.
+    pub destination: Name,
+    pub state: MoveState,
+    /// When it came into its state, or one of its hosts last came back from a silence.
+    pub since: Tick,
+    /// Present while a destination that confirms moves has the guest's size to change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resize: Option<Box<Resize>>,
+    /// Why it is being called off, or has failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+}
+
+/// A guest may end a resize with either size, so until then it is charged the larger of each amount.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resize {
+    pub from: (Arc<Details>, Option<Labels>),
+    pub to: (Arc<Details>, Option<Labels>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MoveState {
+    /// Its hosts may do nothing before they have asked, so it can be ended without their word.
+    Requested,
+    /// The source may be sending the guest.
+    Sending,
+    /// The source is being told to stop.
+    Cancelling,
+    /// The source no longer lists the guest, and the destination does not yet.
+    Departed,
+    /// The source was declared down, so only the destination can tell whether the guest got away.
+    SourceDown,
+    /// The destination was declared down, so only the source can tell whether the guest is still there.
+    DestinationDown,
+    /// The guest is on the destination, which is changing its size.
+    Resizing,
+    Done,
+    Failed,
+}
+
+/// What can happen to a move.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transition {
+    Begin,
+    Cancel,
+    /// The source has not sent the guest, and never will.
+    Stay,
+    Depart,
+    FenceSource,
+    FenceDestination,
+    /// The destination has the guest.
+    Arrive,
+    /// The destination has not got the guest, and nothing can still bring it.
+    Miss,
+}
+
+impl MoveState {
+    /// The next state, unless the transition means nothing in this one.
+    fn after(self, transition: Transition, is_in_place: bool, resizes: bool) -> Option<Self> {
+        use MoveState::*;
+        use Transition::*;
+        Some(match (self, transition) {
+            (Requested, Begin) if is_in_place => Resizing,
+            (Requested, Begin) => Sending,
+            (Requested, Cancel | Stay | Depart | FenceSource | FenceDestination) => Failed,
+            (Sending, Cancel) => Cancelling,
+            (Sending | Cancelling, Depart) => Departed,
+            (Sending | Cancelling | Departed, FenceSource) => SourceDown,
+            (Sending | Cancelling, FenceDestination) => DestinationDown,
+            (Sending | Cancelling | Departed | SourceDown | DestinationDown, Stay) => Failed,
+            (DestinationDown, Depart | FenceSource) | (Departed | SourceDown, Miss) => Failed,
+            (Requested | Sending | Cancelling | Departed | SourceDown, Arrive) if resizes => Resizing,
+            (Requested | Sending | Cancelling | Departed | SourceDown, Arrive) => Done,
+            _ => return None,
+        })
+    }
+
+    pub fn is_under_way(self) -> bool {
+        !matches!(self, Self::Done | Self::Failed)
+    }
+}
+
+/// A host's word of a move, or the leader's finding.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MoveStep {
+    /// The hosts are ready, and ask whether they may begin.
+    Begin,
+    /// The move is to be called off, if that can still be done.
+    Cancel { failure: Failure },
+    /// The source has not sent the guest, and never will for this move.
+    Stay { failure: Failure },
+    /// The destination has looked, and has no such guest.
+    Miss,
+    /// The destination has the guest, and has done all that it will.
+    Finish {
+        /// The guest's size, unless it was resized as asked.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+        kept_size: Option<Resources>,
+        /// What went wrong, if anything.
+        #[serde(default, skip_serializing_if = "is_default")]
+        failure: Option<Failure>,
+    },
+}
+
+impl Move {
+    pub fn is_in_place(&self) -> bool {
+        self.source.as_ref() == Some(&self.destination)
+    }
+
+    pub fn is_from(&self, host: &str) -> bool {
+        self.source.as_deref() == Some(host)
+    }
+
+    /// The state that a transition would lead to, if any.
+    pub fn after(&self, transition: Transition) -> Option<MoveState> {
+        self.state.after(transition, self.is_in_place(), self.resize.is_some())
+    }
+}
+
+impl Resize {
+    /// The details that the guest is charged until the resize ends.
+    pub(super) fn room(&self) -> Arc<Details> {
+        let mut room = self.to.0.clone();
+        Arc::make_mut(&mut room).size.raise_to(&self.from.0.size);
+        room
+    }
+}
+
+/// Each instance's latest move.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Moves(BTreeMap<Name, Move>);
+
+impl Moves {
+    pub fn latest(&self, instance: &str) -> Option<&Move> {
+        self.0.get(instance)
+    }
+
+    /// An instance's move, if that is under way.
+    pub fn get(&self, instance: &str) -> Option<&Move> {
+        self.latest(instance).filter(|it| it.state.is_under_way())
+    }
+
+    /// The move that a cast of this position is about, if it is under way.
+    pub fn at(&self, instance: &str, position: Position) -> Option<&Move> {
+        self.get(instance).filter(|it| it.position == position)
+    }
+
+    pub fn under_way(&self) -> impl Iterator<Item = (&Name, &Move)> {
+        self.0.iter().filter(|(_, it)| it.state.is_under_way())
+    }
+
+    pub(super) fn insert(&mut self, instance: Name, new: Move) {
+        self.0.insert(instance, new);
+    }
+
+    pub(super) fn forget(&mut self, instance: &str) {
+        self.0.remove(instance);
+    }
+
+    /// The first reason stands, since the later ones follow from it.
+    pub(super) fn enter(&mut self, instance: &str, state: MoveState, failure: Option<Failure>, tick: Tick) {
+        let Some(it) = self.0.get_mut(instance) else { return };
+        (it.state, it.since) = (state, tick);
+        it.failure = match state {
+            MoveState::Cancelling | MoveState::DestinationDown | MoveState::Failed => {
+                it.failure.take().or(failure)
+            }
+            _ => None,
+        };
+        if !state.is_under_way() {
+            it.resize = None;
+        }
+    }
+
+    /// A host's casts may have waited in its queue while it was silent, so that time does not count.
+    pub(super) fn restart_waits(&mut self, host: &str, tick: Tick) {
+        let under_way = self.0.values_mut().filter(|it| it.state.is_under_way());
+        under_way.filter(|it| it.is_from(host) || *it.destination == *host).for_each(|it| it.since = tick);
+    }
+
+    pub(super) fn forget_old(&mut self, now: Now) {
+        self.0.retain(|_, it| it.state.is_under_way() || !now.has_passed(ENDED_KEPT_TICKS, it.since));
+    }
+}

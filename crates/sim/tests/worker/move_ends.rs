@@ -1,0 +1,385 @@
+//! How a move ends, whatever its hosts do, and resizes in place.
+
+use zonecast_core::ledger::MoveState::{self, *};
+
+use super::commands::{by, command};
+use super::moves::{migrate, resize};
+use super::*;
+
+/// The instance `a` of the project `ours` has 2048 MB on `s`. Each of `s` and `d` has 8192 MB.
+struct Pair {
+    cloud: Cloud,
+    confirms_moves: bool,
+}
+
+impl Pair {
+    fn new(confirms_moves: bool) -> Self {
+        let mut pair = Self { cloud: Cloud::new(2, &[("s", 8192)]), confirms_moves };
+        pair.cloud.ask(&by("ours", run_instance(&["a"], 2048)), false);
+        pair.report("s", &["a"], 0);
+        pair.report("d", &[], 0);
+        pair.cloud.sent.clear();
+        pair
+    }
+
+    /// With a live migration that both hosts have asked to begin.
+    fn sending() -> Self {
+        let mut pair = Self::new(true);
+        pair.ask(migrate("a", None));
+        assert_eq!(pair.begin("s", true), ["d prepare_move"]);
+        assert_eq!((pair.begin("d", true), pair.state()), (vec!["s start_move".into()], Sending));
+        pair
+    }
+
+    fn report(&mut self, host: &str, instances: &[&str], num_io_ops: u32) {
+        let report = json!({
+            "memory_mb": 8192, "memory_mb_used": 0, "instances": instances, "num_io_ops": num_io_ops,
+            "confirms_moves": self.confirms_moves,
+        });
+        self.cloud.describe("compute", host, report);
+        self.cloud.settle();
+    }
+
+    /// Lets time pass, while these hosts report what they list and their operations.
+    fn pass(&mut self, seconds: u32, reports: &[(&str, &[&str], u32)]) {
+        for _ in 0..seconds / 20 {
+            self.cloud.wait(20);
+            reports.iter().for_each(|(host, instances, ops)| self.report(host, instances, *ops));
+        }
+        self.cloud.wait(2);
+    }
+
+    fn ask(&mut self, message: Value) -> Value {
+        self.cloud.ask(&by("ours", message), false)
+    }
+
+    /// The reply to an admin's call, which may take some seconds.
+    fn call(&mut self, method: &str, args: Value, meanwhile: impl FnOnce(&mut Self)) -> Value {
+        let id = format!("{method} {}", self.cloud.last_tag);
+        self.cloud.serve(
+            0,
+            &with(with(admin(method, args), "_msg_id", json!(id)), "_timeout", json!(null)),
+            false,
+        );
+        meanwhile(self);
+        self.cloud.wait(6);
+        let is_reply = |(to, _): &&(Destination, Value)| matches!(to, Destination::Reply { .. });
+        self.cloud.sent.iter().rfind(is_reply).unwrap().1.clone()
+    }
+
+    fn cancel(&mut self) -> Value {
+        self.call("cancel_move", json!({"instance_uuid": "a"}), |_| ())["failure"].take()
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.cloud.workers[0].ledger()
+    }
+
+    fn state(&self) -> MoveState {
+        self.ledger().moves().latest("a").unwrap().state
+    }
+
+    fn reason(&self) -> String {
+        self.ledger().moves().latest("a").unwrap().failure.as_ref().unwrap().to_string()
+    }
+
+    fn used_mb(&self) -> [i64; 2] {
+        self.cloud.used_mb(["s", "d"])
+    }
+
+    /// The casts to hosts since the last look, such as `s stop_move`, without repeats.
+    fn casts(&mut self) -> Vec<String> {
+        let cast = |(to, body): &(Destination, Value)| match to {
+            Destination::Host { host, .. } => Some(format!("{host} {}", body["method"].as_str()?)),
+            _ => None,
+        };
+        let mut casts: Vec<_> = self.cloud.sent.iter().filter_map(cast).collect();
+        self.cloud.sent.retain(|(to, _)| !matches!(to, Destination::Host { .. }));
+        casts.dedup();
+        casts
+    }
+
+    fn say(&mut self, host: &str, method: &str, mut args: Value) -> Vec<String> {
+        self.casts();
+        let position = self.ledger().moves().latest("a").unwrap().position;
+        (args["instance_uuid"], args["host"], args["position"]) = (json!("a"), json!(host), json!(position));
+        let delivery = self.cloud.delivery(call(method, args), false, Role::Node(host.into()));
+        self.cloud.tell(1, delivery);
+        self.cloud.settle();
+        self.casts()
+    }
+
+    fn begin(&mut self, host: &str, live: bool) -> Vec<String> {
+        self.say(host, "begin_move", json!({"live": live, "copy_disks": true}))
+    }
+
+    fn tell(&mut self, host: &str, step: Value) {
+        self.say(host, "report_move", json!({"step": step}));
+    }
+}
+
+fn stay() -> Value {
+    json!({"stay": {"failure": {"class": "driver_error", "message": "vg7 is full"}}})
+}
+
+fn kept(memory_mb: i64) -> Value {
+    let failure = json!({"class": "driver_error", "message": "vg7 is full"});
+    json!({"finish": {"kept_size": {"memory_mb": memory_mb}, "failure": failure}})
+}
+
+#[test]
+fn a_failed_migration_ends_on_its_sources_word_alone_and_a_tenant_sees_only_the_class() {
+    let mut pair = Pair::sending();
+    pair.tell("d", stay());
+    pair.tell("s", json!("miss"));
+    assert_eq!(
+        pair.cloud.ask(&call("release_instance", json!({"instance_uuid": "a", "host": "d"})), false)["error"],
+        "InstanceNotFound"
+    );
+    assert_eq!((pair.state(), pair.used_mb()), (Sending, [2048, 2048]));
+
+    pair.tell("s", stay());
+
+    assert_eq!((pair.state(), pair.used_mb(), &*pair.reason()), (Failed, [2048, 0], "vg7 is full"));
+    pair.cloud.sent.clear();
+    pair.cloud.serve(0, &with(command("get", "a"), "_msg_id", json!("m")), false);
+    let shown = &pair.cloud.sent[0].1["result"]["server"]["last_move"];
+    assert_eq!(shown["failure"]["class"], "driver_error");
+    assert!(!shown.to_string().contains("vg7"), "{shown}");
+}
+
+#[test]
+fn a_move_that_has_not_begun_ends_without_its_hosts_and_then_cannot_begin() {
+    type Case = (&'static str, fn(&mut Pair));
+    let cases: [Case; 5] = [
+        ("cancelled", |pair| assert_eq!(pair.cancel(), json!(null))),
+        ("its host went down", |pair| pair.pass(80, &[("d", &[], 0)])),
+        ("its destination went down", |pair| pair.pass(80, &[("s", &["a"], 0)])),
+        ("did not begin", |pair| pair.pass(200, &[("s", &["a"], 0), ("d", &[], 0)])),
+        ("no room", |pair| pair.tell("d", json!({"cancel": {"failure": {"message": "no room"}}}))),
+    ];
+    for (words, befall) in cases {
+        let mut pair = Pair::new(true);
+        pair.ask(migrate("a", None));
+        assert_eq!((pair.state(), pair.used_mb()), (Requested, [2048, 2048]));
+        befall(&mut pair);
+        assert_eq!((pair.state(), pair.used_mb()), (Failed, [2048, 0]), "{words}");
+        assert!(pair.reason().contains(words), "{}", pair.reason());
+        assert_eq!([pair.begin("s", true), pair.begin("d", true)], [[""; 0]; 2]);
+    }
+}
+
+#[test]
+fn a_move_that_has_begun_keeps_both_rooms_until_its_source_has_stopped() {
+    let cases: [fn(&mut Pair); 5] = [
+        |pair| assert_eq!(pair.cancel(), json!(null)),
+        |pair| _ = pair.call("release_instance", json!({"instance_uuid": "a", "host": "d"}), |_| ()),
+        |pair| pair.pass(80, &[("s", &["a"], 1)]),
+        |pair| pair.pass(200, &[("s", &["a"], 0), ("d", &[], 0)]),
+        |pair| pair.pass(3620, &[("s", &["a"], 1), ("d", &[], 0)]),
+    ];
+    for (row, befall) in cases.into_iter().enumerate() {
+        let mut pair = Pair::sending();
+        befall(&mut pair);
+        assert_eq!((pair.state(), pair.used_mb()), (Cancelling, [2048, 2048]), "row {row}");
+        assert_eq!(pair.casts(), ["s stop_move"]);
+        pair.cloud.restart_from_snapshot(0);
+        pair.cloud.wait(11);
+        assert_eq!(pair.casts(), ["s stop_move"], "the question is repeated");
+        pair.tell("s", stay());
+        assert_eq!((pair.state(), pair.used_mb()), (Failed, [2048, 0]), "row {row}");
+    }
+}
+
+#[test]
+fn a_cancel_that_comes_too_late_leaves_the_instance_on_its_destination() {
+    let mut pair = Pair::sending();
+    pair.cancel();
+    pair.report("s", &[], 0);
+    assert!(pair.cancel().to_string().contains("too late"));
+    pair.report("d", &["a"], 0);
+    assert_eq!((pair.state(), pair.used_mb()), (Done, [0, 2048]));
+    assert!(pair.cancel().to_string().contains("not moving"));
+}
+
+#[test]
+fn host_down_lists_a_moving_instance_once_the_other_end_has_spoken() {
+    type Case = (&'static str, fn(&mut Pair), &'static str, [i64; 2]);
+    let cases: [Case; 6] = [
+        // the host that is down, what the other does, the list that has the instance, the room in use
+        ("s", |pair| pair.tell("d", json!("miss")), "lost", [0, 0]),
+        ("s", |pair| pair.report("d", &["a"], 0), "", [0, 2048]),
+        ("s", |_| (), "undecided", [0, 2048]),
+        ("d", |pair| pair.tell("s", stay()), "", [2048, 0]),
+        ("d", |pair| pair.report("s", &[], 0), "lost", [0, 0]),
+        ("d", |_| (), "undecided", [2048, 0]),
+    ];
+    for (row, (host, answer, list, used_mb)) in cases.into_iter().enumerate() {
+        let mut pair = Pair::sending();
+        let reply = pair.call("host_down", json!({"host": host}), |pair| {
+            pair.cloud.wait(2);
+            assert_eq!(pair.casts(), [if host == "s" { "d find_instance" } else { "s stop_move" }]);
+            answer(pair);
+        });
+        let has = |key: &&str| reply["result"][key] == json!(["a"]);
+        assert_eq!(
+            (["lost", "undecided"].into_iter().filter(has).collect::<String>(), pair.used_mb()),
+            (list.into(), used_mb),
+            "row {row}"
+        );
+        assert_eq!(pair.state().is_under_way(), list == "undecided", "row {row}");
+        assert_eq!(pair.ledger().failed_instance("a").is_some(), list == "lost", "row {row}");
+    }
+}
+
+#[test]
+fn host_down_ends_a_move_that_has_not_begun_at_once() {
+    for (host, lost, used_mb) in [("s", json!(["a"]), [0, 0]), ("d", json!([]), [2048, 0])] {
+        let mut pair = Pair::new(true);
+        pair.ask(migrate("a", None));
+        let reply = pair.call("host_down", json!({"host": host}), |pair| assert_eq!(pair.state(), Failed));
+        assert_eq!((&reply["result"]["lost"], pair.used_mb()), (&lost, used_mb));
+    }
+}
+
+#[test]
+fn a_guest_that_left_and_never_came_is_sought_and_then_lost() {
+    let mut pair = Pair::sending();
+    pair.pass(220, &[("s", &[], 0), ("d", &[], 0)]);
+    assert_eq!(
+        (pair.state(), pair.casts(), pair.used_mb()),
+        (Departed, vec!["d find_instance".into()], [0, 2048])
+    );
+    pair.tell("d", json!("miss"));
+    assert_eq!((pair.state(), pair.used_mb()), (Failed, [0, 0]));
+}
+
+#[test]
+fn the_move_of_a_node_that_confirms_none_lapses_only_once_that_node_has_been_there_and_is_idle() {
+    let mut pair = Pair::new(false);
+    pair.ask(migrate("a", None));
+    assert!(pair.cancel().to_string().contains("cannot cancel"));
+    pair.cloud.wait(3700);
+    pair.pass(40, &[("s", &["a"], 0)]);
+    pair.pass(3620, &[("s", &["a"], 1)]);
+    assert_eq!(
+        (pair.state(), pair.used_mb(), pair.casts()),
+        (Sending, [2048, 2048], vec!["s live_migration".into()])
+    );
+    pair.pass(20, &[("s", &["a"], 0)]);
+    assert_eq!((pair.state(), pair.used_mb()), (Failed, [2048, 0]));
+}
+
+#[test]
+fn a_destination_that_cannot_be_asked_has_settle_time_to_list_the_guest_of_a_dead_source() {
+    let mut pair = Pair::new(false);
+    pair.ask(migrate("a", None));
+    assert_eq!(pair.call("host_down", json!({"host": "s"}), |_| ())["result"]["undecided"], json!(["a"]));
+    pair.cloud.ask(&call("release_instance", json!({"instance_uuid": "a", "host": "d"})), false);
+    pair.pass(160, &[("d", &[], 0)]);
+    assert_eq!(pair.used_mb(), [0, 2048]);
+    pair.pass(40, &[("d", &[], 0)]);
+    assert_eq!((pair.state(), pair.used_mb()), (Failed, [0, 0]));
+}
+
+#[test]
+fn a_command_is_refused_during_a_move_even_if_it_was_planned_before() {
+    let mut pair = Pair::new(true);
+    pair.cloud.deliver(0, &by("ours", migrate("a", None)), true);
+    pair.cloud.serve(1, &command("stop", "a"), true);
+    assert!(pair.cloud.results().iter().any(|result| result["error"] == "InstanceInvalidState"));
+    assert_eq!(pair.casts(), ["s live_migration"]);
+    pair.cancel();
+    assert_eq!(pair.ask(command("stop", "a"))["error"], json!(null));
+}
+
+#[test]
+fn after_a_break_in_the_journal_a_move_is_taken_to_have_begun() {
+    let mut pair = Pair::new(true);
+    pair.ask(migrate("a", None));
+    pair.cloud.lose_journal();
+    pair.cloud.wait(5);
+    pair.pass(20, &[("s", &["a"], 0), ("d", &[], 0)]);
+    assert_eq!((pair.ledger().epoch(), pair.state(), pair.used_mb()), (1, Sending, [2048, 2048]));
+    pair.tell("s", stay());
+    assert_eq!(pair.used_mb(), [2048, 0]);
+}
+
+#[test]
+fn a_resize_in_place_holds_the_larger_size_until_its_host_says_which_the_guest_has() {
+    let done = json!({"finish": {}});
+    let cases =
+        [(8192, done.clone(), 8192), (8192, kept(2048), 2048), (512, done, 512), (512, kept(2048), 2048)];
+    for (wanted_mb, step, final_mb) in cases {
+        let mut pair = Pair::new(true);
+        pair.ask(resize("a", wanted_mb));
+        assert_eq!(pair.casts(), ["s prep_resize"]);
+        assert_eq!(pair.begin("s", false), ["s resize_instance"]);
+        pair.report("s", &["a"], 0);
+        pair.cloud.restart_from_snapshot(0);
+        assert_eq!((pair.state(), pair.used_mb()), (Resizing, [wanted_mb.max(2048), 0]));
+        pair.tell("s", step);
+        assert_eq!((pair.state() == Done, pair.used_mb()), (final_mb == wanted_mb, [final_mb, 0]));
+    }
+}
+
+#[test]
+fn a_resize_in_place_that_never_begins_keeps_the_instance() {
+    for has_queue in [true, false] {
+        let mut pair = Pair::new(true);
+        pair.cloud.without_queue = if has_queue { vec![] } else { vec!["s"] };
+        pair.ask(resize("a", 4096));
+        pair.cancel();
+        assert_eq!((pair.state(), pair.used_mb()), (Failed, [2048, 0]));
+    }
+}
+
+#[test]
+fn a_resize_goes_elsewhere_if_its_host_is_full_or_the_settings_or_the_flavor_say_so() {
+    let mut full = Pair::new(true);
+    full.cloud.ask(&filtered(run_instance(&["b"], 4096), json!({"force_hosts": ["s"]})), false);
+    full.ask(resize("a", 6144));
+    assert_eq!(full.used_mb(), [6144, 6144]);
+
+    let mut forbidden = Pair::new(true);
+    forbidden.cloud = forbidden.cloud.under(json!({"DEFAULT": {"allow_resize_to_same_host": false}}));
+    forbidden.ask(resize("a", 4096));
+    assert_eq!(forbidden.used_mb(), [2048, 4096]);
+
+    let mut unchanged = Pair::new(true);
+    unchanged.ask(resize("a", 2048));
+    assert_eq!(unchanged.used_mb(), [2048, 2048]);
+
+    let reason = Pair::new(true).ask(resize("a", 9000))["reason"].to_string();
+    assert!(reason.contains("2 short of RAM"), "{reason}");
+}
+
+#[test]
+fn a_guest_that_shrinks_elsewhere_needs_room_there_for_its_old_size() {
+    let mut pair = Pair::new(true);
+    pair.cloud = pair.cloud.under(json!({"DEFAULT": {"allow_resize_to_same_host": false}}));
+    pair.cloud.ask(&filtered(run_instance(&["b"], 7000), json!({"force_hosts": ["d"]})), false);
+    assert_eq!(pair.ask(resize("a", 512))["error"], "NoValidHost");
+    pair.cloud.serve(0, &admin("release_instance", json!({"instance_uuid": "b"})), false);
+
+    pair.ask(resize("a", 512));
+    assert_eq!(pair.say("d", "fetch_instance", json!({})), ["s send_instance"]);
+    assert_eq!(pair.begin("s", false), ["s start_move"]);
+    pair.report("d", &["a"], 0);
+    assert_eq!((pair.state(), pair.used_mb()), (Resizing, [0, 2048]));
+    pair.tell("d", kept(2048));
+    assert_eq!((pair.state(), pair.used_mb()), (Failed, [0, 2048]));
+}
+
+#[test]
+fn a_member_of_a_group_is_resized_in_place_under_either_policy() {
+    for policy in ["affinity", "anti-affinity"] {
+        let mut pair = Pair::new(true);
+        let host =
+            pair.cloud.ask(&in_group(run_instance(&["m"], 512), policy), false)["placements"][0]["host"]
+                .take();
+        assert_eq!(host, "d");
+        pair.report("d", &["m"], 0);
+        assert_eq!(pair.cloud.ask(&resize("m", 1024), false)["placements"][0]["host"], host, "{policy}");
+    }
+}
