@@ -73,7 +73,12 @@ struct Summary {
     hosts: usize,
     instances: usize,
     /// Those that have not ended.
+    #[serde(skip_serializing_if = "is_zero")]
     leases: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Summary {

@@ -300,3 +300,53 @@ fn the_reservations_of_a_host_that_is_declared_down_move_or_fail() {
     assert_eq!(host_of(&cloud.lease("show narrow")), cloud.hosts[0].name);
     assert_mentions(&cloud.says(0, "lease show wide"), &["failed", "host"]);
 }
+
+#[test]
+fn capacity_boot_and_a_refusal_agree_on_what_a_projects_leases_use() {
+    let cloud = Cloud::with("[quota]\ninstances = 2", 1, 1);
+    for week in 1..=3 {
+        cloud.lease(&format!("create --project p --memory 512M --count 2 --start +{week}w --duration 3h"));
+    }
+
+    assert_mentions(&cloud.says(3, "boot vm --project p --memory 512M"), &["uses 2 of its 2 instances"]);
+    let refusal = cloud.says(3, "lease create --project p --memory 512M --start +1w --duration 1h --json");
+    assert_mentions(&refusal, &["uses 2 of its 2 instances", r#""could_start_at":"2"#]);
+    let capacity = cloud.says(0, "capacity --project p --memory 512M --quick");
+    assert_mentions(&capacity, &["Room for 0 more", "2/2"]);
+}
+
+#[test]
+fn a_host_is_drained_of_a_lease_which_then_ends_where_it_went() {
+    let cloud = Cloud::new(2, 1);
+    cloud.lease(&format!("create class {WHOLE} --start now --duration 1h"));
+    let source = cloud.wait_for("class", "active");
+    cloud.lease(&format!("create later {WHOLE} --count 2 --start +2h --duration 1h"));
+
+    cloud.says(0, &format!("host drain {}", cloud.hosts[source].name));
+
+    assert_eq!(cloud.wait_for("class", "active"), 1 - source);
+    assert_eq!(cloud.lease("show class")["instances"][0]["host"], *cloud.hosts[1 - source].name);
+    cloud.lease("cancel class");
+    cloud.wait_gone("class");
+}
+
+#[test]
+fn a_merge_is_refused_until_the_zones_lease_is_out_of_the_way_and_then_keeps_both_sides() {
+    let (mut old, folder) = (Cloud::new(1, 1), tempdir().unwrap());
+    let file = folder.path().join("zone.state").display().to_string();
+    old.lease(&format!("create theirs {WHOLE} --start +1d --duration 2h"));
+    old.says(0, &format!("state export {file}"));
+    let mut new = Cloud::new(0, 1);
+    let Host { name, mut agent, state } = old.hosts.remove(0);
+    agent.terminate();
+    let agent = node::ready(node::spawn(&new.zone, &name, state.path(), &[("MEMORY_MB", "2048")]));
+    new.hosts.push(Host { name, agent, state });
+    new.lease(&format!("create ours {WHOLE} --start +1d --duration 2h"));
+
+    assert_mentions(&new.says(2, &format!("state import {file}")), &["1 lease", "--merge"]);
+    assert_mentions(&new.says(3, &format!("state import {file} --merge")), &["theirs", "ours", "RAM"]);
+    new.lease("update ours --start +2d");
+    new.says(0, &format!("state import {file} --merge"));
+
+    assert_mentions(&new.says(0, "lease list"), &["theirs", "ours"]);
+}

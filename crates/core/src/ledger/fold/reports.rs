@@ -111,7 +111,7 @@ impl Ledger {
                 }
             }
         }
-        self.leases.note_list(id, self.fleet.host(id), listed);
+        self.leases.note_list(id, listed);
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.

@@ -135,8 +135,8 @@ impl Leases {
         fleet: &mut Fleet,
     ) {
         let hosts: Vec<_> = self.reserved_hosts().chain(hosts.iter().copied()).collect();
-        let Self { clock, adopted, .. } = std::mem::take(self);
-        *self = Self { calendar, revised_at, clock, adopted, ..Self::default() };
+        let Self { clock, listed, .. } = std::mem::take(self);
+        *self = Self { calendar, revised_at, clock, listed, ..Self::default() };
         self.copy_peaks(hosts, fleet);
     }
 

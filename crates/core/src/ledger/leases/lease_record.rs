@@ -62,6 +62,9 @@ pub struct LeaseStatus {
     /// The end that its hosts were last told, in case the lease is lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub told_end: Option<Seconds>,
+    /// The latest that they were ever told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub furthest_end: Option<Seconds>,
     pub ended_at: Option<Seconds>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace: Option<Grace>,

@@ -1,16 +1,15 @@
-//! Guests that their hosts list as a lease's, and that no lease of this ledger has started.
-//!
-//! They may be all that is left of a lease that was lost with the journal.
+//! What hosts list of leases' guests. After the loss of the journal, that may be all that is left of a
+//! lease, or of its extension.
 
 use serde::{Deserialize, Serialize};
 
-use super::Leases;
-use crate::ledger::{Host, HostId};
+use super::{LeaseRecord, Leases};
+use crate::ledger::HostId;
 use crate::model::lease::Seconds;
 use crate::model::{Listed, Name};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct AdoptedGuest {
+pub struct ListedGuest {
     pub id: Name,
     pub lease_id: Name,
     /// When its host was last told that the lease ends.
@@ -18,34 +17,39 @@ pub struct AdoptedGuest {
 }
 
 impl Leases {
-    /// The guests, as their hosts last listed them, of the leases of which there is no record.
-    pub fn guests_of_lost_leases(&self) -> impl Iterator<Item = (HostId, &AdoptedGuest)> {
-        let all =
-            self.adopted.iter().flat_map(|(&host, guests)| guests.iter().map(move |guest| (host, guest)));
-        all.filter(|(_, guest)| self.get(&guest.lease_id).is_none())
+    /// The guests of the leases of which there is no record.
+    pub fn guests_of_lost_leases(&self) -> impl Iterator<Item = (HostId, &ListedGuest)> {
+        self.listed_guests().filter(|(_, guest)| self.get(&guest.lease_id).is_none())
+    }
+
+    /// The leases for which a host lists a later end than this ledger ever told it, each with that end.
+    pub fn lost_extensions(&self) -> impl Iterator<Item = (&LeaseRecord, Seconds)> {
+        self.listed_guests().filter_map(|(_, guest)| {
+            let (end, record) = (guest.ends_at?, self.get(&guest.lease_id)?);
+            let is_news = end > record.status.furthest_end? && !record.has_ended();
+            (is_news && record.has_instance(&guest.id)).then_some((record, end))
+        })
     }
 
     /// Whether the leader has anything to watch.
     pub fn need_watching(&self) -> bool {
-        !self.calendar.is_empty() || !self.adopted.is_empty()
+        !self.calendar.is_empty() || !self.listed.is_empty()
     }
 
-    /// Follows a host's list, once its guests have been brought into line with that.
-    pub(in crate::ledger) fn note_list(&mut self, id: HostId, host: &Host, listed: &[Listed]) {
-        let adopted = |entry: &Listed| {
-            let lease_id = entry.details.as_ref()?.lease_id.as_ref()?;
-            host.guest(&entry.id).filter(|guest| guest.claim.is_none())?;
-            Some(AdoptedGuest {
-                id: entry.id.clone(),
-                lease_id: lease_id.clone(),
-                ends_at: entry.lease_ends_at,
-            })
+    pub(in crate::ledger) fn note_list(&mut self, host: HostId, listed: &[Listed]) {
+        let of_lease = |entry: &Listed| {
+            let lease_id = entry.details.as_ref()?.lease_id.clone()?;
+            Some(ListedGuest { id: entry.id.clone(), lease_id, ends_at: entry.lease_ends_at })
         };
-        let guests: Vec<_> = listed.iter().filter_map(adopted).collect();
+        let guests: Vec<_> = listed.iter().filter_map(of_lease).collect();
         if guests.is_empty() {
-            self.adopted.remove(&id);
+            self.listed.remove(&host);
         } else {
-            self.adopted.insert(id, guests);
+            self.listed.insert(host, guests);
         }
+    }
+
+    fn listed_guests(&self) -> impl Iterator<Item = (HostId, &ListedGuest)> {
+        self.listed.iter().flat_map(|(&host, guests)| guests.iter().map(move |guest| (host, guest)))
     }
 }

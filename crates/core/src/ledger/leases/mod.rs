@@ -18,7 +18,7 @@ pub use carried_leases::CarriedLeases;
 pub use clock::{ClockCensus, ClockOp, ClockOwner, LONG_JUMP_S, TOLERANCE_S, TimeAt, ZoneClock};
 pub use groups::{GroupRule, Members, count_on};
 pub use lease_record::{Grace, HostAction, HostCommand, Launch, LeaseRecord, LeaseSpec, LeaseStatus};
-pub use lost::AdoptedGuest;
+pub use lost::ListedGuest;
 pub use merge::Conflict;
 pub use reserved::{amounts, host_id, host_number, type_name};
 pub use revision::{LeaseEvent, Receipt, Revision};
@@ -42,9 +42,9 @@ pub struct Leases {
     revised_at: Position,
     #[serde(default)]
     clock: ZoneClock,
-    /// The adopted guests that each host last listed as some lease's.
+    /// The guests that each host last listed as some lease's.
     #[serde(default, skip_serializing_if = "is_default")]
-    adopted: BTreeMap<HostId, Vec<AdoptedGuest>>,
+    listed: BTreeMap<HostId, Vec<ListedGuest>>,
     #[serde(skip)]
     ids: BTreeMap<LeaseId, Name>,
     /// The members of server groups that are planned, and are no guests yet.
@@ -140,7 +140,7 @@ impl Leases {
         let of_records = self.lease_records.values_mut().flat_map(LeaseRecord::hosts_mut);
         let of_commands = self.host_commands.values_mut().flat_map(HostCommand::hosts_mut);
         if !of_records.chain(of_commands).all(|host| fleet.has(*host))
-            || !self.adopted.keys().all(|host| fleet.has(*host))
+            || !self.listed.keys().all(|host| fleet.has(*host))
             || !self.calendar.leases().flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
         {
             return false;

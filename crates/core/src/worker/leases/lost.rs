@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 
 use super::LeaseSettings;
 use super::transaction::Transaction;
+use crate::api::UpdateLease;
 use crate::ledger::calendar::Lease;
-use crate::ledger::leases::{AdoptedGuest, HostAction, HostCommand};
-use crate::ledger::{HostId, Ledger};
+use crate::ledger::leases::{HostAction, HostCommand, ListedGuest};
+use crate::ledger::{EventKind, HostId, Ledger};
 use crate::model::lease::Seconds;
 use crate::model::{Name, Status};
+use crate::wire::lease::Moment;
 
 impl Transaction<'_> {
     /// Tells a lease's hosts of its end, if it has instances and that end is news.
@@ -28,7 +30,29 @@ impl Transaction<'_> {
         commands.retain(|command| ledger.host(command.host).profile.keeps_lease_ends);
         if !commands.is_empty() {
             self.revision.host_commands.append(&mut commands);
-            self.amend(plan.id, |status| status.told_end = Some(end));
+            self.amend(plan.id, |it| {
+                (it.told_end, it.furthest_end) = (Some(end), it.furthest_end.max(Some(end)))
+            });
+        }
+    }
+
+    /// Extends again the leases that were imported from a backup older than their extension.
+    pub fn restore_extensions(&mut self) {
+        let mut ends = BTreeMap::new();
+        for (record, end) in self.ledger().leases().lost_extensions() {
+            let furthest = ends.entry(record.status.number).or_insert(end);
+            *furthest = end.max(*furthest);
+        }
+        for (number, end) in ends {
+            self.amend(number, |status| status.furthest_end = Some(end));
+            let Some(plan) = self.calendar.lease(number).filter(|_| end > self.now) else { continue };
+            let Some(stop) = plan.planned_stop().filter(|&stop| stop < end) else { continue };
+            let change = UpdateLease { extend_by: Some(end - stop), ..UpdateLease::default() };
+            if let Err(error) = self.update(number, &change) {
+                let reason =
+                    format!("its extension to {} was lost with the journal: {}", Moment(end), error.reason);
+                self.explain(number, EventKind::LeaseEnding, &reason);
+            }
         }
     }
 }
@@ -44,7 +68,7 @@ pub fn overdue(now: Seconds, ledger: &Ledger, settings: &LeaseSettings) -> Vec<H
     // A lease is lost only as an epoch begins, and no jump in time can hasten the ticks since then.
     let has_waited = ledger.tick() >= settings.grace_time;
     let is_time_sure = ledger.tick().saturating_sub(leases.clock().skipped_at) >= settings.grace_time;
-    let command = |(host, AdoptedGuest { id, lease_id, .. }): (HostId, &AdoptedGuest)| {
+    let command = |(host, ListedGuest { id, lease_id, .. }): (HostId, &ListedGuest)| {
         let guest = ledger.host(host).guest(id).filter(|guest| guest.claim.is_none())?;
         let is_off = matches!(guest.status.as_ref().and_then(Status::state), Some("stopped" | "suspended"));
         let action = match ends[lease_id] {

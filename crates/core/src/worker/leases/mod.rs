@@ -176,6 +176,7 @@ impl Leases {
         let jump = Jump::pending(&shared.ledger, time);
         shared.ledger.with_trial_calendar(|ledger, calendar, mark| {
             let mut transaction = Transaction::new(shared.planner.view(ledger), self, calendar, time);
+            transaction.restore_extensions();
             if let Some(jump) = jump {
                 transaction.cross(jump);
             }

@@ -84,7 +84,8 @@ impl Monitor {
             faults: faults(now, ledger, settings, caster),
             has_new_room: has_waiters && !ledger.has_no_new_room_since(self.queue_tried_at),
         };
-        let is_due = calendar.next_event().is_some_and(|at| at <= now);
+        let is_due = calendar.next_event().is_some_and(|at| at <= now)
+            || ledger.leases().lost_extensions().next().is_some();
         let has_shrunk = self.short_since.keys().any(|&host| self.has_shrunk(host, now));
         let is_sound = work.stops.is_empty() && work.past_grace.is_empty() && work.faults.is_empty();
         if is_sound && !is_due && !has_shrunk && !work.has_new_room {

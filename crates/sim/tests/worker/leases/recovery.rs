@@ -206,3 +206,21 @@ fn a_lease_that_is_imported_late_finds_its_guest_untouched() {
     site.run_to(100);
     assert_eq!(site.casts(), ["60 terminate h"]);
 }
+
+#[test]
+fn a_backup_that_is_older_than_an_extension_does_not_cut_the_lease_short() {
+    for imported_at in [10, 70] {
+        let mut old = extended(true);
+        let exported = export(&old);
+        old.book(update("a", json!({"end": at(120)})));
+        let mut site = after_total_loss(old);
+        site.run_to(imported_at);
+        import(&mut site, exported);
+        site.report();
+        site.run_to(125);
+        assert_eq!(
+            site.casts().iter().filter(|it| !it.contains("set_lease_end")).collect::<Vec<_>>(),
+            ["120 terminate h"]
+        );
+    }
+}
