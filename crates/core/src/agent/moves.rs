@@ -48,7 +48,8 @@ impl Agent {
         let entry = self.state.guests.get_mut(instance).expect("that would be an obstacle");
         let (resize, destination) = (!migration.live, migration.destination.clone());
         // A guest that does not run has no memory to carry.
-        let arrival = Arrival { live: !resize && will_run, resize, start: resize && will_run };
+        let arrival =
+            Arrival { live: !resize && will_run, resize, start: resize && will_run, is_unparked: false };
         entry.steps.extend(arrival.start.then_some(Action::Stop));
         entry.steps.push_back(Action::Migrate(Migration { live: arrival.live, ..migration }));
         (entry.moved_at, entry.leaving) = (place, Some(Leaving { destination, arrival }));
@@ -183,7 +184,12 @@ impl Agent {
         entry.steps.extend(steps.into_iter().flatten());
     }
 
-    pub(super) fn receive(&mut self, guest: Guest, place: Place, Arrival { live, resize, start }: Arrival) {
+    pub(super) fn receive(
+        &mut self,
+        guest: Guest,
+        place: Place,
+        Arrival { live, resize, start, is_unparked }: Arrival,
+    ) {
         if self.state.is_outdated(&guest.uuid, place) {
             return debug!(instance = &*guest.uuid, "ignored an old or repeated arrival");
         }
@@ -206,7 +212,8 @@ impl Agent {
             self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
         }
         // A lease moves its guests while they are suspended. A later step of the lease stands.
-        entry.is_parked |= guest.lease_id.is_some() && !live && !start && entry.parked_at == Place::default();
+        let is_off = !live && !start && !is_unparked;
+        entry.is_parked |= guest.lease_id.is_some() && is_off && entry.parked_at == Place::default();
         self.admit(Entry { guest, since: Some(place), ..entry });
     }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use tracing::{error, info, warn};
 
 use super::Agent;
-use super::driver::{Action, Error, Power};
+use super::driver::{Action, Error};
 use super::state::Stage;
 use crate::model::{Failure, FailureClass, Name};
 use crate::wire::node;
@@ -39,7 +39,7 @@ impl Agent {
                 };
                 let failure = error.to_failure(&request);
                 error!(instance = &**instance, "cannot {} a guest: {failure}", action.verb());
-                if !self.fall_back_to_power_off(instance, &action, &error) {
+                if !self.fall_back_to_power_off(instance, &action) {
                     self.answer_step(instance, &action, Some(&failure));
                     self.on_failure(instance, &action, &failure, now);
                 }
@@ -113,21 +113,17 @@ impl Agent {
 
     /// A lease's room is promised to others, so what cannot be done with a guest's memory is done
     /// without it. Returns whether there was such a way.
-    fn fall_back_to_power_off(&mut self, instance: &Name, failed: &Action, error: &Error) -> bool {
-        let is_saved = self.surveys.power(instance) == Some(Power::Suspended);
+    fn fall_back_to_power_off(&mut self, instance: &Name, failed: &Action) -> bool {
         let entry = self.state.guests.get_mut(instance).expect("the caller found it");
-        let instead = match (failed, error) {
+        let instead = match failed {
             _ if entry.guest.lease_id.is_none() || !entry.is_wanted() => return false,
-            (Action::Suspend, _) if entry.is_parked => vec![Action::PowerOff],
-            (Action::Resume, _) => vec![Action::Start],
-            (Action::Migrate(_), Error::Unsupported { .. }) if is_saved => {
-                vec![Action::PowerOff, failed.clone()]
-            }
+            Action::Suspend if entry.is_parked => Action::PowerOff,
+            Action::Resume => Action::Start,
             _ => return false,
         };
-        entry.commands.substitute(failed, &instead[0]);
+        entry.commands.substitute(failed, &instead);
         warn!(instance = &**instance, "a lease's guest keeps only its disks, and will boot afresh");
-        instead.into_iter().rev().for_each(|step| entry.steps.push_front(step));
+        entry.steps.push_front(instead);
         true
     }
 }

@@ -143,7 +143,7 @@ impl Moment<'_> {
         if instances.iter().all(|&instance| instance == 0) {
             instances = Vec::new();
         }
-        Some(Seating { hosts: seats.into_iter().flatten().collect(), instances })
+        Some(Seating { hosts: seats.into_iter().flatten().collect(), instances, spares: Vec::new() })
     }
 
     fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {

@@ -115,6 +115,17 @@ impl Moment<'_> {
         if hosts.is_some() { self.plan_resumption(*id, *stop) } else { self.relocate(*id).then_some(()) }
     }
 
+    /// Takes a lease's VMs to lie suspended on these hosts, whatever its plan says, and plans the rest again.
+    pub fn park_on(&mut self, id: LeaseId, hosts: Hosts) {
+        let Ok(lease) = self.unfinished_lease(id) else { return };
+        self.drop_runs(id, 0);
+        self.edit(id, |lease| lease.parked = Some(Parked { hosts, moving: None }));
+        self.schedule_work(PendingWork::Replan);
+        if self.plan_resumption(id, lease.planned_stop().unwrap_or(self.now)).is_none() {
+            self.terminate(id, Fate::Failed(Failure::NoRoom));
+        }
+    }
+
     /// Plans a suspended lease that has no run. One with fixed times ends at `stop`.
     fn plan_resumption(&mut self, id: LeaseId, stop: Seconds) -> Option<()> {
         let lease = self.lease(id);

@@ -35,6 +35,9 @@ pub struct HostSnapshot {
     /// The most that leases will hold at once.
     #[serde(default, skip_serializing_if = "is_default")]
     reserved: Option<Resources>,
+    /// All that is reserved is for runs that have begun.
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_only_current_runs: bool,
     /// For each project that has room booked here, the most that its leases will use at once on all hosts.
     #[serde(default, skip_serializing_if = "is_default")]
     leased_by_project: BTreeMap<Name, Usage>,
@@ -56,6 +59,9 @@ pub struct InstanceSet {
     /// Their host lists them as `building`.
     #[serde(default, skip_serializing_if = "is_default")]
     building: bool,
+    /// They are a lease's, and their host lists them as `suspended`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    asleep: bool,
     pub details: Option<Arc<Details>>,
 }
 
@@ -74,6 +80,9 @@ impl Restorer {
         self.platforms.insert(snapshot.platform.clone());
         ledger.position += 1;
         ledger.loosen();
+        if snapshot.reserved.is_some() && !snapshot.has_only_current_runs {
+            ledger.leases.restore_booked_ahead(HostId::from_index(ledger.hosts().len()));
+        }
         for (project, peak) in std::mem::take(&mut snapshot.leased_by_project) {
             ledger.leases.restore_peak_usage(project, peak);
         }
@@ -83,7 +92,8 @@ impl Restorer {
 
 impl InstanceSet {
     fn restore(self, host: HostId, fleet: &mut Fleet, position: Position) -> Result<(), String> {
-        let status = Status::new(self.building.then_some("building"), []);
+        let status =
+            Status::new(self.building.then_some("building").or(self.asleep.then_some("suspended")), []);
         let claim = Claim::without_request(0, 0, self.claim_state == ClaimState::Arriving);
         let claim = (self.claim_state != ClaimState::Adopted).then_some(claim);
         let confirmed = matches!(self.claim_state, ClaimState::Confirmed | ClaimState::Adopted);
@@ -123,6 +133,7 @@ impl Ledger {
             platform: host.profile.platform.clone(),
             guests: instance_sets(host),
             reserved: host.reserved().cloned(),
+            has_only_current_runs: host.reserved().is_some() && !self.leases.is_booked_ahead(id),
             leased_by_project: self.leases.peak_usages_on(id),
             groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(&group)?))).collect(),
             aggregates: joined.collect(),
@@ -187,17 +198,19 @@ fn instance_sets(host: &Host) -> Vec<InstanceSet> {
     let (mut sets, mut places) = (Vec::new(), HashMap::default());
     for guest in host.guests() {
         let (claim_state, deleting) = (guest.claim_state(), host.is_deleting(guest));
-        let building = guest.confirmed && guest.is_building();
-        let at = *places.entry((claim_state, deleting, building, &guest.details)).or_insert_with(|| {
-            sets.push(InstanceSet {
-                ids: Vec::new(),
-                claim_state,
-                deleting,
-                building,
-                details: guest.details.clone(),
+        let (building, asleep) = (guest.confirmed && guest.is_building(), guest.is_asleep());
+        let at =
+            *places.entry((claim_state, deleting, building, asleep, &guest.details)).or_insert_with(|| {
+                sets.push(InstanceSet {
+                    ids: Vec::new(),
+                    claim_state,
+                    deleting,
+                    building,
+                    asleep,
+                    details: guest.details.clone(),
+                });
+                sets.len() - 1
             });
-            sets.len() - 1
-        });
         sets[at].ids.push(guest.id.clone());
     }
     sets

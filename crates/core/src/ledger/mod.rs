@@ -164,6 +164,12 @@ impl Ledger {
 
     pub fn apply(&mut self, op: &Op) -> Verdict {
         self.position += 1;
+        let verdict = self.fold(op);
+        self.follow_moves_of_leases();
+        verdict
+    }
+
+    fn fold(&mut self, op: &Op) -> Verdict {
         let now = self.now();
         match op {
             Op::Decide(decision) => self.decide(decision),

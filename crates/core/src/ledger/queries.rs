@@ -457,6 +457,16 @@ impl Ledger {
         self.fleet.guests_named(instance).find_map(|(_, guest)| guest.lease_id())
     }
 
+    /// The host on which a lease's instance is, and not merely awaited.
+    pub fn home_in_lease(&self, instance: &str, lease_id: &Name) -> Option<HostId> {
+        let is_there = |guest: &Guest| guest.lease_id() == Some(lease_id) && !guest.is_arriving();
+        self.fleet
+            .homes(instance)
+            .iter()
+            .copied()
+            .find(|&host| self.host(host).guest(instance).is_some_and(is_there))
+    }
+
     /// Whether an instance is a lease's, and has no room reserved to run in now.
     pub fn is_dormant(&self, instance: &str) -> bool {
         self.lease_of(instance).is_some_and(|id| !self.leases.has_room_to_run(id, instance))

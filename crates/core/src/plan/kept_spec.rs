@@ -65,7 +65,7 @@ impl<'a> ClusterView<'a> {
     }
 
     /// An instance need not stay beside one that is gone, and does stay beside one that goes with it.
-    fn drop_spent_hints(self, request: &mut Request, companions: &[Name]) {
+    pub(super) fn drop_spent_hints(self, request: &mut Request, companions: &[Name]) {
         for hint in ["same_host", "same_rack"] {
             let Some(named) = request.hints.get_mut(hint) else { continue };
             named.retain(|id| !request.instances.contains(id) && self.view.homes(id).next().is_some());

@@ -9,6 +9,8 @@ mod headroom;
 mod index;
 mod joint;
 mod kept_spec;
+mod lease_moves;
+mod lease_spec;
 mod leases;
 mod losses;
 mod moves;
@@ -35,6 +37,7 @@ pub use choose::Candidate;
 pub use cluster_view::ClusterView;
 pub use headroom::Headroom;
 pub use joint::{JointPlan, Model, Summary, Task, solver};
+pub use lease_spec::LeaseRules;
 pub use leases::Admitted;
 pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose};
@@ -164,7 +167,8 @@ impl Planner {
         share: Option<HostPartition>,
     ) -> Plan {
         if let Some(journey) = &request.journey {
-            return self.plan_move(ledger, request, journey).unwrap_or_else(Plan::refused);
+            let plan = |planner: &mut Self| planner.plan_move(ledger, request, journey);
+            return self.during_lease(ledger, request, journey, plan).unwrap_or_else(Plan::refused);
         }
         if purpose == Purpose::Route {
             return self.plan_route(ledger, request).unwrap_or_else(Plan::refused);

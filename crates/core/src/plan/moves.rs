@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::kept_spec::Replan;
+use super::lease_moves::within_lease;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Intent, Ledger, fit};
@@ -79,9 +80,9 @@ impl Planner {
         if ledger.is_deleting(id) {
             return refuse("the instance is being deleted");
         }
-        if ledger.lease_of(id).is_some() {
-            return refuse("the instance is a lease's, and stays until that ends");
-        }
+        let leased = within_lease(request, journey, ledger)?;
+        let request = leased.as_ref().unwrap_or(request);
+        let journey = request.journey.as_deref().unwrap_or(journey);
         if ledger.is_moving(id) {
             return refuse("the instance is moving already");
         }

@@ -26,7 +26,7 @@ impl ClusterView<'_> {
 }
 
 /// Nova asks for a cold migration as a resize to the flavor that the instance has.
-fn changes_flavor(request: &Request, guest: &Guest) -> bool {
+pub(super) fn changes_flavor(request: &Request, guest: &Guest) -> bool {
     let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
     let is_renamed =
         LabelsRef::of(request.labels.as_ref()).flavor != LabelsRef::of(guest.labels.as_ref()).flavor;

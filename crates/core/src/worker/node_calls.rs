@@ -4,9 +4,9 @@ use super::Destination;
 use super::context::Context;
 use super::job::{Next, State};
 use crate::ledger::{Ledger, Move, MoveState, MoveStep, Op, Position};
-use crate::model::{COMPUTE, Name};
+use crate::model::{COMPUTE, Name, RequestKey};
 use crate::wire::Place;
-use crate::wire::node::{NodeCall, Notice, Rival};
+use crate::wire::node::{Arrival, NodeCall, Notice, Rival};
 
 /// A call that changes the ledger is answered once it is in the journal.
 pub fn answer(call: &NodeCall, state: &mut State, cx: &Context) -> Next {
@@ -116,11 +116,10 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             let claim = ledger.guest_on(&instance_uuid, host)?.claim.filter(|claim| claim.is_move)?;
             let (details, labels) = ledger.arriving_as(&instance_uuid, host)?;
             let (details, labels) = (details.clone(), labels.cloned());
-            Some((
-                host,
-                claim.position,
-                Notice::ReceiveInstance { instance_uuid, details, labels, arrival: *arrival },
-            ))
+            // Only a lease's own migration has no request.
+            let is_unparked = details.lease_id.is_some() && claim.request != RequestKey::default();
+            let arrival = Arrival { is_unparked, ..*arrival };
+            Some((host, claim.position, Notice::ReceiveInstance { instance_uuid, details, labels, arrival }))
         }
         NodeCall::ActionEnded { .. } | NodeCall::ReportMove { .. } => None,
     }

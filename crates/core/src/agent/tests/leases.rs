@@ -3,6 +3,7 @@
 use super::*;
 use crate::agent::driver::Migration;
 use crate::model::Details;
+use crate::wire::lease::Moment;
 use crate::wire::node::Arrival;
 
 impl Rig {
@@ -133,7 +134,7 @@ fn a_driver_that_cannot_suspend_cuts_the_power_and_boots_afresh() {
 }
 
 #[test]
-fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_carry_that() {
+fn a_suspended_guest_stays_if_the_driver_cannot_carry_its_memory() {
     let mut rig = Rig::leased_out();
     rig.step("suspend", "old", 2);
     rig.lease_cast("live_migration", 3, &json!({"instance_uuid": "old", "dest": "h2"}));
@@ -143,8 +144,33 @@ fn a_suspended_guest_leaves_cold_and_without_its_memory_if_the_driver_cannot_car
 
     rig.lack("old");
 
-    assert_eq!(rig.finish("old"), ["power off", "migrate"]);
-    assert_eq!(rig.sent_only("instance_moved")["arrival"], json!(Arrival::default()));
+    assert_eq!([rig.doing(), rig.listed()], ["", "old suspended"]);
+    assert!(rig.sent_only("report_move")["step"]["stay"].is_object());
+}
+
+#[test]
+fn the_newest_end_of_a_guests_lease_is_listed_even_after_a_restart() {
+    let mut rig = Rig::leased_out();
+    for (position, end) in [(3, 60), (2, 20)] {
+        rig.notify(position, &Notice::SetLeaseEnd { instance_uuid: "old".into(), ends_at: Moment(end) });
+    }
+    rig.restart();
+    rig.wait(11);
+    assert_eq!(rig.report()["instances"][0]["lease_ends_at"], json!(Moment(60)));
+}
+
+#[test]
+fn a_stopped_guest_that_an_operator_has_moved_can_be_started_by_its_owner() {
+    let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
+    let arrival = Arrival { is_unparked: true, ..Arrival::default() };
+    let mut rig = Rig::new();
+    rig.notify(2, &Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival });
+    rig.succeed("vm");
+    assert_eq!(rig.listed(), "vm stopped");
+
+    rig.command("start", "vm", 3);
+
+    assert_eq!(rig.finish("vm"), ["start"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::ledger::MoveStep;
 use crate::model::Details;
 use crate::wire::node::Arrival;
 
-const RESIZED: Arrival = Arrival { live: false, resize: true, start: true };
+const RESIZED: Arrival = Arrival { live: false, resize: true, start: true, is_unparked: false };
 
 fn migrate(rig: &mut Rig, position: u64) {
     let args = json!({"instance": {"uuid": "vm"}, "dest": "h2", "block_migration": true});

@@ -123,7 +123,7 @@ impl Calendar {
     /// The hosts whose reservations `changes` may alter. Ask before applying them.
     pub fn hosts_touched_by(&self, changes: &Changes) -> BTreeSet<HostNumber> {
         let leases = changes.leases().flat_map(|(id, new)| [self.lease(id), new]).flatten();
-        leases.flat_map(|lease| &lease.runs).flat_map(|run| run.seating.hosts.iter().copied()).collect()
+        leases.flat_map(|lease| &lease.runs).flat_map(|run| run.seating.held_hosts()).collect()
     }
 
     pub(super) fn edit(&mut self, edit: Edit) {

@@ -139,7 +139,7 @@ impl Calendar {
 
     /// The most of a resource that is reserved on a host at any time from now on.
     pub fn peak(&self, host: HostNumber, resource: &str) -> i64 {
-        self.table.peak(host, resource)
+        self.table.peak(host, resource, &table::ALWAYS)
     }
 
     /// Says what leases may use of a host. Of a type that is left out, it has none.

@@ -75,6 +75,16 @@ pub struct Seating {
     /// The instance that serves each amount above zero of each VM, in the order of the terms; empty
     /// if that is always the first. It is stored since first fit in another order may fail.
     pub instances: Vec<u16>,
+    /// The VMs that an operator is moving, each with the host on which it also holds room until that ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<(u32, HostNumber)>,
+}
+
+impl Seating {
+    /// Every host on which it holds room, some more than once.
+    pub fn held_hosts(&self) -> impl Iterator<Item = HostNumber> {
+        self.hosts.iter().copied().chain(self.spares.iter().map(|&(_, host)| host))
+    }
 }
 
 /// What happens to the VMs at a run's `stop`.
@@ -196,6 +206,12 @@ impl Lease {
     /// The run that has begun, if any.
     pub fn current_run(&self) -> Option<&Run> {
         self.runs.first().filter(|run| run.stage != Stage::Planned)
+    }
+
+    /// Whether a run that has not begun, or the migration to it, is due.
+    pub fn is_due_to_begin(&self, now: Seconds) -> bool {
+        let next = self.runs.iter().find(|run| run.stage == Stage::Planned);
+        next.is_some_and(|run| run.migrations.first().map_or(run.begin, |round| round.start) <= now)
     }
 
     /// Whether its VMs have been told to stop for good.

@@ -18,6 +18,7 @@ impl Lease {
             .chain(&self.copies)
             .copied()
             .chain(moves.flat_map(|it| [it.from, it.to]))
+            .chain(self.runs.iter().flat_map(|run| &run.seating.spares).map(|&(_, host)| host))
     }
 
     /// None if a host has no new number.
@@ -33,6 +34,7 @@ impl Lease {
             Arc::make_mut(&mut run.seating.hosts)
                 .iter_mut()
                 .chain(moves.flat_map(|it| [&mut it.from, &mut it.to]))
+                .chain(run.seating.spares.iter_mut().map(|(_, host)| host))
         });
         let of_parked = self.parked.iter_mut().flat_map(|parked| {
             let moves = parked.moving.iter_mut().flat_map(|round| &mut round.moves);

@@ -10,7 +10,7 @@ use super::records::{Migration, Run, Seating};
 use super::timeline::{Charge, Timeline, cell};
 use crate::model::lease::{Amounts, HostNumber, MAX_AMOUNT, MAX_INSTANCES, NET_IN, NET_OUT, Seconds, Terms};
 
-const ALWAYS: Range<Seconds> = Seconds::MIN..Seconds::MAX;
+pub const ALWAYS: Range<Seconds> = Seconds::MIN..Seconds::MAX;
 
 #[derive(Debug, Clone, Default)]
 struct HostTimeline {
@@ -141,19 +141,24 @@ impl Table {
         column.map_or(0, |column| cell(&self.room(host, window), column))
     }
 
-    /// The most of a type that is ever held on a host, summed over its instances.
-    pub fn peak(&self, host: HostNumber, resource: &str) -> i64 {
+    /// The most of a type that is held on a host within `window`, summed over its instances.
+    pub fn peak(&self, host: HostNumber, resource: &str, window: &Range<Seconds>) -> i64 {
         let (Some(host), Some(resource)) = (self.hosts.get(host as usize), self.types.find(resource)) else {
             return 0;
         };
         let columns = self.types.columns(resource);
         let sum = |row| columns.iter().fold(0, |sum: i64, &column| sum.saturating_add(cell(row, column)));
-        host.held.rows(&ALWAYS).map(sum).max().unwrap_or(0)
+        host.held.rows(window).map(sum).max().unwrap_or(0)
     }
 
     /// How many leases hold room on a host at `time`, and when that host next changes.
     pub fn outlook(&self, host: HostNumber, time: Seconds) -> (u32, Option<Seconds>) {
         self.hosts[host as usize].held.outlook(time)
+    }
+
+    /// Whether any hold on a host begins after `time`.
+    pub fn is_booked_after(&self, host: HostNumber, time: Seconds) -> bool {
+        self.hosts.get(host as usize).is_some_and(|host| host.held.has_start_after(time))
     }
 
     /// The first time after `time` at which room is given back anywhere.
@@ -278,6 +283,8 @@ fn each_host(
     let mut vms: Vec<(HostNumber, usize, &Shape)> = Vec::with_capacity(demand.vm_count);
     for shape in &demand.shapes {
         vms.extend(shape.vms.clone().map(|vm| (seating.hosts[vm], vm, shape)));
+        let spares = seating.spares.iter().map(|&(vm, host)| (host, vm as usize, shape));
+        vms.extend(spares.filter(|(_, vm, _)| shape.vms.contains(vm)));
     }
     vms.sort_by_key(|&(host, ..)| host);
     let mut charges: Vec<Charge> = Vec::new();

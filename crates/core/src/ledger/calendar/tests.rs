@@ -38,7 +38,7 @@ fn a_timeline_that_is_edited_in_place_agrees_with_its_holds() {
 fn lease(id: LeaseId, hosts: &[HostNumber]) -> Lease {
     let vms = vec![VmGroup { count: 2, demand: Amounts::from([(CPU.into(), vec![30])]) }];
     let run = Run {
-        seating: Seating { hosts: hosts.into(), instances: Vec::new() },
+        seating: Seating { hosts: hosts.into(), instances: Vec::new(), spares: Vec::new() },
         migrations: Vec::new(),
         begin: 10,
         start: 10,

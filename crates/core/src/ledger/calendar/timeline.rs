@@ -93,6 +93,14 @@ impl Timeline {
         self.points[self.after(time).saturating_sub(1)..].windows(2).find(has_end).map(|pair| pair[1].at)
     }
 
+    pub fn has_start_after(&self, time: Seconds) -> bool {
+        // Were all the edges at a point ends, the holds would fall by their number.
+        (self.after(time)..self.points.len()).any(|index| {
+            let before = index.checked_sub(1).map_or(0, |before| self.points[before].holds);
+            before - self.points[index].holds < self.points[index].edges
+        })
+    }
+
     fn row(&self, index: usize) -> &[i64] {
         &self.rows[index * self.width..][..self.width]
     }

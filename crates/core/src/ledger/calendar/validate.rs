@@ -47,6 +47,9 @@ fn check_run(run: &Run, terms: &Terms) -> Checked {
     let entry_count: usize = terms.vms.iter().map(|group| parts(group) * group.count as usize).sum();
     let is_complete = instances.is_empty() || instances.len() == entry_count;
     require(is_complete && instances.iter().all(|&it| usize::from(it) < MAX_INSTANCES), "a run's instances")?;
+    let is_spare =
+        |&(vm, host): &(u32, HostNumber)| (vm as usize) < run.seating.hosts.len() && are_hosts(&[host]);
+    require(run.seating.spares.iter().all(is_spare), "a run's moves")?;
     run.migrations.iter().try_for_each(|round| check_migration(round, run.seating.hosts.len()))
 }
 

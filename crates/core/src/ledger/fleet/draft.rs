@@ -18,6 +18,8 @@ pub struct Draft {
     groups: Groups,
     /// Its instances are taken to be built already.
     is_settled: bool,
+    /// Replaces the most that leases will hold of these hosts, for an instance that itself has an end.
+    pub peaks: HashMap<HostId, Resources>,
 }
 
 /// What a draft puts on one host.
@@ -53,6 +55,10 @@ impl Draft {
             draft.groups.count(&group, host, -1);
         }
         draft
+    }
+
+    pub(in crate::ledger) fn with_peaks(&self, peaks: HashMap<HostId, Resources>) -> Self {
+        Self { peaks, ..self.clone() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -115,6 +115,13 @@ impl Guest {
         !self.confirmed || self.status.as_ref().is_some_and(Status::is_building)
     }
 
+    /// Whether it is a lease's and is listed as suspended, so that it has given its memory back.
+    pub fn is_asleep(&self) -> bool {
+        self.confirmed
+            && self.lease_id().is_some()
+            && self.status.as_ref().and_then(Status::state) == Some("suspended")
+    }
+
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
         !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)

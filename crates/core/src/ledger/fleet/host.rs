@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::deletions::Deletion;
 use super::guest::{Guest, tag_of};
 use crate::ledger::{Now, Rules, Tick};
-use crate::model::{Listed, Name, Profile, Readings, Resources, Status, Tried, is_default};
+use crate::model::{Listed, Name, Profile, Readings, Resources, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ pub struct LeasedShare {
 impl LeasedShare {
     pub fn charge(&mut self, guest: &Guest, size: &Resources, times: i64) {
         if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed }.add(size, times);
-        if guest.confirmed && guest.status.as_ref().and_then(Status::state) == Some("suspended") {
+        if guest.is_asleep() {
             self.asleep.memory_mb += size.memory_mb * times;
             self.asleep.vcpus += size.vcpus * times;
         }

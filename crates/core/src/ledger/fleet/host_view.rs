@@ -15,12 +15,13 @@ pub struct HostView<'a> {
     pub host: &'a Host,
     pub rules: &'a Rules,
     drafted: Option<&'a Drafted>,
+    peak: Option<&'a Resources>,
     shared_disk: bool,
 }
 
 impl<'a> HostView<'a> {
     pub(in crate::ledger) fn new(id: HostId, host: &'a Host, rules: &'a Rules, draft: &'a Draft) -> Self {
-        Self { id, host, rules, drafted: draft.on(id), shared_disk: false }
+        Self { id, host, rules, drafted: draft.on(id), peak: draft.peaks.get(&id), shared_disk: false }
     }
 
     /// With `shared`, the host's disk is not its own, so claims neither need nor lessen it.
@@ -130,7 +131,7 @@ impl<'a> HostView<'a> {
         if Sabotage::ReservedRoom.is_on() {
             return now;
         }
-        now.max(self.in_plain_use(reported, &amount) + amount(&leased.peak))
+        now.max(self.in_plain_use(reported, &amount) + amount(self.peak.unwrap_or(&leased.peak)))
     }
 
     fn in_plain_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {

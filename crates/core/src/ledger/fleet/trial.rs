@@ -30,13 +30,25 @@ impl FleetTrial<'_> {
     pub fn lift(&mut self, host: HostId, instance: &str) -> Guest {
         let guest = self.0.remove_guest(host, instance).expect("only a guest is lifted");
         count(&mut self.0.host_mut(host).readings, &guest, -1);
+        self.book(host, &guest, -1);
         guest
     }
 
     /// Puts a lifted guest on a host, as if that had reported it since.
     pub fn set_down(&mut self, host: HostId, guest: Guest) {
         count(&mut self.0.host_mut(host).readings, &guest, 1);
+        self.book(host, &guest, 1);
         self.0.add_guest(host, guest);
+    }
+
+    /// A lease's booking follows its guest. That is exact on a host where no later run is booked.
+    fn book(&mut self, host: HostId, guest: &Guest, times: i64) {
+        let Some(details) = guest.lease_id().and(guest.details.as_ref()) else { return };
+        let mut peak = self.0.host(host).reserved().cloned().unwrap_or_default();
+        for resource in details.size.resources() {
+            peak.set(&resource, peak.amount(&resource) + times * details.size.amount(&resource));
+        }
+        self.0.set_reserved(host, peak);
     }
 }
 

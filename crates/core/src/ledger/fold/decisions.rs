@@ -93,6 +93,13 @@ impl Ledger {
         let resized = home.filter(|_| decision.is_resize).and_then(|home| self.host(home).guest(instance));
         let lifted = resized.filter(|_| home == Some(id)).map(|guest| draft.without(id, guest));
         let view = View { draft: lifted.as_ref().unwrap_or(draft), ..view };
+        let lease_id = self.lease_of(instance).filter(|_| decision.intent == Intent::Move);
+        if lease_id.is_some_and(|lease_id| !self.leases.may_move(lease_id, instance)) {
+            return false;
+        }
+        let booked = lease_id
+            .map(|lease_id| view.draft.with_peaks(self.leases.peaks_beside(lease_id, instance, [id])));
+        let view = View { draft: booked.as_ref().unwrap_or(view.draft), ..view };
         let host = view.host(id).sharing_disk(placement.shared_disk);
         // Only a move may find its instance anywhere, and then only where it expects to.
         let source = decision.source.as_ref().filter(|source| source.present);
@@ -186,7 +193,12 @@ impl Ledger {
             let guest = Guest::new(slot.instance, Some(spec.clone()), Some(claim), false);
             let guest = guest.labelled(decision.labels.clone(), None);
             match decision.intent {
-                Intent::Move => self.claim_move(source, slot.host, guest, decision.is_resize),
+                Intent::Move => {
+                    if let Some(lease_id) = guest.lease_id() {
+                        self.leases.begin_move(lease_id, &guest.id, slot.host, &mut self.fleet, now.position);
+                    }
+                    self.claim_move(source, slot.host, guest, decision.is_resize);
+                }
                 _ => self.fleet.add_guest(slot.host, guest),
             }
         }

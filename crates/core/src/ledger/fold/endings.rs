@@ -171,7 +171,9 @@ impl Ledger {
             return self.lose_guest(host, id, "it was deleted");
         }
         self.note_departure(host, id);
-        if let Some(lease_id) = self.fleet.host(host).guest(id).and_then(Guest::lease_id) {
+        if let Some(lease_id) =
+            self.fleet.host(host).guest(id).filter(|it| !it.is_arriving()).and_then(Guest::lease_id)
+        {
             self.leases.note_unbuilt(lease_id, id, host);
         }
         self.tell_of_failure(EventKind::Failed, host, id, failure);

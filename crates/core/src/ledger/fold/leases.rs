@@ -1,10 +1,12 @@
-//! Folds in a revision of the leases, with the guests and events that it leads to.
+//! Folds in a revision of the leases, with the guests and events that it leads to, and the end of a move of
+//! a lease's instance.
 
 use crate::ledger::fleet::Claim;
 use crate::ledger::leases::{HostAction, HostCommand, LeaseEvent, LeaseRecord, Receipt, Revision};
+use crate::ledger::moves::Transition;
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Event, Host, HostId, Ledger, Verdict};
-use crate::model::LabelsRef;
+use crate::model::{Failure, FailureClass, LabelsRef};
 
 impl Ledger {
     pub(in crate::ledger) fn revise(&mut self, revision: &Revision) -> Verdict {
@@ -62,9 +64,35 @@ impl Ledger {
                 self.claim_for_lease(command, destination, Some(*host));
             }
             HostAction::Stop => self.fleet.note_deletion(*host, instance, self.position, self.tick),
+            // Its room is promised to others, at both ends.
+            HostAction::Suspend if self.leases.note_suspension(&command.lease_id, instance) => {
+                let failure = Failure::new(FailureClass::Cancelled, "its lease is suspending it");
+                self.transit(instance, Transition::Cancel, Some(failure));
+            }
             _ => {}
         }
         self.leases.queue_command(command, self.position);
+    }
+
+    /// Follows every record and report, since a move may end in many ways.
+    pub(in crate::ledger) fn follow_moves_of_leases(&mut self) {
+        let ended =
+            self.leases.moving().filter(|(_, instance)| !self.is_recovering() && !self.is_moving(instance));
+        for (lease_id, instance) in ended.map(|(lease, it)| (lease.clone(), it.clone())).collect::<Vec<_>>() {
+            let home = self.home_in_lease(&instance, &lease_id);
+            let was_suspended =
+                self.leases.end_move(&lease_id, &instance, home, &mut self.fleet, self.position);
+            self.loosen();
+            let Some(host) = home.filter(|_| !self.is_deleting(&instance)) else { continue };
+            // What was cast to the source may have been dropped as the guest left.
+            let step = if self.is_dormant(&instance) { HostAction::Suspend } else { HostAction::Resume };
+            let end = self.leases.get(&lease_id).and_then(|record| record.status.told_end);
+            let end = end.filter(|_| self.host(host).profile.keeps_lease_ends).map(HostAction::SetEnd);
+            for action in was_suspended.then_some(step).into_iter().chain(end) {
+                let (lease_id, instance) = (lease_id.clone(), instance.clone());
+                self.queue_host_command(&HostCommand { lease_id, instance, host, action });
+            }
+        }
     }
 
     fn claim_for_lease(&mut self, command: &HostCommand, host: HostId, source: Option<HostId>) {

@@ -79,7 +79,12 @@ impl Ledger {
     }
 
     /// Returns whether the instance has a move that the transition applies to.
-    fn transit(&mut self, instance: &str, transition: Transition, failure: Option<Failure>) -> bool {
+    pub(super) fn transit(
+        &mut self,
+        instance: &str,
+        transition: Transition,
+        failure: Option<Failure>,
+    ) -> bool {
         match self.moves.get(instance).and_then(|it| it.after(transition)) {
             None => return false,
             Some(MoveState::Failed) => self.fail_move(instance, failure),

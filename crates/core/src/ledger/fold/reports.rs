@@ -30,6 +30,7 @@ impl Ledger {
             let id = found.unwrap_or_else(|| self.add_host(Host::unheard(&report.topic, &report.host)));
             self.apply_node(id, node);
         }
+        self.follow_moves_of_leases();
         Ok(())
     }
 

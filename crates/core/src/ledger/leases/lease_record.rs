@@ -1,5 +1,6 @@
 //! What the ledger knows of a lease beyond its times: whose it is, and which guests are its own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,9 @@ pub struct LeaseRecord {
     /// A host that has failed to build one of its present instances.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unbuilt_on: Option<HostId>,
+    /// The instances that an operator is moving, each with whether the lease has suspended it on the way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moving: BTreeMap<Name, bool>,
 }
 
 /// What never changes.
@@ -59,6 +63,9 @@ pub struct LeaseStatus {
     /// A run is planned on a host that is out of service, and its owner has been told so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_at_risk: bool,
+    /// A migration has failed, so it is to resume where it lies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_pinned: bool,
     /// The end that its hosts were last told, in case the lease is lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub told_end: Option<Seconds>,
@@ -109,6 +116,10 @@ pub enum HostAction {
 }
 
 impl LeaseRecord {
+    pub fn new(spec: Arc<LeaseSpec>, status: LeaseStatus) -> Self {
+        Self { spec, status, unbuilt_on: None, moving: BTreeMap::new() }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.status.ended_at.is_some()
     }

@@ -6,6 +6,7 @@ mod groups;
 mod lease_record;
 mod lost;
 mod merge;
+mod moves;
 mod reserved;
 mod revision;
 mod usage;
@@ -58,6 +59,12 @@ pub struct Leases {
     reserved: BTreeSet<HostId>,
     #[serde(skip)]
     by_project: BTreeMap<Name, ProjectLeases>,
+    /// The leases of which an operator is moving an instance.
+    #[serde(skip)]
+    with_moves: BTreeSet<Name>,
+    /// Stands in for the calendar, in a copy of the zone.
+    #[serde(skip)]
+    booked_ahead: BTreeSet<HostId>,
 }
 
 impl Leases {
@@ -155,6 +162,9 @@ impl Leases {
         let id = record.spec.id.clone();
         self.remove(&id);
         self.count_usage(&record);
+        if !record.moving.is_empty() {
+            self.with_moves.insert(id.clone());
+        }
         if let Some((group, plan)) = record.group().zip(self.plan_of(&record)) {
             let members = members_to_come(plan);
             members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, count));
@@ -172,6 +182,7 @@ impl Leases {
             members.counts().for_each(|(host, count)| self.planned_members.count(&group, host, -count));
         }
         self.uncount_usage(&record);
+        self.with_moves.remove(id);
         Some(record)
     }
 }

@@ -133,12 +133,13 @@ impl Leases {
             let is_same_start =
                 |old: &&LeaseRecord| old.status.number == status.number && old.status.starts == status.starts;
             let unbuilt_on = old.as_ref().filter(is_same_start).and_then(|old| old.unbuilt_on);
+            let moving = old.as_ref().map(|old| old.moving.clone()).unwrap_or_default();
             let signed = revision.signed.as_ref().map(|(spec, _)| spec.clone()).filter(|it| it.id == id);
             let Some(mut spec) = signed.or(old.map(|old| old.spec)) else { continue };
             if status.ended_at.is_some() && status.grace.is_none() {
                 Arc::make_mut(&mut spec).launch = None;
             }
-            self.insert(LeaseRecord { spec, status, unbuilt_on });
+            self.insert(LeaseRecord { spec, status, unbuilt_on, moving });
         }
         // A plan may change though the status does not.
         for (number, _) in revision.changes.iter().flat_map(Changes::leases) {

@@ -88,7 +88,9 @@ impl<'a> Trial<'a> {
                     .map(|it| host.limit(it).map_or(UNLIMITED, |all| all - host.used(it))),
                 guests: Vec::new(),
                 takes_guests: is_up && state == HostState::Up,
-                is_clearable: is_up && staying == 0 && account.reserved().is_none(),
+                is_clearable: is_up
+                    && staying == 0
+                    && !sandbox.ledger.leases().is_booked_ahead(HostId::from_index(at)),
             });
         }
         guests.sort_unstable_by(|a, b| (a.size, a.kind, &a.id).cmp(&(b.size, b.kind, &b.id)));
@@ -218,9 +220,15 @@ fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     !guest.is_building()
         && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
         && guest.group_key().and_then(policy) != Some(GroupPolicy::Affinity)
-        && guest.lease_id().is_none()
+        && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))
         && !ledger.is_deleting(&guest.id)
         && sandbox.view().view.homes(&guest.id).count() == 1
+}
+
+/// Where a later run is booked, moving a lease's guest away may free nothing.
+fn frees_its_booking(sandbox: &Sandbox, guest: &Guest) -> bool {
+    let is_booked_ahead = |host| sandbox.ledger.leases().is_booked_ahead(host);
+    !guest.is_asleep() && !sandbox.ledger.view().homes(&guest.id).any(is_booked_ahead)
 }
 
 pub fn amounts(size: &Resources) -> Amounts {

@@ -128,6 +128,9 @@ pub struct Arrival {
     pub live: bool,
     pub resize: bool,
     pub start: bool,
+    /// A worker sets this if an operator moved a lease's guest, which its lease has then not suspended.
+    #[serde(default, skip_serializing_if = "crate::model::is_default")]
+    pub is_unparked: bool,
 }
 
 impl NodeCall {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::transaction::Transaction;
 use crate::api::{LeaseArgs, UpdateLease};
 use crate::lease::{self, Denial};
-use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts};
+use crate::ledger::leases::{Launch, LeaseRecord, LeaseSpec, LeaseStatus, amounts, host_id};
 use crate::model::lease::{DiskImage, Kind, LeaseId, Seconds, Start, Terms, VmGroup};
 use crate::model::{ApiError, ErrorClass, LabelsRef, Name, Request};
 use crate::wire::lease::{self as wire, Moment};
@@ -70,7 +70,7 @@ impl Transaction<'_> {
         }
         let (name, instances) = (asked.name.clone(), request.instances.clone());
         let status = LeaseStatus { number, name, instances, ..LeaseStatus::default() };
-        self.rules.enter(LeaseRecord { spec: spec.clone(), status, unbuilt_on: None });
+        self.rules.enter(LeaseRecord::new(spec.clone(), status));
         if let Err(denial) = self.act(|moment| moment.submit(number, terms)) {
             self.rules.revised.remove(&number);
             return Err(refusal(denial));
@@ -101,7 +101,8 @@ impl Transaction<'_> {
         let revision = lease::Revision { start, duration_s, deadline: change.deadline.map(|Moment(at)| at) };
         if revision != lease::Revision::default() {
             self.check_times(duration_s, start.max(revision.deadline))?;
-            self.act(|moment| moment.update(number, revision)).map_err(refusal)?;
+            self.act(|moment| moment.update(number, revision))
+                .map_err(|it| self.refusal_of_update(number, it))?;
         }
         if let Some(name) = &change.name {
             self.amend(number, |status| status.name = Some(name.clone()));
@@ -115,6 +116,24 @@ impl Transaction<'_> {
         match self.act(|moment| moment.cancel(number)) {
             Ok(()) | Err(Denial::Ended) => Ok(()),
             Err(denial) => Err(refusal(denial)),
+        }
+    }
+
+    /// To the scheduler, a host that has ceased to suit a lease is one without room.
+    fn refusal_of_update(&self, number: LeaseId, denial: Denial) -> ApiError {
+        let objection = || {
+            let (view, hosts) = (self.rules.view, self.calendar.lease(number)?.hosts()?);
+            let rules = view.lease_rules(self.rules.lease_record(number)?);
+            hosts.iter().find_map(|&host| view.objection(&rules, host_id(host), true))
+        };
+        match (denial, objection()) {
+            (Denial::NoRoom { .. }, Some(objection)) => ApiError::new(
+                ErrorClass::LeaseRefused,
+                format!(
+                    "one of its hosts no longer suits it, being {objection}; migrate its instances first"
+                ),
+            ),
+            _ => refusal(denial),
         }
     }
 

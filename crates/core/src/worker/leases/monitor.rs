@@ -81,7 +81,7 @@ impl Monitor {
         let work = Work {
             stops: self.sweep(now, ledger, settings),
             past_grace: past_grace(ledger, settings),
-            faults: faults(now, ledger, settings, caster),
+            faults: faults(now, view, settings, caster, self.swept_at == now),
             has_new_room: has_waiters && !ledger.has_no_new_room_since(self.queue_tried_at),
         };
         let is_due = calendar.next_event().is_some_and(|at| at <= now)
@@ -161,8 +161,14 @@ fn past_grace(ledger: &Ledger, settings: &LeaseSettings) -> Vec<LeaseId> {
     statuses.filter(|status| status.grace.as_ref().is_some_and(is_over)).map(|status| status.number).collect()
 }
 
-fn faults(now: Seconds, ledger: &Ledger, settings: &LeaseSettings, caster: &Caster) -> Vec<(LeaseId, Fault)> {
-    let leases = ledger.leases();
+fn faults(
+    now: Seconds,
+    view: ClusterView,
+    settings: &LeaseSettings,
+    caster: &Caster,
+    is_sweep: bool,
+) -> Vec<(LeaseId, Fault)> {
+    let (ledger, leases) = (view.ledger(), view.ledger().leases());
     let starts = leases.host_commands().values().filter(|command| command.action == HostAction::Start);
     let undelivered: BTreeMap<_, _> = starts
         .filter(|start| caster.cannot_reach(start.host))
@@ -186,7 +192,7 @@ fn faults(now: Seconds, ledger: &Ledger, settings: &LeaseSettings, caster: &Cast
             |stop: &Seconds| is_running && notice.contains(stop) && record.status.warned_of != Some(*stop);
         fault_of_guests(ledger, record, plan)
             .or_else(|| plan.planned_stop().filter(needs_notice).map(Fault::Ending))
-            .or_else(|| fault_of_hosts(ledger, record, plan))
+            .or_else(|| fault_of_hosts(view, record, plan, is_sweep || plan.is_due_to_begin(now)))
     };
     let live = leases.calendar().leases().filter(|plan| plan.ended.is_none());
     live.filter_map(|plan| Some((plan.id, fault(plan)?))).collect()

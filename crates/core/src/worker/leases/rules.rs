@@ -13,7 +13,7 @@ use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
 use crate::ledger::{Peers, Quota, Usage};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 use crate::model::{GroupKey, Name, Request};
-use crate::plan::{Admitted, ClusterView};
+use crate::plan::{Admitted, ClusterView, LeaseRules};
 
 /// The leases as a transaction has left them so far, and what it has worked out about each.
 pub struct Rules<'a> {
@@ -34,6 +34,7 @@ struct ProjectUsage {
 
 struct Verdicts {
     admitted: Rc<Admitted>,
+    spec: LeaseRules,
     /// The members of its server group that are no leases'.
     plain: Peers,
     /// The other leases of its server group.
@@ -78,8 +79,9 @@ impl<'a> Rules<'a> {
         let work_out = || {
             let fellows = record.group().into_iter().flat_map(|group| self.members(group));
             let fellows = fellows.filter(|&other| other != number).collect();
-            let request = &record.spec.request;
-            Rc::new(Verdicts { admitted: self.admit(request), plain: self.plain_members(request), fellows })
+            let spec = self.view.lease_rules(record);
+            let (admitted, plain) = (self.admit(&spec.request), self.plain_members(&spec.request));
+            Rc::new(Verdicts { admitted, spec, plain, fellows })
         };
         self.by_lease.borrow_mut().entry(number).or_insert_with(work_out).clone()
     }
@@ -118,10 +120,15 @@ impl HostRules for Rules<'_> {
         else {
             return 0;
         };
-        let Verdicts { admitted, plain, fellows } = &*self.verdicts(record);
+        let Verdicts { admitted, spec, plain, fellows } = &*self.verdicts(record);
         // Its instances may go on where they are, though the host takes no new ones.
         let settled = lease.hosts().map_or(0, |hosts| count_on(hosts, host));
-        let most = admitted.most.get(host as usize).copied().unwrap_or(0).max(settled);
+        let admitted_here = admitted.most.get(host as usize).filter(|_| !record.status.is_pinned);
+        let most = admitted_here.copied().unwrap_or(0).max(settled);
+        let needs_check = settled > 0 || (most > 0 && spec.has_ties());
+        if needs_check && self.view.objection(spec, host_id(host), settled > 0).is_some() {
+            return 0;
+        }
         let Some(rule) = admitted.group_rule.filter(|_| most > 0) else { return most };
         let leases = fellows.iter().filter_map(|&number| calendar.lease(number)).collect();
         let members = Members { rule, plain, leases };

@@ -41,18 +41,28 @@ impl Transaction<'_> {
                 self.send(&record, &hosts, HostAction::Suspend);
                 self.tell(number, LeaseSuspended, "another lease needs its room");
             }
-            Action::Resume { hosts, .. } => self.send(&record, &hosts, HostAction::Resume),
+            Action::Resume { hosts, .. } => {
+                self.send(&record, &hosts, HostAction::Resume);
+                if record.status.is_pinned {
+                    self.amend(number, |status| (status.is_pinned, status.reason) = (false, None));
+                }
+            }
             Action::Resumed { until: stop, .. } => self.tell(number, LeaseResumed, until(stop)),
             Action::Migrate { payload: Payload::Memory, moves, .. } => {
                 for it in moves {
                     let (lease_id, instance) =
                         (record.spec.id.clone(), record.status.instances.get(it.vm as usize)?.clone());
+                    // An operator's move has yet to end. The lease will then resume wherever that leaves it.
+                    if record.moving.contains_key(&instance) {
+                        continue;
+                    }
                     let (host, action) = (host_id(it.from), HostAction::MigrateTo(host_id(it.to)));
                     self.revision.host_commands.push(HostCommand { lease_id, instance, host, action });
                 }
             }
             Action::Stop { hosts, .. } => self.stop(&record, &hosts),
             Action::Kill { hosts } => {
+                self.amend(number, |status| status.is_pinned = false);
                 self.stop(&record, &hosts);
                 if self.calendar.lease(number)?.ended.is_none() {
                     self.explain(
@@ -110,7 +120,7 @@ impl Transaction<'_> {
         }
         self.amend(number, |it| {
             (it.instances, it.starts) = (instances, it.starts.saturating_add(1));
-            (it.reason, it.is_at_risk, it.told_end) = (None, false, None);
+            (it.reason, it.is_at_risk, it.is_pinned, it.told_end) = Default::default();
         });
         Some(())
     }

@@ -103,31 +103,31 @@ fn migrating() -> (Site, String) {
 #[test]
 fn a_lease_that_migrates_is_resumed_once_its_guest_has_arrived() {
     let (mut site, instance) = migrating();
-    site.guests.insert(("k".into(), instance.clone()), json!({"uuid": instance, "state": "suspended"}));
-    site.report();
+    site.carry(&instance, "h", "k");
     assert_eq!(site.casts().last().unwrap(), "15 resume k");
 }
 
 #[test]
-fn a_lease_whose_migration_fails_is_failed() {
+fn a_lease_whose_migration_fails_resumes_where_it_lies() {
     let (mut site, instance) = migrating();
-    site.guests.insert(("h".into(), instance.clone()), json!({"uuid": instance, "state": "suspended"}));
-    site.report();
     site.book(admin("release_instance", json!({"instance_uuid": instance, "host": "k"})));
-    site.run_to(17);
-    assert_eq!(site.lease("batch")["state"], "failed");
-    assert!(!site.guests.keys().any(|(_, id)| *id == instance));
+    site.run_to(19);
+    assert_says(site.lease("batch")["reason"].as_str().unwrap(), "its migration has failed");
+    assert_eq!((site.host_of("batch"), site.cloud.used_mb(["k"])), (json!("h"), [0]));
+    site.run_to(23);
+    assert_eq!(site.lease("batch")["state"], "active");
+    assert_eq!(site.guests[&("h".into(), instance)]["state"], "active");
+    assert_eq!(site.log.iter().filter(|(_, method, _)| method == "live_migration").count(), 1);
 }
 
 #[test]
-fn its_instances_take_commands_but_no_move_and_it_ends_with_the_last_that_is_deleted() {
+fn its_instances_take_commands_and_it_ends_with_the_last_that_is_deleted() {
     let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
     let instances =
         site.book(create("a", 2, 1024, json!({"start": "now", "duration": 100})))["instances"].clone();
     site.run_to(2);
     let on = |method, at: usize| admin(method, json!({"instance_uuid": instances[at]["uuid"]}));
     site.book(on("reboot", 0));
-    site.refuses(on("live_migration", 0), "the instance is a lease's");
     site.book(on("delete", 0));
     site.run_to(5);
     assert_eq!(site.lease("a")["state"], "active");

@@ -6,9 +6,11 @@ mod clocks;
 mod groups;
 mod hosts;
 mod lifecycle;
+mod moves;
 mod quotas;
 mod recovery;
 mod rules;
+mod specs;
 
 use super::*;
 use zonecast_core::wire::lease::Moment;
@@ -29,6 +31,8 @@ struct Site {
     /// The size of each host's disk, if hosts report one.
     disk_gb: Option<i64>,
     keeps_lease_ends: bool,
+    /// The hosts that have the trait `CUSTOM_NVME`.
+    with_nvme: Vec<&'static str>,
 }
 
 fn at(second: i64) -> Value {
@@ -170,7 +174,7 @@ impl Site {
                 ("set_lease_end", guest) => {
                     guest.map(|it| with(it, "lease_ends_at", args["ends_at"].clone()))
                 }
-                ("terminate_instance" | "live_migration", _) => None,
+                ("terminate_instance", _) => None,
                 (_, guest) => guest,
             };
             self.guests.extend(guest.map(|guest| (key, guest)));
@@ -187,6 +191,9 @@ impl Site {
             let mut capabilities =
                 json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
             capabilities["keeps_lease_ends"] = self.keeps_lease_ends.into();
+            if self.with_nvme.contains(&host) {
+                capabilities["traits"] = json!(["CUSTOM_NVME"]);
+            }
             if let Some(disk_gb) = self.disk_gb {
                 (capabilities["local_gb"], capabilities["local_gb_used"]) = (disk_gb.into(), 0.into());
             }
@@ -215,6 +222,17 @@ impl Site {
     fn told(&self, name: &str) -> Vec<&str> {
         let own = self.cloud.events.iter().filter(|(_, event)| event.name.as_deref() == Some(name));
         own.filter_map(|(_, event)| event.kind.strip_prefix("lease_")).collect()
+    }
+
+    /// Carries a guest over, as a migration would.
+    fn carry(&mut self, instance: &str, from: &str, to: &str) {
+        let guest = self.guests.remove(&(from.into(), instance.into())).unwrap();
+        self.guests.insert((to.into(), instance.into()), guest);
+        self.report();
+    }
+
+    fn instance_of(&mut self, name: &str) -> String {
+        self.lease(name)["instances"][0]["uuid"].as_str().unwrap().into()
     }
 
     fn host_of(&mut self, name: &str) -> Value {
