@@ -46,6 +46,24 @@ fn a_guest_of_the_example_hook_outlives_its_agent_and_obeys_the_operator() {
 }
 
 #[test]
+fn a_hooks_words_reach_the_command_that_waits_and_show() {
+    const FULL: &str = "volume group vg7 is full";
+    let (state, host) = (tempdir().unwrap(), unique_id());
+    let script = r#"case $(cat) in
+        *'"survey"'*) echo '{"guests": [{"uuid": "old", "state": "active"}]}' ;;
+        *'"destroy"'*) ;;
+        *) echo "https://me:hunter2@images: $0" >&2; exit 1 ;;
+    esac"#;
+    let zone =
+        Zone::with_settings(&format!("{BRISK}\n[hook]\ncommand = {}", json!(["sh", "-c", script, FULL])));
+    let (_worker, _node) = (zone.worker(), agent(&zone, "hook", &host, state.path()));
+    for (line, instance) in [("boot web --memory 32M", "web"), ("instance reboot old", "old")] {
+        assert_mentions(&zone.says(1, line), &[FULL, "me:***@images"]);
+        assert_mentions(&zone.says(0, &format!("show {instance}")), &["failed to", FULL]);
+    }
+}
+
+#[test]
 fn a_hook_dies_with_its_agent_and_the_next_agent_repeats_the_action() {
     let (folder, host) = (tempdir().unwrap(), unique_id());
     let (state, pid) = (folder.path().join("state"), folder.path().join("pid"));

@@ -219,6 +219,7 @@ mod tests {
 
     use super::Progress::{Done, Failed, Sent};
     use super::*;
+    use crate::model::ActionResult;
 
     fn server(host: &str, confirmed: bool, state: Option<&str>) -> Server {
         let record = json!({
@@ -257,6 +258,25 @@ mod tests {
             row.origin = Some(("h1".into(), Some("active".into())));
             update_progress(goal, server.as_ref(), &mut row);
             assert_eq!(row.progress, expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_command_ends_with_its_own_answer_and_no_other() {
+        let failure = Failure::new(FailureClass::DriverError, "vg7 is full");
+        let cases = [(6, Some(failure.clone()), Sent), (7, Some(failure), Failed), (7, None, Done)];
+        for goal in [Goal::Answered, Goal::State("active")] {
+            for (position, failure, expected) in cases.clone() {
+                let actions = vec![ActionResult { action: "start".into(), position, failure }];
+                let mut row = Row::scheduled("vm".into(), None, "h1".into());
+                row.command = Some(7);
+                update_progress(
+                    goal,
+                    Some(&Server { actions, ..server("h1", true, Some("active")) }),
+                    &mut row,
+                );
+                assert_eq!(row.progress, expected);
+            }
         }
     }
 

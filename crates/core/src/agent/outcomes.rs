@@ -89,14 +89,16 @@ impl Agent {
                 entry.stage = Stage::Superseded;
             }
             (Action::Destroy, &mut Stage::Deleting { place }) => {
+                let mut failure = failure.clone();
                 if failure.class == FailureClass::Unsupported {
                     entry.stage = Stage::Built;
                 } else {
+                    failure = Failure::new(failure.class, &format!("{failure} (the host keeps trying)"));
                     entry.steps = [Action::Destroy].into();
                     self.actions.delay(instance, now);
                 }
                 if !entry.commands.knows(place) {
-                    self.answer(instance, "delete", place, Some(failure.clone()));
+                    self.answer(instance, "delete", place, Some(failure));
                 }
             }
             (Action::Resize, Stage::Built) => entry.fail_resize(),

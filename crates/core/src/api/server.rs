@@ -64,6 +64,9 @@ pub struct Server {
     pub confirmed: bool,
     pub state: Option<Name>,
     pub fixed_ips: Vec<IpAddr>,
+    /// That of the cast which brought it to its host. It names this build in `release_instance`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub position: Option<u64>,
     /// Why it has finally failed or was lost. It then holds no room.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
@@ -91,6 +94,7 @@ impl Server {
             confirmed: guest.confirmed,
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
+            position: guest.claim.map(|claim| claim.position),
             failure: None,
             actions: Vec::new(),
             last_move: None,
@@ -114,6 +118,7 @@ impl Server {
             confirmed: false,
             state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
             fixed_ips: Vec::new(),
+            position: None,
             failure: Some(failed.failure.seen_by(is_admin)),
             actions: Vec::new(),
             last_move: None,

@@ -26,6 +26,8 @@ pub enum Cause {
         host: Option<Name>,
         #[serde(default, skip_serializing_if = "is_default")]
         access: Access,
+        #[serde(default, skip_serializing_if = "is_default")]
+        meant: Meant,
     },
     /// A host has carried out the delete that was cast at `position`.
     Deleted { instance: Name, host: Name, position: Position },
@@ -38,4 +40,19 @@ pub enum Cause {
     /// An operator has made sure that a host runs nothing. The outcome's slots are what was lost, and
     /// what was moving and may be, each with the other end of its move.
     HostDown { host: Name },
+}
+
+/// Which build of its id a release is for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Meant {
+    /// Whichever has the id, as in a record of format 1.
+    #[default]
+    Any,
+    /// The caller does not say. It is an earlier one, if that has had no release.
+    Unnamed,
+    /// The caller does not say, and a parent zone knows of such an earlier one.
+    Earlier,
+    /// One that was cast at this position, or before it.
+    UpTo(Position),
 }

@@ -13,6 +13,7 @@ use super::failed_instances::FailedGroup;
 use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
+use super::unreleased::ReleaseKey;
 use super::{Event, Host, Move, Outcome, Position, Rules};
 use crate::model::{
     ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default,
@@ -71,6 +72,8 @@ pub enum Carryover {
     #[serde(rename = "happenings")]
     Events(Vec<Event>),
     FailedInstances(FailedGroup),
+    /// Ended builds that have had no release, each with the count of those under its key.
+    Unreleased(Vec<(ReleaseKey, u32)>),
     /// How an instance's latest commands and moves ended.
     Actions(Name, Vec<ActionResult>),
     /// An outcome, whose host ids are places in `hosts`, and those of its claims that had not ended.

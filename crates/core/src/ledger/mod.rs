@@ -36,6 +36,7 @@ mod snapshot;
 mod time;
 mod tree;
 mod unpublished;
+mod unreleased;
 mod view;
 mod writers;
 
@@ -47,7 +48,7 @@ use xxhash_rust::xxh3::Xxh3;
 pub use admin_changes::{AdminChange, AdminRequest, Amendment};
 pub use availability::ConfiguredZones;
 pub use build_failures::ImageUse;
-pub use ending::{Cause, Ending};
+pub use ending::{Cause, Ending, Meant};
 pub use epoch::{Carryover, Epoch};
 pub use events::{Event, EventKind};
 pub use failed_instances::FailedInstance;
@@ -66,8 +67,8 @@ pub use rules::Rules;
 pub use snapshot::{Anchor, Header, Unloadable};
 pub use time::{Position, Tick};
 pub use tree::{
-    Account, Answered, Delegated, Delegation, HandBack, Handed, Handover, Reach, Remote, Settlement, Share,
-    Spent, Stage, Verb, ZoneId,
+    Account, Answered, ChildLocation, Delegated, Delegation, HandBack, Handed, Handover, Reach, Remote,
+    Settlement, Share, Spent, Stage, Verb, ZoneId,
 };
 pub use unpublished::Unpublished;
 pub use view::View;
@@ -85,6 +86,7 @@ use outcomes::Outcomes;
 use redeliveries::Redeliveries;
 use time::Now;
 use tree::Tree;
+use unreleased::Unreleased;
 use writers::Writers;
 
 /// Debug builds check the invariants at each tick. A ledger that holds more than this many hosts,
@@ -131,6 +133,7 @@ pub struct Ledger {
     build_failures: BuildFailures,
     failed: FailedInstances,
     actions: ActionLog,
+    unreleased: Unreleased,
     redeliveries: Redeliveries,
     tree: Tree,
     writers: Writers,
@@ -155,6 +158,9 @@ impl Ledger {
         }
         self.position += 1;
         self.tree.note_writer(record.worker);
+        if record.format > 1 {
+            self.unreleased.start_keeping();
+        }
         if !self.writers.note_record(record.worker, record.number, self.tick) {
             // A refusal in this record may have counted on claims in one that never arrived.
             self.loosen();
@@ -179,9 +185,7 @@ impl Ledger {
                 self.fail(instance, host, image, (*attempt, *of_move), *position, failure)
             }
             Op::ActionEnded { instance, host, result } => self.end_action(instance, host, result),
-            Op::Answered(answered) => self
-                .outcomes
-                .update(answered.request, |outcome| self.tree.take_answer(answered, outcome, now)),
+            Op::Answered(answered) => self.take_answer(answered),
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::Move { instance, position, step } => self.step_move(instance, *position, step),
             Op::End(ending) => self.end(ending),

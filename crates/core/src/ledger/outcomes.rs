@@ -54,11 +54,14 @@ pub struct Slot {
     /// Its cast may have been sent more than once.
     #[serde(default, skip_serializing_if = "is_default")]
     repeated: bool,
+    /// Another request had cast the instance already, so this one has no claim on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) was_present: bool,
 }
 
 impl Slot {
     pub(super) fn new(instance: Name, host: HostId, position: Position, attempt: u32) -> Self {
-        Self { instance, host, position, attempt, repeated: false }
+        Self { instance, host, position, attempt, repeated: false, was_present: false }
     }
 
     pub(super) fn is_repeated(&self) -> bool {
@@ -148,6 +151,11 @@ impl Outcomes {
         self.by_request.values().map(Box::as_ref)
     }
 
+    /// Each with its request, in no fixed order.
+    pub fn iter(&self) -> impl Iterator<Item = (RequestKey, &Outcome)> {
+        self.by_request.iter().map(|(&request, outcome)| (request, &**outcome))
+    }
+
     pub fn ended(&self) -> Vec<(RequestKey, Position)> {
         self.ended.iter().copied().collect()
     }
@@ -182,8 +190,7 @@ impl Outcomes {
     }
 
     pub fn oldest_first(&self) -> Vec<(RequestKey, &Outcome)> {
-        let mut all: Vec<_> =
-            self.by_request.iter().map(|(&request, outcome)| (request, &**outcome)).collect();
+        let mut all: Vec<_> = self.iter().collect();
         all.sort_by_cached_key(|(request, outcome)| (outcome.position, *request));
         all
     }
@@ -237,7 +244,8 @@ impl Outcomes {
             (outcome.position, outcome.intent) = (position, Intent::NoClaim);
             outcome.refused = refused.map(Box::new);
             if let Some(lost) = lost {
-                let slot = |(instance, host)| Slot { instance, host, position, attempt: 0, repeated: true };
+                let slot =
+                    |(instance, host)| Slot { repeated: true, ..Slot::new(instance, host, position, 0) };
                 outcome.slots = lost.into_iter().map(slot).collect();
             }
         });

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::leases::Leases;
 use super::sabotage::Sabotage;
 use super::tree::{self, ChildLocation};
+use super::unreleased::ReleaseKey;
 use super::{
-    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Host, HostId, Intent, Ledger, Move,
-    MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot, Spent, Stage, Term,
-    Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
+    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Handover, Host, HostId, Intent, Ledger,
+    Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot, Spent, Stage,
+    Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
 };
 use crate::model::lease::Seconds;
 use crate::model::{
@@ -280,9 +283,34 @@ impl Ledger {
 
     /// Whether an instance's room is held for a build that is yet to be cast, and so would follow a delete.
     pub fn is_on_hold(&self, instance: &str) -> bool {
-        let mut outcomes =
-            self.fleet.guests_named(instance).filter_map(|(_, guest)| self.outcome(guest.claim?.request));
-        outcomes.any(|outcome| outcome.stage() == Stage::Holding)
+        self.fleet.guests_named(instance).any(|(_, guest)| self.is_held(guest))
+    }
+
+    pub(super) fn is_held(&self, guest: &Guest) -> bool {
+        let outcome = guest.claim.and_then(|claim| self.outcome(claim.request));
+        outcome.is_some_and(|outcome| outcome.stage() == Stage::Holding)
+    }
+
+    /// Whether another request has had a child hold any of these instances. If one is under way in a
+    /// child, it reads every outcome.
+    pub fn is_held_below(&self, handovers: &[Handover], request: RequestKey) -> bool {
+        let handed = handovers.iter().flat_map(|handover| &handover.instances);
+        let under_way: HashSet<&Name> =
+            handed.filter(|id| self.whereabouts(id).is_some_and(ChildLocation::is_under_way)).collect();
+        if under_way.is_empty() {
+            return false;
+        }
+        let others = self
+            .outcomes
+            .iter()
+            .filter(|&(key, outcome)| key != request && outcome.stage() == Stage::Holding);
+        let mut shares = others.flat_map(|(_, outcome)| &outcome.delegated).flat_map(|it| &it.shares);
+        shares.any(|share| share.instances.iter().any(|id| under_way.contains(id)))
+    }
+
+    /// Whether an earlier build of this id has ended, and may yet be released.
+    pub fn awaits_release(&self, instance: &str) -> bool {
+        self.unreleased.contains(ReleaseKey::of(instance, None))
     }
 
     /// The id by which a decision can name this spec, if some guest has it.

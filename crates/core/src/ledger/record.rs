@@ -154,6 +154,9 @@ pub struct Decision {
     /// It neither changes the policy of a group that has members, nor defines a group by a refusal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_group_policy: bool,
+    /// It holds only if no other request holds an instance that it takes for present, or has a child hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heeds_holds: bool,
     /// The instances that [`Condition::Apart`] speaks of, unless they are those in its spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apart_from: Vec<Name>,

@@ -19,6 +19,7 @@ use super::leases::Leases;
 use super::outcomes::Outcomes;
 use super::redeliveries::{Redeliveries, RedeliveryCount};
 use super::tree::Tree;
+use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
 use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
@@ -85,6 +86,8 @@ struct Stored<H, O, U, L> {
     actions: ActionLog,
     #[serde(default)]
     moves: Option<Moves>,
+    #[serde(default)]
+    unreleased: Unreleased,
 }
 
 /// Its id, the place of its details, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -157,6 +160,7 @@ impl Ledger {
             failed: self.failed.to_stored(),
             actions: self.actions.clone(),
             moves: Some(self.moves.clone()),
+            unreleased: self.unreleased.clone(),
         };
         let header = Header { format: FORMAT, position: self.position, anchor };
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -188,6 +192,7 @@ impl Ledger {
             unpublished: stored.unpublished,
             leases: stored.leases,
             actions: stored.actions,
+            unreleased: stored.unreleased,
             ..Self::default()
         };
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));

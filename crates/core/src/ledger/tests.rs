@@ -73,7 +73,12 @@ impl Ledger {
     }
 
     fn apply_release(&mut self, instance: &str) -> Verdict {
-        let cause = Cause::Release { instance: instance.into(), host: None, access: Default::default() };
+        let cause = Cause::Release {
+            instance: instance.into(),
+            host: None,
+            access: Default::default(),
+            meant: Default::default(),
+        };
         self.apply(&Op::End(Box::new(Ending {
             request: key(&format!("release {instance}")),
             follows: None,

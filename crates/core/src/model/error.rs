@@ -91,6 +91,11 @@ impl ApiError {
         Self::new(ErrorClass::InvalidRequest, reason)
     }
 
+    /// Another request holds room for the instance, and has neither cast it nor let it go.
+    pub fn on_hold() -> Self {
+        Self::new(ErrorClass::InstanceNotReady, "it is still being placed; try again")
+    }
+
     /// Another project's instance gets this error too, so that its id gives nothing away.
     pub fn instance_not_found() -> Self {
         Self::new(ErrorClass::InstanceNotFound, "no host is known to have the instance")

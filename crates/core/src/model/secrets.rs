@@ -125,6 +125,9 @@ fn credential_after<'a>(name: &str, rest: &'a str) -> Option<&'a str> {
         None => return None,
     };
     let value = value.trim_start_matches(' ');
+    if value.starts_with("null,") || value.starts_with("null}") {
+        return None;
+    }
     Some(["Bearer ", "Basic "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value))
 }
 
@@ -159,6 +162,7 @@ mod tests {
             ("Authorization: Bearer abc.def (401)", "Authorization: Bearer *** (401)"),
             ("OS_PASSWORD='never closed", "OS_PASSWORD='***"),
             ("secret=", "secret="),
+            (r#"{"token":null,"secret":"a"}"#, r#"{"token":null,"secret":"***"}"#),
             ("the token has expired at ssh://root@h:22", "the token has expired at ssh://root@h:22"),
             ("volume group vg7 is full", "volume group vg7 is full"),
         ];

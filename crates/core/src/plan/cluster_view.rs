@@ -109,6 +109,7 @@ impl<'a> ClusterView<'a> {
                 _ => request.labels.clone(),
             },
             group: plan.group.clone(),
+            heeds_holds: plan.picks.iter().any(|pick| pick.present),
             keeps_group_policy: plan.group.is_some(),
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),

@@ -40,7 +40,8 @@ impl ClusterView<'_> {
         ApiError::new(class, reason).with_cause(cause)
     }
 
-    /// The error for a request that names an instance which is on a host, but is not the one asked for.
+    /// The error for a request that names an instance which is on a host, but is not the one asked for,
+    /// or is only held there.
     pub(super) fn clash(self, request: &Request, id: &Name, host: HostId) -> Option<ApiError> {
         let details = self.view.host(host).details_of(id);
         let owner = details.and_then(|details| details.project.as_ref());
@@ -51,7 +52,7 @@ impl ClusterView<'_> {
         } else if self.ledger().is_deleting(id) {
             format!("instance {id} is still being deleted")
         } else {
-            return None;
+            return self.ledger().is_on_hold(id).then(ApiError::on_hold);
         };
         Some(ApiError::new(ErrorClass::InstanceExists, reason))
     }

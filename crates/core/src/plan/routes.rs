@@ -13,6 +13,7 @@ impl Planner {
             _ if is_instance && !request.access.covers(ledger.project_of(id)) => {
                 return Err(ApiError::instance_not_found());
             }
+            Some(_) if ledger.is_on_hold(id) => return Err(ApiError::on_hold()),
             Some(home) if request.deletes => return self.view(ledger).plan_delete(request, home),
             Some(_) if ledger.is_dormant(id) => {
                 return Err(ApiError::new(
@@ -40,9 +41,6 @@ impl ClusterView<'_> {
     /// Goes to the instance's home, and then to the other end of its move.
     fn plan_delete(self, request: &Request, home: HostId) -> Result<Plan, ApiError> {
         let id = &request.instances[0];
-        if self.ledger().is_on_hold(id) {
-            return Err(ApiError::new(ErrorClass::InstanceNotReady, "it is still being placed; try again"));
-        }
         let others = self.view.homes(id).filter(|&other| other != home);
         self.plan_forward(request, [home].into_iter().chain(others), Intent::Delete)
     }

@@ -40,6 +40,9 @@ pub enum ZoneMessage {
         trail: Vec<Hop>,
         #[serde(rename = "is_afresh")]
         is_new: bool,
+        /// The message is a release that may be for an earlier build in another zone.
+        #[serde(default, skip_serializing_if = "crate::model::is_default")]
+        may_be_late: bool,
     },
     /// A child tells its parent what a relayed message's caller is to hear.
     #[serde(rename = "echo")]

@@ -94,9 +94,10 @@ impl Scheduler<'_> {
                 Choice::Pause(next) => return next,
             }
         };
-        if tree::rests_on_another_hold(&plan, key, ledger) {
-            job.tree.forget_offers();
-            return Next::Postpone;
+        let is_on_hold =
+            plan.shortfall.as_ref().is_some_and(|error| error.class == ErrorClass::InstanceNotReady);
+        if is_on_hold && purpose == Purpose::Build {
+            return tree::wait_for_hold(job, cx);
         }
         let mut decision = decide(&job.message, &request, &plan, delegation, cx);
         if !ledger.keeps_zones_apart(&decision) {
@@ -194,6 +195,7 @@ pub fn decide(
         decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
     }
     if !is_default(&delegation) {
+        decision.heeds_holds |= delegation.holds;
         let renewed_at = outcome.is_some_and(Outcome::has_ended).then(|| cx.ledger.position());
         decision.delegation = Some(Box::new(Delegation { renewed_at, ..delegation }));
     }

@@ -202,3 +202,20 @@ fn a_backlog_goes_out_in_order_a_window_at_a_time() {
     cloud.wait(1);
     assert_eq!(cloud.workers[0].ledger().unpublished().start(), 300);
 }
+
+#[test]
+fn a_new_worker_makes_up_no_event_from_what_is_left_of_a_trimmed_journal() {
+    let mut cloud = Cloud::new(2, &[("h", 4096)]);
+    // A worker's first record builds on nothing, so it does not show that anything came before it.
+    let first_record = cloud.journal.len();
+    let policy = cloud.workers[1].view().policy().clone();
+    cloud.workers[1] = Worker::new(7, "scheduler", Rules::default(), policy);
+    cloud.restart_session(1);
+    cloud.report("h", 4096);
+    cloud.news();
+    cloud.trimmed = first_record;
+    cloud.replace(0, Rules::default());
+    cloud.wait(10);
+    let made_up: Vec<_> = cloud.events.iter().filter(|(_, event)| event.epoch == 0).collect();
+    assert_eq!((cloud.workers[0].ledger().epoch(), made_up), (1, vec![]));
+}

@@ -128,6 +128,7 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&first, true);
     cloud.ask(&boot("b", 2048, json!({"ignore_hosts": ["big"]})), false);
     cloud.ask(&boot("huge", 1 << 20, json!({})), false);
+    cloud.ask(&boot("failed", 1024, json!({"force_hosts": ["unplugged"]})), false);
     cloud.ask(&boot("released", 1024, only("big")), false);
     cloud.wait(1);
     cloud.deliver(1, &admin("release_instance", json!({"instance_uuid": "released"})), false);
@@ -140,6 +141,10 @@ fn eventful_zone() -> Cloud {
     cloud.deliver(1, &admin("disable_hosts", json!({"hosts": ["unplugged"], "reason": "no power"})), false);
     cloud.serve(1, &admin("create_aggregate", json!({"name": "r1", "hosts": ["big"]})), false);
     cloud.ask(&admin("start_instance", json!({"topic": "compute", "instance_id": "b"})), false);
+    let position = cloud.workers[0].ledger().position();
+    let failure = json!({"class": "driver_error", "message": "no luck"});
+    let ended = json!({"instance_uuid": "b", "host": "small", "action": "start", "position": position, "failure": failure});
+    cloud.serve(1, &call("action_ended", ended), false);
     cloud.ask(&admin("create_volume", json!({"topic": "volume", "volume_id": 1})), false);
     let resize = json!({"instance": {"uuid": "a"}, "instance_type": {"memory_mb": 5000}});
     cloud.ask(&with(admin("prep_resize", resize), "version", json!("2.0")), false);

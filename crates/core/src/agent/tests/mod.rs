@@ -1,6 +1,7 @@
 //! Drives one agent by hand, playing its hypervisor, its broker and a worker.
 
 mod builds;
+mod commands;
 mod leases;
 mod moves;
 mod restarts;

@@ -40,6 +40,7 @@ impl Ledger {
             .chain(carried_delegations)
             .chain(self.failed.carryovers())
             .chain(self.actions.carryovers())
+            .chain(self.unreleased.carryovers())
             .chain(self.leases.carryovers(&self.fleet))
     }
 
@@ -104,6 +105,7 @@ impl Ledger {
                 let hosts: Vec<_> = hosts.iter().map(|name| self.find_or_close(name)).collect();
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);
             }
+            Carryover::Unreleased(entries) => self.unreleased.inherit(entries),
             Carryover::FailedInstances(group) => self.failed.inherit(group),
             Carryover::Actions(instance, results) => {
                 results.iter().for_each(|result| _ = self.note_action(instance, result));

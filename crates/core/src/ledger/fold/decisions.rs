@@ -33,6 +33,7 @@ impl Ledger {
             || !self.keeps_zones_apart(decision)
             || !self.is_within_quota(decision, spec)
             || self.is_overtaken(decision)
+            || self.meets_another_hold(decision)
             || self.breaks_group_policy(decision)
         {
             return None;
@@ -70,6 +71,16 @@ impl Ledger {
             .as_ref()
             .is_some_and(|group| group.policy.is_none() && self.is_group_outdated(group));
         was_retold || missed_room || missed_policy
+    }
+
+    /// A hold may yet be let go, so nothing may rest on it. Two holds of one instance could wait for each other.
+    fn meets_another_hold(&self, decision: &Decision) -> bool {
+        if !decision.heeds_holds {
+            return false;
+        }
+        let own_hold = decision.delegation.as_ref().filter(|delegation| delegation.holds);
+        decision.placements.iter().any(|placement| placement.present && self.is_on_hold(&placement.instance))
+            || own_hold.is_some_and(|hold| self.is_held_below(&hold.handovers, decision.request))
     }
 
     /// `draft` has the decision's earlier placements.
@@ -183,7 +194,9 @@ impl Ledger {
         let group = self.group_defined_by(decision);
         let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
         let slot = |(placement, host): (&Placement, HostId)| {
-            Slot::new(placement.instance.clone(), host, now.position, decision.attempt)
+            let mut slot = Slot::new(placement.instance.clone(), host, now.position, decision.attempt);
+            slot.was_present = placement.present && decision.heeds_holds && decision.intent == Intent::Build;
+            slot
         };
         let placements = decision.placements.iter().zip(hosts.iter().copied());
         let claiming = placements.clone().filter(|(placement, _)| decision.claims(placement));
@@ -259,7 +272,7 @@ impl Ledger {
     }
 
     /// Makes a held claim this operation's own, to be cast for the first time, or else ends it.
-    /// Returns whether the instance is on the slot's host after that.
+    /// Returns whether the instance counts as placed after that.
     fn settle_slot(&mut self, slot: &mut Slot, commits: bool) -> bool {
         match self.fleet.claimed(slot) {
             Some(_) if commits => {
@@ -273,6 +286,9 @@ impl Ledger {
                 });
             }
             Some(_) => self.remove_guest(slot.host, &slot.instance),
+            // It was placed, and the others are being cast on the strength of that. What has befallen it
+            // since is its own request's affair, as it would be a moment later.
+            None if commits && slot.was_present => return true,
             // It was there before the request came, or the claim has ended while it was held.
             None => {}
         }
@@ -310,7 +326,7 @@ impl Ledger {
         let host = self.outcomes.return_slots(request, at..at + 1)[0];
         self.note_failure(host, None, false);
         if intent.claims() {
-            self.fail_guest(host, instance, &Failure::no_queue());
+            self.owing_no_release(|ledger| ledger.fail_guest(host, instance, &Failure::no_queue()));
         }
         Verdict::Held
     }

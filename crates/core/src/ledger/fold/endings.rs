@@ -13,11 +13,11 @@ impl Ledger {
         }
         let (mut lost, mut error) = (Vec::new(), None);
         match &ending.cause {
-            Cause::Release { instance, host, access } => {
-                if !self.may_release(instance, host.as_deref(), access) {
+            Cause::Release { instance, host, access, meant } => {
+                if self.may_release(instance, host.as_deref(), access) {
+                    error = self.release_meant(instance, host.as_deref(), *meant).err();
+                } else {
                     error = Some(ApiError::instance_not_found());
-                } else if !host.as_ref().is_some_and(|host| self.cancel_for_release(instance, host)) {
-                    self.release(instance, host.as_deref());
                 }
             }
             Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
@@ -44,16 +44,6 @@ impl Ledger {
         let frees_no_guest = |name| self.guest_on(instance, name).is_none_or(is_given_up);
         access.covers(self.project_of(instance))
             || (*access == Access::Unowned && host_name.is_some_and(frees_no_guest))
-    }
-
-    /// Frees an instance's room on one host, or on all, and says whether it held any.
-    pub fn release(&mut self, instance: &str, host_name: Option<&str>) -> bool {
-        let mut homes = HostIds::from_slice(self.fleet.homes(instance));
-        homes.retain(|id| host_name.is_none_or(|name| *self.host(*id).name == *name));
-        for &host in &homes {
-            self.lose_guest(host, instance, "it was released");
-        }
-        !homes.is_empty()
     }
 
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host and
@@ -92,6 +82,7 @@ impl Ledger {
     /// Frees an instance's room on one host. Every claim ends here.
     pub(super) fn remove_guest(&mut self, host: HostId, id: &str) {
         let Some(guest) = self.fleet.remove_guest(host, id) else { return };
+        self.await_release(host, &guest);
         if let Some(claim) = guest.claim {
             self.outcomes.claim_ended(claim.request);
             // An earlier instance with its id must not be shown in its place.

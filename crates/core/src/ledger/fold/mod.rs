@@ -7,4 +7,5 @@ mod endings;
 mod failures;
 mod leases;
 mod moves;
+mod releases;
 mod reports;

@@ -31,7 +31,7 @@ impl Ledger {
         {
             guest.claim = guest.claim.map(|claim| Claim { is_move: false, is_built: true, ..claim });
             (guest.confirmed, guest.status) = (true, old.status);
-            self.remove_guest(host, &guest.id);
+            self.owing_no_release(|ledger| ledger.remove_guest(host, &guest.id));
         }
         // A lease's later move waits for the one that is under way.
         if self.moves.get(&guest.id).is_none() {

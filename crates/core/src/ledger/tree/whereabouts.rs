@@ -30,6 +30,10 @@ impl ChildLocation {
         self.open > 0
     }
 
+    pub fn was_placed(&self) -> bool {
+        self.placed_at.is_some()
+    }
+
     /// Whether all that this zone has handed over was settled by `position`, so that what the child
     /// said after that is the whole truth.
     pub fn was_settled_by(&self, position: Position) -> bool {

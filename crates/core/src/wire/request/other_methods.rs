@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::size::InstanceType;
 use super::{Args, ImageSpec, InstanceProperties, Origin, derived_id, topic};
-use crate::ledger::{Cause, Position};
+use crate::ledger::{Cause, Meant, Position};
 use crate::model::{Access, COMPUTE, Journey, Name, Request, plain_id, scoped_id};
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object};
@@ -130,7 +130,14 @@ impl<'a> Args<'a> {
     pub fn release(self, origin: &Origin<'a>) -> Result<Cause, FieldError> {
         let (instance, host) = self.released(origin)?;
         let access = if plain_id(&instance) == &*instance { origin.access.clone() } else { Access::All };
-        Ok(Cause::Release { instance, host, access })
+        let meant = match Arguments::of(origin)?.name("position")?.map(|text| text.parse()) {
+            None => Meant::Unnamed,
+            Some(Ok(position)) => Meant::UpTo(position),
+            Some(Err(_)) => {
+                return Err(FieldError::at("args.position", "must be that of the instance's cast"));
+            }
+        };
+        Ok(Cause::Release { instance, host, access, meant })
     }
 
     /// Reads `instance_deleted`.

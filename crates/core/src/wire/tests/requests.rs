@@ -175,6 +175,7 @@ fn release_and_ping_are_understood() {
     assert_eq!(
         message(&release).method,
         Method::End(crate::ledger::Cause::Release {
+            meant: crate::ledger::Meant::Unnamed,
             instance: "vm-1".into(),
             host: None,
             access: crate::model::Access::Unowned

@@ -42,6 +42,11 @@ impl Cursor {
         self.trail.last().copied().unwrap_or_default()
     }
 
+    /// Whether nothing has been folded yet, and the journal has lost what came before this entry.
+    pub fn misses_start(&self, entry: &Entry) -> bool {
+        self.trail.is_empty() && entry.offset > 0
+    }
+
     pub fn advance(&mut self, entry: &Entry) -> Familiarity {
         // Snapshots store these hashes, so the seeds must never change.
         let seed = match entry.origin {

@@ -200,6 +200,10 @@ impl JournalClient {
 
     pub fn read<'a>(&mut self, entry: &'a Entry, now: Duration) -> Reading<'a> {
         self.writer.on_entry(now);
+        if matches!(self.sync, SyncState::InSync) && self.cursor.misses_start(entry) {
+            // Folding on until a record shows the break would make up hosts' events, and carry those over.
+            return Reading::Break;
+        }
         match self.cursor.advance(entry) {
             Familiarity::Folded => return Reading::Nothing,
             Familiarity::Changed => return Reading::Break,

@@ -30,7 +30,10 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
     let instances = outcomes.iter().flat_map(|outcome| &outcome.slots).map(|slot| &slot.instance);
     let history = cx.history.lines(|note| note.request_id.as_ref() == Some(&request_id));
     let refusal = outcomes.last().and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
-    let is_its = |failed: &&FailedInstance| failed.request_id.as_ref() == Some(&request_id);
+    let placed: BTreeSet<&Name> = instances.clone().collect();
+    let is_its = |failed: &&FailedInstance| {
+        placed.contains(&failed.id) || failed.request_id.as_ref() == Some(&request_id)
+    };
     let failed = records_of(cx.ledger.failed_instances().filter(is_its), cx);
     let reply = ShowReply { refusal, failed, ..gather(Subject::Request, id, instances, history, cx) };
     if outcomes.is_empty() { unless_empty(reply) } else { Some(reply) }

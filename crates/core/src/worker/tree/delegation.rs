@@ -165,6 +165,9 @@ impl<'cx> Divider<'_, 'cx> {
     fn choose_among(&mut self, offers: &mut OfferSet) -> Option<Choice> {
         let (request, ledger) = (self.build.request, self.cx.ledger);
         let plan = self.plan_here();
+        if plan.shortfall.as_ref().is_some_and(is_clash) {
+            return Some(Choice::Decide(plan, Delegation::default()));
+        }
         let costs = self.cx.planner.costs(ledger, request, &plan);
         let home = home_of(request, offers, self.cx);
         let present = plan.picks.len() - costs.len();
@@ -219,9 +222,7 @@ impl<'cx> Divider<'_, 'cx> {
     /// Lets go of the room that is held, since too little is left for the rest.
     fn withdraw(&mut self, holding: &Outcome) -> Choice {
         self.job.forget_offers();
-        let (request, follows) = (self.build.key, Some(holding.position));
-        let withdrawal = Op::Settle { request, follows, how: Settlement::Withdraw };
-        Choice::Pause(Next::Propose(withdrawal, Proposal::Outcome(None)))
+        Choice::Pause(withdrawal(self.build.key, holding))
     }
 
     /// Plans as many as fit on the zone's own hosts, however few.
@@ -245,9 +246,8 @@ impl<'cx> Divider<'_, 'cx> {
     }
 
     fn hand_over(&self, mut plan: Plan, shares: BTreeMap<Name, Vec<Name>>, deferred: Vec<Name>) -> Choice {
-        if let Some(exists) = plan.shortfall.take().filter(|error| error.class == ErrorClass::InstanceExists)
-        {
-            return refusal(exists);
+        if let Some(clash) = plan.shortfall.take().filter(is_clash) {
+            return refusal(clash);
         }
         // One child can keep a minimum by itself, and any one placement keeps a minimum of one.
         let needed = self.build.request.min_count.saturating_sub(plan.picks.len());
@@ -256,9 +256,12 @@ impl<'cx> Divider<'_, 'cx> {
             && shares.values().all(|share| share.len() >= needed);
         let is_safe = shares.is_empty() || is_sole || needed == 0 || (needed == 1 && plan.picks.is_empty());
         let min_count = if is_sole { needed.max(1) } else { 1 };
-        let handovers =
+        let handovers: Vec<_> =
             shares.into_iter().map(|(zone, instances)| Handover { zone, instances, min_count }).collect();
         let holds = !is_safe || self.must_hold();
+        if holds && self.cx.ledger.is_held_below(&handovers, self.build.key) {
+            return refusal(ApiError::on_hold());
+        }
         Choice::Decide(plan, Delegation { handovers, deferred, holds, ..Delegation::default() })
     }
 
@@ -320,11 +323,28 @@ pub fn waits_for_held_room(job: &mut Job, cx: &Context) -> bool {
     cx.now < *job.tree.attempts.postponed_at.get_or_insert(cx.now) + MAX_WAIT_FOR_HOLDS
 }
 
-/// Whether a plan takes an instance for placed that another request only holds, and may yet let go.
-pub fn rests_on_another_hold(plan: &Plan, key: RequestKey, ledger: &Ledger) -> bool {
-    // A holder never waits, or two could wait for each other.
-    plan.picks.iter().any(|pick| pick.present && ledger.is_on_hold(&pick.instance))
-        && ledger.outcome(key).is_none_or(|outcome| outcome.stage() != Stage::Holding)
+/// Waits until another request's hold on one of the job's instances has ended.
+pub fn wait_for_hold(job: &mut Job, cx: &Context) -> Next {
+    job.tree.forget_offers();
+    // A job that may end its own hold lets go first, or two could wait for each other. A parent's hold can
+    // only meet one that is ended further down, and that one gives way.
+    let is_parents = job.sender.share().is_some_and(|share| share.is_hold);
+    match cx.ledger.outcome(job.message.key) {
+        Some(holding) if holding.stage() == Stage::Holding && !is_parents => {
+            withdrawal(job.message.key, holding)
+        }
+        _ => Next::Postpone,
+    }
+}
+
+fn withdrawal(request: RequestKey, holding: &Outcome) -> Next {
+    let settle = Op::Settle { request, follows: Some(holding.position), how: Settlement::Withdraw };
+    Next::Propose(settle, Proposal::Outcome(None))
+}
+
+/// Whether the instances' ids are in the way, and not a lack of room.
+fn is_clash(error: &ApiError) -> bool {
+    matches!(error.class, ErrorClass::InstanceExists | ErrorClass::InstanceNotReady)
 }
 
 fn refusal(error: ApiError) -> Choice {

@@ -6,8 +6,8 @@ use serde_json::value::RawValue;
 
 use super::Sender;
 use crate::ledger::{
-    Account, Answered, Delegated, HandBack, Op, Outcome, Reach, Remote, Settlement, Share, Stage, Verb,
-    Verdict,
+    Account, Answered, Cause, Delegated, HandBack, Meant, Op, Outcome, Reach, Remote, Settlement, Share,
+    Stage, Verb, Verdict,
 };
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::wire::{Hop, Method, OrderedShare, ZoneMessage};
@@ -52,7 +52,10 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
             let answered = Op::Answered(Box::new(Answered { request, zone, position, account }));
             first_step = Some(Next::Propose(answered, Proposal::ChildAnswer));
         }
-        ZoneMessage::Relay { trail, is_new } => {
+        ZoneMessage::Relay { trail, is_new, may_be_late } => {
+            if may_be_late && let Method::End(Cause::Release { meant, .. }) = &mut job.message.method {
+                *meant = Meant::Earlier;
+            }
             follow_trail(trail, job)?;
             job.is_new = may_be_new && is_new;
             job.build.has_noted_failure = false;
@@ -128,7 +131,14 @@ pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next
 /// Ends a job by passing its message to a child, which handles it as its own. Whatever the child would
 /// publish comes back here for the caller.
 pub fn relay(child: &Name, job: &Job, cx: &Context) -> Next {
-    let relay = ZoneMessage::Relay { trail: trail_to(child, None, job, cx), is_new: job.is_new };
+    let may_be_late = match &job.message.method {
+        Method::End(Cause::Release { meant: Meant::Earlier, .. }) => true,
+        Method::End(Cause::Release { meant: Meant::Unnamed, instance, host: None, .. }) => {
+            cx.ledger.awaits_release(instance)
+        }
+        _ => false,
+    };
+    let relay = ZoneMessage::Relay { trail: trail_to(child, None, job, cx), is_new: job.is_new, may_be_late };
     Next::Reply(vec![(Destination::Child { name: child.clone() }, relay.around(&job.body))])
 }
 

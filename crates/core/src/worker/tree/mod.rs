@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub use delegation::{Build, Choice, rests_on_another_hold, settlement, waits_for_held_room};
+pub use delegation::{Build, Choice, settlement, wait_for_hold, waits_for_held_room};
 pub use job::{Sender, TreeJob};
 pub use messages::{answer_parent, on_answer_recorded, orders, receive};
 

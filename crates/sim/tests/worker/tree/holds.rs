@@ -180,3 +180,75 @@ fn a_reschedule_is_not_answered_from_the_hold_of_another_request() {
     assert_eq!(hosts(&tree.take("east", &results)[0]["args"]), ["east1"]);
     assert_eq!(tree.builds().len(), 2);
 }
+
+#[test]
+fn a_present_instance_that_ends_during_a_hold_leaves_the_batch_its_minimum() {
+    let mut tree = Tree::new(&[("root", "", &[1024]), ("east", "root", &[]), ("west", "root", &[])]);
+    assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["root1"]);
+    ["east", "west"].into_iter().for_each(|zone| tree.add_host(zone, 1024));
+    tree.wait(1);
+    tree.serve_up_to("west", &run_instance(&["a", "b", "c"], 1024));
+    tree.serve("root", &admin("host_down", json!({"host": "root1"})));
+    assert_eq!((tree.builds().len(), tree.claims()), (1, 1), "a is lost, and one other is held");
+
+    tree.free_slow_link();
+    let result = tree.result();
+    assert_eq!((&result["error"], hosts(&result).len(), tree.builds().len()), (&json!(null), 3, 2));
+}
+
+#[test]
+fn two_batches_of_the_same_instances_do_not_wait_for_each_other() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])]);
+    for id in ["1", "2"] {
+        tree.serve_up_to("west", &with(run_instance(&["a", "b"], 2048), "_unique_id", json!(id)));
+    }
+    assert_eq!((tree.claims(), tree.results().len()), (1, 0), "the first holds one instance");
+    // If the second batch had sent an order too, it would now get the other.
+    tree.held_back.reverse();
+    tree.free_slow_link();
+    tree.wait(2);
+    let counts: Vec<usize> = tree.results().iter().map(|result| hosts(result).len()).collect();
+    assert_eq!((counts, tree.builds().len()), (vec![2, 2], 2));
+}
+
+#[test]
+fn a_holder_that_meets_another_hold_lets_go_and_waits() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048])]);
+    tree.ask(&run_instance(&["old"], 1024));
+    tree.add_host("root", 1024);
+    tree.serve_up_to("east", &run_instance(&["old", "both"], 1024));
+    tree.serve("root", &run_instance(&["both", "new"], 1024));
+    assert!(tree.ledger("root").is_on_hold("both"));
+
+    let (to, first_order) = tree.held_back.remove(0);
+    tree.zones[to].broker.receive(first_order);
+    tree.wait(1);
+    let withdrawn = tree.zone("root").worker.as_ref().unwrap().0.history().total(HistoryKind::Withdrawn);
+    assert_eq!((withdrawn, tree.results().len()), (1, 0));
+
+    tree.free_slow_link();
+    tree.wait(2);
+    let counts: Vec<usize> = tree.results().iter().map(|result| hosts(result).len()).collect();
+    assert_eq!((counts, tree.builds().len()), (vec![2, 2], 3));
+}
+
+#[test]
+fn nothing_that_races_with_a_hold_counts_on_it_or_frees_it() {
+    use zonecast_core::ledger::{Decision, Placement, Verdict};
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])]);
+    tree.serve_up_to("west", &run_instance(&["a", "b"], 2048));
+    let held = ["a", "b"].into_iter().find(|id| tree.ledger("east").is_on_hold(id)).expect("a hold");
+    let present = Placement { instance: held.into(), host: "east1".into(), present: true, ..<_>::default() };
+    let decision =
+        Decision { topic: "compute".into(), placements: vec![present], heeds_holds: true, ..<_>::default() };
+    let verdict =
+        |tree: &mut Tree| tree.ledger("east").clone().apply(&Op::Decide(Box::new(decision.clone())));
+    assert_eq!(verdict(&mut tree), Verdict::Lost);
+
+    let refusal = tree.call("east", &admin("reboot", json!({"instance_uuid": held}))).unwrap_err();
+    tree.serve("east", &release(held));
+    assert_eq!((&refusal["class"], tree.claims()), (&json!("InstanceNotReady"), 1));
+
+    tree.free_slow_link();
+    assert_eq!(verdict(&mut tree), Verdict::Held);
+}

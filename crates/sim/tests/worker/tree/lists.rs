@@ -52,6 +52,7 @@ fn a_record_has_its_requests_names_and_its_hosts_last_word() {
         "id": "a", "name": "web", "zone": "leaf", "zone_path": ["leaf"], "host": "leaf1", "project_id": "ours",
         "user_id": "ours-user", "reservation_id": "r-1", "flavor": "small", "size": listed["size"],
         "confirmed": true, "state": "active", "fixed_ips": ["10.0.0.7"],
+        "position": tree.casts()["leaf1"][0]["zonecast"]["position"],
     });
     assert_eq!((&listed, &listed["size"]["memory_mb"]), (&expected, &json!(1024)));
     let get = json!({"method": "get", "args": {"instance_uuid": "a"}, "_context_project_id": "ours"});

@@ -5,8 +5,10 @@ mod holds;
 mod lists;
 mod outages;
 mod placement;
+mod reasons;
 mod rejections;
 mod relays;
+mod releases;
 mod rules;
 mod surveys;
 
