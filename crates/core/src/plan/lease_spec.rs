@@ -12,6 +12,8 @@ use crate::policy::{ClassKey, Scope};
 pub struct LeaseRules {
     /// Its request, less what has lapsed since.
     pub request: Request,
+    /// The same, for the hosts that it has booked. It keeps those if its zone has been renamed.
+    as_booked: Request,
     /// A move of each of its instances that other instances are tied to.
     tied: Vec<Request>,
 }
@@ -27,7 +29,8 @@ impl ClusterView<'_> {
     pub fn lease_rules(self, record: &LeaseRecord) -> LeaseRules {
         let mut request = record.spec.request.clone();
         self.drop_spent_hints(&mut request, &[]);
-        request.availability_zone.take_if(|zone| !self.policy.zones.exists(zone));
+        let mut as_booked = request.clone();
+        as_booked.availability_zone.take_if(|zone| !self.policy.zones.exists(zone));
         let is_group_tied =
             record.group().is_some_and(|group| !self.view.tied(&Tie::Group(group)).is_empty());
         let mut tied = Vec::new();
@@ -38,11 +41,11 @@ impl ClusterView<'_> {
                 tied.push(Request {
                     instances: vec![id.clone()],
                     journey: Some(Default::default()),
-                    ..request.clone()
+                    ..as_booked.clone()
                 });
             }
         }
-        LeaseRules { request, tied }
+        LeaseRules { request, as_booked, tied }
     }
 
     /// Why a host does not suit a lease. Where it `has_instances` already, their neighbours are no reason.
@@ -67,7 +70,7 @@ impl ClusterView<'_> {
             });
             lasting.find_map(|(_, rule)| context.verdicts(rule, &hosts).pop()?.err())
         };
-        objection(&rules.request, "")
+        objection(&rules.as_booked, "")
             .or_else(|| rules.tied.iter().find_map(|it| objection(it, &it.instances[0])))
     }
 }

@@ -75,6 +75,10 @@ fn what_cannot_move_is_left_alone() {
     let instance_set =
         |claim_state, details| json!({"guests": [{"ids": ["a"], "tenure": claim_state, "details": details}]});
     let (plain, size) = (with(json!({})), json!({"memory_mb": 2048, "vcpus": 0, "disk_gb": 0}));
+    let leased = |is_last: bool| {
+        let booking = json!({"reserved": size, "has_only_current_runs": is_last});
+        patched(instance_set("confirmed", json!({"size": size, "lease_id": "l"})), &booking)
+    };
     let cases = [
         ("nothing is in the way", plain.clone(), json!({}), 1),
         ("a disabled host", plain.clone(), json!({"disabled_for": ""}), 1),
@@ -82,7 +86,8 @@ fn what_cannot_move_is_left_alone() {
         ("a host that is down", plain.clone(), json!({"closed": true}), 0),
         ("building", with(json!({"state": "building"})), json!({}), 0),
         ("not listed yet", plain.clone(), instance_set("scheduled", json!({"size": size})), 0),
-        ("a lease's", plain.clone(), instance_set("confirmed", json!({"size": size, "lease_id": "l"})), 0),
+        ("a lease's", plain.clone(), leased(true), 1),
+        ("a lease's, before a later booking", plain.clone(), leased(false), 0),
         ("affinity", with(json!({"group": "g"})), json!({"groups": {"g": GroupPolicy::Affinity}}), 0),
         ("of unknown size", patched(plain.clone(), &json!({"instances": [{"uuid": "a"}]})), json!({}), 0),
         ("reserved for later", plain.clone(), json!({"reserved": size}), 0),
