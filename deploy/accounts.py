@@ -28,7 +28,7 @@ class Role(NamedTuple):
     bind_keys: str
 
 
-ZONE_QUEUES = r"{topic}(\.(journal|snapshots|rejected(\.kept|\.unsorted)?|questions|answers))?"
+ZONE_QUEUES = r"{topic}(\.(journal|snapshots|archive|rejected(\.kept|\.unsorted)?|questions|answers))?"
 LISTENERS = r"{topic}_(results|events)_.+"
 OPERATED = r"{exchange}|reply_.+|{topic}([._].+)?"
 

@@ -35,6 +35,8 @@ pub struct Names {
     pub journal: String,
     /// The snapshot stream, and its exchange.
     pub snapshots: String,
+    /// The stream to which workers copy the journal, and its exchange.
+    pub archive: String,
     /// The bounded queue of rejected messages, and the exchange for dead letters.
     pub rejected: String,
     /// The queue of rejected messages that must not be dropped.
@@ -58,6 +60,7 @@ impl Names {
             nodes: format!("{topic}.nodes"),
             journal: format!("{topic}.journal"),
             snapshots: format!("{topic}.snapshots"),
+            archive: format!("{topic}.archive"),
             rejected: format!("{topic}.rejected"),
             kept: format!("{topic}.rejected.kept"),
             unsorted: format!("{topic}.rejected.unsorted"),
@@ -67,17 +70,22 @@ impl Names {
     }
 
     /// The queues and streams that belong to the zone, apart from those of its far links.
-    pub fn queues(&self) -> [&str; 8] {
+    pub fn queues(&self) -> [&str; 9] {
         [
             &self.requests,
             &self.questions,
             &self.answers,
             &self.journal,
             &self.snapshots,
+            &self.archive,
             &self.rejected,
             &self.kept,
             &self.unsorted,
         ]
+    }
+
+    pub fn streams(&self) -> [&String; 3] {
+        [&self.journal, &self.snapshots, &self.archive]
     }
 
     pub fn rejected_queue(&self, queue: RejectedQueue) -> &str {

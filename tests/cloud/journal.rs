@@ -75,7 +75,7 @@ fn a_report_counts_only_if_it_came_through_the_fanout() {
 fn no_reply_goes_to_one_of_the_zones_own_queues() {
     let (zone, mut worker) = Zone::with_hosts([report("h1", 1)]);
 
-    for queue in ["", ".journal", ".snapshots", ".rejected"].map(|suffix| zone.name(suffix)) {
+    for queue in ["", ".journal", ".snapshots", ".archive", ".rejected"].map(|suffix| zone.name(suffix)) {
         for caller in [Caller::Nova2013, Caller::Oslo] {
             zone.cast([&select_hosts(1).called_by(caller, &queue)]);
             zone.cast([&select_hosts(1).with("method", "no_such_method").called_by(caller, &queue)]);
@@ -85,7 +85,7 @@ fn no_reply_goes_to_one_of_the_zones_own_queues() {
     worker.terminate();
 
     assert_eq!(zone.unfinished_requests(), 0);
-    for stream in [".journal", ".snapshots"].map(|suffix| zone.name(suffix)) {
+    for stream in [".journal", ".snapshots", ".archive"].map(|suffix| zone.name(suffix)) {
         let entries = zone.client.read_stream(&stream);
         assert!(entries.iter().all(|entry| !entry.exchange.as_str().is_empty()), "a reply is in {stream}");
     }

@@ -238,6 +238,7 @@ fn the_documented_permissions_allow_each_job_and_no_more() {
         "scheduler.questions",
         "scheduler.journal",
         "scheduler.snapshots",
+        "scheduler.archive",
         "scheduler.rejected",
     ];
     let mut forbidden = vec![

@@ -1,4 +1,4 @@
-//! The broker trims both streams, and workers still find all that the zone knows.
+//! The broker trims the streams, and workers still find all that the zone knows.
 
 use lapin::message::Delivery;
 
@@ -89,4 +89,72 @@ fn a_snapshot_of_several_parts_is_found() {
     let hosts = second.logged(&["loaded a snapshot"]);
     assert!(["hosts=9", "hosts=10", "hosts=11"].iter().any(|count| hosts.contains(count)), "{hosts}");
     assert_eq!(zone.fill(), ["h1"; 2]);
+}
+
+const EIGHT_MB: &str = "journal_max_mb = 8";
+
+/// Has the zone accept one thing of each kind.
+fn accept_things(zone: &Zone, name: &str) {
+    zone.report([report(name, 3), report(&format!("{name}-off"), 3)]);
+    zone.says(0, &format!("host disable {name}-off --reason unplugged"));
+    zone.says(0, &format!("aggregate create {name}-rack"));
+    assert_eq!(zone.ask(&boot(&[&format!("{name}-vm")])).hosts(), [name]);
+    zone.says(0, &format!("lease create {name}-class --memory 1G --start +2h --duration 1h"));
+}
+
+#[track_caller]
+fn assert_things_are_kept(zone: &Zone, name: &str) {
+    assert!(zone.says(0, "lease list").contains(&format!("{name}-class")));
+    assert!(zone.says(0, "aggregate list").contains(&format!("{name}-rack")));
+    assert!(zone.says(0, &format!("host show {name}-off")).contains("unplugged"));
+    assert!(zone.says(0, &format!("host show {name}")).contains(&format!("{name}-vm")));
+}
+
+/// Sends 12 MB of reports or more, until the journal has no record. They are more than a worker's prefetch.
+fn flood(zone: &Zone) {
+    wait_until("the records to be trimmed", || {
+        zone.fan_out((0..3000).map(|n| bulky_report(&format!("full-{}", n % 7), 4000).bytes()));
+        let journal = zone.name(".journal");
+        zone.client.read_stream(&journal).iter().all(|entry| entry.exchange.as_str() != journal)
+    });
+}
+
+#[test]
+fn reports_push_out_nothing_that_was_accepted_before_one_outage_after_another() {
+    let (zone, mut worker) = Zone::serving(EIGHT_MB);
+    let names = ["first", "second"];
+    for (done, name) in names.iter().enumerate() {
+        accept_things(&zone, name);
+        // The next round's instance must not go here.
+        zone.says(0, &format!("host disable {name} --reason full"));
+        drop(worker);
+        flood(&zone);
+        zone.report([report(&format!("after-{name}"), 1)]);
+
+        worker = zone.worker();
+
+        worker.logged(&["a new epoch begins"]);
+        names[..=done].iter().for_each(|name| assert_things_are_kept(&zone, name));
+        assert_eq!(zone.ask(&boot(&[&format!("late-{name}")])).hosts(), [format!("after-{name}")]);
+    }
+}
+
+#[test]
+fn a_frozen_worker_does_not_skip_what_another_accepted_before_the_journal_was_trimmed() {
+    let (zone, mut frozen) = Zone::serving(EIGHT_MB);
+    frozen.signal("STOP");
+    flood(&zone);
+    // The frozen worker still takes requests from the queue, and an import does not need that.
+    let (other, _worker) = Zone::serving("");
+    accept_things(&other, "imported");
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("zone.state");
+    other.says(0, &format!("state export {}", file.display()));
+    zone.says(0, &format!("state import {}", file.display()));
+    flood(&zone);
+
+    frozen.signal("CONT");
+
+    frozen.logged(&["the journal has a break"]);
+    assert_things_are_kept(&zone, "imported");
 }

@@ -162,7 +162,8 @@ impl Client for AmqpClient {
         let far_children =
             || self.topology.children.iter().filter_map(|child| Some((child, child.far.as_ref()?)));
         queues.extend(far_children().map(|(child, _)| names.outbox(&child.name).into()));
-        let mut exchanges = vec![&names.fanout, &names.journal, &names.snapshots, &names.rejected];
+        let mut exchanges =
+            vec![&names.fanout, &names.journal, &names.snapshots, &names.archive, &names.rejected];
         exchanges.extend((names.control_exchange == names.requests).then_some(&names.control_exchange));
 
         let connection = borrow(&self.pool).await?;

@@ -121,7 +121,7 @@ impl Examiner {
         let pool = Borrowed::pool(&self.connection).expect("the bus outlives its examiner");
         let connection = pool.manager().create().await?;
         let mut lacking = Vec::new();
-        for stream in [&self.names().journal, &self.names().snapshots] {
+        for stream in self.names().streams() {
             let refusal = journal::consume(&connection, stream, text("next"), 1).await.err();
             let lacks_replica = |error: lapin::Error| {
                 let is_absent = failure::is(&error, &PRECONDITION_FAILED)

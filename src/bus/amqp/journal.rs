@@ -1,6 +1,7 @@
 //! Reads the journal stream.
 
 use std::{
+    future::poll_fn,
     sync::Arc,
     task::{Context, Poll, ready},
 };
@@ -40,6 +41,10 @@ const ENTRIES_PER_ACK: u64 = 64;
 pub struct Reading {
     entries: Entries,
     tail: Option<TailReader>,
+    connection: Arc<Connection>,
+    last_offset: Option<u64>,
+    /// It yields the entry after a gap in the offsets, once the gap is known to be empty.
+    gap_check: Option<BoxFuture<'static, Result<Entry, Error>>>,
 }
 
 /// Watches the end of the journal until it is known to lie past the start of a reading. From an
@@ -67,7 +72,7 @@ impl Reading {
                 Some(from) => Some(TailReader { entries: open(text("next")).await?, from, record: None }),
                 None => None,
             };
-            Ok(Self { entries, tail })
+            Ok(Self { entries, tail, connection, last_offset: None, gap_check: None })
         };
         start.map_err(move |error| failure::of(&action, &error)).boxed()
     }
@@ -79,8 +84,26 @@ impl Reading {
         }
     }
 
-    /// A reading from past the end begins with the worker's first record.
     pub fn poll_entry(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Input, Error>> {
+        loop {
+            if let Some(check) = &mut self.gap_check {
+                let checked = ready!(check.poll_unpin(context));
+                self.gap_check = None;
+                return Poll::Ready(checked.map(Input::Journal));
+            }
+            let entry = ready!(self.poll_unchecked(names, context))?;
+            match self.last_offset.replace(entry.offset) {
+                Some(last) if entry.offset > last + 1 => {
+                    let check = check_is_kept(self.connection.clone(), names.clone(), last);
+                    self.gap_check = Some(check.map_ok(|()| entry).boxed());
+                }
+                _ => return Poll::Ready(Ok(Input::Journal(entry))),
+            }
+        }
+    }
+
+    /// A reading from past the end begins with the worker's first record.
+    fn poll_unchecked(&mut self, names: &Names, context: &mut Context<'_>) -> Poll<Result<Entry, Error>> {
         while let Some(tail) = &mut self.tail
             && let Poll::Ready(entry) = tail.entries.poll_next(names, context)?
         {
@@ -89,11 +112,23 @@ impl Reading {
             } else if tail.record.as_ref() == Some(&entry.body) {
                 std::mem::swap(&mut self.entries, &mut tail.entries);
                 self.tail = None;
-                return Poll::Ready(Ok(Input::Journal(entry)));
+                return Poll::Ready(Ok(entry));
             }
         }
-        self.entries.poll_next(names, context).map_ok(Input::Journal)
+        self.entries.poll_next(names, context)
     }
+}
+
+/// The broker takes a slow reader past trimmed entries without a word, and it also uses some offsets
+/// for itself. It trims from the start, so a gap is empty if the entry before it is still there.
+async fn check_is_kept(connection: Arc<Connection>, names: Names, offset: u64) -> Result<(), Error> {
+    let opened = consume(&connection, &names.journal, at(offset), 1).await;
+    let (channel, consumer) = opened.map_err(|error| failure::of(&action(&names), &error))?;
+    let mut entries = Entries { channel, consumer };
+    if poll_fn(|context| entries.poll_next(&names, context)).await?.offset <= offset {
+        return Ok(());
+    }
+    Err(Error::Unavailable(format!("the broker trimmed `{}` before this worker had read it", names.journal)))
 }
 
 struct Entries {

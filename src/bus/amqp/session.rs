@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture, stream::BoxStream};
 use lapin::{
     Connection, options::BasicPublishOptions, protocol::constants::REPLY_SUCCESS, types::ShortString,
 };
@@ -32,11 +32,14 @@ use super::{
 use crate::{
     bus::{Error, Names, RejectedDepth, Session, is_routable},
     model::COMPUTE,
-    worker::{Command, Destination, Input, Publication},
+    worker::{Command, Destination, Input, Publication, PublicationId},
 };
 
 /// Starts the name of a pseudo-queue for "direct reply-to", which no OpenStack client uses.
 const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
+
+/// Stands for the parts before the last, whose confirms mean nothing yet. A worker counts from 1.
+const NO_PUBLICATION: PublicationId = 0;
 
 /// Two connections to one member of the cluster, and their channels.
 pub struct AmqpSession {
@@ -59,10 +62,10 @@ pub struct AmqpSession {
     waiting: VecDeque<Command>,
     /// Records have their own channel, so that a slow host's queue never holds back a claim.
     records: Publisher,
+    /// It carries segments and snapshots too, so that the broker has them before what rests on them.
     casts: Publisher,
-    snapshots: Publisher,
-    /// The search for the newest snapshot, while one is under way.
-    snapshot_search: Option<BoxFuture<'static, Result<Option<Bytes>, Error>>>,
+    /// The search of the snapshots or the archive, while one is under way.
+    snapshot_search: Option<BoxFuture<'static, Result<Input, Error>>>,
     /// What was settled at submission, without the broker.
     settled: VecDeque<Result<Input, Error>>,
 }
@@ -78,11 +81,13 @@ impl AmqpSession {
         redeclarer::declare(consuming, &topology, has_roles).await?;
         dead_letters::unbind_bounded_queue(consuming, &topology.names).await?;
         let (names, queues) = (&topology.names, topology.shared_queues(consuming).await?);
-        let (requests, records, casts, snapshots) = tokio::try_join!(
+        let (requests, records, casts) = tokio::try_join!(
             Requests::open(consuming, &queues, prefetch, has_roles),
             Publisher::open(publishing, format!("append to `{}`", names.journal)),
-            Publisher::open(publishing, "publish a cast, result, reply or rejection".to_owned()),
-            Publisher::open(publishing, format!("append to `{}`", names.snapshots)),
+            Publisher::open(
+                publishing,
+                "publish a cast, result, reply, rejection, segment or snapshot".to_owned()
+            ),
         )
         .map_err(|error| failure::of("open a channel", &error))?;
         let children = if topology.children.is_empty() {
@@ -107,7 +112,6 @@ impl AmqpSession {
             waiting: VecDeque::new(),
             records,
             casts,
-            snapshots,
             snapshot_search: None,
             settled: VecDeque::new(),
         })
@@ -128,8 +132,13 @@ impl AmqpSession {
                 }
                 Command::ReadSnapshot => {
                     let stream = self.topology.names.snapshots.clone();
-                    self.snapshot_search =
-                        Some(snapshots::newest(self.connections.consuming.clone(), stream).boxed());
+                    let search = snapshots::newest(self.connections.consuming.clone(), stream);
+                    self.snapshot_search = Some(search.map_ok(Input::Snapshot).boxed());
+                }
+                Command::ReadArchive { after } => {
+                    let names = self.topology.names.clone();
+                    let search = snapshots::archive(self.connections.consuming.clone(), names, after);
+                    self.snapshot_search = Some(search.map_ok(Input::Archive).boxed());
                 }
                 Command::Reconnect(reason) => self.settled.push_back(Err(Error::Unavailable(reason))),
                 Command::Consume => {
@@ -155,11 +164,13 @@ impl AmqpSession {
                 }
                 (names.journal.as_str(), no_key, Need::OwnQueue)
             }
-            Destination::Snapshots => {
-                for (properties, body) in snapshots::parts(&body) {
-                    let (exchange, key) = (names.snapshots.as_str().into(), ShortString::default());
-                    self.snapshots
-                        .publish(id, Message { exchange, key, properties, body, need: Need::OwnQueue });
+            Destination::Snapshots | Destination::Archive => {
+                let stream = if to == Destination::Archive { &names.archive } else { &names.snapshots };
+                let mut parts = snapshots::parts(&body).peekable();
+                while let Some((properties, body)) = parts.next() {
+                    let id = if parts.peek().is_none() { id } else { NO_PUBLICATION };
+                    let (exchange, key) = (stream.as_str().into(), ShortString::default());
+                    self.casts.publish(id, Message { exchange, key, properties, body, need: Need::OwnQueue });
                 }
                 return;
             }
@@ -215,7 +226,7 @@ impl AmqpSession {
         let Some(snapshot_search) = &mut self.snapshot_search else { return Poll::Pending };
         let found = ready!(snapshot_search.poll_unpin(context));
         self.snapshot_search = None;
-        Poll::Ready(found.map(Input::Snapshot))
+        Poll::Ready(found)
     }
 
     /// Logs the broker's alarms, and notices a failure while nothing is being published.
@@ -256,9 +267,6 @@ impl Session for AmqpSession {
         let mut polled = self.casts.poll_confirmed(context);
         if polled.is_pending() {
             polled = self.records.poll_confirmed(context);
-        }
-        if polled.is_pending() {
-            polled = self.snapshots.poll_confirmed(context);
         }
         if polled.is_pending() {
             polled = self.poll_snapshot_search(context);

@@ -1,4 +1,4 @@
-//! Snapshots on their stream: cut into parts on the way in, and the newest whole one on the way out.
+//! Snapshots and segments on their streams: cut into parts on the way in, and put together on the way out.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -15,12 +15,18 @@ use lapin::{
 use super::{
     PERSISTENT, declarer::text, failure, journal, publisher::confirming_channel, requests::cancelled,
 };
-use crate::bus::Error;
+use crate::{
+    bus::{Error, Names},
+    ledger::Position,
+    worker::Archive,
+};
 
 /// Half of the smallest limit that a broker puts on a message by default.
 const PART_BYTES: usize = 8 << 20;
 
-const PREFETCH: u16 = 4;
+/// How many parts may be on their way. Those of snapshots are large, and most segments are tiny.
+const SNAPSHOT_PREFETCH: u16 = 4;
+const SEGMENT_PREFETCH: u16 = 512;
 
 /// How long a stream may take over one message that it is known to hold.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -67,33 +73,34 @@ pub fn parts(snapshot: &Bytes) -> impl Iterator<Item = (BasicProperties, Bytes)>
 struct Assembly {
     /// By id: how many parts have come, and their bytes.
     partial: BTreeMap<i64, (i64, Vec<u8>)>,
-    newest: Option<Bytes>,
 }
 
 impl Assembly {
-    fn add(&mut self, label: Label, body: &[u8]) {
+    /// Returns the whole, if this is its last part.
+    fn add(&mut self, label: Label, body: &[u8]) -> Option<Bytes> {
         let (count, mut bytes) = self.partial.remove(&label.id).unwrap_or_default();
         if label.part != count || label.parts == 0 {
-            return;
+            return None;
         }
         bytes.extend_from_slice(body);
         if count + 1 == label.parts {
-            self.newest = Some(bytes.into());
-        } else {
-            self.partial.insert(label.id, (count + 1, bytes));
+            return Some(bytes.into());
         }
+        self.partial.insert(label.id, (count + 1, bytes));
+        None
     }
 }
 
 /// A stream cannot be read backwards, and does not say where it ends. So this marks the end with a
 /// probe, and reads ever longer stretches before it.
 pub async fn newest(connection: Arc<Connection>, stream: String) -> Result<Option<Bytes>, Error> {
-    let reader = Reader { connection: &connection, stream: &stream };
+    let reader = Reader { connection: &connection, stream: &stream, prefetch: SNAPSHOT_PREFETCH };
     let end = reader.probe().await?;
     let mut reach = 2;
     loop {
         let start = end.saturating_sub(reach);
-        let found = reader.read(start, end).await?;
+        let mut found = None;
+        reader.read(start, end, |snapshot| found = Some(snapshot)).await?;
         if found.is_some() || start == 0 {
             return Ok(found);
         }
@@ -101,9 +108,20 @@ pub async fn newest(connection: Arc<Connection>, stream: String) -> Result<Optio
     }
 }
 
+/// Reads both streams whole, since a slow worker's message may follow others that reach further.
+pub async fn archive(connection: Arc<Connection>, names: Names, after: Position) -> Result<Archive, Error> {
+    let mut archive = Archive::after(after);
+    let reader = Reader { connection: &connection, stream: &names.snapshots, prefetch: SNAPSHOT_PREFETCH };
+    reader.read(0, reader.probe().await?, |snapshot| archive.offer_snapshot(snapshot)).await?;
+    let reader = Reader { stream: &names.archive, prefetch: SEGMENT_PREFETCH, ..reader };
+    reader.read(0, reader.probe().await?, |segment| archive.offer_segment(segment)).await?;
+    Ok(archive)
+}
+
 struct Reader<'a> {
     connection: &'a Connection,
     stream: &'a str,
+    prefetch: u16,
 }
 
 impl Reader<'_> {
@@ -112,7 +130,7 @@ impl Reader<'_> {
         let label = Label { id: fastrand::i64(..), part: 0, parts: 0 };
         let sent = async {
             let (channel, consumer) =
-                journal::consume(self.connection, self.stream, text("next"), PREFETCH).await?;
+                journal::consume(self.connection, self.stream, text("next"), self.prefetch).await?;
             let (options, probes) =
                 (BasicPublishOptions::default(), confirming_channel(self.connection).await?);
             probes
@@ -131,18 +149,20 @@ impl Reader<'_> {
         }
     }
 
-    async fn read(&self, start: u64, end: u64) -> Result<Option<Bytes>, Error> {
-        let opened = journal::consume(self.connection, self.stream, journal::at(start), PREFETCH).await;
+    async fn read(&self, start: u64, end: u64, mut take: impl FnMut(Bytes)) -> Result<(), Error> {
+        let opened = journal::consume(self.connection, self.stream, journal::at(start), self.prefetch).await;
         let (channel, mut consumer) = opened.map_err(|error| self.failed(&error))?;
         let mut assembly = Assembly::default();
         loop {
             let (offset, delivery) = self.next(&mut consumer).await?;
-            if let Some(label) = Label::of(&delivery, self.stream) {
-                assembly.add(label, &delivery.data);
+            if let Some(label) = Label::of(&delivery, self.stream)
+                && let Some(whole) = assembly.add(label, &delivery.data)
+            {
+                take(whole);
             }
             if offset >= end {
                 channel.close(REPLY_SUCCESS, "done".into()).await.map_err(|error| self.failed(&error))?;
-                return Ok(assembly.newest);
+                return Ok(());
             }
         }
     }
@@ -152,7 +172,9 @@ impl Reader<'_> {
         let delivery = tokio::time::timeout(MESSAGE_TIMEOUT, consumer.next()).await.map_err(silent)?;
         let delivery =
             delivery.ok_or_else(|| cancelled(&consumer.queue()))?.map_err(|error| self.failed(&error))?;
-        delivery.ack(BasicAckOptions::default()).await.map_err(|error| self.failed(&error))?;
+        if delivery.delivery_tag.is_multiple_of((self.prefetch / 4).into()) {
+            delivery.ack(BasicAckOptions { multiple: true }).await.map_err(|error| self.failed(&error))?;
+        }
         Ok((journal::offset(&delivery, self.stream)?, delivery))
     }
 
@@ -178,10 +200,11 @@ mod tests {
         ];
         for (name, parts, expected) in cases {
             let mut assembly = Assembly::default();
+            let mut newest = None;
             for &(id, part, parts, body) in parts {
-                assembly.add(Label { id, part, parts }, body.as_bytes());
+                newest = assembly.add(Label { id, part, parts }, body.as_bytes()).or(newest);
             }
-            assert_eq!(assembly.newest.as_deref(), expected.map(str::as_bytes), "{name}");
+            assert_eq!(newest.as_deref(), expected.map(str::as_bytes), "{name}");
         }
     }
 }

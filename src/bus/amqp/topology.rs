@@ -15,6 +15,7 @@ use crate::{
     bus::{Error, Link, Links, Names, RabbitSettings, Settings, TransportUrl},
     model::Name,
     wire::limits::MAX_WAITING_QUESTIONS,
+    worker::ARCHIVE_MAX_MB,
 };
 
 /// The bounds on the rejected queue, which drops its oldest message past either.
@@ -148,8 +149,8 @@ impl Topology {
     }
 
     /// Each of the zone's own exchanges, and the queue that it feeds.
-    fn own_bindings(&self) -> [(Object, Object); 4] {
-        let Names { fanout, journal, snapshots, rejected, .. } = &self.names;
+    fn own_bindings(&self) -> [(Object, Object); 5] {
+        let Names { fanout, journal, snapshots, archive, rejected, .. } = &self.names;
         let fanout = Object {
             durable: self.rabbit.rabbit_transient_quorum_queue,
             auto_delete: true,
@@ -159,6 +160,7 @@ impl Topology {
             (Object::own_exchange(journal), Object::stream(journal, self.journal_max_mb)),
             (fanout, Object::stream(journal, self.journal_max_mb)),
             (Object::own_exchange(snapshots), Object::stream(snapshots, self.snapshots_max_mb)),
+            (Object::own_exchange(archive), Object::stream(archive, ARCHIVE_MAX_MB)),
             (Object::own_exchange(rejected), self.lasting_queue(&self.names.unsorted, [])),
         ]
     }

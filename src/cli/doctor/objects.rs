@@ -16,7 +16,7 @@ pub fn judge(
     let (mut absent, mut refusals) = (Vec::new(), Vec::new());
     let (mut down_streams, mut down_queues) = (Vec::new(), Vec::new());
     let mut weak = WeakQueues::of(Owner::Zone);
-    let streams = [&names.journal, &names.snapshots].map(|name| format!("queue `{name}`"));
+    let streams = names.streams().map(|name| format!("queue `{name}`"));
     findings.about("flags");
     for (object, likeness) in objects {
         match likeness {
@@ -88,8 +88,11 @@ fn judge_difference(
             queue.replace('.', "\\.")
         )
     };
-    let streams =
-        [(&names.journal, settings.bus.journal_max_mb), (&names.snapshots, settings.bus.snapshots_max_mb)];
+    let streams = [
+        (&names.journal, settings.bus.journal_max_mb),
+        (&names.snapshots, settings.bus.snapshots_max_mb),
+        (&names.archive, crate::worker::ARCHIVE_MAX_MB),
+    ];
     let stream = streams.into_iter().find(|(name, _)| is(name));
     match (aspect.as_str(), found.as_deref(), stream) {
         ("x-queue-type", _, Some(_)) => {

@@ -297,8 +297,9 @@ impl Drop for Zone {
         if !thread::panicking() {
             self.client.delete_queue(&self.name(".rejected.kept"));
             self.client.delete_queue(&self.name(".rejected.unsorted"));
-            for name in ["", ".questions", ".answers", ".journal", ".snapshots", ".rejected", "-control"]
-                .map(|suffix| self.name(suffix))
+            for name in
+                ["", ".questions", ".answers", ".journal", ".snapshots", ".archive", ".rejected", "-control"]
+                    .map(|suffix| self.name(suffix))
             {
                 self.client.delete_queue(&name);
                 self.client.delete_exchange(&name);

@@ -3,7 +3,7 @@
 //! When entries that a worker has folded are gone, no new worker can arrive at its ledger. So a new
 //! epoch begins, in which every ledger is empty, and each survivor carries over what it knew through
 //! the journal. The union keeps every claim that anyone knew of. Some reports were lost, so
-//! each host is closed until it reports again.
+//! each host is closed until a later one comes, or is found in the journal.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ use super::tree::CarriedDelegation;
 use super::unreleased::ReleaseKey;
 use super::{Event, Host, Move, Outcome, Position, Rules};
 use crate::model::{
-    ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, Readings, RequestKey, Status, is_default,
+    ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, NodeReport, Platform, Readings, RequestKey,
+    Status, is_default,
 };
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
@@ -53,6 +54,14 @@ pub enum Carryover {
         /// The instances that it was told to delete, and where.
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,
+    },
+    /// The last report of a host that lay in the journal past the break.
+    Report {
+        topic: Name,
+        host: Name,
+        /// A report is stored without it.
+        platform: Arc<Platform>,
+        report: Box<NodeReport>,
     },
     Group(GroupKey, GroupPolicy),
     #[serde(rename = "article")]

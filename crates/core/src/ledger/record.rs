@@ -42,6 +42,9 @@ pub struct Record<O = Op> {
     pub number: u64,
     /// Where its writer's ledger stood; 0 if it was not yet in step with the journal.
     pub after: Position,
+    /// How far its writer knew the archive to reach. No verdict depends on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub archived: Position,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub begins: Option<Epoch>,
     pub ops: Vec<O>,

@@ -21,6 +21,8 @@ pub enum Sabotage {
     ZoneCheck,
     /// A plain instance may take room that leases have reserved.
     ReservedRoom,
+    /// A worker acts on records that it has not archived.
+    Archive,
 }
 
 thread_local! {

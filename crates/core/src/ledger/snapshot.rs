@@ -34,7 +34,7 @@ pub struct Header {
 }
 
 /// One entry of the journal. An offset alone proves nothing, so it is found again by its hash.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Anchor {
     pub offset: u64,
     pub hash: u64,

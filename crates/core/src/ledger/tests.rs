@@ -44,7 +44,7 @@ fn decision(request: &str, memory_mb: i64, placements: &[(&str, &str)]) -> Decis
 }
 
 fn record(number: u64, after: Position) -> Record {
-    Record { format: FORMAT, worker: 1, number, after, begins: None, ops: Vec::new() }
+    Record { format: FORMAT, worker: 1, number, after, archived: 0, begins: None, ops: Vec::new() }
 }
 
 impl Ledger {

@@ -19,7 +19,7 @@ pub struct Report {
 }
 
 /// The part of a report that describes one hypervisor.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     /// Its `hypervisor_hostname`.
     pub node: Option<Name>,
@@ -157,7 +157,7 @@ impl Readings {
 }
 
 /// An entry of a report's `instances`.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listed {
     pub id: Name,
     /// What the entry says of its size and ties, if anything. It lets the ledger adopt an instance that it

@@ -159,6 +159,13 @@ impl Shared {
         folded.is_ok()
     }
 
+    /// Keeps a report that lies past a break, for the next epoch.
+    pub fn keep_report(&mut self, body: &[u8], only_host: Option<&str>) {
+        if let Ok(report) = self.reports.read_from(only_host, body, &self.ledger.rules().report_units, None) {
+            self.journal.keep_report(report, &self.ledger);
+        }
+    }
+
     pub fn fold_op(&mut self, op: &Op, writer: WorkerId) -> Verdict {
         if let Op::Rules(rules) = op
             && self.is_serving()
@@ -170,7 +177,7 @@ impl Shared {
         let first_event = self.ledger.unpublished().end();
         let verdict = self.ledger.apply(op);
         self.planner.note_changes(self.ledger.take_changes());
-        self.journal.on_folded(op, verdict, self.now);
+        self.journal.on_folded(op, verdict, &self.ledger, self.now);
         self.history.note_op(&self.ledger, op, verdict, writer);
         // The events that come over from the last epoch are in the history already.
         if !matches!(op, Op::Carryover(_)) {
@@ -194,9 +201,9 @@ impl Shared {
         }
     }
 
-    /// Starts to read the journal after the newest snapshot. The error says why the worker must stop.
-    pub fn resume_from(&mut self, snapshot: Option<&[u8]>) -> Result<(), String> {
-        if self.journal.resume_from(snapshot, &mut self.ledger, &mut self.outbox)? {
+    /// Loads a snapshot, if it is ahead of the ledger. The error says why the worker must stop.
+    pub fn load(&mut self, snapshot: Option<&[u8]>) -> Result<(), String> {
+        if self.journal.load(snapshot, &mut self.ledger)? {
             self.planner.reset(&self.ledger);
         }
         Ok(())
@@ -239,8 +246,7 @@ impl Shared {
 
     /// Closes the next record, if one may leave, and takes all that is to be done on the bus.
     pub fn flush(&mut self) -> Vec<Command> {
-        let is_serving = self.is_serving();
-        self.journal.writer.flush(&mut self.outbox, &self.ledger, is_serving, self.now);
+        self.journal.flush(&self.ledger, &mut self.outbox, self.now);
         self.outbox.take()
     }
 

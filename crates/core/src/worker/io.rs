@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::Solved;
+use crate::ledger::{Header, Position};
 use crate::model::{Name, Role};
 
 /// Something that happened on the bus or to the process.
@@ -24,6 +26,8 @@ pub enum Input {
     Journal(Entry),
     /// The answer to [`Command::ReadSnapshot`].
     Snapshot(Option<Bytes>),
+    /// The answer to [`Command::ReadArchive`].
+    Archive(Archive),
     /// The broker has taken responsibility for a publication.
     Confirmed {
         id: PublicationId,
@@ -58,8 +62,41 @@ pub struct Entry {
     pub body: Bytes,
 }
 
+/// What the snapshots and the archive hold past some position.
+#[derive(Debug, Clone, Default)]
+pub struct Archive {
+    /// The snapshot that reaches furthest. A slow worker may have sent an older one after it.
+    pub snapshot: Option<Bytes>,
+    /// The segments that reach further still, oldest first.
+    pub segments: Vec<Bytes>,
+    after: Position,
+}
+
+impl Archive {
+    pub fn after(position: Position) -> Self {
+        Self { after: position, ..Self::default() }
+    }
+
+    pub fn offer_snapshot(&mut self, snapshot: Bytes) {
+        if let Ok((header, _)) = Header::split(&snapshot)
+            && header.position > self.after
+        {
+            (self.after, self.snapshot) = (header.position, Some(snapshot));
+            std::mem::take(&mut self.segments).into_iter().for_each(|segment| self.offer_segment(segment));
+        }
+    }
+
+    /// One that cannot be read is kept, for the worker to complain of.
+    pub fn offer_segment(&mut self, segment: Bytes) {
+        if !Header::split(&segment).is_ok_and(|(header, _)| header.position <= self.after) {
+            self.segments.push(segment);
+        }
+    }
+}
+
 /// The exchange through which an entry came, which a publisher cannot fake.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Origin {
     /// The fanout: a report.
     Fanout,
@@ -89,6 +126,10 @@ pub enum Command {
     },
     /// Find the newest whole snapshot, if there is one, and answer with [`Input::Snapshot`].
     ReadSnapshot,
+    /// Read all the snapshots and all of the archive, and answer with [`Input::Archive`].
+    ReadArchive {
+        after: Position,
+    },
     /// End the session, for this reason, and begin another.
     Reconnect(String),
     /// Start taking requests from the shared queue.
@@ -110,8 +151,10 @@ pub struct Publication {
 pub enum Destination {
     /// The journal, through its own exchange.
     Journal,
-    /// The stream of snapshots. The bus cuts a large one into parts, and may confirm each.
+    /// The stream of snapshots. No later publication, other than a record, may arrive or be confirmed first.
     Snapshots,
+    /// The stream of segments, which are copies of the journal. They keep their place as snapshots do.
+    Archive,
     /// The key `<topic>.<host>` on the control exchange. Mandatory.
     Host { topic: Name, host: Name },
     /// Every compute node that listens on `compute_fanout`, if that exists. It is confirmed at

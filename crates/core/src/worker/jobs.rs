@@ -120,6 +120,7 @@ impl Jobs {
     /// Does what a job's step asks for, and puts the job back unless it is done.
     pub fn proceed(&mut self, mut job: Box<Job>, next: Next, cx: &mut Context) {
         let id = job.id;
+        let has_replied = matches!((&job.state, &next), (State::Replying { .. }, Next::Wait));
         match next {
             Next::Again | Next::Blocked => self.wake(id),
             Next::Sync => cx.journal.sync(Waiter::Job(id)),
@@ -159,18 +160,23 @@ impl Jobs {
         }
         match job.state {
             State::Replying { unconfirmed } if unconfirmed == 0 || Sabotage::WaitForConfirms.is_on() => {
-                self.finish(&job, cx);
+                self.finish(&job, has_replied, cx);
             }
             _ => drop(self.by_id.insert(id, job)),
         }
     }
 
-    fn finish(&mut self, job: &Job, cx: &mut Context) {
+    fn finish(&mut self, job: &Job, has_replied: bool, cx: &mut Context) {
         if job.message.method.placing().is_some() {
             cx.metrics.latencies.add(cx.now.saturating_sub(job.arrived_at));
         }
         quarantine::clear_count(&job.delivery, cx);
-        self.acknowledge(job.delivery.tag, cx);
+        if has_replied {
+            // The archive was confirmed before the reply was.
+            return self.acknowledge(job.delivery.tag, cx);
+        }
+        self.resends.forget(job.delivery.tag);
+        cx.outbox.defer_acknowledgement(job.delivery.tag);
     }
 
     pub fn acknowledge(&mut self, tag: DeliveryTag, cx: &mut Context) {

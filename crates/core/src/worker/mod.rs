@@ -36,10 +36,10 @@ use std::time::Duration;
 pub use batch::{Solve, Solved};
 pub use context::PageSize;
 pub use io::{
-    Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication, PublicationId,
+    Archive, Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication, PublicationId,
     RejectedQueue,
 };
-pub use journal::TICK;
+pub use journal::{ARCHIVE_MAX_MB, TICK};
 pub use leases::LeaseSettings;
 pub use observe::{History, HistoryKind, Latencies, Stats};
 
@@ -164,8 +164,14 @@ impl Worker {
                 quarantine.admit(delivery, jobs, &mut self.shared.context());
             }
             Input::Journal(entry) => self.read_entry(&entry),
-            Input::Snapshot(snapshot) => {
-                if let Err(fault) = self.shared.resume_from(snapshot.as_deref()) {
+            Input::Snapshot(snapshot) => match self.shared.load(snapshot.as_deref()) {
+                Ok(()) => {
+                    self.shared.journal.resume_after_snapshot(&self.shared.ledger, &mut self.shared.outbox)
+                }
+                Err(fault) => self.halt(fault),
+            },
+            Input::Archive(archive) => {
+                if let Err(fault) = self.replay(&archive) {
                     self.halt(fault);
                 }
             }
@@ -261,13 +267,18 @@ impl Worker {
             Owner::Reply(job) => jobs.on_reply_confirmed(job, returned, cx),
             Owner::Rejection(tag) => jobs.acknowledge(tag, cx),
             Owner::Record(number) => cx.journal.on_confirm(number, cx.now),
+            Owner::Archive(position) => self.shared.journal.on_archived(position),
             Owner::Event(number) => self.session.leader.on_event_confirmed(number),
             Owner::LeaseCommand(position) => self.leases.on_command_confirmed(position, returned, cx.ledger),
         }
     }
 
-    /// A nack concerns one message, and ends no session.
+    /// A nack concerns one message, and ends no session, unless later messages counted on that one.
     fn on_nack(&mut self, sent: Sent) {
+        if matches!(sent.owner, Owner::Archive(_)) {
+            return self
+                .reconnect(format!("the broker refused a message for {}", resends::recipient(&sent.to)));
+        }
         if let Some(owner) = self.session.jobs.on_nack(sent, &mut self.shared.context()) {
             // The leader casts a lease's command again at the next tick. A listener's full queue is its
             // own affair, and whether the journal has a record shows when that is read back.
@@ -385,9 +396,24 @@ impl Worker {
 
 // Routing the journal.
 impl Worker {
+    /// Folds as much of the archive as carries on from the ledger. The error says why the worker must stop.
+    fn replay(&mut self, archive: &Archive) -> Result<(), String> {
+        self.shared.load(archive.snapshot.as_deref())?;
+        let mut entries = journal::open_segments(&archive.segments)?;
+        while let Some(entry) = self.shared.journal.next_archived(&mut entries, &self.shared.ledger) {
+            self.read_entry(&entry);
+            if self.shared.journal.phase() == Phase::Offline {
+                return Ok(());
+            }
+        }
+        self.shared.journal.resume_after_archive(&self.shared.ledger, &mut self.shared.outbox);
+        Ok(())
+    }
+
     fn read_entry(&mut self, entry: &Entry) {
-        match self.shared.journal.read(entry, self.shared.now) {
+        match self.shared.journal.read(entry, &self.shared.ledger, self.shared.now) {
             Reading::Nothing => {}
+            Reading::LateReport { only_host } => self.shared.keep_report(&entry.body, only_host),
             Reading::Report { only_host } => {
                 if self.shared.fold_report(&entry.body, only_host) && self.shared.is_serving() {
                     self.leases.clock.hear_host(entry, &self.shared.ledger, self.shared.now);
@@ -480,7 +506,8 @@ impl Worker {
     /// Whether a drain has finished: no request is in hand, but for those that wait for a full queue.
     pub fn is_drained(&self) -> bool {
         let Session { jobs, quarantine, .. } = &self.session;
-        self.shared.is_draining && jobs.is_idle(&self.shared.outbox) && quarantine.is_empty()
+        let Shared { is_draining, outbox, journal, .. } = &self.shared;
+        *is_draining && jobs.is_idle(outbox) && quarantine.is_empty() && !journal.holds_acknowledgements()
     }
 
     /// Says why the worker must be stopped, if it must.

@@ -19,6 +19,8 @@ pub enum Owner {
     Rejection(DeliveryTag),
     /// The record of this number.
     Record(u64),
+    /// A segment or a snapshot that reaches this position.
+    Archive(Position),
     /// The event of this number.
     Event(u64),
     /// The lease's command at this position.
@@ -37,6 +39,9 @@ pub struct Sent {
 #[derive(Default)]
 pub struct Outbox {
     commands: Vec<Command>,
+    /// How many of the first commands are segments and snapshots.
+    copies: usize,
+    deferred_acknowledgements: Vec<DeliveryTag>,
     last_id: PublicationId,
     unconfirmed: HashMap<PublicationId, Sent>,
 }
@@ -55,6 +60,32 @@ impl Outbox {
         self.push(Command::Publish(Publication { id: self.last_id, to, body }));
     }
 
+    /// Publishes ahead of every command that waits, except those that were published in this way.
+    pub fn publish_first(&mut self, to: Destination, body: Bytes, owner: Owner) {
+        self.publish(to, body, Some(owner));
+        self.commands[self.copies..].rotate_right(1);
+        self.copies += 1;
+    }
+
+    /// Whether anyone but a worker will act on a publication that waits.
+    pub fn has_outward_publications(&self) -> bool {
+        self.commands[self.copies..].iter().any(|command| match command {
+            Command::Publish(Publication { to, .. }) => {
+                !matches!(to, Destination::Journal | Destination::AllNodes)
+            }
+            _ => false,
+        })
+    }
+
+    /// Acknowledges a delivery once the archive has all that the ledger holds now.
+    pub fn defer_acknowledgement(&mut self, tag: DeliveryTag) {
+        self.deferred_acknowledgements.push(tag);
+    }
+
+    pub fn take_deferred_acknowledgements(&mut self) -> Vec<DeliveryTag> {
+        std::mem::take(&mut self.deferred_acknowledgements)
+    }
+
     pub fn resend(&mut self, message: Sent) {
         self.publish(message.to.clone(), message.body.clone(), None);
         self.unconfirmed.insert(self.last_id, Sent { is_resend: true, ..message });
@@ -69,12 +100,14 @@ impl Outbox {
     }
 
     pub fn take(&mut self) -> Vec<Command> {
+        self.copies = 0;
         std::mem::take(&mut self.commands)
     }
 
     /// Drops all that belonged to a session that has ended.
     pub fn disconnect(&mut self) {
-        self.commands.clear();
+        self.take();
+        self.deferred_acknowledgements.clear();
         self.unconfirmed.clear();
     }
 }

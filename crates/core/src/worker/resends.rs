@@ -89,6 +89,7 @@ pub fn recipient(to: &Destination) -> String {
         Destination::Parent { address } => format!("parent zone `{address}`"),
         Destination::Journal => "the journal".into(),
         Destination::Snapshots => "the snapshots".into(),
+        Destination::Archive => "the archive".into(),
         Destination::AllNodes => "all nodes".into(),
         Destination::Results => "a listener to results".into(),
         Destination::Events => "a listener to events".into(),

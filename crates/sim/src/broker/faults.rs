@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Broker, Lane, Session, SessionId, SharedQueue};
-use zonecast_core::worker::{DeliveryTag, Entry, Input, PublicationId};
+use zonecast_core::worker::{Archive, DeliveryTag, Entry, Input, PublicationId};
 
 impl Broker {
     pub fn journal(&self) -> &[Entry] {
@@ -80,6 +80,12 @@ impl Broker {
 
     pub fn lose_snapshot(&mut self) {
         self.snapshot = None;
+        let segments = std::mem::replace(&mut self.archive, Archive::after(0)).segments;
+        self.archive.segments = segments;
+    }
+
+    pub fn lose_archive(&mut self) {
+        self.archive.segments.clear();
     }
 
     /// Confirms a publication and drops it, as happens to one for a stream that is not there.

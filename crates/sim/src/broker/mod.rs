@@ -16,7 +16,9 @@ use links::{Asker, Links};
 pub use links::{LinkKind, LinkMessage, Neighbour};
 use zonecast_core::model::{Name, Role};
 use zonecast_core::wire::limits::MAX_WAITING_QUESTIONS;
-use zonecast_core::worker::{Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication};
+use zonecast_core::worker::{
+    Archive, Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication,
+};
 
 /// A real stream's offsets have gaps. So have these, so that no worker comes to count on them.
 const OFFSET_STEP: u64 = 2;
@@ -110,7 +112,10 @@ pub struct Broker {
     /// A queue's consumers take turns, starting after this one.
     last_served: [SessionId; SHARED_QUEUES],
     journal: Vec<Entry>,
+    /// The last to arrive.
     snapshot: Option<Bytes>,
+    /// It keeps no more than a real broker must: the furthest snapshot, and the segments past it.
+    archive: Archive,
     mailboxes: BTreeMap<Mailbox, VecDeque<Message>>,
     /// The hosts' mailboxes that have had a message, or been deleted, since anyone asked.
     changed_hosts: BTreeSet<Mailbox>,
@@ -244,6 +249,7 @@ impl Broker {
         self.just_acknowledged.clear();
         self.journal.clear();
         self.snapshot = None;
+        self.archive = Archive::default();
         self.delete(&Mailbox::Rejected);
     }
 
@@ -264,6 +270,7 @@ impl Broker {
                 session.journal_position = Some(self.journal.partition_point(is_skipped));
             }
             Command::ReadSnapshot => session.confirms.push_back(Input::Snapshot(self.snapshot.clone())),
+            Command::ReadArchive { .. } => session.confirms.push_back(Input::Archive(self.archive.clone())),
             Command::Reconnect(reason) => return Err(SessionEnded(reason)),
             Command::Consume => session.is_consuming = true,
             Command::StopConsuming => session.is_consuming = false,
@@ -316,7 +323,11 @@ impl Broker {
             Destination::Host { topic, host } => {
                 returned = !self.push(&Mailbox::Host { topic, host }, body, None)
             }
-            Destination::Snapshots => self.snapshot = Some(body),
+            Destination::Snapshots => {
+                self.archive.offer_snapshot(body.clone());
+                self.snapshot = Some(body);
+            }
+            Destination::Archive => self.archive.offer_segment(body),
             Destination::Child { name } => {
                 self.links.send(Neighbour::Child { name }, LinkKind::Order, body);
             }

@@ -92,7 +92,9 @@ impl World {
             // The real session holds back later commands until a reading has begun.
             Command::ReadJournal { .. } => return self.land(link, command),
             Command::Publish(Publication { to: Destination::Journal, .. }) => Channel::Records,
-            Command::Publish(Publication { to: Destination::Snapshots, .. }) => Channel::Snapshots,
+            Command::Publish(Publication { to: Destination::Snapshots | Destination::Archive, .. }) => {
+                Channel::Snapshots
+            }
             Command::Publish(_) => Channel::Casts,
             _ => Channel::Requests,
         };
@@ -112,6 +114,12 @@ impl World {
         }
         let next = if channel == Channel::Casts { self.rng.usize(..commands.len()) } else { 0 };
         let command = commands.remove(next).expect("it is not empty");
+        // No cast overtakes a segment or a snapshot.
+        while channel == Channel::Casts
+            && let Some(copy) = self.links[link].channels[Channel::Snapshots as usize].0.pop_front()
+        {
+            self.land(link, copy);
+        }
         self.land(link, command);
     }
 
@@ -166,7 +174,7 @@ impl World {
             Destination::Child { name: to } | Destination::Parent { address: to } => {
                 self.note(Fact::Posted { to: to.to_string(), body });
             }
-            Destination::Question { .. } | Destination::Asker { .. } => {}
+            Destination::Archive | Destination::Question { .. } | Destination::Asker { .. } => {}
             Destination::Results => {
                 self.note(Fact::Result(body.clone()));
                 self.read_result(&body);

@@ -151,11 +151,11 @@ impl Solo {
 
     /// Checks a publication, and makes its host or parent exist, since the input may name any.
     fn on_publish(&mut self, Publication { to, body, .. }: &Publication) {
-        if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots) {
+        if !matches!(to, Destination::Rejected { .. } | Destination::Snapshots | Destination::Archive) {
             serde_json::from_slice::<&RawValue>(body).expect("a worker sends JSON");
         }
         match to.clone() {
-            Destination::Journal => return,
+            Destination::Journal | Destination::Archive => return,
             Destination::Host { topic, host } => self.broker.declare(Mailbox::Host { topic, host }),
             Destination::Parent { address } => {
                 Broker::new(PREFETCH).attach(&address, &"solo".into(), &mut self.broker)

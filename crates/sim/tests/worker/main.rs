@@ -1,6 +1,7 @@
 //! Workers over a journal that the test releases by hand, so that each race happens every time.
 
 mod admin_changes;
+mod archive;
 mod availability;
 mod commands;
 mod counts;
@@ -54,6 +55,7 @@ struct Cloud {
     acknowledged: Vec<DeliveryTag>,
     without_queue: Vec<&'static str>,
     snapshot: Option<Bytes>,
+    archive: Archive,
     /// How many entries retention has dropped from the start of the journal.
     trimmed: usize,
     roll_calls: usize,
@@ -205,15 +207,23 @@ impl Cloud {
     }
 
     fn advance(&mut self, worker: usize) {
+        let mut copies = Vec::new();
         for command in self.workers[worker].advance(self.now) {
             match command {
                 Command::Publish(Publication { to: Destination::Journal, body, .. }) => {
                     self.append(Origin::Worker, body)
                 }
                 Command::Publish(Publication { to: Destination::AllNodes, .. }) => self.roll_calls += 1,
-                Command::Publish(Publication { to: Destination::Snapshots, body, .. }) => {
-                    self.snapshot = Some(body)
+                Command::Publish(Publication { to: Destination::Snapshots, body, id }) => {
+                    self.archive.offer_snapshot(body.clone());
+                    self.snapshot = Some(body);
+                    copies.push(id);
                 }
+                Command::Publish(Publication { to: Destination::Archive, body, id }) => {
+                    self.archive.offer_segment(body);
+                    copies.push(id);
+                }
+                Command::ReadArchive { .. } => self.tell(worker, Input::Archive(self.archive.clone())),
                 Command::ReadSnapshot => self.tell(worker, Input::Snapshot(self.snapshot.clone())),
                 Command::Reconnect(_) => self.restart_session(worker),
                 Command::Publish(event @ Publication { to: Destination::Events, .. }) => {
@@ -227,6 +237,7 @@ impl Cloud {
                 _ => {}
             }
         }
+        copies.into_iter().for_each(|id| self.tell(worker, Input::Confirmed { id, returned: false }));
     }
 
     fn read_journal(&mut self) {

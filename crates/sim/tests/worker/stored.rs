@@ -39,7 +39,10 @@ fn replay(format: u32) -> Worker {
     let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
     let mut worker = Worker::new(u64::MAX, "scheduler", Rules::default(), policy);
     let entries = stored_journal(format).into_iter().map(Input::Journal);
-    for input in [Input::Connected, Input::Snapshot(None)].into_iter().chain(entries) {
+    for input in [Input::Connected, Input::Snapshot(None), Input::Archive(Archive::default())]
+        .into_iter()
+        .chain(entries)
+    {
         worker.handle(input, Duration::ZERO);
     }
     worker
@@ -110,7 +113,8 @@ fn append(cloud: &mut Cloud, mut op: Op) {
         decision.regrouped_at = cloud.workers[0].ledger().regrouped_at();
     }
     let (number, after) = (cloud.journal.len() as u64, cloud.workers[0].ledger().position());
-    let record = Record { format: FORMAT, worker: 99, number, after, begins: None, ops: vec![op] };
+    let record =
+        Record { format: FORMAT, worker: 99, number, after, archived: 0, begins: None, ops: vec![op] };
     cloud.append(Origin::Worker, serde_json::to_vec(&record).unwrap().into());
     cloud.wait(1);
 }

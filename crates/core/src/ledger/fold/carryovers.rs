@@ -5,7 +5,7 @@ use crate::ledger::fleet::Claim;
 use crate::ledger::fleet_config::ConfigEntry;
 use crate::ledger::leases::{CarriedLeases, HostCommand};
 use crate::ledger::{Carryover, Epoch, Guest, Host, HostId, Ledger, Outcome, Position, Tick, Verdict};
-use crate::model::RequestKey;
+use crate::model::{Report, RequestKey};
 
 /// Nothing is decided until this many ticks have passed without a carryover.
 const RECOVERY_TICKS: Tick = 3;
@@ -92,6 +92,19 @@ impl Ledger {
                     self.fleet.note_deletion(id, instance, *position, self.tick)
                 });
                 self.fleet.inherit_figures(id, *sequence, readings, *accepts_node);
+            }
+            Carryover::Report { topic, host, platform, report } => {
+                let found = self.fleet.find(topic, host, report.node.as_deref());
+                // Whatever this epoch has heard of the host is newer.
+                if !self.is_recovering() || found.is_some_and(|id| !self.host(id).closed) {
+                    return Verdict::Lost;
+                }
+                let mut node = (**report).clone();
+                node.profile.platform = platform.clone();
+                let report = Report { topic: topic.clone(), host: host.clone(), nodes: vec![node] };
+                if self.apply_report(report).is_err() {
+                    return Verdict::Lost;
+                }
             }
             Carryover::ConfigEntry(entry) => {
                 self.fleet_config.merge(entry.clone(), self.position);

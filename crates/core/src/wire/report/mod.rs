@@ -81,15 +81,27 @@ impl ReportReader {
         body: &[u8],
         ledger: &mut Ledger,
     ) -> Result<(), BadReport> {
-        let report = self.read(body, &ledger.rules().report_units, Some(ledger))?;
+        let report = self.read_from(only_host, body, &ledger.rules().report_units, Some(ledger))?;
         let host = Some(report.host.clone());
-        if let Some(own) = only_host.filter(|own| **own != *report.host) {
-            let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
-            return Err(BadReport { host, error: FieldError::at("args.host", problem) });
-        }
         ledger
             .apply_report(report)
             .map_err(|full| BadReport { host, error: FieldError::new(full.to_string()) })
+    }
+
+    /// A list that `ledger` knows already is left out.
+    pub(crate) fn read_from(
+        &mut self,
+        only_host: Option<&str>,
+        body: &[u8],
+        units: &[UnitOverride],
+        ledger: Option<&Ledger>,
+    ) -> Result<Report, BadReport> {
+        let report = self.read(body, units, ledger)?;
+        if let Some(own) = only_host.filter(|own| **own != *report.host) {
+            let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
+            return Err(BadReport { host: Some(report.host), error: FieldError::at("args.host", problem) });
+        }
+        Ok(report)
     }
 
     /// Of the `units` that apply to a host, the first wins.

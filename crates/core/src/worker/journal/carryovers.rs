@@ -20,12 +20,8 @@ impl Carryovers {
         ledger.tick() <= LAST_TICK
     }
 
-    pub fn add(&mut self, ledger: &Ledger) {
-        self.queue.extend(ledger.carryovers());
-    }
-
-    pub fn add_imported(&mut self, ledger: &Ledger, imported: &Ledger) {
-        self.queue.extend(ledger.carryovers_of_import(imported));
+    pub fn add(&mut self, carryovers: impl Iterator<Item = Carryover>) {
+        self.queue.extend(carryovers);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -37,6 +37,11 @@ impl Cursor {
         self.trail.first().map(|anchor| anchor.offset)
     }
 
+    /// Has the next entry count as the one after the last that was folded.
+    pub fn skip_to_end(&mut self) {
+        self.found = self.trail.len();
+    }
+
     /// The last entry that was folded.
     pub fn anchor(&self) -> Anchor {
         self.trail.last().copied().unwrap_or_default()
@@ -56,14 +61,15 @@ impl Cursor {
             Origin::Node(_) => 3,
         };
         let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.body, seed);
+        let anchor = Anchor { offset: entry.offset, hash };
         if let Some(expected) = self.trail.get(self.found) {
             self.found += 1;
-            return if expected.hash == hash { Familiarity::Folded } else { Familiarity::Changed };
+            return if *expected == anchor { Familiarity::Folded } else { Familiarity::Changed };
         }
         if entry.origin == Origin::Worker {
             self.trail.clear();
         }
-        self.trail.push(Anchor { offset: entry.offset, hash });
+        self.trail.push(anchor);
         self.found = self.trail.len();
         Familiarity::New
     }

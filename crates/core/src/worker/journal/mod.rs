@@ -1,24 +1,34 @@
 //! A worker's side of the journal: reading it, keeping it short, and recovering from a break in it.
 //!
 //! After connecting, the client finds a ledger that it can trust. It goes on from where it left off, or
-//! from a snapshot, or, if the journal has a break, through a new epoch.
+//! from a snapshot, or from the end of the archive, or, if the journal has a break, through a new epoch.
 
+mod archiver;
 mod carryovers;
 mod cursor;
+mod search;
+mod segment;
 mod writer;
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
+pub use archiver::ARCHIVE_MAX_MB;
 pub use writer::{JournalWriter, Waiter, Waiters};
 
 use super::outbox::Outbox;
 use super::{Command, Destination, Entry, Origin};
 use crate::ledger::{
-    Admission, Epoch, FORMAT, Header, Ledger, Op, Record, Rules, Tick, Unloadable, Verdict, WorkerId,
-    format_of,
+    Admission, Epoch, FORMAT, Header, Ledger, Op, Position, Record, Rules, Tick, Unloadable, Verdict,
+    WorkerId, format_of,
 };
+use crate::model::Report;
+use archiver::Archiver;
 use carryovers::Carryovers;
 use cursor::{Cursor, Familiarity};
+use search::Search;
+use segment::{ArchivedEntries, Place};
 
 /// How long a worker that has seen no tick waits before it appends one.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -39,7 +49,7 @@ pub enum Phase {
 }
 
 /// How the worker's ledger relates to the journal.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 enum SyncState {
     /// The worker has no ledger yet.
     #[default]
@@ -48,8 +58,8 @@ enum SyncState {
     InSync,
     /// The journal does not carry on from the ledger.
     Broken,
-    /// No snapshot helped, so the client is reading the journal for a later epoch than its own.
-    Searching { highest_epoch: u32 },
+    /// Neither a snapshot nor the archive helped, so the client is reading the journal for a later epoch.
+    Searching(Search),
 }
 
 /// What the worker must do about an entry.
@@ -57,6 +67,10 @@ pub enum Reading<'a> {
     Nothing,
     Report {
         /// The host whose account sent the report, where accounts have roles.
+        only_host: Option<&'a str>,
+    },
+    /// A report that lies past a break. It is for [`JournalClient::keep_report`].
+    LateReport {
         only_host: Option<&'a str>,
     },
     Record(Record),
@@ -89,6 +103,7 @@ pub struct JournalClient {
     sync: SyncState,
     cursor: Cursor,
     backlog: Backlog,
+    archiver: Archiver,
     carryovers: Carryovers,
     own_rules: OwnRules,
     /// A ledger that the client has yet to bring into the zone.
@@ -129,35 +144,50 @@ impl JournalClient {
 
     pub fn disconnect(&mut self) {
         self.phase = Phase::Offline;
+        self.archiver.disconnect();
         self.carryovers.disconnect();
         self.writer.disconnect();
     }
 
-    /// Starts to read the journal, and returns whether the snapshot has replaced the ledger.
-    pub fn resume_from(
-        &mut self,
-        snapshot: Option<&[u8]>,
-        ledger: &mut Ledger,
-        outbox: &mut Outbox,
-    ) -> Result<bool, String> {
-        let is_loaded = match snapshot.map_or(Ok(false), |snapshot| self.load_if_newer(snapshot, ledger)) {
-            Ok(is_loaded) => is_loaded,
-            Err(newer @ Unloadable::Newer(_)) => {
-                return Err(format!("cannot read the zone's snapshot: {newer}"));
+    /// Returns whether the snapshot has replaced the ledger. The error says why the worker must stop.
+    pub fn load(&mut self, snapshot: Option<&[u8]>, ledger: &mut Ledger) -> Result<bool, String> {
+        let loaded = snapshot.map_or(Ok(false), |snapshot| self.load_if_newer(snapshot, ledger));
+        skip_if_damaged(loaded, "the zone's snapshot")
+    }
+
+    /// Reads on in the journal if a snapshot was loaded, and otherwise in the archive.
+    pub fn resume_after_snapshot(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
+        match self.sync {
+            SyncState::InSync => self.start_reading(outbox),
+            _ => outbox.push(Command::ReadArchive { after: ledger.position() }),
+        }
+    }
+
+    /// Takes the archived entry that follows the ledger, if there is one. It is to be read like any other.
+    pub fn next_archived(&mut self, entries: &mut ArchivedEntries, ledger: &Ledger) -> Option<Entry> {
+        let entry = entries.take_after(self.place(ledger))?;
+        self.sync = SyncState::InSync;
+        self.cursor.skip_to_end();
+        Some(entry)
+    }
+
+    pub fn resume_after_archive(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
+        match self.sync {
+            SyncState::New | SyncState::InSync => {
+                self.sync = SyncState::InSync;
+                self.archiver.note_archived(ledger.position());
             }
-            Err(damaged) => {
-                tracing::warn!("skipped the zone's snapshot: {damaged}");
-                false
+            SyncState::Broken => {
+                self.sync = SyncState::Searching(Search::new(ledger.epoch(), self.cursor.anchor().offset));
+                self.cursor = Cursor::default();
             }
-        };
-        if is_loaded || matches!(self.sync, SyncState::New | SyncState::InSync) {
-            self.sync = SyncState::InSync;
-        } else {
-            self.sync = SyncState::Searching { highest_epoch: ledger.epoch() };
-            self.cursor = Cursor::default();
+            SyncState::Searching(_) => self.cursor = Cursor::default(),
         }
         self.start_reading(outbox);
-        Ok(is_loaded)
+    }
+
+    fn place(&self, ledger: &Ledger) -> Place {
+        Place { position: ledger.position(), anchor: self.cursor.anchor() }
     }
 
     fn load_if_newer(&mut self, snapshot: &[u8], ledger: &mut Ledger) -> Result<bool, Unloadable> {
@@ -168,9 +198,11 @@ impl JournalClient {
         let loaded = Ledger::load(snapshot)?;
         if loaded.epoch() > ledger.epoch() && Carryovers::are_taken_by(&loaded) {
             // This worker may know of claims that were lost in the break, and that nobody else does.
-            self.carryovers.add(ledger);
+            self.carryovers.add(ledger.carryovers());
         }
         *ledger = loaded;
+        self.sync = SyncState::InSync;
+        self.archiver.note_archived(header.position);
         self.cursor = Cursor::at(header.anchor);
         tracing::info!(hosts = ledger.host_count(), "loaded a snapshot");
         Ok(true)
@@ -183,8 +215,8 @@ impl JournalClient {
 
     /// Takes the next step once all that the journal held has been read. Returns whether to serve.
     pub fn on_caught_up(&mut self, ledger: &Ledger) -> bool {
-        if let SyncState::Searching { highest_epoch } = self.sync {
-            self.writer.begin_epoch(Epoch { number: highest_epoch + 1, rules: ledger.rules().clone() });
+        if let SyncState::Searching(search) = &self.sync {
+            self.writer.begin_epoch(Epoch { number: search.next_epoch(), rules: ledger.rules().clone() });
         } else if let Some(imported) = &self.imported {
             let number = ledger.epoch().max(imported.epoch()) + 1;
             self.writer.begin_epoch(Epoch { number, rules: imported.rules().clone() });
@@ -198,12 +230,13 @@ impl JournalClient {
         false
     }
 
-    pub fn read<'a>(&mut self, entry: &'a Entry, now: Duration) -> Reading<'a> {
+    pub fn read<'a>(&mut self, entry: &'a Entry, ledger: &Ledger, now: Duration) -> Reading<'a> {
         self.writer.on_entry(now);
         if matches!(self.sync, SyncState::InSync) && self.cursor.misses_start(entry) {
             // Folding on until a record shows the break would make up hosts' events, and carry those over.
             return Reading::Break;
         }
+        let follows = self.place(ledger);
         match self.cursor.advance(entry) {
             Familiarity::Folded => return Reading::Nothing,
             Familiarity::Changed => return Reading::Break,
@@ -211,39 +244,59 @@ impl JournalClient {
         }
         self.backlog.entries += 1;
         self.backlog.bytes += entry.body.len() as u64;
-        match &entry.origin {
-            Origin::Fanout | Origin::Node(_) if self.sync != SyncState::InSync => Reading::Nothing,
-            Origin::Fanout => Reading::Report { only_host: None },
-            Origin::Node(host) => Reading::Report { only_host: Some(host) },
-            Origin::Worker => read_record(entry),
+        if matches!(self.sync, SyncState::InSync) {
+            self.archiver.note_entry(follows, entry);
+        }
+        let only_host = match &entry.origin {
+            Origin::Fanout => None,
+            Origin::Node(host) => Some(&**host),
+            Origin::Worker => return read_record(entry),
             Origin::Unknown => {
                 let cause = "came through a foreign exchange, or has no node's user_id";
                 tracing::warn!(offset = entry.offset, "skipped a journal entry that {cause}");
-                Reading::Nothing
+                return Reading::Nothing;
             }
+        };
+        match &self.sync {
+            SyncState::InSync => Reading::Report { only_host },
+            SyncState::Searching(search) if search.is_new(entry.offset) => Reading::LateReport { only_host },
+            _ => Reading::Nothing,
+        }
+    }
+
+    /// Keeps a report for the next epoch.
+    pub fn keep_report(&mut self, report: Report, ledger: &Ledger) {
+        if let SyncState::Searching(search) = &mut self.sync {
+            search.note_report(report, ledger.rules().max_hosts);
         }
     }
 
     /// Says whether a record's operations are to be folded.
     pub fn admit(&mut self, record: &Record, ledger: &mut Ledger) -> Admission {
-        if let SyncState::Searching { highest_epoch } = &mut self.sync {
-            *highest_epoch = Epoch::of(record.after).max(*highest_epoch);
+        if let SyncState::Searching(search) = &mut self.sync {
+            search.note_record(record);
             return Admission::Outdated;
         }
-        ledger.open_record(record)
+        let admission = ledger.open_record(record);
+        if admission == Admission::Current {
+            self.archiver.note_archived(record.archived.min(record.after));
+        }
+        admission
     }
 
-    pub fn on_folded(&mut self, op: &Op, verdict: Verdict, now: Duration) {
+    pub fn on_folded(&mut self, op: &Op, verdict: Verdict, ledger: &Ledger, now: Duration) {
         match op {
-            Op::Tick { .. } if verdict != Verdict::Lost && self.tick_due.is_some() => {
-                self.start_tick_timer(now)
-            }
-            Op::Snapshot => self.backlog = Backlog::default(),
-            _ => {}
+            _ if verdict == Verdict::Lost => {}
+            Op::Tick { .. } if self.tick_due.is_some() => self.start_tick_timer(now),
+            Op::Snapshot => self.note_snapshot(),
+            // Workers say these again by themselves.
+            Op::Tick { .. } | Op::Register { .. } | Op::Lead { .. } | Op::Clock(_) | Op::Rules(_) => {}
+            _ => self.archiver.note_change(ledger.position()),
         }
     }
 
     pub fn note_break(&mut self) {
+        self.archiver.note_break();
         self.sync = SyncState::Broken;
     }
 
@@ -253,20 +306,33 @@ impl JournalClient {
             epoch = epoch.number,
             "a new epoch begins; each host is closed until it reports again"
         );
-        self.carryovers.add(ledger);
+        self.carryovers.add(ledger.carryovers());
+        if let SyncState::Searching(search) = std::mem::replace(&mut self.sync, SyncState::InSync) {
+            self.carryovers.add(search.into_carryovers());
+        }
         if is_own && let Some(imported) = self.imported.take() {
-            self.carryovers.add_imported(ledger, &imported);
+            self.carryovers.add(ledger.carryovers_of_import(&imported));
         }
         *ledger = Ledger::begin(epoch);
-        self.sync = SyncState::InSync;
     }
 
     pub fn on_carryover_landed(&mut self) {
         self.carryovers.on_landed();
+        if self.carryovers.is_empty() {
+            self.archiver.require_changes();
+        }
     }
 
     pub fn has_carried_over(&self) -> bool {
-        self.carryovers.is_empty()
+        self.carryovers.is_empty() && self.archiver.is_settled()
+    }
+
+    pub fn on_archived(&mut self, position: Position) {
+        self.archiver.note_archived(position);
+    }
+
+    pub fn holds_acknowledgements(&self) -> bool {
+        self.archiver.holds_acknowledgements()
     }
 
     pub fn set_rules(&mut self, rules: Rules) {
@@ -303,14 +369,44 @@ impl JournalClient {
     /// Only one worker's tick holds in each second, so only one takes a snapshot, and none need be elected.
     pub fn after_tick(&mut self, is_own_tick: bool, ledger: &Ledger, outbox: &mut Outbox) {
         self.carryovers.drop_if_stale(ledger);
-        let backlog = self.backlog.entries.max(self.backlog.bytes / ENTRY_BYTES);
-        if is_own_tick && (backlog >= ledger.rules().snapshot_entries.into() || ledger.is_newly_recovered()) {
-            let snapshot = self.snapshot(ledger);
-            tracing::debug!(bytes = snapshot.len(), "took a snapshot");
-            outbox.publish(Destination::Snapshots, snapshot.into(), None);
-            self.writer.append(&Op::Snapshot, Waiter::Nobody);
-            self.backlog = Backlog::default();
+        if !is_own_tick {
+            return;
         }
+        self.archiver.require_reports();
+        let backlog = self.backlog.entries.max(self.backlog.bytes / ENTRY_BYTES);
+        if backlog >= ledger.rules().snapshot_entries.into() || ledger.is_newly_recovered() {
+            self.send_snapshot(ledger, outbox);
+        }
+    }
+
+    /// Archives what the outbox's messages rest on, and closes the next record, if one may leave.
+    pub fn flush(&mut self, ledger: &Ledger, outbox: &mut Outbox, now: Duration) {
+        let is_serving = self.phase == Phase::Serving;
+        if is_serving
+            && self.archiver.is_due(outbox)
+            && !self.archiver.send_segment(ledger, self.cursor.anchor(), outbox)
+        {
+            self.send_snapshot(ledger, outbox);
+        }
+        self.archiver.release_acknowledgements(outbox);
+        self.writer.flush(outbox, ledger, is_serving.then(|| self.archiver.confirmed()), now);
+    }
+
+    fn send_snapshot(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
+        if ledger.is_recovering() && !self.carryovers.is_empty() {
+            // It would take the place of the last epoch's snapshot, and lack some of what that has.
+            return;
+        }
+        let snapshot = self.snapshot(ledger);
+        tracing::debug!(bytes = snapshot.len(), "took a snapshot");
+        self.archiver.send(Destination::Snapshots, snapshot, ledger.position(), outbox);
+        self.writer.append(&Op::Snapshot, Waiter::Nobody);
+        self.note_snapshot();
+    }
+
+    fn note_snapshot(&mut self) {
+        self.backlog = Backlog::default();
+        self.archiver.note_snapshot();
     }
 
     pub fn snapshot(&self, ledger: &Ledger) -> Vec<u8> {
@@ -322,6 +418,25 @@ impl JournalClient {
             self.writer.sync(Waiter::Nobody);
         }
     }
+}
+
+/// The error says why the worker must stop.
+pub fn open_segments(segments: &[Bytes]) -> Result<ArchivedEntries, String> {
+    let mut entries = ArchivedEntries::default();
+    for segment in segments {
+        skip_if_damaged(entries.add(segment), "a segment of the archive")?;
+    }
+    Ok(entries)
+}
+
+fn skip_if_damaged<T: Default>(result: Result<T, Unloadable>, what: &str) -> Result<T, String> {
+    result.or_else(|problem| match problem {
+        Unloadable::Newer(_) => Err(format!("cannot read {what}: {problem}")),
+        Unloadable::Damaged(_) => {
+            tracing::warn!("skipped {what}: {problem}");
+            Ok(T::default())
+        }
+    })
 }
 
 fn read_record(entry: &Entry) -> Reading<'static> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::ledger::{Epoch, FORMAT, Ledger, Op, Record, WorkerId};
+use crate::ledger::{Epoch, FORMAT, Ledger, Op, Position, Record, WorkerId};
 use crate::worker::job::JobId;
 use crate::worker::outbox::{Outbox, Owner};
 use crate::worker::{DeliveryTag, Destination};
@@ -101,8 +101,8 @@ impl JournalWriter {
         self.begins = Some(epoch);
     }
 
-    /// `is_in_sync` says that the journal is known to carry on from `ledger`.
-    pub fn flush(&mut self, outbox: &mut Outbox, ledger: &Ledger, is_in_sync: bool, now: Duration) {
+    /// `archived` is how far the archive reaches, or `None` unless the journal is known to carry on from `ledger`.
+    pub fn flush(&mut self, outbox: &mut Outbox, ledger: &Ledger, archived: Option<Position>, now: Duration) {
         let has_content = !self.ops.is_empty() || !self.waiters.after.is_empty();
         let is_probe = self.probe_at.take_if(|due| *due <= now).is_some();
         if !(is_probe || has_content && self.in_flight.len() < MAX_IN_FLIGHT) {
@@ -114,7 +114,8 @@ impl JournalWriter {
             format: FORMAT,
             worker: self.worker,
             number: self.last_number,
-            after: if is_in_sync || !ops.is_empty() { ledger.position() } else { 0 },
+            after: if archived.is_some() || !ops.is_empty() { ledger.position() } else { 0 },
+            archived: archived.unwrap_or_default(),
             begins: self.begins.take(),
             ops,
         };
