@@ -58,7 +58,8 @@ fn a_break_keeps_every_claim_and_closes_each_host_until_it_reports() {
             cloud.replace(0, Rules::default());
             cloud.restart_session(1);
         }),
-        ("its head is trimmed, and a new worker finds no snapshot", |cloud| {
+        ("its head is trimmed, and a new worker finds no snapshot or archive", |cloud| {
+            cloud.archive = Archive::default();
             cloud.trimmed = cloud.journal.len() - 1;
             cloud.replace(0, Rules::default());
         }),
@@ -163,7 +164,7 @@ fn a_newer_format_stops_the_worker() {
 }
 
 #[test]
-fn an_idle_worker_keeps_saying_which_formats_it_reads() {
+fn an_idle_worker_keeps_saying_that_it_runs() {
     let mut cloud = Cloud::new(2, &[]);
     for _ in 0..100 {
         cloud.now += TICK;

@@ -184,6 +184,9 @@ fn eventful_zone() -> Cloud {
     cloud.ask(&boot("c", 1024, only("big")), false);
     let again = boot("c", 1024, json!({"retry": {"num_attempts": 1, "hosts": ["big"]}}));
     cloud.ask(&with(again, "_unique_id", json!("c again")), false);
+    let (platform, report) = Default::default();
+    let late = Carryover::Report { topic: "compute".into(), host: "big".into(), platform, report };
+    append(&mut cloud, Op::Carryover(Box::new(late)));
     append(&mut cloud, Op::Redelivery(key("poison"), DeliveryNote::Tried));
     let (worker, about) = (cloud.workers[0].id(), About { machine: "ctl".into(), version: "0.1.0".into() });
     append(&mut cloud, Op::Register { worker, about: Some(about) });

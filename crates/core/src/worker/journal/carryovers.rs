@@ -20,7 +20,7 @@ impl Carryovers {
         ledger.tick() <= LAST_TICK
     }
 
-    pub fn add(&mut self, carryovers: impl Iterator<Item = Carryover>) {
+    pub fn add(&mut self, carryovers: impl IntoIterator<Item = Carryover>) {
         self.queue.extend(carryovers);
     }
 
