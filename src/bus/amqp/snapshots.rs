@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     bus::{Error, Names},
-    ledger::Position,
+    ledger::Rank,
     worker::Archive,
 };
 
@@ -109,7 +109,7 @@ pub async fn newest(connection: Arc<Connection>, stream: String) -> Result<Optio
 }
 
 /// Reads both streams whole, since a slow worker's message may follow others that reach further.
-pub async fn archive(connection: Arc<Connection>, names: Names, after: Position) -> Result<Archive, Error> {
+pub async fn archive(connection: Arc<Connection>, names: Names, after: Rank) -> Result<Archive, Error> {
     let mut archive = Archive::after(after);
     let reader = Reader { connection: &connection, stream: &names.snapshots, prefetch: SNAPSHOT_PREFETCH };
     reader.read(0, reader.probe().await?, |snapshot| archive.offer_snapshot(snapshot)).await?;

@@ -64,7 +64,7 @@ pub use quota::{Excess, Quota, Usage, Usages};
 pub use record::{Decision, FORMAT, Intent, Op, Placement, Record, Refused, Score, WorkerId, format_of};
 pub use redeliveries::{DeliveryNote, RedeliveryCount};
 pub use rules::Rules;
-pub use snapshot::{Anchor, Header, Unloadable};
+pub use snapshot::{Anchor, Header, Rank, Unloadable};
 pub use time::{Position, Tick};
 pub use tree::{
     Account, Answered, ChildLocation, Delegated, Delegation, HandBack, Handed, Handover, Reach, Remote,

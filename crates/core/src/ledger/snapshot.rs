@@ -21,7 +21,7 @@ use super::redeliveries::{Redeliveries, RedeliveryCount};
 use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
-use super::{FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
+use super::{Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
 use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
@@ -112,7 +112,19 @@ impl<'a, T: Clone + Eq + Hash> Table<'a, T> {
     }
 }
 
+/// Orders snapshots and segments: by epoch, offset and position. Two workers can begin epochs of one number, if
+/// the first's record is trimmed. Positions then say nothing, and the later epoch has the greater offsets.
+pub type Rank = (u32, u64, Position);
+
 impl Header {
+    pub fn new(position: Position, anchor: Anchor) -> Self {
+        Self { format: FORMAT, position, anchor }
+    }
+
+    pub fn rank(&self) -> Rank {
+        (Epoch::of(self.position), self.anchor.offset, self.position)
+    }
+
     /// Splits a snapshot into its header and the rest.
     pub fn split(snapshot: &[u8]) -> Result<(Self, &[u8]), Unloadable> {
         let end = memchr::memchr(b'\n', snapshot).ok_or_else(|| damaged("it has no header"))?;
@@ -162,7 +174,7 @@ impl Ledger {
             moves: Some(self.moves.clone()),
             unreleased: self.unreleased.clone(),
         };
-        let header = Header { format: FORMAT, position: self.position, anchor };
+        let header = Header::new(self.position, anchor);
         encode(&header, &stored).expect("it is plain JSON, written to memory")
     }
 

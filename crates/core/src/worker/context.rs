@@ -215,7 +215,7 @@ impl Shared {
     }
 
     pub fn on_caught_up(&mut self) {
-        if !self.journal.on_caught_up(&self.ledger) || self.config.mode == Mode::Transfer {
+        if !self.journal.on_caught_up(&self.ledger, &mut self.outbox) || self.config.mode == Mode::Transfer {
             return;
         }
         self.announce_membership();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Solved;
-use crate::ledger::{Header, Position};
+use crate::ledger::{Header, Rank};
 use crate::model::{Name, Role};
 
 /// Something that happened on the bus or to the process.
@@ -62,33 +62,33 @@ pub struct Entry {
     pub body: Bytes,
 }
 
-/// What the snapshots and the archive hold past some position.
+/// What the snapshots and the archive hold past some rank.
 #[derive(Debug, Clone, Default)]
 pub struct Archive {
     /// The snapshot that reaches furthest. A slow worker may have sent an older one after it.
     pub snapshot: Option<Bytes>,
     /// The segments that reach further still, oldest first.
     pub segments: Vec<Bytes>,
-    after: Position,
+    after: Rank,
 }
 
 impl Archive {
-    pub fn after(position: Position) -> Self {
-        Self { after: position, ..Self::default() }
+    pub fn after(rank: Rank) -> Self {
+        Self { after: rank, ..Self::default() }
     }
 
     pub fn offer_snapshot(&mut self, snapshot: Bytes) {
         if let Ok((header, _)) = Header::split(&snapshot)
-            && header.position > self.after
+            && header.rank() > self.after
         {
-            (self.after, self.snapshot) = (header.position, Some(snapshot));
+            (self.after, self.snapshot) = (header.rank(), Some(snapshot));
             std::mem::take(&mut self.segments).into_iter().for_each(|segment| self.offer_segment(segment));
         }
     }
 
     /// One that cannot be read is kept, for the worker to complain of.
     pub fn offer_segment(&mut self, segment: Bytes) {
-        if !Header::split(&segment).is_ok_and(|(header, _)| header.position <= self.after) {
+        if !Header::split(&segment).is_ok_and(|(header, _)| header.rank() <= self.after) {
             self.segments.push(segment);
         }
     }
@@ -128,7 +128,7 @@ pub enum Command {
     ReadSnapshot,
     /// Read all the snapshots and all of the archive, and answer with [`Input::Archive`].
     ReadArchive {
-        after: Position,
+        after: Rank,
     },
     /// End the session, for this reason, and begin another.
     Reconnect(String),

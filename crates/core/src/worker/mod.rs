@@ -170,6 +170,7 @@ impl Worker {
                 }
                 Err(fault) => self.halt(fault),
             },
+            Input::Archive(_) if !self.shared.journal.awaits_archive() => {}
             Input::Archive(archive) => {
                 if let Err(fault) = self.replay(&archive) {
                     self.halt(fault);
@@ -398,6 +399,7 @@ impl Worker {
 impl Worker {
     /// Folds as much of the archive as carries on from the ledger. The error says why the worker must stop.
     fn replay(&mut self, archive: &Archive) -> Result<(), String> {
+        let was_searching = self.shared.journal.is_searching();
         self.shared.load(archive.snapshot.as_deref())?;
         let mut entries = journal::open_segments(&archive.segments)?;
         while let Some(entry) = self.shared.journal.next_archived(&mut entries, &self.shared.ledger) {
@@ -406,7 +408,10 @@ impl Worker {
                 return Ok(());
             }
         }
-        self.shared.journal.resume_after_archive(&self.shared.ledger, &mut self.shared.outbox);
+        let Shared { journal, ledger, outbox, .. } = &mut self.shared;
+        if !journal.resume_after_archive(was_searching, ledger, outbox) {
+            self.reconnect("the archive has grown since this worker read it".into());
+        }
         Ok(())
     }
 

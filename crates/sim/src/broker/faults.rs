@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Broker, Lane, Session, SessionId, SharedQueue};
-use zonecast_core::worker::{Archive, DeliveryTag, Entry, Input, PublicationId};
+use super::{Broker, Lane, OFFSET_STEP, Session, SessionId, SharedQueue};
+use zonecast_core::worker::{DeliveryTag, Entry, Input, PublicationId};
 
 impl Broker {
     pub fn journal(&self) -> &[Entry] {
@@ -60,6 +60,7 @@ impl Broker {
     pub fn truncate_journal(&mut self, entries: usize) {
         self.disconnect_if(|_| true);
         self.journal.truncate(entries);
+        self.next_offset = self.journal.last().map_or(0, |last| last.offset + OFFSET_STEP);
     }
 
     /// Drops the journal's first `entries`, as retention does, and ends the sessions that had yet
@@ -80,7 +81,7 @@ impl Broker {
 
     pub fn lose_snapshot(&mut self) {
         self.snapshot = None;
-        let segments = std::mem::replace(&mut self.archive, Archive::after(0)).segments;
+        let segments = std::mem::take(&mut self.archive).segments;
         self.archive.segments = segments;
     }
 

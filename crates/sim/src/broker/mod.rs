@@ -112,6 +112,7 @@ pub struct Broker {
     /// A queue's consumers take turns, starting after this one.
     last_served: [SessionId; SHARED_QUEUES],
     journal: Vec<Entry>,
+    next_offset: u64,
     /// The last to arrive.
     snapshot: Option<Bytes>,
     /// It keeps no more than a real broker must: the furthest snapshot, and the segments past it.
@@ -248,6 +249,7 @@ impl Broker {
         self.waiting = Default::default();
         self.just_acknowledged.clear();
         self.journal.clear();
+        self.next_offset = 0;
         self.snapshot = None;
         self.archive = Archive::default();
         self.delete(&Mailbox::Rejected);
@@ -357,7 +359,8 @@ impl Broker {
     }
 
     fn append(&mut self, origin: Origin, body: Bytes) {
-        let offset = self.journal.last().map_or(0, |last| last.offset + OFFSET_STEP);
+        let offset = self.next_offset;
+        self.next_offset += OFFSET_STEP;
         self.journal.push(Entry { offset, origin, stamp_s: None, body });
     }
 

@@ -208,3 +208,49 @@ fn a_damaged_segment_is_skipped_and_a_newer_one_stops_the_worker() {
     cloud.replace(0, Rules::default());
     assert!(cloud.workers[0].fault().is_some_and(|fault| fault.contains("archive") && fault.contains("99")));
 }
+
+#[test]
+fn a_worker_that_slept_from_the_zones_first_moment_keeps_what_a_later_one_accepted() {
+    let mut cloud = Cloud::new(2, &[]);
+    cloud.flood(&["h"]);
+    cloud.replace(1, Rules::default());
+    cloud.wait(4);
+    cloud.serve(1, &run_instance(&["a"], 512), false);
+    cloud.flood(&["h"]);
+    cloud.reconnect(0);
+    cloud.wait(4);
+    assert!(cloud.has_claim("a"));
+}
+
+#[test]
+fn a_worker_that_freezes_at_any_step_of_its_recovery_keeps_what_another_accepts_meanwhile() {
+    let mut was_forked = false;
+    let many: Vec<_> = (0..40).map(|n| format!("other-{n}")).collect();
+    for steps in 0..50 {
+        let mut cloud = busy_zone(2, 15_000);
+        // With more reports to carry over, the first worker's position outruns the second's.
+        cloud.flood(&many.iter().map(String::as_str).collect::<Vec<_>>());
+        cloud.restart_session(0);
+        for _ in 0..steps {
+            if cloud.read[0] < cloud.journal.len() {
+                cloud.read_entry(0);
+            }
+        }
+        // What it has sent to the snapshots arrives only when it wakes.
+        let late = cloud.snapshot.take();
+        cloud.archive = late.as_ref().map_or(cloud.archive.clone(), |_| busy_zone(2, 15_000).archive);
+        cloud.flood(&["h", "k"]);
+        cloud.replace(1, Rules::default());
+        cloud.wait(4);
+        cloud.serve(1, &run_instance(&["meanwhile"], 512), false);
+        let [first, second] = [0, 1].map(|worker| cloud.workers[worker].ledger());
+        was_forked |= first.epoch() == second.epoch() && first.position() > second.position();
+        cloud.flood(&["h", "k"]);
+        late.into_iter().for_each(|snapshot| cloud.archive.offer_snapshot(snapshot));
+        cloud.reconnect(0);
+        cloud.wait(4);
+        assert!(cloud.has_claim("meanwhile"), "{steps}");
+        assert_is_whole(&mut cloud);
+    }
+    assert!(was_forked);
+}

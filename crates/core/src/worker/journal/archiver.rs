@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use super::segment::{self, Place};
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{Anchor, FORMAT, Header, Ledger, Position};
+use crate::ledger::{Anchor, Header, Ledger, Position};
 use crate::worker::outbox::{Outbox, Owner};
 use crate::worker::{Command, DeliveryTag, Destination, Entry, Origin};
 
@@ -44,6 +44,11 @@ pub struct Archiver {
 }
 
 impl Archiver {
+    /// For a ledger that came from the snapshots or the archive.
+    pub fn at(position: Position) -> Self {
+        Self { confirmed: position, sent: position, ..Self::default() }
+    }
+
     pub fn confirmed(&self) -> Position {
         self.confirmed
     }
@@ -117,7 +122,7 @@ impl Archiver {
         if self.pending.get(unsent).is_none_or(|(follows, _)| follows.position != self.sent) {
             return false;
         }
-        let header = Header { format: FORMAT, position: ledger.position(), anchor };
+        let header = Header::new(ledger.position(), anchor);
         let segment =
             segment::encode(&header, self.pending.range(unsent..)).expect("it is written to memory");
         self.bytes_since_snapshot += segment.len() + OVERHEAD_BYTES;

@@ -31,15 +31,15 @@ impl Cursor {
         Self { trail: vec![anchor], found: 0 }
     }
 
+    /// Makes a cursor that takes the next entry for the one after this.
+    pub fn after(anchor: Anchor) -> Self {
+        Self { trail: vec![anchor], found: 1 }
+    }
+
     /// Starts a session, and returns the offset to read from.
     pub fn rewind(&mut self) -> Option<u64> {
         self.found = 0;
         self.trail.first().map(|anchor| anchor.offset)
-    }
-
-    /// Has the next entry count as the one after the last that was folded.
-    pub fn skip_to_end(&mut self) {
-        self.found = self.trail.len();
     }
 
     /// The last entry that was folded.

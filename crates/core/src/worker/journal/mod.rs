@@ -20,7 +20,7 @@ pub use writer::{JournalWriter, Waiter, Waiters};
 use super::outbox::Outbox;
 use super::{Command, Destination, Entry, Origin};
 use crate::ledger::{
-    Admission, Epoch, FORMAT, Header, Ledger, Op, Position, Record, Rules, Tick, Unloadable, Verdict,
+    Admission, Epoch, FORMAT, Header, Ledger, Op, Position, Rank, Record, Rules, Tick, Unloadable, Verdict,
     WorkerId, format_of,
 };
 use crate::model::Report;
@@ -104,6 +104,9 @@ pub struct JournalClient {
     cursor: Cursor,
     backlog: Backlog,
     archiver: Archiver,
+    awaits_archive: bool,
+    /// The ledger has not changed since the archive was read.
+    is_at_archive_end: bool,
     carryovers: Carryovers,
     own_rules: OwnRules,
     /// A ledger that the client has yet to bring into the zone.
@@ -144,6 +147,7 @@ impl JournalClient {
 
     pub fn disconnect(&mut self) {
         self.phase = Phase::Offline;
+        self.awaits_archive = false;
         self.archiver.disconnect();
         self.carryovers.disconnect();
         self.writer.disconnect();
@@ -159,40 +163,81 @@ impl JournalClient {
     pub fn resume_after_snapshot(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
         match self.sync {
             SyncState::InSync => self.start_reading(outbox),
-            _ => outbox.push(Command::ReadArchive { after: ledger.position() }),
+            SyncState::New | SyncState::Broken if !self.is_at_archive_end => {
+                self.read_archive(ledger, outbox)
+            }
+            _ => self.start_search(ledger, outbox),
         }
+    }
+
+    fn read_archive(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
+        self.awaits_archive = true;
+        outbox.push(Command::ReadArchive { after: self.rank(ledger) });
+    }
+
+    /// An epoch may begin while the archive is being read. The answer is then of no use.
+    pub fn awaits_archive(&self) -> bool {
+        self.awaits_archive
     }
 
     /// Takes the archived entry that follows the ledger, if there is one. It is to be read like any other.
     pub fn next_archived(&mut self, entries: &mut ArchivedEntries, ledger: &Ledger) -> Option<Entry> {
-        let entry = entries.take_after(self.place(ledger))?;
-        self.sync = SyncState::InSync;
-        self.cursor.skip_to_end();
+        let place = self.place(ledger);
+        let entry = entries.take_after(place)?;
+        (self.sync, self.cursor) = (SyncState::InSync, Cursor::after(place.anchor));
         Some(entry)
     }
 
-    pub fn resume_after_archive(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
-        match self.sync {
+    pub fn is_searching(&self) -> bool {
+        matches!(self.sync, SyncState::Searching(_))
+    }
+
+    /// `was_searching` says that the journal is being read already. Returns whether the session can go on.
+    pub fn resume_after_archive(
+        &mut self,
+        was_searching: bool,
+        ledger: &Ledger,
+        outbox: &mut Outbox,
+    ) -> bool {
+        (self.awaits_archive, self.is_at_archive_end) = (false, true);
+        match &mut self.sync {
             SyncState::New | SyncState::InSync => {
-                self.sync = SyncState::InSync;
-                self.archiver.note_archived(ledger.position());
+                (self.sync, self.archiver) = (SyncState::InSync, Archiver::at(ledger.position()));
+                if was_searching {
+                    return false;
+                }
+                self.start_reading(outbox);
             }
-            SyncState::Broken => {
-                self.sync = SyncState::Searching(Search::new(ledger.epoch(), self.cursor.anchor().offset));
-                self.cursor = Cursor::default();
+            SyncState::Broken => self.start_search(ledger, outbox),
+            SyncState::Searching(search) => {
+                search.is_complete = true;
+                self.writer.sync(Waiter::CaughtUp);
             }
-            SyncState::Searching(_) => self.cursor = Cursor::default(),
         }
+        true
+    }
+
+    fn start_search(&mut self, ledger: &Ledger, outbox: &mut Outbox) {
+        self.sync = SyncState::Searching(Search::new(ledger.epoch(), self.place(ledger).anchor));
+        self.cursor = Cursor::default();
         self.start_reading(outbox);
     }
 
     fn place(&self, ledger: &Ledger) -> Place {
-        Place { position: ledger.position(), anchor: self.cursor.anchor() }
+        let anchor = match &self.sync {
+            SyncState::Searching(search) => search.anchor(),
+            _ => self.cursor.anchor(),
+        };
+        Place { position: ledger.position(), anchor }
+    }
+
+    fn rank(&self, ledger: &Ledger) -> Rank {
+        Header::new(ledger.position(), self.place(ledger).anchor).rank()
     }
 
     fn load_if_newer(&mut self, snapshot: &[u8], ledger: &mut Ledger) -> Result<bool, Unloadable> {
         let (header, _) = Header::split(snapshot)?;
-        if header.position <= ledger.position() {
+        if header.rank() <= self.rank(ledger) {
             return Ok(false);
         }
         let loaded = Ledger::load(snapshot)?;
@@ -202,7 +247,8 @@ impl JournalClient {
         }
         *ledger = loaded;
         self.sync = SyncState::InSync;
-        self.archiver.note_archived(header.position);
+        self.archiver = Archiver::at(header.position);
+        self.is_at_archive_end = false;
         self.cursor = Cursor::at(header.anchor);
         tracing::info!(hosts = ledger.host_count(), "loaded a snapshot");
         Ok(true)
@@ -214,8 +260,13 @@ impl JournalClient {
     }
 
     /// Takes the next step once all that the journal held has been read. Returns whether to serve.
-    pub fn on_caught_up(&mut self, ledger: &Ledger) -> bool {
+    pub fn on_caught_up(&mut self, ledger: &Ledger, outbox: &mut Outbox) -> bool {
         if let SyncState::Searching(search) = &self.sync {
+            if !search.is_complete {
+                // Others may have accepted more, in records that were trimmed before the search began.
+                self.read_archive(ledger, outbox);
+                return false;
+            }
             self.writer.begin_epoch(Epoch { number: search.next_epoch(), rules: ledger.rules().clone() });
         } else if let Some(imported) = &self.imported {
             let number = ledger.epoch().max(imported.epoch()) + 1;
@@ -237,6 +288,10 @@ impl JournalClient {
             return Reading::Break;
         }
         let follows = self.place(ledger);
+        // Workers that began at different entries would each have a ledger of their own.
+        if matches!(self.sync, SyncState::InSync) && follows == Place::default() && entry.offset > 0 {
+            return Reading::Break;
+        }
         match self.cursor.advance(entry) {
             Familiarity::Folded => return Reading::Nothing,
             Familiarity::Changed => return Reading::Break,
@@ -246,6 +301,7 @@ impl JournalClient {
         self.backlog.bytes += entry.body.len() as u64;
         if matches!(self.sync, SyncState::InSync) {
             self.archiver.note_entry(follows, entry);
+            self.is_at_archive_end = false;
         }
         let only_host = match &entry.origin {
             Origin::Fanout => None,
@@ -259,7 +315,9 @@ impl JournalClient {
         };
         match &self.sync {
             SyncState::InSync => Reading::Report { only_host },
-            SyncState::Searching(search) if search.is_new(entry.offset) => Reading::LateReport { only_host },
+            SyncState::Searching(search) if entry.offset >= search.anchor().offset => {
+                Reading::LateReport { only_host }
+            }
             _ => Reading::Nothing,
         }
     }
@@ -307,6 +365,7 @@ impl JournalClient {
             "a new epoch begins; each host is closed until it reports again"
         );
         self.carryovers.add(ledger.carryovers());
+        let was_searching = self.is_searching();
         if let SyncState::Searching(search) = std::mem::replace(&mut self.sync, SyncState::InSync) {
             self.carryovers.add(search.into_carryovers());
         }
@@ -314,6 +373,10 @@ impl JournalClient {
             self.carryovers.add(ledger.carryovers_of_import(&imported));
         }
         *ledger = Ledger::begin(epoch);
+        self.is_at_archive_end = false;
+        if was_searching && std::mem::take(&mut self.awaits_archive) {
+            self.writer.sync(Waiter::CaughtUp);
+        }
     }
 
     pub fn on_carryover_landed(&mut self) {

@@ -2,29 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use crate::ledger::{Carryover, Epoch, Op, Record};
+use crate::ledger::{Anchor, Carryover, Epoch, Op, Record};
 use crate::model::{Name, NodeReport, Report};
 
 #[derive(Debug)]
 pub struct Search {
     highest_epoch: u32,
-    /// The entries before this offset may be older than the ledger.
-    first_new_offset: u64,
+    /// The last entry that the ledger has.
+    anchor: Anchor,
+    /// The archive was read after the search had reached the journal's end, and had nothing to add.
+    pub is_complete: bool,
     /// The last report of each topic, host and node.
     reports: BTreeMap<(Name, Name, Option<Name>), NodeReport>,
 }
 
 impl Search {
-    pub fn new(epoch: u32, first_new_offset: u64) -> Self {
-        Self { highest_epoch: epoch, first_new_offset, reports: BTreeMap::new() }
+    pub fn new(epoch: u32, anchor: Anchor) -> Self {
+        Self { highest_epoch: epoch, anchor, is_complete: false, reports: BTreeMap::new() }
     }
 
     pub fn next_epoch(&self) -> u32 {
         self.highest_epoch + 1
     }
 
-    pub fn is_new(&self, offset: u64) -> bool {
-        offset >= self.first_new_offset
+    pub fn anchor(&self) -> Anchor {
+        self.anchor
     }
 
     pub fn note_record(&mut self, record: &Record) {
