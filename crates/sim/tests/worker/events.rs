@@ -213,7 +213,7 @@ fn a_new_worker_makes_up_no_event_from_what_is_left_of_a_trimmed_journal() {
     cloud.restart_session(1);
     cloud.report("h", 4096);
     cloud.news();
-    cloud.trimmed = first_record;
+    (cloud.trimmed, cloud.archive) = (first_record, Archive::default());
     cloud.replace(0, Rules::default());
     cloud.wait(10);
     let made_up: Vec<_> = cloud.events.iter().filter(|(_, event)| event.epoch == 0).collect();

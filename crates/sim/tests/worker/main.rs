@@ -21,6 +21,7 @@ mod probes;
 mod quarantine;
 mod reasons;
 mod recovery;
+mod released;
 mod releases;
 mod roles;
 mod routes;

@@ -288,10 +288,6 @@ impl JournalClient {
             return Reading::Break;
         }
         let follows = self.place(ledger);
-        // Workers that began at different entries would each have a ledger of their own.
-        if matches!(self.sync, SyncState::InSync) && follows == Place::default() && entry.offset > 0 {
-            return Reading::Break;
-        }
         match self.cursor.advance(entry) {
             Familiarity::Folded => return Reading::Nothing,
             Familiarity::Changed => return Reading::Break,

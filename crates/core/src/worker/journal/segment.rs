@@ -11,7 +11,7 @@ use crate::ledger::{Anchor, Header, Position, Unloadable};
 use crate::worker::{Entry, Origin};
 
 /// Where a worker stands between two entries.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub position: Position,
     /// The last entry that was folded.
