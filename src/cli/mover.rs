@@ -22,6 +22,9 @@ use crate::plan::roster::HostDetail;
 use crate::plan::{Migration, Sandbox};
 use crate::wire::{self, Exception};
 
+pub const PARTIAL_SPEC_NOTE: &str =
+    "its spec is only partly known, so any extra specs and hints were not obeyed";
+
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -50,6 +53,8 @@ pub struct Move {
     /// `None` leaves the choice to the scheduler.
     #[serde(skip)]
     pub destination: Option<Name>,
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub partial_spec: bool,
 }
 
 /// How a move ended.
@@ -116,8 +121,13 @@ impl MoveProblem {
 
 impl From<&Migration> for Move {
     fn from(planned: &Migration) -> Self {
-        let Migration { instance, source, destination, .. } = planned;
-        Self { instance: instance.clone(), source: source.clone(), destination: Some(destination.clone()) }
+        let (instance, source) = (planned.instance.clone(), planned.source.clone());
+        Self {
+            instance,
+            source,
+            destination: Some(planned.destination.clone()),
+            partial_spec: planned.partial_spec,
+        }
     }
 }
 
@@ -131,6 +141,9 @@ impl Move {
             outcome: &'a MoveOutcome,
         }
         let (style, end) = match outcome {
+            MoveOutcome::Moved { destination } if self.partial_spec => {
+                (NORMAL, format!("-> {destination} ({PARTIAL_SPEC_NOTE})"))
+            }
             MoveOutcome::Moved { destination } => (NORMAL, format!("-> {destination}")),
             MoveOutcome::Gone => (NORMAL, "no longer exists".into()),
             MoveOutcome::Stuck { .. } => (BAD, "cannot move".into()),
@@ -235,6 +248,9 @@ impl Mover {
         if let Some(destination) = planner.ledger().destination_of(&step.instance) {
             return MoveOutcome::Moved { destination: destination.name.clone() };
         }
+        if let Some(host) = planner.view().drafted_destination(&step.instance) {
+            return MoveOutcome::Moved { destination: planner.ledger().host(host).name.clone() };
+        }
         let call = wire::check_call(&self.call_for(step));
         let Some((request, purpose)) = call.as_ref().ok().and_then(wire::Method::placing) else {
             return MoveOutcome::stuck("no call can name it");
@@ -292,6 +308,11 @@ impl Mover {
             return Ok(None);
         };
         let exception: Exception = error.downcast()?;
+        // The move of another instance may just have taken this one along.
+        let location = client.try_call(&LocateInstance { instance_uuid: step.instance.clone() }).await?;
+        if location.is_some_and(|it| it.host != step.source || matches!(it.busy, Some(Busy::MovingTo(_)))) {
+            return Ok(None);
+        }
         Ok(Some(match exception.class {
             ErrorClass::InstanceNotFound => MoveOutcome::Gone,
             _ => MoveOutcome::stuck(exception.into_reason()),
@@ -304,6 +325,7 @@ impl Mover {
             dest: step.destination.clone(),
             block_migration: !self.shared_storage,
             ignore_spec: self.ignore_spec,
+            together: true,
         }
     }
 

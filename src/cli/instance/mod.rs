@@ -10,7 +10,7 @@ use super::flavor::{self, FlavorArgs};
 use super::{ExitReason, client};
 use crate::api::{
     Call, CancelMove, CommandReply, FilterProperties, InstanceAction, InstanceCommand, LiveMigration,
-    PrepResize, Server,
+    MoveReply, PrepResize, Server,
 };
 use crate::model::{ErrorClass, Flavor, Name, Resources};
 use crate::settings::Settings;
@@ -166,6 +166,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                     dest: to.clone(),
                     block_migration: !shared_storage,
                     ignore_spec,
+                    together: true,
                 })
             })
         }
@@ -190,9 +191,21 @@ trait Receipt {
     fn command(&self) -> Option<u64> {
         None
     }
+
+    /// The rows of other instances that the call for `row` has set going.
+    fn companions(&self, _row: &Row) -> Vec<Row> {
+        Vec::new()
+    }
 }
 
 impl Receipt for () {}
+
+impl Receipt for Option<MoveReply> {
+    fn companions(&self, row: &Row) -> Vec<Row> {
+        let Some(MoveReply { position, companions }) = self else { return Vec::new() };
+        companions.iter().map(|id| row.companion(id, *position)).collect()
+    }
+}
 
 impl Receipt for CommandReply {
     fn command(&self) -> Option<u64> {
@@ -220,9 +233,19 @@ impl Args {
             let calls = servers.iter().zip(&mut rows).map(|(server, row)| call_for(server, row));
             let calls = calls.collect::<Result<Vec<_>, _>>().map_err(ExitReason::BadInput)?;
             let waiter = Waiter::begin(client, &self.wait).await?;
+            let mut companions: Vec<Row> = Vec::new();
             for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
+                row.partial_spec = goal == Goal::Moved && servers[at].partial_spec;
+                if let Some(taken) = companions.iter().position(|companion| companion.id == row.id) {
+                    companions.remove(taken);
+                    row.progress = Progress::Sent;
+                    continue;
+                }
                 match client.try_call(call).await.map_err(anyhow::Error::downcast::<Exception>) {
-                    Ok(reply) => (row.progress, row.command) = (Progress::Sent, reply.command()),
+                    Ok(reply) => {
+                        (row.progress, row.command) = (Progress::Sent, reply.command());
+                        companions.extend(reply.companions(row));
+                    }
                     Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
                         return Err(ExitReason::BadInput(anyhow::Error::msg(refusal.message)));
                     }
@@ -233,6 +256,8 @@ impl Args {
                     }
                 }
             }
+            rows.retain(|row| companions.iter().all(|companion| companion.id != row.id));
+            rows.append(&mut companions);
             let interruption = waiter.until(goal, &mut rows).await;
             Ok((rows, interruption))
         })?;

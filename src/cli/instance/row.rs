@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::api::Server;
 use crate::cli::ExitReason;
+use crate::cli::mover::PARTIAL_SPEC_NOTE;
 use crate::cli::render::{BAD, NORMAL, Table, counted, output};
 use crate::model::{Name, Resources};
 
@@ -38,6 +39,9 @@ pub struct Row {
     #[serde(rename = "outcome")]
     pub(super) progress: Progress,
     reason: Option<String>,
+    /// It moves by a spec that is only partly known.
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub(super) partial_spec: bool,
     /// The host and the state that it had when the command found it.
     #[serde(skip)]
     pub(super) origin: Option<(Name, Option<Name>)>,
@@ -65,7 +69,19 @@ impl Row {
         row
     }
 
+    /// The row of an instance that goes along with this one, in the move of this position.
+    pub(super) fn companion(&self, id: &Name, position: u64) -> Self {
+        let origin = Some((self.host.clone(), None));
+        Self {
+            origin,
+            earlier_move: position.checked_sub(1),
+            state: None,
+            ..Self::scheduled(id.clone(), None, self.host.clone())
+        }
+    }
+
     pub(super) fn update(&mut self, server: &Server) {
+        self.name = server.name.clone().or(self.name.take());
         self.state = if server.confirmed || server.failure.is_some() {
             server.state.clone()
         } else {
@@ -83,6 +99,7 @@ impl Row {
         let addresses: Vec<_> = self.fixed_ips.iter().map(IpAddr::to_string).collect();
         let reason = self.reason.as_deref().unwrap_or_default();
         let outcome = match self.progress {
+            Progress::Done | Progress::Sent if self.partial_spec => Some(PARTIAL_SPEC_NOTE.into()),
             Progress::Done => None,
             Progress::NotSent => Some("not sent".into()),
             Progress::Unanswered => Some("no answer".into()),

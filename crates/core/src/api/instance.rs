@@ -78,6 +78,16 @@ pub struct LiveMigration {
     /// It may go to any host that has room. Only an admin may say so.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_spec: bool,
+    /// The instances that must share its host go too. Without this, the reply is null.
+    pub together: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct MoveReply {
+    /// The [position](MoveView::position) of the move.
+    pub position: Position,
+    /// The instances that go along.
+    pub companions: Vec<Name>,
 }
 
 /// Calls off an instance's move or resize. The reply comes before its hosts have done so.

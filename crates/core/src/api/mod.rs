@@ -61,7 +61,7 @@ calls! {
     "run_instance": RunInstance => RunInstanceReply,
     "explain": Explain => Explanation,
     "prep_resize": PrepResize => (),
-    "live_migration": LiveMigration => (),
+    "live_migration": LiveMigration => Option<MoveReply>,
     "cancel_move": CancelMove => (),
     "get": Get => GetReply,
     "get_all": GetAll => ServerPage,

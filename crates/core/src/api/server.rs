@@ -75,6 +75,9 @@ pub struct Server {
     pub actions: Vec<ActionResult>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_move: Option<MoveView>,
+    /// It was adopted, or booted before format 2, so some of what was asked for it may not be known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial_spec: bool,
 }
 
 impl Server {
@@ -95,6 +98,7 @@ impl Server {
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             position: guest.claim.map(|claim| claim.position),
+            partial_spec: !guest.details.as_ref().is_some_and(|spec| spec.is_whole),
             failure: None,
             actions: Vec::new(),
             last_move: None,
@@ -119,6 +123,7 @@ impl Server {
             state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
             fixed_ips: Vec::new(),
             position: None,
+            partial_spec: false,
             failure: Some(failed.failure.seen_by(is_admin)),
             actions: Vec::new(),
             last_move: None,

@@ -41,7 +41,7 @@ pub struct HostSnapshot {
     /// For each project that has room booked here, the most that its leases will use at once on all hosts.
     #[serde(default, skip_serializing_if = "is_default")]
     leased_by_project: BTreeMap<Name, Usage>,
-    /// The policies of its guests' server groups.
+    /// The policies of its guests' server groups. A key names the project only where the id is not enough.
     groups: BTreeMap<GroupKey, GroupPolicy>,
     /// The metadata of the live aggregates that it is in.
     aggregates: BTreeMap<Name, Properties>,
@@ -115,7 +115,6 @@ impl Ledger {
     /// `aggregates` must name all the live ones that the host is in, and may name others.
     pub fn host_snapshot(&self, id: HostId, aggregates: &[Name]) -> HostSnapshot {
         let host = self.host(id);
-        let groups = host.guests().iter().filter_map(Guest::group_key);
         let joined = aggregates.iter().filter_map(|name| {
             let aggregate = self.aggregate(name).filter(|it| it.hosts.contains(&*lower_case(&host.name)))?;
             Some((name.clone(), aggregate.metadata.clone()))
@@ -135,9 +134,23 @@ impl Ledger {
             reserved: host.reserved().cloned(),
             has_only_current_runs: host.reserved().is_some() && !self.leases.is_booked_ahead(id),
             leased_by_project: self.leases.peak_usages_on(id),
-            groups: groups.filter_map(|group| Some((group.clone(), self.group_policy(&group)?))).collect(),
+            groups: self.group_policies_on(host),
             aggregates: joined.collect(),
         }
+    }
+
+    fn group_policies_on(&self, host: &Host) -> BTreeMap<GroupKey, GroupPolicy> {
+        let mut by_id: BTreeMap<&Name, BTreeMap<GroupKey, Option<GroupPolicy>>> = BTreeMap::new();
+        for (id, key) in host.guests().iter().filter_map(|guest| guest.group().zip(guest.group_key())) {
+            let policies = by_id.entry(id).or_default();
+            policies.extend(self.fleet.groups().policies_over(&key).map(|(key, policy)| (key, Some(policy))));
+            policies.entry(key).or_default();
+        }
+        let entries = by_id.into_iter().flat_map(|(id, policies)| {
+            let bare = (policies.len() == 1).then(|| GroupKey::new(id, None));
+            policies.into_iter().filter_map(move |(key, policy)| Some((bare.clone().unwrap_or(key), policy?)))
+        });
+        entries.collect()
     }
 }
 
@@ -154,7 +167,16 @@ impl HostSnapshot {
             aggregate.hosts.insert(lower_case(&self.host).into());
             aggregate.metadata.extend(metadata);
         }
-        self.groups.iter().for_each(|(group, policy)| fleet.restore_group_policy(group, *policy));
+        let own_keys: Vec<_> =
+            self.guests.iter().filter_map(|set| set.details.as_ref()?.group_key()).collect();
+        for (key, policy) in &self.groups {
+            let meant: Vec<_> = own_keys
+                .iter()
+                .filter(|own| own.id() == &**key.as_name() && !self.groups.contains_key(*own))
+                .collect();
+            let keys = if meant.is_empty() { vec![key] } else { meant };
+            keys.into_iter().for_each(|key| fleet.restore_group_policy(key, *policy));
+        }
         let mut host = Host::unheard(&self.topic, &self.host);
         (host.silent, host.closed) = (self.silent, self.closed);
         host.node = self.node;

@@ -32,6 +32,9 @@ pub struct Move {
     /// Why it is being called off, or has failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
+    /// The other moves of its position take instances that must share its host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_together: bool,
 }
 
 /// A guest may end a resize with either size, so until then it is charged the larger of each amount.
@@ -97,6 +100,11 @@ impl MoveState {
             (Requested | Sending | Cancelling | Departed | SourceDown, Arrive) => Done,
             _ => return None,
         })
+    }
+
+    /// Whether the guest has left its source, or may have.
+    pub(super) fn has_left(self) -> bool {
+        matches!(self, Self::Departed | Self::SourceDown | Self::Resizing | Self::Done)
     }
 
     pub fn is_under_way(self) -> bool {
@@ -177,6 +185,18 @@ impl Moves {
 
     pub(super) fn insert(&mut self, instance: Name, new: Move) {
         self.0.insert(instance, new);
+    }
+
+    /// Marks the moves of a position as those of instances that must share a host.
+    pub(super) fn tie(&mut self, position: Position) {
+        self.0.values_mut().filter(|it| it.position == position).for_each(|it| it.is_together = true);
+    }
+
+    /// The moves that go together with an instance's, whether or not they have ended.
+    pub(super) fn fellows(&self, instance: &str) -> Vec<(Name, MoveState)> {
+        let Some(own) = self.latest(instance).filter(|it| it.is_together) else { return Vec::new() };
+        let others = self.0.iter().filter(|(id, it)| it.position == own.position && ***id != *instance);
+        others.map(|(id, it)| (id.clone(), it.state)).collect()
     }
 
     pub(super) fn forget(&mut self, instance: &str) {

@@ -15,6 +15,8 @@ use crate::model::{Name, Tie};
 pub enum Precondition {
     /// No host has more members of the newcomer's group than this.
     PeersAtMost(Peers),
+    /// The members of the newcomer's group are on just these hosts.
+    PeersAre(Peers),
     /// The project has no instance but on these hosts, which are sorted.
     ProjectWithin(Name, Vec<HostId>),
     /// These instances are on just these hosts.
@@ -29,6 +31,7 @@ impl Precondition {
         let view = newcomer.view;
         match self {
             Self::PeersAtMost(seen) => newcomer.peers.counts().all(|(host, count)| count <= seen.on(host)),
+            Self::PeersAre(seen) => newcomer.peers == seen,
             Self::ProjectWithin(project, hosts) => {
                 view.hosts_of_project(project).hosts().all(|host| hosts.binary_search(&host).is_ok())
             }

@@ -249,6 +249,9 @@ pub struct Placement {
     /// The instance is there already, through another request, and claims nothing more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub present: bool,
+    /// It moves along with the decision's first instance, and has the spec and labels that it has at the source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_companion: bool,
     #[serde(default, skip_serializing_if = "is_default", rename = "merit")]
     pub score: Option<Score>,
 }

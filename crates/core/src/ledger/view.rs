@@ -45,10 +45,19 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Whether a move of an instance is under way, or drafted.
+    /// Whether an instance holds room at both ends of a move, or would by the draft.
     pub fn is_moving(&self, instance: &str) -> bool {
-        let is_drafted = !self.draft.homes(instance).is_empty();
-        self.ledger.is_moving(instance) || (is_drafted && !self.ledger.fleet.homes(instance).is_empty())
+        let homes = self.ledger.fleet.homes(instance);
+        let is_drafted =
+            !homes.is_empty() && self.draft.homes(instance).iter().any(|host| !homes.contains(host));
+        is_drafted || (homes.len() > 1 && self.ledger.is_moving(instance))
+    }
+
+    /// Whether a member of a server group is on its way to another host.
+    pub fn is_group_moving(&self, group: &Group) -> bool {
+        let (peers, key) = (self.peers(group), group.key());
+        let mut guests = peers.hosts().flat_map(|host| self.ledger.host(host).guests());
+        peers.hosts().nth(1).is_some() && guests.any(|guest| guest.is_in(&key) && self.is_moving(&guest.id))
     }
 
     /// Counts those that were placed or booked in the group, and those that the request says are in it.

@@ -156,7 +156,9 @@ pub struct Journey {
     pub ignores_spec: bool,
     /// For a resize that keeps the instance's extra specs, those that it does not keep.
     pub dropped_specs: Option<Vec<Name>>,
-    /// The instances that go with it, to the same host.
+    /// The instances that must share its host may be moved too.
+    pub is_together: bool,
+    /// The instances that go with it, to the same host. The planner finds them.
     pub companions: Vec<Name>,
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Flavor, GroupKey, Name, Properties, Request, Resources, is_default};
+use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_default};
 
 /// The hints that bind an instance to the instances that they name.
 const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "different_rack"];
@@ -95,9 +95,14 @@ impl InstanceSpec {
         self.hints.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// The owner of its server group, as [`super::Group::owner`] gives it.
+    /// The owner of its server group, as [`Group::owner`] gives it.
     pub fn group_owner(&self) -> Option<Name> {
         self.project.clone().or_else(|| self.is_whole.then(Name::default))
+    }
+
+    /// Its server group, without the policy, which the ledger keeps.
+    pub fn server_group(&self) -> Option<Group> {
+        Some(Group { id: self.group.clone()?, owner: self.group_owner(), ..Group::default() })
     }
 
     pub fn group_key(&self) -> Option<GroupKey> {

@@ -74,6 +74,7 @@ impl<'a> ClusterView<'a> {
                 conditions: pick.conditions.clone(),
                 shared_disk: pick.shared_disk,
                 present: pick.present,
+                is_companion: pick.companion.is_some(),
                 score: (pick.candidates > 0).then_some(Score {
                     weight_milli: (pick.weight * 1e3) as i32,
                     candidates: pick.candidates,

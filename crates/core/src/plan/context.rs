@@ -87,6 +87,7 @@ impl<'a> Context<'a> {
             present: false,
             conditions: self.conditions(&host),
             shared_disk: host.shares_disk(),
+            companion: None,
         }
     }
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::ClusterView;
+use crate::ledger::Guest;
 use crate::model::{ApiError, ErrorClass, Flavor, Group, InstanceSpec, Journey, Name, Request};
 
 /// A later step of an instance that exists.
@@ -28,7 +29,11 @@ impl<'a> ClusterView<'a> {
         kept: Option<&InstanceSpec>,
     ) -> Result<Replan, ApiError> {
         let (mut request, kept) = (request.clone(), kept.cloned().unwrap_or_default());
-        take_flavor(&mut request, journey, &kept)?;
+        let keeps_flavor = !journey.has_size || (journey.is_live && kept.is_whole);
+        match keeps_flavor {
+            true => keep_flavor(&mut request, &kept)?,
+            false => change_flavor(&mut request, journey, &kept),
+        }
         take_rules(&mut request, &kept);
         request.add_implied_resources();
         let mut spec = InstanceSpec::of(&request);
@@ -38,7 +43,7 @@ impl<'a> ClusterView<'a> {
         if kept.is_whole {
             spec.zone = kept.zone.clone();
         }
-        if !journey.has_size {
+        if keeps_flavor {
             spec.flavor = kept.flavor;
         }
         if let Some(group) = &mut request.group {
@@ -50,6 +55,27 @@ impl<'a> ClusterView<'a> {
             drop_rules(&mut request);
         }
         Ok(Replan { request: self.with_group_policy(&request).into_owned(), spec: Arc::new(spec) })
+    }
+
+    /// Gives a reschedule all that its failed claim was booted with, whatever its node has sent back.
+    pub fn restore_spec(self, request: &mut Request) {
+        let ([id], Some(tried)) = (&request.instances[..], request.retry.hosts.last()) else { return };
+        let mut hosts =
+            self.view.homes(id).map(|home| self.ledger().host(home)).filter(|host| host.was(tried));
+        let is_failed = |guest: &&Guest| {
+            guest.claim.is_some_and(|claim| {
+                claim.attempt == request.retry.attempts
+                    && request.failed_position.is_none_or(|at| at == claim.position)
+            })
+        };
+        let kept = hosts.find_map(|host| host.guest(id).filter(is_failed)?.details.as_deref());
+        let Some(kept) = kept.filter(|kept| kept.is_whole && kept.project == request.project_id) else {
+            return;
+        };
+        request.size.raise_to(&kept.size);
+        request.flavor.extra_specs.extend(kept.flavor.iter().flat_map(|flavor| flavor.extra_specs.clone()));
+        take_rules(request, kept);
+        request.group.iter_mut().for_each(|group| group.owner = kept.group_owner());
     }
 
     /// A zone that the settings have since renamed would leave an instance nowhere to go, so it keeps to
@@ -76,20 +102,25 @@ impl<'a> ClusterView<'a> {
     }
 }
 
-/// Only a resize changes the flavor. One that gives bare sizes, or names the extra specs to drop, keeps the rest.
-fn take_flavor(request: &mut Request, journey: &Journey, kept: &InstanceSpec) -> Result<(), ApiError> {
-    if !journey.has_size || (journey.is_live && kept.is_whole) {
-        let size = &kept.size;
-        if size.memory_mb == 0 {
-            let reason = "the instance's size is unknown: neither the request nor a report gives it";
-            return Err(ApiError::new(ErrorClass::MigrationError, reason));
-        }
-        let (memory_mb, vcpus, root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
-        let bare = Flavor { memory_mb, vcpus, root_gb, ..Flavor::default() };
-        request.flavor = kept.flavor.as_deref().cloned().unwrap_or(bare);
-        request.size = size.clone();
-        return Ok(());
+/// Extra specs that the caller gives count too, for this step.
+fn keep_flavor(request: &mut Request, kept: &InstanceSpec) -> Result<(), ApiError> {
+    let size = &kept.size;
+    if size.memory_mb == 0 {
+        let reason = "the instance's size is unknown: neither the request nor a report gives it";
+        return Err(ApiError::new(ErrorClass::MigrationError, reason));
     }
+    let (memory_mb, vcpus, root_gb) = (size.memory_mb, size.vcpus, size.disk_gb);
+    let bare = Flavor { memory_mb, vcpus, root_gb, ..Flavor::default() };
+    let given = std::mem::replace(&mut request.flavor, kept.flavor.as_deref().cloned().unwrap_or(bare));
+    for (key, value) in given.extra_specs {
+        request.flavor.extra_specs.entry(key).or_insert(value);
+    }
+    request.size = size.clone();
+    Ok(())
+}
+
+/// A resize that gives bare sizes, or names the extra specs to drop, keeps the rest of them.
+fn change_flavor(request: &mut Request, journey: &Journey, kept: &InstanceSpec) {
     let (flavor, size) = (&mut request.flavor, &mut request.size);
     if kept.root_on_volume {
         size.disk_gb = size.disk_gb.min(flavor.ephemeral_gb);
@@ -114,7 +145,6 @@ fn take_flavor(request: &mut Request, journey: &Journey, kept: &InstanceSpec) ->
             flavor.extra_specs.insert(key.clone(), value.clone());
         }
     }
-    Ok(())
 }
 
 /// An instance keeps its owner, group, zone, image and hints. Its mover may only add to them.

@@ -25,6 +25,7 @@ mod routes;
 mod sandbox;
 mod scale;
 mod tally;
+mod together;
 mod top_k;
 mod validate;
 
@@ -146,7 +147,7 @@ impl Planner {
     /// Makes later plans count this one as taken, while its claim travels to the journal.
     pub fn hold(&mut self, plan: &Plan) {
         for pick in plan.new_picks() {
-            self.draft_pick(pick, &plan.details);
+            self.draft_pick(pick, pick.companion.as_ref().unwrap_or(&plan.details));
         }
     }
 
@@ -166,7 +167,9 @@ impl Planner {
         purpose: Purpose,
         share: Option<HostPartition>,
     ) -> Plan {
-        if let Some(journey) = &request.journey {
+        if request.journey.is_some() {
+            let request = &*self.view(ledger).with_companions(request);
+            let journey = request.journey.as_deref().expect("it is a move");
             let plan = |planner: &mut Self| planner.plan_move(ledger, request, journey);
             return self.during_lease(ledger, request, journey, plan).unwrap_or_else(Plan::refused);
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use super::kept_spec::Replan;
 use super::lease_moves::within_lease;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
@@ -99,8 +98,8 @@ impl Planner {
         if journey.ignores_spec && request.access != Access::All {
             return Err(ApiError::invalid("args.ignore_spec: is for admins only"));
         }
-        let Replan { request, spec } = self.view(ledger).replan(request, journey, known.as_deref())?;
-        let request = &request;
+        let replan = self.view(ledger).replan(request, journey, known.as_deref())?;
+        let (request, spec) = (&replan.request.clone(), replan.spec.clone());
 
         let (had_gb, wanted_gb) =
             (known.as_ref().map_or(0, |known| known.size.disk_gb), request.size.disk_gb);
@@ -129,10 +128,14 @@ impl Planner {
             old_size: known.filter(|_| !journey.is_live).map(|known| known.size.clone()),
             refusal_at_home: in_place.clone().and_then(Result::err),
         };
-        self.view(ledger).check_destination(request, &destination_filter)?;
+        let movers = self.view(ledger).movers(replan, journey)?;
+        self.view(ledger).check_destination(&movers[0].request, &destination_filter)?;
         let only = Rule::new("destination", destination_filter);
         let plan = match in_place {
             Some(Ok(pick)) => self.plan_by(ledger, request, Purpose::Move, |_, _, _| Ok(pick.clone())),
+            _ if movers.len() > 1 || movers[0].is_in_affinity_group() => {
+                self.plan_together(ledger, &movers, &only)
+            }
             _ => self.plan_within(ledger, request, Purpose::Move, Some(&only)),
         };
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });

@@ -48,6 +48,8 @@ pub struct Pick {
     pub present: bool,
     pub(super) conditions: Vec<Condition>,
     pub(super) shared_disk: bool,
+    /// Its own spec, if it only moves along with the instance that was asked for.
+    pub(super) companion: Option<Arc<Details>>,
 }
 
 impl Plan {
@@ -76,6 +78,7 @@ impl Pick {
             present: true,
             conditions: Vec::new(),
             shared_disk: false,
+            companion: None,
         }
     }
 }

@@ -3,12 +3,19 @@
 use std::borrow::Cow;
 
 use super::ClusterView;
-use crate::model::{ApiError, COMPUTE, ErrorClass, Group, INSTANCE_HINTS, Name, RefusalCause, Request};
+use crate::model::{
+    ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, INSTANCE_HINTS, Name, RefusalCause, Request,
+};
 use crate::policy::{Cause, Ignored, Source};
 
 impl ClusterView<'_> {
     /// Fills in what a request for new instances leaves to the zone.
     pub(super) fn with_defaults<'r>(self, request: &'r Request) -> Cow<'r, Request> {
+        let owner = request.project_id.as_deref().unwrap_or_default();
+        if let Some(group) = request.group.as_ref().filter(|group| group.owner.as_deref() != Some(owner)) {
+            let group = Some(Group { owner: Some(owner.into()), ..group.clone() });
+            return Cow::Owned(self.with_defaults(&Request { group, ..request.clone() }).into_owned());
+        }
         let mut request = self.with_group_policy(request);
         if request.is_replanned() && request.batch.is_none() && request.spread_batch().is_some() {
             // The rest of its boot is no longer in the request.
@@ -62,6 +69,14 @@ impl ClusterView<'_> {
                  leave out the policy, or name another group"
             );
             return Err(ApiError::invalid(reason));
+        }
+        if request
+            .group
+            .as_ref()
+            .is_some_and(|it| it.policy == Some(GroupPolicy::Affinity) && self.view.is_group_moving(it))
+        {
+            let reason = "its affinity group is moving to another host; try again once that has arrived";
+            return Err(ApiError::new(ErrorClass::NoValidHost, reason).with_cause(RefusalCause::Group));
         }
         if request.is_strict {
             self.check_obeyed(request, is_lease)?;

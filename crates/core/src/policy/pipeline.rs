@@ -99,7 +99,7 @@ impl Pipeline {
     }
 
     /// Whether this filter or weigher has any effect.
-    pub(super) fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.rules.iter().any(|rule| *rule.name == *name)
             || self.weighings.iter().any(|weighing| *weighing.name == *name)
     }

@@ -26,8 +26,15 @@ pub fn relay(body: &[u8], method: &Method, cast: &Cast<'_>) -> Bytes {
         let copied =
             |keys: &[&str]| keys.iter().fold(Fields::default(), |all, key| all.with(key, &args.get(key)));
         let is_live = method.placing().and_then(|(request, _)| Some(request.journey.as_ref()?.is_live));
+        let is_companion =
+            method.placing().is_some_and(|(request, _)| *request.instances[0] != *cast.instance);
         // Only generation B sends the instance's record.
         let (version, args) = match (is_live, args.get("instance").is_some()) {
+            (Some(true), _) if is_companion => {
+                let instance = Fields::default().with("uuid", cast.instance);
+                let passed_on = copied(&["block_migration"]).with_object("instance", &instance);
+                (Some("2.0"), passed_on.with("dest", cast.host).with("migrate_data", &()))
+            }
             (None, _) | (Some(false), false) => (None, Fields::without(&args, &["topic"])),
             (Some(true), false) => (None, Fields::without(&args, &["topic", "dest"]).with("dest", cast.host)),
             (Some(true), true) => {

@@ -221,6 +221,9 @@ pub fn has_more_steps(outcome: &Outcome, job: &Job) -> bool {
 
 /// Tells the journal of the failed build behind a reschedule.
 pub fn note_failure(job: &mut Job, cx: &mut Context) -> Next {
+    if let Method::RunInstance(request) = &mut job.message.method {
+        cx.view().restore_spec(request);
+    }
     let (request, purpose) = job.placing();
     if let Some(host) = request.retry.hosts.last() {
         for instance in &request.instances {

@@ -75,7 +75,13 @@ fn a_planner_that_is_given_the_host_snapshots_ranks_and_refuses_as_the_zone_does
 
         let mut refusals = 0;
         for number in 100..180 {
-            let body = random_boot(rng, number, false).to_string();
+            // Host snapshots have the policies only of groups with members, so a boot into another states its own.
+            let probe =
+                wire::read_request(random_boot(&mut rng.clone(), number, false).to_string().as_bytes());
+            let group = probe.unwrap().method.placing().unwrap().0.group.clone();
+            let is_empty =
+                group.is_some_and(|group| cloud.workers[0].ledger().view().peers(&group).is_empty());
+            let body = random_boot(rng, number, is_empty).to_string();
             let message = wire::read_request(body.as_bytes()).unwrap();
             let (request, _) = message.method.placing().unwrap();
             let [live, copy] = [&mut of_worker, &mut offline].map(|planner| {

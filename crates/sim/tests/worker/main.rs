@@ -12,6 +12,7 @@ mod groups;
 mod history;
 mod host_snapshots;
 mod journal;
+mod kept_specs;
 mod leases;
 mod limits;
 mod move_ends;

@@ -1,6 +1,8 @@
 //! Server groups: their policies, and how many members each host has.
 
-use foldhash::{HashMap, HashSet};
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
 use serde::{Deserialize, Serialize};
 
 use super::HostId;
@@ -60,14 +62,21 @@ impl FromIterator<HostId> for Peers {
 
 #[derive(Debug, Clone, Default)]
 pub struct Groups {
-    peers: HashMap<GroupKey, Peers>,
-    policies: HashMap<GroupKey, GroupPolicy>,
+    peers: BTreeMap<GroupKey, Peers>,
+    policies: BTreeMap<GroupKey, GroupPolicy>,
 }
 
 impl Groups {
     /// A policy whose owner is not known serves each project that has none of its own.
     pub fn policy(&self, group: &GroupKey) -> Option<GroupPolicy> {
         self.policies.get(group).or_else(|| self.policies.get(group.id())).copied()
+    }
+
+    /// The policies under which a member of this group may count.
+    pub fn policies_over<'a>(&'a self, group: &'a GroupKey) -> impl Iterator<Item = (GroupKey, GroupPolicy)> {
+        let others = overlapping(&self.policies, group).filter(|(key, _)| key.has_owner());
+        let own = self.policy(group).map(|policy| (group.clone(), policy));
+        others.map(|(key, policy)| (key.clone(), *policy)).chain(own)
     }
 
     pub fn has_own_policy(&self, group: &GroupKey) -> bool {
@@ -77,12 +86,7 @@ impl Groups {
     /// Remembers a policy, for later requests that name only the group.
     pub fn define(&mut self, group: &GroupKey, policy: GroupPolicy) {
         if self.policies.len() > self.peers.len() + IDLE_POLICIES_KEPT {
-            let ids: HashSet<&str> = self.peers.keys().map(GroupKey::id).collect();
-            let is_used = |group: &GroupKey| match group.has_owner() {
-                true => self.peers.contains_key(group) || self.peers.contains_key(group.id()),
-                false => ids.contains(group.id()),
-            };
-            self.policies.retain(|group, _| is_used(group));
+            self.policies.retain(|group, _| overlapping(&self.peers, group).next().is_some());
         }
         self.restore(group, policy);
     }
@@ -94,21 +98,13 @@ impl Groups {
 
     /// Sorted by group.
     pub fn policies(&self) -> Vec<(GroupKey, GroupPolicy)> {
-        let mut policies: Vec<_> = self.policies.iter().map(|(id, policy)| (id.clone(), *policy)).collect();
-        policies.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        policies
+        self.policies.iter().map(|(key, policy)| (key.clone(), *policy)).collect()
     }
 
     /// Counts the members of every group that [overlaps](GroupKey::overlaps) this one.
     pub fn peers(&self, group: &GroupKey) -> Peers {
         let mut all = Peers::default();
-        if group.has_owner() {
-            let both = [self.peers.get(group), self.peers.get(group.id())];
-            both.into_iter().flatten().for_each(|peers| all.add_all(peers));
-        } else {
-            let namesakes = self.peers.iter().filter(|(key, _)| key.overlaps(group));
-            namesakes.for_each(|(_, peers)| all.add_all(peers));
-        }
+        overlapping(&self.peers, group).for_each(|(_, peers)| all.add_all(peers));
         all
     }
 
@@ -123,4 +119,18 @@ impl Groups {
     pub fn has_same_members(&self, other: &Self) -> bool {
         self.peers == other.peers
     }
+}
+
+/// The entries of the groups that [overlap](GroupKey::overlaps) this one. Keys of one id lie together.
+fn overlapping<'a, T>(
+    table: &'a BTreeMap<GroupKey, T>,
+    group: &'a GroupKey,
+) -> impl Iterator<Item = (&'a GroupKey, &'a T)> {
+    let (owned, unowned) = if group.has_owner() { (Some(group), None) } else { (None, Some(group.id())) };
+    let both = owned.into_iter().flat_map(|key| [table.get_key_value(key), table.get_key_value(key.id())]);
+    let all = unowned.into_iter().flat_map(|id| {
+        let from_id = table.range::<str, _>((Bound::Included(id), Bound::Unbounded));
+        from_id.take_while(move |(key, _)| key.id() == id)
+    });
+    both.flatten().chain(all)
 }

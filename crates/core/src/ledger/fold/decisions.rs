@@ -1,6 +1,6 @@
 //! Judges decisions, and takes back the claims whose casts or builds failed.
 
-use crate::ledger::fit::{self, Newcomer};
+use crate::ledger::fit::{self, Condition, Newcomer};
 use crate::ledger::fleet::{Claim, HostIds};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
@@ -45,6 +45,10 @@ impl Ledger {
         let mut draft = Draft::default();
         for placement in &decision.placements {
             let id = self.find(decision, placement)?;
+            let spec = match placement.is_companion {
+                true => self.at_source(decision, placement)?.details.as_ref()?,
+                false => spec,
+            };
             if !self.may_place(decision, spec, placement, id, &draft) {
                 return None;
             }
@@ -54,6 +58,10 @@ impl Ledger {
             }
         }
         Some(hosts)
+    }
+
+    fn at_source(&self, decision: &Decision, placement: &Placement) -> Option<&Guest> {
+        self.host(self.find(decision, decision.source.as_ref()?)?).guest(&placement.instance)
     }
 
     /// Whether the decision's worker planned it without knowing something that it needed to.
@@ -123,12 +131,19 @@ impl Ledger {
         {
             return false;
         }
-        let peers = &decision.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
+        let own_group = placement.is_companion.then(|| spec.server_group());
+        let group = own_group.as_ref().unwrap_or(&decision.group).as_ref();
+        // Format 1 moved no affinity group, and its groups have no owner.
+        let is_moving = |group: &Group| group.owner.is_some() && view.is_group_moving(group);
+        if placement.conditions.contains(&Condition::WithPeers) && group.is_some_and(is_moving) {
+            return false;
+        }
+        let peers = &group.map(|group| view.peers(group)).unwrap_or_default();
         let newcomer = Newcomer {
             id: instance,
             size: &spec.size,
             peers,
-            apart_from: if decision.apart_from.is_empty() {
+            apart_from: if decision.apart_from.is_empty() || placement.is_companion {
                 spec.hint("different_host")
             } else {
                 &decision.apart_from
@@ -154,7 +169,7 @@ impl Ledger {
     fn is_within_quota(&self, decision: &Decision, details: &InstanceSpec) -> bool {
         let Decision { quota: Some(quota), placements, .. } = decision else { return true };
         let Some(project) = &details.project else { return true };
-        let new = placements.iter().filter(|placement| !placement.present);
+        let new = placements.iter().filter(|placement| !placement.present && !placement.is_companion);
         let wanted = new.map(|new| self.growth(&new.instance, details)).fold(Usage::default(), Usage::plus);
         let used = if decision.counts_lease_peak { self.usage(project) } else { self.summed_usage(project) };
         quota.check(used, wanted).is_ok() || Sabotage::QuotaCheck.is_on()
@@ -200,11 +215,17 @@ impl Ledger {
         };
         let placements = decision.placements.iter().zip(hosts.iter().copied());
         let claiming = placements.clone().filter(|(placement, _)| decision.claims(placement));
-        for slot in claiming.clone().map(slot) {
+        for (placement, host) in claiming.clone() {
+            let slot = slot((placement, host));
+            let (spec, labels) = match self.at_source(decision, placement).filter(|_| placement.is_companion)
+            {
+                Some(old) => (old.details.clone(), old.labels.clone()),
+                None => (Some(spec.clone()), decision.labels.clone()),
+            };
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
-            let guest = Guest::new(slot.instance, Some(spec.clone()), Some(claim), false);
-            let guest = guest.labelled(decision.labels.clone(), None);
+            let guest = Guest::new(slot.instance, spec, Some(claim), false);
+            let guest = guest.labelled(labels, None);
             match decision.intent {
                 Intent::Move => {
                     if let Some(lease_id) = guest.lease_id() {
@@ -214,6 +235,9 @@ impl Ledger {
                 }
                 _ => self.fleet.add_guest(slot.host, guest),
             }
+        }
+        if decision.placements.iter().any(|placement| placement.is_companion) {
+            self.moves.tie(now.position);
         }
         if decision.intent == Intent::Delete {
             for (end, host) in placements.clone() {

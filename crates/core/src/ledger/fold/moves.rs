@@ -54,6 +54,7 @@ impl Ledger {
             since: self.tick,
             resize: None,
             failure: None,
+            is_together: false,
         }
     }
 
@@ -90,7 +91,31 @@ impl Ledger {
             Some(MoveState::Failed) => self.fail_move(instance, failure),
             Some(state) => self.moves.enter(instance, state, failure, self.tick),
         }
+        if matches!(transition, Transition::Cancel | Transition::Stay) {
+            self.cancel_fellows(instance);
+        }
         true
+    }
+
+    /// Keeps together what was to move together. Once one has left, the rest had better follow it.
+    fn cancel_fellows(&mut self, instance: &str) {
+        let fellows = self.moves.fellows(instance);
+        if fellows.iter().any(|(_, state)| state.has_left()) {
+            return;
+        }
+        for (fellow, _) in fellows {
+            let failure = Failure::new(Cancelled, "an instance that must share its host could not move");
+            match self
+                .moves
+                .get(&fellow)
+                .filter(|it| self.can_stop(it))
+                .and_then(|it| it.after(Transition::Cancel))
+            {
+                Some(MoveState::Failed) => self.fail_move(&fellow, Some(failure)),
+                Some(state) => self.moves.enter(&fellow, state, Some(failure), self.tick),
+                None => {}
+            }
+        }
     }
 
     /// Ends a move that has changed nothing, and frees what was claimed for it.
@@ -257,6 +282,9 @@ impl Ledger {
                 MoveState::Resizing => "it is too late: the instance is being given its new size",
                 MoveState::Departed | MoveState::SourceDown => {
                     "it is too late: the instance has left its host"
+                }
+                _ if self.moves.fellows(instance).iter().any(|(_, state)| state.has_left()) => {
+                    "it is too late: an instance that must share its host has left"
                 }
                 MoveState::Sending if !self.can_stop(it) => {
                     "its host's agent cannot cancel a move; one that it has given up ends after move_timeout"

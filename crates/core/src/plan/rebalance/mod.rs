@@ -57,6 +57,8 @@ pub struct Migration {
     pub source: Name,
     pub destination: Name,
     pub size: Resources,
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub partial_spec: bool,
 }
 
 impl Proposal {
@@ -188,6 +190,7 @@ impl BestPlan {
             source: trial.name(hop.from).clone(),
             destination: trial.name(hop.to).clone(),
             size: trial.guests[hop.guest].details.size.clone(),
+            partial_spec: !trial.guests[hop.guest].details.is_whole,
         };
         Proposal {
             before,

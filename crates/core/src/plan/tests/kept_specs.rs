@@ -197,3 +197,73 @@ fn two_projects_groups_of_one_name_neither_block_nor_steer_each_other() {
         }
     }
 }
+
+fn in_affinity_group(memory_mb: i64) -> Value {
+    json!({"request_spec": {"instance_type": {"memory_mb": memory_mb}}, "filter_properties": {"instance_group": {"uuid": "g", "policy": "affinity"}}})
+}
+
+/// A group of two on `h1`. Only `h3` has room for both.
+fn with_pair() -> Sandbox {
+    let mut zone =
+        fleet(json!({}), &[json!({}), json!({"memory_mb": 4096}), json!({"memory_mb_used": 2048})]);
+    boot(&mut zone, "a", "h1", &in_affinity_group(2048));
+    boot(&mut zone, "b", "h1", &in_affinity_group(3072));
+    zone
+}
+
+#[test]
+fn an_affinity_group_moves_whole_to_a_host_with_room_for_all_and_each_keeps_its_size() {
+    let (mut zone, together) = (with_pair(), json!({"together": true}));
+    assert_eq!([&json!({}), &together].map(|more| destinations(&mut zone, "a", more)), ["", "h3"]);
+    let request = call("live_migration", &json!({"instance": {"uuid": "a"}, "together": true}));
+    let plan = zone.plan(&request, Purpose::Move, None);
+    assert_eq!(submit(&mut zone, "move", &request, &plan), Verdict::Held);
+    let arriving = zone.ledger.hosts()[2].guests().iter();
+    let sizes: Vec<_> = arriving.map(|it| (&*it.id, it.details.as_ref().unwrap().size.memory_mb)).collect();
+    assert_eq!(sizes, [("a", 2048), ("b", 3072)]);
+
+    let third = self::request("c", &in_affinity_group(512));
+    assert!(zone.shortfall(&third).reason.contains("affinity group is moving"));
+    confirm(&mut zone, "h3");
+    assert_eq!(zone.hosts_for(&third), ["h3"]);
+}
+
+#[test]
+fn of_a_groups_move_and_a_new_member_the_second_loses() {
+    for first in [0, 1] {
+        let mut zone = with_pair();
+        let rivals = [
+            (migration("a", "h3", &json!({"together": true})), Purpose::Move),
+            (request("c", &in_affinity_group(512)), Purpose::Build),
+        ];
+        let rivals = rivals.map(|(request, purpose)| (zone.plan(&request, purpose, None), request));
+        let verdicts =
+            [first, 1 - first].map(|at| submit(&mut zone, &at.to_string(), &rivals[at].1, &rivals[at].0));
+        assert_eq!(verdicts, [Verdict::Held, Verdict::Lost], "{first}");
+    }
+}
+
+#[test]
+fn a_member_that_was_left_behind_can_move_only_to_the_others() {
+    let mut zone = with_pair();
+    zone.hear("h2", &json!({"memory_mb": 8192, "instances": []}));
+    let request = migration("a", "h3", &json!({"ignore_spec": true}));
+    let plan = zone.plan(&request, Purpose::Move, None);
+    assert_eq!(submit(&mut zone, "move", &request, &plan), Verdict::Held);
+    confirm(&mut zone, "h3");
+    assert_eq!(destinations(&mut zone, "b", &json!({"together": true})), "h3");
+}
+
+#[test]
+fn instances_that_same_host_ties_move_together_or_not_at_all() {
+    let mut zone = racked();
+    boot(&mut zone, "a", "h1", &json!({}));
+    boot(&mut zone, "b", "h1", &hints(json!({"same_host": "a"})));
+    for id in ["a", "b"] {
+        assert_eq!(destinations(&mut zone, id, &json!({})), "");
+        assert_eq!(
+            zone.plan(&migration(id, "h5", &json!({"together": true})), Purpose::Move, None).picks.len(),
+            2
+        );
+    }
+}

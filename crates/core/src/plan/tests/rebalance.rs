@@ -75,6 +75,7 @@ fn what_cannot_move_is_left_alone() {
     let instance_set =
         |claim_state, details| json!({"guests": [{"ids": ["a"], "tenure": claim_state, "details": details}]});
     let (plain, size) = (with(json!({})), json!({"memory_mb": 2048, "vcpus": 0, "disk_gb": 0}));
+    let affinity = json!({"groups": {"g": GroupPolicy::Affinity}});
     let leased = |is_last: bool| {
         let booking = json!({"reserved": size, "has_only_current_runs": is_last});
         patched(instance_set("confirmed", json!({"size": size, "lease_id": "l"})), &booking)
@@ -88,7 +89,13 @@ fn what_cannot_move_is_left_alone() {
         ("not listed yet", plain.clone(), instance_set("scheduled", json!({"size": size})), 0),
         ("a lease's", plain.clone(), leased(true), 1),
         ("a lease's, before a later booking", plain.clone(), leased(false), 0),
-        ("affinity", with(json!({"group": "g"})), json!({"groups": {"g": GroupPolicy::Affinity}}), 0),
+        ("alone in an affinity group", with(json!({"group": "g"})), affinity.clone(), 1),
+        (
+            "an affinity group",
+            host(8, &["a", "c"].map(|id| patched(guest(id, 1), &json!({"group": "g"})))),
+            affinity,
+            0,
+        ),
         ("of unknown size", patched(plain.clone(), &json!({"instances": [{"uuid": "a"}]})), json!({}), 0),
         ("reserved for later", plain.clone(), json!({"reserved": size}), 0),
         ("from a newer hypervisor", patched(plain, &json!({"hypervisor_version": 9})), json!({}), 0),

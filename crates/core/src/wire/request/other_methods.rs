@@ -84,6 +84,7 @@ impl<'a> Args<'a> {
             destination: if is_live { args.name("dest")? } else { None },
             ignores_spec: args.get::<Flag>("ignore_spec")?.0 == Some(true),
             dropped_specs: args.get::<Option<Vec<Id>>>("drop_extra_specs")?.map(names),
+            is_together: is_live && args.get::<Flag>("together")?.0 == Some(true),
             companions: Vec::new(),
         };
         spec.instance_type = Object(Some(flavor.unwrap_or_else(InstanceType::empty)));

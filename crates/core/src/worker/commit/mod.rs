@@ -20,7 +20,9 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
     let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
     let mut casts = Vec::new();
     for slot in &outcome.slots {
-        let Some(&at) = places.get(&slot.instance) else { continue };
+        // The request of a move does not name the instances that go along.
+        let of_companion = (outcome.intent == Intent::Move).then_some(&0);
+        let Some(&at) = places.get(&slot.instance).or(of_companion) else { continue };
         let is_from_earlier_attempt = is_first && slot.position != outcome.position && !job.build.owes_casts;
         if is_from_earlier_attempt || !ledger.may_cast(outcome, slot) {
             continue;

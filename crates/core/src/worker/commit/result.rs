@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::api::CommandReply;
+use crate::api::{CommandReply, MoveReply};
 use crate::ledger::{Ledger, Outcome, Remote};
 use crate::model::{Failure, Name, plain_id};
 use crate::plan::Purpose;
@@ -66,6 +66,11 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
         (None, Method::RunInstance(_)) if job.message.caller.is_none() => Vec::new(),
         (None, Method::RunInstance(_)) => {
             reply::messages(Ok(&forwarder.result_args(&result)), job, cx.config)
+        }
+        (None, _) if request.journey.as_ref().is_some_and(|journey| journey.is_together) => {
+            let all = outcome.slots.iter().map(|slot| slot.instance.clone());
+            let companions = all.filter(|id| !request.instances.contains(id)).collect();
+            reply::messages(Ok(&MoveReply { position: outcome.position, companions }), job, cx.config)
         }
         (None, _) => reply::messages(Ok(&()), job, cx.config),
     });
