@@ -22,7 +22,10 @@ fn its_export_opens_whole_and_can_be_imported() {
         assert_eq!(ledger.host(ledger.hosts_named("off")[0]).disabled_for.as_deref(), Some("unplugged"));
         for project in ["red", "blue"] {
             let group = GroupKey::new(&"db".into(), Some(project));
-            assert_eq!(ledger.group_policy(&group), Some(GroupPolicy::AntiAffinity), "{project}");
+            assert!(
+                matches!(ledger.group_policy(&group), Some(GroupPolicy::AntiAffinity { .. })),
+                "{project}"
+            );
             assert_eq!(guests.iter().filter(|guest| guest.group_key().as_ref() == Some(&group)).count(), 2);
         }
     }
