@@ -133,7 +133,7 @@ fn a_host_that_returns_runs_nothing_that_was_placed_elsewhere_meanwhile() {
 
 #[test]
 fn a_guest_moves_live_or_with_a_new_size_and_stays_if_that_fails() {
-    let zone = Zone::with_settings("[DEFAULT]\nallow_resize_to_same_host = false");
+    let zone = Zone::with_settings("allow_resize_to_same_host = false");
     let states = [tempdir().unwrap(), tempdir().unwrap()];
     let (good, stuck, _worker) = (host("good"), host("stuck"), zone.worker());
     let nodes = [spawn(&zone, &good, states[0].path(), &[]), spawn(&zone, &stuck, states[1].path(), &[])];

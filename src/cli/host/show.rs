@@ -103,7 +103,7 @@ fn cells(guest: &GuestRow) -> [Option<Name>; 9] {
     let state = match guest.claim_state {
         ClaimState::Scheduled => Some("scheduled".into()),
         ClaimState::Arriving => Some("arriving".into()),
-        ClaimState::Confirmed | ClaimState::Adopted => guest.state.clone(),
+        ClaimState::Building | ClaimState::Confirmed | ClaimState::Adopted => guest.state.clone(),
     };
     [
         Some(guest.id.clone()),

@@ -54,6 +54,9 @@ pub struct Row {
     /// The position of its last move when the command found it.
     #[serde(skip)]
     pub(super) earlier_move: Option<u64>,
+    /// The reason in a result that refused something of it since the last look.
+    #[serde(skip)]
+    pub(super) refusal: Option<String>,
 }
 
 impl Row {

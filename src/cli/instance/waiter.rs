@@ -156,6 +156,10 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     }
     // A child zone of an earlier release says nothing of its moves, and only the new host shows one.
     let own_move = server.last_move.as_ref().filter(|it| Some(it.position) > row.earlier_move);
+    // A refusal that leaves the move standing was of somebody else's call.
+    if let Some(reason) = row.refusal.take().filter(|_| own_move.is_none()) {
+        return row.end(Progress::Failed, reason);
+    }
     let has_arrived = match own_move.filter(|_| goal == Goal::Moved) {
         Some(MoveView { state: MoveState::Failed, failure, .. }) => {
             return row
@@ -205,10 +209,12 @@ fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
     if can_reschedule && let Ok(Cast { args }) = serde_json::from_slice(result) {
         let failed = rows.iter_mut().filter(|row| is_awaited(goal, row) && args.unplaced.contains(&row.id));
         for row in failed {
-            if matches!(goal, Goal::Built { .. }) {
+            if goal == Goal::Moved {
+                row.refusal = Some(args.reason.clone());
+            } else {
                 row.state = Some("error".into());
+                row.end(Progress::Failed, &args.reason);
             }
-            row.end(Progress::Failed, &args.reason);
         }
     }
 }

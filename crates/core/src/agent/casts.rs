@@ -236,7 +236,11 @@ impl Agent {
             place = place.max(other);
         }
         // Only the end of a migration that has begun shows which host has the guest to destroy.
-        let migration = entry.steps.front().filter(|step| matches!(step, Action::Migrate(_))).cloned();
+        let mut migration = entry.steps.front().filter(|step| matches!(step, Action::Migrate(_))).cloned();
+        if let Some(Action::Migrate(migration)) = &mut migration {
+            migration.recall.get_or_insert(Recall::Cancelled);
+            self.aborts.extend(self.actions.is_busy(instance).then(|| entry.guest.clone()));
+        }
         let steps = migration.into_iter().chain([Action::Destroy]).collect();
         self.admit(Entry { stage: Stage::Deleting { place }, steps, ..entry });
     }

@@ -94,7 +94,7 @@ impl Server {
             reservation_id: booked.reservation.map(Name::from),
             flavor: booked.flavor.map(Name::from),
             size: guest.details.as_ref().map(|details| details.size.clone()),
-            confirmed: guest.confirmed,
+            confirmed: guest.is_listed(),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             position: guest.claim.map(|claim| claim.position),

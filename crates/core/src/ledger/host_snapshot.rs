@@ -96,7 +96,7 @@ impl InstanceSet {
             Status::new(self.building.then_some("building").or(self.asleep.then_some("suspended")), []);
         let claim = Claim::without_request(0, 0, self.claim_state == ClaimState::Arriving);
         let claim = (self.claim_state != ClaimState::Adopted).then_some(claim);
-        let confirmed = matches!(self.claim_state, ClaimState::Confirmed | ClaimState::Adopted);
+        let confirmed = self.claim_state.is_listed();
         for id in self.ids {
             if fleet.homes(&id).contains(&host) {
                 return Err(format!("the instance {id:?} is twice on its host"));
@@ -219,8 +219,8 @@ impl HostSnapshot {
 fn instance_sets(host: &Host) -> Vec<InstanceSet> {
     let (mut sets, mut places) = (Vec::new(), HashMap::default());
     for guest in host.guests() {
-        let (claim_state, deleting) = (guest.claim_state(), host.is_deleting(guest));
-        let (building, asleep) = (guest.confirmed && guest.is_building(), guest.is_asleep());
+        let (claim_state, deleting) = (guest.claim_state().as_shown(), host.is_deleting(guest));
+        let (building, asleep) = (guest.is_listed() && guest.is_building(), guest.is_asleep());
         let at =
             *places.entry((claim_state, deleting, building, asleep, &guest.details)).or_insert_with(|| {
                 sets.push(InstanceSet {

@@ -227,7 +227,7 @@ impl Ledger {
             Some(source) => *self.host(source).name == *host_name,
             // A lease's move has no outcome, so its source is known only until the guest is listed.
             None => {
-                guest.confirmed || self.guest_on(&guest.id, host_name).is_some_and(|it| it.claim.is_some())
+                guest.is_listed() || self.guest_on(&guest.id, host_name).is_some_and(|it| it.claim.is_some())
             }
         }
     }

@@ -144,7 +144,7 @@ impl Ledger {
             let guests = host.guests().iter().map(|guest| {
                 let described = guest.details.as_ref().map(|described| details.place(described));
                 let booked = guest.labels.as_ref().map(|labels| bookings.place(labels));
-                (guest.id.clone(), described, guest.claim, guest.confirmed, booked, guest.status.clone())
+                (guest.id.clone(), described, guest.claim, guest.is_listed(), booked, guest.status.clone())
             });
             hosts.push((host, platforms.place(&host.profile.platform), guests.collect()));
         }

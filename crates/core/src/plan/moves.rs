@@ -152,7 +152,10 @@ impl ClusterView<'_> {
             source.is_none_or(|source| source == *host) && self.ledger().host(*host).topic == request.topic
         };
         let hosts = || self.ledger().known_ids().filter(is_suspect).map(|host| self.ledger().host(host));
-        hosts().any(|host| !host.lists_instances) && !hosts().any(|host| host.was_told_to_delete(id))
+        // A closed host has yet to show whether it lists its guests. One that is named is refused as down.
+        let may_hide =
+            |host: &crate::ledger::Host| !host.lists_instances && (!host.closed || source.is_some());
+        hosts().any(may_hide) && !hosts().any(|host| host.was_told_to_delete(id))
     }
 
     /// An instance keeps its names as it moves, except that a resize changes its flavor.

@@ -127,7 +127,7 @@ impl GuestRow {
             flavor: booked.flavor.map(Name::from),
             size: guest.details.as_ref().map(|details| details.size.clone()),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
-            claim_state: guest.claim_state(),
+            claim_state: guest.claim_state().as_shown(),
         }
     }
 }

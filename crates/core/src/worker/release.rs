@@ -6,7 +6,7 @@ use super::job::{Job, Next, Proposal, State, message_id};
 use super::{Destination, reply};
 use crate::api::{HOST_DOWN_TIME, HostDownReply};
 use crate::ledger::{Cause, Ending, MoveState, Op, Outcome, Verdict};
-use crate::model::{Name, plain_id};
+use crate::model::{Access, Name, Role, plain_id};
 use crate::wire::{self, Forwarder, Method};
 
 pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
@@ -15,7 +15,15 @@ pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
         return answer(outcome, job, cx);
     }
     let earlier = if job.is_new { cx.ledger.outcome(request) } else { None };
-    let ending = Ending { request, follows: earlier.map(|outcome| outcome.position), cause: cause.clone() };
+    let mut cause = cause.clone();
+    // Only a node may end a move with no context, so any other sender is held to the instance's owner.
+    if let Cause::Release { instance, access: access @ Access::Unowned, .. } = &mut cause
+        && job.delivery.role == Role::Api
+        && cx.ledger.project_of(instance).is_some()
+    {
+        *access = Access::Tenant { project: None };
+    }
+    let ending = Ending { request, follows: earlier.map(|outcome| outcome.position), cause };
     Next::Propose(Op::End(Box::new(ending)), Proposal::Release)
 }
 

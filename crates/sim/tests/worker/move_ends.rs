@@ -383,3 +383,35 @@ fn a_member_of_a_group_is_resized_in_place_under_either_policy() {
         assert_eq!(pair.cloud.ask(&resize("m", 1024), false)["placements"][0]["host"], host, "{policy}");
     }
 }
+
+#[test]
+fn an_api_with_no_context_cannot_free_the_destination_of_any_move() {
+    let mut pair = Pair::new(false);
+    pair.ask(migrate("a", None));
+    for (role, used_mb) in [(Role::Api, 2048), (Role::Node("s".into()), 0)] {
+        let release = call("release_instance", json!({"instance_uuid": "a", "host": "d"}));
+        let delivery = pair.cloud.delivery(release, false, role);
+        pair.cloud.tell(0, delivery);
+        pair.cloud.settle();
+        assert_eq!(pair.used_mb(), [2048, used_mb]);
+    }
+}
+
+#[test]
+fn a_move_to_a_host_that_lists_nothing_is_not_said_to_have_failed() {
+    let mut pair = Pair::new(false);
+    pair.ask(migrate("a", None));
+    pair.cloud.wait(200);
+    pair.cloud.describe("compute", "d", json!({"memory_mb": 8192, "memory_mb_used": 2048}));
+    pair.cloud.settle();
+    assert_eq!((pair.ledger().is_moving("a"), pair.ledger().moves().latest("a")), (false, None));
+}
+
+#[test]
+fn a_host_that_has_not_reported_since_a_break_is_not_taken_to_hide_an_instance() {
+    let mut pair = Pair::new(true);
+    pair.cloud.lose_journal();
+    pair.pass(80, &[("d", &[], 0)]);
+    assert!(pair.ledger().compute_host("s").unwrap().closed);
+    assert_eq!(pair.ask(resize("nowhere", 512))["error"], "InstanceNotFound");
+}

@@ -98,6 +98,7 @@ fn a_guest_that_is_deleted_on_its_way_is_announced_so_that_the_destination_disca
     let mut rig = Rig::with_guest();
     migrate(&mut rig, 2);
     rig.command("terminate", "vm", 3);
+    assert_eq!(rig.abort_count, 1);
 
     rig.succeed("vm");
     rig.sent_only("instance_moved");

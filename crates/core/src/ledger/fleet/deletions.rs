@@ -65,7 +65,7 @@ impl Fleet {
             }
             let is_awaited = host
                 .guest(instance)
-                .is_some_and(|guest| !guest.confirmed && guest.predates(deletion.position));
+                .is_some_and(|guest| !guest.is_listed() && guest.predates(deletion.position));
             if is_awaited && !host.profile.confirms_deletes && now.has_passed(settle_time, deletion.since) {
                 lapsed.push(instance.clone());
             }

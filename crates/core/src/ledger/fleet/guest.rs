@@ -15,8 +15,6 @@ pub struct Guest {
     pub details: Option<Arc<Details>>,
     /// `None` for a guest that zonecast did not place.
     pub claim: Option<Claim>,
-    /// A report has listed it.
-    pub confirmed: bool,
     /// From its request, or for an adopted guest from its host.
     pub labels: Option<Labels>,
     pub status: Option<Status>,
@@ -26,17 +24,39 @@ pub struct Guest {
 
 /// Where a guest's right to its room comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredClaim")]
 pub struct Claim {
     pub request: RequestKey,
     pub position: Position,
     pub made_at: Tick,
     pub attempt: u32,
     /// The instance came, or is coming, from another host.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub is_move: bool,
-    /// A report has listed it in a state other than `building`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_built: bool,
+    pub state: ClaimState,
+}
+
+/// Format 1 has `is_built` in place of a state, and says beside the claim whether its guest is listed.
+#[derive(Deserialize)]
+struct StoredClaim {
+    request: RequestKey,
+    position: Position,
+    made_at: Tick,
+    attempt: u32,
+    #[serde(default)]
+    is_move: bool,
+    #[serde(default)]
+    is_built: bool,
+    state: Option<ClaimState>,
+}
+
+impl From<StoredClaim> for Claim {
+    fn from(
+        StoredClaim { request, position, made_at, attempt, is_move, is_built, state }: StoredClaim,
+    ) -> Self {
+        let implied = if is_built { ClaimState::Confirmed } else { ClaimState::claimed(is_move) };
+        Self { request, position, made_at, attempt, is_move, state: state.unwrap_or(implied) }
+    }
 }
 
 impl Claim {
@@ -52,17 +72,25 @@ impl Claim {
             made_at,
             attempt: slot.attempt,
             is_move: intent == Intent::Move,
-            is_built: false,
+            state: ClaimState::claimed(intent == Intent::Move),
         }
     }
 
     /// A claim that no request's outcome counts: a lease's, or one read from a host snapshot.
     pub(in crate::ledger) fn without_request(position: Position, made_at: Tick, is_move: bool) -> Self {
-        Self { request: RequestKey::default(), position, made_at, attempt: 1, is_move, is_built: false }
+        Self {
+            request: RequestKey::default(),
+            position,
+            made_at,
+            attempt: 1,
+            is_move,
+            state: ClaimState::claimed(is_move),
+        }
     }
 }
 
-/// By what right a guest holds its room.
+/// By what right a guest holds its room. A move has a [state](crate::ledger::MoveState) of its own, which
+/// spans two claims.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClaimState {
@@ -70,9 +98,34 @@ pub enum ClaimState {
     Scheduled,
     /// It is moving here, and no report has listed it yet.
     Arriving,
+    /// A report lists it, and none has yet done so in a state other than `building`.
+    Building,
     Confirmed,
     /// A report lists it, and zonecast did not place it.
     Adopted,
+}
+
+impl ClaimState {
+    fn claimed(is_move: bool) -> Self {
+        if is_move { Self::Arriving } else { Self::Scheduled }
+    }
+
+    fn after_listing(self) -> Self {
+        if self.is_listed() { self } else { Self::Building }
+    }
+
+    fn after_build(self) -> Self {
+        if self == Self::Building { Self::Confirmed } else { self }
+    }
+
+    pub fn is_listed(self) -> bool {
+        !matches!(self, Self::Scheduled | Self::Arriving)
+    }
+
+    /// Outputs give the guest's own state beside this, and so call every listed claim confirmed.
+    pub fn as_shown(self) -> Self {
+        self.after_build()
+    }
 }
 
 impl Guest {
@@ -86,9 +139,27 @@ impl Guest {
         id: Name,
         details: Option<Arc<Details>>,
         claim: Option<Claim>,
-        confirmed: bool,
+        is_listed: bool,
     ) -> Self {
-        Self { tag: tag_of(&id), id, details, claim, confirmed, labels: None, status: None }
+        let mut guest = Self { tag: tag_of(&id), id, details, claim, labels: None, status: None };
+        if is_listed {
+            guest.note_listed();
+        }
+        guest
+    }
+
+    /// A report lists it. A host's sums depend on this, so the guest must be on none.
+    pub(in crate::ledger) fn note_listed(&mut self) {
+        self.claim.iter_mut().for_each(|claim| claim.state = claim.state.after_listing());
+    }
+
+    /// A report lists it in a state other than `building`.
+    pub(in crate::ledger) fn note_built(&mut self) {
+        self.claim.iter_mut().for_each(|claim| claim.state = claim.state.after_build());
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.claim_state().is_listed()
     }
 
     pub(in crate::ledger) fn labelled(self, labels: Option<Labels>, status: Option<Status>) -> Self {
@@ -107,24 +178,24 @@ impl Guest {
 
     /// Whether it is claimed, and its host has yet to say that it is built.
     pub(in crate::ledger) fn is_unbuilt(&self) -> bool {
-        self.claim.is_some_and(|claim| !claim.is_built)
+        !matches!(self.claim_state(), ClaimState::Confirmed | ClaimState::Adopted)
     }
 
     /// Whether its host has yet to list it, or lists it as `building`.
     pub fn is_building(&self) -> bool {
-        !self.confirmed || self.status.as_ref().is_some_and(Status::is_building)
+        !self.is_listed() || self.status.as_ref().is_some_and(Status::is_building)
     }
 
     /// Whether it is a lease's and is listed as suspended, so that it has given its memory back.
     pub fn is_asleep(&self) -> bool {
-        self.confirmed
+        self.is_listed()
             && self.lease_id().is_some()
             && self.status.as_ref().and_then(Status::state) == Some("suspended")
     }
 
     /// Whether it is moving here, and has not been listed yet.
     pub fn is_arriving(&self) -> bool {
-        !self.confirmed && self.claim.is_some_and(|claim| claim.is_move)
+        self.claim_state() == ClaimState::Arriving
     }
 
     /// Whether it was there before `position`, as far as a claim can tell.
@@ -154,12 +225,7 @@ impl Guest {
     }
 
     pub fn claim_state(&self) -> ClaimState {
-        match self.claim {
-            None => ClaimState::Adopted,
-            Some(_) if self.confirmed => ClaimState::Confirmed,
-            Some(_) if self.is_arriving() => ClaimState::Arriving,
-            Some(_) => ClaimState::Scheduled,
-        }
+        self.claim.map_or(ClaimState::Adopted, |claim| claim.state)
     }
 }
 

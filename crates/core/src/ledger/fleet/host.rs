@@ -101,7 +101,7 @@ pub struct LeasedShare {
 
 impl LeasedShare {
     pub fn charge(&mut self, guest: &Guest, size: &Resources, times: i64) {
-        if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed }.add(size, times);
+        if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed }.add(size, times);
         if guest.is_asleep() {
             self.asleep.memory_mb += size.memory_mb * times;
             self.asleep.vcpus += size.vcpus * times;
@@ -159,7 +159,7 @@ impl Host {
 
     pub(super) fn insert(&mut self, guest: Guest) {
         self.charge(&guest, 1);
-        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
+        self.list_hash = self.list_hash.filter(|_| !guest.is_listed());
         // Doubling would leave megabytes unused across a fleet.
         if self.guests.len() == self.guests.capacity() {
             self.guests.reserve_exact((self.guests.len() / 4).max(2));
@@ -170,13 +170,13 @@ impl Host {
     pub(super) fn remove(&mut self, id: &str) -> Option<Guest> {
         let guest = self.guests.swap_remove(self.seek(id)?);
         self.charge(&guest, -1);
-        self.list_hash = self.list_hash.filter(|_| !guest.confirmed);
+        self.list_hash = self.list_hash.filter(|_| !guest.is_listed());
         Some(guest)
     }
 
     pub(super) fn note_built(&mut self, id: &str) {
-        if let Some(claim) = self.seek(id).and_then(|at| self.guests[at].claim.as_mut()) {
-            claim.is_built = true;
+        if let Some(at) = self.seek(id) {
+            self.guests[at].note_built();
         }
     }
 
@@ -198,7 +198,7 @@ impl Host {
 
     fn charge(&mut self, guest: &Guest, times: i64) {
         if let Some(details) = &guest.details {
-            let load = if guest.confirmed { &mut self.confirmed } else { &mut self.unconfirmed };
+            let load = if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed };
             load.add(&details.size, times);
             if guest.lease_id().is_some() {
                 self.leased.get_or_insert_default().charge(guest, &details.size, times);

@@ -119,7 +119,7 @@ impl Fleet {
         let hosts = self.hosts.iter().filter(|host| host.unconfirmed.count > 0);
         let guests = hosts.flat_map(|host| host.guests.iter().map(move |guest| (host, guest)));
         guests.filter_map(move |(host, guest)| {
-            let made_at = guest.claim.filter(|_| !guest.confirmed)?.made_at;
+            let made_at = guest.claim.filter(|_| !guest.is_listed())?.made_at;
             now.has_passed(settle_time, made_at).then_some((host, guest, now.age(made_at)))
         })
     }

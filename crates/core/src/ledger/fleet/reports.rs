@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Change, Fleet, Guest, Host, HostId};
+use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
 use crate::model::{Details, Gauge, Listed, Name, NodeReport, Readings, Resources, Status};
@@ -99,8 +99,9 @@ impl Fleet {
 
     pub fn confirm(&mut self, id: HostId, instance: &str) {
         let host = self.host_mut(id);
-        if let Some(guest) = host.remove(instance) {
-            host.insert(Guest { confirmed: true, ..guest });
+        if let Some(mut guest) = host.remove(instance) {
+            guest.note_listed();
+            host.insert(guest);
         }
         self.changes.push(id, Change::Usage);
     }
@@ -140,12 +141,12 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
     let mut is_known = vec![false; listed.len()];
     for guest in &host.guests {
         let Ok(at) = listed.binary_search_by(|entry| entry.id.cmp(&guest.id)) else {
-            changes.extend(guest.confirmed.then(|| ListChange::Left(guest.id.clone())));
+            changes.extend(guest.is_listed().then(|| ListChange::Left(guest.id.clone())));
             continue;
         };
         let entry = &listed[at];
         is_known[at] = true;
-        if !guest.confirmed {
+        if !guest.is_listed() {
             changes.push(ListChange::Arrived(&entry.id));
         } else if let Some(listed) =
             entry.details.as_ref().filter(|_| guest.claim.is_none() && entry.details != guest.details)

@@ -65,7 +65,7 @@ impl Ledger {
                 slot: at,
                 details: guest.details.clone().filter(|_| is_news),
                 labels: guest.labels.clone().filter(|_| is_news),
-                confirmed: guest.confirmed,
+                confirmed: guest.is_listed(),
                 is_built: !guest.is_unbuilt(),
                 status: guest.status.clone(),
             })
@@ -174,9 +174,12 @@ impl Ledger {
                 continue;
             }
             let status = there.map_or(&claim.status, |guest| &guest.status).clone();
-            let restored =
-                Claim { is_built: claim.is_built, ..Claim::of_slot(request, theirs.intent, slot, self.tick) };
-            let guest = Guest::new(slot.instance.clone(), details.cloned(), Some(restored), claim.confirmed);
+            let restored = Claim::of_slot(request, theirs.intent, slot, self.tick);
+            let mut guest =
+                Guest::new(slot.instance.clone(), details.cloned(), Some(restored), claim.confirmed);
+            if claim.is_built {
+                guest.note_built();
+            }
             self.inherit_guest(slot.host, guest.labelled(labels.cloned(), status));
             live += 1;
         }
@@ -252,7 +255,9 @@ impl Ledger {
 
     /// The host may have listed the guest already in this epoch, so that it was adopted.
     fn inherit_guest(&mut self, host: HostId, mut guest: Guest) {
-        guest.confirmed |= self.host(host).guest(&guest.id).is_some();
+        if self.host(host).guest(&guest.id).is_some() {
+            guest.note_listed();
+        }
         self.remove_guest(host, &guest.id);
         self.fleet.add_guest(host, guest);
     }

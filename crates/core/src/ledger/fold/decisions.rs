@@ -385,7 +385,7 @@ impl Ledger {
             {
                 return Verdict::Held;
             }
-            let was_listed = self.host(host).guest(instance).is_some_and(|guest| guest.confirmed);
+            let was_listed = self.host(host).guest(instance).is_some_and(Guest::is_listed);
             self.note_failure(host, Some(image.clone()), was_listed);
             self.fail_guest(host, instance, failure);
             return Verdict::Held;

@@ -70,7 +70,7 @@ impl Ledger {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
             // Until a report leaves it out, a lease's guest would pass for use that has no end.
-            let is_reported = |guest: &Guest| guest.confirmed && guest.lease_id().is_some();
+            let is_reported = |guest: &Guest| guest.is_listed() && guest.lease_id().is_some();
             let is_meant =
                 |guest: &Guest| host.is_deleting(guest) && guest.predates(position) && !is_reported(guest);
             if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::ledger::fleet::{Claim, HostIds};
+use crate::ledger::fleet::{Claim, ClaimState, HostIds};
 use crate::ledger::moves::{Resize, Transition};
 use crate::ledger::{EventKind, Guest, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
 use crate::model::FailureClass::{Cancelled, HostLost, HostUnreachable, InvalidState, Unknown};
@@ -29,8 +29,9 @@ impl Ledger {
         if source == Some(host)
             && let Some(old) = old
         {
-            guest.claim = guest.claim.map(|claim| Claim { is_move: false, is_built: true, ..claim });
-            (guest.confirmed, guest.status) = (true, old.status);
+            guest.claim =
+                guest.claim.map(|claim| Claim { is_move: false, state: ClaimState::Confirmed, ..claim });
+            guest.status = old.status;
             self.owing_no_release(|ledger| ledger.remove_guest(host, &guest.id));
         }
         // A lease's later move waits for the one that is under way.
@@ -236,6 +237,13 @@ impl Ledger {
     pub(super) fn end_move_with_claim(&mut self, instance: &str, claim: &Claim, words: &str) {
         if self.moves.at(instance, claim.position).is_some_and(|it| it.state != MoveState::DestinationDown) {
             self.moves.enter(instance, MoveState::Failed, Some(Failure::new(Unknown, words)), self.tick);
+        }
+    }
+
+    /// A destination that lists nothing never shows how a move has ended, so it is not said to have failed.
+    pub(super) fn forget_move_to(&mut self, host: HostId, instance: &str) {
+        if self.moves.get(instance).is_some_and(|it| self.claimed_for(instance, it) == Some(host)) {
+            self.moves.forget(instance);
         }
     }
 

@@ -33,7 +33,8 @@ impl Ledger {
             Meant::Unnamed if !is_held && !self.unreleased.contains(key) => {}
             Meant::Unnamed | Meant::Earlier => {
                 // If a listed guest is gone, the next report shows that. Nothing shows it of an unlisted one.
-                if !is_held && homes.iter().any(|&host| guest_on(host).is_some_and(|guest| !guest.confirmed))
+                if !is_held
+                    && homes.iter().any(|&host| guest_on(host).is_some_and(|guest| !guest.is_listed()))
                 {
                     let reason = "this id was built more than once, and the release may be an earlier build's; to \
                                   free the present one, send its `position`, which `get` gives";

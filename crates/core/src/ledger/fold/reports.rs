@@ -153,7 +153,10 @@ impl Ledger {
             // Otherwise nothing says that it has stopped running.
             match self.is_deleting(&instance) {
                 true => self.lose_guest(id, &instance, "it was deleted"),
-                false => self.remove_guest(id, &instance),
+                false => {
+                    self.forget_move_to(id, &instance);
+                    self.remove_guest(id, &instance);
+                }
             }
         }
     }

@@ -77,7 +77,10 @@ impl CarriedLeases {
 impl CarriedGuest {
     pub(in crate::ledger) fn into_guest(self, spec: &LeaseSpec, tick: Tick) -> (HostId, Guest) {
         let mut guest = spec.guest(self.id, self.claim.map(|claim| Claim { made_at: tick, ..claim }));
-        (guest.confirmed, guest.status) = (self.confirmed, self.status);
+        guest.status = self.status;
+        if self.confirmed {
+            guest.note_listed();
+        }
         (self.host, guest)
     }
 }
@@ -94,12 +97,12 @@ impl Leases {
         let mut by_lease: BTreeMap<&Name, (Vec<_>, Vec<_>)> = BTreeMap::new();
         for host in fleet.known_ids() {
             for (guest, lease_id) in fleet.host(host).leased_guests() {
-                let Guest { id, claim, confirmed, status, .. } = guest.clone();
+                let Guest { id, claim, status, .. } = guest.clone();
                 by_lease.entry(lease_id).or_default().0.push(CarriedGuest {
                     id,
                     host,
                     claim,
-                    confirmed,
+                    confirmed: guest.is_listed(),
                     status,
                 });
             }

@@ -53,7 +53,7 @@ pub fn is_cast_void(job: &Job, instance: &Name, ledger: &Ledger) -> bool {
     let Some(outcome) = ledger.outcome(job.message.key) else { return false };
     let is_built = |slot: &Slot| {
         outcome.intent == Intent::Build
-            && ledger.host(slot.host).guest(instance).is_some_and(|guest| guest.confirmed)
+            && ledger.host(slot.host).guest(instance).is_some_and(|guest| guest.is_listed())
     };
     let mut slots = outcome.slots.iter().filter(|slot| slot.instance == *instance);
     slots.all(|slot| !ledger.may_cast(outcome, slot) || is_built(slot))

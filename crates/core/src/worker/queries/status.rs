@@ -26,7 +26,7 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
         *hosts_by_state.entry(HostState::of(host)).or_default() += 1;
     }
     hosts.sort_by_cached_key(|host| {
-        (HostState::of(host) != HostState::Silent, host.guests().iter().all(|guest| guest.confirmed))
+        (HostState::of(host) != HostState::Silent, host.guests().iter().all(|guest| guest.is_listed()))
     });
 
     let mut overdue: Vec<_> = ledger.overdue_claims().collect();
