@@ -49,6 +49,24 @@ impl ClusterView<'_> {
 
     /// How much of a host leases may hold at once; `None` if the resource is not enforced there.
     pub fn leasable(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
+        let host = self.host(id);
+        self.leasable_beside(id, resources, |resource| host.view.used_without_end(resource))
+    }
+
+    /// The same, if the host had only the plain instances that are claimed there. No late report lowers this.
+    pub fn leasable_at_best(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
+        let guests = self.ledger().host(id).guests().iter();
+        let plain = guests.filter(|guest| guest.claim.is_some() && guest.lease_id().is_none());
+        let specs = plain.filter_map(|guest| guest.details.as_ref());
+        self.leasable_beside(id, resources, |it| specs.clone().map(|spec| spec.size.amount(it)).sum())
+    }
+
+    fn leasable_beside(
+        self,
+        id: HostId,
+        resources: &[Resource],
+        used: impl Fn(&Resource) -> i64,
+    ) -> Vec<Option<i64>> {
         let request = Request { topic: COMPUTE.into(), ..Request::default() };
         let (context, host) = (Context::new(self, &request, "", &[], None), self.host(id));
         let conditions = context.conditions(&host);
@@ -59,7 +77,7 @@ impl ClusterView<'_> {
                 _ => None,
             });
             let limit = tighter.chain(host.limit(resource)).min()?;
-            Some((limit - host.view.used_without_end(resource) - spared.amount(resource)).max(0))
+            Some((limit - used(resource) - spared.amount(resource)).max(0))
         };
         resources.iter().map(leasable).collect()
     }

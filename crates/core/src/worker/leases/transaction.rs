@@ -170,10 +170,17 @@ impl<'a> Transaction<'a> {
 /// What the calendar may plan on a host.
 ///
 /// A report may count a guest for a moment after it has gone, and no reservation must be moved or
-/// failed for that. So a host has room for what is booked on it, unless it `has_shrunk` for a while.
+/// failed for that. So a host has room for what is booked on it, unless it `has_shrunk` for a while,
+/// or its limits and claims alone rule that out.
 fn capacity(view: ClusterView, id: HostId, has_shrunk: bool) -> Amounts {
     let host = view.ledger().host(id);
-    let booked = host.reserved().filter(|_| !has_shrunk).cloned().unwrap_or_default();
+    let mut booked = host.reserved().filter(|_| !has_shrunk).cloned().unwrap_or_default();
+    if host.reserved().is_some() && !host.closed {
+        let resources: Vec<Resource> = booked.resources().collect();
+        for (resource, most) in resources.iter().zip(view.leasable_at_best(id, &resources)) {
+            booked.set(resource, booked.amount(resource).min(most.unwrap_or(MAX_AMOUNT)));
+        }
+    }
     let custom = host.readings.custom.keys().chain(booked.custom.keys()).cloned().map(Resource::Custom);
     let resources: Vec<Resource> = STANDARD.into_iter().chain(custom).collect();
     let leasable =

@@ -129,3 +129,13 @@ fn members_that_race_keep_their_groups_rule_and_their_projects_quota() {
         first.unwrap();
     }
 }
+
+#[test]
+fn room_that_a_host_has_just_lost_is_not_booked_again() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.book(reserve("early", 4096, 100, 200));
+    site.live[0].1 = 2048;
+    site.report();
+    site.book(reserve("first", 2048, 300, 400));
+    site.refuses(reserve("second", 2048, 300, 400), "no room");
+}
