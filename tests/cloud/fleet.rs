@@ -102,6 +102,6 @@ fn a_drain_moves_what_it_can_one_at_a_time_and_goes_on_where_it_stopped() {
     assert_eq!(next_move(), "c");
     zone.call(release("c").with("args.host", "new")).unwrap();
     let (code, done, problem) = results(second);
-    assert_eq!((code, &*done), (Some(3), "huge stuck, b moved, c stuck"));
-    assert_mentions(&problem, &["c: the hosts failed the move"]);
+    assert_eq!((code, &*done), (Some(1), "huge stuck, b moved, c failed"));
+    assert_mentions(&problem, &["c: it was released"]);
 }

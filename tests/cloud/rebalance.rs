@@ -64,7 +64,7 @@ fn a_step_waits_for_the_room_that_it_needs_and_none_follows_one_that_fails() {
     let failing = apply("--json");
     assert_eq!(next_move(), "b");
     zone.call(release("b").with("args.host", "small")).unwrap();
-    failing.ends(3, &[r#""proved_fewest":true"#, "stopped after 0 of 2 moves", "b: the hosts failed"]);
+    failing.ends(1, &[r#""proved_fewest":true"#, "stopped after 0 of 2 moves", "b: it was released"]);
 
     // Had it not waited for `medium` to let go, the second move would have been refused.
     let waiting = apply("--move-timeout=2");
