@@ -112,7 +112,8 @@ class Load(threading.Thread):
         connection = pika.BlockingConnection(pika.URLParameters(URL))
         channel = connection.channel()
         channel.confirm_delivery()
-        queue = channel.queue_declare("", exclusive=True).method.queue
+        queue = f"{self.topic}_results_load"
+        channel.queue_declare(queue, exclusive=True)
         channel.queue_bind(queue, self.topic, f"{self.topic}_results")
         channel.basic_consume(queue, lambda _channel, _delivery, _properties, body: self.note(body), True)
         while self.is_sending or not all(self.hosts.values()):
