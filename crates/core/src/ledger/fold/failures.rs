@@ -19,11 +19,11 @@ impl Ledger {
         if !self.note_action(instance, result) {
             return Verdict::Repeat;
         }
-        if let Some(failure) = &result.failure {
-            if let Some(event) = self.guest_event(EventKind::CommandFailed, home, instance, "") {
-                let reason = format!("{} failed: {failure}", result.action).into();
-                self.tell(Event { reason, failure: Some(failure.class), ..event });
-            }
+        if let Some(failure) = &result.failure
+            && let Some(event) = self.guest_event(EventKind::CommandFailed, home, instance, "")
+        {
+            let reason = format!("{} failed: {failure}", result.action).into();
+            self.tell(Event { reason, failure: Some(failure.class), ..event });
         }
         Verdict::Held
     }
