@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use clap::builder::PossibleValuesParser;
 use serde_json::{Map, Value, json};
 
 use super::ExitReason;
@@ -22,12 +23,16 @@ const MAX_FAILURES: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   zonecast torture --seeds 0..1000
+  zonecast torture --seeds 0..5000 --with leases --with migrations
   zonecast torture --seeds 62 --trace")]
 pub struct Args {
     /// One seed, or those from A up to but not including B
     #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = seeds)]
     seeds: Range<u64>,
-    /// Of those seeds, run only the one in seven that makes a tree of zones
+    /// Of those seeds, run only the ones that draw this feature. May be repeated
+    #[arg(long, value_name = "FEATURE", value_parser = PossibleValuesParser::new(cluster::feature_names()))]
+    with: Vec<String>,
+    /// The same as `--with tree`
     #[arg(long)]
     trees: bool,
     /// How many seeds to run at once [default: one for each core]
@@ -70,7 +75,8 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
 
 fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
     let threads = args.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
-    let seeds = args.seeds.clone().filter(|&seed| !args.trees || cluster::is_tree(seed));
+    let features = args.with.iter().map(String::as_str).chain(args.trees.then_some("tree"));
+    let seeds = args.seeds.clone().filter(|&seed| features.clone().all(|it| cluster::has_feature(seed, it)));
     let seeds = Mutex::new(seeds);
     let next_seed = || seeds.lock().expect("taking a seed does not panic").next();
     thread::scope(|scope| {
@@ -107,10 +113,11 @@ fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
 }
 
 fn write_text(out: &mut impl Write, campaign: &Campaign) -> io::Result<()> {
-    writeln!(out, "Faults")?;
-    campaign.coverage.faults().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
-    writeln!(out, "Outcomes")?;
-    campaign.coverage.outcomes().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
+    let headings = ["Features", "Faults", "Outcomes", "Excused, because a run broke the assumption"];
+    for (heading, (_, counts)) in headings.into_iter().zip(campaign.coverage.sections()) {
+        writeln!(out, "{heading}")?;
+        counts.into_iter().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
+    }
     writeln!(out, "Seeds: {} run, {} failed", campaign.runs, campaign.failures.len())
 }
 
@@ -118,12 +125,10 @@ fn write_json(out: &mut impl Write, Campaign { runs, coverage, failures }: &Camp
     let entry = |(label, times): (&str, u64)| (label.to_owned(), Value::from(times));
     let failure =
         |(seed, violation): &(u64, Violation)| json!({"seed": seed, "violation": violation.to_string()});
-    let summary = json!({
-        "seeds": runs,
-        "failures": failures.iter().map(failure).collect::<Vec<_>>(),
-        "faults": coverage.faults().map(entry).collect::<Map<_, _>>(),
-        "outcomes": coverage.outcomes().map(entry).collect::<Map<_, _>>(),
-    });
+    let mut summary = json!({"seeds": runs, "failures": failures.iter().map(failure).collect::<Vec<_>>()});
+    for (key, counts) in coverage.sections() {
+        summary[key] = counts.into_iter().map(entry).collect::<Map<_, _>>().into();
+    }
     writeln!(out, "{summary}")
 }
 

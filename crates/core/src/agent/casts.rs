@@ -22,7 +22,7 @@ impl Agent {
         };
         let cast = || String::from_utf8_lossy(body).into_owned();
         match order {
-            Order::Build(wanted) => self.build(*wanted, place, cast()),
+            Order::Build(wanted) => self.build(*wanted, place, cast(), now),
             Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
             Order::Migrate { instance, copy_disks } => self.ask_to_send(&instance, place, true, copy_disks),
             Order::Command { instance, method } => self.command(&instance, place, &method),
@@ -64,7 +64,7 @@ impl Agent {
         }
     }
 
-    fn build(&mut self, wanted: Wanted, place: Place, cast: String) {
+    fn build(&mut self, wanted: Wanted, place: Place, cast: String, now: Duration) {
         let instance = wanted.instance.clone();
         if self.state.is_outdated(&instance, place) {
             return debug!(instance = &*instance, "ignored an old or repeated build");
@@ -73,6 +73,9 @@ impl Agent {
             entry.since = Some(place);
             if let Stage::Building { cast: older } = &mut entry.stage {
                 *older = cast;
+            } else {
+                entry.rebuild = Some(cast);
+                self.surveys.outdate(&instance, now);
             }
             return info!(instance = &*instance, "the guest is here already");
         }

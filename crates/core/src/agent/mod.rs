@@ -167,7 +167,7 @@ impl Agent {
             }
             Input::Cast(body) => self.on_cast(&body, now),
             Input::Sent { casts_taken } => self.on_sent(casts_taken),
-            Input::Surveyed { survey, load } => self.on_survey(survey, load),
+            Input::Surveyed { survey, load } => self.on_survey(survey, load, now),
             Input::Performed { instance, outcome } if instance.is_empty() => self.image_fetches.end(outcome),
             Input::Performed { instance, outcome } => self.on_outcome(&instance, outcome, now),
             Input::Stop => self.is_stopping = true,

@@ -16,7 +16,7 @@ use crate::wire::node::{self, Rival};
 
 impl Agent {
     /// A survey that fails changes no guest: a shorter list would free room that is in use.
-    pub(super) fn on_survey(&mut self, survey: Result<Survey, Error>, load: f64) {
+    pub(super) fn on_survey(&mut self, survey: Result<Survey, Error>, load: f64, now: Duration) {
         let Some(guests) = self.surveys.end(survey.and_then(listable), load) else { return };
         let mut missing: BTreeSet<Name> = self.state.guests.keys().cloned().collect();
         let mut arriving = BTreeSet::new();
@@ -29,7 +29,7 @@ impl Agent {
             }
         }
         missing.retain(|instance| self.is_survey_current(instance));
-        missing.iter().for_each(|instance| self.on_missing(instance));
+        missing.iter().for_each(|instance| self.on_missing(instance, now));
         self.answer_for_sought(&arriving);
     }
 
@@ -41,6 +41,9 @@ impl Agent {
     fn on_found(&mut self, Found { guest, state: power, fixed_ips }: Found) {
         let instance = guest.uuid.clone();
         self.surveys.set_status(&instance, Status { power, fixed_ips });
+        if let Some(entry) = self.state.guests.get_mut(&instance) {
+            entry.rebuild = None;
+        }
         match self.state.guests.get_mut(&instance) {
             None => {
                 info!(instance = &*instance, "adopted a guest");
@@ -54,11 +57,17 @@ impl Agent {
         }
     }
 
-    fn on_missing(&mut self, instance: &Name) {
+    fn on_missing(&mut self, instance: &Name, now: Duration) {
         let entry = &self.state.guests[instance];
         match (&entry.stage, entry.steps.front()) {
             // The migration ended while the agent was away.
             (_, Some(Action::Migrate(_))) => self.finish_move(instance),
+            (Stage::Built, None) if entry.rebuild.is_some() => {
+                let cast =
+                    self.state.guests.remove(instance).and_then(|entry| entry.rebuild).unwrap_or_default();
+                self.surveys.forget(instance);
+                self.on_cast(cast.as_bytes(), now);
+            }
             (Stage::Built | Stage::Superseded, step) if step.is_none() || entry.awaits_size() => {
                 warn!(instance = &**instance, "the hypervisor no longer has a guest");
                 self.forget(instance);

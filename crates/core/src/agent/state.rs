@@ -64,6 +64,8 @@ pub(super) struct Entry {
     pub end_set_at: Place,
     /// The limits of a build that waits for a lease's guest to leave its room.
     pub unchecked: Option<Limits>,
+    /// A build that was cast for the guest after it was built. It is carried out if a survey finds the guest gone.
+    pub rebuild: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -27,6 +27,9 @@ pub struct FailedInstance {
     pub request_id: Option<RequestId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<Labels>,
+    /// It was lost, and has since been sent to another zone. Its old host must not run it again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_replaced: bool,
     /// It is stored once for a [`FailedGroup`].
     #[serde(skip)]
     pub details: Option<Arc<InstanceSpec>>,
@@ -82,6 +85,14 @@ impl FailedInstances {
         }
     }
 
+    /// Notes that another zone may build the instance. Only a lost one can still have a guest here.
+    pub fn note_replacement(&mut self, id: &str) {
+        match self.by_id.get_mut(id) {
+            Some(instance) if instance.is_lost() => instance.is_replaced = true,
+            _ => self.forget(id),
+        }
+    }
+
     pub fn forget(&mut self, id: &str) {
         if let Some(instance) = self.by_id.remove(id) {
             self.oldest_first[usize::from(instance.is_lost())].remove(&(instance.position, instance.id));
@@ -120,6 +131,7 @@ mod tests {
     #[test]
     fn a_flood_of_failed_builds_pushes_out_the_oldest_and_no_lost_instance() {
         let ended = |position: usize, class| FailedInstance {
+            is_replaced: false,
             id: position.to_string().into(),
             host: "h".into(),
             failure: Failure::new(class, ""),

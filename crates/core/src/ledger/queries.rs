@@ -325,12 +325,18 @@ impl Ledger {
 
     /// An instance that has finally failed or was lost, unless a host has its id again.
     pub fn failed_instance(&self, id: &str) -> Option<&FailedInstance> {
-        self.failed.get(id).filter(|_| self.fleet.homes(id).is_empty())
+        self.failed.get(id).filter(|failed| !failed.is_replaced && self.fleet.homes(id).is_empty())
+    }
+
+    /// Whether an instance that was lost with this host has since been sent to another zone.
+    pub fn is_replaced_abroad(&self, id: &str, host: &str) -> bool {
+        let is_claimed = self.guest_on(id, host).is_some_and(|guest| guest.claim.is_some());
+        !is_claimed && self.failed.get(id).is_some_and(|failed| failed.is_replaced && *failed.host == *host)
     }
 
     /// All of those, by id.
     pub fn failed_instances(&self) -> impl Iterator<Item = &FailedInstance> {
-        self.failed.iter().filter(|failed| self.fleet.homes(&failed.id).is_empty())
+        self.failed.iter().filter(|failed| !failed.is_replaced && self.fleet.homes(&failed.id).is_empty())
     }
 
     /// How an instance's latest commands and moves ended, oldest first.

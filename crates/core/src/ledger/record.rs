@@ -184,6 +184,9 @@ pub struct Decision {
     pub refused: Option<Refused>,
     #[serde(default, skip_serializing_if = "is_default", rename = "dealings")]
     pub delegation: Option<Box<Delegation>>,
+    /// What it refuses goes back to the parent, which may place that in another zone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hands_back: bool,
     /// This and the fields below are for people. No verdict depends on them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_id: Option<RequestId>,

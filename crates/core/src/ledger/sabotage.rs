@@ -23,6 +23,28 @@ pub enum Sabotage {
     ReservedRoom,
     /// A worker acts on records that it has not archived.
     Archive,
+    /// A move is planned without the rules that its instance was booted with.
+    KeptSpec,
+    /// A move is planned without the rules that name its instance.
+    OthersRules,
+    /// A request is placed in part though it needs more.
+    MinCount,
+    /// A failed build is placed again however often it has failed.
+    MaxAttempts,
+    /// Every host's memory weighs the same.
+    Weights,
+    /// A result leaves out the way to a child zone.
+    ZonePath,
+    /// The leader passes over its events.
+    Events,
+    /// The leader drops the casts that end a lease's guests.
+    LeaseStop,
+    /// A move that fails keeps its destination's room.
+    MoveEnd,
+    /// `host down` does not list what was lost.
+    LostList,
+    /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
+    SameLedger,
 }
 
 thread_local! {

@@ -18,6 +18,7 @@ use super::leader::Leadership;
 use super::leases::Leases;
 use super::outcomes::Outcomes;
 use super::redeliveries::{Redeliveries, RedeliveryCount};
+use super::sabotage::Sabotage;
 use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
@@ -190,7 +191,7 @@ impl Ledger {
         let (position, redeliveries) = (header.position, Redeliveries::from_stored(stored.redeliveries));
         let mut ledger = Self {
             rules,
-            position,
+            position: position + Position::from(Sabotage::SameLedger.is_on()),
             loosened_at,
             tick,
             digest,

@@ -112,6 +112,7 @@ impl<'a> ClusterView<'a> {
             group: plan.group.clone(),
             heeds_holds: plan.picks.iter().any(|pick| pick.present),
             keeps_group_policy: plan.group.is_some(),
+            hands_back: false,
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),
             regrouped_at: self.regrouped_at,

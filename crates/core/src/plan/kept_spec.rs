@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::ClusterView;
 use crate::ledger::Guest;
+use crate::ledger::sabotage::Sabotage;
 use crate::model::{ApiError, ErrorClass, Flavor, Group, InstanceSpec, Journey, Name, Request};
 
 /// A later step of an instance that exists.
@@ -51,7 +52,7 @@ impl<'a> ClusterView<'a> {
         }
         self.follow_renamed_zone(&mut request, kept.zone.as_ref());
         self.drop_spent_hints(&mut request, &journey.companions);
-        if journey.ignores_spec {
+        if journey.ignores_spec || Sabotage::KeptSpec.is_on() {
             drop_rules(&mut request);
         }
         Ok(Replan { request: self.with_group_policy(&request).into_owned(), spec: Arc::new(spec) })

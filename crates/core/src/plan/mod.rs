@@ -45,6 +45,7 @@ pub use picks::{Pick, Plan, Purpose};
 pub use rebalance::{Aim, Migration, Proposal};
 pub use sandbox::Sandbox;
 
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
 use crate::model::{COMPUTE, Details, Name, Request};
 use crate::policy::{HostPartition, MembershipId, Policy, Rule};
@@ -255,7 +256,7 @@ impl Planner {
             && let Some(no_pick) = failure
         {
             plan.shortfall = Some(self.view(ledger).shortfall(request, placed, no_pick));
-            if placed < request.min_count {
+            if placed < request.min_count && !Sabotage::MinCount.is_on() {
                 plan.picks.retain(|pick| pick.present);
             }
         } else {

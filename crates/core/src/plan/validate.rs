@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::ClusterView;
+use crate::ledger::sabotage::Sabotage;
 use crate::model::{
     ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, INSTANCE_HINTS, Name, RefusalCause, Request,
 };
@@ -58,7 +59,7 @@ impl ClusterView<'_> {
 
     pub(super) fn validate(self, request: &Request, is_lease: bool) -> Result<(), ApiError> {
         let (attempts, most) = (request.retry.attempts, self.policy.max_attempts);
-        if attempts >= most {
+        if attempts >= most && !Sabotage::MaxAttempts.is_on() {
             let reason = format!("no attempt is left: {attempts} failed, and max_attempts is {most}");
             return Err(ApiError::new(ErrorClass::NoValidHost, reason).with_cause(RefusalCause::Attempts));
         }

@@ -32,6 +32,8 @@ pub struct Cast<'a> {
     pub retry: Option<&'a Retry>,
     /// The addresses of the zones that it came through, for a reschedule to go back by.
     pub parents: &'a [&'a str],
+    /// Names the instances that it is spread among, for a reschedule to keep to.
+    pub batch: Option<&'a str>,
     pub place: Place,
     pub unique_id: u128,
 }
@@ -168,6 +170,9 @@ impl Forwarder {
         if !cast.parents.is_empty() {
             filter_properties = filter_properties.with("zonecast_parents", cast.parents);
         }
+        if let Some(batch) = cast.batch {
+            filter_properties = filter_properties.with("zonecast_batch", batch);
+        }
         let mut args = (self.args.clone())
             .with_object("request_spec", &request_spec)
             .with_object("filter_properties", &filter_properties)
@@ -224,13 +229,14 @@ impl Forwarder {
 
 impl Additions {
     fn new(spec: &Members<'_>, filter_properties: &Members<'_>) -> Self {
-        const SET_HERE: [&str; 8] = [
+        const SET_HERE: [&str; 9] = [
             "retry",
             "limits",
             "request_spec",
             "instance_type",
             "os_type",
             "config_options",
+            "zonecast_batch",
             "zonecast_parents",
             "zonecast_position",
         ];

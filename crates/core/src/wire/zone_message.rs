@@ -193,6 +193,7 @@ impl OrderedShare {
 
     /// Narrows the message's request to the share.
     pub fn narrow(&self, request: &mut Request) -> Result<(), &'static str> {
+        request.batch = request.spread_batch();
         let instances =
             self.indices.iter().map(|&at| request.instances.get(at).cloned()).collect::<Option<Vec<_>>>();
         request.instances = instances

@@ -9,6 +9,7 @@ use super::Destination;
 use super::context::Context;
 use super::journal::Waiter;
 use super::outbox::Owner;
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Lead, Op, Term, Tick};
 use crate::wire::SchedulerEvent;
 
@@ -71,9 +72,12 @@ impl Leader {
         let (unpublished, tick) = (cx.ledger.unpublished(), cx.ledger.tick());
         let room = if cx.is_draining { 0 } else { MAX_UNCONFIRMED_EVENTS - self.unconfirmed_events.len() };
         for (number, event) in unpublished.since(self.next_event).take(room) {
+            self.next_event = number + 1;
+            if Sabotage::Events.is_on() {
+                continue;
+            }
             cx.outbox.publish(Destination::Events, SchedulerEvent::cast(event), Some(Owner::Event(number)));
             self.unconfirmed_events.insert(number);
-            self.next_event = number + 1;
         }
 
         let confirmed = self.unconfirmed_events.first().copied().unwrap_or(self.next_event);

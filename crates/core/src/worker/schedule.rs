@@ -107,6 +107,7 @@ impl Scheduler<'_> {
             decision = decide(&job.message, &request, &plan, Delegation::default(), cx);
         }
 
+        decision.hands_back = decision.refused.is_some() && job.sender.share().is_some();
         if let Some(refused) = &mut decision.refused {
             // At first a refusal costs no wait, and the journal voids it if room has appeared. That could
             // go on for ever in a busy zone, so the next refusal is firm, and waits for this worker's claims.
@@ -274,7 +275,7 @@ fn refusal(class: ErrorClass, reason: &str) -> Plan {
 /// The part of a request that came back from hosts or from children, or was left for later.
 fn remainder(request: &Request, outcome: &Outcome, ledger: &Ledger) -> Request {
     let delegated = outcome.delegated.as_deref();
-    let mut rest = request.clone();
+    let mut rest = Request { batch: request.spread_batch(), ..request.clone() };
     rest.instances = outcome.reopened().map(|slot| slot.instance.clone()).collect();
     rest.instances.extend(delegated.into_iter().flat_map(|delegated| delegated.pending.iter().cloned()));
     // "All or none" covers the placing, and not what befalls the casts.

@@ -1,4 +1,9 @@
-//! Counts what runs have exercised, since a run in which nothing happens proves nothing.
+//! Counts what runs have exercised, since a run in which nothing happens proves nothing, and what their
+//! audits have excused.
+
+use std::collections::BTreeMap;
+
+use super::feature_names;
 
 /// Declares an enum with a label for each variant, and the list of them all.
 macro_rules! labelled {
@@ -16,6 +21,7 @@ macro_rules! labelled {
         }
     };
 }
+pub(super) use labelled;
 
 labelled! {
     /// A fault that the simulator injects.
@@ -25,25 +31,33 @@ labelled! {
         Pause: "a worker pauses",
         Drain: "a worker drains and restarts",
         Reload: "a worker reloads other settings",
-        WrongClock: "a worker's clock is a day ahead for a while",
+        WrongClock: "a worker's clock jumps, and later jumps back",
         Disconnect: "a connection breaks",
         Stall: "a lane or channel stalls",
         SwallowedRecord: "a record is confirmed and dropped",
+        Outage: "all the workers of a zone are down",
+        Poison: "a request crashes a worker",
+        CrashingZone: "a zone's workers crash whenever they decide",
+        Unreadable: "a request is unreadable",
         BrokerCrash: "the broker crashes, and loses acknowledgements and unread entries",
         Retention: "the journal is trimmed up to a snapshot",
+        Overflow: "reports push any part of the journal out",
         LostSnapshot: "the snapshot is lost",
         LostTail: "the journal loses entries that were read",
         LostHead: "the journal is trimmed with no snapshot",
         DeletedJournal: "the journal is deleted",
-        SlowNode: "a node is slow",
-        SilentNode: "a node is silent",
-        FailingNode: "a node fails its builds",
-        NoQueue: "a node has no queue",
+        SlowNode: "a driver is slow",
+        InertNode: "a node reports, and takes no casts",
+        SilentNode: "a node's reports are lost",
         LateReports: "a node's reports overtake each other",
+        FailingBuilds: "a driver fails its builds",
+        FailingMoves: "a driver fails its moves",
+        FailingActions: "a driver fails its other actions",
+        NodeDisconnect: "a node's connection breaks",
+        NoQueue: "a node's queue is deleted",
+        AgentCrash: "an agent crashes, and its clock may jump",
+        PowerCut: "a host loses its power for a while",
         Fence: "a host is fenced and declared down",
-        Poison: "a request crashes a worker",
-        Outage: "all the workers of one zone in a tree are down",
-        MuteChild: "a child zone never answers",
         SlowLink: "messages between zones are late, and overtake each other",
         RepeatingLink: "orders and answers arrive twice",
         LossyLink: "questions and replies are lost",
@@ -62,9 +76,16 @@ labelled! {
         LostRace: "a claim loses a race",
         Solved: "a request is claimed as a solver placed it",
         Rescheduled: "a failed build is cast again",
-        Moved: "a move is cast",
+        Migrated: "a live migration arrives",
+        Resized: "a resize arrives",
+        MoveFailed: "a move is cast, and does not arrive",
+        MovedWithSpec: "an instance with traits, specs or a zone is moved",
+        MovedWithHint: "an instance that a hint ties to another is moved",
+        Deleted: "a delete is carried out",
+        Commanded: "a command is carried out",
         Released: "an instance is released",
         Replaced: "an instance of a dead host is requested again",
+        HostReturned: "a host that was declared down returns",
         Replied: "a call is answered",
         Redelivered: "a request is redelivered",
         SentTwice: "a request is sent twice",
@@ -73,18 +94,17 @@ labelled! {
         ReturnedCast: "a cast comes back",
         LatePublication: "a publication outlives its session",
         StaleReport: "a stale report reaches the journal",
-        Unreadable: "an unreadable request is rejected",
         PoisonRejected: "a request that crashes workers is rejected",
         Snapshot: "a worker is given a snapshot",
         Epoch: "an epoch begins",
-        Rescued: "a survivor mends a break, and every check applies",
-        Forgotten: "a break has no sure survivor, and some checks are relaxed",
+        Rescued: "a survivor mends a break",
+        Forgotten: "a break has no sure survivor",
         LeaseStarted: "a lease's instance is cast",
+        LeaseOnTime: "a reservation starts on time",
         LeaseResumed: "a preempted lease's instance is resumed",
-        LeaseMoved: "a lease is moved off a host",
+        LeaseMoved: "a lease gets a new plan",
         LeaseEnded: "a lease ends in good order",
         ImageFetched: "a host is told to fetch an image",
-        Tree: "a tree of zones is run",
         PlacedInChild: "an instance is cast in a child zone",
         PlacedInGrandchild: "an instance is cast two zones down",
         Spanning: "a request is placed in several zones",
@@ -93,25 +113,36 @@ labelled! {
         Cancelled: "a child is told to cancel a hold",
         ChangedZone: "a failed build is cast in another zone",
         RefusedByTree: "a tree's refusal is found true",
+        TrueAccount: "a zone's last account of a host is found true",
     }
 }
 
-/// How often each fault and each outcome occurred.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Coverage {
-    faults: [u64; Fault::ALL.len()],
-    outcomes: [u64; Outcome::ALL.len()],
-}
-
-impl Default for Coverage {
-    fn default() -> Self {
-        Self { faults: [0; Fault::ALL.len()], outcomes: [0; Outcome::ALL.len()] }
+labelled! {
+    /// An assumption of `docs/guarantees.md` that a run broke, for which a broken promise is let pass.
+    Excuse {
+        JournalLost: "The streams keep what they have taken",
+        QueueLost: "Queues are durable",
+        Unavailable: "A reservation's hosts and a worker are up",
+        WrongClocks: "Most clocks are right",
+        Adopted: "An adopted instance has only the spec that its host reports",
     }
 }
+
+/// How often each feature, fault, outcome and excuse occurred.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Coverage(BTreeMap<&'static str, u64>);
 
 impl Coverage {
+    pub(super) fn count_feature(&mut self, name: &'static str) {
+        self.count_label(name, 1);
+    }
+
     pub(super) fn count_fault(&mut self, fault: Fault) {
-        self.faults[fault as usize] += 1;
+        self.count_label(fault.label(), 1);
+    }
+
+    pub(super) fn count_excuse(&mut self, excuse: Excuse) {
+        self.count_label(excuse.label(), 1);
     }
 
     pub(super) fn count(&mut self, outcome: Outcome) {
@@ -123,23 +154,31 @@ impl Coverage {
     }
 
     pub(super) fn count_times(&mut self, outcome: Outcome, times: u64) {
-        self.outcomes[outcome as usize] += times;
+        self.count_label(outcome.label(), times);
+    }
+
+    fn count_label(&mut self, label: &'static str, times: u64) {
+        if times > 0 {
+            *self.0.entry(label).or_default() += times;
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
-        let theirs = other.faults.iter().chain(&other.outcomes);
-        self.faults
-            .iter_mut()
-            .chain(&mut self.outcomes)
-            .zip(theirs)
-            .for_each(|(ours, theirs)| *ours += theirs);
+        other.0.iter().for_each(|(label, times)| self.count_label(label, *times));
     }
 
-    pub fn faults(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Fault::ALL.iter().map(|fault| fault.label()).zip(self.faults)
+    pub fn times(&self, label: &str) -> u64 {
+        self.0.get(label).copied().unwrap_or(0)
     }
 
-    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Outcome::ALL.iter().map(|outcome| outcome.label()).zip(self.outcomes)
+    /// The counts under their headings.
+    pub fn sections(&self) -> [(&'static str, Vec<(&'static str, u64)>); 4] {
+        let counted = |label| (label, self.times(label));
+        [
+            ("features", feature_names().map(counted).collect()),
+            ("faults", Fault::ALL.iter().map(|it| counted(it.label())).collect()),
+            ("outcomes", Outcome::ALL.iter().map(|it| counted(it.label())).collect()),
+            ("excuses", Excuse::ALL.iter().map(|it| counted(it.label())).collect()),
+        ]
     }
 }

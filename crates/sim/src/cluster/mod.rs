@@ -1,25 +1,25 @@
-//! A whole zone from one seed: real workers on the memory broker, with faults, and an audit.
+//! A whole cloud from one seed: real workers and real agents on the memory broker, and an audit.
 //!
 //! A run has two halves that meet only in its [`Trace`]. The [`world`] acts, and notes each message
-//! that passes the broker. The [`audit`] then reads those messages, and nothing else.
+//! that passes a broker and each change to a guest. The [`audit`] then reads those, and nothing else.
 //!
-//! Some seeds run a [`tree`] of such zones.
-//!
-//! To bring a new kind of peer or request in, give it an `Action` in the world, its messages a
-//! place in the audit's history, and its faults and outcomes a name in [`coverage`].
+//! A seed draws any mix of [`features`] and [`faults`], each from a random stream of its own.
 
 mod audit;
 mod clients;
 mod config;
 mod coverage;
 mod faults;
-mod leases;
+mod features;
+mod hypervisor;
+mod layout;
 mod network;
 mod nodes;
+mod rest;
 mod trace;
-mod tree;
 mod workers;
 mod world;
+mod zones;
 
 #[cfg(test)]
 mod tests;
@@ -31,8 +31,8 @@ pub use coverage::Coverage;
 pub use trace::Trace;
 
 use trace::Fact;
-use tree::Tree;
 use world::World;
+use zones::ROOT;
 
 /// What one seed came to.
 pub struct Run {
@@ -42,44 +42,24 @@ pub struct Run {
     pub violations: Vec<Violation>,
 }
 
-/// One seed in seven runs a tree of zones.
-pub fn is_tree(seed: u64) -> bool {
-    seed % 7 == 2
+/// The name of every feature that a seed may draw.
+pub fn feature_names() -> impl Iterator<Item = &'static str> {
+    features::ALL.iter().map(|feature| feature.name)
 }
 
-/// Of the others, one in eleven has leases.
-pub fn has_leases(seed: u64) -> bool {
-    seed % 11 == 9 && !is_tree(seed)
+pub fn has_feature(seed: u64, name: &str) -> bool {
+    features::draw(seed).any(|(feature, _)| feature.name == name)
 }
 
 /// The same seed gives the same run, byte for byte, in the same release.
 pub fn run(seed: u64) -> Run {
-    if is_tree(seed) {
-        return run_tree(Tree::new(seed));
-    }
     let mut world = World::new(seed);
-    if has_leases(seed) {
-        world.allow_leases();
-    }
-    if let Some(alarm) = alarm_on_panic(|| world.run()) {
-        world.note(alarm);
+    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| world.run())) {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
+        world.note(ROOT, Fact::Alarm(format!("a panic: {text}")));
     }
     let World { trace, mut coverage, .. } = world;
-    let audit = if has_leases(seed) { audit::audit_leases } else { audit::audit };
-    let violations = audit(&trace, &mut coverage);
+    let violations = audit::audit(&trace, &mut coverage);
     Run { trace, coverage, violations }
-}
-
-fn run_tree(mut tree: Tree) -> Run {
-    let alarm = alarm_on_panic(|| tree.run());
-    let (trace, mut coverage) = tree.finish(alarm);
-    let violations = audit::audit_tree(&trace, &mut coverage);
-    Run { trace, coverage, violations }
-}
-
-fn alarm_on_panic(work: impl FnOnce()) -> Option<Fact> {
-    let payload = panic::catch_unwind(AssertUnwindSafe(work)).err()?;
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-    Some(Fact::Alarm(format!("a panic: {text}")))
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::coverage::{Fault, Outcome};
 use super::trace::{Fact, Millis};
-use super::world::{Action, World};
+use super::world::World;
 use crate::broker::{Lane, Mailbox, SessionId};
 use zonecast_core::worker::{Command, Destination, Publication};
 
@@ -25,6 +25,7 @@ const CHANNELS: usize = 4;
 
 /// One session's connections.
 pub struct Link {
+    pub zone: usize,
     pub session: SessionId,
     /// The commands on their way, and the time before which none arrives, by channel.
     channels: [(VecDeque<Command>, Millis); CHANNELS],
@@ -60,17 +61,19 @@ impl Link {
 
 impl World {
     pub fn open_link(&mut self, slot: usize) -> usize {
-        let (session, link, worker) = (self.broker.connect(), self.links.len(), self.process(slot).id);
-        self.note(Fact::Log(format!("worker {worker} opens session {link}")));
+        let (zone, link, worker) = (self.slots[slot].zone, self.links.len(), self.process(slot).id);
+        let session = self.zones[zone].broker.connect();
+        self.note(zone, Fact::Log(format!("worker {worker} opens session {link}")));
         let (channels, lanes) = Default::default();
-        self.links.push(Link { session, channels, lanes, noticed_at: None, swallows: false });
+        self.links.push(Link { zone, session, channels, lanes, noticed_at: None, swallows: false });
         link
     }
 
     /// When a worker's next input can arrive, as things stand.
     pub fn next_input_at(&self, link: usize) -> Option<Millis> {
-        let Link { session, lanes, noticed_at, .. } = &self.links[link];
-        let waiting = Lane::ALL.into_iter().filter(|&lane| self.broker.backlog(*session, lane) > 0);
+        let Link { zone, session, lanes, noticed_at, .. } = &self.links[link];
+        let waiting =
+            Lane::ALL.into_iter().filter(|&lane| self.zones[*zone].broker.backlog(*session, lane) > 0);
         noticed_at.or_else(|| waiting.map(|lane| lanes[lane as usize]).min())
     }
 
@@ -81,7 +84,7 @@ impl World {
         lanes.into_iter().find(|&lane| {
             !link.is_broken()
                 && link.lanes[lane as usize] <= self.now
-                && self.broker.backlog(link.session, lane) > 0
+                && self.zones[link.zone].broker.backlog(link.session, lane) > 0
         })
     }
 
@@ -99,10 +102,10 @@ impl World {
             _ => Channel::Requests,
         };
         self.links[link].channels[channel as usize].0.push_back(command);
-        self.soon(Action::Carry { link, channel });
+        self.soon(move |world| world.carry(link, channel));
     }
 
-    pub fn carry(&mut self, link: usize, channel: Channel) {
+    fn carry(&mut self, link: usize, channel: Channel) {
         let (commands, stalled_until) = &mut self.links[link].channels[channel as usize];
         if commands.is_empty() {
             return;
@@ -110,83 +113,92 @@ impl World {
         if self.now < *stalled_until {
             // It looks again now and then, in case the stall is ended early.
             let wait_ms = (*stalled_until - self.now).min(250);
-            return self.after(wait_ms, Action::Carry { link, channel });
+            return self.after(wait_ms, move |world| world.carry(link, channel));
         }
-        let next = if channel == Channel::Casts { self.rng.usize(..commands.len()) } else { 0 };
+        let mut next = if channel == Channel::Casts { self.rng.usize(..commands.len()) } else { 0 };
+        if let Some(queue) = reply_queue(&commands[next]) {
+            next = commands.iter().position(|earlier| reply_queue(earlier) == Some(queue)).unwrap_or(next);
+        }
         let command = commands.remove(next).expect("it is not empty");
-        // No cast overtakes a segment or a snapshot.
-        while channel == Channel::Casts
-            && let Some(copy) = self.links[link].channels[Channel::Snapshots as usize].0.pop_front()
-        {
-            self.land(link, copy);
+        if channel == Channel::Casts {
+            self.land_copies(link);
         }
         self.land(link, command);
     }
 
+    /// No cast overtakes a segment or a snapshot.
+    pub fn land_copies(&mut self, link: usize) {
+        while let Some(copy) = self.links[link].channels[Channel::Snapshots as usize].0.pop_front() {
+            self.land(link, copy);
+        }
+    }
+
     fn land(&mut self, link: usize, command: Command) {
-        let session = self.links[link].session;
+        let Link { zone, session, .. } = self.links[link];
         if let Command::Publish(Publication { id, to: Destination::Journal, body }) = &command
             && std::mem::take(&mut self.links[link].swallows)
-            && !self.journal_faults.is_rescuing(self.now)
+            && !self.zones[zone].journal_faults.is_rescuing(self.now)
         {
-            self.note_fault(Fault::SwallowedRecord, format!("session {link}"));
-            self.note(Fact::Recorded { session: link, is_kept: false, body: body.clone() });
-            return self.broker.swallow(session, *id);
+            self.note_fault(zone, Fault::SwallowedRecord, format!("session {link}"));
+            self.note(zone, Fact::Recorded { session: link, is_kept: false, body: body.clone() });
+            return self.zones[zone].broker.swallow(session, *id);
         }
         match &command {
             Command::Publish(publication) => self.note_publication(link, publication),
             Command::Acknowledge(tag) => {
-                if let Some(body) = self.broker.delivered(session, *tag).filter(|body| !is_question(body)) {
-                    self.note(Fact::Acknowledged(body.clone()));
+                let body = self.zones[zone].broker.delivered(session, *tag);
+                if let Some(body) = body.filter(|body| !is_question(body)) {
+                    self.note(zone, Fact::Acknowledged(body.clone()));
                 }
             }
             _ => {}
         }
-        if self.broker.is_connected(session) {
-            self.broker.apply(session, command).expect("a worker sends only commands that make sense");
+        let broker = &mut self.zones[zone].broker;
+        if broker.is_connected(session) {
+            broker.apply(session, command).expect("a worker sends only commands that make sense");
         } else if let Command::Publish(Publication { to, body, .. }) = command {
             self.coverage.count(Outcome::LatePublication);
-            self.broker.route(to, body);
+            broker.route(to, body);
         }
     }
 
     /// Notes a publication that is about to land, and lets those who listen react.
     fn note_publication(&mut self, link: usize, Publication { to, body, .. }: &Publication) {
-        let body = body.clone();
+        let (zone, body) = (self.links[link].zone, body.clone());
         match to {
             Destination::Journal => {
                 if mentions(&body, "\"begins\"") {
-                    self.journal_faults.note_epoch(self.now);
+                    self.zones[zone].journal_faults.note_epoch(self.now);
                 }
-                self.note(Fact::Recorded { session: link, is_kept: true, body });
+                self.note(zone, Fact::Recorded { session: link, is_kept: true, body });
             }
             Destination::Snapshots => {
-                self.journal_faults.note_snapshot();
-                self.note(Fact::Log(format!("snapshot from session {link}")));
+                self.zones[zone].journal_faults.note_snapshot();
+                self.note(zone, Fact::Log(format!("snapshot from session {link}")));
             }
             Destination::Host { topic, host } => {
                 let mailbox = Mailbox::Host { topic: topic.clone(), host: host.clone() };
-                let is_returned = self.broker.mailbox(&mailbox).is_none();
-                self.note(Fact::Cast { queue: host.to_string(), is_returned, body });
-                self.wake_node(host);
+                let is_returned = self.zones[zone].broker.mailbox(&mailbox).is_none();
+                self.note(zone, Fact::Cast { queue: host.to_string(), is_returned, body });
+                self.expect_cast(self.node_named(host));
             }
-            Destination::AllNodes => self.ask_nodes_to_report(),
+            Destination::AllNodes => self.cast_to_all_nodes(zone, &body),
             Destination::Child { name: to } | Destination::Parent { address: to } => {
-                self.note(Fact::Posted { to: to.to_string(), body });
+                self.note(zone, Fact::Posted { to: to.to_string(), body });
             }
             Destination::Archive | Destination::Question { .. } | Destination::Asker { .. } => {}
             Destination::Results => {
-                self.note(Fact::Result(body.clone()));
+                self.note(zone, Fact::Result(body.clone()));
                 self.read_result(&body);
             }
-            Destination::Events => self.note(Fact::Event(body)),
+            Destination::Events => self.note(zone, Fact::Event(body)),
             Destination::Reply { queue } => {
-                self.note(Fact::Reply { queue: queue.to_string(), body: body.clone() });
-                self.read_reply(&body);
+                self.note(zone, Fact::Reply { queue: queue.to_string(), body: body.clone() });
+                self.read_reply(queue, &body);
             }
             Destination::Rejected { cause, .. } => {
-                self.note(Fact::Rejected { cause: cause.clone(), body: body.clone() });
-                self.retry_rejected(cause, &body);
+                self.note(zone, Fact::Rejected { cause: cause.clone(), body: body.clone() });
+                self.retry_rejected(zone, body);
             }
         }
     }
@@ -207,20 +219,26 @@ impl World {
             return;
         }
         self.links[link].noticed_at = Some(self.now + self.lingering());
+        let copies = self.links[link].channels[Channel::Snapshots as usize].0.len();
         for channel in 0..CHANNELS {
             let late = self.now + self.lingering();
             let (commands, stalled_until) = &mut self.links[link].channels[channel];
             commands.truncate(self.rng.usize(..=commands.len() * 2));
             *stalled_until = late.max(*stalled_until);
         }
+        if self.links[link].channels[Channel::Snapshots as usize].0.len() < copies {
+            self.links[link].lose_commands(Channel::Casts);
+        }
         let delay = self.lingering();
-        self.after(delay, Action::Expire { link });
+        let Link { zone, session, .. } = self.links[link];
+        self.after(delay, move |world| world.zones[zone].broker.disconnect(session));
     }
 
     /// Has the workers notice the sessions that the broker has ended.
     pub fn sever_orphans(&mut self) {
         for link in 0..self.links.len() {
-            if !self.broker.is_connected(self.links[link].session) {
+            let Link { zone, session, .. } = self.links[link];
+            if !self.zones[zone].broker.is_connected(session) {
                 self.sever(link);
             }
         }
@@ -229,6 +247,12 @@ impl World {
     fn lingering(&mut self) -> Millis {
         if self.one_in(3) { self.rng.u64(..=LINGER_MS) } else { self.latency() }
     }
+}
+
+/// A caller's replies keep their order, since the last says that no more will come.
+fn reply_queue(command: &Command) -> Option<&str> {
+    let Command::Publish(Publication { to: Destination::Reply { queue }, .. }) = command else { return None };
+    Some(queue)
 }
 
 /// Questions are left out of the trace: they are many, and bind nobody.

@@ -1,233 +1,290 @@
-//! Compute nodes, which build what they are sent without looking, and report when they like.
+//! Runs a real agent on each host, as the runner would: it stores its state, calls its driver, and
+//! keeps it on the bus.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use fastrand::Rng;
-use serde_json::{Value, json};
+use bytes::Bytes;
 
 use super::coverage::Fault;
+use super::hypervisor::Hypervisor;
+use super::layout::Host;
 use super::trace::{Fact, Millis};
-use super::world::{Action, STORM_MS, World};
-use crate::broker::Mailbox;
-use zonecast_core::model::COMPUTE;
+use super::workers::wall_clock;
+use super::world::World;
+use crate::broker::{self, Mailbox};
+use zonecast_core::agent::{Agent, Config, Effects, Input, Message, State};
+use zonecast_core::model::{COMPUTE, Name};
 
-const REPORT_PERIOD_MS: Millis = 2500;
+const REPORT_INTERVAL: Duration = Duration::from_millis(2500);
 
 /// It is well below `service_down_time`, after which a report's `sequence` is not looked at.
-const LATEST_REPORT_MS: Millis = 3000;
-
-pub enum Task {
-    /// Report, and plan the next.
-    Heartbeat,
-    Report,
-    DeclareQueue,
-    TakeCast,
-    /// A build ends, well or badly. It holds the cast's arguments.
-    Finish {
-        instance: String,
-        cast: Value,
-    },
-    /// The owner does something with a running instance.
-    OwnerActs {
-        instance: String,
-    },
-    /// An operator declares the fenced host down.
-    DeclareDown,
-}
+pub const LATEST_REPORT_MS: Millis = 3000;
 
 pub struct Node {
-    pub name: String,
-    memory_mb: i64,
-    vcpus: i64,
-    /// It reports only half of the memory that its guests were given.
-    understates: bool,
-    /// It lists its guests with their sizes, groups and projects, and not by id alone.
-    describes: bool,
-    /// It reports on every change, as well as each period.
-    is_eager: bool,
-    /// The entries of its `instances`.
-    pub guests: BTreeMap<String, Value>,
-    /// The place of the newest cast for each instance.
-    newest: BTreeMap<String, u64>,
-    sequence: u64,
-    is_fenced: bool,
-    /// The faults that it has had, and when each ends.
-    faults: Vec<(Fault, Millis)>,
+    pub name: Name,
+    pub zone: usize,
+    pub hypervisor: Hypervisor,
+    /// It has no power, or no network.
+    pub is_cut_off: bool,
+    /// It does not connect before this time.
+    pub offline_until: Millis,
+    /// How far its clock is ahead. An agent reads that when it starts.
+    pub clock_error_ms: i64,
+    process: Option<Process>,
+    /// The state that its last agent left.
+    stored: Option<Vec<u8>>,
+    /// It rises when an agent or a connection ends, so that what was on its way is known to be void.
+    generation: Generation,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+struct Generation {
+    agent: u32,
+    connection: u32,
+}
+
+struct Process {
+    agent: Agent,
+    clock_error_ms: i64,
+    link: Link,
+    wake_at: Option<Millis>,
+    /// The last cast that it took, which the broker may not have heard acknowledged.
+    last_cast: Option<Bytes>,
+}
+
+#[derive(PartialEq)]
+enum Link {
+    Down,
+    Connecting,
+    Up,
+    Sending,
 }
 
 impl Node {
-    pub fn draw(index: usize, rng: &mut Rng) -> Self {
+    pub fn new(host: &Host) -> Self {
         Self {
-            name: format!("h{index}"),
-            memory_mb: rng.i64(4..=16) * 1024,
-            vcpus: rng.i64(4..=16),
-            understates: rng.u8(..3) == 0,
-            describes: rng.bool(),
-            is_eager: rng.bool(),
-            guests: BTreeMap::new(),
-            newest: BTreeMap::new(),
-            sequence: 0,
-            is_fenced: false,
-            faults: Vec::new(),
+            name: host.name.as_str().into(),
+            zone: host.zone,
+            hypervisor: Hypervisor::new(host.total),
+            is_cut_off: false,
+            offline_until: 0,
+            clock_error_ms: 0,
+            process: None,
+            stored: None,
+            generation: Generation::default(),
         }
     }
 
-    fn has_fault(&self, fault: Fault, now: Millis) -> bool {
-        self.faults.iter().any(|&(active, until)| active == fault && now < until)
+    pub fn mailbox(&self) -> Mailbox {
+        Mailbox::Host { topic: COMPUTE.into(), host: self.name.clone() }
     }
 
-    /// Whether a cast is the newest for its instance, which it then stays.
-    pub fn accepts_cast(&mut self, instance: &str, cast: &Value) -> bool {
-        let position = cast["zonecast"]["position"].as_u64().expect("a cast has its place");
-        let newest = self.newest.entry(instance.into()).or_default();
-        std::mem::replace(newest, position.max(*newest)) < position
+    pub fn has_agent(&self) -> bool {
+        self.process.is_some()
     }
 
-    fn mailbox(&self) -> Mailbox {
-        Mailbox::Host { topic: COMPUTE.into(), host: self.name.as_str().into() }
+    pub fn is_ready(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.agent.is_ready())
     }
 
-    fn report(&mut self) -> Value {
-        self.sequence += 1;
-        let awake = || self.guests.values().filter(|guest| guest["state"] != "suspended");
-        let used = |key| awake().filter_map(|guest| guest[key].as_i64()).sum::<i64>();
-        let entry = |guest: &Value| if self.describes { guest.clone() } else { guest["uuid"].clone() };
-        let capabilities = json!({
-            "memory_mb": self.memory_mb,
-            "memory_mb_used": used("memory_mb") / if self.understates { 2 } else { 1 },
-            "vcpus": self.vcpus,
-            "vcpus_used": used("vcpus"),
-            "sequence": self.sequence,
-            "instances": self.guests.values().map(entry).collect::<Vec<_>>(),
-        });
-        let args = json!({"service_name": COMPUTE, "host": self.name, "capabilities": capabilities});
-        json!({"method": "update_service_capabilities", "args": args})
+    fn is_connected(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| matches!(process.link, Link::Up | Link::Sending))
     }
 }
 
 impl World {
-    pub fn start_nodes(&mut self) {
-        for node in 0..self.nodes.len() {
-            self.run_task(node, Task::DeclareQueue);
-            self.within(1000, Action::Node { node, task: Task::Heartbeat });
+    pub fn node_named(&self, host: &str) -> usize {
+        self.nodes.iter().position(|node| *node.name == *host).expect("only these hosts have reported")
+    }
+
+    pub fn start_agent(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        if node.has_agent() || node.is_cut_off {
+            return;
+        }
+        let config = Config {
+            host: node.name.clone(),
+            traits: self.layout.hosts[index].traits.clone(),
+            report_interval: REPORT_INTERVAL,
+            ..Config::default()
+        };
+        let state = node.stored.take().map(|stored| State::read(&stored).expect("an agent stored it"));
+        let clock_error_ms = node.clock_error_ms;
+        let agent = Agent::new(config, state.unwrap_or_default(), wall_clock(self.now, clock_error_ms));
+        node.process =
+            Some(Process { agent, clock_error_ms, link: Link::Down, wake_at: None, last_cast: None });
+        self.drive(index, None);
+    }
+
+    /// The runner stores the state after each poll and before any effect, so a crash loses none of it.
+    pub fn kill_agent(&mut self, index: usize) {
+        self.drop_connection(index);
+        let node = &mut self.nodes[index];
+        let Some(process) = node.process.take() else { return };
+        node.stored = Some(serde_json::to_vec(process.agent.state()).expect("a state is plain JSON"));
+        node.generation.agent += 1;
+        self.abandon_actions(index);
+    }
+
+    pub fn disconnect_agent(&mut self, index: usize) {
+        if self.drop_connection(index) {
+            self.drive(index, Some(Input::Disconnected));
         }
     }
 
-    pub fn ask_nodes_to_report(&mut self) {
-        for node in 0..self.nodes.len() {
-            self.within(200, Action::Node { node, task: Task::Report });
+    /// Returns whether there was one.
+    fn drop_connection(&mut self, index: usize) -> bool {
+        let node = &mut self.nodes[index];
+        let (was_connected, mailbox) = (node.is_connected(), node.mailbox());
+        let Some(process) = node.process.as_mut().filter(|_| was_connected) else { return false };
+        process.link = Link::Down;
+        node.generation.connection += 1;
+        if let Some(body) = process.last_cast.take()
+            && let Some(queue) = self.zones[node.zone].broker.mailbox(&mailbox)
+            && self.rng.bool()
+        {
+            queue.push_front(broker::Message { body, cause: None });
+        }
+        true
+    }
+
+    /// Gives a host's agent an input, if it runs, and carries out what it then wants.
+    pub fn drive(&mut self, index: usize, input: Option<Input>) {
+        let generation = self.nodes[index].generation;
+        let Some(process) = &mut self.nodes[index].process else { return };
+        let now = wall_clock(self.now, process.clock_error_ms);
+        input.into_iter().for_each(|input| process.agent.handle(input, now));
+        let Effects { survey, actions, aborts, messages } = process.agent.poll(now);
+        let wait_ms = process.agent.deadline().map(|at| at.saturating_sub(now).as_millis().max(1) as Millis);
+        let connects = process.link == Link::Down && process.agent.can_connect();
+        if connects {
+            process.link = Link::Connecting;
+        } else if !messages.is_empty() {
+            process.link = Link::Sending;
+        }
+        if let Some(wait_ms) =
+            wait_ms.filter(|wait_ms| process.wake_at.is_none_or(|at| at > self.now + wait_ms))
+        {
+            process.wake_at = Some(self.now + wait_ms);
+            self.after(wait_ms, move |world| world.wake_agent(index));
+        }
+        if connects {
+            self.within(300, move |world| world.connect_agent(index, generation));
+        }
+        if survey {
+            let survey = Ok(self.nodes[index].hypervisor.survey());
+            self.soon(move |world| {
+                if world.nodes[index].generation.agent == generation.agent {
+                    world.drive(index, Some(Input::Surveyed { survey, load: 0.0 }));
+                }
+            });
+        }
+        aborts.iter().for_each(|guest| self.abort_migration(index, guest));
+        actions.into_iter().for_each(|(guest, action)| self.begin_action(index, guest, action));
+        if !messages.is_empty() {
+            self.send_next(index, generation, messages.into_iter(), 0);
+        }
+    }
+
+    fn wake_agent(&mut self, index: usize) {
+        let (now, process) = (self.now, self.nodes[index].process.as_mut());
+        if process.is_some_and(|process| process.wake_at.take_if(|at| *at == now).is_some()) {
+            self.drive(index, None);
+        }
+    }
+
+    fn connect_agent(&mut self, index: usize, generation: Generation) {
+        let node = &mut self.nodes[index];
+        let mailbox = node.mailbox();
+        let Some(process) = node.process.as_mut().filter(|_| node.generation == generation) else { return };
+        if node.is_cut_off || self.now < node.offline_until {
+            return self.after(500, move |world| world.connect_agent(index, generation));
+        }
+        process.link = Link::Up;
+        self.zones[node.zone].broker.declare(mailbox);
+        self.drive(index, Some(Input::Connected));
+        self.expect_cast(index);
+    }
+
+    /// Each message waits for the confirm of the one before.
+    fn send_next(
+        &mut self,
+        index: usize,
+        from: Generation,
+        mut rest: std::vec::IntoIter<Message>,
+        casts: usize,
+    ) {
+        self.soon(move |world| {
+            let node = &mut world.nodes[index];
+            let Some(process) = node.process.as_mut().filter(|_| node.generation == from) else { return };
+            match rest.next() {
+                Some(Message::Report(body)) => {
+                    world.report(index, body);
+                    world.send_next(index, from, rest, casts);
+                }
+                Some(Message::Cast(body)) => {
+                    world.send_from_node(index, body);
+                    world.send_next(index, from, rest, casts + 1);
+                }
+                None => {
+                    (process.link, process.last_cast) = (Link::Up, None);
+                    world.drive(index, Some(Input::Sent { casts_taken: casts }));
+                }
+            }
+        });
+    }
+
+    fn report(&mut self, index: usize, body: Bytes) {
+        let zone = self.nodes[index].zone;
+        let land = move |world: &mut Self| {
+            world.note(zone, Fact::Reported(body.clone()));
+            world.zones[zone].broker.report(body);
+        };
+        if self.suffers(Fault::LateReports, index) {
+            self.within(LATEST_REPORT_MS, land);
+        } else if !self.suffers(Fault::SilentNode, index) {
+            land(self);
+        }
+    }
+
+    pub fn cast_to_all_nodes(&mut self, zone: usize, body: &Bytes) {
+        for index in 0..self.nodes.len() {
+            let body = body.clone();
+            if self.nodes[index].zone == zone {
+                self.within(200, move |world| {
+                    if world.nodes[index].is_connected() {
+                        world.drive(index, Some(Input::Cast(body)));
+                    }
+                });
+            }
         }
     }
 
     /// Has a node look into its queue before long.
-    pub fn wake_node(&mut self, host: &str) {
-        let node = self.node_named(host);
-        let longest = if self.nodes[node].has_fault(Fault::SlowNode, self.now) { 6000 } else { 50 };
-        self.within(longest, Action::Node { node, task: Task::TakeCast });
+    pub fn expect_cast(&mut self, index: usize) {
+        let longest = if self.suffers(Fault::InertNode, index) { 1000 } else { 30 };
+        self.within(longest, move |world| world.take_cast(index));
     }
 
-    pub fn node_named(&self, host: &str) -> usize {
-        self.nodes.iter().position(|node| node.name == host).expect("only these hosts have reported")
-    }
-
-    pub fn inject_into_node(&mut self, fault: Fault) {
-        let node = self.rng.usize(..self.nodes.len());
-        let lasts_ms =
-            if fault == Fault::SilentNode { self.rng.u64(6000..14_000) } else { self.rng.u64(..8000) };
-        match fault {
-            Fault::NoQueue => {
-                self.broker.delete(&self.nodes[node].mailbox());
-                self.after(lasts_ms, Action::Node { node, task: Task::DeclareQueue });
-            }
-            Fault::Fence => {
-                self.nodes[node].is_fenced = true;
-                // By then its last reports are in.
-                self.after(LATEST_REPORT_MS + 1, Action::Node { node, task: Task::DeclareDown });
-            }
-            _ => self.nodes[node].faults.push((fault, (self.now + lasts_ms).min(STORM_MS))),
-        }
-        self.note_fault(fault, self.nodes[node].name.clone());
-    }
-
-    pub fn run_task(&mut self, node: usize, task: Task) {
-        match task {
-            Task::DeclareDown => self.declare_down(node),
-            _ if self.nodes[node].is_fenced => {}
-            Task::Heartbeat => {
-                self.report(node);
-                self.after(REPORT_PERIOD_MS, Action::Node { node, task: Task::Heartbeat });
-            }
-            Task::Report => self.report(node),
-            Task::DeclareQueue => self.broker.declare(self.nodes[node].mailbox()),
-            Task::TakeCast => self.take_cast(node),
-            Task::Finish { instance, cast } => self.finish(node, instance, cast),
-            Task::OwnerActs { instance } => self.act_as_owner(node, &instance),
-        }
-    }
-
-    fn report(&mut self, node: usize) {
-        let (node, now) = (&mut self.nodes[node], self.now);
-        if !node.has_fault(Fault::SilentNode, now) {
-            let longest = if node.has_fault(Fault::LateReports, now) { LATEST_REPORT_MS } else { 3 };
-            let report = node.report().to_string();
-            self.within(longest, Action::Report(report.into()));
-        }
-    }
-
-    fn take_cast(&mut self, taker: usize) {
-        let Some(message) =
-            self.broker.mailbox(&self.nodes[taker].mailbox()).and_then(|queue| queue.pop_front())
-        else {
-            return;
-        };
-        let cast: Value = serde_json::from_slice(&message.body).expect("a cast is JSON");
-        if cast["lease_id"].is_string() {
-            return self.serve_lease(taker, cast);
-        }
-        let args = &cast["args"];
-        let instance = args["instance"]["uuid"].as_str().expect("a cast names its instance").to_owned();
-        let node = args["dest"].as_str().map_or(taker, |dest| self.node_named(dest));
-        if !self.nodes[node].accepts_cast(&instance, &cast) {
+    fn take_cast(&mut self, index: usize) {
+        if !self.nodes[index].is_connected() || !self.has_casts(index) {
             return;
         }
-        let size = args.get("instance_type").unwrap_or(&args["instance"]);
-        let (group, project) = (self.clients.group_of(&instance), self.clients.project_of(&instance));
-        let guest = json!({
-            "uuid": instance, "memory_mb": size["memory_mb"], "vcpus": size["vcpus"],
-            "group": group, "project_id": project,
-        });
-        self.nodes[node].guests.insert(instance.clone(), guest);
-        self.note_change(node);
-        self.within(800, Action::Node { node, task: Task::Finish { instance, cast } });
-    }
-
-    fn finish(&mut self, node: usize, instance: String, cast: Value) {
-        if cast["method"] != "run_instance" {
-            let sources: Vec<usize> = (0..self.nodes.len()).filter(|&other| other != node).collect();
-            sources.into_iter().for_each(|source| self.destroy(source, &instance));
-        } else if self.nodes[node].has_fault(Fault::FailingNode, self.now) {
-            self.destroy(node, &instance);
-            self.reschedule(&cast["args"]);
-        } else if cast["lease_id"].is_null() {
-            self.within(5000, Action::Node { node, task: Task::OwnerActs { instance } });
+        if self.suffers(Fault::InertNode, index) {
+            return self.after(500, move |world| world.take_cast(index));
+        }
+        let node = &mut self.nodes[index];
+        let queue = self.zones[node.zone].broker.mailbox(&node.mailbox());
+        let body = queue.and_then(|queue| queue.pop_front()).expect("it has casts").body;
+        node.process.as_mut().expect("it is connected").last_cast = Some(body.clone());
+        self.drive(index, Some(Input::Cast(body)));
+        if self.has_casts(index) {
+            self.soon(move |world| world.take_cast(index));
         }
     }
 
-    pub fn destroy(&mut self, node: usize, instance: &str) {
-        if self.nodes[node].guests.remove(instance).is_some() {
-            if self.site.is_some() {
-                self.note(Fact::Vacated { host: self.nodes[node].name.clone(), instance: instance.into() });
-            }
-            self.note_change(node);
-        }
-    }
-
-    pub fn note_change(&mut self, node: usize) {
-        if self.has_leases {
-            self.note_guests(node);
-        }
-        if self.nodes[node].is_eager {
-            self.soon(Action::Node { node, task: Task::Report });
-        }
+    pub fn has_casts(&mut self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        self.zones[node.zone].broker.mailbox(&node.mailbox()).is_some_and(|queue| !queue.is_empty())
     }
 }

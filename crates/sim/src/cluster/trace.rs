@@ -1,4 +1,4 @@
-//! All that a run is judged by: the messages that passed the broker, in order.
+//! All that a run is judged by, in order: the messages that passed the brokers, and what befell the guests.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::config::Config;
 use super::coverage::Fault;
+use super::layout::Host;
 
 /// Virtual time, or a length of it.
 pub type Millis = u64;
@@ -13,18 +14,55 @@ pub type Millis = u64;
 /// A fact's place in the trace. It orders even facts of the same millisecond.
 pub type Moment = usize;
 
+/// Memory in MB, and vCPUs.
+pub type Size = [i64; 2];
+
+/// What a driver says when it fails.
+pub const DRIVERS_WORDS: &str = "volume group vg7 is full";
+
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Trace(pub(super) Vec<(Millis, Fact)>);
+pub struct Trace(pub(super) Vec<Entry>);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub at: Millis,
+    pub zone: usize,
+    pub fact: Fact,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GuestState {
+    pub size: Size,
+    pub power: Power,
+    /// A migration is bringing it.
+    pub is_arriving: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    Paused,
+    /// It is stopped, suspended or not yet built, and takes no memory.
+    Off,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Fact {
+    /// A zone exists. The path leads there from the root.
+    Zone {
+        path: Vec<String>,
+    },
+    Host(Host),
     /// A worker started, or reloaded.
     Configured {
         worker: u64,
         config: Config,
     },
-    /// A request reached the shared queue.
-    Sent(Bytes),
+    /// A request reached the shared queue, from a client or else from this host.
+    Sent {
+        host: Option<String>,
+        body: Bytes,
+    },
     /// A worker took a request, with `unread` entries of the journal still before it.
     Delivered {
         worker: u64,
@@ -46,6 +84,8 @@ pub enum Fact {
         is_returned: bool,
         body: Bytes,
     },
+    /// A host's queue was deleted with this cast in it.
+    CastLost(Bytes),
     Result(Bytes),
     /// The first worker has found that the event with this id is to be published.
     EventDue(String),
@@ -58,6 +98,22 @@ pub enum Fact {
         cause: String,
         body: Bytes,
     },
+    /// An order, an answer or a reschedule left for another zone.
+    Posted {
+        to: String,
+        body: Bytes,
+    },
+    /// A hypervisor's guest appeared, changed or went.
+    Guest {
+        host: String,
+        instance: String,
+        state: Option<GuestState>,
+    },
+    DriverFailed {
+        host: String,
+        instance: String,
+        verb: &'static str,
+    },
     /// The journal lost this many of its last entries, which nobody had read.
     LostUnread(usize),
     /// The journal lost entries that were read. If it is rescued, a worker that had read them all
@@ -69,25 +125,9 @@ pub enum Fact {
     Poisoned {
         session: usize,
     },
-    /// Something happened in one zone of a tree. The path leads there from the root.
-    In {
-        path: Vec<String>,
-        fact: Box<Fact>,
-    },
-    /// An order, an answer or a reschedule left for another zone.
-    Posted {
-        to: String,
-        body: Bytes,
-    },
-    /// A host in a tree failed an instance, or deleted it.
-    Vacated {
-        host: String,
-        instance: String,
-    },
-    /// In a run with leases, a host's guests have changed.
-    Hosting {
-        host: String,
-        guests: Vec<serde_json::Value>,
+    /// All work has ended, and so many of the zone's requests have a hold or a hand-over left.
+    AtRest {
+        open_delegations: usize,
     },
     /// A worker found a fault, or the run did not come to rest.
     Alarm(String),
@@ -99,8 +139,8 @@ pub enum Fact {
 
 impl fmt::Display for Trace {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(moment, (at, fact))| {
-            writeln!(out, "#{moment:<5} {:>3}.{:03} s  {fact}", at / 1000, at % 1000)
+        self.0.iter().enumerate().try_for_each(|(moment, Entry { at, zone, fact })| {
+            writeln!(out, "#{moment:<5} {:>3}.{:03} s  z{zone}  {fact}", at / 1000, at % 1000)
         })
     }
 }
@@ -109,8 +149,11 @@ impl fmt::Display for Fact {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = |body| String::from_utf8_lossy(body);
         match self {
+            Self::Zone { path } => write!(out, "zone /{}", path.join("/")),
+            Self::Host(host) => write!(out, "{host:?}"),
             Self::Configured { worker, config } => write!(out, "configured worker {worker}: {config:?}"),
-            Self::Sent(body) => write!(out, "sent {}", text(body)),
+            Self::Sent { host: None, body } => write!(out, "sent {}", text(body)),
+            Self::Sent { host: Some(host), body } => write!(out, "sent by {host} {}", text(body)),
             Self::Delivered { worker, session, body, .. } => {
                 write!(out, "delivered {} to worker {worker} in session {session}", label(body))
             }
@@ -121,26 +164,33 @@ impl fmt::Display for Fact {
                 write!(out, "{verb} from session {session} {}", text(body))
             }
             Self::Cast { queue, is_returned, body } => {
-                write!(
-                    out,
-                    "{} {queue} {}",
-                    if *is_returned { "RETURNED from" } else { "cast to" },
-                    text(body)
-                )
+                let verb = if *is_returned { "RETURNED from" } else { "cast to" };
+                write!(out, "{verb} {queue} {}", text(body))
             }
+            Self::CastLost(body) => write!(out, "LOST the cast {}", text(body)),
             Self::Result(body) => write!(out, "result {}", text(body)),
             Self::EventDue(id) => write!(out, "due: event {id}"),
             Self::Event(body) => write!(out, "event {}", text(body)),
             Self::Reply { queue, body } => write!(out, "reply to {queue} {}", text(body)),
             Self::Rejected { cause, body } => write!(out, "rejected {}: {cause}", label(body)),
+            Self::Posted { to, body } => write!(out, "posted to {to} {}", label(body)),
+            Self::Guest { host, instance, state: None } => {
+                write!(out, "guest \"{instance}\" has left {host}")
+            }
+            Self::Guest { host, instance, state: Some(GuestState { size, power, is_arriving }) } => {
+                let place = if *is_arriving { "arriving at" } else { "on" };
+                write!(out, "guest \"{instance}\" {place} {host} is {power:?}, of size {size:?}")
+            }
+            Self::DriverFailed { host, instance, verb } => {
+                write!(out, "{host} FAILS to {verb} \"{instance}\"")
+            }
             Self::LostUnread(entries) => write!(out, "LOST the journal's last {entries} entries, all unread"),
             Self::Broken { is_rescued: true } => write!(out, "BREAK in the journal, with a survivor"),
             Self::Broken { is_rescued: false } => write!(out, "BREAK in the journal, with no sure survivor"),
             Self::Poisoned { session } => write!(out, "poisoned session {session}"),
-            Self::In { path, fact } => write!(out, "[/{}] {fact}", path.join("/")),
-            Self::Posted { to, body } => write!(out, "posted to {to} {}", label(body)),
-            Self::Vacated { host, instance } => write!(out, "{host} no longer has \"{instance}\""),
-            Self::Hosting { host, guests } => write!(out, "{host} has {}", serde_json::json!(guests)),
+            Self::AtRest { open_delegations } => {
+                write!(out, "at rest, with {open_delegations} open delegations")
+            }
             Self::Alarm(alarm) => write!(out, "ALARM {alarm}"),
             Self::Fault(fault, victim) => write!(out, "FAULT {} ({victim})", fault.label()),
             Self::Log(line) => out.write_str(line),

@@ -2,25 +2,21 @@
 
 use std::time::Duration;
 
-use super::config::{Config, MAX_DRIFT_PERCENT, POISON_PROJECT, SERVICE_DOWN_SECONDS};
+use super::config::{Config, MAX_DRIFT_PERCENT, POISON_PROJECT, START_S};
 use super::coverage::{Fault, Outcome};
-use super::leases;
 use super::network::{is_question, mentions};
 use super::trace::{Fact, Millis};
-use super::world::{Action, World};
+use super::world::World;
 use crate::broker::Lane;
-use zonecast_core::lease::MigrationMode;
-use zonecast_core::ledger::Rules;
-use zonecast_core::policy::{Policy, Registry, Settings};
 use zonecast_core::solve::Steps;
-use zonecast_core::worker::{Command, Destination, Input, LeaseSettings, Publication, Solved, Stats, Worker};
+use zonecast_core::worker::{Command, Destination, Input, Publication, Stats, Worker};
 
 /// A place for one worker, which a new process takes when the last has gone.
-#[derive(Default)]
 pub struct Slot {
+    pub zone: usize,
     pub process: Option<Process>,
-    /// Its machine's clock is a day ahead until this time.
-    pub clock_ahead_until: Millis,
+    /// How far its machine's clock is ahead.
+    pub clock_error_ms: i64,
 }
 
 pub struct Process {
@@ -32,6 +28,8 @@ pub struct Process {
     /// It will crash in the middle of the next batch of commands that has a middle.
     pub crashes_in_batch: bool,
     turn_at: Option<Millis>,
+    /// When its next timer ends, by the true time.
+    deadline: Option<Millis>,
     clock: Clock,
     stats: Stats,
 }
@@ -52,23 +50,33 @@ impl Clock {
     }
 }
 
+pub fn wall_clock(now: Millis, error_ms: i64) -> Duration {
+    Duration::from_millis((START_S * 1000 + now).saturating_add_signed(error_ms))
+}
+
 impl Slot {
-    pub fn is_ready(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.worker.is_ready())
+    pub fn new(zone: usize) -> Self {
+        Self { zone, process: None, clock_error_ms: 0 }
     }
 
-    pub fn has_events(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.unpublished().next().is_some())
+    pub fn is_ready(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.worker.is_ready())
     }
 }
 
 impl Process {
-    fn unpublished(&self) -> impl Iterator<Item = u128> {
+    pub fn unpublished(&self) -> impl Iterator<Item = u128> {
         self.worker.ledger().unpublished().since(0).map(|(_, event)| event.id.as_u128())
     }
 
+    /// Gives it an input outside its turn.
     pub fn tell(&mut self, input: Input, now: Millis) {
         self.worker.handle(input, self.clock.read(now));
+        self.note_deadline();
+    }
+
+    fn note_deadline(&mut self) {
+        self.deadline = self.worker.deadline().map(|deadline| self.clock.when(deadline));
     }
 }
 
@@ -77,18 +85,23 @@ impl World {
         self.slots[slot].process.as_mut().expect("the caller found a process there")
     }
 
+    pub fn slots_of(&self, zone: usize) -> Vec<usize> {
+        (0..self.slots.len()).filter(|&slot| self.slots[slot].zone == zone).collect()
+    }
+
     pub fn start_worker(&mut self, slot: usize) {
+        let zone = self.slots[slot].zone;
+        if self.suffers(Fault::Outage, zone) {
+            return self.within(500, move |world| world.start_worker(slot));
+        }
         // The id is short, for the reader's sake, and yet unique and in no order.
         let id = self.rng.u64(1..10) * 100_000 + self.trace.0.len() as u64;
-        let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng, self.has_quotas));
-        let config = Config { solves: self.has_solver, ..config };
-        self.note(Fact::Configured { worker: id, config });
+        let config = self.common_config.unwrap_or_else(|| Config::draw(&mut self.rng, &self.layout));
+        self.note(zone, Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
-        let mut worker = Worker::new(id, "scheduler", rules(config), policy(config));
-        worker.set_leases(lease_settings(config));
-        if let Some(site) = &self.site {
-            worker.set_zones(site.config.clone());
-        }
+        let mut worker = Worker::new(id, "scheduler", config.rules(), config.policy(&self.layout));
+        worker.set_leases(config.lease_settings());
+        worker.set_zones(self.zones[zone].config.clone());
         self.slots[slot].process = Some(Process {
             id,
             worker,
@@ -96,38 +109,38 @@ impl World {
             asleep_until: 0,
             crashes_in_batch: false,
             turn_at: None,
+            deadline: None,
             clock: Clock { offset_ms: self.rng.u64(..1_000_000_000), rate_percent },
             stats: Stats::default(),
         });
     }
 
-    pub fn reload_worker(&mut self, slot: usize) {
-        let (config, now) = (Config::draw(&mut self.rng, self.has_quotas), self.now);
-        let config = Config { solves: self.has_solver, ..config };
+    pub fn reload_worker(&mut self, slot: usize, config: Config) {
+        let (policy, now) = (config.policy(&self.layout), self.now);
         let process = self.process(slot);
-        process.worker.reload(rules(config), policy(config));
-        let worker = process.id;
-        let turn_at = process.asleep_until.max(now);
-        self.note(Fact::Configured { worker, config });
+        process.worker.reload(config.rules(), policy);
+        let (worker, turn_at) = (process.id, process.asleep_until.max(now));
+        self.note(self.slots[slot].zone, Fact::Configured { worker, config });
         self.plan_turn(slot, turn_at);
     }
 
     pub fn end_worker(&mut self, slot: usize) {
-        if let Some(link) = self.slots[slot].process.take().and_then(|process| process.link) {
+        let Some(process) = self.slots[slot].process.take() else { return };
+        if let Some(link) = process.link {
             self.sever(link);
         }
-        self.within(1500, Action::Start { slot });
+        self.within(1500, move |world| world.start_worker(slot));
     }
 
     /// Gives a turn to each process that has something to do.
     pub fn wake_workers(&mut self) {
         for slot in 0..self.slots.len() {
             let Some(process) = &self.slots[slot].process else { continue };
-            let next_input_at = process
-                .link
-                .map_or(Some(self.journal_faults.opens_at(slot)), |link| self.next_input_at(link));
-            let deadline = process.worker.deadline().map(|deadline| process.clock.when(deadline));
-            if let Some(due) = next_input_at.into_iter().chain(deadline).min() {
+            let next_input_at = match process.link {
+                Some(link) => self.next_input_at(link),
+                None => Some(self.zones[self.slots[slot].zone].journal_faults.opens_at(slot)),
+            };
+            if let Some(due) = next_input_at.into_iter().chain(process.deadline).min() {
                 self.plan_turn(slot, due.max(process.asleep_until).max(self.now));
             }
         }
@@ -139,12 +152,12 @@ impl World {
         if self.process(slot).turn_at.is_none_or(|planned| planned > due + SLACK_MS) {
             let at = due + self.latency();
             self.process(slot).turn_at = Some(at);
-            self.after(at - self.now, Action::Turn { slot });
+            self.after(at - self.now, move |world| world.take_turn(slot));
         }
     }
 
-    pub fn take_turn(&mut self, slot: usize) {
-        let now = self.now;
+    fn take_turn(&mut self, slot: usize) {
+        let (now, zone) = (self.now, self.slots[slot].zone);
         let Some(process) = &mut self.slots[slot].process else { return };
         if process.turn_at.take_if(|at| *at == now).is_none() || now < process.asleep_until {
             return;
@@ -152,7 +165,7 @@ impl World {
         let link = match process.link {
             Some(link) if self.links[link].is_known_dead(now) => return self.disconnect(slot),
             Some(link) => link,
-            None if now < self.journal_faults.opens_at(slot) => return,
+            None if now < self.zones[zone].journal_faults.opens_at(slot) => return,
             None => {
                 let link = self.open_link(slot);
                 self.process(slot).link = Some(link);
@@ -168,52 +181,60 @@ impl World {
         self.advance(slot, link);
     }
 
-    /// Hands a worker the next input of a lane that has one.
+    /// Hands a worker the next input of a lane that has one. [`Self::advance`] must follow.
     pub fn feed(&mut self, slot: usize, link: usize, lane: Lane) {
-        let (session, now) = (self.links[link].session, self.now);
-        let mut input = self.broker.next_input(session, lane).ok().flatten().expect("the lane has a backlog");
-        self.stamp(&mut input);
-        match &input {
+        let (session, zone, now) = (self.links[link].session, self.slots[slot].zone, self.now);
+        let input = self.zones[zone].broker.next_input(session, lane);
+        let mut input = input.ok().flatten().expect("the lane has a backlog");
+        match &mut input {
             Input::Request(delivery) if !is_question(&delivery.body) => {
+                let (worker, body) = (self.process(slot).id, delivery.body.clone());
+                let unread = self.zones[zone].broker.backlog(session, Lane::Journal);
                 self.coverage.count_if(Outcome::Redelivered, delivery.redelivered);
-                let (worker, unread) = (self.process(slot).id, self.broker.backlog(session, Lane::Journal));
-                self.note(Fact::Delivered { worker, session: link, unread, body: delivery.body.clone() });
+                if delivery.redelivered {
+                    self.clients.note_redelivery(&body);
+                }
+                self.note(zone, Fact::Delivered { worker, session: link, unread, body });
             }
-            Input::Journal(entry) => self.journal_faults.note_read(entry.offset),
+            Input::Journal(entry) => {
+                self.zones[zone].journal_faults.note_read(entry.offset);
+                entry.stamp_s = self.zones[zone].has_stamps.then(|| wall_clock(now, 0).as_secs());
+            }
             Input::Snapshot(Some(_)) => self.coverage.count(Outcome::Snapshot),
             _ => {}
         }
-        self.process(slot).tell(input, now);
+        let process = self.process(slot);
+        process.worker.handle(input, process.clock.read(now));
     }
 
     pub fn advance(&mut self, slot: usize, link: usize) {
-        let (now, is_spared) = (self.now, self.journal_faults.spares(slot, self.now));
-        let error_ms = self.clock_error_ms(slot);
+        let (now, Slot { zone, clock_error_ms, .. }) = (self.now, &self.slots[slot]);
+        let (zone, clock_error_ms) = (*zone, *clock_error_ms);
+        let is_spared = self.zones[zone].journal_faults.spares(slot, now);
         let process = self.process(slot);
         // Even wall clocks that are right differ by up to half a second.
-        let wall_clock = leases::wall_clock(now + error_ms + process.clock.offset_ms % 500);
+        let wall_clock = wall_clock(now + process.clock.offset_ms % 500, clock_error_ms);
         process.worker.set_wall_clock(wall_clock, process.clock.read(now));
         let mut commands = process.worker.advance(process.clock.read(now));
-        let (name, is_drained) = (format!("worker {}", process.id), process.worker.is_drained());
+        let (id, is_drained) = (process.id, process.worker.is_drained());
         let crashes = process.crashes_in_batch && commands.len() > 1 && !is_spared;
         self.start_solve(slot);
+        self.process(slot).note_deadline();
         self.check_stats(slot);
         self.note_events_due(slot);
 
-        let crashes_on_decide = self.site.as_ref().is_some_and(|site| site.crashes_on_decide);
-        let fatal = if crashes_on_decide { "\"decide\"" } else { POISON_PROJECT };
-        if commands.iter().any(|command| records(command, fatal)) {
-            self.note_fault(Fault::Poison, name);
-            self.note(Fact::Poisoned { session: link });
+        let fatal = if self.suffers(Fault::CrashingZone, zone) { "\"decide\"" } else { POISON_PROJECT };
+        if !is_spared && commands.iter().any(|command| records(command, fatal)) {
+            self.note(zone, Fact::Poisoned { session: link });
             return self.end_worker(slot);
         }
         if crashes {
             commands.truncate(self.rng.usize(1..commands.len()));
-            self.note_fault(Fault::CrashInBatch, name.clone());
+            self.note_fault(zone, Fault::CrashInBatch, format!("worker {id}"));
         }
         for command in commands {
             if let Command::Reconnect(reason) = command {
-                self.note(Fact::Log(format!("{name} starts over: {reason}")));
+                self.note(zone, Fact::Log(format!("worker {id} starts over: {reason}")));
                 self.sever(link);
                 self.disconnect(slot);
                 break;
@@ -229,40 +250,39 @@ impl World {
     fn start_solve(&mut self, slot: usize) {
         let process = self.process(slot);
         let (worker, Some(solve)) = (process.id, process.worker.take_solve()) else { return };
-        let (solved, longest) =
-            (Box::new(solve.run(&Steps::new(5_000))), if self.one_in(10) { 2000 } else { 200 });
-        self.within(longest, Action::Solved { slot, worker, solved });
-    }
-
-    pub fn end_solve(&mut self, slot: usize, worker: u64, solved: Box<Solved>) {
-        let Some(process) = self.slots[slot].process.as_mut().filter(|process| process.id == worker) else {
-            return;
-        };
-        process.tell(Input::Solved(solved), self.now);
-        let turn_at = process.asleep_until.max(self.now);
-        self.plan_turn(slot, turn_at);
+        let solved = Box::new(solve.run(&Steps::new(2_000)));
+        let longest = if self.one_in(10) { 2000 } else { 200 };
+        self.within(longest, move |world| {
+            if let Some(process) = world.slots[slot].process.as_mut().filter(|process| process.id == worker) {
+                process.tell(Input::Solved(solved), world.now);
+                let turn_at = process.asleep_until.max(world.now);
+                world.plan_turn(slot, turn_at);
+            }
+        });
     }
 
     fn check_stats(&mut self, slot: usize) {
+        let zone = self.slots[slot].zone;
         let process = self.process(slot);
         let (id, stats) = (process.id, process.worker.stats());
         let last = std::mem::replace(&mut process.stats, stats.clone());
         assert_eq!(process.worker.fault(), None, "worker {id} has stopped");
         if stats.disagreements > last.disagreements {
-            self.note(Fact::Alarm(format!("the ledger of worker {id} differs from another's")));
+            self.note(zone, Fact::Alarm(format!("the ledger of worker {id} differs from another's")));
         }
         if stats.bad_reports > last.bad_reports {
-            self.note(Fact::Alarm(format!("worker {id} could not read a good report")));
+            self.note(zone, Fact::Alarm(format!("worker {id} could not read a good report")));
         }
         self.coverage.count_times(Outcome::LostRace, stats.claims_lost - last.claims_lost);
         self.coverage.count_times(Outcome::Solved, stats.claims_solved - last.claims_solved);
     }
 
     fn note_events_due(&mut self, slot: usize) {
+        let zone = self.slots[slot].zone;
         let ids: Vec<_> = self.process(slot).unpublished().collect();
         for id in ids {
-            if self.events_due.insert(id) {
-                self.note(Fact::EventDue(format!("{id:032x}")));
+            if self.zones[zone].events_due.insert(id) {
+                self.note(zone, Fact::EventDue(format!("{id:032x}")));
             }
         }
     }
@@ -278,45 +298,4 @@ impl World {
 fn records(command: &Command, text: &str) -> bool {
     let Command::Publish(Publication { to: Destination::Journal, body, .. }) = command else { return false };
     mentions(body, text)
-}
-
-fn rules(config: Config) -> Rules {
-    Rules {
-        service_down_time: SERVICE_DOWN_SECONDS,
-        snapshot_entries: config.snapshot_entries,
-        ram_allocation_ratio: config.allocation_ratio,
-        cpu_allocation_ratio: config.allocation_ratio,
-        ..Rules::default()
-    }
-}
-
-fn policy(config: Config) -> Policy {
-    let mut settings = Settings::default();
-    settings.scheduler.max_attempts = config.max_attempts;
-    settings.solver_scheduler.scheduler_host_solver = config.solves.then(|| "fast".into());
-    if let Some(quota) = config.quota {
-        [settings.quota.instances, settings.quota.ram, settings.quota.cores] = quota;
-    }
-    let filters = &mut settings.filter_scheduler;
-    filters.weight_classes = vec!["RAMWeigher".into()];
-    filters.ram_weight_multiplier = if config.packs { -1.0 } else { 1.0 };
-    if let Some(limit) = config.max_instances_per_host {
-        filters.enabled_filters.push("NumInstancesFilter".into());
-        filters.max_instances_per_host = limit;
-    }
-    Policy::new(&settings, &Registry::default()).expect("these settings are good")
-}
-
-fn lease_settings(config: Config) -> LeaseSettings {
-    LeaseSettings {
-        migration: if config.packs { MigrationMode::No } else { MigrationMode::Yes },
-        suspend_rate: 1e5,
-        resume_rate: 1e5,
-        scheduling_threshold_factor: 0.0,
-        non_schedulable_interval: 0,
-        imagetransfer_bandwidth: 1_000_000,
-        notice_time: 2,
-        grace_time: 12,
-        ..LeaseSettings::default()
-    }
 }

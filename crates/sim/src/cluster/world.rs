@@ -1,94 +1,30 @@
 //! The virtual clock, and the schedule of what is to happen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use fastrand::Rng;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clients::Clients;
-use super::config::{Config, QUOTA_PERIOD, has_solver};
+use super::config::Config;
 use super::coverage::{Coverage, Fault};
-use super::faults::JournalFaults;
-use super::network::{Channel, Link};
-use super::nodes::{Node, Task};
-use super::trace::{Fact, Millis, Trace};
-use super::tree::Site;
+use super::faults::Spells;
+use super::features::{self, Feature};
+use super::layout::Layout;
+use super::network::Link;
+use super::nodes::Node;
+use super::trace::{Entry, Fact, Millis, Trace};
 use super::workers::Slot;
-use crate::broker::{Broker, LinkMessage};
-use zonecast_core::worker::Solved;
+use super::zones::Zone;
 
 /// Faults and new work stop at this time.
-pub const STORM_MS: Millis = 14_000;
+pub const STORM_MS: Millis = 12_000;
 
-/// How long the zone then has to finish its work.
-const PATIENCE_MS: Millis = 120_000;
-
-/// How long it must stay at rest, so that ticks compare the workers' last ledgers.
-const REST_MS: Millis = 2500;
-
-/// No run takes nearly so many steps, unless it is going round in circles.
-const MAX_STEPS: usize = 500_000;
-
-pub enum Action {
-    /// A process starts in an empty slot.
-    Start {
-        slot: usize,
-    },
-    /// A process looks at its connection, its inputs and its clock.
-    Turn {
-        slot: usize,
-    },
-    /// A solve ends, for the process that has this id.
-    Solved {
-        slot: usize,
-        worker: u64,
-        solved: Box<Solved>,
-    },
-    /// A command reaches the broker.
-    Carry {
-        link: usize,
-        channel: Channel,
-    },
-    /// The broker notices that a session has ended.
-    Expire {
-        link: usize,
-    },
-    Node {
-        node: usize,
-        task: Task,
-    },
-    /// A report reaches the broker.
-    Report(Bytes),
-    /// A request reaches the broker.
-    Send(Bytes),
-    /// A message from another zone reaches the broker.
-    Receive(LinkMessage),
-    Inject(Fault),
-}
-
-/// Tells when a run is over.
-pub struct Watchdog {
-    busy_at: Millis,
-    steps: usize,
-}
-
-impl Watchdog {
-    pub fn new() -> Self {
-        Self { busy_at: STORM_MS, steps: 0 }
-    }
-
-    /// Call it after each step. Once the run is over, it says whether it came to rest.
-    pub fn verdict(&mut self, now: Millis, is_at_rest: impl FnOnce() -> bool) -> Option<bool> {
-        self.steps += 1;
-        if now >= STORM_MS && !is_at_rest() {
-            self.busy_at = now;
-        }
-        let has_rested = now >= self.busy_at + REST_MS;
-        (has_rested || now >= STORM_MS + PATIENCE_MS || self.steps == MAX_STEPS).then_some(has_rested)
-    }
-}
+type Action = Box<dyn FnOnce(&mut World)>;
 
 pub struct World {
+    pub seed: u64,
+    /// It decides how long things take, and whatever else has no stream of its own.
     pub rng: Rng,
     pub now: Millis,
     /// Actions are ordered by time, and then by when they were planned.
@@ -96,144 +32,111 @@ pub struct World {
     planned: u64,
     /// One message in this many is slow.
     slow_message_odds: u32,
+    pub layout: Layout,
+    pub features: Vec<(&'static Feature, Rng)>,
     /// The settings of every worker, unless each draws its own.
     pub common_config: Option<Config>,
-    pub has_quotas: bool,
-    pub has_leases: bool,
-    pub has_solver: bool,
-    /// Its place in a tree, unless it stands alone.
-    pub site: Option<Site>,
-    pub broker: Broker,
+    pub zones: Vec<Zone>,
     pub slots: Vec<Slot>,
     /// One for each session that there has been.
     pub links: Vec<Link>,
     pub nodes: Vec<Node>,
     pub clients: Clients,
-    pub journal_faults: JournalFaults,
-    /// The events that the trace has as due.
-    pub events_due: BTreeSet<u128>,
+    pub spells: Spells,
     pub trace: Trace,
     pub coverage: Coverage,
 }
 
+/// A seed's random numbers for one purpose. Drawing more of them changes no other stream.
+pub fn stream(seed: u64, purpose: &str) -> Rng {
+    Rng::with_seed(xxh3_64_with_seed(purpose.as_bytes(), seed))
+}
+
 impl World {
     pub fn new(seed: u64) -> Self {
-        // Neighbouring seeds would otherwise begin alike.
-        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()));
-        let has_quotas = seed.is_multiple_of(QUOTA_PERIOD);
+        let mut rng = stream(seed, "layout");
+        let mut layout = Layout::lone_zone(&mut rng);
+        let mut features: Vec<_> = features::draw(seed).collect();
+        features.iter_mut().for_each(|(feature, rng)| (feature.lay_out)(&mut layout, rng));
+        let zones = layout.zones.iter().enumerate();
         Self {
-            has_quotas,
-            has_leases: false,
-            has_solver: has_solver(seed),
-            site: None,
+            seed,
+            rng: stream(seed, "timing"),
             now: 0,
             schedule: BTreeMap::new(),
             planned: 0,
             slow_message_odds: [4, 20, 200][rng.usize(..3)],
-            common_config: rng.bool().then(|| Config::draw(&mut rng, has_quotas)),
-            broker: Broker::new([1, 4, 64][rng.usize(..3)]),
-            slots: (0..rng.usize(1..=4)).map(|_| Slot::default()).collect(),
+            features,
+            common_config: rng.bool().then(|| Config::draw(&mut rng, &layout)),
+            slots: zones.flat_map(|(at, zone)| (0..zone.workers).map(move |_| Slot::new(at))).collect(),
+            zones: Zone::connect(&layout, &mut rng),
             links: Vec::new(),
-            nodes: (0..rng.usize(2..=5)).map(|index| Node::draw(index, &mut rng)).collect(),
-            clients: Clients::default(),
-            journal_faults: JournalFaults::default(),
-            events_due: BTreeSet::new(),
+            nodes: layout.hosts.iter().map(Node::new).collect(),
+            clients: Clients::new(stream(seed, "clients")),
+            spells: Spells::default(),
             trace: Trace::default(),
             coverage: Coverage::default(),
-            rng,
+            layout,
         }
     }
 
     pub fn run(&mut self) {
-        self.start();
-        self.plan_requests();
-        if self.has_leases {
-            self.plan_leases();
+        for zone in 0..self.zones.len() {
+            self.note(zone, Fact::Zone { path: self.zones[zone].path.clone() });
+        }
+        for slot in 0..self.slots.len() {
+            self.within(500, move |world| world.start_worker(slot));
+        }
+        for node in 0..self.nodes.len() {
+            self.note(self.nodes[node].zone, Fact::Host(self.layout.hosts[node].clone()));
+            self.within(500, move |world| world.start_agent(node));
+        }
+        self.plan_builds();
+        for at in 0..self.features.len() {
+            let (feature, rng) = &mut self.features[at];
+            let (feature, mut rng) = (*feature, rng.fork());
+            self.coverage.count_feature(feature.name);
+            (feature.plan)(self, &mut rng);
         }
         self.plan_faults();
-        let mut watchdog = Watchdog::new();
-        loop {
-            self.step();
-            match watchdog.verdict(self.now, || self.is_at_rest()) {
-                Some(true) => return,
-                Some(false) => return self.note_unfinished(),
-                None => {}
-            }
-        }
-    }
-
-    pub fn start(&mut self) {
-        for slot in 0..self.slots.len() {
-            self.within(500, Action::Start { slot });
-        }
-        self.start_nodes();
-    }
-
-    pub fn next_at(&self) -> Option<Millis> {
-        self.schedule.first_key_value().map(|(&(at, _), _)| at)
+        self.run_to_rest();
     }
 
     pub fn step(&mut self) {
-        let ((at, _), action) = self.schedule.pop_first().expect("a node always has a report to come");
+        let ((at, _), action) = self.schedule.pop_first().expect("a worker always has a tick to come");
         self.now = at;
-        self.act(action);
+        action(self);
+        self.carry_between_zones();
         self.wake_workers();
     }
 
-    pub fn note_unfinished(&mut self) {
-        let unready = self.slots.iter().filter(|slot| !slot.is_ready()).count();
-        let unfinished = self.broker.unfinished();
-        self.note(Fact::Alarm(format!(
-            "no rest: {unfinished} requests unfinished, {unready} workers not ready"
-        )));
-    }
-
-    fn act(&mut self, action: Action) {
-        match action {
-            Action::Start { slot } if self.has_fault(Fault::Outage) => {
-                self.within(500, Action::Start { slot })
-            }
-            Action::Start { slot } => self.start_worker(slot),
-            Action::Turn { slot } => self.take_turn(slot),
-            Action::Solved { slot, worker, solved } => self.end_solve(slot, worker, solved),
-            Action::Carry { link, channel } => self.carry(link, channel),
-            Action::Expire { link } => self.broker.disconnect(self.links[link].session),
-            Action::Node { node, task } => self.run_task(node, task),
-            Action::Report(body) => {
-                self.note(Fact::Reported(body.clone()));
-                self.broker.report(body);
-            }
-            Action::Send(body) => {
-                self.note(Fact::Sent(body.clone()));
-                self.broker.cast(body);
-            }
-            Action::Receive(message) => self.receive(message),
-            Action::Inject(fault) => self.inject(fault),
-        }
-    }
-
-    pub fn is_at_rest(&self) -> bool {
-        let is_expecting = self.site.as_ref().is_some_and(|site| site.messages_due > 0);
-        !is_expecting
-            && !self.has_live_leases()
-            && self.broker.unfinished() == 0
-            && self.slots.iter().all(|slot| slot.is_ready() && !slot.has_events())
-    }
-
-    pub fn after(&mut self, delay: Millis, action: Action) {
+    pub fn after(&mut self, delay: Millis, action: impl FnOnce(&mut Self) + 'static) {
         self.planned += 1;
-        self.schedule.insert((self.now + delay, self.planned), action);
+        self.schedule.insert((self.now + delay, self.planned), Box::new(action));
     }
 
-    pub fn within(&mut self, longest: Millis, action: Action) {
+    pub fn within(&mut self, longest: Millis, action: impl FnOnce(&mut Self) + 'static) {
         let delay = self.rng.u64(..=longest);
         self.after(delay, action);
     }
 
     /// After as long as a message takes.
-    pub fn soon(&mut self, action: Action) {
+    pub fn soon(&mut self, action: impl FnOnce(&mut Self) + 'static) {
         let delay = self.latency();
         self.after(delay, action);
+    }
+
+    /// Plans an action for up to `most` times in the storm. Each time has a random stream of its own.
+    pub fn now_and_then(
+        &mut self,
+        most: u32,
+        rng: &mut Rng,
+        action: impl Fn(&mut Self, &mut Rng) + Copy + 'static,
+    ) {
+        for _ in 0..rng.u32(1..=most) {
+            let (at, mut rng) = (self.clients.busy_time(rng), rng.fork());
+            self.after(at, move |world| action(world, &mut rng));
+        }
     }
 
     pub fn latency(&mut self) -> Millis {
@@ -245,12 +148,12 @@ impl World {
         self.rng.u32(..odds) == 0
     }
 
-    pub fn note(&mut self, fact: Fact) {
-        self.trace.0.push((self.now, fact));
+    pub fn note(&mut self, zone: usize, fact: Fact) {
+        self.trace.0.push(Entry { at: self.now, zone, fact });
     }
 
-    pub fn note_fault(&mut self, fault: Fault, victim: impl Into<String>) {
+    pub fn note_fault(&mut self, zone: usize, fault: Fault, victim: impl Into<String>) {
         self.coverage.count_fault(fault);
-        self.note(Fact::Fault(fault, victim.into()));
+        self.note(zone, Fact::Fault(fault, victim.into()));
     }
 }

@@ -143,3 +143,15 @@ fn a_cast_that_cannot_be_read_changes_nothing() {
     rig.cast("run_instance", 2, json!({}));
     assert_eq!((&*rig.doing(), &*rig.listed(), rig.sent.len()), ("", "vm active", 0));
 }
+
+#[test]
+fn a_new_build_of_a_guest_is_carried_out_only_if_the_guest_has_vanished_since_the_last_survey() {
+    let mut rig = Rig::with_guest();
+    rig.build("vm", 2);
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+
+    rig.hypervisor.clear();
+    rig.build("vm", 3);
+
+    assert_eq!([rig.doing(), rig.listed()], ["build vm", "vm building"]);
+}

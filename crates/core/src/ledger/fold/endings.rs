@@ -1,6 +1,7 @@
 //! Ends claims, and notes the events that tell of it.
 
 use crate::ledger::fleet::HostIds;
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
     Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Move, MoveState, Position, Refused, Verdict,
 };
@@ -56,7 +57,7 @@ impl Ledger {
         for instance in guests.into_iter().rev() {
             let was_deleted = self.is_deleting(&instance);
             self.lose_with_host(id, &instance);
-            if !was_deleted && self.fleet.homes(&instance).is_empty() {
+            if !was_deleted && self.fleet.homes(&instance).is_empty() && !Sabotage::LostList.is_on() {
                 lost.push((instance, id));
             }
         }

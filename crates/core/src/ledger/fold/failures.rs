@@ -68,6 +68,7 @@ impl Ledger {
             position: self.position,
             request_id: self.request_id_of(guest),
             labels: guest.labels.clone(),
+            is_replaced: false,
             details: guest.details.clone(),
         };
         let failed = self.host(host).guest(id).filter(|_| self.is_told_of(host)).map(remains);
@@ -79,7 +80,10 @@ impl Ledger {
     /// Follows a decision that holds. What it refuses after a failed attempt has finally failed.
     pub(super) fn note_final_failures(&mut self, decision: &Decision) {
         for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
-            handover.instances.iter().for_each(|id| self.failed.forget(id));
+            handover.instances.iter().for_each(|id| self.failed.note_replacement(id));
+        }
+        if decision.hands_back {
+            decision.unplaced.iter().for_each(|id| self.failed.note_replacement(id));
         }
         let (Some(failure), Some(refused), Some(tried)) =
             (&decision.failure, &decision.refused, decision.tried.last())
@@ -109,6 +113,7 @@ impl Ledger {
                 position: self.position,
                 request_id: decision.request_id.clone(),
                 labels: decision.labels.clone(),
+                is_replaced: false,
                 details: spec.clone(),
             });
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::fleet::{Claim, ClaimState, HostIds};
 use crate::ledger::moves::{Resize, Transition};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{EventKind, Guest, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
 use crate::model::FailureClass::{Cancelled, HostLost, HostUnreachable, InvalidState, Unknown};
 use crate::model::{Access, ApiError, ErrorClass, Failure, LabelsRef, Listed, Name, Resources};
@@ -125,6 +126,9 @@ impl Ledger {
         let failure = it.failure.clone().or(failure).unwrap_or_else(Failure::unexplained);
         self.moves.enter(instance, MoveState::Failed, Some(failure.clone()), self.tick);
         let Some(host) = self.claimed_for(instance, &it) else { return };
+        if Sabotage::MoveEnd.is_on() {
+            return;
+        }
         match it.resize.as_ref().filter(|_| it.is_in_place()) {
             Some(resize) => {
                 self.fleet.edit_guest(host, instance, |guest| {

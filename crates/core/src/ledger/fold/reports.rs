@@ -1,7 +1,7 @@
 //! Folds in a host's report, or its silence: what that says of the host, and of the claims on it.
 
 use crate::ledger::fleet::{ListChange, compare_list};
-use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger};
+use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
 use crate::model::{COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -95,7 +95,7 @@ impl Ledger {
                 ListChange::Left(instance) => self.leave(id, &instance),
                 ListChange::Adopted(entry) => {
                     // A host may list a failed build for a while, but a lost instance has been found.
-                    if self.failed.get(&entry.id).is_some_and(FailedInstance::is_lost) {
+                    if self.failed.get(&entry.id).is_some_and(|it| it.is_lost() && !it.is_replaced) {
                         self.failed.forget(&entry.id);
                     }
                     self.fleet.add_guest(id, Guest::adopted(entry));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::check_one;
 use super::spread::spread;
 use crate::ledger::fit::Condition;
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Peers, Precondition};
 use crate::model::{InstanceSpec, Name, Refusal, Tie};
 use crate::policy::{ClassKey, Domain, Filter, Host, Instance, Limit, RACK, Relation, Scope, Selector};
@@ -74,7 +75,8 @@ impl Demand<'_> {
 /// The ties by which others may be bound to this instance. A new instance has none.
 fn ties(instance: &Instance) -> Vec<Tie> {
     let request = instance.request();
-    if !request.is_replanned() || request.journey.as_ref().is_some_and(|journey| journey.ignores_spec) {
+    let ignores_spec = request.journey.as_ref().is_some_and(|journey| journey.ignores_spec);
+    if !request.is_replanned() || ignores_spec || Sabotage::OthersRules.is_on() {
         return Vec::new();
     }
     let group = request.group.as_ref().map(|group| Tie::Group(group.key()));

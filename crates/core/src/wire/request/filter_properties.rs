@@ -35,6 +35,8 @@ pub struct FilterProperties<'a> {
     zonecast_strict: Flag,
     #[schemars(skip)]
     zonecast_lease: Label,
+    #[schemars(skip)]
+    zonecast_batch: Word<'a>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -99,6 +101,9 @@ impl FilterProperties<'_> {
                 request.failure = Some(failure.unwrap_or_else(Failure::unexplained));
             }
             request.failed_position = self.zonecast_position;
+            // A caller must not join the batch of another project.
+            let project = format!("{}/", request.project_id.as_deref().unwrap_or_default());
+            request.batch = self.zonecast_batch.get().filter(|it| it.starts_with(&project)).map(Name::from);
             request.parents =
                 names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
         }

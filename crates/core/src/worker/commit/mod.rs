@@ -88,7 +88,9 @@ fn cast_body(
     retry.hosts.extend(tried_hosts(returned_before, view.ledger()));
     retry.hosts.push(host.as_tried());
     let parents: Vec<&str> = job.sender.trail().iter().map(|hop| &*hop.address).collect();
+    let batch = job.placing().0.spread_batch();
     let cast = Cast {
+        batch: batch.as_deref(),
         parents: &parents,
         instance: plain_id(&slot.instance),
         index,

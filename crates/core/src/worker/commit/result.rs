@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use crate::api::{CommandReply, MoveReply};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Ledger, Outcome, Remote};
 use crate::model::{Failure, Name, plain_id};
 use crate::plan::Purpose;
@@ -91,10 +92,8 @@ fn locate<'a>(
         homes.insert(&slot.instance, (&ledger.host(slot.host).name, path.to_vec()));
     }
     for (zone, remote) in outcome.delegated.iter().flat_map(|delegated| delegated.placements()) {
-        homes.insert(
-            &remote.instance,
-            (&remote.host, [zone].into_iter().chain(&remote.path).cloned().collect()),
-        );
+        let path = [zone].into_iter().chain(&remote.path).skip(Sabotage::ZonePath.is_on().into());
+        homes.insert(&remote.instance, (&remote.host, path.cloned().collect()));
     }
     let (mut placements, mut unplaced) = (Vec::new(), Vec::new());
     for instance in instances {

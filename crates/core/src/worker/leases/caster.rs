@@ -8,6 +8,7 @@ use std::mem::discriminant;
 use bytes::Bytes;
 
 use crate::ledger::leases::{HostAction, HostCommand, Launch};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{HostId, Lead, Ledger, Position, Tick};
 use crate::model::{COMPUTE, Name, RequestKey, Retry};
 use crate::wire::lease;
@@ -142,6 +143,7 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
         limits: Limits::of(&cx.view().host(command.host)),
         retry: Some(&Retry { attempts: 1, hosts: vec![host.as_tried()] }),
         parents: &[],
+        batch: None,
         place: Place::at(position),
         unique_id: message_id(RequestKey::of(command.lease_id.as_bytes()), position, &command.instance),
     };
@@ -152,6 +154,7 @@ fn readiness(position: Position, command: &HostCommand, ledger: &Ledger) -> Read
     let host = ledger.host(command.host);
     match (command.action, host.guest(&command.instance)) {
         _ if host.is_forgotten() => Readiness::Void,
+        (HostAction::Stop, _) if Sabotage::LeaseStop.is_on() => Readiness::Void,
         (HostAction::Fetch | HostAction::Stop, _) => Readiness::Due,
         (_, None) => Readiness::Void,
         // A suspension stands, since what follows it may need its room before the stop is cast.

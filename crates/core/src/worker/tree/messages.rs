@@ -156,6 +156,8 @@ pub fn orders(delegated: &Delegated, job: &Job, cx: &Context) -> Messages {
     let (request, _) = job.placing();
     let places: HashMap<&Name, usize> =
         request.instances.iter().enumerate().map(|(at, instance)| (instance, job.launch_index(at))).collect();
+    let returned = cx.ledger.outcome(job.message.key).into_iter().flat_map(|outcome| &outcome.returned);
+    let own_attempts = returned.map(|slot| slot.attempt).max().unwrap_or(0);
     let order = |(share, verb): (&Share, _)| {
         if !cx.config.zones.children.iter().any(|child| child.name == share.zone) {
             let zone = &share.zone;
@@ -171,7 +173,7 @@ pub fn orders(delegated: &Delegated, job: &Job, cx: &Context) -> Messages {
             indices,
             min_count: share.min_count,
             is_hold: share.is_hold,
-            attempts: delegated.attempts.max(request.retry.attempts),
+            attempts: own_attempts.max(delegated.attempts).max(request.retry.attempts),
         };
         let trail = trail_to(&share.zone, Some(ordered), job, cx);
         let order = ZoneMessage::Order { trail, verb, blob: job.tree.child_blob.clone() };

@@ -1,206 +1,183 @@
-//! Checks how each request ended: that it did, that it did so once, and that a refusal was true.
+//! Checks how each request ended: that it did, that it did so once, and that its result is so.
 
-use super::bounds::Bounds;
-use super::history::{NEVER, Request};
-use super::messages::{Kind, ScheduleResult};
-use super::{Findings, Promise, quotas};
-use crate::cluster::coverage::Outcome;
-use crate::cluster::trace::Moment;
+use super::claims::{Claims, Purpose};
+use super::history::{History, Request};
+use super::messages::{Kind, Placed, ScheduleResult};
+use super::{Findings, Promise};
+use crate::cluster::config::POISON_PROJECT;
+use crate::cluster::coverage::{Fault, Outcome};
+use crate::cluster::trace::{DRIVERS_WORDS, Moment};
 
 /// A request must have been alone in a worker this often, in vain, before it is rejected.
 const TRIALS: usize = 3;
 
-pub fn check(bounds: &Bounds, request: &Request, findings: &mut Findings) {
+pub fn check(claims: &Claims, request: &Request, findings: &mut Findings) {
+    let (history, ask) = (claims.history, &request.ask);
     findings.coverage.count_if(Outcome::SentTwice, request.sent.len() > 1);
-    check_ending(request, findings);
+    findings.coverage.count_if(Outcome::Replied, !request.replies.is_empty());
+    findings.coverage.count_if(Outcome::Released, ask.kind == Kind::Release && request.sender.is_none());
+    check_ending(history, request, findings);
     if let Some(moment) = request.rejected {
-        check_rejection(bounds, request, moment, findings);
+        check_rejection(history, request, moment, findings);
+    }
+    if !(ask.kind == Kind::Build || ask.is_move()) {
+        return;
     }
     let mut outcomes = 0;
-    for (at, (moment, outcome)) in request.results.iter().enumerate() {
-        if request.results[..at].iter().any(|(_, earlier)| earlier == outcome) {
+    for (at, (moment, result)) in request.results.iter().enumerate() {
+        if request.results[..at].iter().any(|(_, earlier)| earlier == result) {
             findings.coverage.count(Outcome::RepeatedResult);
             continue;
         }
         outcomes += 1;
-        // Without an id, each copy that is sent may be a request of its own.
-        let allowed = if request.spec.has_unique_id { 1 } else { request.sent.len() };
-        if outcomes > allowed && !bounds.history.has_lapse(request.sent[0]..=*moment) {
-            let what = format!("{} has a result that differs from its first", request.spec.id);
-            findings.violate(Promise::NoSecondHost, *moment, what);
+        // Without an id, each copy may be a request of its own, whether its sender made it or a link did.
+        let is_copied = ask.is_move() && history.faults.iter().any(|it| it.2 == Fault::RepeatingLink);
+        if outcomes > 1 && (ask.has_unique_id || (outcomes > request.sent.len() && !is_copied)) {
+            let what = format!("{} has a result that differs from its first", ask.id);
+            findings.violate_unless(
+                history.lapse(request.sent[0]..=*moment),
+                Promise::NoSecondHost,
+                *moment,
+                what,
+            );
         }
-        check_result(bounds, request, *moment, outcome, findings);
-        if outcome.error.as_deref() == Some("InstanceExists") {
-            check_clash(bounds, request, *moment, findings);
-        } else if !outcome.unplaced.is_empty() {
-            check_refusal(bounds, request, *moment, outcome, findings);
-        }
+        check_result(claims, request, *moment, result, findings);
     }
+    check_all_told(claims, request, findings);
 }
 
-/// The broker may let go of a request only once its answer is safe.
-fn check_ending(request: &Request, findings: &mut Findings) {
-    let spec = &request.spec;
+/// The broker may let go of a request only once its answer is safe, or another zone has the request.
+fn check_ending(history: &History, request: &Request, findings: &mut Findings) {
+    let ask = &request.ask;
     let Some(&acknowledged) = request.acknowledged.first() else {
         // One that came just as the run ended never reached a worker.
-        if !request.deliveries.is_empty() {
-            findings.violate(Promise::NoLostRequest, request.sent[0], format!("{} never ends", spec.id));
+        if request.sender.is_none() && history.is_at_rest {
+            findings.violate(Promise::NoLostRequest, request.sent[0], format!("{} never ends", ask.id));
         }
         return;
     };
-    let is_in_time = |moment: Option<Moment>| moment.is_some_and(|moment| moment < acknowledged);
-    let has_result = match spec.kind {
-        Kind::Build | Kind::Move => is_in_time(request.results.first().map(|(moment, _)| *moment)),
-        Kind::Release | Kind::HostDown(_) => true,
+    let is_in_time = |moment: Option<Moment>| moment.is_some_and(|at| at < acknowledged || request.is_posted);
+    let has_result = match ask.kind {
+        Kind::Build | Kind::Migrate | Kind::Resize | Kind::Delete | Kind::Command => {
+            let failure = request
+                .replies
+                .iter()
+                .find(|(_, reply)| !reply["failure"].is_null() && ask.kind != Kind::Build);
+            is_in_time(request.results.first().map(|(moment, _)| *moment))
+                || is_in_time(failure.map(|it| it.0))
+        }
         Kind::Unreadable => false,
+        _ => true,
     };
-    if !(is_in_time(request.rejected) || has_result && (!spec.is_call || is_in_time(request.replied))) {
-        findings.violate(
-            Promise::NoLostRequest,
-            acknowledged,
-            format!("{} is acknowledged unanswered", spec.id),
-        );
+    let has_reply = !ask.is_call || is_in_time(request.replies.first().map(|(moment, _)| *moment));
+    // An operator sends a rejected order again, so its build must still get its result.
+    let is_rejected = is_in_time(request.rejected) || (request.is_rejected_below && ask.kind != Kind::Build);
+    if !(is_rejected || (has_result && has_reply)) {
+        let excuse = history.lapse(request.sent[0]..=Moment::MAX).filter(|_| request.is_posted);
+        let what = format!("{} is acknowledged unanswered", ask.id);
+        findings.violate_unless(excuse, Promise::NoLostRequest, acknowledged, what);
     }
-    findings.coverage.count_if(Outcome::Replied, request.replied.is_some());
-    findings.coverage.count_if(Outcome::Released, spec.kind == Kind::Release);
 }
 
-fn check_rejection(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
-    if request.spec.kind == Kind::Unreadable {
-        return findings.coverage.count(Outcome::Unreadable);
+fn check_rejection(history: &History, request: &Request, moment: Moment, findings: &mut Findings) {
+    let ask = &request.ask;
+    // A call about an instance is turned away if a silent child may have that.
+    let is_sought =
+        history.is_tree() && request.sender.is_none() && ask.kind != Kind::Build && ask.count == 1;
+    if ask.kind == Kind::Unreadable || is_sought {
+        return;
     }
     // The last delivery is the one that was rejected. A crash that another request caused is no
     // trial of this one.
+    let is_poison = ask.spec.project.as_deref() == Some(POISON_PROJECT);
+    let may_be_cause = is_poison || history.faults.iter().any(|it| it.2 == Fault::CrashingZone);
     let earlier = request.deliveries.iter().filter(|delivery| delivery.moment < moment).rev().skip(1);
-    let is_trial = |session| request.spec.is_poison || !bounds.history.poisoned_sessions.contains(session);
-    let failures = earlier.filter(|delivery| is_trial(&delivery.session)).count();
-    if failures < TRIALS {
-        let what = format!("{} is rejected after only {failures} trials", request.spec.id);
+    let trials =
+        earlier.filter(|it| may_be_cause || !history.poisoned_sessions.contains(&it.session)).count();
+    if trials < TRIALS {
+        let what = format!("{} is rejected after only {trials} trials", ask.id);
         findings.violate(Promise::NoLostRequest, moment, what);
     }
-    findings.coverage.count_if(Outcome::PoisonRejected, request.spec.is_poison);
+    findings.coverage.count_if(Outcome::PoisonRejected, is_poison);
 }
 
 /// A result accounts for every instance, and a cast stands behind each placement.
 fn check_result(
-    bounds: &Bounds,
+    claims: &Claims,
     request: &Request,
     moment: Moment,
-    outcome: &ScheduleResult,
+    result: &ScheduleResult,
     findings: &mut Findings,
 ) {
-    let spec = &request.spec;
-    let mut violate = |what: String| findings.violate(Promise::NoLostRequest, moment, what);
-    let mut named: Vec<_> =
-        outcome.placements.iter().map(|(instance, _)| instance).chain(&outcome.unplaced).collect();
-    named.sort_by_key(|&instance| spec.instances.iter().position(|id| id == instance));
-    if !named.into_iter().eq(&spec.instances) {
-        violate(format!("the result of {} does not name each of its instances once", spec.id));
-    }
-    let placed = outcome.placements.len();
-    if outcome.error.is_some() != (placed < spec.min_count)
-        || outcome.unplaced.is_empty() != outcome.reason.is_empty()
+    let (history, ask, id) = (claims.history, &request.ask, &request.ask.id);
+    let origin = ask.instances.first().and_then(|instance| claims.origin_of(instance));
+    let lapse = history.lapse(origin.unwrap_or(request).sent[0]..=moment);
+    let mut named: Vec<_> = result.placements.iter().map(|it| &it.instance).chain(&result.unplaced).collect();
+    // A move may take others along.
+    named.retain(|instance| !ask.is_move() || ask.names(instance));
+    named.sort_by_key(|&instance| ask.instances.iter().position(|id| id == instance));
+    let placed = result.placements.len();
+    if !named.into_iter().eq(&ask.instances)
+        || result.error.is_some() != (placed < ask.min_count)
+        || result.unplaced.is_empty() != result.reason.is_empty()
+        || result.reason.contains(DRIVERS_WORDS)
     {
-        violate(format!("{} places {placed} instances, yet its error is {:?}", spec.id, outcome.error));
+        findings.violate(Promise::TrueResult, moment, format!("{id} is told {result:?}"));
     }
-    let is_forgotten = spec.instances.iter().any(|instance| bounds.may_have_forgotten(instance, moment));
-    if (1..spec.min_count).contains(&placed)
-        && !request.casts.iter().any(|cast| cast.is_returned)
-        && !is_forgotten
-    {
-        violate(format!("{} places {placed} instances, and needs {}", spec.id, spec.min_count));
+    let own = || claims.all.iter().filter(|claim| claim.request.is_some_and(|it| it.ask.id == *id));
+    // All or none covers placing, and not what befalls the casts or the instances.
+    let has_lost_some = own().any(|claim| {
+        claim.casts.iter().any(|cast| cast.is_returned)
+            || (request.sent.len() > 1 && claim.may_end_at < moment)
+    });
+    if (1..ask.min_count).contains(&placed) && !has_lost_some {
+        let what = format!("{id} places {placed} instances, and needs {}", ask.min_count);
+        findings.violate_unless(lapse, Promise::AllOrNone, moment, what);
     }
-    for (instance, host) in &outcome.placements {
-        let claims = bounds.claims.iter().filter(|claim| claim.instance == instance && claim.host == host);
-        let is_backed = claims.clone().any(|claim| {
+    for Placed { instance, host, zone_path } in &result.placements {
+        let is_backed = claims.of_instance(instance).filter(|claim| claim.host == host).any(|claim| {
             // A repeat that comes back stays with its host, since the first may have got through.
-            let may_repeat = claim.request.deliveries.len() > 1;
+            let may_repeat = request.deliveries.len() > 1 || request.is_posted;
             let is_sent =
                 claim.casts.iter().any(|cast| cast.moment < moment && (!cast.is_returned || may_repeat));
-            is_sent || claim.request.spec.id != spec.id
+            is_sent || claim.request.is_none_or(|it| it.ask.id != *id)
         });
-        if !is_backed && bounds.declared_down(host) > moment && !is_forgotten {
-            violate(format!("{} is said to be on {host}, which was sent no cast for it", instance));
+        // A claim that has ended is cast no more.
+        let may_have_ended = history.declared_down(host, request.sent[0]) < moment
+            || (ask.is_move()
+                && history.told_of(instance, "failed").any(|event| event.args["host"] == **host))
+            || history
+                .about(instance)
+                .any(|it| it.sent[0] < moment && matches!(it.ask.kind, Kind::Delete | Kind::Release));
+        let path = &history.zones[history.zone_of(host)].path;
+        let is_path_right = zone_path == path || (request.zone != 0 && path.ends_with(zone_path));
+        if !(is_backed || may_have_ended) || !is_path_right {
+            let what = format!("{instance} is said to be on {host} in {zone_path:?}, which is not so");
+            findings.violate_unless(lapse, Promise::TrueResult, moment, what);
         }
     }
-    findings.coverage.count_if(Outcome::PlacedInPart, placed > 0 && placed < spec.instances.len());
+    findings.coverage.count_if(Outcome::PlacedInPart, placed > 0 && placed < ask.count);
+    let paths = || result.placements.iter().map(|it| &it.zone_path);
+    findings.coverage.count_if(Outcome::Spanning, paths().min() != paths().max());
 }
 
-/// A build may be refused, whatever the room, if one of its instances has been resized.
-fn check_clash(bounds: &Bounds, request: &Request, moment: Moment, findings: &mut Findings) {
-    let spec = &request.spec;
-    let resized = bounds.at_most(request.sent[0]..=moment, |possible| {
-        spec.instances.iter().any(|id| id == possible.instance) && possible.size != spec.size
-    });
-    if resized.sizes().next().is_none() {
-        let what = format!("{} is told of another size, which none of its instances had", spec.id);
-        findings.violate(Promise::TrueRefusal, moment, what);
-    }
-}
-
-/// A refusal is true if, at some moment while the request was in hand, too little may have fitted.
-fn check_refusal(
-    bounds: &Bounds,
-    request: &Request,
-    moment: Moment,
-    outcome: &ScheduleResult,
-    findings: &mut Findings,
-) {
-    let (history, spec, instance) = (bounds.history, &request.spec, &outcome.unplaced[0]);
-    let span = request.deliveries.first().map_or(NEVER, |delivery| delivery.moment)..=moment;
-    let configs =
-        request.deliveries.iter().flat_map(|delivery| history.configs(delivery.worker, span.clone()));
-    let configs: Vec<_> = configs.collect();
-
-    // After a lapse it may be decided again, and those later casts say nothing of this result.
-    let earlier = request.casts.iter().filter(|cast| cast.moment < moment);
-    let mut returned: Vec<u64> = earlier.filter(|cast| cast.is_returned).map(|cast| cast.position).collect();
-    returned.sort_unstable();
-    returned.dedup();
-    let is_out_of_attempts =
-        configs.iter().any(|config| spec.attempts + returned.len() >= config.max_attempts as usize);
-    let is_for_quota = outcome.reason.contains("quota");
-    // A move may be refused for the state of its source, which is not a matter of room.
-    let is_for_source =
-        spec.kind == Kind::Move && outcome.error.as_deref() != Some("NoValidHost") && !is_for_quota;
-    if is_out_of_attempts || is_for_source {
-        return;
-    }
-
-    // What is left after a cast came back is placed as far as it fits, unless the cast was another copy's.
-    let is_remainder = !returned.is_empty() && (spec.has_unique_id || request.sent.len() == 1);
-    let needed = if outcome.placements.is_empty() && !is_remainder { spec.min_count } else { 1 };
-    // The first member of an affinity group goes to the best host, though the rest may not fit there.
-    let is_greedy =
-        !is_for_quota && bounds.group_of(instance).is_some_and(|group| group.most_per_host.is_none());
-    let most_instances = configs.iter().filter_map(|config| config.max_instances_per_host).min();
-    let room_at = |moment: Moment| {
-        if is_for_quota {
-            let room = |quota| quotas::room(bounds, spec, instance, quota, moment..=moment);
-            return configs.iter().filter_map(|config| config.quota).map(room).min().unwrap_or(usize::MAX);
+/// Whatever a host was sent for a request, one of its results tells.
+fn check_all_told(claims: &Claims, request: &Request, findings: &mut Findings) {
+    let id = &request.ask.id;
+    let builds =
+        claims.all.iter().filter(|claim| claim.purpose == Purpose::Build && claims.history.is_at_rest);
+    for claim in builds.filter(|claim| claim.request.is_some_and(|it| it.ask.id == *id)) {
+        let is_told = request.results.iter().any(|(_, result)| result.places(claim.instance, claim.host));
+        if !is_told && claim.casts.iter().any(|cast| !cast.is_returned) {
+            let is_refused = request.results.iter().all(|(_, result)| result.placements.is_empty());
+            let promise = if is_refused { Promise::AllOrNone } else { Promise::TrueResult };
+            let what = format!("no result of {id} tells that {} went to {}", claim.instance, claim.host);
+            findings.violate_unless(
+                claims.history.lapse(request.sent[0]..=Moment::MAX),
+                promise,
+                claim.cast_at(),
+                what,
+            );
         }
-        let peak = bounds.at_most(moment..=moment, |possible| !possible.is_draft);
-        let rooms = history.reports.keys().map(|host| peak.room(host, request, instance, most_instances));
-        rooms.sum::<usize>().min(if is_greedy { 1 } else { usize::MAX })
-    };
-    // Until they are claimed, the instances that it did place need room too.
-    let own_claims = bounds.claims.iter().filter(|claim| {
-        let is_placed = |(id, host): &(String, String)| id == claim.instance && host == claim.host;
-        !is_greedy && std::ptr::eq(claim.request, request) && outcome.placements.iter().any(is_placed)
-    });
-    let claimed_at: Vec<Moment> = own_claims.map(|claim| *claim.made.start()).collect();
-    let is_full_at =
-        |moment: Moment| room_at(moment) < needed + claimed_at.iter().filter(|&&at| at > moment).count();
-    let changes = history.entries.iter().map(|entry| entry.moment).filter(|moment| span.contains(moment));
-    if [moment]
-        .into_iter()
-        .chain(changes)
-        .chain(request.deliveries.first().map(|first| first.moment))
-        .any(is_full_at)
-    {
-        findings.coverage.count(if is_for_quota { Outcome::OverQuota } else { Outcome::Refused });
-    } else {
-        let what = format!("{} had room from #{} on, and is told: {}", spec.id, span.start(), outcome.reason);
-        findings.violate(Promise::TrueRefusal, moment, what);
     }
 }

@@ -2,31 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use super::messages::{parse, text};
+use super::history::{History, NEVER};
 use super::{Findings, Promise};
-use crate::cluster::trace::{Fact, Moment, Trace};
+use crate::cluster::coverage::{Excuse, Fault};
+use crate::cluster::trace::Fact;
 
-/// `may_be_forgotten` tells whether the journal broke, with no survivor, after a moment.
-pub fn check(trace: &Trace, may_be_forgotten: impl Fn(Moment) -> bool, findings: &mut Findings) {
-    let facts = || trace.0.iter().map(|(_, fact)| fact).enumerate();
+pub fn check(history: &History, findings: &mut Findings) {
     let mut published = BTreeMap::new();
-    for (moment, fact) in facts() {
-        if let Fact::Event(body) = fact
-            && published.insert(text(&parse(body)["args"]["id"]), body).is_some_and(|earlier| earlier != body)
-        {
-            findings.violate(
-                Promise::NoLostEvent,
-                moment,
-                "an event differs from another with its id".into(),
-            );
+    for event in &history.events {
+        let zone = history.trace.0[event.moment].zone;
+        let earlier = published.insert((zone, event.args["id"].as_str()), event);
+        if let Some(earlier) = earlier.filter(|earlier| earlier.args != event.args) {
+            let excuse = history.lapse_in(zone, 0..=event.moment);
+            let what = format!("an event differs from that at #{}, which has its id", earlier.moment);
+            findings.violate_unless(excuse, Promise::NoLostEvent, event.moment, what);
         }
     }
-    for (moment, fact) in facts() {
-        if let Fact::EventDue(id) = fact
-            && !published.contains_key(id)
-            && !may_be_forgotten(moment)
+    for (moment, entry) in history.trace.0.iter().enumerate().filter(|_| history.is_at_rest) {
+        if let Fact::EventDue(id) = &entry.fact
+            && !published.contains_key(&(entry.zone, Some(id)))
         {
-            findings.violate(Promise::NoLostEvent, moment, format!("event {id} was never published"));
+            // The archive has only what something was sent on the strength of.
+            let mut later = history.faults.iter().filter(|it| it.0 > moment && it.1 == entry.zone);
+            let pushed_out = later.any(|it| it.2 == Fault::Overflow).then_some(Excuse::JournalLost);
+            let excuse = history.lapse_in(entry.zone, moment..=NEVER).or(pushed_out);
+            let what = format!("event {id} was never published");
+            findings.violate_unless(excuse, Promise::NoLostEvent, moment, what);
         }
     }
 }

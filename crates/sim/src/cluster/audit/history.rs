@@ -1,4 +1,4 @@
-//! Sorts a trace's messages by what they are about.
+//! Sorts a trace's facts by what they are about.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,11 +6,13 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::messages::{self, RequestSpec, ScheduleResult, Size, items, parse, text};
+use super::messages::{Ask, Kind, ScheduleResult, first_text, instance_of, items, parse, size, text};
 use super::{Findings, Promise};
 use crate::cluster::config::Config;
-use crate::cluster::coverage::Outcome;
-use crate::cluster::trace::{Fact, Millis, Moment, Trace};
+use crate::cluster::coverage::{Excuse, Fault, Outcome};
+use crate::cluster::layout;
+use crate::cluster::network::{is_question, mentions};
+use crate::cluster::trace::{Fact, GuestState, Millis, Moment, Size, Trace};
 
 pub type Span = RangeInclusive<Moment>;
 
@@ -20,14 +22,23 @@ pub const NEVER: Moment = Moment::MAX;
 /// A request, with all its copies.
 #[derive(Default)]
 pub struct Request {
-    pub spec: RequestSpec,
+    pub ask: Ask,
+    pub zone: usize,
+    /// The host that sent it, if one did.
+    pub sender: Option<String>,
     pub sent: Vec<Moment>,
+    /// These and the acknowledgements are of the zone that it was sent to.
     pub deliveries: Vec<Delivery>,
     pub acknowledged: Vec<Moment>,
-    pub casts: Vec<Cast>,
+    /// The last moment at which any zone was at work on it.
+    pub last_seen: Moment,
+    /// It was passed on to another zone.
+    pub is_posted: bool,
     pub results: Vec<(Moment, ScheduleResult)>,
-    pub replied: Option<Moment>,
+    pub replies: Vec<(Moment, Value)>,
     pub rejected: Option<Moment>,
+    /// A zone that it was passed on to has it among its rejected messages.
+    pub is_rejected_below: bool,
 }
 
 pub struct Delivery {
@@ -40,37 +51,54 @@ pub struct Delivery {
 
 pub struct Cast {
     pub moment: Moment,
+    pub method: String,
     pub instance: String,
     /// Where the instance is to be.
     pub host: String,
     pub position: u64,
     pub is_returned: bool,
+    /// Its request's place in the history.
+    pub request: Option<usize>,
+    pub lease_id: Option<String>,
     pub message: Value,
 }
 
 pub struct Report {
     pub moment: Moment,
-    pub sequence: u64,
-    pub total: Size,
-    pub listed: Vec<String>,
-    /// A later report of its host's had reached the journal before it.
-    pub is_stale: bool,
-    /// The broker lost it before anyone had read it.
-    pub is_lost: bool,
+    sequence: u64,
+    /// Any use beyond that of the listed guests is here too, under an empty id.
+    pub listed: Vec<(String, Size)>,
+    pub is_disabled: bool,
+    /// A later report of its host's had reached the journal before it, or the broker lost it unread.
+    pub may_not_count: bool,
+    is_lost: bool,
 }
 
-/// A worker's bid to put an instance on a host. It may or may not have held.
+/// A worker's bid to put an instance on a host, or a lease's step for one. It may or may not have held.
 pub struct Bid {
     pub moment: Moment,
     pub worker: u64,
     pub session: usize,
     pub instance: String,
-    pub host: String,
+    pub step: Step,
     /// Its record reached the journal.
     pub is_kept: bool,
 }
 
-/// An entry of the journal.
+#[derive(PartialEq)]
+pub enum Step {
+    Place {
+        host: String,
+        request: Option<usize>,
+    },
+    LeaseStart,
+    LeaseResume,
+    LeaseMigrate,
+    /// A lease stops or suspends it.
+    LeaseLeave,
+}
+
+/// An entry of a journal.
 pub struct Entry {
     pub moment: Moment,
     /// `None` for a report.
@@ -79,186 +107,420 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-pub struct History {
-    times: Vec<Millis>,
-    pub requests: Vec<Request>,
-    pub reports: BTreeMap<String, Vec<Report>>,
-    pub bids: Vec<Bid>,
+pub struct Zone {
+    pub path: Vec<String>,
     pub entries: Vec<Entry>,
-    /// Each worker's settings, from when it took them.
-    configs: Vec<(Moment, u64, Config)>,
-    /// The allocation ratios that were announced to the zone.
+    /// The allocation ratios that were announced to it.
     ratios: Vec<(Moment, f64)>,
     pub epochs: Vec<Moment>,
     pub breaks: Vec<Moment>,
-    /// When the zone may have forgotten claims: at a break with no sure survivor, and at each epoch
-    /// after one, since nothing then keeps a survivor for it.
-    lapses: Vec<Moment>,
-    pub poisoned_sessions: Vec<usize>,
+    /// When it may have forgotten claims: at a break with no sure survivor, and at each epoch after
+    /// one, since nothing then keeps a survivor for it.
+    pub lapses: Vec<Moment>,
 }
 
-impl History {
-    pub fn read(trace: &Trace, findings: &mut Findings) -> Self {
-        let mut history = Self { times: trace.0.iter().map(|(at, _)| *at).collect(), ..Self::default() };
-        let mut by_body: BTreeMap<&Bytes, usize> = BTreeMap::new();
-        for (moment, (_, fact)) in trace.0.iter().enumerate() {
-            match fact {
-                Fact::Sent(body) => {
-                    let at = *by_body.entry(body).or_insert_with(|| {
-                        history
-                            .requests
-                            .push(Request { spec: RequestSpec::read(body), ..Request::default() });
-                        history.requests.len() - 1
-                    });
-                    history.requests[at].sent.push(moment);
-                }
-                &Fact::Delivered { worker, session, unread, ref body } => {
-                    let informed_at = history.entries.iter().nth_back(unread).map_or(0, |entry| entry.moment);
-                    let delivery = Delivery { moment, worker, session, informed_at };
-                    history.requests[by_body[body]].deliveries.push(delivery);
-                }
-                Fact::Acknowledged(body) => history.requests[by_body[body]].acknowledged.push(moment),
-                Fact::Rejected { body, .. } => match by_body.get(body) {
-                    Some(&at) => _ = history.requests[at].rejected.get_or_insert(moment),
-                    None => findings.violate(
-                        Promise::NoLostRequest,
-                        moment,
-                        "a rejected request is changed".into(),
-                    ),
-                },
-                _ => {
-                    if history.take(moment, fact, findings).is_none() {
-                        findings.violate(Promise::Soundness, moment, "a message answers no request".into());
-                    }
-                }
+pub struct Host<'a> {
+    pub layout: &'a layout::Host,
+    pub reports: Vec<Report>,
+    /// Each time that its hypervisor had a guest.
+    pub stays: Vec<Stay<'a>>,
+}
+
+pub struct Stay<'a> {
+    pub instance: &'a str,
+    pub states: Vec<(Moment, GuestState)>,
+    pub until: Moment,
+}
+
+pub struct Event {
+    pub moment: Moment,
+    pub kind: String,
+    pub position: u64,
+    pub args: Value,
+}
+
+pub struct History<'a> {
+    pub trace: &'a Trace,
+    pub zones: Vec<Zone>,
+    pub hosts: BTreeMap<&'a str, Host<'a>>,
+    pub requests: Vec<Request>,
+    by_body: BTreeMap<&'a Bytes, usize>,
+    by_id: BTreeMap<String, usize>,
+    pub casts: Vec<Cast>,
+    /// The instances of which a cast was lost with its queue.
+    lost_casts: Vec<String>,
+    pub bids: Vec<Bid>,
+    pub events: Vec<Event>,
+    /// Each worker's zone and settings, from when it took them.
+    configs: Vec<(Moment, usize, u64, Config)>,
+    /// Each fault, with its zone and its victim.
+    pub faults: Vec<(Moment, usize, Fault, &'a str)>,
+    pub poisoned_sessions: Vec<usize>,
+    pub is_at_rest: bool,
+}
+
+impl Stay<'_> {
+    pub fn from(&self) -> Moment {
+        self.states[0].0
+    }
+
+    pub fn state_at(&self, moment: Moment) -> Option<GuestState> {
+        let state = self.states.iter().rfind(|(at, _)| *at <= moment).filter(|_| moment < self.until);
+        state.map(|(_, state)| *state)
+    }
+
+    /// Its state at the end of the run, if it is still there.
+    pub fn last_state(&self) -> Option<GuestState> {
+        self.state_at(NEVER - 1)
+    }
+}
+
+impl Report {
+    pub fn lists(&self, instance: &str) -> bool {
+        self.listed.iter().any(|(id, _)| id == instance)
+    }
+}
+
+impl<'a> History<'a> {
+    pub fn read(trace: &'a Trace, findings: &mut Findings) -> Self {
+        let (zones, hosts, requests, by_body, by_id, casts, lost_casts) = Default::default();
+        let (bids, events, configs, faults, poisoned_sessions, is_at_rest) = Default::default();
+        let mut history = Self {
+            trace,
+            zones,
+            hosts,
+            requests,
+            by_body,
+            by_id,
+            casts,
+            lost_casts,
+            bids,
+            events,
+            configs,
+            faults,
+            poisoned_sessions,
+            is_at_rest,
+        };
+        for (moment, entry) in trace.0.iter().enumerate() {
+            if history.take(moment, entry.zone, &entry.fact, findings).is_none() {
+                findings.violate(Promise::Soundness, moment, "a message answers no request".into());
             }
         }
         history
     }
 
     /// `None` if the fact names a request that nobody sent.
-    fn take(&mut self, moment: Moment, fact: &Fact, findings: &mut Findings) -> Option<()> {
+    fn take(&mut self, moment: Moment, zone: usize, fact: &'a Fact, findings: &mut Findings) -> Option<()> {
         match fact {
-            &Fact::Configured { worker, config } => self.configs.push((moment, worker, config)),
-            Fact::Reported(body) => self.take_report(moment, &parse(body)["args"], findings),
+            Fact::Zone { path } => self.zones.push(Zone { path: path.clone(), ..Zone::default() }),
+            Fact::Host(layout) => {
+                self.hosts.insert(&layout.name, Host { layout, reports: Vec::new(), stays: Vec::new() });
+            }
+            &Fact::Configured { worker, config } => self.configs.push((moment, zone, worker, config)),
+            Fact::Sent { host, body } => self.take_request(moment, zone, host, body),
+            Fact::Delivered { body, .. } | Fact::Acknowledged(body) | Fact::Rejected { body, .. } => {
+                return self.take_handling(moment, zone, fact, body);
+            }
+            Fact::Posted { body, .. } => {
+                let post = parse(body);
+                let note = &post["zonecast_post"];
+                findings.coverage.count_if(Outcome::Committed, note["order"]["verb"] == "commit");
+                findings.coverage.count_if(Outcome::Cancelled, note["order"]["verb"] == "cancel");
+                findings
+                    .coverage
+                    .count_if(Outcome::HandedBack, note["answer"]["account"]["rebuff"].is_object());
+                if let Some(request) = self.named_in(&post["message"]) {
+                    (self.requests[request].is_posted, self.requests[request].last_seen) = (true, moment);
+                }
+            }
+            Fact::Reported(body) => self.take_report(moment, zone, &parse(body)["args"], findings)?,
             &Fact::Recorded { session, is_kept, ref body } => {
-                self.take_record(moment, session, is_kept, &parse(body), findings);
+                self.take_record(moment, zone, session, is_kept, body, findings);
             }
             &Fact::Cast { ref queue, is_returned, ref body } => {
                 let message = parse(body);
                 let args = &message["args"];
-                let instance = text(&args["instance"]["uuid"]);
-                let host = args["dest"].as_str().unwrap_or(queue).to_owned();
+                let Some(instance) = instance_of(args) else {
+                    findings.coverage.count_if(Outcome::ImageFetched, message["method"] == "cache_image");
+                    return Some(());
+                };
                 let position = message["zonecast"]["position"].as_u64().unwrap_or(0);
-                let request = self.request(message["_context_request_id"].as_str()?)?;
-                request.casts.push(Cast { moment, instance, host, position, is_returned, message });
+                self.casts.push(Cast {
+                    moment,
+                    method: text(&message["method"]),
+                    instance,
+                    host: args["dest"].as_str().unwrap_or(queue).to_owned(),
+                    position,
+                    is_returned,
+                    request: self.named_in(&message),
+                    lease_id: first_text([&message["lease_id"]]),
+                    message,
+                });
             }
+            Fact::CastLost(body) => self.lost_casts.extend(instance_of(&parse(body)["args"])),
             Fact::Result(body) => {
-                let outcome = ScheduleResult::read(body);
-                self.request(&outcome.request_id)?.results.push((moment, outcome));
+                let message = parse(body);
+                // A node's word that has no request id may be refused too.
+                let Some(request) = self.named_in(&message) else { return Some(()) };
+                self.requests[request].results.push((moment, ScheduleResult::read(&message)));
+                self.requests[request].last_seen = moment;
             }
-            Fact::Reply { queue, .. } => _ = self.request(queue)?.replied.get_or_insert(moment),
-            Fact::LostUnread(entries) => {
-                let lost = self.entries.drain(self.entries.len() - entries..).next();
-                let since = lost.map_or(NEVER, |entry| entry.moment);
-                self.reports
-                    .values_mut()
-                    .flatten()
-                    .for_each(|report| report.is_lost |= report.moment >= since);
-                // What was announced before is in force again.
-                let in_force =
-                    self.ratios.iter().rfind(|(at, _)| *at < since).map(|&(_, ratio)| (moment, ratio));
-                self.ratios.extend(in_force);
+            Fact::Reply { queue, body } => {
+                self.requests[*self.by_id.get(queue)?].replies.push((moment, parse(body)))
             }
+            Fact::Event(body) => {
+                let args = parse(body)["args"].take();
+                let (kind, position) = (text(&args["kind"]), args["position"].as_u64().unwrap_or(0));
+                self.events.push(Event { moment, kind, position, args });
+            }
+            Fact::Guest { host, instance, state } => {
+                let stays = &mut self.hosts.get_mut(&**host)?.stays;
+                match (
+                    stays.iter_mut().rfind(|stay| stay.instance == instance && stay.until == NEVER),
+                    *state,
+                ) {
+                    (Some(stay), Some(state)) => stay.states.push((moment, state)),
+                    (Some(stay), None) => stay.until = moment,
+                    (None, state) => {
+                        stays.push(Stay { instance, states: vec![(moment, state?)], until: NEVER })
+                    }
+                }
+            }
+            Fact::LostUnread(entries) => self.lose_entries(moment, zone, *entries),
             Fact::Broken { is_rescued } => {
-                self.breaks.push(moment);
-                self.lapses.extend((!is_rescued).then_some(moment));
+                self.zones[zone].breaks.push(moment);
+                self.zones[zone].lapses.extend((!is_rescued).then_some(moment));
             }
             Fact::Poisoned { session } => self.poisoned_sessions.push(*session),
+            Fact::Fault(fault, victim) => self.faults.push((moment, zone, *fault, victim)),
+            Fact::AtRest { open_delegations } => {
+                self.is_at_rest = true;
+                if *open_delegations > 0 {
+                    let what = format!("{open_delegations} requests have a hold or a hand-over left");
+                    findings.violate_unless(self.lapse(0..=moment), Promise::Soundness, moment, what);
+                }
+            }
             Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
-            _ => {}
+            Fact::EventDue(_) | Fact::DriverFailed { .. } | Fact::Log(_) => {}
         }
         Some(())
     }
 
-    fn request(&mut self, id: &str) -> Option<&mut Request> {
-        self.requests.iter_mut().find(|request| request.spec.id == id)
+    fn named_in(&self, message: &Value) -> Option<usize> {
+        self.by_id.get(message["_context_request_id"].as_str()?).copied()
     }
 
-    fn take_report(&mut self, moment: Moment, args: &Value, findings: &mut Findings) {
-        let capabilities = &args["capabilities"];
-        let earlier = self.reports.entry(text(&args["host"])).or_default();
+    fn take_request(&mut self, moment: Moment, zone: usize, sender: &Option<String>, body: &'a Bytes) {
+        let at = *self.by_body.entry(body).or_insert(self.requests.len());
+        if at == self.requests.len() {
+            let ask = Ask::read(body);
+            self.by_id.insert(ask.id.clone(), at);
+            self.requests.push(Request { ask, zone, sender: sender.clone(), ..Request::default() });
+        }
+        self.requests[at].sent.push(moment);
+        self.requests[at].last_seen = moment;
+    }
+
+    /// Takes a delivery, an acknowledgement or a rejection.
+    fn take_handling(&mut self, moment: Moment, zone: usize, fact: &Fact, body: &Bytes) -> Option<()> {
+        let Some(&at) = self.by_body.get(body) else {
+            if let Some(at) = self.named_in(&parse(body)["message"]).filter(|_| !is_question(body)) {
+                self.requests[at].last_seen = moment;
+                self.requests[at].is_rejected_below |= matches!(fact, Fact::Rejected { .. });
+            }
+            return mentions(body, "\"zonecast_post\"").then_some(());
+        };
+        let request = &mut self.requests[at];
+        request.last_seen = moment;
+        match *fact {
+            Fact::Delivered { worker, session, unread, .. } => {
+                let informed_at = self.zones[zone].entries.iter().nth_back(unread).map_or(0, |it| it.moment);
+                request.deliveries.push(Delivery { moment, worker, session, informed_at });
+            }
+            Fact::Acknowledged(_) => request.acknowledged.push(moment),
+            _ => _ = request.rejected.get_or_insert(moment),
+        }
+        Some(())
+    }
+
+    fn take_report(
+        &mut self,
+        moment: Moment,
+        zone: usize,
+        args: &Value,
+        findings: &mut Findings,
+    ) -> Option<()> {
+        let (capabilities, earlier) =
+            (&args["capabilities"], &mut self.hosts.get_mut(args["host"].as_str()?)?.reports);
         let sequence = capabilities["sequence"].as_u64().unwrap_or(0);
         let is_stale = earlier.iter().any(|report| !report.is_lost && report.sequence > sequence);
         findings.coverage.count_if(Outcome::StaleReport, is_stale);
-        let listed = items(&capabilities["instances"]).map(|entry| text(entry.get("uuid").unwrap_or(entry)));
-        let (total, listed) = (messages::size(capabilities), listed.collect());
-        earlier.push(Report { moment, sequence, total, listed, is_stale, is_lost: false });
-        self.entries.push(Entry { moment, session: None, has_tick: false });
+        let mut listed: Vec<_> =
+            items(&capabilities["instances"]).map(|it| (text(&it["uuid"]), size(it))).collect();
+        let used = ["memory_mb_used", "vcpus_used"].map(|key| capabilities[key].as_i64().unwrap_or(0));
+        let unlisted =
+            [0, 1].map(|part| (used[part] - listed.iter().map(|it| it.1[part]).sum::<i64>()).max(0));
+        listed.extend((unlisted != [0; 2]).then_some((String::new(), unlisted)));
+        earlier.push(Report {
+            moment,
+            sequence,
+            listed,
+            is_disabled: capabilities["disabled"] == true || capabilities["forced_down"] == true,
+            may_not_count: is_stale,
+            is_lost: false,
+        });
+        self.zones[zone].entries.push(Entry { moment, session: None, has_tick: false });
+        Some(())
     }
 
     fn take_record(
         &mut self,
         moment: Moment,
+        zone: usize,
         session: usize,
         is_kept: bool,
-        record: &Value,
+        body: &[u8],
         findings: &mut Findings,
     ) {
+        let matters = ["\"placements\"", "\"errands\"", "\"rules\""].iter().any(|key| mentions(body, key));
+        let record = if matters { parse(body) } else { Value::Null };
         let (worker, ops) = (record["worker"].as_u64().unwrap_or(0), || items(&record["ops"]));
-        for (instance, host) in ops().flat_map(|op| messages::placements(&op["decide"])) {
-            self.bids.push(Bid { moment, worker, session, instance, host, is_kept });
+        for op in ops() {
+            for (instance, step) in self.steps_in(op) {
+                self.bids.push(Bid { moment, worker, session, instance, step, is_kept });
+            }
         }
         if !is_kept {
             return;
         }
-        let has_tick = ops().any(|op| op["tick"].is_object());
-        self.entries.push(Entry { moment, session: Some(session), has_tick });
+        let zone = &mut self.zones[zone];
+        zone.entries.push(Entry { moment, session: Some(session), has_tick: mentions(body, "{\"tick\":") });
         let ratios =
             ops().chain([&record["begins"]]).filter_map(|op| op["rules"]["ram_allocation_ratio"].as_f64());
-        self.ratios.extend(ratios.map(|ratio| (moment, ratio)));
+        zone.ratios.extend(ratios.map(|ratio| (moment, ratio)));
         if record["begins"].is_object() {
             findings.coverage.count(Outcome::Epoch);
-            self.epochs.push(moment);
-            self.lapses.extend(self.lapses.first().map(|_| moment));
-            if self.breaks.is_empty() {
+            zone.epochs.push(moment);
+            zone.lapses.extend(zone.lapses.first().map(|_| moment));
+            if zone.breaks.is_empty() {
                 findings.violate(Promise::Soundness, moment, "an epoch begins in a whole journal".into());
             }
         }
     }
 
+    fn steps_in(&self, op: &Value) -> Vec<(String, Step)> {
+        let decision = &op["decide"];
+        let request = decision["request_id"].as_str().and_then(|id| self.by_id.get(id)).copied();
+        let claims = matches!(decision["intent"].as_str(), None | Some("build" | "move"));
+        let placements = items(&decision["placements"]).filter(|it| claims && it["present"] != true);
+        let placements =
+            placements.map(|it| (text(&it["instance"]), Step::Place { host: text(&it["host"]), request }));
+        let commands = items(&op["lease"]["errands"]).filter_map(|command| {
+            let step = match command["deed"].as_str() {
+                Some("start") => Step::LeaseStart,
+                Some("resume") => Step::LeaseResume,
+                Some("stop" | "suspend") => Step::LeaseLeave,
+                _ => command["deed"].get("migrate_to").and(Some(Step::LeaseMigrate))?,
+            };
+            Some((text(&command["instance"]), step))
+        });
+        placements.chain(commands).collect()
+    }
+
+    fn lose_entries(&mut self, moment: Moment, index: usize, entries: usize) {
+        let zone = &mut self.zones[index];
+        let lost = zone.entries.drain(zone.entries.len() - entries..).next();
+        let since = lost.map_or(NEVER, |entry| entry.moment);
+        let hosts = self.hosts.values_mut().filter(|host| host.layout.zone == index);
+        for report in hosts.flat_map(|host| &mut host.reports).filter(|report| report.moment >= since) {
+            (report.is_lost, report.may_not_count) = (true, true);
+        }
+        // What was announced before is in force again.
+        let in_force = zone.ratios.iter().rfind(|(at, _)| *at < since).map(|&(_, ratio)| (moment, ratio));
+        zone.ratios.extend(in_force);
+    }
+
     pub fn time(&self, moment: Moment) -> Millis {
-        self.times[moment]
+        self.trace.0[moment].at
     }
 
-    /// Whether the zone may have forgotten claims within a span. This alone relaxes a check.
-    pub fn has_lapse(&self, span: Span) -> bool {
-        self.lapses.iter().any(|lapse| span.contains(lapse))
+    pub fn is_tree(&self) -> bool {
+        self.zones.len() > 1
     }
 
-    /// Whether there was no lapse from the start of the earlier span to the end of the later.
-    pub fn is_unbroken_across(&self, one: &Span, other: &Span) -> bool {
-        !self.has_lapse(*one.start().min(other.start())..=*one.end().max(other.end()))
+    pub fn zone_of(&self, host: &str) -> usize {
+        self.hosts[host].layout.zone
+    }
+
+    /// The requests that name an instance.
+    pub fn about<'s>(&'s self, instance: &str) -> impl Iterator<Item = &'s Request> + Clone {
+        self.requests.iter().filter(move |request| request.ask.names(instance))
+    }
+
+    /// The events of one kind about an instance.
+    pub fn told_of<'s>(&'s self, instance: &str, kind: &str) -> impl Iterator<Item = &'s Event> {
+        self.events.iter().filter(move |event| event.kind == kind && event.args["instance"] == instance)
+    }
+
+    /// Whether an instance's owner had sent a delete by some moment.
+    pub fn may_be_deleting(&self, instance: &str, by: Moment) -> bool {
+        self.about(instance).any(|request| request.ask.kind == Kind::Delete && request.sent[0] < by)
+    }
+
+    /// The requests of one kind that name a host.
+    pub fn calls_on<'s>(&'s self, kind: Kind, host: &str) -> impl Iterator<Item = &'s Request> + Clone {
+        self.requests.iter().filter(move |it| it.ask.kind == kind && it.ask.host.as_deref() == Some(host))
+    }
+
+    /// When a host was first declared down by a call that may have taken effect after some moment.
+    pub fn declared_down(&self, host: &str, since: Moment) -> Moment {
+        let calls = self.calls_on(Kind::HostDown, host).filter(|call| call.last_seen >= since);
+        calls.map(|call| call.sent[0]).min().unwrap_or(NEVER)
+    }
+
+    /// The stays of an instance, each with its host.
+    pub fn stays_of<'s>(&'s self, instance: &str) -> impl Iterator<Item = (&'a str, &'s Stay<'a>)> + Clone {
+        let stays = self.hosts.iter().flat_map(|(name, host)| host.stays.iter().map(|stay| (*name, stay)));
+        stays.filter(move |(_, stay)| stay.instance == instance)
+    }
+
+    /// The excuse that any zone has if it may have forgotten something within a span.
+    pub fn lapse(&self, span: Span) -> Option<Excuse> {
+        (0..self.zones.len()).find_map(|zone| self.lapse_in(zone, span.clone()))
+    }
+
+    pub fn lapse_in(&self, zone: usize, span: Span) -> Option<Excuse> {
+        self.zones[zone].lapses.iter().any(|lapse| span.contains(lapse)).then_some(Excuse::JournalLost)
+    }
+
+    pub fn lost_cast(&self, instance: &str) -> Option<Excuse> {
+        self.lost_casts.iter().any(|id| id == instance).then_some(Excuse::QueueLost)
     }
 
     /// The settings that a worker had within a span.
     pub fn configs(&self, worker: u64, span: Span) -> impl Iterator<Item = Config> {
-        let own = self.configs.iter().filter(move |(_, id, _)| *id == worker);
-        in_force(own.map(|&(moment, _, config)| (moment, config)), span)
+        let own = self.configs.iter().filter(move |(_, _, id, _)| *id == worker);
+        in_force(own.map(|&(moment, _, _, config)| (moment, config)), span)
+    }
+
+    /// The settings that any worker had by some moment.
+    pub fn all_configs(&self, by: Moment) -> impl Iterator<Item = Config> {
+        self.configs.iter().take_while(move |(moment, ..)| *moment <= by).map(|&(.., config)| config)
     }
 
     /// The least and the greatest allocation ratio that may have been in force within a span.
-    pub fn ratios(&self, span: Span) -> (f64, f64) {
+    pub fn ratios(&self, zone: usize, span: Span) -> (f64, f64) {
+        let zone = &self.zones[zone];
         // After a break, an announcement may be lost or outdated, and an older one be back.
-        let is_sure = self.breaks.first().is_none_or(|first| first > span.end());
+        let is_sure = zone.breaks.first().is_none_or(|first| first > span.end());
         let span = if is_sure { span } else { 0..=*span.end() };
-        let ratios = in_force([(0, 1.0)].into_iter().chain(self.ratios.iter().copied()), span);
+        let ratios = in_force([(0, 1.0)].into_iter().chain(zone.ratios.iter().copied()), span);
         ratios.fold((f64::MAX, 0.0), |(least, greatest), ratio| (ratio.min(least), ratio.max(greatest)))
     }
 }
 
 /// Of values that each replace the one before, those that stood at some moment of a span.
-pub fn in_force<T>(changes: impl Iterator<Item = (Moment, T)>, span: Span) -> impl Iterator<Item = T> {
+fn in_force<T>(changes: impl Iterator<Item = (Moment, T)>, span: Span) -> impl Iterator<Item = T> {
     let mut changes = changes.peekable();
     std::iter::from_fn(move || {
         loop {
@@ -268,4 +530,8 @@ pub fn in_force<T>(changes: impl Iterator<Item = (Moment, T)>, span: Span) -> im
             }
         }
     })
+}
+
+pub fn overlap(one: &Span, other: &Span) -> bool {
+    one.start() <= other.end() && other.start() <= one.end()
 }

@@ -1,151 +1,104 @@
-//! Judges a run with leases by what its hosts really held, and by what its callers were told.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Checks that each lease that was accepted ran when it was due, ended, and left no guest.
 
 use serde_json::Value;
 
-use super::messages::{Size, parse, size, text};
-use super::{Findings, Promise, Violation, events};
-use crate::cluster::coverage::{Coverage, Fault, Outcome};
-use crate::cluster::trace::{Fact, Moment, Trace};
+use super::accounts::Account;
+use super::claims::{Claims, Purpose};
+use super::history::{Event, History, NEVER, Request};
+use super::messages::Kind;
+use super::{Findings, Promise};
+use crate::cluster::config::START_S;
+use crate::cluster::coverage::{Excuse, Fault, Outcome};
+use crate::cluster::trace::{Millis, Moment, Power};
 
-#[derive(Default)]
-struct Audit {
-    ratio: f64,
-    totals: BTreeMap<String, Size>,
-    /// What each host held when it last changed, and when that was.
-    guests: BTreeMap<String, (Moment, Vec<Value>)>,
-    /// The hosts that may have lost casts, or no longer count.
-    unreliable_hosts: BTreeSet<String>,
-    /// A host has given cause for a reservation to fail.
-    has_host_fault: bool,
-    /// The kind of each lease that was accepted, and when.
-    accepted: BTreeMap<String, (Moment, String)>,
-    /// The events of each lease: their kinds and reasons.
-    told: BTreeMap<String, Vec<(Moment, String, String)>>,
-    started_on: BTreeMap<String, String>,
+/// The leader looks at the leases once a second, and workers' clocks differ by up to half of one.
+const LATE_MS: Millis = 2500;
+const EARLY_MS: Millis = 600;
+
+pub fn check(claims: &Claims, findings: &mut Findings) {
+    let history = claims.history;
+    for request in history.requests.iter().filter(|request| request.ask.kind == Kind::CreateLease) {
+        let views = request.replies.iter().map(|(moment, reply)| (*moment, &reply["result"]));
+        if let Some((moment, view)) = views.into_iter().find(|(_, view)| view["id"].is_string()) {
+            check_lease(claims, request, moment, view, findings);
+        }
+    }
+    for (name, host) in &history.hosts {
+        let is_down = Account::of(history, name).is_none_or(|account| account.is_down);
+        for stay in host.stays.iter().filter(|_| !is_down) {
+            let origin =
+                claims.origin_of(stay.instance).filter(|origin| origin.ask.kind == Kind::CreateLease);
+            let (Some(origin), Some(state)) = (origin, stay.last_state()) else { continue };
+            // A guest whose lease was lost is stopped, and is kept if its host was never told of its end.
+            let excuse =
+                history.lapse_in(origin.zone, origin.sent[0]..=NEVER).filter(|_| state.power == Power::Off);
+            let what = format!("{name} is left with {}, which is {:?}", stay.instance, state.power);
+            findings.violate_unless(excuse, Promise::LeaseEnds, stay.from(), what);
+        }
+    }
 }
 
-pub fn audit_leases(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
-    let (mut audit, mut findings) = (Audit::default(), Findings { violations: Vec::new(), coverage });
-    let facts = || trace.0.iter().map(|(_, fact)| fact).enumerate();
-    // What the zone forgets in a break that nobody survives, the promises do not cover.
-    let lapse = facts().find(|(_, fact)| **fact == Fact::Broken { is_rescued: false }).map(|(at, _)| at);
-    for (moment, fact) in facts() {
-        match fact {
-            Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
-            _ if lapse.is_some_and(|lapse| lapse < moment) => {}
-            _ => audit.read(moment, fact, &mut findings),
+fn check_lease(
+    claims: &Claims,
+    request: &Request,
+    accepted_at: Moment,
+    view: &Value,
+    findings: &mut Findings,
+) {
+    let (history, id) = (claims.history, &view["id"]);
+    let told: Vec<&Event> = history.events.iter().filter(|event| event.args["lease_id"] == *id).collect();
+    findings.coverage.count_if(Outcome::LeaseMoved, told.iter().any(|event| event.kind == "lease_moved"));
+    let lapse = history.lapse_in(request.zone, request.sent[0]..=NEVER);
+    let Some(end) = told.iter().rfind(|event| event.kind == "lease_ended" || event.kind == "lease_failed")
+    else {
+        return findings.violate_unless(lapse, Promise::LeaseEnds, accepted_at, format!("{id} never ends"));
+    };
+    findings.coverage.count_if(Outcome::LeaseEnded, end.kind == "lease_ended");
+    let is_changed = history
+        .requests
+        .iter()
+        .any(|it| it.ask.kind == Kind::ChangeLease && it.ask.lease == request.ask.lease);
+    if view["kind"] != "reservation" || is_changed {
+        return;
+    }
+    let mut builds =
+        claims.all.iter().filter(|it| it.purpose == Purpose::Build && it.origin.ask.id == request.ask.id);
+    let started_ms = builds.next().map(|claim| history.time(*claim.made.end()));
+    let due_ms = millis(&view["start"]);
+    let what = match started_ms {
+        _ if end.kind == "lease_failed" => format!("{id} fails: {}", end.args["reason"]),
+        Some(at) if (due_ms.saturating_sub(EARLY_MS)..=due_ms + LATE_MS).contains(&at) => {
+            return findings.coverage.count(Outcome::LeaseOnTime);
         }
-    }
-    if lapse.is_none() {
-        audit.check_ends(&mut findings);
-    }
-    events::check(trace, |_| lapse.is_some(), &mut findings);
-    findings.violations.sort_by_key(|violation| violation.moment);
-    findings.violations
+        _ => format!("{id} is due at {due_ms} ms, and starts at {started_ms:?}"),
+    };
+    let is_early = started_ms.is_some_and(|at| at < due_ms) && end.kind != "lease_failed";
+    let excuse = lapse.or(hindrance(history, request.zone, end.moment, is_early));
+    findings.violate_unless(excuse, Promise::ReservationKept, end.moment, what);
 }
 
-impl Audit {
-    fn read(&mut self, moment: Moment, fact: &Fact, findings: &mut Findings) {
-        match fact {
-            Fact::Configured { config, .. } => self.ratio = config.allocation_ratio,
-            Fact::Reported(body) => {
-                let args = &parse(body)["args"];
-                self.totals.insert(text(&args["host"]), size(&args["capabilities"]));
-            }
-            Fact::Fault(Fault::NoQueue | Fault::Fence, host) => {
-                self.unreliable_hosts.insert(host.clone());
-                self.has_host_fault = true;
-            }
-            Fact::Fault(Fault::SilentNode | Fault::FailingNode, _) => self.has_host_fault = true,
-            Fact::Reply { body, .. } => {
-                let lease = &parse(body)["result"];
-                if let Some(kind) = lease["kind"].as_str() {
-                    self.accepted.entry(text(&lease["id"])).or_insert((moment, kind.into()));
-                }
-            }
-            Fact::Event(body) => {
-                let event = &parse(body)["args"];
-                let told = (moment, text(&event["kind"]), text(&event["reason"]));
-                findings.coverage.count_if(Outcome::LeaseMoved, told.1 == "lease_moved");
-                self.told.entry(text(&event["lease_id"])).or_default().push(told);
-            }
-            Fact::Cast { queue, body, .. } => self.read_cast(moment, queue, &parse(body), findings),
-            Fact::Hosting { host, guests } => {
-                if !self.unreliable_hosts.contains(host) {
-                    self.check_host(moment, host, guests, findings);
-                }
-                self.guests.insert(host.clone(), (moment, guests.clone()));
-            }
-            _ => {}
-        }
+/// What has befallen a zone by some moment that may keep a reservation from its time.
+fn hindrance(history: &History, zone: usize, by: Moment, is_early: bool) -> Option<Excuse> {
+    use Fault::*;
+    let faults = || history.faults.iter().filter(|it| it.0 < by && it.1 == zone).map(|it| it.2);
+    let is_harmless =
+        |fault| matches!(fault, Unreadable | Retention | SlowLink | RepeatingLink | LossyLink | FailingMoves);
+    let is_disabled =
+        history.requests.iter().any(|it| it.ask.kind == Kind::Disable && it.zone == zone && it.sent[0] < by);
+    let is_poisoned = !history.poisoned_sessions.is_empty();
+    if !is_early
+        && (is_disabled || is_poisoned || faults().any(|fault| fault != WrongClock && !is_harmless(fault)))
+    {
+        return Some(Excuse::Unavailable);
     }
+    faults().any(|fault| fault == WrongClock).then_some(Excuse::WrongClocks)
+}
 
-    fn read_cast(&mut self, moment: Moment, host: &str, cast: &Value, findings: &mut Findings) {
-        match cast["method"].as_str().filter(|_| cast["lease_id"].is_string()) {
-            Some("run_instance") => {
-                findings.coverage.count(Outcome::LeaseStarted);
-                let instance = text(&cast["args"]["instance"]["uuid"]);
-                if self.started_on.insert(instance.clone(), host.into()).is_some_and(|first| first != host) {
-                    findings.violate(
-                        Promise::NoSecondHost,
-                        moment,
-                        format!("{instance} is started on {host} too"),
-                    );
-                }
-            }
-            Some("resume_instance") => findings.coverage.count(Outcome::LeaseResumed),
-            Some("cache_image") => findings.coverage.count(Outcome::ImageFetched),
-            _ => {}
-        }
-    }
-
-    fn check_host(&self, moment: Moment, host: &str, guests: &[Value], findings: &mut Findings) {
-        let awake = || guests.iter().filter(|guest| guest["state"] != "suspended");
-        for (at, total) in self.totals.get(host).into_iter().flatten().enumerate() {
-            let (used, limit) =
-                (awake().map(|guest| size(guest)[at]).sum::<i64>(), *total as f64 * self.ratio);
-            if used as f64 > limit {
-                findings.violate(Promise::NoOverbooking, moment, format!("{host} runs {used} of {limit}"));
-            }
-        }
-        let members = || awake().filter(|guest| guest["group"] == "apart");
-        if members().count() > 1 && members().any(|guest| guest["lease_id"].is_string()) {
-            findings.violate(Promise::NoOverbooking, moment, format!("{host} runs two that must be apart"));
-        }
-    }
-
-    fn check_ends(&self, findings: &mut Findings) {
-        for (lease, (accepted_at, kind)) in &self.accepted {
-            let mut told = self.told.get(lease).into_iter().flatten();
-            match told.rfind(|(_, kind, _)| kind == "lease_ended" || kind == "lease_failed") {
-                None => findings.violate(Promise::LeaseEnds, *accepted_at, format!("{lease} never ends")),
-                // Workers may be down for the whole of a short one.
-                Some((moment, end, reason))
-                    if end == "lease_failed" && !reason.contains("its time passed") =>
-                {
-                    if kind == "reservation" && !self.has_host_fault {
-                        findings.violate(
-                            Promise::ReservationKept,
-                            *moment,
-                            format!("{lease} fails: {reason}"),
-                        );
-                    }
-                }
-                Some(_) => findings.coverage.count(Outcome::LeaseEnded),
-            }
-        }
-        for (host, (moment, guests)) in
-            self.guests.iter().filter(|(host, _)| !self.unreliable_hosts.contains(*host))
-        {
-            for guest in guests.iter().filter(|guest| guest["lease_id"].is_string()) {
-                findings.violate(
-                    Promise::LeaseEnds,
-                    *moment,
-                    format!("{host} is left with {}", guest["uuid"]),
-                );
-            }
-        }
-    }
+/// The run's time at a moment such as `2027-01-15T08:00:07Z`. A run begins on the hour.
+fn millis(moment: &Value) -> Millis {
+    const _: () = assert!(START_S.is_multiple_of(3600));
+    let part = |at: usize| {
+        moment.as_str().and_then(|text| text.get(at..at + 2)?.parse::<Millis>().ok()).unwrap_or(0)
+    };
+    (part(14) * 60 + part(17)) * 1000
 }

@@ -2,84 +2,155 @@
 
 use serde_json::Value;
 
-use crate::cluster::config::POISON_PROJECT;
-
-/// Memory in MB, and vCPUs.
-pub type Size = [i64; 2];
+use crate::cluster::trace::Size;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Group {
+    pub project: Option<String>,
     pub id: String,
     /// The most members that a host may have; `None` for a group that must stay on one host.
     pub most_per_host: Option<usize>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
     Build,
-    Move,
+    Migrate,
+    Resize,
+    Delete,
+    /// It changes what a guest is doing.
+    Command,
     Release,
-    HostDown(String),
+    HostDown,
+    Disable,
+    Enable,
+    ShowHost,
+    CreateLease,
+    ChangeLease,
+    /// Any other request, such as a node's word to a worker.
+    Other,
     #[default]
     Unreadable,
 }
 
+/// What an instance asked of its place.
+#[derive(Debug, Default)]
+pub struct Spec {
+    pub size: Size,
+    pub project: Option<String>,
+    pub group: Option<Group>,
+    /// Each trait, and whether it is required or else forbidden.
+    pub traits: Vec<(String, bool)>,
+    /// What its host's aggregate must have, its availability zone included.
+    pub metadata: Vec<(String, String)>,
+    pub different_host: Vec<String>,
+    pub same_rack: Vec<String>,
+    /// The most instances of its request that one rack may have.
+    pub most_per_rack: Option<usize>,
+}
+
 /// What a request asks for.
 #[derive(Debug, Default)]
-pub struct RequestSpec {
+pub struct Ask {
     pub id: String,
+    pub method: String,
     pub kind: Kind,
     pub instances: Vec<String>,
-    pub size: Size,
+    /// How many instances it is for. A lease does not name its own.
+    pub count: usize,
     pub min_count: usize,
-    pub group: Option<Group>,
+    pub spec: Spec,
+    /// The host that it names.
+    pub host: Option<String>,
+    /// The name of its lease.
+    pub lease: Option<String>,
     /// The hosts of failed attempts, the latest last, and how many attempts those were.
     pub tried: Vec<String>,
     pub attempts: usize,
-    /// The host that a move leaves.
-    pub source: Option<String>,
-    pub is_live_migration: bool,
-    pub project: Option<String>,
+    /// The position of the cast that it answers.
+    pub position: Option<u64>,
     pub has_unique_id: bool,
     pub is_call: bool,
-    pub is_poison: bool,
 }
 
-impl RequestSpec {
+impl Ask {
     pub fn read(body: &[u8]) -> Self {
         let message = parse(body);
         let args = &message["args"];
         let (spec, filters) = (&args["request_spec"], &args["filter_properties"]);
-        let (kind, instances, flavor) = match message["method"].as_str().unwrap_or_default() {
-            "run_instance" if spec["instance_type"]["memory_mb"].is_number() => {
-                (Kind::Build, texts(&spec["instance_uuids"]), &spec["instance_type"])
-            }
-            "prep_resize" => (Kind::Move, vec![text(&args["instance"]["uuid"])], &args["instance_type"]),
-            "live_migration" => (Kind::Move, vec![text(&args["instance"]["uuid"])], &args["instance"]),
-            "release_instance" => (Kind::Release, vec![text(&args["instance_uuid"])], &Value::Null),
-            "host_down" => (Kind::HostDown(text(&args["host"])), Vec::new(), &Value::Null),
-            _ => (Kind::Unreadable, Vec::new(), &Value::Null),
+        let method = text(&message["method"]);
+        let flavor = args.get("instance_type").unwrap_or(&spec["instance_type"]);
+        let kind = match method.as_str() {
+            "run_instance" if filters["zonecast_lease"].is_string() => Kind::Other,
+            "run_instance" if flavor["memory_mb"].is_number() => Kind::Build,
+            "run_instance" | "" => Kind::Unreadable,
+            "live_migration" => Kind::Migrate,
+            "prep_resize" => Kind::Resize,
+            "delete" => Kind::Delete,
+            "stop" | "start" | "pause" | "suspend" | "reboot" => Kind::Command,
+            "release_instance" => Kind::Release,
+            "host_down" => Kind::HostDown,
+            "disable_hosts" => Kind::Disable,
+            "enable_hosts" => Kind::Enable,
+            "show_host" => Kind::ShowHost,
+            "create_lease" => Kind::CreateLease,
+            "update_lease" | "cancel_lease" => Kind::ChangeLease,
+            _ => Kind::Other,
         };
-        let group = &filters["instance_group"];
+        let instances = instance_of(args).map_or_else(|| texts(&spec["instance_uuids"]), |id| vec![id]);
+        let asked = count(&spec["num_instances"]).filter(|_| instances.is_empty()).unwrap_or(instances.len());
+        let tried = items(&filters["retry"]["hosts"]).map(|host| text(host.get(0).unwrap_or(host)));
         Self {
             id: text(&message["_context_request_id"]),
+            method,
             kind,
-            size: size(flavor),
-            min_count: count(&spec["min_count"]).unwrap_or(usize::MAX).min(instances.len()),
+            count: asked,
+            min_count: count(&spec["min_count"]).unwrap_or(usize::MAX).min(asked),
             instances,
+            spec: Spec::read(flavor, &spec["instance_properties"], filters),
+            host: first_text([&args["host"], &args["hosts"][0], &args["dest"]]),
+            lease: first_text([&args["lease"]["name"], &args["lease_id"]]),
+            tried: tried.collect(),
+            attempts: count(&filters["retry"]["num_attempts"]).unwrap_or(0),
+            position: filters["zonecast_position"].as_u64().or(args["position"].as_u64()),
+            has_unique_id: message["_unique_id"].is_string(),
+            is_call: message["_msg_id"].is_string(),
+        }
+    }
+
+    pub fn names(&self, instance: &str) -> bool {
+        self.instances.iter().any(|id| id == instance)
+    }
+
+    pub fn is_move(&self) -> bool {
+        matches!(self.kind, Kind::Migrate | Kind::Resize)
+    }
+}
+
+impl Spec {
+    fn read(flavor: &Value, properties: &Value, filters: &Value) -> Self {
+        let (group, hints) = (&filters["instance_group"], &filters["scheduler_hints"]);
+        let project = first_text([&properties["project_id"]]);
+        let extra_specs = |prefix: &'static str| {
+            let all = flavor["extra_specs"].as_object().into_iter().flatten();
+            all.filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), text(value))))
+        };
+        let zone =
+            first_text([&properties["availability_zone"]]).map(|zone| ("availability_zone".into(), zone));
+        Self {
+            size: size(flavor),
             group: group.is_object().then(|| Group {
+                project: project.clone(),
                 id: text(&group["uuid"]),
                 most_per_host: (group["policy"] == "anti-affinity")
                     .then(|| count(&group["rules"]["max_server_per_host"]).unwrap_or(1)),
             }),
-            tried: texts(&filters["retry"]["hosts"]),
-            attempts: count(&filters["retry"]["num_attempts"]).unwrap_or(0),
-            source: args["instance"]["host"].as_str().map(String::from),
-            is_live_migration: message["method"] == "live_migration",
-            project: spec["instance_properties"]["project_id"].as_str().map(String::from),
-            has_unique_id: message["_unique_id"].is_string(),
-            is_call: message["_msg_id"].is_string(),
-            is_poison: spec["instance_properties"]["project_id"] == POISON_PROJECT,
+            project,
+            traits: extra_specs("trait:").map(|(name, rule)| (name, rule == "required")).collect(),
+            metadata: extra_specs("aggregate_instance_extra_specs:").chain(zone).collect(),
+            different_host: texts(&hints["different_host"]),
+            same_rack: texts(&hints["same_rack"]),
+            most_per_rack: text(&hints["spread_max"]).parse().ok(),
         }
     }
 }
@@ -87,33 +158,45 @@ impl RequestSpec {
 /// What a result says.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ScheduleResult {
-    pub request_id: String,
     pub unique_id: String,
-    /// Pairs of instance and host.
-    pub placements: Vec<(String, String)>,
+    pub placements: Vec<Placed>,
     pub unplaced: Vec<String>,
     pub error: Option<String>,
     pub reason: String,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct Placed {
+    pub instance: String,
+    pub host: String,
+    pub zone_path: Vec<String>,
+}
+
 impl ScheduleResult {
-    pub fn read(body: &[u8]) -> Self {
-        let message = parse(body);
+    pub fn read(message: &Value) -> Self {
         let args = &message["args"];
+        let placed = |it: &Value| Placed {
+            instance: text(&it["instance"]),
+            host: text(&it["host"]),
+            zone_path: texts(&it["zone_path"]),
+        };
         Self {
-            request_id: text(&args["request_id"]),
             unique_id: text(&message["_unique_id"]),
-            placements: placements(args).collect(),
+            placements: items(&args["placements"]).map(placed).collect(),
             unplaced: texts(&args["unplaced"]),
-            error: args["error"].as_str().map(String::from),
+            error: first_text([&args["error"]]),
             reason: text(&args["reason"]),
         }
     }
+
+    pub fn places(&self, instance: &str, host: &str) -> bool {
+        self.placements.iter().any(|it| it.instance == instance && it.host == host)
+    }
 }
 
-/// The pairs of instance and host in a result, or in a record's decision.
-pub fn placements(parent: &Value) -> impl Iterator<Item = (String, String)> {
-    items(&parent["placements"]).map(|placement| (text(&placement["instance"]), text(&placement["host"])))
+/// The one instance that the arguments of a call or a cast are about.
+pub fn instance_of(args: &Value) -> Option<String> {
+    first_text([&args["instance"]["uuid"], &args["instance_uuid"]])
 }
 
 /// Returns null if the body is not JSON.
@@ -133,7 +216,11 @@ pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-fn texts(list: &Value) -> Vec<String> {
+pub fn first_text<const N: usize>(values: [&Value; N]) -> Option<String> {
+    values.into_iter().find_map(Value::as_str).map(String::from)
+}
+
+pub fn texts(list: &Value) -> Vec<String> {
     items(list).map(text).collect()
 }
 

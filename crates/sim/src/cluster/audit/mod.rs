@@ -1,46 +1,58 @@
 //! Checks the promises against a trace.
 //!
 //! It reads plain JSON, and uses nothing of the ledger, the planner or the wire, so that it cannot
-//! share their mistakes. Nor does it work out which claims held: a cast shows that. Between
-//! messages it knows only [`bounds`], and it reports a violation only if a promise is broken at every point
-//! within them.
+//! share their mistakes. Nor does it work out which claims held: a cast shows that, and the guests show
+//! how long each had to last. Between messages it knows only bounds. A placement is judged by what was
+//! certainly there ([`claims`]), and a refusal by what possibly was ([`room`]).
+//!
+//! A broken promise passes only with an [`Excuse`], and each one is counted.
 
+mod accounts;
 mod answers;
-mod bounds;
+mod capacity;
+mod casts;
+mod choice;
+mod claims;
 mod events;
+mod fates;
+mod groups;
 mod history;
 mod leases;
 mod messages;
-mod placements;
 mod quotas;
-mod tree;
+mod refusals;
+mod room;
+mod specs;
 
 use std::fmt;
 
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Excuse, labelled};
 use super::trace::{Moment, Trace};
-use bounds::Bounds;
+use claims::Claims;
 use history::History;
-pub use leases::audit_leases;
-pub use tree::audit_tree;
+use room::Room;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Promise {
-    NoOverbooking,
-    NoLostRequest,
-    NoSecondHost,
-    TrueRefusal,
-    BestChoice,
-    WithinQuota,
-    TrueResult,
-    AllOrNone,
-    GroupInOneZone,
-    BoundedAttempts,
-    NoLostEvent,
-    ReservationKept,
-    LeaseEnds,
-    /// Workers agree and all work ends, which the other promises rest on.
-    Soundness,
+labelled! {
+    Promise {
+        NoOverbooking: "no host is overbooked",
+        GroupRules: "no group rule is broken",
+        GroupInOneZone: "a server group stays within one zone",
+        SpecHolds: "an instance stands where its spec allows",
+        WithinQuota: "no project exceeds its quota",
+        NoLostRequest: "no request is lost",
+        NoLostInstance: "no instance or command is lost",
+        NoLostEvent: "each event is published at least once, and repeats are unchanged",
+        NoSecondHost: "no instance goes to a second host, and repeats are unchanged",
+        BoundedAttempts: "no instance has more than max_attempts",
+        TrueRefusal: "a refusal is true",
+        BestChoice: "a lone worker makes the best choice",
+        TrueResult: "a result names each instance's host and zone",
+        AllOrNone: "nothing is built for a request that falls short of its minimum",
+        TrueAccount: "every move ends, and room is held just where a guest is",
+        ReservationKept: "an accepted reservation keeps its room",
+        LeaseEnds: "every lease ends, and leaves no guest",
+        Soundness: "workers agree, and all work ends",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,23 +65,7 @@ pub struct Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let promise = match self.promise {
-            Promise::NoOverbooking => "no host is overbooked and no group rule broken",
-            Promise::NoLostRequest => "no request is lost",
-            Promise::NoSecondHost => "no instance goes to a second host, and repeats are unchanged",
-            Promise::TrueRefusal => "a refusal is true",
-            Promise::BestChoice => "a lone worker makes the best choice",
-            Promise::WithinQuota => "no project exceeds its quota",
-            Promise::TrueResult => "one result names each instance's host and zone",
-            Promise::AllOrNone => "nothing is built for a request that falls short of its minimum",
-            Promise::GroupInOneZone => "a server group stays within one zone",
-            Promise::BoundedAttempts => "no instance has more than max_attempts",
-            Promise::NoLostEvent => "each event is published at least once, and repeats are unchanged",
-            Promise::ReservationKept => "an accepted reservation keeps its room",
-            Promise::LeaseEnds => "every lease ends, and leaves no guest",
-            Promise::Soundness => "workers agree, and all work ends",
-        };
-        write!(out, "at #{}, against \"{promise}\": {}", self.moment, self.what)
+        write!(out, "at #{}, against \"{}\": {}", self.moment, self.promise.label(), self.what)
     }
 }
 
@@ -83,19 +79,39 @@ impl Findings<'_> {
     fn violate(&mut self, promise: Promise, moment: Moment, what: String) {
         self.violations.push(Violation { promise, moment, what });
     }
+
+    fn violate_unless(&mut self, excuse: Option<Excuse>, promise: Promise, moment: Moment, what: String) {
+        match excuse {
+            Some(excuse) => self.coverage.count_excuse(excuse),
+            None => self.violate(promise, moment, what),
+        }
+    }
 }
 
 pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
-    let mut findings = Findings { violations: Vec::new(), coverage };
-    let history = History::read(trace, &mut findings);
-    let bounds = Bounds::of(&history);
+    let findings = &mut Findings { violations: Vec::new(), coverage };
+    let history = &History::read(trace, findings);
+    let claims = &Claims::of(history);
+    let room = &Room::of(claims);
     for request in &history.requests {
-        answers::check(&bounds, request, &mut findings);
+        answers::check(claims, request, findings);
+        refusals::check(room, request, findings);
     }
-    for claim in &bounds.claims {
-        placements::check(&bounds, claim, &mut findings);
+    for claim in &claims.all {
+        casts::check(claims, claim, findings);
+        capacity::check(claims, claim, findings);
+        groups::check(room, claim, findings);
+        specs::check(room, claim, findings);
+        quotas::check(room, claim, findings);
+        choice::check(room, claim, findings);
     }
-    events::check(trace, |moment| history.has_lapse(moment..=history::NEVER), &mut findings);
+    capacity::check_guests(claims, findings);
+    events::check(history, findings);
+    if history.is_at_rest {
+        accounts::check(claims, findings);
+        fates::check(claims, findings);
+        leases::check(claims, findings);
+    }
     findings.violations.sort_by_key(|violation| violation.moment);
-    findings.violations
+    std::mem::take(&mut findings.violations)
 }

@@ -3,6 +3,7 @@
 mod blobs;
 mod holds;
 mod lists;
+mod lost_hosts;
 mod outages;
 mod placement;
 mod reasons;
@@ -10,6 +11,7 @@ mod rejections;
 mod relays;
 mod releases;
 mod rules;
+mod spreading;
 mod surveys;
 
 use super::*;

@@ -236,3 +236,11 @@ fn a_zone_past_the_hop_limit_takes_nothing() {
     tree.configure("leaf", |config| config.max_hops = 1);
     assert_says(&tree.ask(&run_instance(&["a"], 4096))["reason"], "zone `leaf` is more than 1 hops down");
 }
+
+#[test]
+fn a_cast_that_comes_back_in_the_root_is_an_attempt_in_its_child() {
+    let mut tree = Tree::new(&[("root", "", &[8192]), ("east", "root", &[2048])]);
+    tree.zone("root").broker.delete(&mailbox("root1"));
+    assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["east1"]);
+    assert_eq!(tree.casts()["east1"][0]["args"]["filter_properties"]["retry"]["num_attempts"], 2);
+}

@@ -1,0 +1,60 @@
+//! What a run is made of before it begins: its zones, their hosts, and what is switched on.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::trace::Size;
+
+#[derive(Default)]
+pub struct Layout {
+    /// The root is first, and each zone comes after its parent.
+    pub zones: Vec<ZoneLayout>,
+    pub hosts: Vec<Host>,
+    /// The filters that are enabled beside the default ones.
+    pub filters: Vec<&'static str>,
+    pub has_quotas: bool,
+    pub has_solver: bool,
+}
+
+pub struct ZoneLayout {
+    pub parent: Option<usize>,
+    pub workers: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Host {
+    pub name: String,
+    pub zone: usize,
+    pub total: Size,
+    pub traits: Vec<String>,
+    /// That of its aggregate.
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Layout {
+    pub fn lone_zone(rng: &mut Rng) -> Self {
+        let mut layout = Self::default();
+        layout.add_zone(None, rng.usize(1..=3), rng.usize(2..=4), rng);
+        layout
+    }
+
+    pub fn add_zone(&mut self, parent: Option<usize>, workers: usize, hosts: usize, rng: &mut Rng) -> usize {
+        let zone = self.zones.len();
+        self.zones.push(ZoneLayout { parent, workers });
+        for _ in 0..hosts {
+            self.hosts.push(Host {
+                name: format!("h{}", self.hosts.len()),
+                zone,
+                total: [rng.i64(4..=12) * 1024, rng.i64(4..=12)],
+                traits: Vec::new(),
+                metadata: BTreeMap::new(),
+            });
+        }
+        zone
+    }
+
+    pub fn is_tree(&self) -> bool {
+        self.zones.len() > 1
+    }
+}

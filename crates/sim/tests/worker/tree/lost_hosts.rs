@@ -1,0 +1,30 @@
+//! A host that was declared down comes back to a tree.
+
+use super::*;
+
+/// The instances that a host is told it must not run.
+fn superseded(tree: &mut Tree, zone: &str, host: &str) -> Vec<String> {
+    tree.casts();
+    tree.serve(zone, &admin("check_instances", json!({"host": host, "question": 1, "instances": ["a"]})));
+    tree.casts()[host][0]["args"]["elsewhere"].as_object().unwrap().keys().cloned().collect()
+}
+
+#[test]
+fn a_host_that_returns_must_not_run_a_guest_that_another_zone_has_built_again() {
+    for (plots, zone, host) in [
+        (&[("root", "", &[][..]), ("east", "root", &[8192]), ("west", "root", &[2048])][..], "east", "east1"),
+        (&[("root", "", &[8192][..]), ("west", "root", &[2048])][..], "root", "root1"),
+    ] {
+        let mut tree = Tree::new(plots);
+        assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), [host]);
+        assert_eq!(
+            tree.call(zone, &admin("host_down", json!({"host": host}))).unwrap()["lost"],
+            json!(["a"])
+        );
+        assert_eq!(superseded(&mut tree, zone, host), [""; 0]);
+
+        assert_eq!(hosts(&tree.ask(&with(run_instance(&["a"], 1024), "_unique_id", json!("2")))), ["west1"]);
+
+        assert_eq!(superseded(&mut tree, zone, host), ["a"]);
+    }
+}
