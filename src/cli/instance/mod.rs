@@ -133,13 +133,13 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                     named.clone().or_else(|| server.size.clone().map(flavor_of)).with_context(unknown)?;
                 let mut wanted = flavor.amend(base);
                 // What came with the old flavor goes with it. What was asked for besides stays.
-                let old =
-                    named.as_ref().and(server.flavor.as_ref()).and_then(|name| settings.flavor(name).ok());
-                let mut drop_extra_specs: Vec<_> =
-                    old.into_iter().flat_map(|old| old.extra_specs.into_keys()).collect();
-                drop_extra_specs.extend(
-                    wanted.extra_specs.extract_if(.., |_, value| value.is_empty()).map(|(key, _)| key),
-                );
+                let mut drop_extra_specs = match named.as_ref().and(server.flavor.as_ref()) {
+                    Some(old) => settings.flavor(old).ok().map(|old| Vec::from_iter(old.extra_specs.into_keys())),
+                    None => Some(Vec::new()),
+                };
+                let emptied = wanted.extra_specs.iter().filter(|(_, value)| value.is_empty()).map(|(key, _)| key);
+                drop_extra_specs.iter_mut().for_each(|keys| keys.extend(emptied.clone().cloned()));
+                wanted.extra_specs.retain(|_, value| !value.is_empty());
                 row.old_size = server.size.clone().filter(|size| changes_size(&wanted, size));
                 Ok(PrepResize {
                     instance: server.into(),

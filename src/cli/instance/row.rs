@@ -45,6 +45,9 @@ pub struct Row {
     /// The host and the state that it had when the command found it.
     #[serde(skip)]
     pub(super) origin: Option<(Name, Option<Name>)>,
+    /// When its build was first seen to have vanished from its host.
+    #[serde(skip)]
+    pub(super) vanished_at: Option<std::time::Instant>,
     /// The size that a resize must have changed.
     #[serde(skip)]
     pub(super) old_size: Option<Resources>,

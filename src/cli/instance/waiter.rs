@@ -4,7 +4,7 @@
 //! send here. A build that has finally failed comes as a result.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use futures_util::{FutureExt, StreamExt};
@@ -21,6 +21,7 @@ use crate::model::{Failure, FailureClass, Name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const RESCHEDULE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
@@ -107,9 +108,12 @@ impl<'a> Waiter<'a> {
                     // Any other failure comes as a result, which also says why no attempt followed.
                     None => {
                         let found = self.find(row).await.unwrap_or_default();
-                        found.filter(|server| server.failure.as_ref().is_some_and(is_loss))
+                        found.filter(|server| server.failure.as_ref().is_some_and(|it| is_final(it, row)))
                     }
-                    listed => listed,
+                    listed => {
+ row.vanished_at = None;
+ listed
+ }
                 };
                 update_progress(goal, server.as_ref(), row);
             }
@@ -130,7 +134,11 @@ fn is_awaited(goal: Goal, row: &Row) -> bool {
     row.progress == Progress::Sent && (goal != Goal::Answered || row.command.is_some())
 }
 
-fn is_loss(failure: &Failure) -> bool {
+/// Whether no result will tell of a failure. A build that has vanished may yet be sent back by its host.
+fn is_final(failure: &Failure, row: &mut Row) -> bool {
+    if *failure == Failure::vanished() {
+        return row.vanished_at.get_or_insert_with(Instant::now).elapsed() >= RESCHEDULE_WAIT;
+    }
     failure.class == FailureClass::HostLost
 }
 

@@ -62,8 +62,8 @@ pub struct PrepResize {
     /// It may be empty, since `instance` and `instance_type` say all that a worker needs.
     pub request_spec: Map<String, Value>,
     pub filter_properties: FilterProperties,
-    /// The instance keeps its other extra specs, beside those of `instance_type`.
-    pub drop_extra_specs: Vec<Name>,
+    /// The instance keeps its other extra specs, beside those of `instance_type`. `None` keeps none.
+    pub drop_extra_specs: Option<Vec<Name>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_spec: bool,
 }

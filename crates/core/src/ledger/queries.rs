@@ -344,6 +344,12 @@ impl Ledger {
         self.actions.of(instance)
     }
 
+    /// Whether a lease lets its instance move now. A copy of the zone knows only whether the guest sleeps.
+    pub fn may_move_in_lease(&self, lease_id: &str, instance: &str) -> bool {
+        let is_asleep = || self.fleet.guests_named(instance).any(|(_, guest)| guest.is_asleep());
+        self.leases.may_move(lease_id, instance) && (self.leases.get(lease_id).is_some() || !is_asleep())
+    }
+
     // Server groups and projects
 
     /// The policy under which a server group's members were placed.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Failure, Group, Labels, Name, Properties, Resources, is_default};
+use super::{Access, Failure, Group, InstanceSpec, Labels, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -208,6 +208,14 @@ impl Request {
     #[doc(hidden)]
     pub fn is_replanned(&self) -> bool {
         self.journey.is_some() || self.retry.attempts > 0
+    }
+
+    /// Whether the hints of another instance bind it. Those of another project bind only an admin's move, so
+    /// that no tenant can hold back another.
+    #[doc(hidden)]
+    pub fn heeds(&self, other: &InstanceSpec) -> bool {
+        let is_foreign = self.project_id.is_some() && other.project.is_some() && self.project_id != other.project;
+        !is_foreign || (self.journey.is_some() && self.access == Access::All)
     }
 
     /// The instances whose hosts it would avoid.

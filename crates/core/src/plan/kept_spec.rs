@@ -151,7 +151,7 @@ fn change_flavor(request: &mut Request, journey: &Journey, kept: &InstanceSpec) 
 /// An instance keeps its owner, group, zone, image and hints. Its mover may only add to them.
 fn take_rules(request: &mut Request, kept: &InstanceSpec) {
     request.project_id = kept.project.clone().or(request.project_id.take().filter(|_| !kept.is_whole));
-    request.availability_zone = request.availability_zone.take().or(kept.zone.clone());
+    request.availability_zone = kept.zone.clone().or(request.availability_zone.take());
     request.host_filter = kept.host_filter.clone().or(request.host_filter.take());
     request.batch = kept.batch.clone();
     if let Some(id) = &kept.group {

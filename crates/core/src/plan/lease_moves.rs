@@ -20,7 +20,7 @@ pub(super) fn within_lease(
     if guest.is_some_and(|guest| changes_flavor(request, guest)) {
         return refuse("the instance is a lease's, and keeps the size that was booked");
     }
-    if !ledger.leases().may_move(lease_id, id) {
+    if !ledger.may_move_in_lease(lease_id, id) {
         return refuse("its lease has suspended it, or has ended; it can move while the lease runs");
     }
     Ok(Some(Request {

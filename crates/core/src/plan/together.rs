@@ -13,7 +13,7 @@ use super::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::fit::Condition;
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{Guest, HostId, Ledger, Peers, Precondition};
-use crate::model::{ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, InstanceSpec, Journey, Name, Request};
+use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, InstanceSpec, Journey, Name, Request};
 use crate::policy::Rule;
 
 /// An instance that is to move, alone or with others.
@@ -57,7 +57,8 @@ impl Mover {
 
 impl ClusterView<'_> {
     /// The instances on its host that must stay with an instance, through an affinity group or `same_host`.
-    pub fn companions(self, instance: &Name) -> Vec<Name> {
+    /// Only those that `access` covers count.
+    pub fn companions(self, instance: &Name, access: &Access) -> Vec<Name> {
         let Some(home) = self.ledger().view().home(instance, &[]) else { return Vec::new() };
         let host = self.ledger().host(home);
         let obeys_hints = self.policy.pipeline(COMPUTE).has("SameHostFilter");
@@ -71,7 +72,7 @@ impl ClusterView<'_> {
                 let policy = self.ledger().group_policy(key).or(self.policy.default_group_policy);
                 policy == Some(GroupPolicy::Affinity)
             });
-            for other in host.guests().iter().filter(|other| !host.is_deleting(other)) {
+            for other in host.guests().iter().filter(|other| !host.is_deleting(other) && access.covers(other.project())) {
                 let is_member = group.as_ref().is_some_and(|group| other.is_in(group));
                 if (is_member || names(guest, other) || names(other, guest)) && found.insert(&other.id) {
                     next.push(other);
@@ -85,7 +86,7 @@ impl ClusterView<'_> {
     pub(super) fn with_companions<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let mut request = Cow::Borrowed(request);
         if let Some(journey) = request.journey.as_deref().filter(|it| it.is_together && !it.ignores_spec) {
-            let journey = Journey { companions: self.companions(&request.instances[0]), ..journey.clone() };
+            let journey = Journey { companions: self.companions(&request.instances[0], &request.access), ..journey.clone() };
             request.to_mut().journey = Some(Box::new(journey));
         }
         request
@@ -103,10 +104,7 @@ impl ClusterView<'_> {
             let (Some(Some(guest)), None) = (guests.next(), guests.next()) else {
                 return Err(stays(id, "is moving already"));
             };
-            if !first.request.access.covers(guest.project()) {
-                return Err(stays("an instance", "is another project's"));
-            }
-            if guest.lease_id().is_some_and(|lease_id| !self.ledger().leases().may_move(lease_id, id)) {
+            if guest.lease_id().is_some_and(|lease_id| !self.ledger().may_move_in_lease(lease_id, id)) {
                 return Err(stays(id, "its lease has suspended it"));
             }
             if guest.is_building() || self.ledger().is_moving(id) {
@@ -119,6 +117,7 @@ impl ClusterView<'_> {
             let blank = Request {
                 topic: first.request.topic.clone(),
                 instances: vec![id.clone()],
+                access: first.request.access.clone(),
                 journey: Some(Box::new(journey.clone())),
                 ..Request::default()
             };
@@ -141,12 +140,20 @@ impl ClusterView<'_> {
         let (mut staying, key) = (self.view.peers(&group), group.key());
         for home in staying.hosts().collect::<Vec<_>>() {
             let host = self.ledger().host(home);
+            let is_member = |guest: &&Guest| guest.is_in(&key) || group.members.contains(&guest.id);
             let leaves = |guest: &&Guest| {
                 let mut travellers = journey.companions.iter().chain(&request.instances);
-                (guest.is_in(&key) || group.members.contains(&guest.id))
-                    && (host.is_deleting(guest) || travellers.any(|id| *id == guest.id))
+                host.is_deleting(guest) || travellers.any(|id| *id == guest.id)
             };
-            staying.add(home, -(host.guests().iter().filter(leaves).count() as i64));
+            let members = || host.guests().iter().filter(is_member);
+            staying.add(home, -(members().filter(leaves).count() as i64));
+            if host.is_disabled() {
+                // The leases that are booked there are booked anew, wherever the group then is.
+                staying.add(home, members().filter(|guest| !leaves(guest)).count() as i64 - staying.on(home));
+            } else if journey.is_live && staying.on(home) > 0 && members().count() > 0 && members().all(|guest| leaves(&guest)) {
+                let reason = "its affinity group has a booking on its host; drain the host, which moves that too";
+                return Err(ApiError::new(ErrorClass::MigrationError, reason));
+            }
         }
         request.group = Some(Group { policy: None, ..group.clone() });
         Ok(Mover { request, spec, affinity: Some(Affinity { group, staying }) })

@@ -154,13 +154,13 @@ impl LeaseStatus {
 }
 
 impl LeaseSpec {
-    /// The details of each of its instances.
     /// It is the key under which its guests count.
     pub fn group(&self) -> Option<GroupKey> {
         let Request { group, project_id, .. } = &self.request;
         Some(GroupKey::new(&group.as_ref()?.id, Some(project_id.as_deref().unwrap_or_default())))
     }
 
+    /// The spec of each of its instances.
     pub fn details(&self) -> Details {
         Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
     }

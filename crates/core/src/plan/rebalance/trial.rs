@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Guest, HostId};
-use crate::model::{COMPUTE, Details, Journey, Name, Request, Resources, Tie};
+use crate::model::{Access, COMPUTE, Details, Journey, Name, Request, Resources, Tie};
 use crate::plan::roster::HostState;
 use crate::plan::{Purpose, Sandbox};
 use crate::solve::Budget;
@@ -218,7 +218,7 @@ fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
     !guest.is_building()
         && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
-        && sandbox.view().companions(&guest.id).is_empty()
+        && sandbox.view().companions(&guest.id, &Access::All).is_empty()
         && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))
         && !ledger.is_deleting(&guest.id)
         && sandbox.view().view.homes(&guest.id).count() == 1

@@ -267,3 +267,33 @@ fn instances_that_same_host_ties_move_together_or_not_at_all() {
         );
     }
 }
+
+#[test]
+fn another_projects_hint_binds_an_admins_move_and_not_the_owners() {
+    let of = |project: &str| json!({"request_spec": {"instance_properties": {"project_id": project}}});
+    let mut zone = racked();
+    boot(&mut zone, "a", "h1", &of("p"));
+    boot(&mut zone, "b", "h2", &patched(of("q"), &hints(json!({"different_host": "a"}))));
+    let by_admin = migration("a", "h2", &json!({}));
+    let by_owner = Request { access: crate::model::Access::Tenant { project: Some("p".into()) }, ..by_admin.clone() };
+    assert_eq!([by_admin, by_owner].map(|it| zone.plan(&it, Purpose::Move, None).picks.len()), [0, 1]);
+}
+
+#[test]
+fn an_instance_that_has_lost_its_host_goes_back_to_the_rack_of_one_that_names_it() {
+    let mut zone = racked();
+    boot(&mut zone, "a", "h1", &json!({}));
+    boot(&mut zone, "b", "h2", &hints(json!({"same_rack": "a"})));
+    zone.ledger.release("a", None);
+    let again = request("a", &json!({"filter_properties": {"retry": {"num_attempts": 1, "hosts": ["h1"]}}}));
+    assert_eq!(zone.ranking(&again).iter().map(|(host, _)| *host).collect::<Vec<_>>(), ["h2"]);
+}
+
+#[test]
+fn a_caller_cannot_move_an_instance_out_of_its_zone_by_naming_another() {
+    let aggregate = |zone, hosts| json!({"name": zone, "hosts": hosts, "metadata": {"availability_zone": zone}});
+    let aggregates = [aggregate("east", json!(["h1", "h2"])), aggregate("west", json!(["h3"]))];
+    let mut zone = fleet(json!({"aggregates": aggregates}), &vec![json!({}); 3]);
+    boot(&mut zone, "a", "h1", &json!({"availability_zone": "east"}));
+    assert_eq!(destinations(&mut zone, "a", &json!({"instance": {"availability_zone": "west"}})), "h2");
+}

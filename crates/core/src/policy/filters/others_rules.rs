@@ -88,6 +88,9 @@ impl OthersRules {
         let mut demands = Vec::new();
         for tie in ties(instance) {
             for (spec, hosts) in instance.view.tied(&tie) {
+                if !instance.request().heeds(spec) {
+                    continue;
+                }
                 if let Tie::Group(_) = tie {
                     demands.extend(demand_of_spread(spec, instance));
                     continue;
@@ -137,11 +140,13 @@ impl Hint {
         let mut domains: BTreeSet<_> =
             hosts.hosts().flat_map(|host| relation.domains(host, instance.membership_of(host))).collect();
         if self.limit == Limit::Beside {
-            // It must stay only where it is now, and is the last of those named.
+            // It must stay where it is the last of those named. One that has lost its host goes back to
+            // the rack, and cannot go back to the host.
+            let is_homeless = self.key.is_some() && instance.view.homes(instance.id()).next().is_none();
             let own = relation.lasting_domains(instance.id(), instance);
             let others = named.iter().filter(|id| ***id != *instance.id());
             let kept: Vec<_> = others.flat_map(|id| relation.lasting_domains(id, instance)).collect();
-            domains.retain(|domain| own.contains(domain) && !kept.contains(domain));
+            domains.retain(|domain| (is_homeless || own.contains(domain)) && !kept.contains(domain));
         }
         Some(Demand { relation, domains, cause: self.cause })
     }
