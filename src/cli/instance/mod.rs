@@ -134,10 +134,13 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                 let mut wanted = flavor.amend(base);
                 // What came with the old flavor goes with it. What was asked for besides stays.
                 let mut drop_extra_specs = match named.as_ref().and(server.flavor.as_ref()) {
-                    Some(old) => settings.flavor(old).ok().map(|old| Vec::from_iter(old.extra_specs.into_keys())),
+                    Some(old) => {
+                        settings.flavor(old).ok().map(|old| Vec::from_iter(old.extra_specs.into_keys()))
+                    }
                     None => Some(Vec::new()),
                 };
-                let emptied = wanted.extra_specs.iter().filter(|(_, value)| value.is_empty()).map(|(key, _)| key);
+                let emptied =
+                    wanted.extra_specs.iter().filter(|(_, value)| value.is_empty()).map(|(key, _)| key);
                 drop_extra_specs.iter_mut().for_each(|keys| keys.extend(emptied.clone().cloned()));
                 wanted.extra_specs.retain(|_, value| !value.is_empty());
                 row.old_size = server.size.clone().filter(|size| changes_size(&wanted, size));

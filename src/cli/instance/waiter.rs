@@ -111,9 +111,9 @@ impl<'a> Waiter<'a> {
                         found.filter(|server| server.failure.as_ref().is_some_and(|it| is_final(it, row)))
                     }
                     listed => {
- row.vanished_at = None;
- listed
- }
+                        row.vanished_at = None;
+                        listed
+                    }
                 };
                 update_progress(goal, server.as_ref(), row);
             }

@@ -58,8 +58,8 @@ impl Agent {
                 self.receive(guest(instance_uuid, details, labels.as_ref()), place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
-            Order::Notice(Notice::InstancesChecked { question, elsewhere }) => {
-                self.on_check_answer(question, place, &elsewhere, now);
+            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving }) => {
+                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), now);
             }
         }
     }

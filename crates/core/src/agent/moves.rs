@@ -75,6 +75,18 @@ impl Agent {
         }
     }
 
+    /// Calls off a move that the zone had given up by `place`, as it does when this host is declared down.
+    pub(super) fn drop_stale_move(&mut self, instance: &Name, place: Place, has_rival: bool) {
+        let Some(entry) = self.state.guests.get_mut(instance).filter(|entry| entry.moved_at <= place) else {
+            return;
+        };
+        let Some(leaving) = &mut entry.leaving else { return };
+        // A guest that was stopped for the move must not start again beside its rival.
+        leaving.arrival.start &= !has_rival;
+        let moved_at = entry.moved_at;
+        self.stop_move(instance, moved_at, Recall::Cancelled);
+    }
+
     /// Tells a worker that the guest has left, so that it tells the destination.
     pub(super) fn finish_move(&mut self, instance: &Name) {
         let Some(entry) = self.state.guests.get_mut(instance) else { return };

@@ -114,6 +114,7 @@ impl Agent {
         number: u64,
         place: Place,
         elsewhere: &BTreeMap<Name, Rival>,
+        moving: Option<&[Name]>,
         now: Duration,
     ) {
         let Some(question) = self.ownership.on_answer(number, now) else { return };
@@ -123,6 +124,9 @@ impl Agent {
         }
         for instance in question.instances {
             let was_unverified = self.ownership.verify(&instance);
+            if moving.is_some_and(|moving| !moving.contains(&instance)) {
+                self.drop_stale_move(&instance, place, elsewhere.contains_key(&instance));
+            }
             let is_running = self.surveys.is_running(&instance);
             let Some(entry) = self.state.guests.get_mut(&instance) else { continue };
             // A guest that someone brought here by hand may be the true one, and the claim out of date.

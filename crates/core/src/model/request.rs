@@ -214,7 +214,8 @@ impl Request {
     /// that no tenant can hold back another.
     #[doc(hidden)]
     pub fn heeds(&self, other: &InstanceSpec) -> bool {
-        let is_foreign = self.project_id.is_some() && other.project.is_some() && self.project_id != other.project;
+        let is_foreign =
+            self.project_id.is_some() && other.project.is_some() && self.project_id != other.project;
         !is_foreign || (self.journey.is_some() && self.access == Access::All)
     }
 

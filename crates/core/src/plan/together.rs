@@ -13,7 +13,9 @@ use super::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::fit::Condition;
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{Guest, HostId, Ledger, Peers, Precondition};
-use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, InstanceSpec, Journey, Name, Request};
+use crate::model::{
+    Access, ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, InstanceSpec, Journey, Name, Request,
+};
 use crate::policy::Rule;
 
 /// An instance that is to move, alone or with others.
@@ -72,7 +74,11 @@ impl ClusterView<'_> {
                 let policy = self.ledger().group_policy(key).or(self.policy.default_group_policy);
                 policy == Some(GroupPolicy::Affinity)
             });
-            for other in host.guests().iter().filter(|other| !host.is_deleting(other) && access.covers(other.project())) {
+            for other in host
+                .guests()
+                .iter()
+                .filter(|other| !host.is_deleting(other) && access.covers(other.project()))
+            {
                 let is_member = group.as_ref().is_some_and(|group| other.is_in(group));
                 if (is_member || names(guest, other) || names(other, guest)) && found.insert(&other.id) {
                     next.push(other);
@@ -86,7 +92,10 @@ impl ClusterView<'_> {
     pub(super) fn with_companions<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let mut request = Cow::Borrowed(request);
         if let Some(journey) = request.journey.as_deref().filter(|it| it.is_together && !it.ignores_spec) {
-            let journey = Journey { companions: self.companions(&request.instances[0], &request.access), ..journey.clone() };
+            let journey = Journey {
+                companions: self.companions(&request.instances[0], &request.access),
+                ..journey.clone()
+            };
             request.to_mut().journey = Some(Box::new(journey));
         }
         request
@@ -150,8 +159,13 @@ impl ClusterView<'_> {
             if host.is_disabled() {
                 // The leases that are booked there are booked anew, wherever the group then is.
                 staying.add(home, members().filter(|guest| !leaves(guest)).count() as i64 - staying.on(home));
-            } else if journey.is_live && staying.on(home) > 0 && members().count() > 0 && members().all(|guest| leaves(&guest)) {
-                let reason = "its affinity group has a booking on its host; drain the host, which moves that too";
+            } else if journey.is_live
+                && staying.on(home) > 0
+                && members().count() > 0
+                && members().all(|guest| leaves(&guest))
+            {
+                let reason =
+                    "its affinity group has a booking on its host; drain the host, which moves that too";
                 return Err(ApiError::new(ErrorClass::MigrationError, reason));
             }
         }

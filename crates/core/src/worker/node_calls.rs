@@ -70,7 +70,18 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 Some((instance.clone(), Rival { host, is_listed_here }))
             };
             let elsewhere = instances.iter().filter_map(rival).collect();
-            Some((host, ledger.position(), Notice::InstancesChecked { question: *question, elsewhere }))
+            let is_sent = |instance: &&Name| {
+                ledger
+                    .moves()
+                    .latest(instance)
+                    .is_some_and(|it| it.is_from(host) && it.state != MoveState::Failed)
+            };
+            let moving = Some(instances.iter().filter(is_sent).cloned().collect());
+            Some((
+                host,
+                ledger.position(),
+                Notice::InstancesChecked { question: *question, elsewhere, moving },
+            ))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {
             let it = ledger

@@ -415,3 +415,12 @@ fn a_host_that_has_not_reported_since_a_break_is_not_taken_to_hide_an_instance()
     assert!(pair.ledger().compute_host("s").unwrap().closed);
     assert_eq!(pair.ask(resize("nowhere", 512))["error"], "InstanceNotFound");
 }
+
+#[test]
+fn a_second_host_down_of_the_destination_still_waits_for_the_source() {
+    let mut pair = Pair::sending();
+    for _ in 0..2 {
+        let reply = pair.call("host_down", json!({"host": "d"}), |_| ());
+        assert_eq!((&reply["result"]["undecided"], pair.state()), (&json!(["a"]), DestinationDown));
+    }
+}

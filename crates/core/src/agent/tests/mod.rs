@@ -32,6 +32,8 @@ struct Rig {
     in_hand: BTreeMap<Name, (Guest, Action)>,
     /// The guests that the worker has on another host.
     elsewhere: Vec<&'static str>,
+    /// The guests whose moves the worker knows of, if it says.
+    moving: Option<Vec<Name>>,
     is_worker_down: bool,
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
     destination: Option<&'static str>,
@@ -147,7 +149,11 @@ impl Rig {
     fn answer(&self, check: &Value) -> Option<Input> {
         let rival = |&id: &&str| (id.into(), Rival { host: "h2".into(), is_listed_here: false });
         let elsewhere = self.elsewhere.iter().map(rival).collect();
-        let answer = Notice::InstancesChecked { question: check["question"].as_u64().unwrap(), elsewhere };
+        let answer = Notice::InstancesChecked {
+            question: check["question"].as_u64().unwrap(),
+            elsewhere,
+            moving: self.moving.clone(),
+        };
         (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))
     }
 

@@ -360,3 +360,15 @@ fn a_resize_in_place_that_fails_leaves_the_guest_running_with_its_old_size() {
         assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("vm active", &json!(GUEST_MB)));
     }
 }
+
+#[test]
+fn a_move_that_the_zone_gave_up_while_its_source_was_away_is_recalled() {
+    for (moving, expected) in [(vec![], Some(Recall::Cancelled)), (vec!["vm".into()], None)] {
+        let mut rig = Rig::with_guest();
+        migrate(&mut rig, 2);
+        rig.moving = Some(moving);
+        rig.restart();
+        let Action::Migrate(migration) = rig.fail("vm") else { panic!("the migration is not taken up") };
+        assert_eq!(migration.recall, expected);
+    }
+}

@@ -167,6 +167,8 @@ impl Ledger {
             self.fleet.host(host).guest(id).filter(|it| !it.is_arriving()).and_then(Guest::lease_id)
         {
             self.leases.note_unbuilt(lease_id, id, host);
+            // No reschedule will carry the reason, since the lease starts all its instances again.
+            return self.end_for_good(EventKind::Failed, host, id, failure.clone());
         }
         self.tell_of_failure(EventKind::Failed, host, id, failure);
         self.remove_guest(host, id);

@@ -88,9 +88,13 @@ impl Ledger {
         transition: Transition,
         failure: Option<Failure>,
     ) -> bool {
-        match self.moves.get(instance).and_then(|it| it.after(transition)) {
+        let Some(it) = self.moves.get(instance) else { return false };
+        let has_left = it.state.has_left() && transition != Transition::Stay;
+        match it.after(transition) {
             None => return false,
-            Some(MoveState::Failed) => self.fail_move(instance, failure),
+            // Such a source would never answer, so its move has to run its course.
+            Some(MoveState::Cancelling) if !self.can_stop(it) => return false,
+            Some(MoveState::Failed) => self.fail_move(instance, failure, has_left),
             Some(state) => self.moves.enter(instance, state, failure, self.tick),
         }
         if matches!(transition, Transition::Cancel | Transition::Stay) {
@@ -113,7 +117,7 @@ impl Ledger {
                 .filter(|it| self.can_stop(it))
                 .and_then(|it| it.after(Transition::Cancel))
             {
-                Some(MoveState::Failed) => self.fail_move(&fellow, Some(failure)),
+                Some(MoveState::Failed) => self.fail_move(&fellow, Some(failure), false),
                 Some(state) => self.moves.enter(&fellow, state, Some(failure), self.tick),
                 None => {}
             }
@@ -121,7 +125,7 @@ impl Ledger {
     }
 
     /// Ends a move that has changed nothing, and frees what was claimed for it.
-    fn fail_move(&mut self, instance: &str, failure: Option<Failure>) {
+    fn fail_move(&mut self, instance: &str, failure: Option<Failure>, has_left: bool) {
         let Some(it) = self.moves.get(instance).cloned() else { return };
         let failure = it.failure.clone().or(failure).unwrap_or_else(Failure::unexplained);
         self.moves.enter(instance, MoveState::Failed, Some(failure.clone()), self.tick);
@@ -138,7 +142,7 @@ impl Ledger {
                 self.tell_of_failure(EventKind::Failed, host, instance, &failure);
             }
             None if self.is_deleting(instance) => self.lose_guest(host, instance, "it was deleted"),
-            None if self.fleet.homes(instance) == [host] => {
+            None if has_left && self.fleet.homes(instance) == [host] => {
                 self.end_for_good(EventKind::Gone, host, instance, lost_on_its_way())
             }
             None => {
@@ -265,7 +269,7 @@ impl Ledger {
                     Transition::FenceSource,
                     Some(Failure::new(HostLost, "its source was declared down")),
                 );
-            } else {
+            } else if it.state != MoveState::DestinationDown {
                 let failure = Some(Failure::new(HostLost, "its destination was declared down"));
                 if !self.can_stop(&it)
                     || !self.transit(&instance, Transition::FenceDestination, failure.clone())

@@ -275,7 +275,8 @@ fn another_projects_hint_binds_an_admins_move_and_not_the_owners() {
     boot(&mut zone, "a", "h1", &of("p"));
     boot(&mut zone, "b", "h2", &patched(of("q"), &hints(json!({"different_host": "a"}))));
     let by_admin = migration("a", "h2", &json!({}));
-    let by_owner = Request { access: crate::model::Access::Tenant { project: Some("p".into()) }, ..by_admin.clone() };
+    let by_owner =
+        Request { access: crate::model::Access::Tenant { project: Some("p".into()) }, ..by_admin.clone() };
     assert_eq!([by_admin, by_owner].map(|it| zone.plan(&it, Purpose::Move, None).picks.len()), [0, 1]);
 }
 
@@ -291,7 +292,8 @@ fn an_instance_that_has_lost_its_host_goes_back_to_the_rack_of_one_that_names_it
 
 #[test]
 fn a_caller_cannot_move_an_instance_out_of_its_zone_by_naming_another() {
-    let aggregate = |zone, hosts| json!({"name": zone, "hosts": hosts, "metadata": {"availability_zone": zone}});
+    let aggregate =
+        |zone, hosts| json!({"name": zone, "hosts": hosts, "metadata": {"availability_zone": zone}});
     let aggregates = [aggregate("east", json!(["h1", "h2"])), aggregate("west", json!(["h3"]))];
     let mut zone = fleet(json!({"aggregates": aggregates}), &vec![json!({}); 3]);
     boot(&mut zone, "a", "h1", &json!({"availability_zone": "east"}));

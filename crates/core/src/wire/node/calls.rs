@@ -52,13 +52,13 @@ pub enum NodeCall {
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
 pub enum Notice {
     /// The guest's lease is now to end at this time. The host only keeps it, and lists it.
-    SetLeaseEnd {
-        instance_uuid: Name,
-        ends_at: Moment,
-    },
+    SetLeaseEnd { instance_uuid: Name, ends_at: Moment },
     InstancesChecked {
         question: u64,
         elsewhere: BTreeMap<Name, Rival>,
+        /// Those that the host may send, or has sent. A worker of the released version does not say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        moving: Option<Vec<Name>>,
     },
     /// To the source of a resize.
     SendInstance {
@@ -69,18 +69,9 @@ pub enum Notice {
         disk_gb: Option<i64>,
     },
     /// To the destination of a live migration, which answers with `begin_move` if it is ready.
-    PrepareMove {
-        instance_uuid: Name,
-        copy_disks: bool,
-    },
+    PrepareMove { instance_uuid: Name, copy_disks: bool },
     /// To the source: the move has begun.
-    StartMove {
-        instance_uuid: Name,
-        dest: Name,
-        live: bool,
-        copy_disks: bool,
-        disk_gb: Option<i64>,
-    },
+    StartMove { instance_uuid: Name, dest: Name, live: bool, copy_disks: bool, disk_gb: Option<i64> },
     /// To the host of a resize in place that has begun, with what the instance is to become.
     ResizeInstance {
         instance_uuid: Name,
@@ -90,14 +81,9 @@ pub enum Notice {
         labels: Option<Labels>,
     },
     /// To the source, which is to call the move off if it can. It is repeated until the move has ended.
-    StopMove {
-        instance_uuid: Name,
-        is_destination_down: bool,
-    },
+    StopMove { instance_uuid: Name, is_destination_down: bool },
     /// To the destination, which is to say whether the guest has come.
-    FindInstance {
-        instance_uuid: Name,
-    },
+    FindInstance { instance_uuid: Name },
     /// To the destination of any move, with the instance as it was claimed there.
     ReceiveInstance {
         instance_uuid: Name,
@@ -109,9 +95,7 @@ pub enum Notice {
         arrival: Arrival,
     },
     /// To the destination, if the instance was deleted on its way.
-    DiscardInstance {
-        instance_uuid: Name,
-    },
+    DiscardInstance { instance_uuid: Name },
 }
 
 /// The host on which an instance has been placed, which is not the one that asked.

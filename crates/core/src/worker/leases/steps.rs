@@ -52,8 +52,8 @@ impl Transaction<'_> {
                 for it in moves {
                     let (lease_id, instance) =
                         (record.spec.id.clone(), record.status.instances.get(it.vm as usize)?.clone());
-                    // An operator's move has yet to end. The lease will then resume wherever that leaves it.
-                    if record.moving.contains_key(&instance) {
+                    // An earlier move has yet to end. The lease will then resume wherever that leaves it.
+                    if record.moving.contains_key(&instance) || self.ledger().is_moving(&instance) {
                         continue;
                     }
                     let (host, action) = (host_id(it.from), HostAction::MigrateTo(host_id(it.to)));
