@@ -142,8 +142,8 @@ fn moves_from(hosts: &[HostEntry]) -> Vec<Move> {
     let mut guests = BTreeMap::new();
     for host_snapshot in hosts.iter().filter_map(|host| host.host_snapshot.as_ref()) {
         for instance_set in &host_snapshot.guests {
-            let memory_mb = instance_set.details.as_ref().map_or(0, |details| details.size.memory_mb);
-            let is_partial = !instance_set.details.as_ref().is_some_and(|spec| spec.is_whole);
+            let memory_mb = instance_set.spec.as_ref().map_or(0, |spec| spec.size.memory_mb);
+            let is_partial = !instance_set.spec.as_ref().is_some_and(|spec| spec.is_whole);
             for id in &instance_set.ids {
                 if instance_set.claim_state == ClaimState::Arriving || !guests.contains_key(id) {
                     guests.insert(id, (Reverse(memory_mb), id, &host_snapshot.host, is_partial));

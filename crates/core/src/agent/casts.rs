@@ -1,5 +1,6 @@
 //! Turns each cast into steps for its guest, unless it is a repeat or has been superseded.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
@@ -7,7 +8,7 @@ use tracing::{debug, error, info, warn};
 use super::driver::{Action, Guest, Launch, Migration, Recall};
 use super::state::{Entry, Stage};
 use super::{Agent, NO_DRIVER, usage};
-use crate::model::{Details, Failure, FailureClass, Labels, LabelsRef, Name, Resources};
+use crate::model::{Failure, FailureClass, InstanceSpec, Labels, LabelsRef, Name, Resources};
 use crate::wire::node::{self, Notice, Order, Wanted};
 use crate::wire::{Limits, Place, command_of};
 
@@ -46,16 +47,23 @@ impl Agent {
                 let migration = Migration { destination: dest, live, copy_disks, recall: None };
                 self.send(&instance_uuid, place, migration, disk_gb);
             }
-            Order::Notice(Notice::ResizeInstance { instance_uuid, details, labels }) => {
-                self.resize_in_place(guest(instance_uuid, details, labels.as_ref()), place);
+            Order::Notice(Notice::ResizeInstance { instance_uuid, spec, labels }) => {
+                self.resize_in_place(
+                    guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref()),
+                    place,
+                );
             }
             Order::Notice(Notice::StopMove { instance_uuid, is_destination_down }) => {
                 let recall = if is_destination_down { Recall::DestinationDown } else { Recall::Cancelled };
                 self.stop_move(&instance_uuid, place, recall);
             }
             Order::Notice(Notice::FindInstance { instance_uuid }) => self.find(instance_uuid, place, now),
-            Order::Notice(Notice::ReceiveInstance { instance_uuid, details, labels, arrival }) => {
-                self.receive(guest(instance_uuid, details, labels.as_ref()), place, arrival);
+            Order::Notice(Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }) => {
+                self.receive(
+                    guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref()),
+                    place,
+                    arrival,
+                );
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
             Order::Notice(Notice::InstancesChecked { question, elsewhere, moving }) => {
@@ -96,7 +104,7 @@ impl Agent {
             extra_specs: request.flavor.extra_specs.clone(),
         };
         let entry = Entry {
-            guest: guest(instance, Details::of(&request), request.labels.as_ref()),
+            guest: guest(instance, InstanceSpec::of(&request), request.labels.as_ref()),
             stage: Stage::Building { cast },
             since: Some(place),
             steps: [Action::Build(launch)].into(),
@@ -249,19 +257,19 @@ impl Agent {
     }
 }
 
-fn guest(uuid: Name, details: Details, labels: Option<&Labels>) -> Guest {
+fn guest(uuid: Name, spec: InstanceSpec, labels: Option<&Labels>) -> Guest {
     let booked = LabelsRef::of(labels);
     Guest {
         uuid,
-        size: details.size,
+        size: spec.size,
         display_name: booked.name.map(Name::from),
         flavor: booked.flavor.map(Name::from),
-        image_ref: details.image,
-        image_properties: details.image_properties,
-        project_id: details.project,
+        image_ref: spec.image,
+        image_properties: spec.image_properties,
+        project_id: spec.project,
         user_id: booked.user.map(Name::from),
         reservation_id: booked.reservation.map(Name::from),
-        group: details.group,
-        lease_id: details.lease_id,
+        group: spec.group,
+        lease_id: spec.lease_id,
     }
 }

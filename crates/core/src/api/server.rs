@@ -93,12 +93,12 @@ impl Server {
             user_id: booked.user.map(Name::from),
             reservation_id: booked.reservation.map(Name::from),
             flavor: booked.flavor.map(Name::from),
-            size: guest.details.as_ref().map(|details| details.size.clone()),
+            size: guest.spec.as_ref().map(|spec| spec.size.clone()),
             confirmed: guest.is_listed(),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             position: guest.claim.map(|claim| claim.position),
-            partial_spec: !guest.details.as_ref().is_some_and(|spec| spec.is_whole),
+            partial_spec: !guest.spec.as_ref().is_some_and(|spec| spec.is_whole),
             failure: None,
             actions: Vec::new(),
             last_move: None,
@@ -118,7 +118,7 @@ impl Server {
             user_id: booked.user.map(Name::from),
             reservation_id: booked.reservation.map(Name::from),
             flavor: booked.flavor.map(Name::from),
-            size: failed.details.as_ref().map(|details| details.size.clone()),
+            size: failed.spec.as_ref().map(|spec| spec.size.clone()),
             confirmed: false,
             state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
             fixed_ips: Vec::new(),
@@ -137,9 +137,9 @@ impl Server {
     /// Adds its latest move.
     pub fn with_move(mut self, ledger: &Ledger, is_admin: bool) -> Self {
         let Some(it) = ledger.moves().latest(&self.id) else { return self };
-        if let Some(Resize { from: (details, labels), .. }) = it.resize.as_deref() {
+        if let Some(Resize { from: (spec, labels), .. }) = it.resize.as_deref() {
             // It is charged for both sizes, and has the old one until the resize has ended.
-            self.size = Some(details.size.clone());
+            self.size = Some(spec.size.clone());
             self.flavor = LabelsRef::of(labels.as_ref()).flavor.map(Name::from);
         }
         self.last_move = Some(MoveView {

@@ -113,7 +113,7 @@ impl Ledger {
             let host = self.fleet.host(id);
             let mut guests = host.guests().iter();
             let guest = guests
-                .find(|guest| guest.details.as_ref().is_some_and(|it| it.zone.as_deref() == Some(zone)))?;
+                .find(|guest| guest.spec.as_ref().is_some_and(|it| it.zone.as_deref() == Some(zone)))?;
             Some((&host.name, &guest.id))
         })
     }

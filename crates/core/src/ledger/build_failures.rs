@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::{HostId, Now, Tick};
-use crate::model::{Details, Name};
+use crate::model::{InstanceSpec, Name};
 
 /// The oldest failure is forgotten early if there are more.
 const MAX_FAILURES: usize = 1024;
@@ -89,9 +89,9 @@ impl BuildFailures {
     }
 
     /// Notes that a host has built an instance, so its image is not what made others fail.
-    pub fn note_success(&mut self, details: &Details) -> Penalties {
+    pub fn note_success(&mut self, spec: &InstanceSpec) -> Penalties {
         let is_in_doubt = |failure: &BuildFailure| {
-            let is_same = |image: &ImageUse| image.project == details.project && image.id == details.image;
+            let is_same = |image: &ImageUse| image.project == spec.project && image.id == spec.image;
             !failure.is_image_proven && failure.image.as_ref().is_some_and(is_same)
         };
         if !self.failures.iter().any(is_in_doubt) {

@@ -16,8 +16,8 @@ use super::tree::CarriedDelegation;
 use super::unreleased::ReleaseKey;
 use super::{Event, Host, Move, Outcome, Position, Rules};
 use crate::model::{
-    ActionResult, Details, GroupKey, GroupPolicy, Labels, Name, NodeReport, Platform, Readings, RequestKey,
-    Status, is_default,
+    ActionResult, GroupKey, GroupPolicy, InstanceSpec, Labels, Name, NodeReport, Platform, Readings,
+    RequestKey, Status, is_default,
 };
 
 /// A position's bits below its epoch. With the epoch on top, positions never repeat or go back.
@@ -108,9 +108,10 @@ pub struct HostName {
 pub struct CarriedClaim {
     /// The slot's place in the outcome.
     pub(super) slot: usize,
-    /// `None` if they are those of the claim before. A batch would otherwise outgrow a message.
-    pub(super) details: Option<Arc<Details>>,
-    /// Left out together with `details`.
+    /// `None` if it is that of the claim before. A batch would otherwise outgrow a message.
+    #[serde(rename = "details")]
+    pub(super) spec: Option<Arc<InstanceSpec>>,
+    /// Left out together with `spec`.
     #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
     pub(super) labels: Option<Labels>,
     pub(super) confirmed: bool,

@@ -32,12 +32,12 @@ pub struct FailedInstance {
     pub is_replaced: bool,
     /// It is stored once for a [`FailedGroup`].
     #[serde(skip)]
-    pub details: Option<Arc<InstanceSpec>>,
+    pub spec: Option<Arc<InstanceSpec>>,
 }
 
 impl FailedInstance {
     pub fn project(&self) -> Option<&Name> {
-        self.details.as_ref()?.project.as_ref()
+        self.spec.as_ref()?.project.as_ref()
     }
 
     pub fn is_lost(&self) -> bool {
@@ -48,7 +48,7 @@ impl FailedInstance {
 /// Like instances, as snapshots and carryovers store them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FailedGroup {
-    details: Option<Arc<InstanceSpec>>,
+    spec: Option<Arc<InstanceSpec>>,
     instances: Vec<FailedInstance>,
 }
 
@@ -103,10 +103,10 @@ impl FailedInstances {
         let mut groups: Vec<FailedGroup> = Vec::new();
         let mut places = HashMap::default();
         for instance in self.iter() {
-            let place = places.entry(&instance.details).or_insert(usize::MAX);
+            let place = places.entry(&instance.spec).or_insert(usize::MAX);
             if groups.get(*place).is_none_or(|group| group.instances.len() == PER_GROUP) {
                 *place = groups.len();
-                groups.push(FailedGroup { details: instance.details.clone(), instances: Vec::new() });
+                groups.push(FailedGroup { spec: instance.spec.clone(), instances: Vec::new() });
             }
             groups[*place].instances.push(instance.clone());
         }
@@ -119,7 +119,7 @@ impl FailedInstances {
 
     pub fn inherit(&mut self, group: &FailedGroup) {
         for instance in &group.instances {
-            self.insert(FailedInstance { details: group.details.clone(), ..instance.clone() });
+            self.insert(FailedInstance { spec: group.spec.clone(), ..instance.clone() });
         }
     }
 }
@@ -138,7 +138,7 @@ mod tests {
             position: position as Position,
             request_id: None,
             labels: None,
-            details: None,
+            spec: None,
         };
         let mut failed = FailedInstances::default();
         failed.insert(ended(0, FailureClass::HostLost));

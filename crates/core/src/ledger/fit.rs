@@ -189,7 +189,7 @@ impl Condition {
                 }
                 None => Ok(()),
             },
-            Self::Alike if !host.all_details().all(|it| it.is_some_and(|it| it.size == *newcomer.size)) => {
+            Self::Alike if !host.all_specs().all(|it| it.is_some_and(|it| it.size == *newcomer.size)) => {
                 Err(Refusal::because("with instances of another flavor"))
             }
             Self::Given(precondition) if !precondition.holds(newcomer) => {

@@ -10,7 +10,7 @@ use super::fleet::{Claim, Fleet};
 use super::fleet_config::FleetConfig;
 use super::{ClaimState, Guest, Host, HostId, Ledger, Position, Usage};
 use crate::model::{
-    Details, GroupKey, GroupPolicy, Name, Platform, Profile, Properties, Readings, Resources, Status,
+    GroupKey, GroupPolicy, InstanceSpec, Name, Platform, Profile, Properties, Readings, Resources, Status,
     is_default, lower_case,
 };
 
@@ -62,7 +62,8 @@ pub struct InstanceSet {
     /// They are a lease's, and their host lists them as `suspended`.
     #[serde(default, skip_serializing_if = "is_default")]
     asleep: bool,
-    pub details: Option<Arc<Details>>,
+    #[serde(rename = "details")]
+    pub spec: Option<Arc<InstanceSpec>>,
 }
 
 /// Reads host snapshots into a ledger that follows no journal.
@@ -104,7 +105,7 @@ impl InstanceSet {
             if self.deleting {
                 fleet.note_deletion(host, &id, position, 0);
             }
-            let guest = Guest::new(id, self.details.clone(), claim, confirmed);
+            let guest = Guest::new(id, self.spec.clone(), claim, confirmed);
             fleet.add_guest(host, guest.labelled(None, status.clone()));
         }
         Ok(())
@@ -167,8 +168,7 @@ impl HostSnapshot {
             aggregate.hosts.insert(lower_case(&self.host).into());
             aggregate.metadata.extend(metadata);
         }
-        let own_keys: Vec<_> =
-            self.guests.iter().filter_map(|set| set.details.as_ref()?.group_key()).collect();
+        let own_keys: Vec<_> = self.guests.iter().filter_map(|set| set.spec.as_ref()?.group_key()).collect();
         for (key, policy) in &self.groups {
             let meant: Vec<_> = own_keys
                 .iter()
@@ -194,8 +194,8 @@ impl HostSnapshot {
         let Readings { memory_mb, vcpus, disk_gb, custom, .. } = &self.readings;
         let Readings { running_vms, num_io_ops, failed_builds, disk_available_least_gb, .. } = self.readings;
         let gauges = [memory_mb, vcpus, disk_gb].into_iter().flatten().chain(custom.values());
-        let sizes = self.guests.iter().filter_map(|set| set.details.as_ref()).flat_map(|details| {
-            let size = &details.size;
+        let sizes = self.guests.iter().filter_map(|set| set.spec.as_ref()).flat_map(|spec| {
+            let size = &spec.size;
             [size.memory_mb, size.vcpus, size.disk_gb, size.swap_gb]
                 .into_iter()
                 .chain(size.custom.values().copied())
@@ -221,18 +221,17 @@ fn instance_sets(host: &Host) -> Vec<InstanceSet> {
     for guest in host.guests() {
         let (claim_state, deleting) = (guest.claim_state().as_shown(), host.is_deleting(guest));
         let (building, asleep) = (guest.is_listed() && guest.is_building(), guest.is_asleep());
-        let at =
-            *places.entry((claim_state, deleting, building, asleep, &guest.details)).or_insert_with(|| {
-                sets.push(InstanceSet {
-                    ids: Vec::new(),
-                    claim_state,
-                    deleting,
-                    building,
-                    asleep,
-                    details: guest.details.clone(),
-                });
-                sets.len() - 1
+        let at = *places.entry((claim_state, deleting, building, asleep, &guest.spec)).or_insert_with(|| {
+            sets.push(InstanceSet {
+                ids: Vec::new(),
+                claim_state,
+                deleting,
+                building,
+                asleep,
+                spec: guest.spec.clone(),
             });
+            sets.len() - 1
+        });
         sets[at].ids.push(guest.id.clone());
     }
     sets

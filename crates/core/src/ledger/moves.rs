@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Now, Position, Tick};
-use crate::model::{Details, Failure, Labels, Name, Resources, is_default};
+use crate::model::{Failure, InstanceSpec, Labels, Name, Resources, is_default};
 
 /// How long a move that has ended can still be asked about.
 const ENDED_KEPT_TICKS: Tick = 600;
@@ -40,8 +40,8 @@ pub struct Move {
 /// A guest may end a resize with either size, so until then it is charged the larger of each amount.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Resize {
-    pub from: (Arc<Details>, Option<Labels>),
-    pub to: (Arc<Details>, Option<Labels>),
+    pub from: (Arc<InstanceSpec>, Option<Labels>),
+    pub to: (Arc<InstanceSpec>, Option<Labels>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -152,8 +152,8 @@ impl Move {
 }
 
 impl Resize {
-    /// The details that the guest is charged until the resize ends.
-    pub(super) fn room(&self) -> Arc<Details> {
+    /// The spec that the guest is charged until the resize ends.
+    pub(super) fn room(&self) -> Arc<InstanceSpec> {
         let mut room = self.to.0.clone();
         Arc::make_mut(&mut room).size.raise_to(&self.from.0.size);
         room

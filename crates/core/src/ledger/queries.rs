@@ -16,8 +16,8 @@ use super::{
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ActionResult, ApiError, COMPUTE, Details, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Labels,
-    Name, Request, RequestId, RequestKey, SpecId, nearest_hint,
+    ActionResult, ApiError, COMPUTE, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Labels, Name,
+    Request, RequestId, RequestKey, SpecId, nearest_hint,
 };
 
 impl Ledger {
@@ -208,11 +208,15 @@ impl Ledger {
     }
 
     /// What an instance is to be on the destination of its move.
-    pub fn arriving_as(&self, instance: &str, host_name: &str) -> Option<(&Details, Option<&Labels>)> {
+    pub fn arriving_as(
+        &self,
+        instance: &str,
+        host_name: &str,
+    ) -> Option<(&Arc<InstanceSpec>, Option<&Labels>)> {
         let guest = self.guest_on(instance, host_name)?;
         match self.moves.get(instance).and_then(|it| it.resize.as_deref()) {
-            Some(Resize { to: (details, labels), .. }) => Some((details, labels.as_ref())),
-            None => Some((guest.details.as_deref()?, guest.labels.as_ref())),
+            Some(Resize { to: (spec, labels), .. }) => Some((spec, labels.as_ref())),
+            None => Some((guest.spec.as_ref()?, guest.labels.as_ref())),
         }
     }
 
@@ -320,7 +324,7 @@ impl Ledger {
 
     /// A decision's spec, unless it only names one that no guest has any longer.
     pub fn spec_of<'a>(&'a self, decision: &'a Decision) -> Option<&'a Arc<InstanceSpec>> {
-        decision.spec_id.map_or(Some(&decision.details), |id| self.fleet.specs().get(id))
+        decision.spec_id.map_or(Some(&decision.spec), |id| self.fleet.specs().get(id))
     }
 
     /// An instance that has finally failed or was lost, unless a host has its id again.
@@ -403,9 +407,9 @@ impl Ledger {
         usages
     }
 
-    /// What it would add to its project's usage if an instance held room with these details too.
-    pub fn growth(&self, instance: &str, details: &Details) -> Usage {
-        self.fleet.growth(instance, details)
+    /// What it would add to its project's usage if an instance held room with this spec too.
+    pub fn growth(&self, instance: &str, spec: &InstanceSpec) -> Usage {
+        self.fleet.growth(instance, spec)
     }
 
     // Requests

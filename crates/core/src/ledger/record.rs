@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::lease::Seconds;
 use crate::model::{
-    ActionResult, ApiError, Details, ErrorClass, Failure, Group, Labels, Name, RefusalCause, RequestId,
+    ActionResult, ApiError, ErrorClass, Failure, Group, InstanceSpec, Labels, Name, RefusalCause, RequestId,
     RequestKey, SpecId, Tried, is_default,
 };
 
@@ -146,8 +146,8 @@ pub struct Decision {
     pub is_resize: bool,
     pub topic: Name,
     /// The spec of its instances. It is blank if `spec_id` names it. Read it with [`super::Ledger::spec_of`].
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub details: Arc<Details>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "details")]
+    pub spec: Arc<InstanceSpec>,
     #[serde(default, skip_serializing_if = "is_default", rename = "spec")]
     pub spec_id: Option<SpecId>,
     #[serde(default, skip_serializing_if = "is_default", rename = "booking")]

@@ -23,7 +23,7 @@ use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
-use crate::model::{Details, GroupKey, GroupPolicy, Labels, Name, Platform, RequestKey, Status};
+use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +60,8 @@ struct Stored<H, O, U, L> {
     recovered_at: Tick,
     writers: Writers,
     platforms: Vec<Arc<Platform>>,
-    details: Vec<Arc<Details>>,
+    #[serde(rename = "details")]
+    specs: Vec<Arc<InstanceSpec>>,
     bookings: Vec<Labels>,
     /// Each with its platform's place, and its guests.
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
@@ -91,7 +92,7 @@ struct Stored<H, O, U, L> {
     unreleased: Unreleased,
 }
 
-/// Its id, the place of its details, its claim, whether it is confirmed, the place of its labels, and its status.
+/// Its id, the place of its spec, its claim, whether it is confirmed, the place of its labels, and its status.
 type StoredGuest = (Name, Option<usize>, Option<Claim>, bool, Option<usize>, Option<Status>);
 
 /// Distinct values, in order of first appearance.
@@ -139,11 +140,11 @@ impl Header {
 
 impl Ledger {
     pub fn snapshot(&self, anchor: Anchor) -> Vec<u8> {
-        let (mut platforms, mut details, mut bookings) = (Table::new(), Table::new(), Table::new());
+        let (mut platforms, mut specs, mut bookings) = (Table::new(), Table::new(), Table::new());
         let mut hosts = Vec::with_capacity(self.hosts().len());
         for host in self.hosts() {
             let guests = host.guests().iter().map(|guest| {
-                let described = guest.details.as_ref().map(|described| details.place(described));
+                let described = guest.spec.as_ref().map(|described| specs.place(described));
                 let booked = guest.labels.as_ref().map(|labels| bookings.place(labels));
                 (guest.id.clone(), described, guest.claim, guest.is_listed(), booked, guest.status.clone())
             });
@@ -157,7 +158,7 @@ impl Ledger {
             recovered_at: self.recovered_at,
             writers: self.writers.clone(),
             platforms: platforms.values,
-            details: details.values,
+            specs: specs.values,
             bookings: bookings.values,
             hosts,
             fleet_config: self.fleet_config.clone(),
@@ -215,13 +216,13 @@ impl Ledger {
             host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
             let host = ledger.fleet.add_host(host);
             ledger.fleet.reserve_guests(host, guests.len());
-            for (id, details, claim, confirmed, labels, status) in guests {
+            for (id, spec, claim, confirmed, labels, status) in guests {
                 if ledger.fleet.homes(&id).contains(&host) {
                     return Err(damaged("it has an instance twice on one host"));
                 }
-                let details = details.map(|place| stored.details.get(place).cloned().ok_or_else(dangling));
+                let spec = spec.map(|place| stored.specs.get(place).cloned().ok_or_else(dangling));
                 let labels = labels.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
-                let guest = Guest::new(id, details.transpose()?, claim, confirmed);
+                let guest = Guest::new(id, spec.transpose()?, claim, confirmed);
                 ledger.fleet.add_guest(host, guest.labelled(labels.transpose()?, status));
             }
         }

@@ -3,14 +3,17 @@ use std::sync::Arc;
 use super::fit::Condition;
 use super::*;
 use crate::model::{
-    ApiError, Details, ErrorClass, Gauge, Group, Listed, NodeReport, Readings, Report, RequestKey, Resource,
-    Resources, Tried,
+    ApiError, ErrorClass, Gauge, Group, InstanceSpec, Listed, NodeReport, Readings, Report, RequestKey,
+    Resource, Resources, Tried,
 };
 
 const TOTAL_MB: i64 = 8192;
 
-fn sized(memory_mb: i64) -> Arc<Details> {
-    Arc::new(Details { size: Resources { memory_mb, ..Resources::default() }, ..Details::default() })
+fn sized(memory_mb: i64) -> Arc<InstanceSpec> {
+    Arc::new(InstanceSpec {
+        size: Resources { memory_mb, ..Resources::default() },
+        ..InstanceSpec::default()
+    })
 }
 
 fn node(used_mb: i64, listed: Option<&[&str]>) -> NodeReport {
@@ -34,7 +37,7 @@ fn decision(request: &str, memory_mb: i64, placements: &[(&str, &str)]) -> Decis
         ..Placement::default()
     };
     Decision {
-        details: sized(memory_mb),
+        spec: sized(memory_mb),
         placements: placements.iter().map(placement).collect(),
         request: key(request),
         topic: "compute".into(),
@@ -192,7 +195,7 @@ fn an_older_report_counts_only_once_the_host_has_been_silent() {
 #[test]
 fn a_described_adopted_guest_holds_room_until_it_is_no_longer_listed() {
     let mut ledger = Ledger::with_hosts(&["h", "k"]);
-    let instances = Some(vec![Listed { id: "x".into(), details: Some(sized(4096)), ..Listed::default() }]);
+    let instances = Some(vec![Listed { id: "x".into(), spec: Some(sized(4096)), ..Listed::default() }]);
     ledger.hear("h", NodeReport { instances, ..node(0, None) });
     assert_eq!((ledger.used_mb("h"), ledger.claim("x", "k", 1)), (4096, Verdict::Lost));
     ledger.hear("h", node(0, Some(&[])));
@@ -356,7 +359,7 @@ fn a_claim_is_judged_under_the_conditions_that_it_carries() {
     ];
     let member = |instance: &str, host: &str, conditions| {
         let mut member = decision(instance, 0, &[(instance, host)]);
-        member.details = Arc::new(Details { group: Some("g".into()), ..Details::clone(&sized(2048)) });
+        member.spec = Arc::new(InstanceSpec { group: Some("g".into()), ..InstanceSpec::clone(&sized(2048)) });
         member.group = Some(Group { id: "g".into(), ..Group::default() });
         member.placements[0].conditions = conditions;
         member
@@ -396,7 +399,7 @@ fn usage_that_is_kept_in_step_equals_a_fresh_count() {
     let owned = |rng: &mut fastrand::Rng| {
         let size = Resources { memory_mb: rng.i64(0..4), vcpus: rng.i64(0..4), ..Resources::default() };
         let project = [None, Some("p".into()), Some("q".into())][rng.usize(..3)].clone();
-        Arc::new(Details { size, project, ..Details::default() })
+        Arc::new(InstanceSpec { size, project, ..InstanceSpec::default() })
     };
     let mut most = 0;
     for step in 0..2000 {
@@ -405,11 +408,10 @@ fn usage_that_is_kept_in_step_equals_a_fresh_count() {
             0 => _ = ledger.release(id, None),
             1 => {
                 let claim = decision(&step.to_string(), 0, &[(id, host)]);
-                ledger.submit(Decision { details: owned(&mut rng), ..claim });
+                ledger.submit(Decision { spec: owned(&mut rng), ..claim });
             }
             _ => {
-                let listed =
-                    vec![Listed { id: id.into(), details: Some(owned(&mut rng)), ..Listed::default() }];
+                let listed = vec![Listed { id: id.into(), spec: Some(owned(&mut rng)), ..Listed::default() }];
                 ledger.hear(host, NodeReport { instances: Some(listed), ..node(0, None) });
             }
         }

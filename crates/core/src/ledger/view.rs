@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Draft, Guest, HostId, HostView, Ledger, Peers, Usage};
-use crate::model::{COMPUTE, Details, Group, InstanceSpec, Name, Tie, Tried};
+use crate::model::{COMPUTE, Group, InstanceSpec, Name, Tie, Tried};
 
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a> {
@@ -68,7 +68,7 @@ impl<'a> View<'a> {
         peers.add_all(&self.ledger.leases.planned_members(&key));
         for member in &group.members {
             for host in self.homes(member) {
-                let known_as = self.host(host).details_of(member).and_then(|details| details.group_key());
+                let known_as = self.host(host).spec_of(member).and_then(|spec| spec.group_key());
                 if !known_as.is_some_and(|known| known.overlaps(&key)) {
                     peers.add(host, 1);
                 }
@@ -93,7 +93,7 @@ impl<'a> View<'a> {
 
     /// What a project would use if every draft held.
     pub fn usage(&self, project: &str) -> Usage {
-        let growths = self.drafted_for(project).map(|(_, id, details)| self.ledger.growth(id, details));
+        let growths = self.drafted_for(project).map(|(_, id, spec)| self.ledger.growth(id, spec));
         growths.fold(self.ledger.usage(project), Usage::plus)
     }
 
@@ -109,9 +109,9 @@ impl<'a> View<'a> {
         hosts
     }
 
-    fn drafted_for(&self, project: &str) -> impl Iterator<Item = (HostId, &Name, &Details)> {
-        self.draft.guests().filter(move |&(host, _, details)| {
-            details.project.as_deref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE
+    fn drafted_for(&self, project: &str) -> impl Iterator<Item = (HostId, &Name, &InstanceSpec)> {
+        self.draft.guests().filter(move |&(host, _, spec)| {
+            spec.project.as_deref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE
         })
     }
 }

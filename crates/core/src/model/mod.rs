@@ -42,7 +42,7 @@ pub use request_id::RequestId;
 pub use resources::{Resource, Resources, stored_amount};
 pub use role::Role;
 pub use secrets::{conceal, mask_credentials};
-pub use spec::{Details, InstanceSpec, SpecId, Tie};
+pub use spec::{InstanceSpec, SpecId, Tie};
 pub use spelling::{canonical_image_property, lower_case};
 pub use suggest::{Tolerance, nearest, nearest_hint, suggest};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Details, Labels, Name, Properties, Resource, Status, is_default};
+use super::{InstanceSpec, Labels, Name, Properties, Resource, Status, is_default};
 
 /// One `update_service_capabilities` message.
 #[derive(Debug, Clone, PartialEq)]
@@ -162,10 +162,10 @@ pub struct Listed {
     pub id: Name,
     /// What the entry says of its size and ties, if anything. It lets the ledger adopt an instance that it
     /// did not place.
-    pub details: Option<Arc<Details>>,
+    pub spec: Option<Arc<InstanceSpec>>,
     pub labels: Option<Labels>,
     pub status: Option<Status>,
-    /// The host could not give it the size that was claimed, so `details` has the one that it kept.
+    /// The host could not give it the size that was claimed, so `spec` has the one that it kept.
     pub resize_failed: bool,
     /// When its host was last told that its lease ends.
     pub lease_ends_at: Option<super::lease::Seconds>,

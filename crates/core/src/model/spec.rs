@@ -10,8 +10,6 @@ use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_de
 /// The hints that bind an instance to the instances that they name.
 const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "different_rack"];
 
-pub type Details = InstanceSpec;
-
 /// What every later step of an instance is planned from. Like instances share a copy. It holds no secret.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]

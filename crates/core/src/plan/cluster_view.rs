@@ -81,16 +81,14 @@ impl<'a> ClusterView<'a> {
                 }),
             }
         };
-        let spec_id = if plan.intent.claims() { self.ledger().spec_id(&plan.details) } else { None };
+        let spec_id = if plan.intent.claims() { self.ledger().spec_id(&plan.spec) } else { None };
         // Of a decision that claims nothing, only the history and the quota read the spec.
-        let details = match spec_id {
+        let spec = match spec_id {
             Some(_) => Arc::default(),
-            None if plan.new_picks().next().is_some() => plan.details.clone(),
-            None => {
-                Arc::new(InstanceSpec { project: plan.details.project.clone(), ..InstanceSpec::default() })
-            }
+            None if plan.new_picks().next().is_some() => plan.spec.clone(),
+            None => Arc::new(InstanceSpec { project: plan.spec.project.clone(), ..InstanceSpec::default() }),
         };
-        let is_apart_as_kept = plan.apart_from == plan.details.hint("different_host");
+        let is_apart_as_kept = plan.apart_from == plan.spec.hint("different_host");
         Decision {
             request: key,
             follows: None,
@@ -103,7 +101,7 @@ impl<'a> ClusterView<'a> {
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             is_resize: request.journey.as_ref().is_some_and(|journey| !journey.is_live),
             topic: request.topic.clone(),
-            details,
+            spec,
             spec_id,
             labels: match plan.intent {
                 Intent::Move => self.labels_after_move(request, plan),

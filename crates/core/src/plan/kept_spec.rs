@@ -19,7 +19,7 @@ pub(super) struct Replan {
 impl<'a> ClusterView<'a> {
     /// The spec of an instance that holds room.
     pub fn kept_spec(self, instance: &str) -> Option<&'a InstanceSpec> {
-        self.view.host(self.view.home(instance, &[])?).details_of(instance)
+        self.view.host(self.view.home(instance, &[])?).spec_of(instance)
     }
 
     /// Completes the request of a move from `kept`, which outranks whatever the caller says of the instance.
@@ -69,7 +69,7 @@ impl<'a> ClusterView<'a> {
                     && request.failed_position.is_none_or(|at| at == claim.position)
             })
         };
-        let kept = hosts.find_map(|host| host.guest(id).filter(is_failed)?.details.as_deref());
+        let kept = hosts.find_map(|host| host.guest(id).filter(is_failed)?.spec.as_deref());
         let Some(kept) = kept.filter(|kept| kept.is_whole && kept.project == request.project_id) else {
             return;
         };

@@ -10,7 +10,7 @@ use super::kept_spec::Replan;
 use super::{Plan, Purpose, Sandbox};
 use crate::ledger::HostId;
 use crate::ledger::fit::STANDARD;
-use crate::model::{COMPUTE, Details, Journey, Name, Request, Resources};
+use crate::model::{COMPUTE, InstanceSpec, Journey, Name, Request, Resources};
 use crate::policy::Closed;
 
 /// A report may count any number of guests. No more than this are made up for it.
@@ -41,18 +41,18 @@ impl Sandbox {
         homeless.retain(|(id, _)| seen.insert(id.clone()));
         // One that must be beside another goes after it.
         let follows =
-            |spec: &Details| !spec.hint("same_host").is_empty() || !spec.hint("same_rack").is_empty();
+            |spec: &InstanceSpec| !spec.hint("same_host").is_empty() || !spec.hint("same_rack").is_empty();
         homeless.sort_by_cached_key(|(_, it)| {
             (follows(it), Reverse((it.size.memory_mb, it.size.vcpus)), it.group_key())
         });
 
         let (mut loss, mut plans) = (Loss::default(), Vec::new());
         for alike in homeless.chunk_by(|(_, a), (_, b)| a == b) {
-            let details = &alike[0].1;
-            let plan = self.plan_again(alike.iter().map(|(id, _)| id.clone()).collect(), details);
+            let spec = &alike[0].1;
+            let plan = self.plan_again(alike.iter().map(|(id, _)| id.clone()).collect(), spec);
             self.hold(&plan);
             loss.instances += alike.len();
-            loss.memory_mb = loss.memory_mb.saturating_add(details.size.memory_mb * alike.len() as i64);
+            loss.memory_mb = loss.memory_mb.saturating_add(spec.size.memory_mb * alike.len() as i64);
             loss.stranded += alike.len() - plan.picks.len();
             // The hosts that were taken out are closed, but no report will bring them back.
             let reason = || Some(plan.shortfall.as_ref()?.reason.replace(Closed::CAUSE, "lost"));
@@ -64,14 +64,14 @@ impl Sandbox {
         loss
     }
 
-    fn plan_again(&mut self, instances: Vec<Name>, details: &Details) -> Plan {
+    fn plan_again(&mut self, instances: Vec<Name>, kept: &InstanceSpec) -> Plan {
         let blank = Request { topic: COMPUTE.into(), instances, ..Request::default() };
         // With a journey, no quota applies.
         let request = Request { journey: Some(Box::default()), ..blank };
-        match self.view().replan(&request, &Journey::default(), Some(details)) {
+        match self.view().replan(&request, &Journey::default(), Some(kept)) {
             Ok(Replan { request, spec }) => {
                 let (planner, ledger) = self.parts();
-                Plan { details: spec, ..planner.plan_within(ledger, &request, Purpose::Move, None) }
+                Plan { spec, ..planner.plan_within(ledger, &request, Purpose::Move, None) }
             }
             Err(shortfall) => Plan::refused(shortfall),
         }
@@ -79,15 +79,15 @@ impl Sandbox {
 
     /// The instances whose sizes nobody gave, listed or only counted, share the use that the others
     /// do not explain.
-    fn sized_guests(&self, id: HostId) -> Vec<(Name, Arc<Details>)> {
+    fn sized_guests(&self, id: HostId) -> Vec<(Name, Arc<InstanceSpec>)> {
         let (host, guests) = (self.view().host(id), self.ledger.host(id).guests());
         let (mut sized, mut vague, mut explained) = (Vec::new(), Vec::new(), Resources::default());
         for guest in guests {
-            match guest.details.clone().unwrap_or_default() {
-                details if details.size.memory_mb == 0 => vague.push((guest.id.clone(), details)),
-                details => {
-                    explained.add(&details.size, 1);
-                    sized.push((guest.id.clone(), details));
+            match guest.spec.clone().unwrap_or_default() {
+                spec if spec.size.memory_mb == 0 => vague.push((guest.id.clone(), spec)),
+                spec => {
+                    explained.add(&spec.size, 1);
+                    sized.push((guest.id.clone(), spec));
                 }
             }
         }
@@ -102,8 +102,8 @@ impl Sandbox {
             share.set(resource, rest / vague.len().max(1) as i64);
         }
         share.memory_mb = share.memory_mb.max(1);
-        let estimate = |details: &Details| Arc::new(Details { size: share.clone(), ..details.clone() });
-        sized.extend(vague.into_iter().map(|(id, details)| (id, estimate(&details))));
+        let estimate = |spec: &InstanceSpec| Arc::new(InstanceSpec { size: share.clone(), ..spec.clone() });
+        sized.extend(vague.into_iter().map(|(id, spec)| (id, estimate(&spec))));
         sized
     }
 }

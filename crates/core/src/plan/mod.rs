@@ -47,7 +47,7 @@ pub use sandbox::Sandbox;
 
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
-use crate::model::{COMPUTE, Details, Name, Request};
+use crate::model::{COMPUTE, InstanceSpec, Name, Request};
 use crate::policy::{HostPartition, MembershipId, Policy, Rule};
 use context::Context;
 use index::Index;
@@ -148,7 +148,7 @@ impl Planner {
     /// Makes later plans count this one as taken, while its claim travels to the journal.
     pub fn hold(&mut self, plan: &Plan) {
         for pick in plan.new_picks() {
-            self.draft_pick(pick, pick.companion.as_ref().unwrap_or(&plan.details));
+            self.draft_pick(pick, pick.companion.as_ref().unwrap_or(&plan.spec));
         }
     }
 
@@ -212,7 +212,7 @@ impl Planner {
             shortfall: None,
             intent: Intent::Build,
             source: None,
-            details: Arc::new(Details::of(request)),
+            spec: Arc::new(InstanceSpec::of(request)),
             group: request.group.clone(),
             apart_from: request.apart_from().to_vec(),
             quota: self.view(ledger).quota_for(request, purpose),
@@ -234,7 +234,7 @@ impl Planner {
                     Err(no_pick) => failure = Some(no_pick),
                     Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
                     Ok(pick) => {
-                        self.draft_pick(&pick, &plan.details);
+                        self.draft_pick(&pick, &plan.spec);
                         drafted += 1;
                         if let Err(place) = taken.binary_search(&pick.host) {
                             taken.insert(place, pick.host);
@@ -298,8 +298,8 @@ impl Planner {
         })
     }
 
-    fn draft_pick(&mut self, pick: &Pick, details: &Arc<Details>) {
-        self.draft.add(pick.host, &pick.instance, details);
+    fn draft_pick(&mut self, pick: &Pick, spec: &Arc<InstanceSpec>) {
+        self.draft.add(pick.host, &pick.instance, spec);
         self.stale.push(pick.host, Change::Usage);
     }
 

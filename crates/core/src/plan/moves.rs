@@ -88,7 +88,7 @@ impl Planner {
         // Without the draft, in which another move of this instance may be about to lose.
         let home = ledger.view().home(id, &request.retry.hosts);
         let source = home.or_else(|| self.view(ledger).nodes(request, journey.source.as_ref()?).next());
-        let known = home.and_then(|home| ledger.host(home).guest(id)?.details.clone());
+        let known = home.and_then(|home| ledger.host(home).guest(id)?.spec.clone());
         if source.is_none() && (journey.is_live || !journey.has_size) {
             return Err(ApiError::instance_not_found());
         }
@@ -139,7 +139,7 @@ impl Planner {
             _ => self.plan_within(ledger, request, Purpose::Move, Some(&only)),
         };
         let source = source.map(|host| Pick { present: home.is_some(), ..Pick::present(id, host) });
-        Ok(Plan { intent: Intent::Move, source, details: spec, ..plan })
+        Ok(Plan { intent: Intent::Move, source, spec, ..plan })
     }
 }
 

@@ -43,11 +43,11 @@ impl ClusterView<'_> {
     /// The error for a request that names an instance which is on a host, but is not the one asked for,
     /// or is only held there.
     pub(super) fn clash(self, request: &Request, id: &Name, host: HostId) -> Option<ApiError> {
-        let details = self.view.host(host).details_of(id);
-        let owner = details.and_then(|details| details.project.as_ref());
+        let spec = self.view.host(host).spec_of(id);
+        let owner = spec.and_then(|spec| spec.project.as_ref());
         let reason = if owner.is_some() && owner != request.project_id.as_ref() {
             format!("the id {id} is taken")
-        } else if details.is_some_and(|details| details.size.memory_mb != request.size.memory_mb) {
+        } else if spec.is_some_and(|spec| spec.size.memory_mb != request.size.memory_mb) {
             format!("instance {id} exists already, with another size")
         } else if self.ledger().is_deleting(id) {
             format!("instance {id} is still being deleted")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, Intent, Quota};
-use crate::model::{ApiError, Details, Group, Name};
+use crate::model::{ApiError, Group, InstanceSpec, Name};
 
 /// What a plan is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Plan {
     pub(super) intent: Intent,
     /// The host that a move leaves.
     pub(super) source: Option<Pick>,
-    pub(super) details: Arc<Details>,
+    pub(super) spec: Arc<InstanceSpec>,
     /// Its server group, with what the ledger knew of it.
     pub(super) group: Option<Group>,
     /// The instances that it keeps away from.
@@ -49,7 +49,7 @@ pub struct Pick {
     pub(super) conditions: Vec<Condition>,
     pub(super) shared_disk: bool,
     /// Its own spec, if it only moves along with the instance that was asked for.
-    pub(super) companion: Option<Arc<Details>>,
+    pub(super) companion: Option<Arc<InstanceSpec>>,
 }
 
 impl Plan {

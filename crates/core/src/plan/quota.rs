@@ -2,7 +2,7 @@
 
 use super::{ClusterView, Purpose};
 use crate::ledger::{Quota, Usage};
-use crate::model::{ApiError, COMPUTE, Details, ErrorClass, Request};
+use crate::model::{ApiError, COMPUTE, ErrorClass, InstanceSpec, Request};
 
 /// Where a quota cuts a request short.
 pub struct Cut {
@@ -37,8 +37,11 @@ impl ClusterView<'_> {
         let quota = self.quota_for(request, purpose)?;
         let project = request.project_id.as_ref()?;
         let used = self.view.usage(project);
-        let details =
-            Details { size: request.size.clone(), project: request.project_id.clone(), ..Details::default() };
+        let spec = InstanceSpec {
+            size: request.size.clone(),
+            project: request.project_id.clone(),
+            ..InstanceSpec::default()
+        };
         let is_present = |id| purpose == Purpose::Build && self.where_present(request, id).is_some();
 
         let (mut wanted, mut first_over, mut admitted) = (Usage::default(), None, 0);
@@ -48,7 +51,7 @@ impl ClusterView<'_> {
                 admitted += 1;
                 continue;
             }
-            wanted = wanted.plus(self.ledger().growth(id, &details));
+            wanted = wanted.plus(self.ledger().growth(id, &spec));
             match quota.check(used, wanted) {
                 Ok(()) => admitted += 1,
                 Err(over) => (first_over, excess) = (first_over.or(Some(at)), Some(over)),

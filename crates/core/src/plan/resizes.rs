@@ -30,5 +30,5 @@ pub(super) fn changes_flavor(request: &Request, guest: &Guest) -> bool {
     let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
     let is_renamed =
         LabelsRef::of(request.labels.as_ref()).flavor != LabelsRef::of(guest.labels.as_ref()).flavor;
-    is_resize && guest.details.as_ref().is_some_and(|details| details.size != request.size || is_renamed)
+    is_resize && guest.spec.as_ref().is_some_and(|spec| spec.size != request.size || is_renamed)
 }

@@ -125,7 +125,7 @@ impl GuestRow {
             project_id: guest.project().cloned(),
             group: guest.group().cloned(),
             flavor: booked.flavor.map(Name::from),
-            size: guest.details.as_ref().map(|details| details.size.clone()),
+            size: guest.spec.as_ref().map(|spec| spec.size.clone()),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             claim_state: guest.claim_state().as_shown(),
         }

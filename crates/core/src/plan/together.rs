@@ -65,7 +65,7 @@ impl ClusterView<'_> {
         let host = self.ledger().host(home);
         let obeys_hints = self.policy.pipeline(COMPUTE).has("SameHostFilter");
         let names = |a: &Guest, b: &Guest| {
-            obeys_hints && a.details.as_ref().is_some_and(|spec| spec.hint("same_host").contains(&b.id))
+            obeys_hints && a.spec.as_ref().is_some_and(|spec| spec.hint("same_host").contains(&b.id))
         };
         let mut found = BTreeSet::from([instance]);
         let mut next = Vec::from_iter(host.guest(instance));
@@ -130,8 +130,8 @@ impl ClusterView<'_> {
                 journey: Some(Box::new(journey.clone())),
                 ..Request::default()
             };
-            let replan = self.replan(&blank, &journey, guest.details.as_deref())?;
-            self.mover(Replan { spec: guest.details.clone().unwrap_or(replan.spec), ..replan }, &journey)
+            let replan = self.replan(&blank, &journey, guest.spec.as_deref())?;
+            self.mover(Replan { spec: guest.spec.clone().unwrap_or(replan.spec), ..replan }, &journey)
         };
         let mut movers = journey.companions.iter().map(companion).collect::<Result<Vec<_>, _>>()?;
         movers.insert(0, self.mover(first, journey)?);

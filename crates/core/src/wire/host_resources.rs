@@ -31,10 +31,9 @@ pub fn host_resources(ledger: &Ledger, name: &str, caller: Option<&Caller>) -> R
     }
 
     let mut shares: BTreeMap<&str, Resources> = BTreeMap::new();
-    for details in nodes.iter().flat_map(|node| node.host.guests()).filter_map(|guest| guest.details.as_ref())
-    {
-        if let Some(project) = &details.project {
-            shares.entry(project).or_default().add(&details.size, 1);
+    for spec in nodes.iter().flat_map(|node| node.host.guests()).filter_map(|guest| guest.spec.as_ref()) {
+        if let Some(project) = &spec.project {
+            shares.entry(project).or_default().add(&spec.size, 1);
         }
     }
     let share = |size: Resources| match caller.is_some_and(Caller::is_generation_a) {

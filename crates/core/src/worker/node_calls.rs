@@ -92,14 +92,14 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 .source
                 .as_ref()
                 .filter(|_| matches!(it.state, MoveState::Requested | MoveState::Sending))?;
-            let disk_gb = ledger.arriving_as(instance_uuid, host).map(|(details, _)| details.size.disk_gb);
+            let disk_gb = ledger.arriving_as(instance_uuid, host).map(|(spec, _)| spec.size.disk_gb);
             let send =
                 Notice::SendInstance { instance_uuid: instance_uuid.clone(), dest: host.clone(), disk_gb };
             Some((source, it.position, send))
         }
         &NodeCall::BeginMove { ref instance_uuid, ref host, position, live, copy_disks } => {
             let it = ledger.moves().at(instance_uuid, position)?;
-            let (details, labels) = ledger.arriving_as(instance_uuid, &it.destination)?;
+            let (spec, labels) = ledger.arriving_as(instance_uuid, &it.destination)?;
             let (instance_uuid, dest) = (instance_uuid.clone(), it.destination.clone());
             let is_last = last_to_ask(ledger, it, live) == Some(host);
             let (to, notice) = match it.state {
@@ -107,11 +107,11 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                     (&it.destination, Notice::PrepareMove { instance_uuid, copy_disks })
                 }
                 MoveState::Resizing if it.is_in_place() && is_last => {
-                    let (details, labels) = (details.clone(), labels.cloned());
-                    (&it.destination, Notice::ResizeInstance { instance_uuid, details, labels })
+                    let (spec, labels) = (spec.clone(), labels.cloned());
+                    (&it.destination, Notice::ResizeInstance { instance_uuid, spec, labels })
                 }
                 MoveState::Sending if is_last || it.is_from(host) => {
-                    let disk_gb = (!live).then_some(details.size.disk_gb);
+                    let disk_gb = (!live).then_some(spec.size.disk_gb);
                     (
                         it.source.as_ref()?,
                         Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb },
@@ -127,12 +127,12 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 return Some((host, position, Notice::DiscardInstance { instance_uuid }));
             }
             let claim = ledger.guest_on(&instance_uuid, host)?.claim.filter(|claim| claim.is_move)?;
-            let (details, labels) = ledger.arriving_as(&instance_uuid, host)?;
-            let (details, labels) = (details.clone(), labels.cloned());
+            let (spec, labels) = ledger.arriving_as(&instance_uuid, host)?;
+            let (spec, labels) = (spec.clone(), labels.cloned());
             // Only a lease's own migration has no request.
-            let is_unparked = details.lease_id.is_some() && claim.request != RequestKey::default();
+            let is_unparked = spec.lease_id.is_some() && claim.request != RequestKey::default();
             let arrival = Arrival { is_unparked, ..*arrival };
-            Some((host, claim.position, Notice::ReceiveInstance { instance_uuid, details, labels, arrival }))
+            Some((host, claim.position, Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }))
         }
         NodeCall::ActionEnded { .. } | NodeCall::ReportMove { .. } => None,
     }

@@ -191,7 +191,7 @@ pub fn decide(
         let housed: HashSet<_> = placed.chain(handed).collect();
         if decision.failure.is_some() && decision.placements.is_empty() {
             // The ledger keeps what a failed instance asked for, and a bare refusal does not say.
-            (decision.details, decision.spec_id) = (InstanceSpec::of(request).into(), None);
+            (decision.spec, decision.spec_id) = (InstanceSpec::of(request).into(), None);
         }
         decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
     }

@@ -21,7 +21,7 @@ fn operations_that_cannot_wait_for_room_are_spread_over_records() {
 }
 
 #[test]
-fn a_carryover_holds_the_details_of_a_batch_once() {
+fn a_carryover_holds_the_spec_of_a_batch_once() {
     let mut cloud = Cloud::new(1, &[("h", 4096)]);
     let mut request = batch("vm", 50, 2);
     request["args"]["request_spec"]["image"] = json!({"properties": {"notes": "x".repeat(10_000)}});
@@ -31,7 +31,7 @@ fn a_carryover_holds_the_details_of_a_batch_once() {
 
     assert!(serde_json::to_vec(&carryovers).unwrap().len() < 20_000);
     let heir = carried_over(cloud.workers[0].ledger(), Ledger::default());
-    let sizes = heir.hosts()[0].guests().iter().map(|guest| guest.details.as_ref().unwrap().size.memory_mb);
+    let sizes = heir.hosts()[0].guests().iter().map(|guest| guest.spec.as_ref().unwrap().size.memory_mb);
     assert_eq!(sizes.sum::<i64>(), 50);
 }
 

@@ -103,7 +103,7 @@ fn a_failed_or_lost_instance_is_kept_with_its_spec_until_its_id_is_used_again() 
     let kept = |cloud: &Cloud| {
         let failed = cloud.workers[0].ledger().failed_instances();
         let flavor =
-            |it: &zonecast_core::ledger::FailedInstance| it.details.as_ref()?.flavor.as_ref()?.name.clone();
+            |it: &zonecast_core::ledger::FailedInstance| it.spec.as_ref()?.flavor.as_ref()?.name.clone();
         failed.map(|it| format!("{} {}: {}", it.id, flavor(it).unwrap(), it.failure)).collect::<Vec<_>>()
     };
     let both = [format!("failed small: {FULL}"), "lost small: its host was declared down".into()];

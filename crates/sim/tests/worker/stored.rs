@@ -13,7 +13,7 @@ use zonecast_core::ledger::{
     About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover, Header,
     HostId, Intent, MoveStep, Peers, Placement, Precondition, Record, Remote, Settlement,
 };
-use zonecast_core::model::{Details, ErrorClass, LabelsRef, RequestKey, Resources, Status};
+use zonecast_core::model::{ErrorClass, InstanceSpec, LabelsRef, RequestKey, Resources, Status};
 
 const DRIFT: &str = "the stored format has changed: raise FORMAT, and see tests/fixtures/README.md";
 
@@ -82,7 +82,7 @@ fn claim(instance: &str, memory_mb: i64, conditions: Vec<Condition>) -> Op {
     Op::Decide(Box::new(Decision {
         request: key(instance),
         topic: "compute".into(),
-        details: Arc::new(Details { size, ..Details::default() }),
+        spec: Arc::new(InstanceSpec { size, ..InstanceSpec::default() }),
         apart_from: vec!["b".into()],
         attempt: 1,
         placements: vec![placement],

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::agent::driver::Migration;
-use crate::model::Details;
+use crate::model::InstanceSpec;
 use crate::wire::lease::Moment;
 use crate::wire::node::Arrival;
 
@@ -161,10 +161,10 @@ fn the_newest_end_of_a_guests_lease_is_listed_even_after_a_restart() {
 
 #[test]
 fn a_stopped_guest_that_an_operator_has_moved_can_be_started_by_its_owner() {
-    let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
+    let spec = InstanceSpec { size: guests(3), lease_id: Some("l".into()), ..InstanceSpec::default() }.into();
     let arrival = Arrival { is_unparked: true, ..Arrival::default() };
     let mut rig = Rig::new();
-    rig.notify(2, &Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival });
+    rig.notify(2, &Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival });
     rig.succeed("vm");
     assert_eq!(rig.listed(), "vm stopped");
 
@@ -175,9 +175,9 @@ fn a_stopped_guest_that_an_operator_has_moved_can_be_started_by_its_owner() {
 
 #[test]
 fn a_guest_that_arrives_takes_no_memory_until_it_is_resumed() {
-    let details = Details { size: guests(3), lease_id: Some("l".into()), ..Details::default() };
+    let spec = InstanceSpec { size: guests(3), lease_id: Some("l".into()), ..InstanceSpec::default() }.into();
     let arrival = Arrival::default();
-    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival };
+    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival };
     let mut rig = Rig::new();
     rig.notify(2, &arrived);
     rig.succeed("vm");

@@ -3,7 +3,7 @@
 use super::*;
 use crate::agent::driver::{Migration, Recall};
 use crate::ledger::MoveStep;
-use crate::model::Details;
+use crate::model::InstanceSpec;
 use crate::wire::node::Arrival;
 
 const RESIZED: Arrival = Arrival { live: false, resize: true, start: true, is_unparked: false };
@@ -31,8 +31,8 @@ fn stop_move(rig: &mut Rig, position: u64, is_destination_down: bool) {
 }
 
 fn resize_in_place(rig: &mut Rig, size: Resources) {
-    let details = Details { size, ..Details::default() };
-    rig.notify(2, &Notice::ResizeInstance { instance_uuid: "vm".into(), details, labels: None });
+    let spec = InstanceSpec { size, ..InstanceSpec::default() }.into();
+    rig.notify(2, &Notice::ResizeInstance { instance_uuid: "vm".into(), spec, labels: None });
 }
 
 /// The step in the one `report_move` that has been sent.
@@ -48,9 +48,9 @@ fn assert_stayed(rig: &mut Rig, words: &str) {
 }
 
 fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
-    let details = Details { size, ..Details::default() };
+    let spec = InstanceSpec { size, ..InstanceSpec::default() }.into();
     let arrived =
-        Notice::ReceiveInstance { instance_uuid: "vm".into(), details, labels: None, arrival: RESIZED };
+        Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival: RESIZED };
     rig.notify(position, &arrived);
 }
 

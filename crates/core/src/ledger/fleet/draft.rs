@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::groups::{Groups, Peers};
 use super::host::{HostId, Load};
 use super::{Guest, HostIds};
-use crate::model::{Details, GroupKey, Name, Resources};
+use crate::model::{GroupKey, InstanceSpec, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
 /// worker's claims in flight.
@@ -28,7 +28,7 @@ pub struct Drafted {
     pub load: Load,
     /// How many count as builds under way.
     pub building: i64,
-    pub guests: Vec<(Name, Arc<Details>)>,
+    pub guests: Vec<(Name, Arc<InstanceSpec>)>,
     /// A guest of the host that is taken to be absent.
     pub lifted: Option<Name>,
 }
@@ -50,7 +50,7 @@ impl Draft {
         let mut draft = self.clone();
         let drafted = draft.hosts.entry(host).or_default();
         drafted.lifted = Some(guest.id.clone());
-        guest.details.iter().for_each(|details| drafted.load.add(&details.size, -1));
+        guest.spec.iter().for_each(|spec| drafted.load.add(&spec.size, -1));
         if let Some(group) = guest.group_key() {
             draft.groups.count(&group, host, -1);
         }
@@ -77,20 +77,18 @@ impl Draft {
         self.groups.peers(group)
     }
 
-    pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &Details)> {
+    pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &InstanceSpec)> {
         let hosts = self.hosts.iter();
-        hosts.flat_map(|(&host, drafted)| {
-            drafted.guests.iter().map(move |(id, details)| (host, id, &**details))
-        })
+        hosts.flat_map(|(&host, drafted)| drafted.guests.iter().map(move |(id, spec)| (host, id, &**spec)))
     }
 
-    pub fn add(&mut self, host: HostId, instance: &Name, details: &Arc<Details>) {
+    pub fn add(&mut self, host: HostId, instance: &Name, spec: &Arc<InstanceSpec>) {
         let drafted = self.hosts.entry(host).or_default();
-        drafted.load.add(&details.size, 1);
+        drafted.load.add(&spec.size, 1);
         drafted.building += i64::from(!self.is_settled);
-        drafted.guests.push((instance.clone(), details.clone()));
+        drafted.guests.push((instance.clone(), spec.clone()));
         self.homes.entry(instance.clone()).or_default().push(host);
-        if let Some(group) = details.group_key() {
+        if let Some(group) = spec.group_key() {
             self.groups.count(&group, host, 1);
         }
     }
@@ -100,8 +98,8 @@ impl Draft {
         const ADDED: &str = "only what was added is removed";
         let drafted = self.hosts.get_mut(&host).expect(ADDED);
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
-        let (_, details) = drafted.guests.swap_remove(at);
-        drafted.load.add(&details.size, -1);
+        let (_, spec) = drafted.guests.swap_remove(at);
+        drafted.load.add(&spec.size, -1);
         drafted.building -= i64::from(!self.is_settled);
         if drafted.guests.is_empty() {
             self.hosts.remove(&host);
@@ -111,7 +109,7 @@ impl Draft {
         if homes.is_empty() {
             self.homes.remove(instance);
         }
-        if let Some(group) = details.group_key() {
+        if let Some(group) = spec.group_key() {
             self.groups.count(&group, host, -1);
         }
     }

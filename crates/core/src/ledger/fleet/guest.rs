@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Intent, Position, Slot, Tick};
-use crate::model::{Details, GroupKey, Labels, Listed, Name, RequestKey, Status, is_default};
+use crate::model::{GroupKey, InstanceSpec, Labels, Listed, Name, RequestKey, Status, is_default};
 
 /// An instance that holds room on a host.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Guest {
     pub id: Name,
     /// `None` for an adopted guest of which a report gives only the id.
-    pub details: Option<Arc<Details>>,
+    pub spec: Option<Arc<InstanceSpec>>,
     /// `None` for a guest that zonecast did not place.
     pub claim: Option<Claim>,
     /// From its request, or for an adopted guest from its host.
@@ -131,17 +131,17 @@ impl ClaimState {
 impl Guest {
     /// A guest that is known only because a report lists it.
     pub(in crate::ledger) fn adopted(entry: &Listed) -> Self {
-        Self::new(entry.id.clone(), entry.details.clone(), None, true)
+        Self::new(entry.id.clone(), entry.spec.clone(), None, true)
             .labelled(entry.labels.clone(), entry.status.clone())
     }
 
     pub(in crate::ledger) fn new(
         id: Name,
-        details: Option<Arc<Details>>,
+        spec: Option<Arc<InstanceSpec>>,
         claim: Option<Claim>,
         is_listed: bool,
     ) -> Self {
-        let mut guest = Self { tag: tag_of(&id), id, details, claim, labels: None, status: None };
+        let mut guest = Self { tag: tag_of(&id), id, spec, claim, labels: None, status: None };
         if is_listed {
             guest.note_listed();
         }
@@ -204,20 +204,20 @@ impl Guest {
     }
 
     pub fn project(&self) -> Option<&Name> {
-        self.details.as_ref()?.project.as_ref()
+        self.spec.as_ref()?.project.as_ref()
     }
 
     /// The lease that started it. An adopted guest has no end, whatever its host says.
     pub fn lease_id(&self) -> Option<&Name> {
-        self.claim.and(self.details.as_ref())?.lease_id.as_ref()
+        self.claim.and(self.spec.as_ref())?.lease_id.as_ref()
     }
 
     pub fn group(&self) -> Option<&Name> {
-        self.details.as_ref()?.group.as_ref()
+        self.spec.as_ref()?.group.as_ref()
     }
 
     pub fn group_key(&self) -> Option<GroupKey> {
-        self.details.as_ref()?.group_key()
+        self.spec.as_ref()?.group_key()
     }
 
     pub fn is_in(&self, group: &GroupKey) -> bool {

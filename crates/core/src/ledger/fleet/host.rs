@@ -197,11 +197,11 @@ impl Host {
     }
 
     fn charge(&mut self, guest: &Guest, times: i64) {
-        if let Some(details) = &guest.details {
+        if let Some(spec) = &guest.spec {
             let load = if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed };
-            load.add(&details.size, times);
+            load.add(&spec.size, times);
             if guest.lease_id().is_some() {
-                self.leased.get_or_insert_default().charge(guest, &details.size, times);
+                self.leased.get_or_insert_default().charge(guest, &spec.size, times);
             }
         }
     }

@@ -6,7 +6,7 @@ use super::draft::{Draft, Drafted};
 use super::{Host, HostId};
 use crate::ledger::Rules;
 use crate::ledger::sabotage::Sabotage;
-use crate::model::{Details, Gauge, Name, Resource, Resources};
+use crate::model::{Gauge, InstanceSpec, Name, Resource, Resources};
 
 /// One host, with all that is claimed and drafted on it.
 #[derive(Debug, Clone, Copy)]
@@ -103,24 +103,22 @@ impl<'a> HostView<'a> {
         self.host.guest(instance).is_some() || self.drafted_guests().iter().any(|(id, _)| **id == *instance)
     }
 
-    pub fn details_of(&self, instance: &str) -> Option<&'a Details> {
+    pub fn spec_of(&self, instance: &str) -> Option<&'a InstanceSpec> {
         match self.host.guest(instance) {
-            Some(guest) => guest.details.as_deref(),
-            None => {
-                self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, details)| &**details)
-            }
+            Some(guest) => guest.spec.as_deref(),
+            None => self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, spec)| &**spec),
         }
     }
 
-    /// The details of each instance that is here or on its way, where they are known.
-    pub fn all_details(&self) -> impl Iterator<Item = Option<&'a Details>> + use<'a> {
-        let drafted = self.drafted_guests().iter().map(|(_, details)| Some(&**details));
+    /// The spec of each instance that is here or on its way, where that is known.
+    pub fn all_specs(&self) -> impl Iterator<Item = Option<&'a InstanceSpec>> + use<'a> {
+        let drafted = self.drafted_guests().iter().map(|(_, spec)| Some(&**spec));
         let lifted = self.drafted.and_then(|drafted| drafted.lifted.as_ref());
         let guests = self.host.guests().iter().filter(move |guest| Some(&guest.id) != lifted);
-        guests.map(|guest| guest.details.as_deref()).chain(drafted)
+        guests.map(|guest| guest.spec.as_deref()).chain(drafted)
     }
 
-    fn drafted_guests(&self) -> &'a [(Name, Arc<Details>)] {
+    fn drafted_guests(&self) -> &'a [(Name, Arc<InstanceSpec>)] {
         self.drafted.map_or(&[], |drafted| &drafted.guests)
     }
 

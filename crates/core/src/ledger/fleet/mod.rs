@@ -154,7 +154,7 @@ impl Fleet {
         }
         assert_eq!(self.homes.values().map(HostIds::len).sum::<usize>(), count, "a home has no guest");
         assert!(self.groups.has_same_members(&groups), "the counts of a server group are wrong");
-        assert_eq!(self.specs.guest_count(), self.guests().filter(|(_, it)| it.details.is_some()).count());
+        assert_eq!(self.specs.guest_count(), self.guests().filter(|(_, it)| it.spec.is_some()).count());
         self.assert_projects();
     }
 
@@ -221,7 +221,7 @@ impl Fleet {
     }
 
     pub fn add_guest(&mut self, host: HostId, mut guest: Guest) {
-        guest.details = guest.details.map(|details| self.specs.add(details, host));
+        guest.spec = guest.spec.map(|spec| self.specs.add(spec, host));
         self.count(host, &guest, 1);
         let homes = self.homes.entry(guest.id.clone()).or_default();
         // Sorted, so that the order does not depend on how the ledger came to be.
@@ -238,7 +238,7 @@ impl Fleet {
             self.homes.remove(id);
         }
         self.count(host, &guest, -1);
-        guest.details.iter().for_each(|spec| self.specs.remove(spec, host));
+        guest.spec.iter().for_each(|spec| self.specs.remove(spec, host));
         self.changes.push(host, Change::Usage);
         Some(guest)
     }
@@ -269,13 +269,13 @@ impl Fleet {
     /// Has no effect on a guest that is in a server group already, is a lease's, or is another project's.
     fn join_group(&mut self, host: HostId, id: &str, group: &Group) {
         let is_free = |guest: &Guest| {
-            let owner = guest.details.as_ref().and_then(|spec| spec.group_owner());
+            let owner = guest.spec.as_ref().and_then(|spec| spec.group_owner());
             let is_foreign = owner.zip(group.owner.as_ref()).is_some_and(|(owner, ours)| owner != *ours);
             guest.group().is_none() && guest.lease_id().is_none() && !is_foreign
         };
         if self.host(host).guest(id).is_some_and(is_free) {
             self.edit_guest(host, id, |guest| {
-                Arc::make_mut(guest.details.get_or_insert_default()).group = Some(group.id.clone());
+                Arc::make_mut(guest.spec.get_or_insert_default()).group = Some(group.id.clone());
             });
         }
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{Fleet, Guest, Host, HostId, Peers};
 use crate::ledger::{Usage, Usages};
-use crate::model::{COMPUTE, Details, Name};
+use crate::model::{COMPUTE, InstanceSpec, Name};
 
 /// Each table is counted when it is first asked for, and only from then on kept in step. So a zone
 /// without quotas, or without a rule about projects, never pays for it.
@@ -26,13 +26,13 @@ impl Fleet {
         self.projects.hosts.get_or_init(|| self.count_project_hosts()).get(project)
     }
 
-    pub fn growth(&self, instance: &str, details: &Details) -> Usage {
-        self.growth_over(self.homes(instance), instance, details)
+    pub fn growth(&self, instance: &str, spec: &InstanceSpec) -> Usage {
+        self.growth_over(self.homes(instance), instance, spec)
     }
 
     /// Counts a guest that is about to join its host (`sign` 1), or has just left it (`sign` -1).
     pub(super) fn count_in_project(&mut self, host: HostId, guest: &Guest, sign: i64) {
-        let Some((project, details)) = owner(self.host(host), guest) else { return };
+        let Some((project, spec)) = owner(self.host(host), guest) else { return };
         if let Some(projects) = self.projects.hosts.get_mut() {
             let hosts = projects.entry(project.clone()).or_default();
             hosts.add(host, sign);
@@ -41,7 +41,7 @@ impl Fleet {
             }
         }
         if self.projects.usages.get().is_some() && guest.lease_id().is_none() {
-            let growth = self.growth(&guest.id, details);
+            let growth = self.growth(&guest.id, spec);
             self.projects.usages.get_mut().expect("it is set").count(project, growth, sign);
         }
     }
@@ -56,13 +56,13 @@ impl Fleet {
     }
 
     /// An instance on several hosts counts once, with the largest of each of its amounts.
-    fn growth_over(&self, homes: &[HostId], instance: &str, details: &Details) -> Usage {
-        let wanted = Usage::of(&details.size);
+    fn growth_over(&self, homes: &[HostId], instance: &str, spec: &InstanceSpec) -> Usage {
+        let wanted = Usage::of(&spec.size);
         let held = homes.iter().filter_map(|&home| {
             let guest = self.host(home).guest(instance).filter(|guest| guest.lease_id().is_none())?;
-            owner(self.host(home), guest).map(|(_, details)| details)
+            owner(self.host(home), guest).map(|(_, spec)| spec)
         });
-        held.filter(|held| held.project == details.project)
+        held.filter(|held| held.project == spec.project)
             .map(|held| wanted.beyond(Usage::of(&held.size)))
             .fold(wanted, Usage::least)
     }
@@ -70,10 +70,10 @@ impl Fleet {
     fn count_usages(&self) -> Usages {
         let mut usages = Usages::default();
         for (host, guest) in self.guests().filter(|(_, guest)| guest.lease_id().is_none()) {
-            let Some((project, details)) = owner(self.host(host), guest) else { continue };
+            let Some((project, spec)) = owner(self.host(host), guest) else { continue };
             let homes = self.homes(&guest.id);
             let counted = &homes[..homes.partition_point(|&home| home < host)];
-            usages.count(project, self.growth_over(counted, &guest.id, details), 1);
+            usages.count(project, self.growth_over(counted, &guest.id, spec), 1);
         }
         usages
     }
@@ -90,8 +90,8 @@ impl Fleet {
 }
 
 /// The project that a guest counts against. Volumes and the like count against none.
-fn owner<'a>(host: &Host, guest: &'a Guest) -> Option<(&'a Name, &'a Details)> {
-    let details = guest.details.as_deref()?;
-    let project = details.project.as_ref()?;
-    (*host.topic == *COMPUTE).then_some((project, details))
+fn owner<'a>(host: &Host, guest: &'a Guest) -> Option<(&'a Name, &'a InstanceSpec)> {
+    let spec = guest.spec.as_deref()?;
+    let project = spec.project.as_ref()?;
+    (*host.topic == *COMPUTE).then_some((project, spec))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
-use crate::model::{Details, Gauge, Listed, Name, NodeReport, Readings, Resources, Status};
+use crate::model::{Gauge, InstanceSpec, Listed, Name, NodeReport, Readings, Resources, Status};
 
 /// What a report's list shows about one instance.
 pub enum ListChange<'a> {
@@ -131,8 +131,8 @@ fn recall_total(new: &mut Option<Gauge>, last: Option<Gauge>) {
     }
 }
 
-fn size_of(details: &Option<Arc<Details>>) -> Option<&Resources> {
-    details.as_ref().map(|details| &details.size)
+fn size_of(spec: &Option<Arc<InstanceSpec>>) -> Option<&Resources> {
+    spec.as_ref().map(|spec| &spec.size)
 }
 
 /// Holds the host's guests against the report's list, which is sorted by id.
@@ -149,15 +149,17 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
         if !guest.is_listed() {
             changes.push(ListChange::Arrived(&entry.id));
         } else if let Some(listed) =
-            entry.details.as_ref().filter(|_| guest.claim.is_none() && entry.details != guest.details)
+            entry.spec.as_ref().filter(|_| guest.claim.is_none() && entry.spec != guest.spec)
         {
             // Its group may be known from a request, and not to its host.
-            let details =
-                Details { group: listed.group.clone().or(guest.group().cloned()), ..Details::clone(listed) };
-            if guest.details.as_deref() != Some(&details) {
+            let spec = InstanceSpec {
+                group: listed.group.clone().or(guest.group().cloned()),
+                ..InstanceSpec::clone(listed)
+            };
+            if guest.spec.as_deref() != Some(&spec) {
                 changes.push(ListChange::Redescribed(Listed {
                     id: entry.id.clone(),
-                    details: Some(details.into()),
+                    spec: Some(spec.into()),
                     labels: guest.labels.clone(),
                     status: guest.status.clone(),
                     ..Listed::default()
@@ -166,8 +168,8 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
         }
         if entry.resize_failed
             && guest.claim.is_some()
-            && entry.details.is_some()
-            && size_of(&entry.details) != size_of(&guest.details)
+            && entry.spec.is_some()
+            && size_of(&entry.spec) != size_of(&guest.spec)
         {
             changes.push(ListChange::NotResized(entry));
         }

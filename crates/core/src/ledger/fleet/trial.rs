@@ -43,10 +43,10 @@ impl FleetTrial<'_> {
 
     /// A lease's booking follows its guest. That is exact on a host where no later run is booked.
     fn book(&mut self, host: HostId, guest: &Guest, times: i64) {
-        let Some(details) = guest.lease_id().and(guest.details.as_ref()) else { return };
+        let Some(spec) = guest.lease_id().and(guest.spec.as_ref()) else { return };
         let mut peak = self.0.host(host).reserved().cloned().unwrap_or_default();
-        for resource in details.size.resources() {
-            peak.set(&resource, peak.amount(&resource) + times * details.size.amount(&resource));
+        for resource in spec.size.resources() {
+            peak.set(&resource, peak.amount(&resource) + times * spec.size.amount(&resource));
         }
         self.0.set_reserved(host, peak);
     }
@@ -55,7 +55,7 @@ impl FleetTrial<'_> {
 /// A figure may fall below zero, so that the change can be undone. Claims then count in its place.
 fn count(readings: &mut Readings, guest: &Guest, times: i64) {
     readings.running_vms += times;
-    let Some(size) = guest.details.as_ref().map(|details| &details.size) else { return };
+    let Some(size) = guest.spec.as_ref().map(|spec| &spec.size) else { return };
     let gauges = [&mut readings.memory_mb, &mut readings.vcpus, &mut readings.disk_gb];
     for (gauge, resource) in gauges.into_iter().zip(&STANDARD) {
         gauge.iter_mut().for_each(|gauge| gauge.used += times * size.amount(resource));

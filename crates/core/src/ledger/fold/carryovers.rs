@@ -59,11 +59,11 @@ impl Ledger {
         let mut last = None;
         let carried_claim = |(at, slot)| {
             let guest = self.fleet.claimed(slot)?;
-            let shared = (&guest.details, &guest.labels);
+            let shared = (&guest.spec, &guest.labels);
             let is_news = last.replace(shared) != Some(shared);
             Some(CarriedClaim {
                 slot: at,
-                details: guest.details.clone().filter(|_| is_news),
+                spec: guest.spec.clone().filter(|_| is_news),
                 labels: guest.labels.clone().filter(|_| is_news),
                 confirmed: guest.is_listed(),
                 is_built: !guest.is_unbuilt(),
@@ -165,9 +165,9 @@ impl Ledger {
                 return;
             }
         }
-        let (mut live, mut details, mut labels) = (0, None, None);
+        let (mut live, mut spec, mut labels) = (0, None, None);
         for claim in claims {
-            (details, labels) = (claim.details.as_ref().or(details), claim.labels.as_ref().or(labels));
+            (spec, labels) = (claim.spec.as_ref().or(spec), claim.labels.as_ref().or(labels));
             let Some(slot) = theirs.slots.get(claim.slot) else { continue };
             let there = self.host(slot.host).guest(&slot.instance);
             if there.is_some_and(|guest| guest.claim.is_some()) {
@@ -175,8 +175,7 @@ impl Ledger {
             }
             let status = there.map_or(&claim.status, |guest| &guest.status).clone();
             let restored = Claim::of_slot(request, theirs.intent, slot, self.tick);
-            let mut guest =
-                Guest::new(slot.instance.clone(), details.cloned(), Some(restored), claim.confirmed);
+            let mut guest = Guest::new(slot.instance.clone(), spec.cloned(), Some(restored), claim.confirmed);
             if claim.is_built {
                 guest.note_built();
             }

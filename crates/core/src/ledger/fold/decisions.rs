@@ -46,7 +46,7 @@ impl Ledger {
         for placement in &decision.placements {
             let id = self.find(decision, placement)?;
             let spec = match placement.is_companion {
-                true => self.at_source(decision, placement)?.details.as_ref()?,
+                true => self.at_source(decision, placement)?.spec.as_ref()?,
                 false => spec,
             };
             if !self.may_place(decision, spec, placement, id, &draft) {
@@ -150,7 +150,7 @@ impl Ledger {
             },
             view,
         };
-        let old = resized.filter(|_| lifted.is_none()).and_then(|guest| guest.details.as_deref());
+        let old = resized.filter(|_| lifted.is_none()).and_then(|guest| guest.spec.as_deref());
         let has_old_room = old.map_or(Ok(()), |old| fit::room_for_old_size(&host, &old.size));
         fit::check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok()
             || Sabotage::ClaimCheck.is_on()
@@ -166,11 +166,11 @@ impl Ledger {
         (is_whole && !self.is_on_hold(instance)).then_some(hosts)
     }
 
-    fn is_within_quota(&self, decision: &Decision, details: &InstanceSpec) -> bool {
+    fn is_within_quota(&self, decision: &Decision, spec: &InstanceSpec) -> bool {
         let Decision { quota: Some(quota), placements, .. } = decision else { return true };
-        let Some(project) = &details.project else { return true };
+        let Some(project) = &spec.project else { return true };
         let new = placements.iter().filter(|placement| !placement.present && !placement.is_companion);
-        let wanted = new.map(|new| self.growth(&new.instance, details)).fold(Usage::default(), Usage::plus);
+        let wanted = new.map(|new| self.growth(&new.instance, spec)).fold(Usage::default(), Usage::plus);
         let used = if decision.counts_lease_peak { self.usage(project) } else { self.summed_usage(project) };
         quota.check(used, wanted).is_ok() || Sabotage::QuotaCheck.is_on()
     }
@@ -219,7 +219,7 @@ impl Ledger {
             let slot = slot((placement, host));
             let (spec, labels) = match self.at_source(decision, placement).filter(|_| placement.is_companion)
             {
-                Some(old) => (old.details.clone(), old.labels.clone()),
+                Some(old) => (old.spec.clone(), old.labels.clone()),
                 None => (Some(spec.clone()), decision.labels.clone()),
             };
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);

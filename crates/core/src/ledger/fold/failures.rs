@@ -69,7 +69,7 @@ impl Ledger {
             request_id: self.request_id_of(guest),
             labels: guest.labels.clone(),
             is_replaced: false,
-            details: guest.details.clone(),
+            spec: guest.spec.clone(),
         };
         let failed = self.host(host).guest(id).filter(|_| self.is_told_of(host)).map(remains);
         self.remove_guest(host, id);
@@ -114,7 +114,7 @@ impl Ledger {
                 request_id: decision.request_id.clone(),
                 labels: decision.labels.clone(),
                 is_replaced: false,
-                details: spec.clone(),
+                spec: spec.clone(),
             });
         }
     }

@@ -21,10 +21,10 @@ impl Ledger {
         let old = source.and_then(|source| self.host(source).guest(&guest.id)).cloned();
         let mut resize = None;
         if is_resize && self.host(host).profile.confirms_moves {
-            let to = (guest.details.clone().unwrap_or_default(), guest.labels.clone());
-            let from = old.as_ref().and_then(|old| Some((old.details.clone()?, old.labels.clone())));
+            let to = (guest.spec.clone().unwrap_or_default(), guest.labels.clone());
+            let from = old.as_ref().and_then(|old| Some((old.spec.clone()?, old.labels.clone())));
             let both = Resize { from: from.unwrap_or_else(|| to.clone()), to };
-            guest.details = Some(both.room());
+            guest.spec = Some(both.room());
             resize = Some(Box::new(both));
         }
         if source == Some(host)
@@ -136,7 +136,7 @@ impl Ledger {
         match it.resize.as_ref().filter(|_| it.is_in_place()) {
             Some(resize) => {
                 self.fleet.edit_guest(host, instance, |guest| {
-                    (guest.details, guest.labels) = (Some(resize.from.0.clone()), resize.from.1.clone());
+                    (guest.spec, guest.labels) = (Some(resize.from.0.clone()), resize.from.1.clone());
                 });
                 self.loosen();
                 self.tell_of_failure(EventKind::Failed, host, instance, &failure);
@@ -177,12 +177,11 @@ impl Ledger {
             return false;
         };
         let kept_size = kept_size.filter(|&size| *size != to.0.size || failure.is_some());
-        let (mut details, labels) = if kept_size.is_some() { from } else { to };
+        let (mut spec, labels) = if kept_size.is_some() { from } else { to };
         if let Some(size) = kept_size {
-            Arc::make_mut(&mut details).size = size.clone();
+            Arc::make_mut(&mut spec).size = size.clone();
         }
-        self.fleet
-            .edit_guest(host, instance, |guest| (guest.details, guest.labels) = (Some(details), labels));
+        self.fleet.edit_guest(host, instance, |guest| (guest.spec, guest.labels) = (Some(spec), labels));
         self.loosen();
         match failure
             .or(kept_size.map(|_| Failure::new(HostUnreachable, "its host was never told the new size")))
@@ -218,8 +217,8 @@ impl Ledger {
             return;
         }
         self.fleet.edit_guest(host, &entry.id, |guest| {
-            let size = entry.details.as_ref().map(|details| details.size.clone());
-            Arc::make_mut(guest.details.get_or_insert_default()).size = size.unwrap_or_default();
+            let size = entry.spec.as_ref().map(|spec| spec.size.clone());
+            Arc::make_mut(guest.spec.get_or_insert_default()).size = size.unwrap_or_default();
             let flavor = LabelsRef::of(entry.labels.as_ref()).flavor;
             guest.labels = LabelsRef { flavor, ..LabelsRef::of(guest.labels.as_ref()) }.pack();
         });

@@ -121,8 +121,8 @@ impl Ledger {
             self.note_arrival(id, instance);
         }
         self.fleet.confirm(id, instance);
-        if let Some(details) = self.host(id).guest(instance).and_then(|guest| guest.details.clone()) {
-            self.fleet.set_penalties(self.build_failures.note_success(&details));
+        if let Some(spec) = self.host(id).guest(instance).and_then(|guest| guest.spec.clone()) {
+            self.fleet.set_penalties(self.build_failures.note_success(&spec));
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::fleet::Claim;
 use crate::ledger::{Guest, HostId, Tick, Usage};
 use crate::model::lease::{Kind, LeaseId, Seconds};
-use crate::model::{Details, GroupKey, Name, Request, RequestId, is_default};
+use crate::model::{GroupKey, InstanceSpec, Name, Request, RequestId, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LeaseRecord {
@@ -161,8 +161,8 @@ impl LeaseSpec {
     }
 
     /// The spec of each of its instances.
-    pub fn details(&self) -> Details {
-        Details { lease_id: Some(self.id.clone()), ..Details::of(&self.request) }
+    pub fn spec(&self) -> InstanceSpec {
+        InstanceSpec { lease_id: Some(self.id.clone()), ..InstanceSpec::of(&self.request) }
     }
 
     /// What it counts against its project's quota while it runs.
@@ -172,8 +172,7 @@ impl LeaseSpec {
     }
 
     pub(in crate::ledger) fn guest(&self, id: Name, claim: Option<Claim>) -> Guest {
-        Guest::new(id, Some(Arc::new(self.details())), claim, false)
-            .labelled(self.request.labels.clone(), None)
+        Guest::new(id, Some(Arc::new(self.spec())), claim, false).labelled(self.request.labels.clone(), None)
     }
 }
 

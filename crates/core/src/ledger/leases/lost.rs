@@ -38,7 +38,7 @@ impl Leases {
 
     pub(in crate::ledger) fn note_list(&mut self, host: HostId, listed: &[Listed]) {
         let of_lease = |entry: &Listed| {
-            let lease_id = entry.details.as_ref()?.lease_id.clone()?;
+            let lease_id = entry.spec.as_ref()?.lease_id.clone()?;
             Some(ListedGuest { id: entry.id.clone(), lease_id, ends_at: entry.lease_ends_at })
         };
         let guests: Vec<_> = listed.iter().filter_map(of_lease).collect();

@@ -160,15 +160,14 @@ impl Leases {
 
     /// A snapshot of format 1 has only part of a guest's spec, though its lease has the whole.
     fn complete_specs(&self, fleet: &mut Fleet) {
-        let partial =
-            fleet.guests().filter(|(_, guest)| guest.details.as_ref().is_some_and(|it| !it.is_whole));
+        let partial = fleet.guests().filter(|(_, guest)| guest.spec.as_ref().is_some_and(|it| !it.is_whole));
         let completed: Vec<_> = partial
             .filter_map(|(host, guest)| {
-                Some((host, guest.id.clone(), self.get(guest.lease_id()?)?.spec.details()))
+                Some((host, guest.id.clone(), self.get(guest.lease_id()?)?.spec.spec()))
             })
             .collect();
         for (host, id, spec) in completed {
-            fleet.edit_guest(host, &id, |guest| guest.details = Some(spec.into()));
+            fleet.edit_guest(host, &id, |guest| guest.spec = Some(spec.into()));
         }
     }
 

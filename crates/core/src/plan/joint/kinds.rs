@@ -4,7 +4,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use crate::ledger::{HostId, View};
-use crate::model::{Details, Name, Request};
+use crate::model::{InstanceSpec, Name, Request};
 use crate::plan::ClusterView;
 use crate::plan::context::Context;
 use crate::plan::scale::{Scale, Span};
@@ -59,9 +59,12 @@ pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
     }
 
     // Weighing them all again, each with one such instance more, gives the steps.
-    let (mut draft, id, details) =
-        (cluster_view.view.draft.clone(), Name::from(context.instance.id()), Arc::new(Details::of(request)));
-    hosts.iter().for_each(|host| draft.add(host.view.id, &id, &details));
+    let (mut draft, id, spec) = (
+        cluster_view.view.draft.clone(),
+        Name::from(context.instance.id()),
+        Arc::new(InstanceSpec::of(request)),
+    );
+    hosts.iter().for_each(|host| draft.add(host.view.id, &id, &spec));
     let later = ClusterView { view: View { draft: &draft, ..cluster_view.view }, ..cluster_view };
     let loaded: Vec<Host> = hosts.iter().map(|host| later.host(host.view.id)).collect();
     let next = Instance::new(context.instance.id(), request, later.view, later.policy);

@@ -189,8 +189,8 @@ impl BestPlan {
             instance: trial.guests[hop.guest].id.clone(),
             source: trial.name(hop.from).clone(),
             destination: trial.name(hop.to).clone(),
-            size: trial.guests[hop.guest].details.size.clone(),
-            partial_spec: !trial.guests[hop.guest].details.is_whole,
+            size: trial.guests[hop.guest].spec.size.clone(),
+            partial_spec: !trial.guests[hop.guest].spec.is_whole,
         };
         Proposal {
             before,

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Guest, HostId};
-use crate::model::{Access, COMPUTE, Details, Journey, Name, Request, Resources, Tie};
+use crate::model::{Access, COMPUTE, InstanceSpec, Journey, Name, Request, Resources, Tie};
 use crate::plan::roster::HostState;
 use crate::plan::{Purpose, Sandbox};
 use crate::solve::Budget;
@@ -27,7 +27,7 @@ const STEPS_TO_PLAN: u64 = 50;
 /// An instance that can move.
 pub struct Movable {
     pub id: Name,
-    pub details: Arc<Details>,
+    pub spec: Arc<InstanceSpec>,
     pub size: Amounts,
     /// No rule tells two of one kind apart.
     pub kind: usize,
@@ -73,12 +73,12 @@ impl<'a> Trial<'a> {
             let is_up = is_compute && matches!(state, HostState::Up | HostState::Disabled);
             let mut staying = host.num_instances();
             for guest in account.guests().iter().filter(|guest| is_up && can_move(sandbox, guest)) {
-                let Some(details) = guest.details.clone() else { continue };
+                let Some(spec) = guest.spec.clone() else { continue };
                 // One that another's hint names is like no other.
                 let is_named = !sandbox.view().view.tied(&Tie::Instance(guest.id.clone())).is_empty();
-                let (likeness, next) = ((details.clone(), is_named.then(|| guest.id.clone())), kinds.len());
-                let (size, kind) = (amounts(&details.size), *kinds.entry(likeness).or_insert(next));
-                guests.push(Movable { id: guest.id.clone(), details, size, kind, host: at });
+                let (likeness, next) = ((spec.clone(), is_named.then(|| guest.id.clone())), kinds.len());
+                let (size, kind) = (amounts(&spec.size), *kinds.entry(likeness).or_insert(next));
+                guests.push(Movable { id: guest.id.clone(), spec, size, kind, host: at });
                 staying -= 1;
             }
             left_alone += if is_compute { staying as usize } else { 0 };
@@ -217,7 +217,7 @@ impl<'a> Trial<'a> {
 fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
     !guest.is_building()
-        && guest.details.as_ref().is_some_and(|details| details.size.memory_mb > 0)
+        && guest.spec.as_ref().is_some_and(|spec| spec.size.memory_mb > 0)
         && sandbox.view().companions(&guest.id, &Access::All).is_empty()
         && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))
         && !ledger.is_deleting(&guest.id)

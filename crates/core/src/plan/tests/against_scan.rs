@@ -22,7 +22,7 @@ fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
             pick.weight > cut.weight || close(pick.weight, cut.weight),
             "{label}: {pick:?} is below {cut:?}"
         );
-        planner.planner.draft_pick(pick, &plan.details);
+        planner.planner.draft_pick(pick, &plan.spec);
         taken.push(pick.host);
         taken.sort();
     }

@@ -71,7 +71,7 @@ fn a_move_keeps_to_the_extra_specs_unless_an_admin_overrides_them_and_the_spec_s
     let request = migration("a", "h2", &overriding);
     let tenants = Request { access: crate::model::Access::Unowned, ..request.clone() };
     assert_eq!(zone.plan(&tenants, Purpose::Move, None).shortfall.unwrap().class, ErrorClass::InvalidRequest);
-    assert_eq!(Some(&*zone.plan(&request, Purpose::Move, None).details), zone.view().kept_spec("a"));
+    assert_eq!(Some(&*zone.plan(&request, Purpose::Move, None).spec), zone.view().kept_spec("a"));
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_resize_keeps_the_extra_specs_unless_a_flavor_replaces_them_or_they_are_drop
         (json!({"instance_type": sizes, "drop_extra_specs": ["trait:CUSTOM_NVME"]}), false),
     ] {
         let resize = call("prep_resize", &patched(json!({"instance": {"uuid": "a"}}), &args));
-        let spec = zone.plan(&resize, Purpose::Move, None).details;
+        let spec = zone.plan(&resize, Purpose::Move, None).spec;
         assert_eq!(
             (spec.size.memory_mb, spec.flavor.as_ref().unwrap().extra_specs.len()),
             (1024, is_kept.into())
@@ -177,8 +177,7 @@ fn a_decision_names_a_spec_that_the_ledger_has_and_loses_if_it_has_gone() {
 
     let mut copy = zone.ledger.clone();
     assert_eq!(copy.apply(&op), Verdict::Held);
-    let specs: Vec<_> =
-        copy.hosts().iter().flat_map(|host| host.guests()).flat_map(|it| &it.details).collect();
+    let specs: Vec<_> = copy.hosts().iter().flat_map(|host| host.guests()).flat_map(|it| &it.spec).collect();
     assert!(Arc::ptr_eq(specs[0], specs[1]));
     zone.ledger.release("a", None);
     assert_eq!(zone.ledger.apply(&op), Verdict::Lost);
@@ -219,7 +218,7 @@ fn an_affinity_group_moves_whole_to_a_host_with_room_for_all_and_each_keeps_its_
     let plan = zone.plan(&request, Purpose::Move, None);
     assert_eq!(submit(&mut zone, "move", &request, &plan), Verdict::Held);
     let arriving = zone.ledger.hosts()[2].guests().iter();
-    let sizes: Vec<_> = arriving.map(|it| (&*it.id, it.details.as_ref().unwrap().size.memory_mb)).collect();
+    let sizes: Vec<_> = arriving.map(|it| (&*it.id, it.spec.as_ref().unwrap().size.memory_mb)).collect();
     assert_eq!(sizes, [("a", 2048), ("b", 3072)]);
 
     let third = self::request("c", &in_affinity_group(512));

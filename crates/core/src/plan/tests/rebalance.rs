@@ -73,7 +73,7 @@ fn a_guest_counts_at_both_ends_so_two_cannot_simply_change_places() {
 fn what_cannot_move_is_left_alone() {
     let with = |change| host(8, &[patched(guest("a", 2), &change)]);
     let instance_set =
-        |claim_state, details| json!({"guests": [{"ids": ["a"], "tenure": claim_state, "details": details}]});
+        |claim_state, spec| json!({"guests": [{"ids": ["a"], "tenure": claim_state, "details": spec}]});
     let (plain, size) = (with(json!({})), json!({"memory_mb": 2048, "vcpus": 0, "disk_gb": 0}));
     let affinity = json!({"groups": {"g": GroupPolicy::Affinity}});
     let leased = |is_last: bool| {

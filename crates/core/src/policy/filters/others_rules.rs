@@ -111,7 +111,7 @@ fn without_travellers(mut hosts: Peers, spec: &InstanceSpec, instance: &Instance
     let companions = instance.request().journey.iter().flat_map(|journey| &journey.companions);
     for id in companions.map(|id| &**id).chain([instance.id()]) {
         for home in instance.view.homes(id) {
-            if hosts.on(home) > 0 && instance.view.host(home).details_of(id) == Some(spec) {
+            if hosts.on(home) > 0 && instance.view.host(home).spec_of(id) == Some(spec) {
                 hosts.add(home, -1);
             }
         }

@@ -14,7 +14,7 @@ impl Weigher for ImageProperties {
             None => f64::from(self.ratios.is_empty()),
         };
         let matches = |key, value| {
-            let guests = host.view.host.guests().iter().filter_map(|guest| guest.details.as_ref());
+            let guests = host.view.host.guests().iter().filter_map(|guest| guest.spec.as_ref());
             guests.filter(|guest| guest.image_properties.get(key) == Some(value)).count() as f64
         };
         instance.request().image.properties.iter().map(|(key, value)| worth(key) * matches(key, value)).sum()

@@ -4,13 +4,14 @@
 //! no queue but its own, and no key but the scheduler's.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::MoveStep;
-use crate::model::{Access, ActionResult, Details, ErrorClass, Failure, Labels, Name, Resources};
+use crate::model::{Access, ActionResult, ErrorClass, Failure, InstanceSpec, Labels, Name, Resources};
 use crate::wire::field_error::FieldError;
 use crate::wire::lease::Moment;
 use crate::wire::limits::{MAX_HOST_BYTES, MAX_NAME_BYTES};
@@ -76,7 +77,8 @@ pub enum Notice {
     ResizeInstance {
         instance_uuid: Name,
         #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
-        details: Details,
+        #[serde(rename = "details")]
+        spec: Arc<InstanceSpec>,
         #[schemars(with = "Option<String>")]
         labels: Option<Labels>,
     },
@@ -88,7 +90,8 @@ pub enum Notice {
     ReceiveInstance {
         instance_uuid: Name,
         #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
-        details: Details,
+        #[serde(rename = "details")]
+        spec: Arc<InstanceSpec>,
         #[schemars(with = "Option<String>")]
         #[serde(rename = "booking")]
         labels: Option<Labels>,

@@ -9,7 +9,7 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Details, Flavor, LabelsRef, Listed, Name, Status};
+use crate::model::{Flavor, InstanceSpec, LabelsRef, Listed, Name, Status};
 use crate::wire::display_text::{Addresses, DisplayText};
 use crate::wire::field_error::FieldError;
 use crate::wire::image;
@@ -25,7 +25,7 @@ pub fn read(text: &str) -> Result<Option<Vec<Listed>>, FieldError> {
     let Some(entries) = json::parse::<Option<Vec<Entry>>>(text)? else { return Ok(None) };
     let mut listed: Vec<Listed> = entries.into_iter().map(|Entry(listed)| listed).collect();
     // Of two entries for one guest, the one that says more is kept.
-    let omits = |entry: &Listed| (entry.details.is_none(), entry.status.is_none(), entry.labels.is_none());
+    let omits = |entry: &Listed| (entry.spec.is_none(), entry.status.is_none(), entry.labels.is_none());
     listed.sort_by(|a, b| a.id.cmp(&b.id).then(omits(a).cmp(&omits(b))));
     listed.dedup_by(|a, b| a.id == b.id);
     Ok(Some(listed))
@@ -72,7 +72,7 @@ impl Guest<'_> {
             ..Flavor::default()
         };
         let resources = self.resources.into_iter().flatten().map(|(name, amount)| (name, amount.or_zero()));
-        let details = Details {
+        let spec = InstanceSpec {
             size: size(&flavor, false, resources.collect()),
             project: self.project_id.0,
             group: self.group.0,
@@ -80,7 +80,7 @@ impl Guest<'_> {
             image: self.image_ref.0,
             image_properties: image::properties(&self.image_properties)
                 .map_err(|error| error.under("image_properties"))?,
-            ..Details::default()
+            ..InstanceSpec::default()
         };
         let display_texts =
             [self.reservation_id, self.user_id, self.flavor, self.display_name].map(DisplayText::get);
@@ -88,7 +88,7 @@ impl Guest<'_> {
         let state = self.state.get().or_else(|| self.vm_state.get());
         Ok(Listed {
             id,
-            details: (details != Details::default()).then(|| Arc::new(details)),
+            spec: (spec != InstanceSpec::default()).then(|| Arc::new(spec)),
             labels: LabelsRef { reservation, user, flavor, name }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
             resize_failed: self.resize_failed.0 == Some(true),

@@ -152,9 +152,9 @@ fn instances_are_sorted_and_keep_their_details() {
         json!({"uuid": "b", "memory_mb": 5, "root_gb": 1, "ephemeral_gb": 2, "swap": 1, "group": "g"});
     let listed =
         node_with("instances", json!(["b", detailed, {"uuid": "a", "state": "up"}])).instances.unwrap();
-    let seen: Vec<_> = listed.iter().map(|guest| json!([guest.id, guest.details])).collect();
-    let details = json!({"size": {"memory_mb": 5, "vcpus": 0, "disk_gb": 3, "swap_gb": 1}, "group": "g"});
-    assert_eq!(seen, [json!(["a", null]), json!(["b", details])]);
+    let seen: Vec<_> = listed.iter().map(|guest| json!([guest.id, guest.spec])).collect();
+    let spec = json!({"size": {"memory_mb": 5, "vcpus": 0, "disk_gb": 3, "swap_gb": 1}, "group": "g"});
+    assert_eq!(seen, [json!(["a", null]), json!(["b", spec])]);
 }
 
 #[test]

@@ -145,7 +145,7 @@ impl Monitor {
 }
 
 fn outlived_lease<'a>(guest: &'a Guest, ledger: &Ledger) -> Option<&'a Name> {
-    let lease_id = guest.details.as_ref()?.lease_id.as_ref()?;
+    let lease_id = guest.spec.as_ref()?.lease_id.as_ref()?;
     let Some(record) = ledger.leases().get(lease_id) else {
         // An adopted guest of an unknown lease ends by what its host was told.
         return guest.claim.is_some().then_some(lease_id);

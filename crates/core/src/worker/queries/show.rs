@@ -18,7 +18,7 @@ fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
     let history = cx.history.lines(|note| note.instances().any(|named| named == id));
     let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
     let failed = cx.ledger.failed_instance(id);
-    let spec = cx.view().kept_spec(id).or_else(|| failed?.details.as_deref()).cloned();
+    let spec = cx.view().kept_spec(id).or_else(|| failed?.spec.as_deref()).cloned();
     let failed = records_of(failed.into_iter(), cx);
     unless_empty(ShowReply { child_zone, spec, failed, ..gather(Subject::Instance, id, [id], history, cx) })
 }
