@@ -174,12 +174,11 @@ impl Agent {
                 return self.refuse_command(instance, place, method, failure);
             }
         };
-        let has_ended = Some(place) <= self.state.ended.get(instance).copied();
         let refuse = |agent: &mut Self, words: &str| {
             agent.refuse_command(instance, place, method, Failure::new(FailureClass::InvalidState, words));
         };
         match self.state.guests.get_mut(instance).filter(|entry| entry.is_wanted()) {
-            None if has_ended => debug!(instance = &**instance, "ignored an old {method}"),
+            // A move may have overtaken the command. If it is only a repeat, the ledger keeps the first answer.
             None => refuse(self, "the guest is not here"),
             Some(entry)
                 if Some(place) <= entry.since

@@ -372,3 +372,12 @@ fn a_move_that_the_zone_gave_up_while_its_source_was_away_is_recalled() {
         assert_eq!(migration.recall, expected);
     }
 }
+
+#[test]
+fn a_command_that_a_move_has_overtaken_is_refused() {
+    let mut rig = Rig::with_guest();
+    migrate(&mut rig, 3);
+    assert_eq!(rig.finish("vm"), ["migrate"]);
+    rig.command("stop", "vm", 2);
+    assert_eq!(rig.answers.last().unwrap()["failure"]["class"], "invalid_state");
+}
