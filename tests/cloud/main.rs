@@ -20,6 +20,7 @@ mod generations;
 mod host_down;
 mod instances;
 mod journal;
+mod kept_specs;
 mod known_failures;
 mod leases;
 mod lifecycle;

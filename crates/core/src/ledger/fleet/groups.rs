@@ -36,6 +36,7 @@ impl Peers {
         match self.seek(host) {
             Ok(at) if self.0[at].1 + count == 0 => drop(self.0.remove(at)),
             Ok(at) => self.0[at].1 += count,
+            Err(_) if count == 0 => {}
             Err(at) => self.0.insert(at, (host, count)),
         }
     }
