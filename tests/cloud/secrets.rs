@@ -68,9 +68,9 @@ fn serve_requests(zone: &Zone) -> String {
         (planted("good"), true),
         (planted("refused").flavor("memory_mb", 99 * SLOT_MB), false),
         (planted("good").with("args.filter_properties.retry", retry), true),
+        (planted("good").with("method", "start_instance").with("args.topic", "compute"), true),
         (planted("good").with("method", "prep_resize").with("args.instance_type", larger), true),
         (planted("unknown").with("method", "live_migration"), false),
-        (planted("good").with("method", "start_instance").with("args.topic", "compute"), true),
     ];
     let queue = format!("reply_{}", unique_id());
     let (mut replies, mut answers) = (zone.client.inbox(&queue), String::new());
