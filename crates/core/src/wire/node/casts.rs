@@ -24,7 +24,6 @@ use crate::wire::{Limits, Method, Place};
 const MAX_CAST_BYTES: usize = 4 * MAX_REQUEST_BYTES;
 
 /// What a host is to do. It may hold secrets, and so has no `Debug`.
-#[expect(clippy::large_enum_variant, reason = "an order is handled at once, and never stored")]
 pub enum Order {
     Build(Box<Wanted>),
     /// `prep_resize`, at the destination.
