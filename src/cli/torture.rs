@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
 fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
     let threads = args.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
     let features = args.with.iter().map(String::as_str).chain(args.trees.then_some("tree"));
-    let seeds = args.seeds.clone().filter(|&seed| features.clone().all(|it| cluster::has_feature(seed, it)));
+    let seeds = args.seeds.clone().filter(|&seed| features.clone().all(|it| cluster::draws(seed, it)));
     let seeds = Mutex::new(seeds);
     let next_seed = || seeds.lock().expect("taking a seed does not panic").next();
     thread::scope(|scope| {

@@ -87,6 +87,12 @@ impl Agent {
                 self.state.outbox.push(mem::take(reschedule));
                 self.reports.wait_for_reschedule(now);
                 entry.stage = Stage::Superseded;
+                if entry.guest.lease_id.is_some() {
+                    // No other host will have this id, so the remains are only this host's to clear away.
+                    let place = entry.since.unwrap_or_default();
+                    (entry.stage, entry.steps) = (Stage::Deleting { place }, [Action::Destroy].into());
+                    self.actions.delay(instance, now);
+                }
             }
             (Action::Destroy, &mut Stage::Deleting { place }) => {
                 let mut failure = failure.clone();

@@ -93,7 +93,7 @@ impl World {
         }
     }
 
-    fn order_build(&mut self, batch_odds: u32, rng: &mut Rng) {
+    pub fn order_build(&mut self, batch_odds: u32, rng: &mut Rng) {
         let count = if rng.u32(..batch_odds) == 0 { rng.usize(2..=3) } else { 1 };
         let first = self.clients.builds.len();
         let instances: Vec<String> = (first..first + count).map(|number| format!("vm{number}")).collect();

@@ -47,8 +47,10 @@ pub fn feature_names() -> impl Iterator<Item = &'static str> {
     features::ALL.iter().map(|feature| feature.name)
 }
 
-pub fn has_feature(seed: u64, name: &str) -> bool {
+/// Whether a seed draws the feature of this name, or the fault of this label.
+pub fn draws(seed: u64, name: &str) -> bool {
     features::draw(seed).any(|(feature, _)| feature.name == name)
+        || faults::draw(seed).any(|(fault, _)| fault.label() == name)
 }
 
 /// The same seed gives the same run, byte for byte, in the same release.

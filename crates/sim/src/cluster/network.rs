@@ -206,7 +206,9 @@ impl World {
     /// Holds up one of a session's channels or lanes.
     pub fn stall(&mut self, link: usize, until: Millis) {
         let Link { channels, lanes, .. } = &mut self.links[link];
-        match self.rng.usize(..CHANNELS + lanes.len()) {
+        // A worker that is behind its journal has the most to get wrong.
+        let journal = CHANNELS + Lane::Journal as usize;
+        match if self.rng.u8(..3) == 0 { journal } else { self.rng.usize(..CHANNELS + lanes.len()) } {
             channel @ ..CHANNELS => channels[channel].1 = until,
             lane => lanes[lane - CHANNELS] = until,
         }

@@ -11,7 +11,7 @@ const QUICK_SEEDS: u64 = 300;
 const MOST_TO_SEARCH: usize = 3000;
 
 fn seeds_with(features: &[&str]) -> impl Iterator<Item = u64> {
-    (0..).filter(|&seed| features.iter().all(|name| has_feature(seed, name))).take(MOST_TO_SEARCH)
+    (0..).filter(|&seed| features.iter().all(|name| draws(seed, name))).take(MOST_TO_SEARCH)
 }
 
 fn passing_run(seed: u64) -> Run {
@@ -69,7 +69,7 @@ fn a_seed_replays_exactly() {
 fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
     let cases: &[(Sabotage, &[&str], Promise)] = &[
         (Sabotage::ClaimCheck, &[], Promise::NoOverbooking),
-        (Sabotage::StaleReports, &[], Promise::NoOverbooking),
+        (Sabotage::StaleReports, &[Fault::LateReports.label()], Promise::NoOverbooking),
         (Sabotage::ReservedRoom, &["leases"], Promise::NoOverbooking),
         (Sabotage::ClaimCheck, &["groups"], Promise::GroupRules),
         (Sabotage::ZoneCheck, &["tree", "groups"], Promise::GroupInOneZone),
@@ -79,11 +79,11 @@ fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
         (Sabotage::WaitForConfirms, &[], Promise::NoLostRequest),
         (Sabotage::LostList, &[], Promise::NoLostInstance),
         (Sabotage::MoveEnd, &["migrations"], Promise::TrueAccount),
-        (Sabotage::Archive, &["leases"], Promise::LeaseEnds),
+        (Sabotage::Archive, &["leases", Fault::Overflow.label(), Fault::Outage.label()], Promise::LeaseEnds),
         (Sabotage::Events, &[], Promise::NoLostEvent),
         (Sabotage::Redelivery, &[], Promise::NoSecondHost),
-        (Sabotage::MaxAttempts, &[], Promise::BoundedAttempts),
-        (Sabotage::RefusalCheck, &[], Promise::TrueRefusal),
+        (Sabotage::MaxAttempts, &[Fault::FailingBuilds.label()], Promise::BoundedAttempts),
+        (Sabotage::RefusalCheck, &["deletes", Fault::Stall.label()], Promise::TrueRefusal),
         (Sabotage::Weights, &[], Promise::BestChoice),
         (Sabotage::ZonePath, &["tree"], Promise::TrueResult),
         (Sabotage::MinCount, &[], Promise::AllOrNone),

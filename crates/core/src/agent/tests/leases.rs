@@ -200,3 +200,14 @@ fn images_are_fetched_one_at_a_time_and_a_failure_holds_nothing_up() {
     }
     assert_eq!([rig.doing(), rig.listed()], ["", ""]);
 }
+
+#[test]
+fn the_remains_of_a_leases_failed_build_are_destroyed_once_the_driver_can() {
+    let mut rig = Rig::new();
+    rig.start_lease("vm", 1);
+    rig.fail("vm");
+    assert_eq!(rig.fail("vm"), Action::Destroy);
+    assert_eq!(rig.doing(), "");
+    rig.wait(10);
+    assert_eq!(rig.finish("vm"), ["destroy"]);
+}

@@ -101,11 +101,13 @@ impl FilterProperties<'_> {
                 request.failure = Some(failure.unwrap_or_else(Failure::unexplained));
             }
             request.failed_position = self.zonecast_position;
-            // A caller must not join the batch of another project.
-            let project = format!("{}/", request.project_id.as_deref().unwrap_or_default());
-            request.batch = self.zonecast_batch.get().filter(|it| it.starts_with(&project)).map(Name::from);
             request.parents =
                 names(self.zonecast_parents.filter(|_| request.retry.attempts > 0).unwrap_or_default());
+        }
+        if let Some(batch) = self.zonecast_batch.get() {
+            // A caller must not join the batch of another project.
+            let project = format!("{}/", request.project_id.as_deref().unwrap_or_default());
+            request.batch = batch.starts_with(&project).then(|| batch.into());
         }
         let hinted = match request.hint("group") {
             [] => None,

@@ -51,6 +51,10 @@ pub fn offer_request(request: &Request, mode: OfferMode) -> Box<RawValue> {
         // A blob is tied to the reservation. In the other modes it would only keep like requests apart.
         args["request_spec"]["instance_properties"]["reservation_id"] = json!(request.reservation_id);
     }
+    if let Some(batch) = request.spread_batch() {
+        // The child counts an earlier share when it places, so it must not offer that room again.
+        args["filter_properties"]["zonecast_batch"] = json!(batch);
+    }
     to_raw_value(&args).expect("a request is plain JSON")
 }
 

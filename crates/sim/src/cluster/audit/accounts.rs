@@ -29,10 +29,11 @@ impl Account {
 pub fn excuse(claims: &Claims, instance: &str) -> Option<Excuse> {
     let since = claims.origin_of(instance).map_or(0, |origin| origin.sent[0]);
     // A repeat that finds no queue stands, since nothing tells whether a first cast got through.
-    let stands_unsent = claims.of_instance(instance).any(|claim| {
-        let mut results = claim.request.iter().flat_map(|request| &request.results);
-        claim.casts.iter().all(|cast| cast.is_returned)
-            && results.any(|(_, it)| it.places(instance, claim.host))
+    let casts = || claims.history.casts.iter().filter(|cast| cast.instance == instance);
+    let stands_unsent = casts().any(|cast| {
+        let mut results = cast.request.iter().flat_map(|&at| &claims.history.requests[at].results);
+        casts().all(|copy| copy.is_returned || (copy.position, &copy.host) != (cast.position, &cast.host))
+            && results.any(|(_, result)| result.places(instance, &cast.host))
     });
     let no_queue = stands_unsent.then_some(Excuse::QueueLost);
     claims.history.lapse(since..=NEVER).or(claims.history.lost_cast(instance)).or(no_queue)

@@ -85,7 +85,8 @@ impl<'a> Life<'a> {
     fn has_told_end(&self) -> bool {
         let is_unplaced = |request: &Request| {
             let mut results = request.results.iter().filter(|(moment, _)| *moment > self.since);
-            results.any(|(_, result)| result.unplaced.iter().any(|id| id == self.instance))
+            request.rejected.is_some()
+                || results.any(|(_, result)| result.unplaced.iter().any(|id| id == self.instance))
         };
         let declared = self.history.requests.iter().filter(|request| request.ask.kind == Kind::HostDown);
         let mut replies = declared.flat_map(|call| &call.replies).filter(|(moment, _)| *moment > self.since);

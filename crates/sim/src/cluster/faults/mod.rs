@@ -25,12 +25,18 @@ impl Spells {
     }
 }
 
+/// A seed's faults, each with its random stream. It leaves most kinds out, so that the rest are not drowned by them.
+pub fn draw(seed: u64) -> impl Iterator<Item = (Fault, Rng)> {
+    let percent = [0, 4, 8, 8, 15, 15, 15, 30][stream(seed, "faults").usize(..8)];
+    Fault::ALL.iter().filter_map(move |&fault| {
+        let mut rng = stream(seed, fault.label());
+        (rng.u8(..100) < percent).then_some((fault, rng))
+    })
+}
+
 impl World {
-    /// Each run leaves most kinds of fault out, so that the rest are not drowned by them.
     pub fn plan_faults(&mut self) {
-        let percent = [0, 4, 8, 8, 15, 15, 15, 30][stream(self.seed, "faults").usize(..8)];
-        for &fault in Fault::ALL {
-            let mut rng = stream(self.seed, fault.label());
+        for (fault, mut rng) in draw(self.seed) {
             let most = match fault {
                 Fault::Poison | Fault::CrashingZone | Fault::Outage => 1,
                 Fault::Fence
@@ -41,9 +47,7 @@ impl World {
                 Fault::Crash | Fault::CrashInBatch | Fault::Disconnect | Fault::Stall => 10,
                 _ => 4,
             };
-            if rng.u8(..100) < percent {
-                self.now_and_then(most, &mut rng, move |world, rng| world.inject(fault, rng));
-            }
+            self.now_and_then(most, &mut rng, move |world, rng| world.inject(fault, rng));
         }
     }
 

@@ -24,4 +24,9 @@ fn delete(world: &mut World, rng: &mut Rng) {
         }
         None => world.send(zone, "delete", args),
     }
+    if rng.bool() {
+        // Another request wants the room just as it comes free.
+        let mut rng = rng.fork();
+        world.after(rng.u64(..500), move |world| world.order_build(3, &mut rng));
+    }
 }

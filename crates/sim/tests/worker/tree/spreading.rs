@@ -42,4 +42,6 @@ fn a_child_that_is_offered_a_second_share_counts_the_first() {
     let mut tree = racked(&[("root", "", &[]), ("east", "root", &[65536, 32768])], "east");
     let result = tree.ask(&spread(&["a", "b", "c"]));
     assert_eq!((hosts(&result), &result["unplaced"]), (vec!["east1", "east2"], &json!(["c"])));
+    // It does not offer what it would only hand back.
+    assert_eq!(tree.carried.iter().filter(|(_, message)| message.kind == LinkKind::Order).count(), 1);
 }
