@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::accounts::Account;
 use super::claims::{Claims, Purpose};
 use super::history::{Event, History, NEVER, Request};
-use super::messages::Kind;
+use super::messages::{Kind, items};
 use super::{Findings, Promise};
 use crate::cluster::config::START_S;
 use crate::cluster::coverage::{Excuse, Fault, Outcome};
@@ -73,18 +73,24 @@ fn check_lease(
         _ => format!("{id} is due at {due_ms} ms, and starts at {started_ms:?}"),
     };
     let is_early = started_ms.is_some_and(|at| at < due_ms) && end.kind != "lease_failed";
-    let excuse = lapse.or(hindrance(history, request.zone, end.moment, is_early));
+    let booked = items(&view["periods"]).flat_map(|run| items(&run["hosts"])).filter_map(Value::as_str);
+    let used = claims.all.iter().filter(|it| it.origin.ask.id == request.ask.id).map(|it| it.host);
+    let hosts: Vec<&str> = booked.chain(used).collect();
+    let excuse = lapse.or(hindrance(history, request.zone, &hosts, end.moment, is_early));
     findings.violate_unless(excuse, Promise::ReservationKept, end.moment, what);
 }
 
-/// What has befallen a zone by some moment that may keep a reservation from its time.
-fn hindrance(history: &History, zone: usize, by: Moment, is_early: bool) -> Option<Excuse> {
+/// What has befallen a zone's workers, or a reservation's `hosts`, by some moment that may keep it from its time.
+fn hindrance(history: &History, zone: usize, hosts: &[&str], by: Moment, is_early: bool) -> Option<Excuse> {
     use Fault::*;
-    let faults = || history.faults.iter().filter(|it| it.0 < by && it.1 == zone).map(|it| it.2);
+    let is_other_host = |victim: &str| history.hosts.contains_key(victim) && !hosts.contains(&victim);
+    let faults = || {
+        history.faults.iter().filter(|it| it.0 < by && it.1 == zone && !is_other_host(it.3)).map(|it| it.2)
+    };
     let is_harmless =
         |fault| matches!(fault, Unreadable | Retention | SlowLink | RepeatingLink | LossyLink | FailingMoves);
     let is_disabled =
-        history.requests.iter().any(|it| it.ask.kind == Kind::Disable && it.zone == zone && it.sent[0] < by);
+        hosts.iter().any(|host| history.calls_on(Kind::Disable, host).any(|it| it.sent[0] < by));
     let is_poisoned = !history.poisoned_sessions.is_empty();
     if !is_early
         && (is_disabled || is_poisoned || faults().any(|fault| fault != WrongClock && !is_harmless(fault)))

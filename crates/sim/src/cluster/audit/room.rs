@@ -1,7 +1,7 @@
 //! What a zone may have counted against its hosts at some moment, and so what room it certainly had.
 
 use super::claims::{Claim, Claims, Purpose, by_instance, greatest, limit, sum};
-use super::history::{Bid, History, NEVER, Report, Request, Span, Step, overlap};
+use super::history::{Bid, Event, History, NEVER, Report, Request, Span, Step, overlap};
 use super::messages::{Kind, Spec};
 use crate::cluster::config::{MAX_DRIFT_PERCENT, RESCUE_MS, SERVICE_DOWN_SECONDS};
 use crate::cluster::coverage::Fault;
@@ -17,6 +17,8 @@ pub struct Possible<'a> {
     /// Its first bid's place in the history, unless only a report tells of it.
     pub bid: Option<usize>,
     lasts: Span,
+    /// By when it was surely made.
+    made_by: Moment,
     /// Only its own worker counted it, while the bid was on its way.
     pub is_draft: bool,
 }
@@ -47,7 +49,8 @@ impl<'a> Room<'a> {
         let mut room = Self { history, claims, possible: Vec::new(), leases: leases.collect() };
         let of_claims = claims.all.iter().filter(|claim| claim.purpose != Purpose::Resume).map(|claim| {
             let lasts = *claim.made.start()..=room.last_moment(claim);
-            room.possible(claim.instance, claim.host, claim.bids.first().copied(), lasts)
+            let possible = room.possible(claim.instance, claim.host, claim.bids.first().copied(), lasts);
+            Possible { made_by: *claim.made.end(), ..possible }
         });
         let other_bids = history.bids.iter().enumerate().filter(|(at, bid)| {
             history.lapse(bid.moment..=NEVER).is_some()
@@ -65,6 +68,7 @@ impl<'a> Room<'a> {
             size: self.greatest_size(instance, *lasts.end()),
             spec,
             bid,
+            made_by: *lasts.start(),
             lasts,
             is_draft: false,
         }
@@ -189,6 +193,7 @@ impl<'a> Room<'a> {
                         spec,
                         bid: None,
                         lasts,
+                        made_by: report.moment,
                         is_draft: false,
                     });
                 }
@@ -207,8 +212,17 @@ fn booked_until(history: &History, request: &Request) -> Moment {
     let Some(id) = request.replies.iter().find_map(|(_, reply)| reply["result"]["id"].as_str()) else {
         return request.last_seen;
     };
-    let mut events = history.events.iter().filter(|event| event.args["lease_id"] == id);
-    events.rfind(|it| it.kind == "lease_ended" || it.kind == "lease_failed").map_or(NEVER, |it| it.moment)
+    let events = || history.events.iter().filter(|event| event.args["lease_id"] == id);
+    let ended = events().rfind(|it| it.kind == "lease_ended" || it.kind == "lease_failed");
+    // No cast shows the claim of an instance whose lease ended before its start was sent.
+    let is_started = |event: &&Event| {
+        history
+            .casts
+            .iter()
+            .any(|cast| cast.method == "run_instance" && event.args["instance"] == *cast.instance)
+    };
+    let unsent = events().filter(|it| it.kind == "gone" && !is_started(it));
+    unsent.map(|it| it.moment).fold(ended.map_or(NEVER, |it| it.moment), Moment::max)
 }
 
 /// The zones at their fullest, within a span.
@@ -237,7 +251,7 @@ impl<'a> Peak<'_, 'a> {
         // A report that is older than a claim counts an earlier guest of that id.
         let is_earlier = |listed: &&Possible| {
             let mut claims = self.on(host).filter(|it| it.bid.is_some() && it.instance == listed.instance);
-            listed.bid.is_none() && claims.any(|claim| claim.lasts.start() > listed.lasts.start())
+            listed.bid.is_none() && claims.any(|claim| claim.made_by > listed.made_by)
         };
         let earlier = by_instance(self.on(host).filter(is_earlier).map(|it| (it.instance, it.size)));
         let leases = self.leases(self.room.history.zone_of(host));
