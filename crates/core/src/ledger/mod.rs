@@ -186,6 +186,9 @@ impl Ledger {
             }
             Op::ActionEnded { instance, host, result } => self.end_action(instance, host, result),
             Op::Answered(answered) => self.take_answer(answered),
+            Op::Relay { request, follows, zone } => {
+                self.outcomes.record_relay(*request, *follows, zone, self.position)
+            }
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::Move { instance, position, step } => self.step_move(instance, *position, step),
             Op::End(ending) => self.end(ending),

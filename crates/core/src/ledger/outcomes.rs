@@ -107,6 +107,10 @@ impl Outcome {
         self.delegated.as_ref().map_or(Stage::Plain, |delegated| delegated.stage)
     }
 
+    pub fn relayed_to(&self) -> Option<&Name> {
+        self.delegated.as_ref()?.relayed_to.as_ref()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.is_done() && !self.is_open()
     }
@@ -249,6 +253,25 @@ impl Outcomes {
                 outcome.slots = lost.into_iter().map(slot).collect();
             }
         });
+    }
+
+    /// Records that a request is passed on to a child, unless another copy of it has had an outcome first.
+    pub fn record_relay(
+        &mut self,
+        request: RequestKey,
+        follows: Option<Position>,
+        zone: &Name,
+        position: Position,
+    ) -> Verdict {
+        if self.get(request).is_some_and(|outcome| follows != Some(outcome.position) || !outcome.has_ended())
+        {
+            return Verdict::Repeat;
+        }
+        self.record(request, |outcome| {
+            (outcome.position, outcome.intent) = (position, Intent::NoClaim);
+            outcome.delegated.get_or_insert_default().relayed_to = Some(zone.clone());
+        });
+        Verdict::Held
     }
 
     /// Replaces an outcome with one from an earlier epoch, of whose claims `live` were restored.

@@ -418,6 +418,12 @@ impl Ledger {
         self.outcomes.get(request)
     }
 
+    /// How many of the claims that a request holds in this zone have ended before it could cast them.
+    pub fn lost_holds(&self, outcome: &Outcome) -> usize {
+        let held = outcome.slots.iter().filter(|slot| !slot.was_present);
+        held.filter(|slot| self.host(slot.host).guest(&slot.instance).is_none()).count()
+    }
+
     /// The outcomes of the requests with this id, oldest first. It reads every outcome.
     pub fn outcomes_of(&self, id: &RequestId) -> Vec<&Outcome> {
         let mut found: Vec<_> =

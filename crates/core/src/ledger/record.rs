@@ -86,6 +86,12 @@ pub enum Op {
         result: Box<ActionResult>,
     },
     Answered(Box<Answered>),
+    /// A call about an instance goes to the child `zone`, and so does every copy of it.
+    Relay {
+        request: RequestKey,
+        follows: Option<Position>,
+        zone: Name,
+    },
     /// A hold ends.
     Settle {
         request: RequestKey,

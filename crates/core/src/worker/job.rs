@@ -69,6 +69,7 @@ pub enum Proposal {
     Outcome(Option<Box<Plan>>),
     Release,
     ChildAnswer,
+    Relay,
 }
 
 /// What is to happen after a job's step.

@@ -389,6 +389,7 @@ impl Worker {
                 scheduler.on_verdict(&mut job, claim, verdict, cx)
             }
             Proposal::Release => release::on_verdict(&mut job, verdict, cx),
+            Proposal::Relay => tree::on_relay_recorded(&mut job, verdict, cx),
             Proposal::ChildAnswer => tree::on_answer_recorded(&job, verdict, cx),
         };
         jobs.proceed(job, next, cx);

@@ -14,7 +14,7 @@ pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
     if let (State::Appended, Some(outcome)) = (&job.state, cx.ledger.outcome(request)) {
         return answer(outcome, job, cx);
     }
-    let earlier = if job.is_new { cx.ledger.outcome(request) } else { None };
+    let earlier = cx.ledger.outcome(request).filter(|outcome| job.is_new || outcome.relayed_to().is_some());
     let mut cause = cause.clone();
     // Only a node may end a move with no context, so any other sender is held to the instance's owner.
     if let Cause::Release { instance, access: access @ Access::Unowned, .. } = &mut cause
@@ -30,6 +30,7 @@ pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
 pub fn on_verdict(job: &mut Job, verdict: Verdict, cx: &Context) -> Next {
     let outcome = match (verdict, cx.ledger.outcome(job.message.key)) {
         (Verdict::Held, Some(outcome)) => outcome,
+        (Verdict::Repeat, Some(outcome)) if outcome.relayed_to().is_some() => return job.start_over(),
         (Verdict::Repeat, Some(outcome)) if !job.is_new || !outcome.has_ended() => outcome,
         _ => return job.start_over(),
     };

@@ -166,7 +166,8 @@ impl Scheduler<'_> {
             && outcome.delegated.is_none()
             && !self.tree.has_children()
             && outcome.refused.as_ref().is_some_and(|refused| ledger.has_no_new_room_since(refused.as_of));
-        !has_more_steps(outcome, job) && (!job.is_new || !outcome.has_ended() || is_still_refused)
+        let is_own = !job.is_new || !outcome.has_ended() || is_still_refused;
+        is_own && !has_more_steps(outcome, job) && outcome.relayed_to().is_none()
     }
 }
 

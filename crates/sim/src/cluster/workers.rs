@@ -223,8 +223,11 @@ impl World {
         self.check_stats(slot);
         self.note_events_due(slot);
 
-        let fatal = if self.suffers(Fault::CrashingZone, zone) { "\"decide\"" } else { POISON_PROJECT };
-        if !is_spared && commands.iter().any(|command| records(command, fatal)) {
+        let journals = |text| commands.iter().any(|command| records(command, text));
+        let is_poisoned = !self.zones[zone].has_taken_poison && journals(POISON_PROJECT);
+        self.zones[zone].has_taken_poison |= is_poisoned && is_spared;
+        if !is_spared && (is_poisoned || (self.suffers(Fault::CrashingZone, zone) && journals("\"decide\"")))
+        {
             self.note(zone, Fact::Poisoned { session: link });
             return self.end_worker(slot);
         }

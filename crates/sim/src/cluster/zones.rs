@@ -25,6 +25,8 @@ pub struct Zone {
     pub journal_faults: JournalFaults,
     /// The events that the trace has as due.
     pub events_due: BTreeSet<u128>,
+    /// A worker that was spared has journaled the poison. From then on, innocent records name its project.
+    pub has_taken_poison: bool,
 }
 
 impl Zone {
@@ -57,6 +59,7 @@ impl Zone {
                 messages_due: 0,
                 journal_faults: JournalFaults::default(),
                 events_due: BTreeSet::new(),
+                has_taken_poison: false,
             });
         }
         zones

@@ -157,6 +157,7 @@ fn eventful_zone() -> Cloud {
     append(&mut cloud, claim("loser", 512, vec![Condition::Alike]));
     append(&mut cloud, claim("loser", 512, vec![Condition::ExactlyFree(Resource::Ram, 512)]));
     hand_over(&mut cloud, "emigrant");
+    append(&mut cloud, Op::Relay { request: key("relayed"), follows: None, zone: "east".into() });
     append(&mut cloud, Op::Move { instance: "a".into(), position: 0, step: MoveStep::Miss });
     cloud.serve(0, &admin("cancel_move", json!({"instance_uuid": "a"})), false);
     let lease = |name, start| {

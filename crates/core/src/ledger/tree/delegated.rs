@@ -32,6 +32,9 @@ pub struct Delegated {
     /// By child: how often it has handed the request back, and why it last did.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) hand_backs: BTreeMap<Name, (u32, Name)>,
+    /// The child to which the whole request was passed on. That zone has the rest of the outcome.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relayed_to: Option<Name>,
     /// How many answers children have given. It orders two accounts of the same decision.
     pub(super) answers: u32,
 }
@@ -163,6 +166,10 @@ impl Delegated {
     /// Why this request is not to be offered to a child again, if it is not.
     pub fn shuns(&self, zone: &str) -> Option<&Name> {
         self.hand_backs.get(zone).filter(|(count, _)| *count >= MAX_HAND_BACKS).map(|(_, reason)| reason)
+    }
+
+    pub fn shuns_any(&self) -> bool {
+        self.hand_backs.keys().any(|zone| self.shuns(zone).is_some())
     }
 
     pub(super) fn note_hand_back(&mut self, zone: &Name, hand_back: &HandBack) {

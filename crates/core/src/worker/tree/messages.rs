@@ -128,6 +128,20 @@ pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next
     }
 }
 
+/// Asks the journal to let a child have a message. Its copies may race, and must all go the same way.
+pub fn propose_relay(zone: Name, job: &Job, cx: &Context) -> Next {
+    let request = job.message.key;
+    let follows = cx.ledger.outcome(request).map(|outcome| outcome.position);
+    Next::Propose(Op::Relay { request, follows, zone }, Proposal::Relay)
+}
+
+pub fn on_relay_recorded(job: &mut Job, verdict: Verdict, cx: &Context) -> Next {
+    match cx.ledger.outcome(job.message.key).and_then(Outcome::relayed_to) {
+        Some(child) if verdict == Verdict::Held => relay(child, job, cx),
+        _ => job.start_over(),
+    }
+}
+
 /// Ends a job by passing its message to a child, which handles it as its own. Whatever the child would
 /// publish comes back here for the caller.
 pub fn relay(child: &Name, job: &Job, cx: &Context) -> Next {
@@ -205,6 +219,8 @@ fn hand_back(outcome: &Outcome, unplaced: &[&Name]) -> Option<HandBack> {
     let attempts = returned.map(|slot| slot.attempt).chain(below).max().unwrap_or(0);
     let reach = match refused.error {
         ErrorClass::InstanceExists | ErrorClass::InvalidBlob => Reach::Tree,
+        // This zone would offer that child's room again, and each level would multiply the rounds.
+        _ if outcome.delegated.as_deref().is_some_and(Delegated::shuns_any) => Reach::Zone,
         // A host without a queue would be offered again, and use up the attempts that are left.
         ErrorClass::NoValidHost | ErrorClass::InstanceLimitExceeded if attempts == 0 => Reach::Now,
         _ => Reach::Zone,

@@ -20,7 +20,7 @@ use foldhash::HashMap;
 
 pub use delegation::{Build, Choice, settlement, wait_for_hold, waits_for_held_room};
 pub use job::{Sender, TreeJob};
-pub use messages::{answer_parent, on_answer_recorded, orders, receive};
+pub use messages::{answer_parent, on_answer_recorded, on_relay_recorded, orders, receive};
 
 use super::context::Context;
 use super::job::{Job, Next, Proposal};
@@ -28,7 +28,7 @@ use super::jobs::Jobs;
 use super::queries::{self, instances};
 use super::reply;
 use crate::api::{ChildSurvey, FreeCapacity, GetReply, Subject, Survey, ZoneListEntry, capacity_ranges};
-use crate::ledger::{Handed, Ledger, Op, Position};
+use crate::ledger::{Handed, Ledger, Op, Position, Settlement};
 use crate::model::{ApiError, COMPUTE, ErrorClass, Name};
 use crate::plan::ClusterView;
 use crate::wire::{Extent, Listing, Lookup};
@@ -191,14 +191,19 @@ impl Tree {
         // The zone that has the instance checks the caller's project, which travels with the message.
         let instance = search::subject(&job.message.method)?.clone();
         let lookup = Lookup { instance, project: None, is_admin: true, includes_failed: false };
-        let is_repeat =
-            !job.is_new && cx.ledger.outcome(job.message.key).is_some_and(|it| it.refused.is_none());
-        if is_repeat || instances::get(&lookup, cx).is_some() {
+        // A copy goes the way of the first, wherever the instance is by now.
+        if let Some(first) = cx.ledger.outcome(job.message.key).filter(|it| !job.is_new || !it.has_ended()) {
+            let child = first.relayed_to()?;
+            if self.children.get(child).is_some() {
+                return Some(messages::relay(child, job, cx));
+            }
+        }
+        if instances::get(&lookup, cx).is_some() {
             return None;
         }
         let last_known = cx.ledger.whereabouts(&lookup.instance);
         if let Some(location) = last_known.filter(|location| location.is_under_way()) {
-            return Some(messages::relay(&location.zone, job, cx));
+            return Some(messages::propose_relay(location.zone.clone(), job, cx));
         }
         let Some(answers) = job.tree.answers() else {
             return Some(self.ask_all(&search::question(&lookup), job, cx));
@@ -211,7 +216,7 @@ impl Tree {
             (Search::Unanswered(children), Some(zone)) if children.contains(zone) => zone.clone(),
             (Search::Unanswered(children), _) => return Some(Next::Reject(search::unavailable(&children))),
         };
-        Some(messages::relay(&child, job, cx))
+        Some(messages::propose_relay(child, job, cx))
     }
 }
 
@@ -221,7 +226,10 @@ pub fn step_before_plan(job: &Job, cx: &Context) -> Option<Next> {
         return Some(messages::reschedule_above(job));
     }
     let outcome = cx.ledger.outcome(job.message.key)?;
-    let how = settlement(outcome, job)?;
+    let mut how = settlement(outcome, job)?;
+    if outcome.placed() - cx.ledger.lost_holds(outcome) < job.placing().0.min_count {
+        how = Settlement::Withdraw;
+    }
     let settle = Op::Settle { request: job.message.key, follows: Some(outcome.position), how };
     Some(Next::Propose(settle, Proposal::Outcome(None)))
 }

@@ -130,7 +130,13 @@ fn check_result(
         claim.casts.iter().any(|cast| cast.is_returned)
             || (request.sent.len() > 1 && claim.may_end_at < moment)
     });
-    if (1..ask.min_count).contains(&placed) && !has_lost_some {
+    // Room that a child holds may go down with its host, unknown to the parent that commits.
+    let is_lost = |instance: &&String| {
+        let mut ends = history.told_of(instance, "gone");
+        ends.any(|it| it.args["request_id"] == **id && it.args["failure"] == "host_lost")
+    };
+    let lost = result.unplaced.iter().filter(is_lost).count();
+    if placed > 0 && placed + lost < ask.min_count && !has_lost_some {
         let what = format!("{id} places {placed} instances, and needs {}", ask.min_count);
         findings.violate_unless(lapse, Promise::AllOrNone, moment, what);
     }

@@ -23,7 +23,11 @@ pub fn check(history: &History, findings: &mut Findings) {
             && !published.contains_key(&(entry.zone, Some(id)))
         {
             // The archive has only what something was sent on the strength of.
-            let mut later = history.faults.iter().filter(|it| it.0 > moment && it.1 == entry.zone);
+            // It also stops at an earlier overflow, which then costs the rest of that epoch.
+            let epochs = &history.zones[entry.zone].epochs;
+            let (begun, to_come) = epochs.split_at(epochs.partition_point(|&epoch| epoch < moment));
+            let since = if to_come.is_empty() { moment } else { begun.last().copied().unwrap_or(0) };
+            let mut later = history.faults.iter().filter(|it| it.0 > since && it.1 == entry.zone);
             let pushed_out = later.any(|it| it.2 == Fault::Overflow).then_some(Excuse::JournalLost);
             let excuse = history.lapse_in(entry.zone, moment..=NEVER).or(pushed_out);
             let what = format!("event {id} was never published");

@@ -252,3 +252,13 @@ fn nothing_that_races_with_a_hold_counts_on_it_or_frees_it() {
     tree.free_slow_link();
     assert_eq!(verdict(&mut tree), Verdict::Held);
 }
+
+#[test]
+fn nothing_is_built_once_the_roots_own_held_room_is_lost() {
+    let mut tree = Tree::new(&[("root", "", &[1024]), ("leaf", "root", &[1024])]);
+    tree.serve_up_to("leaf", &run_instance(&["a", "b"], 1024));
+    assert_eq!(tree.claims(), 1);
+    tree.serve("root", &admin("host_down", json!({"host": "root1"})));
+    tree.free_slow_link();
+    assert_eq!((&tree.result()["error"], tree.builds().len(), tree.claims()), (&json!("NoValidHost"), 0, 0));
+}

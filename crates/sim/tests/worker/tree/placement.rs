@@ -244,3 +244,22 @@ fn a_cast_that_comes_back_in_the_root_is_an_attempt_in_its_child() {
     assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["east1"]);
     assert_eq!(tree.casts()["east1"][0]["args"]["filter_properties"]["retry"]["num_attempts"], 2);
 }
+
+#[test]
+fn a_zone_that_always_offers_room_and_hands_back_is_given_up_once_for_the_whole_tree() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("mid", "root", &[]), ("leaf", "mid", &[1024])]);
+    tree.serve_up_to("leaf", &run_instance(&["a"], 1024));
+    let mut orders = 0;
+    while let Some((to, order)) = tree.held_back.pop().filter(|_| orders < 100) {
+        orders += 1;
+        // The host is enabled again before `mid` can act on the answer.
+        tree.slow_journal = Some("mid");
+        tree.serve("leaf", &admin("disable_hosts", json!({"hosts": ["leaf1"], "reason": "flapping"})));
+        tree.zones[to].broker.receive(order);
+        tree.settle();
+        tree.serve("leaf", &admin("enable_hosts", json!({"hosts": ["leaf1"]})));
+        tree.slow_journal = None;
+        tree.settle();
+    }
+    assert_eq!((orders, &tree.result()["error"]), (32, &json!("NoValidHost")));
+}

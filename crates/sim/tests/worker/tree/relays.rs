@@ -91,3 +91,29 @@ fn an_instance_whose_room_is_only_held_cannot_be_deleted_yet() {
     tree.free_slow_link();
     assert_eq!(methods(&mut tree), ["leaf1:run_instance", "root1:run_instance"]);
 }
+
+#[test]
+fn a_copy_gets_the_first_result_though_its_instance_has_since_appeared_in_a_child() {
+    for method in ["prep_resize", "delete", "release_instance"] {
+        let mut tree = Tree::new(&[("root", "", &[]), ("leaf", "root", &[8192, 4096])]);
+        let early = with(by("ours", command(method, "a")), "_unique_id", json!("once"));
+        let first = tree.ask(&early);
+        assert_eq!(first["error"], "InstanceNotFound");
+        tree.ask(&by("ours", run_instance(&["a"], 1024)));
+        assert_eq!(tree.ask(&early), first, "{method}");
+        assert_eq!((methods(&mut tree), tree.claims()), (vec!["leaf1:run_instance".into()], 1));
+    }
+}
+
+#[test]
+fn a_copy_follows_the_first_to_its_child_though_the_instance_is_now_elsewhere() {
+    let mut tree = tree_with_a();
+    let delete = with(by("ours", command("delete", "a")), "_unique_id", json!("once"));
+    let first = tree.ask(&delete);
+    tree.serve("leaf", &admin("host_down", json!({"host": "leaf1"})));
+    tree.serve("other", &by("ours", run_instance(&["a"], 512)));
+    assert_eq!(methods(&mut tree), ["leaf1:terminate_instance", "other1:run_instance"]);
+
+    assert_eq!(tree.ask(&delete), first);
+    assert!(!tree.casts().contains_key("other1"));
+}
