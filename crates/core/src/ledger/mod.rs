@@ -180,7 +180,9 @@ impl Ledger {
         match op {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.outcomes.retell(*request, self.position),
-            Op::Returned { request, position, instance } => self.take_back(*request, *position, instance),
+            Op::Returned { request, position, instance, reached } => {
+                self.take_back(*request, *position, instance, reached.as_ref())
+            }
             Op::Failed { instance, host, attempt, image, of_move, position, failure } => {
                 self.fail(instance, host, image, (*attempt, *of_move), *position, failure)
             }

@@ -179,6 +179,10 @@ impl Moves {
         self.get(instance).filter(|it| it.position == position)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Name, &Move)> {
+        self.0.iter()
+    }
+
     pub fn under_way(&self) -> impl Iterator<Item = (&Name, &Move)> {
         self.0.iter().filter(|(_, it)| it.state.is_under_way())
     }

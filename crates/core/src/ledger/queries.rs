@@ -229,9 +229,10 @@ impl Ledger {
         let Some(claim) = guest.claim.filter(|claim| claim.is_move) else { return false };
         match self.outcome(claim.request).and_then(|outcome| outcome.source) {
             Some(source) => *self.host(source).name == *host_name,
-            // A lease's move has no outcome, so its source is known only until the guest is listed.
+            // A lease's move has no outcome, so its source is known only until the guest has arrived.
             None => {
-                guest.is_listed() || self.guest_on(&guest.id, host_name).is_some_and(|it| it.claim.is_some())
+                !guest.is_arriving()
+                    || self.guest_on(&guest.id, host_name).is_some_and(|it| it.claim.is_some())
             }
         }
     }
@@ -257,6 +258,13 @@ impl Ledger {
         let mut slots = outcomes.flat_map(|outcome| &outcome.slots);
         claim.is_some_and(|claim| claim.is_move == is_move)
             || slots.any(|slot| *slot.instance == *instance && *self.host(slot.host).name == *host_name)
+    }
+
+    /// Whether a build of the instance was claimed after `position`. It reads every outcome.
+    pub fn was_built_after(&self, instance: &str, position: Position) -> bool {
+        let builds = self.outcomes.all().filter(|outcome| outcome.intent == Intent::Build);
+        let mut slots = builds.flat_map(|outcome| &outcome.slots);
+        slots.any(|slot| *slot.instance == *instance && slot.position > position && !slot.was_present)
     }
 
     /// The claims that no report has listed within `settle_time`, each with its age.

@@ -63,6 +63,9 @@ pub enum Op {
         request: RequestKey,
         position: Position,
         instance: Name,
+        /// The other end of a move, if a delete did get through to that.
+        #[serde(default, skip_serializing_if = "is_default")]
+        reached: Option<Name>,
     },
     /// A host failed this attempt to build an instance.
     Failed {

@@ -315,7 +315,8 @@ fn a_returned_cast_stays_with_its_host_if_it_was_repeated_or_is_of_an_earlier_de
         if repeated {
             ledger.apply(&Op::Repeat { request: key("a") });
         }
-        let verdict = ledger.apply(&Op::Returned { request: key("a"), position, instance: "a".into() });
+        let verdict =
+            ledger.apply(&Op::Returned { request: key("a"), position, instance: "a".into(), reached: None });
         assert_eq!((verdict, ledger.used_mb("h")), expected);
     }
 }

@@ -103,8 +103,8 @@ pub struct PendingReply {
     pub position: Position,
     /// The casts were certainly the first, so one that comes back has reached nobody.
     pub is_first: bool,
-    /// The instances whose casts came back.
-    pub returned: Vec<Name>,
+    /// The instance and the host of each cast that came back.
+    pub returned: Vec<(Name, Name)>,
     pub messages: Messages,
 }
 

@@ -10,7 +10,7 @@ use super::outbox::{Outbox, Owner, Sent};
 use super::resends::{Resends, must_arrive, recipient};
 use super::tree::Sender;
 use super::{Command, DeliveryTag, Destination, commit, intake, quarantine, reply};
-use crate::ledger::Op;
+use crate::ledger::{Intent, Op};
 use crate::ledger::sabotage::Sabotage;
 use crate::model::{Name, plain_id};
 use crate::plan::Plan;
@@ -138,7 +138,10 @@ impl Jobs {
             Next::Cast(casts, reply) => {
                 job.state = State::Casting { unconfirmed: casts.len(), reply };
                 for (instance, to, body) in casts {
-                    cx.outbox.publish(to, body, Some(Owner::Cast { job: id, instance }));
+                    let Destination::Host { host, .. } = to.clone() else {
+                        unreachable!("a cast is for a host")
+                    };
+                    cx.outbox.publish(to, body, Some(Owner::Cast { job: id, instance, host }));
                 }
             }
             Next::Reply(messages) => send_reply(&mut job, messages, cx),
@@ -184,21 +187,21 @@ impl Jobs {
         cx.outbox.push(Command::Acknowledge(tag));
     }
 
-    /// `returned` is the instance of a cast that found no queue.
-    pub fn on_cast_confirmed(&mut self, id: JobId, returned: Option<Name>, cx: &mut Context) {
+    /// `returned` is the instance and the host of a cast that found no queue.
+    pub fn on_cast_confirmed(&mut self, id: JobId, returned: Option<(Name, Name)>, cx: &mut Context) {
         let Some(job) = self.by_id.get_mut(&id) else { return };
         let State::Casting { unconfirmed, reply } = &mut job.state else {
             unreachable!("a job casts until its last cast is confirmed")
         };
         *unconfirmed -= 1;
-        if let Some(instance) = returned {
+        if let Some((instance, host)) = returned {
             let request_id = &*job.message.request_id;
             tracing::warn!(
                 request_id,
                 instance = plain_id(&instance),
                 "a cast came back: its host has no queue"
             );
-            reply.returned.extend(reply.is_first.then_some(instance));
+            reply.returned.extend(reply.is_first.then_some((instance, host)));
         }
         if *unconfirmed == 0
             && let State::Casting { reply, .. } = std::mem::replace(&mut job.state, State::Ready)
@@ -306,7 +309,7 @@ impl Jobs {
         while let Some(messages) = self.resends.take_due(cx.now) {
             for sent in messages {
                 match &sent.owner {
-                    Owner::Cast { job: id, instance }
+                    Owner::Cast { job: id, instance, .. }
                         if self
                             .get(*id)
                             .is_some_and(|job| commit::is_cast_void(job, instance, cx.ledger)) =>
@@ -342,9 +345,14 @@ fn after_casts(job: &mut Job, mut reply: PendingReply, cx: &mut Context) -> Next
     if reply.returned.is_empty() {
         return Next::Reply(reply.messages);
     }
-    for instance in reply.returned.drain(..) {
+    let request = job.message.key;
+    let deleted_on = cx.ledger.outcome(request).filter(|outcome| outcome.intent == Intent::Delete);
+    let mut ends =
+        deleted_on.iter().flat_map(|outcome| &outcome.slots).map(|slot| &cx.ledger.host(slot.host).name);
+    let reached = ends.find(|&end| reply.returned.iter().all(|(_, host)| host != end)).cloned();
+    for (instance, _) in reply.returned.drain(..) {
         cx.metrics.stats.placed -= 1;
-        let returned = Op::Returned { request: job.message.key, position: reply.position, instance };
+        let returned = Op::Returned { request, position: reply.position, instance, reached: reached.clone() };
         cx.journal.append(&returned, Waiter::Nobody);
     }
     job.state = State::Retracting(reply);

@@ -264,7 +264,9 @@ impl Worker {
     fn on_confirm(&mut self, owner: Owner, returned: bool) {
         let (jobs, cx) = (&mut self.session.jobs, &mut self.shared.context());
         match owner {
-            Owner::Cast { job, instance } => jobs.on_cast_confirmed(job, returned.then_some(instance), cx),
+            Owner::Cast { job, instance, host } => {
+                jobs.on_cast_confirmed(job, returned.then_some((instance, host)), cx)
+            }
             Owner::Reply(job) => jobs.on_reply_confirmed(job, returned, cx),
             Owner::Rejection(tag) => jobs.acknowledge(tag, cx),
             Owner::Record(number) => cx.journal.on_confirm(number, cx.now),

@@ -33,7 +33,7 @@ impl MoveWatch {
             return;
         }
         self.acted.retain(|_, (_, at)| tick.saturating_sub(*at) < REPEAT_TICKS);
-        for (instance, it) in ledger.moves().under_way() {
+        for (instance, it) in ledger.moves().all() {
             let key = (it.position, instance.clone());
             if self.acted.get(&key).is_some_and(|(state, _)| *state == it.state) {
                 continue;
@@ -45,8 +45,12 @@ impl MoveWatch {
                     cx.journal.append(&op, Waiter::Nobody);
                 }
                 Some(Action::Ask(host, notice)) => {
+                    let position = match notice {
+                        Notice::DiscardInstance { .. } => ledger.deleted_at(instance, &host.name),
+                        _ => None,
+                    };
                     let to = Destination::Host { topic: COMPUTE.into(), host: host.name.clone() };
-                    cx.outbox.publish(to, notice.cast_at(Place::at(it.position)), None);
+                    cx.outbox.publish(to, notice.cast_at(Place::at(position.unwrap_or(it.position))), None);
                 }
             }
             self.acted.insert(key, (it.state, tick));
@@ -67,7 +71,16 @@ impl<'a> Watched<'a> {
         let destination = self.ledger.compute_host(&it.destination);
         let can_stop = self.ledger.can_stop(it);
         let cancel = |words| Some(Action::Record(MoveStep::Cancel { failure: overdue(words) }));
+        let is_deleted_there = destination.is_some_and(|host| {
+            host.profile.confirms_moves
+                && host.guest(self.instance).is_some_and(|guest| host.is_deleting(guest))
+        });
         match it.state {
+            // The guest may have come after the delete, from a source that did not live to say so.
+            MoveState::Resizing | MoveState::Done if is_deleted_there && !it.is_in_place() => {
+                ask(destination?, Notice::DiscardInstance { instance_uuid: self.instance.clone() })
+            }
+            MoveState::Departed if is_deleted_there && can_stop => self.find(destination?, 0),
             MoveState::Requested if self.is_away(source) => {
                 cancel("its host went down before the move began")
             }

@@ -13,6 +13,7 @@ pub enum Owner {
     Cast {
         job: JobId,
         instance: Name,
+        host: Name,
     },
     /// A result or a reply.
     Reply(JobId),

@@ -16,8 +16,10 @@ use super::job::{Job, Next, Proposal, State};
 use super::jobs::Jobs;
 use super::journal::Waiter;
 use super::tree::{self, Choice, Tree};
-use crate::ledger::{Decision, Delegation, ImageUse, Ledger, Op, Outcome, Stage, Verdict};
-use crate::model::{ApiError, ErrorClass, Failure, InstanceSpec, Request, is_default};
+use crate::ledger::{
+    Decision, Delegation, ImageUse, Ledger, MoveState, MoveStep, Op, Outcome, Stage, Verdict,
+};
+use crate::model::{ApiError, ErrorClass, Failure, FailureClass, InstanceSpec, Request, is_default};
 use crate::plan::{Plan, Purpose};
 use crate::wire::{Message, Method};
 
@@ -56,6 +58,9 @@ impl Scheduler<'_> {
         let (request, _) = job.placing();
         if !request.retry.hosts.is_empty() && !job.build.has_noted_failure {
             return note_failure(job, cx);
+        }
+        if let Some(op) = end_move_of_failed_build(job, cx.ledger) {
+            return Next::Append(op);
         }
         let is_local = self.tree.is_local(job, cx.ledger);
         if !is_local && let Some(next) = tree::step_before_plan(job, cx) {
@@ -243,6 +248,23 @@ pub fn note_failure(job: &mut Job, cx: &mut Context) -> Next {
     }
     job.build.has_noted_failure = true;
     Next::Sync
+}
+
+/// A build that failed has sent no guest, so its move's destination must not pass for the instance's home.
+fn end_move_of_failed_build(job: &Job, ledger: &Ledger) -> Option<Op> {
+    let Method::RunInstance(request) = &job.message.method else { return None };
+    let tried = request.retry.hosts.last()?;
+    request.instances.iter().find_map(|instance| {
+        let it = ledger.moves().get(instance).filter(|it| it.is_from(&tried.host))?;
+        let is_overtaken = |position| ledger.was_built_after(instance, position);
+        if !matches!(it.state, MoveState::Departed | MoveState::SourceDown)
+            || request.failed_position.is_some_and(is_overtaken)
+        {
+            return None;
+        }
+        let failure = Failure::new(FailureClass::InvalidState, "its build failed before it could move");
+        Some(Op::Move { instance: instance.clone(), position: it.position, step: MoveStep::Stay { failure } })
+    })
 }
 
 /// Puts off a refusal while hosts have yet to report after a break in the journal. Each zone stops

@@ -115,15 +115,18 @@ fn nothing_brings_back_a_deleted_instance() {
 }
 
 #[test]
-fn a_delete_that_cannot_reach_every_end_fails_and_frees_nothing() {
-    for without_queue in ["h", "k"] {
+fn a_delete_that_cannot_reach_every_end_fails_and_frees_only_the_end_that_it_reached() {
+    for (without_queue, used_mb) in
+        [(vec!["h"], [2048, 0]), (vec!["k"], [0, 2048]), (vec!["h", "k"], [2048, 2048])]
+    {
         let mut cloud = cloud_with_a(1);
         cloud.ask(&command("prep_resize", "a"), false);
-        cloud.without_queue = vec![without_queue];
+        cloud.without_queue = without_queue;
         assert_eq!(cloud.ask(&command("delete", "a"), false)["reason"], "its host has no queue");
-        pass_minutes(&mut cloud, 4, false);
+        let position = json!(cloud.workers[0].ledger().position());
+        ["h", "k"].iter().for_each(|host| confirm(&mut cloud, host, &position));
         assert!(!cloud.workers[0].ledger().is_deleting("a"));
-        assert_eq!(cloud.used_mb(["h", "k"]), [2048, 2048]);
+        assert_eq!(cloud.used_mb(["h", "k"]), used_mb);
     }
 }
 

@@ -113,6 +113,18 @@ impl Pair {
         self.say(host, "begin_move", json!({"live": live, "copy_disks": true}))
     }
 
+    /// Deletes `a`, and returns the position of the casts.
+    fn delete(&mut self) -> Value {
+        assert_eq!(self.ask(command("delete", "a"))["error"], json!(null));
+        assert_eq!(self.casts(), ["s terminate_instance", "d terminate_instance"]);
+        json!(self.ledger().deleted_at("a", "d").unwrap())
+    }
+
+    fn confirm_delete(&mut self, host: &str, position: &Value) {
+        let args = json!({"instance_uuid": "a", "host": host, "position": position});
+        self.cloud.serve(0, &json!({"method": "instance_deleted", "args": args}), false);
+    }
+
     fn tell(&mut self, host: &str, step: Value) {
         self.say(host, "report_move", json!({"step": step}));
     }
@@ -423,4 +435,59 @@ fn a_second_host_down_of_the_destination_still_waits_for_the_source() {
         let reply = pair.call("host_down", json!({"host": "d"}), |_| ());
         assert_eq!((&reply["result"]["undecided"], pair.state()), (&json!(["a"]), DestinationDown));
     }
+}
+
+#[test]
+fn a_build_that_fails_during_its_move_is_built_again_even_if_a_report_overtakes_the_notice() {
+    for (confirms_moves, is_overtaken) in [(true, false), (true, true), (false, false), (false, true)] {
+        let mut pair = Pair::new(confirms_moves);
+        pair.ask(migrate("a", None));
+        pair.begin("s", true);
+        pair.begin("d", true);
+        assert_eq!(pair.state(), Sending);
+        if is_overtaken {
+            pair.report("s", &[], 0);
+        }
+        pair.casts();
+        pair.ask(failed_on("s", run_instance(&["a"], 2048)));
+        assert_eq!((pair.state(), pair.casts()), (Failed, vec!["d run_instance".into()]));
+        pair.tell("s", stay());
+        assert_eq!(pair.used_mb(), [0, 2048]);
+    }
+}
+
+#[test]
+fn the_destination_of_a_deleted_instance_keeps_its_room_until_nothing_can_bring_the_guest() {
+    let mut pair = Pair::sending();
+    let position = pair.delete();
+    pair.confirm_delete("d", &position);
+    assert_eq!(pair.used_mb(), [2048, 2048]);
+    pair.confirm_delete("s", &position);
+    pair.cloud.wait(2);
+    assert_eq!((pair.casts(), pair.used_mb()), (vec!["d find_instance".into()], [0, 2048]));
+    pair.tell("d", json!("miss"));
+    assert_eq!((pair.used_mb(), pair.ledger().failed_instance("a")), ([0, 0], None));
+}
+
+#[test]
+fn a_guest_that_arrives_after_its_delete_is_discarded_without_its_sources_word() {
+    let mut pair = Pair::sending();
+    let position = pair.delete();
+    pair.report("d", &["a"], 0);
+    pair.confirm_delete("d", &position);
+    pair.cloud.wait(2);
+    assert_eq!((pair.casts(), pair.used_mb()), (vec!["d discard_instance".into()], [0, 2048]));
+    pair.report("d", &[], 0);
+    assert_eq!(pair.used_mb(), [0, 0]);
+}
+
+#[test]
+fn a_report_that_the_end_of_a_move_has_overtaken_does_not_end_the_claim() {
+    let mut pair = Pair::sending();
+    pair.tell("d", json!({"finish": {}}));
+    pair.report("d", &[], 1);
+    assert_eq!((pair.state(), pair.used_mb()), (Done, [0, 2048]));
+    pair.report("d", &["a"], 0);
+    pair.report("d", &[], 0);
+    assert_eq!(pair.used_mb(), [0, 0]);
 }

@@ -96,7 +96,7 @@ impl Claim {
 pub enum ClaimState {
     /// It is claimed, and no report has listed it yet.
     Scheduled,
-    /// It is moving here, and no report has listed it yet.
+    /// It is moving here, and its host has yet to show that it has come.
     Arriving,
     /// A report lists it, and none has yet done so in a state other than `building`.
     Building,
@@ -193,7 +193,7 @@ impl Guest {
             && self.status.as_ref().and_then(Status::state) == Some("suspended")
     }
 
-    /// Whether it is moving here, and has not been listed yet.
+    /// Whether it is moving here, and is not known to have come.
     pub fn is_arriving(&self) -> bool {
         self.claim_state() == ClaimState::Arriving
     }

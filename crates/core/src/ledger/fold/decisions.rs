@@ -325,6 +325,7 @@ impl Ledger {
         request: RequestKey,
         position: Position,
         instance: &Name,
+        reached: Option<&Name>,
     ) -> Verdict {
         let Some(outcome) = self.outcome(request).filter(|outcome| outcome.position == position) else {
             return Verdict::Lost;
@@ -338,9 +339,11 @@ impl Ledger {
         let Some(at) = outcome.slots.iter().position(is_returned) else { return Verdict::Lost };
         let (intent, slot_count) = (outcome.intent, outcome.slots.len());
         if intent == Intent::Delete {
-            // Nothing tells which end of a move the cast was for, so the delete is void at both.
+            // The request fails as a whole, but a host that got the cast will act on it.
             for host in self.outcomes.return_slots(request, 0..slot_count) {
-                self.fleet.forget_deletion(host, instance);
+                if Some(&self.host(host).name) != reached {
+                    self.fleet.forget_deletion(host, instance);
+                }
             }
             return Verdict::Held;
         }

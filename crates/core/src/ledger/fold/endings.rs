@@ -72,8 +72,12 @@ impl Ledger {
             let host = self.host(id);
             // Until a report leaves it out, a lease's guest would pass for use that has no end.
             let is_reported = |guest: &Guest| guest.is_listed() && guest.lease_id().is_some();
-            let is_meant =
-                |guest: &Guest| host.is_deleting(guest) && guest.predates(position) && !is_reported(guest);
+            let is_meant = |guest: &Guest| {
+                host.is_deleting(guest)
+                    && guest.predates(position)
+                    && !is_reported(guest)
+                    && !self.may_outlive_delete(guest)
+            };
             if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {
                 self.lose_guest(id, instance, "it was deleted");
             }

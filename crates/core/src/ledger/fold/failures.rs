@@ -53,6 +53,7 @@ impl Ledger {
     /// A build has vanished from its host's reports. Unless a reschedule follows, that is its end.
     pub(super) fn drop_unbuilt(&mut self, host: HostId, id: &str) {
         let failure = Failure::vanished();
+        self.note_departure(host, id);
         if self.fleet.homes(id) != [host] || self.lease_of(id).is_some() {
             return self.fail_guest(host, id, &failure);
         }

@@ -159,7 +159,7 @@ impl Ledger {
         homes.find(|host| claim_on(host).is_some_and(|claim| claim.position == it.position))
     }
 
-    /// The destination's word may overtake the report that lists the guest.
+    /// The destination's word may overtake reports that do not list the guest yet, so it confirms no claim.
     fn finish_move(
         &mut self,
         instance: &str,
@@ -168,8 +168,15 @@ impl Ledger {
     ) -> bool {
         let it = self.moves.get(instance).filter(|it| it.state != MoveState::Requested);
         let Some(host) = it.and_then(|it| self.claimed_for(instance, it)) else { return false };
-        if self.host(host).guest(instance).is_some_and(Guest::is_arriving) {
-            self.arrive(host, instance);
+        if let Some(guest) = self.host(host).guest(instance).filter(|guest| guest.is_arriving()) {
+            // It will be discarded, perhaps before any report lists it, and then only a miss can free its room.
+            if self.host(host).is_deleting(guest) {
+                return false;
+            }
+            self.note_arrival(host, instance);
+            self.fleet.edit_guest(host, instance, |guest| {
+                guest.claim = guest.claim.map(|claim| Claim { state: ClaimState::Scheduled, ..claim });
+            });
         }
         let Some(it) = self.moves.get(instance) else { return true };
         let (is_in_place, Some(Resize { from, to })) = (it.is_in_place(), it.resize.as_deref().cloned())
@@ -252,6 +259,14 @@ impl Ledger {
         if self.moves.get(instance).is_some_and(|it| self.claimed_for(instance, it) == Some(host)) {
             self.moves.forget(instance);
         }
+    }
+
+    /// Whether a move may have brought this guest after its host carried out a delete, or still may.
+    pub(super) fn may_outlive_delete(&self, guest: &Guest) -> bool {
+        let is_own = |it: &&Move| guest.claim.is_some_and(|claim| claim.position == it.position);
+        let Some(it) = self.moves.latest(&guest.id).filter(is_own) else { return false };
+        let is_seen_later = guest.is_arriving() || guest.is_listed();
+        is_seen_later && it.state != MoveState::Requested && !it.is_in_place() && self.can_stop(it)
     }
 
     /// Tells the moves from and to a host that it is down. Returns the instances whose fate is still open,

@@ -116,7 +116,7 @@ impl Ledger {
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
-    pub(super) fn arrive(&mut self, id: HostId, instance: &str) {
+    fn arrive(&mut self, id: HostId, instance: &str) {
         if self.host(id).guest(instance).is_some_and(Guest::is_arriving) {
             self.note_arrival(id, instance);
         }
