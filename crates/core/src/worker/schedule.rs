@@ -304,7 +304,7 @@ fn remainder(request: &Request, outcome: &Outcome, ledger: &Ledger) -> Request {
     // "All or none" covers the placing, and not what befalls the casts.
     let is_building = outcome.stage() == Stage::Committed || !outcome.returned.is_empty();
     rest.min_count = if is_building { 0 } else { request.min_count.saturating_sub(outcome.placed()) };
-    let attempts = outcome.reopened().map(|slot| slot.attempt).chain(delegated.map(|it| it.attempts));
+    let attempts = outcome.returned.iter().map(|slot| slot.attempt).chain(delegated.map(|it| it.attempts));
     rest.retry.attempts = attempts.fold(request.retry.attempts, u32::max);
     rest.retry.hosts.extend(commit::tried_hosts(outcome.returned.iter(), ledger));
     rest.failure = commit::last_failure(request, outcome);

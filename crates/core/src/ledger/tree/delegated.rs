@@ -158,6 +158,12 @@ impl Delegated {
         })
     }
 
+    /// Whether the share that a child was handed at `position` has yet to get its final answer.
+    pub fn is_under_way(&self, zone: &str, position: Position) -> bool {
+        let mut unfinished = self.shares.iter().filter(|share| share.state != ShareState::Final);
+        unfinished.any(|share| *share.zone == *zone && share.position == position)
+    }
+
     /// What the children have placed or hold, each with the child's name.
     pub fn placements(&self) -> impl Iterator<Item = (&Name, &Remote)> {
         self.shares.iter().flat_map(|share| share.placements.iter().map(|remote| (&share.zone, remote)))

@@ -40,6 +40,7 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
             }
         }
         ZoneMessage::Answer { mut trail, account } => {
+            job.tree.held_by = trail.last().filter(|_| account.is_held).cloned();
             let Some(Hop { child: zone, share: Some(OrderedShare { request, position, .. }), .. }) =
                 trail.pop()
             else {
@@ -113,6 +114,7 @@ fn check_path(sender: &Sender, cx: &Context) -> Result<(), ApiError> {
 
 /// Of the jobs that bring a request's answers, the one that brings the last goes on with the request.
 pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next {
+    cancel_stray_hold(job, cx);
     let outcome = cx.ledger.outcome(job.message.key);
     match verdict {
         Verdict::Held if outcome.is_some_and(|outcome| has_more_steps(outcome, job)) => Next::Again,
@@ -125,6 +127,18 @@ pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next
         Verdict::Lost | Verdict::Diverged => {
             Next::GiveUp("it is a child zone's answer that is malformed, or is to no order of this zone")
         }
+    }
+}
+
+/// A child that has lost its journal may hold room for an old order, which nothing else would ever end.
+fn cancel_stray_hold(job: &Job, cx: &mut Context) {
+    let Some(hop @ Hop { child, share: Some(share), .. }) = &job.tree.held_by else { return };
+    let delegated = cx.ledger.outcome(job.message.key).and_then(|outcome| outcome.delegated.as_deref());
+    let is_child = cx.config.zones.children.iter().any(|it| it.name == *child);
+    if is_child && !delegated.is_some_and(|delegated| delegated.is_under_way(child, share.position)) {
+        let trail = job.sender.trail().iter().chain([hop]).cloned().collect();
+        let order = ZoneMessage::Order { trail, verb: Verb::Cancel, blob: None };
+        cx.outbox.publish(Destination::Child { name: child.clone() }, order.around(&job.body), None);
     }
 }
 

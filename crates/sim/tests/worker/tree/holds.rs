@@ -262,3 +262,23 @@ fn nothing_is_built_once_the_roots_own_held_room_is_lost() {
     tree.free_slow_link();
     assert_eq!((&tree.result()["error"], tree.builds().len(), tree.claims()), (&json!("NoValidHost"), 0, 0));
 }
+
+#[test]
+fn room_that_a_forgetful_child_holds_for_an_old_order_is_let_go() {
+    let plots: [Plot; 2] = [("root", "", &[1024]), ("leaf", "root", &[1024])];
+    let mut tree = Tree::new(&plots);
+    tree.serve_up_to("leaf", &run_instance(&["a", "b"], 1024));
+    let (to, order) = tree.held_back[0].clone();
+    tree.serve("leaf", &run_instance(&["rival"], 1024));
+    tree.free_slow_link();
+    assert_eq!((&tree.result()["error"], tree.claims()), (&json!("NoValidHost"), 1));
+
+    let mut forgetful = Tree::new(&plots);
+    std::mem::swap(&mut tree.zones[to], &mut forgetful.zones[to]);
+    tree.slow_link = Some("leaf");
+    tree.zones[to].broker.receive(order);
+    tree.settle();
+    assert_eq!(tree.claims(), 1, "the copy is held");
+    tree.free_slow_link();
+    assert_eq!((tree.claims(), tree.builds().len(), tree.results().len()), (0, 0, 0));
+}

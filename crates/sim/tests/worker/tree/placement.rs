@@ -263,3 +263,15 @@ fn a_zone_that_always_offers_room_and_hands_back_is_given_up_once_for_the_whole_
     }
     assert_eq!((orders, &tree.result()["error"]), (32, &json!("NoValidHost")));
 }
+
+#[test]
+fn an_attempt_still_counts_after_a_child_has_handed_the_instance_back() {
+    let mut tree = Tree::new(&[("root", "", &[8192]), ("east", "root", &[1024])]);
+    tree.zone("root").broker.delete(&mailbox("root1"));
+    tree.serve_up_to("east", &run_instance(&["a"], 1024));
+    assert_eq!(tree.held_back.len(), 1);
+    tree.serve("east", &run_instance(&["rival"], 1024));
+    tree.add_host("root", 2048);
+    tree.free_slow_link();
+    assert_eq!(tree.casts()["root2"][0]["args"]["filter_properties"]["retry"]["num_attempts"], 2);
+}
