@@ -66,8 +66,8 @@ impl Agent {
                 );
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
-            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving }) => {
-                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), now);
+            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, lost }) => {
+                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), &lost, now);
             }
         }
     }

@@ -202,6 +202,17 @@ impl Agent {
         place: Place,
         Arrival { live, resize, start, is_unparked }: Arrival,
     ) {
+        if let Some(entry) = self.state.guests.get_mut(&guest.uuid).filter(|entry| entry.since == Some(place))
+            && std::mem::take(&mut entry.is_unannounced)
+        {
+            // The zone has been told its size, so only the stop for the move is left to undo.
+            let is_untouched =
+                entry.is_wanted() && entry.commanded_at.max(entry.moved_at).max(entry.parked_at) < place;
+            if is_untouched && (start || is_unparked) {
+                entry.is_parked = false;
+                entry.steps.extend(start.then_some(Action::Start));
+            }
+        }
         if self.state.is_outdated(&guest.uuid, place) {
             return debug!(instance = &*guest.uuid, "ignored an old or repeated arrival");
         }
@@ -267,6 +278,10 @@ impl Agent {
                     if entry.since.is_none() {
                         let live = self.surveys.is_running(&instance);
                         self.receive(guest, place, Arrival { live, ..Arrival::default() });
+                        self.state
+                            .guests
+                            .entry(instance.clone())
+                            .and_modify(|entry| entry.is_unannounced = true);
                     }
                     MoveStep::Finish { kept_size, failure: None }
                 }

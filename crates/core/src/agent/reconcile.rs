@@ -115,6 +115,7 @@ impl Agent {
         place: Place,
         elsewhere: &BTreeMap<Name, Rival>,
         moving: Option<&[Name]>,
+        lost: &[Name],
         now: Duration,
     ) {
         let Some(question) = self.ownership.on_answer(number, now) else { return };
@@ -126,6 +127,9 @@ impl Agent {
             let was_unverified = self.ownership.verify(&instance);
             if moving.is_some_and(|moving| !moving.contains(&instance)) {
                 self.drop_stale_move(&instance, place, elsewhere.contains_key(&instance));
+            }
+            if lost.contains(&instance) {
+                self.drop_stale_build(&instance, place);
             }
             let is_running = self.surveys.is_running(&instance);
             let Some(entry) = self.state.guests.get_mut(&instance) else { continue };
@@ -144,6 +148,20 @@ impl Agent {
                 None if was_unverified => self.ownership.recheck_after_report(instance),
                 None => {}
             }
+        }
+    }
+
+    /// Drops a build whose room the zone had freed by `place`, unless the hypervisor has its guest already.
+    fn drop_stale_build(&mut self, instance: &Name, place: Place) {
+        let is_stale =
+            |entry: &Entry| matches!(entry.stage, Stage::Building { .. }) && entry.since <= Some(place);
+        let has_begun = self.actions.is_busy(instance) || self.surveys.status(instance).is_some();
+        if !has_begun && self.state.guests.get(instance).is_some_and(is_stale) {
+            warn!(
+                instance = &**instance,
+                "dropped a build that was given up when this host was declared down"
+            );
+            self.forget(instance);
         }
     }
 

@@ -51,6 +51,8 @@ pub(super) struct Entry {
     /// What is still to be done to it. The first stays until it has ended, so a crash repeats it.
     pub steps: VecDeque<Action>,
     pub leaving: Option<Leaving>,
+    /// Its move here was ended without its source's word, which may still come and say that it is to run.
+    pub is_unannounced: bool,
     /// While it is set, `guest` has the size that is wanted.
     pub resizing: Option<Resizing>,
     pub unreported_resize: Option<UnreportedResize>,

@@ -181,7 +181,7 @@ impl Ledger {
             Op::Decide(decision) => self.decide(decision),
             Op::Repeat { request } => self.outcomes.retell(*request, self.position),
             Op::Returned { request, position, instance, reached } => {
-                self.take_back(*request, *position, instance, reached.as_ref())
+                self.take_back(*request, *position, instance, reached.as_deref())
             }
             Op::Failed { instance, host, attempt, image, of_move, position, failure } => {
                 self.fail(instance, host, image, (*attempt, *of_move), *position, failure)

@@ -35,6 +35,9 @@ pub struct Move {
     /// The other moves of its position take instances that must share its host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_together: bool,
+    /// Its source lost the guest before any report showed it as built, so a reschedule may follow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_unbuilt: bool,
 }
 
 /// A guest may end a resize with either size, so until then it is charged the larger of each amount.
@@ -201,6 +204,10 @@ impl Moves {
         let Some(own) = self.latest(instance).filter(|it| it.is_together) else { return Vec::new() };
         let others = self.0.iter().filter(|(id, it)| it.position == own.position && ***id != *instance);
         others.map(|(id, it)| (id.clone(), it.state)).collect()
+    }
+
+    pub(super) fn note_left_unbuilt(&mut self, instance: &str) {
+        self.0.get_mut(instance).into_iter().for_each(|it| it.left_unbuilt = true);
     }
 
     pub(super) fn forget(&mut self, instance: &str) {

@@ -63,9 +63,9 @@ pub enum Op {
         request: RequestKey,
         position: Position,
         instance: Name,
-        /// The other end of a move, if a delete did get through to that.
+        /// The hosts that did get a delete. Format 1 does not say, and so voids every delete of the instance.
         #[serde(default, skip_serializing_if = "is_default")]
-        reached: Option<Name>,
+        reached: Option<Vec<Name>>,
     },
     /// A host failed this attempt to build an instance.
     Failed {

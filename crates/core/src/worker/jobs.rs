@@ -346,10 +346,11 @@ fn after_casts(job: &mut Job, mut reply: PendingReply, cx: &mut Context) -> Next
         return Next::Reply(reply.messages);
     }
     let request = job.message.key;
-    let deleted_on = cx.ledger.outcome(request).filter(|outcome| outcome.intent == Intent::Delete);
-    let mut ends =
-        deleted_on.iter().flat_map(|outcome| &outcome.slots).map(|slot| &cx.ledger.host(slot.host).name);
-    let reached = ends.find(|&end| reply.returned.iter().all(|(_, host)| host != end)).cloned();
+    let delete = cx.ledger.outcome(request).filter(|outcome| outcome.intent == Intent::Delete);
+    let reached: Option<Vec<Name>> = delete.map(|outcome| {
+        let ends = outcome.slots.iter().map(|slot| cx.ledger.host(slot.host).name.clone());
+        ends.filter(|end| reply.returned.iter().all(|(_, host)| host != end)).collect()
+    });
     for (instance, _) in reply.returned.drain(..) {
         cx.metrics.stats.placed -= 1;
         let returned = Op::Returned { request, position: reply.position, instance, reached: reached.clone() };

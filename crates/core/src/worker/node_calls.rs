@@ -77,10 +77,13 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                     .is_some_and(|it| it.is_from(host) && it.state != MoveState::Failed)
             };
             let moving = Some(instances.iter().filter(is_sent).cloned().collect());
+            let is_lost =
+                |id: &&Name| ledger.failed_instance(id).is_some_and(|it| it.is_lost() && it.host == *host);
+            let lost = instances.iter().filter(is_lost).cloned().collect();
             Some((
                 host,
                 ledger.position(),
-                Notice::InstancesChecked { question: *question, elsewhere, moving },
+                Notice::InstancesChecked { question: *question, elsewhere, moving, lost },
             ))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {

@@ -157,3 +157,14 @@ fn a_delete_waits_for_a_silent_host_or_for_its_being_declared_down() {
         assert_eq!(cloud.used_mb(["h"]), [0]);
     }
 }
+
+#[test]
+fn a_delete_that_comes_back_does_not_void_an_earlier_one() {
+    let mut cloud = cloud_with_a(1);
+    let position = delete_a(&mut cloud);
+    cloud.without_queue = vec!["h"];
+    let again = with(command("delete", "a"), "_unique_id", json!("again"));
+    assert_eq!(cloud.ask(&again, false)["reason"], "its host has no queue");
+    confirm(&mut cloud, "h", &position);
+    assert_eq!(cloud.used_mb(["h"]), [0]);
+}

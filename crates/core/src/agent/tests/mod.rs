@@ -34,6 +34,8 @@ struct Rig {
     elsewhere: Vec<&'static str>,
     /// The guests whose moves the worker knows of, if it says.
     moving: Option<Vec<Name>>,
+    /// The guests that the worker has given up for lost.
+    lost: Vec<Name>,
     is_worker_down: bool,
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
     destination: Option<&'static str>,
@@ -153,6 +155,7 @@ impl Rig {
             question: check["question"].as_u64().unwrap(),
             elsewhere,
             moving: self.moving.clone(),
+            lost: self.lost.clone(),
         };
         (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))
     }

@@ -328,6 +328,23 @@ fn a_destination_says_whether_a_guest_has_come_only_once_that_is_certain() {
 }
 
 #[test]
+fn a_guest_that_was_found_before_its_source_spoke_is_started_then_unless_it_has_had_a_command() {
+    for (is_stopped, steps) in [(false, vec!["start"]), (true, vec![])] {
+        let mut rig = Rig::new();
+        rig.plant("vm", Power::Stopped);
+        rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into() });
+        assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: Some(guests(1)), failure: None });
+        if is_stopped {
+            rig.command("stop", "vm", 3);
+        }
+        rig.finish("vm");
+        announce_resized(&mut rig, 2, guests(2));
+        announce_resized(&mut rig, 2, guests(2));
+        assert_eq!(rig.finish("vm"), steps);
+    }
+}
+
+#[test]
 fn a_resize_in_place_is_reported_after_its_last_step_even_across_a_restart() {
     let mut rig = Rig::with_guest();
     resize_in_place(&mut rig, guests(3));

@@ -87,6 +87,22 @@ fn a_cast_that_waited_in_the_queue_is_built_only_once_a_worker_has_vouched_for_i
 }
 
 #[test]
+fn a_build_that_was_given_up_while_its_host_was_down_is_dropped_unless_its_guest_is_there() {
+    let mut rig = Rig::with(|rig| {
+        (rig.is_worker_down, rig.lost) = (true, vec!["stale".into(), "begun".into()]);
+    });
+    rig.build("begun", 1);
+    rig.build("stale", 2);
+    rig.plant("begun", Power::Active);
+    rig.wait(20);
+
+    rig.is_worker_down = false;
+    rig.wait(60);
+
+    assert_eq!([rig.doing(), rig.listed()], ["build begun", "begun building"]);
+}
+
+#[test]
 fn an_answer_that_waited_out_a_freeze_does_not_hide_it() {
     let mut rig = Rig::with_guest();
     rig.agent.ownership.recheck("vm".into());

@@ -325,7 +325,7 @@ impl Ledger {
         request: RequestKey,
         position: Position,
         instance: &Name,
-        reached: Option<&Name>,
+        reached: Option<&[Name]>,
     ) -> Verdict {
         let Some(outcome) = self.outcome(request).filter(|outcome| outcome.position == position) else {
             return Verdict::Lost;
@@ -339,9 +339,12 @@ impl Ledger {
         let Some(at) = outcome.slots.iter().position(is_returned) else { return Verdict::Lost };
         let (intent, slot_count) = (outcome.intent, outcome.slots.len());
         if intent == Intent::Delete {
-            // The request fails as a whole, but a host that got the cast will act on it.
+            // The request fails as a whole, but a host that got this cast or another's will act on it.
             for host in self.outcomes.return_slots(request, 0..slot_count) {
-                if Some(&self.host(host).name) != reached {
+                let stands = |reached: &[Name]| {
+                    reached.contains(&self.host(host).name) || self.has_delete_for(host, instance)
+                };
+                if !reached.is_some_and(stands) {
                     self.fleet.forget_deletion(host, instance);
                 }
             }
@@ -356,6 +359,18 @@ impl Ledger {
             self.owing_no_release(|ledger| ledger.fail_guest(host, instance, &Failure::no_queue()));
         }
         Verdict::Held
+    }
+
+    /// Whether some request's delete of this guest has not come back. It reads every outcome.
+    fn has_delete_for(&self, host: HostId, instance: &Name) -> bool {
+        let guest = self.host(host).guest(instance);
+        let deletes = self.outcomes.all().filter(|outcome| outcome.intent == Intent::Delete);
+        let mut slots = deletes.flat_map(|outcome| &outcome.slots);
+        slots.any(|slot| {
+            slot.host == host
+                && slot.instance == *instance
+                && guest.is_none_or(|it| it.predates(slot.position))
+        })
     }
 
     fn note_failure(&mut self, host: HostId, image: Option<ImageUse>, was_listed: bool) {

@@ -57,6 +57,7 @@ impl Ledger {
             resize: None,
             failure: None,
             is_together: false,
+            left_unbuilt: false,
         }
     }
 
@@ -89,7 +90,11 @@ impl Ledger {
         failure: Option<Failure>,
     ) -> bool {
         let Some(it) = self.moves.get(instance) else { return false };
-        let has_left = it.state.has_left() && transition != Transition::Stay;
+        let has_left = match transition {
+            // The source never sent a guest that it no longer has.
+            Transition::Stay => it.state == MoveState::Departed && !it.left_unbuilt,
+            _ => it.state.has_left(),
+        };
         match it.after(transition) {
             None => return false,
             // Such a source would never answer, so its move has to run its course.
@@ -237,6 +242,9 @@ impl Ledger {
         let is_source = |it: &Move| it.is_from(&self.host(host).name) && !it.is_in_place();
         let Some(it) = self.moves.get(instance).filter(|it| is_source(it)) else { return };
         let went_to_dead_host = it.state == MoveState::DestinationDown;
+        if self.host(host).guest(instance).is_some_and(Guest::is_unbuilt) {
+            self.moves.note_left_unbuilt(instance);
+        }
         self.transit(
             instance,
             Transition::Depart,

@@ -60,6 +60,9 @@ pub enum Notice {
         /// Those that the host may send, or has sent. A worker of the released version does not say.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         moving: Option<Vec<Name>>,
+        /// Those that were given up for lost when the host was declared down.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        lost: Vec<Name>,
     },
     /// To the source of a resize.
     SendInstance {
