@@ -27,9 +27,12 @@ pub struct FailedInstance {
     pub request_id: Option<RequestId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<Labels>,
-    /// It was lost, and has since been sent to another zone. Its old host must not run it again.
+    /// Its id has had a later life, so it is kept only for `superseded_on`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_replaced: bool,
+    /// The hosts that were lost with a guest of this id, which has been placed again since. They must not run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub superseded_on: BTreeSet<Name>,
     /// It is stored once for a [`FailedGroup`].
     #[serde(skip)]
     pub spec: Option<Arc<InstanceSpec>>,
@@ -70,11 +73,13 @@ impl FailedInstances {
     }
 
     /// Of two accounts of one id, the later stands.
-    pub fn insert(&mut self, instance: FailedInstance) {
-        if self.get(&instance.id).is_some_and(|known| known.position > instance.position) {
-            return;
+    pub fn insert(&mut self, mut instance: FailedInstance) {
+        match self.get(&instance.id) {
+            Some(known) if known.position > instance.position => return,
+            Some(known) => instance.superseded_on.extend(known.superseded_on.iter().cloned()),
+            None => {}
         }
-        self.forget(&instance.id);
+        self.remove(&instance.id);
         let queue = &mut self.oldest_first[usize::from(instance.is_lost())];
         queue.insert((instance.position, instance.id.clone()));
         self.by_id.insert(instance.id.clone(), instance);
@@ -85,15 +90,26 @@ impl FailedInstances {
         }
     }
 
-    /// Notes that another zone may build the instance. Only a lost one can still have a guest here.
-    pub fn note_replacement(&mut self, id: &str) {
+    /// Notes that the id was placed again: on `host`, or else in another zone. Only a lost instance can still
+    /// have a guest on its old host.
+    pub fn note_replacement(&mut self, id: &str, host: Option<&Name>) {
+        let Some(instance) = self.by_id.get_mut(id) else { return };
+        if instance.is_lost() && !instance.is_replaced {
+            instance.superseded_on.insert(instance.host.clone());
+        }
+        instance.superseded_on.retain(|old| Some(old) != host);
+        self.forget(id);
+    }
+
+    /// Ceases to show an instance.
+    pub fn forget(&mut self, id: &str) {
         match self.by_id.get_mut(id) {
-            Some(instance) if instance.is_lost() => instance.is_replaced = true,
-            _ => self.forget(id),
+            Some(instance) if !instance.superseded_on.is_empty() => instance.is_replaced = true,
+            _ => self.remove(id),
         }
     }
 
-    pub fn forget(&mut self, id: &str) {
+    fn remove(&mut self, id: &str) {
         if let Some(instance) = self.by_id.remove(id) {
             self.oldest_first[usize::from(instance.is_lost())].remove(&(instance.position, instance.id));
         }
@@ -132,6 +148,7 @@ mod tests {
     fn a_flood_of_failed_builds_pushes_out_the_oldest_and_no_lost_instance() {
         let ended = |position: usize, class| FailedInstance {
             is_replaced: false,
+            superseded_on: Default::default(),
             id: position.to_string().into(),
             host: "h".into(),
             failure: Failure::new(class, ""),

@@ -340,10 +340,10 @@ impl Ledger {
         self.failed.get(id).filter(|failed| !failed.is_replaced && self.fleet.homes(id).is_empty())
     }
 
-    /// Whether an instance that was lost with this host has since been sent to another zone.
-    pub fn is_replaced_abroad(&self, id: &str, host: &str) -> bool {
+    /// Whether an instance that was lost with this host has since been placed again, in any zone.
+    pub fn is_superseded(&self, id: &str, host: &str) -> bool {
         let is_claimed = self.guest_on(id, host).is_some_and(|guest| guest.claim.is_some());
-        !is_claimed && self.failed.get(id).is_some_and(|failed| failed.is_replaced && *failed.host == *host)
+        !is_claimed && self.failed.get(id).is_some_and(|failed| failed.superseded_on.contains(host))
     }
 
     /// All of those, by id.

@@ -64,9 +64,9 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
         NodeCall::CheckInstances { host, question, instances } => {
             let rival = |instance: &Name| {
                 let is_listed_here = ledger.guest_on(instance, host).is_some();
-                let abroad = || ledger.is_replaced_abroad(instance, host).then(|| "another zone".into());
+                let unknown = || ledger.is_superseded(instance, host).then(|| "another host".into());
                 let host =
-                    ledger.placed_elsewhere(instance, host).map(|it| it.name.clone()).or_else(abroad)?;
+                    ledger.placed_elsewhere(instance, host).map(|it| it.name.clone()).or_else(unknown)?;
                 Some((instance.clone(), Rival { host, is_listed_here }))
             };
             let elsewhere = instances.iter().filter_map(rival).collect();

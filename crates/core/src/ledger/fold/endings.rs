@@ -91,7 +91,8 @@ impl Ledger {
         if let Some(claim) = guest.claim {
             self.outcomes.claim_ended(claim.request);
             // An earlier instance with its id must not be shown in its place.
-            self.failed.forget(id);
+            let name = self.host(host).name.clone();
+            self.failed.note_replacement(id, Some(&name));
             self.end_move_with_claim(id, &claim, "its destination no longer holds room for it");
         }
         self.loosen();

@@ -70,6 +70,7 @@ impl Ledger {
             request_id: self.request_id_of(guest),
             labels: guest.labels.clone(),
             is_replaced: false,
+            superseded_on: Default::default(),
             spec: guest.spec.clone(),
         };
         let failed = self.host(host).guest(id).filter(|_| self.is_told_of(host)).map(remains);
@@ -81,10 +82,10 @@ impl Ledger {
     /// Follows a decision that holds. What it refuses after a failed attempt has finally failed.
     pub(super) fn note_final_failures(&mut self, decision: &Decision) {
         for handover in decision.delegation.iter().flat_map(|delegation| &delegation.handovers) {
-            handover.instances.iter().for_each(|id| self.failed.note_replacement(id));
+            handover.instances.iter().for_each(|id| self.failed.note_replacement(id, None));
         }
         if decision.hands_back {
-            decision.unplaced.iter().for_each(|id| self.failed.note_replacement(id));
+            decision.unplaced.iter().for_each(|id| self.failed.note_replacement(id, None));
         }
         let (Some(failure), Some(refused), Some(tried)) =
             (&decision.failure, &decision.refused, decision.tried.last())
@@ -115,6 +116,7 @@ impl Ledger {
                 request_id: decision.request_id.clone(),
                 labels: decision.labels.clone(),
                 is_replaced: false,
+                superseded_on: Default::default(),
                 spec: spec.clone(),
             });
         }

@@ -95,7 +95,7 @@ impl Ledger {
                 ListChange::Left(instance) => self.leave(id, &instance),
                 ListChange::Adopted(entry) => {
                     // A host may list a failed build for a while, but a lost instance has been found.
-                    if self.failed.get(&entry.id).is_some_and(|it| it.is_lost() && !it.is_replaced) {
+                    if self.failed.get(&entry.id).is_some_and(|it| it.is_lost()) {
                         self.failed.forget(&entry.id);
                     }
                     self.fleet.add_guest(id, Guest::adopted(entry));

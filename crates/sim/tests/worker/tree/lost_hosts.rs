@@ -28,3 +28,17 @@ fn a_host_that_returns_must_not_run_a_guest_that_another_zone_has_built_again() 
         assert_eq!(superseded(&mut tree, zone, host), ["a"]);
     }
 }
+
+#[test]
+fn no_host_that_an_instance_was_lost_with_may_run_it_once_another_zone_has_it() {
+    let mut tree = Tree::new(&[("root", "", &[16384, 8192]), ("west", "root", &[2048])]);
+    for host in ["root1", "root2", "west1"] {
+        assert_eq!(hosts(&tree.ask(&with(run_instance(&["a"], 1024), "_unique_id", json!(host)))), [host]);
+        if host != "west1" {
+            tree.serve("root", &admin("host_down", json!({"host": host})));
+        }
+    }
+    for host in ["root1", "root2"] {
+        assert_eq!(superseded(&mut tree, "root", host), ["a"]);
+    }
+}
