@@ -66,8 +66,8 @@ impl Agent {
                 );
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
-            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, lost }) => {
-                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), &lost, now);
+            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, fence }) => {
+                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), fence, now);
             }
         }
     }
@@ -77,6 +77,7 @@ impl Agent {
         if self.state.is_outdated(&instance, place) {
             return debug!(instance = &*instance, "ignored an old or repeated build");
         }
+        self.resync_if_void(place);
         if let Some(entry) = self.state.guests.get_mut(&instance).filter(|entry| entry.is_wanted()) {
             entry.since = Some(place);
             if let Stage::Building { cast: older } = &mut entry.stage {

@@ -269,6 +269,16 @@ impl Agent {
         }
     }
 
+    /// Returns whether a cast is older than the host's `host down`, as one from a frozen worker can be. The
+    /// journal may also have begun anew, so a worker is asked again.
+    fn resync_if_void(&mut self, place: Place) -> bool {
+        let is_void = self.ownership.is_void(place);
+        if is_void {
+            self.resync();
+        }
+        is_void
+    }
+
     /// Adds a guest, or replaces its entry.
     fn admit(&mut self, entry: Entry) {
         self.ownership.on_admit(&entry.guest.uuid);

@@ -41,7 +41,7 @@ impl Agent {
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated move");
         }
-        if let Some(failure) = self.obstacle(instance, new_disk_gb) {
+        if let Some(failure) = self.obstacle(instance, place, new_disk_gb) {
             return self.stay(instance, place, failure);
         }
         let will_run = self.will_run(instance);
@@ -171,7 +171,7 @@ impl Agent {
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
-        if let Some(failure) = self.obstacle(instance, Some(wanted.size.disk_gb)) {
+        if let Some(failure) = self.obstacle(instance, place, Some(wanted.size.disk_gb)) {
             // The claim of a guest that is not here ends with the next report.
             let Some(entry) = self.state.guests.get(instance) else { return };
             let kept_size = Some(entry.guest.size.clone());
@@ -300,7 +300,10 @@ impl Agent {
     }
 
     /// Why a guest can neither leave nor be resized.
-    fn obstacle(&self, instance: &str, new_disk_gb: Option<i64>) -> Option<Failure> {
+    fn obstacle(&mut self, instance: &str, place: Place, new_disk_gb: Option<i64>) -> Option<Failure> {
+        if self.resync_if_void(place) {
+            return Some(Failure::new(Cancelled, "its host has been declared down since"));
+        }
         let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) else {
             return Some(not_here());
         };

@@ -4,7 +4,7 @@
 //! nor touches one before the answer. That comes through the host's queue, and so after every cast
 //! that had waited there. The guests that those bring are asked about in turn. A guest may also be
 //! placed elsewhere between the answer and the report that lists it again, so one more question
-//! follows that report.
+//! follows that report. The answer also says which casts are void, because they are older than the `host down`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -34,6 +34,8 @@ pub struct Ownership {
     /// These guests are to be asked about, but hold nothing up.
     to_recheck: BTreeSet<Name>,
     question: Option<Question>,
+    /// By the last answer, the claims behind all earlier casts have ended.
+    void_before: Place,
 }
 
 pub struct Question {
@@ -56,6 +58,10 @@ impl Ownership {
 
     pub fn is_verified(&self, instance: &str) -> bool {
         !self.unverified.contains(instance)
+    }
+
+    pub fn is_void(&self, place: Place) -> bool {
+        place < self.void_before
     }
 
     pub fn allows_reports(&self) -> bool {
@@ -118,9 +124,10 @@ impl Ownership {
     }
 
     /// Closes the open question, if the answer has its number.
-    pub fn on_answer(&mut self, number: u64, now: Duration) -> Option<Question> {
+    pub fn on_answer(&mut self, number: u64, void_before: Place, now: Duration) -> Option<Question> {
         let question = self.question.take_if(|question| question.number == number)?;
         self.in_touch_at = Some(now);
+        self.void_before = void_before;
         Some(question)
     }
 

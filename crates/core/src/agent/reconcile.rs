@@ -12,7 +12,7 @@ use super::surveys::Status;
 use super::{Agent, usage};
 use crate::model::{Name, Resources};
 use crate::wire::Place;
-use crate::wire::node::{self, Rival};
+use crate::wire::node::{self, Fence, Rival};
 
 impl Agent {
     /// A survey that fails changes no guest: a shorter list would free room that is in use.
@@ -115,21 +115,28 @@ impl Agent {
         place: Place,
         elsewhere: &BTreeMap<Name, Rival>,
         moving: Option<&[Name]>,
-        lost: &[Name],
+        fence: Option<Fence>,
         now: Duration,
     ) {
-        let Some(question) = self.ownership.on_answer(number, now) else { return };
+        let void_before = fence.as_ref().map_or_else(Place::default, |fence| Place::at(fence.position));
+        let Some(question) = self.ownership.on_answer(number, void_before, now) else { return };
         if place < question.newest {
             warn!("the zone's journal has begun anew, so the order of earlier casts is forgotten");
             self.state.forget_places();
         }
         for instance in question.instances {
             let was_unverified = self.ownership.verify(&instance);
-            if moving.is_some_and(|moving| !moving.contains(&instance)) {
-                self.drop_stale_move(&instance, place, elsewhere.contains_key(&instance));
+            let since = self.state.guests.get(&instance).and_then(|entry| entry.since);
+            let is_void = since.is_some_and(|since| self.ownership.is_void(since));
+            if is_void {
+                self.drop_build_unless_begun(&instance);
             }
-            if lost.contains(&instance) {
-                self.drop_stale_build(&instance, place);
+            // An instance that was lost with two hosts in turn stays on the first to return.
+            let adopter = fence.as_ref().and_then(|fence| fence.adopted_elsewhere.get(&instance));
+            let adopter = adopter.filter(|_| is_void);
+            if moving.is_some_and(|moving| !moving.contains(&instance)) {
+                let has_rival = elsewhere.contains_key(&instance) || adopter.is_some();
+                self.drop_stale_move(&instance, place, has_rival);
             }
             let is_running = self.surveys.is_running(&instance);
             let Some(entry) = self.state.guests.get_mut(&instance) else { continue };
@@ -138,9 +145,9 @@ impl Agent {
             // If its own migration has brought it to the rival, the driver must finish that.
             let destination =
                 entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
-            let is_unrelated = |rival: &&Rival| destination != Some(&rival.host);
-            match elsewhere.get(&instance).filter(is_lost).filter(is_unrelated) {
-                Some(rival) => self.supersede(&instance, &rival.host),
+            let rival = elsewhere.get(&instance).filter(is_lost).map(|rival| &rival.host).or(adopter);
+            match rival.filter(|&rival| destination != Some(rival)) {
+                Some(rival) => self.supersede(&instance, rival),
                 None if entry.is_superseded() && is_running => {
                     info!(instance = &*instance, "a guest runs again, and no other host has its id");
                     (entry.stage, entry.since, entry.leaving) = (Stage::Built, None, None);
@@ -151,16 +158,11 @@ impl Agent {
         }
     }
 
-    /// Drops a build whose room the zone had freed by `place`, unless the hypervisor has its guest already.
-    fn drop_stale_build(&mut self, instance: &Name, place: Place) {
-        let is_stale =
-            |entry: &Entry| matches!(entry.stage, Stage::Building { .. }) && entry.since <= Some(place);
-        let has_begun = self.actions.is_busy(instance) || self.surveys.status(instance).is_some();
-        if !has_begun && self.state.guests.get(instance).is_some_and(is_stale) {
-            warn!(
-                instance = &**instance,
-                "dropped a build that was given up when this host was declared down"
-            );
+    /// The room of a void build may have been given away. One that has begun is listed, and so adopted.
+    fn drop_build_unless_begun(&mut self, instance: &Name) {
+        let is_building = matches!(self.state.guests[instance].stage, Stage::Building { .. });
+        if is_building && !self.actions.is_busy(instance) && self.surveys.status(instance).is_none() {
+            warn!(instance = &**instance, "dropped a build from before the host was declared down");
             self.forget(instance);
         }
     }

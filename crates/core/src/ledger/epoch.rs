@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::failed_instances::FailedGroup;
+use super::fleet::DeclaredDown;
 use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
@@ -54,6 +55,8 @@ pub enum Carryover {
         /// The instances that it was told to delete, and where.
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        declared_down: Option<DeclaredDown>,
     },
     /// The last report of a host that lay in the journal past the break.
     Report {

@@ -61,7 +61,7 @@ impl Ledger {
 
     /// Whether a host that the break closed still has time to report again.
     pub fn awaits_report(&self, host: &Host) -> bool {
-        self.is_in_reporting_period() && host.closed && host.heard_at() == 0
+        self.is_in_reporting_period() && host.closed && host.heard_at() == 0 && !host.is_declared_down()
     }
 
     /// Whether any host is awaited, so that a refusal would rest on hosts that are about to be back.
@@ -247,6 +247,14 @@ impl Ledger {
         }
         let mut homes = self.fleet.guests_named(instance);
         homes.find(|(_, guest)| guest.claim.is_some() && !guest.is_arriving()).map(|(host, _)| host)
+    }
+
+    /// Another host that lists an instance for which no host has a claim.
+    pub fn adopted_elsewhere(&self, instance: &str, asker: &str) -> Option<&Host> {
+        if self.fleet.guests_named(instance).any(|(_, guest)| guest.claim.is_some()) {
+            return None;
+        }
+        self.fleet.guests_named(instance).map(|(host, _)| host).find(|host| *host.name != *asker)
     }
 
     /// Whether a build of the instance, or a move, was given this host. If that claim has ended, it

@@ -6,7 +6,7 @@ use super::job::{Next, State};
 use crate::ledger::{Ledger, Move, MoveState, MoveStep, Op, Position};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::wire::Place;
-use crate::wire::node::{Arrival, NodeCall, Notice, Rival};
+use crate::wire::node::{Arrival, Fence, NodeCall, Notice, Rival};
 
 /// A call that changes the ledger is answered once it is in the journal.
 pub fn answer(call: &NodeCall, state: &mut State, cx: &Context) -> Next {
@@ -71,19 +71,21 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             };
             let elsewhere = instances.iter().filter_map(rival).collect();
             let is_sent = |instance: &&Name| {
-                ledger
-                    .moves()
-                    .latest(instance)
-                    .is_some_and(|it| it.is_from(host) && it.state != MoveState::Failed)
+                ledger.moves().latest(instance).is_some_and(|it| {
+                    it.is_from(host) && !matches!(it.state, MoveState::Failed | MoveState::SourceDown)
+                })
             };
             let moving = Some(instances.iter().filter(is_sent).cloned().collect());
-            let is_lost =
-                |id: &&Name| ledger.failed_instance(id).is_some_and(|it| it.is_lost() && it.host == *host);
-            let lost = instances.iter().filter(is_lost).cloned().collect();
+            let adopted =
+                |id: &Name| ledger.adopted_elsewhere(id, host).map(|other| (id.clone(), other.name.clone()));
+            let fence = ledger.compute_host(host).and_then(|host| host.void_before()).map(|position| Fence {
+                position,
+                adopted_elsewhere: instances.iter().filter_map(adopted).collect(),
+            });
             Some((
                 host,
                 ledger.position(),
-                Notice::InstancesChecked { question: *question, elsewhere, moving, lost },
+                Notice::InstancesChecked { question: *question, elsewhere, moving, fence },
             ))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {

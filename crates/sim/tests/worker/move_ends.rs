@@ -500,13 +500,3 @@ fn a_built_guest_that_its_source_loses_and_never_sent_is_lost() {
     assert_eq!(pair.used_mb(), [0, 0]);
     assert!(pair.ledger().failed_instance("a").unwrap().is_lost());
 }
-
-#[test]
-fn a_host_that_returns_is_told_which_of_its_instances_were_given_up() {
-    let mut pair = Pair::new(true);
-    pair.call("host_down", json!({"host": "s"}), |_| ());
-    let check = call("check_instances", json!({"host": "s", "question": 1, "instances": ["a", "b"]}));
-    pair.cloud.serve(0, &check, false);
-    let answer = pair.cloud.sent.iter().find(|(_, body)| body["method"] == "instances_checked");
-    assert_eq!(answer.unwrap().1["args"]["lost"], json!(["a"]));
-}

@@ -103,3 +103,32 @@ fn a_copy_sent_afresh_does_not_inherit_a_refusal_that_room_has_overtaken() {
     cloud.serve(1, &request, false);
     assert_eq!(cloud.cast_hosts(), ["k"]);
 }
+
+#[test]
+fn a_host_that_was_declared_down_is_not_awaited_after_a_break() {
+    let mut cloud = full_zone(1);
+    cloud.survive(&[0]);
+    assert!(cloud.workers[0].ledger().awaits_reports());
+    cloud.order("host_down", json!({"host": "h"}));
+    assert!(!cloud.workers[0].ledger().awaits_reports());
+    cloud.survive(&[0]);
+    assert!(!cloud.workers[0].ledger().awaits_reports());
+    cloud.list_numbered("h", 1, &[]);
+    cloud.survive(&[0]);
+    assert!(cloud.workers[0].ledger().awaits_reports());
+}
+
+#[test]
+fn a_host_that_returns_hears_of_its_fence_even_after_a_break() {
+    let mut cloud = full_zone(1);
+    let built_at = cloud.workers[0].ledger().position();
+    cloud.order("host_down", json!({"host": "h"}));
+    cloud.survive(&[0]);
+    cloud.list_numbered("other", 1, &["a"]);
+    let check = admin("check_instances", json!({"host": "h", "question": 1, "instances": ["a", "b"]}));
+    cloud.serve(0, &check, false);
+    let (_, answer) = cloud.sent.iter().rfind(|(_, cast)| cast["method"] == "instances_checked").unwrap();
+    let fence = &answer["args"]["fence"];
+    assert!(fence["position"].as_u64().unwrap() > built_at);
+    assert_eq!(fence["adopted_elsewhere"], json!({"a": "other"}));
+}

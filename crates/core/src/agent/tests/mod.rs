@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::agent::driver::{Found, Power};
 use crate::wire::Place;
-use crate::wire::node::{Notice, Rival};
+use crate::wire::node::{Fence, Notice, Rival};
 
 const GUEST_MB: i64 = 1024;
 /// Room for three guests.
@@ -34,8 +34,7 @@ struct Rig {
     elsewhere: Vec<&'static str>,
     /// The guests whose moves the worker knows of, if it says.
     moving: Option<Vec<Name>>,
-    /// The guests that the worker has given up for lost.
-    lost: Vec<Name>,
+    fence: Option<Fence>,
     is_worker_down: bool,
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
     destination: Option<&'static str>,
@@ -155,7 +154,7 @@ impl Rig {
             question: check["question"].as_u64().unwrap(),
             elsewhere,
             moving: self.moving.clone(),
-            lost: self.lost.clone(),
+            fence: self.fence.clone(),
         };
         (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))
     }
@@ -247,6 +246,11 @@ impl Rig {
         assert_eq!(message["method"], method);
         message["args"].take()
     }
+}
+
+/// The host was declared down at `position`, and another now lists these guests.
+fn fence(position: u64, adopted: &[&str]) -> Option<Fence> {
+    Some(Fence { position, adopted_elsewhere: adopted.iter().map(|&id| (id.into(), "h2".into())).collect() })
 }
 
 fn guests(count: i64) -> Resources {

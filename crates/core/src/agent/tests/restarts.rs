@@ -89,7 +89,7 @@ fn a_cast_that_waited_in_the_queue_is_built_only_once_a_worker_has_vouched_for_i
 #[test]
 fn a_build_that_was_given_up_while_its_host_was_down_is_dropped_unless_its_guest_is_there() {
     let mut rig = Rig::with(|rig| {
-        (rig.is_worker_down, rig.lost) = (true, vec!["stale".into(), "begun".into()]);
+        (rig.is_worker_down, rig.fence) = (true, fence(5, &[]));
     });
     rig.build("begun", 1);
     rig.build("stale", 2);
@@ -148,4 +148,40 @@ fn casts_of_a_journal_that_began_anew_are_not_taken_for_old_ones() {
     rig.command("stop", "vm", 1);
 
     assert_eq!(rig.doing(), "stop vm");
+}
+
+#[test]
+fn a_build_from_before_the_host_was_declared_down_is_dropped_however_late_it_comes() {
+    let mut rig = Rig::with(|rig| (rig.is_worker_down, rig.fence) = (true, fence(5, &[])));
+    rig.build("queued", 1);
+    rig.build("fresh", 6);
+    rig.is_worker_down = false;
+    rig.wait(60);
+    rig.build("late", 2);
+    assert_eq!([rig.doing(), rig.listed()], ["build fresh", "fresh building"]);
+
+    // The journal has begun anew.
+    rig.fence = None;
+    rig.build("new", 3);
+    assert_eq!(rig.listed(), "fresh building, new building");
+}
+
+#[test]
+fn a_move_from_before_the_host_was_declared_down_is_refused() {
+    let mut rig = Rig::with_guest();
+    rig.fence = fence(5, &[]);
+    rig.restart();
+    rig.cast("live_migration", 2, json!({"instance": {"uuid": "vm"}, "dest": "h2"}));
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+    assert_eq!(rig.sent_only("report_move")["step"]["stay"]["failure"]["class"], "cancelled");
+}
+
+#[test]
+fn a_guest_that_was_lost_with_its_host_yields_to_one_that_another_has_brought_back() {
+    for (declared_down_at, expected) in [(5, "power off vm"), (0, "")] {
+        let mut rig = Rig::with_guest();
+        rig.fence = fence(declared_down_at, &["vm"]);
+        rig.restart();
+        assert_eq!(rig.doing(), expected);
+    }
 }

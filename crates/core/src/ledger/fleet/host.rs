@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deletions::Deletion;
 use super::guest::{Guest, tag_of};
-use crate::ledger::{Now, Rules, Tick};
+use crate::ledger::{Now, Position, Rules, Tick};
 use crate::model::{Listed, Name, Profile, Readings, Resources, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
@@ -36,6 +36,8 @@ pub struct Host {
     pub silent: bool,
     /// Its last report no longer counts, because the journal broke or it was declared down.
     pub closed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub declared_down: Option<DeclaredDown>,
     /// Present, though perhaps empty, if an operator has disabled it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disabled_for: Option<Name>,
@@ -64,6 +66,13 @@ pub struct Host {
     /// The hash of the last report's list, for as long as that list would tell nothing new.
     #[serde(skip)]
     pub(super) list_hash: Option<u64>,
+}
+
+/// The last time that an operator declared a host down. Of two, the greater is the newer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeclaredDown {
+    pub position: Position,
+    pub has_returned: bool,
 }
 
 /// Tells one of a host's reports from an earlier one.
@@ -117,6 +126,18 @@ impl Host {
     /// Whether an operator, or its own report, asks that it get no new work.
     pub fn is_disabled(&self) -> bool {
         self.disabled_for.is_some() || self.profile.disabled
+    }
+
+    /// Whether an operator has declared it down, and it has not reported since.
+    pub fn is_declared_down(&self) -> bool {
+        self.declared_down.is_some_and(|down| !down.has_returned)
+    }
+
+    /// The position before which its casts are void, because it was declared down. An earlier claim stands only
+    /// if a break in the journal has brought it back.
+    pub fn void_before(&self) -> Option<Position> {
+        let claims = self.guests.iter().filter_map(|guest| guest.claim);
+        self.declared_down.map(|down| claims.map(|claim| claim.position).fold(down.position, Position::min))
     }
 
     /// `None` if it is closed, or last said that it is down.

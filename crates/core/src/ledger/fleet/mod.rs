@@ -22,12 +22,12 @@ pub(crate) use change_queue::ChangeQueue;
 pub use draft::Draft;
 pub use groups::{Groups, Peers};
 pub use guest::{Claim, ClaimState, Guest};
-pub use host::{Host, HostId, ReportMark};
+pub use host::{DeclaredDown, Host, HostId, ReportMark};
 pub use host_view::{HostView, scaled};
 pub use reports::{ListChange, compare_list};
 pub use trial::FleetTrial;
 
-use super::{Now, Slot, Tick};
+use super::{Now, Position, Slot, Tick};
 use crate::model::{Group, GroupKey, GroupPolicy, Name, Resources, lower_case};
 use projects::Projects;
 use specs::Specs;
@@ -302,9 +302,18 @@ impl Fleet {
     }
 
     /// Makes a host's last report count for nothing.
-    pub fn close(&mut self, id: HostId) {
-        self.host_mut(id).closed = true;
+    pub fn declare_down(&mut self, id: HostId, position: Position) {
+        let host = self.host_mut(id);
+        host.closed = true;
+        host.declared_down = Some(DeclaredDown { position, has_returned: false });
         self.set_silent(id, true);
+    }
+
+    /// Takes in an earlier epoch's `host down`, unless a later one is known.
+    pub fn inherit_declared_down(&mut self, id: HostId, down: Option<DeclaredDown>) {
+        let host = self.host_mut(id);
+        let down = down.map(|down| DeclaredDown { has_returned: down.has_returned || !host.closed, ..down });
+        host.declared_down = host.declared_down.max(down);
     }
 
     pub fn set_penalties(&mut self, penalties: impl IntoIterator<Item = (HostId, i64)>) {

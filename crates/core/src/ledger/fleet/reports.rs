@@ -58,6 +58,9 @@ impl Fleet {
         let mut change = None;
         if host.silent || host.readings != report.readings {
             (host.silent, host.closed) = (false, false);
+            if let Some(down) = &mut host.declared_down {
+                down.has_returned = true;
+            }
             std::mem::swap(&mut host.readings, &mut report.readings);
             change = Some(Change::Usage);
         }

@@ -61,7 +61,7 @@ impl Ledger {
                 lost.push((instance, id));
             }
         }
-        self.fleet.close(id);
+        self.fleet.declare_down(id, self.position);
         lost.sort();
         lost
     }

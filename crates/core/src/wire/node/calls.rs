@@ -48,6 +48,15 @@ pub enum NodeCall {
     },
 }
 
+/// What a host must know if it has been declared down.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fence {
+    /// The claims behind all casts before this position have ended.
+    pub position: u64,
+    /// The guests that nobody has a claim for, each with another host that lists it.
+    pub adopted_elsewhere: BTreeMap<Name, Name>,
+}
+
 /// A worker's cast to a node, because of a [`NodeCall`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
@@ -60,9 +69,9 @@ pub enum Notice {
         /// Those that the host may send, or has sent. A worker of the released version does not say.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         moving: Option<Vec<Name>>,
-        /// Those that were given up for lost when the host was declared down.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        lost: Vec<Name>,
+        /// Present if the host has ever been declared down.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fence: Option<Fence>,
     },
     /// To the source of a resize.
     SendInstance {

@@ -246,7 +246,14 @@ impl<'a> Claims<'a> {
             (*lapse..*claim.made.start()).contains(&report.moment) && report.listed.iter().any(lists_it)
         });
         let is_remembered = lapse < other.made.start() || (is_listed_again && !other.is_leased());
-        (!is_remembered).then_some(Excuse::JournalLost)
+        // A zone that has forgotten an earlier build takes that build's release for this one's.
+        let made = *other.made.start();
+        let is_mistaken = history.lapse_in(other.zone, other.origin.sent[0]..=made).is_some()
+            && history.about(other.instance).any(|it| {
+                let is_unnamed_release = it.ask.kind == Kind::Release && it.ask.position.is_none();
+                is_unnamed_release && (it.sent[0]..=it.last_seen).contains(&made)
+            });
+        (!is_remembered || is_mistaken).then_some(Excuse::JournalLost)
     }
 
     /// Why the zone may not have known, by some moment, what the instance of a claim was booted with.
