@@ -45,6 +45,9 @@ pub struct Move {
 pub struct Resize {
     pub from: (Arc<InstanceSpec>, Option<Labels>),
     pub to: (Arc<InstanceSpec>, Option<Labels>),
+    /// Whether the guest is to run afterwards. Its source says so once it has sent it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -125,6 +128,9 @@ pub enum MoveStep {
     Cancel { failure: Failure },
     /// The source has not sent the guest, and never will for this move.
     Stay { failure: Failure },
+    /// The source has sent a guest that is to be resized. A worker records it, from `instance_moved`.
+    #[schemars(skip)]
+    Sent { start: bool },
     /// The destination has looked, and has no such guest.
     Miss,
     /// The destination has the guest, and has done all that it will.
@@ -204,6 +210,13 @@ impl Moves {
         let Some(own) = self.latest(instance).filter(|it| it.is_together) else { return Vec::new() };
         let others = self.0.iter().filter(|(id, it)| it.position == own.position && ***id != *instance);
         others.map(|(id, it)| (id.clone(), it.state)).collect()
+    }
+
+    /// Returns whether the instance has a resize under way.
+    pub(super) fn note_sent(&mut self, instance: &str, start: bool) -> bool {
+        let Some(resize) = self.0.get_mut(instance).and_then(|it| it.resize.as_mut()) else { return false };
+        resize.start = Some(start);
+        true
     }
 
     pub(super) fn note_left_unbuilt(&mut self, instance: &str) {

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use super::Destination;
 use super::context::Context;
 use super::journal::Waiter;
+use super::node_calls::arrival_notice;
 use crate::ledger::{Host, Ledger, Move, MoveState, MoveStep, Op, Position, Tick};
 use crate::model::{COMPUTE, Failure, FailureClass, Name};
 use crate::wire::Place;
-use crate::wire::node::Notice;
+use crate::wire::node::{Arrival, Notice};
 
 /// Nothing waits for the broker's confirm of a question, so it is repeated until the move goes on.
 const REPEAT_TICKS: Tick = 10;
@@ -23,7 +24,8 @@ pub struct MoveWatch {
 
 enum Action<'a> {
     Record(MoveStep),
-    Ask(&'a Host, Notice),
+    /// Casts each notice with its position.
+    Ask(&'a Host, Vec<(Position, Notice)>),
 }
 
 impl MoveWatch {
@@ -44,13 +46,11 @@ impl MoveWatch {
                     let op = Op::Move { instance: instance.clone(), position: it.position, step };
                     cx.journal.append(&op, Waiter::Nobody);
                 }
-                Some(Action::Ask(host, notice)) => {
-                    let position = match notice {
-                        Notice::DiscardInstance { .. } => ledger.deleted_at(instance, &host.name),
-                        _ => None,
-                    };
-                    let to = Destination::Host { topic: COMPUTE.into(), host: host.name.clone() };
-                    cx.outbox.publish(to, notice.cast_at(Place::at(position.unwrap_or(it.position))), None);
+                Some(Action::Ask(host, notices)) => {
+                    for (position, notice) in notices {
+                        let to = Destination::Host { topic: COMPUTE.into(), host: host.name.clone() };
+                        cx.outbox.publish(to, notice.cast_at(Place::at(position)), None);
+                    }
                 }
             }
             self.acted.insert(key, (it.state, tick));
@@ -77,9 +77,15 @@ impl<'a> Watched<'a> {
         });
         match it.state {
             // The guest may have come after the delete, from a source that did not live to say so.
-            MoveState::Resizing | MoveState::Done if is_deleted_there && !it.is_in_place() => {
-                ask(destination?, Notice::DiscardInstance { instance_uuid: self.instance.clone() })
-            }
+            MoveState::Resizing | MoveState::Done if is_deleted_there && !it.is_in_place() => ask(
+                destination?,
+                Vec::from_iter(arrival_notice(
+                    self.ledger,
+                    self.instance,
+                    &it.destination,
+                    Arrival::default(),
+                )),
+            ),
             MoveState::Departed if is_deleted_there && can_stop => self.find(destination?, 0),
             MoveState::Requested if self.is_away(source) => {
                 cancel("its host went down before the move began")
@@ -108,7 +114,7 @@ impl<'a> Watched<'a> {
             MoveState::Cancelling | MoveState::DestinationDown => {
                 let is_destination_down = it.state == MoveState::DestinationDown;
                 let instance_uuid = self.instance.clone();
-                ask(source?, Notice::StopMove { instance_uuid, is_destination_down })
+                ask(source?, vec![(it.position, Notice::StopMove { instance_uuid, is_destination_down })])
             }
             MoveState::SourceDown => self.find(destination?, 0),
             // Only a source that confirms moves is known to list a guest until all of it has been sent.
@@ -127,11 +133,21 @@ impl<'a> Watched<'a> {
             return None;
         }
         if destination.profile.confirms_moves {
-            return ask(destination, Notice::FindInstance { instance_uuid: self.instance.clone() });
+            let find = (self.it.position, Notice::FindInstance { instance_uuid: self.instance.clone() });
+            return ask(destination, self.repeated_arrival().into_iter().chain([find]).collect());
         }
         let wait = wait.max(self.ledger.rules().settle_time);
         (destination.lists_instances && self.has_reported_after(destination, wait))
             .then_some(Action::Record(MoveStep::Miss))
+    }
+
+    /// A destination that has missed its source's word would neither resize the guest nor start it.
+    fn repeated_arrival(&self) -> Option<(Position, Notice)> {
+        if self.it.state != MoveState::Resizing {
+            return None;
+        }
+        let arrival = Arrival { resize: true, start: self.it.resize.as_ref()?.start?, ..Arrival::default() };
+        arrival_notice(self.ledger, self.instance, &self.it.destination, arrival)
     }
 
     fn age(&self) -> Tick {
@@ -153,8 +169,8 @@ impl<'a> Watched<'a> {
 }
 
 /// Questions must not pile up in the queue of a host that is down.
-fn ask(host: &Host, notice: Notice) -> Option<Action<'_>> {
-    (!is_down(host)).then_some(Action::Ask(host, notice))
+fn ask(host: &Host, notices: Vec<(Position, Notice)>) -> Option<Action<'_>> {
+    (!is_down(host)).then_some(Action::Ask(host, notices))
 }
 
 fn is_down(host: &Host) -> bool {

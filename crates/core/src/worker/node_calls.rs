@@ -39,12 +39,18 @@ fn operation(ledger: &Ledger, call: &NodeCall) -> Option<Op> {
         NodeCall::ReportMove { instance_uuid, host, position, step } => {
             let it = ledger.moves().at(instance_uuid, *position)?;
             let is_own_part = match step {
-                MoveStep::Begin => false,
+                MoveStep::Begin | MoveStep::Sent { .. } => false,
                 MoveStep::Cancel { .. } => it.is_from(host) || it.destination == *host,
                 MoveStep::Stay { .. } => it.is_from(host),
                 MoveStep::Miss | MoveStep::Finish { .. } => it.destination == *host,
             };
             (instance_uuid, position, is_own_part.then(|| step.clone())?)
+        }
+        // The leader repeats the cast that follows, which is lost if the destination's queue is.
+        NodeCall::InstanceMoved { instance_uuid, host, arrival } if arrival.resize => {
+            let it = ledger.moves().get(instance_uuid).filter(|it| it.destination == *host)?;
+            let is_due = it.resize.is_some() && it.state != MoveState::Requested && !it.is_in_place();
+            (instance_uuid, &it.position, is_due.then_some(MoveStep::Sent { start: arrival.start })?)
         }
         _ => return None,
     };
@@ -127,18 +133,29 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             Some((to, position, notice))
         }
         NodeCall::InstanceMoved { instance_uuid, host, arrival } => {
-            let instance_uuid = instance_uuid.clone();
-            if let Some(position) = ledger.deleted_at(&instance_uuid, host) {
-                return Some((host, position, Notice::DiscardInstance { instance_uuid }));
-            }
-            let claim = ledger.guest_on(&instance_uuid, host)?.claim.filter(|claim| claim.is_move)?;
-            let (spec, labels) = ledger.arriving_as(&instance_uuid, host)?;
-            let (spec, labels) = (spec.clone(), labels.cloned());
-            // Only a lease's own migration has no request.
-            let is_unparked = spec.lease_id.is_some() && claim.request != RequestKey::default();
-            let arrival = Arrival { is_unparked, ..*arrival };
-            Some((host, claim.position, Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }))
+            let (position, notice) = arrival_notice(ledger, instance_uuid, host, *arrival)?;
+            Some((host, position, notice))
         }
         NodeCall::ActionEnded { .. } | NodeCall::ReportMove { .. } => None,
     }
+}
+
+/// What a host is to do with a guest that has been sent to it, and the place in the journal that this rests on.
+pub fn arrival_notice(
+    ledger: &Ledger,
+    instance: &Name,
+    host: &str,
+    arrival: Arrival,
+) -> Option<(Position, Notice)> {
+    let instance_uuid = instance.clone();
+    if let Some(position) = ledger.deleted_at(instance, host) {
+        return Some((position, Notice::DiscardInstance { instance_uuid }));
+    }
+    let claim = ledger.guest_on(instance, host)?.claim.filter(|claim| claim.is_move)?;
+    let (spec, labels) = ledger.arriving_as(instance, host)?;
+    let (spec, labels) = (spec.clone(), labels.cloned());
+    // Only a lease's own migration has no request.
+    let is_unparked = spec.lease_id.is_some() && claim.request != RequestKey::default();
+    let arrival = Arrival { is_unparked, ..arrival };
+    Some((claim.position, Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }))
 }

@@ -500,3 +500,20 @@ fn a_built_guest_that_its_source_loses_and_never_sent_is_lost() {
     assert_eq!(pair.used_mb(), [0, 0]);
     assert!(pair.ledger().failed_instance("a").unwrap().is_lost());
 }
+
+#[test]
+fn the_destination_of_a_resize_is_told_again_what_to_do_with_the_guest() {
+    let mut pair = Pair::new(true);
+    pair.ask(resize("a", 2048));
+    assert_eq!(pair.begin("s", false), ["s start_move"]);
+    let arrival = json!({"live": false, "resize": true, "start": true});
+    let moved = call("instance_moved", json!({"instance_uuid": "a", "host": "d", "arrival": arrival}));
+    pair.cloud.serve(0, &moved, false);
+    let first = pair.cloud.sent.last().unwrap().1.clone();
+    assert_eq!(pair.casts(), ["d receive_instance"]);
+
+    pair.pass(220, &[("s", &[], 0), ("d", &["a"], 0)]);
+
+    assert!(pair.cloud.sent.iter().any(|(_, body)| *body == first));
+    assert_eq!(pair.casts()[..2], ["d receive_instance", "d find_instance"]);
+}

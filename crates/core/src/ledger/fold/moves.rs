@@ -23,7 +23,7 @@ impl Ledger {
         if is_resize && self.host(host).profile.confirms_moves {
             let to = (guest.spec.clone().unwrap_or_default(), guest.labels.clone());
             let from = old.as_ref().and_then(|old| Some((old.spec.clone()?, old.labels.clone())));
-            let both = Resize { from: from.unwrap_or_else(|| to.clone()), to };
+            let both = Resize { from: from.unwrap_or_else(|| to.clone()), to, start: None };
             guest.spec = Some(both.room());
             resize = Some(Box::new(both));
         }
@@ -74,6 +74,7 @@ impl Ledger {
             MoveStep::Begin => !self.is_deleting(instance) && self.transit(instance, Transition::Begin, None),
             MoveStep::Cancel { failure } => self.transit(instance, Transition::Cancel, Some(failure.clone())),
             MoveStep::Stay { failure } => self.transit(instance, Transition::Stay, Some(failure.clone())),
+            MoveStep::Sent { start } => self.moves.note_sent(instance, *start),
             MoveStep::Miss => self.transit(instance, Transition::Miss, Some(lost_on_its_way())),
             MoveStep::Finish { kept_size, failure } => {
                 self.finish_move(instance, kept_size.as_ref(), failure.clone())
@@ -184,7 +185,7 @@ impl Ledger {
             });
         }
         let Some(it) = self.moves.get(instance) else { return true };
-        let (is_in_place, Some(Resize { from, to })) = (it.is_in_place(), it.resize.as_deref().cloned())
+        let (is_in_place, Some(Resize { from, to, .. })) = (it.is_in_place(), it.resize.as_deref().cloned())
         else {
             return false;
         };

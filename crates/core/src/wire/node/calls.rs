@@ -168,7 +168,7 @@ impl NodeCall {
 /// Makes a node's words fit to be stored and shown, and its sizes fit to be charged.
 fn clean(step: &mut MoveStep) {
     let failure = match step {
-        MoveStep::Begin | MoveStep::Miss => None,
+        MoveStep::Begin | MoveStep::Sent { .. } | MoveStep::Miss => None,
         MoveStep::Cancel { failure } | MoveStep::Stay { failure } => Some(failure),
         MoveStep::Finish { kept_size, failure } => {
             if let Some(size) = kept_size {
