@@ -52,6 +52,9 @@ pub enum Carryover {
         sequence: Option<u64>,
         readings: Box<Readings>,
         accepts_node: bool,
+        /// Its moves go on, and how they may end depends on this.
+        #[serde(default, skip_serializing_if = "is_default")]
+        confirms_moves: bool,
         /// The instances that it was told to delete, and where.
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,

@@ -517,3 +517,13 @@ fn the_destination_of_a_resize_is_told_again_what_to_do_with_the_guest() {
     assert!(pair.cloud.sent.iter().any(|(_, body)| *body == first));
     assert_eq!(pair.casts()[..2], ["d receive_instance", "d find_instance"]);
 }
+
+#[test]
+fn a_source_that_has_not_reported_since_a_break_is_still_waited_for() {
+    let mut pair = Pair::sending();
+    pair.cloud.lose_journal();
+    pair.cloud.wait(5);
+    assert!(pair.ledger().compute_host("s").unwrap().closed);
+    let reply = pair.call("host_down", json!({"host": "d"}), |_| ());
+    assert_eq!((&reply["result"]["undecided"], pair.state()), (&json!(["a"]), DestinationDown));
+}

@@ -83,11 +83,13 @@ impl Fleet {
         sequence: Option<u64>,
         readings: &Readings,
         accepts_node: bool,
+        confirms_moves: bool,
     ) {
         let host = self.host_mut(id);
         host.sequence = host.sequence.max(sequence);
         if host.closed && host.readings == Readings::default() {
             (host.readings, host.profile.accepts_node) = (readings.clone(), accepts_node);
+            host.profile.confirms_moves = confirms_moves;
             self.changes.push(id, Change::Profile);
         }
     }

@@ -51,6 +51,7 @@ impl Ledger {
             sequence: host.last_sequence(&self.rules, self.now()),
             readings: Box::new(host.readings.clone()),
             accepts_node: host.profile.accepts_node,
+            confirms_moves: host.profile.confirms_moves,
             deletions: host.deletions().map(|(id, position)| (id.clone(), position)).collect(),
             declared_down: host.declared_down,
         }
@@ -87,12 +88,20 @@ impl Ledger {
         self.outcomes.distrust_counts();
         match carryover {
             Carryover::Host(name) => _ = self.find_or_close(name),
-            Carryover::Heard { host, sequence, readings, accepts_node, deletions, declared_down } => {
+            Carryover::Heard {
+                host,
+                sequence,
+                readings,
+                accepts_node,
+                confirms_moves,
+                deletions,
+                declared_down,
+            } => {
                 let id = self.find_or_close(host);
                 deletions.iter().for_each(|(instance, position)| {
                     self.fleet.note_deletion(id, instance, *position, self.tick)
                 });
-                self.fleet.inherit_figures(id, *sequence, readings, *accepts_node);
+                self.fleet.inherit_figures(id, *sequence, readings, *accepts_node, *confirms_moves);
                 self.fleet.inherit_declared_down(id, *declared_down);
             }
             Carryover::Report { topic, host, platform, report } => {
