@@ -184,6 +184,15 @@ impl Launch {
 }
 
 impl HostCommand {
+    /// The host on which it claims room, if any.
+    pub fn claimed_host(&self) -> Option<HostId> {
+        match self.action {
+            HostAction::Start => Some(self.host),
+            HostAction::MigrateTo(destination) => Some(destination),
+            _ => None,
+        }
+    }
+
     pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
         let destination = if let HostAction::MigrateTo(host) = &mut self.action { Some(host) } else { None };
         [&mut self.host].into_iter().chain(destination)

@@ -34,6 +34,9 @@ pub struct Revision {
     /// The new lease holds only under the policy that its server group has.
     #[serde(skip_serializing_if = "is_default")]
     pub keeps_group_policy: bool,
+    /// It claims room, and holds only if none of those hosts has been declared down. Format 1 never says so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub heeds_host_down: bool,
     #[serde(skip_serializing_if = "is_default", rename = "standings")]
     pub statuses: Vec<(Name, LeaseStatus)>,
     #[serde(skip_serializing_if = "is_default")]
@@ -85,10 +88,14 @@ impl Leases {
             command.clone().hosts_mut().all(is_known)
                 && (command.action != HostAction::Start || fleet.homes(&command.instance).is_empty())
         };
+        let claims_dead_host = |command: &HostCommand| {
+            command.claimed_host().is_some_and(|id| fleet.host(id).is_declared_down())
+        };
         let plans = revision.changes.iter().flat_map(Changes::leases).filter_map(|(_, plan)| plan);
         revision.after == self.revised_at
             && revision.peers.iter().all(|(group, peers)| fleet.plain_peers(group) == *peers)
             && revision.host_commands.iter().all(can_be_run)
+            && !(revision.heeds_host_down && revision.host_commands.iter().any(claims_dead_host))
             && revision.statuses.iter().all(|(_, it)| it.clone().hosts_mut().all(is_known))
             && plans.flat_map(Lease::named_hosts).all(|host| fleet.has(host_id(host)))
             && self.keeps_group_rules(revision, fleet)

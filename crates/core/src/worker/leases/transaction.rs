@@ -142,7 +142,12 @@ impl<'a> Transaction<'a> {
         // Of two accounts of one lease, that under the later number stands.
         let statuses: BTreeMap<_, _> =
             self.rules.revised.values().map(|it| (it.spec.id.clone(), it.status.clone())).collect();
+        let claimed: Vec<_> = self.revision.host_commands.iter().filter_map(|it| it.claimed_host()).collect();
+        // A revision that could never hold would be planned again for ever.
+        let heeds_host_down =
+            !claimed.is_empty() && !claimed.iter().any(|&id| ledger.host(id).is_declared_down());
         Revision {
+            heeds_host_down,
             peers: groups.keys().map(|group| (group.clone(), ledger.plain_peers(group))).collect(),
             group_rules: groups.into_iter().filter_map(|(group, rule)| Some((group, rule?))).collect(),
             shared_disks: hosts.into_iter().filter(|&id| self.rules.view.host(id).shares_disk()).collect(),

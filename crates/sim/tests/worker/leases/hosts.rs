@@ -1,6 +1,7 @@
 //! Hosts that fail their leases.
 
 use super::*;
+use zonecast_core::ledger::{Record, Verdict};
 
 /// `narrow` is booked on `h`, and could move. `wide` needs both hosts.
 fn booked() -> Site {
@@ -167,4 +168,31 @@ fn nor_is_one_whose_agent_has_said_that_it_is_going() {
     site.cloud.describe("compute", "h", last);
     site.run_to(5);
     assert_eq!(site.told("a"), ["at_risk"]);
+}
+
+#[test]
+fn a_start_that_a_host_down_has_overtaken_does_not_hold() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    let before = site.cloud.workers[0].ledger().clone();
+    site.book(best_effort("a", 4096, 100));
+    site.run_to(2);
+    site.book(admin("host_down", json!({"host": "h"})));
+    let find = |word: &str| {
+        let records =
+            site.cloud.journal.iter().filter_map(|it| serde_json::from_slice::<Record>(&it.body).ok());
+        let mut ops = records.flat_map(|record| record.ops).map(|op| serde_json::to_string(&op).unwrap());
+        ops.find(|op| op.contains(word)).unwrap()
+    };
+    let (start, down) = (find(r#""deed":"start""#), find(r#""host_down":"#));
+    let verdict = |ops: &[&str]| {
+        let mut ledger = before.clone();
+        ops.iter()
+            .map(|op| ledger.apply(&serde_json::from_str(op).unwrap()))
+            .collect::<Vec<_>>()
+            .pop()
+            .unwrap()
+    };
+    let as_released = start.replace("heeds_host_down", "unknown");
+    let verdicts = [verdict(&[&start]), verdict(&[&down, &start]), verdict(&[&down, &as_released])];
+    assert_eq!(verdicts, [Verdict::Held, Verdict::Lost, Verdict::Held]);
 }
