@@ -91,7 +91,11 @@ impl Agent {
         if let Some(objection) = self.objection(&instance) {
             return self.refuse(&instance, place, &cast, &objection);
         }
+        let spec = InstanceSpec::of(&wanted.request);
+        let may_be_short =
+            spec.lease_id.is_some() && usage::is_unknown_guest_leaving(&self.state, &self.actions);
         let unchecked = match self.shortage(&wanted.request.size, wanted.limits) {
+            None if may_be_short => Some(wanted.limits),
             None => None,
             Some(_) if self.is_room_coming() => Some(wanted.limits),
             Some(shortage) => return self.refuse(&instance, place, &cast, &shortage),
@@ -105,7 +109,7 @@ impl Agent {
             extra_specs: request.flavor.extra_specs.clone(),
         };
         let entry = Entry {
-            guest: guest(instance, InstanceSpec::of(&request), request.labels.as_ref()),
+            guest: guest(instance, spec, request.labels.as_ref()),
             stage: Stage::Building { cast },
             since: Some(place),
             steps: [Action::Build(launch)].into(),
@@ -135,6 +139,9 @@ impl Agent {
 
     /// Lets each build that has waited for room go on if it now fits, or sends it back if it never will.
     pub(super) fn check_waiting_builds(&mut self, now: Duration) {
+        if usage::is_unknown_guest_leaving(&self.state, &self.actions) {
+            return;
+        }
         let waiting = self.state.guests.values().filter(|entry| entry.is_wanted());
         let mut waiting: Vec<(_, Name, Limits)> = waiting
             .filter_map(|entry| Some((entry.since, entry.guest.uuid.clone(), entry.unchecked?)))

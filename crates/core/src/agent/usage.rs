@@ -55,9 +55,21 @@ pub fn is_parked_and_off(entry: &Entry, surveys: &Surveys) -> bool {
     entry.is_parked && !will_run && surveys.power(&entry.guest.uuid).is_some_and(|power| !power.is_running())
 }
 
+/// Whether a guest of unknown size is being deleted. A lease's may have arrived since the last survey.
+pub fn is_unknown_guest_leaving(state: &State, actions: &Actions) -> bool {
+    state.guests.iter().any(|(id, entry)| {
+        matches!(entry.stage, Stage::Deleting { .. })
+            && entry.guest.size == Resources::default()
+            && !actions.is_delayed(id)
+    })
+}
+
 /// Whether some lease's guest is on its way out of its room. One that is itself waiting for room does
 /// not count, so no two guests wait for each other.
 pub fn is_room_coming(state: &State, surveys: &Surveys, actions: &Actions) -> bool {
+    if is_unknown_guest_leaving(state, actions) {
+        return true;
+    }
     state.guests.iter().any(|(id, entry)| {
         let leaves = match entry.stage {
             Stage::Deleting { .. } => entry.guest.lease_id.is_some() && !actions.is_delayed(id),

@@ -211,3 +211,14 @@ fn the_remains_of_a_leases_failed_build_are_destroyed_once_the_driver_can() {
     rig.wait(10);
     assert_eq!(rig.finish("vm"), ["destroy"]);
 }
+
+#[test]
+fn a_start_waits_for_the_delete_of_a_guest_that_no_survey_has_found_yet() {
+    let mut rig = Rig::new();
+    rig.plant("arrived", Power::Active);
+    rig.step("terminate", "arrived", 1);
+    rig.start_lease("new", 2);
+    assert_eq!(rig.doing(), "destroy arrived");
+    rig.succeed("arrived");
+    assert_eq!(rig.doing(), "build new");
+}

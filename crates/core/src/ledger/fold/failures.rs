@@ -1,6 +1,8 @@
 //! Keeps why builds, moves and commands failed, and notes the events that tell of it.
 
-use crate::ledger::{Decision, Event, EventKind, FailedInstance, Guest, HostId, Ledger, Verdict};
+use crate::ledger::{
+    Decision, Event, EventKind, FailedInstance, Guest, HostId, Ledger, Move, MoveState, Verdict,
+};
 use crate::model::{ActionResult, Failure, FailureClass, Name};
 
 impl Ledger {
@@ -52,6 +54,15 @@ impl Ledger {
 
     /// A build has vanished from its host's reports. Unless a reschedule follows, that is its end.
     pub(super) fn drop_unbuilt(&mut self, host: HostId, id: &str) {
+        // It may have been built and sent between two reports. If not, its source will say so.
+        let is_sent = |it: &Move| {
+            it.is_from(&self.host(host).name)
+                && matches!(it.state, MoveState::Sending | MoveState::Cancelling)
+                && self.can_stop(it)
+        };
+        if self.moves.get(id).is_some_and(is_sent) {
+            return self.lose_guest(host, id, "its host no longer lists it");
+        }
         let failure = Failure::vanished();
         self.note_departure(host, id);
         if self.fleet.homes(id) != [host] || self.lease_of(id).is_some() {

@@ -100,7 +100,16 @@ impl Ledger {
             None => return false,
             // Such a source would never answer, so its move has to run its course.
             Some(MoveState::Cancelling) if !self.can_stop(it) => return false,
-            Some(MoveState::Failed) => self.fail_move(instance, failure, has_left),
+            Some(MoveState::Failed) => {
+                let source = it.source.as_ref().and_then(|name| self.hosts_named(name).first().copied());
+                if it.left_unbuilt
+                    && transition == Transition::Stay
+                    && let Some((lease_id, source)) = self.lease_of(instance).cloned().zip(source)
+                {
+                    self.leases.note_unbuilt(&lease_id, instance, source);
+                }
+                self.fail_move(instance, failure, has_left);
+            }
             Some(state) => self.moves.enter(instance, state, failure, self.tick),
         }
         if matches!(transition, Transition::Cancel | Transition::Stay) {

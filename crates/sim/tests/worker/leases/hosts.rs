@@ -173,9 +173,10 @@ fn nor_is_one_whose_agent_has_said_that_it_is_going() {
 #[test]
 fn a_start_that_a_host_down_has_overtaken_does_not_hold() {
     let mut site = Site::new(1, &[("h", 4096)]);
+    site.book(reserve("a", 4096, 5, 100));
+    site.run_to(4);
     let before = site.cloud.workers[0].ledger().clone();
-    site.book(best_effort("a", 4096, 100));
-    site.run_to(2);
+    site.run_to(6);
     site.book(admin("host_down", json!({"host": "h"})));
     let find = |word: &str| {
         let records =

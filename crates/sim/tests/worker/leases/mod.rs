@@ -31,6 +31,7 @@ struct Site {
     /// The size of each host's disk, if hosts report one.
     disk_gb: Option<i64>,
     keeps_lease_ends: bool,
+    confirms_moves: bool,
     /// The hosts that have the trait `CUSTOM_NVME`.
     with_nvme: Vec<&'static str>,
 }
@@ -191,6 +192,7 @@ impl Site {
             let mut capabilities =
                 json!({"memory_mb": memory_mb, "memory_mb_used": used, "instances": guests});
             capabilities["keeps_lease_ends"] = self.keeps_lease_ends.into();
+            capabilities["confirms_moves"] = self.confirms_moves.into();
             if self.with_nvme.contains(&host) {
                 capabilities["traits"] = json!(["CUSTOM_NVME"]);
             }

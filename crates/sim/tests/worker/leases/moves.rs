@@ -112,3 +112,37 @@ fn neither_a_resize_nor_a_move_of_a_suspended_instance_is_allowed() {
     site.run_to(12);
     site.refuses(migrate(&instance), "its lease has suspended it");
 }
+
+#[test]
+fn a_guest_that_leaves_before_it_is_listed_as_built_has_failed_only_if_its_source_says_so() {
+    for has_failed in [false, true] {
+        let mut site = Site { confirms_moves: true, ..Site::new(1, &[("h", 4096), ("k", 4096)]) };
+        site.report();
+        site.book(reserve("a", 4096, 1, 30));
+        site.cloud.wait(1);
+        site.settle();
+        site.guests.values_mut().for_each(|guest| guest["state"] = "building".into());
+        site.report();
+        let instance = site.instance_of("a");
+        site.book(migrate(&instance));
+        let position = site.cloud.workers[0].ledger().moves().get(&instance).unwrap().position;
+        let say = |site: &mut Site, method: &str, host: &str, args: Value| {
+            let args = with(with(args, "instance_uuid", json!(instance)), "position", json!(position));
+            site.cloud.serve(0, &admin(method, with(args, "host", json!(host))), false);
+        };
+        for host in ["h", "k"] {
+            say(&mut site, "begin_move", host, json!({"live": true, "copy_disks": false}));
+        }
+        let guest = site.guests.remove(&("h".into(), instance.clone())).unwrap();
+        site.report();
+        assert!(site.cloud.workers[0].ledger().moves().get(&instance).unwrap().left_unbuilt);
+        if has_failed {
+            let failure = json!({"class": "driver_error", "message": "vg7 is full"});
+            say(&mut site, "report_move", "h", json!({"step": {"stay": {"failure": failure}}}));
+        } else {
+            site.guests.insert(("k".into(), instance.clone()), with(guest, "state", json!("active")));
+        }
+        site.run_to(5);
+        assert_eq!((site.host_of("a"), site.instance_of("a") != instance), (json!("k"), has_failed));
+    }
+}
