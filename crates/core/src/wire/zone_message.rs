@@ -40,6 +40,9 @@ pub enum ZoneMessage {
         trail: Vec<Hop>,
         #[serde(rename = "is_afresh")]
         is_new: bool,
+        /// The parent's key for this use of the message, which all its copies share. Format 1's relays have none.
+        #[serde(default, skip_serializing_if = "is_default")]
+        key: Option<RequestKey>,
         /// The message is a release that may be for an earlier build in another zone.
         #[serde(default, skip_serializing_if = "crate::model::is_default")]
         may_be_late: bool,

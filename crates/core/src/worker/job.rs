@@ -202,6 +202,10 @@ impl Job {
 /// Makes the `_unique_id` of a message that a request causes. A repeat gets the same one, so that
 /// receivers that drop duplicates drop it.
 pub fn message_id(request: RequestKey, position: Position, what: &str) -> u128 {
-    let bytes = [&request.as_u128().to_le_bytes()[..], &position.to_le_bytes(), what.as_bytes()].concat();
-    RequestKey::of(&bytes).as_u128()
+    derived_key(request, position, what).as_u128()
+}
+
+/// Names something that a request's outcome at `position` has caused.
+pub fn derived_key(request: RequestKey, position: Position, what: &str) -> RequestKey {
+    RequestKey::of(&[&request.as_u128().to_le_bytes()[..], &position.to_le_bytes(), what.as_bytes()].concat())
 }

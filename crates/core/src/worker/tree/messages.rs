@@ -12,7 +12,7 @@ use crate::ledger::{
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::wire::{Hop, Method, OrderedShare, ZoneMessage};
 use crate::worker::context::Context;
-use crate::worker::job::{Job, Messages, Next, Proposal, State};
+use crate::worker::job::{Job, Messages, Next, Proposal, State, derived_key};
 use crate::worker::schedule::has_more_steps;
 use crate::worker::{Destination, commit, reply};
 
@@ -53,12 +53,16 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
             let answered = Op::Answered(Box::new(Answered { request, zone, position, account }));
             first_step = Some(Next::Propose(answered, Proposal::ChildAnswer));
         }
-        ZoneMessage::Relay { trail, is_new, may_be_late } => {
+        ZoneMessage::Relay { trail, is_new, key, may_be_late } => {
             if may_be_late && let Method::End(Cause::Release { meant, .. }) = &mut job.message.method {
                 *meant = Meant::Earlier;
             }
             follow_trail(trail, job)?;
-            job.is_new = may_be_new && is_new;
+            match key.filter(|_| !job.message.has_unique_id) {
+                // Copies may overtake each other, so it is their key that tells them from a new request.
+                Some(key) => job.message.key = key,
+                None => job.is_new = may_be_new && is_new,
+            }
             job.build.has_noted_failure = false;
         }
         ZoneMessage::RelayedReply { mut trail, results, replies } => {
@@ -166,7 +170,10 @@ pub fn relay(child: &Name, job: &Job, cx: &Context) -> Next {
         }
         _ => false,
     };
-    let relay = ZoneMessage::Relay { trail: trail_to(child, None, job, cx), is_new: job.is_new, may_be_late };
+    let (request, address) = (job.message.key, cx.config.zones.address(&cx.config.topic));
+    let key = cx.ledger.outcome(request).map(|outcome| derived_key(request, outcome.position, &address));
+    let trail = trail_to(child, None, job, cx);
+    let relay = ZoneMessage::Relay { trail, is_new: job.is_new, key, may_be_late };
     Next::Reply(vec![(Destination::Child { name: child.clone() }, relay.around(&job.body))])
 }
 

@@ -30,9 +30,8 @@ pub fn check(claims: &Claims, request: &Request, findings: &mut Findings) {
             continue;
         }
         outcomes += 1;
-        // Without an id, each copy may be a request of its own, whether its sender made it or a link did.
-        let is_copied = ask.is_move() && history.faults.iter().any(|it| it.2 == Fault::RepeatingLink);
-        if outcomes > 1 && (ask.has_unique_id || (outcomes > request.sent.len() && !is_copied)) {
+        // Without an id, each copy that its sender made may be a request of its own.
+        if outcomes > 1 && (ask.has_unique_id || outcomes > request.sent.len()) {
             let what = format!("{} has a result that differs from its first", ask.id);
             findings.violate_unless(
                 history.lapse(request.sent[0]..=*moment),

@@ -117,3 +117,20 @@ fn a_copy_follows_the_first_to_its_child_though_the_instance_is_now_elsewhere() 
     assert_eq!(tree.ask(&delete), first);
     assert!(!tree.casts().contains_key("other1"));
 }
+
+#[test]
+fn a_relay_without_an_id_acts_once_however_its_copies_come_and_anew_when_it_is_sent_anew() {
+    let mut tree = tree_with_a();
+    let reboot = by("ours", command("reboot", "a"));
+    tree.carried.clear();
+    tree.ask(&reboot);
+    let first = tree.casts().remove("leaf1").unwrap();
+    let is_relay = |(zone, it): &&(Name, LinkMessage)| **zone == *"mid" && it.kind == LinkKind::Order;
+    let (_, copy) = tree.carried.iter().find(is_relay).unwrap().clone();
+    tree.zone("mid").broker.receive(copy);
+    tree.settle();
+    assert_eq!(tree.casts()["leaf1"], first);
+
+    tree.serve("root", &reboot);
+    assert_ne!(tree.casts()["leaf1"][0]["_unique_id"], first[0]["_unique_id"]);
+}
