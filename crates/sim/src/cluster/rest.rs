@@ -4,6 +4,7 @@
 
 use serde_json::json;
 
+use super::config::SERVICE_DOWN_SECONDS;
 use super::trace::{Fact, Millis};
 use super::world::{STORM_MS, World};
 use super::zones::ROOT;
@@ -92,10 +93,15 @@ impl World {
         let is_true = |&node: &usize| {
             let node = &self.nodes[node];
             let Some(ledger) = self.ledgers(node.zone).next() else { return false };
-            let Some(host) = ledger.hosts().iter().find(|host| host.name == node.name) else { return false };
-            let guests = &node.hypervisor.guests;
+            let Some(id) = ledger.known_ids().find(|&id| ledger.host(id).name == node.name) else {
+                return false;
+            };
+            let (host, guests) = (ledger.host(id), &node.hypervisor.guests);
             let is_counted = |id: &str, state: Power| !state.is_running() || host.guest(id).is_some();
+            // A host whose reports were lost must not fall silent just as the zone is asked about it.
+            let is_heard = ledger.report_age(id).is_some_and(|age| age + 2 < SERVICE_DOWN_SECONDS);
             !host.silent
+                && is_heard
                 && host
                     .guests()
                     .iter()
