@@ -107,8 +107,15 @@ impl<'a> Room<'a> {
         let since = claim.stay.map_or(NEVER, |stay| stay.from().max(made));
         let reports = history.hosts[claim.host].reports.iter().filter(|report| report.moment > since);
         let counted = reports.filter(|report| self.is_sure_to_count(claim.zone, report));
-        let unlisted =
-            counted.skip_while(|it| !it.lists(claim.instance)).find(|it| !it.lists(claim.instance));
+        // An overflow may push out a report before it is archived, unless an event has rested on it.
+        let is_archived = history
+            .told_of(claim.instance, "active")
+            .any(|event| event.args["host"] == claim.host && event.position > claim.position());
+        let overflow = history.faults.iter().rfind(|it| it.1 == claim.zone && it.2 == Fault::Overflow);
+        let confirms = |report: &Report| {
+            report.lists(claim.instance) && (is_archived || overflow.is_none_or(|it| it.0 < report.moment))
+        };
+        let unlisted = counted.skip_while(|it| !confirms(it)).find(|it| !it.lists(claim.instance));
         let sent_back = history.about(claim.instance).filter(|request| {
             request.ask.position == Some(claim.position())
                 && !request.ask.tried.is_empty()
