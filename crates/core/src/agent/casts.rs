@@ -92,6 +92,9 @@ impl Agent {
             return self.refuse(&instance, place, &cast, &objection);
         }
         let spec = InstanceSpec::of(&wanted.request);
+        if spec.lease_id.is_some() {
+            self.state.limits = wanted.limits;
+        }
         let may_be_short =
             spec.lease_id.is_some() && usage::is_unknown_guest_leaving(&self.state, &self.actions);
         let unchecked = match self.shortage(&wanted.request.size, wanted.limits) {

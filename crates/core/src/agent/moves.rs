@@ -146,7 +146,7 @@ impl Agent {
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
-        self.state.resize_limits = wanted.limits;
+        self.state.limits = wanted.limits;
         if let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) {
             let mut others = usage::taken(&self.state, &self.surveys);
             others.add(&entry.room(), -1);

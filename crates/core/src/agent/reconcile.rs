@@ -99,10 +99,7 @@ impl Agent {
 
     /// Only the new size was claimed, so the old one may not fit.
     pub(super) fn keep_stopped_unless_it_fits(&mut self, instance: &Name) {
-        let taken = usage::taken(&self.state, &self.surveys);
-        let limits = self.state.resize_limits;
-        let exceeds = |used, limit: Option<i64>| limit.is_some_and(|limit| used > limit);
-        if exceeds(taken.memory_mb, limits.memory_mb) || exceeds(taken.vcpus, limits.vcpus) {
+        if usage::exceeds_limits(&self.state, &self.surveys) {
             error!(instance = &**instance, "a guest stays stopped: the host has no room for its old size");
             let entry = self.state.guests.get_mut(instance).expect("the caller found it");
             entry.steps.retain(|step| !step.leaves().is_some_and(|power| power.is_running()));

@@ -31,9 +31,9 @@ pub struct State {
     pub(super) ended: BTreeMap<Name, Place>,
     /// Casts to the scheduler that the broker has not confirmed, oldest first.
     pub(super) outbox: Vec<String>,
-    /// The host's limits, as the last resize to it gave them.
-    #[serde(default)]
-    pub(super) resize_limits: Limits,
+    /// The host's limits, as the last resize or lease's build gave them.
+    #[serde(default, rename = "resize_limits")]
+    pub(super) limits: Limits,
 }
 
 /// One guest. Casts can overtake each other, and each kind is held only against its own: a `stop`
@@ -116,7 +116,7 @@ pub(super) struct Resizing {
 impl Default for State {
     fn default() -> Self {
         let (guests, ended, outbox) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox, resize_limits: Limits::default() }
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox, limits: Limits::default() }
     }
 }
 

@@ -36,6 +36,22 @@ pub fn taken(state: &State, surveys: &Surveys) -> Resources {
     taken
 }
 
+/// Whether the guests that run, or are to, take more memory or CPUs than the host's last known limits.
+pub fn exceeds_limits(state: &State, surveys: &Surveys) -> bool {
+    let taken = taken(state, surveys);
+    let exceeds = |used, limit: Option<i64>| limit.is_some_and(|limit| used > limit);
+    exceeds(taken.memory_mb, state.limits.memory_mb) || exceeds(taken.vcpus, state.limits.vcpus)
+}
+
+/// Whether a lease's guest that the driver has failed to stop is in room that others need.
+pub fn is_room_withheld(state: &State, surveys: &Surveys) -> bool {
+    let overstays = |entry: &Entry| {
+        let is_to_leave = entry.is_parked || matches!(entry.stage, Stage::Deleting { .. });
+        is_to_leave && entry.guest.lease_id.is_some() && surveys.is_running(&entry.guest.uuid)
+    };
+    state.guests.values().any(overstays) && exceeds_limits(state, surveys)
+}
+
 /// Says why a guest of this size does not fit beside what is `taken`.
 pub fn shortage(taken: &Resources, size: &Resources, limits: Limits) -> Option<String> {
     let limits =

@@ -222,3 +222,19 @@ fn a_start_waits_for_the_delete_of_a_guest_that_no_survey_has_found_yet() {
     rig.succeed("arrived");
     assert_eq!(rig.doing(), "build new");
 }
+
+#[test]
+fn a_resume_waits_for_a_guest_whose_delete_has_failed() {
+    let mut rig = Rig::leased_out();
+    rig.step("suspend", "old", 2);
+    rig.succeed("old");
+    rig.start_lease("new", 3);
+    rig.succeed("new");
+    rig.step("terminate", "new", 4);
+    rig.step("resume", "old", 5);
+    rig.fail("new");
+    assert_eq!(rig.doing(), "");
+    rig.wait(11);
+    rig.succeed("new");
+    assert_eq!(rig.doing(), "resume old");
+}

@@ -247,7 +247,7 @@ impl<'a> Claims<'a> {
         });
         let is_remembered = lapse < other.made.start() || (is_listed_again && !other.is_leased());
         // A zone that has forgotten an earlier build takes that build's release for this one's.
-        let made = *other.made.start();
+        let made = *other.made.end();
         let is_mistaken = history.lapse_in(other.zone, other.origin.sent[0]..=made).is_some()
             && history.about(other.instance).any(|it| {
                 let is_unnamed_release = it.ask.kind == Kind::Release && it.ask.position.is_none();
