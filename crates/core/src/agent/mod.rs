@@ -133,7 +133,7 @@ impl Agent {
 
     /// The sum of the guests' disks.
     pub fn used_disk_gb(&self) -> i64 {
-        let used = usage::used(&self.state, |_| false);
+        let used = usage::used(&self.state, &self.surveys, |_| false);
         used.disk_gb + used.swap_gb
     }
 

@@ -108,7 +108,7 @@ impl Reports {
 
 fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: bool) -> Option<Value> {
     let platform = surveys.platform()?;
-    let used = usage::used(state, |entry| {
+    let used = usage::used(state, surveys, |entry| {
         entry.guest.lease_id.is_some()
             && listing(entry, surveys).is_some_and(|listed| listed["state"] == "suspended")
     });

@@ -8,13 +8,13 @@ use super::surveys::Surveys;
 use crate::model::{Resource, Resources};
 use crate::wire::Limits;
 
-/// A guest is charged its size for as long as it is listed. A superseded one keeps only its disks, and
-/// one that `is_asleep` keeps all but its memory and CPUs.
-pub fn used(state: &State, is_asleep: impl Fn(&Entry) -> bool) -> Resources {
+/// A guest is charged its size for as long as it is listed. A superseded one keeps only its disks once it
+/// is off, and one that `is_asleep` keeps all but its memory and CPUs.
+pub fn used(state: &State, surveys: &Surveys, is_asleep: impl Fn(&Entry) -> bool) -> Resources {
     let mut used = Resources::default();
     for entry in state.guests.values() {
         let size @ &Resources { disk_gb, swap_gb, .. } = &entry.room();
-        if entry.is_superseded() {
+        if entry.is_superseded() && entry.steps.is_empty() && !surveys.is_running(&entry.guest.uuid) {
             used.add(&Resources { disk_gb, swap_gb, ..Resources::default() }, 1);
         } else if is_asleep(entry) {
             used.add(&Resources { memory_mb: 0, vcpus: 0, ..size.clone() }, 1);
@@ -27,7 +27,8 @@ pub fn used(state: &State, is_asleep: impl Fn(&Entry) -> bool) -> Resources {
 
 /// What the host's limits are checked against. A build that waits for room takes none yet.
 pub fn taken(state: &State, surveys: &Surveys) -> Resources {
-    let mut taken = used(state, |entry| entry.unchecked.is_none() && is_parked_and_off(entry, surveys));
+    let mut taken =
+        used(state, surveys, |entry| entry.unchecked.is_none() && is_parked_and_off(entry, surveys));
     for entry in state.guests.values() {
         if entry.unchecked.is_some() && !entry.is_superseded() {
             taken.add(&entry.guest.size, -1);

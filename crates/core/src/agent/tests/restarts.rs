@@ -64,11 +64,16 @@ fn a_host_that_returns_cuts_the_power_of_a_double_and_never_lists_or_destroys_it
 
         be_away(&mut rig);
 
+        assert_eq!(rig.report()["memory_mb_used"], 2 * GUEST_MB, "{name}: it still runs");
         assert_eq!(rig.finish("vm"), ["power off"], "{name}");
         rig.command("start", "vm", 3);
         rig.command("terminate", "vm", 4);
         assert_eq!([rig.doing(), rig.listed()], ["", "kept active"], "{name}");
-        assert!(rig.reports.iter().all(|report| report["memory_mb_used"] == GUEST_MB), "{name}");
+        assert_eq!(rig.report()["memory_mb_used"], GUEST_MB, "{name}");
+        assert!(
+            rig.reports.iter().all(|report| report["instances"].as_array().unwrap().len() == 1),
+            "{name}"
+        );
     }
 }
 
