@@ -9,7 +9,7 @@ use super::history::{Bid, Cast, History, NEVER, Request, Span, Stay, Step};
 use super::messages::{Kind, Spec};
 use crate::cluster::config::Config;
 use crate::cluster::coverage::Excuse;
-use crate::cluster::trace::{Moment, Size};
+use crate::cluster::trace::{Moment, Power, Size};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -245,7 +245,8 @@ impl<'a> Claims<'a> {
                 |(id, size): &(String, Size)| id == other.instance && least(*size, other.held) == other.held;
             (*lapse..*claim.made.start()).contains(&report.moment) && report.listed.iter().any(lists_it)
         });
-        let is_remembered = lapse < other.made.start() || (is_listed_again && !other.is_leased());
+        let is_remembered = lapse < other.made.start()
+            || (is_listed_again && !other.is_leased() && !self.is_superseded(other, *claim.made.end()));
         // A zone that has forgotten an earlier build takes that build's release for this one's.
         let made = *other.made.end();
         let is_mistaken = history.lapse_in(other.zone, other.origin.sent[0]..=made).is_some()
@@ -254,6 +255,19 @@ impl<'a> Claims<'a> {
                 is_unnamed_release && (it.sent[0]..=it.last_seen).contains(&made)
             });
         (!is_remembered || is_mistaken).then_some(Excuse::JournalLost)
+    }
+
+    /// Whether a claim's instance was built again elsewhere, and its host has turned its own guest off and
+    /// ceased to list it.
+    fn is_superseded(&self, claim: &Claim, at: Moment) -> bool {
+        let is_rival = |other: &Claim| {
+            other.purpose == Purpose::Build && other.host != claim.host && other.cast_at() < at
+        };
+        let reports = self.history.hosts[claim.host].reports.iter().filter(|report| report.moment < at);
+        let mut since_listed = reports.skip_while(|report| !report.lists(claim.instance));
+        self.of_instance(claim.instance).any(is_rival)
+            && claim.stay.and_then(|stay| stay.state_at(at)).is_some_and(|state| state.power == Power::Off)
+            && since_listed.any(|report| !report.lists(claim.instance))
     }
 
     /// Why the zone may not have known, by some moment, what the instance of a claim was booted with.
