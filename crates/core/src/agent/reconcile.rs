@@ -70,6 +70,10 @@ impl Agent {
             }
             (Stage::Built | Stage::Superseded, step) if step.is_none() || entry.awaits_size() => {
                 warn!(instance = &**instance, "the hypervisor no longer has a guest");
+                // If the reports that listed it were lost, none that leaves it out would end its claim.
+                if let Some(since) = entry.since.filter(|_| !entry.is_superseded()) {
+                    self.state.outbox.push(node::instance_deleted(instance, &self.config.host, since));
+                }
                 self.forget(instance);
             }
             _ => {}

@@ -29,7 +29,7 @@ pub enum Cause {
         #[serde(default, skip_serializing_if = "is_default")]
         meant: Meant,
     },
-    /// A host has carried out the delete that was cast at `position`.
+    /// A host has carried out the delete that was cast at `position`, or has lost the guest that was cast there.
     Deleted { instance: Name, host: Name, position: Position },
     /// A move is to be called off.
     CancelMove {

@@ -60,6 +60,20 @@ fn an_unlisted_instance_holds_its_room_until_its_host_confirms_the_delete() {
 }
 
 #[test]
+fn a_guest_that_vanishes_before_any_report_of_it_is_heard_is_freed_on_its_hosts_word() {
+    let mut cloud = cloud_with_a(1);
+    let built_at = cloud.workers[0].ledger().guest_on("a", "h").unwrap().claim.unwrap().position;
+    pass_minutes(&mut cloud, 1, true);
+    confirm(&mut cloud, "h", &json!(built_at - 1));
+    confirm(&mut cloud, "k", &json!(built_at));
+    assert_eq!(cloud.used_mb(["h"]), [2048]);
+
+    confirm(&mut cloud, "h", &json!(built_at));
+
+    assert_eq!(cloud.used_mb(["h"]), [0]);
+}
+
+#[test]
 fn on_a_host_that_confirms_nothing_the_claim_lapses_but_not_while_it_is_silent() {
     let mut cloud = cloud_with_a(1);
     let terminate = json!({"method": "terminate_instance", "args": {"topic": "compute", "instance_id": "a"}});

@@ -44,6 +44,7 @@ fn a_guest_that_exits_keeps_its_room_and_one_that_is_removed_frees_it() {
     rig.hypervisor.clear();
     rig.wait(11);
     assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("", &json!(0)));
+    assert_eq!(rig.sent_only("instance_deleted")["position"], 1, "the zone may have heard no report");
 }
 
 #[test]

@@ -66,7 +66,8 @@ impl Ledger {
         lost
     }
 
-    /// Takes a host's word that it has carried out the delete that was cast at `position`.
+    /// Takes a host's word that it has carried out the delete that was cast at `position`, or no longer has the
+    /// guest that was cast there.
     fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
@@ -78,8 +79,13 @@ impl Ledger {
                     && !is_reported(guest)
                     && !self.may_outlive_delete(guest)
             };
-            if *host.name == *host_name && host.guest(instance).is_some_and(is_meant) {
+            let Some(guest) = host.guest(instance).filter(|_| *host.name == *host_name) else { continue };
+            if is_meant(guest) {
                 self.lose_guest(id, instance, "it was deleted");
+            } else if !guest.is_listed() && guest.claim.is_some_and(|claim| claim.position == position) {
+                // The word stands for the reports that were lost.
+                self.arrive(id, instance);
+                self.leave(id, instance);
             }
         }
     }

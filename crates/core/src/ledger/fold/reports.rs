@@ -116,7 +116,7 @@ impl Ledger {
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
-    fn arrive(&mut self, id: HostId, instance: &str) {
+    pub(super) fn arrive(&mut self, id: HostId, instance: &str) {
         if self.host(id).guest(instance).is_some_and(Guest::is_arriving) {
             self.note_arrival(id, instance);
         }
@@ -127,7 +127,7 @@ impl Ledger {
     }
 
     /// A report can overtake the notice of a failed build, so an instance that was never built is not gone.
-    fn leave(&mut self, id: HostId, instance: &str) {
+    pub(super) fn leave(&mut self, id: HostId, instance: &str) {
         if self.is_deleting(instance) {
             self.lose_guest(id, instance, "it was deleted");
         } else if self.host(id).guest(instance).is_some_and(Guest::is_unbuilt) {
