@@ -135,9 +135,9 @@ fn check_result(
         ends.any(|it| it.args["request_id"] == **id && it.args["failure"] == "host_lost")
     };
     let lost = result.unplaced.iter().filter(is_lost).count();
-    // A request that is sent afresh and refused still names the instances that its first sending built.
+    // A refusal still names the instances that another request built, or an earlier sending of this one.
     let first_told = request.results[0].0;
-    let builds_nothing = first_told < moment && own().all(|claim| claim.cast_at() < first_told);
+    let builds_nothing = own().all(|claim| first_told < moment && claim.cast_at() < first_told);
     if placed > 0 && placed + lost < ask.min_count && !has_lost_some && !builds_nothing {
         let what = format!("{id} places {placed} instances, and needs {}", ask.min_count);
         findings.violate_unless(lapse, Promise::AllOrNone, moment, what);
