@@ -166,7 +166,7 @@ impl Agent {
 
     pub(super) fn refuse(&mut self, instance: &Name, place: Place, cast: &str, objection: &Failure) {
         warn!(instance = &**instance, "sent back: {objection}");
-        self.state.outbox.push(node::send_back(cast, place, &self.config.host, objection));
+        self.state.outbox.push(node::send_back(cast, &self.config.host, objection));
         self.state.remember(instance, place);
     }
 

@@ -41,8 +41,8 @@ impl Commands {
         }
     }
 
-    pub fn forget_answered(&mut self) {
-        self.answered.clear();
+    pub fn forget_answered_after(&mut self, end: Place) {
+        self.answered.retain(|&place| place <= end);
     }
 
     fn note_answered(&mut self, place: Place) {

@@ -77,8 +77,7 @@ impl Agent {
         }
         match (action, &mut entry.stage) {
             (Action::Build(_), Stage::Building { cast }) => {
-                let place = entry.since.unwrap_or_default();
-                let reschedule = node::send_back(cast, place, &self.config.host, failure);
+                let reschedule = node::send_back(cast, &self.config.host, failure);
                 (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [Action::Destroy].into());
                 self.abort_move(instance, failure, 0);
             }

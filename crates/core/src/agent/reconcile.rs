@@ -123,7 +123,7 @@ impl Agent {
         let Some(question) = self.ownership.on_answer(number, void_before, now) else { return };
         if place < question.newest {
             warn!("the zone's journal has begun anew, so the order of earlier casts is forgotten");
-            self.state.forget_places();
+            self.state.forget_places_after(place);
         }
         for instance in question.instances {
             let was_unverified = self.ownership.verify(&instance);

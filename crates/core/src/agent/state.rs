@@ -165,13 +165,17 @@ impl State {
         self.guests.values().map(Entry::newest).chain(self.ended.values().copied()).max().unwrap_or_default()
     }
 
-    /// Forgets the order of all casts, because the zone's journal counts from the start again.
-    pub(super) fn forget_places(&mut self) {
-        self.ended.clear();
+    /// Forgets the places past the `end` of a journal that counts from the start again. The others may be
+    /// that journal's own, and outdate none of its later casts.
+    pub(super) fn forget_places_after(&mut self, end: Place) {
+        self.ended.retain(|_, place| *place <= end);
         for entry in self.guests.values_mut() {
-            entry.commands.forget_answered();
-            entry.since = entry.since.and(Some(Place::default()));
-            (entry.commanded_at, entry.moved_at, entry.parked_at, entry.end_set_at) = Default::default();
+            entry.commands.forget_answered_after(end);
+            let others =
+                [&mut entry.commanded_at, &mut entry.moved_at, &mut entry.parked_at, &mut entry.end_set_at];
+            for place in entry.since.iter_mut().chain(others).filter(|place| **place > end) {
+                *place = Place::default();
+            }
         }
     }
 }

@@ -8,10 +8,9 @@ pub const FULL: &str = "volume group vg7 is full";
 
 /// What the agent sends when its driver fails the build of this cast.
 pub fn sent_back(cast: &Value) -> Value {
-    let (place, _) = wire::node::read_order(cast.to_string().as_bytes()).unwrap();
     let host = cast["args"]["instance"]["host"].as_str().unwrap();
     let failure = Failure::new(FailureClass::DriverError, FULL);
-    serde_json::from_str(&wire::node::send_back(&cast.to_string(), place, host, &failure)).unwrap()
+    serde_json::from_str(&wire::node::send_back(&cast.to_string(), host, &failure)).unwrap()
 }
 
 pub fn action_ended(host: &str, position: &Value, message: &str) -> Value {

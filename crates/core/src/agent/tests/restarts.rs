@@ -156,6 +156,28 @@ fn casts_of_a_journal_that_began_anew_are_not_taken_for_old_ones() {
 }
 
 #[test]
+fn casts_of_a_new_journal_that_come_before_the_answer_keep_their_places() {
+    let mut rig = Rig::new();
+    rig.build("old", JOURNAL_END + 9);
+    rig.succeed("old");
+    rig.is_worker_down = true;
+    rig.restart();
+    rig.build("vm", 3);
+    rig.command("stop", "vm", 4);
+    // This one has overtaken the answer.
+    rig.build("failing", JOURNAL_END + 1);
+    rig.is_worker_down = false;
+    rig.wait(60);
+    assert_eq!(rig.agent.state.guests["old"].since, Some(Place::default()));
+
+    rig.command("stop", "vm", 4);
+    assert_eq!(rig.finish("vm"), ["build", "stop"]);
+    rig.fail("failing");
+    rig.finish("failing");
+    assert_eq!(rig.sent_only("run_instance")["filter_properties"]["zonecast_position"], JOURNAL_END + 1);
+}
+
+#[test]
 fn a_build_from_before_the_host_was_declared_down_is_dropped_however_late_it_comes() {
     let mut rig = Rig::with(|rig| (rig.is_worker_down, rig.fence) = (true, fence(5, &[])));
     rig.build("queued", 1);

@@ -128,7 +128,7 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
 }
 
 /// The request by which `host` gives up a build or a resize that [`read_order`] has read.
-pub fn send_back(cast: &str, place: Place, host: &str, failure: &Failure) -> String {
+pub fn send_back(cast: &str, host: &str, failure: &Failure) -> String {
     let body = with_members(cast.as_bytes(), |message| {
         let args = child(message, "args");
         let properties = child(&args, "filter_properties");
@@ -138,7 +138,7 @@ pub fn send_back(cast: &str, place: Place, host: &str, failure: &Failure) -> Str
         // The scheduler adds its copy of `request_spec` again, and a request has less room than a cast.
         let properties = Fields::without(&properties, &["retry", "zonecast_position", "request_spec"])
             .with_object("retry", &retry)
-            .with("zonecast_position", &place.position);
+            .with("zonecast_position", &child(message, "zonecast").get("position"));
         let args =
             Fields::without(&args, &["filter_properties"]).with_object("filter_properties", &properties);
         (context(message).with("method", &message.get("method")).with("version", &message.get("version")))

@@ -92,10 +92,8 @@ fn a_failed_build_starts_again_elsewhere_until_the_attempts_run_out() {
         site.settle();
         assert_eq!(site.lease("a")["end"], at(50));
         let (_, cast) = site.cloud.sent.iter().rfind(|(_, cast)| cast["method"] == "run_instance").unwrap();
-        let (place, _) = wire::node::read_order(cast.to_string().as_bytes()).unwrap();
         let back = wire::node::send_back(
             &cast.to_string(),
-            place,
             cast["args"]["instance"]["host"].as_str().unwrap(),
             &zonecast_core::model::Failure::new(Default::default(), "broken"),
         );
