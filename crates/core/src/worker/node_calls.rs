@@ -88,11 +88,10 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 position,
                 adopted_elsewhere: instances.iter().filter_map(adopted).collect(),
             });
-            Some((
-                host,
-                ledger.position(),
-                Notice::InstancesChecked { question: *question, elsewhere, moving, fence },
-            ))
+            let released = instances.iter().filter(|id| ledger.was_released_unfinished(id, host));
+            let released = released.cloned().collect();
+            let answer = Notice::InstancesChecked { question: *question, elsewhere, moving, released, fence };
+            Some((host, ledger.position(), answer))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {
             let it = ledger

@@ -72,3 +72,21 @@ fn a_caller_that_releases_each_build_need_name_none() {
     }
     assert_eq!((cloud.casts().len(), cloud.refused().len()), (4, 0));
 }
+
+#[test]
+fn a_host_that_asks_hears_of_a_released_build_until_the_id_is_placed_there_again() {
+    let released = |cloud: &mut Cloud| {
+        let check = admin("check_instances", json!({"host": "h", "question": 1, "instances": ["a", "b"]}));
+        cloud.serve(0, &check, false);
+        cloud.sent.pop().unwrap().1["args"]["released"].take()
+    };
+    let mut cloud = full_zone(1);
+    cloud.serve(0, &release("a"), false);
+    cloud.lose_journal();
+    cloud.wait(5);
+    assert_eq!(released(&mut cloud), json!(["a"]));
+
+    cloud.report("h", 2048);
+    cloud.ask(&run_instance(&["a"], 2048), false);
+    assert_eq!((released(&mut cloud), cloud.used_mb(["h"])), (json!(null), [2048]));
+}

@@ -47,6 +47,12 @@ impl Ledger {
         if homes.is_empty() || host_name.is_some_and(|host| self.cancel_for_release(instance, host)) {
             return Ok(());
         }
+        for &id in &homes {
+            let host = self.fleet.host(id);
+            if host.guest(instance).is_some_and(Guest::is_unbuilt) {
+                self.unreleased.add(ReleaseKey::of_unfinished(instance, &host.name));
+            }
+        }
         match meant {
             // Another caller's release, which names no build, may still follow.
             Meant::UpTo(_) => self.release_from(&homes, instance),
