@@ -117,6 +117,8 @@ pub struct BuildProgress {
     pub was_batched: bool,
     /// The casts of an earlier decision may not have been sent, so they go with those of the next.
     pub owes_casts: bool,
+    /// The job has had to wait for another request's hold on one of its instances.
+    pub has_met_hold: bool,
 }
 
 impl Delivery {

@@ -63,9 +63,12 @@ impl Jobs {
         self.by_id.is_empty()
     }
 
-    /// Whether nothing is in hand but what waits for a full queue, which may take minutes.
+    /// Whether nothing is in hand but what waits for a full queue, which may take minutes, or for the end of
+    /// a hold, which may take a message that has yet to be let in.
     pub fn is_idle(&self, outbox: &Outbox) -> bool {
-        self.iter().all(|job| self.resends.has(job.delivery.tag)) && !outbox.is_rejecting()
+        let awaits_hold = |job: &Job| job.build.has_met_hold && matches!(job.state, State::Ready);
+        self.iter().all(|job| self.resends.has(job.delivery.tag) || awaits_hold(job))
+            && !outbox.is_rejecting()
     }
 
     /// Estimates the size of the casts of the jobs that wait for the journal or for confirms.

@@ -15,6 +15,7 @@ use crate::policy::HostPartition;
 use crate::wire::OfferMode;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, JobId, Next, Proposal};
+use crate::worker::quarantine;
 use crate::zones::{Children, Home, OfferSet, Sealer, Source, Target};
 
 /// In a busy tree some room may always be held, and a refusal must still come.
@@ -324,8 +325,12 @@ pub fn waits_for_held_room(job: &mut Job, cx: &Context) -> bool {
 }
 
 /// Waits until another request's hold on one of the job's instances has ended.
-pub fn wait_for_hold(job: &mut Job, cx: &Context) -> Next {
+pub fn wait_for_hold(job: &mut Job, cx: &mut Context) -> Next {
     job.tree.forget_offers();
+    if !std::mem::replace(&mut job.build.has_met_hold, true) {
+        // Other messages go on beside it from now on, so a crash must count as no trial of this one.
+        quarantine::clear_count(&job.delivery, cx);
+    }
     // A job that may end its own hold lets go first, or two could wait for each other. A parent's hold can
     // only meet one that is ended further down, and that one gives way.
     let is_parents = job.sender.share().is_some_and(|share| share.is_hold);

@@ -182,6 +182,32 @@ fn a_reschedule_is_not_answered_from_the_hold_of_another_request() {
 }
 
 #[test]
+fn a_request_on_trial_that_waits_for_a_hold_lets_in_the_order_that_ends_it() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])]);
+    tree.serve_up_to("west", &run_instance(&["a", "b"], 2048));
+    let held = ["a", "b"].into_iter().find(|id| tree.ledger("east").is_on_hold(id)).expect("a hold");
+    let notes = |tree: &mut Tree, note: &str| {
+        let journal = tree.zone("east").broker.journal().iter();
+        journal.filter(|entry| String::from_utf8_lossy(&entry.body).contains(note)).count()
+    };
+    tree.serve("east", &run_instance(&[held], 2048));
+    for redeliveries in 1..=2 {
+        tree.kill("east");
+        tree.boot("east");
+        while notes(&mut tree, "\"redelivered\"") < redeliveries {
+            assert!(tree.step());
+        }
+    }
+    tree.settle();
+    assert_eq!((notes(&mut tree, "\"tried\"]"), tree.builds().len()), (1, 0));
+
+    tree.free_slow_link();
+    tree.wait(2);
+    assert_eq!(hosts(&tree.take("east", &Mailbox::Results { listener: 0 })[0]["args"]), ["east1"]);
+    assert_eq!((hosts(&tree.result()).len(), tree.builds().len()), (2, 2));
+}
+
+#[test]
 fn a_present_instance_that_ends_during_a_hold_leaves_the_batch_its_minimum() {
     let mut tree = Tree::new(&[("root", "", &[1024]), ("east", "root", &[]), ("west", "root", &[])]);
     assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["root1"]);
