@@ -21,6 +21,30 @@ impl Agent {
             Ok(read) => read,
             Err(fault) => return error!("dropped a cast that cannot be read: {fault}"),
         };
+        // The cast may be old, or the journal may have begun anew. Only a worker can tell.
+        if let Some(instance) = order.instance() {
+            if self.state.guests.get(instance).is_some_and(|entry| place < entry.newest()) {
+                self.ownership.recheck(instance.clone());
+            }
+            if Some(place) < self.state.outdated_through(instance) {
+                self.ownership.recheck(instance.clone());
+                let casts = self.state.seeming_old.entry(instance.clone()).or_default();
+                return casts.push(String::from_utf8_lossy(body).into_owned());
+            }
+        }
+        self.obey(order, place, body, now);
+    }
+
+    /// Handles the casts that have waited for a worker's answer about their instance.
+    pub(super) fn take_up_old_casts(&mut self, instance: &Name, now: Duration) {
+        for cast in self.state.seeming_old.remove(instance).into_iter().flatten() {
+            if let Ok((place, order)) = node::read_order(cast.as_bytes()) {
+                self.obey(order, place, cast.as_bytes(), now);
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order, place: Place, body: &[u8], now: Duration) {
         let cast = || String::from_utf8_lossy(body).into_owned();
         match order {
             Order::Build(wanted) => self.build(*wanted, place, cast(), now),

@@ -262,6 +262,7 @@ impl Agent {
     /// Asks again who owns each guest, and then reports at once.
     fn resync(&mut self) {
         self.ownership = Ownership::unverified(self.state.guests.keys().cloned().collect());
+        self.state.seeming_old.keys().for_each(|instance| self.ownership.recheck(instance.clone()));
         self.reports.restart();
     }
 

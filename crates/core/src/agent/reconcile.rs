@@ -125,7 +125,7 @@ impl Agent {
             warn!("the zone's journal has begun anew, so the order of earlier casts is forgotten");
             self.state.forget_places_after(place);
         }
-        for instance in question.instances {
+        for instance in question.instances.clone() {
             let was_unverified = self.ownership.verify(&instance);
             let since = self.state.guests.get(&instance).and_then(|entry| entry.since);
             let is_void = since.is_some_and(|since| self.ownership.is_void(since));
@@ -157,6 +157,7 @@ impl Agent {
                 None => {}
             }
         }
+        question.instances.iter().for_each(|instance| self.take_up_old_casts(instance, now));
     }
 
     /// The room of a void build may have been given away. One that has begun is listed, and so adopted.

@@ -29,6 +29,9 @@ pub struct State {
     pub(super) guests: BTreeMap<Name, Entry>,
     /// The newest cast for each instance that is no longer here.
     pub(super) ended: BTreeMap<Name, Place>,
+    /// Casts that seem outdated. They wait until a worker has shown whether the journal has begun anew.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) seeming_old: BTreeMap<Name, Vec<String>>,
     /// Casts to the scheduler that the broker has not confirmed, oldest first.
     pub(super) outbox: Vec<String>,
     /// The host's limits, as the last resize or lease's build gave them.
@@ -115,8 +118,8 @@ pub(super) struct Resizing {
 
 impl Default for State {
     fn default() -> Self {
-        let (guests, ended, outbox) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, outbox, limits: Limits::default() }
+        let (guests, ended, seeming_old, outbox, limits) = Default::default();
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, seeming_old, outbox, limits }
     }
 }
 
@@ -154,11 +157,16 @@ impl State {
 
     /// Whether a cast that would bring an instance here is a repeat, or has been superseded.
     pub(super) fn is_outdated(&self, instance: &str, place: Place) -> bool {
+        Some(place) <= self.outdated_through(instance)
+    }
+
+    /// The place of the last cast that brought the instance here, or ended its stay.
+    pub(super) fn outdated_through(&self, instance: &str) -> Option<Place> {
         let own = self.guests.get(instance).and_then(|entry| match entry.stage {
             Stage::Deleting { place } => Some(place),
             _ => entry.since,
         });
-        Some(place) <= own.max(self.ended.get(instance).copied())
+        own.max(self.ended.get(instance).copied())
     }
 
     pub(super) fn newest_place(&self) -> Place {
@@ -181,7 +189,7 @@ impl State {
 }
 
 impl Entry {
-    fn newest(&self) -> Place {
+    pub fn newest(&self) -> Place {
         let of_lease = self.parked_at.max(self.end_set_at);
         self.since.unwrap_or_default().max(self.commanded_at).max(self.moved_at).max(of_lease)
     }

@@ -207,6 +207,22 @@ fn a_build_from_before_the_host_was_declared_down_is_dropped_however_late_it_com
 }
 
 #[test]
+fn an_agent_that_stayed_connected_asks_before_it_takes_a_cast_for_an_old_one() {
+    let mut rig = Rig::new();
+    rig.build("vm", JOURNAL_END + 1);
+    rig.succeed("vm");
+    rig.is_worker_down = true;
+    rig.command("terminate", "vm", 1);
+    assert!(rig.sent.is_empty() && rig.in_hand.is_empty());
+
+    rig.is_worker_down = false;
+    rig.wait(60);
+
+    assert_eq!(rig.finish("vm"), ["destroy"]);
+    assert_eq!(rig.sent_only("instance_deleted")["position"], 1);
+}
+
+#[test]
 fn a_move_from_before_the_host_was_declared_down_is_refused() {
     let mut rig = Rig::with_guest();
     rig.fence = fence(5, &[]);

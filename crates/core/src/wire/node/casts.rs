@@ -52,6 +52,30 @@ pub enum Order {
     Report,
 }
 
+impl Order {
+    /// The one instance that it is about, if there is one.
+    pub fn instance(&self) -> Option<&Name> {
+        match self {
+            Self::Build(wanted) | Self::Resize(wanted) => Some(&wanted.instance),
+            Self::Migrate { instance, .. } | Self::Command { instance, .. } | Self::Park { instance, .. } => {
+                Some(instance)
+            }
+            Self::Notice(
+                Notice::SetLeaseEnd { instance_uuid, .. }
+                | Notice::SendInstance { instance_uuid, .. }
+                | Notice::PrepareMove { instance_uuid, .. }
+                | Notice::StartMove { instance_uuid, .. }
+                | Notice::ResizeInstance { instance_uuid, .. }
+                | Notice::StopMove { instance_uuid, .. }
+                | Notice::FindInstance { instance_uuid }
+                | Notice::ReceiveInstance { instance_uuid, .. }
+                | Notice::DiscardInstance { instance_uuid },
+            ) => Some(instance_uuid),
+            Self::Notice(Notice::InstancesChecked { .. }) | Self::CacheImage { .. } | Self::Report => None,
+        }
+    }
+}
+
 /// An instance that is to take room on the host.
 pub struct Wanted {
     pub instance: Name,
