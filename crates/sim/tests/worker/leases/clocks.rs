@@ -120,6 +120,21 @@ fn a_lone_worker_that_starts_behind_does_not_take_the_time_back() {
 }
 
 #[test]
+fn a_zone_that_took_its_time_from_a_lone_wrong_clock_is_put_right_by_another_worker() {
+    let mut site = founded(1, -DAY);
+    site.go_to(0);
+    site.book(reserve("a", 4096, DAWN + 60, DAWN + 70));
+    site.step_clock(0, 0);
+    site.go_to(30);
+    assert_eq!((site.named(), site.cloud.workers[0].status().clocks.in_step), (vec![DAY], 0));
+
+    site.restart(0, 0);
+    site.go_to(75);
+
+    assert_eq!(site.timeline(), ["60 run", "70 terminate"]);
+}
+
+#[test]
 fn instances_are_placed_while_a_lease_call_waits_for_the_time() {
     let mut site = empty(1, Reports::Stamped);
     site.restart(0, DAY);
