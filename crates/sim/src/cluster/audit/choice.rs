@@ -45,7 +45,7 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
         instance: claim.instance,
         size: claim.size,
         spec: claim.spec(),
-        barred: barred_hosts(room, request),
+        barred: barred_hosts(room, request, bid.moment),
         most_instances: config.max_instances_per_host,
     };
     let (chosen_least, chosen_most) = free_mb(claim.host);

@@ -37,12 +37,13 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
     }
 }
 
-/// The hosts that have failed a request, or whose queue sent its cast back.
-pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request) -> Vec<&'a str> {
+/// The hosts that have failed a request, or whose queue had sent its cast back by some moment.
+pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Vec<&'a str> {
     let own =
         room.claims.all.iter().filter(|claim| claim.request.is_some_and(|it| it.ask.id == request.ask.id));
-    let returned =
-        own.filter(|claim| claim.casts.iter().any(|cast| cast.is_returned)).map(|claim| claim.host);
+    let returned = own
+        .filter(|claim| claim.casts.iter().any(|cast| cast.is_returned && cast.moment < by))
+        .map(|claim| claim.host);
     request.ask.tried.iter().map(|host| &**host).chain(returned).collect()
 }
 
@@ -62,7 +63,7 @@ fn check_room(
         true => history.all_configs(moment).collect(),
         false => request.deliveries.iter().flat_map(|it| history.configs(it.worker, span.clone())).collect(),
     };
-    let barred = barred_hosts(room, request);
+    let barred = barred_hosts(room, request, moment);
     let returned = barred.len() - ask.tried.len();
     let is_together = origin.ask.spec.group.as_ref().is_some_and(|group| group.most_per_host.is_none());
     // A move to a named host, of a whole group or within a booking has more to meet than room.
