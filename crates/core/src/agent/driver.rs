@@ -1,12 +1,14 @@
 //! What the agent asks of a hypervisor's driver, and what the driver answers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Failure, FailureClass, Name, Properties, Resources, conceal};
+use crate::model::hardware::{Assignment, Cell, CpuSet, DeviceType};
+use crate::model::{Failure, FailureClass, Name, Properties, Resources, conceal, is_default};
 
 /// What can be done to a guest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,14 +33,15 @@ pub enum Action {
     /// Saves its memory to disk, and stops it.
     Suspend,
     Resume,
-    /// Gives a stopped guest the size that [`Guest`] now has.
+    /// Gives a stopped guest the size, the assignment and the devices that [`Guest`] now has.
     Resize,
     /// Called on the source. On success the guest is in the destination's survey and no longer in
     /// this one's. After any failure but [`Error::Undecided`] it is here, as it was.
     Migrate(Migration),
     /// Called on the source while its `Migrate` is under way, to make that end early. May do nothing.
     AbortMigration,
-    /// Called on the destination after a migration, which was `live` or not. May do nothing.
+    /// Called on the destination after a migration, which was `live` or not. It gives the guest this host's
+    /// shared CPUs and devices. If a `Resize` follows, [`Guest`] is already as that will leave it.
     Receive {
         live: bool,
     },
@@ -91,6 +94,10 @@ pub struct Migration {
     /// The move has been called off. The driver should send nothing more, and only settle an earlier attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recall: Option<Recall>,
+    /// What the guest is to have on the destination. It must not arrive with its present CPUs, cells or devices,
+    /// which may be another guest's there. One that moves in order to be resized has none until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assignment: Option<Arc<Assignment>>,
 }
 
 /// Why a move has been called off. The later one says more.
@@ -121,6 +128,16 @@ pub struct Guest {
     pub group: Option<Name>,
     /// The lease that starts and ends it.
     pub lease_id: Option<Name>,
+    /// Its cells, pinned CPUs and pages on this host, and the pools of its devices.
+    #[serde(skip_serializing_if = "is_default")]
+    pub assignment: Option<Arc<Assignment>>,
+    /// The addresses of its devices, which the agent has chosen from those pools.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pci_addresses: Vec<Name>,
+    /// By cell, the CPUs for its vCPUs that are not pinned. A guest without nodes may use those of every cell, and
+    /// any CPU if this is empty. The agent gives it with each action, so a driver need not keep it.
+    #[serde(skip_serializing_if = "is_default", skip_deserializing)]
+    pub shared_cpus: BTreeMap<u32, CpuSet>,
 }
 
 /// What only a build needs, as the request gave it; null where it gave nothing. It holds secrets.
@@ -157,7 +174,32 @@ pub struct Survey {
     pub cpu: Option<Cpu>,
     /// Rows of architecture, hypervisor and VM mode, where `hypervisor_type` does not tell them.
     pub supported_instances: Vec<[Name; 3]>,
+    /// The cells that it offers. The agent works out their use from the guests.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cells: Vec<Cell>,
+    /// The devices that it offers, in use or not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pci_devices: Vec<Device>,
     pub guests: Vec<Found>,
+}
+
+/// One PCI function.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    /// Such as `0000:18:00.0`.
+    pub address: Name,
+    /// For a virtual function, the address of its port.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent_address: Option<Name>,
+    /// Four hexadecimal digits, as is `product_id`.
+    pub vendor_id: Name,
+    pub product_id: Name,
+    pub dev_type: DeviceType,
+    /// The id of its cell.
+    #[serde(default)]
+    pub numa_node: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: Properties,
 }
 
 /// A guest as the hypervisor sees it.
@@ -180,14 +222,14 @@ pub struct Cpu {
     pub model: String,
     pub features: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub topology: Option<Topology>,
+    pub topology: Option<CpuTopology>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maxphysaddr: Option<AddressWidth>,
 }
 
 /// The number of NUMA cells, and of each further part within the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Topology {
+pub struct CpuTopology {
     pub cells: usize,
     pub sockets: usize,
     pub cores: usize,

@@ -6,6 +6,7 @@ mod error;
 mod failure;
 mod features;
 mod group;
+pub mod hardware;
 mod labels;
 pub mod lease;
 mod markup;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::quotas::QuotaSettings;
 use super::solver::SolverScheduler;
+use crate::model::hardware::JsonObjects;
 
 /// The settings that decide which host is chosen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub struct Settings {
     pub solver_scheduler: SolverScheduler,
     pub metrics: Metrics,
     pub quota: QuotaSettings,
+    pub compute: Compute,
+    pub pci: Pci,
     /// Named sets of hosts, with metadata for the rules to read. Each has a unique `name`, `hosts`, and
     /// `metadata` whose values are text, numbers or booleans.
     pub aggregates: Vec<Aggregate>,
@@ -206,6 +209,23 @@ impl Default for Scheduler {
     fn default() -> Self {
         Self { max_attempts: 3, max_placement_results: 1000 }
     }
+}
+
+/// [NUMA cells and CPUs](hardware.md).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Compute {
+    /// A guest's nodes go to the fullest cells that have room, and not to the emptiest.
+    pub packing_host_numa_cells_allocation_strategy: bool,
+}
+
+/// [PCI devices](hardware.md#devices).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pci {
+    /// The names by which flavors ask for devices. Each entry has `name`, `vendor_id` and `product_id`, and may
+    /// have `device_type`, `numa_policy` and `live_migratable`. Entries of one name are alternatives.
+    pub alias: JsonObjects,
 }
 
 /// How the metrics that hosts report are weighed.
