@@ -8,7 +8,7 @@ use super::render::Plain;
 use super::{ExitReason, client, flavor};
 use crate::api::Placement;
 use crate::bus;
-use crate::model::{ErrorClass, Name};
+use crate::model::Name;
 use crate::wire::Exception;
 
 const HELP: &str = "\
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
 
 fn not_placed(error: anyhow::Error, reservation: &str) -> ExitReason {
     match (error.downcast_ref::<Exception>(), error.downcast_ref()) {
-        (Some(refusal), _) if refusal.class == ErrorClass::InvalidRequest => {
+        (Some(refusal), _) if refusal.class.is_invalid_request() => {
             ExitReason::BadInput(anyhow!("{}", Plain(&refusal.message)))
         }
         (Some(refusal), _) => ExitReason::RefusedFor(Plain(&refusal.message).to_string()),

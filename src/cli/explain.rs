@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
         request.hints.extend(args.flags.instance_hints(client).await?);
         Ok(client.try_call(&Explain::new(&request, args.host.clone())).await?)
     })?;
-    if explanation.error == Some(ErrorClass::InvalidRequest) {
+    if explanation.error.is_some_and(ErrorClass::is_invalid_request) {
         let reason = Plain(explanation.reason.as_deref().unwrap_or_default());
         return Err(ExitReason::BadInput(anyhow!("{reason}")));
     }

@@ -10,7 +10,7 @@ use super::client::ZoneClient;
 use super::flavor::{FlavorArgs, pair};
 use super::instance;
 use crate::api::{InstanceGroup, RunInstance};
-use crate::model::{ErrorClass, INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
+use crate::model::{INSTANCE_HINTS, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST};
 use crate::plan::Sandbox;
 use crate::policy::Policy;
 use crate::settings::Settings;
@@ -127,7 +127,7 @@ pub fn to_request(call: &RunInstance) -> Result<Request, ExitReason> {
 /// Fails as a worker would, if a copy of the zone finds the flags invalid.
 pub fn check(planner: &Sandbox, request: &Request) -> Result<(), ExitReason> {
     match planner.view().check(request) {
-        Err(shortfall) if shortfall.class == ErrorClass::InvalidRequest => {
+        Err(shortfall) if shortfall.class.is_invalid_request() => {
             Err(ExitReason::BadInput(anyhow!(shortfall.reason)))
         }
         _ => Ok(()),

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::render::amounts::age;
-use super::render::{BAD, HEADING, NORMAL, Plain, Table, heading, output};
+use super::render::{BAD, HEADING, NORMAL, Plain, Table, hardware, heading, output};
 use super::{ExitReason, client, events, list};
 use crate::api::{HistoryLine, MoveView, Server, Show, ShowReply, Subject};
 use crate::ledger::MoveState;
@@ -83,6 +83,12 @@ fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     if let Some(spec) = &reply.spec {
         heading(out, "Spec")?;
         print_spec(out, spec)?;
+    }
+    if let Some(assignment) = &reply.assignment {
+        heading(out, "On its host")?;
+        for (label, text) in hardware::assignment(assignment) {
+            writeln!(out, "  {label:<16}{}", Plain(&text))?;
+        }
     }
     heading(out, "History")?;
     print_history(out, reply)

@@ -17,6 +17,7 @@ mod events;
 mod explain;
 mod fleet;
 mod generations;
+mod hardware;
 mod host_down;
 mod instances;
 mod journal;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::api::ShowHost;
 use crate::cli::render::amounts::{amount, percent, style_of};
-use crate::cli::render::{HEADING, NORMAL, Plain, Table, output};
+use crate::cli::render::{HEADING, NORMAL, Plain, Table, hardware, output};
 use crate::cli::{ExitReason, client, hosts};
 use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
@@ -44,11 +44,23 @@ fn print(out: &mut impl Write, host: &HostDetail) -> io::Result<()> {
     facts(host).write(out, |_| false)?;
     writeln!(out)?;
     resources(host).write(out, |column| column > 0)?;
+    host.topology.iter().try_for_each(|topology| hardware::print_topology(out, topology))?;
     if host.guests.is_empty() {
         return writeln!(out, "\nNo instance is known to be on it.");
     }
     writeln!(out)?;
-    let titles = ["instance", "name", "state", "project", "flavor", "memory", "vCPUs", "disk", "group"];
+    let titles = [
+        "instance",
+        "name",
+        "state",
+        "project",
+        "flavor",
+        "memory",
+        "vCPUs",
+        "disk",
+        "group",
+        "cells and devices",
+    ];
     let table = Table::sparse(titles, host.guests.iter().map(|it| (NORMAL, cells(it))).collect());
     table.write(out, |column| titles[5..8].contains(&table.title(column)))
 }
@@ -97,7 +109,7 @@ fn resources(HostDetail { row, resources, .. }: &HostDetail) -> Table {
     table
 }
 
-fn cells(guest: &GuestRow) -> [Option<Name>; 9] {
+fn cells(guest: &GuestRow) -> [Option<Name>; 10] {
     let size = guest.size.as_ref().filter(|size| size.memory_mb > 0);
     let part = |resource| size.map(|size| amount(&resource, size.amount(&resource)).into());
     let state = match guest.claim_state {
@@ -112,8 +124,9 @@ fn cells(guest: &GuestRow) -> [Option<Name>; 9] {
         guest.project_id.clone(),
         guest.flavor.clone(),
         part(Resource::Ram),
-        part(Resource::Vcpu),
+        size.map(|size| amount(&Resource::Vcpu, size.vcpus).into()),
         part(Resource::Disk),
         guest.group.clone(),
+        guest.assignment.as_ref().map(|it| hardware::summary(it.present()).into()),
     ]
 }

@@ -12,7 +12,7 @@ use crate::api::{
     Call, CancelMove, CommandReply, FilterProperties, InstanceAction, InstanceCommand, LiveMigration,
     MoveReply, PrepResize, Server,
 };
-use crate::model::{ErrorClass, Flavor, Name, Resources};
+use crate::model::{Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::Exception;
 use row::Progress;
@@ -176,7 +176,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
     }
 }
 
-fn flavor_of(Resources { memory_mb, vcpus, disk_gb, swap_gb, custom }: Resources) -> Flavor {
+fn flavor_of(Resources { memory_mb, vcpus, pinned_vcpus: _, disk_gb, swap_gb, custom }: Resources) -> Flavor {
     let spec = |(name, amount): (Name, i64)| (format!("resources:{name}").into(), amount.to_string().into());
     let extra_specs = custom.into_iter().map(spec).collect();
     Flavor { memory_mb, vcpus, root_gb: disk_gb, swap_mb: swap_gb * 1024, extra_specs, ..Flavor::default() }
@@ -249,7 +249,7 @@ impl Args {
                         (row.progress, row.command) = (Progress::Sent, reply.command());
                         companions.extend(reply.companions(row));
                     }
-                    Err(Ok(refusal)) if at == 0 && refusal.class == ErrorClass::InvalidRequest => {
+                    Err(Ok(refusal)) if at == 0 && refusal.class.is_invalid_request() => {
                         return Err(ExitReason::BadInput(anyhow::Error::msg(refusal.message)));
                     }
                     Err(Ok(refusal)) => row.end(Progress::Refused, refusal.message),

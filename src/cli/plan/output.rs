@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
+use crate::model::hardware::Assignment;
 use crate::model::{ApiError, ErrorClass, Request, plain_id};
 use crate::plan::explanation::Explanation;
 use crate::plan::{Candidate, Pick, Plan};
@@ -34,6 +35,8 @@ struct Placed<'a> {
     /// The instance was there before this request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     present: bool,
+    #[serde(flatten)]
+    assignment: Option<&'a Assignment>,
 }
 
 #[derive(Serialize)]
@@ -66,12 +69,13 @@ impl<W: Write> Printer<W> {
         let mut picks = plan.picks.iter().peekable();
         for instance in &request.instances {
             match picks.next_if(|pick| pick.instance == *instance) {
-                Some(&Pick { host, weight, present, .. }) => {
+                Some(&Pick { host, weight, present, ref assignment, .. }) => {
                     line.placements.push(Placed {
                         instance: plain_id(instance),
                         host: name(host),
                         weight,
                         present,
+                        assignment: assignment.as_deref(),
                     });
                 }
                 None => line.unplaced.push(plain_id(instance)),
@@ -114,11 +118,14 @@ impl<W: Write> Printer<W> {
             serde_json::to_writer(&mut *out, line)?;
             return out.write_all(b"\n");
         }
-        for Placed { instance, host, weight, present } in &line.placements {
+        for Placed { instance, host, weight, present, assignment } in &line.placements {
             let (instance, host) = (Plain(instance), Plain(host));
             match present {
                 true => writeln!(out, "{instance} -> {host}  (already there)")?,
                 false => writeln!(out, "{instance} -> {host}  (weight {weight:.4})")?,
+            }
+            for (label, text) in assignment.iter().flat_map(|it| render::hardware::assignment(it)) {
+                writeln!(out, "  {label:<9}{}", Plain(&text))?;
             }
         }
         if let Some(reason) = line.reason {

@@ -1,6 +1,7 @@
 //! What the commands print with, and the explanation that `plan` and `explain` share.
 
 pub mod amounts;
+pub mod hardware;
 pub mod progress;
 mod table;
 

@@ -46,7 +46,33 @@ import { shown } from "./place.js";
  * @property {string[]} aggregates
  * @property {number} failed_builds
  * @property {{hypervisor_type: string | null, traits: string[]}} platform
+ * @property {Topology} [topology]
  * @property {Guest[]} guests
+ */
+
+/** @typedef {{cells: Cell[], pools: Pool[]}} Topology */
+
+/**
+ * @typedef {object} Cell
+ * @property {number} id
+ * @property {number[]} cpuset
+ * @property {number[]} pcpuset
+ * @property {number[]} pinned_cpus
+ * @property {number} cpu_usage
+ * @property {number} memory
+ * @property {number} memory_usage
+ * @property {{size_kb: number, total: number, used: number, reserved: number}[]} mempages
+ */
+
+/**
+ * @typedef {object} Pool
+ * @property {string} vendor_id
+ * @property {string} product_id
+ * @property {string} [address]
+ * @property {number} [numa_node]
+ * @property {number} count
+ * @property {number} total
+ * @property {boolean} [is_total_reported]
  */
 
 /**

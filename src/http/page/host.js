@@ -4,6 +4,7 @@ import { get, Refused } from "./api.js";
 import { byId, element, empty, fill, gauges, pill } from "./dom.js";
 import { amount, counted, label, percent, shareOf, usage, whole } from "./format.js";
 import { hostLink, href, shown } from "./place.js";
+import { topologyDetails } from "./topology.js";
 
 /** @import { Guest, HostDetail } from "./api.js" */
 /** @import { Host } from "./fleet.js" */
@@ -77,6 +78,7 @@ function details(host) {
       element("small", {}, facts.filter(Boolean).join(" · ")),
     ),
     gauges(meters),
+    ...(host.topology ? topologyDetails(host.topology) : []),
     element("h3", {}, counted(guests.length, "instance")),
     element("table", {}, ...guests.slice(0, GUESTS_SHOWN).map(guestRow)),
     guests.length > GUESTS_SHOWN && empty(`And ${whole(guests.length - GUESTS_SHOWN)} more.`),

@@ -12,6 +12,8 @@ const CAUSES = new Map([
   ["disk", "Short of disk"],
   ["quota", "Over quota"],
   ["group", "Server group's rule"],
+  ["cells", "NUMA cells"],
+  ["devices", "PCI devices"],
   ["no_live_host", "No live host"],
   ["attempts", "No attempt left"],
   ["filter", "Another filter"],

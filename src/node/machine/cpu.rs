@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
-use zonecast_core::agent::driver::{AddressWidth, Cpu, Topology};
+use zonecast_core::agent::driver::{AddressWidth, Cpu, CpuTopology};
 
 /// Asks the operating system.
 pub fn measure() -> Cpu {
@@ -27,7 +27,7 @@ fn with_details(cpu: Cpu, info: &procfs::CpuInfo, cells: usize) -> Cpu {
     // Both `8` and `46 bits physical, 48 bits virtual` begin with the number.
     let number = |field| info.get_field(0, field)?.split(' ').next()?.parse::<u32>().ok();
     let sockets: BTreeSet<_> = (0..info.num_cores()).filter_map(|core| info.physical_id(core)).collect();
-    let topology = number("cpu cores").zip(number("siblings")).map(|(cores, siblings)| Topology {
+    let topology = number("cpu cores").zip(number("siblings")).map(|(cores, siblings)| CpuTopology {
         cells,
         sockets: (sockets.len() / cells).max(1),
         cores: cores as usize,

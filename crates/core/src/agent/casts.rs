@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
 
-use super::driver::{Action, Guest, Launch, Migration, Recall};
+use super::driver::{Action, Guest, Launch, Migration, Power, Recall};
+use super::moves::Sought;
 use super::state::{Entry, Stage};
-use super::{Agent, NO_DRIVER, usage};
+use super::{Agent, NO_DRIVER, hardware, usage};
+use crate::model::hardware::Assignment;
 use crate::model::{Failure, FailureClass, InstanceSpec, Labels, LabelsRef, Name, Resources};
 use crate::wire::node::{self, Notice, Order, Wanted};
 use crate::wire::{Limits, Place, command_of};
@@ -67,27 +69,31 @@ impl Agent {
             Order::Notice(Notice::PrepareMove { instance_uuid, copy_disks }) => {
                 self.prepare_move(&instance_uuid, place, copy_disks)
             }
-            Order::Notice(Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb }) => {
-                let migration = Migration { destination: dest, live, copy_disks, recall: None };
+            Order::Notice(Notice::StartMove {
+                instance_uuid,
+                dest,
+                live,
+                copy_disks,
+                disk_gb,
+                assignment,
+            }) => {
+                let migration = Migration { destination: dest, live, copy_disks, recall: None, assignment };
                 self.send(&instance_uuid, place, migration, disk_gb);
             }
-            Order::Notice(Notice::ResizeInstance { instance_uuid, spec, labels }) => {
-                self.resize_in_place(
-                    guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref()),
-                    place,
-                );
+            Order::Notice(Notice::ResizeInstance { instance_uuid, spec, labels, assignment }) => {
+                let guest = guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref(), assignment);
+                self.resize_in_place(guest, place);
             }
             Order::Notice(Notice::StopMove { instance_uuid, is_destination_down }) => {
                 let recall = if is_destination_down { Recall::DestinationDown } else { Recall::Cancelled };
                 self.stop_move(&instance_uuid, place, recall);
             }
-            Order::Notice(Notice::FindInstance { instance_uuid }) => self.find(instance_uuid, place, now),
-            Order::Notice(Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }) => {
-                self.receive(
-                    guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref()),
-                    place,
-                    arrival,
-                );
+            Order::Notice(Notice::FindInstance { instance_uuid, is_one_way }) => {
+                self.find(instance_uuid, Sought { place, is_one_way }, now);
+            }
+            Order::Notice(Notice::ReceiveInstance { instance_uuid, spec, labels, assignment, arrival }) => {
+                let guest = guest(instance_uuid, Arc::unwrap_or_clone(spec), labels.as_ref(), assignment);
+                self.receive(guest, place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
             Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, released, fence }) => {
@@ -113,7 +119,9 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        if let Some(objection) = self.objection(&instance) {
+        if let Some(objection) =
+            self.objection(&instance).or_else(|| self.clash(&instance, wanted.assignment.as_deref()))
+        {
             return self.refuse(&instance, place, &cast, &objection);
         }
         let spec = InstanceSpec::of(&wanted.request);
@@ -128,7 +136,12 @@ impl Agent {
             Some(_) if self.is_room_coming() => Some(wanted.limits),
             Some(shortage) => return self.refuse(&instance, place, &cast, &shortage),
         };
-        let Wanted { request, mut args, .. } = wanted;
+        let Wanted { request, assignment, mut args, .. } = wanted;
+        let mut guest = guest(instance, spec, request.labels.as_ref(), assignment);
+        self.choose_devices(&mut guest);
+        if guest.lacks_devices() {
+            return self.refuse(&guest.uuid, place, &cast, &hardware::devices_taken());
+        }
         let launch = Launch {
             admin_password: args["admin_password"].take(),
             injected_files: args["injected_files"].take(),
@@ -137,7 +150,7 @@ impl Agent {
             extra_specs: request.flavor.extra_specs.clone(),
         };
         let entry = Entry {
-            guest: guest(instance, spec, request.labels.as_ref()),
+            guest,
             stage: Stage::Building { cast },
             since: Some(place),
             steps: [Action::Build(launch)].into(),
@@ -230,6 +243,12 @@ impl Agent {
             }
             Some(entry) => {
                 entry.commanded_at = place;
+                if action.leaves().is_some_and(Power::is_running)
+                    && let Err(failure) = self.catch_up(instance)
+                {
+                    return self.refuse_command(instance, place, method, failure);
+                }
+                let entry = self.state.guests.get_mut(instance).expect("it was just found");
                 entry.commands.open(place, action.clone());
                 entry.steps.push_back(action);
                 if entry.has_old_size && !self.surveys.is_running(instance) {
@@ -292,7 +311,12 @@ impl Agent {
     }
 }
 
-fn guest(uuid: Name, spec: InstanceSpec, labels: Option<&Labels>) -> Guest {
+fn guest(
+    uuid: Name,
+    spec: InstanceSpec,
+    labels: Option<&Labels>,
+    assignment: Option<Arc<Assignment>>,
+) -> Guest {
     let booked = LabelsRef::of(labels);
     Guest {
         uuid,
@@ -306,5 +330,7 @@ fn guest(uuid: Name, spec: InstanceSpec, labels: Option<&Labels>) -> Guest {
         reservation_id: booked.reservation.map(Name::from),
         group: spec.group,
         lease_id: spec.lease_id,
+        assignment,
+        ..Guest::default()
     }
 }

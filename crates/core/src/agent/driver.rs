@@ -140,6 +140,19 @@ pub struct Guest {
     pub shared_cpus: BTreeMap<u32, CpuSet>,
 }
 
+impl Guest {
+    pub(super) fn assign(&mut self, assignment: Option<Arc<Assignment>>) {
+        self.size.pinned_vcpus = assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(self.size.vcpus);
+        self.assignment = assignment;
+    }
+
+    /// Whether some device of its assignment has yet to be chosen.
+    pub(super) fn lacks_devices(&self) -> bool {
+        let assigned = self.assignment.iter().flat_map(|it| &it.pci).map(|devices| devices.count as usize);
+        self.pci_addresses.len() < assigned.sum()
+    }
+}
+
 /// What only a build needs, as the request gave it; null where it gave nothing. It holds secrets.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -8,6 +8,7 @@ mod actions;
 mod casts;
 mod commands;
 pub mod driver;
+mod hardware;
 mod images;
 mod moves;
 mod outcomes;
@@ -115,7 +116,7 @@ pub struct Agent {
     ownership: Ownership,
     aborts: Vec<Guest>,
     /// The guests that a worker has asked about, until a survey shows whether they have come.
-    sought: BTreeMap<Name, Place>,
+    sought: BTreeMap<Name, moves::Sought>,
     unconfirmed: Option<Unconfirmed>,
     is_connected: bool,
     is_stopping: bool,
@@ -217,7 +218,8 @@ impl Agent {
         {
             ready.retain(|entry| !entry.needs_room());
         }
-        self.actions.begin(ready, self.config.max_concurrent_builds)
+        let begun = self.actions.begin(ready, self.config.max_concurrent_builds).into_iter();
+        begun.map(|(guest, action)| (hardware::with_shared_cpus(guest, &self.surveys), action)).collect()
     }
 
     fn is_room_coming(&self) -> bool {

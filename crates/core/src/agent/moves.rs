@@ -4,18 +4,25 @@
 //! called off without this host's word. Every move that has begun ends with that word.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 use tracing::{debug, warn};
 
 use super::driver::{Action, Guest, Migration, Power, Recall};
 use super::state::{Entry, Leaving, Resizing, Stage, UnreportedResize};
-use super::{Agent, usage};
+use super::{Agent, hardware, usage};
 use crate::ledger::MoveStep;
 use crate::model::FailureClass::{Cancelled, InvalidState, NoRoom, Unsupported};
 use crate::model::{Failure, Name};
 use crate::wire::Place;
 use crate::wire::node::{Arrival, NodeCall, Wanted};
+
+/// A worker's question whether a guest has come.
+pub(super) struct Sought {
+    pub place: Place,
+    pub is_one_way: bool,
+}
 
 // The source.
 impl Agent {
@@ -41,7 +48,9 @@ impl Agent {
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated move");
         }
-        if let Some(failure) = self.obstacle(instance, place, new_disk_gb) {
+        // The destination goes by the size that the zone has claimed.
+        let has_size = |agent: &mut Self| if migration.live { agent.catch_up(instance).err() } else { None };
+        if let Some(failure) = self.obstacle(instance, place, new_disk_gb).or_else(|| has_size(self)) {
             return self.stay(instance, place, failure);
         }
         let will_run = self.will_run(instance);
@@ -49,7 +58,7 @@ impl Agent {
         let (resize, destination) = (!migration.live, migration.destination.clone());
         // A guest that does not run has no memory to carry.
         let arrival =
-            Arrival { live: !resize && will_run, resize, start: resize && will_run, is_unparked: false };
+            Arrival { live: !resize && will_run, resize, start: resize && will_run, ..Arrival::default() };
         entry.steps.extend(arrival.start.then_some(Action::Stop));
         entry.steps.push_back(Action::Migrate(Migration { live: arrival.live, ..migration }));
         (entry.moved_at, entry.leaving) = (place, Some(Leaving { destination, arrival }));
@@ -147,17 +156,20 @@ impl Agent {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
         self.state.limits = wanted.limits;
+        let clash = self.clash(instance, wanted.assignment.as_deref());
         if let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) {
             let mut others = usage::taken(&self.state, &self.surveys);
             others.add(&entry.room(), -1);
             let shortage = usage::shortage(&others, &wanted.request.size, wanted.limits);
-            return match shortage.filter(|_| !self.config.ignores_limits) {
-                Some(shortage) => self.refuse_move(instance, place, Failure::new(NoRoom, &shortage)),
+            let shortage =
+                shortage.filter(|_| !self.config.ignores_limits).map(|it| Failure::new(NoRoom, &it));
+            return match shortage.or(clash) {
+                Some(failure) => self.refuse_move(instance, place, failure),
                 None => self.ask_to_begin(instance, place, false, false),
             };
         }
         if let Some(objection) =
-            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits))
+            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits)).or(clash)
         {
             return self.refuse(instance, place, cast, &objection);
         }
@@ -166,12 +178,17 @@ impl Agent {
         self.state.outbox.push(fetch.to_text());
     }
 
-    pub(super) fn resize_in_place(&mut self, wanted: Guest, place: Place) {
-        let instance = &wanted.uuid;
+    pub(super) fn resize_in_place(&mut self, mut wanted: Guest, place: Place) {
+        let instance = &wanted.uuid.clone();
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
-        if let Some(failure) = self.obstacle(instance, place, Some(wanted.size.disk_gb)) {
+        wanted
+            .pci_addresses
+            .extend(self.state.guests.get(instance).into_iter().flat_map(Entry::held_addresses).cloned());
+        self.choose_devices(&mut wanted);
+        let lack = wanted.lacks_devices().then(hardware::devices_taken);
+        if let Some(failure) = self.obstacle(instance, place, Some(wanted.size.disk_gb)).or(lack) {
             // The claim of a guest that is not here ends with the next report.
             let Some(entry) = self.state.guests.get(instance) else { return };
             let kept_size = Some(entry.guest.size.clone());
@@ -184,9 +201,13 @@ impl Agent {
         }
         let will_run = self.will_run(instance);
         let entry = self.state.guests.get_mut(instance).expect("that would be an obstacle");
-        let from = std::mem::replace(&mut entry.guest.size, wanted.size);
         entry.guest.flavor = wanted.flavor;
-        entry.resizing = Some(Resizing { from: Some(from), has_failed: false });
+        entry.resizing = Some(Resizing {
+            from: Some(mem::replace(&mut entry.guest.size, wanted.size)),
+            assignment: mem::replace(&mut entry.guest.assignment, wanted.assignment),
+            pci_addresses: mem::replace(&mut entry.guest.pci_addresses, wanted.pci_addresses),
+            has_failed: false,
+        });
         entry.unreported_resize = Some(UnreportedResize { place, failure: None });
         // From now on a survey does not describe it, even if it was adopted.
         (entry.since, entry.moved_at) = (entry.since.or(Some(Place::default())), place);
@@ -198,19 +219,25 @@ impl Agent {
 
     pub(super) fn receive(
         &mut self,
-        guest: Guest,
+        mut guest: Guest,
         place: Place,
-        Arrival { live, resize, start, is_unparked }: Arrival,
+        Arrival { live, resize, start, is_unparked, is_one_way }: Arrival,
     ) {
         if let Some(entry) = self.state.guests.get_mut(&guest.uuid).filter(|entry| entry.since == Some(place))
-            && std::mem::take(&mut entry.is_unannounced)
+            && (start || !is_one_way)
+            && mem::take(&mut entry.is_unannounced)
         {
             // The zone has been told its size, so only the stop for the move is left to undo.
             let is_untouched =
                 entry.is_wanted() && entry.commanded_at.max(entry.moved_at).max(entry.parked_at) < place;
             if is_untouched && (start || is_unparked) {
                 entry.is_parked = false;
-                entry.steps.extend(start.then_some(Action::Start));
+                if start && self.catch_up(&guest.uuid).is_ok() {
+                    self.state
+                        .guests
+                        .entry(guest.uuid.clone())
+                        .and_modify(|it| it.steps.push_back(Action::Start));
+                }
             }
         }
         if self.state.is_outdated(&guest.uuid, place) {
@@ -218,11 +245,19 @@ impl Agent {
         }
         // A survey may have found it first, and commands may have followed.
         let mut entry = self.state.guests.remove(&guest.uuid).filter(Entry::is_wanted).unwrap_or_default();
-        if resize {
+        guest.pci_addresses = entry.guest.pci_addresses.clone();
+        self.choose_devices(&mut guest);
+        let failure = guest.lacks_devices().then(hardware::devices_taken);
+        if resize && is_one_way {
+            // The leader may have sent this in place of the source's word, which may yet say that it is to run.
+            (entry.owes_resize, entry.is_unannounced) = (true, !start);
+        } else if resize {
             let from = self.surveys.status(&guest.uuid).is_some().then(|| entry.guest.size.clone());
-            entry.resizing = Some(Resizing { from, has_failed: false });
-            entry.unreported_resize = Some(UnreportedResize { place, failure: None });
+            entry.resizing = Some(Resizing { from, ..Resizing::default() });
         }
+        entry.unreported_resize =
+            resize.then_some(UnreportedResize { place, failure }).or(entry.unreported_resize);
+        let (resize, start) = (resize && !guest.lacks_devices(), start && !guest.lacks_devices());
         let finish = [
             Some(Action::Receive { live }),
             resize.then_some(Action::Resize),
@@ -256,22 +291,23 @@ impl Agent {
     }
 
     /// Only a survey that begins after the question can show that a guest has not come.
-    pub(super) fn find(&mut self, instance: Name, place: Place, now: Duration) {
+    pub(super) fn find(&mut self, instance: Name, sought: Sought, now: Duration) {
         self.surveys.outdate(&instance, now);
-        self.sought.insert(instance, place);
+        self.sought.insert(instance, sought);
     }
 
     /// Answers from the survey that has just ended. The leader asks again about a guest that is still `arriving`.
     pub(super) fn answer_for_sought(&mut self, arriving: &BTreeSet<Name>) {
-        for (instance, place) in std::mem::take(&mut self.sought) {
+        for (instance, Sought { place, is_one_way }) in mem::take(&mut self.sought) {
             if !self.is_survey_current(&instance) {
-                self.sought.insert(instance, place);
+                self.sought.insert(instance, Sought { place, is_one_way });
                 continue;
             }
             let step = match self.state.guests.get(&instance).filter(|entry| !entry.is_superseded()) {
                 _ if arriving.contains(&instance) => continue,
                 None => MoveStep::Miss,
                 Some(entry) if !entry.is_wanted() || entry.unreported_resize.is_some() => continue,
+                Some(entry) if is_one_way && entry.since.is_none() => continue,
                 Some(entry) => {
                     let guest = entry.guest.clone();
                     let kept_size = Some(guest.size.clone());

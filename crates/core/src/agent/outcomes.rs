@@ -55,7 +55,7 @@ impl Agent {
         match (action, &mut entry.stage) {
             (Action::Build(_), stage @ Stage::Building { .. }) => *stage = Stage::Built,
             (Action::Migrate(_), _) => self.finish_move(instance),
-            (Action::Resize, _) => entry.resizing = None,
+            (Action::Resize, _) => (entry.resizing, entry.owes_resize) = (None, false),
             (Action::Destroy, &mut Stage::Deleting { place }) => {
                 self.state.outbox.push(node::instance_deleted(instance, &self.config.host, place));
                 self.state.remember(instance, place);
@@ -106,7 +106,21 @@ impl Agent {
                     self.answer(instance, "delete", place, Some(failure));
                 }
             }
+            (Action::Resize, Stage::Built) if entry.owes_resize => {
+                if entry.resizing.is_some() {
+                    entry.fail_resize();
+                }
+                entry.keep_stopped();
+                self.abort_move(instance, failure, 0);
+            }
             (Action::Resize, Stage::Built) => entry.fail_resize(),
+            // It may lack its devices, which a resize gives it too.
+            (Action::Receive { live: false }, Stage::Built)
+                if entry.guest.assignment.is_some() && !entry.owes_resize =>
+            {
+                entry.owes_resize = true;
+                entry.steps.push_front(Action::Resize);
+            }
             // Only a guest that is stopped can be resized.
             (Action::Stop, Stage::Built) if entry.steps.front() == Some(&Action::Resize) => {
                 entry.steps.pop_front();

@@ -9,7 +9,7 @@ use super::driver::{Action, Error, Found, Guest, Power, Survey};
 use super::reports::listed;
 use super::state::{Entry, Stage};
 use super::surveys::Status;
-use super::{Agent, usage};
+use super::{Agent, hardware, usage};
 use crate::model::{Name, Resources};
 use crate::wire::Place;
 use crate::wire::node::{self, Fence, Rival};
@@ -38,7 +38,8 @@ impl Agent {
         !self.actions.is_busy(instance) && !self.surveys.is_outdated(instance)
     }
 
-    fn on_found(&mut self, Found { guest, state: power, fixed_ips }: Found) {
+    fn on_found(&mut self, Found { mut guest, state: power, fixed_ips }: Found) {
+        hardware::complete(&mut guest, &self.surveys);
         let instance = guest.uuid.clone();
         self.surveys.set_status(&instance, Status { power, fixed_ips });
         if let Some(entry) = self.state.guests.get_mut(&instance) {
@@ -89,10 +90,12 @@ impl Agent {
         let size = fill_in(found.size, entry.present_size().unwrap_or(&entry.guest.size));
         match &mut entry.resizing {
             // An arrival that the previous release stored has only its step to show what the size is for.
-            None if entry.steps.contains(&Action::Resize) => {}
+            None if entry.owes_resize || entry.steps.contains(&Action::Resize) => {}
             None => entry.guest.size = size,
             Some(resizing) if !resizing.has_failed => resizing.from = Some(size),
-            Some(_) => {
+            Some(resizing) => {
+                entry.guest.assignment = resizing.assignment.take();
+                entry.guest.pci_addresses = std::mem::take(&mut resizing.pci_addresses);
                 (entry.resizing, entry.has_old_size) = (None, true);
                 entry.guest.size = size;
                 entry.guest.flavor = found.flavor;
@@ -105,8 +108,7 @@ impl Agent {
     pub(super) fn keep_stopped_unless_it_fits(&mut self, instance: &Name) {
         if usage::exceeds_limits(&self.state, &self.surveys) {
             error!(instance = &**instance, "a guest stays stopped: the host has no room for its old size");
-            let entry = self.state.guests.get_mut(instance).expect("the caller found it");
-            entry.steps.retain(|step| !step.leaves().is_some_and(|power| power.is_running()));
+            self.state.guests.get_mut(instance).expect("the caller found it").keep_stopped();
         }
     }
 
@@ -214,6 +216,7 @@ fn fill_in(found: Resources, known: &Resources) -> Resources {
     Resources {
         memory_mb: either(found.memory_mb, known.memory_mb),
         vcpus: either(found.vcpus, known.vcpus),
+        pinned_vcpus: known.pinned_vcpus.min(either(found.vcpus, known.vcpus)),
         disk_gb: either(found.disk_gb, known.disk_gb),
         swap_gb: either(found.swap_gb, known.swap_gb),
         custom,

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::driver::{Guest, Power};
 use super::state::{Entry, Stage, State};
 use super::surveys::{Status, Surveys};
-use super::{Config, NO_DRIVER, usage};
+use super::{Config, NO_DRIVER, hardware, usage};
+use crate::model::Resource;
 use crate::wire;
 
 /// Changes within this time of a report share the next.
@@ -130,6 +131,12 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         "num_io_ops": state.guests.values().filter(|entry| entry.is_doing_io()).count(),
         "forced_down": is_stopping,
     });
+    hardware::report(&mut capabilities, state, surveys);
+    if let Some(count) = hardware::shared_cpu_count(surveys) {
+        capabilities["vcpus"] = count.into();
+        capabilities["vcpus_used"] = used.amount(&Resource::Vcpu).into();
+        capabilities["vcpus_pinned"] = used.pinned_vcpus.into();
+    }
     if !platform.supported_instances.is_empty() {
         capabilities["supported_instances"] = json!(platform.supported_instances);
     } else if let Some(kind) = &platform.hypervisor_type {
@@ -155,7 +162,8 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
 
 fn listing(entry: &Entry, surveys: &Surveys) -> Option<Value> {
     let status = surveys.status(&entry.guest.uuid);
-    let guest = &Guest { size: entry.present_size()?.clone(), ..entry.guest.clone() };
+    let (size, assignment) = (entry.present_size()?.clone(), entry.present_assignment().cloned());
+    let guest = &Guest { size, assignment, ..entry.guest.clone() };
     let mut listed = match entry.stage {
         Stage::Superseded => None,
         // The guest is known only by its delete.
@@ -192,6 +200,10 @@ pub fn listed(guest: &Guest, status: Option<&Status>) -> Value {
         "reservation_id": guest.reservation_id, "flavor": guest.flavor, "display_name": guest.display_name,
         "image_ref": guest.image_ref, "image_properties": guest.image_properties, "lease_id": guest.lease_id,
     });
+    if let Some(assignment) = &guest.assignment {
+        (entry["numa"], entry["pci"]) = (json!(assignment.numa), json!(assignment.pci));
+        entry["emulator_threads"] = json!(assignment.emulator_threads);
+    }
     let says_nothing = [Value::Null, json!(0), json!([]), json!({})];
     entry.as_object_mut().expect("it is an object").retain(|_, value| !says_nothing.contains(value));
     entry

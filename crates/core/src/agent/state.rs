@@ -1,14 +1,16 @@
 //! The agent's guests and its outbox. These types are a stored format.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::commands::Commands;
-use super::driver::{Action, Guest};
+use super::driver::{Action, Guest, Power};
 use crate::ledger::format_of;
-use crate::model::{Failure, Name, Resources};
+use crate::model::hardware::Assignment;
+use crate::model::{Failure, Name, Resources, is_default};
 use crate::wire::lease::Moment;
 use crate::wire::node::Arrival;
 use crate::wire::{Limits, Place};
@@ -61,6 +63,9 @@ pub(super) struct Entry {
     pub unreported_resize: Option<UnreportedResize>,
     /// Its last resize failed, so the zone must charge it the size that is listed.
     pub has_old_size: bool,
+    /// The driver has yet to give it the size and the assignment that `guest` has, and it may not run without them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owes_resize: bool,
     /// The last step of its lease was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,
@@ -109,10 +114,14 @@ pub(super) struct UnreportedResize {
 }
 
 /// A resize of a guest on this host.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Resizing {
     /// The guest's size by the last survey, if one has found it.
     pub from: Option<Resources>,
+    /// What it had before a resize in place, and keeps if that fails.
+    pub assignment: Option<Arc<Assignment>>,
+    pub pci_addresses: Vec<Name>,
     pub has_failed: bool,
 }
 
@@ -230,6 +239,23 @@ impl Entry {
         }
     }
 
+    pub fn present_assignment(&self) -> Option<&Arc<Assignment>> {
+        self.resizing.as_ref().map_or(&self.guest.assignment, |resizing| &resizing.assignment).as_ref()
+    }
+
+    /// The devices that it has, or may end a resize with.
+    pub fn held_addresses(&self) -> impl Iterator<Item = &Name> {
+        self.guest
+            .pci_addresses
+            .iter()
+            .chain(self.resizing.iter().flat_map(|resizing| &resizing.pci_addresses))
+    }
+
+    /// Drops the steps that would have it run.
+    pub fn keep_stopped(&mut self) {
+        self.steps.retain(|step| !step.leaves().is_some_and(Power::is_running));
+    }
+
     /// A guest that is being resized may end with either size, so it takes the room of both.
     pub fn room(&self) -> Resources {
         let mut room = self.guest.size.clone();
@@ -240,7 +266,8 @@ impl Entry {
     }
 
     pub fn fail_resize(&mut self) {
-        self.resizing = Some(Resizing { from: self.present_size().cloned(), has_failed: true });
+        let from = self.present_size().cloned();
+        self.resizing = Some(Resizing { from, has_failed: true, ..self.resizing.take().unwrap_or_default() });
     }
 
     /// Whether its resize has failed, so that it must not start before a survey has given its size.

@@ -8,7 +8,9 @@ use std::time::Duration;
 use tracing::{error, info};
 
 use super::driver::{Error, Found, Power, Survey};
+use super::hardware;
 use crate::model::Name;
+use crate::model::hardware::Topology;
 
 /// How soon after an action the hypervisor is asked again. Actions within it share one survey.
 const SURVEY_DELAY: Duration = Duration::from_secs(1);
@@ -22,6 +24,8 @@ pub struct Status {
 pub struct Surveys {
     /// The last survey that succeeded, without its guests.
     platform: Option<Survey>,
+    /// Its cells and devices, with nothing in use.
+    topology: Option<Topology>,
     /// What each guest was doing, by the last survey or the last action that succeeded.
     statuses: BTreeMap<Name, Status>,
     /// Why the last survey failed.
@@ -49,8 +53,9 @@ impl Surveys {
     pub fn end(&mut self, survey: Result<Survey, Error>, load: f64) -> Option<Vec<Found>> {
         self.is_under_way = false;
         self.load = load;
-        match survey {
-            Ok(mut survey) => {
+        match survey.and_then(|survey| Ok((hardware::topology(&survey)?, survey))) {
+            Ok((topology, mut survey)) => {
+                self.topology = topology;
                 if self.failure.take().is_some() {
                     info!("the hypervisor answers again");
                 }
@@ -83,6 +88,10 @@ impl Surveys {
 
     pub fn platform(&self) -> Option<&Survey> {
         self.platform.as_ref()
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_ref()
     }
 
     pub fn has_failed(&self) -> bool {

@@ -14,15 +14,19 @@ pub fn used(state: &State, surveys: &Surveys, is_asleep: impl Fn(&Entry) -> bool
     let mut used = Resources::default();
     for entry in state.guests.values() {
         let size @ &Resources { disk_gb, swap_gb, .. } = &entry.room();
-        if entry.is_superseded() && entry.steps.is_empty() && !surveys.is_running(&entry.guest.uuid) {
+        if has_only_disks(entry, surveys) {
             used.add(&Resources { disk_gb, swap_gb, ..Resources::default() }, 1);
         } else if is_asleep(entry) {
-            used.add(&Resources { memory_mb: 0, vcpus: 0, ..size.clone() }, 1);
+            used.add(&Resources { memory_mb: 0, vcpus: 0, pinned_vcpus: 0, ..size.clone() }, 1);
         } else {
             used.add(size, 1);
         }
     }
     used
+}
+
+pub fn has_only_disks(entry: &Entry, surveys: &Surveys) -> bool {
+    entry.is_superseded() && entry.steps.is_empty() && !surveys.is_running(&entry.guest.uuid)
 }
 
 /// What the host's limits are checked against. A build that waits for room takes none yet.
@@ -41,7 +45,8 @@ pub fn taken(state: &State, surveys: &Surveys) -> Resources {
 pub fn exceeds_limits(state: &State, surveys: &Surveys) -> bool {
     let taken = taken(state, surveys);
     let exceeds = |used, limit: Option<i64>| limit.is_some_and(|limit| used > limit);
-    exceeds(taken.memory_mb, state.limits.memory_mb) || exceeds(taken.vcpus, state.limits.vcpus)
+    exceeds(taken.memory_mb, state.limits.memory_mb)
+        || exceeds(taken.amount(&Resource::Vcpu), state.limits.vcpus)
 }
 
 /// Whether a lease's guest that the driver has failed to stop is in room that others need.

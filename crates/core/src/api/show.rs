@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use crate::ledger::Tick;
+use crate::model::hardware::Assignment;
 use crate::model::{InstanceSpec, Name, RequestId};
 use crate::wire::lenient;
 
@@ -37,6 +38,9 @@ pub struct ShowReply {
     /// What was asked for the subject, if that is an instance which holds room, has failed or was lost.
     #[serde(default)]
     pub spec: Option<InstanceSpec>,
+    /// The cells and devices that such an instance has on its host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assignment: Option<Assignment>,
     /// Those that have finally failed, or were lost with their hosts.
     #[serde(default)]
     pub failed: Vec<Server>,

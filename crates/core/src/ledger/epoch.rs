@@ -16,6 +16,7 @@ use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::unreleased::ReleaseKey;
 use super::{Event, Host, Move, Outcome, Position, Rules};
+use crate::model::hardware::Assignment;
 use crate::model::{
     ActionResult, GroupKey, GroupPolicy, InstanceSpec, Labels, Name, NodeReport, Platform, Readings,
     RequestKey, Status, is_default,
@@ -120,6 +121,8 @@ pub struct CarriedClaim {
     /// Left out together with `spec`.
     #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
     pub(super) labels: Option<Labels>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) assignment: Option<Arc<Assignment>>,
     pub(super) confirmed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) is_built: bool,

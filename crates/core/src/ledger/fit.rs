@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::fleet::scaled;
 use super::leases::GroupRule;
 use super::{HostId, HostView, Peers, Precondition, View};
-use crate::model::{Name, Refusal, RefusalCause, Resource, Resources, stored_amount};
+use crate::model::hardware::{Assignment, DeviceRequest};
+use crate::model::{InstanceSpec, Name, Refusal, RefusalCause, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
 pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Disk];
@@ -92,6 +93,10 @@ pub enum Dimension {
     IoOps,
     /// The disk that would be in use if every thin disk grew, in MB.
     GrownDisk,
+    /// Those of all cells. Only the solver's model has this and `Devices`.
+    DedicatedCpus,
+    /// The devices that would serve a request for one.
+    Devices(DeviceRequest),
 }
 
 /// Checks all that a claim needs of its host.
@@ -111,6 +116,24 @@ pub fn room_for_old_size(host: &HostView, size: &Resources) -> Result<(), Refusa
     }
     STANDARD.iter().try_for_each(|resource| capacity(host, resource, size))?;
     custom_capacity(host, size)
+}
+
+/// Whether a claim has the assignment that its spec needs, and all of that is free.
+pub fn has_assignment(host: &HostView, spec: &InstanceSpec, assignment: Option<&Assignment>) -> bool {
+    match (&spec.needs, assignment) {
+        (Some(needs), Some(assignment)) => {
+            host.vacancy().is_free(needs, assignment) && room_for_pinned_vcpus(host, &spec.size).is_ok()
+        }
+        (needs, assignment) => needs.is_none() && assignment.is_none(),
+    }
+}
+
+/// On an undivided host, pinned vCPUs count against the limit of the shared ones too.
+pub fn room_for_pinned_vcpus(host: &HostView, size: &Resources) -> Result<(), Refusal> {
+    if !host.is_undivided() {
+        return Ok(());
+    }
+    within(&Resource::Vcpu, size.vcpus, host.room(&Resource::Vcpu))
 }
 
 /// Checks one resource against the host's own limit.
@@ -211,6 +234,7 @@ impl LoadLimit {
         match &self.dimension {
             Dimension::Resource(resource) => within(resource, wanted, Some(room)),
             _ if wanted <= room => Ok(()),
+            Dimension::DedicatedCpus | Dimension::Devices(_) => unreachable!("no condition limits these"),
             Dimension::Instances => Err(at_limit("at their limit of instances", self.used, self.limit)),
             Dimension::IoOps => Err(at_limit("at their limit of I/O operations", self.used, self.limit)),
             // Like Nova's disk filter, this refuses even a diskless instance on a host that is over.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::fleet::{Claim, Fleet};
 use super::fleet_config::FleetConfig;
 use super::{ClaimState, Guest, Host, HostId, Ledger, Position, Usage};
+use crate::model::hardware::Assignment;
 use crate::model::{
     GroupKey, GroupPolicy, InstanceSpec, Name, Platform, Profile, Properties, Readings, Resources, Status,
     is_default, lower_case,
@@ -64,6 +65,8 @@ pub struct InstanceSet {
     asleep: bool,
     #[serde(rename = "details")]
     pub spec: Option<Arc<InstanceSpec>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    assignment: Option<Arc<Assignment>>,
 }
 
 /// Reads host snapshots into a ledger that follows no journal.
@@ -105,7 +108,7 @@ impl InstanceSet {
             if self.deleting {
                 fleet.note_deletion(host, &id, position, 0);
             }
-            let guest = Guest::new(id, self.spec.clone(), claim, confirmed);
+            let guest = Guest::new(id, self.spec.clone(), claim, confirmed).assigned(self.assignment.clone());
             fleet.add_guest(host, guest.labelled(None, status.clone()));
         }
         Ok(())
@@ -196,12 +199,13 @@ impl HostSnapshot {
         let gauges = [memory_mb, vcpus, disk_gb].into_iter().flatten().chain(custom.values());
         let sizes = self.guests.iter().filter_map(|set| set.spec.as_ref()).flat_map(|spec| {
             let size = &spec.size;
-            [size.memory_mb, size.vcpus, size.disk_gb, size.swap_gb]
+            [size.memory_mb, size.vcpus, size.pinned_vcpus, size.disk_gb, size.swap_gb]
                 .into_iter()
                 .chain(size.custom.values().copied())
         });
         let mut amounts = (gauges.flat_map(|gauge| [gauge.total, gauge.used]))
             .chain([running_vms, num_io_ops, failed_builds, disk_available_least_gb.unwrap_or(0)])
+            .chain([self.readings.vcpus_pinned])
             .chain(self.leased_by_project.values().flat_map(|it| [it.instances, it.cores, it.ram_mb]))
             .chain(sizes);
         if self.topic.is_empty() || self.host.is_empty() {
@@ -221,7 +225,8 @@ fn instance_sets(host: &Host) -> Vec<InstanceSet> {
     for guest in host.guests() {
         let (claim_state, deleting) = (guest.claim_state().as_shown(), host.is_deleting(guest));
         let (building, asleep) = (guest.is_listed() && guest.is_building(), guest.is_asleep());
-        let at = *places.entry((claim_state, deleting, building, asleep, &guest.spec)).or_insert_with(|| {
+        let likeness = (claim_state, deleting, building, asleep, &guest.spec, &guest.assignment);
+        let at = *places.entry(likeness).or_insert_with(|| {
             sets.push(InstanceSet {
                 ids: Vec::new(),
                 claim_state,
@@ -229,6 +234,7 @@ fn instance_sets(host: &Host) -> Vec<InstanceSet> {
                 building,
                 asleep,
                 spec: guest.spec.clone(),
+                assignment: guest.assignment.clone(),
             });
             sets.len() - 1
         });

@@ -37,6 +37,7 @@ mod time;
 mod tree;
 mod unpublished;
 mod unreleased;
+mod vacancy;
 mod view;
 mod writers;
 
@@ -71,6 +72,7 @@ pub use tree::{
     Settlement, Share, Spent, Stage, Verb, ZoneId,
 };
 pub use unpublished::Unpublished;
+pub use vacancy::Vacancy;
 pub use view::View;
 pub use writers::About;
 

@@ -48,6 +48,9 @@ pub struct Resize {
     /// Whether the guest is to run afterwards. Its source says so once it has sent it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Option<bool>,
+    /// See [`Self::is_one_way`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_one_way: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +149,10 @@ pub enum MoveStep {
 }
 
 impl Move {
+    pub fn is_one_way(&self) -> bool {
+        self.resize.as_ref().is_some_and(|resize| resize.is_one_way)
+    }
+
     pub fn is_in_place(&self) -> bool {
         self.source.as_ref() == Some(&self.destination)
     }
@@ -161,10 +168,19 @@ impl Move {
 }
 
 impl Resize {
+    /// Whether a guest that leaves its host to be resized can never run with its old size again. Its old cells and
+    /// devices stay behind, and the host of a pinned flavor may have no CPU for a shared one. So only the new size
+    /// is claimed, and if the resize fails the guest stays stopped until its host has given it that.
+    pub fn is_one_way(from: &InstanceSpec, to: &InstanceSpec) -> bool {
+        from.needs.is_some() || to.needs.is_some()
+    }
+
     /// The spec that the guest is charged until the resize ends.
     pub(super) fn room(&self) -> Arc<InstanceSpec> {
         let mut room = self.to.0.clone();
-        Arc::make_mut(&mut room).size.raise_to(&self.from.0.size);
+        if !self.is_one_way {
+            Arc::make_mut(&mut room).size.raise_to(&self.from.0.size);
+        }
         room
     }
 }

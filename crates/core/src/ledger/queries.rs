@@ -14,6 +14,7 @@ use super::{
     Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot, Spent, Stage,
     Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
 };
+use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
 use crate::model::{
     ActionResult, ApiError, COMPUTE, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Labels, Name,
@@ -218,6 +219,11 @@ impl Ledger {
             Some(Resize { to: (spec, labels), .. }) => Some((spec, labels.as_ref())),
             None => Some((guest.spec.as_ref()?, guest.labels.as_ref())),
         }
+    }
+
+    /// What an instance is to have on a host, once any resize has succeeded.
+    pub fn assignment_on(&self, instance: &str, host_name: &str) -> Option<Arc<Assignment>> {
+        self.guest_on(instance, host_name)?.assignment.as_ref()?.without_former()
     }
 
     pub fn destination_of(&self, instance: &str) -> Option<&Host> {

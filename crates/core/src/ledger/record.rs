@@ -10,6 +10,7 @@ use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
     Lead, MoveStep, Position, Quota, Rules, Settlement, Term, Tick,
 };
+use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
 use crate::model::{
     ActionResult, ApiError, ErrorClass, Failure, Group, InstanceSpec, Labels, Name, RefusalCause, RequestId,
@@ -255,6 +256,8 @@ pub struct Placement {
     /// The limits that it was planned under, beyond the host's capacity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assignment: Option<Arc<Assignment>>,
     /// The host's disk is shared storage, and is not checked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_disk: bool,

@@ -7,6 +7,8 @@ use std::cell::Cell;
 pub enum Sabotage {
     /// A claim holds whether or not it still fits.
     ClaimCheck,
+    /// A claim holds whether or not its cells, CPUs, pages and devices are still free.
+    AssignmentCheck,
     /// A claim holds whether or not its project's quota still admits it.
     QuotaCheck,
     /// A redelivered request is taken for a new one.

@@ -23,6 +23,7 @@ use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
+use crate::model::hardware::Assignment;
 use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status};
 
 /// What can be known of a snapshot without loading it.
@@ -65,6 +66,9 @@ struct Stored<H, O, U, L> {
     bookings: Vec<Labels>,
     /// Each with its platform's place, and its guests.
     hosts: Vec<(H, usize, Vec<StoredGuest>)>,
+    /// Each with the places of its host and of its guest, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    assignments: Vec<(usize, usize, Arc<Assignment>)>,
     #[serde(default, rename = "charter")]
     fleet_config: FleetConfig,
     groups: Vec<(GroupKey, GroupPolicy)>,
@@ -142,7 +146,10 @@ impl Ledger {
     pub fn snapshot(&self, anchor: Anchor) -> Vec<u8> {
         let (mut platforms, mut specs, mut bookings) = (Table::new(), Table::new(), Table::new());
         let mut hosts = Vec::with_capacity(self.hosts().len());
+        let mut assignments = Vec::new();
         for host in self.hosts() {
+            let assigned = |(at, guest): (usize, &Guest)| Some((hosts.len(), at, guest.assignment.clone()?));
+            assignments.extend(host.guests().iter().enumerate().filter_map(assigned));
             let guests = host.guests().iter().map(|guest| {
                 let described = guest.spec.as_ref().map(|described| specs.place(described));
                 let booked = guest.labels.as_ref().map(|labels| bookings.place(labels));
@@ -161,6 +168,7 @@ impl Ledger {
             specs: specs.values,
             bookings: bookings.values,
             hosts,
+            assignments,
             fleet_config: self.fleet_config.clone(),
             groups: self.fleet.groups().policies(),
             outcomes: self.outcomes.oldest_first(),
@@ -212,17 +220,19 @@ impl Ledger {
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
 
         let dangling = || damaged("it refers to something that it does not hold");
+        let mut assignments = stored.assignments.into_iter().peekable();
         for (mut host, platform, guests) in stored.hosts {
             host.profile.platform = stored.platforms.get(platform).ok_or_else(dangling)?.clone();
             let host = ledger.fleet.add_host(host);
             ledger.fleet.reserve_guests(host, guests.len());
-            for (id, spec, claim, confirmed, labels, status) in guests {
+            for (at, (id, spec, claim, confirmed, labels, status)) in guests.into_iter().enumerate() {
                 if ledger.fleet.homes(&id).contains(&host) {
                     return Err(damaged("it has an instance twice on one host"));
                 }
                 let spec = spec.map(|place| stored.specs.get(place).cloned().ok_or_else(dangling));
                 let labels = labels.map(|place| stored.bookings.get(place).cloned().ok_or_else(dangling));
-                let guest = Guest::new(id, spec.transpose()?, claim, confirmed);
+                let assignment = assignments.next_if(|it| (it.0, it.1) == (host.index(), at)).map(|it| it.2);
+                let guest = Guest::new(id, spec.transpose()?, claim, confirmed).assigned(assignment);
                 ledger.fleet.add_guest(host, guest.labelled(labels.transpose()?, status));
             }
         }
@@ -230,6 +240,7 @@ impl Ledger {
             Outcomes::from_stored(stored.outcomes, stored.ended, &ledger.fleet).ok_or_else(dangling)?;
         stored.groups.iter().for_each(|(id, policy)| ledger.fleet.restore_group_policy(id, *policy));
         if !ledger.build_failures.hosts().all(|host| ledger.fleet.has(host))
+            || assignments.next().is_some()
             || !ledger.leases.index(&mut ledger.fleet)
         {
             return Err(dangling());

@@ -14,30 +14,56 @@ pub enum ErrorClass {
     AggregateMetadataNotFound,
     AggregateNameExists,
     AggregateNotFound,
+    BadRequirementEmulatorThreadsPolicy,
     CannotResizeDisk,
+    CPUThreadPolicyConfigurationInvalid,
     ComputeHostNotFound,
     ComputeServiceInUse,
     ComputeServiceUnavailable,
     DestinationHypervisorTooOld,
     FixedIpNotFound,
     Forbidden,
+    ImageCPUPinningForbidden,
+    ImageCPUThreadPolicyForbidden,
+    ImageNUMATopologyAsymmetric,
+    ImageNUMATopologyCPUDuplicates,
+    ImageNUMATopologyCPUOutOfRange,
+    ImageNUMATopologyCPUsUnassigned,
+    ImageNUMATopologyForbidden,
+    ImageNUMATopologyIncomplete,
+    ImageNUMATopologyMemoryOutOfRange,
+    ImagePCINUMAPolicyForbidden,
     InstanceExists,
     InstanceInvalidState,
     InstanceLimitExceeded,
     InstanceNotFound,
     InstanceNotReady,
+    Invalid,
     InvalidAggregateAction,
     InvalidBlob,
+    InvalidCPUAllocationPolicy,
+    InvalidCPUThreadAllocationPolicy,
+    InvalidEmulatorThreadsPolicy,
     InvalidHypervisorType,
+    InvalidMixedInstanceDedicatedMask,
+    InvalidNUMANodesNumber,
+    InvalidPCINUMAAffinity,
     InvalidRequest,
     LeaseLimitExceeded,
     LeaseNotFound,
     LeaseRefused,
     MarkerNotFound,
+    MemoryPageSizeForbidden,
+    MemoryPageSizeInvalid,
     MigrationError,
     NoSuchMethod,
     NoValidHost,
     NotFound,
+    PciRequestAliasNotDefined,
+    RealtimeConfigurationInvalid,
+    RealtimeMaskNotFoundOrInvalid,
+    RequiredMixedInstancePolicy,
+    RequiredMixedOrRealtimeCPUMask,
     SchedulerHostFilterNotFound,
     UnableToMigrateToSelf,
     UnsupportedVersion,
@@ -53,7 +79,42 @@ pub enum ErrorClass {
 impl ErrorClass {
     /// Whether a host's report could overturn a refusal of this class.
     pub fn depends_on_hosts(self) -> bool {
-        !matches!(self, Self::InvalidRequest | Self::InstanceExists | Self::InstanceLimitExceeded)
+        !self.is_invalid_request() && !matches!(self, Self::InstanceExists | Self::InstanceLimitExceeded)
+    }
+
+    /// Whether the request itself is at fault, or its flavor or its image.
+    pub fn is_invalid_request(self) -> bool {
+        use ErrorClass::*;
+        matches!(
+            self,
+            InvalidRequest
+                | BadRequirementEmulatorThreadsPolicy
+                | CPUThreadPolicyConfigurationInvalid
+                | ImageCPUPinningForbidden
+                | ImageCPUThreadPolicyForbidden
+                | ImageNUMATopologyAsymmetric
+                | ImageNUMATopologyCPUDuplicates
+                | ImageNUMATopologyCPUOutOfRange
+                | ImageNUMATopologyCPUsUnassigned
+                | ImageNUMATopologyForbidden
+                | ImageNUMATopologyIncomplete
+                | ImageNUMATopologyMemoryOutOfRange
+                | ImagePCINUMAPolicyForbidden
+                | Invalid
+                | InvalidCPUAllocationPolicy
+                | InvalidCPUThreadAllocationPolicy
+                | InvalidEmulatorThreadsPolicy
+                | InvalidMixedInstanceDedicatedMask
+                | InvalidNUMANodesNumber
+                | InvalidPCINUMAAffinity
+                | MemoryPageSizeForbidden
+                | MemoryPageSizeInvalid
+                | PciRequestAliasNotDefined
+                | RealtimeConfigurationInvalid
+                | RealtimeMaskNotFoundOrInvalid
+                | RequiredMixedInstancePolicy
+                | RequiredMixedOrRealtimeCPUMask
+        )
     }
 }
 

@@ -2,13 +2,10 @@
 //!
 //! A flavor or an image asks for one by a key of its own, and Nova turns that into traits.
 
-use super::{Name, Request};
+use super::{Name, Request, flag};
 
 /// The countable resource of which each guest with encrypted memory takes one.
 const ENCRYPTION_SLOT: &str = "MEM_ENCRYPTION_CONTEXT";
-
-/// A trait, and whether a host must have it or else must lack it.
-pub type ImpliedTrait = (&'static str, bool);
 
 /// A setting of the guest, which the flavor, the image or both may give.
 #[derive(Clone, Copy)]
@@ -106,21 +103,9 @@ const SOUND: Feature = both(
         ("usb", ""),
     ],
 );
-const PCI_AFFINITY: Feature = both(
-    "hw:pci_numa_affinity_policy",
-    "hw_pci_numa_affinity_policy",
-    &[("socket", "COMPUTE_SOCKET_PCI_NUMA_AFFINITY"), ("required", ""), ("preferred", ""), ("legacy", "")],
-);
-/// A flavor that says `prefer` leaves the choice to the image, so the two are read apart.
-const THREAD_POLICY: Feature = both(
-    "hw:cpu_thread_policy",
-    "hw_cpu_thread_policy",
-    &[("require", HYPERTHREADING), ("isolate", HYPERTHREADING), ("prefer", "")],
-);
-const HYPERTHREADING: &str = "HW_CPU_HYPERTHREADING";
 const ACCELERATOR_PROFILE: &str = "accel:device_profile";
 
-const FEATURES: [Feature; 14] = [
+const FEATURES: [Feature; 12] = [
     MEMORY_ENCRYPTION,
     ENCRYPTION_MODEL,
     TPM_VERSION,
@@ -133,8 +118,6 @@ const FEATURES: [Feature; 14] = [
     ADDRESS_MODE,
     PACKED_RING,
     SOUND,
-    PCI_AFFINITY,
-    THREAD_POLICY,
 ];
 
 /// The extra specs that ask for a feature.
@@ -175,11 +158,7 @@ impl Feature {
         let Some(key) = key else { return Ok(None) };
         let Some(given) = get(key).filter(|given| !given.trim().is_empty()) else { return Ok(None) };
         let given = given.trim().to_ascii_lowercase();
-        let word = match &*given {
-            "1" | "t" | "on" | "y" | "yes" => "true",
-            "0" | "f" | "off" | "n" | "no" => "false",
-            other => other,
-        };
+        let word = flag(&given).map_or(&*given, |is_on| if is_on { "true" } else { "false" });
         match self.values.iter().find(|(value, _)| *value == word) {
             Some(&choice) => Ok(Some((key, choice))),
             None => {
@@ -192,7 +171,7 @@ impl Feature {
 
 impl Request {
     /// The traits that its features call for, or why those make no sense.
-    pub(crate) fn implied_traits(&self) -> Result<Vec<ImpliedTrait>, String> {
+    pub(crate) fn implied_traits(&self) -> Result<Vec<&'static str>, String> {
         let (specs, properties) = (&self.flavor.extra_specs, &self.image.properties);
         let has_features = specs.keys().any(|key| feature_specs().any(|known| *known == **key))
             || properties.keys().any(|key| feature_properties().any(|known| *known == **key));
@@ -200,7 +179,7 @@ impl Request {
             return Ok(Vec::new());
         }
         let mut choices = Vec::new();
-        for feature in [SECURE_BOOT, ADDRESS_MODE, PACKED_RING, SOUND, PCI_AFFINITY] {
+        for feature in [SECURE_BOOT, ADDRESS_MODE, PACKED_RING, SOUND] {
             choices.extend(feature.read(self)?);
         }
         if self.encrypts_memory()? {
@@ -223,12 +202,7 @@ impl Request {
         if specs.get(ACCELERATOR_PROFILE).is_some_and(|profile| !profile.is_empty()) {
             choices.push(("", "COMPUTE_ACCELERATORS"));
         }
-        choices.extend(match (Feature { property: None, ..THREAD_POLICY }).read(self)? {
-            None | Some(("prefer", _)) => Feature { spec: None, ..THREAD_POLICY }.read(self)?,
-            Some(_) => THREAD_POLICY.read(self)?,
-        });
-        choices.retain(|(_, name)| !name.is_empty());
-        Ok(choices.into_iter().map(|(value, name)| (name, value != "isolate")).collect())
+        Ok(choices.into_iter().map(|(_, name)| name).filter(|name| !name.is_empty()).collect())
     }
 
     /// Adds to its size what its features take from a host.
@@ -255,7 +229,7 @@ impl Request {
         refinements.into_iter().filter_map(idle).collect()
     }
 
-    fn encrypts_memory(&self) -> Result<bool, String> {
+    pub(crate) fn encrypts_memory(&self) -> Result<bool, String> {
         Ok(matches!(MEMORY_ENCRYPTION.read(self)?, Some(("true", _))))
     }
 }

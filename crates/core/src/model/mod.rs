@@ -44,7 +44,7 @@ pub use resources::{Resource, Resources, stored_amount};
 pub use role::Role;
 pub use secrets::{conceal, mask_credentials};
 pub use spec::{InstanceSpec, SpecId, Tie};
-pub use spelling::{canonical_image_property, lower_case};
+pub use spelling::{canonical_image_property, flag, lower_case};
 pub use suggest::{Tolerance, nearest, nearest_hint, suggest};
 pub use topics::{Consumption, Measure, plain_id, scoped_id};
 pub use units::{Unit, UnitOverride};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::hardware::Misfit;
 use super::{RefusalCause, Resource};
 
 /// A rule's verdict against one host, with its numbers.
@@ -22,6 +23,9 @@ pub enum Refusal {
         /// The most that the host could give to one instance.
         free: i64,
     },
+    /// The guest does not fit the host's cells or devices.
+    #[doc(hidden)]
+    Misfit(Misfit),
     /// Any other cause.
     #[non_exhaustive]
     Other {
@@ -60,6 +64,8 @@ impl Refusal {
             Self::Short { resource: Resource::Vcpu, .. } => RefusalCause::Vcpus,
             Self::Short { resource: Resource::Disk, .. } => RefusalCause::Disk,
             Self::Short { .. } => RefusalCause::Filter,
+            Self::Misfit(misfit) if misfit.lack.is_of_devices() => RefusalCause::Devices,
+            Self::Misfit(_) => RefusalCause::Cells,
             Self::Other { counted_as, .. } => *counted_as,
         }
     }
@@ -68,15 +74,22 @@ impl Refusal {
     pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Other { cause, .. }, Self::Other { cause: other, .. }) => cause == other,
-            _ => self.resource() == other.resource(),
+            (Self::Misfit(own), Self::Misfit(other)) => own.lack == other.lack,
+            (Self::Short { resource, .. }, _) => Some(resource) == other.resource(),
+            _ => false,
         }
+    }
+
+    /// Whether it has figures by which one host comes closer than another.
+    pub(crate) fn is_measured(&self) -> bool {
+        !matches!(self, Self::Other { .. })
     }
 
     /// The resource that ran out, if that is the cause.
     pub(crate) fn resource(&self) -> Option<&Resource> {
         match self {
             Self::Short { resource, .. } => Some(resource),
-            Self::Other { .. } => None,
+            Self::Misfit(_) | Self::Other { .. } => None,
         }
     }
 }
@@ -87,6 +100,10 @@ impl fmt::Display for Refusal {
             Self::Short { resource, wanted, free } => {
                 write!(f, "short of {resource} (wanted {wanted}{}, free {free})", resource.unit())
             }
+            Self::Misfit(misfit) => match misfit.figures() {
+                Some(figures) => write!(f, "{} ({figures})", misfit.lack),
+                None => misfit.lack.fmt(f),
+            },
             Self::Other { cause, detail: None, .. } => f.write_str(cause),
             Self::Other { cause, detail: Some(detail), .. } => write!(f, "{cause} ({detail})"),
         }

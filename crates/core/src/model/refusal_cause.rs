@@ -11,6 +11,10 @@ pub enum RefusalCause {
     Ram,
     Vcpus,
     Disk,
+    /// NUMA cells, their dedicated CPUs or their pages.
+    Cells,
+    /// PCI devices.
+    Devices,
     Quota,
     Group,
     NoLiveHost,
@@ -26,10 +30,12 @@ pub enum RefusalCause {
 
 impl RefusalCause {
     /// In the order of their declaration.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Ram,
         Self::Vcpus,
         Self::Disk,
+        Self::Cells,
+        Self::Devices,
         Self::Quota,
         Self::Group,
         Self::NoLiveHost,
@@ -43,6 +49,8 @@ impl RefusalCause {
             Self::Ram => "ram",
             Self::Vcpus => "vcpus",
             Self::Disk => "disk",
+            Self::Cells => "cells",
+            Self::Devices => "devices",
             Self::Quota => "quota",
             Self::Group => "group",
             Self::NoLiveHost => "no_live_host",
@@ -69,11 +77,13 @@ impl RefusalCause {
     /// How far a host was from fitting. Room is checked last, so one that lacks it was otherwise right.
     fn distance(self) -> u8 {
         match self {
-            Self::Ram | Self::Vcpus | Self::Disk => 0,
-            Self::Group => 1,
-            Self::NoLiveHost => 3,
-            Self::Filter => 2,
-            Self::Quota | Self::Attempts | Self::Other => 4,
+            Self::Cells => 0,
+            Self::Devices => 1,
+            Self::Ram | Self::Vcpus | Self::Disk => 2,
+            Self::Group => 3,
+            Self::Filter => 4,
+            Self::NoLiveHost => 5,
+            Self::Quota | Self::Attempts | Self::Other => 6,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::hardware::{Assignment, Topology};
 use super::{InstanceSpec, Labels, Name, Properties, Resource, Status, is_default};
 
 /// One `update_service_capabilities` message.
@@ -133,6 +134,13 @@ pub struct Readings {
     /// Disk that would be free if every thin disk grew to its full size, in GiB.
     #[serde(skip_serializing_if = "is_default")]
     pub disk_available_least_gb: Option<i64>,
+    /// The vCPUs of its guests that are pinned, on a host that keeps its dedicated CPUs apart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vcpus_pinned: i64,
+    /// Its cells and its PCI devices.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub topology: Option<Arc<Topology>>,
     /// Guests on the host.
     pub running_vms: i64,
     /// Builds, moves and snapshots under way.
@@ -163,6 +171,8 @@ pub struct Listed {
     /// What the entry says of its size and ties, if anything. It lets the ledger adopt an instance that it
     /// did not place.
     pub spec: Option<Arc<InstanceSpec>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assignment: Option<Arc<Assignment>>,
     pub labels: Option<Labels>,
     pub status: Option<Status>,
     /// The host could not give it the size that was claimed, so `spec` has the one that it kept.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::hardware::Needs;
 use super::{Access, Failure, Group, InstanceSpec, Labels, Name, Properties, Resources, is_default};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
@@ -81,6 +83,10 @@ pub struct Request {
     /// The class that generation A names for the host-filter driver.
     #[doc(hidden)]
     pub host_filter: Option<Name>,
+    /// What its flavor and its image need of cells and devices. The planner reads it from those.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub needs: Option<Arc<Needs>>,
     /// The request comes with a NUMA layout, apart from what its flavor or image asks for.
     #[doc(hidden)]
     pub has_numa_topology: bool,
@@ -166,6 +172,11 @@ impl Request {
     /// The values of a scheduler hint; empty if it was not given.
     pub fn hint(&self, name: &str) -> &[Name] {
         self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn set_needs(&mut self, needs: Option<Arc<Needs>>) {
+        self.size.pinned_vcpus = needs.as_ref().map_or(0, |needs| needs.pinned_vcpus()).min(self.size.vcpus);
+        self.needs = needs;
     }
 
     /// Whether it names the only hosts to consider.

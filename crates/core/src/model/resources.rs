@@ -15,7 +15,7 @@ use super::{Name, is_default};
 pub enum Resource {
     /// Memory, in MiB.
     Ram,
-    /// Virtual CPUs.
+    /// Virtual CPUs that are not pinned.
     Vcpu,
     /// Local disk, in GiB.
     Disk,
@@ -56,6 +56,9 @@ pub struct Resources {
     /// Virtual CPUs.
     #[serde(deserialize_with = "stored_amount")]
     pub vcpus: i64,
+    /// How many of those are pinned, and so take none of a host's shared CPUs.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "stored_amount")]
+    pub pinned_vcpus: i64,
     /// Local root and ephemeral disks, in GiB.
     #[serde(deserialize_with = "stored_amount")]
     pub disk_gb: i64,
@@ -72,7 +75,7 @@ impl Resources {
     pub fn amount(&self, resource: &Resource) -> i64 {
         match resource {
             Resource::Ram => self.memory_mb,
-            Resource::Vcpu => self.vcpus,
+            Resource::Vcpu => self.vcpus - self.pinned_vcpus,
             Resource::Disk => self.disk_gb + self.swap_gb,
             Resource::Custom(name) => self.custom.get(name).copied().unwrap_or(0),
         }
@@ -89,7 +92,7 @@ impl Resources {
     pub fn set(&mut self, resource: &Resource, amount: i64) {
         match resource {
             Resource::Ram => self.memory_mb = amount,
-            Resource::Vcpu => self.vcpus = amount,
+            Resource::Vcpu => (self.vcpus, self.pinned_vcpus) = (amount, 0),
             Resource::Disk => (self.disk_gb, self.swap_gb) = (amount, 0),
             Resource::Custom(name) if amount == 0 => drop(self.custom.remove(name)),
             Resource::Custom(name) => drop(self.custom.insert(name.clone(), amount)),
@@ -100,7 +103,9 @@ impl Resources {
     #[doc(hidden)]
     pub fn raise_to(&mut self, other: &Self) {
         self.memory_mb = self.memory_mb.max(other.memory_mb);
+        let shared_vcpus = self.amount(&Resource::Vcpu).max(other.amount(&Resource::Vcpu));
         self.vcpus = self.vcpus.max(other.vcpus);
+        self.pinned_vcpus = self.vcpus - shared_vcpus;
         self.disk_gb = self.disk_gb.max(other.disk_gb);
         self.swap_gb = self.swap_gb.max(other.swap_gb);
         for (name, &amount) in &other.custom {
@@ -113,6 +118,7 @@ impl Resources {
     pub fn add(&mut self, other: &Self, times: i64) {
         self.memory_mb += other.memory_mb * times;
         self.vcpus += other.vcpus * times;
+        self.pinned_vcpus += other.pinned_vcpus * times;
         self.disk_gb += other.disk_gb * times;
         self.swap_gb += other.swap_gb * times;
         for (name, amount) in &other.custom {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::hardware::Needs;
 use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_default};
 
 /// The hints that bind an instance to the instances that they name.
@@ -15,6 +16,9 @@ const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "dif
 #[serde(default)]
 pub struct InstanceSpec {
     pub size: Resources,
+    /// Its nodes and devices, with each alias as it was defined when the flavor was given.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Option<Arc<Needs>>,
     /// Its root disk takes no local disk, whatever its flavor.
     #[serde(skip_serializing_if = "is_default")]
     pub root_on_volume: bool,
@@ -68,6 +72,7 @@ impl InstanceSpec {
     pub fn of(request: &Request) -> Self {
         Self {
             size: request.size.clone(),
+            needs: request.needs.clone(),
             root_on_volume: request.is_root_on_volume(),
             zone: request.availability_zone.clone(),
             project: request.project_id.clone(),

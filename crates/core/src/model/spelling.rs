@@ -25,3 +25,12 @@ pub fn canonical_image_property<'a>(name: &str, value: &'a str) -> Cow<'a, str> 
         _ => lower,
     }
 }
+
+/// A boolean, in any of oslo's spellings.
+pub fn flag(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    if is_among(["true", "t", "yes", "y", "on", "1"]) {
+        return Some(true);
+    }
+    is_among(["false", "f", "no", "n", "off", "0"]).then_some(false)
+}

@@ -72,6 +72,7 @@ impl<'a> ClusterView<'a> {
                 node: host.node.clone(),
                 id: Some(pick.host),
                 conditions: pick.conditions.clone(),
+                assignment: pick.assignment.clone(),
                 shared_disk: pick.shared_disk,
                 present: pick.present,
                 is_companion: pick.companion.is_some(),

@@ -83,6 +83,7 @@ impl<'a> Context<'a> {
             instance: id.clone(),
             host: chosen.host,
             weight: chosen.weight,
+            assignment: self.cluster_view.assign(self.instance.request().needs.as_deref(), chosen.host),
             candidates,
             present: false,
             conditions: self.conditions(&host),

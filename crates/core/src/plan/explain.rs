@@ -8,6 +8,7 @@ use super::explanation::{
 use super::top_k::TIE;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
+use crate::model::hardware::Misfit;
 use crate::model::{self, ErrorClass, Refusal, Request, Resource, lower_case};
 use crate::policy::{Host, Rule};
 
@@ -40,7 +41,7 @@ impl Planner {
         let shortfall = plan.shortfall.as_ref();
         let explanation = Explanation {
             count: request.instances.len(),
-            size: request.size.clone(),
+            size: lenient.size.clone(),
             hosts: plan.picks.iter().map(|pick| label(ledger, pick.host)).collect(),
             error: shortfall.filter(|_| is_refused).map(|shortfall| shortfall.class),
             reason: shortfall.map(|shortfall| shortfall.reason.clone()),
@@ -164,7 +165,12 @@ fn nearest_misses(context: &Context, hosts: &[HostId]) -> Vec<Miss> {
 /// The fraction of what was wanted that is missing. A refusal without numbers misses it all.
 fn shortage(refusal: &Refusal) -> f64 {
     match *refusal {
-        Refusal::Short { wanted, free, .. } if wanted > free => (wanted - free) as f64 / wanted as f64,
+        Refusal::Misfit(ref misfit) if misfit.lack.is_lasting() => 1.0,
+        Refusal::Short { wanted, free, .. } | Refusal::Misfit(Misfit { wanted, free, .. })
+            if wanted > free =>
+        {
+            (wanted - free) as f64 / wanted as f64
+        }
         _ => 1.0,
     }
 }

@@ -5,12 +5,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::context::Context;
 use super::{ClusterView, Purpose, Sandbox};
 use crate::ledger::{Draft, HostId, Usage, View};
+use crate::model::hardware::Assignment;
 use crate::model::{Refusal, Request};
 
 /// No count goes higher, for one host or under one quota. An instance of no size fits without end.
@@ -47,8 +49,10 @@ impl Sandbox {
         let view = self.view();
         let mut stops = BTreeMap::new();
         for host in view.hosts_of(&request.topic) {
-            let fit = view.fit_on(request, host);
-            let (cause, is_short) = match view.refusal_after(request, host, fit) {
+            let mut filling = Filling::new(view, request, host);
+            let fit = filling.fit();
+            let (cause, is_short) = match filling.refusal_after(fit) {
+                Some(Refusal::Misfit(misfit)) => (misfit.lack.to_string(), !misfit.lack.is_lasting()),
                 Some(Refusal::Short { resource, .. }) => (format!("short of {resource}"), true),
                 Some(Refusal::Other { cause, .. }) => (cause.into_owned(), false),
                 None => ("past counting".into(), false),
@@ -75,15 +79,7 @@ impl Sandbox {
 impl ClusterView<'_> {
     /// How many more of the request's instances one host would take.
     pub(super) fn fit_on(self, request: &Request, host: HostId) -> i64 {
-        first_failing(|more| self.refusal_after(request, host, more).is_none())
-    }
-
-    /// Why a host would refuse the instance, once it had built this many `more` of them.
-    fn refusal_after(self, request: &Request, host: HostId, more: i64) -> Option<Refusal> {
-        let view = View { ledger: self.ledger(), draft: &Draft::supposing(host, &request.size, more) };
-        let cluster_view = ClusterView { view, ..self };
-        let (context, host) = (Context::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
-        context.rules().find_map(|(_, rule)| context.verdicts(rule, &host).pop()?.err())
+        Filling::new(self, request, host).fit()
     }
 
     fn quota_allows(self, request: &Request) -> Option<i64> {
@@ -95,8 +91,43 @@ impl ClusterView<'_> {
     }
 }
 
+/// One host, as it would take a request's instances one after another.
+struct Filling<'a> {
+    cluster_view: ClusterView<'a>,
+    request: &'a Request,
+    host: HostId,
+    /// Those of the first instances, as far as they have been asked for.
+    assignments: Vec<Arc<Assignment>>,
+    later_assignments: Box<dyn Iterator<Item = Arc<Assignment>> + 'a>,
+}
+
+impl<'a> Filling<'a> {
+    fn new(cluster_view: ClusterView<'a>, request: &'a Request, host: HostId) -> Self {
+        let cluster_view = ClusterView { view: cluster_view.ledger().view(), ..cluster_view };
+        let later_assignments = Box::new(cluster_view.assignments(request.needs.as_deref(), host));
+        Self { cluster_view, request, host, assignments: Vec::new(), later_assignments }
+    }
+
+    fn fit(&mut self) -> i64 {
+        first_failing(|more| self.refusal_after(more).is_none())
+    }
+
+    /// Why the host would refuse the instance, once it had built this many `more` of them.
+    fn refusal_after(&mut self, more: i64) -> Option<Refusal> {
+        let (request, host, count) = (self.request, self.host, more as usize);
+        self.assignments
+            .extend(self.later_assignments.by_ref().take(count.saturating_sub(self.assignments.len())));
+        let assignments = &self.assignments[..count.min(self.assignments.len())];
+        let draft = &Draft::supposing(host, &request.size, more, assignments);
+        let cluster_view =
+            ClusterView { view: View { draft, ..self.cluster_view.view }, ..self.cluster_view };
+        let (context, host) = (Context::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);
+        context.rules().find_map(|(_, rule)| context.verdicts(rule, &host).pop()?.err())
+    }
+}
+
 /// The lowest number that fails a test which all below it pass, and all above it fail.
-fn first_failing(passes: impl Fn(i64) -> bool) -> i64 {
+fn first_failing(mut passes: impl FnMut(i64) -> bool) -> i64 {
     let (mut low, mut high) = (0, 0);
     while high < MOST_COUNTED && passes(high) {
         (low, high) = (high + 1, (high * 4 + 3).min(MOST_COUNTED));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::ClusterView;
 use crate::ledger::Guest;
 use crate::ledger::sabotage::Sabotage;
+use crate::model::hardware::Needs;
 use crate::model::{ApiError, ErrorClass, Flavor, Group, InstanceSpec, Journey, Name, Request};
 
 /// A later step of an instance that exists.
@@ -37,6 +38,7 @@ impl<'a> ClusterView<'a> {
         }
         take_rules(&mut request, &kept);
         request.add_implied_resources();
+        request.set_needs(self.needs_after(&request, journey, &kept)?);
         let mut spec = InstanceSpec::of(&request);
         // The mover's own hints and zone are for this step alone.
         (spec.hints, spec.batch, spec.is_whole) = (kept.hints, kept.batch, kept.is_whole);
@@ -50,12 +52,43 @@ impl<'a> ClusterView<'a> {
         if let Some(group) = &mut request.group {
             group.owner = spec.group_owner();
         }
+        if journey.is_live {
+            self.keep_page_sizes(&mut request);
+        }
         self.follow_renamed_zone(&mut request, kept.zone.as_ref());
         self.drop_spent_hints(&mut request, &journey.companions);
         if journey.ignores_spec || Sabotage::KeptSpec.is_on() {
             drop_rules(&mut request);
         }
         Ok(Replan { request: self.with_group_policy(&request).into_owned(), spec: Arc::new(spec) })
+    }
+
+    /// Only a new flavor changes what an instance needs, whatever has become of its aliases since.
+    fn needs_after(
+        self,
+        request: &Request,
+        journey: &Journey,
+        kept: &InstanceSpec,
+    ) -> Result<Option<Arc<Needs>>, ApiError> {
+        if !journey.has_size || (journey.is_live && (kept.is_whole || kept.needs.is_some())) {
+            return Ok(kept.needs.clone());
+        }
+        let needs = self.read_needs(request)?;
+        if needs.is_none() && kept.needs.is_some() && kept.flavor.is_none() && request.flavor.name.is_none() {
+            let reason = "it was adopted with NUMA nodes or PCI devices, which bare sizes would take away; give a flavor";
+            return Err(ApiError::new(ErrorClass::MigrationError, reason));
+        }
+        Ok(needs)
+    }
+
+    fn keep_page_sizes(self, request: &mut Request) {
+        let id = &request.instances[0];
+        let guest = self.ledger().view().home(id, &[]).and_then(|home| self.ledger().host(home).guest(id));
+        if let Some((needs, assignment)) =
+            request.needs.as_mut().zip(guest.and_then(|it| it.assignment.as_ref()))
+        {
+            *needs = Arc::new(needs.keeping_pages(assignment));
+        }
     }
 
     /// Gives a reschedule all that its failed claim was booted with, whatever its node has sent back.
@@ -138,6 +171,13 @@ fn change_flavor(request: &mut Request, journey: &Journey, kept: &InstanceSpec) 
             if dropped.contains(key) || flavor.extra_specs.contains_key(key) {
                 continue;
             }
+            if resource == Some("PCPU") && kept.needs.is_some() {
+                let emulator_cpus =
+                    kept.needs.iter().map(|needs| needs.dedicated_cpus() - needs.pinned_vcpus());
+                let count = flavor.vcpus + emulator_cpus.sum::<i64>();
+                flavor.extra_specs.insert("resources:PCPU".into(), count.to_string().into());
+                continue;
+            }
             if let Some(resource) = resource {
                 // The new sizes replace those that `resources:VCPU` and the like gave.
                 let Some((name, amount)) = kept.size.custom.get_key_value(resource) else { continue };
@@ -168,7 +208,7 @@ fn take_rules(request: &mut Request, kept: &InstanceSpec) {
     }
 }
 
-/// Leaves what a guest needs in order to run at all: its size, and its image's hypervisor and architecture.
+/// Leaves what a guest needs in order to run at all: its size, its nodes and devices, and its image's hypervisor and architecture.
 fn drop_rules(request: &mut Request) {
     request.flavor.extra_specs.clear();
     request.image.properties.retain(|key, _| !key.starts_with("trait:"));

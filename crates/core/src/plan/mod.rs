@@ -14,6 +14,7 @@ mod lease_spec;
 mod leases;
 mod losses;
 mod moves;
+mod needs;
 mod no_pick;
 mod offers;
 mod picks;
@@ -299,12 +300,12 @@ impl Planner {
     }
 
     fn draft_pick(&mut self, pick: &Pick, spec: &Arc<InstanceSpec>) {
-        self.draft.add(pick.host, &pick.instance, spec);
+        self.draft.add(pick.host, &pick.instance, spec, pick.assignment.as_ref());
         self.stale.push(pick.host, Change::Usage);
     }
 
     fn undraft_pick(&mut self, pick: &Pick) {
-        self.draft.remove(pick.host, &pick.instance);
+        self.draft.remove(pick.host, &pick.instance, pick.assignment.as_ref());
         self.stale.push(pick.host, Change::Usage);
     }
 }

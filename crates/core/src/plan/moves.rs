@@ -6,7 +6,7 @@ use super::context::Context;
 use super::lease_moves::within_lease;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::ledger::{HostId, Intent, Ledger, fit};
+use crate::ledger::{HostId, Intent, Ledger, Resize, fit};
 use crate::model::{
     Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request, Resources,
 };
@@ -125,7 +125,9 @@ impl Planner {
             origins: homes.chain(journey.source.clone()).collect(),
             destination: journey.destination.clone(),
             runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
-            old_size: known.filter(|_| !journey.is_live).map(|known| known.size.clone()),
+            old_size: known
+                .filter(|known| !journey.is_live && !Resize::is_one_way(known, &spec))
+                .map(|known| known.size.clone()),
             refusal_at_home: in_place.clone().and_then(Result::err),
         };
         let movers = self.view(ledger).movers(replan, journey)?;

@@ -21,7 +21,7 @@ impl ClusterView<'_> {
         let class =
             self.policy.pipeline(&request.topic).error_for(request).unwrap_or(ErrorClass::NoValidHost);
         let (mut reason, cause) = match no_pick {
-            NoPick::Rejected(error) if error.class == ErrorClass::InvalidRequest => return error,
+            NoPick::Rejected(error) if error.class.is_invalid_request() => return error,
             NoPick::Rejected(error) => {
                 let cause = error.stated_cause().unwrap_or(RefusalCause::of_class(class));
                 (error.reason, cause)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::fit::Condition;
 use crate::ledger::{HostId, Intent, Quota};
+use crate::model::hardware::Assignment;
 use crate::model::{ApiError, Group, InstanceSpec, Name};
 
 /// What a plan is for.
@@ -42,6 +43,7 @@ pub struct Pick {
     pub instance: Name,
     pub host: HostId,
     pub weight: f64,
+    pub assignment: Option<Arc<Assignment>>,
     /// How many hosts it was chosen from, at least; 0 if there was no choice to make.
     pub(super) candidates: u32,
     /// The instance is there already.
@@ -74,6 +76,7 @@ impl Pick {
             instance,
             host,
             weight: 0.0,
+            assignment: None,
             candidates: 0,
             present: true,
             conditions: Vec::new(),

@@ -1,9 +1,11 @@
 //! Plans a resize on the host that has the instance already.
 
+use std::sync::Arc;
+
 use super::context::Context;
 use super::{Candidate, ClusterView, Pick};
 use crate::ledger::{Guest, HostId, View};
-use crate::model::{LabelsRef, Refusal, Request};
+use crate::model::{InstanceSpec, LabelsRef, Refusal, Request};
 
 impl ClusterView<'_> {
     /// Picks the instance's own host, if that passes every rule once the old size is out of the way.
@@ -30,5 +32,6 @@ pub(super) fn changes_flavor(request: &Request, guest: &Guest) -> bool {
     let is_resize = request.journey.as_ref().is_some_and(|journey| journey.has_size && !journey.is_live);
     let is_renamed =
         LabelsRef::of(request.labels.as_ref()).flavor != LabelsRef::of(guest.labels.as_ref()).flavor;
-    is_resize && guest.spec.as_ref().is_some_and(|spec| spec.size != request.size || is_renamed)
+    let differs = |spec: &Arc<InstanceSpec>| spec.size != request.size || spec.needs != request.needs;
+    is_resize && guest.spec.as_ref().is_some_and(|spec| differs(spec) || is_renamed)
 }

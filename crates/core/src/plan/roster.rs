@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::ClusterView;
 use crate::ledger::{ClaimState, Guest, HostId, HostSnapshot};
+use crate::model::hardware::{Assignment, Topology};
 use crate::model::{LabelsRef, Name, Platform, Properties, Resource, Resources, Status};
 use crate::policy::Host;
 
@@ -61,6 +63,9 @@ pub struct HostDetail {
     pub platform: Platform,
     /// Its countable resources.
     pub resources: BTreeMap<Name, Meter>,
+    /// Its cells and its pools of devices, with every claim counted as in use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Topology>,
     /// The values that its aggregates give for each key.
     pub metadata: BTreeMap<Name, Vec<Name>>,
     pub failed_builds: i64,
@@ -77,6 +82,8 @@ pub struct GuestRow {
     pub group: Option<Name>,
     pub flavor: Option<Name>,
     pub size: Option<Resources>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assignment: Option<Arc<Assignment>>,
     /// As its host last reported it.
     pub state: Option<Name>,
     #[serde(rename = "tenure")]
@@ -126,6 +133,7 @@ impl GuestRow {
             group: guest.group().cloned(),
             flavor: booked.flavor.map(Name::from),
             size: guest.spec.as_ref().map(|spec| spec.size.clone()),
+            assignment: guest.assignment.clone(),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
             claim_state: guest.claim_state().as_shown(),
         }
@@ -161,6 +169,7 @@ impl ClusterView<'_> {
             host_ip: host.profile().host_ip.clone(),
             platform: host.platform().clone(),
             resources: host.readings().custom.keys().filter_map(meter).collect(),
+            topology: host.readings().topology.is_some().then(|| host.view.vacancy().as_topology()),
             metadata: host.all_metadata().clone(),
             failed_builds: host.failed_builds(),
             io_ops: host.num_io_ops(),

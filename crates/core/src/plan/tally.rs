@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::model::hardware::Misfit;
 use crate::model::{Refusal, RefusalCause};
 
 /// The most causes told apart for one rule, since a user's own may word one for every host.
@@ -24,7 +25,9 @@ impl Tally {
     pub fn add(&mut self, stage: usize, count: usize, refusal: Refusal) {
         let of_stage = |removed: &&Removed| removed.stage == stage;
         let is_counted = self.0.iter().filter(of_stage).any(|removed| removed.refusal.has_cause_of(&refusal));
-        let refusal = match is_counted || self.0.iter().filter(of_stage).count() < MAX_CAUSES {
+        // A guest's needs bound the number of its misfits.
+        let is_bounded = matches!(refusal, Refusal::Misfit(_));
+        let refusal = match is_counted || is_bounded || self.0.iter().filter(of_stage).count() < MAX_CAUSES {
             true => refusal,
             false => Refusal::because("refused for other causes"),
         };
@@ -35,10 +38,15 @@ impl Tally {
             return;
         };
         removed.count += count;
-        if let (Refusal::Short { free: most, .. }, Refusal::Short { free, .. }) =
-            (&mut removed.refusal, refusal)
-        {
-            *most = free.max(*most);
+        match (&mut removed.refusal, refusal) {
+            (Refusal::Short { free: most, .. }, Refusal::Short { free, .. }) => *most = free.max(*most),
+            (Refusal::Misfit(closest), Refusal::Misfit(misfit)) => {
+                let rank = |it: &Misfit| (it.closeness(), it.cells, it.node, it.wanted);
+                if rank(&misfit) > rank(closest) {
+                    *closest = misfit;
+                }
+            }
+            _ => {}
         }
     }
 
@@ -56,7 +64,10 @@ impl Tally {
     /// In the order in which the rules ran.
     pub fn by_stage(&self) -> Vec<&Removed> {
         let mut causes: Vec<&Removed> = self.0.iter().collect();
-        causes.sort_by_key(|removed| (removed.stage, removed.refusal.resource()));
+        causes.sort_by_key(|removed| {
+            let lack = if let Refusal::Misfit(misfit) = &removed.refusal { Some(&misfit.lack) } else { None };
+            (removed.stage, removed.refusal.resource(), lack)
+        });
         causes
     }
 }
@@ -80,6 +91,10 @@ impl fmt::Display for Removed {
             Refusal::Short { resource, wanted, free } => {
                 write!(f, "short of {resource} (wanted {wanted}{}, most free {free})", resource.unit())
             }
+            Refusal::Misfit(misfit) => match misfit.figures().filter(|_| self.count > 1) {
+                Some(figures) => write!(f, "{} (at best {figures})", misfit.lack),
+                None => self.refusal.fmt(f),
+            },
             Refusal::Other { cause, .. } => f.write_str(cause),
         }
     }

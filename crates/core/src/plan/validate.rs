@@ -17,7 +17,7 @@ impl ClusterView<'_> {
             let group = Some(Group { owner: Some(owner.into()), ..group.clone() });
             return Cow::Owned(self.with_defaults(&Request { group, ..request.clone() }).into_owned());
         }
-        let mut request = self.with_group_policy(request);
+        let mut request = self.with_needs(self.with_group_policy(request));
         if request.is_replanned() && request.batch.is_none() && request.spread_batch().is_some() {
             // The rest of its boot is no longer in the request.
             request.to_mut().batch = request.spread_batch();
@@ -79,6 +79,7 @@ impl ClusterView<'_> {
             let reason = "its affinity group is moving to another host; try again once that has arrived";
             return Err(ApiError::new(ErrorClass::NoValidHost, reason).with_cause(RefusalCause::Group));
         }
+        self.check_needs(request, is_lease)?;
         if request.is_strict {
             self.check_obeyed(request, is_lease)?;
         }
@@ -115,7 +116,7 @@ impl ClusterView<'_> {
 
     /// What a request asks for that has no effect on where it goes.
     pub fn ignored(self, request: &Request, is_lease: bool) -> Vec<Ignored> {
-        let mut ignored = self.policy.ignored(&self.with_group_policy(request), is_lease);
+        let mut ignored = self.policy.ignored(&self.with_needs(self.with_group_policy(request)), is_lease);
         let is_unknown = |id: &&Name| {
             self.view.homes(id).next().is_none()
                 && self.ledger().whereabouts(id).is_none()

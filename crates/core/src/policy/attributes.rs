@@ -58,7 +58,7 @@ static ATTRIBUTES: [Attribute; 22] = [
     usage("total_usable_ram_mb", |host| json!(host.total(&Ram))),
     usage("total_usable_disk_gb", |host| json!(host.total(&Disk))),
     usage("vcpus_total", |host| json!(host.total(&Vcpu))),
-    usage("vcpus_used", |host| json!(host.used(&Vcpu))),
+    usage("vcpus_used", |host| json!(host.vcpus_used())),
     usage("num_instances", |host| json!(host.num_instances())),
     usage("num_io_ops", |host| json!(host.num_io_ops())),
     usage("failed_builds", |host| json!(host.failed_builds())),

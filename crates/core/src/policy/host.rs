@@ -67,6 +67,11 @@ impl<'a> Host<'a> {
         self.view.used(resource)
     }
 
+    /// The vCPUs of its guests, with the pinned ones that [`Self::used`] leaves out.
+    pub fn vcpus_used(&self) -> i64 {
+        self.used(&Resource::Vcpu) + self.view.pinned_vcpus()
+    }
+
     /// How many times over a resource may be promised.
     pub fn allocation_ratio(&self, resource: &Resource) -> f64 {
         self.view.allocation_ratio(resource)

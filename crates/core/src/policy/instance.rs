@@ -6,6 +6,7 @@ use super::aggregates::{Aggregates, Membership};
 use super::{Host, Policy};
 use crate::ledger::fit::Newcomer;
 use crate::ledger::{HostId, Peers, View};
+use crate::model::hardware::Needs;
 use crate::model::{GroupPolicy, Name, Request};
 
 /// The instance of a request that is being placed.
@@ -44,6 +45,10 @@ impl<'a> Instance<'a> {
     /// How many members of its server group are on a host.
     pub fn peers_on(&self, host: &Host) -> i64 {
         self.peers.on(host.view.id)
+    }
+
+    pub(super) fn needs(&self) -> Option<&'a Needs> {
+        self.request.needs.as_deref()
     }
 
     pub(crate) fn newcomer(&self) -> Newcomer<'_> {

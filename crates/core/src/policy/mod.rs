@@ -41,6 +41,7 @@ pub use settings::{Aggregate, Settings};
 pub use solver::{SolverKind, Solving};
 
 use crate::ledger::{HostView, Ledger};
+use crate::model::hardware::Aliases;
 use crate::model::{AVAILABILITY_ZONE, Consumption, GroupPolicy, Name};
 use aggregates::Aggregates;
 use drivers::Driver;
@@ -56,6 +57,7 @@ pub struct Policy {
     source: Arc<(Settings, Registry)>,
     has_live_aggregates: bool,
     pub quotas: Arc<Quotas>,
+    pub aliases: Arc<Aliases>,
     pub max_attempts: u32,
     pub solving: Solving,
     /// The policy of a server group that is named without a policy, and that no request has defined.
@@ -133,6 +135,9 @@ impl Policy {
             configured_zones: Arc::default(),
             zones: Arc::new(filters::Zone::new(settings)),
             quotas: Arc::new(Quotas::new(&settings.quota)?),
+            aliases: Arc::new(
+                Aliases::new(&settings.pci.alias).map_err(|problem| BadSetting::new("pci.alias", problem))?,
+            ),
             max_attempts: settings.scheduler.max_attempts,
             solving: Solving::new(&settings.solver_scheduler, driver.default_solver())?,
             default_group_policy: (default_group_policy
@@ -169,6 +174,11 @@ impl Policy {
             );
         }
         Self { pipelines, aggregates, zones, has_live_aggregates, ..self }
+    }
+
+    /// Whether a guest's nodes go to the fullest cells.
+    pub fn packs_cells(&self) -> bool {
+        self.settings().compute.packing_host_numa_cells_allocation_strategy
     }
 
     /// The rules for the hosts of a topic.

@@ -159,8 +159,7 @@ impl Weighing {
     /// raw value does, and lies between 0 and the multiplier's size unless that value is negative.
     pub fn cost(&self, host: &Host, instance: &Instance) -> f64 {
         let (raw, multiplier) = (self.raw(host, instance), self.multiplier.on(host));
-        let score = raw / (raw.abs() + self.weigher.typical().max(f64::MIN_POSITIVE));
-        multiplier.max(0.0) - multiplier * score
+        multiplier.max(0.0) - multiplier * self.weigher.score(raw)
     }
 
     fn bounded(&self, raw: f64) -> f64 {

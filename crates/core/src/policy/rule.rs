@@ -71,6 +71,12 @@ pub trait Weigher: Send + Sync + 'static {
         1.0
     }
 
+    /// A raw value on the scale by which zones compare hosts.
+    #[doc(hidden)]
+    fn score(&self, raw: f64) -> f64 {
+        raw / (raw.abs() + self.typical().max(f64::MIN_POSITIVE))
+    }
+
     /// What the raw value depends on, so that the index can avoid asking.
     #[doc(hidden)]
     fn scope(&self, _instance: &Instance) -> Scope {

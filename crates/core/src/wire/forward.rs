@@ -12,6 +12,7 @@ use super::fields::Fields;
 use super::json::{self, Members};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Epoch, Position, Remote};
+use crate::model::hardware::Assignment;
 use crate::model::{ErrorClass, FailureClass, Name, Retry, plain_id};
 use crate::policy::Host;
 
@@ -28,6 +29,7 @@ pub struct Cast<'a> {
     /// The hypervisor, for a host that accepts version 2.19.
     pub node: Option<&'a str>,
     pub limits: Limits,
+    pub assignment: Option<&'a Assignment>,
     /// This attempt's number, and the hosts tried, this one last. `None` forbids a reschedule.
     pub retry: Option<&'a Retry>,
     /// The addresses of the zones that it came through, for a reschedule to go back by.
@@ -36,6 +38,14 @@ pub struct Cast<'a> {
     pub batch: Option<&'a str>,
     pub place: Place,
     pub unique_id: u128,
+}
+
+impl Cast<'_> {
+    /// Adds zonecast's own keys. They lie outside `args`, where a node refuses any that it does not know.
+    pub(super) fn head(&self, message: Fields) -> Fields {
+        let message = message.with("zonecast", &self.place);
+        self.assignment.into_iter().fold(message, |message, it| message.with("zonecast_assignment", it))
+    }
 }
 
 /// A host's totals times its allocation ratios, for the node's own check.
@@ -149,7 +159,7 @@ impl Forwarder {
 
     /// The `run_instance` cast for one instance. The same inputs give the same bytes.
     pub fn run_instance(&self, cast: &Cast<'_>) -> Bytes {
-        let message = self.context.clone().with("method", "run_instance").with("zonecast", &cast.place);
+        let message = cast.head(self.context.clone().with("method", "run_instance"));
         let Some(additions) = &self.additions else {
             let args = (self.args.clone())
                 .with("instance_id", &self.id(cast.instance))

@@ -22,7 +22,7 @@ pub fn relay(body: &[u8], method: &Method, cast: &Cast<'_>) -> Bytes {
             let head = context(message).with("method", method).with("zonecast", &cast.place);
             return head.with_unique_id(cast.unique_id).with_object("args", &args).into_body();
         }
-        let head = context(message).with("method", &message.get("method")).with("zonecast", &cast.place);
+        let head = cast.head(context(message).with("method", &message.get("method")));
         let copied =
             |keys: &[&str]| keys.iter().fold(Fields::default(), |all, key| all.with(key, &args.get(key)));
         let is_live = method.placing().and_then(|(request, _)| Some(request.journey.as_ref()?.is_live));

@@ -133,7 +133,8 @@ impl<'a> Watched<'a> {
             return None;
         }
         if destination.profile.confirms_moves {
-            let find = (self.it.position, Notice::FindInstance { instance_uuid: self.instance.clone() });
+            let (instance_uuid, is_one_way) = (self.instance.clone(), self.it.is_one_way());
+            let find = (self.it.position, Notice::FindInstance { instance_uuid, is_one_way });
             return ask(destination, self.repeated_arrival().into_iter().chain([find]).collect());
         }
         let wait = wait.max(self.ledger.rules().settle_time);
@@ -146,7 +147,9 @@ impl<'a> Watched<'a> {
         if self.it.state != MoveState::Resizing {
             return None;
         }
-        let arrival = Arrival { resize: true, start: self.it.resize.as_ref()?.start?, ..Arrival::default() };
+        // A guest that cannot keep its old size is resized even if its source never says whether it ran.
+        let start = self.it.resize.as_ref()?.start.or(self.it.is_one_way().then_some(false))?;
+        let arrival = Arrival { resize: true, start, ..Arrival::default() };
         arrival_notice(self.ledger, self.instance, &self.it.destination, arrival)
     }
 

@@ -111,6 +111,7 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             let it = ledger.moves().at(instance_uuid, position)?;
             let (spec, labels) = ledger.arriving_as(instance_uuid, &it.destination)?;
             let (instance_uuid, dest) = (instance_uuid.clone(), it.destination.clone());
+            let assignment = ledger.assignment_on(&instance_uuid, &dest);
             let is_last = last_to_ask(ledger, it, live) == Some(host);
             let (to, notice) = match it.state {
                 MoveState::Requested if !is_last && it.is_from(host) => {
@@ -118,13 +119,14 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 }
                 MoveState::Resizing if it.is_in_place() && is_last => {
                     let (spec, labels) = (spec.clone(), labels.cloned());
-                    (&it.destination, Notice::ResizeInstance { instance_uuid, spec, labels })
+                    (&it.destination, Notice::ResizeInstance { instance_uuid, spec, labels, assignment })
                 }
                 MoveState::Sending if is_last || it.is_from(host) => {
                     let disk_gb = (!live).then_some(spec.size.disk_gb);
+                    let assignment = assignment.filter(|_| live);
                     (
                         it.source.as_ref()?,
-                        Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb },
+                        Notice::StartMove { instance_uuid, dest, live, copy_disks, disk_gb, assignment },
                     )
                 }
                 _ => return None,
@@ -155,6 +157,8 @@ pub fn arrival_notice(
     let (spec, labels) = (spec.clone(), labels.cloned());
     // Only a lease's own migration has no request.
     let is_unparked = spec.lease_id.is_some() && claim.request != RequestKey::default();
-    let arrival = Arrival { is_unparked, ..arrival };
-    Some((claim.position, Notice::ReceiveInstance { instance_uuid, spec, labels, arrival }))
+    let is_one_way = ledger.moves().get(instance).is_some_and(Move::is_one_way);
+    let (arrival, assignment) =
+        (Arrival { is_unparked, is_one_way, ..arrival }, ledger.assignment_on(instance, host));
+    Some((claim.position, Notice::ReceiveInstance { instance_uuid, spec, labels, assignment, arrival }))
 }

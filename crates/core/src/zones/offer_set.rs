@@ -42,6 +42,9 @@ pub struct Bid {
     /// That reason lies in the request itself, and not in a lack of room.
     #[serde(skip_serializing_if = "is_default")]
     pub is_invalid: bool,
+    /// The class of that error. A zone of the released version gives none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub invalid_as: Option<ErrorClass>,
 }
 
 /// Where an offer comes from: a child, or with `None`, the zone's own hosts.
@@ -209,11 +212,13 @@ impl OfferSet {
         }
         // The request is at fault only if every zone that could take it says so.
         let faults = asked().map(|(_, bid)| bid.as_ref().is_ok_and(|bid| bid.is_invalid));
-        let faults = faults.chain(own.map(|own| own.class == ErrorClass::InvalidRequest));
+        let faults = faults.chain(own.map(|own| own.class.is_invalid_request()));
         if faults.reduce(|all, next| all && next) == Some(true) {
-            return ApiError::invalid(reason);
+            let of_children = asked().find_map(|(_, bid)| bid.as_ref().ok()?.invalid_as);
+            let class = own.map(|own| own.class).or(of_children).filter(|class| class.is_invalid_request());
+            return ApiError::new(class.unwrap_or(ErrorClass::InvalidRequest), reason);
         }
-        let error = own.map(|own| own.class).filter(|&error| error != ErrorClass::InvalidRequest);
+        let error = own.map(|own| own.class).filter(|class| !class.is_invalid_request());
         let error = ApiError::new(error.unwrap_or(ErrorClass::NoValidHost), reason);
         let causes = asked().filter_map(|(_, bid)| bid.as_ref().ok()?.cause);
         match RefusalCause::closest(own.map(|own| own.cause).into_iter().chain(causes)) {

@@ -69,6 +69,7 @@ impl Config {
     pub fn policy(self, layout: &Layout) -> Policy {
         let mut settings = Settings::default();
         settings.scheduler.max_attempts = self.max_attempts;
+        settings.pci.alias = serde_json::from_value(super::hardware::aliases()).expect("they are objects");
         settings.general.allow_resize_to_same_host = self.resizes_in_place;
         settings.solver_scheduler.scheduler_host_solver = self.solves.then(|| "fast".into());
         if let Some(quota) = self.quota {

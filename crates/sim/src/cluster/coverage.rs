@@ -81,6 +81,8 @@ labelled! {
         MoveFailed: "a move is cast, and does not arrive",
         MovedWithSpec: "an instance with traits, specs or a zone is moved",
         MovedWithHint: "an instance that a hint ties to another is moved",
+        Assigned: "an instance is given pinned CPUs, huge pages or a device",
+        MovedWithAssignment: "such an instance is moved or resized",
         Deleted: "a delete is carried out",
         Commanded: "a command is carried out",
         Released: "an instance is released",

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::coverage::Fault;
-use super::trace::{self, DRIVERS_WORDS, Fact, GuestState, Size};
+use super::hardware::Holding;
+use super::layout::Host;
+use super::trace::{self, DRIVERS_WORDS, Fact, GuestState};
 use super::world::World;
 use zonecast_core::agent::Input;
 use zonecast_core::agent::driver::{Action, Error, Found, Guest, Migration, Power, Survey};
 use zonecast_core::model::{Name, Resources};
 
 pub struct Hypervisor {
-    total: Size,
+    /// What a survey gives, apart from the guests.
+    platform: Survey,
     pub guests: BTreeMap<Name, Found>,
     /// The actions that have begun and not ended, by number.
     under_way: BTreeMap<u64, Work>,
@@ -26,8 +29,14 @@ struct Work {
 }
 
 impl Hypervisor {
-    pub fn new(total: Size) -> Self {
-        Self { total, guests: BTreeMap::new(), under_way: BTreeMap::new(), begun: 0 }
+    pub fn new(host: &Host) -> Self {
+        let [memory_mb, vcpus] = host.total;
+        let platform = Survey {
+            hypervisor_type: Some("fake".into()),
+            capacity: Some(Resources { memory_mb, vcpus, disk_gb: 1000, ..Resources::default() }),
+            ..host.hardware.map(|hardware| hardware.survey(host.total)).unwrap_or_default()
+        };
+        Self { platform, guests: BTreeMap::new(), under_way: BTreeMap::new(), begun: 0 }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -35,14 +44,13 @@ impl Hypervisor {
     }
 
     pub fn survey(&self) -> Survey {
-        let [memory_mb, vcpus] = self.total;
-        Survey {
-            hypervisor_type: Some("fake".into()),
-            capacity: Some(Resources { memory_mb, vcpus, disk_gb: 1000, ..Resources::default() }),
-            guests: self.guests.values().cloned().collect(),
-            ..Survey::default()
-        }
+        Survey { guests: self.guests.values().cloned().collect(), ..self.platform.clone() }
     }
+}
+
+/// A guest leaves its CPUs, cells and devices behind.
+fn as_migrated(guest: Guest, migration: &Migration) -> Guest {
+    Guest { assignment: migration.assignment.clone(), pci_addresses: Vec::new(), ..guest }
 }
 
 fn failure() -> Error {
@@ -60,9 +68,11 @@ impl World {
                 let destination = &self.nodes[to];
                 has_destination = !destination.is_cut_off
                     && !self.nodes[node].is_cut_off
+                    // No device bears a live migration.
+                    && (found.guest.pci_addresses.is_empty() || !found.state.is_running())
                     && !destination.hypervisor.guests.contains_key(&guest.uuid);
                 if has_destination {
-                    self.put_guest(to, found.guest, Power::Arriving);
+                    self.put_guest(to, as_migrated(found.guest, migration), Power::Arriving);
                 }
             }
             _ => {}
@@ -135,6 +145,10 @@ impl World {
         let present = self.nodes[node].hypervisor.guests.get(&guest.uuid).cloned();
         // A guest that is still arriving can only be destroyed, which fails its migration.
         match (action, present.filter(|found| found.state != Power::Arriving || *action == Action::Destroy)) {
+            (Action::Receive { .. }, Some(found)) if !guest.pci_addresses.is_empty() => {
+                let pci_addresses = guest.pci_addresses.clone();
+                self.put_guest(node, Guest { pci_addresses, ..found.guest }, found.state);
+            }
             (Action::FetchImage | Action::Receive { .. }, _) | (Action::Destroy | Action::PowerOff, None) => {
             }
             (Action::Destroy, Some(_)) => self.remove_guest(node, &guest.uuid),
@@ -147,7 +161,7 @@ impl World {
                 match (found, there) {
                     (Some(found), Some(Power::Arriving)) if is_open => {
                         self.remove_guest(node, &guest.uuid);
-                        self.put_guest(to, found.guest, found.state);
+                        self.put_guest(to, as_migrated(found.guest, migration), found.state);
                     }
                     // An earlier try has moved it.
                     (None, Some(state)) if state != Power::Arriving => {}
@@ -191,11 +205,11 @@ impl World {
             }
             Power::Arriving | Power::Suspended | Power::Stopped | Power::Error => trace::Power::Off,
         };
-        let size = [guest.size.memory_mb, guest.size.vcpus];
+        let (size, holding) = ([guest.size.memory_mb, guest.size.vcpus], Holding::of_guest(&guest));
         self.note_guest(
             node,
             &guest.uuid,
-            Some(GuestState { size, power, is_arriving: state == Power::Arriving }),
+            Some(GuestState { size, holding, power, is_arriving: state == Power::Arriving }),
         );
         let found = Found { guest, state, fixed_ips: Vec::new() };
         self.nodes[node].hypervisor.guests.insert(found.guest.uuid.clone(), found);

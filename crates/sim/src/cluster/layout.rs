@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use super::hardware::Hardware;
 use super::trace::Size;
 
 #[derive(Default)]
@@ -27,6 +28,7 @@ pub struct Host {
     pub name: String,
     pub zone: usize,
     pub total: Size,
+    pub hardware: Option<Hardware>,
     pub traits: Vec<String>,
     /// That of its aggregate.
     pub metadata: BTreeMap<String, String>,
@@ -47,6 +49,7 @@ impl Layout {
                 name: format!("h{}", self.hosts.len()),
                 zone,
                 total: [rng.i64(4..=12) * 1024, rng.i64(4..=12)],
+                hardware: None,
                 traits: Vec::new(),
                 metadata: BTreeMap::new(),
             });

@@ -11,6 +11,7 @@ mod config;
 mod coverage;
 mod faults;
 mod features;
+mod hardware;
 mod hypervisor;
 mod layout;
 mod network;

@@ -65,7 +65,7 @@ impl Node {
         Self {
             name: host.name.as_str().into(),
             zone: host.zone,
-            hypervisor: Hypervisor::new(host.total),
+            hypervisor: Hypervisor::new(host),
             is_cut_off: false,
             offline_until: 0,
             clock_error_ms: 0,

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::config::Config;
 use super::coverage::Fault;
+use super::hardware::Holding;
 use super::layout::Host;
 
 /// Virtual time, or a length of it.
@@ -33,6 +34,7 @@ pub struct Entry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct GuestState {
     pub size: Size,
+    pub holding: Holding,
     pub power: Power,
     /// A migration is bringing it.
     pub is_arriving: bool,
@@ -177,9 +179,10 @@ impl fmt::Display for Fact {
             Self::Guest { host, instance, state: None } => {
                 write!(out, "guest \"{instance}\" has left {host}")
             }
-            Self::Guest { host, instance, state: Some(GuestState { size, power, is_arriving }) } => {
+            Self::Guest { host, instance, state: Some(GuestState { size, holding, power, is_arriving }) } => {
                 let place = if *is_arriving { "arriving at" } else { "on" };
-                write!(out, "guest \"{instance}\" {place} {host} is {power:?}, of size {size:?}")
+                write!(out, "guest \"{instance}\" {place} {host} is {power:?}, of size {size:?}")?;
+                if *holding == Holding::default() { Ok(()) } else { write!(out, ", with {holding:?}") }
             }
             Self::DriverFailed { host, instance, verb } => {
                 write!(out, "{host} FAILS to {verb} \"{instance}\"")

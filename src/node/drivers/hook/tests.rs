@@ -64,7 +64,8 @@ async fn ends(id: i32) {
 #[tokio::test]
 async fn a_hook_reads_the_documented_json() {
     let script = Script::new(r#"cat >"$1/input""#);
-    let migration = Migration { destination: "h2".into(), live: true, copy_disks: false, recall: None };
+    let migration =
+        Migration { destination: "h2".into(), live: true, copy_disks: false, recall: None, assignment: None };
     script.hook.perform(&guest("$(x) 'y'"), &Action::Migrate(migration)).await.unwrap();
     let expected = json!({
         "version": 1, "host": "h1", "action": "migrate", "destination": "h2", "live": true, "copy_disks": false,

@@ -6,7 +6,7 @@ use super::virsh::Virsh;
 use crate::model::Name;
 use crate::node::drivers::Error;
 use crate::node::machine::cpu;
-use zonecast_core::agent::driver::{AddressWidth, Cpu, Topology};
+use zonecast_core::agent::driver::{AddressWidth, Cpu, CpuTopology};
 
 /// The host as Nova's libvirt driver describes it.
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ fn read_cpu(cpu: Node, mut measured: Cpu) -> Cpu {
     let topology = || {
         let count = |name| child(cpu, "topology")?.attribute(name)?.parse().ok();
         let cells = cpu.parent()?.descendants().filter(|node| node.has_tag_name("cell")).count().max(1);
-        Some(Topology {
+        Some(CpuTopology {
             cells,
             sockets: count("sockets")?,
             cores: count("cores")?,

@@ -139,7 +139,13 @@ fn a_suspended_guest_stays_if_the_driver_cannot_carry_its_memory() {
     rig.step("suspend", "old", 2);
     rig.lease_cast("live_migration", 3, &json!({"instance_uuid": "old", "dest": "h2"}));
     rig.succeed("old");
-    let cold = Migration { destination: "h2".into(), live: false, copy_disks: false, recall: None };
+    let cold = Migration {
+        destination: "h2".into(),
+        live: false,
+        copy_disks: false,
+        recall: None,
+        assignment: None,
+    };
     assert_eq!(rig.in_hand["old"].1, Action::Migrate(cold));
 
     rig.lack("old");
@@ -164,7 +170,16 @@ fn a_stopped_guest_that_an_operator_has_moved_can_be_started_by_its_owner() {
     let spec = InstanceSpec { size: guests(3), lease_id: Some("l".into()), ..InstanceSpec::default() }.into();
     let arrival = Arrival { is_unparked: true, ..Arrival::default() };
     let mut rig = Rig::new();
-    rig.notify(2, &Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival });
+    rig.notify(
+        2,
+        &Notice::ReceiveInstance {
+            instance_uuid: "vm".into(),
+            spec,
+            labels: None,
+            assignment: None,
+            arrival,
+        },
+    );
     rig.succeed("vm");
     assert_eq!(rig.listed(), "vm stopped");
 
@@ -177,7 +192,8 @@ fn a_stopped_guest_that_an_operator_has_moved_can_be_started_by_its_owner() {
 fn a_guest_that_arrives_takes_no_memory_until_it_is_resumed() {
     let spec = InstanceSpec { size: guests(3), lease_id: Some("l".into()), ..InstanceSpec::default() }.into();
     let arrival = Arrival::default();
-    let arrived = Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival };
+    let arrived =
+        Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, assignment: None, arrival };
     let mut rig = Rig::new();
     rig.notify(2, &arrived);
     rig.succeed("vm");

@@ -2,6 +2,7 @@
 
 mod builds;
 mod commands;
+mod hardware;
 mod leases;
 mod moves;
 mod restarts;
@@ -28,6 +29,8 @@ struct Rig {
     agent: Agent,
     now: Duration,
     hypervisor: BTreeMap<Name, Found>,
+    /// What a survey gives, apart from the guests.
+    platform: Survey,
     is_hypervisor_down: bool,
     in_hand: BTreeMap<Name, (Guest, Action)>,
     /// The guests that the worker has on another host.
@@ -142,7 +145,7 @@ impl Rig {
     }
 
     fn survey(&self) -> Input {
-        let found = Survey { guests: self.hypervisor.values().cloned().collect(), ..Survey::default() };
+        let found = Survey { guests: self.hypervisor.values().cloned().collect(), ..self.platform.clone() };
         let survey =
             if self.is_hypervisor_down { Err(Error::Failed("it is down".into())) } else { Ok(found) };
         Input::Surveyed { survey, load: 0.0 }
@@ -168,6 +171,7 @@ impl Rig {
             live: call["live"] == true,
             copy_disks: call["copy_disks"] == true,
             disk_gb: None,
+            assignment: None,
         };
         Some(Input::Cast(start.cast_at(Place::at(call["position"].as_u64()?))))
     }

@@ -6,7 +6,8 @@ use crate::ledger::MoveStep;
 use crate::model::InstanceSpec;
 use crate::wire::node::Arrival;
 
-const RESIZED: Arrival = Arrival { live: false, resize: true, start: true, is_unparked: false };
+const RESIZED: Arrival =
+    Arrival { live: false, resize: true, start: true, is_unparked: false, is_one_way: false };
 
 fn migrate(rig: &mut Rig, position: u64) {
     let args = json!({"instance": {"uuid": "vm"}, "dest": "h2", "block_migration": true});
@@ -23,7 +24,10 @@ fn prepare_resize(rig: &mut Rig, memory_mb: i64) {
 
 fn send_for_resize(rig: &mut Rig, position: u64, disk_gb: Option<i64>) {
     let (instance_uuid, dest) = ("vm".into(), "h2".into());
-    rig.notify(position, &Notice::StartMove { instance_uuid, dest, live: false, copy_disks: true, disk_gb });
+    rig.notify(
+        position,
+        &Notice::StartMove { instance_uuid, dest, live: false, copy_disks: true, disk_gb, assignment: None },
+    );
 }
 
 fn stop_move(rig: &mut Rig, position: u64, is_destination_down: bool) {
@@ -32,7 +36,10 @@ fn stop_move(rig: &mut Rig, position: u64, is_destination_down: bool) {
 
 fn resize_in_place(rig: &mut Rig, size: Resources) {
     let spec = InstanceSpec { size, ..InstanceSpec::default() }.into();
-    rig.notify(2, &Notice::ResizeInstance { instance_uuid: "vm".into(), spec, labels: None });
+    rig.notify(
+        2,
+        &Notice::ResizeInstance { instance_uuid: "vm".into(), spec, labels: None, assignment: None },
+    );
 }
 
 /// The step in the one `report_move` that has been sent.
@@ -49,8 +56,13 @@ fn assert_stayed(rig: &mut Rig, words: &str) {
 
 fn announce_resized(rig: &mut Rig, position: u64, size: Resources) {
     let spec = InstanceSpec { size, ..InstanceSpec::default() }.into();
-    let arrived =
-        Notice::ReceiveInstance { instance_uuid: "vm".into(), spec, labels: None, arrival: RESIZED };
+    let arrived = Notice::ReceiveInstance {
+        instance_uuid: "vm".into(),
+        spec,
+        labels: None,
+        assignment: None,
+        arrival: RESIZED,
+    };
     rig.notify(position, &arrived);
 }
 
@@ -67,7 +79,13 @@ fn a_guest_leaves_once_live_if_it_runs_and_cold_if_not() {
 
         assert_eq!(
             action,
-            Action::Migrate(Migration { destination: "h2".into(), live, copy_disks: true, recall: None })
+            Action::Migrate(Migration {
+                destination: "h2".into(),
+                live,
+                copy_disks: true,
+                recall: None,
+                assignment: None
+            })
         );
         assert_eq!(rig.sent_only("instance_moved")["arrival"], json!(Arrival { live, ..Arrival::default() }));
         assert_eq!([rig.doing(), rig.listed()], ["", ""]);
@@ -311,7 +329,9 @@ fn the_driver_learns_that_the_destination_of_an_undecided_migration_is_down() {
 
 #[test]
 fn a_destination_says_whether_a_guest_has_come_only_once_that_is_certain() {
-    let find = |rig: &mut Rig| rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into() });
+    let find = |rig: &mut Rig| {
+        rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into(), is_one_way: false })
+    };
     let mut rig = Rig::new();
     rig.plant("vm", Power::Arriving);
     find(&mut rig);
@@ -332,7 +352,7 @@ fn a_guest_that_was_found_before_its_source_spoke_is_started_then_unless_it_has_
     for (is_stopped, steps) in [(false, vec!["start"]), (true, vec![])] {
         let mut rig = Rig::new();
         rig.plant("vm", Power::Stopped);
-        rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into() });
+        rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into(), is_one_way: false });
         assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: Some(guests(1)), failure: None });
         if is_stopped {
             rig.command("stop", "vm", 3);

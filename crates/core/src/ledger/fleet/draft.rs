@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::groups::{Groups, Peers};
 use super::host::{HostId, Load};
 use super::{Guest, HostIds};
+use crate::model::hardware::Assignment;
 use crate::model::{GroupKey, InstanceSpec, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
@@ -29,6 +30,8 @@ pub struct Drafted {
     /// How many count as builds under way.
     pub building: i64,
     pub guests: Vec<(Name, Arc<InstanceSpec>)>,
+    /// Those of the guests that have one.
+    pub assignments: Vec<(Name, Arc<Assignment>)>,
     /// A guest of the host that is taken to be absent.
     pub lifted: Option<Name>,
 }
@@ -38,10 +41,12 @@ impl Draft {
         Self { is_settled: true, ..Self::default() }
     }
 
-    /// A draft in which a host has built this many nameless instances.
-    pub fn supposing(host: HostId, size: &Resources, count: i64) -> Self {
+    /// A draft in which a host has built this many nameless instances, with these assignments.
+    pub fn supposing(host: HostId, size: &Resources, count: i64, assignments: &[Arc<Assignment>]) -> Self {
         let mut draft = Self::settled();
-        draft.hosts.entry(host).or_default().load.add(size, count);
+        let drafted = draft.hosts.entry(host).or_default();
+        drafted.load.add(size, count);
+        drafted.assignments.extend(assignments.iter().map(|it| (Name::default(), it.clone())));
         draft
     }
 
@@ -82,8 +87,15 @@ impl Draft {
         hosts.flat_map(|(&host, drafted)| drafted.guests.iter().map(move |(id, spec)| (host, id, &**spec)))
     }
 
-    pub fn add(&mut self, host: HostId, instance: &Name, spec: &Arc<InstanceSpec>) {
+    pub fn add(
+        &mut self,
+        host: HostId,
+        instance: &Name,
+        spec: &Arc<InstanceSpec>,
+        assignment: Option<&Arc<Assignment>>,
+    ) {
         let drafted = self.hosts.entry(host).or_default();
+        drafted.assignments.extend(assignment.map(|it| (instance.clone(), it.clone())));
         drafted.load.add(&spec.size, 1);
         drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), spec.clone()));
@@ -94,11 +106,15 @@ impl Draft {
     }
 
     /// Undoes an [`Self::add`].
-    pub fn remove(&mut self, host: HostId, instance: &Name) {
+    pub fn remove(&mut self, host: HostId, instance: &Name, assignment: Option<&Arc<Assignment>>) {
         const ADDED: &str = "only what was added is removed";
         let drafted = self.hosts.get_mut(&host).expect(ADDED);
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
         let (_, spec) = drafted.guests.swap_remove(at);
+        if let Some(assignment) = assignment {
+            let at = drafted.assignments.iter().position(|(id, it)| id == instance && it == assignment);
+            drafted.assignments.swap_remove(at.expect(ADDED));
+        }
         drafted.load.add(&spec.size, -1);
         drafted.building -= i64::from(!self.is_settled);
         if drafted.guests.is_empty() {

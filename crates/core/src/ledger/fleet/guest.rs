@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Intent, Position, Slot, Tick};
+use crate::model::hardware::Assignment;
 use crate::model::{GroupKey, InstanceSpec, Labels, Listed, Name, RequestKey, Status, is_default};
 
 /// An instance that holds room on a host.
@@ -13,6 +14,8 @@ pub struct Guest {
     pub id: Name,
     /// `None` for an adopted guest of which a report gives only the id.
     pub spec: Option<Arc<InstanceSpec>>,
+    /// Its cells and devices on this host.
+    pub assignment: Option<Arc<Assignment>>,
     /// `None` for a guest that zonecast did not place.
     pub claim: Option<Claim>,
     /// From its request, or for an adopted guest from its host.
@@ -133,6 +136,7 @@ impl Guest {
     pub(in crate::ledger) fn adopted(entry: &Listed) -> Self {
         Self::new(entry.id.clone(), entry.spec.clone(), None, true)
             .labelled(entry.labels.clone(), entry.status.clone())
+            .assigned(entry.assignment.clone())
     }
 
     pub(in crate::ledger) fn new(
@@ -141,7 +145,8 @@ impl Guest {
         claim: Option<Claim>,
         is_listed: bool,
     ) -> Self {
-        let mut guest = Self { tag: tag_of(&id), id, spec, claim, labels: None, status: None };
+        let mut guest =
+            Self { tag: tag_of(&id), id, spec, assignment: None, claim, labels: None, status: None };
         if is_listed {
             guest.note_listed();
         }
@@ -164,6 +169,10 @@ impl Guest {
 
     pub(in crate::ledger) fn labelled(self, labels: Option<Labels>, status: Option<Status>) -> Self {
         Self { labels, status, ..self }
+    }
+
+    pub(in crate::ledger) fn assigned(self, assignment: Option<Arc<Assignment>>) -> Self {
+        Self { assignment, ..self }
     }
 
     /// Whether a report's entry would leave its labels as they are.

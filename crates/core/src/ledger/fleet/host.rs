@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deletions::Deletion;
 use super::guest::{Guest, tag_of};
+use super::topology_use::CachedUse;
 use crate::ledger::{Now, Position, Rules, Tick};
 use crate::model::{Listed, Name, Profile, Readings, Resources, Tried, is_default};
 
@@ -57,6 +58,11 @@ pub struct Host {
     /// The claims that no report has listed yet.
     #[serde(skip)]
     pub(super) unconfirmed: Load,
+    #[serde(skip)]
+    pub(super) cached_use: CachedUse,
+    /// The sum of the digests of its guests' assignments.
+    #[serde(skip)]
+    pub(super) assignments_digest: i64,
     /// Absent until a lease has needed it.
     #[serde(skip)]
     pub(super) leased: Option<Box<LeasedShare>>,
@@ -218,6 +224,11 @@ impl Host {
     }
 
     fn charge(&mut self, guest: &Guest, times: i64) {
+        if let Some(assignment) = &guest.assignment {
+            let digest = assignment.digest().cast_signed().wrapping_mul(times);
+            self.assignments_digest = self.assignments_digest.wrapping_add(digest);
+            self.forget_topology_use();
+        }
         if let Some(spec) = &guest.spec {
             let load = if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed };
             load.add(&spec.size, times);
@@ -257,5 +268,7 @@ impl Host {
             (host.confirmed.clone(), host.unconfirmed.clone(), host.leased.clone().unwrap_or_default())
         };
         assert_eq!(sums(self), sums(&fresh), "{}", self.name);
+        assert_eq!(self.assignments_digest, fresh.assignments_digest, "{}", self.name);
+        self.assert_topology_use();
     }
 }

@@ -1,11 +1,12 @@
 //! The sums over one host that both the fit check and the rules read.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::draft::{Draft, Drafted};
 use super::{Host, HostId};
-use crate::ledger::Rules;
 use crate::ledger::sabotage::Sabotage;
+use crate::ledger::{Rules, Vacancy};
 use crate::model::{Gauge, InstanceSpec, Name, Resource, Resources};
 
 /// One host, with all that is claimed and drafted on it.
@@ -54,18 +55,51 @@ impl<'a> HostView<'a> {
     /// What is in use apart from leases.
     pub fn used_without_end(&self, resource: &Resource) -> i64 {
         let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_plain_use(reported, |size| size.amount(resource))
+        self.in_plain_use(reported, self.amount_of(resource))
     }
 
     /// What [`Self::used`] counts only because leases will need it later.
     pub fn kept_for_leases(&self, resource: &Resource) -> i64 {
         let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.used(resource) - self.in_use_now(reported, |size| size.amount(resource))
+        self.used(resource) - self.in_use_now(reported, self.amount_of(resource))
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
         let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_use(reported, |size| size.amount(resource))
+        self.in_use(reported, self.amount_of(resource))
+    }
+
+    /// The pinned vCPUs that [`Self::used`] leaves out.
+    pub fn pinned_vcpus(&self) -> i64 {
+        if self.is_undivided() {
+            return 0;
+        }
+        self.in_use_now(self.host.readings.vcpus_pinned, |size| size.pinned_vcpus)
+    }
+
+    /// Whether the same CPUs are both shared and dedicated.
+    pub fn is_undivided(&self) -> bool {
+        self.host.readings.topology.as_ref().is_some_and(|topology| topology.is_undivided())
+    }
+
+    /// What is free of its cells and devices.
+    pub fn vacancy(&self) -> Vacancy<'a> {
+        let Some(topology) = self.host.readings.topology.as_deref() else { return Vacancy::none() };
+        let used = match self.drafted.and_then(|drafted| drafted.lifted.as_deref()) {
+            None => Cow::Borrowed(self.host.topology_use(topology)),
+            lifted => Cow::Owned(self.host.topology_use_without(topology, lifted)),
+        };
+        let [cpu_ratio, ram_ratio] = [Resource::Vcpu, Resource::Ram].map(|it| self.allocation_ratio(&it));
+        let mut vacancy = Vacancy { topology, used, cpu_ratio, ram_ratio };
+        let drafted = self.drafted.iter().flat_map(|drafted| &drafted.assignments);
+        drafted.for_each(|(_, assignment)| vacancy.take(assignment));
+        vacancy
+    }
+
+    /// What guests of some size take of a resource here.
+    fn amount_of(&self, resource: &Resource) -> impl Fn(&Resources) -> i64 {
+        let counts_pinned = matches!(resource, Resource::Vcpu) && self.is_undivided();
+        move |size| if counts_pinned { size.vcpus } else { size.amount(resource) }
     }
 
     /// The most that one more instance can have. No ratio lets it exceed the physical total.

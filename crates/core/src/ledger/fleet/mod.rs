@@ -10,6 +10,7 @@ mod host_view;
 mod projects;
 mod reports;
 mod specs;
+mod topology_use;
 mod trial;
 
 use std::sync::Arc;
@@ -137,6 +138,9 @@ impl Fleet {
             ]);
             for load in [&host.confirmed, &host.unconfirmed] {
                 write(&[load.size.memory_mb, load.size.vcpus, load.size.disk_gb]);
+            }
+            if host.assignments_digest != 0 {
+                write(&[host.assignments_digest]);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::topology_use::listed_use;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
@@ -54,6 +55,11 @@ impl Fleet {
         host.lists_instances = report.instances.is_some() || report.list_hash.is_some();
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
         recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
+        if let (Some(new), Some(last)) = (&mut report.readings.topology, &host.readings.topology)
+            && new.pools().iter().any(|pool| !pool.is_total_reported)
+        {
+            Arc::make_mut(new).recall_totals(last, &listed_use(last, host.guests.iter()));
+        }
 
         let mut change = None;
         if host.silent || host.readings != report.readings {
@@ -62,6 +68,7 @@ impl Fleet {
                 down.has_returned = true;
             }
             std::mem::swap(&mut host.readings, &mut report.readings);
+            host.forget_topology_use();
             change = Some(Change::Usage);
         }
         let node = report.node.take().or_else(|| host.node.clone());
@@ -90,6 +97,7 @@ impl Fleet {
         if host.closed && host.readings == Readings::default() {
             (host.readings, host.profile.accepts_node) = (readings.clone(), accepts_node);
             host.profile.confirms_moves = confirms_moves;
+            host.forget_topology_use();
             self.changes.push(id, Change::Profile);
         }
     }
@@ -153,18 +161,20 @@ pub fn compare_list<'a>(host: &Host, listed: &'a [Listed]) -> Vec<ListChange<'a>
         is_known[at] = true;
         if !guest.is_listed() {
             changes.push(ListChange::Arrived(&entry.id));
-        } else if let Some(listed) =
-            entry.spec.as_ref().filter(|_| guest.claim.is_none() && entry.spec != guest.spec)
+        } else if let Some(listed) = entry.spec.as_ref()
+            && guest.claim.is_none()
+            && (entry.spec != guest.spec || entry.assignment != guest.assignment)
         {
             // Its group may be known from a request, and not to its host.
             let spec = InstanceSpec {
                 group: listed.group.clone().or(guest.group().cloned()),
                 ..InstanceSpec::clone(listed)
             };
-            if guest.spec.as_deref() != Some(&spec) {
+            if guest.spec.as_deref() != Some(&spec) || entry.assignment != guest.assignment {
                 changes.push(ListChange::Redescribed(Listed {
                     id: entry.id.clone(),
                     spec: Some(spec.into()),
+                    assignment: entry.assignment.clone(),
                     labels: guest.labels.clone(),
                     status: guest.status.clone(),
                     ..Listed::default()

@@ -1,8 +1,10 @@
 //! Changes that can be undone, for trials on a ledger that follows no journal.
 
+use std::sync::Arc;
+
 use super::{Change, Fleet, Guest, Host, HostId};
 use crate::ledger::fit::STANDARD;
-use crate::model::Readings;
+use crate::model::hardware::TopologyUse;
 
 /// It leaves the outcomes alone, so a claim is whole again once its guest is back.
 pub struct FleetTrial<'a>(pub(in crate::ledger) &'a mut Fleet);
@@ -29,14 +31,14 @@ impl FleetTrial<'_> {
     /// Takes a listed guest off its host, and out of the host's last report.
     pub fn lift(&mut self, host: HostId, instance: &str) -> Guest {
         let guest = self.0.remove_guest(host, instance).expect("only a guest is lifted");
-        count(&mut self.0.host_mut(host).readings, &guest, -1);
+        count(self.0.host_mut(host), &guest, -1);
         self.book(host, &guest, -1);
         guest
     }
 
     /// Puts a lifted guest on a host, as if that had reported it since.
     pub fn set_down(&mut self, host: HostId, guest: Guest) {
-        count(&mut self.0.host_mut(host).readings, &guest, 1);
+        count(self.0.host_mut(host), &guest, 1);
         self.book(host, &guest, 1);
         self.0.add_guest(host, guest);
     }
@@ -53,9 +55,25 @@ impl FleetTrial<'_> {
 }
 
 /// A figure may fall below zero, so that the change can be undone. Claims then count in its place.
-fn count(readings: &mut Readings, guest: &Guest, times: i64) {
+fn count(host: &mut Host, guest: &Guest, times: i64) {
+    host.forget_topology_use();
+    let readings = &mut host.readings;
     readings.running_vms += times;
     let Some(size) = guest.spec.as_ref().map(|spec| &spec.size) else { return };
+    if let Some((topology, assignment)) = readings.topology.as_mut().zip(guest.assignment.as_ref()) {
+        let mut used = TopologyUse::reported(topology);
+        match times > 0 {
+            true => used.add(topology, assignment),
+            false => used.subtract(topology, assignment),
+        }
+        // Its claim shuts them for as long as it is here, which a report's count would do for good.
+        used.shut_pools.clear();
+        *topology = Arc::new(topology.with_use(&used));
+        match readings.vcpus.as_mut().filter(|_| topology.is_undivided()) {
+            Some(gauge) => gauge.used += times * size.pinned_vcpus,
+            None => readings.vcpus_pinned += times * size.pinned_vcpus,
+        }
+    }
     let gauges = [&mut readings.memory_mb, &mut readings.vcpus, &mut readings.disk_gb];
     for (gauge, resource) in gauges.into_iter().zip(&STANDARD) {
         gauge.iter_mut().for_each(|gauge| gauge.used += times * size.amount(resource));

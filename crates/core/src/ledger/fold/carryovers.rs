@@ -67,6 +67,7 @@ impl Ledger {
                 slot: at,
                 spec: guest.spec.clone().filter(|_| is_news),
                 labels: guest.labels.clone().filter(|_| is_news),
+                assignment: guest.assignment.clone(),
                 confirmed: guest.is_listed(),
                 is_built: !guest.is_unbuilt(),
                 status: guest.status.clone(),
@@ -190,7 +191,10 @@ impl Ledger {
             if claim.is_built {
                 guest.note_built();
             }
-            self.inherit_guest(slot.host, guest.labelled(labels.cloned(), status));
+            self.inherit_guest(
+                slot.host,
+                guest.labelled(labels.cloned(), status).assigned(claim.assignment.clone()),
+            );
             live += 1;
         }
         let ours = self.outcomes.get(request).and_then(|ours| ours.delegated.as_deref());

@@ -5,7 +5,7 @@ use crate::ledger::fleet::{Claim, HostIds};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
     Decision, Draft, EventKind, FailedInstance, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position,
-    Settlement, Slot, Stage, Usage, Verdict, View,
+    Resize, Settlement, Slot, Stage, Usage, Verdict, View,
 };
 use crate::model::{Failure, Group, InstanceSpec, Name, RequestKey, Tried};
 
@@ -54,7 +54,7 @@ impl Ledger {
             }
             hosts.push(id);
             if !placement.present && hosts.len() < decision.placements.len() {
-                draft.add(id, &placement.instance, spec);
+                draft.add(id, &placement.instance, spec, placement.assignment.as_ref());
             }
         }
         Some(hosts)
@@ -151,9 +151,11 @@ impl Ledger {
             view,
         };
         let old = resized.filter(|_| lifted.is_none()).and_then(|guest| guest.spec.as_deref());
+        let old = old.filter(|old| !Resize::is_one_way(old, spec));
         let has_old_room = old.map_or(Ok(()), |old| fit::room_for_old_size(&host, &old.size));
-        fit::check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok()
-            || Sabotage::ClaimCheck.is_on()
+        let has_room = fit::check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok();
+        let has_assignment = fit::has_assignment(&host, spec, placement.assignment.as_deref());
+        (has_room && (has_assignment || Sabotage::AssignmentCheck.is_on())) || Sabotage::ClaimCheck.is_on()
     }
 
     /// A delete holds if it goes to exactly the hosts on which its instance holds room.
@@ -225,7 +227,7 @@ impl Ledger {
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
             let guest = Guest::new(slot.instance, spec, Some(claim), false);
-            let guest = guest.labelled(labels, None);
+            let guest = guest.labelled(labels, None).assigned(placement.assignment.clone());
             match decision.intent {
                 Intent::Move => {
                     if let Some(lease_id) = guest.lease_id() {

@@ -7,6 +7,7 @@ use crate::ledger::moves::{Resize, Transition};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{EventKind, Guest, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
 use crate::model::FailureClass::{Cancelled, HostLost, HostUnreachable, InvalidState, Unknown};
+use crate::model::hardware::Assignment;
 use crate::model::{Access, ApiError, ErrorClass, Failure, LabelsRef, Listed, Name, Resources};
 
 impl Ledger {
@@ -23,7 +24,9 @@ impl Ledger {
         if is_resize && self.host(host).profile.confirms_moves {
             let to = (guest.spec.clone().unwrap_or_default(), guest.labels.clone());
             let from = old.as_ref().and_then(|old| Some((old.spec.clone()?, old.labels.clone())));
-            let both = Resize { from: from.unwrap_or_else(|| to.clone()), to, start: None };
+            let from = from.unwrap_or_else(|| to.clone());
+            let is_one_way = source != Some(host) && Resize::is_one_way(&from.0, &to.0);
+            let both = Resize { from, to, start: None, is_one_way };
             guest.spec = Some(both.room());
             resize = Some(Box::new(both));
         }
@@ -33,6 +36,7 @@ impl Ledger {
             guest.claim =
                 guest.claim.map(|claim| Claim { is_move: false, state: ClaimState::Confirmed, ..claim });
             guest.status = old.status;
+            guest.assignment = Assignment::during_resize(old.assignment.as_ref(), guest.assignment.as_ref());
             self.owing_no_release(|ledger| ledger.remove_guest(host, &guest.id));
         }
         // A lease's later move waits for the one that is under way.
@@ -152,6 +156,7 @@ impl Ledger {
             Some(resize) => {
                 self.fleet.edit_guest(host, instance, |guest| {
                     (guest.spec, guest.labels) = (Some(resize.from.0.clone()), resize.from.1.clone());
+                    guest.assignment = guest.assignment.as_ref().and_then(|it| it.reverted());
                 });
                 self.loosen();
                 self.tell_of_failure(EventKind::Failed, host, instance, &failure);
@@ -194,16 +199,21 @@ impl Ledger {
             });
         }
         let Some(it) = self.moves.get(instance) else { return true };
-        let (is_in_place, Some(Resize { from, to, .. })) = (it.is_in_place(), it.resize.as_deref().cloned())
+        let (is_in_place, Some(Resize { from, to, is_one_way, .. })) =
+            (it.is_in_place(), it.resize.as_deref().cloned())
         else {
             return false;
         };
-        let kept_size = kept_size.filter(|&size| *size != to.0.size || failure.is_some());
+        let kept_size = kept_size.filter(|&size| !is_one_way && (*size != to.0.size || failure.is_some()));
         let (mut spec, labels) = if kept_size.is_some() { from } else { to };
         if let Some(size) = kept_size {
             Arc::make_mut(&mut spec).size = size.clone();
         }
-        self.fleet.edit_guest(host, instance, |guest| (guest.spec, guest.labels) = (Some(spec), labels));
+        self.fleet.edit_guest(host, instance, |guest| {
+            (guest.spec, guest.labels) = (Some(spec), labels);
+            let settled = if kept_size.is_some() { Assignment::reverted } else { Assignment::without_former };
+            guest.assignment = guest.assignment.as_deref().and_then(settled);
+        });
         self.loosen();
         match failure
             .or(kept_size.map(|_| Failure::new(HostUnreachable, "its host was never told the new size")))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::{DeviceMatch, DeviceRequest, DeviceType, NumaPolicy};
-use crate::model::{ApiError, ErrorClass, Name, Tolerance, suggest};
+use crate::model::{ApiError, ErrorClass, Name, Tolerance, flag, suggest};
 
 pub(super) const ALIAS_SPEC: &str = "pci_passthrough:alias";
 
@@ -46,10 +46,13 @@ impl JsonObjects {
             Value::Array(items) => items.into_iter().try_for_each(|item| self.add(item))?,
             Value::String(text) => {
                 let items = serde_json::from_str(&format!("[{text}]"));
-                let items: Vec<Value> = items.map_err(|error| format!("an entry is not valid JSON: {error}"))?;
+                let items: Vec<Value> =
+                    items.map_err(|error| format!("an entry is not valid JSON: {error}"))?;
                 items.into_iter().try_for_each(|item| self.add(item))?;
             }
-            Value::Bool(_) | Value::Number(_) => return Err("expected objects, or text that holds them as JSON".into()),
+            Value::Bool(_) | Value::Number(_) => {
+                return Err("expected objects, or text that holds them as JSON".into());
+            }
         }
         Ok(())
     }
@@ -84,11 +87,13 @@ impl Aliases {
     }
 
     fn add(&mut self, entry: &Map<String, Value>) -> Result<(), String> {
-        if let Some(key) = entry.keys().find(|key| !KEYS.iter().any(|known| known.eq_ignore_ascii_case(key))) {
+        if let Some(key) = entry.keys().find(|key| !KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)))
+        {
             return Err(format!("unknown key {key:?}; the keys are {}", KEYS[..8].join(", ")));
         }
         let text = |key: &str| {
-            let (_, value) = entry.iter().find(|(own, value)| own.eq_ignore_ascii_case(key) && !value.is_null())?;
+            let (_, value) =
+                entry.iter().find(|(own, value)| own.eq_ignore_ascii_case(key) && !value.is_null())?;
             Some(value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned()))
         };
         let id = |key| match text(key) {
@@ -127,7 +132,11 @@ impl Aliases {
     }
 
     /// Reads a flavor's list, such as `a100:1, nic:2`. A `policy` overrides that of every alias.
-    pub(super) fn requests(&self, list: &str, policy: Option<NumaPolicy>) -> Result<Vec<DeviceRequest>, ApiError> {
+    pub(super) fn requests(
+        &self,
+        list: &str,
+        policy: Option<NumaPolicy>,
+    ) -> Result<Vec<DeviceRequest>, ApiError> {
         let malformed = || {
             ApiError::invalid(format!(
                 "{ALIAS_SPEC} must be up to {MAX_REQUESTS} entries such as a100:1, between commas, \
@@ -137,8 +146,10 @@ impl Aliases {
         let mut requests = Vec::new();
         for (at, item) in list.split(',').map(str::trim).filter(|item| !item.is_empty()).enumerate() {
             let (name, count) = item.rsplit_once(':').filter(|_| at < MAX_REQUESTS).ok_or_else(malformed)?;
-            let (name, alias) = self.0.get_key_value(name.trim()).ok_or_else(|| self.undefined(name.trim()))?;
-            let count = count.trim().parse().ok().filter(|&count| count <= MAX_COUNT).ok_or_else(malformed)?;
+            let (name, alias) =
+                self.0.get_key_value(name.trim()).ok_or_else(|| self.undefined(name.trim()))?;
+            let count =
+                count.trim().parse().ok().filter(|&count| count <= MAX_COUNT).ok_or_else(malformed)?;
             let matches = alias.matches.clone().ok_or_else(|| {
                 ApiError::invalid(format!(
                     "the PCI alias {name} has only a resource_class, which needs pci_in_placement; \
@@ -162,13 +173,4 @@ impl Aliases {
         let reason = format!("{ALIAS_SPEC} names {name:?}, which alias in [pci] does not define; {advice}");
         ApiError::new(ErrorClass::PciRequestAliasNotDefined, reason)
     }
-}
-
-/// A boolean, in any of oslo's spellings.
-pub(super) fn flag(text: &str) -> Option<bool> {
-    let is_among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
-    if is_among(["true", "t", "yes", "y", "on", "1"]) {
-        return Some(true);
-    }
-    is_among(["false", "f", "no", "n", "off", "0"]).then_some(false)
 }

@@ -64,7 +64,19 @@ impl Assignment {
 
     /// What a guest holds while it is resized in place.
     pub fn during_resize(old: Option<&Arc<Self>>, new: Option<&Arc<Self>>) -> Option<Arc<Self>> {
-        Self { former: old.cloned(), ..new.map(|new| Self::clone(new)).unwrap_or_default() }.shared()
+        old.or(new)?;
+        let new = new.map(|new| Self::clone(new)).unwrap_or_default();
+        Self { former: Some(old.cloned().unwrap_or_default()), ..new }.shared()
+    }
+
+    /// What the guest has until a resize in place has succeeded.
+    pub fn present(&self) -> &Self {
+        self.former.as_deref().unwrap_or(self)
+    }
+
+    /// What the guest has once a resize in place has failed.
+    pub fn reverted(&self) -> Option<Arc<Self>> {
+        self.present().clone().shared()
     }
 
     /// What the guest has once a resize in place has succeeded.

@@ -1,11 +1,12 @@
 //! Reads a guest's [`Needs`] from its flavor and its image. The checks are in Nova's order, and have its errors.
 
-use super::aliases::{ALIAS_SPEC, NUMA_POLICIES, flag};
+use super::aliases::{ALIAS_SPEC, NUMA_POLICIES};
 use super::{
-    Aliases, CpuPolicy, CpuSet, EmulatorPolicy, MAX_CELLS, MAX_CPUS, Needs, Node, NumaPolicy, PageSize, ThreadPolicy,
+    Aliases, CpuPolicy, CpuSet, EmulatorPolicy, MAX_CELLS, MAX_CPUS, Needs, Node, NumaPolicy, PageSize,
+    ThreadPolicy,
 };
 use crate::model::ErrorClass::*;
-use crate::model::{ApiError, ErrorClass, Flavor, Name, Properties};
+use crate::model::{ApiError, ErrorClass, Flavor, Name, Properties, flag};
 
 /// The extra specs that are read here, without the numbered `hw:numa_cpus.N` and `hw:numa_mem.N`.
 pub const HARDWARE_SPECS: [&str; 10] = [
@@ -59,8 +60,11 @@ const HYPERTHREADING: &str = "HW_CPU_HYPERTHREADING";
 
 const CPU_POLICIES: [(&str, CpuPolicy); 3] =
     [("shared", CpuPolicy::Shared), ("mixed", CpuPolicy::Mixed), ("dedicated", CpuPolicy::Dedicated)];
-const THREAD_POLICIES: [(&str, ThreadPolicy); 3] =
-    [("prefer", ThreadPolicy::Prefer), ("isolate", ThreadPolicy::Isolate), ("require", ThreadPolicy::Require)];
+const THREAD_POLICIES: [(&str, ThreadPolicy); 3] = [
+    ("prefer", ThreadPolicy::Prefer),
+    ("isolate", ThreadPolicy::Isolate),
+    ("require", ThreadPolicy::Require),
+];
 const EMULATOR_POLICIES: [(&str, EmulatorPolicy); 2] =
     [("share", EmulatorPolicy::Share), ("isolate", EmulatorPolicy::Isolate)];
 
@@ -163,9 +167,11 @@ impl<'a> Given<'a> {
         ensure(is_pinning || threads.is_none(), CPUThreadPolicyConfigurationInvalid, || {
             needs_pinning(&format!("a cpu_thread_policy, or trait:{HYPERTHREADING},"))
         })?;
-        ensure(is_pinning || emulator != Some(EmulatorPolicy::Isolate), BadRequirementEmulatorThreadsPolicy, || {
-            needs_pinning(&format!("{EMULATOR_POLICY}=isolate"))
-        })?;
+        ensure(
+            is_pinning || emulator != Some(EmulatorPolicy::Isolate),
+            BadRequirementEmulatorThreadsPolicy,
+            || needs_pinning(&format!("{EMULATOR_POLICY}=isolate")),
+        )?;
         ensure(policy == CpuPolicy::Mixed || dedicated.is_none(), RequiredMixedInstancePolicy, || {
             format!("{DEDICATED_MASK} needs {}=mixed", CPU_POLICY.spec)
         })?;
@@ -176,7 +182,8 @@ impl<'a> Given<'a> {
             (CpuPolicy::Mixed, Some(pinned), None) => pinned,
             (CpuPolicy::Mixed, None, Some(pinned)) => pinned.clone(),
             (CpuPolicy::Mixed, ..) => {
-                let reason = format!("the mixed cpu_policy needs either {DEDICATED_MASK} or {REALTIME}, not both");
+                let reason =
+                    format!("the mixed cpu_policy needs either {DEDICATED_MASK} or {REALTIME}, not both");
                 return Err(ApiError::new(RequiredMixedOrRealtimeCPUMask, reason));
             }
         };
@@ -188,7 +195,10 @@ impl<'a> Given<'a> {
         let of_image = one_of(self.property(CPU_POLICY), &CPU_POLICIES, InvalidRequest)?;
         let of_flavor = one_of(self.spec(CPU_POLICY.spec), &CPU_POLICIES, InvalidCPUAllocationPolicy)?;
         ensure(of_flavor.is_none() || of_image <= of_flavor, ImageCPUPinningForbidden, || {
-            format!("the image's {} may not pin more than the flavor's {}", CPU_POLICY.property, CPU_POLICY.spec)
+            format!(
+                "the image's {} may not pin more than the flavor's {}",
+                CPU_POLICY.property, CPU_POLICY.spec
+            )
         })?;
         Ok(of_flavor.or(of_image))
     }
@@ -197,7 +207,8 @@ impl<'a> Given<'a> {
         let Key { spec, property } = THREAD_POLICY;
         let of_image = one_of(self.property(THREAD_POLICY), &THREAD_POLICIES, InvalidRequest)?;
         let of_flavor = one_of(self.spec(spec), &THREAD_POLICIES, InvalidCPUThreadAllocationPolicy)?;
-        let agree = of_flavor.zip(of_image).is_none_or(|(own, other)| own == other || own == ThreadPolicy::Prefer);
+        let agree =
+            of_flavor.zip(of_image).is_none_or(|(own, other)| own == other || own == ThreadPolicy::Prefer);
         ensure(agree, ImageCPUThreadPolicyForbidden, || {
             format!("the image's {property} must equal the flavor's {spec}, unless that is prefer")
         })?;
@@ -211,10 +222,16 @@ impl<'a> Given<'a> {
         let (all, mask) = (self.all_vcpus(), self.property(REALTIME_MASK).or(self.spec(REALTIME_MASK.spec)));
         let vcpus = mask.map_or_else(|| Ok(all.clone()), |mask| self.mask(mask))?;
         let is_sound = !vcpus.is_empty() && vcpus.count_without(&all) == 0;
-        ensure(is_sound && (vcpus != all || self.spec(EMULATOR_POLICY).is_some()), RealtimeMaskNotFoundOrInvalid, || {
-            let key = mask.map_or(REALTIME_MASK.spec, |mask| mask.key);
-            format!("{key} must name some of the vCPUs {all}, and all of them only with {EMULATOR_POLICY}")
-        })?;
+        ensure(
+            is_sound && (vcpus != all || self.spec(EMULATOR_POLICY).is_some()),
+            RealtimeMaskNotFoundOrInvalid,
+            || {
+                let key = mask.map_or(REALTIME_MASK.spec, |mask| mask.key);
+                format!(
+                    "{key} must name some of the vCPUs {all}, and all of them only with {EMULATOR_POLICY}"
+                )
+            },
+        )?;
         Ok(Some(vcpus))
     }
 
@@ -255,14 +272,17 @@ impl<'a> Given<'a> {
         }
         let right = self.flavor.vcpus + i64::from(emulator == Some(EmulatorPolicy::Isolate));
         ensure(dedicated == right, InvalidRequest, || {
-            format!("resources:PCPU must be {right}: the vCPUs, and one more just if the emulator is isolated")
+            format!(
+                "resources:PCPU must be {right}: the vCPUs, and one more just if the emulator is isolated"
+            )
         })?;
         Ok(Some(CpuPolicy::Dedicated))
     }
 
     fn thread_policy_by_trait(&self) -> Option<ThreadPolicy> {
         let words = [("required", ThreadPolicy::Require), ("forbidden", ThreadPolicy::Isolate)];
-        let in_table = |table| suffixed(table, "trait", HYPERTHREADING).filter_map(|text| choose(text, &words));
+        let in_table =
+            |table| suffixed(table, "trait", HYPERTHREADING).filter_map(|text| choose(text, &words));
         let of_image = in_table(self.image).filter(|&policy| policy == ThreadPolicy::Require);
         in_table(&self.flavor.extra_specs).chain(of_image).next()
     }
@@ -280,7 +300,10 @@ impl<'a> Given<'a> {
         let of_flavor = self.spec(PAGE_SIZE.spec).map(page_size).transpose()?;
         let Some(of_image) = self.property(PAGE_SIZE) else { return Ok(of_flavor) };
         ensure(matches!(of_flavor, Some(PageSize::Large | PageSize::Any)), MemoryPageSizeForbidden, || {
-            format!("an image may give {} only if the flavor's {} is large or any", PAGE_SIZE.property, PAGE_SIZE.spec)
+            format!(
+                "an image may give {} only if the flavor's {} is large or any",
+                PAGE_SIZE.property, PAGE_SIZE.spec
+            )
         })?;
         page_size(of_image).map(Some)
     }
@@ -312,7 +335,9 @@ impl<'a> Given<'a> {
         let sizes_mb = sizes.into_iter().map(size_mb).collect::<Result<Vec<_>, _>>()?;
         ensure(cpus.len() == count && sizes_mb.len() == count, ImageNUMATopologyIncomplete, || {
             let (last, lists, sizes) = (count - 1, cpus.len(), sizes_mb.len());
-            format!("numa_cpus.N and numa_mem.N must each be given for N from 0 to {last}; there are {lists} and {sizes}")
+            format!(
+                "numa_cpus.N and numa_mem.N must each be given for N from 0 to {last}; there are {lists} and {sizes}"
+            )
         })?;
         self.check_each_vcpu_once(cpus.iter().zip(cpu_lists.iter().map(|entry| entry.key)))?;
         let sum_mb = sizes_mb.iter().copied().fold(0, i64::saturating_add);
@@ -322,25 +347,38 @@ impl<'a> Given<'a> {
         Ok(cpus.into_iter().zip(sizes_mb).collect())
     }
 
-    fn check_each_vcpu_once<'l>(&self, lists: impl Iterator<Item = (&'l CpuSet, &'l str)>) -> Result<(), ApiError> {
+    fn check_each_vcpu_once<'l>(
+        &self,
+        lists: impl Iterator<Item = (&'l CpuSet, &'l str)>,
+    ) -> Result<(), ApiError> {
         let all = self.all_vcpus();
         let mut left = all.clone();
         for (vcpus, key) in lists {
             if let Some(vcpu) = vcpus.without(&left).iter().next() {
                 return Err(match all.contains(vcpu) {
-                    true => ApiError::new(ImageNUMATopologyCPUDuplicates, format!("{key} names vCPU {vcpu}, which an earlier node has")),
-                    false => ApiError::new(ImageNUMATopologyCPUOutOfRange, format!("{key} may name only the vCPUs {all}")),
+                    true => ApiError::new(
+                        ImageNUMATopologyCPUDuplicates,
+                        format!("{key} names vCPU {vcpu}, which an earlier node has"),
+                    ),
+                    false => ApiError::new(
+                        ImageNUMATopologyCPUOutOfRange,
+                        format!("{key} may name only the vCPUs {all}"),
+                    ),
                 });
             }
             left = left.without(vcpus);
         }
-        ensure(left.is_empty(), ImageNUMATopologyCPUsUnassigned, || format!("no numa_cpus.N names the vCPUs {left}"))
+        ensure(left.is_empty(), ImageNUMATopologyCPUsUnassigned, || {
+            format!("no numa_cpus.N names the vCPUs {left}")
+        })
     }
 
     /// The entries of a list, from 0 to its first gap.
     fn numbered(&self, key: Key) -> Result<Vec<Entry<'a>>, ApiError> {
-        let list = |table, name| -> Vec<_> { (0..).map_while(|at| entry(table, &format!("{name}.{at}"))).collect() };
-        let (of_flavor, of_image) = (list(&self.flavor.extra_specs, key.spec), list(self.image, key.property));
+        let list =
+            |table, name| -> Vec<_> { (0..).map_while(|at| entry(table, &format!("{name}.{at}"))).collect() };
+        let (of_flavor, of_image) =
+            (list(&self.flavor.extra_specs, key.spec), list(self.image, key.property));
         ensure(of_flavor.is_empty() || of_image.is_empty(), ImageNUMATopologyForbidden, || twice(key))?;
         Ok([of_flavor, of_image].concat())
     }
@@ -361,8 +399,14 @@ fn entry<'a>(table: &'a Properties, key: &str) -> Option<Entry<'a>> {
 }
 
 /// The values of `prefix:name`, and of the same with a suffix, as in `resources1:VCPU`.
-fn suffixed<'a>(table: &'a Properties, prefix: &'static str, name: &'static str) -> impl Iterator<Item = &'a str> {
-    let is_it = move |key: &str| key.split_once(':').is_some_and(|(head, tail)| head.starts_with(prefix) && tail == name);
+fn suffixed<'a>(
+    table: &'a Properties,
+    prefix: &'static str,
+    name: &'static str,
+) -> impl Iterator<Item = &'a str> {
+    let is_it = move |key: &str| {
+        key.split_once(':').is_some_and(|(head, tail)| head.starts_with(prefix) && tail == name)
+    };
     table.iter().filter(move |(key, _)| is_it(key)).map(|(_, text)| &**text)
 }
 
@@ -376,10 +420,16 @@ pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|&(_, choice)| choice)
 }
 
-fn one_of<T: Copy>(entry: Option<Entry>, choices: &[(&str, T)], class: ErrorClass) -> Result<Option<T>, ApiError> {
+fn one_of<T: Copy>(
+    entry: Option<Entry>,
+    choices: &[(&str, T)],
+    class: ErrorClass,
+) -> Result<Option<T>, ApiError> {
     let Some(Entry { key, text }) = entry else { return Ok(None) };
     let words = || choices.iter().map(|&(word, _)| word).collect::<Vec<_>>().join(", ");
-    choose(text, choices).map(Some).ok_or_else(|| ApiError::new(class, format!("{key} must be one of: {}", words())))
+    choose(text, choices)
+        .map(Some)
+        .ok_or_else(|| ApiError::new(class, format!("{key} must be one of: {}", words())))
 }
 
 fn cpu_list(Entry { key, text }: Entry) -> Result<CpuSet, ApiError> {
@@ -391,14 +441,26 @@ fn cpu_list(Entry { key, text }: Entry) -> Result<CpuSet, ApiError> {
 
 fn page_size(Entry { key, text }: Entry) -> Result<PageSize, ApiError> {
     let words = [("small", PageSize::Small), ("large", PageSize::Large), ("any", PageSize::Any)];
-    let units = [("", 0), ("KB", 0), ("KiB", 0), ("MB", 10), ("MiB", 10), ("GB", 20), ("GiB", 20), ("TB", 30), ("TiB", 30)];
+    let units = [
+        ("", 0),
+        ("KB", 0),
+        ("KiB", 0),
+        ("MB", 10),
+        ("MiB", 10),
+        ("GB", 20),
+        ("GiB", 20),
+        ("TB", 30),
+        ("TiB", 30),
+    ];
     let in_kb = || {
-        let (amount, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+        let (amount, unit) =
+            text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
         let size_kb = amount.trim().parse::<f64>().ok()? * f64::from(1 << choose(unit, &units)?);
         (size_kb >= 1.0 && size_kb.fract() == 0.0).then_some(PageSize::Kb(size_kb as i64))
     };
     choose(text, &words).or_else(in_kb).ok_or_else(|| {
-        let reason = format!("{key} must be small, large, any, a number of KiB, or a size such as 2MB or 1GB");
+        let reason =
+            format!("{key} must be small, large, any, a number of KiB, or a size such as 2MB or 1GB");
         ApiError::new(MemoryPageSizeInvalid, reason)
     })
 }

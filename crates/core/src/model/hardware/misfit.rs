@@ -21,7 +21,7 @@ pub struct Misfit {
 }
 
 /// A cell is checked for these in order, so one that has a later lack came closer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lack {
     Cells,
     DividedCpus,
@@ -67,7 +67,9 @@ impl Misfit {
             Lack::Cells => return Some(format!("the host has {free}, and the guest wants {wanted}")),
             Lack::Devices(_) => return Some(format!("{free} free, and the guest wants {wanted}")),
             Lack::NearDevices(_) => {
-                return Some(format!("{free} free near the cells that have room, and the guest wants {wanted}"));
+                return Some(format!(
+                    "{free} free near the cells that have room, and the guest wants {wanted}"
+                ));
             }
             Lack::PageSize(_) => return Some(format!("none divides the {wanted} MB of node {node}")),
             Lack::Pages(PageSize::Any) => "MB free in pages of one size".into(),

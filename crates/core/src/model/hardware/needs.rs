@@ -71,7 +71,7 @@ pub enum EmulatorPolicy {
     Isolate,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PageSize {
     Small,
@@ -80,7 +80,7 @@ pub enum PageSize {
     Kb(i64),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeviceRequest {
     pub alias: Name,
     pub count: u32,
@@ -89,7 +89,7 @@ pub struct DeviceRequest {
     pub numa_policy: NumaPolicy,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeviceMatch {
     pub vendor_id: Name,
     pub product_id: Name,
@@ -100,7 +100,7 @@ pub struct DeviceMatch {
 }
 
 /// Which devices a guest may have if its own cells have too few.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NumaPolicy {
     /// None.
@@ -182,7 +182,7 @@ impl Needs {
 impl DeviceRequest {
     /// A whole port is given only by name, and the devices that are set aside for networks never.
     pub fn accepts(&self, kind: &DeviceKind) -> bool {
-        let flag = |tag| kind.tags.get(tag).and_then(|value| super::aliases::flag(value));
+        let flag = |tag| kind.tags.get(tag).and_then(|value| crate::model::flag(value));
         let is_match = |it: &DeviceMatch| {
             it.product_id.eq_ignore_ascii_case(&kind.product_id)
                 && it.vendor_id.eq_ignore_ascii_case(&kind.vendor_id)

@@ -85,7 +85,7 @@ pub struct Pool {
 }
 
 /// All that tells one pool of a host from another.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceKind {
     /// For virtual functions, that of their port.
@@ -102,7 +102,7 @@ pub struct DeviceKind {
     pub tags: Properties,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum DeviceType {
     #[serde(rename = "type-PCI")]
     Plain,
@@ -201,7 +201,9 @@ impl Cell {
             }
         }
         for (field, cpus) in [("cpuset", &self.cpuset), ("pcpuset", &self.pcpuset), ("siblings", &threads)] {
-            ensure(!cpus.contains(MAX_CPUS), field, || format!("has a CPU whose id is not below {MAX_CPUS}"))?;
+            ensure(!cpus.contains(MAX_CPUS), field, || {
+                format!("has a CPU whose id is not below {MAX_CPUS}")
+            })?;
             none(field, cpus.intersection(seen), "is in two cells")?;
         }
         if !self.is_undivided() {
@@ -262,7 +264,11 @@ impl DeviceKind {
         use DeviceType::{Physical, Vdpa, Virtual};
         let types = (self.dev_type, other.dev_type);
         matches!(types, (Some(Physical), Some(Virtual | Vdpa)) | (Some(Virtual | Vdpa), Some(Physical)))
-            && self.address.as_ref().zip(other.address.as_ref()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+            && self
+                .address
+                .as_ref()
+                .zip(other.address.as_ref())
+                .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
     }
 
     /// Nova spares the pools that have the most keys, which are the most special.
@@ -309,7 +315,8 @@ fn merge(pools: Vec<Pool>) -> Result<Vec<Pool>, BadTopology> {
             merged.len() - 1
         });
         let sum = &mut merged[place];
-        (sum.count, sum.total) = ((sum.count + count).min(MAX_AMOUNT), (sum.total + total.max(count)).min(MAX_AMOUNT));
+        (sum.count, sum.total) =
+            ((sum.count + count).min(MAX_AMOUNT), (sum.total + total.max(count)).min(MAX_AMOUNT));
     }
     merged.sort_by_key(|pool| pool.kind.key_count());
     Ok(merged)

@@ -1,5 +1,7 @@
 //! How much of a topology is in use. Its lists are in the order of the topology's.
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 
 use super::{AssignedNode, Assignment, Cell, CpuSet, Topology};
@@ -11,7 +13,7 @@ pub struct TopologyUse {
     /// For each pool, how many devices are not free.
     pub devices: Vec<i64>,
     /// The pools that an assignment shuts, by having their port or one of its virtual functions.
-    pub shut_pools: Vec<usize>,
+    pub shut_pools: BTreeSet<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +34,7 @@ impl TopologyUse {
             pinned: CpuSet::default(),
             cells: topology.cells.iter().map(cell).collect(),
             devices: vec![0; topology.pools.len()],
-            shut_pools: Vec::new(),
+            shut_pools: BTreeSet::new(),
         }
     }
 
@@ -48,21 +50,22 @@ impl TopologyUse {
             pinned,
             cells: topology.cells.iter().map(cell).collect(),
             devices: topology.pools.iter().map(|pool| pool.total - pool.count).collect(),
-            shut_pools: Vec::new(),
+            shut_pools: BTreeSet::new(),
         }
     }
 
     /// A part of the assignment that the topology no longer has takes nothing.
     pub fn add(&mut self, topology: &Topology, assignment: &Assignment) {
-        if let Some(former) = &assignment.former {
-            let (mut new, mut old) = (Self::none(topology), Self::none(topology));
-            new.count(topology, assignment, 1);
-            old.count(topology, former, 1);
-            new.raise_to(&old);
-            self.merge(&new, i64::saturating_add);
-        } else {
-            self.count(topology, assignment, 1);
-        }
+        self.count(topology, assignment, 1);
+    }
+
+    /// Adds what one assignment takes beyond another, for a guest that may end up with either.
+    pub fn add_excess(&mut self, topology: &Topology, new: &Assignment, old: &Assignment) {
+        let (mut excess, mut counted) = (Self::none(topology), Self::none(topology));
+        excess.add(topology, new);
+        counted.add(topology, old);
+        excess.merge(&counted, |new, old| new.saturating_sub(old).max(0));
+        self.merge(&excess, i64::saturating_add);
     }
 
     /// Takes a guest out of what its host has reported.
@@ -77,7 +80,11 @@ impl TopologyUse {
 
     /// How many of a pool's devices can be given.
     pub fn free_devices(&self, topology: &Topology, pool: usize) -> i64 {
-        if self.shut_pools.contains(&pool) { 0 } else { (topology.pools[pool].total - self.devices[pool]).max(0) }
+        if self.shut_pools.contains(&pool) {
+            0
+        } else {
+            (topology.pools[pool].total - self.devices[pool]).max(0)
+        }
     }
 
     fn count(&mut self, topology: &Topology, assignment: &Assignment, times: i64) {
@@ -94,8 +101,8 @@ impl TopologyUse {
             for (at, pool) in topology.pools.iter().enumerate() {
                 if pool.kind == devices.kind {
                     self.devices[at] += i64::from(devices.count) * times;
-                } else if times > 0 && pool.kind.excludes(&devices.kind) && !self.shut_pools.contains(&at) {
-                    self.shut_pools.push(at);
+                } else if times > 0 && pool.kind.excludes(&devices.kind) {
+                    self.shut_pools.insert(at);
                 }
             }
         }
@@ -120,7 +127,8 @@ impl CellUse {
         self.memory_mb = self.memory_mb.saturating_add(node.memory_mb * times);
         let is_its_size = |size_kb| node.page_size_kb.is_none_or(|own| own == size_kb);
         if let Some(at) = cell.pages.iter().position(|pages| is_its_size(pages.size_kb)) {
-            self.pages[at] = self.pages[at].saturating_add(node.memory_mb * 1024 / cell.pages[at].size_kb * times);
+            self.pages[at] =
+                self.pages[at].saturating_add(node.memory_mb * 1024 / cell.pages[at].size_kb * times);
         }
     }
 }

@@ -203,7 +203,7 @@ impl<'a> Search<'a> {
         let mut slots = failing.iter().enumerate().flat_map(|(leaf, &bits)| slots_in(leaf, bits));
         let Some(first) = slots.next() else { return };
         let refusal = self.refusal(rule, first);
-        if refusal.resource().is_none() {
+        if !refusal.is_measured() {
             tally.add(stage, failing.iter().map(|bits| bits.count_ones() as usize).sum(), refusal);
             return;
         }

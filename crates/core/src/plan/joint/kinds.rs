@@ -64,7 +64,9 @@ pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
         Name::from(context.instance.id()),
         Arc::new(InstanceSpec::of(request)),
     );
-    hosts.iter().for_each(|host| draft.add(host.view.id, &id, &spec));
+    for host in hosts.iter().map(|host| host.view.id) {
+        draft.add(host, &id, &spec, cluster_view.assign(request.needs.as_deref(), host).as_ref());
+    }
     let later = ClusterView { view: View { draft: &draft, ..cluster_view.view }, ..cluster_view };
     let loaded: Vec<Host> = hosts.iter().map(|host| later.host(host.view.id)).collect();
     let next = Instance::new(context.instance.id(), request, later.view, later.policy);

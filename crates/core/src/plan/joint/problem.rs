@@ -24,6 +24,9 @@ const MOST_PAIRS_LIVE: usize = 50_000;
 /// The limit on a worker's thread when greedy leaves nothing to gain but a lower cost.
 const MOST_PAIRS_FOR_COST: usize = 2_000;
 
+/// A host whose cells take this many guests of one kind is held only to its sums.
+const MOST_COUNTED_IN_CELLS: usize = 16;
+
 /// A request that the solver is to place.
 pub struct BatchMember<'a> {
     /// Its place in the batch.
@@ -155,8 +158,12 @@ impl ClusterView<'_> {
             let required = if aim == Aim::Fair { picks.len() as u32 } else { 0 };
             problem.requests.push(solve::Request { kind, count, min_count, required });
         }
-        let is_complete =
-            searched.len() == self.ledger().hosts().len() && !binds_forced && ties.is_complete();
+        let has_nodes =
+            |it: &Context| it.instance.request().needs.iter().any(|needs| !needs.nodes.is_empty());
+        let is_complete = searched.len() == self.ledger().hosts().len()
+            && !binds_forced
+            && ties.is_complete()
+            && !contexts.iter().any(has_nodes);
         Model { problem: Arc::new(problem), start, hosts, parts, is_complete }
     }
 
@@ -182,26 +189,27 @@ impl ClusterView<'_> {
         let mut dimensions: BTreeSet<_> =
             limits.iter().flatten().flatten().map(|limit| limit.0.clone()).collect();
         let binds_forced = !dimensions.is_empty() && contexts.iter().any(is_forced);
-        dimensions.extend(
-            contexts
-                .iter()
-                .flat_map(|context| context.instance.request().size.resources())
-                .map(Dimension::Resource),
-        );
+        dimensions.extend(contexts.iter().flat_map(|context| Dimension::all_of(context.instance.request())));
 
         let room = |(&host, limits): (&HostId, &Option<Vec<_>>)| {
             let (host, limits) = (self.host(host), limits.as_deref().unwrap_or_default());
             dimensions.iter().map(|dimension| dimension.room(&host.view, limits)).collect()
         };
-        let offer = |price: &HostCost| Offer {
+        // Cells divide a host's room, so it takes fewer guests with nodes than its sums allow.
+        let cap = |context: &Context, host| {
+            let needs = context.instance.request().needs.as_deref().filter(|needs| !needs.nodes.is_empty());
+            let fitting = self.assignments(needs, host).take(MOST_COUNTED_IN_CELLS).count();
+            if needs.is_some() && fitting < MOST_COUNTED_IN_CELLS { fitting as u32 } else { u32::MAX }
+        };
+        let offer = |context: &Context, price: &HostCost| Offer {
             host: number(price),
-            cap: u32::MAX,
+            cap: cap(context, price.host),
             cost: price.cost,
             step: price.step,
         };
         let kind = |(context, prices): (&Context, &Vec<HostCost>)| Kind {
             size: dimensions.iter().map(|dimension| dimension.size(context.instance.request())).collect(),
-            offers: prices.iter().map(offer).collect(),
+            offers: prices.iter().map(|price| offer(context, price)).collect(),
         };
         let problem = Problem {
             dimensions: dimensions.iter().map(Dimension::name).collect(),

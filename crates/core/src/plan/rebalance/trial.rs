@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Guest, HostId};
+use crate::model::hardware::Assignment;
 use crate::model::{Access, COMPUTE, InstanceSpec, Journey, Name, Request, Resources, Tie};
 use crate::plan::roster::HostState;
 use crate::plan::{Purpose, Sandbox};
@@ -61,6 +62,8 @@ pub struct Trial<'a> {
     pub sites: Vec<TrialHost>,
     pub left_alone: usize,
     hops: Vec<Hop>,
+    /// For each of those, what its guest had on the host that it left.
+    left_assignments: Vec<Option<Arc<Assignment>>>,
 }
 
 impl<'a> Trial<'a> {
@@ -95,7 +98,7 @@ impl<'a> Trial<'a> {
         }
         guests.sort_unstable_by(|a, b| (a.size, a.kind, &a.id).cmp(&(b.size, b.kind, &b.id)));
         guests.iter().enumerate().for_each(|(at, guest)| sites[guest.host].guests.push(at));
-        Self { sandbox, budget, guests, sites, left_alone, hops: Vec::new() }
+        Self { sandbox, budget, guests, sites, left_alone, hops: Vec::new(), left_assignments: Vec::new() }
     }
 
     pub fn name(&self, host: usize) -> &Name {
@@ -133,14 +136,20 @@ impl<'a> Trial<'a> {
 
     /// Makes a move that is allowed, and lets it end.
     pub fn hop(&mut self, guest: usize, to: usize) {
-        self.hops.push(Hop { guest, from: self.guests[guest].host, to });
-        self.shift(guest, to);
+        let Movable { id, spec, host: from, .. } = &self.guests[guest];
+        let had = self.sandbox.ledger.hosts()[*from].guest(id).and_then(|guest| guest.assignment.clone());
+        let needs = spec.needs.as_ref().zip(had.as_ref()).map(|(needs, had)| needs.keeping_pages(had));
+        let assignment = self.sandbox.view().assign(needs.as_ref(), HostId::from_index(to));
+        self.hops.push(Hop { guest, from: *from, to });
+        self.left_assignments.push(had);
+        self.shift(guest, to, assignment);
     }
 
     /// Takes back all but the first moves.
     pub fn rewind(&mut self, kept: usize) {
         for hop in self.hops.split_off(kept).into_iter().rev() {
-            self.shift(hop.guest, hop.from);
+            let assignment = self.left_assignments.pop().expect("each move has left one");
+            self.shift(hop.guest, hop.from, assignment);
         }
     }
 
@@ -199,10 +208,11 @@ impl<'a> Trial<'a> {
         seen
     }
 
-    fn shift(&mut self, guest: usize, to: usize) {
+    fn shift(&mut self, guest: usize, to: usize, assignment: Option<Arc<Assignment>>) {
         let Movable { id, size, host, .. } = &mut self.guests[guest];
         let from = std::mem::replace(host, to);
-        let lifted = self.sandbox.ledger.trial().lift(HostId::from_index(from), id);
+        let mut lifted = self.sandbox.ledger.trial().lift(HostId::from_index(from), id);
+        lifted.assignment = assignment;
         self.sandbox.ledger.trial().set_down(HostId::from_index(to), lifted);
 
         let source = &mut self.sites[from];
@@ -216,7 +226,10 @@ impl<'a> Trial<'a> {
 
 fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
+    // Few devices bear a live migration.
+    let mut devices = guest.spec.iter().flat_map(|spec| &spec.needs).flat_map(|needs| &needs.devices);
     !guest.is_building()
+        && devices.all(|it| it.is_live_migratable())
         && guest.spec.as_ref().is_some_and(|spec| spec.size.memory_mb > 0)
         && sandbox.view().companions(&guest.id, &Access::All).is_empty()
         && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))

@@ -65,6 +65,7 @@ fn run(seed: u64, hosts: usize, steps: usize) -> (usize, usize) {
             _ => {
                 // With no minimum, a plan keeps the picks that came before its refusal.
                 let request = Request { min_count: 0, ..read(&random::request(rng, step, hosts, &known)) };
+                let request = planner.view().with_needs(std::borrow::Cow::Owned(request)).into_owned();
                 let plan = planner.plan(&request, Purpose::Build, None);
                 check(&mut planner, &request, &plan, &format!("seed {seed}, step {step}"));
                 *if plan.shortfall.is_none() { &mut placed } else { &mut refused } += 1;

@@ -34,14 +34,6 @@ fn a_feature_keeps_an_instance_to_the_hosts_that_have_all_its_traits() {
         (specs(json!({"hw:virtio_packed_ring": "1"})), "COMPUTE_NET_VIRTIO_PACKED"),
         (specs(json!({"hw:sound_model": "virtio"})), "COMPUTE_SOUND_MODEL_VIRTIO"),
         (specs(json!({"accel:device_profile": "fpga"})), "COMPUTE_ACCELERATORS"),
-        (specs(json!({"hw:pci_numa_affinity_policy": "socket"})), "COMPUTE_SOCKET_PCI_NUMA_AFFINITY"),
-        (
-            patched(
-                specs(json!({"hw:cpu_thread_policy": "prefer"})),
-                &image(json!({"hw_cpu_thread_policy": "require"})),
-            ),
-            "HW_CPU_HYPERTHREADING",
-        ),
     ];
     for (args, traits) in cases {
         let traits: Vec<&str> = traits.split(' ').collect();

@@ -14,12 +14,15 @@ mod explain;
 mod features;
 mod filters;
 mod groups;
+mod hardware;
 mod ignored;
 mod joint;
 mod kept_specs;
+mod plain_fit;
 mod quota;
 mod racks;
 mod random;
+mod random_hardware;
 mod rebalance;
 mod weighers;
 

@@ -3,10 +3,11 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::random_hardware;
 use crate::model::Name;
 use crate::policy::{Settings, built_in_filters};
 
-fn one_of<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+pub fn one_of<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     choices[rng.usize(..N)]
 }
 
@@ -33,7 +34,8 @@ const COSTS: [&str; 7] = [
     "TenantRackAffinityCost",
 ];
 
-const WEIGHERS: [&str; 10] = [
+const WEIGHERS: [&str; 11] = [
+    "pci",
     "ram",
     "cpu",
     "disk",
@@ -74,6 +76,7 @@ pub fn settings(rng: &mut Rng, hosts: usize) -> Value {
     json!({
         "DEFAULT": {"scheduler_driver": driver, "least_cost_scheduler_cost_functions": ["compute_fill_first_cost_fn"]},
         "filter_scheduler": options,
+        "pci": {"alias": random_hardware::aliases()},
         "solver_scheduler": {
             "scheduler_solver_costs": (rng.u8(..3) == 0).then_some(costs),
             "max_racks_per_tenant": rng.u8(1..4),
@@ -138,6 +141,9 @@ pub fn capabilities(rng: &mut Rng, host: usize) -> Value {
     if rng.u8(..4) == 0 {
         capabilities["disk_available_least"] = json!(rng.i64(-20..200));
     }
+    if rng.u8(..3) == 0 {
+        random_hardware::equip(&mut capabilities, rng);
+    }
     capabilities
 }
 
@@ -194,6 +200,9 @@ pub fn request(rng: &mut Rng, number: usize, hosts: usize, known: &[Name]) -> Va
             properties["scheduler_hints"] = json!({"spread_by": "rack", "spread_max": most, "group": group});
         }
         _ => {}
+    }
+    if rng.u8(..8) == 0 {
+        random_hardware::lay_out(&mut flavor, rng);
     }
     let ids: Vec<String> = (0..one_of(rng, [1, 1, 1, 2, 5])).map(|at| format!("vm-{number}-{at}")).collect();
     let image = match rng.u8(..12) {

@@ -25,6 +25,7 @@ mod force_hosts;
 mod group_affinity;
 mod group_anti_affinity;
 mod guard;
+mod hardware;
 mod host_filter;
 mod ignore_hosts;
 mod image_properties;
@@ -125,7 +126,6 @@ pub fn built_in(settings: &Settings, metrics: &[(String, f64)]) -> Vec<Rule> {
         Rule::new("CoreFilter", AllHosts),
         Rule::new("AvailabilityZoneFilter", AllHosts),
         Rule::new("RetryFilter", AllHosts),
-        // A request that needs one of these is refused outright.
         Rule::new("NUMATopologyFilter", AllHosts),
         Rule::new("PciPassthroughFilter", AllHosts),
     ]
@@ -151,6 +151,10 @@ pub fn always_last() -> Vec<Rule> {
     rules.extend(
         (0..STANDARD.len()).map(|at| Rule::always(&STANDARD[at].to_string(), capacity::Standard(at))),
     );
+    rules.extend([
+        Rule::always("PCI devices", hardware::Devices),
+        Rule::always("NUMA cells", hardware::Cells),
+    ]);
     rules
 }
 

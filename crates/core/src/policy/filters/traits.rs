@@ -5,6 +5,9 @@ use super::{check_one, quote};
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
+/// Every host counts as having it, since the planner itself keeps devices to a socket.
+const SOCKET_AFFINITY: &str = "COMPUTE_SOCKET_PCI_NUMA_AFFINITY";
+
 pub struct Traits;
 
 /// The traits that a request names, each with what it says of it.
@@ -19,7 +22,7 @@ fn named(request: &Request) -> impl Iterator<Item = (&str, &str)> {
 
 /// The traits that it names or implies, each with whether a host must have it or else must lack it.
 fn wanted(request: &Request) -> impl Iterator<Item = (&str, bool)> {
-    let implied: Vec<(&str, bool)> = request.implied_traits().unwrap_or_default();
+    let implied = request.implied_traits().unwrap_or_default().into_iter().map(|name| (name, true));
     named(request).map(|(name, value)| (name, is_required(value))).chain(implied)
 }
 
@@ -35,8 +38,8 @@ impl Filter for Traits {
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
         let wanted: Vec<_> = wanted(instance.request()).collect();
         let check = |host: &Host| {
-            let is_unmet =
-                |&&(name, required): &&(&str, bool)| host.platform().traits.contains(name) != required;
+            let has = |name| name == SOCKET_AFFINITY || host.platform().traits.contains(name);
+            let is_unmet = |&&(name, required): &&(_, bool)| has(name) != required;
             let Some(&(name, required)) = wanted.iter().find(is_unmet) else { return Ok(()) };
             let all = wanted.iter().map(|&(name, required)| {
                 format!("{name} {}", if required { "required" } else { "forbidden" })

@@ -1,7 +1,7 @@
 //! Refuses, by name, a request that needs a rule which is missing or not enabled. Placing it as if
 //! it did not would break a promise to its owner.
 
-use crate::model::{Name, Properties, Refusal, Request};
+use crate::model::{Name, Refusal, Request, flag};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct Unsupported {
@@ -9,16 +9,25 @@ pub struct Unsupported {
     pub enabled: Vec<Name>,
 }
 
-/// Whether extra specs (after `hw:`) or image properties (after `hw_`) give the guest a NUMA layout.
-fn lays_out_numa(properties: &Properties) -> bool {
-    properties.iter().any(|(key, value)| {
-        let Some(name) = key.strip_prefix("hw:").or_else(|| key.strip_prefix("hw_")) else { return false };
-        match name {
-            "cpu_policy" => !value.trim().eq_ignore_ascii_case("shared"),
-            "mem_page_size" | "pmem" => true,
-            _ => name.starts_with("numa_"),
-        }
-    })
+/// What a request asks of a host's cells or devices that no assignment can give.
+fn unsupported_hardware(request: &Request) -> Option<&'static str> {
+    let (specs, properties) = (&request.flavor.extra_specs, &request.image.properties);
+    let has_nodes = request.needs.as_ref().is_some_and(|needs| !needs.nodes.is_empty());
+    let locks_memory = || {
+        let values = [specs.get("hw:locked_memory"), properties.get("hw_locked_memory")];
+        values.into_iter().flatten().any(|value| flag(value) == Some(true))
+    };
+    if specs.contains_key("hw:pmem") || properties.contains_key("hw_pmem") {
+        Some("hw:pmem")
+    } else if request.has_pci_requests {
+        Some("pci_requests that no alias of the flavor stands for, such as those of network ports")
+    } else if !has_nodes {
+        request.has_numa_topology.then_some("a numa_topology that neither the flavor nor the image gives")
+    } else if locks_memory() {
+        Some("hw:locked_memory")
+    } else {
+        (request.encrypts_memory() == Ok(true)).then_some("hw:mem_encryption for a guest with NUMA nodes")
+    }
 }
 
 impl Filter for Unsupported {
@@ -27,12 +36,8 @@ impl Filter for Unsupported {
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {
-        let specs = &request.flavor.extra_specs;
-        if request.has_numa_topology || lays_out_numa(specs) || lays_out_numa(&request.image.properties) {
-            return Err("it needs NUMATopologyFilter, which zonecast does not have".into());
-        }
-        if request.has_pci_requests || specs.contains_key("pci_passthrough:alias") {
-            return Err("it needs PciPassthroughFilter, which zonecast does not have".into());
+        if let Some(what) = unsupported_hardware(request) {
+            return Err(format!("zonecast does not support {what}"));
         }
         if request.availability_zone.as_ref().is_some_and(|zone| zone.contains(':')) {
             return Err("only an admin may name a host in availability_zone".into());

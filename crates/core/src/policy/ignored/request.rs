@@ -1,6 +1,7 @@
 //! The hints, extra specs, image properties, group and zone of a request, and the rules that read them.
 
 use super::{Cause, Ignored, Source, near_miss};
+use crate::model::hardware::{HARDWARE_PROPERTIES, HARDWARE_SPECS};
 use crate::model::{
     AVAILABILITY_ZONE, GroupPolicy, Name, Request, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, feature_properties,
     feature_specs, lower_case,
@@ -38,10 +39,6 @@ const SCOPES: &Readers = &[
 const SPECS: &Readers = &[
     ("trust:trusted_host", Some("TrustedFilter")),
     ("hw:maxphysaddr_bits", Some("ComputeCapabilitiesFilter")),
-    ("hw:cpu_policy", None),
-    ("hw:mem_page_size", None),
-    ("hw:numa_nodes", None),
-    ("pci_passthrough:alias", None),
 ];
 
 const IMAGE_FILTER: Option<&str> = Some("ImagePropertiesFilter");
@@ -53,9 +50,6 @@ const PROPERTIES: &Readers = &[
     ("hw_vm_mode", IMAGE_FILTER),
     ("img_hv_requested_version", IMAGE_FILTER),
     ("hw_maxphysaddr_bits", IMAGE_FILTER),
-    ("hw_cpu_policy", None),
-    ("hw_mem_page_size", None),
-    ("hw_numa_nodes", None),
 ];
 
 fn keys(readers: &'static Readers) -> impl Iterator<Item = &'static str> + Clone {
@@ -112,6 +106,13 @@ impl Policy {
         for (key, needed) in request.idle_feature_keys() {
             let source = if key.contains(':') { Source::ExtraSpec } else { Source::ImageProperty };
             note(source, key, Some(Cause::Needs(needed)));
+        }
+        if request.needs.as_ref().is_none_or(|needs| needs.nodes.is_empty()) && request.journey.is_none() {
+            let is_of_node =
+                |key: &&Name| ["hw:numa_cpus.", "hw:numa_mem."].iter().any(|it| key.starts_with(it));
+            for key in request.flavor.extra_specs.keys().filter(is_of_node) {
+                note(Source::ExtraSpec, key, Some(Cause::Needs("hw:numa_nodes")));
+            }
         }
         if let Some(group) = &request.group {
             note(Source::Group, &group.id, check.group(group.policy));
@@ -180,7 +181,8 @@ impl RequestCheck<'_> {
         } else if key.contains('_') && Policy::knows_hint(key) {
             Cause::Misplaced(Source::Hint)
         } else {
-            let whole = near_miss(key, keys(SPECS).chain(feature_specs())).map(String::from);
+            let known = keys(SPECS).chain(feature_specs()).chain(HARDWARE_SPECS);
+            let whole = near_miss(key, known).map(String::from);
             Cause::Misspelt(whole.or_else(|| correct_scope(key, keys(SCOPES)))?)
         };
         // These filters match specs of any name.
@@ -202,7 +204,8 @@ impl RequestCheck<'_> {
             Some("trait") => Some(Cause::BadValue("`required`; only a flavor can forbid a trait")),
             Some(_) => Some(Cause::Misplaced(Source::ExtraSpec)),
             None => {
-                let whole = near_miss(key, keys(PROPERTIES).chain(feature_properties())).map(String::from);
+                let known = keys(PROPERTIES).chain(feature_properties()).chain(HARDWARE_PROPERTIES);
+                let whole = near_miss(key, known).map(String::from);
                 whole.or_else(|| correct_scope(key, ["trait"].into_iter())).map(Cause::Misspelt)
             }
         }

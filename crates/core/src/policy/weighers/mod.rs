@@ -10,6 +10,7 @@ mod image_properties;
 mod io_ops;
 mod metrics;
 mod num_instances;
+mod pci;
 mod physical_cpu;
 mod ram;
 mod relative_metrics;
@@ -90,9 +91,9 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         ),
         Weighing::new("MetricsWeigher", metrics, metrics_multiplier),
         Weighing::new("ImagePropertiesWeigher", ImageProperties { ratios }, image_multiplier),
-        // Without cells and PCI devices, these weigh every host alike.
+        Weighing::new("PCIWeigher", pci::Pci, option!(pci_weight_multiplier)),
+        // A zone is one of Nova's cells, so this weighs every host alike.
         Weighing::new("CrossCellWeigher", constant(0.0), Multiplier::fixed(0.0)),
-        Weighing::new("PCIWeigher", constant(0.0), Multiplier::fixed(0.0)),
     ]
 }
 

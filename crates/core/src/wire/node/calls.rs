@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::MoveStep;
+use crate::model::hardware::Assignment;
 use crate::model::{Access, ActionResult, ErrorClass, Failure, InstanceSpec, Labels, Name, Resources};
 use crate::wire::field_error::FieldError;
 use crate::wire::lease::Moment;
@@ -87,7 +88,17 @@ pub enum Notice {
     /// To the destination of a live migration, which answers with `begin_move` if it is ready.
     PrepareMove { instance_uuid: Name, copy_disks: bool },
     /// To the source: the move has begun.
-    StartMove { instance_uuid: Name, dest: Name, live: bool, copy_disks: bool, disk_gb: Option<i64> },
+    StartMove {
+        instance_uuid: Name,
+        dest: Name,
+        live: bool,
+        copy_disks: bool,
+        disk_gb: Option<i64>,
+        /// What a guest that keeps its size is to have on the destination.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+        assignment: Option<Arc<Assignment>>,
+    },
     /// To the host of a resize in place that has begun, with what the instance is to become.
     ResizeInstance {
         instance_uuid: Name,
@@ -96,11 +107,19 @@ pub enum Notice {
         spec: Arc<InstanceSpec>,
         #[schemars(with = "Option<String>")]
         labels: Option<Labels>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+        assignment: Option<Arc<Assignment>>,
     },
     /// To the source, which is to call the move off if it can. It is repeated until the move has ended.
     StopMove { instance_uuid: Name, is_destination_down: bool },
     /// To the destination, which is to say whether the guest has come.
-    FindInstance { instance_uuid: Name },
+    FindInstance {
+        instance_uuid: Name,
+        /// If it has, the move goes on only with `receive_instance`, which follows once a report lists it.
+        #[serde(default, skip_serializing_if = "crate::model::is_default")]
+        is_one_way: bool,
+    },
     /// To the destination of any move, with the instance as it was claimed there.
     ReceiveInstance {
         instance_uuid: Name,
@@ -110,6 +129,9 @@ pub enum Notice {
         #[schemars(with = "Option<String>")]
         #[serde(rename = "booking")]
         labels: Option<Labels>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+        assignment: Option<Arc<Assignment>>,
         arrival: Arrival,
     },
     /// To the destination, if the instance was deleted on its way.
@@ -133,6 +155,9 @@ pub struct Arrival {
     /// A worker sets this if an operator moved a lease's guest, which its lease has then not suspended.
     #[serde(default, skip_serializing_if = "crate::model::is_default")]
     pub is_unparked: bool,
+    /// A worker sets this if only the new size of a resize was claimed, so that the guest may not run with the old.
+    #[serde(default, skip_serializing_if = "crate::model::is_default")]
+    pub is_one_way: bool,
 }
 
 impl NodeCall {

@@ -3,11 +3,14 @@
 //! A cast has the form of the request that caused it, so the scheduler's own reader does the work,
 //! and both agree on an instance's size.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::calls::{NAMESPACE, Notice};
+use crate::model::hardware::Assignment;
 use crate::model::{Failure, Name, Request, RequestKey};
 use crate::wire::caller::name_in;
 use crate::wire::field_error::{FieldError, excerpt};
@@ -81,6 +84,7 @@ pub struct Wanted {
     pub instance: Name,
     pub request: Request,
     pub limits: Limits,
+    pub assignment: Option<Arc<Assignment>>,
     pub args: Value,
 }
 
@@ -92,6 +96,7 @@ struct Head<'a> {
     namespace: Word<'a>,
     lease_id: Word<'a>,
     zonecast: Option<Place>,
+    zonecast_assignment: Option<Arc<Assignment>>,
     args: Object<Args>,
 }
 
@@ -132,7 +137,10 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
     let wanted = |instance| {
         let limits = args.filter_properties.or_empty().limits.or_empty();
         let args = json::parse::<Value>(text)?["args"].take();
-        Ok::<_, FieldError>(Box::new(Wanted { instance, request: request.clone(), limits, args }))
+        let (mut request, assignment) = (request.clone(), head.zonecast_assignment);
+        request.size.pinned_vcpus =
+            assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(request.size.vcpus);
+        Ok::<_, FieldError>(Box::new(Wanted { instance, request, limits, assignment, args }))
     };
     let order = match (&message.method, request.journey.as_deref()) {
         (Method::RunInstance(_), _) => Order::Build(wanted(instance)?),

@@ -9,12 +9,14 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use crate::model::hardware::{AssignedDevices, AssignedNode, Assignment, EmulatorPolicy, MAX_CELLS, Needs};
 use crate::model::{Flavor, InstanceSpec, LabelsRef, Listed, Name, Status};
 use crate::wire::display_text::{Addresses, DisplayText};
 use crate::wire::field_error::FieldError;
 use crate::wire::image;
 use crate::wire::json::{self, Members};
 use crate::wire::lease::Moment;
+use crate::wire::limits::MAX_AMOUNT;
 use crate::wire::request::size;
 use crate::wire::scalar::{Amount, Flag, Id, Label};
 use crate::wire::schema::given;
@@ -42,6 +44,13 @@ pub struct Guest<'a> {
     ephemeral_gb: Amount,
     swap: Amount,
     resources: Option<BTreeMap<Name, Amount>>,
+    /// Its nodes, as they were assigned. With `pci`, it lets a guest that is adopted be moved.
+    #[schemars(with = "Option<Vec<serde_json::Map<String, serde_json::Value>>>")]
+    numa: Option<Vec<AssignedNode>>,
+    #[schemars(with = "Option<Vec<serde_json::Map<String, serde_json::Value>>>")]
+    pci: Option<Vec<AssignedDevices>>,
+    #[schemars(with = "Option<String>")]
+    emulator_threads: Option<EmulatorPolicy>,
     project_id: Label,
     group: Label,
     lease_id: Label,
@@ -72,8 +81,20 @@ impl Guest<'_> {
             ..Flavor::default()
         };
         let resources = self.resources.into_iter().flatten().map(|(name, amount)| (name, amount.or_zero()));
+        let (numa, pci) = (self.numa.unwrap_or_default(), self.pci.unwrap_or_default());
+        if numa.len() > MAX_CELLS || numa.iter().any(|node| !(0..=MAX_AMOUNT).contains(&node.memory_mb)) {
+            return Err(FieldError::at(
+                "numa",
+                format!("may have {MAX_CELLS} nodes, of up to {MAX_AMOUNT} MB each"),
+            ));
+        }
+        let assignment =
+            Assignment { numa, pci, emulator_threads: self.emulator_threads, former: None }.shared();
+        let mut size = size(&flavor, false, resources.collect());
+        size.pinned_vcpus = assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(size.vcpus);
         let spec = InstanceSpec {
-            size: size(&flavor, false, resources.collect()),
+            size,
+            needs: assignment.as_ref().map(|it| Arc::new(Needs::of(it))),
             project: self.project_id.0,
             group: self.group.0,
             lease_id: self.lease_id.0,
@@ -89,6 +110,7 @@ impl Guest<'_> {
         Ok(Listed {
             id,
             spec: (spec != InstanceSpec::default()).then(|| Arc::new(spec)),
+            assignment,
             labels: LabelsRef { reservation, user, flavor, name }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
             resize_failed: self.resize_failed.0 == Some(true),

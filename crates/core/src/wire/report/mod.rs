@@ -4,6 +4,7 @@ mod gauges;
 mod instances;
 mod node;
 mod platform;
+mod topology;
 
 use std::fmt;
 
@@ -14,6 +15,7 @@ pub(super) use self::instances::Guest;
 pub(super) use self::instances::read as read_instances;
 use self::node::Sender;
 use self::platform::Platforms;
+pub(super) use self::topology::NumaTopology;
 use super::envelope::{self, Version};
 use super::field_error::{FieldError, excerpt};
 use super::json::{self, Members, Object, OneOrMany};

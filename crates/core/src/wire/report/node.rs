@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::gauges::{self, Figures, Unitless};
 use super::instances;
 use super::platform::{Described, Platforms};
+use super::topology;
 use crate::ledger::Ledger;
 use crate::model::{COMPUTE, Name, NodeReport, UnitOverride};
 use crate::wire::field_error::FieldError;
@@ -35,6 +36,7 @@ struct Draft<'a> {
     vcpus: Figures,
     disk: Figures,
     unitless: Unitless,
+    topology: topology::Parts,
     num_io_ops: Option<i64>,
     current_workload: Option<i64>,
 }
@@ -67,6 +69,7 @@ pub fn read(
     readings.memory_mb = draft.memory.gauge_or(named("MEMORY_MB").or(memory));
     readings.vcpus = draft.vcpus.gauge_or(named("VCPU"));
     readings.disk_gb = draft.disk.gauge_or(named("DISK_GB").or(disk));
+    readings.topology = draft.topology.finish()?;
     readings.num_io_ops = draft.num_io_ops.or(draft.current_workload).unwrap_or(0);
     if sender.topic == COMPUTE && readings.memory_mb.is_none() {
         return Err(FieldError::at("memory_mb", "is missing, and so are free_ram_mb and host_memory_free"));
@@ -90,6 +93,9 @@ impl<'a> Draft<'a> {
             "ram_allocation_ratio" => self.memory.ratio = ratio()?,
             "vcpus" => self.vcpus.total = amount()?,
             "vcpus_used" => self.vcpus.used = amount()?,
+            "vcpus_pinned" => readings.vcpus_pinned = amount()?.unwrap_or(0),
+            "numa_topology" => self.topology.read_cells(&embedded(value)?)?,
+            "pci_device_pools" => self.topology.read_pools(&embedded(value)?)?,
             "cpu_allocation_ratio" => self.vcpus.ratio = ratio()?,
             "local_gb" => self.disk.total = amount()?,
             "local_gb_used" => self.disk.used = amount()?,

@@ -92,7 +92,7 @@ impl FilterProperties<'_> {
         request.force_nodes = hosts(self.force_nodes);
         request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
-        request.has_pci_requests |= super::lists(self.pci_requests, "requests");
+        request.has_pci_requests |= super::asks_for_devices(self.pci_requests, &request.flavor);
         if let Some(attempts) = self.retry.0 {
             // Only a notice that names its cast is known to be a node's own word.
             let failure = self.zonecast_position.and_then(|_| attempts.failure(message));

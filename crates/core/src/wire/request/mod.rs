@@ -28,7 +28,7 @@ use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
 use super::schema::given;
 use crate::model::{
-    Access, Blob, COMPUTE, ErrorClass, Image, LabelsRef, Name, Request, RequestKey, scoped_id,
+    Access, Blob, COMPUTE, ErrorClass, Flavor, Image, LabelsRef, Name, Request, RequestKey, scoped_id,
 };
 
 /// What the arguments take from the message around them.
@@ -223,6 +223,9 @@ impl Args<'_> {
             flavor: flavor.name.as_deref(),
             name: name.as_deref(),
         };
+        let has_pci_requests = [spec.pci_requests, properties.pci_requests]
+            .into_iter()
+            .any(|value| asks_for_devices(value, &flavor));
         let mut request = Request {
             labels: booked.pack(),
             topic: topic(self.topic.get()).map_err(|error| error.under("args.topic"))?,
@@ -241,10 +244,8 @@ impl Args<'_> {
             host_filter: spec.filter.0,
             has_numa_topology: [spec.numa_topology, properties.numa_topology]
                 .into_iter()
-                .any(|value| lists(value, "cells")),
-            has_pci_requests: [spec.pci_requests, properties.pci_requests]
-                .into_iter()
-                .any(|value| lists(value, "requests")),
+                .any(|value| !items(value, "cells").is_empty()),
+            has_pci_requests,
             ..Request::default()
         };
         request.add_implied_resources();
@@ -271,20 +272,27 @@ fn force_host_in_zone(request: &mut Request) {
     request.force_hosts.extend(parts.flatten().next());
 }
 
-/// Whether a value is a list with something in it, bare or under `key` in one of Nova's objects.
-fn lists(value: Option<&RawValue>, key: &str) -> bool {
-    fn is_filled(value: &Value, key: &str) -> bool {
+/// The items of a list, which is bare or under `key` in one of Nova's objects.
+fn items(value: Option<&RawValue>, key: &str) -> Vec<Value> {
+    fn find(value: Value, key: &str) -> Option<Vec<Value>> {
         match value {
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(members) => [key, "nova_object.data"]
-                .iter()
-                .filter_map(|key| members.get(*key))
-                .any(|inner| is_filled(inner, key)),
-            Value::String(text) => serde_json::from_str(text).is_ok_and(|inner| is_filled(&inner, key)),
-            _ => false,
+            Value::Array(items) => Some(items),
+            Value::Object(mut members) => {
+                find(members.remove(key).or(members.remove("nova_object.data"))?, key)
+            }
+            Value::String(text) => find(serde_json::from_str(&text).ok()?, key),
+            _ => None,
         }
     }
-    value.and_then(|value| json::parse(value.get()).ok()).is_some_and(|value| is_filled(&value, key))
+    value.and_then(|value| find(json::parse(value.get()).ok()?, key)).unwrap_or_default()
+}
+
+/// Whether `pci_requests` has more than Nova's API makes of the flavor's aliases.
+fn asks_for_devices(value: Option<&RawValue>, flavor: &Flavor) -> bool {
+    let is_of_alias =
+        |request: &Value| request.get("nova_object.data").unwrap_or(request)["alias_name"].is_string();
+    let has_aliases = || flavor.extra_specs.contains_key("pci_passthrough:alias");
+    items(value, "requests").iter().any(|request| !is_of_alias(request) || !has_aliases())
 }
 
 /// The topic of a request or a report; `compute` unless it says otherwise.

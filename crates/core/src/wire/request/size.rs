@@ -52,7 +52,12 @@ impl InstanceType<'_> {
             swap_mb: self.swap.or_zero(),
             extra_specs: self.extra_specs.to_properties().map_err(in_specs)?,
         };
-        let size = size(&flavor, root_on_volume, resource_specs(&flavor.extra_specs).map_err(in_specs)?);
+        let mut resources = resource_specs(&flavor.extra_specs).map_err(in_specs)?;
+        // Dedicated CPUs are claimed in cells, for the flavor's own vCPUs.
+        if resources.remove("PCPU").is_some_and(|count| count > 0) {
+            resources.remove("VCPU");
+        }
+        let size = size(&flavor, root_on_volume, resources);
         Ok((flavor, size))
     }
 }
@@ -67,7 +72,7 @@ pub fn size(flavor: &Flavor, root_on_volume: bool, mut resources: BTreeMap<Name,
     let memory_mb = resources.remove("MEMORY_MB").unwrap_or(flavor.memory_mb);
     let vcpus = resources.remove("VCPU").unwrap_or(flavor.vcpus);
     resources.retain(|_, amount| *amount != 0);
-    Resources { memory_mb, vcpus, disk_gb, swap_gb, custom: resources }
+    Resources { memory_mb, vcpus, pinned_vcpus: 0, disk_gb, swap_gb, custom: resources }
 }
 
 /// The amounts in `resources:NAME` extra specs. Suffixed groups, as in `resources1:NAME`, add up.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{given, message};
 use crate::wire::json::OneOrMany;
 use crate::wire::limits::{MAX_HOST_BYTES, MAX_LISTED};
-use crate::wire::report::Guest;
+use crate::wire::report::{Guest, NumaTopology};
 use crate::wire::scalar::{Amount, Flag, Id, Label, Number, Ratio, Signed};
 
 pub fn report(generator: &mut SchemaGenerator) -> Schema {
@@ -38,7 +38,11 @@ struct Capabilities {
     ram_allocation_ratio: Ratio,
     vcpus: Amount,
     vcpus_used: Amount,
+    /// The pinned vCPUs of its guests, if its dedicated CPUs are not among `vcpus`.
+    vcpus_pinned: Amount,
     cpu_allocation_ratio: Ratio,
+    numa_topology: Option<NumaTopology>,
+    pci_device_pools: Option<Vec<Pool>>,
     local_gb: Amount,
     local_gb_used: Amount,
     free_disk_gb: Signed,
@@ -79,6 +83,23 @@ struct Capabilities {
     /// An empty list says that there are no guests. An absent key says nothing.
     #[schemars(length(max = MAX_LISTED))]
     instances: Option<Vec<Listed>>,
+}
+
+/// One card, or the virtual functions of one port. Other keys are tags.
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["count"]))]
+struct Pool {
+    vendor_id: Label,
+    product_id: Label,
+    /// `type-PCI`, `type-PF`, `type-VF` or `vdpa`.
+    dev_type: Label,
+    /// For virtual functions, that of their port.
+    address: Label,
+    numa_node: Signed,
+    /// How many are free.
+    count: Amount,
+    /// How many there are.
+    total: Amount,
 }
 
 #[derive(JsonSchema)]

@@ -3,6 +3,7 @@ use crate::model::{Retry, Tried};
 use crate::wire::{Cast, Forwarder, Limits, Outcome, Place};
 
 pub const CAST: Cast<'static> = Cast {
+    assignment: None,
     batch: None,
     parents: &[],
     instance: "vm-2",

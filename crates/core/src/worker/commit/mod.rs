@@ -89,7 +89,10 @@ fn cast_body(
     retry.hosts.push(host.as_tried());
     let parents: Vec<&str> = job.sender.trail().iter().map(|hop| &*hop.address).collect();
     let batch = job.placing().0.spread_batch();
+    let guest = host.guest(&slot.instance).filter(|_| outcome.intent.claims());
+    let assignment = guest.and_then(|guest| guest.assignment.as_ref()?.without_former());
     let cast = Cast {
+        assignment: assignment.as_deref(),
         batch: batch.as_deref(),
         parents: &parents,
         instance: plain_id(&slot.instance),

@@ -136,6 +136,7 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
     let host = cx.ledger.host(command.host);
     let instances = record.map_or(&[][..], |record| &record.status.instances);
     let cast = Cast {
+        assignment: None,
         instance: &command.instance,
         index: instances.iter().position(|id| *id == command.instance).unwrap_or(0),
         host: &host.name,

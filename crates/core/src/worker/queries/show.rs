@@ -20,7 +20,15 @@ fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
     let failed = cx.ledger.failed_instance(id);
     let spec = cx.view().kept_spec(id).or_else(|| failed?.spec.as_deref()).cloned();
     let failed = records_of(failed.into_iter(), cx);
-    unless_empty(ShowReply { child_zone, spec, failed, ..gather(Subject::Instance, id, [id], history, cx) })
+    let guest = cx.ledger.view().home(id, &[]).and_then(|home| cx.ledger.host(home).guest(id));
+    let assignment = guest.and_then(|guest| Some(guest.assignment.as_ref()?.present().clone()));
+    unless_empty(ShowReply {
+        child_zone,
+        spec,
+        assignment,
+        failed,
+        ..gather(Subject::Instance, id, [id], history, cx)
+    })
 }
 
 /// A reschedule keeps its request's id, so there may be several outcomes.
@@ -106,6 +114,7 @@ fn gather<'a>(
         instances: homes.iter().take(MAX_SHOWN).filter_map(server).collect(),
         instance_count: homes.len(),
         spec: None,
+        assignment: None,
         failed: Vec::new(),
         unanswered: Vec::new(),
         child_zone: None,

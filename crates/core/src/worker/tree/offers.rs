@@ -4,7 +4,7 @@ use super::delegation::{home_of, own_shortfall};
 use super::offer_batcher::{OfferBatcher, SharedRequest};
 use crate::api::SelectItem;
 use crate::ledger::HostId;
-use crate::model::{ApiError, Blob, ErrorClass, Name, Request};
+use crate::model::{ApiError, Blob, Name, Request};
 use crate::plan::{Plan, Purpose};
 use crate::wire::{self, Method, OfferMode};
 use crate::worker::context::Context;
@@ -93,7 +93,8 @@ fn merge(
         is_partial: offers.is_partial(),
         has_holds: is_short && (cx.ledger.has_recent_hold() || offers.has_holds()),
         awaits_reports: is_short && (cx.ledger.awaits_reports() || offers.awaits_reports()),
-        is_invalid: shortfall.as_ref().is_some_and(|error| error.class == ErrorClass::InvalidRequest),
+        is_invalid: shortfall.as_ref().is_some_and(|error| error.class.is_invalid_request()),
+        invalid_as: shortfall.as_ref().map(|error| error.class).filter(|class| class.is_invalid_request()),
         cause: shortfall.as_ref().map(|error| error.cause),
         reason: shortfall.map(|error| error.reason.into()),
         ..Bid::default()

@@ -67,6 +67,7 @@ fn below(child: &Name, mut reply: ShowReply) -> ShowReply {
 
 fn add(ours: &mut ShowReply, theirs: ShowReply) {
     ours.spec = theirs.spec.or(ours.spec.take());
+    ours.assignment = theirs.assignment.or(ours.assignment.take());
     ours.instance_count = ours.instance_count.saturating_add(theirs.instance_count);
     ours.instances.extend(theirs.instances);
     ours.instances.truncate(MAX_SHOWN);

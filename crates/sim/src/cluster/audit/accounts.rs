@@ -1,8 +1,8 @@
 //! Checks, once all is at rest, that each zone holds room for just the guests that its hosts have.
 
-use super::claims::Claims;
+use super::claims::{Claims, Purpose};
 use super::history::{History, NEVER};
-use super::messages::{Kind, items, size, text};
+use super::messages::{Kind, Needs, items, size, text};
 use super::{Findings, Promise};
 use crate::cluster::coverage::{Excuse, Outcome};
 use crate::cluster::trace::{Moment, Power, Size};
@@ -39,6 +39,14 @@ pub fn excuse(claims: &Claims, instance: &str) -> Option<Excuse> {
     claims.history.lapse(since..=NEVER).or(claims.history.lost_cast(instance)).or(no_queue)
 }
 
+/// A guest that has left its cells or devices to be resized keeps the new size even if the resize fails.
+fn awaits_size(claims: &Claims, instance: &str, host: &str, size: Size) -> bool {
+    claims.of_instance(instance).any(|claim| {
+        let is_one_way = claim.purpose == Purpose::Resize && claim.spec().needs != Needs::default();
+        is_one_way && claim.size_before.is_none() && (claim.host, claim.size) == (host, size)
+    })
+}
+
 pub fn check(claims: &Claims, findings: &mut Findings) {
     let history = claims.history;
     for (name, host) in &history.hosts {
@@ -52,6 +60,8 @@ pub fn check(claims: &Claims, findings: &mut Findings) {
         for (instance, size) in &account.guests {
             match guests().find(|(id, _)| id == instance).filter(|_| !account.is_down) {
                 None => violate(instance, format!("{instance} holds room on {name}, which does not run it")),
+                Some((_, state))
+                    if state.power == Power::Off && awaits_size(claims, instance, name, *size) => {}
                 Some((_, state)) if state.size != *size => {
                     violate(
                         instance,

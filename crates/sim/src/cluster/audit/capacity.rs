@@ -17,9 +17,10 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     let most =
         configs.map(|config| config.max_instances_per_host.unwrap_or(u32::MAX)).max().unwrap_or(u32::MAX);
     let excess = |others: &mut dyn Iterator<Item = &Claim>| {
-        let others = by_instance(others.map(|other| (other.instance, other.held)));
-        let used = sum(others.values().copied().chain([claim.size]));
-        let grows = |&part: &usize| claim.size[part] > claim.size_before.unwrap_or_default()[part];
+        let others = by_instance(others.map(|other| (other.instance, other.spec().charge(other.held))));
+        let size = claim.spec().charge(claim.size);
+        let used = sum(others.values().copied().chain([size]));
+        let grows = |&part: &usize| size[part] > claim.size_before.unwrap_or_default()[part];
         let over = (0..2).filter(grows).find(|&part| used[part] > limit(total[part], ratio));
         let excess =
             over.map(|part| format!("{} {} of {}", used[part], UNITS[part], limit(total[part], ratio)));
@@ -67,7 +68,9 @@ pub fn check_guests(claims: &Claims, findings: &mut Findings) {
         let changes = host.stays.iter().flat_map(|stay| &stay.states);
         for &(moment, _) in changes.filter(|(_, state)| state.power != Power::Off) {
             let states = host.stays.iter().filter_map(|stay| stay.state_at(moment));
-            let used = sum(states.filter(|state| state.power != Power::Off).map(|state| state.size));
+            let used = sum(states
+                .filter(|state| state.power != Power::Off)
+                .map(|state| [state.size[0], state.size[1] - i64::from(state.holding.cpus.count_ones())]));
             let (zone, total) = (host.layout.zone, host.layout.total);
             let limits = total.map(|total| limit(total, history.ratios(zone, 0..=moment).1));
             if let Some(part) = (0..2).find(|&part| used[part] > limits[part]) {
@@ -78,7 +81,7 @@ pub fn check_guests(claims: &Claims, findings: &mut Findings) {
     }
 }
 
-fn excuse(claims: &Claims, host: &str, moment: Moment) -> Option<Excuse> {
+pub fn excuse(claims: &Claims, host: &str, moment: Moment) -> Option<Excuse> {
     let history = claims.history;
     let mut present = history.hosts[host].stays.iter().filter(|stay| stay.state_at(moment).is_some());
     let lapse = history.lapse_in(history.zone_of(host), 0..=moment);

@@ -37,6 +37,7 @@ pub enum Kind {
 #[derive(Debug, Default)]
 pub struct Spec {
     pub size: Size,
+    pub needs: Needs,
     pub project: Option<String>,
     pub group: Option<Group>,
     /// Each trait, and whether it is required or else forbidden.
@@ -47,6 +48,16 @@ pub struct Spec {
     pub same_rack: Vec<String>,
     /// The most instances of its request that one rack may have.
     pub most_per_rack: Option<usize>,
+}
+
+/// What an instance asked of cells and devices.
+#[derive(Debug, Default, PartialEq)]
+pub struct Needs {
+    pub nodes: u32,
+    pub is_pinned: bool,
+    pub has_huge_pages: bool,
+    /// It wants one device of this alias.
+    pub alias: Option<String>,
 }
 
 /// What a request asks for.
@@ -128,6 +139,11 @@ impl Ask {
 }
 
 impl Spec {
+    /// What an instance of some size takes of its host's totals, which leave out the dedicated CPUs.
+    pub fn charge(&self, [memory_mb, vcpus]: Size) -> Size {
+        [memory_mb, if self.needs.is_pinned { 0 } else { vcpus }]
+    }
+
     fn read(flavor: &Value, properties: &Value, filters: &Value) -> Self {
         let (group, hints) = (&filters["instance_group"], &filters["scheduler_hints"]);
         let project = first_text([&properties["project_id"]]);
@@ -137,8 +153,17 @@ impl Spec {
         };
         let zone =
             first_text([&properties["availability_zone"]]).map(|zone| ("availability_zone".into(), zone));
+        let given = |key: &str| &flavor["extra_specs"][key];
+        let (is_pinned, has_huge_pages) =
+            (given("hw:cpu_policy").is_string(), given("hw:mem_page_size").is_string());
+        let nodes = given("hw:numa_nodes")
+            .as_u64()
+            .map_or((is_pinned || has_huge_pages).into(), |count| count as u32);
+        let alias =
+            given("pci_passthrough:alias").as_str().map(|list| list.trim_end_matches(":1").to_owned());
         Self {
             size: size(flavor),
+            needs: Needs { nodes, is_pinned, has_huge_pages, alias },
             group: group.is_object().then(|| Group {
                 project: project.clone(),
                 id: text(&group["uuid"]),

@@ -9,6 +9,7 @@
 
 mod accounts;
 mod answers;
+mod assignments;
 mod capacity;
 mod casts;
 mod choice;
@@ -35,6 +36,7 @@ use room::Room;
 labelled! {
     Promise {
         NoOverbooking: "no host is overbooked",
+        NoDoubleAssignment: "no dedicated CPU, huge page or device is given twice",
         GroupRules: "no group rule is broken",
         GroupInOneZone: "a server group stays within one zone",
         SpecHolds: "an instance stands where its spec allows",
@@ -100,12 +102,14 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     for claim in &claims.all {
         casts::check(claims, claim, findings);
         capacity::check(claims, claim, findings);
+        assignments::check(claims, claim, findings);
         groups::check(room, claim, findings);
         specs::check(room, claim, findings);
         quotas::check(room, claim, findings);
         choice::check(room, claim, findings);
     }
     capacity::check_guests(claims, findings);
+    assignments::check_guests(claims, findings);
     events::check(history, findings);
     if history.is_at_rest {
         accounts::check(claims, findings);

@@ -1,8 +1,9 @@
 //! What a zone may have counted against its hosts at some moment, and so what room it certainly had.
 
+use super::assignments;
 use super::claims::{Claim, Claims, Purpose, by_instance, greatest, limit, sum};
 use super::history::{Bid, Event, History, NEVER, Report, Request, Span, Step, overlap};
-use super::messages::{Kind, Spec};
+use super::messages::{Kind, Needs, Spec};
 use crate::cluster::config::{MAX_DRIFT_PERCENT, RESCUE_MS, SERVICE_DOWN_SECONDS};
 use crate::cluster::coverage::Fault;
 use crate::cluster::trace::{Moment, Size};
@@ -308,6 +309,8 @@ impl<'a> Peak<'_, 'a> {
                 None => 0,
             }
         });
-        by_size.into_iter().chain(by_count).chain(by_group).min().unwrap_or(0)
+        let by_cells = (spec.needs != Needs::default())
+            .then(|| assignments::has_room(layout, new, self.on(host)).into());
+        by_size.into_iter().chain(by_count).chain(by_group).chain(by_cells).min().unwrap_or(0)
     }
 }

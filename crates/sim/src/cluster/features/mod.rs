@@ -4,6 +4,7 @@ mod commands;
 mod deletes;
 mod drains;
 mod groups;
+mod hardware;
 mod hints;
 mod leases;
 mod migrations;
@@ -41,6 +42,7 @@ pub const ALL: &[Feature] = &[
     groups::FEATURE,
     specs::FEATURE,
     hints::FEATURE,
+    hardware::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,

@@ -185,7 +185,8 @@ async fn a_disk_that_both_hosts_see_stays_where_it_is() {
     source.take(&guest, build(), Some(Power::Active)).await;
     source.daemon.console_shows("1");
     source.take(&guest, Action::PowerOff, Some(Power::Stopped)).await;
-    let migration = Migration { destination: "b".into(), live: false, copy_disks: true, recall: None };
+    let migration =
+        Migration { destination: "b".into(), live: false, copy_disks: true, recall: None, assignment: None };
     source.take(&guest, Action::Migrate(migration), None).await;
     source.take(&guest, Action::Destroy, None).await;
     destination.take(&guest, Action::Start, Some(Power::Active)).await;

@@ -24,7 +24,13 @@ struct Pair {
 }
 
 fn migrate(live: bool) -> Action {
-    Action::Migrate(Migration { destination: DESTINATION.into(), live, copy_disks: true, recall: None })
+    Action::Migrate(Migration {
+        destination: DESTINATION.into(),
+        live,
+        copy_disks: true,
+        recall: None,
+        assignment: None,
+    })
 }
 
 async fn until(what: &str, condition: impl Fn() -> bool) {
@@ -237,6 +243,7 @@ async fn a_migration_can_be_aborted_and_is_settled_without_a_destination_that_is
             live,
             copy_disks: true,
             recall: Some(recall),
+            assignment: None,
         })
     };
     let mut pair = Pair::new();

@@ -115,8 +115,13 @@ async fn a_destination_must_be_a_host_name() {
     };
     let driver = Libvirt::new(&settings).unwrap();
     for destination in ["", "-x", "h/system?x=", "root@h"] {
-        let migration =
-            Migration { destination: destination.into(), live: true, copy_disks: false, recall: None };
+        let migration = Migration {
+            destination: destination.into(),
+            live: true,
+            copy_disks: false,
+            recall: None,
+            assignment: None,
+        };
         let error = driver.perform(&Guest::default(), &Action::Migrate(migration)).await.unwrap_err();
         assert!(error.to_string().contains("no host name"), "{destination}: {error}");
     }

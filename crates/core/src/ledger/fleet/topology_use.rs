@@ -1,0 +1,62 @@
+//! What a host's report and its guests' assignments take of its cells and devices.
+//!
+//! As with memory, a listed guest counts once, by the greater of the report and the claims, and any other is
+//! added to that. A pinned CPU is taken if either says so.
+
+use std::sync::OnceLock;
+
+use super::{Guest, Host};
+use crate::model::hardware::{Topology, TopologyUse};
+
+/// Worked out when it is next wanted. It follows from the rest of its host, and so takes no part in equality.
+#[derive(Debug, Clone, Default)]
+pub struct CachedUse(OnceLock<Box<TopologyUse>>);
+
+impl PartialEq for CachedUse {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Host {
+    pub(super) fn topology_use(&self, topology: &Topology) -> &TopologyUse {
+        self.cached_use.0.get_or_init(|| Box::new(self.topology_use_without(topology, None)))
+    }
+
+    /// Call it after any change to its topology, or to a guest that has an assignment.
+    pub(super) fn forget_topology_use(&mut self) {
+        self.cached_use.0.take();
+    }
+
+    pub(super) fn topology_use_without(&self, topology: &Topology, lifted: Option<&str>) -> TopologyUse {
+        let mut used = TopologyUse::reported(topology);
+        let reported = lifted.and_then(|id| self.guest(id)).filter(|guest| guest.is_listed());
+        if let Some(assignment) = reported.and_then(|guest| guest.assignment.as_ref()) {
+            used.subtract(topology, assignment);
+        }
+        let guests = || self.guests.iter().filter(|guest| Some(&*guest.id) != lifted);
+        used.raise_to(&listed_use(topology, guests()));
+        for guest in guests() {
+            let Some(assignment) = &guest.assignment else { continue };
+            if !guest.is_listed() {
+                used.add(topology, assignment.present());
+            }
+            // No report may yet show what a resize in place adds.
+            assignment.former.iter().for_each(|former| used.add_excess(topology, assignment, former));
+        }
+        used
+    }
+
+    pub(super) fn assert_topology_use(&self) {
+        if let Some((cached, topology)) = self.cached_use.0.get().zip(self.readings.topology.as_ref()) {
+            assert_eq!(**cached, self.topology_use_without(topology, None), "{}", self.name);
+        }
+    }
+}
+
+pub fn listed_use<'a>(topology: &Topology, guests: impl Iterator<Item = &'a Guest>) -> TopologyUse {
+    let mut used = TopologyUse::none(topology);
+    let listed = guests.filter(|guest| guest.is_listed()).filter_map(|guest| guest.assignment.as_ref());
+    listed.for_each(|assignment| used.add(topology, assignment.present()));
+    used
+}

@@ -1,0 +1,188 @@
+//! The part of the fit check that is about cells and devices. A planner searches a host's [`Vacancy`] for an
+//! assignment, and the fold only checks that it is still free.
+
+mod cell;
+mod devices;
+mod matching;
+mod pinning;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use smallvec::SmallVec;
+
+use crate::model::hardware::{
+    AssignedDevices, Assignment, CpuPolicy, CpuSet, DeviceRequest, Lack, Misfit, Needs, Node, Topology,
+    TopologyUse,
+};
+use cell::CellRoom;
+use devices::Devices;
+use matching::Cells;
+
+/// Places in the host's list of cells.
+type Order = SmallVec<[usize; 16]>;
+
+/// What is free of one host's cells and devices.
+#[derive(Debug, Clone)]
+pub struct Vacancy<'a> {
+    pub(super) topology: &'a Topology,
+    pub(super) used: Cow<'a, TopologyUse>,
+    pub(super) cpu_ratio: f64,
+    pub(super) ram_ratio: f64,
+}
+
+impl Vacancy<'_> {
+    /// That of a host which reports neither cells nor devices.
+    pub(super) fn none() -> Self {
+        static NONE: LazyLock<(Topology, TopologyUse)> = LazyLock::new(|| {
+            let topology = Topology::new(Vec::new(), Vec::new()).expect("it has nothing to be wrong");
+            let used = TopologyUse::none(&topology);
+            (topology, used)
+        });
+        Self { topology: &NONE.0, used: Cow::Borrowed(&NONE.1), cpu_ratio: 1.0, ram_ratio: 1.0 }
+    }
+
+    /// Whether the host has the devices, in whichever cells.
+    pub fn has_devices(&self, needs: &Needs) -> Result<(), Misfit> {
+        Devices::new(self, &needs.devices, &[]).take(None).map(drop)
+    }
+
+    /// Whether each node can have a cell, with the devices where their policies want them.
+    pub fn has_cells(&self, needs: &Needs) -> Result<(), Misfit> {
+        let order: Order = (0..self.topology.cells().len()).collect();
+        let fits = self.fits(needs, &order)?;
+        if needs.devices.is_empty() {
+            return Ok(());
+        }
+        matching::first_cells(&fits, Some(&Devices::new(self, &needs.devices, &order))).map(drop)
+    }
+
+    /// Chooses as Nova would. With `packs`, the fullest cells come first.
+    pub fn assign(&self, needs: &Needs, packs: bool) -> Result<Assignment, Misfit> {
+        let order = self.order(needs, packs);
+        let devices = Devices::new(self, &needs.devices, &order);
+        let mut assignment = Assignment { emulator_threads: needs.emulator_threads, ..Assignment::default() };
+        let mut near = None;
+        if !needs.nodes.is_empty() {
+            let fits = self.fits(needs, &order)?;
+            let chosen = matching::first_cells(&fits, (!needs.devices.is_empty()).then_some(&devices))?;
+            near = Some(chosen.iter().fold(0, |cells, rank| cells | 1 << rank));
+            let nodes =
+                chosen.iter().enumerate().map(|(node, &rank)| self.cell(order[rank]).assign(needs, node));
+            assignment.numa = nodes.collect::<Result<_, _>>()?;
+        }
+        let taken = |(pool, count): (usize, i64)| AssignedDevices {
+            kind: self.topology.pools()[pool].kind.clone(),
+            count: count as u32,
+        };
+        assignment.pci = devices.take(near)?.into_iter().map(taken).collect();
+        Ok(assignment)
+    }
+
+    /// Whether all of an assignment for these needs can still be had.
+    pub fn is_free(&self, needs: &Needs, assignment: &Assignment) -> bool {
+        let mut cells = CpuSet::default();
+        let has_nodes = assignment.numa.iter().enumerate().all(|(node, assigned)| {
+            let is_free = |at: usize| cells.insert(at as u32) && self.cell(at).is_free(needs, node, assigned);
+            node < needs.nodes.len() && self.topology.cell_at(assigned.host_cell).is_some_and(is_free)
+        });
+        let has_devices = assignment.pci.iter().all(|AssignedDevices { kind, count }| {
+            self.topology.pool_at(kind).is_some_and(|pool| i64::from(*count) <= self.free_devices(pool))
+        });
+        has_nodes && has_devices && assignment.numa.len() == needs.nodes.len()
+    }
+
+    /// Counts an assignment as made.
+    pub fn take(&mut self, assignment: &Assignment) {
+        self.used.to_mut().add(self.topology, assignment);
+    }
+
+    pub fn free_dedicated_cpus(&self) -> i64 {
+        (0..self.topology.cells().len()).map(|at| self.cell(at).free_cpus()).sum()
+    }
+
+    /// The free devices that would serve a request, or else those of any kind.
+    pub fn free_devices_for(&self, request: Option<&DeviceRequest>) -> i64 {
+        let pools = self.topology.pools().iter().enumerate();
+        let serving = pools.filter(|(_, pool)| request.is_none_or(|request| request.accepts(&pool.kind)));
+        serving.map(|(at, _)| self.free_devices(at)).sum()
+    }
+
+    /// The topology, with every claim counted as in use.
+    pub fn as_topology(&self) -> Topology {
+        self.topology.with_use(&self.used)
+    }
+
+    fn free_devices(&self, pool: usize) -> i64 {
+        self.used.free_devices(self.topology, pool)
+    }
+
+    fn cell(&self, at: usize) -> CellRoom<'_> {
+        CellRoom {
+            cell: &self.topology.cells()[at],
+            used: &self.used.cells[at],
+            pinned: &self.used.pinned,
+            cpu_ratio: self.cpu_ratio,
+            ram_ratio: self.ram_ratio,
+        }
+    }
+
+    /// The cells, in the order in which nodes are to try them.
+    fn order(&self, needs: &Needs, packs: bool) -> Order {
+        let mut order: Order = (0..self.topology.cells().len()).collect();
+        if needs.nodes.is_empty() || order.len() <= needs.nodes.len() {
+            return order;
+        }
+        let key = |&at: &usize| {
+            let room = self.cell(at);
+            let pools = self.topology.pools().iter().enumerate();
+            let own = pools.filter(|(_, pool)| pool.kind.numa_node == Some(room.cell.id));
+            let devices: i64 = own.map(|(pool, _)| self.free_devices(pool)).sum();
+            let busy = if needs.cpu_policy == CpuPolicy::Shared {
+                room.used.shared_vcpus
+            } else {
+                -room.free_cpus()
+            };
+            let sign = if packs { -1 } else { 1 };
+            let devices = if needs.devices.is_empty() { devices } else { -devices };
+            (devices, sign * busy, sign * (room.used.memory_mb - room.cell.memory_mb))
+        };
+        let keys: SmallVec<[_; 16]> = order.iter().map(key).collect();
+        order.sort_by_key(|&at| keys[at]);
+        order
+    }
+
+    /// For each node, the cells that it fits, by their ranks in `order`. Each node can have one of its own.
+    fn fits(&self, needs: &Needs, order: &[usize]) -> Result<SmallVec<[Cells; 8]>, Misfit> {
+        Misfit::unless_within(Lack::Cells, needs.nodes.len() as i64, order.len() as i64)?;
+        if needs.needs_divided_host && self.topology.is_undivided() {
+            return Err(Misfit::new(Lack::DividedCpus, needs.dedicated_cpus(), 0));
+        }
+        let size = |node: &Node| (node.vcpus.count(), node.pinned.count(), node.memory_mb, node.page_size);
+        let mut fits = SmallVec::<[Cells; 8]>::new();
+        for (node, wanted) in needs.nodes.iter().enumerate() {
+            let last = node.checked_sub(1).filter(|&last| !needs.has_emulator_cpu(last));
+            fits.push(match last.filter(|&last| size(&needs.nodes[last]) == size(wanted)) {
+                Some(like) => fits[like],
+                None => order.iter().enumerate().fold(0, |cells, (rank, &at)| {
+                    cells | Cells::from(self.cell(at).fit(needs, node).is_ok()) << rank
+                }),
+            });
+        }
+        match matching::first_unmatched(&fits, Cells::MAX) {
+            Some(node) => Err(self.misfit(needs, node)),
+            None => Ok(fits),
+        }
+    }
+
+    /// What the cells that are too small for a node lack, going by those that come closest.
+    fn misfit(&self, needs: &Needs, node: usize) -> Misfit {
+        let count = self.topology.cells().len();
+        let misfits: SmallVec<[Misfit; 8]> =
+            (0..count).filter_map(|at| self.cell(at).fit(needs, node).err()).collect();
+        let closest = misfits.iter().max_by_key(|it| it.closeness());
+        let closest = closest.expect("there are cells enough, so one that fits them all is matched");
+        let cells = misfits.iter().filter(|it| *it == closest).count();
+        Misfit { node, cells, contested_cells: count - misfits.len(), ..closest.clone() }
+    }
+}
