@@ -143,13 +143,13 @@ pub struct FilterScheduler {
     pub image_props_weight_multiplier: f64,
     /// Accepted so that Nova's settings load. It changes nothing.
     pub cross_cell_move_weight_multiplier: f64,
-    /// Accepted so that Nova's settings load. It changes nothing. At least 0.
+    /// Prefers hosts with fewer free PCI devices. At least 0.
     pub pci_weight_multiplier: f64,
     /// Accepted so that Nova's settings load. It changes nothing.
     pub available_filters: Vec<String>,
     /// Accepted so that Nova's settings load. It changes nothing.
     pub track_instance_changes: bool,
-    /// Accepted so that Nova's settings load. It changes nothing.
+    /// Not supported: with it, a request for a PCI device is refused.
     pub pci_in_placement: bool,
 }
 

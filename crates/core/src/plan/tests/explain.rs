@@ -80,7 +80,7 @@ fn a_request_that_fails_part_way_is_explained_where_it_failed() {
 #[test]
 fn an_outright_refusal_has_no_search_and_an_unknown_host_gets_a_suggestion() {
     let mut planner = Sandbox::with_hosts(json!({}), &[("alpha", 4096), ("beta", 4096)]);
-    let explanation = explain(&mut planner, &small(&specs(json!({"hw:numa_nodes": "2"}))), Some("btea"));
+    let explanation = explain(&mut planner, &small(&specs(json!({"hw:pmem": "4GB"}))), Some("btea"));
     assert_eq!((explanation.search, explanation.error), (None, Some(ErrorClass::NoValidHost)));
     assert_eq!(explanation.unknown_host.unwrap().nearest.as_deref(), Some("beta"));
 }

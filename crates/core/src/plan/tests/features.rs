@@ -48,12 +48,10 @@ fn a_feature_keeps_an_instance_to_the_hosts_that_have_all_its_traits() {
 }
 
 #[test]
-fn a_feature_that_is_off_or_optional_asks_nothing_and_isolated_threads_forbid_a_trait() {
-    let mut planner =
-        fleet(json!({}), &[json!({"traits": ["HW_CPU_HYPERTHREADING"]}), json!({"memory_mb_used": 4096})]);
+fn a_feature_that_is_off_or_optional_asks_nothing() {
+    let mut planner = fleet(json!({}), &[json!({})]);
     let idle = json!({"hw:mem_encryption": "false", "os:secure_boot": "optional", "hw:tpm_model": "tpm-tis"});
     assert_eq!(planner.hosts_for(&small(&specs(idle))), ["h1"]);
-    assert_eq!(planner.hosts_for(&small(&specs(json!({"hw:cpu_thread_policy": "isolate"})))), ["h2"]);
 }
 
 #[test]

@@ -159,8 +159,7 @@ fn the_search_for_cells_and_devices_gives_the_plain_searchs_answers() {
     let (mut fitted, mut refused, mut steered) = (0, 0, 0);
     for seed in 0..600 {
         let rng = &mut Rng::with_seed(seed);
-        let mut capabilities =
-            json!({"memory_mb": 1 << 20, "cpu_allocation_ratio": CPU_RATIO, "ram_allocation_ratio": 1});
+        let mut capabilities = json!({"memory_mb": 1 << 20, "vcpus": 64, "cpu_allocation_ratio": CPU_RATIO, "ram_allocation_ratio": 1});
         random_hardware::equip(&mut capabilities, rng);
         planner.hear("h", &capabilities);
         let mut vacancy = planner.ledger.view().host(HostId::from_index(0)).vacancy();
