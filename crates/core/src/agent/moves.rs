@@ -191,13 +191,9 @@ impl Agent {
         if let Some(failure) = self.obstacle(instance, place, Some(wanted.size.disk_gb)).or(lack) {
             // The claim of a guest that is not here ends with the next report.
             let Some(entry) = self.state.guests.get(instance) else { return };
-            let kept_size = Some(entry.guest.size.clone());
+            let step = finish(Some(&entry.guest), Some(failure));
             self.state.remember(instance, place);
-            return self.tell_of_move(
-                instance,
-                place,
-                MoveStep::Finish { kept_size, failure: Some(failure) },
-            );
+            return self.tell_of_move(instance, place, step);
         }
         let will_run = self.will_run(instance);
         let entry = self.state.guests.get_mut(instance).expect("that would be an obstacle");
@@ -258,14 +254,14 @@ impl Agent {
         entry.unreported_resize =
             resize.then_some(UnreportedResize { place, failure }).or(entry.unreported_resize);
         let (resize, start) = (resize && !guest.lacks_devices(), start && !guest.lacks_devices());
-        let finish = [
+        let first_steps = [
             Some(Action::Receive { live }),
             resize.then_some(Action::Resize),
             start.then_some(Action::Start),
         ];
         let in_hand = usize::from(self.actions.is_busy(&guest.uuid)).min(entry.steps.len());
         let later = entry.steps.split_off(in_hand);
-        entry.steps.extend(finish.into_iter().flatten().chain(later));
+        entry.steps.extend(first_steps.into_iter().flatten().chain(later));
         if self.surveys.status(&guest.uuid).is_none() {
             self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
         }
@@ -283,8 +279,8 @@ impl Agent {
                 && entry.steps.is_empty()
                 && let Some(UnreportedResize { place, failure }) = entry.unreported_resize.take()
             {
-                let kept_size = entry.has_old_size.then(|| entry.guest.size.clone());
-                ended.push((instance.clone(), place, MoveStep::Finish { kept_size, failure }));
+                let step = finish(entry.has_old_size.then_some(&entry.guest), failure);
+                ended.push((instance.clone(), place, step));
             }
         }
         ended.into_iter().for_each(|(instance, place, step)| self.tell_of_move(&instance, place, step));
@@ -310,7 +306,7 @@ impl Agent {
                 Some(entry) if is_one_way && entry.since.is_none() => continue,
                 Some(entry) => {
                     let guest = entry.guest.clone();
-                    let kept_size = Some(guest.size.clone());
+                    let step = finish(Some(&guest), None);
                     if entry.since.is_none() {
                         let live = self.surveys.is_running(&instance);
                         self.receive(guest, place, Arrival { live, ..Arrival::default() });
@@ -319,12 +315,21 @@ impl Agent {
                             .entry(instance.clone())
                             .and_modify(|entry| entry.is_unannounced = true);
                     }
-                    MoveStep::Finish { kept_size, failure: None }
+                    step
                 }
             };
             self.state.remember(&instance, place);
             self.tell_of_move(&instance, place, step);
         }
+    }
+}
+
+/// `kept` is the guest, unless it is known to have been resized as asked.
+fn finish(kept: Option<&Guest>, failure: Option<Failure>) -> MoveStep {
+    MoveStep::Finish {
+        kept_size: kept.map(|guest| guest.size.clone()),
+        kept_assignment: kept.and_then(|guest| guest.assignment.clone()),
+        failure,
     }
 }
 

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Now, Position, Tick};
+use crate::model::hardware::Assignment;
 use crate::model::{Failure, InstanceSpec, Labels, Name, Resources, is_default};
 
 /// How long a move that has ended can still be asked about.
@@ -142,6 +143,10 @@ pub enum MoveStep {
         #[serde(default, skip_serializing_if = "is_default")]
         #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
         kept_size: Option<Resources>,
+        /// With `kept_size`, the guest's cells and devices, since a resize may change nothing else.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+        kept_assignment: Option<Arc<Assignment>>,
         /// What went wrong, if anything.
         #[serde(default, skip_serializing_if = "is_default")]
         failure: Option<Failure>,

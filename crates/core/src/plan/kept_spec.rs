@@ -53,7 +53,7 @@ impl<'a> ClusterView<'a> {
             group.owner = spec.group_owner();
         }
         if journey.is_live {
-            self.keep_page_sizes(&mut request);
+            self.carry_hardware(&mut request)?;
         }
         self.follow_renamed_zone(&mut request, kept.zone.as_ref());
         self.drop_spent_hints(&mut request, &journey.companions);
@@ -81,14 +81,20 @@ impl<'a> ClusterView<'a> {
         Ok(needs)
     }
 
-    fn keep_page_sizes(self, request: &mut Request) {
+    /// A migration keeps the size of a guest's pages, and few devices bear one while their guest runs.
+    fn carry_hardware(self, request: &mut Request) -> Result<(), ApiError> {
         let id = &request.instances[0];
         let guest = self.ledger().view().home(id, &[]).and_then(|home| self.ledger().host(home).guest(id));
-        if let Some((needs, assignment)) =
-            request.needs.as_mut().zip(guest.and_then(|it| it.assignment.as_ref()))
-        {
-            *needs = Arc::new(needs.keeping_pages(assignment));
+        let Some((needs, guest)) = request.needs.as_mut().zip(guest) else { return Ok(()) };
+        if let Some(device) = guest.fixed_device() {
+            let reason = format!(
+                "{id} has the PCI device {}, which is not live_migratable; stop the instance first",
+                device.alias
+            );
+            return Err(ApiError::new(ErrorClass::MigrationError, reason));
         }
+        guest.assignment.iter().for_each(|assignment| *needs = Arc::new(needs.keeping_pages(assignment)));
+        Ok(())
     }
 
     /// Gives a reschedule all that its failed claim was booted with, whatever its node has sent back.

@@ -44,7 +44,7 @@ impl ClusterView<'_> {
         let mut last = None::<Arc<Assignment>>;
         std::iter::from_fn(move || {
             let (needs, vacancy) = search.as_mut()?;
-            last.iter().for_each(|last| vacancy.take(last));
+            last.iter().for_each(|last| vacancy.take(last, 1));
             last = vacancy.assign(needs, self.policy.packs_cells()).ok().map(Arc::new);
             last.clone()
         })

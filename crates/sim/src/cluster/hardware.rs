@@ -40,11 +40,11 @@ const DEVICES: [(&str, &str, &str, &str, u32); 5] = [
     ("gpu", "0003", "type-PCI", "gpu1", 1),
 ];
 
-/// A GPU must be in one of its guest's cells.
+/// A GPU must be in one of its guest's cells, and only the port keeps a running guest from moving.
 pub fn aliases() -> Value {
     let alias = |&(name, product, kind, ..): &(&str, &str, &str, &str, u32)| {
         let policy = if name == "gpu" { "required" } else { "preferred" };
-        json!({"name": name, "vendor_id": "abcd", "product_id": product, "device_type": kind, "numa_policy": policy})
+        json!({"name": name, "vendor_id": "abcd", "product_id": product, "device_type": kind, "numa_policy": policy, "live_migratable": name != "port"})
     };
     [0, 1, 3].map(|at| alias(&DEVICES[at])).into()
 }
@@ -66,7 +66,8 @@ impl Hardware {
         };
         let devices = DEVICES[..3 + self.gpus as usize].iter().map(|&(_, product, kind, address, cell)| {
             let parent = (kind == "type-VF").then_some("port");
-            json!({"address": address, "parent_address": parent, "vendor_id": "abcd", "product_id": product, "dev_type": kind, "numa_node": cell})
+            let tags = json!({"live_migratable": (kind != "type-PF").to_string()});
+            json!({"address": address, "parent_address": parent, "vendor_id": "abcd", "product_id": product, "dev_type": kind, "numa_node": cell, "tags": tags})
         });
         let survey = json!({"cells": [cell(0), cell(1)], "pci_devices": devices.collect::<Value>()});
         serde_json::from_value(survey).expect("it is a survey")

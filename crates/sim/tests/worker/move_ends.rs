@@ -336,6 +336,28 @@ fn a_resize_in_place_holds_the_larger_size_until_its_host_says_which_the_guest_h
 }
 
 #[test]
+fn a_resize_in_place_of_cells_alone_is_done_only_if_the_guest_has_its_new_ones() {
+    for has_them in [true, false] {
+        let mut pair = Pair::new(true);
+        let report = json!({
+            "memory_mb": 8192, "memory_mb_used": 0, "instances": ["a"], "confirms_moves": true,
+            "numa_topology": {"cells": [{"id": 0, "cpuset": [0, 1], "memory": 8192}]},
+        });
+        pair.cloud.describe("compute", "s", report);
+        pair.cloud.settle();
+        let mut request = resize("a", 2048);
+        request["args"]["instance_type"]["extra_specs"] = json!({"hw:numa_nodes": "1"});
+        pair.ask(request);
+        pair.begin("s", false);
+        let assignment = |pair: &Pair| pair.ledger().hosts()[0].guests()[0].assignment.clone();
+        let wanted = assignment(&pair).unwrap().without_former().filter(|_| has_them);
+        let size = json!(pair.ledger().hosts()[0].guests()[0].spec.as_ref().unwrap().size);
+        pair.tell("s", json!({"finish": {"kept_size": size, "kept_assignment": wanted}}));
+        assert_eq!((pair.state(), assignment(&pair)), (if has_them { Done } else { Failed }, wanted));
+    }
+}
+
+#[test]
 fn a_resize_in_place_that_never_begins_keeps_the_instance() {
     for has_queue in [true, false] {
         let mut pair = Pair::new(true);

@@ -338,7 +338,10 @@ fn a_destination_says_whether_a_guest_has_come_only_once_that_is_certain() {
     assert!(rig.sent.is_empty());
     rig.plant("vm", Power::Active);
     find(&mut rig);
-    assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: Some(guests(1)), failure: None });
+    assert_eq!(
+        reported(&mut rig),
+        MoveStep::Finish { kept_size: Some(guests(1)), kept_assignment: None, failure: None }
+    );
 
     let mut rig = Rig::new();
     find(&mut rig);
@@ -353,7 +356,10 @@ fn a_guest_that_was_found_before_its_source_spoke_is_started_then_unless_it_has_
         let mut rig = Rig::new();
         rig.plant("vm", Power::Stopped);
         rig.notify(2, &Notice::FindInstance { instance_uuid: "vm".into(), is_one_way: false });
-        assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: Some(guests(1)), failure: None });
+        assert_eq!(
+            reported(&mut rig),
+            MoveStep::Finish { kept_size: Some(guests(1)), kept_assignment: None, failure: None }
+        );
         if is_stopped {
             rig.command("stop", "vm", 3);
         }
@@ -376,7 +382,10 @@ fn a_resize_in_place_is_reported_after_its_last_step_even_across_a_restart() {
 
     assert_eq!(rig.finish("vm"), ["start"]);
 
-    assert_eq!(reported(&mut rig), MoveStep::Finish { kept_size: None, failure: None });
+    assert_eq!(
+        reported(&mut rig),
+        MoveStep::Finish { kept_size: None, kept_assignment: None, failure: None }
+    );
     assert_eq!((&*rig.listed(), &rig.report()["instances"][0]["memory_mb"]), ("vm active", &json!(LIMIT_MB)));
 }
 
@@ -392,7 +401,7 @@ fn a_resize_in_place_that_fails_leaves_the_guest_running_with_its_old_size() {
 
         assert_eq!(rig.finish("vm"), ["start"]);
 
-        let MoveStep::Finish { kept_size, failure: Some(failure) } = reported(&mut rig) else { panic!() };
+        let MoveStep::Finish { kept_size, failure: Some(failure), .. } = reported(&mut rig) else { panic!() };
         assert_eq!((kept_size, &**failure.message()), (Some(guests(1)), "no luck"));
         assert_eq!((&*rig.listed(), &rig.report()["memory_mb_used"]), ("vm active", &json!(GUEST_MB)));
     }

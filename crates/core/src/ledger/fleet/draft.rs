@@ -30,10 +30,20 @@ pub struct Drafted {
     /// How many count as builds under way.
     pub building: i64,
     pub guests: Vec<(Name, Arc<InstanceSpec>)>,
-    /// Those of the guests that have one.
-    pub assignments: Vec<(Name, Arc<Assignment>)>,
+    /// Each with how many guests have it, since guests that share CPUs get the same one over and over.
+    pub assignments: Vec<(Arc<Assignment>, i64)>,
     /// A guest of the host that is taken to be absent.
     pub lifted: Option<Name>,
+}
+
+impl Drafted {
+    fn count_assignment(&mut self, assignment: &Arc<Assignment>, times: i64) {
+        match self.assignments.iter().position(|(it, _)| it == assignment) {
+            Some(at) if self.assignments[at].1 + times == 0 => _ = self.assignments.swap_remove(at),
+            Some(at) => self.assignments[at].1 += times,
+            None => self.assignments.push((assignment.clone(), times)),
+        }
+    }
 }
 
 impl Draft {
@@ -46,7 +56,7 @@ impl Draft {
         let mut draft = Self::settled();
         let drafted = draft.hosts.entry(host).or_default();
         drafted.load.add(size, count);
-        drafted.assignments.extend(assignments.iter().map(|it| (Name::default(), it.clone())));
+        drafted.assignments.extend(assignments.iter().map(|it| (it.clone(), 1)));
         draft
     }
 
@@ -95,7 +105,7 @@ impl Draft {
         assignment: Option<&Arc<Assignment>>,
     ) {
         let drafted = self.hosts.entry(host).or_default();
-        drafted.assignments.extend(assignment.map(|it| (instance.clone(), it.clone())));
+        assignment.into_iter().for_each(|it| drafted.count_assignment(it, 1));
         drafted.load.add(&spec.size, 1);
         drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), spec.clone()));
@@ -111,10 +121,7 @@ impl Draft {
         let drafted = self.hosts.get_mut(&host).expect(ADDED);
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
         let (_, spec) = drafted.guests.swap_remove(at);
-        if let Some(assignment) = assignment {
-            let at = drafted.assignments.iter().position(|(id, it)| id == instance && it == assignment);
-            drafted.assignments.swap_remove(at.expect(ADDED));
-        }
+        assignment.into_iter().for_each(|it| drafted.count_assignment(it, -1));
         drafted.load.add(&spec.size, -1);
         drafted.building -= i64::from(!self.is_settled);
         if drafted.guests.is_empty() {

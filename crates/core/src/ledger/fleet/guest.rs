@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Intent, Position, Slot, Tick};
-use crate::model::hardware::Assignment;
+use crate::model::hardware::{Assignment, DeviceRequest};
 use crate::model::{GroupKey, InstanceSpec, Labels, Listed, Name, RequestKey, Status, is_default};
 
 /// An instance that holds room on a host.
@@ -193,6 +193,12 @@ impl Guest {
     /// Whether its host has yet to list it, or lists it as `building`.
     pub fn is_building(&self) -> bool {
         !self.is_listed() || self.status.as_ref().is_some_and(Status::is_building)
+    }
+
+    /// A device that keeps it on its host until it is stopped. A host that gives no state judges that itself.
+    pub fn fixed_device(&self) -> Option<&DeviceRequest> {
+        self.status.as_ref()?.state().filter(|&state| state != "stopped")?;
+        self.spec.as_ref()?.needs.as_ref()?.devices.iter().find(|device| !device.is_live_migratable())
     }
 
     /// Whether it is a lease's and is listed as suspended, so that it has given its memory back.

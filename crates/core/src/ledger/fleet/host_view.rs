@@ -92,7 +92,7 @@ impl<'a> HostView<'a> {
         let [cpu_ratio, ram_ratio] = [Resource::Vcpu, Resource::Ram].map(|it| self.allocation_ratio(&it));
         let mut vacancy = Vacancy { topology, used, cpu_ratio, ram_ratio };
         let drafted = self.drafted.iter().flat_map(|drafted| &drafted.assignments);
-        drafted.for_each(|(_, assignment)| vacancy.take(assignment));
+        drafted.for_each(|(assignment, times)| vacancy.take(assignment, *times));
         vacancy
     }
 

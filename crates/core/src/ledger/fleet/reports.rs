@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::topology_use::listed_use;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
@@ -55,11 +54,7 @@ impl Fleet {
         host.lists_instances = report.instances.is_some() || report.list_hash.is_some();
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
         recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
-        if let (Some(new), Some(last)) = (&mut report.readings.topology, &host.readings.topology)
-            && new.pools().iter().any(|pool| !pool.is_total_reported)
-        {
-            Arc::make_mut(new).recall_totals(last, &listed_use(last, host.guests.iter()));
-        }
+        host.recall_device_totals(&mut report.readings.topology);
 
         let mut change = None;
         if host.silent || host.readings != report.readings {

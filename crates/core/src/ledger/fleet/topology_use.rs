@@ -3,7 +3,7 @@
 //! As with memory, a listed guest counts once, by the greater of the report and the claims, and any other is
 //! added to that. A pinned CPU is taken if either says so.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::{Guest, Host};
 use crate::model::hardware::{Topology, TopologyUse};
@@ -35,7 +35,15 @@ impl Host {
             used.subtract(topology, assignment);
         }
         let guests = || self.guests.iter().filter(|guest| Some(&*guest.id) != lifted);
-        used.raise_to(&listed_use(topology, guests()));
+        let mut listed = use_of(topology, guests().filter(|guest| guest.is_listed()));
+        if topology.lacks_totals() {
+            // A total that was never reported may leave out what a guest had before zonecast knew of it.
+            let adopted = use_of(topology, guests().filter(|guest| guest.claim.is_none()));
+            for (at, _) in topology.pools().iter().enumerate().filter(|(_, pool)| !pool.is_total_reported) {
+                listed.devices[at] -= adopted.devices[at];
+            }
+        }
+        used.raise_to(&listed);
         for guest in guests() {
             let Some(assignment) = &guest.assignment else { continue };
             if !guest.is_listed() {
@@ -47,6 +55,15 @@ impl Host {
         used
     }
 
+    /// Completes the topology of a new report from the last.
+    pub(super) fn recall_device_totals(&self, reported: &mut Option<Arc<Topology>>) {
+        let Some(last) = self.readings.topology.as_ref().filter(|last| last.lacks_totals()) else { return };
+        let listed = use_of(last, self.guests.iter().filter(|guest| guest.is_listed()));
+        let mut topology = reported.take().unwrap_or_default();
+        Arc::make_mut(&mut topology).recall_totals(last, &listed, &use_of(last, self.guests.iter()));
+        *reported = Some(topology).filter(|it| **it != Topology::default());
+    }
+
     pub(super) fn assert_topology_use(&self) {
         if let Some((cached, topology)) = self.cached_use.0.get().zip(self.readings.topology.as_ref()) {
             assert_eq!(**cached, self.topology_use_without(topology, None), "{}", self.name);
@@ -54,9 +71,9 @@ impl Host {
     }
 }
 
-pub fn listed_use<'a>(topology: &Topology, guests: impl Iterator<Item = &'a Guest>) -> TopologyUse {
+fn use_of<'a>(topology: &Topology, guests: impl Iterator<Item = &'a Guest>) -> TopologyUse {
     let mut used = TopologyUse::none(topology);
-    let listed = guests.filter(|guest| guest.is_listed()).filter_map(|guest| guest.assignment.as_ref());
-    listed.for_each(|assignment| used.add(topology, assignment.present()));
+    let assignments = guests.filter_map(|guest| guest.assignment.as_ref());
+    assignments.for_each(|assignment| used.add(topology, assignment.present()));
     used
 }

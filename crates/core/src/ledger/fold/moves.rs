@@ -80,8 +80,8 @@ impl Ledger {
             MoveStep::Stay { failure } => self.transit(instance, Transition::Stay, Some(failure.clone())),
             MoveStep::Sent { start } => self.moves.note_sent(instance, *start),
             MoveStep::Miss => self.transit(instance, Transition::Miss, Some(lost_on_its_way())),
-            MoveStep::Finish { kept_size, failure } => {
-                self.finish_move(instance, kept_size.as_ref(), failure.clone())
+            MoveStep::Finish { kept_size, kept_assignment, failure } => {
+                self.finish_move(instance, kept_size.as_ref(), kept_assignment.as_ref(), failure.clone())
             }
         };
         if has_held { Verdict::Held } else { Verdict::Lost }
@@ -184,6 +184,7 @@ impl Ledger {
         &mut self,
         instance: &str,
         kept_size: Option<&Resources>,
+        kept_assignment: Option<&Arc<Assignment>>,
         failure: Option<Failure>,
     ) -> bool {
         let it = self.moves.get(instance).filter(|it| it.state != MoveState::Requested);
@@ -204,7 +205,11 @@ impl Ledger {
         else {
             return false;
         };
-        let kept_size = kept_size.filter(|&size| !is_one_way && (*size != to.0.size || failure.is_some()));
+        let claimed = self.host(host).guest(instance).and_then(|guest| guest.assignment.as_ref());
+        let has_claimed =
+            !is_in_place || claimed.and_then(|it| it.without_former()).as_ref() == kept_assignment;
+        let is_resized = |size: &Resources| *size == to.0.size && has_claimed && failure.is_none();
+        let kept_size = kept_size.filter(|size| !is_one_way && !is_resized(size));
         let (mut spec, labels) = if kept_size.is_some() { from } else { to };
         if let Some(size) = kept_size {
             Arc::make_mut(&mut spec).size = size.clone();

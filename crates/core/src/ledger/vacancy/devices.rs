@@ -38,6 +38,10 @@ impl Source<'_> {
     }
 }
 
+fn bit_of(request: usize) -> u64 {
+    1_u64.checked_shl(request as u32).unwrap_or(0)
+}
+
 impl<'a> Devices<'a> {
     /// `order` ranks the host's cells.
     pub fn new(vacancy: &'a Vacancy, requests: &'a [DeviceRequest], order: &[usize]) -> Self {
@@ -119,31 +123,45 @@ impl<'a> Devices<'a> {
 
     /// Fails if no `more` of the `open` cells could bring a guest that has the cells `taken` near enough devices.
     pub fn could_be_near(&self, taken: Cells, open: Cells, more: usize) -> Result<(), Misfit> {
-        for (number, request) in self.requests.iter().enumerate() {
-            if request.numa_policy == NumaPolicy::Preferred {
-                continue;
-            }
-            let within = |reach| -> i64 {
-                self.serving(number).filter(|(_, it)| it.is_within(reach)).map(|(_, it)| it.free).sum()
-            };
-            let reach = self.reach(request, taken);
-            let (wanted, near) = (i64::from(request.count), within(reach));
-            if near >= wanted {
-                continue;
-            }
-            let (mut counted, mut gains) = (reach.cells, SmallVec::<[i64; 16]>::new());
-            for cell in ranks(open) {
-                let cells = self.reach(request, 1 << cell).cells & !counted;
-                counted |= cells;
-                gains.push(within(Reach { cells, has_unplaced: false }));
-            }
-            gains.sort_unstable();
-            let most = near + gains.iter().rev().take(more).sum::<i64>();
-            if most < wanted {
-                return Err(Misfit::new(Lack::NearDevices(request.alias.clone()), wanted, most));
-            }
+        let is_bound = |&number: &usize| self.requests[number].numa_policy != NumaPolicy::Preferred;
+        let bound: SmallVec<[usize; 8]> = (0..self.requests.len()).filter(is_bound).collect();
+        // Requests that could each be served may yet want more than there is together.
+        let mut groups = bound.chunks(1).chain((bound.len() > 1).then_some(&bound[..]));
+        groups.try_for_each(|numbers| self.could_serve(numbers, taken, open, more))
+    }
+
+    fn could_serve(&self, numbers: &[usize], taken: Cells, open: Cells, more: usize) -> Result<(), Misfit> {
+        let requests = || numbers.iter().map(|&number| &self.requests[number]);
+        let reach = |cells| {
+            let reaches = requests().map(|request| self.reach(request, cells));
+            reaches.fold(Reach { cells, has_unplaced: false }, |a, b| Reach {
+                cells: a.cells | b.cells,
+                has_unplaced: a.has_unplaced || b.has_unplaced,
+            })
+        };
+        let bits = numbers.iter().fold(0, |bits, &number| bits | bit_of(number));
+        let within = |reach| -> i64 {
+            let serving = self.sources.iter().filter(|it| it.serves & bits != 0);
+            serving.filter(|it| it.is_within(reach)).map(|it| it.free).sum()
+        };
+        let (wanted, near) = (requests().map(|request| i64::from(request.count)).sum(), within(reach(taken)));
+        if near >= wanted {
+            return Ok(());
         }
-        Ok(())
+        let (mut counted, mut gains) = (reach(taken).cells, SmallVec::<[i64; 16]>::new());
+        for cell in ranks(open) {
+            let cells = reach(1 << cell).cells & !counted;
+            counted |= cells;
+            gains.push(within(Reach { cells, has_unplaced: false }));
+        }
+        gains.sort_unstable();
+        let most = near + gains.iter().rev().take(more).sum::<i64>();
+        if most >= wanted {
+            return Ok(());
+        }
+        let mut aliases: SmallVec<[&str; 4]> = requests().map(|request| &*request.alias).collect();
+        aliases.dedup();
+        Err(Misfit::new(Lack::NearDevices(aliases.join(" and ").into()), wanted, most))
     }
 
     /// Whether a guest finds the same devices from either cell.
@@ -153,8 +171,7 @@ impl<'a> Devices<'a> {
     }
 
     fn serving(&self, number: usize) -> impl Iterator<Item = (usize, &Source<'a>)> {
-        let bit = 1_u64.checked_shl(number as u32).unwrap_or(0);
-        self.sources.iter().enumerate().filter(move |(_, source)| source.serves & bit != 0)
+        self.sources.iter().enumerate().filter(move |(_, source)| source.serves & bit_of(number) != 0)
     }
 
     /// How far a request's policy lets it look, short of everywhere.

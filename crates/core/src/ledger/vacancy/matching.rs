@@ -89,12 +89,10 @@ impl Search<'_, '_> {
             }
             tried.push(cell);
             self.chosen.push(cell);
-            if self.may_succeed(next) {
-                if self.complete(next) {
-                    return true;
-                }
-                self.failed.insert(next);
+            if self.may_succeed(next) && self.complete(next) {
+                return true;
             }
+            self.failed.insert(next);
             self.chosen.pop();
         }
         false

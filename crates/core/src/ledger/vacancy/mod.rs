@@ -35,7 +35,7 @@ impl Vacancy<'_> {
     /// That of a host which reports neither cells nor devices.
     pub(super) fn none() -> Self {
         static NONE: LazyLock<(Topology, TopologyUse)> = LazyLock::new(|| {
-            let topology = Topology::new(Vec::new(), Vec::new()).expect("it has nothing to be wrong");
+            let topology = Topology::default();
             let used = TopologyUse::none(&topology);
             (topology, used)
         });
@@ -49,7 +49,7 @@ impl Vacancy<'_> {
 
     /// Whether each node can have a cell, with the devices where their policies want them.
     pub fn has_cells(&self, needs: &Needs) -> Result<(), Misfit> {
-        let order: Order = (0..self.topology.cells().len()).collect();
+        let order = self.order_as_reported();
         let fits = self.fits(needs, &order)?;
         if needs.devices.is_empty() {
             return Ok(());
@@ -59,12 +59,19 @@ impl Vacancy<'_> {
 
     /// Chooses as Nova would. With `packs`, the fullest cells come first.
     pub fn assign(&self, needs: &Needs, packs: bool) -> Result<Assignment, Misfit> {
-        let order = self.order(needs, packs);
-        let devices = Devices::new(self, &needs.devices, &order);
+        match self.assign_in(&self.order(needs, packs), needs) {
+            // That is the order in which `has_cells` has found a way in time.
+            Err(Misfit { lack: Lack::Time, .. }) => self.assign_in(&self.order_as_reported(), needs),
+            result => result,
+        }
+    }
+
+    fn assign_in(&self, order: &[usize], needs: &Needs) -> Result<Assignment, Misfit> {
+        let devices = Devices::new(self, &needs.devices, order);
         let mut assignment = Assignment { emulator_threads: needs.emulator_threads, ..Assignment::default() };
         let mut near = None;
         if !needs.nodes.is_empty() {
-            let fits = self.fits(needs, &order)?;
+            let fits = self.fits(needs, order)?;
             let chosen = matching::first_cells(&fits, (!needs.devices.is_empty()).then_some(&devices))?;
             near = Some(chosen.iter().fold(0, |cells, rank| cells | 1 << rank));
             let nodes =
@@ -92,9 +99,9 @@ impl Vacancy<'_> {
         has_nodes && has_devices && assignment.numa.len() == needs.nodes.len()
     }
 
-    /// Counts an assignment as made.
-    pub fn take(&mut self, assignment: &Assignment) {
-        self.used.to_mut().add(self.topology, assignment);
+    /// Counts an assignment as made to this many guests.
+    pub fn take(&mut self, assignment: &Assignment, times: i64) {
+        self.used.to_mut().count(self.topology, assignment, times);
     }
 
     pub fn free_dedicated_cpus(&self) -> i64 {
@@ -127,9 +134,13 @@ impl Vacancy<'_> {
         }
     }
 
+    fn order_as_reported(&self) -> Order {
+        (0..self.topology.cells().len()).collect()
+    }
+
     /// The cells, in the order in which nodes are to try them.
     fn order(&self, needs: &Needs, packs: bool) -> Order {
-        let mut order: Order = (0..self.topology.cells().len()).collect();
+        let mut order = self.order_as_reported();
         if needs.nodes.is_empty() || order.len() <= needs.nodes.len() {
             return order;
         }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::{CpuSet, MAX_CPUS};
+use super::{CpuSet, MAX_CPUS, TopologyUse};
 use crate::model::{Name, Properties, is_default};
 
 /// The most cells of one host. QEMU allows a guest as many nodes.
@@ -22,7 +22,7 @@ const LARGEST_SMALL_PAGE_KB: i64 = 64;
 pub type Core = SmallVec<[u32; 4]>;
 
 /// It makes sense, since only [`Topology::new`] makes one.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Topology {
     pub(super) cells: Vec<Cell>,
@@ -137,6 +137,11 @@ impl Topology {
             ids.push(cell.id);
         }
         let is_undivided = !cells.is_empty() && cells.iter().all(Cell::is_undivided);
+        let is_odd = |cell: &Cell| !is_undivided && cell.is_undivided() && cell.cpuset.count() > 0;
+        if let Some(at) = cells.iter().position(is_odd) {
+            let problem = "is the same as cpuset, which it must be in every cell or in none";
+            return Err(bad(&format!("numa_topology.cells[{at}].pcpuset"), problem.into()));
+        }
         Ok(Self { cells, pools: merge(pools)?, is_undivided })
     }
 
@@ -157,13 +162,26 @@ impl Topology {
         self.cells.iter().position(|cell| cell.id == id)
     }
 
+    /// An operator may change a pool's tags while guests have its devices.
     pub(crate) fn pool_at(&self, kind: &DeviceKind) -> Option<usize> {
-        self.pools.iter().position(|pool| pool.kind == *kind)
+        let exact = self.pools.iter().position(|pool| pool.kind == *kind);
+        exact.or_else(|| self.pools.iter().position(|pool| pool.kind.is_same_hardware(kind)))
+    }
+
+    pub(crate) fn lacks_totals(&self) -> bool {
+        self.pools.iter().any(|pool| !pool.is_total_reported)
     }
 
     /// Where a report gives only what is free, the total is the most that is known to have been there. That
     /// counts a listed guest's devices only once the host has been seen to take them from what is free.
-    pub(crate) fn recall_totals(&mut self, last: &Self, listed: &super::TopologyUse) {
+    pub(crate) fn recall_totals(&mut self, last: &Self, listed: &TopologyUse, claimed: &TopologyUse) {
+        // Such a report may leave out a pool that has nothing free.
+        for (pool, _) in last.pools.iter().zip(&claimed.devices).filter(|(_, count)| **count > 0) {
+            if !pool.is_total_reported && self.pools.len() < MAX_POOLS && self.pool_at(&pool.kind).is_none() {
+                self.pools.push(Pool { count: 0, ..pool.clone() });
+            }
+        }
+        self.pools.sort_by_key(|pool| pool.kind.key_count());
         for pool in self.pools.iter_mut().filter(|pool| !pool.is_total_reported) {
             let Some(at) = last.pool_at(&pool.kind) else { continue };
             let old = &last.pools[at];
@@ -269,6 +287,18 @@ impl DeviceKind {
                 .as_ref()
                 .zip(other.address.as_ref())
                 .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+    }
+
+    fn is_same_hardware(&self, other: &Self) -> bool {
+        let is_same_place = match (&self.address, &other.address) {
+            (Some(own), Some(other)) => own.eq_ignore_ascii_case(other),
+            (None, None) => self.numa_node == other.numa_node,
+            _ => false,
+        };
+        is_same_place
+            && self.vendor_id.eq_ignore_ascii_case(&other.vendor_id)
+            && self.product_id.eq_ignore_ascii_case(&other.product_id)
+            && (self.dev_type == Some(DeviceType::Physical)) == (other.dev_type == Some(DeviceType::Physical))
     }
 
     /// Nova spares the pools that have the most keys, which are the most special.

@@ -12,7 +12,7 @@ pub struct TopologyUse {
     pub cells: Vec<CellUse>,
     /// For each pool, how many devices are not free.
     pub devices: Vec<i64>,
-    /// The pools that an assignment shuts, by having their port or one of its virtual functions.
+    /// The pools that a guest shuts, by having their port or one of its virtual functions.
     pub shut_pools: BTreeSet<usize>,
 }
 
@@ -46,11 +46,15 @@ impl TopologyUse {
             memory_mb: cell.memory_used_mb,
             pages: cell.pages.iter().map(|pages| pages.used).collect(),
         };
+        // A pool that is not all free may only have been reported as shut, so it is never shut in its turn.
+        let (whole, used): (Vec<_>, Vec<_>) =
+            topology.pools.iter().enumerate().partition(|(_, pool)| pool.count == pool.total);
+        let shut = whole.iter().filter(|(_, pool)| used.iter().any(|(_, it)| it.kind.excludes(&pool.kind)));
         Self {
             pinned,
             cells: topology.cells.iter().map(cell).collect(),
             devices: topology.pools.iter().map(|pool| pool.total - pool.count).collect(),
-            shut_pools: BTreeSet::new(),
+            shut_pools: shut.map(|&(at, _)| at).collect(),
         }
     }
 
@@ -87,7 +91,8 @@ impl TopologyUse {
         }
     }
 
-    fn count(&mut self, topology: &Topology, assignment: &Assignment, times: i64) {
+    /// Adds an assignment this many `times`, or takes it away.
+    pub fn count(&mut self, topology: &Topology, assignment: &Assignment, times: i64) {
         for node in &assignment.numa {
             match times > 0 {
                 true => self.pinned.extend(node.held_cpus()),
@@ -98,10 +103,11 @@ impl TopologyUse {
             }
         }
         for devices in &assignment.pci {
+            if let Some(at) = topology.pool_at(&devices.kind) {
+                self.devices[at] += i64::from(devices.count) * times;
+            }
             for (at, pool) in topology.pools.iter().enumerate() {
-                if pool.kind == devices.kind {
-                    self.devices[at] += i64::from(devices.count) * times;
-                } else if times > 0 && pool.kind.excludes(&devices.kind) {
+                if times > 0 && pool.kind.excludes(&devices.kind) {
                     self.shut_pools.insert(at);
                 }
             }

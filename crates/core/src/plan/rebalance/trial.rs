@@ -226,10 +226,8 @@ impl<'a> Trial<'a> {
 
 fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
-    // Few devices bear a live migration.
-    let mut devices = guest.spec.iter().flat_map(|spec| &spec.needs).flat_map(|needs| &needs.devices);
     !guest.is_building()
-        && devices.all(|it| it.is_live_migratable())
+        && guest.fixed_device().is_none()
         && guest.spec.as_ref().is_some_and(|spec| spec.size.memory_mb > 0)
         && sandbox.view().companions(&guest.id, &Access::All).is_empty()
         && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))

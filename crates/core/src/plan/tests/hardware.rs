@@ -200,6 +200,66 @@ fn an_assignment_counts_once_and_only_evidence_frees_it() {
 }
 
 #[test]
+fn a_port_and_its_functions_exclude_each_other_whoever_placed_the_guest() {
+    for (taken, count, total, other) in [(2, 1, 2, "port:1"), (1, 0, 1, "vf:1")] {
+        let mut report = machine();
+        let pool = &mut report["pci_device_pools"][taken];
+        (pool["count"], pool["total"]) = (json!(count), json!(total));
+        assert_eq!(
+            fleet(settings(), &[report]).shortfall(&with_devices("a", other)).cause,
+            RefusalCause::Devices
+        );
+    }
+}
+
+#[test]
+fn a_device_stays_claimed_when_its_tags_change() {
+    let mut planner = fleet(settings(), &[machine()]);
+    planner.boot_assigned(&with_devices("a", "gpu:1"));
+    let mut report = machine();
+    report["pci_device_pools"][0]["live_migratable"] = json!("true");
+    planner.hear("h1", &report);
+    assert_eq!(planner.shortfall(&with_devices("b", "gpu:1")).cause, RefusalCause::Devices);
+}
+
+#[test]
+fn devices_count_once_in_reports_that_give_no_total() {
+    let functions = |free: i64, listed: Value| {
+        let mut pool = machine()["pci_device_pools"][2].take();
+        pool["count"] = json!(free);
+        json!({"instances": listed, "pci_device_pools": Vec::from_iter((free > 0).then_some(pool)), "numa_topology": null})
+    };
+    let mut planner = fleet(settings(), &[patched(machine(), &functions(2, json!([])))]);
+    ["a", "b"].iter().for_each(|id| _ = planner.boot_assigned(&with_devices(id, "vf:1")));
+    planner.hear("h1", &patched(machine(), &functions(0, json!(["a", "b"]))));
+    planner.hear("h1", &patched(machine(), &functions(1, json!(["a"]))));
+    assert_eq!(planner.free_cpus_and_devices(0).1, 1);
+
+    let adopted = json!([{"uuid": "x", "memory_mb": 512, "pci": [machine()["pci_device_pools"][2]]}]);
+    let planner = fleet(settings(), &[patched(machine(), &functions(2, adopted))]);
+    assert!(planner.ledger.hosts()[0].guests()[0].assignment.is_some());
+    assert_eq!(planner.free_cpus_and_devices(0).1, 2);
+}
+
+#[test]
+fn a_host_that_passes_the_filter_gets_an_assignment_though_novas_order_would_take_too_long() {
+    let cell = |id: u32| json!({"id": id, "cpuset": [id], "memory": 4096});
+    let pool = |id: u32, product, count| json!({"vendor_id": "10de", "product_id": product, "dev_type": "type-PCI", "numa_node": id, "count": count});
+    // Nova tries first the cells with the most devices, and no eight of those have eight of each kind.
+    let pools = (0..28).flat_map(|id| match id {
+        0..8 => vec![pool(id, "20b5", 1), pool(id, "20b6", 1)],
+        _ if id % 2 == 0 => vec![pool(id, "20b5", 1), pool(id, "20b7", 9)],
+        _ => vec![pool(id, "20b6", 1), pool(id, "20b7", 9)],
+    });
+    let report = json!({"vcpus": 28, "numa_topology": {"cells": Value::from_iter((0..28).map(cell))}, "pci_device_pools": Value::from_iter(pools)});
+    let alias =
+        |name| json!({"name": name, "vendor_id": "10de", "product_id": name, "numa_policy": "required"});
+    let mut planner = fleet(json!({"pci": {"alias": [alias("20b5"), alias("20b6")]}}), &[report]);
+    let request = guest("a", 8, &[("hw:numa_nodes", "8"), ("pci_passthrough:alias", "20b5:8,20b6:8")]);
+    assert!(planner.boot_assigned(&request).numa.iter().all(|node| node.host_cell < 8));
+}
+
+#[test]
 fn snapshots_dossiers_carryovers_and_the_digest_have_the_assignment() {
     let booted = |vcpus| {
         let mut planner = fleet(settings(), &[machine()]);
@@ -245,6 +305,7 @@ fn a_topology_that_makes_no_sense_is_refused_by_field_and_the_last_good_one_stay
             json!([99_999]),
             "cells[0].cpuset: has a CPU whose id is not below 16384",
         ),
+        ("/numa_topology/cells/1/pcpuset", json!([8, 9]), "cells[1].pcpuset: is the same as cpuset"),
         ("/numa_topology/cells/1/id", json!(0), "cells[1].id: two cells have the id 0"),
         ("/numa_topology/cells/0/siblings", json!([[2, 3], [3]]), "cells[0].siblings: CPU 3 is listed twice"),
         (
@@ -312,6 +373,19 @@ fn a_live_migration_gets_an_assignment_of_its_own_with_the_same_size_of_page() {
     planner.hear("h2", &busy);
     let plan = planner.plan(&migration, Purpose::Move, None);
     assert_eq!(plan.picks[0].assignment.as_ref().unwrap().numa[0].pinning, [(0, 4), (1, 5)].into());
+}
+
+#[test]
+fn a_guest_with_a_device_migrates_only_once_it_is_stopped() {
+    let mut planner = fleet(settings(), &[machine()]);
+    planner.boot_assigned(&with_devices("a", "gpu:1"));
+    planner.hear("h2", &machine());
+    let listed = |state| patched(machine(), &json!({"instances": [{"uuid": "a", "state": state}]}));
+    let migration = moving("a", Journey { is_live: true, ..Journey::default() }, instances(1, 0));
+    planner.hear("h1", &listed("active"));
+    assert!(planner.shortfall(&migration).reason.contains("gpu, which is not live_migratable; stop"));
+    planner.hear("h1", &listed("stopped"));
+    assert_eq!(planner.plan(&migration, Purpose::Move, None).picks[0].host.index(), 1);
 }
 
 #[test]

@@ -198,7 +198,7 @@ fn clean(step: &mut MoveStep) {
     let failure = match step {
         MoveStep::Begin | MoveStep::Sent { .. } | MoveStep::Miss => None,
         MoveStep::Cancel { failure } | MoveStep::Stay { failure } => Some(failure),
-        MoveStep::Finish { kept_size, failure } => {
+        MoveStep::Finish { kept_size, failure, .. } => {
             if let Some(size) = kept_size {
                 size.custom.retain(|_, amount| *amount > 0);
                 size.raise_to(&Resources::default());
