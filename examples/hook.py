@@ -27,6 +27,34 @@ def guest_command(guest: Guest) -> list[str]:
     return ["sleep", "infinity"]
 
 
+def cells() -> list[dict[str, Any]]:
+    """The agent divides each cell's CPUs by its own settings. A real hook would add `mempages`."""
+    found = []
+    for node in sorted(Path("/sys/devices/system/node").glob("node[0-9]*")):
+        cpus = [cpu for cpu in sorted(os.sched_getaffinity(0)) if (node / f"cpu{cpu}").exists()]
+        cores: dict[str, list[int]] = {}
+        for cpu in cpus:
+            cores.setdefault((node / f"cpu{cpu}/topology/thread_siblings_list").read_text(), []).append(cpu)
+        memory_mb = int((node / "meminfo").read_text().split("MemTotal:")[1].split()[0]) // 1024
+        found.append({"id": int(node.name[4:]), "cpuset": cpus, "siblings": [*cores.values()], "memory": memory_mb})
+    return found
+
+
+def cpus_of(guest: Guest) -> set[int]:
+    """A process has no vCPUs, so it gets the CPUs of them all. An empty set stands for any."""
+    shared = guest.get("shared_cpus", {})
+    nodes = guest.get("assignment", {}).get("numa", [])
+    if not nodes:
+        return {cpu for cpus in shared.values() for cpu in cpus}
+    cpus = set()
+    for node in nodes:
+        pinning = node.get("pinning", {})
+        cpus.update(pinning.values())
+        if len(pinning) < len(node["vcpus"]):
+            cpus.update(shared.get(str(node["host_cell"]), []))
+    return cpus
+
+
 def is_running(record: Path) -> bool:
     """A guest holds the lock on its pid file for as long as it lives."""
     try:
@@ -48,6 +76,9 @@ def save(record: Path, guest: Guest) -> None:
 def start(record: Path, guest: Guest) -> None:
     if is_running(record):
         return
+    if cpus := cpus_of(guest):
+        # The guest inherits this.
+        os.sched_setaffinity(0, cpus)
     with record.with_suffix(".pid").open("w") as pid_file, record.with_suffix(".log").open("a") as log:
         fcntl.flock(pid_file, fcntl.LOCK_EX)
         # With its own session and streams, it outlives this hook and the agent.
@@ -86,7 +117,7 @@ def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     if request["action"] == "survey":
-        json.dump({"hypervisor_type": "process", "guests": survey(folder)}, sys.stdout)
+        json.dump({"hypervisor_type": "process", "cells": cells(), "guests": survey(folder)}, sys.stdout)
         return
 
     guest = request["guest"]

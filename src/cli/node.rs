@@ -55,9 +55,13 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     if settings.node.driver == DriverKind::None {
         warn!("no driver is configured, so this node reports the machine and cannot build; see --driver");
     }
-    client::block_on(client::runtime()?, async {
+    let served = client::block_on(client::runtime()?, async {
         let mut stops = Signals::catch(&[TERMINATE, INTERRUPT])?;
         node::run(&bus, nodes, || info!(host = hosts[0], count, "ready"), stops.next()).await
+    });
+    served.map_err(|error| match error.downcast() {
+        Ok(bad) => ExitReason::from(settings.blame(&bad)),
+        Err(error) => error.into(),
     })?;
     info!("stopped");
     Ok(())
@@ -92,6 +96,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason>
         if options.driver == DriverKind::Libvirt { &settings.libvirt.instance_dir } else { state_path };
     let disks = options.disk_path.as_deref().unwrap_or(disks);
     let machine = Machine::measure(disks, &settings.nova_node);
+    let offer = settings.offer()?;
     let bad_option = |error| match error {
         drivers::Error::BadOption { section, option, .. } => settings.error_at(section, option, error).into(),
         _ => ExitReason::BadInput(anyhow::Error::new(error)),
@@ -101,6 +106,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason>
             DriverKind::None => Arc::new(Absent),
             DriverKind::Libvirt => {
                 let libvirt = Libvirt::new(&settings.libvirt).map_err(bad_option)?;
+                let libvirt = if settings.pci.device_spec.0.is_empty() { libvirt } else { libvirt.with_devices() };
                 Arc::new(libvirt.with_store(store(format!("{host}.migrations")))?)
             }
             DriverKind::Hook => {
@@ -115,6 +121,7 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason>
             machine: machine.clone(),
             node: options.clone(),
             nova: settings.nova_node.clone(),
+            offer: offer.clone(),
             is_driverless: options.driver == DriverKind::None,
             ignores_limits: false,
         };

@@ -8,12 +8,12 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tracing::{Instrument, error_span, info};
+use tracing::{Instrument, error_span, info, warn};
 
-use super::drivers::{Action, Driver};
+use super::drivers::{Action, Driver, Error, Survey};
 use super::link::{Connector, Link};
 use super::machine::DiskUse;
-use super::{DiskShare, Machine, NovaSettings, Settings, Store};
+use super::{BadHardwareOption, DiskShare, Machine, NovaSettings, Offer, Settings, Store};
 use crate::bus::Bus;
 use crate::model::Name;
 use zonecast_core::agent::{self, Agent, Effects, Input, State};
@@ -31,6 +31,7 @@ pub struct Config {
     pub machine: Machine,
     pub node: Settings,
     pub nova: NovaSettings,
+    pub offer: Offer,
     pub is_driverless: bool,
     /// See [`agent::Config::ignores_limits`].
     pub ignores_limits: bool,
@@ -43,10 +44,12 @@ pub struct Node {
     store: Store,
     state: State,
     disk: Option<DiskShare>,
+    offer: Offer,
 }
 
 impl Node {
     pub fn new(config: Config, driver: Arc<dyn Driver>, store: Store) -> anyhow::Result<Self> {
+        let offer = config.offer;
         let config = agent::Config {
             host: config.host,
             capacity: config.machine.capacity,
@@ -58,7 +61,7 @@ impl Node {
             is_driverless: config.is_driverless,
             ignores_limits: config.ignores_limits,
         };
-        Ok(Self { config, driver, state: store.load(State::read)?, store, disk: None })
+        Ok(Self { config, driver, state: store.load(State::read)?, store, disk: None, offer })
     }
 
     /// Offers this share, in place of the machine's whole disk.
@@ -68,7 +71,7 @@ impl Node {
 }
 
 /// Runs nodes until `stop` completes, and calls `ready` once all have reported. It outlasts any
-/// outage of the bus, and fails only if a state cannot be stored.
+/// outage of the bus, and fails only if a state cannot be stored, or with a [`BadHardwareOption`].
 pub async fn run(
     bus: &impl Bus,
     nodes: Vec<Node>,
@@ -94,7 +97,7 @@ pub async fn run(
 }
 
 async fn serve(
-    Node { config, driver, mut store, state, disk }: Node,
+    Node { config, driver, mut store, state, disk, offer }: Node,
     mut link: Link<'_, impl Bus>,
     mut stopping: watch::Receiver<bool>,
     ready_count: &watch::Sender<usize>,
@@ -104,7 +107,7 @@ async fn serve(
     let mut calls: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
     calls.push(driver.run_cleanup().then(|()| std::future::pending()).boxed());
     let mut aborting = FuturesUnordered::new();
-    let (mut stop_deadline, mut was_ready) = (None, false);
+    let (mut stop_deadline, mut was_ready, mut has_offered) = (None, false, false);
     loop {
         let Effects { survey, actions, aborts, messages } = agent.poll(clock.now());
         store.save(agent.state()).await?;
@@ -157,7 +160,10 @@ async fn serve(
             return Ok(());
         }
         for taken in 1.. {
-            let Some(next) = input.take() else { break };
+            let Some(mut next) = input.take() else { break };
+            if let Input::Surveyed { survey, .. } = &mut next {
+                apply_offer(&offer, survey, &mut has_offered)?;
+            }
             agent.handle(next, clock.now());
             if taken < MAX_BATCH {
                 input = calls
@@ -168,6 +174,25 @@ async fn serve(
             }
         }
     }
+}
+
+/// Options that do not suit the first survey end the agent. If the hardware changes later, its surveys fail.
+fn apply_offer(
+    offer: &Offer,
+    outcome: &mut Result<Survey, Error>,
+    has_offered: &mut bool,
+) -> Result<(), BadHardwareOption> {
+    let Ok(survey) = outcome else { return Ok(()) };
+    let is_first = !std::mem::replace(has_offered, true);
+    if is_first && survey.cells.is_empty() && offer.needs_cells() {
+        warn!("the driver gives no cells, so cpu_shared_set, cpu_dedicated_set and reserved_huge_pages select nothing");
+    }
+    match offer.apply(survey) {
+        Err(bad) if is_first => return Err(bad),
+        Err(bad) => *outcome = Err(Error::Failed(bad.to_string())),
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 /// The time since the Unix epoch, read once and then carried on by a clock that cannot go back.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::ReservedPages;
+
 /// The [node agent](node.md).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,9 +47,12 @@ pub struct NovaSettings {
     pub report_interval: u32,
     /// The most builds at once. 0 is no limit.
     pub max_concurrent_builds: u32,
-    /// Memory that the host keeps for itself.
+    /// Memory that the host keeps for itself. Each cell gives its share.
     pub reserved_host_memory_mb: u32,
-    /// CPUs that the host keeps for itself.
+    /// Pages that the host keeps beside that, such as `["node:0,size:2MB,count:64"]`. A bare size is in KiB. In a
+    /// variable, put `;` between entries.
+    pub reserved_huge_pages: ReservedPages,
+    /// CPUs that the host keeps for itself. It must be 0 if `cpu_shared_set` or `cpu_dedicated_set` is set.
     pub reserved_host_cpus: u32,
     /// Disk that the host keeps for itself.
     pub reserved_host_disk_mb: u32,
@@ -59,6 +64,7 @@ impl Default for NovaSettings {
             report_interval: 10,
             max_concurrent_builds: 10,
             reserved_host_memory_mb: 512,
+            reserved_huge_pages: ReservedPages::default(),
             reserved_host_cpus: 0,
             reserved_host_disk_mb: 0,
         }

@@ -20,6 +20,7 @@ mod nova_names;
 mod older;
 mod racks;
 mod ranges;
+mod repeated;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -85,6 +86,8 @@ settings! {
     pub http: http::Settings = Part::within("http").needing_restart(),
     pub node: node::Settings = Part::within("node"),
     pub nova_node: node::NovaSettings = Part::within(DEFAULT),
+    pub compute: node::ComputeSettings = Part::within("compute"),
+    pub pci: node::PciSettings = Part::within("pci"),
     pub libvirt: node::drivers::libvirt::Settings = Part::within("libvirt"),
     pub hook: node::drivers::hook::Settings = Part::within("hook"),
     pub simulated: node::drivers::simulated::Settings = Part::within("simulated"),
@@ -145,6 +148,16 @@ impl Settings {
             Some(entry) => self.origins.error_at_entry(&bad.key, entry, bad.problem),
             None => self.origins.error_at(&bad.key, bad.problem),
         })
+    }
+
+    /// What a node with these settings offers of its hardware.
+    pub fn offer(&self) -> Result<node::Offer, Error> {
+        node::Offer::new(&self.compute, &self.pci, &self.nova_node).map_err(|bad| self.blame(&bad))
+    }
+
+    /// Names the file or variable that set the option.
+    pub fn blame(&self, bad: &node::BadHardwareOption) -> Error {
+        self.origins.error_at(&bad.key, &bad.problem)
     }
 
     /// Puts an option's origin before a problem that only the module which uses the option can find.

@@ -8,7 +8,7 @@ use super::ini::{self, Expander, Fault, Setting};
 use super::layers::Assignment;
 use super::older::URL_PARTS;
 use super::schema::{DEFAULT, Key, RABBIT_SECTION, Schema};
-use super::{nova_names, unsupported};
+use super::{nova_names, repeated, unsupported};
 use crate::model::{Tolerance, suggest};
 
 const LOOKS_LIKE_TOML: &str = "this looks like TOML, which is read only from a file whose name ends in .toml";
@@ -42,8 +42,9 @@ pub fn read(
             continue;
         };
         if let Some(key) = schema.key_or_older(Some(section), name) {
+            let is_repeatable = name.ends_with("available_filters") || repeated::counter(&key, schema).is_some();
             let repeats = ours.entry(key).or_default();
-            if !name.ends_with("available_filters") {
+            if !is_repeatable {
                 repeats.clear();
             }
             repeats.push(setting);
@@ -57,6 +58,14 @@ pub fn read(
     let mut expander = Expander::new(&settings);
     let mut found = BTreeMap::new();
     for (key, repeats) in ours {
+        if let Some(count) = repeated::counter(&key, schema) {
+            let mut texts = Vec::new();
+            for setting in repeats {
+                texts.push((joined(&expander.expand(setting).map_err(error_at)?), at(setting.line)));
+            }
+            found.insert(key.clone(), repeated::gather(key, texts, count)?);
+            continue;
+        }
         let mut values = Vec::new();
         for setting in repeats {
             check(setting, &key).map_err(error_at)?;

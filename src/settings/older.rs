@@ -27,6 +27,9 @@ const RENAMED: &[(&str, &str, &str, &str)] = &[
     (DEFAULT, "max_racks_per_tenant", SOLVER, "max_racks_per_tenant"),
     (DEFAULT, "rack_config", SOLVER, "rack_config"),
     (DEFAULT, "rack_config_prefix", SOLVER, "rack_config_prefix"),
+    (DEFAULT, "pci_alias", "pci", "alias"),
+    (DEFAULT, "pci_passthrough_whitelist", "pci", "device_spec"),
+    ("pci", "passthrough_whitelist", "pci", "device_spec"),
     // These names are current in Nova, which falls back on them. That has the effect of an alias.
     (DEFAULT, "initial_ram_allocation_ratio", DEFAULT, "ram_allocation_ratio"),
     (DEFAULT, "initial_cpu_allocation_ratio", DEFAULT, "cpu_allocation_ratio"),

@@ -84,6 +84,8 @@ fn check_node(settings: &Settings) -> Result<(), Error> {
             origins.error_at_entry(key, name, format!("the name {} {problem}", quoted(name)))
         })?;
     }
+    settings.offer()?;
+    simulated.hardware().map_err(|bad| settings.blame(&bad))?;
     let bounds = [
         // option, value, most
         ("simulated.build_time", simulated.build_time, 86_400.0),

@@ -15,7 +15,7 @@ struct Unsupported {
 const OFF: &[&str] = &["0", "false", "no", "off"];
 const COUNTED_QUOTAS: &[&str] = &["nova.quota.DbQuotaDriver"];
 const OWN_QUOTAS: &str = "the limits in [quota] hold under any driver, so set them to -1 to have none";
-const ALL_CPUS: &str = "a node offers all its CPUs, less reserved_host_cpus";
+const ALL_CPUS: &str = "set cpu_shared_set or cpu_dedicated_set in [compute], or a node offers all its CPUs";
 
 const UNSUPPORTED: &[Unsupported] = &[
     switch("scheduler", "limit_tenants_to_placement_aggregate", "enable AggregateMultiTenancyIsolation"),
@@ -39,8 +39,7 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported { section: "quota", name: "driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
     Unsupported { section: DEFAULT, name: "quota_driver", harmless: COUNTED_QUOTAS, instead: OWN_QUOTAS },
     Unsupported { section: DEFAULT, name: "vcpu_pin_set", harmless: &[], instead: ALL_CPUS },
-    Unsupported { section: "compute", name: "cpu_shared_set", harmless: &[], instead: ALL_CPUS },
-    Unsupported { section: "compute", name: "cpu_dedicated_set", harmless: &[], instead: ALL_CPUS },
+    switch("pci", "report_in_placement", "give each alias a vendor_id and a product_id"),
     Unsupported {
         section: "libvirt",
         name: "images_type",

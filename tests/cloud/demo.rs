@@ -5,6 +5,8 @@ use crate::harness::{Process, assert_mentions, broker, unique_id, zonecast};
 fn demo(arguments: &[&str]) -> String {
     let screen = Process::spawn(zonecast().arg("demo").args(arguments)).succeeds();
     assert_mentions(&screen, &["1000 answered", "How full", "NoValidHost", "short of", "Audit", "  ok  "]);
+    assert_mentions(&screen, &["of 48 dedicated CPUs", "GPU went to one instance"]);
+    assert!(!screen.contains("given 0 of") && !screen.contains("and 0 of"), "{screen}");
     assert!(!screen.contains("FAILED"), "{screen}");
     screen
 }

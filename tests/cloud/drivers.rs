@@ -6,11 +6,18 @@ use std::path::Path;
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::harness::libvirt::{Daemon, Stall};
+use crate::harness::libvirt::{Daemon, Stall, allowed_cpus};
 use crate::harness::{Process, Zone, assert_mentions, unique_id, wait_until};
 use crate::node::ready;
 
 const BRISK: &str = "report_interval = 2";
+
+const PINNED: &str = "--spec hw:cpu_policy=dedicated";
+
+/// Options for a host that offers two CPUs.
+fn divided(shared: u32, dedicated: u32) -> String {
+    format!("[compute]\ncpu_shared_set = {shared}\ncpu_dedicated_set = {dedicated}")
+}
 
 fn agent(zone: &Zone, driver: &str, host: &str, state: &Path) -> Process {
     let mut command = zone.command(&["node", "--driver", driver, "--host", host]);
@@ -43,6 +50,22 @@ fn a_guest_of_the_example_hook_outlives_its_agent_and_obeys_the_operator() {
     assert_ne!(pid().unwrap(), first);
     zone.says(0, "delete web");
     assert_eq!(pid(), None);
+}
+
+#[test]
+fn the_example_hook_keeps_each_guest_to_its_cpus() {
+    let (folder, host) = (tempdir().unwrap(), unique_id());
+    let guests = folder.path().join("guests");
+    let command = json!([concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hook.py"), guests]);
+    let zone = Zone::with_settings(&format!("{BRISK}\n[hook]\ncommand = {command}\n{}", divided(0, 1)));
+    let (_worker, _node) = (zone.worker(), agent(&zone, "hook", &host, &folder.path().join("state")));
+    for (spec, expected) in [(PINNED, "1"), ("", "0")] {
+        zone.says(0, format!("boot vm{expected} --memory 32M {spec}").trim_end());
+        let mut files = fs::read_dir(&guests).unwrap().map(|entry| entry.unwrap().path());
+        let pid_file = files.find(|path| path.extension() == Some("pid".as_ref())).unwrap();
+        assert_eq!(allowed_cpus(&fs::read_to_string(pid_file).unwrap()), expected);
+        zone.says(0, &format!("delete vm{expected}"));
+    }
 }
 
 #[test]
@@ -109,6 +132,47 @@ mod libvirt {
         )
     }
 
+    /// The agent of a second host, whose settings override the zone's.
+    fn other_agent(zone: &Zone, daemon: &Daemon, host: &str, more_settings: &str) -> Process {
+        let own_settings = daemon.path("zonecast.toml");
+        fs::write(&own_settings, format!("[DEFAULT]\n{}\n{more_settings}", settings(daemon))).unwrap();
+        let mut command = zone.command(&["node", "--driver", "libvirt", "--host", host]);
+        command.arg("--config").arg(own_settings).arg("--state-dir").arg(daemon.path("state"));
+        ready(Process::spawn(&mut command))
+    }
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
+    fn real_guests_run_on_their_own_cpus_before_and_after_a_move() {
+        let source = Daemon::start();
+        let destination = Daemon::start_apart_from(&source);
+        let uri = destination.serve_ssh_to(&source);
+        let zone =
+            Zone::with_settings(&format!("{}\nlive_migration_uri = '{uri}'\n{}", settings(&source), divided(0, 1)));
+        let (from, to) = (unique_id(), unique_id());
+        let (_worker, _node) = (zone.worker(), agent(&zone, "libvirt", &from, &source.path("state")));
+        let size = "--memory 32M --disk 1G --image obliging";
+        let boot = |name, specs: &str| {
+            let known = source.virsh(&["list", "--name"]);
+            zone.says(0, format!("boot {name} {size} {specs}").trim_end());
+            source.virsh(&["list", "--name"]).lines().find(|name| !known.contains(name)).unwrap().to_owned()
+        };
+        let pinned = boot("db", &format!("{PINNED} --spec hw:emulator_threads_policy=share"));
+        let floating = boot("web", "");
+        assert_eq!([source.affinity(&pinned), source.affinity(&floating)], [["1", "0"], ["0", "0"]]);
+        assert_mentions(&zone.says(1, &format!("boot more {size} {PINNED}")), &["dedicated CPU"]);
+
+        // There the two CPUs have changed roles.
+        let _other_node = other_agent(&zone, &destination, &to, &divided(1, 0));
+        for (name, domain, expected) in [("db", &pinned, ["0", "1"]), ("web", &floating, ["1", "1"])] {
+            assert_mentions(&zone.says(0, &format!("instance migrate {name}")), &[&to]);
+            wait_until("the guest to be received", || destination.affinity(domain) == expected);
+        }
+        let next_boot = destination.virsh(&["dumpxml", "--inactive", &pinned]);
+        assert_mentions(&next_boot, &["<vcpupin vcpu='0' cpuset='0'/>", "<emulatorpin cpuset='1'/>"]);
+        assert_mentions(&zone.says(0, &format!("boot next {size} {PINNED}")), &[&from]);
+    }
+
     #[test]
     #[ignore = "needs libvirt and QEMU"]
     fn a_move_ends_well_though_its_agent_is_killed_or_stopped() {
@@ -124,11 +188,7 @@ mod libvirt {
         }
         source.console_shows("11");
         zone.says(0, "instance stop db");
-        let own_settings = destination.path("zonecast.toml");
-        fs::write(&own_settings, format!("[DEFAULT]\n{}", settings(&destination))).unwrap();
-        let mut command = zone.command(&["node", "--driver", "libvirt", "--host", &to]);
-        command.arg("--config").arg(own_settings).arg("--state-dir").arg(destination.path("state"));
-        let mut other_node = ready(Process::spawn(&mut command));
+        let mut other_node = other_agent(&zone, &destination, &to, "");
         let has_arrived = |name: &str, state: &str| {
             zone.says(0, "list").lines().any(|row| [name, state, &to].iter().all(|part| row.contains(part)))
         };

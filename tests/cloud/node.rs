@@ -66,6 +66,41 @@ pub fn truth(state: &Path, host: &str, instance: &str) -> Value {
 }
 
 #[test]
+fn a_simulated_host_gives_each_page_cpu_and_device_once_and_remembers_to_whom() {
+    let zone = Zone::with_settings(
+        "reserved_huge_pages = 'node:1,size:1GB,count:1'\n\
+         [simulated]\nvcpus = 8\ncells = 2\nhuge_pages_1gb = 2\npci_devices = ['10de:20b5:2', '8086:1572']\n\
+         [compute]\ncpu_shared_set = '0,4'\ncpu_dedicated_set = '1-7,^4'\n\
+         [pci]\nalias = { name = 'gpu', vendor_id = '10de', product_id = '20b5' }\ndevice_spec = { vendor_id = '10de' }",
+    );
+    let (state, h1) = (tempdir().unwrap(), host("h1"));
+    let (_worker, node) = (zone.worker(), ready(spawn(&zone, &h1, state.path(), &[])));
+    let specs = "--memory 1G --spec hw:cpu_policy=dedicated --spec hw:mem_page_size=1GB";
+    let boot = |code, name: &str, more: &str| zone.says(code, format!("boot {name} {specs} {more}").trim_end());
+    for name in ["a", "b"] {
+        boot(0, name, "--vcpus 2 --spec pci_passthrough:alias=gpu:1");
+    }
+    let guests: Value = serde_json::from_slice(&fs::read(state.path().join(format!("{h1}.simulated"))).unwrap()).unwrap();
+    let held = |guest: &Value| format!("{} {}", guest["pci_addresses"][0], guest["assignment"]["numa"][0]["pinning"]);
+    let mut held = Vec::from_iter(guests.as_object().unwrap().values().map(held));
+    held.sort();
+    assert_eq!(held, [r#""0000:01:00.0" {"0":2,"1":3}"#, r#""0000:02:00.0" {"0":6,"1":7}"#]);
+
+    // An agent that has lost its own state learns it all from the hypervisor.
+    drop(node);
+    fs::remove_file(state.path().join(format!("{h1}.json"))).unwrap();
+    let _node = ready(spawn(&zone, &h1, state.path(), &[]));
+    assert_mentions(&boot(1, "c", "--spec pci_passthrough:alias=gpu:1"), &["gpu"]);
+    assert_mentions(&boot(1, "d", "--vcpus 2"), &["NoValidHost"]);
+    boot(0, "e", "");
+    assert_mentions(&boot(1, "f", ""), &["pages"]);
+
+    let variable = "ZONECAST_COMPUTE__CPU_SHARED_SET";
+    let mut command = zone.command(&["node", "--driver", "simulated", "--host", &host("h2")]);
+    Process::spawn(command.env(variable, "8")).ends(2, &[variable, "the host's CPUs are 0-7"]);
+}
+
+#[test]
 fn a_guest_is_built_obeys_commands_outlives_its_agent_and_is_deleted() {
     let (zone, state, h1) = (Zone::new(), tempdir().unwrap(), host("h1"));
     let _worker = zone.worker();

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::hardware::Dedicated;
 use super::node::Node;
-use super::scenario::{Request, Size};
+use super::scenario::{Flavor, Request};
 
 /// The arguments of a `schedule_result`.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -62,6 +63,7 @@ impl Evidence {
     pub fn audit(&self) -> Vec<Check> {
         let checks = [
             ("no host was sent more than it can hold", self.overbooked_hosts()),
+            ("each dedicated CPU and GPU went to one instance, which asked for it", self.misgiven_hardware()),
             ("no instance was sent to two hosts", self.doubled_instances()),
             ("every request has one answer, for all its instances or none", self.bad_answers()),
             ("the answers match the casts", self.mismatches()),
@@ -85,6 +87,33 @@ impl Evidence {
             for ((used, total), unit) in node.gauges().zip(["MB of RAM", "vCPUs", "GB of disk"]) {
                 if used > total {
                     breaches.push(format!("{} was sent {used} {unit}, and has {total}", node.label()));
+                }
+            }
+        }
+        breaches
+    }
+
+    fn misgiven_hardware(&self) -> Vec<String> {
+        let mut asked = BTreeMap::new();
+        for Request { flavor, instances, .. } in &self.requests {
+            asked.extend(instances.iter().map(|instance| (instance, flavor.dedicated)));
+        }
+        let mut breaches = Vec::new();
+        for node in &self.nodes {
+            let (mut owners, cells) = (BTreeMap::new(), Vec::from_iter(node.dedicated.cpus_by_cell(node.capacity)));
+            for (instance, guest) in &node.guests {
+                let Dedicated { cpus, gpus } = asked.get(instance).copied().unwrap_or_default();
+                if (guest.cpus.len() as u64, guest.gpus.len() as u64) != (cpus, gpus) {
+                    breaches.push(format!("{instance} did not get its {cpus} dedicated CPUs and {gpus} GPUs"));
+                }
+                if !cells.iter().any(|cell| guest.cpus.iter().all(|&cpu| cell.contains(cpu))) {
+                    breaches.push(format!("{instance} has {:?}, which are not one cell's dedicated CPUs", guest.cpus));
+                }
+                let cpus = guest.cpus.iter().map(|cpu| format!("CPU {cpu}"));
+                for part in cpus.chain(guest.gpus.iter().map(|address| format!("GPU {address}"))) {
+                    if let Some(first) = owners.insert(part.clone(), instance) {
+                        breaches.push(format!("{part} of {} went to {first} and to {instance}", node.label()));
+                    }
                 }
             }
         }
@@ -132,7 +161,7 @@ impl Evidence {
     /// The demo deletes no instance, so whatever fits at the end also fitted when it was refused.
     fn false_refusals(&self) -> Vec<String> {
         let breach = |(request, _): (&Request, _)| {
-            let slots: u64 = self.nodes.iter().map(|node| slots_left(node, request.size)).sum();
+            let slots: u64 = self.nodes.iter().map(|node| slots_left(node, request.flavor)).sum();
             (slots >= request.instances.len() as u64)
                 .then(|| format!("{} was refused, with room left for {slots} of its size", request.id))
         };
@@ -140,13 +169,20 @@ impl Evidence {
     }
 }
 
-fn slots_left(node: &Node, size: Size) -> u64 {
-    let slots = |((used, total), each): ((u64, u64), u64)| total.saturating_sub(used) / each;
-    node.gauges().zip(size.amounts()).map(slots).min().unwrap_or(0)
+fn slots_left(node: &Node, Flavor { size, dedicated, .. }: Flavor) -> u64 {
+    let gpus = ((node.dedicated_used().gpus, node.dedicated.gpus), dedicated.gpus);
+    let slots = |((used, total), each): ((u64, u64), u64)| total.saturating_sub(used).checked_div(each);
+    // A guest's CPUs are all in one cell.
+    let taken = node.guests.values().flat_map(|guest| guest.cpus.iter().copied()).collect();
+    let cells = node.dedicated.cpus_by_cell(node.capacity);
+    let by_cpus = cells.map(|cell| cell.count_without(&taken).cast_unsigned().checked_div(dedicated.cpus)).sum::<Option<u64>>();
+    node.gauges().zip(size.amounts()).chain([gpus]).filter_map(slots).chain(by_cpus).min().unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::node::Built;
+    use super::super::scenario::Size;
     use super::*;
 
     const SLOT: Size = Size::new(1, 1, 1);
@@ -162,8 +198,7 @@ mod tests {
     fn faultless_run() -> Evidence {
         let request = |id: &str| Request {
             id: id.into(),
-            flavor: "slot",
-            size: SLOT,
+            flavor: Flavor::shared("slot", SLOT),
             instances: vec![format!("vm-{id}")],
         };
         let mut run = Evidence {
@@ -171,12 +206,38 @@ mod tests {
             nodes: ["h1", "h2"].map(|host| Node::new(host.into(), SLOT)).into(),
             answers: BTreeMap::new(),
         };
-        run.nodes[0].guests.insert("vm-a".into(), SLOT);
-        run.nodes[1].guests.insert("vm-b".into(), SLOT);
+        run.nodes[0].guests.insert("vm-a".into(), Built { size: SLOT, ..Built::default() });
+        run.nodes[1].guests.insert("vm-b".into(), Built { size: SLOT, ..Built::default() });
         for (request, host) in [("a", Some("h1")), ("b", Some("h2")), ("c", None)] {
             run.record(answer(request, host));
         }
         run
+    }
+
+    #[test]
+    fn a_cpu_or_gpu_that_is_given_twice_wrongly_or_not_at_all_is_found() {
+        let cases: [(_, &[_], _, &[&str]); 6] = [
+            // the CPU and the GPUs of `vm-b`, the GPUs of its host, the breaches
+            (3, &["y"], 2, &[]),
+            (1, &["y"], 2, &["CPU 1 of h1 went to vm-a and to vm-b"]),
+            (3, &["x"], 2, &["GPU x of h1 went to vm-a and to vm-b"]),
+            (3, &[], 2, &["vm-b did not get its 1 dedicated CPUs and 1 GPUs"]),
+            (2, &["y"], 2, &["vm-b has [2], which are not one cell's dedicated CPUs"]),
+            (1, &["y"], 3, &["CPU 1 of h1 went to vm-a and to vm-b", "c was refused, with room left for 1 of its size"]),
+        ];
+        for (cpu, gpus, host_gpus, expected) in cases {
+            let (mut run, flavor) = (faultless_run(), Flavor::pinned("gpu", SLOT, 1));
+            run.requests.iter_mut().for_each(|request| request.flavor = flavor);
+            run.answers.insert("b".into(), vec![answer("b", Some("h1"))]);
+            let mut node = Node::new("h1".into(), Size::new(9, 2, 9));
+            node.dedicated = Dedicated::new(2, host_gpus);
+            for (instance, cpu, gpus) in [("vm-a", 1, &["x"][..]), ("vm-b", cpu, gpus)] {
+                let gpus = gpus.iter().map(ToString::to_string).collect();
+                node.guests.insert(instance.into(), Built { size: flavor.size, cpus: vec![cpu], gpus });
+            }
+            run.nodes = vec![node];
+            assert_eq!(Vec::from_iter(run.audit().into_iter().flat_map(|check| check.breaches)), expected);
+        }
     }
 
     #[test]
@@ -188,7 +249,7 @@ mod tests {
             (|run| run.record(answer("a", Some("h1"))), &[]),
             (|run| run.nodes[0].capacity.vcpus = 0, &["h1 was sent 1 vCPUs, and has 0"]),
             (
-                |run| _ = run.nodes[1].guests.insert("vm-a".into(), Size::default()),
+                |run| _ = run.nodes[1].guests.insert("vm-a".into(), Built::default()),
                 &["vm-a is on h1 and on h2", "no answer puts vm-a on h2"],
             ),
             (|run| _ = run.answers.remove("c"), &["c has no answer"]),

@@ -65,8 +65,8 @@ async fn gather(
     let mut time_limit = SILENCE_LIMIT;
     while let Ok(arrival) = timeout(time_limit, arrivals.next()).await {
         match arrival.unwrap_or(Arrival::End) {
-            Arrival::Build(Build { node, instance, size }) => {
-                _ = run.nodes[node].guests.insert(instance, size)
+            Arrival::Build(Build { node, instance, guest }) => {
+                _ = run.nodes[node].guests.insert(instance, guest)
             }
             Arrival::Result(body) => {
                 let answered = run.answers.len();

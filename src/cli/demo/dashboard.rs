@@ -12,12 +12,12 @@ use futures_util::future::{try_join_all, try_join3};
 use tokio::sync::watch;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-use super::bookings;
 use super::hosts::DemoHosts;
 use super::layout::Layout;
 use super::node::Message;
 use super::tenants::Tenants;
 use super::workers::WorkerPool;
+use super::{bookings, hardware};
 use crate::bus::{Client, MemoryBus};
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use crate::cli::{ExitReason, client};
@@ -55,6 +55,7 @@ impl DashboardDemo {
         let mut settings =
             Settings::load(&Sources { variables: Vec::from_iter(token), ..Sources::default() })?;
         settings.policy.aggregates = hosts.aggregates();
+        settings.policy.pci.alias = hardware::aliases();
         Ok(Self { layout, hosts, workers, policy: settings.build_policy(registry)?, http: settings.http })
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::hardware::Dedicated;
 use super::scenario::Size;
 use crate::bus::MemoryBus;
 use crate::ledger::Rules;
@@ -16,19 +17,20 @@ use crate::policy::Aggregate;
 pub struct Row {
     pub name: &'static str,
     size: Size,
+    pub dedicated: Dedicated,
     /// How much of its RAM the tenants fill, on average.
     pub mean_usage: f64,
 }
 
 pub const ROWS: [Row; 8] = [
-    Row { name: "amber", size: Size::new(64, 32, 900), mean_usage: 0.62 },
-    Row { name: "birch", size: Size::new(64, 32, 1200), mean_usage: 0.78 },
-    Row { name: "cedar", size: Size::new(96, 40, 1800), mean_usage: 0.45 },
-    Row { name: "delta", size: Size::new(64, 48, 700), mean_usage: 0.7 },
-    Row { name: "ember", size: Size::new(128, 48, 2000), mean_usage: 0.28 },
-    Row { name: "fjord", size: Size::new(48, 24, 900), mean_usage: 0.84 },
-    Row { name: "grove", size: Size::new(96, 64, 1200), mean_usage: 0.55 },
-    Row { name: "heath", size: Size::new(64, 32, 2400), mean_usage: 0.36 },
+    Row { name: "amber", size: Size::new(64, 32, 900), dedicated: Dedicated::NONE, mean_usage: 0.62 },
+    Row { name: "birch", size: Size::new(64, 32, 1200), dedicated: Dedicated::NONE, mean_usage: 0.78 },
+    Row { name: "cedar", size: Size::new(96, 40, 1800), dedicated: Dedicated::NONE, mean_usage: 0.45 },
+    Row { name: "delta", size: Size::new(64, 48, 700), dedicated: Dedicated::NONE, mean_usage: 0.7 },
+    Row { name: "ember", size: Size::new(128, 48, 2000), dedicated: Dedicated::new(16, 4), mean_usage: 0.28 },
+    Row { name: "fjord", size: Size::new(48, 24, 900), dedicated: Dedicated::NONE, mean_usage: 0.84 },
+    Row { name: "grove", size: Size::new(96, 64, 1200), dedicated: Dedicated::new(16, 4), mean_usage: 0.55 },
+    Row { name: "heath", size: Size::new(64, 32, 2400), dedicated: Dedicated::NONE, mean_usage: 0.36 },
 ];
 
 const BUILD_FAILURE_RATE: f64 = 0.004;
@@ -71,17 +73,11 @@ impl DemoHosts {
     }
 
     pub fn node(self, host: &str, row: usize) -> anyhow::Result<Node> {
-        let [memory_mb, vcpus, disk_gb] = ROWS[row].size.amounts().map(|amount| amount as u32);
-        let hypervisor = simulated::Settings {
-            memory_mb,
-            vcpus,
-            disk_gb,
-            failure_rate: BUILD_FAILURE_RATE,
-            ..Default::default()
-        };
+        let (hypervisor, offer) = ROWS[row].dedicated.host(ROWS[row].size)?;
+        let hypervisor = simulated::Settings { failure_rate: BUILD_FAILURE_RATE, ..hypervisor };
         let nova = NovaSettings { report_interval: self.report_interval(), ..NovaSettings::default() };
         let node = node::Settings { driver: DriverKind::Simulated, ..node::Settings::default() };
-        let config = Config { host: host.into(), node, nova, ..Config::default() };
+        let config = Config { host: host.into(), node, nova, offer, ..Config::default() };
         Node::new(config, Arc::new(Simulated::new(hypervisor, Store::default())?), Store::default())
     }
 

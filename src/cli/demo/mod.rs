@@ -4,6 +4,7 @@ mod audit;
 mod bookings;
 mod burst;
 mod dashboard;
+mod hardware;
 mod hosts;
 mod layout;
 mod node;
@@ -73,7 +74,7 @@ pub struct Args {
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let on_broker = args.url.is_some();
-    let settings =
+    let mut settings =
         Settings::load(&Sources { flags: Vec::from_iter(args.url.map(url_flag)), ..Sources::default() })?;
     logging::start(&Logging { log_level: Some(Level::Warn), ..Logging::default() });
 
@@ -85,6 +86,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         return DashboardDemo::new(layout, DemoHosts { count: args.hosts }, args.workers, registry)?
             .run(address);
     }
+    settings.policy.pci.alias = hardware::aliases();
     let mut demo = Demo {
         workers: args.workers,
         policy: settings.build_policy(registry)?,
@@ -107,9 +109,9 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
 fn nodes(layout: &Layout) -> Vec<Node> {
     let (hosts, leaves) = (scenario::hosts(&layout.prefix), layout.leaves());
     let per_leaf = hosts.len().div_ceil(leaves.len());
-    let node = |(index, (host, size))| {
+    let node = |(index, (host, size, dedicated))| {
         let site = leaves[index / per_leaf];
-        Node { site, zone: (site > 0).then(|| layout.sites[site].name), ..Node::new(host, size) }
+        Node { site, dedicated, zone: (site > 0).then(|| layout.sites[site].name), ..Node::new(host, size) }
     };
     hosts.into_iter().enumerate().map(node).collect()
 }

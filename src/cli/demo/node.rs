@@ -10,6 +10,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
+use super::hardware::Dedicated;
 use super::scenario::Size;
 use crate::bus::Bus;
 use crate::model::Resources;
@@ -23,8 +24,19 @@ pub struct Node {
     /// That zone's name, unless it is the root.
     pub zone: Option<&'static str>,
     pub capacity: Size,
-    /// The instances that it has built, with the sizes that the casts gave.
-    pub guests: BTreeMap<String, Size>,
+    pub dedicated: Dedicated,
+    /// The instances that it has built.
+    pub guests: BTreeMap<String, Built>,
+}
+
+/// What a hypervisor was told to give a guest.
+#[derive(Debug, Clone, Default)]
+pub struct Built {
+    /// Without its pinned vCPUs.
+    pub size: Size,
+    pub cpus: Vec<u32>,
+    /// The addresses of its GPUs.
+    pub gpus: Vec<String>,
 }
 
 /// The part of a message that matters once its queue has told what it is.
@@ -38,26 +50,30 @@ pub struct Build {
     /// The node's place in the list.
     pub node: usize,
     pub instance: String,
-    pub size: Size,
+    pub guest: Built,
 }
 
 impl Node {
     pub fn new(host: String, capacity: Size) -> Self {
-        Self { host, site: 0, zone: None, capacity, guests: BTreeMap::new() }
+        Self { host, site: 0, zone: None, capacity, dedicated: Dedicated::NONE, guests: BTreeMap::new() }
     }
 
     /// Its agent builds whatever it is cast, room or no room, so that it hides no mistake from the audit.
     fn agent(&self, node: usize, builds: UnboundedSender<Build>) -> anyhow::Result<node::Node> {
-        let [memory_mb, vcpus, disk_gb] = self.capacity.amounts().map(|amount| amount as u32);
-        let settings =
-            simulated::Settings { memory_mb, vcpus, disk_gb, build_time: 0.0, ..Default::default() };
+        let (settings, offer) = self.dedicated.host(self.capacity)?;
+        let settings = simulated::Settings { build_time: 0.0, ..settings };
         let witness = Witness { hypervisor: Simulated::new(settings, Store::default())?, node, builds };
-        let config = Config { host: self.host.as_str().into(), ignores_limits: true, ..Config::default() };
+        let config = Config { host: self.host.as_str().into(), offer, ignores_limits: true, ..Config::default() };
         node::Node::new(config, Arc::new(witness), Store::default())
     }
 
     pub fn used(&self) -> Size {
-        self.guests.values().fold(Size::default(), |sum, &size| sum + size)
+        self.guests.values().fold(Size::default(), |sum, guest| sum + guest.size)
+    }
+
+    pub fn dedicated_used(&self) -> Dedicated {
+        let count = |of: fn(&Built) -> usize| self.guests.values().map(of).sum::<usize>() as u64;
+        Dedicated::new(count(|guest| guest.cpus.len()), count(|guest| guest.gpus.len()))
     }
 
     /// The used and the total amount of each resource.
@@ -107,8 +123,11 @@ impl Driver for Witness {
         if let Action::Build(_) = action {
             let Resources { memory_mb, vcpus, disk_gb, .. } = guest.size;
             let [memory_mb, vcpus, disk_gb] = [memory_mb, vcpus, disk_gb].map(i64::cast_unsigned);
-            let size = Size { memory_mb, vcpus, disk_gb };
-            _ = self.builds.send(Build { node: self.node, instance: guest.uuid.to_string(), size });
+            let nodes = guest.assignment.iter().flat_map(|assignment| &assignment.numa);
+            let cpus: Vec<u32> = nodes.flat_map(|node| node.pinning.values().copied()).collect();
+            let size = Size { memory_mb, vcpus: vcpus.saturating_sub(cpus.len() as u64), disk_gb };
+            let built = Built { size, cpus, gpus: guest.pci_addresses.iter().map(ToString::to_string).collect() };
+            _ = self.builds.send(Build { node: self.node, instance: guest.uuid.to_string(), guest: built });
         }
         self.hypervisor.perform(guest, action)
     }

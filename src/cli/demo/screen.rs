@@ -6,6 +6,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 
 use super::audit::{Check, Evidence};
+use super::hardware::Dedicated;
 use super::layout::Layout;
 use super::node::Node;
 use super::scenario::Size;
@@ -24,7 +25,7 @@ impl<W: Write> Screen<W> {
     pub fn opening(&mut self, place: &str, workers: u8, layout: &Layout, run: &Evidence) -> io::Result<()> {
         let total = run.nodes.iter().fold(Size::default(), |sum, node| sum + node.capacity);
         let instances =
-            || run.requests.iter().flat_map(|request| request.instances.iter().map(|_| request.size));
+            || run.requests.iter().flat_map(|request| request.instances.iter().map(|_| request.flavor.size));
         let wanted_mb: u64 = instances().map(|size| size.memory_mb).sum();
         writeln!(self.0, "{HEADING}A cloud {place}{HEADING:#}")?;
         let (nodes, workers) = (run.nodes.len(), counted(workers.into(), "worker"));
@@ -60,7 +61,13 @@ impl<W: Write> Screen<W> {
 
     pub fn hosts(&mut self, nodes: &[Node]) -> io::Result<()> {
         self.table("How full the hosts are", "host")?;
-        nodes.iter().try_for_each(|node| self.row(node.label(), &[node]))
+        nodes.iter().try_for_each(|node| self.row(node.label(), &[node]))?;
+        for node in nodes.iter().filter(|node| node.dedicated != Dedicated::NONE) {
+            let (used, Dedicated { cpus, gpus }) = (node.dedicated_used(), node.dedicated);
+            let label = node.label();
+            writeln!(self.0, "  {label} has also given {} of {cpus} dedicated CPUs, and {} of {gpus} GPUs", used.cpus, used.gpus)?;
+        }
+        Ok(())
     }
 
     /// Draws the tree, if there is one. A zone's figures include those below it.
@@ -102,8 +109,8 @@ impl<W: Write> Screen<W> {
     pub fn refusal(&mut self, run: &Evidence) -> io::Result<()> {
         let Some((request, answer)) = run.refusals().last() else { return Ok(()) };
         heading(&mut self.0, &format!("The last of {} refusals", run.refusals().count()))?;
-        let instances = counted(request.instances.len(), &format!("{} instance", request.flavor));
-        writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.size))?;
+        let instances = counted(request.instances.len(), &format!("{} instance", request.flavor.name));
+        writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.flavor.whole_size()))?;
         let [error, reason] = [&answer.error, &answer.reason].map(|text| text.as_deref().unwrap_or_default());
         // One cause a line, to stay within a narrow terminal.
         writeln!(self.0, "  {error}: {}", reason.replace("), ", "),\n      ").replace("]; ", "];\n    "))

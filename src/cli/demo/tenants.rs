@@ -8,25 +8,34 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::audit::Answer;
+use super::hardware::Dedicated;
 use super::hosts::{DemoHosts, ROWS};
-use super::scenario::Size;
+use super::scenario::{Flavor, Size};
 use crate::api::{Call, InstanceAction, InstanceCommand};
 
-const FLAVORS: [(&str, Size); 6] = [
-    ("m1.small", Size::new(2, 1, 20)),
-    ("m1.medium", Size::new(4, 2, 40)),
-    ("m1.large", Size::new(8, 4, 80)),
-    ("m1.large", Size::new(8, 4, 80)),
-    ("m1.xlarge", Size::new(16, 8, 160)),
-    ("r1.xlarge", Size::new(32, 4, 100)),
+const FLAVORS: [Flavor; 6] = [
+    Flavor::shared("m1.small", Size::new(2, 1, 20)),
+    Flavor::shared("m1.medium", Size::new(4, 2, 40)),
+    Flavor::shared("m1.large", Size::new(8, 4, 80)),
+    Flavor::shared("m1.large", Size::new(8, 4, 80)),
+    Flavor::shared("m1.xlarge", Size::new(16, 8, 160)),
+    Flavor::shared("r1.xlarge", Size::new(32, 4, 100)),
 ];
 
+/// A row that has dedicated CPUs and GPUs gets these too.
+const PINNED_FLAVORS: [Flavor; 3] = [
+    Flavor::pinned("n1.pinned", Size::new(4, 2, 40), 0),
+    Flavor::pinned("g1.large", Size::new(8, 4, 80), 1),
+    Flavor::pinned("g1.xlarge", Size::new(16, 6, 160), 2),
+];
+const PINNED_SHARE: f64 = 0.4;
+
 /// No host can take these.
-const GIANTS: [(&str, Size); 4] = [
-    ("r1.metal", Size::new(512, 16, 200)),
-    ("r1.metal", Size::new(512, 16, 200)),
-    ("c1.metal", Size::new(2, 96, 20)),
-    ("d1.archive", Size::new(2, 1, 9000)),
+const GIANTS: [Flavor; 4] = [
+    Flavor::shared("r1.metal", Size::new(512, 16, 200)),
+    Flavor::shared("r1.metal", Size::new(512, 16, 200)),
+    Flavor::shared("c1.metal", Size::new(2, 96, 20)),
+    Flavor::shared("d1.archive", Size::new(2, 1, 9000)),
 ];
 const GIANT_SHARE: f64 = 0.025;
 
@@ -82,7 +91,7 @@ impl Tenants {
         match self.random.f64() {
             _ if self.unanswered.len() >= MAX_UNANSWERED => None,
             roll if roll < GIANT_SHARE => Some(self.boot(row, &GIANTS, 1)),
-            roll if roll < boot_chance => Some(self.boot(row, &FLAVORS, 1)),
+            roll if roll < boot_chance => Some(self.boot_usual(row, 1)),
             _ => self.delete(row),
         }
     }
@@ -95,7 +104,7 @@ impl Tenants {
         let unfilled = (0..ROWS.len()).filter(|&row| !self.holdings[row].was_filled);
         let row = unfilled.max_by(|&a, &b| self.shortfall(a, now).total_cmp(&self.shortfall(b, now)))?;
         let count = (self.holdings[row].capacity_mb >> 20).clamp(1, RUSH_COUNT);
-        (self.unanswered.len() < MAX_UNANSWERED).then(|| self.boot(row, &FLAVORS, count))
+        (self.unanswered.len() < MAX_UNANSWERED).then(|| self.boot_usual(row, count))
     }
 
     /// A reschedule's result answers no order. If it loses an instance, the delete finds that one gone.
@@ -120,13 +129,18 @@ impl Tenants {
         demand - used_mb as f64 / capacity_mb as f64
     }
 
-    fn boot(&mut self, row: usize, flavors: &[(&str, Size)], count: u64) -> Bytes {
-        let (flavor, size) = self.one_of(flavors);
-        let memory_mb = size.memory_mb;
+    fn boot_usual(&mut self, row: usize, count: u64) -> Bytes {
+        let is_pinned = ROWS[row].dedicated != Dedicated::NONE && self.random.f64() < PINNED_SHARE;
+        self.boot(row, if is_pinned { &PINNED_FLAVORS } else { &FLAVORS }, count)
+    }
+
+    fn boot(&mut self, row: usize, flavors: &[Flavor], count: u64) -> Bytes {
+        let flavor = self.one_of(flavors);
+        let memory_mb = flavor.size.memory_mb;
         let name = format!("{}-{}", self.one_of(&ROLES), self.random.u32(1..1000));
         let instances: Vec<_> = (0..count).map(|_| self.new_id()).collect();
         let project = self.one_of(&PROJECTS);
-        let mut call = size.run_instance(flavor, &instances);
+        let mut call = flavor.run_instance(&instances);
         let properties = &mut call.request_spec.instance_properties;
         properties.display_name = Some(name.into());
         properties.project_id = Some(project.into());
@@ -176,7 +190,7 @@ mod tests {
             let message: Value = serde_json::from_slice(&message).unwrap();
             let is_giant = GIANTS
                 .iter()
-                .any(|giant| message["args"]["request_spec"]["instance_type"]["name"] == giant.0);
+                .any(|giant| message["args"]["request_spec"]["instance_type"]["name"] == giant.name);
             tenants.hear(&Answer {
                 request_id: message["_context_request_id"].as_str().unwrap().into(),
                 placements: Vec::new(),

@@ -45,8 +45,9 @@ impl Machine {
 
 fn offered(memory_bytes: u64, cpus: usize, disk_bytes: u64, reserved: &NovaSettings) -> Resources {
     let less = |total: u64, reserved: u32| total.saturating_sub(reserved.into()).cast_signed();
+    let memory_mb = less(memory_bytes >> 20, reserved.reserved_host_memory_mb);
     Resources {
-        memory_mb: less(memory_bytes >> 20, reserved.reserved_host_memory_mb),
+        memory_mb: (memory_mb - reserved.reserved_huge_pages.memory_mb()).max(0),
         vcpus: less(cpus as u64, reserved.reserved_host_cpus),
         disk_gb: disk::usable_gb(disk_bytes, reserved.reserved_host_disk_mb),
         ..Resources::default()
@@ -59,10 +60,11 @@ mod tests {
 
     #[test]
     fn what_is_reserved_is_not_offered_and_never_leaves_less_than_nothing() {
-        let reserved =
+        let mut reserved =
             NovaSettings { reserved_host_cpus: 5, reserved_host_disk_mb: 1, ..NovaSettings::default() };
+        reserved.reserved_huge_pages.0.insert((0, 2048), 40);
         let Resources { memory_mb, vcpus, disk_gb, .. } = offered(8 << 30, 4, 100 << 30, &reserved);
-        assert_eq!((memory_mb, vcpus, disk_gb), (7680, 0, 99));
+        assert_eq!((memory_mb, vcpus, disk_gb), (7600, 0, 99));
     }
 
     /// Like a network mount, `/proc` is missing from the usual lists of disks.

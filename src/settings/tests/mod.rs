@@ -1,3 +1,4 @@
+mod hardware;
 mod nova_conf;
 mod reference;
 mod zones;

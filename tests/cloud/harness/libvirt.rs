@@ -39,6 +39,8 @@ const HANG: &[&[u8]] = &[b"\xfa\xf4\xeb\xfd"]; // cli; again: hlt; jmp again
 pub enum Stall {
     /// Every connection fails.
     Unreachable,
+    /// Only the source's daemon fails to connect.
+    DaemonRefused,
     /// The guest's disk is there, and still empty.
     DiskCreated,
     /// The source's daemon has taken on the migration, and goes on when it is released.
@@ -78,6 +80,7 @@ impl Daemon {
     pub fn stall(&self, stall: Stall) {
         let commands = match stall {
             Stall::Unreachable => "exit 255",
+            Stall::DaemonRefused => "if grep -q libvirtd /proc/$PPID/comm; then exit 255; fi",
             Stall::DiskCreated => "if ls \"$dir\"/instances/*.qcow2 >/dev/null 2>&1; then hold; fi",
             Stall::DaemonConnecting => "if grep -q libvirtd /proc/$PPID/comm; then hold; fi",
             // The memory is forwarded to a listener that reads none of it, and ends with the tunnel.
@@ -155,6 +158,15 @@ open(sys.argv[1] + "/stalled", "w"); time.sleep(600)' "$dir/ssh" &
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// The CPUs on which the kernel lets a guest's first vCPU run, and those of its emulator.
+    #[allow(dead_code, reason = "the unit tests have no scheduler to choose CPUs")]
+    pub fn affinity(&self, domain: &str) -> [String; 2] {
+        let pid = fs::read_to_string(self.path(&format!("libvirt/qemu/run/{domain}.pid"))).unwrap();
+        let cpus = self.virsh(&["qemu-monitor-command", domain, "--hmp", "info cpus"]);
+        let vcpu_thread = cpus.split("thread_id=").nth(1).unwrap().split_whitespace().next().unwrap();
+        [vcpu_thread, pid.trim()].map(allowed_cpus)
+    }
+
     /// The files of this kind in the instance folder.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path("instances")).unwrap().map(|entry| entry.unwrap().path());
@@ -192,6 +204,12 @@ open(sys.argv[1] + "/stalled", "w"); time.sleep(600)' "$dir/ssh" &
         script.arg(verb).arg(self.folder.path());
         script
     }
+}
+
+/// The CPUs on which a thread may run, as in `0-1`.
+pub fn allowed_cpus(thread_id: &str) -> String {
+    let status = fs::read_to_string(format!("/proc/{thread_id}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim().to_owned()
 }
 
 impl Drop for Daemon {

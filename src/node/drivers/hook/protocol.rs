@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::model::hardware::{Cell, Topology};
 use crate::model::{Name, Resources};
-use crate::node::drivers::{Action, Found, Guest, Survey};
+use crate::node::drivers::{Action, Device, Found, Guest, Survey};
+use crate::node::pci_address::{PciAddress, pci_id};
 
 /// It rises only with a change that would break a hook. New keys and actions do not.
 const VERSION: u32 = 1;
@@ -32,6 +34,8 @@ struct Answer {
     hypervisor_type: Option<Name>,
     hypervisor_version: Option<u32>,
     capacity: Option<Resources>,
+    cells: Option<Vec<Cell>>,
+    pci_devices: Option<Vec<Device>>,
 }
 
 pub fn read_survey(output: &str) -> Result<Survey, String> {
@@ -49,13 +53,35 @@ pub fn read_survey(output: &str) -> Result<Survey, String> {
     if let Some(capacity) = &answer.capacity {
         check_amounts(capacity).map_err(|problem| format!("capacity {problem}"))?;
     }
+    let cells = answer.cells.unwrap_or_default();
+    Topology::new(cells.clone(), Vec::new())
+        .map_err(|bad| format!("{}: {}", bad.field.trim_start_matches("numa_topology."), bad.problem))?;
+    let pci_devices = answer.pci_devices.unwrap_or_default();
+    check_devices(&pci_devices)?;
     Ok(Survey {
+        cells,
+        pci_devices,
         hypervisor_type: answer.hypervisor_type,
         hypervisor_version: answer.hypervisor_version.unwrap_or(0),
         capacity: answer.capacity,
         guests: answer.guests,
         ..Survey::default()
     })
+}
+
+fn check_devices(devices: &[Device]) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    for (index, device) in devices.iter().enumerate() {
+        let has_port = device.parent_address.as_ref().is_none_or(|port| PciAddress::parse(port).is_some());
+        if !PciAddress::parse(&device.address).is_some_and(|address| seen.insert(address)) || !has_port {
+            return Err(format!("pci_devices[{index}] needs an `address` of its own; write each as 0000:18:00.0"));
+        }
+        let is_id = |id: &Name| pci_id(id).is_some_and(|plain| plain.eq_ignore_ascii_case(id));
+        if !is_id(&device.vendor_id) || !is_id(&device.product_id) {
+            return Err(format!("pci_devices[{index}] needs four hexadecimal digits in `vendor_id` and `product_id`"));
+        }
+    }
+    Ok(())
 }
 
 fn check_amounts(size: &Resources) -> Result<(), &'static str> {

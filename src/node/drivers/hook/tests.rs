@@ -79,6 +79,27 @@ async fn a_hook_reads_the_documented_json() {
 }
 
 #[tokio::test]
+async fn a_hook_gives_its_hardware_and_is_told_a_guests() {
+    let survey = json!({
+        "guests": [{"uuid": "vm", "state": "active", "pci_addresses": ["0000:18:00.0"],
+                    "assignment": {"numa": [{"host_cell": 1, "vcpus": [0], "memory_mb": 512, "pinning": {"0": 3}}]}}],
+        "cells": [{"id": 1, "cpuset": [2, 3], "memory": 1024}],
+        "pci_devices": [{"address": "0000:18:00.0", "vendor_id": "10de", "product_id": "20b5", "dev_type": "type-PCI"}],
+    });
+    let script = Script::new(&format!(r#"cat >"$1/input"; echo '{survey}'"#));
+    let Survey { cells, pci_devices, mut guests, .. } = script.hook.survey().await.unwrap();
+    assert_eq!((cells[0].cpuset.to_string(), &*pci_devices[0].product_id), ("2-3".into(), "20b5"));
+
+    let guest = Guest { shared_cpus: [(1, [2].into_iter().collect())].into(), ..guests.remove(0).guest };
+    script.hook.perform(&guest, &Action::Start).await.unwrap();
+    let input: Value = serde_json::from_str(&script.file("input")).unwrap();
+    assert_eq!(input["guest"]["shared_cpus"], json!({"1": [2]}));
+    for key in ["assignment", "pci_addresses"] {
+        assert_eq!(input["guest"][key], survey["guests"][0][key]);
+    }
+}
+
+#[tokio::test]
 async fn a_failure_says_how_the_hook_ended() {
     let cases = [
         ("echo 'no room' >&2; echo on disk >&2; exit 1", "the hook failed (exit status: 1): no room on disk"),
@@ -151,6 +172,11 @@ async fn a_bad_survey_is_an_error_and_never_an_empty_host() {
         (r#"{"guests": [{"uuid": "a", "state": "up"}]}"#, "guests[0].state: unknown variant `up`"),
         (r#"{"guests": [{"uuid": "a", "state": "active"}, {"uuid": "a", "state": "active"}]}"#, "guests[1]"),
         (r#"{"guests": [{"uuid": "a", "state": "active", "size": {"vcpus": -1}}]}"#, "negative"),
+        (r#"{"guests": [], "cells": [{"cpuset": [0]}, {"id": 1, "cpuset": [0]}]}"#, ": cells[1].cpuset: CPU 0 is in two"),
+        (
+            r#"{"guests": [], "pci_devices": [{"address": "18:00.0", "vendor_id": "10de", "product_id": "20b5", "dev_type": "type-PF"}]}"#,
+            "pci_devices[0] needs an `address`",
+        ),
     ];
     for (output, expected) in cases {
         let failure = Script::new(&format!("echo '{output}'")).hook.survey().await.unwrap_err().to_string();

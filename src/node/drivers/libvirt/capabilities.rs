@@ -1,9 +1,11 @@
-//! Asks libvirt what the host can run, and what its CPU is called.
+//! Asks libvirt what the host can run, what its CPU is called, and which cells it has.
 
 use roxmltree::{Document, Node};
 
 use super::virsh::Virsh;
+use super::xml::{all_at, child, children, ids, number, text};
 use crate::model::Name;
+use crate::model::hardware::{Cell, Core, CpuSet, Pages};
 use crate::node::drivers::Error;
 use crate::node::machine::cpu;
 use zonecast_core::agent::driver::{AddressWidth, Cpu, CpuTopology};
@@ -14,6 +16,8 @@ pub struct Capabilities {
     pub cpu: Cpu,
     /// Rows of architecture, domain type and VM mode.
     pub supported_instances: Vec<[Name; 3]>,
+    /// Each has all its CPUs in `cpuset`.
+    pub cells: Vec<Cell>,
 }
 
 impl Capabilities {
@@ -46,7 +50,8 @@ impl Capabilities {
             let kinds = children(arch, "domain").filter_map(|domain| domain.attribute("type"));
             supported_instances.extend(kinds.map(|kind| [name, kind, "hvm"].map(Name::from)));
         }
-        Ok(Self { cpu, supported_instances })
+        let cells = all_at(root, "host/topology/cells/cell").into_iter().filter_map(read_cell).collect();
+        Ok(Self { cpu, supported_instances, cells })
     }
 }
 
@@ -93,16 +98,30 @@ fn features(cpu: Node) -> Vec<String> {
         .collect()
 }
 
-fn children<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> impl Iterator<Item = Node<'a, 'x>> {
-    parent.children().filter(move |node| node.has_tag_name(tag))
-}
-
-pub fn child<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> Option<Node<'a, 'x>> {
-    children(parent, tag).next()
-}
-
-fn text<'a>(parent: Node<'a, '_>, tag: &'static str) -> Option<&'a str> {
-    child(parent, tag)?.text()
+fn read_cell(cell: Node) -> Option<Cell> {
+    // A CPU that is offline is listed with no siblings.
+    let cpus = Vec::from_iter(all_at(cell, "cpus/cpu").into_iter().filter(|cpu| cpu.has_attribute("siblings")));
+    let cpuset: CpuSet = cpus.iter().filter_map(|&cpu| number(cpu, "id")).collect();
+    let (mut siblings, mut unlisted) = (Vec::<Core>::new(), cpuset.clone());
+    for threads in cpus.iter().filter_map(|&cpu| ids(cpu, "siblings")) {
+        let threads = threads.intersection(&unlisted);
+        unlisted = unlisted.without(&threads);
+        siblings.extend((!threads.is_empty()).then(|| threads.iter().collect()));
+    }
+    let socket = cpus.first().and_then(|&cpu| number(cpu, "socket_id"));
+    let pages = |pages: Node| {
+        let size_kb = number(pages, "size").filter(|&size_kb| size_kb > 0)?;
+        Some(Pages { size_kb, total: pages.text()?.parse().ok()?, ..Pages::default() })
+    };
+    Some(Cell {
+        id: number(cell, "id")?,
+        socket: socket.filter(|_| cpus.iter().all(|&cpu| number(cpu, "socket_id") == socket)),
+        cpuset,
+        siblings,
+        memory_mb: text(cell, "memory").and_then(|kb| kb.parse::<i64>().ok()).unwrap_or(0) / 1024,
+        pages: children(cell, "pages").filter_map(pages).collect(),
+        ..Cell::default()
+    })
 }
 
 #[cfg(test)]
@@ -112,7 +131,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_host_has_libvirts_cpu_and_a_row_for_each_domain_type_that_it_can_build() {
+    fn a_host_has_libvirts_cpu_its_cells_and_a_row_for_each_domain_type_that_it_can_build() {
         let guest = |arch, kinds: &[&str]| {
             let domains: String = kinds.iter().map(|kind| format!("<domain type='{kind}'/>")).collect();
             format!("<guest><os_type>hvm</os_type><arch name='{arch}'>{domains}</arch></guest>")
@@ -121,14 +140,19 @@ mod tests {
             "<capabilities><host><cpu><arch>x86_64</arch><model>EPYC-Rome</model><vendor>AMD</vendor>\
              <topology sockets='1' dies='1' cores='8' threads='2'/><maxphysaddr mode='emulate' bits='43'/>\
              <feature name='sse4.2'/><feature policy='disable' name='xsaves'/></cpu>\
-             <topology><cells num='2'><cell id='0'/><cell id='1'/></cells></topology></host>{}{}{}</capabilities>",
+             <topology><cells num='2'><cell id='0'><memory unit='KiB'>4194304</memory>\
+             <pages unit='KiB' size='4'>524288</pages><pages unit='KiB' size='1048576'>2</pages><cpus>\
+             <cpu id='0' socket_id='1' siblings='0,8'/><cpu id='1' socket_id='1' siblings='1'/>\
+             <cpu id='8' socket_id='1' siblings='0,8'/><cpu id='9'/></cpus></cell>\
+             <cell id='8'><cpus><cpu id='2' socket_id='0' siblings='2'/><cpu id='3' socket_id='2' siblings='3'/>\
+             </cpus></cell></cells></topology></host>{}{}{}</capabilities>",
             guest("aarch64", &["qemu"]),
             guest("i686", &["kvm"]),
             guest("x86_64", &["qemu", "kvm"]),
         );
         let measured = Cpu { features: ["sse4_2".into()].into(), ..Cpu::default() };
 
-        let Capabilities { cpu, supported_instances } = Capabilities::read(&xml, measured).unwrap();
+        let Capabilities { cpu, supported_instances, cells } = Capabilities::read(&xml, measured).unwrap();
 
         let rows = json!([["i686", "kvm", "hvm"], ["x86_64", "qemu", "hvm"], ["x86_64", "kvm", "hvm"]]);
         assert_eq!(json!(supported_instances), rows);
@@ -138,5 +162,11 @@ mod tests {
             "maxphysaddr": {"mode": "emulate", "bits": 43},
         });
         assert_eq!(json!(cpu), expected);
+        let expected = json!([
+            {"id": 0, "socket": 1, "cpuset": [0, 1, 8], "siblings": [[0, 8], [1]], "memory": 4096,
+             "mempages": [{"size_kb": 4, "total": 524_288}, {"size_kb": 1_048_576, "total": 2}]},
+            {"id": 8, "socket": null, "cpuset": [2, 3], "siblings": [[2], [3]]},
+        ]);
+        assert_eq!(cells, serde_json::from_value::<Vec<Cell>>(expected).unwrap());
     }
 }

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use roxmltree::Node;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::files::Files;
 use crate::model::{Markup, fits_xml};
-use crate::node::drivers::Guest;
+use crate::node::drivers::{Guest, kept};
 
 /// The namespace of the element in a domain's metadata that holds the [`Guest`], as JSON.
-pub const NAMESPACE: &str = "urn:zonecast:guest:1";
+const NAMESPACE: &str = "urn:zonecast:guest:1";
 
 /// libvirt makes file names of it, so an id that is not plain is replaced by its hash.
 pub fn domain_name(id: &str) -> String {
@@ -30,11 +31,12 @@ pub struct Definition<'a> {
 }
 
 impl Definition<'_> {
+    /// It still lacks the guest's assignment.
     pub fn xml(&self) -> String {
         let Self { uuid, guest, files, .. } = self;
         let name = domain_name(&guest.uuid);
         let title = escape(guest.display_name.as_deref().unwrap_or_default());
-        let facts = facts(guest);
+        let facts = facts_element(guest);
         let (memory_mb, vcpus) = (guest.size.memory_mb, guest.size.vcpus.max(1));
         // Current distributions do not boot on QEMU's default CPU.
         let (virt_type, cpu) = if self.uses_kvm { ("kvm", "host-model") } else { ("qemu", "maximum") };
@@ -49,7 +51,7 @@ impl Definition<'_> {
   <name>{name}</name>
   <uuid>{uuid}</uuid>
   <title>{title}</title>
-  <metadata><zonecast:guest xmlns:zonecast='{NAMESPACE}'>{facts}</zonecast:guest></metadata>
+  <metadata>{facts}</metadata>
   <memory unit='MiB'>{memory_mb}</memory>
   <vcpu>{vcpus}</vcpu>
   <os><type>hvm</type></os>
@@ -66,11 +68,18 @@ impl Definition<'_> {
     }
 }
 
-/// The text of the metadata's element.
-pub fn facts(guest: &Guest) -> String {
-    let json = serde_json::json!(guest).to_string();
+/// The element of a domain's metadata that holds the guest.
+pub fn facts_element(guest: &Guest) -> String {
+    let json = serde_json::json!(kept(guest)).to_string();
     let spell = |c: char| if fits_xml(c) { c.to_string() } else { format!("\\u{:04x}", u32::from(c)) };
-    escape(&json.chars().map(spell).collect::<String>())
+    let text = escape(&json.chars().map(spell).collect::<String>());
+    format!("<zonecast:guest xmlns:zonecast='{NAMESPACE}'>{text}</zonecast:guest>")
+}
+
+/// That element, and the guest in it.
+pub fn read_facts<'a, 'x>(domain: Node<'a, 'x>) -> Option<(Node<'a, 'x>, Guest)> {
+    let element = domain.descendants().find(|node| node.has_tag_name((NAMESPACE, "guest")))?;
+    Some((element, serde_json::from_str(element.text()?).ok()?))
 }
 
 fn disk(path: &Path, format: &str, device: &str, flags: &str) -> String {

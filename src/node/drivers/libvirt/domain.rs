@@ -3,9 +3,10 @@
 use roxmltree::{Document, Node};
 use uuid::Uuid;
 
-use super::capabilities::child;
-use super::definition::{NAMESPACE, domain_name};
+use super::definition::{domain_name, read_facts};
+use super::holdings::{Holdings, passed_through};
 use super::virsh::Virsh;
+use super::xml::child;
 use crate::model::Resources;
 use crate::node::drivers::{Error, Guest, Power};
 
@@ -16,9 +17,10 @@ pub struct Domain {
     /// libvirt's own, which commands take. Each build draws a new one.
     pub uuid: Uuid,
     pub name: String,
-    /// A guest that zonecast did not build has libvirt's UUID as its id, and no disk size yet.
+    /// A guest that zonecast did not build has libvirt's UUID as its id, and no disk size or assignment yet.
     pub guest: Guest,
     pub is_ours: bool,
+    pub holdings: Holdings,
     pub power: Power,
     /// Whether it has a process. One that crashed may have, or not.
     pub is_running: bool,
@@ -91,26 +93,35 @@ fn read(uuid: Uuid, xml: &str, state: &str, power: Option<Power>) -> Result<Doma
     let document = Document::parse(xml).map_err(|error| error.to_string())?;
     let root = document.root_element();
     let name = child(root, "name").and_then(|name| name.text()).ok_or("it has no name")?;
-    let facts = root.descendants().find(|node| node.has_tag_name((NAMESPACE, "guest")));
-    let facts = facts.and_then(|facts| serde_json::from_str::<Guest>(facts.text()?).ok());
+    let facts = read_facts(root).map(|(_, guest)| guest);
     // A clone has the metadata of its original, but not the name.
     let ours = facts.filter(|guest| domain_name(&guest.uuid) == name);
     let interface = child(root, "devices").and_then(|devices| child(devices, "interface"));
     let size = size(root).ok_or("its memory or vCPUs are no number")?;
+    // The metadata lists the devices that a move has detached, and the XML those that were attached by hand.
+    let mut pci_addresses = ours.as_ref().map(|guest| guest.pci_addresses.clone()).unwrap_or_default();
+    for (_, address) in passed_through(root) {
+        if !pci_addresses.contains(&address) {
+            pci_addresses.push(address);
+        }
+    }
     Ok(Domain {
         uuid,
         name: name.to_owned(),
         is_ours: ours.is_some(),
+        holdings: Holdings::read(root, &size),
         guest: match ours {
-            // The metadata is out of date after half a resize, or one by hand.
+            // The metadata is out of date after a resize by hand.
             Some(guest) => Guest {
                 size: Resources { memory_mb: size.memory_mb, vcpus: size.vcpus, ..guest.size },
+                pci_addresses,
                 ..guest
             },
             None => Guest {
                 uuid: uuid.to_string().into(),
                 size,
                 display_name: Some(name.into()),
+                pci_addresses,
                 ..Guest::default()
             },
         },

@@ -5,7 +5,7 @@
 
 use uuid::Uuid;
 
-use super::definition::{Definition, NAMESPACE, facts};
+use super::definition::Definition;
 use super::domain::{self, Domain};
 use super::files::{cannot, exists, install};
 use super::image::{self, Image};
@@ -47,7 +47,8 @@ impl Libvirt {
             uses_kvm: self.uses_kvm().await?,
             network: &self.settings.network,
         };
-        self.virsh.feed(&["define", "--file", "/dev/stdin"], &definition.xml()).await?;
+        let xml = self.tuning(guest, true).await.apply(&definition.xml())?;
+        self.virsh.feed(&["define", "--file", "/dev/stdin"], &xml).await?;
 
         let folder = &self.settings.instance_dir;
         tokio::fs::create_dir_all(folder).await.map_err(cannot("make", folder))?;
@@ -102,19 +103,7 @@ impl Libvirt {
             growth =
                 Some(present.size_within(guest.size.disk_gb)?).filter(|&bytes| bytes > present.size_bytes);
         }
-        let (uuid, memory_mb, vcpus) = (domain.uuid, guest.size.memory_mb, guest.size.vcpus.max(1));
-        let changes = [
-            format!("setmaxmem {uuid} --config --size {memory_mb}MiB"),
-            format!("setmem {uuid} --config --size {memory_mb}MiB"),
-            format!("setvcpus {uuid} --config --maximum --count {vcpus}"),
-            format!("setvcpus {uuid} --config --count {vcpus}"),
-        ];
-        self.virsh.batch(&changes).await?;
-        if domain.is_ours {
-            let element = format!("<guest>{}</guest>", facts(guest));
-            let arguments = ["--config", "--uri", NAMESPACE, "--key", "zonecast", "--set", &element];
-            self.virsh.on(uuid, "metadata", &arguments).await?;
-        }
+        self.redefine(domain.uuid, &self.tuning(guest, true).await).await?;
         match growth {
             Some(size_bytes) => image::grow(&disk, size_bytes, self.virsh.limit).await,
             None => Ok(()),

@@ -50,8 +50,7 @@ impl Libvirt {
             copies_files: domain.is_ours && self.needs_copies(&domain, &there).await?,
             phase: Phase::AtSource,
         };
-        let copy_disks = if domain.is_ours { attempt.copies_files } else { migration.copy_disks };
-        let Err(cause) = self.send(&mut attempt, &domain, &there, copy_disks).await else {
+        let Err(cause) = self.send(&mut attempt, &domain, &there, migration).await else {
             self.clear_source(&attempt).await;
             return Ok(());
         };
@@ -87,8 +86,9 @@ impl Libvirt {
         attempt: &mut Attempt,
         domain: &Domain,
         there: &Destination,
-        copy_disks: bool,
+        migration: &Migration,
     ) -> Result<(), Error> {
+        let copy_disks = if domain.is_ours { attempt.copies_files } else { migration.copy_disks };
         self.attempts.put(attempt).await?;
         if attempt.copies_files {
             self.send_files(domain, there).await?;
@@ -103,7 +103,9 @@ impl Libvirt {
         } else {
             arguments.push("--offline");
         }
-        let options = transport.options(copy_disks);
+        let mut options = transport.options(copy_disks);
+        let definitions = self.prepare_departure(domain, migration).await?;
+        options.extend(definitions.iter().map(|(option, file)| format!("{option}={}", file.path().display())));
         arguments.extend(options.iter().map(String::as_str));
         attempt.phase = Phase::InTransit;
         self.attempts.put(attempt).await?;
@@ -134,6 +136,14 @@ fn check(domain: &Domain, migration: &Migration) -> Result<(), Error> {
     }
     if domain.is_running && !migration.live {
         return Err(failed!("a guest must be stopped to move, or run and move live"));
+    }
+    if let Some(address) = domain.guest.pci_addresses.first() {
+        if !domain.is_ours {
+            return Err(failed!("a guest that zonecast did not build cannot move with the PCI device {address}"));
+        }
+        if domain.is_running {
+            return Err(failed!("a guest cannot move live with the PCI device {address}; stop it first"));
+        }
     }
     if !domain.is_ours && migration.copy_disks && !domain.is_running {
         return Err(failed!("the disks of a guest that zonecast did not build can only move live"));

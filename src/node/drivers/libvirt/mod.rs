@@ -1,11 +1,15 @@
 //! Runs guests under libvirt and QEMU, through `virsh`.
 
+mod affinity;
+mod assigning;
 mod attempts;
 mod capabilities;
 mod definition;
 mod destination;
+mod devices;
 mod domain;
 mod files;
+mod holdings;
 mod image;
 mod lifecycle;
 mod migration;
@@ -17,8 +21,10 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod tuning;
 mod tunnel;
 mod virsh;
+mod xml;
 
 use std::collections::HashMap;
 
@@ -27,9 +33,10 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::program::seconds;
-use super::{Action, Driver, Error, Guest, Survey};
+use super::{Action, Driver, Error, Guest, Power, Survey};
 use crate::node::Store;
 use attempts::Attempts;
+use devices::Devices;
 use files::Files;
 pub use settings::Settings;
 use virsh::Virsh;
@@ -41,6 +48,8 @@ pub struct Libvirt {
     /// The last measured disks of guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
     capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
+    lists_devices: bool,
+    devices: Devices,
 }
 
 impl Libvirt {
@@ -73,7 +82,14 @@ impl Libvirt {
             attempts: Attempts::default(),
             foreign_disks_gb: Mutex::default(),
             capabilities: Default::default(),
+            lists_devices: false,
+            devices: Devices::default(),
         })
+    }
+
+    /// Its surveys list every PCI device, the host's own too, so a `device_spec` must select among them.
+    pub fn with_devices(self) -> Self {
+        Self { lists_devices: true, ..self }
     }
 
     /// With a store that keeps them, the migrations that a crash interrupts can be cleaned up.
@@ -91,14 +107,24 @@ impl Libvirt {
             Action::Destroy => self.destroy(guest).await,
             Action::Stop => self.stop(&domain.await?).await,
             Action::PowerOff => self.power_off(&domain.await?).await,
-            Action::Start | Action::Unpause | Action::Resume => self.start(&domain.await?).await,
-            Action::Reboot => self.reboot(&domain.await?).await,
+            Action::Start | Action::Unpause | Action::Resume => {
+                let domain = domain.await?;
+                if matches!(domain.power, Power::Stopped | Power::Error) {
+                    self.prepare_boot(&domain, guest).await?;
+                }
+                self.start(&domain).await
+            }
+            Action::Reboot => {
+                let domain = domain.await?;
+                self.prepare_boot(&domain, guest).await?;
+                self.reboot(&domain).await
+            }
             Action::Pause => self.pause(&domain.await?).await,
             Action::Suspend => self.suspend(&domain.await?).await,
             Action::Resize => self.resize(&domain.await?, guest).await,
             Action::Migrate(migration) => self.migrate(guest, migration).await,
             Action::AbortMigration => self.virsh.on(domain.await?.uuid, "domjobabort", &[]).await,
-            Action::Receive { .. } => Ok(()),
+            Action::Receive { .. } => self.receive(&domain.await?, guest).await,
         }
     }
 

@@ -23,6 +23,10 @@ impl Libvirt {
         let (hypervisor_type, hypervisor_version) = hypervisor(&version)
             .ok_or_else(|| failed!("`virsh version` names no hypervisor: {version:?}"))?;
 
+        // Without its cells, a divided host would pass for one whose CPUs are all shared.
+        let capabilities = self.capabilities.get_or_try_init(|| Capabilities::ask(&self.virsh)).await?;
+        let pci_devices = if self.lists_devices { self.devices.list(&self.virsh).await? } else { Vec::new() };
+
         let mut known_disks_gb = self.foreign_disks_gb.lock().await;
         let mut disks_gb = HashMap::<Uuid, i64>::new();
         let mut guests = Vec::new();
@@ -30,6 +34,9 @@ impl Libvirt {
             let disks = disk_question(&domain).and_then(|_| answers.next());
             let addresses = address_question(&domain).and_then(|_| answers.next()).unwrap_or_default();
             let mut guest = domain.guest;
+            if !domain.is_ours {
+                guest.assignment = domain.holdings.assignment(&capabilities.cells);
+            }
             if let Some(disks) = disks {
                 let known_gb = || known_disks_gb.get(&domain.uuid).copied();
                 guest.size.disk_gb = capacity_gb(&disks).or_else(known_gb).unwrap_or(0);
@@ -38,13 +45,13 @@ impl Libvirt {
             guests.push(Found { guest, state: domain.power, fixed_ips: fixed_ips(&addresses) });
         }
         *known_disks_gb = disks_gb;
-        // These are details too, and are asked for until libvirt has given them.
-        let capabilities = self.capabilities.get_or_try_init(|| Capabilities::ask(&self.virsh)).await.ok();
         Ok(Survey {
             hypervisor_type: Some(hypervisor_type.into()),
             hypervisor_version,
-            cpu: capabilities.map(|it| it.cpu.clone()),
-            supported_instances: capabilities.map(|it| it.supported_instances.clone()).unwrap_or_default(),
+            cpu: Some(capabilities.cpu.clone()),
+            supported_instances: capabilities.supported_instances.clone(),
+            cells: capabilities.cells.clone(),
+            pci_devices,
             guests,
             ..Survey::default()
         })

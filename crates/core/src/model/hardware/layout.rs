@@ -439,7 +439,9 @@ fn cpu_list(Entry { key, text }: Entry) -> Result<CpuSet, ApiError> {
     })
 }
 
-fn page_size(Entry { key, text }: Entry) -> Result<PageSize, ApiError> {
+impl PageSize {
+/// Reads a word such as `large`, a number of KiB, or a size such as `2MB`.
+pub fn named(text: &str) -> Option<Self> {
     let words = [("small", PageSize::Small), ("large", PageSize::Large), ("any", PageSize::Any)];
     let units = [
         ("", 0),
@@ -458,7 +460,12 @@ fn page_size(Entry { key, text }: Entry) -> Result<PageSize, ApiError> {
         let size_kb = amount.trim().parse::<f64>().ok()? * f64::from(1 << choose(unit, &units)?);
         (size_kb >= 1.0 && size_kb.fract() == 0.0).then_some(PageSize::Kb(size_kb as i64))
     };
-    choose(text, &words).or_else(in_kb).ok_or_else(|| {
+choose(text, &words).or_else(in_kb)
+}
+}
+
+fn page_size(Entry { key, text }: Entry) -> Result<PageSize, ApiError> {
+    PageSize::named(text).ok_or_else(|| {
         let reason =
             format!("{key} must be small, large, any, a number of KiB, or a size such as 2MB or 1GB");
         ApiError::new(MemoryPageSizeInvalid, reason)

@@ -1,7 +1,8 @@
-//! Tests that need neither libvirt nor QEMU. Those in `live` and `migration` start both.
+//! Tests that need neither libvirt nor QEMU. Those in `hardware`, `live` and `migration` start both.
 
 #[path = "../../../../../tests/cloud/harness/libvirt.rs"]
 mod daemon;
+mod hardware;
 mod live;
 mod migration;
 

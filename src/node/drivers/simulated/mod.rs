@@ -1,5 +1,7 @@
 //! A hypervisor whose guests exist only on paper.
 
+mod hardware;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -9,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 use tokio::time::sleep;
 
-use super::{Action, Driver, Error, Found, Guest, Migration, Power, Survey};
+use super::{Action, Device, Driver, Error, Found, Guest, Migration, Power, Survey, kept};
+use crate::model::hardware::Cell;
 use crate::model::{Name, Resources};
 use crate::node::Store;
 
@@ -25,6 +28,16 @@ pub struct Settings {
     pub vcpus: u32,
     /// Each simulated host's disk.
     pub disk_gb: u32,
+    /// Its NUMA cells, one to a socket. They divide its memory evenly, and its CPUs in runs.
+    pub cells: u32,
+    /// This many CPUs in a row are the threads of one core.
+    pub threads_per_core: u32,
+    /// The pages of 2 MB in each cell, out of its memory.
+    pub huge_pages_2mb: u32,
+    /// The pages of 1 GB in each cell, out of its memory.
+    pub huge_pages_1gb: u32,
+    /// Its devices, as `vendor:product:count`, such as `["10de:20b5:4"]`. They go to the cells in turn.
+    pub pci_devices: Vec<String>,
     /// Seconds that a build, a migration or a resize takes, from 0 to 86400.
     pub build_time: f64,
     /// The share of builds that fail, from 0 to 1.
@@ -39,6 +52,11 @@ impl Default for Settings {
             memory_mb: 65_536,
             vcpus: 32,
             disk_gb: 2000,
+            cells: 0,
+            threads_per_core: 2,
+            huge_pages_2mb: 0,
+            huge_pages_1gb: 0,
+            pci_devices: Vec::new(),
             build_time: 0.2,
             failure_rate: 0.0,
             migration_failure_rate: 0.0,
@@ -48,6 +66,8 @@ impl Default for Settings {
 
 pub struct Simulated {
     settings: Settings,
+    cells: Vec<Cell>,
+    devices: Vec<Device>,
     /// With a store that keeps them, they outlive the agent as real guests do.
     guests: Mutex<(BTreeMap<Name, Found>, Store)>,
     /// The guests whose migrations are to end early. The agent repeats an abort that is missed.
@@ -57,7 +77,8 @@ pub struct Simulated {
 impl Simulated {
     pub fn new(settings: Settings, store: Store) -> anyhow::Result<Self> {
         let guests = store.load(|bytes| Ok(serde_json::from_slice(bytes)?))?;
-        Ok(Self { settings, guests: Mutex::new((guests, store)), aborts: broadcast::Sender::new(64) })
+        let (cells, devices) = settings.hardware()?;
+        Ok(Self { settings, cells, devices, guests: Mutex::new((guests, store)), aborts: broadcast::Sender::new(64) })
     }
 
     async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
@@ -89,7 +110,7 @@ impl Simulated {
             (Action::Build(_) | Action::Receive { .. }, _) | (Action::Resize, Some(_)) => {
                 let state = action.leaves().or(before).unwrap_or(Power::Stopped);
                 guests
-                    .insert(guest.uuid.clone(), Found { guest: guest.clone(), state, fixed_ips: Vec::new() });
+                    .insert(guest.uuid.clone(), Found { guest: kept(guest), state, fixed_ips: Vec::new() });
             }
             (_, Some(before)) => {
                 guests
@@ -116,6 +137,8 @@ impl Driver for Simulated {
                 hypervisor_type: Some("simulated".into()),
                 hypervisor_version: 1_000_000,
                 capacity: Some(Resources { memory_mb, vcpus, disk_gb, ..Resources::default() }),
+                cells: self.cells.clone(),
+                pci_devices: self.devices.clone(),
                 guests: self.guests.lock().await.0.values().cloned().collect(),
                 ..Survey::default()
             })
