@@ -185,7 +185,7 @@ fn the_search_for_cells_and_devices_gives_the_plain_searchs_answers() {
             assert_eq!(passes.is_ok(), expected.is_some(), "{label}");
             if let Some(assignment) = assignment {
                 assert!(vacancy.is_free(needs, &assignment), "{label}");
-                vacancy.take(&assignment);
+                vacancy.take(&assignment, 1);
                 assert!(needs.pinned_vcpus() == 0 || !vacancy.is_free(needs, &assignment), "{label}");
                 (fitted, steered) = (fitted + 1, steered + usize::from(passed_over > 0));
             } else {

@@ -70,7 +70,7 @@ impl Order {
                 | Notice::StartMove { instance_uuid, .. }
                 | Notice::ResizeInstance { instance_uuid, .. }
                 | Notice::StopMove { instance_uuid, .. }
-                | Notice::FindInstance { instance_uuid }
+                | Notice::FindInstance { instance_uuid, .. }
                 | Notice::ReceiveInstance { instance_uuid, .. }
                 | Notice::DiscardInstance { instance_uuid },
             ) => Some(instance_uuid),
