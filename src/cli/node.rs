@@ -106,7 +106,8 @@ fn nodes(hosts: &[String], settings: &Settings) -> Result<Vec<Node>, ExitReason>
             DriverKind::None => Arc::new(Absent),
             DriverKind::Libvirt => {
                 let libvirt = Libvirt::new(&settings.libvirt).map_err(bad_option)?;
-                let libvirt = if settings.pci.device_spec.0.is_empty() { libvirt } else { libvirt.with_devices() };
+                let libvirt =
+                    if settings.pci.device_spec.0.is_empty() { libvirt } else { libvirt.with_devices() };
                 Arc::new(libvirt.with_store(store(format!("{host}.migrations")))?)
             }
             DriverKind::Hook => {

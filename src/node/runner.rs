@@ -185,7 +185,9 @@ fn apply_offer(
     let Ok(survey) = outcome else { return Ok(()) };
     let is_first = !std::mem::replace(has_offered, true);
     if is_first && survey.cells.is_empty() && offer.needs_cells() {
-        warn!("the driver gives no cells, so cpu_shared_set, cpu_dedicated_set and reserved_huge_pages select nothing");
+        warn!(
+            "the driver gives no cells, so cpu_shared_set, cpu_dedicated_set and reserved_huge_pages select nothing"
+        );
     }
     match offer.apply(survey) {
         Err(bad) if is_first => return Err(bad),

@@ -42,7 +42,8 @@ pub fn read(
             continue;
         };
         if let Some(key) = schema.key_or_older(Some(section), name) {
-            let is_repeatable = name.ends_with("available_filters") || repeated::counter(&key, schema).is_some();
+            let is_repeatable =
+                name.ends_with("available_filters") || repeated::counter(&key, schema).is_some();
             let repeats = ours.entry(key).or_default();
             if !is_repeatable {
                 repeats.clear();

@@ -28,5 +28,10 @@ pub fn gather(key: Key, values: Vec<(String, Origin)>, count: Counter) -> Result
         entries.extend(std::iter::repeat_n((String::new(), origin.clone()), count));
     }
     let origin = values[0].1.clone();
-    Ok(Assignment { key, value: Vec::from_iter(values.into_iter().map(|(text, _)| text)).into(), origin, entries })
+    Ok(Assignment {
+        key,
+        value: Vec::from_iter(values.into_iter().map(|(text, _)| text)).into(),
+        origin,
+        entries,
+    })
 }

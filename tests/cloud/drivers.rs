@@ -147,8 +147,11 @@ mod libvirt {
         let source = Daemon::start();
         let destination = Daemon::start_apart_from(&source);
         let uri = destination.serve_ssh_to(&source);
-        let zone =
-            Zone::with_settings(&format!("{}\nlive_migration_uri = '{uri}'\n{}", settings(&source), divided(0, 1)));
+        let zone = Zone::with_settings(&format!(
+            "{}\nlive_migration_uri = '{uri}'\n{}",
+            settings(&source),
+            divided(0, 1)
+        ));
         let (from, to) = (unique_id(), unique_id());
         let (_worker, _node) = (zone.worker(), agent(&zone, "libvirt", &from, &source.path("state")));
         let size = "--memory 32M --disk 1G --image obliging";
@@ -160,7 +163,7 @@ mod libvirt {
         let pinned = boot("db", &format!("{PINNED} --spec hw:emulator_threads_policy=share"));
         let floating = boot("web", "");
         assert_eq!([source.affinity(&pinned), source.affinity(&floating)], [["1", "0"], ["0", "0"]]);
-        assert_mentions(&zone.says(1, &format!("boot more {size} {PINNED}")), &["dedicated CPU"]);
+        assert_mentions(&zone.says(3, &format!("boot more {size} {PINNED}")), &["dedicated CPU"]);
 
         // There the two CPUs have changed roles.
         let _other_node = other_agent(&zone, &destination, &to, &divided(1, 0));

@@ -76,12 +76,16 @@ fn a_simulated_host_gives_each_page_cpu_and_device_once_and_remembers_to_whom() 
     let (state, h1) = (tempdir().unwrap(), host("h1"));
     let (_worker, node) = (zone.worker(), ready(spawn(&zone, &h1, state.path(), &[])));
     let specs = "--memory 1G --spec hw:cpu_policy=dedicated --spec hw:mem_page_size=1GB";
-    let boot = |code, name: &str, more: &str| zone.says(code, format!("boot {name} {specs} {more}").trim_end());
+    let boot =
+        |code, name: &str, more: &str| zone.says(code, format!("boot {name} {specs} {more}").trim_end());
     for name in ["a", "b"] {
         boot(0, name, "--vcpus 2 --spec pci_passthrough:alias=gpu:1");
     }
-    let guests: Value = serde_json::from_slice(&fs::read(state.path().join(format!("{h1}.simulated"))).unwrap()).unwrap();
-    let held = |guest: &Value| format!("{} {}", guest["pci_addresses"][0], guest["assignment"]["numa"][0]["pinning"]);
+    let guests: Value =
+        serde_json::from_slice(&fs::read(state.path().join(format!("{h1}.simulated"))).unwrap()).unwrap();
+    let held = |guest: &Value| {
+        format!("{} {}", guest["pci_addresses"][0], guest["assignment"]["numa"][0]["pinning"])
+    };
     let mut held = Vec::from_iter(guests.as_object().unwrap().values().map(held));
     held.sort();
     assert_eq!(held, [r#""0000:01:00.0" {"0":2,"1":3}"#, r#""0000:02:00.0" {"0":6,"1":7}"#]);
@@ -90,10 +94,10 @@ fn a_simulated_host_gives_each_page_cpu_and_device_once_and_remembers_to_whom() 
     drop(node);
     fs::remove_file(state.path().join(format!("{h1}.json"))).unwrap();
     let _node = ready(spawn(&zone, &h1, state.path(), &[]));
-    assert_mentions(&boot(1, "c", "--spec pci_passthrough:alias=gpu:1"), &["gpu"]);
-    assert_mentions(&boot(1, "d", "--vcpus 2"), &["NoValidHost"]);
+    assert_mentions(&boot(3, "c", "--spec pci_passthrough:alias=gpu:1"), &["gpu"]);
+    assert_mentions(&boot(3, "d", "--vcpus 2"), &["dedicated CPUs"]);
     boot(0, "e", "");
-    assert_mentions(&boot(1, "f", ""), &["pages"]);
+    assert_mentions(&boot(3, "f", ""), &["pages"]);
 
     let variable = "ZONECAST_COMPUTE__CPU_SHARED_SET";
     let mut command = zone.command(&["node", "--driver", "simulated", "--host", &host("h2")]);

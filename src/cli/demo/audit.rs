@@ -100,19 +100,25 @@ impl Evidence {
         }
         let mut breaches = Vec::new();
         for node in &self.nodes {
-            let (mut owners, cells) = (BTreeMap::new(), Vec::from_iter(node.dedicated.cpus_by_cell(node.capacity)));
+            let (mut owners, cells) =
+                (BTreeMap::new(), Vec::from_iter(node.dedicated.cpus_by_cell(node.capacity)));
             for (instance, guest) in &node.guests {
                 let Dedicated { cpus, gpus } = asked.get(instance).copied().unwrap_or_default();
                 if (guest.cpus.len() as u64, guest.gpus.len() as u64) != (cpus, gpus) {
-                    breaches.push(format!("{instance} did not get its {cpus} dedicated CPUs and {gpus} GPUs"));
+                    breaches
+                        .push(format!("{instance} did not get its {cpus} dedicated CPUs and {gpus} GPUs"));
                 }
                 if !cells.iter().any(|cell| guest.cpus.iter().all(|&cpu| cell.contains(cpu))) {
-                    breaches.push(format!("{instance} has {:?}, which are not one cell's dedicated CPUs", guest.cpus));
+                    breaches.push(format!(
+                        "{instance} has {:?}, which are not one cell's dedicated CPUs",
+                        guest.cpus
+                    ));
                 }
                 let cpus = guest.cpus.iter().map(|cpu| format!("CPU {cpu}"));
                 for part in cpus.chain(guest.gpus.iter().map(|address| format!("GPU {address}"))) {
                     if let Some(first) = owners.insert(part.clone(), instance) {
-                        breaches.push(format!("{part} of {} went to {first} and to {instance}", node.label()));
+                        breaches
+                            .push(format!("{part} of {} went to {first} and to {instance}", node.label()));
                     }
                 }
             }
@@ -175,7 +181,9 @@ fn slots_left(node: &Node, Flavor { size, dedicated, .. }: Flavor) -> u64 {
     // A guest's CPUs are all in one cell.
     let taken = node.guests.values().flat_map(|guest| guest.cpus.iter().copied()).collect();
     let cells = node.dedicated.cpus_by_cell(node.capacity);
-    let by_cpus = cells.map(|cell| cell.count_without(&taken).cast_unsigned().checked_div(dedicated.cpus)).sum::<Option<u64>>();
+    let by_cpus = cells
+        .map(|cell| cell.count_without(&taken).cast_unsigned().checked_div(dedicated.cpus))
+        .sum::<Option<u64>>();
     node.gauges().zip(size.amounts()).chain([gpus]).filter_map(slots).chain(by_cpus).min().unwrap_or(0)
 }
 
@@ -223,7 +231,12 @@ mod tests {
             (3, &["x"], 2, &["GPU x of h1 went to vm-a and to vm-b"]),
             (3, &[], 2, &["vm-b did not get its 1 dedicated CPUs and 1 GPUs"]),
             (2, &["y"], 2, &["vm-b has [2], which are not one cell's dedicated CPUs"]),
-            (1, &["y"], 3, &["CPU 1 of h1 went to vm-a and to vm-b", "c was refused, with room left for 1 of its size"]),
+            (
+                1,
+                &["y"],
+                3,
+                &["CPU 1 of h1 went to vm-a and to vm-b", "c was refused, with room left for 1 of its size"],
+            ),
         ];
         for (cpu, gpus, host_gpus, expected) in cases {
             let (mut run, flavor) = (faultless_run(), Flavor::pinned("gpu", SLOT, 1));

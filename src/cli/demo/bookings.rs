@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::scenario::Size;
+use super::scenario::{Flavor, Size};
 use super::tenants::PROJECTS;
 use crate::api::{CreateLease, LeaseArgs};
 use crate::wire::lease::{Moment, Start};
@@ -34,7 +34,7 @@ pub fn booking(number: usize, now: Moment) -> Bytes {
         duration: Some(60 * minutes),
         ..LeaseArgs::default()
     };
-    let mut request = Size::new(4, 2, 40).run_instance("m1.medium", &[]);
+    let mut request = Flavor::shared("m1.medium", Size::new(4, 2, 40)).run_instance(&[]);
     let spec = &mut request.request_spec;
     spec.instance_properties.display_name = Some(name.as_str().into());
     spec.instance_properties.project_id = Some(PROJECTS[number % PROJECTS.len()].into());

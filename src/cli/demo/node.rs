@@ -63,7 +63,8 @@ impl Node {
         let (settings, offer) = self.dedicated.host(self.capacity)?;
         let settings = simulated::Settings { build_time: 0.0, ..settings };
         let witness = Witness { hypervisor: Simulated::new(settings, Store::default())?, node, builds };
-        let config = Config { host: self.host.as_str().into(), offer, ignores_limits: true, ..Config::default() };
+        let config =
+            Config { host: self.host.as_str().into(), offer, ignores_limits: true, ..Config::default() };
         node::Node::new(config, Arc::new(witness), Store::default())
     }
 
@@ -126,7 +127,8 @@ impl Driver for Witness {
             let nodes = guest.assignment.iter().flat_map(|assignment| &assignment.numa);
             let cpus: Vec<u32> = nodes.flat_map(|node| node.pinning.values().copied()).collect();
             let size = Size { memory_mb, vcpus: vcpus.saturating_sub(cpus.len() as u64), disk_gb };
-            let built = Built { size, cpus, gpus: guest.pci_addresses.iter().map(ToString::to_string).collect() };
+            let built =
+                Built { size, cpus, gpus: guest.pci_addresses.iter().map(ToString::to_string).collect() };
             _ = self.builds.send(Build { node: self.node, instance: guest.uuid.to_string(), guest: built });
         }
         self.hypervisor.perform(guest, action)

@@ -125,10 +125,8 @@ pub struct Request {
 
 pub fn burst() -> Vec<Request> {
     let mut random = fastrand::Rng::with_seed(SEED);
-    let flavors: Vec<_> = FLAVORS
-        .into_iter()
-        .flat_map(|(flavor, share)| std::iter::repeat_n(flavor, share))
-        .collect();
+    let flavors: Vec<_> =
+        FLAVORS.into_iter().flat_map(|(flavor, share)| std::iter::repeat_n(flavor, share)).collect();
     let request = |number| {
         let flavor = flavors[random.usize(..flavors.len())];
         let count = COUNTS[random.usize(..COUNTS.len())];

@@ -65,7 +65,11 @@ impl<W: Write> Screen<W> {
         for node in nodes.iter().filter(|node| node.dedicated != Dedicated::NONE) {
             let (used, Dedicated { cpus, gpus }) = (node.dedicated_used(), node.dedicated);
             let label = node.label();
-            writeln!(self.0, "  {label} has also given {} of {cpus} dedicated CPUs, and {} of {gpus} GPUs", used.cpus, used.gpus)?;
+            writeln!(
+                self.0,
+                "  {label} has also given {} of {cpus} dedicated CPUs, and {} of {gpus} GPUs",
+                used.cpus, used.gpus
+            )?;
         }
         Ok(())
     }
@@ -110,7 +114,12 @@ impl<W: Write> Screen<W> {
         let Some((request, answer)) = run.refusals().last() else { return Ok(()) };
         heading(&mut self.0, &format!("The last of {} refusals", run.refusals().count()))?;
         let instances = counted(request.instances.len(), &format!("{} instance", request.flavor.name));
-        writeln!(self.0, "  {} asked for {instances}, sized {}", request.id, described(request.flavor.whole_size()))?;
+        writeln!(
+            self.0,
+            "  {} asked for {instances}, sized {}",
+            request.id,
+            described(request.flavor.whole_size())
+        )?;
         let [error, reason] = [&answer.error, &answer.reason].map(|text| text.as_deref().unwrap_or_default());
         // One cause a line, to stay within a narrow terminal.
         writeln!(self.0, "  {error}: {}", reason.replace("), ", "),\n      ").replace("]; ", "];\n    "))

@@ -3,8 +3,7 @@
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use crate::model::hardware::flag;
-use crate::model::{Properties, Tolerance, suggest};
+use crate::model::{Properties, Tolerance, flag, suggest};
 use crate::node::drivers::Device;
 use crate::node::pci_address::{FIELDS, PciAddress, pci_id};
 
@@ -57,7 +56,9 @@ impl DeviceSpec {
         let text = || text(value).ok_or_else(|| format!("{key} must be text"));
         let id = || match text()?.as_str() {
             "*" => Ok(None),
-            id => pci_id(id).map(Some).ok_or(format!("{key} must be four hexadecimal digits, as lspci -nn shows")),
+            id => pci_id(id)
+                .map(Some)
+                .ok_or(format!("{key} must be four hexadecimal digits, as lspci -nn shows")),
         };
         match key {
             "vendor_id" => self.vendor_id = id()?,
@@ -65,7 +66,9 @@ impl DeviceSpec {
             "address" => self.address = Some(AddressPattern::new(value)?),
             "devname" => self.interface = Some(text()?),
             _ if IGNORED_TAGS.contains(&key) => {}
-            _ if POOL_KEYS.contains(&key) => return Err(format!("{key} selects nothing, and cannot be a tag")),
+            _ if POOL_KEYS.contains(&key) => {
+                return Err(format!("{key} selects nothing, and cannot be a tag"));
+            }
             _ if BOOLEAN_TAGS.contains(&key) => {
                 let is_set = flag(&text()?).ok_or_else(|| format!("{key} must be true or false"))?;
                 self.tags.insert(key.into(), is_set.to_string().into());
@@ -83,10 +86,12 @@ impl DeviceSpec {
 
     /// `host` has all the host's devices, among which is the port of a virtual function.
     pub fn selects(&self, device: &Device, host: &[Device]) -> bool {
-        let has_id = |wanted: &Option<String>, id: &str| wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(id));
+        let has_id =
+            |wanted: &Option<String>, id: &str| wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(id));
         let port = device.parent_address.as_ref();
         let has_address = |pattern: &AddressPattern| {
-            pattern.matches(&device.address) || (pattern.is_one_address && port.is_some_and(|it| pattern.matches(it)))
+            pattern.matches(&device.address)
+                || (pattern.is_one_address && port.is_some_and(|it| pattern.matches(it)))
         };
         let has_interface = |name: &String| {
             let port = port.and_then(|port| host.iter().find(|other| other.address == *port));
@@ -130,7 +135,9 @@ fn patterns_of_glob(glob: &str) -> Option<Vec<String>> {
     let left_out = std::iter::repeat_n("", FIELDS.len().checked_sub(given.len())?);
     let pattern = |(text, (_, most, digits)): (&str, (&str, u32, usize))| match text.trim() {
         "" | "*" => Some(String::new()),
-        text => u32::from_str_radix(text, 16).ok().filter(|&it| it <= most).map(|it| format!("{it:0digits$x}")),
+        text => {
+            u32::from_str_radix(text, 16).ok().filter(|&it| it <= most).map(|it| format!("{it:0digits$x}"))
+        }
     };
     left_out.chain(given).zip(FIELDS).map(pattern).collect()
 }

@@ -47,14 +47,20 @@ struct Division {
 }
 
 impl Offer {
-    pub fn new(compute: &ComputeSettings, pci: &PciSettings, nova: &NovaSettings) -> Result<Self, BadHardwareOption> {
+    pub fn new(
+        compute: &ComputeSettings,
+        pci: &PciSettings,
+        nova: &NovaSettings,
+    ) -> Result<Self, BadHardwareOption> {
         let division = Division::new(compute)?;
         if division.is_some() && nova.reserved_host_cpus > 0 {
-            let problem = "cannot stand beside cpu_shared_set or cpu_dedicated_set; leave the host's CPUs out of those";
+            let problem =
+                "cannot stand beside cpu_shared_set or cpu_dedicated_set; leave the host's CPUs out of those";
             return Err(BadHardwareOption::new("DEFAULT.reserved_host_cpus", problem));
         }
         let spec = |(at, entry)| {
-            DeviceSpec::new(entry).map_err(|problem| BadHardwareOption::new(format!("pci.device_spec[{at}]"), problem))
+            DeviceSpec::new(entry)
+                .map_err(|problem| BadHardwareOption::new(format!("pci.device_spec[{at}]"), problem))
         };
         Ok(Self {
             division,
@@ -84,7 +90,9 @@ impl Offer {
         self.reserve_pages(cells)?;
         // The machine's own capacity has had both taken off, and `reserved_host_*` does not apply to any other.
         match &mut survey.capacity {
-            Some(capacity) => capacity.memory_mb = (capacity.memory_mb - self.reserved_pages.memory_mb()).max(0),
+            Some(capacity) => {
+                capacity.memory_mb = (capacity.memory_mb - self.reserved_pages.memory_mb()).max(0)
+            }
             None => self.reserve_memory(cells),
         }
         Ok(())
@@ -97,7 +105,9 @@ impl Offer {
             // It would put each virtual function in a pool of its own.
             offered.tags.remove(INTERFACES_TAG);
             if !self.device_specs.is_empty() {
-                offered.tags.extend(self.device_specs.iter().find(|spec| spec.selects(device, devices))?.tags.clone());
+                offered.tags.extend(
+                    self.device_specs.iter().find(|spec| spec.selects(device, devices))?.tags.clone(),
+                );
             }
             Some(offered)
         };
@@ -108,7 +118,10 @@ impl Offer {
         for (&(id, size_kb), &count) in self.reserved_pages.0.iter().filter(|(_, count)| **count > 0) {
             let too_few = |total| {
                 let size = PageSize::Kb(size_kb);
-                BadHardwareOption::new(RESERVED_PAGES, format!("keeps {count} pages of {size} in cell {id}, {total}"))
+                BadHardwareOption::new(
+                    RESERVED_PAGES,
+                    format!("keeps {count} pages of {size} in cell {id}, {total}"),
+                )
             };
             let cell = cells.iter_mut().find(|cell| cell.id == id);
             let cell = cell.ok_or_else(|| too_few("which the host lacks".into()))?;
@@ -123,10 +136,12 @@ impl Offer {
 
     /// Each cell gives its share in ordinary pages, so that guests that are bound to one cannot take all of it.
     fn reserve_memory(&self, cells: &mut [Cell]) {
-        let (mut wanted_mb, mut left_mb) = (self.reserved_memory_mb, cells.iter().map(ordinary_mb).sum::<i64>());
+        let (mut wanted_mb, mut left_mb) =
+            (self.reserved_memory_mb, cells.iter().map(ordinary_mb).sum::<i64>());
         for cell in cells {
             let own_mb = ordinary_mb(cell);
-            let share_mb = (i128::from(wanted_mb.min(left_mb)) * i128::from(own_mb) / i128::from(left_mb.max(1))) as i64;
+            let share_mb =
+                (i128::from(wanted_mb.min(left_mb)) * i128::from(own_mb) / i128::from(left_mb.max(1))) as i64;
             wanted_mb -= share_mb;
             left_mb -= own_mb;
             cell.memory_mb = (cell.memory_mb - share_mb).max(0);
@@ -147,15 +162,20 @@ fn ordinary_mb(cell: &Cell) -> i64 {
 }
 
 impl Division {
-    fn new(ComputeSettings { cpu_shared_set, cpu_dedicated_set }: &ComputeSettings) -> Result<Option<Self>, BadHardwareOption> {
+    fn new(
+        ComputeSettings { cpu_shared_set, cpu_dedicated_set }: &ComputeSettings,
+    ) -> Result<Option<Self>, BadHardwareOption> {
         if cpu_shared_set.is_none() && cpu_dedicated_set.is_none() {
             return Ok(None);
         }
-        let [shared, dedicated] =
-            [cpu_shared_set, cpu_dedicated_set].map(|list| list.clone().map(|list| list.0).unwrap_or_default());
+        let [shared, dedicated] = [cpu_shared_set, cpu_dedicated_set]
+            .map(|list| list.clone().map(|list| list.0).unwrap_or_default());
         let both = shared.intersection(&dedicated);
         if !both.is_empty() {
-            return Err(BadHardwareOption::new(DEDICATED, format!("has {both}, which cpu_shared_set has too")));
+            return Err(BadHardwareOption::new(
+                DEDICATED,
+                format!("has {both}, which cpu_shared_set has too"),
+            ));
         }
         Ok(Some(Self { shared, dedicated }))
     }
@@ -175,7 +195,10 @@ impl Division {
         for (key, cpus) in [(SHARED, &self.shared), (DEDICATED, &self.dedicated)] {
             let missing = cpus.without(&present);
             if !missing.is_empty() {
-                return Err(BadHardwareOption::new(key, format!("has {missing}, but the host's CPUs are {present}")));
+                return Err(BadHardwareOption::new(
+                    key,
+                    format!("has {missing}, but the host's CPUs are {present}"),
+                ));
             }
         }
         Ok(())

@@ -43,7 +43,9 @@ impl<'de> Deserialize<'de> for CpuList {
         match CpuSet::parse(&Vec::<String>::deserialize(deserializer)?.join(",")) {
             Ok(cpus) if cpus.is_empty() => Err(D::Error::custom("names no CPU; leave it unset to have none")),
             Ok(cpus) => Ok(Self(cpus)),
-            Err(_) => Err(D::Error::custom("expected CPUs, ranges and exclusions between commas, as in 4-15,^8")),
+            Err(_) => {
+                Err(D::Error::custom("expected CPUs, ranges and exclusions between commas, as in 4-15,^8"))
+            }
         }
     }
 }
@@ -68,17 +70,22 @@ impl ReservedPages {
                 let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
                 self.add_entry(&Vec::from_iter(table.iter().map(|(key, value)| (&**key, text(value)))))
             }
-            Value::String(text) => text.split(';').filter(|entry| !entry.trim().is_empty()).try_for_each(|entry| {
-                let pairs = entry.split(',').map(|pair| pair.split_once(':').map(|(key, text)| (key, text.into())));
-                self.add_entry(&pairs.collect::<Option<Vec<_>>>()?)
-            }),
+            Value::String(text) => {
+                text.split(';').filter(|entry| !entry.trim().is_empty()).try_for_each(|entry| {
+                    let pairs = entry
+                        .split(',')
+                        .map(|pair| pair.split_once(':').map(|(key, text)| (key, text.into())));
+                    self.add_entry(&pairs.collect::<Option<Vec<_>>>()?)
+                })
+            }
             Value::Bool(_) | Value::Number(_) => None,
         }
     }
 
     /// As in Nova, a later entry for the same cell and size replaces an earlier one.
     fn add_entry(&mut self, pairs: &[(&str, String)]) -> Option<()> {
-        let text = |key| pairs.iter().find(|pair| pair.0.trim().eq_ignore_ascii_case(key)).map(|it| it.1.trim());
+        let text =
+            |key| pairs.iter().find(|pair| pair.0.trim().eq_ignore_ascii_case(key)).map(|it| it.1.trim());
         let (PageSize::Kb(size_kb), 3) = (PageSize::named(text("size")?)?, pairs.len()) else { return None };
         self.0.insert((text("node")?.parse().ok()?, size_kb), text("count")?.parse().ok()?);
         Some(())
@@ -87,7 +94,8 @@ impl ReservedPages {
 
 impl Serialize for ReservedPages {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let entry = |((cell, size_kb), count): (&(u32, i64), _)| format!("node:{cell},size:{size_kb},count:{count}");
+        let entry =
+            |((cell, size_kb), count): (&(u32, i64), _)| format!("node:{cell},size:{size_kb},count:{count}");
         serializer.collect_seq(self.0.iter().map(entry))
     }
 }

@@ -6,7 +6,11 @@ use crate::model::Resources;
 fn offer(shared: &str, dedicated: &str, nova: Value, device_spec: Value) -> Result<Offer, BadHardwareOption> {
     let list = |text: &str| (!text.is_empty()).then(|| CpuList(CpuSet::parse(text).unwrap()));
     let compute = ComputeSettings { cpu_shared_set: list(shared), cpu_dedicated_set: list(dedicated) };
-    Offer::new(&compute, &PciSettings { device_spec: from_value(device_spec).unwrap() }, &from_value(nova).unwrap())
+    Offer::new(
+        &compute,
+        &PciSettings { device_spec: from_value(device_spec).unwrap() },
+        &from_value(nova).unwrap(),
+    )
 }
 
 /// Cell 0 has 3 GB in ordinary pages and 1 GB in huge ones, and cell 1 has 1 GB.
@@ -85,7 +89,10 @@ fn what_the_host_keeps_comes_out_of_its_cells() {
         ("node:1,size:1GB,count:1", "keeps 1 pages of 1 GB in cell 1, which has 0"),
         ("node:2,size:2MB,count:1", "keeps 1 pages of 2 MB in cell 2, which the host lacks"),
     ] {
-        assert_eq!(offered(keeping(pages), survey()), Err(format!("DEFAULT.reserved_huge_pages: {expected}")));
+        assert_eq!(
+            offered(keeping(pages), survey()),
+            Err(format!("DEFAULT.reserved_huge_pages: {expected}"))
+        );
     }
 }
 
@@ -111,7 +118,11 @@ fn a_device_spec_selects_as_novas_does() {
     ];
     for (spec, expected) in cases {
         let devices = offered(offer("", "", json!({}), spec.clone()), survey()).unwrap().pci_devices;
-        assert_eq!(Vec::from_iter(devices.iter().map(|device| &device.address[5..])).join(" "), expected, "{spec}");
+        assert_eq!(
+            Vec::from_iter(devices.iter().map(|device| &device.address[5..])).join(" "),
+            expected,
+            "{spec}"
+        );
         assert!(devices.iter().all(|device| device.tags.is_empty()), "{spec}");
     }
 }

@@ -15,7 +15,8 @@ fn every_source_can_hold_the_options_for_hardware() {
         {"name": "a", "vendor_id": "10de", "product_id": "20b5"},
         {"name": "b", "vendor_id": "8086", "product_id": "154c"},
     ]);
-    let device_spec = json!([{"vendor_id": "10de"}, {"address": {"function": "[0-2]$"}}, {"devname": "eth0"}]);
+    let device_spec =
+        json!([{"vendor_id": "10de"}, {"address": {"function": "[0-2]$"}}, {"devname": "eth0"}]);
     let pages = ["node:0,size:2048,count:64", "node:1,size:1048576,count:1"];
     let expected = json!([
         {"packing_host_numa_cells_allocation_strategy": true},
@@ -98,9 +99,14 @@ fn a_bad_option_for_hardware_is_cited_by_its_own_line() {
         (r#"{"numa_node": 1}"#, "cannot be a tag"),
         (r#"{"one_time_use": "yes"}"#, "one_time_use is not supported"),
     ];
-    let specs = specs.map(|(spec, expected)| (format!("[pci]\ndevice_spec = [{{}}, {{}}]\ndevice_spec = {spec}"), expected));
+    let specs = specs.map(|(spec, expected)| {
+        (format!("[pci]\ndevice_spec = [{{}}, {{}}]\ndevice_spec = {spec}"), expected)
+    });
     let others = [
-        ("[DEFAULT]\nreserved_huge_pages = node:0,size:4,count:1\nreserved_huge_pages = node:1,size:2MB", "expected entries"),
+        (
+            "[DEFAULT]\nreserved_huge_pages = node:0,size:4,count:1\nreserved_huge_pages = node:1,size:2MB",
+            "expected entries",
+        ),
         ("[DEFAULT]\n\nreserved_huge_pages = node:0,size:large,count:1", "expected entries"),
         ("[compute]\n\ncpu_shared_set = 0-x", "compute.cpu_shared_set: expected CPUs"),
         ("[compute]\n\ncpu_shared_set = 1,^1", "names no CPU"),
@@ -108,9 +114,14 @@ fn a_bad_option_for_hardware_is_cited_by_its_own_line() {
         ("[DEFAULT]\n\nreserved_host_cpus = 1\n[compute]\ncpu_shared_set = 1", "cannot stand beside"),
         ("[simulated]\nvcpus = 2\ncells = 3", "simulated.cells: must be at most 2"),
         ("[simulated]\ncells = 2\nhuge_pages_1gb = 33", "do not fit in a cell of 32768 MB"),
-        ("[simulated]\npci_devices = 10de:20b5,\n gpu", "simulated.pci_devices[1]: expected vendor:product:count"),
+        (
+            "[simulated]\npci_devices = 10de:20b5,\n gpu",
+            "simulated.pci_devices[1]: expected vendor:product:count",
+        ),
     ];
-    for (text, expected) in specs.into_iter().chain(others.map(|(text, expected)| (text.to_owned(), expected))) {
+    for (text, expected) in
+        specs.into_iter().chain(others.map(|(text, expected)| (text.to_owned(), expected)))
+    {
         let error = load("nova.conf", &text).err().unwrap_or_default();
         assert!(error.starts_with("nova.conf:3: ") && error.contains(expected), "{text:?} gave {error:?}");
     }

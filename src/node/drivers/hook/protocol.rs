@@ -74,11 +74,15 @@ fn check_devices(devices: &[Device]) -> Result<(), String> {
     for (index, device) in devices.iter().enumerate() {
         let has_port = device.parent_address.as_ref().is_none_or(|port| PciAddress::parse(port).is_some());
         if !PciAddress::parse(&device.address).is_some_and(|address| seen.insert(address)) || !has_port {
-            return Err(format!("pci_devices[{index}] needs an `address` of its own; write each as 0000:18:00.0"));
+            return Err(format!(
+                "pci_devices[{index}] needs an `address` of its own; write each as 0000:18:00.0"
+            ));
         }
         let is_id = |id: &Name| pci_id(id).is_some_and(|plain| plain.eq_ignore_ascii_case(id));
         if !is_id(&device.vendor_id) || !is_id(&device.product_id) {
-            return Err(format!("pci_devices[{index}] needs four hexadecimal digits in `vendor_id` and `product_id`"));
+            return Err(format!(
+                "pci_devices[{index}] needs four hexadecimal digits in `vendor_id` and `product_id`"
+            ));
         }
     }
     Ok(())

@@ -172,7 +172,10 @@ async fn a_bad_survey_is_an_error_and_never_an_empty_host() {
         (r#"{"guests": [{"uuid": "a", "state": "up"}]}"#, "guests[0].state: unknown variant `up`"),
         (r#"{"guests": [{"uuid": "a", "state": "active"}, {"uuid": "a", "state": "active"}]}"#, "guests[1]"),
         (r#"{"guests": [{"uuid": "a", "state": "active", "size": {"vcpus": -1}}]}"#, "negative"),
-        (r#"{"guests": [], "cells": [{"cpuset": [0]}, {"id": 1, "cpuset": [0]}]}"#, ": cells[1].cpuset: CPU 0 is in two"),
+        (
+            r#"{"guests": [], "cells": [{"cpuset": [0]}, {"id": 1, "cpuset": [0]}]}"#,
+            ": cells[1].cpuset: CPU 0 is in two",
+        ),
         (
             r#"{"guests": [], "pci_devices": [{"address": "18:00.0", "vendor_id": "10de", "product_id": "20b5", "dev_type": "type-PF"}]}"#,
             "pci_devices[0] needs an `address`",

@@ -19,7 +19,8 @@ pub struct Affinity {
 impl Affinity {
     pub fn of(guest: &Guest) -> Self {
         let shared: CpuSet = guest.shared_cpus.values().flat_map(CpuSet::iter).collect();
-        let Some(assignment) = guest.assignment.as_ref().filter(|assignment| !assignment.numa.is_empty()) else {
+        let Some(assignment) = guest.assignment.as_ref().filter(|assignment| !assignment.numa.is_empty())
+        else {
             return Self { floating: shared, ..Self::default() };
         };
         let mut affinity = Self::default();
@@ -33,12 +34,14 @@ impl Affinity {
             affinity.emulator.extend(node.emulator_cpu);
         }
         // On an undivided host the shared CPUs are other guests' pins too, so there it stays beside its own.
-        let is_divided = !assignment.numa.iter().flat_map(|node| node.held_cpus()).any(|cpu| shared.contains(cpu));
+        let is_divided =
+            !assignment.numa.iter().flat_map(|node| node.held_cpus()).any(|cpu| shared.contains(cpu));
         if assignment.emulator_threads == Some(EmulatorPolicy::Share) && is_divided {
             affinity.emulator = shared;
         }
         if affinity.emulator.is_empty() {
-            let ordinary = affinity.vcpus.iter().filter(|(vcpu, _)| !affinity.realtime_vcpus.contains(**vcpu));
+            let ordinary =
+                affinity.vcpus.iter().filter(|(vcpu, _)| !affinity.realtime_vcpus.contains(**vcpu));
             affinity.emulator = ordinary.flat_map(|(_, cpus)| cpus.iter()).collect();
         }
         affinity

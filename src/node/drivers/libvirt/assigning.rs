@@ -10,7 +10,8 @@ use super::Libvirt;
 use super::affinity::Affinity;
 use super::domain::Domain;
 use super::tuning::Tuning;
-use crate::model::hardware::{AssignedDevices, flag};
+use crate::model::flag;
+use crate::model::hardware::AssignedDevices;
 use crate::node::drivers::{Error, Guest, Migration, Power};
 
 impl Libvirt {
@@ -20,7 +21,9 @@ impl Libvirt {
         let mut devices = Vec::new();
         for address in &guest.pci_addresses {
             let port = self.devices.port_of(address).await;
-            let is_own = |pool: &&AssignedDevices| pool.kind.address.as_ref() == Some(port.as_ref().unwrap_or(address));
+            let is_own = |pool: &&AssignedDevices| {
+                pool.kind.address.as_ref() == Some(port.as_ref().unwrap_or(address))
+            };
             let tag = pools.iter().filter(is_own).find_map(|pool| flag(pool.kind.tags.get("managed")?));
             devices.push((address.clone(), tag.unwrap_or(true)));
         }
@@ -53,9 +56,17 @@ impl Libvirt {
     ) -> Result<Vec<(&'static str, NamedTempFile)>, Error> {
         if !domain.guest.pci_addresses.is_empty() {
             // libvirt lets no migration change the number of devices. The metadata still lists them.
-            self.redefine(domain.uuid, &Tuning { guest: &domain.guest, reshapes: false, devices: Vec::new() }).await?;
+            self.redefine(
+                domain.uuid,
+                &Tuning { guest: &domain.guest, reshapes: false, devices: Vec::new() },
+            )
+            .await?;
         }
-        let guest = Guest { assignment: migration.assignment.clone(), pci_addresses: Vec::new(), ..domain.guest.clone() };
+        let guest = Guest {
+            assignment: migration.assignment.clone(),
+            pci_addresses: Vec::new(),
+            ..domain.guest.clone()
+        };
         let tuning = Tuning { guest: &guest, reshapes: false, devices: Vec::new() };
         // A stopped guest is defined from `--xml`, and libvirt does not send the other.
         let views: &[_] = match domain.is_running {
@@ -65,7 +76,8 @@ impl Libvirt {
         let mut options = Vec::new();
         for &(option, view) in views {
             let Some(xml) = self.changed_xml(domain.uuid, view, &tuning).await? else { continue };
-            let file = NamedTempFile::new().and_then(|mut file| file.write_all(xml.as_bytes()).map(|()| file));
+            let file =
+                NamedTempFile::new().and_then(|mut file| file.write_all(xml.as_bytes()).map(|()| file));
             options.push((option, file.map_err(|error| failed!("cannot write a temporary file: {error}"))?));
         }
         Ok(options)
@@ -87,8 +99,14 @@ impl Libvirt {
         Ok(())
     }
 
-    async fn changed_xml(&self, domain: Uuid, view: &str, tuning: &Tuning<'_>) -> Result<Option<String>, Error> {
-        let xml = self.virsh.run(&["dumpxml", "--domain", &domain.to_string(), view, "--security-info"]).await?;
+    async fn changed_xml(
+        &self,
+        domain: Uuid,
+        view: &str,
+        tuning: &Tuning<'_>,
+    ) -> Result<Option<String>, Error> {
+        let xml =
+            self.virsh.run(&["dumpxml", "--domain", &domain.to_string(), view, "--security-info"]).await?;
         Ok(Some(tuning.apply(&xml)?).filter(|tuned| *tuned != xml))
     }
 }
@@ -100,7 +118,8 @@ fn pin_commands(Domain { uuid, guest, .. }: &Domain, affinity: Affinity) -> Vec<
         vcpus = BTreeMap::from_iter((0..guest.size.vcpus as u32).map(|vcpu| (vcpu, floating.clone())));
         emulator = floating;
     }
-    let mut commands = Vec::from_iter(vcpus.iter().map(|(vcpu, cpus)| format!("vcpupin {uuid} {vcpu} {cpus} --live")));
+    let mut commands =
+        Vec::from_iter(vcpus.iter().map(|(vcpu, cpus)| format!("vcpupin {uuid} {vcpu} {cpus} --live")));
     if !emulator.is_empty() {
         commands.push(format!("emulatorpin {uuid} {emulator} --live"));
     }

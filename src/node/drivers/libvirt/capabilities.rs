@@ -100,7 +100,8 @@ fn features(cpu: Node) -> Vec<String> {
 
 fn read_cell(cell: Node) -> Option<Cell> {
     // A CPU that is offline is listed with no siblings.
-    let cpus = Vec::from_iter(all_at(cell, "cpus/cpu").into_iter().filter(|cpu| cpu.has_attribute("siblings")));
+    let cpus =
+        Vec::from_iter(all_at(cell, "cpus/cpu").into_iter().filter(|cpu| cpu.has_attribute("siblings")));
     let cpuset: CpuSet = cpus.iter().filter_map(|&cpu| number(cpu, "id")).collect();
     let (mut siblings, mut unlisted) = (Vec::<Core>::new(), cpuset.clone());
     for threads in cpus.iter().filter_map(|&cpu| ids(cpu, "siblings")) {

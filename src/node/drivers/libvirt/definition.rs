@@ -7,6 +7,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::files::Files;
+use super::xml::wrapped;
 use crate::model::{Markup, fits_xml};
 use crate::node::drivers::{Guest, kept};
 
@@ -35,7 +36,8 @@ impl Definition<'_> {
     pub fn xml(&self) -> String {
         let Self { uuid, guest, files, .. } = self;
         let name = domain_name(&guest.uuid);
-        let title = escape(guest.display_name.as_deref().unwrap_or_default());
+        // libvirt's schema allows no empty title.
+        let title = wrapped("title", &escape(guest.display_name.as_deref().unwrap_or_default()));
         let facts = facts_element(guest);
         let (memory_mb, vcpus) = (guest.size.memory_mb, guest.size.vcpus.max(1));
         // Current distributions do not boot on QEMU's default CPU.
@@ -50,7 +52,7 @@ impl Definition<'_> {
             "<domain type='{virt_type}'>
   <name>{name}</name>
   <uuid>{uuid}</uuid>
-  <title>{title}</title>
+  {title}
   <metadata>{facts}</metadata>
   <memory unit='MiB'>{memory_mb}</memory>
   <vcpu>{vcpus}</vcpu>

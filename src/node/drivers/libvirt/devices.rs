@@ -69,7 +69,8 @@ fn assemble(known: &BTreeMap<String, NodeDevice>) -> Vec<Device> {
         let (NodeDevice::Interface { parent, .. } | NodeDevice::Vdpa { parent }) = below else { continue };
         let Some(device) = devices.get_mut(parent) else { continue };
         if let NodeDevice::Interface { name, .. } = below {
-            let names = device.tags.get(INTERFACES_TAG).map_or(name.clone(), |others| format!("{others},{name}"));
+            let names =
+                device.tags.get(INTERFACES_TAG).map_or(name.clone(), |others| format!("{others},{name}"));
             device.tags.insert(INTERFACES_TAG.into(), names.into());
         } else {
             device.dev_type = DeviceType::Vdpa;
@@ -83,7 +84,9 @@ fn read(device: Node) -> Option<NodeDevice> {
     let parent = || text(device, "parent").map(str::to_owned);
     match capability.attribute("type")? {
         "pci" => read_pci(capability).map(NodeDevice::Pci),
-        "net" => Some(NodeDevice::Interface { parent: parent()?, name: text(capability, "interface")?.into() }),
+        "net" => {
+            Some(NodeDevice::Interface { parent: parent()?, name: text(capability, "interface")?.into() })
+        }
         "vdpa" => Some(NodeDevice::Vdpa { parent: parent()? }),
         _ => None,
     }

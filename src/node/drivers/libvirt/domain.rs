@@ -100,6 +100,7 @@ fn read(uuid: Uuid, xml: &str, state: &str, power: Option<Power>) -> Result<Doma
     let size = size(root).ok_or("its memory or vCPUs are no number")?;
     // The metadata lists the devices that a move has detached, and the XML those that were attached by hand.
     let mut pci_addresses = ours.as_ref().map(|guest| guest.pci_addresses.clone()).unwrap_or_default();
+    pci_addresses.truncate(ours.as_ref().map_or(0, assigned_devices));
     for (_, address) in passed_through(root) {
         if !pci_addresses.contains(&address) {
             pci_addresses.push(address);
@@ -131,6 +132,11 @@ fn read(uuid: Uuid, xml: &str, state: &str, power: Option<Power>) -> Result<Doma
         address_source: interface
             .map(|it| if it.attribute("type") == Some("network") { "lease" } else { "arp" }),
     })
+}
+
+/// How many of a guest's `pci_addresses`, from the first, zonecast gave it.
+pub fn assigned_devices(guest: &Guest) -> usize {
+    guest.assignment.iter().flat_map(|assignment| &assignment.pci).map(|devices| devices.count as usize).sum()
 }
 
 fn size(domain: Node) -> Option<Resources> {

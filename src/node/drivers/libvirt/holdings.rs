@@ -35,7 +35,8 @@ impl Holdings {
     pub fn read(domain: Node, size: &Resources) -> Self {
         let vcpus = CpuSet::span(0, size.vcpus.try_into().unwrap_or(u32::MAX));
         let node = |id: u32, vcpus, memory_mb| {
-            let own = all_at(domain, "numatune/memnode").into_iter().find(|&it| number(it, "cellid") == Some(id));
+            let own =
+                all_at(domain, "numatune/memnode").into_iter().find(|&it| number(it, "cellid") == Some(id));
             let binding = own.or(all_at(domain, "numatune/memory").pop());
             let host_cells = binding.and_then(|binding| ids(binding, "nodeset"));
             GuestNode { vcpus, memory_mb, host_cells, page_size_kb: page_size_kb(domain, id) }
@@ -54,8 +55,14 @@ impl Holdings {
         Self {
             nodes,
             cpus: pins.filter_map(|pin| Some((number(pin, "vcpu")?, ids(pin, "cpuset")?))).collect(),
-            emulator_cpus: all_at(domain, "cputune/emulatorpin").pop().and_then(|it| ids(it, "cpuset")).unwrap_or_default(),
-            realtime_vcpus: realtime.filter_map(|it| ids(it, "vcpus")).flat_map(|it| Vec::from_iter(it.iter())).collect(),
+            emulator_cpus: all_at(domain, "cputune/emulatorpin")
+                .pop()
+                .and_then(|it| ids(it, "cpuset"))
+                .unwrap_or_default(),
+            realtime_vcpus: realtime
+                .filter_map(|it| ids(it, "vcpus"))
+                .flat_map(|it| Vec::from_iter(it.iter()))
+                .collect(),
         }
     }
 
@@ -70,29 +77,39 @@ impl Holdings {
         let mut numa = Vec::<AssignedNode>::new();
         for node in &self.nodes {
             for AssignedNode { host_cell, vcpus, memory_mb, page_size_kb, .. } in self.parts(node, cells) {
-                match numa.iter_mut().find(|it| (it.host_cell, it.page_size_kb) == (host_cell, page_size_kb)) {
+                match numa.iter_mut().find(|it| (it.host_cell, it.page_size_kb) == (host_cell, page_size_kb))
+                {
                     Some(same) => {
                         same.vcpus.add_all(&vcpus);
                         same.memory_mb += memory_mb;
                     }
-                    None => numa.push(AssignedNode { host_cell, vcpus, memory_mb, page_size_kb, ..Default::default() }),
+                    None => numa.push(AssignedNode {
+                        host_cell,
+                        vcpus,
+                        memory_mb,
+                        page_size_kb,
+                        ..Default::default()
+                    }),
                 }
             }
         }
         let is_pin = |cpu: &u32| self.cpus.values().any(|cpus| only(cpus) == Some(*cpu));
         let mut emulator_cpu = only(&self.emulator_cpus).filter(|cpu| !is_pin(cpu));
         for node in &mut numa {
-            node.pinning = node.vcpus.iter().filter_map(|vcpu| Some((vcpu, only(self.cpus.get(&vcpu)?)?))).collect();
+            node.pinning =
+                node.vcpus.iter().filter_map(|vcpu| Some((vcpu, only(self.cpus.get(&vcpu)?)?))).collect();
             node.realtime_vcpus = node.vcpus.intersection(&self.realtime_vcpus);
             node.emulator_cpu = emulator_cpu.take_if(|&mut cpu| cell_of(cpu, cells) == Some(node.host_cell));
         }
-        let emulator_threads = numa.iter().any(|node| node.emulator_cpu.is_some()).then_some(EmulatorPolicy::Isolate);
+        let emulator_threads =
+            numa.iter().any(|node| node.emulator_cpu.is_some()).then_some(EmulatorPolicy::Isolate);
         Assignment { numa, emulator_threads, ..Assignment::default() }.shared()
     }
 
     /// Divides a node among the cells on which its vCPUs run. Its memory follows them.
     fn parts(&self, node: &GuestNode, cells: &[Cell]) -> Vec<AssignedNode> {
-        let has_pages = |cell: &&Cell| cell.pages.iter().any(|it| Some(it.size_kb) == node.page_size_kb && it.total > 0);
+        let has_pages =
+            |cell: &&Cell| cell.pages.iter().any(|it| Some(it.size_kb) == node.page_size_kb && it.total > 0);
         let cell_of_vcpu = |vcpu| cell_of(only(self.cpus.get(&vcpu)?)?, cells);
         // Where nothing binds it, the kernel may put it anywhere, so this is a guess.
         let home = (node.host_cells.as_ref().and_then(|ids| ids.iter().next()))
@@ -109,11 +126,18 @@ impl Holdings {
         let page_mb = node.page_size_kb.map_or(1, |size_kb| (size_kb / 1024).max(1));
         let (mut memory_left_mb, mut vcpus_left) = (node.memory_mb, node.vcpus.count());
         let part = |(host_cell, vcpus): (u32, CpuSet)| {
-            let share_mb = (memory_left_mb / page_mb).saturating_mul(vcpus.count()) / vcpus_left.max(1) * page_mb;
+            let share_mb =
+                (memory_left_mb / page_mb).saturating_mul(vcpus.count()) / vcpus_left.max(1) * page_mb;
             vcpus_left -= vcpus.count();
             let memory_mb = if vcpus_left == 0 { memory_left_mb } else { share_mb };
             memory_left_mb -= memory_mb;
-            AssignedNode { host_cell, vcpus, memory_mb, page_size_kb: node.page_size_kb, ..AssignedNode::default() }
+            AssignedNode {
+                host_cell,
+                vcpus,
+                memory_mb,
+                page_size_kb: node.page_size_kb,
+                ..AssignedNode::default()
+            }
         };
         by_cell.into_iter().map(part).collect()
     }
@@ -121,12 +145,17 @@ impl Holdings {
 
 /// The elements under `devices` that give the domain a PCI function of the host, each with its address.
 pub fn passed_through<'a, 'x>(domain: Node<'a, 'x>) -> impl Iterator<Item = (Node<'a, 'x>, Name)> {
-    let cards = all_at(domain, "devices/hostdev").into_iter().filter(|it| it.attribute("type") == Some("pci"));
+    let cards =
+        all_at(domain, "devices/hostdev").into_iter().filter(|it| it.attribute("type") == Some("pci"));
     let ports = all_at(domain, "devices/interface").into_iter().filter_map(|interface| {
         // One from a network's pool shows its address only as it runs.
-        [interface].into_iter().chain(child(interface, "actual")).find(|it| it.attribute("type") == Some("hostdev"))
+        [interface]
+            .into_iter()
+            .chain(child(interface, "actual"))
+            .find(|it| it.attribute("type") == Some("hostdev"))
     });
-    let with_address = |device| Some((device, pci_address(all_at(device, "source/address").pop()?)?.to_string().into()));
+    let with_address =
+        |device| Some((device, pci_address(all_at(device, "source/address").pop()?)?.to_string().into()));
     cards.chain(ports).filter_map(with_address)
 }
 

@@ -105,7 +105,8 @@ impl Libvirt {
         }
         let mut options = transport.options(copy_disks);
         let definitions = self.prepare_departure(domain, migration).await?;
-        options.extend(definitions.iter().map(|(option, file)| format!("{option}={}", file.path().display())));
+        options
+            .extend(definitions.iter().map(|(option, file)| format!("{option}={}", file.path().display())));
         arguments.extend(options.iter().map(String::as_str));
         attempt.phase = Phase::InTransit;
         self.attempts.put(attempt).await?;
@@ -137,13 +138,14 @@ fn check(domain: &Domain, migration: &Migration) -> Result<(), Error> {
     if domain.is_running && !migration.live {
         return Err(failed!("a guest must be stopped to move, or run and move live"));
     }
-    if let Some(address) = domain.guest.pci_addresses.first() {
-        if !domain.is_ours {
-            return Err(failed!("a guest that zonecast did not build cannot move with the PCI device {address}"));
-        }
-        if domain.is_running {
-            return Err(failed!("a guest cannot move live with the PCI device {address}; stop it first"));
-        }
+    let addresses = &domain.guest.pci_addresses;
+    if let Some(address) = addresses.get(domain::assigned_devices(&domain.guest)) {
+        return Err(failed!(
+            "a guest cannot move with the PCI device {address}, which zonecast did not give it"
+        ));
+    }
+    if let Some(address) = addresses.first().filter(|_| domain.is_running) {
+        return Err(failed!("a guest cannot move live with the PCI device {address}; stop it first"));
     }
     if !domain.is_ours && migration.copy_disks && !domain.is_running {
         return Err(failed!("the disks of a guest that zonecast did not build can only move live"));

@@ -5,7 +5,7 @@ use roxmltree::{Document, Node};
 use super::affinity::Affinity;
 use super::definition::{facts_element, read_facts};
 use super::holdings::passed_through;
-use super::xml::{Edits, all_at, child, ids, number};
+use super::xml::{Edits, all_at, child, ids, number, wrapped};
 use crate::model::Name;
 use crate::model::hardware::{AssignedNode, CpuSet, Pages};
 use crate::node::drivers::{Error, Guest, kept};
@@ -27,7 +27,8 @@ pub struct Tuning<'a> {
 impl Tuning<'_> {
     /// XML that has no assignment, and is to have none, comes back the same.
     pub fn apply(&self, xml: &str) -> Result<String, Error> {
-        let document = Document::parse(xml).map_err(|error| failed!("cannot read a domain's XML: {error}"))?;
+        let document =
+            Document::parse(xml).map_err(|error| failed!("cannot read a domain's XML: {error}"))?;
         let (domain, mut edits) = (document.root_element(), Edits::default());
         let affinity = Affinity::of(self.guest);
         if self.reshapes {
@@ -85,11 +86,14 @@ impl Tuning<'_> {
         let mut pages = String::new();
         let cells = self.guest_cells(domain);
         for (id, vcpus) in &cells {
-            let nodes = Vec::from_iter(self.nodes().iter().filter(|node| !node.vcpus.intersection(vcpus).is_empty()));
+            let nodes =
+                Vec::from_iter(self.nodes().iter().filter(|node| !node.vcpus.intersection(vcpus).is_empty()));
             let Some(first) = nodes.first() else { continue };
             let host_cells: CpuSet = nodes.iter().map(|node| node.host_cell).collect();
             bindings += &format!("<memnode cellid='{id}' mode='strict' nodeset='{host_cells}'/>");
-            pages.extend(huge_page_kb(first).map(|size| format!("<page size='{size}' unit='KiB' nodeset='{id}'/>")));
+            pages.extend(
+                huge_page_kb(first).map(|size| format!("<page size='{size}' unit='KiB' nodeset='{id}'/>")),
+            );
         }
         if let Some(first) = self.nodes().first() {
             let host_cells: CpuSet = self.nodes().iter().map(|node| node.host_cell).collect();
@@ -99,7 +103,8 @@ impl Tuning<'_> {
             }
         }
         // With `placement='auto'` libvirt chooses cells at each start, so that binds it to no host.
-        let is_automatic = all_at(domain, "numatune/memory").iter().any(|it| it.attribute("placement") == Some("auto"));
+        let is_automatic =
+            all_at(domain, "numatune/memory").iter().any(|it| it.attribute("placement") == Some("auto"));
         if !is_automatic || !bindings.is_empty() {
             edits.remove_all(domain, "numatune");
             edits.append(domain, &wrapped("numatune", &bindings));
@@ -147,27 +152,28 @@ fn set_pins(domain: Node, Affinity { vcpus, emulator, realtime_vcpus, .. }: &Aff
     for path in ["cputune/vcpupin", "cputune/emulatorpin", "cputune/iothreadpin", "cputune/vcpusched"] {
         edits.remove_all(domain, path);
     }
-    let mut pins: String = vcpus.iter().map(|(vcpu, cpus)| format!("<vcpupin vcpu='{vcpu}' cpuset='{cpus}'/>")).collect();
+    let mut pins: String =
+        vcpus.iter().map(|(vcpu, cpus)| format!("<vcpupin vcpu='{vcpu}' cpuset='{cpus}'/>")).collect();
     if !emulator.is_empty() {
         pins += &format!("<emulatorpin cpuset='{emulator}'/>");
     }
     if !realtime_vcpus.is_empty() {
-        pins += &format!("<vcpusched vcpus='{realtime_vcpus}' scheduler='fifo' priority='{REALTIME_PRIORITY}'/>");
+        pins +=
+            &format!("<vcpusched vcpus='{realtime_vcpus}' scheduler='fifo' priority='{REALTIME_PRIORITY}'/>");
     }
     edits.add_within(domain, "cputune", &pins);
 }
 
 fn hostdev(address: &str, is_managed: bool) -> Result<String, Error> {
     let digits = PciAddress::parse(address).ok_or_else(|| failed!("{address:?} is no PCI address"))?.digits();
-    let fields: String = FIELDS.iter().zip(digits).map(|((name, ..), digits)| format!(" {name}='0x{digits}'")).collect();
+    let fields: String =
+        FIELDS.iter().zip(digits).map(|((name, ..), digits)| format!(" {name}='0x{digits}'")).collect();
     let managed = if is_managed { "yes" } else { "no" };
-    Ok(format!("<hostdev mode='subsystem' type='pci' managed='{managed}'><source><address{fields}/></source></hostdev>"))
+    Ok(format!(
+        "<hostdev mode='subsystem' type='pci' managed='{managed}'><source><address{fields}/></source></hostdev>"
+    ))
 }
 
 fn huge_page_kb(node: &AssignedNode) -> Option<i64> {
     node.page_size_kb.filter(|&size_kb| Pages { size_kb, ..Pages::default() }.is_huge())
-}
-
-fn wrapped(tag: &str, content: &str) -> String {
-    if content.is_empty() { String::new() } else { format!("<{tag}>{content}</{tag}>") }
 }

@@ -18,7 +18,8 @@ pub fn child<'a, 'x>(parent: Node<'a, 'x>, tag: &'static str) -> Option<Node<'a,
 
 /// The elements at a path such as `cpu/numa/cell`.
 pub fn all_at<'a, 'x>(top: Node<'a, 'x>, path: &'static str) -> Vec<Node<'a, 'x>> {
-    path.split('/').fold(vec![top], |nodes, tag| nodes.into_iter().flat_map(|node| children(node, tag)).collect())
+    path.split('/')
+        .fold(vec![top], |nodes, tag| nodes.into_iter().flat_map(|node| children(node, tag)).collect())
 }
 
 pub fn text<'a>(parent: Node<'a, '_>, tag: &'static str) -> Option<&'a str> {
@@ -36,7 +37,14 @@ pub fn ids(node: Node, attribute: &str) -> Option<CpuSet> {
 
 /// Reads `<address domain='0x0000' bus='0x18' slot='0x00' function='0x0'/>`.
 pub fn pci_address(address: Node) -> Option<PciAddress> {
-    PciAddress::from_fields(|at| u32::from_str_radix(address.attribute(FIELDS[at].0)?.strip_prefix("0x")?, 16).ok())
+    PciAddress::from_fields(|at| {
+        u32::from_str_radix(address.attribute(FIELDS[at].0)?.strip_prefix("0x")?, 16).ok()
+    })
+}
+
+/// An element with this content, or nothing if there is none.
+pub fn wrapped(tag: &str, content: &str) -> String {
+    if content.is_empty() { String::new() } else { format!("<{tag}>{content}</{tag}>") }
 }
 
 /// Changes to one document, none of which may lie within another.
@@ -59,7 +67,7 @@ impl Edits {
         }
         match child(top, tag) {
             Some(parent) => self.append(parent, content),
-            None => self.append(top, &format!("<{tag}>{content}</{tag}>")),
+            None => self.append(top, &wrapped(tag, content)),
         }
     }
 

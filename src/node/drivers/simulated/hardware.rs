@@ -32,13 +32,18 @@ impl Settings {
         let memory_mb = i64::from(start(self.memory_mb, id + 1) - start(self.memory_mb, id));
         let huge = [(2 << 10, self.huge_pages_2mb), (1 << 20, self.huge_pages_1gb)];
         let huge = huge.map(|(size_kb, total)| Pages { size_kb, total: total.into(), ..Pages::default() });
-        let ordinary_kb = memory_mb * 1024 - huge.iter().map(|pages| pages.size_kb * pages.total).sum::<i64>();
+        let ordinary_kb =
+            memory_mb * 1024 - huge.iter().map(|pages| pages.size_kb * pages.total).sum::<i64>();
         if ordinary_kb < 0 {
-            return Err(bad(self.huge_pages_option(), format!("the pages do not fit in a cell of {memory_mb} MB")));
+            return Err(bad(
+                self.huge_pages_option(),
+                format!("the pages do not fit in a cell of {memory_mb} MB"),
+            ));
         }
         let mut pages = vec![Pages { size_kb: 4, total: ordinary_kb / 4, ..Pages::default() }];
         pages.extend(huge.into_iter().filter(|pages| pages.total > 0));
-        let siblings = Vec::from_iter(cpuset.iter()).chunks(self.threads_per_core as usize).map(Into::into).collect();
+        let siblings =
+            Vec::from_iter(cpuset.iter()).chunks(self.threads_per_core as usize).map(Into::into).collect();
         Ok(Cell { id, socket: Some(id), cpuset, siblings, memory_mb, pages, ..Cell::default() })
     }
 
@@ -50,8 +55,8 @@ impl Settings {
         let mut devices = Vec::new();
         for (at, entry) in self.pci_devices.iter().enumerate() {
             let bad = |problem| bad(&format!("pci_devices[{at}]"), problem);
-            let (vendor_id, product_id, count) =
-                read_devices(entry).ok_or_else(|| bad("expected vendor:product:count, as in 10de:20b5:4".into()))?;
+            let (vendor_id, product_id, count) = read_devices(entry)
+                .ok_or_else(|| bad("expected vendor:product:count, as in 10de:20b5:4".into()))?;
             if count > MAX_DEVICES - devices.len() {
                 return Err(bad(format!("a host may have at most {MAX_DEVICES} devices")));
             }

@@ -78,7 +78,13 @@ impl Simulated {
     pub fn new(settings: Settings, store: Store) -> anyhow::Result<Self> {
         let guests = store.load(|bytes| Ok(serde_json::from_slice(bytes)?))?;
         let (cells, devices) = settings.hardware()?;
-        Ok(Self { settings, cells, devices, guests: Mutex::new((guests, store)), aborts: broadcast::Sender::new(64) })
+        Ok(Self {
+            settings,
+            cells,
+            devices,
+            guests: Mutex::new((guests, store)),
+            aborts: broadcast::Sender::new(64),
+        })
     }
 
     async fn act(&self, guest: &Guest, action: &Action) -> Result<(), Error> {
@@ -109,8 +115,7 @@ impl Simulated {
             // There is nothing to carry, so a guest arrives by being announced.
             (Action::Build(_) | Action::Receive { .. }, _) | (Action::Resize, Some(_)) => {
                 let state = action.leaves().or(before).unwrap_or(Power::Stopped);
-                guests
-                    .insert(guest.uuid.clone(), Found { guest: kept(guest), state, fixed_ips: Vec::new() });
+                guests.insert(guest.uuid.clone(), Found { guest: kept(guest), state, fixed_ips: Vec::new() });
             }
             (_, Some(before)) => {
                 guests

@@ -440,28 +440,28 @@ fn cpu_list(Entry { key, text }: Entry) -> Result<CpuSet, ApiError> {
 }
 
 impl PageSize {
-/// Reads a word such as `large`, a number of KiB, or a size such as `2MB`.
-pub fn named(text: &str) -> Option<Self> {
-    let words = [("small", PageSize::Small), ("large", PageSize::Large), ("any", PageSize::Any)];
-    let units = [
-        ("", 0),
-        ("KB", 0),
-        ("KiB", 0),
-        ("MB", 10),
-        ("MiB", 10),
-        ("GB", 20),
-        ("GiB", 20),
-        ("TB", 30),
-        ("TiB", 30),
-    ];
-    let in_kb = || {
-        let (amount, unit) =
-            text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-        let size_kb = amount.trim().parse::<f64>().ok()? * f64::from(1 << choose(unit, &units)?);
-        (size_kb >= 1.0 && size_kb.fract() == 0.0).then_some(PageSize::Kb(size_kb as i64))
-    };
-choose(text, &words).or_else(in_kb)
-}
+    /// Reads a word such as `large`, a number of KiB, or a size such as `2MB`.
+    pub fn named(text: &str) -> Option<Self> {
+        let words = [("small", PageSize::Small), ("large", PageSize::Large), ("any", PageSize::Any)];
+        let units = [
+            ("", 0),
+            ("KB", 0),
+            ("KiB", 0),
+            ("MB", 10),
+            ("MiB", 10),
+            ("GB", 20),
+            ("GiB", 20),
+            ("TB", 30),
+            ("TiB", 30),
+        ];
+        let in_kb = || {
+            let (amount, unit) =
+                text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+            let size_kb = amount.trim().parse::<f64>().ok()? * f64::from(1 << choose(unit, &units)?);
+            (size_kb >= 1.0 && size_kb.fract() == 0.0).then_some(PageSize::Kb(size_kb as i64))
+        };
+        choose(text, &words).or_else(in_kb)
+    }
 }
 
 fn page_size(Entry { key, text }: Entry) -> Result<PageSize, ApiError> {

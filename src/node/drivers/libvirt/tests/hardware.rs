@@ -67,7 +67,8 @@ fn the_emulator_runs_where_its_policy_says() {
         (Some("share"), 1, None, vec![], "0-1"),
     ];
     for (policy, cpu, own, realtime, expected) in cases {
-        let node = json!({"vcpus": [0, 1], "pinning": {"0": cpu}, "emulator_cpu": own, "realtime_vcpus": realtime});
+        let node =
+            json!({"vcpus": [0, 1], "pinning": {"0": cpu}, "emulator_cpu": own, "realtime_vcpus": realtime});
         let guest = assigned(json!({"numa": [node], "emulator_threads": policy}), &[]);
         assert_eq!(Affinity::of(&guest).emulator.to_string(), expected, "{policy:?}");
     }
@@ -85,7 +86,10 @@ async fn a_foreign_domain_counts_in_the_cells_that_it_uses_and_keeps_its_other_t
     let cases = [
         ("", Value::Null),
         ("<cputune><vcpupin vcpu='0' cpuset='0-1'/></cputune>", Value::Null),
-        ("<numatune><memory nodeset='1'/></numatune>", json!({"numa": [{"host_cell": 1, "vcpus": [0, 1, 2], "memory_mb": 64}]})),
+        (
+            "<numatune><memory nodeset='1'/></numatune>",
+            json!({"numa": [{"host_cell": 1, "vcpus": [0, 1, 2], "memory_mb": 64}]}),
+        ),
         (
             "<memoryBacking><hugepages/></memoryBacking>",
             json!({"numa": [{"host_cell": 1, "vcpus": [0, 1, 2], "memory_mb": 64, "page_size_kb": 2048}]}),
@@ -116,7 +120,8 @@ async fn a_foreign_domain_counts_in_the_cells_that_it_uses_and_keeps_its_other_t
 async fn libvirt_takes_an_assignment_and_a_survey_reads_it_back() {
     let (folder, guest) = (tempfile::tempdir().unwrap(), elaborate([1, 0], [10, 11, 12], GPU));
     let (uuid, files) = (Uuid::from_u128(1), &Files::of(folder.path(), Uuid::nil()));
-    let plain = Definition { uuid, guest: &guest, files, has_seed: false, uses_kvm: true, network: "none" }.xml();
+    let plain =
+        Definition { uuid, guest: &guest, files, has_seed: false, uses_kvm: true, network: "none" }.xml();
     let driver = driver("test:///default".into());
     let xml = driver.tuning(&guest, true).await.apply(&plain).unwrap().replace("'kvm'", "'test'");
     let path = folder.path().join("domain.xml");
@@ -158,9 +163,9 @@ async fn a_survey_lists_devices_and_who_has_them() {
         pci(16, "154c", &format!("<capability type='phys_function'>{port}</capability>")),
         pci(17, "0d57", ""),
         format!(
-            "<domain type='test'><name>g</name><memory>65536</memory><os><type>hvm</type></os>\
+            "<domain type='test'><name>g</name><uuid>{:032x}</uuid><memory>65536</memory><os><type>hvm</type></os>\
              <cputune><vcpupin vcpu='0' cpuset='9'/></cputune><devices><hostdev mode='subsystem' type='pci'>\
-             <source>{port}</source></hostdev></devices></domain>"
+             <source>{port}</source></hostdev></devices></domain>", 1
         ),
     ]
     .concat();
@@ -181,7 +186,9 @@ async fn a_survey_lists_devices_and_who_has_them() {
     ]);
     let survey = driver.survey().await.unwrap();
     assert_eq!(json!(survey.pci_devices), expected);
-    assert_eq!(json!(survey.guests[0].guest.pci_addresses), json!(["0000:3b:00.0"]));
+    let Guest { pci_addresses, assignment, .. } = &survey.guests[0].guest;
+    assert_eq!(json!(pci_addresses), json!(["0000:3b:00.0"]));
+    assert_eq!(assignment.as_ref().unwrap().numa[0].to_string(), "cell 0: vCPUs 0, 64 MB, pinned 0:9");
 
     // The port's interface has gone with it to the guest.
     fs::write(&node, format!("<node>{devices}</node>")).unwrap();
@@ -197,15 +204,34 @@ async fn a_stopped_guest_is_resized_and_moves_without_the_hardware_of_its_source
     let xml = |host: &Host| host.daemon.virsh(&["dumpxml", "--inactive", "zonecast-vm"]);
     let migrate = |live, guest: &Guest| {
         let assignment = guest.assignment.clone();
-        Action::Migrate(Migration { destination: "127.0.0.1".into(), live, copy_disks: true, recall: None, assignment })
+        Action::Migrate(Migration {
+            destination: "127.0.0.1".into(),
+            live,
+            copy_disks: true,
+            recall: None,
+            assignment,
+        })
     };
     let (here, there) = (elaborate([0, 1], [2, 3, 4], GPU), elaborate([1, 0], [10, 11, 12], "0000:af:00.0"));
     source.driver.perform(&guest("vm", "deaf"), &build()).await.unwrap();
 
     // This machine has no device to give, so only the running guest's metadata lists one.
     let facts = format!("<guest>{}</guest>", json!(kept(&here)));
-    source.daemon.virsh(&["metadata", "zonecast-vm", "--live", "urn:zonecast:guest:1", "--key=z", "--set", &facts]);
-    assert!(source.failure(&here, migrate(true, &there)).await.contains("cannot move live with the PCI device 0000:18"));
+    source.daemon.virsh(&[
+        "metadata",
+        "zonecast-vm",
+        "--live",
+        "urn:zonecast:guest:1",
+        "--key=z",
+        "--set",
+        &facts,
+    ]);
+    assert!(
+        source
+            .failure(&here, migrate(true, &there))
+            .await
+            .contains("cannot move live with the PCI device 0000:18")
+    );
 
     source.driver.perform(&here, &Action::PowerOff).await.unwrap();
     source.take(&here, Action::Resize, Some(Power::Stopped)).await;
