@@ -47,7 +47,14 @@ export async function report(url, hosts) {
   for (const host of hosts) {
     const { queue } = await channel.assertQueue(`compute.${host}`);
     await channel.bindQueue(queue, "nova", queue);
-    const capabilities = { memory_mb: 8192, memory_mb_used: 0, instances: [] };
+    const cells = [{ id: 0, cpuset: [0], pcpuset: [1, 2, 3], pinned_cpus: [3], memory: 8192 }];
+    const capabilities = {
+      memory_mb: 8192,
+      memory_mb_used: 0,
+      instances: [],
+      numa_topology: { cells },
+      pci_device_pools: [{ vendor_id: "10de", product_id: host, numa_node: 0, count: 1, total: 4 }],
+    };
     const args = { service_name: "compute", host, capabilities };
     const body = JSON.stringify({ method: "update_service_capabilities", args });
     channel.publish("scheduler_fanout", "", Buffer.from(body));

@@ -73,6 +73,7 @@ test("an operator with the token watches a worker's fleet", async (t) => {
     await page.keyboard.press("Enter");
     await shows("#host-title", `${TAG}-2`);
     await shows("#host td", TAG);
+    await shows("#host", /Cell 0.*Dedicated CPUs.*1 of 3.*10de:<img.*3 of 4/s);
     assert.equal(await page.locator("main img").count(), 0);
     await page.keyboard.press("Escape");
     await shows("#host-title", "Fullest hosts");

@@ -22,7 +22,9 @@ export function topologyDetails({ cells, pools }) {
 
 /** @param {Cell} cell */
 function cellRows({ memory, memory_usage, cpuset, cpu_usage, pcpuset, pinned_cpus, mempages }) {
-  const rows = [{ label: "RAM", figure: usage("memory_mb", memory_usage, memory), share: shareOf(memory_usage, memory) }];
+  const rows = [
+    { label: "RAM", figure: usage("memory_mb", memory_usage, memory), share: shareOf(memory_usage, memory) },
+  ];
   if (cpuset.length) {
     const figure = `${whole(cpu_usage)} vCPUs on ${whole(cpuset.length)}`;
     rows.push({ label: "Shared CPUs", figure, share: shareOf(cpu_usage, cpuset.length) });
