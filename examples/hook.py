@@ -36,7 +36,9 @@ def cells() -> list[dict[str, Any]]:
         for cpu in cpus:
             cores.setdefault((node / f"cpu{cpu}/topology/thread_siblings_list").read_text(), []).append(cpu)
         memory_mb = int((node / "meminfo").read_text().split("MemTotal:")[1].split()[0]) // 1024
-        found.append({"id": int(node.name[4:]), "cpuset": cpus, "siblings": [*cores.values()], "memory": memory_mb})
+        found.append(
+            {"id": int(node.name[4:]), "cpuset": cpus, "siblings": [*cores.values()], "memory": memory_mb}
+        )
     return found
 
 

@@ -167,7 +167,9 @@ fn a_host_that_returns_runs_nothing_that_was_placed_elsewhere_meanwhile() {
     wait_for_state(&zone, "forgotten", &dead, "active");
     wait_until("the double to stop", || truth(states[0].path(), &dead, "rebuilt") == "stopped");
     wait_for_state(&zone, "queued", &spare, "active");
-    assert_eq!((truth(states[0].path(), &dead, "queued"), used_slots(&zone, &dead)), (Value::Null, 1));
+    // The double's memory counts until a report says that it is off.
+    wait_until("only the forgotten guest to count", || used_slots(&zone, &dead) == 1);
+    assert_eq!(truth(states[0].path(), &dead, "queued"), Value::Null);
 }
 
 #[test]

@@ -346,8 +346,9 @@ fn a_resize_in_place_of_cells_alone_is_done_only_if_the_guest_has_its_new_ones()
         pair.cloud.describe("compute", "s", report);
         pair.cloud.settle();
         let mut request = resize("a", 2048);
-        request["args"]["instance_type"]["extra_specs"] = json!({"hw:numa_nodes": "1"});
-        pair.ask(request);
+        request["args"]["instance_type"] =
+            json!({"memory_mb": 2048, "vcpus": 1, "extra_specs": {"hw:numa_nodes": "1"}});
+        assert_eq!(pair.ask(request)["reason"], json!(null));
         pair.begin("s", false);
         let assignment = |pair: &Pair| pair.ledger().hosts()[0].guests()[0].assignment.clone();
         let wanted = assignment(&pair).unwrap().without_former().filter(|_| has_them);

@@ -26,7 +26,11 @@ enum NodeDevice {
 
 impl Devices {
     pub async fn list(&self, virsh: &Virsh) -> Result<Vec<Device>, Error> {
-        let listing = virsh.run(&["nodedev-list", "--cap", "pci,net,vdpa"]).await?;
+        self.describe(virsh, &virsh.run(&["nodedev-list", "--cap", "pci,net,vdpa"]).await?).await
+    }
+
+    /// `listing` has the names of all the node devices that there are now.
+    pub async fn describe(&self, virsh: &Virsh, listing: &str) -> Result<Vec<Device>, Error> {
         // libvirt makes a name of these characters alone, which is what a batch needs.
         let is_plain = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let listed: BTreeSet<&str> = listing.split_whitespace().filter(is_plain).collect();

@@ -7,7 +7,7 @@ use super::definition::{domain_name, read_facts};
 use super::holdings::{Holdings, passed_through};
 use super::virsh::Virsh;
 use super::xml::child;
-use crate::model::Resources;
+use crate::model::{Name, Resources};
 use crate::node::drivers::{Error, Guest, Power};
 
 /// A guest that goes between the listing and its description fails an attempt.
@@ -28,6 +28,13 @@ pub struct Domain {
     pub is_frozen_by_migration: bool,
     /// Where `virsh domifaddr` may find its addresses.
     pub address_source: Option<&'static str>,
+}
+
+impl Domain {
+    /// The addresses of the PCI devices that zonecast did not give it.
+    pub fn foreign_devices(&self) -> &[Name] {
+        self.guest.pci_addresses.get(assigned_devices(&self.guest)..).unwrap_or_default()
+    }
 }
 
 /// Every domain, in two processes for the first 300.
@@ -135,7 +142,7 @@ fn read(uuid: Uuid, xml: &str, state: &str, power: Option<Power>) -> Result<Doma
 }
 
 /// How many of a guest's `pci_addresses`, from the first, zonecast gave it.
-pub fn assigned_devices(guest: &Guest) -> usize {
+fn assigned_devices(guest: &Guest) -> usize {
     guest.assignment.iter().flat_map(|assignment| &assignment.pci).map(|devices| devices.count as usize).sum()
 }
 

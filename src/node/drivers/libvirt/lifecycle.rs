@@ -103,7 +103,17 @@ impl Libvirt {
             growth =
                 Some(present.size_within(guest.size.disk_gb)?).filter(|&bytes| bytes > present.size_bytes);
         }
-        self.redefine(domain.uuid, &self.tuning(guest, true).await).await?;
+        let mut tuning = self.tuning(guest, true).await;
+        for address in domain.foreign_devices().iter().filter(|it| !guest.pci_addresses.contains(it)) {
+            // The agent would take it for free, and might give it to another guest.
+            if self.lists_devices {
+                return Err(failed!(
+                    "the guest has the PCI device {address}, which zonecast did not give it; detach it first"
+                ));
+            }
+            tuning.devices.push((address.clone(), true));
+        }
+        self.redefine(domain.uuid, &tuning).await?;
         match growth {
             Some(size_bytes) => image::grow(&disk, size_bytes, self.virsh.limit).await,
             None => Ok(()),

@@ -138,13 +138,12 @@ fn check(domain: &Domain, migration: &Migration) -> Result<(), Error> {
     if domain.is_running && !migration.live {
         return Err(failed!("a guest must be stopped to move, or run and move live"));
     }
-    let addresses = &domain.guest.pci_addresses;
-    if let Some(address) = addresses.get(domain::assigned_devices(&domain.guest)) {
+    if let Some(address) = domain.foreign_devices().first() {
         return Err(failed!(
             "a guest cannot move with the PCI device {address}, which zonecast did not give it"
         ));
     }
-    if let Some(address) = addresses.first().filter(|_| domain.is_running) {
+    if let Some(address) = domain.guest.pci_addresses.first().filter(|_| domain.is_running) {
         return Err(failed!("a guest cannot move live with the PCI device {address}; stop it first"));
     }
     if !domain.is_ours && migration.copy_disks && !domain.is_running {

@@ -47,14 +47,16 @@ impl TopologyUse {
             pages: cell.pages.iter().map(|pages| pages.used).collect(),
         };
         // A pool that is not all free may only have been reported as shut, so it is never shut in its turn.
-        let (whole, used): (Vec<_>, Vec<_>) =
-            topology.pools.iter().enumerate().partition(|(_, pool)| pool.count == pool.total);
-        let shut = whole.iter().filter(|(_, pool)| used.iter().any(|(_, it)| it.kind.excludes(&pool.kind)));
+        // A total that was not reported proves no use, since the host may have fewer devices than it had.
+        let pools = || topology.pools.iter().enumerate();
+        let used: Vec<_> = pools().filter(|(_, it)| it.is_total_reported && it.count < it.total).collect();
+        let whole = pools().filter(|(_, it)| it.count == it.total);
+        let shut = whole.filter(|(_, pool)| used.iter().any(|(_, it)| it.kind.excludes(&pool.kind)));
         Self {
             pinned,
             cells: topology.cells.iter().map(cell).collect(),
             devices: topology.pools.iter().map(|pool| pool.total - pool.count).collect(),
-            shut_pools: shut.map(|&(at, _)| at).collect(),
+            shut_pools: shut.map(|(at, _)| at).collect(),
         }
     }
 

@@ -157,7 +157,7 @@ fn plain_search(topology: &Topology, needs: &Needs, packs: bool) -> (Answer, usi
 fn the_search_for_cells_and_devices_gives_the_plain_searchs_answers() {
     let mut planner = fleet(json!({"pci": {"alias": random_hardware::aliases()}}), &[]);
     let (mut fitted, mut refused, mut steered) = (0, 0, 0);
-    for seed in 0..600 {
+    for seed in 0..1200 {
         let rng = &mut Rng::with_seed(seed);
         let mut capabilities = json!({"memory_mb": 1 << 20, "vcpus": 64, "cpu_allocation_ratio": CPU_RATIO, "ram_allocation_ratio": 1});
         random_hardware::equip(&mut capabilities, rng);

@@ -1,6 +1,7 @@
 //! Cells, huge pages and devices, which a test machine need not have. libvirt's schema, its `test:///` driver
 //! and stopped guests stand in for them.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use roxmltree::Document;
@@ -149,7 +150,7 @@ async fn libvirt_takes_an_assignment_and_a_survey_reads_it_back() {
 
 #[tokio::test]
 #[ignore = "needs libvirt and QEMU"]
-async fn a_survey_lists_devices_and_who_has_them() {
+async fn ports_and_their_functions_are_told_from_plain_devices() {
     let pci = |slot: u32, product, rest: &str| {
         format!(
             "<device><name>pci_{slot}</name><parent>computer</parent><capability type='pci'><domain>0</domain>\
@@ -162,11 +163,6 @@ async fn a_survey_lists_devices_and_who_has_them() {
         pci(0, "1572", "<capability type='virt_functions' maxCount='8'/><numa node='1'/>"),
         pci(16, "154c", &format!("<capability type='phys_function'>{port}</capability>")),
         pci(17, "0d57", ""),
-        format!(
-            "<domain type='test'><name>g</name><uuid>{:032x}</uuid><memory>65536</memory><os><type>hvm</type></os>\
-             <cputune><vcpupin vcpu='0' cpuset='9'/></cputune><devices><hostdev mode='subsystem' type='pci'>\
-             <source>{port}</source></hostdev></devices></domain>", 1
-        ),
     ]
     .concat();
     let interface = "<device><name>net_eth0</name><parent>pci_0</parent><capability type='net'>\
@@ -175,8 +171,6 @@ async fn a_survey_lists_devices_and_who_has_them() {
     let node = folder.path().join("node.xml");
     fs::write(&node, format!("<node>{devices}{interface}</node>")).unwrap();
     let driver = driver(format!("test://{}", node.display()));
-    assert_eq!(driver.survey().await.unwrap().pci_devices, []);
-    let driver = driver.with_devices();
     let expected = json!([
         {"address": "0000:3b:00.0", "vendor_id": "8086", "product_id": "1572", "dev_type": "type-PF", "numa_node": 1,
          "tags": {"devname": "eth0"}},
@@ -184,15 +178,41 @@ async fn a_survey_lists_devices_and_who_has_them() {
          "parent_address": "0000:3b:00.0"},
         {"address": "0000:3b:11.0", "vendor_id": "8086", "product_id": "0d57", "dev_type": "type-PCI", "numa_node": null},
     ]);
-    let survey = driver.survey().await.unwrap();
-    assert_eq!(json!(survey.pci_devices), expected);
-    let Guest { pci_addresses, assignment, .. } = &survey.guests[0].guest;
-    assert_eq!(json!(pci_addresses), json!(["0000:3b:00.0"]));
-    assert_eq!(assignment.as_ref().unwrap().numa[0].to_string(), "cell 0: vCPUs 0, 64 MB, pinned 0:9");
+    // The test driver of libvirt 9 cannot list its devices. The port's interface goes once a guest has the port.
+    for listing in ["net_eth0 pci_0 pci_16 pci_17", "pci_0 pci_16 pci_17 pci_gone"] {
+        assert_eq!(json!(driver.devices.describe(&driver.virsh, listing).await.unwrap()), expected);
+    }
+}
 
-    // The port's interface has gone with it to the guest.
-    fs::write(&node, format!("<node>{devices}</node>")).unwrap();
-    assert_eq!(json!(driver.survey().await.unwrap().pci_devices), expected);
+#[tokio::test]
+#[ignore = "needs libvirt and QEMU"]
+async fn a_survey_has_the_machines_devices_and_what_a_foreign_domain_holds() {
+    let Host { daemon, driver } = Host::new(Daemon::start());
+    let xml = "<domain type='qemu'><name>g</name><memory>65536</memory><os><type>hvm</type></os>\
+               <cputune><vcpupin vcpu='0' cpuset='0'/></cputune><devices><hostdev mode='subsystem' type='pci'>\
+               <source><address bus='0x18' slot='0' function='0'/></source></hostdev></devices></domain>";
+    driver.virsh.feed(&["define", "--file", "/dev/stdin"], xml).await.unwrap();
+
+    let survey = driver.survey().await.unwrap();
+
+    assert_eq!(survey.pci_devices, []);
+    let Guest { pci_addresses, assignment, .. } = &survey.guests[0].guest;
+    assert_eq!(json!(pci_addresses), json!([GPU]));
+    assert_eq!(assignment.as_ref().unwrap().numa[0].to_string(), "cell 0: vCPUs 0, 64 MB, pinned 0:0");
+
+    let resized = Guest { uuid: survey.guests[0].guest.uuid.clone(), ..guest("", "") };
+    driver.perform(&resized, &Action::Resize).await.unwrap();
+    assert_has(&daemon.virsh(&["dumpxml", "g"]), &[">32768</memory>", "bus='0x18'"], &["vcpupin"]);
+
+    let driver = driver.with_devices();
+    let refusal = driver.perform(&resized, &Action::Resize).await.unwrap_err().to_string();
+    assert!(refusal.contains("0000:18:00.0, which zonecast did not give it"), "{refusal}");
+    let devices = driver.survey().await.unwrap().pci_devices;
+    let in_kernel = fs::read_dir("/sys/bus/pci/devices").unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(
+        BTreeSet::from_iter(devices.iter().map(|device| device.address.to_string())),
+        in_kernel.map(|name| name.into_string().unwrap()).collect()
+    );
 }
 
 #[tokio::test]
