@@ -53,7 +53,7 @@ fn four_workers_that_race_for_the_last_dedicated_cpus_and_gpus_fill_the_fleet_ex
     assert!(shown.contains("8-15 (0 of 8 free)") && shown.contains("0000:03:00.0"), "{shown}");
     let shown = zone.says(0, &format!("show {}", tally.casts[0].instance()));
     assert!(shown.contains(", pinned 0:") && shown.contains("1 of 10de:20b5 at"), "{shown}");
-    workers.iter_mut().for_each(|worker| _ = worker.terminate());
+    workers.iter_mut().for_each(|worker| worker.terminate());
     let racers = workers.iter().filter(|worker| worker.final_count("claims") > 0).count();
     assert!(racers >= 2, "one worker did it all, so nothing raced");
 }
