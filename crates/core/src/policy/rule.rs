@@ -77,6 +77,12 @@ pub trait Weigher: Send + Sync + 'static {
         raw / (raw.abs() + self.typical().max(f64::MIN_POSITIVE))
     }
 
+    /// The raw value that every host of most fleets has. While they all do, the index keeps no column for it.
+    #[doc(hidden)]
+    fn usual(&self) -> Option<f64> {
+        None
+    }
+
     /// What the raw value depends on, so that the index can avoid asking.
     #[doc(hidden)]
     fn scope(&self, _instance: &Instance) -> Scope {

@@ -44,7 +44,7 @@ impl Settings {
         pages.extend(huge.into_iter().filter(|pages| pages.total > 0));
         let siblings =
             Vec::from_iter(cpuset.iter()).chunks(self.threads_per_core as usize).map(Into::into).collect();
-        Ok(Cell { id, socket: Some(id), cpuset, siblings, memory_mb, pages, ..Cell::default() })
+        Ok(Cell { id, socket: Some(id), cpuset, siblings, memory_mb, pages: pages.into(), ..Cell::default() })
     }
 
     fn huge_pages_option(&self) -> &'static str {

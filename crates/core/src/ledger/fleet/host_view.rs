@@ -71,7 +71,8 @@ impl<'a> HostView<'a> {
 
     /// The pinned vCPUs that [`Self::used`] leaves out.
     pub fn pinned_vcpus(&self) -> i64 {
-        if self.is_undivided() {
+        let is_plain = self.host.readings.topology.is_none() && self.host.readings.vcpus_pinned == 0;
+        if is_plain || self.is_undivided() {
             return 0;
         }
         self.in_use_now(self.host.readings.vcpus_pinned, |size| size.pinned_vcpus)

@@ -49,6 +49,9 @@ impl Vacancy<'_> {
 
     /// Whether each node can have a cell, with the devices where their policies want them.
     pub fn has_cells(&self, needs: &Needs) -> Result<(), Misfit> {
+        if needs.devices.is_empty() && self.has_cells_in_turn(needs) {
+            return Ok(());
+        }
         let order = self.order_as_reported();
         let fits = self.fits(needs, &order)?;
         if needs.devices.is_empty() {
@@ -132,6 +135,13 @@ impl Vacancy<'_> {
             cpu_ratio: self.cpu_ratio,
             ram_ratio: self.ram_ratio,
         }
+    }
+
+    /// Most hosts pass this way, which looks at few of their cells.
+    fn has_cells_in_turn(&self, needs: &Needs) -> bool {
+        let mut cells = 0..self.topology.cells().len();
+        !(needs.needs_divided_host && self.topology.is_undivided())
+            && (0..needs.nodes.len()).all(|node| cells.any(|at| self.cell(at).fit(needs, node).is_ok()))
     }
 
     fn order_as_reported(&self) -> Order {

@@ -56,7 +56,7 @@ pub struct Cell {
     pub memory_used_mb: i64,
     /// In a [`Topology`] they are smallest first, and there is at least one size.
     #[serde(rename = "mempages")]
-    pub pages: Vec<Pages>,
+    pub pages: SmallVec<[Pages; 3]>,
 }
 
 /// A cell's pages of one size.

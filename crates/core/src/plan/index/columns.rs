@@ -24,12 +24,18 @@ pub struct Columns {
 struct Sources {
     /// Its raw value, if that depends on the host alone.
     raw: Option<usize>,
+    /// In place of `raw`, the value that all hosts have.
+    shared: Option<f64>,
     /// Its multiplier, if aggregates vary it. With `raw`, the next column holds their product.
     multiplier: Option<usize>,
 }
 
 impl Columns {
-    pub fn new(pipeline: &Pipeline, blank: &Instance) -> Self {
+    pub fn new<'a>(
+        pipeline: &Pipeline,
+        hosts: impl Iterator<Item = Host<'a>> + Clone,
+        blank: &Instance,
+    ) -> Self {
         let mut next = STANDARD.len();
         let mut take = |wanted: bool| {
             next += usize::from(wanted);
@@ -37,16 +43,29 @@ impl Columns {
         };
         let mut weighings = Vec::new();
         for weighing in &pipeline.weighings {
-            let raw = take(weighing.weigher.scope(blank) == Scope::Host);
+            let usual = weighing.multiplier.uniform().and(weighing.weigher.usual());
+            let shared = usual.filter(|&usual| hosts.clone().all(|host| weighing.raw(&host, blank) == usual));
+            let raw = take(shared.is_none() && weighing.weigher.scope(blank) == Scope::Host);
             let multiplier = take(weighing.multiplier.uniform().is_none());
             take(raw.is_some() && multiplier.is_some());
-            weighings.push(Sources { raw, multiplier });
+            weighings.push(Sources { raw, shared, multiplier });
         }
         Self { weighings, guide: next }
     }
 
     pub fn raw(&self, weighing: usize) -> Option<usize> {
         self.weighings[weighing].raw
+    }
+
+    /// Every host's raw value, for a weighing that has no column.
+    pub fn flat(&self, weighing: usize) -> f64 {
+        self.weighings[weighing].shared.unwrap_or(0.0)
+    }
+
+    /// Whether a host has the values that all hosts are taken to share.
+    pub fn suit(&self, pipeline: &Pipeline, host: &Host, blank: &Instance) -> bool {
+        let mut weighings = pipeline.weighings.iter().zip(&self.weighings);
+        weighings.all(|(weighing, sources)| sources.shared.is_none_or(|it| weighing.raw(host, blank) == it))
     }
 
     /// A host's values, up to the guide.
@@ -76,9 +95,11 @@ impl Columns {
             let mut add = |column, slope, origin| terms.push(Term { column, slope, origin });
             let uniform = weighing.multiplier.uniform().unwrap_or_default();
             match *sources {
-                Sources { raw: Some(raw), multiplier: None } => add(raw, uniform * factor, origin),
-                Sources { raw: None, multiplier: None } => constant += uniform * scale.apply(0.0),
-                Sources { raw, multiplier: Some(multiplier) } => {
+                Sources { raw: Some(raw), multiplier: None, .. } => add(raw, uniform * factor, origin),
+                Sources { raw: None, multiplier: None, shared } => {
+                    constant += uniform * scale.apply(shared.unwrap_or(0.0));
+                }
+                Sources { raw, multiplier: Some(multiplier), .. } => {
                     // m * (raw - origin) * factor, multiplied out, is linear in m and in m * raw.
                     if origin * factor != 0.0 {
                         add(multiplier, -origin * factor, 0.0);

@@ -53,9 +53,9 @@ impl Index {
         let pipeline = cluster_view.policy.pipeline(topic);
         let blank = Instance::blank(cluster_view.view);
         let gates = (0..pipeline.rules.len()).filter(|&at| pipeline.rules[at].reads_host_alone()).collect();
-        let columns = Columns::new(pipeline, &blank);
-
         let mut hosts: Vec<HostId> = cluster_view.hosts_of(topic).collect();
+        let columns = Columns::new(pipeline, hosts.iter().map(|&id| cluster_view.host(id)), &blank);
+
         let mut kinds = HashMap::default();
         hosts.sort_by_cached_key(|&id| {
             // Numbered in order of appearance, so that the layout does not depend on addresses.
@@ -91,16 +91,13 @@ impl Index {
 
     /// Takes in a host that is new or has changed.
     pub fn update(&mut self, cluster_view: ClusterView, id: HostId, change: Change) {
-        let slot = match self.slot(id) {
-            Some(slot) => slot,
-            None if self.hosts.len() < self.tree.shape.leaves() * FAN => self.append(id),
-            None => {
-                *self = Self::new(cluster_view, &self.topic);
-                return;
+        let has_room = self.hosts.len() < self.tree.shape.leaves() * FAN;
+        match self.slot(id).or_else(|| has_room.then(|| self.append(id))) {
+            Some(slot) if self.read_host(cluster_view, slot) => {
+                self.verdicts.note(slot, change, self.hosts.len())
             }
-        };
-        self.read_host(cluster_view, slot);
-        self.verdicts.note(slot, change, self.hosts.len());
+            _ => *self = Self::new(cluster_view, &self.topic),
+        }
     }
 
     fn slot(&self, id: HostId) -> Option<Slot> {
@@ -117,7 +114,8 @@ impl Index {
         slot
     }
 
-    fn read_host(&mut self, cluster_view: ClusterView, slot: Slot) {
+    /// Returns false if the host needs a column that the index lacks.
+    fn read_host(&mut self, cluster_view: ClusterView, slot: Slot) -> bool {
         let pipeline = cluster_view.policy.pipeline(&self.topic);
         let (host, blank) = (cluster_view.host(self.hosts[slot]), Instance::blank(cluster_view.view));
         self.kinds[slot] = host.kind();
@@ -131,6 +129,7 @@ impl Index {
             row.push(self.guide.value(&row));
             self.tree.set(slot, Some(&row));
         }
+        self.columns.suit(pipeline, &host, &blank)
     }
 }
 

@@ -97,7 +97,7 @@ impl<'a> Search<'a> {
         let mut first = None;
         for (at, (weighing, span)) in weighings.iter().zip(&mut survey.spans).enumerate() {
             let Some(column) = columns.raw(at) else {
-                *span = Span { lo: 0.0, hi: 0.0 };
+                *span = Span { lo: columns.flat(at), hi: columns.flat(at) };
                 continue;
             };
             let (needs_lo, needs_hi) = weighing.scaling.needs();

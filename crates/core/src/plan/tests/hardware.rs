@@ -139,6 +139,17 @@ fn a_refusal_says_what_is_short() {
 }
 
 #[test]
+fn the_first_devices_of_a_fleet_turn_other_guests_away_from_their_host() {
+    let plain = |memory_mb| json!({"memory_mb": memory_mb, "instances": []});
+    let mut planner = fleet(settings(), &[plain(20480), plain(20000)]);
+    let choice =
+        |planner: &mut Sandbox| planner.plan(&guest("a", 0, &[]), Purpose::Build, None).picks[0].host.index();
+    assert_eq!(choice(&mut planner), 0);
+    planner.hear("h1", &patched(plain(20480), &json!({"pci_device_pools": machine()["pci_device_pools"]})));
+    assert_eq!(choice(&mut planner), 1);
+}
+
+#[test]
 fn a_forced_host_must_fit_too() {
     let mut planner = fleet(settings(), &[machine()]);
     let forced = |id, vcpus| Request { force_hosts: vec!["h1".into()], ..guest(id, vcpus, &[PINNED]) };

@@ -15,7 +15,7 @@ fn node_in(cell: &Cell, needs: &Needs, at: usize) -> Option<AssignedNode> {
     let pages = match node.page_size {
         None | Some(PageSize::Small) => cell.pages[..1].to_vec(),
         Some(PageSize::Large) => cell.pages[1..].to_vec(),
-        Some(PageSize::Any) => cell.pages.clone(),
+        Some(PageSize::Any) => cell.pages.to_vec(),
         Some(PageSize::Kb(size)) => cell.pages.iter().filter(|it| it.size_kb == size).copied().collect(),
     };
     let is_loose = node.page_size.is_none() && needs.cpu_policy == CpuPolicy::Shared;

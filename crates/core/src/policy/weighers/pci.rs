@@ -18,6 +18,10 @@ impl Weigher for Pci {
         raw / BEST
     }
 
+    fn usual(&self) -> Option<f64> {
+        Some(BEST)
+    }
+
     fn scope(&self, _: &Instance) -> Scope {
         Scope::Host
     }

@@ -69,6 +69,18 @@ pub struct Guest<'a> {
     resize_failed: Flag,
 }
 
+fn assignment(
+    numa: Vec<AssignedNode>,
+    pci: Vec<AssignedDevices>,
+    emulator_threads: Option<EmulatorPolicy>,
+) -> Result<Option<Arc<Assignment>>, FieldError> {
+    if numa.len() > MAX_CELLS || numa.iter().any(|node| !(0..=MAX_AMOUNT).contains(&node.memory_mb)) {
+        let problem = format!("may have {MAX_CELLS} nodes, of up to {MAX_AMOUNT} MB each");
+        return Err(FieldError::at("numa", problem));
+    }
+    Ok(Assignment { numa, pci, emulator_threads, former: None }.shared())
+}
+
 impl Guest<'_> {
     fn read(self) -> Result<Listed, FieldError> {
         let id = self.uuid.0.ok_or_else(|| FieldError::missing("uuid"))?;
@@ -81,15 +93,12 @@ impl Guest<'_> {
             ..Flavor::default()
         };
         let resources = self.resources.into_iter().flatten().map(|(name, amount)| (name, amount.or_zero()));
-        let (numa, pci) = (self.numa.unwrap_or_default(), self.pci.unwrap_or_default());
-        if numa.len() > MAX_CELLS || numa.iter().any(|node| !(0..=MAX_AMOUNT).contains(&node.memory_mb)) {
-            return Err(FieldError::at(
-                "numa",
-                format!("may have {MAX_CELLS} nodes, of up to {MAX_AMOUNT} MB each"),
-            ));
-        }
-        let assignment =
-            Assignment { numa, pci, emulator_threads: self.emulator_threads, former: None }.shared();
+        let assignment = match (self.numa, self.pci) {
+            (None, None) => None,
+            (numa, pci) => {
+                assignment(numa.unwrap_or_default(), pci.unwrap_or_default(), self.emulator_threads)?
+            }
+        };
         let mut size = size(&flavor, false, resources.collect());
         size.pinned_vcpus = assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(size.vcpus);
         let spec = InstanceSpec {
