@@ -1,8 +1,8 @@
 //! The builds that have ended, and for which a `release_instance` may still be on its way.
 //!
 //! A release need not say which build of an id it means. While an earlier one is listed here, the release
-//! may be that one's, and must free no other. The builds that a release has cut short are listed too, under
-//! keys of their own, so that their hosts do not take them up again.
+//! may be that one's, and must free no other. The builds that failed, or that a release has cut short, are
+//! listed too, under keys of their own, so that nothing brings them back.
 
 use std::collections::VecDeque;
 
@@ -29,6 +29,11 @@ impl ReleaseKey {
     /// The key of a build that was released before its host had finished it.
     pub fn of_unfinished(instance: &str, host: &str) -> Self {
         Self(!Self::of(instance, Some(host)).0)
+    }
+
+    /// The key of a build that its host has failed. It stands until the id is placed there again.
+    pub fn of_failed(instance: &str, host: &str) -> Self {
+        Self(Self::of(instance, Some(host)).0 ^ 1)
     }
 }
 

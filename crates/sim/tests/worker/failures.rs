@@ -123,3 +123,27 @@ fn a_late_reschedule_leaves_alone_the_claim_of_the_same_body_sent_afresh() {
         assert_eq!(result["placements"][0]["host"], expected[expected.len() - 1]);
     }
 }
+
+/// `h1` has failed `a`, `h2` has the next attempt, and a late report of `h1` lists `a` in this state.
+fn listed_after_failing(state: &str) -> Cloud {
+    let mut cloud = Cloud::new(1, &HOSTS[..2]);
+    assert_eq!(cloud.build("a", "red", |host| host == "h1"), ["h1", "h2"]);
+    cloud.list("h1", HOSTS[0].1, json!([{"uuid": "a", "state": state}]));
+    cloud.settle();
+    cloud
+}
+
+#[test]
+fn a_late_listing_of_a_failed_build_does_not_hide_the_loss_of_the_next_attempt() {
+    let mut cloud = listed_after_failing("building");
+    cloud.serve(0, &admin("host_down", json!({"host": "h2"})), false);
+    assert!(cloud.workers[0].ledger().failed_instance("a").is_some_and(|failed| failed.is_lost()));
+
+    cloud.ask(&with(boot("a", "red"), "_unique_id", json!("again")), false);
+    assert_eq!(cloud.cast_hosts(), ["h1", "h2", "h1"]);
+}
+
+#[test]
+fn a_failed_build_that_runs_after_all_is_adopted() {
+    assert!(listed_after_failing("active").workers[0].ledger().guest_on("a", "h1").is_some());
+}

@@ -3,6 +3,7 @@
 use crate::ledger::fit::{self, Condition, Newcomer};
 use crate::ledger::fleet::{Claim, HostIds};
 use crate::ledger::sabotage::Sabotage;
+use crate::ledger::unreleased::ReleaseKey;
 use crate::ledger::{
     Decision, Draft, EventKind, FailedInstance, Guest, HostId, ImageUse, Intent, Ledger, Placement, Position,
     Resize, Settlement, Slot, Stage, Usage, Verdict, View,
@@ -226,6 +227,7 @@ impl Ledger {
             };
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);
+            self.unreleased.remove_one(ReleaseKey::of_failed(&slot.instance, &self.fleet.host(host).name));
             let guest = Guest::new(slot.instance, spec, Some(claim), false);
             let guest = guest.labelled(labels, None).assigned(placement.assignment.clone());
             match decision.intent {
@@ -407,6 +409,10 @@ impl Ledger {
             }
             let was_listed = self.host(host).guest(instance).is_some_and(Guest::is_listed);
             self.note_failure(host, Some(image.clone()), was_listed);
+            if self.host(host).guest(instance).is_some_and(|it| !it.is_arriving() && it.lease_id().is_none())
+            {
+                self.unreleased.add(ReleaseKey::of_failed(instance, &self.fleet.host(host).name));
+            }
             self.fail_guest(host, instance, failure);
             return Verdict::Held;
         }

@@ -1,6 +1,7 @@
 //! Folds in a host's report, or its silence: what that says of the host, and of the claims on it.
 
 use crate::ledger::fleet::{ListChange, compare_list};
+use crate::ledger::unreleased::ReleaseKey;
 use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
 use crate::model::{COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
 
@@ -93,6 +94,7 @@ impl Ledger {
             match change {
                 ListChange::Arrived(instance) => self.arrive(id, instance),
                 ListChange::Left(instance) => self.leave(id, &instance),
+                ListChange::Adopted(entry) if self.is_failed_build(id, entry) => {}
                 ListChange::Adopted(entry) => {
                     // A host may list a failed build for a while, but a lost instance has been found.
                     if self.failed.get(&entry.id).is_some_and(|it| it.is_lost()) {
@@ -113,6 +115,13 @@ impl Ledger {
             }
         }
         self.leases.note_list(id, listed);
+    }
+
+    /// A report may be older than the notice of a failure. Were its entry adopted, it would pass for the
+    /// instance's home, and hide the loss of a later attempt.
+    fn is_failed_build(&self, id: HostId, entry: &Listed) -> bool {
+        entry.status.as_ref().is_some_and(|status| status.is_building())
+            && self.unreleased.contains(ReleaseKey::of_failed(&entry.id, &self.host(id).name))
     }
 
     /// Confirms a claim. If it is a move's, the move is over, and the source's room is free.
