@@ -63,6 +63,11 @@ impl<'a> Claim<'a> {
         self.origin.ask.kind == Kind::CreateLease
     }
 
+    /// A lease moves a guest only while that is suspended.
+    pub fn is_suspended(&self) -> bool {
+        self.purpose == Purpose::Migrate && self.request.is_none()
+    }
+
     pub fn cast_at(&self) -> Moment {
         self.casts[0].moment
     }
@@ -168,8 +173,7 @@ impl<'a> Claims<'a> {
         if claim.purpose != Purpose::Migrate {
             return claim.request.unwrap_or(claim.origin).ask.spec.size;
         }
-        if claim.request.is_none() {
-            // A lease moves a guest that is suspended.
+        if claim.is_suspended() {
             return [0; 2];
         }
         // The zone may not yet know how a resize has ended.
