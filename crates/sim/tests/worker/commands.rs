@@ -118,6 +118,35 @@ fn a_redelivered_command_repeats_its_bytes_and_spares_a_new_instance_of_that_id(
 }
 
 #[test]
+fn a_redelivered_command_that_a_move_has_overtaken_fails_unless_its_host_has_answered() {
+    for has_answered in [false, true] {
+        let mut cloud = cloud_with_a(2);
+        cloud.describe(
+            "compute",
+            "h",
+            json!({"memory_mb": 8192, "instances": ["a"], "confirms_commands": true}),
+        );
+        cloud.ask(&command("pause", "a"), false);
+        let position = cloud.sent[0].1["zonecast"]["position"].clone();
+        if has_answered {
+            let args = json!({"instance_uuid": "a", "host": "h", "action": "pause", "position": position});
+            cloud.serve(0, &json!({"method": "action_ended", "args": args}), false);
+        }
+        cloud.ask(&by("ours", super::moves::resize("a", 1024)), false);
+        cloud.list("k", 4096, json!(["a"]));
+        cloud.settle();
+        assert_eq!(cloud.used_mb(["k"]), [1024]);
+        cloud.sent.clear();
+
+        cloud.serve(1, &command("pause", "a"), true);
+
+        let [result] = cloud.workers[0].ledger().actions_of("a") else { panic!("it has one result") };
+        assert_eq!((&*result.action, json!(result.position)), ("pause", position));
+        assert_eq!((result.failure.is_none(), cloud.keys().len()), (has_answered, 0));
+    }
+}
+
+#[test]
 fn a_message_with_no_context_acts_on_what_has_no_project_and_frees_no_other_guest() {
     let mut cloud = cloud_with_a(1);
     let release = json!({"method": "release_instance", "args": {"instance_uuid": "a", "host": "h"}});

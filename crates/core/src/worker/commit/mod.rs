@@ -8,8 +8,9 @@ use foldhash::HashMap;
 use super::Destination;
 use super::context::Context;
 use super::job::{Job, Messages, Next, PendingReply, message_id};
-use crate::ledger::{Intent, Ledger, Outcome, Slot};
-use crate::model::{COMPUTE, Failure, Name, Request, Tried, plain_id};
+use super::journal::Waiter;
+use crate::ledger::{Intent, Ledger, Op, Outcome, Slot};
+use crate::model::{ActionResult, COMPUTE, Failure, FailureClass, Name, Request, Tried, plain_id};
 use crate::plan::ClusterView;
 use crate::wire::{self, Cast, Forwarder, Limits, Method, Place};
 
@@ -24,7 +25,13 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
         let of_companion = (outcome.intent == Intent::Move).then_some(&0);
         let Some(&at) = places.get(&slot.instance).or(of_companion) else { continue };
         let is_from_earlier_attempt = is_first && slot.position != outcome.position && !job.build.owes_casts;
-        if is_from_earlier_attempt || !ledger.may_cast(outcome, slot) {
+        if is_from_earlier_attempt {
+            continue;
+        }
+        if !ledger.may_cast(outcome, slot) {
+            if let Some(op) = fail_overtaken_command(outcome, slot, job, ledger) {
+                cx.journal.append(&op, Waiter::Nobody);
+            }
             continue;
         }
         // A running guest is sent on its way by the host that has it.
@@ -41,6 +48,27 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
     job.is_new = false;
     job.build.owes_casts = false;
     Next::Cast(casts, PendingReply { position: outcome.position, is_first, returned: Vec::new(), messages })
+}
+
+/// A command that a move has overtaken is not cast again, and may never have been. Unless its host has
+/// answered, its owner is told that it failed, as that host would have said.
+fn fail_overtaken_command(outcome: &Outcome, slot: &Slot, job: &Job, ledger: &Ledger) -> Option<Op> {
+    let Method::Route { cast_as: Some(method), .. } = job.message.method else { return None };
+    let (instance, position) = (&slot.instance, slot.position);
+    let home = ledger.view().home(instance, &[])?;
+    let is_unanswered = outcome.intent == Intent::Forward
+        && ledger.host(slot.host).profile.confirms_commands
+        && ledger.actions_of(instance).iter().all(|result| result.position != position);
+    if !is_unanswered || ledger.was_built_after(instance, position) {
+        return None;
+    }
+    let failure = Failure::new(FailureClass::InvalidState, "the instance moved before its host had answered");
+    let result = ActionResult { action: wire::command_of(method).into(), position, failure: Some(failure) };
+    Some(Op::ActionEnded {
+        instance: instance.clone(),
+        host: ledger.host(home).name.clone(),
+        result: Box::new(result),
+    })
 }
 
 /// Writes the last messages of a job whose outcome has no cast left to send.
