@@ -251,14 +251,33 @@ impl<'a> Claims<'a> {
         });
         let is_remembered = lapse < other.made.start()
             || (is_listed_again && !other.is_leased() && !self.is_superseded(other, *claim.made.end()));
-        // A zone that has forgotten an earlier build takes that build's release for this one's.
-        let made = *other.made.end();
-        let is_mistaken = history.lapse_in(other.zone, other.origin.sent[0]..=made).is_some()
-            && history.about(other.instance).any(|it| {
-                let is_unnamed_release = it.ask.kind == Kind::Release && it.ask.position.is_none();
-                is_unnamed_release && (it.sent[0]..=it.last_seen).contains(&made)
-            });
-        (!is_remembered || is_mistaken).then_some(Excuse::JournalLost)
+        (!is_remembered || self.may_be_released_in_error(other, claim)).then_some(Excuse::JournalLost)
+    }
+
+    /// A zone that has forgotten an earlier build takes that build's release for a later one's. This says whether
+    /// that may have befallen `other`, with no report to make up for it before `claim` was made.
+    fn may_be_released_in_error(&self, other: &Claim, claim: &Claim) -> bool {
+        let (history, made) = (self.history, *other.made.end());
+        let has_forgotten = |by| history.lapse_in(other.zone, other.origin.sent[0]..=by).is_some();
+        let has_earlier_build = self
+            .of_instance(other.instance)
+            .filter(|it| it.purpose == Purpose::Build && *it.made.end() <= made)
+            .count()
+            > 1;
+        let is_listed_after = |since: Moment| {
+            let mut reports = history.hosts[other.host].reports.iter().filter(|it| !it.may_not_count);
+            reports.any(|it| (since..*claim.made.start()).contains(&it.moment) && it.lists(other.instance))
+        };
+        let releases = history.about(other.instance).filter(|it| it.ask.kind == Kind::Release);
+        releases.filter(|it| it.ask.position.is_none() && it.last_seen >= made).any(|it| {
+            if it.sent[0] <= made && has_forgotten(made) {
+                return true;
+            }
+            has_earlier_build
+                && it.sent[0] < *claim.made.end()
+                && has_forgotten(it.last_seen)
+                && !is_listed_after(it.last_seen)
+        })
     }
 
     /// Whether a claim's instance was built again elsewhere, and its host has turned its own guest off and
