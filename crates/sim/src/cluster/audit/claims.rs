@@ -104,7 +104,8 @@ impl<'a> Claims<'a> {
             let (size, stay) = (claims.least_size(claim), claims.stay_of(claim));
             (claims.all[at].size, claims.all[at].stay) = (size, stay);
             let claim = &claims.all[at];
-            let (held, may_end_at) = (least_held(claim), claims.first_end(claim));
+            let (held, may_end_at) =
+                (least_held(claim, claims.resized_again_by(claim)), claims.first_end(claim));
             (claims.all[at].held, claims.all[at].may_end_at) = (held, may_end_at);
         }
         claims
@@ -193,14 +194,29 @@ impl<'a> Claims<'a> {
             return stays.find(|stay| stay.until > *claim.made.start());
         }
         let stay = stays.find(|stay| stay.from() > claim.cast_at())?;
-        let mut later = self.of_instance(claim.instance).filter(|other| {
-            other.host == claim.host
-                && (other.position(), other.cast_at()) > (claim.position(), claim.cast_at())
-        });
+        let mut later = self
+            .of_instance(claim.instance)
+            .filter(|other| other.host == claim.host && self.is_later(other, claim));
         let is_built_here = !stay.states[0].1.is_arriving;
         let is_its_own =
             is_built_here != claim.is_move() && !later.any(|other| other.cast_at() < stay.from());
         is_its_own.then_some(stay)
+    }
+
+    /// A journal that was lost may count from the start again, so across a lapse only the time tells.
+    fn is_later(&self, one: &Claim, other: &Claim) -> bool {
+        let (own, theirs) = (*one.made.end(), *other.made.end());
+        if self.history.lapse_in(one.zone, own.min(theirs)..=own.max(theirs)).is_some() {
+            return own > theirs;
+        }
+        (one.position(), one.cast_at()) > (other.position(), other.cast_at())
+    }
+
+    /// By when a later resize in place had been claimed.
+    fn resized_again_by(&self, claim: &Claim) -> Moment {
+        let resizes =
+            self.of_instance(claim.instance).filter(|it| it.host == claim.host && it.size_before.is_some());
+        resizes.filter(|it| self.is_later(it, claim)).map(|it| *it.made.end()).min().unwrap_or(NEVER)
     }
 
     fn first_end(&self, claim: &Claim) -> Moment {
@@ -318,9 +334,13 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// A guest that is not resized after all keeps its old size.
-fn least_held(claim: &Claim) -> Size {
-    let states = claim.stay.iter().flat_map(|stay| &stay.states).filter(|(at, _)| at > claim.made.start());
+/// A guest that is not resized after all keeps its old size. Any that it takes from `until` on is a later claim's.
+fn least_held(claim: &Claim, until: Moment) -> Size {
+    let states = claim
+        .stay
+        .iter()
+        .flat_map(|stay| &stay.states)
+        .filter(|(at, _)| at > claim.made.start() && *at < until);
     let sizes = states.map(|(_, state)| state.size).chain(claim.size_before);
     if sizes.clone().any(|size| size == claim.size) { claim.size } else { sizes.fold(claim.size, least) }
 }
