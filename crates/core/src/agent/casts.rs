@@ -23,6 +23,7 @@ impl Agent {
             Ok(read) => read,
             Err(fault) => return error!("dropped a cast that cannot be read: {fault}"),
         };
+        self.reports.note_cast(place);
         // The cast may be old, or the journal may have begun anew. Only a worker can tell.
         if let Some(instance) = order.instance() {
             if self.state.guests.get(instance).is_some_and(|entry| place < entry.newest()) {

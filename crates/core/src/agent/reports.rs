@@ -10,7 +10,7 @@ use super::state::{Entry, Stage, State};
 use super::surveys::{Status, Surveys};
 use super::{Config, NO_DRIVER, hardware, usage};
 use crate::model::Resource;
-use crate::wire;
+use crate::wire::{self, Place};
 
 /// Changes within this time of a report share the next.
 const QUIET_TIME: Duration = Duration::from_millis(100);
@@ -29,7 +29,9 @@ pub struct Reports {
     /// The broker has confirmed a report since the agent was last out of touch.
     is_confirmed: bool,
     sequence: u64,
-    /// The last report, without its sequence and load.
+    /// The greatest position of any cast since the agent started.
+    cast_position: u64,
+    /// The last report, without its sequence, position and load.
     last: Value,
     due: Duration,
     quiet_until: Duration,
@@ -44,6 +46,10 @@ impl Reports {
     pub fn restart(&mut self) {
         self.due = Duration::ZERO;
         self.is_confirmed = false;
+    }
+
+    pub fn note_cast(&mut self, place: Place) {
+        self.cast_position = self.cast_position.max(place.position);
     }
 
     pub fn mark_stale(&mut self) {
@@ -92,6 +98,10 @@ impl Reports {
         self.due = now + config.report_interval;
         self.quiet_until = now + QUIET_TIME;
         capabilities["sequence"] = self.next_sequence(state).into();
+        let position = self.cast_position.max(state.newest_place().position);
+        if position > 0 {
+            capabilities["zonecast_position"] = position.into();
+        }
         if surveys.platform()?.capacity.is_none() {
             capabilities["metrics"] = json!({"cpu.load": surveys.load()});
         }

@@ -26,6 +26,9 @@ pub struct NodeReport {
     pub node: Option<Name>,
     /// Rises from one report to the next, where the node sends it.
     pub sequence: Option<u64>,
+    /// The greatest position of any cast that the node had taken, where it says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub position: Option<u64>,
     pub profile: Profile,
     pub readings: Readings,
     /// Sorted by id. `None` where the report has no `instances` key, or the same list as the last

@@ -161,6 +161,18 @@ fn a_failed_migration_ends_on_its_sources_word_alone_and_a_tenant_sees_only_the_
 }
 
 #[test]
+fn a_list_from_before_its_host_heard_of_a_move_does_not_end_that_move() {
+    let mut pair = Pair::sending();
+    let position = pair.ledger().moves().latest("a").unwrap().position;
+    for (heard, state) in [(position - 1, Sending), (position, Done)] {
+        let report = json!({"memory_mb": 8192, "instances": ["a"], "confirms_moves": true, "zonecast_position": heard});
+        pair.cloud.describe("compute", "d", report);
+        pair.cloud.settle();
+        assert_eq!(pair.state(), state);
+    }
+}
+
+#[test]
 fn a_move_that_has_not_begun_ends_without_its_hosts_and_then_cannot_begin() {
     type Case = (&'static str, fn(&mut Pair));
     let cases: [Case; 5] = [

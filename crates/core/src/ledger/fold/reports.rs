@@ -2,7 +2,7 @@
 
 use crate::ledger::fleet::{ListChange, compare_list};
 use crate::ledger::unreleased::ReleaseKey;
-use crate::ledger::{EventKind, Guest, Host, HostId, Ledger};
+use crate::ledger::{Epoch, EventKind, Guest, Host, HostId, Ledger};
 use crate::model::{COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,6 +74,7 @@ impl Ledger {
                 self.tell_of_host(EventKind::HostUp, id, "it reported");
             }
         }
+        self.drop_earlier_stays(id, &mut report);
         match (&report.instances, report.list_hash) {
             (Some(listed), _) => self.reconcile(id, listed),
             (None, Some(_)) => {}
@@ -83,6 +84,21 @@ impl Ledger {
             self.lapse_deleted(id, &instance);
         }
         self.fleet.remember_list(id, report.list_hash);
+    }
+
+    /// A host that lists a guest before it has heard of the move that brings it speaks of an earlier stay.
+    fn drop_earlier_stays(&self, id: HostId, report: &mut NodeReport) {
+        let Some((heard, listed)) = report.position.zip(report.instances.as_mut()) else { return };
+        let is_later = |position| heard < position && Epoch::of(heard) == Epoch::of(position);
+        for guest in self.host(id).guests().iter().filter(|guest| !guest.is_listed()) {
+            if guest.claim.is_some_and(|claim| claim.is_move && is_later(claim.position))
+                && let Ok(at) = listed.binary_search_by(|entry| entry.id.cmp(&guest.id))
+            {
+                listed.remove(at);
+                // The same list may come again, and then be true.
+                report.list_hash = None;
+            }
+        }
     }
 
     fn reconcile(&mut self, id: HostId, listed: &[Listed]) {

@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
         let ratio = || json::parse(text).map(|Ratio(ratio)| ratio);
         let flag = || json::parse(text).map(|Flag(flag)| flag);
         let label = || json::parse(text).map(|Label(name)| name);
-        let NodeReport { node, sequence, profile, readings, .. } = &mut self.report;
+        let NodeReport { node, sequence, position, profile, readings, .. } = &mut self.report;
         match key {
             "memory_mb" => self.memory.total = amount()?,
             "memory_mb_used" => self.memory.used = amount()?,
@@ -126,6 +126,7 @@ impl<'a> Draft<'a> {
             "confirms_moves" => profile.confirms_moves = flag()? == Some(true),
             "confirms_deletes" => profile.confirms_deletes = flag()? == Some(true),
             "confirms_commands" => profile.confirms_commands = flag()? == Some(true),
+            "zonecast_position" => *position = json::parse(text)?,
             "sequence" => *sequence = json::parse::<Sequence>(text)?.0,
             "instances" => self.instances = (text != "null").then_some(text),
             _ => {

@@ -80,6 +80,8 @@ struct Capabilities {
     /// A rising integer or timestamp, by which an overtaken report is ignored.
     #[schemars(extend("minimum" = 0))]
     sequence: Number,
+    /// The greatest `position` of any cast that the node has taken.
+    zonecast_position: Option<u64>,
     /// An empty list says that there are no guests. An absent key says nothing.
     #[schemars(length(max = MAX_LISTED))]
     instances: Option<Vec<Listed>>,
