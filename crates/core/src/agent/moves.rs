@@ -16,7 +16,7 @@ use crate::ledger::MoveStep;
 use crate::model::FailureClass::{Cancelled, InvalidState, NoRoom, Unsupported};
 use crate::model::{Failure, Name};
 use crate::wire::Place;
-use crate::wire::node::{Arrival, NodeCall, Wanted};
+use crate::wire::node::{Arrival, NodeCall, Wanted, instance_deleted};
 
 /// A worker's question whether a guest has come.
 pub(super) struct Sought {
@@ -79,7 +79,10 @@ impl Agent {
             }
             // Its report, or the end of its delete, will show that the guest has left.
             Some(Entry { stage: Stage::Deleting { .. }, .. }) => {}
-            None if is_old => {}
+            // If the reports that listed it were lost, none that leaves it out would show that.
+            None if is_old => {
+                self.state.outbox.push(instance_deleted(instance, &self.config.host, place));
+            }
             _ => self.stay(instance, place, Failure::new(Cancelled, "its host never began the move")),
         }
     }

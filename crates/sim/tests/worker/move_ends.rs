@@ -257,6 +257,22 @@ fn host_down_lists_a_moving_instance_once_the_other_end_has_spoken() {
 }
 
 #[test]
+fn a_source_that_never_listed_its_guest_can_say_that_it_has_left() {
+    let mut pair = Pair { cloud: Cloud::new(2, &[("s", 8192)]), confirms_moves: true };
+    pair.report("s", &[], 0);
+    pair.cloud.ask(&by("ours", run_instance(&["a"], 2048)), false);
+    pair.report("d", &[], 0);
+    pair.ask(migrate("a", None));
+    ["s", "d"].into_iter().for_each(|host| _ = pair.begin(host, true));
+    pair.call("host_down", json!({"host": "d"}), |_| ());
+    assert_eq!((pair.state(), pair.used_mb()), (DestinationDown, [2048, 0]));
+
+    pair.say("s", "instance_deleted", json!({}));
+
+    assert_eq!((pair.state(), pair.used_mb()), (Failed, [0, 0]));
+}
+
+#[test]
 fn host_down_ends_a_move_that_has_not_begun_at_once() {
     for (host, lost, used_mb) in [("s", json!(["a"]), [0, 0]), ("d", json!([]), [2048, 0])] {
         let mut pair = Pair::new(true);

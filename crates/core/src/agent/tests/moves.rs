@@ -305,8 +305,9 @@ fn only_the_end_of_a_migration_answers_a_cancel() {
         assert_eq!((rig.abort_count, rig.sent.len()), (1, 0));
         if is_too_late {
             rig.succeed("vm");
-            stop_move(&mut rig, 2, false);
             rig.sent_only("instance_moved");
+            stop_move(&mut rig, 2, false);
+            assert_eq!(rig.sent_only("instance_deleted")["position"], 2);
         } else {
             rig.fail("vm");
             assert_stayed(&mut rig, "no luck");

@@ -67,7 +67,7 @@ impl Ledger {
     }
 
     /// Takes a host's word that it has carried out the delete that was cast at `position`, or no longer has the
-    /// guest that was cast there.
+    /// guest whose build or move was cast there.
     fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
@@ -80,9 +80,11 @@ impl Ledger {
                     && !self.may_outlive_delete(guest)
             };
             let Some(guest) = host.guest(instance).filter(|_| *host.name == *host_name) else { continue };
+            let is_named = guest.claim.is_some_and(|claim| claim.position == position)
+                || self.moves.at(instance, position).is_some_and(|it| it.is_from(host_name));
             if is_meant(guest) {
                 self.lose_guest(id, instance, "it was deleted");
-            } else if !guest.is_listed() && guest.claim.is_some_and(|claim| claim.position == position) {
+            } else if !guest.is_listed() && is_named {
                 // The word stands for the reports that were lost.
                 self.arrive(id, instance);
                 self.leave(id, instance);
