@@ -85,7 +85,8 @@ impl Agent {
                 // The request must not wait for a broken hypervisor to be repaired.
                 self.state.outbox.push(mem::take(reschedule));
                 self.reports.wait_for_reschedule(now);
-                entry.stage = Stage::Superseded;
+                // The remains may run, and the next attempt may be in a zone that this one knows nothing of.
+                (entry.stage, entry.steps) = (Stage::Superseded, [Action::PowerOff].into());
                 if entry.guest.lease_id.is_some() {
                     // No other host will have this id, so the remains are only this host's to clear away.
                     let place = entry.since.unwrap_or_default();

@@ -91,8 +91,23 @@ fn a_failed_build_is_cleared_away_and_rescheduled_even_if_clearing_fails() {
         let retry = json!({"num_attempts": 1, "hosts": ["h1"], "exc": ["no luck"], "zonecast_failure": "driver_error"});
         let properties = &rig.sent_only("run_instance")["filter_properties"];
         assert_eq!([&properties["retry"], &properties["zonecast_position"]], [&retry, &json!(7)]);
-        assert_eq!([rig.doing(), rig.listed()], ["", ""]);
+        assert_eq!(rig.listed(), "");
+        assert!(!rig.finish("vm").contains(&"build"));
     }
+}
+
+#[test]
+fn the_remains_of_a_failed_build_are_powered_off_if_they_cannot_be_destroyed() {
+    let mut rig = Rig::new();
+    rig.build("vm", 1);
+    rig.plant("vm", Power::Active);
+    rig.fail("vm");
+    assert_eq!(rig.fail("vm"), Action::Destroy);
+
+    rig.restart();
+    assert_eq!(rig.succeed("vm"), Action::PowerOff);
+    rig.wait(30);
+    assert_eq!([rig.doing(), rig.listed()], ["", ""]);
 }
 
 #[test]
