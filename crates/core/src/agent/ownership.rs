@@ -4,7 +4,8 @@
 //! nor touches one before the answer. That comes through the host's queue, and so after every cast
 //! that had waited there. The guests that those bring are asked about in turn. A guest may also be
 //! placed elsewhere between the answer and the report that lists it again, so one more question
-//! follows that report. The answer also says which casts are void, because they are older than the `host down`.
+//! follows that report, and each later one until the zone has had one. The answer also says which casts are
+//! void, because they are older than the `host down`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -151,11 +151,13 @@ impl Agent {
             let rival = elsewhere.get(&instance).filter(is_lost).map(|rival| &rival.host).or(adopter);
             match rival.filter(|&rival| destination != Some(rival)) {
                 Some(rival) => self.supersede(&instance, rival),
-                None if entry.is_superseded() && is_running => {
+                None if entry.is_superseded() && is_running && entry.steps.is_empty() => {
                     info!(instance = &*instance, "a guest runs again, and no other host has its id");
                     (entry.stage, entry.since, entry.leaving) = (Stage::Built, None, None);
                 }
-                None if was_unverified => self.ownership.recheck_after_report(instance),
+                None if was_unverified || fence.as_ref().is_some_and(|fence| fence.is_closed) => {
+                    self.ownership.recheck_after_report(instance)
+                }
                 None => {}
             }
         }

@@ -87,6 +87,7 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
             let fence = ledger.compute_host(host).and_then(|host| host.void_before()).map(|position| Fence {
                 position,
                 adopted_elsewhere: instances.iter().filter_map(adopted).collect(),
+                is_closed: ledger.compute_host(host).is_some_and(|host| host.is_declared_down()),
             });
             let released = instances.iter().filter(|id| ledger.was_released_unfinished(id, host));
             let released = released.cloned().collect();

@@ -130,5 +130,5 @@ fn a_host_that_returns_hears_of_its_fence_even_after_a_break() {
     let (_, answer) = cloud.sent.iter().rfind(|(_, cast)| cast["method"] == "instances_checked").unwrap();
     let fence = &answer["args"]["fence"];
     assert!(fence["position"].as_u64().unwrap() > built_at);
-    assert_eq!(fence["adopted_elsewhere"], json!({"a": "other"}));
+    assert_eq!((&fence["adopted_elsewhere"], &fence["is_closed"]), (&json!({"a": "other"}), &json!(true)));
 }

@@ -256,7 +256,8 @@ impl Rig {
 
 /// The host was declared down at `position`, and another now lists these guests.
 fn fence(position: u64, adopted: &[&str]) -> Option<Fence> {
-    Some(Fence { position, adopted_elsewhere: adopted.iter().map(|&id| (id.into(), "h2".into())).collect() })
+    let adopted_elsewhere = adopted.iter().map(|&id| (id.into(), "h2".into())).collect();
+    Some(Fence { position, adopted_elsewhere, is_closed: false })
 }
 
 fn guests(count: i64) -> Resources {

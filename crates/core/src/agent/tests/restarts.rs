@@ -223,6 +223,19 @@ fn an_agent_that_stayed_connected_asks_before_it_takes_a_cast_for_an_old_one() {
 }
 
 #[test]
+fn a_host_that_returns_asks_about_its_guests_until_a_report_has_reached_the_zone() {
+    let mut rig = Rig::with_guest();
+    rig.fence = fence(5, &[]).map(|fence| Fence { is_closed: true, ..fence });
+    rig.restart();
+    rig.wait(30);
+    assert_eq!([rig.doing(), rig.listed()], ["", "vm active"]);
+
+    (rig.fence, rig.elsewhere) = (fence(5, &[]), vec!["vm"]);
+    rig.wait(30);
+    assert_eq!(rig.succeed("vm"), Action::PowerOff);
+}
+
+#[test]
 fn a_move_from_before_the_host_was_declared_down_is_refused() {
     let mut rig = Rig::with_guest();
     rig.fence = fence(5, &[]);

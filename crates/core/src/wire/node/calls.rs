@@ -56,6 +56,9 @@ pub struct Fence {
     pub position: u64,
     /// The guests that nobody has a claim for, each with another host that lists it.
     pub adopted_elsewhere: BTreeMap<Name, Name>,
+    /// No report of the host has come since, so its guests may yet be placed elsewhere.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_closed: bool,
 }
 
 /// A worker's cast to a node, because of a [`NodeCall`].
