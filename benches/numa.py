@@ -30,13 +30,13 @@ def peer(args: argparse.Namespace, *arguments: object) -> bytes:
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 
-def microseconds_a_request(folder: Path, rounds: int) -> float:
+def microseconds_a_request(folder: Path, rounds: int, count: int = REQUESTS) -> float:
     (folder / "none.jsonl").touch()
 
     def median(requests: str) -> float:
         return statistics.median(plan_seconds(folder, "hosts.jsonl", requests) for _ in range(rounds))
 
-    return (median("requests.jsonl") - median("none.jsonl")) / REQUESTS * 1e6
+    return (median("requests.jsonl") - median("none.jsonl")) / count * 1e6
 
 
 def drop_roomy_hosts(folder: Path) -> int:
@@ -66,9 +66,12 @@ def main() -> None:
         times = 1e6 / small / nova
         row("A placement, 1,000 hosts", small, f"{times:,.0f} times Nova", "at least 5,000", times >= 5000)
 
-        peer(args, "write", folder, "--requests", REQUESTS, "--hosts", 10_000)
-        large = microseconds_a_request(folder, args.rounds)
-        row("A placement, 10,000 hosts", large, f"{large / small:.2f} times", "at most 2", large <= 2 * small)
+        # The first request of each shape asks every host, which weighs more in the shorter run.
+        for count in (REQUESTS, 10 * REQUESTS):
+            peer(args, "write", folder, "--requests", count, "--hosts", 10_000)
+            large = microseconds_a_request(folder, args.rounds, count)
+            label = f"Of {count:,}, on 10,000 hosts"
+            row(label, large, f"{large / small:.2f} times", "at most 2", large <= 2 * small)
 
         for cells, nodes, has_gpu in TIGHT:
             tight = ["--tight", cells, nodes, *["--gpu"] * has_gpu]
