@@ -119,9 +119,30 @@ fn append(cloud: &mut Cloud, mut op: Op) {
     cloud.wait(1);
 }
 
+/// Boots a guest that has every part of an assignment, on a host that it fills.
+fn boot_pinned(cloud: &mut Cloud) {
+    let pages = json!([{"size_kb": 4, "total": 0}, {"size_kb": 2048, "total": 32}]);
+    let cell =
+        json!({"id": 0, "socket": 0, "cpuset": [0], "pcpuset": [1, 2], "memory": 64, "mempages": pages});
+    let pool = json!({"vendor_id": "10de", "product_id": "20b5", "address": "a", "numa_node": 0, "count": 1, "tag": "x"});
+    let report = json!({"memory_mb": 64, "numa_topology": {"cells": [cell]}, "pci_device_pools": [pool]});
+    cloud.describe("compute", "cells", report);
+    cloud.settle();
+    let mut request = boot("pinned", 64, json!({"force_hosts": ["cells"]}));
+    let extra_specs = json!({
+        "hw:cpu_policy": "mixed", "hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": "^0", "hw:mem_page_size": "large",
+        "hw:emulator_threads_policy": "isolate", "pci_passthrough:alias": "gpu:1",
+    });
+    request["args"]["request_spec"]["instance_type"] =
+        json!({"memory_mb": 64, "vcpus": 2, "extra_specs": extra_specs});
+    assert_eq!(cloud.ask(&request, false)["reason"], json!(null));
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
-    let mut cloud = Cloud::new(2, &[("big", 16384), ("small", 8192), ("unplugged", 65536)]);
+    let alias = json!({"name": "gpu", "vendor_id": "10de", "product_id": "20b5"});
+    let hosts = [("big", 16384), ("small", 8192), ("unplugged", 65536)];
+    let mut cloud = Cloud::new(2, &hosts).under(json!({"pci": {"alias": [alias]}}));
     let only = |host| json!({"force_hosts": [host]});
     cloud.without_queue = vec!["unplugged"];
     cloud.describe("volume", "store", json!({"total_capacity_gb": 100, "free_capacity_gb": 100}));
@@ -156,6 +177,7 @@ fn eventful_zone() -> Cloud {
     append(&mut cloud, claim("loser", 512, conditions_that_hold_once()));
     append(&mut cloud, claim("loser", 512, vec![Condition::Alike]));
     append(&mut cloud, claim("loser", 512, vec![Condition::ExactlyFree(Resource::Ram, 512)]));
+    boot_pinned(&mut cloud);
     hand_over(&mut cloud, "emigrant");
     append(&mut cloud, Op::Relay { request: key("relayed"), follows: None, zone: "east".into() });
     append(&mut cloud, Op::Move { instance: "a".into(), position: 0, step: MoveStep::Miss });
@@ -258,7 +280,13 @@ fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
         let Stats { disagreements, bad_reports, .. } = worker.stats();
         assert_eq!((worker.fault(), disagreements, bad_reports), (None, 0, 0), "{DRIFT}");
         assert_is_the_eventful_zone(worker.ledger());
-        assert_is_the_eventful_zone(&Ledger::load(&stored_snapshot(format)).expect(DRIFT));
+        let loaded = Ledger::load(&stored_snapshot(format)).expect(DRIFT);
+        assert_is_the_eventful_zone(&loaded);
+        // Format 1 had no cells.
+        for ledger in [worker.ledger(), &loaded].into_iter().filter(|_| format > 1) {
+            let vacancy = ledger.view().host(ledger.hosts_named("cells")[0]).vacancy();
+            assert_eq!((vacancy.free_dedicated_cpus(), vacancy.free_devices_for(None)), (0, 0));
+        }
     }
 }
 
