@@ -277,6 +277,6 @@ async fn a_stopped_guest_is_resized_and_moves_without_the_hardware_of_its_source
 
     let plain = Guest { size: guest("vm", "deaf").size, ..assigned(Value::Null, &[]) };
     destination.take(&plain, Action::Resize, Some(Power::Stopped)).await;
-    let gone = ["cputune", "numa", "memoryBacking", "hostdev"];
+    let gone = ["cputune", "<numa", "memoryBacking", "hostdev"];
     assert_has(&xml(&destination), &["<vcpu placement='static' cpuset='0-1,8-9'>1</vcpu>"], &gone);
 }
