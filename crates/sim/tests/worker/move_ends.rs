@@ -273,6 +273,18 @@ fn a_source_that_never_listed_its_guest_can_say_that_it_has_left() {
 }
 
 #[test]
+fn host_down_lists_an_instance_though_a_late_report_of_its_last_host_has_it() {
+    let mut pair = Pair::sending();
+    pair.report("d", &["a"], 0);
+    pair.report("s", &["a"], 1);
+    assert_eq!((pair.state(), pair.ledger().view().homes("a").count()), (Done, 2));
+
+    let reply = pair.call("host_down", json!({"host": "d"}), |_| ());
+
+    assert_eq!(reply["result"]["lost"], json!(["a"]));
+}
+
+#[test]
 fn host_down_ends_a_move_that_has_not_begun_at_once() {
     for (host, lost, used_mb) in [("s", json!(["a"]), [0, 0]), ("d", json!([]), [2048, 0])] {
         let mut pair = Pair::new(true);

@@ -56,6 +56,7 @@ impl Ledger {
         let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.into_iter().rev() {
             let was_deleted = self.is_deleting(&instance);
+            self.drop_late_listings(id, &instance);
             self.lose_with_host(id, &instance);
             if !was_deleted && self.fleet.homes(&instance).is_empty() && !Sabotage::LostList.is_on() {
                 lost.push((instance, id));
@@ -64,6 +65,21 @@ impl Ledger {
         self.fleet.declare_down(id, self.position);
         lost.sort();
         lost
+    }
+
+    /// A late report may list a guest on a host that it has left, and would hide its loss from its real `home`.
+    /// Only a host that has come back from being down can have a real copy of it.
+    fn drop_late_listings(&mut self, home: HostId, instance: &str) {
+        if !self.host(home).guest(instance).is_some_and(|guest| guest.claim.is_some() && guest.is_listed()) {
+            return;
+        }
+        for other in HostIds::from_slice(self.fleet.homes(instance)) {
+            let host = self.host(other);
+            if host.declared_down.is_none() && host.guest(instance).is_some_and(|guest| guest.claim.is_none())
+            {
+                self.remove_guest(other, instance);
+            }
+        }
     }
 
     /// Takes a host's word that it has carried out the delete that was cast at `position`, or no longer has the
