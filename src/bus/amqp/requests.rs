@@ -20,7 +20,7 @@ use crate::{
 
 pub struct Requests {
     pub channel: Channel,
-    /// On one channel, so that their tags are distinct. Each has its own limit on messages in hand.
+    /// On one channel, so that their tags are distinct. Each has its own limit on messages in hand. The newest are first.
     subscriptions: Vec<Subscription>,
     /// Whether the worker wants requests. Polling brings the state into line.
     pub wanted: bool,
@@ -31,6 +31,8 @@ pub struct Requests {
 struct Subscription {
     queue: ShortString,
     state: State,
+    /// A newer one of the same queue takes its place.
+    is_replaced: bool,
 }
 
 enum State {
@@ -50,13 +52,26 @@ impl Requests {
     ) -> lapin::Result<Self> {
         let channel = connection.create_channel().await?;
         channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-        let subscriptions =
-            queues.iter().map(|&queue| Subscription { queue: queue.into(), state: State::Idle }).collect();
+        let subscriptions = queues.iter().map(|&queue| Subscription::to(queue.into())).collect();
         Ok(Self { channel, subscriptions, wanted: false, in_hand: InHand::default(), has_roles })
     }
 
     pub fn is_consuming(&self) -> bool {
-        self.wanted && self.subscriptions.iter().all(|it| matches!(it.state, State::Consuming(_)))
+        let is_served =
+            |queue: &ShortString| self.subscriptions.iter().any(|it| it.queue == *queue && it.is_consuming());
+        self.wanted && self.subscriptions.iter().map(|it| &it.queue).all(is_served)
+    }
+
+    /// The broker counts the prefetch for each consumer, and leaves a cancelled one's deliveries with its channel.
+    pub fn renew_prefetch(&mut self) {
+        // One that is still starting has all of its prefetch yet.
+        let old = self.subscriptions.iter_mut().filter(|it| !it.is_replaced && it.is_consuming());
+        let mut new = Vec::new();
+        for subscription in old {
+            subscription.is_replaced = true;
+            new.push(Subscription::to(subscription.queue.clone()));
+        }
+        self.subscriptions.splice(..0, new);
     }
 
     pub fn poll_request(
@@ -64,8 +79,15 @@ impl Requests {
         topology: &Topology,
         context: &mut Context<'_>,
     ) -> Poll<Result<Input, Error>> {
-        for subscription in &mut self.subscriptions {
-            if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, self.wanted, context)? {
+        self.subscriptions.retain(|it| !(it.is_replaced && matches!(it.state, State::Idle)));
+        for at in 0..self.subscriptions.len() {
+            let (newer, rest) = self.subscriptions.split_at_mut(at);
+            let subscription = &mut rest[0];
+            // A queue may be deleted with its last consumer, so the old one stays until the new one has started.
+            let has_heir = newer.iter().any(|it| it.queue == subscription.queue && it.is_consuming());
+            let is_spent = subscription.is_replaced && (has_heir || !subscription.is_consuming());
+            let wanted = self.wanted && !is_spent;
+            if let Poll::Ready(delivery) = subscription.poll_delivery(&self.channel, wanted, context)? {
                 let role = senders::role(&delivery, subscription.queue.as_str(), topology, self.has_roles);
                 let lapin::message::Delivery { delivery_tag: tag, data, redelivered, .. } = delivery;
                 self.in_hand.insert(tag, delivery.properties);
@@ -89,6 +111,14 @@ impl Requests {
 }
 
 impl Subscription {
+    fn to(queue: ShortString) -> Self {
+        Self { queue, state: State::Idle, is_replaced: false }
+    }
+
+    fn is_consuming(&self) -> bool {
+        matches!(self.state, State::Consuming(_))
+    }
+
     fn poll_delivery(
         &mut self,
         channel: &Channel,

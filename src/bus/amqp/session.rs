@@ -146,6 +146,7 @@ impl AmqpSession {
                     self.sorter.get_or_insert_with(|| Sorter::start(&self.connections, &self.topology.names));
                 }
                 Command::StopConsuming => self.requests.wanted = false,
+                Command::RenewPrefetch => self.requests.renew_prefetch(),
             }
         }
         if let Err(error) = self.requests.acknowledge(finished) {

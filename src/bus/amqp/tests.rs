@@ -136,6 +136,43 @@ fn forward(listener: &Arc<TcpListener>) -> JoinHandle<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a broker"]
+async fn a_renewed_prefetch_lets_in_more_and_keeps_what_is_in_hand() {
+    for (amqp_auto_delete, amqp_durable_queues) in [(true, false), (false, true)] {
+        let home = new_virtual_host();
+        let settings = Settings { transport_url: url(&broker_address(), &home), ..Settings::default() };
+        let rabbit = RabbitSettings {
+            rabbit_qos_prefetch_count: 2,
+            amqp_auto_delete,
+            amqp_durable_queues,
+            ..RabbitSettings::default()
+        };
+        let bus = AmqpBus::new(&settings, &rabbit).unwrap();
+        let mut hand = Hand::on(&bus).await;
+        let client = bus.client().await.unwrap();
+        for number in 0..7 {
+            client.cast(number.to_string().into()).await.unwrap();
+        }
+        let mut held = Vec::new();
+        for pair in [["0", "1"], ["2", "3"], ["4", "5"]] {
+            for body in pair {
+                held.push(hand.hold(body).await);
+            }
+            hand.send(Destination::Results, "a round trip").await.unwrap();
+            assert!(hand.early.is_empty(), "{:?}", hand.early);
+            hand.session.submit(vec![Command::RenewPrefetch]);
+            assert!(hand.session.is_consuming());
+        }
+        held.push(hand.hold("6").await);
+        assert!(held.iter().all(|delivery| !delivery.redelivered));
+        hand.session.submit(held.iter().map(|delivery| Command::Acknowledge(delivery.tag)).collect());
+        client.cast("last".into()).await.unwrap();
+        hand.take("last").await;
+        assert!(hand.early.is_empty(), "{:?}", hand.early);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a broker"]
 async fn a_child_on_the_same_broker_misses_nothing_but_stale_questions() {
     let home = new_virtual_host();
     let (top, east) = (zone(&home, "top", &[("east", None)]), zone(&home, "east", &[]));

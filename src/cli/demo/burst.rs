@@ -7,7 +7,6 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout};
 
@@ -18,9 +17,7 @@ use super::screen::Screen;
 use crate::bus::Client;
 use crate::cli::ExitReason;
 
-/// The most requests without an answer. With a longer queue, a slow machine could keep room held for one request
-/// past the time for which a tree's refusals wait for it.
-const REQUESTS_IN_FLIGHT: usize = 64;
+const REQUESTS_IN_FLIGHT: usize = 100;
 
 /// After this long without a message, what is missing is taken to be lost.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
@@ -51,19 +48,16 @@ pub async fn send(
     screen: &mut Screen<impl Write>,
 ) -> Result<(), ExitReason> {
     let messages: Vec<_> = run.requests.iter().map(Request::message).collect();
-    let window = Semaphore::new(REQUESTS_IN_FLIGHT);
     let sending = stream::iter(messages)
-        .take_while(|_| async { window.acquire().await.map(|permit| permit.forget()).is_ok() })
         .map(|message| client.cast(message))
         .buffered(REQUESTS_IN_FLIGHT)
         .map_err(|error| ExitReason::from(anyhow!(error).context("cannot send a request")))
         .try_collect::<()>();
-    tokio::try_join!(sending, gather(arrivals, &window, run, screen)).map(drop)
+    tokio::try_join!(sending, gather(arrivals, run, screen)).map(drop)
 }
 
 async fn gather(
     mut arrivals: Arrivals,
-    window: &Semaphore,
     run: &mut Evidence,
     screen: &mut Screen<impl Write>,
 ) -> Result<(), ExitReason> {
@@ -79,7 +73,6 @@ async fn gather(
                 let Message { args } = serde_json::from_slice(&body).context("cannot read a result")?;
                 run.record(args);
                 if run.answers.len() > answered {
-                    window.add_permits(1);
                     screen.progress(run, started.elapsed()).map_err(ExitReason::Output)?;
                 }
             }
@@ -87,6 +80,5 @@ async fn gather(
         }
         time_limit = if run.is_complete() { LINGER_TIME } else { SILENCE_LIMIT };
     }
-    window.close();
     Ok(())
 }

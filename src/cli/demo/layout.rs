@@ -1,14 +1,10 @@
 //! The demo's zones, and the bus of each. The plain demo is a tree of one zone.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::bus::{self, AmqpBus, Link, Links, MemoryBus};
 use crate::settings::Settings;
 use crate::zones::{Child, Config};
-
-/// No child of the demo dies, and a slow one that was passed over would make a refusal look false.
-const OFFER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A zone of the demo. In a list of them the root is first, and each is followed by those below it.
 pub struct Site {
@@ -49,12 +45,7 @@ impl Layout {
 
     pub fn config(&self, site: usize) -> Config {
         let children = self.children(site).map(|child| Child::named(self.sites[child].name)).collect();
-        Config {
-            name: self.sites[site].name.into(),
-            children,
-            offer_timeout: OFFER_TIMEOUT,
-            ..Config::default()
-        }
+        Config { name: self.sites[site].name.into(), children, ..Config::default() }
     }
 
     pub fn in_memory(&self) -> Vec<Arc<MemoryBus>> {

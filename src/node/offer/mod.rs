@@ -81,11 +81,8 @@ impl Offer {
         if cells.is_empty() {
             return Ok(());
         }
-        match &self.division {
-            Some(division) => division.apply(cells)?,
-            // A hook may have divided them itself.
-            None if cells.iter().any(|cell| !cell.pcpuset.is_empty()) => {}
-            None => cells.iter_mut().for_each(|cell| cell.pcpuset = cell.cpuset.clone()),
+        if let Some(division) = &self.division {
+            division.apply(cells)?;
         }
         self.reserve_pages(cells)?;
         // The machine's own capacity has had both taken off, and `reserved_host_*` does not apply to any other.

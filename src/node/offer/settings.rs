@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::model::hardware::{CpuSet, JsonObjects, PageSize};
 
 /// The [CPUs that a node offers](node.md#cpus-pages-and-devices), as lists such as `"4-15,^8"`. If neither is
-/// set, every CPU is both shared and dedicated. If one is set, the other is empty.
+/// set, every CPU is shared, and the host takes no pinned guest. If one is set, the other is empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ComputeSettings {

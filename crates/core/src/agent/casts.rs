@@ -131,7 +131,8 @@ impl Agent {
         }
         let may_be_short =
             spec.lease_id.is_some() && usage::is_unknown_guest_leaving(&self.state, &self.actions);
-        let unchecked = match self.shortage(&wanted.request.size, wanted.limits) {
+        let size = hardware::charge(&wanted.request.size, wanted.assignment.as_ref());
+        let unchecked = match self.shortage(&size, wanted.limits) {
             None if may_be_short => Some(wanted.limits),
             None => None,
             Some(_) if self.is_room_coming() => Some(wanted.limits),
@@ -191,7 +192,7 @@ impl Agent {
         waiting.sort_by_key(|&(since, ..)| since);
         for (since, instance, limits) in waiting {
             let entry = &self.state.guests[&instance];
-            match (self.shortage(&entry.guest.size, limits), &entry.stage) {
+            match (self.shortage(&entry.room(), limits), &entry.stage) {
                 (Some(_), _) if self.is_room_coming() => {}
                 (Some(shortage), Stage::Building { cast }) => {
                     self.refuse(&instance, since.unwrap_or_default(), &cast.clone(), &shortage);

@@ -193,6 +193,9 @@ pub struct Survey {
     /// The devices that it offers, in use or not.
     #[serde(skip_serializing_if = "is_default")]
     pub pci_devices: Vec<Device>,
+    /// It cannot move a running guest that has a device, even one that is `live_migratable`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moves_devices_cold: bool,
     pub guests: Vec<Found>,
 }
 

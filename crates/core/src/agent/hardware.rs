@@ -1,17 +1,18 @@
 //! The host's cells and devices: what its guests take of them, and which devices each guest gets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Agent;
 use super::driver::{Action, Device, Error, Guest, Survey};
 use super::state::{Entry, State};
 use super::surveys::Surveys;
+use super::{Agent, Config};
 use crate::model::hardware::{
     AssignedDevices, Assignment, Cell, CpuSet, DeviceKind, Pages, Pool, Topology, TopologyUse,
 };
-use crate::model::{Failure, FailureClass, Name};
+use crate::model::{Failure, FailureClass, Name, Resources};
 
 /// What a survey offers, with nothing in use.
 pub fn topology(survey: &Survey) -> Result<Option<Topology>, Error> {
@@ -19,6 +20,8 @@ pub fn topology(survey: &Survey) -> Result<Option<Topology>, Error> {
         return Ok(None);
     }
     let unused = |cell: &Cell| Cell {
+        // A CPU that other guests run on can be dedicated to none.
+        pcpuset: if cell.is_undivided() { CpuSet::default() } else { cell.pcpuset.clone() },
         pinned_cpus: CpuSet::default(),
         cpu_usage: 0,
         memory_used_mb: 0,
@@ -53,16 +56,24 @@ pub fn report(capabilities: &mut Value, state: &State, surveys: &Surveys) {
     }
 }
 
-/// How many CPUs are shared, if the host keeps those apart from the dedicated ones.
-pub fn shared_cpu_count(surveys: &Surveys) -> Option<i64> {
-    let topology = surveys.topology().filter(|it| !it.cells().is_empty() && !it.is_undivided())?;
-    Some(topology.cells().iter().map(|cell| cell.cpuset.count()).sum())
+/// How many CPUs are shared, unless they all are.
+pub fn shared_cpu_count(config: &Config, surveys: &Surveys) -> Option<i64> {
+    let cells = surveys.topology().filter(|it| !it.cells().is_empty())?.cells();
+    let count = cells.iter().map(|cell| cell.cpuset.count()).sum();
+    let all = surveys.platform()?.capacity.as_ref().unwrap_or(&config.capacity).vcpus;
+    ((1..all).contains(&count) || cells.iter().any(|cell| !cell.pcpuset.is_empty())).then_some(count)
+}
+
+/// What a guest takes of the host's capacity, which leaves out the huge pages.
+pub fn charge(size: &Resources, assignment: Option<&Arc<Assignment>>) -> Resources {
+    let huge_mb = assignment.map_or(0, |it| it.huge_mb(size.memory_mb));
+    Resources { memory_mb: size.memory_mb - huge_mb, ..size.clone() }
 }
 
 /// The guest as its driver is to see it.
-pub fn with_shared_cpus(mut guest: Guest, surveys: &Surveys) -> Guest {
+pub fn with_shared_cpus(mut guest: Guest, config: &Config, surveys: &Surveys) -> Guest {
     let has_nodes = guest.assignment.as_ref().is_some_and(|it| !it.numa.is_empty());
-    if has_nodes || shared_cpu_count(surveys).is_some() {
+    if has_nodes || shared_cpu_count(config, surveys).is_some() {
         let cells = surveys.topology().into_iter().flat_map(Topology::cells);
         guest.shared_cpus = cells.map(|cell| (cell.id, cell.cpuset.clone())).collect();
     }
@@ -82,38 +93,12 @@ impl Agent {
     /// Says why the host cannot give a guest an assignment. What the guest has now does not count.
     pub(super) fn clash(&self, instance: &str, assignment: Option<&Assignment>) -> Option<Failure> {
         let assignment = assignment.filter(|_| !self.config.ignores_limits)?;
-        let no_room = |words: String| Some(Failure::new(FailureClass::NoRoom, &words));
         let Some(topology) = self.surveys.topology() else {
-            return no_room("the host offers no cells and no devices".into());
+            return Some(Failure::new(FailureClass::NoRoom, "the host offers no cells and no devices"));
         };
         let others = holders(&self.state, &self.surveys).filter(|entry| *entry.guest.uuid != *instance);
-        let mut used = used(topology, others);
-        for node in &assignment.numa {
-            let Some(at) = topology.cell_at(node.host_cell) else {
-                return no_room(format!("the host has no cell {}", node.host_cell));
-            };
-            let is_taken =
-                |&cpu: &u32| used.pinned.contains(cpu) || !topology.cells()[at].pcpuset.contains(cpu);
-            if let Some(cpu) = node.held_cpus().find(is_taken) {
-                return no_room(format!("CPU {cpu} is not a free dedicated one"));
-            }
-        }
-        for devices in &assignment.pci {
-            let free = topology.pool_at(&devices.kind).map_or(0, |pool| used.free_devices(topology, pool));
-            if free < devices.count.into() {
-                return no_room(format!("the host is short of devices: {devices} wanted, {free} free"));
-            }
-        }
-        let before = used.clone();
-        used.add(topology, assignment);
-        for (at, cell) in topology.cells().iter().enumerate() {
-            let counts = before.cells[at].pages.iter().zip(&used.cells[at].pages);
-            let mut grown = cell.pages.iter().zip(counts).filter(|(_, (before, after))| after > before);
-            if grown.any(|(pages, (_, &after))| pages.is_huge() && after > pages.total - pages.reserved) {
-                return no_room(format!("cell {} is short of huge pages", cell.id));
-            }
-        }
-        None
+        let clash = used(topology, others).clash(topology, assignment)?;
+        Some(Failure::new(FailureClass::NoRoom, &clash.to_string()))
     }
 
     /// Chooses the devices of a guest's assignment, and keeps those that it has. It gets all or none.

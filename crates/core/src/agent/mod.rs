@@ -219,7 +219,9 @@ impl Agent {
             ready.retain(|entry| !entry.needs_room());
         }
         let begun = self.actions.begin(ready, self.config.max_concurrent_builds).into_iter();
-        begun.map(|(guest, action)| (hardware::with_shared_cpus(guest, &self.surveys), action)).collect()
+        begun
+            .map(|(guest, action)| (hardware::with_shared_cpus(guest, &self.config, &self.surveys), action))
+            .collect()
     }
 
     fn is_room_coming(&self) -> bool {

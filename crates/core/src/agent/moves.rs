@@ -159,11 +159,12 @@ impl Agent {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
         }
         self.state.limits = wanted.limits;
+        let size = hardware::charge(&wanted.request.size, wanted.assignment.as_ref());
         let clash = self.clash(instance, wanted.assignment.as_deref());
         if let Some(entry) = self.state.guests.get(instance).filter(|entry| entry.is_wanted()) {
             let mut others = usage::taken(&self.state, &self.surveys);
             others.add(&entry.room(), -1);
-            let shortage = usage::shortage(&others, &wanted.request.size, wanted.limits);
+            let shortage = usage::shortage(&others, &size, wanted.limits);
             let shortage =
                 shortage.filter(|_| !self.config.ignores_limits).map(|it| Failure::new(NoRoom, &it));
             return match shortage.or(clash) {
@@ -172,7 +173,7 @@ impl Agent {
             };
         }
         if let Some(objection) =
-            self.objection(instance).or_else(|| self.shortage(&wanted.request.size, wanted.limits)).or(clash)
+            self.objection(instance).or_else(|| self.shortage(&size, wanted.limits)).or(clash)
         {
             return self.refuse(instance, place, cast, &objection);
         }

@@ -9,7 +9,9 @@ use super::driver::{Guest, Power};
 use super::state::{Entry, Stage, State};
 use super::surveys::{Status, Surveys};
 use super::{Config, NO_DRIVER, hardware, usage};
+use crate::ledger::sabotage::Sabotage;
 use crate::model::Resource;
+use crate::model::hardware::Topology;
 use crate::wire::{self, Place};
 
 /// Changes within this time of a report share the next.
@@ -142,7 +144,16 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         "forced_down": is_stopping,
     });
     hardware::report(&mut capabilities, state, surveys);
-    if let Some(count) = hardware::shared_cpu_count(surveys) {
+    if let Some(huge_mb @ 1..) = surveys.topology().map(Topology::huge_mb)
+        && !Sabotage::OrdinaryMemory.is_on()
+    {
+        capabilities["memory_mb"] = (total.memory_mb - huge_mb).max(0).into();
+        capabilities["memory_excludes_huge_pages"] = true.into();
+    }
+    if platform.moves_devices_cold {
+        capabilities["moves_devices_cold"] = true.into();
+    }
+    if let Some(count) = hardware::shared_cpu_count(config, surveys) {
         capabilities["vcpus"] = count.into();
         capabilities["vcpus_used"] = used.amount(&Resource::Vcpu).into();
         capabilities["vcpus_pinned"] = used.pinned_vcpus.into();

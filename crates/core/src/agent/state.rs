@@ -258,9 +258,9 @@ impl Entry {
 
     /// A guest that is being resized may end with either size, so it takes the room of both.
     pub fn room(&self) -> Resources {
-        let mut room = self.guest.size.clone();
+        let mut room = super::hardware::charge(&self.guest.size, self.guest.assignment.as_ref());
         if let Some(present) = self.present_size() {
-            room.raise_to(present);
+            room.raise_to(&super::hardware::charge(present, self.present_assignment()));
         }
         room
     }

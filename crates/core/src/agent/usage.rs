@@ -35,7 +35,7 @@ pub fn taken(state: &State, surveys: &Surveys) -> Resources {
         used(state, surveys, |entry| entry.unchecked.is_none() && is_parked_and_off(entry, surveys));
     for entry in state.guests.values() {
         if entry.unchecked.is_some() && !entry.is_superseded() {
-            taken.add(&entry.guest.size, -1);
+            taken.add(&entry.room(), -1);
         }
     }
     taken

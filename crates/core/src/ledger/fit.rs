@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::fleet::scaled;
 use super::leases::GroupRule;
 use super::{HostId, HostView, Peers, Precondition, View};
-use crate::model::hardware::{Assignment, DeviceRequest};
+use crate::model::hardware::{Assignment, DeviceRequest, Needs};
 use crate::model::{InstanceSpec, Name, Refusal, RefusalCause, Resource, Resources, stored_amount};
 
 /// The resources that every instance may need.
@@ -17,12 +17,24 @@ pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Di
 pub struct Newcomer<'a> {
     pub id: &'a str,
     pub size: &'a Resources,
+    pub needs: Option<&'a Needs>,
     /// Where the members of its server group are.
     pub peers: &'a Peers,
     /// The instances whose hosts it would avoid.
     pub apart_from: &'a [Name],
     /// Where all other instances are.
     pub view: View<'a>,
+}
+
+impl Newcomer<'_> {
+    /// What it is sure to take of a host's resource. If it may have huge pages that the host counts apart, its
+    /// memory is left to the check of the cells.
+    fn takes(&self, host: &HostView, resource: &Resource) -> i64 {
+        if host.excludes_huge_pages(resource) && self.needs.is_some_and(Needs::may_have_huge_pages) {
+            return 0;
+        }
+        self.size.amount(resource)
+    }
 }
 
 /// A limit that a racing worker could break. A claim carries those that it was planned under,
@@ -102,7 +114,7 @@ pub enum Dimension {
 /// Checks all that a claim needs of its host.
 pub fn check(host: &HostView, newcomer: Newcomer, conditions: &[Condition]) -> Result<(), Refusal> {
     for resource in &STANDARD {
-        capacity(host, resource, newcomer.size)?;
+        standard_capacity(host, resource, newcomer)?;
     }
     custom_capacity(host, newcomer.size)?;
     conditions.iter().try_for_each(|condition| condition.check(host, newcomer))
@@ -137,7 +149,11 @@ pub fn room_for_pinned_vcpus(host: &HostView, size: &Resources) -> Result<(), Re
 }
 
 /// Checks one resource against the host's own limit.
-pub fn capacity(host: &HostView, resource: &Resource, size: &Resources) -> Result<(), Refusal> {
+pub fn standard_capacity(host: &HostView, resource: &Resource, newcomer: Newcomer) -> Result<(), Refusal> {
+    within(resource, newcomer.takes(host, resource), host.room(resource))
+}
+
+fn capacity(host: &HostView, resource: &Resource, size: &Resources) -> Result<(), Refusal> {
     within(resource, size.amount(resource), host.room(resource))
 }
 
@@ -188,7 +204,7 @@ impl Condition {
     pub fn check(&self, host: &HostView, newcomer: Newcomer) -> Result<(), Refusal> {
         match self.bound(host) {
             Bound::Nothing => Ok(()),
-            Bound::Load(limit) => limit.check(self.wanted(&limit.dimension, newcomer)),
+            Bound::Load(limit) => limit.check(self.wanted(host, &limit.dimension, newcomer)),
             Bound::ExactlyFree(resource, wanted) => exactly_free(host, &resource, wanted),
             Bound::Group(GroupRule::Apart(_)) if host.has(newcomer.id) => Ok(()),
             Bound::Group(rule) => rule.room(newcomer.peers, host.id).map(drop),
@@ -196,10 +212,10 @@ impl Condition {
         }
     }
 
-    fn wanted(&self, dimension: &Dimension, newcomer: Newcomer) -> i64 {
+    fn wanted(&self, host: &HostView, dimension: &Dimension, newcomer: Newcomer) -> i64 {
         match (self, dimension) {
             (Self::GrownDisk { wanted_mb, .. }, _) => *wanted_mb,
-            (_, Dimension::Resource(resource)) => newcomer.size.amount(resource),
+            (_, Dimension::Resource(resource)) => newcomer.takes(host, resource),
             _ => 1,
         }
     }

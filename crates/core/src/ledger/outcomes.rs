@@ -1,6 +1,6 @@
 //! What became of each request, so that a redelivery can repeat it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -137,6 +137,8 @@ pub struct Outcomes {
     by_request: HashMap<RequestKey, Box<Outcome>>,
     /// Oldest first. The position tells an outcome from a later one under the same key.
     ended: VecDeque<(RequestKey, Position)>,
+    /// The requests whose outcomes hold room that is yet to be committed.
+    holding: BTreeSet<RequestKey>,
     /// Counts of live claims have come from a snapshot or a carryover, and are not yet known to be right.
     has_unchecked_counts: bool,
 }
@@ -160,6 +162,10 @@ impl Outcomes {
         self.by_request.iter().map(|(&request, outcome)| (request, &**outcome))
     }
 
+    pub fn holding(&self) -> impl Iterator<Item = &Outcome> {
+        self.holding.iter().filter_map(|&request| self.get(request))
+    }
+
     pub fn ended(&self) -> Vec<(RequestKey, Position)> {
         self.ended.iter().copied().collect()
     }
@@ -171,6 +177,7 @@ impl Outcomes {
         fleet: &Fleet,
     ) -> Option<Self> {
         let mut by_request = HashMap::default();
+        let mut holding = BTreeSet::new();
         for (request, mut outcome) in stored {
             if !outcome.hosts_mut().all(|host| fleet.has(*host)) {
                 return None;
@@ -181,9 +188,10 @@ impl Outcomes {
                     slot.instance = id;
                 }
             }
+            note_stage(&mut holding, request, outcome.stage());
             by_request.insert(request, outcome);
         }
-        Some(Self { by_request, ended: ended.into(), has_unchecked_counts: true })
+        Some(Self { by_request, holding, ended: ended.into(), has_unchecked_counts: true })
     }
 
     /// A request's first outcome wins. Only a decision that knew of it may follow it.
@@ -210,6 +218,7 @@ impl Outcomes {
             **outcome = Outcome::default();
         }
         decide(outcome);
+        note_stage(&mut self.holding, request, outcome.stage());
         if outcome.is_done() {
             self.retire_if_done(request);
         }
@@ -308,7 +317,9 @@ impl Outcomes {
 
     /// Lets `change` edit an outcome, if there is one. The outcome may have ended if that holds.
     pub fn update(&mut self, request: RequestKey, change: impl FnOnce(&mut Outcome) -> Verdict) -> Verdict {
-        let verdict = self.get_mut(request).map_or(Verdict::Lost, change);
+        let Some(outcome) = self.by_request.get_mut(&request) else { return Verdict::Lost };
+        let verdict = change(outcome);
+        note_stage(&mut self.holding, request, outcome.stage());
         if verdict == Verdict::Held {
             self.retire_if_done(request);
         }
@@ -355,6 +366,14 @@ impl Outcomes {
                 self.by_request.remove(&oldest);
             }
         }
+    }
+}
+
+fn note_stage(holding: &mut BTreeSet<RequestKey>, request: RequestKey, stage: Stage) {
+    if stage == Stage::Holding {
+        holding.insert(request);
+    } else if !holding.is_empty() {
+        holding.remove(&request);
     }
 }
 

@@ -10,9 +10,9 @@ use super::sabotage::Sabotage;
 use super::tree::{self, ChildLocation};
 use super::unreleased::ReleaseKey;
 use super::{
-    About, Aggregate, Decision, Epoch, FailedInstance, Guest, Handed, Handover, Host, HostId, Intent, Ledger,
-    Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot, Spent, Stage,
-    Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
+    About, Aggregate, Decision, Draft, Epoch, FailedInstance, Guest, Handed, Handover, Host, HostId, Intent,
+    Ledger, Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot,
+    Spent, Stage, Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -494,9 +494,19 @@ impl Ledger {
         self.tree.group(&group.key())
     }
 
-    /// Whether some of the room that is taken here may soon be let go.
-    pub fn has_recent_hold(&self) -> bool {
-        self.tree.has_recent_hold()
+    /// For each host with room that may soon be let go, a draft in which it is. A hold that has outlasted
+    /// `service_down_time` is stuck behind a zone that is down or has lost its journal, and may never end.
+    pub fn without_recent_holds(&self) -> BTreeMap<HostId, Draft> {
+        let is_recent = |guest: &&Guest| {
+            guest.claim.is_some_and(|it| !self.now().has_passed(self.rules.service_down_time, it.made_at))
+        };
+        let mut drafts = BTreeMap::new();
+        for slot in self.outcomes.holding().flat_map(|outcome| &outcome.slots) {
+            if let Some(guest) = self.fleet.claimed(slot).filter(is_recent) {
+                drafts.entry(slot.host).or_insert_with(Draft::settled).cancel(slot.host, guest);
+            }
+        }
+        drafts
     }
 
     pub fn is_spent(&self, blob: &Spent) -> bool {

@@ -9,6 +9,8 @@ pub enum Sabotage {
     ClaimCheck,
     /// A claim holds whether or not its cells, CPUs, pages and devices are still free.
     AssignmentCheck,
+    /// An agent offers its huge pages as ordinary memory too.
+    OrdinaryMemory,
     /// A claim holds whether or not its project's quota still admits it.
     QuotaCheck,
     /// A redelivered request is taken for a new one.

@@ -92,6 +92,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub confirms_moves: bool,
+    /// The host moves a guest that has a PCI device only while it is stopped, even if that is `live_migratable`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub moves_devices_cold: bool,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
@@ -127,6 +131,9 @@ pub struct Gauge {
 pub struct Readings {
     /// Memory, in MiB.
     pub memory_mb: Option<Gauge>,
+    /// `memory_mb` is about ordinary pages alone, so a guest in huge pages takes none of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory_excludes_huge_pages: bool,
     /// Virtual CPUs.
     pub vcpus: Option<Gauge>,
     /// Local disk, or a volume host's store, in GiB.

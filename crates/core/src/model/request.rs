@@ -7,7 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
-use super::{Access, Failure, Group, InstanceSpec, Labels, Name, Properties, Resources, is_default};
+use super::{
+    Access, Failure, Group, InstanceSpec, Labels, Name, Properties, Resource, Resources, is_default,
+};
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -177,6 +179,13 @@ impl Request {
     pub(crate) fn set_needs(&mut self, needs: Option<Arc<Needs>>) {
         self.size.pinned_vcpus = needs.as_ref().map_or(0, |needs| needs.pinned_vcpus()).min(self.size.vcpus);
         self.needs = needs;
+    }
+
+    /// What one instance takes of a resource on any host. Some hosts count no memory that is in huge pages.
+    pub(crate) fn least_amount(&self, resource: &Resource) -> i64 {
+        let may_be_free =
+            *resource == Resource::Ram && self.needs.as_deref().is_some_and(Needs::may_have_huge_pages);
+        if may_be_free { 0 } else { self.size.amount(resource) }
     }
 
     /// Whether it names the only hosts to consider.

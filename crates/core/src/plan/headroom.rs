@@ -48,8 +48,9 @@ impl Sandbox {
         self.warm_up();
         let view = self.view();
         let mut stops = BTreeMap::new();
+        let draft = &Draft::settled();
         for host in view.hosts_of(&request.topic) {
-            let mut filling = Filling::new(view, request, host);
+            let mut filling = Filling::new(view, draft, request, host);
             let fit = filling.fit();
             let (cause, is_short) = match filling.refusal_after(fit) {
                 Some(Refusal::Misfit(misfit)) => (misfit.lack.to_string(), !misfit.lack.is_lasting()),
@@ -79,7 +80,20 @@ impl Sandbox {
 impl ClusterView<'_> {
     /// How many more of the request's instances one host would take.
     pub(super) fn fit_on(self, request: &Request, host: HostId) -> i64 {
-        Filling::new(self, request, host).fit()
+        Filling::new(self, &Draft::settled(), request, host).fit()
+    }
+
+    /// At most how many more of the request's instances would fit, if the holds that may soon end were let go.
+    pub fn held_room(self, request: &Request) -> usize {
+        let drafts = self.ledger().without_recent_holds();
+        if drafts.is_empty() {
+            return 0;
+        }
+        // A group or a hint may bar a host only because of an instance that is held.
+        let free = Request { group: None, hints: Default::default(), ..request.clone() };
+        let free = &*self.with_defaults(&free);
+        let fits = drafts.iter().map(|(&host, draft)| Filling::new(self, draft, free, host).fit());
+        fits.sum::<i64>().min(request.instances.len() as i64) as usize
     }
 
     fn quota_allows(self, request: &Request) -> Option<i64> {
@@ -102,8 +116,9 @@ struct Filling<'a> {
 }
 
 impl<'a> Filling<'a> {
-    fn new(cluster_view: ClusterView<'a>, request: &'a Request, host: HostId) -> Self {
-        let cluster_view = ClusterView { view: cluster_view.ledger().view(), ..cluster_view };
+    /// `draft` takes the place of the view's own.
+    fn new(cluster_view: ClusterView<'a>, draft: &'a Draft, request: &'a Request, host: HostId) -> Self {
+        let cluster_view = ClusterView { view: View { draft, ..cluster_view.view }, ..cluster_view };
         let later_assignments = Box::new(cluster_view.assignments(request.needs.as_deref(), host));
         Self { cluster_view, request, host, assignments: Vec::new(), later_assignments }
     }
@@ -118,7 +133,7 @@ impl<'a> Filling<'a> {
         self.assignments
             .extend(self.later_assignments.by_ref().take(count.saturating_sub(self.assignments.len())));
         let assignments = &self.assignments[..count.min(self.assignments.len())];
-        let draft = &Draft::supposing(host, &request.size, more, assignments);
+        let draft = &self.cluster_view.view.draft.supposing(host, &request.size, more, assignments);
         let cluster_view =
             ClusterView { view: View { draft, ..self.cluster_view.view }, ..self.cluster_view };
         let (context, host) = (Context::new(cluster_view, request, "", &[], None), [cluster_view.host(host)]);

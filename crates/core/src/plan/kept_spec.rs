@@ -84,13 +84,17 @@ impl<'a> ClusterView<'a> {
     /// A migration keeps the size of a guest's pages, and few devices bear one while their guest runs.
     fn carry_hardware(self, request: &mut Request) -> Result<(), ApiError> {
         let id = &request.instances[0];
-        let guest = self.ledger().view().home(id, &[]).and_then(|home| self.ledger().host(home).guest(id));
-        let Some((needs, guest)) = request.needs.as_mut().zip(guest) else { return Ok(()) };
-        if let Some(device) = guest.fixed_device() {
-            let reason = format!(
-                "{id} has the PCI device {}, which is not live_migratable; stop the instance first",
-                device.alias
-            );
+        let Some(host) = self.ledger().view().home(id, &[]).map(|home| self.ledger().host(home)) else {
+            return Ok(());
+        };
+        let Some((needs, guest)) = request.needs.as_mut().zip(host.guest(id)) else { return Ok(()) };
+        if let Some(device) = guest.fixed_device(host) {
+            let why = match host.profile.moves_devices_cold {
+                true => "its host cannot move with a running guest",
+                false => "is not live_migratable",
+            };
+            let reason =
+                format!("{id} has the PCI device {}, which {why}; stop the instance first", device.alias);
             return Err(ApiError::new(ErrorClass::MigrationError, reason));
         }
         guest.assignment.iter().for_each(|assignment| *needs = Arc::new(needs.keeping_pages(assignment)));

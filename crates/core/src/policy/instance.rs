@@ -51,10 +51,15 @@ impl<'a> Instance<'a> {
         self.request.needs.as_deref()
     }
 
+    pub(super) fn may_have_huge_pages(&self) -> bool {
+        self.needs().is_some_and(Needs::may_have_huge_pages)
+    }
+
     pub(crate) fn newcomer(&self) -> Newcomer<'_> {
         Newcomer {
             id: self.id,
             size: &self.request.size,
+            needs: self.needs(),
             peers: &self.peers,
             apart_from: self.request.apart_from(),
             view: self.view,

@@ -136,6 +136,8 @@ pub enum Command {
     Consume,
     /// Stop taking requests. Some that were already on their way may still arrive.
     StopConsuming,
+    /// Let the deliveries that are in hand count against the prefetch no longer.
+    RenewPrefetch,
 }
 
 /// A JSON message to send, persistent and with a confirm.

@@ -82,6 +82,8 @@ pub enum Next {
     Append(Op),
     /// Take another step shortly.
     Postpone,
+    /// Take another step after a pause, in which another request's hold may end. Other messages go on meanwhile.
+    AwaitHold,
     /// Take another step once some of this worker's claims have landed. Newer jobs wait behind it.
     Blocked,
     /// The tree, the batcher or the leases will wake the job.
@@ -117,8 +119,6 @@ pub struct BuildProgress {
     pub was_batched: bool,
     /// The casts of an earlier decision may not have been sent, so they go with those of the next.
     pub owes_casts: bool,
-    /// The job has had to wait for another request's hold on one of its instances.
-    pub has_met_hold: bool,
 }
 
 impl Delivery {

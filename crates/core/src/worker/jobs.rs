@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::Context;
+use super::hold_waits::HoldWaits;
 use super::job::{Job, JobId, Messages, Next, PendingReply, Proposal, State, message_id};
 use super::journal::Waiter;
 use super::outbox::{Outbox, Owner, Sent};
@@ -29,6 +30,7 @@ pub struct Jobs {
     /// When a caller must next hear that its call is alive.
     heartbeats: BTreeSet<(Duration, JobId)>,
     resends: Resends,
+    hold_waits: HoldWaits,
 }
 
 impl Jobs {
@@ -66,14 +68,23 @@ impl Jobs {
     /// Whether nothing is in hand but what waits for a full queue, which may take minutes, or for the end of
     /// a hold, which may take a message that has yet to be let in.
     pub fn is_idle(&self, outbox: &Outbox) -> bool {
-        let awaits_hold = |job: &Job| job.build.has_met_hold && matches!(job.state, State::Ready);
-        self.iter().all(|job| self.resends.has(job.delivery.tag) || awaits_hold(job))
+        self.iter().all(|job| self.resends.has(job.delivery.tag) || self.awaits_hold(job))
             && !outbox.is_rejecting()
+    }
+
+    fn awaits_hold(&self, job: &Job) -> bool {
+        self.hold_waits.has(job.id) && matches!(job.state, State::Ready)
+    }
+
+    /// Whether a job that lacks room may put off its refusal.
+    pub fn may_await_hold(&self, job: &Job, cx: &Context) -> bool {
+        self.hold_waits.allows(job.id, cx.config.prefetch, cx.now)
     }
 
     /// Estimates the size of the casts of the jobs that wait for the journal or for confirms.
     pub fn cast_bytes_in_flight(&self) -> usize {
-        self.iter().filter(|job| !self.runnable.contains(&job.id)).map(Job::cast_bytes).sum()
+        let in_flight = self.iter().filter(|job| !self.runnable.contains(&job.id) && !self.awaits_hold(job));
+        in_flight.map(Job::cast_bytes).sum()
     }
 
     /// Ends all jobs, and returns the plans that the planner holds for them.
@@ -132,6 +143,7 @@ impl Jobs {
                 job.tree.forget_offers();
                 self.postponed.insert((cx.now + POSTPONEMENT, id));
             }
+            Next::AwaitHold => self.await_hold(&mut job, cx),
             Next::Wait => {}
             Next::Propose(op, proposal) => {
                 cx.journal.append(&op, Waiter::Verdict(id));
@@ -149,6 +161,7 @@ impl Jobs {
             }
             Next::Reply(messages) => send_reply(&mut job, messages, cx),
             Next::Reject(error) if job.sender == Sender::Caller => {
+                self.hold_waits.forget(id);
                 return intake::reject(job.delivery, job.message.turned_away(error), cx);
             }
             Next::Reject(error) => {
@@ -172,7 +185,20 @@ impl Jobs {
         }
     }
 
+    fn await_hold(&mut self, job: &mut Job, cx: &mut Context) {
+        if !self.hold_waits.has(job.id) {
+            // Other messages go on beside it from now on, so a crash must count as no trial of this one.
+            quarantine::clear_count(&job.delivery, cx);
+            if self.hold_waits.add(job.id, cx.config.prefetch, cx.now) {
+                cx.outbox.push(Command::RenewPrefetch);
+            }
+        }
+        job.tree.forget_offers();
+        self.postponed.insert((cx.now + self.hold_waits.pause(job.id, cx.now), job.id));
+    }
+
     fn finish(&mut self, job: &Job, has_replied: bool, cx: &mut Context) {
+        self.hold_waits.forget(job.id);
         if job.message.method.placing().is_some() {
             cx.metrics.latencies.add(cx.now.saturating_sub(job.arrived_at));
         }

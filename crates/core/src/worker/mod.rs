@@ -9,6 +9,7 @@ mod batch;
 mod commit;
 mod contention;
 mod context;
+mod hold_waits;
 mod intake;
 mod io;
 mod job;

@@ -13,9 +13,9 @@ use super::{DeliveryTag, Destination, RejectedQueue};
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 
-/// How long a delivery may wait for a full queue. The broker's `consumer_timeout` of 30 minutes would
-/// end the session.
-const MAX_WAIT: Duration = Duration::from_secs(600);
+/// How long a delivery may wait for a full queue, or for held room. The broker's `consumer_timeout` of 30
+/// minutes would end the session.
+pub const MAX_WAIT: Duration = Duration::from_secs(600);
 
 /// The limit while waiting deliveries take up over half of the prefetch, and so crowd out the others.
 const MAX_WAIT_WHEN_CROWDED: Duration = Duration::from_secs(10);

@@ -116,19 +116,20 @@ impl Scheduler<'_> {
         if let Some(refused) = &mut decision.refused {
             // At first a refusal costs no wait, and the journal voids it if room has appeared. That could
             // go on for ever in a busy zone, so the next refusal is firm, and waits for this worker's claims.
-            if job.is_synced && cx.planner.is_holding() {
+            // Nor may one rest on a hold in flight.
+            if (job.is_synced || self.tree.may_be_claiming_hold(self.jobs)) && cx.planner.is_holding() {
                 return Next::Blocked;
             }
             refused.firm = job.is_synced;
             if job.sender.share().is_some() {
                 decision.failure = None;
             }
+            let lacks_room = refused.error == ErrorClass::NoValidHost && purpose == Purpose::Build;
+            if lacks_room && self.jobs.may_await_hold(job, cx) && tree::is_room_only_held(job, &request, cx) {
+                return Next::AwaitHold;
+            }
             if let Some(next) = wait_for_reports(refused.error, job, cx.ledger) {
                 return next;
-            }
-            let lacks_room = refused.error == ErrorClass::NoValidHost && purpose == Purpose::Build;
-            if lacks_room && tree::waits_for_held_room(job, cx) {
-                return Next::Postpone;
             }
         }
         job.tree.forget_offers();

@@ -31,6 +31,9 @@ pub struct Bid {
     /// Some room there is held for a request that may yet let it go.
     #[serde(skip_serializing_if = "is_default")]
     pub has_holds: bool,
+    /// At most how many more instances would then fit. A zone of the released version does not say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held_room: Option<usize>,
     /// Some hosts there have yet to report after a break in their journal.
     #[serde(skip_serializing_if = "is_default")]
     pub awaits_reports: bool,
@@ -108,8 +111,15 @@ impl OfferSet {
             .any(|(_, bid)| bid.as_ref().map_or_else(|why| *why == Silence::Late, |bid| bid.is_partial))
     }
 
-    pub fn has_holds(&self) -> bool {
-        self.offers().any(|(_, bid)| bid.has_holds)
+    /// How many offers are left.
+    pub fn room(&self) -> usize {
+        self.offers().map(|(_, bid)| bid.costs.len()).sum()
+    }
+
+    /// At most how many more there would be, if the children's holds were let go.
+    pub fn held_room(&self) -> usize {
+        let holders = self.offers().filter(|(_, bid)| bid.has_holds);
+        holders.map(|(_, bid)| bid.held_room.unwrap_or(self.count).min(self.count)).sum()
     }
 
     pub fn awaits_reports(&self) -> bool {

@@ -90,8 +90,10 @@ struct Session {
     is_consuming: bool,
     last_tag: DeliveryTag,
     unacknowledged: BTreeMap<DeliveryTag, Request>,
-    /// How many of those came from each queue.
+    /// How many of those came from each queue, and count against the prefetch.
     in_hand: [usize; SHARED_QUEUES],
+    /// The last delivery before the prefetch was renewed.
+    renewed_after: DeliveryTag,
     deliveries: VecDeque<Input>,
     confirms: VecDeque<Input>,
     /// The index of the next journal entry to deliver, once the session reads the journal.
@@ -261,7 +263,7 @@ impl Broker {
             Command::Publish(publication) => return self.publish(id, publication),
             Command::Acknowledge(tag) => {
                 let request = session.unacknowledged.remove(&tag).ok_or_else(|| unknown(tag))?;
-                session.in_hand[request.queue as usize] -= 1;
+                session.in_hand[request.queue as usize] -= usize::from(tag > session.renewed_after);
                 if self.just_acknowledged.len() == UNSYNCED_ACKNOWLEDGEMENTS {
                     self.just_acknowledged.pop_front();
                 }
@@ -276,6 +278,10 @@ impl Broker {
             Command::Reconnect(reason) => return Err(SessionEnded(reason)),
             Command::Consume => session.is_consuming = true,
             Command::StopConsuming => session.is_consuming = false,
+            Command::RenewPrefetch => {
+                session.in_hand = Default::default();
+                session.renewed_after = session.last_tag;
+            }
         }
         Ok(())
     }

@@ -34,6 +34,13 @@ pub struct Host {
     pub metadata: BTreeMap<String, String>,
 }
 
+impl Host {
+    /// What its guests share. That leaves out its huge pages, as `total` does its dedicated CPUs.
+    pub fn shared(&self) -> Size {
+        [self.total[0] - self.hardware.map_or(0, |hardware| 2 * hardware.huge_mb), self.total[1]]
+    }
+}
+
 impl Layout {
     pub fn lone_zone(rng: &mut Rng) -> Self {
         let mut layout = Self::default();

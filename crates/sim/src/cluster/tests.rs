@@ -71,6 +71,7 @@ fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
         (Sabotage::ClaimCheck, &[], Promise::NoOverbooking),
         (Sabotage::StaleReports, &[Fault::LateReports.label()], Promise::NoOverbooking),
         (Sabotage::ReservedRoom, &["leases"], Promise::NoOverbooking),
+        (Sabotage::OrdinaryMemory, &["hardware"], Promise::NoOverbooking),
         (Sabotage::AssignmentCheck, &["hardware"], Promise::NoDoubleAssignment),
         (Sabotage::ClaimCheck, &["groups"], Promise::GroupRules),
         (Sabotage::ZoneCheck, &["tree", "groups"], Promise::GroupInOneZone),

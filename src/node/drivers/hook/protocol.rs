@@ -36,6 +36,7 @@ struct Answer {
     capacity: Option<Resources>,
     cells: Option<Vec<Cell>>,
     pci_devices: Option<Vec<Device>>,
+    moves_devices_cold: Option<bool>,
 }
 
 pub fn read_survey(output: &str) -> Result<Survey, String> {
@@ -61,6 +62,7 @@ pub fn read_survey(output: &str) -> Result<Survey, String> {
     Ok(Survey {
         cells,
         pci_devices,
+        moves_devices_cold: answer.moves_devices_cold.unwrap_or(false),
         hypervisor_type: answer.hypervisor_type,
         hypervisor_version: answer.hypervisor_version.unwrap_or(0),
         capacity: answer.capacity,

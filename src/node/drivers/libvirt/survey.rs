@@ -52,6 +52,7 @@ impl Libvirt {
             supported_instances: capabilities.supported_instances.clone(),
             cells: capabilities.cells.clone(),
             pci_devices,
+            moves_devices_cold: true,
             guests,
             ..Survey::default()
         })

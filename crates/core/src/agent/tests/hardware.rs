@@ -65,6 +65,57 @@ fn each_guest_gets_devices_of_its_own_and_a_clash_is_sent_back() {
 }
 
 #[test]
+fn guests_outside_huge_pages_have_only_the_ordinary_memory() {
+    let pages = json!([{"size_kb": 4, "total": LIMIT_MB * 256}, {"size_kb": 1 << 20, "total": 2}]);
+    let cell = json!({"id": 0, "cpuset": [0], "memory": LIMIT_MB + 2048, "mempages": pages});
+    let survey = json!({"capacity": {"memory_mb": LIMIT_MB + 2048, "vcpus": 1}, "cells": [cell]});
+    let mut rig = Rig::with(|rig| rig.platform = serde_json::from_value(survey).unwrap());
+    let build_in_huge_pages = |rig: &mut Rig, id: &str, position| {
+        let args = json!({
+            "request_spec": {"instance_type": {"memory_mb": GUEST_MB}, "instance_uuids": [id]},
+            "filter_properties": {"limits": {"memory_mb": LIMIT_MB}},
+        });
+        let node = json!({"host_cell": 0, "vcpus": [0], "memory_mb": GUEST_MB, "page_size_kb": 1 << 20});
+        let cast = json!({"method": "run_instance", "version": "2.0", "args": args,
+                          "zonecast": Place::at(position), "zonecast_assignment": {"numa": [node]}});
+        rig.handle(Input::Cast(cast.to_string().into()));
+    };
+    build_in_huge_pages(&mut rig, "first", 1);
+    (2..).zip(["a", "b", "c"]).for_each(|(position, id)| rig.build(id, position));
+    build_in_huge_pages(&mut rig, "second", 5);
+    assert_eq!(rig.in_hand.len(), 5);
+    let memory = ["memory_mb", "memory_mb_used", "memory_excludes_huge_pages"].map(|key| &rig.report()[key]);
+    assert_eq!(json!(memory), json!([LIMIT_MB, LIMIT_MB, true]));
+
+    rig.build("d", 6);
+    assert!(rig.sent_only("run_instance").to_string().contains("short of RAM"));
+    build_in_huge_pages(&mut rig, "third", 7);
+    assert!(rig.sent_only("run_instance").to_string().contains("cell 0 is short of huge pages"));
+}
+
+#[test]
+fn a_host_whose_cpus_are_all_shared_pins_no_guest() {
+    for pcpuset in [json!([]), json!([0, 1, 2, 3])] {
+        let cell = json!({"id": 0, "cpuset": [0, 1, 2, 3], "pcpuset": pcpuset, "memory": 4096});
+        // The host keeps one CPU's worth for itself.
+        let survey = json!({"capacity": {"memory_mb": 4096, "vcpus": 3}, "cells": [cell]});
+        let mut rig = Rig::with(|rig| rig.platform = serde_json::from_value(survey).unwrap());
+        let report = rig.report();
+        assert_eq!(json!([report["vcpus"], report["numa_topology"]["cells"][0]["pcpuset"]]), json!([3, []]));
+        rig.build("shared", 1);
+        assert!(rig.in_hand["shared"].0.shared_cpus.is_empty());
+        build(&mut rig, "pinned", 2, &assignment(1, 0));
+        assert!(rig.sent_only("run_instance").to_string().contains("CPU 1 is not a free dedicated one"));
+    }
+}
+
+#[test]
+fn a_driver_that_moves_no_device_live_has_that_reported() {
+    assert_eq!(rig().report()["moves_devices_cold"], json!(null));
+    assert_eq!(Rig::with(|rig| rig.platform.moves_devices_cold = true).report()["moves_devices_cold"], true);
+}
+
+#[test]
 fn the_pins_and_devices_of_a_guest_that_zonecast_did_not_build_are_reported() {
     let mut rig = rig();
     rig.plant("theirs", Power::Active);

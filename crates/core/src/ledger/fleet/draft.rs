@@ -32,8 +32,8 @@ pub struct Drafted {
     pub guests: Vec<(Name, Arc<InstanceSpec>)>,
     /// Each with how many guests have it, since guests that share CPUs get the same one over and over.
     pub assignments: Vec<(Arc<Assignment>, i64)>,
-    /// A guest of the host that is taken to be absent.
-    pub lifted: Option<Name>,
+    /// The guests of the host that are taken to be absent.
+    pub lifted: Vec<Name>,
 }
 
 impl Drafted {
@@ -51,11 +51,18 @@ impl Draft {
         Self { is_settled: true, ..Self::default() }
     }
 
-    /// A draft in which a host has built this many nameless instances, with these assignments.
-    pub fn supposing(host: HostId, size: &Resources, count: i64, assignments: &[Arc<Assignment>]) -> Self {
-        let mut draft = Self::settled();
+    /// A copy in which a host has built this many nameless instances, the first with these assignments.
+    pub fn supposing(
+        &self,
+        host: HostId,
+        size: &Resources,
+        count: i64,
+        assignments: &[Arc<Assignment>],
+    ) -> Self {
+        let mut draft = self.clone();
         let drafted = draft.hosts.entry(host).or_default();
-        drafted.load.add(size, count);
+        assignments.iter().for_each(|it| drafted.load.add(size, Some(it), 1));
+        drafted.load.add(size, None, count - assignments.len() as i64);
         drafted.assignments.extend(assignments.iter().map(|it| (it.clone(), 1)));
         draft
     }
@@ -63,13 +70,23 @@ impl Draft {
     /// A copy in which a guest takes none of its host's room, so that its new size can be fitted there.
     pub fn without(&self, host: HostId, guest: &Guest) -> Self {
         let mut draft = self.clone();
-        let drafted = draft.hosts.entry(host).or_default();
-        drafted.lifted = Some(guest.id.clone());
-        guest.spec.iter().for_each(|spec| drafted.load.add(&spec.size, -1));
-        if let Some(group) = guest.group_key() {
-            draft.groups.count(&group, host, -1);
-        }
+        draft.lift(host, guest);
         draft
+    }
+
+    /// Takes a claim that is yet to be cast to have been let go.
+    pub(in crate::ledger) fn cancel(&mut self, host: HostId, guest: &Guest) {
+        self.lift(host, guest);
+        self.hosts.entry(host).or_default().building -= 1;
+    }
+
+    fn lift(&mut self, host: HostId, guest: &Guest) {
+        let drafted = self.hosts.entry(host).or_default();
+        drafted.lifted.push(guest.id.clone());
+        guest.spec.iter().for_each(|spec| drafted.load.add(&spec.size, guest.assignment.as_ref(), -1));
+        if let Some(group) = guest.group_key() {
+            self.groups.count(&group, host, -1);
+        }
     }
 
     pub(in crate::ledger) fn with_peaks(&self, peaks: HashMap<HostId, Resources>) -> Self {
@@ -106,7 +123,7 @@ impl Draft {
     ) {
         let drafted = self.hosts.entry(host).or_default();
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, 1));
-        drafted.load.add(&spec.size, 1);
+        drafted.load.add(&spec.size, assignment, 1);
         drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), spec.clone()));
         self.homes.entry(instance.clone()).or_default().push(host);
@@ -122,7 +139,7 @@ impl Draft {
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
         let (_, spec) = drafted.guests.swap_remove(at);
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, -1));
-        drafted.load.add(&spec.size, -1);
+        drafted.load.add(&spec.size, assignment, -1);
         drafted.building -= i64::from(!self.is_settled);
         if drafted.guests.is_empty() {
             self.hosts.remove(&host);

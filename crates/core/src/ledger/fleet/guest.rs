@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Host;
 use crate::ledger::{Intent, Position, Slot, Tick};
 use crate::model::hardware::{Assignment, DeviceRequest};
 use crate::model::{GroupKey, InstanceSpec, Labels, Listed, Name, RequestKey, Status, is_default};
@@ -196,9 +197,10 @@ impl Guest {
     }
 
     /// A device that keeps it on its host until it is stopped. A host that gives no state judges that itself.
-    pub fn fixed_device(&self) -> Option<&DeviceRequest> {
+    pub fn fixed_device(&self, host: &Host) -> Option<&DeviceRequest> {
         self.status.as_ref()?.state().filter(|&state| state != "stopped")?;
-        self.spec.as_ref()?.needs.as_ref()?.devices.iter().find(|device| !device.is_live_migratable())
+        let devices = &self.spec.as_ref()?.needs.as_ref()?.devices;
+        devices.iter().find(|device| host.profile.moves_devices_cold || !device.is_live_migratable())
     }
 
     /// Whether it is a lease's and is listed as suspended, so that it has given its memory back.

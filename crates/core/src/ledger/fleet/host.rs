@@ -1,6 +1,7 @@
 //! One host's account: its last report, and the instances that hold room on it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,7 @@ use super::deletions::Deletion;
 use super::guest::{Guest, tag_of};
 use super::topology_use::CachedUse;
 use crate::ledger::{Now, Position, Rules, Tick};
+use crate::model::hardware::Assignment;
 use crate::model::{Listed, Name, Profile, Readings, Resources, Tried, is_default};
 
 /// A host's number in the ledger, in order of first report. It never changes.
@@ -93,10 +95,13 @@ pub struct ReportMark {
 pub struct Load {
     pub count: i64,
     pub size: Resources,
+    /// The part of their memory that is in huge pages.
+    pub huge_mb: i64,
 }
 
 impl Load {
-    pub fn add(&mut self, size: &Resources, times: i64) {
+    pub fn add(&mut self, size: &Resources, assignment: Option<&Arc<Assignment>>, times: i64) {
+        self.huge_mb += assignment.map_or(0, |it| it.huge_mb(size.memory_mb) * times);
         self.count += times;
         self.size.add(size, times);
     }
@@ -231,7 +236,7 @@ impl Host {
         }
         if let Some(spec) = &guest.spec {
             let load = if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed };
-            load.add(&spec.size, times);
+            load.add(&spec.size, guest.assignment.as_ref(), times);
             if guest.lease_id().is_some() {
                 self.leased.get_or_insert_default().charge(guest, &spec.size, times);
             }

@@ -54,19 +54,33 @@ impl<'a> HostView<'a> {
 
     /// What is in use apart from leases.
     pub fn used_without_end(&self, resource: &Resource) -> i64 {
-        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_plain_use(reported, self.amount_of(resource))
+        self.count(resource, |reported| self.in_plain_use(reported, self.amount_of(resource)))
     }
 
     /// What [`Self::used`] counts only because leases will need it later.
     pub fn kept_for_leases(&self, resource: &Resource) -> i64 {
-        let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.used(resource) - self.in_use_now(reported, self.amount_of(resource))
+        let now = self.count(resource, |reported| self.in_use_now(reported, self.amount_of(resource)));
+        self.used(resource) - now
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
+        self.count(resource, |reported| self.in_use(reported, self.amount_of(resource)))
+    }
+
+    /// Whether the host's figures of a resource leave out its huge pages, and the guests in them.
+    pub fn excludes_huge_pages(&self, resource: &Resource) -> bool {
+        matches!(resource, Resource::Ram) && self.host.readings.memory_excludes_huge_pages
+    }
+
+    /// Gives the reported use to `add_claims`, which counts guests at their whole sizes.
+    fn count(&self, resource: &Resource, add_claims: impl Fn(i64) -> i64) -> i64 {
         let reported = self.gauge(resource).map_or(0, |gauge| gauge.used);
-        self.in_use(reported, self.amount_of(resource))
+        let (mut listed_mb, mut unlisted_mb) = (0, 0);
+        if self.excludes_huge_pages(resource) {
+            listed_mb = self.host.confirmed.huge_mb;
+            unlisted_mb = self.host.unconfirmed.huge_mb + self.drafted.map_or(0, |it| it.load.huge_mb);
+        }
+        add_claims(reported + listed_mb) - listed_mb - unlisted_mb
     }
 
     /// The pinned vCPUs that [`Self::used`] leaves out.
@@ -86,15 +100,22 @@ impl<'a> HostView<'a> {
     /// What is free of its cells and devices.
     pub fn vacancy(&self) -> Vacancy<'a> {
         let Some(topology) = self.host.readings.topology.as_deref() else { return Vacancy::none() };
-        let used = match self.drafted.and_then(|drafted| drafted.lifted.as_deref()) {
-            None => Cow::Borrowed(self.host.topology_use(topology)),
+        let used = match self.lifted() {
+            [] => Cow::Borrowed(self.host.topology_use(topology)),
             lifted => Cow::Owned(self.host.topology_use_without(topology, lifted)),
         };
         let [cpu_ratio, ram_ratio] = [Resource::Vcpu, Resource::Ram].map(|it| self.allocation_ratio(&it));
-        let mut vacancy = Vacancy { topology, used, cpu_ratio, ram_ratio };
+        let mut vacancy = Vacancy { topology, used, cpu_ratio, ram_ratio, ordinary_room_mb: None };
         let drafted = self.drafted.iter().flat_map(|drafted| &drafted.assignments);
         drafted.for_each(|(assignment, times)| vacancy.take(assignment, *times));
+        if self.excludes_huge_pages(&Resource::Ram) {
+            vacancy.ordinary_room_mb = self.room(&Resource::Ram);
+        }
         vacancy
+    }
+
+    fn lifted(&self) -> &'a [Name] {
+        self.drafted.map_or(&[], |drafted| &drafted.lifted)
     }
 
     /// What guests of some size take of a resource here.
@@ -148,8 +169,8 @@ impl<'a> HostView<'a> {
     /// The spec of each instance that is here or on its way, where that is known.
     pub fn all_specs(&self) -> impl Iterator<Item = Option<&'a InstanceSpec>> + use<'a> {
         let drafted = self.drafted_guests().iter().map(|(_, spec)| Some(&**spec));
-        let lifted = self.drafted.and_then(|drafted| drafted.lifted.as_ref());
-        let guests = self.host.guests().iter().filter(move |guest| Some(&guest.id) != lifted);
+        let lifted = self.lifted();
+        let guests = self.host.guests().iter().filter(move |guest| !lifted.contains(&guest.id));
         guests.map(|guest| guest.spec.as_deref()).chain(drafted)
     }
 

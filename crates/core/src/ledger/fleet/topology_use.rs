@@ -6,6 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Guest, Host};
+use crate::model::Name;
 use crate::model::hardware::{Topology, TopologyUse};
 
 /// Worked out when it is next wanted. It follows from the rest of its host, and so takes no part in equality.
@@ -20,7 +21,7 @@ impl PartialEq for CachedUse {
 
 impl Host {
     pub(super) fn topology_use(&self, topology: &Topology) -> &TopologyUse {
-        self.cached_use.0.get_or_init(|| Box::new(self.topology_use_without(topology, None)))
+        self.cached_use.0.get_or_init(|| Box::new(self.topology_use_without(topology, &[])))
     }
 
     /// Call it after any change to its topology, or to a guest that has an assignment.
@@ -28,13 +29,13 @@ impl Host {
         self.cached_use.0.take();
     }
 
-    pub(super) fn topology_use_without(&self, topology: &Topology, lifted: Option<&str>) -> TopologyUse {
+    pub(super) fn topology_use_without(&self, topology: &Topology, lifted: &[Name]) -> TopologyUse {
         let mut used = TopologyUse::reported(topology);
-        let reported = lifted.and_then(|id| self.guest(id)).filter(|guest| guest.is_listed());
-        if let Some(assignment) = reported.and_then(|guest| guest.assignment.as_ref()) {
+        let reported = lifted.iter().filter_map(|id| self.guest(id)).filter(|guest| guest.is_listed());
+        for assignment in reported.filter_map(|guest| guest.assignment.as_ref()) {
             used.subtract(topology, assignment);
         }
-        let guests = || self.guests.iter().filter(|guest| Some(&*guest.id) != lifted);
+        let guests = || self.guests.iter().filter(|guest| !lifted.contains(&guest.id));
         let mut listed = use_of(topology, guests().filter(|guest| guest.is_listed()));
         if topology.lacks_totals() {
             // A total that was never reported may leave out what a guest had before zonecast knew of it.
@@ -66,7 +67,7 @@ impl Host {
 
     pub(super) fn assert_topology_use(&self) {
         if let Some((cached, topology)) = self.cached_use.0.get().zip(self.readings.topology.as_ref()) {
-            assert_eq!(**cached, self.topology_use_without(topology, None), "{}", self.name);
+            assert_eq!(**cached, self.topology_use_without(topology, &[]), "{}", self.name);
         }
     }
 }

@@ -78,6 +78,11 @@ fn count(host: &mut Host, guest: &Guest, times: i64) {
     for (gauge, resource) in gauges.into_iter().zip(&STANDARD) {
         gauge.iter_mut().for_each(|gauge| gauge.used += times * size.amount(resource));
     }
+    if let Some((gauge, assignment)) = readings.memory_mb.as_mut().zip(guest.assignment.as_ref())
+        && readings.memory_excludes_huge_pages
+    {
+        gauge.used -= times * assignment.huge_mb(size.memory_mb);
+    }
     for (name, gauge) in &mut readings.custom {
         gauge.used += times * size.custom.get(name).unwrap_or(&0);
     }

@@ -143,6 +143,7 @@ impl Ledger {
         let newcomer = Newcomer {
             id: instance,
             size: &spec.size,
+            needs: spec.needs.as_deref(),
             peers,
             apart_from: if decision.apart_from.is_empty() || placement.is_companion {
                 spec.hint("different_host")
@@ -294,7 +295,7 @@ impl Ledger {
             (outcome.position, outcome.slots) = (self.position, slots);
             let delegated = outcome.delegated.as_deref_mut().expect("it is holding");
             delegated.pending.extend(pending);
-            self.tree.settle(request, delegated, how, self.tick);
+            delegated.settle(how, self.tick);
             Verdict::Held
         })
     }

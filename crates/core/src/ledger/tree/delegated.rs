@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Settlement;
 use crate::ledger::{Position, Tick};
 use crate::model::{ErrorClass, Name, RefusalCause, is_default};
 
@@ -183,6 +184,20 @@ impl Delegated {
         let count = if hand_back.reach == Reach::Now { earlier.saturating_add(1) } else { MAX_HAND_BACKS };
         self.hand_backs.insert(zone.clone(), (count, hand_back.reason.clone()));
         self.attempts = self.attempts.max(hand_back.attempts);
+    }
+
+    /// Orders the children that hold room for the request to commit it, or to let it go.
+    pub(in crate::ledger) fn settle(&mut self, how: Settlement, tick: Tick) {
+        let verb = if how == Settlement::Commit { Verb::Commit } else { Verb::Cancel };
+        for share in self.shares.iter_mut().filter(|share| share.state == ShareState::Held) {
+            (share.state, share.since) = (ShareState::Ordered(verb), tick);
+            share.placements.clear();
+        }
+        self.stage = match how {
+            Settlement::Commit => Stage::Committed,
+            Settlement::Withdraw => Stage::Plain,
+            Settlement::Cancel => Stage::Cancelled,
+        };
     }
 
     pub(in crate::ledger) fn answers(&self) -> u32 {

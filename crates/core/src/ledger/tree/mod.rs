@@ -20,9 +20,6 @@ use whereabouts::Whereabouts;
 /// An order that has had no answer for this long is overdue.
 const OVERDUE_TICKS: Tick = 10;
 
-/// A hold that is older than this is stuck behind a silent zone, and not worth waiting for.
-const RECENT_HOLD_TICKS: Tick = 5;
-
 /// Tells one zone from all others, whatever their settings call them: the first worker that wrote to
 /// its journal in the present epoch.
 pub type ZoneId = WorkerId;
@@ -36,9 +33,6 @@ pub struct Tree {
     groups: Whereabouts,
     /// The blobs that have been built, until they expire.
     spent: Vec<Spent>,
-    /// The requests that have lately begun to hold room on this zone's hosts, and when.
-    #[serde(skip_serializing_if = "is_default")]
-    recent_holds: Vec<(RequestKey, Tick)>,
 }
 
 /// What a decision says beyond placing instances on hosts and casting them.
@@ -110,7 +104,6 @@ pub struct CarriedDelegation {
 impl Tree {
     pub fn forget_expired(&mut self, tick: Tick) {
         self.spent.drain(..self.spent.partition_point(|spent| spent.expires < tick));
-        self.recent_holds.retain(|(_, since)| tick <= since.saturating_add(RECENT_HOLD_TICKS));
     }
 
     pub fn carried_delegations(&self) -> impl Iterator<Item = CarriedDelegation> {
@@ -167,10 +160,6 @@ impl Tree {
             true => group.id().into(),
             false => group.as_name().clone(),
         }
-    }
-
-    pub fn has_recent_hold(&self) -> bool {
-        !self.recent_holds.is_empty()
     }
 
     pub fn is_spent(&self, blob: &Spent) -> bool {
@@ -234,9 +223,6 @@ impl Tree {
         delegated.pending = delegation.deferred.clone();
         if delegation.holds && !(decision.placements.is_empty() && delegation.handovers.is_empty()) {
             delegated.stage = Stage::Holding;
-        }
-        if delegation.holds && !decision.placements.is_empty() {
-            self.recent_holds.push((decision.request, now.tick));
         }
         if let Some((group, asked_at)) = delegated.group.as_ref().zip(delegation.group_gone_at) {
             self.groups.forget(group, asked_at);
@@ -328,21 +314,6 @@ impl Tree {
             }
         }
         Verdict::Held
-    }
-
-    /// Orders the children that hold room for a request to commit it, or to let it go.
-    pub fn settle(&mut self, request: RequestKey, delegated: &mut Delegated, how: Settlement, tick: Tick) {
-        self.recent_holds.retain(|(holder, _)| *holder != request);
-        let verb = if how == Settlement::Commit { Verb::Commit } else { Verb::Cancel };
-        for share in delegated.shares.iter_mut().filter(|share| share.state == ShareState::Held) {
-            (share.state, share.since) = (ShareState::Ordered(verb), tick);
-            share.placements.clear();
-        }
-        delegated.stage = match how {
-            Settlement::Commit => Stage::Committed,
-            Settlement::Withdraw => Stage::Plain,
-            Settlement::Cancel => Stage::Cancelled,
-        };
     }
 }
 

@@ -14,6 +14,8 @@ pub struct CellRoom<'a> {
     pub pinned: &'a CpuSet,
     pub cpu_ratio: f64,
     pub ram_ratio: f64,
+    /// That of the whole host, if it counts ordinary memory apart.
+    pub ordinary_room_mb: Option<i64>,
 }
 
 impl CellRoom<'_> {
@@ -23,6 +25,9 @@ impl CellRoom<'_> {
 
     /// Returns the size of the node's pages, if it asked for one.
     pub fn fit(self, needs: &Needs, node: usize) -> Result<Option<i64>, Misfit> {
+        if needs.needs_divided_host && self.cell.is_undivided() {
+            return Err(Misfit::new(Lack::DividedCpus, needs.dedicated_cpus(), 0));
+        }
         let wanted = &needs.nodes[node];
         let page_size_kb = self.pages(needs, wanted, wanted.page_size)?;
         self.shared_room(needs, wanted)?;
@@ -50,11 +55,11 @@ impl CellRoom<'_> {
         Ok(assigned)
     }
 
-    pub fn is_free(self, needs: &Needs, node: usize, assigned: &AssignedNode) -> bool {
-        let (wanted, threads) = (&needs.nodes[node], self.threads());
+    /// Whether the node is within the cell's limits, in the pages that it was assigned.
+    pub fn has_room(self, needs: &Needs, node: usize, assigned: &AssignedNode) -> bool {
+        let wanted = &needs.nodes[node];
         self.pages(needs, wanted, assigned.page_size_kb.map(PageSize::Kb)).is_ok()
             && self.shared_room(needs, wanted).is_ok()
-            && assigned.held_cpus().all(|cpu| threads.is_free(cpu))
     }
 
     fn pages(self, needs: &Needs, node: &Node, size: Option<PageSize>) -> Result<Option<i64>, Misfit> {
@@ -73,7 +78,20 @@ impl CellRoom<'_> {
                 continue;
             }
             let taken = if needs_free_pages { self.used.pages[at].saturating_add(pages.reserved) } else { 0 };
-            let free_mb = pages.total.saturating_sub(taken).max(0).saturating_mul(pages.size_kb) / 1024;
+            let mut free_mb = pages.mb(pages.total.saturating_sub(taken));
+            if let Some(host_mb) = self.ordinary_room_mb
+                && !pages.is_huge()
+            {
+                if !needs_free_pages {
+                    let limit_mb = scaled(pages.mb(pages.total - pages.reserved), self.ram_ratio);
+                    free_mb = free_mb.min(limit_mb - pages.mb(self.used.pages[at]));
+                }
+                // The check of the host's memory has let such a guest pass.
+                if needs.may_have_huge_pages() {
+                    let guest_mb: i64 = needs.nodes.iter().map(|node| node.memory_mb).sum();
+                    free_mb = free_mb.min(host_mb - (guest_mb - node.memory_mb));
+                }
+            }
             if node.memory_mb <= free_mb {
                 return Ok(size.and(Some(pages.size_kb)));
             }

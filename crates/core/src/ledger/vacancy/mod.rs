@@ -29,6 +29,8 @@ pub struct Vacancy<'a> {
     pub(super) used: Cow<'a, TopologyUse>,
     pub(super) cpu_ratio: f64,
     pub(super) ram_ratio: f64,
+    /// The most that one more guest can have in ordinary pages, if the host counts those apart.
+    pub(super) ordinary_room_mb: Option<i64>,
 }
 
 impl Vacancy<'_> {
@@ -39,7 +41,8 @@ impl Vacancy<'_> {
             let used = TopologyUse::none(&topology);
             (topology, used)
         });
-        Self { topology: &NONE.0, used: Cow::Borrowed(&NONE.1), cpu_ratio: 1.0, ram_ratio: 1.0 }
+        let used = Cow::Borrowed(&NONE.1);
+        Self { topology: &NONE.0, used, cpu_ratio: 1.0, ram_ratio: 1.0, ordinary_room_mb: None }
     }
 
     /// Whether the host has the devices, in whichever cells.
@@ -92,19 +95,22 @@ impl Vacancy<'_> {
     /// Whether all of an assignment for these needs can still be had.
     pub fn is_free(&self, needs: &Needs, assignment: &Assignment) -> bool {
         let mut cells = CpuSet::default();
-        let has_nodes = assignment.numa.iter().enumerate().all(|(node, assigned)| {
-            let is_free = |at: usize| cells.insert(at as u32) && self.cell(at).is_free(needs, node, assigned);
-            node < needs.nodes.len() && self.topology.cell_at(assigned.host_cell).is_some_and(is_free)
-        });
-        let has_devices = assignment.pci.iter().all(|AssignedDevices { kind, count }| {
-            self.topology.pool_at(kind).is_some_and(|pool| i64::from(*count) <= self.free_devices(pool))
-        });
-        has_nodes && has_devices && assignment.numa.len() == needs.nodes.len()
+        assignment.numa.len() == needs.nodes.len()
+            && self.used.clash(self.topology, assignment).is_none()
+            && assignment.numa.iter().enumerate().all(|(node, assigned)| {
+                let has_room =
+                    |at: usize| cells.insert(at as u32) && self.cell(at).has_room(needs, node, assigned);
+                self.topology.cell_at(assigned.host_cell).is_some_and(has_room)
+            })
     }
 
     /// Counts an assignment as made to this many guests.
     pub fn take(&mut self, assignment: &Assignment, times: i64) {
         self.used.to_mut().count(self.topology, assignment, times);
+        if let Some(room_mb) = &mut self.ordinary_room_mb {
+            let ordinary = assignment.numa.iter().filter(|node| !node.has_huge_pages());
+            *room_mb -= times * ordinary.map(|node| node.memory_mb).sum::<i64>();
+        }
     }
 
     pub fn free_dedicated_cpus(&self) -> i64 {
@@ -134,14 +140,14 @@ impl Vacancy<'_> {
             pinned: &self.used.pinned,
             cpu_ratio: self.cpu_ratio,
             ram_ratio: self.ram_ratio,
+            ordinary_room_mb: self.ordinary_room_mb,
         }
     }
 
     /// Most hosts pass this way, which looks at few of their cells.
     fn has_cells_in_turn(&self, needs: &Needs) -> bool {
         let mut cells = 0..self.topology.cells().len();
-        !(needs.needs_divided_host && self.topology.is_undivided())
-            && (0..needs.nodes.len()).all(|node| cells.any(|at| self.cell(at).fit(needs, node).is_ok()))
+        (0..needs.nodes.len()).all(|node| cells.any(|at| self.cell(at).fit(needs, node).is_ok()))
     }
 
     fn order_as_reported(&self) -> Order {
@@ -176,9 +182,6 @@ impl Vacancy<'_> {
     /// For each node, the cells that it fits, by their ranks in `order`. Each node can have one of its own.
     fn fits(&self, needs: &Needs, order: &[usize]) -> Result<SmallVec<[Cells; 8]>, Misfit> {
         Misfit::unless_within(Lack::Cells, needs.nodes.len() as i64, order.len() as i64)?;
-        if needs.needs_divided_host && self.topology.is_undivided() {
-            return Err(Misfit::new(Lack::DividedCpus, needs.dedicated_cpus(), 0));
-        }
         let size = |node: &Node| (node.vcpus.count(), node.pinned.count(), node.memory_mb, node.page_size);
         let mut fits = SmallVec::<[Cells; 8]>::new();
         for (node, wanted) in needs.nodes.iter().enumerate() {

@@ -10,7 +10,7 @@ pub struct Threads<'a> {
 }
 
 impl<'a> Threads<'a> {
-    pub fn is_free(self, cpu: u32) -> bool {
+    fn is_free(self, cpu: u32) -> bool {
         self.cell.pcpuset.contains(cpu) && !self.pinned.contains(cpu)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::topology::LARGEST_SMALL_PAGE_KB;
 use super::{CpuSet, DeviceKind, EmulatorPolicy, PageSize};
 use crate::model::{is_default, stored_amount};
 
@@ -88,6 +89,17 @@ impl Assignment {
         self.numa.iter().map(|node| node.pinning.len() as i64).sum()
     }
 
+    /// How much of its guest's `memory_mb` is in huge pages. None is, if a resize may leave it without them.
+    pub fn huge_mb(&self, memory_mb: i64) -> i64 {
+        let huge = self.numa.iter().filter(|node| node.has_huge_pages());
+        let own_mb = huge.map(|node| node.memory_mb).fold(0, i64::saturating_add).min(memory_mb);
+        match self.former.as_ref().map(|former| former.huge_mb(memory_mb)) {
+            None => own_mb,
+            Some(former_mb) if former_mb.min(own_mb) > 0 => former_mb.max(own_mb),
+            Some(_) => 0,
+        }
+    }
+
     /// The same on every platform, since the ledger's digest has it.
     pub fn digest(&self) -> u64 {
         let mut numbers = vec![self.former.as_ref().map_or(0, |former| former.digest())];
@@ -108,6 +120,10 @@ impl AssignedNode {
     /// The dedicated CPUs that no other guest may have.
     pub fn held_cpus(&self) -> impl Iterator<Item = u32> + '_ {
         self.pinning.values().copied().chain(self.emulator_cpu).chain(self.idle_cpus.iter())
+    }
+
+    pub fn has_huge_pages(&self) -> bool {
+        self.page_size_kb.is_some_and(|size_kb| size_kb > LARGEST_SMALL_PAGE_KB)
     }
 
     pub fn shared_vcpus(&self) -> i64 {

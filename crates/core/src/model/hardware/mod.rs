@@ -5,6 +5,7 @@
 
 mod aliases;
 mod assignment;
+mod clash;
 mod cpu_set;
 mod layout;
 mod misfit;
@@ -14,6 +15,7 @@ mod topology_use;
 
 pub use aliases::{Aliases, JsonObjects};
 pub use assignment::{AssignedDevices, AssignedNode, Assignment};
+pub use clash::Clash;
 pub use cpu_set::{CpuSet, MAX_CPUS};
 pub use layout::{HARDWARE_PROPERTIES, HARDWARE_SPECS};
 pub use misfit::{Lack, Misfit};

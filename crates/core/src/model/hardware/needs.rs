@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::topology::LARGEST_SMALL_PAGE_KB;
 use super::{AssignedDevices, AssignedNode, Assignment, CpuSet, DeviceKind, DeviceType};
 use crate::model::{Name, is_default, stored_amount};
 
@@ -166,6 +167,14 @@ impl Needs {
 
     pub fn pinned_vcpus(&self) -> i64 {
         self.nodes.iter().map(|node| node.pinned.count()).sum()
+    }
+
+    pub fn may_have_huge_pages(&self) -> bool {
+        self.nodes.iter().any(|node| match node.page_size {
+            None | Some(PageSize::Small) => false,
+            Some(PageSize::Large | PageSize::Any) => true,
+            Some(PageSize::Kb(size_kb)) => size_kb > LARGEST_SMALL_PAGE_KB,
+        })
     }
 
     /// Whether this node's cell must also have a CPU for the emulator.

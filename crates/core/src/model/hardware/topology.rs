@@ -16,7 +16,7 @@ const MAX_THREADS_PER_CORE: usize = 64;
 const MAX_AMOUNT: i64 = 1 << 40;
 
 /// No machine has ordinary pages that are larger.
-const LARGEST_SMALL_PAGE_KB: i64 = 64;
+pub(super) const LARGEST_SMALL_PAGE_KB: i64 = 64;
 
 /// The threads of one core.
 pub type Core = SmallVec<[u32; 4]>;
@@ -158,6 +158,12 @@ impl Topology {
         self.is_undivided
     }
 
+    /// The memory of the huge pages that guests may have.
+    pub fn huge_mb(&self) -> i64 {
+        let huge = self.cells.iter().flat_map(|cell| &cell.pages).filter(|pages| pages.is_huge());
+        huge.map(|pages| pages.mb(pages.total - pages.reserved)).fold(0, i64::saturating_add)
+    }
+
     pub(crate) fn cell_at(&self, id: u32) -> Option<usize> {
         self.cells.iter().position(|cell| cell.id == id)
     }
@@ -263,6 +269,11 @@ impl Pages {
     /// Ordinary pages can be overcommitted, and huge ones cannot.
     pub fn is_huge(&self) -> bool {
         self.size_kb > LARGEST_SMALL_PAGE_KB
+    }
+
+    /// The memory of this many.
+    pub fn mb(&self, count: i64) -> i64 {
+        count.max(0).saturating_mul(self.size_kb) / 1024
     }
 
     fn check(&self) -> Result<(), BadTopology> {

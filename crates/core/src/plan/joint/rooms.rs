@@ -30,7 +30,7 @@ impl Dimension {
     /// What one of a request's instances takes.
     pub(super) fn size(&self, request: &Request) -> i64 {
         match self {
-            Self::Resource(resource) => request.size.amount(resource),
+            Self::Resource(resource) => request.least_amount(resource),
             Self::Instances | Self::IoOps => 1,
             Self::GrownDisk => request.disk_mb(),
             Self::DedicatedCpus => request.needs.as_ref().map_or(0, |needs| needs.dedicated_cpus()),

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::shuffle::{MOST_DETOURS, Shuffle};
-use super::trial::{Amounts, Hop, Trial, amounts};
+use super::trial::{Amounts, Hop, Trial};
 use super::{Goal, Outlook};
 use crate::ledger::HostId;
+use crate::ledger::fit::STANDARD;
 use crate::model::Request;
 use crate::plan::Sandbox;
 
@@ -26,7 +27,8 @@ impl<'a> Room<'a> {
         if let Some(allowed) = trial.sandbox.headroom(request)?.quota_allows.filter(|&it| it < count as i64) {
             return Err(format!("the project's quota allows {allowed} more, and no move changes that"));
         }
-        let size = amounts(&request.size);
+        let completed = trial.sandbox.view().with_defaults(request);
+        let size = STANDARD.each_ref().map(|resource| completed.least_amount(resource));
         let in_service = trial.sites.iter().filter(|site| site.takes_guests);
         let pooled = in_service.fold(Amounts::default(), |sum, site| {
             std::array::from_fn(|at| sum[at].saturating_add(site.free[at].max(0)))

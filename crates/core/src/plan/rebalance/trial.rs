@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::ledger::fit::STANDARD;
-use crate::ledger::{Guest, HostId};
+use crate::ledger::{Guest, Host, HostId};
 use crate::model::hardware::Assignment;
 use crate::model::{Access, COMPUTE, InstanceSpec, Journey, Name, Request, Resources, Tie};
 use crate::plan::roster::HostState;
@@ -75,12 +75,16 @@ impl<'a> Trial<'a> {
             let is_compute = *account.topic == *COMPUTE;
             let is_up = is_compute && matches!(state, HostState::Up | HostState::Disabled);
             let mut staying = host.num_instances();
-            for guest in account.guests().iter().filter(|guest| is_up && can_move(sandbox, guest)) {
+            for guest in account.guests().iter().filter(|guest| is_up && can_move(sandbox, account, guest)) {
                 let Some(spec) = guest.spec.clone() else { continue };
                 // One that another's hint names is like no other.
                 let is_named = !sandbox.view().view.tied(&Tie::Instance(guest.id.clone())).is_empty();
                 let (likeness, next) = ((spec.clone(), is_named.then(|| guest.id.clone())), kinds.len());
-                let (size, kind) = (amounts(&spec.size), *kinds.entry(likeness).or_insert(next));
+                let kind = *kinds.entry(likeness).or_insert(next);
+                let mut size = amounts(&spec.size);
+                if account.readings.memory_excludes_huge_pages {
+                    size[0] -= guest.assignment.as_ref().map_or(0, |it| it.huge_mb(spec.size.memory_mb));
+                }
                 guests.push(Movable { id: guest.id.clone(), spec, size, kind, host: at });
                 staying -= 1;
             }
@@ -224,10 +228,10 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn can_move(sandbox: &Sandbox, guest: &Guest) -> bool {
+fn can_move(sandbox: &Sandbox, host: &Host, guest: &Guest) -> bool {
     let ledger = &sandbox.ledger;
     !guest.is_building()
-        && guest.fixed_device().is_none()
+        && guest.fixed_device(host).is_none()
         && guest.spec.as_ref().is_some_and(|spec| spec.size.memory_mb > 0)
         && sandbox.view().companions(&guest.id, &Access::All).is_empty()
         && (guest.lease_id().is_none() || frees_its_booking(sandbox, guest))
@@ -241,7 +245,7 @@ fn frees_its_booking(sandbox: &Sandbox, guest: &Guest) -> bool {
     !guest.is_asleep() && !sandbox.ledger.view().homes(&guest.id).any(is_booked_ahead)
 }
 
-pub fn amounts(size: &Resources) -> Amounts {
+fn amounts(size: &Resources) -> Amounts {
     STANDARD.each_ref().map(|resource| size.amount(resource))
 }
 

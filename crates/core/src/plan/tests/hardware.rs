@@ -400,6 +400,77 @@ fn a_guest_with_a_device_migrates_only_once_it_is_stopped() {
 }
 
 #[test]
+fn a_live_migratable_device_moves_live_only_from_a_host_that_can_do_that() {
+    let mut settings = settings();
+    settings["pci"]["alias"][0]["live_migratable"] = json!("true");
+    let mut machine = machine();
+    machine["pci_device_pools"][0]["live_migratable"] = json!("true");
+    let mut planner = fleet(settings, &[machine.clone()]);
+    planner.boot_assigned(&with_devices("a", "gpu:1"));
+    planner.hear("h2", &machine);
+    let migration = moving("a", Journey { is_live: true, ..Journey::default() }, instances(1, 0));
+    for (is_cold, state, moves) in [(false, "active", true), (true, "active", false), (true, "stopped", true)]
+    {
+        let report = json!({"moves_devices_cold": is_cold, "instances": [{"uuid": "a", "state": state}]});
+        planner.hear("h1", &patched(machine.clone(), &report));
+        let refusal = planner.plan(&migration, Purpose::Move, None).shortfall.map(|error| error.reason);
+        let words = "a has the PCI device gpu, which its host cannot move with a running guest; stop the instance first";
+        assert_eq!(refusal.as_deref(), (!moves).then_some(words));
+    }
+}
+
+/// As the agent reports it, with 2 GB of ordinary memory beside the four huge pages.
+fn machine_with_ordinary_memory_apart() -> Value {
+    let memory = json!({"memory_mb": 2048, "ram_allocation_ratio": 1, "memory_excludes_huge_pages": true});
+    patched(machine(), &patched(memory, &json!({"cpu_allocation_ratio": 16})))
+}
+
+#[test]
+fn ordinary_memory_and_huge_pages_each_fill_exactly_in_either_order() {
+    let paged =
+        |id: &str, size: Option<&str>| guest(id, 1, size.map(|it| ("hw:mem_page_size", it)).as_slice());
+    let orders: [&[(Option<&str>, usize)]; 4] = [
+        &[(None, 2), (Some("1GB"), 4), (Some("any"), 0)],
+        &[(Some("1GB"), 4), (None, 2), (Some("small"), 0)],
+        &[(None, 2), (Some("any"), 4)],
+        &[(Some("any"), 6), (None, 0)],
+    ];
+    for order in orders {
+        let mut planner = fleet(settings(), &[machine_with_ordinary_memory_apart()]);
+        let mut ids = Vec::new();
+        for &(size, count) in order {
+            assert_eq!(planner.headroom(&paged("x", size)).unwrap().fit, count as i64, "{order:?}");
+            // A rival has planned before any of them was claimed.
+            let rival = paged("rival", size);
+            let stale = planner.plan(&rival, Purpose::Build, None);
+            for _ in 0..count {
+                ids.push(format!("vm{}", ids.len()));
+                let request = paged(&ids[ids.len() - 1], size);
+                let plan = planner.plan(&request, Purpose::Build, None);
+                assert_eq!(
+                    (plan.picks.len(), planner.commit(&request, &plan)),
+                    (1, Verdict::Held),
+                    "{order:?}"
+                );
+            }
+            assert!(count == 0 || planner.commit(&rival, &stale) == Verdict::Lost, "{order:?}");
+            assert_eq!(planner.shortfall(&rival).class, ErrorClass::NoValidHost);
+            planner.hear("h1", &patched(machine_with_ordinary_memory_apart(), &json!({"instances": ids})));
+        }
+    }
+}
+
+#[test]
+fn shared_guests_with_nodes_do_not_overbook_the_ordinary_pages_of_a_cell() {
+    let mut machine = patched(machine_with_ordinary_memory_apart(), &json!({"memory_mb": 1 << 20}));
+    for (is_apart, fit) in [(true, 16), (false, 20)] {
+        machine["memory_excludes_huge_pages"] = json!(is_apart);
+        let mut planner = fleet(settings(), &[machine.clone()]);
+        assert_eq!(planner.headroom(&guest("a", 1, &[("hw:numa_nodes", "1")])).unwrap().fit, fit);
+    }
+}
+
+#[test]
 fn an_adopted_guest_moves_with_what_its_host_lists() {
     let node = json!({"host_cell": 1, "vcpus": [0, 1], "memory_mb": 1024, "pinning": {"0": 10, "1": 11}});
     let listed = json!({"instances": [{"uuid": "a", "memory_mb": 1024, "vcpus": 2, "numa": [node]}]});

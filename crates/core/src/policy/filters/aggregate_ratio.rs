@@ -17,7 +17,7 @@ impl Guard for AggregateRatio {
     }
 
     fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
-        key.push(instance.request().size.amount(&self.resource));
+        key.push((instance.request().size.amount(&self.resource), instance.may_have_huge_pages()));
         Scope::Usage
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps hosts that have room, by the ledger's own fit check.
 
 use crate::ledger::fit::{self, STANDARD};
-use crate::model::Refusal;
+use crate::model::{Refusal, Resource};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 /// One of RAM, CPUs and disk, by its place in [`STANDARD`].
@@ -9,10 +9,15 @@ pub struct Standard(pub usize);
 
 impl Filter for Standard {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
-        fit::capacity(&host.view, &STANDARD[self.0], &instance.request().size)
+        fit::standard_capacity(&host.view, &STANDARD[self.0], instance.newcomer())
     }
 
-    fn scope(&self, _: &Instance, _: &mut ClassKey) -> Scope {
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        // Whether such a guest takes any of a host's memory depends on the host.
+        if instance.may_have_huge_pages() && STANDARD[self.0] == Resource::Ram {
+            key.push(instance.request().size.memory_mb);
+            return Scope::Usage;
+        }
         Scope::Room(self.0)
     }
 }

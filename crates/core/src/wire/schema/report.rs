@@ -35,6 +35,8 @@ struct Capabilities {
     memory_mb_used: Amount,
     /// It counts only if `memory_mb` or `memory_mb_used` is absent.
     free_ram_mb: Signed,
+    /// `memory_mb` and `memory_mb_used` are about ordinary pages alone.
+    memory_excludes_huge_pages: Flag,
     ram_allocation_ratio: Ratio,
     vcpus: Amount,
     vcpus_used: Amount,
@@ -77,6 +79,8 @@ struct Capabilities {
     confirms_commands: Flag,
     /// The host asks before it begins a move, says how each has ended, and can resize a guest in place.
     confirms_moves: Flag,
+    /// The host moves a guest that has a PCI device only while it is stopped, even if that is `live_migratable`.
+    moves_devices_cold: Flag,
     /// A rising integer or timestamp, by which an overtaken report is ignored.
     #[schemars(extend("minimum" = 0))]
     sequence: Number,

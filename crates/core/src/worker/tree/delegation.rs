@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use foldhash::HashSet;
 
@@ -15,11 +14,7 @@ use crate::policy::HostPartition;
 use crate::wire::OfferMode;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, JobId, Next, Proposal};
-use crate::worker::quarantine;
 use crate::zones::{Children, Home, OfferSet, Sealer, Source, Target};
-
-/// In a busy tree some room may always be held, and a refusal must still come.
-const MAX_WAIT_FOR_HOLDS: Duration = Duration::from_secs(5);
 
 /// The instances of a job that await a decision.
 pub struct Build<'a> {
@@ -311,26 +306,30 @@ pub fn settlement(outcome: &Outcome, job: &Job) -> Option<Settlement> {
     }
 }
 
-/// Whether a build that lacks room should wait, because some room is only held for another request.
-pub fn waits_for_held_room(job: &mut Job, cx: &Context) -> bool {
-    let is_room_held =
-        cx.ledger.has_recent_hold() || job.tree.offers.iter().any(|it| it.offers().has_holds());
-    // A holder never waits, or two could wait for each other. Nor does a share, since its root will.
-    let is_holder =
-        cx.ledger.outcome(job.message.key).is_some_and(|outcome| outcome.stage() == Stage::Holding);
-    if !is_room_held || is_holder || job.sender.share().is_some() {
+/// Whether a build that lacks room for `request` might have it, if other requests let go of what they hold.
+pub fn is_room_only_held(job: &Job, request: &Request, cx: &mut Context) -> bool {
+    let below =
+        |count: fn(&OfferSet) -> usize| job.tree.offers.iter().map(|it| count(&it.offers())).sum::<usize>();
+    let held = cx.view().held_room(request) + below(OfferSet::held_room);
+    // A share does not wait, since its root will.
+    if held == 0 || job.sender.share().is_some() {
         return false;
     }
-    cx.now < *job.tree.attempts.postponed_at.get_or_insert(cx.now) + MAX_WAIT_FOR_HOLDS
+    // A holder never waits, or two could wait for each other.
+    if cx.ledger.outcome(job.message.key).is_some_and(|outcome| outcome.stage() == Stage::Holding) {
+        return false;
+    }
+    let missing = request.min_count.saturating_sub(held + below(OfferSet::room));
+    if missing == 0 {
+        return true;
+    }
+    let any = Request { min_count: 0, ..request.clone() };
+    cx.planner.plan(cx.ledger, &any, Purpose::Advice, None).picks.len() >= missing
 }
 
 /// Waits until another request's hold on one of the job's instances has ended.
 pub fn wait_for_hold(job: &mut Job, cx: &mut Context) -> Next {
     job.tree.forget_offers();
-    if !std::mem::replace(&mut job.build.has_met_hold, true) {
-        // Other messages go on beside it from now on, so a crash must count as no trial of this one.
-        quarantine::clear_count(&job.delivery, cx);
-    }
     // A job that may end its own hold lets go first, or two could wait for each other. A parent's hold can
     // only meet one that is ended further down, and that one gives way.
     let is_parents = job.sender.share().is_some_and(|share| share.is_hold);
@@ -338,7 +337,7 @@ pub fn wait_for_hold(job: &mut Job, cx: &mut Context) -> Next {
         Some(holding) if holding.stage() == Stage::Holding && !is_parents => {
             withdrawal(job.message.key, holding)
         }
-        _ => Next::Postpone,
+        _ => Next::AwaitHold,
     }
 }
 

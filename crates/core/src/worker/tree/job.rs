@@ -1,7 +1,5 @@
 //! A job's business with other zones.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
@@ -103,8 +101,6 @@ pub struct OfferAttempts {
     pub asks_all: bool,
     /// How often it has come up short while a child was late.
     pub late_rounds: u32,
-    /// When its refusal was first put off.
-    pub postponed_at: Option<Duration>,
 }
 
 impl TreeJob {

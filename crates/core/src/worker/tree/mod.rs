@@ -18,12 +18,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub use delegation::{Build, Choice, settlement, wait_for_hold, waits_for_held_room};
+pub use delegation::{Build, Choice, is_room_only_held, settlement, wait_for_hold};
 pub use job::{Sender, TreeJob};
 pub use messages::{answer_parent, on_answer_recorded, on_relay_recorded, orders, receive};
 
 use super::context::Context;
-use super::job::{Job, Next, Proposal};
+use super::job::{Job, JobId, Next, Proposal, State};
 use super::jobs::Jobs;
 use super::queries::{self, instances};
 use super::reply;
@@ -57,6 +57,8 @@ pub struct Tree {
     own_summary: Option<(Summary, Position, Duration)>,
     /// The answers so far to [`Self::begin_survey`].
     survey_answers: HashMap<Name, Answer>,
+    /// The last job to have planned a hold.
+    last_holder: Option<JobId>,
 }
 
 // The children, and the questions to them.
@@ -68,6 +70,7 @@ impl Tree {
     pub fn disconnect(&mut self) {
         self.questions.disconnect();
         self.offers = OfferBatcher::default();
+        self.last_holder = None;
     }
 
     pub fn has_children(&self) -> bool {
@@ -171,7 +174,18 @@ impl Tree {
 
     /// Divides a build between the zone's own hosts and its children.
     pub fn divide(&mut self, build: &Build, job: &mut TreeJob, cx: &mut Context) -> Choice {
-        Divider { build, job, children: &self.children, offers: &mut self.offers, cx }.choose()
+        let choice = Divider { build, job, children: &self.children, offers: &mut self.offers, cx }.choose();
+        if matches!(&choice, Choice::Decide(plan, delegation) if delegation.holds && !plan.picks.is_empty()) {
+            self.last_holder = Some(build.job);
+        }
+        choice
+    }
+
+    /// Whether one of this worker's claims in flight may be a hold, which the ledger does not show yet.
+    pub fn may_be_claiming_hold(&self, jobs: &Jobs) -> bool {
+        self.last_holder
+            .and_then(|id| jobs.get(id))
+            .is_some_and(|job| matches!(job.state, State::Proposing(_)))
     }
 
     /// Whether a job is about an instance that a child may have.

@@ -88,10 +88,12 @@ fn merge(
     // No refusal rests on a cached bid.
     let shortfall = (is_short && offers.mode != OfferMode::Cached)
         .then(|| offers.shortfall(own_shortfall(&plan, children, cx.ledger), &home, |_| None));
+    let held_room = if shortfall.is_some() { cx.view().held_room(request) + offers.held_room() } else { 0 };
     let bid = Bid {
         has_group: matches!(home, Home::In(_)),
         is_partial: offers.is_partial(),
-        has_holds: is_short && (cx.ledger.has_recent_hold() || offers.has_holds()),
+        has_holds: held_room > 0,
+        held_room: (held_room > 0).then_some(held_room),
         awaits_reports: is_short && (cx.ledger.awaits_reports() || offers.awaits_reports()),
         is_invalid: shortfall.as_ref().is_some_and(|error| error.class.is_invalid_request()),
         invalid_as: shortfall.as_ref().map(|error| error.class).filter(|class| class.is_invalid_request()),

@@ -12,7 +12,7 @@ const UNITS: [&str; 2] = ["MB", "vCPUs"];
 pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     let history = claims.history;
     let span = if claim.is_leased() { claim.planned() } else { claim.made.clone() };
-    let (total, ratio) = (history.hosts[claim.host].layout.total, history.ratios(claim.zone, span).1);
+    let (total, ratio) = (history.hosts[claim.host].layout.shared(), history.ratios(claim.zone, span).1);
     let configs = claims.configs_behind(claim).into_iter();
     let most =
         configs.map(|config| config.max_instances_per_host.unwrap_or(u32::MAX)).max().unwrap_or(u32::MAX);
@@ -68,10 +68,11 @@ pub fn check_guests(claims: &Claims, findings: &mut Findings) {
         let changes = host.stays.iter().flat_map(|stay| &stay.states);
         for &(moment, _) in changes.filter(|(_, state)| state.power != Power::Off) {
             let states = host.stays.iter().filter_map(|stay| stay.state_at(moment));
-            let used = sum(states
-                .filter(|state| state.power != Power::Off)
-                .map(|state| [state.size[0], state.size[1] - i64::from(state.holding.cpus.count_ones())]));
-            let (zone, total) = (host.layout.zone, host.layout.total);
+            let used = sum(states.filter(|state| state.power != Power::Off).map(|state| {
+                let huge_mb: i64 = state.holding.huge_mb.iter().sum();
+                [state.size[0] - huge_mb, state.size[1] - i64::from(state.holding.cpus.count_ones())]
+            }));
+            let (zone, total) = (host.layout.zone, host.layout.shared());
             let limits = total.map(|total| limit(total, history.ratios(zone, 0..=moment).1));
             if let Some(part) = (0..2).find(|&part| used[part] > limits[part]) {
                 let what = format!("{name} runs {} {} of {}", used[part], UNITS[part], limits[part]);

@@ -37,8 +37,9 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
                 other.made.end() <= span.start() || history.bids[other.bids[0]].session == bid.session;
             other.host == host && is_known && room.claims.excuse_for_room(other, claim).is_none()
         });
-        let least_mb = sum(by_instance(certain.map(|other| (other.instance, other.held))).into_values())[0];
-        let total_mb = history.hosts[host].layout.total[0];
+        let least_mb =
+            sum(by_instance(certain.map(|it| (it.instance, it.spec().charge(it.held)))).into_values())[0];
+        let total_mb = history.hosts[host].layout.shared()[0];
         (total_mb - sum(peak.sizes(host).into_iter())[0], total_mb - least_mb)
     };
     let new = Newcomer {

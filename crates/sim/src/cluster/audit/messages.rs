@@ -139,9 +139,9 @@ impl Ask {
 }
 
 impl Spec {
-    /// What an instance of some size takes of its host's totals, which leave out the dedicated CPUs.
+    /// What an instance of some size takes of its host's totals, which leave out huge pages and dedicated CPUs.
     pub fn charge(&self, [memory_mb, vcpus]: Size) -> Size {
-        [memory_mb, if self.needs.is_pinned { 0 } else { vcpus }]
+        [if self.needs.has_huge_pages { 0 } else { memory_mb }, if self.needs.is_pinned { 0 } else { vcpus }]
     }
 
     fn read(flavor: &Value, properties: &Value, filters: &Value) -> Self {

@@ -253,15 +253,25 @@ impl<'a> Peak<'_, 'a> {
         booked.map(|(request, _)| *request)
     }
 
+    /// Its size, without memory that was certainly in huge pages. A guest that moves to be resized has none
+    /// meanwhile, and a zone that has lost its journal may not know of them.
+    fn charge(&self, it: &Possible<'a>) -> (&'a str, Size) {
+        let history = self.room.history;
+        let has_huge_pages = it.spec.is_some_and(|spec| spec.needs.has_huge_pages)
+            && history.about(it.instance).all(|request| request.ask.kind != Kind::Resize)
+            && history.lapse(0..=*self.span.end()).is_none();
+        (it.instance, [if has_huge_pages { 0 } else { it.size[0] }, it.size[1]])
+    }
+
     /// The sizes of all that a host may have had, or have had booked.
     pub fn sizes(&self, host: &str) -> Vec<Size> {
-        let guests = by_instance(self.on(host).map(|possible| (possible.instance, possible.size)));
+        let guests = by_instance(self.on(host).map(|possible| self.charge(possible)));
         // A report that is older than a claim counts an earlier guest of that id.
         let is_earlier = |listed: &&Possible| {
             let mut claims = self.on(host).filter(|it| it.bid.is_some() && it.instance == listed.instance);
             listed.bid.is_none() && claims.any(|claim| claim.made_by > listed.made_by)
         };
-        let earlier = by_instance(self.on(host).filter(is_earlier).map(|it| (it.instance, it.size)));
+        let earlier = by_instance(self.on(host).filter(is_earlier).map(|it| self.charge(it)));
         let leases = self.leases(self.room.history.zone_of(host));
         let booked = leases.flat_map(|it| std::iter::repeat_n(it.ask.spec.size, it.ask.count));
         guests.into_values().chain(earlier.into_values()).chain(booked).collect()
@@ -291,8 +301,9 @@ impl<'a> Peak<'_, 'a> {
         let (sizes, ratio) = (self.sizes(host), history.ratios(layout.zone, self.span.clone()).0);
         let used = sum(sizes.iter().copied());
         let by_size = [0, 1].map(|part| match new.size[part] {
-            wanted if wanted > layout.total[part] => 0,
-            wanted => ((limit(layout.total[part], ratio) - used[part]) / wanted.max(1)).max(0) as usize,
+            _ if part == 0 && spec.needs.has_huge_pages => usize::MAX,
+            wanted if wanted > layout.shared()[part] => 0,
+            wanted => ((limit(layout.shared()[part], ratio) - used[part]) / wanted.max(1)).max(0) as usize,
         });
         let by_count = new.most_instances.map(|most| (most as usize).saturating_sub(sizes.len()));
         let by_group = spec.group.as_ref().map(|group| {

@@ -151,17 +151,73 @@ fn a_request_waits_for_room_that_is_only_held() {
 }
 
 #[test]
-fn a_hold_below_a_child_is_waited_for_and_one_that_is_stuck_only_for_a_while() {
+fn a_request_waits_for_as_long_as_the_hold_in_its_way_lasts() {
+    for asked in ["root", "side"] {
+        let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |tree| {
+            tree.settle();
+            tree.send(asked, &run_instance(&["late"], 2048));
+            tree.wait(40);
+        });
+        tree.wait(2);
+        assert_eq!(tree.builds(), ["side1:late"], "asked of {asked}");
+    }
+}
+
+#[test]
+fn a_request_that_would_not_fit_without_the_holds_is_refused_at_once() {
+    let mut tree = Tree::new(&FIVE_SLOTS);
+    tree.serve_up_to("leaf", &run_instance(&FIVE, 1024));
+    assert_eq!(tree.claims(), 4);
+    for hopeless in [run_instance(&["large"], 4096), run_instance(&["u", "v", "w", "x", "y", "z"], 1024)] {
+        assert_eq!(tree.ask(&hopeless)["error"], "NoValidHost");
+    }
+    tree.serve("root", &run_instance(&["v", "w", "x", "y", "z"], 1024));
+    assert_eq!(tree.results(), [] as [Value; 0]);
+}
+
+#[test]
+fn a_refusal_does_not_rest_on_a_hold_that_is_still_in_flight() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])]);
+    tree.serve_up_to("east", &run_instance(&["a", "b"], 2048));
+    let (to, order) = tree.held_back.remove(0);
+    tree.zones[to].broker.receive(order);
+    tree.serve("east", &run_instance(&["late"], 2048));
+    assert!(["a", "b"].iter().any(|id| tree.ledger("east").is_on_hold(id)));
+    assert_eq!(tree.take("east", &Mailbox::Results { listener: 0 }), [] as [Value; 0]);
+}
+
+#[test]
+fn more_waiting_requests_than_the_prefetch_let_in_the_order_that_ends_the_hold() {
+    let count = PREFETCH + 50;
+    let mut tree = lose_a_slot(&run_instance(&FIVE, 1024), |tree| {
+        tree.settle();
+        (0..count).for_each(|n| tree.send("side", &run_instance(&[&format!("late{n}")], 2048)));
+        tree.settle();
+        let in_hand = tree.zone("side").worker.as_ref().unwrap().0.messages_in_hand().count();
+        assert_eq!(in_hand, count);
+    });
+    tree.wait(2);
+    let results = tree.take("side", &Mailbox::Results { listener: 0 });
+    assert_eq!((results.len(), tree.builds()), (count, vec!["side1:late0".into()]));
+}
+
+#[test]
+fn a_hold_below_a_child_is_waited_for_until_it_has_outlasted_the_service_down_time() {
     let plots: [Plot; 4] =
         [("root", "", &[]), ("mid", "root", &[]), ("slow", "mid", &[512]), ("quick", "mid", &[768])];
     let mut tree = Tree::new(&plots);
+    tree.service_down_time = Some(20);
+    tree.kill("quick");
+    tree.start("quick");
     tree.serve_up_to("slow", &run_instance(&["a", "b"], 512));
 
     tree.send("root", &run_instance(&["early"], 768));
-    tree.wait(4);
+    tree.wait(15);
     assert!(tree.results().is_empty());
-    tree.wait(3);
-    assert_eq!(tree.result()["error"], "NoValidHost");
+    tree.report("quick", "quick1", json!({"memory_mb": 768, "memory_mb_used": 0, "instances": []}));
+    tree.wait(8);
+    assert_says(&tree.result()["reason"], "zone quick: [1 host");
+    assert!(!tree.ledger("quick").hosts()[0].silent);
     assert_eq!(tree.ask(&run_instance(&["late"], 768))["error"], "NoValidHost", "no wait any more");
 }
 

@@ -18,6 +18,8 @@ use super::*;
 use zonecast_core::zones::{Child, Config, Key};
 use zonecast_sim::broker::{Broker, Lane, LinkKind, LinkMessage, Mailbox, Neighbour, SessionId};
 
+const PREFETCH: usize = 256;
+
 /// Zones, each with one worker. The first is the root.
 #[derive(Default)]
 struct Tree {
@@ -31,6 +33,8 @@ struct Tree {
     /// Every message that was bound for another zone, with that zone's name.
     carried: Vec<(Name, LinkMessage)>,
     started: u64,
+    /// That of the workers that start from now on. Without one, no host falls silent within a test.
+    service_down_time: Option<u32>,
 }
 
 struct Zone {
@@ -49,7 +53,7 @@ impl Tree {
         let zone = |(at, (name, ..)): (usize, &Plot)| {
             let config =
                 Config { name: (*name).into(), keys: vec![Key([at as u8; 32])], ..Config::default() };
-            let mut broker = Broker::new(256);
+            let mut broker = Broker::new(PREFETCH);
             broker.declare(Mailbox::Results { listener: 0 });
             broker.declare(Mailbox::Reply { queue: "caller".into() });
             Zone { config, broker, worker: None, hosts: Vec::new() }
@@ -119,10 +123,11 @@ impl Tree {
     fn boot(&mut self, name: &str) {
         self.started += 1;
         let policy = Policy::new(&Settings::default(), &Registry::default()).unwrap();
-        let rules = Rules { service_down_time: 3600, ..Rules::default() };
+        let rules = Rules { service_down_time: self.service_down_time.unwrap_or(3600), ..Rules::default() };
         let (mut worker, now) = (Worker::new(self.started, "scheduler", rules, policy), self.now);
         let zone = self.zone(name);
         worker.set_zones(zone.config.clone());
+        worker.set_prefetch(PREFETCH);
         worker.handle(Input::Connected, now);
         zone.worker = Some((worker, zone.broker.connect()));
     }

@@ -194,6 +194,7 @@ async fn a_survey_has_the_machines_devices_and_what_a_foreign_domain_holds() {
     driver.virsh.feed(&["define", "--file", "/dev/stdin"], xml).await.unwrap();
 
     let survey = driver.survey().await.unwrap();
+    assert!(survey.moves_devices_cold);
 
     assert_eq!(survey.pci_devices, []);
     let Guest { pci_addresses, assignment, .. } = &survey.guests[0].guest;
