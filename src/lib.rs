@@ -15,11 +15,12 @@ mod http;
 #[cfg(test)]
 mod manual;
 mod node;
+mod openstack;
 mod replay;
 mod service;
 mod settings;
 
-use zonecast_core::{api, lease, ledger, model, plan, policy, solve, wire, worker, zones};
+use zonecast_core::{api, lease, ledger, model, nova, plan, policy, solve, wire, worker, zones};
 
 pub use cli::run;
 pub use model::{

@@ -4,6 +4,7 @@ mod amqp;
 mod links;
 mod memory;
 mod names;
+mod nova;
 mod settings;
 mod url;
 
@@ -15,10 +16,13 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use crate::worker::{Command, Input};
-pub use amqp::{AmqpBus, Depth, Difference, Examiner, HostQueue, Likeness, Rejected, Review};
+pub use amqp::{
+    AmqpBus, Depth, Difference, Examiner, HostQueue, Likeness, Rejected, Review, RpcClient, RpcError,
+};
 pub use links::{Link, Links};
 pub use memory::MemoryBus;
 pub use names::{MAX_KEY_BYTES, MAX_TOPIC_BYTES, Names, is_routable};
+pub use nova::{NOVA_ZONE, NovaQueues, SHADOW_ZONE};
 pub use settings::{DEFAULT_TOPIC, RabbitSettings, Settings};
 pub use url::TransportUrl;
 

@@ -11,8 +11,14 @@ use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
 #[derive(Clone, clap::Args)]
 pub struct ConfigArgs {
     /// Settings file: *.toml, *.json or a nova.conf. Repeat it to lay one over another [env: ZONECAST_CONFIG]
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, alias = "config-file", value_name = "FILE")]
     config: Vec<PathBuf>,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct LogArgs {
     /// Least severe messages to log: error, warn, info, debug or trace [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
@@ -51,17 +57,24 @@ impl ConfigArgs {
     }
 
     fn sources(&self) -> Sources {
-        let level =
-            self.log_level.clone().map(|value| Flag { name: "--log-level", option: "log_level", value });
-        let json =
-            self.log_json.then(|| Flag { name: "--log-json", option: "use_json", value: "true".into() });
         let mut files = self.config.clone();
         if files.is_empty() {
             let named = std::env::var_os(FILE_VARIABLE).unwrap_or_default();
             files.extend(std::env::split_paths(&named).filter(|path| !path.as_os_str().is_empty()));
         }
+        Sources { files, ..self.log.sources() }
+    }
+}
+
+impl LogArgs {
+    /// The variables and these flags, with no file.
+    pub fn sources(&self) -> Sources {
+        let level =
+            self.log_level.clone().map(|value| Flag { name: "--log-level", option: "log_level", value });
+        let json =
+            self.log_json.then(|| Flag { name: "--log-json", option: "use_json", value: "true".into() });
         Sources {
-            files,
+            files: Vec::new(),
             variables: std::env::vars_os()
                 .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
                 .collect(),

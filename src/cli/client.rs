@@ -66,7 +66,7 @@ pub fn with_bus<T>(
     settings: &Settings,
     work: impl AsyncFnOnce(&AmqpBus) -> Result<T, ExitReason>,
 ) -> Result<T, ExitReason> {
-    let bus = open_bus(settings)?;
+    let bus = open_bus(settings)?.or_nova_zone();
     block_on(runtime()?, work(&bus))
 }
 

@@ -14,7 +14,7 @@ use crate::settings::{Level, Logging};
 
 /// The AMQP client and what it stands on. They log frames, bodies and addresses, so they are silent
 /// at every level; their errors reach the log as values, through the bus.
-const SILENCED: [&str; 5] = ["lapin", "amq_protocol", "async_rs", "tcp_stream", "rustls"];
+const SILENCED: [&str; 7] = ["lapin", "amq_protocol", "async_rs", "tcp_stream", "rustls", "reqwest", "hyper"];
 
 /// The longest that a routine line waits in the buffer.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(50);

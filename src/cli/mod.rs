@@ -23,6 +23,7 @@ mod list;
 mod logging;
 mod mover;
 mod node;
+mod nova_scheduler;
 mod plan;
 mod rebalance;
 mod rejected;
@@ -65,6 +66,7 @@ struct Cli {
 enum Command {
     /// Place instances until SIGTERM; SIGHUP reloads the policy. Run as many as you like
     Worker(worker::Args),
+    NovaScheduler(nova_scheduler::Args),
     Node(node::Args),
     Demo(demo::Args),
     Plan(plan::Args),
@@ -121,6 +123,7 @@ pub fn run(registry: Registry) -> ExitCode {
 fn dispatch(command: Command, registry: &Registry) -> Result<(), ExitReason> {
     match command {
         Command::Worker(args) => worker::run(args, registry),
+        Command::NovaScheduler(args) => nova_scheduler::run(&args, registry),
         Command::Node(args) => node::run(args),
         Command::Plan(args) => plan::run(args, registry),
         Command::Simulate(args) => simulate::run(&args),
@@ -132,7 +135,7 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), ExitReason> {
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::List(args) => list::run(args),
         Command::Status(args) => status::run(args),
-        Command::Doctor(args) => doctor::run(args),
+        Command::Doctor(args) => doctor::run(args, registry),
         Command::Show(args) => show::run(args),
         Command::Events(args) => events::run(args),
         Command::Zones(args) => zones::run(args),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::bail;
+use tokio::runtime::Runtime;
 use tracing::{error, info, warn};
 
 use super::args::HttpArgs;
@@ -27,7 +28,8 @@ pub struct Args {
     http: HttpArgs,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
+/// Returns the runtime of a process that runs a worker, and its SIGHUPs.
+pub fn prepare_process() -> anyhow::Result<(Runtime, Signals)> {
     // Huge pages speed up `plan`, but here they would only round memory up by half. Failing is harmless.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
@@ -35,7 +37,11 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let runtime = client::runtime()?;
     // Before anything slow, since a SIGHUP that is not caught ends the process.
     let hangups = runtime.block_on(async { Signals::catch(&[HANGUP]) })?;
+    Ok((runtime, hangups))
+}
 
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
+    let (runtime, hangups) = prepare_process()?;
     let settings = args.broker.load()?;
     let policy = settings.build_policy(registry)?;
     let links = settings.links(&settings.bus)?;
@@ -60,6 +66,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
         bad_reports,
         disagreements,
         hosts,
+        ..
     } = client::block_on(runtime, serve(bus, &settings, policy, args.http.http, reloader))?;
     info!(
         placed,

@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
@@ -16,6 +17,7 @@ use super::Reload;
 use super::health::{Health, Window};
 use super::outage::OutageLog;
 use crate::bus::{Bus, Error, Session};
+use crate::openstack::Cloud;
 use crate::solve::Timed;
 use crate::worker::{Input, Solved, Worker};
 
@@ -46,6 +48,9 @@ pub struct Driver {
     was_ever_ready: bool,
     /// At most one runs, even if the worker has ceased to wait for it.
     solve: Option<JoinHandle<Solved>>,
+    /// It answers the asks of a worker that stands in for nova-scheduler.
+    cloud: Option<Arc<Cloud>>,
+    asks: JoinSet<Option<Input>>,
     outages: OutageLog,
     stops_when_ready: bool,
 }
@@ -69,9 +74,15 @@ impl Driver {
             drain_deadline: None,
             was_ever_ready: false,
             solve: None,
+            cloud: None,
+            asks: JoinSet::new(),
             outages: OutageLog::default(),
             stops_when_ready: false,
         }
+    }
+
+    pub fn with_cloud(self, cloud: Option<Arc<Cloud>>) -> Self {
+        Self { cloud, ..self }
     }
 
     /// For a transfer, whose work is done once it is ready.
@@ -121,6 +132,8 @@ impl Driver {
         self.worker.handle(Input::Connected, self.started.elapsed());
         let outcome = poll_fn(|context| self.poll_session(&mut session, context)).await;
         self.worker.handle(Input::Disconnected, self.started.elapsed());
+        // The calls are another worker's now, so an allocation that has yet to leave must not.
+        self.asks.abort_all();
         self.show(Health::Disconnected);
         self.window.rejected_depth.send_replace(None);
         // Past the timeout the session is dropped, which does as well, only less politely.
@@ -156,6 +169,13 @@ impl Driver {
                 Err(error) => error!("the solver failed: {error}"),
             }
         }
+        while let Poll::Ready(Some(answered)) = self.asks.poll_join_next(context) {
+            match answered {
+                Ok(answer) => answer.into_iter().for_each(|answer| self.worker.handle(answer, now)),
+                Err(error) if error.is_cancelled() => {}
+                Err(error) => return Poll::Ready(Err(Error::Unavailable(format!("an ask failed: {error}")))),
+            }
+        }
         while let Poll::Ready(Some(reload)) = self.reloads.poll_recv(context) {
             if reload.relink.is_none() {
                 self.reload(reload);
@@ -175,7 +195,8 @@ impl Driver {
         }
         let commands = self.worker.advance(self.started.elapsed());
         // The session and the solve must be polled after new work, or nothing would wake us for its answers.
-        let has_more = self.start_solve() || events == MAX_EVENTS_PER_TURN || !commands.is_empty();
+        let has_more =
+            self.start_solve() | self.start_asks() || events == MAX_EVENTS_PER_TURN || !commands.is_empty();
         session.submit(commands);
         if self.stops_when_ready && self.worker.is_ready() {
             self.drain_deadline = Some(now);
@@ -199,6 +220,18 @@ impl Driver {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    /// Returns whether the worker had any.
+    fn start_asks(&mut self) -> bool {
+        let Some(cloud) = &self.cloud else { return false };
+        let before = self.asks.len();
+        for (id, ask) in self.worker.take_asks() {
+            let cloud = cloud.clone();
+            self.asks
+                .spawn(async move { Some(Input::Answer { id, answer: Box::new(cloud.answer(ask).await?) }) });
+        }
+        self.asks.len() > before
     }
 
     /// Returns whether the worker had a solve to start.

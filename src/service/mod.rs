@@ -13,9 +13,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::bus::{self, Bus};
 use crate::ledger::{About, Rules};
+use crate::openstack::Cloud;
 use crate::policy::Policy;
 use crate::worker::{LeaseSettings, Stats, Worker};
-use crate::zones;
+use crate::{nova, zones};
 use driver::Driver;
 pub use health::{Health, Monitor};
 pub use outage::OutageLog;
@@ -65,18 +66,45 @@ impl Service {
         leases: LeaseSettings,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
+        let set_up = move |worker: &mut Worker| {
+            worker.set_zones(zones);
+            worker.set_leases(leases);
+        };
+        Self::start(bus, rules, policy, set_up, None, shutdown)
+    }
+
+    /// Starts a worker that stands in for nova-scheduler. The bus must serve Nova's queues.
+    pub fn spawn_for_nova<B: Bus>(
+        bus: Arc<B>,
+        rules: Rules,
+        policy: Policy,
+        settings: nova::Settings,
+        cloud: Arc<Cloud>,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Self, Error> {
+        Self::start(bus, rules, policy, |worker| worker.set_nova(settings), Some(cloud), shutdown)
+    }
+
+    fn start<B: Bus>(
+        bus: Arc<B>,
+        rules: Rules,
+        policy: Policy,
+        set_up: impl FnOnce(&mut Worker) + Send + 'static,
+        cloud: Option<Arc<Cloud>>,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Self, Error> {
         let (monitor, window) = Monitor::new();
         let (finish, outcome) = oneshot::channel();
         let (reloads, reloaded) = mpsc::unbounded_channel();
         let runtime = Handle::current();
         let run = move || {
             let mut worker = Worker::new(random_id(), bus.topic(), rules, policy);
-            worker.set_zones(zones);
-            worker.set_leases(leases);
+            set_up(&mut worker);
             let machine = sysinfo::System::host_name().unwrap_or_default().into();
             worker.register(About { machine, version: env!("CARGO_PKG_VERSION").into() });
-            let outcome =
-                runtime.block_on(async { Driver::new(worker, window, reloaded, shutdown).run(&*bus).await });
+            let outcome = runtime.block_on(async {
+                Driver::new(worker, window, reloaded, shutdown).with_cloud(cloud).run(&*bus).await
+            });
             // The caller may have stopped listening.
             let _ = finish.send(outcome.map(|worker| worker.stats()));
         };

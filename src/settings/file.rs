@@ -11,7 +11,7 @@ use super::schema::{Key, Schema};
 use super::{nova_conf, older, read_text};
 
 /// Room for aggregates that name a million hosts.
-const MAX_FILE_MB: u64 = 64;
+pub const MAX_FILE_MB: u64 = 64;
 
 pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<Vec<Assignment>, Error> {
     let origin = Origin::File(path.to_owned());

@@ -12,12 +12,15 @@ mod error;
 mod file;
 mod flavors;
 pub mod ini;
+mod keystoneauth;
 mod layers;
 mod lenient;
 mod logging;
 mod nova_conf;
 mod nova_names;
+pub mod nova_scheduler;
 mod older;
+mod oslo;
 mod racks;
 mod ranges;
 mod repeated;
@@ -39,6 +42,7 @@ pub use error::{Error, Origin};
 use layers::Layers;
 pub use lenient::Lenient;
 pub use logging::{Level, Logging};
+pub use oslo::Source;
 use schema::{DEFAULT, Key, Part, RABBIT_SECTION, Schema};
 pub use text::{read_text, read_text_through};
 
@@ -122,12 +126,20 @@ pub struct Flag {
 
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
+        Self::assemble(sources, |schema, layers, warnings| {
+            sources.files.iter().try_for_each(|path| layers.overlay(file::read(path, schema, warnings)?))
+        })
+    }
+
+    /// Lays the variables and the flags over what `read_files` has laid.
+    fn assemble(
+        sources: &Sources,
+        read_files: impl FnOnce(&Schema, &mut Layers, &mut Vec<String>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         let schema = schema();
         let mut layers = Layers::default();
         let (variables, mut warnings) = environment::read(&sources.variables, &schema);
-        for path in &sources.files {
-            layers.overlay(file::read(path, &schema, &mut warnings)?)?;
-        }
+        read_files(&schema, &mut layers, &mut warnings)?;
         layers.overlay(variables)?;
         layers.overlay(sources.flags.iter().map(|flag| {
             let key = Key::new(Some(DEFAULT), flag.option);

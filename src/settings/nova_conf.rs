@@ -24,12 +24,22 @@ pub fn read(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Assignment>, Error> {
     let at = |line| Origin::Line(path.to_owned(), line);
-    let error_at = |(line, problem): Fault| Error::new(&at(line), problem);
-    let settings = parse(text).map_err(error_at)?;
+    let settings = parse(text).map_err(|(line, problem)| Error::new(&at(line), problem))?;
+    pick(&settings, |_| true, &at, schema, warnings)
+}
 
+/// Takes our options from those that `is_read`. They may refer to any. `at` says where a line is.
+pub fn pick(
+    settings: &[Setting],
+    is_read: impl Fn(&Setting) -> bool,
+    at: &dyn Fn(usize) -> Origin,
+    schema: &Schema,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Assignment>, Error> {
+    let error_at = |(line, problem): Fault| Error::new(&at(line), problem);
     let mut ours: BTreeMap<Key, Vec<&Setting>> = BTreeMap::new();
     let mut other_sections = BTreeSet::new();
-    for setting in &settings {
+    for setting in settings.iter().filter(|setting| is_read(setting)) {
         let Setting { line, section_line, name, .. } = *setting;
         let mut warn = |line, advice: Option<String>| {
             warnings.extend(advice.map(|advice| format!("{}: {advice}", at(line))));
@@ -56,7 +66,7 @@ pub fn read(
         }
     }
 
-    let mut expander = Expander::new(&settings);
+    let mut expander = Expander::new(settings);
     let mut found = BTreeMap::new();
     for (key, repeats) in ours {
         if let Some(count) = repeated::counter(&key, schema) {
@@ -85,7 +95,7 @@ pub fn read(
 }
 
 /// The file's settings. A file in another format is refused as such.
-fn parse(text: &str) -> Result<Vec<Setting<'_>>, Fault> {
+pub fn parse(text: &str) -> Result<Vec<Setting<'_>>, Fault> {
     let mut lines = (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty());
     if let Some((line, _)) = lines.clone().next().filter(|(_, text)| text.trim_start().starts_with('{')) {
         return Err((line, LOOKS_LIKE_JSON));

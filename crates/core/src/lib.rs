@@ -7,6 +7,7 @@ pub mod api;
 pub mod lease;
 pub mod ledger;
 pub mod model;
+pub mod nova;
 pub mod plan;
 pub mod policy;
 pub mod solve;

@@ -10,6 +10,7 @@ mod failure;
 mod far;
 mod greeting;
 mod journal;
+mod nova_queues;
 mod publisher;
 mod questions;
 mod race;
@@ -17,6 +18,7 @@ mod redeclarer;
 mod rejected;
 mod requests;
 mod review;
+mod rpc;
 mod sanitize;
 mod senders;
 mod session;
@@ -36,14 +38,15 @@ use std::{
 
 use deadpool::managed::Pool;
 use lapin::{BasicProperties, types::ShortString};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
-use super::{Bus, Error, Links, Names, RabbitSettings, Settings};
+use super::{Bus, DEFAULT_TOPIC, Error, Links, Names, NovaQueues, RabbitSettings, Settings};
 use client::{AmqpClient, IfAbsent};
 use connector::Connector;
 pub use declarer::Depth;
 pub use examiner::{Difference, Examiner, HostQueue, Likeness};
 pub use review::{Rejected, Review};
+pub use rpc::{RpcClient, RpcError};
 use session::AmqpSession;
 use topology::Topology;
 
@@ -65,6 +68,8 @@ pub struct AmqpBus {
     /// Each session and client keeps the one that it started with.
     topology: watch::Sender<Arc<Topology>>,
     prefetch: u16,
+    /// Once it is known, the zone that stands in for nova-scheduler, if that is to be used in place of `topic`.
+    nova_zone: OnceCell<Option<&'static str>>,
 }
 
 impl AmqpBus {
@@ -76,7 +81,37 @@ impl AmqpBus {
             topic: settings.scheduler_topic.clone(),
             topology: watch::Sender::new(Arc::new(Topology::new(settings, rabbit))),
             prefetch: rabbit.prefetch(),
+            nova_zone: OnceCell::new_with(Some(None)),
         })
+    }
+
+    /// Has the zone's workers take Nova's calls and casts too.
+    pub fn serving_nova(self, queues: &NovaQueues) -> Self {
+        self.topology.send_replace(Arc::new(self.topology().serving_nova(queues)));
+        self
+    }
+
+    /// Under Nova the default topic is Nova's own queue. A command that names no other then means the zone that
+    /// serves it, and must declare nothing of its own beside Nova's.
+    pub fn or_nova_zone(self) -> Self {
+        if self.topic == DEFAULT_TOPIC { Self { nova_zone: OnceCell::new(), ..self } } else { self }
+    }
+
+    /// It is known once the broker has been reached.
+    pub fn is_nova_zone(&self) -> bool {
+        matches!(self.nova_zone.get(), Some(Some(_)))
+    }
+
+    async fn find_topology(&self) -> Result<Arc<Topology>, Error> {
+        let find = async || {
+            let zone = self.topology().find_nova_zone(&*client::borrow(&self.pool).await?).await;
+            if let Some(zone) = zone {
+                self.topology.send_replace(Arc::new(self.topology().renamed(zone)));
+            }
+            Ok::<_, Error>(zone)
+        };
+        self.nova_zone.get_or_try_init(find).await?;
+        Ok(self.topology())
     }
 
     /// Adds the links of a zone that has children.
@@ -93,7 +128,7 @@ impl AmqpBus {
 
     /// Makes one attempt to connect, whether or not the zone exists.
     pub async fn examiner(&self) -> Result<Examiner, Error> {
-        Ok(Examiner { connection: client::borrow(&self.pool).await?, topology: self.topology() })
+        Ok(Examiner { topology: self.find_topology().await?, connection: client::borrow(&self.pool).await? })
     }
 
     /// The version of the first member that gives one.
@@ -111,20 +146,21 @@ impl Bus for AmqpBus {
     type Client = AmqpClient;
 
     fn topic(&self) -> &str {
-        &self.topic
+        self.nova_zone.get().copied().flatten().unwrap_or(&self.topic)
     }
 
     async fn session(&self) -> Result<AmqpSession, Error> {
+        let topology = self.find_topology().await?;
         let connections = self.pool.manager().connect_pair("zonecast worker").await?;
-        in_time(AmqpSession::open(connections, self.topology(), self.prefetch)).await
+        in_time(AmqpSession::open(connections, topology, self.prefetch)).await
     }
 
     async fn client(&self) -> Result<AmqpClient, Error> {
-        AmqpClient::open(self.pool.clone(), self.topology(), IfAbsent::Declare).await
+        AmqpClient::open(self.pool.clone(), self.find_topology().await?, IfAbsent::Declare).await
     }
 
     async fn visitor(&self) -> Result<AmqpClient, Error> {
-        AmqpClient::open(self.pool.clone(), self.topology(), IfAbsent::Fail).await
+        AmqpClient::open(self.pool.clone(), self.find_topology().await?, IfAbsent::Fail).await
     }
 }
 

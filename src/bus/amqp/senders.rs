@@ -34,6 +34,9 @@ impl Account {
 
 /// The role behind a message from one of the queues that a zone's workers share.
 pub fn role(delivery: &Delivery, queue: &str, topology: &Topology, has_roles: bool) -> Role {
+    if topology.is_novas_queue(queue) {
+        return Role::Nova;
+    }
     let (signed, key, names) = (signed_role(delivery), delivery.routing_key.as_str(), &topology.names);
     if delivery.exchange.as_str() == names.nodes {
         return if matches!(signed, Role::Node(_)) { signed } else { Role::Unknown };

@@ -6,13 +6,18 @@ use lapin::{Connection, ExchangeKind, types::AMQPValue};
 
 use super::{
     connector::Connector,
-    declarer::{Argument, DELIVERY_LIMIT, Declarer, Kind, Mode, Object, QUEUE_TYPE, SINGLE_CONSUMER, text},
+    declarer::{
+        Argument, DELIVERY_LIMIT, Declarer, Depth, Kind, Mode, Object, QUEUE_TYPE, SINGLE_CONSUMER, text,
+    },
     failure,
     far::FarBroker,
+    nova_queues::Binding,
     senders::{REPORT_KEY, REQUEST_KEY},
 };
 use crate::{
-    bus::{Error, Link, Links, Names, RabbitSettings, Settings, TransportUrl},
+    bus::{
+        Error, Link, Links, NOVA_ZONE, Names, NovaQueues, RabbitSettings, SHADOW_ZONE, Settings, TransportUrl,
+    },
     model::Name,
     wire::limits::MAX_WAITING_QUESTIONS,
     worker::ARCHIVE_MAX_MB,
@@ -31,6 +36,8 @@ pub struct Topology {
     /// What the children call this zone.
     pub address: Name,
     pub children: Vec<Arc<Child>>,
+    /// Nova's queues, if the zone serves them.
+    nova: Vec<Binding>,
     rabbit: RabbitSettings,
     journal_max_mb: u32,
     snapshots_max_mb: u32,
@@ -51,10 +58,41 @@ impl Topology {
             names: settings.names(),
             address,
             children,
+            nova: Vec::new(),
             rabbit: rabbit.clone(),
             journal_max_mb,
             snapshots_max_mb,
         }
+    }
+
+    pub fn serving_nova(&self, queues: &NovaQueues) -> Self {
+        Self { nova: queues.of_scheduler(), ..self.clone() }
+    }
+
+    pub fn is_novas_queue(&self, queue: &str) -> bool {
+        self.nova.iter().any(|binding| binding.queue.name == queue)
+    }
+
+    /// The zone whose topic and control exchange both have this name.
+    pub fn renamed(&self, zone: &str) -> Self {
+        Self { names: Names::new(zone, zone), ..self.clone() }
+    }
+
+    /// The zone that serves Nova, unless the broker has this one. One that has workers comes first.
+    pub async fn find_nova_zone(&self, connection: &Connection) -> Option<&'static str> {
+        let journal = Object::stream(&self.names.journal, self.journal_max_mb);
+        if Declarer::on(connection).finds(&journal).await != Ok(false) {
+            return None;
+        }
+        let mut found = None;
+        for zone in [NOVA_ZONE, SHADOW_ZONE] {
+            match Depth::of(connection, zone).await {
+                Ok(Depth { consumers: 0, .. }) => found = found.or(Some(zone)),
+                Ok(_) => return Some(zone),
+                Err(_) => {}
+            }
+        }
+        found
     }
 
     /// The same zone with these children. Those with one URL share their connections.
@@ -90,6 +128,9 @@ impl Topology {
         }
         // After those, so that reports and dead letters are kept from the first request on.
         self.declare_entrances(&mut declarer, &self.names).await?;
+        for Binding { exchange, queue, key } in &self.nova {
+            declarer.bind(exchange, queue, key).await?;
+        }
 
         let answers = self.answers_queue();
         if self.children.iter().any(|child| child.far.is_some()) {
@@ -181,6 +222,7 @@ impl Topology {
             .then_some(answers)
             .into_iter()
             .chain([questions, requests])
+            .chain(self.nova.iter().map(|binding| &binding.queue.name))
             .map(String::as_str)
             .collect())
     }

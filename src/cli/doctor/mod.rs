@@ -3,6 +3,7 @@
 mod clocks;
 mod finding;
 mod objects;
+mod openstack;
 mod queues;
 mod replicas;
 
@@ -13,6 +14,7 @@ use super::render::counted;
 use super::{ExitReason, status};
 use crate::api::ZoneStatus;
 use crate::bus::{AmqpBus, Bus, Client, Examiner};
+use crate::policy::Registry;
 use crate::settings::Settings;
 use finding::{Findings, Verdict};
 
@@ -38,13 +40,16 @@ pub struct Args {
     ask: client::AskArgs,
 }
 
-pub fn run(args: Args) -> Result<(), ExitReason> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let mut findings = Findings::default();
     client::with_bus(&settings, async |bus| {
         if let Err(error) = examine(bus, &settings, &args, &mut findings).await {
             let cure = "check transport_url or --url, and that `rabbitmq-diagnostics status` answers there";
             findings.about("broker").problem(format!("{error:#}"), cure);
+        }
+        if bus.is_nova_zone() {
+            openstack::check(&args.ask.broker.sources(), registry, args.ask.timeout, &mut findings).await;
         }
         Ok(())
     })?;
@@ -75,8 +80,10 @@ async fn examine(
         Ok(_) => findings.about("permissions").ok("this account may hear results, as `boot` and `delete` do"),
         Err(error) => findings.about("permissions").not_allowed(format!("{error:#}")),
     }
-    queues::check(&examiner, zone_status.as_ref(), timeout, findings.about("queues")).await?;
-    if let Some(zone_status) = &zone_status
+    // Nova's hosts take nothing from zonecast's queues.
+    let with_own_hosts = zone_status.as_ref().filter(|_| !bus.is_nova_zone());
+    queues::check(&examiner, with_own_hosts, timeout, findings.about("queues")).await?;
+    if let Some(zone_status) = with_own_hosts
         && settings.rabbit.uses_quorum_queues()
     {
         queues::compare_hosts(&examiner, zone_status, settings, timeout, findings).await?;
@@ -114,7 +121,7 @@ async fn ask_worker(
         let waiting = counted(queue.messages as usize, "request");
         findings.problem(
             format!("nobody reads queue `{}`, which holds {waiting}", bus.topic()),
-            "run `zonecast worker`",
+            if bus.is_nova_zone() { "run `zonecast nova-scheduler`" } else { "run `zonecast worker`" },
         );
         return Ok(None);
     }

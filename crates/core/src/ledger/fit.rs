@@ -7,7 +7,7 @@ use super::fleet::scaled;
 use super::leases::GroupRule;
 use super::{HostId, HostView, Peers, Precondition, View};
 use crate::model::hardware::{Assignment, DeviceRequest, Needs};
-use crate::model::{InstanceSpec, Name, Refusal, RefusalCause, Resource, Resources, stored_amount};
+use crate::model::{InstanceSpec, Name, Refusal, RefusalCause, Resource, Resources, plain_id, stored_amount};
 
 /// The resources that every instance may need.
 pub const STANDARD: [Resource; 3] = [Resource::Ram, Resource::Vcpu, Resource::Disk];
@@ -117,6 +117,11 @@ pub fn check(host: &HostView, newcomer: Newcomer, conditions: &[Condition]) -> R
         standard_capacity(host, resource, newcomer)?;
     }
     custom_capacity(host, newcomer.size)?;
+    meets(host, newcomer, conditions)
+}
+
+/// Checks the conditions alone, for a claim whose room Placement answers for.
+pub fn meets(host: &HostView, newcomer: Newcomer, conditions: &[Condition]) -> Result<(), Refusal> {
     conditions.iter().try_for_each(|condition| condition.check(host, newcomer))
 }
 
@@ -206,7 +211,7 @@ impl Condition {
             Bound::Nothing => Ok(()),
             Bound::Load(limit) => limit.check(self.wanted(host, &limit.dimension, newcomer)),
             Bound::ExactlyFree(resource, wanted) => exactly_free(host, &resource, wanted),
-            Bound::Group(GroupRule::Apart(_)) if host.has(newcomer.id) => Ok(()),
+            Bound::Group(GroupRule::Apart(_)) if host.has(plain_id(newcomer.id)) => Ok(()),
             Bound::Group(rule) => rule.room(newcomer.peers, host.id).map(drop),
             Bound::Neighbours => self.check_neighbours(host, newcomer),
         }

@@ -23,6 +23,7 @@ mod fold;
 mod host_snapshot;
 mod leader;
 pub mod leases;
+mod mirror;
 mod moves;
 mod outcomes;
 mod precondition;
@@ -58,6 +59,7 @@ pub use fleet::{Change, ClaimState, Draft, Guest, Host, HostId, HostView, Peers,
 pub use fleet_config::Aggregate;
 pub use host_snapshot::{HostSnapshot, Restorer};
 pub use leader::{Lead, Term};
+pub use mirror::{ClaimRef, MirrorOp, MirroredNode, NodeUpdates};
 pub use moves::{Move, MoveState, MoveStep, Moves, Resize};
 pub use outcomes::{Outcome, Slot};
 pub use precondition::Precondition;
@@ -199,6 +201,7 @@ impl Ledger {
             Op::AdminRequest(admin_request) => self.apply_admin_request(admin_request),
             Op::Lease(revision) => self.revise(revision),
             Op::Clock(op) => self.leases.apply_clock(op, now),
+            Op::Mirror(op) => self.mirror(op),
             Op::Carryover(carryover) => self.inherit(carryover),
             Op::Redelivery(body, note) => {
                 self.redeliveries.note(*body, *note);

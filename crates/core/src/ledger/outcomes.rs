@@ -35,6 +35,12 @@ pub struct Outcome {
     pub returned: Vec<Slot>,
     #[serde(skip_serializing_if = "is_default", rename = "spread")]
     pub delegated: Option<Box<Delegated>>,
+    /// Placement has its allocations, and Nova may have been told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_allocated: bool,
+    /// What Nova was told, as JSON, for as long as any of its claims lasts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub selections: Option<Name>,
     /// Where it was last given as the answer to a copy of its request, after it had ended.
     #[serde(skip_serializing_if = "is_default")]
     retold_at: Position,
@@ -349,6 +355,9 @@ impl Outcomes {
     pub fn claim_ended(&mut self, request: RequestKey) {
         let Some(outcome) = self.get_mut(request).filter(|outcome| outcome.live > 0) else { return };
         outcome.live -= 1;
+        if outcome.live == 0 {
+            outcome.selections = None;
+        }
         self.retire_if_done(request);
     }
 

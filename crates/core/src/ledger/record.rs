@@ -8,7 +8,7 @@ use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
-    Lead, MoveStep, Position, Quota, Rules, Settlement, Term, Tick,
+    Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -113,6 +113,7 @@ pub enum Op {
     AdminRequest(Box<AdminRequest>),
     Lease(Box<Revision>),
     Clock(Box<ClockOp>),
+    Mirror(Box<MirrorOp>),
     #[serde(rename = "bequest")]
     Carryover(Box<Carryover>),
     /// Of the message whose body has this hash.
@@ -179,6 +180,9 @@ pub struct Decision {
     /// Under that quota, leases count with their peak. In format 1 they counted all at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts_lease_peak: bool,
+    /// Placement has found room for it, whatever the ledger's figures say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skips_capacity: bool,
     /// Where the live aggregates that it was planned under last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub regrouped_at: Position,

@@ -10,6 +10,7 @@ pub mod hardware;
 mod labels;
 pub mod lease;
 mod markup;
+mod narrowing;
 mod refusal;
 mod refusal_cause;
 mod report;
@@ -32,9 +33,10 @@ pub use features::{feature_properties, feature_specs};
 pub use group::{Group, GroupKey, GroupPolicy};
 pub use labels::{Labels, LabelsRef, Status};
 pub use markup::{Markup, fits_xml};
+pub use narrowing::{Confinement, Narrowing, Offered};
 pub use refusal::Refusal;
 pub use refusal_cause::RefusalCause;
-pub use report::{Gauge, Listed, NodeReport, Platform, Profile, Readings, Report};
+pub use report::{Gauge, Listed, Mirrored, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{
     Blob, Flavor, INSTANCE_HINTS, Image, Journey, Request, RequestKey, Retry, SOFT_DIFFERENT_HOST,
     SOFT_SAME_HOST, Tried,

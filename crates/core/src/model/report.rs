@@ -100,10 +100,24 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub accepts_node: bool,
+    /// Present if it is one of Nova's compute nodes, which send no reports.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub mirrored: Option<Arc<Mirrored>>,
     /// The keys that have no field of their own, as reported. The oldest drivers' memory and
     /// disk keys stay here too, in their own units.
     #[serde(skip_serializing_if = "is_default")]
     pub other: BTreeMap<Name, Value>,
+}
+
+/// What Nova knows a compute node by.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mirrored {
+    /// It is also that of the node's root provider in Placement.
+    pub uuid: Name,
+    pub cell: Name,
+    /// That of its service, unless the service is forced down.
+    pub service_version: Option<u32>,
 }
 
 /// One resource of a host, as reported.
@@ -122,6 +136,10 @@ pub struct Gauge {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub free_only: bool,
+    /// How much may be in use at once, where Placement says so and the ratio does not.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub limit: Option<i64>,
 }
 
 /// The amounts in a report. RAM, CPUs or disk that a report omits are not enforced on that host.

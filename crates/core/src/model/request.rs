@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
 use super::{
-    Access, Failure, Group, InstanceSpec, Labels, Name, Properties, Resource, Resources, is_default,
+    Access, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource, Resources, is_default,
 };
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
@@ -138,6 +138,10 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub batch: Option<Name>,
+    /// Present if the request is Nova's, and Placement has the last word on it.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub narrowing: Option<Arc<Narrowing>>,
 }
 
 /// A sealed offer, as text. It is never logged.

@@ -13,6 +13,8 @@ pub enum Role {
     Node(Name),
     /// A child zone, which only answers.
     Child,
+    /// One of Nova's services, through Nova's own queues.
+    Nova,
     /// The message came by a way that none of these uses.
     Unknown,
 }

@@ -51,6 +51,11 @@ impl<'a> ClusterView<'a> {
         request.group.as_ref().is_some_and(|group| !self.view.peers(group).is_empty())
     }
 
+    /// Whether an instance has a host, or is on its way to one.
+    pub fn is_placed(self, instance: &str) -> bool {
+        self.view.homes(instance).next().is_some()
+    }
+
     /// Ranks every host that could take the request's first instance, best first.
     pub fn candidates(self, request: &Request) -> Vec<Candidate> {
         let request = &*self.with_defaults(request);
@@ -114,6 +119,7 @@ impl<'a> ClusterView<'a> {
             hands_back: false,
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),
+            skips_capacity: request.narrowing.as_ref().is_some_and(|it| it.skips_capacity),
             regrouped_at: self.regrouped_at,
             apart_from: if is_apart_as_kept { Vec::new() } else { plan.apart_from.clone() },
             attempt: request.retry.attempts.saturating_add(1),

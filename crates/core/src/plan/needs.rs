@@ -23,7 +23,7 @@ impl ClusterView<'_> {
     }
 
     pub(super) fn read_needs(self, request: &Request) -> Result<Option<Arc<Needs>>, ApiError> {
-        if *request.topic != *COMPUTE {
+        if *request.topic != *COMPUTE || request.narrowing.as_ref().is_some_and(|it| it.gives_needs) {
             return Ok(None);
         }
         Ok(Needs::read(&request.flavor, &request.image.properties, &self.policy.aliases)?.map(Arc::new))

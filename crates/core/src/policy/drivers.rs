@@ -1,6 +1,6 @@
 //! Nova's scheduler drivers, each as a choice of the same filters and weighers.
 
-use super::filters::{HostFilter, SimpleLimit, Zone};
+use super::filters::{HostFilter, Placement, SimpleLimit, Zone};
 use super::pipeline::{Multiplier, Pipeline};
 use super::registry::{self, class_name, means_all};
 use super::weighers::{constant, num_instances, ram, used};
@@ -106,6 +106,9 @@ impl<'a> Driver<'a> {
             pipeline.rules.push(Rule::always(Zone::NAME, Zone::new(self.settings)));
         }
         if matches!(self.kind, Kind::Filter | Kind::Solver) && topic == COMPUTE {
+            if self.settings.serves_nova {
+                pipeline.rules.push(Rule::always(Placement::NAME, Placement));
+            }
             pipeline.rules.extend(self.filter_driver_rules()?);
             pipeline.weighings = self.filter_driver_weighings()?;
             pipeline.subset_size = options.host_subset_size.max(1) as usize;

@@ -20,6 +20,7 @@ mod rule;
 mod scope;
 mod settings;
 mod solver;
+mod under_nova;
 mod weighers;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::aggregates::Aggregates;
+use super::under_nova::UnderNova;
 use super::{ClassKey, Filter, Host, Instance, Scope, Weigher, filters};
 use crate::ledger::Ledger;
 use crate::model::{Consumption, ErrorClass, Name, Request};
@@ -94,7 +95,7 @@ impl Pipeline {
     }
 
     /// Whether the settings name this filter or weigher.
-    pub(super) fn lists(&self, name: &str) -> bool {
+    pub fn lists(&self, name: &str) -> bool {
         self.listed.iter().any(|listed| **listed == *name)
     }
 
@@ -113,7 +114,11 @@ impl Pipeline {
     /// The rules that apply to a request, each with its place.
     pub fn rules_for(&self, request: &Request) -> impl Iterator<Item = (usize, &Rule)> + use<'_> {
         let is_forced = request.is_forced();
-        self.rules.iter().enumerate().filter(move |(_, rule)| rule.always || !is_forced)
+        let under_nova = request.narrowing.as_deref().map(UnderNova::of);
+        self.rules.iter().enumerate().filter(move |(_, rule)| match under_nova {
+            None => rule.always || !is_forced,
+            Some(under_nova) => under_nova.applies(rule, is_forced),
+        })
     }
 }
 

@@ -32,6 +32,13 @@ impl Registry {
         self
     }
 
+    /// Whether the program has added a rule under the last part of this dotted path.
+    #[doc(hidden)]
+    pub fn has(&self, path: &str) -> bool {
+        let weighers = self.weighings.iter().map(|weighing| &weighing.name);
+        self.filters.iter().map(|rule| &rule.name).chain(weighers).any(|name| **name == *class_name(path))
+    }
+
     /// These rules, after the built-in ones that they do not replace.
     pub(super) fn over(
         &self,

@@ -31,6 +31,9 @@ pub struct Settings {
     /// of which the first that the call has counts. By default only `volume` consumes anything: `disk_gb =
     /// "size, request_spec.volume_properties.size"`.
     pub topics: BTreeMap<String, Topic>,
+    /// The command sets this, and no file does.
+    #[serde(skip)]
+    pub serves_nova: bool,
 }
 
 /// Availability zones, server groups and the [scheduler driver](placement.md#the-older-drivers).
@@ -141,7 +144,7 @@ pub struct FilterScheduler {
     pub soft_anti_affinity_weight_multiplier: f64,
     /// Positive prefers hosts whose instances have the same image properties.
     pub image_props_weight_multiplier: f64,
-    /// Accepted so that Nova's settings load. It changes nothing.
+    /// [Under Nova](nova.md), positive keeps a move in its own cell.
     pub cross_cell_move_weight_multiplier: f64,
     /// Prefers hosts with fewer free PCI devices. At least 0.
     pub pci_weight_multiplier: f64,

@@ -15,6 +15,7 @@ use super::json::{self, Object};
 use super::lease::{self, LeaseCall};
 use super::limits::MAX_REQUEST_BYTES;
 use super::node::NodeCall;
+use super::nova::NovaMessage;
 use super::operator::write_call;
 use super::relay;
 use super::request::listing::Listing;
@@ -89,6 +90,8 @@ pub enum Method {
     /// `release_instance`, `instance_deleted`, `cancel_move` or `host_down`.
     End(Cause),
     Node(NodeCall),
+    /// A message from one of Nova's own queues.
+    Nova(NovaMessage),
     Ping {
         arg: Value,
     },
@@ -323,7 +326,7 @@ fn dispatch(
     }
 }
 
-fn derived_request_id(key: RequestKey) -> Name {
+pub(super) fn derived_request_id(key: RequestKey) -> Name {
     let mut id = *b"req-00000000-0000-0000-0000-000000000000";
     Uuid::from_u128(key.as_u128()).hyphenated().encode_lower(&mut id["req-".len()..]);
     str::from_utf8(&id).expect("a uuid is ASCII").into()

@@ -21,6 +21,7 @@ pub(crate) mod lenient;
 pub mod limits;
 mod message;
 pub mod node;
+pub mod nova;
 mod operator;
 mod relay;
 mod report;

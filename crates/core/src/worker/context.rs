@@ -22,6 +22,8 @@ pub struct Config {
     /// How many requests a session may have in hand.
     pub prefetch: usize,
     pub page_size: PageSize,
+    /// It answers none of Nova's calls.
+    pub is_shadow: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,6 +107,7 @@ impl Shared {
                 zones: zones::Config::default(),
                 prefetch: usize::MAX,
                 page_size: PageSize { bytes: 1 << 20, lease_instances: 2000 },
+                is_shadow: false,
             },
             now: Duration::ZERO,
             is_draining: false,
@@ -224,7 +227,8 @@ impl Shared {
         if !self.is_draining {
             self.outbox.push(Command::Consume);
         }
-        if self.ledger.host_count() == 0 || self.ledger.is_recovering() {
+        let has_own_nodes = !self.planner.policy().settings().serves_nova;
+        if has_own_nodes && (self.ledger.host_count() == 0 || self.ledger.is_recovering()) {
             // Asking is quicker than waiting out the nodes' periods.
             self.context().ask_all_nodes_to_report();
         }

@@ -6,11 +6,14 @@ use super::jobs::Jobs;
 use super::outbox::Owner;
 use super::permissions::{Denial, check_zone_message};
 use super::{Delivery, Destination, RejectedQueue, quarantine, reply, tree};
-use crate::model::{ApiError, ErrorClass, RequestKey};
+use crate::model::{ApiError, ErrorClass, RequestKey, Role};
 use crate::policy::Policy;
 use crate::wire::{self, Caller, Message, Reply, Unreadable, ZoneMessage};
 
 pub fn accept(delivery: Delivery, jobs: &mut Jobs, cx: &mut Context) {
+    if delivery.role == Role::Nova {
+        return accept_from_nova(delivery, jobs, cx);
+    }
     let (from_zone, body) = match ZoneMessage::open(&delivery.body) {
         Ok(parts) => parts,
         Err(cause) => return reject_from_zone(delivery, None, &ApiError::invalid(cause), cx),
@@ -27,6 +30,21 @@ pub fn accept(delivery: Delivery, jobs: &mut Jobs, cx: &mut Context) {
     match from_zone.map_or(Ok(()), |from_zone| tree::receive(from_zone, &mut job, cx)) {
         Ok(()) => jobs.add(job),
         Err(cause) => jobs.proceed(job, Next::GiveUp(cause), cx),
+    }
+}
+
+fn accept_from_nova(delivery: Delivery, jobs: &mut Jobs, cx: &mut Context) {
+    // A shadow has copies, which are nova-scheduler's to answer.
+    let answerable = |caller: Option<Caller>| caller.filter(|_| !cx.config.is_shadow);
+    match wire::nova::read_message(&delivery.body) {
+        Ok(message) => {
+            let (id, body) = (jobs.next_id(), delivery.body.clone());
+            let message = Message { caller: answerable(message.caller), ..message };
+            jobs.add(Box::new(Job::new(id, delivery, body, message, cx.now)));
+        }
+        Err(unreadable) => {
+            reject(delivery, Unreadable { caller: answerable(unreadable.caller), ..unreadable }, cx)
+        }
     }
 }
 
@@ -87,5 +105,5 @@ pub fn send_to_rejected(delivery: Delivery, cause: String, queue: RejectedQueue,
 fn publish_rejection(delivery: Delivery, to: Destination, cx: &mut Context) {
     cx.metrics.stats.rejected += 1;
     quarantine::clear_count(&delivery, cx);
-    cx.outbox.publish(to, delivery.body, Some(Owner::Rejection(delivery.tag)));
+    cx.outbox.publish(to, delivery.body_to_keep(), Some(Owner::Rejection(delivery.tag)));
 }

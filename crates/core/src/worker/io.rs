@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Solved;
 use crate::ledger::{Header, Rank};
 use crate::model::{Name, Role};
+use crate::nova::{Answer, AskId, Outage};
 
 /// Something that happened on the bus or to the process.
 #[derive(Debug, Clone)]
@@ -38,6 +39,8 @@ pub enum Input {
     Nacked { id: PublicationId },
     /// The answer to what [`super::Worker::take_solve`] gave.
     Solved(Box<Solved>),
+    /// The answer to one of [`super::Worker::take_asks`].
+    Answer { id: AskId, answer: Box<Result<Answer, Outage>> },
     /// Take no more requests, and finish those in hand.
     Drain,
 }

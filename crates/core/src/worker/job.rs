@@ -12,6 +12,7 @@ use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Op, Position};
 use crate::model::{ApiError, Name, Request, RequestKey, Role};
 use crate::plan::{Plan, Purpose};
+use crate::wire::nova::NovaMessage;
 use crate::wire::{Message, Method, OfferMode, ZoneMessage};
 
 /// Counts a session's requests in order of arrival.
@@ -122,6 +123,16 @@ pub struct BuildProgress {
 }
 
 impl Delivery {
+    /// What a rejected queue may keep of it. Nova's messages hold tokens and passwords.
+    pub(super) fn body_to_keep(&self) -> Bytes {
+        match self.role {
+            Role::Nova => {
+                Bytes::from_static(br#"{"withheld": "a message of Nova's, which may hold secrets"}"#)
+            }
+            _ => self.body.clone(),
+        }
+    }
+
     /// Whether a worker may have had this message, and stopped half way.
     pub(super) fn may_be_begun(&self) -> bool {
         self.redelivered || ZoneMessage::is_resent(&self.body)
@@ -161,6 +172,7 @@ impl Job {
                 mode != OfferMode::Cached || requests.iter().flatten().any(|request| request.group.is_some())
             }
             Method::End(_) => may_forward,
+            Method::Nova(ref message) => matches!(message, NovaMessage::Select(_)),
             _ => true,
         }
     }
@@ -191,7 +203,7 @@ impl Job {
             queue: RejectedQueue::Kept,
             is_forbidden: false,
         };
-        (to, self.delivery.body.clone())
+        (to, self.delivery.body_to_keep())
     }
 
     /// Estimates the size of the job's casts, each of which repeats the request.

@@ -16,6 +16,7 @@ use crate::ledger::{Intent, Op};
 use crate::model::{Name, plain_id};
 use crate::plan::Plan;
 use crate::wire::node::NodeCall;
+use crate::wire::nova::NovaMessage;
 use crate::wire::{Caller, Method};
 
 const POSTPONEMENT: Duration = Duration::from_millis(100);
@@ -199,7 +200,8 @@ impl Jobs {
 
     fn finish(&mut self, job: &Job, has_replied: bool, cx: &mut Context) {
         self.hold_waits.forget(job.id);
-        if job.message.method.placing().is_some() {
+        let method = &job.message.method;
+        if method.placing().is_some() || matches!(method, Method::Nova(NovaMessage::Select(_))) {
             cx.metrics.latencies.add(cx.now.saturating_sub(job.arrived_at));
         }
         quarantine::clear_count(&job.delivery, cx);

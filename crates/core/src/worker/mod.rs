@@ -19,6 +19,7 @@ mod leader;
 mod leases;
 mod moves;
 mod node_calls;
+mod nova;
 mod observe;
 mod outbox;
 mod permissions;
@@ -47,6 +48,7 @@ pub use observe::{History, HistoryKind, Latencies, Stats};
 use crate::api::{LeaseView, PingReply, Survey, ZoneStatus};
 use crate::ledger::{About, Admission, Handed, Ledger, Op, Record, Rules, Verdict, WorkerId};
 use crate::model::{Name, RefusalCause};
+use crate::nova::{Ask, AskId};
 use crate::plan::ClusterView;
 use crate::policy::Policy;
 use crate::wire::{Message, Method};
@@ -60,6 +62,7 @@ use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
 use leader::Leader;
 use leases::Leases;
 use moves::MoveWatch;
+use nova::Nova;
 use outbox::{Owner, Sent};
 use quarantine::Quarantine;
 use schedule::Scheduler;
@@ -72,6 +75,8 @@ pub struct Worker {
     tree: Tree,
     leases: Leases,
     batcher: Batcher,
+    /// Present if the worker stands in for nova-scheduler.
+    nova: Option<Nova>,
     /// Why the worker cannot go on.
     fault: Option<String>,
 }
@@ -103,7 +108,7 @@ impl Worker {
 
     fn with(shared: Shared) -> Self {
         let (session, tree, leases, batcher) = Default::default();
-        Self { shared, session, tree, leases, batcher, fault: None }
+        Self { shared, session, tree, leases, batcher, nova: None, fault: None }
     }
 
     /// Decides by `policy` from now on. Rules that differ from the worker's last become the zone's.
@@ -125,6 +130,15 @@ impl Worker {
     /// The settings must have passed [`LeaseSettings::scheduler`]. Plans that were made stand.
     pub fn set_leases(&mut self, settings: LeaseSettings) {
         self.leases.configure(settings);
+    }
+
+    /// Has the worker stand in for nova-scheduler. Its policy's settings must have `serves_nova`.
+    pub fn set_nova(&mut self, settings: crate::nova::Settings) {
+        self.shared.config.is_shadow = settings.is_shadow;
+        match &mut self.nova {
+            Some(nova) => nova.configure(settings),
+            None => self.nova = Some(Nova::new(settings)),
+        }
     }
 
     /// Gives the time of day at `now`. Only leases use it.
@@ -190,6 +204,11 @@ impl Worker {
             }
             Input::Reply(body) => self.tree.take_reply(&body, &mut self.session.jobs, now),
             Input::Solved(solved) => self.batcher.take_answer(*solved),
+            Input::Answer { id, answer } => {
+                if let Some(nova) = &mut self.nova {
+                    nova.on_answer(id, *answer, &mut self.session.jobs, &mut self.shared.context());
+                }
+            }
         }
     }
 
@@ -220,6 +239,7 @@ impl Worker {
             self.session.jobs.deadline(),
             self.tree.deadline(),
             self.batcher.deadline(),
+            self.nova.as_ref().and_then(Nova::deadline),
             if is_leader { self.leases.deadline(ledger, *now) } else { None },
         ];
         deadlines.into_iter().flatten().min()
@@ -230,6 +250,11 @@ impl Worker {
         self.batcher.take_solve()
     }
 
+    /// Takes what [`Self::advance`] has asked of OpenStack's services. Answer each with [`Input::Answer`].
+    pub fn take_asks(&mut self) -> Vec<(AskId, Ask)> {
+        self.nova.as_mut().map(Nova::take_asks).unwrap_or_default()
+    }
+
     fn run_timers(&mut self) {
         self.shared.run_timers();
         let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
@@ -237,6 +262,9 @@ impl Worker {
         self.tree.run_timers(jobs, cx);
         self.batcher.finish(jobs, contention, &self.tree, cx);
         jobs.wake_postponed(cx.now);
+        if let Some(nova) = &mut self.nova {
+            nova.wake_due(jobs, cx.now);
+        }
     }
 
     fn work(&mut self) {
@@ -252,7 +280,11 @@ impl Worker {
             self.run_jobs();
         }
         self.tree.request_offers(&mut self.shared.context());
-        if is_server && self.session.leader.hold_election(&mut self.shared.context()) {
+        let is_leader = is_server && self.session.leader.hold_election(&mut self.shared.context());
+        if let Some(nova) = &mut self.nova {
+            nova.read(is_leader, &mut self.shared.context());
+        }
+        if is_leader {
             self.leases.monitor(&mut self.shared);
             let cx = &mut self.shared.context();
             self.leases.cast_commands(cx);
@@ -298,6 +330,9 @@ impl Worker {
         self.tree.disconnect();
         self.leases.disconnect();
         self.batcher.disconnect();
+        if let Some(nova) = &mut self.nova {
+            nova.disconnect(&mut self.shared.planner);
+        }
         self.shared.journal.disconnect();
         self.shared.outbox.disconnect();
     }
@@ -346,6 +381,11 @@ impl Worker {
             job.state = State::Ready;
             return first_step.map_or_else(|| self.step(job), |next| *next);
         }
+        if let Some(next) =
+            self.nova.as_mut().and_then(|nova| nova.step(job, &mut self.session.contention, cx))
+        {
+            return next;
+        }
         if let Some(next) = self.tree.intercept(job, cx) {
             return next;
         }
@@ -361,6 +401,7 @@ impl Worker {
                 self.leases.serve(job, &call, &access, &mut self.shared)
             }
             Method::Node(call) => node_calls::answer(call, &mut job.state, cx),
+            Method::Nova(_) => Next::GiveUp("this worker does not stand in for nova-scheduler"),
             Method::Fleet(call) => admin::serve(&call.clone(), job, cx),
             Method::Get(lookup) => self.tree.get(&lookup.clone(), job, cx),
             Method::GetAll(listing) => self.tree.list(&listing.clone(), job, cx),
@@ -387,9 +428,14 @@ impl Worker {
         let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
         let next = match proposal {
             Proposal::Outcome(claim) => {
-                let scheduler =
-                    Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher };
-                scheduler.on_verdict(&mut job, claim, verdict, cx)
+                if let Some(plan) = claim {
+                    schedule::on_claim_judged(&plan, verdict, contention, cx);
+                }
+                match &mut self.nova {
+                    Some(nova) => nova.on_verdict(id, verdict, cx),
+                    None => Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher }
+                        .on_verdict(&mut job, verdict, cx),
+                }
             }
             Proposal::Release => release::on_verdict(&mut job, verdict, cx),
             Proposal::Relay => tree::on_relay_recorded(&mut job, verdict, cx),
@@ -492,6 +538,11 @@ impl Worker {
             Waiter::Verdict(id) => self.on_verdict(id, verdict),
             Waiter::Redelivery(tag) => quarantine.on_counted(tag, jobs, &mut self.shared.context()),
             Waiter::Revision(job) => self.leases.on_revision(job, verdict, jobs),
+            Waiter::Mirror(lane) => {
+                if let Some(nova) = &mut self.nova {
+                    nova.on_mirrored(lane, verdict, jobs, &mut self.shared.context());
+                }
+            }
             Waiter::Tick => self.shared.journal.start_tick_timer(self.shared.now),
             Waiter::Rules(version) => self.shared.journal.on_rules_landed(version),
             Waiter::Carryover => self.shared.journal.on_carryover_landed(),

@@ -23,7 +23,7 @@ pub enum Denial {
 /// Checks who may send, or leave out, the wrapping of a message between zones.
 pub fn check_zone_message(role: &Role, from_zone: Option<&ZoneMessage>) -> Result<(), Denial> {
     match (role, from_zone) {
-        (Role::Trusted, _) | (Role::Api | Role::Node(_), None) => Ok(()),
+        (Role::Trusted, _) | (Role::Api | Role::Node(_) | Role::Nova, None) => Ok(()),
         (
             Role::Child,
             Some(
@@ -33,7 +33,7 @@ pub fn check_zone_message(role: &Role, from_zone: Option<&ZoneMessage>) -> Resul
             ),
         ) => Ok(()),
         (Role::Child, _) => Err(Denial::NotAnAnswer),
-        (Role::Api | Role::Node(_), Some(_)) => Err(Denial::ForZones),
+        (Role::Api | Role::Node(_) | Role::Nova, Some(_)) => Err(Denial::ForZones),
         (Role::Unknown, _) => Err(Denial::UnknownSender),
     }
 }

@@ -137,18 +137,7 @@ impl Scheduler<'_> {
     }
 
     /// Step 3: acts on the journal's verdict. [`commit::cast`] is step 4, and prepares the reply.
-    pub fn on_verdict(
-        self,
-        job: &mut Job,
-        claim: Option<Box<Plan>>,
-        verdict: Verdict,
-        cx: &mut Context,
-    ) -> Next {
-        if let Some(plan) = claim {
-            cx.planner.release(&plan);
-            self.contention.on_verdict(verdict == Verdict::Lost, cx.now);
-            cx.metrics.stats.claims_lost += u64::from(verdict == Verdict::Lost);
-        }
+    pub fn on_verdict(self, job: &mut Job, verdict: Verdict, cx: &mut Context) -> Next {
         match (verdict, cx.ledger.outcome(job.message.key)) {
             (Verdict::Held, Some(outcome)) if has_more_steps(outcome, job) => Next::Again,
             (Verdict::Held, Some(outcome)) => commit::cast(outcome, true, job, cx),
@@ -220,6 +209,13 @@ pub fn claim(decision: Decision, plan: Plan, contention: &mut Contention, cx: &m
     contention.on_claim();
     cx.metrics.stats.claims += 1;
     Next::Propose(op, Proposal::Outcome(Some(Box::new(plan))))
+}
+
+/// Undoes [`claim`], now that the ledger has the claim or has turned it down.
+pub fn on_claim_judged(plan: &Plan, verdict: Verdict, contention: &mut Contention, cx: &mut Context) {
+    cx.planner.release(plan);
+    contention.on_verdict(verdict == Verdict::Lost, cx.now);
+    cx.metrics.stats.claims_lost += u64::from(verdict == Verdict::Lost);
 }
 
 /// Whether some instances still need a plan, or a hold across zones needs ending.

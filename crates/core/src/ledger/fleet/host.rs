@@ -253,6 +253,11 @@ impl Host {
         self.sequence.filter(|_| !now.has_passed(rules.service_down_time, self.heard_at))
     }
 
+    /// Where the mirror of one of Nova's nodes last changed.
+    pub fn mirrored_at(&self) -> Position {
+        self.sequence.unwrap_or_default()
+    }
+
     /// The tick of its last report; 0 if it has sent none in this epoch.
     pub(crate) fn heard_at(&self) -> Tick {
         self.heard_at

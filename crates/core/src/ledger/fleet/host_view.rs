@@ -49,7 +49,8 @@ impl<'a> HostView<'a> {
 
     /// How much may be in use at once.
     pub fn limit(&self, resource: &Resource) -> Option<i64> {
-        Some(scaled(self.enforced(resource)?.total, self.allocation_ratio(resource)))
+        let gauge = self.enforced(resource)?;
+        Some(gauge.limit.unwrap_or_else(|| scaled(gauge.total, self.allocation_ratio(resource))))
     }
 
     /// What is in use apart from leases.

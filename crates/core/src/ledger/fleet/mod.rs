@@ -305,6 +305,10 @@ impl Fleet {
         self.changes.push(id, Change::Usage);
     }
 
+    pub fn note_heard(&mut self, id: HostId, tick: Tick) {
+        self.host_mut(id).heard_at = tick;
+    }
+
     /// Makes a host's last report count for nothing.
     pub fn declare_down(&mut self, id: HostId, position: Position) {
         let host = self.host_mut(id);

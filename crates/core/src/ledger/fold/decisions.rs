@@ -155,7 +155,8 @@ impl Ledger {
         let old = resized.filter(|_| lifted.is_none()).and_then(|guest| guest.spec.as_deref());
         let old = old.filter(|old| !Resize::is_one_way(old, spec));
         let has_old_room = old.map_or(Ok(()), |old| fit::room_for_old_size(&host, &old.size));
-        let has_room = fit::check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok();
+        let check = if decision.skips_capacity { fit::meets } else { fit::check };
+        let has_room = check(&host, newcomer, &placement.conditions).and(has_old_room).is_ok();
         let has_assignment = fit::has_assignment(&host, spec, placement.assignment.as_deref());
         (has_room && (has_assignment || Sabotage::AssignmentCheck.is_on())) || Sabotage::ClaimCheck.is_on()
     }

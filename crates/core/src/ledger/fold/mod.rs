@@ -6,6 +6,7 @@ mod decisions;
 mod endings;
 mod failures;
 mod leases;
+mod mirror;
 mod moves;
 mod releases;
 mod reports;

@@ -45,6 +45,10 @@ impl Ledger {
     pub(in crate::ledger) fn note_silence(&mut self) {
         for id in self.fleet.ids() {
             let host = self.host(id);
+            if host.profile.mirrored.is_some() {
+                // Its heartbeats go to Nova.
+                continue;
+            }
             let silent = host.closed || self.now().has_passed(self.rules.service_down_time, host.heard_at());
             if silent == host.silent {
                 continue;

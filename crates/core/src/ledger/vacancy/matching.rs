@@ -1,7 +1,7 @@
 //! Gives each node a cell of its own.
 //!
 //! Nova walks every permutation of the cells. Here a node takes the first cell that leaves the later nodes a
-//! matching, which gives the same answer with no going back. Only devices can force a step back. They depend
+//! matching, which gives the same answer with no going back. Only devices and networks can force a step back. They depend
 //! just on the set of cells, so no set is tried twice, and none that could not hold enough of them.
 
 use foldhash::HashSet;
@@ -53,9 +53,11 @@ impl Matching<'_> {
     }
 }
 
-/// The lexicographically first cells of nodes that have a matching, in which any `devices` are found.
-pub fn first_cells(fits: &[Cells], devices: Option<&Devices>) -> Result<Order, Misfit> {
-    let mut search = Search { fits, devices, chosen: Order::new(), failed: HashSet::default(), misfit: None };
+/// The lexicographically first cells of nodes that have a matching, in which any `devices` are found. They
+/// include one of each set in `networks`.
+pub fn first_cells(fits: &[Cells], devices: Option<&Devices>, networks: &[Cells]) -> Result<Order, Misfit> {
+    let mut search =
+        Search { fits, devices, networks, chosen: Order::new(), failed: HashSet::default(), misfit: None };
     if search.may_succeed(0) && search.complete(0) {
         return Ok(search.chosen);
     }
@@ -66,6 +68,7 @@ pub fn first_cells(fits: &[Cells], devices: Option<&Devices>) -> Result<Order, M
 struct Search<'s, 'a> {
     fits: &'s [Cells],
     devices: Option<&'s Devices<'a>>,
+    networks: &'s [Cells],
     chosen: Order,
     failed: HashSet<Cells>,
     /// Of the sets that lacked devices, the one that came closest.
@@ -104,12 +107,18 @@ impl Search<'_, '_> {
             return false;
         }
         let open = later.iter().fold(0, |cells, fitting| cells | fitting) & !taken;
+        if self.networks.iter().any(|serving| serving & (taken | open) == 0) {
+            return self.accept(Err(Misfit::new(Lack::Networks, 1, 0)));
+        }
         self.accept(self.devices.map_or(Ok(()), |devices| devices.could_be_near(taken, open, later.len())))
     }
 
     /// Whether one cell fails wherever the other does.
     fn are_alike(&self, a: usize, b: usize) -> bool {
-        self.fits[self.chosen.len()..].iter().all(|cells| cells >> a & 1 == cells >> b & 1)
+        self.fits[self.chosen.len()..]
+            .iter()
+            .chain(self.networks)
+            .all(|cells| cells >> a & 1 == cells >> b & 1)
             && self.devices.is_none_or(|devices| devices.are_alike(a, b))
     }
 

@@ -52,15 +52,17 @@ impl Vacancy<'_> {
 
     /// Whether each node can have a cell, with the devices where their policies want them.
     pub fn has_cells(&self, needs: &Needs) -> Result<(), Misfit> {
-        if needs.devices.is_empty() && self.has_cells_in_turn(needs) {
+        let is_free_to_choose = needs.devices.is_empty() && needs.networks.is_empty();
+        if is_free_to_choose && self.has_cells_in_turn(needs) {
             return Ok(());
         }
         let order = self.order_as_reported();
         let fits = self.fits(needs, &order)?;
-        if needs.devices.is_empty() {
+        if is_free_to_choose {
             return Ok(());
         }
-        matching::first_cells(&fits, Some(&Devices::new(self, &needs.devices, &order))).map(drop)
+        let devices = Devices::new(self, &needs.devices, &order);
+        matching::first_cells(&fits, Some(&devices), &self.serving_networks(needs, &order)).map(drop)
     }
 
     /// Chooses as Nova would. With `packs`, the fullest cells come first.
@@ -78,7 +80,8 @@ impl Vacancy<'_> {
         let mut near = None;
         if !needs.nodes.is_empty() {
             let fits = self.fits(needs, order)?;
-            let chosen = matching::first_cells(&fits, (!needs.devices.is_empty()).then_some(&devices))?;
+            let wanted = (!needs.devices.is_empty()).then_some(&devices);
+            let chosen = matching::first_cells(&fits, wanted, &self.serving_networks(needs, order))?;
             near = Some(chosen.iter().fold(0, |cells, rank| cells | 1 << rank));
             let nodes =
                 chosen.iter().enumerate().map(|(node, &rank)| self.cell(order[rank]).assign(needs, node));
@@ -148,6 +151,15 @@ impl Vacancy<'_> {
     fn has_cells_in_turn(&self, needs: &Needs) -> bool {
         let mut cells = 0..self.topology.cells().len();
         (0..needs.nodes.len()).all(|node| cells.any(|at| self.cell(at).fit(needs, node).is_ok()))
+    }
+
+    /// For each of the guest's networks that the host serves from some cells only, those cells.
+    fn serving_networks(&self, needs: &Needs, order: &[usize]) -> Vec<Cells> {
+        let serving = |network| {
+            let serves = |at: usize| self.topology.cells()[at].networks.contains(network);
+            order.iter().enumerate().fold(0, |cells, (rank, &at)| cells | Cells::from(serves(at)) << rank)
+        };
+        needs.networks.iter().map(serving).filter(|&cells| cells != 0).collect()
     }
 
     fn order_as_reported(&self) -> Order {

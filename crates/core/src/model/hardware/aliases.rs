@@ -116,9 +116,13 @@ impl Aliases {
             .map(|text| flag(&text).ok_or("live_migratable must be true or false"))
             .transpose()?;
         let new = match (id("vendor_id")?, id("product_id")?) {
-            (Some(vendor_id), Some(product_id)) => {
-                Some(DeviceMatch { vendor_id, product_id, device_type, live_migratable })
-            }
+            (Some(vendor_id), Some(product_id)) => Some(DeviceMatch {
+                vendor_id,
+                product_id,
+                device_type,
+                live_migratable,
+                ..DeviceMatch::default()
+            }),
             _ if text("resource_class").is_some() => None,
             _ => return Err("it needs both vendor_id and product_id".into()),
         };

@@ -105,7 +105,7 @@ impl Needs {
                 thread_policy: cpus.threads.unwrap_or_default(),
                 emulator_threads: cpus.emulator,
                 needs_divided_host: cpus.is_by_resource || cpus.policy == CpuPolicy::Mixed,
-                devices: Vec::new(),
+                ..Self::default()
             };
         }
         let pci_policy = given.pci_policy(pci_policy_of_image)?;

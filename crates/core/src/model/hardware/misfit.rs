@@ -37,6 +37,7 @@ pub enum Lack {
     DedicatedCpus,
     Siblings,
     WholeCores,
+    Networks,
     Devices(Name),
     NearDevices(Name),
     /// The search for cells that have the devices tried too many.
@@ -63,7 +64,7 @@ impl Misfit {
         let Self { wanted, free, node, cells, contested_cells, .. } = *self;
         let have = if cells == 1 { "cell has" } else { "cells have" };
         let what = match &self.lack {
-            Lack::DividedCpus | Lack::Time => return None,
+            Lack::DividedCpus | Lack::Networks | Lack::Time => return None,
             Lack::Cells => return Some(format!("the host has {free}, and the guest wants {wanted}")),
             Lack::Devices(_) => return Some(format!("{free} free, and the guest wants {wanted}")),
             Lack::NearDevices(_) => {
@@ -100,7 +101,7 @@ impl Lack {
             Self::Memory => 4,
             Self::DedicatedCpus => 5,
             Self::Siblings | Self::WholeCores => 6,
-            Self::Devices(_) | Self::NearDevices(_) | Self::Time => 7,
+            Self::Networks | Self::Devices(_) | Self::NearDevices(_) | Self::Time => 7,
         }
     }
 
@@ -130,6 +131,7 @@ impl fmt::Display for Lack {
             Self::DedicatedCpus => f.write_str("short of dedicated CPUs"),
             Self::Siblings => f.write_str("short of sibling threads"),
             Self::WholeCores => f.write_str("short of whole cores"),
+            Self::Networks => f.write_str("short of room in the cells that serve its networks"),
             Self::Devices(alias) => write!(f, "short of the PCI device {alias}"),
             Self::NearDevices(alias) => write!(f, "short of the PCI device {alias} near its cells"),
             Self::Time => f.write_str("with too many ways to combine cells and devices"),

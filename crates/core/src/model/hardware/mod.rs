@@ -10,6 +10,7 @@ mod cpu_set;
 mod layout;
 mod misfit;
 mod needs;
+mod networks;
 mod topology;
 mod topology_use;
 
@@ -22,5 +23,6 @@ pub use misfit::{Lack, Misfit};
 pub use needs::{
     CpuPolicy, DeviceMatch, DeviceRequest, EmulatorPolicy, Needs, Node, NumaPolicy, PageSize, ThreadPolicy,
 };
+pub use networks::{Network, networks_in};
 pub use topology::{BadTopology, Cell, Core, DeviceKind, DeviceType, MAX_CELLS, Pages, Pool, Topology};
 pub use topology_use::{CellUse, TopologyUse};

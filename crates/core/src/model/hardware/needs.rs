@@ -5,8 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::topology::LARGEST_SMALL_PAGE_KB;
-use super::{AssignedDevices, AssignedNode, Assignment, CpuSet, DeviceKind, DeviceType};
-use crate::model::{Name, is_default, stored_amount};
+use super::{AssignedDevices, AssignedNode, Assignment, CpuSet, DeviceKind, DeviceType, Network};
+use crate::model::{Name, Properties, is_default, stored_amount};
+
+/// The tag of the devices that a SmartNIC manages.
+const REMOTE_MANAGED: &str = "remote_managed";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +29,9 @@ pub struct Needs {
     /// They are served in turn, with no going back.
     #[serde(skip_serializing_if = "is_default")]
     pub devices: Vec<DeviceRequest>,
+    /// For each that some cell serves, one of its nodes must be in such a cell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub networks: Vec<Network>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -90,14 +96,18 @@ pub struct DeviceRequest {
     pub numa_policy: NumaPolicy,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeviceMatch {
+    /// A request for a port leaves the ids empty, and any will then do.
     pub vendor_id: Name,
     pub product_id: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub device_type: Option<DeviceType>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub live_migratable: Option<bool>,
+    /// Tags that its pool must have, such as a port's `physical_network`. An empty one, it must lack.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: Properties,
 }
 
 /// Which devices a guest may have if its own cells have too few.
@@ -132,7 +142,7 @@ impl Needs {
                 vendor_id: kind.vendor_id.clone(),
                 product_id: kind.product_id.clone(),
                 device_type: kind.dev_type,
-                live_migratable: None,
+                ..DeviceMatch::default()
             }],
             numa_policy: NumaPolicy::Preferred,
         };
@@ -152,6 +162,7 @@ impl Needs {
             emulator_threads: assignment.emulator_threads,
             needs_divided_host: cpu_policy == CpuPolicy::Mixed,
             devices: assignment.pci.iter().map(request).collect(),
+            networks: Vec::new(),
         }
     }
 
@@ -189,21 +200,26 @@ impl Needs {
 }
 
 impl DeviceRequest {
-    /// A whole port is given only by name, and the devices that are set aside for networks never.
+    /// A whole port, and the devices that are set aside for networks, are given only to those who name them.
     pub fn accepts(&self, kind: &DeviceKind) -> bool {
         let flag = |tag| kind.tags.get(tag).and_then(|value| crate::model::flag(value));
+        let has_id = |wanted: &str, own: &str| wanted.is_empty() || wanted.eq_ignore_ascii_case(own);
+        let has_tag = |(tag, wanted): (&Name, &Name)| match (&**tag, crate::model::flag(wanted)) {
+            (REMOTE_MANAGED, wanted) => wanted.unwrap_or(false) == flag(REMOTE_MANAGED).unwrap_or(false),
+            _ => wanted.eq_ignore_ascii_case(kind.tags.get(tag).map_or("", |own| own)),
+        };
         let is_match = |it: &DeviceMatch| {
-            it.product_id.eq_ignore_ascii_case(&kind.product_id)
-                && it.vendor_id.eq_ignore_ascii_case(&kind.vendor_id)
+            has_id(&it.product_id, &kind.product_id)
+                && has_id(&it.vendor_id, &kind.vendor_id)
                 && match it.device_type {
                     Some(_) => it.device_type == kind.dev_type,
-                    None => kind.dev_type != Some(DeviceType::Physical),
+                    None => !matches!(kind.dev_type, Some(DeviceType::Physical | DeviceType::Vdpa)),
                 }
                 && (it.live_migratable.is_none() || it.live_migratable == flag("live_migratable"))
+                && it.tags.iter().all(has_tag)
+                && (it.tags.contains_key(REMOTE_MANAGED) || flag(REMOTE_MANAGED) != Some(true))
         };
         self.matches.iter().any(is_match)
-            && kind.dev_type != Some(DeviceType::Vdpa)
-            && flag("remote_managed") != Some(true)
     }
 
     /// Whether its devices are known to bear a live migration.

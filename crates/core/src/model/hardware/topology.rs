@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::{CpuSet, MAX_CPUS, TopologyUse};
+use super::{CpuSet, MAX_CPUS, Network, TopologyUse};
 use crate::model::{Name, Properties, is_default};
 
 /// The most cells of one host. QEMU allows a guest as many nodes.
@@ -57,6 +57,8 @@ pub struct Cell {
     /// In a [`Topology`] they are smallest first, and there is at least one size.
     #[serde(rename = "mempages")]
     pub pages: SmallVec<[Pages; 3]>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub networks: Vec<Network>,
 }
 
 /// A cell's pages of one size.

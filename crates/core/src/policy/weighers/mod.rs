@@ -3,6 +3,7 @@
 mod build_failure;
 mod constant;
 mod cpu;
+mod cross_cell;
 mod disk;
 mod host_figure;
 mod hypervisor_version;
@@ -63,6 +64,12 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         0.0 => Multiplier::fixed(0.0),
         _ => option!(image_props_weight_multiplier),
     };
+    // A zone of zonecast's own is one cell.
+    let cross_cell_multiplier = if settings.serves_nova {
+        option!(cross_cell_move_weight_multiplier)
+    } else {
+        Multiplier::fixed(0.0)
+    };
     vec![
         Weighing::new("RAMWeigher", ram(), option!(ram_weight_multiplier)),
         Weighing::new("CPUWeigher", cpu::cpu(), option!(cpu_weight_multiplier)),
@@ -92,8 +99,7 @@ pub fn built_in(settings: &Settings, aggregates: &Aggregates, metrics: &[(String
         Weighing::new("MetricsWeigher", metrics, metrics_multiplier),
         Weighing::new("ImagePropertiesWeigher", ImageProperties { ratios }, image_multiplier),
         Weighing::new("PCIWeigher", pci::Pci, option!(pci_weight_multiplier)),
-        // A zone is one of Nova's cells, so this weighs every host alike.
-        Weighing::new("CrossCellWeigher", constant(0.0), Multiplier::fixed(0.0)),
+        Weighing::new("CrossCellWeigher", cross_cell::CrossCell, cross_cell_multiplier),
     ]
 }
 

@@ -61,7 +61,7 @@ pub fn named(resources: &Members<'_>) -> Result<BTreeMap<Name, Gauge>, FieldErro
             total,
             used: inventory.used.or_zero(),
             ratio: inventory.allocation_ratio.0,
-            free_only: false,
+            ..Gauge::default()
         })
     };
     let entry = |(name, value): (&str, &serde_json::value::RawValue)| {

@@ -23,7 +23,7 @@ use super::limits::{MAX_HOST_BYTES, MAX_LISTED, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
 use super::scalar::{Label, Word, check_name, first_repeat};
 use crate::ledger::Ledger;
-use crate::model::{Name, Report, UnitOverride};
+use crate::model::{COMPUTE, Name, NodeReport, Report, UnitOverride};
 
 /// Reads reports. What it returns depends only on its arguments; what it keeps only saves work.
 #[derive(Debug, Default)]
@@ -176,6 +176,14 @@ impl ReportReader {
             ));
         }
         Ok(Report { topic, host, nodes })
+    }
+}
+
+impl ReportReader {
+    /// Reads the figures of one node that come without a report around them.
+    pub(super) fn read_node(&mut self, host: &str, json: &str) -> Result<NodeReport, FieldError> {
+        let sender = Sender { topic: COMPUTE, host, accepts_node: true, units: &[], ledger: None };
+        node::read(&json::parse(json)?, &sender, &mut self.platforms)
     }
 }
 

@@ -52,6 +52,9 @@ struct Cell {
     cpus: Label,
     #[schemars(skip)]
     mem: Object<Pages>,
+    /// Only Nova's nodes have it.
+    #[schemars(skip)]
+    network_metadata: Value,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -125,6 +128,7 @@ impl Cell {
             memory_mb: self.memory.0.or(memory.total.0).ok_or_else(|| FieldError::missing("memory"))?,
             memory_used_mb: self.memory_usage.0.or(memory.used.0).unwrap_or(0),
             pages: self.mempages.into_iter().flatten().map(Object::or_empty).map(pages).collect(),
+            networks: hardware::networks_in(&self.network_metadata),
         })
     }
 }

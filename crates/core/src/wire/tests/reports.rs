@@ -79,7 +79,7 @@ fn free_memory_alone_will_do() {
     for (key, free, total, used) in
         [("free_ram_mb", 9, 9, 0), ("host_memory_free", 9, 9, 0), ("free_ram_mb", -9, 0, 9)]
     {
-        let expected = Gauge { total, used, ratio: None, free_only: true };
+        let expected = Gauge { total, used, free_only: true, ..Gauge::default() };
         assert_eq!(node(json!({key: free})).readings.memory_mb, Some(expected));
     }
 }

@@ -33,6 +33,8 @@ pub enum Waiter {
     Redelivery(DeliveryTag),
     /// A revision of the leases, with the job that it is for, if any.
     Revision(Option<JobId>),
+    /// What a lane has read of Nova, or with `None`, the aggregates.
+    Mirror(Option<crate::worker::nova::LaneId>),
     Carryover,
     Tick,
     /// The worker's rules, by version.

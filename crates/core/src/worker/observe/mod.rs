@@ -28,6 +28,10 @@ pub struct Stats {
     pub bad_reports: u64,
     /// Ticks at which this worker's ledger differed from another's.
     pub disagreements: u64,
+    /// Calls whose answers this worker, as a shadow, has compared with nova-scheduler's.
+    pub compared: u64,
+    /// Those of them that it would have answered otherwise.
+    pub differed: u64,
     /// Hosts in the ledger.
     pub hosts: usize,
 }

@@ -2,8 +2,8 @@
 
 use super::line::Note;
 use super::{History, HistoryKind};
-use crate::ledger::{Answered, Decision, Intent, Ledger, Op, Settlement, Verdict, WorkerId};
-use crate::model::{Name, RequestKey};
+use crate::ledger::{Answered, Decision, Intent, Ledger, MirrorOp, Op, Settlement, Verdict, WorkerId};
+use crate::model::{COMPUTE, Name, RequestKey, plain_id};
 
 /// An entry about more instances than this can be found by its request, and not by each of them.
 const MAX_NAMED: usize = 64;
@@ -32,6 +32,16 @@ impl History {
             }
             (&Op::Settle { request, how, .. }, Verdict::Held) if how != Settlement::Commit => {
                 self.push(Note { worker: Some(by), ..of_request(HistoryKind::Withdrawn, request) });
+            }
+            (Op::Mirror(op), Verdict::Held) => {
+                if let MirrorOp::Withdraw { request, claims } = &**op {
+                    let ids: Vec<Name> =
+                        claims.iter().map(|claim| plain_id(&claim.instance).into()).collect();
+                    self.push(
+                        Note { worker: Some(by), ..of_request(HistoryKind::Withdrawn, *request) }
+                            .about(ids.iter()),
+                    );
+                }
             }
             _ => {}
         }
@@ -62,8 +72,15 @@ impl History {
         for placed in
             decision.placements.iter().filter(|placed| !placed.present || kind == HistoryKind::Command)
         {
+            // Under Nova, the claim of a move goes by another id than the server that its host lists.
+            let is_novas_move =
+                *decision.topic == *COMPUTE && *plain_id(&placed.instance) != *placed.instance;
+            let (kind, instance) = match is_novas_move {
+                true => (HistoryKind::Moving, plain_id(&placed.instance).into()),
+                false => (kind, placed.instance.clone()),
+            };
             self.push(Note {
-                instance: Some(placed.instance.clone()),
+                instance: Some(instance),
                 host: Some(placed.host.clone()),
                 score: placed.score,
                 reason: decision.call.clone(),

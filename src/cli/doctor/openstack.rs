@@ -1,0 +1,46 @@
+//! Keystone, Placement and each cell, in a zone that stands in for nova-scheduler.
+
+use std::time::Duration;
+
+use super::finding::Findings;
+use crate::nova::Service;
+use crate::openstack::{Cloud, Probe};
+use crate::policy::Registry;
+use crate::settings::{Source, Sources, nova_scheduler};
+
+pub async fn check(sources: &Sources, registry: &Registry, timeout: Duration, findings: &mut Findings) {
+    let files: Vec<Source> = sources.files.iter().cloned().map(Source::File).collect();
+    let cloud = nova_scheduler::load(&files, sources, false, registry).map_err(anyhow::Error::from).and_then(
+        |(settings, mut cloud)| {
+            (cloud.rpc_timeout, cloud.placement.timeout) = (timeout, timeout);
+            Cloud::new(cloud, &settings.bus.transport_url, &settings.rabbit)
+        },
+    );
+    let cloud = match cloud {
+        Ok(cloud) => cloud,
+        Err(error) => {
+            let text = format!("Keystone, Placement and the cells were not checked: {error:#}");
+            return findings.about("nova").warning(text, "give the scheduler's nova.conf with --config");
+        }
+    };
+    for Probe { subject, outcome } in cloud.probe().await {
+        match outcome {
+            Ok(text) => findings.about(subject).ok(text),
+            Err(failure) => {
+                findings.about(subject).problem(failure.to_string(), cure(failure.outage.service))
+            }
+        }
+    }
+}
+
+fn cure(service: Service) -> &'static str {
+    match service {
+        Service::Keystone | Service::Placement | Service::Neutron => {
+            "check that it runs, and the options of [placement]"
+        }
+        Service::Conductor => "start nova-conductor there, or see its log",
+        Service::Broker => {
+            "give this machine a route to the broker that `nova-manage cell_v2 list_cells` shows"
+        }
+    }
+}
