@@ -83,7 +83,8 @@ impl Placement {
     ) -> Result<T, Failure> {
         let response = self.get(path, parameters).await?;
         if response.status() == StatusCode::BAD_REQUEST {
-            tracing::warn!(detail = ?fault_of(response).await.detail, "Placement rejected a query");
+            let Fault { detail, .. } = fault_of(response).await;
+            tracing::warn!(?detail, "Placement rejected a query");
             return Ok(T::default());
         }
         self.session.read(response).await
