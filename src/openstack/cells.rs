@@ -76,7 +76,9 @@ impl Cells {
             // Two URLs may lead to one broker, and a lone cell seldom has a broker of its own.
             shares_conductor: *shares_conductor || is_only,
         };
-        Ok(by_uuid.values().map(cell).collect())
+        let mut oldest_first: Vec<&Known> = by_uuid.values().collect();
+        oldest_first.sort_by_key(|known| known.mapping.id);
+        Ok(oldest_first.into_iter().map(cell).collect())
     }
 
     fn reach(&self, mapping: &CellMapping) -> Known {

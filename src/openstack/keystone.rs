@@ -212,6 +212,9 @@ impl Token {
 }
 
 fn client(endpoint: &Endpoint) -> anyhow::Result<Client> {
+    // Another part of the program may have done this already.
+    #[expect(deprecated, reason = "the client of the broker uses it, and one provider is enough")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let read = |path: &Path| fs::read(path).with_context(|| path.display().to_string());
     // A redirect would take the token to another host.
     let mut builder = Client::builder()

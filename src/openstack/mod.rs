@@ -62,9 +62,6 @@ pub struct Cloud {
 impl Cloud {
     /// Reads the TLS files, without connecting.
     pub fn new(settings: Settings, url: &TransportUrl, rabbit: &RabbitSettings) -> anyhow::Result<Arc<Self>> {
-        // Another part of the program may have done this already.
-        #[expect(deprecated, reason = "the client of the broker uses it, and one provider is enough")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         Ok(Arc::new(Self {
             cells: Cells::new(url, rabbit, &settings)?,
             placement: Placement::new(&settings.placement)?,

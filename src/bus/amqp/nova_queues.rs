@@ -83,3 +83,41 @@ impl NovaQueues {
 fn number((name, value): (&'static str, i64)) -> Argument {
     (name, AMQPValue::LongLongInt(value))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The flags of the exchange and of the queue, and the queue's arguments.
+    fn describe(Binding { exchange, queue, .. }: &Binding) -> String {
+        let flags = |it: &Object| format!("{}{}", if it.durable { "D" } else { "-" }, if it.auto_delete { "A" } else { "-" });
+        let Kind::Queue { arguments, .. } = &queue.kind else { panic!("it is no queue") };
+        let names = Vec::from_iter(arguments.inner().keys().map(|name| format!(" {name}")));
+        format!("{} {}{}", flags(exchange), flags(queue), names.concat())
+    }
+
+    #[test]
+    fn queues_are_declared_as_oslo_messaging_would() {
+        let plain = NovaQueues { transient_ttl_s: 1800, quorum_limits: vec![("x-delivery-limit", 3)], ..NovaQueues::default() };
+        let quorum = NovaQueues { is_quorum: true, ..plain.clone() };
+        let cases = [
+            (plain.clone(), "-- --", "-A -A x-expires"),
+            (
+                NovaQueues { is_durable: true, is_auto_delete: true, is_mirrored: true, ..plain.clone() },
+                "DA DA x-ha-policy",
+                "-A -A x-expires x-ha-policy",
+            ),
+            (quorum.clone(), "D- D- x-delivery-limit x-queue-type", "-A -A x-expires"),
+            (
+                NovaQueues { is_fanout_quorum: true, ..quorum },
+                "D- D- x-delivery-limit x-queue-type",
+                "DA D- x-delivery-limit x-expires x-queue-type",
+            ),
+        ];
+        for (queues, of_calls, of_casts) in cases {
+            assert_eq!(Vec::from_iter(queues.of_scheduler().iter().map(describe)), [of_casts, of_calls, of_calls]);
+        }
+        let of_shadow = NovaQueues { is_shadow: true, ..plain }.of_scheduler();
+        assert_eq!((&*of_shadow[1].queue.name, &*of_shadow[1].key, of_shadow.len()), ("zonecast-shadow.calls", TOPIC, 2));
+    }
+}

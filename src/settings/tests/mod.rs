@@ -1,5 +1,6 @@
 mod hardware;
 mod nova_conf;
+mod nova_scheduler;
 mod reference;
 mod zones;
 

@@ -12,8 +12,8 @@ pub type Offered = HashMap<Name, usize>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Narrowing {
-    /// The uuids of the cells that may be used.
-    pub cells: BTreeSet<Name>,
+    /// The uuids of the cells that may be used, oldest first.
+    pub cells: Vec<Name>,
     /// Those of them that do not answer.
     pub unreachable_cells: BTreeSet<Name>,
     /// The cell that a move would rather not leave.

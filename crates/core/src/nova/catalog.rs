@@ -9,6 +9,7 @@ use crate::model::{AVAILABILITY_ZONE, Name, Properties};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Catalog {
+    /// Oldest first.
     pub cells: Vec<Cell>,
     pub aggregates: Vec<Aggregate>,
     /// Those that Placement defines. It may be empty if no pre-filter needs them.

@@ -101,7 +101,7 @@ impl Demand {
 fn narrowing(call: &Call, catalog: &Catalog) -> Narrowing {
     let destination = &call.destination;
     let cells = match &destination.cell {
-        Some(cell) if !destination.allows_other_cells => BTreeSet::from([cell.clone()]),
+        Some(cell) if !destination.allows_other_cells => vec![cell.clone()],
         _ => catalog.cells.iter().filter(|cell| !cell.is_disabled).map(|cell| cell.uuid.clone()).collect(),
     };
     Narrowing {

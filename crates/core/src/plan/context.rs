@@ -4,7 +4,7 @@ use super::tally::Tally;
 use super::{Candidate, ClusterView, Pick};
 use crate::ledger::HostId;
 use crate::ledger::fit::Condition;
-use crate::model::{Name, Refusal, Request};
+use crate::model::{Mirrored, Name, Refusal, Request};
 use crate::policy::{Host, Instance, Pipeline, Rule};
 
 pub struct Context<'a> {
@@ -55,6 +55,11 @@ impl<'a> Context<'a> {
                 }
                 _ => true,
             });
+        }
+        if let Some(narrowing) = &self.instance.request().narrowing {
+            // As in Nova, a tie goes to the first node of the first cell.
+            let rank = |node: &Mirrored| narrowing.cells.iter().position(|cell| *cell == node.cell);
+            hosts.sort_by_cached_key(|host| (host.profile().mirrored.as_deref().map(rank), host.view.id));
         }
         hosts
     }

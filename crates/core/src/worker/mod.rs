@@ -269,7 +269,7 @@ impl Worker {
 
     fn work(&mut self) {
         let is_server = self.shared.config.mode == Mode::Serve;
-        if is_server {
+        if is_server && self.nova.is_none() {
             self.leases.clock.keep_time(&mut self.shared.context());
         }
         self.run_jobs();

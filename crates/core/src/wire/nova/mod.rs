@@ -6,6 +6,10 @@ mod object;
 mod request_spec;
 mod rows;
 mod selection;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
