@@ -33,14 +33,23 @@ type Shared = State<Arc<Mock>>;
 
 async fn log_in(State(mock): Shared) -> ([(&'static str, String); 1], Json<Value>) {
     let endpoint = |interface, region, path| json!({"interface": interface, "region_id": region, "url": format!("{}{path}", mock.url)});
-    let endpoints = [endpoint("public", "one", "/wrong"), endpoint("internal", "two", "/wrong"), endpoint("internal", "one", "/")];
+    let endpoints = [
+        endpoint("public", "one", "/wrong"),
+        endpoint("internal", "two", "/wrong"),
+        endpoint("internal", "one", "/"),
+    ];
     let catalog = json!([{"type": "placement", "endpoints": endpoints}]);
     let expires_at = format!("2001-01-01T00:{:02}:00.000000Z", mock.lifetime_s / 60);
-    let token = json!({"issued_at": "2001-01-01T00:00:00.000000Z", "expires_at": expires_at, "catalog": catalog});
+    let token =
+        json!({"issued_at": "2001-01-01T00:00:00.000000Z", "expires_at": expires_at, "catalog": catalog});
     ([("X-Subject-Token", (mock.logins.fetch_add(1, SeqCst) + 1).to_string())], Json(json!({"token": token})))
 }
 
-async fn providers(State(mock): Shared, headers: HeaderMap, RawQuery(query): RawQuery) -> (StatusCode, Json<Value>) {
+async fn providers(
+    State(mock): Shared,
+    headers: HeaderMap,
+    RawQuery(query): RawQuery,
+) -> (StatusCode, Json<Value>) {
     if headers["X-Auth-Token"].to_str().unwrap().parse::<u32>().unwrap() <= mock.revoked.load(SeqCst) {
         return (StatusCode::UNAUTHORIZED, Json::default());
     }
@@ -105,7 +114,14 @@ async fn a_token_is_kept_until_it_is_revoked_or_about_to_expire() {
         assert_eq!((placement.count_providers().await.unwrap(), mock.logins.load(SeqCst)), (1, logins));
     }
     let elsewhere = Placement::new(&Endpoint { region: Some("three".into()), ..endpoint }).unwrap();
-    assert!(elsewhere.count_providers().await.unwrap_err().detail.contains("no internal or public placement in three"));
+    assert!(
+        elsewhere
+            .count_providers()
+            .await
+            .unwrap_err()
+            .detail
+            .contains("no internal or public placement in three")
+    );
 }
 
 #[tokio::test]
@@ -127,7 +143,9 @@ async fn placements_answers_are_told_apart() {
     query.root_traits.require("A&uuid=b");
     let found = placement.candidates(&query, Some(vec!["a".into(), "b".into()])).await.unwrap();
     assert_eq!((found.has("a"), found.has("b")), (true, false));
-    assert!(mock.queries.lock().unwrap().contains(&"resources=MEMORY_MB%3A1&required=A%26uuid%3Db&uuid=a".into()));
+    assert!(
+        mock.queries.lock().unwrap().contains(&"resources=MEMORY_MB%3A1&required=A%26uuid%3Db&uuid=a".into())
+    );
 }
 
 #[tokio::test]
@@ -140,30 +158,49 @@ async fn a_port_is_bound_to_its_own_subnets_segment() {
         (Network::Network("n".into()), false, 1),
     ] {
         let needs = neutron.needs(&[network], Some(&placement)).await.unwrap();
-        assert_eq!((needs.has_remote_managed_port, needs.segments), (is_remote, vec![["rack".into()].into(); segments]));
+        assert_eq!(
+            (needs.has_remote_managed_port, needs.segments),
+            (is_remote, vec![["rack".into()].into(); segments])
+        );
     }
 }
 
 /// Answers with no providers, over TLS, to a client that has a certificate from the authority in `folder`.
 fn serve_tls(folder: &std::path::Path) -> u16 {
-    for (name, issuer) in [("ca", ""), ("own", " -addext subjectAltName=DNS:localhost -CA ca.pem -CAkey ca.key")] {
+    for (name, issuer) in
+        [("ca", ""), ("own", " -addext subjectAltName=DNS:localhost -CA ca.pem -CAkey ca.key")]
+    {
         let line = format!(
             "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
              -subj /CN={name} -keyout {name}.key -out {name}.pem{issuer}"
         );
-        assert!(Command::new("openssl").args(line.split(' ')).current_dir(folder).output().unwrap().status.success());
+        assert!(
+            Command::new("openssl")
+                .args(line.split(' '))
+                .current_dir(folder)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
     }
     let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate("ca.pem")).unwrap();
     let config = rustls::ServerConfig::builder()
-        .with_client_cert_verifier(rustls::server::WebPkiClientVerifier::builder(roots.into()).build().unwrap())
-        .with_single_cert(vec![certificate("own.pem")], PrivateKeyDer::from_pem_file(folder.join("own.key")).unwrap());
+        .with_client_cert_verifier(
+            rustls::server::WebPkiClientVerifier::builder(roots.into()).build().unwrap(),
+        )
+        .with_single_cert(
+            vec![certificate("own.pem")],
+            PrivateKeyDer::from_pem_file(folder.join("own.key")).unwrap(),
+        );
     let (config, listener) = (Arc::new(config.unwrap()), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
-            let mut stream = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), socket);
+            let mut stream =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), socket);
             let reply = b"HTTP/1.1 200 OK\r\ncontent-length: 25\r\n\r\n{\"resource_providers\":[]}";
             // A client that distrusts it, or that it distrusts, ends the connection.
             let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(reply));

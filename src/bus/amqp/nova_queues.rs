@@ -90,7 +90,9 @@ mod tests {
 
     /// The flags of the exchange and of the queue, and the queue's arguments.
     fn describe(Binding { exchange, queue, .. }: &Binding) -> String {
-        let flags = |it: &Object| format!("{}{}", if it.durable { "D" } else { "-" }, if it.auto_delete { "A" } else { "-" });
+        let flags = |it: &Object| {
+            format!("{}{}", if it.durable { "D" } else { "-" }, if it.auto_delete { "A" } else { "-" })
+        };
         let Kind::Queue { arguments, .. } = &queue.kind else { panic!("it is no queue") };
         let names = Vec::from_iter(arguments.inner().keys().map(|name| format!(" {name}")));
         format!("{} {}{}", flags(exchange), flags(queue), names.concat())
@@ -98,7 +100,11 @@ mod tests {
 
     #[test]
     fn queues_are_declared_as_oslo_messaging_would() {
-        let plain = NovaQueues { transient_ttl_s: 1800, quorum_limits: vec![("x-delivery-limit", 3)], ..NovaQueues::default() };
+        let plain = NovaQueues {
+            transient_ttl_s: 1800,
+            quorum_limits: vec![("x-delivery-limit", 3)],
+            ..NovaQueues::default()
+        };
         let quorum = NovaQueues { is_quorum: true, ..plain.clone() };
         let cases = [
             (plain.clone(), "-- --", "-A -A x-expires"),
@@ -115,9 +121,15 @@ mod tests {
             ),
         ];
         for (queues, of_calls, of_casts) in cases {
-            assert_eq!(Vec::from_iter(queues.of_scheduler().iter().map(describe)), [of_casts, of_calls, of_calls]);
+            assert_eq!(
+                Vec::from_iter(queues.of_scheduler().iter().map(describe)),
+                [of_casts, of_calls, of_calls]
+            );
         }
         let of_shadow = NovaQueues { is_shadow: true, ..plain }.of_scheduler();
-        assert_eq!((&*of_shadow[1].queue.name, &*of_shadow[1].key, of_shadow.len()), ("zonecast-shadow.calls", TOPIC, 2));
+        assert_eq!(
+            (&*of_shadow[1].queue.name, &*of_shadow[1].key, of_shadow.len()),
+            ("zonecast-shadow.calls", TOPIC, 2)
+        );
     }
 }

@@ -21,7 +21,8 @@ fn load_from(
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    let source = |name: &&str| if name.contains('.') { Source::File } else { Source::Folder }(home.path().join(name));
+    let source =
+        |name: &&str| if name.contains('.') { Source::File } else { Source::Folder }(home.path().join(name));
     let sources = variables(&[more, &[("HOME", home.path().to_str().unwrap())]].concat());
     let registry = Registry::default();
     let loaded = nova_scheduler::load(&Vec::from_iter(given.iter().map(source)), &sources, false, &registry)
@@ -36,13 +37,21 @@ fn load_text(text: &str) -> Result<(Settings, openstack::Settings), String> {
 #[test]
 fn files_folders_and_variables_override_in_order_and_refer_to_each_other() {
     let files = [
-        ("base.conf", "\u{feff}[DEFAULT]\r\ntransport_url = rabbit://u:p$$@$my_ip/\r\nhost = first\r\nreport_interval = 1\r\n"),
-        ("more/20.conf", "[DEFAULT]\nhost = third\nmy_ip = 10.0.0.9\n[placement]\ncafile = $state_path/${DEFAULT.host}.pem"),
+        (
+            "base.conf",
+            "\u{feff}[DEFAULT]\r\ntransport_url = rabbit://u:p$$@$my_ip/\r\nhost = first\r\nreport_interval = 1\r\n",
+        ),
+        (
+            "more/20.conf",
+            "[DEFAULT]\nhost = third\nmy_ip = 10.0.0.9\n[placement]\ncafile = $state_path/${DEFAULT.host}.pem",
+        ),
         ("more/10.conf", "[DEFAULT]\nhost = second\n"),
         ("more/30.conf.bak", "[DEFAULT]\nhost = never\n"),
         ("last.conf", PLACEMENT),
     ];
-    let (settings, cloud) = load_from(&files, &["base.conf", "more", "last.conf"], &[("OS_DEFAULT__REPORT_INTERVAL", "7")]).unwrap();
+    let (settings, cloud) =
+        load_from(&files, &["base.conf", "more", "last.conf"], &[("OS_DEFAULT__REPORT_INTERVAL", "7")])
+            .unwrap();
     assert_eq!(String::from(settings.bus.transport_url), "rabbit://u:p$@10.0.0.9/");
     assert_eq!((&*cloud.queues.host, cloud.report_interval.as_secs()), ("third", 7));
     assert_eq!(cloud.placement.tls.ca_file, Some("/var/lib/nova/third.pem".into()));
@@ -109,7 +118,11 @@ fn each_login_becomes_keystones_request() {
     );
     assert!(auth(password).unwrap_err().contains("login.user_domain_name"));
     assert_eq!(
-        auth("auth_type = v3applicationcredential\napplication_credential_id = i\napplication_credential_secret = s"),
-        Ok(json!({"identity": {"methods": ["application_credential"], "application_credential": {"id": "i", "secret": "s"}}}))
+        auth(
+            "auth_type = v3applicationcredential\napplication_credential_id = i\napplication_credential_secret = s"
+        ),
+        Ok(
+            json!({"identity": {"methods": ["application_credential"], "application_credential": {"id": "i", "secret": "s"}}})
+        )
     );
 }

@@ -63,6 +63,8 @@ fn parse_struct(source: &str, name: &str) -> Option<Struct> {
     for line in after.lines().take_while(|line| *line != "}").map(str::trim) {
         if line.starts_with(['/', '#']) {
             preamble.push(line);
+        } else if preamble.contains(&"#[serde(skip)]") {
+            preamble.clear();
         } else if let Some((declaration, type_name)) = line.split_once(": ") {
             let renamed =
                 preamble.iter().find_map(|line| line.split_once("rename = \"")?.1.split('"').next());

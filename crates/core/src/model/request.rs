@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
 use super::{
-    Access, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource, Resources, is_default,
+    Access, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource, Resources,
+    is_default,
 };
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.

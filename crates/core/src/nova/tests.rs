@@ -18,7 +18,9 @@ fn catalog() -> Catalog {
     };
     let traits = ["COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_STORAGE_BUS_SCSI", "HW_ARCH_X86_64"];
     Catalog {
-        cells: [("on", false), ("off", true)].map(|(uuid, is_disabled)| Cell { uuid: uuid.into(), is_disabled, ..Cell::default() }).into(),
+        cells: [("on", false), ("off", true)]
+            .map(|(uuid, is_disabled)| Cell { uuid: uuid.into(), is_disabled, ..Cell::default() })
+            .into(),
         aggregates: vec![
             aggregate("east", "availability_zone", "east"),
             aggregate("own", "filter_tenant_id2", "mine"),
@@ -56,7 +58,10 @@ fn extra_specs_replace_and_add_to_the_flavors_resources() {
             json!({"resources:VCPU": "0", "resources:MEMORY_MB": "0", "resources:DISK_GB": "0", "resources:CUSTOM_IRON": "1"}),
             "resources=CUSTOM_IRON:1",
         ),
-        (json!({"resources:NOTHING": "1", "resources:VGPU": "many", "trait:A": "wanted"}), "resources=DISK_GB:4,MEMORY_MB:512,VCPU:4"),
+        (
+            json!({"resources:NOTHING": "1", "resources:VGPU": "many", "trait:A": "wanted"}),
+            "resources=DISK_GB:4,MEMORY_MB:512,VCPU:4",
+        ),
         (
             json!({"resources1:VCPU": "2", "trait1:A": "required", "resources_b:VGPU": "1", "group_policy": "isolate"}),
             "group_policy=isolate resources=DISK_GB:4,MEMORY_MB:512 resources1=VCPU:2 required1=A resources_b=VGPU:1",
@@ -84,11 +89,15 @@ fn pinned_cpus_are_pcpus_and_only_a_dedicated_guest_has_a_fallback() {
     let pinned = |policy: &str, shared: &[u32], pinned: &[u32]| {
         let cell = json!({"cpuset": shared, "pcpuset": pinned, "memory": 512, "cpu_policy": policy, "cpu_thread_policy": "isolate"});
         let mut spec = with_specs(json!({}));
-        spec["numa_topology"] = object(json!({"cells": [object(cell)], "emulator_threads_policy": "isolate"}));
+        spec["numa_topology"] =
+            object(json!({"cells": [object(cell)], "emulator_threads_policy": "isolate"}));
         spec
     };
     let dedicated = demand(&pinned("dedicated", &[], &[0, 1, 2, 3]), &Settings::default());
-    assert_eq!(text(&dedicated.query), "resources=DISK_GB:4,MEMORY_MB:512,PCPU:5 required=!HW_CPU_HYPERTHREADING");
+    assert_eq!(
+        text(&dedicated.query),
+        "resources=DISK_GB:4,MEMORY_MB:512,PCPU:5 required=!HW_CPU_HYPERTHREADING"
+    );
     assert_eq!(text(dedicated.query.fallback.as_ref().unwrap()), "resources=DISK_GB:4,MEMORY_MB:512,VCPU:4");
     let without = Settings { disable_fallback_pcpu_query: true, ..Settings::default() };
     assert_eq!(demand(&pinned("dedicated", &[], &[0, 1, 2, 3]), &without).query.fallback, None);
@@ -111,12 +120,16 @@ fn each_pre_filter_narrows_only_when_it_is_on() {
     assert_eq!(text(&demand(&spec, &Settings::default()).query), format!("{plain} member_of=in:east"));
     let narrowed = demand(&spec, &all);
     let traits = "root_required=COMPUTE_IMAGE_TYPE_RAW,COMPUTE_STORAGE_BUS_SCSI,HW_ARCH_X86_64";
-    assert_eq!(text(&narrowed.query), format!("{traits} {plain} member_of=in:east member_of=in:own member_of=!in:licensed"));
+    assert_eq!(
+        text(&narrowed.query),
+        format!("{traits} {plain} member_of=in:east member_of=in:own member_of=!in:licensed")
+    );
     assert_eq!(narrowed.narrowing.aggregates[2].names, BTreeSet::from(["LICENSED".into()]));
     assert_eq!(narrowed.narrowing.cells, ["on".into()]);
 
     // No such zone, no aggregate of its own, values that have no trait, and the trait that opens the aggregate.
-    let properties = json!({"hw_disk_bus": "scsi", "hw_video_model": "odd", "traits_required": ["CUSTOM_LICENCE"]});
+    let properties =
+        json!({"hw_disk_bus": "scsi", "hw_video_model": "odd", "traits_required": ["CUSTOM_LICENCE"]});
     let mut spec = with_image("odd", properties);
     spec["availability_zone"] = "nova".into();
     assert_eq!(text(&demand(&spec, &all).query), format!("{plain} required=CUSTOM_LICENCE"));
@@ -133,8 +146,10 @@ fn ports_and_devices_bring_groups_segments_and_the_owners_trait() {
         "pci_requests": object(json!({"requests": [object(json!({"count": 1, "alias_name": "gpu", "request_id": "alias"}))]})),
         "request_level_params": object(json!({"same_subtree": [["port", "alias-0"]]})),
     });
-    let mut networks = NetworkNeeds { has_remote_managed_port: true, segments: vec![["a".into(), "b".into()].into()] };
-    let demand = |networks: &NetworkNeeds| Demand::new(&call(&spec), networks, &catalog(), 73, &Settings::default());
+    let mut networks =
+        NetworkNeeds { has_remote_managed_port: true, segments: vec![["a".into(), "b".into()].into()] };
+    let demand =
+        |networks: &NetworkNeeds| Demand::new(&call(&spec), networks, &catalog(), 73, &Settings::default());
     assert_eq!(
         text(&demand(&networks).unwrap().query),
         "group_policy=none root_required=COMPUTE_REMOTE_MANAGED_PORTS,OWNER_NOVA same_subtree=port,alias-0 \
@@ -147,7 +162,10 @@ fn ports_and_devices_bring_groups_segments_and_the_owners_trait() {
 
 fn candidates(requests: &[&[(&str, &str, i64)]], providers: &[(&str, &str, &str, i64)]) -> Candidates {
     let allocation = |parts: &&[(&str, &str, i64)]| Allocation {
-        allocations: parts.iter().map(|&(at, class, amount)| (at.into(), Share { resources: [(class.into(), amount)].into() })).collect(),
+        allocations: parts
+            .iter()
+            .map(|&(at, class, amount)| (at.into(), Share { resources: [(class.into(), amount)].into() }))
+            .collect(),
         ..Allocation::default()
     };
     let provider = |&(uuid, root, class, capacity): &(&str, &str, &str, i64)| {
@@ -160,8 +178,17 @@ fn candidates(requests: &[&[(&str, &str, i64)]], providers: &[(&str, &str, &str,
 #[test]
 fn a_batch_takes_each_of_a_hosts_cards_and_no_more_of_a_shared_pool_than_it_has() {
     let found = candidates(
-        &[&[("card1", "VGPU", 1), ("pool", "DISK_GB", 10)], &[("card2", "VGPU", 1), ("pool", "DISK_GB", 10)], &[("b", "VGPU", 1), ("pool", "DISK_GB", 10)]],
-        &[("card1", "a", "VGPU", 1), ("card2", "a", "VGPU", 1), ("b", "b", "VGPU", 9), ("pool", "pool", "DISK_GB", 30)],
+        &[
+            &[("card1", "VGPU", 1), ("pool", "DISK_GB", 10)],
+            &[("card2", "VGPU", 1), ("pool", "DISK_GB", 10)],
+            &[("b", "VGPU", 1), ("pool", "DISK_GB", 10)],
+        ],
+        &[
+            ("card1", "a", "VGPU", 1),
+            ("card2", "a", "VGPU", 1),
+            ("b", "b", "VGPU", 9),
+            ("pool", "pool", "DISK_GB", 30),
+        ],
     );
     let (offered, [a, b]) = (found.offered(5), ["a".into(), "b".into()]);
     assert_eq!((offered["a"], offered["b"]), (2, 3));

@@ -43,7 +43,9 @@ fn check(host: &Host, narrowing: &Narrowing, instance: &Instance, siblings: i64)
         return Ok(());
     }
     guess(host, narrowing)?;
-    STANDARD.iter().try_for_each(|resource| fit::standard_capacity(&host.view, resource, instance.newcomer()))?;
+    STANDARD
+        .iter()
+        .try_for_each(|resource| fit::standard_capacity(&host.view, resource, instance.newcomer()))?;
     fit::custom_capacity(&host.view, &instance.request().size)?;
     Err(Refusal::because("that Placement does not offer for these resources and traits"))
 }

@@ -16,7 +16,8 @@ pub fn object(fields: Value) -> Value {
 /// A `select_destinations` for a tiny server, whose spec has these fields too.
 pub fn select(more: &Value) -> Value {
     let flavor = object(json!({"memory_mb": 512, "vcpus": 1, "root_gb": 1, "name": "tiny"}));
-    let mut spec = json!({"project_id": "p", "user_id": "u", "instance_uuid": SERVER, "flavor": flavor, "novelty": 1});
+    let mut spec =
+        json!({"project_id": "p", "user_id": "u", "instance_uuid": SERVER, "flavor": flavor, "novelty": 1});
     more.as_object().into_iter().flatten().for_each(|(key, value)| spec[key] = value.clone());
     let args = json!({"spec_obj": object(spec), "instance_uuids": [SERVER], "return_objects": true, "return_alternates": true});
     json!({
