@@ -187,10 +187,12 @@ fn serve_tls(folder: &std::path::Path) -> u16 {
     let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate("ca.pem")).unwrap();
-    let config = rustls::ServerConfig::builder()
-        .with_client_cert_verifier(
-            rustls::server::WebPkiClientVerifier::builder(roots.into()).build().unwrap(),
-        )
+    let ring = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), ring.clone());
+    let config = rustls::ServerConfig::builder_with_provider(ring)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(verifier.build().unwrap())
         .with_single_cert(
             vec![certificate("own.pem")],
             PrivateKeyDer::from_pem_file(folder.join("own.key")).unwrap(),
