@@ -55,7 +55,8 @@ pub enum State {
         unconfirmed: usize,
         reply: PendingReply,
     },
-    /// Some casts came back, and the journal is being told. The reply stands if a copy got through.
+    /// Some casts came back or were overtaken, and the journal is being told. The reply stands unless that
+    /// leaves an instance to be placed again.
     Retracting(PendingReply),
     /// The last messages are out. The delivery is acknowledged once they are confirmed.
     Replying {
@@ -107,6 +108,8 @@ pub struct PendingReply {
     pub is_first: bool,
     /// The instance and the host of each cast that came back.
     pub returned: Vec<(Name, Name)>,
+    /// The failures of commands that a move has overtaken. The journal must have them before the reply goes.
+    pub overtaken: Vec<Op>,
     pub messages: Messages,
 }
 

@@ -149,7 +149,10 @@ impl Jobs {
                 cx.journal.append(&op, Waiter::Verdict(id));
                 job.state = State::Proposing(proposal);
             }
-            Next::Cast(casts, reply) if casts.is_empty() => send_reply(&mut job, reply.messages, cx),
+            Next::Cast(casts, reply) if casts.is_empty() => {
+                let next = after_casts(&mut job, reply, cx);
+                return self.proceed(job, next, cx);
+            }
             Next::Cast(casts, reply) => {
                 job.state = State::Casting { unconfirmed: casts.len(), reply };
                 for (instance, to, body) in casts {
@@ -343,12 +346,21 @@ impl Jobs {
                             .get(*id)
                             .is_some_and(|job| commit::is_cast_void(job, instance, cx.ledger)) =>
                     {
-                        self.on_cast_confirmed(*id, None, cx);
+                        self.drop_void_cast(*id, instance, cx);
                     }
                     _ => cx.outbox.resend(sent),
                 }
             }
         }
+    }
+
+    fn drop_void_cast(&mut self, id: JobId, instance: &Name, cx: &mut Context) {
+        let Some(job) = self.by_id.get_mut(&id) else { return };
+        let failure = commit::fail_overtaken_command(job, instance, cx.ledger);
+        if let State::Casting { reply, .. } = &mut job.state {
+            reply.overtaken.extend(failure);
+        }
+        self.on_cast_confirmed(id, None, cx);
     }
 
     fn send_heartbeats(&mut self, cx: &mut Context) {
@@ -369,10 +381,14 @@ impl Jobs {
     }
 }
 
-/// No result may name a host that its cast did not reach, so returned casts go to the journal first.
+/// No result may name a host that its cast did not reach, so returned casts go to the journal first. So do
+/// overtaken commands, of which nothing else would tell once the delivery is acknowledged.
 fn after_casts(job: &mut Job, mut reply: PendingReply, cx: &mut Context) -> Next {
-    if reply.returned.is_empty() {
+    if reply.returned.is_empty() && reply.overtaken.is_empty() {
         return Next::Reply(reply.messages);
+    }
+    for failure in reply.overtaken.drain(..) {
+        cx.journal.append(&failure, Waiter::Nobody);
     }
     let request = job.message.key;
     let delete = cx.ledger.outcome(request).filter(|outcome| outcome.intent == Intent::Delete);

@@ -138,7 +138,12 @@ fn a_redelivered_command_that_a_move_has_overtaken_fails_unless_its_host_has_ans
         assert_eq!(cloud.used_mb(["k"]), [1024]);
         cloud.sent.clear();
 
-        cloud.serve(1, &command("pause", "a"), true);
+        cloud.deliver(1, &command("pause", "a"), true);
+        while cloud.unconfirmed.is_empty() {
+            cloud.read_entry(1);
+        }
+        assert_eq!(cloud.workers[1].ledger().actions_of("a").len(), 1, "the journal has it before the reply");
+        cloud.settle();
 
         let [result] = cloud.workers[0].ledger().actions_of("a") else { panic!("it has one result") };
         assert_eq!((&*result.action, json!(result.position)), ("pause", position));

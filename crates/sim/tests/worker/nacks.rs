@@ -76,6 +76,34 @@ fn a_nacked_cast_is_not_repeated_once_the_host_lists_the_instance_or_the_claim_h
 }
 
 #[test]
+fn a_nacked_command_that_a_move_overtakes_fails_before_it_is_acknowledged() {
+    let mut cloud = Cloud::new(1, &[("full", 4096), ("other", 3072)]);
+    cloud.ask(&run_instance(&["a"], 2048), false);
+    cloud.describe(
+        "compute",
+        "full",
+        json!({"memory_mb": 4096, "instances": ["a"], "confirms_commands": true}),
+    );
+    cloud.deliver(0, &admin("pause", json!({"instance_uuid": "a"})), false);
+    let tag = cloud.last_tag;
+    assert!(cloud.wait_with_nacks(1, is_to_full_host) > 0);
+    cloud.ask(&with(super::moves::resize("a", 1024), "_context_is_admin", true.into()), false);
+    cloud.list("other", 3072, json!(["a"]));
+    cloud.settle();
+    assert_eq!((cloud.used_mb(["full", "other"]), cloud.acknowledged.contains(&tag)), ([0, 1024], false));
+
+    cloud.now += TICK;
+    cloud.advance(0);
+    cloud.confirm();
+    assert!(!cloud.acknowledged.contains(&tag), "its failure has yet to be read back");
+    cloud.settle();
+
+    let [result] = cloud.workers[0].ledger().actions_of("a") else { panic!("it has one result") };
+    assert_eq!((&*result.action, result.failure.is_some()), ("pause", true));
+    assert!(cloud.acknowledged.contains(&tag));
+}
+
+#[test]
 fn a_request_that_waits_holds_up_no_trial_and_no_drain_and_restarts_count_as_no_trial() {
     let mut cloud = cloud_with_a_full_host();
     for _ in 0..8 {

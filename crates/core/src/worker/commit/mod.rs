@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::Destination;
 use super::context::Context;
 use super::job::{Job, Messages, Next, PendingReply, message_id};
-use super::journal::Waiter;
 use crate::ledger::{Intent, Ledger, Op, Outcome, Slot};
 use crate::model::{ActionResult, COMPUTE, Failure, FailureClass, Name, Request, Tried, plain_id};
 use crate::plan::ClusterView;
@@ -20,6 +19,7 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
     let (ledger, forwarder) = (cx.ledger, Forwarder::new(&job.body));
     let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
     let mut casts = Vec::new();
+    let mut overtaken = Vec::new();
     for slot in &outcome.slots {
         // The request of a move does not name the instances that go along.
         let of_companion = (outcome.intent == Intent::Move).then_some(&0);
@@ -29,9 +29,7 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
             continue;
         }
         if !ledger.may_cast(outcome, slot) {
-            if let Some(op) = fail_overtaken_command(outcome, slot, job, ledger) {
-                cx.journal.append(&op, Waiter::Nobody);
-            }
+            overtaken.extend(fail_overtaken_command(job, &slot.instance, ledger));
             continue;
         }
         // A running guest is sent on its way by the host that has it.
@@ -47,14 +45,18 @@ pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) 
     let messages = result::messages(is_first, job, &forwarder, cx);
     job.is_new = false;
     job.build.owes_casts = false;
-    Next::Cast(casts, PendingReply { position: outcome.position, is_first, returned: Vec::new(), messages })
+    let reply =
+        PendingReply { position: outcome.position, is_first, returned: Vec::new(), overtaken, messages };
+    Next::Cast(casts, reply)
 }
 
 /// A command that a move has overtaken is not cast again, and may never have been. Unless its host has
 /// answered, its owner is told that it failed, as that host would have said.
-fn fail_overtaken_command(outcome: &Outcome, slot: &Slot, job: &Job, ledger: &Ledger) -> Option<Op> {
+pub fn fail_overtaken_command(job: &Job, instance: &Name, ledger: &Ledger) -> Option<Op> {
     let Method::Route { cast_as: Some(method), .. } = job.message.method else { return None };
-    let (instance, position) = (&slot.instance, slot.position);
+    let outcome = ledger.outcome(job.message.key)?;
+    let slot = outcome.slots.iter().find(|slot| slot.instance == *instance)?;
+    let position = slot.position;
     let home = ledger.view().home(instance, &[])?;
     let is_unanswered = outcome.intent == Intent::Forward
         && ledger.host(slot.host).profile.confirms_commands
