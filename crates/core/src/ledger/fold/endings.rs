@@ -48,7 +48,7 @@ impl Ledger {
     }
 
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host and
-    /// were not being deleted, and those that a move may have saved, each with the host to ask.
+    /// were neither being deleted nor only held, and those that a move may have saved, each with the host to ask.
     fn close(&mut self, id: HostId) -> Vec<(Name, HostId)> {
         self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
         let mut lost = self.fence_moves(id);
@@ -56,9 +56,12 @@ impl Ledger {
         let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
         for instance in guests.into_iter().rev() {
             let was_deleted = self.is_deleting(&instance);
+            // The request that held it places it again, or tells its owner that it could not.
+            let was_held = self.host(id).guest(&instance).is_some_and(|guest| self.is_held(guest));
             self.drop_late_listings(id, &instance);
             self.lose_with_host(id, &instance);
-            if !was_deleted && self.fleet.homes(&instance).is_empty() && !Sabotage::LostList.is_on() {
+            let is_lost = !was_deleted && !was_held && self.fleet.homes(&instance).is_empty();
+            if is_lost && !Sabotage::LostList.is_on() {
                 lost.push((instance, id));
             }
         }

@@ -72,7 +72,9 @@ fn a_claim_that_ends_while_it_is_held_is_placed_again() {
     let mut tree = Tree::new(&FIVE_SLOTS);
     tree.serve_up_to("leaf", &run_instance(&FIVE, 1024));
     tree.add_host("side", 2048);
-    tree.serve("side", &json!({"method": "host_down", "args": {"host": "side1"}, "_context_is_admin": true}));
+    assert!(FIVE.iter().any(|id| tree.ledger("side").is_on_hold(id)));
+    let reply = tree.call("side", &admin("host_down", json!({"host": "side1"}))).unwrap();
+    assert_eq!(reply["lost"], json!([]), "an operator would ask for them a second time");
     tree.free_slow_link();
     assert_eq!(hosts(&tree.result()).len(), 5);
     assert_eq!(tree.casts().into_keys().collect::<Vec<_>>(), ["leaf1", "mid1", "root1", "side2"]);
