@@ -54,7 +54,7 @@ pub struct ZoneClock {
     pub base: Option<TimeAt>,
     pub polled_at: Position,
     pub census: ClockCensus,
-    /// Two clocks have agreed in some poll of this epoch.
+    /// Two clocks have agreed in some poll of this epoch, and the time has not jumped on one's word since.
     pub was_confirmed: bool,
     /// How much of the time rests on jumps that no second clock has borne out.
     pub unconfirmed_s: Seconds,
@@ -124,7 +124,7 @@ impl Leases {
         let jump_s = to - from;
         let clock = &mut self.clock;
         (clock.base, clock.polled_at, clock.census) = (Some(base), now.position, census.clone());
-        clock.was_confirmed |= census.is_confirmed();
+        clock.was_confirmed = census.is_confirmed() || (clock.was_confirmed && jump_s.abs() <= TOLERANCE_S);
         clock.unconfirmed_s = if census.is_confirmed() { 0 } else { (clock.unconfirmed_s + jump_s).max(0) };
         if jump_s > LONG_JUMP_S {
             (clock.skipped, clock.skipped_at) = (Some((from, to)), now.tick);

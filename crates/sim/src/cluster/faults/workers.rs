@@ -5,13 +5,9 @@ use serde_json::json;
 
 use crate::cluster::config::{Config, POISON_PROJECT};
 use crate::cluster::coverage::Fault;
-use crate::cluster::trace::{Fact, Millis};
 use crate::cluster::world::World;
 use crate::cluster::zones::ROOT;
 use zonecast_core::worker::Input;
-
-/// By this long after a clock is put right, every clock is right, and the zone has polled them again.
-const CLOCK_REVIEW_MS: Millis = 40_000;
 
 impl World {
     pub(super) fn inject_into_worker(&mut self, fault: Fault, slot: usize, rng: &mut Rng) {
@@ -39,27 +35,12 @@ impl World {
     pub(super) fn set_clock_wrong(&mut self, slot: usize, rng: &mut Rng) {
         let error_ms = draw_clock_error_ms(rng);
         self.slots[slot].clock_error_ms = error_ms;
-        self.after(rng.u64(2000..10_000), move |world| {
-            world.slots[slot].clock_error_ms = 0;
-            world.after(CLOCK_REVIEW_MS, move |world| world.restart_if_disbelieved(slot));
-        });
+        self.after(rng.u64(2000..10_000), move |world| world.slots[slot].clock_error_ms = 0);
         self.note_fault(
             self.slots[slot].zone,
             Fault::WrongClock,
             format!("machine {slot}, by {error_ms} ms"),
         );
-    }
-
-    /// A zone that took its time from its only clock cannot tell that clock's repair from a jump. `status` then
-    /// says that no clock is in step, and tells the operator to start another worker.
-    fn restart_if_disbelieved(&mut self, slot: usize) {
-        let Some(process) = &self.slots[slot].process else { return };
-        let census = &process.worker.ledger().leases().clock().census;
-        if census.in_step == 0 && census.ahead_s(process.id) != 0 {
-            let reason = format!("an operator restarts worker {}, whose clock is right", process.id);
-            self.note(self.slots[slot].zone, Fact::Log(reason));
-            self.end_worker(slot);
-        }
     }
 
     pub(super) fn send_unreadable(&mut self, rng: &mut Rng) {

@@ -87,7 +87,6 @@ fn a_clock_that_nothing_bears_out_is_named_and_changes_no_lease() {
     let cases = [
         (1, Reports::Stamped, step, &[DAY, -DAY, 60][..]),
         (1, Reports::Stamped, restart, &[DAY, -DAY, 60]),
-        (1, Reports::Plain, step, &[DAY, -DAY, 60]),
         (2, Reports::Plain, step, &[DAY, -DAY]),
         (2, Reports::Plain, restart, &[DAY, -DAY]),
         (3, Reports::Stamped, step, &[DAY]),
@@ -120,18 +119,50 @@ fn a_lone_worker_that_starts_behind_does_not_take_the_time_back() {
 }
 
 #[test]
-fn a_zone_that_took_its_time_from_a_lone_wrong_clock_is_put_right_by_another_worker() {
-    let mut site = founded(1, -DAY);
-    site.go_to(0);
-    site.book(reserve("a", 4096, DAWN + 60, DAWN + 70));
-    site.step_clock(0, 0);
-    site.go_to(30);
-    assert_eq!((site.named(), site.cloud.workers[0].status().clocks.in_step), (vec![DAY], 0));
+fn a_lone_clock_that_jumps_for_under_a_minute_is_named_and_changes_no_lease() {
+    for ahead_s in [DAY, -DAY, 60] {
+        let mut site = running(1, Reports::Plain);
+        site.book(reserve("b", 4096, DAWN + 100, DAWN + 110));
+        for second in [5, 56] {
+            site.go_to(second);
+            site.step_clock(0, ahead_s);
+            site.go_to(second + 50);
+            assert_eq!(site.named(), [ahead_s]);
+            site.step_clock(0, 0);
+        }
+        site.go_to(120);
+        assert_eq!(site.timeline(), ["2 run", "100 terminate", "100 run", "110 terminate"]);
+    }
+}
 
-    site.restart(0, 0);
-    site.go_to(75);
+#[test]
+fn a_clock_that_is_left_alone_does_not_overrule_a_time_that_another_had_borne_out() {
+    let mut site = running(1, Reports::Stamped);
+    site.stamps_ahead_s.clear();
+    site.step_clock(0, DAY);
+    site.go_to(95);
+    assert_eq!(site.named(), [DAY]);
+    site.go_to(105);
+    assert_eq!(site.timeline(), ["2 run", "100 terminate"]);
+}
 
-    assert_eq!(site.timeline(), ["60 run", "70 terminate"]);
+#[test]
+fn a_zone_that_took_its_time_from_a_lone_wrong_clock_follows_when_that_is_put_right() {
+    for ahead_s in [-DAY, DAY] {
+        let mut site = founded(1, ahead_s);
+        site.go_to(0);
+        site.book(reserve("far", 4096, DAWN + 2 * DAY, DAWN + 3 * DAY));
+        site.step_clock(0, 0);
+        site.go_to(50);
+        assert_eq!((site.named(), site.cloud.workers[0].status().clocks.in_step), (vec![-ahead_s], 0));
+
+        site.go_to(85);
+        site.book(reserve("a", 4096, DAWN + 90, DAWN + 100));
+        site.go_to(105);
+
+        assert_eq!(site.timeline(), ["90 run", "100 terminate"]);
+        assert!(site.named().is_empty());
+    }
 }
 
 #[test]

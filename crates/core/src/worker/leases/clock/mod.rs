@@ -28,9 +28,16 @@ const REVIEW_TICKS: Tick = 10;
 /// How long a poll waits for hosts to report, if little is at stake.
 const SHORT_POLL_ROUNDS: u32 = 12;
 
+/// For how long a zone's only clock must keep to a new time before the zone follows it.
+const LONE_DISSENT: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default)]
 pub struct Clock {
     wall: Reading,
+    /// The wall clock has jumped since it was first read.
+    has_jumped: bool,
+    /// When a poll first ended since the wall clock last jumped, or another clock was heard.
+    alone_since: Option<Duration>,
     /// The last reading that was in step with the zone.
     last_in_step: Option<Reading>,
     session: Session,
@@ -60,6 +67,11 @@ impl Reading {
 
 impl Clock {
     pub fn set_wall(&mut self, since_1970: Duration, now: Duration) {
+        let was_read = !self.wall.since_1970.is_zero();
+        if was_read && (seconds(since_1970) - seconds(self.wall(now))).abs() > TOLERANCE_S {
+            self.has_jumped = true;
+            self.alone_since = None;
+        }
         self.wall = Reading { since_1970, read_at: now };
     }
 
@@ -69,6 +81,7 @@ impl Clock {
 
     pub fn disconnect(&mut self) {
         self.session = Session::default();
+        self.alone_since = None;
     }
 
     /// It is `None` until a poll has settled the time.
@@ -125,6 +138,7 @@ impl Clock {
     /// Takes the time on a report that the ledger has accepted.
     pub fn hear_host(&mut self, report: &Entry, ledger: &Ledger, now: Duration) {
         let Some(stamp_s) = report.stamp_s else { return };
+        self.alone_since = None;
         let time = seconds(Duration::from_secs(stamp_s));
         self.session.has_cause |= !ledger.leases().clock().census.is_confirmed() || !ledger.is_in_step(time);
         if let Some(poll) = &mut self.session.poll
@@ -137,6 +151,9 @@ impl Clock {
 
     /// Takes an operation that has just held.
     pub fn hear_worker(&mut self, writer: WorkerId, op: &ClockOp, cx: &mut Context) {
+        if writer != cx.config.id {
+            self.alone_since = None;
+        }
         match *op {
             ClockOp::Reading { asks: true, .. } if writer == cx.config.id => self.end_round(cx),
             ClockOp::Reading { time_ms, asks } if writer != cx.config.id => {
@@ -172,6 +189,7 @@ impl Clock {
         }
         let (began_at, rounds) = (poll.began_at, poll.rounds);
         let others = poll.clocks(cx.now).collect();
+        self.alone_since.get_or_insert(cx.now);
         let vote = self.vote(others, cx);
         let time = vote.time();
         let has_had_its_say = |id| match ledger.host(id) {
@@ -201,6 +219,9 @@ impl Clock {
         let kept = cx.ledger.zone_time().unwrap_or(own);
         // The time that the zone's first worker brought has nothing to show for it yet.
         let is_unproven = !clock.was_confirmed && !has_leases;
+        let is_long_alone = self.alone_since.is_some_and(|since| cx.now >= since + LONE_DISSENT);
+        // A clock that has been behind since the worker started was more likely lost than put right.
+        let is_overruled = is_long_alone && !clock.was_confirmed && (own > kept || self.has_jumped);
         Vote {
             own,
             clocks: [(ClockOwner::Worker(cx.config.id), own)].into_iter().chain(others).collect(),
@@ -208,6 +229,7 @@ impl Clock {
             floor: if is_unproven { 0 } else { kept - clock.unconfirmed_s },
             steady: self.steady_time(cx.now),
             has_leases,
+            is_overruled,
         }
     }
 }

@@ -24,6 +24,8 @@ pub struct Vote {
     /// The time by the polling worker's monotonic clock, if that worker has ever been in step.
     pub steady: Option<Seconds>,
     pub has_leases: bool,
+    /// The zone's time rests on a single clock, and the polling worker's has long been the only one to ask.
+    pub is_overruled: bool,
 }
 
 impl Vote {
@@ -32,12 +34,12 @@ impl Vote {
     }
 
     /// With nobody to ask, a clock is believed unless it has been seen to jump or to go back. An outage
-    /// could otherwise never end.
+    /// could otherwise never end. A jump that lasts is believed too, since it may have put the clock right.
     fn time_alone(&self) -> Seconds {
         let is_possible = self.own >= self.floor - TOLERANCE_S;
         let takes_jump_back = is_possible && self.own < self.kept;
         match self.steady {
-            _ if !self.has_leases || takes_jump_back => self.own,
+            _ if !self.has_leases || takes_jump_back || self.is_overruled => self.own,
             Some(steady) if (steady - self.own).abs() > TOLERANCE_S => steady,
             _ if is_possible => self.own,
             _ => self.kept,
