@@ -146,7 +146,7 @@ impl Moment<'_> {
         Some(Seating { hosts: seats.into_iter().flatten().collect(), instances, spares: Vec::new() })
     }
 
-    fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
+    pub(super) fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
         self.rules.most_vms(self.calendar, &entry.lease, host, window)
     }
 

@@ -9,6 +9,7 @@ use super::search::Job;
 use super::settings::MigrationMode;
 use super::step::Action;
 use crate::ledger::calendar::{HORIZON, Migration, Move, Payload, Run};
+use crate::ledger::leases::count_on;
 use crate::model::lease::{LeaseId, MEMORY, NET_IN, NET_OUT, Seconds};
 
 impl Moment<'_> {
@@ -40,11 +41,29 @@ impl Moment<'_> {
             (Payload::Memory, moves.iter().map(|it| memory_mb[it.vm as usize]).max().unwrap_or(0), moves)
         });
         let planned = disk_rounds.chain(memory_rounds).map(|(payload, size_mb, moves)| {
+            if payload == Payload::Memory {
+                free_at = self.earliest_welcome(job, run, &moves, free_at);
+            }
             let round = self.earliest_round(payload, moves, free_at, self.settings.copy_s(size_mb));
             free_at = round.end.min(HORIZON);
             round
         });
         planned.collect()
+    }
+
+    /// A VM waits on its target until the run begins, so its server group must have a place for it from the
+    /// time that it sets off.
+    fn earliest_welcome(&self, job: &Job, run: &Run, moves: &[Move], mut start: Seconds) -> Seconds {
+        let is_welcome = |from: Seconds| {
+            let has_place = |it: &Move| {
+                self.most_vms(job.entry, it.to, &(from..run.end)) >= count_on(&run.seating.hosts, it.to)
+            };
+            moves.iter().all(has_place)
+        };
+        while start < run.begin && !is_welcome(start) {
+            start = self.calendar.table().end_after(start).map_or(run.begin, |end| end.min(run.begin));
+        }
+        start
     }
 
     fn earliest_round(

@@ -255,6 +255,14 @@ impl Lease {
 }
 
 impl Run {
+    /// When the first of its VMs comes to a host. One that migrates lies there before the run begins.
+    pub fn arrival_on(&self, host: HostNumber) -> Seconds {
+        let brings_vm = |round: &&Migration| {
+            round.payload == Payload::Memory && round.moves.iter().any(|it| it.to == host)
+        };
+        self.migrations.iter().find(brings_vm).map_or(self.begin, |round| round.start)
+    }
+
     /// The time for which it holds its room.
     pub fn window(&self) -> Range<Seconds> {
         self.begin..self.end

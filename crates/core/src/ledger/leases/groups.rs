@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LeaseSpec, Leases, Revision, host_id};
 use crate::ledger::Peers;
-use crate::ledger::calendar::{Calendar, Lease};
+use crate::ledger::calendar::{Calendar, Lease, Run};
 use crate::ledger::fleet::Fleet;
 use crate::model::GroupKey;
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
@@ -33,11 +33,31 @@ impl Members<'_> {
     /// How many of a lease's instances may run on a host throughout `window`. Plain members do not
     /// displace the `settled` ones that it has there already, though other leases may keep them waiting.
     pub fn room(&self, host: HostNumber, window: &Range<Seconds>, settled: u32) -> u32 {
+        let runs = self.leases.iter().flat_map(|lease| &lease.runs);
+        let stays = runs.map(|run| (run.window(), count_on(&run.seating.hosts, host)));
+        self.room_beside(peak(stays, window), host, settled)
+    }
+
+    /// The same, but it also leaves suspended members their places: those that are to migrate to the host, and
+    /// those that lie there, unless the lease's own instances do too.
+    pub fn room_beside_suspended(&self, host: HostNumber, window: &Range<Seconds>, settled: u32) -> u32 {
+        let stay = |run: &Run| (run.arrival_on(host)..run.end, count_on(&run.seating.hosts, host));
+        let planned = self.leases.iter().flat_map(|lease| &lease.runs).map(stay);
+        let present = self.leases.iter().flat_map(|lease| {
+            let lying = lease.hosts().map_or(0, |hosts| count_on(hosts, host));
+            let further =
+                lease.runs.iter().map(stay).map(move |(time, count)| (time, count.saturating_sub(lying)));
+            further.chain([(Seconds::MIN..lease.planned_stop().unwrap_or(Seconds::MAX), lying)])
+        });
+        let room = self.room_beside(peak(planned, window), host, settled);
+        room.min(self.room_beside(peak(present, window), host, settled).max(settled))
+    }
+
+    /// `leased` is the most instances that the other leases have on the host at once.
+    fn room_beside(&self, leased: u32, host: HostNumber, settled: u32) -> u32 {
         let plain_here = u32::try_from(self.plain.on(host_id(host))).unwrap_or(0);
         match self.rule {
-            GroupRule::Apart(limit) => {
-                limit.saturating_sub(plain_here).max(settled).saturating_sub(self.peak(host, window))
-            }
+            GroupRule::Apart(limit) => limit.saturating_sub(plain_here).max(settled).saturating_sub(leased),
             GroupRule::Together => {
                 let suits_plain = self.plain.is_empty() || plain_here > 0 || settled > 0;
                 let suits_leases = self.leases.iter().all(|lease| lease.is_only_on(host));
@@ -45,23 +65,21 @@ impl Members<'_> {
             }
         }
     }
+}
 
-    /// The most instances of the leases that run on a host at once within `window`.
-    fn peak(&self, host: HostNumber, window: &Range<Seconds>) -> u32 {
-        let runs = self.leases.iter().flat_map(|lease| &lease.runs).filter(|run| run.overlaps(window));
-        let mut changes = Vec::new();
-        for run in runs {
-            let count = i64::from(count_on(&run.seating.hosts, host));
-            changes.extend([(run.begin, count), (run.end, -count)]);
-        }
-        changes.sort_unstable();
-        let (mut running, mut peak) = (0, 0);
-        for (_, change) in changes {
-            running += change;
-            peak = peak.max(running);
-        }
-        peak as u32
+/// The most instances at once, among the stays that reach into `window`.
+fn peak(stays: impl Iterator<Item = (Range<Seconds>, u32)>, window: &Range<Seconds>) -> u32 {
+    let mut changes = Vec::new();
+    for (time, count) in stays.filter(|(time, _)| time.start < window.end && window.start < time.end) {
+        changes.extend([(time.start, i64::from(count)), (time.end, -i64::from(count))]);
     }
+    changes.sort_unstable();
+    let (mut present, mut peak) = (0, 0);
+    for (_, change) in changes {
+        present += change;
+        peak = peak.max(present);
+    }
+    peak as u32
 }
 
 /// How many of a lease's instances a seating has on a host.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::lease::{HostRules, OverQuota};
-use crate::ledger::calendar::{Calendar, Lease, Run};
+use crate::ledger::calendar::{Calendar, Lease};
 use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
 use crate::ledger::{Peers, Quota, Usage};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
@@ -132,15 +132,11 @@ impl HostRules for Rules<'_> {
         let Some(rule) = admitted.group_rule.filter(|_| most > 0) else { return most };
         let leases = fellows.iter().filter_map(|&number| calendar.lease(number)).collect();
         let members = Members { rule, plain, leases };
-        let room = members.room(host, window, settled);
         match rule {
             // If it had two hosts in turn, a plain member could join it on the one that it leaves.
             GroupRule::Together if !lease.is_only_on(host) => 0,
-            GroupRule::Together => most.min(room),
-            GroupRule::Apart(_) => {
-                let kept = waiting_to_resume(&members.leases, host, window);
-                most.min(room).min(room.saturating_sub(kept).max(settled))
-            }
+            GroupRule::Together => most.min(members.room(host, window, settled)),
+            GroupRule::Apart(_) => most.min(members.room_beside_suspended(host, window, settled)),
         }
     }
 
@@ -157,13 +153,4 @@ impl HostRules for Rules<'_> {
     fn needs_one_host(&self, lease: &Lease) -> bool {
         self.group_rule(lease.id) == Some(GroupRule::Together)
     }
-}
-
-/// How many instances may lie suspended on a host during `window`. A newcomer leaves them their places.
-fn waiting_to_resume(leases: &[&Lease], host: HostNumber, window: &Range<Seconds>) -> u32 {
-    let is_waiting = |lease: &&&Lease| {
-        let runs_here = |run: &Run| run.overlaps(window) && run.seating.hosts.contains(&host);
-        lease.planned_stop().is_none_or(|stop| stop > window.start) && !lease.runs.iter().any(runs_here)
-    };
-    leases.iter().filter(is_waiting).filter_map(|lease| lease.hosts()).map(|it| count_on(it, host)).sum()
 }

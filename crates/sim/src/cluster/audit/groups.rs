@@ -14,12 +14,8 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
     let abroad: Vec<_> = elsewhere.clone().filter(|peer| peer.zone != claim.zone).collect();
     let (promise, in_the_way) = match group.most_per_host {
         _ if !abroad.is_empty() => (Promise::GroupInOneZone, abroad),
-        // Leases share the limit in time, so this guest is judged when it resumes.
-        Some(_) if claim.is_suspended() => return,
         Some(most) => {
-            let counts =
-                |peer: &&Claim| peer.host == claim.host && !(peer.is_suspended() && claim.is_leased());
-            let there: Vec<_> = peers.iter().copied().filter(counts).collect();
+            let there: Vec<_> = peers.iter().copied().filter(|peer| peer.host == claim.host).collect();
             let is_full = there.iter().map(|peer| peer.instance).collect::<BTreeSet<_>>().len() >= most;
             (Promise::GroupRules, if is_full { there } else { Vec::new() })
         }

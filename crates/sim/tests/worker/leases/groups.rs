@@ -75,6 +75,41 @@ fn a_member_of_an_affinity_group_does_not_migrate_away_from_one_that_joins_it() 
     assert_eq!(site.casts().last().unwrap(), "20 resume h");
 }
 
+/// The member `batch` is suspended on `h` by second 10, and has room on `k` once `first` ends there at 30.
+fn bound_for_a_busy_host(first: Value) -> Site {
+    let mut site =
+        Site::new(1, &[("h", 8)]).with(LeaseSettings { migration: MigrationMode::Yes, ..settings() });
+    site.book(apart(1, best_effort("batch", 8, 60)));
+    site.run_to(2);
+    site.live.push(("k", 8));
+    site.run_to(3);
+    site.book(first);
+    site.book(reserve("urgent", 8, 10, 200));
+    site
+}
+
+fn migrates_at(site: &mut Site) -> u64 {
+    site.run_to(31);
+    site.log.iter().find(|(_, method, _)| method == "live_migration").expect("it migrates").0
+}
+
+#[test]
+fn a_suspended_member_migrates_only_once_the_member_on_its_next_host_has_gone() {
+    let first = reserve("first", 4, 5, 30);
+    assert_eq!(migrates_at(&mut bound_for_a_busy_host(first.clone())), 11);
+    assert_eq!(migrates_at(&mut bound_for_a_busy_host(apart(1, first))), 30);
+}
+
+#[test]
+fn no_member_is_booked_where_a_suspended_one_is_to_wait() {
+    let mut site = bound_for_a_busy_host(reserve("first", 4, 5, 30));
+    site.book(apart(1, reserve("early", 1, 5, 15)));
+    site.run_to(12);
+    site.refuses(apart(1, reserve("late", 1, 20, 25)), "LeaseRefused");
+    site.book(reserve("stranger", 1, 20, 25));
+    assert_eq!(migrates_at(&mut site), 15);
+}
+
 #[test]
 fn the_fold_refuses_a_revision_that_breaks_the_rule_which_it_names() {
     let mut site = Site::new(1, &[("h", 4096)]);
