@@ -97,9 +97,8 @@ impl Agent {
                 self.receive(guest, place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
-            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, released, fence }) => {
+            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, fence }) => {
                 self.on_check_answer(question, place, &elsewhere, moving.as_deref(), fence, now);
-                released.iter().for_each(|instance| self.drop_released_build(instance, place, now));
             }
         }
     }

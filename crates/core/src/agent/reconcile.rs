@@ -173,18 +173,6 @@ impl Agent {
         }
     }
 
-    /// A build that a crash cut short is not repeated once its owner has destroyed the guest and released its
-    /// room. If a guest is there after all, the next survey adopts it.
-    pub(super) fn drop_released_build(&mut self, instance: &Name, place: Place, now: Duration) {
-        let is_meant =
-            |entry: &Entry| matches!(entry.stage, Stage::Building { .. }) && entry.since <= Some(place);
-        if self.state.guests.get(instance).is_some_and(is_meant) && !self.actions.is_busy(instance) {
-            warn!(instance = &**instance, "dropped a build whose room has been released");
-            self.forget(instance);
-            self.surveys.outdate(instance, now);
-        }
-    }
-
     fn supersede(&mut self, instance: &Name, rival: &Name) {
         let may_run = self.surveys.is_running(instance) || self.actions.is_busy(instance);
         let entry = self.state.guests.get_mut(instance).expect("the caller found it");

@@ -56,6 +56,9 @@ pub enum Carryover {
         /// Its moves go on, and how they may end depends on this.
         #[serde(default, skip_serializing_if = "is_default")]
         confirms_moves: bool,
+        /// What a release may free depends on this.
+        #[serde(default, skip_serializing_if = "is_default")]
+        confirms_deletes: bool,
         /// The instances that it was told to delete, and where.
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,

@@ -339,12 +339,6 @@ impl Ledger {
         self.unreleased.contains(ReleaseKey::of(instance, None))
     }
 
-    /// Whether a build was released before this host had finished it, and has had no room there since.
-    pub fn was_released_unfinished(&self, instance: &str, host_name: &str) -> bool {
-        self.guest_on(instance, host_name).is_none()
-            && self.unreleased.contains(ReleaseKey::of_unfinished(instance, host_name))
-    }
-
     /// The id by which a decision can name this spec, if some guest has it.
     pub fn spec_id(&self, spec: &InstanceSpec) -> Option<SpecId> {
         self.fleet.specs().id_of(spec)

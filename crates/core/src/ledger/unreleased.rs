@@ -1,8 +1,8 @@
 //! The builds that have ended, and for which a `release_instance` may still be on its way.
 //!
 //! A release need not say which build of an id it means. While an earlier one is listed here, the release
-//! may be that one's, and must free no other. The builds that failed, or that a release has cut short, are
-//! listed too, under keys of their own, so that nothing brings them back.
+//! may be that one's, and must free no other. The builds that failed are listed too, under keys of their own,
+//! so that no late report brings them back.
 
 use std::collections::VecDeque;
 
@@ -24,11 +24,6 @@ impl ReleaseKey {
     pub fn of(instance: &str, host: Option<&str>) -> Self {
         let id = xxh3_64(instance.as_bytes());
         Self(host.map_or(id, |host| xxh3_64_with_seed(host.as_bytes(), id)))
-    }
-
-    /// The key of a build that was released before its host had finished it.
-    pub fn of_unfinished(instance: &str, host: &str) -> Self {
-        Self(!Self::of(instance, Some(host)).0)
     }
 
     /// The key of a build that its host has failed. It stands until the id is placed there again.

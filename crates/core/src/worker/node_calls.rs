@@ -89,9 +89,7 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 adopted_elsewhere: instances.iter().filter_map(adopted).collect(),
                 is_closed: ledger.compute_host(host).is_some_and(|host| host.is_declared_down()),
             });
-            let released = instances.iter().filter(|id| ledger.was_released_unfinished(id, host));
-            let released = released.cloned().collect();
-            let answer = Notice::InstancesChecked { question: *question, elsewhere, moving, released, fence };
+            let answer = Notice::InstancesChecked { question: *question, elsewhere, moving, fence };
             Some((host, ledger.position(), answer))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {

@@ -73,20 +73,71 @@ fn a_caller_that_releases_each_build_need_name_none() {
     assert_eq!((cloud.casts().len(), cloud.refused().len()), (4, 0));
 }
 
-#[test]
-fn a_host_that_asks_hears_of_a_released_build_until_the_id_is_placed_there_again() {
-    let released = |cloud: &mut Cloud| {
-        let check = admin("check_instances", json!({"host": "h", "question": 1, "instances": ["a", "b"]}));
-        cloud.serve(0, &check, false);
-        cloud.sent.pop().unwrap().1["args"]["released"].take()
-    };
-    let mut cloud = full_zone(1);
-    cloud.serve(0, &release("a"), false);
-    cloud.lose_journal();
-    cloud.wait(5);
-    assert_eq!(released(&mut cloud), json!(["a"]));
+/// The host `h` confirms deletes, and lists these guests.
+fn report_as_agent(cloud: &mut Cloud, instances: Value) {
+    cloud.describe(
+        "compute",
+        "h",
+        json!({"memory_mb": 2048, "instances": instances, "confirms_deletes": true}),
+    );
+    cloud.settle();
+}
 
-    cloud.report("h", 2048);
+#[test]
+fn a_zone_that_has_forgotten_an_earlier_build_does_not_free_a_later_one_for_its_release() {
+    let mut cloud = full_zone(1);
+    cloud.journal.clear();
+    cloud.archive = Archive::default();
+    cloud.replace(0, Rules::default());
+    report_as_agent(&mut cloud, json!([]));
     cloud.ask(&run_instance(&["a"], 2048), false);
-    assert_eq!((released(&mut cloud), cloud.used_mb(["h"])), (json!(null), [2048]));
+    assert_eq!((cloud.casts().len(), cloud.workers[0].ledger().awaits_release("a")), (2, false));
+
+    cloud.serve(0, &release("a"), false);
+
+    assert_eq!((cloud.refused().len(), cloud.used_mb(["h"])), (1, [2048]));
+}
+
+#[test]
+fn a_release_leaves_an_adopted_guest_to_its_hosts_reports() {
+    let mut cloud = Cloud::new(1, &[("h", 2048)]);
+    report_as_agent(&mut cloud, json!([{"uuid": "a", "memory_mb": 2048, "project_id": "ours"}]));
+    let instances = |cloud: &Cloud| cloud.workers[0].ledger().usage("ours").instances;
+
+    cloud.serve(0, &admin("release_instance", json!({"instance_uuid": "a"})), false);
+    assert_eq!((cloud.refused().len(), instances(&cloud)), (0, 1));
+
+    report_as_agent(&mut cloud, json!([]));
+    assert_eq!(instances(&cloud), 0);
+}
+
+#[test]
+fn a_build_that_its_host_may_repeat_keeps_its_claim_until_it_is_built() {
+    let listed = |state| json!([{"uuid": "a", "state": state}]);
+    for (instances, loses_journal) in
+        [(json!([]), false), (listed("building"), false), (listed("building"), true)]
+    {
+        let mut cloud = full_zone(1);
+        let position = cloud.casts()[0].1["zonecast"]["position"].clone();
+        report_as_agent(&mut cloud, instances);
+        cloud.serve(
+            0,
+            &admin("check_instances", json!({"host": "h", "question": 1, "instances": ["a"]})),
+            false,
+        );
+        if loses_journal {
+            cloud.lose_journal();
+            cloud.wait(5);
+        }
+        for release in [release("a"), release_at(&position)] {
+            cloud.sent.clear();
+            cloud.serve(0, &release, false);
+            assert_eq!(cloud.used_mb(["h"]), [2048]);
+            assert_eq!(cloud.results()[0]["error"], "InstanceInvalidState");
+        }
+
+        report_as_agent(&mut cloud, listed("active"));
+        cloud.serve(0, &release("a"), false);
+        assert_eq!(cloud.used_mb(["h"]), [0]);
+    }
 }

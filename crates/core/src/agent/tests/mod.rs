@@ -37,7 +37,6 @@ struct Rig {
     elsewhere: Vec<&'static str>,
     /// The guests whose moves the worker knows of, if it says.
     moving: Option<Vec<Name>>,
-    released: Vec<Name>,
     fence: Option<Fence>,
     is_worker_down: bool,
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
@@ -158,7 +157,6 @@ impl Rig {
             question: check["question"].as_u64().unwrap(),
             elsewhere,
             moving: self.moving.clone(),
-            released: self.released.clone(),
             fence: self.fence.clone(),
         };
         (!self.is_worker_down).then(|| Input::Cast(answer.cast_at(Place::at(JOURNAL_END))))

@@ -144,19 +144,6 @@ fn a_double_that_is_started_by_hand_runs_only_once_its_rival_has_gone() {
 }
 
 #[test]
-fn a_build_that_was_released_while_the_agent_was_away_is_not_repeated() {
-    let mut rig = Rig::new();
-    rig.build("kept", 1);
-    rig.build("released", 2);
-    assert_eq!(rig.doing(), "build kept, build released");
-
-    rig.released = vec!["released".into()];
-    rig.restart();
-
-    assert_eq!([rig.doing(), rig.listed()], ["build kept", "kept building"]);
-}
-
-#[test]
 fn casts_of_a_journal_that_began_anew_are_not_taken_for_old_ones() {
     let mut rig = Rig::new();
     rig.build("vm", JOURNAL_END + 1);

@@ -86,12 +86,14 @@ impl Fleet {
         readings: &Readings,
         accepts_node: bool,
         confirms_moves: bool,
+        confirms_deletes: bool,
     ) {
         let host = self.host_mut(id);
         host.sequence = host.sequence.max(sequence);
         if host.closed && host.readings == Readings::default() {
             (host.readings, host.profile.accepts_node) = (readings.clone(), accepts_node);
             host.profile.confirms_moves = confirms_moves;
+            host.profile.confirms_deletes = confirms_deletes;
             host.forget_topology_use();
             self.changes.push(id, Change::Profile);
         }

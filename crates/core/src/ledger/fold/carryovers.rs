@@ -52,6 +52,7 @@ impl Ledger {
             readings: Box::new(host.readings.clone()),
             accepts_node: host.profile.accepts_node,
             confirms_moves: host.profile.confirms_moves,
+            confirms_deletes: host.profile.confirms_deletes,
             deletions: host.deletions().map(|(id, position)| (id.clone(), position)).collect(),
             declared_down: host.declared_down,
         }
@@ -95,6 +96,7 @@ impl Ledger {
                 readings,
                 accepts_node,
                 confirms_moves,
+                confirms_deletes,
                 deletions,
                 declared_down,
             } => {
@@ -102,7 +104,14 @@ impl Ledger {
                 deletions.iter().for_each(|(instance, position)| {
                     self.fleet.note_deletion(id, instance, *position, self.tick)
                 });
-                self.fleet.inherit_figures(id, *sequence, readings, *accepts_node, *confirms_moves);
+                self.fleet.inherit_figures(
+                    id,
+                    *sequence,
+                    readings,
+                    *accepts_node,
+                    *confirms_moves,
+                    *confirms_deletes,
+                );
                 self.fleet.inherit_declared_down(id, *declared_down);
             }
             Carryover::Report { topic, host, platform, report } => {

@@ -24,13 +24,17 @@ impl Ledger {
         let guest_on = |host: HostId| self.host(host).guest(instance);
         // No host has heard of a claim that is only held, so no guest of it can be gone.
         let is_held = self.is_on_hold(instance);
+        // The zone cannot know what builds came before a guest that it has adopted.
+        let is_adopted = homes.iter().any(|&host| {
+            self.host(host).profile.confirms_deletes && guest_on(host).is_some_and(|it| it.claim.is_none())
+        });
         match meant {
             Meant::Any => {}
             Meant::UpTo(position) => {
                 let is_meant = |guest: &Guest| guest.predates(position.saturating_add(1));
                 homes.retain(|host| !is_held && guest_on(*host).is_some_and(is_meant));
             }
-            Meant::Unnamed if !is_held && !self.unreleased.contains(key) => {}
+            Meant::Unnamed if !is_held && !is_adopted && !self.unreleased.contains(key) => {}
             Meant::Unnamed | Meant::Earlier => {
                 // If a listed guest is gone, the next report shows that. Nothing shows it of an unlisted one.
                 if !is_held
@@ -44,14 +48,12 @@ impl Ledger {
                 return Ok(());
             }
         }
+        if meant != Meant::Any && homes.iter().any(|&host| self.may_yet_build(host, instance)) {
+            let reason = "its host has not finished building it, and may still do so; delete it instead";
+            return Err(ApiError::new(ErrorClass::InstanceInvalidState, reason));
+        }
         if homes.is_empty() || host_name.is_some_and(|host| self.cancel_for_release(instance, host)) {
             return Ok(());
-        }
-        for &id in &homes {
-            let host = self.fleet.host(id);
-            if host.guest(instance).is_some_and(Guest::is_unbuilt) {
-                self.unreleased.add(ReleaseKey::of_unfinished(instance, &host.name));
-            }
         }
         match meant {
             // Another caller's release, which names no build, may still follow.
@@ -59,6 +61,15 @@ impl Ledger {
             _ => _ = self.release(instance, host_name),
         }
         Ok(())
+    }
+
+    /// Whether only the host can end a build. It may begin again after a crash, and a zone that has lost its
+    /// journal cannot tell this build's release from an earlier one's. A host that confirms no deletes offers
+    /// no other way to free the room.
+    fn may_yet_build(&self, host: HostId, instance: &str) -> bool {
+        let host = self.host(host);
+        let is_unfinished = |guest: &Guest| guest.is_unbuilt() && guest.claim.is_some_and(|it| !it.is_move);
+        host.profile.confirms_deletes && host.guest(instance).is_some_and(is_unfinished)
     }
 
     fn homes_on(&self, instance: &str, host_name: Option<&str>) -> HostIds {

@@ -73,9 +73,6 @@ pub enum Notice {
         /// Those that the host may send, or has sent. A worker of the released version does not say.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         moving: Option<Vec<Name>>,
-        /// Those whose room was released before they were built. The host must not go on to build them.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        released: Vec<Name>,
         /// Present if the host has ever been declared down.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fence: Option<Fence>,

@@ -63,11 +63,6 @@ impl<'a> Claim<'a> {
         self.origin.ask.kind == Kind::CreateLease
     }
 
-    /// A lease moves a guest only while that is suspended.
-    pub fn is_suspended(&self) -> bool {
-        self.purpose == Purpose::Migrate && self.request.is_none()
-    }
-
     pub fn cast_at(&self) -> Moment {
         self.casts[0].moment
     }
@@ -174,7 +169,8 @@ impl<'a> Claims<'a> {
         if claim.purpose != Purpose::Migrate {
             return claim.request.unwrap_or(claim.origin).ask.spec.size;
         }
-        if claim.is_suspended() {
+        if claim.request.is_none() {
+            // A lease moves a guest that is suspended.
             return [0; 2];
         }
         // The zone may not yet know how a resize has ended.
@@ -246,7 +242,18 @@ impl<'a> Claims<'a> {
         (sent_back.map(|request| request.sent[0]))
             .chain(leaves.map(|bid| bid.moment))
             .chain(replaced.map(|other| *other.made.start()))
+            .chain(self.superseded_at(claim))
             .fold(by_guest.min(history.declared_down(claim.host, from)), Moment::min)
+    }
+
+    /// When a guest came to be only disks: its host had been told that another has the instance, and it never
+    /// ran again. That two hosts had it is judged by itself.
+    fn superseded_at(&self, claim: &Claim) -> Option<Moment> {
+        let mut told = self.history.hosts[claim.host].supersessions.iter();
+        let (told_at, _) = told.find(|(at, id)| *at > claim.cast_at() && id == claim.instance)?;
+        let last_states = claim.stay?.states.iter().rev();
+        let (off_at, _) = last_states.take_while(|(_, state)| state.power == Power::Off).last()?;
+        Some(*told_at.max(off_at))
     }
 
     /// The claims of other instances that certainly stood when this one was made, in any zone.
@@ -265,48 +272,8 @@ impl<'a> Claims<'a> {
                 |(id, size): &(String, Size)| id == other.instance && least(*size, other.held) == other.held;
             (*lapse..*claim.made.start()).contains(&report.moment) && report.listed.iter().any(lists_it)
         });
-        let is_remembered = lapse < other.made.start()
-            || (is_listed_again && !other.is_leased() && !self.is_superseded(other, *claim.made.end()));
-        (!is_remembered || self.may_be_released_in_error(other, claim)).then_some(Excuse::JournalLost)
-    }
-
-    /// A zone that has forgotten an earlier build takes that build's release for a later one's. This says whether
-    /// that may have befallen `other`, with no report to make up for it before `claim` was made.
-    fn may_be_released_in_error(&self, other: &Claim, claim: &Claim) -> bool {
-        let (history, made) = (self.history, *other.made.end());
-        let has_forgotten = |by| history.lapse_in(other.zone, other.origin.sent[0]..=by).is_some();
-        let has_earlier_build = self
-            .of_instance(other.instance)
-            .filter(|it| it.purpose == Purpose::Build && *it.made.end() <= made)
-            .count()
-            > 1;
-        let is_listed_after = |since: Moment| {
-            let mut reports = history.hosts[other.host].reports.iter().filter(|it| !it.may_not_count);
-            reports.any(|it| (since..*claim.made.start()).contains(&it.moment) && it.lists(other.instance))
-        };
-        let releases = history.about(other.instance).filter(|it| it.ask.kind == Kind::Release);
-        releases.filter(|it| it.ask.position.is_none() && it.last_seen >= made).any(|it| {
-            if it.sent[0] <= made && has_forgotten(made) {
-                return true;
-            }
-            has_earlier_build
-                && it.sent[0] < *claim.made.end()
-                && has_forgotten(it.last_seen)
-                && !is_listed_after(it.last_seen)
-        })
-    }
-
-    /// Whether a claim's instance was built again elsewhere, and its host has turned its own guest off and
-    /// ceased to list it.
-    fn is_superseded(&self, claim: &Claim, at: Moment) -> bool {
-        let is_rival = |other: &Claim| {
-            other.purpose == Purpose::Build && other.host != claim.host && other.cast_at() < at
-        };
-        let reports = self.history.hosts[claim.host].reports.iter().filter(|report| report.moment < at);
-        let mut since_listed = reports.skip_while(|report| !report.lists(claim.instance));
-        self.of_instance(claim.instance).any(is_rival)
-            && claim.stay.and_then(|stay| stay.state_at(at)).is_some_and(|state| state.power == Power::Off)
-            && since_listed.any(|report| !report.lists(claim.instance))
+        let is_remembered = lapse < other.made.start() || (is_listed_again && !other.is_leased());
+        (!is_remembered).then_some(Excuse::JournalLost)
     }
 
     /// Why the zone may not have known, by some moment, what the instance of a claim was booted with.

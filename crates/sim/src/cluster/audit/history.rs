@@ -124,6 +124,8 @@ pub struct Host<'a> {
     pub reports: Vec<Report>,
     /// Each time that its hypervisor had a guest.
     pub stays: Vec<Stay<'a>>,
+    /// Each time that it was told that another host has one of its instances.
+    pub supersessions: Vec<(Moment, String)>,
 }
 
 pub struct Stay<'a> {
@@ -214,7 +216,8 @@ impl<'a> History<'a> {
         match fact {
             Fact::Zone { path } => self.zones.push(Zone { path: path.clone(), ..Zone::default() }),
             Fact::Host(layout) => {
-                self.hosts.insert(&layout.name, Host { layout, reports: Vec::new(), stays: Vec::new() });
+                let (reports, stays, supersessions) = Default::default();
+                self.hosts.insert(&layout.name, Host { layout, reports, stays, supersessions });
             }
             &Fact::Configured { worker, config } => self.configs.push((moment, zone, worker, config)),
             Fact::Sent { host, body } => self.take_request(moment, zone, host, body),
@@ -240,6 +243,9 @@ impl<'a> History<'a> {
             &Fact::Cast { ref queue, is_returned, ref body } => {
                 let message = parse(body);
                 let args = &message["args"];
+                for (instance, _) in args["elsewhere"].as_object().into_iter().flatten() {
+                    self.hosts.get_mut(&**queue)?.supersessions.push((moment, instance.clone()));
+                }
                 let Some(instance) = instance_of(args) else {
                     findings.coverage.count_if(Outcome::ImageFetched, message["method"] == "cache_image");
                     return Some(());
