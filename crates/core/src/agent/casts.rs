@@ -51,7 +51,7 @@ impl Agent {
         let cast = || String::from_utf8_lossy(body).into_owned();
         match order {
             Order::Build(wanted) => self.build(*wanted, place, cast(), now),
-            Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast()),
+            Order::Resize(wanted) => self.prepare_resize(&wanted, place, &cast(), now),
             Order::Migrate { instance, copy_disks } => self.ask_to_send(&instance, place, true, copy_disks),
             Order::Command { instance, method } => self.command(&instance, place, &method),
             Order::Park { instance, is_parked } => self.park(&instance, place, is_parked),
@@ -68,7 +68,7 @@ impl Agent {
                 self.ask_to_send(&instance_uuid, place, false, true)
             }
             Order::Notice(Notice::PrepareMove { instance_uuid, copy_disks }) => {
-                self.prepare_move(&instance_uuid, place, copy_disks)
+                self.prepare_move(&instance_uuid, place, copy_disks, now)
             }
             Order::Notice(Notice::StartMove {
                 instance_uuid,
@@ -128,8 +128,7 @@ impl Agent {
         if spec.lease_id.is_some() {
             self.state.limits = wanted.limits;
         }
-        let may_be_short =
-            spec.lease_id.is_some() && usage::is_unknown_guest_leaving(&self.state, &self.actions);
+        let may_be_short = spec.lease_id.is_some() && self.may_misjudge_room();
         let size = hardware::charge(&wanted.request.size, wanted.assignment.as_ref());
         let unchecked = match self.shortage(&size, wanted.limits) {
             None if may_be_short => Some(wanted.limits),
@@ -181,7 +180,7 @@ impl Agent {
 
     /// Lets each build that has waited for room go on if it now fits, or sends it back if it never will.
     pub(super) fn check_waiting_builds(&mut self, now: Duration) {
-        if usage::is_unknown_guest_leaving(&self.state, &self.actions) {
+        if self.may_misjudge_room() {
             return;
         }
         let waiting = self.state.guests.values().filter(|entry| entry.is_wanted());

@@ -117,6 +117,8 @@ pub struct Agent {
     aborts: Vec<Guest>,
     /// The guests that a worker has asked about, until a survey shows whether they have come.
     sought: BTreeMap<Name, moves::Sought>,
+    /// The guests that may be moving here, each with the time at which it is no longer expected.
+    expected: BTreeMap<Name, Duration>,
     unconfirmed: Option<Unconfirmed>,
     is_connected: bool,
     is_stopping: bool,
@@ -228,6 +230,13 @@ impl Agent {
         usage::is_room_coming(&self.state, &self.surveys, &self.actions)
     }
 
+    /// Whether a build may seem to fit, and yet need the room that a lease's guest is leaving. The sums know
+    /// nothing of a guest that is on its way here.
+    fn may_misjudge_room(&self) -> bool {
+        usage::is_unknown_guest_leaving(&self.state, &self.actions)
+            || (!self.expected.is_empty() && self.is_room_coming())
+    }
+
     fn can_send(&self) -> bool {
         self.is_connected && self.unconfirmed.is_none()
     }
@@ -289,6 +298,7 @@ impl Agent {
     /// Adds a guest, or replaces its entry.
     fn admit(&mut self, entry: Entry) {
         self.ownership.on_admit(&entry.guest.uuid);
+        self.expected.remove(&entry.guest.uuid);
         self.state.guests.insert(entry.guest.uuid.clone(), entry);
     }
 

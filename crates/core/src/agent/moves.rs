@@ -18,6 +18,9 @@ use crate::model::{Failure, Name};
 use crate::wire::Place;
 use crate::wire::node::{Arrival, NodeCall, Wanted, instance_deleted};
 
+/// A destination is not told that a move has failed, so it expects the guest for this long after the last sign of it.
+const EXPECTED_FOR: Duration = Duration::from_secs(3600);
+
 /// A worker's question whether a guest has come.
 pub(super) struct Sought {
     pub place: Place,
@@ -141,19 +144,26 @@ impl Agent {
 
 // The destination.
 impl Agent {
+    pub(super) fn expect(&mut self, instance: &Name, now: Duration) {
+        self.expected.insert(instance.clone(), now + EXPECTED_FOR);
+    }
+
     /// Shows that this host is there to take a live migration.
-    pub(super) fn prepare_move(&mut self, instance: &Name, place: Place, copy_disks: bool) {
+    pub(super) fn prepare_move(&mut self, instance: &Name, place: Place, copy_disks: bool, now: Duration) {
         if self.state.is_outdated(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated move");
         }
         match self.objection(instance) {
             Some(objection) => self.refuse_move(instance, place, objection),
-            None => self.ask_to_begin(instance, place, true, copy_disks),
+            None => {
+                self.expect(instance, now);
+                self.ask_to_begin(instance, place, true, copy_disks);
+            }
         }
     }
 
     /// The destination reserves nothing for a resize: its claim holds the room.
-    pub(super) fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str) {
+    pub(super) fn prepare_resize(&mut self, wanted: &Wanted, place: Place, cast: &str, now: Duration) {
         let instance = &wanted.instance;
         if self.has_dealt_with(instance, place) {
             return debug!(instance = &**instance, "ignored an old or repeated resize");
@@ -177,6 +187,7 @@ impl Agent {
         {
             return self.refuse(instance, place, cast, &objection);
         }
+        self.expect(instance, now);
         let fetch =
             NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
         self.state.outbox.push(fetch.to_text());

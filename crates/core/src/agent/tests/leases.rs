@@ -21,8 +21,12 @@ impl Rig {
     }
 
     fn start_lease(&mut self, id: &str, position: u64) {
+        self.start_lease_of(id, LIMIT_MB, position);
+    }
+
+    fn start_lease_of(&mut self, id: &str, memory_mb: i64, position: u64) {
         let args = json!({
-            "request_spec": {"instance_type": {"memory_mb": LIMIT_MB}, "instance_uuids": [id]},
+            "request_spec": {"instance_type": {"memory_mb": memory_mb}, "instance_uuids": [id]},
             "filter_properties": {"limits": {"memory_mb": LIMIT_MB}, "zonecast_lease": "l"},
         });
         self.lease_cast("run_instance", position, &args);
@@ -58,6 +62,25 @@ fn a_start_waits_for_a_slow_stop_or_suspension_even_across_a_restart() {
         assert_eq!(rig.report()["instances"][0]["lease_id"], "l");
         assert_eq!(rig.report()["memory_mb_used"], LIMIT_MB);
         assert!(rig.sent.iter().all(|message| message["method"] == "instance_deleted"));
+    }
+}
+
+#[test]
+fn a_start_that_seems_to_fit_waits_for_a_stop_while_a_guest_is_moving_in() {
+    for (is_moving_in, doing) in [(false, "build new, destroy old"), (true, "destroy old")] {
+        let mut rig = Rig::new();
+        rig.start_lease_of("old", LIMIT_MB / 2, 1);
+        rig.succeed("old");
+        if is_moving_in {
+            let notice = Notice::PrepareMove { instance_uuid: "incoming".into(), copy_disks: false };
+            rig.handle(Input::Cast(notice.cast_at(Place::at(2))));
+        }
+        rig.step("terminate", "old", 3);
+        rig.start_lease_of("new", LIMIT_MB / 2, 4);
+        assert_eq!(rig.doing(), doing);
+
+        rig.succeed("old");
+        assert_eq!(rig.doing(), "build new");
     }
 }
 
