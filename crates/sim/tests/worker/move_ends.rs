@@ -358,6 +358,24 @@ fn after_a_break_in_the_journal_a_move_is_taken_to_have_begun() {
 }
 
 #[test]
+fn a_guest_that_is_listed_on_its_destination_before_its_claim_is_carried_over_frees_its_source() {
+    let mut pair = Pair::sending();
+    let cloud = &mut pair.cloud;
+    cloud.lose_journal();
+    while !cloud.journal.iter().any(|entry| String::from_utf8_lossy(&entry.body).contains("\"begins\"")) {
+        let worker = cloud.read.iter().position(|&read| read < cloud.journal.len()).unwrap();
+        cloud.read_entry(worker);
+    }
+    pair.report("d", &["a"], 0);
+    assert!(pair.ledger().guest_on("a", "d").unwrap().is_listed());
+    assert_eq!((pair.state(), pair.used_mb()), (Sending, [2048, 2048]));
+
+    pair.cloud.wait(5);
+
+    assert_eq!((pair.state(), pair.used_mb()), (Done, [0, 2048]));
+}
+
+#[test]
 fn a_resize_in_place_holds_the_larger_size_until_its_host_says_which_the_guest_has() {
     let done = json!({"finish": {}});
     let cases =

@@ -420,8 +420,9 @@ impl Ledger {
                 None if it.state == MoveState::DestinationDown => {}
                 None => self.moves.forget(&instance),
                 Some(host) if self.host(host).guest(&instance).is_some_and(Guest::is_arriving) => {}
-                Some(_) if it.is_in_place() => {}
-                Some(_) => _ = self.transit(&instance, Transition::Arrive, None),
+                Some(_) if it.is_in_place() || it.after(Transition::Arrive).is_none() => {}
+                // Its destination listed it before its claim was carried over.
+                Some(host) => self.note_arrival(host, &instance),
             }
         }
         let unrecorded = |(host, guest): (HostId, &Guest)| {
