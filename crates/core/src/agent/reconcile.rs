@@ -30,6 +30,8 @@ impl Agent {
         }
         missing.retain(|instance| self.is_survey_current(instance));
         missing.iter().for_each(|instance| self.on_missing(instance, now));
+        self.expected.retain(|_, until| now < *until);
+        arriving.iter().for_each(|instance| self.expect(instance, now));
         self.answer_for_sought(&arriving);
     }
 
@@ -170,18 +172,6 @@ impl Agent {
         if is_building && !self.actions.is_busy(instance) && self.surveys.status(instance).is_none() {
             warn!(instance = &**instance, "dropped a build from before the host was declared down");
             self.forget(instance);
-        }
-    }
-
-    /// A build that a crash cut short is not repeated once its owner has destroyed the guest and released its
-    /// room. If a guest is there after all, the next survey adopts it.
-    pub(super) fn drop_released_build(&mut self, instance: &Name, place: Place, now: Duration) {
-        let is_meant =
-            |entry: &Entry| matches!(entry.stage, Stage::Building { .. }) && entry.since <= Some(place);
-        if self.state.guests.get(instance).is_some_and(is_meant) && !self.actions.is_busy(instance) {
-            warn!(instance = &**instance, "dropped a build whose room has been released");
-            self.forget(instance);
-            self.surveys.outdate(instance, now);
         }
     }
 
