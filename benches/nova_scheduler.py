@@ -24,7 +24,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
-import pymysql  # type: ignore[import-untyped]
+import pymysql
 
 SERVICES = ("scheduler", "placement", "conductor", "mariadb")
 
@@ -47,7 +47,9 @@ class Database:
         names = [name for name in self.column(f"SHOW COLUMNS FROM {table}") if name != "id"]
         values = ", ".join(f"%({name})s" if name in changes else f"`{name}`" for name in names)
         columns = ", ".join(f"`{name}`" for name in names)
-        self.cursor.execute(f"INSERT INTO {table} ({columns}) SELECT {values} FROM {table} WHERE {where}", changes)
+        self.cursor.execute(
+            f"INSERT INTO {table} ({columns}) SELECT {values} FROM {table} WHERE {where}", changes
+        )
         return int(self.cursor.lastrowid)
 
     def grow(self, count: int) -> list[str]:
@@ -58,9 +60,13 @@ class Database:
             service = self.copy("nova_cell1.services", f"host = '{model}'", host=host, uuid=str(uuid.uuid4()))
             names = {"host": host, "hypervisor_hostname": host, "uuid": node, "service_id": service}
             self.copy("nova_cell1.compute_nodes", f"host = '{model}'", **names)
-            [old] = self.column(f"SELECT id FROM placement.resource_providers WHERE name = '{model}.nodes.test'")
+            [old] = self.column(
+                f"SELECT id FROM placement.resource_providers WHERE name = '{model}.nodes.test'"
+            )
             new = self.copy("placement.resource_providers", f"id = {old}", uuid=node, name=host)
-            self.cursor.execute(f"UPDATE placement.resource_providers SET root_provider_id = id WHERE id = {new}")
+            self.cursor.execute(
+                f"UPDATE placement.resource_providers SET root_provider_id = id WHERE id = {new}"
+            )
             for table in ("inventories", "resource_provider_traits"):
                 self.copy(f"placement.{table}", f"resource_provider_id = {old}", resource_provider_id=new)
         for table in ("resource_providers", "inventories", "resource_provider_traits"):
@@ -161,7 +167,9 @@ def main() -> None:
         print(f"| | median ms | CPU ms | {' | '.join(SERVICES)} | MB |\n{'|---' * 8}|", flush=True)
         theirs = bench.measure_nova(hosts)
         ours = bench.measure_zonecast(args.zonecast.resolve(), args.idle)
-        print(f"nova-scheduler takes {theirs[0] / ours[0]:.1f} times as long, and {theirs[1] / ours[1]:.1f} times the CPU")
+        print(
+            f"nova-scheduler takes {theirs[0] / ours[0]:.1f} times as long, and {theirs[1] / ours[1]:.1f} times the CPU"
+        )
 
 
 if __name__ == "__main__":

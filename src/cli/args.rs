@@ -3,15 +3,16 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use super::nova_files::NovaFiles;
 use super::{ExitReason, logging};
 use crate::http;
-use crate::settings::{FILE_VARIABLE, Flag, Settings, Sources};
+use crate::settings::{FILE_VARIABLE, Flag, Settings, Source, Sources, nova_scheduler};
 
 /// For every command that reads settings.
 #[derive(Clone, clap::Args)]
 pub struct ConfigArgs {
     /// Settings file: *.toml, *.json or a nova.conf. Repeat it to lay one over another [env: ZONECAST_CONFIG]
-    #[arg(long, short, alias = "config-file", value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: Vec<PathBuf>,
     #[command(flatten)]
     log: LogArgs,
@@ -40,6 +41,15 @@ pub struct BrokerArgs {
     config: ConfigArgs,
 }
 
+/// For every command that only asks a zone, which may be the one that serves Nova.
+#[derive(Clone, clap::Args)]
+pub struct ClientArgs {
+    #[command(flatten)]
+    broker: BrokerArgs,
+    #[command(flatten)]
+    nova: NovaFiles,
+}
+
 /// For every command that can serve the dashboard.
 #[derive(Clone, clap::Args)]
 pub struct HttpArgs {
@@ -53,7 +63,7 @@ pub struct HttpArgs {
 impl ConfigArgs {
     /// Loads the settings, and starts logging as they say.
     pub fn load(&self) -> Result<Settings, ExitReason> {
-        start(&self.sources())
+        Ok(start(Settings::load(&self.sources())?))
     }
 
     fn sources(&self) -> Sources {
@@ -75,6 +85,7 @@ impl LogArgs {
             self.log_json.then(|| Flag { name: "--log-json", option: "use_json", value: "true".into() });
         Sources {
             files: Vec::new(),
+            is_for_client: false,
             variables: std::env::vars_os()
                 .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
                 .collect(),
@@ -86,7 +97,7 @@ impl LogArgs {
 impl BrokerArgs {
     /// Loads the settings, and starts logging as they say.
     pub fn load(&self) -> Result<Settings, ExitReason> {
-        start(&self.sources())
+        Ok(start(Settings::load(&self.sources())?))
     }
 
     pub fn sources(&self) -> Sources {
@@ -96,15 +107,42 @@ impl BrokerArgs {
     }
 }
 
+impl ClientArgs {
+    /// Loads the settings, and starts logging as they say.
+    pub fn load(&self) -> Result<Settings, ExitReason> {
+        let sources = self.sources();
+        if self.nova.0.is_empty() {
+            return Ok(start(Settings::load(&sources)?));
+        }
+        if !self.broker.config.config.is_empty() {
+            return Err(ExitReason::BadInput(anyhow::anyhow!(
+                "give --config or --config-file, but not both"
+            )));
+        }
+        Ok(start(nova_scheduler::load_zone(&self.nova.0, &sources)?))
+    }
+
+    pub fn sources(&self) -> Sources {
+        Sources { is_for_client: true, ..self.broker.sources() }
+    }
+
+    /// Where Nova's configuration is, if the zone serves Nova.
+    pub fn nova_sources(&self) -> Vec<Source> {
+        match &*self.nova.0 {
+            [] => self.sources().files.into_iter().map(Source::File).collect(),
+            given => given.to_vec(),
+        }
+    }
+}
+
 pub fn url_flag(value: String) -> Flag {
     Flag { name: "--url", option: "transport_url", value }
 }
 
-fn start(sources: &Sources) -> Result<Settings, ExitReason> {
-    let settings = Settings::load(sources)?;
+fn start(settings: Settings) -> Settings {
     logging::start(&settings.logging);
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
-    Ok(settings)
+    settings
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, timeout_at};
 
-use super::{BrokerArgs, ExitReason};
+use super::{ClientArgs, ExitReason};
 use crate::api::{Call, GetAll, GetPolicy, HostEntry, ListHosts, Page, PagedCall, PolicyInForce, ServerPage};
 use crate::bus::{AmqpBus, Bus, Client};
 use crate::ledger::{Ledger, Op, Restorer};
@@ -28,7 +28,7 @@ pub struct AskArgs {
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub timeout: Duration,
     #[command(flatten)]
-    pub broker: BrokerArgs,
+    pub broker: ClientArgs,
 }
 
 /// Reads the value of `--timeout`.
@@ -66,7 +66,7 @@ pub fn with_bus<T>(
     settings: &Settings,
     work: impl AsyncFnOnce(&AmqpBus) -> Result<T, ExitReason>,
 ) -> Result<T, ExitReason> {
-    let bus = open_bus(settings)?.or_nova_zone();
+    let bus = open_bus(settings)?.or_nova_zone(settings.policy.serves_nova);
     block_on(runtime()?, work(&bus))
 }
 

@@ -23,6 +23,7 @@ mod list;
 mod logging;
 mod mover;
 mod node;
+mod nova_files;
 mod nova_scheduler;
 mod plan;
 mod rebalance;
@@ -46,7 +47,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::Registry;
-use args::{BrokerArgs, ConfigArgs};
+use args::{BrokerArgs, ClientArgs, ConfigArgs};
 use exit_reason::{EXIT_CODES, ExitReason};
 
 const EXAMPLES: &str = "\

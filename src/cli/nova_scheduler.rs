@@ -1,13 +1,12 @@
 //! `zonecast nova-scheduler`: stands in for nova-scheduler, or shadows it.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, value_parser};
 use tracing::{error, info, warn};
 
 use super::args::{HttpArgs, LogArgs};
+use super::nova_files::NovaFiles;
 use super::signals::{INTERRUPT, Signals, TERMINATE};
 use super::{ExitReason, client, logging};
 use crate::bus::AmqpBus;
@@ -15,7 +14,7 @@ use crate::http;
 use crate::openstack::{self, Cloud};
 use crate::policy::{Policy, Registry};
 use crate::service::Service;
-use crate::settings::{Settings, Source, nova_scheduler};
+use crate::settings::{Settings, nova_scheduler};
 use crate::worker::Stats;
 
 const HELP: &str = "\
@@ -31,7 +30,7 @@ Examples:
 #[command(after_help = HELP)]
 pub struct Args {
     #[command(flatten)]
-    files: Files,
+    files: NovaFiles,
     /// Only decide copies of the calls, and log where nova-scheduler's answers differ. Nothing is written to Nova or Placement
     #[arg(long)]
     shadow: bool,
@@ -39,41 +38,6 @@ pub struct Args {
     http: HttpArgs,
     #[command(flatten)]
     log: LogArgs,
-}
-
-/// The files and the folders, in the order in which they were given.
-struct Files(Vec<Source>);
-
-const FILE: &str = "config-file";
-const FOLDER: &str = "config-dir";
-
-impl FromArgMatches for Files {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |id, source: fn(PathBuf) -> Source| {
-            let paths = matches.get_many::<PathBuf>(id).into_iter().flatten().cloned().map(source);
-            matches.indices_of(id).into_iter().flatten().zip(paths)
-        };
-        let mut all: Vec<_> = given(FILE, Source::File).chain(given(FOLDER, Source::Folder)).collect();
-        all.sort_by_key(|&(index, _)| index);
-        Ok(Self(all.into_iter().map(|(_, source)| source).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|files| *self = files)
-    }
-}
-
-impl clap::Args for Files {
-    fn augment_args(command: Command) -> Command {
-        let path = |id| Arg::new(id).long(id).action(ArgAction::Append).value_parser(value_parser!(PathBuf));
-        command.arg(path(FILE).value_name("FILE").help("A nova.conf. Repeat it to lay one over another")).arg(
-            path(FOLDER).value_name("DIR").help("A folder whose *.conf are read in the order of their names"),
-        )
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
 }
 
 struct Loaded {

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::client::{self, within};
 use super::render::counted;
-use super::{BrokerArgs, ExitReason};
+use super::{ClientArgs, ExitReason};
 use crate::bus::Bus;
 use crate::ledger::{Anchor, Ledger};
 use crate::service::run_transfer;
@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = client::seconds)]
     timeout: Duration,
     #[command(flatten)]
-    broker: BrokerArgs,
+    broker: ClientArgs,
 }
 
 #[derive(Serialize)]

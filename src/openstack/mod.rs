@@ -140,7 +140,7 @@ impl Cloud {
         probes.insert(0, Probe { subject: "keystone", outcome: login });
         let cells = self.cells.read().await;
         let outcome =
-            cells.as_ref().map(|cells| format!("it answers, and knows of {} besides cell0", cells.len()));
+            cells.as_ref().map(|cells| format!("it answers; the cells besides cell0 number {}", cells.len()));
         probes.push(Probe { subject: "conductor", outcome: outcome.map_err(Failure::clone) });
         let probe_cell = async |cell: &crate::nova::Cell| {
             let outcome = async { self.cells.get(&cell.uuid)?.describe().await };

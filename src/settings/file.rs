@@ -13,7 +13,12 @@ use super::{nova_conf, older, read_text};
 /// Room for aggregates that name a million hosts.
 pub const MAX_FILE_MB: u64 = 64;
 
-pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<Vec<Assignment>, Error> {
+pub fn read(
+    path: &Path,
+    is_for_client: bool,
+    schema: &Schema,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Assignment>, Error> {
     let origin = Origin::File(path.to_owned());
     let error_at = |problem| Error::new(&origin, problem);
     let text = &read_text(path, "a settings file", MAX_FILE_MB)?;
@@ -21,7 +26,7 @@ pub fn read(path: &Path, schema: &Schema, warnings: &mut Vec<String>) -> Result<
     let file = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("json") => parse_json(text).and_then(in_document).map_err(error_at)?,
         Some("toml") => with_lines(parse_toml(text).and_then(in_document).map_err(error_at)?, path, text),
-        _ => nova_conf::read(path, text, schema, warnings)?,
+        _ => nova_conf::read(path, text, is_for_client, schema, warnings)?,
     };
     older::modernise(file, &schema.aliases)
 }

@@ -112,6 +112,8 @@ pub struct Sources {
     /// Names and values of environment variables. Only `ZONECAST_*` ones are read.
     pub variables: Vec<(String, String)>,
     pub flags: Vec<Flag>,
+    /// A command that only asks a zone follows none of Nova's options, so it gives no advice on them.
+    pub is_for_client: bool,
 }
 
 /// A command-line flag that stands for an option of `[DEFAULT]`.
@@ -127,7 +129,9 @@ pub struct Flag {
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         Self::assemble(sources, |schema, layers, warnings| {
-            sources.files.iter().try_for_each(|path| layers.overlay(file::read(path, schema, warnings)?))
+            (sources.files.iter()).try_for_each(|path| {
+                layers.overlay(file::read(path, sources.is_for_client, schema, warnings)?)
+            })
         })
     }
 

@@ -20,12 +20,19 @@ type Lines = Vec<(usize, String)>;
 pub fn read(
     path: &Path,
     text: &str,
+    is_for_client: bool,
     schema: &Schema,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Assignment>, Error> {
     let at = |line| Origin::Line(path.to_owned(), line);
     let settings = parse(text).map_err(|(line, problem)| Error::new(&at(line), problem))?;
-    pick(&settings, |_| true, &at, schema, warnings)
+    pick(
+        &settings,
+        |setting| !is_for_client || unsupported::warning(setting).is_none(),
+        &at,
+        schema,
+        warnings,
+    )
 }
 
 /// Takes our options from those that `is_read`. They may refer to any. `at` says where a line is.

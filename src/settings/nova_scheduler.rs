@@ -35,6 +35,21 @@ fn is_shared(setting: &Setting) -> bool {
         || SHARED.iter().any(|(section, name)| is_in(section) && setting.name.eq_ignore_ascii_case(name))
 }
 
+fn zone(name: &str, texts: &Texts, all: &[Setting], sources: &Sources) -> Result<Settings, Error> {
+    let mut settings = Settings::assemble(sources, |schema, layers, warnings| {
+        layers.overlay(nova_conf::pick(all, is_shared, &|line| texts.origin(line), schema, warnings)?)
+    })?;
+    (settings.bus.scheduler_topic, settings.bus.control_exchange) = (name.into(), name.into());
+    settings.policy.serves_nova = true;
+    Ok(settings)
+}
+
+/// What a command needs to reach the zone.
+pub fn load_zone(given: &[Source], sources: &Sources) -> Result<Settings, Error> {
+    let texts = Texts::read(given, &sources.variables)?;
+    zone(NOVA_ZONE, &texts, &texts.parse()?, sources)
+}
+
 /// `sources` gives the variables and the flags, and its files are not read.
 pub fn load(
     given: &[Source],
@@ -44,12 +59,7 @@ pub fn load(
 ) -> Result<(Settings, openstack::Settings), Error> {
     let texts = Texts::read(given, &sources.variables)?;
     let all = texts.parse()?;
-    let mut settings = Settings::assemble(sources, |schema, layers, warnings| {
-        layers.overlay(nova_conf::pick(&all, is_shared, &|line| texts.origin(line), schema, warnings)?)
-    })?;
-    let zone = if is_shadow { SHADOW_ZONE } else { NOVA_ZONE };
-    (settings.bus.scheduler_topic, settings.bus.control_exchange) = (zone.into(), zone.into());
-    settings.policy.serves_nova = true;
+    let settings = zone(if is_shadow { SHADOW_ZONE } else { NOVA_ZONE }, &texts, &all, sources)?;
 
     let options = &mut Options::new(&texts, &all);
     refuse_unsupported(options, &settings, registry)?;

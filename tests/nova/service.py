@@ -101,21 +101,22 @@ def frozen_cell_does_not_stop_the_others(cloud: Cloud) -> None:
 
 def operator_sees_the_cloud_and_is_sent_to_openstack(cloud: Cloud) -> None:
     def says(code: int, line: str, *parts: str) -> None:
-        command = [ZONECAST, *line.split(), "--config", config_of(cloud)]
+        command = [ZONECAST, *line.split(), "--config-file", config_of(cloud)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         output = done.stdout + done.stderr
         expect(f"{line}: {output}", (done.returncode, [p for p in parts if p not in output]), (code, []))
+        expect(f"{line}: advice for a worker", "is not read" in output, False)
 
     server = cloud.boot()
     [refused] = cloud.outcome(cloud.submit(cloud.flavor(ram=fleet.MEMORY_MB)))
     expect("the tenant's reason", "short of RAM" in refused.fault, True)
     expect("hosts in it", [host.name for host in fleet.HOSTS if host.name in refused.fault], [])
     says(0, "hosts", "plain1", "gpu2")
-    says(0, "status", "2 workers")
+    says(0, "status", "is healthy", "2 consumers")
     says(0, "capacity --memory 1024", "1024")
     says(0, f"show {server.id}", server.host)
     says(0, f"show {refused.id}", "short of RAM")
-    says(0, "explain --memory 1024 --why-not arm1", "RAMWeigher", "arm1")
+    says(0, "explain --memory 1024 --host arm1", "RAMWeigher", "arm1")
     says(0, "doctor --listen 1", "keystone", "placement", "the conductor of cell1 answers", "0 problems")
     says(1, "host disable plain1", "openstack compute service set --disable")
     says(1, "aggregate create racks", "openstack aggregate create")
@@ -179,7 +180,9 @@ def discovers_a_host(cloud: Cloud) -> None:
         url = rows_of(top.query("CellMappingList", "get_all"))[-1]["transport_url"]
         cell = Rpc(stack.enter_context(amqp_channel(url)))
         model: dict[str, Any] = rows_of(cell.query("ComputeNodeList", "get_all"))[0]
-        row = {key: value for key, value in model.items() if key != "id" and not key.endswith(("_at", "deleted"))}
+        row = {
+            key: value for key, value in model.items() if key != "id" and not key.endswith(("_at", "deleted"))
+        }
         row |= {"uuid": str(uuid.uuid4()), "host": "newcomer", "hypervisor_hostname": "newcomer", "mapped": 0}
         row |= cell.act(wrap("ComputeNode", row), "create")[0]
         stack.callback(cell.act, wrap("ComputeNode", {"id": row["id"], "host": "newcomer"}), "destroy")
@@ -196,8 +199,8 @@ def discovers_a_host(cloud: Cloud) -> None:
 
 
 def shadow_compares_and_takes_nothing(cloud: Cloud) -> None:
-    cloud.boot_on("plain1", cloud.flavor(vcpus=4, ram=8192, disk=40))
     zone, before = cloud.zone("plain1", "plain2"), consumers(cloud.stack.broker_url, "scheduler")
+    cloud.boot_on("plain1", cloud.flavor(vcpus=4, ram=8192, disk=40))
     packing = {f"FILTER_SCHEDULER__{name}_WEIGHT_MULTIPLIER": "-1" for name in ("RAM", "CPU", "DISK")}
     for options, words in (({}, "shadow: agrees"), (packing, "loses on RAMWeigher")):
         with extra_copy(cloud, "--shadow", DEFAULT__HOST="shadow", **options) as (_, log):

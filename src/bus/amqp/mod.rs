@@ -70,6 +70,8 @@ pub struct AmqpBus {
     prefetch: u16,
     /// Once it is known, the zone that stands in for nova-scheduler, if that is to be used in place of `topic`.
     nova_zone: OnceCell<Option<&'static str>>,
+    /// The command was given Nova's configuration, so it means no other zone.
+    is_for_nova: bool,
 }
 
 impl AmqpBus {
@@ -82,6 +84,7 @@ impl AmqpBus {
             topology: watch::Sender::new(Arc::new(Topology::new(settings, rabbit))),
             prefetch: rabbit.prefetch(),
             nova_zone: OnceCell::new_with(Some(None)),
+            is_for_nova: false,
         })
     }
 
@@ -93,18 +96,23 @@ impl AmqpBus {
 
     /// Under Nova the default topic is Nova's own queue. A command that names no other then means the zone that
     /// serves it, and must declare nothing of its own beside Nova's.
-    pub fn or_nova_zone(self) -> Self {
-        if self.topic == DEFAULT_TOPIC { Self { nova_zone: OnceCell::new(), ..self } } else { self }
+    pub fn or_nova_zone(self, is_for_nova: bool) -> Self {
+        let may_be = is_for_nova || self.topic == DEFAULT_TOPIC;
+        if may_be { Self { nova_zone: OnceCell::new(), is_for_nova, ..self } } else { self }
     }
 
     /// It is known once the broker has been reached.
     pub fn is_nova_zone(&self) -> bool {
-        matches!(self.nova_zone.get(), Some(Some(_)))
+        self.is_for_nova || matches!(self.nova_zone.get(), Some(Some(_)))
     }
 
     async fn find_topology(&self) -> Result<Arc<Topology>, Error> {
         let find = async || {
-            let zone = self.topology().find_nova_zone(&*client::borrow(&self.pool).await?).await;
+            let connection = client::borrow(&self.pool).await?;
+            if !self.is_for_nova && self.topology().may_exist(&connection).await {
+                return Ok(None);
+            }
+            let zone = Topology::find_nova_zone(&connection).await;
             if let Some(zone) = zone {
                 self.topology.send_replace(Arc::new(self.topology().renamed(zone)));
             }

@@ -78,12 +78,13 @@ impl Topology {
         Self { names: Names::new(zone, zone), ..self.clone() }
     }
 
-    /// The zone that serves Nova, unless the broker has this one. One that has workers comes first.
-    pub async fn find_nova_zone(&self, connection: &Connection) -> Option<&'static str> {
+    pub async fn may_exist(&self, connection: &Connection) -> bool {
         let journal = Object::stream(&self.names.journal, self.journal_max_mb);
-        if Declarer::on(connection).finds(&journal).await != Ok(false) {
-            return None;
-        }
+        Declarer::on(connection).finds(&journal).await != Ok(false)
+    }
+
+    /// The zone that serves Nova, or its shadow. One that has workers comes first.
+    pub async fn find_nova_zone(connection: &Connection) -> Option<&'static str> {
         let mut found = None;
         for zone in [NOVA_ZONE, SHADOW_ZONE] {
             match Depth::of(connection, zone).await {

@@ -49,7 +49,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
             findings.about("broker").problem(format!("{error:#}"), cure);
         }
         if bus.is_nova_zone() {
-            openstack::check(&args.ask.broker.sources(), registry, args.ask.timeout, &mut findings).await;
+            openstack::check(&args.ask.broker, registry, args.ask.timeout, &mut findings).await;
         }
         Ok(())
     })?;

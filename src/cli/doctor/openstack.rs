@@ -3,24 +3,24 @@
 use std::time::Duration;
 
 use super::finding::Findings;
+use crate::cli::ClientArgs;
 use crate::nova::Service;
 use crate::openstack::{Cloud, Probe};
 use crate::policy::Registry;
-use crate::settings::{Source, Sources, nova_scheduler};
+use crate::settings::nova_scheduler;
 
-pub async fn check(sources: &Sources, registry: &Registry, timeout: Duration, findings: &mut Findings) {
-    let files: Vec<Source> = sources.files.iter().cloned().map(Source::File).collect();
-    let cloud = nova_scheduler::load(&files, sources, false, registry).map_err(anyhow::Error::from).and_then(
-        |(settings, mut cloud)| {
+pub async fn check(args: &ClientArgs, registry: &Registry, timeout: Duration, findings: &mut Findings) {
+    let cloud = nova_scheduler::load(&args.nova_sources(), &args.sources(), false, registry)
+        .map_err(anyhow::Error::from)
+        .and_then(|(settings, mut cloud)| {
             (cloud.rpc_timeout, cloud.placement.timeout) = (timeout, timeout);
             Cloud::new(cloud, &settings.bus.transport_url, &settings.rabbit)
-        },
-    );
+        });
     let cloud = match cloud {
         Ok(cloud) => cloud,
         Err(error) => {
             let text = format!("Keystone, Placement and the cells were not checked: {error:#}");
-            return findings.about("nova").warning(text, "give the scheduler's nova.conf with --config");
+            return findings.about("nova").warning(text, "give the scheduler's nova.conf with --config-file");
         }
     };
     for Probe { subject, outcome } in cloud.probe().await {

@@ -228,6 +228,7 @@ fn a_new_type_brings_its_options_with_it_and_free_form_keys_keep_their_case() {
             let (part, mut layers) = (Part::of_sections(), Layers::default());
             layers.overlay(file::read(
                 &path,
+                false,
                 &Schema::new(part.values(&Fleet::default())),
                 &mut Vec::new(),
             )?)?;
