@@ -116,12 +116,12 @@ def operator_sees_the_cloud_and_is_sent_to_openstack(cloud: Cloud) -> None:
     says(0, "capacity --memory 1024", "1024")
     says(0, f"show {server.id}", server.host)
     says(0, f"show {refused.id}", "short of RAM")
-    says(0, "explain --memory 1024 --host arm1", "RAMWeigher", "arm1")
+    says(0, "explain --memory 1024 --host arm1", "Best hosts", "Why not arm1")
     says(0, "doctor --listen 1", "keystone", "placement", "the conductor of cell1 answers", "0 problems")
     says(1, "host disable plain1", "openstack compute service set --disable")
     says(1, "aggregate create racks", "openstack aggregate create")
-    says(1, f"delete {server.id}", "openstack server delete")
-    says(1, "boot --memory 512", "openstack server create")
+    says(3, f"delete {server.id}", "openstack server delete")
+    says(3, "boot --memory 512", "openstack server create")
 
 
 def drain(cloud: Cloud, queue: str, **arguments: str) -> list[bytes]:
