@@ -7,3 +7,4 @@ pub mod cluster;
 pub mod corpus;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod nova;

@@ -21,7 +21,7 @@ macro_rules! labelled {
         }
     };
 }
-pub(super) use labelled;
+pub(crate) use labelled;
 
 labelled! {
     /// A fault that the simulator injects.
@@ -159,7 +159,7 @@ impl Coverage {
         self.count_label(outcome.label(), times);
     }
 
-    fn count_label(&mut self, label: &'static str, times: u64) {
+    pub(crate) fn count_label(&mut self, label: &'static str, times: u64) {
         if times > 0 {
             *self.0.entry(label).or_default() += times;
         }

@@ -29,7 +29,9 @@ use std::panic::{self, AssertUnwindSafe};
 
 pub use audit::Violation;
 pub use coverage::Coverage;
+pub(crate) use coverage::labelled;
 pub use trace::Trace;
+pub(crate) use world::stream;
 
 use trace::Fact;
 use world::World;
