@@ -18,6 +18,7 @@ mod limits;
 mod move_ends;
 mod moves;
 mod nacks;
+mod nova;
 mod probes;
 mod quarantine;
 mod reasons;
