@@ -21,7 +21,7 @@ pub use candidates::{Allocation, Candidates, Inventory, Provider, Share, Tree};
 pub use catalog::{Aggregate, Catalog, Cell};
 pub use demand::Demand;
 pub use query::{Group, Query, Traits};
-pub use server::{Server, Sighting};
+pub use server::{Server, Sighting, move_id};
 
 /// The name of nova-scheduler's queue, and of its service's topic.
 pub const TOPIC: &str = "scheduler";

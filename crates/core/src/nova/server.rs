@@ -3,7 +3,12 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::model::Name;
+use crate::model::{Name, scoped_id};
+
+/// The id of a claim for a server that some node lists already.
+pub fn move_id(server: &Name) -> Name {
+    scoped_id("move", server.clone())
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]

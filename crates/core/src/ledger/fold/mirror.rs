@@ -1,11 +1,18 @@
 //! Folds in what a worker has read of Nova, and what Placement has done with a claim.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ledger::fleet::HostIds;
 use crate::ledger::{ClaimRef, EventKind, Guest, Host, HostId, Ledger, MirrorOp, MirroredNode, NodeUpdates};
 use crate::ledger::{Position, Verdict};
-use crate::model::{COMPUTE, Name, NodeReport, Platform, Profile, RequestKey, Resources, Status};
+use crate::model::{
+    COMPUTE, InstanceSpec, Name, NodeReport, Platform, Profile, RequestKey, Resources, Status,
+};
+use crate::nova::move_id;
+
+/// For each server, a spec that has nothing but its group.
+type Memberships = BTreeMap<Name, Arc<InstanceSpec>>;
 
 impl Ledger {
     pub(in crate::ledger) fn mirror(&mut self, op: &MirrorOp) -> Verdict {
@@ -51,6 +58,7 @@ impl Ledger {
 
     fn update_nodes(&mut self, updates: &NodeUpdates) -> Verdict {
         let mut verdict = Verdict::Held;
+        let memberships = self.memberships(updates);
         for (host, node) in &updates.gone {
             match self.node(host, node) {
                 Some(id) if self.host(id).mirrored_at() > updates.read_at => verdict = Verdict::Lost,
@@ -66,7 +74,7 @@ impl Ledger {
                 continue;
             };
             let id = found.unwrap_or_else(|| self.add_host(Host::unheard(&COMPUTE.into(), &node.host)));
-            self.update_node(id, node, platform);
+            self.update_node(id, node, platform, &memberships);
             self.reassign_claims(id, updates.packs_cells);
         }
         if let Some(cell) = &updates.whole_cell {
@@ -79,13 +87,32 @@ impl Ledger {
         verdict
     }
 
+    /// A call lists only the members that are older than itself, so a server keeps its group as its claim ends.
+    fn memberships(&self, updates: &NodeUpdates) -> Memberships {
+        let group_of = |id: &Name| {
+            let mut guests = self.fleet.homes(id).iter().filter_map(|&host| self.host(host).guest(id));
+            guests.find_map(|guest| guest.spec.as_ref()?.group.clone())
+        };
+        let membership = |id: &Name| {
+            let group = Some(group_of(id).or_else(|| group_of(&move_id(id)))?);
+            Some((id.clone(), Arc::new(InstanceSpec { group, ..InstanceSpec::default() })))
+        };
+        updates.nodes.iter().flat_map(|node| &node.arrived).filter_map(membership).collect()
+    }
+
     fn forget_node(&mut self, id: HostId) {
         let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
         self.owing_no_release(|ledger| guests.iter().for_each(|guest| ledger.remove_guest(id, guest)));
         self.fleet.forget(id);
     }
 
-    fn update_node(&mut self, id: HostId, node: &MirroredNode, platform: &Arc<Platform>) {
+    fn update_node(
+        &mut self,
+        id: HostId,
+        node: &MirroredNode,
+        platform: &Arc<Platform>,
+        memberships: &Memberships,
+    ) {
         let (host, now) = (self.host(id), self.now());
         let is_news = host.profile.mirrored.is_some() && host.silent != node.is_silent;
         let platform = if host.profile.platform == *platform { &host.profile.platform } else { platform };
@@ -110,7 +137,8 @@ impl Ledger {
         node.ended.iter().for_each(|claim| self.end_mirrored(id, claim));
         for instance in &node.arrived {
             if self.host(id).guest(instance).is_none() {
-                self.fleet.add_guest(id, Guest::new(instance.clone(), None, None, true));
+                let spec = memberships.get(instance).cloned();
+                self.fleet.add_guest(id, Guest::new(instance.clone(), spec, None, true));
             }
         }
         for claim in &node.counted {

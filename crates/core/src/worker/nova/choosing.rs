@@ -10,18 +10,13 @@ use super::mirror::Ticket;
 use super::refusing::Doubts;
 use super::selecting::{RETRY_AFTER, Selecting, Stage, Step};
 use crate::ledger::{ClaimRef, Host, HostId, Ledger, MirrorOp, Op};
-use crate::model::{
-    ApiError, ErrorClass, GroupPolicy, Mirrored, Name, Narrowing, Offered, Request, scoped_id,
-};
-use crate::nova::{Ask, Candidates, Demand, Network};
+use crate::model::{ApiError, ErrorClass, GroupPolicy, Mirrored, Name, Narrowing, Offered, Request};
+use crate::nova::{Ask, Candidates, Demand, Network, move_id};
 use crate::plan::{Plan, Purpose};
 use crate::worker::job::Next;
 
 /// Each host of a guess is checked by itself, so a larger batch asks for every candidate at once.
 const MAX_SERVERS_GUESSED: usize = 8;
-
-/// What comes before the id of a claim for a server that some node lists already.
-const MOVE_SCOPE: &str = "move";
 
 pub const BRIEFLY: Duration = Duration::from_millis(100);
 
@@ -202,7 +197,7 @@ impl Step<'_, '_> {
     fn end_earlier_claims(&mut self) -> Option<Next> {
         let ledger = self.cx.ledger;
         let (request, servers) = (self.job.message.key, &self.call.request.instances);
-        let mut ids: Vec<Name> = servers.iter().map(|id| scoped_id(MOVE_SCOPE, id.clone())).collect();
+        let mut ids: Vec<Name> = servers.iter().map(move_id).collect();
         // The claim of a boot stands for a server that moves, until its host's list does.
         if !self.call.is_move() {
             ids.extend(servers.iter().cloned());
@@ -225,7 +220,7 @@ impl Step<'_, '_> {
     pub fn request(&self, demand: &Demand, offered: Option<&Arc<Offered>>, skips_capacity: bool) -> Request {
         let view = self.cx.ledger.view();
         let claim_id = |id: &Name| match self.call.is_move() || view.homes(id).next().is_some() {
-            true => scoped_id(MOVE_SCOPE, id.clone()),
+            true => move_id(id),
             false => id.clone(),
         };
         let unreachable_cells = self.unreachable().iter().map(|(cell, _)| cell.clone()).collect();
