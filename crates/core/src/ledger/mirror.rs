@@ -16,8 +16,14 @@ pub enum MirrorOp {
     Aggregates(Vec<(Name, Option<Aggregate>)>),
     /// Placement has the allocations of the outcome at `position`. It holds if the claims still stand.
     Allocated { request: RequestKey, position: Position, selections: Name },
-    /// These claims came to nothing.
-    Withdraw { request: RequestKey, claims: Vec<ClaimRef> },
+    /// These claims came to nothing. It is lost if they are the request's own, and another copy of it has had them
+    /// allocated meanwhile, unless Nova has abandoned their servers.
+    Withdraw {
+        request: RequestKey,
+        claims: Vec<ClaimRef>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_abandoned: bool,
+    },
 }
 
 /// One claim of an instance, and no later one.

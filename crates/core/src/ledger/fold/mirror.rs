@@ -27,7 +27,12 @@ impl Ledger {
                     self.fleet_config.set_aggregate(name, aggregate.clone(), self.position);
                 }
             }
-            MirrorOp::Withdraw { claims, .. } => {
+            MirrorOp::Withdraw { request, claims, is_abandoned } => {
+                let allocated = self.outcome(*request).filter(|it| it.is_allocated && !is_abandoned);
+                if allocated.is_some_and(|it| claims.iter().any(|claim| claim.position == Some(it.position)))
+                {
+                    return Verdict::Lost;
+                }
                 for claim in claims {
                     for host in HostIds::from_slice(self.fleet.homes(&claim.instance)) {
                         self.end_mirrored(host, claim);

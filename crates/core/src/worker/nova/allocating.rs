@@ -46,8 +46,7 @@ impl<'c> Step<'_, 'c> {
         if !std::mem::replace(&mut self.selecting.has_begun, true) && self.outcome().is_none() {
             self.notify(Phase::Start);
         }
-        let Some(outcome) = self.outcome() else { return self.prepare() };
-        if let Some(refused) = &outcome.refused {
+        if let Some(refused) = self.outcome().and_then(|outcome| outcome.refused.as_ref()) {
             if is_own_verdict {
                 self.cx.metrics.note_refusal(refused);
                 tracing::info!(request_id = &*self.job.message.request_id, "refused: {}", refused.reason);
@@ -59,9 +58,13 @@ impl<'c> Step<'_, 'c> {
             && !self.call.is_move()
             && !std::mem::replace(&mut self.selecting.has_asked_fate, true)
         {
-            self.ask(Ask::IsAbandoned(self.call.request.instances[0].clone()));
-            return self.then(Stage::Resuming);
+            return self.ask_fate(0);
         }
+        if self.selecting.is_abandoned {
+            let reason = "Nova has stopped waiting for a host.";
+            return self.take_over(Some(ApiError::new(ErrorClass::NovaException, reason)));
+        }
+        let Some(outcome) = self.outcome() else { return self.prepare() };
         if outcome.is_allocated {
             return self.repeat(outcome);
         }
@@ -74,12 +77,18 @@ impl<'c> Step<'_, 'c> {
         self.take_over(None)
     }
 
-    pub fn resume(&mut self, is_abandoned: bool) -> Next {
-        let is_unserved = |outcome: &Outcome| !outcome.is_allocated || self.call.request.instances.len() == 1;
-        if !is_abandoned || !self.outcome().is_some_and(is_unserved) {
-            return self.arrive();
+    fn ask_fate(&mut self, at: usize) -> Next {
+        self.ask(Ask::IsAbandoned(self.call.request.instances[at].clone()));
+        self.then(Stage::Resuming(at))
+    }
+
+    /// A tenant may have deleted some servers of a batch, and still wait for the others.
+    pub fn resume(&mut self, at: usize, is_abandoned: bool) -> Next {
+        if is_abandoned && at + 1 < self.call.request.instances.len() {
+            return self.ask_fate(at + 1);
         }
-        self.take_over(Some(ApiError::new(ErrorClass::NovaException, "Nova has stopped waiting for a host.")))
+        self.selecting.is_abandoned = is_abandoned;
+        self.arrive()
     }
 
     fn take_over(&mut self, then: Option<ApiError>) -> Next {
@@ -104,7 +113,7 @@ impl<'c> Step<'_, 'c> {
         if self.settings.is_shadow {
             return self.begin_comparison(choice, &offers);
         }
-        if self.outcome().is_some_and(|outcome| self.selecting.own_outcome != Some(outcome.position)) {
+        if self.is_overtaken() {
             return self.arrive();
         }
         let ledger = self.cx.ledger;
@@ -270,21 +279,25 @@ impl<'c> Step<'_, 'c> {
             .slots
             .iter()
             .map(|slot| ClaimRef { instance: slot.instance.clone(), position: Some(slot.position) });
-        let op = MirrorOp::Withdraw { request: self.job.message.key, claims: claims.collect() };
-        self.after(Next::Append(Op::Mirror(Box::new(op))), Stage::Withdrawing(then))
+        self.after(Next::Append(self.withdrawal(claims.collect())), Stage::Withdrawing(then))
     }
 
-    /// Whether another copy has got further, so that the allocations are no longer this one's to give back.
-    fn is_overtaken(&self, then: &Option<ApiError>) -> bool {
-        let is_given_up = then.is_some() && self.selecting.has_asked_fate;
+    pub fn withdrawal(&self, claims: Vec<ClaimRef>) -> Op {
+        let (request, is_abandoned) = (self.job.message.key, self.selecting.is_abandoned);
+        Op::Mirror(Box::new(MirrorOp::Withdraw { request, claims, is_abandoned }))
+    }
+
+    /// Whether another copy has got further, so that this one may not claim, refuse or give back.
+    pub fn is_overtaken(&self) -> bool {
         let is_anothers = |it: &Outcome| {
-            self.selecting.own_outcome != Some(it.position) || (it.is_allocated && !is_given_up)
+            self.selecting.own_outcome != Some(it.position)
+                || (it.is_allocated && !self.selecting.is_abandoned)
         };
         self.outcome().is_some_and(is_anothers)
     }
 
     pub fn read_held(&mut self, then: Option<ApiError>) -> Next {
-        if self.is_overtaken(&then) {
+        if self.is_overtaken() {
             return self.arrive();
         }
         if self.selecting.may_hold.is_empty() {
@@ -295,7 +308,7 @@ impl<'c> Step<'_, 'c> {
     }
 
     pub fn release(&mut self, then: Option<ApiError>, held: Vec<Held>) -> Next {
-        if self.is_overtaken(&then) {
+        if self.is_overtaken() {
             return self.arrive();
         }
         let servers = self.call.request.instances.iter().zip(&held);

@@ -37,6 +37,11 @@ impl Asks {
         self.askers.remove(&id)
     }
 
+    /// Drops the answers that are yet to come for an asker.
+    pub fn forget(&mut self, asker: Asker) {
+        self.askers.retain(|_, other| *other != asker);
+    }
+
     pub fn disconnect(&mut self) {
         self.unsent.clear();
         self.askers.clear();

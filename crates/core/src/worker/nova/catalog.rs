@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::asks::{Asker, Asks};
-use super::rounds::{Progress, Round, Rounds};
+use super::rounds::{PATIENCE, Progress, Round, Rounds};
 use crate::ledger::{Aggregate, Ledger, MirrorOp, Op, Position};
 use crate::model::{Name, lower_case};
 use crate::nova::{Ask, Catalog, Outage};
@@ -14,8 +14,6 @@ use crate::worker::journal::Waiter;
 
 /// No cast tells of a new or a disabled cell.
 const MAX_AGE: Duration = Duration::from_secs(60);
-
-const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct CatalogCopy {

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use super::mirror::Ticket;
 use super::refusing::Doubts;
 use super::selecting::{RETRY_AFTER, Selecting, Stage, Step};
-use crate::ledger::{ClaimRef, Host, HostId, Ledger, MirrorOp, Op};
+use crate::ledger::{ClaimRef, Host, HostId, Ledger};
 use crate::model::{ApiError, ErrorClass, GroupPolicy, Mirrored, Name, Narrowing, Offered, Request};
 use crate::nova::{Ask, Candidates, Demand, Network, move_id};
 use crate::plan::{Plan, Purpose};
@@ -150,6 +150,9 @@ impl Step<'_, '_> {
     }
 
     pub fn choose(&mut self, has_read_all: bool) -> Next {
+        if self.is_overtaken() {
+            return self.arrive();
+        }
         let (ledger, targets) = (self.cx.ledger, self.target_nodes());
         if self.call.has_target() && targets.is_empty() {
             return self.find_target(has_read_all);
@@ -212,8 +215,7 @@ impl Step<'_, '_> {
                     .map(|claim| ClaimRef { instance: instance.clone(), position: Some(claim.position) }),
             );
         }
-        (!claims.is_empty())
-            .then(|| Next::Append(Op::Mirror(Box::new(MirrorOp::Withdraw { request, claims }))))
+        (!claims.is_empty()).then(|| Next::Append(self.withdrawal(claims)))
     }
 
     /// The request for the planner.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::asks::{Asker, Asks};
-use super::rounds::{Progress, Round, Rounds};
+use super::rounds::{PATIENCE, Progress, Round, Rounds};
 use super::updates::{Found, Sightings};
 use crate::ledger::{Guest, HostId, Ledger, MirrorOp, Op, Position, Verdict};
 use crate::model::{Name, plain_id};
@@ -16,7 +16,6 @@ use crate::nova::{Answer, Ask, Node, Outage, Server, Sighting, Tree};
 use crate::worker::context::Context;
 use crate::worker::journal::Waiter;
 
-const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_PER_NODE: Duration = Duration::from_millis(3);
 
 /// A lane's place in the mirror's list.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::choosing::{BRIEFLY, Choice, Offers};
 use super::lane::{claims_on, is_allocated};
 use super::selecting::{RETRY_AFTER, Stage, Step};
-use crate::ledger::{ClaimRef, Delegation, HostId, MirrorOp, Op};
+use crate::ledger::{ClaimRef, Delegation, HostId, Op};
 use crate::model::{ApiError, Request, plain_id};
 use crate::nova::{Ask, Held};
 use crate::plan::Plan;
@@ -92,8 +92,8 @@ impl Step<'_, '_> {
         let tickets = self.mirror.read_nodes(self.nodes_with_claims(&offers), self.cx.ledger);
         self.await_readings(tickets);
         if !claims.is_empty() {
-            let op = MirrorOp::Withdraw { request: self.job.message.key, claims };
-            self.cx.journal.append(&Op::Mirror(Box::new(op)), Waiter::Nobody);
+            let op = self.withdrawal(claims);
+            self.cx.journal.append(&op, Waiter::Nobody);
         }
         self.after(Next::Sync, Stage::Planning(offers, doubts))
     }
@@ -115,6 +115,9 @@ impl Step<'_, '_> {
 
     /// A refusal is journalled, so that a copy of the call places nothing that its caller has given up.
     fn propose_refusal(&mut self, request: &Request, plan: &Plan) -> Next {
+        if self.is_overtaken() {
+            return self.arrive();
+        }
         let mut decision = schedule::decide(&self.job.message, request, plan, Delegation::default(), self.cx);
         decision.unplaced = self.call.request.instances.clone();
         decision.refused.iter_mut().for_each(|refused| refused.firm = true);

@@ -6,6 +6,9 @@ use crate::nova::{Outage, Service};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// A conductor that has not answered by then counts as slow.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Counts a source's readings from 1.
 pub type Round = u64;
 

@@ -12,7 +12,7 @@ use super::asks::{Asker, Asks};
 use super::choosing::{Guess, Offers};
 use super::mirror::{Mirror, Ticket};
 use super::refusing::Doubts;
-use super::rounds::Progress;
+use super::rounds::{PATIENCE, Progress};
 use super::shadow::Comparison;
 use crate::ledger::{Position, Verdict};
 use crate::model::{ApiError, ErrorClass, Name};
@@ -36,8 +36,8 @@ const CALLS_THAT_MAY_STARVE: usize = 8;
 pub enum Stage {
     #[default]
     Arrived,
-    /// A copy of the call has had an outcome. Nova is being asked whether it still waits.
-    Resuming,
+    /// The call is redelivered. Nova is being asked whether it still waits for the server at this place.
+    Resuming(usize),
     ReadingCatalog,
     AskingNetworks,
     /// The nodes that the call names, and that recent deletes and its group say are out of date.
@@ -87,6 +87,8 @@ pub struct Selecting {
     pub own_outcome: Option<Position>,
     pub has_begun: bool,
     pub has_asked_fate: bool,
+    /// Nova waits for none of its servers.
+    pub is_abandoned: bool,
 }
 
 #[derive(Default)]
@@ -169,7 +171,7 @@ impl Step<'_, '_> {
         };
         match (std::mem::take(&mut self.selecting.stage), answer) {
             (Stage::Arrived, _) => self.arrive(),
-            (Stage::Resuming, Some(Answer::IsAbandoned(is_abandoned))) => self.resume(is_abandoned),
+            (Stage::Resuming(at), Some(Answer::IsAbandoned(is_abandoned))) => self.resume(at, is_abandoned),
             (Stage::ReadingCatalog, _) => self.ask_networks(),
             (Stage::AskingNetworks, Some(Answer::Networks(networks))) => {
                 self.selecting.networks = Some(networks);
@@ -245,6 +247,13 @@ impl Step<'_, '_> {
 
     fn wait(&mut self) -> Waiting {
         let now = self.cx.now;
+        let is_starved = self.calls_in_hand >= CALLS_THAT_MAY_STARVE && now >= self.job.arrived_at + PATIENCE;
+        if is_starved && self.selecting.waits.is_asking && matches!(self.selecting.stage, Stage::Resuming(_))
+        {
+            // The conductor's threads may all be waiting for these calls, which shows that it wants them.
+            self.asks.forget(Asker::Call(self.job.id));
+            self.selecting.on_answer(Ok(Answer::IsAbandoned(false)));
+        }
         if let Some(Err(outage)) = self.selecting.waits.answer.take_if(|answer| answer.is_err()) {
             let may_have_acted = outage.service == Service::Placement && outage.is_unanswered;
             if let (Stage::Allocating(allotment), true) = (&self.selecting.stage, may_have_acted) {

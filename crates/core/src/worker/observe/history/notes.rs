@@ -34,7 +34,7 @@ impl History {
                 self.push(Note { worker: Some(by), ..of_request(HistoryKind::Withdrawn, request) });
             }
             (Op::Mirror(op), Verdict::Held) => {
-                if let MirrorOp::Withdraw { request, claims } = &**op {
+                if let MirrorOp::Withdraw { request, claims, .. } = &**op {
                     let ids: Vec<Name> =
                         claims.iter().map(|claim| plain_id(&claim.instance).into()).collect();
                     self.push(
