@@ -27,6 +27,8 @@ pub struct Server {
 pub enum Sighting {
     /// No node is known to count it.
     Pending,
+    /// The destination has claimed it, and may or may not have saved its figures.
+    Landing,
     /// The destination's figures count it, and its list does not.
     Counted,
     /// Some node counts it and lists it, or none will.
@@ -45,16 +47,19 @@ impl Server {
         }
     }
 
-    /// A move has a task from before the scheduler is called until it is over.
+    /// A move has a task from before the scheduler is called until it is over. Its destination saves the migration
+    /// context, then its own figures, and then goes on to the next task. A live migration has no next task.
     pub fn after_move(&self, destination: &str) -> Sighting {
         let is_unshelved = self.vm_state.as_deref() == Some("shelved_offloaded") && self.host.is_some();
         let has_arrived = self.migration_context.is_some() && self.host.as_deref() == Some(destination);
         if self.deleted || self.task_state.is_none() || is_unshelved || has_arrived {
             Sighting::Ended
-        } else if self.migration_context.is_some() {
-            Sighting::Counted
-        } else {
+        } else if self.migration_context.is_none() {
             Sighting::Pending
+        } else if matches!(self.task_state.as_deref(), Some("resize_prep" | "rebuilding")) {
+            Sighting::Landing
+        } else {
+            Sighting::Counted
         }
     }
 }

@@ -148,7 +148,7 @@ impl Ledger {
         }
         for claim in &node.counted {
             self.edit_claim(id, claim, |guest| {
-                guest.assignment = None;
+                (guest.assignment, guest.status) = (None, None);
                 if let Some(spec) = guest.spec.as_mut().map(Arc::make_mut) {
                     (spec.size, spec.needs) = (Resources::default(), None);
                 }

@@ -235,6 +235,7 @@ impl Step<'_, '_> {
         let mut request = self.call.request.clone();
         request.instances = request.instances.iter().map(claim_id).collect();
         request.ignore_hosts.extend(self.hosts_to_keep_from());
+        request.ignore_hosts.extend(self.hosts_astray());
         (request.size, request.narrowing) = (demand.size.clone(), Some(Arc::new(narrowing)));
         request
     }
@@ -259,6 +260,21 @@ impl Step<'_, '_> {
         let of_named = named.flat_map(|id| ledger.view().homes(id)).map(|node| &ledger.host(node).name);
         let is_split = |host: &&Name| ledger.hosts_named(host).len() > 1 && !request.is_forced();
         members.into_keys().chain(of_named).filter(is_split).cloned().collect()
+    }
+
+    /// An affinity group may be split, by an alternate or by another scheduler. While it has members where the
+    /// conductor saw them, Nova allows no other host.
+    fn hosts_astray(&self) -> Vec<Name> {
+        let (request, ledger) = (&self.call.request, self.cx.ledger);
+        let is_filtered =
+            self.cx.planner.policy().pipeline(&request.topic).lists("ServerGroupAffinityFilter");
+        let Some(group) = request.group.as_ref().filter(|it| it.policy == Some(GroupPolicy::Affinity)) else {
+            return Vec::new();
+        };
+        let peers = ledger.view().peers(group);
+        let hosts = peers.hosts().map(|node| ledger.host(node).name.clone());
+        let (seen, unseen): (Vec<Name>, _) = hosts.partition(|host| self.call.group_hosts.contains(host));
+        if is_filtered && !request.is_forced() && !seen.is_empty() { unseen } else { Vec::new() }
     }
 
     fn plan(&mut self, request: Request) -> Choice {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::choosing::{BRIEFLY, Choice, Offers};
+use super::choosing::{BRIEFLY, Choice, Offers, mirrored};
 use super::lane::{claims_on, is_allocated};
 use super::selecting::{RETRY_AFTER, Stage, Step};
 use crate::ledger::{ClaimRef, Delegation, HostId, Op};
@@ -83,12 +83,16 @@ impl Step<'_, '_> {
             .collect()
     }
 
-    /// Ends the claims whose allocations are gone. Their nodes are read again, since one may have begun to count
+    /// Ends the claims whose allocations have left their nodes. Those nodes are read again, since one may have begun to count
     /// a server between the last reading's two parts.
     pub fn drop_unallocated(&mut self, offers: Box<Offers>, doubts: Doubts, held: &[Held]) -> Next {
         let asked_about = doubts.asked_about.iter().flatten().zip(held);
-        let claims: Vec<ClaimRef> =
-            asked_about.filter(|(_, held)| held.allocations.is_empty()).map(|(it, _)| it.clone()).collect();
+        let ledger = self.cx.ledger;
+        let has_left = |(claim, held): &(&ClaimRef, &Held)| {
+            let mut nodes = ledger.view().homes(&claim.instance).filter_map(|it| mirrored(ledger.host(it)));
+            !nodes.any(|node| held.allocations.contains_key(&node.uuid))
+        };
+        let claims: Vec<ClaimRef> = asked_about.filter(has_left).map(|(it, _)| it.clone()).collect();
         let tickets = self.mirror.read_nodes(self.nodes_with_claims(&offers), self.cx.ledger);
         self.await_readings(tickets);
         if !claims.is_empty() {

@@ -125,9 +125,10 @@ impl Found<'_> {
                 (None, _) | (_, Sighting::Ended) => update.ended.push(claim()),
                 (_, Sighting::Counted) if is_counted(guest) => {}
                 (_, Sighting::Counted) => update.counted.push(claim()),
-                (_, Sighting::Pending) => {
+                (_, sighting @ (Sighting::Pending | Sighting::Landing)) => {
                     unseen.remove(&guest.id);
-                    if instances.contains(&guest.id) && guest.status.is_none() {
+                    let is_landing = sighting == Sighting::Landing || instances.contains(&guest.id);
+                    if is_landing && guest.status.is_none() {
                         update.landing.push(claim());
                     }
                     if let Some(spec) = guest.spec.as_ref().filter(|_| is_allocated(guest, ledger)) {
