@@ -21,6 +21,9 @@ use crate::wire::{Caller, Method};
 
 const POSTPONEMENT: Duration = Duration::from_millis(100);
 
+/// One of Nova's calls that takes longer is waiting for a service, perhaps for minutes.
+const LONGEST_NOVA_TRIAL: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Jobs {
     by_id: BTreeMap<JobId, Box<Job>>,
@@ -69,8 +72,20 @@ impl Jobs {
     /// Whether nothing is in hand but what waits for a full queue, which may take minutes, or for the end of
     /// a hold, which may take a message that has yet to be let in.
     pub fn is_idle(&self, outbox: &Outbox) -> bool {
-        self.iter().all(|job| self.resends.has(job.delivery.tag) || self.awaits_hold(job))
-            && !outbox.is_rejecting()
+        self.iter().all(|job| self.is_parked(job)) && !outbox.is_rejecting()
+    }
+
+    /// Whether a message may now be tried as if alone. Those that wait their turn get no heartbeats, and Nova's
+    /// may hold the very threads of the conductor that the call in hand waits for.
+    pub fn allows_trial(&self, cx: &Context) -> bool {
+        let is_slow_call = |job: &Job| {
+            matches!(job.message.method, Method::Nova(_)) && cx.now >= job.arrived_at + LONGEST_NOVA_TRIAL
+        };
+        self.iter().all(|job| self.is_parked(job) || is_slow_call(job)) && !cx.outbox.is_rejecting()
+    }
+
+    fn is_parked(&self, job: &Job) -> bool {
+        self.resends.has(job.delivery.tag) || self.awaits_hold(job)
     }
 
     fn awaits_hold(&self, job: &Job) -> bool {

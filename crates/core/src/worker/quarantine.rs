@@ -63,7 +63,7 @@ impl Quarantine {
     /// Opens the next trial once the worker is idle, or lets the others in after the last.
     pub fn advance(&mut self, jobs: &mut Jobs, cx: &mut Context) {
         let is_opening = self.on_trial.is_some_and(|tag| self.counting.contains_key(&tag));
-        if self.has_trials() && !is_opening && jobs.is_idle(cx.outbox) {
+        if self.has_trials() && !is_opening && jobs.allows_trial(cx) {
             self.on_trial = self.awaiting_trial.front().map(|delivery| delivery.tag);
             if let Some(delivery) = self.awaiting_trial.pop_front() {
                 self.count(delivery, DeliveryNote::Tried, cx);

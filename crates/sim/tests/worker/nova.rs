@@ -269,3 +269,18 @@ fn a_claim_opens_no_second_host_to_an_affinity_group_that_has_one() {
     assert_eq!(rig.claims(), 1);
     assert_eq!(rig.place(spec, None), [[1]]);
 }
+
+#[test]
+fn a_call_on_trial_that_waits_for_a_service_holds_up_no_other() {
+    let mut rig = Rig::new(1, &[4096]);
+    rig.holds = |_, ask| matches!(ask, Ask::Allocate(_) | Ask::IsAbandoned(_));
+    assert!(rig.place(PLAIN, None).is_empty());
+    for _ in 0..2 {
+        rig.reconnect(0);
+        rig.pass(1);
+    }
+    rig.holds = |_, ask| matches!(ask, Ask::IsAbandoned(_));
+    assert!(rig.place(PLAIN, None).is_empty(), "the first is on trial");
+    rig.pass(3);
+    assert_eq!((rig.held.len(), rig.answers()), (1, vec![vec![0]]));
+}
