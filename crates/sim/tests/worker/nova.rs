@@ -284,3 +284,45 @@ fn a_call_on_trial_that_waits_for_a_service_holds_up_no_other() {
     rig.pass(3);
     assert_eq!((rig.held.len(), rig.answers()), (1, vec![vec![0]]));
 }
+
+#[test]
+fn a_claim_causes_no_refusal_once_an_alternate_lists_its_server() {
+    let mut rig = Rig::new(1, &[4096, 4096]);
+    assert_eq!(rig.place(APART, Some(0)), [[0]]);
+    rig.cloud().servers[0].row = Some(Row { host: Some(1), vm_state: "building", ..Row::default() });
+    rig.cloud().hold(0, APART.shares_on(1));
+    rig.pass(15);
+    assert_eq!(rig.claims(), 1);
+    assert_eq!(rig.place(APART, None), [[0]]);
+}
+
+#[test]
+fn a_claim_stands_while_its_node_cannot_be_read() {
+    let (mut rig, spec) = (Rig::new(1, &[4096]), Spec { kind: Kind::Device, ..PLAIN });
+    let body = rig.boot(spec, 1, None);
+    rig.holds = |_, ask| matches!(ask, Ask::Servers { .. });
+    rig.send(body);
+    assert_eq!(rig.answers(), [[0]]);
+    // It is built, and a resize has given its allocations to the migration.
+    rig.build(0, 0);
+    rig.cloud().consumers.clear();
+    for _ in 0..8 {
+        let body = rig.boot(spec, 1, None);
+        rig.broker.cast(body);
+    }
+    rig.pass(20);
+    let answers = rig.answers();
+    assert!(!answers.is_empty() && answers.iter().all(Vec::is_empty), "{answers:?}");
+}
+
+#[test]
+fn a_batch_that_founds_an_affinity_group_takes_a_host_that_fits_it_whole() {
+    let mut rig = Rig::new(1, &[8192, 2048]);
+    // The first server prefers the node with more memory, which has huge pages for only one.
+    rig.cloud().nodes[0].slots = Some([[0; 2], [1, 0], [0; 2]]);
+    rig.cloud().nodes[1].slots = Some([[0; 2], [1, 1], [0; 2]]);
+    assert_eq!(rig.place(PLAIN, None), [[0, 1]]);
+    let body = rig.boot(Spec { kind: Kind::Paged, group: Some(Group::Together), ..PLAIN }, 2, None);
+    rig.send(body);
+    assert_eq!(rig.answers(), [[1, 1]]);
+}

@@ -18,6 +18,9 @@ use crate::worker::job::Next;
 /// Each host of a guess is checked by itself, so a larger batch asks for every candidate at once.
 const MAX_SERVERS_GUESSED: usize = 8;
 
+/// Each costs a plan.
+const MAX_HOSTS_TRIED_TOGETHER: usize = 16;
+
 pub const BRIEFLY: Duration = Duration::from_millis(100);
 
 /// A plan from the mirror, which the planner holds while its hosts are checked.
@@ -397,10 +400,27 @@ impl Step<'_, '_> {
         if choice.plan.shortfall.is_some() {
             choice = self.plan(self.request(&offers.demand, Some(&offers.offered), true));
         }
+        if choice.plan.shortfall.is_some() {
+            choice = self.plan_together(&choice.request, &offers).unwrap_or(choice);
+        }
         match choice.plan.shortfall.is_some() {
             true => self.doubt_refusal(choice, offers, doubts),
             false => self.claim(choice, offers),
         }
+    }
+
+    /// A batch that founds an affinity group follows its first server, whose best host may be too small for all.
+    fn plan_together(&mut self, request: &Request, offers: &Offers) -> Option<Choice> {
+        let (ledger, count) = (self.cx.ledger, request.instances.len());
+        request.group.as_ref().filter(|group| count > 1 && group.policy == Some(GroupPolicy::Affinity))?;
+        let ranked = self.cx.view().candidates(request);
+        let roots = ranked.iter().filter_map(|candidate| Some(&mirrored(ledger.host(candidate.host))?.uuid));
+        let roomy = roots.filter(|root| offers.offered.get(*root).is_some_and(|&room| room >= count));
+        roomy.take(MAX_HOSTS_TRIED_TOGETHER).find_map(|root| {
+            let only = Arc::new(Offered::from_iter([(root.clone(), count)]));
+            let choice = self.plan(self.request(&offers.demand, Some(&only), true));
+            choice.plan.shortfall.is_none().then_some(choice)
+        })
     }
 
     /// A rebuild claims nothing, so it needs no place in the journal.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::choosing::{BRIEFLY, Choice, Offers, mirrored};
 use super::lane::{claims_on, is_allocated};
 use super::selecting::{RETRY_AFTER, Stage, Step};
-use crate::ledger::{ClaimRef, Delegation, HostId, Op};
+use crate::ledger::{ClaimRef, Delegation, Host, HostId, Op};
 use crate::model::{ApiError, Request, plain_id};
 use crate::nova::{Ask, Held};
 use crate::plan::Plan;
@@ -47,7 +47,8 @@ impl Step<'_, '_> {
         }
         let nodes = self.nodes_with_claims(&offers);
         let claims = || nodes.iter().flat_map(|&node| claims_on(node, ledger));
-        if doubts.asked_about.is_none() && !nodes.is_empty() {
+        // A claim may end only if its node can be read, since the figures must count the server in its place.
+        if doubts.asked_about.is_none() && !nodes.is_empty() && !self.is_starved() {
             let allocated = claims().filter(|guest| is_allocated(guest, ledger)).take(MAX_CLAIMS_DOUBTED);
             let refs = allocated.map(|it| ClaimRef {
                 instance: it.id.clone(),
@@ -89,7 +90,9 @@ impl Step<'_, '_> {
         let asked_about = doubts.asked_about.iter().flatten().zip(held);
         let ledger = self.cx.ledger;
         let has_left = |(claim, held): &(&ClaimRef, &Held)| {
-            let mut nodes = ledger.view().homes(&claim.instance).filter_map(|it| mirrored(ledger.host(it)));
+            let has_claim = |host: &&Host| host.guest(&claim.instance).is_some_and(|it| it.claim.is_some());
+            let hosts = ledger.view().homes(&claim.instance).map(|id| ledger.host(id));
+            let mut nodes = hosts.filter(has_claim).filter_map(mirrored);
             !nodes.any(|node| held.allocations.contains_key(&node.uuid))
         };
         let claims: Vec<ClaimRef> = asked_about.filter(has_left).map(|(it, _)| it.clone()).collect();

@@ -99,6 +99,8 @@ struct Waits {
     tickets: Vec<Ticket>,
     /// The cells whose last readings did not come.
     unreachable: Vec<(Name, Outage)>,
+    /// It has gone on without a reading.
+    is_starved: bool,
     not_before: Duration,
     wake_at: Duration,
     outage_since: Option<Duration>,
@@ -232,6 +234,10 @@ impl Step<'_, '_> {
         &self.selecting.waits.unreachable
     }
 
+    pub fn is_starved(&self) -> bool {
+        self.selecting.waits.is_starved
+    }
+
     pub fn catalog(&self) -> Arc<Catalog> {
         self.mirror.catalog.get().cloned().unwrap_or_default()
     }
@@ -247,8 +253,8 @@ impl Step<'_, '_> {
 
     fn wait(&mut self) -> Waiting {
         let now = self.cx.now;
-        let is_starved = self.calls_in_hand >= CALLS_THAT_MAY_STARVE && now >= self.job.arrived_at + PATIENCE;
-        if is_starved && self.selecting.waits.is_asking && matches!(self.selecting.stage, Stage::Resuming(_))
+        let may_starve = self.calls_in_hand >= CALLS_THAT_MAY_STARVE && now >= self.job.arrived_at + PATIENCE;
+        if may_starve && self.selecting.waits.is_asking && matches!(self.selecting.stage, Stage::Resuming(_))
         {
             // The conductor's threads may all be waiting for these calls, which shows that it wants them.
             self.asks.forget(Asker::Call(self.job.id));
@@ -295,7 +301,8 @@ impl Step<'_, '_> {
             };
             may_starve && outage.is_unanswered && catalog.is_some_and(shares)
         };
-        let (Waits { tickets, unreachable, .. }, mut of_catalog) = (&mut self.selecting.waits, None);
+        let Waits { tickets, unreachable, is_starved: has_starved, .. } = &mut self.selecting.waits;
+        let mut of_catalog = None;
         tickets.retain(|&ticket| {
             let (cell, progress) = self.mirror.progress(ticket, self.cx.now);
             if progress != Progress::Pending {
@@ -305,7 +312,10 @@ impl Step<'_, '_> {
                 (Progress::Done, _) => return false,
                 (Progress::Pending, _) => {}
                 // The mirror must do, or the conductor and its calls would wait for each other.
-                (Progress::Stuck(outage), cell) if is_starved(cell, outage) => return false,
+                (Progress::Stuck(outage), cell) if is_starved(cell, outage) => {
+                    *has_starved = true;
+                    return false;
+                }
                 (Progress::Stuck(outage), None) => of_catalog = Some(outage),
                 (Progress::Stuck(outage), Some(cell)) => {
                     unreachable.push((cell.clone(), outage));
