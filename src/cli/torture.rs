@@ -1,5 +1,6 @@
 //! `zonecast torture`: runs the cluster simulator over many seeds.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -12,7 +13,8 @@ use clap::builder::PossibleValuesParser;
 use serde_json::{Map, Value, json};
 
 use super::ExitReason;
-use zonecast_sim::cluster::{self, Coverage, Run, Violation};
+use zonecast_sim::cluster::{self, Coverage};
+use zonecast_sim::nova;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -24,6 +26,7 @@ const MAX_FAILURES: usize = 20;
 #[command(after_help = "Examples:
   zonecast torture --seeds 0..1000
   zonecast torture --seeds 0..5000 --with leases --with migrations
+  zonecast torture --seeds 0..5000 --nova
   zonecast torture --seeds 62 --trace")]
 pub struct Args {
     /// One seed, or those from A up to but not including B
@@ -35,6 +38,9 @@ pub struct Args {
     /// The same as `--with tree`
     #[arg(long)]
     trees: bool,
+    /// Test `zonecast nova-scheduler` instead, among a simulated Nova and Placement
+    #[arg(long, conflicts_with_all = ["with", "trees"])]
+    nova: bool,
     /// How many seeds to run at once [default: one for each core]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
@@ -51,22 +57,53 @@ struct Campaign {
     runs: u64,
     coverage: Coverage,
     /// Each failing seed, with its first violation.
-    failures: Vec<(u64, Violation)>,
+    failures: Vec<(u64, String)>,
+}
+
+/// What a seed came to, in either mode.
+struct Run {
+    trace: Box<dyn Display + Send>,
+    coverage: Coverage,
+    violations: Vec<String>,
+}
+
+type Sections = [(&'static str, Vec<(&'static str, u64)>); 4];
+
+impl Run {
+    fn new(trace: impl Display + Send + 'static, coverage: Coverage, violations: &[impl Display]) -> Self {
+        Self {
+            trace: Box::new(trace),
+            coverage,
+            violations: violations.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    fn of(seed: u64, args: &Args) -> Self {
+        if args.nova {
+            let run = nova::run(seed);
+            Self::new(run.trace, run.coverage, &run.violations)
+        } else {
+            let run = cluster::run(seed);
+            Self::new(run.trace, run.coverage, &run.violations)
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<(), ExitReason> {
     let mut out = io::stdout().lock();
     let campaign = conduct(&args, &mut out).map_err(ExitReason::Output)?;
+    let sections = if args.nova { nova::sections(&campaign.coverage) } else { campaign.coverage.sections() };
+    let mode = if args.nova { " --nova" } else { "" };
     match (args.json, args.trace) {
-        (true, _) => write_json(&mut out, &campaign),
+        (true, _) => write_json(&mut out, &campaign, sections),
         (_, true) => Ok(()),
-        _ => write_text(&mut out, &campaign),
+        _ => write_text(&mut out, &campaign, sections),
     }
     .map_err(ExitReason::Output)?;
     match campaign.failures.first() {
         None => Ok(()),
         Some((seed, _)) => Err(ExitReason::Failed(anyhow!(
-            "{} of {} seeds failed; replay one with `zonecast torture --seeds {seed} --trace`",
+            "{} of {} seeds failed; replay one with `zonecast torture{mode} --seeds {seed} --trace`",
             campaign.failures.len(),
             campaign.runs
         ))),
@@ -83,7 +120,7 @@ fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
         let (sender, runs) = mpsc::sync_channel::<(u64, Run)>(threads);
         for sender in vec![sender; threads] {
             // Each ends when the seeds do, or when nobody is listening.
-            let runs = std::iter::from_fn(next_seed).map(|seed| (seed, cluster::run(seed)));
+            let runs = std::iter::from_fn(next_seed).map(|seed| (seed, Run::of(seed, args)));
             scope.spawn(move || runs.into_iter().try_for_each(|run| sender.send(run).ok()));
         }
         let (mut campaign, mut shown_at) = (Campaign::default(), Instant::now());
@@ -112,21 +149,24 @@ fn conduct(args: &Args, out: &mut impl Write) -> io::Result<Campaign> {
     })
 }
 
-fn write_text(out: &mut impl Write, campaign: &Campaign) -> io::Result<()> {
+fn write_text(out: &mut impl Write, campaign: &Campaign, sections: Sections) -> io::Result<()> {
     let headings = ["Features", "Faults", "Outcomes", "Excused, because a run broke the assumption"];
-    for (heading, (_, counts)) in headings.into_iter().zip(campaign.coverage.sections()) {
+    for (heading, (_, counts)) in headings.into_iter().zip(sections) {
         writeln!(out, "{heading}")?;
         counts.into_iter().try_for_each(|(label, times)| writeln!(out, "{times:>11}  {label}"))?;
     }
     writeln!(out, "Seeds: {} run, {} failed", campaign.runs, campaign.failures.len())
 }
 
-fn write_json(out: &mut impl Write, Campaign { runs, coverage, failures }: &Campaign) -> io::Result<()> {
+fn write_json(
+    out: &mut impl Write,
+    Campaign { runs, failures, .. }: &Campaign,
+    sections: Sections,
+) -> io::Result<()> {
     let entry = |(label, times): (&str, u64)| (label.to_owned(), Value::from(times));
-    let failure =
-        |(seed, violation): &(u64, Violation)| json!({"seed": seed, "violation": violation.to_string()});
+    let failure = |(seed, violation): &(u64, String)| json!({"seed": seed, "violation": violation});
     let mut summary = json!({"seeds": runs, "failures": failures.iter().map(failure).collect::<Vec<_>>()});
-    for (key, counts) in coverage.sections() {
+    for (key, counts) in sections {
         summary[key] = counts.into_iter().map(entry).collect::<Map<_, _>>().into();
     }
     writeln!(out, "{summary}")
