@@ -326,3 +326,60 @@ fn a_batch_that_founds_an_affinity_group_takes_a_host_that_fits_it_whole() {
     rig.send(body);
     assert_eq!(rig.answers(), [[1, 1]]);
 }
+
+#[test]
+fn a_boot_that_is_taken_over_empties_no_allocation_unless_it_needs_the_room() {
+    for (memory_mb, is_emptied) in [(4096, false), (512, true)] {
+        let mut rig = Rig::new(1, &[memory_mb]);
+        rig.holds = |_, ask| matches!(ask, Ask::Allocate(_));
+        assert!(rig.place(PLAIN, None).is_empty());
+        rig.cloud().hold(0, PLAIN.shares_on(0));
+        rig.reconnect(0);
+        rig.holds =
+            |_, ask| matches!(ask, Ask::Allocate(all) if all.values().any(|it| it.allocations.is_empty()));
+        rig.pass(2);
+        assert_eq!(!rig.held.is_empty(), is_emptied);
+        rig.holds = |_, _| false;
+        rig.pass(2);
+        assert_eq!((rig.answers(), rig.cloud.held(0)), (vec![vec![0]], PLAIN.shares_on(0)));
+    }
+}
+
+#[test]
+fn a_move_keeps_nothing_of_a_write_that_lands_after_it_was_taken_over() {
+    let mut rig = Rig::new(1, &[4096; 3]);
+    assert_eq!(rig.place(PLAIN, Some(0)), [[0]]);
+    rig.build(0, 0);
+    rig.cloud().consumers.clear();
+    rig.cloud().row(0).task = Some("migrating");
+    rig.cloud().nodes[2].is_disabled = true;
+    rig.holds = |_, ask| matches!(ask, Ask::Allocate(_));
+    let operation = Operation::LiveMigrate;
+    let body =
+        rig.body(Call { operation, servers: vec![0], spec: PLAIN, source: Some(0), ..Call::default() });
+    rig.send(body);
+    let (_, _, late) = rig.held.pop().unwrap();
+    (rig.cloud().nodes[1].is_disabled, rig.cloud().nodes[2].is_disabled) = (true, false);
+    rig.reconnect(0);
+    rig.pass(2);
+    rig.services.answer(&late, &mut rig.cloud);
+    assert_eq!(rig.cloud.held(0), PLAIN.shares_on(1));
+    rig.holds = |_, _| false;
+    rig.pass(1);
+    assert_eq!((rig.answers(), rig.cloud.held(0)), (vec![vec![2]], PLAIN.shares_on(2)));
+}
+
+#[test]
+fn no_call_is_refused_from_the_mirror_of_a_cell_that_it_has_nothing_of() {
+    let mut rig = Rig::new(1, &[]);
+    rig.holds = |_, ask| matches!(ask, Ask::Nodes { .. });
+    rig.cloud().nodes.push(Node { memory_mb: 4096, ..Node::default() });
+    for _ in 0..8 {
+        assert!(rig.place(PLAIN, None).is_empty());
+    }
+    rig.pass(15);
+    assert!(rig.answers().is_empty());
+    rig.holds = |_, _| false;
+    rig.pass(3);
+    assert_eq!(rig.answers(), vec![vec![0]; 8]);
+}

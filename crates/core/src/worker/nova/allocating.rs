@@ -121,7 +121,7 @@ impl<'c> Step<'_, 'c> {
         let roots: Vec<&Name> = nodes.map(|node| &node.uuid).collect();
         let Some(allocations) = offers.candidates.allot(roots.iter().copied()) else {
             let reason = "a resource provider that hosts share has too little for all the servers";
-            return self.refuse(ApiError::new(ErrorClass::NoValidHost, reason));
+            return self.withdraw(Some(ApiError::new(ErrorClass::NoValidHost, reason)));
         };
         let allotment = Allotment {
             selections: self.selections(&choice, Some((&offers, &allocations))).to_string().into(),
@@ -224,7 +224,8 @@ impl<'c> Step<'_, 'c> {
     }
 
     fn ask_held(&mut self) {
-        let without = self.selecting.may_hold.iter().filter(|root| !root.is_empty()).cloned().collect();
+        let roots = self.selecting.may_hold.union(&self.selecting.released);
+        let without = roots.filter(|root| !root.is_empty()).cloned().collect();
         self.ask(Ask::Held { servers: self.call.request.instances.clone(), without });
     }
 
@@ -274,7 +275,7 @@ impl<'c> Step<'_, 'c> {
     pub fn withdraw(&mut self, then: Option<ApiError>) -> Next {
         let own =
             self.outcome().filter(|it| self.selecting.own_outcome == Some(it.position) && !it.has_ended());
-        let Some(outcome) = own else { return self.read_held(then) };
+        let Some(outcome) = own else { return self.on_withdrawn(then) };
         let claims = outcome
             .slots
             .iter()
@@ -294,6 +295,16 @@ impl<'c> Step<'_, 'c> {
                 || (it.is_allocated && !self.selecting.is_abandoned)
         };
         self.outcome().is_some_and(is_anothers)
+    }
+
+    /// A boot that starts again keeps its allocations, for the next to replace. Placement starts an emptied server's
+    /// generation afresh, so a slow release of another copy's would then pass for current, and undo the answer.
+    /// A move cannot, since a later copy could not tell them from its source's.
+    pub fn on_withdrawn(&mut self, then: Option<ApiError>) -> Next {
+        if then.is_none() && !self.call.is_move() && !self.is_overtaken() {
+            return self.prepare();
+        }
+        self.read_held(then)
     }
 
     pub fn read_held(&mut self, then: Option<ApiError>) -> Next {
@@ -333,7 +344,7 @@ impl<'c> Step<'_, 'c> {
                 "Placement would not take back an allocation; see `nova-manage placement audit`"
             );
         }
-        self.selecting.may_hold.clear();
+        self.selecting.released.append(&mut self.selecting.may_hold);
         match then {
             Some(error) => self.refuse(error),
             None => self.prepare(),

@@ -33,6 +33,10 @@ pub struct Doubts {
 impl Step<'_, '_> {
     /// Refuses once nothing that stands in the way may be out of date.
     pub fn doubt_refusal(&mut self, choice: Choice, offers: Box<Offers>, mut doubts: Doubts) -> Next {
+        // Its own earlier allocations may be what stands in the way.
+        if !self.selecting.may_hold.is_empty() {
+            return self.read_held(None);
+        }
         let (ledger, cells) = (self.cx.ledger, &offers.demand.narrowing.cells);
         let waited = self.cx.now - *doubts.since.get_or_insert(self.cx.now);
         if offers.candidates.is_empty() || self.settings.is_shadow {

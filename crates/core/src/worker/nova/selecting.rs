@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::allocating::Allotment;
 use super::asks::{Asker, Asks};
 use super::choosing::{Guess, Offers};
+use super::lane::nodes_of;
 use super::mirror::{Mirror, Ticket};
 use super::refusing::Doubts;
 use super::rounds::{PATIENCE, Progress};
@@ -83,6 +84,8 @@ pub struct Selecting {
     pub setbacks: u32,
     /// The roots of the trees on which it may hold allocations that nobody was told of.
     pub may_hold: BTreeSet<Name>,
+    /// Those that it has given back. Another copy's write may yet land there.
+    pub released: BTreeSet<Name>,
     /// The outcome that is its own, and no other copy's.
     pub own_outcome: Option<Position>,
     pub has_begun: bool,
@@ -197,7 +200,7 @@ impl Step<'_, '_> {
             }
             (Stage::Merging(allotment), Some(Answer::Held(held))) => self.allocate(allotment, held),
             (Stage::Recording(position), _) => self.on_recorded(position),
-            (Stage::Withdrawing(then), _) => self.read_held(then),
+            (Stage::Withdrawing(then), _) => self.on_withdrawn(then),
             (Stage::ReadingHeld(then), Some(Answer::Held(held))) => self.release(then, held),
             (Stage::Releasing(then), Some(Answer::Allocate(result))) => self.on_released(then, result),
             (Stage::Refusing, _) => self.arrive(),
@@ -266,7 +269,8 @@ impl Step<'_, '_> {
                 self.selecting.may_hold.extend(allotment.roots());
             }
             // What may be held must be given back before anyone is told of a failure.
-            if self.is_out_of_patience() && self.selecting.may_hold.is_empty() {
+            let may_end = self.selecting.may_hold.is_empty() || outage.service != Service::Placement;
+            if self.is_out_of_patience() && may_end {
                 return Waiting::InVain(outage);
             }
             self.pause(RETRY_AFTER);
@@ -299,7 +303,8 @@ impl Step<'_, '_> {
             let shares = |catalog: &Arc<Catalog>| {
                 cell.is_none_or(|uuid| catalog.cells.iter().any(|it| it.uuid == *uuid && it.shares_conductor))
             };
-            may_starve && outage.is_unanswered && catalog.is_some_and(shares)
+            let is_mirrored = cell.is_none_or(|cell| nodes_of(cell, self.cx.ledger).next().is_some());
+            may_starve && outage.is_unanswered && is_mirrored && catalog.is_some_and(shares)
         };
         let Waits { tickets, unreachable, is_starved: has_starved, .. } = &mut self.selecting.waits;
         let mut of_catalog = None;

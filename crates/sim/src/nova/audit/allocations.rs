@@ -50,7 +50,8 @@ impl Audit<'_> {
             let excuse_of = |it: &Exchange| {
                 let is_new = self.facts.iter().all(|(_, fact)| *fact != Fact::Redelivered(it.call.id));
                 let is_told = matches!(it.replies[..], [(_, Reply::Hosts(_)), ..]);
-                it.set_aside.or((it.has_given_up && is_new && is_told).then_some(Excuse::GaveUp))
+                let starved = self.starvation(it).filter(|_| it.has_given_up && is_told);
+                it.set_aside.or(starved).or((it.has_given_up && is_new && is_told).then_some(Excuse::GaveUp))
             };
             let mut own = self.exchanges.iter().filter(|it| it.call.servers.contains(&at));
             let excuse = own.find_map(excuse_of).or(self.has_stray_write(at).then_some(Excuse::LateWrite));
