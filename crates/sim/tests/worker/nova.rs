@@ -383,3 +383,19 @@ fn no_call_is_refused_from_the_mirror_of_a_cell_that_it_has_nothing_of() {
     rig.pass(3);
     assert_eq!(rig.answers(), vec![vec![0]; 8]);
 }
+
+#[test]
+fn a_copy_whose_write_lands_after_anothers_refusal_gives_it_back() {
+    let mut rig = Rig::new(2, &[4096]);
+    rig.holds = |_, ask| matches!(ask, Ask::Allocate(_));
+    let body = rig.boot(PLAIN, 1, None);
+    rig.send(body.clone());
+    rig.send(body);
+    rig.cloud().nodes[0].is_disabled = true;
+    rig.reconnect(1);
+    rig.pass(2);
+    assert_eq!((rig.answers(), rig.held.len()), (vec![vec![]], 1));
+    rig.holds = |_, _| false;
+    rig.pass(1);
+    assert_eq!((rig.answers(), rig.cloud.consumers.len()), (vec![vec![]], 0));
+}

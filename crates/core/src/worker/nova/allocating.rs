@@ -47,6 +47,10 @@ impl<'c> Step<'_, 'c> {
             self.notify(Phase::Start);
         }
         if let Some(refused) = self.outcome().and_then(|outcome| outcome.refused.as_ref()) {
+            // Its write may have landed after the refusal of the copy that took over from it.
+            if self.is_refused_boot() && !self.selecting.may_hold.is_empty() {
+                return self.read_held(Some(refused.to_error()));
+            }
             if is_own_verdict {
                 self.cx.metrics.note_refusal(refused);
                 tracing::info!(request_id = &*self.job.message.request_id, "refused: {}", refused.reason);
@@ -307,8 +311,13 @@ impl<'c> Step<'_, 'c> {
         self.read_held(then)
     }
 
+    /// Its servers are to hold nothing, whichever copy has refused it.
+    fn is_refused_boot(&self) -> bool {
+        !self.call.is_move() && self.outcome().is_some_and(|outcome| outcome.refused.is_some())
+    }
+
     pub fn read_held(&mut self, then: Option<ApiError>) -> Next {
-        if self.is_overtaken() {
+        if self.is_overtaken() && !self.is_refused_boot() {
             return self.arrive();
         }
         if self.selecting.may_hold.is_empty() {
@@ -319,7 +328,7 @@ impl<'c> Step<'_, 'c> {
     }
 
     pub fn release(&mut self, then: Option<ApiError>, held: Vec<Held>) -> Next {
-        if self.is_overtaken() {
+        if self.is_overtaken() && !self.is_refused_boot() {
             return self.arrive();
         }
         let servers = self.call.request.instances.iter().zip(&held);
