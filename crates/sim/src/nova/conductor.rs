@@ -153,6 +153,15 @@ impl World {
         }
     }
 
+    /// Gives a call up once no copy of it can be left to send heartbeats.
+    pub fn time_out(&mut self, id: usize) {
+        self.disturb(0);
+        match self.broker.unfinished() {
+            0 => self.stop_waiting(id),
+            _ => self.after(1000, move |world| world.time_out(id)),
+        }
+    }
+
     pub fn stop_waiting(&mut self, id: usize) {
         if let Some(call) = self.conductor.open.remove(&id) {
             call.servers.iter().for_each(|&server| self.give_up(&call, server));

@@ -197,7 +197,7 @@ impl World {
                     let call = self.broker.delivered(session, delivery).map(|body| call_number(body));
                     if let (Some(call), RejectedQueue::Kept) = (call, queue) {
                         self.note(Fact::SetAside(call));
-                        self.stop_waiting(call);
+                        self.time_out(call);
                     }
                     self.count(Outcome::Rejected);
                     self.note(Fact::Stored([cause.as_bytes(), &publication.body].concat().into()));
