@@ -33,13 +33,15 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 /// Those who have queued behind a login that failed share its failure.
 const FAILURE_SHARED_FOR: Duration = Duration::from_millis(500);
 
+type LoginResult = Result<Arc<Access>, Failure>;
+
 pub struct Session {
     service: Service,
     endpoint: Endpoint,
     http: Client,
     turns: Semaphore,
     /// The last login, and until when it counts.
-    login: Mutex<Option<(Result<Arc<Access>, Failure>, Option<Instant>)>>,
+    login: Mutex<Option<(LoginResult, Option<Instant>)>>,
 }
 
 struct Access {

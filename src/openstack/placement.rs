@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::keystone::Session;
 use super::{Endpoint, Failure};
 use crate::model::Name;
-use crate::nova::{Allocated, Allocation, Candidates, Consumer, Held, Provider, Query, Service, Share};
+use crate::nova::{Allocated, Allocation, Candidates, Consumer, Held, Provider, Query, Service};
 use crate::wire::nova::ALLOCATION_VERSION;
 
 const CONCURRENT_UPDATE: &str = "placement.concurrent_update";
@@ -68,7 +68,7 @@ impl Placement {
 
     /// Returns its address, without any account in that.
     pub async fn log_in(&self) -> Result<String, Failure> {
-        Ok(crate::model::mask_credentials(&self.session.url().await?).into())
+        Ok(crate::model::mask_credentials(&self.session.url().await?))
     }
 
     async fn get(&self, path: &str, parameters: &[(String, String)]) -> Result<Response, Failure> {
@@ -129,7 +129,8 @@ impl Placement {
     pub async fn candidates(&self, query: &Query, only: Option<Vec<Name>>) -> Result<Candidates, Failure> {
         let Some(roots) = only else { return self.all_candidates(query).await };
         let mut candidates = Candidates::default();
-        for found in try_join_all(roots.iter().map(|root| self.candidates_in(query, root))).await? {
+        let in_tree = async |root: &Name| self.all_candidates(&query.within(root)).await;
+        for found in try_join_all(roots.iter().map(in_tree)).await? {
             candidates.append(found);
         }
         Ok(candidates)
@@ -145,20 +146,6 @@ impl Placement {
             candidates.append_fallback(ask(fallback).await?);
         }
         Ok(candidates)
-    }
-
-    /// It costs Placement far less to say whether one provider meets one group.
-    async fn candidates_in(&self, query: &Query, root: &Name) -> Result<Candidates, Failure> {
-        if let Some(group) = query.as_one_group() {
-            let mut parameters = group.parameters("");
-            parameters.push(("uuid".into(), root.to_string()));
-            if self.providers(&parameters).await?.contains(root) {
-                let allocations = BTreeMap::from([(root.clone(), Share { resources: group.resources })]);
-                let mappings = BTreeMap::from([(Name::default(), vec![root.clone()])]);
-                return Ok(Candidates::new(vec![Allocation { allocations, mappings }], HashMap::default()));
-            }
-        }
-        self.all_candidates(&query.within(root)).await
     }
 
     pub async fn held(&self, servers: &[Name], without: &[Name]) -> Result<Vec<Held>, Failure> {

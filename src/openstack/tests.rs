@@ -57,6 +57,15 @@ async fn providers(
     (StatusCode::OK, Json(json!({"resource_providers": [{"uuid": "a"}]})))
 }
 
+/// Only the tree of `a` has one, and Placement rejects any other query.
+async fn candidates(State(mock): Shared, RawQuery(query): RawQuery) -> (StatusCode, Json<Value>) {
+    let is_of_a = query.as_ref().is_some_and(|query| query.ends_with("&in_tree=a"));
+    mock.queries.lock().unwrap().extend(query);
+    let requests = json!([{"allocations": {"a": {"resources": {"MEMORY_MB": 1}}}, "mappings": {}}]);
+    let status = if is_of_a { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+    (status, Json(json!({"allocation_requests": requests, "provider_summaries": {}})))
+}
+
 async fn allocate(State(mock): Shared) -> (StatusCode, Json<Value>) {
     let status = mock.status_of_post.load(SeqCst) as u16;
     let code = if status == 409 { "placement.concurrent_update" } else { "placement.undefined_code" };
@@ -76,7 +85,7 @@ async fn serve(lifetime_s: u32) -> (Arc<Mock>, Endpoint) {
         .route("/v3/auth/tokens", post(log_in))
         .route("/resource_providers", get(providers))
         .route("/resource_providers/{uuid}/aggregates", get(Json(json!({"aggregates": ["rack"]}))))
-        .route("/allocation_candidates", get((StatusCode::BAD_REQUEST, "no such trait")))
+        .route("/allocation_candidates", get(candidates))
         .route("/allocations", post(allocate))
         .route("/v2.0/ports/{id}", get(port))
         .route("/v2.0/subnets", get(Json(subnets)))
@@ -144,7 +153,10 @@ async fn placements_answers_are_told_apart() {
     let found = placement.candidates(&query, Some(vec!["a".into(), "b".into()])).await.unwrap();
     assert_eq!((found.has("a"), found.has("b")), (true, false));
     assert!(
-        mock.queries.lock().unwrap().contains(&"resources=MEMORY_MB%3A1&required=A%26uuid%3Db&uuid=a".into())
+        mock.queries
+            .lock()
+            .unwrap()
+            .contains(&"root_required=A%26uuid%3Db&resources=MEMORY_MB%3A1&in_tree=a".into())
     );
 }
 
@@ -187,6 +199,7 @@ fn serve_tls(folder: &std::path::Path) -> u16 {
     let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate("ca.pem")).unwrap();
+    #[expect(deprecated, reason = "the program has no other provider")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), ring.clone());
     let config = rustls::ServerConfig::builder_with_provider(ring)

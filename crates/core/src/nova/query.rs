@@ -64,13 +64,6 @@ impl Query {
         query
     }
 
-    /// Its one group, with the root's traits, if a provider that meets that group meets the whole query.
-    pub fn as_one_group(&self) -> Option<Group> {
-        let mut group = self.groups.get("").filter(|_| self.groups.len() == 1)?.clone();
-        group.traits.add(&self.root_traits);
-        Some(group).filter(|group| !group.resources.is_empty())
-    }
-
     pub fn parameters(&self) -> Parameters {
         let mut parameters = Vec::new();
         parameters.extend(self.group_policy.iter().map(|policy| ("group_policy".into(), policy.to_string())));
@@ -83,7 +76,7 @@ impl Query {
 }
 
 impl Group {
-    pub fn parameters(&self, suffix: &str) -> Parameters {
+    fn parameters(&self, suffix: &str) -> Parameters {
         let any_of =
             |uuids: &BTreeSet<Name>| format!("in:{}", Vec::from_iter(uuids.iter().cloned()).join(","));
         let amounts =

@@ -121,6 +121,11 @@ impl Caller {
         &self.queue
     }
 
+    /// Today's callers read only the message that ends the call, whether or not they gave a `_timeout`.
+    pub(super) fn of_today(self) -> Self {
+        Self { single_reply: true, ..self }
+    }
+
     pub(super) fn is_generation_a(&self) -> bool {
         self.generation_a
     }

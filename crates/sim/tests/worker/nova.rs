@@ -399,3 +399,28 @@ fn a_copy_whose_write_lands_after_anothers_refusal_gives_it_back() {
     rig.pass(1);
     assert_eq!((rig.answers(), rig.cloud.consumers.len()), (vec![vec![]], 0));
 }
+
+#[test]
+fn the_nodes_of_a_deleted_cell_leave_the_mirror() {
+    let mut rig = Rig::new(1, &[4096, 4096]);
+    let known = |rig: &Rig| rig.workers[0].0.ledger().known_ids().count();
+    rig.cloud().nodes.push(Node { cell: 1, memory_mb: 4096, ..Node::default() });
+    rig.cloud().cells = 2;
+    rig.pass(80);
+    assert_eq!(known(&rig), 3);
+    rig.cloud().cells = 1;
+    rig.pass(200);
+    assert_eq!(known(&rig), 2);
+}
+
+#[test]
+fn a_worker_that_reconnects_while_its_calls_starve_the_conductor_serves_them() {
+    let mut rig = Rig::new(1, &[65_000]);
+    rig.holds = |_, ask| matches!(ask, Ask::Catalog | Ask::Nodes { .. } | Ask::Servers { .. });
+    rig.reconnect(0);
+    for _ in 0..8 {
+        assert!(rig.place(PLAIN, None).is_empty());
+    }
+    rig.pass(45);
+    assert!(rig.answers().contains(&vec![0]));
+}

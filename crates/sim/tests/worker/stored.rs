@@ -10,10 +10,13 @@ use serde::de::DeserializeOwned;
 use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
-    About, Account, Answered, Carryover, Cause, Decision, Delegation, DeliveryNote, FORMAT, Handover, Header,
-    HostId, Intent, MoveStep, Peers, Placement, Precondition, Record, Remote, Settlement,
+    About, Account, Answered, Carryover, Cause, ClaimRef, Decision, Delegation, DeliveryNote, FORMAT,
+    Handover, Header, HostId, Intent, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers, Placement,
+    Precondition, Record, Remote, Settlement,
 };
-use zonecast_core::model::{ErrorClass, InstanceSpec, LabelsRef, RequestKey, Resources, Status};
+use zonecast_core::model::{
+    ErrorClass, InstanceSpec, LabelsRef, Mirrored, Profile, RequestKey, Resources, Status,
+};
 
 const DRIFT: &str = "the stored format has changed: raise FORMAT, and see tests/fixtures/README.md";
 
@@ -138,6 +141,26 @@ fn boot_pinned(cloud: &mut Cloud) {
     assert_eq!(cloud.ask(&request, false)["reason"], json!(null));
 }
 
+/// Does each thing that a worker does under Nova, on a node of its own.
+fn mirror_a_node(cloud: &mut Cloud) {
+    let mirror = |cloud: &mut Cloud, op| append(cloud, Op::Mirror(Box::new(op)));
+    let node = Mirrored { uuid: "uuid".into(), cell: "cell".into(), service_version: Some(74) };
+    let mut profile = Profile::default();
+    profile.mirrored = Some(node.into());
+    let (host, node, arrived) = ("nova".into(), "nova.node".into(), vec!["server".into()]);
+    let nodes = vec![MirroredNode { host, node, profile, arrived, ..MirroredNode::default() }];
+    let read_at = cloud.workers[0].ledger().position();
+    let updates = NodeUpdates { read_at, platforms: vec![Arc::default()], nodes, ..NodeUpdates::default() };
+    mirror(cloud, MirrorOp::Nodes(updates));
+    mirror(cloud, MirrorOp::Aggregates(vec![("gone".into(), None)]));
+    append(cloud, claim("withdrawn", 512, Vec::new()));
+    let request = key("withdrawn");
+    let position = cloud.workers[0].ledger().outcome(request).unwrap().position;
+    mirror(cloud, MirrorOp::Allocated { request, position, selections: "[]".into() });
+    let claims = vec![ClaimRef { instance: "withdrawn".into(), position: Some(position) }];
+    mirror(cloud, MirrorOp::Withdraw { request, claims, is_abandoned: true });
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
     let alias = json!({"name": "gpu", "vendor_id": "10de", "product_id": "20b5"});
@@ -210,6 +233,7 @@ fn eventful_zone() -> Cloud {
     let (platform, report) = Default::default();
     let late = Carryover::Report { topic: "compute".into(), host: "big".into(), platform, report };
     append(&mut cloud, Op::Carryover(Box::new(late)));
+    mirror_a_node(&mut cloud);
     append(&mut cloud, Op::Redelivery(key("poison"), DeliveryNote::Tried));
     let (worker, about) = (cloud.workers[0].id(), About { machine: "ctl".into(), version: "0.1.0".into() });
     append(&mut cloud, Op::Register { worker, about: Some(about) });
@@ -286,6 +310,7 @@ fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
         for ledger in [worker.ledger(), &loaded].into_iter().filter(|_| format > 1) {
             let vacancy = ledger.view().host(ledger.hosts_named("cells")[0]).vacancy();
             assert_eq!((vacancy.free_dedicated_cpus(), vacancy.free_devices_for(None)), (0, 0));
+            assert!(ledger.guest_on("server", "nova").is_some());
         }
     }
 }
@@ -323,6 +348,7 @@ fn the_stored_journal_has_every_kind_of_operation() {
         ("", variants::<Op>()),
         ("", variants::<Condition>()),
         ("", variants::<DeliveryNote>()),
+        ("\"mirror\":{", variants::<MirrorOp>()),
         ("\"cause\":{", variants::<Cause>()),
         ("\"bequest\":{", variants::<Carryover>()),
         // The first is the default, which is not written.

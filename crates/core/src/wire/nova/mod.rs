@@ -23,7 +23,7 @@ pub use object::{List, Versioned};
 pub use rows::{CellMapping, ComputeNode, NodeReader, ServiceRow};
 pub use selection::{ALLOCATION_VERSION, Selection, selections};
 
-use super::caller::{Header, name_in};
+use super::caller::{Caller, Header, name_in};
 use super::field_error::{FieldError, excerpt};
 use super::message::{Message, Method, Unreadable, derived_request_id};
 use super::{envelope, json};
@@ -74,7 +74,8 @@ pub fn read_message(body: &[u8]) -> Result<Message, Unreadable> {
     let inner = outer.as_ref().ok().and_then(|outer| envelope::peek(outer));
     let text = inner.as_deref().map_or(outer, Ok);
     let header = text.as_ref().ok().and_then(|text| Header::read(text)).unwrap_or_default();
-    let (request_id, caller) = (name_in(header.request_id), header.caller(inner.is_some()));
+    let request_id = name_in(header.request_id);
+    let caller = header.caller(inner.is_some()).map(Caller::of_today);
     let read = || {
         let text = text?;
         json::check_depth(text)?;

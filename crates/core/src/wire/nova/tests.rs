@@ -34,6 +34,14 @@ fn a_call_keeps_its_caller_and_none_of_its_secrets() {
 }
 
 #[test]
+fn a_call_without_a_timeout_gets_its_result_in_the_message_that_ends_it() {
+    let mut call = select(&json!({}));
+    assert!(call.as_object_mut().unwrap().remove("_timeout").is_some());
+    let caller = read_message(&envelope::wrap(&call.to_string())).unwrap().caller.unwrap();
+    assert_eq!(caller.success(&[1], 0).len(), 1);
+}
+
+#[test]
 fn a_bad_call_names_its_field_and_its_caller_is_told() {
     let mut old = select(&json!({}));
     old["version"] = "2.0".into();

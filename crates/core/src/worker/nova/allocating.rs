@@ -344,6 +344,7 @@ impl<'c> Step<'_, 'c> {
 
     pub fn on_released(&mut self, then: Option<ApiError>, result: Allocated) -> Next {
         if result == Allocated::Conflict {
+            self.pause(BRIEFLY);
             return self.read_held(then);
         }
         if result == Allocated::NoRoom {

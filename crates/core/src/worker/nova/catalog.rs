@@ -13,7 +13,7 @@ use crate::worker::context::Context;
 use crate::worker::journal::Waiter;
 
 /// No cast tells of a new or a disabled cell.
-const MAX_AGE: Duration = Duration::from_secs(60);
+pub const MAX_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct CatalogCopy {
@@ -30,6 +30,15 @@ pub struct CatalogCopy {
 impl CatalogCopy {
     pub fn get(&self) -> Option<&Arc<Catalog>> {
         self.catalog.as_ref()
+    }
+
+    /// A copy that is to be read again before any call, unless the conductor is starved.
+    pub fn outdated(&self) -> Self {
+        Self { catalog: self.catalog.clone(), ..Self::default() }
+    }
+
+    pub fn lacks(&self, cell: &Name) -> bool {
+        self.catalog.as_ref().is_some_and(|catalog| catalog.cells.iter().all(|it| it.uuid != *cell))
     }
 
     pub fn invalidate(&mut self) {

@@ -71,6 +71,10 @@ impl Lane {
         self.rounds.progress(round, now)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.rounds.has_failed()
+    }
+
     pub fn has_read(&self) -> bool {
         self.rounds.has_read()
     }

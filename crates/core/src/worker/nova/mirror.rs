@@ -7,13 +7,14 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::asks::{Asker, Asks};
-use super::catalog::CatalogCopy;
+use super::catalog::{self, CatalogCopy};
 use super::lane::{Lane, LaneId, Scope, claims_on, nodes_of};
 use super::rounds::{Progress, Round};
-use crate::ledger::{HostId, Ledger, Verdict};
+use crate::ledger::{HostId, Ledger, MirrorOp, NodeUpdates, Op, Verdict};
 use crate::model::Name;
 use crate::nova::{Answer, Ask, Candidates, Outage, Query, Settings, Tree};
 use crate::worker::context::Context;
+use crate::worker::journal::Waiter;
 
 /// Each node has a call of its own for its service, so past this many the whole cell is cheaper.
 const MAX_NODES_NAMED: usize = 64;
@@ -60,6 +61,10 @@ enum Sweep {
 }
 
 impl Mirror {
+    pub fn disconnect(&mut self) {
+        *self = Self { catalog: self.catalog.outdated(), ..Self::default() };
+    }
+
     pub fn note_change(&mut self, host: &str, all: Option<&[Name]>, ledger: &Ledger) {
         let Some(&node) = ledger.hosts_named(host).first() else { return };
         let guests = ledger.host(node).guests();
@@ -131,7 +136,7 @@ impl Mirror {
     }
 
     /// Asks for the readings that keep the ledger near the truth between calls.
-    pub fn keep_up(&mut self, settings: &Settings, asks: &mut Asks, cx: &Context) {
+    pub fn keep_up(&mut self, settings: &Settings, asks: &mut Asks, cx: &mut Context) {
         if self.catalog.get().is_none() {
             return;
         }
@@ -149,6 +154,7 @@ impl Mirror {
             }
             Sweep::Asked => {
                 self.read_cells(self.cells().collect::<Vec<_>>());
+                self.forget_deleted_cells(cx);
                 self.sweep = Sweep::EndedAt(cx.now);
             }
         }
@@ -168,10 +174,30 @@ impl Mirror {
         }
     }
 
+    /// A node that was read lately may be of a cell that is newer than this worker's catalog.
+    fn forget_deleted_cells(&self, cx: &mut Context) {
+        let ledger = cx.ledger;
+        let is_gone = |&id: &HostId| {
+            ledger.host(id).profile.mirrored.as_ref().is_some_and(|node| self.catalog.lacks(&node.cell))
+                && ledger.report_age(id).is_none_or(|age| u64::from(age) > 2 * catalog::MAX_AGE.as_secs())
+        };
+        let nodes = ledger.known_ids().filter(is_gone).map(|id| ledger.host(id));
+        let gone: Vec<_> = nodes.map(|node| (node.name.clone(), node.node_name().clone())).collect();
+        if !gone.is_empty() {
+            let updates = NodeUpdates { read_at: ledger.position(), gone, ..NodeUpdates::default() };
+            cx.journal.append(&Op::Mirror(Box::new(MirrorOp::Nodes(updates))), Waiter::Nobody);
+        }
+    }
+
     pub fn begin_readings(&mut self, asks: &mut Asks, cx: &Context) {
         self.deleted.retain(|_, at| cx.now < *at + DELETE_REMEMBERED);
         self.catalog.begin_reading(asks, cx);
-        self.lanes.iter_mut().enumerate().for_each(|(id, lane)| lane.begin_reading(id, asks, cx));
+        for (id, lane) in self.lanes.iter_mut().enumerate() {
+            // A cell that was deleted would fail for ever.
+            if !(lane.has_failed() && self.catalog.lacks(&lane.cell)) {
+                lane.begin_reading(id, asks, cx);
+            }
+        }
     }
 
     pub fn on_answer(

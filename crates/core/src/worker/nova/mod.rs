@@ -194,6 +194,6 @@ impl Nova {
         }
         self.asleep.clear();
         self.asks.disconnect();
-        self.mirror = Mirror::default();
+        self.mirror.disconnect();
     }
 }

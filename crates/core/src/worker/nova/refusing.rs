@@ -65,7 +65,8 @@ impl Step<'_, '_> {
         }
         let is_landing = claims().any(|guest| guest.status.is_some()) && waited < WAIT_FOR_LANDING;
         let is_tentative = self.cx.planner.is_holding() || claims().any(|guest| !is_allocated(guest, ledger));
-        if !is_landing && !(is_tentative && waited < WAIT_FOR_TENTATIVE) {
+        let may_clear = is_landing || (is_tentative && waited < WAIT_FOR_TENTATIVE);
+        if !may_clear {
             return self.refuse_as_planned(choice, &offers);
         }
         self.pause(BRIEFLY);

@@ -62,6 +62,10 @@ impl Rounds {
             (true, None, Some(outage), now + RETRY_AFTER);
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.outage.is_some()
+    }
+
     pub fn has_read(&self) -> bool {
         self.done > 0
     }
