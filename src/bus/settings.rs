@@ -110,6 +110,22 @@ impl Default for RabbitSettings {
 }
 
 impl RabbitSettings {
+    /// As in oslo.messaging, the query of another broker's URL overrides how TLS is spoken to it.
+    pub(crate) fn with_query(&self, query: &str) -> Self {
+        let mut own = self.clone();
+        for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            let path = (!value.is_empty()).then(|| PathBuf::from(&*value));
+            match &*key {
+                "ssl" => own.ssl = crate::model::flag(&value).unwrap_or(own.ssl),
+                "ssl_ca_file" => own.ssl_ca_file = path,
+                "ssl_cert_file" => own.ssl_cert_file = path,
+                "ssl_key_file" => own.ssl_key_file = path,
+                _ => {}
+            }
+        }
+        own
+    }
+
     /// Has a node leave a frozen member of the cluster in time to report through another.
     pub(crate) fn fail_over_within(&mut self, service_down_seconds: u32) {
         let most =

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::conductor::Conductor;
 use super::{Failure, Settings};
 use crate::bus::{self, NovaQueues, RabbitSettings, RpcClient, TransportUrl};
-use crate::model::{Name, flag};
+use crate::model::Name;
 use crate::nova::{Cell, Service};
 use crate::wire::nova::{CellMapping, List};
 
@@ -91,11 +91,7 @@ impl Cells {
             if shares_conductor {
                 return Ok(self.top.client.clone());
             }
-            let ssl = url::form_urlencoded::parse(options.as_bytes()).find(|(key, _)| key == "ssl");
-            let rabbit = RabbitSettings {
-                ssl: ssl.and_then(|(_, on)| flag(&on)).unwrap_or(self.rabbit.ssl),
-                ..self.rabbit.clone()
-            };
+            let rabbit = self.rabbit.with_query(options);
             RpcClient::new(&url, &rabbit, &self.queues).map(Arc::new).map_err(|error| error.to_string())
         });
         let conductor = client

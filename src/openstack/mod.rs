@@ -138,6 +138,10 @@ impl Cloud {
             });
         }
         probes.insert(0, Probe { subject: "keystone", outcome: login });
+        if self.settings.neutron.login != Login::Unset {
+            let outcome = self.neutron.log_in().await.map(|()| "logged in, and its address is known".into());
+            probes.push(Probe { subject: "neutron", outcome });
+        }
         let cells = self.cells.read().await;
         let outcome =
             cells.as_ref().map(|cells| format!("it answers; the cells besides cell0 number {}", cells.len()));

@@ -41,6 +41,10 @@ struct Subnet {
 }
 
 impl Neutron {
+    pub async fn log_in(&self) -> Result<(), Failure> {
+        self.0.url().await.map(drop)
+    }
+
     pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
         Session::new(Service::Neutron, endpoint).map(Self)
     }

@@ -28,8 +28,9 @@ impl Notifier {
         if !settings.worker.sends_notifications {
             return Ok(None);
         }
+        let url = settings.notifications.url.as_ref().unwrap_or(url);
         let client =
-            RpcClient::new(settings.notifications.url.as_ref().unwrap_or(url), rabbit, &settings.queues)?;
+            RpcClient::new(url, &rabbit.with_query(&settings.notifications.query), &settings.queues)?;
         Ok(Some(Self {
             settings: settings.notifications.clone(),
             host: settings.queues.host.clone(),

@@ -65,6 +65,8 @@ pub struct Notifications {
     pub envelopes: Vec<bool>,
     pub is_logged: bool,
     pub url: Option<TransportUrl>,
+    /// What follows the `?` of that URL.
+    pub query: String,
     /// Each topic, and whether its notifications are versioned.
     pub topics: Vec<(String, bool)>,
 }

@@ -41,6 +41,16 @@ fn zone(name: &str, texts: &Texts, all: &[Setting], sources: &Sources) -> Result
     })?;
     (settings.bus.scheduler_topic, settings.bus.control_exchange) = (name.into(), name.into());
     settings.policy.serves_nova = true;
+    // Nova acknowledges a call before it works on it, so its prefetch does not bound the calls in hand.
+    settings.rabbit.rabbit_qos_prefetch_count = 0;
+    // Nova corrects a time within which no host could report.
+    let interval: u32 = Options::new(texts, all).number(DEFAULT, "report_interval", 10)?;
+    if settings.rules.service_down_time <= interval {
+        settings.rules.service_down_time = interval.saturating_mul(5) / 2;
+    }
+    // To oslo.messaging, a certificate's file may hold its key too.
+    let rabbit = &mut settings.rabbit;
+    rabbit.ssl_key_file = rabbit.ssl_key_file.take().or_else(|| rabbit.ssl_cert_file.clone());
     Ok(settings)
 }
 
@@ -59,7 +69,7 @@ pub fn load(
 ) -> Result<(Settings, openstack::Settings), Error> {
     let texts = Texts::read(given, &sources.variables)?;
     let all = texts.parse()?;
-    let settings = zone(if is_shadow { SHADOW_ZONE } else { NOVA_ZONE }, &texts, &all, sources)?;
+    let mut settings = zone(if is_shadow { SHADOW_ZONE } else { NOVA_ZONE }, &texts, &all, sources)?;
 
     let options = &mut Options::new(&texts, &all);
     refuse_unsupported(options, &settings, registry)?;
@@ -84,6 +94,9 @@ pub fn load(
     };
     if cloud.placement.login == Login::Unset {
         return Err(options.error("placement", "auth_type", "is missing, so Placement cannot be reached"));
+    }
+    if cloud.neutron.login == Login::Unset {
+        settings.warnings.push("[neutron] has no auth_type, so a call that names a port will fail".into());
     }
     Ok((settings, cloud))
 }
@@ -175,7 +188,9 @@ fn notifications(options: &mut Options) -> Result<Notifications, Error> {
     if let Some(url) =
         options.text(NOTIFICATIONS, "transport_url")?.filter(|_| !notifications.envelopes.is_empty())
     {
-        let address = url.split_once('?').map_or(&*url, |(address, _)| address).parse::<TransportUrl>();
+        let (address, query) = url.split_once('?').unwrap_or((&url, ""));
+        let address = address.parse::<TransportUrl>();
+        notifications.query = query.into();
         notifications.url =
             Some(address.map_err(|error| options.error(NOTIFICATIONS, "transport_url", error))?);
     }

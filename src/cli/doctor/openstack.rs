@@ -27,7 +27,8 @@ pub async fn check(args: &ClientArgs, registry: &Registry, timeout: Duration, fi
         match outcome {
             Ok(text) => findings.about(subject).ok(text),
             Err(failure) => {
-                findings.about(subject).problem(failure.to_string(), cure(failure.outage.service))
+                let service = if subject == "neutron" { Service::Neutron } else { failure.outage.service };
+                findings.about(subject).problem(failure.to_string(), cure(service))
             }
         }
     }
@@ -35,9 +36,8 @@ pub async fn check(args: &ClientArgs, registry: &Registry, timeout: Duration, fi
 
 fn cure(service: Service) -> &'static str {
     match service {
-        Service::Keystone | Service::Placement | Service::Neutron => {
-            "check that it runs, and the options of [placement]"
-        }
+        Service::Keystone | Service::Placement => "check that it runs, and the options of [placement]",
+        Service::Neutron => "check the options of [neutron], or boots that name a port will fail",
         Service::Conductor => "start nova-conductor there, or see its log",
         Service::Broker => {
             "give this machine a route to the broker that `nova-manage cell_v2 list_cells` shows"

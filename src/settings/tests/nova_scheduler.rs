@@ -76,7 +76,7 @@ fn what_is_for_novas_other_services_is_not_read_and_no_name_is_novas() {
                 [quota]\ncores = 1\n[libvirt]\nimages_type = rbd\n[scheduler]\nlimit_tenants_to_placement_aggregate = true";
     let (settings, cloud) = load_text(text).unwrap();
     assert_eq!(settings.policy, policy::Settings { serves_nova: true, ..policy::Settings::default() });
-    assert_eq!(settings.warnings, Vec::<String>::new());
+    assert_eq!(settings.warnings, ["[neutron] has no auth_type, so a call that names a port will fail"]);
     assert_eq!((&*settings.bus.scheduler_topic, &*settings.bus.control_exchange), ("zonecast", "zonecast"));
     assert_eq!((&*cloud.queues.control_exchange, cloud.queues.is_durable), ("cloud", false));
 }
@@ -125,4 +125,20 @@ fn each_login_becomes_keystones_request() {
             json!({"identity": {"methods": ["application_credential"], "application_credential": {"id": "i", "secret": "s"}}})
         )
     );
+}
+
+#[test]
+fn options_have_the_effect_that_they_have_on_nova() {
+    let (settings, cloud) = load_text(
+        "[DEFAULT]\nreport_interval = 120\n\
+         [oslo_messaging_rabbit]\nrabbit_qos_prefetch_count = 1\nssl_cert_file = /both.pem\n\
+         [oslo_messaging_notifications]\ndriver = messagingv2\ntransport_url = rabbit://n/?ssl=1&ssl_ca_file=%2Fca.pem",
+    )
+    .unwrap();
+    assert_eq!((settings.rules.service_down_time, cloud.service_down_time), (300, 300));
+    assert!(settings.rabbit.prefetch() > 1);
+    assert_eq!(settings.rabbit.ssl_key_file, Some("/both.pem".into()));
+    let of_notifications = settings.rabbit.with_query(&cloud.notifications.query);
+    assert_eq!((of_notifications.ssl, of_notifications.ssl_ca_file), (true, Some("/ca.pem".into())));
+    assert!(settings.warnings.iter().any(|warning| warning.contains("[neutron]")));
 }

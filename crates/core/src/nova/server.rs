@@ -51,7 +51,10 @@ impl Server {
     /// context, then its own figures, and then goes on to the next task. A live migration has no next task.
     pub fn after_move(&self, destination: &str) -> Sighting {
         let is_unshelved = self.vm_state.as_deref() == Some("shelved_offloaded") && self.host.is_some();
-        let has_arrived = self.migration_context.is_some() && self.host.as_deref() == Some(destination);
+        // A server that is resized on its own host is there from the start.
+        let has_arrived = self.migration_context.is_some()
+            && self.host.as_deref() == Some(destination)
+            && self.task_state.as_deref() != Some("resize_prep");
         if self.deleted || self.task_state.is_none() || is_unshelved || has_arrived {
             Sighting::Ended
         } else if self.migration_context.is_none() {
