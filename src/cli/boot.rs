@@ -1,9 +1,12 @@
 //! `zonecast boot`: asks for instances, and waits until they run.
 
+use std::time::Duration;
+
 use anyhow::anyhow;
 
 use super::instance::{Goal, Row, WaitArgs, Waiter, report_rows};
 use super::launch::{self, LaunchArgs};
+use super::lease::clock;
 use super::render::Plain;
 use super::{ExitReason, client, flavor};
 use crate::api::Placement;
@@ -13,12 +16,13 @@ use crate::wire::Exception;
 
 const HELP: &str = "\
 It waits until each instance runs or has finally failed, following it from host to host if a build fails.
-Interrupting it cancels nothing.
+Interrupting it cancels nothing. With --queue it also waits while the request does, and `delete` cancels that.
 
 Examples:
   zonecast boot web --flavor m1.small --image debian-12 --ssh-key id_ed25519.pub
   zonecast boot db --memory 16G --vcpus 4 --disk 200G --count 3 --group db --policy anti-affinity
-  zonecast boot batch --flavor m1.large --count 50 --min-count 10 --no-wait --json";
+  zonecast boot batch --flavor m1.large --count 50 --min-count 10 --no-wait --json
+  zonecast boot render --flavor m1.xlarge --queue 2h --priority 10 --no-wait";
 
 /// Start new instances, and print their hosts
 #[derive(clap::Args)]
@@ -26,6 +30,12 @@ Examples:
 pub struct Args {
     /// What to call them. Each also gets an id
     name: Option<String>,
+    /// If there is no room or quota, let the request wait this long, such as 90s, 10m or 2h
+    #[arg(long, value_name = "TIME", value_parser = clock::seconds)]
+    queue: Option<i64>,
+    /// Among requests that wait, the highest starts first: -1000 to 1000 [default: 0]
+    #[arg(long, value_name = "N", requires = "queue", allow_negative_numbers = true)]
+    priority: Option<i64>,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
@@ -38,9 +48,11 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     let reservation = launch::new_reservation();
     let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
+    (call.filter_properties.zonecast_queue, call.filter_properties.zonecast_priority) =
+        (args.queue, args.priority);
     let (rows, interruption) = args.ask.connect_with(&settings, async |client| {
         args.launch.resolve_hints(&mut call, client).await?;
-        let waiter = Waiter::begin(client, &args.wait).await?;
+        let mut waiter = Waiter::begin(client, &args.wait).await?;
         let placed = client.try_call(&call).await.map_err(|error| not_placed(error, &reservation))?;
         if !placed.unplaced.is_empty() {
             let reason = Plain(placed.reason.as_deref().unwrap_or_default());
@@ -50,6 +62,11 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
             Row::scheduled(instance, args.name.as_deref().map(Name::from), host)
         };
         let mut rows: Vec<_> = placed.placements.into_iter().map(row).collect();
+        if !placed.waiting.is_empty() {
+            waiter.extend(Duration::from_secs(args.queue.unwrap_or(0).unsigned_abs()));
+            let row = |id| Row::waiting(id, args.name.as_deref().map(Name::from), placed.reason.clone());
+            rows.extend(placed.waiting.into_iter().map(row));
+        }
         let interruption = waiter.until(Goal::Built { reservation: &reservation }, &mut rows).await;
         Ok((rows, interruption))
     })?;

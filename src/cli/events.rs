@@ -76,6 +76,7 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
     [
         EventKind::Failed,
         EventKind::GivenUp,
+        EventKind::WaitExpired,
         EventKind::CommandFailed,
         EventKind::HostSilent,
         EventKind::HostDown,

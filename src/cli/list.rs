@@ -7,15 +7,16 @@ use std::net::IpAddr;
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
+use super::render::amounts::age;
 use super::render::{BAD, NORMAL, Plain, Table, json_lines};
 use super::{ExitReason, client};
-use crate::api::{GetAll, Server, ServerPage};
+use crate::api::{GetAll, Server, ServerPage, WaitView};
 use crate::model::{ErrorClass, Name};
 use crate::wire::Exception;
 
 const HELP: &str = "\
 An instance must meet every filter that is given. Its state and addresses are what its host last reported.
-Until a report lists it, its state shows as `scheduled`.
+Until a report lists it, its state shows as `scheduled`. One that is `waiting` has its place in the queue, and what it lacks.
 
 Examples:
   zonecast list
@@ -111,8 +112,18 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
         let scope = if recurses { "" } else { " in this zone. --recurse-zones includes those below it" };
         return writeln!(out, "No instance was found{scope}.");
     }
-    let titles =
-        ["instance", "name", "state", "zone", "host", "project", "flavor", "addresses", "reservation"];
+    let titles = [
+        "instance",
+        "name",
+        "state",
+        "zone",
+        "host",
+        "project",
+        "flavor",
+        "addresses",
+        "reservation",
+        "queue",
+    ];
     let style = |server: &Server| {
         if matches!(server.state.as_deref(), Some("error" | "lost")) { BAD } else { NORMAL }
     };
@@ -120,7 +131,7 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
     Table::sparse(titles, rows).write(out, |_| false)
 }
 
-fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {
+fn cells(server: &Server, recurses: bool) -> [Option<Name>; 10] {
     let path = Some(&server.zone_path).filter(|path| !path.is_empty());
     let addresses: Vec<_> = server.fixed_ips.iter().map(IpAddr::to_string).collect();
     [
@@ -128,7 +139,7 @@ fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {
         server.name.clone(),
         server.state.clone().or_else(|| (!server.confirmed).then(|| "scheduled".into())),
         recurses.then(|| path.map_or_else(|| server.zone.clone(), |path| path.join("/").into())),
-        Some(server.host.clone()),
+        (!server.host.is_empty()).then(|| server.host.clone()),
         server.project_id.clone(),
         server.flavor.clone().or_else(|| {
             let size = server.size.as_ref().filter(|size| size.memory_mb > 0)?;
@@ -136,5 +147,8 @@ fn cells(server: &Server, recurses: bool) -> [Option<Name>; 9] {
         }),
         (!addresses.is_empty()).then(|| addresses.join(", ").into()),
         server.reservation_id.clone(),
+        server.waiting.as_ref().map(|WaitView { place, priority, seconds_left, lacks }| {
+            format!("place {place}, priority {priority}, {} left: {lacks}", age(*seconds_left)).into()
+        }),
     ]
 }

@@ -181,6 +181,9 @@ fn figures(status: &Status) -> Table {
             zone.hosts_by_state.iter().map(|(state, count)| format!("{count} {state}")).collect();
         row("hosts", if hosts.is_empty() { "none".into() } else { hosts.join(", ") });
         row("instances", format!("{}, of which {} overdue", zone.instances, zone.overdue_claims));
+        if zone.waiting > 0 {
+            row("waiting", format!("{} for room; see `zonecast list`", counted(zone.waiting, "instance")));
+        }
         row(
             "digests",
             zone.disagreed_seconds_ago.map_or("agree".into(), |age| format!("differed {age} s ago")),

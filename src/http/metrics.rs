@@ -45,6 +45,7 @@ impl Scrape {
         let hosts = totals.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", totals.instances)?;
+        gauge(out, "waiting_instances", "Instances that wait for room.", self.overview.waiting)?;
         let by_resource = |amount: fn(&Usage<i64>) -> i64| {
             totals.resources.iter().map(move |usage| (usage.name.to_owned(), amount(usage)))
         };

@@ -59,6 +59,7 @@ pub struct Overview {
     #[serde(flatten)]
     pub totals: ZoneTotals,
     pub leases: BTreeMap<&'static str, usize>,
+    pub waiting: usize,
     pub overdue_claims: usize,
     pub overdue_handovers: usize,
     /// Whether each child zone answers.
@@ -189,6 +190,7 @@ impl Overview {
             health: health.to_string(),
             totals,
             leases: calendar::counts(ledger),
+            waiting: ledger.wait_queue().instance_count(),
             overdue_claims: ledger.overdue_claims().count(),
             overdue_handovers: worker.handed().values().map(|handed| handed.overdue).sum(),
             children,

@@ -23,6 +23,8 @@ pub enum Progress {
     /// The call may or may not have been carried out.
     Unanswered,
     Refused,
+    /// It is in the queue, and has no host.
+    Waiting,
     /// The cast is in the host's queue.
     Sent,
     Done,
@@ -67,6 +69,17 @@ impl Row {
         Self { id, name, host, state: Some(SCHEDULED.into()), progress: Progress::Sent, ..Self::default() }
     }
 
+    pub fn waiting(id: Name, name: Option<Name>, reason: Option<String>) -> Self {
+        Self {
+            id,
+            name,
+            state: Some("waiting".into()),
+            progress: Progress::Waiting,
+            reason,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn of(server: &Server) -> Self {
         let origin = Some((server.host.clone(), server.state.clone()));
         let mut row = Self { id: server.id.clone(), name: server.name.clone(), origin, ..Self::default() };
@@ -88,7 +101,11 @@ impl Row {
 
     pub(super) fn update(&mut self, server: &Server) {
         self.name = server.name.clone().or(self.name.take());
-        self.state = if server.confirmed || server.failure.is_some() {
+        if self.progress == Progress::Waiting {
+            self.reason = server.waiting.as_ref().map(|it| it.lacks.to_string());
+            self.progress = if server.waiting.is_some() { Progress::Waiting } else { Progress::Sent };
+        }
+        self.state = if server.confirmed || server.failure.is_some() || server.waiting.is_some() {
             server.state.clone()
         } else {
             Some(SCHEDULED.into())
@@ -110,13 +127,14 @@ impl Row {
             Progress::NotSent => Some("not sent".into()),
             Progress::Unanswered => Some("no answer".into()),
             Progress::Sent => Some("sent to its host".into()),
+            Progress::Waiting => Some(format!("queued: {reason}")),
             Progress::Refused => Some(format!("refused: {reason}")),
             Progress::Failed => Some(format!("failed: {reason}")),
         };
         [
             Some(text(&self.id)),
             self.name.as_ref().map(text),
-            Some(text(&self.host)),
+            (!self.host.is_empty()).then(|| text(&self.host)),
             self.state.as_ref().map(text),
             (!addresses.is_empty()).then(|| addresses.join(", ")),
             outcome,
@@ -142,7 +160,8 @@ pub fn report_rows(rows: &[Row], interruption: Option<anyhow::Error>, json: bool
 }
 
 fn print(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
-    let style = |row: &Row| if row.reason.is_some() { BAD } else { NORMAL };
+    let style =
+        |row: &Row| if row.reason.is_some() && row.progress != Progress::Waiting { BAD } else { NORMAL };
     let titles = ["instance", "name", "host", "state", "addresses", "outcome"];
     Table::sparse(titles, rows.iter().map(|row| (style(row), row.cells())).collect()).write(out, |_| false)
 }

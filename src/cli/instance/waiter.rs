@@ -65,6 +65,11 @@ impl<'a> Waiter<'a> {
         Ok(Self { client, wait: args.wait, results })
     }
 
+    /// Allows for the time that a request spends in the queue.
+    pub fn extend(&mut self, time: Duration) {
+        self.wait += time;
+    }
+
     /// Waits until every row that was sent is done or has failed. Returns the error that ended the wait early.
     pub async fn until(mut self, goal: Goal<'_>, rows: &mut [Row]) -> Option<anyhow::Error> {
         let mut results = self.results.take()?;
@@ -131,7 +136,8 @@ impl<'a> Waiter<'a> {
 }
 
 fn is_awaited(goal: Goal, row: &Row) -> bool {
-    row.progress == Progress::Sent && (goal != Goal::Answered || row.command.is_some())
+    matches!(row.progress, Progress::Sent | Progress::Waiting)
+        && (goal != Goal::Answered || row.command.is_some())
 }
 
 /// Whether no result will tell of a failure. A build that has vanished may yet be sent back by its host.
@@ -145,6 +151,12 @@ fn is_final(failure: &Failure, row: &mut Row) -> bool {
 fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     let Some(server) = server.filter(|server| goal != Goal::Gone || server.failure.is_none()) else {
         match goal {
+            // Its result comes before it leaves the queue, unless the rest of its request waits on.
+            Goal::Built { .. } if row.progress == Progress::Waiting => {
+                if row.vanished_at.get_or_insert_with(Instant::now).elapsed() >= RESCHEDULE_WAIT {
+                    row.end(Progress::Failed, "it was deleted while it waited");
+                }
+            }
             // It may be between two attempts.
             Goal::Built { .. } => row.state = Some("unplaced".into()),
             Goal::Gone => (row.state, row.progress) = (Some("deleted".into()), Progress::Done),
@@ -212,6 +224,7 @@ fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
     struct Refusal {
         unplaced: Vec<Name>,
         reason: String,
+        failure: Option<FailureClass>,
     }
     let can_reschedule = matches!(goal, Goal::Built { .. } | Goal::Moved);
     if can_reschedule && let Ok(Cast { args }) = serde_json::from_slice(result) {
@@ -219,6 +232,9 @@ fn note_failure(goal: Goal, result: &[u8], rows: &mut [Row]) {
         for row in failed {
             if goal == Goal::Moved {
                 row.refusal = Some(args.reason.clone());
+            } else if row.progress == Progress::Waiting && args.failure.is_none() {
+                row.state = None;
+                row.end(Progress::Refused, &args.reason);
             } else {
                 row.state = Some("error".into());
                 row.end(Progress::Failed, &args.reason);

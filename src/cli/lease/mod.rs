@@ -1,6 +1,6 @@
 //! `zonecast lease`: books instances for a time, and shows, changes and ends those bookings.
 
-mod clock;
+pub(super) mod clock;
 mod print;
 mod time_args;
 

@@ -20,6 +20,8 @@ const TONES = new Map([
   ["lease_moved", "warn"],
   ["handed_back", "warn"],
   ["rescheduled", "warn"],
+  ["waiting", "warn"],
+  ["wait_expired", "bad"],
   ["refused", "bad"],
   ["failed", "bad"],
   ["given_up", "bad"],

@@ -94,6 +94,11 @@ pub struct FilterProperties {
     /// Refuse the request if any of it would be ignored.
     #[serde(skip_serializing_if = "is_default")]
     pub zonecast_strict: bool,
+    /// The seconds for which the request may wait for room.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zonecast_queue: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zonecast_priority: Option<i64>,
 }
 
 /// A server group, as a message gives it.
@@ -138,6 +143,7 @@ impl RunInstance {
             pci_requests: list_if(request.has_pci_requests),
             retry: (!is_default(&request.retry)).then(|| encode_retry(&request.retry)),
             zonecast_strict: request.is_strict,
+            ..FilterProperties::default()
         };
         Self { topic: Some(request.topic.clone()), request_spec, filter_properties }
     }
@@ -179,6 +185,8 @@ fn encode_retry(retry: &Retry) -> Value {
 pub struct RunInstanceReply {
     pub placements: Vec<Placement>,
     pub unplaced: Vec<Name>,
+    #[serde(default)]
+    pub waiting: Vec<Name>,
     pub reason: Option<String>,
 }
 

@@ -5,8 +5,10 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::MoveView;
-use crate::ledger::{FailedInstance, Guest, Host, Ledger, Resize};
-use crate::model::{ActionResult, Failure, LabelsRef, Name, Resources, Status, is_default};
+use crate::ledger::{FailedInstance, Guest, Host, Ledger, Resize, Tick, WaitingRequest};
+use crate::model::{
+    ActionResult, Failure, InstanceSpec, Labels, LabelsRef, Name, Resources, Status, is_default,
+};
 use crate::wire::lenient;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -78,6 +80,18 @@ pub struct Server {
     /// It was adopted, or booted before format 2, so some of what was asked for it may not be known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial_spec: bool,
+    /// Present while it waits for room. Its host is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<WaitView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitView {
+    /// That of its request in the queue, from 1.
+    pub place: usize,
+    pub priority: i32,
+    pub seconds_left: Tick,
+    pub lacks: Name,
 }
 
 impl Server {
@@ -102,29 +116,54 @@ impl Server {
             failure: None,
             actions: Vec::new(),
             last_move: None,
+            waiting: None,
+        }
+    }
+
+    pub fn of_waiting(zone: &Name, id: &Name, request: &WaitingRequest, place: usize, now: Tick) -> Self {
+        let waiting = WaitView {
+            place,
+            priority: request.priority,
+            seconds_left: request.expires_at.saturating_sub(now),
+            lacks: request.lacks.reason.clone(),
+        };
+        Self {
+            state: Some("waiting".into()),
+            waiting: Some(waiting),
+            ..Self::without_room(zone, id, request.labels.as_ref(), Some(&request.spec))
         }
     }
 
     /// A tenant is not told the host, which is then empty.
     pub fn of_failed(zone: &Name, failed: &FailedInstance, is_admin: bool) -> Self {
-        let booked = LabelsRef::of(failed.labels.as_ref());
         Self {
-            id: failed.id.clone(),
+            host: if is_admin { failed.host.clone() } else { Name::default() },
+            state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
+            failure: Some(failed.failure.seen_by(is_admin)),
+            ..Self::without_room(zone, &failed.id, failed.labels.as_ref(), failed.spec.as_deref())
+        }
+    }
+
+    fn without_room(zone: &Name, id: &Name, labels: Option<&Labels>, spec: Option<&InstanceSpec>) -> Self {
+        let booked = LabelsRef::of(labels);
+        Self {
+            id: id.clone(),
             name: booked.name.map(Name::from),
             zone: zone.clone(),
             zone_path: Vec::new(),
-            host: if is_admin { failed.host.clone() } else { Name::default() },
-            project_id: failed.project().cloned(),
+            host: Name::default(),
+            project_id: spec.and_then(|spec| spec.project.clone()),
             user_id: booked.user.map(Name::from),
             reservation_id: booked.reservation.map(Name::from),
             flavor: booked.flavor.map(Name::from),
-            size: failed.spec.as_ref().map(|spec| spec.size.clone()),
+            size: spec.map(|spec| spec.size.clone()),
             confirmed: false,
-            state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
+            state: None,
             fixed_ips: Vec::new(),
             position: None,
             partial_spec: false,
-            failure: Some(failed.failure.seen_by(is_admin)),
+            failure: None,
+            waiting: None,
             actions: Vec::new(),
             last_move: None,
         }

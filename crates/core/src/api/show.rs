@@ -31,7 +31,7 @@ pub enum Subject {
 pub struct ShowReply {
     pub subject: Subject,
     pub id: Name,
-    /// The subject's instances that hold room now, in this zone or below it.
+    /// The subject's instances that hold room now, or wait for it, in this zone or below it.
     pub instances: Vec<Server>,
     /// How many there are, of which `instances` may be only the first.
     pub instance_count: usize,

@@ -24,6 +24,9 @@ pub struct ZoneStatus {
     /// Compute hosts, with the likeliest to have unread casts first: the silent, then those that are building.
     pub some_hosts: Vec<(Name, HostState)>,
     pub instances: usize,
+    /// The instances that wait for room.
+    #[serde(default)]
+    pub waiting: usize,
     pub overdue_claims: usize,
     /// The overdue claims that are for the destination of a move.
     #[serde(default)]

@@ -17,6 +17,8 @@ pub enum EventKind {
     GivenUp,
     CommandFailed,
     Gone,
+    Waiting,
+    WaitExpired,
     HostSilent,
     HostDown,
     HostUp,
@@ -32,13 +34,15 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
         Self::GivenUp,
         Self::CommandFailed,
         Self::Gone,
+        Self::Waiting,
+        Self::WaitExpired,
         Self::HostSilent,
         Self::HostDown,
         Self::HostUp,
@@ -61,6 +65,8 @@ impl EventKind {
             Self::GivenUp => "given_up",
             Self::CommandFailed => "command_failed",
             Self::Gone => "gone",
+            Self::Waiting => "waiting",
+            Self::WaitExpired => "wait_expired",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
             Self::HostUp => "host_up",
@@ -83,7 +89,7 @@ pub struct Event {
     pub position: Position,
     pub kind: EventKind,
     pub reason: Cow<'static, str>,
-    /// Empty if it is about a lease as a whole.
+    /// Empty if it is about a lease as a whole, or an instance that waits.
     pub host: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub node: Option<Name>,

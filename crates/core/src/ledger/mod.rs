@@ -40,6 +40,7 @@ mod unpublished;
 mod unreleased;
 mod vacancy;
 mod view;
+mod waiting;
 mod writers;
 
 #[cfg(test)]
@@ -76,6 +77,7 @@ pub use tree::{
 pub use unpublished::Unpublished;
 pub use vacancy::Vacancy;
 pub use view::View;
+pub use waiting::{Turn, WaitQueue, WaitStep, Waited, WaitingRequest};
 pub use writers::About;
 
 use action_log::ActionLog;
@@ -143,6 +145,7 @@ pub struct Ledger {
     writers: Writers,
     leadership: Leadership,
     leases: Leases,
+    wait_queue: WaitQueue,
     unpublished: Unpublished,
 }
 
@@ -201,6 +204,7 @@ impl Ledger {
             Op::AdminRequest(admin_request) => self.apply_admin_request(admin_request),
             Op::Lease(revision) => self.revise(revision),
             Op::Clock(op) => self.leases.apply_clock(op, now),
+            Op::WaitEnded(key) => self.end_wait(*key),
             Op::Mirror(op) => self.mirror(op),
             Op::Carryover(carryover) => self.inherit(carryover),
             Op::Redelivery(body, note) => {
@@ -257,6 +261,9 @@ impl Ledger {
         self.moves.forget_old(now);
         if self.is_newly_recovered() {
             self.match_moves_to_claims();
+        }
+        if !self.is_recovering() {
+            self.expire_waits();
         }
         self.digest = self.summarise();
         let size = self.hosts().len() + self.fleet.instance_count() + self.outcomes.len();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::fleet::Fleet;
-use super::{Decision, Delegated, HostId, Intent, Position, Refused, Stage, Verdict};
+use super::{Decision, Delegated, HostId, Intent, Position, Refused, Stage, Verdict, Waited};
 use crate::model::{Name, RequestId, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
@@ -35,6 +35,8 @@ pub struct Outcome {
     pub returned: Vec<Slot>,
     #[serde(skip_serializing_if = "is_default", rename = "spread")]
     pub delegated: Option<Box<Delegated>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waited: Option<Waited>,
     /// Placement has its allocations, and Nova may have been told.
     #[serde(skip_serializing_if = "is_default")]
     pub is_allocated: bool,
@@ -243,6 +245,7 @@ impl Outcomes {
             (outcome.position, outcome.intent) = (position, decision.intent);
             (outcome.source, outcome.delegated) = (source, delegated);
             outcome.request_id = decision.request_id.clone();
+            outcome.waited = decision.wait.as_ref().map(|step| step.waited());
             if let Some(refused) = &decision.refused {
                 outcome.refused = Some(Box::new(refused.clone()));
             }
@@ -268,6 +271,11 @@ impl Outcomes {
                 outcome.slots = lost.into_iter().map(slot).collect();
             }
         });
+    }
+
+    /// Records that a request waits on, though not as it was.
+    pub fn record_stay(&mut self, request: RequestKey, position: Position) {
+        self.record(request, |outcome| (outcome.position, outcome.waited) = (position, Some(Waited::Stayed)));
     }
 
     /// Records that a request is passed on to a child, unless another copy of it has had an outcome first.

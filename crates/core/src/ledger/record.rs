@@ -8,7 +8,7 @@ use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
-    Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick,
+    Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -114,6 +114,8 @@ pub enum Op {
     Lease(Box<Revision>),
     Clock(Box<ClockOp>),
     Mirror(Box<MirrorOp>),
+    /// The last result of the waiting request whose attempts have this key has been sent.
+    WaitEnded(RequestKey),
     #[serde(rename = "bequest")]
     Carryover(Box<Carryover>),
     /// Of the message whose body has this hash.
@@ -201,6 +203,8 @@ pub struct Decision {
     /// What it refuses goes back to the parent, which may place that in another zone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hands_back: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wait: Option<Box<WaitStep>>,
     /// This and the fields below are for people. No verdict depends on them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_id: Option<RequestId>,

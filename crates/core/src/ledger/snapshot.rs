@@ -22,7 +22,9 @@ use super::sabotage::Sabotage;
 use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
-use super::{Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished};
+use super::{
+    Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished, WaitingRequest,
+};
 use crate::model::hardware::Assignment;
 use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status};
 
@@ -94,6 +96,8 @@ struct Stored<H, O, U, L> {
     moves: Option<Moves>,
     #[serde(default)]
     unreleased: Unreleased,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    waiting: Vec<WaitingRequest>,
 }
 
 /// Its id, the place of its spec, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -183,6 +187,7 @@ impl Ledger {
             actions: self.actions.clone(),
             moves: Some(self.moves.clone()),
             unreleased: self.unreleased.clone(),
+            waiting: self.wait_queue.iter().cloned().collect(),
         };
         let header = Header::new(self.position, anchor);
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -218,6 +223,8 @@ impl Ledger {
             ..Self::default()
         };
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
+
+        stored.waiting.into_iter().for_each(|request| ledger.wait_queue.insert(request));
 
         let dangling = || damaged("it refers to something that it does not hold");
         let mut assignments = stored.assignments.into_iter().peekable();

@@ -100,6 +100,10 @@ pub struct Request {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub is_strict: bool,
+    /// Present if it may wait for room.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub queueing: Option<Queueing>,
     /// Present if its one instance exists, and is to move.
     #[serde(skip)]
     #[doc(hidden)]
@@ -143,6 +147,14 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub narrowing: Option<Arc<Narrowing>>,
+}
+
+/// On what terms a request waits for room.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Queueing {
+    pub seconds: u32,
+    /// The highest starts first.
+    pub priority: i32,
 }
 
 /// A sealed offer, as text. It is never logged.

@@ -117,6 +117,7 @@ impl<'a> ClusterView<'a> {
             heeds_holds: plan.picks.iter().any(|pick| pick.present),
             keeps_group_policy: plan.group.is_some(),
             hands_back: false,
+            wait: None,
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),
             skips_capacity: request.narrowing.as_ref().is_some_and(|it| it.skips_capacity),

@@ -18,6 +18,7 @@ mod needs;
 mod no_pick;
 mod offers;
 mod picks;
+mod prospects;
 mod quota;
 mod rebalance;
 mod resizes;

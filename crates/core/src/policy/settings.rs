@@ -49,6 +49,8 @@ pub struct General {
     /// An instance is resized on its own host, if that passes the filters and its reports have
     /// `confirms_moves`, as the agent's do. Otherwise a resize goes to another host.
     pub allow_resize_to_same_host: bool,
+    /// The projects whose [waiting requests](waiting.md) may have a priority above 0, as an admin's may.
+    pub priority_projects: Vec<String>,
     /// The policy of a server group that a request names without one, and that no request has defined.
     pub default_group_policy: Option<String>,
     /// `filter`, `solver`, `least_cost`, `host_filter`, `simple`, `chance` or `zone`, or Nova's class name
@@ -79,6 +81,7 @@ impl Default for General {
             default_schedule_zone: None,
             shared_disk_hosts: Vec::new(),
             allow_resize_to_same_host: true,
+            priority_projects: Vec::new(),
             default_group_policy: None,
             scheduler_driver: "filter".into(),
             scheduler_weight_classes: None,

@@ -86,6 +86,7 @@ pub struct Outcome<'a> {
     pub reservation_id: Option<&'a str>,
     pub placements: &'a [Remote],
     pub unplaced: Vec<&'a str>,
+    pub waiting: Vec<&'a str>,
     /// An exception's name, such as `NoValidHost`.
     pub error: Option<ErrorClass>,
     pub reason: Option<&'a str>,
@@ -222,6 +223,7 @@ impl Forwarder {
             reservation_id: outcome.reservation_id,
             placements: placements.collect(),
             unplaced: outcome.unplaced.iter().map(|instance| self.id(instance)).collect(),
+            waiting: outcome.waiting.iter().map(|instance| self.id(instance)).collect(),
             error: outcome.error,
             reason: outcome.reason,
             failure: outcome.failure,
@@ -358,6 +360,9 @@ pub(super) struct ResultArgs<'a> {
     reservation_id: Option<&'a str>,
     placements: Vec<Placement<'a>>,
     unplaced: Vec<InstanceId<'a>>,
+    /// The instances that wait for room. Another result will tell what became of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waiting: Vec<InstanceId<'a>>,
     /// The name of a refusal, such as `NoValidHost`.
     #[schemars(with = "Option<String>")]
     error: Option<ErrorClass>,

@@ -18,6 +18,12 @@ pub const MAX_INSTANCES: usize = 10_000;
 pub const MAX_LEASE_INSTANCES: usize = 1000;
 /// A `create_lease`, which the ledger keeps, sealed, until the lease ends.
 pub const MAX_LEASE_REQUEST_BYTES: usize = 256 << 10;
+/// A request that may wait, which the ledger keeps likewise.
+pub const MAX_WAITING_REQUEST_BYTES: usize = MAX_LEASE_REQUEST_BYTES;
+/// How long it may wait: a week.
+pub const MAX_QUEUE_SECONDS: i64 = 7 * 24 * 3600;
+/// Its priority, of either sign.
+pub const MAX_PRIORITY: i64 = 1000;
 /// A request's size, less its list of ids, times its instances: each cast repeats the request.
 pub const MAX_FAN_OUT_BYTES: usize = 128 << 20;
 

@@ -30,6 +30,7 @@ mod scalar;
 pub mod schema;
 #[cfg(test)]
 mod tests;
+pub mod waiting;
 mod zone_message;
 
 pub use caller::Caller;

@@ -114,6 +114,9 @@ pub enum Origin {
 /// Names a delivery within its session.
 pub type DeliveryTag = u64;
 
+/// The tags from here on name the messages that a worker writes for itself. No broker has those.
+pub const FIRST_OWN_TAG: DeliveryTag = 1 << 63;
+
 /// Names a publication. A worker never uses one twice.
 pub type PublicationId = u64;
 

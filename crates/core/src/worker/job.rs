@@ -123,6 +123,9 @@ pub struct BuildProgress {
     pub was_batched: bool,
     /// The casts of an earlier decision may not have been sent, so they go with those of the next.
     pub owes_casts: bool,
+    /// The leader has made the job, for a request that waits.
+    pub is_attempt: bool,
+    pub has_sent_result: bool,
 }
 
 impl Delivery {

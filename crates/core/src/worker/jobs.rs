@@ -223,6 +223,9 @@ impl Jobs {
             cx.metrics.latencies.add(cx.now.saturating_sub(job.arrived_at));
         }
         quarantine::clear_count(&job.delivery, cx);
+        if job.build.has_sent_result && cx.ledger.wait_queue().get(job.message.key).is_some() {
+            cx.journal.append(&Op::WaitEnded(job.message.key), Waiter::Nobody);
+        }
         if has_replied {
             // The archive was confirmed before the reply was.
             return self.acknowledge(job.delivery.tag, cx);
@@ -427,6 +430,7 @@ fn send_reply(job: &mut Job, messages: Messages, cx: &mut Context) {
     let earlier = if let State::Replying { unconfirmed } = job.state { unconfirmed } else { 0 };
     job.state = State::Replying { unconfirmed: earlier + messages.len() };
     for (to, body) in messages {
+        job.build.has_sent_result |= to == Destination::Results;
         cx.outbox.publish(to, body, Some(Owner::Reply(job.id)));
     }
 }

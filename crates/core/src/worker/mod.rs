@@ -15,6 +15,7 @@ mod io;
 mod job;
 mod jobs;
 mod journal;
+mod launch;
 mod leader;
 mod leases;
 mod moves;
@@ -31,6 +32,7 @@ mod reply;
 mod resends;
 mod schedule;
 mod tree;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -38,8 +40,8 @@ use std::time::Duration;
 pub use batch::{Solve, Solved};
 pub use context::PageSize;
 pub use io::{
-    Archive, Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication, PublicationId,
-    RejectedQueue,
+    Archive, Command, Delivery, DeliveryTag, Destination, Entry, FIRST_OWN_TAG, Input, Origin, Publication,
+    PublicationId, RejectedQueue,
 };
 pub use journal::{ARCHIVE_MAX_MB, TICK};
 pub use leases::LeaseSettings;
@@ -67,6 +69,7 @@ use outbox::{Owner, Sent};
 use quarantine::Quarantine;
 use schedule::Scheduler;
 use tree::Tree;
+use waiting::Starter;
 
 /// One scheduler worker. Times are measured from any fixed moment, on a clock that never goes back.
 pub struct Worker {
@@ -90,6 +93,7 @@ struct Session {
     contention: Contention,
     leader: Leader,
     move_watch: MoveWatch,
+    starter: Starter,
 }
 
 // Setting up.
@@ -241,6 +245,7 @@ impl Worker {
             self.batcher.deadline(),
             self.nova.as_ref().and_then(Nova::deadline),
             if is_leader { self.leases.deadline(ledger, *now) } else { None },
+            if is_leader { self.session.starter.deadline(*now) } else { None },
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -279,8 +284,13 @@ impl Worker {
         while self.batcher.begin(&mut self.session.jobs, &self.tree, &mut self.shared.context()) {
             self.run_jobs();
         }
-        self.tree.request_offers(&mut self.shared.context());
         let is_leader = is_server && self.session.leader.hold_election(&mut self.shared.context());
+        while is_leader
+            && self.session.starter.add_attempt(&mut self.session.jobs, &mut self.shared.context())
+        {
+            self.run_jobs();
+        }
+        self.tree.request_offers(&mut self.shared.context());
         if let Some(nova) = &mut self.nova {
             nova.read(is_leader, &mut self.shared.context());
         }
@@ -392,8 +402,9 @@ impl Worker {
         match &job.message.method {
             Method::RunInstance(request) if request.lease_id.is_some() => leases::take_failed_build(job, cx),
             Method::RunInstance(_) | Method::Move(_) | Method::Route { .. } => {
-                let Session { jobs, contention, .. } = &mut self.session;
-                Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher }.step(job, cx)
+                let Session { jobs, contention, starter, .. } = &mut self.session;
+                Scheduler { jobs, contention, starter, tree: &mut self.tree, batcher: &mut self.batcher }
+                    .step(job, cx)
             }
             Method::End(cause) => release::propose(job, cause, cx),
             Method::Lease { call, access } => {
@@ -425,7 +436,7 @@ impl Worker {
 
     fn on_verdict(&mut self, id: JobId, verdict: Verdict) {
         let Some((mut job, proposal)) = self.session.jobs.take_proposer(id) else { return };
-        let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
+        let (Session { jobs, contention, starter, .. }, cx) = (&mut self.session, &mut self.shared.context());
         let next = match proposal {
             Proposal::Outcome(claim) => {
                 if let Some(plan) = claim {
@@ -433,8 +444,14 @@ impl Worker {
                 }
                 match &mut self.nova {
                     Some(nova) => nova.on_verdict(id, verdict, cx),
-                    None => Scheduler { jobs, contention, tree: &mut self.tree, batcher: &mut self.batcher }
-                        .on_verdict(&mut job, verdict, cx),
+                    None => Scheduler {
+                        jobs,
+                        contention,
+                        starter,
+                        tree: &mut self.tree,
+                        batcher: &mut self.batcher,
+                    }
+                    .on_verdict(&mut job, verdict, cx),
                 }
             }
             Proposal::Release => release::on_verdict(&mut job, verdict, cx),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::job::JobId;
-use super::{Command, DeliveryTag, Destination, Publication, PublicationId};
+use super::{Command, DeliveryTag, Destination, FIRST_OWN_TAG, Publication, PublicationId};
 use crate::ledger::Position;
 use crate::model::Name;
 
@@ -49,7 +49,9 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn push(&mut self, command: Command) {
-        self.commands.push(command);
+        if !matches!(command, Command::Acknowledge(FIRST_OWN_TAG..)) {
+            self.commands.push(command);
+        }
     }
 
     pub fn publish(&mut self, to: Destination, body: Bytes, owner: Option<Owner>) {

@@ -16,8 +16,9 @@ use super::job::{Job, Next, Proposal, State};
 use super::jobs::Jobs;
 use super::journal::Waiter;
 use super::tree::{self, Choice, Tree};
+use super::waiting::{self, Review, Reviewed, Starter};
 use crate::ledger::{
-    Decision, Delegation, ImageUse, Ledger, MoveState, MoveStep, Op, Outcome, Stage, Verdict,
+    Decision, Delegation, ImageUse, Ledger, MoveState, MoveStep, Op, Outcome, Stage, Verdict, Waited,
 };
 use crate::model::{ApiError, ErrorClass, Failure, FailureClass, InstanceSpec, Request, is_default};
 use crate::plan::{Plan, Purpose};
@@ -34,6 +35,7 @@ pub struct Scheduler<'a> {
     pub contention: &'a mut Contention,
     pub tree: &'a mut Tree,
     pub batcher: &'a mut Batcher,
+    pub starter: &'a mut Starter,
 }
 
 impl Scheduler<'_> {
@@ -49,13 +51,20 @@ impl Scheduler<'_> {
             // The casts came back, but a copy of them may have got through, so they stand.
             return Next::Reply(reply.messages);
         }
+        if job.build.is_attempt && !waiting::follow_request(job, cx.ledger) {
+            return Next::Reply(Vec::new());
+        }
         if job.cast_bytes() > SMALL_CAST_BYTES && self.jobs.cast_bytes_in_flight() > MAX_CAST_BYTES {
             return Next::Blocked;
         }
         if outcome.is_some_and(|outcome| self.is_answered_by(outcome, job, cx.ledger)) {
             return Next::Propose(Op::Repeat { request: job.message.key }, Proposal::Outcome(None));
         }
+        if let Some(next) = waiting::cancel(job, cx.ledger) {
+            return next;
+        }
         let (request, _) = job.placing();
+        let may_wait = request.queueing.is_some();
         if !request.retry.hosts.is_empty() && !job.build.has_noted_failure {
             return note_failure(job, cx);
         }
@@ -66,7 +75,7 @@ impl Scheduler<'_> {
         if !is_local && let Some(next) = tree::step_before_plan(job, cx) {
             return next;
         }
-        if is_local && self.batcher.enlist(job, cx) {
+        if is_local && !may_wait && self.batcher.enlist(job, cx) {
             return Next::Wait;
         }
         if !self.contention.allows_claim() {
@@ -88,7 +97,7 @@ impl Scheduler<'_> {
         };
         let hosts_first = self.contention.share(ledger, cx.config.id, cx.now);
 
-        let (mut plan, delegation) = if is_deleted {
+        let (mut plan, mut delegation) = if is_deleted {
             (refusal(ErrorClass::InstanceNotFound, "the instance was deleted"), Delegation::default())
         } else if is_local || purpose != Purpose::Build {
             (cx.planner.plan(ledger, &request, purpose, hosts_first), Delegation::default())
@@ -104,7 +113,25 @@ impl Scheduler<'_> {
         if is_on_hold && purpose == Purpose::Build {
             return tree::wait_for_hold(job, cx);
         }
+        let mut wait = None;
+        if purpose == Purpose::Build {
+            let review = Review { job, request: &request, plan: &plan, delegation: &delegation };
+            match review.decide(self.starter, self.tree, cx) {
+                Reviewed::AsPlanned => {}
+                Reviewed::Refused(error, step) => {
+                    (plan, delegation, wait) = (Plan::refused(error), Delegation::default(), step)
+                }
+                Reviewed::Unchanged => return Next::Reply(Vec::new()),
+            }
+        }
         let mut decision = decide(&job.message, &request, &plan, delegation, cx);
+        if let Some(step) = wait {
+            // Room that has appeared meanwhile is the leader's to find.
+            decision.refused.iter_mut().for_each(|refused| refused.firm = true);
+            decision.wait = Some(Box::new(step));
+            job.tree.forget_offers();
+            return claim(decision, plan, self.contention, cx);
+        }
         if !ledger.keeps_zones_apart(&decision) {
             // No race is to blame, so planning again would only find the same.
             let reason = "its instances or its server group are in different zones already";
@@ -159,9 +186,12 @@ impl Scheduler<'_> {
             && outcome.slots.is_empty()
             && outcome.returned.is_empty()
             && outcome.delegated.is_none()
+            && outcome.waited.is_none()
             && !self.tree.has_children()
             && outcome.refused.as_ref().is_some_and(|refused| ledger.has_no_new_room_since(refused.as_of));
-        let is_own = !job.is_new || !outcome.has_ended() || is_still_refused;
+        let is_still_waiting = outcome.waited == Some(Waited::Joined)
+            && job.placing().0.instances.iter().any(|id| ledger.wait_queue().of_instance(id).is_some());
+        let is_own = !job.is_new || !outcome.has_ended() || is_still_refused || is_still_waiting;
         is_own && !has_more_steps(outcome, job) && outcome.relayed_to().is_none()
     }
 }

@@ -86,6 +86,12 @@ impl Children {
         likely.into_iter().map(|known| known.child.name.clone()).collect()
     }
 
+    pub fn might_ever_fit(&self, size: &Resources) -> bool {
+        self.known
+            .iter()
+            .any(|known| known.summary.as_ref().is_none_or(|summary| summary.might_ever_fit(size)))
+    }
+
     /// Adds the live children to a zone's own summary.
     pub fn roll_up(&self, mut own: Summary) -> Summary {
         for known in self.known.iter().filter(|known| known.misses < self.failures_to_offline) {

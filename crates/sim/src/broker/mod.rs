@@ -17,7 +17,7 @@ pub use links::{LinkKind, LinkMessage, Neighbour};
 use zonecast_core::model::{Name, Role};
 use zonecast_core::wire::limits::MAX_WAITING_QUESTIONS;
 use zonecast_core::worker::{
-    Archive, Command, Delivery, DeliveryTag, Destination, Entry, Input, Origin, Publication,
+    Archive, Command, Delivery, DeliveryTag, Destination, Entry, FIRST_OWN_TAG, Input, Origin, Publication,
 };
 
 /// A real stream's offsets have gaps. So have these, so that no worker comes to count on them.
@@ -294,7 +294,9 @@ impl Broker {
         let session = self.sessions.get(&sender).ok_or_else(ended)?;
         let mut returned = false;
         match to {
-            Destination::Rejected { delivery, .. } if !session.unacknowledged.contains_key(&delivery) => {
+            Destination::Rejected { delivery: delivery @ ..FIRST_OWN_TAG, .. }
+                if !session.unacknowledged.contains_key(&delivery) =>
+            {
                 return Err(unknown(delivery));
             }
             Destination::Child { name } => {

@@ -30,6 +30,7 @@ mod routes;
 mod solver;
 mod stored;
 mod tree;
+mod waiting;
 
 use bytes::Bytes;
 use serde_json::{Value, json};

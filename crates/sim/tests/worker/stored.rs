@@ -161,6 +161,16 @@ fn mirror_a_node(cloud: &mut Cloud) {
     mirror(cloud, MirrorOp::Withdraw { request, claims, is_abandoned: true });
 }
 
+/// Leaves one request in the queue, and has another leave it.
+fn queue_two(cloud: &mut Cloud) {
+    for instance in ["patient", "cancelled"] {
+        let request = boot(instance, 16384, json!({"force_hosts": ["big"], "zonecast_queue": 600}));
+        assert_eq!(cloud.ask(&request, false)["waiting"], json!([instance]));
+    }
+    cloud.serve(0, &admin("delete", json!({"instance_uuid": "cancelled"})), false);
+    cloud.wait(2);
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
     let alias = json!({"name": "gpu", "vendor_id": "10de", "product_id": "20b5"});
@@ -212,7 +222,8 @@ fn eventful_zone() -> Cloud {
     };
     cloud.deliver(0, &lease("running", "now"), false);
     cloud.deliver(1, &lease("booked", "1970-01-02T00:00:00Z"), false);
-    cloud.wait(3);
+    queue_two(&mut cloud);
+    cloud.wait(1);
     cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
     cloud.wait(2);
 
@@ -311,6 +322,7 @@ fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
             let vacancy = ledger.view().host(ledger.hosts_named("cells")[0]).vacancy();
             assert_eq!((vacancy.free_dedicated_cpus(), vacancy.free_devices_for(None)), (0, 0));
             assert!(ledger.guest_on("server", "nova").is_some());
+            assert!(ledger.waiting_for("patient").is_some() && ledger.wait_queue().instance_count() == 1);
         }
     }
 }

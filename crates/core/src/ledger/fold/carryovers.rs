@@ -38,6 +38,7 @@ impl Ledger {
             .chain(requests)
             .chain(self.moves.under_way().map(|(id, it)| Carryover::Move(id.clone(), Box::new(it.clone()))))
             .chain(carried_delegations)
+            .chain(self.waiting_carryovers())
             .chain(self.failed.carryovers())
             .chain(self.actions.carryovers())
             .chain(self.unreleased.carryovers())
@@ -139,6 +140,7 @@ impl Ledger {
                 let hosts: Vec<_> = hosts.iter().map(|name| self.find_or_close(name)).collect();
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);
             }
+            Carryover::Waiting(request) => self.inherit_waiting(request),
             Carryover::Unreleased(entries) => self.unreleased.inherit(entries),
             Carryover::FailedInstances(group) => self.failed.inherit(group),
             Carryover::Actions(instance, results) => {

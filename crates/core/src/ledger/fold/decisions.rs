@@ -36,6 +36,7 @@ impl Ledger {
             || self.is_overtaken(decision)
             || self.meets_another_hold(decision)
             || self.breaks_group_policy(decision)
+            || !self.agrees_with_queue(decision)
         {
             return None;
         }
@@ -256,6 +257,7 @@ impl Ledger {
         let delegated = self.tree.delegate(decision, self.outcomes.get(decision.request), now);
         self.outcomes.record_decision(decision, now.position, placements.map(slot), source, delegated);
         self.note_final_failures(decision);
+        self.take_wait_step(decision);
         if decision.attempt > 1 {
             for (placement, host) in claiming {
                 let (kind, instance) = (EventKind::Rescheduled, &placement.instance);

@@ -10,3 +10,4 @@ mod mirror;
 mod moves;
 mod releases;
 mod reports;
+mod waiting;

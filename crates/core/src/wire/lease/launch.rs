@@ -1,4 +1,4 @@
-//! What can be kept of a `create_lease` in a zone that has no key to seal it with.
+//! What can be kept of a `create_lease`, or of a build that waits, in a zone that has no key to seal it with.
 
 use bytes::Bytes;
 
@@ -28,8 +28,10 @@ pub fn without_secrets(body: &[u8]) -> Result<Bytes, &'static str> {
             return Err(key);
         }
         let filters = Fields::without(&child(&args, "filter_properties"), &["context", "request_spec"]);
-        let args = Fields::copy(&args, |key| matches!(key, "request_spec" | "requested_networks"))
-            .with_object("filter_properties", &filters);
+        let args = Fields::copy(&args, |key| {
+            matches!(key, "request_spec" | "requested_networks" | "availability_zone")
+        })
+        .with_object("filter_properties", &filters);
         Ok(public_context(message).with_object("args", &args).into_body())
     })
 }

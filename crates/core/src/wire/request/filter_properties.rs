@@ -6,15 +6,16 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::{
-    Failure, FailureClass, Group, GroupPolicy, Name, Request, Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST,
-    Tried, conceal,
+    Failure, FailureClass, Group, GroupPolicy, Name, Queueing, Request, Retry, SOFT_DIFFERENT_HOST,
+    SOFT_SAME_HOST, Tried, conceal,
 };
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
-    MAX_COMPARISONS, MAX_GROUP_INSTANCES, MAX_MEMBER_LOOKUPS, MAX_NAME_BYTES, MAX_QUERY_BYTES,
+    MAX_COMPARISONS, MAX_GROUP_INSTANCES, MAX_MEMBER_LOOKUPS, MAX_NAME_BYTES, MAX_PRIORITY, MAX_QUERY_BYTES,
+    MAX_QUEUE_SECONDS,
 };
-use crate::wire::scalar::{Amount, Flag, Id, Label, Word, check_name, names};
+use crate::wire::scalar::{Amount, Flag, Id, Label, Signed, Word, check_name, names};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -33,6 +34,10 @@ pub struct FilterProperties<'a> {
     zonecast_position: Option<u64>,
     /// Refuse the request if any of its rules would be ignored.
     zonecast_strict: Flag,
+    /// The seconds for which a build that does not fit may wait.
+    zonecast_queue: Amount,
+    /// Among builds that wait, the highest starts first.
+    zonecast_priority: Signed,
     #[schemars(skip)]
     zonecast_lease: Label,
     #[schemars(skip)]
@@ -92,6 +97,7 @@ impl FilterProperties<'_> {
         request.force_nodes = hosts(self.force_nodes);
         request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
+        request.queueing = queueing(self.zonecast_queue.or_zero(), self.zonecast_priority.0.unwrap_or(0))?;
         request.has_pci_requests |= super::asks_for_devices(self.pci_requests, &request.flavor);
         if let Some(attempts) = self.retry.0 {
             // Only a notice that names its cast is known to be a node's own word.
@@ -125,6 +131,22 @@ impl FilterProperties<'_> {
         }
         check_effort(request)
     }
+}
+
+fn queueing(seconds: i64, priority: i64) -> Result<Option<Queueing>, FieldError> {
+    if seconds > MAX_QUEUE_SECONDS {
+        return Err(FieldError::at(
+            "zonecast_queue",
+            format!("must be at most {MAX_QUEUE_SECONDS} seconds, a week"),
+        ));
+    }
+    if priority.abs() > MAX_PRIORITY {
+        return Err(FieldError::at(
+            "zonecast_priority",
+            format!("must be between -{MAX_PRIORITY} and {MAX_PRIORITY}"),
+        ));
+    }
+    Ok((seconds > 0).then_some(Queueing { seconds: seconds as u32, priority: priority as i32 }))
 }
 
 /// Refuses a request that would keep its worker from all others for long.

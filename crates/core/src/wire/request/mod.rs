@@ -24,7 +24,7 @@ use super::display_text::DisplayText;
 use super::field_error::FieldError;
 use super::image;
 use super::json::{self, Members, Object};
-use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES};
+use super::limits::{MAX_FAN_OUT_BYTES, MAX_INSTANCES, MAX_TOPIC_BYTES, MAX_WAITING_REQUEST_BYTES};
 use super::scalar::{Amount, Flag, Id, Label, Word, check_name};
 use super::schema::given;
 use crate::model::{
@@ -157,6 +157,7 @@ impl Args<'_> {
         let list_bytes = listed.into_iter().flatten().map(|Id(id)| id.len() + 3).sum();
         let cast_bytes = origin.text.len().saturating_sub(list_bytes);
         let is_batch = listed.is_some_and(|ids| ids.len() > 1);
+        let is_listed = listed.is_some();
         let blob = self.request_spec.0.as_ref().and_then(|spec| spec.blob);
         let mut request = self.request(origin, usize::MAX)?;
         // A node that sends a build back may send its blob too.
@@ -171,6 +172,21 @@ impl Args<'_> {
             // The count is that of the `select` whose request_spec this is.
             request.instances.truncate(1);
             request.min_count = 1;
+        }
+        // A node that sends a build back repeats its filter properties, but only a first attempt waits.
+        if request.retry.attempts > 0 || request.lease_id.is_some() {
+            request.queueing = None;
+        }
+        if request.queueing.is_some() {
+            let in_queue = |problem| Err(FieldError::at("args.filter_properties.zonecast_queue", problem));
+            if !is_listed || request.blob.is_some() || *request.topic != *COMPUTE {
+                return in_queue(
+                    "needs request_spec.instance_uuids, no blob and the topic compute".to_owned(),
+                );
+            }
+            if origin.text.len() > MAX_WAITING_REQUEST_BYTES {
+                return in_queue(format!("a request of over {MAX_WAITING_REQUEST_BYTES} bytes cannot wait"));
+            }
         }
         let count = request.instances.len();
         if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {

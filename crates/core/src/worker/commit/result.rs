@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::api::{CommandReply, MoveReply};
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{Ledger, Outcome, Remote};
+use crate::ledger::{Ledger, Outcome, Remote, Waited};
 use crate::model::{Failure, Name, plain_id};
 use crate::plan::Purpose;
 use crate::wire::{self, Forwarder, Method};
@@ -24,13 +24,20 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
         cx.view().log_ignored(&job.message.request_id, request, false);
     }
     let path = job.sender.relay_path();
-    let (placements, unplaced) = locate(&request.instances, outcome, &path, cx.ledger);
+    let (placements, mut unplaced) = locate(&request.instances, outcome, &path, cx.ledger);
     if job.sender.share().is_some() {
         return tree::answer_parent(outcome, placements, &unplaced, job);
     }
 
+    let mut waiting = Vec::new();
+    match outcome.waited {
+        Some(Waited::Stayed) => return Vec::new(),
+        Some(Waited::Joined) => waiting.extend(unplaced.drain(..).map(|instance| plain_id(instance))),
+        Some(Waited::Cancelled) => unplaced.clear(),
+        None => {}
+    }
     let refused = outcome.refused.as_deref();
-    let failure = refused.filter(|_| placements.len() < request.min_count);
+    let failure = refused.filter(|_| placements.len() < request.min_count && waiting.is_empty());
     let last_failure = refused.filter(|it| it.leaves_failed()).and(super::last_failure(request, outcome));
     let reason = refused.map(|refused| match &last_failure {
         Some(last) if *last != Failure::unexplained() => {
@@ -45,6 +52,7 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
         reason: reason.as_deref(),
         failure: last_failure.map(|last| last.class),
         placements: &placements,
+        waiting,
         unplaced: unplaced.into_iter().map(|instance| plain_id(instance)).collect(),
     };
     if is_first && let Some(refused) = failure {
@@ -111,6 +119,9 @@ fn log(result: &wire::Outcome, is_first: bool, method: &Method) {
     let (request_id, repeated) = (result.request_id, (!is_first).then_some(true));
     let (placed, unplaced) = (result.placements.len(), result.unplaced.len());
     match (result.reason, result.placements) {
+        (Some(reason), []) if !result.waiting.is_empty() => {
+            tracing::info!(request_id, repeated, "waiting: {reason}")
+        }
         (Some(reason), []) => tracing::info!(request_id, repeated, "refused: {reason}"),
         (Some(reason), _) => {
             tracing::info!(request_id, repeated, placed, unplaced, "placed in part: {reason}")

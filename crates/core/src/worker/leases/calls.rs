@@ -5,13 +5,13 @@ use super::transaction::{Transaction, derived_id};
 use super::viewer::Viewer;
 use crate::api::{LeaseView, UpdateLease};
 use crate::ledger::Ledger;
-use crate::ledger::leases::{Launch, LeaseRecord};
+use crate::ledger::leases::LeaseRecord;
 use crate::model::lease::LeaseId;
 use crate::model::{Access, ApiError, ErrorClass, Name, RequestKey};
-use crate::wire::lease::{self, LeaseCall};
+use crate::wire::lease::LeaseCall;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, Next};
-use crate::worker::{reply, schedule};
+use crate::worker::{launch, reply, schedule};
 
 /// What a call would change.
 pub enum Change<'a> {
@@ -31,7 +31,8 @@ impl<'a> Change<'a> {
         let number = || subject(key, call, access, cx.ledger).map(|record| record.status.number);
         match call {
             LeaseCall::Create { request, asked } => {
-                let (request_id, launch) = (&*job.message.request_id, keep_launch(&job.body, cx)?);
+                let (request_id, launch) =
+                    (&*job.message.request_id, launch::keep(&job.body, "a lease", cx)?);
                 Ok(Self::Create(Application { id: lease_id(key), request_id, request, asked, launch }))
             }
             LeaseCall::Update(update) => Ok(Self::Update(number()?, update)),
@@ -84,17 +85,6 @@ pub fn take_failed_build(job: &mut Job, cx: &mut Context) -> Next {
 /// The id of the lease that a request books.
 fn lease_id(request: RequestKey) -> Name {
     derived_id(&format!("lease {request:?}"))
-}
-
-fn keep_launch(body: &[u8], cx: &mut Context) -> Result<Launch, ApiError> {
-    if let Some(sealed) = cx.sealer.seal_text(body, &cx.config.zones, cx.ledger) {
-        return Ok(Launch::Sealed(sealed));
-    }
-    let open = lease::without_secrets(body).map_err(|field| {
-        let cure = "set build_plan_encryption_key for the zone's workers, or leave it out";
-        ApiError::invalid(format!("{field}: a lease can keep it only if it is sealed; {cure}"))
-    })?;
-    Ok(Launch::Open(String::from_utf8_lossy(&open).into()))
 }
 
 fn describe(

@@ -7,17 +7,16 @@ use std::mem::discriminant;
 
 use bytes::Bytes;
 
-use crate::ledger::leases::{HostAction, HostCommand, Launch};
+use crate::ledger::leases::{HostAction, HostCommand};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{HostId, Lead, Ledger, Position, Tick};
 use crate::model::{COMPUTE, Name, RequestKey, Retry};
 use crate::wire::lease;
 use crate::wire::{Cast, Limits, Place};
-use crate::worker::Destination;
 use crate::worker::context::Context;
 use crate::worker::job::message_id;
 use crate::worker::outbox::Owner;
-use crate::zones::Sealer;
+use crate::worker::{Destination, launch};
 
 /// Plain instances' casts share the channel, and must not wait behind a backlog of these.
 const MAX_UNCONFIRMED: usize = 256;
@@ -115,11 +114,9 @@ impl Caster {
 /// Returns `None` if the cast needs launch arguments that cannot be opened.
 fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Bytes> {
     let record = cx.ledger.leases().get(&command.lease_id);
-    let launch = match record.and_then(|record| record.spec.launch.as_ref()) {
-        _ if command.action != HostAction::Start => Cow::Borrowed(&[][..]),
-        Some(Launch::Open(text)) => Cow::Borrowed(text.as_bytes()),
-        Some(Launch::Sealed(text)) => Cow::Owned(Sealer::open_text(text, &cx.config.zones)?.0),
-        None => return None,
+    let launch = match command.action {
+        HostAction::Start => launch::open(record?.spec.launch.as_ref()?, cx)?,
+        _ => Cow::Borrowed(&[][..]),
     };
     let action = match command.action {
         HostAction::Fetch => lease::HostCommand::Fetch { image: record?.spec.request.image.id.as_deref()? },

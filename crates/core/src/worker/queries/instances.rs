@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use crate::api::{Page, Server, ServerPage};
-use crate::ledger::{Guest, HostId};
-use crate::model::{COMPUTE, LabelsRef, Name, Status};
+use crate::ledger::{HostId, WaitingRequest};
+use crate::model::{COMPUTE, Labels, LabelsRef, Name, Status};
 use crate::wire::{Listing, Lookup, Scope};
 use crate::worker::context::Context;
 
 /// Finds an instance, if the caller may see it.
 pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
+    if let Some(request) = cx.ledger.waiting_for(&lookup.instance) {
+        let found = waiting(|_, id| *id == lookup.instance, 1, cx).pop();
+        return found.filter(|_| may_see(lookup, request.spec.project.as_ref()));
+    }
     let host = cx.ledger.host(cx.ledger.view().home(&lookup.instance, &[])?);
     let guest = host.guest(&lookup.instance)?;
     let server = || Server::of(&cx.config.zones.name, host, guest).with_move(cx.ledger, lookup.is_admin);
@@ -22,6 +26,32 @@ pub fn get_failed(lookup: &Lookup, cx: &Context) -> Option<Server> {
     let failed = cx.ledger.failed_instance(&lookup.instance)?;
     let is_wanted = lookup.includes_failed && may_see(lookup, failed.project());
     is_wanted.then(|| Server::of_failed(&cx.config.zones.name, failed, lookup.is_admin))
+}
+
+/// Of the wanted instances that wait, or are on their way to a child zone after waiting, those with the lowest ids.
+pub fn waiting(
+    is_wanted: impl Fn(&WaitingRequest, &Name) -> bool,
+    limit: usize,
+    cx: &Context,
+) -> Vec<Server> {
+    let ledger = cx.ledger;
+    let is_refused = |request: &WaitingRequest| {
+        !ledger.is_waiting(request) && ledger.outcome(request.key()).is_some_and(|it| it.has_ended())
+    };
+    let mut lowest = BTreeMap::new();
+    for (request, place) in ledger.wait_queue().iter().filter(|it| !is_refused(it)).zip(1..) {
+        for id in request.instances.iter().filter(|id| is_wanted(request, id)) {
+            if ledger.view().homes(id).next().is_none() {
+                lowest.insert(id, (request, place));
+            }
+            if lowest.len() > limit {
+                lowest.pop_last();
+            }
+        }
+    }
+    let server =
+        |(id, (request, place))| Server::of_waiting(&cx.config.zones.name, id, request, place, ledger.tick());
+    lowest.into_iter().map(server).collect()
 }
 
 fn may_see(lookup: &Lookup, owner: Option<&Name>) -> bool {
@@ -45,7 +75,7 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
             // While it moves, an instance is a guest of two hosts.
             if is_after_marker
                 && !is_too_high
-                && is_wanted(listing, guest)
+                && is_wanted(listing, guest.project(), guest.labels.as_ref(), guest.status.as_ref())
                 && view.home(&guest.id, &[]) == Some(id)
             {
                 lowest.insert(&guest.id, (cx.ledger.host(id), guest));
@@ -63,19 +93,31 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
             .with_actions(last, is_admin)
             .with_move(cx.ledger, is_admin)
     });
+    let is_listed = |request: &WaitingRequest, id: &Name| {
+        listing.host.is_none()
+            && listing.marker.as_ref().is_none_or(|marker| id > marker)
+            && is_wanted(listing, request.spec.project.as_ref(), request.labels.as_ref(), None)
+    };
+    let mut servers: Vec<Server> = servers.chain(waiting(is_listed, listing.limit + 1, cx)).collect();
+    servers.sort_by(|one, other| one.id.cmp(&other.id));
     Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into()
 }
 
-fn is_wanted(listing: &Listing, guest: &Guest) -> bool {
-    let booked = || LabelsRef::of(guest.labels.as_ref());
-    let has_address = |wanted| guest.status.iter().flat_map(Status::fixed_ips).any(|ip| ip == wanted);
+fn is_wanted(
+    listing: &Listing,
+    owner: Option<&Name>,
+    labels: Option<&Labels>,
+    status: Option<&Status>,
+) -> bool {
+    let booked = || LabelsRef::of(labels);
+    let has_address = |wanted| status.into_iter().flat_map(Status::fixed_ips).any(|ip| ip == wanted);
     let is_visible = match &listing.scope {
         Scope::All => true,
-        Scope::Project(project) => guest.project() == Some(project),
+        Scope::Project(project) => owner == Some(project),
         Scope::User(user) => booked().user == Some(user),
     };
     is_visible
-        && listing.project.as_ref().is_none_or(|project| guest.project() == Some(project))
+        && listing.project.as_ref().is_none_or(|project| owner == Some(project))
         && listing.reservation.as_deref().is_none_or(|reservation| booked().reservation == Some(reservation))
         && listing.fixed_ip.is_none_or(has_address)
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::instances::waiting;
 use crate::api::{HistoryLine, MAX_SHOWN, Server, ShowReply, Subject};
-use crate::ledger::{FailedInstance, Guest, HostId, Ledger};
+use crate::ledger::{FailedInstance, Guest, HostId, Ledger, WaitingRequest};
 use crate::model::{ApiError, COMPUTE, ErrorClass, LabelsRef, Name, RequestId};
 use crate::worker::context::Context;
 
@@ -18,7 +19,8 @@ fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
     let history = cx.history.lines(|note| note.instances().any(|named| named == id));
     let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
     let failed = cx.ledger.failed_instance(id);
-    let spec = cx.view().kept_spec(id).or_else(|| failed?.spec.as_deref()).cloned();
+    let spec = cx.view().kept_spec(id).or_else(|| Some(&*cx.ledger.waiting_for(id)?.spec));
+    let spec = spec.or_else(|| failed?.spec.as_deref()).cloned();
     let failed = records_of(failed.into_iter(), cx);
     let guest = cx.ledger.view().home(id, &[]).and_then(|home| cx.ledger.host(home).guest(id));
     let assignment = guest.and_then(|guest| Some(guest.assignment.as_ref()?.present().clone()));
@@ -37,7 +39,8 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
     let outcomes = cx.ledger.outcomes_of(&request_id);
     let instances = outcomes.iter().flat_map(|outcome| &outcome.slots).map(|slot| &slot.instance);
     let history = cx.history.lines(|note| note.request_id.as_ref() == Some(&request_id));
-    let refusal = outcomes.last().and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
+    let last = outcomes.last().filter(|outcome| outcome.waited.is_none());
+    let refusal = last.and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
     let placed: BTreeSet<&Name> = instances.clone().collect();
     let is_its = |failed: &&FailedInstance| {
         placed.contains(&failed.id) || failed.request_id.as_ref() == Some(&request_id)
@@ -59,6 +62,8 @@ fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
 fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
     let is_it = |booked: LabelsRef| booked.name == Some(name);
     let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
+    let named = cx.ledger.wait_queue().iter().filter(|it| is_it(LabelsRef::of(it.labels.as_ref())));
+    ids.extend(named.flat_map(|request| &request.instances));
     if ids.is_empty() {
         ids.extend(failed_where(is_it, cx.ledger).map(|failed| &failed.id));
         ids.extend(cx.history.notes().filter(|note| is_it(note.booked())).flat_map(|note| note.instances()));
@@ -108,11 +113,17 @@ fn gather<'a>(
     };
     let mut history: Vec<_> = history.rev().take(MAX_SHOWN).collect();
     history.reverse();
+    let is_its = |request: &WaitingRequest, instance: &Name| match subject {
+        Subject::Instance => instance == id,
+        Subject::Request => request.request_id == RequestId::from(&**id),
+        Subject::Reservation => LabelsRef::of(request.labels.as_ref()).reservation == Some(id),
+    };
+    let waiting = waiting(is_its, usize::MAX, cx);
     ShowReply {
         subject,
         id: id.clone(),
-        instances: homes.iter().take(MAX_SHOWN).filter_map(server).collect(),
-        instance_count: homes.len(),
+        instance_count: homes.len() + waiting.len(),
+        instances: homes.iter().filter_map(server).chain(waiting).take(MAX_SHOWN).collect(),
         spec: None,
         assignment: None,
         failed: Vec::new(),

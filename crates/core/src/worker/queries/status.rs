@@ -48,6 +48,7 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
             .map(|host| (host.name.clone(), HostState::of(host)))
             .collect(),
         instances: hosts.iter().flat_map(|host| host.guests()).filter(|guest| !guest.is_arriving()).count(),
+        waiting: ledger.wait_queue().instance_count(),
         overdue_claims: overdue.len(),
         overdue_moves: overdue.iter().filter(|(_, guest, _)| guest.is_arriving()).count(),
         some_overdue: some_overdue.collect(),

@@ -29,7 +29,7 @@ use super::queries::{self, instances};
 use super::reply;
 use crate::api::{ChildSurvey, FreeCapacity, GetReply, Subject, Survey, ZoneListEntry, capacity_ranges};
 use crate::ledger::{Handed, Ledger, Op, Position, Settlement};
-use crate::model::{ApiError, COMPUTE, ErrorClass, Name};
+use crate::model::{ApiError, COMPUTE, ErrorClass, Name, Request};
 use crate::plan::ClusterView;
 use crate::wire::{Extent, Listing, Lookup};
 use crate::zones::{Children, Config, Silence, Summary};
@@ -170,6 +170,12 @@ impl Tree {
             && request.instances.iter().all(|instance| ledger.whereabouts(instance).is_none())
             && request.group.as_ref().is_none_or(|group| ledger.group_whereabouts(group).is_none())
             && ledger.outcome(job.message.key).is_none_or(|outcome| outcome.delegated.is_none())
+    }
+
+    /// Of the zones below it knows only the largest host.
+    pub fn might_ever_fit(&self, request: &Request, view: ClusterView) -> bool {
+        let asks_own_hosts = !self.has_children() || view.ledger().host_count() > 0;
+        (asks_own_hosts && view.might_ever_fit(request)) || self.children.might_ever_fit(&request.size)
     }
 
     /// Divides a build between the zone's own hosts and its children.

@@ -13,6 +13,7 @@ mod releases;
 mod rules;
 mod spreading;
 mod surveys;
+mod waiting;
 
 use super::*;
 use zonecast_core::zones::{Child, Config, Key};

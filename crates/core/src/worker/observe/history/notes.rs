@@ -97,7 +97,8 @@ impl History {
             };
             self.push(note.about(handover.instances.iter()));
         }
-        if let Some(refused) = &decision.refused {
+        // A request that waits has events instead.
+        if let Some(refused) = decision.refused.as_ref().filter(|_| decision.wait.is_none()) {
             let (cause, reason) = (Some(refused.cause()), Some(refused.reason.clone()));
             let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, ledger, by) };
             self.push(note.about(decision.unplaced.iter()));

@@ -1,0 +1,132 @@
+//! Lets requests join the queue, and leave it: by a start, a delete or the end of their time.
+
+use crate::ledger::{
+    Carryover, Decision, Event, EventKind, Ledger, Refused, Verdict, WaitQueue, WaitStep, Waited,
+    WaitingRequest,
+};
+use crate::model::{ApiError, ErrorClass, Name, RequestKey};
+
+impl Ledger {
+    pub fn wait_queue(&self) -> &WaitQueue {
+        &self.wait_queue
+    }
+
+    /// Whether a request of the queue has no attempt under way, and no last answer. It stays in the queue
+    /// until that answer has been sent.
+    pub fn is_waiting(&self, request: &WaitingRequest) -> bool {
+        self.outcome(request.key()).is_none_or(|it| it.waited == Some(Waited::Stayed) && it.has_ended())
+    }
+
+    /// The request in which an instance waits.
+    pub fn waiting_for(&self, instance: &str) -> Option<&WaitingRequest> {
+        self.wait_queue.of_instance(instance).filter(|request| self.is_waiting(request))
+    }
+
+    pub(super) fn agrees_with_queue(&self, decision: &Decision) -> bool {
+        match decision.wait.as_deref() {
+            Some(WaitStep::Join(new)) => {
+                self.wait_queue.check(new).is_ok()
+                    && new.instances.iter().all(|id| self.fleet.homes(id).is_empty())
+            }
+            Some(WaitStep::Cancel(instance)) => self.waiting_for(instance).is_some(),
+            Some(WaitStep::Stay) => true,
+            None if self.wait_queue.is_empty() => true,
+            None => {
+                let is_anothers =
+                    |id: &Name| self.waiting_for(id).is_some_and(|it| it.key() != decision.request);
+                let handed =
+                    decision.delegation.iter().flat_map(|it| &it.handovers).flat_map(|it| &it.instances);
+                let claimed =
+                    decision.placements.iter().filter(|it| decision.claims(it)).map(|it| &it.instance);
+                !claimed.chain(handed).any(is_anothers)
+            }
+        }
+    }
+
+    /// Follows a decision that holds.
+    pub(super) fn take_wait_step(&mut self, decision: &Decision) {
+        match (decision.wait.as_deref(), &decision.refused) {
+            (Some(WaitStep::Join(new)), _) => {
+                let expires_at = self.tick.saturating_add(new.queue_seconds);
+                let new = WaitingRequest { joined_at: self.position, expires_at, ..(**new).clone() };
+                new.instances.iter().for_each(|id| self.failed.note_replacement(id, None));
+                self.tell_of_wait(EventKind::Waiting, &new, &new.instances, &new.lacks.reason);
+                self.wait_queue.insert(new);
+            }
+            (Some(WaitStep::Stay), Some(refused)) => self.wait_queue.set_lacks(decision.request, refused),
+            (Some(WaitStep::Cancel(instance)), _) => self.cancel_wait(instance),
+            _ => {}
+        }
+    }
+
+    /// Its new outcome defeats any attempt that was planned before.
+    fn cancel_wait(&mut self, instance: &Name) {
+        const REASON: &str = "it was deleted while it waited";
+        let Some(mut request) = self.wait_queue.of_instance(instance).cloned() else { return };
+        let key = request.key();
+        self.tell_of_wait(EventKind::Gone, &request, std::slice::from_ref(instance), REASON);
+        if request.instances.len() == 1 {
+            return self.refuse_waiting(key, ApiError::new(ErrorClass::InstanceNotFound, REASON));
+        }
+        request.instances.retain(|id| id != instance);
+        request.min_count = request.min_count.min(request.instances.len());
+        self.wait_queue.insert(request);
+        self.outcomes.record_stay(key, self.position);
+    }
+
+    pub(in crate::ledger) fn expire_waits(&mut self) {
+        for key in self.wait_queue.expired_by(self.tick) {
+            let Some(request) = self.wait_queue.get(key).filter(|it| self.is_waiting(it)).cloned() else {
+                continue;
+            };
+            let reason = format!("it waited {} s in vain: {}", request.queue_seconds, request.lacks.reason);
+            self.tell_of_wait(EventKind::WaitExpired, &request, &request.instances, &reason);
+            self.refuse_waiting(key, ApiError { reason, ..request.lacks.to_error() });
+        }
+    }
+
+    fn refuse_waiting(&mut self, key: RequestKey, error: ApiError) {
+        self.outcomes.record_call(key, self.position, Some(Refused::firm(error, self.position)), None);
+    }
+
+    pub(in crate::ledger) fn end_wait(&mut self, key: RequestKey) -> Verdict {
+        if self.wait_queue.get(key).is_none_or(|request| self.is_waiting(request)) {
+            return Verdict::Lost;
+        }
+        self.wait_queue.remove(key);
+        Verdict::Held
+    }
+
+    fn tell_of_wait(&mut self, kind: EventKind, request: &WaitingRequest, instances: &[Name], reason: &str) {
+        for id in instances {
+            self.tell(Event {
+                reason: reason.to_owned().into(),
+                instance: Some(id.clone()),
+                request_id: Some(request.request_id.clone()),
+                project: request.spec.project.clone(),
+                labels: request.labels.clone(),
+                ..Event::on(kind, Name::default(), None, "")
+            });
+        }
+    }
+
+    /// An epoch counts its ticks from 0, so each expires in the time that it has left.
+    pub(super) fn waiting_carryovers(&self) -> impl Iterator<Item = Carryover> {
+        self.wait_queue.iter().map(|request| {
+            let expires_at = request.expires_at.saturating_sub(self.tick);
+            Carryover::Waiting(Box::new(WaitingRequest { expires_at, ..request.clone() }))
+        })
+    }
+
+    /// Of two accounts of one request, that with fewer instances is the later.
+    pub(super) fn inherit_waiting(&mut self, theirs: &WaitingRequest) {
+        let is_news = match self.wait_queue.get(theirs.key()) {
+            Some(ours) => theirs.instances.len() < ours.instances.len(),
+            None => theirs.instances.iter().all(|id| self.wait_queue.of_instance(id).is_none()),
+        };
+        if is_news {
+            let expires_at = theirs.expires_at.saturating_add(self.tick);
+            self.wait_queue.insert(WaitingRequest { expires_at, ..theirs.clone() });
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The requests that wait for room. These types are a stored format.
+//!
+//! Each is tried as an ordinary build under a key of its own, and the outcome under that key says how far it has come.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::leases::Launch;
+use super::{Position, Refused, Tick};
+use crate::model::{InstanceSpec, Labels, Name, RequestId, RequestKey, is_default};
+
+/// The most instances that may wait in a zone. One project may have half of each limit.
+const MAX_INSTANCES: usize = 40_000;
+const MAX_LAUNCH_BYTES: usize = 128 << 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitingRequest {
+    /// The `_unique_id` of its attempts, which gives their key.
+    pub unique_id: Name,
+    pub request_id: RequestId,
+    /// Those that have not been deleted.
+    pub instances: Vec<Name>,
+    pub min_count: usize,
+    /// Requests of one class fit the same hosts.
+    pub class: RequestKey,
+    pub spec: Arc<InstanceSpec>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Option<Labels>,
+    pub launch: Launch,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    pub queue_seconds: Tick,
+    /// Why it was last refused.
+    pub lacks: Refused,
+    /// The fold sets this and the next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joined_at: Position,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Tick,
+}
+
+/// What a decision that places nothing does about the queue.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitStep {
+    Join(Box<WaitingRequest>),
+    /// An attempt has failed, and its request waits on.
+    Stay,
+    /// An instance that waits is deleted.
+    Cancel(Name),
+}
+
+/// What an outcome keeps of its [`WaitStep`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Waited {
+    Joined,
+    Stayed,
+    Cancelled,
+}
+
+/// Orders the queue: by priority, and then by age.
+pub type Turn = (Reverse<i32>, Position, RequestKey);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Size {
+    instances: usize,
+    launch_bytes: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct WaitQueue {
+    by_key: HashMap<RequestKey, WaitingRequest>,
+    turns: BTreeSet<Turn>,
+    expiries: BTreeSet<(Tick, RequestKey)>,
+    by_instance: HashMap<Name, RequestKey>,
+    total: Size,
+    by_project: HashMap<Option<Name>, Size>,
+}
+
+impl WaitStep {
+    pub(super) fn waited(&self) -> Waited {
+        match self {
+            Self::Join(_) => Waited::Joined,
+            Self::Stay => Waited::Stayed,
+            Self::Cancel(_) => Waited::Cancelled,
+        }
+    }
+}
+
+impl WaitingRequest {
+    pub fn key(&self) -> RequestKey {
+        RequestKey::of(self.unique_id.as_bytes())
+    }
+
+    pub fn turn(&self) -> Turn {
+        (Reverse(self.priority), self.joined_at, self.key())
+    }
+}
+
+impl Size {
+    fn plus(self, request: &WaitingRequest) -> Self {
+        Self {
+            instances: self.instances + request.instances.len(),
+            launch_bytes: self.launch_bytes + request.launch.bytes(),
+        }
+    }
+
+    fn minus(self, request: &WaitingRequest) -> Self {
+        Self {
+            instances: self.instances - request.instances.len(),
+            launch_bytes: self.launch_bytes - request.launch.bytes(),
+        }
+    }
+
+    fn is_within(self, divisor: usize) -> bool {
+        self.instances <= MAX_INSTANCES / divisor && self.launch_bytes <= MAX_LAUNCH_BYTES / divisor
+    }
+}
+
+impl WaitQueue {
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
+    pub fn instance_count(&self) -> usize {
+        self.total.instances
+    }
+
+    pub fn get(&self, key: RequestKey) -> Option<&WaitingRequest> {
+        self.by_key.get(&key)
+    }
+
+    pub fn of_instance(&self, instance: &str) -> Option<&WaitingRequest> {
+        self.get(*self.by_instance.get(instance)?)
+    }
+
+    /// In turn.
+    pub fn iter(&self) -> impl Iterator<Item = &WaitingRequest> {
+        self.turns.iter().map(|(.., key)| &self.by_key[key])
+    }
+
+    /// The request whose turn follows, or else the first.
+    pub fn after(&self, turn: Option<Turn>) -> Option<&WaitingRequest> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let (.., key) = self.turns.range((turn.map_or(Unbounded, Excluded), Unbounded)).next()?;
+        self.get(*key)
+    }
+
+    /// Says why a request cannot join, if it cannot.
+    pub fn check(&self, new: &WaitingRequest) -> Result<(), &'static str> {
+        let own = self.by_project.get(&new.spec.project).copied().unwrap_or_default();
+        if !own.plus(new).is_within(2) {
+            Err("its project has as much waiting as it may")
+        } else if !self.total.plus(new).is_within(1) {
+            Err("the queue is full")
+        } else if self.get(new.key()).is_some()
+            || new.instances.iter().any(|id| self.by_instance.contains_key(id))
+        {
+            Err("an earlier request for its instances is being started")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn expired_by(&self, tick: Tick) -> Vec<RequestKey> {
+        self.expiries.iter().take_while(|(at, _)| *at < tick).map(|&(_, key)| key).collect()
+    }
+
+    pub(super) fn insert(&mut self, request: WaitingRequest) {
+        let key = request.key();
+        self.remove(key);
+        self.turns.insert(request.turn());
+        self.expiries.insert((request.expires_at, key));
+        self.by_instance.extend(request.instances.iter().map(|id| (id.clone(), key)));
+        self.total = self.total.plus(&request);
+        let own = self.by_project.entry(request.spec.project.clone()).or_default();
+        *own = own.plus(&request);
+        self.by_key.insert(key, request);
+    }
+
+    pub(super) fn remove(&mut self, key: RequestKey) -> Option<WaitingRequest> {
+        let request = self.by_key.remove(&key)?;
+        self.turns.remove(&request.turn());
+        self.expiries.remove(&(request.expires_at, key));
+        request.instances.iter().for_each(|id| _ = self.by_instance.remove(id));
+        self.total = self.total.minus(&request);
+        let own = self.by_project.remove(&request.spec.project).unwrap_or_default().minus(&request);
+        if own.instances + own.launch_bytes > 0 {
+            self.by_project.insert(request.spec.project.clone(), own);
+        }
+        Some(request)
+    }
+
+    pub(super) fn set_lacks(&mut self, key: RequestKey, lacks: &Refused) {
+        if let Some(request) = self.by_key.get_mut(&key) {
+            request.lacks = lacks.clone();
+        }
+    }
+}
