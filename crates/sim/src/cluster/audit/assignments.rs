@@ -14,6 +14,16 @@ fn holding(claim: &Claim) -> Holding {
     Holding::read(&claim.casts[0].message["zonecast_assignment"])
 }
 
+/// After a lost journal a build may be cast again, with other CPUs. A host that has the guest leaves it as it is.
+fn kept(claims: &Claims, claim: &Claim) -> Holding {
+    let mut stays = claims.history.hosts[claim.host].stays.iter().filter(|it| it.instance == claim.instance);
+    let earlier = stays.find_map(|stay| stay.state_at(claim.cast_at()));
+    match earlier {
+        Some(state) if claim.purpose == Purpose::Build && claim.stay.is_none() => state.holding,
+        _ => holding(claim),
+    }
+}
+
 fn excess(host: &Host, mut holdings: impl Iterator<Item = Holding>) -> Option<&'static str> {
     match host.hardware {
         Some(hardware) => hardware.excess(holdings),
@@ -57,7 +67,8 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         // Each instance counts once, by its last claim.
         others.sort_by_key(|other| (other.instance, std::cmp::Reverse(other.position())));
         others.dedup_by_key(|other| other.instance);
-        let others = others.into_iter().map(holding).filter(|other| other.contends_with(&own));
+        let others =
+            others.into_iter().map(|other| kept(claims, other)).filter(|other| other.contends_with(&own));
         excess(host, others.chain([own]))
     };
     if let Some(what) = with_own(&mut there.clone()) {
