@@ -51,6 +51,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     (call.filter_properties.zonecast_queue, call.filter_properties.zonecast_priority) =
         (args.queue, args.priority);
     let (rows, interruption) = args.ask.connect_with(&settings, async |client| {
+        // This also checks the whole call.
         args.launch.resolve_hints(&mut call, client).await?;
         let mut waiter = Waiter::begin(client, &args.wait).await?;
         let placed = client.try_call(&call).await.map_err(|error| not_placed(error, &reservation))?;

@@ -51,5 +51,6 @@ mod state;
 mod tls;
 mod topology;
 mod unusual_frames;
+mod waiting;
 mod zone_commands;
 mod zones;

@@ -12,6 +12,7 @@ import { shown } from "./place.js";
  * @property {string} health
  * @property {Record<HostState, number>} hosts
  * @property {number} instances
+ * @property {number} waiting
  * @property {number} overdue_claims
  * @property {{name: string, allocated: number, capacity: number}[]} resources
  * @property {Record<string, boolean>} children

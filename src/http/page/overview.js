@@ -21,7 +21,7 @@ const CAUSES = new Map([
 ]);
 
 /** @param {Overview} overview */
-export function showOverview({ hosts, instances, overdue_claims, resources, refusals, worker }) {
+export function showOverview({ hosts, instances, waiting, overdue_claims, resources, refusals, worker }) {
   const troubles = Object.entries(hosts).filter(([state, count]) => state !== "up" && count > 0);
   const away = element(
     "span",
@@ -37,6 +37,7 @@ export function showOverview({ hosts, instances, overdue_claims, resources, refu
     byId("figures", HTMLElement),
     figure("Hosts up", whole(hosts.up), away),
     figure("Instances", whole(instances), overdue || "No overdue claims"),
+    ...(waiting > 0 ? [figure("Waiting", whole(waiting), "For room or quota")] : []),
     ...resources.map(({ name, allocated, capacity }) =>
       capacity > 0
         ? figure(
