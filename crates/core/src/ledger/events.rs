@@ -16,6 +16,8 @@ pub enum EventKind {
     Rescheduled,
     GivenUp,
     CommandFailed,
+    Restarted,
+    RestartGivenUp,
     Gone,
     HostSilent,
     HostDown,
@@ -32,12 +34,14 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
         Self::GivenUp,
         Self::CommandFailed,
+        Self::Restarted,
+        Self::RestartGivenUp,
         Self::Gone,
         Self::HostSilent,
         Self::HostDown,
@@ -60,6 +64,8 @@ impl EventKind {
             Self::Rescheduled => "rescheduled",
             Self::GivenUp => "given_up",
             Self::CommandFailed => "command_failed",
+            Self::Restarted => "restarted",
+            Self::RestartGivenUp => "restart_given_up",
             Self::Gone => "gone",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",

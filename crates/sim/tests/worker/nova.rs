@@ -89,7 +89,7 @@ impl Rig {
 
     fn reconnect(&mut self, at: usize) {
         let (worker, session) = &mut self.workers[at];
-        self.broker.disconnect(std::mem::replace(session, SessionId::default()));
+        self.broker.disconnect(std::mem::take(session));
         *session = self.broker.connect();
         worker.handle(Input::Disconnected, self.now);
         worker.handle(Input::Connected, self.now);
