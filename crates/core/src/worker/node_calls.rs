@@ -165,7 +165,9 @@ fn permit(ledger: &Ledger, instance: &Name, host: &str) -> Permit {
     let has_rival = guest.claim.is_none()
         && (ledger.placed_elsewhere(instance, host).is_some()
             || ledger.adopted_elsewhere(instance, host).is_some());
-    if has_rival || ledger.is_dormant(instance) { Permit::Denied } else { Permit::Granted }
+    // Without a claim, a lease's guest has no room booked.
+    let has_lost_lease = guest.claim.is_none() && guest.spec.as_ref().is_some_and(|it| it.lease_id.is_some());
+    if has_rival || has_lost_lease || ledger.is_dormant(instance) { Permit::Denied } else { Permit::Granted }
 }
 
 /// What a host is to do with a guest that has been sent to it, and the place in the journal that this rests on.

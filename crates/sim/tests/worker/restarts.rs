@@ -5,7 +5,7 @@ use super::*;
 
 impl Cloud {
     /// The permit for a guest of `host`, and its position.
-    fn permit(&mut self, host: &str, id: &str) -> (Value, Value) {
+    pub fn permit(&mut self, host: &str, id: &str) -> (Value, Value) {
         self.serve(
             0,
             &admin("check_instances", json!({"host": host, "question": 1, "instances": [id]})),
@@ -30,7 +30,7 @@ fn a_host_may_start_only_a_guest_that_the_zone_has_there() {
 }
 
 #[test]
-fn a_guest_of_a_lease_that_is_not_running_may_not_start() {
+fn a_guest_of_a_lease_that_the_zone_does_not_know_may_not_start() {
     let mut cloud = Cloud::new(1, &[("h", 8192)]);
     cloud.list("h", 8192, json!([{"uuid": "plain"}, {"uuid": "leased", "lease_id": "ended"}]));
     cloud.settle();
