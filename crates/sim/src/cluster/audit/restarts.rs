@@ -8,7 +8,8 @@ use super::claims::{Claims, Purpose};
 use super::history::{History, NEVER, Stay};
 use super::messages::{Kind, items, parse};
 use super::{Findings, Promise};
-use crate::cluster::coverage::Outcome;
+use crate::cluster::config::LONGEST_SHUTDOWN_MS;
+use crate::cluster::coverage::{Fault, Outcome};
 use crate::cluster::trace::{Fact, Moment, Power};
 
 struct Halt<'a> {
@@ -41,7 +42,7 @@ pub fn check(claims: &Claims, findings: &mut Findings) {
                 violate(Promise::GuestsReturn, back, "is started though it was lost");
                 None
             }
-            Some(back) if *is_own_wish && halt.was_listed_as("stopped", moment..back) => {
+            Some(back) if *is_own_wish && halt.was_seen_stopped_by(back) => {
                 violate(Promise::GuestsReturn, back, "is started though it shut itself down");
                 None
             }
@@ -94,6 +95,20 @@ impl Halt<'_> {
             self.history.calls_on(Kind::HostDown, self.host).filter(|call| call.sent[0] > self.moment);
         let mut replies = calls.flat_map(|call| &call.replies).filter(|(moment, _)| *moment < by);
         replies.any(|(_, reply)| items(&reply["result"]["lost"]).any(|id| id == self.instance))
+    }
+
+    /// Whether its agent listed it as stopped before the machine began to go down. Later, it cannot tell why it stopped.
+    fn was_seen_stopped_by(&self, by: Moment) -> bool {
+        let history = self.history;
+        let outage = history.faults.iter().find(|&&(at, _, fault, victim)| {
+            victim == self.host
+                && match fault {
+                    Fault::PowerCut | Fault::Fence => at > self.moment,
+                    Fault::Reboot => history.time(at) + LONGEST_SHUTDOWN_MS >= history.time(self.moment),
+                    _ => false,
+                }
+        });
+        self.was_listed_as("stopped", self.moment..outage.map_or(by, |outage| outage.0.min(by)))
     }
 
     fn was_listed_as(&self, state: &str, span: Range<Moment>) -> bool {

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::workers::draw_clock_error_ms;
+use crate::cluster::config::LONGEST_SHUTDOWN_MS;
 use crate::cluster::coverage::{Fault, Outcome};
 use crate::cluster::nodes::LATEST_REPORT_MS;
 use crate::cluster::trace::{Fact, Millis};
@@ -71,7 +72,7 @@ impl World {
     fn reboot(&mut self, node: usize, lasts_ms: Millis, rng: &mut Rng) {
         self.nodes[node].hypervisor.set_shutting_down(true);
         self.stop_all_guests(node);
-        let delay = rng.u64(..4000);
+        let delay = rng.u64(..LONGEST_SHUTDOWN_MS);
         self.spells.0.push((Fault::Reboot, node, self.now + delay + 1));
         self.after(delay, move |world| {
             // Whatever has cut it off meanwhile decides when it returns.
