@@ -144,9 +144,13 @@ impl Agent {
 
     /// Takes the end of one of the driver's actions.
     pub(super) fn note_outcome(&mut self, instance: &Name, action: &Action, failure: Option<&Failure>) {
-        let Some(Entry { autostart, .. }) = self.state.guests.get_mut(instance) else { return };
+        let Some(Entry { autostart, guest, .. }) = self.state.guests.get_mut(instance) else { return };
         let permitted_at = autostart.permitted_at.take_if(|_| starts(action));
         match (action.leaves(), failure) {
+            // If it has arrived stopped after all, it has not been given its devices.
+            (_, Some(_)) if matches!(action, Action::Receive { .. }) && !guest.pci_addresses.is_empty() => {
+                autostart.owed = None;
+            }
             // The driver does not look whether the guest has come alive.
             _ if matches!(action, Action::Receive { .. }) => {}
             (None, _) => {}

@@ -106,8 +106,9 @@ impl Agent {
     pub(super) fn finish_move(&mut self, instance: &Name) {
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         let Some(Leaving { destination, mut arrival }) = entry.leaving.take() else { return };
-        // The start that this host owed it is now the destination's to make.
-        let has_left_stopped = self.surveys.power(instance).is_some_and(|power| !power.is_running());
+        // The start that this host owed it is now the destination's to make. After a restart no survey has seen it.
+        let has_left_stopped =
+            !arrival.live || self.surveys.power(instance).is_some_and(|power| !power.is_running());
         arrival.start |= entry.autostart.is_owed() && has_left_stopped && !entry.is_parked;
         let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
         entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));

@@ -89,8 +89,11 @@ pub enum Fact {
     /// A host's queue was deleted with this cast in it.
     CastLost(Bytes),
     Result(Bytes),
-    /// The first worker has found that the event with this id is to be published.
-    EventDue(String),
+    /// The first worker has found that the event with this id is to be published, in a ledger of this epoch.
+    EventDue {
+        id: String,
+        epoch: usize,
+    },
     Event(Bytes),
     Reply {
         queue: String,
@@ -177,7 +180,7 @@ impl fmt::Display for Fact {
             }
             Self::CastLost(body) => write!(out, "LOST the cast {}", text(body)),
             Self::Result(body) => write!(out, "result {}", text(body)),
-            Self::EventDue(id) => write!(out, "due: event {id}"),
+            Self::EventDue { id, .. } => write!(out, "due: event {id}"),
             Self::Event(body) => write!(out, "event {}", text(body)),
             Self::Reply { queue, body } => write!(out, "reply to {queue} {}", text(body)),
             Self::Rejected { cause, body } => write!(out, "rejected {}: {cause}", label(body)),

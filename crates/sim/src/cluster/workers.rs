@@ -283,9 +283,10 @@ impl World {
     fn note_events_due(&mut self, slot: usize) {
         let zone = self.slots[slot].zone;
         let ids: Vec<_> = self.process(slot).unpublished().collect();
+        let epoch = self.process(slot).worker.ledger().epoch() as usize;
         for id in ids {
             if self.zones[zone].events_due.insert(id) {
-                self.note(zone, Fact::EventDue(format!("{id:032x}")));
+                self.note(zone, Fact::EventDue { id: format!("{id:032x}"), epoch });
             }
         }
     }

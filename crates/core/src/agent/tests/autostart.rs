@@ -267,3 +267,15 @@ fn a_guest_that_came_alive_just_before_a_power_cut_returns() {
     rig.handle(Input::Performed { instance: "vm".into(), outcome: Ok(()) });
     assert_eq!(rig.doing(), "start vm");
 }
+
+#[test]
+fn a_start_is_handed_on_though_the_move_ends_while_the_agent_is_away() {
+    let mut rig = Rig::running(&["vm"]);
+    rig.permits.insert("vm", Permit::Deferred);
+    rig.reboot();
+    rig.cast("live_migration", 2, json!({"instance": {"uuid": "vm"}, "dest": "h2"}));
+    assert_eq!(rig.doing(), "migrate vm");
+    rig.hypervisor.clear();
+    rig.restart();
+    assert_eq!(rig.sent_only("instance_moved")["arrival"]["start"], true);
+}

@@ -19,7 +19,7 @@ pub fn check(history: &History, findings: &mut Findings) {
         }
     }
     for (moment, entry) in history.trace.0.iter().enumerate().filter(|_| history.is_at_rest) {
-        if let Fact::EventDue(id) = &entry.fact
+        if let Fact::EventDue { id, epoch } = &entry.fact
             && !published.contains_key(&(entry.zone, Some(id)))
         {
             // The archive has only what something was sent on the strength of.
@@ -29,7 +29,9 @@ pub fn check(history: &History, findings: &mut Findings) {
             let since = if to_come.is_empty() { moment } else { begun.last().copied().unwrap_or(0) };
             let mut later = history.faults.iter().filter(|it| it.0 > since && it.1 == entry.zone);
             let pushed_out = later.any(|it| it.2 == Fault::Overflow).then_some(Excuse::JournalLost);
-            let excuse = history.lapse_in(entry.zone, moment..=NEVER).or(pushed_out);
+            // A worker that was stalled may find it only after its epoch has ended.
+            let due_by = begun.get(*epoch).copied().unwrap_or(moment);
+            let excuse = history.lapse_in(entry.zone, due_by..=NEVER).or(pushed_out);
             let what = format!("event {id} was never published");
             findings.violate_unless(excuse, Promise::NoLostEvent, moment, what);
         }
