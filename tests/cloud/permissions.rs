@@ -115,7 +115,8 @@ fn adopt_by_reload() -> Process {
     ];
     for ((sender, _, exchange, key), (receiver, rejected, ..)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
         wait_until("a message to cross the link", || {
-            sender.publish(exchange, key, b"ferried", json_properties());
+            // The broker nacks it while the worker is still declaring the link's queue.
+            block_on("a confirm", sender.send(exchange, key, b"ferried", json_properties())).unwrap();
             std::iter::from_fn(|| receiver.take(rejected)).any(|message| message.data == b"ferried")
         });
     }
