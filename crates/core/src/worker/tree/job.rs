@@ -81,6 +81,8 @@ pub struct TreeJob {
     pub(super) ends_hold: bool,
     /// For a child's answer that it holds room, the hop of the order that it answers.
     pub(super) held_by: Option<Hop>,
+    /// The same, for an answer that it has nothing of the hold.
+    pub(super) lost_by: Option<Hop>,
     /// For a reschedule, the addresses of the zones above, from the root down.
     pub(super) parents: Vec<Name>,
     /// The children's offers for each of the job's requests.

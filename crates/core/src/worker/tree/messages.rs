@@ -41,6 +41,9 @@ pub fn receive(message: ZoneMessage, job: &mut Job, cx: &Context) -> Result<(), 
         }
         ZoneMessage::Answer { mut trail, account } => {
             job.tree.held_by = trail.last().filter(|_| account.is_held).cloned();
+            let is_empty = account.placements.is_empty() && account.hand_back.is_none();
+            let is_of_hold = |hop: &&Hop| hop.share.as_ref().is_some_and(|share| share.is_hold);
+            job.tree.lost_by = trail.last().filter(|_| is_empty).filter(is_of_hold).cloned();
             let Some(Hop { child: zone, share: Some(OrderedShare { request, position, .. }), .. }) =
                 trail.pop()
             else {
@@ -118,8 +121,13 @@ fn check_path(sender: &Sender, cx: &Context) -> Result<(), ApiError> {
 
 /// Of the jobs that bring a request's answers, the one that brings the last goes on with the request.
 pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next {
-    cancel_stray_hold(job, cx);
     let outcome = cx.ledger.outcome(job.message.key);
+    // A commit that found nothing may have overtaken a copy of the order to hold, whose answer was then passed over.
+    let has_missed_commit =
+        verdict == Verdict::Held && outcome.is_some_and(|it| it.stage() == Stage::Committed);
+    if let Some(hop) = job.tree.held_by.as_ref().or(job.tree.lost_by.as_ref().filter(|_| has_missed_commit)) {
+        cancel_stray_hold(hop, job, cx);
+    }
     match verdict {
         Verdict::Held if outcome.is_some_and(|outcome| has_more_steps(outcome, job)) => Next::Again,
         Verdict::Held if !outcome.is_some_and(Outcome::is_waiting) => {
@@ -135,8 +143,8 @@ pub fn on_answer_recorded(job: &Job, verdict: Verdict, cx: &mut Context) -> Next
 }
 
 /// A child that has lost its journal may hold room for an old order, which nothing else would ever end.
-fn cancel_stray_hold(job: &Job, cx: &mut Context) {
-    let Some(hop @ Hop { child, share: Some(share), .. }) = &job.tree.held_by else { return };
+fn cancel_stray_hold(hop: &Hop, job: &Job, cx: &mut Context) {
+    let Hop { child, share: Some(share), .. } = hop else { return };
     let delegated = cx.ledger.outcome(job.message.key).and_then(|outcome| outcome.delegated.as_deref());
     let is_child = cx.config.zones.children.iter().any(|it| it.name == *child);
     if is_child && !delegated.is_some_and(|delegated| delegated.is_under_way(child, share.position)) {

@@ -366,3 +366,25 @@ fn room_that_a_forgetful_child_holds_for_an_old_order_is_let_go() {
     tree.free_slow_link();
     assert_eq!((tree.claims(), tree.builds().len(), tree.results().len()), (0, 0, 0));
 }
+
+#[test]
+fn a_commit_that_finds_nothing_is_followed_by_a_cancel() {
+    let plots: [Plot; 2] = [("root", "", &[1024]), ("leaf", "root", &[1024])];
+    let mut tree = Tree::new(&plots);
+    tree.serve_up_to("leaf", &run_instance(&["a", "b"], 1024));
+    let (to, hold) = tree.held_back.remove(0);
+    tree.zones[to].broker.receive(hold);
+    tree.settle();
+    let (_, commit) = tree.held_back.remove(0);
+    let has_verb = |order: &LinkMessage, verb| {
+        String::from_utf8_lossy(&order.body).contains(&format!("\"verb\":\"{verb}\""))
+    };
+    assert!(has_verb(&commit, "commit"));
+
+    std::mem::swap(&mut tree.zones[to], &mut Tree::new(&plots).zones[to]);
+    tree.zones[to].broker.receive(commit);
+    tree.settle();
+    assert!(tree.held_back.iter().any(|(_, order)| has_verb(order, "cancel")));
+    tree.free_slow_link();
+    assert_eq!(hosts(&tree.result()).len(), 2);
+}
