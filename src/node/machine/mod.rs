@@ -1,6 +1,5 @@
 //! Measures the machine on which the agent runs.
 
-pub mod boot;
 pub mod cpu;
 mod disk;
 

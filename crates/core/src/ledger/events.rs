@@ -16,8 +16,6 @@ pub enum EventKind {
     Rescheduled,
     GivenUp,
     CommandFailed,
-    Restarted,
-    RestartGivenUp,
     Gone,
     Waiting,
     WaitExpired,
@@ -36,14 +34,12 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 20] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
         Self::GivenUp,
         Self::CommandFailed,
-        Self::Restarted,
-        Self::RestartGivenUp,
         Self::Gone,
         Self::Waiting,
         Self::WaitExpired,
@@ -68,8 +64,6 @@ impl EventKind {
             Self::Rescheduled => "rescheduled",
             Self::GivenUp => "given_up",
             Self::CommandFailed => "command_failed",
-            Self::Restarted => "restarted",
-            Self::RestartGivenUp => "restart_given_up",
             Self::Gone => "gone",
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",

@@ -25,7 +25,6 @@ mod reasons;
 mod recovery;
 mod released;
 mod releases;
-mod restarts;
 mod roles;
 mod routes;
 mod solver;

@@ -142,9 +142,6 @@ fn has_answered(history: &History, zone: usize, by: Moment) -> bool {
                 | NoQueue
                 | AgentCrash
                 | PowerCut
-                | Reboot
-                | GuestCrash
-                | GuestShutdown
                 | Fence
                 | Unreadable
                 | WrongClock
