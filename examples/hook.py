@@ -83,9 +83,12 @@ def start(record: Path, guest: Guest) -> None:
         os.sched_setaffinity(0, cpus)
     with record.with_suffix(".pid").open("w") as pid_file, record.with_suffix(".log").open("a") as log:
         fcntl.flock(pid_file, fcntl.LOCK_EX)
+        # A guest that ends well removes this mark, as a stop does. One that leaves it has crashed.
+        mark = record.with_suffix(".started")
+        mark.touch()
         # With its own session and streams, it outlives this hook and the agent.
         process = subprocess.Popen(
-            guest_command(guest),
+            ["sh", "-c", '"$@" && rm -f -- "$0"', str(mark), *guest_command(guest)],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -100,6 +103,13 @@ def stop(record: Path) -> None:
         with record.with_suffix(".pid").open() as pid_file:
             os.killpg(int(pid_file.read()), signal.SIGKILL)
             fcntl.flock(pid_file, fcntl.LOCK_SH)
+    record.with_suffix(".started").unlink(missing_ok=True)
+
+
+def state_of(record: Path) -> str:
+    if is_running(record):
+        return "active"
+    return "error" if record.with_suffix(".started").exists() else "stopped"
 
 
 def survey(folder: Path) -> list[Guest]:
@@ -107,8 +117,7 @@ def survey(folder: Path) -> list[Guest]:
     for record in folder.glob("*.json"):
         # It may have been destroyed just now.
         with suppress(FileNotFoundError):
-            state = "active" if is_running(record) else "stopped"
-            guests.append(json.loads(record.read_text()) | {"state": state})
+            guests.append(json.loads(record.read_text()) | {"state": state_of(record)})
     return guests
 
 

@@ -78,6 +78,7 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
         EventKind::GivenUp,
         EventKind::WaitExpired,
         EventKind::CommandFailed,
+        EventKind::RestartGivenUp,
         EventKind::HostSilent,
         EventKind::HostDown,
         EventKind::LeaseFailed,

@@ -1,5 +1,6 @@
 //! Runs agents: stores their state, calls their drivers, and keeps them on the bus.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,13 +11,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, error_span, info, warn};
 
-use super::drivers::{Action, Driver, Error, Survey};
+use super::drivers::{Action, Driver, Error, Power, Survey};
 use super::link::{Connector, Link};
-use super::machine::DiskUse;
+use super::machine::{DiskUse, boot};
 use super::{BadHardwareOption, DiskShare, Machine, NovaSettings, Offer, Settings, Store};
 use crate::bus::Bus;
 use crate::model::Name;
-use zonecast_core::agent::{self, Agent, Effects, Input, State};
+use zonecast_core::agent::{self, Agent, AutostartConfig, Effects, Input, State};
 
 /// How long a node that stops waits for its actions and its goodbye. The next start repeats the rest.
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -58,6 +59,12 @@ impl Node {
             resources: config.node.resources,
             report_interval: Duration::from_secs(config.nova.report_interval.into()),
             max_concurrent_builds: config.nova.max_concurrent_builds,
+            boot_id: boot::id(),
+            autostart: AutostartConfig {
+                after_boot: config.node.autostart,
+                max_crash_restarts: config.node.max_crash_restarts,
+                interval: Duration::from_secs(config.node.autostart_interval.into()),
+            },
             is_driverless: config.is_driverless,
             ignores_limits: config.ignores_limits,
         };
@@ -117,8 +124,18 @@ async fn serve(
         if survey {
             let disk = disk.as_ref();
             let usage = DiskUse { used_gb: agent.used_disk_gb(), is_reporting: agent.is_ready() };
+            let to_run: BTreeSet<Name> = agent.guests_to_run().cloned().collect();
             calls.push(Box::pin(async move {
                 let mut survey = driver.survey().await;
+                // Asking takes a process, and matters only if a guest is down that should not be.
+                if let Ok(survey) = &mut survey
+                    && survey
+                        .guests
+                        .iter()
+                        .any(|it| it.state != Power::Active && to_run.contains(&it.guest.uuid))
+                {
+                    survey.is_shutting_down = boot::is_shutting_down().await;
+                }
                 if let (Some(disk), Ok(survey)) = (disk, &mut survey) {
                     disk.add_to(survey, usage).await;
                 }

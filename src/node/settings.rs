@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ReservedPages;
 
 /// The [node agent](node.md).
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     /// What runs the guests: `libvirt`, `hook`, `simulated` or `none`. `--driver` overrides it.
@@ -23,6 +23,27 @@ pub struct Settings {
     pub traits: Vec<String>,
     /// Totals of countable resources to report, such as `{ VGPU = 4 }`.
     pub resources: BTreeMap<String, u32>,
+    /// After the machine boots, [starts the guests](node.md#autostart) that were running.
+    pub autostart: bool,
+    /// The least seconds between two such starts, or restarts after crashes.
+    pub autostart_interval: u32,
+    /// The most restarts in a row of a guest that crashes. 0 leaves it down.
+    pub max_crash_restarts: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            driver: DriverKind::default(),
+            state_dir: None,
+            disk_path: None,
+            traits: Vec::new(),
+            resources: BTreeMap::new(),
+            autostart: true,
+            autostart_interval: 2,
+            max_crash_restarts: 5,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]

@@ -26,6 +26,8 @@ const TONES = new Map([
   ["failed", "bad"],
   ["given_up", "bad"],
   ["command_failed", "bad"],
+  ["restarted", "warn"],
+  ["restart_given_up", "bad"],
   ["lease_failed", "bad"],
   ["host_silent", "bad"],
   ["host_down", "bad"],

@@ -9,7 +9,7 @@ macro_rules! failed {
 mod absent;
 pub mod hook;
 pub mod libvirt;
-mod program;
+pub(super) mod program;
 pub mod simulated;
 
 use futures_util::future::BoxFuture;

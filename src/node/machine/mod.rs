@@ -1,5 +1,6 @@
 //! Measures the machine on which the agent runs.
 
+pub mod boot;
 pub mod cpu;
 mod disk;
 

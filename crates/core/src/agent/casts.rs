@@ -97,8 +97,17 @@ impl Agent {
                 self.receive(guest, place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
-            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, fence }) => {
-                self.on_check_answer(question, place, &elsewhere, moving.as_deref(), fence, now);
+            Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, fence, permits }) => {
+                for instance in
+                    self.on_check_answer(question, place, &elsewhere, moving.as_deref(), fence, now)
+                {
+                    self.on_permit(
+                        &instance,
+                        permits.get(&instance).copied().unwrap_or_default(),
+                        place,
+                        now,
+                    );
+                }
             }
         }
     }

@@ -183,6 +183,9 @@ pub struct Survey {
     pub capacity: Option<Resources>,
     /// The host's share of that machine's disk, which the runner adds.
     pub disk_gb: Option<i64>,
+    /// The machine is shutting down, so a guest that has stopped did not choose to. The runner adds this too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_shutting_down: bool,
     /// The CPU, where the hypervisor has its own names for it.
     pub cpu: Option<Cpu>,
     /// Rows of architecture, hypervisor and VM mode, where `hypervisor_type` does not tell them.

@@ -2,9 +2,11 @@
 //!
 //! [`Agent`] routes each input. `casts` handles the scheduler's casts, `outcomes` the ends of the
 //! driver's actions, `moves` both ends of a move, and `reconcile` what the hypervisor and the workers say
-//! about the guests. Each other module is a part that owns its fields.
+//! about the guests. `autostart` brings back those that should run. Each other module is a part that owns its
+//! fields.
 
 mod actions;
+mod autostart;
 mod casts;
 mod commands;
 pub mod driver;
@@ -29,6 +31,8 @@ use bytes::Bytes;
 use crate::model::{Name, Resources};
 use crate::wire::Place;
 use actions::Actions;
+pub use autostart::AutostartConfig;
+use autostart::Pace;
 use driver::{Action, Cpu, Error, Guest, Survey};
 use images::ImageFetches;
 use ownership::Ownership;
@@ -54,6 +58,9 @@ pub struct Config {
     pub report_interval: Duration,
     /// 0 is no limit.
     pub max_concurrent_builds: u32,
+    /// It changes each time that the machine boots. Without it no boot is noticed.
+    pub boot_id: Option<Name>,
+    pub autostart: AutostartConfig,
     pub is_driverless: bool,
     /// The host takes a build that exceeds its limits, so that an audit can see the scheduler's mistakes.
     pub ignores_limits: bool,
@@ -114,6 +121,7 @@ pub struct Agent {
     surveys: Surveys,
     reports: Reports,
     ownership: Ownership,
+    pace: Pace,
     aborts: Vec<Guest>,
     /// The guests that a worker has asked about, until a survey shows whether they have come.
     sought: BTreeMap<Name, moves::Sought>,
@@ -127,7 +135,9 @@ pub struct Agent {
 impl Agent {
     /// Every `now` counts from the Unix epoch, and never goes back while the agent runs.
     pub fn new(config: Config, state: State, now: Duration) -> Self {
-        Self { reports: Reports::new(&state, now), config, state, ..Self::default() }
+        let mut agent = Self { reports: Reports::new(&state, now), config, state, ..Self::default() };
+        agent.load_autostarts(now);
+        agent
     }
 
     pub fn state(&self) -> &State {
@@ -185,6 +195,7 @@ impl Agent {
         let mut effects = Effects { aborts: std::mem::take(&mut self.aborts), ..Effects::default() };
         if !self.is_stopping {
             effects.survey = self.surveys.begin(now, self.config.report_interval);
+            self.ask_for_permit(now);
             effects.actions = self.begin_actions(now);
             effects.actions.extend(self.image_fetches.begin());
         }
@@ -202,6 +213,7 @@ impl Agent {
         let mut deadlines = vec![self.surveys.deadline(), self.actions.deadline()];
         if self.can_send() {
             deadlines.push(self.ownership.deadline());
+            deadlines.push(self.next_start().map(|(due, _)| due));
             deadlines.push(self.ownership.allows_reports().then(|| self.reports.deadline()));
         }
         deadlines.into_iter().flatten().min()
@@ -276,6 +288,7 @@ impl Agent {
     fn resync(&mut self) {
         self.ownership = Ownership::unverified(self.state.guests.keys().cloned().collect());
         self.state.seeming_old.keys().for_each(|instance| self.ownership.recheck(instance.clone()));
+        self.withdraw_starts();
         self.reports.restart();
     }
 

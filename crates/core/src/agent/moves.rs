@@ -105,7 +105,11 @@ impl Agent {
     /// Tells a worker that the guest has left, so that it tells the destination.
     pub(super) fn finish_move(&mut self, instance: &Name) {
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
-        let Some(Leaving { destination, arrival }) = entry.leaving.take() else { return };
+        let Some(Leaving { destination, mut arrival }) = entry.leaving.take() else { return };
+        // The start that this host owed it is now the destination's to make. After a restart no survey has seen it.
+        let has_left_stopped =
+            !arrival.live || self.surveys.power(instance).is_some_and(|power| !power.is_running());
+        arrival.start |= entry.autostart.is_owed() && has_left_stopped && !entry.is_parked;
         let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
         entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));
         self.state.outbox.push(moved.to_text());
@@ -277,6 +281,10 @@ impl Agent {
         let in_hand = usize::from(self.actions.is_busy(&guest.uuid)).min(entry.steps.len());
         let later = entry.steps.split_off(in_hand);
         entry.steps.extend(first_steps.into_iter().flatten().chain(later));
+        // Either machine may go down before a survey here has seen the guest run.
+        if live && !self.surveys.is_running(&guest.uuid) && entry.commanded_at.max(entry.parked_at) < place {
+            entry.autostart.owe_after_boot(&self.config.autostart);
+        }
         if self.surveys.status(&guest.uuid).is_none() {
             self.surveys.set_power(&guest.uuid, if live { Power::Active } else { Power::Stopped });
         }

@@ -29,6 +29,7 @@ impl Agent {
         match (outcome, &action) {
             (Ok(()), _) | (Err(Error::Unsupported { .. }), Action::Receive { .. }) => {
                 info!(instance = &**instance, action = action.verb(), "done");
+                self.note_outcome(instance, &action, None);
                 self.answer_step(instance, &action, None);
                 self.on_success(instance, &action, now);
             }
@@ -40,6 +41,7 @@ impl Agent {
                 let failure = error.to_failure(&request);
                 error!(instance = &**instance, "cannot {} a guest: {failure}", action.verb());
                 if !self.fall_back_to_power_off(instance, &action) {
+                    self.note_outcome(instance, &action, Some(&failure));
                     self.answer_step(instance, &action, Some(&failure));
                     self.on_failure(instance, &action, &failure, now);
                 }

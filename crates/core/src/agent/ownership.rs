@@ -61,6 +61,11 @@ impl Ownership {
         !self.unverified.contains(instance)
     }
 
+    /// Whether a worker has been asked about a guest, or is about to be.
+    pub fn is_in_question(&self, instance: &str) -> bool {
+        self.unverified.contains(instance) || self.to_recheck.contains(instance)
+    }
+
     pub fn is_void(&self, place: Place) -> bool {
         place < self.void_before
     }

@@ -25,7 +25,9 @@ impl Agent {
             if found.state == Power::Arriving {
                 arriving.insert(found.guest.uuid);
             } else if self.is_survey_current(&found.guest.uuid) {
+                let (instance, power) = (found.guest.uuid.clone(), found.state);
                 self.on_found(found);
+                self.note_power(&instance, power, now);
             }
         }
         missing.retain(|instance| self.is_survey_current(instance));
@@ -114,6 +116,7 @@ impl Agent {
         }
     }
 
+    /// Returns the guests that were asked about, unless the answer is to an earlier question.
     pub(super) fn on_check_answer(
         &mut self,
         number: u64,
@@ -122,9 +125,9 @@ impl Agent {
         moving: Option<&[Name]>,
         fence: Option<Fence>,
         now: Duration,
-    ) {
+    ) -> Vec<Name> {
         let void_before = fence.as_ref().map_or_else(Place::default, |fence| Place::at(fence.position));
-        let Some(question) = self.ownership.on_answer(number, void_before, now) else { return };
+        let Some(question) = self.ownership.on_answer(number, void_before, now) else { return Vec::new() };
         if place < question.newest {
             warn!("the zone's journal has begun anew, so the order of earlier casts is forgotten");
             self.state.forget_places_after(place);
@@ -164,6 +167,7 @@ impl Agent {
             }
         }
         question.instances.iter().for_each(|instance| self.take_up_old_casts(instance, now));
+        question.instances
     }
 
     /// The room of a void build may have been given away. One that has begun is listed, and so adopted.

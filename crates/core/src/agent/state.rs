@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::autostart::Autostart;
 use super::commands::Commands;
 use super::driver::{Action, Guest, Power};
 use crate::ledger::format_of;
@@ -39,6 +40,9 @@ pub struct State {
     /// The host's limits, as the last resize or lease's build gave them.
     #[serde(default, rename = "resize_limits")]
     pub(super) limits: Limits,
+    /// The machine's boot in which the state was last used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) boot_id: Option<Name>,
 }
 
 /// One guest. Casts can overtake each other, and each kind is held only against its own: a `stop`
@@ -76,6 +80,8 @@ pub(super) struct Entry {
     pub unchecked: Option<Limits>,
     /// A build that was cast for the guest after it was built. It is carried out if a survey finds the guest gone.
     pub rebuild: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub autostart: Autostart,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -127,8 +133,8 @@ pub(super) struct Resizing {
 
 impl Default for State {
     fn default() -> Self {
-        let (guests, ended, seeming_old, outbox, limits) = Default::default();
-        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, seeming_old, outbox, limits }
+        let (guests, ended, seeming_old, outbox, limits, boot_id) = Default::default();
+        Self { format: FORMAT, sequence_ceiling: 0, guests, ended, seeming_old, outbox, limits, boot_id }
     }
 }
 

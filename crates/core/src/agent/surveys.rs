@@ -94,6 +94,10 @@ impl Surveys {
         self.topology.as_ref()
     }
 
+    pub fn is_shutting_down(&self) -> bool {
+        self.platform.as_ref().is_some_and(|platform| platform.is_shutting_down)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }

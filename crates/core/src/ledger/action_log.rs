@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Carryover, Now, Tick};
+use super::{Carryover, Now, Position, Tick};
 use crate::model::{ActionResult, Name};
 
 /// As many as an agent lets wait for one guest.
@@ -23,6 +23,9 @@ pub struct ActionLog {
 struct Results {
     oldest_first: Vec<ActionResult>,
     changed_at: Tick,
+    /// The permits of the restarts that have been told of. One may have the position of a command.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    restarts: Vec<Position>,
 }
 
 impl ActionLog {
@@ -33,7 +36,7 @@ impl ActionLog {
 
     /// An action's first result stands. Returns whether this is it.
     pub fn add(&mut self, instance: &Name, result: &ActionResult, tick: Tick) -> bool {
-        let Results { oldest_first, changed_at } = self.by_instance.entry(instance.clone()).or_default();
+        let Results { oldest_first, changed_at, .. } = self.by_instance.entry(instance.clone()).or_default();
         let Err(at) = oldest_first.binary_search_by_key(&result.position, |known| known.position) else {
             return false;
         };
@@ -41,6 +44,18 @@ impl ActionLog {
         if oldest_first.len() > KEPT_PER_INSTANCE {
             oldest_first.remove(0);
         }
+        *changed_at = tick;
+        true
+    }
+
+    /// Returns whether this is the first word of the restart that was permitted at `position`.
+    pub fn add_restart(&mut self, instance: &Name, position: Position, tick: Tick) -> bool {
+        let Results { restarts, changed_at, .. } = self.by_instance.entry(instance.clone()).or_default();
+        if restarts.contains(&position) {
+            return false;
+        }
+        restarts.push(position);
+        restarts.drain(..restarts.len().saturating_sub(KEPT_PER_INSTANCE));
         *changed_at = tick;
         true
     }
@@ -54,7 +69,7 @@ impl ActionLog {
         if !now.tick.is_multiple_of(SWEEP_TICKS) {
             return;
         }
-        self.by_instance.retain(|instance, Results { oldest_first, changed_at }| {
+        self.by_instance.retain(|instance, Results { oldest_first, changed_at, .. }| {
             if !now.has_passed(KEPT_TICKS, *changed_at) {
                 return true;
             }

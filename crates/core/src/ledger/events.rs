@@ -16,6 +16,8 @@ pub enum EventKind {
     Rescheduled,
     GivenUp,
     CommandFailed,
+    Restarted,
+    RestartGivenUp,
     Gone,
     Waiting,
     WaitExpired,
@@ -34,12 +36,14 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 22] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
         Self::GivenUp,
         Self::CommandFailed,
+        Self::Restarted,
+        Self::RestartGivenUp,
         Self::Gone,
         Self::Waiting,
         Self::WaitExpired,
@@ -64,6 +68,8 @@ impl EventKind {
             Self::Rescheduled => "rescheduled",
             Self::GivenUp => "given_up",
             Self::CommandFailed => "command_failed",
+            Self::Restarted => "restarted",
+            Self::RestartGivenUp => "restart_given_up",
             Self::Gone => "gone",
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",

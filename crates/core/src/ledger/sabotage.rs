@@ -5,6 +5,10 @@ use std::cell::Cell;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sabotage {
+    /// An agent does not notice that its machine has booted.
+    Autostart,
+    /// A worker tells a host that every guest is its own, and may be started.
+    Ownership,
     /// A claim holds whether or not it still fits.
     ClaimCheck,
     /// A claim holds whether or not its cells, CPUs, pages and devices are still free.

@@ -103,7 +103,30 @@ pub struct ActionResult {
     pub failure: Option<Failure>,
 }
 
+/// Why a host starts a guest without a command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RestartCause {
+    Boot,
+    Crash,
+}
+
+impl RestartCause {
+    /// The `action` under which a host tells of such a start. No command has this name.
+    pub fn action(self) -> &'static str {
+        match self {
+            Self::Boot => "autostart",
+            Self::Crash => "crash_restart",
+        }
+    }
+}
+
 impl ActionResult {
+    /// `None` for the result of a command or a move.
+    pub fn restart_cause(&self) -> Option<RestartCause> {
+        [RestartCause::Boot, RestartCause::Crash].into_iter().find(|cause| *cause.action() == *self.action)
+    }
+
     pub fn seen_by(&self, is_admin: bool) -> Self {
         Self { failure: self.failure.as_ref().map(|failure| failure.seen_by(is_admin)), ..self.clone() }
     }

@@ -28,7 +28,7 @@ mod units;
 pub use access::Access;
 pub use availability::{AVAILABILITY_ZONE, check_zone_name};
 pub use error::{ApiError, ErrorClass};
-pub use failure::{ActionResult, Failure, FailureClass};
+pub use failure::{ActionResult, Failure, FailureClass, RestartCause};
 pub use features::{feature_properties, feature_specs};
 pub use group::{Group, GroupKey, GroupPolicy};
 pub use labels::{Labels, LabelsRef, Status};

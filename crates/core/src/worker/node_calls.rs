@@ -3,10 +3,11 @@
 use super::Destination;
 use super::context::Context;
 use super::job::{Next, State};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Ledger, Move, MoveState, MoveStep, Op, Position};
 use crate::model::{COMPUTE, Name, RequestKey};
 use crate::wire::Place;
-use crate::wire::node::{Arrival, Fence, NodeCall, Notice, Rival};
+use crate::wire::node::{Arrival, Fence, NodeCall, Notice, Permit, Rival};
 
 /// A call that changes the ledger is answered once it is in the journal.
 pub fn answer(call: &NodeCall, state: &mut State, cx: &Context) -> Next {
@@ -69,6 +70,9 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
     match call {
         NodeCall::CheckInstances { host, question, instances } => {
             let rival = |instance: &Name| {
+                if Sabotage::Ownership.is_on() {
+                    return None;
+                }
                 let is_listed_here = ledger.guest_on(instance, host).is_some();
                 let unknown = || ledger.is_superseded(instance, host).then(|| "another host".into());
                 let host =
@@ -89,7 +93,8 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                 adopted_elsewhere: instances.iter().filter_map(adopted).collect(),
                 is_closed: ledger.compute_host(host).is_some_and(|host| host.is_declared_down()),
             });
-            let answer = Notice::InstancesChecked { question: *question, elsewhere, moving, fence };
+            let permits = instances.iter().map(|id| (id.clone(), permit(ledger, id, host))).collect();
+            let answer = Notice::InstancesChecked { question: *question, elsewhere, moving, fence, permits };
             Some((host, ledger.position(), answer))
         }
         NodeCall::FetchInstance { instance_uuid, host } => {
@@ -138,6 +143,31 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
         }
         NodeCall::ActionEnded { .. } | NodeCall::ReportMove { .. } => None,
     }
+}
+
+/// Whether a host may start a guest without a command.
+fn permit(ledger: &Ledger, instance: &Name, host: &str) -> Permit {
+    if Sabotage::Ownership.is_on() {
+        return Permit::Granted;
+    }
+    let Some(guest) = ledger.guest_on(instance, host) else {
+        // The owner of a lost instance may be building it again. Any other guest is adopted with the next report.
+        let is_lost = ledger.compute_host(host).is_some_and(|host| host.void_before().is_some());
+        let is_deleted = ledger.deleted_at(instance, host).is_some();
+        return if is_lost || is_deleted { Permit::Denied } else { Permit::Deferred };
+    };
+    if ledger.is_deleting(instance) {
+        return Permit::Denied;
+    }
+    if ledger.moves().get(instance).is_some() {
+        return Permit::Deferred;
+    }
+    let has_rival = guest.claim.is_none()
+        && (ledger.placed_elsewhere(instance, host).is_some()
+            || ledger.adopted_elsewhere(instance, host).is_some());
+    // Without a claim, a lease's guest has no room booked.
+    let has_lost_lease = guest.claim.is_none() && guest.spec.as_ref().is_some_and(|it| it.lease_id.is_some());
+    if has_rival || has_lost_lease || ledger.is_dormant(instance) { Permit::Denied } else { Permit::Granted }
 }
 
 /// What a host is to do with a guest that has been sent to it, and the place in the journal that this rests on.

@@ -18,6 +18,9 @@ pub const MAX_DRIFT_PERCENT: u64 = 10;
 /// A survivor is spared for this long after an epoch begins, which is time enough to carry over.
 pub const RESCUE_MS: Millis = 4000;
 
+/// A host that shuts down loses its power within this time.
+pub const LONGEST_SHUTDOWN_MS: Millis = 4000;
+
 /// A worker crashes when it plans a request of this project.
 pub const POISON_PROJECT: &str = "poison";
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
+
 use super::coverage::Fault;
 use super::hardware::Holding;
 use super::layout::Host;
@@ -41,6 +43,10 @@ impl Hypervisor {
 
     pub fn is_idle(&self) -> bool {
         self.under_way.is_empty()
+    }
+
+    pub fn set_shutting_down(&mut self, is_shutting_down: bool) {
+        self.platform.is_shutting_down = is_shutting_down;
     }
 
     pub fn survey(&self) -> Survey {
@@ -190,9 +196,26 @@ impl World {
     pub fn stop_all_guests(&mut self, node: usize) {
         for found in self.nodes[node].hypervisor.guests.clone().into_values() {
             if found.state.is_running() {
-                self.put_guest(node, found.guest, Power::Stopped);
+                self.halt_guest(node, found, Power::Stopped, false);
             }
         }
+    }
+
+    /// One of a host's active guests crashes, or shuts itself down.
+    pub fn halt_any_guest(&mut self, node: usize, state: Power, rng: &mut Rng) {
+        let guests = self.nodes[node].hypervisor.guests.values();
+        let active: Vec<_> = guests.filter(|found| found.state == Power::Active).cloned().collect();
+        if let Some(found) = rng.choice(active) {
+            self.halt_guest(node, found, state, state == Power::Stopped);
+        }
+    }
+
+    fn halt_guest(&mut self, node: usize, found: Found, state: Power, is_own_wish: bool) {
+        if found.state == Power::Active {
+            let (host, instance) = (self.nodes[node].name.to_string(), found.guest.uuid.to_string());
+            self.note(self.nodes[node].zone, Fact::Halted { host, instance, is_own_wish });
+        }
+        self.put_guest(node, found.guest, state);
     }
 
     fn put_guest(&mut self, node: usize, guest: Guest, state: Power) {

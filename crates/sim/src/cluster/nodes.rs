@@ -12,7 +12,7 @@ use super::trace::{Fact, Millis};
 use super::workers::wall_clock;
 use super::world::World;
 use crate::broker::{self, Mailbox};
-use zonecast_core::agent::{Agent, Config, Effects, Input, Message, State};
+use zonecast_core::agent::{Agent, AutostartConfig, Config, Effects, Input, Message, State};
 use zonecast_core::model::{COMPUTE, Name};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(2500);
@@ -30,6 +30,8 @@ pub struct Node {
     pub offline_until: Millis,
     /// How far its clock is ahead. An agent reads that when it starts.
     pub clock_error_ms: i64,
+    /// How often its machine has gone down.
+    pub boots: u32,
     process: Option<Process>,
     /// The state that its last agent left.
     stored: Option<Vec<u8>>,
@@ -69,6 +71,7 @@ impl Node {
             is_cut_off: false,
             offline_until: 0,
             clock_error_ms: 0,
+            boots: 0,
             process: None,
             stored: None,
             generation: Generation::default(),
@@ -85,6 +88,12 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.process.as_ref().is_some_and(|process| process.agent.is_ready())
+    }
+
+    /// Whether its agent has yet to notice that a guest is down, or to start it.
+    pub fn has_guest_to_start(&self) -> bool {
+        let mut to_run = self.process.iter().flat_map(|process| process.agent.guests_to_run());
+        to_run.any(|id| self.hypervisor.guests.get(id).is_some_and(|found| !found.state.is_running()))
     }
 
     fn is_connected(&self) -> bool {
@@ -106,6 +115,12 @@ impl World {
             host: node.name.clone(),
             traits: self.layout.hosts[index].traits.clone(),
             report_interval: REPORT_INTERVAL,
+            boot_id: Some(node.boots.to_string().into()),
+            autostart: AutostartConfig {
+                after_boot: true,
+                max_crash_restarts: 3,
+                interval: Duration::from_millis(200),
+            },
             ..Config::default()
         };
         let state = node.stored.take().map(|stored| State::read(&stored).expect("an agent stored it"));

@@ -87,6 +87,9 @@ impl World {
         if live.iter().any(|&node| self.has_casts(node) || !self.nodes[node].hypervisor.is_idle()) {
             return false;
         }
+        if live.iter().any(|&node| self.nodes[node].has_guest_to_start()) {
+            return false;
+        }
         let is_busy = |ledger: &Ledger| {
             ledger.leases().live().next().is_some() || ledger.moves().under_way().next().is_some()
         };

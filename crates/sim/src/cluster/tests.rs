@@ -68,6 +68,9 @@ fn a_seed_replays_exactly() {
 #[test]
 fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
     let cases: &[(Sabotage, &[&str], Promise)] = &[
+        (Sabotage::Autostart, &[Fault::PowerCut.label()], Promise::GuestsReturn),
+        (Sabotage::Ownership, &[Fault::Fence.label()], Promise::GuestsReturn),
+        (Sabotage::Ownership, &[Fault::Fence.label()], Promise::NoSecondHost),
         (Sabotage::ClaimCheck, &[], Promise::NoOverbooking),
         (Sabotage::StaleReports, &[Fault::LateReports.label()], Promise::NoOverbooking),
         (Sabotage::ReservedRoom, &["leases"], Promise::NoOverbooking),

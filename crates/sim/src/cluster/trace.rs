@@ -114,6 +114,12 @@ pub enum Fact {
         instance: String,
         state: Option<GuestState>,
     },
+    /// An active guest is about to stop without its agent: it crashes, its machine goes down, or it wishes to.
+    Halted {
+        host: String,
+        instance: String,
+        is_own_wish: bool,
+    },
     DriverFailed {
         host: String,
         instance: String,
@@ -186,6 +192,10 @@ impl fmt::Display for Fact {
                 let place = if *is_arriving { "arriving at" } else { "on" };
                 write!(out, "guest \"{instance}\" {place} {host} is {power:?}, of size {size:?}")?;
                 if *holding == Holding::default() { Ok(()) } else { write!(out, ", with {holding:?}") }
+            }
+            Self::Halted { host, instance, is_own_wish } => {
+                let verb = if *is_own_wish { "SHUTS DOWN" } else { "DIES" };
+                write!(out, "guest \"{instance}\" {verb} on {host}")
             }
             Self::DriverFailed { host, instance, verb } => {
                 write!(out, "{host} FAILS to {verb} \"{instance}\"")

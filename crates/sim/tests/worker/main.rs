@@ -25,6 +25,7 @@ mod reasons;
 mod recovery;
 mod released;
 mod releases;
+mod restarts;
 mod roles;
 mod routes;
 mod solver;

@@ -1,5 +1,6 @@
 //! Drives one agent by hand, playing its hypervisor, its broker and a worker.
 
+mod autostart;
 mod builds;
 mod commands;
 mod hardware;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::agent::driver::{Found, Power};
 use crate::wire::Place;
-use crate::wire::node::{Fence, Notice, Rival};
+use crate::wire::node::{Fence, Notice, Permit, Rival};
 
 const GUEST_MB: i64 = 1024;
 /// Room for three guests.
@@ -38,6 +39,8 @@ struct Rig {
     /// The guests whose moves the worker knows of, if it says.
     moving: Option<Vec<Name>>,
     fence: Option<Fence>,
+    /// The guests that the worker does not simply let start.
+    permits: BTreeMap<&'static str, Permit>,
     is_worker_down: bool,
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
     destination: Option<&'static str>,
@@ -153,7 +156,10 @@ impl Rig {
     fn answer(&self, check: &Value) -> Option<Input> {
         let rival = |&id: &&str| (id.into(), Rival { host: "h2".into(), is_listed_here: false });
         let elsewhere = self.elsewhere.iter().map(rival).collect();
+        let asked = check["instances"].as_array().unwrap().iter().map(|id| id.as_str().unwrap());
+        let permit = |id: &str| (id.into(), self.permits.get(id).copied().unwrap_or(Permit::Granted));
         let answer = Notice::InstancesChecked {
+            permits: asked.map(permit).collect(),
             question: check["question"].as_u64().unwrap(),
             elsewhere,
             moving: self.moving.clone(),

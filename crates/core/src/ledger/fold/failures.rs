@@ -3,7 +3,7 @@
 use crate::ledger::{
     Decision, Event, EventKind, FailedInstance, Guest, HostId, Ledger, Move, MoveState, Verdict,
 };
-use crate::model::{ActionResult, Failure, FailureClass, Name};
+use crate::model::{ActionResult, Failure, FailureClass, Name, RestartCause};
 
 impl Ledger {
     /// Takes a host's word on a command. A move's source may answer once the instance has left it.
@@ -18,6 +18,9 @@ impl Ledger {
             |&id: &HostId| self.host(id).guest(instance).is_some_and(|it| self.came_from(it, host));
         let home = homes().find(|&id| *self.host(id).name == *host).or_else(|| homes().find(came_from_it));
         let Some(home) = home.filter(|_| result.position < self.position) else { return Verdict::Lost };
+        if let Some(cause) = result.restart_cause() {
+            return self.end_restart(home, instance, cause, result);
+        }
         if !self.note_action(instance, result) {
             return Verdict::Repeat;
         }
@@ -27,6 +30,32 @@ impl Ledger {
             let reason = format!("{} failed: {failure}", result.action).into();
             self.tell(Event { reason, failure: Some(failure.class), ..event });
         }
+        Verdict::Held
+    }
+
+    /// Takes a host's word that it has started a guest without a command, or has given that up.
+    fn end_restart(
+        &mut self,
+        home: HostId,
+        instance: &Name,
+        cause: RestartCause,
+        result: &ActionResult,
+    ) -> Verdict {
+        if !self.actions.add_restart(instance, result.position, self.tick) {
+            return Verdict::Repeat;
+        }
+        let reason = match cause {
+            RestartCause::Boot => "it had stopped with its host",
+            RestartCause::Crash => "it had crashed",
+        };
+        let Some(mut event) = self.guest_event(EventKind::Restarted, home, instance, reason) else {
+            return Verdict::Held;
+        };
+        if let Some(failure) = &result.failure {
+            event.reason = format!("{reason}, and stays down {failure}").into();
+            (event.kind, event.failure) = (EventKind::RestartGivenUp, Some(failure.class));
+        }
+        self.tell(event);
         Verdict::Held
     }
 

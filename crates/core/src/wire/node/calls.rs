@@ -61,6 +61,18 @@ pub struct Fence {
     pub is_closed: bool,
 }
 
+/// Whether a host may start a guest that has crashed, or has stopped with the machine.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Permit {
+    Granted,
+    /// It was deleted or lost, or its lease is not running.
+    Denied,
+    /// The zone cannot tell yet, as during a move. The host asks again.
+    #[default]
+    Deferred,
+}
+
 /// A worker's cast to a node, because of a [`NodeCall`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "args", rename_all = "snake_case")]
@@ -76,6 +88,9 @@ pub enum Notice {
         /// Present if the host has ever been declared down.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fence: Option<Fence>,
+        /// Whether the host may start each guest of its own accord.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        permits: BTreeMap<Name, Permit>,
     },
     /// To the source of a resize.
     SendInstance {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Place;
 use super::field_error::FieldError;
 use crate::model::COMPUTE;
-pub use calls::{Arrival, Fence, MAX_CHECKED, NodeCall, Notice, Rival};
+pub use calls::{Arrival, Fence, MAX_CHECKED, NodeCall, Notice, Permit, Rival};
 pub use casts::{Order, Wanted, read_order, send_back};
 
 /// A whole report. From version 2.4 on, a host's resizes come with their limits.

@@ -8,7 +8,7 @@ use super::claims::{Claims, Purpose};
 use super::history::{History, NEVER, Request};
 use super::messages::{Kind, items};
 use super::{Findings, Promise};
-use crate::cluster::coverage::{Fault, Outcome};
+use crate::cluster::coverage::Outcome;
 use crate::cluster::trace::{Fact, Moment, Power};
 
 pub fn check(claims: &Claims, findings: &mut Findings) {
@@ -106,24 +106,17 @@ impl<'a> Life<'a> {
             .any(|it| self.history.declared_down(it.host, *it.made.start()) != NEVER)
     }
 
-    /// Whether a power cut or a failing driver has had a say in what its guest is doing, or its owner was told
-    /// that a command or a resize failed.
+    /// Whether a failing driver has had a say in what its guest is doing, or its owner was told that a command or a
+    /// resize failed. [`super::restarts`] judges a guest that has halted.
     fn has_suffered(&self) -> bool {
         let is_told = |kind| self.history.told_of(self.instance, kind).any(|event| event.moment > self.since);
         let is_resized = self.requests(Kind::Resize).next().is_some();
         is_told("command_failed")
             || (is_resized && is_told("failed"))
-            || self.history.trace.0.iter().enumerate().skip(self.since).any(|(moment, entry)| {
-                match &entry.fact {
-                    Fact::DriverFailed { instance, verb, .. } => {
-                        instance == self.instance && *verb != "migrate"
-                    }
-                    Fact::Fault(Fault::PowerCut, victim) => {
-                        let mut stays = self.history.stays_of(self.instance);
-                        stays.any(|(host, stay)| host == victim && stay.state_at(moment).is_some())
-                    }
-                    _ => false,
-                }
+            || self.history.trace.0.iter().skip(self.since).any(|entry| match &entry.fact {
+                Fact::DriverFailed { instance, verb, .. } => instance == self.instance && *verb != "migrate",
+                Fact::Halted { instance, .. } => instance == self.instance,
+                _ => false,
             })
     }
 }

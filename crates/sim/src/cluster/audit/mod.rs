@@ -22,6 +22,7 @@ mod leases;
 mod messages;
 mod quotas;
 mod refusals;
+mod restarts;
 mod room;
 mod specs;
 
@@ -53,6 +54,7 @@ labelled! {
         TrueAccount: "every move ends, and room is held just where a guest is",
         ReservationKept: "an accepted reservation keeps its room",
         LeaseEnds: "every lease ends, and leaves no guest",
+        GuestsReturn: "a guest that was running returns after a boot or a crash, and no other does",
         Soundness: "workers agree, and all work ends",
     }
 }
@@ -115,6 +117,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
         accounts::check(claims, findings);
         fates::check(claims, findings);
         leases::check(claims, findings);
+        restarts::check(claims, findings);
     }
     findings.violations.sort_by_key(|violation| violation.moment);
     std::mem::take(&mut findings.violations)

@@ -142,6 +142,9 @@ fn has_answered(history: &History, zone: usize, by: Moment) -> bool {
                 | NoQueue
                 | AgentCrash
                 | PowerCut
+                | Reboot
+                | GuestCrash
+                | GuestShutdown
                 | Fence
                 | Unreadable
                 | WrongClock

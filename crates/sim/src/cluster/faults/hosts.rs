@@ -4,11 +4,13 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::workers::draw_clock_error_ms;
+use crate::cluster::config::LONGEST_SHUTDOWN_MS;
 use crate::cluster::coverage::{Fault, Outcome};
 use crate::cluster::nodes::LATEST_REPORT_MS;
 use crate::cluster::trace::{Fact, Millis};
 use crate::cluster::world::World;
 use crate::cluster::zones::ROOT;
+use zonecast_core::agent::driver::Power;
 
 impl World {
     pub(super) fn inject_into_host(&mut self, fault: Fault, rng: &mut Rng) {
@@ -38,6 +40,9 @@ impl World {
                 self.cut_power(node);
                 self.restore_after(lasts_ms, node);
             }
+            Fault::Reboot => self.reboot(node, lasts_ms, rng),
+            Fault::GuestCrash => self.halt_any_guest(node, Power::Error, rng),
+            Fault::GuestShutdown => self.halt_any_guest(node, Power::Stopped, rng),
             Fault::Fence => self.fence(node, rng),
             _ => self.begin_spell(fault, node, lasts_ms.max(rng.u64(..8000))),
         }
@@ -59,6 +64,24 @@ impl World {
         self.kill_agent(node);
         self.nodes[node].is_cut_off = true;
         self.stop_all_guests(node);
+        self.nodes[node].hypervisor.set_shutting_down(false);
+        self.nodes[node].boots += 1;
+    }
+
+    /// The guests stop while the agent still looks on. To the agent, the other order is a power cut.
+    fn reboot(&mut self, node: usize, lasts_ms: Millis, rng: &mut Rng) {
+        self.nodes[node].hypervisor.set_shutting_down(true);
+        self.stop_all_guests(node);
+        let delay = rng.u64(..LONGEST_SHUTDOWN_MS);
+        self.spells.0.push((Fault::Reboot, node, self.now + delay + 1));
+        self.after(delay, move |world| {
+            // Whatever has cut it off meanwhile decides when it returns.
+            let is_cut_off = world.nodes[node].is_cut_off;
+            world.cut_power(node);
+            if !is_cut_off {
+                world.restore_after(lasts_ms, node);
+            }
+        });
     }
 
     fn restore_after(&mut self, delay: Millis, node: usize) {

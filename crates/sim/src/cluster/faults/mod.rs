@@ -41,6 +41,7 @@ impl World {
                 Fault::Poison | Fault::CrashingZone | Fault::Outage => 1,
                 Fault::Fence
                 | Fault::PowerCut
+                | Fault::Reboot
                 | Fault::LostTail
                 | Fault::LostHead
                 | Fault::DeletedJournal => 2,
@@ -62,9 +63,8 @@ impl World {
             WrongClock => self.set_clock_wrong(slot, rng),
             Unreadable => self.send_unreadable(rng),
             SlowNode | InertNode | SilentNode | LateReports | FailingBuilds | FailingMoves
-            | FailingActions | NodeDisconnect | NoQueue | AgentCrash | PowerCut | Fence => {
-                self.inject_into_host(fault, rng)
-            }
+            | FailingActions | NodeDisconnect | NoQueue | AgentCrash | PowerCut | Reboot | GuestCrash
+            | GuestShutdown | Fence => self.inject_into_host(fault, rng),
             SlowLink | RepeatingLink | LossyLink if !self.layout.is_tree() => {}
             SlowLink | RepeatingLink | LossyLink => self.afflict_zone(fault, zone, rng),
             // Any of the rest could take away the survivor of a break.

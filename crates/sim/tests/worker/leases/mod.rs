@@ -246,3 +246,16 @@ impl Site {
 fn assert_says(text: &str, part: &str) {
     assert!(text.contains(part), "{text:?} lacks {part:?}");
 }
+
+#[test]
+fn a_host_may_restart_a_guest_only_while_its_lease_runs() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.book(best_effort("batch", 4096, 100));
+    site.run_to(3);
+    site.book(reserve("urgent", 4096, 10, 20));
+    let instance = site.instance_of("batch");
+    for (second, permit) in [(4, "granted"), (12, "denied"), (25, "granted")] {
+        site.run_to(second);
+        assert_eq!(site.cloud.permit("h", &instance).0, permit, "at {second}");
+    }
+}
