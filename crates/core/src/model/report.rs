@@ -96,6 +96,9 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub moves_devices_cold: bool,
+    /// Names the folder of its guests' disks, if other hosts use that too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_storage: Option<Name>,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
