@@ -3,6 +3,7 @@
 mod access;
 mod availability;
 mod error;
+mod evacuation;
 mod failure;
 mod features;
 mod group;
@@ -28,6 +29,7 @@ mod units;
 pub use access::Access;
 pub use availability::{AVAILABILITY_ZONE, check_zone_name};
 pub use error::{ApiError, ErrorClass};
+pub use evacuation::Evacuation;
 pub use failure::{ActionResult, Failure, FailureClass, RestartCause};
 pub use features::{feature_properties, feature_specs};
 pub use group::{Group, GroupKey, GroupPolicy};
