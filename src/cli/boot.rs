@@ -33,8 +33,8 @@ pub struct Args {
     /// If there is no room or quota, let the request wait this long, such as 90s, 10m or 2h
     #[arg(long, value_name = "TIME", value_parser = clock::seconds)]
     queue: Option<i64>,
-    /// Among requests that wait, the highest starts first: -1000 to 1000 [default: 0]
-    #[arg(long, value_name = "N", requires = "queue", allow_negative_numbers = true)]
+    /// The highest starts first if it waits, and is evicted last: -1000 to 1000 [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i64>,
     #[command(flatten)]
     wait: WaitArgs,

@@ -99,6 +99,8 @@ pub struct FilterProperties {
     pub zonecast_queue: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
     pub zonecast_priority: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zonecast_preemptible: bool,
 }
 
 /// A server group, as a message gives it.
@@ -143,6 +145,7 @@ impl RunInstance {
             pci_requests: list_if(request.has_pci_requests),
             retry: (!is_default(&request.retry)).then(|| encode_retry(&request.retry)),
             zonecast_strict: request.is_strict,
+            zonecast_preemptible: request.is_preemptible,
             ..FilterProperties::default()
         };
         Self { topic: Some(request.topic.clone()), request_spec, filter_properties }

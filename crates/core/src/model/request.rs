@@ -100,6 +100,14 @@ pub struct Request {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub is_strict: bool,
+    /// The highest starts first, and is evicted last.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub priority: i32,
+    /// Its instances give way to ordinary ones.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub is_preemptible: bool,
     /// Present if it may wait for room.
     #[serde(skip)]
     #[doc(hidden)]
@@ -153,8 +161,6 @@ pub struct Request {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Queueing {
     pub seconds: u32,
-    /// The highest starts first.
-    pub priority: i32,
 }
 
 /// A sealed offer, as text. It is never logged.

@@ -47,6 +47,12 @@ pub struct InstanceSpec {
     /// Names the instances that it is spread among, if it has `spread_by` and no server group.
     #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<Name>,
+    /// The highest starts first, is evacuated first and is evicted last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
+    /// It gives way to ordinary instances.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_preemptible: bool,
     /// It comes from the instance's own request. Otherwise it has only what a host, or format 1, kept.
     #[serde(skip_serializing_if = "is_default", rename = "whole")]
     pub is_whole: bool,
@@ -84,6 +90,8 @@ impl InstanceSpec {
             hints: request.hints.clone(),
             host_filter: request.host_filter.clone(),
             batch: request.spread_batch(),
+            priority: request.priority,
+            is_preemptible: request.is_preemptible,
             is_whole: true,
         }
     }

@@ -204,6 +204,8 @@ fn take_rules(request: &mut Request, kept: &InstanceSpec) {
     request.availability_zone = kept.zone.clone().or(request.availability_zone.take());
     request.host_filter = kept.host_filter.clone().or(request.host_filter.take());
     request.batch = kept.batch.clone();
+    request.priority = kept.priority;
+    request.is_preemptible = kept.is_preemptible;
     if let Some(id) = &kept.group {
         let stated = request.group.take().filter(|group| group.id == *id);
         request.group = Some(stated.unwrap_or(Group { id: id.clone(), ..Group::default() }));

@@ -64,7 +64,7 @@ impl Scheduler<'_> {
             return next;
         }
         let (request, _) = job.placing();
-        let may_wait = request.queueing.is_some();
+        let needs_review = request.queueing.is_some() || request.priority > 0;
         if !request.retry.hosts.is_empty() && !job.build.has_noted_failure {
             return note_failure(job, cx);
         }
@@ -75,7 +75,7 @@ impl Scheduler<'_> {
         if !is_local && let Some(next) = tree::step_before_plan(job, cx) {
             return next;
         }
-        if is_local && !may_wait && self.batcher.enlist(job, cx) {
+        if is_local && !needs_review && self.batcher.enlist(job, cx) {
             return Next::Wait;
         }
         if !self.contention.allows_claim() {

@@ -36,8 +36,10 @@ pub struct FilterProperties<'a> {
     zonecast_strict: Flag,
     /// The seconds for which a build that does not fit may wait.
     zonecast_queue: Amount,
-    /// Among builds that wait, the highest starts first.
+    /// The highest starts first, and is evicted last.
     zonecast_priority: Signed,
+    /// Its instances give way to ordinary ones.
+    zonecast_preemptible: Flag,
     #[schemars(skip)]
     zonecast_lease: Label,
     #[schemars(skip)]
@@ -97,7 +99,9 @@ impl FilterProperties<'_> {
         request.force_nodes = hosts(self.force_nodes);
         request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
-        request.queueing = queueing(self.zonecast_queue.or_zero(), self.zonecast_priority.0.unwrap_or(0))?;
+        request.queueing = queueing(self.zonecast_queue.or_zero())?;
+        request.priority = priority(self.zonecast_priority.0.unwrap_or(0))?;
+        request.is_preemptible = self.zonecast_preemptible.0 == Some(true);
         request.has_pci_requests |= super::asks_for_devices(self.pci_requests, &request.flavor);
         if let Some(attempts) = self.retry.0 {
             // Only a notice that names its cast is known to be a node's own word.
@@ -133,20 +137,24 @@ impl FilterProperties<'_> {
     }
 }
 
-fn queueing(seconds: i64, priority: i64) -> Result<Option<Queueing>, FieldError> {
+fn queueing(seconds: i64) -> Result<Option<Queueing>, FieldError> {
     if seconds > MAX_QUEUE_SECONDS {
         return Err(FieldError::at(
             "zonecast_queue",
             format!("must be at most {MAX_QUEUE_SECONDS} seconds, a week"),
         ));
     }
-    if priority.abs() > MAX_PRIORITY {
+    Ok((seconds > 0).then_some(Queueing { seconds: seconds as u32 }))
+}
+
+fn priority(priority: i64) -> Result<i32, FieldError> {
+    if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
         return Err(FieldError::at(
             "zonecast_priority",
             format!("must be between -{MAX_PRIORITY} and {MAX_PRIORITY}"),
         ));
     }
-    Ok((seconds > 0).then_some(Queueing { seconds: seconds as u32, priority: priority as i32 }))
+    Ok(priority as i32)
 }
 
 /// Refuses a request that would keep its worker from all others for long.

@@ -70,10 +70,28 @@ impl Review<'_> {
             let reason = format!("an instance with the id {id} is waiting already");
             return Reviewed::Refused(ApiError::new(ErrorClass::InstanceExists, reason), None);
         }
+        if self.request.priority > 0 && !self.may_raise_priority(cx) {
+            let reason = "only an admin, or a project in priority_projects, may have a priority above 0";
+            return Reviewed::Refused(ApiError::new(ErrorClass::Forbidden, reason), None);
+        }
         match self.request.queueing.filter(|_| self.job.sender == Sender::Caller && self.is_unbegun(ledger)) {
             Some(terms) => self.join(terms, tree, cx).unwrap_or_else(|error| Reviewed::Refused(error, None)),
             None => Reviewed::AsPlanned,
         }
+    }
+
+    /// A parent's share was checked by the zone that was asked, and a reschedule at its first attempt.
+    fn may_raise_priority(&self, cx: &Context) -> bool {
+        let request = self.job.placing().0;
+        let allowed = &cx.planner.policy().settings().general.priority_projects;
+        let is_allowed = |project: &Name| allowed.iter().any(|it| **it == **project);
+        let is_reschedule = request.retry.hosts.last().is_some_and(|tried| {
+            matches!(&request.instances[..], [id] if cx.ledger.was_claimed_on(id, &tried.host, false))
+        });
+        self.job.message.is_admin
+            || self.job.sender != Sender::Caller
+            || is_reschedule
+            || request.project_id.as_ref().is_some_and(is_allowed)
     }
 
     /// Whether none of its instances has had a host, so that the whole request can still wait.
@@ -113,19 +131,14 @@ impl Review<'_> {
     fn join(&self, terms: Queueing, tree: &Tree, cx: &mut Context) -> Result<Reviewed, ApiError> {
         let (ledger, job) = (cx.ledger, self.job);
         let (request, _) = job.placing();
-        let allowed = &cx.planner.policy().settings().general.priority_projects;
-        let may_raise = |project: &Name| allowed.iter().any(|it| **it == **project);
-        if terms.priority > 0 && !job.message.is_admin && !request.project_id.as_ref().is_some_and(may_raise)
-        {
-            let reason = "only an admin, or a project in priority_projects, may have a priority above 0";
-            return Err(ApiError::new(ErrorClass::Forbidden, reason));
-        }
         // It is refused even while there is room, so that a script does not fail only once the cloud is full.
         let launch = launch::keep(&job.body, "a request that may wait", cx)?;
         let lack = match self.lack() {
             Some(lack) if tree.might_ever_fit(request, cx.view()) => lack.clone(),
             Some(lack) => return Err(with_note(lack, "it would not fit even in an empty zone")),
-            None if self.is_behind(terms.priority, ledger) => ApiError::new(ErrorClass::NoValidHost, BEHIND),
+            None if self.is_behind(request.priority, ledger) => {
+                ApiError::new(ErrorClass::NoValidHost, BEHIND)
+            }
             None => return Ok(Reviewed::AsPlanned),
         };
         let like = serde_json::to_vec(&RunInstance::like(request)).expect("it is plain JSON");
@@ -139,7 +152,7 @@ impl Review<'_> {
             spec: Arc::new(InstanceSpec::of(request)),
             labels: request.labels.clone(),
             launch,
-            priority: terms.priority,
+            priority: request.priority,
             queue_seconds: terms.seconds,
             lacks: Refused::firm(lack.clone(), ledger.position()),
             joined_at: 0,
