@@ -1,5 +1,6 @@
 //! The greedy mapper: which host takes which VM, for a given interval.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -25,6 +26,14 @@ struct Vacancy {
     host: HostNumber,
     room: Room,
     vms: u32,
+    /// How many more it may take if its spot instances leave.
+    vms_by_eviction: u32,
+}
+
+impl Vacancy {
+    fn evicting(self) -> Self {
+        Self { vms: self.vms + self.vms_by_eviction, vms_by_eviction: 0, ..self }
+    }
 }
 
 impl Moment<'_> {
@@ -97,13 +106,17 @@ impl Moment<'_> {
         hosts: impl IntoIterator<Item = HostNumber>,
     ) -> Option<Seating> {
         if self.rules.needs_one_host(&entry.lease) {
-            return hosts.into_iter().find_map(|host| self.pack(entry, window, &[], [host]));
+            let (count, lease) = (entry.demand.vm_count as u32, &entry.lease);
+            let (free, mut taken): (Vec<_>, Vec<_>) =
+                hosts.into_iter().partition(|&host| self.room_beside_spot(entry, host, window) >= count);
+            taken.sort_by_cached_key(|&host| self.rules.eviction_rank(self.calendar, lease, host, window));
+            return free.into_iter().chain(taken).find_map(|host| self.pack(entry, window, &[], [host]));
         }
         self.pack(entry, window, homes, hosts)
     }
 
     /// Leaves at home the VMs that fit there. Puts the others, largest first, on one host until the
-    /// next does not fit, and then moves on for good.
+    /// next does not fit, and then moves on. It comes back only to evict spot instances, once all other room is used.
     fn pack(
         &self,
         entry: &Entry,
@@ -112,8 +125,13 @@ impl Moment<'_> {
         hosts: impl IntoIterator<Item = HostNumber>,
     ) -> Option<Seating> {
         let table = self.calendar.table();
-        let vacancy =
-            |host| Vacancy { host, room: table.room(host, window), vms: self.most_vms(entry, host, window) };
+        let may_evict = self.rules.may_evict(&entry.lease, window.start);
+        let vacancy = |host| {
+            let most = self.most_vms(entry, host, window);
+            let vms = most.min(self.room_beside_spot(entry, host, window));
+            let vms_by_eviction = if may_evict { most - vms } else { 0 };
+            Vacancy { host, room: table.room(host, window), vms, vms_by_eviction }
+        };
         let mut seats = vec![None; entry.demand.vm_count];
         let mut instances = vec![0; entry.demand.entry_count];
         let mut admit = |vacancy: &mut Vacancy, shape: &Shape, vm| {
@@ -127,16 +145,26 @@ impl Moment<'_> {
 
         let mut visited = BTreeMap::new();
         for (shape, vm) in vms().take(homes.len()) {
-            seats[vm] = admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm])), shape, vm);
+            seats[vm] = admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting()), shape, vm);
         }
         let mut vacancies =
             hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));
         let mut current = vacancies.next();
+        let (mut passed, mut is_evicting) = (Vec::new(), false);
         for (shape, vm) in vms() {
             while seats[vm].is_none() {
                 seats[vm] = admit(current.as_mut()?, shape, vm);
-                if seats[vm].is_none() {
-                    current = vacancies.next();
+                if seats[vm].is_some() {
+                    break;
+                }
+                passed.extend(current.take().filter(|vacancy| vacancy.vms_by_eviction > 0));
+                current = vacancies.next();
+                if current.is_none() {
+                    if !std::mem::replace(&mut is_evicting, true) {
+                        let rank = |host| self.rules.eviction_rank(self.calendar, &entry.lease, host, window);
+                        passed.sort_by_cached_key(|vacancy| Reverse((rank(vacancy.host), vacancy.host)));
+                    }
+                    current = passed.pop().map(Vacancy::evicting);
                 }
             }
         }
@@ -148,6 +176,14 @@ impl Moment<'_> {
 
     pub(super) fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
         self.rules.most_vms(self.calendar, &entry.lease, host, window)
+    }
+
+    /// Past the horizon the hosts are taken to be empty.
+    fn room_beside_spot(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {
+        if window.start >= HORIZON {
+            return u32::MAX;
+        }
+        self.rules.room_beside_spot(self.calendar, &entry.lease, host, window)
     }
 
     /// A VM's size is the sum, over single-instance types, of its share of the lease's largest demand.

@@ -66,6 +66,21 @@ pub trait HostRules {
     /// How many of a lease's VMs may be on a host during `window`.
     fn most_vms(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> u32;
 
+    /// How many of them fit there beside its spot instances, which the calendar does not count.
+    fn room_beside_spot(&self, _: &Calendar, _: &Lease, _: HostNumber, _: &Range<Seconds>) -> u32 {
+        u32::MAX
+    }
+
+    /// Whether spot instances would leave in time for a run of a lease that begins at `start`.
+    fn may_evict(&self, _lease: &Lease, _start: Seconds) -> bool {
+        false
+    }
+
+    /// Orders hosts by what it would cost to evict for one VM more than fit. The lowest is first.
+    fn eviction_rank(&self, _: &Calendar, _: &Lease, _: HostNumber, _: &Range<Seconds>) -> (u32, i32) {
+        (0, 0)
+    }
+
     /// Whether all of a lease's VMs must share a host.
     fn needs_one_host(&self, _lease: &Lease) -> bool {
         false

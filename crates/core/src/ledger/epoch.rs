@@ -15,7 +15,7 @@ use super::fleet_config::ConfigEntry;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::unreleased::ReleaseKey;
-use super::{Event, Host, Move, Outcome, Position, Rules, WaitingRequest};
+use super::{Event, Eviction, Host, Move, Outcome, Position, Rules, WaitingRequest};
 use crate::model::hardware::Assignment;
 use crate::model::{
     ActionResult, GroupKey, GroupPolicy, InstanceSpec, Labels, Name, NodeReport, Platform, Readings,
@@ -93,6 +93,8 @@ pub enum Carryover {
     FailedInstances(FailedGroup),
     /// Its `expires_at` is the time that it has left.
     Waiting(Box<WaitingRequest>),
+    /// Its times count from the end of the last epoch.
+    Eviction(HostName, Box<Eviction>),
     /// Ended builds that have had no release, each with the count of those under its key.
     Unreleased(Vec<(ReleaseKey, u32)>),
     /// How an instance's latest commands and moves ended.

@@ -21,6 +21,7 @@ pub enum EventKind {
     Gone,
     Waiting,
     WaitExpired,
+    Evicting,
     HostSilent,
     HostDown,
     HostUp,
@@ -36,7 +37,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 23] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
@@ -47,6 +48,7 @@ impl EventKind {
         Self::Gone,
         Self::Waiting,
         Self::WaitExpired,
+        Self::Evicting,
         Self::HostSilent,
         Self::HostDown,
         Self::HostUp,
@@ -73,6 +75,7 @@ impl EventKind {
             Self::Gone => "gone",
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",
+            Self::Evicting => "evicting",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
             Self::HostUp => "host_up",

@@ -36,6 +36,9 @@ pub struct HostSnapshot {
     /// The most that leases will hold at once.
     #[serde(default, skip_serializing_if = "is_default")]
     reserved: Option<Resources>,
+    /// The part of that which no spot instance may use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    reserved_soon: Option<Resources>,
     /// All that is reserved is for runs that have begun.
     #[serde(default, skip_serializing_if = "is_default")]
     has_only_current_runs: bool,
@@ -134,8 +137,9 @@ impl Ledger {
             readings: host.readings.clone(),
             profile: host.profile.clone(),
             platform: host.profile.platform.clone(),
-            guests: instance_sets(host),
+            guests: instance_sets(host, |guest| self.is_leaving(id, guest)),
             reserved: host.reserved().cloned(),
+            reserved_soon: host.reserved_soon().cloned(),
             has_only_current_runs: host.reserved().is_some() && !self.leases.is_booked_ahead(id),
             leased_by_project: self.leases.peak_usages_on(id),
             groups: self.group_policies_on(host),
@@ -189,6 +193,7 @@ impl HostSnapshot {
         host.penalty = self.penalty.into();
         let id = fleet.add_host(host);
         fleet.set_reserved(id, self.reserved.unwrap_or_default());
+        fleet.set_reserved_soon(id, self.reserved_soon.unwrap_or_default());
         self.guests.into_iter().try_for_each(|set| set.restore(id, fleet, position))
     }
 
@@ -220,10 +225,10 @@ impl HostSnapshot {
     }
 }
 
-fn instance_sets(host: &Host) -> Vec<InstanceSet> {
+fn instance_sets(host: &Host, is_leaving: impl Fn(&Guest) -> bool) -> Vec<InstanceSet> {
     let (mut sets, mut places) = (Vec::new(), HashMap::default());
     for guest in host.guests() {
-        let (claim_state, deleting) = (guest.claim_state().as_shown(), host.is_deleting(guest));
+        let (claim_state, deleting) = (guest.claim_state().as_shown(), is_leaving(guest));
         let (building, asleep) = (guest.is_listed() && guest.is_building(), guest.is_asleep());
         let likeness = (claim_state, deleting, building, asleep, &guest.spec, &guest.assignment);
         let at = *places.entry(likeness).or_insert_with(|| {

@@ -15,6 +15,7 @@ pub mod calendar;
 mod ending;
 mod epoch;
 mod events;
+mod evictions;
 mod failed_instances;
 pub mod fit;
 mod fleet;
@@ -54,6 +55,7 @@ pub use build_failures::ImageUse;
 pub use ending::{Cause, Ending, Meant};
 pub use epoch::{Carryover, Epoch};
 pub use events::{Event, EventKind};
+pub use evictions::{Eviction, EvictionState, Evictions, LeaseEviction};
 pub use failed_instances::FailedInstance;
 pub(crate) use fleet::ChangeQueue;
 pub use fleet::{Change, ClaimState, Draft, Guest, Host, HostId, HostView, Peers, ReportMark};
@@ -146,6 +148,7 @@ pub struct Ledger {
     leadership: Leadership,
     leases: Leases,
     wait_queue: WaitQueue,
+    evictions: Evictions,
     unpublished: Unpublished,
 }
 
@@ -205,6 +208,7 @@ impl Ledger {
             Op::Lease(revision) => self.revise(revision),
             Op::Clock(op) => self.leases.apply_clock(op, now),
             Op::WaitEnded(key) => self.end_wait(*key),
+            Op::Evict(eviction) => self.evict_for_leases(eviction),
             Op::Mirror(op) => self.mirror(op),
             Op::Carryover(carryover) => self.inherit(carryover),
             Op::Redelivery(body, note) => {
@@ -262,8 +266,10 @@ impl Ledger {
         if self.is_newly_recovered() {
             self.match_moves_to_claims();
         }
+        self.leases.look_ahead(number, self.rules.preemption_notice_time, &mut self.fleet);
         if !self.is_recovering() {
             self.expire_waits();
+            self.advance_evictions();
         }
         self.digest = self.summarise();
         let size = self.hosts().len() + self.fleet.instance_count() + self.outcomes.len();

@@ -65,11 +65,14 @@ pub struct Slot {
     /// Another request had cast the instance already, so this one has no claim on it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) was_present: bool,
+    /// Its victims did not leave, so it was given up before any cast of its request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_withdrawn: bool,
 }
 
 impl Slot {
     pub(super) fn new(instance: Name, host: HostId, position: Position, attempt: u32) -> Self {
-        Self { instance, host, position, attempt, repeated: false, was_present: false }
+        Self { instance, host, position, attempt, repeated: false, was_present: false, was_withdrawn: false }
     }
 
     pub(super) fn is_repeated(&self) -> bool {
@@ -103,8 +106,12 @@ impl Outcome {
         self.slots.len() + self.delegated.as_ref().map_or(0, |delegated| delegated.placements().count())
     }
 
-    /// Whether a commit left some instances unplanned, so that its casts must go with the next decision's.
+    /// Whether a commit or a withdrawal left some instances unplanned, so that its casts must go with the next
+    /// decision's.
     pub fn has_casts_behind(&self) -> bool {
+        if self.reopened().any(|slot| slot.was_withdrawn) {
+            return true;
+        }
         self.stage() == Stage::Committed
             && self.is_open()
             && self.returned.is_empty()
@@ -327,6 +334,13 @@ impl Outcomes {
         let hosts = outcome.slots[slots.clone()].iter().map(|slot| slot.host).collect();
         outcome.returned.extend(outcome.slots.drain(slots));
         hosts
+    }
+
+    /// Reopens a slot that was never cast, whichever decision made it.
+    pub fn withdraw_slot(&mut self, request: RequestKey, at: usize) {
+        let outcome = self.get_mut(request).expect("the caller has found the slot");
+        let slot = outcome.slots.remove(at);
+        outcome.returned.push(Slot { position: outcome.position, was_withdrawn: true, ..slot });
     }
 
     /// Lets `change` edit an outcome, if there is one. The outcome may have ended if that holds.

@@ -8,7 +8,7 @@ use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
-    Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
+    Lead, LeaseEviction, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -116,6 +116,7 @@ pub enum Op {
     Mirror(Box<MirrorOp>),
     /// The last result of the waiting request whose attempts have this key has been sent.
     WaitEnded(RequestKey),
+    Evict(Box<LeaseEviction>),
     #[serde(rename = "bequest")]
     Carryover(Box<Carryover>),
     /// Of the message whose body has this hash.
@@ -205,6 +206,9 @@ pub struct Decision {
     pub hands_back: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait: Option<Box<WaitStep>>,
+    /// If it has victims, the ledger that they were chosen on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub victims_as_of: Position,
     /// This and the fields below are for people. No verdict depends on them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_id: Option<RequestId>,
@@ -266,6 +270,9 @@ pub struct Placement {
     pub conditions: Vec<Condition>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub assignment: Option<Arc<Assignment>>,
+    /// The spot instances that must leave the host before this and the later placements fit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub victims: Vec<Name>,
     /// The host's disk is shared storage, and is not checked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_disk: bool,

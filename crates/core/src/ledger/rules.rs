@@ -20,6 +20,9 @@ pub struct Rules {
     /// Seconds for which a rescheduled build or a returned cast counts against its host, through
     /// BuildFailureWeigher.
     pub build_failure_penalty_time: u32,
+    /// Seconds between the event that tells a [preemptible instance](waiting.md#spot-instances) of its eviction,
+    /// and its delete. At most 300.
+    pub preemption_notice_time: u32,
     /// Reports from further hosts are logged and ignored. At least 1.
     pub max_hosts: u32,
     /// A snapshot is taken after this many entries of the journal, or after 2 KiB times as many bytes. It
@@ -44,6 +47,7 @@ impl Default for Rules {
             settle_time: 180,
             move_timeout: 3600,
             build_failure_penalty_time: 300,
+            preemption_notice_time: 30,
             max_hosts: 200_000,
             snapshot_entries: 15_000,
             ram_allocation_ratio: 1.0,

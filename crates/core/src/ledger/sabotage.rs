@@ -51,6 +51,18 @@ pub enum Sabotage {
     MoveEnd,
     /// `host down` does not list what was lost.
     LostList,
+    /// Ordinary instances are evicted too.
+    SpotOnly,
+    /// All spot instances of a host are evicted, however few would do.
+    FewestVictims,
+    /// An instance is cast while its victims are still there.
+    AwaitVictims,
+    /// Spot instances stay in the room of a lease that is about to begin.
+    LeaveInTime,
+    /// A waiting request keeps no host from those behind it.
+    WaitTurn,
+    /// A waiting request whose time has run out leaves the queue, and nobody is told.
+    WaitEnd,
     /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
     SameLedger,
 }

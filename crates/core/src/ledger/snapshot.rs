@@ -23,10 +23,10 @@ use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{
-    Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished, WaitingRequest,
+    Epoch, Evictions, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished, WaitingRequest,
 };
 use crate::model::hardware::Assignment;
-use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status};
+use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status, is_default};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +98,8 @@ struct Stored<H, O, U, L> {
     unreleased: Unreleased,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     waiting: Vec<WaitingRequest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    evictions: Evictions,
 }
 
 /// Its id, the place of its spec, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -188,6 +190,7 @@ impl Ledger {
             moves: Some(self.moves.clone()),
             unreleased: self.unreleased.clone(),
             waiting: self.wait_queue.iter().cloned().collect(),
+            evictions: self.evictions.clone(),
         };
         let header = Header::new(self.position, anchor);
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -220,6 +223,7 @@ impl Ledger {
             leases: stored.leases,
             actions: stored.actions,
             unreleased: stored.unreleased,
+            evictions: stored.evictions,
             ..Self::default()
         };
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
@@ -248,6 +252,7 @@ impl Ledger {
         stored.groups.iter().for_each(|(id, policy)| ledger.fleet.restore_group_policy(id, *policy));
         if !ledger.build_failures.hosts().all(|host| ledger.fleet.has(host))
             || assignments.next().is_some()
+            || !ledger.evictions.iter().all(|(host, _)| ledger.fleet.has(host))
             || !ledger.leases.index(&mut ledger.fleet)
         {
             return Err(dangling());

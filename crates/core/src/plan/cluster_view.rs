@@ -29,6 +29,11 @@ impl<'a> ClusterView<'a> {
         self.policy
     }
 
+    /// The zone without this worker's claims in flight, which may yet lose.
+    pub fn without_draft(self) -> Self {
+        Self { view: self.ledger().view(), ..self }
+    }
+
     pub fn host(&self, id: HostId) -> Host<'a> {
         let view = self.view.host(id);
         let known = self.memberships.get(id.index()).copied();
@@ -79,6 +84,7 @@ impl<'a> ClusterView<'a> {
                 conditions: pick.conditions.clone(),
                 assignment: pick.assignment.clone(),
                 shared_disk: pick.shared_disk,
+                victims: pick.victims.clone(),
                 present: pick.present,
                 is_companion: pick.companion.is_some(),
                 score: (pick.candidates > 0).then_some(Score {
@@ -118,6 +124,7 @@ impl<'a> ClusterView<'a> {
             keeps_group_policy: plan.group.is_some(),
             hands_back: false,
             wait: None,
+            victims_as_of: if plan.evicts() { self.ledger().position() } else { 0 },
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),
             skips_capacity: request.narrowing.as_ref().is_some_and(|it| it.skips_capacity),

@@ -91,6 +91,7 @@ impl<'a> Context<'a> {
             assignment: self.cluster_view.assign(self.instance.request().needs.as_deref(), chosen.host),
             candidates,
             present: false,
+            victims: Vec::new(),
             conditions: self.conditions(&host),
             shared_disk: host.shares_disk(),
             companion: None,

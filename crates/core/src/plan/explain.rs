@@ -6,6 +6,7 @@ use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
 use super::top_k::TIE;
+use super::evictions::may_evict_for;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
 use crate::model::hardware::Misfit;
@@ -30,9 +31,16 @@ impl Planner {
         let min_count = if is_over_quota { request.min_count } else { 0 };
         let lenient = Request { min_count, ..self.view(ledger).with_defaults(request).into_owned() };
         let mut plan = self.plan(ledger, &lenient, purpose, None);
+        if plan.picks.len() < request.min_count && may_evict_for(request, ledger) {
+            let evicting = self.plan_evicting(ledger, &lenient, purpose, request.min_count);
+            if evicting.picks.len() >= request.min_count {
+                plan = evicting;
+            }
+        }
         let asked =
             why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.view(ledger), &request.topic, name));
-        let search = self.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
+        let retrace = |it: &mut Self| it.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
+        let search = self.as_spot(ledger, request.is_preemptible, |it| it.without_victims(ledger, &plan, retrace));
 
         let is_refused = plan.picks.len() < request.min_count;
         if is_refused {
@@ -43,6 +51,7 @@ impl Planner {
             count: request.instances.len(),
             size: lenient.size.clone(),
             hosts: plan.picks.iter().map(|pick| label(ledger, pick.host)).collect(),
+            victims: self.view(ledger).victims(&plan),
             error: shortfall.filter(|_| is_refused).map(|shortfall| shortfall.class),
             reason: shortfall.map(|shortfall| shortfall.reason.clone()),
             search,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Victim;
 use crate::model::{ErrorClass, Name, Resources};
 
 /// A request's outcome, and the working for one of its instances.
@@ -12,6 +13,9 @@ pub struct Explanation {
     pub size: Resources,
     /// The host of each instance that would be placed.
     pub hosts: Vec<String>,
+    /// The spot instances that would be evicted. The search then shows the hosts without them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub victims: Vec<Victim>,
     /// Present for a refusal.
     pub error: Option<ErrorClass>,
     /// What the caller would be told, if any instance is left out.

@@ -25,8 +25,19 @@ pub struct Headroom {
     pub hosts_allow: i64,
     /// `None` if no quota limits the project.
     pub quota_allows: Option<i64>,
+    /// Present if evictions would let more fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_eviction: Option<ByEviction>,
     /// What stops the hosts from taking more. First is what runs out on the most hosts.
     pub stops: Vec<Stop>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct ByEviction {
+    /// How many would fit in all.
+    pub fit: i64,
+    /// How many spot instances would leave, if the hosts took all that they then could.
+    pub victims: usize,
 }
 
 /// The hosts that refuse a further instance for one cause.
@@ -46,9 +57,11 @@ impl Sandbox {
         let request = &*self.view().with_defaults(request);
         self.view().vet(request)?;
         self.warm_up();
+        let (more, victims) = self.planner.room_by_eviction(&self.ledger, request);
         let view = self.view();
         let mut stops = BTreeMap::new();
-        let draft = &Draft::settled();
+        let draft = &mut Draft::settled();
+        draft.is_for_spot = request.is_preemptible;
         for host in view.hosts_of(&request.topic) {
             let mut filling = Filling::new(view, draft, request, host);
             let fit = filling.fit();
@@ -68,8 +81,11 @@ impl Sandbox {
         stops.sort_by_key(|stop| Reverse((stop.runs_out, stop.hosts)));
         let (hosts_allow, quota_allows) =
             (stops.iter().map(|stop| stop.fit).sum(), view.quota_allows(request));
+        let most = quota_allows.unwrap_or(i64::MAX);
+        let (fit, fit_by_eviction) = (most.min(hosts_allow), most.min(hosts_allow + more));
         Ok(Headroom {
-            fit: quota_allows.unwrap_or(i64::MAX).min(hosts_allow),
+            fit,
+            by_eviction: (fit_by_eviction > fit).then_some(ByEviction { fit: fit_by_eviction, victims }),
             hosts_allow,
             quota_allows,
             stops,
@@ -142,7 +158,7 @@ impl<'a> Filling<'a> {
 }
 
 /// The lowest number that fails a test which all below it pass, and all above it fail.
-fn first_failing(mut passes: impl FnMut(i64) -> bool) -> i64 {
+pub(super) fn first_failing(mut passes: impl FnMut(i64) -> bool) -> i64 {
     let (mut low, mut high) = (0, 0);
     while high < MOST_COUNTED && passes(high) {
         (low, high) = (high + 1, (high * 4 + 3).min(MOST_COUNTED));

@@ -3,6 +3,7 @@
 mod choose;
 mod cluster_view;
 mod context;
+mod evictions;
 mod explain;
 pub mod explanation;
 mod headroom;
@@ -38,6 +39,7 @@ use std::sync::Arc;
 
 pub use choose::Candidate;
 pub use cluster_view::ClusterView;
+pub use evictions::{EvictionOffer, Victim};
 pub use headroom::Headroom;
 pub use joint::{JointPlan, Model, Summary, Task, solver};
 pub use lease_spec::LeaseRules;
@@ -174,7 +176,10 @@ impl Planner {
             let request = &*self.view(ledger).with_companions(request);
             let journey = request.journey.as_deref().expect("it is a move");
             let plan = |planner: &mut Self| planner.plan_move(ledger, request, journey);
-            return self.during_lease(ledger, request, journey, plan).unwrap_or_else(Plan::refused);
+            let kept = self.view(ledger).kept_spec(&request.instances[0]);
+            let is_spot = journey.companions.is_empty() && kept.is_some_and(|spec| spec.is_preemptible);
+            let planned = self.as_spot(ledger, is_spot, |it| it.during_lease(ledger, request, journey, plan));
+            return planned.unwrap_or_else(Plan::refused);
         }
         if purpose == Purpose::Route {
             return self.plan_route(ledger, request).unwrap_or_else(Plan::refused);
@@ -196,8 +201,10 @@ impl Planner {
         purpose: Purpose,
         only: Option<&Rule>,
     ) -> Plan {
-        self.plan_by(ledger, request, purpose, |planner, id, taken| {
-            planner.pick(ledger, request, id, taken, only)
+        self.as_spot(ledger, request.is_preemptible && request.journey.is_none(), |planner| {
+            planner.plan_by(ledger, request, purpose, |planner, id, taken| {
+                planner.pick(ledger, request, id, taken, only)
+            })
         })
     }
 

@@ -79,6 +79,11 @@ impl Planner {
         if ledger.is_deleting(id) {
             return refuse("the instance is being deleted");
         }
+        for mover in [id].into_iter().chain(&journey.companions) {
+            if let Some(why) = ledger.eviction_bars_move(mover) {
+                return Err(ApiError::new(ErrorClass::MigrationError, format!("instance {mover} {why}")));
+            }
+        }
         let leased = within_lease(request, journey, ledger)?;
         let request = leased.as_ref().unwrap_or(request);
         let journey = request.journey.as_deref().unwrap_or(journey);

@@ -12,9 +12,15 @@ use crate::policy::{Filter, Host, Instance, Rule};
 const TIE_BREAK: f64 = 1e-6;
 
 /// Keeps the one hypervisor that was offered.
-struct Offered {
+pub(super) struct Offered {
     host: String,
     node: String,
+}
+
+impl Offered {
+    pub fn of(host: &crate::ledger::Host) -> Self {
+        Self { host: host.name.to_string(), node: host.node_name().to_string() }
+    }
 }
 
 impl Filter for Offered {

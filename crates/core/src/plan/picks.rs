@@ -48,6 +48,8 @@ pub struct Pick {
     pub(super) candidates: u32,
     /// The instance is there already.
     pub present: bool,
+    /// The spot instances that must leave its host before it and the later picks fit.
+    pub victims: Vec<Name>,
     pub(super) conditions: Vec<Condition>,
     pub(super) shared_disk: bool,
     /// Its own spec, if it only moves along with the instance that was asked for.
@@ -57,6 +59,10 @@ pub struct Pick {
 impl Plan {
     pub fn refused(shortfall: ApiError) -> Self {
         Self { shortfall: Some(shortfall), ..Self::default() }
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.picks.iter().any(|pick| !pick.victims.is_empty())
     }
 
     /// Keeps its first `count` new picks, which were made without knowing of the others.
@@ -79,6 +85,7 @@ impl Pick {
             assignment: None,
             candidates: 0,
             present: true,
+            victims: Vec::new(),
             conditions: Vec::new(),
             shared_disk: false,
             companion: None,

@@ -79,6 +79,10 @@ impl ClusterView<'_> {
             let reason = "its affinity group is moving to another host; try again once that has arrived";
             return Err(ApiError::new(ErrorClass::NoValidHost, reason).with_cause(RefusalCause::Group));
         }
+        if request.is_preemptible && (is_lease || *request.topic != *COMPUTE) {
+            let reason = "zonecast_preemptible: is only for instances that are booted without a lease";
+            return Err(ApiError::invalid(reason));
+        }
         self.check_needs(request, is_lease)?;
         if request.is_strict {
             self.check_obeyed(request, is_lease)?;

@@ -7,6 +7,7 @@ mod caller;
 mod command;
 mod display_text;
 mod envelope;
+pub mod eviction;
 mod event;
 mod exception;
 mod field_error;

@@ -95,6 +95,9 @@ pub struct OrderedShare {
     pub min_count: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_hold: bool,
+    /// The child may evict spot instances, to reach `min_count`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evicts: bool,
     /// The attempts that other zones have used up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,

@@ -1,4 +1,4 @@
-//! The jobs that wait for another request's hold to end.
+//! The jobs that wait for another request's hold to end, or for their victims to leave.
 //!
 //! The order or the answer that ends a hold comes through the same queues as they did. So they must never
 //! take up the whole prefetch, and the worker renews it before they do.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::commit::VictimWait;
 use super::permissions::Denial;
 use super::probe::Probe;
 use super::tree::{Sender, TreeJob};
@@ -84,7 +85,8 @@ pub enum Next {
     Append(Op),
     /// Take another step shortly.
     Postpone,
-    /// Take another step after a pause, in which another request's hold may end. Other messages go on meanwhile.
+    /// Take another step after a pause, in which another request's hold may end, or victims may leave. Other
+    /// messages go on meanwhile.
     AwaitHold,
     /// Take another step once some of this worker's claims have landed. Newer jobs wait behind it.
     Blocked,
@@ -126,6 +128,10 @@ pub struct BuildProgress {
     /// The leader has made the job, for a request that waits.
     pub is_attempt: bool,
     pub has_sent_result: bool,
+    /// Present while its casts wait for victims to leave.
+    pub victim_wait: Option<VictimWait>,
+    /// Its caller has had the reply ahead of the result.
+    pub has_replied: bool,
 }
 
 impl Delivery {

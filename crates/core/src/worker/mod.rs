@@ -9,6 +9,7 @@ mod batch;
 mod commit;
 mod contention;
 mod context;
+mod evictor;
 mod hold_waits;
 mod intake;
 mod io;
@@ -58,6 +59,7 @@ use crate::zones;
 use batch::Batcher;
 use contention::Contention;
 use context::{Mode, Shared};
+use evictor::Evictor;
 use job::{Job, JobId, Next, Proposal, State};
 use jobs::Jobs;
 use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
@@ -93,6 +95,7 @@ struct Session {
     contention: Contention,
     leader: Leader,
     move_watch: MoveWatch,
+    evictor: Evictor,
     starter: Starter,
 }
 
@@ -299,6 +302,7 @@ impl Worker {
             let cx = &mut self.shared.context();
             self.leases.cast_commands(cx);
             self.session.move_watch.run(cx);
+            self.session.evictor.run(cx);
             self.session.leader.publish_events(cx);
             self.session.leader.resign_if_draining(cx);
         }

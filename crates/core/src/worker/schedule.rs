@@ -44,6 +44,9 @@ impl Scheduler<'_> {
         if let Err(error) = check_route(&job.message.method, cx) {
             return Next::Reject(error);
         }
+        if let Some(next) = commit::resume(job, cx) {
+            return next;
+        }
         let outcome = cx.ledger.outcome(job.message.key);
         if let State::Retracting(reply) = std::mem::replace(&mut job.state, State::Ready)
             && outcome.is_none_or(|outcome| outcome.position == reply.position && !outcome.is_open())
@@ -96,13 +99,16 @@ impl Scheduler<'_> {
             _ => Cow::Borrowed(request),
         };
         let hosts_first = self.contention.share(ledger, cx.config.id, cx.now);
+        let evicts_for = worth_evicting_for(job, &request, outcome);
 
         let (mut plan, mut delegation) = if is_deleted {
             (refusal(ErrorClass::InstanceNotFound, "the instance was deleted"), Delegation::default())
-        } else if is_local || purpose != Purpose::Build {
+        } else if purpose != Purpose::Build {
             (cx.planner.plan(ledger, &request, purpose, hosts_first), Delegation::default())
+        } else if is_local {
+            (cx.planner.plan_or_evict(ledger, &request, evicts_for, hosts_first), Delegation::default())
         } else {
-            let build = tree::Build { job: job.id, key, sender: &job.sender, request: &request, hosts_first };
+            let build = tree::Build { job: job.id, key, sender: &job.sender, request: &request, hosts_first, evicts_for };
             match self.tree.divide(&build, &mut job.tree, cx) {
                 Choice::Decide(plan, delegation) => (plan, delegation),
                 Choice::Pause(next) => return next,
@@ -112,6 +118,9 @@ impl Scheduler<'_> {
             plan.shortfall.as_ref().is_some_and(|error| error.class == ErrorClass::InstanceNotReady);
         if is_on_hold && purpose == Purpose::Build {
             return tree::wait_for_hold(job, cx);
+        }
+        if let Some(next) = wait_before_evicting(&plan, &delegation, job, cx) {
+            return next;
         }
         let mut wait = None;
         if purpose == Purpose::Build {
@@ -163,13 +172,13 @@ impl Scheduler<'_> {
         claim(decision, plan, self.contention, cx)
     }
 
-    /// Step 3: acts on the journal's verdict. [`commit::cast`] is step 4, and prepares the reply.
+    /// Step 3: acts on the journal's verdict. [`commit::cast_when_clear`] is step 4, and prepares the reply.
     pub fn on_verdict(self, job: &mut Job, verdict: Verdict, cx: &mut Context) -> Next {
         match (verdict, cx.ledger.outcome(job.message.key)) {
             (Verdict::Held, Some(outcome)) if has_more_steps(outcome, job) => Next::Again,
-            (Verdict::Held, Some(outcome)) => commit::cast(outcome, true, job, cx),
+            (Verdict::Held, Some(outcome)) => commit::cast_when_clear(outcome, true, job, cx),
             (Verdict::Repeat, Some(outcome)) if self.is_answered_by(outcome, job, cx.ledger) => {
-                commit::cast(outcome, false, job, cx)
+                commit::cast_when_clear(outcome, false, job, cx)
             }
             // The parent has ended a hold that this zone knows nothing of, so it has nothing of that share.
             (Verdict::Lost, None) if job.tree.ends_hold() => Next::Reply(commit::conclude(true, job, cx)),
@@ -292,6 +301,32 @@ fn end_move_of_failed_build(job: &Job, ledger: &Ledger) -> Option<Op> {
         let failure = Failure::new(FailureClass::InvalidState, "its build failed before it could move");
         Some(Op::Move { instance: instance.clone(), position: it.position, step: MoveStep::Stay { failure } })
     })
+}
+
+/// How many of the instances of `rest` must get a host for the job's request to have its minimum. It is 0 if
+/// nothing may be evicted for them.
+fn worth_evicting_for(job: &Job, rest: &Request, outcome: Option<&Outcome>) -> usize {
+    // Only the zone that was asked knows whether the whole tree is short of room.
+    if job.sender.share().is_some_and(|share| !share.evicts) {
+        return 0;
+    }
+    let placed = outcome.filter(|outcome| outcome.is_open()).map_or(0, Outcome::placed);
+    let missing = job.placing().0.min_count.saturating_sub(placed);
+    if missing <= rest.instances.len() { missing } else { 0 }
+}
+
+/// An eviction cannot be taken back, so it needs all the certainty of a firm refusal.
+fn wait_before_evicting(plan: &Plan, delegation: &Delegation, job: &mut Job, cx: &Context) -> Option<Next> {
+    if !plan.evicts() && !delegation.handovers.iter().any(|handover| handover.evicts) {
+        return None;
+    }
+    if let Some(next) = wait_for_reports(ErrorClass::NoValidHost, job, cx.ledger) {
+        return Some(next);
+    }
+    if !job.is_synced {
+        return Some(Next::Sync);
+    }
+    cx.planner.is_holding().then_some(Next::Blocked)
 }
 
 /// Puts off a refusal while hosts have yet to report after a break in the journal. Each zone stops

@@ -4,9 +4,11 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
+use super::eviction_offers::{self, Room, Seat};
 use super::{Child, Silence};
 use crate::ledger::{Ledger, Position};
 use crate::model::{ApiError, Blob, ErrorClass, Group, Name, RefusalCause, is_default};
+use crate::plan::EvictionOffer;
 use crate::wire::OfferMode;
 
 /// A reason names this many children, and says this much of each, so that it stays readable in a large tree.
@@ -22,6 +24,9 @@ pub struct Bid {
     /// One for each cost, or none.
     #[serde(skip_serializing_if = "is_default")]
     pub blobs: Vec<Option<Blob>>,
+    /// One for each further instance that it could take by evicting spot instances.
+    #[serde(skip_serializing_if = "is_default")]
+    pub evictions: Vec<EvictionOffer>,
     /// The request's server group has members there.
     #[serde(skip_serializing_if = "is_default")]
     pub has_group: bool,
@@ -80,7 +85,7 @@ pub struct OfferSet {
 impl Bid {
     /// Whether it could be the answer to a request for this many instances.
     pub fn is_sound(&self, count: usize) -> bool {
-        self.costs.len() <= count && [0, self.costs.len()].contains(&self.blobs.len())
+        self.costs.len() + self.evictions.len() <= count && [0, self.costs.len()].contains(&self.blobs.len())
     }
 }
 
@@ -181,6 +186,23 @@ impl OfferSet {
             Some(source.clone())
         };
         std::iter::from_fn(next).take(count).collect()
+    }
+
+    /// Like [`Self::choose`], with evictions once the free room is used up. The zone's own hosts have `own_free`.
+    pub fn choose_evicting(
+        &self,
+        (own_free, own_evictions): (usize, &[EvictionOffer]),
+        count: usize,
+        home: &Home,
+        is_shunned: impl Fn(&str) -> bool,
+    ) -> Vec<Seat> {
+        let children = self.offers().filter(|(child, _)| !is_shunned(child)).map(|(child, bid)| Room {
+            source: Some(child.clone()),
+            free: bid.costs.len(),
+            by_eviction: &bid.evictions,
+        });
+        let own = Room { source: None, free: own_free, by_eviction: own_evictions };
+        eviction_offers::seat([own].into_iter().chain(children).collect(), count, home)
     }
 
     /// Takes a child's next offer out of the set, as [`Self::choose`] named it.

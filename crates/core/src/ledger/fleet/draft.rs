@@ -21,12 +21,16 @@ pub struct Draft {
     is_settled: bool,
     /// Replaces the most that leases will hold of these hosts, for an instance that itself has an end.
     pub peaks: HashMap<HostId, Resources>,
+    /// A spot instance is to fit, so only what leases will need soon is kept from it.
+    pub is_for_spot: bool,
 }
 
 /// What a draft puts on one host.
 #[derive(Debug, Clone, Default)]
 pub struct Drafted {
     pub load: Load,
+    /// The part of that which is spot instances.
+    pub spot: Load,
     /// How many count as builds under way.
     pub building: i64,
     pub guests: Vec<(Name, Arc<InstanceSpec>)>,
@@ -37,6 +41,18 @@ pub struct Drafted {
 }
 
 impl Drafted {
+    fn charge(&mut self, spec: &InstanceSpec, assignment: Option<&Arc<Assignment>>, times: i64) {
+        self.load.add(&spec.size, assignment, times);
+        if spec.is_preemptible {
+            self.spot.add(&spec.size, assignment, times);
+        }
+    }
+
+    fn lift(&mut self, guest: &Guest) {
+        self.lifted.push(guest.id.clone());
+        guest.spec.iter().for_each(|spec| self.charge(spec, guest.assignment.as_ref(), -1));
+    }
+
     fn count_assignment(&mut self, assignment: &Arc<Assignment>, times: i64) {
         match self.assignments.iter().position(|(it, _)| it == assignment) {
             Some(at) if self.assignments[at].1 + times == 0 => _ = self.assignments.swap_remove(at),
@@ -60,11 +76,40 @@ impl Draft {
         assignments: &[Arc<Assignment>],
     ) -> Self {
         let mut draft = self.clone();
-        let drafted = draft.hosts.entry(host).or_default();
+        draft.suppose(host, size, count, assignments);
+        draft
+    }
+
+    /// Like [`Self::supposing`], in place. Only [`Self::restore`] undoes it.
+    pub fn suppose(&mut self, host: HostId, size: &Resources, count: i64, assignments: &[Arc<Assignment>]) {
+        let drafted = self.hosts.entry(host).or_default();
+        drafted.building += if self.is_settled { 0 } else { count };
         assignments.iter().for_each(|it| drafted.load.add(size, Some(it), 1));
         drafted.load.add(size, None, count - assignments.len() as i64);
         drafted.assignments.extend(assignments.iter().map(|it| (it.clone(), 1)));
-        draft
+    }
+
+    /// Takes a victim's room to be free. It still counts for server groups and hints, as it does until it is gone.
+    /// Returns false if it had been lifted already.
+    pub fn evict(&mut self, host: HostId, guest: &Guest) -> bool {
+        let drafted = self.hosts.entry(host).or_default();
+        let is_new = !drafted.lifted.contains(&guest.id);
+        if is_new {
+            drafted.lift(guest);
+        }
+        is_new
+    }
+
+    /// What [`Self::restore`] needs to undo each [`Self::suppose`] and [`Self::evict`] on a host.
+    pub fn save(&self, host: HostId) -> Option<Drafted> {
+        self.hosts.get(&host).cloned()
+    }
+
+    pub fn restore(&mut self, host: HostId, saved: Option<Drafted>) {
+        match saved {
+            Some(drafted) => self.hosts.insert(host, drafted),
+            None => self.hosts.remove(&host),
+        };
     }
 
     /// A copy in which a guest takes none of its host's room, so that its new size can be fitted there.
@@ -81,9 +126,7 @@ impl Draft {
     }
 
     fn lift(&mut self, host: HostId, guest: &Guest) {
-        let drafted = self.hosts.entry(host).or_default();
-        drafted.lifted.push(guest.id.clone());
-        guest.spec.iter().for_each(|spec| drafted.load.add(&spec.size, guest.assignment.as_ref(), -1));
+        self.hosts.entry(host).or_default().lift(guest);
         if let Some(group) = guest.group_key() {
             self.groups.count(&group, host, -1);
         }
@@ -123,7 +166,7 @@ impl Draft {
     ) {
         let drafted = self.hosts.entry(host).or_default();
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, 1));
-        drafted.load.add(&spec.size, assignment, 1);
+        drafted.charge(spec, assignment, 1);
         drafted.building += i64::from(!self.is_settled);
         drafted.guests.push((instance.clone(), spec.clone()));
         self.homes.entry(instance.clone()).or_default().push(host);
@@ -139,9 +182,9 @@ impl Draft {
         let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
         let (_, spec) = drafted.guests.swap_remove(at);
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, -1));
-        drafted.load.add(&spec.size, assignment, -1);
+        drafted.charge(&spec, assignment, -1);
         drafted.building -= i64::from(!self.is_settled);
-        if drafted.guests.is_empty() {
+        if drafted.guests.is_empty() && drafted.lifted.is_empty() {
             self.hosts.remove(&host);
         }
         let homes = self.homes.get_mut(instance).expect(ADDED);

@@ -210,6 +210,11 @@ impl Guest {
             && self.status.as_ref().and_then(Status::state) == Some("suspended")
     }
 
+    /// Whether it gives way to ordinary instances.
+    pub fn is_spot(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.is_preemptible)
+    }
+
     /// Whether it is moving here, and is not known to have come.
     pub fn is_arriving(&self) -> bool {
         self.claim_state() == ClaimState::Arriving

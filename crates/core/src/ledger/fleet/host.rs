@@ -60,6 +60,9 @@ pub struct Host {
     /// The claims that no report has listed yet.
     #[serde(skip)]
     pub(super) unconfirmed: Load,
+    /// Its spot instances, listed or not. Absent until it has had one.
+    #[serde(skip)]
+    pub(super) spot: Option<Box<Load>>,
     #[serde(skip)]
     pub(super) cached_use: CachedUse,
     /// The sum of the digests of its guests' assignments.
@@ -112,6 +115,8 @@ impl Load {
 pub struct LeasedShare {
     /// The most of each resource that is reserved at any time from now on.
     pub peak: Resources,
+    /// The same, until a spot instance that was evicted now would have left.
+    pub peak_soon: Resources,
     /// The guests of leases that a report has listed.
     pub confirmed: Resources,
     pub unconfirmed: Resources,
@@ -181,6 +186,15 @@ impl Host {
         self.leased.as_ref().map(|leased| &leased.peak).filter(|&peak| !is_default(peak))
     }
 
+    /// The part of [`Self::reserved`] that no spot instance may use.
+    pub fn reserved_soon(&self) -> Option<&Resources> {
+        self.leased.as_ref().map(|leased| &leased.peak_soon).filter(|&peak| !is_default(peak))
+    }
+
+    pub(in crate::ledger) fn spot_count(&self) -> i64 {
+        self.spot.as_ref().map_or(0, |spot| spot.count)
+    }
+
     pub fn guests(&self) -> &[Guest] {
         &self.guests
     }
@@ -237,6 +251,9 @@ impl Host {
         if let Some(spec) = &guest.spec {
             let load = if guest.is_listed() { &mut self.confirmed } else { &mut self.unconfirmed };
             load.add(&spec.size, guest.assignment.as_ref(), times);
+            if spec.is_preemptible {
+                self.spot.get_or_insert_default().add(&spec.size, guest.assignment.as_ref(), times);
+            }
             if guest.lease_id().is_some() {
                 self.leased.get_or_insert_default().charge(guest, &spec.size, times);
             }
@@ -270,14 +287,15 @@ impl Host {
     }
 
     pub(super) fn assert_invariants(&self) {
-        let peak = self.reserved().cloned().unwrap_or_default();
-        let mut fresh = Self::default();
-        fresh.leased.get_or_insert_default().peak = peak;
+        let LeasedShare { peak, peak_soon, .. } = self.leased.as_deref().cloned().unwrap_or_default();
+        let leased = LeasedShare { peak, peak_soon, ..LeasedShare::default() };
+        let mut fresh = Self { leased: Some(Box::new(leased)), ..Self::default() };
         self.guests.iter().for_each(|guest| fresh.charge(guest, 1));
         let sums = |host: &Self| {
             (host.confirmed.clone(), host.unconfirmed.clone(), host.leased.clone().unwrap_or_default())
         };
         assert_eq!(sums(self), sums(&fresh), "{}", self.name);
+        assert_eq!(self.spot.clone().unwrap_or_default(), fresh.spot.unwrap_or_default(), "{}", self.name);
         assert_eq!(self.assignments_digest, fresh.assignments_digest, "{}", self.name);
         self.assert_topology_use();
     }

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::draft::{Draft, Drafted};
-use super::{Host, HostId};
+use super::host::Load;
+use super::{Guest, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Rules, Vacancy};
 use crate::model::{Gauge, InstanceSpec, Name, Resource, Resources};
@@ -22,7 +23,11 @@ pub struct HostView<'a> {
 
 impl<'a> HostView<'a> {
     pub(in crate::ledger) fn new(id: HostId, host: &'a Host, rules: &'a Rules, draft: &'a Draft) -> Self {
-        Self { id, host, rules, drafted: draft.on(id), peak: draft.peaks.get(&id), shared_disk: false }
+        let peak = match draft.is_for_spot {
+            true => host.leased.as_ref().map(|leased| &leased.peak_soon),
+            false => draft.peaks.get(&id),
+        };
+        Self { id, host, rules, drafted: draft.on(id), peak, shared_disk: false }
     }
 
     /// With `shared`, the host's disk is not its own, so claims neither need nor lessen it.
@@ -53,9 +58,33 @@ impl<'a> HostView<'a> {
         Some(gauge.limit.unwrap_or_else(|| scaled(gauge.total, self.allocation_ratio(resource))))
     }
 
-    /// What is in use apart from leases.
+    /// What is in use apart from leases, and from the spot instances that would give way to them.
     pub fn used_without_end(&self, resource: &Resource) -> i64 {
-        self.count(resource, |reported| self.in_plain_use(reported, self.amount_of(resource)))
+        let plain = self.count(resource, |reported| self.in_plain_use(reported, self.amount_of(resource)));
+        plain - self.used_by_spot(resource)
+    }
+
+    pub fn used_by_spot(&self, resource: &Resource) -> i64 {
+        self.spot_loads().map(|load| self.amount_in(load, resource)).sum()
+    }
+
+    pub fn used_by(&self, guest: &Guest, resource: &Resource) -> i64 {
+        let mut load = Load::default();
+        guest.spec.iter().for_each(|spec| load.add(&spec.size, guest.assignment.as_ref(), 1));
+        self.amount_in(&load, resource)
+    }
+
+    /// What the guests of leases are known to be using.
+    pub fn held_by_leases(&self, resource: &Resource) -> i64 {
+        self.host.leased.as_ref().map_or(0, |it| it.confirmed.amount(resource) - it.asleep.amount(resource))
+    }
+
+    fn spot_loads(&self) -> impl Iterator<Item = &'a Load> {
+        self.host.spot.as_deref().into_iter().chain(self.drafted.map(|drafted| &drafted.spot))
+    }
+
+    fn amount_in(&self, load: &Load, resource: &Resource) -> i64 {
+        self.amount_of(resource)(&load.size) - if self.excludes_huge_pages(resource) { load.huge_mb } else { 0 }
     }
 
     /// What [`Self::used`] counts only because leases will need it later.
@@ -65,7 +94,7 @@ impl<'a> HostView<'a> {
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
-        self.count(resource, |reported| self.in_use(reported, self.amount_of(resource)))
+        self.count(resource, |reported| self.in_use(reported, self.amount_of(resource), || self.used_by_spot(resource)))
     }
 
     /// Whether the host's figures of a resource leave out its huge pages, and the guests in them.
@@ -115,6 +144,10 @@ impl<'a> HostView<'a> {
         vacancy
     }
 
+    pub fn is_lifted(&self, instance: &Name) -> bool {
+        self.lifted().contains(instance)
+    }
+
     fn lifted(&self) -> &'a [Name] {
         self.drafted.map_or(&[], |drafted| &drafted.lifted)
     }
@@ -134,7 +167,8 @@ impl<'a> HostView<'a> {
     pub fn free_disk_gb(&self) -> i64 {
         let Some(gauge) = self.host.readings.disk_gb else { return 0 };
         let local_gb = |size: &Resources| if self.shared_disk { 0 } else { size.disk_gb };
-        let free_gb = gauge.total - self.in_use(gauge.used, local_gb);
+        let spot_gb = || self.spot_loads().map(|load| local_gb(&load.size)).sum();
+        let free_gb = gauge.total - self.in_use(gauge.used, local_gb, spot_gb);
         let least_gb = self.host.readings.disk_available_least_gb;
         least_gb.map_or(free_gb, |least_gb| free_gb.min(least_gb - self.unlisted(local_gb)))
     }
@@ -179,14 +213,17 @@ impl<'a> HostView<'a> {
         self.drafted.map_or(&[], |drafted| &drafted.guests)
     }
 
-    /// The most that is in use now or, with what leases have reserved, at any later time.
-    fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {
+    /// The most that is in use now or, with what leases have reserved, at any later time. Spot instances count
+    /// only until they could have left.
+    fn in_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64, spot: impl Fn() -> i64) -> i64 {
         let now = self.in_use_now(reported, &amount);
         let Some(leased) = &self.host.leased else { return now };
         if Sabotage::ReservedRoom.is_on() {
             return now;
         }
-        now.max(self.in_plain_use(reported, &amount) + amount(self.peak.unwrap_or(&leased.peak)))
+        let (plain, spot) = (self.in_plain_use(reported, &amount), spot());
+        let soon = if spot > 0 { plain + amount(&leased.peak_soon) } else { 0 };
+        now.max(soon).max(plain - spot + amount(self.peak.unwrap_or(&leased.peak)))
     }
 
     fn in_plain_use(&self, reported: i64, amount: impl Fn(&Resources) -> i64) -> i64 {

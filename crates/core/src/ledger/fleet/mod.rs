@@ -13,6 +13,7 @@ mod specs;
 mod topology_use;
 mod trial;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -49,6 +50,7 @@ pub struct Fleet {
     specs: Specs,
     groups: Groups,
     projects: Projects,
+    spot_hosts: BTreeSet<HostId>,
     changes: ChangeQueue,
 }
 
@@ -85,6 +87,10 @@ impl Fleet {
 
     pub fn groups(&self) -> &Groups {
         &self.groups
+    }
+
+    pub fn spot_hosts(&self) -> &BTreeSet<HostId> {
+        &self.spot_hosts
     }
 
     pub fn specs(&self) -> &Specs {
@@ -230,6 +236,9 @@ impl Fleet {
         let homes = self.homes.entry(guest.id.clone()).or_default();
         // Sorted, so that the order does not depend on how the ledger came to be.
         homes.insert(homes.binary_search(&host).expect_err("an instance is on a host at most once"), host);
+        if guest.is_spot() {
+            self.spot_hosts.insert(host);
+        }
         self.host_mut(host).insert(guest);
         self.changes.push(host, Change::Usage);
     }
@@ -242,6 +251,9 @@ impl Fleet {
             self.homes.remove(id);
         }
         self.count(host, &guest, -1);
+        if guest.is_spot() && self.host(host).spot_count() == 0 {
+            self.spot_hosts.remove(&host);
+        }
         guest.spec.iter().for_each(|spec| self.specs.remove(spec, host));
         self.changes.push(host, Change::Usage);
         Some(guest)
@@ -337,6 +349,22 @@ impl Fleet {
         if peak != self.host(id).reserved().cloned().unwrap_or_default() {
             self.host_mut(id).leased.get_or_insert_default().peak = peak;
             self.changes.push(id, Change::Usage);
+        }
+    }
+
+    /// Sets the part of that which no spot instance may use.
+    pub fn set_reserved_soon(&mut self, id: HostId, peak: Resources) {
+        if peak != self.host(id).reserved_soon().cloned().unwrap_or_default() {
+            self.host_mut(id).leased.get_or_insert_default().peak_soon = peak;
+            self.changes.push(id, Change::Usage);
+        }
+    }
+
+    /// Counts a claim's age from this tick.
+    pub fn renew_claim(&mut self, slot: &Slot, tick: Tick) {
+        let guest = self.host_mut(slot.host).guests.iter_mut().find(|guest| guest.id == slot.instance);
+        if let Some(claim) = guest.and_then(|it| it.claim.as_mut()).filter(|it| it.position == slot.position) {
+            claim.made_at = tick;
         }
     }
 

@@ -38,6 +38,7 @@ impl Ledger {
             .chain(requests)
             .chain(self.moves.under_way().map(|(id, it)| Carryover::Move(id.clone(), Box::new(it.clone()))))
             .chain(carried_delegations)
+            .chain(self.eviction_carryovers())
             .chain(self.waiting_carryovers())
             .chain(self.failed.carryovers())
             .chain(self.actions.carryovers())
@@ -141,6 +142,10 @@ impl Ledger {
                 return self.inherit_leases(carried_leases, *revised_at, &hosts);
             }
             Carryover::Waiting(request) => self.inherit_waiting(request),
+            Carryover::Eviction(host, eviction) => {
+                let host = self.find_or_close(host);
+                self.inherit_eviction(host, eviction);
+            }
             Carryover::Unreleased(entries) => self.unreleased.inherit(entries),
             Carryover::FailedInstances(group) => self.failed.inherit(group),
             Carryover::Actions(instance, results) => {

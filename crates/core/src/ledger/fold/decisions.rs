@@ -45,13 +45,16 @@ impl Ledger {
         }
         let mut hosts = HostIds::new();
         let mut draft = Draft::default();
+        draft.is_for_spot = spec.is_preemptible && decision.placements.iter().all(|it| !it.is_companion);
         for placement in &decision.placements {
             let id = self.find(decision, placement)?;
             let spec = match placement.is_companion {
                 true => self.at_source(decision, placement)?.spec.as_ref()?,
                 false => spec,
             };
-            if !self.may_place(decision, spec, placement, id, &draft) {
+            if !self.lift_victims(decision, spec, placement, id, &mut draft)
+                || !self.may_place(decision, spec, placement, id, &draft)
+            {
                 return None;
             }
             hosts.push(id);
@@ -130,6 +133,7 @@ impl Ledger {
             || home != source.and_then(|source| self.find(decision, source))
             || (lifted.is_none() && view.homes(instance).any(|home| home == id))
             || (decision.intent == Intent::Move && (self.is_moving(instance) || self.is_deleting(instance)))
+            || (decision.intent == Intent::Move && self.eviction_bars_move(instance).is_some())
         {
             return false;
         }
@@ -249,6 +253,7 @@ impl Ledger {
         if decision.intent == Intent::Delete {
             for (end, host) in placements.clone() {
                 self.fleet.note_deletion(host, &end.instance, now.position, now.tick);
+                self.evictions.note_unwanted(host, &end.instance);
             }
         }
         if let Some(group) = group {
@@ -256,6 +261,7 @@ impl Ledger {
         }
         let delegated = self.tree.delegate(decision, self.outcomes.get(decision.request), now);
         self.outcomes.record_decision(decision, now.position, placements.map(slot), source, delegated);
+        self.evict_for(decision, hosts);
         self.note_final_failures(decision);
         self.take_wait_step(decision);
         if decision.attempt > 1 {
@@ -316,6 +322,7 @@ impl Ledger {
                         ..claim
                     });
                 });
+                self.evict_for_slot(slot);
             }
             Some(_) => self.remove_guest(slot.host, &slot.instance),
             // It was placed, and the others are being cast on the strength of that. What has befallen it

@@ -51,6 +51,7 @@ impl Ledger {
     /// were neither being deleted nor only held, and those that a move may have saved, each with the host to ask.
     fn close(&mut self, id: HostId) -> Vec<(Name, HostId)> {
         self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
+        self.give_up_waits_on(id);
         let mut lost = self.fence_moves(id);
         lost.retain(|(instance, _)| !self.is_deleting(instance));
         let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
@@ -90,8 +91,10 @@ impl Ledger {
     fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
-            // Until a report leaves it out, a lease's guest would pass for use that has no end.
-            let is_reported = |guest: &Guest| guest.is_listed() && guest.lease_id().is_some();
+            // Until a report leaves it out, a lease's guest would pass for use that has no end, and a victim's room
+            // for taken.
+            let is_victim = self.evictions.get(id, instance).is_some();
+            let is_reported = |guest: &Guest| guest.is_listed() && (guest.lease_id().is_some() || is_victim);
             let is_meant = |guest: &Guest| {
                 host.is_deleting(guest)
                     && guest.predates(position)
@@ -115,6 +118,7 @@ impl Ledger {
     pub(super) fn remove_guest(&mut self, host: HostId, id: &str) {
         let Some(guest) = self.fleet.remove_guest(host, id) else { return };
         self.await_release(host, &guest);
+        self.evictions.forget(host, id);
         if let Some(claim) = guest.claim {
             self.outcomes.claim_ended(claim.request);
             // An earlier instance with its id must not be shown in its place.
@@ -175,6 +179,7 @@ impl Ledger {
     }
 
     fn end_guest(&mut self, host: HostId, id: &str, reason: &'static str, is_deleted: bool) {
+        let reason = if self.is_evicted(host, id) { "it was evicted" } else { reason };
         self.note_departure(host, id);
         if let Some(claim) = self.host(host).guest(id).and_then(|guest| guest.claim) {
             self.end_move_with_claim(id, &claim, reason);

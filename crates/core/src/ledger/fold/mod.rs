@@ -4,6 +4,7 @@ mod admin;
 mod carryovers;
 mod decisions;
 mod endings;
+mod evictions;
 mod failures;
 mod leases;
 mod mirror;

@@ -79,7 +79,10 @@ impl Ledger {
     }
 
     fn release_from(&mut self, homes: &[HostId], instance: &str) {
-        homes.iter().for_each(|&host| self.lose_guest(host, instance, "it was released"));
+        for &host in homes {
+            self.evictions.note_unwanted(host, instance);
+            self.lose_guest(host, instance, "it was released");
+        }
     }
 
     /// Follows the end of each claim. Nobody releases the source of a move, or a claim that was only held.

@@ -21,13 +21,13 @@ pub use groups::{GroupRule, Members, count_on};
 pub use lease_record::{Grace, HostAction, HostCommand, Launch, LeaseRecord, LeaseSpec, LeaseStatus};
 pub use lost::ListedGuest;
 pub use merge::Conflict;
-pub use reserved::{amounts, host_id, host_number, type_name};
+pub use reserved::{amounts, host_id, host_number, peak_within, type_name};
 pub use revision::{LeaseEvent, Receipt, Revision};
 
 use super::calendar::{Calendar, Lease, Stage};
 use super::fleet::{Fleet, Groups};
 use super::{HostId, Peers, Position};
-use crate::model::lease::LeaseId;
+use crate::model::lease::{LeaseId, Seconds};
 use crate::model::{GroupKey, Name, is_default};
 use usage::ProjectLeases;
 
@@ -43,6 +43,9 @@ pub struct Leases {
     revised_at: Position,
     #[serde(default)]
     clock: ZoneClock,
+    /// A spot instance that was evicted at the last tick would have left by this time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    soon: Seconds,
     /// The guests that each host last listed as some lease's.
     #[serde(default, skip_serializing_if = "is_default")]
     listed: BTreeMap<HostId, Vec<ListedGuest>>,

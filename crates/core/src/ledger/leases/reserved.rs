@@ -4,12 +4,14 @@
 //! once. That is one figure for each host, and placing costs the same however many leases there are.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use super::Leases;
+use super::{Leases, Revision};
+use crate::ledger::calendar::Calendar;
 use crate::ledger::fit::STANDARD;
 use crate::ledger::fleet::Fleet;
-use crate::ledger::{Draft, Host, HostId, HostView, Rules};
-use crate::model::lease::{Amounts, HostNumber, MEMORY};
+use crate::ledger::{Draft, Host, HostId, HostView, Rules, Tick};
+use crate::model::lease::{Amounts, HostNumber, MEMORY, Seconds};
 use crate::model::{Name, Resource, Resources};
 
 pub fn host_id(number: HostNumber) -> HostId {
@@ -19,6 +21,9 @@ pub fn host_id(number: HostNumber) -> HostId {
 pub fn host_number(id: HostId) -> HostNumber {
     id.index() as HostNumber
 }
+
+/// An eviction for a lease begins this long before its notice requires, for the drift of the ticks and the delete.
+const EVICTION_MARGIN_S: Seconds = 10;
 
 const VCPUS: &str = "vCPUs";
 const DISK: &str = "Disk";
@@ -38,6 +43,15 @@ pub fn type_name(resource: &Resource) -> Name {
 /// A size, as the calendar reads it.
 pub fn amounts(size: &Resources) -> Amounts {
     size.resources().map(|resource| (type_name(&resource), vec![size.amount(&resource)])).collect()
+}
+
+/// The most that a calendar holds of a host at once, within a window.
+pub fn peak_within(calendar: &Calendar, host: HostId, resources: &[Resource], window: &Range<Seconds>) -> Resources {
+    let mut peak = Resources::default();
+    for resource in resources {
+        peak.set(resource, calendar.table().peak(host_number(host), &type_name(resource), window));
+    }
+    peak
 }
 
 impl Leases {
@@ -64,14 +78,17 @@ impl Leases {
     pub(super) fn has_room_for_peaks(
         &self,
         hosts: &[HostId],
-        shared_disks: &[HostId],
+        revision: &Revision,
         fleet: &Fleet,
         rules: &Rules,
     ) -> bool {
         let (draft, resources) = (Draft::default(), self.leased_resources());
         hosts.iter().all(|&id| {
             let host =
-                HostView::new(id, fleet.host(id), rules, &draft).sharing_disk(shared_disks.contains(&id));
+                HostView::new(id, fleet.host(id), rules, &draft).sharing_disk(revision.shared_disks.contains(&id));
+            if host.host.spot_count() > 0 && self.has_lost_to_spot(&host, revision, &resources) {
+                return false;
+            }
             resources.iter().all(|resource| {
                 let peak = self.calendar.peak(host_number(id), &type_name(resource));
                 peak <= host.host.reserved().map_or(0, |before| before.amount(resource))
@@ -82,13 +99,49 @@ impl Leases {
         })
     }
 
+    /// Whether a claim that the revision missed leaves a run that is to begin soon without room. No spot instance
+    /// could then leave in time.
+    fn has_lost_to_spot(&self, host: &HostView, revision: &Revision, resources: &[Resource]) -> bool {
+        let soon = self.peak_within(host.id, resources, &(Seconds::MIN..self.soon));
+        let is_short = |resource: &Resource| {
+            let used = host.used_without_end(resource) + host.used_by_spot(resource);
+            soon.amount(resource) > host.host.reserved_soon().map_or(0, |before| before.amount(resource))
+                && host.limit(resource).is_some_and(|limit| used + soon.amount(resource) > limit)
+        };
+        let mut claims = host.host.guests().iter().filter_map(|guest| guest.claim);
+        claims.any(|claim| claim.position > revision.planned_at) && resources.iter().any(is_short)
+    }
+
+    /// What the runs that have begun hold of a host.
+    pub fn reserved_now(&self, host: HostId) -> Resources {
+        let now = self.calendar.now();
+        self.peak_within(host, &self.leased_resources(), &(now..now + 1))
+    }
+
+    fn peak_within(&self, host: HostId, resources: &[Resource], window: &Range<Seconds>) -> Resources {
+        peak_within(&self.calendar, host, resources, window)
+    }
+
+    /// Follows each tick, as the runs that spot instances must make way for come nearer.
+    pub(in crate::ledger) fn look_ahead(&mut self, tick: Tick, notice_s: u32, fleet: &mut Fleet) {
+        self.soon = self.zone_time(tick).map_or(0, |now| now + Seconds::from(notice_s) + EVICTION_MARGIN_S);
+        if self.reserved.is_empty() {
+            return;
+        }
+        let resources = self.leased_resources();
+        for &id in &self.reserved {
+            fleet.set_reserved_soon(id, self.peak_within(id, &resources, &(Seconds::MIN..self.soon)));
+        }
+    }
+
     /// Copies the calendar's peaks to these hosts.
     pub(in crate::ledger) fn copy_peaks(
         &mut self,
         hosts: impl IntoIterator<Item = HostId>,
         fleet: &mut Fleet,
     ) {
-        let types: Vec<_> = self.leased_resources().into_iter().map(|it| (type_name(&it), it)).collect();
+        let resources = self.leased_resources();
+        let types: Vec<_> = resources.iter().map(|it| (type_name(it), it)).collect();
         for id in hosts {
             let mut peak = Resources::default();
             for (name, resource) in &types {
@@ -100,6 +153,7 @@ impl Leases {
                 self.reserved.insert(id);
             }
             fleet.set_reserved(id, peak);
+            fleet.set_reserved_soon(id, self.peak_within(id, &resources, &(Seconds::MIN..self.soon)));
         }
     }
 }

@@ -21,6 +21,9 @@ use crate::model::{GroupKey, Name, RequestKey, is_default};
 pub struct Revision {
     /// Where the leases had last been revised when it was planned.
     pub after: Position,
+    /// The ledger that it was planned on. Format 1 does not say, and has no spot instances.
+    #[serde(skip_serializing_if = "is_default")]
+    pub planned_at: Position,
     #[serde(skip_serializing_if = "is_default")]
     pub receipt: Option<Receipt>,
     #[serde(skip_serializing_if = "is_default")]
@@ -123,7 +126,7 @@ impl Leases {
         let hosts: Vec<HostId> = self.calendar.hosts_touched_by(changes).into_iter().map(host_id).collect();
         let mark = self.calendar.mark();
         if self.calendar.apply(changes).is_err()
-            || !self.has_room_for_peaks(&hosts, &revision.shared_disks, fleet, rules)
+            || !self.has_room_for_peaks(&hosts, revision, fleet, rules)
         {
             self.calendar.roll_back(mark);
             return false;

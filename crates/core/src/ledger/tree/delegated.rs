@@ -64,6 +64,8 @@ pub struct Share {
     /// The child is to claim room, and cast nothing until it is told to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_hold: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evicts: bool,
     #[serde(rename = "standing")]
     pub state: ShareState,
     /// When its last order was decided.
@@ -106,6 +108,9 @@ pub struct Handover {
     pub zone: Name,
     pub instances: Vec<Name>,
     pub min_count: usize,
+    /// The child may evict spot instances, to reach that count.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evicts: bool,
 }
 
 /// What a child says of a share.

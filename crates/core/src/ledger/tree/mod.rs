@@ -230,13 +230,14 @@ impl Tree {
         if let Some(blob) = delegation.spends {
             self.spent.insert(self.spent.partition_point(|spent| *spent < blob), blob);
         }
-        for Handover { zone, instances, min_count } in delegation.handovers.iter().cloned() {
+        for Handover { zone, instances, min_count, evicts } in delegation.handovers.iter().cloned() {
             let share = Share {
                 zone,
                 position: now.position,
                 instances,
                 min_count,
                 is_hold: delegation.holds,
+                evicts,
                 state: ShareState::Ordered(Verb::Place),
                 since: now.tick,
                 placements: Vec::new(),

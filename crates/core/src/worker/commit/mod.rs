@@ -1,6 +1,7 @@
 //! Writes the messages that carry out a decision which the journal has accepted.
 
 mod result;
+mod victims;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -12,9 +13,10 @@ use crate::ledger::{Intent, Ledger, Op, Outcome, Slot};
 use crate::model::{ActionResult, COMPUTE, Failure, FailureClass, Name, Request, Tried, plain_id};
 use crate::plan::ClusterView;
 use crate::wire::{self, Cast, Forwarder, Limits, Method, Place};
+pub use victims::{VictimWait, cast_when_clear, resume};
 
 /// Writes an outcome's casts and its reply. Unless it `is_first`, a worker may have sent them before.
-pub fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) -> Next {
+fn cast(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) -> Next {
     let (request, _) = job.placing();
     let (ledger, forwarder) = (cx.ledger, Forwarder::new(&job.body));
     let places: HashMap<&Name, usize> = request.instances.iter().zip(0..).collect();
@@ -92,7 +94,13 @@ pub fn is_cast_void(job: &Job, instance: &Name, ledger: &Ledger) -> bool {
 /// Why the last attempt at a build or a move failed, if one has.
 pub fn last_failure(request: &Request, outcome: &Outcome) -> Option<Failure> {
     let is_routed = request.names_subject || *request.topic != *COMPUTE;
-    if outcome.returned.is_empty() || is_routed { request.failure.clone() } else { Some(Failure::no_queue()) }
+    match outcome.returned.last().filter(|_| !is_routed) {
+        None => request.failure.clone(),
+        Some(slot) if slot.was_withdrawn => {
+            Some(Failure::new(FailureClass::HostUnreachable, "its host did not delete the instances that it evicted"))
+        }
+        Some(_) => Some(Failure::no_queue()),
+    }
 }
 
 /// Lists the hosts of these slots, each once.

@@ -63,6 +63,7 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
     let unique_id = message_id(job.message.key, outcome.position, "/result");
     let mut messages = vec![(Destination::Results, forwarder.result(&result, unique_id))];
     messages.extend(match (failure, &job.message.method) {
+        _ if job.build.has_replied => Vec::new(),
         (Some(refused), _) => reply::messages::<()>(Err(&refused.to_error()), job, cx.config),
         (None, Method::Route { cast_as: Some(_), .. }) => {
             let host = placements.first().map(|placed| placed.host.clone());
@@ -84,6 +85,27 @@ pub fn messages(is_first: bool, job: &Job, forwarder: &Forwarder, cx: &mut Conte
         (None, _) => reply::messages(Ok(&()), job, cx.config),
     });
     messages
+}
+
+/// Answers a caller before the result, which may be minutes away. The instances that a child has yet to answer
+/// for are said to wait.
+pub fn early_reply(outcome: &Outcome, job: &Job, cx: &Context) -> Messages {
+    const REASON: &str = "preemptible instances are leaving the room that it has been given";
+    let (request, _) = job.placing();
+    let (placements, rest) = locate(&request.instances, outcome, &[], cx.ledger);
+    let mut result = wire::Outcome {
+        request_id: &job.message.request_id,
+        reservation_id: request.reservation_id.as_deref(),
+        placements: &placements,
+        ..wire::Outcome::default()
+    };
+    let rest = rest.into_iter().map(|instance| plain_id(instance)).collect();
+    if outcome.is_waiting() {
+        (result.waiting, result.reason) = (rest, Some(REASON));
+    } else {
+        (result.unplaced, result.reason) = (rest, outcome.refused.as_ref().map(|refused| &*refused.reason));
+    }
+    reply::messages(Ok(&Forwarder::new(&job.body).result_args(&result)), job, cx.config)
 }
 
 /// Divides instances into those that have a host, here or in a child zone, and those that have none.

@@ -71,9 +71,16 @@ impl Transaction<'_> {
         let (name, instances) = (asked.name.clone(), request.instances.clone());
         let status = LeaseStatus { number, name, instances, ..LeaseStatus::default() };
         self.rules.enter(LeaseRecord::new(spec.clone(), status));
+        let is_too_soon_to_evict = !ledger.spot_hosts().is_empty()
+            && asked.start.is_some_and(|start| self.second_of(start) < self.rules.soonest_after_eviction);
         if let Err(denial) = self.act(|moment| moment.submit(number, terms)) {
             self.rules.revised.remove(&number);
-            return Err(refusal(denial));
+            let mut error = refusal(denial);
+            if is_too_soon_to_evict && error.class == ErrorClass::LeaseRefused {
+                let soonest = Moment(self.rules.soonest_after_eviction);
+                error.reason += &format!("; preemptible instances can give way only to a start from {soonest} on");
+            }
+            return Err(error);
         }
         // The same message, sent afresh once its lease has ended, makes a new lease with that id.
         if let Some(earlier) = ledger.leases().get(&spec.id) {

@@ -68,6 +68,7 @@ impl Caster {
             let kind = discriminant(&command.action);
             match readiness(position, command, ledger) {
                 Readiness::Early => {}
+                Readiness::Due if is_room_taken(command, cx) => {}
                 Readiness::Void => self.finish(position),
                 Readiness::Due if *kinds.entry(command.host).or_insert(kind) != kind => {
                     waiting.insert(command.host);
@@ -146,6 +147,12 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
         unique_id: message_id(RequestKey::of(command.lease_id.as_bytes()), position, &command.instance),
     };
     Some(lease::cast(&command.lease_id, &launch, action, &cast))
+}
+
+/// A guest starts or resumes only once the spot instances in its room are gone.
+fn is_room_taken(command: &HostCommand, cx: &Context) -> bool {
+    matches!(command.action, HostAction::Start | HostAction::Resume)
+        && cx.view().without_draft().is_spot_in_the_way(command.host)
 }
 
 fn readiness(position: Position, command: &HostCommand, ledger: &Ledger) -> Readiness {

@@ -9,15 +9,20 @@ use foldhash::HashMap;
 
 use crate::lease::{HostRules, OverQuota};
 use crate::ledger::calendar::{Calendar, Lease};
-use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id};
+use crate::ledger::leases::{GroupRule, LeaseRecord, Members, count_on, host_id, peak_within};
 use crate::ledger::{Peers, Quota, Usage};
-use crate::model::lease::{HostNumber, LeaseId, Seconds};
-use crate::model::{GroupKey, Name, Request};
+use crate::model::lease::{HostNumber, Kind, LeaseId, Seconds};
+use crate::model::{GroupKey, Name, Request, Resources};
 use crate::plan::{Admitted, ClusterView, LeaseRules};
+
+/// An eviction takes this much longer than its notice, at best.
+const DELETE_S: Seconds = 3;
 
 /// The leases as a transaction has left them so far, and what it has worked out about each.
 pub struct Rules<'a> {
     pub view: ClusterView<'a>,
+    /// The first time for which spot instances can still be made to leave.
+    pub soonest_after_eviction: Seconds,
     /// Those that it has changed, by their numbers.
     pub revised: BTreeMap<LeaseId, LeaseRecord>,
     by_lease: RefCell<HashMap<LeaseId, Rc<Verdicts>>>,
@@ -42,9 +47,10 @@ struct Verdicts {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(view: ClusterView<'a>) -> Self {
+    pub fn new(view: ClusterView<'a>, now: Seconds) -> Self {
+        let soonest_after_eviction = now + Seconds::from(view.ledger().rules().preemption_notice_time) + DELETE_S;
         let (revised, by_lease, by_class, by_project) = Default::default();
-        Self { view, revised, by_lease, by_class, by_project }
+        Self { view, soonest_after_eviction, revised, by_lease, by_class, by_project }
     }
 
     pub fn lease_record(&self, number: LeaseId) -> Option<&LeaseRecord> {
@@ -102,6 +108,21 @@ impl<'a> Rules<'a> {
         request.project_id.as_ref().zip(self.view.quota_of(request))
     }
 
+    /// For a host with spot instances, what other leases hold of it, and the size of this one's instances.
+    fn held_beside(
+        &self,
+        calendar: &Calendar,
+        lease: &Lease,
+        host: HostNumber,
+        window: &Range<Seconds>,
+    ) -> Option<(Resources, &Resources)> {
+        if !self.view.ledger().spot_hosts().contains(&host_id(host)) {
+            return None;
+        }
+        let size = &self.lease_record(lease.id)?.spec.request.size;
+        Some((peak_within(calendar, host_id(host), &size.resources().collect::<Vec<_>>(), window), size))
+    }
+
     fn usage(&self, project: &Name) -> Rc<ProjectUsage> {
         let work_out = || {
             let usages = self.records().filter_map(|it| Some((it.status.number, it.spec.usage()?)));
@@ -138,6 +159,23 @@ impl HostRules for Rules<'_> {
             GroupRule::Together => most.min(members.room(host, window, settled)),
             GroupRule::Apart(_) => most.min(members.room_beside_suspended(host, window, settled)),
         }
+    }
+
+    fn room_beside_spot(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> u32 {
+        self.held_beside(calendar, lease, host, window)
+            .map_or(u32::MAX, |(held, size)| self.view.room_beside_spot(host_id(host), &held, size))
+    }
+
+    fn may_evict(&self, lease: &Lease, start: Seconds) -> bool {
+        lease.terms.kind() != Kind::BestEffort && start >= self.soonest_after_eviction
+    }
+
+    fn eviction_rank(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> (u32, i32) {
+        let price = self.held_beside(calendar, lease, host, window).and_then(|(mut held, size)| {
+            held.add(size, i64::from(self.view.room_beside_spot(host_id(host), &held, size)) + 1);
+            self.view.price_for_leases(host_id(host), &held)
+        });
+        price.map_or((u32::MAX, 0), |price| (price.victims, price.highest_priority.unwrap_or(i32::MIN)))
     }
 
     fn over_quota(&self, calendar: &Calendar, lease: &Lease) -> OverQuota {

@@ -47,12 +47,13 @@ impl<'a> Transaction<'a> {
         for id in (0..view.ledger().hosts().len()).map(HostId::from_index) {
             calendar.set_capacity(host_number(id), &capacity(view, id, leases.monitor.has_shrunk(id, now)));
         }
-        let revision = Revision { after: view.ledger().leases().revised_at(), ..Revision::default() };
+        let (after, planned_at) = (view.ledger().leases().revised_at(), view.ledger().position());
+        let revision = Revision { after, planned_at, ..Revision::default() };
         let (settings, scheduler) = (&leases.settings, &leases.scheduler);
         Self {
             now,
             settings,
-            rules: Rules::new(view),
+            rules: Rules::new(view, now),
             calendar,
             revision,
             scheduler,

@@ -61,12 +61,13 @@ fn check_aggregate(name: Option<&Name>, view: ClusterView) -> Result<(), ApiErro
 }
 
 pub fn locate(instance: &str, ledger: &Ledger) -> Option<Location> {
-    let host = ledger.host(ledger.view().home(instance, &[])?);
+    let home = ledger.view().home(instance, &[])?;
+    let host = ledger.host(home);
     let guest = host.guest(instance)?;
     let busy = match ledger.moves().get(instance) {
         Some(it) => Some(Busy::MovingTo(it.destination.clone())),
         None if matches!(HostState::of(host), HostState::Silent | HostState::Down) => None,
-        None if host.is_deleting(guest) => Some(Busy::Deleting),
+        None if ledger.is_leaving(home, guest) => Some(Busy::Deleting),
         None => guest.is_building().then_some(Busy::Building),
     };
     Some(Location {

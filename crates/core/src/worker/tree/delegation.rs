@@ -14,7 +14,7 @@ use crate::policy::HostPartition;
 use crate::wire::OfferMode;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, JobId, Next, Proposal};
-use crate::zones::{Children, Home, OfferSet, Sealer, Source, Target};
+use crate::zones::{Children, Home, OfferSet, Sealer, Seat, Source, Target};
 
 /// The instances of a job that await a decision.
 pub struct Build<'a> {
@@ -25,6 +25,8 @@ pub struct Build<'a> {
     pub request: &'a Request,
     /// The zone's own hosts that this worker tries first, while it races with others.
     pub hosts_first: Option<HostPartition>,
+    /// Spot instances are evicted if that lets this many of its instances fit.
+    pub evicts_for: usize,
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is never stored")]
@@ -118,7 +120,8 @@ impl<'cx> Divider<'_, 'cx> {
         if (is_bound_here && !has_group_below)
             || request.retry.attempts >= self.cx.planner.policy().max_attempts
         {
-            let plan = self.cx.planner.plan(ledger, request, Purpose::Build, self.build.hosts_first);
+            let Build { evicts_for, hosts_first, .. } = *self.build;
+            let plan = self.cx.planner.plan_or_evict(ledger, request, evicts_for, hosts_first);
             return Choice::Decide(plan, Delegation { holds: self.must_hold(), ..Delegation::default() });
         }
         loop {
@@ -160,7 +163,7 @@ impl<'cx> Divider<'_, 'cx> {
     /// Returns `None` if the offers are too few, and the children must be asked again.
     fn choose_among(&mut self, offers: &mut OfferSet) -> Option<Choice> {
         let (request, ledger) = (self.build.request, self.cx.ledger);
-        let plan = self.plan_here();
+        let mut plan = self.plan_here();
         if plan.shortfall.as_ref().is_some_and(is_clash) {
             return Some(Choice::Decide(plan, Delegation::default()));
         }
@@ -170,12 +173,19 @@ impl<'cx> Divider<'_, 'cx> {
         let wanted = request.instances.len() - present;
         let mut sources = offers.choose(&costs, wanted, &home, |zone| self.why_shunned(zone).is_some());
         let mut shortfall = None;
+        let mut evicting = None;
         if sources.len() < wanted {
             if self.should_ask_again(offers) {
                 return None;
             }
             let own = own_shortfall(&plan, self.children, ledger);
             let mut error = offers.shortfall(own, &home, |zone| self.why_shunned(zone));
+            if present + sources.len() < self.build.evicts_for {
+                evicting = self.choose_evicting(&mut plan, present, offers, &home);
+            }
+            if let Some(seats) = &evicting {
+                sources = seats.iter().map(|(source, _)| source.clone()).collect();
+            }
             let (found, all) = (present + sources.len(), request.instances.len());
             if found > 0 {
                 error.reason = format!("only {found} of {all} instances fit in the tree; {}", error.reason);
@@ -186,11 +196,22 @@ impl<'cx> Divider<'_, 'cx> {
                 }
                 sources.clear();
             }
-            shortfall = Some(error);
+            shortfall = (sources.len() < wanted).then_some(error);
         }
-        sources.iter().flatten().for_each(|child| drop(offers.take(child)));
+        let seats = evicting.unwrap_or_else(|| sources.iter().map(|source| (source.clone(), None)).collect());
+        let mut evictors = HashSet::default();
+        for (source, eviction) in &seats {
+            match (source, eviction) {
+                (Some(child), None) => drop(offers.take(child)),
+                (Some(child), Some(_)) => drop(evictors.insert(child)),
+                (None, _) => {}
+            }
+        }
         let mut choice = self.assign(plan, &sources);
         if let Choice::Decide(plan, delegation) = &mut choice {
+            for handover in delegation.handovers.iter_mut().filter(|it| evictors.contains(&it.zone)) {
+                (handover.evicts, handover.min_count) = (true, handover.instances.len());
+            }
             let location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(group));
             let has_left = location.is_some_and(|location| home != Home::In(Some(location.zone.clone())));
             delegation.group_gone_at = has_left.then_some(offers.asked_at);
@@ -201,6 +222,29 @@ impl<'cx> Divider<'_, 'cx> {
             }
         }
         Some(choice)
+    }
+
+    /// Seats just enough instances for the request's minimum, if evictions allow that. `plan` then has the zone's
+    /// own part.
+    fn choose_evicting(&mut self, plan: &mut Plan, present: usize, offers: &OfferSet, home: &Home) -> Option<Vec<Seat>> {
+        let (request, ledger) = (self.build.request, self.cx.ledger);
+        let missing = self.build.evicts_for - present;
+        let own = self.cx.planner.eviction_offers(ledger, request, Purpose::Build, plan);
+        let is_shunned = |zone: &str| self.why_shunned(zone).is_some();
+        let seats = offers.choose_evicting((plan.picks.len() - present, &own), missing, home, is_shunned);
+        if seats.len() < missing {
+            return None;
+        }
+        let here = present + seats.iter().filter(|(source, _)| source.is_none()).count();
+        if here > plan.picks.len() {
+            let any = Request { min_count: 0, ..request.clone() };
+            let evicting = self.cx.planner.plan_or_evict(ledger, &any, here, None);
+            if evicting.picks.len() < here {
+                return None;
+            }
+            *plan = evicting;
+        }
+        Some(seats)
     }
 
     /// A refusal must rest on fresh offers from all children, of which no other request has taken any.
@@ -253,7 +297,7 @@ impl<'cx> Divider<'_, 'cx> {
         let is_safe = shares.is_empty() || is_sole || needed == 0 || (needed == 1 && plan.picks.is_empty());
         let min_count = if is_sole { needed.max(1) } else { 1 };
         let handovers: Vec<_> =
-            shares.into_iter().map(|(zone, instances)| Handover { zone, instances, min_count }).collect();
+            shares.into_iter().map(|(zone, instances)| Handover { zone, instances, min_count, evicts: false }).collect();
         let holds = !is_safe || self.must_hold();
         if holds && self.cx.ledger.is_held_below(&handovers, self.build.key) {
             return refusal(ApiError::on_hold());

@@ -216,6 +216,7 @@ pub fn orders(delegated: &Delegated, job: &Job, cx: &Context) -> Messages {
             indices,
             min_count: share.min_count,
             is_hold: share.is_hold,
+            evicts: share.evicts,
             attempts: own_attempts.max(delegated.attempts).max(request.retry.attempts),
         };
         let trail = trail_to(&share.zone, Some(ordered), job, cx);

@@ -89,8 +89,15 @@ fn merge(
     let shortfall = (is_short && offers.mode != OfferMode::Cached)
         .then(|| offers.shortfall(own_shortfall(&plan, children, cx.ledger), &home, |_| None));
     let held_room = if shortfall.is_some() { cx.view().held_room(request) + offers.held_room() } else { 0 };
+    let mut evictions = Vec::new();
+    if shortfall.is_some() && offers.mode == OfferMode::Synced {
+        let own = cx.planner.eviction_offers(cx.ledger, request, Purpose::Advice, &plan);
+        let seats = offers.choose_evicting((costs.len(), &own), wanted, &home, |_| false);
+        evictions.extend(seats.into_iter().skip(sources.len()).map(|(_, offer)| offer.unwrap_or_default()));
+    }
     let bid = Bid {
         has_group: matches!(home, Home::In(_)),
+        evictions,
         is_partial: offers.is_partial(),
         has_holds: held_room > 0,
         held_room: (held_room > 0).then_some(held_room),

@@ -1,0 +1,228 @@
+//! Chooses the hosts to clear for one request, and takes their victims out of the planner's draft.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
+
+use super::fewest::{Amounts, Candidates, Price, less};
+use crate::ledger::fit::{Bound, Condition};
+use crate::ledger::{Change, Guest, HostId, Ledger};
+use crate::model::{Name, Request, Resource};
+use crate::plan::Planner;
+use crate::plan::context::Context;
+
+/// Victims are chosen for this many instances at a time, among this many of the hosts that could take one.
+const AT_ONCE: usize = 64;
+
+pub struct Clearing<'a> {
+    ledger: &'a Ledger,
+    request: &'a Request,
+    resources: Vec<Resource>,
+    /// The instances that the request names as its own, or wants to be near.
+    spared: HashSet<&'a Name>,
+    /// Where one instance goes bears on which other hosts will do for the next.
+    is_tied: bool,
+    /// Each host with the least that room for one instance could cost there.
+    ranked: BTreeSet<(Price, HostId)>,
+    unranked: Vec<HostId>,
+    /// The victims that are out of the draft, until an instance takes their room.
+    cleared: BTreeMap<HostId, Vec<Name>>,
+}
+
+/// One host's spot instances that are still in the draft.
+struct Spot<'a> {
+    /// These go in any case, so their room costs nothing.
+    leaving: Vec<&'a Guest>,
+    others: Vec<&'a Guest>,
+}
+
+/// The victims on one host that make room for one instance, for two, and so on.
+type Ladder<'a> = (HostId, Vec<Vec<&'a Guest>>);
+
+impl<'a> Clearing<'a> {
+    pub fn new(planner: &Planner, ledger: &'a Ledger, request: &'a Request) -> Self {
+        let context = Context::new(planner.view(ledger), request, "", &[], None);
+        let near = ["same_host", "same_rack"].into_iter().flat_map(|hint| request.hint(hint));
+        Self {
+            ledger,
+            request,
+            resources: request.size.resources().collect(),
+            spared: request.instances.iter().chain(near).collect(),
+            is_tied: context.rules().any(|(_, rule)| rule.filter.relation(&context.instance).is_some()),
+            ranked: BTreeSet::new(),
+            unranked: ledger.spot_hosts().iter().copied().collect(),
+            cleared: BTreeMap::new(),
+        }
+    }
+
+    pub fn take_victims(&mut self, host: HostId) -> Vec<Name> {
+        self.cleared.get_mut(&host).map(std::mem::take).unwrap_or_default()
+    }
+
+    pub fn cleared_hosts(&self) -> impl Iterator<Item = HostId> {
+        self.cleared.keys().copied()
+    }
+
+    /// Makes room for up to `missing` more instances, and returns whether for any.
+    pub fn clear(&mut self, planner: &mut Planner, missing: usize, taken: &[HostId]) -> bool {
+        let count = if self.is_tied { 1 } else { missing.min(AT_ONCE) };
+        for host in std::mem::take(&mut self.unranked) {
+            self.ranked.extend(self.least_price(planner, host, 1).map(|price| (price, host)));
+        }
+        let mut ladders: Vec<Ladder> = Vec::new();
+        let mut best = None;
+        while ladders.len() < AT_ONCE
+            && let Some(&(least, host)) = self.ranked.first()
+            && !(count == 1 && best.is_some_and(|best| best <= least))
+        {
+            self.ranked.pop_first();
+            let rungs: Vec<_> = (1..=count).map_while(|count| self.victims_for(planner, host, count, taken)).collect();
+            if self.is_tied || !rungs.is_empty() {
+                self.unranked.push(host);
+            }
+            if let Some(first) = rungs.first() {
+                best = best.into_iter().chain([Price::of(first)]).min();
+                ladders.push((host, rungs));
+            }
+        }
+        for (ladder, rung) in cheapest(&ladders, count) {
+            let (host, rungs) = &ladders[ladder];
+            self.lift(planner, *host, &rungs[rung]);
+        }
+        !ladders.is_empty()
+    }
+
+    /// Makes room for all of `count` instances on one host, which may be one that has that room already.
+    pub fn clear_one_host(&mut self, planner: &mut Planner, count: usize) -> Option<HostId> {
+        let hosts = planner.view(self.ledger).hosts_of(&self.request.topic);
+        let ranked: BTreeSet<_> = hosts.filter_map(|id| Some((self.least_price(planner, id, count)?, id))).collect();
+        let mut best: Option<(Price, HostId, Vec<&Guest>)> = None;
+        for (least, host) in ranked {
+            if best.as_ref().is_some_and(|(price, ..)| *price <= least) {
+                break;
+            }
+            let found = self.victims_for(planner, host, count, &[]).map(|it| (Price::of(&it), host, it));
+            best = best.into_iter().chain(found).min_by_key(|(price, ..)| *price);
+        }
+        let (_, host, victims) = best?;
+        self.lift(planner, host, &victims);
+        Some(host)
+    }
+
+    /// The fewest victims, besides those that are leaving, with which a host takes `count` more instances.
+    pub fn victims_for(
+        &self,
+        planner: &mut Planner,
+        host: HostId,
+        count: usize,
+        taken: &[HostId],
+    ) -> Option<Vec<&'a Guest>> {
+        let Spot { leaving, others } = self.spot_on(planner, host);
+        let lacking = self.lacking(planner, host, count, &leaving);
+        Candidates::new(others, |guest| self.frees(guest))
+            .fewest(&lacking, |victims| self.fits(planner, host, leaving.iter().chain(victims), count, taken))
+    }
+
+    /// Whether a host would take `count` more instances without any of its spot instances.
+    pub fn could_take(&self, planner: &mut Planner, host: HostId, count: usize) -> bool {
+        let Spot { leaving, others } = self.spot_on(planner, host);
+        self.fits(planner, host, leaving.iter().chain(&others), count, &[])
+    }
+
+    /// It goes by amounts alone, and asks no rule.
+    fn least_price(&self, planner: &Planner, host: HostId, count: usize) -> Option<Price> {
+        let Spot { leaving, others } = self.spot_on(planner, host);
+        let lacking = self.lacking(planner, host, count, &leaving);
+        Candidates::new(others, |guest| self.frees(guest)).fewest(&lacking, |_| true).map(|it| Price::of(&it))
+    }
+
+    fn spot_on(&self, planner: &Planner, host: HostId) -> Spot<'a> {
+        let (ledger, view) = (self.ledger, planner.view(self.ledger).view.host(host));
+        let guests = ledger.host(host).guests().iter().filter(|guest| {
+            ledger.may_evict(host, guest) && !self.spared.contains(&guest.id) && !view.is_lifted(&guest.id)
+        });
+        let (leaving, others) = guests.partition(|guest| ledger.is_leaving(host, guest));
+        Spot { leaving, others }
+    }
+
+    /// The least that must be freed of each resource.
+    fn lacking(&self, planner: &Planner, host: HostId, count: usize, leaving: &[&Guest]) -> Amounts {
+        let host = planner.view(self.ledger).host(host);
+        let lacking = |resource: &Resource| {
+            let wanted = self.request.least_amount(resource).saturating_mul(count as i64);
+            let limit = host.limit(resource).filter(|_| wanted > 0);
+            limit.map_or(0, |limit| wanted.saturating_add(host.used(resource) - limit))
+        };
+        let lacking = self.resources.iter().map(lacking).collect();
+        leaving.iter().fold(lacking, |left, guest| less(&left, &self.frees(guest), 1))
+    }
+
+    /// On an undivided host, pinned vCPUs free shared ones too.
+    fn frees(&self, guest: &Guest) -> Amounts {
+        let frees = |resource: &Resource| match (&guest.spec, resource) {
+            (None, _) => 0,
+            (Some(spec), Resource::Vcpu) => spec.size.vcpus,
+            (Some(spec), _) => spec.size.amount(resource),
+        };
+        self.resources.iter().map(frees).collect()
+    }
+
+    /// Whether the last of `count` more instances passes every rule on a host, once these guests are gone.
+    fn fits<'g>(
+        &self,
+        planner: &mut Planner,
+        host: HostId,
+        gone: impl Iterator<Item = &'g &'g Guest>,
+        count: usize,
+        taken: &[HostId],
+    ) -> bool {
+        let (ledger, request) = (self.ledger, self.request);
+        let saved = planner.draft.save(host);
+        gone.for_each(|guest| _ = planner.draft.evict(host, guest));
+        let earlier: Vec<_> = planner.view(ledger).assignments(request.needs.as_deref(), host).take(count - 1).collect();
+        planner.draft.suppose(host, &request.size, count as i64 - 1, &earlier);
+        let fits = {
+            let context = Context::new(planner.view(ledger), request, "", taken, None);
+            let hosts = [context.cluster_view.host(host)];
+            let has_places = |condition: &Condition| match condition.bound(&hosts[0].view) {
+                Bound::Group(rule) => {
+                    rule.room(context.instance.newcomer().peers, host).is_ok_and(|room| room >= count as i64)
+                }
+                _ => true,
+            };
+            context.rules().all(|(_, rule)| context.verdicts(rule, &hosts).iter().all(Result::is_ok))
+                && context.conditions(&hosts[0]).iter().all(has_places)
+        };
+        planner.draft.restore(host, saved);
+        fits
+    }
+
+    fn lift(&mut self, planner: &mut Planner, host: HostId, victims: &[&'a Guest]) {
+        let leaving = self.spot_on(planner, host).leaving;
+        let cleared = self.cleared.entry(host).or_default();
+        for guest in leaving.iter().chain(victims) {
+            planner.draft.evict(host, guest);
+            cleared.push(guest.id.clone());
+        }
+        planner.stale.push(host, Change::Usage);
+    }
+}
+
+/// The cheapest rungs, at most one of each ladder, that make room for `count` instances, or else for the most.
+fn cheapest(ladders: &[Ladder], count: usize) -> Vec<(usize, usize)> {
+    let mut by_count: Vec<Option<(Price, Vec<(usize, usize)>)>> = vec![None; count + 1];
+    by_count[0] = Some(Default::default());
+    for (ladder, (_, rungs)) in ladders.iter().enumerate() {
+        let prices: Vec<Price> = rungs.iter().map(|victims| Price::of(victims)).collect();
+        for total in (1..=count).rev() {
+            for (rung, &price) in prices.iter().enumerate().take(total) {
+                let Some((before, chosen)) = &by_count[total - rung - 1] else { continue };
+                let price = before.plus(price);
+                if by_count[total].as_ref().is_none_or(|(best, _)| price < *best) {
+                    by_count[total] = Some((price, [&chosen[..], &[(ladder, rung)]].concat()));
+                }
+            }
+        }
+    }
+    by_count.into_iter().flatten().next_back().map(|(_, chosen)| chosen).unwrap_or_default()
+}

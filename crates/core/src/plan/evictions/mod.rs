@@ -1,0 +1,174 @@
+//! Plans an ordinary build that fits only once spot instances have left.
+//!
+//! It is the usual plan. Whenever an instance finds no host, the [`clearing`] takes the [`fewest`] victims out of the
+//! draft, and the instance is tried again. So every rule has its say, and the fold can follow the same steps.
+
+mod clearing;
+mod fewest;
+mod for_leases;
+
+use serde::{Deserialize, Serialize};
+
+use super::headroom::first_failing;
+use super::offers::Offered;
+use super::{ClusterView, Pick, Plan, Planner, Purpose};
+use crate::ledger::{Change, Draft, Guest, HostId, Ledger};
+use crate::model::{COMPUTE, GroupPolicy, Name, Request};
+use crate::policy::{HostPartition, Rule};
+use clearing::Clearing;
+use fewest::Price;
+
+/// What one more instance would cost a zone in spot instances.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EvictionOffer {
+    pub victims: u32,
+    pub highest_priority: Option<i32>,
+}
+
+/// A spot instance that a plan would evict.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Victim {
+    pub instance: Name,
+    pub name: Option<Name>,
+    pub host: Name,
+    pub project_id: Option<Name>,
+    pub priority: i32,
+}
+
+impl Planner {
+    /// Plans a build. If fewer than `needed` of its instances fit, and evictions would let that many, it evicts.
+    pub fn plan_or_evict(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        needed: usize,
+        share: Option<HostPartition>,
+    ) -> Plan {
+        let plan = self.plan(ledger, request, Purpose::Build, share);
+        if plan.picks.len() >= needed || !may_evict_for(request, ledger) {
+            return plan;
+        }
+        let evicting = self.plan_evicting(ledger, request, Purpose::Build, needed);
+        if evicting.picks.len() >= needed { evicting } else { plan }
+    }
+
+    /// What each instance would cost that `plan`, which has as many as fit, leaves out.
+    pub fn eviction_offers(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        purpose: Purpose,
+        plan: &Plan,
+    ) -> Vec<EvictionOffer> {
+        if plan.shortfall.is_none() || !may_evict_for(request, ledger) {
+            return Vec::new();
+        }
+        let any = Request { min_count: 0, ..request.clone() };
+        let evicting = self.plan_evicting(ledger, &any, purpose, request.instances.len());
+        let offer = |pick: &Pick| {
+            let Price { victims, highest_priority, .. } = Price::of(&self.view(ledger).new_victims(pick));
+            EvictionOffer { victims, highest_priority }
+        };
+        evicting.new_picks().skip(plan.new_picks().count()).map(offer).collect()
+    }
+
+    /// Evicts until `needed` instances have a host, or no eviction helps. The rest get only what is left over.
+    pub(super) fn plan_evicting(&mut self, ledger: &Ledger, request: &Request, purpose: Purpose, needed: usize) -> Plan {
+        self.follow_admin_changes(ledger);
+        let view = self.view(ledger);
+        let request = &*view.with_defaults(request);
+        let is_present = |id: &&Name| purpose == Purpose::Build && view.where_present(request, id).is_some();
+        let mut missing = needed.saturating_sub(request.instances.iter().filter(is_present).count());
+        let is_affine = request.group.as_ref().is_some_and(|it| it.policy == Some(GroupPolicy::Affinity));
+        let founds_group = is_affine && missing > 1 && !view.has_group_of(request) && view.vet(request).is_ok();
+
+        let before = self.draft.clone();
+        let mut clearing = Clearing::new(self, ledger, request);
+        // Its first instance would otherwise choose a host that has too little for the others.
+        let home = if founds_group { clearing.clear_one_host(self, missing) } else { None };
+        let only = home.map(|home| Rule::new("cleared", Offered::of(ledger.host(home))));
+        let plan = self.plan_by(ledger, request, purpose, |planner, id, taken| {
+            let mut pick = planner.pick(ledger, request, id, taken, only.as_ref());
+            if pick.is_err() && missing > 0 && clearing.clear(planner, missing, taken) {
+                pick = planner.pick(ledger, request, id, taken, only.as_ref());
+            }
+            missing = missing.saturating_sub(1);
+            pick.map(|pick| Pick { victims: clearing.take_victims(pick.host), ..pick })
+        });
+        self.draft = before;
+        clearing.cleared_hosts().for_each(|host| self.stale.push(host, Change::Usage));
+        plan
+    }
+
+    /// Lets `work` see the hosts as they would be without a plan's victims.
+    pub(super) fn without_victims<T>(&mut self, ledger: &Ledger, plan: &Plan, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.draft.clone();
+        for pick in &plan.picks {
+            let victims = pick.victims.iter().filter_map(|id| ledger.host(pick.host).guest(id));
+            victims.for_each(|victim| _ = self.draft.evict(pick.host, victim));
+        }
+        let done = work(self);
+        self.draft = before;
+        done
+    }
+
+    /// How many more like instances the hosts would take by evictions, and the fewest victims for all of those.
+    pub(super) fn room_by_eviction(&mut self, ledger: &Ledger, request: &Request) -> (i64, usize) {
+        if !may_evict_for(request, ledger) {
+            return (0, 0);
+        }
+        let before = std::mem::replace(&mut self.draft, Draft::settled());
+        let clearing = Clearing::new(self, ledger, request);
+        let (mut more, mut victims) = (0, 0);
+        for &host in ledger.spot_hosts() {
+            let free = self.view(ledger).fit_on(request, host);
+            let most = first_failing(|count| clearing.could_take(self, host, count as usize + 1));
+            if most > free {
+                more += most - free;
+                victims += clearing.victims_for(self, host, most as usize, &[]).map_or(0, |it| it.len());
+            }
+        }
+        self.draft = before;
+        (more, victims)
+    }
+
+    /// Lets `plan` see the room that leases have reserved for later as free, if `is_spot`.
+    pub(super) fn as_spot<T>(&mut self, ledger: &Ledger, is_spot: bool, plan: impl FnOnce(&mut Self) -> T) -> T {
+        if !is_spot || self.draft.is_for_spot {
+            return plan(self);
+        }
+        self.set_for_spot(ledger, true);
+        let planned = plan(self);
+        self.set_for_spot(ledger, false);
+        planned
+    }
+
+    fn set_for_spot(&mut self, ledger: &Ledger, is_for_spot: bool) {
+        self.draft.is_for_spot = is_for_spot;
+        ledger.leases().reserved_hosts().for_each(|host| self.stale.push(host, Change::Usage));
+    }
+}
+
+impl<'a> ClusterView<'a> {
+    /// The instances that a plan would evict, without those that are leaving already.
+    pub fn victims(self, plan: &Plan) -> Vec<Victim> {
+        let victim = |host: HostId, guest: &Guest| Victim {
+            instance: guest.id.clone(),
+            name: crate::model::LabelsRef::of(guest.labels.as_ref()).name.map(Name::from),
+            host: self.ledger().host(host).name.clone(),
+            project_id: guest.project().cloned(),
+            priority: guest.spec.as_ref().map_or(0, |spec| spec.priority),
+        };
+        let of_pick = |pick: &Pick| self.new_victims(pick).into_iter().map(|it| victim(pick.host, it)).collect::<Vec<_>>();
+        plan.picks.iter().flat_map(of_pick).collect()
+    }
+
+    fn new_victims(self, pick: &Pick) -> Vec<&'a Guest> {
+        let guests = pick.victims.iter().filter_map(|id| self.ledger().host(pick.host).guest(id));
+        guests.filter(|guest| !self.ledger().is_leaving(pick.host, guest)).collect()
+    }
+}
+
+pub(super) fn may_evict_for(request: &Request, ledger: &Ledger) -> bool {
+    !request.is_preemptible && !ledger.spot_hosts().is_empty() && *request.topic == *COMPUTE && request.journey.is_none()
+}
