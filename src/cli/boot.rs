@@ -17,12 +17,14 @@ use crate::wire::Exception;
 const HELP: &str = "\
 It waits until each instance runs or has finally failed, following it from host to host if a build fails.
 Interrupting it cancels nothing. With --queue it also waits while the request does, and `delete` cancels that.
+If it evicts preemptible instances, it is built once their notice has run out.
 
 Examples:
   zonecast boot web --flavor m1.small --image debian-12 --ssh-key id_ed25519.pub
   zonecast boot db --memory 16G --vcpus 4 --disk 200G --count 3 --group db --policy anti-affinity
   zonecast boot batch --flavor m1.large --count 50 --min-count 10 --no-wait --json
-  zonecast boot render --flavor m1.xlarge --queue 2h --priority 10 --no-wait";
+  zonecast boot render --flavor m1.xlarge --queue 2h --priority 10 --no-wait
+  zonecast boot crunch --flavor m1.large --count 20 --preemptible --queue 1d --no-wait";
 
 /// Start new instances, and print their hosts
 #[derive(clap::Args)]
@@ -36,6 +38,9 @@ pub struct Args {
     /// The highest starts first if it waits, and is evicted last: -1000 to 1000 [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i64>,
+    /// Let them be evicted, and deleted, when an ordinary instance or a reservation needs their room
+    #[arg(long)]
+    preemptible: bool,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
@@ -50,6 +55,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     let mut call = args.launch.call(&settings, args.name.as_deref(), &reservation)?;
     (call.filter_properties.zonecast_queue, call.filter_properties.zonecast_priority) =
         (args.queue, args.priority);
+    call.filter_properties.zonecast_preemptible = args.preemptible;
     let (rows, interruption) = args.ask.connect_with(&settings, async |client| {
         // This also checks the whole call.
         args.launch.resolve_hints(&mut call, client).await?;

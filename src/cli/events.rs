@@ -77,6 +77,7 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
         EventKind::Failed,
         EventKind::GivenUp,
         EventKind::WaitExpired,
+        EventKind::Evicting,
         EventKind::CommandFailed,
         EventKind::RestartGivenUp,
         EventKind::HostSilent,

@@ -32,6 +32,9 @@ pub struct Args {
     /// Also say why this host was not chosen
     #[arg(long, value_name = "NAME")]
     host: Option<Name>,
+    /// Ask for preemptible instances, which evict nothing and may use room that is reserved for later
+    #[arg(long, conflicts_with = "request")]
+    preemptible: bool,
     #[command(flatten)]
     ask: client::AskArgs,
     #[command(flatten)]
@@ -44,6 +47,7 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
         Some(path) => read_file(path).map_err(ExitReason::BadInput)?,
         None => request::to_request(&args.flags.call(&settings)?)?,
     };
+    request.is_preemptible |= args.preemptible;
     let explanation = args.ask.connect_with(&settings, async |client| {
         request.hints.extend(args.flags.instance_hints(client).await?);
         Ok(client.try_call(&Explain::new(&request, args.host.clone())).await?)

@@ -17,6 +17,7 @@ use crate::wire::Exception;
 const HELP: &str = "\
 An instance must meet every filter that is given. Its state and addresses are what its host last reported.
 Until a report lists it, its state shows as `scheduled`. One that is `waiting` has its place in the queue, and what it lacks.
+One that is preemptible is marked, with the time that it has left if it is being evicted.
 
 Examples:
   zonecast list
@@ -122,6 +123,7 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
         "flavor",
         "addresses",
         "reservation",
+        "preemptible",
         "queue",
     ];
     let style = |server: &Server| {
@@ -131,7 +133,7 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
     Table::sparse(titles, rows).write(out, |_| false)
 }
 
-fn cells(server: &Server, recurses: bool) -> [Option<Name>; 10] {
+fn cells(server: &Server, recurses: bool) -> [Option<Name>; 11] {
     let path = Some(&server.zone_path).filter(|path| !path.is_empty());
     let addresses: Vec<_> = server.fixed_ips.iter().map(IpAddr::to_string).collect();
     [
@@ -147,8 +149,18 @@ fn cells(server: &Server, recurses: bool) -> [Option<Name>; 10] {
         }),
         (!addresses.is_empty()).then(|| addresses.join(", ").into()),
         server.reservation_id.clone(),
-        server.waiting.as_ref().map(|WaitView { place, priority, seconds_left, lacks }| {
-            format!("place {place}, priority {priority}, {} left: {lacks}", age(*seconds_left)).into()
+        server.preemptible.then(|| match server.evicted_in {
+            Some(0) => "being deleted".into(),
+            Some(seconds) => format!("evicted in {}", age(seconds)).into(),
+            None => "yes".into(),
         }),
+        wait_of(server),
     ]
+}
+
+fn wait_of(server: &Server) -> Option<Name> {
+    let Some(WaitView { place, priority, seconds_left, lacks }) = &server.waiting else {
+        return server.awaits_eviction.then(|| "built once preemptible instances have left".into());
+    };
+    Some(format!("place {place}, priority {priority}, {} left: {lacks}", age(*seconds_left)).into())
 }

@@ -107,6 +107,8 @@ fn print_spec(out: &mut impl Write, spec: &InstanceSpec) -> io::Result<()> {
         ("lease", spec.lease_id.as_ref()),
     ];
     rows.extend(names.into_iter().filter_map(|(label, name)| Some((label, name?.to_string()))));
+    rows.extend((spec.priority != 0).then(|| ("priority", spec.priority.to_string())));
+    rows.extend(spec.is_preemptible.then(|| ("preemptible", "yes".into())));
     let extra_specs = flavor.into_iter().flat_map(|flavor| &flavor.extra_specs);
     rows.extend(extra_specs.map(|(key, value)| ("extra spec", format!("{key}={value}"))));
     rows.extend(

@@ -134,6 +134,11 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ),
         ("filter_scheduler.pci_weight_multiplier", options.pci_weight_multiplier, 0.0),
     ];
+    // A worker keeps the evicting request in hand meanwhile, and the broker limits that.
+    if rules.preemption_notice_time > 300 {
+        let problem = format!("must be at most 300, but is {}", rules.preemption_notice_time);
+        return Err(settings.origins.error_at("DEFAULT.preemption_notice_time", problem));
+    }
     match bounds.into_iter().find(|(_, value, least)| value < least) {
         Some((key, value, least)) => {
             Err(settings.origins.error_at(key, format!("must be at least {least}, but is {value}")))

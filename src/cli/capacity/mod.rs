@@ -52,6 +52,9 @@ pub struct Args {
     /// Count in this availability zone
     #[arg(long, alias = "availability-zone", value_name = "NAME")]
     zone: Option<String>,
+    /// Count preemptible instances, which may use room that is reserved for later
+    #[arg(long)]
+    preemptible: bool,
     /// The key of the aggregates' metadata that tells which hosts fail together [default: rack]
     #[arg(long, value_name = "KEY")]
     by: Option<String>,
@@ -96,7 +99,8 @@ struct Project {
 pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let call = request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let mut call = request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    call.filter_properties.zonecast_preemptible = args.preemptible;
     let request = request::to_request(&call)?;
     let (ledger, policy) =
         args.ask.connect_with(&settings, async |client| client.copy_zone(registry).await)?;

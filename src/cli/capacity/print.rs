@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use super::resilience::{Case, Resilience};
 use super::{Project, Report, Total};
 use crate::cli::render::amounts::{amount, out_of, percent};
-use crate::cli::render::{BAD, GOOD, HEADING, NORMAL, Plain, Table, counted, heading, sized};
+use crate::cli::render::{self, BAD, GOOD, HEADING, NORMAL, Plain, Table, counted, heading, sized};
 use crate::model::Resource;
-use crate::plan::Headroom;
+use crate::plan::{ByEviction, Headroom};
 
 const PROJECTS_SHOWN: usize = 15;
 
@@ -19,6 +19,10 @@ pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let what = report.flavor.as_ref().map_or(format!("of {size}"), |name| format!("{name} ({size})"));
     writeln!(out, "{HEADING}Room for {fit} more {}{HEADING:#}", Plain(&what))?;
     stops(out, &report.headroom)?;
+    if let Some(ByEviction { fit, victims }) = &report.headroom.by_eviction {
+        heading(out, &format!("Room for {fit} by evicting {}", counted(victims.len(), "preemptible instance")))?;
+        render::victims(out, victims)?;
+    }
 
     heading(out, &format!("In service: {} of {}", report.hosts_in_service, counted(report.hosts, "host")))?;
     totals(out, &report.resources)?;

@@ -159,7 +159,7 @@ fn plan_all(
         // A move or a routed call has checks of its own, which a ranking or a funnel would leave out.
         let is_explicable = matches!(purpose, Purpose::Build | Purpose::Advice);
         let candidates = (args.candidates && is_explicable).then(|| planner.view().candidates(request));
-        let unexplained = (!explains_all || !is_explicable).then(|| planner.plan(request, purpose, None));
+        let unexplained = (!explains_all || !is_explicable).then(|| planner.plan_as_worker(request, purpose));
         let (plan, explanation) =
             match unexplained.filter(|plan| args.json || !is_explicable || plan.shortfall.is_none()) {
                 Some(plan) => (plan, None),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::cli::render::{self, Plain};
 use crate::ledger::Ledger;
 use crate::model::hardware::Assignment;
-use crate::model::{ApiError, ErrorClass, Request, plain_id};
+use crate::model::{ApiError, ErrorClass, Name, Request, plain_id};
 use crate::plan::explanation::Explanation;
 use crate::plan::{Candidate, Pick, Plan};
 
@@ -35,6 +35,9 @@ struct Placed<'a> {
     /// The instance was there before this request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     present: bool,
+    /// The spot instances that must leave the host first.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    evicts: &'a [Name],
     #[serde(flatten)]
     assignment: Option<&'a Assignment>,
 }
@@ -69,12 +72,13 @@ impl<W: Write> Printer<W> {
         let mut picks = plan.picks.iter().peekable();
         for instance in &request.instances {
             match picks.next_if(|pick| pick.instance == *instance) {
-                Some(&Pick { host, weight, present, ref assignment, .. }) => {
+                Some(&Pick { host, weight, present, ref assignment, ref victims, .. }) => {
                     line.placements.push(Placed {
                         instance: plain_id(instance),
                         host: name(host),
                         weight,
                         present,
+                        evicts: victims,
                         assignment: assignment.as_deref(),
                     });
                 }
@@ -118,11 +122,14 @@ impl<W: Write> Printer<W> {
             serde_json::to_writer(&mut *out, line)?;
             return out.write_all(b"\n");
         }
-        for Placed { instance, host, weight, present, assignment } in &line.placements {
+        for Placed { instance, host, weight, present, evicts, assignment } in &line.placements {
             let (instance, host) = (Plain(instance), Plain(host));
             match present {
                 true => writeln!(out, "{instance} -> {host}  (already there)")?,
                 false => writeln!(out, "{instance} -> {host}  (weight {weight:.4})")?,
+            }
+            if !evicts.is_empty() {
+                writeln!(out, "  {:<9}{}", "evicts", Plain(&evicts.join(", ")))?;
             }
             for (label, text) in assignment.iter().flat_map(|it| render::hardware::assignment(it)) {
                 writeln!(out, "  {label:<9}{}", Plain(&text))?;

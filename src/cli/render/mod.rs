@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::ExitReason;
 use crate::model::Resources;
+use crate::plan::Victim;
 use crate::plan::explanation::{Explanation, Loss, Miss, Ranked, Search, UnknownHost, WhyNot};
 pub use table::{Plain, Table};
 
@@ -78,6 +79,10 @@ pub fn explanation(out: &mut impl Write, explanation: &Explanation) -> io::Resul
         heading(out, "Ignored")?;
         explanation.ignored.iter().try_for_each(|ignored| writeln!(out, "  {}", Plain(ignored)))?;
     }
+    if !explanation.victims.is_empty() {
+        heading(out, &format!("Would evict {}", counted(explanation.victims.len(), "preemptible instance")))?;
+        victims(out, &explanation.victims)?;
+    }
     let Some(search) = &explanation.search else {
         return match explanation.reason {
             Some(_) => writeln!(out, "\nThe request was refused outright, before any host was considered."),
@@ -114,6 +119,20 @@ pub fn sized(size: &Resources) -> String {
         size.vcpus,
         size.disk_gb + size.swap_gb
     )
+}
+
+pub fn victims(out: &mut impl Write, victims: &[Victim]) -> io::Result<()> {
+    const SHOWN: usize = 20;
+    let cells = |victim: &Victim| {
+        let Victim { instance, name, host, project_id, priority } = victim.clone();
+        (NORMAL, [Some(instance), name, Some(host), project_id, Some(priority.to_string().into())])
+    };
+    let rows = victims.iter().take(SHOWN).map(cells).collect();
+    Table::sparse(["instance", "name", "host", "project", "priority"], rows).write(out, |column| column == 4)?;
+    match victims.len().saturating_sub(SHOWN) {
+        0 => Ok(()),
+        rest => writeln!(out, "  and {rest} more, which --json has"),
+    }
 }
 
 fn funnel(out: &mut impl Write, search: &Search) -> io::Result<()> {

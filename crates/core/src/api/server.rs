@@ -80,6 +80,16 @@ pub struct Server {
     /// It was adopted, or booted before format 2, so some of what was asked for it may not be known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial_spec: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preemptible: bool,
+    /// Present once it has been told of its eviction: the seconds until it is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted_in: Option<Tick>,
+    /// It has its room, and is built once the preemptible instances in that have left.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_eviction: bool,
     /// Present while it waits for room. Its host is then empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<WaitView>,
@@ -113,6 +123,10 @@ impl Server {
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             position: guest.claim.map(|claim| claim.position),
             partial_spec: !guest.spec.as_ref().is_some_and(|spec| spec.is_whole),
+            priority: guest.spec.as_ref().map_or(0, |spec| spec.priority),
+            preemptible: guest.is_spot(),
+            evicted_in: None,
+            awaits_eviction: false,
             failure: None,
             actions: Vec::new(),
             last_move: None,
@@ -162,6 +176,10 @@ impl Server {
             fixed_ips: Vec::new(),
             position: None,
             partial_spec: false,
+            priority: spec.map_or(0, |spec| spec.priority),
+            preemptible: spec.is_some_and(|spec| spec.is_preemptible),
+            evicted_in: None,
+            awaits_eviction: false,
             failure: None,
             waiting: None,
             actions: Vec::new(),
@@ -173,8 +191,12 @@ impl Server {
         Self { actions: actions.iter().map(|result| result.seen_by(is_admin)).collect(), ..self }
     }
 
-    /// Adds its latest move.
-    pub fn with_move(mut self, ledger: &Ledger, is_admin: bool) -> Self {
+    /// Adds its latest move, and its part in an eviction.
+    pub fn with_progress(mut self, ledger: &Ledger, is_admin: bool) -> Self {
+        for host in ledger.view().homes(&self.id) {
+            self.evicted_in = ledger.evictions().get(host, &self.id).and_then(|it| it.state.ticks_left(ledger.tick()));
+            self.awaits_eviction = ledger.is_uncast(host, &self.id);
+        }
         let Some(it) = ledger.moves().latest(&self.id) else { return self };
         if let Some(Resize { from: (spec, labels), .. }) = it.resize.as_deref() {
             // It is charged for both sizes, and has the old one until the resize has ended.

@@ -51,6 +51,15 @@ pub struct Evictions {
 }
 
 impl EvictionState {
+    /// How long it still has, once it has been told.
+    pub fn ticks_left(self, now: Tick) -> Option<Tick> {
+        match self {
+            Self::Held => None,
+            Self::Noticed { until } => Some(until.saturating_sub(now)),
+            Self::Deleting { .. } => Some(0),
+        }
+    }
+
     /// Counts its time from another tick, as a new epoch must.
     pub(super) fn rebased(self, from: Tick, to: Tick) -> Self {
         match self {

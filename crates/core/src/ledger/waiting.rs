@@ -63,8 +63,11 @@ pub enum Waited {
     Cancelled,
 }
 
-/// Orders the queue: by priority, and then by age.
-pub type Turn = (Reverse<i32>, Position, RequestKey);
+/// Orders the queue: by rank, and then by age.
+pub type Turn = (Rank, Position, RequestKey);
+
+/// Spot instances come last, since an ordinary request would evict them. Then the highest priority is first.
+type Rank = (bool, Reverse<i32>);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Size {
@@ -98,7 +101,7 @@ impl WaitingRequest {
     }
 
     pub fn turn(&self) -> Turn {
-        (Reverse(self.priority), self.joined_at, self.key())
+        ((self.spec.is_preemptible, Reverse(self.priority)), self.joined_at, self.key())
     }
 }
 

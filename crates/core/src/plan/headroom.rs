@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::context::Context;
-use super::{ClusterView, Purpose, Sandbox};
+use super::{ClusterView, Purpose, Sandbox, Victim};
 use crate::ledger::{Draft, HostId, Usage, View};
 use crate::model::hardware::Assignment;
 use crate::model::{Refusal, Request};
@@ -36,8 +36,8 @@ pub struct Headroom {
 pub struct ByEviction {
     /// How many would fit in all.
     pub fit: i64,
-    /// How many spot instances would leave, if the hosts took all that they then could.
-    pub victims: usize,
+    /// The fewest spot instances that would leave for that many.
+    pub victims: Vec<Victim>,
 }
 
 /// The hosts that refuse a further instance for one cause.
@@ -57,7 +57,6 @@ impl Sandbox {
         let request = &*self.view().with_defaults(request);
         self.view().vet(request)?;
         self.warm_up();
-        let (more, victims) = self.planner.room_by_eviction(&self.ledger, request);
         let view = self.view();
         let mut stops = BTreeMap::new();
         let draft = &mut Draft::settled();
@@ -82,10 +81,11 @@ impl Sandbox {
         let (hosts_allow, quota_allows) =
             (stops.iter().map(|stop| stop.fit).sum(), view.quota_allows(request));
         let most = quota_allows.unwrap_or(i64::MAX);
-        let (fit, fit_by_eviction) = (most.min(hosts_allow), most.min(hosts_allow + more));
+        let fit = most.min(hosts_allow);
+        let (more, victims) = self.planner.room_by_eviction(&self.ledger, request, most - fit);
         Ok(Headroom {
             fit,
-            by_eviction: (fit_by_eviction > fit).then_some(ByEviction { fit: fit_by_eviction, victims }),
+            by_eviction: (more > 0).then_some(ByEviction { fit: fit + more, victims }),
             hosts_allow,
             quota_allows,
             stops,

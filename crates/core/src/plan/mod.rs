@@ -40,7 +40,7 @@ use std::sync::Arc;
 pub use choose::Candidate;
 pub use cluster_view::ClusterView;
 pub use evictions::{EvictionOffer, Victim};
-pub use headroom::Headroom;
+pub use headroom::{ByEviction, Headroom};
 pub use joint::{JointPlan, Model, Summary, Task, solver};
 pub use lease_spec::LeaseRules;
 pub use leases::Admitted;

@@ -58,6 +58,15 @@ impl Sandbox {
         planner.plan(ledger, request, purpose, share)
     }
 
+    /// Plans as a worker would, which evicts for a build.
+    pub fn plan_as_worker(&mut self, request: &Request, purpose: Purpose) -> Plan {
+        let (planner, ledger) = self.parts();
+        match purpose {
+            Purpose::Build => planner.plan_or_evict(ledger, request, request.min_count, None),
+            _ => planner.plan(ledger, request, purpose, None),
+        }
+    }
+
     pub fn explain(
         &mut self,
         request: &Request,

@@ -120,6 +120,9 @@ impl Scheduler<'_> {
             return tree::wait_for_hold(job, cx);
         }
         if let Some(next) = wait_before_evicting(&plan, &delegation, job, cx) {
+            if matches!(next, Next::Sync) {
+                job.tree.forget_offers();
+            }
             return next;
         }
         let mut wait = None;
@@ -316,15 +319,15 @@ fn worth_evicting_for(job: &Job, rest: &Request, outcome: Option<&Outcome>) -> u
 }
 
 /// An eviction cannot be taken back, so it needs all the certainty of a firm refusal.
-fn wait_before_evicting(plan: &Plan, delegation: &Delegation, job: &mut Job, cx: &Context) -> Option<Next> {
+fn wait_before_evicting(plan: &Plan, delegation: &Delegation, job: &Job, cx: &Context) -> Option<Next> {
     if !plan.evicts() && !delegation.handovers.iter().any(|handover| handover.evicts) {
         return None;
     }
-    if let Some(next) = wait_for_reports(ErrorClass::NoValidHost, job, cx.ledger) {
-        return Some(next);
-    }
     if !job.is_synced {
         return Some(Next::Sync);
+    }
+    if cx.ledger.awaits_reports() || job.tree.awaits_reports() {
+        return Some(Next::Postpone);
     }
     cx.planner.is_holding().then_some(Next::Blocked)
 }

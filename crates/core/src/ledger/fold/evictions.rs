@@ -52,7 +52,11 @@ impl Ledger {
         !self.evictions.is_empty() && outcome.slots.iter().any(is_delayed) && !Sabotage::AwaitVictims.is_on()
     }
 
-    fn is_uncast(&self, host: HostId, instance: &str) -> bool {
+    /// Whether an instance's build is kept back for the victims of its request.
+    pub fn is_uncast(&self, host: HostId, instance: &str) -> bool {
+        if self.evictions.is_empty() {
+            return false;
+        }
         let claim = self.host(host).guest(instance).filter(|guest| !guest.is_listed()).and_then(|it| it.claim);
         claim.and_then(|claim| self.outcome(claim.request)).is_some_and(|it| self.awaits_victims(it))
     }

@@ -1,5 +1,6 @@
 //! Lets requests join the queue, and leave it: by a start, a delete or the end of their time.
 
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
     Carryover, Decision, Event, EventKind, Ledger, Refused, Verdict, WaitQueue, WaitStep, Waited,
     WaitingRequest,
@@ -79,6 +80,10 @@ impl Ledger {
             let Some(request) = self.wait_queue.get(key).filter(|it| self.is_waiting(it)).cloned() else {
                 continue;
             };
+            if Sabotage::WaitEnd.is_on() {
+                self.wait_queue.remove(key);
+                continue;
+            }
             let reason = format!("it waited {} s in vain: {}", request.queue_seconds, request.lacks.reason);
             self.tell_of_wait(EventKind::WaitExpired, &request, &request.instances, &reason);
             self.refuse_waiting(key, ApiError { reason, ..request.lacks.to_error() });

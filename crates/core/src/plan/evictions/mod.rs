@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::headroom::first_failing;
 use super::offers::Offered;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::ledger::{Change, Draft, Guest, HostId, Ledger};
-use crate::model::{COMPUTE, GroupPolicy, Name, Request};
+use crate::ledger::{Change, Draft, Guest, Host, Ledger};
+use crate::model::{COMPUTE, GroupPolicy, LabelsRef, Name, Request};
 use crate::policy::{HostPartition, Rule};
 use clearing::Clearing;
 use fewest::Price;
@@ -33,6 +33,18 @@ pub struct Victim {
     pub host: Name,
     pub project_id: Option<Name>,
     pub priority: i32,
+}
+
+impl Victim {
+    fn of(host: &Host, guest: &Guest) -> Self {
+        Self {
+            instance: guest.id.clone(),
+            name: LabelsRef::of(guest.labels.as_ref()).name.map(Name::from),
+            host: host.name.clone(),
+            project_id: guest.project().cloned(),
+            priority: guest.spec.as_ref().map_or(0, |spec| spec.priority),
+        }
+    }
 }
 
 impl Planner {
@@ -112,20 +124,21 @@ impl Planner {
         done
     }
 
-    /// How many more like instances the hosts would take by evictions, and the fewest victims for all of those.
-    pub(super) fn room_by_eviction(&mut self, ledger: &Ledger, request: &Request) -> (i64, usize) {
+    /// How many more like instances the hosts would take by evictions, up to `most`, and each host's fewest victims.
+    pub(super) fn room_by_eviction(&mut self, ledger: &Ledger, request: &Request, most: i64) -> (i64, Vec<Victim>) {
+        let (mut more, mut victims) = (0, Vec::new());
         if !may_evict_for(request, ledger) {
-            return (0, 0);
+            return (more, victims);
         }
         let before = std::mem::replace(&mut self.draft, Draft::settled());
         let clearing = Clearing::new(self, ledger, request);
-        let (mut more, mut victims) = (0, 0);
         for &host in ledger.spot_hosts() {
             let free = self.view(ledger).fit_on(request, host);
-            let most = first_failing(|count| clearing.could_take(self, host, count as usize + 1));
-            if most > free {
-                more += most - free;
-                victims += clearing.victims_for(self, host, most as usize, &[]).map_or(0, |it| it.len());
+            let cleared = first_failing(|count| clearing.could_take(self, host, count as usize + 1));
+            if let gain @ 1.. = (cleared - free).min(most - more) {
+                more += gain;
+                let guests = clearing.victims_for(self, host, (free + gain) as usize, &[]);
+                victims.extend(guests.iter().flatten().map(|guest| Victim::of(ledger.host(host), guest)));
             }
         }
         self.draft = before;
@@ -152,15 +165,8 @@ impl Planner {
 impl<'a> ClusterView<'a> {
     /// The instances that a plan would evict, without those that are leaving already.
     pub fn victims(self, plan: &Plan) -> Vec<Victim> {
-        let victim = |host: HostId, guest: &Guest| Victim {
-            instance: guest.id.clone(),
-            name: crate::model::LabelsRef::of(guest.labels.as_ref()).name.map(Name::from),
-            host: self.ledger().host(host).name.clone(),
-            project_id: guest.project().cloned(),
-            priority: guest.spec.as_ref().map_or(0, |spec| spec.priority),
-        };
-        let of_pick = |pick: &Pick| self.new_victims(pick).into_iter().map(|it| victim(pick.host, it)).collect::<Vec<_>>();
-        plan.picks.iter().flat_map(of_pick).collect()
+        let guests = plan.picks.iter().flat_map(|pick| self.new_victims(pick).into_iter().map(|it| (pick.host, it)));
+        guests.map(|(host, guest)| Victim::of(self.ledger().host(host), guest)).collect()
     }
 
     fn new_victims(self, pick: &Pick) -> Vec<&'a Guest> {

@@ -16,7 +16,7 @@ pub fn get(lookup: &Lookup, cx: &Context) -> Option<Server> {
     }
     let host = cx.ledger.host(cx.ledger.view().home(&lookup.instance, &[])?);
     let guest = host.guest(&lookup.instance)?;
-    let server = || Server::of(&cx.config.zones.name, host, guest).with_move(cx.ledger, lookup.is_admin);
+    let server = || Server::of(&cx.config.zones.name, host, guest).with_progress(cx.ledger, lookup.is_admin);
     may_see(lookup, guest.project())
         .then(|| server().with_actions(cx.ledger.actions_of(&guest.id), lookup.is_admin))
 }
@@ -91,7 +91,7 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
         let is_admin = listing.scope == Scope::All;
         Server::of(&cx.config.zones.name, host, guest)
             .with_actions(last, is_admin)
-            .with_move(cx.ledger, is_admin)
+            .with_progress(cx.ledger, is_admin)
     });
     let is_listed = |request: &WaitingRequest, id: &Name| {
         listing.host.is_none()

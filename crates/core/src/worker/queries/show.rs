@@ -108,7 +108,7 @@ fn gather<'a>(
         Some(
             Server::of(&cx.config.zones.name, host, host.guest(id)?)
                 .with_actions(cx.ledger.actions_of(id), true)
-                .with_move(cx.ledger, true),
+                .with_progress(cx.ledger, true),
         )
     };
     let mut history: Vec<_> = history.rev().take(MAX_SHOWN).collect();

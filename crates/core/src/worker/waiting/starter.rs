@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{HostId, Op, Outcome, Position, Turn, WaitingRequest};
 use crate::model::{ApiError, COMPUTE, RefusalCause, RequestKey, Role};
 use crate::wire::{self, Method};
@@ -181,6 +182,9 @@ impl Starter {
         pass.lacking.insert((request.class, request.min_count));
         // Room that comes free is no use to a request that lacks quota, or that a rule bars from every host.
         if matches!(lack.cause, RefusalCause::Quota | RefusalCause::Group | RefusalCause::NoLiveHost) {
+            return is_held_back;
+        }
+        if Sabotage::WaitTurn.is_on() {
             return is_held_back;
         }
         pass.kept_hosts.extend(cx.view().prospects(job.placing().0));

@@ -1,5 +1,6 @@
 //! What the queue adds to the job of a build or a delete.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Starter;
@@ -136,7 +137,7 @@ impl Review<'_> {
         let lack = match self.lack() {
             Some(lack) if tree.might_ever_fit(request, cx.view()) => lack.clone(),
             Some(lack) => return Err(with_note(lack, "it would not fit even in an empty zone")),
-            None if self.is_behind(request.priority, ledger) => {
+            None if self.is_behind(ledger) => {
                 ApiError::new(ErrorClass::NoValidHost, BEHIND)
             }
             None => return Ok(Reviewed::AsPlanned),
@@ -166,9 +167,10 @@ impl Review<'_> {
     }
 
     /// Whether a new request that has found room must leave it to the leader, which knows whose turn it is.
-    fn is_behind(&self, priority: i32, ledger: &Ledger) -> bool {
+    fn is_behind(&self, ledger: &Ledger) -> bool {
         let has_found_room = !self.plan.picks.is_empty() || !self.delegation.handovers.is_empty();
-        let mut ahead = ledger.wait_queue().iter().take_while(|other| other.priority >= priority);
+        let rank = (self.request.is_preemptible, Reverse(self.request.priority));
+        let mut ahead = ledger.wait_queue().iter().take_while(|other| other.turn().0 <= rank);
         has_found_room
             && ledger.outcome(self.job.message.key).is_none_or(Outcome::has_ended)
             && ahead.any(|other| ledger.is_waiting(other))
