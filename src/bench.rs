@@ -31,7 +31,15 @@ impl MemoryZone {
         }
         let rules = Rules { service_down_time: 3600, ..Rules::default() };
         let policy = Settings::load(&Sources::default())?.build_policy(&Registry::default())?;
-        let worker = Service::spawn(bus.clone(), rules, policy, config, Default::default(), pending())?;
+        let worker = Service::spawn(
+            bus.clone(),
+            rules,
+            policy,
+            config,
+            Default::default(),
+            Default::default(),
+            pending(),
+        )?;
         ensure!(worker.monitor().ready().await, "the worker stopped before it was ready");
         Ok(Self { bus, _worker: worker })
     }

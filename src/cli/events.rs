@@ -81,6 +81,7 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
         EventKind::RestartGivenUp,
         EventKind::HostSilent,
         EventKind::HostDown,
+        EventKind::FenceFailed,
         EventKind::LeaseFailed,
     ]
     .iter()

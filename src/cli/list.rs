@@ -148,7 +148,9 @@ fn cells(server: &Server, recurses: bool) -> [Option<Name>; 10] {
         (!addresses.is_empty()).then(|| addresses.join(", ").into()),
         server.reservation_id.clone(),
         server.waiting.as_ref().map(|WaitView { place, priority, seconds_left, lacks }| {
-            format!("place {place}, priority {priority}, {} left: {lacks}", age(*seconds_left)).into()
+            let terms =
+                seconds_left.map_or("evacuated".to_owned(), |seconds| format!("{} left", age(seconds)));
+            format!("place {place}, priority {priority}, {terms}: {lacks}").into()
         }),
     ]
 }

@@ -95,6 +95,7 @@ async fn serve(
         policy,
         settings.zones(),
         settings.leases.clone(),
+        settings.fencing.clone(),
         shutdown,
     )?;
     if let Some(server) = server {
@@ -142,7 +143,8 @@ impl Reloader<'_> {
             warn!("these changes need a restart: {}", unheeded.join(", "));
         }
         let (zones, relink) = (settings.zones(), relink.map(|relink| Box::new(relink) as _));
-        service.reload(Reload { rules: settings.rules, policy, zones, leases: settings.leases, relink });
+        let Settings { rules, leases, fencing, .. } = settings;
+        service.reload(Reload { rules, policy, zones, leases, fencing, relink });
         Ok(())
     }
 }

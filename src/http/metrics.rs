@@ -64,6 +64,11 @@ impl Scrape {
             self.rejected.iter().flat_map(|depth| [("bounded", depth.bounded), ("kept", depth.kept)]);
         let depths = depths.map(|(queue, messages)| (queue.to_owned(), messages));
         gauges(out, "rejected_messages", "Messages that wait in the rejected queues.", "queue", depths)?;
+        let help = "Events of the zone that this worker has seen.";
+        let mut events = out.encode_descriptor("events", help, None, Counter)?;
+        for (&kind, count) in &self.overview.events {
+            events.encode_family(&[("kind", kind)])?.encode_counter::<NoLabelSet, _, u64>(count, None)?;
+        }
         let children = children.iter().map(|(name, &is_up)| (name.to_string(), u32::from(is_up)));
         gauges(out, "child_up", "Whether a child zone answers this worker.", "zone", children)
     }

@@ -60,6 +60,8 @@ pub struct Overview {
     pub totals: ZoneTotals,
     pub leases: BTreeMap<&'static str, usize>,
     pub waiting: usize,
+    /// How many events of each kind the worker has seen.
+    pub events: BTreeMap<&'static str, u64>,
     pub overdue_claims: usize,
     pub overdue_handovers: usize,
     /// Whether each child zone answers.
@@ -191,6 +193,9 @@ impl Overview {
             totals,
             leases: calendar::counts(ledger),
             waiting: ledger.wait_queue().instance_count(),
+            events: EventKind::ALL
+                .map(|kind| (kind.name(), worker.history().total(HistoryKind::Event(kind))))
+                .into(),
             overdue_claims: ledger.overdue_claims().count(),
             overdue_handovers: worker.handed().values().map(|handed| handed.overdue).sum(),
             children,

@@ -13,9 +13,9 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
-use super::Reload;
 use super::health::{Health, Window};
 use super::outage::OutageLog;
+use super::{Reload, fences};
 use crate::bus::{Bus, Error, Session};
 use crate::openstack::Cloud;
 use crate::solve::Timed;
@@ -50,6 +50,7 @@ pub struct Driver {
     solve: Option<JoinHandle<Solved>>,
     /// It answers the asks of a worker that stands in for nova-scheduler.
     cloud: Option<Arc<Cloud>>,
+    /// Those asks, and the runs of the fence program.
     asks: JoinSet<Option<Input>>,
     outages: OutageLog,
     stops_when_ready: bool,
@@ -224,8 +225,11 @@ impl Driver {
 
     /// Returns whether the worker had any.
     fn start_asks(&mut self) -> bool {
-        let Some(cloud) = &self.cloud else { return false };
         let before = self.asks.len();
+        for fence in self.worker.take_fences() {
+            self.asks.spawn(fences::run(fence).map(Some));
+        }
+        let Some(cloud) = &self.cloud else { return self.asks.len() > before };
         for (id, ask) in self.worker.take_asks() {
             let cloud = cloud.clone();
             self.asks
@@ -245,13 +249,14 @@ impl Driver {
         true
     }
 
-    fn reload(&mut self, Reload { rules, policy, zones, leases, relink }: Reload) {
+    fn reload(&mut self, Reload { rules, policy, zones, leases, fencing, relink }: Reload) {
         if let Some(relink) = relink {
             relink();
         }
         self.worker.reload(rules, policy);
         self.worker.set_zones(zones);
         self.worker.set_leases(leases);
+        self.worker.set_fencing(fencing);
     }
 
     fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {

@@ -1,6 +1,7 @@
 //! Runs one worker on a bus: its thread, its reconnects and its shutdown.
 
 mod driver;
+mod fences;
 mod health;
 mod outage;
 mod transfer;
@@ -15,7 +16,7 @@ use crate::bus::{self, Bus};
 use crate::ledger::{About, Rules};
 use crate::openstack::Cloud;
 use crate::policy::Policy;
-use crate::worker::{LeaseSettings, Stats, Worker};
+use crate::worker::{FenceSettings, LeaseSettings, Stats, Worker};
 use crate::{nova, zones};
 use driver::Driver;
 pub use health::{Health, Monitor};
@@ -40,6 +41,7 @@ pub struct Reload {
     pub policy: Policy,
     pub zones: zones::Config,
     pub leases: LeaseSettings,
+    pub fencing: FenceSettings,
     /// Tells the bus of changed links to children. It is called between sessions, as the worker
     /// learns of the change, so that neither ever knows a child that the other does not.
     pub relink: Option<Box<dyn FnOnce() + Send>>,
@@ -64,11 +66,13 @@ impl Service {
         policy: Policy,
         zones: zones::Config,
         leases: LeaseSettings,
+        fencing: FenceSettings,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Self, Error> {
         let set_up = move |worker: &mut Worker| {
             worker.set_zones(zones);
             worker.set_leases(leases);
+            worker.set_fencing(fencing);
         };
         Self::start(bus, rules, policy, set_up, None, shutdown)
     }

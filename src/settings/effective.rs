@@ -17,10 +17,11 @@ impl Settings {
         let mut values = self.values(|_| true);
         values.sort_by(|a, b| a.0.cmp(&b.0));
         let show = |(key, value): (Key, Value)| EffectiveOption {
-            value: if key.name == "transport_url" {
-                self.bus.transport_url.to_string().into()
-            } else {
-                value
+            value: match self.fencing.command.first() {
+                _ if key.name == "transport_url" => self.bus.transport_url.to_string().into(),
+                // Its arguments may hold a password.
+                Some(program) if key.to_string() == "fencing.command" => [program, "***"].into(),
+                _ => value,
             },
             origin: self.origins.of(&key.to_string()).clone(),
             key,

@@ -87,6 +87,7 @@ settings! {
     pub rabbit: bus::RabbitSettings = Part::within(RABBIT_SECTION).needing_restart(),
     pub logging: Logging = Part::within(DEFAULT).needing_restart(),
     pub leases: worker::LeaseSettings = Part::within("leases"),
+    pub fencing: worker::FenceSettings = Part::within("fencing"),
     pub http: http::Settings = Part::within("http").needing_restart(),
     pub node: node::Settings = Part::within("node"),
     pub nova_node: node::NovaSettings = Part::within(DEFAULT),

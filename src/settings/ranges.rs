@@ -10,7 +10,7 @@ use crate::model::COMPUTE;
 use crate::wire::limits::MAX_NAME_BYTES;
 
 pub fn check(settings: &Settings) -> Result<(), Error> {
-    [check_numbers, check_names, check_topics, check_aggregates, check_node, check_leases]
+    [check_numbers, check_names, check_topics, check_aggregates, check_node, check_leases, check_fencing]
         .into_iter()
         .try_for_each(|check| check(settings))
 }
@@ -19,6 +19,13 @@ fn check_leases(settings: &Settings) -> Result<(), Error> {
     settings.leases.scheduler().map(drop).map_err(|BadSetting { option, range }| {
         settings.origins.error_at(&format!("leases.{option}"), format!("must be {range}"))
     })
+}
+
+fn check_fencing(Settings { fencing, origins, .. }: &Settings) -> Result<(), Error> {
+    if fencing.command.is_empty() || fencing.names_host() {
+        return Ok(());
+    }
+    Err(origins.error_at("fencing.command", "must have {host} in it, to say which host is to be fenced"))
 }
 
 fn check_names(Settings { bus, origins, .. }: &Settings) -> Result<(), Error> {
@@ -117,6 +124,8 @@ fn check_numbers(settings: &Settings) -> Result<(), Error> {
         ("DEFAULT.disk_allocation_ratio", rules.disk_allocation_ratio, 0.0),
         ("DEFAULT.zone_failures_to_offline", settings.zone.zone_failures_to_offline.into(), 1.0),
         ("DEFAULT.report_interval", settings.nova_node.report_interval.into(), 1.0),
+        ("fencing.max_hosts", settings.fencing.max_hosts.into(), 1.0),
+        ("fencing.timeout", settings.fencing.timeout.into(), 1.0),
         ("zones.max_hops", settings.tree.max_hops.into(), 1.0),
         ("zones.blob_lifetime", settings.tree.blob_lifetime.into(), 1.0),
         ("zones.asked_first", settings.tree.asked_first.into(), 1.0),

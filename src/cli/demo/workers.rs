@@ -38,6 +38,7 @@ impl WorkerPool {
                 policy.clone(),
                 zone.clone(),
                 Default::default(),
+                Default::default(),
                 stopped,
             )?);
         }

@@ -2,6 +2,7 @@
 
 mod down;
 mod drain;
+mod evacuation;
 mod show;
 
 use std::io::Write;

@@ -9,7 +9,7 @@ macro_rules! failed {
 mod absent;
 pub mod hook;
 pub mod libvirt;
-pub(super) mod program;
+pub(crate) mod program;
 pub mod simulated;
 
 use futures_util::future::BoxFuture;

@@ -58,9 +58,15 @@ pub struct ProbeReply {
 }
 
 /// Ends the claims of a host that has been fenced.
-#[derive(Serialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostDown {
+    /// A worker reads it by itself.
+    #[serde(skip_deserializing)]
     pub host: Name,
+    /// Build what it has lost again, on other hosts.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub evacuate: bool,
 }
 
 /// How long `host_down` waits to learn the fate of the instances that were moving.

@@ -4,6 +4,7 @@
 //! read it with `origin.args()` in `wire::message`, or in `wire::fleet` if it is for operators.
 
 mod aggregate;
+mod evacuation;
 mod host;
 mod instance;
 mod lease;
@@ -20,6 +21,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::aggregate::*;
+pub use self::evacuation::*;
 pub use self::host::*;
 pub use self::instance::*;
 pub use self::lease::*;
@@ -76,6 +78,7 @@ calls! {
     "show_host": ShowHost => Vec<HostDetail>,
     "probe_host": ProbeHost => ProbeReply,
     "host_down": HostDown => HostDownReply,
+    "get_evacuation": GetEvacuation => EvacuationReply,
     "disable_hosts": DisableHosts => Vec<HostRow>,
     "enable_hosts": EnableHosts => Vec<HostRow>,
     "forget_hosts": ForgetHosts => Vec<HostRow>,

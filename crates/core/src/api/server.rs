@@ -90,7 +90,8 @@ pub struct WaitView {
     /// That of its request in the queue, from 1.
     pub place: usize,
     pub priority: i32,
-    pub seconds_left: Tick,
+    /// Null for an instance that is evacuated, which waits for as long as it takes.
+    pub seconds_left: Option<Tick>,
     pub lacks: Name,
 }
 
@@ -124,7 +125,7 @@ impl Server {
         let waiting = WaitView {
             place,
             priority: request.priority,
-            seconds_left: request.expires_at.saturating_sub(now),
+            seconds_left: request.evacuation.is_none().then(|| request.expires_at.saturating_sub(now)),
             lacks: request.lacks.reason.clone(),
         };
         Self {

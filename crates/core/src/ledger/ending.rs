@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Position;
-use crate::model::{Access, Name, RequestKey, is_default};
+use super::{Position, Tick};
+use crate::model::{Access, Failure, Name, RequestKey, is_default};
 
 /// A request that ends claims. It has an outcome like any other, or its redelivery could end the
 /// claims of instances that were made again since.
@@ -39,7 +39,23 @@ pub enum Cause {
     },
     /// An operator has made sure that a host runs nothing. The outcome's slots are what was lost, and
     /// what was moving and may be, each with the other end of its move.
-    HostDown { host: Name },
+    HostDown {
+        host: Name,
+        /// What it has lost is to be built again.
+        #[serde(default, skip_serializing_if = "is_default")]
+        evacuate: bool,
+    },
+}
+
+/// What came of the leader's fencing of a host. It counts only if the host has been silent since.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fencing {
+    pub host: Name,
+    /// The tick of its last report.
+    pub heard_at: Tick,
+    /// Absent if the host is off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
 }
 
 /// Which build of its id a release is for.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::failed_instances::FailedGroup;
 use super::fleet::DeclaredDown;
 use super::fleet_config::ConfigEntry;
+use super::launches::LaunchGroup;
 use super::leases::CarriedLeases;
 use super::tree::CarriedDelegation;
 use super::unreleased::ReleaseKey;
@@ -59,6 +60,9 @@ pub enum Carryover {
         /// What a release may free depends on this.
         #[serde(default, skip_serializing_if = "is_default")]
         confirms_deletes: bool,
+        /// A host that never reports again may yet be evacuated.
+        #[serde(default, skip_serializing_if = "is_default")]
+        shared_storage: Option<Name>,
         /// The instances that it was told to delete, and where.
         #[serde(default, skip_serializing_if = "is_default")]
         deletions: Vec<(Name, Position)>,
@@ -91,6 +95,7 @@ pub enum Carryover {
     #[serde(rename = "happenings")]
     Events(Vec<Event>),
     FailedInstances(FailedGroup),
+    Launches(LaunchGroup),
     /// Its `expires_at` is the time that it has left.
     Waiting(Box<WaitingRequest>),
     /// Ended builds that have had no release, each with the count of those under its key.

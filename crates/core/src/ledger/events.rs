@@ -21,9 +21,12 @@ pub enum EventKind {
     Gone,
     Waiting,
     WaitExpired,
+    Evacuating,
     HostSilent,
     HostDown,
     HostUp,
+    HostFenced,
+    FenceFailed,
     LeaseStarted,
     LeaseSuspended,
     LeaseResumed,
@@ -36,7 +39,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 25] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
@@ -47,9 +50,12 @@ impl EventKind {
         Self::Gone,
         Self::Waiting,
         Self::WaitExpired,
+        Self::Evacuating,
         Self::HostSilent,
         Self::HostDown,
         Self::HostUp,
+        Self::HostFenced,
+        Self::FenceFailed,
         Self::LeaseStarted,
         Self::LeaseSuspended,
         Self::LeaseResumed,
@@ -73,9 +79,12 @@ impl EventKind {
             Self::Gone => "gone",
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",
+            Self::Evacuating => "evacuating",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
             Self::HostUp => "host_up",
+            Self::HostFenced => "host_fenced",
+            Self::FenceFailed => "fence_failed",
             Self::LeaseStarted => "lease_started",
             Self::LeaseSuspended => "lease_suspended",
             Self::LeaseResumed => "lease_resumed",

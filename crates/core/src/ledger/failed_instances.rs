@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Carryover, Position};
-use crate::model::{Failure, FailureClass, InstanceSpec, Labels, Name, RequestId, is_default};
+use crate::model::{Evacuation, Failure, FailureClass, InstanceSpec, Labels, Name, RequestId, is_default};
 
 /// So many lost instances are kept, and as many failed ones. That is the most that one host can list.
 const MAX_KEPT: usize = 20_000;
@@ -27,12 +27,18 @@ pub struct FailedInstance {
     pub request_id: Option<RequestId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<Labels>,
-    /// Its id has had a later life, so it is kept only for `superseded_on`.
+    /// Its id has had a later life, so it is kept only for `superseded_on`, or for its evacuation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_replaced: bool,
     /// The hosts that were lost with a guest of this id, which has been placed again since. They must not run it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded_on: BTreeSet<Name>,
+    /// What an evacuation starts from, if it was lost with a host that is down.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evacuation: Option<Evacuation>,
+    /// Its evacuation has been ordered, and it is neither built nor given up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_evacuating: bool,
     /// It is stored once for a [`FailedGroup`].
     #[serde(skip)]
     pub spec: Option<Arc<InstanceSpec>>,
@@ -45,6 +51,12 @@ impl FailedInstance {
 
     pub fn is_lost(&self) -> bool {
         self.failure.class == FailureClass::HostLost
+    }
+
+    /// If it was lost in a move, either end may still have its guest.
+    fn supersede(&mut self) {
+        let dead = self.evacuation.as_ref().map(|evacuation| &evacuation.from);
+        self.superseded_on.extend([&self.host].into_iter().chain(dead).cloned());
     }
 }
 
@@ -76,7 +88,10 @@ impl FailedInstances {
     pub fn insert(&mut self, mut instance: FailedInstance) {
         match self.get(&instance.id) {
             Some(known) if known.position > instance.position => return,
-            Some(known) => instance.superseded_on.extend(known.superseded_on.iter().cloned()),
+            Some(known) => {
+                instance.superseded_on.extend(known.superseded_on.iter().cloned());
+                instance.is_replaced |= known.position == instance.position && known.is_replaced;
+            }
             None => {}
         }
         self.remove(&instance.id);
@@ -95,7 +110,7 @@ impl FailedInstances {
     pub fn note_replacement(&mut self, id: &str, host: Option<&Name>) {
         let Some(instance) = self.by_id.get_mut(id) else { return };
         if instance.is_lost() && !instance.is_replaced {
-            instance.superseded_on.insert(instance.host.clone());
+            instance.supersede();
         }
         instance.superseded_on.retain(|old| Some(old) != host);
         self.forget(id);
@@ -104,9 +119,37 @@ impl FailedInstances {
     /// Ceases to show an instance.
     pub fn forget(&mut self, id: &str) {
         match self.by_id.get_mut(id) {
-            Some(instance) if !instance.superseded_on.is_empty() => instance.is_replaced = true,
+            Some(instance) if !instance.superseded_on.is_empty() || instance.is_evacuating => {
+                instance.is_replaced = true
+            }
             _ => self.remove(id),
         }
+    }
+
+    /// From now on its old host may not run it, since another may be given it at any moment.
+    pub fn begin_evacuation(&mut self, id: &str) {
+        let Some(instance) = self.by_id.get_mut(id) else { return };
+        instance.is_evacuating = true;
+        instance.supersede();
+    }
+
+    /// Notes that the instance runs again.
+    pub fn end_evacuation(&mut self, id: &str) {
+        self.by_id.get_mut(id).into_iter().for_each(|instance| instance.is_evacuating = false);
+    }
+
+    /// It is shown as lost again, and another evacuation may try once more.
+    pub fn give_up_evacuation(&mut self, id: &str, failure: Failure) {
+        if let Some(instance) = self.by_id.get(id).cloned() {
+            self.remove(id);
+            self.insert(FailedInstance { failure, is_evacuating: false, is_replaced: false, ..instance });
+        }
+    }
+
+    /// Notes that the instance has ended, so that no evacuation brings it back.
+    pub fn forget_evacuation(&mut self, id: &str) {
+        let Some(instance) = self.by_id.get_mut(id) else { return };
+        (instance.evacuation, instance.is_evacuating) = (None, false);
     }
 
     fn remove(&mut self, id: &str) {
@@ -148,6 +191,8 @@ mod tests {
     fn a_flood_of_failed_builds_pushes_out_the_oldest_and_no_lost_instance() {
         let ended = |position: usize, class| FailedInstance {
             is_replaced: false,
+            evacuation: None,
+            is_evacuating: false,
             superseded_on: Default::default(),
             id: position.to_string().into(),
             host: "h".into(),

@@ -21,6 +21,7 @@ mod fleet;
 mod fleet_config;
 mod fold;
 mod host_snapshot;
+mod launches;
 mod leader;
 pub mod leases;
 mod mirror;
@@ -51,14 +52,16 @@ use xxhash_rust::xxh3::Xxh3;
 pub use admin_changes::{AdminChange, AdminRequest, Amendment};
 pub use availability::ConfiguredZones;
 pub use build_failures::ImageUse;
-pub use ending::{Cause, Ending, Meant};
+pub use ending::{Cause, Ending, Fencing, Meant};
 pub use epoch::{Carryover, Epoch};
 pub use events::{Event, EventKind};
 pub use failed_instances::FailedInstance;
 pub(crate) use fleet::ChangeQueue;
 pub use fleet::{Change, ClaimState, Draft, Guest, Host, HostId, HostView, Peers, ReportMark};
 pub use fleet_config::Aggregate;
+pub use fold::Obstacle;
 pub use host_snapshot::{HostSnapshot, Restorer};
+pub use launches::KeptLaunch;
 pub use leader::{Lead, Term};
 pub use mirror::{ClaimRef, MirrorOp, MirroredNode, NodeUpdates};
 pub use moves::{Move, MoveState, MoveStep, Moves, Resize};
@@ -86,6 +89,7 @@ use calendar::{Calendar, Mark};
 use failed_instances::FailedInstances;
 use fleet::{Fleet, FleetTrial};
 use fleet_config::FleetConfig;
+use launches::Launches;
 use leader::Leadership;
 use leases::Leases;
 use outcomes::Outcomes;
@@ -98,6 +102,9 @@ use writers::Writers;
 /// Debug builds check the invariants at each tick. A ledger that holds more than this many hosts,
 /// instances and outcomes skips ticks, so that checking costs no more on average.
 const CHECKED_PER_TICK: usize = 500;
+
+/// How often the launch arguments of the instances that have ended are dropped.
+const LAUNCH_SWEEP_TICKS: Tick = 60;
 
 /// What became of an operation at its place in the journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -138,6 +145,7 @@ pub struct Ledger {
     moves: Moves,
     build_failures: BuildFailures,
     failed: FailedInstances,
+    launches: Launches,
     actions: ActionLog,
     unreleased: Unreleased,
     redeliveries: Redeliveries,
@@ -201,6 +209,7 @@ impl Ledger {
             Op::Settle { request, follows, how } => self.settle(*request, *follows, *how),
             Op::Move { instance, position, step } => self.step_move(instance, *position, step),
             Op::End(ending) => self.end(ending),
+            Op::Fence(fencing) => self.fence(fencing),
             Op::AdminRequest(admin_request) => self.apply_admin_request(admin_request),
             Op::Lease(revision) => self.revise(revision),
             Op::Clock(op) => self.leases.apply_clock(op, now),
@@ -264,6 +273,9 @@ impl Ledger {
         }
         if !self.is_recovering() {
             self.expire_waits();
+            if number.is_multiple_of(LAUNCH_SWEEP_TICKS) {
+                self.forget_ended_launches();
+            }
         }
         self.digest = self.summarise();
         let size = self.hosts().len() + self.fleet.instance_count() + self.outcomes.len();

@@ -117,6 +117,11 @@ impl MoveState {
         matches!(self, Self::Departed | Self::SourceDown | Self::Resizing | Self::Done)
     }
 
+    /// Whether one end was declared down, and the other has yet to say whether it has the guest.
+    pub fn is_undecided(self) -> bool {
+        matches!(self, Self::SourceDown | Self::DestinationDown)
+    }
+
     pub fn is_under_way(self) -> bool {
         !matches!(self, Self::Done | Self::Failed)
     }

@@ -11,8 +11,8 @@ use super::tree::{self, ChildLocation};
 use super::unreleased::ReleaseKey;
 use super::{
     About, Aggregate, Decision, Draft, Epoch, FailedInstance, Guest, Handed, Handover, Host, HostId, Intent,
-    Ledger, Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules, Slot,
-    Spent, Stage, Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
+    KeptLaunch, Ledger, Move, MoveState, Moves, Op, Outcome, Peers, Position, RedeliveryCount, Resize, Rules,
+    Slot, Spent, Stage, Term, Tick, Unpublished, Usage, Usages, WorkerId, ZoneId,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -349,20 +349,25 @@ impl Ledger {
         decision.spec_id.map_or(Some(&decision.spec), |id| self.fleet.specs().get(id))
     }
 
-    /// An instance that has finally failed or was lost, unless a host has its id again.
+    /// An instance that has finally failed or was lost, unless a host has its id again, or it waits for one.
     pub fn failed_instance(&self, id: &str) -> Option<&FailedInstance> {
-        self.failed.get(id).filter(|failed| !failed.is_replaced && self.fleet.homes(id).is_empty())
+        let is_homeless = || self.fleet.homes(id).is_empty() && self.waiting_for(id).is_none();
+        self.failed.get(id).filter(|failed| !failed.is_replaced && is_homeless())
+    }
+
+    /// All of those, by id.
+    pub fn failed_instances(&self) -> impl Iterator<Item = &FailedInstance> {
+        self.failed.iter().filter_map(|failed| self.failed_instance(&failed.id))
+    }
+
+    pub fn launch_of(&self, id: &str) -> Option<&KeptLaunch> {
+        self.launches.get(id)
     }
 
     /// Whether an instance that was lost with this host has since been placed again, in any zone.
     pub fn is_superseded(&self, id: &str, host: &str) -> bool {
         let is_claimed = self.guest_on(id, host).is_some_and(|guest| guest.claim.is_some());
         !is_claimed && self.failed.get(id).is_some_and(|failed| failed.superseded_on.contains(host))
-    }
-
-    /// All of those, by id.
-    pub fn failed_instances(&self) -> impl Iterator<Item = &FailedInstance> {
-        self.failed.iter().filter(|failed| !failed.is_replaced && self.fleet.homes(&failed.id).is_empty())
     }
 
     /// How an instance's latest commands and moves ended, oldest first.

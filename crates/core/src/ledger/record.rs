@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
-    About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, HostId, ImageUse,
-    Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
+    About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, Fencing, HostId,
+    ImageUse, KeptLaunch, Lead, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -103,6 +103,7 @@ pub enum Op {
         how: Settlement,
     },
     End(Box<Ending>),
+    Fence(Box<Fencing>),
     /// Of the move whose claim has this position.
     Move {
         instance: Name,
@@ -205,6 +206,12 @@ pub struct Decision {
     pub hands_back: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait: Option<Box<WaitStep>>,
+    /// For a build, its instances' launch arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<Arc<KeptLaunch>>,
+    /// Its instance is built again, and keeps the launch arguments that it has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_rebuild: bool,
     /// This and the fields below are for people. No verdict depends on them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_id: Option<RequestId>,

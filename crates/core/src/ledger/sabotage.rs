@@ -51,6 +51,8 @@ pub enum Sabotage {
     MoveEnd,
     /// `host down` does not list what was lost.
     LostList,
+    /// A host counts as fenced whatever the fence program says.
+    Fence,
     /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
     SameLedger,
 }

@@ -14,6 +14,7 @@ use super::build_failures::BuildFailures;
 use super::failed_instances::FailedGroup;
 use super::fleet::Claim;
 use super::fleet_config::FleetConfig;
+use super::launches::LaunchGroup;
 use super::leader::Leadership;
 use super::leases::Leases;
 use super::outcomes::Outcomes;
@@ -98,6 +99,8 @@ struct Stored<H, O, U, L> {
     unreleased: Unreleased,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     waiting: Vec<WaitingRequest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    launches: Vec<LaunchGroup>,
 }
 
 /// Its id, the place of its spec, its claim, whether it is confirmed, the place of its labels, and its status.
@@ -188,6 +191,7 @@ impl Ledger {
             moves: Some(self.moves.clone()),
             unreleased: self.unreleased.clone(),
             waiting: self.wait_queue.iter().cloned().collect(),
+            launches: self.launches.to_stored(),
         };
         let header = Header::new(self.position, anchor);
         encode(&header, &stored).expect("it is plain JSON, written to memory")
@@ -223,7 +227,7 @@ impl Ledger {
             ..Self::default()
         };
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
-
+        stored.launches.iter().for_each(|group| ledger.launches.inherit(group));
         stored.waiting.into_iter().for_each(|request| ledger.wait_queue.insert(request));
 
         let dangling = || damaged("it refers to something that it does not hold");

@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::leases::Launch;
 use super::{Position, Refused, Tick};
-use crate::model::{InstanceSpec, Labels, Name, RequestId, RequestKey, is_default};
+use crate::model::{Evacuation, InstanceSpec, Labels, Name, RequestId, RequestKey, Tie, is_default};
 
 /// The most instances that may wait in a zone. One project may have half of each limit.
 const MAX_INSTANCES: usize = 40_000;
@@ -30,12 +31,23 @@ pub struct WaitingRequest {
     pub spec: Arc<InstanceSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<Labels>,
-    pub launch: Launch,
+    /// Its message. One instance that is to be built again has none, and its attempts are written from its spec.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<Launch>,
+    /// An evacuee waits for as long as it takes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evacuation: Option<Evacuation>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
     pub queue_seconds: Tick,
     /// Why it was last refused.
     pub lacks: Refused,
+    /// No plan has been made for it yet, so `lacks` says only why it is here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_untried: bool,
+    /// Orders those that joined at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rank: u32,
     /// The fold sets this and the next.
     #[serde(default, skip_serializing_if = "is_default")]
     pub joined_at: Position,
@@ -50,7 +62,7 @@ pub enum WaitStep {
     Join(Box<WaitingRequest>),
     /// An attempt has failed, and its request waits on.
     Stay,
-    /// An instance that waits is deleted.
+    /// An instance is deleted that waits, or that an evacuation would bring back.
     Cancel(Name),
 }
 
@@ -63,8 +75,8 @@ pub enum Waited {
     Cancelled,
 }
 
-/// Orders the queue: by priority, and then by age.
-pub type Turn = (Reverse<i32>, Position, RequestKey);
+/// Orders the queue: by priority, then evacuees before the rest, and then by age.
+pub type Turn = (Reverse<i32>, bool, Position, u32, RequestKey);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Size {
@@ -78,6 +90,7 @@ pub struct WaitQueue {
     turns: BTreeSet<Turn>,
     expiries: BTreeSet<(Tick, RequestKey)>,
     by_instance: HashMap<Name, RequestKey>,
+    evacuees_by_bond: HashMap<Tie, BTreeSet<RequestKey>>,
     total: Size,
     by_project: HashMap<Option<Name>, Size>,
 }
@@ -98,22 +111,36 @@ impl WaitingRequest {
     }
 
     pub fn turn(&self) -> Turn {
-        (Reverse(self.priority), self.joined_at, self.key())
+        (Reverse(self.priority), self.evacuation.is_none(), self.joined_at, self.rank, self.key())
     }
+
+    fn launch_bytes(&self) -> usize {
+        self.launch.as_ref().map_or(0, Launch::bytes)
+    }
+
+    /// What may bind an evacuee to others: its server group, and the instances that it must be beside.
+    fn bonds(&self) -> Vec<Tie> {
+        self.evacuation.as_ref().map(|_| bonds_of(&self.spec)).unwrap_or_default()
+    }
+}
+
+fn bonds_of(spec: &InstanceSpec) -> Vec<Tie> {
+    let named = spec.hint("same_host").iter().cloned().map(Tie::Instance);
+    named.chain(spec.group_key().map(Tie::Group)).collect()
 }
 
 impl Size {
     fn plus(self, request: &WaitingRequest) -> Self {
         Self {
             instances: self.instances + request.instances.len(),
-            launch_bytes: self.launch_bytes + request.launch.bytes(),
+            launch_bytes: self.launch_bytes + request.launch_bytes(),
         }
     }
 
     fn minus(self, request: &WaitingRequest) -> Self {
         Self {
             instances: self.instances - request.instances.len(),
-            launch_bytes: self.launch_bytes - request.launch.bytes(),
+            launch_bytes: self.launch_bytes - request.launch_bytes(),
         }
     }
 
@@ -137,6 +164,21 @@ impl WaitQueue {
 
     pub fn of_instance(&self, instance: &str) -> Option<&WaitingRequest> {
         self.get(*self.by_instance.get(instance)?)
+    }
+
+    /// The evacuees that have this bond.
+    pub fn evacuees_with(&self, bond: &Tie) -> impl Iterator<Item = &WaitingRequest> + use<'_> {
+        self.evacuees_by_bond.get(bond).into_iter().flatten().map(|key| &self.by_key[key])
+    }
+
+    /// The evacuees that an instance names in `same_host`, that name it there, or that are in its server group.
+    pub fn tied_evacuees(&self, instance: &Name, spec: &InstanceSpec) -> Vec<&WaitingRequest> {
+        let named = spec.hint("same_host").iter().filter_map(|id| self.of_instance(id));
+        let bonds = [Tie::Instance(instance.clone())].into_iter().chain(spec.group_key().map(Tie::Group));
+        named
+            .filter(|it| it.evacuation.is_some())
+            .chain(bonds.flat_map(|it| self.evacuees_with(&it)))
+            .collect()
     }
 
     /// In turn.
@@ -175,8 +217,18 @@ impl WaitQueue {
         let key = request.key();
         self.remove(key);
         self.turns.insert(request.turn());
-        self.expiries.insert((request.expires_at, key));
-        self.by_instance.extend(request.instances.iter().map(|id| (id.clone(), key)));
+        if request.evacuation.is_none() {
+            self.expiries.insert((request.expires_at, key));
+        }
+        request
+            .bonds()
+            .into_iter()
+            .for_each(|bond| _ = self.evacuees_by_bond.entry(bond).or_default().insert(key));
+        for id in &request.instances {
+            if self.of_instance(id).is_none_or(|other| other.joined_at <= request.joined_at) {
+                self.by_instance.insert(id.clone(), key);
+            }
+        }
         self.total = self.total.plus(&request);
         let own = self.by_project.entry(request.spec.project.clone()).or_default();
         *own = own.plus(&request);
@@ -187,7 +239,20 @@ impl WaitQueue {
         let request = self.by_key.remove(&key)?;
         self.turns.remove(&request.turn());
         self.expiries.remove(&(request.expires_at, key));
-        request.instances.iter().for_each(|id| _ = self.by_instance.remove(id));
+        // An instance that has started may have lost its room again, and be in a later request.
+        for id in &request.instances {
+            if self.by_instance.get(id) == Some(&key) {
+                self.by_instance.remove(id);
+            }
+        }
+        for bond in request.bonds() {
+            if let Entry::Occupied(mut keys) = self.evacuees_by_bond.entry(bond) {
+                keys.get_mut().remove(&key);
+                if keys.get().is_empty() {
+                    keys.remove();
+                }
+            }
+        }
         self.total = self.total.minus(&request);
         let own = self.by_project.remove(&request.spec.project).unwrap_or_default().minus(&request);
         if own.instances + own.launch_bytes > 0 {
@@ -198,7 +263,7 @@ impl WaitQueue {
 
     pub(super) fn set_lacks(&mut self, key: RequestKey, lacks: &Refused) {
         if let Some(request) = self.by_key.get_mut(&key) {
-            request.lacks = lacks.clone();
+            (request.lacks, request.is_untried) = (lacks.clone(), false);
         }
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
 use super::{
-    Access, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource, Resources,
-    is_default,
+    Access, Evacuation, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource,
+    Resources, is_default,
 };
 
 /// What a request is known by: a hash of its `_unique_id`, or else of its body.
@@ -112,6 +112,14 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub queueing: Option<Queueing>,
+    /// Present if its one instance has lost its room, and is to be built again with this spec.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub kept: Option<Arc<InstanceSpec>>,
+    /// Present if its one instance was lost with a host.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub evacuation: Option<Box<Evacuation>>,
     /// Present if its one instance exists, and is to move.
     #[serde(skip)]
     #[doc(hidden)]
@@ -144,7 +152,8 @@ pub struct Request {
     #[serde(skip)]
     #[doc(hidden)]
     pub failure: Option<Failure>,
-    /// The lease that it starts an instance of. A worker sees one only in a build that has failed.
+    /// The lease that it starts an instance of. A worker sees one only in a build that has failed, or in an
+    /// evacuation.
     #[doc(hidden)]
     pub lease_id: Option<Name>,
     /// The [batch](super::InstanceSpec::batch) of an instance that was planned before.
@@ -250,7 +259,13 @@ impl Request {
     /// Whether its instances were planned before, so that others may have been placed by them.
     #[doc(hidden)]
     pub fn is_replanned(&self) -> bool {
-        self.journey.is_some() || self.retry.attempts > 0
+        self.journey.is_some() || self.retry.attempts > 0 || self.is_rebuild()
+    }
+
+    /// Whether its one instance has lost its room, and is to be built again.
+    #[doc(hidden)]
+    pub fn is_rebuild(&self) -> bool {
+        self.kept.is_some() || self.evacuation.is_some()
     }
 
     /// Whether the hints of another instance bind it. Those of another project bind only an admin's move, so

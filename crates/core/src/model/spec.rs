@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
-use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_default};
+use super::{COMPUTE, Flavor, Group, GroupKey, Image, Name, Properties, Request, Resources, is_default};
 
 /// The hints that bind an instance to the instances that they name.
 const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "different_rack"];
@@ -96,6 +96,37 @@ impl InstanceSpec {
         }
     }
 
+    /// A request for no instances, from which a host would take this spec's size.
+    pub fn to_request(&self) -> Request {
+        let Resources { memory_mb, vcpus, disk_gb, swap_gb, custom, .. } = &self.size;
+        let resources =
+            custom.iter().map(|(name, it)| (format!("resources:{name}").into(), it.to_string().into()));
+        let bare = Flavor {
+            root_gb: *disk_gb,
+            swap_mb: swap_gb * 1024,
+            extra_specs: resources.collect(),
+            ..Flavor::default()
+        };
+        Request {
+            topic: COMPUTE.into(),
+            flavor: Flavor {
+                memory_mb: *memory_mb,
+                vcpus: *vcpus,
+                ..self.flavor.as_deref().cloned().unwrap_or(bare)
+            },
+            size: self.size.clone(),
+            image: Image { id: self.image.clone(), properties: self.image_properties.clone() },
+            project_id: self.project.clone(),
+            availability_zone: self.zone.clone(),
+            hints: self.hints.clone(),
+            group: self.server_group(),
+            host_filter: self.host_filter.clone(),
+            priority: self.priority,
+            is_preemptible: self.is_preemptible,
+            ..Request::default()
+        }
+    }
+
     /// Ids are stored, so a field that is added must be left out of the JSON while it has its default.
     pub fn id(&self) -> SpecId {
         SpecId(xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(self).expect("a spec is plain JSON")))
@@ -120,12 +151,17 @@ impl InstanceSpec {
         Some(GroupKey::new(self.group.as_ref()?, self.group_owner().as_deref()))
     }
 
+    /// The instances that its binding hints name.
+    pub fn named(&self) -> impl Iterator<Item = &Name> {
+        TYING_HINTS.iter().flat_map(|hint| self.hint(hint))
+    }
+
     /// All that its rules bind it to, each once.
     pub fn ties(&self) -> Vec<Tie> {
         if self.hints.is_empty() {
             return Vec::new();
         }
-        let mut named: Vec<&Name> = TYING_HINTS.iter().flat_map(|hint| self.hint(hint)).collect();
+        let mut named: Vec<&Name> = self.named().collect();
         named.sort_unstable();
         named.dedup();
         let mut ties: Vec<Tie> = named.into_iter().cloned().map(Tie::Instance).collect();

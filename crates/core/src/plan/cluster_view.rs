@@ -6,7 +6,7 @@ use super::choose::Ranking;
 use super::context::Context;
 use super::{Candidate, Pick, Plan};
 use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
-use crate::model::{InstanceSpec, Name, Request, RequestKey};
+use crate::model::{InstanceSpec, Name, Request, RequestKey, Tie};
 use crate::policy::{Host, MembershipId, Policy};
 
 /// Answers every question that needs no search of the index. [`super::Planner::view`] returns one.
@@ -48,7 +48,10 @@ impl<'a> ClusterView<'a> {
 
     /// Whether any member of the request's server group is on a host of this zone, or on its way to one.
     pub fn has_group_of(self, request: &Request) -> bool {
-        request.group.as_ref().is_some_and(|group| !self.view.peers(group).is_empty())
+        request.group.as_ref().is_some_and(|group| {
+            let mut evacuees = self.ledger().wait_queue().evacuees_with(&Tie::Group(group.key()));
+            !self.view.peers(group).is_empty() || evacuees.next().is_some()
+        })
     }
 
     /// Whether an instance has a host, or is on its way to one.
@@ -118,6 +121,8 @@ impl<'a> ClusterView<'a> {
             keeps_group_policy: plan.group.is_some(),
             hands_back: false,
             wait: None,
+            launch: None,
+            is_rebuild: request.is_rebuild(),
             quota: plan.quota,
             counts_lease_peak: plan.quota.is_some(),
             skips_capacity: request.narrowing.as_ref().is_some_and(|it| it.skips_capacity),

@@ -10,6 +10,7 @@ use crate::model::hardware::Needs;
 use crate::model::{ApiError, ErrorClass, Flavor, Group, InstanceSpec, Journey, Name, Request};
 
 /// A later step of an instance that exists.
+#[derive(Clone)]
 pub(super) struct Replan {
     /// What to plan. It may ask for more than the spec, or at an operator's word for less.
     pub request: Request,
@@ -104,6 +105,9 @@ impl<'a> ClusterView<'a> {
     /// Gives a reschedule all that its failed claim was booted with, whatever its node has sent back.
     pub fn restore_spec(self, request: &mut Request) {
         let ([id], Some(tried)) = (&request.instances[..], request.retry.hosts.last()) else { return };
+        if request.evacuation.is_some() {
+            request.kept = self.ledger().evacuee(id).and_then(|failed| failed.spec.clone());
+        }
         let mut hosts =
             self.view.homes(id).map(|home| self.ledger().host(home)).filter(|host| host.was(tried));
         let is_failed = |guest: &&Guest| {
@@ -126,7 +130,9 @@ impl<'a> ClusterView<'a> {
     /// that of its host.
     fn follow_renamed_zone(self, request: &mut Request, kept_zone: Option<&Name>) {
         let zones = &self.policy.zones;
-        if let Some(home) = self.view.homes(&request.instances[0]).next()
+        let dead = request.evacuation.iter().flat_map(|it| self.ledger().hosts_named(&it.from)).copied();
+        let home = self.view.homes(&request.instances[0]).chain(dead).next();
+        if let Some(home) = home
             && request.availability_zone.as_ref() == kept_zone
             && kept_zone.is_some_and(|zone| !zones.exists(zone))
         {

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::Planner;
 use super::resizes::changes_flavor;
 use crate::ledger::{Change, HostId, Ledger};
-use crate::model::{ApiError, ErrorClass, Journey, Request, Resources};
+use crate::model::{ApiError, ErrorClass, Journey, Name, Request, Resources};
 
 /// The request by which a lease's instance may move. Its booking is for one size, so it keeps that.
 pub(super) fn within_lease(
@@ -41,7 +41,18 @@ impl Planner {
         let id = &request.instances[0];
         let is_shared =
             |lease_id: &_| journey.companions.iter().all(|it| ledger.lease_of(it) == Some(*lease_id));
-        let Some(lease_id) = ledger.lease_of(id).filter(is_shared) else { return plan(self) };
+        self.beside_bookings(ledger, ledger.lease_of(id).filter(is_shared), id, plan)
+    }
+
+    /// Lets `plan` see only what is reserved while an instance of this lease runs, if it is one's.
+    pub(super) fn beside_bookings<T>(
+        &mut self,
+        ledger: &Ledger,
+        lease_id: Option<&Name>,
+        id: &Name,
+        plan: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let Some(lease_id) = lease_id else { return plan(self) };
         self.set_peaks(ledger.leases().peaks_beside(lease_id, id, ledger.leases().reserved_hosts()));
         let planned = plan(self);
         self.set_peaks(HashMap::default());

@@ -21,6 +21,7 @@ mod picks;
 mod prospects;
 mod quota;
 mod rebalance;
+mod rebuilds;
 mod resizes;
 pub mod roster;
 mod routes;
@@ -178,6 +179,9 @@ impl Planner {
         }
         if purpose == Purpose::Route {
             return self.plan_route(ledger, request).unwrap_or_else(Plan::refused);
+        }
+        if request.is_rebuild() {
+            return self.plan_rebuild(ledger, request).unwrap_or_else(Plan::refused);
         }
         let request = &*self.view(ledger).with_defaults(request);
         let share = share.map(|share| Rule::new("share", share));

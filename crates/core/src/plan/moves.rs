@@ -136,7 +136,7 @@ impl Planner {
         let plan = match in_place {
             Some(Ok(pick)) => self.plan_by(ledger, request, Purpose::Move, |_, _, _| Ok(pick.clone())),
             _ if movers.len() > 1 || movers[0].is_in_affinity_group() => {
-                self.plan_together(ledger, &movers, &only)
+                self.plan_together(ledger, &movers, Some(&only))
             }
             _ => self.plan_within(ledger, request, Purpose::Move, Some(&only)),
         };

@@ -19,6 +19,8 @@ impl ClusterView<'_> {
         let quota = self.quota_of(request)?;
         match &request.journey {
             _ if purpose == Purpose::Route || *request.topic != *COMPUTE => None,
+            // It had its room already.
+            None if request.evacuation.is_some() => None,
             None => Some(quota),
             // The instance exists, even if the ledger knows nothing of it.
             Some(resize) if resize.has_size && !resize.is_live => Some(Quota { instances: None, ..quota }),

@@ -1,4 +1,4 @@
-//! Plans the live migration of instances that must share a host: all get room on one, or none does.
+//! Plans the live migration or the evacuation of instances that must share a host: all get room on one, or none does.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -14,7 +14,7 @@ use crate::ledger::fit::Condition;
 use crate::ledger::leases::GroupRule;
 use crate::ledger::{Guest, HostId, Ledger, Peers, Precondition};
 use crate::model::{
-    Access, ApiError, COMPUTE, ErrorClass, Group, GroupPolicy, InstanceSpec, Journey, Name, Request,
+    Access, ApiError, COMPUTE, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Journey, Name, Request,
 };
 use crate::policy::Rule;
 
@@ -63,29 +63,36 @@ impl ClusterView<'_> {
     pub fn companions(self, instance: &Name, access: &Access) -> Vec<Name> {
         let Some(home) = self.ledger().view().home(instance, &[]) else { return Vec::new() };
         let host = self.ledger().host(home);
-        let obeys_hints = self.policy.pipeline(COMPUTE).has("SameHostFilter");
-        let names = |a: &Guest, b: &Guest| {
-            obeys_hints && a.spec.as_ref().is_some_and(|spec| spec.hint("same_host").contains(&b.id))
-        };
+        let unknown = InstanceSpec::default();
         let mut found = BTreeSet::from([instance]);
         let mut next = Vec::from_iter(host.guest(instance));
         while let Some(guest) = next.pop() {
-            let group = guest.group_key().filter(|key| {
-                let policy = self.ledger().group_policy(key).or(self.policy.default_group_policy);
-                policy == Some(GroupPolicy::Affinity)
-            });
+            let one = (&guest.id, guest.spec.as_deref().unwrap_or(&unknown));
             for other in host
                 .guests()
                 .iter()
                 .filter(|other| !host.is_deleting(other) && access.covers(other.project()))
             {
-                let is_member = group.as_ref().is_some_and(|group| other.is_in(group));
-                if (is_member || names(guest, other) || names(other, guest)) && found.insert(&other.id) {
+                let spec = other.spec.as_deref().unwrap_or(&unknown);
+                if self.must_share_host(one, (&other.id, spec)) && found.insert(&other.id) {
                     next.push(other);
                 }
             }
         }
         found.into_iter().filter(|id| *id != instance).cloned().collect()
+    }
+
+    /// Whether an affinity group or `same_host` binds two instances, each given with its spec.
+    pub(super) fn must_share_host(self, one: (&Name, &InstanceSpec), other: (&Name, &InstanceSpec)) -> bool {
+        let is_named = one.1.hint("same_host").contains(other.0) || other.1.hint("same_host").contains(one.0);
+        let is_member = |group: GroupKey| other.1.group_key().is_some_and(|own| own.overlaps(&group));
+        (is_named && self.policy.pipeline(COMPUTE).has("SameHostFilter"))
+            || (one.1.group == other.1.group && self.affinity_group(one.1).is_some_and(is_member))
+    }
+
+    pub(super) fn affinity_group(self, spec: &InstanceSpec) -> Option<GroupKey> {
+        let policy = |key: &GroupKey| self.ledger().group_policy(key).or(self.policy.default_group_policy);
+        spec.group_key().filter(|key| policy(key) == Some(GroupPolicy::Affinity))
     }
 
     /// Lists in the request of a move the instances that go along, if its caller allows any to.
@@ -138,7 +145,11 @@ impl ClusterView<'_> {
         Ok(movers)
     }
 
-    fn mover(self, Replan { mut request, spec }: Replan, journey: &Journey) -> Result<Mover, ApiError> {
+    pub(super) fn mover(
+        self,
+        Replan { mut request, spec }: Replan,
+        journey: &Journey,
+    ) -> Result<Mover, ApiError> {
         let Some(group) = request.group.clone().filter(|group| group.policy == Some(GroupPolicy::Affinity))
         else {
             return Ok(Mover { request, spec, affinity: None });
@@ -181,7 +192,7 @@ fn stays(companion: &str, why: &str) -> ApiError {
 impl Planner {
     /// Plans for `movers`, of which the first is the instance that was asked for. It takes the best of that
     /// one's hosts that has room for them all.
-    pub(super) fn plan_together(&mut self, ledger: &Ledger, movers: &[Mover], only: &Rule) -> Plan {
+    pub(super) fn plan_together(&mut self, ledger: &Ledger, movers: &[Mover], only: Option<&Rule>) -> Plan {
         let (first, mut companions) = (&movers[0], Vec::new());
         let mut plan = self.plan_by(ledger, &first.request, Purpose::Move, |planner, _, _| {
             companions = planner.pick_together(ledger, movers, only)?;
@@ -197,9 +208,14 @@ impl Planner {
         plan
     }
 
-    fn pick_together(&mut self, ledger: &Ledger, movers: &[Mover], only: &Rule) -> Result<Vec<Pick>, NoPick> {
+    fn pick_together(
+        &mut self,
+        ledger: &Ledger,
+        movers: &[Mover],
+        only: Option<&Rule>,
+    ) -> Result<Vec<Pick>, NoPick> {
         let first = &movers[0].request;
-        let context = Context::new(self.view(ledger), first, &first.instances[0], &[], Some(only));
+        let context = Context::new(self.view(ledger), first, &first.instances[0], &[], only);
         let Ranking { candidates, mut tally, .. } = Ranking::new(&context);
         for candidate in candidates {
             let mut picks = Vec::new();

@@ -7,8 +7,8 @@ use super::message::Method;
 use super::request::{Args, Origin, required};
 use super::scalar::check_name;
 use crate::api::{
-    CreateAggregate, DeleteAggregate, DisableHosts, EnableHosts, ForgetHosts, GetPolicy, ListAggregates,
-    ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
+    CreateAggregate, DeleteAggregate, DisableHosts, EnableHosts, ForgetHosts, GetEvacuation, GetPolicy,
+    ListAggregates, ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
 };
 use crate::ledger::{AdminChange, Amendment, HostSnapshot};
 use crate::model::{Name, Properties};
@@ -20,6 +20,7 @@ pub enum FleetCall {
     ShowHost { host: Name },
     ProbeHost { host: Name },
     ListAggregates { name: Option<Name>, marker: Option<Name> },
+    GetEvacuation(GetEvacuation),
     GetPolicy,
     Locate { instance: Name },
 }
@@ -60,6 +61,10 @@ pub(super) fn find(method: &str) -> Option<Reader> {
         ProbeHost::METHOD => |origin| {
             let ProbeHost { host } = origin.args()?;
             Ok(FleetCall::ProbeHost { host: required(host, "host")? })
+        },
+        GetEvacuation::METHOD => |origin| {
+            let GetEvacuation { host, dry_run } = origin.args()?;
+            Ok(FleetCall::GetEvacuation(GetEvacuation { host: required(host, "host")?, dry_run }))
         },
         GetPolicy::METHOD => |_| Ok(FleetCall::GetPolicy),
         LocateInstance::METHOD => |origin| {

@@ -310,7 +310,10 @@ fn dispatch(
         ) => Ok(|_, origin| NodeCall::read(origin)),
         (None, HostDown::METHOD) => Ok(|_, origin| {
             origin.require_admin(origin.method)?;
-            Ok(Method::End(Cause::HostDown { host: host(origin)? }))
+            Ok(Method::End(Cause::HostDown {
+                host: host(origin)?,
+                evacuate: origin.args::<HostDown>()?.evacuate,
+            }))
         }),
         (Some("baseapi"), "ping") => Ok(|args, _| Ok(Method::Ping { arg: args.ping_arg()? })),
         (None, "update_service_capabilities") => Err(no_such_method(

@@ -16,6 +16,7 @@ mod forward;
 mod host_resources;
 mod image;
 mod json;
+pub mod launch;
 pub mod lease;
 pub(crate) mod lenient;
 pub mod limits;

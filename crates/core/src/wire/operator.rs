@@ -95,6 +95,7 @@ const READ_ONLY_METHODS: &[&str] = &[
     "explain",
     "get",
     "get_all",
+    "get_evacuation",
     "get_lease",
     "get_policy",
     "get_zone_capabilities",

@@ -1,10 +1,15 @@
 //! The message of an attempt to start a request that has waited.
 
 use bytes::Bytes;
+use serde_json::json;
 
 use super::fields::Fields;
 use super::forward::{child, with_members};
+use super::launch::LaunchArguments;
+use super::lease;
+use crate::api::RunInstance;
 use crate::ledger::WaitingRequest;
+use crate::model::LabelsRef;
 
 /// It is a cast, since the caller has had its reply. Every leader writes the same bytes.
 pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
@@ -26,4 +31,36 @@ pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
             .with_object("args", &args)
             .into_body()
     })
+}
+
+/// Like [`attempt`], for an instance that is built again from what the ledger keeps of it.
+pub fn rebuild(request: &WaitingRequest, arguments: &LaunchArguments) -> Bytes {
+    let (spec, labels) = (&request.spec, LabelsRef::of(request.labels.as_ref()));
+    let mut call = RunInstance::like(&spec.to_request());
+    call.request_spec.instance_uuids = request.instances.clone();
+    call.request_spec.instance_type.name = labels.flavor.map(Into::into);
+    let properties = &mut call.request_spec.instance_properties;
+    properties.reservation_id = labels.reservation.map(Into::into);
+    properties.display_name = labels.name.map(Into::into);
+    properties.image_ref = spec.image.clone();
+
+    let mut args = json!(call);
+    arguments.add_to(&mut args);
+    args["request_spec"]["instance_properties"]["user_id"] = json!(labels.user);
+    let marks = [
+        ("zonecast_evacuation", json!(request.evacuation)),
+        ("zonecast_priority", json!(Some(spec.priority).filter(|&priority| priority != 0))),
+        (lease::MARK, json!(spec.lease_id)),
+    ];
+    for (key, value) in marks.into_iter().filter(|(_, value)| !value.is_null()) {
+        args["filter_properties"][key] = value;
+    }
+    Fields::default()
+        .with("_context_request_id", &request.request_id)
+        .with("_context_project_id", &spec.project)
+        .with("_context_user_id", &labels.user)
+        .with("_unique_id", &request.unique_id)
+        .with("method", "run_instance")
+        .with("args", &args)
+        .into_body()
 }

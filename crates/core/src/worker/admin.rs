@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::context::Context;
 use super::job::{Job, Next};
-use super::queries::fleet;
+use super::queries::{evacuation, fleet};
 use super::{probe, reply};
 use crate::api::{AmendedAggregate, PolicyInForce};
 use crate::ledger::{AdminChange, AdminRequest, Amendment, ConfiguredZones, Op};
@@ -23,6 +23,7 @@ pub fn serve(call: &FleetCall, job: &mut Job, cx: &mut Context) -> Next {
             reply::with(fleet::list_aggregates(name.as_ref(), marker.as_deref(), page_bytes, view), job, cx)
         }
         FleetCall::Locate { instance } => reply::with(Ok(fleet::locate(instance, cx.ledger)), job, cx),
+        FleetCall::GetEvacuation(call) => reply::with(evacuation::answer(call, job.message.key, cx), job, cx),
         FleetCall::GetPolicy => {
             let policy = PolicyInForce {
                 rules: cx.ledger.rules().clone(),

@@ -176,7 +176,7 @@ impl Batch {
         );
         for (at, plan) in plans {
             let job = jobs.take(ids[at]).expect("a job of the batch is in hand");
-            let decision = schedule::decide(&job.message, job.placing().0, &plan, Delegation::default(), cx);
+            let decision = schedule::decide(&job, job.placing().0, &plan, Delegation::default(), cx);
             let next = schedule::claim(decision, plan, contention, cx);
             cx.metrics.stats.claims_solved += 1;
             jobs.proceed(job, next, cx);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::journal::{JournalClient, JournalWriter, Phase, Waiter};
 use super::observe::{History, Metrics};
 use super::outbox::Outbox;
-use super::{Command, Destination};
+use super::{Command, Destination, FenceSettings};
 use crate::ledger::{About, Epoch, Lead, Ledger, Op, Verdict, WorkerId};
 use crate::model::Name;
 use crate::plan::{ClusterView, Planner};
@@ -19,6 +19,7 @@ pub struct Config {
     pub mode: Mode,
     pub about: Option<About>,
     pub zones: zones::Config,
+    pub fencing: FenceSettings,
     /// How many requests a session may have in hand.
     pub prefetch: usize,
     pub page_size: PageSize,
@@ -105,6 +106,7 @@ impl Shared {
                 mode,
                 about: None,
                 zones: zones::Config::default(),
+                fencing: FenceSettings::default(),
                 prefetch: usize::MAX,
                 page_size: PageSize { bytes: 1 << 20, lease_instances: 2000 },
                 is_shadow: false,

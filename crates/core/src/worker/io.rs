@@ -41,6 +41,8 @@ pub enum Input {
     Solved(Box<Solved>),
     /// The answer to one of [`super::Worker::take_asks`].
     Answer { id: AskId, answer: Box<Result<Answer, Outage>> },
+    /// How one of [`super::Worker::take_fences`] has ended. The error is what the program said.
+    Fenced { host: Name, result: Result<(), String> },
     /// Take no more requests, and finish those in hand.
     Drain,
 }

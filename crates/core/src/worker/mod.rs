@@ -9,6 +9,7 @@ mod batch;
 mod commit;
 mod contention;
 mod context;
+mod fencing;
 mod hold_waits;
 mod intake;
 mod io;
@@ -39,6 +40,7 @@ use std::time::Duration;
 
 pub use batch::{Solve, Solved};
 pub use context::PageSize;
+pub use fencing::{Fence, FenceSettings};
 pub use io::{
     Archive, Command, Delivery, DeliveryTag, Destination, Entry, FIRST_OWN_TAG, Input, Origin, Publication,
     PublicationId, RejectedQueue,
@@ -58,6 +60,7 @@ use crate::zones;
 use batch::Batcher;
 use contention::Contention;
 use context::{Mode, Shared};
+use fencing::Fencer;
 use job::{Job, JobId, Next, Proposal, State};
 use jobs::Jobs;
 use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
@@ -94,6 +97,7 @@ struct Session {
     leader: Leader,
     move_watch: MoveWatch,
     starter: Starter,
+    fencer: Fencer,
 }
 
 // Setting up.
@@ -134,6 +138,10 @@ impl Worker {
     /// The settings must have passed [`LeaseSettings::scheduler`]. Plans that were made stand.
     pub fn set_leases(&mut self, settings: LeaseSettings) {
         self.leases.configure(settings);
+    }
+
+    pub fn set_fencing(&mut self, settings: FenceSettings) {
+        self.shared.config.fencing = settings;
     }
 
     /// Has the worker stand in for nova-scheduler. Its policy's settings must have `serves_nova`.
@@ -208,6 +216,9 @@ impl Worker {
             }
             Input::Reply(body) => self.tree.take_reply(&body, &mut self.session.jobs, now),
             Input::Solved(solved) => self.batcher.take_answer(*solved),
+            Input::Fenced { host, result } => {
+                self.session.fencer.on_result(&host, result, &mut self.shared.context())
+            }
             Input::Answer { id, answer } => {
                 if let Some(nova) = &mut self.nova {
                     nova.on_answer(id, *answer, &mut self.session.jobs, &mut self.shared.context());
@@ -260,6 +271,12 @@ impl Worker {
         self.nova.as_mut().map(Nova::take_asks).unwrap_or_default()
     }
 
+    /// Takes the runs of the fence program that [`Self::advance`] has asked for. Answer each with [`Input::Fenced`],
+    /// or kill it when the session ends.
+    pub fn take_fences(&mut self) -> Vec<Fence> {
+        self.session.fencer.take_due()
+    }
+
     fn run_timers(&mut self) {
         self.shared.run_timers();
         let (Session { jobs, contention, .. }, cx) = (&mut self.session, &mut self.shared.context());
@@ -299,6 +316,7 @@ impl Worker {
             let cx = &mut self.shared.context();
             self.leases.cast_commands(cx);
             self.session.move_watch.run(cx);
+            self.session.fencer.run(cx);
             self.session.leader.publish_events(cx);
             self.session.leader.resign_if_draining(cx);
         }
@@ -400,7 +418,9 @@ impl Worker {
             return next;
         }
         match &job.message.method {
-            Method::RunInstance(request) if request.lease_id.is_some() => leases::take_failed_build(job, cx),
+            Method::RunInstance(request) if request.lease_id.is_some() && request.evacuation.is_none() => {
+                leases::take_failed_build(job, cx)
+            }
             Method::RunInstance(_) | Method::Move(_) | Method::Route { .. } => {
                 let Session { jobs, contention, starter, .. } = &mut self.session;
                 Scheduler { jobs, contention, starter, tree: &mut self.tree, batcher: &mut self.batcher }

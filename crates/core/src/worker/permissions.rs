@@ -52,6 +52,7 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
             | Method::Explain { .. }
             | Method::End(Cause::HostDown { .. }),
         ) => Err(Denial::ForOperators),
+        (_, Method::RunInstance(request)) if request.evacuation.is_some() => Err(Denial::ForOperators),
         _ => Ok(()),
     }
 }

@@ -67,7 +67,7 @@ fn answer(outcome: &Outcome, job: &Job, cx: &Context) -> Next {
         Cause::CancelMove { instance, .. } => {
             tracing::info!(request_id, instance = &**instance, "cancelled a move")
         }
-        Cause::HostDown { host } => return answer_host_down(host, outcome, job, cx),
+        Cause::HostDown { host, .. } => return answer_host_down(host, outcome, job, cx),
     }
     reply::with(Ok(()), job, cx)
 }
@@ -79,7 +79,7 @@ fn answer_host_down(host: &Name, outcome: &Outcome, job: &Job, cx: &Context) -> 
         let id = Name::from(plain_id(&slot.instance));
         let was_moving = !cx.ledger.host(slot.host).name.eq_ignore_ascii_case(host);
         let state = cx.ledger.moves().get(&id).map(|it| it.state);
-        if was_moving && matches!(state, Some(MoveState::SourceDown | MoveState::DestinationDown)) {
+        if was_moving && state.is_some_and(MoveState::is_undecided) {
             undecided.push(id);
         } else if !was_moving || cx.ledger.view().homes(&id).next().is_none() {
             lost.push(id);

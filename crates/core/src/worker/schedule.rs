@@ -9,7 +9,6 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 
 use super::batch::Batcher;
-use super::commit;
 use super::contention::Contention;
 use super::context::Context;
 use super::job::{Job, Next, Proposal, State};
@@ -17,12 +16,13 @@ use super::jobs::Jobs;
 use super::journal::Waiter;
 use super::tree::{self, Choice, Tree};
 use super::waiting::{self, Review, Reviewed, Starter};
+use super::{commit, launch};
 use crate::ledger::{
     Decision, Delegation, ImageUse, Ledger, MoveState, MoveStep, Op, Outcome, Stage, Verdict, Waited,
 };
 use crate::model::{ApiError, ErrorClass, Failure, FailureClass, InstanceSpec, Request, is_default};
 use crate::plan::{Plan, Purpose};
-use crate::wire::{Message, Method};
+use crate::wire::Method;
 
 /// Casts wait in memory for their confirms. Once those in flight come to this much, a job with more than
 /// [`SMALL_CAST_BYTES`] waits its turn.
@@ -42,6 +42,9 @@ impl Scheduler<'_> {
     /// Step 1: finds out whether the job needs a plan at all.
     pub fn step(self, job: &mut Job, cx: &mut Context) -> Next {
         if let Err(error) = check_route(&job.message.method, cx) {
+            return Next::Reject(error);
+        }
+        if let Err(error) = check_evacuation(job) {
             return Next::Reject(error);
         }
         let outcome = cx.ledger.outcome(job.message.key);
@@ -64,7 +67,7 @@ impl Scheduler<'_> {
             return next;
         }
         let (request, _) = job.placing();
-        let needs_review = request.queueing.is_some() || request.priority > 0;
+        let needs_review = request.queueing.is_some() || request.priority > 0 || request.is_rebuild();
         if !request.retry.hosts.is_empty() && !job.build.has_noted_failure {
             return note_failure(job, cx);
         }
@@ -89,7 +92,10 @@ impl Scheduler<'_> {
         let (key, ledger) = (job.message.key, cx.ledger);
         let (request, purpose) = job.message.method.placing().expect("the job places instances");
         let outcome = ledger.outcome(key);
-        let is_deleted = outcome.is_none_or(Outcome::has_ended) && ledger.is_deleted(request);
+        let is_unbegun = outcome.is_none_or(Outcome::has_ended);
+        let is_deleted = is_unbegun && ledger.is_deleted(request);
+        let is_overtaken =
+            is_unbegun && purpose == Purpose::Build && ledger.is_overtaken_by_evacuation(request);
         job.build.owes_casts |= outcome.is_some_and(Outcome::has_casts_behind);
         let request = match outcome {
             Some(outcome) if outcome.is_open() => Cow::Owned(remainder(request, outcome, ledger)),
@@ -99,6 +105,10 @@ impl Scheduler<'_> {
 
         let (mut plan, mut delegation) = if is_deleted {
             (refusal(ErrorClass::InstanceNotFound, "the instance was deleted"), Delegation::default())
+        } else if is_overtaken {
+            let reason =
+                "the instance was lost with the host that sent it back, and has been dealt with since";
+            (refusal(ErrorClass::InstanceExists, reason), Delegation::default())
         } else if is_local || purpose != Purpose::Build {
             (cx.planner.plan(ledger, &request, purpose, hosts_first), Delegation::default())
         } else {
@@ -124,7 +134,7 @@ impl Scheduler<'_> {
                 Reviewed::Unchanged => return Next::Reply(Vec::new()),
             }
         }
-        let mut decision = decide(&job.message, &request, &plan, delegation, cx);
+        let mut decision = decide(job, &request, &plan, delegation, cx);
         if let Some(step) = wait {
             // Room that has appeared meanwhile is the leader's to find.
             decision.refused.iter_mut().for_each(|refused| refused.firm = true);
@@ -136,7 +146,7 @@ impl Scheduler<'_> {
             // No race is to blame, so planning again would only find the same.
             let reason = "its instances or its server group are in different zones already";
             plan = refusal(ErrorClass::InstanceExists, reason);
-            decision = decide(&job.message, &request, &plan, Delegation::default(), cx);
+            decision = decide(job, &request, &plan, Delegation::default(), cx);
         }
 
         decision.hands_back = decision.refused.is_some() && job.sender.share().is_some();
@@ -198,18 +208,23 @@ impl Scheduler<'_> {
 
 /// Makes the operation that a plan calls for, with what the history needs to know of it.
 pub fn decide(
-    message: &Message,
+    job: &Job,
     request: &Request,
     plan: &Plan,
     delegation: Delegation,
-    cx: &Context,
+    cx: &mut Context,
 ) -> Decision {
+    let message = &job.message;
     let outcome = cx.ledger.outcome(message.key);
     let mut decision = cx.view().decision(message.key, request, plan);
     decision.follows = outcome.map(|outcome| outcome.position);
     decision.request_id = Some((*message.request_id).into());
     if let Method::Route { cast_as, .. } = &message.method {
         decision.call = cast_as.map(Into::into);
+    }
+    let is_first_build = matches!(message.method, Method::RunInstance(_)) && !decision.is_rebuild;
+    if is_first_build && decision.placements.iter().any(|placement| !placement.present) {
+        decision.launch = launch::keep_arguments(&job.body, cx);
     }
     if decision.refused.is_some() {
         let placed = decision.placements.iter().map(|placed| &placed.instance);
@@ -314,6 +329,18 @@ fn check_route(method: &Method, cx: &Context) -> Result<(), ApiError> {
     if !is_known && !cx.ledger.hosts().iter().any(|host| host.topic == *topic) {
         let reason = format!("method: is unknown, and no host of the topic `{topic}` has reported");
         return Err(ApiError::new(ErrorClass::NoSuchMethod, reason));
+    }
+    Ok(())
+}
+
+/// An evacuation takes over a disk and heeds no quota, so only the leader begins one.
+fn check_evacuation(job: &Job) -> Result<(), ApiError> {
+    let (request, purpose) = job.placing();
+    let is_own = purpose == Purpose::Build && (job.build.is_attempt || !request.retry.hosts.is_empty());
+    if request.evacuation.is_some() && !is_own {
+        let problem =
+            "args.filter_properties.zonecast_evacuation: is only for a build that a host sends back";
+        return Err(ApiError::invalid(problem));
     }
     Ok(())
 }

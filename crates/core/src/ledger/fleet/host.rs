@@ -81,6 +81,12 @@ pub struct Host {
 pub struct DeclaredDown {
     pub position: Position,
     pub has_returned: bool,
+    /// Where it was first declared down, since it last reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Position,
+    /// Whatever it has lost is to be built again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evacuates: bool,
 }
 
 /// Tells one of a host's reports from an earlier one.

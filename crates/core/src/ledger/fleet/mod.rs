@@ -313,8 +313,14 @@ impl Fleet {
     pub fn declare_down(&mut self, id: HostId, position: Position) {
         let host = self.host_mut(id);
         host.closed = true;
-        host.declared_down = Some(DeclaredDown { position, has_returned: false });
+        let first = DeclaredDown { position, has_returned: false, since: position, evacuates: false };
+        let earlier = host.declared_down.filter(|down| !down.has_returned);
+        host.declared_down = Some(DeclaredDown { position, ..earlier.unwrap_or(first) });
         self.set_silent(id, true);
+    }
+
+    pub fn note_evacuation(&mut self, id: HostId) {
+        self.host_mut(id).declared_down.iter_mut().for_each(|down| down.evacuates = true);
     }
 
     /// Takes in an earlier epoch's `host down`, unless a later one is known.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
-use crate::model::{Gauge, InstanceSpec, Listed, Name, NodeReport, Readings, Resources, Status};
+use crate::model::{Gauge, InstanceSpec, Listed, Name, NodeReport, Profile, Readings, Resources, Status};
 
 /// What a report's list shows about one instance.
 pub enum ListChange<'a> {
@@ -84,16 +84,12 @@ impl Fleet {
         id: HostId,
         sequence: Option<u64>,
         readings: &Readings,
-        accepts_node: bool,
-        confirms_moves: bool,
-        confirms_deletes: bool,
+        profile: Profile,
     ) {
         let host = self.host_mut(id);
         host.sequence = host.sequence.max(sequence);
         if host.closed && host.readings == Readings::default() {
-            (host.readings, host.profile.accepts_node) = (readings.clone(), accepts_node);
-            host.profile.confirms_moves = confirms_moves;
-            host.profile.confirms_deletes = confirms_deletes;
+            (host.readings, host.profile) = (readings.clone(), profile);
             host.forget_topology_use();
             self.changes.push(id, Change::Profile);
         }

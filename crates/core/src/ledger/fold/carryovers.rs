@@ -5,7 +5,7 @@ use crate::ledger::fleet::Claim;
 use crate::ledger::fleet_config::ConfigEntry;
 use crate::ledger::leases::{CarriedLeases, HostCommand};
 use crate::ledger::{Carryover, Epoch, Guest, Host, HostId, Ledger, Outcome, Position, Tick, Verdict};
-use crate::model::{Report, RequestKey};
+use crate::model::{Profile, Report, RequestKey};
 
 /// Nothing is decided until this many ticks have passed without a carryover.
 const RECOVERY_TICKS: Tick = 3;
@@ -40,6 +40,7 @@ impl Ledger {
             .chain(carried_delegations)
             .chain(self.waiting_carryovers())
             .chain(self.failed.carryovers())
+            .chain(self.launches.carryovers())
             .chain(self.actions.carryovers())
             .chain(self.unreleased.carryovers())
             .chain(self.leases.carryovers(&self.fleet))
@@ -54,6 +55,7 @@ impl Ledger {
             accepts_node: host.profile.accepts_node,
             confirms_moves: host.profile.confirms_moves,
             confirms_deletes: host.profile.confirms_deletes,
+            shared_storage: host.profile.shared_storage.clone(),
             deletions: host.deletions().map(|(id, position)| (id.clone(), position)).collect(),
             declared_down: host.declared_down,
         }
@@ -98,6 +100,7 @@ impl Ledger {
                 accepts_node,
                 confirms_moves,
                 confirms_deletes,
+                shared_storage,
                 deletions,
                 declared_down,
             } => {
@@ -105,14 +108,14 @@ impl Ledger {
                 deletions.iter().for_each(|(instance, position)| {
                     self.fleet.note_deletion(id, instance, *position, self.tick)
                 });
-                self.fleet.inherit_figures(
-                    id,
-                    *sequence,
-                    readings,
-                    *accepts_node,
-                    *confirms_moves,
-                    *confirms_deletes,
-                );
+                let profile = Profile {
+                    accepts_node: *accepts_node,
+                    confirms_moves: *confirms_moves,
+                    confirms_deletes: *confirms_deletes,
+                    shared_storage: shared_storage.clone(),
+                    ..self.host(id).profile.clone()
+                };
+                self.fleet.inherit_figures(id, *sequence, readings, profile);
                 self.fleet.inherit_declared_down(id, *declared_down);
             }
             Carryover::Report { topic, host, platform, report } => {
@@ -143,6 +146,7 @@ impl Ledger {
             Carryover::Waiting(request) => self.inherit_waiting(request),
             Carryover::Unreleased(entries) => self.unreleased.inherit(entries),
             Carryover::FailedInstances(group) => self.failed.inherit(group),
+            Carryover::Launches(group) => self.launches.inherit(group),
             Carryover::Actions(instance, results) => {
                 results.iter().for_each(|result| _ = self.note_action(instance, result));
             }

@@ -114,7 +114,10 @@ impl Ledger {
         let resized = home.filter(|_| decision.is_resize).and_then(|home| self.host(home).guest(instance));
         let lifted = resized.filter(|_| home == Some(id)).map(|guest| draft.without(id, guest));
         let view = View { draft: lifted.as_ref().unwrap_or(draft), ..view };
-        let lease_id = self.lease_of(instance).filter(|_| decision.intent == Intent::Move);
+        let lease_id = match decision.intent {
+            Intent::Move => self.lease_of(instance),
+            _ => spec.lease_id.as_ref().filter(|_| decision.is_rebuild),
+        };
         if lease_id.is_some_and(|lease_id| !self.leases.may_move(lease_id, instance)) {
             return false;
         }
@@ -233,13 +236,14 @@ impl Ledger {
             self.unreleased.remove_one(ReleaseKey::of_failed(&slot.instance, &self.fleet.host(host).name));
             let guest = Guest::new(slot.instance, spec, Some(claim), false);
             let guest = guest.labelled(labels, None).assigned(placement.assignment.clone());
+            if let Some(lease_id) = guest.lease_id() {
+                self.leases.begin_move(lease_id, &guest.id, slot.host, &mut self.fleet, now.position);
+            }
+            if decision.intent == Intent::Build && !decision.is_rebuild {
+                self.launches.set(&guest.id, decision.launch.as_ref());
+            }
             match decision.intent {
-                Intent::Move => {
-                    if let Some(lease_id) = guest.lease_id() {
-                        self.leases.begin_move(lease_id, &guest.id, slot.host, &mut self.fleet, now.position);
-                    }
-                    self.claim_move(source, slot.host, guest, decision.is_resize);
-                }
+                Intent::Move => self.claim_move(source, slot.host, guest, decision.is_resize),
                 _ => self.fleet.add_guest(slot.host, guest),
             }
         }
@@ -426,7 +430,10 @@ impl Ledger {
             self.note_failure(host, Some(image.clone()), true);
             // That was not its end after all, since a reschedule follows this notice.
             let is_overtaken = |ended: &FailedInstance| ended.failure == Failure::vanished();
-            if self.failed.get(instance).is_some_and(is_overtaken) {
+            if let Some(ended) = self.failed.get(instance).filter(|ended| is_overtaken(ended)) {
+                if ended.evacuation.is_some() {
+                    self.failed.begin_evacuation(instance);
+                }
                 self.failed.forget(instance);
             }
         }

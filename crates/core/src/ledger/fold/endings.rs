@@ -3,7 +3,8 @@
 use crate::ledger::fleet::HostIds;
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
-    Cause, Ending, Event, EventKind, Guest, HostId, Ledger, Move, MoveState, Position, Refused, Verdict,
+    Cause, Ending, Event, EventKind, Fencing, Guest, Host, HostId, Ledger, Move, MoveState, Position,
+    Refused, Verdict,
 };
 use crate::model::{Access, ApiError, COMPUTE, Failure, Name, RequestId};
 
@@ -23,15 +24,42 @@ impl Ledger {
             }
             Cause::Deleted { instance, host, position } => self.confirm_deletion(instance, host, *position),
             Cause::CancelMove { instance, access } => error = self.cancel_move(instance, access).err(),
-            Cause::HostDown { host } => {
+            Cause::HostDown { host, evacuate } => {
                 error = self.known_hosts(host).err();
                 for host in HostIds::from_slice(self.hosts_named(host)) {
+                    self.tell_of_host(EventKind::HostDown, host, "an operator declared it down");
                     lost.extend(self.close(host));
+                }
+                if *evacuate {
+                    self.evacuate(host);
                 }
             }
         }
         let refused = error.map(|error| Refused::firm(error, self.position));
         self.outcomes.record_call(ending.request, self.position, refused, Some(lost));
+        Verdict::Held
+    }
+
+    /// A host that has been declared down meanwhile, by an operator or an earlier leader, is left as it is.
+    pub(in crate::ledger) fn fence(&mut self, fencing: &Fencing) -> Verdict {
+        let mut nodes = HostIds::from_slice(self.hosts_named(&fencing.host));
+        nodes.retain(|id| self.host(*id).name == fencing.host && *self.host(*id).topic == *COMPUTE);
+        let is_unchanged = |host: &Host| host.heard_at() <= fencing.heard_at && !host.is_declared_down();
+        if self.is_recovering() || !nodes.iter().all(|&id| is_unchanged(self.host(id))) {
+            return Verdict::Lost;
+        }
+        for id in nodes {
+            if let Some(failure) = &fencing.failure {
+                self.tell(Event::new(EventKind::FenceFailed, self.host(id), "").because_of(failure));
+                continue;
+            }
+            self.tell_of_host(EventKind::HostFenced, id, "the fence program has powered it off");
+            self.tell_of_host(EventKind::HostDown, id, "it was fenced");
+            self.close(id);
+        }
+        if fencing.failure.is_none() {
+            self.evacuate(&fencing.host);
+        }
         Verdict::Held
     }
 
@@ -50,7 +78,7 @@ impl Ledger {
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host and
     /// were neither being deleted nor only held, and those that a move may have saved, each with the host to ask.
     fn close(&mut self, id: HostId) -> Vec<(Name, HostId)> {
-        self.tell_of_host(EventKind::HostDown, id, "an operator declared it down");
+        self.fleet.declare_down(id, self.position);
         let mut lost = self.fence_moves(id);
         lost.retain(|(instance, _)| !self.is_deleting(instance));
         let guests: Vec<Name> = self.host(id).guests().iter().map(|guest| guest.id.clone()).collect();
@@ -65,7 +93,6 @@ impl Ledger {
                 lost.push((instance, id));
             }
         }
-        self.fleet.declare_down(id, self.position);
         lost.sort();
         lost
     }
@@ -183,6 +210,7 @@ impl Ledger {
         if self.fleet.homes(id) == [host] {
             self.tell_of_guest(EventKind::Gone, host, id, reason);
             self.actions.forget(id);
+            self.failed.forget_evacuation(id);
         } else if self.host(host).guest(id).is_some_and(is_awaited) {
             self.tell_of_guest(EventKind::Failed, host, id, reason);
         }
@@ -197,6 +225,7 @@ impl Ledger {
         self.note_departure(host, id);
         if let Some(lease_id) =
             self.fleet.host(host).guest(id).filter(|it| !it.is_arriving()).and_then(Guest::lease_id)
+            && !self.is_evacuating(id)
         {
             self.leases.note_unbuilt(lease_id, id, host);
             // No reschedule will carry the reason, since the lease starts all its instances again.

@@ -94,7 +94,7 @@ impl Ledger {
         }
         let failure = Failure::vanished();
         self.note_departure(host, id);
-        if self.fleet.homes(id) != [host] || self.lease_of(id).is_some() {
+        if self.fleet.homes(id) != [host] || (self.lease_of(id).is_some() && !self.is_evacuating(id)) {
             return self.fail_guest(host, id, &failure);
         }
         self.end_for_good(EventKind::Failed, host, id, failure);
@@ -105,6 +105,8 @@ impl Ledger {
         let remains = |guest: &Guest| FailedInstance {
             id: guest.id.clone(),
             host: self.host(host).name.clone(),
+            evacuation: self.evacuation_after(host, guest, &failure),
+            is_evacuating: false,
             failure,
             position: self.position,
             request_id: self.request_id_of(guest),
@@ -116,7 +118,11 @@ impl Ledger {
         let failed = self.host(host).guest(id).filter(|_| self.is_told_of(host)).map(remains);
         self.remove_guest(host, id);
         self.actions.forget(id);
-        failed.into_iter().for_each(|failed| self.failed.insert(failed));
+        if let Some(failed) = failed {
+            let id = failed.id.clone();
+            self.failed.insert(failed);
+            self.evacuate_latecomer(&id);
+        }
     }
 
     /// Follows a decision that holds. What it refuses after a failed attempt has finally failed.
@@ -151,6 +157,8 @@ impl Ledger {
             self.failed.insert(FailedInstance {
                 id: id.clone(),
                 host: tried.host.clone(),
+                evacuation: self.unfinished_evacuation(id),
+                is_evacuating: false,
                 failure: failure.clone(),
                 position: self.position,
                 request_id: decision.request_id.clone(),

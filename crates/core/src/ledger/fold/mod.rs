@@ -4,6 +4,7 @@ mod admin;
 mod carryovers;
 mod decisions;
 mod endings;
+mod evacuations;
 mod failures;
 mod leases;
 mod mirror;
@@ -11,3 +12,5 @@ mod moves;
 mod releases;
 mod reports;
 mod waiting;
+
+pub use evacuations::Obstacle;

@@ -163,12 +163,20 @@ impl Ledger {
             }
             None if self.is_deleting(instance) => self.lose_guest(host, instance, "it was deleted"),
             None if has_left && self.fleet.homes(instance) == [host] => {
+                self.take_new_size(host, instance, &it);
                 self.end_for_good(EventKind::Gone, host, instance, lost_on_its_way())
             }
             None => {
                 self.tell_of_failure(EventKind::Failed, host, instance, &failure);
                 self.remove_guest(host, instance);
             }
+        }
+    }
+
+    /// A resize's guest is charged for both sizes. If it is lost, it is remembered with the new one.
+    pub(super) fn take_new_size(&mut self, host: HostId, instance: &str, it: &Move) {
+        if let Some(resize) = it.resize.as_ref().filter(|_| self.claimed_for(instance, it) == Some(host)) {
+            self.fleet.edit_guest(host, instance, |guest| guest.spec = Some(resize.to.0.clone()));
         }
     }
 
@@ -306,10 +314,14 @@ impl Ledger {
     /// each with the host that may have it.
     pub(super) fn fence_moves(&mut self, host: HostId) -> Vec<(Name, HostId)> {
         let name = self.host(host).name.clone();
-        let touched = self.moves.under_way().filter(|(_, it)| it.is_from(&name) != (it.destination == name));
+        let touched = self.moves.under_way().filter(|(_, it)| it.is_from(&name) || it.destination == name);
         let touched: Vec<_> = touched.map(|(instance, it)| (instance.clone(), it.clone())).collect();
         let mut undecided = Vec::new();
         for (instance, it) in touched {
+            self.take_new_size(host, &instance, &it);
+            if it.is_in_place() {
+                continue;
+            }
             if it.is_from(&name) {
                 self.transit(
                     &instance,
@@ -324,8 +336,7 @@ impl Ledger {
                     self.moves.enter(&instance, MoveState::Failed, failure, self.tick);
                 }
             }
-            let is_open = |it: &Move| matches!(it.state, MoveState::SourceDown | MoveState::DestinationDown);
-            if self.moves.get(&instance).is_some_and(is_open) {
+            if self.moves.get(&instance).is_some_and(|it| it.state.is_undecided()) {
                 let other = self.fleet.homes(&instance).iter().find(|&&home| self.host(home).name != name);
                 undecided.extend(other.map(|&other| (instance.clone(), other)));
             }

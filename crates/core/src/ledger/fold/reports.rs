@@ -115,6 +115,7 @@ impl Ledger {
                 ListChange::Arrived(instance) => self.arrive(id, instance),
                 ListChange::Left(instance) => self.leave(id, &instance),
                 ListChange::Adopted(entry) if self.is_failed_build(id, entry) => {}
+                ListChange::Adopted(entry) if self.is_evacuated_from(id, &entry.id) => {}
                 ListChange::Adopted(entry) => {
                     // A host may list a failed build for a while, but a lost instance has been found.
                     if self.failed.get(&entry.id).is_some_and(|it| it.is_lost()) {
@@ -130,6 +131,7 @@ impl Ledger {
                 ListChange::Relabelled(entry) => self.fleet.relabel(id, entry),
                 ListChange::Built(instance) => {
                     self.fleet.note_built(id, instance);
+                    self.failed.end_evacuation(instance);
                     self.tell_of_guest(EventKind::Active, id, instance, "its host lists it");
                 }
             }
@@ -184,6 +186,7 @@ impl Ledger {
                 true => self.lose_guest(id, &instance, "it was deleted"),
                 false => {
                     self.forget_move_to(id, &instance);
+                    self.failed.end_evacuation(&instance);
                     self.remove_guest(id, &instance);
                 }
             }

@@ -1,10 +1,14 @@
 //! Lets requests join the queue, and leave it: by a start, a delete or the end of their time.
 
+use std::sync::Arc;
+
+use uuid::Uuid;
+
 use crate::ledger::{
-    Carryover, Decision, Event, EventKind, Ledger, Refused, Verdict, WaitQueue, WaitStep, Waited,
+    Carryover, Decision, Event, EventKind, Ledger, Refused, Tick, Verdict, WaitQueue, WaitStep, Waited,
     WaitingRequest,
 };
-use crate::model::{ApiError, ErrorClass, Name, RequestKey};
+use crate::model::{ApiError, ErrorClass, Evacuation, InstanceSpec, Labels, Name, RequestKey, Tie};
 
 impl Ledger {
     pub fn wait_queue(&self) -> &WaitQueue {
@@ -22,13 +26,19 @@ impl Ledger {
         self.wait_queue.of_instance(instance).filter(|request| self.is_waiting(request))
     }
 
+    /// The spec of an instance that holds no room, and that a delete would keep from being built.
+    pub fn unplaced_spec(&self, instance: &str) -> Option<&InstanceSpec> {
+        let lost = || self.evacuee(instance).filter(|failed| !failed.is_evacuating)?.spec.as_deref();
+        self.waiting_for(instance).map(|request| &*request.spec).or_else(lost)
+    }
+
     pub(super) fn agrees_with_queue(&self, decision: &Decision) -> bool {
         match decision.wait.as_deref() {
             Some(WaitStep::Join(new)) => {
                 self.wait_queue.check(new).is_ok()
                     && new.instances.iter().all(|id| self.fleet.homes(id).is_empty())
             }
-            Some(WaitStep::Cancel(instance)) => self.waiting_for(instance).is_some(),
+            Some(WaitStep::Cancel(instance)) => self.unplaced_spec(instance).is_some(),
             Some(WaitStep::Stay) => true,
             None if self.wait_queue.is_empty() => true,
             None => {
@@ -47,22 +57,97 @@ impl Ledger {
     pub(super) fn take_wait_step(&mut self, decision: &Decision) {
         match (decision.wait.as_deref(), &decision.refused) {
             (Some(WaitStep::Join(new)), _) => {
-                let expires_at = self.tick.saturating_add(new.queue_seconds);
-                let new = WaitingRequest { joined_at: self.position, expires_at, ..(**new).clone() };
                 new.instances.iter().for_each(|id| self.failed.note_replacement(id, None));
-                self.tell_of_wait(EventKind::Waiting, &new, &new.instances, &new.lacks.reason);
-                self.wait_queue.insert(new);
+                self.join_queue((**new).clone());
             }
             (Some(WaitStep::Stay), Some(refused)) => self.wait_queue.set_lacks(decision.request, refused),
             (Some(WaitStep::Cancel(instance)), _) => self.cancel_wait(instance),
+            (None, Some(refused)) if decision.is_rebuild => {
+                if let Some(request) = self.wait_queue.get(decision.request).cloned() {
+                    self.give_up_evacuation(&request, &refused.reason);
+                }
+            }
             _ => {}
         }
+    }
+
+    pub(super) fn join_queue(&mut self, new: WaitingRequest) {
+        let expires_at = self.tick.saturating_add(new.queue_seconds);
+        let new = WaitingRequest { joined_at: self.position, expires_at, ..new };
+        let kind = if new.evacuation.is_some() { EventKind::Evacuating } else { EventKind::Waiting };
+        self.tell_of_wait(kind, &new, &new.instances, &new.lacks.reason);
+        self.wait_queue.insert(new);
+    }
+
+    /// Has an instance that has just lost its room wait this long to be built again. It held room, so the limits
+    /// of the queue do not apply.
+    #[expect(dead_code)]
+    pub(super) fn wait_again(
+        &mut self,
+        id: &Name,
+        spec: Arc<InstanceSpec>,
+        labels: Option<Labels>,
+        queue_seconds: Tick,
+        reason: &str,
+    ) {
+        self.join_queue(WaitingRequest {
+            queue_seconds,
+            ..self.request_to_rebuild(id, spec, labels, None, reason)
+        });
+    }
+
+    pub(super) fn request_to_rebuild(
+        &self,
+        id: &Name,
+        spec: Arc<InstanceSpec>,
+        labels: Option<Labels>,
+        evacuation: Option<Evacuation>,
+        reason: &str,
+    ) -> WaitingRequest {
+        let key_of = |facts: serde_json::Value| RequestKey::of(facts.to_string().as_bytes());
+        let unique = key_of(serde_json::json!([self.zone_id(), self.position, id])).as_u128();
+        // The hints of others may bar it from hosts that would do for its like.
+        let named = self.fleet.specs().tied(&Tie::Instance(id.clone())).next().map(|_| id);
+        let storage = evacuation.as_ref().map(|evacuation| &evacuation.storage);
+        WaitingRequest {
+            unique_id: format!("{unique:032x}").into(),
+            request_id: format!("req-{}", Uuid::from_u128(unique)).as_str().into(),
+            instances: vec![id.clone()],
+            min_count: 1,
+            class: key_of(serde_json::json!([spec.id(), storage, named])),
+            priority: spec.priority,
+            spec,
+            labels,
+            launch: None,
+            evacuation,
+            queue_seconds: 0,
+            lacks: Refused::firm(ApiError::new(ErrorClass::NoValidHost, reason), self.position),
+            is_untried: true,
+            rank: 0,
+            joined_at: 0,
+            expires_at: 0,
+        }
+    }
+
+    /// A reschedule brings its own arguments, so none need outlast the claim of a build that has failed.
+    pub(in crate::ledger) fn forget_ended_launches(&mut self) {
+        let mut launches = std::mem::take(&mut self.launches);
+        launches.retain(|id| {
+            !self.fleet.homes(id).is_empty()
+                || self.wait_queue.of_instance(id).is_some()
+                || self.evacuee(id).is_some()
+        });
+        self.launches = launches;
     }
 
     /// Its new outcome defeats any attempt that was planned before.
     fn cancel_wait(&mut self, instance: &Name) {
         const REASON: &str = "it was deleted while it waited";
-        let Some(mut request) = self.wait_queue.of_instance(instance).cloned() else { return };
+        if self.evacuee(instance).is_some() {
+            self.failed.note_replacement(instance, None);
+            self.failed.forget_evacuation(instance);
+        }
+        let Some(mut request) = self.waiting_for(instance).cloned() else { return };
         let key = request.key();
         self.tell_of_wait(EventKind::Gone, &request, std::slice::from_ref(instance), REASON);
         if request.instances.len() == 1 {
@@ -97,7 +182,14 @@ impl Ledger {
         Verdict::Held
     }
 
-    fn tell_of_wait(&mut self, kind: EventKind, request: &WaitingRequest, instances: &[Name], reason: &str) {
+    pub(super) fn tell_of_wait(
+        &mut self,
+        kind: EventKind,
+        request: &WaitingRequest,
+        instances: &[Name],
+        reason: &str,
+    ) {
+        let from = request.evacuation.as_ref().map(|evacuation| evacuation.from.clone()).unwrap_or_default();
         for id in instances {
             self.tell(Event {
                 reason: reason.to_owned().into(),
@@ -105,7 +197,8 @@ impl Ledger {
                 request_id: Some(request.request_id.clone()),
                 project: request.spec.project.clone(),
                 labels: request.labels.clone(),
-                ..Event::on(kind, Name::default(), None, "")
+                lease_id: request.spec.lease_id.clone(),
+                ..Event::on(kind, from.clone(), None, "")
             });
         }
     }
@@ -122,7 +215,11 @@ impl Ledger {
     pub(super) fn inherit_waiting(&mut self, theirs: &WaitingRequest) {
         let is_news = match self.wait_queue.get(theirs.key()) {
             Some(ours) => theirs.instances.len() < ours.instances.len(),
-            None => theirs.instances.iter().all(|id| self.wait_queue.of_instance(id).is_none()),
+            None => {
+                let is_earlier =
+                    |ours: &WaitingRequest| theirs.launch.is_none() && ours.joined_at < theirs.joined_at;
+                theirs.instances.iter().all(|id| self.wait_queue.of_instance(id).is_none_or(is_earlier))
+            }
         };
         if is_news {
             let expires_at = theirs.expires_at.saturating_add(self.tick);

@@ -36,8 +36,8 @@ pub struct LeaseSpec {
     pub launch: Option<Launch>,
 }
 
-/// The message from which a lease's `run_instance` casts are written.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A message, or its launch arguments, from which `run_instance` casts are written later.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Launch {
     Sealed(Name),

@@ -1,4 +1,4 @@
-//! Lets a lease's booking follow an instance that an operator moves.
+//! Lets a lease's booking follow an instance that an operator moves or evacuates.
 //!
 //! From the claim on, the instance is booked at both ends, for the runs that it would have spent on its
 //! source. Once the move has ended, it is booked only where it is.
@@ -20,20 +20,23 @@ impl Leases {
         self.get(lease_id).is_none() || self.has_room_to_run(lease_id, instance)
     }
 
-    /// The most that is reserved on each of these hosts while an instance that moved there would run.
+    /// The most that is reserved on each of these hosts while an instance that moved there would run, apart
+    /// from its own booking.
     pub fn peaks_beside(
         &self,
         lease_id: &str,
         instance: &str,
         hosts: impl IntoIterator<Item = HostId>,
     ) -> HashMap<HostId, Resources> {
-        let Some((_, plan, vm)) = self.seat_of(lease_id, instance) else { return HashMap::default() };
+        let Some((record, plan, vm)) = self.seat_of(lease_id, instance) else { return HashMap::default() };
         let (runs, resources) = (&plan.runs[..runs_in_place(plan, vm)], self.leased_resources());
         let peak_on = |host| {
             let mut peak = Resources::default();
             for resource in &resources {
                 let of_run = |run: &Run| {
-                    self.calendar.table().peak(host_number(host), &type_name(resource), &run.window())
+                    let is_its_seat = run.seating.hosts[vm] == host_number(host);
+                    let own = if is_its_seat { record.spec.request.size.amount(resource) } else { 0 };
+                    self.calendar.table().peak(host_number(host), &type_name(resource), &run.window()) - own
                 };
                 peak.set(resource, runs.iter().map(of_run).max().unwrap_or(0));
             }
@@ -70,7 +73,9 @@ impl Leases {
         let Some((record, plan, vm)) = self.seat_of(lease_id, instance) else { return };
         let (mut record, mut plan, count) = (record.clone(), plan.clone(), runs_in_place(plan, vm));
         record.moving.insert(instance.clone(), false);
-        plan.runs[..count].iter_mut().for_each(|run| run.seating.spares.push((vm as u32, host_number(to))));
+        for run in plan.runs[..count].iter_mut().filter(|run| run.seating.hosts[vm] != host_number(to)) {
+            run.seating.spares.push((vm as u32, host_number(to)));
+        }
         self.rebook(record, plan, fleet, position);
     }
 

@@ -39,6 +39,7 @@ mod rack_hints;
 mod related;
 mod retry;
 mod same_host;
+mod same_storage;
 mod share;
 mod silent;
 mod simple_limit;
@@ -142,6 +143,7 @@ pub fn always_first() -> Vec<Rule> {
         Rule::always("ignore_hosts", ignore_hosts::IgnoreHosts),
         Rule::always("force_hosts", force_hosts::ForceHosts),
         Rule::always("retry", retry::Retry),
+        Rule::always("shared storage", same_storage::SameStorage),
         Rule::always("traits", traits::Traits),
         Rule::always("spread_by", Related(spread::Spread)),
     ]

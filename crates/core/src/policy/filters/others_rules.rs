@@ -141,8 +141,9 @@ impl Hint {
             hosts.hosts().flat_map(|host| relation.domains(host, instance.membership_of(host))).collect();
         if self.limit == Limit::Beside {
             // It must stay where it is the last of those named. One that has lost its host goes back to
-            // the rack, and cannot go back to the host.
-            let is_homeless = self.key.is_some() && instance.view.homes(instance.id()).next().is_none();
+            // the rack. It cannot go back to a host that has failed it, but follows those evacuated before it.
+            let can_return = self.key.is_some() || instance.request().evacuation.is_some();
+            let is_homeless = can_return && instance.view.homes(instance.id()).next().is_none();
             let own = relation.lasting_domains(instance.id(), instance);
             let others = named.iter().filter(|id| ***id != *instance.id());
             let kept: Vec<_> = others.flat_map(|id| relation.lasting_domains(id, instance)).collect();

@@ -10,7 +10,7 @@ use crate::wire::{Cast, Forwarder};
 
 pub const CACHE_IMAGE: &str = "cache_image";
 /// Names the lease within `filter_properties`, which a node sends back with a build that failed.
-const MARK: &str = "zonecast_lease";
+pub const MARK: &str = "zonecast_lease";
 
 /// What a host is to do for one instance of a lease.
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +63,10 @@ fn start(lease_id: &str, launch: &[u8], cast: &Cast<'_>) -> Bytes {
             .with_object("filter_properties", &properties);
         context(message).with_object("args", &args).into_body()
     });
-    with_members(&Forwarder::new(&request).run_instance(cast), |cast| {
-        Fields::without(cast, &[]).with("lease_id", lease_id).into_body()
-    })
+    with_lease_id(&Forwarder::new(&request).run_instance(cast), lease_id)
+}
+
+/// Marks a build's cast as a lease's.
+pub fn with_lease_id(cast: &[u8], lease_id: &str) -> Bytes {
+    with_members(cast, |cast| Fields::without(cast, &[]).with("lease_id", lease_id).into_body())
 }

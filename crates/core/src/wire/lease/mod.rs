@@ -2,12 +2,10 @@
 
 mod calls;
 mod casts;
-mod launch;
 mod moment;
 
 pub use calls::{LeaseCall, Start};
 pub(super) use calls::{METHODS, read};
-pub(super) use casts::CACHE_IMAGE;
-pub use casts::{HostCommand, cast};
-pub use launch::without_secrets;
+pub(super) use casts::{CACHE_IMAGE, MARK};
+pub use casts::{HostCommand, cast, with_lease_id};
 pub use moment::Moment;

@@ -6,8 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::{
-    Failure, FailureClass, Group, GroupPolicy, Name, Queueing, Request, Retry, SOFT_DIFFERENT_HOST,
-    SOFT_SAME_HOST, Tried, conceal,
+    Evacuation, Failure, FailureClass, Group, GroupPolicy, Name, Queueing, Request, Retry,
+    SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried, conceal,
 };
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object, OneOrMany};
@@ -42,6 +42,8 @@ pub struct FilterProperties<'a> {
     zonecast_preemptible: Flag,
     #[schemars(skip)]
     zonecast_lease: Label,
+    #[schemars(skip)]
+    zonecast_evacuation: Object<Box<Evacuation>>,
     #[schemars(skip)]
     zonecast_batch: Word<'a>,
 }
@@ -99,6 +101,10 @@ impl FilterProperties<'_> {
         request.force_nodes = hosts(self.force_nodes);
         request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
+        request.evacuation = self.zonecast_evacuation.0;
+        if request.evacuation.is_some() && request.instances.len() != 1 {
+            return Err(FieldError::at("zonecast_evacuation", "is for one instance"));
+        }
         request.queueing = queueing(self.zonecast_queue.or_zero())?;
         request.priority = priority(self.zonecast_priority.0.unwrap_or(0))?;
         request.is_preemptible = self.zonecast_preemptible.0 == Some(true);

@@ -135,6 +135,9 @@ fn cast_body(
         unique_id: message_id(job.message.key, slot.position, &slot.instance),
     };
     match &job.message.method {
+        Method::RunInstance(Request { lease_id: Some(lease_id), .. }) => {
+            wire::lease::with_lease_id(&forwarder.run_instance(&cast), lease_id)
+        }
         Method::RunInstance(_) => forwarder.run_instance(&cast),
         other => wire::relay(&job.body, other, &cast),
     }

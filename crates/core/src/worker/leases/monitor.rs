@@ -190,8 +190,14 @@ fn faults(
         }
         let needs_notice =
             |stop: &Seconds| is_running && notice.contains(stop) && record.status.warned_of != Some(*stop);
+        let ending = plan.planned_stop().filter(needs_notice).map(Fault::Ending);
+        // Its booking stays on the dead host until the evacuee has another.
+        let awaits_host = |id: &Name| ledger.is_evacuating(id) && ledger.view().homes(id).next().is_none();
+        if is_running && record.status.instances.iter().any(awaits_host) {
+            return ending;
+        }
         fault_of_guests(ledger, record, plan)
-            .or_else(|| plan.planned_stop().filter(needs_notice).map(Fault::Ending))
+            .or(ending)
             .or_else(|| fault_of_hosts(view, record, plan, is_sweep || plan.is_due_to_begin(now)))
     };
     let live = leases.calendar().leases().filter(|plan| plan.ended.is_none());

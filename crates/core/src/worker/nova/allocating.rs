@@ -136,13 +136,8 @@ impl<'c> Step<'_, 'c> {
                 .collect(),
             position: 0,
         };
-        let decision = schedule::decide(
-            &self.job.message,
-            &choice.request,
-            &choice.plan,
-            Delegation::default(),
-            self.cx,
-        );
+        let decision =
+            schedule::decide(self.job, &choice.request, &choice.plan, Delegation::default(), self.cx);
         let next = schedule::claim(decision, choice.plan, self.contention, self.cx);
         self.after(next, Stage::Claiming(Box::new(allotment), offers))
     }

@@ -130,7 +130,7 @@ impl Step<'_, '_> {
         if self.is_overtaken() {
             return self.arrive();
         }
-        let mut decision = schedule::decide(&self.job.message, request, plan, Delegation::default(), self.cx);
+        let mut decision = schedule::decide(self.job, request, plan, Delegation::default(), self.cx);
         decision.unplaced = self.call.request.instances.clone();
         decision.refused.iter_mut().for_each(|refused| refused.firm = true);
         self.selecting.verdict = None;

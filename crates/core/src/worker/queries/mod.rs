@@ -1,6 +1,7 @@
 //! The calls that only read. The router has applied the read barrier before any of them runs.
 
 mod advice;
+pub mod evacuation;
 pub mod fleet;
 pub mod instances;
 mod show;

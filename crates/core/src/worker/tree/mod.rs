@@ -160,9 +160,12 @@ impl Tree {
 
 // Builds and commands.
 impl Tree {
-    /// Whether a job that places instances concerns no other zone.
+    /// Whether a job that places instances concerns no other zone. One that is built again stays in this.
     pub fn is_local(&self, job: &Job, ledger: &Ledger) -> bool {
         let (request, _) = job.placing();
+        if request.is_rebuild() && job.sender == Sender::Caller {
+            return true;
+        }
         !self.has_children()
             && job.sender == Sender::Caller
             && !job.tree.has_parents()
@@ -210,7 +213,8 @@ impl Tree {
         }
         // The zone that has the instance checks the caller's project, which travels with the message.
         let instance = search::subject(&job.message.method)?.clone();
-        let lookup = Lookup { instance, project: None, is_admin: true, includes_failed: false };
+        let deletes = job.message.method.placing().is_some_and(|(request, _)| request.deletes);
+        let lookup = Lookup { instance, project: None, is_admin: true, includes_failed: deletes };
         // A copy goes the way of the first, wherever the instance is by now.
         if let Some(first) = cx.ledger.outcome(job.message.key).filter(|it| !job.is_new || !it.has_ended()) {
             let child = first.relayed_to()?;
@@ -242,7 +246,11 @@ impl Tree {
 
 /// Takes the step of a build that must go up to the root, or whose hold across zones must end.
 pub fn step_before_plan(job: &Job, cx: &Context) -> Option<Next> {
-    if job.tree.has_parents() && !cx.ledger.is_deleted(job.placing().0) {
+    let (request, _) = job.placing();
+    if job.tree.has_parents()
+        && !cx.ledger.is_deleted(request)
+        && !cx.ledger.is_overtaken_by_evacuation(request)
+    {
         return Some(messages::reschedule_above(job));
     }
     let outcome = cx.ledger.outcome(job.message.key)?;

@@ -6,5 +6,5 @@
 mod starter;
 mod steps;
 
-pub use starter::Starter;
+pub use starter::{Starter, rebuild};
 pub use steps::{Review, Reviewed, cancel, follow_request};

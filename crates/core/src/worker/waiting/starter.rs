@@ -1,16 +1,19 @@
 //! The leader's passes through the queue.
 //!
 //! A pass tries one request at a time, and goes on as soon as that has been planned. A request that lacks room keeps
-//! the hosts that could serve it from all behind it, so that a large one is not starved by small ones.
+//! the hosts that could serve it from all behind it, so that a large one is not starved by small ones. Nothing is
+//! kept from an evacuee, which was running before any of them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::ledger::{HostId, Op, Outcome, Position, Turn, WaitingRequest};
 use crate::model::{ApiError, COMPUTE, RefusalCause, RequestKey, Role};
-use crate::wire::{self, Method};
+use crate::wire::launch::LaunchArguments;
+use crate::wire::{self, Message, Method};
 use crate::worker::context::Context;
 use crate::worker::job::{Job, JobId};
 use crate::worker::jobs::Jobs;
@@ -115,8 +118,13 @@ impl Starter {
             return false;
         }
         if cx.ledger.is_waiting(request) {
-            let is_open =
-                |pass: &Pass| !pass.is_closed && !pass.lacking.contains(&(request.class, request.min_count));
+            let is_open = |pass: &Pass| {
+                let is_hopeful = !pass.lacking.contains(&(request.class, request.min_count));
+                match request.evacuation {
+                    Some(_) => is_hopeful || request.is_untried,
+                    None => is_hopeful && !pass.is_closed,
+                }
+            };
             return self.pass.as_ref().is_some_and(is_open);
         }
         // The orders that this session has sent are safe, and their answers carry the request on.
@@ -129,7 +137,7 @@ impl Starter {
         let Some(mut job) = attempt(request, jobs, cx) else {
             if !std::mem::replace(&mut self.has_warned, true) {
                 tracing::error!(
-                    "a waiting request cannot start: no build_plan_encryption_key of this worker opens it"
+                    "a waiting request cannot start: it is unreadable, or no build_plan_encryption_key opens it"
                 );
             }
             if !is_waiting && cx.ledger.outcome(key).is_some_and(Outcome::has_ended) {
@@ -142,7 +150,7 @@ impl Starter {
             (is_waiting, &mut self.pass, &mut job.message.method)
         {
             let mut is_held_back = false;
-            if !pass.kept_hosts.is_empty() {
+            if !pass.kept_hosts.is_empty() && request.evacuation.is_none() {
                 let prospects = cx.view().prospects(build);
                 let kept = prospects.iter().filter(|host| pass.kept_hosts.contains(host));
                 is_held_back = kept.clone().next().is_some();
@@ -178,7 +186,9 @@ impl Starter {
         self.started_at.remove(&job.message.key);
         let Some(pass) = &mut self.pass else { return false };
         let is_held_back = pass.trying.take_if(|(id, _)| *id == job.id).is_some_and(|(_, it)| it);
-        pass.lacking.insert((request.class, request.min_count));
+        if !pass.lacking.insert((request.class, request.min_count)) || pass.is_closed {
+            return is_held_back;
+        }
         // Room that comes free is no use to a request that lacks quota, or that a rule bars from every host.
         if matches!(lack.cause, RefusalCause::Quota | RefusalCause::Group | RefusalCause::NoLiveHost) {
             return is_held_back;
@@ -197,12 +207,27 @@ impl Starter {
 }
 
 fn attempt(request: &WaitingRequest, jobs: &mut Jobs, cx: &Context) -> Option<Box<Job>> {
-    let body = wire::waiting::attempt(request, &launch::open(&request.launch, cx)?);
-    let message = wire::read_request(&body).ok()?;
+    let (body, message) = match &request.launch {
+        Some(launch) => {
+            let body = wire::waiting::attempt(request, &launch::open(launch, cx)?);
+            (body.clone(), wire::read_request(&body).ok()?)
+        }
+        None => rebuild(request, &launch::recall(request.instances.first()?, &request.spec, cx).0)?,
+    };
     let id = jobs.next_id();
     let delivery =
         Delivery { tag: FIRST_OWN_TAG + id, body: body.clone(), redelivered: false, role: Role::Trusted };
     let mut job = Box::new(Job::new(id, delivery, body, message, cx.now));
     (job.build.is_attempt, job.build.was_batched) = (true, true);
     Some(job)
+}
+
+/// The message of an attempt to build an instance again, as it is sent and as it is planned.
+pub fn rebuild(request: &WaitingRequest, arguments: &LaunchArguments) -> Option<(Bytes, Message)> {
+    let body = wire::waiting::rebuild(request, arguments);
+    let mut message = wire::read_request(&body).ok()?;
+    if let Method::RunInstance(build) = &mut message.method {
+        (build.kept, build.labels) = (Some(request.spec.clone()), request.labels.clone());
+    }
+    Some((body, message))
 }

@@ -40,11 +40,11 @@ pub fn follow_request(job: &mut Job, ledger: &Ledger) -> bool {
     waiting.instances == job.placing().0.instances
 }
 
-/// Proposes the delete of an instance that waits, if that is the job.
+/// Proposes the delete of an instance that holds no room and may yet be built, if that is the job.
 pub fn cancel(job: &Job, ledger: &Ledger) -> Option<Next> {
     let (request, _) = job.placing();
     let instance = request.instances.first().filter(|_| request.deletes)?;
-    ledger.waiting_for(instance).filter(|waiting| request.access.covers(waiting.spec.project.as_ref()))?;
+    ledger.unplaced_spec(instance).filter(|spec| request.access.covers(spec.project.as_ref()))?;
     let decision = Decision {
         request: job.message.key,
         follows: ledger.outcome(job.message.key).map(|outcome| outcome.position),
@@ -91,6 +91,7 @@ impl Review<'_> {
         self.job.message.is_admin
             || self.job.sender != Sender::Caller
             || is_reschedule
+            || request.is_rebuild()
             || request.project_id.as_ref().is_some_and(is_allowed)
     }
 
@@ -151,10 +152,13 @@ impl Review<'_> {
             class: RequestKey::of(&like),
             spec: Arc::new(InstanceSpec::of(request)),
             labels: request.labels.clone(),
-            launch,
+            launch: Some(launch),
+            evacuation: None,
             priority: request.priority,
             queue_seconds: terms.seconds,
             lacks: Refused::firm(lack.clone(), ledger.position()),
+            is_untried: false,
+            rank: 0,
             joined_at: 0,
             expires_at: 0,
         };
