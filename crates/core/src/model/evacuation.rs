@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Name, is_default};
 
 /// Marks a build as that of an instance whose host was declared down.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evacuation {
     /// The host that had the instance.
     pub from: Name,

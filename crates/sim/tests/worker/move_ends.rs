@@ -608,3 +608,24 @@ fn a_source_that_has_not_reported_since_a_break_is_still_waited_for() {
     let reply = pair.call("host_down", json!({"host": "d"}), |_| ());
     assert_eq!((&reply["result"]["undecided"], pair.state()), (&json!(["a"]), DestinationDown));
 }
+
+#[test]
+fn an_instance_that_was_moving_is_evacuated_only_once_the_other_end_lacks_it() {
+    type Case = (&'static str, fn(&mut Pair), bool);
+    let cases: [Case; 4] = [
+        ("s", |pair| pair.tell("d", json!("miss")), true),
+        ("s", |pair| pair.report("d", &["a"], 0), false),
+        ("d", |pair| pair.report("s", &[], 0), true),
+        ("d", |pair| pair.tell("s", stay()), false),
+    ];
+    for (row, (host, answer, is_evacuated)) in cases.into_iter().enumerate() {
+        let mut pair = Pair::sending();
+        pair.call("host_down", json!({"host": host, "evacuate": true}), |_| ());
+        assert!(pair.state().is_undecided() && pair.ledger().wait_queue().is_empty(), "row {row}");
+        answer(&mut pair);
+        pair.cloud.wait(2);
+        let fate = (pair.ledger().is_evacuating("a"), pair.ledger().is_superseded("a", host));
+        assert_eq!(fate, (is_evacuated, is_evacuated), "row {row}");
+        assert_eq!(pair.used_mb().iter().sum::<i64>(), 2048, "row {row}");
+    }
+}

@@ -228,7 +228,8 @@ fn eventful_zone() -> Cloud {
     cloud.wait(2);
 
     let mut other = Cloud::new(1, &[("far", 4096)]);
-    other.ask(&boot("imported", 2048, json!({})), false);
+    let imported = boot("imported", 2048, json!({}));
+    other.ask(&in_spec(imported, "instance_properties", json!({"key_data": "public"})), false);
     // Its leader has yet to publish this.
     other.report("farther", 1024);
     other.read_journal();
@@ -245,6 +246,7 @@ fn eventful_zone() -> Cloud {
     let late = Carryover::Report { topic: "compute".into(), host: "big".into(), platform, report };
     append(&mut cloud, Op::Carryover(Box::new(late)));
     mirror_a_node(&mut cloud);
+    append(&mut cloud, Op::Fence(Box::new(Fencing { host: "unplugged".into(), heard_at: 0, failure: None })));
     append(&mut cloud, Op::Redelivery(key("poison"), DeliveryNote::Tried));
     let (worker, about) = (cloud.workers[0].id(), About { machine: "ctl".into(), version: "0.1.0".into() });
     append(&mut cloud, Op::Register { worker, about: Some(about) });

@@ -40,7 +40,7 @@ impl Cloud {
         self.workers[0].status().waiting
     }
 
-    fn reply_of(&mut self, message: Value) -> Value {
+    pub fn reply_of(&mut self, message: Value) -> Value {
         self.serve(0, &with(with(message, "_msg_id", json!("m")), "_timeout", json!(null)), false);
         self.sent.last().unwrap().1["result"].clone()
     }

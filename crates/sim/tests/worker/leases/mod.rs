@@ -3,6 +3,7 @@
 mod calls;
 mod capacity;
 mod clocks;
+mod evacuations;
 mod groups;
 mod hosts;
 mod lifecycle;

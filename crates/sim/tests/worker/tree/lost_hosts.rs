@@ -42,3 +42,31 @@ fn no_host_that_an_instance_was_lost_with_may_run_it_once_another_zone_has_it() 
         assert_eq!(superseded(&mut tree, "root", host), ["a"]);
     }
 }
+
+#[test]
+fn an_evacuee_stays_in_its_zone_and_keeps_its_group_there_while_it_waits() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[8192]), ("west", "root", &[2048])]);
+    let member = |id| in_group(run_instance(&[id], 1024), "affinity");
+    assert_eq!(hosts(&tree.ask(&member("a"))), ["east1"]);
+    tree.serve("east", &admin("host_down", json!({"host": "east1", "evacuate": true})));
+    tree.wait(2);
+    let found = tree.call("root", &admin("get", json!({"instance_uuid": "a"}))).unwrap();
+    assert_eq!((&found["server"]["state"], &found["server"]["zone"]), (&json!("waiting"), &json!("east")));
+    assert_eq!(tree.ask(&member("b"))["error"], "NoValidHost");
+
+    tree.casts();
+    tree.add_host("east", 4096);
+    tree.wait(2);
+    assert_eq!(tree.builds(), ["east2:a"]);
+}
+
+#[test]
+fn a_delete_at_the_root_keeps_a_lost_instance_from_being_evacuated() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[8192, 2048])]);
+    assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), ["east1"]);
+    tree.serve("east", &admin("host_down", json!({"host": "east1"})));
+    tree.call("root", &admin("delete", json!({"instance_uuid": "a"}))).unwrap();
+    tree.serve("east", &admin("host_down", json!({"host": "east1", "evacuate": true})));
+    tree.wait(2);
+    assert_eq!(tree.claims(), 0);
+}
