@@ -246,7 +246,7 @@ fn a_host_that_returns_may_not_run_what_waits_until_that_is_placed_on_it() {
     cloud.evacuate("dead");
     cloud.list("dead", 1024, json!(["a"]));
     cloud.wait(2);
-    assert_eq!((cloud.permit("dead", "a").0.as_str(), cloud.workers[0].status().waiting), ("denied", 1));
+    assert_eq!((cloud.permit("dead", "a").0, cloud.workers[0].status().waiting), (json!("denied"), 1));
     cloud.report("dead", 65536);
     cloud.wait(2);
     assert_eq!(cloud.rebuilds(), ["a dead"]);

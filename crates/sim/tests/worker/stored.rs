@@ -11,8 +11,8 @@ use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
     About, Account, Answered, Carryover, Cause, ClaimRef, Decision, Delegation, DeliveryNote, FORMAT,
-    Handover, Header, HostId, Intent, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers, Placement,
-    Precondition, Record, Remote, Settlement,
+    Fencing, Handover, Header, HostId, Intent, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers,
+    Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{
     ErrorClass, InstanceSpec, LabelsRef, Mirrored, Profile, RequestKey, Resources, Status,
