@@ -162,5 +162,6 @@ fn wait_of(server: &Server) -> Option<Name> {
     let Some(WaitView { place, priority, seconds_left, lacks }) = &server.waiting else {
         return server.awaits_eviction.then(|| "built once preemptible instances have left".into());
     };
-    Some(format!("place {place}, priority {priority}, {} left: {lacks}", age(*seconds_left)).into())
+    let terms = seconds_left.map_or("evacuated".to_owned(), |seconds| format!("{} left", age(seconds)));
+    Some(format!("place {place}, priority {priority}, {terms}: {lacks}").into())
 }

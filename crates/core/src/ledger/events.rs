@@ -22,9 +22,12 @@ pub enum EventKind {
     Waiting,
     WaitExpired,
     Evicting,
+    Evacuating,
     HostSilent,
     HostDown,
     HostUp,
+    HostFenced,
+    FenceFailed,
     LeaseStarted,
     LeaseSuspended,
     LeaseResumed,
@@ -37,7 +40,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 26] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
@@ -49,9 +52,12 @@ impl EventKind {
         Self::Waiting,
         Self::WaitExpired,
         Self::Evicting,
+        Self::Evacuating,
         Self::HostSilent,
         Self::HostDown,
         Self::HostUp,
+        Self::HostFenced,
+        Self::FenceFailed,
         Self::LeaseStarted,
         Self::LeaseSuspended,
         Self::LeaseResumed,
@@ -76,9 +82,12 @@ impl EventKind {
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",
             Self::Evicting => "evicting",
+            Self::Evacuating => "evacuating",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",
             Self::HostUp => "host_up",
+            Self::HostFenced => "host_fenced",
+            Self::FenceFailed => "fence_failed",
             Self::LeaseStarted => "lease_started",
             Self::LeaseSuspended => "lease_suspended",
             Self::LeaseResumed => "lease_resumed",

@@ -63,6 +63,8 @@ pub enum Sabotage {
     WaitTurn,
     /// A waiting request whose time has run out leaves the queue, and nobody is told.
     WaitEnd,
+    /// A host counts as fenced whatever the fence program says.
+    Fence,
     /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
     SameLedger,
 }

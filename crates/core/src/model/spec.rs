@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
-use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_default};
+use super::{COMPUTE, Flavor, Group, GroupKey, Image, Name, Properties, Request, Resources, is_default};
 
 /// The hints that bind an instance to the instances that they name.
 const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "different_rack"];
@@ -53,6 +53,9 @@ pub struct InstanceSpec {
     /// It gives way to ordinary instances.
     #[serde(skip_serializing_if = "is_default")]
     pub is_preemptible: bool,
+    /// For how long it waits for room again after an eviction; 0 if it does not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requeue_seconds: u32,
     /// It comes from the instance's own request. Otherwise it has only what a host, or format 1, kept.
     #[serde(skip_serializing_if = "is_default", rename = "whole")]
     pub is_whole: bool,
@@ -92,7 +95,40 @@ impl InstanceSpec {
             batch: request.spread_batch(),
             priority: request.priority,
             is_preemptible: request.is_preemptible,
+            requeue_seconds: request.requeue_seconds,
             is_whole: true,
+        }
+    }
+
+    /// A request for no instances, from which a host would take this spec's size.
+    pub fn to_request(&self) -> Request {
+        let Resources { memory_mb, vcpus, disk_gb, swap_gb, custom, .. } = &self.size;
+        let resources =
+            custom.iter().map(|(name, it)| (format!("resources:{name}").into(), it.to_string().into()));
+        let bare = Flavor {
+            root_gb: *disk_gb,
+            swap_mb: swap_gb * 1024,
+            extra_specs: resources.collect(),
+            ..Flavor::default()
+        };
+        Request {
+            topic: COMPUTE.into(),
+            flavor: Flavor {
+                memory_mb: *memory_mb,
+                vcpus: *vcpus,
+                ..self.flavor.as_deref().cloned().unwrap_or(bare)
+            },
+            size: self.size.clone(),
+            image: Image { id: self.image.clone(), properties: self.image_properties.clone() },
+            project_id: self.project.clone(),
+            availability_zone: self.zone.clone(),
+            hints: self.hints.clone(),
+            group: self.server_group(),
+            host_filter: self.host_filter.clone(),
+            priority: self.priority,
+            is_preemptible: self.is_preemptible,
+            requeue_seconds: self.requeue_seconds,
+            ..Request::default()
         }
     }
 
@@ -120,12 +156,17 @@ impl InstanceSpec {
         Some(GroupKey::new(self.group.as_ref()?, self.group_owner().as_deref()))
     }
 
+    /// The instances that its binding hints name.
+    pub fn named(&self) -> impl Iterator<Item = &Name> {
+        TYING_HINTS.iter().flat_map(|hint| self.hint(hint))
+    }
+
     /// All that its rules bind it to, each once.
     pub fn ties(&self) -> Vec<Tie> {
         if self.hints.is_empty() {
             return Vec::new();
         }
-        let mut named: Vec<&Name> = TYING_HINTS.iter().flat_map(|hint| self.hint(hint)).collect();
+        let mut named: Vec<&Name> = self.named().collect();
         named.sort_unstable();
         named.dedup();
         let mut ties: Vec<Tie> = named.into_iter().cloned().map(Tie::Instance).collect();

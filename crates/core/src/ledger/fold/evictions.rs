@@ -225,6 +225,15 @@ impl Ledger {
         eviction.is_some_and(|it| matches!(it.state, EvictionState::Deleting { .. }) && !it.is_unwanted)
     }
 
+    /// Follows the end of a guest that was evicted.
+    pub(super) fn requeue(&mut self, victim: Guest) {
+        let Some(spec) = victim.spec.filter(|spec| spec.requeue_seconds > 0) else { return };
+        if self.fleet.homes(&victim.id).is_empty() {
+            let seconds = spec.requeue_seconds;
+            self.wait_again(&victim.id, spec, victim.labels, seconds, "it was evicted, and waits for room again");
+        }
+    }
+
     pub(super) fn eviction_carryovers(&self) -> impl Iterator<Item = Carryover> {
         self.evictions.iter().map(|(host, eviction)| {
             let eviction = Eviction { state: eviction.state.rebased(self.tick, 0), ..eviction.clone() };

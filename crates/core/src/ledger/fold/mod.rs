@@ -4,6 +4,7 @@ mod admin;
 mod carryovers;
 mod decisions;
 mod endings;
+mod evacuations;
 mod evictions;
 mod failures;
 mod leases;
@@ -12,3 +13,5 @@ mod moves;
 mod releases;
 mod reports;
 mod waiting;
+
+pub use evacuations::Obstacle;

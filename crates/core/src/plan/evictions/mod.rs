@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::headroom::first_failing;
 use super::offers::Offered;
+use super::together::Mover;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::{Change, Draft, Guest, Host, Ledger};
 use crate::model::{COMPUTE, GroupPolicy, LabelsRef, Name, Request};
@@ -60,7 +61,13 @@ impl Planner {
         if plan.picks.len() >= needed || !may_evict_for(request, ledger) {
             return plan;
         }
-        let evicting = self.plan_evicting(ledger, request, Purpose::Build, needed);
+        let evicting = match request.is_rebuild() {
+            true => self.plan_rebuild(ledger, request, true).unwrap_or_else(Plan::refused),
+            false => {
+                let request = self.view(ledger).with_defaults(request);
+                self.plan_evicting(ledger, &request, Purpose::Build, needed)
+            }
+        };
         if evicting.picks.len() >= needed { evicting } else { plan }
     }
 
@@ -75,7 +82,7 @@ impl Planner {
         if plan.shortfall.is_none() || !may_evict_for(request, ledger) {
             return Vec::new();
         }
-        let any = Request { min_count: 0, ..request.clone() };
+        let any = Request { min_count: 0, ..self.view(ledger).with_defaults(request).into_owned() };
         let evicting = self.plan_evicting(ledger, &any, purpose, request.instances.len());
         let offer = |pick: &Pick| {
             let Price { victims, highest_priority, .. } = Price::of(&self.view(ledger).new_victims(pick));
@@ -85,10 +92,10 @@ impl Planner {
     }
 
     /// Evicts until `needed` instances have a host, or no eviction helps. The rest get only what is left over.
+    /// The request must be complete.
     pub(super) fn plan_evicting(&mut self, ledger: &Ledger, request: &Request, purpose: Purpose, needed: usize) -> Plan {
         self.follow_admin_changes(ledger);
         let view = self.view(ledger);
-        let request = &*view.with_defaults(request);
         let is_present = |id: &&Name| purpose == Purpose::Build && view.where_present(request, id).is_some();
         let mut missing = needed.saturating_sub(request.instances.iter().filter(is_present).count());
         let is_affine = request.group.as_ref().is_some_and(|it| it.policy == Some(GroupPolicy::Affinity));
@@ -109,6 +116,23 @@ impl Planner {
         });
         self.draft = before;
         clearing.cleared_hosts().for_each(|host| self.stale.push(host, Change::Usage));
+        plan
+    }
+
+    /// Clears one host for instances that must share it. The first takes all the victims, so that the others find
+    /// them leaving.
+    pub(super) fn plan_together_evicting(&mut self, ledger: &Ledger, movers: &[Mover]) -> Plan {
+        let mut all = movers[0].request.clone();
+        movers[1..].iter().for_each(|mover| all.size.add(&mover.request.size, 1));
+        let before = self.draft.clone();
+        let mut clearing = Clearing::new(self, ledger, &all);
+        let home = clearing.clear_one_host(self, 1);
+        let mut plan = self.plan_together(ledger, movers, None);
+        if let Some(first) = plan.picks.first_mut() {
+            first.victims = clearing.take_victims(first.host);
+        }
+        self.draft = before;
+        home.into_iter().for_each(|host| self.stale.push(host, Change::Usage));
         plan
     }
 
