@@ -25,3 +25,32 @@ fn a_boot_waits_until_it_is_started_deleted_or_out_of_time() {
     let list = zone.says(0, "list");
     assert!(list.contains("second") && !list.contains("urgent") && !list.contains("waiting"), "{list}");
 }
+
+#[test]
+fn an_ordinary_boot_evicts_a_spot_instance_which_waits_again_and_returns() {
+    let (zone, _worker) = Zone::serving("[DEFAULT]\npreemption_notice_time = 2");
+    let _node =
+        ready(Process::spawn(&mut zone.command(&["node", "--driver", "simulated", "--host", &host("only")])));
+    wait_until("the host to report", || zone.says(0, "hosts").contains("1 up"));
+    let capacity = || -> serde_json::Value {
+        serde_json::from_str(&zone.says(0, "capacity --memory 1 --vcpus 0 --disk 0 --quick --json")).unwrap()
+    };
+    let whole = format!("--memory {} --vcpus 1 --disk 1G", capacity()["fit"]);
+    zone.says(0, &format!("boot crunch {whole} --preemptible --queue 10m --priority -1"));
+    assert_mentions(&zone.says(0, "list"), &["preemptible", "yes"]);
+    assert_mentions(
+        &zone.says(0, &format!("explain {whole}")),
+        &["Would evict 1 preemptible instance", "crunch"],
+    );
+    assert_mentions(
+        &zone.says(0, &format!("capacity {whole} --quick")),
+        &["Room for 0", "Room for 1 by evicting 1"],
+    );
+    zone.says(3, &format!("boot other {whole} --preemptible"));
+
+    assert_mentions(&zone.says(0, &format!("boot web {whole}")), &["active"]);
+    assert_mentions(&zone.says(0, "show crunch"), &["evicting", "it was evicted", "place 1, priority -1"]);
+    zone.says(0, "delete web");
+    wait_until("the victim to run again", || zone.says(0, "list").contains("active"));
+    assert_mentions(&zone.says(0, "list"), &["crunch", "yes"]);
+}

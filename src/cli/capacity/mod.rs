@@ -99,7 +99,8 @@ struct Project {
 pub fn run(mut args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let settings = args.ask.broker.load()?;
     args.flavor.default_to(DEFAULT_FLAVOR);
-    let mut call = request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
+    let mut call =
+        request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings)?;
     call.filter_properties.zonecast_preemptible = args.preemptible;
     let request = request::to_request(&call)?;
     let (ledger, policy) =

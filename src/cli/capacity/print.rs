@@ -20,7 +20,10 @@ pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out, "{HEADING}Room for {fit} more {}{HEADING:#}", Plain(&what))?;
     stops(out, &report.headroom)?;
     if let Some(ByEviction { fit, victims }) = &report.headroom.by_eviction {
-        heading(out, &format!("Room for {fit} by evicting {}", counted(victims.len(), "preemptible instance")))?;
+        heading(
+            out,
+            &format!("Room for {fit} by evicting {}", counted(victims.len(), "preemptible instance")),
+        )?;
         render::victims(out, victims)?;
     }
 

@@ -128,7 +128,8 @@ pub fn victims(out: &mut impl Write, victims: &[Victim]) -> io::Result<()> {
         (NORMAL, [Some(instance), name, Some(host), project_id, Some(priority.to_string().into())])
     };
     let rows = victims.iter().take(SHOWN).map(cells).collect();
-    Table::sparse(["instance", "name", "host", "project", "priority"], rows).write(out, |column| column == 4)?;
+    Table::sparse(["instance", "name", "host", "project", "priority"], rows)
+        .write(out, |column| column == 4)?;
     match victims.len().saturating_sub(SHOWN) {
         0 => Ok(()),
         rest => writeln!(out, "  and {rest} more, which --json has"),

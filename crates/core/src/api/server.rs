@@ -195,7 +195,8 @@ impl Server {
     /// Adds its latest move, and its part in an eviction.
     pub fn with_progress(mut self, ledger: &Ledger, is_admin: bool) -> Self {
         for host in ledger.view().homes(&self.id) {
-            self.evicted_in = ledger.evictions().get(host, &self.id).and_then(|it| it.state.ticks_left(ledger.tick()));
+            self.evicted_in =
+                ledger.evictions().get(host, &self.id).and_then(|it| it.state.ticks_left(ledger.tick()));
             self.awaits_eviction = ledger.is_uncast(host, &self.id);
         }
         let Some(it) = ledger.moves().latest(&self.id) else { return self };

@@ -145,7 +145,8 @@ impl Moment<'_> {
 
         let mut visited = BTreeMap::new();
         for (shape, vm) in vms().take(homes.len()) {
-            seats[vm] = admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting()), shape, vm);
+            seats[vm] =
+                admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting()), shape, vm);
         }
         let mut vacancies =
             hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));

@@ -8,7 +8,8 @@ use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
     About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, Fencing, HostId,
-    ImageUse, KeptLaunch, Lead, LeaseEviction, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term, Tick, WaitStep,
+    ImageUse, KeptLaunch, Lead, LeaseEviction, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term,
+    Tick, WaitStep,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;

@@ -24,10 +24,13 @@ use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{
-    Epoch, Evictions, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished, WaitingRequest,
+    Epoch, Evictions, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished,
+    WaitingRequest,
 };
 use crate::model::hardware::Assignment;
-use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status, is_default};
+use crate::model::{
+    GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status, is_default,
+};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,11 +2,11 @@
 
 use super::choose::{Candidate, Ranking};
 use super::context::Context;
+use super::evictions::may_evict_for;
 use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
 use super::top_k::TIE;
-use super::evictions::may_evict_for;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
 use crate::model::hardware::Misfit;
@@ -39,8 +39,10 @@ impl Planner {
         }
         let asked =
             why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.view(ledger), &request.topic, name));
-        let retrace = |it: &mut Self| it.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
-        let search = self.as_spot(ledger, request.is_preemptible, |it| it.without_victims(ledger, &plan, retrace));
+        let retrace =
+            |it: &mut Self| it.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
+        let search =
+            self.as_spot(ledger, request.is_preemptible, |it| it.without_victims(ledger, &plan, retrace));
 
         let is_refused = plan.picks.len() < request.min_count;
         if is_refused {

@@ -56,7 +56,8 @@ impl ClusterView<'_> {
     /// The same, if the host had only the plain instances that are claimed there. No late report lowers this.
     pub fn leasable_at_best(self, id: HostId, resources: &[Resource]) -> Vec<Option<i64>> {
         let guests = self.ledger().host(id).guests().iter();
-        let plain = guests.filter(|guest| guest.claim.is_some() && guest.lease_id().is_none() && !guest.is_spot());
+        let plain =
+            guests.filter(|guest| guest.claim.is_some() && guest.lease_id().is_none() && !guest.is_spot());
         let specs = plain.filter_map(|guest| guest.spec.as_ref());
         self.leasable_beside(id, resources, |it| specs.clone().map(|spec| spec.size.amount(it)).sum())
     }

@@ -10,7 +10,12 @@ use crate::ledger::{Ledger, Obstacle, WaitingRequest};
 use crate::model::{ApiError, ErrorClass, InstanceSpec, Journey, Name, Request};
 
 impl Planner {
-    pub(super) fn plan_rebuild(&mut self, ledger: &Ledger, request: &Request, evicts: bool) -> Result<Plan, ApiError> {
+    pub(super) fn plan_rebuild(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        evicts: bool,
+    ) -> Result<Plan, ApiError> {
         let view = self.view(ledger);
         let id = &request.instances[0];
         let kept = request.kept.clone();
@@ -34,9 +39,9 @@ impl Planner {
             }
             // The others come next in the queue, and the rules then bring them to this host.
             let mut plan = match evicts {
- true => planner.plan_together_evicting(ledger, &movers),
- false => planner.plan_together(ledger, &movers, None),
- };
+                true => planner.plan_together_evicting(ledger, &movers),
+                false => planner.plan_together(ledger, &movers, None),
+            };
             plan.picks.truncate(1);
             plan
         });

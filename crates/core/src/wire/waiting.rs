@@ -22,7 +22,8 @@ pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
         let spec = Fields::without(&child(&args, "request_spec"), &COUNTS)
             .with("instance_uuids", &request.instances)
             .with("min_count", &request.min_count);
-        let mut properties = Fields::without(&child(&args, "filter_properties"), &["zonecast_queue", REQUEUE]);
+        let mut properties =
+            Fields::without(&child(&args, "filter_properties"), &["zonecast_queue", REQUEUE]);
         if request.spec.requeue_seconds > 0 {
             properties = properties.with(REQUEUE, &request.spec.requeue_seconds);
         }

@@ -52,7 +52,11 @@ impl Evictor {
             }
             let unique_id = message_id(RequestKey::default(), position, &eviction.instance);
             let body = wire::eviction::delete(&eviction.instance, Place::at(position), unique_id);
-            cx.outbox.publish(Destination::Host { topic: COMPUTE.into(), host: host.name.clone() }, body, None);
+            cx.outbox.publish(
+                Destination::Host { topic: COMPUTE.into(), host: host.name.clone() },
+                body,
+                None,
+            );
             self.cast_at.insert(key, tick);
         }
     }

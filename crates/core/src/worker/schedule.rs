@@ -118,7 +118,14 @@ impl Scheduler<'_> {
         } else if is_local {
             (cx.planner.plan_or_evict(ledger, &request, evicts_for, hosts_first), Delegation::default())
         } else {
-            let build = tree::Build { job: job.id, key, sender: &job.sender, request: &request, hosts_first, evicts_for };
+            let build = tree::Build {
+                job: job.id,
+                key,
+                sender: &job.sender,
+                request: &request,
+                hosts_first,
+                evicts_for,
+            };
             match self.tree.divide(&build, &mut job.tree, cx) {
                 Choice::Decide(plan, delegation) => (plan, delegation),
                 Choice::Pause(next) => return next,

@@ -8,6 +8,7 @@ mod counts;
 mod deletes;
 mod evacuations;
 mod events;
+mod evictions;
 mod failures;
 mod fencing;
 mod groups;

@@ -96,7 +96,8 @@ fn claim(instance: &str, memory_mb: i64, conditions: Vec<Condition>) -> Op {
 /// Has the child `east` hold an instance, and then build it.
 fn hand_over(cloud: &mut Cloud, instance: &str) {
     let (request, zone) = (key(instance), Name::from("east"));
-    let handovers = vec![Handover { zone: zone.clone(), instances: vec![instance.into()], min_count: 1 }];
+    let handovers =
+        vec![Handover { zone: zone.clone(), instances: vec![instance.into()], min_count: 1, evicts: false }];
     let delegation = Some(Box::new(Delegation { handovers, holds: true, ..Delegation::default() }));
     let decision = Decision { request, topic: "compute".into(), attempt: 1, delegation, ..<_>::default() };
     append(cloud, Op::Decide(Box::new(decision)));

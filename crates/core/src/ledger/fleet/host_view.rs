@@ -84,7 +84,8 @@ impl<'a> HostView<'a> {
     }
 
     fn amount_in(&self, load: &Load, resource: &Resource) -> i64 {
-        self.amount_of(resource)(&load.size) - if self.excludes_huge_pages(resource) { load.huge_mb } else { 0 }
+        self.amount_of(resource)(&load.size)
+            - if self.excludes_huge_pages(resource) { load.huge_mb } else { 0 }
     }
 
     /// What [`Self::used`] counts only because leases will need it later.
@@ -94,7 +95,9 @@ impl<'a> HostView<'a> {
     }
 
     pub fn used(&self, resource: &Resource) -> i64 {
-        self.count(resource, |reported| self.in_use(reported, self.amount_of(resource), || self.used_by_spot(resource)))
+        self.count(resource, |reported| {
+            self.in_use(reported, self.amount_of(resource), || self.used_by_spot(resource))
+        })
     }
 
     /// Whether the host's figures of a resource leave out its huge pages, and the guests in them.

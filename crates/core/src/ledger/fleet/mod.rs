@@ -369,7 +369,8 @@ impl Fleet {
     /// Counts a claim's age from this tick.
     pub fn renew_claim(&mut self, slot: &Slot, tick: Tick) {
         let guest = self.host_mut(slot.host).guests.iter_mut().find(|guest| guest.id == slot.instance);
-        if let Some(claim) = guest.and_then(|it| it.claim.as_mut()).filter(|it| it.position == slot.position) {
+        if let Some(claim) = guest.and_then(|it| it.claim.as_mut()).filter(|it| it.position == slot.position)
+        {
             claim.made_at = tick;
         }
     }

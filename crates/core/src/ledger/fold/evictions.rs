@@ -48,7 +48,8 @@ impl Ledger {
 
     /// Whether a request's casts must wait, since a victim is still in the room of one of its instances.
     pub fn awaits_victims(&self, outcome: &Outcome) -> bool {
-        let is_delayed = |slot: &Slot| self.evictions.delay(slot.host, &slot.instance) && self.may_cast(outcome, slot);
+        let is_delayed =
+            |slot: &Slot| self.evictions.delay(slot.host, &slot.instance) && self.may_cast(outcome, slot);
         !self.evictions.is_empty() && outcome.slots.iter().any(is_delayed) && !Sabotage::AwaitVictims.is_on()
     }
 
@@ -57,7 +58,8 @@ impl Ledger {
         if self.evictions.is_empty() {
             return false;
         }
-        let claim = self.host(host).guest(instance).filter(|guest| !guest.is_listed()).and_then(|it| it.claim);
+        let claim =
+            self.host(host).guest(instance).filter(|guest| !guest.is_listed()).and_then(|it| it.claim);
         claim.and_then(|claim| self.outcome(claim.request)).is_some_and(|it| self.awaits_victims(it))
     }
 
@@ -116,7 +118,11 @@ impl Ledger {
         if self.is_recovering()
             || !self.fleet.has(host)
             || self.leases.revised_at() > planned_at
-            || self.evictions.on(host).iter().any(|it| victims.contains(&it.instance) && it.state != EvictionState::Held)
+            || self
+                .evictions
+                .on(host)
+                .iter()
+                .any(|it| victims.contains(&it.instance) && it.state != EvictionState::Held)
             || !victims.iter().all(may_evict)
         {
             return Verdict::Lost;
@@ -151,7 +157,8 @@ impl Ledger {
         eviction.state = EvictionState::Noticed { until: now.tick.saturating_add(notice_s) };
         let is_unwanted = eviction.is_unwanted;
         if !is_unwanted && let Some(event) = self.guest_event(EventKind::Evicting, host, instance, "") {
-            let reason = format!("it is preemptible, and {claimant} needs its room; it is deleted in {notice_s} s");
+            let reason =
+                format!("it is preemptible, and {claimant} needs its room; it is deleted in {notice_s} s");
             self.tell(Event { reason: reason.into(), ..event });
         }
         if is_unwanted || notice_s == 0 {
@@ -176,7 +183,9 @@ impl Ledger {
         for (id, eviction) in evictions {
             let mut is_stuck = self.host(id).silent && !self.awaits_report(self.host(id));
             match eviction.state {
-                EvictionState::Noticed { until } if now.tick > until => self.delete_victim(id, &eviction.instance),
+                EvictionState::Noticed { until } if now.tick > until => {
+                    self.delete_victim(id, &eviction.instance)
+                }
                 EvictionState::Deleting { position, since } => {
                     // The note of a delete is dropped after a while, or if its owner's own delete came back.
                     self.fleet.note_deletion(id, &eviction.instance, position, now.tick);
@@ -203,7 +212,8 @@ impl Ledger {
 
     /// Gives up all waits on a host that is declared down. They were never cast, so they are not lost with it.
     pub(super) fn give_up_waits_on(&mut self, host: HostId) {
-        let waiting: Vec<Name> = self.evictions.on(host).iter().flat_map(|it| it.awaited_by.clone()).collect();
+        let waiting: Vec<Name> =
+            self.evictions.on(host).iter().flat_map(|it| it.awaited_by.clone()).collect();
         waiting.iter().for_each(|instance| self.give_up_wait(host, instance));
     }
 
@@ -212,7 +222,8 @@ impl Ledger {
         let unlisted = self.host(host).guest(instance).filter(|guest| !guest.is_listed());
         let Some(claim) = unlisted.and_then(|guest| guest.claim) else { return };
         let Some(outcome) = self.outcome(claim.request) else { return };
-        let is_it = |slot: &Slot| slot.host == host && slot.instance == *instance && self.may_cast(outcome, slot);
+        let is_it =
+            |slot: &Slot| slot.host == host && slot.instance == *instance && self.may_cast(outcome, slot);
         if let Some(at) = outcome.slots.iter().position(is_it) {
             self.outcomes.withdraw_slot(claim.request, at);
             self.owing_no_release(|ledger| ledger.remove_guest(host, instance));
@@ -230,7 +241,13 @@ impl Ledger {
         let Some(spec) = victim.spec.filter(|spec| spec.requeue_seconds > 0) else { return };
         if self.fleet.homes(&victim.id).is_empty() {
             let seconds = spec.requeue_seconds;
-            self.wait_again(&victim.id, spec, victim.labels, seconds, "it was evicted, and waits for room again");
+            self.wait_again(
+                &victim.id,
+                spec,
+                victim.labels,
+                seconds,
+                "it was evicted, and waits for room again",
+            );
         }
     }
 

@@ -46,7 +46,12 @@ pub fn amounts(size: &Resources) -> Amounts {
 }
 
 /// The most that a calendar holds of a host at once, within a window.
-pub fn peak_within(calendar: &Calendar, host: HostId, resources: &[Resource], window: &Range<Seconds>) -> Resources {
+pub fn peak_within(
+    calendar: &Calendar,
+    host: HostId,
+    resources: &[Resource],
+    window: &Range<Seconds>,
+) -> Resources {
     let mut peak = Resources::default();
     for resource in resources {
         peak.set(resource, calendar.table().peak(host_number(host), &type_name(resource), window));
@@ -84,8 +89,8 @@ impl Leases {
     ) -> bool {
         let (draft, resources) = (Draft::default(), self.leased_resources());
         hosts.iter().all(|&id| {
-            let host =
-                HostView::new(id, fleet.host(id), rules, &draft).sharing_disk(revision.shared_disks.contains(&id));
+            let host = HostView::new(id, fleet.host(id), rules, &draft)
+                .sharing_disk(revision.shared_disks.contains(&id));
             if host.host.spot_count() > 0 && self.has_lost_to_spot(&host, revision, &resources) {
                 return false;
             }

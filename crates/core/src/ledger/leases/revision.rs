@@ -125,9 +125,7 @@ impl Leases {
         let Some(changes) = &revision.changes else { return true };
         let hosts: Vec<HostId> = self.calendar.hosts_touched_by(changes).into_iter().map(host_id).collect();
         let mark = self.calendar.mark();
-        if self.calendar.apply(changes).is_err()
-            || !self.has_room_for_peaks(&hosts, revision, fleet, rules)
-        {
+        if self.calendar.apply(changes).is_err() || !self.has_room_for_peaks(&hosts, revision, fleet, rules) {
             self.calendar.roll_back(mark);
             return false;
         }

@@ -76,7 +76,8 @@ impl<'a> Clearing<'a> {
             && !(count == 1 && best.is_some_and(|best| best <= least))
         {
             self.ranked.pop_first();
-            let rungs: Vec<_> = (1..=count).map_while(|count| self.victims_for(planner, host, count, taken)).collect();
+            let rungs: Vec<_> =
+                (1..=count).map_while(|count| self.victims_for(planner, host, count, taken)).collect();
             if self.is_tied || !rungs.is_empty() {
                 self.unranked.push(host);
             }
@@ -95,7 +96,8 @@ impl<'a> Clearing<'a> {
     /// Makes room for all of `count` instances on one host, which may be one that has that room already.
     pub fn clear_one_host(&mut self, planner: &mut Planner, count: usize) -> Option<HostId> {
         let hosts = planner.view(self.ledger).hosts_of(&self.request.topic);
-        let ranked: BTreeSet<_> = hosts.filter_map(|id| Some((self.least_price(planner, id, count)?, id))).collect();
+        let ranked: BTreeSet<_> =
+            hosts.filter_map(|id| Some((self.least_price(planner, id, count)?, id))).collect();
         let mut best: Option<(Price, HostId, Vec<&Guest>)> = None;
         for (least, host) in ranked {
             if best.as_ref().is_some_and(|(price, ..)| *price <= least) {
@@ -179,7 +181,8 @@ impl<'a> Clearing<'a> {
         let (ledger, request) = (self.ledger, self.request);
         let saved = planner.draft.save(host);
         gone.for_each(|guest| _ = planner.draft.evict(host, guest));
-        let earlier: Vec<_> = planner.view(ledger).assignments(request.needs.as_deref(), host).take(count - 1).collect();
+        let earlier: Vec<_> =
+            planner.view(ledger).assignments(request.needs.as_deref(), host).take(count - 1).collect();
         planner.draft.suppose(host, &request.size, count as i64 - 1, &earlier);
         let fits = {
             let context = Context::new(planner.view(ledger), request, "", taken, None);

@@ -86,7 +86,11 @@ impl<'a> Candidates<'a> {
     }
 
     /// The victims must free what is `lacking`, and pass `is_enough`, which more victims must pass too.
-    pub fn fewest(&self, lacking: &Amounts, is_enough: impl FnMut(&[&'a Guest]) -> bool) -> Option<Vec<&'a Guest>> {
+    pub fn fewest(
+        &self,
+        lacking: &Amounts,
+        is_enough: impl FnMut(&[&'a Guest]) -> bool,
+    ) -> Option<Vec<&'a Guest>> {
         let count = self.list.len();
         let all: Vec<&Guest> = self.list.iter().map(|it| it.guest).collect();
         let mut search = Search { candidates: self, is_enough, chosen: Vec::new(), steps: 0 };
@@ -96,7 +100,9 @@ impl<'a> Candidates<'a> {
         if Sabotage::FewestVictims.is_on() {
             return Some(all);
         }
-        if (0..=count).any(|size| self.could_free(size, count, lacking) && search.extend(size, count, lacking)) {
+        if (0..=count)
+            .any(|size| self.could_free(size, count, lacking) && search.extend(size, count, lacking))
+        {
             return Some(search.chosen);
         }
         Some(self.spare_one_by_one(lacking, search.is_enough))
@@ -111,7 +117,11 @@ impl<'a> Candidates<'a> {
     }
 
     /// Starts from all, and spares the smallest first.
-    fn spare_one_by_one(&self, lacking: &Amounts, mut is_enough: impl FnMut(&[&'a Guest]) -> bool) -> Vec<&'a Guest> {
+    fn spare_one_by_one(
+        &self,
+        lacking: &Amounts,
+        mut is_enough: impl FnMut(&[&'a Guest]) -> bool,
+    ) -> Vec<&'a Guest> {
         let mut victims: Vec<&Guest> = self.list.iter().map(|it| it.guest).collect();
         let mut lacking = self.list.iter().fold(lacking.clone(), |left, it| less(&left, &it.frees, 1));
         for &at in self.largest_first.first().into_iter().flatten().rev() {

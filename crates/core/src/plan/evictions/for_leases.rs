@@ -28,10 +28,11 @@ impl<'a> ClusterView<'a> {
     /// How many instances of a size a lease could add to what leases hold of a host, with no eviction.
     pub fn room_beside_spot(self, id: HostId, held: &Resources, size: &Resources) -> u32 {
         let resources: Vec<Resource> = size.resources().collect();
-        let counts = resources.iter().zip(self.leasable(id, &resources)).filter_map(|(resource, leasable)| {
-            let room = leasable? - self.host(id).view.used_by_spot(resource) - held.amount(resource);
-            room.max(0).checked_div(size.amount(resource))
-        });
+        let counts =
+            resources.iter().zip(self.leasable(id, &resources)).filter_map(|(resource, leasable)| {
+                let room = leasable? - self.host(id).view.used_by_spot(resource) - held.amount(resource);
+                room.max(0).checked_div(size.amount(resource))
+            });
         counts.min().map_or(u32::MAX, |count| count.try_into().unwrap_or(u32::MAX))
     }
 
@@ -47,7 +48,8 @@ impl<'a> ClusterView<'a> {
         let uncast = || host.host.guests().iter().filter(|guest| ledger.evictions().delay(id, &guest.id));
         resources.iter().zip(self.leasable(id, &resources)).any(|(resource, leasable)| {
             let Some(leasable) = leasable.filter(|_| held.amount(resource) > 0) else { return false };
-            let room = leasable + uncast().map(|guest| host.used_by(guest, resource)).sum::<i64>() - held.amount(resource);
+            let room = leasable + uncast().map(|guest| host.used_by(guest, resource)).sum::<i64>()
+                - held.amount(resource);
             (0..host.used_by_spot(resource)).contains(&room)
         })
     }
@@ -56,7 +58,8 @@ impl<'a> ClusterView<'a> {
         let (ledger, host) = (self.ledger(), self.host(id).view);
         let resources: Vec<Resource> = held.resources().filter(|it| held.amount(it) > 0).collect();
         let frees = |guest: &Guest| resources.iter().map(|it| host.used_by(guest, it)).collect::<Amounts>();
-        let staying = || ledger.host(id).guests().iter().filter(|it| it.is_spot() && !ledger.is_leaving(id, it));
+        let staying =
+            || ledger.host(id).guests().iter().filter(|it| it.is_spot() && !ledger.is_leaving(id, it));
         let lacking = resources.iter().zip(self.leasable(id, &resources)).map(|(resource, leasable)| {
             let spot: i64 = staying().map(|guest| host.used_by(guest, resource)).sum();
             leasable.map_or(0, |leasable| held.amount(resource) + spot - leasable)

@@ -93,13 +93,20 @@ impl Planner {
 
     /// Evicts until `needed` instances have a host, or no eviction helps. The rest get only what is left over.
     /// The request must be complete.
-    pub(super) fn plan_evicting(&mut self, ledger: &Ledger, request: &Request, purpose: Purpose, needed: usize) -> Plan {
+    pub(super) fn plan_evicting(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        purpose: Purpose,
+        needed: usize,
+    ) -> Plan {
         self.follow_admin_changes(ledger);
         let view = self.view(ledger);
         let is_present = |id: &&Name| purpose == Purpose::Build && view.where_present(request, id).is_some();
         let mut missing = needed.saturating_sub(request.instances.iter().filter(is_present).count());
         let is_affine = request.group.as_ref().is_some_and(|it| it.policy == Some(GroupPolicy::Affinity));
-        let founds_group = is_affine && missing > 1 && !view.has_group_of(request) && view.vet(request).is_ok();
+        let founds_group =
+            is_affine && missing > 1 && !view.has_group_of(request) && view.vet(request).is_ok();
 
         let before = self.draft.clone();
         let mut clearing = Clearing::new(self, ledger, request);
@@ -137,7 +144,12 @@ impl Planner {
     }
 
     /// Lets `work` see the hosts as they would be without a plan's victims.
-    pub(super) fn without_victims<T>(&mut self, ledger: &Ledger, plan: &Plan, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn without_victims<T>(
+        &mut self,
+        ledger: &Ledger,
+        plan: &Plan,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let before = self.draft.clone();
         for pick in &plan.picks {
             let victims = pick.victims.iter().filter_map(|id| ledger.host(pick.host).guest(id));
@@ -149,7 +161,12 @@ impl Planner {
     }
 
     /// How many more like instances the hosts would take by evictions, up to `most`, and each host's fewest victims.
-    pub(super) fn room_by_eviction(&mut self, ledger: &Ledger, request: &Request, most: i64) -> (i64, Vec<Victim>) {
+    pub(super) fn room_by_eviction(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        most: i64,
+    ) -> (i64, Vec<Victim>) {
         let (mut more, mut victims) = (0, Vec::new());
         if !may_evict_for(request, ledger) {
             return (more, victims);
@@ -170,7 +187,12 @@ impl Planner {
     }
 
     /// Lets `plan` see the room that leases have reserved for later as free, if `is_spot`.
-    pub(super) fn as_spot<T>(&mut self, ledger: &Ledger, is_spot: bool, plan: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn as_spot<T>(
+        &mut self,
+        ledger: &Ledger,
+        is_spot: bool,
+        plan: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         if !is_spot || self.draft.is_for_spot {
             return plan(self);
         }
@@ -189,7 +211,8 @@ impl Planner {
 impl<'a> ClusterView<'a> {
     /// The instances that a plan would evict, without those that are leaving already.
     pub fn victims(self, plan: &Plan) -> Vec<Victim> {
-        let guests = plan.picks.iter().flat_map(|pick| self.new_victims(pick).into_iter().map(|it| (pick.host, it)));
+        let guests =
+            plan.picks.iter().flat_map(|pick| self.new_victims(pick).into_iter().map(|it| (pick.host, it)));
         guests.map(|(host, guest)| Victim::of(self.ledger().host(host), guest)).collect()
     }
 
@@ -200,5 +223,8 @@ impl<'a> ClusterView<'a> {
 }
 
 pub(super) fn may_evict_for(request: &Request, ledger: &Ledger) -> bool {
-    !request.is_preemptible && !ledger.spot_hosts().is_empty() && *request.topic == *COMPUTE && request.journey.is_none()
+    !request.is_preemptible
+        && !ledger.spot_hosts().is_empty()
+        && *request.topic == *COMPUTE
+        && request.journey.is_none()
 }

@@ -501,3 +501,22 @@ fn capacity_losses_and_leases_heed_cells() {
     let error = planner.view().accept_lease(&with_devices("d", "gpu:1")).unwrap_err();
     assert!(error.reason.starts_with("a lease cannot book NUMA nodes"), "{error:?}");
 }
+
+#[test]
+fn an_eviction_takes_the_spot_instance_that_has_the_device_or_the_cpus() {
+    let mut planner = fleet(settings(), &[machine()]);
+    let spot = [
+        with_devices("gpu", "gpu:1"),
+        guest("pinned", 6, &[PINNED]),
+        guest("too", 6, &[PINNED]),
+        guest("plain", 1, &[]),
+    ];
+    spot.into_iter().for_each(|request| planner.put("h1", Request { is_preemptible: true, ..request }));
+    assert_eq!(planner.evict_for(&with_devices("a", "gpu:1")), ["gpu"]);
+    assert_eq!(planner.evict_for(&guest("b", 4, &[PINNED])), ["too"]);
+    assert_eq!(planner.evict_for(&guest("c", 2, &[PINNED])), [""; 0]);
+    assert_eq!(planner.evict_for(&guest("d", 2, &[PINNED])), ["pinned"]);
+    assert!(planner.plan_as_worker(&with_devices("e", "gpu:1"), Purpose::Build).picks.is_empty());
+    ["gpu", "too", "pinned"].into_iter().for_each(|id| assert!(planner.ledger.release(id, None)));
+    assert_eq!(planner.free_cpus_and_devices(0).0, 4);
+}

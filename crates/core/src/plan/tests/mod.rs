@@ -10,6 +10,7 @@ mod against_scan;
 mod capacity;
 mod cisco;
 mod drivers;
+mod evictions;
 mod explain;
 mod features;
 mod filters;

@@ -96,9 +96,10 @@ pub fn last_failure(request: &Request, outcome: &Outcome) -> Option<Failure> {
     let is_routed = request.names_subject || *request.topic != *COMPUTE;
     match outcome.returned.last().filter(|_| !is_routed) {
         None => request.failure.clone(),
-        Some(slot) if slot.was_withdrawn => {
-            Some(Failure::new(FailureClass::HostUnreachable, "its host did not delete the instances that it evicted"))
-        }
+        Some(slot) if slot.was_withdrawn => Some(Failure::new(
+            FailureClass::HostUnreachable,
+            "its host did not delete the instances that it evicted",
+        )),
         Some(_) => Some(Failure::no_queue()),
     }
 }

@@ -19,8 +19,10 @@ pub struct VictimWait {
 pub fn cast_when_clear(outcome: &Outcome, is_first: bool, job: &mut Job, cx: &mut Context) -> Next {
     let must_wait = cx.ledger.awaits_victims(outcome);
     let mut orders = outcome.delegated.iter().flat_map(|delegated| delegated.orders());
-    let will_take_long = must_wait || (outcome.stage() != Stage::Holding && orders.any(|(share, _)| share.evicts));
-    if will_take_long && job.sender == Sender::Caller && !std::mem::replace(&mut job.build.has_replied, true) {
+    let will_take_long =
+        must_wait || (outcome.stage() != Stage::Holding && orders.any(|(share, _)| share.evicts));
+    if will_take_long && job.sender == Sender::Caller && !std::mem::replace(&mut job.build.has_replied, true)
+    {
         for (to, body) in super::result::early_reply(outcome, job, cx) {
             cx.outbox.publish(to, body, None);
         }

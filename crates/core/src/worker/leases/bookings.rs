@@ -78,7 +78,8 @@ impl Transaction<'_> {
             let mut error = refusal(denial);
             if is_too_soon_to_evict && error.class == ErrorClass::LeaseRefused {
                 let soonest = Moment(self.rules.soonest_after_eviction);
-                error.reason += &format!("; preemptible instances can give way only to a start from {soonest} on");
+                error.reason +=
+                    &format!("; preemptible instances can give way only to a start from {soonest} on");
             }
             return Err(error);
         }

@@ -48,7 +48,8 @@ struct Verdicts {
 
 impl<'a> Rules<'a> {
     pub fn new(view: ClusterView<'a>, now: Seconds) -> Self {
-        let soonest_after_eviction = now + Seconds::from(view.ledger().rules().preemption_notice_time) + DELETE_S;
+        let soonest_after_eviction =
+            now + Seconds::from(view.ledger().rules().preemption_notice_time) + DELETE_S;
         let (revised, by_lease, by_class, by_project) = Default::default();
         Self { view, soonest_after_eviction, revised, by_lease, by_class, by_project }
     }
@@ -161,7 +162,13 @@ impl HostRules for Rules<'_> {
         }
     }
 
-    fn room_beside_spot(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> u32 {
+    fn room_beside_spot(
+        &self,
+        calendar: &Calendar,
+        lease: &Lease,
+        host: HostNumber,
+        window: &Range<Seconds>,
+    ) -> u32 {
         self.held_beside(calendar, lease, host, window)
             .map_or(u32::MAX, |(held, size)| self.view.room_beside_spot(host_id(host), &held, size))
     }
@@ -170,7 +177,13 @@ impl HostRules for Rules<'_> {
         lease.terms.kind() != Kind::BestEffort && start >= self.soonest_after_eviction
     }
 
-    fn eviction_rank(&self, calendar: &Calendar, lease: &Lease, host: HostNumber, window: &Range<Seconds>) -> (u32, i32) {
+    fn eviction_rank(
+        &self,
+        calendar: &Calendar,
+        lease: &Lease,
+        host: HostNumber,
+        window: &Range<Seconds>,
+    ) -> (u32, i32) {
         let price = self.held_beside(calendar, lease, host, window).and_then(|(mut held, size)| {
             held.add(size, i64::from(self.view.room_beside_spot(host_id(host), &held, size)) + 1);
             self.view.price_for_leases(host_id(host), &held)

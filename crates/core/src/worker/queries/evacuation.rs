@@ -32,7 +32,7 @@ fn rehearse(host: &Name, request: RequestKey, cx: &Context) -> EvacuationReply {
     for waiting in &queue {
         let Some((_, message)) = waiting::rebuild(waiting, &LaunchArguments::default()) else { continue };
         let Some((request, _)) = message.method.placing() else { continue };
-        let plan = sandbox.plan(request, Purpose::Build, None);
+        let plan = sandbox.plan_as_worker(request, Purpose::Build);
         sandbox.hold(&plan);
         let Some(row) = rows.get_mut(&waiting.instances[0]) else { continue };
         row.host = plan.picks.first().map(|pick| sandbox.ledger().host(pick.host).name.clone());

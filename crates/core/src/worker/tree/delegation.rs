@@ -226,7 +226,13 @@ impl<'cx> Divider<'_, 'cx> {
 
     /// Seats just enough instances for the request's minimum, if evictions allow that. `plan` then has the zone's
     /// own part.
-    fn choose_evicting(&mut self, plan: &mut Plan, present: usize, offers: &OfferSet, home: &Home) -> Option<Vec<Seat>> {
+    fn choose_evicting(
+        &mut self,
+        plan: &mut Plan,
+        present: usize,
+        offers: &OfferSet,
+        home: &Home,
+    ) -> Option<Vec<Seat>> {
         let (request, ledger) = (self.build.request, self.cx.ledger);
         let missing = self.build.evicts_for - present;
         let own = self.cx.planner.eviction_offers(ledger, request, Purpose::Build, plan);
@@ -296,8 +302,10 @@ impl<'cx> Divider<'_, 'cx> {
             && shares.values().all(|share| share.len() >= needed);
         let is_safe = shares.is_empty() || is_sole || needed == 0 || (needed == 1 && plan.picks.is_empty());
         let min_count = if is_sole { needed.max(1) } else { 1 };
-        let handovers: Vec<_> =
-            shares.into_iter().map(|(zone, instances)| Handover { zone, instances, min_count, evicts: false }).collect();
+        let handovers: Vec<_> = shares
+            .into_iter()
+            .map(|(zone, instances)| Handover { zone, instances, min_count, evicts: false })
+            .collect();
         let holds = !is_safe || self.must_hold();
         if holds && self.cx.ledger.is_held_below(&handovers, self.build.key) {
             return refusal(ApiError::on_hold());

@@ -138,9 +138,7 @@ impl Review<'_> {
         let lack = match self.lack() {
             Some(lack) if tree.might_ever_fit(request, cx.view()) => lack.clone(),
             Some(lack) => return Err(with_note(lack, "it would not fit even in an empty zone")),
-            None if self.is_behind(ledger) => {
-                ApiError::new(ErrorClass::NoValidHost, BEHIND)
-            }
+            None if self.is_behind(ledger) => ApiError::new(ErrorClass::NoValidHost, BEHIND),
             None => return Ok(Reviewed::AsPlanned),
         };
         let like = serde_json::to_vec(&RunInstance::like(request)).expect("it is plain JSON");

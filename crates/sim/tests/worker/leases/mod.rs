@@ -12,6 +12,7 @@ mod quotas;
 mod recovery;
 mod rules;
 mod specs;
+mod spot;
 
 use super::*;
 use zonecast_core::wire::lease::Moment;

@@ -1,6 +1,7 @@
 //! Trees of zones on memory brokers, run step by step.
 
 mod blobs;
+mod evictions;
 mod holds;
 mod lists;
 mod lost_hosts;
