@@ -46,6 +46,14 @@ impl Scrape {
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", totals.instances)?;
         gauge(out, "waiting_instances", "Instances that wait for room.", self.overview.waiting)?;
+        gauge(
+            out,
+            "evicting_instances",
+            "Spot instances that have had their notice.",
+            self.overview.evicting,
+        )?;
+        let help = "Instances that were lost with a host, and wait for room.";
+        gauge(out, "evacuating_instances", help, self.overview.evacuating)?;
         let by_resource = |amount: fn(&Usage<i64>) -> i64| {
             totals.resources.iter().map(move |usage| (usage.name.to_owned(), amount(usage)))
         };

@@ -16,7 +16,7 @@ use super::host_table::{HostTable, ZoneTotals};
 use super::problem::Problem;
 use super::recent_history::{HistoryFilter, RecentHistory};
 use super::series::{self, Reading, Sample, Series};
-use crate::ledger::EventKind;
+use crate::ledger::{EventKind, EvictionState};
 use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostDetail;
 use crate::service::{Health, Monitor};
@@ -60,6 +60,10 @@ pub struct Overview {
     pub totals: ZoneTotals,
     pub leases: BTreeMap<&'static str, usize>,
     pub waiting: usize,
+    /// The spot instances that have had their notice.
+    pub evicting: usize,
+    /// Those of the waiting that were lost with a host.
+    pub evacuating: usize,
     /// How many events of each kind the worker has seen.
     pub events: BTreeMap<&'static str, u64>,
     pub overdue_claims: usize,
@@ -193,6 +197,8 @@ impl Overview {
             totals,
             leases: calendar::counts(ledger),
             waiting: ledger.wait_queue().instance_count(),
+            evicting: ledger.evictions().iter().filter(|(_, it)| it.state != EvictionState::Held).count(),
+            evacuating: ledger.wait_queue().iter().filter(|it| it.evacuation.is_some()).count(),
             events: EventKind::ALL
                 .map(|kind| (kind.name(), worker.history().total(HistoryKind::Event(kind))))
                 .into(),

@@ -7,6 +7,7 @@ fn demo(arguments: &[&str]) -> String {
     assert_mentions(&screen, &["1000 answered", "How full", "NoValidHost", "short of", "Audit", "  ok  "]);
     assert_mentions(&screen, &["of 48 dedicated CPUs", "GPU went to one instance"]);
     assert!(!screen.contains("given 0 of") && !screen.contains("and 0 of"), "{screen}");
+    assert_mentions(&screen, &["evacuating", "evicting", "back in the queue", "run again"]);
     assert!(!screen.contains("FAILED"), "{screen}");
     screen
 }

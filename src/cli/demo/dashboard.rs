@@ -17,7 +17,7 @@ use super::layout::Layout;
 use super::node::Message;
 use super::tenants::Tenants;
 use super::workers::WorkerPool;
-use super::{bookings, hardware};
+use super::{bookings, hardware, spot};
 use crate::bus::{Client, MemoryBus};
 use crate::cli::signals::{HANGUP, INTERRUPT, Signals, TERMINATE};
 use crate::cli::{ExitReason, client};
@@ -93,7 +93,7 @@ impl DashboardDemo {
         }));
         let tenants = async {
             _ = reported.subscribe().wait_for(|&zones| zones == self.layout.leaves().len()).await;
-            tokio::try_join!(self.run_tenants(&buses), self.book_leases(&buses))
+            tokio::try_join!(self.run_tenants(&buses), self.book_leases(&buses), self.boot_spot(&buses[0]))
         };
         let serving = async { anyhow::Ok(tokio::spawn(server.serve(monitors)).await??) };
         Ok(try_join3(zones, tenants, serving).await.map(drop)?)
@@ -112,11 +112,18 @@ impl DashboardDemo {
 
     /// Runs one leaf's share of the hosts, which is a part of every row.
     async fn run_hosts(&self, leaf: usize, bus: &MemoryBus, ready: impl FnOnce()) -> anyhow::Result<()> {
-        let names_and_rows = self.hosts.names_and_rows().skip(leaf).step_by(self.layout.leaves().len());
-        let mut nodes =
-            names_and_rows.map(|(host, row)| self.hosts.node(&host, row)).collect::<Result<Vec<_>, _>>()?;
-        let hanging = self.hosts.run_with_hangs(bus, nodes.swap_remove(nodes.len() / 3));
-        tokio::try_join!(node::run(bus, nodes, ready, pending()), hanging).map(drop)
+        let mut hosts: Vec<_> =
+            self.hosts.names_and_rows().skip(leaf).step_by(self.layout.leaves().len()).collect();
+        let (doomed, row) = hosts.swap_remove(hosts.len() / 3);
+        let nodes =
+            hosts.iter().map(|(host, row)| self.hosts.node(host, *row)).collect::<Result<Vec<_>, _>>()?;
+        let dying = self.hosts.run_with_deaths(bus, &doomed, row);
+        tokio::try_join!(node::run(bus, nodes, ready, pending()), dying).map(drop)
+    }
+
+    async fn boot_spot(&self, root: &MemoryBus) -> anyhow::Result<()> {
+        time::sleep(spot::DELAY).await;
+        Ok(try_join_all(spot::boots(self.hosts).map(|boot| root.cast(boot))).await.map(drop)?)
     }
 
     /// A lease is booked in a zone that has hosts.

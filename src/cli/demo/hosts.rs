@@ -6,8 +6,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::hardware::Dedicated;
+use super::rescue::order;
 use super::scenario::Size;
-use crate::bus::MemoryBus;
+use crate::api::HostDown;
+use crate::bus::{Client, MemoryBus};
 use crate::ledger::Rules;
 use crate::node::drivers::{Simulated, simulated};
 use crate::node::{self, Config, DriverKind, Node, NovaSettings, Store};
@@ -39,7 +41,8 @@ const BUILD_FAILURE_RATE: f64 = 0.004;
 const REPORTS_PER_SECOND: u32 = 100;
 const LEAST_REPORT_INTERVAL_SECONDS: u32 = 4;
 
-const TIME_BETWEEN_HANGS: Duration = Duration::from_secs(20);
+const TIME_BETWEEN_DEATHS: Duration = Duration::from_secs(20);
+const NOTICE_SECONDS: u32 = 5;
 
 /// A number of hosts, dealt out to the rows in turn.
 #[derive(Clone, Copy)]
@@ -69,7 +72,11 @@ impl DemoHosts {
     }
 
     pub fn rules(self) -> Rules {
-        Rules { service_down_time: 3 * self.report_interval(), ..Rules::default() }
+        Rules {
+            service_down_time: 3 * self.report_interval(),
+            preemption_notice_time: NOTICE_SECONDS,
+            ..Rules::default()
+        }
     }
 
     pub fn node(self, host: &str, row: usize) -> anyhow::Result<Node> {
@@ -81,15 +88,16 @@ impl DemoHosts {
         Node::new(config, Arc::new(Simulated::new(hypervisor, Store::default())?), Store::default())
     }
 
-    /// Runs a host that now and then hangs for long enough to fall silent, and then carries on.
-    pub async fn run_with_hangs(self, bus: &MemoryBus, node: Node) -> anyhow::Result<()> {
-        let mut running = std::pin::pin!(node::run(bus, vec![node], || (), std::future::pending()));
+    /// Runs a host that now and then dies. Once it is silent it is evacuated, and later it comes back empty.
+    pub async fn run_with_deaths(self, bus: &MemoryBus, host: &str, row: usize) -> anyhow::Result<()> {
         let down_time = Duration::from_secs(self.rules().service_down_time.into());
         loop {
             tokio::select! {
-                ended = &mut running => return ended,
-                () = sleep(TIME_BETWEEN_HANGS) => sleep(down_time + TIME_BETWEEN_HANGS).await,
+                ended = node::run(bus, vec![self.node(host, row)?], || (), std::future::pending()) => return ended,
+                () = sleep(TIME_BETWEEN_DEATHS) => sleep(down_time + TIME_BETWEEN_DEATHS / 4).await,
             }
+            bus.cast(order(&HostDown { host: host.into(), evacuate: true })).await?;
+            sleep(TIME_BETWEEN_DEATHS / 2).await;
         }
     }
 

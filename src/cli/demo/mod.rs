@@ -8,8 +8,10 @@ mod hardware;
 mod hosts;
 mod layout;
 mod node;
+mod rescue;
 mod scenario;
 mod screen;
+mod spot;
 mod tenants;
 mod workers;
 
@@ -20,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures_util::future::try_join_all;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::args::{HttpArgs, url_flag};
@@ -47,7 +49,8 @@ const CLEAN_UP_RETRY: Duration = Duration::from_millis(500);
 
 /// Overfill a small simulated cloud, and audit what its hosts received
 ///
-/// Real workers race to place a burst of requests on simulated hosts, all in this process. It needs
+/// Real workers race to place a burst of requests on simulated hosts, all in this process. Then a
+/// spot instance waits for room, and is evicted for the instances of a host that dies. It needs
 /// no server, and reads no settings file or variable. The exit code is 1 if the audit fails.
 ///
 /// With --http a larger cloud stays busy behind the dashboard instead, until it is stopped.
@@ -171,18 +174,21 @@ impl<W: Write> Demo<W> {
         let Self { layout, workers, policy, run, screen } = self;
         let (witnessed, builds) = mpsc::unbounded_channel();
         let arrivals = burst::listen(&clients[0], builds).await?;
-        let (agents, reported) = node::run_agents(buses, &run.nodes, &witnessed)?;
+        let (power_off, powered_off) = oneshot::channel();
+        let (agents, reported) = node::run_agents(buses, &run.nodes, &witnessed, powered_off)?;
+        let mut agents = std::pin::pin!(agents);
+        let rules = Rules { preemption_notice_time: 1, ..Rules::default() };
         let burst = async {
             reported.await;
             // Children go first, so that no parent finds one missing.
             for (site, bus) in buses.iter().enumerate().rev() {
-                pool.start(*workers, bus, &Rules::default(), policy, &layout.config(site)).await?;
+                pool.start(*workers, bus, &rules, policy, &layout.config(site)).await?;
             }
             screen.opening(place, *workers, layout, run).map_err(ExitReason::Output)?;
             burst::send(&clients[0], arrivals, run, screen).await
         };
         tokio::select! {
-            failed = agents => failed?,
+            failed = &mut agents => failed?,
             sent = burst => sent?,
         }
 
@@ -195,7 +201,14 @@ impl<W: Write> Demo<W> {
         if checks.iter().any(|check| !check.breaches.is_empty()) {
             return Err(anyhow!("the audit failed").into());
         }
-        shown.map_err(ExitReason::Output)
+        shown.map_err(ExitReason::Output)?;
+
+        let [.., spare, doomed] = &run.nodes[..] else { unreachable!("the demo has a dozen hosts") };
+        let power_off = || _ = power_off.send(());
+        tokio::select! {
+            failed = agents => Ok(failed?),
+            played = rescue::play(&clients[doomed.site], [spare, doomed], power_off, screen) => played,
+        }
     }
 }
 

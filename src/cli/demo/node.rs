@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join, try_join_all};
 use serde::Deserialize;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -88,24 +89,32 @@ impl Node {
     }
 }
 
-/// Two futures: one runs each node's agent on its zone's bus, and one ends once all have reported.
+/// Two futures: one runs each node's agent on its zone's bus, and one ends once all have reported. The last node
+/// dies at `power_off`.
 pub fn run_agents<'a, B: Bus>(
     buses: &'a [Arc<B>],
     nodes: &[Node],
     builds: &UnboundedSender<Build>,
+    power_off: oneshot::Receiver<()>,
 ) -> anyhow::Result<(impl Future<Output = anyhow::Result<()>> + use<'a, B>, impl Future + use<B>)> {
-    let (mut runs, mut reports) = (Vec::new(), Vec::new());
-    for (site, bus) in buses.iter().enumerate() {
-        let here = nodes.iter().enumerate().filter(|(_, node)| node.site == site);
-        let agents: Vec<_> =
-            here.map(|(at, node)| node.agent(at, builds.clone())).collect::<Result<_, _>>()?;
-        if !agents.is_empty() {
-            let (ready, reported) = oneshot::channel();
-            runs.push(node::run(&**bus, agents, move || _ = ready.send(()), pending()));
-            reports.push(reported);
-        }
+    let mut crews: BTreeMap<(bool, usize), Vec<node::Node>> = BTreeMap::new();
+    for (at, node) in nodes.iter().enumerate() {
+        crews.entry((at + 1 == nodes.len(), node.site)).or_default().push(node.agent(at, builds.clone())?);
     }
-    Ok((try_join_all(runs).map(|outcome| outcome.map(drop)), join_all(reports)))
+    let (mut runs, mut reports) = (Vec::new(), Vec::new());
+    for ((_, site), agents) in crews {
+        let (ready, reported) = oneshot::channel();
+        runs.push(node::run(&*buses[site], agents, move || _ = ready.send(()), pending()));
+        reports.push(reported);
+    }
+    let last = runs.pop().context("the demo has no host")?;
+    let doomed = async {
+        tokio::select! {
+            ended = last => ended,
+            _ = power_off => Ok(()),
+        }
+    };
+    Ok((try_join(try_join_all(runs), doomed).map(|outcome| outcome.map(drop)), join_all(reports)))
 }
 
 /// A hypervisor that tells of each build.

@@ -140,6 +140,14 @@ impl<W: Write> Screen<W> {
         Ok(())
     }
 
+    pub fn rescue(&mut self) -> io::Result<()> {
+        heading(&mut self.0, "Waiting, an eviction and an evacuation, as the events tell them")
+    }
+
+    pub fn event(&mut self, kind: &str, text: &str) -> io::Result<()> {
+        writeln!(self.0, "  {BAR}{kind:10}{BAR:#}  {text}")
+    }
+
     pub fn cleaned_up(&mut self, topic: &str) -> io::Result<()> {
         writeln!(self.0, "\nDeleted the queues and exchanges of {topic}.")
     }

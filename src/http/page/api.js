@@ -13,6 +13,9 @@ import { shown } from "./place.js";
  * @property {Record<HostState, number>} hosts
  * @property {number} instances
  * @property {number} waiting
+ * @property {number} evicting
+ * @property {number} evacuating
+ * @property {Record<string, number>} events
  * @property {number} overdue_claims
  * @property {{name: string, allocated: number, capacity: number}[]} resources
  * @property {Record<string, boolean>} children

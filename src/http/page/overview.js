@@ -21,7 +21,8 @@ const CAUSES = new Map([
 ]);
 
 /** @param {Overview} overview */
-export function showOverview({ hosts, instances, waiting, overdue_claims, resources, refusals, worker }) {
+export function showOverview(overview) {
+  const { hosts, instances, overdue_claims, resources, refusals, worker } = overview;
   const troubles = Object.entries(hosts).filter(([state, count]) => state !== "up" && count > 0);
   const away = element(
     "span",
@@ -37,7 +38,7 @@ export function showOverview({ hosts, instances, waiting, overdue_claims, resour
     byId("figures", HTMLElement),
     figure("Hosts up", whole(hosts.up), away),
     figure("Instances", whole(instances), overdue || "No overdue claims"),
-    ...(waiting > 0 ? [figure("Waiting", whole(waiting), "For room or quota")] : []),
+    ...shortages(overview),
     ...resources.map(({ name, allocated, capacity }) =>
       capacity > 0
         ? figure(
@@ -62,6 +63,23 @@ export function showOverview({ hosts, instances, waiting, overdue_claims, resour
     tone: /** @type {const} */ ("bad"),
   }));
   fill(byId("refusals", HTMLElement), total ? gauges(rows) : empty("No request has been refused."));
+}
+
+/**
+ * The figures of a zone that is full. Once it has evicted, that figure stays, so that the row does not jump.
+ * @param {Overview} overview
+ */
+function shortages({ waiting, evicting, evacuating, events }) {
+  const figures = [];
+  if (waiting > 0) {
+    const lost = element("span", { className: "bad" }, `${whole(evacuating)} lost with a host`);
+    figures.push(figure("Waiting", whole(waiting), evacuating > 0 ? lost : "For room or quota"));
+  }
+  const notices = events.evicting ?? 0;
+  if (evicting + notices > 0) {
+    figures.push(figure("Being evicted", whole(evicting), `${counted(notices, "notice")} so far`));
+  }
+  return figures;
 }
 
 /**

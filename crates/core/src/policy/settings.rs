@@ -49,7 +49,7 @@ pub struct General {
     /// An instance is resized on its own host, if that passes the filters and its reports have
     /// `confirms_moves`, as the agent's do. Otherwise a resize goes to another host.
     pub allow_resize_to_same_host: bool,
-    /// The projects whose [waiting requests](waiting.md) may have a priority above 0, as an admin's may.
+    /// The projects whose requests may have a [priority](waiting.md) above 0, as an admin's may.
     pub priority_projects: Vec<String>,
     /// The policy of a server group that a request names without one, and that no request has defined.
     pub default_group_policy: Option<String>,
