@@ -95,7 +95,7 @@ fn the_victim_has_its_notice_and_the_room_is_the_requesters_and_is_built_in_once
         (cloud.told("s"), cloud.acknowledged.contains(&2)),
         (vec!["active", "evicting", "gone"], true)
     );
-    assert!(cloud.events.iter().any(|(_, event)| event.reason == "it was evicted"));
+    assert!(cloud.events.iter().any(|(_, event)| event.reason.as_deref() == Some("it was evicted")));
 }
 
 #[test]

@@ -8,8 +8,8 @@ fn full_of_spot(plots: &[Plot]) -> Tree {
     let mut tree = Tree::new(plots);
     tree.serve("east", &spot(run_instance(&["e1", "e2"], 1024)));
     tree.serve("west", &spot(run_instance(&["w"], 2048)));
-    tree.list("east", &["e1", "e2"]);
-    tree.list("west", &["w"]);
+    tree.have_listed("east", &["e1", "e2"]);
+    tree.have_listed("west", &["w"]);
     tree.casts();
     tree
 }
@@ -17,7 +17,7 @@ fn full_of_spot(plots: &[Plot]) -> Tree {
 const TWO: &[Plot] = &[("root", "", &[]), ("east", "root", &[2048]), ("west", "root", &[2048])];
 
 impl Tree {
-    fn list(&mut self, zone: &str, instances: &[&str]) {
+    fn have_listed(&mut self, zone: &str, instances: &[&str]) {
         let capabilities = json!({"memory_mb": 2048, "memory_mb_used": 0, "instances": instances});
         self.report(zone, &format!("{zone}1"), capabilities);
         self.wait(2);
@@ -48,7 +48,7 @@ fn free_room_anywhere_comes_first_and_then_the_zone_with_the_fewest_victims_howe
         (tree.victims(), tree.builds()),
         ([vec!["w".to_owned()], vec![]], vec!["root1:free".to_owned()])
     );
-    tree.list("west", &[]);
+    tree.have_listed("west", &[]);
     assert_eq!((hosts(&tree.result()), tree.builds()), (vec!["west1"], vec!["west1:a".to_owned()]));
 }
 
@@ -60,8 +60,8 @@ fn a_request_that_spans_zones_gives_no_notice_until_all_of_it_is_held() {
     assert_eq!(tree.victims(), [vec![], vec!["e1", "e2"]]);
     tree.free_slow_link();
     assert_eq!(tree.victims(), [vec!["e1", "e2", "w"], vec![]]);
-    tree.list("east", &[]);
-    tree.list("west", &[]);
+    tree.have_listed("east", &[]);
+    tree.have_listed("west", &[]);
     assert_eq!((hosts(&tree.result()).len(), tree.builds().len()), (2, 2));
 }
 
