@@ -79,10 +79,6 @@ impl LaunchArguments {
         self.0.is_empty()
     }
 
-    pub fn has_secrets(&self) -> bool {
-        self.0.iter().any(|(argument, _)| argument.may_be_secret)
-    }
-
     pub fn names(&self) -> Vec<Name> {
         self.0.iter().map(|(argument, _)| argument.key.into()).collect()
     }

@@ -33,15 +33,14 @@ pub fn open<'a>(launch: &'a Launch, cx: &Context) -> Option<Cow<'a, [u8]>> {
     }
 }
 
-/// Keeps a build's launch arguments, if it has any. Those that may be secret are kept only sealed.
+/// Keeps a build's launch arguments, if it has any. Without a key, those that may be secret are left out.
 pub fn keep_arguments(body: &[u8], cx: &mut Context) -> Option<Arc<KeptLaunch>> {
     let mut arguments = LaunchArguments::of_message(body);
     if arguments.is_empty() {
         return None;
     }
     let text = arguments.to_text();
-    if arguments.has_secrets()
-        && text.len() <= MAX_ARGUMENT_BYTES
+    if text.len() <= MAX_ARGUMENT_BYTES
         && let Some(sealed) = cx.sealer.seal_text(&text, &cx.config.zones, cx.ledger)
     {
         let (arguments, kept) = (Some(Launch::Sealed(sealed)), arguments.names());

@@ -67,13 +67,19 @@ fn nothing_is_fenced_by_default_nor_a_host_that_an_operator_has_taken_charge_of(
         |cloud| cloud.workers[0].set_fencing(FenceSettings::default()),
         |cloud| cloud.serve(0, &admin("disable_hosts", json!({"hosts": ["dead"]})), false),
         |cloud| cloud.serve(0, &admin("host_down", json!({"host": "dead"})), false),
-        |cloud| cloud.describe("compute", "dead", json!({"forced_down": true, "instances": ["a"]})),
+        |cloud| {
+            cloud.describe(
+                "compute",
+                "dead",
+                json!({"memory_mb": 65536, "memory_mb_used": 0, "forced_down": true, "instances": ["a"]}),
+            )
+        },
     ];
     for (row, arrange) in cases.into_iter().enumerate() {
         let mut rack = Rack::new(1, &["h"]);
         arrange(&mut rack.cloud);
         rack.pass(130);
-        assert_eq!(rack.runs.len(), 0, "row {row}");
+        assert_eq!((rack.runs.len(), rack.cloud.workers[0].stats().bad_reports), (0, 0), "row {row}");
     }
 }
 
