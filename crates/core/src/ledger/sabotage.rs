@@ -53,6 +53,8 @@ pub enum Sabotage {
     LostList,
     /// A host counts as fenced whatever the fence program says.
     Fence,
+    /// An evacuee is told of, and never joins the queue.
+    Evacuation,
     /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
     SameLedger,
 }

@@ -16,6 +16,9 @@ pub struct Layout {
     pub filters: Vec<&'static str>,
     pub has_quotas: bool,
     pub has_solver: bool,
+    /// An operator who declares a host down has it evacuated.
+    pub evacuates: bool,
+    pub has_fencing: bool,
 }
 
 pub struct ZoneLayout {

@@ -48,6 +48,9 @@ impl World {
         for node in 0..self.nodes.len() {
             self.call(self.nodes[node].zone, "show_host", json!({"host": self.nodes[node].name}), |_, _| {});
         }
+        if self.layout.evacuates {
+            (0..self.zones.len()).for_each(|zone| self.call(zone, "get_all", json!({}), |_, _| {}));
+        }
         let deadline = self.now + PATIENCE_MS;
         while self.unfinished_work().is_some() && self.now < deadline && steps_left > 0 {
             self.run_until(self.now + 20, &mut steps_left);

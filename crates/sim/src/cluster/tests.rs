@@ -94,6 +94,8 @@ fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
         (Sabotage::MinCount, &[], Promise::AllOrNone),
         (Sabotage::ReservedRoom, &["leases"], Promise::ReservationKept),
         (Sabotage::LeaseStop, &["leases"], Promise::LeaseEnds),
+        (Sabotage::Fence, &["evacuations"], Promise::NoSecondHost),
+        (Sabotage::Evacuation, &["evacuations"], Promise::NoLostInstance),
         (Sabotage::SameLedger, &[], Promise::Soundness),
     ];
     for &(harm, features, promise) in cases {

@@ -9,7 +9,7 @@ use super::trace::{Fact, Millis};
 use super::world::World;
 use crate::broker::Lane;
 use zonecast_core::solve::Steps;
-use zonecast_core::worker::{Command, Destination, Input, Publication, Stats, Worker};
+use zonecast_core::worker::{Command, Destination, FenceSettings, Input, Publication, Stats, Worker};
 
 /// A place for one worker, which a new process takes when the last has gone.
 pub struct Slot {
@@ -101,6 +101,10 @@ impl World {
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
         let mut worker = Worker::new(id, "scheduler", config.rules(), config.policy(&self.layout));
         worker.set_leases(config.lease_settings());
+        if self.layout.has_fencing {
+            let command = vec!["fence".into(), "{host}".into()];
+            worker.set_fencing(FenceSettings { command, silent_time: 0, ..FenceSettings::default() });
+        }
         worker.set_zones(self.zones[zone].config.clone());
         self.slots[slot].process = Some(Process {
             id,
@@ -219,6 +223,7 @@ impl World {
         let (id, is_drained) = (process.id, process.worker.is_drained());
         let crashes = process.crashes_in_batch && commands.len() > 1 && !is_spared;
         self.start_solve(slot);
+        self.start_fences(slot, link);
         self.process(slot).note_deadline();
         self.check_stats(slot);
         self.note_events_due(slot);
@@ -256,12 +261,19 @@ impl World {
         let solved = Box::new(solve.run(&Steps::new(2_000)));
         let longest = if self.one_in(10) { 2000 } else { 200 };
         self.within(longest, move |world| {
-            if let Some(process) = world.slots[slot].process.as_mut().filter(|process| process.id == worker) {
-                process.tell(Input::Solved(solved), world.now);
-                let turn_at = process.asleep_until.max(world.now);
-                world.plan_turn(slot, turn_at);
+            if world.slots[slot].process.as_ref().is_some_and(|process| process.id == worker) {
+                world.tell_worker(slot, Input::Solved(solved));
             }
         });
+    }
+
+    /// Gives a worker an input that does not come from the broker, and then a turn.
+    pub fn tell_worker(&mut self, slot: usize, input: Input) {
+        let now = self.now;
+        let process = self.process(slot);
+        process.tell(input, now);
+        let turn_at = process.asleep_until.max(now);
+        self.plan_turn(slot, turn_at);
     }
 
     fn check_stats(&mut self, slot: usize) {

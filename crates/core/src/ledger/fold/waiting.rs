@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
     Carryover, Decision, Event, EventKind, Ledger, Refused, Tick, Verdict, WaitQueue, WaitStep, Waited,
     WaitingRequest,
@@ -76,7 +77,9 @@ impl Ledger {
         let new = WaitingRequest { joined_at: self.position, expires_at, ..new };
         let kind = if new.evacuation.is_some() { EventKind::Evacuating } else { EventKind::Waiting };
         self.tell_of_wait(kind, &new, &new.instances, &new.lacks.reason);
-        self.wait_queue.insert(new);
+        if kind != EventKind::Evacuating || !Sabotage::Evacuation.is_on() {
+            self.wait_queue.insert(new);
+        }
     }
 
     /// Has an instance that has just lost its room wait this long to be built again. It held room, so the limits

@@ -16,11 +16,13 @@ pub fn check(claims: &Claims, request: &Request, findings: &mut Findings) {
     findings.coverage.count_if(Outcome::SentTwice, request.sent.len() > 1);
     findings.coverage.count_if(Outcome::Replied, !request.replies.is_empty());
     findings.coverage.count_if(Outcome::Released, ask.kind == Kind::Release && request.sender.is_none());
-    check_ending(history, request, findings);
+    if !request.is_leaders {
+        check_ending(history, request, findings);
+    }
     if let Some(moment) = request.rejected {
         check_rejection(history, request, moment, findings);
     }
-    if !(ask.kind == Kind::Build || ask.is_move()) {
+    if !(matches!(ask.kind, Kind::Build | Kind::Rebuild) || ask.is_move()) {
         return;
     }
     let mut outcomes = 0;
@@ -145,7 +147,7 @@ fn check_result(
     for Placed { instance, host, zone_path } in &result.placements {
         let is_backed = claims.of_instance(instance).filter(|claim| claim.host == host).any(|claim| {
             // A repeat that comes back stays with its host, since the first may have got through.
-            let may_repeat = request.deliveries.len() > 1 || request.is_posted;
+            let may_repeat = request.deliveries.len() > 1 || request.is_posted || request.is_leaders;
             let is_sent =
                 claim.casts.iter().any(|cast| cast.moment < moment && (!cast.is_returned || may_repeat));
             is_sent || claim.request.is_none_or(|it| it.ask.id != *id)

@@ -85,8 +85,9 @@ fn check_attempts(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         return findings.violate(Promise::BoundedAttempts, claim.cast_at(), what);
     }
     // A body that is sent again may be a new request, with attempts of its own.
-    let asked = history.about(claim.instance).filter(|it| it.ask.kind == Kind::Build && it.sender.is_none());
-    let allowed = asked.map(|request| request.sent.len()).sum::<usize>().max(1) * most as usize;
+    let asked = history.about(claim.instance).filter(|it| it.sender.is_none());
+    let asked = asked.filter(|it| matches!(it.ask.kind, Kind::Build | Kind::Rebuild)).map(|it| it.sent.len());
+    let allowed = (asked.sum::<usize>() + usize::from(claim.is_leased())) * most as usize;
     let builds = claims.of_instance(claim.instance).filter(|other| other.purpose == Purpose::Build);
     if builds.filter(|other| other.cast_at() <= claim.cast_at()).count() > allowed {
         let excuse = history.lapse(claim.origin.sent[0]..=claim.cast_at());

@@ -2,7 +2,7 @@
 
 use super::claims::{Claim, Purpose, by_instance, sum};
 use super::history::{Span, Zone};
-use super::refusals::barred_hosts;
+use super::refusals::{barred_hosts, out_of_reach};
 use super::room::{Newcomer, Room};
 use super::{Findings, Promise};
 use crate::cluster::coverage::Outcome;
@@ -46,7 +46,7 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
         instance: claim.instance,
         size: claim.size,
         spec: claim.spec(),
-        barred: barred_hosts(room, request, bid.moment),
+        barred: [barred_hosts(room, request, bid.moment), out_of_reach(history, request)].concat(),
         most_instances: config.max_instances_per_host,
     };
     let (chosen_least, chosen_most) = free_mb(claim.host);

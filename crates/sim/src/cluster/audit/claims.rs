@@ -63,6 +63,10 @@ impl<'a> Claim<'a> {
         self.origin.ask.kind == Kind::CreateLease
     }
 
+    pub fn is_evacuation(&self) -> bool {
+        self.request.is_some_and(|request| request.ask.is_evacuation)
+    }
+
     pub fn cast_at(&self) -> Moment {
         self.casts[0].moment
     }
@@ -90,7 +94,9 @@ impl<'a> Claims<'a> {
             request.ask.instances.iter().for_each(|id| _ = origins.entry(&**id).or_insert(request));
         }
         for cast in history.casts.iter().filter(|cast| cast.lease_id.is_some()) {
-            origins.extend(cast.request.map(|request| (&*cast.instance, &history.requests[request])));
+            let lease =
+                cast.request.map(|at| &history.requests[at]).filter(|it| it.ask.kind == Kind::CreateLease);
+            origins.extend(lease.map(|request| (&*cast.instance, request)));
         }
         let mut claims = Self { history, all: Vec::new(), origins };
         history.casts.iter().for_each(|cast| _ = claims.add_cast(cast));
@@ -115,9 +121,11 @@ impl<'a> Claims<'a> {
             ("resume_instance", Some(_)) => (Purpose::Resume, Some(Step::LeaseResume)),
             _ => return None,
         };
-        let own_step = match cast.lease_id {
-            Some(_) => lease_step?,
-            None => Step::Place { host: host.clone(), request: cast.request },
+        let is_leases =
+            cast.lease_id.is_some() && cast.request.is_none_or(|at| !history.requests[at].ask.is_evacuation);
+        let own_step = match is_leases {
+            true => lease_step?,
+            false => Step::Place { host: host.clone(), request: cast.request },
         };
         let is_for_it =
             |bid: &Bid| bid.instance == *instance && bid.step == own_step && bid.moment < cast.moment;
@@ -138,7 +146,7 @@ impl<'a> Claims<'a> {
         self.all.push(Claim {
             purpose,
             casts: vec![cast],
-            request: cast.request.filter(|_| cast.lease_id.is_none()).map(|at| &history.requests[at]),
+            request: cast.request.filter(|_| !is_leases).map(|at| &history.requests[at]),
             origin: self.origin_of(instance)?,
             instance,
             host,
@@ -278,17 +286,29 @@ impl<'a> Claims<'a> {
 
     /// Why the zone may not have known, by some moment, what the instance of a claim was booted with.
     pub fn excuse_for_spec(&self, claim: &Claim, by: Moment) -> Option<Excuse> {
-        let history = self.history;
         let earlier = self.of_instance(claim.instance).filter(|other| other.made.start() <= claim.made.end());
-        let build = earlier.clone().rfind(|other| other.purpose == Purpose::Build);
-        let since = build.map_or(claim.origin.sent[0], |build| *build.planned().start());
-        let mut homes = earlier.filter(|other| *other.made.end() >= since);
-        // Its host may list a guest once more after it was released.
-        let mut releases = history.about(claim.instance).filter(|it| it.ask.kind == Kind::Release);
-        let is_adopted = claim.is_move()
-            && (homes.any(|other| history.declared_down(other.host, since) < by)
-                || releases.any(|it| it.last_seen > since && it.sent[0] < by));
-        history.lapse(since..=by).or(is_adopted.then_some(Excuse::Adopted))
+        let since = boot_among(earlier).unwrap_or(claim.origin.sent[0]);
+        let is_adopted =
+            (claim.is_move() || claim.is_evacuation()) && self.may_be_adopted(claim.instance, since, by);
+        self.history.lapse(since..=by).or(is_adopted.then_some(Excuse::Adopted))
+    }
+
+    /// The same, for whatever life an instance had at some moment.
+    pub fn excuse_for_instance(&self, instance: &str, by: Moment) -> Option<Excuse> {
+        let since = boot_among(self.of_instance(instance).filter(|it| *it.made.end() < by)).unwrap_or(0);
+        self.history.lapse(since..=by).or(self.may_be_adopted(instance, since, by).then_some(Excuse::Adopted))
+    }
+
+    /// A host may list a guest once more after it was released, or after the host was declared down.
+    fn may_be_adopted(&self, instance: &str, since: Moment, by: Moment) -> bool {
+        let history = self.history;
+        let is_listed_again = |claim: &Claim| {
+            let span = history.declared_down(claim.host, since)..by;
+            history.hosts[claim.host].reports.iter().any(|it| span.contains(&it.moment) && it.lists(instance))
+        };
+        let mut releases = history.about(instance).filter(|it| it.ask.kind == Kind::Release);
+        self.of_instance(instance).filter(|it| *it.made.end() >= since).any(is_listed_again)
+            || releases.any(|it| it.last_seen > since && it.sent[0] < by)
     }
 
     /// The settings under which a claim may have been planned. A lease's room was booked long before.
@@ -299,6 +319,12 @@ impl<'a> Claims<'a> {
         }
         claim.bids.iter().flat_map(|&at| history.configs(history.bids[at].worker, claim.planned())).collect()
     }
+}
+
+/// When the last of these builds was planned that took its spec from a request.
+fn boot_among<'s, 'a: 's>(mut claims: impl DoubleEndedIterator<Item = &'s Claim<'a>>) -> Option<Moment> {
+    let boot = claims.rfind(|claim| claim.purpose == Purpose::Build && !claim.is_evacuation());
+    boot.map(|claim| *claim.planned().start())
 }
 
 /// A guest that is not resized after all keeps its old size. Any that it takes from `until` on is a later claim's.

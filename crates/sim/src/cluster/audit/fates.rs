@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::accounts::{Account, excuse};
 use super::claims::{Claims, Purpose};
-use super::history::{History, NEVER, Request};
+use super::history::{Event, History, NEVER, Request};
 use super::messages::{Kind, items};
 use super::{Findings, Promise};
 use crate::cluster::coverage::Outcome;
@@ -88,11 +88,22 @@ impl<'a> Life<'a> {
             request.rejected.is_some()
                 || results.any(|(_, result)| result.unplaced.iter().any(|id| id == self.instance))
         };
+        // No call lists what the leader's fencing loses.
+        let is_lost_by_fence = |event: &Event| {
+            event.moment > self.since
+                && event.args["failure"] == "host_lost"
+                && self
+                    .history
+                    .events
+                    .iter()
+                    .any(|it| it.kind == "host_fenced" && it.position <= event.position)
+        };
         let declared = self.history.requests.iter().filter(|request| request.ask.kind == Kind::HostDown);
         let mut replies = declared.flat_map(|call| &call.replies).filter(|(moment, _)| *moment > self.since);
         self.requests(Kind::Delete).next().is_some()
             || self.requests(Kind::Release).any(|request| request.sender.is_none())
-            || self.requests(Kind::Build).any(is_unplaced)
+            || self.requests(Kind::Build).chain(self.requests(Kind::Rebuild)).any(is_unplaced)
+            || self.history.told_of(self.instance, "gone").any(is_lost_by_fence)
             || replies.any(|(_, reply)| {
                 items(&reply["result"]["lost"])
                     .chain(items(&reply["result"]["undecided"]))

@@ -39,6 +39,8 @@ pub struct Request {
     pub rejected: Option<Moment>,
     /// A zone that it was passed on to has it among its rejected messages.
     pub is_rejected_below: bool,
+    /// The leader made it, so no broker ever had it.
+    pub is_leaders: bool,
 }
 
 pub struct Delivery {
@@ -126,6 +128,8 @@ pub struct Host<'a> {
     pub stays: Vec<Stay<'a>>,
     /// Each time that it was told that another host has one of its instances.
     pub supersessions: Vec<(Moment, String)>,
+    /// The shared storage that it reports.
+    pub storage: Option<String>,
 }
 
 pub struct Stay<'a> {
@@ -216,8 +220,8 @@ impl<'a> History<'a> {
         match fact {
             Fact::Zone { path } => self.zones.push(Zone { path: path.clone(), ..Zone::default() }),
             Fact::Host(layout) => {
-                let (reports, stays, supersessions) = Default::default();
-                self.hosts.insert(&layout.name, Host { layout, reports, stays, supersessions });
+                let (reports, stays, supersessions, storage) = Default::default();
+                self.hosts.insert(&layout.name, Host { layout, reports, stays, supersessions, storage });
             }
             &Fact::Configured { worker, config } => self.configs.push((moment, zone, worker, config)),
             Fact::Sent { host, body } => self.take_request(moment, zone, host, body),
@@ -251,6 +255,12 @@ impl<'a> History<'a> {
                     return Some(());
                 };
                 let position = message["zonecast"]["position"].as_u64().unwrap_or(0);
+                if let Some(request) = self.named_in(&message).map(|at| &mut self.requests[at])
+                    && request.is_leaders
+                {
+                    let Ask { spec, is_evacuation, .. } = Ask::read(body);
+                    (request.ask.spec, request.ask.is_evacuation) = (spec, is_evacuation);
+                }
                 self.casts.push(Cast {
                     moment,
                     method: text(&message["method"]),
@@ -277,6 +287,14 @@ impl<'a> History<'a> {
             Fact::Event(body) => {
                 let args = parse(body)["args"].take();
                 let (kind, position) = (text(&args["kind"]), args["position"].as_u64().unwrap_or(0));
+                let fences =
+                    self.requests.iter_mut().filter(|it| it.is_leaders && it.ask.kind == Kind::HostDown);
+                if let Some(fence) = fences.rev().find(|it| it.ask.host.as_deref() == args["host"].as_str())
+                    && kind == "host_fenced"
+                {
+                    fence.replies.push((moment, Value::Null));
+                    fence.last_seen = moment;
+                }
                 self.events.push(Event { moment, kind, position, args });
             }
             Fact::Guest { host, instance, state } => {
@@ -356,8 +374,9 @@ impl<'a> History<'a> {
         args: &Value,
         findings: &mut Findings,
     ) -> Option<()> {
-        let (capabilities, earlier) =
-            (&args["capabilities"], &mut self.hosts.get_mut(args["host"].as_str()?)?.reports);
+        let (capabilities, host) = (&args["capabilities"], self.hosts.get_mut(args["host"].as_str()?)?);
+        host.storage = first_text([&capabilities["shared_storage"]]);
+        let earlier = &mut host.reports;
         let sequence = capabilities["sequence"].as_u64().unwrap_or(0);
         let is_stale = earlier.iter().any(|report| !report.is_lost && report.sequence > sequence);
         findings.coverage.count_if(Outcome::StaleReport, is_stale);
@@ -388,10 +407,12 @@ impl<'a> History<'a> {
         body: &[u8],
         findings: &mut Findings,
     ) {
-        let matters = ["\"placements\"", "\"errands\"", "\"rules\""].iter().any(|key| mentions(body, key));
+        let matters =
+            ["\"placements\"", "\"errands\"", "\"rules\"", "\"fence\""].iter().any(|key| mentions(body, key));
         let record = if matters { parse(body) } else { Value::Null };
         let (worker, ops) = (record["worker"].as_u64().unwrap_or(0), || items(&record["ops"]));
         for op in ops() {
+            self.take_leaders_request(moment, zone, op);
             for (instance, step) in self.steps_in(op) {
                 self.bids.push(Bid { moment, worker, session, instance, step, is_kept });
             }
@@ -412,6 +433,31 @@ impl<'a> History<'a> {
                 findings.violate(Promise::Soundness, moment, "an epoch begins in a whole journal".into());
             }
         }
+    }
+
+    /// The leader's requests first show in its records. What one to rebuild asks for, its casts say.
+    fn take_leaders_request(&mut self, moment: Moment, zone: usize, op: &Value) {
+        let (decision, fence) = (&op["decide"], &op["fence"]);
+        let (id, instance) = (text(&decision["request_id"]), text(&decision["placements"][0]["instance"]));
+        let (ask, sent) = if fence.is_object() && fence["failure"].is_null() {
+            (Ask { kind: Kind::HostDown, host: first_text([&fence["host"]]), ..Ask::default() }, moment)
+        } else if decision["is_rebuild"] == true && !instance.is_empty() && !self.by_id.contains_key(&id) {
+            self.by_id.insert(id.clone(), self.requests.len());
+            let last_cast =
+                self.casts.iter().rfind(|cast| cast.instance == instance).map_or(0, |it| it.moment);
+            let instances = vec![instance];
+            (Ask { id, kind: Kind::Rebuild, instances, count: 1, min_count: 1, ..Ask::default() }, last_cast)
+        } else {
+            return;
+        };
+        self.requests.push(Request {
+            ask,
+            zone,
+            sent: vec![sent],
+            last_seen: moment,
+            is_leaders: true,
+            ..Request::default()
+        });
     }
 
     fn steps_in(&self, op: &Value) -> Vec<(String, Step)> {

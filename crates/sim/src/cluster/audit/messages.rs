@@ -15,6 +15,8 @@ pub struct Group {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
     Build,
+    /// The leader's own request, to build an instance again.
+    Rebuild,
     Migrate,
     Resize,
     Delete,
@@ -82,6 +84,8 @@ pub struct Ask {
     pub position: Option<u64>,
     pub has_unique_id: bool,
     pub is_call: bool,
+    /// It orders an evacuation, or builds an instance for one.
+    pub is_evacuation: bool,
 }
 
 impl Ask {
@@ -91,8 +95,9 @@ impl Ask {
         let (spec, filters) = (&args["request_spec"], &args["filter_properties"]);
         let method = text(&message["method"]);
         let flavor = args.get("instance_type").unwrap_or(&spec["instance_type"]);
+        let is_evacuation = args["evacuate"] == true || filters["zonecast_evacuation"].is_object();
         let kind = match method.as_str() {
-            "run_instance" if filters["zonecast_lease"].is_string() => Kind::Other,
+            "run_instance" if filters["zonecast_lease"].is_string() && !is_evacuation => Kind::Other,
             "run_instance" if flavor["memory_mb"].is_number() => Kind::Build,
             "run_instance" | "" => Kind::Unreadable,
             "live_migration" => Kind::Migrate,
@@ -126,6 +131,7 @@ impl Ask {
             position: filters["zonecast_position"].as_u64().or(args["position"].as_u64()),
             has_unique_id: message["_unique_id"].is_string(),
             is_call: message["_msg_id"].is_string(),
+            is_evacuation,
         }
     }
 

@@ -14,6 +14,7 @@ mod capacity;
 mod casts;
 mod choice;
 mod claims;
+mod evacuations;
 mod events;
 mod fates;
 mod groups;
@@ -109,12 +110,14 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
         specs::check(room, claim, findings);
         quotas::check(room, claim, findings);
         choice::check(room, claim, findings);
+        evacuations::check_claim(claims, claim, findings);
     }
     capacity::check_guests(claims, findings);
     assignments::check_guests(claims, findings);
     events::check(history, findings);
     if history.is_at_rest {
         accounts::check(claims, findings);
+        evacuations::check_at_rest(room, findings);
         fates::check(claims, findings);
         leases::check(claims, findings);
         restarts::check(claims, findings);

@@ -15,11 +15,13 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
     let (claims, project) = (room.claims, &claim.spec().project);
     let quotas: Option<Vec<Amounts>> =
         claims.configs_behind(claim).iter().map(|config| config.quota).collect();
-    let Some(quotas) = quotas.filter(|_| project.is_some() && claim.purpose != Purpose::Migrate) else {
+    let is_exempt = claim.purpose == Purpose::Migrate || claim.is_evacuation();
+    let Some(quotas) = quotas.filter(|_| project.is_some() && !is_exempt) else {
         return;
     };
     let own = claims.beside(claim).filter(|it| it.zone == claim.zone && it.spec().project == *project);
-    let own = own.filter(|other| other.held != [0; 2]);
+    // A lease was booked before, perhaps while an evacuee held no room.
+    let own = own.filter(|other| other.held != [0; 2] && !(claim.is_leased() && other.is_evacuation()));
     let excess = |others: &mut dyn Iterator<Item = &Claim>| {
         let others = by_instance(others.map(|other| (other.instance, other.held)));
         let used = total(others.into_values().chain([claim.size]));

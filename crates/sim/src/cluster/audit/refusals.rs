@@ -26,6 +26,10 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
             }
             // A move may be refused for the state of its instance, which is not a matter of room.
             _ if ask.is_move() => continue,
+            Some("InstanceExists") if ask.instances.iter().any(|id| was_evacuated(room.history, id)) => true,
+            Some("InstanceInvalidState") if ask.is_evacuation => {
+                room.claims.origin_of(&ask.instances[0]).is_some_and(|it| it.ask.kind == Kind::CreateLease)
+            }
             Some("InstanceExists") => {
                 room.history.is_tree() || about().any(|it| matches!(it.ask.kind, Kind::Resize | Kind::Delete))
             }
@@ -37,6 +41,10 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
     }
 }
 
+fn was_evacuated(history: &History, instance: &str) -> bool {
+    history.told_of(instance, "evacuating").next().is_some()
+}
+
 /// The hosts that have failed a request, or whose queue had sent its cast back by some moment.
 pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Vec<&'a str> {
     let own =
@@ -45,6 +53,18 @@ pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Ve
         .filter(|claim| claim.casts.iter().any(|cast| cast.is_returned && cast.moment < by))
         .map(|claim| claim.host);
     request.ask.tried.iter().map(|host| &**host).chain(returned).collect()
+}
+
+/// An evacuee keeps to its zone, and to the storage that may have its disk.
+pub fn out_of_reach<'a>(history: &History<'a>, request: &Request) -> Vec<&'a str> {
+    let Some(last) = request.ask.tried.last().filter(|_| request.ask.is_evacuation) else {
+        return Vec::new();
+    };
+    let last = &history.hosts[&**last];
+    let hosts = history.hosts.iter().filter(|(_, host)| {
+        host.layout.zone != last.layout.zone || (last.storage.is_some() && host.storage != last.storage)
+    });
+    hosts.map(|(name, _)| *name).collect()
 }
 
 fn check_room(
@@ -65,10 +85,11 @@ fn check_room(
     };
     let barred = barred_hosts(room, request, moment);
     let returned = barred.len() - ask.tried.len();
+    let barred = [barred, out_of_reach(history, request)].concat();
     let is_together = origin.ask.spec.group.as_ref().is_some_and(|group| group.most_per_host.is_none());
     // A move to a named host, of a whole group or within a booking has more to meet than room.
-    let is_bound =
-        ask.is_move() && (ask.host.is_some() || is_together || origin.ask.kind == Kind::CreateLease);
+    let is_bound = (ask.is_move() || ask.is_evacuation)
+        && (ask.host.is_some() || is_together || origin.ask.kind == Kind::CreateLease);
     if is_bound || configs.iter().any(|config| ask.attempts + returned >= config.max_attempts as usize) {
         return;
     }
@@ -94,7 +115,10 @@ fn check_room(
         let fits = hosts.fold(0, |fits: usize, (name, _)| fits.saturating_add(peak.room(name, &new)));
         // The first member of an affinity group goes to the best host, though the rest may not fit there.
         let fits = if is_together { fits.min(1) } else { fits };
-        let quotas = configs.iter().filter_map(|config| config.quota).filter(|_| ask.kind != Kind::Migrate);
+        let quotas = configs
+            .iter()
+            .filter_map(|config| config.quota)
+            .filter(|_| ask.kind != Kind::Migrate && !ask.is_evacuation);
         quotas.map(|it| quotas::room(room, &peak, zone, &new, it, ask.is_move())).fold(fits, usize::min)
     };
     let is_true = if history.is_tree() {

@@ -132,7 +132,11 @@ impl<'a> Room<'a> {
         });
         (unlisted.map(|report| report.moment).into_iter())
             .chain(sent_back.flat_map(|request| request.acknowledged.first().copied()))
-            .chain(declared.filter(|call| call.rejected.is_none()).map(|call| call.last_seen))
+            .chain(
+                declared
+                    .filter(|call| call.rejected.is_none() && !call.replies.is_empty())
+                    .map(|call| call.last_seen),
+            )
             .chain(told.map(|event| event.moment))
             .min()
             .unwrap_or(NEVER)

@@ -1,15 +1,12 @@
-//! The faults of a host, its agent and its driver, and what an operator does about a dead one.
+//! The faults of a host, its agent and its driver.
 
 use fastrand::Rng;
-use serde_json::json;
 
 use super::workers::draw_clock_error_ms;
 use crate::cluster::config::LONGEST_SHUTDOWN_MS;
-use crate::cluster::coverage::{Fault, Outcome};
-use crate::cluster::nodes::LATEST_REPORT_MS;
+use crate::cluster::coverage::Fault;
 use crate::cluster::trace::{Fact, Millis};
 use crate::cluster::world::World;
-use crate::cluster::zones::ROOT;
 use zonecast_core::agent::driver::Power;
 
 impl World {
@@ -48,7 +45,7 @@ impl World {
         }
     }
 
-    fn take_offline(&mut self, node: usize, lasts_ms: Millis) {
+    pub(super) fn take_offline(&mut self, node: usize, lasts_ms: Millis) {
         self.nodes[node].offline_until = self.now + lasts_ms;
         self.disconnect_agent(node);
     }
@@ -60,7 +57,7 @@ impl World {
         self.zones[zone].broker.delete(&mailbox);
     }
 
-    fn cut_power(&mut self, node: usize) {
+    pub(super) fn cut_power(&mut self, node: usize) {
         self.kill_agent(node);
         self.nodes[node].is_cut_off = true;
         self.stop_all_guests(node);
@@ -84,49 +81,12 @@ impl World {
         });
     }
 
-    fn restore_after(&mut self, delay: Millis, node: usize) {
+    pub(super) fn restore_after(&mut self, delay: Millis, node: usize) {
         // The run is not over while the host is yet to return.
         self.spells.0.push((Fault::PowerCut, node, self.now + delay + 1));
         self.after(delay, move |world| {
             world.nodes[node].is_cut_off = false;
             world.start_agent(node);
-        });
-    }
-
-    /// Cuts its power, or else only its network and storage, so that its guests are still there to run on.
-    fn fence(&mut self, node: usize, rng: &mut Rng) {
-        if rng.bool() {
-            self.cut_power(node);
-        } else {
-            self.nodes[node].is_cut_off = true;
-            self.disconnect_agent(node);
-        }
-        let returns_in_ms = rng.bool().then(|| rng.u64(..3000));
-        // By then its last reports are in.
-        let is_late = self.spells.0.iter().any(|spell| (spell.0, spell.1) == (Fault::LateReports, node));
-        let delay = rng.u64(..2000) + if is_late { LATEST_REPORT_MS + 1 } else { 0 };
-        self.spells.0.push((Fault::Fence, node, self.now + delay + 1));
-        self.after(delay, move |world| world.declare_down(node, returns_in_ms));
-    }
-
-    /// The operator asks again for the instances that were lost with it.
-    fn declare_down(&mut self, node: usize, returns_in_ms: Option<Millis>) {
-        let (zone, args) = (self.nodes[node].zone, json!({"host": self.nodes[node].name}));
-        self.call(zone, "host_down", args, move |world, reply| {
-            let Some(lost) = reply["result"]["lost"].as_array() else { return };
-            for instance in lost.iter().filter_map(|id| id.as_str()) {
-                if let Some(mut args) =
-                    world.clients.builds.get(instance).cloned().filter(|_| world.rng.bool())
-                {
-                    args["request_spec"]["instance_uuids"] = json!([instance]);
-                    world.send(ROOT, "run_instance", args);
-                    world.coverage.count(Outcome::Replaced);
-                }
-            }
-            if let Some(delay) = returns_in_ms {
-                world.coverage.count(Outcome::HostReturned);
-                world.restore_after(delay, node);
-            }
         });
     }
 }

@@ -1,5 +1,6 @@
 //! Chooses a run's faults, and injects them.
 
+mod dead_hosts;
 mod hosts;
 mod journal;
 mod workers;

@@ -3,6 +3,7 @@
 mod commands;
 mod deletes;
 mod drains;
+mod evacuations;
 mod groups;
 mod hardware;
 mod hints;
@@ -50,6 +51,7 @@ pub const ALL: &[Feature] = &[
     drains::FEATURE,
     commands::FEATURE,
     deletes::FEATURE,
+    evacuations::FEATURE,
 ];
 
 /// A seed's features, each with its random stream.
