@@ -74,6 +74,7 @@ fn facts(host: &HostDetail) -> Table {
         ("node", row.node.as_deref().map(String::from)),
         ("address", host.host_ip.as_deref().map(String::from)),
         ("hypervisor", hypervisor(platform)),
+        ("shared storage", host.shared_storage.as_deref().map(String::from)),
         ("last report", row.report_age_s.map(|seconds| format!("{seconds} s ago"))),
         ("traits", Some(Vec::from_iter(platform.traits.iter().cloned()).join(", "))),
         ("aggregates", Some(row.aggregates.join(", "))),

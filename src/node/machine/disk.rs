@@ -3,6 +3,8 @@
 //! Each host has an entry in that folder, which says how much it holds. A host writes there before
 //! it offers more, and only after it has offered less. So the offers never add up to more than the
 //! file system, and no host waits for another or needs a lock.
+//!
+//! The first host to see another write there gives the folder an id, by which the zone knows who shares it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -19,6 +21,12 @@ use crate::node::drivers::Survey;
 use crate::node::store::make_folder;
 
 const ENTRIES_FOLDER: &str = ".zonecast-hosts";
+const ID_FILE: &str = "id";
+
+/// The file with a shared folder's id. It stays when the other hosts have gone, since their disks do.
+pub fn storage_id_path(folder: &Path) -> PathBuf {
+    folder.join(ENTRIES_FOLDER).join(ID_FILE)
+}
 
 /// An entry is padded to this size and overwritten in place, so a reader never finds half of one.
 const ENTRY_BYTES: usize = 80;
@@ -114,6 +122,8 @@ struct Others {
     left_behind_gb: i64,
     /// What all the other hosts hold together.
     held_gb: i64,
+    /// When any of them last wrote.
+    written: Option<SystemTime>,
 }
 
 struct Member {
@@ -123,11 +133,14 @@ struct Member {
     /// Disks that are overcommitted by this ratio need that much less of the file system.
     allocation_ratio: f64,
     last_offer_gb: Option<i64>,
+    /// When this agent first wrote its entry.
+    joined: Option<SystemTime>,
 }
 
 impl Member {
     fn new(folder: PathBuf, host: &str, reserved_mb: u32, allocation_ratio: f64) -> Self {
-        Self { folder, file_name: format!("{host}.json"), reserved_mb, allocation_ratio, last_offer_gb: None }
+        let file_name = format!("{host}.json");
+        Self { folder, file_name, reserved_mb, allocation_ratio, last_offer_gb: None, joined: None }
     }
 
     fn renew(&mut self, usage: DiskUse) -> anyhow::Result<Offer> {
@@ -146,6 +159,10 @@ impl Member {
         };
         let now = self.write(used_gb, promised_gb)?;
         let mut others = self.others(now)?;
+        // An older entry may have come with a copy of the machine, or be this host's under a former name.
+        if others.written > Some(*self.joined.get_or_insert(now)) {
+            self.name_folder()?;
+        }
         let hosts = others.used_gb.len() + 1;
         let all_used_gb = [&others.used_gb[..], &[used_gb]].concat();
         let mut disk_gb = fair_share_gb(total_gb - others.left_behind_gb, all_used_gb);
@@ -159,6 +176,22 @@ impl Member {
         disk_gb = disk_gb.max(used_gb).min(total_gb);
         self.last_offer_gb = Some(disk_gb);
         Ok(Offer { disk_gb, hosts })
+    }
+
+    /// If two hosts do this at once, both read the later id at their next survey.
+    fn name_folder(&self) -> anyhow::Result<()> {
+        let path = self.folder.join(ID_FILE);
+        let name = || {
+            if path.try_exists()? {
+                return Ok(());
+            }
+            let draft = self.folder.join(&self.file_name).with_extension("draft");
+            let mut file = File::create(&draft)?;
+            writeln!(file, "{:016x}", fastrand::u64(..))?;
+            file.sync_all()?;
+            fs::rename(draft, &path)
+        };
+        name().with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Returns the time by the file system's clock, which is the only one that all hosts share.
@@ -189,6 +222,7 @@ impl Member {
                 continue;
             }
             let Some((entry, written)) = read(&path)? else { continue };
+            others.written = others.written.max(Some(written));
             if now.duration_since(written).is_ok_and(|age| age > ABSENCE) {
                 others.left_behind_gb += i64::from(entry.used_gb);
                 others.held_gb += i64::from(entry.used_gb);
@@ -301,6 +335,27 @@ mod tests {
         assert_eq!(offer(&mut members[0], 0), 100);
         assert_eq!(offer(&mut members[1], 20), 20);
         assert_eq!(settle(&mut members, &[0, 20]), [60, 60]);
+    }
+
+    #[test]
+    fn a_folder_gets_its_id_once_another_host_is_seen_to_write_and_keeps_it() {
+        let folder = TempDir::new().unwrap();
+        let id = || fs::read_to_string(folder.path().join(ID_FILE)).ok();
+        let date_entry = |time| {
+            let entry = File::options().write(true).open(folder.path().join("b.json")).unwrap();
+            entry.set_modified(time).unwrap();
+        };
+        let [mut first, mut second] = ["a", "b"].map(|host| member(&folder, host));
+        offer(&mut second, 0);
+        date_entry(SystemTime::now() - ABSENCE / 2);
+        (0..2).for_each(|_| _ = offer(&mut first, 0));
+        assert_eq!(id(), None, "the other entry may be a copy");
+
+        date_entry(SystemTime::now() + ABSENCE / 2);
+        offer(&mut first, 0);
+        let named = id().unwrap();
+        settle(&mut [first, second], &[0, 0]);
+        assert_eq!(id(), Some(named));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use zonecast_core::agent::driver::Cpu;
 
 use super::NovaSettings;
 use crate::model::Resources;
-pub use disk::{DiskShare, DiskUse};
+pub use disk::{DiskShare, DiskUse, storage_id_path};
 
 /// What a machine offers to guests.
 #[derive(Debug, Clone, Default)]

@@ -183,6 +183,9 @@ pub struct Survey {
     pub capacity: Option<Resources>,
     /// The host's share of that machine's disk, which the runner adds.
     pub disk_gb: Option<i64>,
+    /// Names the store of its guests' disks, if other hosts can run a guest from the same disk. They give this name too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_storage: Option<Name>,
     /// The machine is shutting down, so a guest that has stopped did not choose to. The runner adds this too.
     #[serde(skip_serializing_if = "is_default")]
     pub is_shutting_down: bool,

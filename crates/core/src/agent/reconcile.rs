@@ -199,6 +199,10 @@ impl Agent {
 
 /// Fails a survey of which no report could be made.
 fn listable(survey: Survey) -> Result<Survey, Error> {
+    if let Some(storage) = &survey.shared_storage {
+        node::check_storage_name(storage)
+            .map_err(|problem| Error::Failed(format!("the name of the shared storage {problem}")))?;
+    }
     let entries = survey.guests.iter().map(|found| listed(&found.guest, None)).collect();
     let checked = node::check_instances(&entries);
     checked.map(|()| survey).map_err(|fault| Error::Failed(format!("the driver's list is bad: {fault}")))

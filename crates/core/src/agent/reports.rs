@@ -153,6 +153,9 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
     if platform.moves_devices_cold {
         capabilities["moves_devices_cold"] = true.into();
     }
+    if let Some(storage) = &platform.shared_storage {
+        capabilities["shared_storage"] = json!(storage);
+    }
     if let Some(count) = hardware::shared_cpu_count(config, surveys) {
         capabilities["vcpus"] = count.into();
         capabilities["vcpus_used"] = used.amount(&Resource::Vcpu).into();

@@ -60,6 +60,9 @@ pub struct HostDetail {
     #[serde(flatten)]
     pub row: HostRow,
     pub host_ip: Option<Name>,
+    /// Hosts with the same name here keep their guests' disks in one place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_storage: Option<Name>,
     pub platform: Platform,
     /// Its countable resources.
     pub resources: BTreeMap<Name, Meter>,
@@ -167,6 +170,7 @@ impl ClusterView<'_> {
         HostDetail {
             row: self.host_row(id),
             host_ip: host.profile().host_ip.clone(),
+            shared_storage: host.profile().shared_storage.clone(),
             platform: host.platform().clone(),
             resources: host.readings().custom.keys().filter_map(meter).collect(),
             topology: host.readings().topology.is_some().then(|| host.view.vacancy().as_topology()),

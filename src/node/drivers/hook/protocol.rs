@@ -37,6 +37,7 @@ struct Answer {
     cells: Option<Vec<Cell>>,
     pci_devices: Option<Vec<Device>>,
     moves_devices_cold: Option<bool>,
+    shared_storage: Option<Name>,
 }
 
 pub fn read_survey(output: &str) -> Result<Survey, String> {
@@ -63,6 +64,7 @@ pub fn read_survey(output: &str) -> Result<Survey, String> {
         cells,
         pci_devices,
         moves_devices_cold: answer.moves_devices_cold.unwrap_or(false),
+        shared_storage: answer.shared_storage.filter(|name| !name.is_empty()),
         hypervisor_type: answer.hypervisor_type,
         hypervisor_version: answer.hypervisor_version.unwrap_or(0),
         capacity: answer.capacity,

@@ -17,6 +17,7 @@ mod power;
 mod recovery;
 mod seed;
 mod settings;
+mod shared_folder;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -39,12 +40,14 @@ use attempts::Attempts;
 use devices::Devices;
 use files::Files;
 pub use settings::Settings;
+use shared_folder::SharedFolder;
 use virsh::Virsh;
 
 pub struct Libvirt {
     settings: Settings,
     virsh: Virsh,
     attempts: Attempts,
+    shared_folder: SharedFolder,
     /// The last measured disks of guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
     capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
@@ -77,6 +80,7 @@ impl Libvirt {
             Some(&*settings.connection_uri).filter(|uri| !uri.is_empty()).unwrap_or(settings::DEFAULT_URI);
         let virsh = Virsh { uri: uri.to_owned(), limit: seconds(settings.command_timeout) };
         Ok(Self {
+            shared_folder: SharedFolder::new(&settings.instance_dir),
             settings,
             virsh,
             attempts: Attempts::default(),

@@ -27,6 +27,8 @@ impl Libvirt {
         let capabilities = self.capabilities.get_or_try_init(|| Capabilities::ask(&self.virsh)).await?;
         let pci_devices = if self.lists_devices { self.devices.list(&self.virsh).await? } else { Vec::new() };
 
+        let shared_storage = self.shared_folder.survey(self.virsh.limit).await?;
+
         let mut known_disks_gb = self.foreign_disks_gb.lock().await;
         let mut disks_gb = HashMap::<Uuid, i64>::new();
         let mut guests = Vec::new();
@@ -53,6 +55,7 @@ impl Libvirt {
             cells: capabilities.cells.clone(),
             pci_devices,
             moves_devices_cold: true,
+            shared_storage,
             guests,
             ..Survey::default()
         })

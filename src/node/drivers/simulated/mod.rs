@@ -28,6 +28,8 @@ pub struct Settings {
     pub vcpus: u32,
     /// Each simulated host's disk.
     pub disk_gb: u32,
+    /// Hosts with the same name here pretend to [share their disks](node.md#shared-storage).
+    pub shared_storage: Option<String>,
     /// Its NUMA cells, one to a socket. They divide its memory evenly, and its CPUs in runs.
     pub cells: u32,
     /// This many CPUs in a row are the threads of one core.
@@ -52,6 +54,7 @@ impl Default for Settings {
             memory_mb: 65_536,
             vcpus: 32,
             disk_gb: 2000,
+            shared_storage: None,
             cells: 0,
             threads_per_core: 2,
             huge_pages_2mb: 0,
@@ -142,6 +145,7 @@ impl Driver for Simulated {
                 hypervisor_type: Some("simulated".into()),
                 hypervisor_version: 1_000_000,
                 capacity: Some(Resources { memory_mb, vcpus, disk_gb, ..Resources::default() }),
+                shared_storage: self.settings.shared_storage.as_deref().map(Name::from),
                 cells: self.cells.clone(),
                 pci_devices: self.devices.clone(),
                 guests: self.guests.lock().await.0.values().cloned().collect(),

@@ -83,3 +83,14 @@ fn its_goodbye_lists_the_guests_and_it_ends_with_the_action_under_way() {
     assert_eq!(rig.finish("vm"), ["build"]);
     assert!(rig.agent.is_done());
 }
+
+#[test]
+fn shared_storage_is_reported_and_outlasts_a_survey_that_fails_or_gives_a_bad_name() {
+    assert_eq!(Rig::new().report()["shared_storage"], json!(null));
+    let mut rig = Rig::with(|rig| rig.platform.shared_storage = Some("nfs".into()));
+    assert_eq!(rig.report()["shared_storage"], "nfs");
+
+    rig.platform.shared_storage = Some("x".repeat(1000).into());
+    rig.wait(11);
+    assert_eq!((&rig.report()["shared_storage"], &rig.report()["disabled"]), (&json!("nfs"), &json!(true)));
+}

@@ -23,6 +23,11 @@ pub fn check_instances(instances: &Value) -> Result<(), FieldError> {
     super::report::read_instances(&instances.to_string()).map(drop)
 }
 
+/// Checks a report's `shared_storage`, for the same reason.
+pub fn check_storage_name(name: &str) -> Result<(), String> {
+    super::scalar::check_name(name, super::limits::MAX_NAME_BYTES)
+}
+
 /// Says that the delete which was cast at `place` is done.
 pub fn instance_deleted(instance: &str, host: &str, place: Place) -> String {
     let args = json!({"instance_uuid": instance, "host": host, "position": place.position});

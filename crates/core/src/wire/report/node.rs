@@ -119,6 +119,7 @@ impl<'a> Draft<'a> {
 
             "hypervisor_hostname" => *node = label()?,
             "host_ip" => profile.host_ip = label()?,
+            "shared_storage" => profile.shared_storage = label()?,
             "stats" => profile.stats = json::parse::<Members<'_>>(&embedded(value)?)?.to_properties()?,
             "disabled" => profile.disabled |= flag()? == Some(true),
             "enabled" => profile.disabled |= flag()? == Some(false),

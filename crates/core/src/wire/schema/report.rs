@@ -64,6 +64,8 @@ struct Capabilities {
     supported_instances: Option<Vec<Vec<Label>>>,
     traits: Option<Vec<Id>>,
     host_ip: Label,
+    /// Hosts that give the same name can run a guest from the same disk.
+    shared_storage: Label,
     /// An object, or its JSON in a string. So are `stats` and `metrics`.
     cpu_info: Value,
     stats: Value,
