@@ -137,7 +137,8 @@ def main() -> None:
     match request["action"]:
         case "build":
             save(record, guest)
-            start(record, guest)
+            if not request.get("evacuation", {}).get("stopped"):
+                start(record, guest)
         case "start" | "reboot":
             if request["action"] == "reboot":
                 stop(record)
@@ -146,7 +147,8 @@ def main() -> None:
             stop(record)
         case "resize":
             save(record, guest)
-        case "destroy":
+        # These guests have no disks. With shared ones, only `destroy` would remove them.
+        case "destroy" | "clear_leftover":
             stop(record)
             for suffix in (".pid", ".log", ".json"):
                 record.with_suffix(suffix).unlink(missing_ok=True)

@@ -211,6 +211,7 @@ pub fn exit_reason(error: anyhow::Error) -> ExitReason {
     let Some(Exception { class, message, .. }) = error.downcast_ref() else { return error.into() };
     match class {
         ErrorClass::ComputeServiceInUse
+        | ErrorClass::ComputeServiceUnavailable
         | ErrorClass::LeaseLimitExceeded
         | ErrorClass::LeaseRefused
         | ErrorClass::NoValidHost

@@ -227,6 +227,41 @@ mod libvirt {
 
     #[test]
     #[ignore = "needs libvirt and QEMU"]
+    fn a_host_reboots_and_just_the_guests_that_were_running_return() {
+        let (daemon, host) = (Daemon::start(), unique_id());
+        let state = daemon.path("state");
+        // So no guest returns merely because it seems to have crashed.
+        let zone = Zone::with_settings(&format!("{}\n[node]\nmax_crash_restarts = 0", settings(&daemon)));
+        let (_worker, node) = (zone.worker(), agent(&zone, "libvirt", &host, &state));
+        for name in ["web", "idle"] {
+            zone.says(0, &format!("boot {name} --memory 32M --disk 1G --image obliging"));
+        }
+        let consoles = || {
+            let mut texts = Vec::from_iter(daemon.files("log").iter().flat_map(fs::read_to_string));
+            texts.sort();
+            texts
+        };
+        wait_until("both guests to boot", || consoles() == ["1", "1"]);
+        zone.says(0, "instance stop idle");
+
+        drop(node);
+        assert!(daemon.power_switch().status().unwrap().success());
+        // The kernel's boot id cannot change, so the one that the agent remembers does.
+        let stored = state.join(format!("{host}.json"));
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+        fs::write(&stored, fs::read_to_string(&stored).unwrap().replace(boot_id.trim(), "earlier")).unwrap();
+        daemon.restart();
+        assert_eq!(daemon.virsh(&["list", "--name"]).trim(), "");
+        let _node = agent(&zone, "libvirt", &host, &state);
+
+        wait_until("web to boot again from its disk", || consoles() == ["1.", "12"]);
+        wait_until("web to be listed as active", || zone.says(0, "show web").contains("active"));
+        assert_mentions(&zone.says(0, "show idle"), &["stopped"]);
+        assert_eq!(daemon.virsh(&["list", "--name"]).split_whitespace().count(), 1);
+    }
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
     fn a_real_guest_outlives_its_agent_and_its_daemon_and_obeys_the_operator() {
         let (daemon, host) = (Daemon::start(), unique_id());
         let state = daemon.path("state");

@@ -79,6 +79,10 @@ fn facts(host: &HostDetail) -> Table {
         ("traits", Some(Vec::from_iter(platform.traits.iter().cloned()).join(", "))),
         ("aggregates", Some(row.aggregates.join(", "))),
         ("metadata", Some(metadata.collect::<Vec<_>>().join("  "))),
+        (
+            "leftovers",
+            count(host.leftovers.len() as i64).map(|it| it + " (see `zonecast instance clear-leftovers`)"),
+        ),
         ("I/O operations", count(host.io_ops)),
         ("failed builds", count(host.failed_builds)),
     ];

@@ -1,5 +1,6 @@
 //! `zonecast delete` and `zonecast instance`: one call for each instance, then a wait for its effect.
 
+mod leftovers;
 mod row;
 mod selector;
 mod waiter;
@@ -99,6 +100,8 @@ pub enum Command {
     /// Call off instances' moves or resizes, and wait until their spare room is free
     #[command(after_help = examples("cancel-move"))]
     CancelMove(Args),
+    /// Remove what a host that was down has kept of the instances that it lost
+    ClearLeftovers(leftovers::Args),
 }
 
 #[derive(clap::Args)]
@@ -157,6 +160,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                 })
             })
         }
+        Command::ClearLeftovers(args) => leftovers::run(&args),
         Command::CancelMove(args) => {
             args.call_each(&args.ask.broker.load()?, Goal::MoveCancelled, |server, _| {
                 Ok(CancelMove { instance_uuid: server.id.clone() })

@@ -20,7 +20,7 @@ use crate::ledger::MoveState;
 use crate::model::{Failure, FailureClass, Name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const RESCHEDULE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -31,6 +31,13 @@ pub struct WaitArgs {
     /// Return as soon as the hosts have been told
     #[arg(long, conflicts_with = "wait")]
     no_wait: bool,
+}
+
+impl WaitArgs {
+    /// `None` with `--no-wait`.
+    pub fn limit(&self) -> Option<Duration> {
+        (!self.no_wait).then_some(self.wait)
+    }
 }
 
 /// What shows that a host has finished.

@@ -147,6 +147,12 @@ open(sys.argv[1] + "/stalled", "w"); time.sleep(600)' "$dir/ssh" &
         assert!(self.script("crash").status().unwrap().success());
     }
 
+    /// The command that kills the daemon and its guests, as a power cut does.
+    #[allow(dead_code, reason = "the unit tests fence no host")]
+    pub fn power_switch(&self) -> Command {
+        self.script("kill")
+    }
+
     pub fn restart(&self) {
         assert!(self.script("start").status().unwrap().success());
     }

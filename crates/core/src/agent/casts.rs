@@ -97,6 +97,9 @@ impl Agent {
                 self.receive(guest, place, arrival);
             }
             Order::Notice(Notice::DiscardInstance { instance_uuid }) => self.delete(&instance_uuid, place),
+            Order::Notice(Notice::ClearLeftover { instance_uuid, is_deleted }) => {
+                self.clear_leftover(&instance_uuid, place, is_deleted);
+            }
             Order::Notice(Notice::InstancesChecked { question, elsewhere, moving, fence, permits }) => {
                 for instance in
                     self.on_check_answer(question, place, &elsewhere, moving.as_deref(), fence, now)
@@ -118,6 +121,7 @@ impl Agent {
             return debug!(instance = &*instance, "ignored an old or repeated build");
         }
         self.resync_if_void(place);
+        let leftover = self.take_leftover(&wanted);
         if let Some(entry) = self.state.guests.get_mut(&instance).filter(|entry| entry.is_wanted()) {
             entry.since = Some(place);
             if let Stage::Building { cast: older } = &mut entry.stage {
@@ -128,28 +132,41 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        if let Some(objection) =
-            self.objection(&instance).or_else(|| self.clash(&instance, wanted.assignment.as_deref()))
-        {
-            return self.refuse(&instance, place, &cast, &objection);
+        match self.plan_build(wanted, place, &cast) {
+            Ok(mut entry) => {
+                leftover.into_iter().for_each(|leftover| entry.take_over(leftover));
+                self.admit(entry);
+            }
+            Err(objection) => {
+                self.state.guests.extend(leftover.map(|leftover| (instance.clone(), leftover)));
+                self.refuse(&instance, place, &cast, &objection);
+            }
         }
-        let spec = InstanceSpec::of(&wanted.request);
+    }
+
+    /// The entry of a guest that is to be built, or why the host cannot take it.
+    fn plan_build(&mut self, wanted: Wanted, place: Place, cast: &str) -> Result<Entry, Failure> {
+        let Wanted { instance, request, limits, assignment, evacuation, mut args } = wanted;
+        let objection = self.objection(&instance).or_else(|| self.lack_of_storage(evacuation.as_ref()));
+        if let Some(objection) = objection.or_else(|| self.clash(&instance, assignment.as_deref())) {
+            return Err(objection);
+        }
+        let spec = InstanceSpec::of(&request);
         if spec.lease_id.is_some() {
-            self.state.limits = wanted.limits;
+            self.state.limits = limits;
         }
         let may_be_short = spec.lease_id.is_some() && self.may_misjudge_room();
-        let size = hardware::charge(&wanted.request.size, wanted.assignment.as_ref());
-        let unchecked = match self.shortage(&size, wanted.limits) {
-            None if may_be_short => Some(wanted.limits),
+        let size = hardware::charge(&request.size, assignment.as_ref());
+        let unchecked = match self.shortage(&size, limits) {
+            None if may_be_short => Some(limits),
             None => None,
-            Some(_) if self.is_room_coming() => Some(wanted.limits),
-            Some(shortage) => return self.refuse(&instance, place, &cast, &shortage),
+            Some(_) if self.is_room_coming() => Some(limits),
+            Some(shortage) => return Err(shortage),
         };
-        let Wanted { request, assignment, mut args, .. } = wanted;
         let mut guest = guest(instance, spec, request.labels.as_ref(), assignment);
         self.choose_devices(&mut guest);
         if guest.lacks_devices() {
-            return self.refuse(&guest.uuid, place, &cast, &hardware::devices_taken());
+            return Err(hardware::devices_taken());
         }
         let launch = Launch {
             admin_password: args["admin_password"].take(),
@@ -157,16 +174,17 @@ impl Agent {
             requested_networks: args["requested_networks"].take(),
             instance_properties: args["request_spec"]["instance_properties"].take(),
             extra_specs: request.flavor.extra_specs.clone(),
+            evacuation,
         };
-        let entry = Entry {
+        Ok(Entry {
             guest,
-            stage: Stage::Building { cast },
+            stage: Stage::Building { cast: cast.to_owned() },
             since: Some(place),
+            has_old_disk: launch.storage().is_some(),
             steps: [Action::Build(launch)].into(),
             unchecked,
             ..Entry::default()
-        };
-        self.admit(entry);
+        })
     }
 
     /// Why this host cannot take an instance of any size.
@@ -204,7 +222,7 @@ impl Agent {
                 (Some(shortage), Stage::Building { cast }) => {
                     self.refuse(&instance, since.unwrap_or_default(), &cast.clone(), &shortage);
                     self.reports.wait_for_reschedule(now);
-                    self.forget(&instance);
+                    self.drop_build(&instance);
                 }
                 _ => self.state.guests.get_mut(&instance).expect("it was just found").unchecked = None,
             }

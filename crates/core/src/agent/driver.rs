@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::hardware::{Assignment, Cell, CpuSet, DeviceType};
-use crate::model::{Failure, FailureClass, Name, Properties, Resources, conceal, is_default};
+use crate::model::{Evacuation, Failure, FailureClass, Name, Properties, Resources, conceal, is_default};
 
 /// What can be done to a guest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,10 +17,13 @@ pub enum Action {
     /// Gets the guest's image ready, ahead of a build that would otherwise do so. May do nothing.
     /// The guest has only its `image_ref`.
     FetchImage,
-    /// Makes the guest and starts it, or finishes a build that was cut short.
+    /// Makes the guest and starts it, or finishes a build that was cut short. An evacuee keeps the disk that it
+    /// has on shared storage or on this host, even if the build fails.
     Build(Launch),
     /// Removes the guest, however much of it there is, and the disks that a build made for it.
     Destroy,
+    /// Removes this host's copy of a guest that now lives on another, but no disk that the other may be using.
+    ClearLeftover,
     /// Asks the guest to shut down, and cuts its power if it does not.
     Stop,
     /// Cuts its power at once, and keeps its disks.
@@ -54,6 +57,7 @@ impl Action {
             Self::FetchImage => "fetch the image of",
             Self::Build(_) => "build",
             Self::Destroy => "destroy",
+            Self::ClearLeftover => "clear the leftover of",
             Self::Stop => "stop",
             Self::PowerOff => "power off",
             Self::Start => "start",
@@ -72,12 +76,18 @@ impl Action {
     /// The state in which it leaves a guest, if it decides that.
     pub fn leaves(&self) -> Option<Power> {
         match self {
+            Self::Build(launch) if launch.is_stopped() => Some(Power::Stopped),
             Self::Build(_) | Self::Start | Self::Reboot | Self::Unpause | Self::Resume => Some(Power::Active),
             Self::Receive { live } => live.then_some(Power::Active),
             Self::Stop | Self::PowerOff => Some(Power::Stopped),
             Self::Pause => Some(Power::Paused),
             Self::Suspend => Some(Power::Suspended),
-            Self::FetchImage | Self::Destroy | Self::Resize | Self::Migrate(_) | Self::AbortMigration => None,
+            Self::FetchImage
+            | Self::Destroy
+            | Self::ClearLeftover
+            | Self::Resize
+            | Self::Migrate(_)
+            | Self::AbortMigration => None,
         }
     }
 }
@@ -163,6 +173,20 @@ pub struct Launch {
     /// Where Nova puts `user_data`, `key_data` and `metadata`.
     pub instance_properties: Value,
     pub extra_specs: Properties,
+    #[serde(skip_serializing_if = "is_default")]
+    pub evacuation: Option<Evacuation>,
+}
+
+impl Launch {
+    /// Whether the guest is to be made and left off.
+    pub fn is_stopped(&self) -> bool {
+        self.evacuation.as_ref().is_some_and(|evacuation| evacuation.is_stopped)
+    }
+
+    /// The shared storage that has the guest's disk already.
+    pub fn storage(&self) -> Option<&Name> {
+        self.evacuation.as_ref()?.storage.as_ref()
+    }
 }
 
 impl std::fmt::Debug for Launch {

@@ -2,8 +2,8 @@
 //!
 //! [`Agent`] routes each input. `casts` handles the scheduler's casts, `outcomes` the ends of the
 //! driver's actions, `moves` both ends of a move, and `reconcile` what the hypervisor and the workers say
-//! about the guests. `autostart` brings back those that should run. Each other module is a part that owns its
-//! fields.
+//! about the guests. `autostart` brings back those that should run, and `leftovers` guards the disks of
+//! evacuees. Each other module is a part that owns its fields.
 
 mod actions;
 mod autostart;
@@ -12,6 +12,7 @@ mod commands;
 pub mod driver;
 mod hardware;
 mod images;
+mod leftovers;
 mod moves;
 mod outcomes;
 mod ownership;

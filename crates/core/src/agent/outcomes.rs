@@ -68,6 +68,12 @@ impl Agent {
                 self.reports.wait_for_reschedule(now);
                 self.forget(instance);
             }
+            (Action::PowerOff, Stage::Failed { reschedule }) if entry.has_old_disk => {
+                self.state.outbox.push(mem::take(reschedule));
+                self.reports.wait_for_reschedule(now);
+                entry.become_leftover(false);
+            }
+            (Action::Destroy | Action::ClearLeftover, Stage::Superseded) => self.forget(instance),
             _ => {}
         }
     }
@@ -80,16 +86,17 @@ impl Agent {
         match (action, &mut entry.stage) {
             (Action::Build(_), Stage::Building { cast }) => {
                 let reschedule = node::send_back(cast, &self.config.host, failure);
-                (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [Action::Destroy].into());
+                let cleanup = if entry.has_old_disk { Action::PowerOff } else { Action::Destroy };
+                (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [cleanup].into());
                 self.abort_move(instance, failure, 0);
             }
-            (Action::Destroy, Stage::Failed { reschedule }) => {
+            (Action::Destroy | Action::PowerOff, Stage::Failed { reschedule }) => {
                 // The request must not wait for a broken hypervisor to be repaired.
                 self.state.outbox.push(mem::take(reschedule));
                 self.reports.wait_for_reschedule(now);
                 // The remains may run, and the next attempt may be in a zone that this one knows nothing of.
-                (entry.stage, entry.steps) = (Stage::Superseded, [Action::PowerOff].into());
-                if entry.guest.lease_id.is_some() {
+                entry.become_leftover(true);
+                if entry.guest.lease_id.is_some() && !entry.has_old_disk {
                     // No other host will have this id, so the remains are only this host's to clear away.
                     let place = entry.since.unwrap_or_default();
                     (entry.stage, entry.steps) = (Stage::Deleting { place }, [Action::Destroy].into());

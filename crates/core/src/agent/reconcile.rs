@@ -155,6 +155,10 @@ impl Agent {
                 entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
             let rival = elsewhere.get(&instance).filter(is_lost).map(|rival| &rival.host).or(adopter);
             match rival.filter(|&rival| destination != Some(rival)) {
+                // The answer is about the leftover, and was overtaken by the evacuee.
+                Some(_) if entry.has_old_disk && entry.since > Some(place) => {
+                    self.ownership.recheck(instance)
+                }
                 Some(rival) => self.supersede(&instance, rival),
                 None if entry.is_superseded() && is_running && entry.steps.is_empty() => {
                     info!(instance = &*instance, "a guest runs again, and no other host has its id");
@@ -170,12 +174,14 @@ impl Agent {
         question.instances
     }
 
-    /// The room of a void build may have been given away. One that has begun is listed, and so adopted.
+    /// The room of a void build may have been given away. One that has begun is listed, and so adopted,
+    /// unless it is an evacuee's, whose disk another host may be taking by now.
     fn drop_build_unless_begun(&mut self, instance: &Name) {
-        let is_building = matches!(self.state.guests[instance].stage, Stage::Building { .. });
-        if is_building && !self.actions.is_busy(instance) && self.surveys.status(instance).is_none() {
+        let entry = &self.state.guests[instance];
+        let has_begun = self.actions.is_busy(instance) || self.surveys.status(instance).is_some();
+        if matches!(entry.stage, Stage::Building { .. }) && (entry.has_old_disk || !has_begun) {
             warn!(instance = &**instance, "dropped a build from before the host was declared down");
-            self.forget(instance);
+            self.drop_build(instance);
         }
     }
 
@@ -192,8 +198,7 @@ impl Agent {
         if let Stage::Deleting { place } = entry.stage {
             self.state.outbox.push(node::instance_deleted(instance, &self.config.host, place));
         }
-        (entry.stage, entry.steps) =
-            (Stage::Superseded, may_run.then_some(Action::PowerOff).into_iter().collect());
+        entry.become_leftover(may_run);
     }
 }
 

@@ -12,6 +12,7 @@ use super::{Config, NO_DRIVER, hardware, usage};
 use crate::ledger::sabotage::Sabotage;
 use crate::model::Resource;
 use crate::model::hardware::Topology;
+use crate::wire::limits::MAX_LISTED;
 use crate::wire::{self, Place};
 
 /// Changes within this time of a report share the next.
@@ -152,6 +153,11 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
     }
     if platform.moves_devices_cold {
         capabilities["moves_devices_cold"] = true.into();
+    }
+    let leftovers = state.guests.values().filter(|entry| entry.is_superseded());
+    let leftovers: Vec<_> = leftovers.map(|entry| &entry.guest.uuid).take(MAX_LISTED).collect();
+    if !leftovers.is_empty() {
+        capabilities["leftovers"] = json!(leftovers);
     }
     if let Some(storage) = &platform.shared_storage {
         capabilities["shared_storage"] = json!(storage);

@@ -70,6 +70,9 @@ pub(super) struct Entry {
     /// The driver has yet to give it the size and the assignment that `guest` has, and it may not run without them.
     #[serde(skip_serializing_if = "is_default")]
     pub owes_resize: bool,
+    /// It was evacuated onto a disk that it had before, so a build that fails must remove nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_old_disk: bool,
     /// The last step of its lease was to suspend it.
     pub is_parked: bool,
     pub parked_at: Place,
@@ -100,7 +103,7 @@ pub(super) enum Stage {
     Deleting {
         place: Place,
     },
-    /// Its id belongs to a guest on another host. It is not listed, and its disks are left alone.
+    /// Its id belongs to a guest on another host. It is a leftover, whose disks stay until it is cleared.
     Superseded,
 }
 

@@ -8,6 +8,7 @@ mod host;
 mod instance;
 mod lease;
 mod lease_view;
+mod leftovers;
 mod page;
 mod request;
 mod server;
@@ -24,6 +25,7 @@ pub use self::host::*;
 pub use self::instance::*;
 pub use self::lease::*;
 pub use self::lease_view::*;
+pub use self::leftovers::*;
 pub use self::page::*;
 pub use self::request::*;
 pub use self::server::*;
@@ -76,6 +78,7 @@ calls! {
     "show_host": ShowHost => Vec<HostDetail>,
     "probe_host": ProbeHost => ProbeReply,
     "host_down": HostDown => HostDownReply,
+    "clear_leftovers": ClearLeftovers => Vec<Leftover>,
     "disable_hosts": DisableHosts => Vec<HostRow>,
     "enable_hosts": EnableHosts => Vec<HostRow>,
     "forget_hosts": ForgetHosts => Vec<HostRow>,

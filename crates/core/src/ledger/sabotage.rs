@@ -9,6 +9,8 @@ pub enum Sabotage {
     Autostart,
     /// A worker tells a host that every guest is its own, and may be started.
     Ownership,
+    /// A worker has a leftover destroyed with its shared disk, though its instance lives on.
+    SharedDisks,
     /// A claim holds whether or not it still fits.
     ClaimCheck,
     /// A claim holds whether or not its cells, CPUs, pages and devices are still free.

@@ -99,6 +99,10 @@ pub struct Profile {
     /// Names the folder of its guests' disks, if other hosts use that too.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_storage: Option<Name>,
+    /// The instances that it has lost to other hosts, and still keeps a guest or a disk of.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub leftovers: Vec<Name>,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]

@@ -75,6 +75,9 @@ pub struct HostDetail {
     pub io_ops: i64,
     /// In order of id.
     pub guests: Vec<GuestRow>,
+    /// The instances that it has lost to other hosts, and still keeps a guest or a disk of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Name>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -178,6 +181,7 @@ impl ClusterView<'_> {
             failed_builds: host.failed_builds(),
             io_ops: host.num_io_ops(),
             guests,
+            leftovers: host.profile().leftovers.clone(),
         }
     }
 

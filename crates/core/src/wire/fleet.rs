@@ -7,8 +7,8 @@ use super::message::Method;
 use super::request::{Args, Origin, required};
 use super::scalar::check_name;
 use crate::api::{
-    CreateAggregate, DeleteAggregate, DisableHosts, EnableHosts, ForgetHosts, GetPolicy, ListAggregates,
-    ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
+    ClearLeftovers, CreateAggregate, DeleteAggregate, DisableHosts, EnableHosts, ForgetHosts, GetPolicy,
+    ListAggregates, ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
 };
 use crate::ledger::{AdminChange, Amendment, HostSnapshot};
 use crate::model::{Name, Properties};
@@ -19,6 +19,7 @@ pub enum FleetCall {
     ListHosts(ListHosts),
     ShowHost { host: Name },
     ProbeHost { host: Name },
+    ClearLeftovers(ClearLeftovers),
     ListAggregates { name: Option<Name>, marker: Option<Name> },
     GetPolicy,
     Locate { instance: Name },
@@ -60,6 +61,10 @@ pub(super) fn find(method: &str) -> Option<Reader> {
         ProbeHost::METHOD => |origin| {
             let ProbeHost { host } = origin.args()?;
             Ok(FleetCall::ProbeHost { host: required(host, "host")? })
+        },
+        ClearLeftovers::METHOD => |origin| {
+            let ClearLeftovers { host, dry_run } = origin.args()?;
+            Ok(FleetCall::ClearLeftovers(ClearLeftovers { host: required(host, "host")?, dry_run }))
         },
         GetPolicy::METHOD => |_| Ok(FleetCall::GetPolicy),
         LocateInstance::METHOD => |origin| {

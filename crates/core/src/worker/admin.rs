@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use super::job::{Job, Next};
 use super::queries::fleet;
-use super::{probe, reply};
+use super::{leftovers, probe, reply};
 use crate::api::{AmendedAggregate, PolicyInForce};
 use crate::ledger::{AdminChange, AdminRequest, Amendment, ConfiguredZones, Op};
 use crate::model::{AVAILABILITY_ZONE, ApiError, ErrorClass, Name, check_zone_name, lower_case};
@@ -17,6 +17,7 @@ pub fn serve(call: &FleetCall, job: &mut Job, cx: &mut Context) -> Next {
     match call {
         FleetCall::Change(change) => step_change(change, job, cx),
         FleetCall::ProbeHost { host } => probe::step(host, job, cx),
+        FleetCall::ClearLeftovers(call) => leftovers::clear(call, job, cx),
         FleetCall::ListHosts(query) => reply::with(fleet::list_hosts(query, page_bytes, view), job, cx),
         FleetCall::ShowHost { host } => reply::with(fleet::show_host(host, view), job, cx),
         FleetCall::ListAggregates { name, marker } => {

@@ -18,6 +18,7 @@ mod journal;
 mod launch;
 mod leader;
 mod leases;
+mod leftovers;
 mod moves;
 mod node_calls;
 mod nova;

@@ -74,7 +74,8 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
                     return None;
                 }
                 let is_listed_here = ledger.guest_on(instance, host).is_some();
-                let unknown = || ledger.is_superseded(instance, host).then(|| "another host".into());
+                let is_lost = || ledger.is_superseded(instance, host) || awaits_room(ledger, instance, host);
+                let unknown = || is_lost().then(|| "another host".into());
                 let host =
                     ledger.placed_elsewhere(instance, host).map(|it| it.name.clone()).or_else(unknown)?;
                 Some((instance.clone(), Rival { host, is_listed_here }))
@@ -145,6 +146,12 @@ fn notice<'a>(ledger: &'a Ledger, call: &'a NodeCall) -> Option<(&'a Name, Posit
     }
 }
 
+/// An evacuee that waits for room is no longer its old host's, though no other has it yet.
+fn awaits_room(ledger: &Ledger, instance: &str, host: &str) -> bool {
+    ledger.waiting_for(instance).is_some()
+        && ledger.guest_on(instance, host).is_none_or(|it| it.claim.is_none())
+}
+
 /// Whether a host may start a guest without a command.
 fn permit(ledger: &Ledger, instance: &Name, host: &str) -> Permit {
     if Sabotage::Ownership.is_on() {
@@ -156,7 +163,7 @@ fn permit(ledger: &Ledger, instance: &Name, host: &str) -> Permit {
         let is_deleted = ledger.deleted_at(instance, host).is_some();
         return if is_lost || is_deleted { Permit::Denied } else { Permit::Deferred };
     };
-    if ledger.is_deleting(instance) {
+    if ledger.is_deleting(instance) || awaits_room(ledger, instance, host) {
         return Permit::Denied;
     }
     if ledger.moves().get(instance).is_some() {

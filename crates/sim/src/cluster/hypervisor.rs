@@ -155,9 +155,9 @@ impl World {
                 let pci_addresses = guest.pci_addresses.clone();
                 self.put_guest(node, Guest { pci_addresses, ..found.guest }, found.state);
             }
-            (Action::FetchImage | Action::Receive { .. }, _) | (Action::Destroy | Action::PowerOff, None) => {
-            }
-            (Action::Destroy, Some(_)) => self.remove_guest(node, &guest.uuid),
+            (Action::FetchImage | Action::Receive { .. }, _)
+            | (Action::Destroy | Action::ClearLeftover | Action::PowerOff, None) => {}
+            (Action::Destroy | Action::ClearLeftover, Some(_)) => self.remove_guest(node, &guest.uuid),
             (Action::Build(_), _) => self.put_guest(node, guest.clone(), Power::Active),
             (Action::Migrate(migration), found) => {
                 let to = self.node_named(&migration.destination);

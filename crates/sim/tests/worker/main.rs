@@ -14,6 +14,7 @@ mod host_snapshots;
 mod journal;
 mod kept_specs;
 mod leases;
+mod leftovers;
 mod limits;
 mod move_ends;
 mod moves;

@@ -4,7 +4,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::Resources;
+use crate::model::{Evacuation, Resources};
 use crate::node::drivers::{Launch, Migration, Power};
 
 /// A hook and a folder of its own, which a script finds in `$1`.
@@ -192,11 +192,14 @@ async fn a_bad_survey_is_an_error_and_never_an_empty_host() {
 async fn the_example_hook_runs_a_guest_through_its_life() {
     let example = Script::of(&[concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hook.py")]);
     let guest = guest("../a b");
+    let stopped = Evacuation { from: "h2".into(), storage: None, is_stopped: true };
     let steps = [
         (Action::Build(Launch::default()), Some(Power::Active)),
         (Action::Build(Launch::default()), Some(Power::Active)),
         (Action::Stop, Some(Power::Stopped)),
         (Action::Start, Some(Power::Active)),
+        (Action::ClearLeftover, None),
+        (Action::Build(Launch { evacuation: Some(stopped), ..Launch::default() }), Some(Power::Stopped)),
         (Action::Destroy, None),
         (Action::Destroy, None),
     ];

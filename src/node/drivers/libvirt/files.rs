@@ -79,6 +79,6 @@ pub fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| failed!("cannot {verb} {}: {error}", path.display())
 }
 
-fn gone(removal: io::Result<()>) -> io::Result<()> {
+pub fn gone(removal: io::Result<()>) -> io::Result<()> {
     removal.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -17,12 +17,15 @@ use crate::node::drivers::{Error, Guest, Launch, Power};
 impl Libvirt {
     pub(super) async fn build(&self, guest: &Guest, launch: &Launch) -> Result<(), Error> {
         let uuid = match domain::find(&self.virsh, &guest.uuid).await? {
-            None => uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid(),
             Some(domain) if !domain.is_ours => {
                 return Err(failed!("a guest that zonecast did not build has this id"));
             }
+            present if launch.storage().is_some() => return self.take_disk(present, guest, launch).await,
+            None => new_uuid(),
             // It may have run, so its disk is neither made again nor removed on a failure.
-            Some(domain) if exists(&self.files(domain.uuid).disk).await? => return self.start(&domain).await,
+            Some(domain) if exists(&self.files(domain.uuid).disk).await? => {
+                return self.build_on_own_disk(&domain, guest, launch).await;
+            }
             Some(domain) => domain.uuid,
         };
         let built = self.assemble(uuid, guest, launch).await;
@@ -39,16 +42,7 @@ impl Libvirt {
         let size_bytes = image.size_within(guest.size.disk_gb)?;
         let seed = Seed::of(guest, launch)?;
         let files = self.files(uuid);
-        let definition = Definition {
-            uuid,
-            guest,
-            files: &files,
-            has_seed: seed.is_some(),
-            uses_kvm: self.uses_kvm().await?,
-            network: &self.settings.network,
-        };
-        let xml = self.tuning(guest, true).await.apply(&definition.xml())?;
-        self.virsh.feed(&["define", "--file", "/dev/stdin"], &xml).await?;
+        self.define(uuid, guest, seed.is_some()).await?;
 
         let folder = &self.settings.instance_dir;
         tokio::fs::create_dir_all(folder).await.map_err(cannot("make", folder))?;
@@ -60,7 +54,35 @@ impl Libvirt {
         image.overlay(&disk, size_bytes, self.virsh.limit).await?;
         install(&disk, &files.disk).await?;
         files.end_work().await?;
-        self.virsh.on(uuid, "start", &[]).await
+        self.shared_folder.record(&guest.uuid, &[uuid]).await?;
+        self.first_start(uuid, launch).await
+    }
+
+    /// Finishes a build that was cut short, or brings a leftover back into use.
+    pub(super) async fn build_on_own_disk(
+        &self,
+        domain: &Domain,
+        guest: &Guest,
+        launch: &Launch,
+    ) -> Result<(), Error> {
+        self.shared_folder.record(&guest.uuid, &[domain.uuid]).await?;
+        if launch.evacuation.is_some() && !domain.is_running {
+            // A leftover has the size, CPUs and devices of its earlier stay.
+            self.resize(domain, guest).await?;
+        }
+        if launch.is_stopped() { Ok(()) } else { self.start(domain).await }
+    }
+
+    pub(super) async fn define(&self, uuid: Uuid, guest: &Guest, has_seed: bool) -> Result<(), Error> {
+        let (files, uses_kvm) = (&self.files(uuid), self.uses_kvm().await?);
+        let definition =
+            Definition { uuid, guest, files, has_seed, uses_kvm, network: &self.settings.network };
+        let xml = self.tuning(guest, true).await.apply(&definition.xml())?;
+        self.virsh.feed(&["define", "--file", "/dev/stdin"], &xml).await.map(drop)
+    }
+
+    pub(super) async fn first_start(&self, uuid: Uuid, launch: &Launch) -> Result<(), Error> {
+        if launch.is_stopped() { Ok(()) } else { self.virsh.on(uuid, "start", &[]).await }
     }
 
     pub(super) async fn image_of(&self, guest: &Guest) -> Result<Image, Error> {
@@ -86,9 +108,16 @@ impl Libvirt {
         self.power_off(&domain).await?;
         // One that is arriving still runs on its source, perhaps from these very files.
         if domain.is_ours && domain.power != Power::Arriving {
-            self.files(domain.uuid).remove().await?;
+            self.remove_files(&guest.uuid, domain.uuid).await?;
         }
         undefine(&self.virsh, &domain).await
+    }
+
+    pub(super) async fn remove_files(&self, instance: &str, domain: Uuid) -> Result<(), Error> {
+        if self.shared_folder.locate(instance).await? == Some(domain) {
+            self.shared_folder.forget(instance).await?;
+        }
+        self.files(domain).remove().await
     }
 
     /// The disk grows last, so the old size can be restored after any failure before that.
@@ -119,6 +148,10 @@ impl Libvirt {
             None => Ok(()),
         }
     }
+}
+
+pub fn new_uuid() -> Uuid {
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid()
 }
 
 /// Removes a domain from either host of a migration, and leaves its files.

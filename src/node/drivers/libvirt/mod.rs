@@ -8,6 +8,7 @@ mod definition;
 mod destination;
 mod devices;
 mod domain;
+mod evacuees;
 mod files;
 mod holdings;
 mod image;
@@ -110,7 +111,11 @@ impl Libvirt {
             Action::Build(launch) => self.build(guest, launch).await,
             Action::Destroy => self.destroy(guest).await,
             Action::Stop => self.stop(&domain.await?).await,
-            Action::PowerOff => self.power_off(&domain.await?).await,
+            Action::ClearLeftover => self.clear_leftover(guest).await,
+            Action::PowerOff => match domain::find(&self.virsh, &guest.uuid).await? {
+                Some(domain) => self.power_off(&domain).await,
+                None => Ok(()),
+            },
             Action::Start | Action::Unpause | Action::Resume => {
                 let domain = domain.await?;
                 if matches!(domain.power, Power::Stopped | Power::Error) {
@@ -128,7 +133,15 @@ impl Libvirt {
             Action::Resize => self.resize(&domain.await?, guest).await,
             Action::Migrate(migration) => self.migrate(guest, migration).await,
             Action::AbortMigration => self.virsh.on(domain.await?.uuid, "domjobabort", &[]).await,
-            Action::Receive { .. } => self.receive(&domain.await?, guest).await,
+            Action::Receive { .. } => {
+                let domain = domain.await?;
+                self.receive(&domain, guest).await?;
+                if domain.is_ours {
+                    self.shared_folder.record(&guest.uuid, &[domain.uuid]).await
+                } else {
+                    Ok(())
+                }
+            }
         }
     }
 

@@ -142,7 +142,7 @@ impl Libvirt {
     pub(super) async fn clear_source(&self, attempt: &Attempt) {
         let cleared = async {
             if attempt.copies_files {
-                self.files(attempt.domain).remove().await?;
+                self.remove_files(&attempt.instance, attempt.domain).await?;
             }
             self.attempts.remove_all(&attempt.instance).await
         };

@@ -27,7 +27,7 @@ impl Libvirt {
         let capabilities = self.capabilities.get_or_try_init(|| Capabilities::ask(&self.virsh)).await?;
         let pci_devices = if self.lists_devices { self.devices.list(&self.virsh).await? } else { Vec::new() };
 
-        let shared_storage = self.shared_folder.survey(self.virsh.limit).await?;
+        let shared_storage = self.shared_folder.survey(&domains, self.virsh.limit).await?;
 
         let mut known_disks_gb = self.foreign_disks_gb.lock().await;
         let mut disks_gb = HashMap::<Uuid, i64>::new();

@@ -113,8 +113,10 @@ impl Simulated {
         let (guests, store) = &mut *self.guests.lock().await;
         let before = guests.get(&guest.uuid).map(|found| found.state);
         match (action, before) {
-            (Action::FetchImage, _) => {}
-            (Action::Destroy | Action::Migrate(_), _) => _ = guests.remove(&guest.uuid),
+            (Action::FetchImage, _) | (Action::PowerOff, None) => {}
+            (Action::Destroy | Action::ClearLeftover | Action::Migrate(_), _) => {
+                _ = guests.remove(&guest.uuid)
+            }
             // There is nothing to carry, so a guest arrives by being announced.
             (Action::Build(_) | Action::Receive { .. }, _) | (Action::Resize, Some(_)) => {
                 let state = action.leaves().or(before).unwrap_or(Power::Stopped);

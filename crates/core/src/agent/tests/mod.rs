@@ -3,6 +3,7 @@
 mod autostart;
 mod builds;
 mod commands;
+mod evacuees;
 mod hardware;
 mod leases;
 mod moves;
@@ -213,7 +214,7 @@ impl Rig {
         let found = self.hypervisor.remove(id);
         let before = found.as_ref().map(|found| found.state);
         let guest = found.filter(|_| action != Action::Resize).map_or(guest, |found| found.guest);
-        if !matches!(action, Action::Destroy | Action::Migrate(_)) {
+        if !matches!(action, Action::Destroy | Action::ClearLeftover | Action::Migrate(_)) {
             let state = action.leaves().or(before).unwrap_or(Power::Stopped);
             self.hypervisor.insert(id.into(), Found { guest, state, fixed_ips: Vec::new() });
         }

@@ -151,6 +151,8 @@ pub enum Notice {
     },
     /// To the destination, if the instance was deleted on its way.
     DiscardInstance { instance_uuid: Name },
+    /// To a host that lists the instance among its `leftovers`. Unless it is deleted, its shared disks are in use.
+    ClearLeftover { instance_uuid: Name, is_deleted: bool },
 }
 
 /// The host on which an instance has been placed, which is not the one that asked.

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::calls::{NAMESPACE, Notice};
 use crate::model::hardware::Assignment;
-use crate::model::{Failure, Name, Request, RequestKey};
+use crate::model::{Evacuation, Failure, Name, Request, RequestKey};
 use crate::wire::caller::name_in;
 use crate::wire::field_error::{FieldError, excerpt};
 use crate::wire::fields::Fields;
@@ -72,6 +72,7 @@ impl Order {
                 | Notice::StopMove { instance_uuid, .. }
                 | Notice::FindInstance { instance_uuid, .. }
                 | Notice::ReceiveInstance { instance_uuid, .. }
+                | Notice::ClearLeftover { instance_uuid, .. }
                 | Notice::DiscardInstance { instance_uuid },
             ) => Some(instance_uuid),
             Self::Notice(Notice::InstancesChecked { .. }) | Self::CacheImage { .. } | Self::Report => None,
@@ -85,6 +86,7 @@ pub struct Wanted {
     pub request: Request,
     pub limits: Limits,
     pub assignment: Option<Arc<Assignment>>,
+    pub evacuation: Option<Evacuation>,
     pub args: Value,
 }
 
@@ -137,10 +139,11 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
     let wanted = |instance| {
         let limits = args.filter_properties.or_empty().limits.or_empty();
         let args = json::parse::<Value>(text)?["args"].take();
+        let evacuation = Evacuation::deserialize(&args["filter_properties"]["zonecast_evacuation"]).ok();
         let (mut request, assignment) = (request.clone(), head.zonecast_assignment);
         request.size.pinned_vcpus =
             assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(request.size.vcpus);
-        Ok::<_, FieldError>(Box::new(Wanted { instance, request, limits, assignment, args }))
+        Ok::<_, FieldError>(Box::new(Wanted { instance, request, limits, assignment, evacuation, args }))
     };
     let order = match (&message.method, request.journey.as_deref()) {
         (Method::RunInstance(_), _) => Order::Build(wanted(instance)?),

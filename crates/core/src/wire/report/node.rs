@@ -14,7 +14,8 @@ use crate::ledger::Ledger;
 use crate::model::{COMPUTE, Name, NodeReport, UnitOverride};
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object};
-use crate::wire::scalar::{Amount, Flag, Label, Number, Ratio, Scalar, Signed, from_scalar};
+use crate::wire::limits::MAX_LISTED;
+use crate::wire::scalar::{Amount, Flag, Id, Label, Number, Ratio, Scalar, Signed, from_scalar, names};
 
 /// What a node's entry takes from the report around it.
 pub struct Sender<'a> {
@@ -120,6 +121,7 @@ impl<'a> Draft<'a> {
             "hypervisor_hostname" => *node = label()?,
             "host_ip" => profile.host_ip = label()?,
             "shared_storage" => profile.shared_storage = label()?,
+            "leftovers" => profile.leftovers = leftovers(text)?,
             "stats" => profile.stats = json::parse::<Members<'_>>(&embedded(value)?)?.to_properties()?,
             "disabled" => profile.disabled |= flag()? == Some(true),
             "enabled" => profile.disabled |= flag()? == Some(false),
@@ -139,6 +141,14 @@ impl<'a> Draft<'a> {
         }
         Ok(())
     }
+}
+
+fn leftovers(text: &str) -> Result<Vec<Name>, FieldError> {
+    let ids = json::parse::<Option<Vec<Id>>>(text)?.unwrap_or_default();
+    if ids.len() > MAX_LISTED {
+        return Err(FieldError::new(format!("has more than {MAX_LISTED} ids")));
+    }
+    Ok(names(ids))
 }
 
 /// The JSON of a value that Nova's database keeps in a string.

@@ -91,6 +91,9 @@ struct Capabilities {
     /// An empty list says that there are no guests. An absent key says nothing.
     #[schemars(length(max = MAX_LISTED))]
     instances: Option<Vec<Listed>>,
+    /// The instances that the host has lost to others, and keeps until it gets `clear_leftover`.
+    #[schemars(length(max = MAX_LISTED))]
+    leftovers: Option<Vec<Id>>,
 }
 
 /// One card, or the virtual functions of one port. Other keys are tags.

@@ -1,7 +1,8 @@
-//! Tests that need neither libvirt nor QEMU. Those in `hardware`, `live` and `migration` start both.
+//! Tests that need neither libvirt nor QEMU. Those in the other files start both.
 
 #[path = "../../../../../tests/cloud/harness/libvirt.rs"]
 mod daemon;
+mod evacuees;
 mod hardware;
 mod live;
 mod migration;

@@ -1,0 +1,68 @@
+//! Decides which of a host's leftovers no instance can need again, and tells the host to clear those.
+
+use super::context::Context;
+use super::job::{Job, Next};
+use super::{Destination, reply};
+use crate::api::{ClearLeftovers, Leftover, LeftoverFate};
+use crate::ledger::sabotage::Sabotage;
+use crate::ledger::{Host, Ledger};
+use crate::model::{ApiError, ErrorClass, Name};
+use crate::plan::roster::HostState;
+use crate::wire::Place;
+use crate::wire::node::Notice;
+
+pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
+    let nodes = match cx.ledger.known_hosts(&call.host) {
+        Ok(nodes) => nodes.iter().map(|&id| cx.ledger.host(id)),
+        Err(error) => return reply::with(Err::<(), _>(error), job, cx),
+    };
+    let (mut leftovers, mut messages) = (Vec::new(), Vec::new());
+    for host in nodes {
+        // An order that waited in its queue might no longer be true when it was read.
+        if !is_in_touch(host) {
+            let reason = format!("{:?} is not reporting; try again once it is back", host.name);
+            return reply::with(
+                Err::<(), _>(ApiError::new(ErrorClass::ComputeServiceUnavailable, reason)),
+                job,
+                cx,
+            );
+        }
+        for id in &host.profile.leftovers {
+            let leftover = judge(id, host, cx.ledger);
+            if leftover.fate.allows_clearing() && !call.dry_run {
+                let is_deleted = leftover.fate == LeftoverFate::Deleted || Sabotage::SharedDisks.is_on();
+                let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
+                let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
+                messages.push((to, notice.cast_at(Place::at(cx.ledger.position()))));
+            }
+            leftovers.push(leftover);
+        }
+    }
+    messages.extend(reply::messages(Ok(&leftovers), job, cx.config));
+    Next::Reply(messages)
+}
+
+fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
+    let home = ledger.view().home(id, &[]).map(|home| ledger.host(home));
+    let is_settled_on = |home: &Host| {
+        let is_built = home.guest(id).is_some_and(|guest| !guest.is_building());
+        is_built && home.name != keeper.name && is_in_touch(home) && !ledger.is_moving(id)
+    };
+    let fate = match home {
+        _ if ledger.is_recovering() || ledger.awaits_reports() => LeftoverFate::Unsettled,
+        _ if ledger.waiting_for(id).is_some() => LeftoverFate::Waiting,
+        Some(home) if is_settled_on(home) => LeftoverFate::Elsewhere,
+        Some(_) => LeftoverFate::Unsettled,
+        None if ledger.failed_instance(id).is_some() => LeftoverFate::Lost,
+        None => match ledger.whereabouts(id) {
+            Some(child) if child.is_under_way() => LeftoverFate::Unsettled,
+            Some(_) => LeftoverFate::Elsewhere,
+            None => LeftoverFate::Deleted,
+        },
+    };
+    Leftover { id: id.clone(), fate, lives_on: home.map(|home| home.name.clone()) }
+}
+
+fn is_in_touch(host: &Host) -> bool {
+    !matches!(HostState::of(host), HostState::Silent | HostState::Down)
+}

@@ -1,0 +1,59 @@
+//! What a host that was down is told of the guests that it lost, and when it may clear them.
+
+use super::waiting::queued;
+use super::*;
+
+const LOST: [&str; 5] = ["building", "deleted", "lost", "moved", "waiting"];
+
+impl Cloud {
+    /// The reply as `id fate`, and the casts as `id is_deleted`.
+    fn clear_leftovers(&mut self, dry_run: bool) -> [Vec<String>; 2] {
+        self.sent.clear();
+        let call = admin("clear_leftovers", json!({"host": "old", "dry_run": dry_run}));
+        self.serve(0, &with(with(call, "_msg_id", json!("m")), "_timeout", json!(null)), false);
+        let (_, reply) = self.sent.pop().unwrap();
+        let brief = |first: &Value, second: &Value| format!("{first} {second}").replace('"', "");
+        let fates = reply["result"].as_array().into_iter().flatten().map(|it| brief(&it["id"], &it["fate"]));
+        let casts = self.sent.iter().map(|(_, cast)| &cast["args"]);
+        [fates.collect(), casts.map(|args| brief(&args["instance_uuid"], &args["is_deleted"])).collect()]
+    }
+}
+
+/// The host `old` is down, and each instance that it lost has met the fate in its name.
+fn after_the_loss() -> Cloud {
+    let mut cloud = Cloud::new(1, &[("old", 5 * 1024)]);
+    cloud.ask(&run_instance(&LOST, 1024), false);
+    cloud.serve(0, &admin("host_down", json!({"host": "old"})), false);
+    cloud.report("new", 3 * 1024);
+    cloud.ask(&run_instance(&["building", "deleted", "moved"], 1024), false);
+    cloud.serve(0, &with(release("deleted"), "_context_is_admin", json!(true)), false);
+    cloud.list("new", 3 * 1024, json!([{"uuid": "building", "state": "building"}, {"uuid": "moved"}]));
+    cloud.ask(&queued(run_instance(&["waiting"], 4096), 500, 0), false);
+    assert!(cloud.workers[0].ledger().waiting_for("waiting").is_some());
+    cloud
+}
+
+#[test]
+fn a_host_that_returns_must_not_run_a_guest_whose_instance_waits_for_room() {
+    let mut cloud = after_the_loss();
+    assert_eq!(cloud.permit("old", "waiting").0, "denied");
+    let (_, answer) = cloud.sent.last().unwrap();
+    assert!(answer["args"]["elsewhere"]["waiting"].is_object(), "{answer}");
+}
+
+#[test]
+fn only_the_leftovers_that_no_instance_can_need_are_cleared() {
+    let mut cloud = after_the_loss();
+    let come_back = |cloud: &mut Cloud| {
+        cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": LOST}));
+    };
+    come_back(&mut cloud);
+    let fates = ["building unsettled", "deleted deleted", "lost lost", "moved elsewhere", "waiting waiting"];
+    assert_eq!(cloud.clear_leftovers(true), [fates.to_vec(), vec![]]);
+    assert_eq!(cloud.clear_leftovers(false), [fates.to_vec(), vec!["deleted true", "moved false"]]);
+
+    cloud.wait(Rules::default().service_down_time + 2);
+    assert!(cloud.clear_leftovers(false).iter().all(Vec::is_empty), "a silent host is told nothing");
+    come_back(&mut cloud);
+    assert_eq!(cloud.clear_leftovers(false)[1], ["deleted true"], "the other copy's host is silent");
+}
