@@ -1,17 +1,17 @@
 //! Runs agents: stores their state, calls their drivers, and keeps them on the bus.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, error_span, info, warn};
 
-use super::drivers::{Action, Driver, Error, Power, Survey};
+use super::drivers::{Action, Driver, Error, Guest, Power, Survey};
 use super::link::{Connector, Link};
 use super::machine::{DiskUse, boot};
 use super::{BadHardwareOption, DiskShare, Machine, NovaSettings, Offer, Settings, Store};
@@ -114,9 +114,10 @@ async fn serve(
     let mut calls: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
     calls.push(driver.run_cleanup().then(|()| std::future::pending()).boxed());
     let mut aborting = FuturesUnordered::new();
+    let mut cancellers: BTreeMap<Name, oneshot::Sender<()>> = BTreeMap::new();
     let (mut stop_deadline, mut was_ready, mut has_offered) = (None, false, false);
     loop {
-        let Effects { survey, actions, aborts, messages } = agent.poll(clock.now());
+        let Effects { survey, actions, aborts, cancels, messages } = agent.poll(clock.now());
         store.save(agent.state()).await?;
         link.acknowledge().await;
         link.send(messages);
@@ -142,9 +143,13 @@ async fn serve(
                 Input::Surveyed { survey, load: Machine::load() }
             }));
         }
+        cancels.iter().filter_map(|instance| cancellers.remove(instance)).for_each(|it| _ = it.send(()));
+        cancellers.retain(|_, canceller| !canceller.is_closed());
         for (guest, action) in actions {
+            let (canceller, cancelled) = oneshot::channel();
+            cancellers.insert(guest.uuid.clone(), canceller);
             calls.push(Box::pin(async move {
-                let outcome = driver.perform(&guest, &action).await;
+                let outcome = perform(driver, &guest, &action, cancelled).await;
                 Input::Performed { instance: guest.uuid, outcome }
             }));
         }
@@ -193,6 +198,23 @@ async fn serve(
     }
 }
 
+/// Dropping a driver's call ends its processes, but perhaps not what they have set going. So the undo follows.
+async fn perform(
+    driver: &dyn Driver,
+    guest: &Guest,
+    action: &Action,
+    cancelled: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let Some(undo) = action.undo() else { return driver.perform(guest, action).await };
+    tokio::select! {
+        biased;
+        Ok(()) = cancelled => {}
+        outcome = driver.perform(guest, action) => return outcome,
+    }
+    driver.perform(guest, &undo).await?;
+    Err(Error::Cancelled)
+}
+
 /// Options that do not suit the first survey end the agent. If the hardware changes later, its surveys fail.
 fn apply_offer(
     offer: &Offer,
@@ -231,5 +253,30 @@ impl Clock {
 
     fn instant(&self, time: Duration) -> Instant {
         self.started + time.saturating_sub(self.at_start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::drivers::{Hook, hook};
+
+    #[tokio::test]
+    async fn a_start_that_is_cancelled_is_cut_short_and_undone() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = r#"case $(cat) in *'"start"'*) : >"$0/begun"; sleep 600 ;; *'"power_off"'*) : >"$0/undone" ;; esac"#;
+        let command = ["sh", "-c", script, folder.path().to_str().unwrap()].map(String::from).into();
+        let hook = Hook::new(&hook::Settings { command, ..Default::default() }, "h1".into()).unwrap();
+        let ((canceller, cancelled), guest) = (oneshot::channel(), Guest::default());
+        let cancel = async {
+            while !folder.path().join("begun").exists() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            canceller.send(()).unwrap();
+        };
+
+        let (outcome, ()) = tokio::join!(perform(&hook, &guest, &Action::Start, cancelled), cancel);
+
+        assert_eq!((outcome, folder.path().join("undone").exists()), (Err(Error::Cancelled), true));
     }
 }

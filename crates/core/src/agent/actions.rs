@@ -45,6 +45,10 @@ impl Actions {
         self.under_way.remove(instance)
     }
 
+    pub fn in_hand(&self, instance: &str) -> Option<&Action> {
+        self.under_way.get(instance)
+    }
+
     pub fn is_busy(&self, instance: &str) -> bool {
         self.under_way.contains_key(instance)
     }

@@ -1,7 +1,8 @@
 //! Starts the guests that should run and do not, because the machine has booted or they have crashed.
 //!
 //! Each guest's entry stores whether it was running, so a power cut needs no last words. A start that is owed
-//! waits for its turn, and then for a worker's [`Permit`], which is used at once or not at all.
+//! waits for its turn, and then for a worker's [`Permit`], which is used at once or not at all. It lapses
+//! when the agent loses touch, and takes with it even a start that is under way.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -66,6 +67,10 @@ impl Autostart {
         self.owed.is_some()
     }
 
+    pub fn is_to_run(&self) -> bool {
+        self.was_running || self.is_owed()
+    }
+
     /// The guest should be running, and is started unless a survey finds that it is.
     pub fn owe_after_boot(&mut self, config: &AutostartConfig) {
         let owed = config.after_boot.then_some(RestartCause::Boot);
@@ -97,9 +102,8 @@ fn starts(step: &Action) -> bool {
 impl Agent {
     /// The guests that are thought to run, or are waiting to be started.
     pub fn guests_to_run(&self) -> impl Iterator<Item = &Name> {
-        let is_to_run = |entry: &&Entry| entry.autostart.was_running || entry.autostart.is_owed();
         let built = self.state.guests.values().filter(|entry| matches!(entry.stage, Stage::Built));
-        built.filter(is_to_run).map(|entry| &entry.guest.uuid)
+        built.filter(|entry| entry.autostart.is_to_run()).map(|entry| &entry.guest.uuid)
     }
 
     /// Works out what the stored state means now that the agent starts, perhaps with other options.
@@ -108,7 +112,7 @@ impl Agent {
         let has_booted = before.is_some() && self.config.boot_id.is_some() && before != self.config.boot_id;
         let config = &self.config.autostart;
         for Entry { autostart, .. } in self.state.guests.values_mut() {
-            if has_booted && (autostart.was_running || autostart.is_owed()) && !Sabotage::Autostart.is_on() {
+            if has_booted && autostart.is_to_run() && !Sabotage::Autostart.is_on() {
                 autostart.owe_after_boot(config);
             }
             autostart.owed.take_if(|cause| match cause {
@@ -161,6 +165,11 @@ impl Agent {
             (Some(Power::Active), None) => {
                 *autostart = Autostart { was_running: true, ..Autostart::default() }
             }
+            (Some(Power::Active), Some(failure))
+                if permitted_at.is_some() && failure.class == FailureClass::Cancelled =>
+            {
+                autostart.attempts = autostart.attempts.saturating_sub(1);
+            }
             (Some(Power::Active), Some(_)) if permitted_at.is_some() => autostart.failure = failure.cloned(),
             (Some(Power::Active), Some(_)) => {}
             // Someone wants it not to run. If it runs all the same, the next survey says so.
@@ -181,12 +190,20 @@ impl Agent {
         }
     }
 
-    /// A permit is good only while the agent stays in touch, so the starts that have not begun are asked for anew.
+    /// A permit is good only while the agent stays in touch, so the starts that have not ended are asked for anew.
     pub(super) fn withdraw_starts(&mut self) {
-        for (instance, entry) in &mut self.state.guests {
-            if !self.actions.is_busy(instance) && withdraw(entry).is_some() {
-                entry.autostart.attempts = entry.autostart.attempts.saturating_sub(1);
-            }
+        let permitted = self.state.guests.iter().filter(|(_, entry)| entry.autostart.permitted_at.is_some());
+        for instance in Vec::from_iter(permitted.map(|(instance, _)| instance.clone())) {
+            self.withdraw_start(&instance);
+        }
+    }
+
+    fn withdraw_start(&mut self, instance: &Name) {
+        let entry = self.state.guests.get_mut(instance).expect("the caller found it");
+        if self.actions.in_hand(instance).is_some_and(starts) {
+            self.cancels.push(instance.clone());
+        } else if withdraw(entry).is_some() {
+            entry.autostart.attempts = entry.autostart.attempts.saturating_sub(1);
         }
     }
 
@@ -238,7 +255,9 @@ impl Agent {
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         let Some(cause) = entry.autostart.owed else { return };
         match permit {
-            Permit::Denied if self.actions.is_busy(instance) && entry.autostart.permitted_at.is_some() => {}
+            Permit::Denied if self.actions.is_busy(instance) && entry.autostart.permitted_at.is_some() => {
+                self.withdraw_start(instance);
+            }
             Permit::Denied => {
                 warn!(
                     instance = &**instance,

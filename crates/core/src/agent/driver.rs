@@ -73,6 +73,15 @@ impl Action {
         }
     }
 
+    /// What puts a guest back as it was, if the action can be cut short.
+    pub fn undo(&self) -> Option<Self> {
+        match self {
+            Self::Start => Some(Self::PowerOff),
+            Self::Resume => Some(Self::Suspend),
+            _ => None,
+        }
+    }
+
     /// The state in which it leaves a guest, if it decides that.
     pub fn leaves(&self) -> Option<Power> {
         match self {
@@ -322,6 +331,9 @@ pub enum Error {
     BadOption { section: &'static str, option: &'static str, problem: &'static str },
     #[error("{0}")]
     Failed(String),
+    /// The agent has cut the action short.
+    #[error("it was called off, since the zone may no longer allow it")]
+    Cancelled,
     /// A migration may have taken effect or not. The agent repeats it, and keeps the room at both ends.
     #[error("cannot yet tell where the guest is: {0}")]
     Undecided(Box<Error>),
@@ -330,8 +342,11 @@ pub enum Error {
 impl Error {
     /// What the zone and the log are told. `request` has the secrets that the driver was given.
     pub fn to_failure(&self, request: &Value) -> Failure {
-        let is_unsupported = matches!(self, Self::Unsupported { .. });
-        let class = if is_unsupported { FailureClass::Unsupported } else { FailureClass::DriverError };
+        let class = match self {
+            Self::Unsupported { .. } => FailureClass::Unsupported,
+            Self::Cancelled => FailureClass::Cancelled,
+            _ => FailureClass::DriverError,
+        };
         Failure::new(class, &conceal(&self.to_string(), request))
     }
 

@@ -97,6 +97,9 @@ pub struct Effects {
     pub actions: Vec<(Guest, Action)>,
     /// Each gets [`Action::AbortMigration`] beside the action in hand, and no [`Input::Performed`] follows.
     pub aborts: Vec<Guest>,
+    /// The action in hand for each of these is cut short, and its [`Action::undo`] is performed. It then ends with
+    /// [`Error::Cancelled`], unless it had ended already.
+    pub cancels: Vec<Name>,
     /// These go out in order, each after the broker's confirm of the one before.
     pub messages: Vec<Message>,
 }
@@ -124,6 +127,7 @@ pub struct Agent {
     ownership: Ownership,
     pace: Pace,
     aborts: Vec<Guest>,
+    cancels: Vec<Name>,
     /// The guests that a worker has asked about, until a survey shows whether they have come.
     sought: BTreeMap<Name, moves::Sought>,
     /// The guests that may be moving here, each with the time at which it is no longer expected.
@@ -178,6 +182,7 @@ impl Agent {
             Input::Disconnected => {
                 self.is_connected = false;
                 self.unconfirmed = None;
+                self.withdraw_starts();
             }
             Input::Cast(body) => self.on_cast(&body, now),
             Input::Sent { casts_taken } => self.on_sent(casts_taken),
@@ -193,7 +198,8 @@ impl Agent {
         self.resync_if_out_of_touch(now);
         self.answer_dropped_commands();
         self.report_resizes();
-        let mut effects = Effects { aborts: std::mem::take(&mut self.aborts), ..Effects::default() };
+        let (aborts, cancels) = (std::mem::take(&mut self.aborts), std::mem::take(&mut self.cancels));
+        let mut effects = Effects { aborts, cancels, ..Effects::default() };
         if !self.is_stopping {
             effects.survey = self.surveys.begin(now, self.config.report_interval);
             self.ask_for_permit(now);

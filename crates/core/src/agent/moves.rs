@@ -110,6 +110,7 @@ impl Agent {
         let has_left_stopped =
             !arrival.live || self.surveys.power(instance).is_some_and(|power| !power.is_running());
         arrival.start |= entry.autostart.is_owed() && has_left_stopped && !entry.is_parked;
+        arrival.is_paused = arrival.live && !entry.autostart.is_to_run();
         let moved = NodeCall::InstanceMoved { instance_uuid: instance.clone(), host: destination, arrival };
         entry.steps.retain(|step| !matches!(step, Action::Migrate(_)));
         self.state.outbox.push(moved.to_text());
@@ -236,7 +237,7 @@ impl Agent {
         &mut self,
         mut guest: Guest,
         place: Place,
-        Arrival { live, resize, start, is_unparked, is_one_way }: Arrival,
+        Arrival { live, resize, start, is_paused, is_unparked, is_one_way }: Arrival,
     ) {
         if let Some(entry) = self.state.guests.get_mut(&guest.uuid).filter(|entry| entry.since == Some(place))
             && (start || !is_one_way)
@@ -282,7 +283,8 @@ impl Agent {
         let later = entry.steps.split_off(in_hand);
         entry.steps.extend(first_steps.into_iter().flatten().chain(later));
         // Either machine may go down before a survey here has seen the guest run.
-        if live && !self.surveys.is_running(&guest.uuid) && entry.commanded_at.max(entry.parked_at) < place {
+        let is_to_run = live && !is_paused && entry.commanded_at.max(entry.parked_at) < place;
+        if is_to_run && !self.surveys.is_running(&guest.uuid) {
             entry.autostart.owe_after_boot(&self.config.autostart);
         }
         if self.surveys.status(&guest.uuid).is_none() {

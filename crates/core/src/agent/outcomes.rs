@@ -15,6 +15,7 @@ use crate::wire::node;
 impl Agent {
     pub(super) fn on_outcome(&mut self, instance: &Name, outcome: Result<(), Error>, now: Duration) {
         let Some(action) = self.actions.end(instance) else { return };
+        self.cancels.retain(|cancelled| cancelled != instance);
         self.surveys.outdate(instance, now);
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         if let Err(error @ Error::Undecided(_)) = &outcome {
@@ -40,7 +41,7 @@ impl Agent {
                 };
                 let failure = error.to_failure(&request);
                 error!(instance = &**instance, "cannot {} a guest: {failure}", action.verb());
-                if !self.fall_back_to_power_off(instance, &action) {
+                if error == Error::Cancelled || !self.fall_back_to_power_off(instance, &action) {
                     self.note_outcome(instance, &action, Some(&failure));
                     self.answer_step(instance, &action, Some(&failure));
                     self.on_failure(instance, &action, &failure, now);

@@ -28,6 +28,7 @@ struct Work {
     /// A migration has made a place for the guest at its destination.
     has_destination: bool,
     is_aborted: bool,
+    is_cancelled: bool,
 }
 
 impl Hypervisor {
@@ -43,6 +44,12 @@ impl Hypervisor {
 
     pub fn is_idle(&self) -> bool {
         self.under_way.is_empty()
+    }
+
+    /// An action takes effect only as it ends, so one that is cut short leaves nothing to undo.
+    pub fn cancel(&mut self, instance: &Name) {
+        let in_hand = self.under_way.values_mut().filter(|work| work.guest.uuid == *instance);
+        in_hand.for_each(|work| work.is_cancelled = work.action.undo().is_some());
     }
 
     pub fn set_shutting_down(&mut self, is_shutting_down: bool) {
@@ -91,7 +98,9 @@ impl World {
         let hypervisor = &mut self.nodes[node].hypervisor;
         hypervisor.begun += 1;
         let number = hypervisor.begun;
-        hypervisor.under_way.insert(number, Work { guest, action, has_destination, is_aborted: false });
+        hypervisor
+            .under_way
+            .insert(number, Work { guest, action, has_destination, is_aborted: false, is_cancelled: false });
         self.within(longest, move |world| {
             let Some(work) = world.nodes[node].hypervisor.under_way.remove(&number) else { return };
             let instance = work.guest.uuid.clone();
@@ -111,7 +120,7 @@ impl World {
     /// The agent has died. Each of its actions takes effect or does not, and nobody hears of it.
     pub fn abandon_actions(&mut self, node: usize) {
         for work in std::mem::take(&mut self.nodes[node].hypervisor.under_way).into_values() {
-            if self.rng.bool() {
+            if self.rng.bool() && !work.is_cancelled {
                 _ = self.perform(node, &work);
             }
             self.clear_destination(&work);
@@ -119,6 +128,9 @@ impl World {
     }
 
     fn end_action(&mut self, node: usize, work: Work) -> Result<(), Error> {
+        if work.is_cancelled {
+            return Err(Error::Cancelled);
+        }
         let fails = match &work.action {
             Action::Build(_) => self.suffers(Fault::FailingBuilds, node),
             Action::Migrate(Migration { destination, .. }) => {

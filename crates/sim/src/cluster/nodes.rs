@@ -169,7 +169,7 @@ impl World {
         let Some(process) = &mut self.nodes[index].process else { return };
         let now = wall_clock(self.now, process.clock_error_ms);
         input.into_iter().for_each(|input| process.agent.handle(input, now));
-        let Effects { survey, actions, aborts, messages } = process.agent.poll(now);
+        let Effects { survey, actions, aborts, cancels, messages } = process.agent.poll(now);
         let wait_ms = process.agent.deadline().map(|at| at.saturating_sub(now).as_millis().max(1) as Millis);
         let connects = process.link == Link::Down && process.agent.can_connect();
         if connects {
@@ -195,6 +195,7 @@ impl World {
             });
         }
         aborts.iter().for_each(|guest| self.abort_migration(index, guest));
+        cancels.iter().for_each(|instance| self.nodes[index].hypervisor.cancel(instance));
         actions.into_iter().for_each(|(guest, action)| self.begin_action(index, guest, action));
         if !messages.is_empty() {
             self.send_next(index, generation, messages.into_iter(), 0);

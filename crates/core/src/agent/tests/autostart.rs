@@ -279,3 +279,66 @@ fn a_start_is_handed_on_though_the_move_ends_while_the_agent_is_away() {
     rig.restart();
     assert_eq!(rig.sent_only("instance_moved")["arrival"]["start"], true);
 }
+
+#[test]
+fn a_paused_guest_that_stops_on_its_way_is_not_started_by_its_destination() {
+    for (is_paused, expected) in [(true, ""), (false, "start vm")] {
+        let mut source = Rig::running(&["vm"]);
+        if is_paused {
+            source.command("pause", "vm", 2);
+            source.succeed("vm");
+        }
+        source.cast("live_migration", 3, json!({"instance": {"uuid": "vm"}, "dest": "h2"}));
+        source.plant("vm", Power::Stopped);
+        assert_eq!(source.finish("vm"), ["migrate"]);
+        let arrival: Arrival =
+            serde_json::from_value(source.sent_only("instance_moved")["arrival"].take()).unwrap();
+        assert!(arrival.live, "the source has not seen it stop");
+
+        let mut destination = Rig::running(&[]);
+        destination.plant("vm", Power::Stopped);
+        let spec = InstanceSpec { size: guests(1), ..InstanceSpec::default() }.into();
+        let instance_uuid = "vm".into();
+        destination.notify(
+            3,
+            &Notice::ReceiveInstance { instance_uuid, spec, labels: None, assignment: None, arrival },
+        );
+        assert_eq!(destination.in_hand.remove("vm").unwrap().1, Action::Receive { live: true });
+        destination.handle(Input::Performed { instance: "vm".into(), outcome: Ok(()) });
+        assert_eq!([destination.doing_later(), destination.listed()], [expected, "vm stopped"]);
+    }
+}
+
+#[test]
+fn a_start_that_is_under_way_is_called_off_when_its_permit_lapses() {
+    let lapses: [fn(&mut Rig); 3] = [
+        |rig| rig.handle(Input::Disconnected),
+        |rig| rig.now += Duration::from_secs(31),
+        |rig| rig.agent.ownership.recheck("vm".into()),
+    ];
+    for lapse in lapses {
+        let mut rig = Rig::running(&["vm"]);
+        rig.reboot();
+        assert_eq!(rig.doing(), "start vm");
+        rig.permits.insert("vm", Permit::Denied);
+
+        lapse(&mut rig);
+        rig.wait(2);
+
+        assert_eq!(rig.cancelled, [Action::Start]);
+        rig.handle(Input::Connected);
+        assert_eq!([rig.doing_later(), rig.listed()], ["", "vm stopped"]);
+    }
+}
+
+#[test]
+fn starts_that_outages_call_off_use_up_no_attempts() {
+    let mut rig = Rig::running(&["vm"]);
+    rig.reboot();
+    for _ in 0..5 {
+        [Input::Disconnected, Input::Connected].into_iter().for_each(|input| rig.handle(input));
+        assert_eq!(rig.doing_later(), "start vm");
+    }
+    rig.succeed("vm");
+    assert_eq!((rig.cancelled.len(), rig.restarts()), (5, vec!["autostart vm".to_owned()]));
+}

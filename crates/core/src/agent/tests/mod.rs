@@ -46,6 +46,8 @@ struct Rig {
     /// The destination of the moves that the worker lets begin. Without one, `begin_move` is left in `sent`.
     destination: Option<&'static str>,
     abort_count: usize,
+    /// The actions that were cut short.
+    cancelled: Vec<Action>,
     /// The `capabilities` of each report.
     reports: Vec<Value>,
     /// The casts to the scheduler, apart from the agent's questions and answers.
@@ -119,10 +121,14 @@ impl Rig {
     }
 
     fn poll(&mut self) -> Vec<Input> {
-        let Effects { survey, actions, aborts, messages } = self.agent.poll(self.now);
+        let Effects { survey, actions, aborts, cancels, messages } = self.agent.poll(self.now);
         self.abort_count += aborts.len();
         let sent = Input::Sent { casts_taken: messages.len() };
         let mut inputs = Vec::from_iter((!messages.is_empty()).then_some(sent));
+        for instance in cancels {
+            self.cancelled.extend(self.in_hand.remove(&instance).map(|(_, action)| action));
+            inputs.push(Input::Performed { instance, outcome: Err(Error::Cancelled) });
+        }
         if survey {
             inputs.push(self.survey());
         }

@@ -169,6 +169,9 @@ pub struct Arrival {
     pub live: bool,
     pub resize: bool,
     pub start: bool,
+    /// It came live, but was not running, so nothing is to start it if it turns out to have stopped on the way.
+    #[serde(default, skip_serializing_if = "crate::model::is_default")]
+    pub is_paused: bool,
     /// A worker sets this if an operator moved a lease's guest, which its lease has then not suspended.
     #[serde(default, skip_serializing_if = "crate::model::is_default")]
     pub is_unparked: bool,
