@@ -8,6 +8,7 @@ mod definition;
 mod destination;
 mod devices;
 mod domain;
+mod evacuees;
 mod files;
 mod holdings;
 mod image;
@@ -17,6 +18,7 @@ mod power;
 mod recovery;
 mod seed;
 mod settings;
+mod shared_folder;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -39,12 +41,14 @@ use attempts::Attempts;
 use devices::Devices;
 use files::Files;
 pub use settings::Settings;
+use shared_folder::SharedFolder;
 use virsh::Virsh;
 
 pub struct Libvirt {
     settings: Settings,
     virsh: Virsh,
     attempts: Attempts,
+    shared_folder: SharedFolder,
     /// The last measured disks of guests that zonecast did not build. libvirt cannot measure a busy one.
     foreign_disks_gb: Mutex<HashMap<Uuid, i64>>,
     capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
@@ -77,6 +81,7 @@ impl Libvirt {
             Some(&*settings.connection_uri).filter(|uri| !uri.is_empty()).unwrap_or(settings::DEFAULT_URI);
         let virsh = Virsh { uri: uri.to_owned(), limit: seconds(settings.command_timeout) };
         Ok(Self {
+            shared_folder: SharedFolder::new(&settings.instance_dir),
             settings,
             virsh,
             attempts: Attempts::default(),
@@ -106,7 +111,11 @@ impl Libvirt {
             Action::Build(launch) => self.build(guest, launch).await,
             Action::Destroy => self.destroy(guest).await,
             Action::Stop => self.stop(&domain.await?).await,
-            Action::PowerOff => self.power_off(&domain.await?).await,
+            Action::ClearLeftover => self.clear_leftover(guest).await,
+            Action::PowerOff => match domain::find(&self.virsh, &guest.uuid).await? {
+                Some(domain) => self.power_off(&domain).await,
+                None => Ok(()),
+            },
             Action::Start | Action::Unpause | Action::Resume => {
                 let domain = domain.await?;
                 if matches!(domain.power, Power::Stopped | Power::Error) {
@@ -124,7 +133,15 @@ impl Libvirt {
             Action::Resize => self.resize(&domain.await?, guest).await,
             Action::Migrate(migration) => self.migrate(guest, migration).await,
             Action::AbortMigration => self.virsh.on(domain.await?.uuid, "domjobabort", &[]).await,
-            Action::Receive { .. } => self.receive(&domain.await?, guest).await,
+            Action::Receive { .. } => {
+                let domain = domain.await?;
+                self.receive(&domain, guest).await?;
+                if domain.is_ours {
+                    self.shared_folder.record(&guest.uuid, &[domain.uuid]).await
+                } else {
+                    Ok(())
+                }
+            }
         }
     }
 

@@ -151,6 +151,8 @@ pub enum Notice {
     },
     /// To the destination, if the instance was deleted on its way.
     DiscardInstance { instance_uuid: Name },
+    /// To a host that lists the instance among its `leftovers`. Unless it is deleted, its shared disks are in use.
+    ClearLeftover { instance_uuid: Name, is_deleted: bool },
 }
 
 /// The host on which an instance has been placed, which is not the one that asked.
@@ -167,6 +169,9 @@ pub struct Arrival {
     pub live: bool,
     pub resize: bool,
     pub start: bool,
+    /// It came live, but was not running, so nothing is to start it if it turns out to have stopped on the way.
+    #[serde(default, skip_serializing_if = "crate::model::is_default")]
+    pub is_paused: bool,
     /// A worker sets this if an operator moved a lease's guest, which its lease has then not suspended.
     #[serde(default, skip_serializing_if = "crate::model::is_default")]
     pub is_unparked: bool,

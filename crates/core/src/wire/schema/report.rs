@@ -64,6 +64,8 @@ struct Capabilities {
     supported_instances: Option<Vec<Vec<Label>>>,
     traits: Option<Vec<Id>>,
     host_ip: Label,
+    /// Hosts that give the same name can run a guest from the same disk.
+    shared_storage: Label,
     /// An object, or its JSON in a string. So are `stats` and `metrics`.
     cpu_info: Value,
     stats: Value,
@@ -89,6 +91,9 @@ struct Capabilities {
     /// An empty list says that there are no guests. An absent key says nothing.
     #[schemars(length(max = MAX_LISTED))]
     instances: Option<Vec<Listed>>,
+    /// The instances that the host has lost to others, and keeps until it gets `clear_leftover`.
+    #[schemars(length(max = MAX_LISTED))]
+    leftovers: Option<Vec<Id>>,
 }
 
 /// One card, or the virtual functions of one port. Other keys are tags.
