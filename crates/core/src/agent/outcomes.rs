@@ -15,6 +15,7 @@ use crate::wire::node;
 impl Agent {
     pub(super) fn on_outcome(&mut self, instance: &Name, outcome: Result<(), Error>, now: Duration) {
         let Some(action) = self.actions.end(instance) else { return };
+        self.cancels.retain(|cancelled| cancelled != instance);
         self.surveys.outdate(instance, now);
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
         if let Err(error @ Error::Undecided(_)) = &outcome {
@@ -40,7 +41,7 @@ impl Agent {
                 };
                 let failure = error.to_failure(&request);
                 error!(instance = &**instance, "cannot {} a guest: {failure}", action.verb());
-                if !self.fall_back_to_power_off(instance, &action) {
+                if error == Error::Cancelled || !self.fall_back_to_power_off(instance, &action) {
                     self.note_outcome(instance, &action, Some(&failure));
                     self.answer_step(instance, &action, Some(&failure));
                     self.on_failure(instance, &action, &failure, now);
@@ -68,6 +69,12 @@ impl Agent {
                 self.reports.wait_for_reschedule(now);
                 self.forget(instance);
             }
+            (Action::PowerOff, Stage::Failed { reschedule }) if entry.has_old_disk => {
+                self.state.outbox.push(mem::take(reschedule));
+                self.reports.wait_for_reschedule(now);
+                entry.become_leftover(false);
+            }
+            (Action::Destroy | Action::ClearLeftover, Stage::Superseded) => self.forget(instance),
             _ => {}
         }
     }
@@ -80,16 +87,17 @@ impl Agent {
         match (action, &mut entry.stage) {
             (Action::Build(_), Stage::Building { cast }) => {
                 let reschedule = node::send_back(cast, &self.config.host, failure);
-                (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [Action::Destroy].into());
+                let cleanup = if entry.has_old_disk { Action::PowerOff } else { Action::Destroy };
+                (entry.stage, entry.steps) = (Stage::Failed { reschedule }, [cleanup].into());
                 self.abort_move(instance, failure, 0);
             }
-            (Action::Destroy, Stage::Failed { reschedule }) => {
+            (Action::Destroy | Action::PowerOff, Stage::Failed { reschedule }) => {
                 // The request must not wait for a broken hypervisor to be repaired.
                 self.state.outbox.push(mem::take(reschedule));
                 self.reports.wait_for_reschedule(now);
                 // The remains may run, and the next attempt may be in a zone that this one knows nothing of.
-                (entry.stage, entry.steps) = (Stage::Superseded, [Action::PowerOff].into());
-                if entry.guest.lease_id.is_some() {
+                entry.become_leftover(true);
+                if entry.guest.lease_id.is_some() && !entry.has_old_disk {
                     // No other host will have this id, so the remains are only this host's to clear away.
                     let place = entry.since.unwrap_or_default();
                     (entry.stage, entry.steps) = (Stage::Deleting { place }, [Action::Destroy].into());
