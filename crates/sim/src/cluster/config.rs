@@ -12,6 +12,10 @@ use zonecast_core::worker::LeaseSettings;
 /// It is short, so that a host can fall silent within a run.
 pub const SERVICE_DOWN_SECONDS: u32 = 8;
 
+pub const SETTLE_SECONDS: u32 = 10;
+
+pub const PREEMPTION_NOTICE_SECONDS: u32 = 1;
+
 /// A worker's clock runs fast or slow by at most this much.
 pub const MAX_DRIFT_PERCENT: u64 = 10;
 
@@ -60,7 +64,8 @@ impl Config {
     pub fn rules(self) -> Rules {
         Rules {
             service_down_time: SERVICE_DOWN_SECONDS,
-            settle_time: 10,
+            settle_time: SETTLE_SECONDS,
+            preemption_notice_time: PREEMPTION_NOTICE_SECONDS,
             move_timeout: 20,
             snapshot_entries: self.snapshot_entries,
             ram_allocation_ratio: self.allocation_ratio,

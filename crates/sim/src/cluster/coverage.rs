@@ -67,6 +67,34 @@ labelled! {
     }
 }
 
+impl Fault {
+    /// Whether a zone's workers go on at their usual pace.
+    pub fn spares_workers(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            SlowNode
+                | InertNode
+                | SilentNode
+                | LateReports
+                | FailingBuilds
+                | FailingMoves
+                | FailingActions
+                | NodeDisconnect
+                | NoQueue
+                | AgentCrash
+                | PowerCut
+                | Reboot
+                | GuestCrash
+                | GuestShutdown
+                | Fence
+                | Unreadable
+                | WrongClock
+                | RepeatingLink
+        )
+    }
+}
+
 labelled! {
     /// Something that came of a run.
     Outcome {
@@ -110,6 +138,13 @@ labelled! {
         Epoch: "an epoch begins",
         Rescued: "a survivor mends a break",
         Forgotten: "a break has no sure survivor",
+        Waited: "an instance waits for room",
+        StartedAfterWait: "an instance is cast after it has waited",
+        WaitExpired: "an instance waits in vain",
+        Evicted: "a spot instance is evicted for an ordinary one",
+        EvictedForLease: "a spot instance is evicted for a lease",
+        EvictedInChild: "a spot instance is evicted in a child zone",
+        WaitedAgain: "an evicted instance waits again",
         LeaseStarted: "a lease's instance is cast",
         LeaseOnTime: "a reservation starts on time",
         LeaseResumed: "a preempted lease's instance is resumed",

@@ -84,7 +84,7 @@ impl World {
         reasons.into_iter().find(|(holds, _)| *holds).map(|(_, reason)| reason.into())
     }
 
-    /// Whether the hosts are idle, every lease and move has ended, and each zone's ledger has what its hosts have.
+    /// Whether the hosts are idle, every lease, move, eviction and timed wait has ended, and each zone's ledger has what its hosts have.
     fn is_settled(&mut self) -> bool {
         let live: Vec<usize> = (0..self.nodes.len()).filter(|&node| !self.nodes[node].is_cut_off).collect();
         if live.iter().any(|&node| self.has_casts(node) || !self.nodes[node].hypervisor.is_idle()) {
@@ -94,7 +94,10 @@ impl World {
             return false;
         }
         let is_busy = |ledger: &Ledger| {
-            ledger.leases().live().next().is_some() || ledger.moves().under_way().next().is_some()
+            ledger.leases().live().next().is_some()
+                || ledger.moves().under_way().next().is_some()
+                || !ledger.evictions().is_empty()
+                || ledger.wait_queue().iter().any(|request| request.evacuation.is_none())
         };
         let is_true = |&node: &usize| {
             let node = &self.nodes[node];

@@ -43,11 +43,15 @@ fn the_promises_hold_through_every_feature_fault_and_outcome() {
 
 #[test]
 fn the_promises_hold_where_features_and_faults_meet() {
-    let cases: [(&[&str], &[&str]); 5] = [
+    let cases: [(&[&str], &[&str]); 9] = [
         (&["tree", "migrations"], &[Outcome::Migrated.label(), Outcome::Rescued.label()]),
         (&["tree", "projects"], &[Outcome::OverQuota.label(), Outcome::PlacedInChild.label()]),
         (&["leases", "resizes"], &[Outcome::LeaseStarted.label(), Outcome::Resized.label()]),
         (&["migrations"], &[Outcome::MoveFailed.label(), Outcome::HostReturned.label()]),
+        (&["spot", "leases"], &[Outcome::EvictedForLease.label(), Outcome::LeaseOnTime.label()]),
+        (&["spot", "tree"], &[Outcome::EvictedInChild.label()]),
+        (&["spot", "waiting", "migrations"], &[Outcome::WaitedAgain.label(), Outcome::Migrated.label()]),
+        (&["waiting", "projects"], &[Outcome::StartedAfterWait.label(), Outcome::OverQuota.label()]),
         (&["leases"], &[Outcome::LeaseEnded.label(), Fault::WrongClock.label()]),
     ];
     for (features, situation) in cases {
@@ -96,6 +100,12 @@ fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
         (Sabotage::LeaseStop, &["leases"], Promise::LeaseEnds),
         (Sabotage::Fence, &["evacuations"], Promise::NoSecondHost),
         (Sabotage::Evacuation, &["evacuations"], Promise::NoLostInstance),
+        (Sabotage::SpotOnly, &["spot"], Promise::SpotOnly),
+        (Sabotage::FewestVictims, &["spot"], Promise::NoNeedlessEviction),
+        (Sabotage::AwaitVictims, &["spot"], Promise::NoOverbooking),
+        (Sabotage::LeaveInTime, &["spot", "leases"], Promise::ReservationKept),
+        (Sabotage::WaitEnd, &["waiting"], Promise::NoLostWait),
+        (Sabotage::WaitTurn, &["waiting"], Promise::WaitTurn),
         (Sabotage::SameLedger, &[], Promise::Soundness),
     ];
     for &(harm, features, promise) in cases {

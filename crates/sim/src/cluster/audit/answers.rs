@@ -3,7 +3,7 @@
 use super::claims::{Claims, Purpose};
 use super::history::{History, Request};
 use super::messages::{Kind, Placed, ScheduleResult};
-use super::{Findings, Promise};
+use super::{Findings, Promise, evictions};
 use crate::cluster::config::POISON_PROJECT;
 use crate::cluster::coverage::{Fault, Outcome};
 use crate::cluster::trace::{DRIVERS_WORDS, Moment};
@@ -65,6 +65,7 @@ fn check_ending(history: &History, request: &Request, findings: &mut Findings) {
                 .iter()
                 .find(|(_, reply)| !reply["failure"].is_null() && ask.kind != Kind::Build);
             is_in_time(request.results.first().map(|(moment, _)| *moment))
+                || is_in_time(request.waits.first().map(|(moment, _)| *moment))
                 || is_in_time(failure.map(|it| it.0))
         }
         Kind::Unreadable => false,
@@ -118,8 +119,13 @@ fn check_result(
     named.retain(|instance| !ask.is_move() || ask.names(instance));
     named.sort_by_key(|&instance| ask.instances.iter().position(|id| id == instance));
     let placed = result.placements.len();
-    if !named.into_iter().eq(&ask.instances)
-        || result.error.is_some() != (placed < ask.min_count)
+    // An instance that is deleted while it waits leaves its request.
+    let has_left =
+        |id: &str| request.may_have_waited() && !result.names(id) && history.may_be_deleting(id, moment);
+    let asked: Vec<_> = ask.instances.iter().filter(|id| !has_left(id)).collect();
+    let min_count = ask.min_count.min(asked.len());
+    if named != asked
+        || result.error.is_some() != (placed < min_count)
         || result.unplaced.is_empty() != result.reason.is_empty()
         || result.reason.contains(DRIVERS_WORDS)
     {
@@ -131,6 +137,8 @@ fn check_result(
         claim.casts.iter().any(|cast| cast.is_returned)
             || (request.sent.len() > 1 && claim.may_end_at < moment)
     });
+    let has_given_up =
+        history.evictions_for(request).any(|it| evictions::abandoned_hosts(history, it).next().is_some());
     // Room that a child holds may go down with its host, unknown to the parent that commits.
     let is_lost = |instance: &&String| {
         let mut ends = history.told_of(instance, "gone");
@@ -140,20 +148,21 @@ fn check_result(
     // A refusal still names the instances that another request built, or an earlier sending of this one.
     let first_told = request.results[0].0;
     let builds_nothing = own().all(|claim| first_told < moment && claim.cast_at() < first_told);
-    if placed > 0 && placed + lost < ask.min_count && !has_lost_some && !builds_nothing {
-        let what = format!("{id} places {placed} instances, and needs {}", ask.min_count);
+    if placed > 0 && placed + lost < min_count && !has_lost_some && !has_given_up && !builds_nothing {
+        let what = format!("{id} places {placed} instances, and needs {min_count}");
         findings.violate_unless(lapse, Promise::AllOrNone, moment, what);
     }
     for Placed { instance, host, zone_path } in &result.placements {
         let is_backed = claims.of_instance(instance).filter(|claim| claim.host == host).any(|claim| {
             // A repeat that comes back stays with its host, since the first may have got through.
-            let may_repeat = request.deliveries.len() > 1 || request.is_posted || request.is_leaders;
+            let may_repeat = request.deliveries.len() > 1 || request.is_posted || request.may_have_waited();
             let is_sent =
                 claim.casts.iter().any(|cast| cast.moment < moment && (!cast.is_returned || may_repeat));
             is_sent || claim.request.is_none_or(|it| it.ask.id != *id)
         });
         // A claim that has ended is cast no more.
         let may_have_ended = history.declared_down(host, request.sent[0]) < moment
+            || history.evictions_of(instance).any(|eviction| eviction.moment < moment)
             || (ask.is_move()
                 && history.told_of(instance, "failed").any(|event| event.args["host"] == **host))
             || history

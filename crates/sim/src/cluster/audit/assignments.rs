@@ -60,7 +60,7 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     findings.coverage.count(Outcome::Assigned);
     findings.coverage.count_if(Outcome::MovedWithAssignment, claim.is_move());
     // A resize in place may have failed, and left its guest with what it had.
-    let there = claims.beside(claim).filter(|other| other.host == claim.host && other.size_before.is_none());
+    let there = claims.rivals(claim).filter(|other| other.size_before.is_none());
     let there = there.filter(|other| other.purpose != Purpose::Resume);
     let with_own = |others: &mut dyn Iterator<Item = &Claim>| {
         let mut others: Vec<_> = others.collect();

@@ -29,7 +29,7 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         let excess = excess.or(is_crowded.then(|| format!("more than {most} instances")))?;
         Some(format!("{} brings {} to {excess}, with {:?}", claim.instance, claim.host, others.keys()))
     };
-    let there = claims.beside(claim).filter(|other| other.host == claim.host && other.held != [0; 2]);
+    let there = claims.rivals(claim).filter(|other| other.held != [0; 2]);
     if let Some(what) = excess(&mut there.clone()) {
         let is_proven =
             excess(&mut there.filter(|other| claims.excuse_for_room(other, claim).is_none())).is_some();

@@ -17,6 +17,10 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
     let (&[at], Some(request), Purpose::Build) = (&claim.bids[..], claim.request, claim.purpose) else {
         return;
     };
+    // Hosts may be kept from a request that has waited, and one that evicts goes where that costs least.
+    if request.may_have_waited() || history.eviction_with(at).is_some() {
+        return;
+    }
     let bid = &history.bids[at];
     let Some(delivery) = request.deliveries.iter().find(|delivery| delivery.session == bid.session) else {
         return;

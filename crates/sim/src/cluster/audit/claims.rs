@@ -269,6 +269,20 @@ impl<'a> Claims<'a> {
         self.all.iter().filter(|other| other.instance != claim.instance && claim.is_beside(other))
     }
 
+    /// Those on its host whose room it could not have. An evicting claim shares room with its victims until it
+    /// is cast, and a lease's claim with any spot instance.
+    pub fn rivals<'s>(&'s self, claim: &'s Claim<'a>) -> impl Iterator<Item = &'s Claim<'a>> + Clone {
+        let evictions = |claim: &'s Claim| claim.bids.iter().filter_map(|&at| self.history.eviction_with(at));
+        let is_leases = claim.request.is_none();
+        self.beside(claim).filter(|other| other.host == claim.host).filter(move |&other| {
+            let gives_way =
+                evictions(claim).any(|it| it.names(other.instance)) || (is_leases && other.spec().is_spot);
+            let comes_later =
+                is_leases && other.cast_at() > claim.cast_at() && evictions(other).next().is_some();
+            !(comes_later || (gives_way && other.may_end_at < claim.cast_at()))
+        })
+    }
+
     /// Why the zone may not have counted the room of `other` when it made `claim`.
     pub fn excuse_for_room(&self, other: &Claim, claim: &Claim) -> Option<Excuse> {
         let history = self.history;

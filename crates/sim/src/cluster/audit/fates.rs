@@ -81,7 +81,7 @@ impl<'a> Life<'a> {
         self.requests(kind).filter(|request| is_accepted(request))
     }
 
-    /// Whether its owner ended it, or was told that its last attempt failed, or that it was lost with its host.
+    /// Whether its owner ended it, or was told that its last attempt failed, or that it was evicted or lost with its host.
     fn has_told_end(&self) -> bool {
         let is_unplaced = |request: &Request| {
             let mut results = request.results.iter().filter(|(moment, _)| *moment > self.since);
@@ -101,6 +101,7 @@ impl<'a> Life<'a> {
         let declared = self.history.requests.iter().filter(|request| request.ask.kind == Kind::HostDown);
         let mut replies = declared.flat_map(|call| &call.replies).filter(|(moment, _)| *moment > self.since);
         self.requests(Kind::Delete).next().is_some()
+            || self.history.told_of(self.instance, "evicting").any(|event| event.moment > self.since)
             || self.requests(Kind::Release).any(|request| request.sender.is_none())
             || self.requests(Kind::Build).chain(self.requests(Kind::Rebuild)).any(is_unplaced)
             || self.history.told_of(self.instance, "gone").any(is_lost_by_fence)

@@ -1,12 +1,12 @@
 //! Sorts a trace's facts by what they are about.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::messages::{Ask, Kind, ScheduleResult, first_text, instance_of, items, parse, size, text};
+use super::messages::{Ask, Kind, ScheduleResult, first_text, instance_of, items, parse, size, text, texts};
 use super::{Findings, Promise};
 use crate::cluster::config::Config;
 use crate::cluster::coverage::{Excuse, Fault, Outcome};
@@ -34,6 +34,8 @@ pub struct Request {
     pub last_seen: Moment,
     /// It was passed on to another zone.
     pub is_posted: bool,
+    /// Each result that says which of its instances wait. Those are not among the `results`.
+    pub waits: Vec<(Moment, Vec<String>)>,
     pub results: Vec<(Moment, ScheduleResult)>,
     pub replies: Vec<(Moment, Value)>,
     pub rejected: Option<Moment>,
@@ -100,6 +102,17 @@ pub enum Step {
     LeaseLeave,
 }
 
+/// A worker's bid to evict, for a request or else for leases. It may or may not have held.
+pub struct Eviction {
+    pub moment: Moment,
+    pub zone: usize,
+    /// Each with its host, unless the bid is for leases, and has only the ledger's number for that.
+    pub victims: Vec<(String, Option<String>)>,
+    pub request: Option<usize>,
+    /// The places in the history of the bids of the same decision.
+    pub bids: Range<usize>,
+}
+
 /// An entry of a journal.
 pub struct Entry {
     pub moment: Moment,
@@ -156,6 +169,9 @@ pub struct History<'a> {
     /// The instances of which a cast was lost with its queue.
     lost_casts: Vec<String>,
     pub bids: Vec<Bid>,
+    pub evictions: Vec<Eviction>,
+    /// The results of the leader's requests that it never made a bid for, with their ids.
+    other_results: Vec<(String, ScheduleResult)>,
     pub events: Vec<Event>,
     /// Each worker's zone and settings, from when it took them.
     configs: Vec<(Moment, usize, u64, Config)>,
@@ -163,6 +179,27 @@ pub struct History<'a> {
     pub faults: Vec<(Moment, usize, Fault, &'a str)>,
     pub poisoned_sessions: Vec<usize>,
     pub is_at_rest: bool,
+}
+
+impl Request {
+    /// Whether the leader may have tried it, from the queue.
+    pub fn may_have_waited(&self) -> bool {
+        self.is_leaders || !self.waits.is_empty()
+    }
+}
+
+impl Eviction {
+    pub fn names(&self, victim: &str) -> bool {
+        self.victims.iter().any(|(id, _)| id == victim)
+    }
+}
+
+impl Zone {
+    /// A moment before the last tick that a worker can have read by `by`, if it is at most one behind.
+    pub fn before_last_tick(&self, by: Moment) -> Moment {
+        let mut ticks = self.entries.iter().filter(|entry| entry.has_tick && entry.moment < by);
+        ticks.nth_back(2).map_or(0, |entry| entry.moment)
+    }
 }
 
 impl Stay<'_> {
@@ -201,6 +238,8 @@ impl<'a> History<'a> {
             casts,
             lost_casts,
             bids,
+            evictions: Vec::new(),
+            other_results: Vec::new(),
             events,
             configs,
             faults,
@@ -276,10 +315,17 @@ impl<'a> History<'a> {
             Fact::CastLost(body) => self.lost_casts.extend(instance_of(&parse(body)["args"])),
             Fact::Result(body) => {
                 let message = parse(body);
+                let (result, waiting) = (ScheduleResult::read(&message), texts(&message["args"]["waiting"]));
                 // A node's word that has no request id may be refused too.
-                let Some(request) = self.named_in(&message) else { return Some(()) };
-                self.requests[request].results.push((moment, ScheduleResult::read(&message)));
-                self.requests[request].last_seen = moment;
+                let Some(request) = self.named_in(&message).map(|at| &mut self.requests[at]) else {
+                    self.other_results.push((text(&message["_context_request_id"]), result));
+                    return Some(());
+                };
+                request.last_seen = moment;
+                match waiting.is_empty() {
+                    true => request.results.push((moment, result)),
+                    false => request.waits.push((moment, waiting)),
+                }
             }
             Fact::Reply { queue, body } => {
                 self.requests[*self.by_id.get(queue)?].replies.push((moment, parse(body)))
@@ -407,15 +453,18 @@ impl<'a> History<'a> {
         body: &[u8],
         findings: &mut Findings,
     ) {
-        let matters =
-            ["\"placements\"", "\"errands\"", "\"rules\"", "\"fence\""].iter().any(|key| mentions(body, key));
+        let matters = ["\"placements\"", "\"errands\"", "\"rules\"", "\"fence\"", "\"victims\""]
+            .iter()
+            .any(|key| mentions(body, key));
         let record = if matters { parse(body) } else { Value::Null };
         let (worker, ops) = (record["worker"].as_u64().unwrap_or(0), || items(&record["ops"]));
         for op in ops() {
             self.take_leaders_request(moment, zone, op);
+            let first_bid = self.bids.len();
             for (instance, step) in self.steps_in(op) {
                 self.bids.push(Bid { moment, worker, session, instance, step, is_kept });
             }
+            self.take_eviction(moment, zone, op, first_bid..self.bids.len());
         }
         if !is_kept {
             return;
@@ -458,6 +507,19 @@ impl<'a> History<'a> {
             is_leaders: true,
             ..Request::default()
         });
+    }
+
+    fn take_eviction(&mut self, moment: Moment, zone: usize, op: &Value, bids: Range<usize>) {
+        let decision = &op["decide"];
+        let for_request = items(&decision["placements"])
+            .flat_map(|it| texts(&it["victims"]).into_iter().map(|id| (id, first_text([&it["host"]]))));
+        let for_leases = texts(&op["evict"]["victims"]).into_iter().map(|id| (id, None));
+        let victims: Vec<_> = for_request.chain(for_leases).collect();
+        if !victims.is_empty() {
+            let request =
+                self.by_id.get(&text(&decision["request_id"])).copied().filter(|_| !bids.is_empty());
+            self.evictions.push(Eviction { moment, zone, victims, request, bids });
+        }
     }
 
     fn steps_in(&self, op: &Value) -> Vec<(String, Step)> {
@@ -514,9 +576,36 @@ impl<'a> History<'a> {
         self.events.iter().filter(move |event| event.kind == kind && event.args["instance"] == instance)
     }
 
-    /// Whether an instance's owner had sent a delete by some moment.
+    /// Whether an instance's owner had sent a delete by some moment, or a worker had bid to evict it.
     pub fn may_be_deleting(&self, instance: &str, by: Moment) -> bool {
         self.about(instance).any(|request| request.ask.kind == Kind::Delete && request.sent[0] < by)
+            || self.evictions_of(instance).any(|eviction| eviction.moment < by)
+    }
+
+    pub fn evictions_of<'s>(&'s self, victim: &str) -> impl Iterator<Item = &'s Eviction> {
+        self.evictions.iter().filter(move |eviction| eviction.names(victim))
+    }
+
+    pub fn evictions_for<'s>(&'s self, request: &Request) -> impl Iterator<Item = &'s Eviction> {
+        let at = self.by_id.get(&request.ask.id).copied();
+        self.evictions.iter().filter(move |eviction| at.is_some() && eviction.request == at)
+    }
+
+    /// The eviction that is part of the same decision as the bid at this place.
+    pub fn eviction_with(&self, bid: usize) -> Option<&Eviction> {
+        self.evictions.iter().find(|eviction| eviction.bids.contains(&bid))
+    }
+
+    /// The last results that have a request's id.
+    pub fn results_of<'s>(&'s self, id: &str) -> impl Iterator<Item = &'s ScheduleResult> {
+        let known = self.by_id.get(id).into_iter().flat_map(|&at| &self.requests[at].results);
+        let others = self.other_results.iter().filter(move |(theirs, _)| theirs == id);
+        known.map(|(_, result)| result).chain(others.map(|(_, result)| result))
+    }
+
+    /// The most seconds that a zone can have counted within a span.
+    pub fn ticks_in(&self, zone: usize, span: Span) -> u32 {
+        self.zones[zone].entries.iter().filter(|it| it.has_tick && span.contains(&it.moment)).count() as u32
     }
 
     /// The requests of one kind that name a host.

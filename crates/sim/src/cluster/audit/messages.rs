@@ -50,6 +50,8 @@ pub struct Spec {
     pub same_rack: Vec<String>,
     /// The most instances of its request that one rack may have.
     pub most_per_rack: Option<usize>,
+    pub is_spot: bool,
+    pub priority: i64,
 }
 
 /// What an instance asked of cells and devices.
@@ -72,6 +74,8 @@ pub struct Ask {
     /// How many instances it is for. A lease does not name its own.
     pub count: usize,
     pub min_count: usize,
+    /// How long it may wait for room.
+    pub queue_seconds: u32,
     pub spec: Spec,
     /// The host that it names.
     pub host: Option<String>,
@@ -122,6 +126,7 @@ impl Ask {
             kind,
             count: asked,
             min_count: count(&spec["min_count"]).unwrap_or(usize::MAX).min(asked),
+            queue_seconds: count(&filters["zonecast_queue"]).unwrap_or(0) as u32,
             instances,
             spec: Spec::read(flavor, &spec["instance_properties"], filters),
             host: first_text([&args["host"], &args["hosts"][0], &args["dest"]]),
@@ -182,6 +187,8 @@ impl Spec {
             different_host: texts(&hints["different_host"]),
             same_rack: texts(&hints["same_rack"]),
             most_per_rack: text(&hints["spread_max"]).parse().ok(),
+            is_spot: filters["zonecast_preemptible"] == true,
+            priority: filters["zonecast_priority"].as_i64().unwrap_or(0),
         }
     }
 }
@@ -218,6 +225,10 @@ impl ScheduleResult {
             error: first_text([&args["error"]]),
             reason: text(&args["reason"]),
         }
+    }
+
+    pub fn names(&self, instance: &str) -> bool {
+        self.placements.iter().map(|it| &it.instance).chain(&self.unplaced).any(|id| id == instance)
     }
 
     pub fn places(&self, instance: &str, host: &str) -> bool {

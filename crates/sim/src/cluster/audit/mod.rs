@@ -16,6 +16,7 @@ mod choice;
 mod claims;
 mod evacuations;
 mod events;
+mod evictions;
 mod fates;
 mod groups;
 mod history;
@@ -26,6 +27,7 @@ mod refusals;
 mod restarts;
 mod room;
 mod specs;
+mod waits;
 
 use std::fmt;
 
@@ -56,6 +58,10 @@ labelled! {
         ReservationKept: "an accepted reservation keeps its room",
         LeaseEnds: "every lease ends, and leaves no guest",
         GuestsReturn: "a guest that was running returns after a boot or a crash, and no other does",
+        SpotOnly: "only spot instances are evicted, each after its notice",
+        NoNeedlessEviction: "no eviction is needless",
+        NoLostWait: "a waiting request has its time, and is told how that ends",
+        WaitTurn: "no waiting request is passed over",
         Soundness: "workers agree, and all work ends",
     }
 }
@@ -115,12 +121,14 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     capacity::check_guests(claims, findings);
     assignments::check_guests(claims, findings);
     events::check(history, findings);
+    evictions::check(room, findings);
     if history.is_at_rest {
         accounts::check(claims, findings);
         evacuations::check_at_rest(room, findings);
         fates::check(claims, findings);
         leases::check(claims, findings);
         restarts::check(claims, findings);
+        waits::check_at_rest(room, findings);
     }
     findings.violations.sort_by_key(|violation| violation.moment);
     std::mem::take(&mut findings.violations)

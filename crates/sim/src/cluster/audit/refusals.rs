@@ -1,11 +1,13 @@
 //! Checks that each refusal was true: at some moment while its request was in hand, too little may have fitted.
 
+use std::collections::BTreeSet;
+
 use super::history::{History, Request, Span};
 use super::messages::{Kind, ScheduleResult};
 use super::room::{Newcomer, Room};
-use super::{Findings, Promise, quotas};
+use super::{Findings, Promise, evictions, quotas};
 use crate::cluster::config::Config;
-use crate::cluster::coverage::{Fault, Outcome};
+use crate::cluster::coverage::Outcome;
 use crate::cluster::trace::Moment;
 
 pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
@@ -20,13 +22,15 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
         let about =
             || ask.instances.iter().flat_map(|id| room.history.about(id)).filter(|it| it.sent[0] < *moment);
         let has_cause = match result.error.as_deref() {
+            // Room may be kept for those ahead of a request that waits, which is judged by itself.
+            None | Some("NoValidHost" | "InstanceLimitExceeded") if request.may_have_waited() => continue,
             None | Some("NoValidHost" | "InstanceLimitExceeded") => {
                 check_room(room, request, *moment, result, findings);
                 continue;
             }
             // A move may be refused for the state of its instance, which is not a matter of room.
             _ if ask.is_move() => continue,
-            Some("InstanceExists") if ask.instances.iter().any(|id| was_evacuated(room.history, id)) => true,
+            Some("InstanceExists") if ask.instances.iter().any(|id| has_waited(room.history, id)) => true,
             Some("InstanceInvalidState") if ask.is_evacuation => {
                 room.claims.origin_of(&ask.instances[0]).is_some_and(|it| it.ask.kind == Kind::CreateLease)
             }
@@ -41,18 +45,21 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
     }
 }
 
-fn was_evacuated(history: &History, instance: &str) -> bool {
-    history.told_of(instance, "evacuating").next().is_some()
+fn has_waited(history: &History, instance: &str) -> bool {
+    ["evacuating", "waiting"].iter().any(|kind| history.told_of(instance, kind).next().is_some())
 }
 
-/// The hosts that have failed a request, or whose queue had sent its cast back by some moment.
+/// The hosts that have failed a request, that had sent its cast back by some moment, or whose victims did not leave.
 pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Vec<&'a str> {
     let own =
         room.claims.all.iter().filter(|claim| claim.request.is_some_and(|it| it.ask.id == request.ask.id));
     let returned = own
         .filter(|claim| claim.casts.iter().any(|cast| cast.is_returned && cast.moment < by))
         .map(|claim| claim.host);
-    request.ask.tried.iter().map(|host| &**host).chain(returned).collect()
+    let evictions = room.history.evictions_for(request).filter(|eviction| eviction.moment < by);
+    let abandoned: BTreeSet<_> =
+        evictions.flat_map(|it| evictions::abandoned_hosts(room.history, it)).collect();
+    request.ask.tried.iter().map(|host| &**host).chain(returned).chain(abandoned).collect()
 }
 
 /// An evacuee keeps to its zone, and to the storage that may have its disk.
@@ -108,18 +115,24 @@ fn check_room(
         claim.request.is_some_and(|it| it.ask.id == ask.id) && result.places(claim.instance, claim.host)
     });
     let claimed_at: Vec<Moment> = own.map(|claim| *claim.made.start()).collect();
+    // In a tree, a spot instance may be only held, and cannot then be evicted.
+    let must_evict = !(ask.is_move() || new.spec.is_spot || history.is_tree())
+        && result.placements.is_empty()
+        && returned == 0;
 
     let room_in = |zone: usize, span: Span| {
-        let peak = room.at_most(span, |possible| history.is_tree() || !possible.is_draft);
-        let hosts = history.hosts.iter().filter(|(_, host)| host.layout.zone == zone);
-        let fits = hosts.fold(0, |fits: usize, (name, _)| fits.saturating_add(peak.room(name, &new)));
-        // The first member of an affinity group goes to the best host, though the rest may not fit there.
-        let fits = if is_together { fits.min(1) } else { fits };
+        let mut peak = room.at_most(span, |possible| history.is_tree() || !possible.is_draft);
         let quotas = configs
             .iter()
             .filter_map(|config| config.quota)
             .filter(|_| ask.kind != Kind::Migrate && !ask.is_evacuation);
-        quotas.map(|it| quotas::room(room, &peak, zone, &new, it, ask.is_move())).fold(fits, usize::min)
+        let within_quota = quotas.map(|it| quotas::room(room, &peak, zone, &new, it, ask.is_move())).min();
+        peak.vacate(|it| must_evict && evictions::is_evictable(claims, it.instance));
+        let hosts = history.hosts.iter().filter(|(_, host)| host.layout.zone == zone);
+        let fits = hosts.fold(0, |fits: usize, (name, _)| fits.saturating_add(peak.room(name, &new)));
+        // The first member of an affinity group goes to the best host, though the rest may not fit there.
+        let fits = if is_together { fits.min(1) } else { fits };
+        fits.min(within_quota.unwrap_or(fits))
     };
     let is_true = if history.is_tree() {
         // Each zone is looked at in its own time. An instance moves only within its zone.
@@ -149,37 +162,13 @@ fn check_room(
 
 /// A refusal speaks only for the children that answer. This says whether nothing can have kept one from it.
 fn has_answered(history: &History, zone: usize, by: Moment) -> bool {
-    use Fault::*;
     let path = &history.zones[zone].path;
     let above = (0..history.zones.len()).filter(|&index| path.starts_with(&history.zones[index].path));
-    let is_harmless = |fault| {
-        matches!(
-            fault,
-            SlowNode
-                | InertNode
-                | SilentNode
-                | LateReports
-                | FailingBuilds
-                | FailingMoves
-                | FailingActions
-                | NodeDisconnect
-                | NoQueue
-                | AgentCrash
-                | PowerCut
-                | Reboot
-                | GuestCrash
-                | GuestShutdown
-                | Fence
-                | Unreadable
-                | WrongClock
-                | RepeatingLink
-        )
-    };
     path.is_empty()
         || above.into_iter().all(|index| {
             history
                 .faults
                 .iter()
-                .all(|&(at, there, fault, _)| at > by || there != index || is_harmless(fault))
+                .all(|&(at, there, fault, _)| at > by || there != index || fault.spares_workers())
         })
 }

@@ -83,15 +83,17 @@ impl<'a> Room<'a> {
             .fold([0; 2], greatest)
     }
 
-    /// A bid that no cast followed has lost, unless it was a hold, or something kept the cast from being sent.
+    /// A bid that no cast followed has lost, unless it was a hold or waited for victims, or something kept the cast from being sent.
     fn of_bid(&self, at: usize, Bid { moment, instance, step, .. }: &'a Bid) -> Option<Possible<'a>> {
         let (history, Step::Place { host, request }) = (self.history, step) else { return None };
         let stops_casts =
             |it: &Request| it.rejected.is_some() || matches!(it.ask.kind, Kind::Delete | Kind::Other);
         let may_stand = history.lapse(*moment..=NEVER).is_some()
             || history.declared_down(host, *moment) != NEVER
-            || history.about(instance).any(|it| it.last_seen > *moment && stops_casts(it));
-        let held_until = request.filter(|_| history.is_tree()).map(|at| history.requests[at].last_seen);
+            || history.about(instance).any(|it| it.last_seen > *moment && stops_casts(it))
+            || history.evictions_of(instance).any(|it| it.moment > *moment);
+        let may_wait = history.is_tree() || history.eviction_with(at).is_some();
+        let held_until = request.filter(|_| may_wait).map(|at| history.requests[at].last_seen);
         let until = if may_stand { Some(NEVER) } else { held_until };
         let possible = self.possible(instance, host, Some(at), *moment..=until.unwrap_or(*moment));
         Some(Possible { is_draft: until.is_none(), ..possible })
@@ -165,7 +167,7 @@ impl<'a> Room<'a> {
     }
 
     /// Whether a host was certainly open to new instances throughout a span.
-    fn is_open(&self, name: &str, span: &Span) -> bool {
+    pub fn is_open(&self, name: &str, span: &Span) -> bool {
         let (history, host) = (self.history, &self.history.hosts[name]);
         let zone = &history.zones[host.layout.zone];
         let Some(report) = host.reports.iter().rfind(|it| it.moment <= *span.start() && !it.may_not_count)
@@ -248,6 +250,11 @@ pub struct Peak<'r, 'a> {
 impl<'a> Peak<'_, 'a> {
     pub fn on<'s>(&'s self, host: &'s str) -> impl Iterator<Item = &'s Possible<'a>> + Clone {
         self.possible.iter().filter(move |possible| possible.host == host)
+    }
+
+    /// Takes the room of some instances for free. They still count for every other rule.
+    pub fn vacate(&mut self, is_gone: impl Fn(&Possible) -> bool) {
+        self.possible.iter_mut().filter(|it| is_gone(it)).for_each(|it| it.size = [0; 2]);
     }
 
     /// The leases of a zone that may have had room booked. Nothing tells on which hosts.

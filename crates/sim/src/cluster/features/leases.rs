@@ -1,7 +1,7 @@
 //! Leases are booked, changed and cancelled among the plain instances.
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Feature, NOTHING};
 use crate::cluster::config::START_S;
@@ -15,10 +15,21 @@ pub const FEATURE: Feature =
 /// A best-effort lease may wait for ever behind plain instances, so its owner gives up at this time.
 const CANCEL_AT_MS: Millis = STORM_MS + 6000;
 
+fn time_after(now: Millis, seconds: u64) -> Moment {
+    Moment((START_S + now / 1000 + seconds) as i64)
+}
+
+/// Moves some reservations so far off that spot instances may use their room first.
+pub fn maybe_postpone(world: &World, args: &mut Value, rng: &mut Rng) {
+    if args["lease"]["start"].is_string() && rng.bool() {
+        args["lease"]["start"] = json!(time_after(world.now, rng.u64(5..18)));
+    }
+}
+
 fn book(world: &mut World, rng: &mut Rng) {
     let zone = world.nodes[rng.usize(..world.nodes.len())].zone;
     let (name, now) = (format!("lease{}", world.trace.0.len()), world.now);
-    let time = |seconds: u64| Moment((START_S + now / 1000 + seconds) as i64);
+    let time = |seconds: u64| time_after(now, seconds);
     let mut lease = json!({"name": name, "duration": rng.u8(1..=6)});
     match rng.u8(..8) {
         0..=3 => lease["start"] = json!(time(rng.u64(2..6))),

@@ -13,7 +13,9 @@ mod projects;
 mod resizes;
 mod solver;
 mod specs;
+mod spot;
 mod tree;
+mod waiting;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -44,6 +46,8 @@ pub const ALL: &[Feature] = &[
     specs::FEATURE,
     hints::FEATURE,
     hardware::FEATURE,
+    waiting::FEATURE,
+    spot::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,
