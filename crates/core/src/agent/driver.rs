@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::hardware::{Assignment, Cell, CpuSet, DeviceType};
-use crate::model::{Failure, FailureClass, Name, Properties, Resources, conceal, is_default};
+use crate::model::{Evacuation, Failure, FailureClass, Name, Properties, Resources, conceal, is_default};
 
 /// What can be done to a guest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,10 +17,13 @@ pub enum Action {
     /// Gets the guest's image ready, ahead of a build that would otherwise do so. May do nothing.
     /// The guest has only its `image_ref`.
     FetchImage,
-    /// Makes the guest and starts it, or finishes a build that was cut short.
+    /// Makes the guest and starts it, or finishes a build that was cut short. An evacuee keeps the disk that it
+    /// has on shared storage or on this host, even if the build fails.
     Build(Launch),
     /// Removes the guest, however much of it there is, and the disks that a build made for it.
     Destroy,
+    /// Removes this host's copy of a guest that now lives on another, but no disk that the other may be using.
+    ClearLeftover,
     /// Asks the guest to shut down, and cuts its power if it does not.
     Stop,
     /// Cuts its power at once, and keeps its disks.
@@ -54,6 +57,7 @@ impl Action {
             Self::FetchImage => "fetch the image of",
             Self::Build(_) => "build",
             Self::Destroy => "destroy",
+            Self::ClearLeftover => "clear the leftover of",
             Self::Stop => "stop",
             Self::PowerOff => "power off",
             Self::Start => "start",
@@ -69,15 +73,30 @@ impl Action {
         }
     }
 
+    /// What puts a guest back as it was, if the action can be cut short.
+    pub fn undo(&self) -> Option<Self> {
+        match self {
+            Self::Start => Some(Self::PowerOff),
+            Self::Resume => Some(Self::Suspend),
+            _ => None,
+        }
+    }
+
     /// The state in which it leaves a guest, if it decides that.
     pub fn leaves(&self) -> Option<Power> {
         match self {
+            Self::Build(launch) if launch.is_stopped() => Some(Power::Stopped),
             Self::Build(_) | Self::Start | Self::Reboot | Self::Unpause | Self::Resume => Some(Power::Active),
             Self::Receive { live } => live.then_some(Power::Active),
             Self::Stop | Self::PowerOff => Some(Power::Stopped),
             Self::Pause => Some(Power::Paused),
             Self::Suspend => Some(Power::Suspended),
-            Self::FetchImage | Self::Destroy | Self::Resize | Self::Migrate(_) | Self::AbortMigration => None,
+            Self::FetchImage
+            | Self::Destroy
+            | Self::ClearLeftover
+            | Self::Resize
+            | Self::Migrate(_)
+            | Self::AbortMigration => None,
         }
     }
 }
@@ -163,6 +182,20 @@ pub struct Launch {
     /// Where Nova puts `user_data`, `key_data` and `metadata`.
     pub instance_properties: Value,
     pub extra_specs: Properties,
+    #[serde(skip_serializing_if = "is_default")]
+    pub evacuation: Option<Evacuation>,
+}
+
+impl Launch {
+    /// Whether the guest is to be made and left off.
+    pub fn is_stopped(&self) -> bool {
+        self.evacuation.as_ref().is_some_and(|evacuation| evacuation.is_stopped)
+    }
+
+    /// The shared storage that has the guest's disk already.
+    pub fn storage(&self) -> Option<&Name> {
+        self.evacuation.as_ref()?.storage.as_ref()
+    }
 }
 
 impl std::fmt::Debug for Launch {
@@ -183,6 +216,9 @@ pub struct Survey {
     pub capacity: Option<Resources>,
     /// The host's share of that machine's disk, which the runner adds.
     pub disk_gb: Option<i64>,
+    /// Names the store of its guests' disks, if other hosts can run a guest from the same disk. They give this name too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_storage: Option<Name>,
     /// The machine is shutting down, so a guest that has stopped did not choose to. The runner adds this too.
     #[serde(skip_serializing_if = "is_default")]
     pub is_shutting_down: bool,
@@ -295,6 +331,9 @@ pub enum Error {
     BadOption { section: &'static str, option: &'static str, problem: &'static str },
     #[error("{0}")]
     Failed(String),
+    /// The agent has cut the action short.
+    #[error("it was called off, since the zone may no longer allow it")]
+    Cancelled,
     /// A migration may have taken effect or not. The agent repeats it, and keeps the room at both ends.
     #[error("cannot yet tell where the guest is: {0}")]
     Undecided(Box<Error>),
@@ -303,8 +342,11 @@ pub enum Error {
 impl Error {
     /// What the zone and the log are told. `request` has the secrets that the driver was given.
     pub fn to_failure(&self, request: &Value) -> Failure {
-        let is_unsupported = matches!(self, Self::Unsupported { .. });
-        let class = if is_unsupported { FailureClass::Unsupported } else { FailureClass::DriverError };
+        let class = match self {
+            Self::Unsupported { .. } => FailureClass::Unsupported,
+            Self::Cancelled => FailureClass::Cancelled,
+            _ => FailureClass::DriverError,
+        };
         Failure::new(class, &conceal(&self.to_string(), request))
     }
 

@@ -9,6 +9,7 @@ mod host;
 mod instance;
 mod lease;
 mod lease_view;
+mod leftovers;
 mod page;
 mod request;
 mod server;
@@ -26,6 +27,7 @@ pub use self::host::*;
 pub use self::instance::*;
 pub use self::lease::*;
 pub use self::lease_view::*;
+pub use self::leftovers::*;
 pub use self::page::*;
 pub use self::request::*;
 pub use self::server::*;
@@ -79,6 +81,7 @@ calls! {
     "probe_host": ProbeHost => ProbeReply,
     "host_down": HostDown => HostDownReply,
     "get_evacuation": GetEvacuation => EvacuationReply,
+    "clear_leftovers": ClearLeftovers => Vec<Leftover>,
     "disable_hosts": DisableHosts => Vec<HostRow>,
     "enable_hosts": EnableHosts => Vec<HostRow>,
     "forget_hosts": ForgetHosts => Vec<HostRow>,

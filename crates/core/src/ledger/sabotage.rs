@@ -9,6 +9,8 @@ pub enum Sabotage {
     Autostart,
     /// A worker tells a host that every guest is its own, and may be started.
     Ownership,
+    /// A worker has a leftover destroyed with its shared disk, though its instance lives on.
+    SharedDisks,
     /// A claim holds whether or not it still fits.
     ClaimCheck,
     /// A claim holds whether or not its cells, CPUs, pages and devices are still free.
@@ -65,6 +67,8 @@ pub enum Sabotage {
     WaitEnd,
     /// A host counts as fenced whatever the fence program says.
     Fence,
+    /// An evacuee is told of, and never joins the queue.
+    Evacuation,
     /// A snapshot's reader starts one position further on, and so has another ledger than its writer.
     SameLedger,
 }

@@ -60,6 +60,9 @@ pub struct HostDetail {
     #[serde(flatten)]
     pub row: HostRow,
     pub host_ip: Option<Name>,
+    /// Hosts with the same name here keep their guests' disks in one place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_storage: Option<Name>,
     pub platform: Platform,
     /// Its countable resources.
     pub resources: BTreeMap<Name, Meter>,
@@ -72,6 +75,9 @@ pub struct HostDetail {
     pub io_ops: i64,
     /// In order of id.
     pub guests: Vec<GuestRow>,
+    /// The instances that it has lost to other hosts, and still keeps a guest or a disk of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Name>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -167,6 +173,7 @@ impl ClusterView<'_> {
         HostDetail {
             row: self.host_row(id),
             host_ip: host.profile().host_ip.clone(),
+            shared_storage: host.profile().shared_storage.clone(),
             platform: host.platform().clone(),
             resources: host.readings().custom.keys().filter_map(meter).collect(),
             topology: host.readings().topology.is_some().then(|| host.view.vacancy().as_topology()),
@@ -174,6 +181,7 @@ impl ClusterView<'_> {
             failed_builds: host.failed_builds(),
             io_ops: host.num_io_ops(),
             guests,
+            leftovers: host.profile().leftovers.clone(),
         }
     }
 

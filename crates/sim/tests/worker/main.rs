@@ -17,6 +17,7 @@ mod host_snapshots;
 mod journal;
 mod kept_specs;
 mod leases;
+mod leftovers;
 mod limits;
 mod move_ends;
 mod moves;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::accounts::{Account, excuse};
 use super::claims::{Claims, Purpose};
-use super::history::{History, NEVER, Request};
+use super::history::{Event, History, NEVER, Request};
 use super::messages::{Kind, items};
 use super::{Findings, Promise};
 use crate::cluster::coverage::Outcome;
@@ -81,18 +81,30 @@ impl<'a> Life<'a> {
         self.requests(kind).filter(|request| is_accepted(request))
     }
 
-    /// Whether its owner ended it, or was told that its last attempt failed, or that it was lost with its host.
+    /// Whether its owner ended it, or was told that its last attempt failed, or that it was evicted or lost with its host.
     fn has_told_end(&self) -> bool {
         let is_unplaced = |request: &Request| {
             let mut results = request.results.iter().filter(|(moment, _)| *moment > self.since);
             request.rejected.is_some()
                 || results.any(|(_, result)| result.unplaced.iter().any(|id| id == self.instance))
         };
+        // No call lists what the leader's fencing loses.
+        let is_lost_by_fence = |event: &Event| {
+            event.moment > self.since
+                && event.args["failure"] == "host_lost"
+                && self
+                    .history
+                    .events
+                    .iter()
+                    .any(|it| it.kind == "host_fenced" && it.position <= event.position)
+        };
         let declared = self.history.requests.iter().filter(|request| request.ask.kind == Kind::HostDown);
         let mut replies = declared.flat_map(|call| &call.replies).filter(|(moment, _)| *moment > self.since);
         self.requests(Kind::Delete).next().is_some()
+            || self.history.told_of(self.instance, "evicting").any(|event| event.moment > self.since)
             || self.requests(Kind::Release).any(|request| request.sender.is_none())
-            || self.requests(Kind::Build).any(is_unplaced)
+            || self.requests(Kind::Build).chain(self.requests(Kind::Rebuild)).any(is_unplaced)
+            || self.history.told_of(self.instance, "gone").any(is_lost_by_fence)
             || replies.any(|(_, reply)| {
                 items(&reply["result"]["lost"])
                     .chain(items(&reply["result"]["undecided"]))

@@ -15,6 +15,8 @@ pub struct Group {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
     Build,
+    /// The leader's own request, to build an instance again.
+    Rebuild,
     Migrate,
     Resize,
     Delete,
@@ -48,6 +50,8 @@ pub struct Spec {
     pub same_rack: Vec<String>,
     /// The most instances of its request that one rack may have.
     pub most_per_rack: Option<usize>,
+    pub is_spot: bool,
+    pub priority: i64,
 }
 
 /// What an instance asked of cells and devices.
@@ -70,6 +74,8 @@ pub struct Ask {
     /// How many instances it is for. A lease does not name its own.
     pub count: usize,
     pub min_count: usize,
+    /// How long it may wait for room.
+    pub queue_seconds: u32,
     pub spec: Spec,
     /// The host that it names.
     pub host: Option<String>,
@@ -82,6 +88,8 @@ pub struct Ask {
     pub position: Option<u64>,
     pub has_unique_id: bool,
     pub is_call: bool,
+    /// It orders an evacuation, or builds an instance for one.
+    pub is_evacuation: bool,
 }
 
 impl Ask {
@@ -91,8 +99,9 @@ impl Ask {
         let (spec, filters) = (&args["request_spec"], &args["filter_properties"]);
         let method = text(&message["method"]);
         let flavor = args.get("instance_type").unwrap_or(&spec["instance_type"]);
+        let is_evacuation = args["evacuate"] == true || filters["zonecast_evacuation"].is_object();
         let kind = match method.as_str() {
-            "run_instance" if filters["zonecast_lease"].is_string() => Kind::Other,
+            "run_instance" if filters["zonecast_lease"].is_string() && !is_evacuation => Kind::Other,
             "run_instance" if flavor["memory_mb"].is_number() => Kind::Build,
             "run_instance" | "" => Kind::Unreadable,
             "live_migration" => Kind::Migrate,
@@ -117,6 +126,7 @@ impl Ask {
             kind,
             count: asked,
             min_count: count(&spec["min_count"]).unwrap_or(usize::MAX).min(asked),
+            queue_seconds: count(&filters["zonecast_queue"]).unwrap_or(0) as u32,
             instances,
             spec: Spec::read(flavor, &spec["instance_properties"], filters),
             host: first_text([&args["host"], &args["hosts"][0], &args["dest"]]),
@@ -126,6 +136,7 @@ impl Ask {
             position: filters["zonecast_position"].as_u64().or(args["position"].as_u64()),
             has_unique_id: message["_unique_id"].is_string(),
             is_call: message["_msg_id"].is_string(),
+            is_evacuation,
         }
     }
 
@@ -176,6 +187,8 @@ impl Spec {
             different_host: texts(&hints["different_host"]),
             same_rack: texts(&hints["same_rack"]),
             most_per_rack: text(&hints["spread_max"]).parse().ok(),
+            is_spot: filters["zonecast_preemptible"] == true,
+            priority: filters["zonecast_priority"].as_i64().unwrap_or(0),
         }
     }
 }
@@ -212,6 +225,10 @@ impl ScheduleResult {
             error: first_text([&args["error"]]),
             reason: text(&args["reason"]),
         }
+    }
+
+    pub fn names(&self, instance: &str) -> bool {
+        self.placements.iter().map(|it| &it.instance).chain(&self.unplaced).any(|id| id == instance)
     }
 
     pub fn places(&self, instance: &str, host: &str) -> bool {

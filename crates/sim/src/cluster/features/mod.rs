@@ -3,6 +3,7 @@
 mod commands;
 mod deletes;
 mod drains;
+mod evacuations;
 mod groups;
 mod hardware;
 mod hints;
@@ -12,7 +13,9 @@ mod projects;
 mod resizes;
 mod solver;
 mod specs;
+mod spot;
 mod tree;
+mod waiting;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -43,6 +46,8 @@ pub const ALL: &[Feature] = &[
     specs::FEATURE,
     hints::FEATURE,
     hardware::FEATURE,
+    waiting::FEATURE,
+    spot::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,
@@ -50,6 +55,7 @@ pub const ALL: &[Feature] = &[
     drains::FEATURE,
     commands::FEATURE,
     deletes::FEATURE,
+    evacuations::FEATURE,
 ];
 
 /// A seed's features, each with its random stream.
