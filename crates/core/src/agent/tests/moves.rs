@@ -6,8 +6,14 @@ use crate::ledger::MoveStep;
 use crate::model::InstanceSpec;
 use crate::wire::node::Arrival;
 
-const RESIZED: Arrival =
-    Arrival { live: false, resize: true, start: true, is_unparked: false, is_one_way: false };
+const RESIZED: Arrival = Arrival {
+    live: false,
+    resize: true,
+    start: true,
+    is_paused: false,
+    is_unparked: false,
+    is_one_way: false,
+};
 
 fn migrate(rig: &mut Rig, position: u64) {
     let args = json!({"instance": {"uuid": "vm"}, "dest": "h2", "block_migration": true});
