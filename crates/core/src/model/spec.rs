@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
-use super::{Flavor, Group, GroupKey, Name, Properties, Request, Resources, is_default};
+use super::{COMPUTE, Flavor, Group, GroupKey, Image, Name, Properties, Request, Resources, is_default};
 
 /// The hints that bind an instance to the instances that they name.
 const TYING_HINTS: [&str; 4] = ["same_host", "different_host", "same_rack", "different_rack"];
@@ -47,6 +47,12 @@ pub struct InstanceSpec {
     /// Names the instances that it is spread among, if it has `spread_by` and no server group.
     #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<Name>,
+    /// The highest starts first, is evacuated first and is evicted last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
+    /// It gives way to ordinary instances.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_preemptible: bool,
     /// It comes from the instance's own request. Otherwise it has only what a host, or format 1, kept.
     #[serde(skip_serializing_if = "is_default", rename = "whole")]
     pub is_whole: bool,
@@ -84,7 +90,40 @@ impl InstanceSpec {
             hints: request.hints.clone(),
             host_filter: request.host_filter.clone(),
             batch: request.spread_batch(),
+            priority: request.priority,
+            is_preemptible: request.is_preemptible,
             is_whole: true,
+        }
+    }
+
+    /// A request for no instances, from which a host would take this spec's size.
+    pub fn to_request(&self) -> Request {
+        let Resources { memory_mb, vcpus, disk_gb, swap_gb, custom, .. } = &self.size;
+        let resources =
+            custom.iter().map(|(name, it)| (format!("resources:{name}").into(), it.to_string().into()));
+        let bare = Flavor {
+            root_gb: *disk_gb,
+            swap_mb: swap_gb * 1024,
+            extra_specs: resources.collect(),
+            ..Flavor::default()
+        };
+        Request {
+            topic: COMPUTE.into(),
+            flavor: Flavor {
+                memory_mb: *memory_mb,
+                vcpus: *vcpus,
+                ..self.flavor.as_deref().cloned().unwrap_or(bare)
+            },
+            size: self.size.clone(),
+            image: Image { id: self.image.clone(), properties: self.image_properties.clone() },
+            project_id: self.project.clone(),
+            availability_zone: self.zone.clone(),
+            hints: self.hints.clone(),
+            group: self.server_group(),
+            host_filter: self.host_filter.clone(),
+            priority: self.priority,
+            is_preemptible: self.is_preemptible,
+            ..Request::default()
         }
     }
 
@@ -112,12 +151,17 @@ impl InstanceSpec {
         Some(GroupKey::new(self.group.as_ref()?, self.group_owner().as_deref()))
     }
 
+    /// The instances that its binding hints name.
+    pub fn named(&self) -> impl Iterator<Item = &Name> {
+        TYING_HINTS.iter().flat_map(|hint| self.hint(hint))
+    }
+
     /// All that its rules bind it to, each once.
     pub fn ties(&self) -> Vec<Tie> {
         if self.hints.is_empty() {
             return Vec::new();
         }
-        let mut named: Vec<&Name> = TYING_HINTS.iter().flat_map(|hint| self.hint(hint)).collect();
+        let mut named: Vec<&Name> = self.named().collect();
         named.sort_unstable();
         named.dedup();
         let mut ties: Vec<Tie> = named.into_iter().cloned().map(Tie::Instance).collect();
