@@ -121,6 +121,8 @@ fn a_driver_that_is_badly_set_up_names_the_option() {
 }
 
 mod libvirt {
+    use std::os::unix::fs::symlink;
+
     use super::*;
 
     fn settings(daemon: &Daemon) -> String {
@@ -258,6 +260,67 @@ mod libvirt {
         wait_until("web to be listed as active", || zone.says(0, "show web").contains("active"));
         assert_mentions(&zone.says(0, "show idle"), &["stopped"]);
         assert_eq!(daemon.virsh(&["list", "--name"]).split_whitespace().count(), 1);
+    }
+
+    /// A host hangs with its guest running. It is fenced, evacuated, comes back and has its leftover cleared.
+    /// Returns what the guest has written on its new host, after a last reboot there.
+    fn console_after_a_fence(is_shared: bool) -> String {
+        let (old, new, switches) = (Daemon::start(), Daemon::start(), tempdir().unwrap());
+        let (from, to) = (unique_id(), unique_id());
+        if is_shared {
+            fs::remove_dir(new.path("instances")).unwrap();
+            symlink(old.path("instances"), new.path("instances")).unwrap();
+        }
+        symlink(old.path(""), switches.path().join(&from)).unwrap();
+        let fence =
+            json!([old.power_switch().get_program().to_str(), "kill", switches.path().join("{host}")]);
+        let zone = Zone::with_settings(&format!(
+            "service_down_time = 20\n{}\n[fencing]\ncommand = {fence}\nsilent_time = 20",
+            settings(&old)
+        ));
+        let start_old = || agent(&zone, "libvirt", &from, &old.path("state"));
+        let (_worker, node) = (zone.worker(), start_old());
+        zone.says(0, "boot web --memory 32M --disk 1G --image obliging");
+        old.console_shows("1");
+        let _other_node = other_agent(&zone, &new, &to, "");
+        let shows = |host: &str, text| zone.says(0, &format!("host show {host}")).contains(text);
+        wait_until("the hosts to know their storage", || {
+            [&from, &to].iter().all(|host| shows(host, "shared storage") == is_shared)
+        });
+
+        drop(node);
+
+        let boots = if is_shared { "12" } else { "1" };
+        wait_until("web to run on the other host", || shows(&to, "active"));
+        new.console_shows(boots);
+        old.restart();
+        assert_eq!(old.virsh(&["list", "--name"]).trim(), "", "the fence has stopped the guest");
+        let _node = start_old();
+        wait_until("the old host to report its leftover", || shows(&from, "leftovers"));
+        let clear = |flag: &str| zone.says(0, &format!("instance clear-leftovers {from} {flag}"));
+        assert_mentions(&clear("--dry-run"), &["would be cleared", &to]);
+        assert_mentions(&old.virsh(&["list", "--all"]), &["shut off"]);
+        assert_eq!(old.files("log").iter().flat_map(fs::read_to_string).collect::<String>(), boots);
+
+        assert_mentions(&clear("--json"), &[r#""outcome":"cleared""#]);
+        assert_eq!(old.virsh(&["list", "--all", "--name"]).trim(), "");
+        assert_eq!(old.files("qcow2").len(), usize::from(is_shared));
+        zone.says(0, "instance reboot web");
+        let console = || new.files("log").iter().flat_map(fs::read_to_string).collect::<String>();
+        wait_until("web to boot again", || console().len() == boots.len() + 2);
+        console()
+    }
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
+    fn a_fenced_hosts_guest_goes_on_from_its_shared_disk_and_has_no_double() {
+        assert_eq!(console_after_a_fence(true), "12.3");
+    }
+
+    #[test]
+    #[ignore = "needs libvirt and QEMU"]
+    fn a_fenced_hosts_guest_starts_from_its_image_and_has_no_double() {
+        assert_eq!(console_after_a_fence(false), "1.2");
     }
 
     #[test]

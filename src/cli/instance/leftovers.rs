@@ -103,7 +103,7 @@ fn print(out: &mut impl Write, host: &str, rows: &[Row]) -> io::Result<()> {
     if rows.is_empty() {
         return writeln!(out, "{} has no leftovers.", Plain(host));
     }
-    let mut table = Table::titled(["instance", "leftover", "because"]);
+    let mut table = Table::titled(["INSTANCE", "LEFTOVER", "BECAUSE"]);
     for Row { leftover, outcome } in rows {
         let outcome = match outcome {
             Outcome::Kept => "kept",

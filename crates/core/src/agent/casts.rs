@@ -146,7 +146,8 @@ impl Agent {
 
     /// The entry of a guest that is to be built, or why the host cannot take it.
     fn plan_build(&mut self, wanted: Wanted, place: Place, cast: &str) -> Result<Entry, Failure> {
-        let Wanted { instance, request, limits, assignment, evacuation, mut args } = wanted;
+        let Wanted { instance, request, limits, assignment, mut args } = wanted;
+        let evacuation = request.evacuation.as_deref().cloned();
         let objection = self.objection(&instance).or_else(|| self.lack_of_storage(evacuation.as_ref()));
         if let Some(objection) = objection.or_else(|| self.clash(&instance, assignment.as_deref())) {
             return Err(objection);

@@ -23,7 +23,7 @@ impl Agent {
 
     /// Takes out the entry that an evacuee has from an earlier stay, so that it does not stand in its own way.
     pub(super) fn take_leftover(&mut self, wanted: &Wanted) -> Option<Entry> {
-        let evacuation = wanted.evacuation.as_ref()?;
+        let evacuation = wanted.request.evacuation.as_ref()?;
         let entry = self.state.guests.get(&wanted.instance)?;
         let is_leftover = match entry.stage {
             Stage::Superseded => !entry.is_being_cleared(),

@@ -51,6 +51,7 @@ fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
     let fate = match home {
         _ if ledger.is_recovering() || ledger.awaits_reports() => LeftoverFate::Unsettled,
         _ if ledger.waiting_for(id).is_some() => LeftoverFate::Waiting,
+        _ if ledger.is_evacuating(id) => LeftoverFate::Unsettled,
         Some(home) if is_settled_on(home) => LeftoverFate::Elsewhere,
         Some(_) => LeftoverFate::Unsettled,
         None if ledger.failed_instance(id).is_some() => LeftoverFate::Lost,

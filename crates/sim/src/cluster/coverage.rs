@@ -91,6 +91,7 @@ labelled! {
         Released: "an instance is released",
         Replaced: "an instance of a dead host is requested again",
         HostReturned: "a host that was declared down returns",
+        LeftoverCleared: "a host clears the leftover of an instance that lives elsewhere",
         GuestReturned: "a guest runs again after a boot or a crash",
         GuestLeftOff: "a guest that shut itself down, or was lost, is left off",
         Replied: "a call is answered",

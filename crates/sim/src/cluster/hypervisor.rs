@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::coverage::Fault;
+use super::coverage::{Fault, Outcome};
 use super::hardware::Holding;
 use super::layout::Host;
 use super::trace::{self, DRIVERS_WORDS, Fact, GuestState};
@@ -27,6 +27,8 @@ struct Work {
     action: Action,
     /// A migration has made a place for the guest at its destination.
     has_destination: bool,
+    /// A build has not found the disk that it was to start from.
+    lacks_disk: bool,
     is_aborted: bool,
     is_cancelled: bool,
 }
@@ -37,6 +39,7 @@ impl Hypervisor {
         let platform = Survey {
             hypervisor_type: Some("fake".into()),
             capacity: Some(Resources { memory_mb, vcpus, disk_gb: 1000, ..Resources::default() }),
+            shared_storage: host.storage.as_deref().map(Name::from),
             ..host.hardware.map(|hardware| hardware.survey(host.total)).unwrap_or_default()
         };
         Self { platform, guests: BTreeMap::new(), under_way: BTreeMap::new(), begun: 0 }
@@ -74,8 +77,10 @@ impl World {
     pub fn begin_action(&mut self, node: usize, guest: Guest, action: Action) {
         let present = self.nodes[node].hypervisor.guests.get(&guest.uuid).cloned();
         let mut has_destination = false;
+        let lacks_disk =
+            matches!(&action, Action::Build(launch) if !self.attach_disk(node, &guest.uuid, launch));
         match (&action, present) {
-            (Action::Build(_), None) => self.put_guest(node, guest.clone(), Power::Stopped),
+            (Action::Build(_), None) if !lacks_disk => self.put_guest(node, guest.clone(), Power::Stopped),
             (Action::Migrate(migration), Some(found)) if migration.recall.is_none() => {
                 let to = self.node_named(&migration.destination);
                 let destination = &self.nodes[to];
@@ -98,9 +103,10 @@ impl World {
         let hypervisor = &mut self.nodes[node].hypervisor;
         hypervisor.begun += 1;
         let number = hypervisor.begun;
-        hypervisor
-            .under_way
-            .insert(number, Work { guest, action, has_destination, is_aborted: false, is_cancelled: false });
+        hypervisor.under_way.insert(
+            number,
+            Work { guest, action, has_destination, lacks_disk, is_aborted: false, is_cancelled: false },
+        );
         self.within(longest, move |world| {
             let Some(work) = world.nodes[node].hypervisor.under_way.remove(&number) else { return };
             let instance = work.guest.uuid.clone();
@@ -169,8 +175,20 @@ impl World {
             }
             (Action::FetchImage | Action::Receive { .. }, _)
             | (Action::Destroy | Action::ClearLeftover | Action::PowerOff, None) => {}
-            (Action::Destroy | Action::ClearLeftover, Some(_)) => self.remove_guest(node, &guest.uuid),
-            (Action::Build(_), _) => self.put_guest(node, guest.clone(), Power::Active),
+            (Action::Destroy, Some(found)) => {
+                if found.state != Power::Arriving {
+                    self.destroy_disk(node, &guest.uuid);
+                }
+                self.remove_guest(node, &guest.uuid);
+            }
+            (Action::ClearLeftover, Some(_)) => {
+                self.coverage.count(Outcome::LeftoverCleared);
+                self.remove_guest(node, &guest.uuid);
+            }
+            (Action::Build(_), _) if work.lacks_disk => return Err(failure()),
+            (Action::Build(_), _) => {
+                self.put_guest(node, guest.clone(), action.leaves().unwrap_or(Power::Active))
+            }
             (Action::Migrate(migration), found) => {
                 let to = self.node_named(&migration.destination);
                 let there = self.nodes[to].hypervisor.guests.get(&guest.uuid).map(|found| found.state);
@@ -179,6 +197,7 @@ impl World {
                 match (found, there) {
                     (Some(found), Some(Power::Arriving)) if is_open => {
                         self.remove_guest(node, &guest.uuid);
+                        self.move_disk(node, to, &guest.uuid);
                         self.put_guest(to, as_migrated(found.guest, migration), found.state);
                     }
                     // An earlier try has moved it.

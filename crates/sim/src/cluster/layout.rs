@@ -29,6 +29,8 @@ pub struct Host {
     pub zone: usize,
     pub total: Size,
     pub hardware: Option<Hardware>,
+    /// The storage that it shares with other hosts of its zone.
+    pub storage: Option<String>,
     pub traits: Vec<String>,
     /// That of its aggregate.
     pub metadata: BTreeMap<String, String>,
@@ -57,6 +59,7 @@ impl Layout {
                 zone,
                 total: [rng.i64(4..=12) * 1024, rng.i64(4..=12)],
                 hardware: None,
+                storage: None,
                 traits: Vec::new(),
                 metadata: BTreeMap::new(),
             });

@@ -9,6 +9,7 @@ mod audit;
 mod clients;
 mod config;
 mod coverage;
+mod disks;
 mod faults;
 mod features;
 mod hardware;

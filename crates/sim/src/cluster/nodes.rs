@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::coverage::Fault;
 use super::hypervisor::Hypervisor;
 use super::layout::Host;
+use super::network::mentions;
 use super::trace::{Fact, Millis};
 use super::workers::wall_clock;
 use super::world::World;
@@ -32,6 +33,8 @@ pub struct Node {
     pub clock_error_ms: i64,
     /// How often its machine has gone down.
     pub boots: u32,
+    /// Its last report had leftovers, and no operator has seen to them since.
+    pub has_leftovers: bool,
     process: Option<Process>,
     /// The state that its last agent left.
     stored: Option<Vec<u8>>,
@@ -72,6 +75,7 @@ impl Node {
             offline_until: 0,
             clock_error_ms: 0,
             boots: 0,
+            has_leftovers: false,
             process: None,
             stored: None,
             generation: Generation::default(),
@@ -252,6 +256,7 @@ impl World {
 
     fn report(&mut self, index: usize, body: Bytes) {
         let zone = self.nodes[index].zone;
+        self.nodes[index].has_leftovers = mentions(&body, r#""leftovers":"#);
         let land = move |world: &mut Self| {
             world.note(zone, Fact::Reported(body.clone()));
             world.zones[zone].broker.report(body);

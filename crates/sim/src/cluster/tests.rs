@@ -71,6 +71,7 @@ fn each_promise_has_a_sabotage_that_is_caught_as_breaking_it() {
         (Sabotage::Autostart, &[Fault::PowerCut.label()], Promise::GuestsReturn),
         (Sabotage::Ownership, &[Fault::Fence.label()], Promise::GuestsReturn),
         (Sabotage::Ownership, &[Fault::Fence.label()], Promise::NoSecondHost),
+        (Sabotage::SharedDisks, &["storage", Fault::Fence.label()], Promise::DisksKept),
         (Sabotage::ClaimCheck, &[], Promise::NoOverbooking),
         (Sabotage::StaleReports, &[Fault::LateReports.label()], Promise::NoOverbooking),
         (Sabotage::ReservedRoom, &["leases"], Promise::NoOverbooking),

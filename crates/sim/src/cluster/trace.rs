@@ -49,6 +49,17 @@ pub enum Power {
 }
 
 #[derive(Debug, Clone, PartialEq)]
+pub enum DiskChange {
+    Made,
+    /// An evacuee is built on it.
+    Taken,
+    /// The host `user` was the last to be given it.
+    Destroyed {
+        user: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub enum Fact {
     /// A zone exists. The path leads there from the root.
     Zone {
@@ -119,6 +130,12 @@ pub enum Fact {
         host: String,
         instance: String,
         is_own_wish: bool,
+    },
+    /// A host did something to an instance's disk on shared storage.
+    Disk {
+        host: String,
+        instance: String,
+        change: DiskChange,
     },
     DriverFailed {
         host: String,
@@ -196,6 +213,9 @@ impl fmt::Display for Fact {
             Self::Halted { host, instance, is_own_wish } => {
                 let verb = if *is_own_wish { "SHUTS DOWN" } else { "DIES" };
                 write!(out, "guest \"{instance}\" {verb} on {host}")
+            }
+            Self::Disk { host, instance, change } => {
+                write!(out, "disk of \"{instance}\" on {host}: {change:?}")
             }
             Self::DriverFailed { host, instance, verb } => {
                 write!(out, "{host} FAILS to {verb} \"{instance}\"")

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::clients::Clients;
 use super::config::Config;
 use super::coverage::{Coverage, Fault};
+use super::disks::SharedDisks;
 use super::faults::Spells;
 use super::features::{self, Feature};
 use super::layout::Layout;
@@ -41,6 +42,7 @@ pub struct World {
     /// One for each session that there has been.
     pub links: Vec<Link>,
     pub nodes: Vec<Node>,
+    pub disks: SharedDisks,
     pub clients: Clients,
     pub spells: Spells,
     pub trace: Trace,
@@ -72,6 +74,7 @@ impl World {
             zones: Zone::connect(&layout, &mut rng),
             links: Vec::new(),
             nodes: layout.hosts.iter().map(Node::new).collect(),
+            disks: SharedDisks::default(),
             clients: Clients::new(stream(seed, "clients")),
             spells: Spells::default(),
             trace: Trace::default(),

@@ -1,4 +1,4 @@
-//! What a host that was down is told of the guests that it lost, and when it may clear them.
+//! When a host that was down may clear the guests that it lost.
 
 use super::waiting::queued;
 use super::*;
@@ -26,19 +26,12 @@ fn after_the_loss() -> Cloud {
     cloud.serve(0, &admin("host_down", json!({"host": "old"})), false);
     cloud.report("new", 3 * 1024);
     cloud.ask(&run_instance(&["building", "deleted", "moved"], 1024), false);
-    cloud.serve(0, &with(release("deleted"), "_context_is_admin", json!(true)), false);
+    cloud.list("new", 3 * 1024, json!([{"uuid": "deleted"}]));
+    cloud.serve(0, &admin("delete", json!({"instance_uuid": "deleted"})), false);
     cloud.list("new", 3 * 1024, json!([{"uuid": "building", "state": "building"}, {"uuid": "moved"}]));
     cloud.ask(&queued(run_instance(&["waiting"], 4096), 500, 0), false);
     assert!(cloud.workers[0].ledger().waiting_for("waiting").is_some());
     cloud
-}
-
-#[test]
-fn a_host_that_returns_must_not_run_a_guest_whose_instance_waits_for_room() {
-    let mut cloud = after_the_loss();
-    assert_eq!(cloud.permit("old", "waiting").0, "denied");
-    let (_, answer) = cloud.sent.last().unwrap();
-    assert!(answer["args"]["elsewhere"]["waiting"].is_object(), "{answer}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::calls::{NAMESPACE, Notice};
 use crate::model::hardware::Assignment;
-use crate::model::{Evacuation, Failure, Name, Request, RequestKey};
+use crate::model::{Failure, Name, Request, RequestKey};
 use crate::wire::caller::name_in;
 use crate::wire::field_error::{FieldError, excerpt};
 use crate::wire::fields::Fields;
@@ -86,7 +86,6 @@ pub struct Wanted {
     pub request: Request,
     pub limits: Limits,
     pub assignment: Option<Arc<Assignment>>,
-    pub evacuation: Option<Evacuation>,
     pub args: Value,
 }
 
@@ -139,11 +138,10 @@ pub fn read_order(body: &[u8]) -> Result<(Place, Order), FieldError> {
     let wanted = |instance| {
         let limits = args.filter_properties.or_empty().limits.or_empty();
         let args = json::parse::<Value>(text)?["args"].take();
-        let evacuation = Evacuation::deserialize(&args["filter_properties"]["zonecast_evacuation"]).ok();
         let (mut request, assignment) = (request.clone(), head.zonecast_assignment);
         request.size.pinned_vcpus =
             assignment.as_ref().map_or(0, |it| it.pinned_vcpus()).min(request.size.vcpus);
-        Ok::<_, FieldError>(Box::new(Wanted { instance, request, limits, assignment, evacuation, args }))
+        Ok::<_, FieldError>(Box::new(Wanted { instance, request, limits, assignment, args }))
     };
     let order = match (&message.method, request.journey.as_deref()) {
         (Method::RunInstance(_), _) => Order::Build(wanted(instance)?),

@@ -307,7 +307,11 @@ impl<'a> History<'a> {
                 }
             }
             Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
-            Fact::EventDue { .. } | Fact::Halted { .. } | Fact::DriverFailed { .. } | Fact::Log(_) => {}
+            Fact::EventDue { .. }
+            | Fact::Disk { .. }
+            | Fact::Halted { .. }
+            | Fact::DriverFailed { .. }
+            | Fact::Log(_) => {}
         }
         Some(())
     }

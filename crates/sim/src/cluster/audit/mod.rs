@@ -14,6 +14,7 @@ mod capacity;
 mod casts;
 mod choice;
 mod claims;
+mod disks;
 mod events;
 mod fates;
 mod groups;
@@ -55,6 +56,7 @@ labelled! {
         ReservationKept: "an accepted reservation keeps its room",
         LeaseEnds: "every lease ends, and leaves no guest",
         GuestsReturn: "a guest that was running returns after a boot or a crash, and no other does",
+        DisksKept: "a shared disk lasts as long as its instance, and an evacuee starts from it",
         Soundness: "workers agree, and all work ends",
     }
 }
@@ -112,6 +114,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     }
     capacity::check_guests(claims, findings);
     assignments::check_guests(claims, findings);
+    disks::check(claims, findings);
     events::check(history, findings);
     if history.is_at_rest {
         accounts::check(claims, findings);

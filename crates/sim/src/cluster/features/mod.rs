@@ -12,6 +12,7 @@ mod projects;
 mod resizes;
 mod solver;
 mod specs;
+mod storage;
 mod tree;
 
 use fastrand::Rng;
@@ -43,6 +44,7 @@ pub const ALL: &[Feature] = &[
     specs::FEATURE,
     hints::FEATURE,
     hardware::FEATURE,
+    storage::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,
