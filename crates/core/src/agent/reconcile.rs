@@ -155,8 +155,8 @@ impl Agent {
                 entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
             let rival = elsewhere.get(&instance).filter(is_lost).map(|rival| &rival.host).or(adopter);
             match rival.filter(|&rival| destination != Some(rival)) {
-                // The answer is about the leftover, and was overtaken by the evacuee.
-                Some(_) if entry.has_old_disk && entry.since > Some(place) => {
+                // The answer is about an earlier stay, and was overtaken by the cast that brings it back.
+                Some(_) if !entry.is_superseded() && entry.since > Some(place) => {
                     self.ownership.recheck(instance)
                 }
                 Some(rival) => self.supersede(&instance, rival),

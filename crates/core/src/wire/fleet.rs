@@ -63,13 +63,13 @@ pub(super) fn find(method: &str) -> Option<Reader> {
             let ProbeHost { host } = origin.args()?;
             Ok(FleetCall::ProbeHost { host: required(host, "host")? })
         },
-        GetEvacuation::METHOD => |origin| {
-            let GetEvacuation { host, dry_run } = origin.args()?;
-            Ok(FleetCall::GetEvacuation(GetEvacuation { host: required(host, "host")?, dry_run }))
-        },
         ClearLeftovers::METHOD => |origin| {
             let ClearLeftovers { host, dry_run } = origin.args()?;
             Ok(FleetCall::ClearLeftovers(ClearLeftovers { host: required(host, "host")?, dry_run }))
+        },
+        GetEvacuation::METHOD => |origin| {
+            let GetEvacuation { host, dry_run } = origin.args()?;
+            Ok(FleetCall::GetEvacuation(GetEvacuation { host: required(host, "host")?, dry_run }))
         },
         GetPolicy::METHOD => |_| Ok(FleetCall::GetPolicy),
         LocateInstance::METHOD => |origin| {

@@ -1,15 +1,43 @@
 //! Decides which of a host's leftovers no instance can need again, and tells the host to clear those.
 
+use bytes::Bytes;
+
 use super::context::Context;
 use super::job::{Job, Next};
 use super::{Destination, reply};
 use crate::api::{ClearLeftovers, Leftover, LeftoverFate};
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{Host, Ledger};
+use crate::ledger::{Host, Ledger, Tick};
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::plan::roster::HostState;
 use crate::wire::Place;
 use crate::wire::node::Notice;
+
+const SWEEP_TICKS: Tick = 10;
+
+/// The leader's clearing of the leftovers of leases that have ended, since a lease leaves no guest.
+#[derive(Default)]
+pub struct LeftoverSweep {
+    swept_at: Tick,
+}
+
+impl LeftoverSweep {
+    pub fn run(&mut self, cx: &mut Context) {
+        let ledger = cx.ledger;
+        if ledger.tick() < self.swept_at + SWEEP_TICKS {
+            return;
+        }
+        self.swept_at = ledger.tick();
+        for host in
+            ledger.hosts().iter().filter(|host| !host.profile.leftovers.is_empty() && is_in_touch(host))
+        {
+            for id in host.profile.leftovers.iter().filter(|id| ledger.has_ended_with_lease(id)) {
+                let (to, body) = order(id, true, host, ledger);
+                cx.outbox.publish(to, body, None);
+            }
+        }
+    }
+}
 
 pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
     let nodes = match cx.ledger.known_hosts(&call.host) {
@@ -31,15 +59,19 @@ pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
             let leftover = judge(id, host, cx.ledger);
             if leftover.fate.allows_clearing() && !call.dry_run {
                 let is_deleted = leftover.fate == LeftoverFate::Deleted || Sabotage::SharedDisks.is_on();
-                let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
-                let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
-                messages.push((to, notice.cast_at(Place::at(cx.ledger.position()))));
+                messages.push(order(id, is_deleted, host, cx.ledger));
             }
             leftovers.push(leftover);
         }
     }
     messages.extend(reply::messages(Ok(&leftovers), job, cx.config));
     Next::Reply(messages)
+}
+
+fn order(id: &Name, is_deleted: bool, host: &Host, ledger: &Ledger) -> (Destination, Bytes) {
+    let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
+    let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
+    (to, notice.cast_at(Place::at(ledger.position())))
 }
 
 fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
@@ -51,6 +83,7 @@ fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
     let fate = match home {
         _ if ledger.is_recovering() || ledger.awaits_reports() => LeftoverFate::Unsettled,
         _ if ledger.waiting_for(id).is_some() => LeftoverFate::Waiting,
+        _ if ledger.is_evacuating(id) => LeftoverFate::Unsettled,
         Some(home) if is_settled_on(home) => LeftoverFate::Elsewhere,
         Some(_) => LeftoverFate::Unsettled,
         None if ledger.failed_instance(id).is_some() => LeftoverFate::Lost,

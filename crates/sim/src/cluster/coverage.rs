@@ -95,6 +95,7 @@ labelled! {
         Evacuated: "an evacuated instance runs",
         EvacuatedInLease: "such an instance is a lease's",
         EvacueeWaits: "an evacuated instance is left waiting for room",
+        LeftoverCleared: "a host clears the leftover of an instance that lives elsewhere",
         GuestReturned: "a guest runs again after a boot or a crash",
         GuestLeftOff: "a guest that shut itself down, or was lost, is left off",
         Replied: "a call is answered",

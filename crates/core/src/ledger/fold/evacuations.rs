@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::ledger::leases::LeaseRecord;
 use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger, WaitingRequest};
 use crate::model::{Evacuation, Failure, FailureClass, GroupKey, GroupPolicy, Name, Request, Status};
 
@@ -73,6 +74,15 @@ impl Ledger {
     /// Whether a lease has room reserved for this instance to run in now.
     pub fn runs_in_lease(&self, lease_id: &str, instance: &str) -> bool {
         self.leases.has_room_to_run(lease_id, instance)
+    }
+
+    /// Whether a lease's instance that was once lost has no host, and will never have one again.
+    pub fn has_ended_with_lease(&self, instance: &Name) -> bool {
+        let lease_id = self.failed.get(instance).and_then(|failed| failed.spec.as_ref()?.lease_id.as_ref());
+        let is_over =
+            |record: &LeaseRecord| record.has_ended() || !record.status.instances.contains(instance);
+        lease_id.and_then(|id| self.leases.get(id)).is_some_and(is_over)
+            && self.fleet.homes(instance).is_empty()
     }
 
     /// Evacuates all that a host which is down has lost, and whatever its moves turn out to have lost.

@@ -197,6 +197,12 @@ impl<'a> Claims<'a> {
         if claim.size_before.is_some() || claim.purpose == Purpose::Resume {
             return stays.find(|stay| stay.until > *claim.made.start());
         }
+        // An evacuee that goes back to a host takes over the guest that is left there.
+        if let Some(left) =
+            stays.clone().find(|it| it.state_at(claim.cast_at()).is_some()).filter(|_| claim.is_evacuation())
+        {
+            return Some(left);
+        }
         let stay = stays.find(|stay| stay.from() > claim.cast_at())?;
         let mut later = self
             .of_instance(claim.instance)

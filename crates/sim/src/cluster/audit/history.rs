@@ -128,8 +128,6 @@ pub struct Host<'a> {
     pub stays: Vec<Stay<'a>>,
     /// Each time that it was told that another host has one of its instances.
     pub supersessions: Vec<(Moment, String)>,
-    /// The shared storage that it reports.
-    pub storage: Option<String>,
 }
 
 pub struct Stay<'a> {
@@ -220,8 +218,8 @@ impl<'a> History<'a> {
         match fact {
             Fact::Zone { path } => self.zones.push(Zone { path: path.clone(), ..Zone::default() }),
             Fact::Host(layout) => {
-                let (reports, stays, supersessions, storage) = Default::default();
-                self.hosts.insert(&layout.name, Host { layout, reports, stays, supersessions, storage });
+                let (reports, stays, supersessions) = Default::default();
+                self.hosts.insert(&layout.name, Host { layout, reports, stays, supersessions });
             }
             &Fact::Configured { worker, config } => self.configs.push((moment, zone, worker, config)),
             Fact::Sent { host, body } => self.take_request(moment, zone, host, body),
@@ -325,7 +323,11 @@ impl<'a> History<'a> {
                 }
             }
             Fact::Alarm(alarm) => findings.violate(Promise::Soundness, moment, alarm.clone()),
-            Fact::EventDue { .. } | Fact::Halted { .. } | Fact::DriverFailed { .. } | Fact::Log(_) => {}
+            Fact::EventDue { .. }
+            | Fact::Disk { .. }
+            | Fact::Halted { .. }
+            | Fact::DriverFailed { .. }
+            | Fact::Log(_) => {}
         }
         Some(())
     }
@@ -374,9 +376,8 @@ impl<'a> History<'a> {
         args: &Value,
         findings: &mut Findings,
     ) -> Option<()> {
-        let (capabilities, host) = (&args["capabilities"], self.hosts.get_mut(args["host"].as_str()?)?);
-        host.storage = first_text([&capabilities["shared_storage"]]);
-        let earlier = &mut host.reports;
+        let (capabilities, earlier) =
+            (&args["capabilities"], &mut self.hosts.get_mut(args["host"].as_str()?)?.reports);
         let sequence = capabilities["sequence"].as_u64().unwrap_or(0);
         let is_stale = earlier.iter().any(|report| !report.is_lost && report.sequence > sequence);
         findings.coverage.count_if(Outcome::StaleReport, is_stale);

@@ -13,6 +13,7 @@ mod projects;
 mod resizes;
 mod solver;
 mod specs;
+mod storage;
 mod tree;
 
 use fastrand::Rng;
@@ -44,6 +45,7 @@ pub const ALL: &[Feature] = &[
     specs::FEATURE,
     hints::FEATURE,
     hardware::FEATURE,
+    storage::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,
