@@ -69,6 +69,7 @@ use jobs::Jobs;
 use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
 use leader::Leader;
 use leases::Leases;
+use leftovers::LeftoverSweep;
 use moves::MoveWatch;
 use nova::Nova;
 use outbox::{Owner, Sent};
@@ -102,6 +103,7 @@ struct Session {
     evictor: Evictor,
     starter: Starter,
     fencer: Fencer,
+    leftover_sweep: LeftoverSweep,
 }
 
 // Setting up.
@@ -322,6 +324,7 @@ impl Worker {
             self.session.move_watch.run(cx);
             self.session.evictor.run(cx);
             self.session.fencer.run(cx);
+            self.session.leftover_sweep.run(cx);
             self.session.leader.publish_events(cx);
             self.session.leader.resign_if_draining(cx);
         }

@@ -2,6 +2,8 @@
 //!
 //! It looks into the workers, but only to learn whether waiting longer could help. The audit judges.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::config::SERVICE_DOWN_SECONDS;
@@ -49,7 +51,9 @@ impl World {
             self.call(self.nodes[node].zone, "show_host", json!({"host": self.nodes[node].name}), |_, _| {});
         }
         if self.layout.evacuates {
-            (0..self.zones.len()).for_each(|zone| self.call(zone, "get_all", json!({}), |_, _| {}));
+            for zone in BTreeSet::from_iter(self.nodes.iter().map(|node| node.zone)) {
+                self.call(zone, "get_all", json!({}), |_, _| {});
+            }
         }
         let deadline = self.now + PATIENCE_MS;
         while self.unfinished_work().is_some() && self.now < deadline && steps_left > 0 {

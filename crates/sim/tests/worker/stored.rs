@@ -11,7 +11,7 @@ use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
     About, Account, Answered, Carryover, Cause, ClaimRef, Decision, Delegation, DeliveryNote, FORMAT,
-    Fencing, Handover, Header, HostId, Intent, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers,
+    Fencing, Handover, Header, HostId, Intent, LeaseEviction, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers,
     Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{
@@ -172,6 +172,23 @@ fn queue_two(cloud: &mut Cloud) {
     cloud.wait(2);
 }
 
+/// Fills a new host with two spot instances, and has one evicted for an instance and the other for leases.
+fn evict_two(cloud: &mut Cloud, host: &str) {
+    let [first, second, ordinary] = ["first", "second", "ordinary"].map(|it| format!("{it} on {host}"));
+    cloud.report(host, 128);
+    cloud.settle();
+    for (instance, priority) in [(&first, -1), (&second, 0)] {
+        let terms = json!({
+            "force_hosts": [host], "zonecast_preemptible": true, "zonecast_priority": priority, "zonecast_queue": 60,
+        });
+        assert_eq!(cloud.ask(&boot(instance, 64, terms), false)["reason"], json!(null));
+    }
+    cloud.serve(0, &boot(&ordinary, 64, json!({"force_hosts": [host]})), false);
+    let ledger = cloud.workers[0].ledger();
+    let (host, planned_at) = (ledger.hosts_named(host)[0], ledger.position());
+    append(cloud, Op::Evict(Box::new(LeaseEviction { host, victims: vec![second.into()], planned_at })));
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
     let alias = json!({"name": "gpu", "vendor_id": "10de", "product_id": "20b5"});
@@ -231,6 +248,7 @@ fn eventful_zone() -> Cloud {
     let mut other = Cloud::new(1, &[("far", 4096)]);
     let imported = boot("imported", 2048, json!({}));
     other.ask(&in_spec(imported, "instance_properties", json!({"key_data": "public"})), false);
+    evict_two(&mut other, "far spot");
     // Its leader has yet to publish this.
     other.report("farther", 1024);
     other.read_journal();
@@ -246,6 +264,7 @@ fn eventful_zone() -> Cloud {
     let (platform, report) = Default::default();
     let late = Carryover::Report { topic: "compute".into(), host: "big".into(), platform, report };
     append(&mut cloud, Op::Carryover(Box::new(late)));
+    evict_two(&mut cloud, "spot");
     mirror_a_node(&mut cloud);
     append(&mut cloud, Op::Fence(Box::new(Fencing { host: "unplugged".into(), heard_at: 0, failure: None })));
     append(&mut cloud, Op::Redelivery(key("poison"), DeliveryNote::Tried));
@@ -326,6 +345,7 @@ fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
             assert_eq!((vacancy.free_dedicated_cpus(), vacancy.free_devices_for(None)), (0, 0));
             assert!(ledger.guest_on("server", "nova").is_some());
             assert!(ledger.waiting_for("patient").is_some() && ledger.wait_queue().instance_count() == 1);
+            assert_eq!(ledger.evictions().iter().count(), 4);
         }
     }
 }

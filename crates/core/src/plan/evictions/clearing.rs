@@ -39,6 +39,9 @@ struct Spot<'a> {
 /// The victims on one host that make room for one instance, for two, and so on.
 type Ladder<'a> = (HostId, Vec<Vec<&'a Guest>>);
 
+/// A ladder's place among the ladders, and a place in that ladder.
+type Rung = (usize, usize);
+
 impl<'a> Clearing<'a> {
     pub fn new(planner: &Planner, ledger: &'a Ledger, request: &'a Request) -> Self {
         let context = Context::new(planner.view(ledger), request, "", &[], None);
@@ -212,8 +215,8 @@ impl<'a> Clearing<'a> {
 }
 
 /// The cheapest rungs, at most one of each ladder, that make room for `count` instances, or else for the most.
-fn cheapest(ladders: &[Ladder], count: usize) -> Vec<(usize, usize)> {
-    let mut by_count: Vec<Option<(Price, Vec<(usize, usize)>)>> = vec![None; count + 1];
+fn cheapest(ladders: &[Ladder], count: usize) -> Vec<Rung> {
+    let mut by_count: Vec<Option<(Price, Vec<Rung>)>> = vec![None; count + 1];
     by_count[0] = Some(Default::default());
     for (ladder, (_, rungs)) in ladders.iter().enumerate() {
         let prices: Vec<Price> = rungs.iter().map(|victims| Price::of(victims)).collect();

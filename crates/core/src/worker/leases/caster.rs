@@ -168,6 +168,10 @@ fn readiness(position: Position, command: &HostCommand, ledger: &Ledger) -> Read
             Readiness::Void
         }
         (_, Some(guest)) if guest.is_arriving() => Readiness::Early,
+        // An evacuee's build is cast by its own job, which this would overtake.
+        (_, Some(guest)) if host.lists_instances && !guest.is_listed() && ledger.is_evacuating(&guest.id) => {
+            Readiness::Early
+        }
         _ => Readiness::Due,
     }
 }

@@ -105,9 +105,9 @@ fn check_evacuee(room: &Room, event: &Event, findings: &mut Findings) -> Option<
     // The zone has been at rest since then, so the leader has had time to look.
     let since = history.trace.0.partition_point(|entry| entry.at + 1500 < history.time(list.sent[0]));
     let peak = room.at_most(since..=*moment, |_| true);
-    let storage = &history.hosts[host].storage;
+    let storage = &history.hosts[host].layout.storage;
     let mut hosts = history.hosts.iter().filter(|(_, other)| {
-        other.layout.zone == history.zone_of(host) && (storage.is_none() || other.storage == *storage)
+        other.layout.zone == history.zone_of(host) && (storage.is_none() || other.layout.storage == *storage)
     });
     let (free, _) = hosts.find(|(name, _)| peak.room(name, &new) > 0)?;
     findings.violate_unless(

@@ -14,6 +14,7 @@ mod capacity;
 mod casts;
 mod choice;
 mod claims;
+mod disks;
 mod evacuations;
 mod events;
 mod evictions;
@@ -58,6 +59,7 @@ labelled! {
         ReservationKept: "an accepted reservation keeps its room",
         LeaseEnds: "every lease ends, and leaves no guest",
         GuestsReturn: "a guest that was running returns after a boot or a crash, and no other does",
+        DisksKept: "a shared disk lasts as long as its instance, and an evacuee starts from it",
         SpotOnly: "only spot instances are evicted, each after its notice",
         NoNeedlessEviction: "no eviction is needless",
         NoLostWait: "a waiting request has its time, and is told how that ends",
@@ -120,6 +122,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     }
     capacity::check_guests(claims, findings);
     assignments::check_guests(claims, findings);
+    disks::check(claims, findings);
     events::check(history, findings);
     evictions::check(room, findings);
     if history.is_at_rest {

@@ -69,7 +69,8 @@ pub fn out_of_reach<'a>(history: &History<'a>, request: &Request) -> Vec<&'a str
     };
     let last = &history.hosts[&**last];
     let hosts = history.hosts.iter().filter(|(_, host)| {
-        host.layout.zone != last.layout.zone || (last.storage.is_some() && host.storage != last.storage)
+        host.layout.zone != last.layout.zone
+            || (last.layout.storage.is_some() && host.layout.storage != last.layout.storage)
     });
     hosts.map(|(name, _)| *name).collect()
 }

@@ -14,6 +14,7 @@ mod resizes;
 mod solver;
 mod specs;
 mod spot;
+mod storage;
 mod tree;
 mod waiting;
 
@@ -46,6 +47,7 @@ pub const ALL: &[Feature] = &[
     specs::FEATURE,
     hints::FEATURE,
     hardware::FEATURE,
+    storage::FEATURE,
     waiting::FEATURE,
     spot::FEATURE,
     solver::FEATURE,

@@ -68,3 +68,16 @@ fn a_host_that_fails_it_does_not_make_the_lease_start_again() {
     assert_eq!(cast["args"]["filter_properties"]["retry"]["hosts"], json!(["unplugged", "k"]));
     assert_eq!((site.host_of("class"), site.told("class")), (json!("k"), vec!["started"]));
 }
+
+#[test]
+fn what_is_left_of_it_on_its_old_host_is_cleared_once_the_lease_has_ended() {
+    let mut site = evacuated(&[("k", 4096)], |_| ());
+    let report = json!({"memory_mb": 4096, "memory_mb_used": 0, "instances": [], "leftovers": [site.instance_of("class")]});
+    site.cloud.describe("compute", "h", report);
+    let is_cleared =
+        |site: &Site| site.log.iter().any(|(_, method, host)| method == "clear_leftover" && host == "h");
+    site.run_to(39);
+    assert!(!is_cleared(&site));
+    site.run_to(55);
+    assert!(is_cleared(&site));
+}
