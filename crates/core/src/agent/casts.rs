@@ -121,7 +121,7 @@ impl Agent {
             return debug!(instance = &*instance, "ignored an old or repeated build");
         }
         self.resync_if_void(place);
-        let leftover = self.take_leftover(&wanted);
+        let leftover = self.take_leftover(&wanted, place);
         if let Some(entry) = self.state.guests.get_mut(&instance).filter(|entry| entry.is_wanted()) {
             entry.since = Some(place);
             if let Stage::Building { cast: older } = &mut entry.stage {

@@ -22,13 +22,21 @@ impl Agent {
     }
 
     /// Takes out the entry that an evacuee has from an earlier stay, so that it does not stand in its own way.
-    pub(super) fn take_leftover(&mut self, wanted: &Wanted) -> Option<Entry> {
+    pub(super) fn take_leftover(&mut self, wanted: &Wanted, place: Place) -> Option<Entry> {
         let evacuation = wanted.request.evacuation.as_ref()?;
         let entry = self.state.guests.get(&wanted.instance)?;
         let is_leftover = match entry.stage {
             Stage::Superseded => !entry.is_being_cleared(),
             // The host came back before the zone could tell it that the guest was lost.
             Stage::Built => evacuation.from == self.config.host && entry.leaving.is_none(),
+            // That build was lost with this host, and its CPUs and devices may be another's by now.
+            Stage::Building { .. } if entry.since < Some(place) => {
+                if !entry.has_old_disk && !self.has_begun_build(&wanted.instance) {
+                    self.forget(&wanted.instance);
+                    return None;
+                }
+                true
+            }
             _ => false,
         };
         // Another project may have used the id since, and must not get this disk.
@@ -36,6 +44,10 @@ impl Agent {
             return None;
         }
         self.state.guests.remove(&wanted.instance)
+    }
+
+    pub(super) fn has_begun_build(&self, instance: &str) -> bool {
+        self.actions.is_busy(instance) || self.surveys.status(instance).is_some()
     }
 
     /// Gives up a build that the driver has not begun. What it took over is a leftover again.

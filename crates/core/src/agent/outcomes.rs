@@ -26,6 +26,9 @@ impl Agent {
         // A delete may have replaced the steps meanwhile, and a cancel may have amended this one.
         if entry.steps.front().map(mem::discriminant) == Some(mem::discriminant(&action)) {
             entry.steps.pop_front();
+        } else if matches!((&action, &entry.stage), (Action::Build(_), Stage::Building { .. })) {
+            // It was the build of an earlier stay, which an evacuee has taken over.
+            return;
         }
         match (outcome, &action) {
             (Ok(()), _) | (Err(Error::Unsupported { .. }), Action::Receive { .. }) => {

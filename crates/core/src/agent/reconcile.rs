@@ -178,7 +178,7 @@ impl Agent {
     /// unless it is an evacuee's, whose disk another host may be taking by now.
     fn drop_build_unless_begun(&mut self, instance: &Name) {
         let entry = &self.state.guests[instance];
-        let has_begun = self.actions.is_busy(instance) || self.surveys.status(instance).is_some();
+        let has_begun = self.has_begun_build(instance);
         if matches!(entry.stage, Stage::Building { .. }) && (entry.has_old_disk || !has_begun) {
             warn!(instance = &**instance, "dropped a build from before the host was declared down");
             self.drop_build(instance);

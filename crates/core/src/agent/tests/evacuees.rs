@@ -160,3 +160,13 @@ fn an_order_to_clear_touches_no_instance_and_does_not_outlast_a_host_down() {
     rig.wait(30);
     assert_eq!((&*rig.doing(), rig.leftovers()), ("", vec!["vm"]));
 }
+
+#[test]
+fn an_evacuee_that_comes_back_while_its_lost_build_is_under_way_is_built_after_that() {
+    let mut rig = Rig::new();
+    rig.cast("run_instance", 1, evacuee(Value::Null));
+    assert_eq!(rig.doing(), "build vm");
+    rig.evacuate(5, json!({"from": "h1"}));
+    assert_eq!(rig.finish("vm"), ["build", "power off", "build"]);
+    assert_eq!(rig.listed(), "vm active");
+}
