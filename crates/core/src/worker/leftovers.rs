@@ -1,7 +1,5 @@
 //! Decides which of a host's leftovers no instance can need again, and tells the host to clear those.
 
-use bytes::Bytes;
-
 use super::context::Context;
 use super::job::{Job, Next};
 use super::{Destination, reply};
@@ -32,19 +30,19 @@ impl LeftoverSweep {
             ledger.hosts().iter().filter(|host| !host.profile.leftovers.is_empty() && is_in_touch(host))
         {
             for id in host.profile.leftovers.iter().filter(|id| ledger.has_ended_with_lease(id)) {
-                let (to, body) = order(id, true, host, ledger);
-                cx.outbox.publish(to, body, None);
+                order(id, true, host, cx);
             }
         }
     }
 }
 
-pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
-    let nodes = match cx.ledger.known_hosts(&call.host) {
-        Ok(nodes) => nodes.iter().map(|&id| cx.ledger.host(id)),
+pub fn clear(call: &ClearLeftovers, job: &Job, cx: &mut Context) -> Next {
+    let ledger = cx.ledger;
+    let nodes = match ledger.known_hosts(&call.host) {
+        Ok(nodes) => nodes.iter().map(|&id| ledger.host(id)),
         Err(error) => return reply::with(Err::<(), _>(error), job, cx),
     };
-    let (mut leftovers, mut messages) = (Vec::new(), Vec::new());
+    let mut leftovers = Vec::new();
     for host in nodes {
         // An order that waited in its queue might no longer be true when it was read.
         if !is_in_touch(host) {
@@ -59,19 +57,19 @@ pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
             let leftover = judge(id, host, cx.ledger);
             if leftover.fate.allows_clearing() && !call.dry_run {
                 let is_deleted = leftover.fate == LeftoverFate::Deleted || Sabotage::SharedDisks.is_on();
-                messages.push(order(id, is_deleted, host, cx.ledger));
+                order(id, is_deleted, host, cx);
             }
             leftovers.push(leftover);
         }
     }
-    messages.extend(reply::messages(Ok(&leftovers), job, cx.config));
-    Next::Reply(messages)
+    reply::with(Ok(leftovers), job, cx)
 }
 
-fn order(id: &Name, is_deleted: bool, host: &Host, ledger: &Ledger) -> (Destination, Bytes) {
+/// An order that is lost does no harm, since the host's reports go on naming the leftover.
+fn order(id: &Name, is_deleted: bool, host: &Host, cx: &mut Context) {
     let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
     let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
-    (to, notice.cast_at(Place::at(ledger.position())))
+    cx.outbox.publish(to, notice.cast_at(Place::at(cx.ledger.position())), None);
 }
 
 fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {

@@ -50,3 +50,12 @@ fn only_the_leftovers_that_no_instance_can_need_are_cleared() {
     come_back(&mut cloud);
     assert_eq!(cloud.clear_leftovers(false)[1], ["deleted true"], "the other copy's host is silent");
 }
+
+#[test]
+fn a_host_without_a_queue_does_not_get_the_call_rejected() {
+    let mut cloud = after_the_loss();
+    cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": ["deleted"]}));
+    cloud.without_queue = vec!["old"];
+    assert_eq!(cloud.clear_leftovers(false), [vec!["deleted deleted"], vec![]]);
+    assert_eq!(cloud.workers[0].stats().rejected, 0);
+}
