@@ -77,9 +77,9 @@ fn check_evacuee(room: &Room, event: &Event, findings: &mut Findings) -> Option<
         return None;
     }
     let (host, excuse) = (event.args["host"].as_str()?, excuse(claims, instance));
-    let lists =
+    let mut lists =
         history.requests.iter().filter(|it| it.ask.method == "get_all" && it.zone == history.zone_of(host));
-    let list = lists.last()?;
+    let list = lists.next_back()?;
     let (moment, reply) = list.replies.first()?;
     if !items(&reply["result"]["servers"]).any(|it| it["id"] == instance && it["state"] == "waiting") {
         let what = format!("{instance} is neither evacuated nor waiting");
