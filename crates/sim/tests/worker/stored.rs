@@ -240,6 +240,7 @@ fn eventful_zone() -> Cloud {
     };
     cloud.deliver(0, &lease("running", "now"), false);
     cloud.deliver(1, &lease("booked", "1970-01-02T00:00:00Z"), false);
+    evict_two(&mut cloud, "spot");
     queue_two(&mut cloud);
     cloud.wait(1);
     cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
@@ -264,7 +265,6 @@ fn eventful_zone() -> Cloud {
     let (platform, report) = Default::default();
     let late = Carryover::Report { topic: "compute".into(), host: "big".into(), platform, report };
     append(&mut cloud, Op::Carryover(Box::new(late)));
-    evict_two(&mut cloud, "spot");
     mirror_a_node(&mut cloud);
     append(&mut cloud, Op::Fence(Box::new(Fencing { host: "unplugged".into(), heard_at: 0, failure: None })));
     append(&mut cloud, Op::Redelivery(key("poison"), DeliveryNote::Tried));
