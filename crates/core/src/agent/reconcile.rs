@@ -155,8 +155,8 @@ impl Agent {
                 entry.leaving.as_ref().filter(|_| entry.is_migrating()).map(|it| &it.destination);
             let rival = elsewhere.get(&instance).filter(is_lost).map(|rival| &rival.host).or(adopter);
             match rival.filter(|&rival| destination != Some(rival)) {
-                // The answer is about the leftover, and was overtaken by the evacuee.
-                Some(_) if entry.has_old_disk && entry.since > Some(place) => {
+                // The answer is about an earlier stay, and was overtaken by the cast that brings it back.
+                Some(_) if !entry.is_superseded() && entry.since > Some(place) => {
                     self.ownership.recheck(instance)
                 }
                 Some(rival) => self.supersede(&instance, rival),
@@ -178,7 +178,7 @@ impl Agent {
     /// unless it is an evacuee's, whose disk another host may be taking by now.
     fn drop_build_unless_begun(&mut self, instance: &Name) {
         let entry = &self.state.guests[instance];
-        let has_begun = self.actions.is_busy(instance) || self.surveys.status(instance).is_some();
+        let has_begun = self.has_begun_build(instance);
         if matches!(entry.stage, Stage::Building { .. }) && (entry.has_old_disk || !has_begun) {
             warn!(instance = &**instance, "dropped a build from before the host was declared down");
             self.drop_build(instance);

@@ -5,18 +5,44 @@ use super::job::{Job, Next};
 use super::{Destination, reply};
 use crate::api::{ClearLeftovers, Leftover, LeftoverFate};
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{Host, Ledger};
+use crate::ledger::{Host, Ledger, Tick};
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::plan::roster::HostState;
 use crate::wire::Place;
 use crate::wire::node::Notice;
 
-pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
-    let nodes = match cx.ledger.known_hosts(&call.host) {
-        Ok(nodes) => nodes.iter().map(|&id| cx.ledger.host(id)),
+const SWEEP_TICKS: Tick = 10;
+
+/// The leader's clearing of the leftovers of leases that have ended, since a lease leaves no guest.
+#[derive(Default)]
+pub struct LeftoverSweep {
+    swept_at: Tick,
+}
+
+impl LeftoverSweep {
+    pub fn run(&mut self, cx: &mut Context) {
+        let ledger = cx.ledger;
+        if ledger.tick() < self.swept_at + SWEEP_TICKS {
+            return;
+        }
+        self.swept_at = ledger.tick();
+        for host in
+            ledger.hosts().iter().filter(|host| !host.profile.leftovers.is_empty() && is_in_touch(host))
+        {
+            for id in host.profile.leftovers.iter().filter(|id| ledger.has_ended_with_lease(id)) {
+                order(id, true, host, cx);
+            }
+        }
+    }
+}
+
+pub fn clear(call: &ClearLeftovers, job: &Job, cx: &mut Context) -> Next {
+    let ledger = cx.ledger;
+    let nodes = match ledger.known_hosts(&call.host) {
+        Ok(nodes) => nodes.iter().map(|&id| ledger.host(id)),
         Err(error) => return reply::with(Err::<(), _>(error), job, cx),
     };
-    let (mut leftovers, mut messages) = (Vec::new(), Vec::new());
+    let mut leftovers = Vec::new();
     for host in nodes {
         // An order that waited in its queue might no longer be true when it was read.
         if !is_in_touch(host) {
@@ -31,15 +57,19 @@ pub fn clear(call: &ClearLeftovers, job: &Job, cx: &Context) -> Next {
             let leftover = judge(id, host, cx.ledger);
             if leftover.fate.allows_clearing() && !call.dry_run {
                 let is_deleted = leftover.fate == LeftoverFate::Deleted || Sabotage::SharedDisks.is_on();
-                let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
-                let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
-                messages.push((to, notice.cast_at(Place::at(cx.ledger.position()))));
+                order(id, is_deleted, host, cx);
             }
             leftovers.push(leftover);
         }
     }
-    messages.extend(reply::messages(Ok(&leftovers), job, cx.config));
-    Next::Reply(messages)
+    reply::with(Ok(leftovers), job, cx)
+}
+
+/// An order that is lost does no harm, since the host's reports go on naming the leftover.
+fn order(id: &Name, is_deleted: bool, host: &Host, cx: &mut Context) {
+    let notice = Notice::ClearLeftover { instance_uuid: id.clone(), is_deleted };
+    let to = Destination::Host { topic: host.topic.clone(), host: host.name.clone() };
+    cx.outbox.publish(to, notice.cast_at(Place::at(cx.ledger.position())), None);
 }
 
 fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {

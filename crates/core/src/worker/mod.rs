@@ -67,6 +67,7 @@ use jobs::Jobs;
 use journal::{JournalClient, Phase, Reading, Waiter, Waiters};
 use leader::Leader;
 use leases::Leases;
+use leftovers::LeftoverSweep;
 use moves::MoveWatch;
 use nova::Nova;
 use outbox::{Owner, Sent};
@@ -99,6 +100,7 @@ struct Session {
     move_watch: MoveWatch,
     starter: Starter,
     fencer: Fencer,
+    leftover_sweep: LeftoverSweep,
 }
 
 // Setting up.
@@ -318,6 +320,7 @@ impl Worker {
             self.leases.cast_commands(cx);
             self.session.move_watch.run(cx);
             self.session.fencer.run(cx);
+            self.session.leftover_sweep.run(cx);
             self.session.leader.publish_events(cx);
             self.session.leader.resign_if_draining(cx);
         }

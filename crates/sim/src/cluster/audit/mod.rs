@@ -15,6 +15,7 @@ mod casts;
 mod choice;
 mod claims;
 mod disks;
+mod evacuations;
 mod events;
 mod fates;
 mod groups;
@@ -111,6 +112,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
         specs::check(room, claim, findings);
         quotas::check(room, claim, findings);
         choice::check(room, claim, findings);
+        evacuations::check_claim(claims, claim, findings);
     }
     capacity::check_guests(claims, findings);
     assignments::check_guests(claims, findings);
@@ -118,6 +120,7 @@ pub fn audit(trace: &Trace, coverage: &mut Coverage) -> Vec<Violation> {
     events::check(history, findings);
     if history.is_at_rest {
         accounts::check(claims, findings);
+        evacuations::check_at_rest(room, findings);
         fates::check(claims, findings);
         leases::check(claims, findings);
         restarts::check(claims, findings);
