@@ -12,7 +12,7 @@ use crate::cli::client::ZoneClient;
 use crate::cli::render::{BAD, NORMAL, Plain, Table, counted, output, remark, some_of};
 use crate::model::Name;
 
-const POLL_PAUSE: Duration = Duration::from_millis(250);
+const POLL_PAUSE: Duration = Duration::from_millis(500);
 
 /// Warns of what a rehearsal shows that the instances will lose.
 pub fn warn(rehearsal: &EvacuationReply) {
@@ -30,7 +30,7 @@ pub fn warn(rehearsal: &EvacuationReply) {
     }
     if let Some(names) = names_where(|it| !it.missing.is_empty()) {
         remark(format_args!(
-            "These lack some launch arguments, which are kept only under a build_plan_encryption_key: {}",
+            "These lack some launch arguments, which were too large to keep, or which no build_plan_encryption_key seals or opens: {}",
             Plain(&names)
         ));
     }
@@ -73,7 +73,7 @@ pub fn report(
     }
     let count = |state| reply.instances.iter().filter(|it| it.state == state).count();
     if count(EvacueeState::Failed) > 0 {
-        Err(anyhow!("some builds failed; run the command again to retry them").into())
+        Err(anyhow!("some builds failed; run the command again to retry them on the same hosts").into())
     } else if count(EvacueeState::Lost) > 0 {
         Err(ExitReason::Refused)
     } else if count(EvacueeState::Waiting) > 0 {

@@ -154,10 +154,15 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
     if platform.moves_devices_cold {
         capabilities["moves_devices_cold"] = true.into();
     }
-    let leftovers = state.guests.values().filter(|entry| entry.is_superseded());
-    let leftovers: Vec<_> = leftovers.map(|entry| &entry.guest.uuid).take(MAX_LISTED).collect();
-    if !leftovers.is_empty() {
-        capabilities["leftovers"] = json!(leftovers);
+    let ids_of = |is_meant: &dyn Fn(&Entry) -> bool| -> Vec<_> {
+        state.guests.values().filter(|it| is_meant(it)).map(|it| &it.guest.uuid).take(MAX_LISTED).collect()
+    };
+    let is_to_start =
+        |it: &Entry| surveys.power(&it.guest.uuid) == Some(Power::Stopped) && it.is_meant_to_run();
+    for (key, ids) in [("leftovers", ids_of(&Entry::is_superseded)), ("to_start", ids_of(&is_to_start))] {
+        if !ids.is_empty() {
+            capabilities[key] = json!(ids);
+        }
     }
     if let Some(storage) = &platform.shared_storage {
         capabilities["shared_storage"] = json!(storage);

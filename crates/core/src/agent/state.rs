@@ -231,6 +231,13 @@ impl Entry {
         matches!(self.stage, Stage::Superseded)
     }
 
+    /// Whether the guest will run once its steps and its move are done, and any start that it is owed.
+    pub fn is_meant_to_run(&self) -> bool {
+        let after_steps = self.steps.iter().rev().find_map(Action::leaves).map(Power::is_running);
+        let after_move = self.leaving.as_ref().is_some_and(|leaving| leaving.arrival.start);
+        self.is_wanted() && (after_move || after_steps.unwrap_or(self.autostart.is_to_run()))
+    }
+
     /// Whether its next step takes room that a lease's guest may still be leaving.
     pub fn needs_room(&self) -> bool {
         match self.steps.front() {

@@ -1,7 +1,6 @@
 //! The greedy mapper: which host takes which VM, for a given interval.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use super::Moment;
@@ -26,13 +25,15 @@ struct Vacancy {
     host: HostNumber,
     room: Room,
     vms: u32,
+    seated: u32,
     /// How many more it may take if its spot instances leave.
     vms_by_eviction: u32,
 }
 
 impl Vacancy {
-    fn evicting(self) -> Self {
-        Self { vms: self.vms + self.vms_by_eviction, vms_by_eviction: 0, ..self }
+    fn evicting(self, most_vms: u32) -> Self {
+        let more = self.vms_by_eviction.min(most_vms);
+        Self { vms: self.vms + more, vms_by_eviction: self.vms_by_eviction - more, ..self }
     }
 }
 
@@ -109,7 +110,7 @@ impl Moment<'_> {
             let (count, lease) = (entry.demand.vm_count as u32, &entry.lease);
             let (free, mut taken): (Vec<_>, Vec<_>) =
                 hosts.into_iter().partition(|&host| self.room_beside_spot(entry, host, window) >= count);
-            taken.sort_by_cached_key(|&host| self.rules.eviction_rank(self.calendar, lease, host, window));
+            taken.sort_by_cached_key(|&host| self.rules.eviction_rank(self.calendar, lease, host, window, count));
             return free.into_iter().chain(taken).find_map(|host| self.pack(entry, window, &[], [host]));
         }
         self.pack(entry, window, homes, hosts)
@@ -130,7 +131,7 @@ impl Moment<'_> {
             let most = self.most_vms(entry, host, window);
             let vms = most.min(self.room_beside_spot(entry, host, window));
             let vms_by_eviction = if may_evict { most - vms } else { 0 };
-            Vacancy { host, room: table.room(host, window), vms, vms_by_eviction }
+            Vacancy { host, room: table.room(host, window), vms, seated: 0, vms_by_eviction }
         };
         let mut seats = vec![None; entry.demand.vm_count];
         let mut instances = vec![0; entry.demand.entry_count];
@@ -138,6 +139,7 @@ impl Moment<'_> {
             let fits =
                 vacancy.vms > 0 && table.take(&mut vacancy.room, shape, &mut instances[shape.entries(vm)]);
             vacancy.vms -= u32::from(fits);
+            vacancy.seated += u32::from(fits);
             fits.then_some(vacancy.host)
         };
         let shapes = self.largest_first(entry);
@@ -146,12 +148,12 @@ impl Moment<'_> {
         let mut visited = BTreeMap::new();
         for (shape, vm) in vms().take(homes.len()) {
             seats[vm] =
-                admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting()), shape, vm);
+                admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting(u32::MAX)), shape, vm);
         }
         let mut vacancies =
             hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));
         let mut current = vacancies.next();
-        let (mut passed, mut is_evicting) = (Vec::new(), false);
+        let (mut passed, mut shares) = (VecDeque::new(), None);
         for (shape, vm) in vms() {
             while seats[vm].is_none() {
                 seats[vm] = admit(current.as_mut()?, shape, vm);
@@ -161,11 +163,13 @@ impl Moment<'_> {
                 passed.extend(current.take().filter(|vacancy| vacancy.vms_by_eviction > 0));
                 current = vacancies.next();
                 if current.is_none() {
-                    if !std::mem::replace(&mut is_evicting, true) {
-                        let rank = |host| self.rules.eviction_rank(self.calendar, &entry.lease, host, window);
-                        passed.sort_by_cached_key(|vacancy| Reverse((rank(vacancy.host), vacancy.host)));
-                    }
-                    current = passed.pop().map(Vacancy::evicting);
+                    let shares = shares.get_or_insert_with(|| {
+                        let missing = seats.iter().filter(|seat| seat.is_none()).count();
+                        self.order_evictions(entry, window, passed.make_contiguous(), missing)
+                    });
+                    let next = passed.pop_front()?;
+                    let share = shares.remove(&next.host).unwrap_or(u32::MAX);
+                    current = Some(next.evicting(share));
                 }
             }
         }
@@ -173,6 +177,30 @@ impl Moment<'_> {
             instances = Vec::new();
         }
         Some(Seating { hosts: seats.into_iter().flatten().collect(), instances, spares: Vec::new() })
+    }
+
+    /// Puts first the hosts on which `missing` VMs cost the fewest spot instances, and returns how many each takes.
+    fn order_evictions(
+        &self,
+        entry: &Entry,
+        window: &Range<Seconds>,
+        vacancies: &mut [Vacancy],
+        missing: usize,
+    ) -> BTreeMap<HostNumber, u32> {
+        let (rules, lease) = (self.rules, &entry.lease);
+        vacancies.sort_by_cached_key(|it| (rules.eviction_rank(self.calendar, lease, it.host, window, it.seated + 1), it.host));
+        let hosts: Vec<_> =
+            vacancies.iter().map(|it| (it.host, it.seated..it.seated.saturating_add(it.vms_by_eviction))).collect();
+        let shares = rules.cheapest_evictions(self.calendar, lease, &hosts, window, missing);
+        vacancies.sort_by_key(|it| !shares.contains_key(&it.host));
+        shares
+    }
+
+    /// Whether a lease's VMs could stay for `window` without the room of spot instances that cannot leave in time.
+    pub(super) fn can_stay_beside_spot(&self, entry: &Entry, seating: &Seating, window: &Range<Seconds>) -> bool {
+        let early = window.start..window.end.min(self.rules.soonest_after_eviction());
+        let has_room = |&host| self.room_beside_spot(entry, host, &early) >= count_on(&seating.hosts, host);
+        early.is_empty() || BTreeSet::from_iter(&*seating.hosts).into_iter().all(has_room)
     }
 
     pub(super) fn most_vms(&self, entry: &Entry, host: HostNumber, window: &Range<Seconds>) -> u32 {

@@ -43,6 +43,7 @@ mod update;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -76,9 +77,26 @@ pub trait HostRules {
         false
     }
 
-    /// Orders hosts by what it would cost to evict for one VM more than fit. The lowest is first.
-    fn eviction_rank(&self, _: &Calendar, _: &Lease, _: HostNumber, _: &Range<Seconds>) -> (u32, i32) {
+    /// Orders hosts by what it would cost to evict for so many VMs. The lowest is first.
+    fn eviction_rank(&self, _: &Calendar, _: &Lease, _: HostNumber, _: &Range<Seconds>, _vms: u32) -> (u32, i32) {
         (0, 0)
+    }
+
+    /// How many of `count` VMs each host should evict for. Each comes with the VMs that it has, and the most.
+    fn cheapest_evictions(
+        &self,
+        _: &Calendar,
+        _: &Lease,
+        _hosts: &[(HostNumber, Range<u32>)],
+        _: &Range<Seconds>,
+        _count: usize,
+    ) -> BTreeMap<HostNumber, u32> {
+        BTreeMap::new()
+    }
+
+    /// When the spot instances would be gone that had their notice now.
+    fn soonest_after_eviction(&self) -> Seconds {
+        0
     }
 
     /// Whether all of a lease's VMs must share a host.

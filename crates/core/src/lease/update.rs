@@ -69,7 +69,11 @@ impl Moment<'_> {
     fn stretch(&mut self, id: LeaseId, run: Run) -> Result<(), Denial> {
         let entry = self.entry(id);
         let added = entry.lease.runs[0].end..run.end;
-        let seat = |moment: &Self| moment.can_stay(&entry, &run.seating, &added).then(|| run.seating.clone());
+        let seat = |moment: &Self| {
+            let can_stay = moment.can_stay(&entry, &run.seating, &added)
+                && moment.can_stay_beside_spot(&entry, &run.seating, &added);
+            can_stay.then(|| run.seating.clone())
+        };
         let take = |moment: &mut Self, _| {
             moment.edit(id, |lease| lease.runs[0] = run.clone());
             Ok(())

@@ -53,6 +53,10 @@ impl FailedInstance {
         self.failure.class == FailureClass::HostLost
     }
 
+    fn was_ever_lost(&self) -> bool {
+        self.is_lost() || self.evacuation.is_some()
+    }
+
     /// If it was lost in a move, either end may still have its guest.
     fn supersede(&mut self) {
         let dead = self.evacuation.as_ref().map(|evacuation| &evacuation.from);
@@ -95,7 +99,7 @@ impl FailedInstances {
             None => {}
         }
         self.remove(&instance.id);
-        let queue = &mut self.oldest_first[usize::from(instance.is_lost())];
+        let queue = &mut self.oldest_first[usize::from(instance.was_ever_lost())];
         queue.insert((instance.position, instance.id.clone()));
         self.by_id.insert(instance.id.clone(), instance);
         if queue.len() > MAX_KEPT
@@ -148,13 +152,31 @@ impl FailedInstances {
 
     /// Notes that the instance has ended, so that no evacuation brings it back.
     pub fn forget_evacuation(&mut self, id: &str) {
-        let Some(instance) = self.by_id.get_mut(id) else { return };
-        (instance.evacuation, instance.is_evacuating) = (None, false);
+        if let Some(instance) = self.by_id.get(id).filter(|it| it.evacuation.is_some()).cloned() {
+            self.remove(id);
+            self.insert(FailedInstance { evacuation: None, is_evacuating: false, ..instance });
+        }
+    }
+
+    /// Forgets which hosts have failed an evacuee. Returns its evacuation if any had.
+    pub fn pardon_hosts(&mut self, id: &str) -> Option<Evacuation> {
+        let evacuation = self.by_id.get_mut(id)?.evacuation.as_mut().filter(|it| !it.failed_on.is_empty())?;
+        evacuation.failed_on.clear();
+        Some(evacuation.clone())
+    }
+
+    /// Notes that a new request for the id waits. It may never be built, so a lost instance stays lost.
+    pub fn note_wait(&mut self, id: &str) {
+        match self.by_id.get_mut(id) {
+            Some(instance) if instance.evacuation.is_some() && !instance.is_replaced => instance.supersede(),
+            _ => self.note_replacement(id, None),
+        }
     }
 
     fn remove(&mut self, id: &str) {
         if let Some(instance) = self.by_id.remove(id) {
-            self.oldest_first[usize::from(instance.is_lost())].remove(&(instance.position, instance.id));
+            self.oldest_first[usize::from(instance.was_ever_lost())]
+                .remove(&(instance.position, instance.id));
         }
     }
 

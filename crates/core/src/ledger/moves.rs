@@ -39,6 +39,9 @@ pub struct Move {
     /// Its source lost the guest before any report showed it as built, so a reschedule may follow.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_unbuilt: bool,
+    /// The guest was off when the move began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_stopped: bool,
 }
 
 /// A guest may end a resize with either size, so until then it is charged the larger of each amount.

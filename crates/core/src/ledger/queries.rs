@@ -514,7 +514,7 @@ impl Ledger {
 
     /// What each child owes. It reads every outcome, so it is for an operator's question.
     pub fn handed(&self) -> BTreeMap<Name, Handed> {
-        tree::handed(self.outcomes.all(), self.now())
+        tree::handed(self.outcomes.all(), self.longest_eviction(), self.now())
     }
 
     /// How many requests hold room, wait for a child, or have instances left over. It reads every outcome.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::leases::Launch;
 use super::{Position, Refused, Tick};
@@ -92,7 +93,10 @@ pub struct WaitQueue {
     by_key: HashMap<RequestKey, WaitingRequest>,
     turns: BTreeSet<Turn>,
     expiries: BTreeSet<(Tick, RequestKey)>,
-    by_instance: HashMap<Name, RequestKey>,
+    /// An instance that has started may lose its room again, and so be in a later request too.
+    by_instance: HashMap<Name, SmallVec<[RequestKey; 1]>>,
+    /// The class and key of each that no plan has been made for.
+    untried: BTreeSet<(RequestKey, RequestKey)>,
     evacuees_by_bond: HashMap<Tie, BTreeSet<RequestKey>>,
     total: Size,
     by_project: HashMap<Option<Name>, Size>,
@@ -122,15 +126,10 @@ impl WaitingRequest {
         self.launch.as_ref().map_or(0, Launch::bytes)
     }
 
-    /// What may bind an evacuee to others: its server group, and the instances that it must be beside.
+    /// What may bind an evacuee to others.
     fn bonds(&self) -> Vec<Tie> {
-        self.evacuation.as_ref().map(|_| bonds_of(&self.spec)).unwrap_or_default()
+        if self.evacuation.is_some() { self.spec.bonds(&self.instances[0]) } else { Vec::new() }
     }
-}
-
-fn bonds_of(spec: &InstanceSpec) -> Vec<Tie> {
-    let named = spec.hint("same_host").iter().cloned().map(Tie::Instance);
-    named.chain(spec.group_key().map(Tie::Group)).collect()
 }
 
 impl Size {
@@ -167,22 +166,19 @@ impl WaitQueue {
     }
 
     pub fn of_instance(&self, instance: &str) -> Option<&WaitingRequest> {
-        self.get(*self.by_instance.get(instance)?)
+        let requests = self.by_instance.get(instance)?.iter().map(|key| &self.by_key[key]);
+        requests.max_by_key(|request| (request.joined_at, request.key()))
+    }
+
+    /// The keys of the requests of a class that no plan has been made for.
+    pub fn untried_in(&self, class: RequestKey) -> impl Iterator<Item = RequestKey> {
+        let rest = self.untried.range((class, RequestKey::default())..);
+        rest.take_while(move |it| it.0 == class).map(|it| it.1)
     }
 
     /// The evacuees that have this bond.
     pub fn evacuees_with(&self, bond: &Tie) -> impl Iterator<Item = &WaitingRequest> + use<'_> {
         self.evacuees_by_bond.get(bond).into_iter().flatten().map(|key| &self.by_key[key])
-    }
-
-    /// The evacuees that an instance names in `same_host`, that name it there, or that are in its server group.
-    pub fn tied_evacuees(&self, instance: &Name, spec: &InstanceSpec) -> Vec<&WaitingRequest> {
-        let named = spec.hint("same_host").iter().filter_map(|id| self.of_instance(id));
-        let bonds = [Tie::Instance(instance.clone())].into_iter().chain(spec.group_key().map(Tie::Group));
-        named
-            .filter(|it| it.evacuation.is_some())
-            .chain(bonds.flat_map(|it| self.evacuees_with(&it)))
-            .collect()
     }
 
     /// In turn.
@@ -228,11 +224,8 @@ impl WaitQueue {
             .bonds()
             .into_iter()
             .for_each(|bond| _ = self.evacuees_by_bond.entry(bond).or_default().insert(key));
-        for id in &request.instances {
-            if self.of_instance(id).is_none_or(|other| other.joined_at <= request.joined_at) {
-                self.by_instance.insert(id.clone(), key);
-            }
-        }
+        request.instances.iter().for_each(|id| self.by_instance.entry(id.clone()).or_default().push(key));
+        self.untried.extend(request.is_untried.then_some((request.class, key)));
         self.total = self.total.plus(&request);
         let own = self.by_project.entry(request.spec.project.clone()).or_default();
         *own = own.plus(&request);
@@ -243,10 +236,13 @@ impl WaitQueue {
         let request = self.by_key.remove(&key)?;
         self.turns.remove(&request.turn());
         self.expiries.remove(&(request.expires_at, key));
-        // An instance that has started may have lost its room again, and be in a later request.
+        self.untried.remove(&(request.class, key));
         for id in &request.instances {
-            if self.by_instance.get(id) == Some(&key) {
-                self.by_instance.remove(id);
+            if let Entry::Occupied(mut keys) = self.by_instance.entry(id.clone()) {
+                keys.get_mut().retain(|other| *other != key);
+                if keys.get().is_empty() {
+                    keys.remove();
+                }
             }
         }
         for bond in request.bonds() {
@@ -265,8 +261,12 @@ impl WaitQueue {
         Some(request)
     }
 
+    /// Those of its class that have not been tried would lack the same.
     pub(super) fn set_lacks(&mut self, key: RequestKey, lacks: &Refused) {
-        if let Some(request) = self.by_key.get_mut(&key) {
+        let Some(class) = self.get(key).map(|request| request.class) else { return };
+        for key in self.untried_in(class).chain([key]).collect::<Vec<_>>() {
+            self.untried.remove(&(class, key));
+            let request = self.by_key.get_mut(&key).expect("the index has only requests of the queue");
             (request.lacks, request.is_untried) = (lacks.clone(), false);
         }
     }

@@ -103,6 +103,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub leftovers: Vec<Name>,
+    /// The guests that it lists as stopped, and is yet to start.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub to_start: Vec<Name>,
     /// The report's version was 2.4 or later, so the host accepts casts that name a `node`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]

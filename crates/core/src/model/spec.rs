@@ -152,6 +152,12 @@ impl InstanceSpec {
         Some(Group { id: self.group.clone()?, owner: self.group_owner(), ..Group::default() })
     }
 
+    /// Two instances can have to share a host only if they have one of these in common.
+    pub fn bonds(&self, id: &Name) -> Vec<Tie> {
+        let named = self.hint("same_host").iter().chain([id]).cloned().map(Tie::Instance);
+        named.chain(self.group_key().map(Tie::Group)).collect()
+    }
+
     pub fn group_key(&self) -> Option<GroupKey> {
         Some(GroupKey::new(self.group.as_ref()?, self.group_owner().as_deref()))
     }

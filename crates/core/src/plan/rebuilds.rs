@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::kept_spec::Replan;
 use super::together::Mover;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{Ledger, Obstacle, WaitingRequest};
-use crate::model::{ApiError, ErrorClass, InstanceSpec, Journey, Name, Request};
+use crate::model::{ApiError, ErrorClass, InstanceSpec, Journey, Name, Request, Tie};
 
 impl Planner {
     pub(super) fn plan_rebuild(
@@ -18,6 +20,9 @@ impl Planner {
     ) -> Result<Plan, ApiError> {
         let view = self.view(ledger);
         let id = &request.instances[0];
+        if request.evacuation.is_some() && !ledger.is_evacuating(id) && !view.is_placed(id) {
+            return Err(ApiError::new(ErrorClass::InstanceNotFound, "its evacuation has ended"));
+        }
         let kept = request.kept.clone();
         let spec = kept.unwrap_or_else(|| Arc::new(InstanceSpec::of(&view.with_defaults(request))));
         if spec.lease_id.as_ref().is_some_and(|lease_id| !ledger.runs_in_lease(lease_id, id)) {
@@ -60,9 +65,15 @@ impl<'a> ClusterView<'a> {
         {
             return found;
         }
-        let mut next = vec![(id, spec)];
+        let (mut next, mut followed) = (vec![(id, spec)], HashSet::default());
         while let Some(one) = next.pop() {
-            for other in self.ledger().wait_queue().tied_evacuees(one.0, one.1) {
+            let is_new = |bond: &Tie| match bond {
+                // Every member leads to the same others.
+                Tie::Group(_) => self.affinity_group(one.1).is_some() && followed.insert(bond.clone()),
+                _ => true,
+            };
+            let bonds = one.1.bonds(one.0).into_iter().filter(is_new);
+            for other in bonds.flat_map(|bond| self.ledger().wait_queue().evacuees_with(&bond)) {
                 let other_id = &other.instances[0];
                 if other_id != id
                     && self.ledger().is_waiting(other)

@@ -46,7 +46,7 @@ impl FenceSettings {
 }
 
 /// One run of the fence program. Its arguments may hold a password, and so it has no `Debug`.
-pub struct Fence {
+pub struct FenceRun {
     pub host: Name,
     pub command: Vec<String>,
     pub timeout: Duration,
@@ -71,7 +71,7 @@ pub struct Fencer {
     spared_until: BTreeMap<Name, Duration>,
     /// The hosts that fell silent with too many others, and whose event has been published.
     crowded: BTreeSet<Name>,
-    due: Vec<Fence>,
+    due: Vec<FenceRun>,
 }
 
 impl Fencer {
@@ -115,7 +115,7 @@ impl Fencer {
         }
     }
 
-    pub fn take_due(&mut self) -> Vec<Fence> {
+    pub fn take_due(&mut self) -> Vec<FenceRun> {
         std::mem::take(&mut self.due)
     }
 
@@ -150,7 +150,7 @@ impl Fencer {
         let settings = &cx.config.fencing;
         let command = settings.command.iter().map(|word| word.replace(PLACEHOLDER, host)).collect();
         self.running.insert(host.clone(), heard_at);
-        self.due.push(Fence {
+        self.due.push(FenceRun {
             host: host.clone(),
             command,
             timeout: Duration::from_secs(settings.timeout.into()),

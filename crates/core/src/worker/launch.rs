@@ -39,29 +39,50 @@ pub fn keep_arguments(body: &[u8], cx: &mut Context) -> Option<Arc<KeptLaunch>> 
     if arguments.is_empty() {
         return None;
     }
+    let seal = |text: &[u8], cx: &mut Context| {
+        cx.sealer.seal_text(text, &cx.config.zones, cx.ledger).map(Launch::Sealed)
+    };
     let text = arguments.to_text();
     if text.len() <= MAX_ARGUMENT_BYTES
-        && let Some(sealed) = cx.sealer.seal_text(&text, &cx.config.zones, cx.ledger)
+        && let Some(sealed) = seal(&text, cx)
     {
-        let (arguments, kept) = (Some(Launch::Sealed(sealed)), arguments.names());
-        return Some(Arc::new(KeptLaunch { arguments, kept, missing: Vec::new() }));
+        return Some(Arc::new(KeptLaunch {
+            arguments: Some(sealed),
+            kept: arguments.names(),
+            missing: Vec::new(),
+        }));
     }
     let missing = arguments.take_secrets().names();
-    let text = Launch::Open(String::from_utf8_lossy(&arguments.to_text()).into());
-    let is_kept = !arguments.is_empty() && text.bytes() <= MAX_ARGUMENT_BYTES;
-    let launch = KeptLaunch { arguments: Some(text), kept: arguments.names(), missing };
-    Some(Arc::new(if is_kept { launch } else { launch.without_arguments() }))
+    let (text, kept) = (arguments.to_text(), arguments.names());
+    if arguments.is_empty() || text.len() > MAX_ARGUMENT_BYTES {
+        return Some(Arc::new(KeptLaunch { arguments: None, kept, missing }.without_arguments()));
+    }
+    let rest = seal(&text, cx).unwrap_or_else(|| Launch::Open(String::from_utf8_lossy(&text).into()));
+    Some(Arc::new(KeptLaunch { arguments: Some(rest), kept, missing }))
 }
 
-/// The arguments that an instance can be built with again, and the names of those that it lacks.
-pub fn recall(instance: &str, spec: &InstanceSpec, cx: &Context) -> (LaunchArguments, Vec<Name>) {
-    if let Some(lease_id) = &spec.lease_id {
-        let message = cx.ledger.leases().get(lease_id).and_then(|it| open(it.spec.launch.as_ref()?, cx));
-        return (message.map(|it| LaunchArguments::of_message(&it)).unwrap_or_default(), Vec::new());
-    }
-    let Some(launch) = cx.ledger.launch_of(instance) else { return Default::default() };
-    match launch.arguments.as_ref().and_then(|it| open(it, cx)) {
-        Some(text) => (LaunchArguments::of_text(&text), launch.missing.clone()),
-        None => (LaunchArguments::default(), launch.without_arguments().missing),
+/// The arguments that an instance can be built with again.
+pub fn recall(instance: &str, spec: &InstanceSpec, cx: &Context) -> LaunchArguments {
+    let arguments = match &spec.lease_id {
+        Some(lease_id) => {
+            let message = cx.ledger.leases().get(lease_id).and_then(|it| open(it.spec.launch.as_ref()?, cx));
+            message.map(|it| LaunchArguments::of_message(&it))
+        }
+        None => {
+            let text = cx.ledger.launch_of(instance).and_then(|it| open(it.arguments.as_ref()?, cx));
+            text.map(|it| LaunchArguments::of_text(&it))
+        }
+    };
+    arguments.unwrap_or_default()
+}
+
+/// The names of those that it lacks. A lease keeps all, or is refused.
+pub fn missing(instance: &str, spec: &InstanceSpec, cx: &Context) -> Vec<Name> {
+    match cx.ledger.launch_of(instance).filter(|_| spec.lease_id.is_none()) {
+        Some(launch) if launch.arguments.as_ref().is_some_and(|it| open(it, cx).is_some()) => {
+            launch.missing.clone()
+        }
+        Some(launch) => launch.without_arguments().missing,
+        None => Vec::new(),
     }
 }

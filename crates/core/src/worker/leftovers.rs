@@ -88,6 +88,8 @@ fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
         None => match ledger.whereabouts(id) {
             Some(child) if child.is_under_way() => LeftoverFate::Unsettled,
             Some(_) => LeftoverFate::Elsewhere,
+            // A host that lists nothing may have it.
+            None if ledger.may_outlive_its_host(id) => LeftoverFate::Elsewhere,
             None => LeftoverFate::Deleted,
         },
     };

@@ -42,7 +42,7 @@ use std::time::Duration;
 
 pub use batch::{Solve, Solved};
 pub use context::PageSize;
-pub use fencing::{Fence, FenceSettings};
+pub use fencing::{FenceRun, FenceSettings};
 pub use io::{
     Archive, Command, Delivery, DeliveryTag, Destination, Entry, FIRST_OWN_TAG, Input, Origin, Publication,
     PublicationId, RejectedQueue,
@@ -279,7 +279,7 @@ impl Worker {
 
     /// Takes the runs of the fence program that [`Self::advance`] has asked for. Answer each with [`Input::Fenced`],
     /// or kill it when the session ends.
-    pub fn take_fences(&mut self) -> Vec<Fence> {
+    pub fn take_fences(&mut self) -> Vec<FenceRun> {
         self.session.fencer.take_due()
     }
 

@@ -89,6 +89,7 @@ fn is_sent_back(own: &str, request: &Request, ledger: &Ledger) -> bool {
     let [instance] = &request.instances[..] else { return false };
     let is_own_failure = request.retry.hosts.last().is_some_and(|tried| *tried.host == *own);
     // For a lease, the message places nothing, and counts only against the host that it names.
-    let places_nothing = request.lease_id.is_some() && request.journey.is_none();
+    let places_nothing =
+        request.lease_id.is_some() && request.journey.is_none() && request.evacuation.is_none();
     is_own_failure && (places_nothing || ledger.was_claimed_on(instance, own, request.journey.is_some()))
 }

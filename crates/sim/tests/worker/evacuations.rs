@@ -254,17 +254,97 @@ fn a_host_that_returns_may_not_run_what_waits_until_that_is_placed_on_it() {
 }
 
 #[test]
-fn a_failed_build_is_rescheduled_and_a_repeat_retries_one_that_was_given_up() {
+fn an_evacuee_that_hosts_have_failed_waits_for_another_and_a_repeat_tries_them_again() {
     let mut cloud = doomed(1, &[ranked("a", 2048, 3)], &[("h", 8192), ("k", 4096)]);
     let spec = cloud.workers[0].view().kept_spec("a").cloned();
     cloud.evacuate("dead");
     cloud.send_back_last_build("h");
     assert_eq!(cloud.workers[0].view().kept_spec("a"), spec.as_ref());
     cloud.send_back_last_build("k");
+    cloud.wait(2);
     let rows = cloud.evacuees(false);
     assert_eq!((column(&rows, "state"), column(&rows, "reason")), (vec!["failed"], vec!["no luck"]));
+    assert_eq!((cloud.rebuilds().len(), cloud.workers[0].status().waiting), (2, 1));
+
     cloud.evacuate("dead");
+    assert_eq!(cloud.rebuilds(), ["a h", "a k", "a h"]);
+}
+
+#[test]
+fn an_evacuee_that_three_hosts_have_failed_waits_for_its_own_and_is_given_up_only_if_that_fails_too() {
+    let others = [("h", 8192), ("k", 6144), ("l", 4096), ("m", 2048)];
+    let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &others);
+    cloud.evacuate("dead");
+    ["h", "k", "l"].into_iter().for_each(|host| cloud.send_back_last_build(host));
+    cloud.wait(2);
     assert_eq!(cloud.rebuilds().len(), 3);
+    let is_given_up = |cloud: &Cloud| cloud.events.iter().any(|(_, it)| it.kind == "given_up");
+    assert!(!is_given_up(&cloud));
+
+    cloud.report("dead", 65536);
+    cloud.wait(2);
+    assert_eq!(cloud.rebuilds()[3..], ["a dead"]);
+    cloud.send_back_last_build("dead");
+    cloud.wait(2);
+    assert!(is_given_up(&cloud) && cloud.workers[0].status().waiting == 0);
+}
+
+#[test]
+fn an_evacuee_that_vanishes_is_built_once_more_even_if_its_host_then_sends_it_back() {
+    let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &[("h", 8192), ("k", 4096), ("l", 2048)]);
+    cloud.evacuate("dead");
+    let failure = zonecast_core::model::Failure::unexplained();
+    let back = wire::node::send_back(&cloud.casts()[0].1.to_string(), "h", &failure);
+    cloud.list("h", 8192, json!([{"uuid": "a", "state": "building"}]));
+    cloud.list("h", 8192, json!([]));
+    cloud.wait(2);
+    assert_eq!(cloud.ask(&serde_json::from_str(&back).unwrap(), false)["error"], "InstanceExists");
+    assert_eq!((cloud.rebuilds(), cloud.used_mb(["k", "l"])), (vec!["a h".into(), "a k".into()], [2048, 0]));
+}
+
+#[test]
+fn instances_tied_by_same_host_follow_each_other_so_that_no_other_takes_their_room() {
+    let beside = filtered(run_instance(&["b"], 1024), json!({"scheduler_hints": {"same_host": ["a"]}}));
+    let requests = [run_instance(&["a"], 3072), beside, run_instance(&["c"], 2048)];
+    let settings = json!({"filter_scheduler": {"enabled_filters": ["SameHostFilter"]}});
+    let mut cloud = Cloud::new(1, &[("dead", 65536)]).under(settings);
+    cloud.fill_dead_host(&requests, &[("h", 5120)]);
+    cloud.evacuate("dead");
+    assert_eq!(cloud.rebuilds(), ["a h", "b h"]);
+}
+
+#[test]
+fn one_attempt_tells_what_all_like_evacuees_lack() {
+    let ids: Vec<_> = (0..40).map(|n| format!("vm{n}")).collect();
+    let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+    let mut cloud = doomed(1, &[run_instance(&ids, 1024)], &[("h", 512)]);
+    let before = cloud.journal.len();
+    cloud.evacuate("dead");
+    assert_eq!(column(&cloud.evacuees(false), "state"), ["waiting"; 40]);
+    assert!(cloud.journal.len() - before < 20);
+}
+
+#[test]
+fn many_kinds_of_evacuee_that_wait_do_not_stop_the_queue() {
+    let requests: Vec<_> = (0..33).map(|n| run_instance(&[&format!("vm{n}")], 1500 + n)).collect();
+    let mut cloud = doomed(1, &requests, &[("small", 1024)]);
+    cloud.evacuate("dead");
+    cloud.ask(&queued(run_instance(&["late"], 512), 50, 0), false);
+    cloud.wait(3);
+    assert_eq!(cloud.rebuilds(), ["late small"]);
+}
+
+#[test]
+fn a_guest_that_its_host_was_yet_to_start_is_started() {
+    let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &[("h", 4096)]);
+    let listed = json!([{"uuid": "a", "state": "stopped"}]);
+    let report = json!({"memory_mb": 65536, "memory_mb_used": 0, "instances": listed, "to_start": ["a"]});
+    cloud.describe("compute", "dead", report);
+    cloud.evacuate("dead");
+    assert_eq!(
+        cloud.casts()[0].1["args"]["filter_properties"]["zonecast_evacuation"],
+        json!({"from": "dead"})
+    );
 }
 
 #[test]

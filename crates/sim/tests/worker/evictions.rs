@@ -219,3 +219,61 @@ fn a_priority_is_checked_without_a_queue_too() {
     assert_eq!(cloud.ask(&with(tenants, "_context_is_admin", json!(true)), false)["error"], json!(null));
     assert_eq!(cloud.workers[0].view().kept_spec("a").unwrap().priority, 1);
 }
+
+#[test]
+fn a_request_that_may_wait_does_so_if_its_victims_host_dies_and_there_is_no_other() {
+    for has_waited in [false, true] {
+        let mut cloud = Cloud::new(1, &[("h", 2048)]);
+        cloud.ask(&spot(run_instance(&["s"], 1024)), false);
+        has_waited.then(|| cloud.ask(&run_instance(&["blocker"], 1024), false));
+        cloud.serve(0, &queued(run_instance(&["a"], 2048), 500, 0), false);
+        cloud.run_listing(1, json!(["blocker", "s"]));
+        cloud.run_listing(2, json!(["s"]));
+        assert_eq!(cloud.told("s").last(), Some(&"evicting"));
+        cloud.sent.clear();
+
+        cloud.serve(0, &admin("host_down", json!({"host": "h"})), false);
+        cloud.wait(2);
+        assert_eq!((cloud.told("a"), cloud.workers[0].status().waiting), (vec!["waiting"], 1));
+        cloud.report("new", 2048);
+        cloud.wait(2);
+        assert_eq!(cloud.rebuilds(), ["a new"]);
+    }
+}
+
+#[test]
+fn nothing_counts_on_the_room_of_a_victim_that_its_host_never_deletes() {
+    let mut cloud = evicting(1);
+    cloud.run_listing(215, json!(["s"]));
+    assert_eq!(cloud.results().pop().unwrap()["error"], "NoValidHost");
+    cloud.report("k", 2048);
+    cloud.ask(&spot(run_instance(&["other"], 2048)), false);
+    assert_eq!(cloud.reply_of(run_instance(&["b"], 2048))["placements"][0]["host"], "k");
+}
+
+#[test]
+fn a_victim_on_a_host_that_lists_nothing_is_deleted_before_its_room_is_built_in() {
+    let mut cloud = Cloud::new(1, &[("h", 2048)]);
+    let run = |cloud: &mut Cloud, seconds| (0..seconds).for_each(|_| (cloud.report("h", 2048), cloud.wait(1)).1);
+    cloud.ask(&spot(run_instance(&["s"], 2048)), false);
+    run(&mut cloud, 170);
+    cloud.sent.clear();
+    cloud.serve(0, &ordinary(), false);
+    run(&mut cloud, 40);
+    assert_eq!(cloud.orders(), ["terminate s h"]);
+    run(&mut cloud, 90);
+    assert_eq!(cloud.orders(), ["terminate s h", "run a h"]);
+}
+
+#[test]
+fn many_waiting_requests_that_evict_do_not_stop_the_rest() {
+    let mut cloud = Cloud::new(1, &[("h", 301)]);
+    cloud.ask(&run_instance(&["blocker"], 301), false);
+    for n in 0..300 {
+        cloud.serve(0, &queued(run_instance(&[&format!("vm{n}")], 1), 500, 0), false);
+    }
+    cloud.report("k", 300);
+    cloud.serve(0, &spot(run_instance(&["s"], 300)), false);
+    cloud.wait(5);
+    assert_eq!((cloud.told("s").last(), cloud.used_mb(["k"])), (Some(&"evicting"), [600]));
+}

@@ -8,7 +8,7 @@ struct Rack {
     cloud: Cloud,
     live: Vec<&'static str>,
     /// The runs of the fence program, each with its worker and the second in which it began.
-    runs: Vec<(usize, u64, Fence)>,
+    runs: Vec<(usize, u64, FenceRun)>,
 }
 
 impl Rack {

@@ -59,3 +59,13 @@ fn a_host_without_a_queue_does_not_get_the_call_rejected() {
     assert_eq!(cloud.clear_leftovers(false), [vec!["deleted deleted"], vec![]]);
     assert_eq!(cloud.workers[0].stats().rejected, 0);
 }
+
+#[test]
+fn an_instance_does_not_count_as_deleted_because_a_request_for_its_id_has_expired() {
+    let mut cloud = after_the_loss();
+    cloud.ask(&queued(run_instance(&["lost"], 4096), 2, 0), false);
+    cloud.wait(5);
+    assert!(cloud.events.iter().any(|(_, it)| it.kind == "wait_expired"));
+    cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": ["lost"]}));
+    assert_eq!(cloud.clear_leftovers(false), [vec!["lost lost"], vec![]]);
+}

@@ -629,3 +629,22 @@ fn an_instance_that_was_moving_is_evacuated_only_once_the_other_end_lacks_it() {
         assert_eq!(pair.used_mb().iter().sum::<i64>(), 2048, "row {row}");
     }
 }
+
+#[test]
+fn an_instance_that_was_moving_is_evacuated_as_it_was_on_its_dead_source() {
+    let mut pair = Pair::new(true);
+    let listed = json!([{"uuid": "a", "state": "stopped"}]);
+    let report = json!({
+        "memory_mb": 8192, "memory_mb_used": 0, "instances": listed, "confirms_moves": true, "shared_storage": "nfs",
+    });
+    pair.cloud.describe("compute", "s", report);
+    pair.cloud.settle();
+    pair.ask(migrate("a", None));
+    ["s", "d"].into_iter().for_each(|host| _ = pair.begin(host, false));
+    pair.call("host_down", json!({"host": "s", "evacuate": true}), |_| ());
+    assert!(pair.state().is_undecided());
+    pair.tell("d", json!("miss"));
+
+    let evacuation = json!(pair.ledger().evacuee("a").unwrap().evacuation);
+    assert_eq!(evacuation, json!({"from": "s", "storage": "nfs", "stopped": true}));
+}

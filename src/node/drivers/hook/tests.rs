@@ -192,7 +192,7 @@ async fn a_bad_survey_is_an_error_and_never_an_empty_host() {
 async fn the_example_hook_runs_a_guest_through_its_life() {
     let example = Script::of(&[concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hook.py")]);
     let guest = guest("../a b");
-    let stopped = Evacuation { from: "h2".into(), storage: None, is_stopped: true };
+    let stopped = Evacuation { from: "h2".into(), is_stopped: true, ..Evacuation::default() };
     let steps = [
         (Action::Build(Launch::default()), Some(Power::Active)),
         (Action::Build(Launch::default()), Some(Power::Active)),

@@ -342,3 +342,13 @@ fn starts_that_outages_call_off_use_up_no_attempts() {
     rig.succeed("vm");
     assert_eq!((rig.cancelled.len(), rig.restarts()), (5, vec!["autostart vm".to_owned()]));
 }
+
+#[test]
+fn a_report_tells_a_guest_that_is_yet_to_start_from_one_that_was_stopped() {
+    let mut rig = Rig::running(&["off", "on"]);
+    rig.command("stop", "off", 3);
+    rig.succeed("off");
+    rig.reboot();
+    rig.wait(1);
+    assert_eq!((rig.listed(), &rig.report()["to_start"]), ("off stopped, on stopped".into(), &json!(["on"])));
+}

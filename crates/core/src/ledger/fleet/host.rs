@@ -150,6 +150,12 @@ impl Host {
         self.disabled_for.is_some() || self.profile.disabled
     }
 
+    /// Whether a guest is off, and its host does not mean to start it.
+    pub fn keeps_off(&self, guest: &Guest) -> bool {
+        guest.status.as_ref().and_then(|status| status.state()) == Some("stopped")
+            && !self.profile.to_start.contains(&guest.id)
+    }
+
     /// Whether an operator has declared it down, and it has not reported since.
     pub fn is_declared_down(&self) -> bool {
         self.declared_down.is_some_and(|down| !down.has_returned)

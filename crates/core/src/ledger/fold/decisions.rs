@@ -436,11 +436,9 @@ impl Ledger {
         if let Some(host) = named.filter(|_| homes.all(|id| claim_on(id).is_none())) {
             self.note_failure(host, Some(image.clone()), true);
             // That was not its end after all, since a reschedule follows this notice.
-            let is_overtaken = |ended: &FailedInstance| ended.failure == Failure::vanished();
-            if let Some(ended) = self.failed.get(instance).filter(|ended| is_overtaken(ended)) {
-                if ended.evacuation.is_some() {
-                    self.failed.begin_evacuation(instance);
-                }
+            let is_overtaken =
+                |ended: &FailedInstance| ended.failure == Failure::vanished() && ended.evacuation.is_none();
+            if self.failed.get(instance).is_some_and(is_overtaken) {
                 self.failed.forget(instance);
             }
         }

@@ -1,12 +1,13 @@
 //! Puts the instances that were lost with a host in the queue, to be built again on others.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
 
 use crate::ledger::leases::LeaseRecord;
 use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger, WaitingRequest};
-use crate::model::{Evacuation, Failure, FailureClass, GroupKey, GroupPolicy, Name, Request, Status};
+use crate::model::{Evacuation, Failure, FailureClass, GroupPolicy, Name, Request, Tie};
 
 /// Why an instance cannot be built again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +37,11 @@ impl Ledger {
     /// Whether an evacuation has been ordered for an instance, and it is neither built nor given up.
     pub fn is_evacuating(&self, instance: &str) -> bool {
         self.failed.get(instance).is_some_and(|failed| failed.is_evacuating)
+    }
+
+    /// Whether an instance was once lost with a host, and nothing has shown that it has been deleted since.
+    pub fn may_outlive_its_host(&self, instance: &str) -> bool {
+        self.failed.get(instance).is_some_and(|failed| failed.evacuation.is_some())
     }
 
     /// What is kept of an instance that is being evacuated, or could be.
@@ -90,39 +96,58 @@ impl Ledger {
         for id in self.hosts_named(host_name).to_vec() {
             self.fleet.note_evacuation(id);
         }
-        let lost = self.evacuees_of(host_name).map(|(failed, _)| failed.id.clone()).collect();
+        let lost: Vec<Name> = self.evacuees_of(host_name).map(|(failed, _)| failed.id.clone()).collect();
+        lost.iter().for_each(|id| self.pardon_failed_hosts(id));
         self.queue_evacuees(lost);
     }
 
-    /// Follows the loss of an instance, whose move may have ended after its host was evacuated.
-    pub(super) fn evacuate_latecomer(&mut self, instance: &Name) {
-        let lost = self.failed.get(instance).filter(|failed| failed.is_lost());
-        let from = lost.and_then(|failed| self.compute_host(&failed.evacuation.as_ref()?.from));
-        if from.and_then(|host| host.declared_down).is_some_and(|down| down.evacuates && !down.has_returned) {
+    /// An operator who repeats an evacuation may have mended the hosts that failed it.
+    fn pardon_failed_hosts(&mut self, instance: &Name) {
+        let Some(evacuation) = self.failed.pardon_hosts(instance) else { return };
+        if let Some(request) = self.waiting_for(instance).filter(|it| it.evacuation.is_some()).cloned() {
+            self.outcomes.record_stay(request.key(), self.position);
+            self.wait_queue.insert(WaitingRequest {
+                evacuation: Some(evacuation),
+                is_untried: true,
+                ..request
+            });
+        }
+    }
+
+    /// Follows the end of an instance. Its move may have ended after its host was evacuated, or it may be an evacuee
+    /// whose build has failed, and whose old host may no longer run it.
+    pub(super) fn evacuate_if_due(&mut self, instance: &Name) {
+        let Some(failed) = self.failed.get(instance) else { return };
+        let Some(evacuation) = &failed.evacuation else { return };
+        let down = self.compute_host(&evacuation.from).and_then(|host| host.declared_down);
+        let is_due = match failed.is_lost() {
+            true => down.is_some_and(|down| down.evacuates && !down.has_returned),
+            false => evacuation.has_hosts_to_try(),
+        };
+        if is_due {
             self.queue_evacuees(vec![instance.clone()]);
         }
     }
 
-    /// The largest go first, while there is most room. An affinity group's members follow each other, at the
-    /// highest of their priorities.
+    /// The largest go first, while there is most room. Those that may have to share a host follow each other, at
+    /// the highest of their priorities.
     fn queue_evacuees(&mut self, instances: Vec<Name>) {
-        let mut requests: Vec<_> = instances.iter().filter_map(|id| self.request_to_evacuate(id)).collect();
-        let named: HashSet<Name> = requests.iter().flat_map(|it| it.spec.named()).cloned().collect();
-        let mut units: HashMap<Option<GroupKey>, (i32, i64)> = HashMap::default();
-        for request in &requests {
-            let (priority, memory_mb) = units.entry(self.affinity_group(request)).or_insert((i32::MIN, 0));
-            *priority = request.priority.max(*priority);
-            *memory_mb = memory_mb.saturating_add(request.spec.size.memory_mb);
+        let requests = instances.iter().filter_map(|id| self.request_to_evacuate(id)).collect();
+        let mut units = self.units_of(requests);
+        for unit in &mut units {
+            let priority = unit.iter().map(|request| request.priority).max().unwrap_or(0);
+            unit.iter_mut().for_each(|request| request.priority = priority);
         }
-        let unit_of = |request: &WaitingRequest| match self.affinity_group(request) {
-            None => ((request.priority, request.spec.size.memory_mb), None),
-            group => (units[&group], group),
-        };
-        requests.iter_mut().for_each(|request| request.priority = unit_of(request).0.0);
-        requests.sort_by_cached_key(|request| (Reverse(unit_of(request).0), unit_of(request).1));
+        let memory_mb =
+            |unit: &[WaitingRequest]| unit.iter().map(|it| i128::from(it.spec.size.memory_mb)).sum::<i128>();
+        units.sort_by_cached_key(|unit| Reverse((unit[0].priority, memory_mb(unit))));
+        let requests = units.concat();
+        let named: HashSet<Name> = requests.iter().flat_map(|it| it.spec.named()).cloned().collect();
         for (mut request, rank) in requests.into_iter().zip(0..) {
             request.rank = rank;
-            if named.contains(&request.instances[0]) {
+            let has_failed = request.evacuation.as_ref().is_some_and(|it| !it.failed_on.is_empty());
+            // Hosts that would do for its like may not do for it.
+            if has_failed || named.contains(&request.instances[0]) {
                 request.class = request.key();
             }
             self.failed.begin_evacuation(&request.instances[0]);
@@ -130,16 +155,40 @@ impl Ledger {
         }
     }
 
+    /// Puts together the evacuees that an affinity group or `same_host` connects.
+    fn units_of(&self, requests: Vec<WaitingRequest>) -> Vec<Vec<WaitingRequest>> {
+        let ties = |request: &WaitingRequest| {
+            let mut ties = request.spec.bonds(&request.instances[0]);
+            ties.retain(|tie| !matches!(tie, Tie::Group(key) if self.group_policy(key) != Some(GroupPolicy::Affinity)));
+            ties
+        };
+        let mut holders: HashMap<Tie, Vec<usize>> = HashMap::default();
+        for (at, request) in requests.iter().enumerate() {
+            ties(request).into_iter().for_each(|tie| holders.entry(tie).or_default().push(at));
+        }
+        let count = requests.len();
+        let mut left: Vec<_> = requests.into_iter().map(Some).collect();
+        let unit_from = |first: usize| {
+            let (mut unit, mut next) = (Vec::new(), VecDeque::from([first]));
+            while let Some(at) = next.pop_front() {
+                let Some(request) = left[at].take() else { continue };
+                next.extend(ties(&request).iter().filter_map(|tie| holders.remove(tie)).flatten());
+                unit.push(request);
+            }
+            unit
+        };
+        (0..count).map(unit_from).filter(|unit| !unit.is_empty()).collect()
+    }
+
     fn request_to_evacuate(&self, id: &Name) -> Option<WaitingRequest> {
         let failed = self.failed_instance(id).filter(|failed| !failed.is_evacuating)?;
         let evacuation = failed.evacuation.as_ref().filter(|it| self.obstacle_to(failed, it).is_none())?;
-        let reason = "its host was declared down, and it is to be built again";
+        let reason = match failed.is_lost() {
+            true => "its host was declared down, and it is to be built again",
+            false => "its host was declared down, and another has failed to build it",
+        };
         let (spec, labels) = (failed.spec.clone()?, failed.labels.clone());
         Some(self.request_to_rebuild(id, spec, labels, Some(evacuation.clone()), reason))
-    }
-
-    fn affinity_group(&self, request: &WaitingRequest) -> Option<GroupKey> {
-        request.spec.group_key().filter(|key| self.group_policy(key) == Some(GroupPolicy::Affinity))
     }
 
     /// What an evacuation would start from, for a guest that is about to end with this failure.
@@ -149,25 +198,41 @@ impl Ledger {
         guest: &Guest,
         failure: &Failure,
     ) -> Option<Evacuation> {
-        let unfinished = self.unfinished_evacuation(&guest.id);
         if failure.class != FailureClass::HostLost {
-            return unfinished;
+            return self.evacuation_failed_on(&guest.id, [&self.host(host).name]);
         }
-        let moved =
-            self.moves.latest(&guest.id).into_iter().flat_map(|it| it.source.iter().chain([&it.destination]));
-        let mut ends = [self.host(host)].into_iter().chain(moved.filter_map(|name| self.compute_host(name)));
+        // The request that holds it places it again.
+        if self.is_held(guest) {
+            return None;
+        }
+        let moved = self.moves.latest(&guest.id);
+        let ends = moved.into_iter().flat_map(|it| it.source.iter().chain([&it.destination]));
+        let mut ends = [self.host(host)].into_iter().chain(ends.filter_map(|name| self.compute_host(name)));
         let dead = ends.find(|it| it.is_declared_down())?;
-        let has_disk = !guest.is_unbuilt() || guest.claim.is_some_and(|claim| claim.is_move);
-        let own = Evacuation {
-            from: dead.name.clone(),
-            storage: self.host(host).profile.shared_storage.clone().filter(|_| has_disk),
-            is_stopped: guest.status.as_ref().and_then(Status::state) == Some("stopped"),
-        };
-        Some(unfinished.map_or(own, |earlier| Evacuation { from: dead.name.clone(), ..earlier }))
+        let from = dead.name.clone();
+        if let Some(earlier) = self.evacuation_failed_on(&guest.id, []) {
+            return Some(Evacuation { from, failed_on: Default::default(), ..earlier });
+        }
+        let arrival = moved.filter(|_| guest.is_unbuilt() && guest.claim.is_some_and(|claim| claim.is_move));
+        let has_disk = arrival.map_or(!guest.is_unbuilt(), |it| !it.left_unbuilt);
+        Some(Evacuation {
+            from,
+            storage: if has_disk { dead.profile.shared_storage.clone() } else { None },
+            is_stopped: arrival.map_or(self.host(host).keeps_off(guest), |it| it.was_stopped),
+            failed_on: Default::default(),
+        })
     }
 
-    pub(super) fn unfinished_evacuation(&self, instance: &str) -> Option<Evacuation> {
-        self.failed.get(instance).filter(|failed| failed.is_evacuating)?.evacuation.clone()
+    /// The evacuation that is under way for an instance, once these hosts have failed to build it.
+    pub(super) fn evacuation_failed_on<'a>(
+        &self,
+        instance: &str,
+        hosts: impl IntoIterator<Item = &'a Name>,
+    ) -> Option<Evacuation> {
+        let mut evacuation =
+            self.failed.get(instance).filter(|failed| failed.is_evacuating)?.evacuation.clone()?;
+        evacuation.failed_on.extend(hosts.into_iter().cloned());
+        Some(evacuation)
     }
 
     /// Follows the refusal of an evacuee that no host has failed.

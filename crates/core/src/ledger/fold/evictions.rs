@@ -1,6 +1,6 @@
 //! Takes spot instances through their eviction: the notice, the delete, and the end of the wait for their room.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ledger::epoch::HostName;
 use crate::ledger::sabotage::Sabotage;
@@ -28,12 +28,39 @@ impl Ledger {
     pub fn may_evict(&self, host: HostId, guest: &Guest) -> bool {
         let is_spot = guest.is_spot() || (Sabotage::SpotOnly.is_on() && guest.lease_id().is_none());
         is_spot && self.fleet.homes(&guest.id) == [host] && !self.is_moving(&guest.id) && !self.is_held(guest)
+            && !self.is_stuck(host, &guest.id)
+    }
+
+    /// Whether a victim has outstayed its delete, so that nothing should count on its room.
+    fn is_stuck(&self, host: HostId, instance: &str) -> bool {
+        self.has_been_deleting_for(self.delete_patience(), host, instance)
+    }
+
+    fn has_been_deleting_for(&self, ticks: Tick, host: HostId, instance: &str) -> bool {
+        self.evictions.get(host, instance).is_some_and(
+            |it| matches!(it.state, EvictionState::Deleting { since, .. } if self.now().has_passed(ticks, since)),
+        )
+    }
+
+    fn delete_patience(&self) -> Tick {
+        self.rules.settle_time.min(MAX_DELETE_TICKS)
+    }
+
+    /// How long an eviction may take, from its decision to the end of the wait for its victim.
+    pub(in crate::ledger) fn longest_eviction(&self) -> Tick {
+        self.rules.preemption_notice_time.saturating_add(self.delete_patience())
+    }
+
+    /// A host that lists nothing never shows that a victim has gone, so that is taken to be so a while after
+    /// its delete, and before the wait for it would end.
+    pub(super) fn has_victim_lapsed(&self, host: HostId, instance: &str) -> bool {
+        self.has_been_deleting_for(self.delete_patience() / 2, host, instance)
     }
 
     /// Whether a guest is sure to go without a further decision.
     pub fn is_leaving(&self, host: HostId, guest: &Guest) -> bool {
-        self.host(host).is_deleting(guest)
-            || self.evictions.get(host, &guest.id).is_some_and(|it| it.state != EvictionState::Held)
+        let is_noticed = self.evictions.get(host, &guest.id).is_some_and(|it| it.state != EvictionState::Held);
+        (self.host(host).is_deleting(guest) || is_noticed) && !self.is_stuck(host, &guest.id)
     }
 
     /// Why an instance can take no part in a move, if an eviction is the cause.
@@ -91,12 +118,15 @@ impl Ledger {
     /// Follows a decision that holds. Each of its instances waits for all victims on its host.
     pub(super) fn evict_for(&mut self, decision: &Decision, hosts: &[HostId]) {
         let placements = || decision.placements.iter().zip(hosts.iter().copied());
-        for (placement, host) in placements().filter(|(placement, _)| !placement.victims.is_empty()) {
-            let claimed = placements().filter(|&(other, there)| there == host && decision.claims(other));
-            let awaited_by: Vec<Name> = claimed.map(|(other, _)| other.instance.clone()).collect();
+        let evicting = || placements().filter(|(placement, _)| !placement.victims.is_empty());
+        let mut claimed_on: BTreeMap<HostId, Vec<Name>> = evicting().map(|(_, host)| (host, Vec::new())).collect();
+        for (placement, host) in placements().filter(|(placement, _)| decision.claims(placement)) {
+            claimed_on.entry(host).and_modify(|ids| ids.push(placement.instance.clone()));
+        }
+        for (placement, host) in evicting() {
             let is_held = self.outcome(decision.request).is_some_and(|it| it.stage() == Stage::Holding);
             for victim in &placement.victims {
-                self.mark_victim(host, victim, awaited_by.clone());
+                self.mark_victim(host, victim, claimed_on[&host].clone());
                 if !is_held {
                     self.give_notice(host, victim, "an ordinary instance");
                 }
@@ -177,24 +207,23 @@ impl Ledger {
     /// Follows each tick.
     pub(in crate::ledger) fn advance_evictions(&mut self) {
         let now = self.now();
-        let patience = self.rules.settle_time.min(MAX_DELETE_TICKS);
         let evictions: Vec<_> = self.evictions.iter().map(|(host, it)| (host, it.clone())).collect();
         let mut delayed = BTreeSet::new();
         for (id, eviction) in evictions {
-            let mut is_stuck = self.host(id).silent && !self.awaits_report(self.host(id));
+            let is_silent = self.host(id).silent && !self.awaits_report(self.host(id));
+            let is_in_vain = is_silent || self.is_stuck(id, &eviction.instance);
             match eviction.state {
                 EvictionState::Noticed { until } if now.tick > until => {
                     self.delete_victim(id, &eviction.instance)
                 }
-                EvictionState::Deleting { position, since } => {
+                EvictionState::Deleting { position, .. } => {
                     // The note of a delete is dropped after a while, or if its owner's own delete came back.
                     self.fleet.note_deletion(id, &eviction.instance, position, now.tick);
-                    is_stuck |= now.has_passed(patience, since);
                 }
                 EvictionState::Held | EvictionState::Noticed { .. } => {}
             }
             for instance in &eviction.awaited_by {
-                if is_stuck {
+                if is_in_vain {
                     self.give_up_wait(id, instance);
                 }
                 delayed.extend(self.host(id).guest(instance).and_then(|it| Some(it.claim?.request)));

@@ -121,7 +121,7 @@ impl Ledger {
         if let Some(failed) = failed {
             let id = failed.id.clone();
             self.failed.insert(failed);
-            self.evacuate_latecomer(&id);
+            self.evacuate_if_due(&id);
         }
     }
 
@@ -138,7 +138,7 @@ impl Ledger {
         else {
             return;
         };
-        if !refused.leaves_failed() {
+        if !refused.leaves_failed() || decision.wait.is_some() {
             return;
         }
         let spec = self.spec_of(decision).cloned();
@@ -153,11 +153,10 @@ impl Ledger {
                 labels: decision.labels.clone(),
                 ..Event::on(EventKind::GivenUp, tried.host.clone(), tried.node.clone(), "")
             };
-            self.tell(event.because_of(failure));
             self.failed.insert(FailedInstance {
                 id: id.clone(),
                 host: tried.host.clone(),
-                evacuation: self.unfinished_evacuation(id),
+                evacuation: self.evacuation_failed_on(id, decision.tried.iter().map(|tried| &tried.host)),
                 is_evacuating: false,
                 failure: failure.clone(),
                 position: self.position,
@@ -167,6 +166,10 @@ impl Ledger {
                 superseded_on: Default::default(),
                 spec: spec.clone(),
             });
+            self.evacuate_if_due(id);
+            if !self.is_evacuating(id) {
+                self.tell(event.because_of(failure));
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ledger::fleet::{Claim, ClaimState, HostIds};
 use crate::ledger::moves::{Resize, Transition};
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{EventKind, Guest, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
+use crate::ledger::{EventKind, Guest, Host, HostId, Ledger, Move, MoveState, MoveStep, Position, Verdict};
 use crate::model::FailureClass::{Cancelled, HostLost, HostUnreachable, InvalidState, Unknown};
 use crate::model::hardware::Assignment;
 use crate::model::{Access, ApiError, ErrorClass, Failure, LabelsRef, Listed, Name, Resources};
@@ -43,9 +43,11 @@ impl Ledger {
         if self.moves.get(&guest.id).is_none() {
             let asks_first = source.is_some_and(|source| self.host(source).profile.confirms_moves);
             let state = if asks_first { MoveState::Requested } else { MoveState::Sending };
+            let keeps_off = |host: &Host| host.guest(&guest.id).is_some_and(|it| host.keeps_off(it));
+            let was_stopped = source.is_some_and(|source| keeps_off(self.host(source)));
             self.moves.insert(
                 guest.id.clone(),
-                Move { resize, ..self.new_move(source, host, self.position, state) },
+                Move { resize, was_stopped, ..self.new_move(source, host, self.position, state) },
             );
         }
         self.fleet.add_guest(host, guest);
@@ -62,6 +64,7 @@ impl Ledger {
             failure: None,
             is_together: false,
             left_unbuilt: false,
+            was_stopped: false,
         }
     }
 

@@ -58,7 +58,7 @@ impl Ledger {
     pub(super) fn take_wait_step(&mut self, decision: &Decision) {
         match (decision.wait.as_deref(), &decision.refused) {
             (Some(WaitStep::Join(new)), _) => {
-                new.instances.iter().for_each(|id| self.failed.note_replacement(id, None));
+                new.instances.iter().for_each(|id| self.failed.note_wait(id));
                 self.join_queue((**new).clone());
             }
             (Some(WaitStep::Stay), Some(refused)) => self.wait_queue.set_lacks(decision.request, refused),
@@ -145,7 +145,7 @@ impl Ledger {
     /// Its new outcome defeats any attempt that was planned before.
     fn cancel_wait(&mut self, instance: &Name) {
         const REASON: &str = "it was deleted while it waited";
-        if self.evacuee(instance).is_some() {
+        if self.may_outlive_its_host(instance) {
             self.failed.note_replacement(instance, None);
             self.failed.forget_evacuation(instance);
         }

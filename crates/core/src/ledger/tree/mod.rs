@@ -325,14 +325,14 @@ fn unfinished(delegated: Option<&Delegated>) -> impl Iterator<Item = (&Delegated
     shares.filter(|(_, share)| share.state != ShareState::Final)
 }
 
-/// What each child owes for these outcomes.
-pub fn handed<'a>(outcomes: impl Iterator<Item = &'a Outcome>, now: Now) -> BTreeMap<Name, Handed> {
+/// What each child owes for these outcomes. An order to evict has `eviction_ticks` more.
+pub fn handed<'a>(outcomes: impl Iterator<Item = &'a Outcome>, eviction_ticks: Tick, now: Now) -> BTreeMap<Name, Handed> {
     let mut by_child = BTreeMap::<Name, Handed>::new();
     for (share, _) in outcomes.filter_map(|outcome| outcome.delegated.as_deref()).flat_map(Delegated::orders)
     {
         let handed = by_child.entry(share.zone.clone()).or_default();
         handed.waiting += share.instances.len();
-        if now.has_passed(OVERDUE_TICKS, share.since) {
+        if now.has_passed(OVERDUE_TICKS + if share.evicts { eviction_ticks } else { 0 }, share.since) {
             handed.overdue += share.instances.len();
         }
     }

@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashSet;
 
 use super::fewest::{Amounts, Candidates, Price, less};
+use super::shares::{AT_ONCE, cheapest_shares};
 use crate::ledger::fit::{Bound, Condition};
 use crate::ledger::{Change, Guest, HostId, Ledger};
 use crate::model::{Name, Request, Resource};
 use crate::plan::Planner;
 use crate::plan::context::Context;
-
-/// Victims are chosen for this many instances at a time, among this many of the hosts that could take one.
-const AT_ONCE: usize = 64;
+use crate::policy::{Relation, Selector};
 
 pub struct Clearing<'a> {
     ledger: &'a Ledger,
@@ -39,19 +38,23 @@ struct Spot<'a> {
 /// The victims on one host that make room for one instance, for two, and so on.
 type Ladder<'a> = (HostId, Vec<Vec<&'a Guest>>);
 
-/// A ladder's place among the ladders, and a place in that ladder.
-type Rung = (usize, usize);
-
 impl<'a> Clearing<'a> {
     pub fn new(planner: &Planner, ledger: &'a Ledger, request: &'a Request) -> Self {
         let context = Context::new(planner.view(ledger), request, "", &[], None);
         let near = ["same_host", "same_rack"].into_iter().flat_map(|hint| request.hint(hint));
+        let own: HashSet<&Name> = request.instances.iter().collect();
+        let ties = |relation: Relation| match relation.selector {
+            Selector::Named(ids) => ids.iter().any(|id| own.contains(id)),
+            // A host's places in a group are counted with its room.
+            Selector::Group(..) => relation.key.is_some(),
+            Selector::Batch(_) | Selector::Project(_) => true,
+        };
         Self {
             ledger,
             request,
             resources: request.size.resources().collect(),
             spared: request.instances.iter().chain(near).collect(),
-            is_tied: context.rules().any(|(_, rule)| rule.filter.relation(&context.instance).is_some()),
+            is_tied: context.rules().filter_map(|(_, rule)| rule.filter.relation(&context.instance)).any(ties),
             ranked: BTreeSet::new(),
             unranked: ledger.spot_hosts().iter().copied().collect(),
             cleared: BTreeMap::new(),
@@ -89,9 +92,11 @@ impl<'a> Clearing<'a> {
                 ladders.push((host, rungs));
             }
         }
-        for (ladder, rung) in cheapest(&ladders, count) {
+        let prices: Vec<Vec<Price>> =
+            ladders.iter().map(|(_, rungs)| rungs.iter().map(|victims| Price::of(victims)).collect()).collect();
+        for (ladder, share) in cheapest_shares(&prices, count) {
             let (host, rungs) = &ladders[ladder];
-            self.lift(planner, *host, &rungs[rung]);
+            self.lift(planner, *host, &rungs[share - 1]);
         }
         !ladders.is_empty()
     }
@@ -212,23 +217,4 @@ impl<'a> Clearing<'a> {
         }
         planner.stale.push(host, Change::Usage);
     }
-}
-
-/// The cheapest rungs, at most one of each ladder, that make room for `count` instances, or else for the most.
-fn cheapest(ladders: &[Ladder], count: usize) -> Vec<Rung> {
-    let mut by_count: Vec<Option<(Price, Vec<Rung>)>> = vec![None; count + 1];
-    by_count[0] = Some(Default::default());
-    for (ladder, (_, rungs)) in ladders.iter().enumerate() {
-        let prices: Vec<Price> = rungs.iter().map(|victims| Price::of(victims)).collect();
-        for total in (1..=count).rev() {
-            for (rung, &price) in prices.iter().enumerate().take(total) {
-                let Some((before, chosen)) = &by_count[total - rung - 1] else { continue };
-                let price = before.plus(price);
-                if by_count[total].as_ref().is_none_or(|(best, _)| price < *best) {
-                    by_count[total] = Some((price, [&chosen[..], &[(ladder, rung)]].concat()));
-                }
-            }
-        }
-    }
-    by_count.into_iter().flatten().next_back().map(|(_, chosen)| chosen).unwrap_or_default()
 }

@@ -2,6 +2,7 @@
 
 use super::EvictionOffer;
 use super::fewest::{Amounts, Candidates, Price};
+use super::shares::{AT_ONCE, cheapest_shares};
 use crate::ledger::{Guest, HostId};
 use crate::model::{Name, Resource, Resources};
 use crate::plan::ClusterView;
@@ -23,6 +24,25 @@ impl<'a> ClusterView<'a> {
     pub fn price_for_leases(self, id: HostId, held: &Resources) -> Option<EvictionOffer> {
         let Price { victims, highest_priority, .. } = Price::of(&self.victims_for(id, held)?);
         Some(EvictionOffer { victims, highest_priority })
+    }
+
+    /// How many of `count` instances each host should take by evicting. A host comes with what leases hold of it once
+    /// its free room is used, and the most that it may take. The likeliest must come first.
+    pub fn evictions_for_lease(
+        self,
+        hosts: impl Iterator<Item = (HostId, Resources, u32)>,
+        size: &Resources,
+        count: usize,
+    ) -> Vec<(usize, usize)> {
+        let count = count.min(AT_ONCE);
+        let prices = |(id, mut held, most): (HostId, Resources, u32)| {
+            let price = |_| {
+                held.add(size, 1);
+                self.victims_for(id, &held).map(|victims| Price::of(&victims))
+            };
+            (0..count.min(most as usize)).map_while(price).collect()
+        };
+        cheapest_shares(&hosts.take(AT_ONCE).map(prices).collect::<Vec<_>>(), count)
     }
 
     /// How many instances of a size a lease could add to what leases hold of a host, with no eviction.

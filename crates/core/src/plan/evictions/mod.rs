@@ -6,6 +6,7 @@
 mod clearing;
 mod fewest;
 mod for_leases;
+mod shares;
 
 use serde::{Deserialize, Serialize};
 

@@ -109,6 +109,21 @@ fn a_server_group_decides_which_hosts_are_cleared() {
 }
 
 #[test]
+fn a_batch_with_a_hint_or_a_group_evicts_no_more_than_one_without() {
+    let spot = [("h2", "large", 8192, 0), ("h1", "young", 4096, 0)];
+    let hints = small(&json!({"filter_properties": {"scheduler_hints": {"different_host": ["x"]}}})).hints;
+    let mut planner = fleet(enabling(&["DifferentHostFilter"]), &vec![json!({}); 3]);
+    spot.into_iter().for_each(|(host, id, memory_mb, priority)| planner.put_spot(host, id, memory_mb, priority));
+    planner.put("h1", sized(&["ordinary"], 4096, 0));
+    planner.put("h3", sized(&["x"], 8192, 0));
+    assert_eq!(planner.evict_for(&Request { hints, ..sized(&["a", "b"], 4096, 0) }), ["large"]);
+
+    let mut planner = with_spot(1, &[("h1", "large", 4096, 0), ("h1", "young", 2048, 0)]);
+    planner.put("h1", grouped(sized(&["first"], 2048, 0), "affinity"));
+    assert_eq!(planner.evict_for(&grouped(sized(&["a", "b"], 2048, 0), "affinity")), ["large"]);
+}
+
+#[test]
 fn of_two_evictions_that_race_the_second_is_planned_again() {
     let mut planner = with_spot(2, &[("h1", "s1", 8192, 0), ("h2", "s2", 8192, 0)]);
     let requests = [("a", "h1"), ("b", "h2")]

@@ -20,6 +20,7 @@ mod count_limit;
 mod different_host;
 mod disabled;
 mod disk;
+mod evacuee_hosts;
 mod exact;
 mod force_hosts;
 mod group_affinity;
@@ -39,7 +40,6 @@ mod rack_hints;
 mod related;
 mod retry;
 mod same_host;
-mod same_storage;
 mod share;
 mod silent;
 mod simple_limit;
@@ -143,7 +143,7 @@ pub fn always_first() -> Vec<Rule> {
         Rule::always("ignore_hosts", ignore_hosts::IgnoreHosts),
         Rule::always("force_hosts", force_hosts::ForceHosts),
         Rule::always("retry", retry::Retry),
-        Rule::always("shared storage", same_storage::SameStorage),
+        Rule::always("evacuation", evacuee_hosts::EvacueeHosts),
         Rule::always("traits", traits::Traits),
         Rule::always("spread_by", Related(spread::Spread)),
     ]

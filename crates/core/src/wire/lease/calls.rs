@@ -60,7 +60,11 @@ fn creation(args: Args<'_>, origin: &Origin<'_>) -> Result<LeaseCall, FieldError
         ("args.request_spec", format!("a lease has at most {MAX_LEASE_INSTANCES} instances"))
     } else if *request.topic != *COMPUTE {
         ("args.topic", "only compute hosts are leased".into())
-    } else if request.blob.is_some() || request.lease_id.is_some() || !is_default(&request.retry) {
+    } else if request.blob.is_some()
+        || request.lease_id.is_some()
+        || request.evacuation.is_some()
+        || !is_default(&request.retry)
+    {
         ("args", "a lease is neither an offer nor a reschedule".into())
     } else if is_foreign {
         ("args.request_spec.instance_properties.project_id", "must be the caller's project".into())

@@ -121,7 +121,8 @@ impl<'a> Draft<'a> {
             "hypervisor_hostname" => *node = label()?,
             "host_ip" => profile.host_ip = label()?,
             "shared_storage" => profile.shared_storage = label()?,
-            "leftovers" => profile.leftovers = leftovers(text)?,
+            "leftovers" => profile.leftovers = instance_ids(text)?,
+            "to_start" => profile.to_start = instance_ids(text)?,
             "stats" => profile.stats = json::parse::<Members<'_>>(&embedded(value)?)?.to_properties()?,
             "disabled" => profile.disabled |= flag()? == Some(true),
             "enabled" => profile.disabled |= flag()? == Some(false),
@@ -143,7 +144,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn leftovers(text: &str) -> Result<Vec<Name>, FieldError> {
+fn instance_ids(text: &str) -> Result<Vec<Name>, FieldError> {
     let ids = json::parse::<Option<Vec<Id>>>(text)?.unwrap_or_default();
     if ids.len() > MAX_LISTED {
         return Err(FieldError::new(format!("has more than {MAX_LISTED} ids")));

@@ -94,6 +94,9 @@ struct Capabilities {
     /// The instances that the host has lost to others, and keeps until it gets `clear_leftover`.
     #[schemars(length(max = MAX_LISTED))]
     leftovers: Option<Vec<Id>>,
+    /// The instances that are listed as `stopped`, and are yet to be started. An evacuation starts them.
+    #[schemars(length(max = MAX_LISTED))]
+    to_start: Option<Vec<Id>>,
 }
 
 /// One card, or the virtual functions of one port. Other keys are tags.

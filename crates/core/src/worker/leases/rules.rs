@@ -183,12 +183,35 @@ impl HostRules for Rules<'_> {
         lease: &Lease,
         host: HostNumber,
         window: &Range<Seconds>,
+        vms: u32,
     ) -> (u32, i32) {
         let price = self.held_beside(calendar, lease, host, window).and_then(|(mut held, size)| {
-            held.add(size, i64::from(self.view.room_beside_spot(host_id(host), &held, size)) + 1);
+            held.add(size, vms.into());
             self.view.price_for_leases(host_id(host), &held)
         });
         price.map_or((u32::MAX, 0), |price| (price.victims, price.highest_priority.unwrap_or(i32::MIN)))
+    }
+
+    fn cheapest_evictions(
+        &self,
+        calendar: &Calendar,
+        lease: &Lease,
+        hosts: &[(HostNumber, Range<u32>)],
+        window: &Range<Seconds>,
+        count: usize,
+    ) -> BTreeMap<HostNumber, u32> {
+        let Some(size) = self.lease_record(lease.id).map(|it| &it.spec.request.size) else { return BTreeMap::new() };
+        let filled = hosts.iter().map(|(host, vms)| {
+            let mut held = self.held_beside(calendar, lease, *host, window).map(|it| it.0).unwrap_or_default();
+            held.add(size, vms.start.into());
+            (host_id(*host), held, vms.end - vms.start)
+        });
+        let shares = self.view.evictions_for_lease(filled, size, count);
+        shares.into_iter().map(|(at, share)| (hosts[at].0, share as u32)).collect()
+    }
+
+    fn soonest_after_eviction(&self) -> Seconds {
+        self.soonest_after_eviction
     }
 
     fn over_quota(&self, calendar: &Calendar, lease: &Lease) -> OverQuota {

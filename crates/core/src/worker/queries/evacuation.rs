@@ -29,17 +29,27 @@ fn rehearse(host: &Name, request: RequestKey, cx: &Context) -> EvacuationReply {
     let mut rows: HashMap<Name, &mut Evacuee> =
         reply.instances.iter_mut().map(|it| (it.id.clone(), it)).collect();
     let mut sandbox = Sandbox::rehearsal(ledger, cx.planner.policy().clone());
+    let mut lacks: HashMap<RequestKey, Name> = HashMap::default();
     for waiting in &queue {
-        let Some((_, message)) = waiting::rebuild(waiting, &LaunchArguments::default()) else { continue };
-        let Some((request, _)) = message.method.placing() else { continue };
-        let plan = sandbox.plan_as_worker(request, Purpose::Build);
-        sandbox.hold(&plan);
+        let known_lack = lacks.get(&waiting.class).cloned();
+        let found = known_lack.map_or_else(|| hold_room(waiting, &mut sandbox), Err);
+        lacks.extend(found.clone().err().map(|lack| (waiting.class, lack)));
         let Some(row) = rows.get_mut(&waiting.instances[0]) else { continue };
-        row.host = plan.picks.first().map(|pick| sandbox.ledger().host(pick.host).name.clone());
-        row.reason = plan.shortfall.map(|error| error.reason.into());
-        row.state = if row.host.is_some() { EvacueeState::Built } else { EvacueeState::Waiting };
+        row.state = if found.is_ok() { EvacueeState::Built } else { EvacueeState::Waiting };
+        (row.host, row.reason) = (found.clone().ok(), found.err());
     }
     reply
+}
+
+/// Returns the evacuee's host, or what it lacks.
+fn hold_room(waiting: &WaitingRequest, sandbox: &mut Sandbox) -> Result<Name, Name> {
+    let (_, message) =
+        waiting::rebuild(waiting, &LaunchArguments::default()).ok_or("its spec is unreadable")?;
+    let (request, _) = message.method.placing().expect("it is a build");
+    let plan = sandbox.plan_as_worker(request, Purpose::Build);
+    sandbox.hold(&plan);
+    let host = plan.picks.first().map(|pick| sandbox.ledger().host(pick.host).name.clone());
+    host.ok_or_else(|| plan.shortfall.map(|error| error.reason).unwrap_or_default().into())
 }
 
 fn describe(host: &Name, ledger: &Ledger, cx: &Context) -> EvacuationReply {
@@ -66,6 +76,9 @@ fn evacuee(
         (Some(guest), _) if guest.is_building() => (EvacueeState::Building, None),
         (Some(_), _) => (EvacueeState::Built, None),
         (None, Some(request)) if request.is_untried => (EvacueeState::Queued, None),
+        (None, Some(_)) if !evacuation.failed_on.is_empty() => {
+            (EvacueeState::Failed, Some(failed.failure.message().clone()))
+        }
         (None, Some(request)) => (EvacueeState::Waiting, Some(request.lacks.reason.clone())),
         (None, None) if failed.is_evacuating => (EvacueeState::Building, None),
         (None, None) if failed.is_replaced => return None,
@@ -89,7 +102,7 @@ fn evacuee(
         flavor: labels.flavor.map(Name::from),
         priority: spec.map_or(0, |spec| spec.priority),
         starts_from,
-        missing: spec.map(|spec| launch::recall(id, spec, cx).1).unwrap_or_default(),
+        missing: spec.map(|spec| launch::missing(id, spec, cx)).unwrap_or_default(),
         state,
         host: home.map(|host| host.name.clone()),
         reason,

@@ -32,6 +32,9 @@ const RESUME_AFTER: Duration = Duration::from_secs(10);
 /// Attempts wait in memory for their confirms, as deliveries do.
 const MAX_IN_HAND: usize = 256;
 
+/// Those that wait for their victims take far longer, and have a limit of their own.
+const MAX_EVICTING: usize = 4096;
+
 /// Other messages go on after this many attempts.
 const MAX_AT_ONCE: usize = 64;
 
@@ -59,7 +62,9 @@ struct Pass {
     /// The classes of request that have failed, each with its least count.
     lacking: HashSet<(RequestKey, usize)>,
     kept_hosts: BTreeSet<HostId>,
+    /// How many kinds of request keep hosts, and how many kinds of evacuee.
     keepers: usize,
+    evacuees: usize,
     /// No request that is further back may start.
     is_closed: bool,
 }
@@ -95,9 +100,14 @@ impl Starter {
                 .retain(|&key, _| ledger.wait_queue().get(key).is_some_and(|it| !ledger.is_waiting(it)));
         }
         self.next_pass_at = Duration::ZERO;
-        self.in_hand.retain(|_, id| jobs.get(*id).is_some());
         let pass = self.pass.get_or_insert_default();
-        if pass.trying.is_some_and(|(id, _)| jobs.get(id).is_some()) || self.in_hand.len() >= MAX_IN_HAND {
+        if pass.trying.is_some_and(|(id, _)| jobs.get(id).is_some()) {
+            return false;
+        }
+        self.in_hand.retain(|_, id| jobs.get(*id).is_some());
+        let is_evicting = |id: &&JobId| jobs.get(**id).is_some_and(|job| job.build.victim_wait.is_some());
+        let evicting = self.in_hand.values().filter(is_evicting).count();
+        if self.in_hand.len() - evicting.min(MAX_EVICTING) >= MAX_IN_HAND {
             return false;
         }
         while let Some(pass) = &mut self.pass
@@ -121,10 +131,7 @@ impl Starter {
         if cx.ledger.is_waiting(request) {
             let is_open = |pass: &Pass| {
                 let is_hopeful = !pass.lacking.contains(&(request.class, request.min_count));
-                match request.evacuation {
-                    Some(_) => is_hopeful || request.is_untried,
-                    None => is_hopeful && !pass.is_closed,
-                }
+                is_hopeful && (request.evacuation.is_some() || !pass.is_closed)
             };
             return self.pass.as_ref().is_some_and(is_open);
         }
@@ -197,6 +204,14 @@ impl Starter {
         if Sabotage::WaitTurn.is_on() {
             return is_held_back;
         }
+        // An evacuee waits without end, so it must not stop those that could use other hosts.
+        if request.evacuation.is_some() {
+            pass.evacuees += 1;
+            if pass.evacuees <= MAX_KEEPERS {
+                pass.kept_hosts.extend(cx.view().prospects(job.placing().0));
+            }
+            return is_held_back;
+        }
         pass.kept_hosts.extend(cx.view().prospects(job.placing().0));
         pass.keepers += 1;
         pass.is_closed |= if cx.config.zones.children.is_empty() {
@@ -216,7 +231,7 @@ fn attempt(request: &WaitingRequest, jobs: &mut Jobs, cx: &Context) -> Option<Bo
             let body = wire::waiting::attempt(request, &launch::open(launch, cx)?);
             (body.clone(), wire::read_request(&body).ok()?)
         }
-        None => rebuild(request, &launch::recall(request.instances.first()?, &request.spec, cx).0)?,
+        None => rebuild(request, &launch::recall(request.instances.first()?, &request.spec, cx))?,
     };
     let id = jobs.next_id();
     let delivery =

@@ -98,12 +98,16 @@ impl Review<'_> {
 
     /// Whether none of its instances has had a host, so that the whole request can still wait.
     fn is_unbegun(&self, ledger: &Ledger) -> bool {
-        let has_nothing = |outcome: &Outcome| {
-            outcome.placed() == 0 && outcome.stage() != Stage::Holding && outcome.returned.is_empty()
+        let is_first = self.job.placing().0.retry.attempts == 0 && self.plan.picks.iter().all(|pick| !pick.present);
+        let Some(outcome) = ledger.outcome(self.job.message.key).filter(|it| !it.has_ended()) else {
+            return is_first;
         };
-        self.request.retry.attempts == 0
-            && self.plan.picks.iter().all(|pick| !pick.present)
-            && ledger.outcome(self.job.message.key).is_none_or(|it| it.has_ended() || has_nothing(it))
+        // A claim whose victims did not leave was never cast.
+        is_first
+            && outcome.placed() == 0
+            && outcome.stage() != Stage::Holding
+            && outcome.returned.iter().all(|slot| slot.was_withdrawn)
+            && (self.request.retry.attempts == 0 || !outcome.returned.is_empty())
     }
 
     /// The refusal of the whole request, if room or quota that comes free could overturn it.
@@ -124,7 +128,8 @@ impl Review<'_> {
         };
         let is_held_back = starter.note_lack(self.job, waiting, lack, cx);
         let lack = if is_held_back { ApiError::new(ErrorClass::NoValidHost, BEHIND) } else { lack.clone() };
-        if cx.ledger.is_waiting(waiting) && *waiting.lacks.reason == lack.reason {
+        let is_all_said = cx.ledger.wait_queue().untried_in(waiting.class).next().is_none();
+        if cx.ledger.is_waiting(waiting) && *waiting.lacks.reason == lack.reason && is_all_said {
             return Reviewed::Unchanged;
         }
         Reviewed::Refused(lack, Some(WaitStep::Stay))

@@ -89,8 +89,14 @@ fn check_evacuee(room: &Room, event: &Event, findings: &mut Findings) -> Option<
     findings.coverage.count(Outcome::EvacueeWaits);
     let origin = claims.origin_of(instance)?;
     let spec = &origin.ask.spec;
-    // A whole group or a booking has more to meet than room.
+    let is_earlier_loss = |it: &&Event| it.position <= event.position && it.args["failure"] == "host_lost";
+    let lost_at =
+        history.told_of(instance, "gone").filter(is_earlier_loss).map(|it| it.position).max().unwrap_or(0);
+    // A whole group or a booking has more to meet than room, and so has one that hosts have failed to build.
     if origin.ask.kind != Kind::Build
+        || history
+            .told_of(instance, "failed")
+            .any(|it| it.position > lost_at && it.position <= event.position)
         || spec.group.as_ref().is_some_and(|group| group.most_per_host.is_none())
     {
         return None;

@@ -81,3 +81,27 @@ fn an_immediate_lease_that_races_a_spot_instance_for_its_room_is_refused() {
 fn a_lease_cannot_have_spot_instances() {
     Site::new(1, &[("h", 4096)]).refuses(spot(reserve("class", 1024, 5, 10)), "zonecast_preemptible");
 }
+
+#[test]
+fn a_reservation_of_several_evicts_the_fewest_in_all() {
+    let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
+    let on_k = [("k1", 2048, "k"), ("k2", 2048, "k")];
+    let on_h = [("h1", 2048, "h"), ("h2", 1024, "h"), ("h3", 1024, "h")];
+    on_k.into_iter().chain(on_h).for_each(|(id, memory_mb, host)| _ = site.boot_spot(id, memory_mb, host).unwrap());
+    site.run_to(2);
+    site.book(create("pair", 2, 2048, json!({"start": at(50), "end": at(100)})));
+    site.run_to(52);
+    assert_eq!((site.evicted().len(), site.told("pair")), (2, vec!["started"]));
+}
+
+#[test]
+fn an_extension_is_refused_if_spot_instances_could_not_leave_in_time_for_the_next_lease() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.book(reserve("first", 2048, 1, 60));
+    site.book(reserve("next", 2048, 62, 200));
+    site.run_to(2);
+    site.boot_spot("s", 2048, "h").unwrap();
+    site.run_to(50);
+    site.refuses(update("first", json!({"end": at(100)})), "LeaseRefused");
+    assert_eq!(site.evicted(), [""; 0]);
+}

@@ -10,7 +10,12 @@ use crate::node::drivers::{Action, Driver, Launch, Power};
 use crate::node::machine::storage_id_path;
 
 fn evacuate(storage: Option<&str>, is_stopped: bool) -> Action {
-    let evacuation = Evacuation { from: "old".into(), storage: storage.map(Into::into), is_stopped };
+    let evacuation = Evacuation {
+        from: "old".into(),
+        storage: storage.map(Into::into),
+        is_stopped,
+        ..Evacuation::default()
+    };
     Action::Build(Launch { evacuation: Some(evacuation), ..Launch::default() })
 }
 
