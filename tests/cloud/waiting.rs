@@ -28,7 +28,7 @@ fn a_boot_waits_until_it_is_started_deleted_or_out_of_time() {
 
 #[test]
 fn an_ordinary_boot_evicts_a_spot_instance_which_waits_again_and_returns() {
-    let (zone, _worker) = Zone::serving("[DEFAULT]\npreemption_notice_time = 2");
+    let (zone, _worker) = Zone::serving("preemption_notice_time = 2");
     let _node =
         ready(Process::spawn(&mut zone.command(&["node", "--driver", "simulated", "--host", &host("only")])));
     wait_until("the host to report", || zone.says(0, "hosts").contains("1 up"));
