@@ -21,6 +21,7 @@ pub enum EventKind {
     Gone,
     Waiting,
     WaitExpired,
+    Evicting,
     Evacuating,
     HostSilent,
     HostDown,
@@ -39,7 +40,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 25] = [
+    pub const ALL: [Self; 26] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
@@ -50,6 +51,7 @@ impl EventKind {
         Self::Gone,
         Self::Waiting,
         Self::WaitExpired,
+        Self::Evicting,
         Self::Evacuating,
         Self::HostSilent,
         Self::HostDown,
@@ -79,6 +81,7 @@ impl EventKind {
             Self::Gone => "gone",
             Self::Waiting => "waiting",
             Self::WaitExpired => "wait_expired",
+            Self::Evicting => "evicting",
             Self::Evacuating => "evacuating",
             Self::HostSilent => "host_silent",
             Self::HostDown => "host_down",

@@ -24,10 +24,13 @@ use super::tree::Tree;
 use super::unreleased::Unreleased;
 use super::writers::Writers;
 use super::{
-    Epoch, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished, WaitingRequest,
+    Epoch, Evictions, FORMAT, Guest, Host, Ledger, Moves, Outcome, Position, Rules, Tick, Unpublished,
+    WaitingRequest,
 };
 use crate::model::hardware::Assignment;
-use crate::model::{GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status};
+use crate::model::{
+    GroupKey, GroupPolicy, InstanceSpec, Labels, Name, Platform, RequestKey, Status, is_default,
+};
 
 /// What can be known of a snapshot without loading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +102,8 @@ struct Stored<H, O, U, L> {
     unreleased: Unreleased,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     waiting: Vec<WaitingRequest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    evictions: Evictions,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     launches: Vec<LaunchGroup>,
 }
@@ -191,6 +196,7 @@ impl Ledger {
             moves: Some(self.moves.clone()),
             unreleased: self.unreleased.clone(),
             waiting: self.wait_queue.iter().cloned().collect(),
+            evictions: self.evictions.clone(),
             launches: self.launches.to_stored(),
         };
         let header = Header::new(self.position, anchor);
@@ -224,6 +230,7 @@ impl Ledger {
             leases: stored.leases,
             actions: stored.actions,
             unreleased: stored.unreleased,
+            evictions: stored.evictions,
             ..Self::default()
         };
         stored.failed.iter().for_each(|group| ledger.failed.inherit(group));
@@ -252,6 +259,7 @@ impl Ledger {
         stored.groups.iter().for_each(|(id, policy)| ledger.fleet.restore_group_policy(id, *policy));
         if !ledger.build_failures.hosts().all(|host| ledger.fleet.has(host))
             || assignments.next().is_some()
+            || !ledger.evictions.iter().all(|(host, _)| ledger.fleet.has(host))
             || !ledger.leases.index(&mut ledger.fleet)
         {
             return Err(dangling());

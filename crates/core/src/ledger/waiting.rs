@@ -75,8 +75,11 @@ pub enum Waited {
     Cancelled,
 }
 
-/// Orders the queue: by priority, then evacuees before the rest, and then by age.
-pub type Turn = (Reverse<i32>, bool, Position, u32, RequestKey);
+/// Orders the queue: by precedence, then evacuees before the rest, and then by age.
+pub type Turn = (Precedence, bool, Position, u32, RequestKey);
+
+/// Spot instances come last, since an ordinary request would evict them. Then the highest priority is first.
+type Precedence = (bool, Reverse<i32>);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Size {
@@ -111,7 +114,8 @@ impl WaitingRequest {
     }
 
     pub fn turn(&self) -> Turn {
-        (Reverse(self.priority), self.evacuation.is_none(), self.joined_at, self.rank, self.key())
+        let precedence = (self.spec.is_preemptible, Reverse(self.priority));
+        (precedence, self.evacuation.is_none(), self.joined_at, self.rank, self.key())
     }
 
     fn launch_bytes(&self) -> usize {

@@ -108,6 +108,10 @@ pub struct Request {
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub is_preemptible: bool,
+    /// For how long its instances wait for room again after an eviction.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub requeue_seconds: u32,
     /// Present if it may wait for room.
     #[serde(skip)]
     #[doc(hidden)]

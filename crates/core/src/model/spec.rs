@@ -53,6 +53,9 @@ pub struct InstanceSpec {
     /// It gives way to ordinary instances.
     #[serde(skip_serializing_if = "is_default")]
     pub is_preemptible: bool,
+    /// For how long it waits for room again after an eviction; 0 if it does not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requeue_seconds: u32,
     /// It comes from the instance's own request. Otherwise it has only what a host, or format 1, kept.
     #[serde(skip_serializing_if = "is_default", rename = "whole")]
     pub is_whole: bool,
@@ -92,6 +95,7 @@ impl InstanceSpec {
             batch: request.spread_batch(),
             priority: request.priority,
             is_preemptible: request.is_preemptible,
+            requeue_seconds: request.requeue_seconds,
             is_whole: true,
         }
     }
@@ -123,6 +127,7 @@ impl InstanceSpec {
             host_filter: self.host_filter.clone(),
             priority: self.priority,
             is_preemptible: self.is_preemptible,
+            requeue_seconds: self.requeue_seconds,
             ..Request::default()
         }
     }

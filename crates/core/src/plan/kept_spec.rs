@@ -212,6 +212,7 @@ fn take_rules(request: &mut Request, kept: &InstanceSpec) {
     request.batch = kept.batch.clone();
     request.priority = kept.priority;
     request.is_preemptible = kept.is_preemptible;
+    request.requeue_seconds = kept.requeue_seconds;
     if let Some(id) = &kept.group {
         let stated = request.group.take().filter(|group| group.id == *id);
         request.group = Some(stated.unwrap_or(Group { id: id.clone(), ..Group::default() }));

@@ -3,6 +3,7 @@
 mod choose;
 mod cluster_view;
 mod context;
+mod evictions;
 mod explain;
 pub mod explanation;
 mod headroom;
@@ -39,7 +40,8 @@ use std::sync::Arc;
 
 pub use choose::Candidate;
 pub use cluster_view::ClusterView;
-pub use headroom::Headroom;
+pub use evictions::{EvictionOffer, Victim};
+pub use headroom::{ByEviction, Headroom};
 pub use joint::{JointPlan, Model, Summary, Task, solver};
 pub use lease_spec::LeaseRules;
 pub use leases::Admitted;
@@ -175,13 +177,16 @@ impl Planner {
             let request = &*self.view(ledger).with_companions(request);
             let journey = request.journey.as_deref().expect("it is a move");
             let plan = |planner: &mut Self| planner.plan_move(ledger, request, journey);
-            return self.during_lease(ledger, request, journey, plan).unwrap_or_else(Plan::refused);
+            let kept = self.view(ledger).kept_spec(&request.instances[0]);
+            let is_spot = journey.companions.is_empty() && kept.is_some_and(|spec| spec.is_preemptible);
+            let planned = self.as_spot(ledger, is_spot, |it| it.during_lease(ledger, request, journey, plan));
+            return planned.unwrap_or_else(Plan::refused);
         }
         if purpose == Purpose::Route {
             return self.plan_route(ledger, request).unwrap_or_else(Plan::refused);
         }
         if request.is_rebuild() {
-            return self.plan_rebuild(ledger, request).unwrap_or_else(Plan::refused);
+            return self.plan_rebuild(ledger, request, false).unwrap_or_else(Plan::refused);
         }
         let request = &*self.view(ledger).with_defaults(request);
         let share = share.map(|share| Rule::new("share", share));
@@ -200,8 +205,10 @@ impl Planner {
         purpose: Purpose,
         only: Option<&Rule>,
     ) -> Plan {
-        self.plan_by(ledger, request, purpose, |planner, id, taken| {
-            planner.pick(ledger, request, id, taken, only)
+        self.as_spot(ledger, request.is_preemptible && request.journey.is_none(), |planner| {
+            planner.plan_by(ledger, request, purpose, |planner, id, taken| {
+                planner.pick(ledger, request, id, taken, only)
+            })
         })
     }
 

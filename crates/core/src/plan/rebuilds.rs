@@ -10,7 +10,12 @@ use crate::ledger::{Ledger, Obstacle, WaitingRequest};
 use crate::model::{ApiError, ErrorClass, InstanceSpec, Journey, Name, Request};
 
 impl Planner {
-    pub(super) fn plan_rebuild(&mut self, ledger: &Ledger, request: &Request) -> Result<Plan, ApiError> {
+    pub(super) fn plan_rebuild(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        evicts: bool,
+    ) -> Result<Plan, ApiError> {
         let view = self.view(ledger);
         let id = &request.instances[0];
         let kept = request.kept.clone();
@@ -26,11 +31,17 @@ impl Planner {
         let replan = view.replan(request, &journey, Some(&spec))?;
         let movers = view.evacuees_together(&replan, &fellows, &journey)?;
         let plan = self.beside_bookings(ledger, spec.lease_id.as_ref(), id, |planner| {
+            if movers.is_empty() && evicts {
+                return planner.plan_evicting(ledger, &replan.request, Purpose::Build, 1);
+            }
             if movers.is_empty() {
                 return planner.plan_within(ledger, &replan.request, Purpose::Build, None);
             }
             // The others come next in the queue, and the rules then bring them to this host.
-            let mut plan = planner.plan_together(ledger, &movers, None);
+            let mut plan = match evicts {
+                true => planner.plan_together_evicting(ledger, &movers),
+                false => planner.plan_together(ledger, &movers, None),
+            };
             plan.picks.truncate(1);
             plan
         });

@@ -8,6 +8,7 @@ mod command;
 mod display_text;
 mod envelope;
 mod event;
+pub mod eviction;
 mod exception;
 mod field_error;
 mod fields;

@@ -11,6 +11,8 @@ use crate::api::RunInstance;
 use crate::ledger::WaitingRequest;
 use crate::model::LabelsRef;
 
+const REQUEUE: &str = "zonecast_requeue";
+
 /// It is a cast, since the caller has had its reply. Every leader writes the same bytes.
 pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
     const COUNTS: [&str; 4] = ["instance_uuids", "num_instances", "min_count", "max_count"];
@@ -20,7 +22,11 @@ pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
         let spec = Fields::without(&child(&args, "request_spec"), &COUNTS)
             .with("instance_uuids", &request.instances)
             .with("min_count", &request.min_count);
-        let properties = Fields::without(&child(&args, "filter_properties"), &["zonecast_queue"]);
+        let mut properties =
+            Fields::without(&child(&args, "filter_properties"), &["zonecast_queue", REQUEUE]);
+        if request.spec.requeue_seconds > 0 {
+            properties = properties.with(REQUEUE, &request.spec.requeue_seconds);
+        }
         let args = Fields::without(&args, &["request_spec", "filter_properties", "min_count", "max_count"])
             .with_object("request_spec", &spec)
             .with_object("filter_properties", &properties);
@@ -50,6 +56,7 @@ pub fn rebuild(request: &WaitingRequest, arguments: &LaunchArguments) -> Bytes {
     let marks = [
         ("zonecast_evacuation", json!(request.evacuation)),
         ("zonecast_priority", json!(Some(spec.priority).filter(|&priority| priority != 0))),
+        (REQUEUE, json!(Some(spec.requeue_seconds).filter(|&seconds| seconds > 0))),
         (lease::MARK, json!(spec.lease_id)),
     ];
     for (key, value) in marks.into_iter().filter(|(_, value)| !value.is_null()) {

@@ -9,6 +9,7 @@ mod batch;
 mod commit;
 mod contention;
 mod context;
+mod evictor;
 mod fencing;
 mod hold_waits;
 mod intake;
@@ -61,6 +62,7 @@ use crate::zones;
 use batch::Batcher;
 use contention::Contention;
 use context::{Mode, Shared};
+use evictor::Evictor;
 use fencing::Fencer;
 use job::{Job, JobId, Next, Proposal, State};
 use jobs::Jobs;
@@ -98,6 +100,7 @@ struct Session {
     contention: Contention,
     leader: Leader,
     move_watch: MoveWatch,
+    evictor: Evictor,
     starter: Starter,
     fencer: Fencer,
     leftover_sweep: LeftoverSweep,
@@ -319,6 +322,7 @@ impl Worker {
             let cx = &mut self.shared.context();
             self.leases.cast_commands(cx);
             self.session.move_watch.run(cx);
+            self.session.evictor.run(cx);
             self.session.fencer.run(cx);
             self.session.leftover_sweep.run(cx);
             self.session.leader.publish_events(cx);

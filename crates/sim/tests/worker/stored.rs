@@ -11,8 +11,8 @@ use super::*;
 use zonecast_core::ledger::fit::Condition;
 use zonecast_core::ledger::{
     About, Account, Answered, Carryover, Cause, ClaimRef, Decision, Delegation, DeliveryNote, FORMAT,
-    Fencing, Handover, Header, HostId, Intent, MirrorOp, MirroredNode, MoveStep, NodeUpdates, Peers,
-    Placement, Precondition, Record, Remote, Settlement,
+    Fencing, Handover, Header, HostId, Intent, LeaseEviction, MirrorOp, MirroredNode, MoveStep, NodeUpdates,
+    Peers, Placement, Precondition, Record, Remote, Settlement,
 };
 use zonecast_core::model::{
     ErrorClass, InstanceSpec, LabelsRef, Mirrored, Profile, RequestKey, Resources, Status,
@@ -96,7 +96,8 @@ fn claim(instance: &str, memory_mb: i64, conditions: Vec<Condition>) -> Op {
 /// Has the child `east` hold an instance, and then build it.
 fn hand_over(cloud: &mut Cloud, instance: &str) {
     let (request, zone) = (key(instance), Name::from("east"));
-    let handovers = vec![Handover { zone: zone.clone(), instances: vec![instance.into()], min_count: 1 }];
+    let handovers =
+        vec![Handover { zone: zone.clone(), instances: vec![instance.into()], min_count: 1, evicts: false }];
     let delegation = Some(Box::new(Delegation { handovers, holds: true, ..Delegation::default() }));
     let decision = Decision { request, topic: "compute".into(), attempt: 1, delegation, ..<_>::default() };
     append(cloud, Op::Decide(Box::new(decision)));
@@ -171,6 +172,23 @@ fn queue_two(cloud: &mut Cloud) {
     cloud.wait(2);
 }
 
+/// Fills a new host with two spot instances, and has one evicted for an instance and the other for leases.
+fn evict_two(cloud: &mut Cloud, host: &str) {
+    let [first, second, ordinary] = ["first", "second", "ordinary"].map(|it| format!("{it} on {host}"));
+    cloud.report(host, 128);
+    cloud.settle();
+    for (instance, priority) in [(&first, -1), (&second, 0)] {
+        let terms = json!({
+            "force_hosts": [host], "zonecast_preemptible": true, "zonecast_priority": priority, "zonecast_queue": 60,
+        });
+        assert_eq!(cloud.ask(&boot(instance, 64, terms), false)["reason"], json!(null));
+    }
+    cloud.serve(0, &boot(&ordinary, 64, json!({"force_hosts": [host]})), false);
+    let ledger = cloud.workers[0].ledger();
+    let (host, planned_at) = (ledger.hosts_named(host)[0], ledger.position());
+    append(cloud, Op::Evict(Box::new(LeaseEviction { host, victims: vec![second.into()], planned_at })));
+}
+
 /// A zone to which everything has happened once.
 fn eventful_zone() -> Cloud {
     let alias = json!({"name": "gpu", "vendor_id": "10de", "product_id": "20b5"});
@@ -222,6 +240,7 @@ fn eventful_zone() -> Cloud {
     };
     cloud.deliver(0, &lease("running", "now"), false);
     cloud.deliver(1, &lease("booked", "1970-01-02T00:00:00Z"), false);
+    evict_two(&mut cloud, "spot");
     queue_two(&mut cloud);
     cloud.wait(1);
     cloud.replace(1, Rules { snapshot_entries: 1, ..Rules::default() });
@@ -230,6 +249,7 @@ fn eventful_zone() -> Cloud {
     let mut other = Cloud::new(1, &[("far", 4096)]);
     let imported = boot("imported", 2048, json!({}));
     other.ask(&in_spec(imported, "instance_properties", json!({"key_data": "public"})), false);
+    evict_two(&mut other, "far spot");
     // Its leader has yet to publish this.
     other.report("farther", 1024);
     other.read_journal();
@@ -325,6 +345,7 @@ fn the_journal_and_the_snapshot_of_every_format_give_the_same_zone() {
             assert_eq!((vacancy.free_dedicated_cpus(), vacancy.free_devices_for(None)), (0, 0));
             assert!(ledger.guest_on("server", "nova").is_some());
             assert!(ledger.waiting_for("patient").is_some() && ledger.wait_queue().instance_count() == 1);
+            assert_eq!(ledger.evictions().iter().count(), 4);
         }
     }
 }

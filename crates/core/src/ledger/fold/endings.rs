@@ -78,6 +78,7 @@ impl Ledger {
     /// Empties a host and closes it until it reports again. Returns the instances that now have no host and
     /// were neither being deleted nor only held, and those that a move may have saved, each with the host to ask.
     fn close(&mut self, id: HostId) -> Vec<(Name, HostId)> {
+        self.give_up_waits_on(id);
         self.fleet.declare_down(id, self.position);
         let mut lost = self.fence_moves(id);
         lost.retain(|(instance, _)| !self.is_deleting(instance));
@@ -117,8 +118,10 @@ impl Ledger {
     fn confirm_deletion(&mut self, instance: &str, host_name: &str, position: Position) {
         for id in HostIds::from_slice(self.fleet.homes(instance)) {
             let host = self.host(id);
-            // Until a report leaves it out, a lease's guest would pass for use that has no end.
-            let is_reported = |guest: &Guest| guest.is_listed() && guest.lease_id().is_some();
+            // Until a report leaves it out, a lease's guest would pass for use that has no end, and a victim's room
+            // for taken.
+            let is_victim = self.evictions.get(id, instance).is_some();
+            let is_reported = |guest: &Guest| guest.is_listed() && (guest.lease_id().is_some() || is_victim);
             let is_meant = |guest: &Guest| {
                 host.is_deleting(guest)
                     && guest.predates(position)
@@ -142,6 +145,7 @@ impl Ledger {
     pub(super) fn remove_guest(&mut self, host: HostId, id: &str) {
         let Some(guest) = self.fleet.remove_guest(host, id) else { return };
         self.await_release(host, &guest);
+        self.evictions.forget(host, id);
         if let Some(claim) = guest.claim {
             self.outcomes.claim_ended(claim.request);
             // An earlier instance with its id must not be shown in its place.
@@ -202,6 +206,8 @@ impl Ledger {
     }
 
     fn end_guest(&mut self, host: HostId, id: &str, reason: &'static str, is_deleted: bool) {
+        let victim = self.host(host).guest(id).filter(|_| self.is_evicted(host, id)).cloned();
+        let reason = if victim.is_some() { "it was evicted" } else { reason };
         self.note_departure(host, id);
         if let Some(claim) = self.host(host).guest(id).and_then(|guest| guest.claim) {
             self.end_move_with_claim(id, &claim, reason);
@@ -215,6 +221,7 @@ impl Ledger {
             self.tell_of_guest(EventKind::Failed, host, id, reason);
         }
         self.remove_guest(host, id);
+        victim.into_iter().for_each(|victim| self.requeue(victim));
     }
 
     /// Frees the room of an attempt that came to nothing. Another may follow.

@@ -5,6 +5,7 @@ mod carryovers;
 mod decisions;
 mod endings;
 mod evacuations;
+mod evictions;
 mod failures;
 mod leases;
 mod mirror;

@@ -84,7 +84,6 @@ impl Ledger {
 
     /// Has an instance that has just lost its room wait this long to be built again. It held room, so the limits
     /// of the queue do not apply.
-    #[expect(dead_code)]
     pub(super) fn wait_again(
         &mut self,
         id: &Name,
@@ -167,6 +166,10 @@ impl Ledger {
             let Some(request) = self.wait_queue.get(key).filter(|it| self.is_waiting(it)).cloned() else {
                 continue;
             };
+            if Sabotage::WaitEnd.is_on() {
+                self.wait_queue.remove(key);
+                continue;
+            }
             let reason = format!("it waited {} s in vain: {}", request.queue_seconds, request.lacks.reason);
             self.tell_of_wait(EventKind::WaitExpired, &request, &request.instances, &reason);
             self.refuse_waiting(key, ApiError { reason, ..request.lacks.to_error() });

@@ -40,6 +40,9 @@ pub struct FilterProperties<'a> {
     zonecast_priority: Signed,
     /// Its instances give way to ordinary ones.
     zonecast_preemptible: Flag,
+    /// Stands in for `zonecast_queue` in the attempts of a request that is in the queue already.
+    #[schemars(skip)]
+    zonecast_requeue: Amount,
     #[schemars(skip)]
     zonecast_lease: Label,
     #[schemars(skip)]
@@ -108,6 +111,10 @@ impl FilterProperties<'_> {
         request.queueing = queueing(self.zonecast_queue.or_zero())?;
         request.priority = priority(self.zonecast_priority.0.unwrap_or(0))?;
         request.is_preemptible = self.zonecast_preemptible.0 == Some(true);
+        if request.is_preemptible {
+            let terms = request.queueing.or(queueing(self.zonecast_requeue.or_zero())?);
+            request.requeue_seconds = terms.map_or(0, |terms| terms.seconds);
+        }
         request.has_pci_requests |= super::asks_for_devices(self.pci_requests, &request.flavor);
         if let Some(attempts) = self.retry.0 {
             // Only a notice that names its cast is known to be a node's own word.

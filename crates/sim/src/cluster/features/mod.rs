@@ -13,8 +13,10 @@ mod projects;
 mod resizes;
 mod solver;
 mod specs;
+mod spot;
 mod storage;
 mod tree;
+mod waiting;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -46,6 +48,8 @@ pub const ALL: &[Feature] = &[
     hints::FEATURE,
     hardware::FEATURE,
     storage::FEATURE,
+    waiting::FEATURE,
+    spot::FEATURE,
     solver::FEATURE,
     leases::FEATURE,
     migrations::FEATURE,
