@@ -1,9 +1,9 @@
 //! A worker on a real broker, beside a bare relay that plans nothing. `benches/run` runs it.
 
+mod burdens;
 #[path = "../../tests/cloud/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
-mod leases;
 mod longevity;
 mod measures;
 mod relay;
@@ -27,6 +27,7 @@ enum Measure {
     Latency,
     Races,
     Leases,
+    Waiting,
     Memory,
     Startup,
     Churn,
@@ -77,7 +78,8 @@ fn main() -> anyhow::Result<()> {
         Measure::Throughput => measures::throughput(&sizes),
         Measure::Latency => measures::latency(&sizes),
         Measure::Races => measures::races(&sizes),
-        Measure::Leases => leases::leases(&sizes),
+        Measure::Leases => burdens::leases(&sizes),
+        Measure::Waiting => burdens::waiting(&sizes),
         Measure::Memory => measures::memory(&sizes),
         Measure::Startup => longevity::startup(&sizes),
         Measure::Churn => longevity::churn(&sizes),

@@ -110,7 +110,9 @@ impl Moment<'_> {
             let (count, lease) = (entry.demand.vm_count as u32, &entry.lease);
             let (free, mut taken): (Vec<_>, Vec<_>) =
                 hosts.into_iter().partition(|&host| self.room_beside_spot(entry, host, window) >= count);
-            taken.sort_by_cached_key(|&host| self.rules.eviction_rank(self.calendar, lease, host, window, count));
+            taken.sort_by_cached_key(|&host| {
+                self.rules.eviction_rank(self.calendar, lease, host, window, count)
+            });
             return free.into_iter().chain(taken).find_map(|host| self.pack(entry, window, &[], [host]));
         }
         self.pack(entry, window, homes, hosts)
@@ -147,8 +149,11 @@ impl Moment<'_> {
 
         let mut visited = BTreeMap::new();
         for (shape, vm) in vms().take(homes.len()) {
-            seats[vm] =
-                admit(visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting(u32::MAX)), shape, vm);
+            seats[vm] = admit(
+                visited.entry(homes[vm]).or_insert_with(|| vacancy(homes[vm]).evicting(u32::MAX)),
+                shape,
+                vm,
+            );
         }
         let mut vacancies =
             hosts.into_iter().map(|host| visited.remove(&host).unwrap_or_else(|| vacancy(host)));
@@ -188,16 +193,25 @@ impl Moment<'_> {
         missing: usize,
     ) -> BTreeMap<HostNumber, u32> {
         let (rules, lease) = (self.rules, &entry.lease);
-        vacancies.sort_by_cached_key(|it| (rules.eviction_rank(self.calendar, lease, it.host, window, it.seated + 1), it.host));
-        let hosts: Vec<_> =
-            vacancies.iter().map(|it| (it.host, it.seated..it.seated.saturating_add(it.vms_by_eviction))).collect();
+        vacancies.sort_by_cached_key(|it| {
+            (rules.eviction_rank(self.calendar, lease, it.host, window, it.seated + 1), it.host)
+        });
+        let hosts: Vec<_> = vacancies
+            .iter()
+            .map(|it| (it.host, it.seated..it.seated.saturating_add(it.vms_by_eviction)))
+            .collect();
         let shares = rules.cheapest_evictions(self.calendar, lease, &hosts, window, missing);
         vacancies.sort_by_key(|it| !shares.contains_key(&it.host));
         shares
     }
 
     /// Whether a lease's VMs could stay for `window` without the room of spot instances that cannot leave in time.
-    pub(super) fn can_stay_beside_spot(&self, entry: &Entry, seating: &Seating, window: &Range<Seconds>) -> bool {
+    pub(super) fn can_stay_beside_spot(
+        &self,
+        entry: &Entry,
+        seating: &Seating,
+        window: &Range<Seconds>,
+    ) -> bool {
         let early = window.start..window.end.min(self.rules.soonest_after_eviction());
         let has_room = |&host| self.room_beside_spot(entry, host, &early) >= count_on(&seating.hosts, host);
         early.is_empty() || BTreeSet::from_iter(&*seating.hosts).into_iter().all(has_room)

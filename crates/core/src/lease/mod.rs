@@ -78,7 +78,14 @@ pub trait HostRules {
     }
 
     /// Orders hosts by what it would cost to evict for so many VMs. The lowest is first.
-    fn eviction_rank(&self, _: &Calendar, _: &Lease, _: HostNumber, _: &Range<Seconds>, _vms: u32) -> (u32, i32) {
+    fn eviction_rank(
+        &self,
+        _: &Calendar,
+        _: &Lease,
+        _: HostNumber,
+        _: &Range<Seconds>,
+        _vms: u32,
+    ) -> (u32, i32) {
         (0, 0)
     }
 

@@ -254,7 +254,8 @@ fn nothing_counts_on_the_room_of_a_victim_that_its_host_never_deletes() {
 #[test]
 fn a_victim_on_a_host_that_lists_nothing_is_deleted_before_its_room_is_built_in() {
     let mut cloud = Cloud::new(1, &[("h", 2048)]);
-    let run = |cloud: &mut Cloud, seconds| (0..seconds).for_each(|_| (cloud.report("h", 2048), cloud.wait(1)).1);
+    let run =
+        |cloud: &mut Cloud, seconds| (0..seconds).for_each(|_| (cloud.report("h", 2048), cloud.wait(1)).1);
     cloud.ask(&spot(run_instance(&["s"], 2048)), false);
     run(&mut cloud, 170);
     cloud.sent.clear();

@@ -27,7 +27,10 @@ impl Ledger {
     /// One that is moving would leave a guest at the other end, and one that is only held has none yet.
     pub fn may_evict(&self, host: HostId, guest: &Guest) -> bool {
         let is_spot = guest.is_spot() || (Sabotage::SpotOnly.is_on() && guest.lease_id().is_none());
-        is_spot && self.fleet.homes(&guest.id) == [host] && !self.is_moving(&guest.id) && !self.is_held(guest)
+        is_spot
+            && self.fleet.homes(&guest.id) == [host]
+            && !self.is_moving(&guest.id)
+            && !self.is_held(guest)
             && !self.is_stuck(host, &guest.id)
     }
 
@@ -59,7 +62,8 @@ impl Ledger {
 
     /// Whether a guest is sure to go without a further decision.
     pub fn is_leaving(&self, host: HostId, guest: &Guest) -> bool {
-        let is_noticed = self.evictions.get(host, &guest.id).is_some_and(|it| it.state != EvictionState::Held);
+        let is_noticed =
+            self.evictions.get(host, &guest.id).is_some_and(|it| it.state != EvictionState::Held);
         (self.host(host).is_deleting(guest) || is_noticed) && !self.is_stuck(host, &guest.id)
     }
 
@@ -119,7 +123,8 @@ impl Ledger {
     pub(super) fn evict_for(&mut self, decision: &Decision, hosts: &[HostId]) {
         let placements = || decision.placements.iter().zip(hosts.iter().copied());
         let evicting = || placements().filter(|(placement, _)| !placement.victims.is_empty());
-        let mut claimed_on: BTreeMap<HostId, Vec<Name>> = evicting().map(|(_, host)| (host, Vec::new())).collect();
+        let mut claimed_on: BTreeMap<HostId, Vec<Name>> =
+            evicting().map(|(_, host)| (host, Vec::new())).collect();
         for (placement, host) in placements().filter(|(placement, _)| decision.claims(placement)) {
             claimed_on.entry(host).and_modify(|ids| ids.push(placement.instance.clone()));
         }

@@ -177,7 +177,9 @@ impl Ledger {
             .filter(|guest| guest.lease_id().is_none() || self.host(id).is_deleting(guest))
             .filter(|guest| match self.evictions.get(id, &guest.id) {
                 Some(_) => self.has_victim_lapsed(id, &guest.id),
-                None => guest.claim.is_none_or(|claim| self.now().has_passed(self.rules.settle_time, claim.made_at)),
+                None => guest
+                    .claim
+                    .is_none_or(|claim| self.now().has_passed(self.rules.settle_time, claim.made_at)),
             })
             .map(|guest| guest.id.clone())
             .collect();

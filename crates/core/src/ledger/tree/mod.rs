@@ -326,7 +326,11 @@ fn unfinished(delegated: Option<&Delegated>) -> impl Iterator<Item = (&Delegated
 }
 
 /// What each child owes for these outcomes. An order to evict has `eviction_ticks` more.
-pub fn handed<'a>(outcomes: impl Iterator<Item = &'a Outcome>, eviction_ticks: Tick, now: Now) -> BTreeMap<Name, Handed> {
+pub fn handed<'a>(
+    outcomes: impl Iterator<Item = &'a Outcome>,
+    eviction_ticks: Tick,
+    now: Now,
+) -> BTreeMap<Name, Handed> {
     let mut by_child = BTreeMap::<Name, Handed>::new();
     for (share, _) in outcomes.filter_map(|outcome| outcome.delegated.as_deref()).flat_map(Delegated::orders)
     {

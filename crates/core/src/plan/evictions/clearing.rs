@@ -54,7 +54,10 @@ impl<'a> Clearing<'a> {
             request,
             resources: request.size.resources().collect(),
             spared: request.instances.iter().chain(near).collect(),
-            is_tied: context.rules().filter_map(|(_, rule)| rule.filter.relation(&context.instance)).any(ties),
+            is_tied: context
+                .rules()
+                .filter_map(|(_, rule)| rule.filter.relation(&context.instance))
+                .any(ties),
             ranked: BTreeSet::new(),
             unranked: ledger.spot_hosts().iter().copied().collect(),
             cleared: BTreeMap::new(),
@@ -92,8 +95,10 @@ impl<'a> Clearing<'a> {
                 ladders.push((host, rungs));
             }
         }
-        let prices: Vec<Vec<Price>> =
-            ladders.iter().map(|(_, rungs)| rungs.iter().map(|victims| Price::of(victims)).collect()).collect();
+        let prices: Vec<Vec<Price>> = ladders
+            .iter()
+            .map(|(_, rungs)| rungs.iter().map(|victims| Price::of(victims)).collect())
+            .collect();
         for (ladder, share) in cheapest_shares(&prices, count) {
             let (host, rungs) = &ladders[ladder];
             self.lift(planner, *host, &rungs[share - 1]);

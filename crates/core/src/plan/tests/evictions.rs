@@ -113,7 +113,8 @@ fn a_batch_with_a_hint_or_a_group_evicts_no_more_than_one_without() {
     let spot = [("h2", "large", 8192, 0), ("h1", "young", 4096, 0)];
     let hints = small(&json!({"filter_properties": {"scheduler_hints": {"different_host": ["x"]}}})).hints;
     let mut planner = fleet(enabling(&["DifferentHostFilter"]), &vec![json!({}); 3]);
-    spot.into_iter().for_each(|(host, id, memory_mb, priority)| planner.put_spot(host, id, memory_mb, priority));
+    spot.into_iter()
+        .for_each(|(host, id, memory_mb, priority)| planner.put_spot(host, id, memory_mb, priority));
     planner.put("h1", sized(&["ordinary"], 4096, 0));
     planner.put("h3", sized(&["x"], 8192, 0));
     assert_eq!(planner.evict_for(&Request { hints, ..sized(&["a", "b"], 4096, 0) }), ["large"]);

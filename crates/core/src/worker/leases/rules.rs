@@ -200,9 +200,12 @@ impl HostRules for Rules<'_> {
         window: &Range<Seconds>,
         count: usize,
     ) -> BTreeMap<HostNumber, u32> {
-        let Some(size) = self.lease_record(lease.id).map(|it| &it.spec.request.size) else { return BTreeMap::new() };
+        let Some(size) = self.lease_record(lease.id).map(|it| &it.spec.request.size) else {
+            return BTreeMap::new();
+        };
         let filled = hosts.iter().map(|(host, vms)| {
-            let mut held = self.held_beside(calendar, lease, *host, window).map(|it| it.0).unwrap_or_default();
+            let mut held =
+                self.held_beside(calendar, lease, *host, window).map(|it| it.0).unwrap_or_default();
             held.add(size, vms.start.into());
             (host_id(*host), held, vms.end - vms.start)
         });

@@ -98,7 +98,8 @@ impl Review<'_> {
 
     /// Whether none of its instances has had a host, so that the whole request can still wait.
     fn is_unbegun(&self, ledger: &Ledger) -> bool {
-        let is_first = self.job.placing().0.retry.attempts == 0 && self.plan.picks.iter().all(|pick| !pick.present);
+        let is_first =
+            self.job.placing().0.retry.attempts == 0 && self.plan.picks.iter().all(|pick| !pick.present);
         let Some(outcome) = ledger.outcome(self.job.message.key).filter(|it| !it.has_ended()) else {
             return is_first;
         };

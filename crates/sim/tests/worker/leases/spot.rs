@@ -87,7 +87,9 @@ fn a_reservation_of_several_evicts_the_fewest_in_all() {
     let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
     let on_k = [("k1", 2048, "k"), ("k2", 2048, "k")];
     let on_h = [("h1", 2048, "h"), ("h2", 1024, "h"), ("h3", 1024, "h")];
-    on_k.into_iter().chain(on_h).for_each(|(id, memory_mb, host)| _ = site.boot_spot(id, memory_mb, host).unwrap());
+    on_k.into_iter()
+        .chain(on_h)
+        .for_each(|(id, memory_mb, host)| _ = site.boot_spot(id, memory_mb, host).unwrap());
     site.run_to(2);
     site.book(create("pair", 2, 2048, json!({"start": at(50), "end": at(100)})));
     site.run_to(52);
