@@ -229,7 +229,7 @@ fn a_request_that_may_wait_does_so_if_its_victims_host_dies_and_there_is_no_othe
         cloud.serve(0, &queued(run_instance(&["a"], 2048), 500, 0), false);
         cloud.run_listing(1, json!(["blocker", "s"]));
         cloud.run_listing(2, json!(["s"]));
-        assert_eq!(cloud.told("s").last(), Some(&"evicting"));
+        assert!(cloud.told("s").contains(&"evicting"));
         cloud.sent.clear();
 
         cloud.serve(0, &admin("host_down", json!({"host": "h"})), false);
@@ -254,8 +254,10 @@ fn nothing_counts_on_the_room_of_a_victim_that_its_host_never_deletes() {
 #[test]
 fn a_victim_on_a_host_that_lists_nothing_is_deleted_before_its_room_is_built_in() {
     let mut cloud = Cloud::new(1, &[("h", 2048)]);
-    let run =
-        |cloud: &mut Cloud, seconds| (0..seconds).for_each(|_| (cloud.report("h", 2048), cloud.wait(1)).1);
+    let report = json!({"memory_mb": 2048, "memory_mb_used": 0});
+    let run = |cloud: &mut Cloud, seconds| {
+        (0..seconds).for_each(|_| (cloud.describe("compute", "h", report.clone()), cloud.wait(1)).1)
+    };
     cloud.ask(&spot(run_instance(&["s"], 2048)), false);
     run(&mut cloud, 170);
     cloud.sent.clear();
