@@ -21,6 +21,10 @@ impl Planner {
                     "its lease has suspended it, or has ended",
                 ));
             }
+            Some(home) if ledger.is_uncast(home, id) => {
+                let reason = "it is not built until preemptible instances have left";
+                return Err(ApiError::new(ErrorClass::InstanceInvalidState, reason));
+            }
             Some(_) if ledger.is_moving(id) => {
                 let reason = "it is being moved or resized; try again afterwards, or cancel the move";
                 return Err(ApiError::new(ErrorClass::InstanceInvalidState, reason));

@@ -100,6 +100,7 @@ impl World {
         self.note(zone, Fact::Configured { worker: id, config });
         let rate_percent = self.rng.u64(100 - MAX_DRIFT_PERCENT..=100 + MAX_DRIFT_PERCENT);
         let mut worker = Worker::new(id, "scheduler", config.rules(), config.policy(&self.layout));
+        worker.set_prefetch(self.zones[zone].prefetch);
         worker.set_leases(config.lease_settings());
         if self.layout.has_fencing {
             let command = vec!["fence".into(), "{host}".into()];

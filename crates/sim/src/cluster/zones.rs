@@ -15,6 +15,7 @@ pub const ROOT: usize = 0;
 
 pub struct Zone {
     pub broker: Broker,
+    pub prefetch: usize,
     pub config: Config,
     /// The names that lead to it from the root.
     pub path: Vec<String>,
@@ -49,6 +50,7 @@ impl Zone {
             }
             zones.push(Self {
                 broker,
+                prefetch,
                 config: Config {
                     name: name.into(),
                     asked_first: [1, 8][rng.usize(..2)],

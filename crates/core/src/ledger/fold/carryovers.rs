@@ -38,13 +38,14 @@ impl Ledger {
             .chain(requests)
             .chain(self.moves.under_way().map(|(id, it)| Carryover::Move(id.clone(), Box::new(it.clone()))))
             .chain(carried_delegations)
-            .chain(self.eviction_carryovers())
             .chain(self.waiting_carryovers())
             .chain(self.failed.carryovers())
             .chain(self.launches.carryovers())
             .chain(self.actions.carryovers())
             .chain(self.unreleased.carryovers())
             .chain(self.leases.carryovers(&self.fleet))
+            // A lease's evacuee may wait for victims, and its claim comes with its lease.
+            .chain(self.eviction_carryovers())
     }
 
     fn heard(&self, id: HostId) -> Carryover {

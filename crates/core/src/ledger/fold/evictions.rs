@@ -50,7 +50,10 @@ impl Ledger {
     pub fn awaits_victims(&self, outcome: &Outcome) -> bool {
         let is_delayed =
             |slot: &Slot| self.evictions.delay(slot.host, &slot.instance) && self.may_cast(outcome, slot);
-        !self.evictions.is_empty() && outcome.slots.iter().any(is_delayed) && !Sabotage::AwaitVictims.is_on()
+        !self.evictions.is_empty()
+            && outcome.intent == Intent::Build
+            && outcome.slots.iter().any(is_delayed)
+            && !Sabotage::AwaitVictims.is_on()
     }
 
     /// Whether an instance's build is kept back for the victims of its request.

@@ -57,7 +57,8 @@ impl Caster {
         // confirmed. A start then never arrives before the stop that makes room for it.
         let mut waiting: BTreeSet<HostId> = self.unconfirmed.values().copied().collect();
         waiting.extend(self.unreachable.iter().filter(|(_, at)| **at == ledger.tick()).map(|(host, _)| host));
-        let mut kinds = BTreeMap::new();
+        let (mut kinds, mut kept_back) = (BTreeMap::new(), BTreeSet::new());
+        let lacking_room = self.lacking_room(cx);
         for (&position, command) in commands {
             if cx.is_draining || self.unconfirmed.len() >= MAX_UNCONFIRMED {
                 break;
@@ -65,10 +66,16 @@ impl Caster {
             if self.done.contains(&position) || waiting.contains(&command.host) {
                 continue;
             }
-            let kind = discriminant(&command.action);
+            let (kind, guest) = (discriminant(&command.action), (command.host, &command.instance));
+            if matches!(command.action, HostAction::Start | HostAction::Resume)
+                && lacking_room.contains(&guest)
+            {
+                kept_back.insert(guest);
+            }
             match readiness(position, command, ledger) {
                 Readiness::Early => {}
-                Readiness::Due if is_room_taken(command, cx) => {}
+                // Nothing but its stop overtakes a guest's start.
+                Readiness::Due if command.action != HostAction::Stop && kept_back.contains(&guest) => {}
                 Readiness::Void => self.finish(position),
                 Readiness::Due if *kinds.entry(command.host).or_insert(kind) != kind => {
                     waiting.insert(command.host);
@@ -79,6 +86,32 @@ impl Caster {
         if !self.unrecorded.is_empty() {
             cx.append_as_leader(Lead::Cast(std::mem::take(&mut self.unrecorded)));
         }
+    }
+
+    /// The guests that may not start or resume yet, as spot instances are in their room. If another lease leaves
+    /// them its room meanwhile, that is stopped first.
+    fn lacking_room<'a>(&self, cx: &Context<'a>) -> BTreeSet<(HostId, &'a Name)> {
+        let ledger = cx.ledger;
+        let commands = ledger.leases().host_commands().iter().filter(|(position, command)| {
+            ledger.spot_hosts().contains(&command.host) && !self.done.contains(position)
+        });
+        let (mut starts, mut being_cleared) = (BTreeSet::new(), BTreeSet::new());
+        for (_, command) in commands {
+            let guest = (command.host, &command.instance);
+            match command.action {
+                HostAction::Start | HostAction::Resume => _ = starts.insert(guest),
+                HostAction::Stop | HostAction::Suspend if !starts.contains(&guest) => {
+                    being_cleared.insert(command.host);
+                }
+                _ => {}
+            }
+        }
+        let mut is_taken = BTreeMap::new();
+        starts.retain(|&(host, _)| {
+            being_cleared.contains(&host)
+                || *is_taken.entry(host).or_insert_with(|| cx.view().without_draft().is_spot_in_the_way(host))
+        });
+        starts
     }
 
     fn cast(&mut self, position: Position, command: &HostCommand, cx: &mut Context) {
@@ -147,12 +180,6 @@ fn encode(position: Position, command: &HostCommand, cx: &Context) -> Option<Byt
         unique_id: message_id(RequestKey::of(command.lease_id.as_bytes()), position, &command.instance),
     };
     Some(lease::cast(&command.lease_id, &launch, action, &cast))
-}
-
-/// A guest starts or resumes only once the spot instances in its room are gone.
-fn is_room_taken(command: &HostCommand, cx: &Context) -> bool {
-    matches!(command.action, HostAction::Start | HostAction::Resume)
-        && cx.view().without_draft().is_spot_in_the_way(command.host)
 }
 
 fn readiness(position: Position, command: &HostCommand, ledger: &Ledger) -> Readiness {

@@ -59,9 +59,6 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     }
     findings.coverage.count(Outcome::Assigned);
     findings.coverage.count_if(Outcome::MovedWithAssignment, claim.is_move());
-    // A resize in place may have failed, and left its guest with what it had.
-    let there = claims.rivals(claim).filter(|other| other.size_before.is_none());
-    let there = there.filter(|other| other.purpose != Purpose::Resume);
     let with_own = |others: &mut dyn Iterator<Item = &Claim>| {
         let mut others: Vec<_> = others.collect();
         // Each instance counts once, by its last claim.
@@ -71,7 +68,10 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
             others.into_iter().map(|other| kept(claims, other)).filter(|other| other.contends_with(&own));
         excess(host, others.chain([own]))
     };
-    if let Some(what) = with_own(&mut there.clone()) {
+    for rivals in claims.rivals(claim) {
+        // A resize in place may have failed, and left its guest with what it had.
+        let there = rivals.into_iter().filter(|it| it.size_before.is_none() && it.purpose != Purpose::Resume);
+        let Some(what) = with_own(&mut there.clone()) else { continue };
         let is_proven =
             with_own(&mut there.filter(|other| claims.excuse_for_room(other, claim).is_none())).is_some();
         let what = format!("{} is given {what} of {} that is not free", claim.instance, claim.host);

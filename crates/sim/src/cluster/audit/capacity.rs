@@ -29,8 +29,9 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         let excess = excess.or(is_crowded.then(|| format!("more than {most} instances")))?;
         Some(format!("{} brings {} to {excess}, with {:?}", claim.instance, claim.host, others.keys()))
     };
-    let there = claims.rivals(claim).filter(|other| other.held != [0; 2]);
-    if let Some(what) = excess(&mut there.clone()) {
+    for rivals in claims.rivals(claim) {
+        let there = rivals.into_iter().filter(|other| other.held != [0; 2]);
+        let Some(what) = excess(&mut there.clone()) else { continue };
         let is_proven =
             excess(&mut there.filter(|other| claims.excuse_for_room(other, claim).is_none())).is_some();
         // A lease's room was booked before the zone heard again of what it had forgotten.

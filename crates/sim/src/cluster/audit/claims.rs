@@ -275,18 +275,24 @@ impl<'a> Claims<'a> {
         self.all.iter().filter(|other| other.instance != claim.instance && claim.is_beside(other))
     }
 
-    /// Those on its host whose room it could not have. An evicting claim shares room with its victims until it
-    /// is cast, and a lease's claim with any spot instance.
-    pub fn rivals<'s>(&'s self, claim: &'s Claim<'a>) -> impl Iterator<Item = &'s Claim<'a>> + Clone {
+    /// The sets of claims on its host beside which it had to fit. An evicting claim is made as if its victims were
+    /// gone, and a lease's as if all spot instances were. So it must also fit beside what is left when it is cast.
+    pub fn rivals<'s>(&'s self, claim: &'s Claim<'a>) -> Vec<Vec<&'s Claim<'a>>> {
         let evictions = |claim: &'s Claim| claim.bids.iter().filter_map(|&at| self.history.eviction_with(at));
         let is_leases = claim.request.is_none();
-        self.beside(claim).filter(|other| other.host == claim.host).filter(move |&other| {
-            let gives_way =
-                evictions(claim).any(|it| it.names(other.instance)) || (is_leases && other.spec().is_spot);
-            let comes_later =
-                is_leases && other.cast_at() > claim.cast_at() && evictions(other).next().is_some();
-            !(comes_later || (gives_way && other.may_end_at < claim.cast_at()))
-        })
+        let gives_way = |other: &&Claim| {
+            evictions(claim).any(|it| it.names(other.instance)) || (is_leases && other.spec().is_spot)
+        };
+        let is_there_at_cast = |other: &&'s Claim<'a>| {
+            let still_waits = other.cast_at() > claim.cast_at() && evictions(other).next().is_some();
+            other.may_end_at > claim.cast_at() && !(is_leases && still_waits)
+        };
+        let there = self.beside(claim).filter(|other| other.host == claim.host);
+        let mut sets = vec![there.clone().filter(|other| !gives_way(other)).collect()];
+        if there.clone().any(|other| gives_way(&other)) {
+            sets.push(there.filter(is_there_at_cast).collect());
+        }
+        sets
     }
 
     /// Why the zone may not have counted the room of `other` when it made `claim`.

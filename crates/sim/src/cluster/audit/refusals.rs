@@ -37,7 +37,7 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
             Some("InstanceExists") => {
                 room.history.is_tree() || about().any(|it| matches!(it.ask.kind, Kind::Resize | Kind::Delete))
             }
-            Some(_) => about().any(|it| it.ask.kind == Kind::Delete),
+            Some(_) => ask.instances.iter().any(|id| room.history.may_be_deleting(id, *moment)),
         };
         if !has_cause {
             findings.violate(Promise::TrueRefusal, *moment, format!("{} is told: {}", ask.id, result.reason));

@@ -69,6 +69,47 @@ fn a_lease_starts_only_once_a_slow_victim_is_gone() {
 }
 
 #[test]
+fn a_lease_that_gets_the_room_of_another_instead_starts_after_that_is_stopped() {
+    let mut site = Site::new(1, &[("h", 4096)]);
+    site.boot_spot("s", 2048, "h").unwrap();
+    let stuck = site.guests.clone();
+    site.book(reserve("early", 2048, 5, 44));
+    site.book(reserve("late", 2048, 40, 100));
+    for second in 1..48 {
+        site.guests.extend(stuck.clone());
+        site.report();
+        site.cloud.wait(1);
+        site.settle();
+        assert!(second < 20 || site.evicted() == ["s"]);
+    }
+    let of_leases = site.cloud.sent.iter().filter(|(_, cast)| cast["lease_id"].is_string());
+    let methods: Vec<_> = of_leases.map(|(_, cast)| cast["method"].as_str().unwrap()).collect();
+    assert_eq!(methods, ["run_instance", "terminate_instance", "run_instance"]);
+}
+
+#[test]
+fn an_evacuee_of_a_lease_still_waits_for_its_victim_in_a_new_epoch() {
+    let mut site = Site::new(2, &[("h", 4096), ("k", 4096)]);
+    site.boot_spot("s", 4096, "k").unwrap();
+    site.book(reserve("class", 4096, 1, 100));
+    site.run_to(3);
+    site.live.remove(0);
+    site.guests.retain(|(host, _), _| host == "k");
+    site.book(admin("host_down", json!({"host": "h", "evacuate": true})));
+    site.run_to(6);
+    let before = site.cloud.workers[0].ledger();
+    let (host, evacuee) = (before.hosts_named("k")[0], before.leases().live().next().unwrap());
+    let evacuee = evacuee.status.instances[0].clone();
+    assert!(before.is_uncast(host, &evacuee));
+
+    let (ledger, mut next) = (before.clone(), Cloud::new(2, &[]));
+    next.import(7, ledger);
+    next.wait(1);
+    let after = next.workers[0].ledger();
+    assert!(after.epoch() == 1 && after.is_uncast(after.hosts_named("k")[0], &evacuee));
+}
+
+#[test]
 fn an_immediate_lease_that_races_a_spot_instance_for_its_room_is_refused() {
     let mut site = Site::new(2, &[("h", 4096)]);
     site.run_to(2);
