@@ -157,7 +157,7 @@ fn a_request_whose_host_dies_or_never_deletes_goes_elsewhere_with_the_rest_of_it
 fn a_request_that_is_deleted_while_it_waits_is_never_built() {
     let mut cloud = evicting(1);
     let stop = cloud.ask(&admin("stop", json!({"instance_uuid": "a"})), false);
-    assert_says(stop["reason"].as_str().unwrap(), "not built until preemptible instances have left");
+    assert!(stop["reason"].as_str().unwrap().contains("not built until preemptible instances have left"));
     cloud.serve(0, &admin("delete", json!({"instance_uuid": "a"})), false);
     assert_eq!(cloud.orders(), ["terminate a h"], "the delete does not wait for the victim");
     cloud.run_listing(2, json!([]));

@@ -99,7 +99,7 @@ fn an_evacuee_of_a_lease_still_waits_for_its_victim_in_a_new_epoch() {
     site.run_to(6);
     let before = site.cloud.workers[0].ledger();
     let (host, evacuee) = (before.hosts_named("k")[0], before.leases().live().next().unwrap());
-    let evacuee = evacuee.status.instances[0].clone();
+    let evacuee = evacuee.1.status.instances[0].clone();
     assert!(before.is_uncast(host, &evacuee));
 
     let (ledger, mut next) = (before.clone(), Cloud::new(2, &[]));
