@@ -8,6 +8,7 @@ use super::room::{Newcomer, Peak, Room};
 use super::{Findings, Promise};
 use crate::cluster::config::{PREEMPTION_NOTICE_SECONDS, SETTLE_SECONDS};
 use crate::cluster::coverage::Outcome;
+use crate::cluster::trace::Moment;
 
 pub fn check(room: &Room, findings: &mut Findings) {
     let history = room.history;
@@ -142,8 +143,9 @@ pub fn abandoned_hosts<'a>(history: &'a History, bid: &'a Eviction) -> impl Iter
     victims.filter(is_stuck).map(|(_, host)| host)
 }
 
-/// Whether an ordinary request could certainly have evicted an instance, wherever its zone counted it.
-pub fn is_evictable(claims: &Claims, instance: &str) -> bool {
+/// Whether an ordinary request could certainly have evicted an instance up to some moment. Once its claim has ended,
+/// only its host's next report frees its room.
+pub fn is_evictable(claims: &Claims, instance: &str, until: Moment) -> bool {
     let history = claims.history;
     let is_plain = |request: &Request| !request.ask.is_move() && request.ask.kind != Kind::Release;
     let mut own = claims.of_instance(instance);
@@ -151,6 +153,7 @@ pub fn is_evictable(claims: &Claims, instance: &str) -> bool {
     // A move of another member takes it along.
     claim.spec().is_spot
         && claim.spec().group.is_none()
+        && claim.may_end_at > until
         && history.about(instance).all(is_plain)
         && history.declared_down(claim.host, 0) == NEVER
         && history.lapse(0..=NEVER).is_none()

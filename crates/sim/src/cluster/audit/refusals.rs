@@ -128,7 +128,7 @@ fn check_room(
             .filter_map(|config| config.quota)
             .filter(|_| ask.kind != Kind::Migrate && !ask.is_evacuation);
         let within_quota = quotas.map(|it| quotas::room(room, &peak, zone, &new, it, ask.is_move())).min();
-        peak.vacate(|it| must_evict && evictions::is_evictable(claims, it.instance));
+        peak.vacate(|it| must_evict && evictions::is_evictable(claims, it.instance, moment));
         let hosts = history.hosts.iter().filter(|(_, host)| host.layout.zone == zone);
         let fits = hosts.fold(0, |fits: usize, (name, _)| fits.saturating_add(peak.room(name, &new)));
         // The first member of an affinity group goes to the best host, though the rest may not fit there.
