@@ -79,7 +79,8 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), ExitReason> {
     let on_broker = args.url.is_some();
     let mut settings =
         Settings::load(&Sources { flags: Vec::from_iter(args.url.map(url_flag)), ..Sources::default() })?;
-    logging::start(&Logging { log_level: Some(Level::Warn), ..Logging::default() });
+    // The demo loses a host on purpose, which is no cause for a warning.
+    logging::start(&Logging { log_level: Some(Level::Error), ..Logging::default() });
 
     let layout = Layout {
         sites: if args.zones { layout::TREE } else { layout::SINGLE },

@@ -66,7 +66,7 @@ export function showOverview(overview) {
 }
 
 /**
- * The figures of a zone that is full. Once it has evicted, that figure stays, so that the row does not jump.
+ * The figures of a zone that is full, or has lost hosts. A count stays once shown, so the row does not jump.
  * @param {Overview} overview
  */
 function shortages({ waiting, evicting, evacuating, events }) {
@@ -78,6 +78,11 @@ function shortages({ waiting, evicting, evacuating, events }) {
   const notices = events.evicting ?? 0;
   if (evicting + notices > 0) {
     figures.push(figure("Being evicted", whole(evicting), `${counted(notices, "notice")} so far`));
+  }
+  const [fenced, failed] = [events.host_fenced ?? 0, events.fence_failed ?? 0];
+  if (fenced + failed > 0) {
+    const failures = element("span", { className: "bad" }, `${counted(failed, "attempt")} failed`);
+    figures.push(figure("Hosts fenced", whole(fenced), failed > 0 ? failures : "No attempt failed"));
   }
   return figures;
 }
