@@ -11,7 +11,7 @@ use crate::policy::{Cause, Ignored, Source};
 
 impl ClusterView<'_> {
     /// Fills in what a request for new instances leaves to the zone.
-    pub(super) fn with_defaults<'r>(self, request: &'r Request) -> Cow<'r, Request> {
+    pub fn with_defaults<'r>(self, request: &'r Request) -> Cow<'r, Request> {
         let owner = request.project_id.as_deref().unwrap_or_default();
         if let Some(group) = request.group.as_ref().filter(|group| group.owner.as_deref() != Some(owner)) {
             let group = Some(Group { owner: Some(owner.into()), ..group.clone() });

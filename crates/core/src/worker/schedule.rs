@@ -251,7 +251,8 @@ pub fn decide(
         let housed: HashSet<_> = placed.chain(handed).collect();
         if decision.failure.is_some() && decision.placements.is_empty() {
             // The ledger keeps what a failed instance asked for, and a bare refusal does not say.
-            (decision.spec, decision.spec_id) = (InstanceSpec::of(request).into(), None);
+            let spec = InstanceSpec::of(&cx.view().with_defaults(request));
+            (decision.spec, decision.spec_id) = (spec.into(), None);
         }
         decision.unplaced = request.instances.iter().filter(|id| !housed.contains(id)).cloned().collect();
     }

@@ -271,6 +271,32 @@ fn an_evacuee_that_hosts_have_failed_waits_for_another_and_a_repeat_tries_them_a
 }
 
 #[test]
+fn an_evacuee_that_a_host_has_failed_still_needs_its_cell() {
+    let mut cloud = Cloud::new(1, &[]);
+    let describe = |cloud: &mut Cloud, host, instances: Value| {
+        let cell = json!({"id": 0, "cpuset": [0], "pcpuset": [1], "memory": 4096});
+        let report = json!({"memory_mb": 4096, "numa_topology": {"cells": [cell]}, "instances": instances});
+        cloud.describe("compute", host, report);
+        cloud.settle();
+    };
+    describe(&mut cloud, "dead", json!([]));
+    let mut request = run_instance(&["a"], 2048);
+    request["args"]["request_spec"]["instance_type"] =
+        json!({"memory_mb": 2048, "vcpus": 1, "extra_specs": {"hw:cpu_policy": "dedicated"}});
+    assert_eq!(cloud.ask(&request, false)["reason"], json!(null));
+    describe(&mut cloud, "dead", json!(["a"]));
+    describe(&mut cloud, "h", json!([]));
+    cloud.evacuate("dead");
+    cloud.send_back_last_build("h");
+    assert_eq!(cloud.workers[0].status().waiting, 1);
+
+    describe(&mut cloud, "k", json!([]));
+    cloud.wait(2);
+    assert_eq!(cloud.rebuilds().last().unwrap(), "a k");
+    assert!(cloud.casts().last().unwrap().1["zonecast_assignment"].is_object());
+}
+
+#[test]
 fn an_evacuee_that_three_hosts_have_failed_waits_for_its_own_and_is_given_up_only_if_that_fails_too() {
     let others = [("h", 8192), ("k", 6144), ("l", 4096), ("m", 2048)];
     let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &others);
