@@ -120,6 +120,27 @@ impl FailedInstances {
         self.forget(id);
     }
 
+    /// Notes that a host which is down must not run an instance that was not lost with it.
+    pub fn supersede_on(&mut self, id: &str, host: &Name, position: Position) {
+        if let Some(instance) = self.by_id.get_mut(id) {
+            instance.superseded_on.insert(host.clone());
+            return;
+        }
+        self.insert(FailedInstance {
+            id: id.into(),
+            host: host.clone(),
+            failure: Failure::new(FailureClass::HostLost, "its host was declared down"),
+            position,
+            request_id: None,
+            labels: None,
+            is_replaced: true,
+            superseded_on: [host.clone()].into(),
+            evacuation: None,
+            is_evacuating: false,
+            spec: None,
+        });
+    }
+
     /// Ceases to show an instance.
     pub fn forget(&mut self, id: &str) {
         match self.by_id.get_mut(id) {

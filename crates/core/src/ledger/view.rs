@@ -53,11 +53,14 @@ impl<'a> View<'a> {
         is_drafted || (homes.len() > 1 && self.ledger.is_moving(instance))
     }
 
-    /// Whether a member of a server group is on its way to another host.
+    /// Whether a member of a server group is on its way to another host, or its lease starts anew on another.
     pub fn is_group_moving(&self, group: &Group) -> bool {
         let (peers, key) = (self.peers(group), group.key());
         let mut guests = peers.hosts().flat_map(|host| self.ledger.host(host).guests());
-        peers.hosts().nth(1).is_some() && guests.any(|guest| guest.is_in(&key) && self.is_moving(&guest.id))
+        let is_leaving = |guest: &Guest| {
+            self.is_moving(&guest.id) || (guest.lease_id().is_some() && self.ledger.is_deleting(&guest.id))
+        };
+        peers.hosts().nth(1).is_some() && guests.any(|guest| guest.is_in(&key) && is_leaving(guest))
     }
 
     /// Counts those that were placed or booked in the group, and those that the request says are in it.

@@ -3,29 +3,37 @@
 //! A weight is relative to the hosts that it was chosen among, so the best host of a full zone weighs
 //! as much as that of an empty one. A cost depends on the host alone.
 
+use std::collections::BTreeMap;
+
 use super::{Plan, Planner, Purpose};
 use crate::ledger::Ledger;
-use crate::model::{Refusal, Request, Resource};
+use crate::model::{Name, Refusal, Request, Resource};
 use crate::policy::{Filter, Host, Instance, Rule};
 
 /// What a host with all its memory in use costs more than an idle one, where no weigher cares.
 const TIE_BREAK: f64 = 1e-6;
 
-/// Keeps the one hypervisor that was offered.
+/// Keeps the hypervisors that were offered.
 pub(super) struct Offered {
-    host: String,
-    node: String,
+    /// Each host's nodes.
+    nodes: BTreeMap<Name, Vec<Name>>,
 }
 
 impl Offered {
-    pub fn of(host: &crate::ledger::Host) -> Self {
-        Self { host: host.name.to_string(), node: host.node_name().to_string() }
+    /// Each is a host's name and a node's.
+    pub fn of<'a>(hypervisors: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut nodes = BTreeMap::<Name, Vec<Name>>::new();
+        hypervisors
+            .into_iter()
+            .for_each(|(host, node)| nodes.entry(host.into()).or_default().push(node.into()));
+        Self { nodes }
     }
 }
 
 impl Filter for Offered {
     fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        let is_it = host.name() == self.host && host.node() == self.node;
+        let is_it =
+            self.nodes.get(host.name()).is_some_and(|nodes| nodes.iter().any(|it| **it == *host.node()));
         is_it.then_some(()).ok_or_else(|| Refusal::because("not the host that was offered"))
     }
 }
@@ -53,7 +61,7 @@ impl Planner {
 
     /// Plans on one hypervisor alone, under every rule.
     pub fn plan_on(&mut self, ledger: &Ledger, request: &Request, host: &str, node: &str) -> Plan {
-        let only = Rule::new("offered", Offered { host: host.into(), node: node.into() });
+        let only = Rule::new("offered", Offered::of([(host, node)]));
         let request = &*self.view(ledger).with_defaults(request);
         self.plan_within(ledger, request, Purpose::Build, Some(&only))
     }

@@ -20,7 +20,8 @@ impl Planner {
     ) -> Result<Plan, ApiError> {
         let view = self.view(ledger);
         let id = &request.instances[0];
-        if request.evacuation.is_some() && !ledger.is_evacuating(id) && !view.is_placed(id) {
+        let is_wanted = ledger.is_evacuating(id) || ledger.waiting_for(id).is_some() || view.is_placed(id);
+        if request.evacuation.is_some() && !is_wanted {
             return Err(ApiError::new(ErrorClass::InstanceNotFound, "its evacuation has ended"));
         }
         let kept = request.kept.clone();

@@ -316,6 +316,17 @@ fn an_evacuee_that_three_hosts_have_failed_waits_for_its_own_and_is_given_up_onl
 }
 
 #[test]
+fn an_evacuee_whose_cast_comes_back_waits_for_another_host() {
+    let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &[("h", 8192)]);
+    cloud.without_queue = vec!["h"];
+    cloud.evacuate("dead");
+    assert_eq!(column(&cloud.evacuees(false), "state"), ["failed"]);
+    cloud.report("k", 4096);
+    cloud.wait(2);
+    assert_eq!(cloud.used_mb(["h", "k"]), [0, 2048]);
+}
+
+#[test]
 fn an_evacuee_that_vanishes_is_built_once_more_even_if_its_host_then_sends_it_back() {
     let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &[("h", 8192), ("k", 4096), ("l", 2048)]);
     cloud.evacuate("dead");

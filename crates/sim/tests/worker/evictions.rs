@@ -283,3 +283,14 @@ fn many_waiting_requests_that_evict_do_not_stop_the_rest() {
     cloud.wait(5);
     assert_eq!((cloud.told("s").last(), cloud.used_mb(["k"])), (Some(&"evicting"), [600]));
 }
+
+#[test]
+fn a_request_is_not_refused_for_the_room_of_a_spot_instance_whose_claim_is_in_flight() {
+    let mut cloud = Cloud::new(1, &[("h", 2048)]);
+    for request in [spot(run_instance(&["s"], 2048)), ordinary()] {
+        let delivery = cloud.delivery(request, false, Role::Trusted);
+        cloud.tell(0, delivery);
+    }
+    cloud.wait(2);
+    assert_eq!(cloud.told("s"), ["evicting"]);
+}

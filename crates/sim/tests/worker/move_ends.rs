@@ -648,3 +648,21 @@ fn an_instance_that_was_moving_is_evacuated_as_it_was_on_its_dead_source() {
     let evacuation = json!(pair.ledger().evacuee("a").unwrap().evacuation);
     assert_eq!(evacuation, json!({"from": "s", "storage": "nfs", "stopped": true}));
 }
+
+#[test]
+fn a_dead_source_may_not_run_a_guest_that_has_arrived_or_was_deleted_meanwhile() {
+    for is_deleted in [true, false] {
+        let mut pair = Pair::sending();
+        let reply = pair.call("host_down", json!({"host": "s"}), |pair| {
+            assert_eq!(pair.state(), SourceDown);
+            if is_deleted {
+                pair.cloud.serve(0, &admin("delete", json!({"instance_uuid": "a"})), false);
+                pair.tell("d", json!("miss"));
+            } else {
+                pair.report("d", &["a"], 0);
+            }
+        });
+        assert_eq!((&reply["result"]["lost"], pair.ledger().is_superseded("a", "s")), (&json!([]), true));
+        assert!(pair.ledger().failed_instance("a").is_none());
+    }
+}

@@ -251,6 +251,10 @@ impl Ledger {
                 _ => self.fleet.add_guest(slot.host, guest),
             }
         }
+        // A refusal that did not know of a spot instance could not count on evicting it.
+        if spec.is_preemptible && decision.intent == Intent::Build && !hosts.is_empty() {
+            self.loosen();
+        }
         if decision.placements.iter().any(|placement| placement.is_companion) {
             self.moves.tie(now.position);
         }
@@ -258,6 +262,7 @@ impl Ledger {
             for (end, host) in placements.clone() {
                 self.fleet.note_deletion(host, &end.instance, now.position, now.tick);
                 self.evictions.note_unwanted(host, &end.instance);
+                self.supersede_dead_end(&end.instance);
             }
         }
         if let Some(group) = group {

@@ -238,7 +238,8 @@ impl Ledger {
     /// Follows the refusal of an evacuee that no host has failed.
     pub(super) fn give_up_evacuation(&mut self, request: &WaitingRequest, reason: &str) {
         let words = format!("its host was declared down, and it could not be built again: {reason}");
-        if self.is_evacuating(&request.instances[0]) {
+        let latest = self.wait_queue.of_instance(&request.instances[0]);
+        if self.is_evacuating(&request.instances[0]) && latest.is_some_and(|it| it.key() == request.key()) {
             self.tell_of_wait(EventKind::GivenUp, request, &request.instances, &words);
             self.failed
                 .give_up_evacuation(&request.instances[0], Failure::new(FailureClass::HostLost, &words));

@@ -251,10 +251,25 @@ impl Ledger {
     /// Takes the destination's evidence that it has the guest, and frees the source.
     pub(super) fn note_arrival(&mut self, host: HostId, instance: &str) {
         if self.moves.get(instance).is_some_and(|it| self.claimed_for(instance, it) == Some(host)) {
+            if self.moves.get(instance).is_some_and(|it| it.state == MoveState::SourceDown) {
+                self.supersede_dead_end(instance);
+            }
             self.transit(instance, Transition::Arrive, None);
         }
         for left in HostIds::from_slice(self.fleet.homes(instance)).into_iter().filter(|&home| home != host) {
             self.remove_guest(left, instance);
+        }
+    }
+
+    /// The end of a move that is down may return with the guest, when the instance has long been deleted.
+    pub(super) fn supersede_dead_end(&mut self, instance: &str) {
+        let dead = self.moves.get(instance).and_then(|it| match it.state {
+            MoveState::SourceDown => it.source.as_ref(),
+            MoveState::DestinationDown => Some(&it.destination),
+            _ => None,
+        });
+        if let Some(dead) = dead {
+            self.failed.supersede_on(instance, dead, self.position);
         }
     }
 

@@ -68,6 +68,11 @@ impl Ledger {
                     self.give_up_evacuation(&request, &refused.reason);
                 }
             }
+            // After a break, the account of the loss may be older than the order to evacuate.
+            (None, None) if decision.is_rebuild => {
+                let request = self.wait_queue.get(decision.request).filter(|it| it.evacuation.is_some());
+                request.into_iter().for_each(|it| self.failed.begin_evacuation(&it.instances[0]));
+            }
             _ => {}
         }
     }

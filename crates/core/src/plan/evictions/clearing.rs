@@ -106,6 +106,16 @@ impl<'a> Clearing<'a> {
         !ladders.is_empty()
     }
 
+    /// The hosts that have room for all of `count` instances, or else the one that is cleared for them.
+    pub fn hosts_for_all(&mut self, planner: &mut Planner, count: usize) -> Vec<HostId> {
+        let mut hosts: Vec<_> = planner.view(self.ledger).hosts_of(&self.request.topic).collect();
+        hosts.retain(|&host| {
+            self.lacking(planner, host, count, &[]).iter().all(|&amount| amount <= 0)
+                && self.fits(planner, host, [].iter(), count, &[])
+        });
+        if hosts.is_empty() { self.clear_one_host(planner, count).into_iter().collect() } else { hosts }
+    }
+
     /// Makes room for all of `count` instances on one host, which may be one that has that room already.
     pub fn clear_one_host(&mut self, planner: &mut Planner, count: usize) -> Option<HostId> {
         let hosts = planner.view(self.ledger).hosts_of(&self.request.topic);

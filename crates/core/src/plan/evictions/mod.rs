@@ -112,8 +112,11 @@ impl Planner {
         let before = self.draft.clone();
         let mut clearing = Clearing::new(self, ledger, request);
         // Its first instance would otherwise choose a host that has too little for the others.
-        let home = if founds_group { clearing.clear_one_host(self, missing) } else { None };
-        let only = home.map(|home| Rule::new("cleared", Offered::of(ledger.host(home))));
+        let homes = if founds_group { clearing.hosts_for_all(self, missing) } else { Vec::new() };
+        let offered = || {
+            Offered::of(homes.iter().map(|&home| ledger.host(home)).map(|it| (&*it.name, &**it.node_name())))
+        };
+        let only = (!homes.is_empty()).then(|| Rule::new("cleared", offered()));
         let plan = self.plan_by(ledger, request, purpose, |planner, id, taken| {
             let mut pick = planner.pick(ledger, request, id, taken, only.as_ref());
             if pick.is_err() && missing > 0 && clearing.clear(planner, missing, taken) {

@@ -125,6 +125,17 @@ fn a_batch_with_a_hint_or_a_group_evicts_no_more_than_one_without() {
 }
 
 #[test]
+fn a_new_affinity_group_takes_the_best_host_with_room_for_all_before_it_evicts() {
+    let hosts = [json!({"memory_mb": 65536, "vcpus": 1}), json!({}), json!({"memory_mb": 16384})];
+    let mut planner = fleet(enabling(&["ServerGroupAffinityFilter"]), &hosts);
+    planner.put_spot("h2", "s", 512, 0);
+    let request = grouped(sized(&["a", "b", "c", "d", "e"], 512, 1), "affinity");
+    assert!(planner.plan(&request, Purpose::Build, None).picks.is_empty());
+    let plan = planner.plan_as_worker(&request, Purpose::Build);
+    assert_eq!((&*planner.ledger().host(plan.picks[0].host).name, plan.evicts()), ("h3", false));
+}
+
+#[test]
 fn of_two_evictions_that_race_the_second_is_planned_again() {
     let mut planner = with_spot(2, &[("h1", "s1", 8192, 0), ("h2", "s2", 8192, 0)]);
     let requests = [("a", "h1"), ("b", "h2")]

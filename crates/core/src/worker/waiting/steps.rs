@@ -167,7 +167,11 @@ impl Review<'_> {
             joined_at: 0,
             expires_at: 0,
         };
-        if new.instances.iter().any(|id| ledger.view().homes(id).next().is_some()) {
+        if new
+            .instances
+            .iter()
+            .any(|id| ledger.view().homes(id).next().is_some() || ledger.whereabouts(id).is_some())
+        {
             return Ok(Reviewed::AsPlanned);
         }
         ledger.wait_queue().check(&new).map_err(|why| with_note(&lack, &format!("it cannot wait: {why}")))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::history::{History, Request, Span};
+use super::history::{History, NEVER, Request, Span};
 use super::messages::{Kind, ScheduleResult};
 use super::room::{Newcomer, Room};
 use super::{Findings, Promise, evictions, quotas};
@@ -40,7 +40,15 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
             Some(_) => ask.instances.iter().any(|id| room.history.may_be_deleting(id, *moment)),
         };
         if !has_cause {
-            findings.violate(Promise::TrueRefusal, *moment, format!("{} is told: {}", ask.id, result.reason));
+            // The event that tells of a wait may be lost with the journal.
+            let lapse =
+                room.history.lapse(0..=NEVER).filter(|_| result.error.as_deref() == Some("InstanceExists"));
+            findings.violate_unless(
+                lapse,
+                Promise::TrueRefusal,
+                *moment,
+                format!("{} is told: {}", ask.id, result.reason),
+            );
         }
     }
 }

@@ -128,3 +128,20 @@ fn the_fold_refuses_a_revision_that_breaks_the_rule_which_it_names() {
     let verdicts = [&extension, &too_long, &as_released].map(|text| verdict(text));
     assert_eq!(verdicts, [Verdict::Held, Verdict::Lost, Verdict::Held]);
 }
+
+#[test]
+fn nothing_joins_an_affinity_group_while_its_lease_starts_anew_on_another_host() {
+    let together =
+        |message| filtered(message, json!({"instance_group": {"uuid": "g", "policy": "affinity"}}));
+    let mut site = Site::new(1, &[("h", 4096), ("k", 4096)]);
+    site.book(together(create("pair", 2, 1024, json!({"start": at(1), "end": at(50)}))));
+    site.cloud.wait(1);
+    site.settle();
+    let (_, cast) = site.cloud.sent.iter().rfind(|(_, cast)| cast["method"] == "run_instance").unwrap();
+    let (host, failure) =
+        (cast["args"]["instance"]["host"].as_str().unwrap(), zonecast_core::model::Failure::unexplained());
+    let back = wire::node::send_back(&cast.to_string(), host, &failure);
+    site.cloud.deliver(0, &serde_json::from_str(&back).unwrap(), false);
+    site.cloud.wait(1);
+    site.refuses(together(run_instance(&["plain"], 1024)), "is moving to another host");
+}

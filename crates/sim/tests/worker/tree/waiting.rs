@@ -23,6 +23,16 @@ fn a_request_waits_at_the_zone_that_was_asked_for_room_anywhere_below() {
     assert!(tree.ledger("root").wait_queue().is_empty());
 }
 
+#[test]
+fn a_copy_of_a_request_that_a_child_has_built_does_not_join_the_queue() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[4096])]);
+    tree.wait(2);
+    let request = queued(run_instance(&["a"], 1024), 50, 0);
+    tree.ask(&request);
+    assert_eq!(tree.ask(&queued(run_instance(&["large"], 4096), 50, 0))["waiting"], json!(["large"]));
+    assert_eq!(hosts(&tree.ask(&request)), ["east1"]);
+}
+
 /// Workers are killed at any step, while requests join, start, are deleted and run out of time.
 #[test]
 fn every_waiting_instance_gets_one_end_however_workers_die() {
