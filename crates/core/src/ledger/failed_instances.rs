@@ -179,11 +179,10 @@ impl FailedInstances {
         }
     }
 
-    /// Forgets which hosts have failed an evacuee. Returns its evacuation if any had.
-    pub fn pardon_hosts(&mut self, id: &str) -> Option<Evacuation> {
-        let evacuation = self.by_id.get_mut(id)?.evacuation.as_mut().filter(|it| !it.failed_on.is_empty())?;
-        evacuation.failed_on.clear();
-        Some(evacuation.clone())
+    /// Forgets which hosts have failed an evacuee.
+    pub fn pardon_hosts(&mut self, id: &str) {
+        let evacuation = self.by_id.get_mut(id).and_then(|instance| instance.evacuation.as_mut());
+        evacuation.into_iter().for_each(|evacuation| evacuation.failed_on.clear());
     }
 
     /// Notes that a new request for the id waits. It may never be built, so a lost instance stays lost.

@@ -122,6 +122,11 @@ impl WaitingRequest {
         (precedence, self.evacuation.is_none(), self.joined_at, self.rank, self.key())
     }
 
+    /// Whether it is an evacuee that some hosts have failed to build. When its time is up, it may try them again.
+    pub fn has_failed(&self) -> bool {
+        self.evacuation.as_ref().is_some_and(|evacuation| !evacuation.failed_on.is_empty())
+    }
+
     fn launch_bytes(&self) -> usize {
         self.launch.as_ref().map_or(0, Launch::bytes)
     }
@@ -217,7 +222,7 @@ impl WaitQueue {
         let key = request.key();
         self.remove(key);
         self.turns.insert(request.turn());
-        if request.evacuation.is_none() {
+        if request.evacuation.is_none() || request.has_failed() {
             self.expiries.insert((request.expires_at, key));
         }
         request

@@ -316,14 +316,17 @@ fn an_evacuee_that_three_hosts_have_failed_waits_for_its_own_and_is_given_up_onl
 }
 
 #[test]
-fn an_evacuee_whose_cast_comes_back_waits_for_another_host() {
+fn an_evacuee_whose_cast_comes_back_waits_and_tries_that_host_again_later() {
     let mut cloud = doomed(1, &[run_instance(&["a"], 2048)], &[("h", 8192)]);
     cloud.without_queue = vec!["h"];
     cloud.evacuate("dead");
     assert_eq!(column(&cloud.evacuees(false), "state"), ["failed"]);
-    cloud.report("k", 4096);
-    cloud.wait(2);
-    assert_eq!(cloud.used_mb(["h", "k"]), [0, 2048]);
+    cloud.without_queue.clear();
+    let mut used_mb_after = |minutes| {
+        (0..2 * minutes).for_each(|_| (cloud.report("h", 8192), cloud.wait(30)).1);
+        cloud.used_mb(["h"])
+    };
+    assert_eq!([used_mb_after(9), used_mb_after(2)], [[0], [2048]]);
 }
 
 #[test]

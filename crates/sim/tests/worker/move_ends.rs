@@ -625,7 +625,7 @@ fn an_instance_that_was_moving_is_evacuated_only_once_the_other_end_lacks_it() {
         answer(&mut pair);
         pair.cloud.wait(2);
         let fate = (pair.ledger().is_evacuating("a"), pair.ledger().is_superseded("a", host));
-        assert_eq!(fate, (is_evacuated, is_evacuated), "row {row}");
+        assert_eq!(fate, (is_evacuated, is_evacuated || host == "s"), "row {row}");
         assert_eq!(pair.used_mb().iter().sum::<i64>(), 2048, "row {row}");
     }
 }

@@ -6,8 +6,11 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 
 use crate::ledger::leases::LeaseRecord;
-use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger, WaitingRequest};
+use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger, Tick, WaitingRequest};
 use crate::model::{Evacuation, Failure, FailureClass, GroupPolicy, Name, Request, Tie};
+
+/// After this long, an evacuee that waits may again try the hosts that have failed it.
+const PARDON_TICKS: Tick = 600;
 
 /// Why an instance cannot be built again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -101,17 +104,15 @@ impl Ledger {
         self.queue_evacuees(lost);
     }
 
-    /// An operator who repeats an evacuation may have mended the hosts that failed it.
-    fn pardon_failed_hosts(&mut self, instance: &Name) {
-        let Some(evacuation) = self.failed.pardon_hosts(instance) else { return };
-        if let Some(request) = self.waiting_for(instance).filter(|it| it.evacuation.is_some()).cloned() {
-            self.outcomes.record_stay(request.key(), self.position);
-            self.wait_queue.insert(WaitingRequest {
-                evacuation: Some(evacuation),
-                is_untried: true,
-                ..request
-            });
-        }
+    /// The hosts that failed an evacuee may have been mended since.
+    pub(super) fn pardon_failed_hosts(&mut self, instance: &Name) {
+        self.failed.pardon_hosts(instance);
+        let Some(mut request) = self.waiting_for(instance).filter(|it| it.has_failed()).cloned() else {
+            return;
+        };
+        request.evacuation.iter_mut().for_each(|evacuation| evacuation.failed_on.clear());
+        self.outcomes.record_stay(request.key(), self.position);
+        self.wait_queue.insert(WaitingRequest { is_untried: true, ..request });
     }
 
     /// Follows the end of an instance. Its move may have ended after its host was evacuated, or it may be an evacuee
@@ -145,9 +146,11 @@ impl Ledger {
         let named: HashSet<Name> = requests.iter().flat_map(|it| it.spec.named()).cloned().collect();
         for (mut request, rank) in requests.into_iter().zip(0..) {
             request.rank = rank;
-            let has_failed = request.evacuation.as_ref().is_some_and(|it| !it.failed_on.is_empty());
+            if request.has_failed() {
+                request.queue_seconds = PARDON_TICKS;
+            }
             // Hosts that would do for its like may not do for it.
-            if has_failed || named.contains(&request.instances[0]) {
+            if request.has_failed() || named.contains(&request.instances[0]) {
                 request.class = request.key();
             }
             self.failed.begin_evacuation(&request.instances[0]);

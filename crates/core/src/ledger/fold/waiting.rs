@@ -171,6 +171,10 @@ impl Ledger {
             let Some(request) = self.wait_queue.get(key).filter(|it| self.is_waiting(it)).cloned() else {
                 continue;
             };
+            if request.evacuation.is_some() {
+                self.pardon_failed_hosts(&request.instances[0]);
+                continue;
+            }
             if Sabotage::WaitEnd.is_on() {
                 self.wait_queue.remove(key);
                 continue;

@@ -76,7 +76,7 @@ fn evacuee(
         (Some(guest), _) if guest.is_building() => (EvacueeState::Building, None),
         (Some(_), _) => (EvacueeState::Built, None),
         (None, Some(request)) if request.is_untried => (EvacueeState::Queued, None),
-        (None, Some(_)) if !evacuation.failed_on.is_empty() => {
+        (None, Some(request)) if request.has_failed() => {
             (EvacueeState::Failed, Some(failed.failure.message().clone()))
         }
         (None, Some(request)) => (EvacueeState::Waiting, Some(request.lacks.reason.clone())),

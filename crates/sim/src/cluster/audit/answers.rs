@@ -163,9 +163,12 @@ fn check_result(
         // A claim that has ended is cast no more.
         let may_have_ended = history.declared_down(host, request.sent[0]) < moment
             || history.evictions_of(instance).any(|eviction| eviction.moment < moment)
-            || claims
-                .of_instance(instance)
-                .any(|it| it.host == host && it.is_leased() && it.may_end_at < moment)
+            || history.casts.iter().any(|it| {
+                it.instance == *instance
+                    && it.moment < moment
+                    && it.lease_id.is_some()
+                    && it.method == "terminate_instance"
+            })
             || (ask.is_move()
                 && history.told_of(instance, "failed").any(|event| event.args["host"] == **host))
             || history

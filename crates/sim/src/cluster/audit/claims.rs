@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::history::{Bid, Cast, History, NEVER, Request, Span, Stay, Step};
-use super::messages::{Kind, Spec};
+use super::messages::{Kind, Spec, items};
 use crate::cluster::config::Config;
 use crate::cluster::coverage::Excuse;
 use crate::cluster::trace::{Moment, Power, Size};
@@ -97,6 +97,12 @@ impl<'a> Claims<'a> {
             let lease =
                 cast.request.map(|at| &history.requests[at]).filter(|it| it.ask.kind == Kind::CreateLease);
             origins.extend(lease.map(|request| (&*cast.instance, request)));
+        }
+        // An instance can be lost and evacuated before its lease has cast its start.
+        for request in history.requests.iter().filter(|request| request.ask.kind == Kind::CreateLease) {
+            let instances =
+                request.replies.iter().flat_map(|(_, reply)| items(&reply["result"]["instances"]));
+            origins.extend(instances.filter_map(|it| Some((it["uuid"].as_str()?, request))));
         }
         let mut claims = Self { history, all: Vec::new(), origins };
         history.casts.iter().for_each(|cast| _ = claims.add_cast(cast));
@@ -198,8 +204,9 @@ impl<'a> Claims<'a> {
             return stays.find(|stay| stay.until > *claim.made.start());
         }
         // An evacuee that goes back to a host takes over the guest that is left there.
-        if let Some(left) =
-            stays.clone().find(|it| it.state_at(claim.cast_at()).is_some()).filter(|_| claim.is_evacuation())
+        if claim.is_evacuation()
+            && claim.casts.iter().any(|cast| !cast.is_returned)
+            && let Some(left) = stays.clone().find(|it| it.state_at(claim.cast_at()).is_some())
         {
             return Some(left);
         }

@@ -24,6 +24,8 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
         let has_cause = match result.error.as_deref() {
             // Room may be kept for those ahead of a request that waits, which is judged by itself.
             None | Some("NoValidHost" | "InstanceLimitExceeded") if request.may_have_waited() => continue,
+            // A copy of the request finds that a child has these waiting to be built again.
+            None if result.unplaced.iter().all(|id| has_waited(room.history, id)) => continue,
             None | Some("NoValidHost" | "InstanceLimitExceeded") => {
                 check_room(room, request, *moment, result, findings);
                 continue;
@@ -70,15 +72,20 @@ pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Ve
     request.ask.tried.iter().map(|host| &**host).chain(returned).chain(abandoned).collect()
 }
 
-/// An evacuee keeps to its zone, and to the storage that may have its disk.
+/// An evacuee keeps to its zone and to the storage that may have its disk, and from the hosts that have failed it.
+/// After three of those it waits for its own.
 pub fn out_of_reach<'a>(history: &History<'a>, request: &Request) -> Vec<&'a str> {
-    let Some(last) = request.ask.tried.last().filter(|_| request.ask.is_evacuation) else {
+    if !request.ask.is_evacuation {
         return Vec::new();
-    };
-    let last = &history.hosts[&**last];
-    let hosts = history.hosts.iter().filter(|(_, host)| {
-        host.layout.zone != last.layout.zone
-            || (last.layout.storage.is_some() && host.layout.storage != last.layout.storage)
+    }
+    let failures = history.told_of(&request.ask.instances[0], "failed");
+    let failed: BTreeSet<_> = failures.filter_map(|event| event.args["host"].as_str()).collect();
+    let last = request.ask.tried.last().map(|last| history.hosts[&**last].layout);
+    let hosts = history.hosts.iter().filter(|(name, host)| {
+        let is_apart = last.is_some_and(|last| {
+            host.layout.zone != last.zone || (last.storage.is_some() && host.layout.storage != last.storage)
+        });
+        is_apart || failed.contains(*name) || failed.len() >= 3
     });
     hosts.map(|(name, _)| *name).collect()
 }

@@ -142,6 +142,8 @@ fn nothing_joins_an_affinity_group_while_its_lease_starts_anew_on_another_host()
         (cast["args"]["instance"]["host"].as_str().unwrap(), zonecast_core::model::Failure::unexplained());
     let back = wire::node::send_back(&cast.to_string(), host, &failure);
     site.cloud.deliver(0, &serde_json::from_str(&back).unwrap(), false);
-    site.cloud.wait(1);
+    while !site.told("pair").contains(&"moved") && site.cloud.now.as_secs() < 5 {
+        site.cloud.wait(1);
+    }
     site.refuses(together(run_instance(&["plain"], 1024)), "is moving to another host");
 }
