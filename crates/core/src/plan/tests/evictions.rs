@@ -126,11 +126,11 @@ fn a_batch_with_a_hint_or_a_group_evicts_no_more_than_one_without() {
 
 #[test]
 fn a_new_affinity_group_takes_the_best_host_with_room_for_all_before_it_evicts() {
-    let hosts = [json!({"memory_mb": 65536, "vcpus": 1}), json!({}), json!({"memory_mb": 16384})];
+    let hosts =
+        [json!({"vcpus": 64, "local_gb": 1000}), json!({"memory_mb": 16384}), json!({"memory_mb": 20480})];
     let mut planner = fleet(enabling(&["ServerGroupAffinityFilter"]), &hosts);
     planner.put_spot("h2", "s", 512, 0);
-    let ids: Vec<_> = (0..17).map(|n| format!("vm{n}")).collect();
-    let request = grouped(sized(&ids.iter().map(String::as_str).collect::<Vec<_>>(), 128, 1), "affinity");
+    let request = grouped(sized(&["a", "b", "c"], 4096, 0), "affinity");
     assert!(planner.plan(&request, Purpose::Build, None).picks.is_empty());
     let plan = planner.plan_as_worker(&request, Purpose::Build);
     assert_eq!((&*planner.ledger().host(plan.picks[0].host).name, plan.evicts()), ("h3", false));
