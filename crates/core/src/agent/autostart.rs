@@ -253,6 +253,8 @@ impl Agent {
         let is_due = |entry| self.start_due(entry).is_some_and(|due| due <= now);
         let is_due = self.state.guests.get(instance).is_some_and(is_due);
         let Some(entry) = self.state.guests.get_mut(instance) else { return };
+        // It may have crashed before the denial, and a survey be yet to show that.
+        entry.autostart.was_running &= permit != Permit::Denied;
         let Some(cause) = entry.autostart.owed else { return };
         match permit {
             Permit::Denied if self.actions.is_busy(instance) && entry.autostart.permitted_at.is_some() => {

@@ -20,9 +20,9 @@ impl Planner {
     ) -> Result<Plan, ApiError> {
         let view = self.view(ledger);
         let id = &request.instances[0];
-        let is_wanted = ledger.is_evacuating(id) || ledger.waiting_for(id).is_some() || view.is_placed(id);
-        if request.evacuation.is_some() && !is_wanted {
-            return Err(ApiError::new(ErrorClass::InstanceNotFound, "its evacuation has ended"));
+        let was_evacuated = request.evacuation.as_ref().is_some_and(|it| ledger.is_superseded(id, &it.from));
+        if was_evacuated && !ledger.may_outlive_its_host(id) && !view.is_placed(id) {
+            return Err(ApiError::new(ErrorClass::InstanceNotFound, "the instance was deleted"));
         }
         let kept = request.kept.clone();
         let spec = kept.unwrap_or_else(|| Arc::new(InstanceSpec::of(&view.with_defaults(request))));
@@ -32,6 +32,9 @@ impl Planner {
                 Obstacle::LeaseNotRunning.to_string(),
             ));
         }
+        let notice_ends_at = ledger.tick().saturating_add(ledger.rules().preemption_notice_time);
+        let evicts = evicts
+            && spec.lease_id.as_ref().is_none_or(|it| ledger.leases().still_runs_at(it, notice_ends_at));
         let fellows = view.fellow_evacuees(request, &spec);
         let journey = Journey { companions: fellows.keys().cloned().collect(), ..Journey::default() };
         let replan = view.replan(request, &journey, Some(&spec))?;

@@ -352,3 +352,13 @@ fn a_report_tells_a_guest_that_is_yet_to_start_from_one_that_was_stopped() {
     rig.wait(1);
     assert_eq!((rig.listed(), &rig.report()["to_start"]), ("off stopped, on stopped".into(), &json!(["on"])));
 }
+
+#[test]
+fn a_crash_that_is_seen_only_after_the_zone_has_denied_the_guest_is_not_undone() {
+    let mut rig = Rig::running(&["vm"]);
+    rig.permits.insert("vm", Permit::Denied);
+    [Input::Disconnected, Input::Connected].into_iter().for_each(|it| rig.handle(it));
+    rig.permits.clear();
+    rig.becomes("vm", Power::Error);
+    assert_eq!(rig.doing_later(), "");
+}

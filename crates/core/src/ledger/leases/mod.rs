@@ -26,7 +26,7 @@ pub use revision::{LeaseEvent, Receipt, Revision};
 
 use super::calendar::{Calendar, Lease, Stage};
 use super::fleet::{Fleet, Groups};
-use super::{HostId, Peers, Position};
+use super::{HostId, Peers, Position, Tick};
 use crate::model::lease::{LeaseId, Seconds};
 use crate::model::{GroupKey, Name, is_default};
 use usage::ProjectLeases;
@@ -136,6 +136,13 @@ impl Leases {
         record
             .and_then(|record| self.plan_of(record)?.current_run())
             .is_some_and(|run| run.stage != Stage::Closing)
+    }
+
+    /// Whether a lease's present run still goes on at a tick.
+    pub fn still_runs_at(&self, id: &str, tick: Tick) -> bool {
+        let run = self.get(id).and_then(|record| self.plan_of(record)?.current_run());
+        let time = self.clock().base.map(|base| base.time + Seconds::from(tick) - Seconds::from(base.tick));
+        run.is_some_and(|run| time.is_none_or(|time| time < run.stop))
     }
 
     /// Notes that a host could not build one of a lease's instances.

@@ -163,20 +163,18 @@ fn check_result(
         // A claim that has ended is cast no more.
         let may_have_ended = history.declared_down(host, request.sent[0]) < moment
             || history.evictions_of(instance).any(|eviction| eviction.moment < moment)
-            || history.casts.iter().any(|it| {
-                it.instance == *instance
-                    && it.moment < moment
-                    && it.lease_id.is_some()
-                    && it.method == "terminate_instance"
-            })
             || (ask.is_move()
                 && history.told_of(instance, "failed").any(|event| event.args["host"] == **host))
             || history
                 .about(instance)
                 .any(|it| it.sent[0] < moment && matches!(it.ask.kind, Kind::Delete | Kind::Release));
+        // One that waits for victims has its host, and is never cast if its lease ends or another request gives it up.
+        let is_anothers = request.sent.len() > 1 || request.deliveries.len() > 1;
+        let is_uncast = history.has_awaited_victims(instance, host, moment)
+            && (is_anothers || history.is_ended_by_lease(instance));
         let path = &history.zones[history.zone_of(host)].path;
         let is_path_right = zone_path == path || (request.zone != 0 && path.ends_with(zone_path));
-        if !(is_backed || may_have_ended) || !is_path_right {
+        if !(is_backed || may_have_ended || is_uncast) || !is_path_right {
             let what = format!("{instance} is said to be on {host} in {zone_path:?}, which is not so");
             findings.violate_unless(lapse, Promise::TrueResult, moment, what);
         }

@@ -81,3 +81,19 @@ fn what_is_left_of_it_on_its_old_host_is_cleared_once_the_lease_has_ended() {
     site.run_to(55);
     assert!(is_cleared(&site));
 }
+
+#[test]
+fn it_evicts_only_if_its_lease_outlasts_the_notice() {
+    for (end, evicts) in [(100, true), (30, false)] {
+        let mut site = Site::new(1, &[("h", 4096)]);
+        site.book(reserve("class", 4096, 1, end));
+        site.live.push(("k", 4096));
+        site.run_to(3);
+        site.book(crate::evictions::spot(run_instance(&["s"], 4096)));
+        site.live.remove(0);
+        site.book(admin("host_down", json!({"host": "h", "evacuate": true})));
+        site.run_to(10);
+        assert!(site.cloud.workers[0].ledger().wait_queue().instance_count() == 1);
+        assert_eq!(site.cloud.events.iter().any(|(_, event)| event.kind == "evicting"), evicts);
+    }
+}
