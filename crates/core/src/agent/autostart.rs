@@ -258,6 +258,7 @@ impl Agent {
         let Some(cause) = entry.autostart.owed else { return };
         match permit {
             Permit::Denied if self.actions.is_busy(instance) && entry.autostart.permitted_at.is_some() => {
+                entry.autostart.owed = None;
                 self.withdraw_start(instance);
             }
             Permit::Denied => {

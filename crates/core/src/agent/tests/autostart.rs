@@ -362,3 +362,13 @@ fn a_crash_that_is_seen_only_after_the_zone_has_denied_the_guest_is_not_undone()
     rig.becomes("vm", Power::Error);
     assert_eq!(rig.doing_later(), "");
 }
+
+#[test]
+fn a_start_that_is_denied_while_it_is_under_way_is_not_asked_for_again() {
+    let mut rig = Rig::running(&["vm"]);
+    rig.reboot();
+    assert_eq!(rig.doing(), "start vm");
+    rig.agent.on_permit(&"vm".into(), Permit::Denied, Place::at(JOURNAL_END), rig.now);
+    rig.wait(2);
+    assert_eq!((rig.doing_later(), &rig.cancelled[..]), (String::new(), &[Action::Start][..]));
+}

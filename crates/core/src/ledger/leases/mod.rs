@@ -141,8 +141,7 @@ impl Leases {
     /// Whether a lease's present run still goes on at a tick.
     pub fn still_runs_at(&self, id: &str, tick: Tick) -> bool {
         let run = self.get(id).and_then(|record| self.plan_of(record)?.current_run());
-        let time = self.clock().base.map(|base| base.time + Seconds::from(tick) - Seconds::from(base.tick));
-        run.is_some_and(|run| time.is_none_or(|time| time < run.stop))
+        run.is_some_and(|run| self.zone_time(tick).is_none_or(|time| time < run.stop))
     }
 
     /// Notes that a host could not build one of a lease's instances.
