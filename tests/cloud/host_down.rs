@@ -66,7 +66,7 @@ fn an_evacuation_says_what_goes_where_and_what_waits_and_may_be_repeated() {
     zone.says(0, "boot replica --flavor m1.small --group db");
     let evacuate = |code, flags: &str| zone.says(code, &format!("host down {dead} --evacuate {flags}"));
 
-    assert_mentions(&evacuate(3, ""), &["is alive"]);
+    assert_mentions(&zone.says(3, &format!("host down {dead} --evacuate")), &["is alive"]);
     doomed.signal("KILL");
     let said = ["start from their images", "lack some launch arguments", "user_data", &spare, "waits: "];
     assert_mentions(&evacuate(4, "--dry-run"), &said);
