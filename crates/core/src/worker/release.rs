@@ -79,12 +79,11 @@ fn answer_host_down(host: &Name, outcome: &Outcome, job: &Job, cx: &Context) -> 
         let id = Name::from(plain_id(&slot.instance));
         let was_moving = !cx.ledger.host(slot.host).name.eq_ignore_ascii_case(host);
         let state = cx.ledger.moves().get(&id).map(|it| it.state);
-        if was_moving && cx.ledger.deleted_at(&id, &cx.ledger.host(slot.host).name).is_some() {
-            continue;
-        }
-        if was_moving && state.is_some_and(MoveState::is_undecided) {
+        let is_deleted = cx.ledger.deleted_at(&id, &cx.ledger.host(slot.host).name).is_some();
+        let is_lost = cx.ledger.failed_instance(&id).is_some() || cx.ledger.is_evacuating(&id);
+        if was_moving && !is_deleted && state.is_some_and(MoveState::is_undecided) {
             undecided.push(id);
-        } else if !was_moving || cx.ledger.view().homes(&id).next().is_none() {
+        } else if !was_moving || is_lost {
             lost.push(id);
         }
     }

@@ -666,3 +666,13 @@ fn a_dead_source_may_not_run_a_guest_that_has_arrived_or_was_deleted_meanwhile()
         assert!(pair.ledger().failed_instance("a").is_none());
     }
 }
+
+#[test]
+fn an_instance_that_is_released_while_its_fate_is_open_is_not_listed_as_lost() {
+    let mut pair = Pair::sending();
+    let reply = pair.call("host_down", json!({"host": "s"}), |pair| {
+        assert_eq!(pair.state(), SourceDown);
+        pair.cloud.serve(0, &admin("release_instance", json!({"instance_uuid": "a"})), false);
+    });
+    assert_eq!((&reply["result"]["lost"], pair.used_mb()), (&json!([]), [0, 0]));
+}
