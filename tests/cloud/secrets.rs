@@ -133,14 +133,9 @@ fn secrets_go_into_casts_and_nowhere_else() {
     let (user, password) = (unique_id(), secret("broker"));
     broker::ctl(&["add_user", &user, &password]);
     broker::ctl(&["set_permissions", &user, ".*", ".*", ".*"]);
-    for (use_json, has_key) in [(false, false), (true, true)] {
-        let key =
-            if has_key { format!("build_plan_encryption_key = '{}'", "7".repeat(64)) } else { String::new() };
-        let zone = Zone::with_settings(&format!(
-            "log_level = 'trace'\nuse_json = {use_json}\nsnapshot_entries = 1\n{key}"
-        ));
-        // With nothing to seal it, the ledger keeps a public SSH key as it is, so that an evacuee has it.
-        let stored = |text: String| if has_key { text } else { text.replace(&secret("key_data"), "") };
+    for use_json in [false, true] {
+        let zone =
+            Zone::with_settings(&format!("log_level = 'trace'\nuse_json = {use_json}\nsnapshot_entries = 1"));
         let mut worker = zone.ready(zone.spawn_worker(&url(&user, &password)));
         zone.report([report("h1", 4), report("h2", 3)].map(with_context));
         zone.fan_out([with_context(report("h1", 4)).capability("memory_mb", -1).enveloped().bytes()]);
@@ -153,13 +148,13 @@ fn secrets_go_into_casts_and_nowhere_else() {
                 zone.client.read_stream(&zone.name(".snapshots")).iter().map(unpacked).collect();
             all.contains("good").then_some(all)
         });
-        assert_clean("snapshots", &stored(snapshots), "h2");
+        assert_clean("snapshots", &snapshots, "h2");
         worker.terminate();
         assert_clean("the log", &worker.log(), "ignored a bad report");
         // Reports lie in the journal as their nodes sent them.
         let journal = zone.client.read_stream(&zone.name(".journal"));
         let records = journal.iter().filter(|entry| entry.exchange.as_str() != zone.name("_fanout"));
-        assert_clean("records", &stored(records.map(text).collect()), "decide");
+        assert_clean("records", &records.map(text).collect::<String>(), "decide");
     }
 }
 

@@ -17,29 +17,38 @@ enum Parent {
     InstanceProperties,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Secrecy {
+    Secret,
+    /// It is kept in the clear only as part of a whole message that must be sent later.
+    Sensitive,
+    Open,
+}
+
 #[derive(Clone, Copy)]
 struct Argument {
     parent: Parent,
     key: &'static str,
-    may_be_secret: bool,
+    secrecy: Secrecy,
 }
 
 const ARGUMENTS: [Argument; 10] = {
     use Parent::*;
-    const fn argument(parent: Parent, key: &'static str, may_be_secret: bool) -> Argument {
-        Argument { parent, key, may_be_secret }
+    use Secrecy::*;
+    const fn argument(parent: Parent, key: &'static str, secrecy: Secrecy) -> Argument {
+        Argument { parent, key, secrecy }
     }
     [
-        argument(Args, "admin_password", true),
-        argument(Args, "injected_files", true),
-        argument(RequestSpec, "block_device_mapping", true),
-        argument(InstanceProperties, "user_data", true),
-        argument(InstanceProperties, "metadata", true),
-        argument(InstanceProperties, "system_metadata", true),
-        argument(Args, "requested_networks", false),
-        argument(InstanceProperties, "key_data", false),
-        argument(InstanceProperties, "key_name", false),
-        argument(InstanceProperties, "hostname", false),
+        argument(Args, "admin_password", Secret),
+        argument(Args, "injected_files", Secret),
+        argument(RequestSpec, "block_device_mapping", Secret),
+        argument(InstanceProperties, "user_data", Secret),
+        argument(InstanceProperties, "metadata", Secret),
+        argument(InstanceProperties, "system_metadata", Secret),
+        argument(Args, "requested_networks", Open),
+        argument(InstanceProperties, "key_data", Sensitive),
+        argument(InstanceProperties, "key_name", Open),
+        argument(InstanceProperties, "hostname", Open),
     ]
 };
 
@@ -83,8 +92,9 @@ impl LaunchArguments {
         self.0.iter().map(|(argument, _)| argument.key.into()).collect()
     }
 
-    pub fn take_secrets(&mut self) -> Self {
-        Self(self.0.extract_if(.., |(argument, _)| argument.may_be_secret).collect())
+    /// Takes out those that a build's record may hold only sealed.
+    pub fn take_sensitive(&mut self) -> Self {
+        Self(self.0.extract_if(.., |(argument, _)| argument.secrecy != Secrecy::Open).collect())
     }
 
     pub fn to_text(&self) -> Bytes {
@@ -111,7 +121,8 @@ impl LaunchArguments {
 /// A message without its credentials and without the arguments that no host is sent, for a zone that has no key
 /// to seal it with. The error names a field that may be a secret, and that the instances cannot do without.
 pub fn without_secrets(body: &[u8]) -> Result<Bytes, &'static str> {
-    if let Some((argument, _)) = LaunchArguments::of_message(body).take_secrets().0.first() {
+    let given = LaunchArguments::of_message(body).0;
+    if let Some((argument, _)) = given.iter().find(|(argument, _)| argument.secrecy == Secrecy::Secret) {
         return Err(argument.key);
     }
     with_members(body, |message| {

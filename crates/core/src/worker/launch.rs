@@ -33,7 +33,7 @@ pub fn open<'a>(launch: &'a Launch, cx: &Context) -> Option<Cow<'a, [u8]>> {
     }
 }
 
-/// Keeps a build's launch arguments, if it has any. Without a key, those that may be secret are left out.
+/// Keeps a build's launch arguments, if it has any. Without a key, the sensitive ones are left out.
 pub fn keep_arguments(body: &[u8], cx: &mut Context) -> Option<Arc<KeptLaunch>> {
     let mut arguments = LaunchArguments::of_message(body);
     if arguments.is_empty() {
@@ -52,7 +52,7 @@ pub fn keep_arguments(body: &[u8], cx: &mut Context) -> Option<Arc<KeptLaunch>> 
             missing: Vec::new(),
         }));
     }
-    let missing = arguments.take_secrets().names();
+    let missing = arguments.take_sensitive().names();
     let (text, kept) = (arguments.to_text(), arguments.names());
     if arguments.is_empty() || text.len() > MAX_ARGUMENT_BYTES {
         return Some(Arc::new(KeptLaunch { arguments: None, kept, missing }.without_arguments()));

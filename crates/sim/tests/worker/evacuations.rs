@@ -13,6 +13,16 @@ pub fn doomed(workers: u64, requests: &[Value], others_mb: &[(&str, i64)]) -> Cl
     cloud
 }
 
+/// Like [`doomed`], with two workers that can seal launch arguments.
+fn doomed_with_key(requests: &[Value], others_mb: &[(&str, i64)]) -> Cloud {
+    let mut cloud = Cloud::new(2, &[("dead", 65536)]);
+    for worker in &mut cloud.workers {
+        worker.set_zones(Config { keys: vec![Key([7; 32])], ..Config::default() });
+    }
+    cloud.fill_dead_host(requests, others_mb);
+    cloud
+}
+
 impl Cloud {
     fn fill_dead_host(&mut self, requests: &[Value], others_mb: &[(&str, i64)]) {
         requests.iter().for_each(|request| assert_eq!(self.ask(request, false)["error"], json!(null)));
@@ -75,7 +85,7 @@ fn an_instance_is_built_again_as_it_was_asked_for_whatever_its_quota() {
     let request =
         in_spec(in_group(run_instance(&["a"], 2048), "anti-affinity"), "instance_properties", properties);
     let request = in_flavor(request, "extra_specs", json!({"trait:CUSTOM_FAST": "forbidden"}));
-    let mut cloud = doomed(2, &[request], &[("slow", 4096)]).under(json!({"quota": {"ram": 1}}));
+    let mut cloud = doomed_with_key(&[request], &[("slow", 4096)]).under(json!({"quota": {"ram": 1}}));
     let fast = json!({"memory_mb": 65536, "memory_mb_used": 0, "traits": ["CUSTOM_FAST"]});
     cloud.describe("compute", "fast", fast);
     let spec = cloud.workers[0].view().kept_spec("a").cloned();
@@ -169,7 +179,7 @@ fn secrets_are_kept_only_sealed_and_are_otherwise_said_to_be_missing() {
         let mut cloud = Cloud::new(1, &[("dead", 65536)]);
         let keys = if has_key { vec![Key([7; 32])] } else { Vec::new() };
         cloud.workers[0].set_zones(Config { keys, ..Config::default() });
-        let properties = json!({"user_data": "aHVudGVyMg==", "key_data": "public"});
+        let properties = json!({"user_data": "aHVudGVyMg==", "key_data": "public", "hostname": "web"});
         let request = in_spec(run_instance(&["a"], 512), "instance_properties", properties);
         cloud.fill_dead_host(&[request], &[("h", 4096)]);
         let missing = cloud.evacuees(true)[0]["missing"].take();
@@ -179,11 +189,13 @@ fn secrets_are_kept_only_sealed_and_are_otherwise_said_to_be_missing() {
         cloud.evacuate("dead");
 
         let instance = &cloud.casts()[0].1["args"]["instance"];
-        let expected =
-            if has_key { (json!("aHVudGVyMg=="), json!(null)) } else { (json!(null), json!(["user_data"])) };
+        let expected = match has_key {
+            true => json!(["aHVudGVyMg==", "public", "web", null]),
+            false => json!([null, null, "web", ["user_data", "key_data"]]),
+        };
         assert_eq!(
-            ((instance["user_data"].clone(), missing), &instance["key_data"]),
-            (expected, &json!("public"))
+            json!([instance["user_data"], instance["key_data"], instance["hostname"], missing]),
+            expected
         );
         assert!(
             cloud.journal.iter().all(|entry| !str::from_utf8(&entry.body).unwrap().contains("aHVudGVyMg"))
@@ -419,7 +431,7 @@ fn what_was_adopted_is_built_again_only_if_enough_is_known_of_it() {
 #[test]
 fn an_evacuation_outlasts_the_journal() {
     let request = in_spec(run_instance(&["a"], 2048), "instance_properties", json!({"key_data": "public"}));
-    let mut cloud = doomed(2, &[request], &[]);
+    let mut cloud = doomed_with_key(&[request], &[]);
     cloud.evacuate("dead");
     cloud.lose_journal();
     cloud.wait(6);
