@@ -168,13 +168,9 @@ fn check_result(
             || history
                 .about(instance)
                 .any(|it| it.sent[0] < moment && matches!(it.ask.kind, Kind::Delete | Kind::Release));
-        // One that waits for victims has its host, and is never cast if its lease ends or another request gives it up.
-        let is_anothers = request.sent.len() > 1 || request.deliveries.len() > 1;
-        let is_uncast = history.has_awaited_victims(instance, host, moment)
-            && (is_anothers || history.is_ended_by_lease(instance));
         let path = &history.zones[history.zone_of(host)].path;
         let is_path_right = zone_path == path || (request.zone != 0 && path.ends_with(zone_path));
-        if !(is_backed || may_have_ended || is_uncast) || !is_path_right {
+        if !(is_backed || may_have_ended) || !is_path_right {
             let what = format!("{instance} is said to be on {host} in {zone_path:?}, which is not so");
             findings.violate_unless(lapse, Promise::TrueResult, moment, what);
         }

@@ -54,11 +54,8 @@ pub fn check(room: &Room, claim: &Claim, findings: &mut Findings) {
         most_instances: config.max_instances_per_host,
     };
     let (chosen_least, chosen_most) = free_mb(claim.host);
-    // A host is no use to an affinity group unless it has room for all that the request needs.
-    let is_together = claim.spec().group.as_ref().is_some_and(|group| group.most_per_host.is_none());
-    let needed = if is_together { request.ask.min_count.max(1) } else { 1 };
     let rivals: Vec<_> =
-        history.hosts.keys().filter(|&&it| it != claim.host && peak.room(it, &new) >= needed).collect();
+        history.hosts.keys().filter(|&&it| it != claim.host && peak.room(it, &new) > 0).collect();
     // The weigher sees no difference between hosts unless one of them has memory free.
     let better = rivals.iter().find(|host| match (free_mb(host), config.packs) {
         ((_, most), true) => most < chosen_least && chosen_least > 0,

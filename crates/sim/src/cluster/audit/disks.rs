@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::accounts::excuse;
 use super::claims::Claims;
 use super::history::History;
-use super::messages::Kind;
 use super::{Findings, Promise};
 use crate::cluster::trace::{DiskChange, Fact, Moment};
 
@@ -41,10 +40,6 @@ fn is_only_cast_as_evacuee(history: &History, host: &str, instance: &str, by: Mo
 /// A lease ends its instances without a request.
 fn may_have_ended(claims: &Claims, instance: &str, by: Moment) -> bool {
     claims.history.may_be_deleting(instance, by)
-        || claims
-            .history
-            .about(instance)
-            .any(|it| it.ask.kind == Kind::Release && it.sender.is_none() && it.sent[0] < by)
         || claims.of_instance(instance).any(|claim| claim.is_leased())
 }
 

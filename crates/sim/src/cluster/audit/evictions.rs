@@ -118,7 +118,6 @@ fn is_in_vain(claims: &Claims, bid: &Eviction) -> bool {
     let Some(request) = bid.request.map(|at| &history.requests[at]) else { return false };
     let is_called_off = |instance: &str| {
         history.about(instance).any(|request| matches!(request.ask.kind, Kind::Delete | Kind::Release))
-            || history.is_ended_by_lease(instance)
     };
     let is_cast = |claim: &Claim| claim.bids.iter().any(|at| bid.bids.contains(at));
     !(claims.all.iter().any(is_cast)

@@ -101,9 +101,7 @@ impl<'a> Life<'a> {
         let declared = self.history.requests.iter().filter(|request| request.ask.kind == Kind::HostDown);
         let mut replies = declared.flat_map(|call| &call.replies).filter(|(moment, _)| *moment > self.since);
         self.requests(Kind::Delete).next().is_some()
-            || ["evicting", "evacuating"]
-                .iter()
-                .any(|kind| self.history.told_of(self.instance, kind).any(|event| event.moment > self.since))
+            || self.history.told_of(self.instance, "evicting").any(|event| event.moment > self.since)
             || self.requests(Kind::Release).any(|request| request.sender.is_none())
             || self.requests(Kind::Build).chain(self.requests(Kind::Rebuild)).any(is_unplaced)
             || self.history.told_of(self.instance, "gone").any(is_lost_by_fence)

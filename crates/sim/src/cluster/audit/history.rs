@@ -583,21 +583,6 @@ impl<'a> History<'a> {
             || self.evictions_of(instance).any(|eviction| eviction.moment < by)
     }
 
-    /// Whether an instance's lease has had it deleted, at any time.
-    pub fn is_ended_by_lease(&self, instance: &str) -> bool {
-        let mut casts = self.casts.iter();
-        casts.any(|it| it.instance == instance && it.lease_id.is_some() && it.method == "terminate_instance")
-    }
-
-    /// Whether an instance has had a bid for a host that was to wait for victims there.
-    pub fn has_awaited_victims(&self, instance: &str, host: &str, by: Moment) -> bool {
-        let mut bids =
-            self.evictions.iter().filter(|it| it.moment < by).flat_map(|it| &self.bids[it.bids.clone()]);
-        bids.any(|bid| {
-            bid.instance == instance && matches!(&bid.step, Step::Place { host: there, .. } if there == host)
-        })
-    }
-
     pub fn evictions_of<'s>(&'s self, victim: &str) -> impl Iterator<Item = &'s Eviction> {
         self.evictions.iter().filter(move |eviction| eviction.names(victim))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::history::{History, NEVER, Request, Span};
+use super::history::{History, Request, Span};
 use super::messages::{Kind, ScheduleResult};
 use super::room::{Newcomer, Room};
 use super::{Findings, Promise, evictions, quotas};
@@ -24,8 +24,6 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
         let has_cause = match result.error.as_deref() {
             // Room may be kept for those ahead of a request that waits, which is judged by itself.
             None | Some("NoValidHost" | "InstanceLimitExceeded") if request.may_have_waited() => continue,
-            // A copy of the request finds that a child has these waiting to be built again.
-            None if result.unplaced.iter().all(|id| has_waited(room.history, id)) => continue,
             None | Some("NoValidHost" | "InstanceLimitExceeded") => {
                 check_room(room, request, *moment, result, findings);
                 continue;
@@ -42,15 +40,7 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
             Some(_) => ask.instances.iter().any(|id| room.history.may_be_deleting(id, *moment)),
         };
         if !has_cause {
-            // The event that tells of a wait may be lost with the journal.
-            let lapse =
-                room.history.lapse(0..=NEVER).filter(|_| result.error.as_deref() == Some("InstanceExists"));
-            findings.violate_unless(
-                lapse,
-                Promise::TrueRefusal,
-                *moment,
-                format!("{} is told: {}", ask.id, result.reason),
-            );
+            findings.violate(Promise::TrueRefusal, *moment, format!("{} is told: {}", ask.id, result.reason));
         }
     }
 }
