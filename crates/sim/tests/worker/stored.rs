@@ -248,7 +248,7 @@ fn eventful_zone() -> Cloud {
 
     let mut other = Cloud::new(1, &[("far", 4096)]);
     let imported = boot("imported", 2048, json!({}));
-    other.ask(&in_spec(imported, "instance_properties", json!({"key_data": "public"})), false);
+    other.ask(&in_spec(imported, "instance_properties", json!({"hostname": "web"})), false);
     evict_two(&mut other, "far spot");
     // Its leader has yet to publish this.
     other.report("farther", 1024);
