@@ -28,6 +28,12 @@ pub fn warn(rehearsal: &EvacuationReply) {
             Plain(&names)
         ));
     }
+    if let Some(names) = names_where(|it| it.starts_from == BootSource::OldDisk) {
+        remark(format_args!(
+            "These start from the disks that their new hosts have kept from an earlier stay, without later data: {}",
+            Plain(&names)
+        ));
+    }
     if let Some(names) = names_where(|it| !it.missing.is_empty()) {
         remark(format_args!(
             "These lack some launch arguments, which were too large to keep, or which no build_plan_encryption_key seals or opens: {}",
@@ -108,6 +114,7 @@ fn print(out: &mut impl Write, host: &Name, reply: &EvacuationReply, is_dry_run:
 fn row(it: &Evacuee) -> (anstyle::Style, [Option<Name>; 8]) {
     let source = match it.starts_from {
         BootSource::OwnDisk => "own disk",
+        BootSource::OldDisk => "old disk",
         BootSource::Volume => "volume",
         BootSource::Image => "image",
     };
@@ -121,7 +128,8 @@ fn row(it: &Evacuee) -> (anstyle::Style, [Option<Name>; 8]) {
     };
     let note =
         state.map(|state| it.reason.as_ref().map_or(state.into(), |why| format!("{state}: {why}").into()));
-    let needs_arguments = it.starts_from != BootSource::OwnDisk && !it.missing.is_empty();
+    let needs_arguments =
+        !matches!(it.starts_from, BootSource::OwnDisk | BootSource::OldDisk) && !it.missing.is_empty();
     let cells = [
         Some(it.id.clone()),
         it.name.clone(),

@@ -121,6 +121,7 @@ fn reason(leftover: &Leftover) -> String {
         (LeftoverFate::Elsewhere, Some(host)) => format!("it lives on {host}"),
         (LeftoverFate::Elsewhere, None) => "it lives in another zone".into(),
         (LeftoverFate::Deleted, _) => "it is deleted".into(),
+        (LeftoverFate::Released, _) => "it has ended without a delete, so a shared disk stays".into(),
         (LeftoverFate::Waiting, _) => "it waits for room".into(),
         (LeftoverFate::Lost, _) => "no host has it; evacuate or delete it first".into(),
         (LeftoverFate::Unsettled, Some(host)) => format!("it is not yet known to be safe on {host}"),

@@ -132,7 +132,7 @@ impl Agent {
             }
             return info!(instance = &*instance, "the guest is here already");
         }
-        match self.plan_build(wanted, place, &cast) {
+        match self.plan_build(wanted, place, &cast, now) {
             Ok(mut entry) => {
                 leftover.into_iter().for_each(|leftover| entry.take_over(leftover));
                 self.admit(entry);
@@ -145,7 +145,13 @@ impl Agent {
     }
 
     /// The entry of a guest that is to be built, or why the host cannot take it.
-    fn plan_build(&mut self, wanted: Wanted, place: Place, cast: &str) -> Result<Entry, Failure> {
+    fn plan_build(
+        &mut self,
+        wanted: Wanted,
+        place: Place,
+        cast: &str,
+        now: Duration,
+    ) -> Result<Entry, Failure> {
         let Wanted { instance, request, limits, assignment, mut args } = wanted;
         let evacuation = request.evacuation.as_deref().cloned();
         let objection = self.objection(&instance).or_else(|| self.lack_of_storage(evacuation.as_ref()));
@@ -162,6 +168,11 @@ impl Agent {
             None if may_be_short => Some(limits),
             None => None,
             Some(_) if self.is_room_coming() => Some(limits),
+            // The zone has promised this room, and a lease has no other host to try.
+            Some(_) if spec.lease_id.is_some() => {
+                self.surveys.doubt(now);
+                Some(limits)
+            }
             Some(shortage) => return Err(shortage),
         };
         let mut guest = guest(instance, spec, request.labels.as_ref(), assignment);

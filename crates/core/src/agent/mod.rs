@@ -250,9 +250,10 @@ impl Agent {
     }
 
     /// Whether a build may seem to fit, and yet need the room that a lease's guest is leaving. The sums know
-    /// nothing of a guest that is on its way here.
+    /// nothing of a guest that is on its way here, and may count one that has gone since the last survey.
     fn may_misjudge_room(&self) -> bool {
-        usage::is_unknown_guest_leaving(&self.state, &self.actions)
+        self.surveys.is_doubted()
+            || usage::is_unknown_guest_leaving(&self.state, &self.actions)
             || (!self.expected.is_empty() && self.is_room_coming())
     }
 

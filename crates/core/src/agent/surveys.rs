@@ -35,6 +35,8 @@ pub struct Surveys {
     is_under_way: bool,
     /// The guests whose actions have ended since the last survey began.
     outdated: BTreeSet<Name>,
+    /// How many more surveys must end before the sums can be trusted to refuse a lease's build.
+    awaited: u8,
 }
 
 impl Surveys {
@@ -52,6 +54,7 @@ impl Surveys {
     /// Returns the survey's guests, unless it failed.
     pub fn end(&mut self, survey: Result<Survey, Error>, load: f64) -> Option<Vec<Found>> {
         self.is_under_way = false;
+        self.awaited = self.awaited.saturating_sub(1);
         self.load = load;
         match survey.and_then(|survey| Ok((hardware::topology(&survey)?, survey))) {
             Ok((topology, mut survey)) => {
@@ -80,6 +83,15 @@ impl Surveys {
     pub fn outdate(&mut self, instance: &Name, now: Duration) {
         self.outdated.insert(instance.clone());
         self.due = self.due.min(now + SURVEY_DELAY);
+    }
+
+    /// Asks for a survey that begins no sooner than now, since a guest may have gone behind the agent's back.
+    pub fn doubt(&mut self, now: Duration) {
+        (self.due, self.awaited) = (now, 1 + u8::from(self.is_under_way));
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.awaited > 0
     }
 
     pub fn is_outdated(&self, instance: &str) -> bool {

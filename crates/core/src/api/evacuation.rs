@@ -45,6 +45,8 @@ pub struct Evacuee {
 #[serde(rename_all = "snake_case")]
 pub enum BootSource {
     OwnDisk,
+    /// The disk that its new host has kept from an earlier stay.
+    OldDisk,
     Volume,
     Image,
 }

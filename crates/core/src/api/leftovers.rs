@@ -28,6 +28,8 @@ pub struct Leftover {
 pub enum LeftoverFate {
     Elsewhere,
     Deleted,
+    /// It was released, or has vanished from its host. Its shared disk stays.
+    Released,
     /// It waits for room.
     Waiting,
     /// It is lost or has failed, and no host has it.
@@ -39,6 +41,6 @@ pub enum LeftoverFate {
 impl LeftoverFate {
     /// In the other cases the leftover may be the instance's last disk.
     pub fn allows_clearing(self) -> bool {
-        matches!(self, Self::Elsewhere | Self::Deleted)
+        matches!(self, Self::Elsewhere | Self::Deleted | Self::Released)
     }
 }

@@ -39,6 +39,12 @@ pub struct FailedInstance {
     /// Its evacuation has been ordered, and it is neither built nor given up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_evacuating: bool,
+    /// It was evacuated to a host that had a leftover of it, whose disk it has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_old_disk: bool,
+    /// Its last guest was released, or vanished. Nobody has asked for its disk to go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_abandoned: bool,
     /// It is stored once for a [`FailedGroup`].
     #[serde(skip)]
     pub spec: Option<Arc<InstanceSpec>>,
@@ -137,6 +143,8 @@ impl FailedInstances {
             superseded_on: [host.clone()].into(),
             evacuation: None,
             is_evacuating: false,
+            has_old_disk: false,
+            was_abandoned: false,
             spec: None,
         });
     }
@@ -177,6 +185,15 @@ impl FailedInstances {
             self.remove(id);
             self.insert(FailedInstance { evacuation: None, is_evacuating: false, ..instance });
         }
+    }
+
+    pub fn note_disk(&mut self, id: &str, is_old: bool) {
+        self.by_id.get_mut(id).into_iter().for_each(|instance| instance.has_old_disk = is_old);
+    }
+
+    pub fn note_end(&mut self, id: &str, is_deleted: bool) {
+        self.by_id.get_mut(id).into_iter().for_each(|instance| instance.was_abandoned = !is_deleted);
+        self.forget_evacuation(id);
     }
 
     /// Forgets which hosts have failed an evacuee.
@@ -235,6 +252,8 @@ mod tests {
             is_replaced: false,
             evacuation: None,
             is_evacuating: false,
+            has_old_disk: false,
+            was_abandoned: false,
             superseded_on: Default::default(),
             id: position.to_string().into(),
             host: "h".into(),

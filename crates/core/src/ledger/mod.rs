@@ -201,6 +201,7 @@ impl Ledger {
             Op::Returned { request, position, instance, reached } => {
                 self.take_back(*request, *position, instance, reached.as_deref())
             }
+            Op::Withdraw { request, follows } => self.withdraw(*request, *follows),
             Op::Failed { instance, host, attempt, image, of_move, position, failure } => {
                 self.fail(instance, host, image, (*attempt, *of_move), *position, failure)
             }

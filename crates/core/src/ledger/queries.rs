@@ -62,7 +62,12 @@ impl Ledger {
 
     /// Whether a host that the break closed still has time to report again.
     pub fn awaits_report(&self, host: &Host) -> bool {
-        self.is_in_reporting_period() && host.closed && host.heard_at() == 0 && !host.is_declared_down()
+        self.is_in_reporting_period() && host.is_unheard()
+    }
+
+    /// Whether the wait for a host's first report since a break ends with this tick.
+    pub(super) fn is_first_missed(&self, host: &Host) -> bool {
+        self.epoch() > 0 && self.tick == self.rules.service_down_time.saturating_add(1) && host.is_unheard()
     }
 
     /// Whether any host is awaited, so that a refusal would rest on hosts that are about to be back.
@@ -310,6 +315,12 @@ impl Ledger {
     /// Whether an instance's room is held for a build that is yet to be cast, and so would follow a delete.
     pub fn is_on_hold(&self, instance: &str) -> bool {
         self.fleet.guests_named(instance).any(|(_, guest)| self.is_held(guest))
+    }
+
+    /// Whether an instance's claim may be given up before any host has heard of it.
+    pub fn is_provisional(&self, instance: &str) -> bool {
+        self.is_on_hold(instance)
+            || self.fleet.homes(instance).iter().any(|&host| self.is_uncast(host, instance))
     }
 
     pub(super) fn is_held(&self, guest: &Guest) -> bool {

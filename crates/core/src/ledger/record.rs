@@ -69,6 +69,11 @@ pub enum Op {
         #[serde(default, skip_serializing_if = "is_default")]
         reached: Option<Vec<Name>>,
     },
+    /// A request gives up the claims that it has not cast, as its outcome stood at `follows`.
+    Withdraw {
+        request: RequestKey,
+        follows: Position,
+    },
     /// A host failed this attempt to build an instance.
     Failed {
         instance: Name,

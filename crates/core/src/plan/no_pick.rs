@@ -41,7 +41,7 @@ impl ClusterView<'_> {
     }
 
     /// The error for a request that names an instance which is on a host, but is not the one asked for,
-    /// or is only held there.
+    /// or whose claim there may yet be given up.
     pub(super) fn clash(self, request: &Request, id: &Name, host: HostId) -> Option<ApiError> {
         let spec = self.view.host(host).spec_of(id);
         let owner = spec.and_then(|spec| spec.project.as_ref());
@@ -52,7 +52,7 @@ impl ClusterView<'_> {
         } else if self.ledger().is_deleting(id) {
             format!("instance {id} is still being deleted")
         } else {
-            return self.ledger().is_on_hold(id).then(ApiError::on_hold);
+            return self.ledger().is_provisional(id).then(ApiError::on_hold);
         };
         Some(ApiError::new(ErrorClass::InstanceExists, reason))
     }

@@ -32,9 +32,9 @@ impl Planner {
                 Obstacle::LeaseNotRunning.to_string(),
             ));
         }
-        let notice_ends_at = ledger.tick().saturating_add(ledger.rules().preemption_notice_time);
-        let evicts = evicts
-            && spec.lease_id.as_ref().is_none_or(|it| ledger.leases().still_runs_at(it, notice_ends_at));
+        let cleared_by = ledger.tick().saturating_add(ledger.longest_eviction());
+        let evicts =
+            evicts && spec.lease_id.as_ref().is_none_or(|it| ledger.leases().still_runs_at(it, cleared_by));
         let fellows = view.fellow_evacuees(request, &spec);
         let journey = Journey { companions: fellows.keys().cloned().collect(), ..Journey::default() };
         let replan = view.replan(request, &journey, Some(&spec))?;

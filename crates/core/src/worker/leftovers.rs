@@ -90,6 +90,7 @@ fn judge(id: &Name, keeper: &Host, ledger: &Ledger) -> Leftover {
             Some(_) => LeftoverFate::Elsewhere,
             // A host that lists nothing may have it.
             None if ledger.may_outlive_its_host(id) => LeftoverFate::Elsewhere,
+            None if ledger.was_abandoned(id) => LeftoverFate::Released,
             None => LeftoverFate::Deleted,
         },
     };

@@ -72,7 +72,7 @@ fn answer(outcome: &Outcome, job: &Job, cx: &Context) -> Next {
     reply::with(Ok(()), job, cx)
 }
 
-/// The other end of a move needs a moment to say whether it has the guest, and the list is given only once.
+/// The other end of a move needs a moment to say whether it has the guest.
 fn answer_host_down(host: &Name, outcome: &Outcome, job: &Job, cx: &Context) -> Next {
     let (mut lost, mut undecided) = (Vec::new(), Vec::new());
     for slot in &outcome.slots {

@@ -136,6 +136,11 @@ impl Scheduler<'_> {
         if is_on_hold && purpose == Purpose::Build {
             return tree::wait_for_hold(job, cx);
         }
+        if let Some(outcome) = outcome.filter(|it| ledger.has_uncast_rest(it))
+            && outcome.placed() + plan.picks.len() < job.placing().0.min_count
+        {
+            return Next::Append(Op::Withdraw { request: key, follows: outcome.position });
+        }
         if let Some(next) = wait_before_evicting(&plan, &delegation, job, cx) {
             if matches!(next, Next::Sync) {
                 job.tree.forget_offers();
@@ -402,7 +407,8 @@ fn remainder(request: &Request, outcome: &Outcome, ledger: &Ledger) -> Request {
     rest.instances = outcome.reopened().map(|slot| slot.instance.clone()).collect();
     rest.instances.extend(delegated.into_iter().flat_map(|delegated| delegated.pending.iter().cloned()));
     // "All or none" covers the placing, and not what befalls the casts.
-    let is_building = outcome.stage() == Stage::Committed || !outcome.returned.is_empty();
+    let has_cast = outcome.returned.iter().any(|slot| !slot.was_withdrawn || outcome.delegated.is_some());
+    let is_building = outcome.stage() == Stage::Committed || has_cast;
     rest.min_count = if is_building { 0 } else { request.min_count.saturating_sub(outcome.placed()) };
     let attempts = outcome.returned.iter().map(|slot| slot.attempt).chain(delegated.map(|it| it.attempts));
     rest.retry.attempts = attempts.fold(request.retry.attempts, u32::max);

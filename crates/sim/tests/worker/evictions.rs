@@ -129,6 +129,14 @@ fn an_eviction_outlasts_the_loss_of_the_journal() {
 }
 
 #[test]
+fn a_host_that_never_reports_after_a_break_is_told_of_as_silent() {
+    let (ledger, mut next) = (evicting(1).workers[0].ledger().clone(), Cloud::new(2, &[]));
+    next.import(7, ledger);
+    next.wait(Rules::default().service_down_time + 5);
+    assert_eq!(next.events.iter().filter(|(_, event)| event.kind == "host_silent").count(), 1);
+}
+
+#[test]
 fn a_request_whose_host_dies_or_never_deletes_goes_elsewhere_with_the_rest_of_its_batch() {
     let ends: [fn(&mut Cloud); 3] = [
         |cloud| cloud.serve(0, &admin("host_down", json!({"host": "h"})), false),
@@ -151,6 +159,27 @@ fn a_request_whose_host_dies_or_never_deletes_goes_elsewhere_with_the_rest_of_it
         assert_eq!(cloud.rebuilds(), ["a k", "b new"]);
         assert!(cloud.told("b").iter().all(|kind| *kind != "gone"), "it was never cast, so it was not lost");
     }
+}
+
+#[test]
+fn a_batch_builds_none_if_too_few_are_left_once_a_victims_host_has_died() {
+    let mut cloud = spot_zone(1, run_instance(&["s"], 2048));
+    cloud.report("k", 2048);
+    cloud.serve(0, &run_instance(&["a", "b"], 2048), false);
+    assert_eq!(cloud.used_mb(["h", "k"]), [4096, 2048]);
+    cloud.serve(0, &admin("host_down", json!({"host": "h"})), false);
+    cloud.wait(2);
+    assert_eq!((cloud.orders(), cloud.used_mb(["k"])), (vec![], [0]));
+    assert_eq!(cloud.results().pop().unwrap()["unplaced"], json!(["a", "b"]));
+}
+
+#[test]
+fn a_second_request_for_an_instance_that_awaits_victims_is_answered_only_once_that_is_cast() {
+    let mut cloud = evicting(1);
+    cloud.serve(0, &with(ordinary(), "_unique_id", json!("again")), false);
+    assert!(cloud.results().is_empty());
+    cloud.finish_eviction();
+    assert_eq!(cloud.results().len(), 2);
 }
 
 #[test]

@@ -69,3 +69,43 @@ fn an_instance_does_not_count_as_deleted_because_a_request_for_its_id_has_expire
     cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": ["lost"]}));
     assert_eq!(cloud.clear_leftovers(false), [vec!["lost lost"], vec![]]);
 }
+
+#[test]
+fn the_shared_disk_of_an_instance_that_was_only_released_stays() {
+    let mut cloud = after_the_loss();
+    cloud.serve(
+        0,
+        &admin("release_instance", json!({"instance_uuid": "moved", "position": u32::MAX})),
+        false,
+    );
+    cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": ["moved"]}));
+    assert_eq!(cloud.clear_leftovers(false), [vec!["moved released"], vec!["moved false"]]);
+}
+
+#[test]
+fn a_declaration_that_is_sent_again_still_lists_what_has_no_host() {
+    let mut cloud = after_the_loss();
+    let call = with(admin("host_down", json!({"host": "new"})), "_msg_id", json!("m"));
+    for _ in 0..2 {
+        cloud.sent.clear();
+        cloud.serve(0, &call, false);
+        let mut lists = cloud.sent.iter().map(|(_, reply)| &reply["result"]["lost"]);
+        assert_eq!(lists.find(|lost| lost.is_array()), Some(&json!(["building", "moved"])));
+    }
+}
+
+#[test]
+fn an_evacuee_is_said_to_start_from_the_disk_that_its_new_host_has_kept() {
+    let mut cloud = after_the_loss();
+    cloud.describe("compute", "old", json!({"memory_mb": 1024, "instances": [], "leftovers": ["moved"]}));
+    cloud.serve(0, &admin("delete", json!({"instance_uuid": "building"})), false);
+    let source = |cloud: &mut Cloud, dry_run: bool| {
+        let call = admin("get_evacuation", json!({"host": "new", "dry_run": dry_run}));
+        cloud.serve(0, &with(with(call, "_msg_id", json!("m")), "_timeout", json!(null)), false);
+        cloud.sent.pop().unwrap().1["result"]["instances"][0]["starts_from"].clone()
+    };
+    assert_eq!(source(&mut cloud, true), "old_disk");
+    cloud.serve(0, &admin("host_down", json!({"host": "new", "evacuate": true})), false);
+    cloud.wait(2);
+    assert_eq!(source(&mut cloud, false), "old_disk");
+}

@@ -45,6 +45,16 @@ impl Rig {
 }
 
 #[test]
+fn a_start_is_not_refused_for_a_guest_that_has_gone_since_the_last_survey() {
+    let mut rig = Rig::leased_out();
+    rig.wait(2);
+    rig.hypervisor.remove("old");
+    assert_eq!(rig.listed(), "old active");
+    rig.start_lease("new", 3);
+    assert_eq!(rig.doing(), "build new");
+}
+
+#[test]
 fn a_start_waits_for_a_slow_stop_or_suspension_even_across_a_restart() {
     for (verb, doing, after) in
         [("terminate", "destroy old", "new active"), ("suspend", "suspend old", "new active, old suspended")]

@@ -156,6 +156,11 @@ impl Host {
             && !self.profile.to_start.contains(&guest.id)
     }
 
+    /// Whether a break in the journal has closed it, and it has not reported since.
+    pub fn is_unheard(&self) -> bool {
+        self.closed && self.heard_at() == 0 && !self.is_declared_down()
+    }
+
     /// Whether an operator has declared it down, and it has not reported since.
     pub fn is_declared_down(&self) -> bool {
         self.declared_down.is_some_and(|down| !down.has_returned)

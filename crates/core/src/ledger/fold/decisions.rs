@@ -92,7 +92,11 @@ impl Ledger {
             return false;
         }
         let own_hold = decision.delegation.as_ref().filter(|delegation| delegation.holds);
-        decision.placements.iter().any(|placement| placement.present && self.is_on_hold(&placement.instance))
+        let is_unsure = |id: &Name| match decision.intent {
+            Intent::Build => self.is_provisional(id),
+            _ => self.is_on_hold(id),
+        };
+        decision.placements.iter().any(|placement| placement.present && is_unsure(&placement.instance))
             || own_hold.is_some_and(|hold| self.is_held_below(&hold.handovers, decision.request))
     }
 
@@ -245,6 +249,9 @@ impl Ledger {
             }
             if decision.intent == Intent::Build && !decision.is_rebuild {
                 self.launches.set(&guest.id, decision.launch.as_ref());
+            }
+            if decision.is_rebuild {
+                self.failed.note_disk(&guest.id, self.fleet.host(host).profile.leftovers.contains(&guest.id));
             }
             match decision.intent {
                 Intent::Move => self.claim_move(source, slot.host, guest, decision.is_resize),

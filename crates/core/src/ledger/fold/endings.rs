@@ -6,7 +6,7 @@ use crate::ledger::{
     Cause, Ending, Event, EventKind, Fencing, Guest, Host, HostId, Ledger, Move, MoveState, Position,
     Refused, Verdict,
 };
-use crate::model::{Access, ApiError, COMPUTE, Failure, Name, RequestId};
+use crate::model::{Access, ApiError, COMPUTE, Failure, Name, RequestId, RequestKey};
 
 impl Ledger {
     pub(in crate::ledger) fn end(&mut self, ending: &Ending) -> Verdict {
@@ -30,6 +30,9 @@ impl Ledger {
                     self.tell_of_host(EventKind::HostDown, host, "an operator declared it down");
                     lost.extend(self.close(host));
                 }
+                lost.extend(self.still_lost(ending.request));
+                lost.sort();
+                lost.dedup();
                 if *evacuate {
                     self.evacuate(host);
                 }
@@ -38,6 +41,16 @@ impl Ledger {
         let refused = error.map(|error| Refused::firm(error, self.position));
         self.outcomes.record_call(ending.request, self.position, refused, Some(lost));
         Verdict::Held
+    }
+
+    /// What an earlier sending of a declaration lost, since its answer may never have arrived.
+    fn still_lost(&self, request: RequestKey) -> Vec<(Name, HostId)> {
+        let slots = self.outcome(request).into_iter().flat_map(|outcome| &outcome.slots);
+        let is_homeless = |id: &Name| self.evacuee(id).is_some() && self.fleet.homes(id).is_empty();
+        slots
+            .filter(|slot| is_homeless(&slot.instance))
+            .map(|slot| (slot.instance.clone(), slot.host))
+            .collect()
     }
 
     /// A host that has been declared down meanwhile, by an operator or an earlier leader, is left as it is.
@@ -216,7 +229,7 @@ impl Ledger {
         if self.fleet.homes(id) == [host] {
             self.tell_of_guest(EventKind::Gone, host, id, reason);
             self.actions.forget(id);
-            self.failed.forget_evacuation(id);
+            self.failed.note_end(id, is_deleted);
         } else if self.host(host).guest(id).is_some_and(is_awaited) {
             self.tell_of_guest(EventKind::Failed, host, id, reason);
         }

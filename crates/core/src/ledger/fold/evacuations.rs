@@ -47,6 +47,11 @@ impl Ledger {
         self.failed.get(instance).is_some_and(|failed| failed.evacuation.is_some())
     }
 
+    /// Whether an instance that was once lost with a host has ended without a delete.
+    pub fn was_abandoned(&self, instance: &str) -> bool {
+        self.failed.get(instance).is_some_and(|failed| failed.was_abandoned)
+    }
+
     /// What is kept of an instance that is being evacuated, or could be.
     pub fn evacuee(&self, instance: &str) -> Option<&FailedInstance> {
         let is_open = |failed: &&FailedInstance| {

@@ -6,7 +6,7 @@ use crate::ledger::epoch::HostName;
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{
     Carryover, Decision, Draft, Event, EventKind, Eviction, EvictionState, Evictions, Guest, HostId, Intent,
-    LeaseEviction, Ledger, Outcome, Placement, Slot, Stage, Tick, Verdict,
+    LeaseEviction, Ledger, Outcome, Placement, Position, Slot, Stage, Tick, Verdict,
 };
 use crate::model::{InstanceSpec, Name, RequestKey};
 
@@ -50,7 +50,7 @@ impl Ledger {
     }
 
     /// How long an eviction may take, from its decision to the end of the wait for its victim.
-    pub(in crate::ledger) fn longest_eviction(&self) -> Tick {
+    pub fn longest_eviction(&self) -> Tick {
         self.rules.preemption_notice_time.saturating_add(self.delete_patience())
     }
 
@@ -254,8 +254,34 @@ impl Ledger {
         waiting.iter().for_each(|instance| self.give_up_wait(host, instance));
     }
 
+    /// Gives up the rest of a request of which nothing has been cast, since too few of it can now be placed.
+    pub(in crate::ledger) fn withdraw(&mut self, request: RequestKey, follows: Position) -> Verdict {
+        let Some(outcome) = self.outcome(request).filter(|it| it.position == follows && it.is_open()) else {
+            return Verdict::Lost;
+        };
+        for slot in outcome.slots.clone() {
+            self.give_up_wait(slot.host, &slot.instance);
+        }
+        Verdict::Held
+    }
+
+    /// Whether an outcome has claims that were kept back with one that was then given up.
+    pub fn has_uncast_rest(&self, outcome: &Outcome) -> bool {
+        let is_claimed = |slot: &Slot| {
+            self.may_cast(outcome, slot)
+                && self
+                    .host(slot.host)
+                    .guest(&slot.instance)
+                    .is_some_and(|it| it.claim.is_some() && !it.is_listed())
+        };
+        outcome.is_open()
+            && outcome.delegated.is_none()
+            && outcome.returned.iter().all(|slot| slot.was_withdrawn)
+            && outcome.slots.iter().any(is_claimed)
+    }
+
     /// Ends a claim that waits for a victim, so that its request plans it again elsewhere.
-    fn give_up_wait(&mut self, host: HostId, instance: &Name) {
+    pub(super) fn give_up_wait(&mut self, host: HostId, instance: &Name) {
         let unlisted = self.host(host).guest(instance).filter(|guest| !guest.is_listed());
         let Some(claim) = unlisted.and_then(|guest| guest.claim) else { return };
         let Some(outcome) = self.outcome(claim.request) else { return };

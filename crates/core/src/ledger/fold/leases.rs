@@ -63,7 +63,12 @@ impl Ledger {
             HostAction::MigrateTo(destination) if self.host(*host).guest(instance).is_some() => {
                 self.claim_for_lease(command, destination, Some(*host));
             }
-            HostAction::Stop => self.fleet.note_deletion(*host, instance, self.position, self.tick),
+            HostAction::Stop => {
+                if self.is_uncast(*host, instance) {
+                    self.give_up_wait(*host, instance);
+                }
+                self.fleet.note_deletion(*host, instance, self.position, self.tick);
+            }
             // Its room is promised to others, at both ends.
             HostAction::Suspend if self.leases.note_suspension(&command.lease_id, instance) => {
                 let failure = Failure::new(FailureClass::Cancelled, "its lease is suspending it");

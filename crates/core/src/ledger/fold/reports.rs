@@ -50,6 +50,10 @@ impl Ledger {
                 continue;
             }
             let silent = host.closed || self.now().has_passed(self.rules.service_down_time, host.heard_at());
+            if self.is_first_missed(host) {
+                self.tell_of_host(EventKind::HostSilent, id, "it has not reported since the journal's break");
+                continue;
+            }
             if silent == host.silent {
                 continue;
             }

@@ -37,6 +37,12 @@ fn rehearse(host: &Name, request: RequestKey, cx: &Context) -> EvacuationReply {
         let Some(row) = rows.get_mut(&waiting.instances[0]) else { continue };
         row.state = if found.is_ok() { EvacueeState::Built } else { EvacueeState::Waiting };
         (row.host, row.reason) = (found.clone().ok(), found.err());
+        let host = row.host.as_ref().and_then(|name| cx.ledger.compute_host(name));
+        if row.starts_from == BootSource::Image
+            && host.is_some_and(|it| it.profile.leftovers.contains(&row.id))
+        {
+            row.starts_from = BootSource::OldDisk;
+        }
     }
     reply
 }
@@ -92,6 +98,7 @@ fn evacuee(
     let starts_from = match spec {
         Some(spec) if spec.root_on_volume => BootSource::Volume,
         _ if evacuation.storage.is_some() || is_back => BootSource::OwnDisk,
+        _ if home.is_some() && failed.has_old_disk => BootSource::OldDisk,
         _ => BootSource::Image,
     };
     let labels = LabelsRef::of(failed.labels.as_ref());

@@ -113,6 +113,10 @@ impl Starter {
         while let Some(pass) = &mut self.pass
             && let Some(request) = ledger.wait_queue().after(pass.last_turn)
         {
+            // Only a fresh attempt shows which hosts must be kept for it.
+            if self.in_hand.contains_key(&request.key()) && ledger.is_waiting(request) {
+                return false;
+            }
             (pass.last_turn, pass.trying) = (Some(request.turn()), None);
             if self.is_due(request, cx) && self.try_request(request, jobs, cx) {
                 return true;

@@ -137,8 +137,9 @@ fn check_result(
         claim.casts.iter().any(|cast| cast.is_returned)
             || (request.sent.len() > 1 && claim.may_end_at < moment)
     });
-    let has_given_up =
-        history.evictions_for(request).any(|it| evictions::abandoned_hosts(history, it).next().is_some());
+    // In a tree, the rest may be building in other zones by then.
+    let has_given_up = history.is_tree()
+        && history.evictions_for(request).any(|it| evictions::abandoned_hosts(history, it).next().is_some());
     // Room that a child holds may go down with its host, unknown to the parent that commits.
     let is_lost = |instance: &&String| {
         let mut ends = history.told_of(instance, "gone");

@@ -51,15 +51,18 @@ fn has_waited(history: &History, instance: &str) -> bool {
 
 /// The hosts that have failed a request, that had sent its cast back by some moment, or whose victims did not leave.
 pub fn barred_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> Vec<&'a str> {
-    let own =
-        room.claims.all.iter().filter(|claim| claim.request.is_some_and(|it| it.ask.id == request.ask.id));
-    let returned = own
-        .filter(|claim| claim.casts.iter().any(|cast| cast.is_returned && cast.moment < by))
-        .map(|claim| claim.host);
+    let returned = returned_hosts(room, request, by);
     let evictions = room.history.evictions_for(request).filter(|eviction| eviction.moment < by);
     let abandoned: BTreeSet<_> =
         evictions.flat_map(|it| evictions::abandoned_hosts(room.history, it)).collect();
     request.ask.tried.iter().map(|host| &**host).chain(returned).chain(abandoned).collect()
+}
+
+fn returned_hosts<'a>(room: &Room<'a>, request: &'a Request, by: Moment) -> impl Iterator<Item = &'a str> {
+    let own =
+        room.claims.all.iter().filter(|claim| claim.request.is_some_and(|it| it.ask.id == request.ask.id));
+    own.filter(move |claim| claim.casts.iter().any(|cast| cast.is_returned && cast.moment < by))
+        .map(|claim| claim.host)
 }
 
 /// An evacuee keeps to its zone and to the storage that may have its disk, and from the hosts that have failed it.
@@ -114,7 +117,8 @@ fn check_room(
         most_instances: configs.iter().filter_map(|config| config.max_instances_per_host).min(),
     };
     // What is left after a cast came back is placed as far as it fits, unless the cast was another copy's.
-    let is_remainder = returned > 0 && (ask.has_unique_id || request.sent.len() == 1);
+    let has_cast = history.is_tree() || returned_hosts(room, request, moment).next().is_some();
+    let is_remainder = returned > 0 && has_cast && (ask.has_unique_id || request.sent.len() == 1);
     let needed = if result.placements.is_empty() && !is_remainder { ask.min_count } else { 1 };
     // Until they are claimed, the instances that it did place need room too.
     let own = claims.all.iter().filter(|claim| {

@@ -83,8 +83,8 @@ fn what_is_left_of_it_on_its_old_host_is_cleared_once_the_lease_has_ended() {
 }
 
 #[test]
-fn it_evicts_only_if_its_lease_outlasts_the_notice() {
-    for (end, evicts) in [(100, true), (30, false)] {
+fn it_evicts_only_if_its_lease_outlasts_the_notice_and_the_wait_for_the_delete() {
+    for (end, evicts) in [(1000, true), (100, false), (30, false)] {
         let mut site = Site::new(1, &[("h", 4096)]);
         site.book(reserve("class", 4096, 1, end));
         site.live.push(("k", 4096));

@@ -87,16 +87,34 @@ fn a_lease_that_gets_the_room_of_another_instead_starts_after_that_is_stopped() 
     assert_eq!(methods, ["run_instance", "terminate_instance", "run_instance"]);
 }
 
-#[test]
-fn an_evacuee_of_a_lease_still_waits_for_its_victim_in_a_new_epoch() {
+/// A lease's host is evacuated, and only the spot instance `s` has room to give.
+fn evacuating_a_lease() -> Site {
     let mut site = Site::new(2, &[("h", 4096), ("k", 4096)]);
     site.boot_spot("s", 4096, "k").unwrap();
-    site.book(reserve("class", 4096, 1, 100));
+    site.book(reserve("class", 4096, 1, 1000));
     site.run_to(3);
     site.live.remove(0);
     site.guests.retain(|(host, _), _| host == "k");
     site.book(admin("host_down", json!({"host": "h", "evacuate": true})));
     site.run_to(6);
+    site
+}
+
+#[test]
+fn an_evacuee_whose_lease_is_cancelled_while_it_awaits_victims_is_not_said_to_be_placed() {
+    let mut site = evacuating_a_lease();
+    let ledger = site.cloud.workers[0].ledger();
+    let id = ledger.leases().live().next().unwrap().0.clone();
+    assert!(!ledger.evictions().is_empty());
+    site.book(admin("cancel_lease", json!({"lease_id": id})));
+    site.run_to(50);
+    let result = site.cloud.results().pop().unwrap();
+    assert_eq!((&result["placements"], &result["error"]), (&json!([]), &json!("InstanceInvalidState")));
+}
+
+#[test]
+fn an_evacuee_of_a_lease_still_waits_for_its_victim_in_a_new_epoch() {
+    let site = evacuating_a_lease();
     let before = site.cloud.workers[0].ledger();
     let (host, evacuee) = (before.hosts_named("k")[0], before.leases().live().next().unwrap());
     let evacuee = evacuee.1.status.instances[0].clone();
