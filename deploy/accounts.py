@@ -63,7 +63,7 @@ ROLES = {
         configure=OPERATED + r"|compute\..+",
         write=OPERATED,
         read=OPERATED,
-        publish_keys=r"{topic}",
+        publish_keys=r"{topic}(\.questions)?",
         bind_keys=r"{topic}(\.questions|_results|_events)?",
     ),
     # Hears events, and sends nothing.

@@ -1,4 +1,4 @@
-//! What future reservations and waiting requests cost plain placement.
+//! What future reservations and waiting requests cost plain placement, and what a backlog costs an operator.
 
 use std::time::Instant;
 
@@ -91,4 +91,34 @@ pub fn waiting(sizes: &Sizes) -> Vec<Row> {
         occupy(zone, sizes.hosts);
         enqueue(zone, count);
     })
+}
+
+/// How long an operator's commands take, from their start to their exit, while a worker works off a backlog.
+pub fn backlog(sizes: &Sizes) -> Vec<Row> {
+    let (count, disable) = (2 * sizes.burst, format!("host disable {}", host_name(0)));
+    let lines = ["status", "hosts", "doctor", &disable];
+    let round = |_| {
+        let zone = Zone::new();
+        let worker = start_workers(&zone, 1, 2 * sizes.hosts, SLOTS).remove(0);
+        worker.signal("STOP");
+        zone.client.publish_all(&zone.exchange, &zone.topic, requests(count).iter().map(Message::bytes));
+        worker.signal("CONT");
+        let seconds = lines.map(|line| {
+            let start = Instant::now();
+            let (code, text) = zone.operate(&Vec::from_iter(line.split(' ')));
+            // The hosts have no queues of their own, which `doctor` finds.
+            assert!(matches!(code, Some(0 | 5)) && !text.contains("answered within"), "{text}");
+            start.elapsed().as_secs_f64()
+        });
+        let left = zone.client.inspect(&zone.topic).message_count();
+        eprintln!("backlog: {seconds:.2?} s, and then {left} requests were still waiting");
+        seconds
+    };
+    let rounds: Vec<_> = (0..sizes.rounds).map(round).collect();
+    let row = |(at, line): (usize, &str)| {
+        let seconds = percentile(rounds.iter().map(|round| round[at]), 50);
+        let measure = format!("Seconds for `{line}`, {count} requests behind");
+        Row::alone(measure, format!("{seconds:.2}"), "at most 1", seconds <= 1.0)
+    };
+    lines.into_iter().enumerate().map(row).collect()
 }

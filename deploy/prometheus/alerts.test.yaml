@@ -20,7 +20,9 @@ tests:
       - { series: 'zonecast_ledger_disagreements_total{job="z"}', values: 0x30 }
       - { series: 'zonecast_bad_reports_total{job="z"}', values: 0x25 1x4 }
       - { series: 'zonecast_journal_lag_seconds{job="z"}', values: 5x30 }
-      - { series: 'zonecast_overdue_claims{job="z"}', values: 0x30 }
+      - { series: 'zonecast_problems{job="z", kind="claims_overdue", place="here"}', values: 0x30 }
+      - { series: 'zonecast_problems{job="z", kind="guests_crashed", place="here"}', values: 0x26 1x3 }
+      - { series: 'zonecast_problems{job="z", kind="hosts_down", place="below"}', values: 0x26 1x3 }
       - { series: 'zonecast_overdue_handovers{job="z"}', values: 0x30 }
       - { series: 'zonecast_child_up{job="z", zone="east", instance="a"}', values: 1x30 }
       - { series: 'zonecast_child_up{job="z", zone="east", instance="b"}', values: 0x30 }
@@ -59,7 +61,13 @@ tests:
       - { series: 'zonecast_ledger_disagreements_total{job="z"}', values: 0x27 1x2 }
       - { series: 'zonecast_bad_reports_total{job="z"}', values: 0+1x30 }
       - { series: 'zonecast_journal_lag_seconds{job="z"}', values: 6x30 }
-      - { series: 'zonecast_overdue_claims{job="z"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="hosts_down", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="drivers_failing", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="guests_crashed", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="moves_stuck", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="leases_at_risk", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="claims_overdue", place="here"}', values: 1x30 }
+      - { series: 'zonecast_problems{job="z", kind="hosts_silent", place="below"}', values: 1x30 }
       - { series: 'zonecast_overdue_handovers{job="z"}', values: 1x30 }
       - { series: 'zonecast_child_up{job="z", zone="east"}', values: 0x30 }
       - { series: 'zonecast_request_duration_seconds_bucket{job="z", le="1"}', values: 0+980x30 }
@@ -82,3 +90,9 @@ tests:
           - { labels: '{alertname="ZonecastRequestsRejected"}', value: 1 }
           - { labels: '{alertname="ZonecastSlowRequests"}', value: 1 }
           - { labels: '{alertname="ZonecastWorkerLags"}', value: 1 }
+          - { labels: '{alertname="ZonecastHostsDown"}', value: 1 }
+          - { labels: '{alertname="ZonecastDriversFailing"}', value: 1 }
+          - { labels: '{alertname="ZonecastGuestsCrashed"}', value: 1 }
+          - { labels: '{alertname="ZonecastMovesStuck"}', value: 1 }
+          - { labels: '{alertname="ZonecastLeasesAtRisk"}', value: 1 }
+          - { labels: '{alertname="ZonecastProblemsBelow"}', value: 1 }

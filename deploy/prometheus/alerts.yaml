@@ -52,8 +52,50 @@ groups:
         annotations:
           summary: Hosts have stopped reporting. Run `zonecast hosts`.
 
+      - alert: ZonecastHostsDown
+        expr: max by (job) (zonecast_problems{kind="hosts_down", place="here"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Hosts that have guests are down. Run `zonecast status`.
+
+      - alert: ZonecastDriversFailing
+        expr: max by (job) (zonecast_problems{kind="drivers_failing", place="here"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Hosts cannot list their guests. Run `zonecast hosts --state failing`.
+
+      - alert: ZonecastGuestsCrashed
+        expr: max by (job) (zonecast_problems{kind="guests_crashed", place="here"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Guests have crashed, and do not run. Run `zonecast status`.
+
+      - alert: ZonecastMovesStuck
+        expr: max by (job) (zonecast_problems{kind="moves_stuck", place="here"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Moves or resizes do not end. Run `zonecast status`.
+
+      - alert: ZonecastLeasesAtRisk
+        expr: max by (job) (zonecast_problems{kind="leases_at_risk", place="here"}) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: Leases have nowhere to run. Run `zonecast lease list`.
+
+      - alert: ZonecastProblemsBelow
+        expr: max by (job, kind) (zonecast_problems{place="below"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A zone below this one has {{ $labels.kind }}. Run `zonecast status`.
+
       - alert: ZonecastClaimsOverdue
-        expr: max by (job) (zonecast_overdue_claims) > 0
+        expr: max by (job) (zonecast_problems{kind="claims_overdue", place="here"}) > 0
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -23,7 +23,7 @@ pub struct Names {
     pub control_exchange: String,
     /// The shared queue, and its key on the control exchange.
     pub requests: String,
-    /// The queue of parents' questions, and its key on the control exchange.
+    /// The queue of parents' questions and operators' calls, and its key on the control exchange.
     pub questions: String,
     /// The queue of children's answers.
     pub answers: String,

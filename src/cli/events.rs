@@ -79,6 +79,7 @@ pub(super) fn is_bad_news(kind: &str) -> bool {
         EventKind::WaitExpired,
         EventKind::Evicting,
         EventKind::CommandFailed,
+        EventKind::Crashed,
         EventKind::RestartGivenUp,
         EventKind::HostSilent,
         EventKind::HostDown,

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     aggregate: Option<String>,
     /// Only those in this state; `disabled` includes those that are silent or down as well
-    #[arg(long, ignore_case = true, value_parser = ["up", "disabled", "silent", "down"])]
+    #[arg(long, ignore_case = true, value_parser = ["up", "disabled", "failing", "silent", "down"])]
     state: Option<String>,
     /// Order the table by this, fullest first [default: by name]
     #[arg(long, value_name = "COLUMN", ignore_case = true, conflicts_with = "json")]
@@ -176,17 +176,20 @@ fn cells(row: &HostRow) -> [Option<String>; 11] {
 /// What a host's state leaves unsaid.
 pub fn note(row: &HostRow) -> Option<String> {
     let absence = match (row.state, row.report_age_s) {
-        (HostState::Up | HostState::Disabled, _) => None,
+        (HostState::Up | HostState::Disabled | HostState::Failing, _) => None,
         (_, None) => Some("closed until it reports again".into()),
         (_, Some(seconds)) => Some(format!("last report {} ago", age(seconds))),
     };
     let disabling = match (row.disabled_reason.as_deref(), absence.is_some()) {
-        (None, _) => row.disabled.then(|| "disabled by its own report".into()),
+        (None, _) => {
+            (row.disabled && row.driver_error.is_none()).then(|| "disabled by its own report".into())
+        }
         (Some(""), is_absent) => is_absent.then(|| "disabled".into()),
         (Some(reason), true) => Some(format!("disabled: {reason}")),
         (Some(reason), false) => Some(reason.into()),
     };
-    absence.into_iter().chain(disabling).reduce(|first, second| format!("{first}; {second}"))
+    let failure = row.driver_error.as_ref().map(|error| format!("its driver fails: {error}"));
+    absence.into_iter().chain(failure).chain(disabling).reduce(|first, second| format!("{first}; {second}"))
 }
 
 /// "12 hosts: 11 up, 1 silent. 40 instances."

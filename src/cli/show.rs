@@ -80,6 +80,9 @@ fn print(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
     if let Some(reason) = &reply.refusal {
         writeln!(out, "  {BAD}Refused:{BAD:#} {}", Plain(reason))?;
     }
+    if let Some(why) = reply.why_there() {
+        writeln!(out, "  Why it is there: {}.", Plain(&why))?;
+    }
     if let Some(spec) = &reply.spec {
         heading(out, "Spec")?;
         print_spec(out, spec)?;
@@ -178,7 +181,8 @@ fn print_history(out: &mut impl Write, reply: &ShowReply) -> io::Result<()> {
         let place = if place.is_empty() { "-".into() } else { place.join("/") };
         let style = if line.cause.is_some() || events::is_bad_news(&line.kind) { BAD } else { NORMAL };
         let other = other(line).unwrap_or_else(|| "-".into());
-        table.row(style, [&age(line.age_seconds), &line.kind, &place, &other, &line.explanation]);
+        let what = line.action.as_ref().map_or(line.kind.clone(), |action| format!("{} {action}", line.kind));
+        table.row(style, [&age(line.age_seconds), &what, &place, &other, &line.explanation]);
     }
     table.write(out, |column| column == 0)
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::render::{BAD, NORMAL, Table, output};
+use super::render::{BAD, NORMAL, Plain, Table, output};
 use super::{ExitReason, client};
 use crate::api::{Survey, ZoneHealth, ZoneTree};
 
@@ -37,7 +37,8 @@ fn print(out: &mut impl Write, root: &Survey) -> io::Result<()> {
         Table::titled(["zone", "health", "hosts", "free MB", "free vCPUs", "free GB", "waiting", "overdue"]);
     table.row(NORMAL, [root.name.to_string(), "up".into()].into_iter().chain(figures(root)));
     add_children(&mut table, root, "");
-    table.write(out, |column| (2..8).contains(&column))
+    table.write(out, |column| (2..8).contains(&column))?;
+    root.all_problems().iter().try_for_each(|problem| writeln!(out, "  - {}", Plain(&problem.placed())))
 }
 
 fn add_children(table: &mut Table, parent: &Survey, indent: &str) {

@@ -1,49 +1,26 @@
-//! The zone's leases, for the calendar and the metrics.
+//! Leases, as the calendar and a host's panel show them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::api::LeaseView;
-use crate::ledger::Ledger;
-use crate::model::lease::State;
+use crate::api::{Findings, InZone, LeaseView};
+use crate::model::Name;
 use crate::wire::lease::Moment;
-use crate::worker::Worker;
 
-const MAX_SHOWN: usize = 200;
-
-/// The leases that start first.
-pub fn calendar(worker: &Worker, now: Moment) -> Value {
-    let leases = worker.first_leases(MAX_SHOWN);
-    let total = worker.ledger().leases().live().count();
-    json!({"now": now, "total": total, "leases": Value::from_iter(leases.iter().map(entry))})
+pub fn calendar(findings: &Findings, now: Moment) -> Value {
+    let leases = findings.leases.iter().map(|InZone { zone_path, item }| entry(item, zone_path));
+    json!({"now": now, "total": findings.total, "leases": Value::from_iter(leases), "unanswered": findings.unanswered})
 }
 
-/// How many have not ended, under a few fixed names.
-pub fn counts(ledger: &Ledger) -> BTreeMap<&'static str, usize> {
-    let leases = ledger.leases();
-    let mut counts = BTreeMap::from(["queued", "booked", "active", "suspended"].map(|name| (name, 0)));
-    for plan in leases.live().filter_map(|(_, lease_record)| leases.plan_of(lease_record)) {
-        let name = match plan.state() {
-            State::Queued => "queued",
-            State::Scheduled | State::Preparing | State::Ready => "booked",
-            State::Active | State::Suspending | State::Resuming => "active",
-            State::SuspendedQueued | State::SuspendedScheduled | State::Migrating => "suspended",
-            State::Done | State::Rejected | State::RejectedByUser | State::Cancelled | State::Failed => {
-                continue;
-            }
-        };
-        *counts.entry(name).or_default() += 1;
-    }
-    counts
-}
-
-fn entry(lease: &LeaseView) -> Value {
+pub fn entry(lease: &LeaseView, zone_path: &[Name]) -> Value {
     let periods = lease.periods.iter().map(|run| json!({"start": run.start, "end": run.end}));
+    let seats = lease.instances.iter().flat_map(|seat| &seat.host);
     json!({
-        "id": lease.id, "name": lease.name, "project_id": lease.project_id,
-        "kind": lease.kind, "state": lease.state, "count": lease.instances.len(), "flavor": lease.flavor,
-        "hosts": BTreeSet::from_iter(lease.instances.iter().flat_map(|seat| &seat.host)),
+        "id": lease.id, "name": lease.name, "project_id": lease.project_id, "zone_path": zone_path,
+        "kind": lease.kind, "state": lease.state, "at_risk": lease.at_risk,
+        "count": lease.instances.len(), "flavor": lease.flavor,
+        "hosts": BTreeSet::from_iter(seats.chain(lease.periods.iter().flat_map(|run| &run.hosts))),
         "duration": lease.duration, "expected_start": lease.expected_start, "periods": Value::from_iter(periods),
     })
 }

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::problem::Problem;
+use super::failure::Failure;
 use super::settings::Token;
 
 pub const METRICS_PATH: &str = "/metrics";
@@ -31,27 +31,27 @@ impl Guard {
         token.map_or(if is_loopback(address) { Self::Loopback } else { Self::MetricsOnly }, Self::Token)
     }
 
-    fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), Problem> {
+    fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
         let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         match self {
             Self::Token(token)
                 if !header(AUTHORIZATION).and_then(bearer).is_some_and(|given| token.matches(given)) =>
             {
-                Err(Problem::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`"))
+                Err(Failure::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`"))
             }
-            Self::Loopback if !header(HOST).is_none_or(names_loopback) => Err(Problem::new(
+            Self::Loopback if !header(HOST).is_none_or(names_loopback) => Err(Failure::new(
                 StatusCode::FORBIDDEN,
                 "without a token this server answers only to localhost; set ZONECAST_HTTP__TOKEN to use another name",
             )),
             Self::MetricsOnly if path != METRICS_PATH => {
-                Err(Problem::new(StatusCode::FORBIDDEN, METRICS_ONLY))
+                Err(Failure::new(StatusCode::FORBIDDEN, METRICS_ONLY))
             }
             _ => Ok(()),
         }
     }
 }
 
-pub async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Result<Response, Failure> {
     guard.admit(request.uri().path(), request.headers())?;
     Ok(next.run(request).await)
 }

@@ -1,7 +1,5 @@
 //! The zone's compute hosts, copied off the worker's thread a few at a time.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
 use crate::ledger::HostId;
@@ -13,29 +11,18 @@ use crate::worker::Worker;
 /// The worker goes back to its requests after copying this many.
 const HOSTS_PER_BATCH: usize = 500;
 
-const STATES: [HostState; 4] = [HostState::Up, HostState::Disabled, HostState::Silent, HostState::Down];
-
 type Reading = fn(&HostRow) -> Option<Meter>;
 const RESOURCES: [(&str, Reading); 3] =
     [("memory_mb", |row| row.memory_mb), ("vcpus", |row| row.vcpus), ("disk_gb", |row| row.disk_gb)];
 
 pub struct HostTable(Vec<HostRow>);
 
-/// The sums over a zone's compute hosts.
-#[derive(Debug, Clone, Serialize)]
-pub struct ZoneTotals {
-    pub hosts: BTreeMap<HostState, usize>,
-    pub instances: i64,
-    /// Only the hosts that are up count here.
-    pub resources: [Usage<i64>; 3],
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Usage<T> {
-    pub name: &'static str,
-    pub allocated: T,
+#[derive(Serialize)]
+struct Usage {
+    name: &'static str,
+    allocated: Vec<Option<i64>>,
     /// The total times the allocation ratio.
-    pub capacity: T,
+    capacity: Vec<Option<i64>>,
 }
 
 /// Every host, by columns, which take a fifth of the bytes that rows would.
@@ -46,7 +33,7 @@ pub struct Columns<'a> {
     state: Vec<HostState>,
     aggregates: Vec<&'a Vec<Name>>,
     instances: Vec<i64>,
-    resources: [Usage<Vec<Option<i64>>>; 3],
+    resources: [Usage; 3],
 }
 
 impl HostTable {
@@ -61,22 +48,6 @@ impl HostTable {
             }
         }
         Some(Self(rows))
-    }
-
-    pub fn totals(&self) -> ZoneTotals {
-        let in_state = |state| self.0.iter().filter(move |row| row.state == state);
-        let usage = |(name, read): (_, Reading)| {
-            let limited =
-                in_state(HostState::Up).filter_map(read).filter_map(|it| Some((it.used, it.limit?)));
-            let (allocated, capacity) = limited
-                .fold((0, 0), |sum: (i64, i64), it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)));
-            Usage { name, allocated, capacity }
-        };
-        ZoneTotals {
-            hosts: STATES.map(|state| (state, in_state(state).count())).into(),
-            instances: self.0.iter().map(|row| row.instances).fold(0, i64::saturating_add),
-            resources: RESOURCES.map(usage),
-        }
     }
 
     pub fn columns(&self) -> Columns<'_> {

@@ -11,12 +11,12 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 use super::api::Zone;
-use super::host_table::Usage;
-use super::problem::Problem;
-use super::watch::Overview;
+use super::failure::Failure;
+use super::overview::Overview;
+use crate::api::{Allocated, ProblemKind};
 use crate::bus::RejectedDepth;
 
-pub async fn scrape(Zone(watch): Zone) -> Result<impl IntoResponse, Problem> {
+pub async fn scrape(Zone(watch): Zone) -> Result<impl IntoResponse, Failure> {
     let mut registry = Registry::with_prefix("zonecast");
     let scrape = Scrape { overview: watch.overview().await?, rejected: watch.monitor.rejected_depth() };
     registry.register_collector(Box::new(scrape));
@@ -41,30 +41,36 @@ impl Collector for Scrape {
 impl Scrape {
     /// What every worker of a zone says alike.
     fn encode_zone(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Overview { totals, leases, overdue_claims, overdue_handovers, children, .. } = &*self.overview;
+        let Overview { problems, totals, overdue_handovers, children, .. } = &*self.overview;
+        let help = "What has a problem, as `zonecast status` lists them, in this zone and in those below it.";
+        let mut family = out.encode_descriptor("problems", help, None, Gauge)?;
+        for kind in ProblemKind::ALL {
+            for (place, is_own) in [("here", true), ("below", false)] {
+                let found = problems.iter().filter(|it| it.kind == kind && it.zone_path.is_empty() == is_own);
+                let count = found.map(|it| it.count).fold(0, usize::saturating_add);
+                family
+                    .encode_family(&[("kind", &*kind.to_string()), ("place", place)])?
+                    .encode_gauge(&count)?;
+            }
+        }
         let hosts = totals.hosts.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "hosts", "Compute hosts.", "state", hosts)?;
         gauge(out, "instances", "Instances on the zone's own hosts, claims included.", totals.instances)?;
-        gauge(out, "waiting_instances", "Instances that wait for room.", self.overview.waiting)?;
-        gauge(
-            out,
-            "evicting_instances",
-            "Spot instances that have had their notice.",
-            self.overview.evicting,
-        )?;
+        gauge(out, "waiting_instances", "Instances that wait for room.", totals.waiting)?;
+        gauge(out, "evicting_instances", "Spot instances that have had their notice.", totals.evicting)?;
         let help = "Instances that were lost with a host, and wait for room.";
-        gauge(out, "evacuating_instances", help, self.overview.evacuating)?;
-        let by_resource = |amount: fn(&Usage<i64>) -> i64| {
-            totals.resources.iter().map(move |usage| (usage.name.to_owned(), amount(usage)))
+        gauge(out, "evacuating_instances", help, totals.evacuating)?;
+        let by_resource = |amount: fn(&Allocated) -> i64| {
+            totals.resources.iter().map(move |usage| (usage.name.to_string(), amount(usage)))
         };
         let help = "What hosts that are up may give, under their ratios.";
         gauges(out, "capacity", help, "resource", by_resource(|usage| usage.capacity))?;
         let help = "What is used or claimed of that capacity.";
         gauges(out, "allocated", help, "resource", by_resource(|usage| usage.allocated))?;
-        let leases = leases.iter().map(|(state, &count)| (state.to_string(), count));
+        let leases = totals.leases.iter().map(|(state, &count)| (state.to_string(), count));
         gauges(out, "leases", "Leases that have not ended.", "state", leases)?;
         let overdue = [
-            ("overdue_claims", "Claims that no report has listed within settle_time.", *overdue_claims),
+            ("overdue_claims", "Claims that no report has listed within settle_time.", totals.overdue_claims),
             ("overdue_handovers", "Instances that a child zone is late to answer for.", *overdue_handovers),
         ];
         overdue.into_iter().try_for_each(|(name, help, count)| gauge(out, name, help, count))?;

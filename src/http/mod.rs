@@ -3,12 +3,13 @@
 mod api;
 mod cache;
 mod calendar;
+mod failure;
 mod guard;
 mod health;
 mod host_table;
 mod metrics;
+mod overview;
 mod page;
-mod problem;
 mod recent_history;
 mod series;
 mod settings;

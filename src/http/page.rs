@@ -21,9 +21,9 @@ pub fn routes() -> Router {
     let parts = files! {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "panels.css", "theme.css";
-        "text/javascript; charset=utf-8": "api.js", "calendar.js", "canvas.js", "chart.js", "dom.js", "fleet.js",
-            "format.js", "grid.js", "heatmap.js", "history.js", "host.js", "main.js", "overview.js", "place.js",
-            "topology.js", "trends.js", "zones.js";
+        "text/javascript; charset=utf-8": "api.js", "calendar.js", "canvas.js", "chart.js", "detail.js", "dom.js", "fleet.js",
+            "format.js", "grid.js", "heatmap.js", "history.js", "host.js", "instance.js", "main.js", "overview.js",
+            "panel.js", "place.js", "search.js", "topology.js", "trends.js", "zones.js";
     };
     parts.into_iter().chain([index]).fold(Router::new(), |routes, (path, media_type, text)| {
         routes.route(path, get(([(CONTENT_TYPE, media_type)], text)))

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::api::HistoryLine;
 use crate::ledger::EventKind::{Active, Gone, LeaseEnded, LeaseEnding, LeaseResumed, LeaseStarted};
-use crate::worker::{History, HistoryKind};
+use crate::worker::{HistoryKind, Worker};
 
 const LINES_PER_FILTER: usize = 50;
 
@@ -24,10 +24,11 @@ impl HistoryFilter {
     const ALL: [Self; 4] = [Self::All, Self::Decisions, Self::Refusals, Self::Trouble];
 
     fn covers(self, kind: HistoryKind) -> bool {
-        use HistoryKind::{Command, Event, HandedBack, LostRace, Refused};
+        use HistoryKind::{Command, Event, HandedBack, HandedOver, LostRace, Refused};
         match self {
             Self::All => true,
-            Self::Decisions => !matches!(kind, Command | LostRace | Event(_)),
+            // The child's answer follows a hand-over, and has the host too.
+            Self::Decisions => !matches!(kind, Command | HandedOver | LostRace | Event(_)),
             Self::Refusals => matches!(kind, Refused | HandedBack),
             Self::Trouble => {
                 matches!(kind, Event(event) if !matches!(event, Active | Gone | LeaseStarted | LeaseResumed | LeaseEnding | LeaseEnded))
@@ -39,8 +40,10 @@ impl HistoryFilter {
 pub struct RecentHistory([Vec<HistoryLine>; HistoryFilter::ALL.len()]);
 
 impl RecentHistory {
-    pub fn of(history: &History) -> Self {
-        let newest = |filter: HistoryFilter| history.of_kinds(move |kind| filter.covers(kind)).rev();
+    pub fn of(worker: &Worker) -> Self {
+        let newest = |filter: HistoryFilter| {
+            worker.history().of_kinds(worker.view(), move |kind| filter.covers(kind)).rev()
+        };
         Self(HistoryFilter::ALL.map(|filter| newest(filter).take(LINES_PER_FILTER).collect()))
     }
 

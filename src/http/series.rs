@@ -40,8 +40,9 @@ pub struct Series {
 }
 
 impl Series {
-    /// `None` stands for a worker that is not ready. What it then replays is old, and makes no rate.
-    pub fn add(&mut self, reading: Option<Reading>, time_ms: i64) {
+    /// `None` stands for a worker that is not ready. What it then replays is old, and makes no rate. A parent
+    /// does not see its children's instances go, so it gives the rate `gone_in_tree`.
+    pub fn add(&mut self, reading: Option<Reading>, gone_in_tree: Option<f32>, time_ms: i64) {
         let Some((earlier, later)) = std::mem::replace(&mut self.last, reading).zip(reading) else { return };
         let rate = |total: fn(&Reading) -> u64| {
             total(&later).saturating_sub(total(&earlier)) as f32 / (later.at - earlier.at).as_secs_f32()
@@ -54,7 +55,7 @@ impl Series {
             time_ms,
             placed_per_second: rate(|reading| reading.placed),
             refused_per_second: rate(|reading| reading.refused),
-            gone_per_second: rate(|reading| reading.gone),
+            gone_per_second: gone_in_tree.unwrap_or_else(|| rate(|reading| reading.gone)),
             p50_seconds: quantile(0.5),
             p99_seconds: quantile(0.99),
         });
@@ -77,6 +78,7 @@ mod tests {
             let (at, latencies) = (start + INTERVAL * step, Latencies::default());
             series.add(
                 placed.map(|placed| Reading { at, placed, refused: 0, gone: 0, latencies }),
+                None,
                 step.into(),
             );
         }

@@ -1,93 +1,56 @@
 //! What the server knows of one worker. It asks no more often however many read.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use bytes::Bytes;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{self, Instant, Interval, MissedTickBehavior};
 
 use super::cache::Cache;
 use super::calendar;
-use super::host_table::{HostTable, ZoneTotals};
-use super::problem::Problem;
+use super::failure::Failure;
+use super::host_table::HostTable;
+use super::overview::Overview;
 use super::recent_history::{HistoryFilter, RecentHistory};
 use super::series::{self, Reading, Sample, Series};
-use crate::ledger::{EventKind, EvictionState};
-use crate::model::{COMPUTE, Name};
-use crate::plan::roster::HostDetail;
-use crate::service::{Health, Monitor};
+use crate::api::{Call, Findings, Inquiry, Show, ShowReply, Survey, ZoneTree};
+use crate::ledger::EventKind;
+use crate::model::{ErrorClass, Name};
+use crate::service::Monitor;
 use crate::wire::lease::Moment;
-use crate::worker::{HistoryKind, Latencies, Worker};
+use crate::worker::{ChildAnswers, HistoryKind, Worker};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-/// A tree costs each zone in it a pass over its hosts.
-const TREE_FRESH_FOR: Duration = Duration::from_secs(3);
-const TREE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
-
-/// There are too many hosts to keep each one's detail, so it is rationed instead.
+/// There are too many hosts and instances to keep each one's detail, so it is rationed instead.
 const DETAIL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A search reads every guest of the tree.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// This is less than the ten seconds that Prometheus gives a scrape.
 const WORKER_TIMEOUT: Duration = Duration::from_secs(8);
 
-type Cached<T> = Cache<Result<T, Problem>>;
+/// A child that takes longer is shown as late, however long a placement would wait for it.
+const CHILD_TIMEOUT: Duration = Duration::from_secs(4);
+const CHILD_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+type Cached<T> = Cache<Result<T, Failure>>;
 
 pub struct Watch {
     pub zone: Name,
     pub monitor: Monitor,
-    host_table: Cached<Arc<HostTable>>,
-    overview: Cached<Arc<Overview>>,
+    survey: Cached<Arc<Survey>>,
     hosts: Cached<Bytes>,
     recent_history: Cached<Arc<RecentHistory>>,
     calendar: Cached<Value>,
-    tree: Cached<Value>,
+    overview: Cached<Arc<Overview>>,
     detail_turns: Mutex<Interval>,
+    search_turns: Mutex<Interval>,
     series: Mutex<Series>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Overview {
-    version: &'static str,
-    zone: Name,
-    pub ready: bool,
-    health: String,
-    #[serde(flatten)]
-    pub totals: ZoneTotals,
-    pub leases: BTreeMap<&'static str, usize>,
-    pub waiting: usize,
-    /// The spot instances that have had their notice.
-    pub evicting: usize,
-    /// Those of the waiting that were lost with a host.
-    pub evacuating: usize,
-    /// How many events of each kind the worker has seen.
-    pub events: BTreeMap<&'static str, u64>,
-    pub overdue_claims: usize,
-    pub overdue_handovers: usize,
-    /// Whether each child zone answers.
-    pub children: BTreeMap<Name, bool>,
-    /// All workers' refusals, by cause.
-    refusals: BTreeMap<&'static str, u64>,
-    pub worker: WorkerTotals,
-}
-
-/// One worker's part, since it started.
-#[derive(Debug, Serialize)]
-pub struct WorkerTotals {
-    pub placed: u64,
-    pub refused: BTreeMap<&'static str, u64>,
-    pub rejected: u64,
-    pub claims: u64,
-    pub claims_lost: u64,
-    pub bad_reports: u64,
-    pub disagreements: u64,
-    pub journal_lag_seconds: f64,
-    #[serde(skip)]
-    pub latencies: Latencies,
 }
 
 impl Watch {
@@ -96,13 +59,13 @@ impl Watch {
         Some(Arc::new(Self {
             zone: monitor.inspect(|worker| worker.zone_name().clone()).await?,
             monitor,
-            host_table: Cache::new(FRESH_FOR),
-            overview: Cache::new(FRESH_FOR),
+            survey: Cache::new(FRESH_FOR),
             hosts: Cache::new(FRESH_FOR),
             recent_history: Cache::new(FRESH_FOR),
             calendar: Cache::new(FRESH_FOR),
-            tree: Cache::new(TREE_FRESH_FOR),
+            overview: Cache::new(FRESH_FOR),
             detail_turns: Mutex::new(paced(DETAIL_INTERVAL)),
+            search_turns: Mutex::new(paced(SEARCH_INTERVAL)),
             series: Mutex::default(),
         }))
     }
@@ -111,8 +74,12 @@ impl Watch {
     pub async fn keep_sampling(&self) {
         let mut turns = paced(series::INTERVAL);
         turns.tick().await;
-        while let Some(reading) = self.monitor.inspect(|worker| reading(worker)).await {
-            self.series.lock().await.add(reading, now_ms());
+        while let Some((reading, is_parent)) =
+            self.monitor.inspect(|worker| (reading(worker), worker.children().next().is_some())).await
+        {
+            let time_ms = now_ms();
+            let tree = if is_parent { self.inquire(Inquiry::Departures).await.ok() } else { None };
+            self.series.lock().await.add(reading, tree.map(|it| it.gone_per_second), time_ms);
             turns.tick().await;
         }
     }
@@ -121,103 +88,90 @@ impl Watch {
         self.series.lock().await.after(time_ms)
     }
 
-    pub async fn overview(&self) -> Result<Arc<Overview>, Problem> {
+    pub async fn overview(&self) -> Result<Arc<Overview>, Failure> {
         let make = async {
-            let (totals, health) = (self.host_table().await?.totals(), self.monitor.health());
-            self.inspect(move |worker| Arc::new(Overview::of(worker, totals, health))).await
+            let (survey, health) = (self.survey().await?, self.monitor.health());
+            self.inspect(move |worker| Arc::new(Overview::of(worker, &survey, health))).await
         };
         self.overview.get(make).await
     }
 
     /// The hosts as JSON, which takes a while to write for a large fleet.
-    pub async fn hosts(&self) -> Result<Bytes, Problem> {
+    pub async fn hosts(&self) -> Result<Bytes, Failure> {
         let make = async {
-            let host_table = self.host_table().await?;
+            let host_table = in_time(HostTable::take(&self.monitor)).await?;
             let write =
                 move || serde_json::to_vec(&host_table.columns()).expect("columns are plain JSON").into();
-            tokio::task::spawn_blocking(write).await.map_err(|_| Problem::no_answer())
+            tokio::task::spawn_blocking(write).await.map_err(|_| Failure::no_answer())
         };
         self.hosts.get(make).await
     }
 
-    /// Gives a detail for each of the host's hypervisors.
-    pub async fn host(&self, name: String) -> Result<Vec<HostDetail>, Problem> {
+    pub async fn host(&self, host: Name) -> Result<Findings, Failure> {
         self.detail_turns.lock().await.tick().await;
-        self.inspect(move |worker| {
-            let nodes = worker.ledger().hosts_named(&name).iter();
-            let computes = nodes.filter(|&&id| *worker.ledger().host(id).topic == *COMPUTE);
-            computes.map(|&id| worker.view().host_detail(id)).collect()
-        })
-        .await
+        self.inquire(Inquiry::Host { host }).await
     }
 
-    pub async fn history(&self, filter: HistoryFilter) -> Result<Value, Problem> {
-        let make = self.inspect(|worker| Arc::new(RecentHistory::of(worker.history())));
+    pub async fn matches(&self, text: Name) -> Result<Findings, Failure> {
+        self.search_turns.lock().await.tick().await;
+        self.inquire(Inquiry::Matches { text }).await
+    }
+
+    pub async fn show(&self, id: Name) -> Result<ShowReply, Failure> {
+        self.detail_turns.lock().await.tick().await;
+        let answers = self.ask_children(Show { id: id.clone() }).await?;
+        self.inspect(move |worker| worker.show(&id, answers)).await?.map_err(|error| {
+            let status = match error.class {
+                ErrorClass::NotFound => StatusCode::NOT_FOUND,
+                ErrorClass::InvalidRequest => StatusCode::BAD_REQUEST,
+                _ => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            Failure::new(status, error.reason)
+        })
+    }
+
+    pub async fn history(&self, filter: HistoryFilter) -> Result<Value, Failure> {
+        let make = self.inspect(|worker| Arc::new(RecentHistory::of(worker)));
         Ok(json!(self.recent_history.get(make).await?.about(filter)))
     }
 
-    pub async fn calendar(&self) -> Result<Value, Problem> {
-        self.calendar.get(self.inspect(|worker| calendar::calendar(worker, Moment(now_ms() / 1000)))).await
+    pub async fn calendar(&self) -> Result<Value, Failure> {
+        let make =
+            async { Ok(calendar::calendar(&self.inquire(Inquiry::Leases).await?, Moment(now_ms() / 1000))) };
+        self.calendar.get(make).await
     }
 
-    pub async fn tree(&self) -> Result<Value, Problem> {
+    pub async fn survey(&self) -> Result<Arc<Survey>, Failure> {
         let make = async {
-            self.monitor.inspect(Worker::ask_for_tree).await?;
-            loop {
-                match self.monitor.inspect(|worker| worker.tree()).await? {
-                    Some(tree) => return Some(json!(tree)),
-                    None => time::sleep(TREE_CHECK_INTERVAL).await,
-                }
-            }
+            let answers = self.ask_children(ZoneTree {}).await?;
+            self.inspect(|worker| Arc::new(worker.survey(answers))).await
         };
-        self.tree.get(in_time(make)).await
+        self.survey.get(make).await
     }
 
-    async fn host_table(&self) -> Result<Arc<HostTable>, Problem> {
-        self.host_table.get(async { in_time(HostTable::take(&self.monitor)).await.map(Arc::new) }).await
+    async fn inquire(&self, inquiry: Inquiry) -> Result<Findings, Failure> {
+        let answers = self.ask_children(inquiry.clone()).await?;
+        self.inspect(move |worker| worker.inquire(&inquiry, answers)).await
+    }
+
+    async fn ask_children(&self, call: impl Call + Send + 'static) -> Result<ChildAnswers, Failure> {
+        let deadline = Instant::now() + CHILD_TIMEOUT;
+        let ticket = self.inspect(move |worker| worker.ask_children(&call)).await?;
+        loop {
+            let is_out_of_time = Instant::now() >= deadline;
+            match self.inspect(move |worker| worker.take_answers(ticket, is_out_of_time)).await? {
+                Some(answers) => return Ok(answers),
+                None if is_out_of_time => return Err(Failure::no_answer()),
+                None => time::sleep(CHILD_CHECK_INTERVAL).await,
+            }
+        }
     }
 
     async fn inspect<T: Send + 'static>(
         &self,
         inspect: impl FnOnce(&mut Worker) -> T + Send + 'static,
-    ) -> Result<T, Problem> {
+    ) -> Result<T, Failure> {
         in_time(self.monitor.inspect(inspect)).await
-    }
-}
-
-impl Overview {
-    fn of(worker: &Worker, totals: ZoneTotals, health: Health) -> Self {
-        let (ledger, stats) = (worker.ledger(), worker.stats());
-        let children: BTreeMap<_, _> = worker.children().map(|(name, is_up)| (name.clone(), is_up)).collect();
-        Self {
-            version: env!("CARGO_PKG_VERSION"),
-            zone: worker.zone_name().clone(),
-            ready: health == Health::Ready,
-            health: health.to_string(),
-            totals,
-            leases: calendar::counts(ledger),
-            waiting: ledger.wait_queue().instance_count(),
-            evicting: ledger.evictions().iter().filter(|(_, it)| it.state != EvictionState::Held).count(),
-            evacuating: ledger.wait_queue().iter().filter(|it| it.evacuation.is_some()).count(),
-            events: EventKind::ALL
-                .map(|kind| (kind.name(), worker.history().total(HistoryKind::Event(kind))))
-                .into(),
-            overdue_claims: ledger.overdue_claims().count(),
-            overdue_handovers: worker.handed().values().map(|handed| handed.overdue).sum(),
-            children,
-            refusals: worker.history().refusals().map(|(cause, count)| (cause.name(), count)).collect(),
-            worker: WorkerTotals {
-                placed: stats.placed,
-                refused: worker.own_refusals().map(|(cause, count)| (cause.name(), count)).collect(),
-                rejected: stats.rejected,
-                claims: stats.claims,
-                claims_lost: stats.claims_lost,
-                bad_reports: stats.bad_reports,
-                disagreements: stats.disagreements,
-                journal_lag_seconds: worker.journal_lag().as_secs_f64(),
-                latencies: worker.latencies(),
-            },
-        }
     }
 }
 
@@ -232,8 +186,8 @@ fn reading(worker: &Worker) -> Option<Reading> {
     })
 }
 
-async fn in_time<T>(asking: impl Future<Output = Option<T>>) -> Result<T, Problem> {
-    time::timeout(WORKER_TIMEOUT, asking).await.ok().flatten().ok_or_else(Problem::no_answer)
+async fn in_time<T>(asking: impl Future<Output = Option<T>>) -> Result<T, Failure> {
+    time::timeout(WORKER_TIMEOUT, asking).await.ok().flatten().ok_or_else(Failure::no_answer)
 }
 
 /// Turns that were missed are not made up for.

@@ -130,3 +130,22 @@ fn no_command_waits_for_good_when_no_worker_answers() {
         assert!(matches!(code, Some(1 | 4 | 5)) || needs_no_worker, "{line}: {code:?}: {}", process.log());
     }
 }
+
+#[test]
+fn an_operators_calls_do_not_wait_in_the_queue_of_requests() {
+    let (zone, _worker) = Zone::with_hosts([report("h", 4)]);
+    // No request gets through from now on, as behind a backlog without end.
+    zone.client.unbind(&zone.topic, &zone.exchange, &zone.topic);
+    assert_mentions(&zone.says(0, "status"), &["healthy"]);
+    zone.says(0, "host disable h");
+    assert_mentions(&zone.says(0, "hosts"), &["disabled"]);
+}
+
+#[test]
+fn status_and_doctor_name_a_stopped_node_that_has_guests() {
+    let stopped = report("h", 4).capability("instances", json!(["a"])).capability("forced_down", true);
+    let (zone, _worker) = Zone::with_hosts([stopped, report("k", 4)]);
+    for command in ["status", "doctor"] {
+        assert_mentions(&zone.says(5, command), &["down, with guests: h", "start the node's agent"]);
+    }
+}

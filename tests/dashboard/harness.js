@@ -40,8 +40,9 @@ export function zonecast(test, args, variables = {}) {
  * Plays hosts that report once and take casts. The real agent would refuse their names.
  * @param {string} url
  * @param {string[]} hosts
+ * @param {{topic?: string, more?: object}} options `more` goes into each report.
  */
-export async function report(url, hosts) {
+export async function report(url, hosts, { topic = "scheduler", more = {} } = {}) {
   const connection = await amqp.connect(url);
   const channel = await connection.createConfirmChannel();
   for (const host of hosts) {
@@ -54,10 +55,11 @@ export async function report(url, hosts) {
       instances: [],
       numa_topology: { cells },
       pci_device_pools: [{ vendor_id: "10de", product_id: host, numa_node: 0, count: 1, total: 4 }],
+      ...more,
     };
     const args = { service_name: "compute", host, capabilities };
     const body = JSON.stringify({ method: "update_service_capabilities", args });
-    channel.publish("scheduler_fanout", "", Buffer.from(body));
+    channel.publish(`${topic}_fanout`, "", Buffer.from(body));
   }
   await channel.waitForConfirms();
   await connection.close();
@@ -68,12 +70,13 @@ export async function report(url, hosts) {
  * requests to anywhere else, which are not sent.
  * @param {TestContext} test
  * @param {string} origin
+ * @param {import("playwright-core").BrowserContextOptions} device
  */
-export async function browse(test, origin) {
+export async function browse(test, origin, device = {}) {
   const args = ["--disable-gpu", "--disable-quic"];
   const browser = await chromium.launch({ executablePath: process.env.TEST_CHROMIUM, args });
   test.after(() => browser.close());
-  const page = await browser.newPage({ viewport: { width: 1440, height: 1000 }, locale: "en-US" });
+  const page = await browser.newPage({ viewport: { width: 1440, height: 1000 }, locale: "en-US", ...device });
   page.setDefaultTimeout(PATIENCE_MS);
   /** @type {string[]} */
   const mishaps = [];

@@ -25,9 +25,17 @@ test("an operator with the token watches a worker's fleet", async (t) => {
 
   await t.test("only the health checks and the page itself are open", async () => {
     await worker.says(/ ready/);
-    const data = ["overview", "hosts", "host?name=h", "series", "history", "leases", "zones"].map(
-      (name) => `/api/v1/${name}`,
-    );
+    const data = [
+      "overview",
+      "hosts",
+      "host?name=h",
+      "search?text=h",
+      "instance?id=h",
+      "series",
+      "history",
+      "leases",
+      "zones",
+    ].map((name) => `/api/v1/${name}`);
     for (const path of [...data, "/metrics"]) assert.equal((await fetch(origin + path)).status, 401, path);
     for (const path of ["/", "/healthz", "/readyz"])
       assert.equal((await fetch(origin + path)).status, 200, path);
@@ -37,6 +45,8 @@ test("an operator with the token watches a worker's fleet", async (t) => {
     for (const [path, status, error] of /** @type {const} */ ([
       ["host", 400, /name/],
       ["host?name=nobody", 404, /no host/],
+      ["instance?id=nobody", 404, /no instance/],
+      ["search?text=", 400, /text/],
       ["series?since_ms=soon", 400, /since_ms/],
       ["hosts?zone=mars", 404, /zone/],
     ])) {
@@ -81,11 +91,12 @@ test("an operator with the token watches a worker's fleet", async (t) => {
 
   await t.test("the decisions are one stop for Tab, and the arrows reach their hosts", async () => {
     await page.getByRole("radio", { name: "Decisions" }).focus();
-    for (const key of ["Tab", "ArrowDown", "Enter"]) await page.keyboard.press(key);
-    await shows("#host-title", TAG);
+    for (const key of ["Tab", "ArrowDown", "ArrowDown", "ArrowDown", "Enter"]) await page.keyboard.press(key);
+    await shows("#host", "Cell 0");
+    await page.keyboard.press("Escape");
+    assert.equal(await page.locator("#history :focus").count(), 1);
     await page.keyboard.press("Tab");
     assert.equal(await page.locator("#history :focus").count(), 0);
-    await page.keyboard.press("Escape");
   });
 
   await t.test("the pointer and the search find hosts too", async () => {
@@ -154,6 +165,9 @@ test("the demo keeps a tree of zones busy until it is stopped", async (t) => {
   const origin = `http://${await demo.says(ADDRESS)}`;
   const { page, shows, mishaps } = await browse(t, origin);
 
+  await shows("#figures", /Hosts up\s*(2\d|30)/);
+  await shows("#leases li", "in zone asia");
+  await shows("#history li", /placed in child.*→ .* in zone /);
   await page.locator("#zones").getByRole("link", { name: "asia" }).click();
   await shows("#zone-name", "asia");
   await shows("#fleet-count", "10 hosts");

@@ -24,6 +24,7 @@ use super::{
 };
 use crate::bus::{Casts, Client, Error, Inbox, Names};
 use crate::model::{COMPUTE, Role};
+use crate::wire;
 use crate::worker::Input;
 
 /// What a client does about a zone that does not exist.
@@ -86,10 +87,17 @@ impl AmqpClient {
         consume(&connection, &queue, &self.topology.names.control_exchange, key).await
     }
 
-    async fn send_request(&self, body: Bytes, properties: BasicProperties) -> Result<(), Error> {
-        let Names { control_exchange, requests, nodes, .. } = &self.topology.names;
-        let (exchange, key) =
-            if self.is_confined { (nodes, REQUEST_KEY) } else { (control_exchange, &**requests) };
+    /// An operator's call goes where parents' questions do, since no backlog of requests builds up there.
+    async fn queue_for_call(&self, body: &[u8], connection: &Connection) -> Result<&str, Error> {
+        let may_overtake = wire::summarize(body).is_urgent()
+            && (self.account.role == Role::Trusted || !in_time(self.topology.has_roles(connection)).await?);
+        let Names { requests, questions, .. } = &self.topology.names;
+        Ok(if may_overtake { questions } else { requests })
+    }
+
+    async fn send_request(&self, body: Bytes, queue: &str, properties: BasicProperties) -> Result<(), Error> {
+        let Names { control_exchange, nodes, .. } = &self.topology.names;
+        let (exchange, key) = if self.is_confined { (nodes, REQUEST_KEY) } else { (control_exchange, queue) };
         let (exchange, properties) = (exchange.as_str().into(), self.account.sign(properties));
         let message = Message { exchange, key: key.into(), properties, body, need: Need::Tracked };
         let cause = match self.publisher.publish(message).await? {
@@ -97,7 +105,7 @@ impl AmqpClient {
             Input::Confirmed { .. } => "it or its binding is missing, until a worker declares it again",
             _ => "it may be full, or its node down",
         };
-        Err(Error::NotTaken(format!("queue `{requests}` did not take a message: {cause}")))
+        Err(Error::NotTaken(format!("queue `{queue}` did not take a message: {cause}")))
     }
 }
 
@@ -112,7 +120,7 @@ impl Client for AmqpClient {
     }
 
     async fn cast(&self, body: Bytes) -> Result<(), Error> {
-        self.send_request(body, json_properties()).await
+        self.send_request(body, &self.topology.names.requests, json_properties()).await
     }
 
     async fn call(&self, body: Bytes, reply_queue: &str, lifetime: Duration) -> Result<Inbox, Error> {
@@ -120,7 +128,8 @@ impl Client for AmqpClient {
         in_time(self.topology.declare_reply_queue(&connection, reply_queue)).await?;
         let replies = consume(&connection, reply_queue, "", reply_queue).await?;
         let properties = json_properties().with_expiration(lifetime.as_millis().to_string().into());
-        self.send_request(body, properties).await?;
+        let queue = self.queue_for_call(&body, &connection).await?;
+        self.send_request(body, queue, properties).await?;
         Ok(replies)
     }
 

@@ -100,13 +100,10 @@ impl DashboardDemo {
     }
 
     fn announce(&self, address: SocketAddr) -> std::io::Result<()> {
-        // The root of a tree has no hosts to show.
-        let leaf = Some(self.layout.leaves()[0]).filter(|&site| site > 0);
-        let view = leaf.map(|site| format!("#zone={}", self.layout.sites[site].name)).unwrap_or_default();
         let hosts = self.hosts.count;
         writeln!(
             std::io::stdout(),
-            "A cloud of {hosts} simulated hosts runs until Ctrl-C. Open http://{address}/{view}"
+            "A cloud of {hosts} simulated hosts runs until Ctrl-C. Open http://{address}/"
         )
     }
 

@@ -9,7 +9,11 @@ use super::finding::Findings;
 use crate::api::ZoneStatus;
 use crate::bus::Examiner;
 use crate::cli::render::{counted, some_of};
+use crate::cli::status::hosts_out_of_step;
 use crate::worker::Origin;
+
+/// How long to listen, if the zone has no time of its own to compare with.
+const LISTEN_TIME: Duration = Duration::from_secs(3);
 
 /// Well above the second to which a stamp is cut.
 const TOLERANCE_SECONDS: f64 = 5.0;
@@ -24,11 +28,38 @@ struct Leads {
 pub async fn check(
     examiner: &Examiner,
     zone_status: Option<&ZoneStatus>,
+    listen: Option<Duration>,
+    findings: &mut Findings,
+) {
+    match (listen, zone_status.and_then(|status| Some((status, status.clocks.time?)))) {
+        (None, Some((status, zone_time))) => compare_with_zone(status, zone_time, findings.about("clocks")),
+        _ => compare_with_writers(examiner, zone_status, listen.unwrap_or(LISTEN_TIME), findings).await,
+    }
+}
+
+fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+fn compare_with_zone(status: &ZoneStatus, zone_time: i64, findings: &mut Findings) {
+    const CURE: &str = "run NTP on each, such as with `timedatectl set-ntp true`";
+    let lead = zone_time as f64 - now();
+    if lead.abs() > TOLERANCE_SECONDS {
+        findings.warning(format!("this machine's clock differs from the zone's time ({lead:+.0} s)"), CURE);
+    } else if !status.clocks.hosts_ahead.is_empty() {
+        findings.warning(format!("the zone's time differs from that of {}", hosts_out_of_step(status)), CURE);
+    } else {
+        findings.ok("this machine agrees with the zone's time");
+    }
+}
+
+async fn compare_with_writers(
+    examiner: &Examiner,
+    zone_status: Option<&ZoneStatus>,
     time: Duration,
     findings: &mut Findings,
 ) {
     let mut leads = Leads::default();
-    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
     if let Err(error) =
         examiner.listen(time, |origin, body, stamp| _ = leads.note(origin, body, stamp, now())).await
     {

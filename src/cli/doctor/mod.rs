@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::client::{self, within};
 use super::render::counted;
 use super::{ExitReason, status};
-use crate::api::ZoneStatus;
+use crate::api::{Problem, ProblemKind, ZoneStatus};
 use crate::bus::{AmqpBus, Bus, Client, Examiner};
 use crate::policy::Registry;
 use crate::settings::Settings;
@@ -29,13 +29,14 @@ Examples:
   zonecast doctor
   zonecast doctor --config /etc/zonecast/zonecast.toml --listen 60";
 
-/// Check the broker, this account, the queues and the clocks, and name the cure for each fault
+/// Check the broker, this account, the queues, the clocks and the zone's health, and name the cure for each fault
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
-    /// How long to listen to the journal. Only the clocks of those who write meanwhile are compared
-    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = client::seconds)]
-    listen: Duration,
+    /// Listen to the journal this long, and compare this machine's clock with that of each who writes meanwhile.
+    /// Without it, the zone's own poll of the clocks is used
+    #[arg(long, value_name = "SECONDS", value_parser = client::seconds)]
+    listen: Option<Duration>,
     #[command(flatten)]
     ask: client::AskArgs,
 }
@@ -75,6 +76,9 @@ async fn examine(
         return Ok(());
     }
     let zone_status = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
+    if let Some(status) = &zone_status {
+        judge_health(&status.problems, findings.about("health"));
+    }
     let results = within(timeout, async { bus.visitor().await?.results_inbox().await }).await;
     match results {
         Ok(_) => findings.about("permissions").ok("this account may hear results, as `boot` and `delete` do"),
@@ -90,6 +94,19 @@ async fn examine(
     }
     clocks::check(&examiner, zone_status.as_ref(), args.listen, findings).await;
     Ok(())
+}
+
+/// A zone that is being set up has no host yet, which is no fault of the broker's or the settings'.
+fn judge_health(problems: &[Problem], findings: &mut Findings) {
+    for problem in problems {
+        match problem.kind {
+            ProblemKind::NoHostUp => findings.warning(problem.placed(), &problem.cure),
+            _ => findings.problem(problem.placed(), &problem.cure),
+        }
+    }
+    if problems.is_empty() {
+        findings.ok("the zone has no problem");
+    }
 }
 
 fn judge_version(version: Option<&str>, settings: &Settings, findings: &mut Findings) {

@@ -26,7 +26,7 @@ pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::R
             text(&lease.id),
             lease.name.as_ref().and_then(text),
             text(&lease.kind),
-            text(&lease.state),
+            text(&state(lease)),
             lease.project_id.as_ref().and_then(text),
             Some(format!("{} x {flavor}", lease.instances.len())),
             lease.start.map(|time| shown(time, clock)).or(expected),
@@ -41,7 +41,7 @@ pub fn table(out: &mut impl Write, leases: &[LeaseView], clock: &Clock) -> io::R
 
 pub fn lease(out: &mut impl Write, lease: &LeaseView, clock: &Clock) -> io::Result<()> {
     let (title, style) = (Plain(lease.name.as_ref().unwrap_or(&lease.id)), style(lease));
-    writeln!(out, "Lease {HEADING}{title}{HEADING:#}: {style}{}{style:#}", Plain(&lease.state))?;
+    writeln!(out, "Lease {HEADING}{title}{HEADING:#}: {style}{}{style:#}", Plain(&state(lease)))?;
     facts(lease, clock).write(out, |_| false)?;
     if lease.periods.len() > 1 {
         heading(out, "Runs")?;
@@ -107,9 +107,14 @@ fn hosts<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     some_of(&names)
 }
 
+fn state(lease: &LeaseView) -> Name {
+    if lease.at_risk { format!("at risk ({})", lease.state).into() } else { lease.state.clone() }
+}
+
 fn style(lease: &LeaseView) -> Style {
     match &*lease.state {
         "failed" => BAD,
+        _ if lease.at_risk => BAD,
         "active" => GOOD,
         _ if lease.has_ended => FAINT,
         _ => NORMAL,

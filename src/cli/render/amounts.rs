@@ -35,7 +35,7 @@ pub fn style_of(state: HostState) -> Style {
     match state {
         HostState::Up => NORMAL,
         HostState::Disabled => AnsiColor::Yellow.on_default(),
-        HostState::Silent | HostState::Down => BAD,
+        HostState::Failing | HostState::Silent | HostState::Down => BAD,
     }
 }
 

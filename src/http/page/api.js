@@ -2,7 +2,21 @@
 
 import { shown } from "./place.js";
 
-/** @typedef {"up" | "disabled" | "silent" | "down"} HostState */
+/** @typedef {"up" | "disabled" | "failing" | "silent" | "down"} HostState */
+
+/** @typedef {{kind: string, zone_path?: string[], what: string, cure: string}} Problem */
+
+/**
+ * @typedef {object} Totals
+ * @property {Record<HostState, number>} hosts
+ * @property {number} instances
+ * @property {number} waiting
+ * @property {number} evicting
+ * @property {number} evacuating
+ * @property {number} overdue_claims
+ * @property {Record<string, number>} leases
+ * @property {{name: string, allocated: number, capacity: number}[]} resources
+ */
 
 /**
  * @typedef {object} Overview
@@ -10,14 +24,9 @@ import { shown } from "./place.js";
  * @property {string} zone
  * @property {boolean} ready
  * @property {string} health
- * @property {Record<HostState, number>} hosts
- * @property {number} instances
- * @property {number} waiting
- * @property {number} evicting
- * @property {number} evacuating
+ * @property {Problem[]} problems
+ * @property {Totals} tree
  * @property {Record<string, number>} events
- * @property {number} overdue_claims
- * @property {{name: string, allocated: number, capacity: number}[]} resources
  * @property {Record<string, boolean>} children
  * @property {Record<string, number>} refusals
  * @property {{journal_lag_seconds: number, disagreements: number}} worker
@@ -40,7 +49,11 @@ import { shown } from "./place.js";
  * @property {string} host
  * @property {string | null} node
  * @property {HostState} state
+ * @property {string[]} zone_path
  * @property {string | null} disabled_reason
+ * @property {string} [driver_error]
+ * @property {number} instances
+ * @property {Lease[]} bookings
  * @property {number | null} report_age_s
  * @property {string | null} host_ip
  * @property {Meter | null} memory_mb
@@ -87,8 +100,66 @@ import { shown } from "./place.js";
  * @property {string | null} flavor
  * @property {{memory_mb: number} | null} size
  * @property {string | null} state
+ * @property {string} [task]
  * @property {string} tenure
  */
+
+/** @typedef {{message: string}} Failure */
+
+/**
+ * @typedef {object} Server
+ * @property {string} id
+ * @property {string | null} name
+ * @property {string} host
+ * @property {string[]} zone_path
+ * @property {string | null} state
+ * @property {string} [task]
+ * @property {string[]} fixed_ips
+ * @property {Failure} [failure]
+ * @property {{action: string, failure?: Failure}[]} [actions]
+ * @property {{destination: string, failure?: Failure}} [last_move]
+ * @property {{place: number, lacks: string}} [waiting]
+ */
+
+/**
+ * @typedef {object} Spec
+ * @property {{memory_mb: number, vcpus: number, disk_gb: number}} size
+ * @property {{name?: string, extra_specs?: Record<string, string>}} [flavor]
+ * @property {string} [image]
+ * @property {string} [project]
+ * @property {string} [zone]
+ * @property {string} [group]
+ * @property {string} [lease_id]
+ * @property {number} [priority]
+ * @property {boolean} [is_preemptible]
+ * @property {Record<string, string>} [image_properties]
+ * @property {Record<string, string[]>} [hints]
+ */
+
+/**
+ * @typedef {object} Shown
+ * @property {string} subject
+ * @property {string} id
+ * @property {Server[]} instances
+ * @property {Server[]} failed
+ * @property {Spec | null} spec
+ * @property {string | null} why_there
+ * @property {string | null} refusal
+ * @property {string[]} unanswered
+ * @property {Entry[]} history
+ */
+
+/**
+ * @typedef {object} Match
+ * @property {string} kind
+ * @property {string} id
+ * @property {string | null} name
+ * @property {string | null} host
+ * @property {string[]} zone_path
+ * @property {boolean} is_exact
+ */
+
+/** @typedef {{matches: Match[], total: number, unanswered: string[]}} Matches */
 
 /**
  * @typedef {object} Sample
@@ -102,7 +173,9 @@ import { shown } from "./place.js";
 
 /**
  * @typedef {object} Entry
+ * @property {number} number
  * @property {number} age_seconds
+ * @property {string | null} action
  * @property {string} kind
  * @property {string | null} request_id
  * @property {string | null} instance
@@ -124,7 +197,16 @@ import { shown } from "./place.js";
  * @property {Survey | null} zone
  */
 
-/** @typedef {{name: string, hosts: number, free: {memory_mb: number, vcpus: number}, children: Branch[]}} Survey */
+/**
+ * @typedef {object} Survey
+ * @property {string} name
+ * @property {number} hosts
+ * @property {{memory_mb: number, vcpus: number}} free
+ * @property {Totals} totals
+ * @property {Problem[]} problems
+ * @property {Branch[]} children
+ */
+
 /** @typedef {{tree: Survey, served: string[]}} Zones */
 
 /**
@@ -137,18 +219,22 @@ import { shown } from "./place.js";
  * @property {number} count
  * @property {string | null} flavor
  * @property {string[]} hosts
+ * @property {string[]} zone_path
+ * @property {boolean} at_risk
  * @property {number} duration
  * @property {string | null} expected_start
  * @property {{start: string, end: string}[]} periods
  */
 
-/** @typedef {{now: string, total: number, leases: Lease[]}} Calendar */
+/** @typedef {{now: string, total: number, leases: Lease[], unanswered: string[]}} Calendar */
 
 /**
  * @typedef {object} Answers
  * @property {Overview} overview
  * @property {Hosts} hosts
  * @property {{nodes: HostDetail[]}} host
+ * @property {Matches} search
+ * @property {Shown} instance
  * @property {{samples: Sample[]}} series
  * @property {{entries: Entry[]}} history
  * @property {Calendar} leases

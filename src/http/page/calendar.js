@@ -1,9 +1,9 @@
 // The leases, each as a row of bars along one axis of time.
 
 import { get } from "./api.js";
-import { byId, Choice, element, empty, fill, pill } from "./dom.js";
+import { byId, Choice, element, empty, fill, keyed, pill } from "./dom.js";
 import { counted, whole } from "./format.js";
-import { hostLink } from "./place.js";
+import { hostLink, inZone } from "./place.js";
 
 /** @import { Calendar, Lease } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
@@ -24,7 +24,11 @@ const PAST = 0.12;
 
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
-const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
+const FULL = new Intl.DateTimeFormat(undefined, {
+  dateStyle: "medium",
+  timeStyle: "medium",
+  hourCycle: "h23",
+});
 
 const rows = byId("leases", HTMLElement);
 const axis = byId("leases-axis", HTMLElement);
@@ -50,22 +54,28 @@ export async function refreshCalendar(signal) {
 
 function draw() {
   if (!calendar) return;
-  const { leases, total } = calendar;
+  const { leases, total, unanswered } = calendar;
   const nowMs = Date.parse(calendar.now);
   const lastMs = Math.max(nowMs + LEAST_SPAN_MS, ...leases.flatMap(stretches).map(({ endMs }) => endMs));
   const aheadMs = Number(span.value) || (lastMs - nowMs) * 1.02;
   const view = { startMs: nowMs - (aheadMs * PAST) / (1 - PAST), endMs: nowMs + aheadMs };
 
-  byId("leases-count", HTMLElement).textContent =
+  const count =
     total > leases.length ? `The first ${whole(leases.length)} of ${whole(total)}` : counted(total, "lease");
-  byId("leases-zone", HTMLElement).textContent = `times in ${FULL.resolvedOptions().timeZone}`;
+  const missing = unanswered.length > 0 && `, with no answer from ${unanswered.join(", ")}`;
+  fill(byId("leases-count", HTMLElement), count, missing);
+  fill(byId("leases-zone", HTMLElement), `times in ${FULL.resolvedOptions().timeZone}`);
   rows.style.setProperty("--now", `${PAST * 100}%`);
   byId("leases-head", HTMLElement).hidden = total === 0;
   fill(axis, ...marks(view));
   fill(
     rows,
     total === 0
-      ? empty("No lease is booked. `zonecast lease create` books one.")
+      ? empty(
+          missing
+            ? "No zone that answers has a lease."
+            : "No lease is booked. `zonecast lease create` books one.",
+        )
       : element("ul", {}, ...leases.map((lease) => row(lease, view))),
   );
 }
@@ -82,36 +92,39 @@ function stretches({ periods, expected_start, duration }) {
   return periods.map(({ start, end }) => ({ startMs: Date.parse(start), endMs: Date.parse(end) }));
 }
 
+/** @param {Lease} lease */
+export function leaseTimes(lease) {
+  const times = stretches(lease).map(({ startMs, endMs }) => FULL.formatRange(startMs, endMs));
+  return times.length ? `${lease.periods.length ? "" : "About "}${times.join("; ")}` : "No time yet";
+}
+
 /**
  * @param {Lease} lease
  * @param {Stretch} view
  */
 function row(lease, view) {
-  const isEstimate = lease.periods.length === 0;
   const bars = stretches(lease).map(({ startMs, endMs }) => {
-    const words = `${isEstimate ? "About " : ""}${FULL.formatRange(startMs, endMs)}`;
-    const className = `run ${lease.kind} ${isEstimate ? "estimate" : ""}`;
-    const bar = element("i", { className, title: words, role: "img", ariaLabel: words });
+    const bar = element("i", { className: `run ${lease.kind} ${lease.periods.length ? "" : "estimate"}` });
     bar.style.left = `min(${percentAt(startMs, view)}%, 100% - 4px)`;
     bar.style.right = `${100 - percentAt(endMs, view)}%`;
     return bar;
   });
-  const [host, ...others] = lease.hosts;
-  return element(
+  const made = element(
     "li",
     { className: "lease" },
-    element("b", { title: `${lease.name ?? ""} (${lease.id})` }, lease.name ?? lease.id),
+    element("b", { title: lease.id }, lease.name ?? lease.id),
     element(
       "small",
       {},
       [lease.project_id, `${whole(lease.count)} × ${lease.flavor ?? "custom"}`].filter(Boolean).join(" · "),
-      host && " on ",
-      host && hostLink(host),
-      others.length > 0 && ` +${whole(others.length)}`,
+      ...lease.hosts.flatMap((host, at) => [at ? ", " : " on ", hostLink(host)]),
+      inZone(lease.zone_path),
+      element("time", {}, leaseTimes(lease)),
     ),
-    pill(lease.state, toneOf(lease.state)),
+    lease.at_risk ? pill("at risk", "bad") : pill(lease.state, toneOf(lease.state)),
     element("div", { className: "track" }, ...bars),
   );
+  return keyed(lease.id, made);
 }
 
 /**

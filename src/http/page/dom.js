@@ -28,18 +28,68 @@ export function element(tag, properties = {}, ...children) {
 }
 
 /**
- * Replaces what a container holds, unless that would change nothing. A link keeps the focus.
+ * Makes a container hold these. It changes only what differs, so the focus and the selection stay where they are.
  * @param {HTMLElement} container
  * @param {Child[]} children
  */
 export function fill(container, ...children) {
-  const fresh = /** @type {HTMLElement} */ (container.cloneNode());
-  fresh.append(...present(children));
-  if (fresh.isEqualNode(container)) return;
-  const focused = container.querySelector("a:focus")?.getAttribute("href");
-  container.replaceChildren(...fresh.childNodes);
-  const links = [...container.querySelectorAll("a")];
-  links.find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  const hadFocus = container.contains(document.activeElement);
+  patchChildren(container, element("div", {}, ...children));
+  if (hadFocus && !container.contains(document.activeElement)) container.focus({ preventScroll: true });
+}
+
+/**
+ * Marks an element as the same one from one filling to the next, wherever it then stands.
+ * @template {HTMLElement} T
+ * @param {string} key
+ * @param {T} made
+ */
+export function keyed(key, made) {
+  made.dataset.key = key;
+  return made;
+}
+
+/** @param {Node} node */
+function identity(node) {
+  const key = node instanceof HTMLElement ? (node.dataset.key ?? node.getAttribute("href")) : null;
+  return `${node.nodeName} ${key}`;
+}
+
+/**
+ * @param {HTMLElement} parent
+ * @param {HTMLElement} model
+ */
+function patchChildren(parent, model) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const nodes = [...model.childNodes].map((fresh) => patch(spare.get(identity(fresh))?.shift(), fresh));
+  for (const node of [...spare.values()].flat()) node.remove();
+  // A node that is moved loses the focus, so the others are put around the one that has it.
+  const held = nodes.findIndex((node) => node.contains(document.activeElement));
+  nodes.forEach((node, at) => {
+    const there = parent.childNodes[at] ?? null;
+    if (at === held) while (parent.childNodes[at] !== node) parent.append(parent.childNodes[at] ?? "");
+    else if (there !== node) parent.insertBefore(node, there);
+  });
+}
+
+/**
+ * @param {ChildNode | undefined} old
+ * @param {ChildNode} fresh
+ */
+function patch(old, fresh) {
+  if (!old || old.isEqualNode(fresh)) return old ?? fresh;
+  if (!(old instanceof HTMLElement && fresh instanceof HTMLElement)) {
+    return Object.assign(old, { nodeValue: fresh.nodeValue });
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (value === null) old.removeAttribute(name);
+    // The content policy bars the attribute `style`, but not the property.
+    else if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  patchChildren(old, fresh);
+  return old;
 }
 
 /** @param {Child[]} children */
@@ -74,16 +124,19 @@ export function meter(share, tone = share >= 0.9 ? "warn" : "") {
 
 /**
  * A list of bars, each under a label and a figure.
- * @param {{label: Child, figure: string, share: number, tone?: Tone}[]} rows
+ * @param {{key?: string, label: Child, figure: string, share: number, tone?: Tone}[]} rows
  */
 export function gauges(rows) {
-  const items = rows.map(({ label, figure, share, tone }) =>
-    element(
-      "li",
-      {},
-      element("span", {}, label),
-      element("span", { className: "faint" }, figure),
-      meter(share, tone),
+  const items = rows.map(({ key = "", label, figure, share, tone }) =>
+    keyed(
+      key,
+      element(
+        "li",
+        {},
+        element("span", {}, label),
+        element("span", { className: "faint" }, figure),
+        meter(share, tone),
+      ),
     ),
   );
   return element("ul", { className: "gauges" }, ...items);

@@ -1,9 +1,9 @@
 // Chooses, orders and groups the hosts of the heat map.
 
-import { byId, Choice } from "./dom.js";
+import { byId, Choice, fill } from "./dom.js";
 import { counted, label, percent, shareOf, usage, whole } from "./format.js";
 import { showBands } from "./heatmap.js";
-import { showFullest } from "./host.js";
+import { showFullest } from "./detail.js";
 
 /** @import { Hosts } from "./api.js" */
 /** @import { Band } from "./grid.js" */
@@ -13,7 +13,7 @@ const MAX_BANDS = 24;
 const BY_NAME = new Intl.Collator(undefined, { numeric: true });
 
 const NO_HOSTS = "No host has reported to this zone. Run “zonecast node” on a machine, and it appears here.";
-const ONLY_CHILDREN = "This zone has no hosts of its own. Its children have them: see Zones, below.";
+const ONLY_CHILDREN = "This zone has no hosts of its own. Its children have them: search for one by name.";
 
 /** One row of the API's columns. */
 export class Host {
@@ -60,7 +60,6 @@ const GROUPINGS = {
   none: () => "",
 };
 
-const search = byId("fleet-search", HTMLInputElement);
 const grouping = byId("fleet-group", HTMLSelectElement);
 const order = byId("fleet-sort", HTMLSelectElement);
 const resource = new Choice("fleet-resource", [], arrange);
@@ -68,6 +67,8 @@ const resource = new Choice("fleet-resource", [], arrange);
 /** @type {Host[]} In order of name. */
 let hosts = [];
 let hasChildren = false;
+/** @type {string[]} Those of the search. */
+let words = [];
 
 /**
  * @param {Hosts} columns
@@ -80,9 +81,17 @@ export function showFleet(columns, isParent) {
   arrange();
 }
 
+/**
+ * Shows only the hosts that a search matches, and returns them.
+ * @param {string} text
+ */
+export function filterFleet(text) {
+  words = text.toLowerCase().split(/\s+/).filter(Boolean);
+  return arrange();
+}
+
 function arrange() {
   const chosen = resource.value;
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
   const found = hosts.filter(({ name, state, aggregates }) => {
     const text = `${name} ${state} ${aggregates}`.toLowerCase();
     return words.every((word) => text.includes(word));
@@ -92,16 +101,13 @@ function arrange() {
   const ordered = { fullest: fullestFirst, emptiest: fullestFirst.toReversed() }[order.value] ?? found;
 
   const nothing = byId("fleet-empty", HTMLElement);
-  nothing.hidden = found.length > 0;
-  nothing.textContent = hosts.length
-    ? `No host matches “${search.value}”.`
-    : hasChildren
-      ? ONLY_CHILDREN
-      : NO_HOSTS;
-  byId("fleet-count", HTMLElement).textContent =
-    (words.length ? `${whole(found.length)} of ` : "") + counted(hosts.length, "host");
+  nothing.hidden = hosts.length > 0 || words.length > 0;
+  fill(nothing, hasChildren ? ONLY_CHILDREN : NO_HOSTS);
+  const part = words.length ? `${whole(found.length)} of ` : "";
+  fill(byId("fleet-count", HTMLElement), part + counted(hosts.length, "host"));
   showBands(banded(ordered));
   showFullest(fullestFirst, chosen);
+  return found;
 }
 
 /**
@@ -117,12 +123,4 @@ function banded(ordered) {
   return [...bands, { label: `${whole(rest.length)} more`, hosts: rest.flatMap((band) => band.hosts) }];
 }
 
-for (const control of [search, grouping, order]) control.addEventListener("input", arrange);
-addEventListener("keydown", (event) => {
-  if (event.key === "/" && !(event.target instanceof HTMLInputElement && event.target.type !== "radio")) {
-    search.focus();
-  } else if (event.key === "Enter" && event.target === search) {
-    byId("fleet-map", HTMLElement).focus();
-  } else return;
-  event.preventDefault();
-});
+for (const control of [grouping, order]) control.addEventListener("input", arrange);

@@ -81,7 +81,7 @@ function drawCell(pen, ink, { state, share }, x, y) {
     pen.roundRect(x + 0.5, y + 0.5, side - 1, side - 1, side / 7);
     return pen.stroke();
   }
-  ink({ up: STEPS[step], silent: "bad", down: "bad", disabled: "idle" }[state]);
+  ink({ up: STEPS[step], failing: "bad", silent: "bad", down: "bad", disabled: "idle" }[state]);
   if (side < 8) return pen.fillRect(x, y, side, side);
   pen.roundRect(x, y, side, side, side / 7);
   pen.fill();

@@ -1,9 +1,9 @@
 // What the zone's workers have lately decided, and why.
 
 import { get } from "./api.js";
-import { byId, Choice, element, empty, fill, pill } from "./dom.js";
+import { byId, Choice, element, empty, fill, keyed, pill } from "./dom.js";
 import { age } from "./format.js";
-import { hostLink } from "./place.js";
+import { hostLink, instanceLink } from "./place.js";
 
 /** @import { Entry } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
@@ -30,6 +30,8 @@ const TONES = new Map([
   ["failed", "bad"],
   ["given_up", "bad"],
   ["command_failed", "bad"],
+  ["crashed", "bad"],
+  ["lease_at_risk", "bad"],
   ["restarted", "warn"],
   ["restart_given_up", "bad"],
   ["lease_failed", "bad"],
@@ -50,58 +52,51 @@ const subject = new Choice(
   () => void refreshHistory(new AbortController().signal).catch(() => {}),
 );
 
+/** New entries would push away what is being read. */
+export function isHistoryInUse() {
+  const isPointedAt = list.matches(":hover") && matchMedia("(hover: hover)").matches;
+  const isInUse = isPointedAt || list.scrollTop > 0 || list.matches(":focus-visible, :has(:focus-visible)");
+  return isInUse && list.querySelector("li") !== null;
+}
+
 /** @param {AbortSignal} signal */
 export async function refreshHistory(signal) {
-  const isBeingRead =
-    list.matches(":hover, :focus-visible, :has(:focus-visible)") && list.querySelector("li");
-  byId("history-paused", HTMLElement).hidden = !isBeingRead;
-  if (isBeingRead) return;
   const of = subject.value;
   const { entries } = await get("history", { of }, signal);
   if (of !== subject.value) return;
   fill(
     list,
     entries.length
-      ? element("ul", {}, ...entries.map(item))
+      ? element("ul", { className: "history" }, ...entries.map(historyItem))
       : empty("Nothing of this kind has happened lately."),
   );
 }
 
 /** @param {Entry} entry */
-function item({
-  age_seconds,
-  kind,
-  request_id,
-  instance,
-  count,
-  name,
-  flavor,
-  project_id,
-  host,
-  zone,
-  explanation,
-}) {
-  const what = name ?? instance;
-  const facts = [flavor, project_id].filter(Boolean).join(", ");
-  // A child's host is not this zone's to show.
-  const where = zone
-    ? [host, `zone ${zone}`].filter(Boolean).join(" in ")
-    : host && Object.assign(hostLink(host), { tabIndex: -1 });
-  return element(
+export function historyItem(entry) {
+  const { kind, action, request_id, instance, count, name, host, zone } = entry;
+  const facts = [entry.flavor, entry.project_id].filter(Boolean).join(", ");
+  const id = count > 1 ? (request_id ?? instance) : (instance ?? request_id);
+  const what = name ?? instance ?? request_id;
+  const link = (/** @type {HTMLElement} */ made) => Object.assign(made, { tabIndex: -1 });
+  const row = element(
     "li",
     {},
-    element("time", {}, age(age_seconds)),
+    element("time", {}, age(entry.age_seconds)),
     pill(kind.replaceAll("_", " "), TONES.get(kind)),
     element(
       "p",
       { title: [instance, request_id].filter(Boolean).join("\n") },
-      what && element("b", {}, count > 1 ? `${count} × ${what}` : what),
+      action && `${action} of `,
+      what && element("b", {}, count > 1 && `${count} × `, id ? link(instanceLink(id, what)) : what),
       facts && element("span", { className: "faint" }, ` ${facts}`),
-      what && where && " → ",
-      where,
+      what && (host || zone) && (action ? " on " : " → "),
+      host && link(hostLink(host)),
+      zone && `${host ? " in " : ""}zone ${zone}`,
     ),
-    element("small", {}, explanation),
+    element("small", {}, entry.explanation),
   );
+  return keyed(`${zone} ${entry.number}`, row);
 }
 
 // The list is one stop for Tab, not fifty. Past its first or last link, an arrow scrolls it.

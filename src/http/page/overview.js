@@ -1,6 +1,6 @@
-// The zone's figures, and its refusals by cause.
+// The zone's problems, its figures, and its refusals by cause.
 
-import { byId, element, empty, fill, gauges, meter } from "./dom.js";
+import { byId, element, empty, fill, gauges, keyed, meter } from "./dom.js";
 import { counted, duration, label, percent, usage, whole } from "./format.js";
 
 /** @import { Overview } from "./api.js" */
@@ -21,13 +21,34 @@ const CAUSES = new Map([
 ]);
 
 /** @param {Overview} overview */
-export function showOverview(overview) {
-  const { hosts, instances, overdue_claims, resources, refusals, worker } = overview;
+export function showProblems({ problems }) {
+  byId("problems-card", HTMLElement).hidden = problems.length === 0;
+  const items = problems.map(({ kind, zone_path = [], what, cure }) => {
+    const zone = zone_path.length > 0 && `In zone ${zone_path.join("/")}, `;
+    return keyed(
+      `${kind} ${zone}`,
+      element("li", {}, element("b", {}, zone, what), element("small", {}, cure)),
+    );
+  });
+  fill(byId("problems", HTMLElement), ...items);
+}
+
+/**
+ * They are those of the zone and all below it.
+ * @param {Overview} overview
+ */
+export function showFigures(overview) {
+  const { hosts, instances, overdue_claims, resources } = overview.tree;
+  const { worker } = overview;
+  const isPartial = overview.problems.some(({ kind }) => kind === "child_down");
   const troubles = Object.entries(hosts).filter(([state, count]) => state !== "up" && count > 0);
   const away = element(
     "span",
-    { className: hosts.silent + hosts.down > 0 ? "bad" : "" },
-    troubles.map(([state, count]) => `${whole(count)} ${state}`).join(", ") || "None silent",
+    { className: hosts.failing + hosts.silent + hosts.down > 0 || isPartial ? "bad" : "" },
+    [
+      ...troubles.map(([state, count]) => `${whole(count)} ${state}`),
+      ...(isPartial ? ["without a child zone's"] : []),
+    ].join(", ") || "None silent",
   );
   const overdue =
     overdue_claims > 0 && element("span", { className: "warn" }, counted(overdue_claims, "overdue claim"));
@@ -51,12 +72,17 @@ export function showOverview(overview) {
     ),
     figure("Journal lag", duration(worker.journal_lag_seconds), disagreements || "No ledger disagreements"),
   );
+}
 
-  const causes = Object.entries(refusals)
-    .filter(([, count]) => count > 0)
-    .sort(([, a], [, b]) => b - a);
+/**
+ * Their order is fixed, so that no row moves.
+ * @param {Overview} overview
+ */
+export function showRefusals({ refusals }) {
+  const causes = Object.entries(refusals).filter(([, count]) => count > 0);
   const total = causes.reduce((sum, [, count]) => sum + count, 0);
   const rows = causes.map(([cause, count]) => ({
+    key: cause,
     label: CAUSES.get(cause) ?? cause,
     figure: whole(count),
     share: count / total,
@@ -69,7 +95,7 @@ export function showOverview(overview) {
  * The figures of a zone that is full, or has lost hosts. A count stays once shown, so the row does not jump.
  * @param {Overview} overview
  */
-function shortages({ waiting, evicting, evacuating, events }) {
+function shortages({ tree: { waiting, evicting, evacuating }, events }) {
   const figures = [];
   if (waiting > 0) {
     const lost = element("span", { className: "bad" }, `${whole(evacuating)} lost with a host`);
@@ -94,7 +120,7 @@ function shortages({ waiting, evicting, evacuating, events }) {
  * @param {number} [share]
  */
 function figure(title, value, note, share) {
-  return element(
+  const card = element(
     "div",
     { className: "card" },
     element("h2", {}, title),
@@ -106,4 +132,5 @@ function figure(title, value, note, share) {
     ),
     element("p", {}, note),
   );
+  return keyed(title, card);
 }

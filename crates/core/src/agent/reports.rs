@@ -120,6 +120,9 @@ impl Reports {
     }
 }
 
+/// A longer `driver_error` would make the report unreadable.
+const MAX_ERROR_BYTES: usize = 200;
+
 fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: bool) -> Option<Value> {
     let platform = surveys.platform()?;
     let used = usage::used(state, surveys, |entry| {
@@ -186,6 +189,10 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         capabilities["keeps_lease_ends"] = true.into();
         capabilities["confirms_commands"] = true.into();
         capabilities["confirms_moves"] = true.into();
+        if let Some(error) = surveys.failure() {
+            let words = error.to_string().replace(char::is_control, " ");
+            capabilities["driver_error"] = words[..words.floor_char_boundary(MAX_ERROR_BYTES)].trim().into();
+        }
         surveys.has_failed().then_some("the node cannot list its guests; see its log")
     };
     if let Some(reason) = disabled_reason {

@@ -110,6 +110,10 @@ impl Surveys {
         self.platform.as_ref().is_some_and(|platform| platform.is_shutting_down)
     }
 
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }

@@ -20,6 +20,8 @@ pub struct LeaseView {
     pub state: Name,
     /// It will not change again.
     pub has_ended: bool,
+    /// It has nowhere to run, whatever its state. `reason` says why.
+    pub at_risk: bool,
     /// Why it failed, or what last befell it.
     pub reason: Option<Name>,
     pub preemptible: bool,

@@ -5,7 +5,9 @@
 
 mod aggregate;
 mod evacuation;
+mod health;
 mod host;
+mod inquiry;
 mod instance;
 mod lease;
 mod lease_view;
@@ -23,7 +25,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::aggregate::*;
 pub use self::evacuation::*;
+pub use self::health::*;
 pub use self::host::*;
+pub use self::inquiry::*;
 pub use self::instance::*;
 pub use self::lease::*;
 pub use self::lease_view::*;
@@ -74,6 +78,7 @@ calls! {
 
     "status": GetStatus => ZoneStatus,
     "zone_tree": ZoneTree => Survey,
+    "inquire": Inquiry => Findings,
     "get_policy": GetPolicy => PolicyInForce,
 
     "list_hosts": ListHosts => Page<HostEntry>,

@@ -6,6 +6,7 @@ use super::Server;
 use crate::ledger::Tick;
 use crate::model::hardware::Assignment;
 use crate::model::{InstanceSpec, Name, RequestId};
+use crate::plan::Why;
 use crate::wire::lenient;
 
 /// The most instances, and the most entries of history, in one reply.
@@ -41,6 +42,9 @@ pub struct ShowReply {
     /// The cells and devices that such an instance has on its host.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assignment: Option<Assignment>,
+    /// How its host was chosen, if the planner chose it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<Why>,
     /// Those that have finally failed, or were lost with their hosts.
     #[serde(default)]
     pub failed: Vec<Server>,
@@ -53,6 +57,20 @@ pub struct ShowReply {
     pub refusal: Option<Name>,
     /// The oldest line comes first.
     pub history: Vec<HistoryLine>,
+}
+
+impl ShowReply {
+    /// Why the subject is where it is, if it is an instance that has a host.
+    pub fn why_there(&self) -> Option<String> {
+        let server =
+            self.instances.first().filter(|it| self.subject == Subject::Instance && !it.host.is_empty())?;
+        Some(match (&self.why, &self.spec) {
+            (Some(why), _) => why.to_string(),
+            _ if server.position.is_none() => "its host reported it, and zonecast did not place it".into(),
+            (None, Some(spec)) if spec.lease_id.is_some() => "its lease has room booked there".into(),
+            (None, _) => "no choice among hosts is on record".into(),
+        })
+    }
 }
 
 /// One entry of a worker's history. Whatever does not apply is null.
@@ -79,5 +97,8 @@ pub struct HistoryLine {
     pub worker: Option<String>,
     /// The kind of a refusal, such as `ram` or `quota`.
     pub cause: Option<String>,
+    /// What was refused, such as `stop` or `migrate`, unless that was a build.
+    #[serde(default)]
+    pub action: Option<Name>,
     pub explanation: String,
 }

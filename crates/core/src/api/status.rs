@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Problem, Totals};
 use crate::ledger::{About, Rules, Tick};
 use crate::model::Name;
 use crate::model::lease::Seconds;
 use crate::plan::roster::HostState;
 use crate::policy;
+
+/// An idle worker is heard every 30 seconds.
+pub const QUIET_SECONDS: Tick = 40;
 
 #[derive(Serialize)]
 pub struct GetStatus {}
@@ -17,6 +21,12 @@ pub struct GetStatus {}
 /// The zone's health, as one worker sees it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ZoneStatus {
+    /// Its own, and then those of the zones below it.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+    /// With the zones below it, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Totals>,
     pub workers: Vec<Member>,
     /// The seconds since the worker's ledger last differed from another's, if it ever has.
     pub disagreed_seconds_ago: Option<Tick>,
@@ -40,10 +50,18 @@ pub struct ZoneStatus {
 /// The clocks that the last poll found to differ from the zone's time, and the number that did not.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Clocks {
+    /// The zone's time of day, in seconds since 1970, once that is settled.
+    #[serde(default)]
+    pub time: Option<Seconds>,
     pub in_step: usize,
     /// The seconds by which each worker's clock is ahead, by the worker's id.
     pub workers_ahead: BTreeMap<String, Seconds>,
     pub hosts_ahead: BTreeMap<Name, Seconds>,
+}
+
+/// Words by how much a clock is out.
+pub fn skew(ahead_s: Seconds) -> String {
+    format!("{} s {}", ahead_s.unsigned_abs(), if ahead_s > 0 { "ahead" } else { "behind" })
 }
 
 #[derive(Debug, Serialize, Deserialize)]

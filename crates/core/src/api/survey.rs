@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Problem, ProblemKind, Totals};
 use crate::ledger::Handed;
 use crate::ledger::fit::STANDARD;
 use crate::model::{COMPUTE, ErrorClass, Name, Properties, Resource};
@@ -25,6 +26,12 @@ pub struct Survey {
     pub ranges: Ranges,
     pub hosts: usize,
     pub free: FreeCapacity,
+    /// Of all its own hosts.
+    #[serde(default)]
+    pub totals: Totals,
+    /// Its own.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
     pub children: Vec<ChildSurvey>,
 }
 
@@ -80,7 +87,53 @@ impl ZoneListEntry {
     }
 }
 
+impl Survey {
+    /// Its own, and then those below it.
+    pub fn all_problems(&self) -> Vec<Problem> {
+        self.problems.iter().cloned().chain(self.children.iter().flat_map(ChildSurvey::problems)).collect()
+    }
+
+    /// They name any project's instances.
+    pub fn hide_problems(&mut self) {
+        self.problems.clear();
+        self.children.iter_mut().flat_map(|child| &mut child.zone).for_each(Self::hide_problems);
+    }
+
+    /// With those of the zones below it that have answered.
+    pub fn all_totals(&self) -> Totals {
+        let mut totals = self.totals.clone();
+        self.children.iter().flat_map(|child| &child.zone).for_each(|zone| totals.add(&zone.all_totals()));
+        totals
+    }
+}
+
 impl ChildSurvey {
+    /// Those that it gives its parent, and then those in it and below it.
+    fn problems(&self) -> Vec<Problem> {
+        let (name, mut problems) = (&self.name, Vec::new());
+        let mut add = |kind, count, what, cure: &str| {
+            problems.push(Problem { kind, zone_path: Vec::new(), count, what, cure: cure.into() });
+        };
+        if let Some(why) = &self.problem {
+            let what = format!("the child zone {name} is out of reach: {why}");
+            add(
+                ProblemKind::ChildDown,
+                1,
+                what,
+                "run `zonecast doctor` on that zone, and `zonecast zones` here",
+            );
+        }
+        if let overdue @ 1.. = self.handed.overdue {
+            let what = format!("the child zone {name} is late to answer for {overdue} of its instances");
+            add(ProblemKind::HandoversOverdue, overdue, what, "run `zonecast rejected list` on that zone");
+        }
+        for mut problem in self.zone.iter().flat_map(Survey::all_problems) {
+            problem.zone_path.insert(0, name.clone());
+            problems.push(problem);
+        }
+        problems
+    }
+
     pub fn new(name: Name, handed: Handed, answer: Result<Survey, Silence>) -> Self {
         let health = match &answer {
             Ok(_) => ZoneHealth::Up,

@@ -16,6 +16,7 @@ pub enum EventKind {
     Rescheduled,
     GivenUp,
     CommandFailed,
+    Crashed,
     Restarted,
     RestartGivenUp,
     Gone,
@@ -40,12 +41,13 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 26] = [
+    pub const ALL: [Self; 27] = [
         Self::Active,
         Self::Failed,
         Self::Rescheduled,
         Self::GivenUp,
         Self::CommandFailed,
+        Self::Crashed,
         Self::Restarted,
         Self::RestartGivenUp,
         Self::Gone,
@@ -76,6 +78,7 @@ impl EventKind {
             Self::Rescheduled => "rescheduled",
             Self::GivenUp => "given_up",
             Self::CommandFailed => "command_failed",
+            Self::Crashed => "crashed",
             Self::Restarted => "restarted",
             Self::RestartGivenUp => "restart_given_up",
             Self::Gone => "gone",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::fleet::Fleet;
-use super::{Decision, Delegated, HostId, Intent, Position, Refused, Stage, Verdict, Waited};
+use super::{Choice, Decision, Delegated, HostId, Intent, Position, Refused, Stage, Verdict, Waited};
 use crate::model::{Name, RequestId, RequestKey, is_default};
 
 /// How many outcomes are kept after their last claim has ended. A batch counts once for each instance.
@@ -68,11 +68,22 @@ pub struct Slot {
     /// Its victims did not leave, so it was given up before any cast of its request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_withdrawn: bool,
+    #[serde(default, skip_serializing_if = "is_default", rename = "why")]
+    pub choice: Option<Choice>,
 }
 
 impl Slot {
     pub(super) fn new(instance: Name, host: HostId, position: Position, attempt: u32) -> Self {
-        Self { instance, host, position, attempt, repeated: false, was_present: false, was_withdrawn: false }
+        Self {
+            instance,
+            host,
+            position,
+            attempt,
+            repeated: false,
+            was_present: false,
+            was_withdrawn: false,
+            choice: None,
+        }
     }
 
     pub(super) fn is_repeated(&self) -> bool {
@@ -87,7 +98,11 @@ impl Outcome {
     }
 
     pub(super) fn hosts_mut(&mut self) -> impl Iterator<Item = &mut HostId> {
-        self.slots.iter_mut().chain(&mut self.returned).map(|slot| &mut slot.host).chain(&mut self.source)
+        let slots = self.slots.iter_mut().chain(&mut self.returned);
+        let of_slots = slots.flat_map(|slot| {
+            [&mut slot.host].into_iter().chain(slot.choice.as_mut().and_then(|it| it.runner_up.as_mut()))
+        });
+        of_slots.chain(&mut self.source)
     }
 
     /// Whether some of its instances await another decision, and no child owes an answer.

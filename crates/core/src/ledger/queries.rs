@@ -291,6 +291,30 @@ impl Ledger {
         self.fleet.overdue_claims(self.rules.settle_time, self.now())
     }
 
+    /// The moves and resizes that have been under way for longer than `settle_time`, each at its destination.
+    pub fn stuck_moves(&self) -> impl Iterator<Item = (&Host, &Guest)> {
+        self.moves.under_way().filter_map(|(id, it)| {
+            let (host, guest) = self.fleet.guests_named(id).find(|(host, _)| host.name == it.destination)?;
+            let claimed_at = guest.claim.filter(|_| guest.is_arriving()).map(|claim| claim.made_at);
+            self.now()
+                .has_passed(self.rules.settle_time, claimed_at.unwrap_or(it.since))
+                .then_some((host, guest))
+        })
+    }
+
+    /// How many instances a host has, as every view counts them. One that two hosts hold room for counts at its
+    /// home. A host that lists none is taken at its word.
+    pub fn instance_count_on(&self, host: &Host) -> usize {
+        let is_at_home = |guest: &&Guest| {
+            let is_sure = guest.claim.is_some() && !guest.is_arriving();
+            is_sure
+                || self.view().home(&guest.id, &[]).is_some_and(|home| std::ptr::eq(self.host(home), host))
+        };
+        let named = host.guests().iter().filter(is_at_home).count();
+        let is_blind = !host.lists_instances && !host.is_declared_down();
+        if is_blind { named.max(usize::try_from(host.readings.running_vms).unwrap_or(0)) } else { named }
+    }
+
     /// Whether an instance still holds room on a host that has been told to delete it.
     pub fn is_deleting(&self, instance: &str) -> bool {
         self.fleet.guests_named(instance).any(|(host, guest)| host.is_deleting(guest))

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::fit::Condition;
 use super::leases::{ClockOp, Revision};
 use super::{
-    About, AdminRequest, Answered, Carryover, Delegation, DeliveryNote, Ending, Epoch, Fencing, HostId,
-    ImageUse, KeptLaunch, Lead, LeaseEviction, MirrorOp, MoveStep, Position, Quota, Rules, Settlement, Term,
-    Tick, WaitStep,
+    About, AdminRequest, Answered, Carryover, Choice, Delegation, DeliveryNote, Ending, Epoch, Fencing,
+    HostId, ImageUse, KeptLaunch, Lead, LeaseEviction, MirrorOp, MoveStep, Position, Quota, Rules,
+    Settlement, Term, Tick, WaitStep,
 };
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
@@ -165,6 +165,9 @@ pub struct Decision {
     /// The move is a resize, and so its host may be its source. Format 1 does not say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_resize: bool,
+    /// A move was asked for, and is refused. Only the history reads this.
+    #[serde(default, skip_serializing_if = "is_default", rename = "of_move")]
+    pub is_move_request: bool,
     pub topic: Name,
     /// The spec of its instances. It is blank if `spec_id` names it. Read it with [`super::Ledger::spec_of`].
     #[serde(default, skip_serializing_if = "is_default", rename = "details")]
@@ -295,17 +298,8 @@ pub struct Placement {
     /// It moves along with the decision's first instance, and has the spec and labels that it has at the source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_companion: bool,
-    #[serde(default, skip_serializing_if = "is_default", rename = "merit")]
-    pub score: Option<Score>,
-}
-
-/// How a host came to be chosen. It is for people, and no verdict depends on it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Score {
-    /// Its weight, in thousandths.
-    pub weight_milli: i32,
-    /// At least this many hosts passed the filters. Only 1 is exact, since the index stops counting at 2.
-    pub candidates: u32,
+    #[serde(default, skip_serializing_if = "is_default", rename = "why")]
+    pub choice: Option<Choice>,
 }
 
 /// Why instances were left out.

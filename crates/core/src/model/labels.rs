@@ -77,6 +77,10 @@ impl Status {
         self.state().is_some_and(|state| state.eq_ignore_ascii_case("building"))
     }
 
+    pub fn is_crashed(&self) -> bool {
+        self.state().is_some_and(|state| ["error", "crashed"].iter().any(|it| state.eq_ignore_ascii_case(it)))
+    }
+
     pub fn fixed_ips(&self) -> impl Iterator<Item = IpAddr> {
         self.0.split('\n').skip(1).filter_map(|line| line.parse().ok())
     }

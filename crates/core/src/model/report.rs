@@ -73,6 +73,10 @@ pub struct Profile {
     /// The host asks for no new work.
     #[serde(skip_serializing_if = "is_default")]
     pub disabled: bool,
+    /// Why the host's driver cannot list its guests.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub driver_error: Option<Name>,
     /// The host is marked as down.
     #[serde(skip_serializing_if = "is_default")]
     pub forced_down: bool,

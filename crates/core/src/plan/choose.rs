@@ -9,9 +9,9 @@ use super::context::Context;
 use super::index::{Index, Search};
 use super::scale::{Scale, Span};
 use super::tally::Tally;
-use super::top_k::TopK;
-use crate::ledger::HostId;
-use crate::policy::Host;
+use super::top_k::{TIE, TopK};
+use crate::ledger::{Choice, HostId, MAX_COUNTED, Manner, WeigherTag};
+use crate::policy::{Host, Weighing};
 
 /// A host that passed the filters.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,12 +20,12 @@ pub struct Candidate {
     pub weight: f64,
 }
 
-/// Also says how many hosts passed the filters, at least: the index stops counting at two.
 pub fn choose(
     context: &Context,
     index: &mut Index,
     rng: &mut fastrand::Rng,
-) -> Result<(Candidate, usize), Tally> {
+    keeps_choice: bool,
+) -> Result<(Candidate, Option<Choice>), Tally> {
     let mut tally = Tally::default();
     let mut search = Search::new(index, context);
     let scanned = Scanned::new(context, context.filter(search.left_to_scan(), &mut tally));
@@ -47,7 +47,38 @@ pub fn choose(
     if indexed + scanned.hosts.len() == 1 && !context.pipeline.weighs_sole_host {
         chosen.weight = 0.0;
     }
-    Ok((chosen, indexed + scanned.hosts.len()))
+    Ok((chosen, keeps_choice.then(|| choice(chosen, context, &search, &scanned, &scales))))
+}
+
+/// Searches again, so that keeping the runner-up changes no choice.
+fn choice(
+    chosen: Candidate,
+    context: &Context,
+    search: &Search,
+    scanned: &Scanned,
+    scales: &[Scale],
+) -> Choice {
+    let indexed = search.count(MAX_COUNTED.into());
+    let others = scanned.candidates(context, scales).filter(|it| it.host != chosen.host);
+    let of_index = (indexed > 0).then(|| search.best_but(chosen.host, scales)).flatten();
+    let runner_up = others.chain(of_index).reduce(|best, it| if it.weight > best.weight { it } else { best });
+
+    let mut gains: SmallVec<[(f64, &str); 10]> = SmallVec::new();
+    if let Some(other) = runner_up {
+        let [ours, theirs] = [chosen, other].map(|it| scanned.shares(context, scales, it.host));
+        let names = context.pipeline.weighings.iter().map(|weighing| &*weighing.name);
+        gains.extend(
+            ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs).zip(names).filter(|it| it.0 > TIE),
+        );
+        gains.sort_by(|a, b| b.0.total_cmp(&a.0));
+    }
+    Choice {
+        passed: (indexed + scanned.hosts.len()).min(MAX_COUNTED.into()) as u16,
+        manner: if context.is_among_some() { Manner::Some } else { Manner::All },
+        runner_up: runner_up.map(|it| it.host),
+        lead_milli: runner_up.map_or(0, |it| ((chosen.weight - it.weight) * 1e3).round() as i32),
+        weighers: [0, 1].map(|at| gains.get(at).map(|(_, name)| WeigherTag::of(name)).unwrap_or_default()),
+    }
 }
 
 /// The plain scan of all hosts, with its working. It is what the index is held to.
@@ -109,6 +140,19 @@ impl<'a> Scanned<'a> {
             let weight = self.parts(context, scales, at).fold(0.0, |sum, (_, share)| sum + share);
             Candidate { host: host.view.id, weight }
         })
+    }
+
+    /// What each weighing adds to the weight of a host that has passed, here or in the index.
+    fn shares(&self, context: &Context, scales: &[Scale], id: HostId) -> SmallVec<[f64; 10]> {
+        if let Some(at) = self.hosts.iter().position(|host| host.view.id == id) {
+            return self.parts(context, scales, at).map(|(_, share)| share).collect();
+        }
+        let host = context.cluster_view.host(id);
+        let share = |(weighing, scale): (&Weighing, &Scale)| match scale.factor {
+            0.0 => 0.0,
+            _ => weighing.multiplier.on(&host) * scale.apply(weighing.raw(&host, &context.instance)),
+        };
+        context.pipeline.weighings.iter().zip(scales).map(share).collect()
     }
 
     fn parts(&self, context: &Context, scales: &[Scale], at: usize) -> impl Iterator<Item = (f64, f64)> {

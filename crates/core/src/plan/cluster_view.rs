@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::choose::Ranking;
 use super::context::Context;
 use super::{Candidate, Pick, Plan};
-use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, Score, View};
+use crate::ledger::{Decision, HostId, Intent, Ledger, Placement, Position, Refused, View};
 use crate::model::{InstanceSpec, Name, Request, RequestKey, Tie};
 use crate::policy::{Host, MembershipId, Policy};
 
@@ -90,10 +90,7 @@ impl<'a> ClusterView<'a> {
                 victims: pick.victims.clone(),
                 present: pick.present,
                 is_companion: pick.companion.is_some(),
-                score: (pick.candidates > 0).then_some(Score {
-                    weight_milli: (pick.weight * 1e3) as i32,
-                    candidates: pick.candidates,
-                }),
+                choice: pick.choice,
             }
         };
         let spec_id = if plan.intent.claims() { self.ledger().spec_id(&plan.spec) } else { None };
@@ -115,6 +112,7 @@ impl<'a> ClusterView<'a> {
             intent: plan.intent,
             source: plan.source.as_ref().map(|source| Box::new(placement(source))),
             is_resize: request.journey.as_ref().is_some_and(|journey| !journey.is_live),
+            is_move_request: request.journey.is_some() && plan.picks.is_empty(),
             topic: request.topic.clone(),
             spec,
             spec_id,

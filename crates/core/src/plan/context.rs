@@ -2,8 +2,8 @@
 
 use super::tally::Tally;
 use super::{Candidate, ClusterView, Pick};
-use crate::ledger::HostId;
 use crate::ledger::fit::Condition;
+use crate::ledger::{Choice, HostId};
 use crate::model::{Mirrored, Name, Refusal, Request};
 use crate::policy::{Host, Instance, Pipeline, Rule};
 
@@ -38,6 +38,11 @@ impl<'a> Context<'a> {
     pub fn rules(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
         let share = self.share.map(|rule| (self.pipeline.rules.len(), rule));
         self.pipeline.rules_for(self.instance.request()).chain(share)
+    }
+
+    /// Whether only some hosts may pass, for a reason that is not the request's.
+    pub fn is_among_some(&self) -> bool {
+        self.share.is_some()
     }
 
     /// Keeps the hosts that pass every rule, and counts the others under the first that they fail.
@@ -81,15 +86,15 @@ impl<'a> Context<'a> {
         rules.filter_map(|(_, rule)| rule.filter.condition(host, &self.instance)).collect()
     }
 
-    /// Settles on a host that has passed, as one of so many `candidates`.
-    pub fn pick(&self, id: &Name, chosen: Candidate, candidates: u32) -> Pick {
+    /// Settles on a host that has passed.
+    pub fn pick(&self, id: &Name, chosen: Candidate, choice: Option<Choice>) -> Pick {
         let host = self.cluster_view.host(chosen.host);
         Pick {
             instance: id.clone(),
             host: chosen.host,
             weight: chosen.weight,
             assignment: self.cluster_view.assign(self.instance.request().needs.as_deref(), chosen.host),
-            candidates,
+            choice,
             present: false,
             victims: Vec::new(),
             conditions: self.conditions(&host),

@@ -32,6 +32,7 @@ mod tally;
 mod together;
 mod top_k;
 mod validate;
+mod why;
 
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ pub use losses::Loss;
 pub use picks::{Pick, Plan, Purpose};
 pub use rebalance::{Aim, Migration, Proposal};
 pub use sandbox::Sandbox;
+pub use why::Why;
 
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Change, ChangeQueue, Draft, HostId, Intent, Ledger, Position, View};
@@ -85,6 +87,8 @@ pub struct Planner {
     /// What [`Self::fleet_version`] said when the policy and the indexes were last made.
     followed: (Position, usize),
     rng: fastrand::Rng,
+    /// Each pick comes with its [`Choice`](crate::ledger::Choice), which takes a second search.
+    keeps_choices: bool,
 }
 
 impl Planner {
@@ -97,7 +101,13 @@ impl Planner {
             stale: ChangeQueue::default(),
             followed: Self::fleet_version(ledger),
             rng: fastrand::Rng::with_seed(seed),
+            keeps_choices: false,
         }
+    }
+
+    /// For a planner whose picks go to the journal.
+    pub fn keeping_choices(self) -> Self {
+        Self { keeps_choices: true, ..self }
     }
 
     pub fn view<'a>(&'a self, ledger: &'a Ledger) -> ClusterView<'a> {
@@ -288,9 +298,10 @@ impl Planner {
     ) -> Result<Pick, NoPick> {
         let at = self.index_of(ledger, &request.topic).ok_or(NoPick::NoHosts)?;
         let context = Context::new(cluster_view!(self, ledger), request, id, taken, share);
-        let (chosen, candidates) =
-            choose::choose(&context, &mut self.indexes[at], &mut self.rng).map_err(NoPick::Filtered)?;
-        Ok(context.pick(id, chosen, candidates as u32))
+        let (chosen, choice) =
+            choose::choose(&context, &mut self.indexes[at], &mut self.rng, self.keeps_choices)
+                .map_err(NoPick::Filtered)?;
+        Ok(context.pick(id, chosen, choice))
     }
 
     /// Brings the indexes up to date, and finds a topic's index, unless it has no hosts.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ledger::fit::Condition;
-use crate::ledger::{HostId, Intent, Quota};
+use crate::ledger::{Choice, HostId, Intent, Quota};
 use crate::model::hardware::Assignment;
 use crate::model::{ApiError, Group, InstanceSpec, Name};
 
@@ -44,8 +44,8 @@ pub struct Pick {
     pub host: HostId,
     pub weight: f64,
     pub assignment: Option<Arc<Assignment>>,
-    /// How many hosts it was chosen from, at least; 0 if there was no choice to make.
-    pub(super) candidates: u32,
+    /// Absent if there was no choice to make, or the planner keeps none.
+    pub(super) choice: Option<Choice>,
     /// The instance is there already.
     pub present: bool,
     /// The spot instances that must leave its host before it and the later picks fit.
@@ -83,7 +83,7 @@ impl Pick {
             host,
             weight: 0.0,
             assignment: None,
-            candidates: 0,
+            choice: None,
             present: true,
             victims: Vec::new(),
             conditions: Vec::new(),

@@ -19,6 +19,8 @@ pub enum HostState {
     Up,
     /// By an operator, or by its own report.
     Disabled,
+    /// Its driver cannot list its guests.
+    Failing,
     Silent,
     /// It has said so, or it is closed until it reports again.
     Down,
@@ -45,6 +47,9 @@ pub struct HostRow {
     pub disabled: bool,
     /// Present, though perhaps empty, if an operator disabled it.
     pub disabled_reason: Option<Name>,
+    /// Why its driver cannot list its guests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver_error: Option<Name>,
     /// Seconds since its last report, counted while a worker ran; `None` if it is closed.
     pub report_age_s: Option<u32>,
     pub instances: i64,
@@ -106,10 +111,13 @@ pub struct AggregateRow {
 }
 
 impl HostState {
+    pub const ALL: [Self; 5] = [Self::Up, Self::Disabled, Self::Failing, Self::Silent, Self::Down];
+
     pub fn of(host: &crate::ledger::Host) -> Self {
         match host {
             _ if host.closed || host.profile.forced_down => Self::Down,
             _ if host.silent => Self::Silent,
+            _ if host.profile.driver_error.is_some() => Self::Failing,
             _ if host.is_disabled() => Self::Disabled,
             _ => Self::Up,
         }
@@ -156,8 +164,9 @@ impl ClusterView<'_> {
             state: HostState::of(account),
             disabled: account.is_disabled(),
             disabled_reason: account.disabled_for.clone(),
+            driver_error: account.profile.driver_error.clone(),
             report_age_s: self.ledger().report_age(id),
-            instances: host.num_instances(),
+            instances: self.ledger().instance_count_on(account) as i64,
             memory_mb: Meter::of(&host, &Resource::Ram),
             vcpus: Meter::of(&host, &Resource::Vcpu),
             disk_gb: Meter::of(&host, &Resource::Disk),

@@ -49,7 +49,7 @@ impl Mover {
             return None;
         }
         context.filter([candidate.host].into_iter(), tally).pop()?;
-        let mut pick = context.pick(id, candidate, 0);
+        let mut pick = context.pick(id, candidate, None);
         if let Some(Affinity { group, .. }) = &self.affinity {
             pick.conditions.push(Condition::Given(Precondition::PeersAre(view.view.peers(group))));
         }

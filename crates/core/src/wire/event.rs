@@ -20,7 +20,7 @@ pub struct SchedulerEvent {
     pub id: String,
     /// `active`, `failed`, `rescheduled`, `given_up`, `command_failed`, `gone`, `host_silent`, `host_down` or
     /// `host_up`; or `lease_` and `started`, `suspended`, `resumed`, `ending`, `ended`, `moved`, `failed`,
-    /// `requeued` or `at_risk`; or `restarted`, `restart_given_up`, `waiting`, `wait_expired`, `evicting`,
+    /// `requeued` or `at_risk`; or `crashed`, `restarted`, `restart_given_up`, `waiting`, `wait_expired`, `evicting`,
     /// `evacuating`, `host_fenced` or `fence_failed`. More may come.
     pub kind: String,
     pub instance: Option<Name>,

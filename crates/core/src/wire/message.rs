@@ -23,8 +23,8 @@ use super::request::offers::{OfferMode, read_offers_call};
 use super::request::{Args, Origin, host, required};
 use super::scalar::{Flag, Label, Word};
 use crate::api::{
-    Call, CancelMove, Explain, Get, GetAll, GetStatus, HostDown, LiveMigration, PrepResize, RunInstance,
-    Show, ZoneTree,
+    Call, CancelMove, Explain, Get, GetAll, GetStatus, HostDown, Inquiry, LiveMigration, PrepResize,
+    RunInstance, Show, ZoneTree,
 };
 use crate::ledger::Cause;
 use crate::model::{Access, ApiError, COMPUTE, ErrorClass, Name, Request, RequestKey};
@@ -87,6 +87,7 @@ pub enum Method {
     Show {
         id: Name,
     },
+    Inquire(Inquiry),
     /// `release_instance`, `instance_deleted`, `cancel_move` or `host_down`.
     End(Cause),
     Node(NodeCall),
@@ -296,6 +297,10 @@ fn dispatch(
         (None, Show::METHOD) => Ok(|_, origin| {
             origin.require_admin(origin.method)?;
             Ok(Method::Show { id: required(origin.args::<Show>()?.id, "id")? })
+        }),
+        (None, Inquiry::METHOD) => Ok(|_, origin| {
+            origin.require_admin(origin.method)?;
+            Ok(Method::Inquire(origin.args()?))
         }),
         (None, "release_instance") => Ok(|args, origin| Ok(Method::End(args.release(origin)?))),
         (None, CancelMove::METHOD) => Ok(|args, origin| {

@@ -100,6 +100,7 @@ const READ_ONLY_METHODS: &[&str] = &[
     "get_policy",
     "get_zone_capabilities",
     "get_zone_list",
+    "inquire",
     "list_aggregates",
     "list_hosts",
     "list_leases",
@@ -117,7 +118,24 @@ const READ_ONLY_METHODS: &[&str] = &[
     "zone_tree",
 ];
 
+/// The methods that change the fleet, and place nothing.
+const FLEET_METHODS: &[&str] = &[
+    "clear_leftovers",
+    "create_aggregate",
+    "delete_aggregate",
+    "disable_hosts",
+    "enable_hosts",
+    "forget_hosts",
+    "host_down",
+    "update_aggregate",
+];
+
 impl MessageSummary {
+    /// Whether an operator's call may overtake the requests that wait for a worker.
+    pub fn is_urgent(&self) -> bool {
+        self.is_read_only() || self.method.as_deref().is_some_and(|method| FLEET_METHODS.contains(&method))
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.method.as_deref().is_some_and(|method| READ_ONLY_METHODS.contains(&method))
     }

@@ -113,7 +113,7 @@ impl Shared {
             },
             now: Duration::ZERO,
             is_draining: false,
-            planner: Planner::new(&ledger, policy, id),
+            planner: Planner::new(&ledger, policy, id).keeping_choices(),
             ledger,
             journal,
             outbox: Outbox::default(),

@@ -178,7 +178,7 @@ impl Job {
         }
         match self.message.method {
             _ if self.tree.veto().is_some() => false,
-            Method::RunInstance(_) | Method::ZoneSummary | Method::Ping { .. } => false,
+            Method::RunInstance(_) | Method::ZoneSummary | Method::Ping { .. } | Method::Inquire(_) => false,
             // A parent moves a server group elsewhere once a bid says that none of it is here.
             Method::ZoneOffers { mode, ref requests } => {
                 mode != OfferMode::Cached || requests.iter().flatten().any(|request| request.group.is_some())

@@ -37,7 +37,6 @@ mod schedule;
 mod tree;
 mod waiting;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use batch::{Solve, Solved};
@@ -50,10 +49,11 @@ pub use io::{
 pub use journal::{ARCHIVE_MAX_MB, TICK};
 pub use leases::LeaseSettings;
 pub use observe::{History, HistoryKind, Latencies, Stats};
+pub use tree::{ChildAnswers, Ticket};
 
-use crate::api::{LeaseView, PingReply, Survey, ZoneStatus};
-use crate::ledger::{About, Admission, Handed, Ledger, Op, Record, Rules, Verdict, WorkerId};
-use crate::model::{Name, RefusalCause};
+use crate::api::{Call, Findings, Inquiry, PingReply, ShowReply, Survey, ZoneStatus};
+use crate::ledger::{About, Admission, Ledger, Op, Record, Rules, Verdict, WorkerId};
+use crate::model::{ApiError, Name, RefusalCause};
 use crate::nova::{Ask, AskId};
 use crate::plan::ClusterView;
 use crate::policy::Policy;
@@ -74,6 +74,7 @@ use moves::MoveWatch;
 use nova::Nova;
 use outbox::{Owner, Sent};
 use quarantine::Quarantine;
+use queries::inquiries;
 use schedule::Scheduler;
 use tree::Tree;
 use waiting::Starter;
@@ -455,7 +456,11 @@ impl Worker {
                 job,
                 cx,
             ),
-            Method::Status => reply::with(Ok(queries::status(cx.ledger, cx.metrics)), job, cx),
+            Method::Status => self.tree.status(job, cx),
+            Method::Inquire(inquiry) => {
+                let inquiry = inquiry.clone();
+                self.tree.inquire(&inquiry, |cx| inquiries::answer(&inquiry, &self.leases, cx), job, cx)
+            }
             Method::Ping { arg } => {
                 reply::with(Ok(PingReply { arg: arg.clone(), service: cx.config.topic.clone() }), job, cx)
             }
@@ -651,7 +656,7 @@ impl Worker {
     }
 
     pub fn status(&self) -> ZoneStatus {
-        queries::status(&self.shared.ledger, &self.shared.metrics)
+        queries::status(&self.shared.ledger, &self.shared.metrics, self.tree.has_children())
     }
 
     /// What all workers have lately decided, and the events.
@@ -678,29 +683,33 @@ impl Worker {
         self.shared.journal.writer.lag(self.shared.now)
     }
 
-    /// The first `count` leases to start, of those that have not ended.
-    pub fn first_leases(&self, count: usize) -> Vec<LeaseView> {
-        self.leases.viewer(self.view(), &self.shared.config, self.shared.now).first(count)
-    }
-
     /// Each child zone, and whether it answers.
     pub fn children(&self) -> impl Iterator<Item = (&Name, bool)> {
         self.tree.children()
     }
 
-    /// What each child zone has yet to answer.
-    pub fn handed(&self) -> BTreeMap<Name, Handed> {
-        self.tree.handed(&self.shared.ledger)
+    /// Puts a call to the children. [`Self::take_answers`] has what they say.
+    pub fn ask_children(&mut self, call: &impl Call) -> Ticket {
+        self.tree.ask_children(call, self.shared.is_serving(), &mut self.shared.context())
     }
 
-    /// Asks the children about themselves, for [`Self::tree`]. That needs no message on the zone's own
-    /// queue, so it works under a worker's least permissions, and behind a backlog.
-    pub fn ask_for_tree(&mut self) {
-        self.tree.begin_survey(self.shared.is_serving(), &mut self.shared.context());
+    /// It is `None` while a child may yet answer, unless the asker `is_out_of_time`.
+    pub fn take_answers(&mut self, ticket: Ticket, is_out_of_time: bool) -> Option<ChildAnswers> {
+        self.tree.take_answers(ticket, is_out_of_time)
     }
 
-    /// This zone and those below it, once every child has replied or missed its deadline.
-    pub fn tree(&self) -> Option<Survey> {
-        self.tree.survey(self.view(), &self.shared.config.zones)
+    /// This zone and those below it, from the children's answers to `zone_tree`.
+    pub fn survey(&mut self, answers: ChildAnswers) -> Survey {
+        answers.into_survey(&self.tree, &self.shared.context())
+    }
+
+    /// The answer to `show`, from the children's.
+    pub fn show(&mut self, id: &Name, answers: ChildAnswers) -> Result<ShowReply, ApiError> {
+        answers.into_show(id, &self.shared.context())
+    }
+
+    /// The answer to an inquiry, from the children's.
+    pub fn inquire(&mut self, inquiry: &Inquiry, answers: ChildAnswers) -> Findings {
+        answers.into_findings(inquiries::answer(inquiry, &self.leases, &self.shared.context()))
     }
 }

@@ -49,6 +49,7 @@ pub fn check_method(role: &Role, method: &Method, ledger: &Ledger) -> Result<(),
             Method::Fleet(_)
             | Method::Status
             | Method::Show { .. }
+            | Method::Inquire(_)
             | Method::Explain { .. }
             | Method::End(Cause::HostDown { .. }),
         ) => Err(Denial::ForOperators),

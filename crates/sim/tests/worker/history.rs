@@ -33,24 +33,53 @@ fn every_worker_has_what_all_decided_with_the_reasons_and_the_ages() {
     cloud.serve(1, &boot("b", "web", 2048), false);
     cloud.wait(3);
     cloud.ask(&boot("c", "web", 2048), false);
-    let lines: Vec<_> = cloud.workers[1].history().of_kinds(|_| true).collect();
-    assert_eq!(lines, cloud.workers[0].history().of_kinds(|_| true).collect::<Vec<_>>());
+    let lines: Vec<_> = cloud.workers[1].history().of_kinds(cloud.workers[1].view(), |_| true).collect();
+    assert_eq!(
+        lines,
+        cloud.workers[0].history().of_kinds(cloud.workers[0].view(), |_| true).collect::<Vec<_>>()
+    );
     let brief = |line: &HistoryLine| {
         let request_id = line.request_id.as_ref().unwrap();
         format!("{} s {} {request_id}: {}", line.age_seconds, line.kind, line.explanation)
     };
     let briefs: Vec<_> = lines.iter().map(brief).collect();
     assert!(
-        briefs[0].starts_with("3 s placed req-a: chosen from several hosts that fitted, with weight "),
+        briefs[0].starts_with("3 s placed req-a: 2 hosts passed; it was ahead of small by "),
         "{briefs:?}"
     );
     let rest = [
         "3 s lost_race req-b: the room was taken first; it is planned again",
-        "3 s placed req-b: the only host that fitted",
+        "3 s placed req-b: it was the only host that passed",
         "0 s refused req-c: 2 hosts: 2 short of RAM (wanted 2048 MB, most free 1024)",
     ];
     assert_eq!(briefs[1..], rest);
     assert_eq!(cloud.workers[1].history().total(HistoryKind::Placed), 2);
+}
+
+#[test]
+fn why_an_instance_is_there_outlasts_the_history_and_the_journal() {
+    const WHY: &str = "3 hosts passed; it was ahead of middle by 0.250, through RAMWeigher";
+    let mut cloud = Cloud::new(1, &[("tiny", 512), ("small", 2048), ("middle", 3072), ("big", 4096)]);
+    cloud.ask(&boot("a", "web", 2048), false);
+    assert_eq!(cloud.show("web").unwrap().why_there().unwrap(), WHY);
+    cloud.restart_from_snapshot(0);
+    assert_eq!(cloud.show("web").unwrap().why_there().unwrap(), WHY);
+
+    // The hosts get other numbers there.
+    let mut next = Cloud::new(2, &[("middle", 3072)]);
+    next.import(7, cloud.workers[0].ledger().clone());
+    next.wait(5);
+    assert_eq!(next.show("web").unwrap().why_there().unwrap(), WHY);
+}
+
+#[test]
+fn a_refusal_names_the_instance_the_action_and_the_host() {
+    let mut cloud = Cloud::new(1, &[("h", 4096)]);
+    cloud.ask(&boot("a", "web", 1024), false);
+    cloud.list_states("h", &[("a", "active")]);
+    cloud.serve(0, &super::moves::migrate("a", None), false);
+    let HistoryLine { kind, name, action, host, .. } = cloud.show("a").unwrap().history.pop().unwrap();
+    assert_eq!(json!([kind, name, action, host]), json!(["refused", "web", "migrate", "h"]));
 }
 
 #[test]
@@ -97,7 +126,11 @@ fn a_refusal_counts_under_what_ruled_out_the_live_hosts() {
 fn a_full_host_is_the_cause_however_many_a_filter_ruled_out() {
     let mut cloud = Cloud::new(1, &[("a", 4096), ("b", 4096), ("full", 1024)]);
     cloud.ask(&filtered(run_instance(&["x"], 2048), json!({"ignore_hosts": ["a", "b"]})), false);
-    let refusal = cloud.workers[0].history().of_kinds(|kind| kind == HistoryKind::Refused).next().unwrap();
+    let refusal = cloud.workers[0]
+        .history()
+        .of_kinds(cloud.workers[0].view(), |kind| kind == HistoryKind::Refused)
+        .next()
+        .unwrap();
     assert_eq!(refusal.cause.as_deref(), Some("ram"), "{}", refusal.explanation);
 }
 

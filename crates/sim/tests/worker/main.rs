@@ -12,6 +12,7 @@ mod evictions;
 mod failures;
 mod fencing;
 mod groups;
+mod health;
 mod history;
 mod host_snapshots;
 mod journal;

@@ -8,6 +8,7 @@ fn a_failed_survey_keeps_the_list_and_closes_the_host_until_one_succeeds() {
     rig.is_hypervisor_down = true;
     rig.wait(60);
     assert_eq!((&*rig.listed(), &rig.report()["disabled"]), ("vm active", &json!(true)));
+    assert_eq!(rig.report()["driver_error"], "it is down");
 
     rig.is_hypervisor_down = false;
     rig.wait(11);

@@ -210,6 +210,10 @@ impl Guest {
             && self.status.as_ref().and_then(Status::state) == Some("suspended")
     }
 
+    pub fn has_crashed(&self) -> bool {
+        self.status.as_ref().is_some_and(Status::is_crashed)
+    }
+
     /// Whether it gives way to ordinary instances.
     pub fn is_spot(&self) -> bool {
         self.spec.as_ref().is_some_and(|spec| spec.is_preemptible)

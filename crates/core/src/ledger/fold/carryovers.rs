@@ -81,6 +81,10 @@ impl Ledger {
         };
         let claims = outcome.slots.iter().enumerate().filter_map(carried_claim).collect();
         let (mut outcome, mut hosts) = (outcome.clone(), Vec::new());
+        for choice in outcome.slots.iter_mut().chain(&mut outcome.returned).flat_map(|slot| &mut slot.choice)
+        {
+            choice.runner_up.take_if(|id| self.host(*id).is_forgotten());
+        }
         for host in outcome.hosts_mut() {
             hosts.push(HostName::of(self.host(*host)));
             *host = HostId::from_index(hosts.len() - 1);

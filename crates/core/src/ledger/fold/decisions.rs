@@ -225,9 +225,11 @@ impl Ledger {
         let spec = self.spec_of(decision).expect("it was judged").clone();
         let group = self.group_defined_by(decision);
         let source = decision.source.as_ref().and_then(|source| self.find(decision, source));
+        let host_count = self.hosts().len();
         let slot = |(placement, host): (&Placement, HostId)| {
             let mut slot = Slot::new(placement.instance.clone(), host, now.position, decision.attempt);
             slot.was_present = placement.present && decision.heeds_holds && decision.intent == Intent::Build;
+            slot.choice = placement.choice.filter(|it| it.runner_up.is_none_or(|id| id.index() < host_count));
             slot
         };
         let placements = decision.placements.iter().zip(hosts.iter().copied());

@@ -132,7 +132,7 @@ impl Ledger {
                     self.fleet.add_guest(id, Guest::adopted(&entry));
                 }
                 ListChange::NotResized(entry) => self.undo_resize(id, entry),
-                ListChange::Relabelled(entry) => self.fleet.relabel(id, entry),
+                ListChange::Relabelled(entry) => self.relabel(id, entry),
                 ListChange::Built(instance) => {
                     self.fleet.note_built(id, instance);
                     self.failed.end_evacuation(instance);
@@ -141,6 +141,15 @@ impl Ledger {
             }
         }
         self.leases.note_list(id, listed);
+    }
+
+    fn relabel(&mut self, id: HostId, entry: &Listed) {
+        let has_crashed = |ledger: &Self| ledger.host(id).guest(&entry.id).is_some_and(Guest::has_crashed);
+        let had_crashed = has_crashed(self);
+        self.fleet.relabel(id, entry);
+        if has_crashed(self) && !had_crashed {
+            self.tell_of_guest(EventKind::Crashed, id, &entry.id, "its host lists it as crashed");
+        }
     }
 
     /// A report may be older than the notice of a failure. Were its entry adopted, it would pass for the

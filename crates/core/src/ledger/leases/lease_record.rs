@@ -116,6 +116,13 @@ pub enum HostAction {
 }
 
 impl LeaseRecord {
+    pub const AT_RISK: &str = "one of its hosts is out of service, and no other has room yet";
+
+    /// Whether it has nowhere to run. Format 1 stored only the reason.
+    pub fn is_at_risk(&self) -> bool {
+        self.status.is_at_risk || self.status.reason.as_deref() == Some(Self::AT_RISK)
+    }
+
     pub fn new(spec: Arc<LeaseSpec>, status: LeaseStatus) -> Self {
         Self { spec, status, unbuilt_on: None, moving: BTreeMap::new() }
     }

@@ -14,7 +14,7 @@ use crate::plan::Candidate;
 use crate::plan::context::Context;
 use crate::plan::scale::{Scale, Span};
 use crate::plan::tally::Tally;
-use crate::plan::top_k::TopK;
+use crate::plan::top_k::{TIE, TopK};
 use crate::policy::{Rule, Scope};
 
 /// How the index applies one rule to the hosts that are not left to the scan.
@@ -88,7 +88,7 @@ impl<'a> Search<'a> {
     pub fn survey(&mut self) -> Survey {
         let weighings = &self.context.pipeline.weighings;
         let mut survey = Survey { count: 0, spans: SmallVec::from_elem(Span::EMPTY, weighings.len()) };
-        if self.scans_all || self.tests.iter().any(|(.., test)| matches!(test, Test::Nobody)) {
+        if self.answers_for_none() {
             return survey;
         }
         let Index { tree, verdicts, columns, extremes, .. } = &mut *self.index;
@@ -135,19 +135,51 @@ impl<'a> Search<'a> {
     pub fn offer_best(&mut self, scales: &[Scale], top_k: &mut TopK) {
         let (constant, terms) = self.index.columns.weight(self.context.pipeline, scales);
         let weight = Linear { constant, terms: &terms };
-        let sloped: TermList = terms.iter().filter(|term| term.slope != 0.0).copied().collect();
+        let opened = self.search_by(weight, top_k.bar(), |candidate| {
+            top_k.offer(candidate);
+            top_k.bar()
+        });
+        self.index.guide.learn(&mut self.index.tree, weight, opened);
+    }
+
+    /// The best host that passes, apart from one.
+    pub fn best_but(&self, taken: HostId, scales: &[Scale]) -> Option<Candidate> {
+        let (constant, terms) = self.index.columns.weight(self.context.pipeline, scales);
+        let mut best: Option<Candidate> = None;
+        self.search_by(Linear { constant, terms: &terms }, f64::NEG_INFINITY, |candidate| {
+            if candidate.host != taken {
+                best = Some(candidate);
+            }
+            best.map_or(f64::NEG_INFINITY, |best| best.weight + TIE)
+        });
+        best
+    }
+
+    /// How many hosts pass, of those that the index answers for. It may stop once it has `enough`.
+    pub fn count(&self, enough: usize) -> usize {
+        if self.answers_for_none() {
+            return 0;
+        }
+        self.index.tree.count(&selection(&self.tests, &self.index.verdicts, &self.singled_out), enough)
+    }
+
+    fn answers_for_none(&self) -> bool {
+        self.scans_all || self.tests.iter().any(|(.., test)| matches!(test, Test::Nobody))
+    }
+
+    /// Returns how many nodes it opened.
+    fn search_by(&self, weight: Linear, bar: f64, mut found: impl FnMut(Candidate) -> f64) -> usize {
+        let sloped: TermList = weight.terms.iter().filter(|term| term.slope != 0.0).copied().collect();
         let (twin_constant, twin_terms) = self.index.guide.restate(weight);
         let goals = (
-            Linear { constant, terms: &sloped },
+            Linear { constant: weight.constant, terms: &sloped },
             Some(Linear { constant: twin_constant, terms: &twin_terms }),
         );
         let selection = selection(&self.tests, &self.index.verdicts, &self.singled_out);
-        let opened = self.index.tree.search(&selection, goals, top_k.bar(), |slot, weight| {
-            top_k.offer(Candidate { host: self.index.hosts[slot], weight });
-            top_k.bar()
-        });
-        drop(selection);
-        self.index.guide.learn(&mut self.index.tree, weight, opened);
+        let hosts = &self.index.hosts;
+        self.index
+            .tree
+            .search(&selection, goals, bar, |slot, weight| found(Candidate { host: hosts[slot], weight }))
     }
 
     /// Counts each host that the index answers for under the first rule that it fails.

@@ -6,7 +6,7 @@ use fearless_simd::{Level, dispatch, f64x8, mask64x8};
 
 use smallvec::SmallVec;
 
-use super::shape::{Bits, FAN, HostSet, MAX_LEVELS, Shape, Slot};
+use super::shape::{Bits, FAN, HostSet, MAX_LEVELS, Shape, Slot, slots_in};
 
 /// One column of one node.
 #[derive(Debug, Clone, Copy)]
@@ -124,6 +124,25 @@ impl Tree {
                 }
             }
             Some((count, holder?))
+        })
+    }
+
+    /// How many hosts are in the selection. It may stop once it has `enough`.
+    pub fn count(&self, selection: &Selection, enough: usize) -> usize {
+        dispatch!(self.level, simd => {
+            let is_counted = |&&slot: &&Slot| self.admitted(simd, slot / FAN, selection) >> (slot % FAN) & 1 == 1;
+            let excepted = selection.except.iter().filter(is_counted).count();
+            let mut count = 0;
+            let mut open: SmallVec<[(usize, usize); FAN * MAX_LEVELS]> = SmallVec::new();
+            open.push((self.shape.levels - 1, 0));
+            while count < enough + excepted && let Some((level, at)) = open.pop() {
+                let bits = self.admitted(simd, self.shape.node(level, at), selection);
+                match level {
+                    0 => count += bits.count_ones() as usize,
+                    _ => open.extend(slots_in(at, bits).map(|child| (level - 1, child))),
+                }
+            }
+            count - excepted
         })
     }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use offline::{JointPlan, Summary};
 
 use super::{Plan, Planner, Purpose};
-use crate::ledger::{HostId, Ledger};
+use crate::ledger::{Choice, HostId, Ledger};
 use crate::model::Request;
 use crate::policy::SolverKind;
 use crate::solve::{Assignment, Budget, Exact, Failure, Fast, Problem, Solution, Solver};
@@ -36,7 +36,7 @@ pub struct Seat {
     host: HostId,
     /// As it was before the batch.
     weight: f64,
-    candidates: u32,
+    choice: Option<Choice>,
 }
 
 /// A batch in numbers, and what the numbers stand for.
@@ -105,7 +105,11 @@ impl Model {
                 let seat = |host: &usize| {
                     let offer = offers[offers.binary_search_by_key(host, |offer| offer.host).ok()?];
                     let (weight, candidates) = (0.0 - offer.cost, offers.len() as u32);
-                    Some(Seat { host: self.hosts[*host], weight, candidates })
+                    Some(Seat {
+                        host: self.hosts[*host],
+                        weight,
+                        choice: Some(Choice::of_solver(candidates)),
+                    })
                 };
                 solution.assignment.hosts[at].iter().filter_map(seat).collect()
             }

@@ -146,7 +146,7 @@ impl ClusterView<'_> {
         let (mut problem, binds_forced) = self.packing(&hosts, &contexts, &prices);
         problem.constraints = ties.constraints(&members, &hosts);
 
-        let seat = |pick: &Pick| Seat { host: pick.host, weight: pick.weight, candidates: pick.candidates };
+        let seat = |pick: &Pick| Seat { host: pick.host, weight: pick.weight, choice: pick.choice };
         let mut parts: Vec<_> =
             greedy.iter().map(|plan| Part::Fixed(plan.new_picks().map(seat).collect())).collect();
         let mut start = Assignment::default();

@@ -82,6 +82,6 @@ impl ClusterView<'_> {
         self.ledger().hosts().get(seat.host.index()).filter(|host| host.topic == request.topic)?;
         let context = Context::new(self, request, id, taken, None);
         context.filter([seat.host].into_iter(), &mut Tally::default()).pop()?;
-        Some(context.pick(id, Candidate { host: seat.host, weight: seat.weight }, seat.candidates))
+        Some(context.pick(id, Candidate { host: seat.host, weight: seat.weight }, seat.choice))
     }
 }

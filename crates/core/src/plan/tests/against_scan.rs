@@ -22,6 +22,15 @@ fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
             pick.weight > cut.weight || close(pick.weight, cut.weight),
             "{label}: {pick:?} is below {cut:?}"
         );
+        let choice = pick.choice.expect("the planner keeps choices");
+        let next_best = ranking.iter().find(|candidate| candidate.host != pick.host);
+        let runner_up = ranking.iter().find(|candidate| Some(candidate.host) == choice.runner_up);
+        assert_eq!(usize::from(choice.passed), ranking.len().min(1000), "{label}");
+        assert_eq!(runner_up.is_some(), next_best.is_some(), "{label}");
+        assert!(
+            runner_up.zip(next_best).is_none_or(|(a, b)| close(a.weight, b.weight)),
+            "{label}: {choice:?}"
+        );
         planner.planner.draft_pick(pick, &plan.spec);
         taken.push(pick.host);
         taken.sort();
@@ -43,6 +52,7 @@ fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
 fn run(seed: u64, hosts: usize, steps: usize) -> (usize, usize) {
     let rng = &mut Rng::with_seed(seed);
     let mut planner = Sandbox::with_settings(random::settings(rng, hosts), &Registry::default());
+    planner.planner.keeps_choices = true;
     // Some hosts first report later, so that the index must grow.
     for host in 0..hosts - hosts / 4 {
         planner.hear(&random::host_name(host), &random::capabilities(rng, host));

@@ -119,6 +119,7 @@ impl<'a> Draft<'a> {
             "traits" => self.platform.traits = text,
 
             "hypervisor_hostname" => *node = label()?,
+            "driver_error" => profile.driver_error = label()?,
             "host_ip" => profile.host_ip = label()?,
             "shared_storage" => profile.shared_storage = label()?,
             "leftovers" => profile.leftovers = instance_ids(text)?,

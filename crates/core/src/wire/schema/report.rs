@@ -71,6 +71,8 @@ struct Capabilities {
     stats: Value,
     metrics: Value,
     disabled: Flag,
+    /// Why the host cannot list its guests. It should say `disabled` too.
+    driver_error: Option<String>,
     enabled: Flag,
     forced_down: Flag,
     /// The host answers each `terminate_instance` with `instance_deleted`.

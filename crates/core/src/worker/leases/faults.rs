@@ -11,7 +11,6 @@ use crate::model::lease::{Failure, Kind, LeaseId, Seconds, Start, Terms};
 use crate::plan::ClusterView;
 use crate::wire::lease::Moment;
 
-const AT_RISK: &str = "one of its hosts is out of service, and no other has room yet";
 const UNSUITED: &str = "one of its hosts no longer suits it, and no other has room";
 
 /// What is amiss with one lease.
@@ -75,18 +74,13 @@ pub fn fault_of_hosts(
     if planned.clone().any(|host| !is_present(host) && is_out_of_service(ledger, host_id(*host))) {
         return Some(Fault::Stranded);
     }
-    if (is_thorough || is_at_risk(record)) && planned.clone().next().is_some() {
+    if (is_thorough || record.is_at_risk()) && planned.clone().next().is_some() {
         let (rules, hosts) = (view.lease_rules(record), BTreeSet::from_iter(planned));
         if hosts.into_iter().any(|host| view.objection(&rules, host_id(*host), is_present(host)).is_some()) {
             return Some(Fault::Unsuited);
         }
     }
-    is_at_risk(record).then_some(Fault::NoLongerStranded)
-}
-
-/// Format 1 stored only the reason.
-fn is_at_risk(record: &LeaseRecord) -> bool {
-    record.status.is_at_risk || record.status.reason.as_deref() == Some(AT_RISK)
+    record.is_at_risk().then_some(Fault::NoLongerStranded)
 }
 
 fn is_out_of_service(ledger: &Ledger, id: HostId) -> bool {
@@ -142,8 +136,12 @@ impl Transaction<'_> {
             self.fail(number, UNSUITED);
         } else if is_hopeless {
             _ = self.act(|moment| moment.fail(number, Failure::HostLost));
-        } else if self.rules.lease_record(number).is_some_and(|record| !is_at_risk(record)) {
-            self.explain(number, EventKind::LeaseAtRisk, if is_unsuited { UNSUITED } else { AT_RISK });
+        } else if self.rules.lease_record(number).is_some_and(|record| !record.is_at_risk()) {
+            self.explain(
+                number,
+                EventKind::LeaseAtRisk,
+                if is_unsuited { UNSUITED } else { LeaseRecord::AT_RISK },
+            );
         }
     }
 

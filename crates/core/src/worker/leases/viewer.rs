@@ -6,9 +6,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 use super::Leases;
 use super::transaction::Transaction;
 use crate::api::{LeaseInstance, LeaseView, ListLeases, Page, Period};
-use crate::ledger::Ledger;
 use crate::ledger::calendar::Lease;
 use crate::ledger::leases::{LeaseRecord, host_id, host_number};
+use crate::ledger::{HostId, Ledger};
 use crate::model::lease::{HostNumber, LeaseId, Seconds};
 use crate::model::{Access, LabelsRef, Name};
 use crate::plan::ClusterView;
@@ -24,10 +24,15 @@ pub struct Viewer<'a> {
 }
 
 impl Viewer<'_> {
-    /// The first `count` to start of those that have not ended.
-    pub fn first(&self, count: usize) -> Vec<LeaseView> {
+    /// The first `count` to start of those that have not ended, perhaps only of those with room on one host.
+    pub fn first(&self, count: usize, host: Option<HostId>) -> Vec<LeaseView> {
         let leases = self.view.ledger().leases();
         let mut live: Vec<_> = leases.live().map(|(_, record)| record).collect();
+        if let Some(host) = host.map(host_number) {
+            live.retain(|record| {
+                leases.plan_of(record).is_some_and(|it| it.named_hosts().any(|it| it == host))
+            });
+        }
         live.sort_by_cached_key(|record| {
             let next_run = leases.plan_of(record).and_then(|plan| plan.runs.first());
             (next_run.map_or(Seconds::MAX, |run| run.start), record.status.number)
@@ -81,7 +86,8 @@ impl Viewer<'_> {
     }
 }
 
-fn lease_view(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, plan: &Lease) -> LeaseView {
+fn lease_view(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> LeaseView {
+    let LeaseRecord { spec, status, .. } = record;
     let (request, name) = (&spec.request, |&host: &HostNumber| ledger.host(host_id(host)).name.clone());
     let hosts = plan.hosts().or(plan.runs.first().map(|run| &run.seating.hosts));
     let seat = |(at, uuid): (usize, &Name)| LeaseInstance {
@@ -103,6 +109,7 @@ fn lease_view(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, p
         kind: if status.shunned.is_empty() { plan.terms.kind() } else { spec.kind }.to_string().into(),
         state: plan.state().to_string().into(),
         has_ended: plan.ended.is_some(),
+        at_risk: plan.ended.is_none() && record.is_at_risk(),
         reason: status.reason.clone(),
         preemptible: plan.terms.preemptible,
         flavor: request.flavor.name.clone(),

@@ -3,6 +3,8 @@
 mod advice;
 pub mod evacuation;
 pub mod fleet;
+pub mod health;
+pub mod inquiries;
 pub mod instances;
 mod show;
 mod status;

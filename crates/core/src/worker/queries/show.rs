@@ -9,14 +9,19 @@ use crate::model::{ApiError, COMPUTE, ErrorClass, LabelsRef, Name, RequestId};
 use crate::worker::context::Context;
 
 pub fn show(id: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
-    match instance(id, cx).or_else(|| request(id, cx)).or_else(|| reservation(id, cx)) {
+    match instance(id, cx).or_else(|| by_request(id, cx)) {
         Some(reply) => Ok(reply),
         None => by_name(id, cx),
     }
 }
 
+/// Finds a request or a reservation.
+pub fn by_request(id: &Name, cx: &Context) -> Option<ShowReply> {
+    request(id, cx).or_else(|| reservation(id, cx))
+}
+
 fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
-    let history = cx.history.lines(|note| note.instances().any(|named| named == id));
+    let history = cx.history.lines(cx.view(), |note| note.instances().any(|named| named == id));
     let child_zone = cx.ledger.whereabouts(id).map(|location| location.zone.clone());
     let failed = cx.ledger.failed_instance(id);
     let spec = cx.view().kept_spec(id).or_else(|| Some(&*cx.ledger.waiting_for(id)?.spec));
@@ -28,6 +33,7 @@ fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
         child_zone,
         spec,
         assignment,
+        why: cx.view().why_of(id),
         failed,
         ..gather(Subject::Instance, id, [id], history, cx)
     })
@@ -38,7 +44,7 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
     let request_id = RequestId::from(&**id);
     let outcomes = cx.ledger.outcomes_of(&request_id);
     let instances = outcomes.iter().flat_map(|outcome| &outcome.slots).map(|slot| &slot.instance);
-    let history = cx.history.lines(|note| note.request_id.as_ref() == Some(&request_id));
+    let history = cx.history.lines(cx.view(), |note| note.request_id.as_ref() == Some(&request_id));
     let last = outcomes.last().filter(|outcome| outcome.waited.is_none());
     let refusal = last.and_then(|outcome| Some(outcome.refused.as_ref()?.reason.clone()));
     let placed: BTreeSet<&Name> = instances.clone().collect();
@@ -53,7 +59,7 @@ fn request(id: &Name, cx: &Context) -> Option<ShowReply> {
 fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
     let is_it = |booked: LabelsRef| booked.reservation == Some(id);
     let instances = guests_where(is_it, cx.ledger).map(|guest| &guest.id);
-    let history = cx.history.lines(|note| is_it(note.booked()));
+    let history = cx.history.lines(cx.view(), |note| is_it(note.booked()));
     let failed = records_of(failed_where(is_it, cx.ledger), cx);
     unless_empty(ShowReply { failed, ..gather(Subject::Reservation, id, instances, history, cx) })
 }
@@ -126,6 +132,7 @@ fn gather<'a>(
         instances: homes.iter().filter_map(server).chain(waiting).take(MAX_SHOWN).collect(),
         spec: None,
         assignment: None,
+        why: None,
         failed: Vec::new(),
         unanswered: Vec::new(),
         child_zone: None,

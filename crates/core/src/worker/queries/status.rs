@@ -13,7 +13,7 @@ use crate::worker::observe::Metrics;
 /// The most hosts or claims that a list names.
 const MAX_NAMED: usize = 1000;
 
-pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
+pub fn status(ledger: &Ledger, metrics: &Metrics, is_parent: bool) -> ZoneStatus {
     let workers = ledger.members().map(|(id, about, heard_seconds_ago)| Member {
         id: format!("{id:016x}"),
         about: about.clone(),
@@ -39,6 +39,8 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
     });
 
     ZoneStatus {
+        problems: super::health::problems(ledger, metrics, is_parent),
+        tree: None,
         workers: workers.collect(),
         disagreed_seconds_ago: metrics.disagreed_at().map(|at| ledger.tick().saturating_sub(at)),
         hosts_by_state,
@@ -47,7 +49,7 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
             .take(MAX_NAMED)
             .map(|host| (host.name.clone(), HostState::of(host)))
             .collect(),
-        instances: hosts.iter().flat_map(|host| host.guests()).filter(|guest| !guest.is_arriving()).count(),
+        instances: hosts.iter().map(|host| ledger.instance_count_on(host)).sum(),
         waiting: ledger.wait_queue().instance_count(),
         overdue_claims: overdue.len(),
         overdue_moves: overdue.iter().filter(|(_, guest, _)| guest.is_arriving()).count(),
@@ -56,9 +58,10 @@ pub fn status(ledger: &Ledger, metrics: &Metrics) -> ZoneStatus {
     }
 }
 
-fn clocks(ledger: &Ledger) -> Clocks {
+pub(super) fn clocks(ledger: &Ledger) -> Clocks {
     let census = &ledger.leases().clock().census;
-    let mut clocks = Clocks { in_step: census.in_step, ..Clocks::default() };
+    let time = ledger.zone_time();
+    let mut clocks = Clocks { time, in_step: census.in_step, ..Clocks::default() };
     for (owner, ahead_s) in &census.out_of_step {
         match owner {
             ClockOwner::Worker(id) => clocks.workers_ahead.insert(format!("{id:016x}"), *ahead_s),

@@ -9,32 +9,36 @@ mod job;
 mod messages;
 mod offer_batcher;
 mod offers;
+mod own_questions;
 mod questions;
+mod reading;
 mod search;
 mod show;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 pub use delegation::{Build, Choice, is_room_only_held, settlement, wait_for_hold};
 pub use job::{Sender, TreeJob};
 pub use messages::{answer_parent, on_answer_recorded, on_relay_recorded, orders, receive};
+pub use own_questions::{ChildAnswers, Ticket};
 
 use super::context::Context;
 use super::job::{Job, JobId, Next, Proposal, State};
 use super::jobs::Jobs;
 use super::queries::{self, instances};
 use super::reply;
-use crate::api::{ChildSurvey, FreeCapacity, GetReply, Subject, Survey, ZoneListEntry, capacity_ranges};
+use crate::api::{
+    Call, Findings, GetReply, Inquiry, Show, Subject, ZoneListEntry, ZoneTree, capacity_ranges,
+};
 use crate::ledger::{Handed, Ledger, Op, Position, Settlement};
-use crate::model::{ApiError, COMPUTE, ErrorClass, Name, Request};
+use crate::model::{ApiError, ErrorClass, Name, Request};
 use crate::plan::ClusterView;
 use crate::wire::{Extent, Listing, Lookup};
 use crate::zones::{Children, Config, Silence, Summary};
 use delegation::Divider;
 use offer_batcher::OfferBatcher;
+use own_questions::OwnQuestions;
 use questions::{Answer, Asker, Questions, Scope};
 use search::Search;
 
@@ -45,7 +49,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const SUMMARY_LIFETIME: Duration = Duration::from_millis(250);
 
 const SUMMARY_QUESTION: &[u8] = br#"{"method":"zone_summary"}"#;
-const SURVEY_QUESTION: &[u8] = br#"{"method":"zone_tree"}"#;
 
 #[derive(Default)]
 pub struct Tree {
@@ -55,8 +58,7 @@ pub struct Tree {
     poll_due: Duration,
     /// The summary of the zone's own hosts, with the ledger's position and the time when it was made.
     own_summary: Option<(Summary, Position, Duration)>,
-    /// The answers so far to [`Self::begin_survey`].
-    survey_answers: HashMap<Name, Answer>,
+    own_questions: OwnQuestions,
     /// The last job to have planned a hold.
     last_holder: Option<JobId>,
 }
@@ -69,6 +71,7 @@ impl Tree {
 
     pub fn disconnect(&mut self) {
         self.questions.disconnect();
+        self.own_questions.disconnect();
         self.offers = OfferBatcher::default();
         self.last_holder = None;
     }
@@ -82,7 +85,7 @@ impl Tree {
     }
 
     /// A zone that has no children is spared the search.
-    pub fn handed(&self, ledger: &Ledger) -> BTreeMap<Name, Handed> {
+    fn handed(&self, ledger: &Ledger) -> BTreeMap<Name, Handed> {
         if self.has_children() { ledger.handed() } else { BTreeMap::new() }
     }
 
@@ -126,7 +129,7 @@ impl Tree {
                 Ok(summary) => self.children.note_summary(&child, summary),
                 Err(silence) => self.children.log_fault(&child, &silence),
             },
-            Asker::Survey => drop(self.survey_answers.insert(child, answer)),
+            Asker::Own(ticket, place) => self.own_questions.note(ticket, place, answer),
             Asker::Offers(requests) => {
                 offer_batcher::take_bids(&child, &requests, &answer, &mut self.children, jobs)
             }
@@ -288,7 +291,10 @@ impl Tree {
             return reply::with(own, job, cx);
         }
         match job.tree.answers() {
-            None => self.ask_all(&show::question(own.as_ref().map_or(id, |own| &own.id)), job, cx),
+            None => {
+                let id = own.as_ref().map_or(id, |own| &own.id).clone();
+                self.ask_all(&question(&Show { id }), job, cx)
+            }
             Some(answers) => reply::with(show::merge(own, answers), job, cx),
         }
     }
@@ -328,56 +334,64 @@ impl Tree {
         if extent == Extent::Capabilities {
             return reply::with(Ok(capacity_ranges(cx.view())), job, cx);
         }
-        let Some(answers) = job.tree.answers() else { return self.ask_all(SURVEY_QUESTION, job, cx) };
-        let children = self.child_surveys(answers.iter().map(|(child, answer)| (child, answer)), cx.ledger);
+        let Some(answers) = job.tree.answers() else { return self.ask_all(&question(&ZoneTree {}), job, cx) };
         if extent == Extent::Children {
+            let children = reading::children(self, answers, cx);
             let entries: Vec<_> =
                 (1..).zip(&children).map(|(id, child)| ZoneListEntry::new(id, child)).collect();
             return reply::with(Ok(entries), job, cx);
         }
-        reply::with(Ok(own_survey(children, cx.view(), &cx.config.zones)), job, cx)
+        let mut survey = reading::survey(self, answers, cx);
+        if !job.message.is_admin {
+            survey.hide_problems();
+        }
+        reply::with(Ok(survey), job, cx)
     }
 
-    /// Asks the children about themselves, for [`Self::survey`].
-    pub fn begin_survey(&mut self, is_connected: bool, cx: &mut Context) {
-        self.survey_answers.clear();
-        let scope = Scope::of(&Sender::Caller, cx);
-        for child in self.children.names() {
+    /// Answers `status`, with the problems of the zones below.
+    pub fn status(&mut self, job: &mut Job, cx: &mut Context) -> Next {
+        let Some(answers) = job.tree.answers() else { return self.ask_all(&question(&ZoneTree {}), job, cx) };
+        let mut status = queries::status(cx.ledger, cx.metrics, self.has_children());
+        if self.has_children() {
+            let survey = reading::survey(self, answers, cx);
+            (status.problems, status.tree) = (survey.all_problems(), Some(survey.all_totals()));
+        }
+        reply::with(Ok(status), job, cx)
+    }
+
+    /// `own` gives this zone's part of the answer.
+    pub fn inquire(
+        &mut self,
+        inquiry: &Inquiry,
+        own: impl FnOnce(&Context) -> Findings,
+        job: &mut Job,
+        cx: &mut Context,
+    ) -> Next {
+        let Some(answers) = job.tree.answers() else { return self.ask_all(&question(inquiry), job, cx) };
+        reply::with(Ok(reading::findings(own(cx), answers)), job, cx)
+    }
+
+    /// Puts a call to every child, for [`Self::take_answers`].
+    pub fn ask_children(&mut self, call: &impl Call, is_connected: bool, cx: &mut Context) -> Ticket {
+        let (ticket, scope) =
+            (self.own_questions.open(self.children.names()), Scope::of(&Sender::Caller, cx));
+        for (place, child) in self.children.names().enumerate() {
             if is_connected && self.children.is_live(child) {
-                self.questions.ask(child, SURVEY_QUESTION, &scope, Asker::Survey, cx);
+                self.questions.ask(child, &question(call), &scope, Asker::Own(ticket, place), cx);
             } else {
-                self.survey_answers.insert(child.clone(), Err(Silence::Offline));
+                self.own_questions.note(ticket, place, Err(Silence::Offline));
             }
         }
+        ticket
     }
 
-    /// It is `None` until every child has answered, or is late.
-    pub fn survey(&self, view: ClusterView, config: &Config) -> Option<Survey> {
-        let answers: Option<Vec<_>> =
-            self.children.names().map(|child| self.survey_answers.get_key_value(child)).collect();
-        Some(own_survey(self.child_surveys(answers?, view.ledger()), view, config))
-    }
-
-    fn child_surveys<'a>(
-        &self,
-        answers: impl IntoIterator<Item = (&'a Name, &'a Answer)>,
-        ledger: &Ledger,
-    ) -> Vec<ChildSurvey> {
-        let mut handed = self.handed(ledger);
-        let survey = |(child, answer): (&Name, _)| {
-            ChildSurvey::new(child.clone(), handed.remove(child).unwrap_or_default(), questions::read(answer))
-        };
-        answers.into_iter().map(survey).collect()
+    pub fn take_answers(&mut self, ticket: Ticket, is_out_of_time: bool) -> Option<ChildAnswers> {
+        self.own_questions.take(ticket, is_out_of_time)
     }
 }
 
-fn own_survey(children: Vec<ChildSurvey>, view: ClusterView, config: &Config) -> Survey {
-    Survey {
-        name: config.name.clone(),
-        capabilities: config.capabilities.clone(),
-        ranges: capacity_ranges(view),
-        hosts: view.hosts_in_service(COMPUTE).count(),
-        free: FreeCapacity::of(view),
-        children,
-    }
+fn question(call: &impl Call) -> Vec<u8> {
+    serde_json::json!({"method": call.method(), "args": call, "_context_is_admin": true})
+        .to_string()
+        .into_bytes()
 }

@@ -41,7 +41,8 @@ pub struct Pending {
 /// Who waits for an answer.
 pub enum Asker {
     Poll,
-    Survey,
+    /// The dashboard waits, for this place among its answers.
+    Own(super::Ticket, usize),
     /// A job waits, for this place among its answers.
     Job(JobId, usize),
     /// These requests for offers wait, in the question's order.

@@ -2,16 +2,10 @@
 
 use std::cmp::Reverse;
 
-use serde_json::json;
-
 use super::questions::{self, Answer};
 use crate::api::{MAX_SHOWN, ShowReply};
 use crate::model::{ApiError, ErrorClass, Name};
 use crate::zones::Silence;
-
-pub fn question(id: &str) -> Vec<u8> {
-    json!({"method": "show", "args": {"id": id}, "_context_is_admin": true}).to_string().into_bytes()
-}
 
 pub fn merge(own: Result<ShowReply, ApiError>, answers: &[(Name, Answer)]) -> Result<ShowReply, ApiError> {
     let mut merged = own;
@@ -68,6 +62,7 @@ fn below(child: &Name, mut reply: ShowReply) -> ShowReply {
 fn add(ours: &mut ShowReply, theirs: ShowReply) {
     ours.spec = theirs.spec.or(ours.spec.take());
     ours.assignment = theirs.assignment.or(ours.assignment.take());
+    ours.why = theirs.why.or(ours.why.take());
     ours.instance_count = ours.instance_count.saturating_add(theirs.instance_count);
     ours.instances.extend(theirs.instances);
     ours.instances.truncate(MAX_SHOWN);

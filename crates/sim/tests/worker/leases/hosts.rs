@@ -23,6 +23,9 @@ fn the_reservations_of_a_silent_or_disabled_host_move_or_are_at_risk_until_they_
         harm(&mut site);
         site.run_to(70);
         assert_eq!((site.told("narrow"), site.told("wide")), (vec!["moved"], vec!["at_risk"]));
+        let problem =
+            (zonecast_core::api::ProblemKind::LeasesAtRisk, "a lease has nowhere to run: wide".into());
+        assert!(site.lease("wide")["at_risk"] == true && site.cloud.problems().contains(&problem));
         site.run_to(101);
         assert_eq!(
             (site.casts(), site.told("wide")),

@@ -61,3 +61,65 @@ fn an_instance_is_found_below_for_its_own_project_and_a_command_follows_it() {
         "answer: mid",
     );
 }
+
+fn three_deep() -> Tree {
+    let mut tree = Tree::new(&[("root", "", &[]), ("mid", "root", &[]), ("leaf", "mid", &[4096, 1024])]);
+    let named =
+        in_spec(run_instance(&["0a1b2c3d"], 2048), "instance_properties", json!({"display_name": "Web"}));
+    tree.ask(&with(named, "_context_request_id", json!("req-1")));
+    tree
+}
+
+#[test]
+fn a_root_has_the_problems_and_the_totals_of_every_depth_and_only_an_admin_reads_the_problems() {
+    let mut tree = three_deep();
+    let status = |tree: &mut Tree| tree.call("root", &admin("status", json!({}))).unwrap();
+    let healthy = status(&mut tree);
+    assert_eq!(
+        json!([healthy["problems"], healthy["tree"]["hosts"]["up"], healthy["tree"]["instances"]]),
+        json!([[], 2, 1])
+    );
+
+    tree.report(
+        "leaf",
+        "leaf1",
+        json!({"memory_mb": 4096, "memory_mb_used": 0, "driver_error": "no socket"}),
+    );
+    let problem = &status(&mut tree)["problems"][0];
+    assert_eq!(json!([problem["kind"], problem["zone_path"]]), json!(["drivers_failing", ["mid", "leaf"]]));
+    let survey = tree.call("root", &json!({"method": "zone_tree", "_context_project_id": "p"})).unwrap();
+    assert!(!survey.to_string().contains("no socket"));
+
+    tree.kill("leaf");
+    tree.wait(10);
+    let problem = &status(&mut tree)["problems"][0];
+    assert_eq!(json!([problem["kind"], problem["zone_path"]]), json!(["child_down", ["mid"]]));
+}
+
+#[test]
+fn a_search_finds_instances_requests_and_hosts_at_any_depth_with_the_exact_first() {
+    let mut tree = three_deep();
+    let mut find = |text: &str| -> Vec<String> {
+        let found = tree.call("root", &admin("inquire", json!({"about": "matches", "text": text}))).unwrap();
+        let brief = |it: &Value| format!("{} {} {}", it["kind"], it["id"], it["zone_path"]).replace('"', "");
+        found["matches"].as_array().unwrap().iter().map(brief).collect()
+    };
+    for text in ["web", "WE", "0a1b", "0a1b2c3d"] {
+        assert_eq!(find(text), ["instance 0a1b2c3d [mid,leaf]"], "{text}");
+    }
+    assert_eq!(find("req-1"), ["request req-1 []"]);
+    assert_eq!(find("leaf2"), ["host leaf2 [mid,leaf]"]);
+    assert_eq!((find("leaf").len(), find("0a").len(), find("1b2c").len()), (2, 0, 0));
+}
+
+#[test]
+fn a_placement_below_has_its_name_and_its_whole_path_in_the_roots_history() {
+    let shown = three_deep().call("root", &admin("show", json!({"id": "Web"}))).unwrap();
+    assert_eq!(shown["why"]["passed"], 1);
+    let lines = shown["history"].as_array().unwrap();
+    let is_it = |it: &Value| {
+        json!([it["kind"], it["name"], it["zone"], it["host"]])
+            == json!(["placed_in_child", "Web", "mid/leaf", "leaf1"])
+    };
+    assert!(lines.iter().any(is_it), "{lines:?}");
+}

@@ -2,8 +2,9 @@
 
 use crate::api::HistoryLine;
 
-use crate::ledger::{EventKind, Score, Tick, WorkerId};
+use crate::ledger::{Choice, EventKind, Tick, WorkerId};
 use crate::model::{Labels, LabelsRef, Name, RefusalCause, RequestId, plain_id};
+use crate::plan::ClusterView;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HistoryKind {
@@ -58,7 +59,9 @@ pub struct Note {
     pub zone: Option<Name>,
     pub worker: Option<WorkerId>,
     pub cause: Option<RefusalCause>,
-    pub score: Option<Score>,
+    pub choice: Option<Choice>,
+    /// What was refused, unless that was a build.
+    pub action: Option<Name>,
     pub reason: Option<Name>,
 }
 
@@ -78,7 +81,8 @@ impl Note {
             zone: None,
             worker: None,
             cause: None,
-            score: None,
+            choice: None,
+            action: None,
             reason: None,
         }
     }
@@ -92,14 +96,14 @@ impl Note {
     }
 
     pub fn bytes(&self) -> usize {
-        let names = [&self.instance, &self.project, &self.host, &self.zone, &self.reason];
+        let names = [&self.instance, &self.project, &self.host, &self.zone, &self.reason, &self.action];
         let text: usize = names.into_iter().flatten().chain(&self.siblings).map(|name| name.len()).sum();
         let request_id = if let Some(RequestId::Other(id)) = &self.request_id { id.len() } else { 0 };
         let labels = self.labels.as_ref().map_or(0, Labels::bytes);
         size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + labels
     }
 
-    pub fn line(&self, now: Tick) -> HistoryLine {
+    pub fn line(&self, now: Tick, view: ClusterView) -> HistoryLine {
         let booked = self.booked();
         HistoryLine {
             number: self.number,
@@ -116,12 +120,13 @@ impl Note {
             zone: self.zone.clone(),
             worker: self.worker.map(|worker| format!("{worker:016x}")),
             cause: self.cause.map(|cause| cause.name().into()),
-            explanation: self.explanation(),
+            action: self.action.clone(),
+            explanation: self.explanation(view),
         }
     }
 
-    fn explanation(&self) -> String {
-        match (&self.reason, self.kind, self.score) {
+    fn explanation(&self, view: ClusterView) -> String {
+        match (&self.reason, self.kind, self.choice) {
             (Some(method), HistoryKind::Command, _) => format!("sent {method}"),
             (Some(reason), ..) => reason.to_string(),
             (None, HistoryKind::LostRace, _) => "the room was taken first; it is planned again".into(),
@@ -129,11 +134,8 @@ impl Note {
             (None, HistoryKind::PlacedInChild, _) => "a child zone chose the host".into(),
             (None, HistoryKind::Withdrawn, _) => "the room that was held for it was let go".into(),
             (None, HistoryKind::Command, _) => "sent a call".into(),
-            (None, _, Some(Score { candidates: 1, .. })) => "the only host that fitted".into(),
-            (None, _, Some(Score { weight_milli, .. })) => {
-                format!("chosen from several hosts that fitted, with weight {:.3}", weight_milli as f64 / 1e3)
-            }
-            (None, _, None) => "no host had to be chosen".into(),
+            (None, _, Some(choice)) => view.why(choice).to_string(),
+            (None, _, None) => "no choice among hosts is on record".into(),
         }
     }
 }

@@ -11,6 +11,7 @@ pub use line::HistoryKind;
 
 use crate::ledger::Tick;
 use crate::model::RefusalCause;
+use crate::plan::ClusterView;
 use line::Note;
 
 /// About 10,000 entries. A name counts in full, though the ledger mostly shares it.
@@ -45,9 +46,16 @@ impl History {
     /// The entries of some kinds, oldest first.
     pub fn of_kinds(
         &self,
+        view: ClusterView<'_>,
         is_wanted: impl Fn(HistoryKind) -> bool,
     ) -> impl DoubleEndedIterator<Item = HistoryLine> {
-        self.lines(move |note| is_wanted(note.kind))
+        self.lines(view, move |note| is_wanted(note.kind))
+    }
+
+    /// How many entries of a kind the last whole ticks have had.
+    pub fn count_within(&self, kind: HistoryKind, ticks: Tick) -> usize {
+        let recent = self.notes.iter().rev().take_while(|note| self.tick - note.tick <= ticks);
+        recent.filter(|note| note.kind == kind && note.tick < self.tick).count()
     }
 
     pub(in crate::worker) fn notes(&self) -> impl Iterator<Item = &Note> {
@@ -56,12 +64,17 @@ impl History {
 
     pub(in crate::worker) fn lines(
         &self,
+        view: ClusterView<'_>,
         is_wanted: impl Fn(&Note) -> bool,
     ) -> impl DoubleEndedIterator<Item = HistoryLine> {
-        self.notes.iter().filter(move |note| is_wanted(note)).map(|note| note.line(self.tick))
+        self.notes.iter().filter(move |note| is_wanted(note)).map(move |note| note.line(self.tick, view))
     }
 
     fn keep_time(&mut self, ledger_tick: Tick) {
+        if ledger_tick < self.ledger_tick {
+            // A new epoch numbers its hosts anew.
+            self.notes.iter_mut().flat_map(|note| &mut note.choice).for_each(|it| it.runner_up = None);
+        }
         let passed = ledger_tick.saturating_sub(std::mem::replace(&mut self.ledger_tick, ledger_tick));
         self.tick = self.tick.saturating_add(passed);
     }
@@ -94,7 +107,7 @@ mod tests {
         (0..25).for_each(|_| {
             history.push(Note { reason: reason.clone(), ..Note::new(HistoryKind::HandedBack) })
         });
-        let numbers: Vec<_> = history.lines(|_| true).map(|line| line.number).collect();
+        let numbers: Vec<_> = history.notes().map(|note| note.number).collect();
         assert_eq!(numbers, Vec::from_iter(17..=25));
         assert_eq!(history.total(HistoryKind::HandedBack), 25);
     }
@@ -105,6 +118,6 @@ mod tests {
         history.keep_time(500);
         history.push(Note::new(HistoryKind::Placed));
         [503, 0, 2].into_iter().for_each(|tick| history.keep_time(tick));
-        assert_eq!(history.lines(|_| true).next().unwrap().age_seconds, 5);
+        assert_eq!(history.tick - history.notes[0].tick, 5);
     }
 }

@@ -4,9 +4,13 @@ use super::line::Note;
 use super::{History, HistoryKind};
 use crate::ledger::{Answered, Decision, Intent, Ledger, MirrorOp, Op, Settlement, Verdict, WorkerId};
 use crate::model::{COMPUTE, Name, RequestKey, plain_id};
+use crate::wire::command_of;
 
 /// An entry about more instances than this can be found by its request, and not by each of them.
 const MAX_NAMED: usize = 64;
+
+/// A child that answers later than this many entries after its order is shown without the instance's name.
+const MAX_LOOK_BACK: usize = 4096;
 
 impl History {
     /// Notes an operation that `ledger` has just applied.
@@ -82,7 +86,7 @@ impl History {
             self.push(Note {
                 instance: Some(instance),
                 host: Some(placed.host.clone()),
-                score: placed.score,
+                choice: placed.choice,
                 reason: decision.call.clone(),
                 ..decided(kind, decision, ledger, by)
             });
@@ -101,15 +105,21 @@ impl History {
         if let Some(refused) = decision.refused.as_ref().filter(|_| decision.wait.is_none()) {
             let (cause, reason) = (Some(refused.cause()), Some(refused.reason.clone()));
             let note = Note { cause, reason, ..decided(HistoryKind::Refused, decision, ledger, by) };
-            self.push(note.about(decision.unplaced.iter()));
+            self.push(note.about(decision.unplaced.iter()).of_action(decision, ledger));
         }
     }
 
     fn note_answer(&mut self, Answered { zone, account, .. }: &Answered, note: Note) {
-        let note = Note { zone: Some(zone.clone()), ..note };
+        // The request's labels are only in its hand-over.
+        let is_its = |it: &&Note| it.kind == HistoryKind::HandedOver && it.request_id == note.request_id;
+        let handover = self.notes.iter().rev().take(MAX_LOOK_BACK).find(is_its);
+        let (labels, project) =
+            handover.map(|it| (it.labels.clone(), it.project.clone())).unwrap_or_default();
+        let note = Note { zone: Some(zone.clone()), labels, project, ..note };
         for placed in account.placements.iter().filter(|_| !account.is_held) {
             let (instance, host) = (Some(placed.instance.clone()), Some(placed.host.clone()));
-            self.push(Note { instance, host, ..note.clone() });
+            let path = placed.path.iter().fold(zone.to_string(), |path, next| format!("{path}/{next}"));
+            self.push(Note { instance, host, zone: Some(path.into()), ..note.clone() });
         }
         if let Some(hand_back) = &account.hand_back {
             self.push(Note { kind: HistoryKind::HandedBack, reason: Some(hand_back.reason.clone()), ..note });
@@ -128,6 +138,28 @@ fn decided(kind: HistoryKind, decision: &Decision, ledger: &Ledger, by: WorkerId
 }
 
 impl Note {
+    /// Says what was asked of an instance that exists, and where that is.
+    fn of_action(self, decision: &Decision, ledger: &Ledger) -> Self {
+        let action = match (&decision.call, decision.is_resize) {
+            (Some(method), _) => command_of(method),
+            (None, true) => "resize",
+            (None, false) if decision.is_move_request => "migrate",
+            (None, false) => return self,
+        };
+        let home = self.instance.as_ref().and_then(|id| {
+            let host = ledger.host(ledger.view().home(id, &[])?);
+            Some((host, host.guest(id)?))
+        });
+        let Some((host, guest)) = home else { return Self { action: Some(action.into()), ..self } };
+        Self {
+            action: Some(action.into()),
+            host: Some(host.name.clone()),
+            labels: guest.labels.clone(),
+            project: guest.project().cloned(),
+            ..self
+        }
+    }
+
     fn about<'a>(self, instances: impl ExactSizeIterator<Item = &'a Name>) -> Self {
         let (count, mut named) = (instances.len() as u32, instances.take(MAX_NAMED).cloned());
         Self { count, instance: named.next(), siblings: named.collect(), ..self }

@@ -8,12 +8,12 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 #[derive(Debug, Clone)]
-pub struct Problem {
+pub struct Failure {
     status: StatusCode,
     error: String,
 }
 
-impl Problem {
+impl Failure {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
         Self { status, error: error.into() }
     }
@@ -23,13 +23,13 @@ impl Problem {
     }
 }
 
-impl From<QueryRejection> for Problem {
+impl From<QueryRejection> for Failure {
     fn from(rejection: QueryRejection) -> Self {
         Self::new(rejection.status(), rejection.body_text())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         (self.status, challenge, Json(json!({"error": self.error}))).into_response()
