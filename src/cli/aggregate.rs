@@ -32,9 +32,10 @@ Examples:
 
 Exit codes:
   0  success
-  1  no broker or worker answered; a worker that had taken the call may still carry it out
+  1  no broker answered, or no worker answered a question; nothing was changed
   2  bad usage or settings, an unknown host, key or aggregate, a name that is taken, a misspelt key, or a change
-     that an availability zone does not allow; nothing was changed";
+     that an availability zone does not allow; nothing was changed
+  4  no answer came to a change, and it may still happen";
 
 /// Group hosts, and give them metadata for the rules to read
 #[derive(clap::Subcommand)]
@@ -135,9 +136,11 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
             let rows = sorted(list(&ask, Some(name))?);
             output(ask.json, &rows, |out| rows.iter().try_for_each(|row| print_one(out, row)))
         }
-        Command::Create { named, hosts, set, spelling } => {
-            named.change(&CreateAggregate { name: named.name.clone(), hosts, metadata: spelling.check(set)? })
-        }
+        Command::Create { named, hosts, set, spelling } => named.change(&CreateAggregate {
+            name: named.name.clone(),
+            hosts,
+            metadata: named.ask.or_outcome(spelling.check(set))?,
+        }),
         Command::Delete(named) => named.delete(),
         Command::Add(Members { named, hosts }) => {
             named.change(&UpdateAggregate { hosts, ..named.no_change() })
@@ -145,9 +148,10 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
         Command::Remove(Members { named, hosts }) => {
             named.change(&UpdateAggregate { remove_hosts: hosts, ..named.no_change() })
         }
-        Command::Set { named, metadata, spelling } => {
-            named.change(&UpdateAggregate { metadata: spelling.check(metadata)?, ..named.no_change() })
-        }
+        Command::Set { named, metadata, spelling } => named.change(&UpdateAggregate {
+            metadata: named.ask.or_outcome(spelling.check(metadata))?,
+            ..named.no_change()
+        }),
         Command::Unset { named, keys } => {
             named.change(&UpdateAggregate { remove_keys: keys, ..named.no_change() })
         }
@@ -165,7 +169,7 @@ impl Named {
 
     fn change(&self, call: &impl Call<Reply = Vec<AmendedAggregate>>) -> Result<(), ExitReason> {
         let mut rows = Vec::new();
-        for AmendedAggregate { row, ignored } in self.ask.call(call)? {
+        for AmendedAggregate { row, ignored } in self.ask.change(async |client| client.call(call).await)? {
             ignored.iter().for_each(|ignored| tracing::warn!("{}", Plain(ignored)));
             rows.push(row);
         }
@@ -173,7 +177,7 @@ impl Named {
     }
 
     fn delete(&self) -> Result<(), ExitReason> {
-        self.ask.call(&DeleteAggregate { name: self.name.clone() })?;
+        self.ask.change(async |client| client.call(&DeleteAggregate { name: self.name.clone() }).await)?;
         output(self.ask.json, [json!({"name": self.name, "deleted": true})], |out| {
             writeln!(out, "Deleted the live aggregate {}.", Plain(&self.name))
         })

@@ -6,12 +6,15 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish};
+use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, timeout_at};
 
-use super::{ClientArgs, ExitReason};
-use crate::api::{Call, GetAll, GetPolicy, HostEntry, ListHosts, Page, PagedCall, PolicyInForce, ServerPage};
-use crate::bus::{AmqpBus, Bus, Client};
+use super::{ClientArgs, ExitReason, outcome};
+use crate::api::{
+    Call, GetAll, GetPolicy, HostEntry, ListHosts, Page, PagedCall, PolicyInForce, Server, ServerPage,
+};
+use crate::bus::{self, AmqpBus, Bus, Client};
 use crate::ledger::{Ledger, Op, Restorer};
 use crate::model::{ErrorClass, Name};
 use crate::policy::{Policy, Registry};
@@ -41,6 +44,19 @@ impl AskArgs {
     /// Loads the settings, and makes one call.
     pub fn call<C: Call>(&self, call: &C) -> Result<C::Reply, ExitReason> {
         self.connect(async |client| client.call(call).await)
+    }
+
+    /// Like [`Self::connect`], for work that changes something. With `--json`, an error is printed as an outcome.
+    pub fn change<T>(
+        &self,
+        work: impl AsyncFnOnce(ZoneClient<'_>) -> Result<T, ExitReason>,
+    ) -> Result<T, ExitReason> {
+        self.or_outcome(self.connect(work))
+    }
+
+    /// Passes on the result of one step of a change. With `--json`, an error is printed as an outcome.
+    pub fn or_outcome<T>(&self, result: Result<T, ExitReason>) -> Result<T, ExitReason> {
+        outcome::print_error(result, self.json, Value::Null)
     }
 
     /// Loads the settings, and does some work with a client of the zone that they name.
@@ -95,6 +111,11 @@ pub async fn within<T>(
     Ok(tokio::time::timeout(timeout, step).await.ok().with_context(late)??)
 }
 
+/// No reply came to a call that the broker may have taken.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Unanswered(anyhow::Error);
+
 /// Calls a zone's workers.
 #[derive(Clone, Copy)]
 pub struct ZoneClient<'a> {
@@ -113,7 +134,8 @@ impl ZoneClient<'_> {
     /// Checks a call, makes it, and turns an exception into the usual reason to exit.
     pub async fn call<C: Call>(self, call: &C) -> Result<C::Reply, ExitReason> {
         check(call)?;
-        self.try_call(call).await.map_err(exit_reason)
+        let is_change = !wire::is_read_only(call.method());
+        self.try_call(call).await.map_err(if is_change { exit_reason_of_change } else { exit_reason })
     }
 
     /// Hands over each item of a list that comes in pages.
@@ -158,6 +180,23 @@ impl ZoneClient<'_> {
         .await
     }
 
+    /// All the instances of a listing. It fails if a zone did not answer, with an error that begins with `task`.
+    pub async fn all_servers(self, call: GetAll, task: &str) -> anyhow::Result<Vec<Server>> {
+        let mut servers = Vec::new();
+        let keep = |page: ServerPage| {
+            if let Some(zone) = page.unanswered.first() {
+                return Err(anyhow!(
+                    "cannot {task}, since zone {:?} did not answer",
+                    zone.zone_path.join("/")
+                ));
+            }
+            servers.extend(page.servers);
+            Ok(())
+        };
+        self.each_server_page(call, keep).await?;
+        Ok(servers)
+    }
+
     /// A copy of the zone's hosts, and a worker's policy, so that this process can plan as it would.
     pub async fn copy_zone(self, registry: &Registry) -> Result<(Ledger, Policy), ExitReason> {
         let PolicyInForce { rules, settings } = self.call(&GetPolicy {}).await?;
@@ -190,13 +229,24 @@ impl ZoneClient<'_> {
 
     async fn exchange(self, body: Bytes, reply_queue: &str) -> anyhow::Result<Bytes> {
         let deadline = Instant::now() + self.timeout;
-        let sent = async { self.bus.visitor().await?.call(body, reply_queue, self.timeout).await };
-        let mut replies = within(self.timeout, sent).await?;
+        let mut is_connected = false;
+        let sent = async {
+            let visitor = self.bus.visitor().await?;
+            is_connected = true;
+            visitor.call(body, reply_queue, self.timeout).await
+        };
+        let sent = within(self.timeout, sent).await;
+        let mut replies = sent.map_err(|error| match error.downcast_ref() {
+            None | Some(bus::Error::Unavailable(_)) if is_connected => Unanswered(error).into(),
+            _ => error,
+        })?;
         let reply = timeout_at(deadline, replies.next()).await.ok().with_context(|| {
             let (topic, seconds) = (self.bus.topic(), self.timeout.as_secs());
             format!("no worker of zone `{topic}` answered within {seconds} s; start one, or raise --timeout if they are busy")
-        })?;
-        reply.context("the connection to the broker was lost")
+        });
+        Ok(reply
+            .and_then(|reply| reply.context("the connection to the broker was lost"))
+            .map_err(Unanswered)?)
     }
 }
 
@@ -207,11 +257,21 @@ pub fn check(call: &impl Call) -> Result<(), ExitReason> {
         .map_err(|error| ExitReason::BadInput(anyhow!("{}", error.inside("args"))))
 }
 
+/// Like [`exit_reason`], for the error of a call that changes something.
+pub fn exit_reason_of_change(error: anyhow::Error) -> ExitReason {
+    if error.is::<Unanswered>() {
+        return ExitReason::Unfinished(anyhow!("{error:#}\nThe change may still happen."));
+    }
+    exit_reason(error)
+}
+
 pub fn exit_reason(error: anyhow::Error) -> ExitReason {
     let Some(Exception { class, message, .. }) = error.downcast_ref() else { return error.into() };
     match class {
         ErrorClass::ComputeServiceInUse
         | ErrorClass::ComputeServiceUnavailable
+        | ErrorClass::InstanceExists
+        | ErrorClass::LeaseExists
         | ErrorClass::LeaseLimitExceeded
         | ErrorClass::LeaseRefused
         | ErrorClass::NoValidHost

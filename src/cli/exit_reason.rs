@@ -54,6 +54,16 @@ impl From<settings::Error> for ExitReason {
 }
 
 impl ExitReason {
+    /// What a failure to ask about a change means, once that change has been made.
+    pub fn after_change(self) -> Self {
+        match self {
+            Self::Failed(error) => {
+                Self::Unfinished(error.context("the change goes on, but cannot be followed"))
+            }
+            other => other,
+        }
+    }
+
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> ExitCode {
         let (code, error) = match self {

@@ -34,7 +34,7 @@ Exit codes:
   1  no broker or worker answered
   2  bad usage or settings, or there is no such aggregate";
 
-/// List the hosts, with their states and how full they are
+/// List the hosts, with their states, availability zones and how full they are
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
@@ -127,6 +127,7 @@ impl Args {
             "",
             "vCPUs",
             "disk",
+            "zone",
             "aggregates",
             "note",
         ];
@@ -154,7 +155,7 @@ impl Column {
     }
 }
 
-fn cells(row: &HostRow) -> [Option<String>; 11] {
+fn cells(row: &HostRow) -> [Option<String>; 12] {
     let filled = |resource, meter: Option<Meter>| {
         meter.map(|it| it.limit.map_or("shared".into(), |limit| out_of(&resource, it.used, limit)))
     };
@@ -168,6 +169,7 @@ fn cells(row: &HostRow) -> [Option<String>; 11] {
         row.memory_mb.and_then(|memory| Some(percent(memory.used, memory.limit?))),
         filled(Resource::Vcpu, row.vcpus),
         filled(Resource::Disk, row.disk_gb),
+        (!row.availability_zone.is_empty()).then(|| row.availability_zone.to_string()),
         (!row.aggregates.is_empty()).then(|| some_of(&row.aggregates)),
         note(row),
     ]

@@ -11,6 +11,7 @@ use super::ExitReason;
 use super::client::ZoneClient;
 use super::request::{self, RequestArgs};
 use crate::api::RunInstance;
+use crate::model::Name;
 use crate::settings::Settings;
 
 /// Nova's limit on user data.
@@ -28,26 +29,22 @@ pub struct LaunchArgs {
     request: RequestArgs,
 }
 
-pub fn new_reservation() -> String {
-    format!("r-{:012x}", fastrand::u64(..1 << 48))
+pub fn uuid_of(bits: u128) -> Name {
+    uuid::Builder::from_random_bytes(bits.to_be_bytes()).into_uuid().to_string().into()
 }
 
 impl LaunchArgs {
-    pub fn call(
-        &self,
-        settings: &Settings,
-        name: Option<&str>,
-        reservation: &str,
-    ) -> Result<RunInstance, ExitReason> {
+    /// The call for new instances, with random ids. Several that have a name are numbered.
+    pub fn call(&self, settings: &Settings, name: Option<&str>) -> Result<RunInstance, ExitReason> {
         let mut call = self.request.call(settings)?;
         let count = request::to_request(&call)?.instances.len();
-        let new_id = |_| {
-            uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid().to_string().into()
-        };
-        call.request_spec.instance_uuids = (0..count).map(new_id).collect();
+        call.request_spec.instance_uuids = (0..count).map(|_| uuid_of(fastrand::u128(..))).collect();
+        if count > 1 && name.is_some_and(|name| !name.is_empty()) {
+            call.filter_properties.zonecast_numbers = (1..).take(count).collect();
+        }
         let properties = &mut call.request_spec.instance_properties;
         properties.display_name = name.map(Into::into);
-        properties.reservation_id = Some(reservation.into());
+        properties.reservation_id = Some(format!("r-{:012x}", fastrand::u64(..1 << 48)).into());
         if let Some(path) = &self.user_data {
             properties.user_data =
                 Some(BASE64_STANDARD.encode(read(path).map_err(bad_file("--user-data", path))?));

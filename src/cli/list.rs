@@ -8,19 +8,41 @@ use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::render::amounts::age;
-use super::render::{BAD, NORMAL, Plain, Table, json_lines};
+use super::render::{BAD, NORMAL, Plain, Table, json_lines, state_and_task};
 use super::{ExitReason, client};
 use crate::api::{GetAll, Server, ServerPage, WaitView};
 use crate::model::{ErrorClass, Name};
+use crate::plan::guest_state::UNKNOWN;
 use crate::wire::Exception;
+
+const STATES: [&str; 15] = [
+    "scheduled",
+    "building",
+    "active",
+    "stopped",
+    "paused",
+    "suspended",
+    "rescued",
+    "resized",
+    "error",
+    "unknown",
+    "waiting",
+    "lost",
+    "moving",
+    "resizing",
+    "deleting",
+];
 
 const HELP: &str = "\
 An instance must meet every filter that is given. Its state and addresses are what its host last reported.
 Until a report lists it, its state shows as `scheduled`. One that is `waiting` has its place in the queue, and what it lacks.
+While its host is silent or down, its state is `unknown`. A move, a resize or a delete shows beside the state.
+Those that were lost with a host, or never built, are listed only by --state lost and --state error.
 One that is preemptible is marked, with the time that it has left if it is being evicted.
 
 Examples:
   zonecast list
+  zonecast list --name web --state unknown
   zonecast list --recurse-zones --project shop
   zonecast list --recurse-zones --fixed-ip 10.0.0.7
   zonecast list --reservation-id r-7hq2m0zd --json
@@ -28,7 +50,7 @@ Examples:
 Exit codes:
   0  the list is whole, even if it is empty
   1  the list is partial because a zone did not answer, or no broker or worker answered
-  2  bad usage or settings";
+  2  bad usage or settings, or no host of that name has reported";
 
 /// List instances, with their hosts, states and addresses
 #[derive(clap::Args)]
@@ -46,6 +68,18 @@ pub struct Args {
     /// Only those on this host
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
+    /// Only those of this name. `web` also finds `web-1` and `web-2` of one boot
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Only those in this state, or with this under way
+    #[arg(long, ignore_case = true, value_parser = STATES)]
+    state: Option<String>,
+    /// Only those of this flavor
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    flavor: Option<String>,
+    /// Only the members of this server group
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
     /// Include all zones below this one
     #[arg(long)]
     recurse_zones: bool,
@@ -58,6 +92,10 @@ pub fn run(args: Args) -> Result<(), ExitReason> {
     let (mut servers, mut unanswered) = (Vec::new(), BTreeMap::new());
     args.ask.connect(async |client| {
         let take = |page: ServerPage| {
+            if let Some(problem) = page.unknown_host {
+                let scope = if args.recurses() { "" } else { ". --recurse-zones includes the zones below" };
+                return Err(ExitReason::BadInput(anyhow!("--host: {}{scope}", Plain(&problem))));
+            }
             unanswered
                 .extend(page.unanswered.into_iter().map(|zone| (zone.zone_path.join("/"), zone.problem)));
             match args.ask.json {
@@ -102,6 +140,12 @@ impl Args {
             project_id: self.project.as_deref().map(Name::from),
             fixed_ip: self.fixed_ip.map(|address| address.to_string().into()),
             host: self.host.as_deref().map(Name::from),
+            name: self.name.as_deref().map(Name::from),
+            state: self.state.as_deref().map(Name::from),
+            flavor: self.flavor.as_deref().map(Name::from),
+            group: self.group.as_deref().map(Name::from),
+            // Only the states `lost` and `error` admit any of them.
+            include_failed: self.state.is_some(),
             recurse_zones: self.recurse_zones,
             ..GetAll::default()
         }
@@ -127,7 +171,11 @@ pub(super) fn print_table(out: &mut impl Write, servers: &[Server], recurses: bo
         "queue",
     ];
     let style = |server: &Server| {
-        if matches!(server.state.as_deref(), Some("error" | "lost")) { BAD } else { NORMAL }
+        if matches!(server.state.as_deref(), Some(Server::ERROR | Server::LOST | UNKNOWN)) {
+            BAD
+        } else {
+            NORMAL
+        }
     };
     let rows = servers.iter().map(|server| (style(server), cells(server, recurses))).collect();
     Table::sparse(titles, rows).write(out, |_| false)
@@ -139,7 +187,7 @@ fn cells(server: &Server, recurses: bool) -> [Option<Name>; 11] {
     [
         Some(server.id.clone()),
         server.name.clone(),
-        server.state.clone().or_else(|| (!server.confirmed).then(|| "scheduled".into())),
+        state_and_task(server.shown_state(), server.task),
         recurses.then(|| path.map_or_else(|| server.zone.clone(), |path| path.join("/").into())),
         (!server.host.is_empty()).then(|| server.host.clone()),
         server.project_id.clone(),

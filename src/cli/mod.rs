@@ -13,6 +13,8 @@ mod events;
 mod exit_reason;
 mod explain;
 mod flavor;
+mod flavors;
+mod group;
 mod host;
 mod hosts;
 mod input;
@@ -25,10 +27,13 @@ mod mover;
 mod node;
 mod nova_files;
 mod nova_scheduler;
+mod outcome;
 mod plan;
+mod quota;
 mod rebalance;
 mod rejected;
 mod render;
+mod repeat;
 mod request;
 mod schema;
 mod show;
@@ -82,6 +87,11 @@ enum Command {
     Instance(instance::Command),
     #[command(subcommand)]
     Lease(lease::Command),
+    #[command(subcommand)]
+    Group(group::Command),
+    #[command(subcommand)]
+    Flavor(flavors::Command),
+    Quota(quota::Args),
     Status(status::Args),
     Doctor(doctor::Args),
     Show(show::Args),
@@ -133,6 +143,9 @@ fn dispatch(command: Command, registry: &Registry) -> Result<(), ExitReason> {
         Command::Delete(args) => instance::delete(&args),
         Command::Instance(command) => instance::run(command),
         Command::Lease(command) => lease::run(command),
+        Command::Group(command) => group::run(command),
+        Command::Flavor(command) => flavors::run(command),
+        Command::Quota(args) => quota::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::List(args) => list::run(args),
         Command::Status(args) => status::run(args),

@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
+use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 
-use super::render::{NORMAL, Plain, Table, counted, output};
+use super::lease::clock;
+use super::render::{NORMAL, Plain, Table, counted, output, some_of};
 use super::{ExitReason, client};
-use crate::bus::{Bus, Rejected, Review};
+use crate::bus::{self, Bus, Rejected, Review};
 use crate::model::{RequestKey, is_default};
 use crate::wire;
 
@@ -17,13 +19,16 @@ const MAX_CAUSE_CHARS: usize = 500;
 const HELP: &str = "\
 Examples:
   zonecast rejected list
+  zonecast rejected list --method run_instance --newer-than 1h
   zonecast rejected retry 3f9a1c07be42
+  zonecast rejected drop --all --cause expired --older-than 7d
   zonecast rejected drop --all
 
 Exit codes:
   0  success
   1  the broker did not answer, or has no such zone; no message is lost
-  2  bad usage or settings, or an id that is not in the queue; nothing was changed";
+  2  bad usage or settings, or an id that is not in the queue; nothing was changed
+  4  the broker did not confirm a retry or a drop, which may still have happened";
 
 /// List, retry or drop the requests that were unreadable, expired, or kept crashing workers
 #[derive(clap::Subcommand)]
@@ -31,7 +36,12 @@ Exit codes:
 pub enum Command {
     /// Show the messages, and leave them as they are
     #[command(after_help = HELP)]
-    List(client::AskArgs),
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        args: client::AskArgs,
+    },
     /// Send messages to the workers again. One whose sender has stopped waiting is sent only by its id
     #[command(after_help = HELP)]
     Retry(Choice),
@@ -43,13 +53,58 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Choice {
     /// As `list` shows them. Copies of one message share an id
-    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
+    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with_all = ["all", "Filter"])]
     ids: Vec<String>,
-    /// Every message in the queue
+    /// Every message in the queue that meets the filters
     #[arg(long)]
     all: bool,
     #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
     args: client::AskArgs,
+}
+
+/// A message must meet every filter that is given.
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only those whose cause has this text in it, in any letter case
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    cause: Option<String>,
+    /// Only those of this method, such as run_instance
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    method: Option<String>,
+    /// Only those of at least this age, such as 90s, 10m or 2d
+    #[arg(long, value_name = "LENGTH", value_parser = clock::seconds)]
+    older_than: Option<i64>,
+    /// Only those under this age
+    #[arg(long, value_name = "LENGTH", value_parser = clock::seconds)]
+    newer_than: Option<i64>,
+}
+
+impl Filter {
+    /// A message whose age is not known meets no filter by age.
+    fn admits(&self, line: &Line) -> bool {
+        let has_cause = |text: &String| {
+            line.cause.as_ref().is_some_and(|cause| cause.to_lowercase().contains(&text.to_lowercase()))
+        };
+        let has_method =
+            |name: &String| line.method.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name));
+        self.cause.as_ref().is_none_or(has_cause)
+            && self.method.as_ref().is_none_or(has_method)
+            && self
+                .older_than
+                .is_none_or(|least| line.age_seconds.is_some_and(|age| age >= least.unsigned_abs()))
+            && self
+                .newer_than
+                .is_none_or(|most| line.age_seconds.is_some_and(|age| age < most.unsigned_abs()))
+    }
+
+    fn is_given(&self) -> bool {
+        self.cause.is_some()
+            || self.method.is_some()
+            || self.older_than.is_some()
+            || self.newer_than.is_some()
+    }
 }
 
 /// All that is shown of a message. Its text is safe for a terminal, in JSON too.
@@ -59,6 +114,8 @@ struct Line {
     age_seconds: Option<u64>,
     bytes: usize,
     method: Option<String>,
+    /// The instances, hosts, lease or aggregate that it is about.
+    subject: Option<String>,
     request_id: Option<String>,
     cause: Option<String>,
     /// A hand-over between zones waits for it.
@@ -73,6 +130,7 @@ impl Line {
     fn of(message: &Rejected) -> Self {
         let (body, plain) = (message.body(), |text: &str| Plain(text).to_string());
         let summary = wire::summarize(body);
+        let subjects = wire::subjects_of(body);
         let is_awaited = wire::ZoneMessage::is_awaited(body);
         Self {
             // 48 bits tell apart all that the queue can hold.
@@ -80,6 +138,7 @@ impl Line {
             age_seconds: message.age().map(|age| age.as_secs()),
             bytes: body.len(),
             method: summary.method.as_deref().map(plain),
+            subject: (!subjects.is_empty()).then(|| plain(&some_of(&subjects))),
             request_id: summary.request_id.as_deref().map(plain),
             cause: message
                 .cause()
@@ -95,24 +154,36 @@ impl Line {
 }
 
 pub fn run(command: Command) -> Result<(), ExitReason> {
-    let (args, done) = match &command {
-        Command::List(args) => (args, "The queue has"),
-        Command::Retry(choice) => (&choice.args, "Retried"),
-        Command::Drop(choice) => (&choice.args, "Dropped"),
+    let (args, filter, done) = match &command {
+        Command::List { args, filter } if filter.is_given() => (args, filter, "The filters match"),
+        Command::List { args, filter } => (args, filter, "The queue has"),
+        Command::Retry(choice) => (&choice.args, &choice.filter, "Retried"),
+        Command::Drop(choice) => (&choice.args, &choice.filter, "Dropped"),
     };
+    let is_change = !matches!(command, Command::List { .. });
     let lines = client::with_bus(&args.broker.load()?, async |bus| {
         let mut review = client::within(args.timeout, bus.visitor()).await?.review(args.timeout);
-        let outcome = carry_out(&command, &mut review).await;
+        let outcome = carry_out(&command, filter, &mut review).await;
         let finished = review.finish().await;
         let lines = outcome?;
-        finished?;
+        finished.map_err(if is_change { unconfirmed } else { ExitReason::from })?;
         Ok(lines)
-    })?;
+    });
+    let lines = if is_change { args.or_outcome(lines) } else { lines }?;
     output(args.json, &lines, |out| print(out, &lines, done))
 }
 
+fn unconfirmed(error: bus::Error) -> ExitReason {
+    match error {
+        bus::Error::Unavailable(_) => ExitReason::Unfinished(anyhow!(
+            "{error}\nThe change may still happen. See `zonecast rejected list`."
+        )),
+        bus::Error::Misconfigured(_) | bus::Error::NotTaken(_) => error.into(),
+    }
+}
+
 /// Returns the messages that the command applied to.
-async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, ExitReason> {
+async fn carry_out(command: &Command, filter: &Filter, review: &mut Review) -> Result<Vec<Line>, ExitReason> {
     let mut messages: Vec<_> =
         review.take_all().await?.into_iter().map(|message| (Line::of(&message), message)).collect();
     if let Command::Retry(Choice { ids, all, .. }) | Command::Drop(Choice { ids, all, .. }) = command {
@@ -122,10 +193,11 @@ async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, 
         }
         messages.retain(|(line, _)| *all || ids.iter().any(|id| line.is(id)));
     }
+    messages.retain(|(line, _)| filter.admits(line));
     let mut lines = Vec::new();
     for (line, message) in messages {
         match command {
-            Command::List(_) => {}
+            Command::List { .. } => {}
             Command::Retry(Choice { all: true, .. }) if line.method.as_deref() == Some("host_down") => {
                 tracing::warn!(id = line.id, "left a host_down call alone: its host may be back in service");
                 continue;
@@ -149,8 +221,8 @@ async fn carry_out(command: &Command, review: &mut Review) -> Result<Vec<Line>, 
                 tracing::warn!(id = line.id, "left a message alone: a hand-over between zones waits for it");
                 continue;
             }
-            Command::Retry(_) => review.retry(&message).await?,
-            Command::Drop(_) => review.discard(&message).await?,
+            Command::Retry(_) => review.retry(&message).await.map_err(unconfirmed)?,
+            Command::Drop(_) => review.discard(&message).await.map_err(unconfirmed)?,
         }
         lines.push(line);
     }
@@ -162,11 +234,18 @@ fn print(out: &mut impl Write, lines: &[Line], done: &str) -> io::Result<()> {
     if lines.is_empty() {
         return Ok(());
     }
-    let mut table = Table::titled(["id", "age", "bytes", "method", "request id", "cause"]);
-    for Line { id, age_seconds, bytes, method, request_id, cause, .. } in lines {
+    let mut table = Table::titled(["id", "age", "bytes", "method", "subject", "request id", "cause"]);
+    for Line { id, age_seconds, bytes, method, subject, request_id, cause, .. } in lines {
         let (age, bytes) = (age_seconds.map(rounded), bytes.to_string());
-        let cells =
-            [Some(id), age.as_ref(), Some(&bytes), method.as_ref(), request_id.as_ref(), cause.as_ref()];
+        let cells = [
+            Some(id),
+            age.as_ref(),
+            Some(&bytes),
+            method.as_ref(),
+            subject.as_ref(),
+            request_id.as_ref(),
+            cause.as_ref(),
+        ];
         table.row(NORMAL, cells.map(|cell| cell.map_or("-", String::as_str)));
     }
     table.write(out, |column| matches!(column, 1 | 2))?;

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::client::{self, within};
 use super::render::counted;
-use super::{ClientArgs, ExitReason};
+use super::{ClientArgs, ExitReason, outcome};
 use crate::bus::Bus;
 use crate::ledger::{Anchor, Ledger};
 use crate::service::run_transfer;
@@ -34,7 +34,8 @@ Exit codes:
   0  success
   1  the broker did not answer, the zone to export does not exist, or the file could not be written
   2  bad usage or settings, a file that is damaged or of a newer format, or an import that needs --merge
-  3  the leases of the file and of the zone cannot all be kept; nothing was changed";
+  3  the leases of the file and of the zone cannot all be kept; nothing was changed
+  4  an import began and did not end, and may be partial";
 
 /// Back a zone up, restore it, or move it to another broker
 #[derive(clap::Subcommand)]
@@ -112,7 +113,9 @@ impl fmt::Display for Summary {
 pub fn run(command: Command) -> Result<(), ExitReason> {
     match command {
         Command::Export(args) => export(&args),
-        Command::Import { merge, args } => import(&args, merge),
+        Command::Import { merge, args } => {
+            outcome::print_error(import(&args, merge), args.json, serde_json::Value::Null)
+        }
     }
 }
 
@@ -178,7 +181,9 @@ fn import(args: &Args, merge: bool) -> Result<(), ExitReason> {
         check_leases(zone.ledger(), &imported)?;
         drop(zone);
         let finished = within(args.timeout, run_transfer(bus, Some(imported))).await;
-        Ok(finished.context("the import may be partial; run it again with --merge")?)
+        finished
+            .context("the import may be partial; run it again with --merge")
+            .map_err(ExitReason::Unfinished)
     })?;
     summary.print(io::stdout(), "Imported", args.json)
 }

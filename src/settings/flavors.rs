@@ -45,30 +45,45 @@ impl Default for Entry {
 }
 
 impl Settings {
-    /// Finds a flavor in any letter case. One of the settings hides a built-in one of its name.
+    /// The flavors of the settings, and then the built-in ones that none of those hides.
+    pub fn flavors(&self) -> Vec<Flavor> {
+        let own = &self.catalogue.flavors;
+        let is_hidden = |name: &str| own.keys().any(|own| own.eq_ignore_ascii_case(name));
+        let built_in = BUILT_IN.into_iter().filter(|(name, ..)| !is_hidden(name)).map(
+            |(name, memory_mb, vcpus, root_gb)| {
+                Entry { memory_mb, vcpus, root_gb, ..Entry::default() }.named(name)
+            },
+        );
+        own.iter().map(|(name, entry)| entry.named(name)).chain(built_in).collect()
+    }
+
+    /// Finds a flavor in any letter case.
     pub fn flavor(&self, typed: &str) -> Result<Flavor, String> {
-        let built_in = BUILT_IN.map(|(name, memory_mb, vcpus, root_gb)| {
-            (name, Entry { memory_mb, vcpus, root_gb, ..Entry::default() })
-        });
-        let own = self.catalogue.flavors.iter().map(|(name, entry)| (name.as_str(), entry.clone()));
-        let all: Vec<_> = own.chain(built_in).collect();
-        let Some((name, entry)) = all.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed.trim())) else {
-            let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
-            return Err(format!("there is no flavor {}; {}", quoted(typed), advice(typed, &names)));
-        };
-        Ok(Flavor {
-            name: Some((*name).into()),
-            memory_mb: entry.memory_mb.into(),
-            vcpus: entry.vcpus.into(),
-            root_gb: entry.root_gb.into(),
-            ephemeral_gb: entry.ephemeral_gb.into(),
-            swap_mb: entry.swap.into(),
-            extra_specs: entry
+        let all = self.flavors();
+        let is_it =
+            |it: &&Flavor| it.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(typed.trim()));
+        all.iter().find(is_it).cloned().ok_or_else(|| {
+            let names: Vec<_> = all.iter().filter_map(|flavor| flavor.name.as_deref()).collect();
+            format!("there is no flavor {}; {}", quoted(typed), advice(typed, &names))
+        })
+    }
+}
+
+impl Entry {
+    fn named(&self, name: &str) -> Flavor {
+        Flavor {
+            name: Some(name.into()),
+            memory_mb: self.memory_mb.into(),
+            vcpus: self.vcpus.into(),
+            root_gb: self.root_gb.into(),
+            ephemeral_gb: self.ephemeral_gb.into(),
+            swap_mb: self.swap.into(),
+            extra_specs: self
                 .extra_specs
                 .iter()
                 .map(|(key, value)| ((**key).into(), (**value).into()))
                 .collect(),
-        })
+        }
     }
 }
 

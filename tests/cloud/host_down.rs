@@ -13,7 +13,9 @@ fn it_lists_the_lost_instances_and_lets_them_be_placed_elsewhere() {
     assert_eq!(zone.ask(&boot(&["a", "b"])).result.placements[0].host, "dead");
 
     let (code, text) = down("daed", "--json");
-    assert_eq!((code, &*text), (Some(2), "error: \"daed\" has not reported; the nearest name is \"dead\"\n"));
+    let reason = r#""daed" has not reported; the nearest name is "dead""#;
+    let outcome = serde_json::json!({"outcome": "invalid", "reason": reason});
+    assert_eq!((code, text), (Some(2), format!("{outcome}\nerror: {reason}\n")));
     let (code, text) = down("dead", "--json");
     assert_eq!((code, &*text), (Some(0), "{\"host\":\"dead\",\"lost\":[\"a\",\"b\"]}\n"));
     assert_mentions(&String::from_utf8_lossy(&zone.observed().data), &["publish_service_capabilities"]);
@@ -36,8 +38,9 @@ fn a_call_that_no_worker_answered_does_not_wait_for_the_next_one() {
 
     wait_until("the call to be sent in time and go unanswered", || {
         let (code, text) = zone.operate(&["host", "down", "h1", "--force", "--timeout=1"]);
-        assert_eq!(code, Some(1), "{text}");
-        text.contains("no worker of zone")
+        // A slow broker may not even be reached in that time, and then nothing has been sent.
+        assert_eq!(code, Some(if text.contains("may still happen") { 4 } else { 1 }), "{text}");
+        code == Some(4) && text.contains("no worker of zone")
     });
     wait_until("the call to expire", || zone.unfinished_requests() == 0);
 

@@ -44,6 +44,7 @@ mod reload;
 mod retention;
 mod rule_races;
 mod samples;
+mod scripts;
 mod secrets;
 mod shared_folder;
 mod solver;

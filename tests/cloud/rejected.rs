@@ -175,3 +175,23 @@ fn retry_all_leaves_alone_what_its_sender_has_given_up() {
     assert_eq!(zone.outcome(&late).hosts(), ["h1"]);
     assert_eq!(zone.fill(), ["h1"]);
 }
+
+#[test]
+fn messages_have_subjects_and_are_chosen_by_cause_method_and_age() {
+    let (zone, _worker) = Zone::serving("");
+    let unknown = Message::request("frobnicate", json!({"host": "kvm-7"}));
+    zone.cast([&boot(&["vm-1", "vm-2"]).flavor("vcpus", "many"), &unknown]);
+    ids(&zone, 2);
+    let subjects = |filters: &str| {
+        let text = zone.says(0, &format!("rejected list --json {filters}"));
+        text.lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["subject"].take())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(subjects("--method run_instance --newer-than 1h"), ["vm-1, vm-2"]);
+    assert_eq!(subjects("--cause UNKNOWN"), ["kvm-7"]);
+    assert!(subjects("--older-than 1h").is_empty());
+    zone.says(2, "rejected drop --cause unknown");
+    assert_mentions(&zone.says(0, "rejected drop --all --cause unknown"), &["Dropped 1 message", "kvm-7"]);
+    assert_eq!(subjects("--newer-than 1h"), ["vm-1, vm-2"]);
+}

@@ -115,7 +115,7 @@ impl Review {
         let confirmation =
             self.step(&format!("publish to `{requests}`"), async { sent.await?.await }).await?;
         if !confirmation.is_ack() || confirmation.take_message().is_some() {
-            return Err(Error::Unavailable(format!("queue `{requests}` did not take a message")));
+            return Err(Error::NotTaken(format!("queue `{requests}` did not take a message")));
         }
         self.discard(message).await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::evacuation;
 use crate::api::{GetEvacuation, HOST_DOWN_TIME, HostDown, HostDownReply, PROBE_TIME, ProbeHost};
 use crate::cli::client::ZoneClient;
-use crate::cli::render::{Plain, counted, output};
+use crate::cli::render::{NORMAL, Plain, Table, counted, output};
 use crate::cli::{ExitReason, client};
 use crate::model::Name;
 
@@ -29,10 +29,10 @@ Examples:
 
 Exit codes:
   0  the host's claims have ended, and with --evacuate all is built again, or would be
-  1  a build failed; or no broker or worker answered, though one may still carry the call out
+  1  a build failed; or no broker or worker answered, and nothing was changed
   2  bad usage or settings, or no host of that name has reported
   3  the host answered, and nothing was changed; or some instances cannot be built again
-  4  some instances wait for room, or are still being built";
+  4  some instances wait for room, or are still being built; or no answer came, and the change may still happen";
 
 /// End the claims of a host that has been fenced, and list or evacuate the instances that were lost
 #[derive(clap::Args)]
@@ -58,13 +58,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), ExitReason> {
     if !args.evacuate {
-        let loss = args.ask.connect(async |client| {
+        let loss = args.ask.change(async |client| {
             args.check_silence(client).await?;
             args.declare_down(client).await
         })?;
         return output(args.ask.json, [&loss], |out| print(out, &loss));
     }
-    let reply = args.ask.connect(async |client| {
+    let reply = args.ask.change(async |client| {
         let rehearsal = client.call(&GetEvacuation { host: args.name.clone(), dry_run: true }).await?;
         evacuation::warn(&rehearsal);
         if args.dry_run {
@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> Result<(), ExitReason> {
         }
         args.check_silence(client).await?;
         args.declare_down(client).await?;
-        evacuation::follow(&args.name, args.build_timeout, client).await
+        evacuation::follow(&args.name, args.build_timeout, client).await.map_err(ExitReason::after_change)
     })?;
     evacuation::report(&args.name, &reply, args.dry_run, args.ask.json)
 }
@@ -99,12 +99,24 @@ impl Args {
 fn print(out: &mut impl Write, loss: &HostDownReply) -> io::Result<()> {
     let lost = counted(loss.lost.len(), "instance");
     writeln!(out, "{} is closed until it reports again. It lost {lost}.", Plain(&loss.host))?;
-    loss.lost.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))?;
+    print_instances(out, &loss.lost, loss)?;
     if !loss.undecided.is_empty() {
         writeln!(
             out,
             "These were moving, and the other host has yet to answer. `zonecast show ID` will tell if they are lost."
         )?;
     }
-    loss.undecided.iter().try_for_each(|instance| writeln!(out, "  {}", Plain(instance)))
+    print_instances(out, &loss.undecided, loss)
+}
+
+fn print_instances(out: &mut impl Write, ids: &[Name], loss: &HostDownReply) -> io::Result<()> {
+    let mut table = Table::default();
+    for id in ids {
+        match loss.details.get(id) {
+            Some(it) => table
+                .row(NORMAL, [&**id, it.name.as_deref().unwrap_or("-"), it.flavor.as_deref().unwrap_or("-")]),
+            None => table.row(NORMAL, [id]),
+        }
+    }
+    table.write(out, |_| false)
 }

@@ -32,7 +32,7 @@ Exit codes:
   1  a move failed, or no broker or worker answered
   2  bad usage or settings, or there is no such host or aggregate
   3  the scheduler refused to move some instances
-  4  time ran out for some, which may still move";
+  4  time ran out for some, which may still move; or no answer came, and the hosts may still be disabled";
 
 /// Disable hosts, and live-migrate their instances to others
 #[derive(clap::Args)]
@@ -70,11 +70,13 @@ struct Log<'a> {
 pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
     // An empty filter would match every host.
     if args.name.iter().chain(&args.aggregate).any(|name| name.is_empty()) {
-        return Err(ExitReason::BadInput(anyhow!("the name of the host or the aggregate is empty")));
+        return args.ask.or_outcome(Err(ExitReason::BadInput(anyhow!(
+            "the name of the host or the aggregate is empty"
+        ))));
     }
     let mut log =
         Log { args, hosts: Vec::new(), moved: 0, left: BTreeMap::new(), worst: MoveProblem::default() };
-    args.ask.connect(async |client| {
+    args.ask.change(async |client| {
         let hosts = args.hosts(client).await?;
         if args.dry_run {
             let mut planner = disabled_copy(client, registry, &hosts).await?;

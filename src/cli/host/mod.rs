@@ -32,8 +32,9 @@ Examples:
 
 Exit codes:
   0  success
-  1  no broker or worker answered; a worker that had taken the call may still carry it out
-  2  bad usage or settings, or a host has not reported; nothing was changed";
+  1  the broker did not take the call; nothing was changed
+  2  bad usage or settings, or a host has not reported; nothing was changed
+  4  no answer came, and the change may still happen";
 
 const FORGET_HELP: &str = "\
 The host must hold no instance, and must be silent or down. If it reports again, it is a new host: enabled,
@@ -44,9 +45,10 @@ Examples:
 
 Exit codes:
   0  success
-  1  no broker or worker answered; a worker that had taken the call may still carry it out
+  1  the broker did not take the call; nothing was changed
   2  bad usage or settings, or a host has not reported; nothing was changed
-  3  a host holds instances or is still reporting; nothing was changed";
+  3  a host holds instances or is still reporting; nothing was changed
+  4  no answer came, and the change may still happen";
 
 /// Show a host, or take hosts out of service and back
 #[derive(clap::Subcommand)]
@@ -96,14 +98,14 @@ pub fn run(command: Command, registry: &Registry) -> Result<(), ExitReason> {
 
 impl Named {
     fn switch(&self, call: &impl Call<Reply = Vec<HostRow>>) -> Result<(), ExitReason> {
-        let rows = self.ask.call(call)?;
+        let rows = self.ask.change(async |client| client.call(call).await)?;
         output(self.ask.json, &rows, |out| {
             rows.iter().try_for_each(|row| writeln!(out, "{} {}", Plain(&row.host), describe(row)))
         })
     }
 
     fn forget(&self) -> Result<(), ExitReason> {
-        self.ask.call(&ForgetHosts { hosts: self.hosts.clone() })?;
+        self.ask.change(async |client| client.call(&ForgetHosts { hosts: self.hosts.clone() }).await)?;
         output(self.ask.json, self.hosts.iter().map(|host| json!({"host": host, "forgotten": true})), |out| {
             self.hosts.iter().try_for_each(|host| writeln!(out, "{} is forgotten.", Plain(host)))
         })

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use crate::api::ShowHost;
 use crate::cli::render::amounts::{amount, percent, style_of};
-use crate::cli::render::{HEADING, NORMAL, Plain, Table, hardware, output};
+use crate::cli::render::{HEADING, NORMAL, Plain, Table, hardware, output, state_and_task};
 use crate::cli::{ExitReason, client, hosts};
 use crate::ledger::ClaimState;
 use crate::model::{Name, Platform, Resource};
+use crate::plan::guest_state::{SCHEDULED, UNKNOWN};
 use crate::plan::roster::{GuestRow, HostDetail, Meter};
 
 const HELP: &str = "\
@@ -77,6 +78,7 @@ fn facts(host: &HostDetail) -> Table {
         ("shared storage", host.shared_storage.as_deref().map(String::from)),
         ("last report", row.report_age_s.map(|seconds| format!("{seconds} s ago"))),
         ("traits", Some(Vec::from_iter(platform.traits.iter().cloned()).join(", "))),
+        ("availability zone", Some(row.availability_zone.to_string())),
         ("aggregates", Some(row.aggregates.join(", "))),
         ("metadata", Some(metadata.collect::<Vec<_>>().join("  "))),
         (
@@ -118,14 +120,15 @@ fn cells(guest: &GuestRow) -> [Option<Name>; 10] {
     let size = guest.size.as_ref().filter(|size| size.memory_mb > 0);
     let part = |resource| size.map(|size| amount(&resource, size.amount(&resource)).into());
     let state = match guest.claim_state {
-        ClaimState::Scheduled => Some("scheduled".into()),
-        ClaimState::Arriving => Some("arriving".into()),
-        ClaimState::Building | ClaimState::Confirmed | ClaimState::Adopted => guest.state.clone(),
+        _ if guest.state.as_deref() == Some(UNKNOWN) => Some(UNKNOWN),
+        ClaimState::Scheduled => Some(SCHEDULED),
+        ClaimState::Arriving => Some("arriving"),
+        ClaimState::Building | ClaimState::Confirmed | ClaimState::Adopted => guest.state.as_deref(),
     };
     [
         Some(guest.id.clone()),
         guest.name.clone(),
-        state,
+        state_and_task(state, guest.task),
         guest.project_id.clone(),
         guest.flavor.clone(),
         part(Resource::Ram),

@@ -54,9 +54,11 @@ enum Outcome {
 }
 
 pub fn run(args: &Args) -> Result<(), ExitReason> {
-    let rows = args.ask.connect(async |client| {
-        let leftovers =
-            client.call(&ClearLeftovers { host: args.host.clone(), dry_run: args.dry_run }).await?;
+    let rows = args.ask.change(async |client| {
+        let call = ClearLeftovers { host: args.host.clone(), dry_run: args.dry_run };
+        client::check(&call)?;
+        let exit_reason = if args.dry_run { client::exit_reason } else { client::exit_reason_of_change };
+        let leftovers = client.try_call(&call).await.map_err(exit_reason)?;
         let row = |leftover: Leftover| match leftover.fate.allows_clearing() {
             false => Row { leftover, outcome: Outcome::Kept },
             true if args.dry_run => Row { leftover, outcome: Outcome::WouldClear },
@@ -64,7 +66,7 @@ pub fn run(args: &Args) -> Result<(), ExitReason> {
         };
         let mut rows: Vec<_> = leftovers.into_iter().map(row).collect();
         if let Some(limit) = args.wait.limit() {
-            follow(client, &args.host, &mut rows, limit).await?;
+            follow(client, &args.host, &mut rows, limit).await.map_err(ExitReason::after_change)?;
         }
         Ok(rows)
     })?;

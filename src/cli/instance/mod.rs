@@ -3,6 +3,7 @@
 mod leftovers;
 mod row;
 mod selector;
+mod wait;
 mod waiter;
 
 use anyhow::Context;
@@ -16,14 +17,14 @@ use crate::api::{
 use crate::model::{Flavor, Name, Resources};
 use crate::settings::Settings;
 use crate::wire::Exception;
-use row::Progress;
-pub use row::{Row, report_rows};
-use selector::Selector;
+pub use row::{Progress, Row, report_rows};
+use selector::{Finding, Selector};
 pub use selector::{find_server, ids_of};
-pub use waiter::{Goal, WaitArgs, Waiter};
+pub use waiter::{Goal, LONGEST_PAUSE, WaitArgs, Waiter};
 
 pub const DELETE_HELP: &str = "\
-It waits until the hosts have destroyed the guests, and their room is free.
+It waits until the hosts have destroyed the guests, and their room is free. An instance that was lost with its
+host can be deleted too, and is then never evacuated.
 
 Examples:
   zonecast delete web
@@ -39,7 +40,8 @@ Examples:
   zonecast instance start batch --all
   zonecast instance resize db --flavor m1.large
   zonecast instance resize db --vcpus 8
-  zonecast instance migrate db --to kvm-07";
+  zonecast instance migrate db --to kvm-07
+  zonecast instance wait web --all";
 
 fn examples(command: &str) -> String {
     format!(
@@ -47,7 +49,7 @@ fn examples(command: &str) -> String {
     )
 }
 
-/// Stop, start, resize or move instances
+/// Stop, start, resize, move or wait for instances
 #[derive(clap::Subcommand)]
 #[command(after_help = HELP)]
 pub enum Command {
@@ -100,6 +102,8 @@ pub enum Command {
     /// Call off instances' moves or resizes, and wait until their spare room is free
     #[command(after_help = examples("cancel-move"))]
     CancelMove(Args),
+    /// Wait until instances are in a state, and nothing is under way
+    Wait(wait::Args),
     /// Remove what a host that was down has kept of the instances that it lost
     ClearLeftovers(leftovers::Args),
 }
@@ -128,8 +132,8 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
         Command::Suspend(args) => args.command(InstanceAction::Suspend, Goal::State("suspended")),
         Command::Resume(args) => args.command(InstanceAction::Resume, Goal::State("active")),
         Command::Resize { flavor, ignore_spec, args } => {
-            let settings = args.ask.broker.load()?;
-            let named = flavor.named(&settings)?;
+            let settings = args.settings()?;
+            let named = args.ask.or_outcome(flavor.named(&settings))?;
             args.call_each(&settings, Goal::Moved, |server, row| {
                 let unknown = || format!("the size of {:?} is unknown; give --flavor", server.id);
                 let base =
@@ -160,14 +164,13 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
                 })
             })
         }
+        Command::Wait(args) => wait::run(&args),
         Command::ClearLeftovers(args) => leftovers::run(&args),
-        Command::CancelMove(args) => {
-            args.call_each(&args.ask.broker.load()?, Goal::MoveCancelled, |server, _| {
-                Ok(CancelMove { instance_uuid: server.id.clone() })
-            })
-        }
+        Command::CancelMove(args) => args.call_each(&args.settings()?, Goal::MoveCancelled, |server, _| {
+            Ok(CancelMove { instance_uuid: server.id.clone() })
+        }),
         Command::Migrate { to, shared_storage, ignore_spec, args } => {
-            args.call_each(&args.ask.broker.load()?, Goal::Moved, |server, _| {
+            args.call_each(&args.settings()?, Goal::Moved, |server, _| {
                 Ok(LiveMigration {
                     instance: server.into(),
                     dest: to.clone(),
@@ -221,8 +224,12 @@ impl Receipt for CommandReply {
 }
 
 impl Args {
+    fn settings(&self) -> Result<Settings, ExitReason> {
+        self.ask.or_outcome(self.ask.broker.load())
+    }
+
     fn command(&self, action: InstanceAction, goal: Goal) -> Result<(), ExitReason> {
-        self.call_each(&self.ask.broker.load()?, goal, |server, _| {
+        self.call_each(&self.settings()?, goal, |server, _| {
             Ok(InstanceCommand { action, instance_uuid: server.id.clone() })
         })
     }
@@ -234,12 +241,13 @@ impl Args {
         goal: Goal,
         call_for: impl Fn(&Server, &mut Row) -> anyhow::Result<C>,
     ) -> Result<(), ExitReason> {
-        let (rows, interruption) = self.ask.connect_with(settings, async |client| {
-            let servers = self.selector.find(client).await?;
+        let finding = if goal == Goal::Gone { Finding::OrLost } else { Finding::Live };
+        let called = self.ask.connect_with(settings, async |client| {
+            let servers = self.selector.find(finding, client).await?;
             let mut rows: Vec<_> = servers.iter().map(Row::of).collect();
             let calls = servers.iter().zip(&mut rows).map(|(server, row)| call_for(server, row));
             let calls = calls.collect::<Result<Vec<_>, _>>().map_err(ExitReason::BadInput)?;
-            let waiter = Waiter::begin(client, &self.wait).await?;
+            let waiter = Waiter::begin(client, self.wait.limit()).await?;
             let mut companions: Vec<Row> = Vec::new();
             for (at, (call, row)) in calls.iter().zip(&mut rows).enumerate() {
                 row.partial_spec = goal == Goal::Moved && servers[at].partial_spec;
@@ -267,7 +275,8 @@ impl Args {
             rows.append(&mut companions);
             let interruption = waiter.until(goal, &mut rows).await;
             Ok((rows, interruption))
-        })?;
+        });
+        let (rows, interruption) = self.ask.or_outcome(called)?;
         report_rows(&rows, interruption, self.ask.json)
     }
 }

@@ -10,10 +10,8 @@ use crate::api::Server;
 use crate::cli::ExitReason;
 use crate::cli::mover::PARTIAL_SPEC_NOTE;
 use crate::cli::render::{BAD, NORMAL, Table, counted, output};
-use crate::model::{Name, Resources};
-
-/// The state of an instance that no report has listed, as `list` shows it.
-const SCHEDULED: &str = "scheduled";
+use crate::model::{Failure, Name, Resources};
+use crate::plan::guest_state::{SCHEDULED, Task, UNKNOWN};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +21,10 @@ pub enum Progress {
     /// The call may or may not have been carried out.
     Unanswered,
     Refused,
+    /// Its boot was placed without it, as `--min-count` allows.
+    LeftOut,
+    /// It is yet to reach the state that is waited for.
+    Pending,
     /// It is in the queue, and has no host.
     Waiting,
     /// The cast is in the host's queue.
@@ -35,6 +37,7 @@ pub enum Progress {
 pub struct Row {
     pub(super) id: Name,
     name: Option<Name>,
+    reservation_id: Option<Name>,
     pub(super) host: Name,
     pub(super) state: Option<Name>,
     fixed_ips: Vec<IpAddr>,
@@ -65,19 +68,42 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn scheduled(id: Name, name: Option<Name>, host: Name) -> Self {
-        Self { id, name, host, state: Some(SCHEDULED.into()), progress: Progress::Sent, ..Self::default() }
+    pub fn new(id: Name, name: Option<Name>, reservation_id: Option<Name>) -> Self {
+        Self { id, name, reservation_id, ..Self::default() }
     }
 
-    pub fn waiting(id: Name, name: Option<Name>, reason: Option<String>) -> Self {
-        Self {
-            id,
-            name,
-            state: Some("waiting".into()),
-            progress: Progress::Waiting,
-            reason,
-            ..Self::default()
+    pub fn scheduled(self, host: Name) -> Self {
+        Self { host, state: Some(SCHEDULED.into()), progress: Progress::Sent, ..self }
+    }
+
+    pub fn waiting(self, reason: &str) -> Self {
+        Self { state: Some(Server::WAITING.into()), ..self.ended(Progress::Waiting, reason) }
+    }
+
+    pub fn ended(mut self, progress: Progress, reason: &str) -> Self {
+        self.end(progress, reason);
+        self
+    }
+
+    /// Takes up an instance that an earlier boot has asked for.
+    pub fn found(mut self, server: &Server) -> Self {
+        self.progress = Progress::Waiting;
+        self.update(server);
+        match &server.failure {
+            // A build that has vanished may yet be sent back by its host.
+            Some(failure) if *failure != Failure::vanished() => {
+                self.end(Progress::Failed, failure.to_string())
+            }
+            _ if server.task == Some(Task::Deleting) => {
+                self.end(Progress::Refused, "it is being deleted; boot it again once it is gone")
+            }
+            _ => {}
         }
+        self
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.progress == Progress::Waiting
     }
 
     pub(super) fn of(server: &Server) -> Self {
@@ -95,17 +121,20 @@ impl Row {
             origin,
             earlier_move: position.checked_sub(1),
             state: None,
-            ..Self::scheduled(id.clone(), None, self.host.clone())
+            ..Self::new(id.clone(), None, None).scheduled(self.host.clone())
         }
     }
 
     pub(super) fn update(&mut self, server: &Server) {
         self.name = server.name.clone().or(self.name.take());
+        self.reservation_id = server.reservation_id.clone().or(self.reservation_id.take());
         if self.progress == Progress::Waiting {
             self.reason = server.waiting.as_ref().map(|it| it.lacks.to_string());
             self.progress = if server.waiting.is_some() { Progress::Waiting } else { Progress::Sent };
         }
-        self.state = if server.confirmed || server.failure.is_some() || server.waiting.is_some() {
+        let is_unknown = server.state.as_deref() == Some(UNKNOWN);
+        self.state = if server.confirmed || is_unknown || server.failure.is_some() || server.waiting.is_some()
+        {
             server.state.clone()
         } else {
             Some(SCHEDULED.into())
@@ -127,6 +156,8 @@ impl Row {
             Progress::NotSent => Some("not sent".into()),
             Progress::Unanswered => Some("no answer".into()),
             Progress::Sent => Some("sent to its host".into()),
+            Progress::Pending => Some("not yet".into()),
+            Progress::LeftOut => Some(format!("left out: {reason}")),
             Progress::Waiting => Some(format!("queued: {reason}")),
             Progress::Refused => Some(format!("refused: {reason}")),
             Progress::Failed => Some(format!("failed: {reason}")),
@@ -163,5 +194,7 @@ fn print(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
     let style =
         |row: &Row| if row.reason.is_some() && row.progress != Progress::Waiting { BAD } else { NORMAL };
     let titles = ["instance", "name", "host", "state", "addresses", "outcome"];
-    Table::sparse(titles, rows.iter().map(|row| (style(row), row.cells())).collect()).write(out, |_| false)
+    // A warning has told people how many were left out, and there may be thousands.
+    let shown = rows.iter().filter(|row| row.progress != Progress::LeftOut);
+    Table::sparse(titles, shown.map(|row| (style(row), row.cells())).collect()).write(out, |_| false)
 }

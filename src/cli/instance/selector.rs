@@ -9,6 +9,7 @@ use crate::api::{Get, GetAll, Server};
 use crate::cli::ExitReason;
 use crate::cli::client::ZoneClient;
 use crate::cli::render::Plain;
+use crate::cli::render::amounts::natural_order;
 use crate::model::{ErrorClass, Name};
 use crate::wire::Exception;
 
@@ -27,22 +28,45 @@ pub struct Selector {
     project: Option<String>,
 }
 
+/// Which instances a command has a use for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Finding {
+    /// Those that hold room, or wait for it.
+    Live,
+    /// Also those that were lost with their hosts.
+    OrLost,
+    /// Also those that were lost or have failed, unless a later boot has their name.
+    OrFailed,
+    /// As [`Self::OrLost`], but a word may stand for none.
+    Optional,
+}
+
+impl Finding {
+    fn admits(self, server: &Server) -> bool {
+        server.failure.is_none() || self == Self::OrFailed || (self != Self::Live && server.is_lost())
+    }
+}
+
 impl Selector {
+    pub fn words(&self) -> &[String] {
+        &self.instances
+    }
+
     /// Fails unless every word is understood, so that a slip changes nothing. An id goes before a name.
-    pub async fn find(&self, client: ZoneClient<'_>) -> Result<Vec<Server>, ExitReason> {
-        let (mut servers, mut names) = (Vec::new(), BTreeSet::new());
+    pub async fn find(&self, finding: Finding, client: ZoneClient<'_>) -> Result<Vec<Server>, ExitReason> {
+        let mut servers = Vec::new();
         let is_in_project = |server: &Server| {
             self.project.is_none() || self.project.as_deref() == server.project_id.as_deref()
         };
         for word in &self.instances {
-            match get(client, word).await?.filter(is_in_project) {
-                Some(server) => servers.push(server),
-                None => _ = names.insert(word.as_str()),
+            if let Some(server) = get(word, finding, client).await?.filter(is_in_project) {
+                servers.push(server);
+                continue;
             }
-        }
-        if !names.is_empty() {
-            let named = self.named(client, &names).await?;
-            names.iter().try_for_each(|name| self.check(name, &named)).map_err(ExitReason::BadInput)?;
+            let named = named(word, self.project.as_deref(), finding, client).await?;
+            if finding != Finding::Optional || !named.is_empty() {
+                self.check(word, &named).map_err(ExitReason::BadInput)?;
+            }
             servers.extend(named);
         }
         let mut seen = BTreeSet::new();
@@ -50,37 +74,15 @@ impl Selector {
         Ok(servers)
     }
 
-    async fn named(&self, client: ZoneClient<'_>, names: &BTreeSet<&str>) -> anyhow::Result<Vec<Server>> {
-        let mut named = Vec::new();
-        let call = GetAll {
-            project_id: self.project.as_deref().map(Name::from),
-            recurse_zones: true,
-            ..GetAll::default()
-        };
-        client
-            .each_server_page(call, |page| {
-                if let Some(zone) = page.unanswered.first() {
-                    let zone = zone.zone_path.join("/");
-                    return Err(anyhow!(
-                        "cannot look up a name, since zone {zone:?} did not answer; give an id"
-                    ));
-                }
-                let is_wanted =
-                    |server: &Server| server.name.as_deref().is_some_and(|name| names.contains(name));
-                named.extend(page.servers.into_iter().filter(is_wanted));
-                Ok(())
-            })
-            .await?;
-        Ok(named)
-    }
-
-    fn check(&self, name: &str, named: &[Server]) -> anyhow::Result<()> {
-        let found: Vec<_> = named.iter().filter(|server| server.name.as_deref() == Some(name)).collect();
+    fn check(&self, name: &str, found: &[Server]) -> anyhow::Result<()> {
         match found.len() {
             0 => Err(anyhow!("no instance has the id or name {name:?}; see `zonecast list`")),
             count if count == 1 || self.all => Ok(()),
             count => {
-                let line = |server: &&Server| format!("\n  {} on {}", Plain(&server.id), Plain(&server.host));
+                let line = |server: &Server| {
+                    let place = if server.is_lost() { "lost with" } else { "on" };
+                    format!("\n  {} {place} {}", Plain(&server.id), Plain(&server.host))
+                };
                 let lines: String = found.iter().take(MATCHES_SHOWN).map(line).collect();
                 Err(anyhow!("{count} instances are called {name:?}; give an id, --project or --all{lines}"))
             }
@@ -90,17 +92,41 @@ impl Selector {
 
 /// The instance that has this word as its id, or else all of a project's that have it as their name.
 pub async fn ids_of(word: &str, project: Option<&str>, client: ZoneClient<'_>) -> anyhow::Result<Vec<Name>> {
-    if let Some(server) = get(client, word).await? {
+    if let Some(server) = get(word, Finding::Live, client).await? {
         return Ok(vec![server.id]);
     }
-    let selector = Selector { instances: Vec::new(), all: true, project: project.map(String::from) };
-    let named = selector.named(client, &[word].into()).await?;
-    Ok(named.into_iter().map(|server| server.id).collect())
+    Ok(named(word, project, Finding::Live, client).await?.into_iter().map(|server| server.id).collect())
+}
+
+async fn named(
+    name: &str,
+    project: Option<&str>,
+    finding: Finding,
+    client: ZoneClient<'_>,
+) -> anyhow::Result<Vec<Server>> {
+    let call = GetAll {
+        name: Some(name.into()),
+        project_id: project.map(Name::from),
+        include_failed: finding != Finding::Live,
+        recurse_zones: true,
+        ..GetAll::default()
+    };
+    let mut named = client.all_servers(call, "look up a name in place of an id").await?;
+    // A zone of an earlier release ignores the filter.
+    named.retain(|server| server.is_called(name) && finding.admits(server));
+    let live = named.iter().filter(|server| server.failure.is_none());
+    let live_boots: BTreeSet<_> = live.map(|server| server.reservation_id.clone()).collect();
+    if finding == Finding::OrFailed && !live_boots.is_empty() {
+        named.retain(|server| live_boots.contains(&server.reservation_id));
+    }
+    named.sort_by_cached_key(|server| server.name.as_deref().map(natural_order));
+    Ok(named)
 }
 
 /// The instance that has this id, in this zone or below it.
-async fn get(client: ZoneClient<'_>, id: &str) -> anyhow::Result<Option<Server>> {
-    find_server(client, &Get { instance_uuid: id.into(), include_failed: false }).await
+async fn get(id: &str, finding: Finding, client: ZoneClient<'_>) -> anyhow::Result<Option<Server>> {
+    let call = Get { instance_uuid: id.into(), include_failed: finding != Finding::Live };
+    Ok(find_server(client, &call).await?.filter(|server| finding.admits(server)))
 }
 
 pub async fn find_server(client: ZoneClient<'_>, call: &Get) -> anyhow::Result<Option<Server>> {

@@ -21,6 +21,7 @@ use crate::model::{Failure, FailureClass, Name};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+pub const DELETED: &str = "deleted";
 const RESCHEDULE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -49,6 +50,8 @@ pub enum Goal<'a> {
         reservation: &'a str,
     },
     State(&'static str),
+    /// It is in this state, and nothing is under way. No command has been sent for that.
+    Settled(&'a str),
     Moved,
     MoveCancelled,
     Gone,
@@ -62,14 +65,14 @@ pub struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    /// Call it before sending anything, so that no result is missed.
-    pub async fn begin(client: ZoneClient<'a>, args: &WaitArgs) -> anyhow::Result<Self> {
+    /// Call it before sending anything, so that no result is missed. Without a `limit` it waits for nothing.
+    pub async fn begin(client: ZoneClient<'a>, limit: Option<Duration>) -> anyhow::Result<Self> {
         let listener = client::within(client.timeout, client.bus.visitor()).await?;
-        let results = match args.no_wait {
-            true => None,
-            false => Some(client::within(client.timeout, listener.results_inbox()).await?),
+        let results = match limit {
+            None => None,
+            Some(_) => Some(client::within(client.timeout, listener.results_inbox()).await?),
         };
-        Ok(Self { client, wait: args.wait, results })
+        Ok(Self { client, wait: limit.unwrap_or_default(), results })
     }
 
     /// Allows for the time that a request spends in the queue.
@@ -143,7 +146,7 @@ impl<'a> Waiter<'a> {
 }
 
 fn is_awaited(goal: Goal, row: &Row) -> bool {
-    matches!(row.progress, Progress::Sent | Progress::Waiting)
+    matches!(row.progress, Progress::Sent | Progress::Waiting | Progress::Pending)
         && (goal != Goal::Answered || row.command.is_some())
 }
 
@@ -155,7 +158,38 @@ fn is_final(failure: &Failure, row: &mut Row) -> bool {
     failure.class == FailureClass::HostLost
 }
 
+fn update_settled(wanted: &str, server: Option<&Server>, row: &mut Row) {
+    // A build that failed has left nothing to delete.
+    let is_gone = server.is_none_or(|server| server.failure.is_some() && !server.is_lost());
+    if wanted == DELETED && is_gone {
+        (row.state, row.progress) = (Some(DELETED.into()), Progress::Done);
+        return;
+    }
+    let Some(server) = server else {
+        // It may be between two attempts.
+        if row.vanished_at.get_or_insert_with(Instant::now).elapsed() >= RESCHEDULE_WAIT {
+            row.state = None;
+            row.end(Progress::Failed, "the instance is gone");
+        }
+        return;
+    };
+    row.update(server);
+    match (&server.failure, server.state.as_deref()) {
+        _ if wanted == DELETED => {}
+        (Some(failure), _) if *failure == Failure::vanished() && !is_final(failure, row) => {}
+        (Some(failure), _) => row.end(Progress::Failed, failure.to_string()),
+        (None, Some(Server::ERROR)) => row.end(Progress::Failed, "its host reports an error"),
+        (None, state) if server.confirmed && server.task.is_none() && state.is_none_or(|it| it == wanted) => {
+            row.progress = Progress::Done;
+        }
+        (None, _) => row.vanished_at = None,
+    }
+}
+
 fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
+    if let Goal::Settled(wanted) = goal {
+        return update_settled(wanted, server, row);
+    }
     let Some(server) = server.filter(|server| goal != Goal::Gone || server.failure.is_none()) else {
         match goal {
             // Its result comes before it leaves the queue, unless the rest of its request waits on.
@@ -166,7 +200,7 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
             }
             // It may be between two attempts.
             Goal::Built { .. } => row.state = Some("unplaced".into()),
-            Goal::Gone => (row.state, row.progress) = (Some("deleted".into()), Progress::Done),
+            Goal::Gone => (row.state, row.progress) = (Some(DELETED.into()), Progress::Done),
             _ => row.end(Progress::Failed, "the instance is gone"),
         }
         return;
@@ -198,7 +232,7 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
     let move_state = server.last_move.as_ref().map(|it| it.state);
     let is_done = match (goal, server.state.as_deref()) {
         (Goal::Built { .. }, Some("error")) => return row.end(Progress::Failed, "its host reports an error"),
-        (Goal::Built { .. }, state) => server.confirmed && state != Some("building"),
+        (Goal::Built { .. }, _) => server.is_built(),
         // A host that reports no states will never say more.
         (Goal::State(wanted), state) => server.confirmed && state.is_none_or(|state| state == wanted),
         (Goal::Moved, Some("error")) if has_arrived => {
@@ -214,7 +248,7 @@ fn update_progress(goal: Goal, server: Option<&Server>, row: &mut Row) {
         }
         (Goal::MoveCancelled, _) => move_state == Some(MoveState::Failed),
         (Goal::Answered, _) => true,
-        (Goal::Gone, _) => false,
+        (Goal::Gone | Goal::Settled(_), _) => false,
     };
     if is_done {
         row.progress = Progress::Done;
@@ -276,6 +310,10 @@ mod tests {
             ("building", built, Some(("h1", true, Some("building"))), Sent),
             ("active on a second host", built, Some(("h2", true, Some("active"))), Done),
             ("listed without a state", built, Some(("h1", true, None)), Done),
+            ("on a silent host", built, Some(("h1", true, Some("unknown"))), Sent),
+            ("not yet settled", Goal::Settled("active"), Some(("h1", true, Some("building"))), Sent),
+            ("crashed unsettled", Goal::Settled("active"), Some(("h1", true, Some("error"))), Failed),
+            ("not yet deleted", Goal::Settled(DELETED), Some(("h1", true, None)), Sent),
             ("crashed", built, Some(("h1", true, Some("error"))), Failed),
             ("still running", stopped, Some(("h1", true, Some("active"))), Sent),
             ("not built yet", stopped, Some(("h1", false, None)), Sent),
@@ -291,7 +329,7 @@ mod tests {
         ];
         for (name, goal, seen, expected) in cases {
             let server = seen.map(|(host, confirmed, state)| server(host, confirmed, state));
-            let mut row = Row::scheduled("vm".into(), None, "h1".into());
+            let mut row = Row::new("vm".into(), None, None).scheduled("h1".into());
             row.origin = Some(("h1".into(), Some("active".into())));
             update_progress(goal, server.as_ref(), &mut row);
             assert_eq!(row.progress, expected, "{name}");
@@ -305,7 +343,7 @@ mod tests {
         for goal in [Goal::Answered, Goal::State("active")] {
             for (position, failure, expected) in cases.clone() {
                 let actions = vec![ActionResult { action: "start".into(), position, failure }];
-                let mut row = Row::scheduled("vm".into(), None, "h1".into());
+                let mut row = Row::new("vm".into(), None, None).scheduled("h1".into());
                 row.command = Some(7);
                 update_progress(
                     goal,
@@ -322,7 +360,7 @@ mod tests {
         let size = |memory_mb| crate::model::Resources { memory_mb, ..Default::default() };
         for (memory_mb, expected) in [(512, Failed), (1024, Done)] {
             let arrived = Server { size: Some(size(memory_mb)), ..server("h2", true, Some("active")) };
-            let mut row = Row::scheduled("vm".into(), None, "h1".into());
+            let mut row = Row::new("vm".into(), None, None).scheduled("h1".into());
             (row.origin, row.old_size) = (Some(("h1".into(), None)), Some(size(512)));
             update_progress(Goal::Moved, Some(&arrived), &mut row);
             assert_eq!(row.progress, expected);

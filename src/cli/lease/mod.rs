@@ -1,27 +1,26 @@
 //! `zonecast lease`: books instances for a time, and shows, changes and ends those bookings.
 
 pub(super) mod clock;
+mod create;
 mod print;
 mod time_args;
-
-use std::io::{self, Write};
 
 use anyhow::anyhow;
 use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::Serialize;
 use serde_json::json;
 
 use super::client::ZoneClient;
-use super::launch::{self, LaunchArgs};
 use super::render::output;
-use super::{ExitReason, client, flavor};
-use crate::api::{Call, CancelLease, CreateLease, GetLease, LeaseView, ListLeases};
-use crate::bus;
+use super::{ExitReason, client, flavor, outcome};
+use crate::api::{Call, CancelLease, GetLease, LeaseView, ListLeases};
 use crate::wire::Exception;
 use crate::wire::lease::Moment;
 use clock::Clock;
-use time_args::{ChangeArgs, TimeArgs};
+use create::Create;
+use time_args::ChangeArgs;
 
 const HELP: &str = "\
 A TIME is `2027-03-01 09:00`, `tomorrow 09:00`, `17:30`, `+2h`, `now` or RFC 3339, and may end in a zone such as
@@ -36,6 +35,7 @@ Examples:
   zonecast lease create exam --flavor m1.large --count 30 --start '2027-03-01 09:00' --duration 3h
   zonecast lease create render --flavor m1.xlarge --duration 90m --deadline 'tomorrow 08:00'
   zonecast lease create batch --memory 4G --count 8 --duration 2d
+  zonecast lease create ci --flavor m1.small --start now --duration 1h --id build-4411 --wait --json
   zonecast lease list --all --tz UTC
   zonecast lease show exam
   zonecast lease update exam --extend 30m
@@ -44,10 +44,10 @@ Examples:
 
 Exit codes:
   0  success
-  1  no broker or worker answered a question
+  1  no broker answered, or no worker answered a question; or with --wait, the lease failed or was cancelled
   2  bad usage or settings, or an unknown lease; nothing was changed
   3  the lease or the change was refused; nothing was changed
-  4  no answer came to a change, and a worker may still make it";
+  4  no answer came to a change, and a worker may still make it; or --wait ran out";
 
 /// Book instances for a time: reservations, deadlines and a queue
 #[derive(clap::Subcommand)]
@@ -74,18 +74,6 @@ pub enum Command {
     /// Give up a lease. If it runs, its instances are destroyed, with their disks
     #[command(after_help = HELP, visible_alias = "end")]
     Cancel(Named),
-}
-
-#[derive(clap::Args)]
-pub struct Create {
-    /// What to call it and its instances. It also gets an id
-    name: Option<String>,
-    #[command(flatten)]
-    times: TimeArgs,
-    #[command(flatten)]
-    common: CommonArgs,
-    #[command(flatten)]
-    launch: LaunchArgs,
 }
 
 #[derive(clap::Args)]
@@ -130,7 +118,7 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
             common.show(&common.ask.call(&GetLease { lease_id: lease.into() })?)
         }
         Command::Update { named: Named { lease, common }, change } => {
-            common.change(&change.to(&lease, &common.clock())?)
+            common.change(&common.ask.or_outcome(change.to(&lease, &common.clock()))?)
         }
         Command::Cancel(Named { lease, common }) => common.change(&CancelLease { lease_id: lease.into() }),
     }
@@ -139,21 +127,6 @@ pub fn run(command: Command) -> Result<(), ExitReason> {
 /// A worker's words, with their times in this machine's zone.
 pub fn in_local_time(text: &str) -> String {
     print::reason(text, &Clock::new(Timestamp::now(), TimeZone::system()))
-}
-
-impl Create {
-    fn run(&self) -> Result<(), ExitReason> {
-        let (common, name) = (&self.common, self.name.as_deref());
-        let settings = common.ask.broker.load()?;
-        let mut call = CreateLease {
-            request: self.launch.call(&settings, name, &launch::new_reservation())?,
-            lease: self.times.lease_args(name, &common.clock())?,
-        };
-        common.ask.connect_with(&settings, async |client| {
-            self.launch.resolve_hints(&mut call.request, client).await?;
-            common.change_with(client, &call).await
-        })
-    }
 }
 
 impl List {
@@ -179,49 +152,52 @@ impl CommonArgs {
         output(self.ask.json, [lease], |out| print::lease(out, lease, &self.clock()))
     }
 
+    /// Makes a call that changes a lease, and shows the lease.
     fn change(&self, call: &impl Call<Reply = LeaseView>) -> Result<(), ExitReason> {
-        self.ask.connect(async |client| self.change_with(client, call).await)
+        let mut could_start_at = None;
+        let reply = self.ask.connect(async |client| self.send(call, &mut could_start_at, client).await);
+        let lease = outcome::print_error(reply, self.ask.json, json!({"could_start_at": could_start_at}))?;
+        self.show_change(&lease, "done")
     }
 
-    /// Makes a call that changes a lease, and shows the lease.
-    async fn change_with(
+    fn show_change(&self, lease: &LeaseView, outcome: &str) -> Result<(), ExitReason> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            lease: &'a LeaseView,
+            outcome: &'a str,
+        }
+        output(self.ask.json, [Line { lease, outcome }], |out| print::lease(out, lease, &self.clock()))
+    }
+
+    /// Makes a call that changes a lease. If that is refused, `could_start_at` gets the start that is offered.
+    async fn send(
         &self,
-        client: ZoneClient<'_>,
         call: &impl Call<Reply = LeaseView>,
-    ) -> Result<(), ExitReason> {
-        let mut instead = None;
+        could_start_at: &mut Option<Moment>,
+        client: ZoneClient<'_>,
+    ) -> Result<LeaseView, ExitReason> {
         let note_offer = |error: anyhow::Error| {
-            instead = error.downcast_ref().and_then(Exception::could_start_at);
-            client::exit_reason(error)
+            *could_start_at = error.downcast_ref().and_then(Exception::could_start_at);
+            client::exit_reason_of_change(error)
         };
         let reply = match client::check(call) {
             Ok(()) => client.try_call(call).await.map_err(note_offer),
             Err(slip) => Err(slip),
         };
-        match reply {
-            Ok(lease) => self.show(&lease),
-            Err(ExitReason::RefusedFor(reason)) if self.ask.json => {
-                let refusal = json!({"outcome": "refused", "reason": reason, "could_start_at": instead});
-                writeln!(io::stdout(), "{refusal}").map_err(ExitReason::Output)?;
-                Err(ExitReason::Refused)
-            }
-            Err(ExitReason::RefusedFor(reason)) => {
-                Err(ExitReason::RefusedFor(print::reason(&reason, &self.clock())))
+        reply.map_err(|exit_reason| match exit_reason {
+            ExitReason::RefusedFor(reason) if !self.ask.json => {
+                ExitReason::RefusedFor(print::reason(&reason, &self.clock()))
             }
             // A worker's reason starts with the path of the field, whose `args` means nothing to a user.
-            Err(ExitReason::BadInput(error)) => Err(ExitReason::BadInput(anyhow!(print::reason(
+            ExitReason::BadInput(error) => ExitReason::BadInput(anyhow!(print::reason(
                 error.to_string().trim_start_matches("args."),
                 &self.clock()
-            )))),
-            Err(ExitReason::Failed(error))
-                if !matches!(error.downcast_ref(), Some(bus::Error::Misconfigured(_))) =>
-            {
-                Err(ExitReason::Unfinished(anyhow!(
-                    "{error:#}\nA worker that has taken the call may still carry it out. \
-                     Before you try again, see `zonecast lease list`."
-                )))
+            ))),
+            ExitReason::Unfinished(error) => {
+                ExitReason::Unfinished(anyhow!("{error:#} See `zonecast lease list`."))
             }
-            Err(other) => Err(other),
-        }
+            other => other,
+        })
     }
 }

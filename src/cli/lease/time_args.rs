@@ -12,7 +12,7 @@ use crate::wire::lease::{Moment, Start};
 /// The id of the group of the flags that give a length, of which one is enough.
 pub const LENGTH: &str = "length";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, serde::Serialize)]
 #[command(group = clap::ArgGroup::new(LENGTH).required(true).args(["duration", "end"]))]
 pub struct TimeArgs {
     /// When it is to start, or with --deadline the earliest that it may
@@ -73,6 +73,7 @@ pub struct ChangeArgs {
 impl TimeArgs {
     pub fn lease_args(&self, name: Option<&str>, clock: &Clock) -> Result<LeaseArgs, ExitReason> {
         let asked = LeaseArgs {
+            id: None,
             name: name.map(Name::from),
             start: start(self.start.as_deref(), clock)?,
             duration: self.duration,

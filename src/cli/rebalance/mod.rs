@@ -77,7 +77,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
-    let settings = args.ask.broker.load()?;
+    let settings = args.ask.or_outcome(args.ask.broker.load())?;
     let call =
         || request::call_for_one(&args.flavor, args.project.as_deref(), args.zone.as_deref(), &settings);
     let request = if args.empty { None } else { Some(request::to_request(&call()?)?) };
@@ -86,17 +86,18 @@ pub fn run(args: &Args, registry: &Registry) -> Result<(), ExitReason> {
 
     let mut planner = match &args.hosts {
         Some(path) => from_file(path, &settings, registry)?,
-        None => args.ask.connect_with(&settings, async |client| {
-            let (ledger, policy) = client.copy_zone(registry).await?;
-            Ok(Sandbox::rehearsal(ledger, policy))
-        })?,
+        None => {
+            let copy = args.ask.connect_with(&settings, async |client| client.copy_zone(registry).await);
+            let (ledger, policy) = args.ask.or_outcome(copy)?;
+            Sandbox::rehearsal(ledger, policy)
+        }
     };
     request.iter().try_for_each(|request| request::check(&planner, request))?;
     let deadline = Instant::now() + args.search_time;
     let budget = Timed(|| deadline.saturating_duration_since(Instant::now()));
-    let proposal = planner
-        .rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget)
-        .map_err(ExitReason::RefusedFor)?;
+    let proposal =
+        planner.rebalance(aim, args.max_moves.unwrap_or(usize::MAX), &budget).map_err(ExitReason::RefusedFor);
+    let proposal = args.ask.or_outcome(proposal)?;
 
     let out = &mut anstream::stdout();
     let printed = match args.ask.json {

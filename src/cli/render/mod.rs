@@ -14,9 +14,10 @@ use anyhow::anyhow;
 use serde::Serialize;
 
 use super::ExitReason;
-use crate::model::Resources;
+use crate::model::{Name, Resources};
 use crate::plan::Victim;
 use crate::plan::explanation::{Explanation, Loss, Miss, Ranked, Search, UnknownHost, WhyNot};
+use crate::plan::guest_state::Task;
 pub use table::{Plain, Table};
 
 pub const NORMAL: Style = Style::new();
@@ -43,6 +44,14 @@ pub fn first_of(names: impl IntoIterator<Item = impl ToString>, count: usize) ->
     match count.saturating_sub(shown.len()) {
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+/// Such as "active" or "active (moving)".
+pub fn state_and_task(state: Option<&str>, task: Option<Task>) -> Option<Name> {
+    match (state, task) {
+        (Some(state), Some(task)) => Some(format!("{state} ({task})").into()),
+        _ => state.or(task.map(Task::name)).map(Name::from),
     }
 }
 

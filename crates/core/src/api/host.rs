@@ -1,5 +1,6 @@
 //! An operator's calls about hosts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -80,6 +81,15 @@ pub struct HostDownReply {
     /// Those that were moving, and whose other host has yet to say whether it has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undecided: Vec<Name>,
+    /// By id, for those of both lists that have a name or a flavor.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<Name, NameAndFlavor>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NameAndFlavor {
+    pub name: Option<Name>,
+    pub flavor: Option<Name>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -22,6 +22,10 @@ pub struct CreateLease {
 #[schemars(rename = "Terms", transform = without_defaults, transform = given(&[]))]
 #[schemars(extend("anyOf" = [{ "required": ["duration"] }, { "required": ["end", "start"] }]))]
 pub struct LeaseArgs {
+    /// The lease's id. If the zone remembers a lease that has it, the call fails with `LeaseExists`.
+    #[serde(deserialize_with = "lenient::optional_name")]
+    #[schemars(with = "Label")]
+    pub id: Option<Name>,
     #[serde(deserialize_with = "lenient::optional_name")]
     #[schemars(with = "Label")]
     pub name: Option<Name>,

@@ -14,6 +14,8 @@ pub struct LeaseView {
     pub name: Option<Name>,
     pub project_id: Option<Name>,
     pub user_id: Option<Name>,
+    /// That of its instances.
+    pub reservation_id: Option<Name>,
     /// `best-effort`, `reservation`, `immediate` or `deadline`.
     pub kind: Name,
     /// Such as `queued`, `scheduled`, `active`, `done`, `cancelled` or `failed`.
@@ -28,6 +30,9 @@ pub struct LeaseView {
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub size: Resources,
     pub image: Option<Name>,
+    /// The server group of its instances.
+    pub group: Option<Name>,
+    pub group_policy: Option<Name>,
     pub instances: Vec<LeaseInstance>,
     pub created_at: Moment,
     /// In seconds of running.

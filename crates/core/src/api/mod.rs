@@ -11,6 +11,7 @@ mod lease;
 mod lease_view;
 mod leftovers;
 mod page;
+mod quota;
 mod request;
 mod server;
 mod server_page;
@@ -29,6 +30,7 @@ pub use self::lease::*;
 pub use self::lease_view::*;
 pub use self::leftovers::*;
 pub use self::page::*;
+pub use self::quota::*;
 pub use self::request::*;
 pub use self::server::*;
 pub use self::server_page::*;
@@ -90,6 +92,7 @@ calls! {
     "create_aggregate": CreateAggregate => Vec<AmendedAggregate>,
     "update_aggregate": UpdateAggregate => Vec<AmendedAggregate>,
     "delete_aggregate": DeleteAggregate => Vec<AggregateRow>,
+    "list_quotas": ListQuotas => Page<QuotaRow>,
 
     "create_lease": CreateLease => LeaseView,
     "update_lease": UpdateLease => LeaseView,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Call, GetAll, ListAggregates, ListHosts, ListLeases};
+use super::{Call, GetAll, ListAggregates, ListHosts, ListLeases, ListQuotas};
 use crate::model::{ApiError, ErrorClass, Name};
 
 /// A call for one page of a list. Its reply has a `next_marker` unless it is the last page.
@@ -21,7 +21,7 @@ macro_rules! paged_calls {
     )*};
 }
 
-paged_calls!(GetAll, ListAggregates, ListHosts, ListLeases);
+paged_calls!(GetAll, ListAggregates, ListHosts, ListLeases, ListQuotas);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Page<T> {

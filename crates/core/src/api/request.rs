@@ -101,6 +101,9 @@ pub struct FilterProperties {
     pub zonecast_priority: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
     pub zonecast_preemptible: bool,
+    /// The number in each instance's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zonecast_numbers: Vec<u32>,
 }
 
 /// A server group, as a message gives it.

@@ -9,6 +9,7 @@ use crate::ledger::{FailedInstance, Guest, Host, Ledger, Resize, Tick, WaitingRe
 use crate::model::{
     ActionResult, Failure, InstanceSpec, Labels, LabelsRef, Name, Resources, Status, is_default,
 };
+use crate::plan::guest_state::{GuestState, SCHEDULED, Task, UNKNOWN};
 use crate::wire::lenient;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,6 +40,25 @@ pub struct GetAll {
     pub fixed_ip: Option<Name>,
     #[serde(deserialize_with = "lenient::optional_name")]
     pub host: Option<Name>,
+    /// An instance's name, or the one that the numbered instances of a boot share.
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub name: Option<Name>,
+    /// A state, `scheduled` or a task.
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub state: Option<Name>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub flavor: Option<Name>,
+    #[serde(deserialize_with = "lenient::optional_name")]
+    pub group: Option<Name>,
+    /// Only the members of server groups.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub in_any_group: bool,
+    /// Only these, unless it is empty.
+    #[serde(deserialize_with = "lenient::names")]
+    pub instance_uuids: Vec<Name>,
+    /// Also those that have finally failed, or were lost with their hosts.
+    #[serde(deserialize_with = "lenient::flag")]
+    pub include_failed: bool,
     #[serde(deserialize_with = "lenient::legacy_flag")]
     pub recurse_zones: bool,
     #[serde(deserialize_with = "lenient::amount")]
@@ -52,6 +72,9 @@ pub struct GetAll {
 pub struct Server {
     pub id: Name,
     pub name: Option<Name>,
+    /// Its name without its number, if the instances of its boot are numbered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base_name: Option<Name>,
     /// The last of `zone_path`, or else the `zone_name` of the zone that was called.
     pub zone: Name,
     /// The children that lead to it, from the zone that was called.
@@ -64,7 +87,15 @@ pub struct Server {
     pub size: Option<Resources>,
     /// A report has listed it.
     pub confirmed: bool,
+    /// As its host last reported it, or `unknown` while that is silent or down.
     pub state: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<Task>,
+    /// The id of its server group, which is its project's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group_policy: Option<Name>,
     pub fixed_ips: Vec<IpAddr>,
     /// That of the cast which brought it to its host. It names this build in `release_instance`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -106,11 +137,17 @@ pub struct WaitView {
 }
 
 impl Server {
+    /// The states of instances that hold no room.
+    pub const WAITING: &str = "waiting";
+    pub const LOST: &str = "lost";
+    pub const ERROR: &str = "error";
+
     pub fn of(zone: &Name, host: &Host, guest: &Guest) -> Self {
         let booked = LabelsRef::of(guest.labels.as_ref());
         Self {
             id: guest.id.clone(),
             name: booked.name.map(Name::from),
+            base_name: booked.base_name.map(Name::from),
             zone: zone.clone(),
             zone_path: Vec::new(),
             host: host.name.clone(),
@@ -121,6 +158,9 @@ impl Server {
             size: guest.spec.as_ref().map(|spec| spec.size.clone()),
             confirmed: guest.is_listed(),
             state: guest.status.as_ref().and_then(Status::state).map(Name::from),
+            task: None,
+            group: guest.group().cloned(),
+            group_policy: None,
             fixed_ips: guest.status.iter().flat_map(Status::fixed_ips).collect(),
             position: guest.claim.map(|claim| claim.position),
             partial_spec: !guest.spec.as_ref().is_some_and(|spec| spec.is_whole),
@@ -143,9 +183,9 @@ impl Server {
             lacks: request.lacks.reason.clone(),
         };
         Self {
-            state: Some("waiting".into()),
+            state: Some(Self::WAITING.into()),
             waiting: Some(waiting),
-            ..Self::without_room(zone, id, request.labels.as_ref(), Some(&request.spec))
+            ..Self::without_room(zone, id, request.labels_of(id).as_ref(), Some(&request.spec))
         }
     }
 
@@ -153,10 +193,33 @@ impl Server {
     pub fn of_failed(zone: &Name, failed: &FailedInstance, is_admin: bool) -> Self {
         Self {
             host: if is_admin { failed.host.clone() } else { Name::default() },
-            state: Some(if failed.is_lost() { "lost" } else { "error" }.into()),
+            state: Some(Self::state_of_failed(failed).into()),
             failure: Some(failed.failure.seen_by(is_admin)),
             ..Self::without_room(zone, &failed.id, failed.labels.as_ref(), failed.spec.as_deref())
         }
+    }
+
+    pub fn state_of_failed(failed: &FailedInstance) -> &'static str {
+        if failed.is_lost() { Self::LOST } else { Self::ERROR }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.failure.is_some() && self.state.as_deref() == Some(Self::LOST)
+    }
+
+    /// Whether a report has listed it, and has not said that it is still being built.
+    pub fn is_built(&self) -> bool {
+        self.confirmed && !matches!(self.state.as_deref(), Some("building" | UNKNOWN))
+    }
+
+    /// Its state, or `scheduled` until a report has listed it.
+    pub fn shown_state(&self) -> Option<&str> {
+        self.state.as_deref().or((!self.confirmed).then_some(SCHEDULED))
+    }
+
+    /// Whether this is its name, or the name of its boot.
+    pub fn is_called(&self, name: &str) -> bool {
+        [&self.name, &self.base_name].into_iter().flatten().any(|own| **own == *name)
     }
 
     fn without_room(zone: &Name, id: &Name, labels: Option<&Labels>, spec: Option<&InstanceSpec>) -> Self {
@@ -164,6 +227,7 @@ impl Server {
         Self {
             id: id.clone(),
             name: booked.name.map(Name::from),
+            base_name: booked.base_name.map(Name::from),
             zone: zone.clone(),
             zone_path: Vec::new(),
             host: Name::default(),
@@ -174,6 +238,9 @@ impl Server {
             size: spec.map(|spec| spec.size.clone()),
             confirmed: false,
             state: None,
+            task: None,
+            group: spec.and_then(|spec| spec.group.clone()),
+            group_policy: None,
             fixed_ips: Vec::new(),
             position: None,
             partial_spec: false,
@@ -192,8 +259,17 @@ impl Server {
         Self { actions: actions.iter().map(|result| result.seen_by(is_admin)).collect(), ..self }
     }
 
-    /// Adds its latest move, and its part in an eviction.
+    /// Adds what the rest of the ledger knows: its state and task, its group's policy, its latest move, and its
+    /// part in an eviction.
     pub fn with_progress(mut self, ledger: &Ledger, is_admin: bool) -> Self {
+        if let Some(home) = ledger.view().home(&self.id, &[])
+            && let Some(guest) = ledger.host(home).guest(&self.id)
+        {
+            let GuestState { state, task } = GuestState::of(guest, home, ledger);
+            (self.state, self.task) = (state.map(Name::from), task);
+            let policy = guest.spec.as_ref().and_then(|spec| ledger.group_policy(&spec.group_key()?));
+            self.group_policy = policy.map(|policy| policy.to_string().into());
+        }
         for host in ledger.view().homes(&self.id) {
             self.evicted_in =
                 ledger.evictions().get(host, &self.id).and_then(|it| it.state.ticks_left(ledger.tick()));

@@ -20,6 +20,9 @@ pub struct ServerPage {
     pub next_marker: Option<Name>,
     /// The zones whose instances are missing, with those of all zones below them.
     pub unanswered: Vec<UnansweredZone>,
+    /// Says so, if an admin asks for a host that none of the zones has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown_host: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +34,7 @@ pub struct UnansweredZone {
 
 impl From<Page<Server>> for ServerPage {
     fn from(page: Page<Server>) -> Self {
-        Self { servers: page.items, next_marker: page.next_marker, unanswered: Vec::new() }
+        Self { servers: page.items, next_marker: page.next_marker, ..Self::default() }
     }
 }
 
@@ -47,6 +50,9 @@ impl ServerPage {
                 Self { unanswered, ..Self::default() }
             }
         };
+        if theirs.unknown_host.is_none() {
+            self.unknown_host = None;
+        }
         self.servers.extend(theirs.servers.into_iter().map(|server| server.below(child)));
         self.unanswered.extend(theirs.unanswered.into_iter().map(|mut zone| {
             zone.zone_path.insert(0, child.clone());
@@ -76,6 +82,9 @@ impl ServerPage {
 /// Zones answer at different moments, and a host may still list a build that it failed, so one
 /// instance can show in two zones. But zones that are also used directly may each have an instance 7.
 fn distinct(mut records: Vec<Server>, handed_to: Option<&Name>) -> Vec<Server> {
+    if records.iter().any(|record| record.failure.is_none()) {
+        records.retain(|record| record.failure.is_none());
+    }
     let is_there = |record: &Server| handed_to.is_some() && record.zone_path.first() == handed_to;
     if records.iter().any(is_there) {
         records.retain(is_there);

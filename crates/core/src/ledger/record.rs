@@ -14,8 +14,8 @@ use super::{
 use crate::model::hardware::Assignment;
 use crate::model::lease::Seconds;
 use crate::model::{
-    ActionResult, ApiError, ErrorClass, Failure, Group, InstanceSpec, Labels, Name, RefusalCause, RequestId,
-    RequestKey, SpecId, Tried, is_default,
+    ActionResult, ApiError, ErrorClass, Failure, Group, InstanceSpec, Labels, Name, Numbers, RefusalCause,
+    RequestId, RequestKey, SpecId, Tried, is_default,
 };
 
 /// A random number that a worker draws when it starts.
@@ -174,6 +174,8 @@ pub struct Decision {
     #[serde(default, skip_serializing_if = "is_default", rename = "booking")]
     pub labels: Option<Labels>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub numbers: Numbers,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Group>,
     /// It neither changes the policy of a group that has members, nor defines a group by a refusal.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -237,6 +239,10 @@ pub struct Decision {
 }
 
 impl Decision {
+    pub fn labels_of(&self, instance: &str) -> Option<Labels> {
+        self.numbers.label(instance, self.labels.as_ref())
+    }
+
     /// Whether one of its placements takes new room.
     pub(super) fn claims(&self, placement: &Placement) -> bool {
         self.intent.claims() && !placement.present

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::leases::Launch;
 use super::{Position, Refused, Tick};
-use crate::model::{Evacuation, InstanceSpec, Labels, Name, RequestId, RequestKey, Tie, is_default};
+use crate::model::{Evacuation, InstanceSpec, Labels, Name, Numbers, RequestId, RequestKey, Tie, is_default};
 
 /// The most instances that may wait in a zone. One project may have half of each limit.
 const MAX_INSTANCES: usize = 40_000;
@@ -32,6 +32,8 @@ pub struct WaitingRequest {
     pub spec: Arc<InstanceSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<Labels>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub numbers: Numbers,
     /// Its message. One instance that is to be built again has none, and its attempts are written from its spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub launch: Option<Launch>,
@@ -113,6 +115,10 @@ impl WaitStep {
 }
 
 impl WaitingRequest {
+    pub fn labels_of(&self, instance: &str) -> Option<Labels> {
+        self.numbers.label(instance, self.labels.as_ref())
+    }
+
     pub fn key(&self) -> RequestKey {
         RequestKey::of(self.unique_id.as_bytes())
     }

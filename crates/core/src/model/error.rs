@@ -49,6 +49,7 @@ pub enum ErrorClass {
     InvalidNUMANodesNumber,
     InvalidPCINUMAAffinity,
     InvalidRequest,
+    LeaseExists,
     LeaseLimitExceeded,
     LeaseNotFound,
     LeaseRefused,
@@ -79,7 +80,8 @@ pub enum ErrorClass {
 impl ErrorClass {
     /// Whether a host's report could overturn a refusal of this class.
     pub fn depends_on_hosts(self) -> bool {
-        !self.is_invalid_request() && !matches!(self, Self::InstanceExists | Self::InstanceLimitExceeded)
+        !self.is_invalid_request()
+            && !matches!(self, Self::InstanceExists | Self::InstanceLimitExceeded | Self::LeaseExists)
     }
 
     /// Whether the request itself is at fault, or its flavor or its image.

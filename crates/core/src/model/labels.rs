@@ -2,6 +2,7 @@
 //!
 //! A zone holds these for each of its guests, so each is one allocation: a line of text for each field.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
@@ -13,7 +14,7 @@ use super::Name;
 const COMMON_STATES: [&str; 8] =
     ["active", "building", "stopped", "paused", "suspended", "rescued", "resized", "error"];
 
-/// Who booted an instance, and as what. The instances of one request share a copy.
+/// Who booted an instance, and as what. The instances of one request share a copy, unless they have [`Numbers`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Labels(Name);
 
@@ -30,13 +31,15 @@ pub struct LabelsRef<'a> {
     pub user: Option<&'a str>,
     pub flavor: Option<&'a str>,
     pub name: Option<&'a str>,
+    /// The name without its number, which the instances of its boot share.
+    pub base_name: Option<&'a str>,
 }
 
 impl<'a> LabelsRef<'a> {
     pub fn of(labels: Option<&'a Labels>) -> Self {
         let mut lines = labels.map_or("", |Labels(text)| text).split('\n');
         let mut next = || lines.next().filter(|line| !line.is_empty());
-        Self { reservation: next(), user: next(), flavor: next(), name: next() }
+        Self { reservation: next(), user: next(), flavor: next(), name: next(), base_name: next() }
     }
 
     /// Fills in what is missing from `other`.
@@ -46,14 +49,54 @@ impl<'a> LabelsRef<'a> {
             user: self.user.or(other.user),
             flavor: self.flavor.or(other.flavor),
             name: self.name.or(other.name),
+            base_name: self.base_name.or(other.base_name),
         }
     }
 
     /// `None` if it says nothing.
     pub fn pack(self) -> Option<Labels> {
-        let lines = [self.reservation, self.user, self.flavor, self.name].map(Option::unwrap_or_default);
+        let lines = [self.reservation, self.user, self.flavor, self.name, self.base_name]
+            .map(Option::unwrap_or_default);
         (self != Self::default()).then(|| Labels(lines.join("\n").trim_end_matches('\n').into()))
     }
+}
+
+/// The number that each instance of a boot has after its name. It goes by id, so an instance keeps its number
+/// however the request is divided.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Numbers(BTreeMap<Name, u32>);
+
+impl Numbers {
+    pub fn get(&self, instance: &str) -> Option<u32> {
+        self.0.get(instance).copied()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Keeps the numbers of these instances alone.
+    pub fn only(&self, instances: &[Name]) -> Self {
+        instances.iter().filter_map(|id| Some((id.clone(), self.get(id)?))).collect()
+    }
+
+    /// One instance's labels, given those of its request.
+    pub fn label(&self, instance: &str, shared: Option<&Labels>) -> Option<Labels> {
+        let Some(number) = self.get(instance) else { return shared.cloned() };
+        let labels = LabelsRef::of(shared);
+        let name = labels.name.map(|name| numbered_name(name, number));
+        LabelsRef { name: name.as_deref(), base_name: labels.name, ..labels }.pack()
+    }
+}
+
+impl FromIterator<(Name, u32)> for Numbers {
+    fn from_iter<I: IntoIterator<Item = (Name, u32)>>(numbers: I) -> Self {
+        Self(numbers.into_iter().collect())
+    }
+}
+
+pub fn numbered_name(base_name: &str, number: u32) -> String {
+    format!("{base_name}-{number}")
 }
 
 /// What its host last said of an instance: its state, and then its addresses.
@@ -96,13 +139,14 @@ mod tests {
 
     #[test]
     fn a_booking_keeps_each_field_in_its_place_whichever_are_missing() {
-        for given in 0..16 {
+        for given in 0..32 {
             let field = |bit: u8, text| (given & bit != 0).then_some(text);
             let booked = LabelsRef {
                 reservation: field(1, "r"),
                 user: field(2, "u"),
                 flavor: field(4, "f"),
                 name: field(8, "n"),
+                base_name: field(16, "b"),
             };
             assert_eq!(LabelsRef::of(booked.pack().as_ref()), booked);
         }

@@ -33,7 +33,7 @@ pub use evacuation::Evacuation;
 pub use failure::{ActionResult, Failure, FailureClass, RestartCause};
 pub use features::{feature_properties, feature_specs};
 pub use group::{Group, GroupKey, GroupPolicy};
-pub use labels::{Labels, LabelsRef, Status};
+pub use labels::{Labels, LabelsRef, Numbers, Status, numbered_name};
 pub use markup::{Markup, fits_xml};
 pub use narrowing::{Confinement, Narrowing, Offered};
 pub use refusal::Refusal;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::Needs;
 use super::{
-    Access, Evacuation, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Properties, Resource,
+    Access, Evacuation, Failure, Group, InstanceSpec, Labels, Name, Narrowing, Numbers, Properties, Resource,
     Resources, is_default,
 };
 
@@ -83,6 +83,10 @@ pub struct Request {
     #[doc(hidden)]
     #[serde(rename = "booking")]
     pub labels: Option<Labels>,
+    /// The numbers in its instances' names.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub numbers: Numbers,
     /// The class that generation A names for the host-filter driver.
     #[doc(hidden)]
     pub host_filter: Option<Name>,

@@ -122,6 +122,7 @@ impl<'a> ClusterView<'a> {
                 Intent::Move => self.labels_after_move(request, plan),
                 _ => request.labels.clone(),
             },
+            numbers: request.numbers.only(&request.instances),
             group: plan.group.clone(),
             heeds_holds: plan.picks.iter().any(|pick| pick.present),
             keeps_group_policy: plan.group.is_some(),

@@ -6,6 +6,7 @@ mod context;
 mod evictions;
 mod explain;
 pub mod explanation;
+pub mod guest_state;
 mod headroom;
 mod index;
 mod joint;

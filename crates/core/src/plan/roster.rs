@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::ClusterView;
-use crate::ledger::{ClaimState, Guest, HostId, HostSnapshot};
+use super::guest_state::{GuestState, Task};
+use crate::ledger::{ClaimState, Guest, HostId, HostSnapshot, Ledger};
 use crate::model::hardware::{Assignment, Topology};
-use crate::model::{LabelsRef, Name, Platform, Properties, Resource, Resources, Status};
+use crate::model::{AVAILABILITY_ZONE, LabelsRef, Name, Platform, Properties, Resource, Resources};
 use crate::policy::Host;
 
 /// Whether a host takes work. Of several that are true, the last counts.
@@ -52,6 +53,9 @@ pub struct HostRow {
     pub vcpus: Option<Meter>,
     pub disk_gb: Option<Meter>,
     pub aggregates: Vec<Name>,
+    /// A host that is in several by mistake has them all here, between commas.
+    #[serde(default)]
+    pub availability_zone: Name,
 }
 
 /// One hypervisor, in full.
@@ -90,8 +94,10 @@ pub struct GuestRow {
     pub size: Option<Resources>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assignment: Option<Arc<Assignment>>,
-    /// As its host last reported it.
+    /// As its host last reported it, or `unknown` while that is silent or down.
     pub state: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
     #[serde(rename = "tenure")]
     pub claim_state: ClaimState,
 }
@@ -130,7 +136,8 @@ impl Meter {
 }
 
 impl GuestRow {
-    fn of(guest: &Guest) -> Self {
+    fn of(guest: &Guest, host: HostId, ledger: &Ledger) -> Self {
+        let GuestState { state, task } = GuestState::of(guest, host, ledger);
         let booked = LabelsRef::of(guest.labels.as_ref());
         Self {
             id: guest.id.clone(),
@@ -140,7 +147,8 @@ impl GuestRow {
             flavor: booked.flavor.map(Name::from),
             size: guest.spec.as_ref().map(|spec| spec.size.clone()),
             assignment: guest.assignment.clone(),
-            state: guest.status.as_ref().and_then(Status::state).map(Name::from),
+            state: state.map(Name::from),
+            task,
             claim_state: guest.claim_state().as_shown(),
         }
     }
@@ -162,13 +170,23 @@ impl ClusterView<'_> {
             vcpus: Meter::of(&host, &Resource::Vcpu),
             disk_gb: Meter::of(&host, &Resource::Disk),
             aggregates: host.aggregates().to_vec(),
+            availability_zone: match host.all_metadata().get(AVAILABILITY_ZONE) {
+                Some(zones) => zones.join(",").into(),
+                None => self.policy.settings().general.default_availability_zone.trim().into(),
+            },
         }
     }
 
     pub fn host_detail(self, id: HostId) -> HostDetail {
         let host = self.host(id);
         let meter = |name: &Name| Some((name.clone(), Meter::of(&host, &Resource::Custom(name.clone()))?));
-        let mut guests: Vec<_> = self.ledger().host(id).guests().iter().map(GuestRow::of).collect();
+        let mut guests: Vec<_> = self
+            .ledger()
+            .host(id)
+            .guests()
+            .iter()
+            .map(|guest| GuestRow::of(guest, id, self.ledger()))
+            .collect();
         guests.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         HostDetail {
             row: self.host_row(id),

@@ -8,7 +8,7 @@ use super::request::{Args, Origin, required};
 use super::scalar::check_name;
 use crate::api::{
     ClearLeftovers, CreateAggregate, DeleteAggregate, DisableHosts, EnableHosts, ForgetHosts, GetEvacuation,
-    GetPolicy, ListAggregates, ListHosts, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
+    GetPolicy, ListAggregates, ListHosts, ListQuotas, LocateInstance, ProbeHost, ShowHost, UpdateAggregate,
 };
 use crate::ledger::{AdminChange, Amendment, HostSnapshot};
 use crate::model::{Name, Properties};
@@ -17,6 +17,7 @@ use crate::model::{Name, Properties};
 pub enum FleetCall {
     Change(AdminChange),
     ListHosts(ListHosts),
+    ListQuotas(ListQuotas),
     ShowHost { host: Name },
     ProbeHost { host: Name },
     ClearLeftovers(ClearLeftovers),
@@ -55,6 +56,7 @@ pub(super) fn find(method: &str) -> Option<Reader> {
             Ok(FleetCall::ListAggregates { name, marker })
         },
         ListHosts::METHOD => |origin| origin.args().map(FleetCall::ListHosts),
+        ListQuotas::METHOD => |origin| origin.args().map(FleetCall::ListQuotas),
         ShowHost::METHOD => |origin| {
             let ShowHost { host } = origin.args()?;
             Ok(FleetCall::ShowHost { host: required(host, "host")? })

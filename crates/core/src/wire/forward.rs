@@ -7,17 +7,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::display_text::DisplayText;
 use super::envelope::{self, Version};
 use super::fields::Fields;
 use super::json::{self, Members};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Epoch, Position, Remote};
 use crate::model::hardware::Assignment;
-use crate::model::{ErrorClass, FailureClass, Name, Retry, plain_id};
+use crate::model::{ErrorClass, FailureClass, Name, Retry, numbered_name, plain_id};
 use crate::policy::Host;
 
 /// A host needs these to build, but whoever listens for results does not.
 const CREDENTIALS: [&str; 2] = ["_context_auth_token", "_context_service_catalog"];
+
+pub(super) const NUMBERS: &str = "zonecast_numbers";
+pub(super) const BASE_NAME: &str = "zonecast_base_name";
 
 /// One instance on its way to a host.
 #[derive(Debug, Clone, Copy)]
@@ -113,6 +117,8 @@ struct Additions {
     filter_properties: Fields,
     /// A rescheduled instance comes alone, and keeps its position in the original request.
     launch_index: Option<Box<RawValue>>,
+    /// The name that the instances share and the number of each, if they are numbered.
+    numbering: Option<(String, Vec<u32>)>,
 }
 
 impl Forwarder {
@@ -167,9 +173,15 @@ impl Forwarder {
                 .with_object("request_spec", &self.request_spec);
             return message.with_object("args", &args).into_body();
         };
-        let launched = |fields: &Fields| match &additions.launch_index {
-            Some(index) => fields.clone().with("launch_index", index),
-            None => fields.clone().with("launch_index", &cast.index),
+        let name = additions.numbering.as_ref().map(|(base_name, numbers)| {
+            numbers.get(cast.index).map_or_else(|| base_name.clone(), |&it| numbered_name(base_name, it))
+        });
+        let launched = |fields: &Fields| {
+            let fields = name.iter().fold(fields.clone(), |fields, name| fields.with("display_name", name));
+            match &additions.launch_index {
+                Some(index) => fields.with("launch_index", index),
+                None => fields.with("launch_index", &cast.index),
+            }
         };
         let request_spec = (self.request_spec.clone())
             .with("instance_uuids", &[cast.instance])
@@ -180,6 +192,9 @@ impl Forwarder {
         let mut filter_properties = with_retry(filter_properties, cast, cast.node.is_some());
         if !cast.parents.is_empty() {
             filter_properties = filter_properties.with("zonecast_parents", cast.parents);
+        }
+        if let Some((base_name, _)) = &additions.numbering {
+            filter_properties = filter_properties.with(BASE_NAME, base_name);
         }
         if let Some(batch) = cast.batch {
             filter_properties = filter_properties.with("zonecast_batch", batch);
@@ -241,7 +256,7 @@ impl Forwarder {
 
 impl Additions {
     fn new(spec: &Members<'_>, filter_properties: &Members<'_>) -> Self {
-        const SET_HERE: [&str; 9] = [
+        const SET_HERE: [&str; 10] = [
             "retry",
             "limits",
             "request_spec",
@@ -251,8 +266,16 @@ impl Additions {
             "zonecast_batch",
             "zonecast_parents",
             "zonecast_position",
+            NUMBERS,
         ];
-        let properties = child(spec, "instance_properties");
+        let mut properties = child(spec, "instance_properties");
+        let numbering = filter_properties.get(NUMBERS).and_then(|numbers| {
+            let name: DisplayText<'_> = json::parse(properties.get("display_name")?.get()).ok()?;
+            Some((name.get()?.into_owned(), json::parse(numbers.get()).ok()?))
+        });
+        if numbering.is_some() {
+            properties.0.retain(|(key, _)| key != "display_name");
+        }
         let project = properties.get("project_id").or(filter_properties.get("project_id"));
         let rescheduled =
             child(filter_properties, "retry").get("num_attempts").is_some_and(|n| n.get() != "0");
@@ -269,13 +292,14 @@ impl Additions {
             instance_properties: Fields::without(&properties, &["launch_index"]),
             instance,
             filter_properties: Fields::copy(filter_properties, |key| {
-                key != "project_id" && !SET_HERE.contains(&key)
+                key != "project_id" && !SET_HERE.contains(&key) && (key != BASE_NAME || numbering.is_none())
             })
             .with("project_id", &project)
             .with("os_type", &properties.get("os_type"))
             .with("instance_type", &spec.get("instance_type"))
             .with_object("config_options", &Fields::default()),
             launch_index: properties.get("launch_index").filter(|_| rescheduled).map(RawValue::to_owned),
+            numbering,
         }
     }
 }

@@ -30,6 +30,7 @@ mod report;
 mod request;
 mod scalar;
 pub mod schema;
+mod subject;
 #[cfg(test)]
 mod tests;
 pub mod waiting;
@@ -43,9 +44,10 @@ pub use host_resources::{capabilities, host_resources};
 pub use message::{
     Extent, Lookup, Message, Method, Unreadable, check_call, read_numbered_request, read_request,
 };
-pub use operator::{Exception, admin_call, read_reply, summarize, write_call};
+pub use operator::{Exception, admin_call, is_read_only, read_reply, summarize, write_call};
 pub use relay::relay;
 pub use report::{ReportReader, sender_of};
 pub use request::listing::{Listing, Scope};
 pub use request::offers::{OfferMode, offer_request, offers_call};
+pub use subject::subjects_of;
 pub use zone_message::{Hop, OrderedShare, Question, Reply, ZoneMessage, read_result};

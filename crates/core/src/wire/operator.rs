@@ -103,6 +103,7 @@ const READ_ONLY_METHODS: &[&str] = &[
     "list_aggregates",
     "list_hosts",
     "list_leases",
+    "list_quotas",
     "locate_instance",
     "ping",
     "probe_host",
@@ -117,9 +118,13 @@ const READ_ONLY_METHODS: &[&str] = &[
     "zone_tree",
 ];
 
+pub fn is_read_only(method: &str) -> bool {
+    READ_ONLY_METHODS.contains(&method)
+}
+
 impl MessageSummary {
     pub fn is_read_only(&self) -> bool {
-        self.method.as_deref().is_some_and(|method| READ_ONLY_METHODS.contains(&method))
+        self.method.as_deref().is_some_and(is_read_only)
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::fields::Fields;
-use super::forward::{child, with_members};
+use super::forward::{BASE_NAME, NUMBERS, child, with_members};
 use super::launch::LaunchArguments;
 use super::lease;
 use crate::api::RunInstance;
@@ -23,7 +23,12 @@ pub fn attempt(request: &WaitingRequest, launch: &[u8]) -> Bytes {
             .with("instance_uuids", &request.instances)
             .with("min_count", &request.min_count);
         let mut properties =
-            Fields::without(&child(&args, "filter_properties"), &["zonecast_queue", REQUEUE]);
+            Fields::without(&child(&args, "filter_properties"), &["zonecast_queue", REQUEUE, NUMBERS]);
+        // Some of its instances may have been deleted, and the rest keep their numbers.
+        let numbers: Vec<u32> = request.instances.iter().filter_map(|id| request.numbers.get(id)).collect();
+        if !numbers.is_empty() {
+            properties = properties.with(NUMBERS, &numbers);
+        }
         if request.spec.requeue_seconds > 0 {
             properties = properties.with(REQUEUE, &request.spec.requeue_seconds);
         }
@@ -57,6 +62,7 @@ pub fn rebuild(request: &WaitingRequest, arguments: &LaunchArguments) -> Bytes {
         ("zonecast_evacuation", json!(request.evacuation)),
         ("zonecast_priority", json!(Some(spec.priority).filter(|&priority| priority != 0))),
         (REQUEUE, json!(Some(spec.requeue_seconds).filter(|&seconds| seconds > 0))),
+        (BASE_NAME, json!(labels.base_name)),
         (lease::MARK, json!(spec.lease_id)),
     ];
     for (key, value) in marks.into_iter().filter(|(_, value)| !value.is_null()) {

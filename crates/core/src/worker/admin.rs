@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::context::Context;
 use super::job::{Job, Next};
-use super::queries::{evacuation, fleet};
+use super::queries::{evacuation, fleet, quotas};
 use super::{leftovers, probe, reply};
 use crate::api::{AmendedAggregate, PolicyInForce};
 use crate::ledger::{AdminChange, AdminRequest, Amendment, ConfiguredZones, Op};
@@ -19,6 +19,7 @@ pub fn serve(call: &FleetCall, job: &mut Job, cx: &mut Context) -> Next {
         FleetCall::ProbeHost { host } => probe::step(host, job, cx),
         FleetCall::ClearLeftovers(call) => leftovers::clear(call, job, cx),
         FleetCall::ListHosts(query) => reply::with(fleet::list_hosts(query, page_bytes, view), job, cx),
+        FleetCall::ListQuotas(query) => reply::with(Ok(quotas::list(query, page_bytes, view)), job, cx),
         FleetCall::ShowHost { host } => reply::with(fleet::show_host(host, view), job, cx),
         FleetCall::ListAggregates { name, marker } => {
             reply::with(fleet::list_aggregates(name.as_ref(), marker.as_deref(), page_bytes, view), job, cx)

@@ -4,9 +4,9 @@
 use super::context::Context;
 use super::job::{Job, Next, Proposal, State, message_id};
 use super::{Destination, reply};
-use crate::api::{HOST_DOWN_TIME, HostDownReply};
-use crate::ledger::{Cause, Ending, MoveState, Op, Outcome, Verdict};
-use crate::model::{Access, Name, Role, plain_id};
+use crate::api::{HOST_DOWN_TIME, HostDownReply, NameAndFlavor};
+use crate::ledger::{Cause, Ending, Ledger, MoveState, Op, Outcome, Verdict};
+use crate::model::{Access, LabelsRef, Name, Role, is_default, plain_id};
 use crate::wire::{self, Forwarder, Method};
 
 pub fn propose(job: &Job, cause: &Cause, cx: &Context) -> Next {
@@ -92,5 +92,14 @@ fn answer_host_down(host: &Name, outcome: &Outcome, job: &Job, cx: &Context) -> 
     }
     let request_id = &*job.message.request_id;
     tracing::warn!(request_id, host = &**host, ?lost, ?undecided, "an operator declared a host down");
-    reply::with(Ok(HostDownReply { host: host.clone(), lost, undecided }), job, cx)
+    let details = lost.iter().chain(&undecided).map(|id| (id.clone(), name_and_flavor(id, cx.ledger)));
+    let details = details.filter(|(_, details)| !is_default(details)).collect();
+    reply::with(Ok(HostDownReply { host: host.clone(), lost, undecided, details }), job, cx)
+}
+
+fn name_and_flavor(id: &str, ledger: &Ledger) -> NameAndFlavor {
+    let of_guest = || ledger.host(ledger.view().home(id, &[])?).guest(id)?.labels.as_ref();
+    let failed = ledger.evacuee(id).or_else(|| ledger.failed_instance(id));
+    let labels = LabelsRef::of(failed.and_then(|failed| failed.labels.as_ref()).or_else(of_guest));
+    NameAndFlavor { name: labels.name.map(Name::from), flavor: labels.flavor.map(Name::from) }
 }

@@ -239,7 +239,7 @@ impl Ledger {
                     && self.leases.get(&lease_record.spec.id).is_none() =>
             {
                 for carried in carried_guests {
-                    let (host, guest) = carried.into_guest(&lease_record.spec, self.tick);
+                    let (host, guest) = carried.into_guest(&lease_record, self.tick);
                     self.inherit_guest(host, guest);
                 }
                 self.leases.inherit_lease(*lease_record, host_commands, self.tick);
@@ -265,7 +265,7 @@ impl Ledger {
                     }
                 }
                 for carried in carried_guests {
-                    let (host, guest) = carried.into_guest(&lease_record.spec, self.tick);
+                    let (host, guest) = carried.into_guest(&lease_record, self.tick);
                     self.inherit_guest(host, guest);
                 }
                 let commands = host_commands.into_iter().map(|it| self.reposition(it)).collect();

@@ -237,7 +237,7 @@ impl Ledger {
             let (spec, labels) = match self.at_source(decision, placement).filter(|_| placement.is_companion)
             {
                 Some(old) => (old.spec.clone(), old.labels.clone()),
-                None => (Some(spec.clone()), decision.labels.clone()),
+                None => (Some(spec.clone()), decision.labels_of(&placement.instance)),
             };
             let claim = Claim::of_slot(decision.request, decision.intent, &slot, now.tick);
             self.fleet.forget_deletion(slot.host, &slot.instance);

@@ -152,7 +152,7 @@ impl Ledger {
                 instance: Some(id.clone()),
                 request_id: decision.request_id.clone(),
                 project: spec.as_ref().and_then(|spec| spec.project.clone()),
-                labels: decision.labels.clone(),
+                labels: decision.labels_of(id),
                 ..Event::on(EventKind::GivenUp, tried.host.clone(), tried.node.clone(), "")
             };
             self.failed.insert(FailedInstance {
@@ -165,7 +165,7 @@ impl Ledger {
                 failure: failure.clone(),
                 position: self.position,
                 request_id: decision.request_id.clone(),
-                labels: decision.labels.clone(),
+                labels: decision.labels_of(id),
                 is_replaced: false,
                 superseded_on: Default::default(),
                 spec: spec.clone(),

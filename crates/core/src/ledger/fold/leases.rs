@@ -105,7 +105,7 @@ impl Ledger {
         if self.host(host).guest(&command.instance).is_none() {
             let claim = Claim::without_request(self.position, self.tick, source.is_some());
             self.fleet.forget_deletion(host, &command.instance);
-            let guest = record.spec.guest(command.instance.clone(), Some(claim));
+            let guest = record.guest(command.instance.clone(), Some(claim));
             match source {
                 Some(_) => self.claim_move(source, host, guest, false),
                 None => self.fleet.add_guest(host, guest),

@@ -9,7 +9,7 @@ use crate::ledger::{
     Carryover, Decision, Event, EventKind, Ledger, Refused, Tick, Verdict, WaitQueue, WaitStep, Waited,
     WaitingRequest,
 };
-use crate::model::{ApiError, ErrorClass, Evacuation, InstanceSpec, Labels, Name, RequestKey, Tie};
+use crate::model::{ApiError, ErrorClass, Evacuation, InstanceSpec, Labels, Name, Numbers, RequestKey, Tie};
 
 impl Ledger {
     pub fn wait_queue(&self) -> &WaitQueue {
@@ -125,6 +125,7 @@ impl Ledger {
             priority: spec.priority,
             spec,
             labels,
+            numbers: Numbers::default(),
             launch: None,
             evacuation,
             queue_seconds: 0,
@@ -211,7 +212,7 @@ impl Ledger {
                 instance: Some(id.clone()),
                 request_id: Some(request.request_id.clone()),
                 project: request.spec.project.clone(),
-                labels: request.labels.clone(),
+                labels: request.labels_of(id),
                 lease_id: request.spec.lease_id.clone(),
                 ..Event::on(kind, from.clone(), None, "")
             });

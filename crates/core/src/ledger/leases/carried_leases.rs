@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostCommand, LeaseRecord, LeaseSpec, Leases, host_id, host_number};
+use super::{HostCommand, LeaseRecord, Leases, host_id, host_number};
 use crate::ledger::calendar::{Calendar, Lease};
 use crate::ledger::epoch::HostName;
 use crate::ledger::fleet::{Claim, Fleet};
@@ -75,8 +75,8 @@ impl CarriedLeases {
 }
 
 impl CarriedGuest {
-    pub(in crate::ledger) fn into_guest(self, spec: &LeaseSpec, tick: Tick) -> (HostId, Guest) {
-        let mut guest = spec.guest(self.id, self.claim.map(|claim| Claim { made_at: tick, ..claim }));
+    pub(in crate::ledger) fn into_guest(self, record: &LeaseRecord, tick: Tick) -> (HostId, Guest) {
+        let mut guest = record.guest(self.id, self.claim.map(|claim| Claim { made_at: tick, ..claim }));
         guest.status = self.status;
         if self.confirmed {
             guest.note_listed();

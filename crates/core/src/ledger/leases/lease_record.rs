@@ -136,6 +136,14 @@ impl LeaseRecord {
         self.status.hosts_mut().chain(&mut self.unbuilt_on)
     }
 
+    pub(in crate::ledger) fn guest(&self, id: Name, claim: Option<Claim>) -> Guest {
+        // A lease that starts again has new ids, and each takes the number of the first in its place.
+        let Request { instances, numbers, labels, .. } = &self.spec.request;
+        let place = self.status.instances.iter().position(|own| *own == id);
+        let labels = numbers.label(place.and_then(|at| instances.get(at)).unwrap_or(&id), labels.as_ref());
+        Guest::new(id, Some(Arc::new(self.spec.spec())), claim, false).labelled(labels, None)
+    }
+
     pub(super) fn has_instance(&self, instance: &str) -> bool {
         self.status.instances.iter().any(|own| **own == *instance)
     }
@@ -169,10 +177,6 @@ impl LeaseSpec {
     pub fn usage(&self) -> Option<(&Name, Usage)> {
         let Request { project_id, size, instances, .. } = &self.request;
         Some((project_id.as_ref()?, Usage::of_many(size, instances.len())))
-    }
-
-    pub(in crate::ledger) fn guest(&self, id: Name, claim: Option<Claim>) -> Guest {
-        Guest::new(id, Some(Arc::new(self.spec())), claim, false).labelled(self.request.labels.clone(), None)
     }
 }
 

@@ -41,8 +41,8 @@ pub fn likeness(context: &Context) -> Vec<u8> {
         }
     }
     if is_particular {
-        let (instances, min_count, reservation_id, labels) = Default::default();
-        let nameless = Request { instances, min_count, reservation_id, labels, ..request.clone() };
+        let (instances, min_count, reservation_id, labels, numbers) = Default::default();
+        let nameless = Request { instances, min_count, reservation_id, labels, numbers, ..request.clone() };
         key.push(serde_json::to_vec(&nameless).expect("a request is plain JSON"));
     }
     key.as_bytes().to_vec()

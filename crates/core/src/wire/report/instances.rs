@@ -120,7 +120,7 @@ impl Guest<'_> {
             id,
             spec: (spec != InstanceSpec::default()).then(|| Arc::new(spec)),
             assignment,
-            labels: LabelsRef { reservation, user, flavor, name }.pack(),
+            labels: LabelsRef { reservation, user, flavor, name, base_name: None }.pack(),
             status: Status::new(state.as_deref(), self.fixed_ips.get()),
             resize_failed: self.resize_failed.0 == Some(true),
             lease_ends_at: self.lease_ends_at.map(|Moment(at)| at),

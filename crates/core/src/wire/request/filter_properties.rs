@@ -6,9 +6,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::{
-    Evacuation, Failure, FailureClass, Group, GroupPolicy, Name, Queueing, Request, Retry,
-    SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried, conceal,
+    Evacuation, Failure, FailureClass, Group, GroupPolicy, LabelsRef, Name, Numbers, Queueing, Request,
+    Retry, SOFT_DIFFERENT_HOST, SOFT_SAME_HOST, Tried, conceal, numbered_name,
 };
+use crate::wire::display_text::DisplayText;
 use crate::wire::field_error::FieldError;
 use crate::wire::json::{self, Members, Object, OneOrMany};
 use crate::wire::limits::{
@@ -40,6 +41,11 @@ pub struct FilterProperties<'a> {
     zonecast_priority: Signed,
     /// Its instances give way to ordinary ones.
     zonecast_preemptible: Flag,
+    /// A number for each instance, in their order. With 2, one whose `display_name` is `web` is called `web-2`.
+    zonecast_numbers: Option<Vec<u32>>,
+    /// In a cast and its reschedule, the `display_name` without its number.
+    #[schemars(skip)]
+    zonecast_base_name: DisplayText<'a>,
     /// Stands in for `zonecast_queue` in the attempts of a request that is in the queue already.
     #[schemars(skip)]
     zonecast_requeue: Amount,
@@ -102,6 +108,13 @@ impl FilterProperties<'_> {
         request.ignore_hosts = hosts(self.ignore_hosts);
         request.force_hosts = hosts(self.force_hosts);
         request.force_nodes = hosts(self.force_nodes);
+        if let Some(numbers) = self.zonecast_numbers {
+            request.numbers = number(request, numbers).map_err(|error| error.under("zonecast_numbers"))?;
+        }
+        if let Some(base_name) = self.zonecast_base_name.get() {
+            let labels = LabelsRef::of(request.labels.as_ref());
+            request.labels = LabelsRef { base_name: Some(&base_name), ..labels }.pack();
+        }
         request.is_strict = self.zonecast_strict.0 == Some(true);
         request.lease_id = self.zonecast_lease.0;
         request.evacuation = self.zonecast_evacuation.0;
@@ -148,6 +161,20 @@ impl FilterProperties<'_> {
         }
         check_effort(request)
     }
+}
+
+fn number(request: &Request, numbers: Vec<u32>) -> Result<Numbers, FieldError> {
+    if numbers.len() != request.instances.len() {
+        return Err(FieldError::new("must have one number for each instance"));
+    }
+    let name =
+        LabelsRef::of(request.labels.as_ref()).name.ok_or_else(|| FieldError::new("needs a display_name"))?;
+    if numbers.iter().max().is_some_and(|&highest| numbered_name(name, highest).len() > MAX_NAME_BYTES) {
+        return Err(FieldError::new(format!(
+            "a name with its number must be at most {MAX_NAME_BYTES} bytes"
+        )));
+    }
+    Ok(request.instances.iter().cloned().zip(numbers).collect())
 }
 
 fn queueing(seconds: i64) -> Result<Option<Queueing>, FieldError> {

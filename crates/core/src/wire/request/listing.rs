@@ -1,5 +1,6 @@
 //! `get_all`: which instances a caller asks for, and which of them it may see.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde_json::json;
@@ -18,6 +19,14 @@ pub struct Listing {
     pub project: Option<Name>,
     pub fixed_ip: Option<IpAddr>,
     pub host: Option<Name>,
+    pub name: Option<Name>,
+    pub state: Option<Name>,
+    pub flavor: Option<Name>,
+    pub group: Option<Name>,
+    pub in_any_group: bool,
+    /// Any instance will do if it is empty.
+    pub instances: BTreeSet<Name>,
+    pub includes_failed: bool,
     pub recurses: bool,
     /// The most instances in the page, which is at least 1.
     pub limit: usize,
@@ -47,6 +56,13 @@ impl Listing {
             project: args.project_id,
             fixed_ip: fixed_ip.map_err(|_| FieldError::at("args.fixed_ip", "must be an IP address"))?,
             host: args.host,
+            name: args.name,
+            state: args.state,
+            flavor: args.flavor,
+            group: args.group,
+            in_any_group: args.in_any_group,
+            instances: args.instance_uuids.into_iter().collect(),
+            includes_failed: args.include_failed,
             limit: limit.map_or(MAX_PAGE_INSTANCES, |limit| limit.min(MAX_PAGE_INSTANCES)),
             marker: args.marker,
         })
@@ -57,6 +73,9 @@ impl Listing {
         let mut call = json!({"method": "get_all", "args": {
             "reservation_id": self.reservation, "project_id": self.project, "fixed_ip": self.fixed_ip,
             "host": self.host, "recurse_zones": true, "limit": self.limit, "marker": self.marker,
+            "name": self.name, "state": self.state, "flavor": self.flavor, "group": self.group,
+            "in_any_group": self.in_any_group, "instance_uuids": self.instances,
+            "include_failed": self.includes_failed,
         }});
         match &self.scope {
             Scope::All => call["_context_is_admin"] = json!(true),

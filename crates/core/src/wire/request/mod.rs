@@ -189,6 +189,8 @@ impl Args<'_> {
             }
         }
         let count = request.instances.len();
+        // No cast has the list of numbers either.
+        let cast_bytes = cast_bytes.saturating_sub(request.numbers.count() * "1000,".len());
         if count.saturating_mul(cast_bytes) > MAX_FAN_OUT_BYTES {
             let problem = format!(
                 "too large: {count} casts of {cast_bytes} bytes exceed {MAX_FAN_OUT_BYTES}; send smaller batches"
@@ -238,6 +240,7 @@ impl Args<'_> {
             user: user.as_deref().or(origin.user),
             flavor: flavor.name.as_deref(),
             name: name.as_deref(),
+            base_name: None,
         };
         let has_pci_requests = [spec.pci_requests, properties.pci_requests]
             .into_iter()

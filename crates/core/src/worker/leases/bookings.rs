@@ -41,6 +41,9 @@ impl Transaction<'_> {
         Application { id, request_id, request, asked, launch }: Application,
     ) -> Result<(), ApiError> {
         let (view, ledger) = (self.rules.view, self.ledger());
+        if asked.id.is_some() && ledger.leases().get(&id).is_some() {
+            return Err(ApiError::new(ErrorClass::LeaseExists, format!("a lease has the id {id:?} already")));
+        }
         let request = &*view.accept_lease(request)?;
         view.log_ignored(request_id, request, true);
         let request =

@@ -3,11 +3,11 @@
 use super::bookings::Application;
 use super::transaction::{Transaction, derived_id};
 use super::viewer::Viewer;
-use crate::api::{LeaseView, UpdateLease};
+use crate::api::{LeaseArgs, LeaseView, UpdateLease};
 use crate::ledger::Ledger;
 use crate::ledger::leases::LeaseRecord;
 use crate::model::lease::LeaseId;
-use crate::model::{Access, ApiError, ErrorClass, Name, RequestKey};
+use crate::model::{Access, ApiError, ErrorClass, Name, RequestId, RequestKey};
 use crate::wire::lease::LeaseCall;
 use crate::worker::context::Context;
 use crate::worker::job::{Job, Next};
@@ -33,7 +33,7 @@ impl<'a> Change<'a> {
             LeaseCall::Create { request, asked } => {
                 let (request_id, launch) =
                     (&*job.message.request_id, launch::keep(&job.body, "a lease", cx)?);
-                Ok(Self::Create(Application { id: lease_id(key), request_id, request, asked, launch }))
+                Ok(Self::Create(Application { id: lease_id(key, asked), request_id, request, asked, launch }))
             }
             LeaseCall::Update(update) => Ok(Self::Update(number()?, update)),
             _ => Ok(Self::Cancel(number()?)),
@@ -52,11 +52,18 @@ impl<'a> Change<'a> {
 /// Replies to a call, unless it is for a change that has no outcome yet.
 pub fn answer(call: &LeaseCall, access: &Access, job: &Job, viewer: &Viewer, cx: &Context) -> Option<Next> {
     let key = job.message.key;
-    let is_booked = || cx.ledger.leases().get(&lease_id(key)).is_some_and(|record| !record.has_ended());
+    let is_booked = |asked: &LeaseArgs| {
+        cx.ledger.leases().get(&lease_id(key, asked)).is_some_and(|record| {
+            // An id that the caller chose may be another request's.
+            let is_own =
+                asked.id.is_none() || record.spec.request_id == RequestId::from(&*job.message.request_id);
+            is_own && !record.has_ended()
+        })
+    };
     let result = match call {
         LeaseCall::List(query) => return Some(reply::with(Ok(viewer.page(query, access)), job, cx)),
         LeaseCall::Get { .. } => return Some(reply::with(describe(key, call, access, viewer), job, cx)),
-        LeaseCall::Create { .. } if is_booked() => describe(key, call, access, viewer),
+        LeaseCall::Create { asked, .. } if is_booked(asked) => describe(key, call, access, viewer),
         _ if job.is_new => return None,
         _ => match &cx.ledger.outcome(key)?.refused {
             Some(refused) => Err(refused.to_error()),
@@ -83,8 +90,8 @@ pub fn take_failed_build(job: &mut Job, cx: &mut Context) -> Next {
 }
 
 /// The id of the lease that a request books.
-fn lease_id(request: RequestKey) -> Name {
-    derived_id(&format!("lease {request:?}"))
+fn lease_id(request: RequestKey, asked: &LeaseArgs) -> Name {
+    asked.id.clone().unwrap_or_else(|| derived_id(&format!("lease {request:?}")))
 }
 
 fn describe(
@@ -112,7 +119,8 @@ fn subject<'a>(
     match call {
         LeaseCall::Update(update) => find(&update.lease_id, access, ledger),
         LeaseCall::Cancel { lease_id } | LeaseCall::Get { lease_id } => find(lease_id, access, ledger),
-        LeaseCall::Create { .. } | LeaseCall::List(_) => find(&lease_id(request), access, ledger),
+        LeaseCall::Create { asked, .. } => find(&lease_id(request, asked), access, ledger),
+        LeaseCall::List(_) => Err(ApiError::invalid("a list is about no one lease")),
     }
 }
 

@@ -66,7 +66,8 @@ impl<'a> Rules<'a> {
     }
 
     pub fn admit(&self, request: &Request) -> Rc<Admitted> {
-        let class = Request { instances: Vec::new(), labels: None, reservation_id: None, ..request.clone() };
+        let (instances, reservation_id, labels, numbers) = Default::default();
+        let class = Request { instances, reservation_id, labels, numbers, ..request.clone() };
         let key = serde_json::to_string(&class).expect("a request is plain JSON");
         let admit = || Rc::new(self.view.admit(request, &self.plain_members(request)));
         self.by_class.borrow_mut().entry(key).or_insert_with(admit).clone()

@@ -99,6 +99,7 @@ fn lease_view(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, p
         name: status.name.clone(),
         project_id: request.project_id.clone(),
         user_id: LabelsRef::of(request.labels.as_ref()).user.map(Name::from),
+        reservation_id: request.reservation_id.clone(),
         // One that had to start again was planned anew as another kind.
         kind: if status.shunned.is_empty() { plan.terms.kind() } else { spec.kind }.to_string().into(),
         state: plan.state().to_string().into(),
@@ -108,6 +109,8 @@ fn lease_view(ledger: &Ledger, LeaseRecord { spec, status, .. }: &LeaseRecord, p
         flavor: request.flavor.name.clone(),
         size: request.size.clone(),
         image: request.image.id.clone(),
+        group: request.group.as_ref().map(|group| group.id.clone()),
+        group_policy: request.group.as_ref().and_then(|group| Some(group.policy?.to_string().into())),
         instances: status.instances.iter().enumerate().map(seat).collect(),
         created_at: Moment(spec.created_at),
         duration: plan.terms.duration_s,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::api::{Page, Server, ServerPage};
-use crate::ledger::{HostId, WaitingRequest};
-use crate::model::{COMPUTE, Labels, LabelsRef, Name, Status};
+use crate::ledger::{FailedInstance, Guest, HostId, WaitingRequest};
+use crate::model::{COMPUTE, InstanceSpec, Labels, LabelsRef, Name, Status};
+use crate::plan::guest_state::{GuestState, SCHEDULED, Task};
 use crate::wire::{Listing, Lookup, Scope};
 use crate::worker::context::Context;
 
@@ -75,7 +76,14 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
             // While it moves, an instance is a guest of two hosts.
             if is_after_marker
                 && !is_too_high
-                && is_wanted(listing, guest.project(), guest.labels.as_ref(), guest.status.as_ref())
+                && is_wanted(
+                    listing,
+                    &guest.id,
+                    guest.spec.as_deref(),
+                    guest.labels.as_ref(),
+                    guest.status.as_ref(),
+                )
+                && listing.state.as_ref().is_none_or(|state| is_in_state(guest, id, state, cx))
                 && view.home(&guest.id, &[]) == Some(id)
             {
                 lowest.insert(&guest.id, (cx.ledger.host(id), guest));
@@ -95,29 +103,70 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
     });
     let is_listed = |request: &WaitingRequest, id: &Name| {
         listing.host.is_none()
+            && listing.state.as_deref().is_none_or(|state| state.eq_ignore_ascii_case(Server::WAITING))
             && listing.marker.as_ref().is_none_or(|marker| id > marker)
-            && is_wanted(listing, request.spec.project.as_ref(), request.labels.as_ref(), None)
+            && is_wanted(listing, id, Some(&request.spec), request.labels_of(id).as_ref(), None)
     };
     let mut servers: Vec<Server> = servers.chain(waiting(is_listed, listing.limit + 1, cx)).collect();
+    if listing.includes_failed {
+        servers.extend(failed(listing, cx));
+    }
     servers.sort_by(|one, other| one.id.cmp(&other.id));
-    Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into()
+    let mut page: ServerPage = Page::fill(servers, listing.limit, |_| 1, |last, _| last.id.clone()).into();
+    // A tenant is not told which hosts there are.
+    if let (Some(host), Scope::All, []) = (&listing.host, &listing.scope, &page.servers[..]) {
+        page.unknown_host = cx.ledger.known_hosts(host).err().map(|error| error.reason);
+    }
+    page
+}
+
+/// The first of the wanted instances that have finally failed or were lost.
+fn failed(listing: &Listing, cx: &Context) -> Vec<Server> {
+    let is_admin = listing.scope == Scope::All;
+    let is_listed = |failed: &&FailedInstance| {
+        listing.marker.as_ref().is_none_or(|marker| failed.id > *marker)
+            && listing.host.as_ref().is_none_or(|host| is_admin && host.eq_ignore_ascii_case(&failed.host))
+            && listing
+                .state
+                .as_ref()
+                .is_none_or(|it| it.eq_ignore_ascii_case(Server::state_of_failed(failed)))
+            && is_wanted(listing, &failed.id, failed.spec.as_deref(), failed.labels.as_ref(), None)
+    };
+    let listed = cx.ledger.failed_instances().filter(is_listed).take(listing.limit + 1);
+    listed.map(|failed| Server::of_failed(&cx.config.zones.name, failed, is_admin)).collect()
+}
+
+fn is_in_state(guest: &Guest, host: HostId, wanted: &str, cx: &Context) -> bool {
+    let GuestState { state, task } = GuestState::of(guest, host, cx.ledger);
+    let state = state.or((!guest.is_listed()).then_some(SCHEDULED));
+    state.into_iter().chain(task.map(Task::name)).any(|own| own.eq_ignore_ascii_case(wanted))
 }
 
 fn is_wanted(
     listing: &Listing,
-    owner: Option<&Name>,
+    id: &Name,
+    spec: Option<&InstanceSpec>,
     labels: Option<&Labels>,
     status: Option<&Status>,
 ) -> bool {
     let booked = || LabelsRef::of(labels);
+    let owner = spec.and_then(|spec| spec.project.as_ref());
+    let group = spec.and_then(|spec| spec.group.as_ref());
     let has_address = |wanted| status.into_iter().flat_map(Status::fixed_ips).any(|ip| ip == wanted);
+    let has_name = |wanted| booked().name == Some(wanted) || booked().base_name == Some(wanted);
+    let has_flavor = |wanted| booked().flavor.is_some_and(|own| own.eq_ignore_ascii_case(wanted));
     let is_visible = match &listing.scope {
         Scope::All => true,
         Scope::Project(project) => owner == Some(project),
         Scope::User(user) => booked().user == Some(user),
     };
     is_visible
+        && (listing.instances.is_empty() || listing.instances.contains(id))
         && listing.project.as_ref().is_none_or(|project| owner == Some(project))
         && listing.reservation.as_deref().is_none_or(|reservation| booked().reservation == Some(reservation))
         && listing.fixed_ip.is_none_or(has_address)
+        && listing.name.as_deref().is_none_or(has_name)
+        && listing.flavor.as_deref().is_none_or(has_flavor)
+        && listing.group.as_ref().is_none_or(|wanted| group == Some(wanted))
+        && (!listing.in_any_group || group.is_some())
 }

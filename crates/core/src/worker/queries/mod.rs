@@ -4,6 +4,7 @@ mod advice;
 pub mod evacuation;
 pub mod fleet;
 pub mod instances;
+pub mod quotas;
 mod show;
 mod status;
 

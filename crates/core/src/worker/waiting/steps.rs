@@ -157,6 +157,7 @@ impl Review<'_> {
             class: RequestKey::of(&like),
             spec: Arc::new(InstanceSpec::of(request)),
             labels: request.labels.clone(),
+            numbers: request.numbers.clone(),
             launch: Some(launch),
             evacuation: None,
             priority: request.priority,

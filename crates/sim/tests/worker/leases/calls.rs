@@ -227,3 +227,18 @@ fn a_call_with_no_context_books_no_lease_for_a_project() {
     site.refuses(lease, "must be the caller's project");
     assert!(site.cloud.workers[0].ledger().leases().all().is_empty());
 }
+
+#[test]
+fn a_chosen_id_is_booked_once_and_a_copy_of_the_call_gets_that_lease() {
+    let mut site = Site::new(1, &[("h", 8192)]);
+    let asked = create("exam", 1, 1024, json!({"id": "x", "start": at(100), "duration": 10}));
+    let first = site.as_call(of("red", asked.clone()));
+    for _ in 0..2 {
+        site.cloud.serve(0, &first, false);
+        site.settle();
+        assert_eq!(site.reply_to(&first).unwrap()["id"], "x");
+    }
+    site.refuses(of("red", asked.clone()), "LeaseExists");
+    site.refuses(of("blue", asked), "LeaseExists");
+    assert_eq!(site.lease("x")["project_id"], "red");
+}
