@@ -222,7 +222,8 @@ def upgrade(zone: Zone, restored: Zone, old: str, new: str, fixtures: Path | Non
 
     def is_settled() -> bool:
         rows = zone.instances(new).values()
-        return all(row["confirmed"] and row["state"] != "building" and row["host"] != "slow" for row in rows)
+        is_built = all(row["confirmed"] and row["state"] not in ("building", "unknown") for row in rows)
+        return is_built and all(row["host"] != "slow" for row in rows)
 
     wait_until("the builds and the move to end", is_settled)
     moved = before["instance mover"] | {"host": "h1", "state": "active"}
