@@ -104,6 +104,7 @@ const READ_ONLY_METHODS: &[&str] = &[
     "list_aggregates",
     "list_hosts",
     "list_leases",
+    "list_quotas",
     "locate_instance",
     "ping",
     "probe_host",
@@ -130,6 +131,10 @@ const FLEET_METHODS: &[&str] = &[
     "update_aggregate",
 ];
 
+pub fn is_read_only(method: &str) -> bool {
+    READ_ONLY_METHODS.contains(&method)
+}
+
 impl MessageSummary {
     /// Whether an operator's call may overtake the requests that wait for a worker.
     pub fn is_urgent(&self) -> bool {
@@ -137,7 +142,7 @@ impl MessageSummary {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.method.as_deref().is_some_and(|method| READ_ONLY_METHODS.contains(&method))
+        self.method.as_deref().is_some_and(is_read_only)
     }
 }
 

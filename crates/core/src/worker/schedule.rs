@@ -139,7 +139,7 @@ impl Scheduler<'_> {
         if let Some(outcome) = outcome.filter(|it| ledger.has_uncast_rest(it))
             && outcome.placed() + plan.picks.len() < job.placing().0.min_count
         {
-            return Next::Append(Op::Withdraw { request: key, follows: outcome.position });
+            return Next::Append(Op::Unclaim { request: key, follows: outcome.position });
         }
         if let Some(next) = wait_before_evicting(&plan, &delegation, job, cx) {
             if matches!(next, Next::Sync) {

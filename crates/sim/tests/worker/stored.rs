@@ -187,6 +187,7 @@ fn evict_two(cloud: &mut Cloud, host: &str) {
     let ledger = cloud.workers[0].ledger();
     let (host, planned_at) = (ledger.hosts_named(host)[0], ledger.position());
     append(cloud, Op::Evict(Box::new(LeaseEviction { host, victims: vec![second.into()], planned_at })));
+    append(cloud, Op::Unclaim { request: key(&ordinary), follows: planned_at });
 }
 
 /// A zone to which everything has happened once.

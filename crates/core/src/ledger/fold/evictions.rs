@@ -255,7 +255,7 @@ impl Ledger {
     }
 
     /// Gives up the rest of a request of which nothing has been cast, since too few of it can now be placed.
-    pub(in crate::ledger) fn withdraw(&mut self, request: RequestKey, follows: Position) -> Verdict {
+    pub(in crate::ledger) fn unclaim(&mut self, request: RequestKey, follows: Position) -> Verdict {
         let Some(outcome) = self.outcome(request).filter(|it| it.position == follows && it.is_open()) else {
             return Verdict::Lost;
         };

@@ -105,6 +105,7 @@ fn lease_view(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> LeaseView 
         name: status.name.clone(),
         project_id: request.project_id.clone(),
         user_id: LabelsRef::of(request.labels.as_ref()).user.map(Name::from),
+        reservation_id: request.reservation_id.clone(),
         // One that had to start again was planned anew as another kind.
         kind: if status.shunned.is_empty() { plan.terms.kind() } else { spec.kind }.to_string().into(),
         state: plan.state().to_string().into(),
@@ -115,6 +116,8 @@ fn lease_view(ledger: &Ledger, record: &LeaseRecord, plan: &Lease) -> LeaseView 
         flavor: request.flavor.name.clone(),
         size: request.size.clone(),
         image: request.image.id.clone(),
+        group: request.group.as_ref().map(|group| group.id.clone()),
+        group_policy: request.group.as_ref().and_then(|group| Some(group.policy?.to_string().into())),
         instances: status.instances.iter().enumerate().map(seat).collect(),
         created_at: Moment(spec.created_at),
         duration: plan.terms.duration_s,

@@ -84,7 +84,7 @@ impl Search<'_> {
             request
                 .instances
                 .iter()
-                .for_each(|id| self.try_instance(id, request.labels.as_ref(), None, || true));
+                .for_each(|id| self.try_instance(id, request.labels_of(id).as_ref(), None, || true));
         }
         for failed in ledger.failed_instances() {
             self.try_instance(&failed.id, failed.labels.as_ref(), None, || {

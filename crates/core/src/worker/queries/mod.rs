@@ -6,6 +6,7 @@ pub mod fleet;
 pub mod health;
 pub mod inquiries;
 pub mod instances;
+pub mod quotas;
 mod show;
 mod status;
 

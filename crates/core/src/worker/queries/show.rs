@@ -68,8 +68,11 @@ fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
 fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
     let is_it = |booked: LabelsRef| booked.name == Some(name);
     let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
-    let named = cx.ledger.wait_queue().iter().filter(|it| is_it(LabelsRef::of(it.labels.as_ref())));
-    ids.extend(named.flat_map(|request| &request.instances));
+    for request in cx.ledger.wait_queue().iter() {
+        ids.extend(
+            request.instances.iter().filter(|id| is_it(LabelsRef::of(request.labels_of(id).as_ref()))),
+        );
+    }
     if ids.is_empty() {
         ids.extend(failed_where(is_it, cx.ledger).map(|failed| &failed.id));
         ids.extend(cx.history.notes().filter(|note| is_it(note.booked())).flat_map(|note| note.instances()));

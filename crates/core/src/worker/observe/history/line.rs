@@ -3,7 +3,7 @@
 use crate::api::HistoryLine;
 
 use crate::ledger::{Choice, EventKind, Tick, WorkerId};
-use crate::model::{Labels, LabelsRef, Name, RefusalCause, RequestId, plain_id};
+use crate::model::{Labels, LabelsRef, Name, Numbers, RefusalCause, RequestId, plain_id};
 use crate::plan::ClusterView;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,8 @@ pub struct Note {
     pub siblings: Box<[Name]>,
     pub count: u32,
     pub labels: Option<Labels>,
+    /// Those of a hand-over, by which the child's answer names each instance.
+    pub numbers: Option<Box<Numbers>>,
     pub project: Option<Name>,
     pub host: Option<Name>,
     pub zone: Option<Name>,
@@ -76,6 +78,7 @@ impl Note {
             siblings: Box::default(),
             count: 1,
             labels: None,
+            numbers: None,
             project: None,
             host: None,
             zone: None,

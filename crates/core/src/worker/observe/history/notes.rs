@@ -3,7 +3,7 @@
 use super::line::Note;
 use super::{History, HistoryKind};
 use crate::ledger::{Answered, Decision, Intent, Ledger, MirrorOp, Op, Settlement, Verdict, WorkerId};
-use crate::model::{COMPUTE, Name, RequestKey, plain_id};
+use crate::model::{COMPUTE, Name, RequestKey, is_default, plain_id};
 use crate::wire::command_of;
 
 /// An entry about more instances than this can be found by its request, and not by each of them.
@@ -86,6 +86,7 @@ impl History {
             self.push(Note {
                 instance: Some(instance),
                 host: Some(placed.host.clone()),
+                labels: decision.labels_of(&placed.instance),
                 choice: placed.choice,
                 reason: decision.call.clone(),
                 ..decided(kind, decision, ledger, by)
@@ -96,6 +97,7 @@ impl History {
                 decision.failure.as_ref().map(|last| format!("an earlier attempt failed: {last}").into());
             let note = Note {
                 zone: Some(handover.zone.clone()),
+                numbers: (!is_default(&decision.numbers)).then(|| Box::new(decision.numbers.clone())),
                 reason,
                 ..decided(HistoryKind::HandedOver, decision, ledger, by)
             };
@@ -115,11 +117,13 @@ impl History {
         let handover = self.notes.iter().rev().take(MAX_LOOK_BACK).find(is_its);
         let (labels, project) =
             handover.map(|it| (it.labels.clone(), it.project.clone())).unwrap_or_default();
+        let numbers = handover.and_then(|it| it.numbers.clone()).unwrap_or_default();
         let note = Note { zone: Some(zone.clone()), labels, project, ..note };
         for placed in account.placements.iter().filter(|_| !account.is_held) {
             let (instance, host) = (Some(placed.instance.clone()), Some(placed.host.clone()));
             let path = placed.path.iter().fold(zone.to_string(), |path, next| format!("{path}/{next}"));
-            self.push(Note { instance, host, zone: Some(path.into()), ..note.clone() });
+            let labels = numbers.label(&placed.instance, note.labels.as_ref());
+            self.push(Note { instance, host, labels, zone: Some(path.into()), ..note.clone() });
         }
         if let Some(hand_back) = &account.hand_back {
             self.push(Note { kind: HistoryKind::HandedBack, reason: Some(hand_back.reason.clone()), ..note });
