@@ -123,13 +123,14 @@ impl Args {
             filter.is_empty() || filter.iter().any(|value| is_it(value))
         };
         let is = |field: &Option<Name>, value: &str| field.as_deref() == Some(value);
+        let is_called = |name: &str| is(&event.name, name) || is(&event.base_name, name);
         passes(&self.kind, &|kind| kind.eq_ignore_ascii_case(&event.kind))
             && passes(&self.host, &|name| {
                 event.host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
             })
-            && passes(&self.instance, &|id| is(&event.instance, id) || is(&event.name, id))
+            && passes(&self.instance, &|id| is(&event.instance, id) || is_called(id))
             && passes(&self.lease, &|id| {
-                is(&event.lease_id, id) || (event.lease_id.is_some() && is(&event.name, id))
+                is(&event.lease_id, id) || (event.lease_id.is_some() && is_called(id))
             })
             && passes(&self.project, &|id| is(&event.project_id, id))
     }

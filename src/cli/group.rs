@@ -16,7 +16,7 @@ use crate::model::Name;
 
 const HELP: &str = "\
 A group belongs to its project, and `boot --group` or `lease create --group` makes it. The zones below are
-searched too.
+searched too, for instances and not for leases.
 
 Examples:
   zonecast group list

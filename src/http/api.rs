@@ -13,11 +13,10 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::calendar;
 use super::failure::Failure;
 use super::recent_history::HistoryFilter;
 use super::watch::Watch;
-use crate::api::{Findings, InZone, Show};
+use crate::api::{Findings, Show};
 use crate::model::Name;
 use crate::wire;
 
@@ -79,13 +78,7 @@ async fn host(Zone(watch): Zone, query: QueryResult<HostQuery>) -> Result<Json<V
     if nodes.is_empty() {
         return Err(Failure::new(StatusCode::NOT_FOUND, "the zone has no host of that name"));
     }
-    let nodes = nodes.iter().map(|InZone { zone_path, item }| {
-        let mut node = json!(item.detail);
-        node["zone_path"] = json!(zone_path);
-        node["bookings"] = item.bookings.iter().map(|lease| calendar::entry(lease, zone_path)).collect();
-        node
-    });
-    Ok(Json(json!({"nodes": Value::from_iter(nodes)})))
+    Ok(Json(json!({"nodes": nodes})))
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,6 @@
 
 mod api;
 mod cache;
-mod calendar;
 mod failure;
 mod guard;
 mod health;

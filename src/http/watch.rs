@@ -10,7 +10,6 @@ use tokio::sync::Mutex;
 use tokio::time::{self, Instant, Interval, MissedTickBehavior};
 
 use super::cache::Cache;
-use super::calendar;
 use super::failure::Failure;
 use super::host_table::HostTable;
 use super::overview::Overview;
@@ -136,8 +135,12 @@ impl Watch {
     }
 
     pub async fn calendar(&self) -> Result<Value, Failure> {
-        let make =
-            async { Ok(calendar::calendar(&self.inquire(Inquiry::Leases).await?, Moment(now_ms() / 1000))) };
+        let make = async {
+            let Findings { leases, total, unanswered, .. } = self.inquire(Inquiry::Leases).await?;
+            Ok(
+                json!({"now": Moment(now_ms() / 1000), "total": total, "leases": leases, "unanswered": unanswered}),
+            )
+        };
         self.calendar.get(make).await
     }
 

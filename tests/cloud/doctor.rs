@@ -49,6 +49,10 @@ fn doctor_passes_a_sound_zone_and_finds_unread_casts_without_taking_them() {
     let (host, queue) = (&zone.topic, format!("compute.{}", zone.topic));
     zone.client.declare_queue(&queue, QueueDeclareOptions::durable(), &[]);
     zone.report([report(host, 4).capability("disabled", true)]);
+    wait_until("a zone with no host up to be ill", || doctor(&zone).contains("no host is up"));
+    let state = tempdir().unwrap();
+    let _agent = node::ready(node::spawn(&zone, &node::host("h"), state.path(), &[]));
+    wait_until("the agent's host to be up", || !doctor(&zone).contains("no host is up"));
     let text =
         wait_for("a worker's clock", || Some(doctor(&zone)).filter(|text| text.contains("the 1 worker")));
     assert_mentions(&text, &["logged in to RabbitMQ", "0 problems, 0 warnings"]);

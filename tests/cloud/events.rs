@@ -68,7 +68,7 @@ fn an_operator_follows_an_instance_across_a_lost_connection_and_then_looks_it_up
     let text = zone.says(0, "show a");
     assert_mentions(
         &text,
-        &["Instance a", "holds no room", "the only host that fitted", "no longer lists it"],
+        &["Instance a", "holds no room", "the only host that passed", "no longer lists it"],
     );
     let (_, text) = zone.operate(&["show", &request.request_id(), "--json", "--timeout=90"]);
     assert_eq!(serde_json::from_str::<Value>(&text).unwrap()["instances"][0]["id"], "b");

@@ -89,7 +89,7 @@ fn a_reschedule_and_a_command_do_not_vanish_while_the_shared_queue_is_unbound() 
 
     node.signal("CONT");
     node.logged(&["did not take a message", "binding is missing"]);
-    assert_mentions(&zone.says(1, "hosts"), &["did not take a message"]);
+    assert_mentions(&zone.says(1, "boot web --memory 32M"), &["did not take a message"]);
 
     // It binds the queue again, and has no other host for the instance.
     let _worker = zone.worker();

@@ -23,7 +23,7 @@ fn unreadable_properties() -> BasicProperties {
 #[test]
 fn messages_whose_properties_or_key_are_not_utf8_are_read_like_any_other() {
     let (zone, link) = (Zone::new(), Proxy::tapped(garble));
-    let (worker, sender) = (zone.worker(), Client::connect(link.url()));
+    let (mut worker, sender) = (zone.worker(), Client::connect(link.url()));
     let (good, bad) = (boot(&["vm"]), boot(&["bad"]).without("method"));
     zone.observe("compute.#");
 
@@ -40,7 +40,7 @@ fn messages_whose_properties_or_key_are_not_utf8_are_read_like_any_other() {
     assert!(!worker.log().contains("trying again"), "{}", worker.log());
 
     // A new worker meets the reports in the journal.
-    drop(worker);
+    worker.terminate();
     let _worker = zone.worker();
     hosts.extend(zone.fill());
     hosts.sort();

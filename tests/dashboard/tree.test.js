@@ -20,7 +20,7 @@ test("a root shows its tree", async (t) => {
   const common = "[DEFAULT]\nservice_down_time = 3600\nsettle_time = 3600\nram_allocation_ratio = 1.0\n";
   const settings = {
     top: '[[zones.children]]\nname = "east"\n[[zones.children]]\nname = "dead"\n',
-    east: "",
+    east: "[leases]\noverride_suspend_time = 1\noverride_resume_time = 1\nforce_scheduling_threshold = 1\n",
   };
   for (const [zone, more] of Object.entries(settings)) {
     writeFileSync(
@@ -47,7 +47,8 @@ test("a root shows its tree", async (t) => {
   await report(URL, ["sick"], { topic: "east", more: { disabled: true, driver_error: "no socket" } });
   await run("east", "host disable cedar-22");
   await run("east", "lease create render --memory 6G --count 3 --duration 10h");
-  await run("east", "lease create later --memory 6G --count 3 --duration 10h");
+  for (const name of ["next", "later"])
+    await run("east", `lease create ${name} --memory 6G --count 3 --duration 10h`);
   await run("east", "lease create class --memory 6G --count 3 --start +8s --duration 1h");
   const booted = JSON.parse(await run("top", "boot web --memory 512M --no-wait --json --timeout 60"));
   const id = JSON.stringify(booted).match(/"(?:id|instance)":"([0-9a-f-]{36})"/)?.[1] ?? assert.fail(booted);
@@ -66,7 +67,7 @@ test("a root shows its tree", async (t) => {
     await shows("#problems", /In zone east.*sick \(no socket\)/);
     await shows("#status", "2 problems");
     await shows("#figures", /Hosts up\s*3\s*1 disabled, 1 failing/);
-    await shows("#zones", /east.*3 hosts up · 1 disabled · 1 failing.*3 leases/);
+    await shows("#zones", /east.*3 hosts up · 1 disabled · 1 failing.*4 leases/);
     await shows("#history li", /web.*→ cedar-2\d? in zone east/);
     const metrics = await (await fetch(`${origin}/metrics`)).text();
     assert.match(metrics, /^zonecast_problems\{kind="drivers_failing",place="below"\} 1$/m);
@@ -182,15 +183,8 @@ test("a root shows its tree", async (t) => {
     await phone.page.locator("#history time").first().tap();
     await phone.page.waitForTimeout(REFRESHES_MS);
     assert.equal(await phone.page.locator("#history").textContent(), before);
-    if (process.env.TEST_SHOT) await phone.page.screenshot({ path: "/tmp/run/phone.png", fullPage: true });
     assert.deepEqual(phone.mishaps, []);
   });
 
-  if (process.env.TEST_SHOT) {
-    await page.emulateMedia({ colorScheme: "light" });
-    await search("web");
-    await shows("#why", "hosts");
-    await page.screenshot({ path: "/tmp/run/wide.png", fullPage: true });
-  }
   assert.deepEqual(mishaps, []);
 });

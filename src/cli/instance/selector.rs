@@ -63,7 +63,11 @@ impl Selector {
                 servers.push(server);
                 continue;
             }
-            let named = named(word, self.project.as_deref(), finding, client).await?;
+            let mut named = named(word, self.project.as_deref(), finding, client).await?;
+            // One that was lost, and booted again under its name, is not meant.
+            if finding == Finding::OrLost && !self.all && named.iter().any(|it| !it.is_lost()) {
+                named.retain(|it| !it.is_lost());
+            }
             if finding != Finding::Optional || !named.is_empty() {
                 self.check(word, &named).map_err(ExitReason::BadInput)?;
             }

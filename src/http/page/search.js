@@ -46,7 +46,7 @@ function show({ matches, total, unanswered }, text, isOnMap) {
   const listed = matches.filter(({ kind, zone_path }) => kind !== "host" || zone_path.length > 0);
   const notes = [
     total === 0 && !isOnMap && `Nothing matches “${text}”.`,
-    listed.length > 0 && total > matches.length && `These are the first of ${whole(total)} matches.`,
+    listed.length > 0 && total > matches.length && `Some of the ${whole(total)} matches are left out.`,
     unanswered.length > 0 && `No answer from ${unanswered.join(", ")}.`,
   ].filter(Boolean);
   fill(

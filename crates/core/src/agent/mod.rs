@@ -235,7 +235,9 @@ impl Agent {
         let may_act = |entry: &&Entry| self.ownership.is_verified(&entry.guest.uuid) && !entry.awaits_size();
         let mut ready: Vec<_> = self.state.guests.values().filter(may_act).collect();
         if ready.iter().any(|entry| entry.needs_room())
-            && (self.is_room_coming() || usage::is_room_withheld(&self.state, &self.surveys))
+            && (self.surveys.is_doubted()
+                || self.is_room_coming()
+                || usage::is_room_withheld(&self.state, &self.surveys))
         {
             ready.retain(|entry| !entry.needs_room());
         }

@@ -1,12 +1,15 @@
 //! The call `inquire`, by which a dashboard reads the zones below its own.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::LeaseView;
 use crate::model::Name;
 use crate::plan::roster::HostDetail;
+use crate::wire::lease::Moment;
 
-/// The most matches, and the most leases, in one reply.
+/// The most matches of each kind, and the most leases, in one reply.
 pub const MAX_MATCHES: usize = 20;
 pub const MAX_LEASES_SHOWN: usize = 200;
 
@@ -31,7 +34,7 @@ pub struct Findings {
     /// The closest come first.
     pub matches: Vec<InZone<Match>>,
     pub nodes: Vec<InZone<BookedHost>>,
-    pub leases: Vec<InZone<LeaseView>>,
+    pub leases: Vec<InZone<Booking>>,
     /// How many matches or leases there are, of which the lists may be only the first.
     pub total: usize,
     pub gone_per_second: f32,
@@ -72,7 +75,50 @@ pub struct BookedHost {
     #[serde(flatten)]
     pub detail: HostDetail,
     /// The first to start of the leases that it has room booked for.
-    pub bookings: Vec<LeaseView>,
+    pub bookings: Vec<Booking>,
+}
+
+/// A lease, as a calendar shows it. Its size does not grow with its instances.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Booking {
+    id: Name,
+    name: Option<Name>,
+    project_id: Option<Name>,
+    kind: Name,
+    state: Name,
+    at_risk: bool,
+    count: usize,
+    flavor: Option<Name>,
+    hosts: BTreeSet<Name>,
+    duration: i64,
+    expected_start: Option<Moment>,
+    periods: Vec<Span>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Span {
+    start: Moment,
+    end: Moment,
+}
+
+impl From<LeaseView> for Booking {
+    fn from(lease: LeaseView) -> Self {
+        let seats = lease.instances.iter().flat_map(|seat| &seat.host);
+        Self {
+            hosts: seats.chain(lease.periods.iter().flat_map(|run| &run.hosts)).cloned().collect(),
+            periods: lease.periods.iter().map(|run| Span { start: run.start, end: run.end }).collect(),
+            count: lease.instances.len(),
+            id: lease.id,
+            name: lease.name,
+            project_id: lease.project_id,
+            kind: lease.kind,
+            state: lease.state,
+            at_risk: lease.at_risk,
+            flavor: lease.flavor,
+            duration: lease.duration,
+            expected_start: lease.expected_start,
+        }
+    }
 }
 
 impl<T> InZone<T> {
@@ -105,8 +151,11 @@ impl Findings {
 
     pub fn keep_first(&mut self) {
         self.matches.sort_by_key(|it| (!it.item.is_exact, it.item.kind));
-        self.matches.truncate(MAX_MATCHES);
-        let next_start = |lease: &LeaseView| lease.periods.first().map_or(i64::MAX, |run| run.start.0);
+        let mut counts = BTreeMap::new();
+        self.matches.retain(|it| {
+            *counts.entry(it.item.kind).and_modify(|count| *count += 1).or_insert(1) <= MAX_MATCHES
+        });
+        let next_start = |lease: &Booking| lease.periods.first().map_or(i64::MAX, |run| run.start.0);
         self.leases.sort_by_key(|it| next_start(&it.item));
         self.leases.truncate(MAX_LEASES_SHOWN);
     }

@@ -306,11 +306,11 @@ impl Ledger {
     /// home. A host that lists none is taken at its word.
     pub fn instance_count_on(&self, host: &Host) -> usize {
         let is_at_home = |guest: &&Guest| {
-            let is_sure = guest.claim.is_some() && !guest.is_arriving();
-            is_sure
+            !guest.may_live_elsewhere()
                 || self.view().home(&guest.id, &[]).is_some_and(|home| std::ptr::eq(self.host(home), host))
         };
-        let named = host.guests().iter().filter(is_at_home).count();
+        let guests = host.guests();
+        let named = if host.unsure == 0 { guests.len() } else { guests.iter().filter(is_at_home).count() };
         let is_blind = !host.lists_instances && !host.is_declared_down();
         if is_blind { named.max(usize::try_from(host.readings.running_vms).unwrap_or(0)) } else { named }
     }

@@ -23,7 +23,7 @@ impl ClusterView<'_> {
         let (context, hosts) = (Context::new(view, request, id, &[], None), [view.host(home)]);
         let verdict =
             context.rules().flat_map(|(_, rule)| context.verdicts(rule, &hosts)).collect::<Result<(), _>>();
-        Some(verdict.map(|()| context.pick(id, Candidate { host: home, weight: 0.0 }, None)))
+        Some(verdict.map(|()| context.pick(id, Candidate { host: home, weight: 0.0 }, self.choice_of(id))))
     }
 }
 

@@ -38,12 +38,11 @@ impl ClusterView<'_> {
     }
 
     /// The choice that brought an instance to the host that has it now, if one did.
-    pub fn why_of(self, instance: &str) -> Option<Why> {
+    pub fn choice_of(self, instance: &str) -> Option<Choice> {
         let ledger = self.ledger();
         let home = ledger.view().home(instance, &[])?;
         let outcome = ledger.outcome(ledger.host(home).guest(instance)?.claim?.request)?;
-        let slot = outcome.slots.iter().find(|slot| slot.host == home && *slot.instance == *instance)?;
-        Some(self.why(slot.choice?))
+        outcome.slots.iter().find(|slot| slot.host == home && *slot.instance == *instance)?.choice
     }
 }
 

@@ -26,6 +26,8 @@ pub struct SchedulerEvent {
     pub instance: Option<Name>,
     /// The instance's display name.
     pub name: Option<Name>,
+    /// That name without its number, if it has one.
+    pub base_name: Option<Name>,
     pub host: Option<Name>,
     /// The host's hypervisor, if it names one.
     pub node: Option<Name>,
@@ -56,6 +58,7 @@ impl SchedulerEvent {
             kind: event.kind.name().into(),
             instance: event.instance.clone(),
             name: booked.name.map(Name::from),
+            base_name: booked.base_name.map(Name::from),
             host: Some(event.host.clone()).filter(|host| !host.is_empty()),
             lease_id: event.lease_id.clone(),
             node: event.node.clone(),

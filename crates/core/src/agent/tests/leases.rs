@@ -99,6 +99,7 @@ fn a_start_is_sent_back_when_the_room_does_not_come() {
     let mut rig = Rig::leased_out();
     rig.start_lease("at-once", 2);
     assert_eq!(rig.sent_only("run_instance")["filter_properties"]["zonecast_lease"], "l");
+    assert_eq!(rig.doing(), "");
 
     rig.step("terminate", "old", 3);
     rig.start_lease("later", 4);

@@ -210,6 +210,10 @@ impl Guest {
             && self.status.as_ref().and_then(Status::state) == Some("suspended")
     }
 
+    pub(in crate::ledger) fn may_live_elsewhere(&self) -> bool {
+        self.claim.is_none() || self.is_arriving()
+    }
+
     pub fn has_crashed(&self) -> bool {
         self.status.as_ref().is_some_and(Status::is_crashed)
     }

@@ -60,6 +60,11 @@ pub struct Host {
     /// The claims that no report has listed yet.
     #[serde(skip)]
     pub(super) unconfirmed: Load,
+    /// How many of its guests have crashed, and how many may have another home: the arriving and the adopted.
+    #[serde(skip)]
+    pub(crate) crashed: i32,
+    #[serde(skip)]
+    pub(in crate::ledger) unsure: i32,
     /// Its spot instances, listed or not. Absent until it has had one.
     #[serde(skip)]
     pub(super) spot: Option<Box<Load>>,
@@ -260,6 +265,8 @@ impl Host {
     }
 
     fn charge(&mut self, guest: &Guest, times: i64) {
+        self.crashed += i32::from(guest.has_crashed()) * times as i32;
+        self.unsure += i32::from(guest.may_live_elsewhere()) * times as i32;
         if let Some(assignment) = &guest.assignment {
             let digest = assignment.digest().cast_signed().wrapping_mul(times);
             self.assignments_digest = self.assignments_digest.wrapping_add(digest);

@@ -332,7 +332,9 @@ impl Ledger {
     fn settle_slot(&mut self, slot: &mut Slot, commits: bool) -> bool {
         match self.fleet.claimed(slot) {
             Some(_) if commits => {
+                let choice = slot.choice;
                 *slot = Slot::new(slot.instance.clone(), slot.host, self.position, slot.attempt);
+                slot.choice = choice;
                 self.fleet.edit_guest(slot.host, &slot.instance, |guest| {
                     guest.claim = guest.claim.map(|claim| Claim {
                         position: self.position,

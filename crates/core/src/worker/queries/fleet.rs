@@ -21,8 +21,10 @@ pub fn list_hosts(
     check_aggregate(query.aggregate.as_ref(), view)?;
     let is_wanted = |&id: &HostId| {
         let host = ledger.host(id);
-        let has_state =
-            |state| HostState::of(host) == state || state == HostState::Disabled && host.is_disabled();
+        // An agent whose driver fails disables its host, though nobody has asked for that.
+        let is_disabled =
+            host.disabled_for.is_some() || (host.is_disabled() && host.profile.driver_error.is_none());
+        let has_state = |state| HostState::of(host) == state || state == HostState::Disabled && is_disabled;
         let is_in = |aggregate| view.host(id).aggregates().contains(aggregate);
         query.state.is_none_or(has_state) && query.aggregate.as_ref().is_none_or(is_in)
     };

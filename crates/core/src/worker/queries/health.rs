@@ -83,7 +83,7 @@ fn of_instances(ledger: &Ledger, found: &mut Found) {
         let name = LabelsRef::of(guest.labels.as_ref()).name.unwrap_or(plain_id(&guest.id));
         format!("{name} on {}", host.name)
     };
-    let crashed = compute_hosts(ledger).flat_map(|host| {
+    let crashed = compute_hosts(ledger).filter(|host| host.crashed > 0).flat_map(|host| {
         let guests = host.guests().iter().filter(|guest| guest.has_crashed() && !host.is_deleting(guest));
         guests.map(move |guest| title(host, guest))
     });

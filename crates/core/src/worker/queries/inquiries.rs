@@ -1,6 +1,8 @@
 //! Answers an inquiry with what this zone has itself.
 
-use crate::api::{BookedHost, Findings, InZone, Inquiry, MAX_LEASES_SHOWN, MAX_MATCHES, Match, MatchKind};
+use crate::api::{
+    BookedHost, Booking, Findings, InZone, Inquiry, MAX_LEASES_SHOWN, MAX_MATCHES, Match, MatchKind,
+};
 use crate::ledger::{EventKind, Ledger, Tick};
 use crate::model::{COMPUTE, Labels, LabelsRef, Name, plain_id};
 use crate::worker::HistoryKind;
@@ -17,6 +19,7 @@ const RATE_TICKS: Tick = 3;
 
 pub fn answer(inquiry: &Inquiry, leases: &Leases, cx: &Context) -> Findings {
     let viewer = leases.viewer(cx.view(), cx.config, cx.now);
+    let first = |count, host| viewer.first(count, host).into_iter().map(Booking::from);
     let mut findings = Findings::default();
     match inquiry {
         Inquiry::Matches { text } => return matches(text, cx),
@@ -25,12 +28,12 @@ pub fn answer(inquiry: &Inquiry, leases: &Leases, cx: &Context) -> Findings {
                 cx.ledger.hosts_named(host).iter().filter(|&&id| *cx.ledger.host(id).topic == *COMPUTE);
             let booked = |&id| BookedHost {
                 detail: cx.view().host_detail(id),
-                bookings: viewer.first(MAX_BOOKINGS, Some(id)),
+                bookings: first(MAX_BOOKINGS, Some(id)).collect(),
             };
             findings.nodes = nodes.map(booked).map(InZone::here).collect();
         }
         Inquiry::Leases => {
-            findings.leases = viewer.first(MAX_LEASES_SHOWN, None).into_iter().map(InZone::here).collect();
+            findings.leases = first(MAX_LEASES_SHOWN, None).map(InZone::here).collect();
             findings.total = cx.ledger.leases().live().count();
         }
         Inquiry::Departures => {
@@ -113,7 +116,7 @@ impl Search<'_> {
     fn add(&mut self, found: Match) {
         self.findings.total += 1;
         self.findings.matches.push(InZone::here(found));
-        if self.findings.matches.len() >= 2 * MAX_MATCHES {
+        if self.findings.matches.len() >= 4 * MAX_MATCHES {
             self.findings.keep_first();
         }
     }

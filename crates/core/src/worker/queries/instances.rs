@@ -1,6 +1,6 @@
 //! Finds and lists the instances of this zone's own hosts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{Page, Server, ServerPage};
 use crate::ledger::{FailedInstance, Guest, HostId, WaitingRequest};
@@ -64,6 +64,13 @@ pub fn list(listing: &Listing, cx: &Context) -> ServerPage {
     let view = cx.ledger.view();
     let ids = match &listing.host {
         Some(name) => cx.ledger.hosts_named(name).to_vec(),
+        None if !listing.instances.is_empty() => listing
+            .instances
+            .iter()
+            .flat_map(|id| view.homes(id))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
         None => (0..cx.ledger.hosts().len()).map(HostId::from_index).collect(),
     };
     // One more than the limit shows whether there is another page.

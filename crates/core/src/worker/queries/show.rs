@@ -33,7 +33,7 @@ fn instance(id: &Name, cx: &Context) -> Option<ShowReply> {
         child_zone,
         spec,
         assignment,
-        why: cx.view().why_of(id),
+        why: cx.view().choice_of(id).map(|choice| cx.view().why(choice)),
         failed,
         ..gather(Subject::Instance, id, [id], history, cx)
     })
@@ -66,7 +66,7 @@ fn reservation(id: &Name, cx: &Context) -> Option<ShowReply> {
 
 /// An instance that exists outranks those that had the name before it.
 fn by_name(name: &Name, cx: &Context) -> Result<ShowReply, ApiError> {
-    let is_it = |booked: LabelsRef| booked.name == Some(name);
+    let is_it = |booked: LabelsRef| [booked.name, booked.base_name].contains(&Some(name));
     let mut ids: BTreeSet<&Name> = guests_where(is_it, cx.ledger).map(|guest| &guest.id).collect();
     for request in cx.ledger.wait_queue().iter() {
         ids.extend(

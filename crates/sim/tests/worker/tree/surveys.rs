@@ -123,3 +123,24 @@ fn a_placement_below_has_its_name_and_its_whole_path_in_the_roots_history() {
     };
     assert!(lines.iter().any(is_it), "{lines:?}");
 }
+
+#[test]
+fn each_instance_of_a_boot_that_spans_zones_keeps_why_it_is_there() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[1024]), ("west", "root", &[1024])]);
+    assert_eq!(hosts(&tree.ask(&run_instance(&["a", "b"], 1024))).len(), 2);
+    for id in ["a", "b"] {
+        assert_eq!(tree.call("root", &admin("show", json!({"id": id}))).unwrap()["why"]["passed"], 1);
+    }
+}
+
+#[test]
+fn many_hosts_that_match_hide_no_instance() {
+    let mut tree = Tree::new(&[("gpu", "", &[1024; 25])]);
+    tree.ask(&in_spec(
+        run_instance(&["a"], 512),
+        "instance_properties",
+        json!({"display_name": "gpu-train"}),
+    ));
+    let found = tree.call("gpu", &admin("inquire", json!({"about": "matches", "text": "gpu"}))).unwrap();
+    assert_eq!(json!([found["total"], found["matches"][20]["name"]]), json!([26, "gpu-train"]));
+}

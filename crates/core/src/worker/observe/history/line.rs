@@ -103,7 +103,8 @@ impl Note {
         let text: usize = names.into_iter().flatten().chain(&self.siblings).map(|name| name.len()).sum();
         let request_id = if let Some(RequestId::Other(id)) = &self.request_id { id.len() } else { 0 };
         let labels = self.labels.as_ref().map_or(0, Labels::bytes);
-        size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + labels
+        let numbers = self.numbers.as_ref().map_or(0, |it| it.count() * 2 * size_of::<(Name, u32)>());
+        size_of::<Self>() + size_of_val(&*self.siblings) + text + request_id + labels + numbers
     }
 
     pub fn line(&self, now: Tick, view: ClusterView) -> HistoryLine {
