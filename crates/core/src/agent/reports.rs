@@ -1,4 +1,4 @@
-//! Reports what the host has: when it changes, and at least once an interval.
+//! Reports what the host has, when that changes or the zone asks. Otherwise a heartbeat says so once an interval.
 
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub struct Reports {
     cast_position: u64,
     /// The last report, without its sequence, position and load.
     last: Value,
+    /// The sequence of that report, unless the zone may lack it.
+    last_sequence: Option<u64>,
     due: Duration,
     quiet_until: Duration,
 }
@@ -47,7 +49,7 @@ impl Reports {
     }
 
     pub fn restart(&mut self) {
-        self.due = Duration::ZERO;
+        (self.due, self.last_sequence) = (Duration::ZERO, None);
         self.is_confirmed = false;
     }
 
@@ -61,7 +63,7 @@ impl Reports {
 
     /// Sends the next report soon, even if nothing has changed.
     pub fn request(&mut self) {
-        self.due = self.due.min(self.quiet_until);
+        (self.due, self.last_sequence) = (self.due.min(self.quiet_until), None);
     }
 
     pub fn wait_for_reschedule(&mut self, now: Duration) {
@@ -94,19 +96,25 @@ impl Reports {
         }
         self.may_be_stale = false;
         let mut capabilities = capabilities(config, state, surveys, is_stopping)?;
-        if capabilities == self.last && now < self.due {
+        let is_unchanged = capabilities == self.last;
+        if is_unchanged && now < self.due {
             return None;
         }
-        self.last = capabilities.clone();
         self.due = now + config.report_interval;
+        let metrics = surveys.platform()?.capacity.is_none().then(|| json!({"cpu.load": surveys.load()}));
+        let sequence = self.next_sequence(state);
+        if is_unchanged && let Some(since) = self.last_sequence {
+            return Some(wire::node::heartbeat(&config.host, sequence, since, metrics));
+        }
+        (self.last, self.last_sequence) = (capabilities.clone(), Some(sequence));
         self.quiet_until = now + QUIET_TIME;
-        capabilities["sequence"] = self.next_sequence(state).into();
+        capabilities["sequence"] = sequence.into();
         let position = self.cast_position.max(state.newest_place().position);
         if position > 0 {
             capabilities["zonecast_position"] = position.into();
         }
-        if surveys.platform()?.capacity.is_none() {
-            capabilities["metrics"] = json!({"cpu.load": surveys.load()});
+        if let Some(metrics) = metrics {
+            capabilities["metrics"] = metrics;
         }
         Some(wire::node::report(&config.host, &capabilities))
     }
@@ -145,7 +153,7 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         "hypervisor_type": platform.hypervisor_type, "hypervisor_version": platform.hypervisor_version,
         "running_vms": instances.len(),
         "num_io_ops": state.guests.values().filter(|entry| entry.is_doing_io()).count(),
-        "forced_down": is_stopping,
+        "forced_down": is_stopping, "sends_heartbeats": true,
     });
     hardware::report(&mut capabilities, state, surveys);
     if let Some(huge_mb @ 1..) = surveys.topology().map(Topology::huge_mb)

@@ -19,6 +19,16 @@ pub struct Report {
     pub nodes: Vec<NodeReport>,
 }
 
+/// A compute host's word that nothing has changed since a report, but perhaps its metrics.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Heartbeat {
+    pub host: Name,
+    pub sequence: u64,
+    /// The `sequence` of that report.
+    pub since: u64,
+    pub metrics: Option<BTreeMap<Name, f64>>,
+}
+
 /// The part of a report that describes one hypervisor.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
@@ -80,6 +90,10 @@ pub struct Profile {
     /// The host is marked as down.
     #[serde(skip_serializing_if = "is_default")]
     pub forced_down: bool,
+    /// The host sends a whole report only when it changes, or is asked.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub sends_heartbeats: bool,
     /// The host answers each delete with `instance_deleted`.
     #[serde(skip_serializing_if = "is_default")]
     #[doc(hidden)]

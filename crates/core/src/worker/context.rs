@@ -7,10 +7,10 @@ use super::observe::{History, Metrics};
 use super::outbox::Outbox;
 use super::{Command, Destination, FenceSettings};
 use crate::ledger::{About, Epoch, Lead, Ledger, Op, Verdict, WorkerId};
-use crate::model::Name;
+use crate::model::{COMPUTE, Name};
 use crate::plan::{ClusterView, Planner};
 use crate::policy::Policy;
-use crate::wire::{self, ReportReader};
+use crate::wire::{self, Heard, ReportReader};
 use crate::zones::{self, Sealer};
 
 pub struct Config {
@@ -75,8 +75,17 @@ impl Context<'_> {
     }
 
     pub fn ask_all_nodes_to_report(&mut self) {
+        self.ask_for_reports(Destination::AllNodes);
+    }
+
+    /// For a host whose heartbeats stand for a report that the ledger lacks.
+    fn ask_to_report(&mut self, host: &Name) {
+        self.ask_for_reports(Destination::Host { topic: COMPUTE.into(), host: host.clone() });
+    }
+
+    fn ask_for_reports(&mut self, to: Destination) {
         let unique_id = u128::from(self.config.id) << 64 | u128::from(self.ledger.position());
-        self.outbox.publish(Destination::AllNodes, wire::publish_service_capabilities(unique_id), None);
+        self.outbox.publish(to, wire::publish_service_capabilities(unique_id), None);
     }
 }
 
@@ -155,9 +164,15 @@ impl Shared {
     pub fn fold_report(&mut self, body: &[u8], only_host: Option<&str>) -> bool {
         let first_event = self.ledger.unpublished().end();
         let folded = self.reports.fold_from(only_host, body, &mut self.ledger);
-        if let Err(problem) = &folded {
-            self.metrics.stats.bad_reports += 1;
-            tracing::warn!("ignored a bad report: {problem}");
+        match &folded {
+            Ok(Some(host)) if self.is_serving() && self.ledger.leader() == Some(self.config.id) => {
+                self.context().ask_to_report(host)
+            }
+            Ok(_) => {}
+            Err(problem) => {
+                self.metrics.stats.bad_reports += 1;
+                tracing::warn!("ignored a bad report: {problem}");
+            }
         }
         self.planner.note_changes(self.ledger.take_changes());
         self.history.note_events(&self.ledger, first_event);
@@ -166,7 +181,7 @@ impl Shared {
 
     /// Keeps a report that lies past a break, for the next epoch.
     pub fn keep_report(&mut self, body: &[u8], only_host: Option<&str>) {
-        if let Ok(report) = self.reports.read_from(only_host, body, &self.ledger.rules().report_units, None) {
+        if let Ok(Heard::Report(report)) = self.reports.read_from(only_host, body, &self.ledger.rules().report_units, None) {
             self.journal.keep_report(report, &self.ledger);
         }
     }
@@ -203,6 +218,14 @@ impl Shared {
         self.journal.after_tick(is_own_tick, &self.ledger, &mut self.outbox);
         if self.is_ready() {
             self.journal.show_presence(self.config.id, &self.ledger);
+        }
+        // Each ask is further from the last, so that few pile up for a host that is dead.
+        if is_own_tick && self.ledger.tick().is_power_of_two() && self.ledger.awaits_reports() {
+            let cx = &mut self.context();
+            let hosts = cx.ledger.hosts().iter().filter(|host| host.profile.sends_heartbeats);
+            for host in hosts.filter(|host| cx.ledger.awaits_report(host)) {
+                cx.ask_to_report(&host.name);
+            }
         }
     }
 

@@ -134,6 +134,7 @@ labelled! {
         ReturnedCast: "a cast comes back",
         LatePublication: "a publication outlives its session",
         StaleReport: "a stale report reaches the journal",
+        LoneHeartbeat: "a heartbeat reaches the journal without its report",
         PoisonRejected: "a request that crashes workers is rejected",
         Snapshot: "a worker is given a snapshot",
         Epoch: "an epoch begins",

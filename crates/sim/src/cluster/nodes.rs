@@ -256,7 +256,9 @@ impl World {
 
     fn report(&mut self, index: usize, body: Bytes) {
         let zone = self.nodes[index].zone;
-        self.nodes[index].has_leftovers = mentions(&body, r#""leftovers":"#);
+        if mentions(&body, r#""capabilities":"#) {
+            self.nodes[index].has_leftovers = mentions(&body, r#""leftovers":"#);
+        }
         let land = move |world: &mut Self| {
             world.note(zone, Fact::Reported(body.clone()));
             world.zones[zone].broker.report(body);

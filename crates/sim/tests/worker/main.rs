@@ -13,6 +13,7 @@ mod failures;
 mod fencing;
 mod groups;
 mod health;
+mod heartbeats;
 mod history;
 mod host_snapshots;
 mod journal;

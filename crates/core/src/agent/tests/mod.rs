@@ -50,6 +50,7 @@ struct Rig {
     cancelled: Vec<Action>,
     /// The `capabilities` of each report.
     reports: Vec<Value>,
+    heartbeats: Vec<Value>,
     /// The casts to the scheduler, apart from the agent's questions and answers.
     sent: Vec<Value>,
     /// The arguments of each `action_ended`.
@@ -142,6 +143,7 @@ impl Rig {
             let mut message: Value = serde_json::from_slice(&body).unwrap();
             match message["method"].as_str().unwrap() {
                 "update_service_capabilities" => self.reports.push(message["args"]["capabilities"].take()),
+                "service_unchanged" => self.heartbeats.push(message),
                 "check_instances" => inputs.extend(self.answer(&message["args"])),
                 "action_ended" => self.answers.push(message["args"].take()),
                 "begin_move" if self.destination.is_some() => {

@@ -64,11 +64,16 @@ fn a_survey_that_began_before_a_build_ended_does_not_lose_the_guest() {
 }
 
 #[test]
-fn an_idle_host_reports_once_an_interval() {
+fn an_idle_host_says_only_that_once_an_interval_until_it_is_asked() {
     let mut rig = Rig::with_guest();
-    rig.reports.clear();
+    let since = rig.report()["sequence"].clone();
+    (rig.reports, rig.heartbeats) = Default::default();
     rig.wait(60);
-    assert_eq!(rig.reports.len(), 6);
+    assert_eq!((rig.reports.len(), rig.heartbeats.len()), (0, 6));
+    assert!(rig.heartbeats.iter().all(|it| it["args"]["since"] == since && it.to_string().len() <= 200));
+
+    rig.cast("publish_service_capabilities", 0, json!({}));
+    assert_eq!(rig.reports.len(), 1);
 }
 
 #[test]

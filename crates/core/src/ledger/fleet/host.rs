@@ -51,6 +51,9 @@ pub struct Host {
     pub penalty: i64,
     pub(super) heard_at: Tick,
     pub(super) sequence: Option<u64>,
+    /// The sequence of its last whole report, if heartbeats have followed that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) whole_sequence: Option<u64>,
     /// The instances that it has lately been told to delete.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) deletions: BTreeMap<Name, Deletion>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
-use crate::model::{Gauge, InstanceSpec, Listed, Name, NodeReport, Profile, Readings, Resources, Status};
+use crate::model::{Gauge, Heartbeat, InstanceSpec, Listed, Name, NodeReport, Profile, Readings, Resources, Status};
 
 /// What a report's list shows about one instance.
 pub enum ListChange<'a> {
@@ -50,7 +50,7 @@ impl Fleet {
         }
         let (was_silent, was_down) = (host.silent, host.profile.forced_down);
         host.heard_at = now.tick;
-        host.sequence = report.sequence;
+        (host.sequence, host.whole_sequence) = (report.sequence, None);
         host.lists_instances = report.instances.is_some() || report.list_hash.is_some();
         recall_total(&mut report.readings.memory_mb, host.readings.memory_mb);
         recall_total(&mut report.readings.disk_gb, host.readings.disk_gb);
@@ -76,6 +76,32 @@ impl Fleet {
             self.changes.push(id, change);
         }
         Some(Heard { was_silent, was_down, has_changed: change.is_some() })
+    }
+
+    /// The report that a heartbeat stands for, unless the ledger lacks it. Its list is left out.
+    pub fn report_behind(&self, id: HostId, heartbeat: Heartbeat) -> Option<NodeReport> {
+        let host = self.host(id);
+        if host.closed || host.whole_sequence.or(host.sequence) != Some(heartbeat.since) {
+            return None;
+        }
+        let mut readings = host.readings.clone();
+        readings.metrics = heartbeat.metrics.unwrap_or(readings.metrics);
+        Some(NodeReport {
+            sequence: Some(heartbeat.sequence),
+            profile: host.profile.clone(),
+            readings,
+            list_hash: host.lists_instances.then_some(host.list_hash.unwrap_or_default()),
+            ..NodeReport::default()
+        })
+    }
+
+    pub fn note_heartbeat(&mut self, id: HostId, since: u64) {
+        self.host_mut(id).whole_sequence = Some(since);
+    }
+
+    /// Whether the host's last list, if it came again, might change the ledger.
+    pub fn needs_list(&self, id: HostId) -> bool {
+        self.host(id).lists_instances && self.host(id).list_hash.is_none()
     }
 
     /// Takes in what an earlier epoch had last heard from a host, unless the host has reported since.

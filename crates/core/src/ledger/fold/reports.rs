@@ -3,7 +3,7 @@
 use crate::ledger::fleet::{ListChange, compare_list};
 use crate::ledger::unreleased::ReleaseKey;
 use crate::ledger::{Epoch, EventKind, Guest, Host, HostId, Ledger};
-use crate::model::{COMPUTE, Listed, Name, NodeReport, Report, scoped_id};
+use crate::model::{COMPUTE, Heartbeat, Listed, Name, NodeReport, Report, scoped_id};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the zone has its limit of {0} hosts; raise max_hosts")]
@@ -33,6 +33,23 @@ impl Ledger {
         }
         self.follow_moves_of_leases();
         Ok(())
+    }
+
+    /// Returns whether the host should be asked for a whole report. No verdict may rest on that answer, since a
+    /// ledger from a snapshot does not know which lists it has had.
+    pub fn apply_heartbeat(&mut self, heartbeat: Heartbeat) -> bool {
+        self.position += 1;
+        let since = heartbeat.since;
+        let Some(id) = self.fleet.find(COMPUTE, &heartbeat.host, None) else { return true };
+        let Some(report) = self.fleet.report_behind(id, heartbeat) else { return true };
+        let needs_list = self.fleet.needs_list(id);
+        self.apply_node(id, report);
+        self.fleet.note_heartbeat(id, since);
+        if needs_list {
+            self.fleet.remember_list(id, None);
+        }
+        self.follow_moves_of_leases();
+        needs_list
     }
 
     /// A new node of a disabled host is disabled too.

@@ -18,6 +18,12 @@ pub fn report(host: &str, capabilities: &Value) -> Bytes {
     json!({"method": "update_service_capabilities", "version": "2.4", "args": args}).to_string().into()
 }
 
+/// Stands for the report whose `sequence` is `since`.
+pub fn heartbeat(host: &str, sequence: u64, since: u64, metrics: Option<Value>) -> Bytes {
+    let args = json!({"host": host, "sequence": sequence, "since": since, "metrics": metrics});
+    json!({"method": super::report::HEARTBEAT_METHOD, "args": args}).to_string().into()
+}
+
 /// Checks a report's `instances`, of which one bad entry would void the whole report.
 pub fn check_instances(instances: &Value) -> Result<(), FieldError> {
     super::report::read_instances(&instances.to_string()).map(drop)

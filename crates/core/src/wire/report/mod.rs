@@ -1,4 +1,4 @@
-//! Reading `update_service_capabilities`.
+//! Reading `update_service_capabilities`, and the heartbeat that stands for it.
 
 mod gauges;
 mod instances;
@@ -23,7 +23,7 @@ use super::limits::{MAX_HOST_BYTES, MAX_LISTED, MAX_NODES, MAX_REPORT_BYTES};
 use super::request::topic;
 use super::scalar::{Label, Word, check_name, first_repeat};
 use crate::ledger::Ledger;
-use crate::model::{COMPUTE, Name, NodeReport, Report, UnitOverride};
+use crate::model::{COMPUTE, Heartbeat, Name, NodeReport, Report, UnitOverride};
 
 /// Reads reports. What it returns depends only on its arguments; what it keeps only saves work.
 #[derive(Debug, Default)]
@@ -68,26 +68,52 @@ struct Args<'a> {
     service_name: Word<'a>,
     host: Label,
     capabilities: OneOrMany<Members<'a>>,
+    /// These three are a heartbeat's.
+    sequence: Option<&'a RawValue>,
+    since: Option<&'a RawValue>,
+    metrics: Option<&'a RawValue>,
 }
+
+/// A message on the fanout.
+pub enum Heard {
+    Report(Report),
+    Heartbeat(Heartbeat),
+}
+
+impl Heard {
+    fn host(&self) -> &Name {
+        match self {
+            Self::Report(report) => &report.host,
+            Self::Heartbeat(heartbeat) => &heartbeat.host,
+        }
+    }
+}
+
+pub const HEARTBEAT_METHOD: &str = "service_unchanged";
 
 impl ReportReader {
     /// Folds a message from the fanout into a ledger, or leaves it as it was.
     pub fn fold(&mut self, body: &[u8], ledger: &mut Ledger) -> Result<(), BadReport> {
-        self.fold_from(None, body, ledger)
+        self.fold_from(None, body, ledger).map(drop)
     }
 
-    /// Folds a message from a sender that may speak for only one host.
+    /// Folds a message from a sender that may speak for only one host. Returns the host, if it should be asked for a
+    /// whole report.
     pub fn fold_from(
         &mut self,
         only_host: Option<&str>,
         body: &[u8],
         ledger: &mut Ledger,
-    ) -> Result<(), BadReport> {
-        let report = self.read_from(only_host, body, &ledger.rules().report_units, Some(ledger))?;
-        let host = Some(report.host.clone());
-        ledger
-            .apply_report(report)
-            .map_err(|full| BadReport { host, error: FieldError::new(full.to_string()) })
+    ) -> Result<Option<Name>, BadReport> {
+        let heard = self.read_from(only_host, body, &ledger.rules().report_units, Some(ledger))?;
+        let host = Some(heard.host().clone());
+        match heard {
+            Heard::Heartbeat(heartbeat) => Ok(if ledger.apply_heartbeat(heartbeat) { host } else { None }),
+            Heard::Report(report) => match ledger.apply_report(report) {
+                Ok(()) => Ok(None),
+                Err(full) => Err(BadReport { host, error: FieldError::new(full.to_string()) }),
+            },
+        }
     }
 
     /// A list that `ledger` knows already is left out.
@@ -97,13 +123,13 @@ impl ReportReader {
         body: &[u8],
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
-    ) -> Result<Report, BadReport> {
-        let report = self.read(body, units, ledger)?;
-        if let Some(own) = only_host.filter(|own| **own != *report.host) {
+    ) -> Result<Heard, BadReport> {
+        let heard = self.read(body, units, ledger)?;
+        if let Some(own) = only_host.filter(|own| **own != **heard.host()) {
             let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
-            return Err(BadReport { host: Some(report.host), error: FieldError::at("args.host", problem) });
+            return Err(BadReport { host: Some(heard.host().clone()), error: FieldError::at("args.host", problem) });
         }
-        Ok(report)
+        Ok(heard)
     }
 
     /// Of the `units` that apply to a host, the first wins.
@@ -112,7 +138,7 @@ impl ReportReader {
         body: &[u8],
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
-    ) -> Result<Report, BadReport> {
+    ) -> Result<Heard, BadReport> {
         let mut open = || {
             let outer: Body<'_> = json::parse_object(json::admit(body, MAX_REPORT_BYTES)?)?;
             match envelope::open(outer.envelope_version, outer.envelope_message)? {
@@ -128,9 +154,10 @@ impl ReportReader {
         body: Body<'_>,
         units: &[UnitOverride],
         ledger: Option<&Ledger>,
-    ) -> Result<Report, FieldError> {
+    ) -> Result<Heard, FieldError> {
         match body.method.get() {
             Some("update_service_capabilities") => {}
+            Some(HEARTBEAT_METHOD) => return heartbeat(body.args.or_empty()).map(Heard::Heartbeat),
             Some(other) => {
                 return Err(FieldError::at("method", format!("`{}` is not a report", excerpt(other))));
             }
@@ -175,7 +202,7 @@ impl ReportReader {
                 FieldError::at("hypervisor_hostname", "must differ from node to node"),
             ));
         }
-        Ok(Report { topic, host, nodes })
+        Ok(Heard::Report(Report { topic, host, nodes }))
     }
 }
 
@@ -185,6 +212,21 @@ impl ReportReader {
         let sender = Sender { topic: COMPUTE, host, accepts_node: true, units: &[], ledger: None };
         node::read(&json::parse(json)?, &sender, &mut self.platforms)
     }
+}
+
+fn heartbeat(args: Args<'_>) -> Result<Heartbeat, FieldError> {
+    let number = |value: Option<&RawValue>, field: &str| {
+        json::parse(value.ok_or_else(|| FieldError::missing(field))?.get()).map_err(|error| error.under(field))
+    };
+    let host = args.host.0.ok_or_else(|| FieldError::missing("args.host"))?;
+    check_name(&host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
+    let metrics = args.metrics.map(|it| node::metrics(it.get()).map_err(|error| error.under("args.metrics")));
+    Ok(Heartbeat {
+        host,
+        sequence: number(args.sequence, "args.sequence")?,
+        since: number(args.since, "args.since")?,
+        metrics: metrics.transpose()?,
+    })
 }
 
 /// The host that a report names, even a bad one.

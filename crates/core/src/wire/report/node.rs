@@ -129,6 +129,7 @@ impl<'a> Draft<'a> {
             "enabled" => profile.disabled |= flag()? == Some(false),
             "forced_down" => profile.forced_down = flag()? == Some(true),
             "keeps_lease_ends" => profile.keeps_lease_ends = flag()? == Some(true),
+            "sends_heartbeats" => profile.sends_heartbeats = flag()? == Some(true),
             "confirms_moves" => profile.confirms_moves = flag()? == Some(true),
             "moves_devices_cold" => profile.moves_devices_cold = flag()? == Some(true),
             "confirms_deletes" => profile.confirms_deletes = flag()? == Some(true),
@@ -161,7 +162,7 @@ fn embedded(value: &RawValue) -> Result<Cow<'_, str>, FieldError> {
 }
 
 /// An object of numbers, or Nova's list of `{name, value}`.
-fn metrics(text: &str) -> Result<BTreeMap<Name, f64>, FieldError> {
+pub(super) fn metrics(text: &str) -> Result<BTreeMap<Name, f64>, FieldError> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Metric {

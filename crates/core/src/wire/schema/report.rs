@@ -75,6 +75,8 @@ struct Capabilities {
     driver_error: Option<String>,
     enabled: Flag,
     forced_down: Flag,
+    /// The host sends `service_unchanged` in place of a report that would say nothing new.
+    sends_heartbeats: Flag,
     /// The host answers each `terminate_instance` with `instance_deleted`.
     confirms_deletes: Flag,
     /// The host takes `set_lease_end`, and lists that time as the guest's `lease_ends_at`.

@@ -67,8 +67,12 @@ pub struct Cast {
     pub message: Value,
 }
 
+/// A heartbeat is one too, and says what its report did.
+#[derive(Clone)]
 pub struct Report {
     pub moment: Moment,
+    /// Where it was spelt out.
+    pub whole_at: Moment,
     sequence: u64,
     /// Any use beyond that of the listed guests is here too, under an empty id.
     pub listed: Vec<(String, Size)>,
@@ -277,7 +281,10 @@ impl<'a> History<'a> {
                     (self.requests[request].is_posted, self.requests[request].last_seen) = (true, moment);
                 }
             }
-            Fact::Reported(body) => self.take_report(moment, zone, &parse(body)["args"], findings)?,
+            Fact::Reported(body) => match &parse(body)["args"] {
+                args if args["since"].is_u64() => self.take_heartbeat(moment, zone, args, findings)?,
+                args => self.take_report(moment, zone, args, findings)?,
+            },
             &Fact::Recorded { session, is_kept, ref body } => {
                 self.take_record(moment, zone, session, is_kept, body, findings);
             }
@@ -435,6 +442,7 @@ impl<'a> History<'a> {
         listed.extend((unlisted != [0; 2]).then_some((String::new(), unlisted)));
         earlier.push(Report {
             moment,
+            whole_at: moment,
             sequence,
             listed,
             is_disabled: capabilities["disabled"] == true || capabilities["forced_down"] == true,
@@ -442,6 +450,21 @@ impl<'a> History<'a> {
             is_lost: false,
         });
         self.zones[zone].entries.push(Entry { moment, session: None, has_tick: false });
+        Some(())
+    }
+
+    /// It counts only if the report that it stands for has, and nothing has taken that report's place or voided it.
+    fn take_heartbeat(&mut self, moment: Moment, zone: usize, args: &Value, findings: &mut Findings) -> Option<()> {
+        let (host, since, sequence) = (args["host"].as_str()?, args["since"].as_u64()?, args["sequence"].as_u64()?);
+        self.zones[zone].entries.push(Entry { moment, session: None, has_tick: false });
+        let earlier = &self.hosts.get(host)?.reports;
+        let whole = earlier.iter().find(|it| it.sequence == since && it.whole_at == it.moment && !it.is_lost);
+        findings.coverage.count_if(Outcome::LoneHeartbeat, whole.is_none());
+        let Some(whole) = whole.cloned() else { return Some(()) };
+        let is_replaced = |it: &Report| it.whole_at > whole.moment || (!it.is_lost && it.sequence > sequence);
+        let may_not_count = whole.may_not_count || earlier.iter().any(is_replaced);
+        let heartbeat = Report { moment, sequence, may_not_count, ..whole };
+        self.hosts.get_mut(host)?.reports.push(heartbeat);
         Some(())
     }
 

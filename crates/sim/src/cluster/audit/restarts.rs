@@ -114,7 +114,7 @@ impl Halt<'_> {
     fn was_listed_as(&self, state: &str, span: Range<Moment>) -> bool {
         let mut reports = self.history.hosts[self.host].reports.iter().filter(|it| span.contains(&it.moment));
         reports.any(|report| {
-            let Fact::Reported(body) = &self.history.trace.0[report.moment].fact else { return false };
+            let Fact::Reported(body) = &self.history.trace.0[report.whole_at].fact else { return false };
             let report = parse(body);
             let mut listed = items(&report["args"]["capabilities"]["instances"]);
             listed.any(|it| it["uuid"] == self.instance && it["state"] == state)

@@ -151,7 +151,8 @@ impl<'a> Room<'a> {
             let epoch = zone.epochs.iter().rfind(|&epoch| (broken..&report.moment).contains(&epoch));
             epoch.is_some_and(|&epoch| history.time(epoch) + RESCUE_MS < history.time(report.moment))
         });
-        is_mended && !report.may_not_count
+        let is_voided = zone.breaks.iter().chain(&zone.epochs).any(|at| (report.whole_at..report.moment).contains(at));
+        is_mended && !is_voided && !report.may_not_count
     }
 
     /// The reports that may have been a host's last at some moment of a span.
@@ -174,7 +175,7 @@ impl<'a> Room<'a> {
         else {
             return false;
         };
-        let since = report.moment..=*span.end();
+        let since = report.whole_at..=*span.end();
         let quiet_ms = history.time(*span.end()) - history.time(report.moment);
         let is_undone = |disable: &Request| {
             history.lapse(disable.sent[0]..=*span.end()).is_none()
@@ -187,7 +188,7 @@ impl<'a> Room<'a> {
         quiet_ms * (100 + MAX_DRIFT_PERCENT) / 100 < u64::from(SERVICE_DOWN_SECONDS - 1) * 1000
             && !self.current_reports(name, span).iter().any(|report| report.is_disabled)
             && !zone.breaks.iter().chain(&zone.epochs).any(|moment| since.contains(moment))
-            && history.declared_down(name, report.moment) > *span.end()
+            && history.declared_down(name, report.whole_at) > *span.end()
             && history.calls_on(Kind::Disable, name).all(|call| call.sent[0] > *span.end() || is_undone(call))
     }
 
