@@ -64,7 +64,7 @@ pub enum DriverKind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NovaSettings {
-    /// Seconds between reports when nothing changes. Keep it well below `service_down_time`. At least 1.
+    /// Seconds between heartbeats when nothing changes. Keep it well below `service_down_time`. At least 1.
     pub report_interval: u32,
     /// The most builds at once. 0 is no limit.
     pub max_concurrent_builds: u32,

@@ -38,7 +38,7 @@ pub use markup::{Markup, fits_xml};
 pub use narrowing::{Confinement, Narrowing, Offered};
 pub use refusal::Refusal;
 pub use refusal_cause::RefusalCause;
-pub use report::{Heartbeat, Gauge, Listed, Mirrored, NodeReport, Platform, Profile, Readings, Report};
+pub use report::{Gauge, Heartbeat, Listed, Mirrored, NodeReport, Platform, Profile, Readings, Report};
 pub use request::{
     Blob, Flavor, INSTANCE_HINTS, Image, Journey, Queueing, Request, RequestKey, Retry, SOFT_DIFFERENT_HOST,
     SOFT_SAME_HOST, Tried,

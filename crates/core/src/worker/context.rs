@@ -181,7 +181,9 @@ impl Shared {
 
     /// Keeps a report that lies past a break, for the next epoch.
     pub fn keep_report(&mut self, body: &[u8], only_host: Option<&str>) {
-        if let Ok(Heard::Report(report)) = self.reports.read_from(only_host, body, &self.ledger.rules().report_units, None) {
+        if let Ok(Heard::Report(report)) =
+            self.reports.read_from(only_host, body, &self.ledger.rules().report_units, None)
+        {
             self.journal.keep_report(report, &self.ledger);
         }
     }

@@ -16,13 +16,19 @@ impl Cloud {
     /// Returns how often `h` is asked for a whole report within the next second.
     fn beat(&mut self, sequence: u64, since: u64) -> usize {
         self.sent.clear();
-        self.append(Origin::Fanout, wire::node::heartbeat("h", sequence, since, Some(json!({"cpu.load": 0.5}))));
+        self.append(
+            Origin::Fanout,
+            wire::node::heartbeat("h", sequence, since, Some(json!({"cpu.load": 0.5}))),
+        );
         self.wait(1);
         self.asks()
     }
 
     fn asks(&self) -> usize {
-        self.casts().iter().filter(|(host, cast)| *host == "h" && cast["method"] == "publish_service_capabilities").count()
+        self.casts()
+            .iter()
+            .filter(|(host, cast)| *host == "h" && cast["method"] == "publish_service_capabilities")
+            .count()
     }
 
     fn state_of_h(&self) -> HostState {
@@ -78,7 +84,9 @@ fn a_worker_from_a_snapshot_takes_heartbeats_as_the_others_do() {
     cloud.beat(2, 1);
     cloud.restart_from_snapshot(1);
     (3..80).for_each(|sequence| _ = cloud.beat(sequence, 1));
-    assert!(cloud.state_of_h() == HostState::Up && cloud.workers.iter().all(|it| it.stats().disagreements == 0));
+    assert!(
+        cloud.state_of_h() == HostState::Up && cloud.workers.iter().all(|it| it.stats().disagreements == 0)
+    );
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::{Change, Fleet, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Now, Rules};
-use crate::model::{Gauge, Heartbeat, InstanceSpec, Listed, Name, NodeReport, Profile, Readings, Resources, Status};
+use crate::model::{
+    Gauge, Heartbeat, InstanceSpec, Listed, Name, NodeReport, Profile, Readings, Resources, Status,
+};
 
 /// What a report's list shows about one instance.
 pub enum ListChange<'a> {

@@ -75,6 +75,7 @@ struct Args<'a> {
 }
 
 /// A message on the fanout.
+#[derive(Debug, PartialEq)]
 pub enum Heard {
     Report(Report),
     Heartbeat(Heartbeat),
@@ -127,7 +128,10 @@ impl ReportReader {
         let heard = self.read(body, units, ledger)?;
         if let Some(own) = only_host.filter(|own| **own != **heard.host()) {
             let problem = format!("must be `{}`, whose account sent the report", excerpt(own));
-            return Err(BadReport { host: Some(heard.host().clone()), error: FieldError::at("args.host", problem) });
+            return Err(BadReport {
+                host: Some(heard.host().clone()),
+                error: FieldError::at("args.host", problem),
+            });
         }
         Ok(heard)
     }
@@ -216,7 +220,8 @@ impl ReportReader {
 
 fn heartbeat(args: Args<'_>) -> Result<Heartbeat, FieldError> {
     let number = |value: Option<&RawValue>, field: &str| {
-        json::parse(value.ok_or_else(|| FieldError::missing(field))?.get()).map_err(|error| error.under(field))
+        json::parse(value.ok_or_else(|| FieldError::missing(field))?.get())
+            .map_err(|error| error.under(field))
     };
     let host = args.host.0.ok_or_else(|| FieldError::missing("args.host"))?;
     check_name(&host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::model::{Gauge, NodeReport, Report, Unit, UnitOverride};
 use crate::wire::limits::MAX_DEPTH;
-use crate::wire::report::{BadReport, ReportReader};
+use crate::wire::report::{BadReport, Heard, ReportReader};
 
 const MIB: i64 = 1 << 20;
 const GIB: i64 = 1 << 30;
@@ -14,7 +14,12 @@ pub fn report(capabilities: Value) -> Value {
 }
 
 fn read(body: &Value, units: &[UnitOverride]) -> Result<Report, BadReport> {
-    ReportReader::default().read(body.to_string().as_bytes(), units, None)
+    ReportReader::default().read(body.to_string().as_bytes(), units, None).map(whole)
+}
+
+fn whole(heard: Heard) -> Report {
+    let Heard::Report(report) = heard else { panic!("{heard:?} is no report") };
+    report
 }
 
 fn node(capabilities: Value) -> NodeReport {
@@ -165,7 +170,7 @@ fn usage_leaves_the_profile_alone_and_like_hosts_share_a_platform() {
             "memory_mb": 9, "memory_mb_used": used, "free_ram_mb": 9 - used, "running_vms": used,
             "sequence": used, "instances": [used], "cpu_info": {"vendor": vendor}, "rack": 4,
         }));
-        reader.read(body.to_string().as_bytes(), &[], None).unwrap().nodes.remove(0).profile
+        whole(reader.read(body.to_string().as_bytes(), &[], None).unwrap()).nodes.remove(0).profile
     };
     let (before, after, unlike) = (profile(1, "a"), profile(2, "a"), profile(1, "b"));
     assert_eq!(before, after);

@@ -454,8 +454,15 @@ impl<'a> History<'a> {
     }
 
     /// It counts only if the report that it stands for has, and nothing has taken that report's place or voided it.
-    fn take_heartbeat(&mut self, moment: Moment, zone: usize, args: &Value, findings: &mut Findings) -> Option<()> {
-        let (host, since, sequence) = (args["host"].as_str()?, args["since"].as_u64()?, args["sequence"].as_u64()?);
+    fn take_heartbeat(
+        &mut self,
+        moment: Moment,
+        zone: usize,
+        args: &Value,
+        findings: &mut Findings,
+    ) -> Option<()> {
+        let (host, since, sequence) =
+            (args["host"].as_str()?, args["since"].as_u64()?, args["sequence"].as_u64()?);
         self.zones[zone].entries.push(Entry { moment, session: None, has_tick: false });
         let earlier = &self.hosts.get(host)?.reports;
         let whole = earlier.iter().find(|it| it.sequence == since && it.whole_at == it.moment && !it.is_lost);

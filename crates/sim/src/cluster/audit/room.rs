@@ -151,7 +151,8 @@ impl<'a> Room<'a> {
             let epoch = zone.epochs.iter().rfind(|&epoch| (broken..&report.moment).contains(&epoch));
             epoch.is_some_and(|&epoch| history.time(epoch) + RESCUE_MS < history.time(report.moment))
         });
-        let is_voided = zone.breaks.iter().chain(&zone.epochs).any(|at| (report.whole_at..report.moment).contains(at));
+        let is_voided =
+            zone.breaks.iter().chain(&zone.epochs).any(|at| (report.whole_at..report.moment).contains(at));
         is_mended && !is_voided && !report.may_not_count
     }
 
