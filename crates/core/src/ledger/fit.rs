@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::scaled;
 use super::leases::GroupRule;
-use super::{HostId, HostView, Peers, Precondition, View};
+use super::{GroupView, HostId, HostView, Precondition, View};
 use crate::model::hardware::{Assignment, DeviceRequest, Needs};
 use crate::model::{InstanceSpec, Name, Refusal, RefusalCause, Resource, Resources, plain_id, stored_amount};
 
@@ -19,7 +19,7 @@ pub struct Newcomer<'a> {
     pub size: &'a Resources,
     pub needs: Option<&'a Needs>,
     /// Where the members of its server group are.
-    pub peers: &'a Peers,
+    pub peers: &'a GroupView<'a>,
     /// The instances whose hosts it would avoid.
     pub apart_from: &'a [Name],
     /// Where all other instances are.
@@ -279,7 +279,7 @@ impl LoadLimit {
 
 impl GroupRule {
     /// How many more members a host may take, if any.
-    pub fn room(self, peers: &Peers, host: HostId) -> Result<i64, Refusal> {
+    pub fn room(self, peers: &GroupView, host: HostId) -> Result<i64, Refusal> {
         let here = peers.on(host);
         let refusal = match self {
             Self::Apart(limit) if here < limit.into() => return Ok(i64::from(limit) - here),

@@ -30,8 +30,10 @@ impl Precondition {
     pub fn holds(&self, newcomer: Newcomer) -> bool {
         let view = newcomer.view;
         match self {
-            Self::PeersAtMost(seen) => newcomer.peers.counts().all(|(host, count)| count <= seen.on(host)),
-            Self::PeersAre(seen) => newcomer.peers == seen,
+            Self::PeersAtMost(seen) => {
+                newcomer.peers.possible_hosts().all(|host| newcomer.peers.on(host) <= seen.on(host))
+            }
+            Self::PeersAre(seen) => newcomer.peers.to_peers() == *seen,
             Self::ProjectWithin(project, hosts) => {
                 view.hosts_of_project(project).hosts().all(|host| hosts.binary_search(&host).is_ok())
             }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Draft, Guest, HostId, HostView, Ledger, Peers, Usage};
+use super::{Draft, GroupView, Guest, HostId, HostView, Ledger, Peers, Usage};
 use crate::model::{COMPUTE, Group, InstanceSpec, Name, Tie, Tried};
 
 #[derive(Debug, Clone, Copy)]
@@ -64,20 +64,25 @@ impl<'a> View<'a> {
     }
 
     /// Counts those that were placed or booked in the group, and those that the request says are in it.
-    pub fn peers(&self, group: &Group) -> Peers {
+    pub fn group(&self, group: &Group) -> GroupView<'a> {
         let key = group.key();
-        let mut peers = self.ledger.fleet.groups().peers(&key);
-        peers.add_all(&self.draft.peers(&key));
-        peers.add_all(&self.ledger.leases.planned_members(&key));
+        let placed =
+            self.ledger.fleet.groups().tables(&key).chain(self.draft.groups().tables(&key)).collect();
+        let mut others = self.ledger.leases.planned_members(&key);
         for member in &group.members {
             for host in self.homes(member) {
                 let known_as = self.host(host).spec_of(member).and_then(|spec| spec.group_key());
                 if !known_as.is_some_and(|known| known.overlaps(&key)) {
-                    peers.add(host, 1);
+                    others.add(host, 1);
                 }
             }
         }
-        peers
+        GroupView { placed, others }
+    }
+
+    /// A copy of the counts of [`Self::group`].
+    pub fn peers(&self, group: &Group) -> Peers {
+        self.group(group).to_peers()
     }
 
     /// The specs that have a tie, each with the hosts of its instances.

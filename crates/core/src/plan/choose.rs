@@ -81,17 +81,14 @@ fn choice(
     }
 }
 
-/// The plain scan of all hosts, with its working. It is what the index is held to.
-pub struct Ranking<'a> {
+/// The plain scan of all hosts. It is what the index is held to.
+pub struct Ranking {
     /// Best first.
     pub candidates: Vec<Candidate>,
-    pub tally: Tally,
-    scanned: Scanned<'a>,
-    scales: SmallVec<[Scale; 10]>,
 }
 
-impl<'a> Ranking<'a> {
-    pub fn new(context: &Context<'a>) -> Self {
+impl Ranking {
+    pub fn new(context: &Context) -> Self {
         let mut tally = Tally::default();
         let hosts =
             context.filter(context.cluster_view.hosts_of(&context.instance.request().topic), &mut tally);
@@ -102,32 +99,26 @@ impl<'a> Ranking<'a> {
         }
         let mut candidates: Vec<Candidate> = scanned.candidates(context, &scales).collect();
         candidates.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-        Self { candidates, tally, scanned, scales }
-    }
-
-    /// For each weighing, a candidate's raw value and what that adds to its weight.
-    pub fn parts(&self, context: &Context, host: HostId) -> Vec<(f64, f64)> {
-        let at = self.scanned.hosts.iter().position(|candidate| candidate.view.id == host);
-        at.into_iter().flat_map(|at| self.scanned.parts(context, &self.scales, at)).collect()
+        Self { candidates }
     }
 }
 
 /// The survivors of the plain scan, with their raw values.
-struct Scanned<'a> {
-    hosts: Vec<Host<'a>>,
+pub struct Scanned<'a> {
+    pub hosts: Vec<Host<'a>>,
     /// For each weighing, one for each host. Empty if there are no hosts.
     raws: Vec<Vec<f64>>,
 }
 
 impl<'a> Scanned<'a> {
-    fn new(context: &Context, hosts: Vec<Host<'a>>) -> Self {
+    pub fn new(context: &Context, hosts: Vec<Host<'a>>) -> Self {
         let weighings = if hosts.is_empty() { &[][..] } else { &context.pipeline.weighings };
         let raws = weighings.iter().map(|weighing| weighing.raws(&hosts, &context.instance)).collect();
         Self { hosts, raws }
     }
 
     /// Each weighing's scale, over these hosts and whatever `others` adds to its span.
-    fn scales(&self, context: &Context, mut others: impl FnMut(usize) -> Span) -> SmallVec<[Scale; 10]> {
+    pub fn scales(&self, context: &Context, mut others: impl FnMut(usize) -> Span) -> SmallVec<[Scale; 10]> {
         let scale = |(at, weighing)| {
             let span = self.raws.get(at).map_or(Span::EMPTY, |raws: &Vec<f64>| Span::of(raws));
             Scale::new(weighing, span.join(others(at)))
@@ -135,7 +126,7 @@ impl<'a> Scanned<'a> {
         context.pipeline.weighings.iter().enumerate().map(scale).collect()
     }
 
-    fn candidates(&self, context: &Context, scales: &[Scale]) -> impl Iterator<Item = Candidate> {
+    pub fn candidates(&self, context: &Context, scales: &[Scale]) -> impl Iterator<Item = Candidate> {
         self.hosts.iter().enumerate().map(move |(at, host)| {
             let weight = self.parts(context, scales, at).fold(0.0, |sum, (_, share)| sum + share);
             Candidate { host: host.view.id, weight }
@@ -155,7 +146,8 @@ impl<'a> Scanned<'a> {
         context.pipeline.weighings.iter().zip(scales).map(share).collect()
     }
 
-    fn parts(&self, context: &Context, scales: &[Scale], at: usize) -> impl Iterator<Item = (f64, f64)> {
+    /// For each weighing, a host's raw value and what that adds to its weight.
+    pub fn parts(&self, context: &Context, scales: &[Scale], at: usize) -> impl Iterator<Item = (f64, f64)> {
         context.pipeline.weighings.iter().zip(scales).zip(&self.raws).map(move |((weighing, scale), raws)| {
             (raws[at], weighing.multiplier.on(&self.hosts[at]) * scale.apply(raws[at]))
         })

@@ -55,7 +55,7 @@ impl<'a> ClusterView<'a> {
     pub fn has_group_of(self, request: &Request) -> bool {
         request.group.as_ref().is_some_and(|group| {
             let mut evacuees = self.ledger().wait_queue().evacuees_with(&Tie::Group(group.key()));
-            !self.view.peers(group).is_empty() || evacuees.next().is_some()
+            !self.view.group(group).is_empty() || evacuees.next().is_some()
         })
     }
 

@@ -13,7 +13,8 @@ pub struct Context<'a> {
     pub instance: Instance<'a>,
     /// The hosts of the request's earlier instances, sorted.
     pub taken: &'a [HostId],
-    share: Option<&'a Rule>,
+    /// Rules that follow the pipeline's.
+    extra: Option<&'a [Rule]>,
 }
 
 impl<'a> Context<'a> {
@@ -22,7 +23,7 @@ impl<'a> Context<'a> {
         request: &'a Request,
         id: &'a str,
         taken: &'a [HostId],
-        share: Option<&'a Rule>,
+        extra: Option<&'a [Rule]>,
     ) -> Self {
         let pipeline = cluster_view.policy.pipeline(&request.topic);
         Self {
@@ -30,19 +31,19 @@ impl<'a> Context<'a> {
             pipeline,
             instance: Instance::new(id, request, cluster_view.view, cluster_view.policy),
             taken,
-            share,
+            extra,
         }
     }
 
     /// The rules for this instance, each with its place in the pipeline.
     pub fn rules(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
-        let share = self.share.map(|rule| (self.pipeline.rules.len(), rule));
-        self.pipeline.rules_for(self.instance.request()).chain(share)
+        let extra = (self.pipeline.rules.len()..).zip(self.extra.unwrap_or_default());
+        self.pipeline.rules_for(self.instance.request()).chain(extra)
     }
 
     /// Whether only some hosts may pass, for a reason that is not the request's.
     pub fn is_among_some(&self) -> bool {
-        self.share.is_some()
+        self.extra.is_some()
     }
 
     /// Keeps the hosts that pass every rule, and counts the others under the first that they fail.

@@ -1,17 +1,18 @@
-//! Explains a plan, by replaying one instance's search with the plain scan.
+//! Explains a plan, by replaying one instance's search.
 
-use super::choose::{Candidate, Ranking};
 use super::context::Context;
 use super::evictions::may_evict_for;
 use super::explanation::{
     Explanation, Loss, Miss, Objection, Part, Ranked, Search, Step, UnknownHost, WhyNot,
 };
+use super::shortlist::Shortlist;
+use super::tally::Tally;
 use super::top_k::TIE;
 use super::{ClusterView, Plan, Planner, Purpose};
 use crate::ledger::{HostId, Ledger};
 use crate::model::hardware::Misfit;
 use crate::model::{self, ErrorClass, Refusal, Request, Resource, lower_case};
-use crate::policy::{Host, Rule};
+use crate::policy::{ClassKey, Host, Rule, Scope};
 
 const BEST_SHOWN: usize = 5;
 const NEAREST_SHOWN: usize = 3;
@@ -41,8 +42,7 @@ impl Planner {
             why_not.map_or(Ok(Vec::new()), |name| hosts_called(self.view(ledger), &request.topic, name));
         let retrace =
             |it: &mut Self| it.retrace(ledger, &lenient, &plan, asked.as_deref().unwrap_or_default());
-        let search =
-            self.as_spot(ledger, request.is_preemptible, |it| it.without_victims(ledger, &plan, retrace));
+        let search = self.as_spot(request.is_preemptible, |it| it.without_victims(ledger, &plan, retrace));
 
         let is_refused = plan.picks.len() < request.min_count;
         if is_refused {
@@ -75,8 +75,7 @@ impl Planner {
             plan.shortfall.as_ref().filter(|shortfall| shortfall.class != ErrorClass::InstanceLimitExceeded);
         let Some(shortfall) = of_hosts else {
             let (at, pick) = plan.picks.iter().enumerate().find(|(_, pick)| !pick.present)?;
-            let context = Context::new(self.view(ledger), request, &pick.instance, &[], None);
-            return Some(search(&context, at, Some(pick.host), asked));
+            return Some(self.search(ledger, request, (at, &pick.instance), &[], Some(pick.host), asked));
         };
         if shortfall.class == ErrorClass::InstanceExists {
             return None;
@@ -87,50 +86,67 @@ impl Planner {
         let mut taken: Vec<HostId> = plan.new_picks().map(|pick| pick.host).collect();
         taken.sort_unstable();
         self.hold(plan);
-        let search = search(&Context::new(self.view(ledger), request, failed, &taken, None), at, None, asked);
+        let search = self.search(ledger, request, (at, failed), &taken, None, asked);
         self.release(plan);
         Some(search)
     }
-}
 
-fn search(context: &Context, at: usize, chosen: Option<HostId>, asked: &[HostId]) -> Search {
-    let ranking = Ranking::new(context);
-    let hosts: Vec<HostId> = context.cluster_view.hosts_of(&context.instance.request().topic).collect();
-    let mut left = hosts.len();
-    let funnel = ranking.tally.by_stage().into_iter().map(|removed| {
-        left -= removed.count;
-        let rule = context.pipeline.rules[removed.stage].name.clone();
-        Step { rule, removed: removed.count, left, cause: removed.to_string() }
-    });
+    /// Repeats the search for the instance at a place in the request, after others have `taken` their hosts.
+    fn search(
+        &mut self,
+        ledger: &Ledger,
+        request: &Request,
+        (at, id): (usize, &str),
+        taken: &[HostId],
+        chosen: Option<HostId>,
+        asked: &[HostId],
+    ) -> Search {
+        let Some((view, index)) = self.view_with_index(ledger, &request.topic) else {
+            return Search { instance: at + 1, ..Search::default() };
+        };
+        let (context, considered) = (Context::new(view, request, id, taken, None), index.host_count());
+        let shortlist = Shortlist::new(&context, index);
+        let (refusals, mut left) = (shortlist.refusals(), considered);
+        let funnel = refusals.by_stage().into_iter().map(|removed| {
+            left -= removed.count;
+            let rule = context.pipeline.rules[removed.stage].name.clone();
+            Step { rule, removed: removed.count, left, cause: removed.to_string() }
+        });
 
-    let candidate = |host| ranking.candidates.iter().find(|candidate| candidate.host == host);
-    let others = ranking.candidates.iter().filter(|other| Some(other.host) != chosen);
-    let ranked = |candidate: &Candidate| ranked(context, &ranking, candidate, chosen);
-    let best: Vec<Ranked> =
-        chosen.and_then(candidate).into_iter().chain(others).take(BEST_SHOWN).map(ranked).collect();
-    let why_not = asked.iter().flat_map(|&host| match candidate(host).map(ranked) {
-        Some(ranked) => Some(WhyNot::Fits { loses_on: losses(&ranked, &best[0]), ranked }),
-        None => nearest_misses(context, &[host]).pop().map(WhyNot::Refused),
-    });
-    Search {
-        instance: at + 1,
-        considered: hosts.len(),
-        funnel: funnel.collect(),
-        nearest: if best.is_empty() { nearest_misses(context, &hosts) } else { Vec::new() },
-        why_not: why_not.collect(),
-        best,
+        let passes = |host: &HostId| !context.filter([*host].into_iter(), &mut Tally::default()).is_empty();
+        let ranked = |host| ranked(&context, &shortlist, host, chosen);
+        let others =
+            shortlist.best(BEST_SHOWN).into_iter().map(|it| it.host).filter(|&it| Some(it) != chosen);
+        let best: Vec<Ranked> =
+            chosen.filter(passes).into_iter().chain(others).take(BEST_SHOWN).map(ranked).collect();
+        let why_not = asked.iter().map(|host| match best.first() {
+            Some(winner) if passes(host) => {
+                let ranked = ranked(*host);
+                WhyNot::Fits { loses_on: losses(&ranked, winner), ranked }
+            }
+            _ => WhyNot::Refused(miss(&context, *host)),
+        });
+        Search {
+            instance: at + 1,
+            considered,
+            funnel: funnel.collect(),
+            nearest: if best.is_empty() { nearest_misses(&context) } else { Vec::new() },
+            why_not: why_not.collect(),
+            best,
+        }
     }
 }
 
-fn ranked(context: &Context, ranking: &Ranking, candidate: &Candidate, chosen: Option<HostId>) -> Ranked {
-    let parts = context.pipeline.weighings.iter().zip(ranking.parts(context, candidate.host));
+fn ranked(context: &Context, shortlist: &Shortlist, host: HostId, chosen: Option<HostId>) -> Ranked {
+    let parts = shortlist.parts(host);
+    let weight = parts.iter().fold(0.0, |sum, (_, share)| sum + share);
     Ranked {
-        host: label(context.cluster_view.view.ledger, candidate.host),
-        rank: 1 + ranking.candidates.partition_point(|ahead| ahead.weight > candidate.weight + TIE),
-        chosen: Some(candidate.host) == chosen,
-        weight: candidate.weight,
+        host: label(context.cluster_view.view.ledger, host),
+        rank: 1 + shortlist.count_ahead_of(weight),
+        chosen: Some(host) == chosen,
+        weight,
         // Adding zero turns the -0.0 of a negative multiplier into 0.0.
-        parts: parts
+        parts: (context.pipeline.weighings.iter().zip(parts))
             .map(|(weighing, (raw, share))| Part { weigher: weighing.name.clone(), raw, share: share + 0.0 })
             .collect(),
     }
@@ -149,28 +165,50 @@ fn losses(loser: &Ranked, winner: &Ranked) -> Vec<Loss> {
     losses
 }
 
-/// Of these hosts, those that fail the fewest rules, and then by the least.
-fn nearest_misses(context: &Context, hosts: &[HostId]) -> Vec<Miss> {
-    let views: Vec<Host> = hosts.iter().map(|&host| context.cluster_view.host(host)).collect();
-    let mut misses: Vec<(HostId, Vec<(&Rule, Refusal)>)> =
-        hosts.iter().map(|&host| (host, Vec::new())).collect();
-    for (_, rule) in context.rules() {
-        for ((_, fails), verdict) in misses.iter_mut().zip(context.verdicts(rule, &views)) {
-            fails.extend(verdict.err().map(|refusal| (rule, refusal)));
+/// The hosts that fail the fewest rules, and then by the least. The index knows only the first rule that a
+/// host fails, so this asks them all.
+fn nearest_misses(context: &Context) -> Vec<Miss> {
+    /// Hosts are judged this many at a time, to stay within the cache.
+    const BATCH: usize = 128;
+
+    let can_fail = |rule: &&Rule| match rule.filter.scope(&context.instance, &mut ClassKey::default()) {
+        Scope::Nothing => false,
+        Scope::Except(hosts) => !hosts.is_empty(),
+        _ => true,
+    };
+    let rules: Vec<&Rule> = context.rules().map(|(_, rule)| rule).filter(can_fail).collect();
+    let ids: Vec<HostId> = context.cluster_view.hosts_of(&context.instance.request().topic).collect();
+    // Each has the number of rules that it fails, and the sum of its shortages.
+    let mut nearest: Vec<(usize, f64, HostId)> = Vec::new();
+    for ids in ids.chunks(BATCH) {
+        let hosts: Vec<Host> = ids.iter().map(|&id| context.cluster_view.host(id)).collect();
+        let mut scores: Vec<_> = ids.iter().map(|&id| (0, 0.0, id)).collect();
+        for rule in &rules {
+            for ((fails, gap, _), verdict) in scores.iter_mut().zip(context.verdicts(rule, &hosts)) {
+                if let Err(refusal) = verdict {
+                    *fails += 1;
+                    *gap += shortage(&refusal);
+                }
+            }
+        }
+        for score in scores {
+            nearest.insert(nearest.partition_point(|ahead| *ahead < score), score);
+            nearest.truncate(NEAREST_SHOWN);
         }
     }
-    let gap = |fails: &[(&Rule, Refusal)]| fails.iter().map(|(_, refusal)| shortage(refusal)).sum::<f64>();
-    misses.sort_by(|(_, a), (_, b)| a.len().cmp(&b.len()).then_with(|| gap(a).total_cmp(&gap(b))));
-    let objection = |(rule, refusal): (&Rule, Refusal)| Objection {
-        rule: rule.name.clone(),
-        problem: refusal.to_string(),
-        needs: remedy(&refusal),
+    nearest.into_iter().map(|(.., host)| miss(context, host)).collect()
+}
+
+fn miss(context: &Context, host: HostId) -> Miss {
+    let hosts = [context.cluster_view.host(host)];
+    let objection = |(_, rule): (usize, &Rule)| {
+        let refusal = context.verdicts(rule, &hosts).pop()?.err()?;
+        Some(Objection { rule: rule.name.clone(), problem: refusal.to_string(), needs: remedy(&refusal) })
     };
-    let miss = |(host, fails): (HostId, Vec<_>)| Miss {
+    Miss {
         host: label(context.cluster_view.view.ledger, host),
-        fails: fails.into_iter().map(objection).collect(),
-    };
-    misses.into_iter().take(NEAREST_SHOWN).map(miss).collect()
+        fails: context.rules().filter_map(objection).collect(),
+    }
 }
 
 /// The fraction of what was wanted that is missing. A refusal without numbers misses it all.
@@ -198,11 +236,11 @@ fn remedy(refusal: &Refusal) -> Option<String> {
 /// The hosts of a topic that have this name, node or label, in any letter case.
 fn hosts_called(cluster_view: ClusterView, topic: &str, name: &str) -> Result<Vec<HostId>, UnknownHost> {
     let (ledger, wanted) = (cluster_view.view.ledger, lower_case(name.trim()));
+    let is_label = wanted.contains('/');
     let is_called = |&id: &HostId| {
         let host = ledger.host(id);
-        [&*host.name, host.node_name(), &label(ledger, id)]
-            .iter()
-            .any(|own| own.eq_ignore_ascii_case(&wanted))
+        [&*host.name, host.node_name()].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
+            || (is_label && label(ledger, id).eq_ignore_ascii_case(&wanted))
     };
     let found: Vec<HostId> = cluster_view.hosts_of(topic).filter(is_called).collect();
     if !found.is_empty() {

@@ -3,34 +3,62 @@
 //! A lease is for another time, so rules about what a host is using at the moment do not apply. Room
 //! is the calendar's affair, within the [capacity](ClusterView::leasable) that plain instances leave.
 
+use std::cell::OnceCell;
+
 use super::ClusterView;
 use super::context::Context;
 use super::tally::Tally;
 use crate::ledger::fit::{Bound, Condition, Dimension, STANDARD, within};
 use crate::ledger::leases::GroupRule;
-use crate::ledger::{HostId, Peers, Quota};
+use crate::ledger::{GroupView, HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
 use crate::policy::{CUSTOM_RESOURCES, ClassKey, Host, Rule, Scope};
 
-/// Where one lease's instances may go.
-#[derive(Debug, Default)]
+/// A lease is seldom tried on more than a few hosts, so they are judged when first asked about, this many at a time.
+const BLOCK: usize = 64;
+
+/// Where one lease's instances may go. Every call must pass the view that made it.
+#[derive(Debug)]
 pub struct Admitted {
-    /// By host, how many of them.
-    pub most: Vec<u32>,
-    /// The rule of their server group, which [`Self::most`] applies only to its plain members.
+    request: Request,
+    peers: Peers,
+    /// The rule of their server group, which [`Self::most_on`] applies only to its plain members.
     pub group_rule: Option<GroupRule>,
+    blocks: Vec<OnceCell<Block>>,
+}
+
+/// The verdicts on some hosts whose ids follow each other.
+#[derive(Debug)]
+struct Block {
+    /// By host, how many instances it may take.
+    most: Vec<u32>,
     /// The hosts that take none, by cause.
     refusals: Tally,
 }
 
 impl Admitted {
+    /// How many of the instances a host may take.
+    pub fn most_on(&self, view: ClusterView, host: HostId) -> u32 {
+        self.block(view, host.index() / BLOCK).map_or(0, |block| block.most[host.index() % BLOCK])
+    }
+
     /// Why no host takes any, if none does.
-    pub fn refusal(&self) -> Option<String> {
-        let why = || match self.refusals == Tally::default() {
+    pub fn refusal(&self, view: ClusterView) -> Option<String> {
+        let mut refusals = Tally::default();
+        for block in (0..).map_while(|number| self.block(view, number)) {
+            if block.most.iter().any(|&most| most > 0) {
+                return None;
+            }
+            refusals.add_all(block.refusals.clone());
+        }
+        Some(match refusals == Tally::default() {
             true => format!("0 hosts: no {COMPUTE} host has reported"),
-            false => self.refusals.to_string(),
-        };
-        self.most.iter().all(|&most| most == 0).then(why)
+            false => refusals.to_string(),
+        })
+    }
+
+    fn block(&self, view: ClusterView, number: usize) -> Option<&Block> {
+        Some(self.blocks.get(number)?.get_or_init(|| view.judge_block(&self.request, &self.peers, number)))
     }
 }
 
@@ -106,12 +134,19 @@ impl ClusterView<'_> {
     }
 
     /// `peers` are the members of the request's server group that it must reckon with at any time.
-    pub fn admit(self, request: &Request, peers: &Peers) -> Admitted {
+    pub fn admit(self, request: &Request, peers: Peers) -> Admitted {
         let context = Context::new(self, request, "", &[], None);
-        let mut admitted = Admitted { most: vec![0; self.ledger().hosts().len()], ..Admitted::default() };
-        let mut hosts: Vec<(Host, i64)> =
-            self.hosts_of(COMPUTE).map(|id| (self.host(id), i64::MAX)).collect();
-        admitted.group_rule = hosts.first().and_then(|(host, _)| group_rule(&context, host));
+        let group_rule = self.hosts_of(COMPUTE).next().and_then(|id| group_rule(&context, &self.host(id)));
+        let blocks = self.ledger().hosts().chunks(BLOCK).map(|_| OnceCell::new()).collect();
+        Admitted { request: request.clone(), peers, group_rule, blocks }
+    }
+
+    fn judge_block(self, request: &Request, peers: &Peers, number: usize) -> Block {
+        let context = Context::new(self, request, "", &[], None);
+        let mut block = Block { most: vec![0; BLOCK], refusals: Tally::default() };
+        let ids = (number * BLOCK..self.ledger().hosts().len()).take(BLOCK).map(HostId::from_index);
+        let compute = ids.filter(|&id| *self.ledger().host(id).topic == *COMPUTE);
+        let mut hosts: Vec<(Host, i64)> = compute.map(|id| (self.host(id), i64::MAX)).collect();
         for (stage, rule) in context.rules() {
             let verdicts = context.verdicts(rule, &hosts.iter().map(|(host, _)| *host).collect::<Vec<_>>());
             let (mut verdicts, capacity) = (verdicts.into_iter(), guarded_resources(rule, &context));
@@ -124,7 +159,7 @@ impl ClusterView<'_> {
                 };
                 *most = allowed
                     .unwrap_or_else(|refusal| {
-                        admitted.refusals.add(stage, 1, refusal);
+                        block.refusals.add(stage, 1, refusal);
                         0
                     })
                     .min(*most);
@@ -134,12 +169,12 @@ impl ClusterView<'_> {
         for (host, most) in hosts {
             // A forced host skips the filters, but no lease starts on one that is out of service.
             if host.view.host.is_unfit_for_leases() {
-                admitted.refusals.add(usize::MAX, 1, Refusal::because("silent, down or disabled"));
+                block.refusals.add(usize::MAX, 1, Refusal::because("silent, down or disabled"));
             } else {
-                admitted.most[host.view.id.index()] = most.try_into().unwrap_or(u32::MAX);
+                block.most[host.view.id.index() % BLOCK] = most.try_into().unwrap_or(u32::MAX);
             }
         }
-        admitted
+        block
     }
 }
 
@@ -180,7 +215,7 @@ fn allowance(
     now: Result<(), Refusal>,
 ) -> Result<i64, Refusal> {
     match condition.bound(&host.view) {
-        Bound::Group(rule) => rule.room(peers, host.view.id),
+        Bound::Group(rule) => rule.room(&GroupView::of(peers), host.view.id),
         Bound::Load(mut limit) if limit.dimension == Dimension::Instances => {
             limit.used -= host.view.host.leased_guests().count() as i64;
             limit.check(1).map(|()| limit.room())

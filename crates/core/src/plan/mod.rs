@@ -3,6 +3,7 @@
 mod choose;
 mod cluster_view;
 mod context;
+mod destinations;
 mod evictions;
 mod explain;
 pub mod explanation;
@@ -29,6 +30,7 @@ pub mod roster;
 mod routes;
 mod sandbox;
 mod scale;
+mod shortlist;
 mod tally;
 mod together;
 mod top_k;
@@ -85,6 +87,8 @@ pub struct Planner {
     indexes: Vec<Index>,
     /// The hosts that have changed since the indexes last read them.
     stale: ChangeQueue,
+    /// Whether the indexes last read the hosts as a spot instance sees them.
+    is_indexed_for_spot: bool,
     /// What [`Self::fleet_version`] said when the policy and the indexes were last made.
     followed: (Position, usize),
     rng: fastrand::Rng,
@@ -100,6 +104,7 @@ impl Planner {
             memberships: Vec::new(),
             indexes: Vec::new(),
             stale: ChangeQueue::default(),
+            is_indexed_for_spot: false,
             followed: Self::fleet_version(ledger),
             rng: fastrand::Rng::with_seed(seed),
             keeps_choices: false,
@@ -156,6 +161,11 @@ impl Planner {
         self.index_of(ledger, &COMPUTE.into());
     }
 
+    /// The compute hosts that have changed since the last call, or `None` if any may have.
+    pub fn take_changed_hosts(&mut self, ledger: &Ledger) -> Option<Vec<HostId>> {
+        self.view_with_index(ledger, &COMPUTE.into())?.1.take_changed()
+    }
+
     /// Whether any plan is held.
     pub fn is_holding(&self) -> bool {
         !self.draft.is_empty()
@@ -190,7 +200,7 @@ impl Planner {
             let plan = |planner: &mut Self| planner.plan_move(ledger, request, journey);
             let kept = self.view(ledger).kept_spec(&request.instances[0]);
             let is_spot = journey.companions.is_empty() && kept.is_some_and(|spec| spec.is_preemptible);
-            let planned = self.as_spot(ledger, is_spot, |it| it.during_lease(ledger, request, journey, plan));
+            let planned = self.as_spot(is_spot, |it| it.during_lease(ledger, request, journey, plan));
             return planned.unwrap_or_else(Plan::refused);
         }
         if purpose == Purpose::Route {
@@ -200,23 +210,23 @@ impl Planner {
             return self.plan_rebuild(ledger, request, false).unwrap_or_else(Plan::refused);
         }
         let request = &*self.view(ledger).with_defaults(request);
-        let share = share.map(|share| Rule::new("share", share));
-        let mut plan = self.plan_within(ledger, request, purpose, share.as_ref());
+        let share = share.map(|share| [Rule::new("share", share)]);
+        let mut plan = self.plan_within(ledger, request, purpose, share.as_ref().map(|rules| &rules[..]));
         if share.is_some() && plan.shortfall.is_some() {
             plan = self.plan_within(ledger, request, purpose, None);
         }
         plan
     }
 
-    /// Plans among the hosts that pass one more rule, if `only` is given.
+    /// Plans among the hosts that pass some more rules, if `only` is given.
     fn plan_within(
         &mut self,
         ledger: &Ledger,
         request: &Request,
         purpose: Purpose,
-        only: Option<&Rule>,
+        only: Option<&[Rule]>,
     ) -> Plan {
-        self.as_spot(ledger, request.is_preemptible && request.journey.is_none(), |planner| {
+        self.as_spot(request.is_preemptible && request.journey.is_none(), |planner| {
             planner.plan_by(ledger, request, purpose, |planner, id, taken| {
                 planner.pick(ledger, request, id, taken, only)
             })
@@ -295,7 +305,7 @@ impl Planner {
         request: &Request,
         id: &Name,
         taken: &[HostId],
-        share: Option<&Rule>,
+        share: Option<&[Rule]>,
     ) -> Result<Pick, NoPick> {
         let at = self.index_of(ledger, &request.topic).ok_or(NoPick::NoHosts)?;
         let context = Context::new(cluster_view!(self, ledger), request, id, taken, share);
@@ -310,6 +320,10 @@ impl Planner {
         self.follow_admin_changes(ledger);
         let newest = &ledger.hosts()[self.memberships.len()..];
         self.memberships.extend(newest.iter().map(|host| self.policy.membership_of(&host.name)));
+        if self.is_indexed_for_spot != self.draft.is_for_spot {
+            self.is_indexed_for_spot = self.draft.is_for_spot;
+            ledger.leases().reserved_hosts().for_each(|host| self.stale.push(host, Change::Usage));
+        }
         while let Some((host, change)) = self.stale.pop_newest() {
             let topic = &ledger.host(host).topic;
             if let Some(index) = self.indexes.iter_mut().find(|index| index.topic() == topic) {
@@ -321,6 +335,16 @@ impl Planner {
             self.indexes.push(Index::new(self.view(ledger), topic));
             Some(self.indexes.len() - 1)
         })
+    }
+
+    /// A view of the zone beside a topic's index, which is up to date, unless the topic has no hosts.
+    fn view_with_index<'a>(
+        &'a mut self,
+        ledger: &'a Ledger,
+        topic: &Name,
+    ) -> Option<(ClusterView<'a>, &'a mut Index)> {
+        let at = self.index_of(ledger, topic)?;
+        Some((cluster_view!(self, ledger), &mut self.indexes[at]))
     }
 
     fn draft_pick(&mut self, pick: &Pick, spec: &Arc<InstanceSpec>) {

@@ -1,64 +1,12 @@
 //! Plans a resize or a live migration: a second claim for an instance, away from its host.
 
-use std::sync::Arc;
-
 use super::context::Context;
+use super::destinations::{Destinations, Route};
 use super::lease_moves::within_lease;
 use super::tally::Tally;
 use super::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::ledger::{HostId, Intent, Ledger, Resize, fit};
-use crate::model::{
-    Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Name, Platform, Refusal, Request, Resources,
-};
-use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
-
-/// Keeps the hosts to which one instance may move.
-struct DestinationFilter {
-    /// The hosts that have it, by name.
-    origins: Vec<Name>,
-    /// The only host to consider, if the request names one.
-    destination: Option<Name>,
-    /// The hypervisor that a running guest comes from.
-    runs_on: Option<Arc<Platform>>,
-    /// The size with which a guest that is being resized arrives.
-    old_size: Option<Resources>,
-    /// Why it cannot be resized in place, if that was tried.
-    refusal_at_home: Option<Refusal>,
-}
-
-impl DestinationFilter {
-    /// Nova's exception for a host that will not do, and the cause.
-    fn objection(&self, host: &Host) -> Option<(ErrorClass, &'static str)> {
-        if host.is_among(&self.origins) {
-            return Some((ErrorClass::UnableToMigrateToSelf, "holding the instance already"));
-        }
-        let (from, to) = (self.runs_on.as_ref()?, host.platform());
-        if from.hypervisor_type != to.hypervisor_type {
-            return Some((ErrorClass::InvalidHypervisorType, "on another type of hypervisor"));
-        }
-        (to.hypervisor_version < from.hypervisor_version)
-            .then_some((ErrorClass::DestinationHypervisorTooOld, "on an older hypervisor"))
-    }
-}
-
-impl Filter for DestinationFilter {
-    fn check(&self, host: &Host, _: &Instance) -> Result<(), Refusal> {
-        if self.destination.is_some() && !host.is_among(self.destination.as_slice()) {
-            return Err(Refusal::because("not the destination"));
-        }
-        if let Some(refusal) = self.refusal_at_home.as_ref().filter(|_| host.is_among(&self.origins)) {
-            return Err(refusal.clone());
-        }
-        if let Some((_, cause)) = self.objection(host) {
-            return Err(Refusal::because(cause));
-        }
-        self.old_size.as_ref().map_or(Ok(()), |size| fit::room_for_old_size(&host.view, size))
-    }
-
-    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
-        self.destination.as_ref().map_or(Scope::Anything, |name| Scope::Only(instance.hosts_named([name])))
-    }
-}
+use crate::ledger::{HostId, Intent, Ledger, Resize};
+use crate::model::{Access, ApiError, ErrorClass, Journey, Labels, LabelsRef, Request};
 
 impl Planner {
     pub(super) fn plan_move(
@@ -126,18 +74,20 @@ impl Planner {
         }
         let in_place = home.and_then(|home| self.view(ledger).pick_in_place(request, home));
         let homes = self.view(ledger).view.homes(id).chain(source).map(|host| ledger.host(host).name.clone());
-        let destination_filter = DestinationFilter {
-            origins: homes.chain(journey.source.clone()).collect(),
-            destination: journey.destination.clone(),
+        let destinations = Destinations {
+            route: Route {
+                origins: homes.chain(journey.source.clone()).collect(),
+                destination: journey.destination.clone(),
+                refusal_at_home: in_place.clone().and_then(Result::err),
+            },
             runs_on: running_on.map(|source| ledger.host(source).profile.platform.clone()),
             old_size: known
                 .filter(|known| !journey.is_live && !Resize::is_one_way(known, &spec))
                 .map(|known| known.size.clone()),
-            refusal_at_home: in_place.clone().and_then(Result::err),
         };
         let movers = self.view(ledger).movers(replan, journey)?;
-        self.view(ledger).check_destination(&movers[0].request, &destination_filter)?;
-        let only = Rule::new("destination", destination_filter);
+        self.view(ledger).check_destination(&movers[0].request, &destinations)?;
+        let only = destinations.into_rules();
         let plan = match in_place {
             Some(Ok(pick)) => self.plan_by(ledger, request, Purpose::Move, |_, _, _| Ok(pick.clone())),
             _ if movers.len() > 1 || movers[0].is_in_affinity_group() => {
@@ -177,16 +127,12 @@ impl ClusterView<'_> {
     }
 
     /// A destination that the caller names must pass every rule, and is told which it failed.
-    fn check_destination(
-        self,
-        request: &Request,
-        destination_filter: &DestinationFilter,
-    ) -> Result<(), ApiError> {
-        let Some(name) = &destination_filter.destination else { return Ok(()) };
+    fn check_destination(self, request: &Request, destinations: &Destinations) -> Result<(), ApiError> {
+        let Some(name) = &destinations.route.destination else { return Ok(()) };
         let mut nodes: Vec<HostId> = self.nodes(request, name).filter(|&node| self.is_up(node)).collect();
         let mut objection = (ErrorClass::ComputeServiceUnavailable, "down or unknown");
         nodes.retain(|&node| {
-            destination_filter.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
+            destinations.objection(&self.host(node)).inspect(|found| objection = *found).is_none()
         });
         if nodes.is_empty() {
             return Err(ApiError::new(objection.0, format!("the destination is {}", objection.1)));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{Plan, Planner, Purpose};
 use crate::ledger::Ledger;
 use crate::model::{Name, Refusal, Request, Resource};
-use crate::policy::{Filter, Host, Instance, Rule};
+use crate::policy::{ClassKey, Filter, Host, Instance, Rule, Scope};
 
 /// What a host with all its memory in use costs more than an idle one, where no weigher cares.
 const TIE_BREAK: f64 = 1e-6;
@@ -35,6 +35,10 @@ impl Filter for Offered {
         let is_it =
             self.nodes.get(host.name()).is_some_and(|nodes| nodes.iter().any(|it| **it == *host.node()));
         is_it.then_some(()).ok_or_else(|| Refusal::because("not the host that was offered"))
+    }
+
+    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
+        Scope::Only(instance.hosts_named(self.nodes.keys()))
     }
 }
 
@@ -63,6 +67,6 @@ impl Planner {
     pub fn plan_on(&mut self, ledger: &Ledger, request: &Request, host: &str, node: &str) -> Plan {
         let only = Rule::new("offered", Offered::of([(host, node)]));
         let request = &*self.view(ledger).with_defaults(request);
-        self.plan_within(ledger, request, Purpose::Build, Some(&only))
+        self.plan_within(ledger, request, Purpose::Build, Some(&[only]))
     }
 }

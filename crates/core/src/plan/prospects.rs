@@ -10,9 +10,17 @@ use crate::policy::{ClassKey, Host, Rule, Scope};
 impl ClusterView<'_> {
     /// The hosts that no lasting fact rules out, whether or not they are up.
     pub fn prospects(self, request: &Request) -> Vec<HostId> {
+        self.prospects_among(request, self.hosts_of(&request.topic))
+    }
+
+    /// Those of some hosts that are among the request's [prospects](Self::prospects).
+    pub fn prospects_among(self, request: &Request, hosts: impl Iterator<Item = HostId>) -> Vec<HostId> {
         let request = &*self.with_defaults(request);
         let context = Context::new(self, request, "", &[], None);
-        let known = self.hosts_of(&request.topic).filter(|&id| !self.ledger().host(id).is_forgotten());
+        let known = hosts.filter(|id| {
+            let host = self.ledger().hosts().get(id.index());
+            host.is_some_and(|host| host.topic == request.topic && !host.is_forgotten())
+        });
         let mut hosts: Vec<Host> = known.map(|id| self.host(id)).collect();
         for (_, rule) in context.rules() {
             let mut verdicts = context.verdicts(rule, &hosts).into_iter();

@@ -50,6 +50,10 @@ impl Tally {
         }
     }
 
+    pub fn add_all(&mut self, other: Self) {
+        other.0.into_iter().for_each(|removed| self.add(removed.stage, removed.count, removed.refusal));
+    }
+
     pub fn cause(&self) -> RefusalCause {
         let causes = self.commonest_first().into_iter().map(|removed| removed.refusal.refusal_cause());
         RefusalCause::closest(causes).unwrap_or(RefusalCause::NoLiveHost)

@@ -4,19 +4,22 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::choose::Ranking;
 use super::context::Context;
 use super::kept_spec::Replan;
 use super::no_pick::NoPick;
+use super::shortlist::Shortlist;
 use super::tally::Tally;
 use super::{Candidate, ClusterView, Pick, Plan, Planner, Purpose};
 use crate::ledger::fit::Condition;
 use crate::ledger::leases::GroupRule;
-use crate::ledger::{Guest, HostId, Ledger, Peers, Precondition};
+use crate::ledger::{GroupView, Guest, HostId, Ledger, Peers, Precondition};
 use crate::model::{
     Access, ApiError, COMPUTE, ErrorClass, Group, GroupKey, GroupPolicy, InstanceSpec, Journey, Name, Request,
 };
 use crate::policy::Rule;
+
+/// How many hosts are tried at first. Each further round tries this many times as many.
+const SHORTLIST: usize = 16;
 
 /// An instance that is to move, alone or with others.
 pub(super) struct Mover {
@@ -43,7 +46,7 @@ impl Mover {
         let id = &self.request.instances[0];
         let context = Context::new(view, &self.request, id, &[], None);
         if let Some(Affinity { staying, .. }) = &self.affinity
-            && let Err(refusal) = GroupRule::Together.room(staying, candidate.host)
+            && let Err(refusal) = GroupRule::Together.room(&GroupView::of(staying), candidate.host)
         {
             tally.add(context.pipeline.rules.len(), 1, refusal);
             return None;
@@ -192,7 +195,7 @@ fn stays(companion: &str, why: &str) -> ApiError {
 impl Planner {
     /// Plans for `movers`, of which the first is the instance that was asked for. It takes the best of that
     /// one's hosts that has room for them all.
-    pub(super) fn plan_together(&mut self, ledger: &Ledger, movers: &[Mover], only: Option<&Rule>) -> Plan {
+    pub(super) fn plan_together(&mut self, ledger: &Ledger, movers: &[Mover], only: Option<&[Rule]>) -> Plan {
         let (first, mut companions) = (&movers[0], Vec::new());
         let mut plan = self.plan_by(ledger, &first.request, Purpose::Move, |planner, _, _| {
             companions = planner.pick_together(ledger, movers, only)?;
@@ -212,23 +215,47 @@ impl Planner {
         &mut self,
         ledger: &Ledger,
         movers: &[Mover],
-        only: Option<&Rule>,
+        only: Option<&[Rule]>,
     ) -> Result<Vec<Pick>, NoPick> {
         let first = &movers[0].request;
-        let context = Context::new(self.view(ledger), first, &first.instances[0], &[], only);
-        let Ranking { candidates, mut tally, .. } = Ranking::new(&context);
-        for candidate in candidates {
-            let mut picks = Vec::new();
-            for mover in movers {
-                let Some(pick) = mover.pick(self.view(ledger), candidate, &mut tally) else { break };
-                self.draft_pick(&pick, &mover.spec);
-                picks.push(pick);
+        let (mut tried, mut tally, mut most) = (BTreeSet::new(), Tally::default(), SHORTLIST);
+        loop {
+            let (candidates, refusals) = {
+                let (view, index) = self.view_with_index(ledger, &first.topic).ok_or(NoPick::NoHosts)?;
+                let context = Context::new(view, first, &first.instances[0], &[], only);
+                let shortlist = Shortlist::new(&context, index);
+                let candidates = shortlist.best(most);
+                let is_last_round = candidates.len() < most;
+                (candidates, is_last_round.then(|| shortlist.refusals()))
+            };
+            for candidate in candidates.into_iter().filter(|candidate| tried.insert(candidate.host)) {
+                if let Some(picks) = self.pick_all_on(ledger, movers, candidate, &mut tally) {
+                    return Ok(picks);
+                }
             }
-            picks.iter().for_each(|pick| self.undraft_pick(pick));
-            if picks.len() == movers.len() {
-                return Ok(picks);
+            if let Some(mut refusals) = refusals {
+                refusals.add_all(tally);
+                return Err(NoPick::Filtered(refusals));
             }
+            most *= SHORTLIST;
         }
-        Err(NoPick::Filtered(tally))
+    }
+
+    /// Counts the host in `tally` if it will not do for them all.
+    fn pick_all_on(
+        &mut self,
+        ledger: &Ledger,
+        movers: &[Mover],
+        candidate: Candidate,
+        tally: &mut Tally,
+    ) -> Option<Vec<Pick>> {
+        let mut picks = Vec::new();
+        for mover in movers {
+            let Some(pick) = mover.pick(self.view(ledger), candidate, tally) else { break };
+            self.draft_pick(&pick, &mover.spec);
+            picks.push(pick);
+        }
+        picks.iter().for_each(|pick| self.undraft_pick(pick));
+        (picks.len() == movers.len()).then_some(picks)
     }
 }

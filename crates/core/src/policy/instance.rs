@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::aggregates::{Aggregates, Membership};
 use super::{Host, Policy};
 use crate::ledger::fit::Newcomer;
-use crate::ledger::{HostId, Peers, View};
+use crate::ledger::{GroupView, HostId, View};
 use crate::model::hardware::Needs;
 use crate::model::{GroupPolicy, Name, Request};
 
@@ -14,14 +14,14 @@ use crate::model::{GroupPolicy, Name, Request};
 pub struct Instance<'a> {
     id: &'a str,
     request: &'a Request,
-    peers: Peers,
+    peers: GroupView<'a>,
     pub(super) view: View<'a>,
     pub(super) aggregates: &'a Aggregates,
 }
 
 impl<'a> Instance<'a> {
     pub(crate) fn new(id: &'a str, request: &'a Request, view: View<'a>, policy: &'a Policy) -> Self {
-        let peers = request.group.as_ref().map(|group| view.peers(group)).unwrap_or_default();
+        let peers = request.group.as_ref().map(|group| view.group(group)).unwrap_or_default();
         Self { id, request, peers, view, aggregates: &policy.aggregates }
     }
 
@@ -29,7 +29,7 @@ impl<'a> Instance<'a> {
     pub(crate) fn blank(view: View<'a>) -> Self {
         static BLANK: LazyLock<Request> = LazyLock::new(Request::default);
         static NONE: LazyLock<Aggregates> = LazyLock::new(|| Aggregates::new(&Default::default()));
-        Self { id: "", request: &BLANK, peers: Peers::default(), view, aggregates: &NONE }
+        Self { id: "", request: &BLANK, peers: GroupView::default(), view, aggregates: &NONE }
     }
 
     /// Its uuid.
@@ -76,7 +76,11 @@ impl<'a> Instance<'a> {
 
     /// The hosts of its server group's members, if the group's policy is of this kind.
     pub(super) fn peer_hosts_if(&self, kind: impl FnOnce(GroupPolicy) -> bool) -> Vec<HostId> {
-        if self.group_policy().is_some_and(kind) { self.peers.hosts().collect() } else { Vec::new() }
+        if self.group_policy().is_some_and(kind) {
+            self.peers.to_peers().hosts().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The hosts of these instances.

@@ -181,7 +181,7 @@ impl<'a> Selector<'a> {
     pub(super) fn hosts(self, instance: &Instance) -> Peers {
         match self {
             Self::Named(ids) => instance.hosts_of(ids).into_iter().collect(),
-            Self::Group(..) => instance.newcomer().peers.clone(),
+            Self::Group(..) => instance.newcomer().peers.to_peers(),
             Self::Batch(batch) => instance.view.hosts_tied(&Tie::Batch(batch.clone())),
             Self::Project(project) => instance.view.hosts_of_project(project),
         }

@@ -17,6 +17,12 @@ pub trait Filter: Send + Sync + 'static {
         hosts.iter().map(|host| self.check(host, instance)).collect()
     }
 
+    /// [`Self::check_all`] without the reasons, whose wording can cost more than the verdicts.
+    #[doc(hidden)]
+    fn passes_all(&self, hosts: &[Host], instance: &Instance) -> Vec<bool> {
+        self.check_all(hosts, instance).iter().map(Result::is_ok).collect()
+    }
+
     /// Refuses a request outright, with a reason for its caller, before any host is considered.
     fn vet(&self, _request: &Request) -> Result<(), String> {
         Ok(())

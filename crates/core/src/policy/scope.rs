@@ -24,6 +24,9 @@ pub enum Scope {
     Only(Vec<HostId>),
     /// All other hosts pass, or have the raw value 0.
     Except(Vec<HostId>),
+    /// A host passes if it has fewer members of the instance's server group than this, or has the instance.
+    /// For filters only.
+    PeersBelow(u32),
     /// The rule must be asked about every host.
     Anything,
 }

@@ -37,6 +37,28 @@ impl Table {
         0..self.hosts.len() as HostNumber
     }
 
+    /// Whether any host has any capacity.
+    pub fn has_capacities(&self) -> bool {
+        self.site_capacity.iter().any(|&total| total > 0)
+    }
+
+    /// Whether a host has just these amounts.
+    pub fn has_capacity(&self, host: HostNumber, amounts: &Amounts) -> bool {
+        let own = self.hosts.get(host as usize).map_or(&[][..], |host| &host.capacity);
+        let mut left = Room::from_slice(own);
+        for (name, instances) in amounts {
+            let columns = self.types.find(name).map_or(&[][..], |resource| self.types.columns(resource));
+            for (at, amount) in instances.iter().take(MAX_INSTANCES).enumerate() {
+                let found =
+                    columns.get(at).and_then(|&column| left.get_mut(column)).map_or(0, std::mem::take);
+                if found != (*amount).clamp(0, MAX_AMOUNT) {
+                    return false;
+                }
+            }
+        }
+        left.iter().all(|&amount| amount == 0)
+    }
+
     /// None if the terms ask for a type of resource that no host has ever had.
     pub fn demand(&self, terms: &Terms) -> Option<Demand> {
         Demand::of(terms, |name| self.types.find(name))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::groups::{Groups, Peers};
+use super::groups::Groups;
 use super::host::{HostId, Load};
 use super::{Guest, HostIds};
 use crate::model::hardware::Assignment;
-use crate::model::{GroupKey, InstanceSpec, Name, Resources};
+use crate::model::{InstanceSpec, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
 /// worker's claims in flight.
@@ -148,8 +148,8 @@ impl Draft {
         self.homes.get(instance).map_or(&[], |ids| ids)
     }
 
-    pub(in crate::ledger) fn peers(&self, group: &GroupKey) -> Peers {
-        self.groups.peers(group)
+    pub(in crate::ledger) fn groups(&self) -> &Groups {
+        &self.groups
     }
 
     pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &InstanceSpec)> {
@@ -188,7 +188,7 @@ impl Draft {
             self.hosts.remove(&host);
         }
         let homes = self.homes.get_mut(instance).expect(ADDED);
-        homes.remove(homes.iter().position(|&home| home == host).expect(ADDED));
+        homes.remove(homes.iter().rposition(|&home| home == host).expect(ADDED));
         if homes.is_empty() {
             self.homes.remove(instance);
         }

@@ -12,7 +12,7 @@ use crate::model::{GroupKey, GroupPolicy};
 const IDLE_POLICIES_KEPT: usize = 100_000;
 
 /// How many members of one group each host has. Hosts with none are left out.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Peers(Vec<(HostId, i64)>);
 
 impl Peers {
@@ -26,6 +26,10 @@ impl Peers {
 
     pub fn counts(&self) -> impl Iterator<Item = (HostId, i64)> + '_ {
         self.0.iter().copied()
+    }
+
+    pub fn host_count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,7 +59,9 @@ impl Peers {
 
 impl FromIterator<HostId> for Peers {
     fn from_iter<I: IntoIterator<Item = HostId>>(hosts: I) -> Self {
-        let mut peers = Self::default();
+        let (mut peers, mut hosts) = (Self::default(), Vec::from_iter(hosts));
+        // In order, each goes on the end.
+        hosts.sort_unstable();
         hosts.into_iter().for_each(|host| peers.add(host, 1));
         peers
     }
@@ -105,8 +111,13 @@ impl Groups {
     /// Counts the members of every group that [overlaps](GroupKey::overlaps) this one.
     pub fn peers(&self, group: &GroupKey) -> Peers {
         let mut all = Peers::default();
-        overlapping(&self.peers, group).for_each(|(_, peers)| all.add_all(peers));
+        self.tables(group).for_each(|peers| all.add_all(peers));
         all
+    }
+
+    /// The parts of [`Self::peers`].
+    pub fn tables<'a>(&'a self, group: &GroupKey) -> impl Iterator<Item = &'a Peers> {
+        overlapping(&self.peers, group).map(|(_, peers)| peers)
     }
 
     pub fn count(&mut self, group: &GroupKey, host: HostId, change: i64) {
@@ -125,7 +136,7 @@ impl Groups {
 /// The entries of the groups that [overlap](GroupKey::overlaps) this one. Keys of one id lie together.
 fn overlapping<'a, T>(
     table: &'a BTreeMap<GroupKey, T>,
-    group: &'a GroupKey,
+    group: &GroupKey,
 ) -> impl Iterator<Item = (&'a GroupKey, &'a T)> {
     let (owned, unowned) = if group.has_owner() { (Some(group), None) } else { (None, Some(group.id())) };
     let both = owned.into_iter().flat_map(|key| [table.get_key_value(key), table.get_key_value(key.id())]);

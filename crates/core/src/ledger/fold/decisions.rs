@@ -151,7 +151,7 @@ impl Ledger {
         if placement.conditions.contains(&Condition::WithPeers) && group.is_some_and(is_moving) {
             return false;
         }
-        let peers = &group.map(|group| view.peers(group)).unwrap_or_default();
+        let peers = &group.map(|group| view.group(group)).unwrap_or_default();
         let newcomer = Newcomer {
             id: instance,
             size: &spec.size,

@@ -1,12 +1,14 @@
 //! Chooses the hosts to clear for one request, and takes their victims out of the planner's draft.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use foldhash::HashSet;
 
 use super::fewest::{Amounts, Candidates, Price, less};
 use super::shares::{AT_ONCE, cheapest_shares};
 use crate::ledger::fit::{Bound, Condition};
+use crate::ledger::sabotage::Sabotage;
 use crate::ledger::{Change, Guest, HostId, Ledger};
 use crate::model::{Name, Request, Resource};
 use crate::plan::Planner;
@@ -23,6 +25,8 @@ pub struct Clearing<'a> {
     is_tied: bool,
     /// Each host with the least that room for one instance could cost there.
     ranked: BTreeSet<(Price, HostId)>,
+    /// Hosts with a floor under that price. Most are never worth the search for it.
+    estimated: BinaryHeap<Reverse<(Price, HostId)>>,
     unranked: Vec<HostId>,
     /// The victims that are out of the draft, until an instance takes their room.
     cleared: BTreeMap<HostId, Vec<Name>>,
@@ -59,6 +63,7 @@ impl<'a> Clearing<'a> {
                 .filter_map(|(_, rule)| rule.filter.relation(&context.instance))
                 .any(ties),
             ranked: BTreeSet::new(),
+            estimated: BinaryHeap::new(),
             unranked: ledger.spot_hosts().iter().copied().collect(),
             cleared: BTreeMap::new(),
         }
@@ -76,12 +81,12 @@ impl<'a> Clearing<'a> {
     pub fn clear(&mut self, planner: &mut Planner, missing: usize, taken: &[HostId]) -> bool {
         let count = if self.is_tied { 1 } else { missing.min(AT_ONCE) };
         for host in std::mem::take(&mut self.unranked) {
-            self.ranked.extend(self.least_price(planner, host, 1).map(|price| (price, host)));
+            self.estimated.push(Reverse((self.floor_price(planner, host), host)));
         }
         let mut ladders: Vec<Ladder> = Vec::new();
         let mut best = None;
         while ladders.len() < AT_ONCE
-            && let Some(&(least, host)) = self.ranked.first()
+            && let Some((least, host)) = self.cheapest(planner)
             && !(count == 1 && best.is_some_and(|best| best <= least))
         {
             self.ranked.pop_first();
@@ -152,6 +157,35 @@ impl<'a> Clearing<'a> {
     pub fn could_take(&self, planner: &mut Planner, host: HostId, count: usize) -> bool {
         let Spot { leaving, others } = self.spot_on(planner, host);
         self.fits(planner, host, leaving.iter().chain(&others), count, &[])
+    }
+
+    /// The first of `ranked`, once that has every host that could be.
+    fn cheapest(&mut self, planner: &Planner) -> Option<(Price, HostId)> {
+        while let Some(&Reverse((floor, host))) = self.estimated.peek()
+            && self.ranked.first().is_none_or(|&first| (floor, host) < first)
+        {
+            self.estimated.pop();
+            let least = self.least_price(planner, host, 1);
+            debug_assert!(least.is_none_or(|least| floor <= least) || Sabotage::SpotOnly.is_on());
+            self.ranked.extend(least.map(|price| (price, host)));
+        }
+        self.ranked.first().copied()
+    }
+
+    /// At most the [`Self::least_price`] of one instance, from one look at each guest.
+    fn floor_price(&self, planner: &Planner, host: HostId) -> Price {
+        let spot = self.ledger.host(host).guests().iter().filter(|guest| guest.is_spot());
+        let lacking = self.lacking(planner, host, 1, &[]);
+        let mut largest = Amounts::from_elem(1, lacking.len());
+        for guest in spot.clone() {
+            if self.ledger.is_leaving(host, guest) {
+                return Price::default();
+            }
+            largest.iter_mut().zip(self.frees(guest)).for_each(|(most, frees)| *most = frees.max(*most));
+        }
+        let counts =
+            lacking.iter().zip(largest).map(|(&lacking, most)| (lacking.max(0) as u64).div_ceil(most as u64));
+        Price::floor(counts.max().unwrap_or(0) as usize, spot)
     }
 
     /// It goes by amounts alone, and asks no rule.

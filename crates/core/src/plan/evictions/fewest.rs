@@ -37,6 +37,13 @@ impl Price {
         victims.iter().map(of_one).fold(Self::default(), Self::plus)
     }
 
+    /// No `count` of these guests cost less.
+    pub fn floor<'a>(count: usize, guests: impl Iterator<Item = &'a Guest>) -> Self {
+        let mut prices: SmallVec<[Self; 8]> = guests.map(|guest| Self::of(&[guest])).collect();
+        prices.sort_unstable();
+        prices.into_iter().take(count).fold(Self::default(), Self::plus)
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self {
             victims: self.victims + other.victims,

@@ -116,11 +116,12 @@ impl Planner {
         let offered = || {
             Offered::of(homes.iter().map(|&home| ledger.host(home)).map(|it| (&*it.name, &**it.node_name())))
         };
-        let only = (!homes.is_empty()).then(|| Rule::new("cleared", offered()));
+        let only = (!homes.is_empty()).then(|| [Rule::new("cleared", offered())]);
+        let only = only.as_ref().map(|rules| &rules[..]);
         let plan = self.plan_by(ledger, request, purpose, |planner, id, taken| {
-            let mut pick = planner.pick(ledger, request, id, taken, only.as_ref());
+            let mut pick = planner.pick(ledger, request, id, taken, only);
             if pick.is_err() && missing > 0 && clearing.clear(planner, missing, taken) {
-                pick = planner.pick(ledger, request, id, taken, only.as_ref());
+                pick = planner.pick(ledger, request, id, taken, only);
             }
             missing = missing.saturating_sub(1);
             pick.map(|pick| Pick { victims: clearing.take_victims(pick.host), ..pick })
@@ -159,8 +160,12 @@ impl Planner {
             let victims = pick.victims.iter().filter_map(|id| ledger.host(pick.host).guest(id));
             victims.for_each(|victim| _ = self.draft.evict(pick.host, victim));
         }
+        let cleared = plan.picks.iter().filter(|pick| !pick.victims.is_empty());
+        let changes = cleared.map(|pick| (pick.host, Change::Usage));
+        self.note_changes(changes.clone());
         let done = work(self);
         self.draft = before;
+        self.note_changes(changes);
         done
     }
 
@@ -191,24 +196,14 @@ impl Planner {
     }
 
     /// Lets `plan` see the room that leases have reserved for later as free, if `is_spot`.
-    pub(super) fn as_spot<T>(
-        &mut self,
-        ledger: &Ledger,
-        is_spot: bool,
-        plan: impl FnOnce(&mut Self) -> T,
-    ) -> T {
+    pub(super) fn as_spot<T>(&mut self, is_spot: bool, plan: impl FnOnce(&mut Self) -> T) -> T {
         if !is_spot || self.draft.is_for_spot {
             return plan(self);
         }
-        self.set_for_spot(ledger, true);
+        self.draft.is_for_spot = true;
         let planned = plan(self);
-        self.set_for_spot(ledger, false);
+        self.draft.is_for_spot = false;
         planned
-    }
-
-    fn set_for_spot(&mut self, ledger: &Ledger, is_for_spot: bool) {
-        self.draft.is_for_spot = is_for_spot;
-        ledger.leases().reserved_hosts().for_each(|host| self.stale.push(host, Change::Usage));
     }
 }
 

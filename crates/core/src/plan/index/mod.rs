@@ -46,6 +46,8 @@ pub struct Index {
     verdicts: Verdicts,
     extremes: LastExtremes,
     key: ClassKey,
+    /// How many changes [`Self::take_changed`] has passed on.
+    changes_taken: Option<usize>,
 }
 
 impl Index {
@@ -77,6 +79,7 @@ impl Index {
             columns,
             verdicts: Verdicts::new(shape),
             key: ClassKey::default(),
+            changes_taken: None,
         };
         for id in hosts {
             let slot = index.append(id);
@@ -87,6 +90,16 @@ impl Index {
 
     pub fn topic(&self) -> &Name {
         &self.topic
+    }
+
+    pub fn host_count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    /// The hosts that have changed since the last call, unless that is not known.
+    pub fn take_changed(&mut self) -> Option<Vec<HostId>> {
+        let slots = self.verdicts.usage_changes.catch_up(&mut self.changes_taken)?;
+        Some(slots.iter().map(|&slot| self.hosts[slot]).collect())
     }
 
     /// Takes in a host that is new or has changed.

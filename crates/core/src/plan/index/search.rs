@@ -9,7 +9,7 @@ use super::tree::{Linear, Selection};
 use super::verdicts::{ClassId, Verdicts};
 use crate::ledger::fit::STANDARD;
 use crate::ledger::{Change, HostId};
-use crate::model::Refusal;
+use crate::model::{Group, Refusal, plain_id};
 use crate::plan::Candidate;
 use crate::plan::context::Context;
 use crate::plan::scale::{Scale, Span};
@@ -155,6 +155,14 @@ impl<'a> Search<'a> {
         best
     }
 
+    /// Hands `found` every host that passes and weighs more than the bar. `found` returns the new bar.
+    pub fn visit(&self, scales: &[Scale], bar: f64, found: impl FnMut(Candidate) -> f64) {
+        if !self.answers_for_none() {
+            let (constant, terms) = self.index.columns.weight(self.context.pipeline, scales);
+            self.search_by(Linear { constant, terms: &terms }, bar, found);
+        }
+    }
+
     /// How many hosts pass, of those that the index answers for. It may stop once it has `enough`.
     pub fn count(&self, enough: usize) -> usize {
         if self.answers_for_none() {
@@ -267,6 +275,7 @@ impl<'a> Search<'a> {
                 let wanted = instance.request().size.amount(&STANDARD[column]);
                 return (wanted > 0).then_some(Test::Minimum(column, wanted as f64));
             }
+            Scope::PeersBelow(limit) => return Some(self.group_test(stage, limit)),
             scope @ (Scope::Kind | Scope::Profile) => return Some(self.class_test(stage, rule, &scope)),
             Scope::Usage => {
                 if rule.once {
@@ -287,11 +296,20 @@ impl<'a> Search<'a> {
             // Like hosts lie together, and the first of a run can answer for the rest.
             let runs = slots.chunk_by(|&a, &b| *scope == Scope::Kind && kinds[a] == kinds[b]);
             let firsts: Vec<_> = runs.clone().map(|run| context.cluster_view.host(hosts[run[0]])).collect();
-            let verdicts = rule.filter.check_all(&firsts, &context.instance);
-            runs.zip(verdicts)
-                .flat_map(|(run, verdict)| std::iter::repeat_n(verdict.is_ok(), run.len()))
-                .collect()
+            let verdicts = rule.filter.passes_all(&firsts, &context.instance);
+            runs.zip(verdicts).flat_map(|(run, passes)| std::iter::repeat_n(passes, run.len())).collect()
         }))
+    }
+
+    fn group_test(&mut self, stage: usize, limit: u32) -> Test {
+        let (instance, view) = (&self.context.instance, self.context.cluster_view.view);
+        self.single_out(&Vec::from_iter(view.homes(plain_id(instance.id()))));
+        let Index { key, hosts, slots, verdicts, .. } = &mut *self.index;
+        let peers = instance.newcomer().peers;
+        key.push((instance.request().group.as_ref().map(Group::key), &peers.others, limit, stage, true));
+        let suspects = peers.possible_hosts().filter_map(|id| Some((*slots.get(id.index())?)? as Slot));
+        let passes = |slot: Slot| peers.on(hosts[slot]) < limit.into();
+        Test::Class(verdicts.lookup_among(key.as_bytes(), suspects, peers.most_hosts(), passes))
     }
 
     fn single_out(&mut self, hosts: &[HostId]) {

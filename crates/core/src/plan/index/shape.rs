@@ -75,6 +75,11 @@ impl HostSet {
         Self(vec![0; shape.nodes()])
     }
 
+    /// It has the slots that no host has, too.
+    pub fn full(shape: Shape) -> Self {
+        Self(vec![Bits::MAX; shape.nodes()])
+    }
+
     #[inline(always)]
     pub fn bits(&self) -> &[Bits] {
         &self.0

@@ -33,7 +33,7 @@ fn boot(zone: &mut Sandbox, id: &str, host: &str, args: &Value) {
     confirm(zone, host);
 }
 
-fn call(method: &str, args: &Value) -> Request {
+pub fn call(method: &str, args: &Value) -> Request {
     let body = json!({"method": method, "args": args, "_context_is_admin": true}).to_string();
     wire::read_request(body.as_bytes()).unwrap().method.placing().unwrap().0.clone()
 }

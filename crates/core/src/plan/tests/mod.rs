@@ -7,6 +7,7 @@ use crate::policy::{Host, Registry, Settings};
 use crate::wire::{self, Method, ReportReader};
 
 mod against_scan;
+mod beside_scan;
 mod capacity;
 mod cisco;
 mod drivers;

@@ -1,13 +1,19 @@
 //! Keeps hosts whose aggregates' metadata matches the flavor's extra specs.
 
+use std::borrow::Cow;
+
 use super::check_one;
-use super::specs::{self, Spec};
+use super::specs::{self, Spec, Values};
 use crate::model::{Refusal, Request};
 use crate::policy::{ClassKey, Filter, Host, Instance, Scope};
 
 pub struct AggregateExtraSpecs;
 
 const SCOPE: &str = "aggregate_instance_extra_specs";
+
+fn values<'h>(host: &Host<'h>, spec: &Spec) -> Option<Values<'h>> {
+    Some(host.metadata(spec.subject).map(Cow::Borrowed).collect())
+}
 
 impl Filter for AggregateExtraSpecs {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
@@ -16,9 +22,12 @@ impl Filter for AggregateExtraSpecs {
 
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
         let specs: Vec<Spec> = specs::in_scope(instance.request(), SCOPE).collect();
-        specs::check_all(hosts, &specs, |host, spec| {
-            Some(host.metadata(spec.subject).map(String::from).collect())
-        })
+        specs::check_all(hosts, &specs, values)
+    }
+
+    fn passes_all(&self, hosts: &[Host], instance: &Instance) -> Vec<bool> {
+        let specs: Vec<Spec> = specs::in_scope(instance.request(), SCOPE).collect();
+        specs::passes_all(hosts, &specs, values)
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {

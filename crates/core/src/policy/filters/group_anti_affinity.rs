@@ -5,6 +5,9 @@ use crate::ledger::fit::Condition;
 use crate::model::GroupPolicy;
 use crate::policy::{ClassKey, Host, Instance, Limit, Relation, Scope, Selector};
 
+/// Most groups are on so few hosts that asking each is cheaper than keeping a set of them.
+const FEW_HOSTS: usize = 8;
+
 pub struct GroupAntiAffinity;
 
 impl Guard for GroupAntiAffinity {
@@ -28,6 +31,13 @@ impl Guard for GroupAntiAffinity {
     }
 
     fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
-        Scope::Except(instance.peer_hosts_if(|policy| matches!(policy, GroupPolicy::AntiAffinity { .. })))
+        match instance.group_policy() {
+            Some(GroupPolicy::AntiAffinity { max_server_per_host })
+                if instance.newcomer().peers.most_hosts() > FEW_HOSTS =>
+            {
+                Scope::PeersBelow(max_server_per_host)
+            }
+            _ => Scope::Except(instance.peer_hosts_if(|it| matches!(it, GroupPolicy::AntiAffinity { .. }))),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Keeps hosts for which the hint `query` is true.
 
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use super::{check_one, require};
 use crate::model::{Refusal, Request};
@@ -21,7 +22,7 @@ fn query(request: &Request) -> Result<Option<Query>, String> {
 /// A path starts at the host's attributes or, in the form of 2011, with its topic and then a key of
 /// its report.
 fn lookup(host: &Host, variable: &str) -> Option<Value> {
-    match variable.split('.').collect::<Vec<_>>().as_slice() {
+    match variable.split('.').collect::<SmallVec<[_; 4]>>().as_slice() {
         [topic, path @ ..] if **topic == *host.view.host.topic => attributes::capability(host, path),
         path => attributes::attribute(host, path),
     }

@@ -6,7 +6,7 @@ use super::check_one;
 use super::spread::spread;
 use crate::ledger::fit::Condition;
 use crate::ledger::sabotage::Sabotage;
-use crate::ledger::{Peers, Precondition};
+use crate::ledger::{HostId, Peers, Precondition};
 use crate::model::{InstanceSpec, Name, Refusal, Tie};
 use crate::policy::{ClassKey, Domain, Filter, Host, Instance, Limit, RACK, Relation, Scope, Selector};
 
@@ -167,9 +167,21 @@ impl Filter for OthersRules {
         hosts.iter().map(verdict).collect()
     }
 
-    fn scope(&self, instance: &Instance, _: &mut ClassKey) -> Scope {
-        if self.demands(instance).iter().all(|demand| demand.domains.is_empty()) {
-            Scope::Nothing
+    fn scope(&self, instance: &Instance, key: &mut ClassKey) -> Scope {
+        let mut demands = self.demands(instance);
+        demands.retain(|demand| !demand.domains.is_empty());
+        let Some(first) = demands.first() else { return Scope::Nothing };
+        let domains = demands.iter().flat_map(|demand| &demand.domains);
+        let host_of = |domain: &Domain| if let Domain::Host(id) = domain { Some(*id) } else { None };
+        let hosts: Vec<HostId> = domains.clone().filter_map(host_of).collect();
+        let names_only_hosts = hosts.len() == domains.count();
+        let has_one_cause = demands.iter().all(|demand| demand.cause == first.cause);
+        if names_only_hosts && demands.iter().all(|demand| demand.relation.limit != Limit::Beside) {
+            Scope::Except(hosts)
+        } else if names_only_hosts && has_one_cause {
+            Scope::Only(hosts)
+        } else if hosts.is_empty() && has_one_cause {
+            key.of(Scope::Kind, demands.iter().map(|it| (it.relation.key, it.relation.limit, &it.domains)))
         } else {
             Scope::Anything
         }

@@ -1,5 +1,9 @@
 //! What the filters that match extra specs have in common.
 
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
 use super::quote;
 use crate::model::{Refusal, Request};
 use crate::policy::Host;
@@ -31,28 +35,40 @@ pub fn vet<'a>(specs: impl Iterator<Item = Spec<'a>>) -> Result<(), String> {
     })
 }
 
-/// Judges each host by each spec, parsed once. `values` gives what the host has for a spec, of which
-/// any one may match, or `None` if the spec is not for that host.
-pub fn check_all(
-    hosts: &[Host],
-    specs: &[Spec],
-    values: impl Fn(&Host, &Spec) -> Option<Vec<String>>,
-) -> Vec<Result<(), Refusal>> {
-    let matchers: Vec<_> = specs.iter().map(|spec| Matcher::parse(spec.value).ok()).collect();
+/// What a host has for a spec, of which any one may match, or `None` if the spec is not for that host.
+pub type Lookup = for<'h> fn(&Host<'h>, &Spec) -> Option<Values<'h>>;
+
+pub type Values<'h> = SmallVec<[Cow<'h, str>; 1]>;
+
+/// Judges each host by each spec.
+pub fn check_all(hosts: &[Host], specs: &[Spec], lookup: Lookup) -> Vec<Result<(), Refusal>> {
     let wanted = quote(specs.iter().map(|spec| format!("{} {}", spec.key, spec.value)));
     let cause = format!("not matching the extra specs ({wanted})");
-    let check = |host| {
-        for (spec, matcher) in specs.iter().zip(&matchers) {
-            let Some(values) = values(host, spec) else { continue };
-            if !matcher.as_ref().is_some_and(|matcher| values.iter().any(|value| matcher.matches(value))) {
-                let found = if values.is_empty() { "missing".into() } else { quote(&values) };
-                return Err(Refusal::with_detail(
-                    cause.clone(),
-                    format!("{} is {found}", quote([spec.subject])),
-                ));
-            }
-        }
-        Ok(())
+    judge(hosts, specs, lookup, |unmet| {
+        let Some((spec, values)) = unmet else { return Ok(()) };
+        let found = if values.is_empty() { "missing".into() } else { quote(&values) };
+        Err(Refusal::with_detail(cause.clone(), format!("{} is {found}", quote([spec.subject]))))
+    })
+}
+
+pub fn passes_all(hosts: &[Host], specs: &[Spec], lookup: Lookup) -> Vec<bool> {
+    judge(hosts, specs, lookup, |unmet| unmet.is_none())
+}
+
+/// Parses each spec once, and tells `verdict` the first that each host does not meet, with the host's values.
+fn judge<T>(
+    hosts: &[Host],
+    specs: &[Spec],
+    lookup: Lookup,
+    verdict: impl Fn(Option<(&Spec, Values)>) -> T,
+) -> Vec<T> {
+    let matchers: Vec<_> = specs.iter().map(|spec| Matcher::parse(spec.value).ok()).collect();
+    let judge = |host| {
+        verdict(specs.iter().zip(&matchers).find_map(|(spec, matcher)| {
+            let values = lookup(host, spec)?;
+            let is_met = matcher.as_ref().is_some_and(|it| values.iter().any(|value| it.matches(value)));
+            (!is_met).then_some((spec, values))
+        }))
     };
-    hosts.iter().map(check).collect()
+    hosts.iter().map(judge).collect()
 }

@@ -30,6 +30,11 @@ fn is_required(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("required")
 }
 
+fn first_unmet<'a>(wanted: &[(&'a str, bool)], host: &Host) -> Option<(&'a str, bool)> {
+    let has = |name| name == SOCKET_AFFINITY || host.platform().traits.contains(name);
+    wanted.iter().copied().find(|&(name, required)| has(name) != required)
+}
+
 impl Filter for Traits {
     fn check(&self, host: &Host, instance: &Instance) -> Result<(), Refusal> {
         check_one(self, host, instance)
@@ -38,9 +43,7 @@ impl Filter for Traits {
     fn check_all(&self, hosts: &[Host], instance: &Instance) -> Vec<Result<(), Refusal>> {
         let wanted: Vec<_> = wanted(instance.request()).collect();
         let check = |host: &Host| {
-            let has = |name| name == SOCKET_AFFINITY || host.platform().traits.contains(name);
-            let is_unmet = |&&(name, required): &&(_, bool)| has(name) != required;
-            let Some(&(name, required)) = wanted.iter().find(is_unmet) else { return Ok(()) };
+            let Some((name, required)) = first_unmet(&wanted, host) else { return Ok(()) };
             let all = wanted.iter().map(|&(name, required)| {
                 format!("{name} {}", if required { "required" } else { "forbidden" })
             });
@@ -48,6 +51,11 @@ impl Filter for Traits {
             Err(Refusal::with_detail(format!("with the wrong traits ({})", quote(all)), detail))
         };
         hosts.iter().map(check).collect()
+    }
+
+    fn passes_all(&self, hosts: &[Host], instance: &Instance) -> Vec<bool> {
+        let wanted: Vec<_> = wanted(instance.request()).collect();
+        hosts.iter().map(|host| first_unmet(&wanted, host).is_none()).collect()
     }
 
     fn vet(&self, request: &Request) -> Result<(), String> {

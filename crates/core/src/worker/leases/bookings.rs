@@ -68,7 +68,7 @@ impl Transaction<'_> {
                 format!("instance {instance} exists already"),
             ));
         }
-        if let Some(reason) = self.rules.admit(request).refusal() {
+        if let Some(reason) = self.rules.admit(request).refusal(self.rules.view) {
             return Err(ApiError::new(ErrorClass::NoValidHost, reason));
         }
         let (name, instances) = (asked.name.clone(), request.instances.clone());

@@ -7,6 +7,7 @@
 
 mod bookings;
 mod calls;
+mod capacities;
 mod caster;
 mod clock;
 mod faults;
@@ -37,6 +38,7 @@ use crate::model::lease::Seconds;
 use crate::plan::ClusterView;
 use crate::wire::lease::LeaseCall;
 use calls::Change;
+use capacities::Capacities;
 use caster::Caster;
 use clock::Clock;
 use jumps::Jump;
@@ -52,14 +54,15 @@ pub struct Leases {
     is_revising: bool,
     monitor: Monitor,
     caster: Caster,
+    capacities: Capacities,
 }
 
 impl Default for Leases {
     fn default() -> Self {
         let settings = LeaseSettings::default();
-        let (clock, monitor, caster) = Default::default();
+        let (clock, monitor, caster, capacities) = Default::default();
         let scheduler = settings.scheduler().expect("the defaults are valid");
-        Self { clock, settings, scheduler, is_revising: false, monitor, caster }
+        Self { clock, settings, scheduler, is_revising: false, monitor, caster, capacities }
     }
 }
 
@@ -168,14 +171,16 @@ impl Leases {
 
     /// Lets `work` change the leases, and leaves the ledger as it was.
     fn transact<T>(
-        &self,
+        &mut self,
         time: Seconds,
         shared: &mut Shared,
         work: impl FnOnce(&mut Transaction) -> T,
     ) -> (T, Revision) {
         let jump = Jump::pending(&shared.ledger, time);
+        let stale = self.capacities.take_stale(&self.monitor, &mut shared.planner, &shared.ledger);
         shared.ledger.with_trial_calendar(|ledger, calendar, mark| {
-            let mut transaction = Transaction::new(shared.planner.view(ledger), self, calendar, time);
+            let mut transaction =
+                Transaction::new(shared.planner.view(ledger), self, calendar, stale.as_deref(), time);
             transaction.restore_extensions();
             if let Some(jump) = jump {
                 transaction.cross(jump);

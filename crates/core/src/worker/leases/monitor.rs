@@ -64,6 +64,11 @@ impl Monitor {
         (self.looked_at, self.queue_tried_at) = (None, 0);
     }
 
+    /// The hosts that have shrunk, or may soon count as such.
+    pub fn short_hosts(&self) -> impl Iterator<Item = HostId> {
+        self.short_since.keys().copied()
+    }
+
     pub fn has_shrunk(&self, host: HostId, now: Seconds) -> bool {
         self.short_since.get(&host).is_some_and(|since| now - since >= SETTLE_S)
     }

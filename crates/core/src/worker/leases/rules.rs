@@ -69,7 +69,7 @@ impl<'a> Rules<'a> {
         let (instances, reservation_id, labels, numbers) = Default::default();
         let class = Request { instances, reservation_id, labels, numbers, ..request.clone() };
         let key = serde_json::to_string(&class).expect("a request is plain JSON");
-        let admit = || Rc::new(self.view.admit(request, &self.plain_members(request)));
+        let admit = || Rc::new(self.view.admit(request, self.plain_members(request)));
         self.by_class.borrow_mut().entry(key).or_insert_with(admit).clone()
     }
 
@@ -146,8 +146,9 @@ impl HostRules for Rules<'_> {
         let Verdicts { admitted, spec, plain, fellows } = &*self.verdicts(record);
         // Its instances may go on where they are, though the host takes no new ones.
         let settled = lease.hosts().map_or(0, |hosts| count_on(hosts, host));
-        let admitted_here = admitted.most.get(host as usize).filter(|_| !record.status.is_pinned);
-        let most = admitted_here.copied().unwrap_or(0).max(settled);
+        let admitted_here =
+            if record.status.is_pinned { 0 } else { admitted.most_on(self.view, host_id(host)) };
+        let most = admitted_here.max(settled);
         let needs_check = settled > 0 || (most > 0 && spec.has_ties());
         if needs_check && self.view.objection(spec, host_id(host), settled > 0).is_some() {
             return 0;

@@ -5,16 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use uuid::Builder;
 
 use super::rules::Rules;
-use super::{LeaseSettings, Leases};
+use super::{LeaseSettings, Leases, capacities};
 use crate::lease::{Moment, Scheduler};
 use crate::ledger::calendar::{Calendar, Lease, Mark, PendingWork};
-use crate::ledger::fit::STANDARD;
-use crate::ledger::leases::{
-    Grace, LeaseEvent, LeaseRecord, LeaseStatus, Revision, host_id, host_number, type_name,
-};
+use crate::ledger::leases::{Grace, LeaseEvent, LeaseRecord, LeaseStatus, Revision, host_id};
 use crate::ledger::{EventKind, HostId, Ledger};
-use crate::model::lease::{Amounts, LeaseId, MAX_AMOUNT, Seconds};
-use crate::model::{COMPUTE, Name, RequestKey, Resource};
+use crate::model::lease::{LeaseId, Seconds};
+use crate::model::{Name, RequestKey};
 use crate::plan::ClusterView;
 
 /// How many leases can still be asked about after they have ended.
@@ -42,11 +39,16 @@ pub fn derived_id(text: &str) -> Name {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(view: ClusterView<'a>, leases: &'a Leases, calendar: &'a mut Calendar, now: Seconds) -> Self {
+    /// The calendar has the capacity of each host but the `stale` ones. Without that list, it has none.
+    pub fn new(
+        view: ClusterView<'a>,
+        leases: &'a Leases,
+        calendar: &'a mut Calendar,
+        stale: Option<&[HostId]>,
+        now: Seconds,
+    ) -> Self {
         let now = now.max(calendar.now());
-        for id in (0..view.ledger().hosts().len()).map(HostId::from_index) {
-            calendar.set_capacity(host_number(id), &capacity(view, id, leases.monitor.has_shrunk(id, now)));
-        }
+        capacities::measure(calendar, stale, view, &leases.monitor, now);
         let (after, planned_at) = (view.ledger().leases().revised_at(), view.ledger().position());
         let revision = Revision { after, planned_at, ..Revision::default() };
         let (settings, scheduler) = (&leases.settings, &leases.scheduler);
@@ -171,28 +173,4 @@ impl<'a> Transaction<'a> {
             self.revision.forgotten.push(id.clone());
         }
     }
-}
-
-/// What the calendar may plan on a host.
-///
-/// A report may count a guest for a moment after it has gone, and no reservation must be moved or
-/// failed for that. So a host has room for what is booked on it, unless it `has_shrunk` for a while,
-/// or its limits and claims alone rule that out.
-fn capacity(view: ClusterView, id: HostId, has_shrunk: bool) -> Amounts {
-    let host = view.ledger().host(id);
-    let mut booked = host.reserved().filter(|_| !has_shrunk).cloned().unwrap_or_default();
-    if host.reserved().is_some() && !host.closed {
-        let resources: Vec<Resource> = booked.resources().collect();
-        for (resource, most) in resources.iter().zip(view.leasable_at_best(id, &resources)) {
-            booked.set(resource, booked.amount(resource).min(most.unwrap_or(MAX_AMOUNT)));
-        }
-    }
-    let custom = host.readings.custom.keys().chain(booked.custom.keys()).cloned().map(Resource::Custom);
-    let resources: Vec<Resource> = STANDARD.into_iter().chain(custom).collect();
-    let leasable =
-        if *host.topic == *COMPUTE { view.leasable(id, &resources) } else { vec![Some(0); resources.len()] };
-    let amount = |(resource, leasable): (&Resource, Option<i64>)| {
-        (type_name(resource), vec![leasable.unwrap_or(MAX_AMOUNT).max(booked.amount(resource))])
-    };
-    resources.iter().zip(leasable).map(amount).collect()
 }

@@ -81,7 +81,7 @@ impl Viewer<'_> {
     fn expected_starts(&self) -> BTreeMap<LeaseId, Seconds> {
         let mut calendar = self.view.ledger().leases().calendar().clone();
         let now = self.time.unwrap_or(calendar.now());
-        let mut transaction = Transaction::new(self.view, self.leases, &mut calendar, now);
+        let mut transaction = Transaction::new(self.view, self.leases, &mut calendar, None, now);
         transaction.act(|moment| moment.expected_starts()).into_iter().collect()
     }
 }

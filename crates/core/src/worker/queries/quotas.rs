@@ -10,17 +10,17 @@ use crate::plan::ClusterView;
 const ROW_BYTES: usize = 150;
 
 pub fn list(query: &ListQuotas, page_bytes: usize, view: ClusterView) -> Page<QuotaRow> {
-    let (usages, policy) = (view.ledger().usage_by_project(), view.policy());
+    let (ledger, policy) = (view.ledger(), view.policy());
     let projects: BTreeSet<Name> = match &query.project_id {
         Some(project) => [project.clone()].into(),
         None => {
             let configured = policy.settings().quota.projects.keys().map(|project| project.as_str().into());
-            usages.iter().map(|(project, _)| project.clone()).chain(configured).collect()
+            ledger.usage_by_project().iter().map(|(project, _)| project.clone()).chain(configured).collect()
         }
     };
     let rest = projects.into_iter().filter(|id| query.marker.as_ref().is_none_or(|marker| id > marker));
     let rows = rest.map(|project_id| QuotaRow {
-        used: usages.get(&project_id),
+        used: ledger.usage(&project_id),
         limits: policy.quotas.of(&project_id).unwrap_or_default(),
         project_id,
     });

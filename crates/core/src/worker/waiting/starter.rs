@@ -163,10 +163,9 @@ impl Starter {
         {
             let mut is_held_back = false;
             if !pass.kept_hosts.is_empty() && request.evacuation.is_none() {
-                let prospects = cx.view().prospects(build);
-                let kept = prospects.iter().filter(|host| pass.kept_hosts.contains(host));
-                is_held_back = kept.clone().next().is_some();
-                build.ignore_hosts.extend(kept.map(|&host| cx.ledger.host(host).name.clone()));
+                let kept = cx.view().prospects_among(build, pass.kept_hosts.iter().copied());
+                is_held_back = !kept.is_empty();
+                build.ignore_hosts.extend(kept.iter().map(|&host| cx.ledger.host(host).name.clone()));
             }
             pass.trying = Some((job.id, is_held_back));
         } else {
