@@ -34,6 +34,11 @@ impl Steps {
     pub fn new(steps: u64) -> Self {
         Self(Cell::new(steps))
     }
+
+    /// The steps that stand for this much time.
+    pub fn lasting(time: Duration) -> Self {
+        Self::new(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX) / Self::NANOS_EACH)
+    }
 }
 
 impl Budget for Steps {
@@ -48,7 +53,7 @@ impl Budget for Steps {
 }
 
 /// A budget that runs out once a share of another has gone.
-pub(super) struct Part<'a> {
+pub struct Part<'a> {
     whole: &'a dyn Budget,
     reserve: Duration,
 }
@@ -57,6 +62,11 @@ impl<'a> Part<'a> {
     pub fn new(whole: &'a dyn Budget, share: f64) -> Self {
         let left = whole.left(0);
         let reserve = Duration::try_from_secs_f64(left.as_secs_f64() * (1.0 - share)).unwrap_or(left);
+        Self { whole, reserve }
+    }
+
+    /// All but the last `reserve` of a budget.
+    pub fn keeping(whole: &'a dyn Budget, reserve: Duration) -> Self {
         Self { whole, reserve }
     }
 }

@@ -32,7 +32,12 @@ impl Problem {
         let others = f64::from(kinds.values().sum::<u32>() - 1);
         let mut cost = 0.0;
         for (&kind, &count) in kinds {
-            let offer = self.kinds[kind].offers.iter().find(|offer| offer.host == host);
+            let offers = &self.kinds[kind].offers;
+            // The offers may be in any order, but those of a large problem are sorted.
+            let offer = match offers.binary_search_by_key(&host, |offer| offer.host) {
+                Ok(at) => Some(&offers[at]),
+                Err(_) => offers.iter().find(|offer| offer.host == host),
+            };
             let Some(offer) = offer.filter(|offer| count <= offer.cap) else {
                 return Err(format!("what host {host} offers to kind {kind}"));
             };

@@ -17,7 +17,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use budget::{Budget, Steps, Timed};
+pub use budget::{Budget, Part, Steps, Timed};
 pub use conflict::{Conflict, conflict};
 pub use exact::Exact;
 pub use fast::Fast;

@@ -15,7 +15,7 @@ use super::tree::Tree;
 use crate::ledger::{Delegation, Ledger};
 use crate::model::Request;
 use crate::plan::{Model, Task, solver};
-use crate::solve::{Budget, Solution};
+use crate::solve::{Budget, Solution, Steps};
 use crate::wire::Method;
 
 /// A batch is claimed in one record, so the size of its casts is bounded.
@@ -112,17 +112,18 @@ impl Batcher {
             ids.push(id);
         }
         let requests: Option<Vec<_>> = ids.iter().map(|&id| solvable(id, jobs, tree, cx.ledger)).collect();
+        // The core reads no clock, so stating the problem is charged by its size, and the solver gets the rest.
+        let steps = Steps::lasting(settings.worker_budget);
         if !cx.is_draining
             && let Some((kind, requests)) = settings.solver.zip(requests)
             && cx.planner.is_worth_solving(cx.ledger, &requests)
-            && let model = cx.planner.model_fairly(cx.ledger, &requests)
+            && let Some(model) = cx.planner.model_fairly(cx.ledger, &requests, &steps)
             && model.is_open()
         {
             self.last_number += 1;
-            let budget = settings.worker_budget;
+            let (budget, overdue_at) = (steps.left(0), cx.now + settings.worker_budget + MAX_OVERRUN);
             self.untaken = Some(Solve { number: self.last_number, task: model.task(solver(kind)), budget });
-            self.batch =
-                Some(Batch { jobs: ids, model, overdue_at: cx.now + budget + MAX_OVERRUN, answer: None });
+            self.batch = Some(Batch { jobs: ids, model, overdue_at, answer: None });
             return false;
         }
         ids.into_iter().for_each(|id| jobs.wake(id));

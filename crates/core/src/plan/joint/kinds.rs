@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use crate::ledger::{HostId, View};
+use crate::ledger::{Draft, HostId, View};
 use crate::model::{InstanceSpec, Name, Request};
 use crate::plan::ClusterView;
 use crate::plan::context::Context;
@@ -36,7 +36,9 @@ pub fn likeness(context: &Context) -> Vec<u8> {
     for scope in scopes {
         match scope {
             Scope::Except(hosts) if hosts.is_empty() => key.push(discriminant(&Scope::Except(hosts))),
-            Scope::Except(_) | Scope::Only(_) | Scope::Anything => is_particular = true,
+            Scope::Except(_) | Scope::Only(_) | Scope::PeersBelow(_) | Scope::Anything => {
+                is_particular = true
+            }
             scope => key.push(discriminant(&scope)),
         }
     }
@@ -48,8 +50,9 @@ pub fn likeness(context: &Context) -> Vec<u8> {
     key.as_bytes().to_vec()
 }
 
-/// The price on each of `hosts` that passes the filters, in their order.
-pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
+/// The price on each of `hosts` that passes the filters, in their order. `draft` is a copy of the
+/// context's to work on, and is left as it was.
+pub fn prices(context: &Context, hosts: &[HostId], draft: &mut Draft) -> Vec<HostCost> {
     let (request, cluster_view) = (context.instance.request(), context.cluster_view);
     let of_topic =
         hosts.iter().copied().filter(|&id| cluster_view.view.ledger.host(id).topic == request.topic);
@@ -59,15 +62,11 @@ pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
     }
 
     // Weighing them all again, each with one such instance more, gives the steps.
-    let (mut draft, id, spec) = (
-        cluster_view.view.draft.clone(),
-        Name::from(context.instance.id()),
-        Arc::new(InstanceSpec::of(request)),
-    );
-    for host in hosts.iter().map(|host| host.view.id) {
-        draft.add(host, &id, &spec, cluster_view.assign(request.needs.as_deref(), host).as_ref());
-    }
-    let later = ClusterView { view: View { draft: &draft, ..cluster_view.view }, ..cluster_view };
+    let (id, spec) = (Name::from(context.instance.id()), Arc::new(InstanceSpec::of(request)));
+    let assigned = |host: &Host| (host.view.id, cluster_view.assign(request.needs.as_deref(), host.view.id));
+    let added: Vec<_> = hosts.iter().map(assigned).collect();
+    added.iter().for_each(|(host, assignment)| draft.add(*host, &id, &spec, assignment.as_ref()));
+    let later = ClusterView { view: View { draft, ..cluster_view.view }, ..cluster_view };
     let loaded: Vec<Host> = hosts.iter().map(|host| later.host(host.view.id)).collect();
     let next = Instance::new(context.instance.id(), request, later.view, later.policy);
 
@@ -86,6 +85,7 @@ pub fn prices(context: &Context, hosts: &[HostId]) -> Vec<HostCost> {
             price.step -= multiplier * (scale.apply(after[at]) - scale.apply(before[at]));
         }
     }
+    added.iter().rev().for_each(|(host, assignment)| draft.remove(*host, &id, assignment.as_ref()));
     favour_few_hosts(&mut prices);
     prices
 }

@@ -9,6 +9,7 @@ mod offline;
 mod problem;
 mod replay;
 mod rooms;
+mod size;
 mod ties;
 
 use std::sync::Arc;
@@ -49,6 +50,8 @@ pub struct Model {
     parts: Vec<Part>,
     /// It allows every plan that the rules do, so the solver's bound holds for the batch.
     is_complete: bool,
+    /// The budget could not pay for all requests, so some keep what greedy gave them.
+    is_narrowed: bool,
 }
 
 enum Part {
@@ -125,10 +128,16 @@ impl Planner {
         request.instances.len() > 1 && self.plan(ledger, request, Purpose::Build, None).shortfall.is_some()
     }
 
-    /// States waiting builds so that no answer can drop one that would have been placed in its turn.
-    pub fn model_fairly(&mut self, ledger: &Ledger, requests: &[&Request]) -> Model {
+    /// States waiting builds so that no answer can drop one that would have been placed in its turn. That is
+    /// charged to the budget, and fails if it runs out.
+    pub fn model_fairly(
+        &mut self,
+        ledger: &Ledger,
+        requests: &[&Request],
+        budget: &dyn Budget,
+    ) -> Option<Model> {
         let greedy = self.plan_in_turn(ledger, requests);
-        self.model(ledger, requests, &greedy, Aim::Fair)
+        self.model(ledger, requests, &greedy, Aim::Fair, budget)
     }
 
     /// The builds that can be claimed whole on their seats now, each with its place in the batch, in

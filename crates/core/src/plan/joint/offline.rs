@@ -8,6 +8,9 @@ use crate::model::{ErrorClass, GroupKey, GroupPolicy, Name, Request};
 use crate::plan::{Plan, Planner, Purpose, Sandbox};
 use crate::solve::{self, Budget, Conflict, Solver};
 
+/// Checking the solver's answer takes up to this many times as long as the greedy plan did.
+const REPLAY_COST: u32 = 2;
+
 pub struct JointPlan {
     /// In the order in which to claim them, each with its request's place in the batch.
     pub plans: Vec<(usize, Plan)>,
@@ -31,6 +34,7 @@ pub struct Summary {
 
 impl Sandbox {
     /// Leaves everything as it was. `inquiry` is the budget for finding out why some are left out.
+    /// The greedy plan is charged to `budget`, but is always finished.
     pub fn plan_jointly(
         &mut self,
         requests: &[&Request],
@@ -38,15 +42,20 @@ impl Sandbox {
         budget: &dyn Budget,
         inquiry: &dyn Budget,
     ) -> JointPlan {
-        let (planner, ledger) = self.parts();
+        let ((planner, ledger), at_first) = (self.parts(), budget.left(0));
         let requests = planner.with_groups_in_common(ledger, requests);
         let requests: Vec<&Request> = requests.iter().collect();
         let greedy = planner.plan_in_turn(ledger, &requests);
-        let model = planner.model(ledger, &requests, &greedy, Aim::Most);
+        let budget = &solve::Part::keeping(budget, at_first.saturating_sub(budget.left(0)) * REPLAY_COST);
+        let model = planner.model(ledger, &requests, &greedy, Aim::Most, budget);
 
         let asked = requests.iter().map(|request| request.instances.len()).sum();
         let mut plans: Vec<_> = greedy.into_iter().enumerate().collect();
         let mut summary = Summary { asked, greedy: placed(&plans), bound: asked, ..Summary::default() };
+        let Some(model) = model else {
+            let warning = Some("the budget is too short for this batch, so the greedy plan stands".into());
+            return JointPlan { plans, summary: Summary { placed: summary.greedy, warning, ..summary } };
+        };
         match model.task(solver).run(budget) {
             Err(failure) => summary.warning = Some(format!("{failure}, so the greedy plan stands")),
             Ok(solution) => {
@@ -66,7 +75,9 @@ impl Sandbox {
         }
         summary.placed = placed(&plans);
         summary.is_cheapest &= summary.placed == summary.bound;
-        name_conflict(&model, &mut plans, inquiry);
+        if !model.is_narrowed {
+            name_conflict(&model, &mut plans, inquiry);
+        }
         JointPlan { plans, summary }
     }
 }
@@ -93,14 +104,15 @@ fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget
 impl Planner {
     /// Tells each request all that the batch says of its server group, since any may be claimed first.
     fn with_groups_in_common(&mut self, ledger: &Ledger, requests: &[&Request]) -> Vec<Request> {
+        let policies = self.first_policies(ledger, requests);
+        let grouped = || requests.iter().filter_map(|request| Some((request, request.group.as_ref()?)));
         let mut members: BTreeMap<GroupKey, BTreeSet<&Name>> = BTreeMap::new();
-        let mut policies: BTreeMap<GroupKey, Option<GroupPolicy>> = BTreeMap::new();
-        for group in requests.iter().filter_map(|request| request.group.as_ref()) {
-            members.entry(group.key()).or_default().extend(&group.members);
-            if group.policy.is_none() {
-                policies
-                    .entry(group.key())
-                    .or_insert_with(|| self.first_policy(ledger, &group.key(), requests));
+        grouped().for_each(|(_, group)| members.entry(group.key()).or_default().extend(&group.members));
+        // A new instance counts once it is placed. Listing each in every request would be quadratic.
+        for (request, group) in grouped() {
+            let listed = members.entry(group.key()).or_default();
+            for id in request.instances.iter().filter(|id| !self.view(ledger).is_placed(id)) {
+                listed.remove(id);
             }
         }
         let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
@@ -112,16 +124,24 @@ impl Planner {
         requests
     }
 
-    /// The first policy that the batch states for a group. A request that is refused anyway has no say.
-    fn first_policy(
+    /// For each group that some request only names, the first policy that the batch states. A request that is
+    /// refused anyway has no say.
+    fn first_policies(
         &mut self,
         ledger: &Ledger,
-        key: &GroupKey,
         requests: &[&Request],
-    ) -> Option<GroupPolicy> {
-        requests.iter().find_map(|request| {
-            let policy = request.group.as_ref().filter(|group| group.key() == *key)?.policy?;
-            (!self.plan(ledger, request, Purpose::Build, None).picks.is_empty()).then_some(policy)
-        })
+    ) -> BTreeMap<GroupKey, Option<GroupPolicy>> {
+        let groups = requests.iter().filter_map(|request| request.group.as_ref());
+        let mut policies: BTreeMap<_, _> =
+            groups.filter(|group| group.policy.is_none()).map(|group| (group.key(), None)).collect();
+        for request in requests {
+            if let Some(group) = request.group.as_ref().filter(|group| group.policy.is_some())
+                && let Some(first @ None) = policies.get_mut(&group.key())
+                && !self.plan(ledger, request, Purpose::Build, None).picks.is_empty()
+            {
+                *first = group.policy;
+            }
+        }
+        policies
     }
 }

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::kinds::{self, HostCost};
 use super::rooms;
+use super::size::{self, MOST_PAIRS_FOR_COST, MOST_PAIRS_LIVE, MOST_PAIRS_OFFLINE, STEPS_PER_PAIR};
 use super::ties::Ties;
 use super::{Aim, Model, Part, Seat};
 use crate::ledger::fit::Dimension;
@@ -15,14 +16,7 @@ use crate::ledger::{HostId, Ledger, Usage};
 use crate::model::{Name, Request};
 use crate::plan::context::Context;
 use crate::plan::{ClusterView, Pick, Plan, Planner, Purpose};
-use crate::solve::{self, Assignment, Kind, Offer, Problem};
-
-/// The most pairs of a kind and a host that are filtered and weighed. Past that, hosts are sampled.
-const MOST_PAIRS_OFFLINE: usize = 2_000_000;
-/// The limit on a worker's thread.
-const MOST_PAIRS_LIVE: usize = 50_000;
-/// The limit on a worker's thread when greedy leaves nothing to gain but a lower cost.
-const MOST_PAIRS_FOR_COST: usize = 2_000;
+use crate::solve::{self, Assignment, Budget, Kind, Offer, Problem};
 
 /// A host whose cells take this many guests of one kind is held only to its sums.
 const MOST_COUNTED_IN_CELLS: usize = 16;
@@ -38,34 +32,47 @@ pub struct BatchMember<'a> {
 }
 
 impl Planner {
-    /// `greedy` has the plans of the requests in turn.
+    /// `greedy` has the plans of the requests in turn. There is no model if the budget runs out first.
     pub(super) fn model(
         &mut self,
         ledger: &Ledger,
         requests: &[&Request],
         greedy: &[Plan],
         aim: Aim,
-    ) -> Model {
-        let most_pairs = match aim {
-            Aim::Most => MOST_PAIRS_OFFLINE,
-            Aim::Fair if self.could_place_more(ledger, requests, greedy) => MOST_PAIRS_LIVE,
-            Aim::Fair => MOST_PAIRS_FOR_COST,
-        };
+        budget: &dyn Budget,
+    ) -> Option<Model> {
+        if budget.left(0).is_zero() {
+            return None;
+        }
+        let most_pairs = size::affordable_pairs(
+            budget,
+            if aim == Aim::Most { MOST_PAIRS_OFFLINE } else { MOST_PAIRS_LIVE },
+        );
+        let is_for_cost = aim == Aim::Fair && !self.could_place_more(ledger, requests, greedy);
+        let sampled_pairs = if is_for_cost { MOST_PAIRS_FOR_COST } else { most_pairs };
         let requests: Vec<Cow<Request>> =
             requests.iter().map(|request| self.view(ledger).with_defaults(request)).collect();
-        let (members, is_complete) = self.members(ledger, &requests, greedy);
+        let (mut members, is_complete) = self.members(ledger, &requests, greedy);
+        let member_count = members.len();
+        self.view(ledger).narrow(&mut members, greedy, most_pairs);
+        let is_narrowed = members.len() < member_count;
         let is_fixed =
             |(at, _): &(usize, &Plan)| members.binary_search_by_key(at, |member| member.at).is_err();
         let fixed: Vec<&Plan> = greedy.iter().enumerate().filter(is_fixed).map(|(_, plan)| plan).collect();
+        let chosen: Vec<HostId> =
+            members.iter().flat_map(|it| &greedy[it.at].picks).map(|it| it.host).collect();
 
         fixed.iter().for_each(|plan| self.hold(plan));
         let mut rng = self.rng.fork();
-        let mut model = self.view(ledger).frame(members, greedy, aim, |kinds| {
-            sample(ledger.hosts().len(), most_pairs / kinds.max(1), greedy, &mut rng)
+        let model = self.view(ledger).frame(members, greedy, aim, budget, |kinds| {
+            size::sample(ledger.hosts().len(), sampled_pairs / kinds.max(1), chosen.into_iter(), &mut rng)
         });
         fixed.iter().for_each(|plan| self.release(plan));
-        model.is_complete &= is_complete;
-        model
+        model.map(|it| Model {
+            is_complete: it.is_complete && is_complete && !is_narrowed,
+            is_narrowed,
+            ..it
+        })
     }
 
     /// Whether any request got less than it could have had alone, in whole or in part.
@@ -123,8 +130,9 @@ impl ClusterView<'_> {
         mut members: Vec<BatchMember>,
         greedy: &[Plan],
         aim: Aim,
+        budget: &dyn Budget,
         hosts_for_kinds: impl FnOnce(usize) -> Vec<HostId>,
-    ) -> Model {
+    ) -> Option<Model> {
         let ties = Ties::new(self, &members);
         let loosened: Vec<Cow<Request>> = members.iter().map(|member| ties.loosen(member)).collect();
         let (mut numbers, mut contexts) = (HashMap::default(), Vec::new());
@@ -136,14 +144,19 @@ impl ClusterView<'_> {
             });
         }
         let searched = hosts_for_kinds(contexts.len());
-        let prices: Vec<Vec<HostCost>> =
-            contexts.iter().map(|context| kinds::prices(context, &searched)).collect();
+        let (mut prices, mut draft) = (Vec::new(), self.view.draft.clone());
+        for context in &contexts {
+            prices.push(kinds::prices(context, &searched, &mut draft));
+            if budget.left(STEPS_PER_PAIR * searched.len() as u64).is_zero() {
+                return None;
+            }
+        }
         members.retain(|member| !prices[member.kind].is_empty() || !greedy[member.at].picks.is_empty());
 
         let mut hosts: Vec<HostId> = prices.iter().flatten().map(|price| price.host).collect();
         hosts.sort();
         hosts.dedup();
-        let (mut problem, binds_forced) = self.packing(&hosts, &contexts, &prices);
+        let (mut problem, binds_forced) = self.packing(&hosts, &contexts, &prices, budget)?;
         problem.constraints = ties.constraints(&members, &hosts);
 
         let seat = |pick: &Pick| Seat { host: pick.host, weight: pick.weight, choice: pick.choice };
@@ -164,11 +177,17 @@ impl ClusterView<'_> {
             && !binds_forced
             && ties.is_complete()
             && !contexts.iter().any(has_nodes);
-        Model { problem: Arc::new(problem), start, hosts, parts, is_complete }
+        Some(Model { problem: Arc::new(problem), start, hosts, parts, is_complete, is_narrowed: false })
     }
 
     /// The hosts and kinds of a problem, and whether it holds a forced request to limits that it may pass.
-    fn packing(self, hosts: &[HostId], contexts: &[Context], prices: &[Vec<HostCost>]) -> (Problem, bool) {
+    fn packing(
+        self,
+        hosts: &[HostId],
+        contexts: &[Context],
+        prices: &[Vec<HostCost>],
+        budget: &dyn Budget,
+    ) -> Option<(Problem, bool)> {
         let number =
             |price: &HostCost| hosts.binary_search(&price.host).expect("every priced host is among them");
         let is_forced = |context: &Context| context.instance.request().is_forced();
@@ -207,26 +226,18 @@ impl ClusterView<'_> {
             cost: price.cost,
             step: price.step,
         };
-        let kind = |(context, prices): (&Context, &Vec<HostCost>)| Kind {
-            size: dimensions.iter().map(|dimension| dimension.size(context.instance.request())).collect(),
-            offers: prices.iter().map(|price| offer(context, price)).collect(),
+        let kind = |(context, prices): (&Context, &Vec<HostCost>)| {
+            let size =
+                dimensions.iter().map(|dimension| dimension.size(context.instance.request())).collect();
+            let offers = prices.iter().map(|price| offer(context, price)).collect();
+            (!budget.left(prices.len() as u64).is_zero()).then_some(Kind { size, offers })
         };
         let problem = Problem {
             dimensions: dimensions.iter().map(Dimension::name).collect(),
             rooms: hosts.iter().zip(&limits).map(room).collect(),
-            kinds: contexts.iter().zip(prices).map(kind).collect(),
+            kinds: contexts.iter().zip(prices).map(kind).collect::<Option<_>>()?,
             ..Problem::default()
         };
-        (problem, binds_forced)
+        Some((problem, binds_forced))
     }
-}
-
-/// All of `count` hosts, or else greedy's and about `most` others; sorted.
-fn sample(count: usize, most: usize, greedy: &[Plan], rng: &mut fastrand::Rng) -> Vec<HostId> {
-    if count <= most {
-        return (0..count).map(HostId::from_index).collect();
-    }
-    let chosen = greedy.iter().flat_map(|plan| &plan.picks).map(|pick| pick.host);
-    let others = (0..most).map(|_| HostId::from_index(rng.usize(..count)));
-    chosen.chain(others).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -21,6 +21,8 @@ pub struct Ties<'a> {
     ties: Vec<Tie<'a>>,
     /// For each instance of the batch, its request, and that request's place in the batch.
     owners: HashMap<&'a Name, (usize, &'a Request)>,
+    /// By place in the batch, the numbers of the ties that a request is subject to.
+    by_subject: HashMap<usize, Vec<usize>>,
 }
 
 /// One relation, and the requests that are subject to it.
@@ -56,15 +58,18 @@ impl<'a> Ties<'a> {
                 subjects.extend((subjects.last() != Some(&at)).then_some(at));
             }
         }
-        Self { cluster_view, ties, owners }
+        let mut by_subject: HashMap<usize, Vec<usize>> = HashMap::default();
+        for (number, tie) in ties.iter().enumerate() {
+            tie.subjects.iter().for_each(|&at| by_subject.entry(at).or_default().push(number));
+        }
+        Self { cluster_view, ties, owners, by_subject }
     }
 
     /// A request without the hints that no host can meet until others of the batch are placed.
     pub fn loosen(&self, member: &BatchMember<'a>) -> Cow<'a, Request> {
         let mut request = Cow::Borrowed(member.request);
-        for tie in
-            self.ties.iter().filter(|tie| self.awaits_related(tie) && tie.subjects.contains(&member.at))
-        {
+        let own = self.by_subject.get(&member.at).into_iter().flatten().map(|&number| &self.ties[number]);
+        for tie in own.filter(|tie| self.awaits_related(tie)) {
             let is_its_hint = |values: &&Vec<Name>| tie.relation.selector == Selector::Named(values);
             for (hint, _) in member.request.hints.iter().filter(|(_, values)| is_its_hint(values)) {
                 request.to_mut().hints.remove(hint);

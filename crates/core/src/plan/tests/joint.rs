@@ -205,3 +205,39 @@ fn random_batches_hold_in_the_ledger_and_are_between_greedy_and_the_bound() {
     }
     assert!(gained > 0);
 }
+
+#[test]
+fn a_batch_of_many_sizes_is_cut_to_its_budget_and_does_no_worse_than_greedy() {
+    struct Measuring;
+    impl Solver for Measuring {
+        fn solve(
+            &self,
+            problem: &Problem,
+            start: &Assignment,
+            budget: &dyn Budget,
+        ) -> Result<Solution, Failure> {
+            let pairs = problem.kinds.len() * problem.rooms.len();
+            assert!((2_000..=10_000).contains(&pairs), "{pairs} pairs, where the budget pays for 5,000");
+            Fast.solve(problem, start, budget)
+        }
+    }
+    let request = |at: usize| {
+        let flavor = json!({"memory_mb": 8000 - 11 * at});
+        read(&json!({"request_spec": {"instance_type": flavor, "instance_uuids": [format!("i{at}")]}}))
+    };
+    let requests: Vec<_> = (0..600).map(request).collect();
+    let (greedy, placed, bound) = hosts_gb(by_ram(1.0), &[8; 200]).solve_with(&Measuring, &requests).counts();
+    assert!(placed > greedy && bound == 600, "{placed} placed, {greedy} by greedy, and at most {bound}");
+}
+
+#[test]
+fn the_greedy_plan_stands_if_the_budget_ends_before_the_problem_is_stated() {
+    let requests = singles(&[3, 5, 6]);
+    for steps in [0, 30] {
+        let (mut planner, budget) = (hosts_gb(by_ram(1.0), &[8, 6]), Steps::new(steps));
+        let JointPlan { plans, summary } =
+            planner.plan_jointly(&Vec::from_iter(&requests), &Fast, &budget, &budget);
+        assert!(!planner.planner.is_holding() && summary.warning.is_some());
+        assert_eq!((plans.len(), summary.greedy, summary.placed, summary.bound), (3, 2, 2, 3));
+    }
+}

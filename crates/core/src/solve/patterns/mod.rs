@@ -5,6 +5,9 @@ mod knapsack;
 mod relaxation;
 mod simplex;
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
 use fastrand::Rng;
 
 use super::Limit;
@@ -122,20 +125,28 @@ impl Patterns {
         let (model, Column { block, loads }) = (packing.model, &self.pool[column]);
         let Some(at) = open.iter().position(|open| open == block) else { return };
         open.remove(at);
+        let turn = |packing: &Packing, request: usize| {
+            let (asked, has) = (model.problem.requests[request], packing.count(request));
+            let urgency = (has >= asked.least(), asked.required == 0, has == 0, u32::MAX - asked.least());
+            packing.wants_more(request).then_some(Reverse((urgency, request)))
+        };
+        // By class, the requests that want more, with the most urgent on top.
+        let mut queues: BTreeMap<usize, BinaryHeap<_>> = BTreeMap::new();
         for (host, pattern) in loads {
-            for &(class, count) in pattern {
-                let class = &model.classes[class];
+            for &(index, count) in pattern {
+                let class = &model.classes[index];
                 let Some(offer) = model.offer(class.kind, *host) else { continue };
+                let waiting = queues
+                    .entry(index)
+                    .or_insert_with(|| class.requests.iter().filter_map(|&one| turn(packing, one)).collect());
                 for _ in 0..count {
-                    let urgency = |&request: &usize| {
-                        let (asked, has) = (model.problem.requests[request], packing.count(request));
-                        (has >= asked.least(), asked.required == 0, has == 0, u32::MAX - asked.least())
-                    };
-                    let waiting = class.requests.iter().copied().filter(|&one| packing.wants_more(one));
-                    match waiting.min_by_key(urgency) {
-                        Some(request) if packing.admits(request, offer) => packing.place(request, *host),
-                        _ => break,
+                    let Some(&Reverse((_, request))) = waiting.peek() else { break };
+                    if !packing.admits(request, offer) {
+                        break;
                     }
+                    packing.place(request, *host);
+                    waiting.pop();
+                    waiting.extend(turn(packing, request));
                 }
             }
         }
