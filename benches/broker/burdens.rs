@@ -1,4 +1,5 @@
-//! What future reservations and waiting requests cost plain placement, and what a backlog costs an operator.
+//! What future reservations and waiting requests cost plain placement, what a change of a lease costs in a large
+//! zone, and what a backlog costs an operator.
 
 use std::time::Instant;
 
@@ -84,6 +85,29 @@ fn compare(
 
 pub fn leases(sizes: &Sizes) -> Vec<Row> {
     compare(sizes, (sizes.hosts, "reservations"), (2.0, "at most twice without"), reserve)
+}
+
+/// The worker's CPU time for booking a lease that may go anywhere, in a usual zone and in one of ten times the hosts.
+pub fn revisions(sizes: &Sizes) -> Vec<Row> {
+    let (tomorrow, count) = (Timestamp::now().as_second() + 86_400, sizes.hosts.min(300));
+    let row = |hosts: usize| {
+        let zone = Zone::new();
+        let workers = start_workers(&zone, 1, hosts, SLOTS);
+        let book = |number: usize| {
+            let start = Timestamp::from_second(tomorrow + 600 * number as i64).unwrap();
+            let lease = boot(&[&format!("leased-{number}")])
+                .with("method", "create_lease")
+                .with("args.lease", json!({"start": start.to_string(), "duration": 3600}));
+            zone.call(lease).unwrap();
+        };
+        // The first measures every host.
+        book(0);
+        let before = cpu_us(workers[0].id());
+        (1..=count).for_each(book);
+        let each = (cpu_us(workers[0].id()) - before) / count as f64;
+        Row::alone(format!("CPU microseconds for a new lease, {hosts} hosts"), format!("{each:.0}"), "", true)
+    };
+    [sizes.hosts, 10 * sizes.hosts].map(row).into()
 }
 
 pub fn waiting(sizes: &Sizes) -> Vec<Row> {
