@@ -23,7 +23,7 @@ REQUESTS = 60_000
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = ROOT / "target/release/zonecast"
 # Fleet size, and how many times Nova's rate it must reach.
-TARGETS = {10_000: 10_000, 100_000: 4_000}
+TARGETS = {10_000: 20_000, 100_000: 12_000}
 
 
 def plan_seconds(folder: Path, hosts: str, requests: str) -> float:

@@ -7,6 +7,7 @@ mod harness;
 mod longevity;
 mod measures;
 mod relay;
+mod scaling;
 mod trees;
 mod usage;
 mod workload;
@@ -26,6 +27,8 @@ enum Measure {
     Throughput,
     Latency,
     Races,
+    Workers,
+    Reports,
     Leases,
     Revisions,
     Waiting,
@@ -80,6 +83,8 @@ fn main() -> anyhow::Result<()> {
         Measure::Throughput => measures::throughput(&sizes),
         Measure::Latency => measures::latency(&sizes),
         Measure::Races => measures::races(&sizes),
+        Measure::Workers => scaling::workers(&sizes),
+        Measure::Reports => scaling::reports(&sizes),
         Measure::Leases => burdens::leases(&sizes),
         Measure::Revisions => burdens::revisions(&sizes),
         Measure::Waiting => burdens::waiting(&sizes),

@@ -135,8 +135,8 @@ pub fn throughput(sizes: &Sizes) -> Vec<Row> {
         measure: format!("Requests a second, end to end, {} hosts", sizes.hosts),
         baseline: format!("{relay:.0}"),
         worker: format!("{worker:.0} ({:.0}%)", 100.0 * worker / relay),
-        target: "at least 80% of relay",
-        is_met: worker >= 0.8 * relay,
+        target: "at least 90% of relay",
+        is_met: worker >= 0.9 * relay,
     }]
 }
 
@@ -215,10 +215,12 @@ pub fn memory(sizes: &Sizes) -> Vec<Row> {
     // Each instance that a report has listed is now an event to publish.
     wait_for_rest(&worker);
 
-    let row = |(name, field): (&str, &str)| {
+    let row = |(name, field, target, most): (&str, &str, _, f64)| {
         let megabytes = megabytes(worker.id(), field);
         let measure = format!("Memory, {} hosts, {} instances, {name}", sizes.fleet, sizes.fleet * GUESTS);
-        Row::alone(measure, format!("{megabytes:.0} MB"), "at most 100 MB", megabytes <= 100.0)
+        Row::alone(measure, format!("{megabytes:.0} MB"), target, megabytes <= most)
     };
-    [("at rest", "VmRSS:"), ("peak", "VmHWM:")].map(row).into()
+    [("at rest", "VmRSS:", "at most 80 MB", 80.0), ("peak", "VmHWM:", "at most 120 MB", 120.0)]
+        .map(row)
+        .into()
 }

@@ -33,6 +33,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Keeps a long replay of the journal from holding up commands and shutdown.
 const MAX_EVENTS_PER_TURN: usize = 4096;
 
+/// The allocator gives memory back only in the course of allocating, so a worker that rests after a burst must ask.
+const TRIM_INTERVAL: Duration = Duration::from_secs(2);
+
 pub struct Driver {
     worker: Worker,
     window: Window,
@@ -54,6 +57,7 @@ pub struct Driver {
     asks: JoinSet<Option<Input>>,
     outages: OutageLog,
     stops_when_ready: bool,
+    trimmed_at: Duration,
 }
 
 impl Driver {
@@ -79,6 +83,7 @@ impl Driver {
             asks: JoinSet::new(),
             outages: OutageLog::default(),
             stops_when_ready: false,
+            trimmed_at: Duration::ZERO,
         }
     }
 
@@ -219,6 +224,9 @@ impl Driver {
         }
         if has_more || self.poll_deadline(context).is_ready() {
             context.waker().wake_by_ref();
+        } else if now >= self.trimmed_at + TRIM_INTERVAL {
+            self.trimmed_at = now;
+            mimalloc::collect(true);
         }
         Poll::Pending
     }

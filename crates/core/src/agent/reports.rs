@@ -199,7 +199,8 @@ fn capabilities(config: &Config, state: &State, surveys: &Surveys, is_stopping: 
         capabilities["confirms_moves"] = true.into();
         if let Some(error) = surveys.failure() {
             let words = error.to_string().replace(char::is_control, " ");
-            capabilities["driver_error"] = words[..words.floor_char_boundary(MAX_ERROR_BYTES)].trim().into();
+            let start = words.char_indices().take_while(|(at, it)| at + it.len_utf8() <= MAX_ERROR_BYTES);
+            capabilities["driver_error"] = String::from_iter(start.map(|(_, it)| it)).trim().into();
         }
         surveys.has_failed().then_some("the node cannot list its guests; see its log")
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::action_log::ActionLog;
 use super::build_failures::BuildFailures;
@@ -58,7 +58,7 @@ pub enum Unloadable {
 
 /// The ledger without what can be worked out again. Generic, so that writing it borrows the bulk.
 #[derive(Serialize, Deserialize)]
-struct Stored<H, O, U, L> {
+struct Stored<H, G, O, U, L> {
     rules: Rules,
     loosened_at: Position,
     tick: Tick,
@@ -71,7 +71,7 @@ struct Stored<H, O, U, L> {
     specs: Vec<Arc<InstanceSpec>>,
     bookings: Vec<Labels>,
     /// Each with its platform's place, and its guests.
-    hosts: Vec<(H, usize, Vec<StoredGuest>)>,
+    hosts: Vec<(H, usize, G)>,
     /// Each with the places of its host and of its guest, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     assignments: Vec<(usize, usize, Arc<Assignment>)>,
@@ -110,6 +110,23 @@ struct Stored<H, O, U, L> {
 
 /// Its id, the place of its spec, its claim, whether it is confirmed, the place of its labels, and its status.
 type StoredGuest = (Name, Option<usize>, Option<Claim>, bool, Option<usize>, Option<Status>);
+
+/// A host's guests, each of which becomes a [`StoredGuest`] only as it is written.
+struct Guests<'a> {
+    guests: &'a [Guest],
+    specs: &'a HashMap<&'a Arc<InstanceSpec>, usize>,
+    labels: &'a HashMap<&'a Labels, usize>,
+}
+
+impl Serialize for Guests<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.guests.iter().map(|guest| -> StoredGuest {
+            let spec = guest.spec.as_ref().map(|spec| self.specs[spec]);
+            let labels = guest.labels.as_ref().map(|labels| self.labels[labels]);
+            (guest.id.clone(), spec, guest.claim, guest.is_listed(), labels, guest.status.clone())
+        }))
+    }
+}
 
 /// Distinct values, in order of first appearance.
 struct Table<'a, T> {
@@ -157,17 +174,17 @@ impl Header {
 impl Ledger {
     pub fn snapshot(&self, anchor: Anchor) -> Vec<u8> {
         let (mut platforms, mut specs, mut bookings) = (Table::new(), Table::new(), Table::new());
+        for guest in self.hosts().iter().flat_map(Host::guests) {
+            guest.spec.iter().for_each(|spec| _ = specs.place(spec));
+            guest.labels.iter().for_each(|labels| _ = bookings.place(labels));
+        }
         let mut hosts = Vec::with_capacity(self.hosts().len());
         let mut assignments = Vec::new();
         for host in self.hosts() {
             let assigned = |(at, guest): (usize, &Guest)| Some((hosts.len(), at, guest.assignment.clone()?));
             assignments.extend(host.guests().iter().enumerate().filter_map(assigned));
-            let guests = host.guests().iter().map(|guest| {
-                let described = guest.spec.as_ref().map(|described| specs.place(described));
-                let booked = guest.labels.as_ref().map(|labels| bookings.place(labels));
-                (guest.id.clone(), described, guest.claim, guest.is_listed(), booked, guest.status.clone())
-            });
-            hosts.push((host, platforms.place(&host.profile.platform), guests.collect()));
+            let guests = Guests { guests: host.guests(), specs: &specs.places, labels: &bookings.places };
+            hosts.push((host, platforms.place(&host.profile.platform), guests));
         }
         let stored = Stored {
             rules: self.rules.clone(),
@@ -205,7 +222,7 @@ impl Ledger {
 
     pub fn load(snapshot: &[u8]) -> Result<Self, Unloadable> {
         let (header, body) = Header::split(snapshot)?;
-        let stored: Stored<Host, Box<Outcome>, Unpublished, Leases> =
+        let stored: Stored<Host, Vec<StoredGuest>, Box<Outcome>, Unpublished, Leases> =
             serde_json::from_reader(BufReader::new(FrameDecoder::new(body))).map_err(damaged)?;
         if header.position > Position::MAX / 2 || stored.tick > Tick::MAX / 2 {
             return Err(damaged("its counters are out of range"));

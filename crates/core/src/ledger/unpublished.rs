@@ -20,7 +20,8 @@ const PER_CARRYOVER: usize = 256;
 pub struct Unpublished {
     /// The number of the oldest.
     start: u64,
-    waiting: VecDeque<Event>,
+    /// Boxed, so that a burst does not double a large buffer.
+    waiting: VecDeque<Box<Event>>,
     dropped: u64,
 }
 
@@ -42,7 +43,7 @@ impl Unpublished {
     /// Those from this number on, each with its number.
     pub fn since(&self, number: u64) -> impl Iterator<Item = (u64, &Event)> {
         let first = number.clamp(self.start, self.end());
-        (first..self.end()).zip(self.waiting.range((first - self.start) as usize..))
+        (first..self.end()).zip(self.waiting.range((first - self.start) as usize..).map(Box::as_ref))
     }
 
     /// Gives a new event its id and position, and queues it.
@@ -59,7 +60,7 @@ impl Unpublished {
             self.forget_below(self.start.saturating_add(1));
             self.dropped = self.dropped.saturating_add(1);
         }
-        self.waiting.push_back(event);
+        self.waiting.push_back(Box::new(event));
     }
 
     pub(super) fn forget_below(&mut self, number: u64) {
@@ -73,8 +74,9 @@ impl Unpublished {
     }
 
     pub(super) fn carryovers(&self) -> impl Iterator<Item = Carryover> + '_ {
-        let starts = (0..self.waiting.len()).step_by(PER_CARRYOVER);
-        starts.map(|at| Carryover::Events(self.waiting.range(at..).take(PER_CARRYOVER).cloned().collect()))
+        let some =
+            |at| self.waiting.range(at..).take(PER_CARRYOVER).map(|event| Event::clone(event)).collect();
+        (0..self.waiting.len()).step_by(PER_CARRYOVER).map(move |at| Carryover::Events(some(at)))
     }
 
     /// Every survivor carries over much the same events, and one copy is enough.

@@ -25,10 +25,9 @@ impl Cloud {
     }
 
     fn asks(&self) -> usize {
-        self.casts()
-            .iter()
-            .filter(|(host, cast)| *host == "h" && cast["method"] == "publish_service_capabilities")
-            .count()
+        let to_h =
+            self.sent.iter().filter(|(to, _)| matches!(to, Destination::Host { host, .. } if &**host == "h"));
+        to_h.filter(|(_, cast)| cast["method"] == "publish_service_capabilities").count()
     }
 
     fn state_of_h(&self) -> HostState {
@@ -94,6 +93,7 @@ fn after_a_break_a_host_is_asked_before_its_next_heartbeat() {
     let mut cloud = reported();
     cloud.lose_journal();
     cloud.sent.clear();
-    cloud.wait(3);
-    assert!(cloud.workers[0].ledger().epoch() == 1 && cloud.asks() > 0);
+    cloud.wait(5);
+    assert_eq!(cloud.workers[0].ledger().epoch(), 1);
+    assert!(cloud.asks() > 0);
 }

@@ -15,6 +15,8 @@ type Address = usize;
 #[derive(Debug, Clone, Default)]
 pub struct Specs {
     entries: HashMap<Address, Entry>,
+    /// It spares working out an id, which takes the spec's JSON.
+    ids: HashMap<Arc<InstanceSpec>, SpecId>,
     /// Almost always one. An id that two specs have names neither.
     by_id: HashMap<SpecId, SmallVec<[Address; 1]>>,
     by_tie: HashMap<Tie, Vec<Address>>,
@@ -41,8 +43,7 @@ impl Specs {
 
     /// The id that names this spec here, if one does.
     pub fn id_of(&self, spec: &InstanceSpec) -> Option<SpecId> {
-        let id = spec.id();
-        (**self.get(id)? == *spec).then_some(id)
+        self.ids.get(spec).copied().filter(|id| self.by_id[id].len() == 1)
     }
 
     /// The specs that have this tie, each with the hosts of its guests.
@@ -71,6 +72,7 @@ impl Specs {
         }
         let id = entry.id;
         self.entries.remove(&address);
+        self.ids.remove(spec);
         let namesakes = self.by_id.get_mut(&id).expect("each id is listed");
         namesakes.retain(|other| *other != address);
         if namesakes.is_empty() {
@@ -96,18 +98,18 @@ impl Specs {
         if self.entries.contains_key(&address_of(&spec)) {
             return address_of(&spec);
         }
-        let id = spec.id();
-        let namesakes = self.by_id.entry(id).or_default();
-        if let Some(&known) = namesakes.iter().find(|address| self.entries[address].spec == spec) {
-            return known;
+        if let Some((known, _)) = self.ids.get_key_value(&spec) {
+            return address_of(known);
         }
+        let id = spec.id();
         if let Some(flavor) = spec.flavor.clone() {
             let entry = self.flavors.entry(flavor);
             Arc::make_mut(&mut spec).flavor = Some(entry.key().clone());
             *entry.or_default() += 1;
         }
         let (address, ties) = (address_of(&spec), spec.ties());
-        namesakes.push(address);
+        self.by_id.entry(id).or_default().push(address);
+        self.ids.insert(spec.clone(), id);
         let hosts = (!ties.is_empty()).then(Box::default);
         ties.into_iter().for_each(|tie| self.by_tie.entry(tie).or_default().push(address));
         self.entries.insert(address, Entry { spec, id, guests: 0, hosts });
@@ -146,7 +148,7 @@ mod tests {
         let id = specs.id_of(&spec("p")).unwrap();
 
         held.iter().for_each(|spec| specs.remove(spec, host));
-        assert_eq!(specs.get(id), None);
+        assert_eq!((specs.get(id), specs.ids.len()), (None, 0));
         assert_eq!(specs.entries.len() + specs.by_id.len() + specs.by_tie.len() + specs.flavors.len(), 0);
     }
 }

@@ -220,8 +220,9 @@ impl ReportReader {
 
 fn heartbeat(args: Args<'_>) -> Result<Heartbeat, FieldError> {
     let number = |value: Option<&RawValue>, field: &str| {
-        json::parse(value.ok_or_else(|| FieldError::missing(field))?.get())
-            .map_err(|error| error.under(field))
+        let text = value.map_or("null", RawValue::get);
+        let node::Sequence(number) = json::parse(text).map_err(|error| error.under(field))?;
+        number.ok_or_else(|| FieldError::missing(field))
     };
     let host = args.host.0.ok_or_else(|| FieldError::missing("args.host"))?;
     check_name(&host, MAX_HOST_BYTES).map_err(|problem| FieldError::at("args.host", problem))?;
