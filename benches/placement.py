@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures `zonecast plan` beside Nova's own filters and weighers, on one core, in one run.
 
-    benches/placement.py --peers DIR --nova-python PYTHON
+    benches/placement.py --peers DIR --nova-python PYTHON [--binary FILE]
 
 DIR holds workload.py and nova_bench.py, and PYTHON has nova installed. Without it, only
 zonecast is measured. Each figure is the median over the rounds, in CPU time, user and system.
@@ -21,13 +21,12 @@ from pathlib import Path
 
 REQUESTS = 60_000
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = ROOT / "target/release/zonecast"
 # Fleet size, and how many times Nova's rate it must reach.
 TARGETS = {10_000: 20_000, 100_000: 12_000}
 
 
 def plan_seconds(folder: Path, hosts: str, requests: str) -> float:
-    command = [str(BINARY), "plan", "--json", "--config", "config.json", "--hosts", hosts, requests]
+    command = ["./zonecast", "plan", "--json", "--config", "config.json", "--hosts", hosts, requests]
     child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 3):
@@ -90,9 +89,12 @@ def main() -> None:
     )
     parser.add_argument("--peers", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--nova-python")
+    parser.add_argument("--binary", type=Path)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    if not args.binary:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    binary = (args.binary or ROOT / "target/release/zonecast").resolve()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     def median(folder: Path, *files: str) -> float:
@@ -102,6 +104,7 @@ def main() -> None:
     for hosts, target in TARGETS.items():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
+            (folder / "zonecast").symlink_to(binary)
             write_workload(args.peers, hosts, folder)
             # With its cap on candidates, Nova's rate is the same for any larger fleet.
             if args.nova_python and nova is None:

@@ -92,6 +92,7 @@ async fn serve(
     };
     let (rules, policy, own) =
         (at_start.settings.rules.clone(), at_start.policy.clone(), at_start.cloud.worker.clone());
+    crate::service::forgo_huge_pages();
     let service = Service::spawn_for_nova(bus, rules, policy, own, cloud.clone(), shutdown)?;
     let monitor = service.monitor();
     if let Some(server) = server {

@@ -89,6 +89,7 @@ async fn serve(
         Some(address) => Some(http::Server::bind(address, &settings.http).await?),
         None => None,
     };
+    crate::service::forgo_huge_pages();
     let service = Service::spawn(
         bus,
         settings.rules.clone(),

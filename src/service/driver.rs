@@ -14,6 +14,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
 use super::health::{Health, Window};
+use super::memory::Trimmer;
 use super::outage::OutageLog;
 use super::{Reload, fences};
 use crate::bus::{Bus, Error, Session};
@@ -32,9 +33,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Keeps a long replay of the journal from holding up commands and shutdown.
 const MAX_EVENTS_PER_TURN: usize = 4096;
-
-/// The allocator gives memory back only in the course of allocating, so a worker that rests after a burst must ask.
-const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Driver {
     worker: Worker,
@@ -57,7 +55,7 @@ pub struct Driver {
     asks: JoinSet<Option<Input>>,
     outages: OutageLog,
     stops_when_ready: bool,
-    trimmed_at: Duration,
+    trimmer: Trimmer,
 }
 
 impl Driver {
@@ -83,7 +81,7 @@ impl Driver {
             asks: JoinSet::new(),
             outages: OutageLog::default(),
             stops_when_ready: false,
-            trimmed_at: Duration::ZERO,
+            trimmer: Trimmer::default(),
         }
     }
 
@@ -224,9 +222,8 @@ impl Driver {
         }
         if has_more || self.poll_deadline(context).is_ready() {
             context.waker().wake_by_ref();
-        } else if now >= self.trimmed_at + TRIM_INTERVAL {
-            self.trimmed_at = now;
-            mimalloc::collect(true);
+        } else {
+            self.trimmer.trim_if_due(now);
         }
         Poll::Pending
     }

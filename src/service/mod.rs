@@ -3,6 +3,7 @@
 mod driver;
 mod fences;
 mod health;
+mod memory;
 mod outage;
 mod transfer;
 
@@ -20,6 +21,7 @@ use crate::worker::{FenceSettings, LeaseSettings, Stats, Worker};
 use crate::{nova, zones};
 use driver::Driver;
 pub use health::{Health, Monitor};
+pub(crate) use memory::forgo_huge_pages;
 pub use outage::OutageLog;
 pub use transfer::run_transfer;
 

@@ -37,6 +37,9 @@ pub struct Args {
     /// Without it, the zone's own poll of the clocks is used
     #[arg(long, value_name = "SECONDS", value_parser = client::seconds)]
     listen: Option<Duration>,
+    /// Check the queues of this many hosts: the silent first, and then those that are building
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    hosts: u16,
     #[command(flatten)]
     ask: client::AskArgs,
 }
@@ -75,8 +78,9 @@ async fn examine(
     if !is_up {
         return Ok(());
     }
-    let zone_status = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
-    if let Some(status) = &zone_status {
+    let mut zone_status = ask_worker(bus, &examiner, timeout, findings.about("workers")).await?;
+    if let Some(status) = &mut zone_status {
+        status.some_hosts.truncate(args.hosts.into());
         judge_health(&status.problems, findings.about("health"));
     }
     let results = within(timeout, async { bus.visitor().await?.results_inbox().await }).await;

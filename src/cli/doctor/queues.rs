@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+
 use super::finding::Findings;
 use super::replicas::{self, Owner, WeakQueues};
 use crate::api::ZoneStatus;
 use crate::bus::{Depth, Error, Examiner, HostQueue, Likeness};
 use crate::cli::client::within;
 use crate::cli::render::{counted, some_of};
-use crate::model::COMPUTE;
+use crate::model::{COMPUTE, Name};
 use crate::plan::roster::HostState;
 use crate::settings::Settings;
+
+/// Each question about a queue takes a channel and several round trips.
+const ASKED_AT_ONCE: usize = 16;
 
 pub async fn check(
     examiner: &Examiner,
@@ -44,8 +49,10 @@ pub async fn compare_hosts(
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let mut weak = WeakQueues::of(Owner::Hosts);
-    for (host, _) in &zone_status.some_hosts {
-        match examiner.compare_host_queue(host, timeout).await {
+    for ((host, _), likeness) in
+        of_each_host(zone_status, |host| examiner.compare_host_queue(host, timeout)).await
+    {
+        match likeness {
             Ok(Likeness::Differs(mut differences)) => weak.note(&queue_of(host), &mut differences),
             Ok(Likeness::Absent | Likeness::Down) => {}
             Err(error) => return excuse(error.into(), findings),
@@ -53,6 +60,14 @@ pub async fn compare_hosts(
     }
     weak.report(settings, findings);
     Ok(())
+}
+
+async fn of_each_host<'a, F: Future>(
+    zone_status: &'a ZoneStatus,
+    ask: impl Fn(&'a str) -> F,
+) -> impl Iterator<Item = (&'a (Name, HostState), F::Output)> {
+    let asks = stream::iter(&zone_status.some_hosts).map(|(host, _)| ask(host));
+    zone_status.some_hosts.iter().zip(asks.buffered(ASKED_AT_ONCE).collect::<Vec<_>>().await)
 }
 
 fn queue_of(host: &str) -> String {
@@ -73,8 +88,8 @@ async fn check_hosts(
 ) -> anyhow::Result<()> {
     let (mut unread, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
     let mut down = Vec::new();
-    for (host, state) in &zone_status.some_hosts {
-        match examiner.host_queue(host, timeout).await? {
+    for ((host, state), queue) in of_each_host(zone_status, |host| examiner.host_queue(host, timeout)).await {
+        match queue? {
             HostQueue::Down => down.push(queue_of(host)),
             HostQueue::Up(Depth { messages: messages @ 1.., consumers: 0 }) => {
                 _ = unread.insert(format!("{host} ({messages})"))

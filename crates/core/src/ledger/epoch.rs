@@ -60,6 +60,9 @@ pub enum Carryover {
         /// What a release may free depends on this.
         #[serde(default, skip_serializing_if = "is_default")]
         confirms_deletes: bool,
+        /// Such a host must be asked for its report.
+        #[serde(default, skip_serializing_if = "is_default")]
+        sends_heartbeats: bool,
         /// A host that never reports again may yet be evacuated.
         #[serde(default, skip_serializing_if = "is_default")]
         shared_storage: Option<Name>,

@@ -6,8 +6,15 @@ use serde::Serialize;
 use super::json::Members;
 
 /// The text between an object's braces.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Fields(Vec<u8>);
+
+impl Default for Fields {
+    /// Most objects fit in this, and growing one from nothing costs more than writing it.
+    fn default() -> Self {
+        Self(Vec::with_capacity(1024))
+    }
+}
 
 impl Fields {
     /// The members whose keys pass, with their values as they came.

@@ -210,6 +210,8 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut members = Vec::new();
                 while let Some((Text(key), value)) = map.next_entry()? {
+                    // An empty object costs nothing, and a usual one is not grown step by step.
+                    members.reserve(if members.is_empty() { 16 } else { 0 });
                     members.push((key, value));
                 }
                 Ok(Members(members))

@@ -57,6 +57,7 @@ impl Ledger {
             accepts_node: host.profile.accepts_node,
             confirms_moves: host.profile.confirms_moves,
             confirms_deletes: host.profile.confirms_deletes,
+            sends_heartbeats: host.profile.sends_heartbeats,
             shared_storage: host.profile.shared_storage.clone(),
             deletions: host.deletions().map(|(id, position)| (id.clone(), position)).collect(),
             declared_down: host.declared_down,
@@ -106,6 +107,7 @@ impl Ledger {
                 accepts_node,
                 confirms_moves,
                 confirms_deletes,
+                sends_heartbeats,
                 shared_storage,
                 deletions,
                 declared_down,
@@ -118,6 +120,7 @@ impl Ledger {
                     accepts_node: *accepts_node,
                     confirms_moves: *confirms_moves,
                     confirms_deletes: *confirms_deletes,
+                    sends_heartbeats: *sends_heartbeats,
                     shared_storage: shared_storage.clone(),
                     ..self.host(id).profile.clone()
                 };

@@ -44,6 +44,11 @@ impl Transaction<'_> {
         if asked.id.is_some() && ledger.leases().get(&id).is_some() {
             return Err(ApiError::new(ErrorClass::LeaseExists, format!("a lease has the id {id:?} already")));
         }
+        // An id outranks a name, so it would capture the calls that are meant for that lease.
+        let is_namesake = |it: &LeaseRecord| !it.has_ended() && it.status.name.as_ref() == Some(&id);
+        if asked.id.is_some() && ledger.leases().all().values().any(is_namesake) {
+            return Err(ApiError::invalid(format!("the id {id:?} is the name of another lease")));
+        }
         let request = &*view.accept_lease(request)?;
         view.log_ignored(request_id, request, true);
         let request =

@@ -127,13 +127,12 @@ fn subject<'a>(
 /// Of the leases with a name, one that has not ended outranks the rest, and then the last to end.
 fn find<'a>(id_or_name: &Name, access: &Access, ledger: &'a Ledger) -> Result<&'a LeaseRecord, ApiError> {
     let is_visible = |record: &&LeaseRecord| access.covers(record.spec.request.project_id.as_ref());
+    if let Some(record) = ledger.leases().get(id_or_name).filter(is_visible) {
+        return Ok(record);
+    }
     let visible = ledger.leases().all().values().filter(is_visible);
     let named = visible.filter(|record| record.status.name.as_ref() == Some(id_or_name));
-    let mut meant: Vec<_> = named.clone().filter(|record| !record.has_ended()).collect();
-    // An id is its owner's to choose, so it must not capture another lease's name.
-    let by_id = ledger.leases().get(id_or_name).filter(is_visible);
-    meant.extend(by_id.filter(|it| it.has_ended() || it.status.name.as_ref() != Some(id_or_name)));
-    match meant[..] {
+    match named.clone().filter(|record| !record.has_ended()).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [first, second, ..] => {
             let (first, second) = (&first.spec.id, &second.spec.id);

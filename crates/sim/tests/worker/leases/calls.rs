@@ -247,7 +247,7 @@ fn a_chosen_id_is_booked_once_and_a_copy_of_the_call_gets_that_lease() {
 fn a_chosen_id_does_not_capture_the_name_of_another_lease() {
     let mut site = Site::new(1, &[("h", 8192)]);
     site.book(create("exam", 1, 1024, json!({"id": "first", "start": at(100), "duration": 10})));
-    site.call(create("other", 1, 1024, json!({"id": "exam", "start": at(100), "duration": 10}))).unwrap();
-    site.refuses(about("cancel_lease", "exam"), "first");
-    assert_eq!(site.lease("first")["has_ended"], false);
+    let other = create("other", 1, 1024, json!({"id": "exam", "start": at(100), "duration": 10}));
+    site.refuses(other, "is the name of another lease");
+    assert_eq!(site.lease("exam")["id"], "first");
 }
