@@ -100,18 +100,24 @@ def main() -> None:
     def median(folder: Path, *files: str) -> float:
         return statistics.median(microseconds_each(folder, *files) for _ in range(args.rounds))
 
-    nova = None
-    for hosts, target in TARGETS.items():
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+    with tempfile.TemporaryDirectory() as name:
+        # With its cap on candidates, Nova's rate is the same for any larger fleet.
+        nova_folder = Path(name) / str(min(TARGETS))
+        for hosts, target in TARGETS.items():
+            folder = Path(name) / str(hosts)
+            folder.mkdir()
             (folder / "zonecast").symlink_to(binary)
             write_workload(args.peers, hosts, folder)
-            # With its cap on candidates, Nova's rate is the same for any larger fleet.
-            if args.nova_python and nova is None:
-                nova = nova_rate(args, folder)
-                print(f"Nova, weighing 1,000 hosts: {nova:.1f} placements a CPU second")
-            placement = median(folder, "hosts.jsonl", "requests.jsonl")
-            times = 1e6 / placement / nova if nova else None
+            costs, ratios = [], []
+            # The two take turns, since the machine's speed drifts by more than any tuning gains.
+            for _ in range(args.rounds):
+                costs.append(microseconds_each(folder, "hosts.jsonl", "requests.jsonl"))
+                if args.nova_python:
+                    nova = nova_rate(args, nova_folder)
+                    ratios.append(1e6 / costs[-1] / nova)
+                    print(f"{costs[-1]:.1f} µs; Nova places {nova:.1f} a CPU second", file=sys.stderr)
+            placement = statistics.median(costs)
+            times = statistics.median(ratios) if ratios else None
             result = f"{times:,.0f} times Nova" if times else ""
             met = times >= target if times else None
             row(f"A placement, {hosts:,} hosts", placement, result, f"at least {target:,}", met)
