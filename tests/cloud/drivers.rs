@@ -340,8 +340,8 @@ mod libvirt {
         drop(node);
         let _node = agent(&zone, "libvirt", &host, &state);
         daemon.crash();
-        wait_until("the host to close", || zone.says(0, "hosts").contains("disabled"));
-        assert_mentions(&zone.says(0, "list"), &["web", "active"]);
+        wait_until("the host to close", || zone.says(0, "hosts").contains("failing"));
+        assert_mentions(&zone.says(0, "list"), &["web", "unknown"]);
         daemon.restart();
 
         for (verb, state, console) in [

@@ -38,9 +38,9 @@ def check_that_ctrl_c_leaves_nothing() -> None:
 
 def kind_of(key: str, method: str) -> str | None:
     """The schema for a message. Operators' calls have none."""
-    if method == "update_service_capabilities":
+    if method in ("update_service_capabilities", "service_unchanged"):
         return "report"
-    if key in ("scheduler", "request"):
+    if key in ("scheduler", "scheduler.questions", "request"):
         kinds = ("request", "command", "agent", "lease")
         return next((kind for kind in kinds if f'"{method}"' in json.dumps(VALIDATORS[kind].schema)), None)
     return {"compute": "cast", "scheduler_results": "result", "scheduler_events": "event"}[key.split(".")[0]]

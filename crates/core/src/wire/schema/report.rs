@@ -3,17 +3,30 @@
 
 use std::collections::BTreeMap;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
 use super::{given, message};
 use crate::wire::json::OneOrMany;
 use crate::wire::limits::{MAX_HOST_BYTES, MAX_LISTED};
-use crate::wire::report::{Guest, NumaTopology};
+use crate::wire::report::{Guest, HEARTBEAT_METHOD, NumaTopology};
 use crate::wire::scalar::{Amount, Flag, Id, Label, Number, Ratio, Signed};
 
 pub fn report(generator: &mut SchemaGenerator) -> Schema {
-    message::<Report>(generator, &["update_service_capabilities"])
+    let report = message::<Report>(generator, &["update_service_capabilities"]);
+    json_schema!({ "oneOf": [report, message::<Heartbeat>(generator, &[HEARTBEAT_METHOD])] })
+}
+
+/// It stands for an earlier report, since which nothing but the metrics has changed.
+#[derive(JsonSchema)]
+#[schemars(transform = given(&["host", "sequence", "since"]))]
+struct Heartbeat {
+    #[schemars(extend("maxLength" = MAX_HOST_BYTES))]
+    host: Label,
+    sequence: Number,
+    /// The `sequence` of that report.
+    since: Number,
+    metrics: Option<Value>,
 }
 
 #[derive(JsonSchema)]
