@@ -152,3 +152,20 @@ fn config_shows_each_origin_hides_the_password_and_checks_the_policy() {
             && errors.contains("is ComputeFilter")
     );
 }
+
+#[test]
+fn plan_takes_a_heartbeat_among_the_requests_for_no_request() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = r#"{"method":"update_service_capabilities","args":{"host":"h1","capabilities":{"memory_mb":4096,"sequence":1}}}"#;
+    let requests = r#"{"method":"service_unchanged","args":{"host":"h1","sequence":2,"since":1}}
+{"method":"run_instance","args":{"request_spec":{"instance_type":{"memory_mb":512},"instance_uuids":["a"]}}}"#;
+    std::fs::write(folder.path().join("hosts"), report).unwrap();
+    std::fs::write(folder.path().join("requests"), requests).unwrap();
+
+    let mut plan = Command::new(env!("CARGO_BIN_EXE_zonecast"));
+    let output =
+        plan.current_dir(&folder).args(["plan", "--json", "--hosts", "hosts", "requests"]).output().unwrap();
+
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && printed.lines().count() == 1 && printed.contains("h1"), "{output:?}");
+}

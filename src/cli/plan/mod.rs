@@ -104,11 +104,15 @@ fn plan_all(
     let (mut count, mut unreadable, mut any_refused) = (0, Vec::new(), false);
     let is_sole = requests.messages().nth(1).is_none();
     let explains_all = args.explain || args.host.is_some() || (is_sole && !args.json);
-    let report_method = memchr::memmem::Finder::new("update_service_capabilities");
+    let report_methods =
+        ["update_service_capabilities", wire::HEARTBEAT_METHOD].map(memchr::memmem::Finder::new);
     let bodies: Vec<&[u8]> = requests.messages().collect();
     let mut batch = None;
     for (at, &body) in bodies.iter().enumerate() {
-        let as_report = report_method.find(body).map(|_| reader.fold(body, planner.ledger_mut()));
+        let as_report = report_methods
+            .iter()
+            .find_map(|method| method.find(body))
+            .map(|_| reader.fold(body, planner.ledger_mut()));
         if let Some(Ok(())) = as_report {
             continue;
         }

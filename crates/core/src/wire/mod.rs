@@ -46,7 +46,7 @@ pub use message::{
 };
 pub use operator::{Exception, admin_call, is_read_only, read_reply, summarize, write_call};
 pub use relay::relay;
-pub use report::{Heard, ReportReader, sender_of};
+pub use report::{HEARTBEAT_METHOD, Heard, ReportReader, sender_of};
 pub use request::listing::{Listing, Scope};
 pub use request::offers::{OfferMode, offer_request, offers_call};
 pub use subject::subjects_of;
