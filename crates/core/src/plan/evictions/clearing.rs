@@ -111,14 +111,13 @@ impl<'a> Clearing<'a> {
         !ladders.is_empty()
     }
 
-    /// The hosts that have room for all of `count` instances, or else the one that is cleared for them.
-    pub fn hosts_for_all(&mut self, planner: &mut Planner, count: usize) -> Vec<HostId> {
-        let mut hosts: Vec<_> = planner.view(self.ledger).hosts_of(&self.request.topic).collect();
-        hosts.retain(|&host| {
+    /// Whether one host has room for all of `count` instances without an eviction.
+    pub fn has_host_for_all(&self, planner: &mut Planner, count: usize) -> bool {
+        let hosts: Vec<_> = planner.view(self.ledger).hosts_of(&self.request.topic).collect();
+        hosts.into_iter().any(|host| {
             self.lacking(planner, host, count, &[]).iter().all(|&amount| amount <= 0)
                 && self.fits(planner, host, [].iter(), count, &[])
-        });
-        if hosts.is_empty() { self.clear_one_host(planner, count).into_iter().collect() } else { hosts }
+        })
     }
 
     /// Makes room for all of `count` instances on one host, which may be one that has that room already.

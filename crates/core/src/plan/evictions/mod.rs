@@ -111,12 +111,15 @@ impl Planner {
 
         let before = self.draft.clone();
         let mut clearing = Clearing::new(self, ledger, request);
+        if founds_group && clearing.has_host_for_all(self, missing) {
+            // An eviction would be needless, so the group fares as it does in a zone without spot instances.
+            return self.plan_within(ledger, request, purpose, None);
+        }
         // Its first instance would otherwise choose a host that has too little for the others.
-        let homes = if founds_group { clearing.hosts_for_all(self, missing) } else { Vec::new() };
-        let offered = || {
-            Offered::of(homes.iter().map(|&home| ledger.host(home)).map(|it| (&*it.name, &**it.node_name())))
-        };
-        let only = (!homes.is_empty()).then(|| [Rule::new("cleared", offered())]);
+        let home = founds_group.then(|| clearing.clear_one_host(self, missing)).flatten();
+        let only = home
+            .map(|home| ledger.host(home))
+            .map(|home| [Rule::new("cleared", Offered::of([(&*home.name, &**home.node_name())]))]);
         let only = only.as_ref().map(|rules| &rules[..]);
         let plan = self.plan_by(ledger, request, purpose, |planner, id, taken| {
             let mut pick = planner.pick(ledger, request, id, taken, only);

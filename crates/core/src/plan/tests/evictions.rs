@@ -125,15 +125,16 @@ fn a_batch_with_a_hint_or_a_group_evicts_no_more_than_one_without() {
 }
 
 #[test]
-fn a_new_affinity_group_takes_the_best_host_with_room_for_all_before_it_evicts() {
+fn a_new_affinity_group_evicts_nothing_while_a_host_has_room_for_all() {
     let hosts =
         [json!({"vcpus": 64, "local_gb": 1000}), json!({"memory_mb": 16384}), json!({"memory_mb": 20480})];
     let mut planner = fleet(enabling(&["ServerGroupAffinityFilter"]), &hosts);
     planner.put_spot("h2", "s", 512, 0);
     let request = grouped(sized(&["a", "b", "c"], 4096, 0), "affinity");
     assert!(planner.plan(&request, Purpose::Build, None).picks.is_empty());
-    let plan = planner.plan_as_worker(&request, Purpose::Build);
-    assert_eq!((&*planner.ledger().host(plan.picks[0].host).name, plan.evicts()), ("h3", false));
+    planner.evicts_nothing_for(&request);
+    let on_h3 = Request { force_hosts: vec!["h3".into()], ..request };
+    assert_eq!(planner.plan_as_worker(&on_h3, Purpose::Build).picks.len(), 3);
 }
 
 #[test]
