@@ -36,6 +36,7 @@ class Job:
     setup: list[Json] = field(default_factory=list)
     filters: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
+    quota: Json = field(default_factory=dict)
     # Whether the operations get a host. None if some do and some do not.
     are_placed: bool | None = True
 
@@ -123,7 +124,8 @@ def group(members: int, shrink: int) -> Job:
 def joint(count: int, _: int) -> Job:
     rng = random.Random(1)
     boots = [boot(f"vm-{number}", {"memory_mb": rng.randrange(2_000, 70_000)}) for number in range(count)]
-    return Job(fleet(count // 5), boots, flags=["--joint", "--budget", "1"], are_placed=None)
+    flags = ["--joint", "--budget", "1"]
+    return Job(fleet(count // 5), boots, flags=flags, quota={"instances": count}, are_placed=None)
 
 
 def moves(hosts: int, shrink: int) -> Job:
@@ -191,6 +193,7 @@ def settings(job: Job) -> Json:
         "DEFAULT": {"ram_allocation_ratio": 1.0},
         "filter_scheduler": {"enabled_filters": filters},
         "aggregates": racks,
+        "quota": job.quota,
     }
 
 

@@ -88,8 +88,8 @@ impl<'a> View<'a> {
     /// The specs that have a tie, each with the hosts of its instances.
     pub fn tied(&self, tie: &Tie) -> Vec<(&'a InstanceSpec, Peers)> {
         let placed = self.ledger.fleet.specs().tied(tie).map(|(spec, hosts)| (spec, hosts.clone()));
-        let drafted = self.draft.guests().filter(|(_, _, spec)| spec.ties().contains(tie));
-        placed.chain(drafted.map(|(host, _, spec)| (spec, Peers::from_iter([host])))).collect()
+        let drafted = self.draft.specs().filter(|(_, spec)| spec.ties().contains(tie));
+        placed.chain(drafted.map(|(host, spec)| (spec, Peers::from_iter([host])))).collect()
     }
 
     /// How many instances with a tie each host has.
@@ -101,8 +101,7 @@ impl<'a> View<'a> {
 
     /// What a project would use if every draft held.
     pub fn usage(&self, project: &str) -> Usage {
-        let growths = self.drafted_for(project).map(|(_, id, spec)| self.ledger.growth(id, spec));
-        growths.fold(self.ledger.usage(project), Usage::plus)
+        self.ledger.usage(project).plus(self.draft.growth_of(project))
     }
 
     /// The part of [`Self::usage`] that has no end.
@@ -113,13 +112,11 @@ impl<'a> View<'a> {
     /// How many of a project's instances each compute host has.
     pub fn hosts_of_project(&self, project: &Name) -> Peers {
         let mut hosts = self.ledger.fleet.hosts_of_project(project).cloned().unwrap_or_default();
-        self.drafted_for(project).for_each(|(host, ..)| hosts.add(host, 1));
+        for (host, spec) in self.draft.specs() {
+            if spec.project.as_ref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE {
+                hosts.add(host, 1);
+            }
+        }
         hosts
-    }
-
-    fn drafted_for(&self, project: &str) -> impl Iterator<Item = (HostId, &Name, &InstanceSpec)> {
-        self.draft.guests().filter(move |&(host, _, spec)| {
-            spec.project.as_deref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE
-        })
     }
 }

@@ -85,7 +85,7 @@ impl Planner {
         let failed = request.instances.get(at)?;
         let mut taken: Vec<HostId> = plan.new_picks().map(|pick| pick.host).collect();
         taken.sort_unstable();
-        self.hold(plan);
+        self.hold(ledger, plan);
         let search = self.search(ledger, request, (at, failed), &taken, None, asked);
         self.release(plan);
         Some(search)

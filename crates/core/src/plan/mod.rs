@@ -172,9 +172,9 @@ impl Planner {
     }
 
     /// Makes later plans count this one as taken, while its claim travels to the journal.
-    pub fn hold(&mut self, plan: &Plan) {
+    pub fn hold(&mut self, ledger: &Ledger, plan: &Plan) {
         for pick in plan.new_picks() {
-            self.draft_pick(pick, pick.companion.as_ref().unwrap_or(&plan.spec));
+            self.draft_pick(ledger, pick, pick.companion.as_ref().unwrap_or(&plan.spec));
         }
     }
 
@@ -268,7 +268,7 @@ impl Planner {
                     Err(no_pick) => failure = Some(no_pick),
                     Ok(pick) if at + 1 == request.instances.len() => plan.picks.push(pick),
                     Ok(pick) => {
-                        self.draft_pick(&pick, &plan.spec);
+                        self.draft_pick(ledger, &pick, &plan.spec);
                         drafted += 1;
                         if let Err(place) = taken.binary_search(&pick.host) {
                             taken.insert(place, pick.host);
@@ -347,8 +347,8 @@ impl Planner {
         Some((cluster_view!(self, ledger), &mut self.indexes[at]))
     }
 
-    fn draft_pick(&mut self, pick: &Pick, spec: &Arc<InstanceSpec>) {
-        self.draft.add(pick.host, &pick.instance, spec, pick.assignment.as_ref());
+    fn draft_pick(&mut self, ledger: &Ledger, pick: &Pick, spec: &Arc<InstanceSpec>) {
+        self.draft.add(ledger, pick.host, &pick.instance, spec, pick.assignment.as_ref());
         self.stale.push(pick.host, Change::Usage);
     }
 

@@ -57,7 +57,7 @@ impl Planner {
             costs.push(
                 weighings.map(|weighing| weighing.cost(&host, &instance)).sum::<f64>() + TIE_BREAK * in_use,
             );
-            self.draft_pick(pick, &plan.spec);
+            self.draft_pick(ledger, pick, &plan.spec);
         }
         self.release(plan);
         costs

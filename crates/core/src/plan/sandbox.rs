@@ -46,7 +46,8 @@ impl Sandbox {
     }
 
     pub fn hold(&mut self, plan: &Plan) {
-        self.parts().0.hold(plan);
+        let (planner, ledger) = self.parts();
+        planner.hold(ledger, plan);
     }
 
     pub fn release(&mut self, plan: &Plan) {

@@ -252,7 +252,7 @@ impl Planner {
         let mut picks = Vec::new();
         for mover in movers {
             let Some(pick) = mover.pick(self.view(ledger), candidate, tally) else { break };
-            self.draft_pick(&pick, &mover.spec);
+            self.draft_pick(ledger, &pick, &mover.spec);
             picks.push(pick);
         }
         picks.iter().for_each(|pick| self.undraft_pick(pick));

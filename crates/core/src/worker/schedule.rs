@@ -275,7 +275,7 @@ pub fn claim(decision: Decision, plan: Plan, contention: &mut Contention, cx: &m
     if plan.picks.is_empty() {
         return Next::Propose(op, Proposal::Outcome(None));
     }
-    cx.planner.hold(&plan);
+    cx.planner.hold(cx.ledger, &plan);
     contention.on_claim();
     cx.metrics.stats.claims += 1;
     Next::Propose(op, Proposal::Outcome(Some(Box::new(plan))))

@@ -7,8 +7,10 @@ use foldhash::HashMap;
 use super::groups::Groups;
 use super::host::{HostId, Load};
 use super::{Guest, HostIds};
+use crate::ledger::quota::Usages;
+use crate::ledger::{Ledger, Usage};
 use crate::model::hardware::Assignment;
-use crate::model::{InstanceSpec, Name, Resources};
+use crate::model::{COMPUTE, InstanceSpec, Name, Resources};
 
 /// Instances laid over a ledger, so that later picks see earlier ones: a request's own, and a
 /// worker's claims in flight.
@@ -17,6 +19,8 @@ pub struct Draft {
     hosts: HashMap<HostId, Drafted>,
     homes: HashMap<Name, HostIds>,
     groups: Groups,
+    /// What its instances add to each project's usage.
+    growths: Usages,
     /// Its instances are taken to be built already.
     is_settled: bool,
     /// Replaces the most that leases will hold of these hosts, for an instance that itself has an end.
@@ -33,11 +37,19 @@ pub struct Drafted {
     pub spot: Load,
     /// How many count as builds under way.
     pub building: i64,
-    pub guests: Vec<(Name, Arc<InstanceSpec>)>,
+    pub guests: Vec<DraftedGuest>,
     /// Each with how many guests have it, since guests that share CPUs get the same one over and over.
     pub assignments: Vec<(Arc<Assignment>, i64)>,
     /// The guests of the host that are taken to be absent.
     pub lifted: Vec<Name>,
+}
+
+#[derive(Debug, Clone)]
+pub struct DraftedGuest {
+    pub id: Name,
+    pub spec: Arc<InstanceSpec>,
+    /// What it added to its project's usage, as the ledger stood then.
+    growth: Usage,
 }
 
 impl Drafted {
@@ -152,13 +164,18 @@ impl Draft {
         &self.groups
     }
 
-    pub(in crate::ledger) fn guests(&self) -> impl Iterator<Item = (HostId, &Name, &InstanceSpec)> {
+    pub(in crate::ledger) fn growth_of(&self, project: &str) -> Usage {
+        self.growths.get(project)
+    }
+
+    pub(in crate::ledger) fn specs(&self) -> impl Iterator<Item = (HostId, &InstanceSpec)> {
         let hosts = self.hosts.iter();
-        hosts.flat_map(|(&host, drafted)| drafted.guests.iter().map(move |(id, spec)| (host, id, &**spec)))
+        hosts.flat_map(|(&host, drafted)| drafted.guests.iter().map(move |guest| (host, &*guest.spec)))
     }
 
     pub fn add(
         &mut self,
+        ledger: &Ledger,
         host: HostId,
         instance: &Name,
         spec: &Arc<InstanceSpec>,
@@ -168,7 +185,10 @@ impl Draft {
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, 1));
         drafted.charge(spec, assignment, 1);
         drafted.building += i64::from(!self.is_settled);
-        drafted.guests.push((instance.clone(), spec.clone()));
+        let is_counted = *ledger.host(host).topic == *COMPUTE;
+        let growth = if is_counted { ledger.growth(instance, spec) } else { Usage::default() };
+        spec.project.iter().for_each(|project| self.growths.count(project, growth, 1));
+        drafted.guests.push(DraftedGuest { id: instance.clone(), spec: spec.clone(), growth });
         self.homes.entry(instance.clone()).or_default().push(host);
         if let Some(group) = spec.group_key() {
             self.groups.count(&group, host, 1);
@@ -179,8 +199,9 @@ impl Draft {
     pub fn remove(&mut self, host: HostId, instance: &Name, assignment: Option<&Arc<Assignment>>) {
         const ADDED: &str = "only what was added is removed";
         let drafted = self.hosts.get_mut(&host).expect(ADDED);
-        let at = drafted.guests.iter().position(|(id, _)| id == instance).expect(ADDED);
-        let (_, spec) = drafted.guests.swap_remove(at);
+        let at = drafted.guests.iter().position(|guest| guest.id == *instance).expect(ADDED);
+        let DraftedGuest { spec, growth, .. } = drafted.guests.swap_remove(at);
+        spec.project.iter().for_each(|project| self.growths.count(project, growth, -1));
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, -1));
         drafted.charge(&spec, assignment, -1);
         drafted.building -= i64::from(!self.is_settled);

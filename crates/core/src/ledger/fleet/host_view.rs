@@ -1,9 +1,8 @@
 //! The sums over one host that both the fit check and the rules read.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use super::draft::{Draft, Drafted};
+use super::draft::{Draft, Drafted, DraftedGuest};
 use super::host::Load;
 use super::{Guest, Host, HostId};
 use crate::ledger::sabotage::Sabotage;
@@ -194,25 +193,28 @@ impl<'a> HostView<'a> {
     }
 
     pub fn has(&self, instance: &str) -> bool {
-        self.host.guest(instance).is_some() || self.drafted_guests().iter().any(|(id, _)| **id == *instance)
+        self.host.guest(instance).is_some()
+            || self.drafted_guests().iter().any(|guest| *guest.id == *instance)
     }
 
     pub fn spec_of(&self, instance: &str) -> Option<&'a InstanceSpec> {
         match self.host.guest(instance) {
             Some(guest) => guest.spec.as_deref(),
-            None => self.drafted_guests().iter().find(|(id, _)| **id == *instance).map(|(_, spec)| &**spec),
+            None => {
+                self.drafted_guests().iter().find(|guest| *guest.id == *instance).map(|guest| &*guest.spec)
+            }
         }
     }
 
     /// The spec of each instance that is here or on its way, where that is known.
     pub fn all_specs(&self) -> impl Iterator<Item = Option<&'a InstanceSpec>> + use<'a> {
-        let drafted = self.drafted_guests().iter().map(|(_, spec)| Some(&**spec));
+        let drafted = self.drafted_guests().iter().map(|guest| Some(&*guest.spec));
         let lifted = self.lifted();
         let guests = self.host.guests().iter().filter(move |guest| !lifted.contains(&guest.id));
         guests.map(|guest| guest.spec.as_deref()).chain(drafted)
     }
 
-    fn drafted_guests(&self) -> &'a [(Name, Arc<InstanceSpec>)] {
+    fn drafted_guests(&self) -> &'a [DraftedGuest] {
         self.drafted.map_or(&[], |drafted| &drafted.guests)
     }
 

@@ -59,7 +59,7 @@ impl Ledger {
             }
             hosts.push(id);
             if !placement.present && hosts.len() < decision.placements.len() {
-                draft.add(id, &placement.instance, spec, placement.assignment.as_ref());
+                draft.add(self, id, &placement.instance, spec, placement.assignment.as_ref());
             }
         }
         Some(hosts)

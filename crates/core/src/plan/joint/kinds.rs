@@ -65,7 +65,9 @@ pub fn prices(context: &Context, hosts: &[HostId], draft: &mut Draft) -> Vec<Hos
     let (id, spec) = (Name::from(context.instance.id()), Arc::new(InstanceSpec::of(request)));
     let assigned = |host: &Host| (host.view.id, cluster_view.assign(request.needs.as_deref(), host.view.id));
     let added: Vec<_> = hosts.iter().map(assigned).collect();
-    added.iter().for_each(|(host, assignment)| draft.add(*host, &id, &spec, assignment.as_ref()));
+    added.iter().for_each(|(host, assignment)| {
+        draft.add(cluster_view.ledger(), *host, &id, &spec, assignment.as_ref())
+    });
     let later = ClusterView { view: View { draft, ..cluster_view.view }, ..cluster_view };
     let loaded: Vec<Host> = hosts.iter().map(|host| later.host(host.view.id)).collect();
     let next = Instance::new(context.instance.id(), request, later.view, later.policy);

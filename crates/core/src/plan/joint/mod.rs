@@ -160,7 +160,7 @@ impl Planner {
         let mut plans = Vec::new();
         for request in requests {
             let plan = self.plan(ledger, request, Purpose::Build, None);
-            self.hold(&plan);
+            self.hold(ledger, &plan);
             plans.push(plan);
         }
         plans.iter().for_each(|plan| self.release(plan));

@@ -62,7 +62,7 @@ impl Planner {
         let chosen: Vec<HostId> =
             members.iter().flat_map(|it| &greedy[it.at].picks).map(|it| it.host).collect();
 
-        fixed.iter().for_each(|plan| self.hold(plan));
+        fixed.iter().for_each(|plan| self.hold(ledger, plan));
         let mut rng = self.rng.fork();
         let model = self.view(ledger).frame(members, greedy, aim, budget, |kinds| {
             size::sample(ledger.hosts().len(), sampled_pairs / kinds.max(1), chosen.into_iter(), &mut rng)
@@ -106,7 +106,7 @@ impl Planner {
             }
         }
 
-        greedy.iter().for_each(|plan| self.hold(plan));
+        greedy.iter().for_each(|plan| self.hold(ledger, plan));
         let mut usages: HashMap<&Name, Usage> = HashMap::default();
         for BatchMember { at, request, count, .. } in &mut members {
             let quota = self.view(ledger).quota_for(request, Purpose::Build);

@@ -39,7 +39,7 @@ impl Planner {
                 let plan = self.plan_seated(ledger, requests[at], &seats[at], false);
                 let is_short = plan.shortfall.is_some();
                 if !is_short {
-                    self.hold(&plan);
+                    self.hold(ledger, &plan);
                     seated.push((at, plan));
                 }
                 is_short
@@ -49,13 +49,13 @@ impl Planner {
         let kept = |at: usize| if aim == Aim::Most { &seats[at][..] } else { &[] };
         for at in waiting {
             let part = self.plan_seated(ledger, requests[at], kept(at), false);
-            self.hold(&part);
+            self.hold(ledger, &part);
             short.push((at, part));
         }
         for (at, plan) in &mut short {
             self.release(plan);
             *plan = self.plan_seated(ledger, requests[*at], kept(*at), true);
-            self.hold(plan);
+            self.hold(ledger, plan);
         }
         let replay = Replay { seated, rest: short };
         replay.plans().for_each(|(_, plan)| self.release(plan));

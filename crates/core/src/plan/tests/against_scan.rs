@@ -31,7 +31,7 @@ fn check(planner: &mut Sandbox, request: &Request, plan: &Plan, label: &str) {
             runner_up.zip(next_best).is_none_or(|(a, b)| close(a.weight, b.weight)),
             "{label}: {choice:?}"
         );
-        planner.planner.draft_pick(pick, &plan.spec);
+        planner.planner.draft_pick(&planner.ledger, pick, &plan.spec);
         taken.push(pick.host);
         taken.sort();
     }

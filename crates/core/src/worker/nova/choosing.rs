@@ -294,7 +294,7 @@ impl Step<'_, '_> {
         }
         let is_batch = plan.picks.len() > 1;
         if is_batch {
-            self.cx.planner.hold(plan);
+            self.cx.planner.hold(self.cx.ledger, plan);
         }
         let ranked = self.cx.view().candidates(request);
         if is_batch {
@@ -335,7 +335,7 @@ impl Step<'_, '_> {
             plan.picks.iter().map(|pick| pick.host).chain(alternates.concat()).collect();
         let shortlist: Vec<Name> =
             nodes.iter().filter_map(|&id| Some(mirrored(ledger.host(id))?.uuid.clone())).collect();
-        self.cx.planner.hold(&plan);
+        self.cx.planner.hold(self.cx.ledger, &plan);
         self.ask(Ask::Candidates { query: demand.query.clone(), only: Some(shortlist.clone()) });
         let tickets = self.mirror.read_nodes(nodes, ledger);
         self.await_readings(tickets);
