@@ -12,11 +12,11 @@ const UNITS: [&str; 2] = ["MB", "vCPUs"];
 pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     let history = claims.history;
     let span = if claim.is_leased() { claim.planned() } else { claim.made.clone() };
-    let (total, ratio) = (history.hosts[claim.host].layout.shared(), history.ratios(claim.zone, span).1);
+    let total = history.hosts[claim.host].layout.shared();
     let configs = claims.configs_behind(claim).into_iter();
     let most =
         configs.map(|config| config.max_instances_per_host.unwrap_or(u32::MAX)).max().unwrap_or(u32::MAX);
-    let excess = |others: &mut dyn Iterator<Item = &Claim>| {
+    let excess = |others: &mut dyn Iterator<Item = &Claim>, ratio: f64| {
         let others = by_instance(others.map(|other| (other.instance, other.spec().charge(other.held))));
         let size = claim.spec().charge(claim.size);
         let used = sum(others.values().copied().chain([size]));
@@ -29,11 +29,14 @@ pub fn check(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         let excess = excess.or(is_crowded.then(|| format!("more than {most} instances")))?;
         Some(format!("{} brings {} to {excess}, with {:?}", claim.instance, claim.host, others.keys()))
     };
-    for rivals in claims.rivals(claim) {
+    // The ratio may be raised between a claim and its cast.
+    for (until, rivals) in [*span.end(), claim.cast_at()].into_iter().zip(claims.rivals(claim)) {
+        let ratio = history.ratios(claim.zone, *span.start()..=until).1;
         let there = rivals.into_iter().filter(|other| other.held != [0; 2]);
-        let Some(what) = excess(&mut there.clone()) else { continue };
+        let Some(what) = excess(&mut there.clone(), ratio) else { continue };
         let is_proven =
-            excess(&mut there.filter(|other| claims.excuse_for_room(other, claim).is_none())).is_some();
+            excess(&mut there.filter(|other| claims.excuse_for_room(other, claim).is_none()), ratio)
+                .is_some();
         // A lease's room was booked before the zone heard again of what it had forgotten.
         let booked_blind = history.lapse_in(claim.zone, 0..=*claim.made.end()).filter(|_| claim.is_leased());
         let excuse = booked_blind.or((!is_proven).then_some(Excuse::JournalLost));

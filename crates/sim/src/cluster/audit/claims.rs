@@ -149,6 +149,7 @@ impl<'a> Claims<'a> {
         }
         let mut there = history.hosts[&**host].stays.iter().filter(|stay| stay.instance == instance);
         let state_before = there.find_map(|stay| stay.state_at(*made.start()).or(stay.state_at(*made.end())));
+        let is_in_place = purpose == Purpose::Resize && !self.is_leftover(instance, host, *made.start());
         self.all.push(Claim {
             purpose,
             casts: vec![cast],
@@ -160,12 +161,21 @@ impl<'a> Claims<'a> {
             bids,
             made,
             size: [0; 2],
-            size_before: state_before.filter(|_| purpose == Purpose::Resize).map(|state| state.size),
+            size_before: state_before.filter(|_| is_in_place).map(|state| state.size),
             stay: None,
             held: [0; 2],
             may_end_at: NEVER,
         });
         Some(())
+    }
+
+    /// Whether a host had been told that another has the instance, and had not run it since.
+    fn is_leftover(&self, instance: &str, host: &str, by: Moment) -> bool {
+        let mut told = self.history.hosts[host].supersessions.iter();
+        let Some((told_at, _)) = told.rfind(|(at, id)| *at < by && id == instance) else { return false };
+        let stays = self.history.hosts[host].stays.iter().filter(|stay| stay.instance == instance);
+        let mut states = stays.flat_map(|stay| &stay.states).filter(|(at, _)| (*told_at..by).contains(at));
+        states.all(|(_, state)| state.power == Power::Off)
     }
 
     pub fn origin_of(&self, instance: &str) -> Option<&'a Request> {

@@ -23,10 +23,17 @@ pub fn check_claim(claims: &Claims, claim: &Claim, findings: &mut Findings) {
         let excuse = claims.excuse_for_spec(claim, *claim.made.end());
         findings.violate_unless(excuse, Promise::SpecHolds, claim.cast_at(), what);
     }
-    let mut states = claim.stay.iter().flat_map(|stay| &stay.states);
+    // A leftover that it takes over has a past of its own.
+    let mut states = claim.stay.iter().flat_map(|stay| &stay.states).filter(|(at, _)| *at > claim.cast_at());
     let Some(&(runs_at, _)) = states.find(|(_, state)| state.power == Power::Running) else { return };
     findings.coverage.count(Outcome::Evacuated);
     findings.coverage.count_if(Outcome::EvacuatedInLease, claim.is_leased());
+    // An evacuee's host may be lost in its turn, and then this guest is the one that is cut off.
+    if was_fenced(history, claim.host, runs_at, runs_at)
+        && history.declared_down(claim.host, claim.cast_at()) < runs_at
+    {
+        return;
+    }
     for (host, stay) in history.stays_of(claim.instance).filter(|(host, _)| *host != claim.host) {
         let is_running =
             stay.state_at(runs_at).is_some_and(|it| it.power == Power::Running && !it.is_arriving);

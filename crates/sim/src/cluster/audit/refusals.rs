@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::history::{History, Request, Span};
-use super::messages::{Kind, ScheduleResult};
+use super::messages::{Kind, ScheduleResult, items};
 use super::room::{Newcomer, Room};
 use super::{Findings, Promise, evictions, quotas};
 use crate::cluster::config::Config;
@@ -24,13 +24,25 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
         let has_cause = match result.error.as_deref() {
             // Room may be kept for those ahead of a request that waits, which is judged by itself.
             None | Some("NoValidHost" | "InstanceLimitExceeded") if request.may_have_waited() => continue,
+            // A child refuses its whole share if it is evacuating one of them, and the rest has no error to show.
+            None if ask.kind == Kind::Build
+                && !ask.is_evacuation
+                && room.history.is_tree()
+                && result.unplaced.iter().any(|id| was_evacuated(room.history, id, *moment)) =>
+            {
+                true
+            }
             None | Some("NoValidHost" | "InstanceLimitExceeded") => {
                 check_room(room, request, *moment, result, findings);
                 continue;
             }
             // A move may be refused for the state of its instance, which is not a matter of room.
             _ if ask.is_move() => continue,
-            Some("InstanceExists") if ask.instances.iter().any(|id| has_waited(room.history, id)) => true,
+            Some("InstanceExists")
+                if ask.instances.iter().any(|id| has_waited(room.history, id, *moment)) =>
+            {
+                true
+            }
             Some("InstanceInvalidState") if ask.is_evacuation => {
                 room.claims.origin_of(&ask.instances[0]).is_some_and(|it| it.ask.kind == Kind::CreateLease)
             }
@@ -45,8 +57,16 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
     }
 }
 
-fn has_waited(history: &History, instance: &str) -> bool {
+fn has_waited(history: &History, instance: &str, by: Moment) -> bool {
     ["evacuating", "waiting"].iter().any(|kind| history.told_of(instance, kind).next().is_some())
+        || was_evacuated(history, instance, by)
+}
+
+/// Whether an operator had been told that the instance is to be built again. Its event may be lost with the journal.
+fn was_evacuated(history: &History, instance: &str, by: Moment) -> bool {
+    let calls = history.requests.iter().filter(|it| it.ask.kind == Kind::HostDown && it.ask.is_evacuation);
+    let replies = calls.filter(|call| call.sent[0] < by).flat_map(|call| &call.replies);
+    replies.flat_map(|(_, reply)| items(&reply["result"]["lost"])).any(|id| id == instance)
 }
 
 /// The hosts that have failed a request, that had sent its cast back by some moment, or whose victims did not leave.
